@@ -1,0 +1,214 @@
+//! Which of the host's variables may enter a sandbox.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::str::FromStr;
+
+use secrecy::{ExposeSecret, SecretString};
+
+use crate::{Error, Result};
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct EnvName(String);
+
+impl EnvName {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for EnvName {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let name = text.trim();
+        if name.starts_with(|c: char| !c.is_ascii_digit())
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+        {
+            return Ok(Self(name.into()));
+        }
+        // What follows `=` may be a secret that was put where a name belongs.
+        let shown = name.split_once('=').map_or(name.into(), |(name, _)| format!("{name}=…"));
+        Err(Error::invalid(
+            format!("{shown:?} is not a variable's name"),
+            "a name has letters, digits and `_`, and does not start with a digit",
+        ))
+    }
+}
+
+/// A variable's value. It has no `Display` or `Serialize`, and `Debug` hides it.
+#[derive(Debug, Clone)]
+pub struct Secret(SecretString);
+
+impl Secret {
+    pub fn expose(&self) -> &str {
+        self.0.expose_secret()
+    }
+}
+
+impl FromStr for Secret {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text.contains('\0') {
+            true => Err(Error::invalid(
+                "a variable's value cannot hold a NUL",
+                "encode the value, with base64 for instance",
+            )),
+            false => Ok(Self(text.into())),
+        }
+    }
+}
+
+pub type Variables = BTreeMap<EnvName, Secret>;
+
+/// Services whose credentials and addresses are blocked: model providers, clouds, forges and chat bots.
+const SERVICES: &[&str] = &[
+    "AI21",
+    "ALIBABA",
+    "ANTHROPIC",
+    "ARM",
+    "AWS",
+    "AZURE",
+    "BEDROCK",
+    "BITBUCKET",
+    "BROWSERBASE",
+    "CEREBRAS",
+    "CLAUDE",
+    "CLOUDFLARE",
+    "CLOUDSDK",
+    "CODEX",
+    "COHERE",
+    "COPILOT",
+    "DASHSCOPE",
+    "DAYTONA",
+    "DEEPINFRA",
+    "DEEPSEEK",
+    "DIGITALOCEAN",
+    "DINGTALK",
+    "DISCORD",
+    "E2B",
+    "ELEVENLABS",
+    "EMAIL",
+    "EXA",
+    "FAL",
+    "FEISHU",
+    "FIRECRAWL",
+    "FIREWORKS",
+    "FLY",
+    "FORGEJO",
+    "GATEWAY",
+    "GCLOUD",
+    "GCP",
+    "GEMINI",
+    "GH",
+    "GITEA",
+    "GITHUB",
+    "GITLAB",
+    "GL",
+    "GLM",
+    "GOOGLE",
+    "GROQ",
+    "HASS",
+    "HCLOUD",
+    "HELICONE",
+    "HERMES",
+    "HEROKU",
+    "HF",
+    "HUGGING",
+    "HUGGINGFACE",
+    "KIMI",
+    "LITELLM",
+    "LLM",
+    "MATRIX",
+    "MATTERMOST",
+    "MINIMAX",
+    "MISTRAL",
+    "MODAL",
+    "MOONSHOT",
+    "NOUS",
+    "NVIDIA",
+    "OLLAMA",
+    "OPENAI",
+    "OPENROUTER",
+    "PARALLEL",
+    "PERPLEXITY",
+    "QWEN",
+    "REPLICATE",
+    "SIGNAL",
+    "SLACK",
+    "TAVILY",
+    "TEAMS",
+    "TELEGRAM",
+    "TOGETHER",
+    "TWILIO",
+    "VERCEL",
+    "VERTEX",
+    "VOYAGE",
+    "WHATSAPP",
+    "XAI",
+    "ZAI",
+];
+/// A service's variable is blocked when one of these words follows the service's name.
+const SENSITIVE: &[&str] = &[
+    "ACCOUNT",
+    "APIKEY",
+    "BASE",
+    "CREDENTIAL",
+    "CREDENTIALS",
+    "ENDPOINT",
+    "KEY",
+    "ORG",
+    "ORGANIZATION",
+    "PASSWORD",
+    "PAT",
+    "SECRET",
+    "SID",
+    "TOKEN",
+    "URL",
+    "WEBHOOK",
+];
+
+#[derive(Debug, Clone, Default)]
+pub struct Forwarding {
+    /// A deliberate choice, which beats the blocklist.
+    pub forward: BTreeSet<EnvName>,
+    pub passthrough: BTreeSet<EnvName>,
+    pub blocked: BTreeSet<EnvName>,
+}
+
+impl Forwarding {
+    fn is_blocked(&self, name: &EnvName) -> bool {
+        let upper = name.0.to_ascii_uppercase();
+        let mut words = upper.split('_');
+        let built_in = words.next().is_some_and(|first| SERVICES.contains(&first))
+            && words.any(|word| SENSITIVE.contains(&word));
+        built_in || self.blocked.iter().any(|blocked| blocked.0.eq_ignore_ascii_case(&name.0))
+    }
+
+    /// The only names that are ever looked up on the host.
+    pub fn names(&self) -> BTreeSet<&EnvName> {
+        self.forward
+            .iter()
+            .chain(self.passthrough.iter().filter(|name| !self.is_blocked(name)))
+            .collect()
+    }
+
+    /// The names that were asked for and will not pass.
+    pub fn refused(&self) -> impl Iterator<Item = &EnvName> {
+        self.passthrough.difference(&self.forward).filter(|name| self.is_blocked(name))
+    }
+
+    /// Each value from the caller or, if unset or empty there, from the file.
+    pub fn values(&self, caller: &Variables, file: &Variables) -> Variables {
+        let value = |name| {
+            caller
+                .get(name)
+                .filter(|value: &&Secret| !value.expose().is_empty())
+                .or_else(|| file.get(name))
+        };
+        self.names()
+            .into_iter()
+            .filter_map(|name| Some((name.clone(), value(name)?.clone())))
+            .collect()
+    }
+}

@@ -1,0 +1,23 @@
+//! The policy of a sandbox, as data and pure functions, and the ports through which it is carried
+//! out. Internal to `sandbox`: not a stable API.
+//!
+//! Nothing here does I/O, reads a clock or the environment, or knows an engine's flags.
+
+pub mod drift;
+pub mod environment;
+mod error;
+pub mod identity;
+pub mod limits;
+pub mod mounts;
+mod notice;
+pub mod opening;
+pub mod plan;
+pub mod ports;
+pub mod reaping;
+pub mod record;
+pub mod settings;
+pub mod units;
+pub mod volumes;
+
+pub use error::{Error, ErrorKind, Result, printable};
+pub use notice::{Notice, NoticeKind, Progress};

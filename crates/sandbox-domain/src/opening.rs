@@ -1,0 +1,134 @@
+//! What to do on finding, or not finding, a task's sandbox, and what to tell the user of it.
+
+use crate::drift::Difference;
+use crate::ports::State;
+use crate::record::{Known, Record, Stamp};
+use crate::settings::{Creation, Runtime};
+use crate::{Notice, NoticeKind};
+
+#[derive(Debug, PartialEq)]
+pub enum Step<'a> {
+    Create,
+    Attach(&'a Known),
+    Wake(&'a Known),
+    /// It never ran: whoever created it died, or it would hold the task's lock.
+    Discard(&'a Known),
+    /// It is on its way out, or in a state that we do not know.
+    Wait(&'a Known),
+}
+
+impl<'a> Step<'a> {
+    /// The sandbox whose settings count.
+    pub fn existing(&self) -> Option<&'a Known> {
+        match self {
+            Self::Attach(known) | Self::Wake(known) => Some(known),
+            Self::Create | Self::Discard(_) | Self::Wait(_) => None,
+        }
+    }
+}
+
+pub fn next_step(found: &[Known]) -> Step<'_> {
+    let Some(best) =
+        found.iter().filter(|known| !known.stamp.private).min_by_key(|known| known.instance.state)
+    else {
+        return Step::Create;
+    };
+    match best.instance.state {
+        State::Running => Step::Attach(best),
+        State::Starting | State::Paused | State::Stopped => Step::Wake(best),
+        State::Created => Step::Discard(best),
+        State::Removing | State::Unknown => Step::Wait(best),
+    }
+}
+
+/// The runtimes to try for a new sandbox, in order. Engines that follow `Native` stand in for it.
+pub fn candidates(settings: &Creation, previous: Option<&Stamp>) -> Vec<Runtime> {
+    let still_fits = |previous: &&Stamp| {
+        (previous.runtime == Runtime::Native) == settings.image.is_none()
+            && (previous.runtime == Runtime::Cli || !settings.needs_cli())
+    };
+    match (settings.runtime, previous.filter(still_fits)) {
+        (Some(runtime), _) => vec![runtime],
+        (None, Some(previous)) => vec![previous.runtime],
+        (None, None) => {
+            let native = settings.image.is_none().then_some(Runtime::Native);
+            native
+                .into_iter()
+                .chain((!settings.needs_cli()).then_some(Runtime::Api))
+                .chain([Runtime::Cli])
+                .collect()
+        }
+    }
+}
+
+/// Why a sandbox is not the one that was last seen.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Cause {
+    Gone,
+    Drift(Vec<Difference>),
+    CannotStart(String),
+}
+
+fn kept(stamp: &Stamp) -> String {
+    match stamp.lasting.is_empty() {
+        true => "no folder".into(),
+        false => stamp.lasting.join(", "),
+    }
+}
+
+pub fn recreated(old: &Stamp, cause: &Cause) -> Notice {
+    let why = match cause {
+        Cause::Gone => "the sandbox was gone, and this is a new one".into(),
+        Cause::CannotStart(reason) => {
+            format!("the sandbox could not start ({reason}), and was replaced")
+        }
+        Cause::Drift(differences) => {
+            format!(
+                "the sandbox was replaced to change {}",
+                differences.iter().map(|difference| difference.key).collect::<Vec<_>>().join(", ")
+            )
+        }
+    };
+    Notice::new(
+        NoticeKind::Recreated,
+        format!(
+            "{why}. Kept: {}. Lost: processes, jobs, shell state, installed packages and all other files",
+            kept(old)
+        ),
+    )
+}
+
+pub fn restarted(stamp: &Stamp, keeps_root: bool) -> Notice {
+    let (also_kept, also_lost) = match (keeps_root, stamp.effective().persistent == Some(true)) {
+        (true, _) => {
+            (", shell state and installed packages", "files in /tmp and the other scratch folders")
+        }
+        (false, true) => {
+            (" and shell state", "installed packages, and files in /tmp and all other folders")
+        }
+        (false, false) => {
+            ("", "shell state, installed packages, and files in /tmp and all other folders")
+        }
+    };
+    let message = format!(
+        "the sandbox had stopped, and was started again. Kept: {}{also_kept}. Lost: running processes and jobs, {also_lost}",
+        kept(stamp)
+    );
+    Notice::new(NoticeKind::Restarted, message)
+}
+
+pub fn resumed() -> Notice {
+    Notice::new(
+        NoticeKind::Restarted,
+        "the sandbox was paused, and was resumed. Nothing was lost, but its connections may have timed out",
+    )
+}
+
+/// What has been lost between two sightings of a task's sandbox.
+pub fn loss_since(last: &Record, now: &Record, keeps_root: bool) -> Option<Notice> {
+    last.boot.as_ref()?;
+    if last.stamp.incarnation != now.stamp.incarnation {
+        return Some(recreated(&last.stamp, &Cause::Gone));
+    }
+    (last.boot != now.boot).then(|| restarted(&now.stamp, keeps_root))
+}

@@ -1,0 +1,265 @@
+//! From settings and facts to all that a runtime needs to make a sandbox, or to a refusal.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::environment::Variables;
+use crate::identity::{Identity, Labels};
+use crate::limits::{self, Limits};
+use crate::mounts::{HOME, Layout, Mount, Source, WORKSPACE};
+use crate::ports::{Capabilities, HostFacts, ImageFacts};
+use crate::record::Stamp;
+use crate::settings::{Choices, Creation, Entrypoint, Network, Pull, Runtime};
+use crate::{Error, Notice, NoticeKind, Result};
+
+const S6_INITS: [&str; 2] = ["/init", "/package/admin/s6-overlay/command/init"];
+
+/// The only capabilities that a sandbox ever has. It also always has no-new-privileges.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum Privilege {
+    DacOverride,
+    Chown,
+    Fowner,
+    Setuid,
+    Setgid,
+    Kill,
+}
+
+impl Privilege {
+    /// As capabilities(7) has it, without `CAP_`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::DacOverride => "DAC_OVERRIDE",
+            Self::Chown => "CHOWN",
+            Self::Fowner => "FOWNER",
+            Self::Setuid => "SETUID",
+            Self::Setgid => "SETGID",
+            Self::Kill => "KILL",
+        }
+    }
+
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::DacOverride | Self::Chown | Self::Fowner => {
+                "package managers, and root writing to the user's folders"
+            }
+            Self::Setuid | Self::Setgid => "dropping privileges",
+            Self::Kill => "ending processes that dropped privileges",
+        }
+    }
+}
+
+/// Who the sandbox's first process is.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RunAs {
+    /// The guest then gives each command its own user.
+    Root,
+    /// A kept entrypoint must not gain rights that its image withholds.
+    ImageUser,
+    HostUser {
+        uid: u32,
+        gid: u32,
+    },
+}
+
+pub struct Spec<'a> {
+    pub identity: &'a Identity,
+    pub choices: &'a Choices,
+    pub private: bool,
+    pub pull: Pull,
+    pub env: &'a Variables,
+    /// The settings and env files in use.
+    pub guarded: &'a [PathBuf],
+    /// Random, and new for each plan.
+    pub incarnation: &'a str,
+}
+
+#[derive(Debug, Clone)]
+pub struct Plan {
+    pub stamp: Stamp,
+    pub labels: Labels,
+    /// The settings in force. With no `image`, the root is the host's system folders.
+    pub settings: Creation,
+    pub pull: Pull,
+    /// The image's entrypoint, if it is kept. The guest's command line then follows it.
+    pub entrypoint: Vec<String>,
+    /// Empty unless there is an entrypoint: commands get their own call's.
+    pub entrypoint_env: Variables,
+    pub run_as: RunAs,
+    /// Who runs commands by default, if not the first process's user.
+    pub command_user: Option<String>,
+    /// Variables that every command starts from.
+    pub base_env: Vec<(String, String)>,
+    pub privileges: Vec<Privilege>,
+    /// Parents come first.
+    pub mounts: Vec<Mount>,
+    pub limits: Limits,
+    pub network: Network,
+    pub idle_timeout: Option<Duration>,
+    pub notices: Vec<Notice>,
+}
+
+impl Plan {
+    pub fn mount_at(&self, target: &str) -> Option<&Mount> {
+        self.mounts.iter().find(|mount| mount.target == target)
+    }
+}
+
+/// `image` is `None` where the image was not, or cannot be, inspected.
+pub fn plan(
+    spec: &Spec<'_>,
+    host: &HostFacts,
+    image: Option<&ImageFacts>,
+    runtime: &Capabilities,
+) -> Result<Plan> {
+    let settings = spec.choices.given.effective(runtime.runtime, spec.private);
+    check_runtime(&settings, runtime)?;
+    let mut notices = Vec::new();
+    let network = limits::network(&settings, runtime)?;
+    let (limits, unenforced) = limits::enforce(spec.choices, &settings, runtime)?;
+    for (key, value) in Limits::wanted(&settings)
+        .shown()
+        .into_iter()
+        .filter(|(key, _)| unenforced.iter().any(|left_out| left_out == key))
+    {
+        notices.push(Notice::new(
+            NoticeKind::NotEnforced,
+            format!("{key} = {value} is not enforced by the {} runtime here", runtime.runtime),
+        ));
+    }
+
+    let image = image.cloned().unwrap_or_default();
+    let s6 = image.entrypoint.first().is_some_and(|program| S6_INITS.contains(&program.as_str()));
+    let keep = settings.entrypoint == Some(Entrypoint::Keep)
+        || (settings.entrypoint == Some(Entrypoint::Auto) && s6);
+    if let (false, Some(Entrypoint::Auto), Some(program)) =
+        (keep, settings.entrypoint, image.entrypoint.first())
+    {
+        notices.push(Notice::skipped(format!(
+            "the image's entrypoint ({program}) was not run; pass --entrypoint keep if it is needed"
+        )));
+    }
+    let entrypoint = if keep { image.entrypoint } else { Vec::new() };
+
+    let host_user = host.user.filter(|_| settings.host_user == Some(true));
+    if settings.host_user == Some(true) && host_user.is_none() {
+        notices.push(Notice::skipped(
+            "host_user: this platform has no uids, so commands run as the image's user",
+        ));
+    }
+    let run_as = match host_user {
+        Some(_) if runtime.root_is_caller => RunAs::HostUser { uid: 0, gid: 0 },
+        Some((uid, gid)) => RunAs::HostUser { uid, gid },
+        None if !entrypoint.is_empty() && image.user.is_some() => RunAs::ImageUser,
+        None => RunAs::Root,
+    };
+    let mut privileges = vec![Privilege::DacOverride, Privilege::Chown, Privilege::Fowner];
+    if host_user.is_none() {
+        privileges.extend([Privilege::Setuid, Privilege::Setgid, Privilege::Kill]);
+    }
+
+    let task = spec.identity.name();
+    let mounts = Layout {
+        settings: &settings,
+        task: &task,
+        guarded: spec.guarded,
+        exec_in_run: keep && s6,
+        host,
+        runtime,
+    }
+    .mounts(&mut notices)?;
+    let lasts =
+        |target: &&str| mounts.iter().any(|mount| mount.target == *target && !mount.is_scratch());
+    let lasting: Vec<String> =
+        [WORKSPACE, HOME].into_iter().filter(lasts).map(String::from).collect();
+    let may_idle =
+        !spec.private && (spec.choices.given.idle_timeout.is_some() || lasting.len() == 2);
+
+    let stamp = Stamp {
+        name: if spec.private { format!("{task}-{}", spec.incarnation) } else { task },
+        profile: spec.identity.profile.clone(),
+        task: spec.identity.task.clone(),
+        private: spec.private,
+        runtime: runtime.runtime,
+        incarnation: spec.incarnation.into(),
+        choices: spec.choices.clone(),
+        under_entrypoint: !entrypoint.is_empty(),
+        unenforced,
+        lasting,
+    };
+    Ok(Plan {
+        labels: stamp.labels(spec.identity),
+        stamp,
+        pull: spec.pull,
+        entrypoint_env: if entrypoint.is_empty() { Variables::new() } else { spec.env.clone() },
+        entrypoint,
+        command_user: image.user.filter(|_| run_as == RunAs::Root),
+        run_as,
+        base_env: git_trust(&mounts).into_iter().chain(image.env).collect(),
+        privileges,
+        mounts,
+        limits,
+        network,
+        idle_timeout: settings
+            .idle_timeout
+            .filter(|_| may_idle)
+            .and_then(|timeout| timeout.limit()),
+        settings,
+        notices,
+    })
+}
+
+/// Refuses a setting that the runtime would have to ignore.
+fn check_runtime(settings: &Creation, capabilities: &Capabilities) -> Result<()> {
+    let runtime = capabilities.runtime;
+    let refuse = |what: &str, hint: &str| {
+        Err(Error::unsupported(format!("the {runtime} runtime cannot {what}"), hint))
+    };
+    let named_volume = settings
+        .volumes
+        .iter()
+        .flatten()
+        .any(|volume| matches!(volume.source, crate::volumes::Origin::Named(_)));
+    match (capabilities.images, &settings.image) {
+        (true, None) => Err(Error::invalid(
+            format!("the {runtime} runtime needs an image"),
+            "give one with --image, or use --runtime native",
+        )),
+        (false, Some(_)) => refuse("run an image", "leave out `image`, or choose another runtime"),
+        (false, _) if settings.oci_runtime.is_some() => {
+            refuse("use an `oci_runtime`", "give an --image to run on an engine")
+        }
+        (false, _) if named_volume => {
+            refuse("mount a named volume", "start a host path with /, ./ or ~/")
+        }
+        _ if runtime != Runtime::Cli
+            && settings.extra_args.as_ref().is_some_and(|arguments| !arguments.is_empty()) =>
+        {
+            refuse("take `extra_args`", "use --runtime cli with an image, or leave them out")
+        }
+        _ if runtime == Runtime::Kube && settings.entrypoint == Some(Entrypoint::Keep) => refuse(
+            "keep an entrypoint, since it cannot inspect an image",
+            "start what the entrypoint would as a job",
+        ),
+        _ => Ok(()),
+    }
+}
+
+/// Makes git accept repositories that belong to the host's user.
+fn git_trust(mounts: &[Mount]) -> [(String, String); 3] {
+    let trusted = if mounts.iter().any(|mount| matches!(mount.source, Source::Host { .. })) {
+        "*"
+    } else {
+        WORKSPACE
+    };
+    [
+        ("GIT_CONFIG_COUNT", "1"),
+        ("GIT_CONFIG_KEY_0", "safe.directory"),
+        ("GIT_CONFIG_VALUE_0", trusted),
+    ]
+    .map(|(name, value)| (name.into(), value.into()))
+}

@@ -1,0 +1,52 @@
+//! Which leftovers may be removed.
+
+use crate::identity::Name;
+use crate::ports::State;
+use crate::record::Known;
+use crate::units::Span;
+
+/// For private sandboxes and those that never started.
+pub const LEFTOVER_AGE: Span = Span::seconds(10 * 60);
+pub const DEFAULT_KEEP_STOPPED: Span = Span::seconds(7 * 24 * 60 * 60);
+/// How often opening a sandbox also starts a sweep.
+pub const SWEEP_INTERVAL: Span = Span::seconds(10 * 60);
+
+#[derive(Debug, Clone)]
+pub struct Sweep {
+    /// `None` is every profile.
+    pub profile: Option<Name>,
+    pub keep_stopped: Span,
+    pub older_than: Option<Span>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Verdict {
+    Keep,
+    Take,
+    /// It was created long enough ago, but the listing does not say when it stopped.
+    AskWhenItStopped,
+}
+
+impl Sweep {
+    /// `now` is in milliseconds since 1970, as an instance's times are.
+    pub fn judge(&self, known: &Known, now: u64) -> Verdict {
+        let Known { instance, stamp } = known;
+        if self.profile.as_ref().is_some_and(|profile| *profile != stamp.profile) {
+            return Verdict::Keep;
+        }
+        let leftover = stamp.private || instance.state == State::Created;
+        let age =
+            self.older_than.unwrap_or(if leftover { LEFTOVER_AGE } else { self.keep_stopped });
+        let old = |time: Option<u64>| {
+            time.and_then(|time| now.checked_sub(time)).is_some_and(|passed| passed >= age.0)
+        };
+        match instance.state {
+            State::Created if old(instance.created) => Verdict::Take,
+            State::Stopped if old(instance.finished) => Verdict::Take,
+            State::Stopped if instance.finished.is_none() && old(instance.created) => {
+                Verdict::AskWhenItStopped
+            }
+            _ => Verdict::Keep,
+        }
+    }
+}

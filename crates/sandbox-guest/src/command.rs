@@ -1,0 +1,145 @@
+//! Running one command to its end.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use rustix::process::Signal;
+use sandbox_protocol::{
+    Channel, Ending, Exec, Failure, FailureKind, Finding, Finished, Mode, Packet, Reply,
+};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+
+use crate::guest::Guest;
+use crate::processes::{Child, pid_limit};
+use crate::shell::{Launch, Report, Shell};
+use crate::streams::{Stream, read_input};
+use crate::{jobs, terminal};
+
+/// The host's limit is 16 MiB, and quoting words can make a script four times as long.
+const MAX_SCRIPT: u64 = 80 << 20;
+
+pub async fn serve(guest: &Rc<Guest>, exec: Exec, channel: &mut Channel) -> Result<Reply, Failure> {
+    let script = read_script(exec.script_len, channel).await?;
+    if guest.limits.free_pids() == Some(0) {
+        return Err(pid_limit());
+    }
+    let launch = Launch::prepare(guest, exec, script).await?;
+    match launch.exec.mode {
+        Mode::Job => jobs::start(guest, launch),
+        Mode::Terminal { rows, columns } => {
+            terminal::serve(guest, launch, rows, columns, channel).await
+        }
+        Mode::Foreground => foreground(guest, launch, channel).await,
+    }
+}
+
+async fn read_script(length: u64, channel: &mut Channel) -> Result<Vec<u8>, Failure> {
+    let mut script = Vec::new();
+    while (script.len() as u64) < length {
+        match channel.receiver.next().await {
+            Ok(Packet::Data(bytes)) if length <= MAX_SCRIPT => script.extend_from_slice(&bytes),
+            _ => {
+                return Err(Failure::new(
+                    FailureKind::InvalidInput,
+                    "the script did not arrive whole",
+                ));
+            }
+        }
+    }
+    Ok(script)
+}
+
+async fn foreground(
+    guest: &Rc<Guest>,
+    launch: Launch,
+    channel: &mut Channel,
+) -> Result<Reply, Failure> {
+    let Channel { sender, receiver } = channel;
+    let shell = guest.shells.take(guest, &launch.user)?;
+    let input = async |stdin: Stream| {
+        if launch.exec.stdin
+            && !read_input(receiver, async |bytes| stdin.write_all(bytes).await).await
+        {
+            // Input that was cut short must not look complete to the command.
+            std::future::pending::<()>().await;
+        }
+    };
+    let stdout = async |bytes: &[u8]| drop(sender.data(bytes).await);
+    let stderr = async |bytes: &[u8]| drop(sender.diagnostic(bytes).await);
+    let (mut finished, report) =
+        run(guest, &launch, shell, input, stdout, stderr, sender.interrupted()).await;
+    if matches!(finished.ending, Ending::Exited(_)) {
+        finished.findings.extend(guest.sessions.commit(&launch, &report));
+    }
+    Ok(Reply::Finished(finished))
+}
+
+/// Feeds `launch` to `shell` and sees it through. The command is over when its process exits,
+/// whoever still holds its pipes.
+pub async fn run(
+    guest: &Rc<Guest>,
+    launch: &Launch,
+    shell: Shell,
+    input: impl AsyncFnOnce(Stream),
+    on_stdout: impl AsyncFnMut(&[u8]),
+    on_stderr: impl AsyncFnMut(&[u8]),
+    cancelled: impl Future<Output = ()>,
+) -> (Finished, Report) {
+    let Shell { child, feed, stdin, stdout, stderr, dumps } = shell;
+    let (started, counters) = (Instant::now(), guest.limits.counters());
+    let over = watch::Sender::new(false);
+    let feed = async {
+        let _ = feed.write_all(&launch.program()).await;
+        drop(feed);
+        guest.shells.replenish(guest, &launch.user);
+        input(stdin).await;
+        std::future::pending().await
+    };
+    let supervise = async {
+        let ending = tokio::select! {
+            biased;
+            ending = feed => ending,
+            ending = watch_over(&child, launch.exec.timeout_ms, cancelled) => ending,
+        };
+        over.send_replace(true);
+        (ending, started.elapsed())
+    };
+    let ((mut ending, duration), (), ()) =
+        tokio::join!(supervise, stdout.pump(&over, on_stdout), stderr.pump(&over, on_stderr));
+
+    let report = Report::read(&dumps);
+    let mut findings = guest.limits.findings(counters, ending != Ending::Exited(0));
+    let killed = Signal::KILL.as_raw() as u8;
+    if findings.contains(&Finding::MemoryLimit)
+        && [Ending::Signaled(killed), Ending::Exited(128 + killed)].contains(&ending)
+    {
+        ending = Ending::OutOfMemory;
+    }
+    findings.extend(launch.findings.iter().cloned());
+    (
+        Finished {
+            ending,
+            duration_ms: duration.as_millis() as u64,
+            cwd: report.cwd().unwrap_or_else(|| launch.folder()),
+            findings,
+        },
+        report,
+    )
+}
+
+/// Waits for `child`, and ends its whole tree at the time-out or on cancellation.
+pub async fn watch_over(
+    child: &Child,
+    timeout_ms: Option<u64>,
+    cancelled: impl Future<Output = ()>,
+) -> Ending {
+    let ending = tokio::select! {
+        biased;
+        ending = child.wait() => return ending,
+        () = cancelled => Ending::Cancelled,
+        () = sleep(Duration::from_millis(timeout_ms.unwrap_or(0))), if timeout_ms.is_some() => Ending::TimedOut,
+    };
+    child.kill_tree().await;
+    ending
+}

@@ -1,0 +1,63 @@
+//! All that one running guest knows.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::rc::Rc;
+
+use sandbox_protocol::{BOOT_FORMAT, Boot};
+
+use crate::jobs::Jobs;
+use crate::lifetime::Lifetime;
+use crate::limits::Limits;
+use crate::processes::Processes;
+use crate::shell::{Sessions, Shells};
+use crate::storage;
+use crate::users::Users;
+
+const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+pub struct Guest {
+    pub boot_id: String,
+    /// The image's variables: what a login starts from.
+    pub env: BTreeMap<String, String>,
+    pub users: Users,
+    pub processes: Processes,
+    pub shells: Shells,
+    pub sessions: Sessions,
+    pub jobs: Jobs,
+    pub limits: Limits,
+    pub lifetime: Lifetime,
+}
+
+impl Guest {
+    pub fn start() -> io::Result<Rc<Self>> {
+        let boot: Boot = serde_json::from_slice(&std::fs::read(storage::BOOT)?)?;
+        if boot.format > BOOT_FORMAT {
+            return Err(io::Error::other(
+                "this guest is older than the `sandbox` that made the sandbox; check `guest_path`",
+            ));
+        }
+        // Without a folder the state lasts until the next stop, and each failed save says so.
+        let folder = storage::open(&boot.incarnation).unwrap_or_else(|_| "/nonexistent".into());
+        let mut env: BTreeMap<String, String> = boot.env.iter().cloned().collect();
+        let own = std::env::vars_os().filter_map(|(name, value)| {
+            Some((name.into_string().ok()?, value.into_string().ok()?))
+        });
+        env.extend(own.filter(|(name, _)| !boot.entrypoint_env.contains(name)));
+        let path = env.entry("PATH".into()).or_insert_with(|| DEFAULT_PATH.into());
+        let shells = Shells::find(&format!("{path}:{DEFAULT_PATH}"));
+        let mut random = [0; 8];
+        rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())?;
+        Ok(Rc::new(Self {
+            boot_id: format!("{:016x}", u64::from_ne_bytes(random)),
+            users: Users::prepare(&boot),
+            processes: Processes::new()?,
+            sessions: Sessions::new((!boot.private).then(|| folder.clone())),
+            jobs: Jobs::load(folder),
+            limits: Limits::open(boot.scratch.clone()),
+            lifetime: Lifetime::new(&boot),
+            env,
+            shells,
+        }))
+    }
+}

@@ -1,0 +1,181 @@
+//! Commands that outlive their caller.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::UNIX_EPOCH;
+
+use sandbox_protocol::{Failure, FailureKind, Job, Reply, Sender};
+use tokio::sync::{Notify, watch};
+
+use crate::command;
+use crate::guest::Guest;
+use crate::job_log::JobLog;
+use crate::shell::Launch;
+use crate::storage::{self, Loaded};
+
+/// Older finished jobs are forgotten, which bounds the space that logs take.
+const KEPT_FINISHED: usize = 64;
+const SHOWN_COMMAND: usize = 200;
+
+struct Entry {
+    /// Also changes with each write to the log.
+    job: watch::Sender<Job>,
+    log: JobLog,
+    kill: Notify,
+}
+
+pub struct Jobs {
+    folder: PathBuf,
+    entries: RefCell<BTreeMap<u64, Rc<Entry>>>,
+}
+
+impl Jobs {
+    /// Takes up the jobs of earlier boots. Those that were running then have no ending.
+    pub fn load(folder: PathBuf) -> Self {
+        let jobs = Self { folder, entries: RefCell::default() };
+        for file in std::fs::read_dir(&jobs.folder).into_iter().flatten().flatten() {
+            let number = file
+                .file_name()
+                .to_str()
+                .and_then(|name| name.strip_prefix("job-")?.strip_suffix(".json")?.parse().ok());
+            if let Some(number) = number
+                && let Loaded::Found(job) = storage::load::<Job>(&file.path())
+            {
+                let _ = jobs.add(number, Job { running: false, ..job });
+            }
+        }
+        jobs
+    }
+
+    pub fn list(&self) -> Vec<Job> {
+        self.entries.borrow().values().map(|entry| entry.job.borrow().clone()).collect()
+    }
+
+    fn path(&self, number: u64, extension: &str) -> PathBuf {
+        self.folder.join(format!("job-{number}.{extension}"))
+    }
+
+    fn add(&self, number: u64, job: Job) -> std::io::Result<Rc<Entry>> {
+        let entry = Rc::new(Entry {
+            job: watch::Sender::new(job),
+            log: JobLog::open(&self.path(number, "log"))?,
+            kill: Notify::new(),
+        });
+        self.entries.borrow_mut().insert(number, entry.clone());
+        Ok(entry)
+    }
+
+    fn forget(&self, number: u64) {
+        self.entries.borrow_mut().remove(&number);
+        for extension in ["json", "log"] {
+            let _ = std::fs::remove_file(self.path(number, extension));
+        }
+    }
+
+    fn get(&self, id: &str) -> Result<Rc<Entry>, Failure> {
+        let entry =
+            self.entries.borrow().values().find(|entry| entry.job.borrow().id == id).cloned();
+        entry.ok_or_else(|| {
+            Failure::new(FailureKind::NotFound, format!("this sandbox has no job {id:?}"))
+        })
+    }
+}
+
+pub fn start(guest: &Rc<Guest>, launch: Launch) -> Result<Reply, Failure> {
+    let jobs = &guest.jobs;
+    let number = jobs.entries.borrow().keys().next_back().map_or(1, |last| last + 1);
+    let finished: Vec<u64> = jobs
+        .entries
+        .borrow()
+        .iter()
+        .filter(|(_, entry)| !entry.job.borrow().running)
+        .map(|(number, _)| *number)
+        .collect();
+    finished.iter().rev().skip(KEPT_FINISHED).for_each(|old| jobs.forget(*old));
+    let job = Job {
+        // With the boot in it, the id of a job that was lost never names a later one.
+        id: format!("{}-{number}", &guest.boot_id[..4]),
+        command: String::from_utf8_lossy(&launch.script[..launch.script.len().min(SHOWN_COMMAND)])
+            .into_owned(),
+        started: UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs()),
+        running: true,
+        finished: None,
+    };
+    jobs.forget(number);
+    let record = jobs.path(number, "json");
+    let entry = storage::save(&record, &job)
+        .and_then(|()| jobs.add(number, job.clone()))
+        .map_err(|error| Failure::io("cannot keep a job's log", error))?;
+    let shell = guest.shells.take(guest, &launch.user).inspect_err(|_| jobs.forget(number))?;
+    let guest = guest.clone();
+    tokio::task::spawn_local(async move {
+        let _busy = guest.lifetime.busy();
+        let append = async |bytes: &[u8]| {
+            entry.log.append(bytes);
+            entry.job.send_modify(|_| {});
+        };
+        let (finished, _) = command::run(
+            &guest,
+            &launch,
+            shell,
+            async |_| {},
+            append,
+            append,
+            entry.kill.notified(),
+        )
+        .await;
+        if !guest.lifetime.is_stopped() {
+            entry.job.send_modify(|job| (job.running, job.finished) = (false, Some(finished)));
+            let _ = storage::save(&record, &*entry.job.borrow());
+        }
+    });
+    Ok(Reply::Job(job))
+}
+
+pub async fn wait(guest: &Guest, id: &str, kill: bool, sender: &Sender) -> Result<Reply, Failure> {
+    let entry = guest.jobs.get(id)?;
+    if kill {
+        entry.kill.notify_one();
+    }
+    let mut job = entry.job.subscribe();
+    tokio::select! {
+        _ = job.wait_for(|job| !job.running) => {}
+        () = sender.interrupted() => {}
+    }
+    Ok(Reply::Job(entry.job.borrow().clone()))
+}
+
+pub async fn send_log(
+    guest: &Guest,
+    id: &str,
+    follow: bool,
+    sender: &Sender,
+) -> Result<Reply, Failure> {
+    let entry = guest.jobs.get(id)?;
+    let mut changes = entry.job.subscribe();
+    let end = if follow { u64::MAX } else { entry.log.written() };
+    let mut position = 0;
+    while position < end {
+        let running = changes.borrow_and_update().running;
+        let (dropped, bytes) = entry
+            .log
+            .read(position)
+            .map_err(|error| Failure::io("cannot read the job's log", error))?;
+        position += dropped + bytes.len() as u64;
+        if dropped > 0 {
+            let _ = sender.message(&Reply::Dropped { bytes: dropped }).await;
+        }
+        if sender.data(&bytes).await.is_err() || (bytes.is_empty() && !running) {
+            break;
+        }
+        if bytes.is_empty() && position < end {
+            tokio::select! {
+                _ = changes.changed() => {}
+                () = sender.interrupted() => break,
+            }
+        }
+    }
+    Ok(Reply::Job(entry.job.borrow().clone()))
+}

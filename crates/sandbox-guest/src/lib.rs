@@ -1,0 +1,43 @@
+//! The program that runs inside each sandbox. Internal to `sandbox`: not a stable API.
+//!
+//! It is built as one static binary, embedded in the host's, and needs nothing of the image but a
+//! shell. It has one thread, so that it still answers, and can still kill, at the pid limit.
+#![cfg(target_os = "linux")]
+
+mod bridge;
+mod command;
+mod file_helper;
+mod files;
+mod guest;
+mod job_log;
+mod jobs;
+mod lifetime;
+mod limits;
+mod ports;
+mod processes;
+mod server;
+mod shell;
+mod storage;
+mod streams;
+mod terminal;
+mod users;
+
+use std::process::ExitCode;
+
+/// Runs `serve`, `serve-inherited`, `connect` or `file`, as the first argument says.
+pub fn main() -> ExitCode {
+    let result = match std::env::args().nth(1).as_deref() {
+        Some("serve") => server::run(server::Listener::Own),
+        Some("serve-inherited") => server::run(server::Listener::OnStdin),
+        Some("connect") => bridge::run(),
+        Some("file") => file_helper::run(),
+        _ => Err(std::io::Error::other("this program is started by `sandbox`, not by hand")),
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("sandbox guest: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! When the guest ends by itself: idle for too long, or without its owner.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use sandbox_protocol::{Boot, Link};
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, sleep};
+
+use crate::guest::Guest;
+
+/// How long a private sandbox waits for its owner to connect.
+const OWNER_PATIENCE: Duration = Duration::from_secs(30);
+/// However short the idle time-out, whoever started the sandbox gets this long to reach it.
+const FIRST_CONTACT: Duration = Duration::from_secs(10);
+
+pub struct Lifetime {
+    private: bool,
+    idle_timeout: Option<Duration>,
+    owned: Cell<bool>,
+    operations: Cell<usize>,
+    active: Cell<Option<Instant>>,
+    touched: Notify,
+    stopped: watch::Sender<bool>,
+}
+
+/// Keeps the sandbox awake while it lives.
+pub struct Busy<'a>(&'a Lifetime);
+
+impl Drop for Busy<'_> {
+    fn drop(&mut self) {
+        self.0.operations.set(self.0.operations.get() - 1);
+        self.0.touch();
+    }
+}
+
+impl Lifetime {
+    pub fn new(boot: &Boot) -> Self {
+        Self {
+            private: boot.private,
+            idle_timeout: boot.idle_timeout_ms.map(Duration::from_millis),
+            owned: Cell::new(false),
+            operations: Cell::new(0),
+            active: Cell::new(None),
+            touched: Notify::new(),
+            stopped: watch::Sender::new(false),
+        }
+    }
+
+    pub fn busy(&self) -> Busy<'_> {
+        self.operations.set(self.operations.get() + 1);
+        Busy(self)
+    }
+
+    pub fn touch(&self) {
+        self.active.set(Some(Instant::now()));
+        self.touched.notify_waiters();
+    }
+
+    pub fn stop(&self) {
+        self.stopped.send_replace(true);
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        *self.stopped.borrow()
+    }
+
+    pub async fn stopped(&self) {
+        let _ = self.stopped.subscribe().wait_for(|stopped| *stopped).await;
+    }
+}
+
+/// Makes `link` the owner's stream of a private sandbox.
+pub fn end_with(guest: &Rc<Guest>, link: Link) {
+    if guest.lifetime.private && !guest.lifetime.owned.replace(true) {
+        let guest = guest.clone();
+        tokio::task::spawn_local(async move {
+            link.ended().await;
+            guest.lifetime.stop();
+        });
+    }
+}
+
+/// Resolves when the guest should end.
+pub async fn expired(guest: &Guest) {
+    let lifetime = &guest.lifetime;
+    let unowned = async {
+        sleep(OWNER_PATIENCE).await;
+        !lifetime.owned.get()
+    };
+    tokio::select! {
+        () = lifetime.stopped() => {}
+        true = unowned, if lifetime.private => {}
+        () = idle(guest) => {}
+    }
+}
+
+async fn idle(guest: &Guest) {
+    let lifetime = &guest.lifetime;
+    let Some(timeout) = lifetime.idle_timeout else { return std::future::pending().await };
+    let _ = tokio::time::timeout(timeout.max(FIRST_CONTACT), lifetime.touched.notified()).await;
+    loop {
+        let left = lifetime
+            .active
+            .get()
+            .map_or(Duration::ZERO, |active| timeout.saturating_sub(active.elapsed()));
+        if !left.is_zero() {
+            sleep(left).await;
+        } else if lifetime.operations.get() > 0
+            || guest.processes.any_but(&guest.shells.spare_pids())
+        {
+            // Every process is the guest's descendant, so the end of the last one is a touch.
+            lifetime.touched.notified().await;
+        } else {
+            return;
+        }
+    }
+}

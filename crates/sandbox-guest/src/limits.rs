@@ -1,0 +1,79 @@
+//! Tells which limit a command ran into, from the kernel's counters and never from its output.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+use sandbox_protocol::Finding;
+
+pub struct Limits {
+    oom_kills: Option<File>,
+    refused_forks: Option<File>,
+    pids: Option<File>,
+    max_pids: Option<u64>,
+    scratch: Vec<String>,
+}
+
+/// The counters at the start of a command.
+#[derive(Clone, Copy)]
+pub struct Counters {
+    oom_kills: Option<u64>,
+    refused_forks: Option<u64>,
+}
+
+impl Limits {
+    pub fn open(scratch: Vec<String>) -> Self {
+        let open = |v2: &str, v1: &str| {
+            File::open(format!("/sys/fs/cgroup/{v1}"))
+                .or_else(|_| File::open(format!("/sys/fs/cgroup/{v2}")))
+                .ok()
+        };
+        Self {
+            oom_kills: open("memory.events", "memory/memory.oom_control"),
+            refused_forks: open("pids.events", "pids/pids.events"),
+            pids: open("pids.current", "pids/pids.current"),
+            max_pids: read(open("pids.max", "pids/pids.max").as_ref(), ""),
+            scratch,
+        }
+    }
+
+    pub fn counters(&self) -> Counters {
+        Counters {
+            oom_kills: read(self.oom_kills.as_ref(), "oom_kill "),
+            refused_forks: read(self.refused_forks.as_ref(), "max "),
+        }
+    }
+
+    /// How many more processes fit, if there is a limit.
+    pub fn free_pids(&self) -> Option<u64> {
+        Some(self.max_pids?.saturating_sub(read(self.pids.as_ref(), "")?))
+    }
+
+    pub fn findings(&self, before: Counters, failed: bool) -> Vec<Finding> {
+        let now = self.counters();
+        let mut findings = Vec::new();
+        findings.extend((now.refused_forks > before.refused_forks).then_some(Finding::PidLimit));
+        findings.extend((now.oom_kills > before.oom_kills).then_some(Finding::MemoryLimit));
+        let full = |path: &&String| {
+            failed
+                && rustix::fs::statvfs(*path)
+                    .is_ok_and(|space| space.f_blocks > 0 && space.f_bavail == 0)
+        };
+        findings.extend(
+            self.scratch
+                .iter()
+                .filter(full)
+                .map(|path| Finding::ScratchFull { path: path.clone() }),
+        );
+        findings
+    }
+}
+
+/// The number on the line that starts with `key`.
+fn read(file: Option<&File>, key: &str) -> Option<u64> {
+    let mut buffer = [0; 512];
+    let length = file?.read_at(&mut buffer, 0).ok()?;
+    std::str::from_utf8(&buffer[..length])
+        .ok()?
+        .lines()
+        .find_map(|line| line.strip_prefix(key)?.parse().ok())
+}

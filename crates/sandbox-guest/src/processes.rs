@@ -1,0 +1,265 @@
+//! Starting, reaping and killing. This module is the one owner of `wait`.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::io;
+use std::os::fd::RawFd;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::time::Duration;
+
+use rustix::fs::{Mode, OFlags};
+use rustix::process::{self, DumpableBehavior, Pid, Signal, WaitOptions};
+use sandbox_protocol::{Ending, Failure, FailureKind};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+
+use crate::users::User;
+
+/// Between SIGTERM and SIGKILL for a command's processes: enough to drop a lock file.
+const COMMAND_GRACE: Duration = Duration::from_millis(500);
+/// The same when the sandbox stops, within the 10 s that the host allows.
+const STOP_GRACE: Duration = Duration::from_secs(5);
+
+pub struct Processes {
+    waiting: RefCell<HashMap<Pid, watch::Sender<Option<Ending>>>>,
+    exits: Cell<Option<tokio::signal::unix::Signal>>,
+}
+
+/// A process that the guest started. It is the subreaper of all that it starts, so that while it
+/// lives its whole tree can be found, whatever sessions and groups the tree makes.
+pub struct Child {
+    pub pid: Pid,
+    ending: watch::Receiver<Option<Ending>>,
+}
+
+impl Processes {
+    pub fn new() -> io::Result<Self> {
+        process::set_child_subreaper(Some(process::getpid()))?;
+        Ok(Self {
+            waiting: RefCell::default(),
+            exits: Cell::new(Some(signal(SignalKind::child())?)),
+        })
+    }
+
+    /// Starts `command` as `user`, in its own session, with each `(from, to)` descriptor passed on.
+    pub fn spawn(
+        &self,
+        mut command: Command,
+        user: &User,
+        passed: &[(RawFd, RawFd)],
+        on_terminal: bool,
+    ) -> Result<Child, Failure> {
+        let (switch, passed) = (user.switch.clone(), passed.to_vec());
+        let prepare = move || {
+            process::setsid()?;
+            if on_terminal {
+                process::ioctl_tiocsctty(rustix::stdio::stdin())?;
+            }
+            process::set_child_subreaper(Some(process::getpid()))?;
+            // The OOM killer must take commands before the guest. Only a dumpable process may say so.
+            process::set_dumpable_behavior(DumpableBehavior::Dumpable)?;
+            if let Ok(score) = rustix::fs::open(
+                c"/proc/self/oom_score_adj",
+                OFlags::WRONLY | OFlags::CLOEXEC,
+                Mode::empty(),
+            ) {
+                let _ = rustix::io::write(score, b"1000");
+            }
+            process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+            pass_on(&passed)?;
+            if let Some(ids) = &switch {
+                rustix::thread::set_thread_groups(&ids.groups)?;
+                rustix::thread::set_thread_gid(ids.gid)?;
+                rustix::thread::set_thread_uid(ids.uid)?;
+            }
+            Ok(())
+        };
+        // SAFETY: the guest has one thread, and `prepare` makes only system calls.
+        unsafe { command.pre_exec(prepare) };
+        let child = command.spawn().map_err(|error| match error.kind() {
+            io::ErrorKind::WouldBlock => pid_limit(),
+            _ => Failure::io(
+                format_args!("cannot start {} as {}", command.get_program().display(), user.name),
+                error,
+            ),
+        })?;
+        let pid = Pid::from_child(&child);
+        let (sender, ending) = watch::channel(None);
+        self.waiting.borrow_mut().insert(pid, sender);
+        Ok(Child { pid, ending })
+    }
+
+    /// Reaps every child as it ends, for ever.
+    pub async fn reap(&self, reaped: impl Fn()) {
+        let Some(mut exits) = self.exits.take() else { return };
+        while exits.recv().await.is_some() {
+            self.collect();
+            reaped();
+        }
+    }
+
+    /// Reaps what has ended. True while any child remains.
+    pub fn collect(&self) -> bool {
+        loop {
+            match process::wait(WaitOptions::NOHANG) {
+                Ok(Some((pid, status))) => {
+                    let ending = match status.terminating_signal() {
+                        Some(signal) => Ending::Signaled(signal as u8),
+                        None => Ending::Exited(status.exit_status().unwrap_or(0) as u8),
+                    };
+                    if let Some(waiter) = self.waiting.borrow_mut().remove(&pid) {
+                        waiter.send_replace(Some(ending));
+                    }
+                }
+                Ok(None) => return true,
+                Err(_) => return false,
+            }
+        }
+    }
+
+    pub fn any_but(&self, spared: &[Pid]) -> bool {
+        descendants(process::getpid()).iter().any(|pid| !spared.contains(pid))
+    }
+
+    pub async fn terminate_all(&self) {
+        let deadline = Instant::now() + STOP_GRACE;
+        if self.collect() {
+            // An interactive shell ignores SIGTERM, but its terminal has been hung up by now.
+            signal_all(&descendants(process::getpid()), &[Signal::TERM, Signal::CONT]);
+        }
+        while self.collect() && Instant::now() < deadline {
+            sleep(Duration::from_millis(1)).await;
+        }
+    }
+}
+
+pub fn pid_limit() -> Failure {
+    Failure::new(FailureKind::PidLimit, "the sandbox's processes fill its pid limit")
+}
+
+/// Runs between fork and exec. A source may itself be some other pair's target, hence two passes.
+fn pass_on(passed: &[(RawFd, RawFd)]) -> io::Result<()> {
+    let checked =
+        |result: libc::c_int| if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) };
+    let above = passed.iter().map(|(_, to)| to + 1).max().unwrap_or(0);
+    let mut moved = [0; 4];
+    for (slot, (from, _)) in moved.iter_mut().zip(passed) {
+        // SAFETY: duplicating a descriptor touches no memory.
+        *slot = checked(unsafe { libc::fcntl(*from, libc::F_DUPFD_CLOEXEC, above) })?;
+    }
+    for (from, (_, to)) in moved.iter().zip(passed) {
+        // SAFETY: as above; what `to` was before belongs to the parent, and would close at exec.
+        checked(unsafe { libc::dup2(*from, *to) })?;
+    }
+    Ok(())
+}
+
+impl Child {
+    pub fn has_ended(&self) -> bool {
+        self.ending.borrow().is_some()
+    }
+
+    pub async fn wait(&self) -> Ending {
+        let mut ending = self.ending.clone();
+        let seen = ending.wait_for(Option::is_some).await.ok().and_then(|seen| *seen);
+        seen.unwrap_or(Ending::Cancelled)
+    }
+
+    /// Sends a signal, unless the process is reaped and its pid may be another's.
+    pub fn signal(&self, signal: Signal) {
+        if !self.has_ended() {
+            let _ = process::kill_process(self.pid, signal);
+        }
+    }
+
+    /// Ends the process and all its descendants.
+    pub async fn kill_tree(&self) {
+        // Stopped, it starts nothing new, and stays to adopt the orphans until they are all dead.
+        self.signal(Signal::STOP);
+        let started = Instant::now();
+        let mut asked = false;
+        // A process in an uninterruptible call cannot be waited out; its SIGKILL is pending.
+        while !self.has_ended() && started.elapsed() < 10 * COMMAND_GRACE {
+            let tree = descendants(self.pid);
+            if tree.is_empty() {
+                break;
+            } else if !std::mem::replace(&mut asked, true) {
+                signal_all(&tree, &[Signal::TERM, Signal::CONT]);
+            } else if started.elapsed() > COMMAND_GRACE {
+                signal_all(&tree, &[Signal::KILL]);
+            }
+            sleep(Duration::from_millis(5)).await;
+        }
+        if !self.has_ended() {
+            // A scan can miss a process that forks and exits as it passes; its group cannot.
+            let _ = process::kill_process_group(self.pid, Signal::KILL);
+        }
+        self.signal(Signal::KILL);
+        let _ = tokio::time::timeout(COMMAND_GRACE, self.wait()).await;
+    }
+}
+
+fn signal_all(pids: &[Pid], signals: &[Signal]) {
+    for signal in signals {
+        for pid in pids {
+            let _ = process::kill_process(*pid, *signal);
+        }
+    }
+}
+
+/// The live processes below `root`.
+fn descendants(root: Pid) -> Vec<Pid> {
+    let mut children: HashMap<Pid, Vec<(Pid, bool)>> = HashMap::new();
+    for entry in std::fs::read_dir("/proc").into_iter().flatten().flatten() {
+        let Some(pid) =
+            entry.file_name().to_str().and_then(|name| Pid::from_raw(name.parse().ok()?))
+        else {
+            continue;
+        };
+        if let Some((parent, alive)) =
+            std::fs::read(entry.path().join("stat")).ok().and_then(|stat| parse_stat(&stat))
+        {
+            children.entry(parent).or_default().push((pid, alive));
+        }
+    }
+    let (mut found, mut pending) = (Vec::new(), vec![root]);
+    while let Some(parent) = pending.pop() {
+        for (pid, alive) in children.remove(&parent).unwrap_or_default() {
+            pending.push(pid);
+            found.extend(alive.then_some(pid));
+        }
+    }
+    found
+}
+
+/// The parent, and whether the process lives. A zombie whose other threads run on still does.
+fn parse_stat(stat: &[u8]) -> Option<(Pid, bool)> {
+    let after_name = std::str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?;
+    let mut fields = after_name.split_ascii_whitespace();
+    let (state, parent) = (fields.next()?, Pid::from_raw(fields.next()?.parse().ok()?)?);
+    Some((
+        parent,
+        !matches!(state, "Z" | "X")
+            || fields.nth(15).is_some_and(|threads| threads != "1" && threads != "0"),
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_process_cannot_hide_behind_its_name() {
+        let stat = b"7 (a) Z 1 (\xff) S 42 7 7 0 -1 0 0 0 0 0 0 0 0 0 20 0 1 0";
+        assert_eq!(parse_stat(stat), Some((Pid::from_raw(42).unwrap(), true)));
+    }
+
+    #[test]
+    fn a_zombie_is_dead_unless_its_threads_run() {
+        let stat = |threads| format!("7 (a) Z 42 7 7 0 -1 0 0 0 0 0 0 0 0 0 20 0 {threads} 0");
+        assert!(!parse_stat(stat(1).as_bytes()).unwrap().1);
+        assert!(parse_stat(stat(3).as_bytes()).unwrap().1);
+    }
+}

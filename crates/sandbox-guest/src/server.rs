@@ -1,0 +1,126 @@
+//! `guest serve`: accepts streams and hands each request to the module that does it.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::fs::PermissionsExt;
+use std::rc::Rc;
+use std::time::Duration;
+
+use sandbox_protocol::{Channel, Failure, FailureKind, Link, Reply, Request, VERSION, Welcome};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::{LocalSet, spawn_local};
+
+use crate::guest::Guest;
+use crate::{command, files, jobs, lifetime, ports, storage};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Listener {
+    /// A socket inside the sandbox, which `guest connect` joins.
+    Own,
+    /// A socket that the host made, out of the sandbox's sight, and passed as stdin.
+    OnStdin,
+}
+
+pub fn run(kind: Listener) -> io::Result<()> {
+    // Commands of the guest's own uid must not read its memory, where others' secrets pass.
+    rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    LocalSet::new().block_on(&runtime, async {
+        let mut terminate = signal(SignalKind::terminate())?;
+        let guest = Guest::start()?;
+        let listener = listen(kind)?;
+        let reaper = guest.clone();
+        spawn_local(async move { reaper.processes.reap(|| reaper.lifetime.touch()).await });
+        tokio::select! {
+            () = accept(&guest, &listener, kind) => {}
+            () = lifetime::expired(&guest) => {}
+            _ = terminate.recv() => {}
+        }
+        // Streams go first: a command ended by a stop has no result that a host should believe.
+        guest.lifetime.stop();
+        drop(listener);
+        tokio::task::yield_now().await;
+        guest.shells.discard_spares();
+        guest.processes.terminate_all().await;
+        Ok(())
+    })
+}
+
+fn listen(kind: Listener) -> io::Result<UnixListener> {
+    if kind == Listener::OnStdin {
+        let listener =
+            std::os::unix::net::UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
+        rustix::stdio::dup2_stdin(std::fs::File::open("/dev/null")?)?;
+        listener.set_nonblocking(true)?;
+        return UnixListener::from_std(listener);
+    }
+    let _ = std::fs::remove_file(storage::SOCKET);
+    let listener = UnixListener::bind(storage::SOCKET)?;
+    std::fs::set_permissions(storage::SOCKET, std::fs::Permissions::from_mode(0o600))?;
+    Ok(listener)
+}
+
+async fn accept(guest: &Rc<Guest>, listener: &UnixListener, kind: Listener) {
+    let me = rustix::process::geteuid().as_raw();
+    loop {
+        let Ok((stream, _)) = listener.accept().await else {
+            // Out of descriptors, most likely, until some command ends.
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        if kind == Listener::OnStdin
+            || stream.peer_cred().is_ok_and(|peer| [0, me].contains(&peer.uid()))
+        {
+            spawn_local(serve_stream(guest.clone(), stream));
+        }
+    }
+}
+
+async fn serve_stream(guest: Rc<Guest>, stream: UnixStream) {
+    let (link, mut incoming) = Link::server(stream);
+    let serve = async {
+        while let Some(channel) = incoming.recv().await {
+            spawn_local(serve_channel(guest.clone(), link.clone(), channel));
+        }
+    };
+    tokio::select! {
+        () = serve => {}
+        () = guest.lifetime.stopped() => link.close(),
+    }
+}
+
+async fn serve_channel(guest: Rc<Guest>, link: Link, mut channel: Channel) {
+    let Ok(request) = channel.receiver.message().await else { return };
+    let _busy = guest.lifetime.busy();
+    let result = match request {
+        Request::Hello { owner, .. } => {
+            if owner {
+                lifetime::end_with(&guest, link);
+            }
+            Ok(Reply::Welcome(Welcome {
+                version: VERSION,
+                boot: guest.boot_id.clone(),
+                has_shell: guest.shells.exist(),
+            }))
+        }
+        Request::Exec(exec) => command::serve(&guest, exec, &mut channel).await,
+        Request::File { user, cwd, path, action } => {
+            files::serve(&guest, user.as_deref(), &cwd, &path, action, &mut channel).await
+        }
+        Request::JobList => Ok(Reply::Jobs { jobs: guest.jobs.list() }),
+        Request::JobLog { id, follow } => {
+            jobs::send_log(&guest, &id, follow, &channel.sender).await
+        }
+        Request::JobWait { id } => jobs::wait(&guest, &id, false, &channel.sender).await,
+        Request::JobKill { id } => jobs::wait(&guest, &id, true, &channel.sender).await,
+        Request::Connect { port } => return ports::serve(port, channel).await,
+        Request::Unknown => Err(Failure::new(
+            FailureKind::Unsupported,
+            "this sandbox runs an older guest, which cannot do that",
+        )),
+    };
+    if !guest.lifetime.is_stopped() {
+        let _ = channel.sender.message(&result.unwrap_or_else(Reply::Failed)).await;
+    }
+}

@@ -1,0 +1,33 @@
+# shellcheck shell=bash
+# Read by each bash before its command arrives. Descriptor 118 takes the dumps; see dump.rs.
+unset __sandbox_driver
+
+__sandbox_dump() {
+  builtin printf '\0%s\0%s\0' "$1" "${PWD-}"
+  builtin umask
+  builtin printf '\0'
+  builtin declare -p
+  builtin printf '\0'
+  builtin alias -p
+  builtin printf '\0'
+  builtin declare -F
+  builtin printf '\0'
+  builtin declare -f
+  builtin printf '\0end'
+} >&118 2>/dev/null
+
+__sandbox_save() {
+  __sandbox_status=$?
+  if [[ $BASH_SUBSHELL == 0 && -z ${__sandbox_saved-} ]]; then
+    __sandbox_saved=1
+    __sandbox_dump after || :
+  fi
+}
+
+# The script may replace the EXIT trap, so `exit` and the script's end save too.
+exit() {
+  { __sandbox_save; builtin set +x; } 2>/dev/null
+  builtin exit "${@:-$__sandbox_status}"
+}
+
+trap '{ __sandbox_save; } 2>/dev/null' EXIT

@@ -1,0 +1,30 @@
+# shellcheck shell=sh
+# Read by each POSIX shell before its command arrives. Descriptor 118 takes the dumps; see dump.rs.
+# It is named by its path, since dash knows no descriptor above 9.
+unset __sandbox_driver
+
+__sandbox_dump() {
+  printf '\0%s\0%s\0' "$1" "${PWD-}"
+  umask
+  printf '\0'
+  export -p
+  printf '\0\0\0\0end'
+} >>/proc/self/fd/118 2>/dev/null
+
+__sandbox_save() {
+  __sandbox_status=$?
+  IFS=' ' read -r __sandbox_pid __sandbox_rest </proc/self/stat || :
+  if [ "$__sandbox_pid" = $$ ] && [ -z "${__sandbox_saved-}" ]; then
+    __sandbox_saved=1
+    __sandbox_dump after || :
+  fi
+}
+
+# The script may replace the EXIT trap, so `exit` and the script's end save too.
+__sandbox_exit() {
+  { __sandbox_save; set +x; } 2>/dev/null
+  exit "${@:-$__sandbox_status}"
+}
+
+alias exit=__sandbox_exit
+trap '{ __sandbox_save; } 2>/dev/null' EXIT

@@ -1,0 +1,281 @@
+//! Reading what a shell says of its own state.
+//!
+//! A dump is `\0before` or `\0after`, then these, each behind a NUL: the folder, the umask, the
+//! variables, the aliases, the names of the functions, the functions, and `end`.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+use sandbox_protocol::Text;
+use serde::{Deserialize, Serialize};
+
+/// Both dumps together. A larger state is not saved, and a notice says so.
+const MAX_DUMPS: u64 = 16 << 20;
+
+/// The shell's own, which change by themselves or cannot be set.
+const VOLATILE: &[&str] = &[
+    "_",
+    "BASH",
+    "BASHPID",
+    "COMP_WORDBREAKS",
+    "DIRSTACK",
+    "EPOCHREALTIME",
+    "EPOCHSECONDS",
+    "EUID",
+    "FUNCNAME",
+    "GROUPS",
+    "HISTCMD",
+    "HOSTTYPE",
+    "LINENO",
+    "MACHTYPE",
+    "OPTERR",
+    "OPTIND",
+    "OSTYPE",
+    "PIPESTATUS",
+    "PPID",
+    "PWD",
+    "RANDOM",
+    "SECONDS",
+    "SHLVL",
+    "SRANDOM",
+    "UID",
+];
+/// The `set -o` options that carry over. Not `-e`, `-u`, `-x` or `-v`: one script's would trip up all later commands.
+pub const KEPT_OPTIONS: &[&str] =
+    &["allexport", "errtrace", "functrace", "noclobber", "noglob", "physical", "pipefail"];
+
+/// One thing that a command can change without touching any other.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Key {
+    Folder,
+    Umask,
+    Variable(String),
+    Function(Text),
+    Alias(Text),
+    Shopt(String),
+    SetOption(String),
+}
+
+/// For a variable, function or alias, the statement that restores it.
+pub type State = BTreeMap<Key, Text>;
+
+/// A shell's state just before its script and, if it lived to tell, after.
+#[derive(Debug, Default)]
+pub struct Report {
+    pub before: Option<State>,
+    pub after: Option<State>,
+    pub too_large: bool,
+}
+
+impl Report {
+    /// Reads the dumps and wipes them: they hold forwarded values, and background processes hold the file.
+    pub fn read(dumps: &File) -> Self {
+        let length = dumps.metadata().map_or(0, |metadata| metadata.len());
+        let mut bytes = vec![0; if length > MAX_DUMPS { 0 } else { length as usize }];
+        let read = dumps.read_exact_at(&mut bytes, 0);
+        let _ = dumps.set_len(0);
+        Self {
+            too_large: length > MAX_DUMPS,
+            ..read.map_or_else(|_| Self::default(), |()| Self::parse(&bytes))
+        }
+    }
+
+    fn parse(bytes: &[u8]) -> Self {
+        let mut report = Self::default();
+        let fields: Vec<&[u8]> = bytes.split(|byte| *byte == 0).collect();
+        for dump in fields.windows(8) {
+            if let [
+                moment @ (b"before" | b"after"),
+                folder,
+                umask,
+                variables,
+                aliases,
+                names,
+                functions,
+                b"end",
+            ] = dump
+            {
+                let mut state = State::from([
+                    (Key::Folder, Text(folder.to_vec())),
+                    (Key::Umask, Text(umask.trim_ascii().to_vec())),
+                ]);
+                statements(variables).for_each(|statement| add_variable(&mut state, statement));
+                statements(aliases).for_each(|statement| add_alias(&mut state, statement));
+                add_functions(&mut state, names, functions);
+                *(if *moment == b"before" { &mut report.before } else { &mut report.after }) =
+                    Some(state);
+            }
+        }
+        report
+    }
+
+    pub fn cwd(&self) -> Option<String> {
+        let folder = self.after.as_ref().or(self.before.as_ref())?.get(&Key::Folder)?;
+        Some(String::from_utf8_lossy(&folder.0).into_owned())
+    }
+}
+
+pub fn is_name(name: &[u8]) -> bool {
+    name.first().is_some_and(|first| !first.is_ascii_digit())
+        && name.iter().all(|byte| byte.is_ascii_alphanumeric() || *byte == b'_')
+}
+
+/// Splits at the line ends that are outside quotes.
+fn statements(mut text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        // The quote that is open, and whether a backslash escapes inside it.
+        let mut open: Option<(u8, bool)> = None;
+        let mut at = 0;
+        while let Some(&byte) = text.get(at) {
+            match (open, byte) {
+                (None, b'\n') => break,
+                (None | Some((_, true)), b'\\') => at += 1,
+                (None, b'"') => open = Some((byte, true)),
+                (None, b'\'') => open = Some((byte, at > 0 && text[at - 1] == b'$')),
+                (Some((quote, _)), _) if quote == byte => open = None,
+                _ => {}
+            }
+            at += 1;
+        }
+        let statement = text.get(..at).filter(|_| !text.is_empty() && open.is_none())?;
+        text = text.get(at + 1..).unwrap_or_default();
+        Some(statement)
+    })
+}
+
+fn split_at(bytes: &[u8], separator: u8) -> (&[u8], &[u8]) {
+    bytes
+        .iter()
+        .position(|byte| *byte == separator)
+        .map_or((bytes, &[]), |at| (&bytes[..at], &bytes[at + 1..]))
+}
+
+/// Takes `declare -FLAGS NAME=VALUE` from bash, or `export NAME=VALUE` from any other shell.
+fn add_variable(state: &mut State, statement: &[u8]) {
+    let (flags, assignment) = match split_at(statement, b' ') {
+        (b"declare", rest) => split_at(rest, b' '),
+        (b"export", rest) => (&[][..], rest),
+        _ => return,
+    };
+    let (name, value) = split_at(assignment, b'=');
+    let Some(name) = std::str::from_utf8(name).ok().filter(|name| is_name(name.as_bytes())) else {
+        return;
+    };
+    let options = || {
+        std::str::from_utf8(value)
+            .unwrap_or_default()
+            .trim_matches('"')
+            .split(':')
+            .filter(|option| is_name(option.as_bytes()))
+    };
+    match name {
+        "BASHOPTS" => {
+            state.extend(options().map(|option| (Key::Shopt(option.into()), Text::default())))
+        }
+        "SHELLOPTS" => {
+            state.extend(
+                options()
+                    .filter(|option| KEPT_OPTIONS.contains(option))
+                    .map(|option| (Key::SetOption(option.into()), Text::default())),
+            );
+        }
+        _ if VOLATILE.contains(&name)
+            || name.starts_with("__sandbox_")
+            || (name.starts_with("BASH_") && name != "BASH_ENV") => {}
+        _ if flags.is_empty() => {
+            drop(state.insert(Key::Variable(name.into()), Text(statement.to_vec())))
+        }
+        _ => {
+            // `readonly` lasts for one command: a later call's own variables must be able to win.
+            let mut flags: Vec<u8> = flags.iter().copied().filter(|flag| *flag != b'r').collect();
+            flags.extend((flags.len() == 1).then_some(b'-'));
+            state.insert(
+                Key::Variable(name.into()),
+                Text([b"declare ", &flags[..], b" ", assignment].concat()),
+            );
+        }
+    }
+}
+
+fn add_alias(state: &mut State, statement: &[u8]) {
+    if let Some(definition) = statement.strip_prefix(b"alias ") {
+        state.insert(
+            Key::Alias(Text(split_at(definition, b'=').0.to_vec())),
+            Text(statement.to_vec()),
+        );
+    }
+}
+
+/// Both listings are in one order, so a function ends where the next name's header begins.
+fn add_functions(state: &mut State, names: &[u8], mut bodies: &[u8]) {
+    let names: Vec<&[u8]> = names
+        .split(|byte| *byte == b'\n')
+        .filter_map(|line| line.splitn(3, |byte| *byte == b' ').nth(2))
+        .collect();
+    for (index, name) in names.iter().enumerate() {
+        let length = match names.get(index + 1) {
+            None => bodies.len(),
+            Some(next) => {
+                let header = [b"\n", *next, b" () \n"].concat();
+                let Some(at) = bodies
+                    .windows(header.len())
+                    .position(|window| window[0] == b'\n' && window == header)
+                else {
+                    continue;
+                };
+                at + 1
+            }
+        };
+        let (body, rest) = bodies.split_at(length);
+        bodies = rest;
+        if *name != b"exit" && !name.starts_with(b"__sandbox_") {
+            state.insert(Key::Function(Text(name.to_vec())), Text(body.to_vec()));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    #[test]
+    fn a_line_end_inside_quotes_does_not_end_a_statement() {
+        let text = b"declare -x A=\"1\\\"\ndeclare -x B=2\"\nexport C='x\n'\\''y'\ndeclare -- D=$'a\\'\\n'\n";
+        let found: Vec<_> = statements(text).collect();
+        assert_eq!(
+            found,
+            [
+                &b"declare -x A=\"1\\\"\ndeclare -x B=2\""[..],
+                b"export C='x\n'\\''y'",
+                b"declare -- D=$'a\\'\\n'"
+            ]
+        );
+    }
+
+    #[test]
+    fn a_dump_that_was_cut_short_is_not_used() {
+        let report = Report::parse(
+            b"\0before\0/a\x000022\n\0\0\0\0\0end\0after\0/b\x000022\n\0declare -x A=",
+        );
+        assert_eq!((report.cwd().as_deref(), report.after), (Some("/a"), None));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn any_text_gives_only_variables_with_proper_names(text in "(declare -x |export |alias |[A-B=\"'$\\\\\n ()]){0,40}") {
+            let dump = format!("\0after\0/\x000022\0{text}\0{text}\0{text}\0{text}\0end");
+            for key in Report::parse(dump.as_bytes()).after.unwrap().keys() {
+                if let Key::Variable(name) = key {
+                    prop_assert!(is_name(name.as_bytes()));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,15 @@
+//! Shells, and the state that carries over from one to the next.
+//!
+//! Each command gets a fresh shell. It reads a program from one descriptor that restores the
+//! session and holds the script, and it dumps its state to another, before the script and after.
+//! The difference between the two dumps is all that the command commits.
+
+mod dump;
+mod launch;
+mod pool;
+mod sessions;
+
+pub use dump::Report;
+pub use launch::Launch;
+pub use pool::{FEED_FD, Flavour, Shell, Shells};
+pub use sessions::Sessions;

@@ -1,0 +1,177 @@
+//! Starting shells, ahead of time where that can be done.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::fs::File;
+use std::os::fd::{AsRawFd, RawFd};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::rc::Rc;
+
+use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::process::{Pid, Signal};
+use sandbox_protocol::{Failure, FailureKind};
+
+use super::dump::is_name;
+use crate::guest::Guest;
+use crate::processes::Child;
+use crate::streams::Stream;
+use crate::users::User;
+
+/// High enough to be out of the way of scripts' own descriptors.
+pub const FEED_FD: RawFd = 117;
+const DUMP_FD: RawFd = 118;
+const SPARES: usize = 2;
+/// No spare takes one of the last few pids.
+const PID_HEADROOM: u64 = 16;
+
+/// The script is evaluated at the top level, so that errors read `bash: line 1: …` and `declare` is global.
+const MAIN: &str = r#"eval "$__sandbox_driver"; . /proc/self/fd/117; eval "$__sandbox_script"; { __sandbox_save; set +x; } 2>/dev/null; exit "$__sandbox_status""#;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Flavour {
+    Bash,
+    Posix,
+}
+
+/// A shell that waits for its program. It holds no state and no secret yet.
+pub struct Shell {
+    pub child: Child,
+    pub feed: Stream,
+    pub stdin: Stream,
+    pub stdout: Stream,
+    pub stderr: Stream,
+    pub dumps: File,
+}
+
+pub struct Shells {
+    program: Option<(PathBuf, Flavour)>,
+    spares: RefCell<VecDeque<(Rc<User>, Shell)>>,
+    replenishing: Cell<bool>,
+}
+
+impl Shells {
+    pub fn find(path: &str) -> Self {
+        let runnable = |file: &PathBuf| {
+            file.is_absolute()
+                && file
+                    .metadata()
+                    .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+        };
+        let find = |name, flavour| {
+            Some((
+                path.split(':').map(|folder| Path::new(folder).join(name)).find(runnable)?,
+                flavour,
+            ))
+        };
+        let program = find("bash", Flavour::Bash).or_else(|| find("sh", Flavour::Posix));
+        Self { program, spares: RefCell::default(), replenishing: Cell::new(false) }
+    }
+
+    pub fn exist(&self) -> bool {
+        self.program.is_some()
+    }
+
+    pub fn flavour(&self) -> Flavour {
+        self.program.as_ref().map_or(Flavour::Posix, |(_, flavour)| *flavour)
+    }
+
+    /// The shell with an environment that is all but empty: its program sets the variables.
+    pub fn command(&self, guest: &Guest, user: &User) -> Result<Command, Failure> {
+        let (path, _) = self
+            .program
+            .as_ref()
+            .ok_or_else(|| Failure::new(FailureKind::Unsupported, "the image has no shell"))?;
+        let mut command = Command::new(path);
+        // With SHELL and HOME set, bash does not look the user up.
+        command.env_clear().env("SHELL", path).env("HOME", &user.home).current_dir("/");
+        // A shell can pass on, but cannot set, a variable such as `java.home`.
+        command.envs(guest.env.iter().filter(|(name, _)| !is_name(name.as_bytes())));
+        Ok(command)
+    }
+
+    pub fn take(&self, guest: &Guest, user: &Rc<User>) -> Result<Shell, Failure> {
+        guest.processes.collect();
+        let mut spares = self.spares.borrow_mut();
+        spares.retain(|(_, shell)| !shell.child.has_ended());
+        match spares
+            .iter()
+            .position(|(owner, _)| owner == user)
+            .and_then(|index| spares.remove(index))
+        {
+            Some((_, shell)) => Ok(shell),
+            None => self.start(guest, user),
+        }
+    }
+
+    /// Starts shells for the next commands of `user`, once what is ready to run has run.
+    pub fn replenish(&self, guest: &Rc<Guest>, user: &Rc<User>) {
+        if self.replenishing.replace(true) {
+            return;
+        }
+        let (guest, user) = (guest.clone(), user.clone());
+        tokio::task::spawn_local(async move {
+            let shells = &guest.shells;
+            loop {
+                tokio::task::yield_now().await;
+                let enough =
+                    shells.spares.borrow().iter().filter(|(owner, _)| *owner == user).count()
+                        >= SPARES;
+                if enough
+                    || guest.lifetime.is_stopped()
+                    || guest.limits.free_pids().is_some_and(|free| free < PID_HEADROOM)
+                {
+                    break;
+                }
+                let Ok(shell) = shells.start(&guest, &user) else { break };
+                let mut spares = shells.spares.borrow_mut();
+                spares.push_back((user.clone(), shell));
+                if spares.len() > 2 * SPARES
+                    && let Some((_, oldest)) = spares.pop_front()
+                {
+                    oldest.child.signal(Signal::KILL);
+                }
+            }
+            shells.replenishing.set(false);
+        });
+    }
+
+    pub fn spare_pids(&self) -> Vec<Pid> {
+        self.spares.borrow().iter().map(|(_, shell)| shell.child.pid).collect()
+    }
+
+    pub fn discard_spares(&self) {
+        self.spares.take().iter().for_each(|(_, shell)| shell.child.signal(Signal::KILL));
+    }
+
+    fn start(&self, guest: &Guest, user: &User) -> Result<Shell, Failure> {
+        let failed = |error| {
+            Failure::new(
+                FailureKind::LimitExceeded,
+                format!("cannot make a command's pipes: {error}"),
+            )
+        };
+        let (feed, child_feed) = Stream::to_child().map_err(failed)?;
+        let (stdin, child_stdin) = Stream::to_child().map_err(failed)?;
+        let (stdout, child_stdout) = Stream::from_child().map_err(failed)?;
+        let (stderr, child_stderr) = Stream::from_child().map_err(failed)?;
+        let dumps = File::from(
+            memfd_create(c"shell-state", MemfdFlags::CLOEXEC)
+                .map_err(|error| failed(error.into()))?,
+        );
+        let mut command = self.command(guest, user)?;
+        match self.flavour() {
+            Flavour::Bash => command
+                .args(["--norc", "-c", MAIN, "bash"])
+                .env("__sandbox_driver", include_str!("driver.bash")),
+            Flavour::Posix => {
+                command.args(["-c", MAIN, "sh"]).env("__sandbox_driver", include_str!("driver.sh"))
+            }
+        };
+        command.stdin(child_stdin).stdout(child_stdout).stderr(child_stderr);
+        let passed = [(child_feed.as_raw_fd(), FEED_FD), (dumps.as_raw_fd(), DUMP_FD)];
+        let child = guest.processes.spawn(command, user, &passed, false)?;
+        Ok(Shell { child, feed, stdin, stdout, stderr, dumps })
+    }
+}

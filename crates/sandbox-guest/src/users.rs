@@ -1,0 +1,153 @@
+//! Who a command runs as. The files are read directly: a static program cannot use NSS.
+
+use std::fs::{self, DirBuilder, Permissions};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, chown};
+use std::rc::Rc;
+
+use rustix::process::{Gid, Uid, getegid, geteuid};
+use sandbox_protocol::{Boot, Failure, FailureKind};
+
+use crate::storage::HOMES;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Ids {
+    pub uid: Uid,
+    pub gid: Gid,
+    pub groups: Vec<Gid>,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct User {
+    pub name: String,
+    pub uid: u32,
+    pub home: String,
+    /// The ids to take, unless they are the guest's own.
+    pub switch: Option<Ids>,
+}
+
+impl User {
+    /// Resolves a leading `~`.
+    pub fn expand(&self, path: &str) -> String {
+        match path.strip_prefix('~') {
+            Some(rest) if rest.is_empty() || rest.starts_with('/') => {
+                format!("{}{rest}", self.home)
+            }
+            _ => path.to_owned(),
+        }
+    }
+}
+
+pub struct Users {
+    default: Result<Rc<User>, Failure>,
+    sandbox_home: String,
+}
+
+impl Users {
+    /// Finds the default user, and gives it the sandbox's home and workspace.
+    pub fn prepare(boot: &Boot) -> Self {
+        // An entrypoint may have dropped privileges already, and then its choice stands.
+        let spec = boot.user.clone().filter(|_| geteuid().is_root());
+        let spec = spec.unwrap_or_else(|| format!("{}:{}", geteuid().as_raw(), getegid().as_raw()));
+        let default = look_up(&spec).map(|user| User { home: boot.home.clone(), ..user });
+        if let (Ok(user), true) = (&default, boot.own_home) {
+            if let Some(ids) = &user.switch {
+                let _ = chown(&boot.home, Some(ids.uid.as_raw()), Some(ids.gid.as_raw()));
+            }
+            if geteuid().is_root()
+                || fs::metadata(&boot.home).is_ok_and(|home| home.uid() == user.uid)
+            {
+                let _ = fs::set_permissions(&boot.home, Permissions::from_mode(0o700));
+            }
+        }
+        if let Some(workspace) = &boot.own_workspace {
+            let _ = fs::set_permissions(workspace, Permissions::from_mode(0o1777));
+        }
+        Self { default: default.map(Rc::new), sandbox_home: boot.home.clone() }
+    }
+
+    pub fn resolve(&self, spec: Option<&str>) -> Result<Rc<User>, Failure> {
+        let Some(spec) = spec else { return self.default.clone() };
+        let mut user = look_up(spec)?;
+        if self.default.as_ref().is_ok_and(|default| default.uid == user.uid) {
+            user.home.clone_from(&self.sandbox_home);
+        } else if user.home == self.sandbox_home
+            || !fs::metadata(&user.home).is_ok_and(|home| home.uid() == user.uid)
+        {
+            // Never another user's home, whose profile would run as this one.
+            user.home = format!("{HOMES}/{}", user.uid);
+            let _ = DirBuilder::new().mode(0o755).create(HOMES);
+            if DirBuilder::new().mode(0o700).create(&user.home).is_ok() {
+                let _ = chown(
+                    &user.home,
+                    Some(user.uid),
+                    user.switch.as_ref().map(|ids| ids.gid.as_raw()),
+                );
+            }
+        }
+        Ok(Rc::new(user))
+    }
+}
+
+fn table(path: &str) -> Vec<Vec<String>> {
+    let text = fs::read(path).unwrap_or_default();
+    String::from_utf8_lossy(&text)
+        .lines()
+        .map(|line| line.split(':').map(str::to_owned).collect::<Vec<_>>())
+        .filter(|row| row.len() >= 4)
+        .collect()
+}
+
+/// Reads `name`, `uid`, or either with `:group` or `:gid`.
+fn look_up(spec: &str) -> Result<User, Failure> {
+    let (who, group) = spec.split_once(':').map_or((spec, None), |(who, group)| (who, Some(group)));
+    let number = |text: &str| text.parse::<u32>().ok().filter(|id| *id != u32::MAX);
+    let unknown = |what, name| {
+        Failure::new(FailureKind::NotFound, format!("the sandbox has no {what} {name:?}"))
+    };
+    let (users, groups) = (table("/etc/passwd"), table("/etc/group"));
+    let row =
+        users.iter().find(|row| row[0] == who).or_else(|| users.iter().find(|row| row[2] == who));
+    let uid = number(row.map_or(who, |row| &row[2]))
+        .or((who == "root").then_some(0))
+        .ok_or_else(|| unknown("user", who))?;
+    let gid = match group {
+        Some(group) => {
+            number(groups.iter().find(|row| row[0] == group).map_or(group, |row| &row[2]))
+                .ok_or_else(|| unknown("group", group))?
+        }
+        None => row.and_then(|row| number(&row[3])).unwrap_or(uid),
+    };
+    let name = row.map_or(who, |row| &row[0]).to_owned();
+    let same = uid == geteuid().as_raw() && (gid == getegid().as_raw() || group.is_none());
+    if !same && !may_become(uid) {
+        let message =
+            format!("cannot run as {spec:?}: this sandbox has the one user {}", geteuid().as_raw());
+        return Err(Failure::new(FailureKind::Unsupported, message));
+    }
+    let member_of = groups
+        .iter()
+        .filter(|row| row[3].split(',').any(|member| member == name))
+        .filter_map(|row| number(&row[2]));
+    let switch = (!same).then(|| Ids {
+        uid: Uid::from_raw(uid),
+        gid: Gid::from_raw(gid),
+        groups: member_of.chain([gid]).map(Gid::from_raw).collect(),
+    });
+    Ok(User {
+        home: row.and_then(|row| row.get(5).cloned()).unwrap_or_default(),
+        name,
+        uid,
+        switch,
+    })
+}
+
+/// Only root can switch, and in a user namespace only to an id that is mapped.
+fn may_become(uid: u32) -> bool {
+    let covers = |line: &str| {
+        let numbers: Vec<u64> =
+            line.split_whitespace().filter_map(|field| field.parse().ok()).collect();
+        matches!(numbers[..], [first, _, count] if (first..first + count).contains(&uid.into()))
+    };
+    geteuid().is_root()
+        && fs::read_to_string("/proc/self/uid_map").map_or(true, |map| map.lines().any(covers))
+}

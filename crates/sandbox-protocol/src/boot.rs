@@ -1,0 +1,28 @@
+//! The file that tells a guest how to behave, written once when its sandbox is created.
+
+use serde::{Deserialize, Serialize};
+
+pub const BOOT_FORMAT: u32 = 1;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Boot {
+    pub format: u32,
+    /// Stays the same across stops. Saved state of any other incarnation is discarded.
+    pub incarnation: String,
+    /// The sandbox ends with its owner's stream.
+    pub private: bool,
+    pub idle_timeout_ms: Option<u64>,
+    /// Who runs commands by default, as an image's `USER` spells it.
+    pub user: Option<String>,
+    pub home: String,
+    /// Folders of ours that the guest may chown and chmod, unlike those that the user mounted.
+    pub own_home: bool,
+    pub own_workspace: Option<String>,
+    /// In-memory folders, checked for space when a command fails.
+    pub scratch: Vec<String>,
+    /// Variables for every command, unless the guest's own environment has them.
+    pub env: Vec<(String, String)>,
+    /// Names in the guest's environment that were meant for the entrypoint alone.
+    pub entrypoint_env: Vec<String>,
+}

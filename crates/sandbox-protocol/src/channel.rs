@@ -1,0 +1,207 @@
+//! One operation's share of a link.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::sync::{Semaphore, mpsc, watch};
+
+use crate::frame::{Kind, MAX_CONTROL, MAX_PAYLOAD};
+use crate::link::{Handle, LinkError, Shared, Slot, WINDOW, cost};
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Packet {
+    /// One JSON message.
+    Control(Vec<u8>),
+    /// Stdin, stdout, or a file's or socket's bytes.
+    Data(Vec<u8>),
+    /// Stderr.
+    Diagnostic(Vec<u8>),
+}
+
+impl Packet {
+    /// Reads this packet as a control message.
+    pub fn message<T: DeserializeOwned>(&self) -> Result<T, LinkError> {
+        let Self::Control(json) = self else {
+            return Err(LinkError::Violation("data where a message belongs".into()));
+        };
+        // serde's own text could quote a value, and values may be secret.
+        serde_json::from_slice(json).map_err(|_| LinkError::Violation("a malformed message".into()))
+    }
+}
+
+/// Closed when its receiver and all its senders are dropped.
+pub struct Channel {
+    pub sender: Sender,
+    pub receiver: Receiver,
+}
+
+struct Registration {
+    handle: Arc<Handle>,
+    id: u32,
+}
+
+impl Registration {
+    fn shared(&self) -> &Shared {
+        &self.handle.0
+    }
+
+    fn close(&self) {
+        let mut state = self.shared().state();
+        if state.slots.remove(&self.id).is_some() {
+            self.shared().queue(&mut state, Kind::Close, self.id, &[]);
+        }
+    }
+
+    fn closed(&self) -> LinkError {
+        self.shared().failure().unwrap_or(LinkError::ChannelClosed)
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
+#[derive(Clone)]
+pub struct Sender {
+    registration: Arc<Registration>,
+    credit: Arc<Semaphore>,
+    interrupted: watch::Receiver<bool>,
+}
+
+pub struct Receiver {
+    registration: Arc<Registration>,
+    inbox: mpsc::UnboundedReceiver<(Kind, Vec<u8>)>,
+    partial: Vec<u8>,
+    owed: usize,
+}
+
+impl Channel {
+    pub(crate) fn register(handle: Arc<Handle>, id: u32) -> Self {
+        let (inbox_sender, inbox) = mpsc::unbounded_channel();
+        let (interrupt, interrupted) = watch::channel(false);
+        let credit = Arc::new(Semaphore::new(WINDOW));
+        let slot = Slot {
+            inbox: inbox_sender,
+            allowance: WINDOW,
+            credit: credit.clone(),
+            interrupted: interrupt,
+        };
+        let mut state = handle.0.state();
+        if handle.0.failure().is_none() {
+            state.slots.insert(id, slot);
+        }
+        drop(state);
+        let registration = Arc::new(Registration { handle, id });
+        Self {
+            sender: Sender { registration: registration.clone(), credit, interrupted },
+            receiver: Receiver { registration, inbox, partial: Vec::new(), owed: 0 },
+        }
+    }
+}
+
+impl Sender {
+    pub async fn message(&self, message: &impl Serialize) -> Result<(), LinkError> {
+        let json =
+            serde_json::to_vec(message).map_err(|error| LinkError::Violation(error.to_string()))?;
+        self.control(&json).await
+    }
+
+    pub async fn data(&self, bytes: &[u8]) -> Result<(), LinkError> {
+        self.frames(Kind::Data, bytes).await
+    }
+
+    pub async fn diagnostic(&self, bytes: &[u8]) -> Result<(), LinkError> {
+        self.frames(Kind::Diagnostic, bytes).await
+    }
+
+    pub async fn packet(&self, packet: &Packet) -> Result<(), LinkError> {
+        match packet {
+            Packet::Control(json) => self.control(json).await,
+            Packet::Data(bytes) => self.data(bytes).await,
+            Packet::Diagnostic(bytes) => self.diagnostic(bytes).await,
+        }
+    }
+
+    /// Asks the other end to cancel. It overtakes any data that waits for credit.
+    pub fn interrupt(&self) {
+        let shared = self.registration.shared();
+        shared.queue(&mut shared.state(), Kind::Interrupt, self.registration.id, &[]);
+    }
+
+    /// Waits until the other end cancels, closes the channel or is gone, however much is unread.
+    pub async fn interrupted(&self) {
+        let _ = self.interrupted.clone().wait_for(|interrupted| *interrupted).await;
+    }
+
+    async fn control(&self, json: &[u8]) -> Result<(), LinkError> {
+        if json.len() > MAX_CONTROL {
+            return Err(LinkError::TooLarge);
+        }
+        let (parts, last) = json.split_at(json.len().saturating_sub(MAX_PAYLOAD));
+        self.frames(Kind::ControlPart, parts).await?;
+        self.frames(Kind::Control, last).await
+    }
+
+    async fn frames(&self, kind: Kind, bytes: &[u8]) -> Result<(), LinkError> {
+        let shared = self.registration.shared();
+        for payload in bytes.chunks(MAX_PAYLOAD) {
+            let price = cost(payload.len());
+            let closed = |_| self.registration.closed();
+            let credit = self.credit.acquire_many(price as u32).await.map_err(closed)?;
+            shared.backlog.acquire_many(price as u32).await.map_err(closed)?.forget();
+            credit.forget();
+            let mut state = shared.state();
+            state.reserved += price;
+            shared.queue(&mut state, kind, self.registration.id, payload);
+        }
+        Ok(())
+    }
+}
+
+impl Receiver {
+    /// The next packet. All that was sent before a close is delivered first. Safe to cancel.
+    pub async fn next(&mut self) -> Result<Packet, LinkError> {
+        loop {
+            let (kind, payload) =
+                self.inbox.recv().await.ok_or_else(|| self.registration.closed())?;
+            self.repay(cost(payload.len()));
+            match kind {
+                Kind::Data => return Ok(Packet::Data(payload)),
+                Kind::Diagnostic => return Ok(Packet::Diagnostic(payload)),
+                _ if self.partial.len() + payload.len() > MAX_CONTROL => {
+                    return Err(LinkError::TooLarge);
+                }
+                _ => self.partial.extend_from_slice(&payload),
+            }
+            if kind == Kind::Control {
+                return Ok(Packet::Control(std::mem::take(&mut self.partial)));
+            }
+        }
+    }
+
+    /// The next packet, which must be a control message.
+    pub async fn message<T: DeserializeOwned>(&mut self) -> Result<T, LinkError> {
+        self.next().await?.message()
+    }
+
+    /// Closes the channel although senders remain.
+    pub fn close(&self) {
+        self.registration.close();
+    }
+
+    fn repay(&mut self, price: usize) {
+        self.owed += price;
+        if self.owed >= WINDOW / 4 {
+            let (shared, id) = (self.registration.shared(), self.registration.id);
+            let owed = std::mem::take(&mut self.owed);
+            let mut state = shared.state();
+            if let Some(slot) = state.slots.get_mut(&id) {
+                slot.allowance += owed;
+                shared.queue(&mut state, Kind::Credit, id, &(owed as u32).to_be_bytes());
+            }
+        }
+    }
+}

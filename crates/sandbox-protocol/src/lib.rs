@@ -1,0 +1,23 @@
+//! What a host and a guest say to each other. Internal to `sandbox`: not a stable API.
+//!
+//! One byte stream carries a [`Link`], which carries any number of [`Channel`]s. A channel is one
+//! operation: it starts with a [`Request`] and ends with a [`Reply`]. Neither end trusts the other,
+//! so everything received is bounded.
+
+mod boot;
+mod channel;
+mod frame;
+mod link;
+mod messages;
+mod text;
+pub mod tree;
+
+pub use boot::{BOOT_FORMAT, Boot};
+pub use channel::{Channel, Packet, Receiver, Sender};
+pub use frame::{MAX_CONTROL, MAX_PAYLOAD};
+pub use link::{Incoming, Link, LinkError};
+pub use messages::*;
+pub use text::{Text, shell_quote};
+
+/// Sent both ways in the handshake. It grows when an end learns something that the other must know of.
+pub const VERSION: u32 = 1;

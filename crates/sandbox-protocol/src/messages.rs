@@ -1,0 +1,250 @@
+//! Control messages. Sandboxes outlive upgrades, so unknown fields are ignored, unknown variants
+//! decode as `Unknown`, and a field added later needs a default.
+
+use serde::{Deserialize, Serialize};
+
+/// The first message on a channel, from the host.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "op", rename_all = "snake_case")]
+pub enum Request {
+    /// Proves that the guest is there, and restarts its idle timer.
+    Hello {
+        version: u32,
+        owner: bool,
+    },
+    /// Followed by `script_len` bytes of data, then by the command's input.
+    Exec(Exec),
+    File {
+        user: Option<String>,
+        cwd: String,
+        path: String,
+        action: FileAction,
+    },
+    JobList,
+    JobLog {
+        id: String,
+        follow: bool,
+    },
+    JobWait {
+        id: String,
+    },
+    JobKill {
+        id: String,
+    },
+    Connect {
+        port: u16,
+    },
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Exec {
+    pub mode: Mode,
+    pub script_len: u64,
+    pub stdin: bool,
+    pub timeout_ms: Option<u64>,
+    pub session: String,
+    pub user: Option<String>,
+    /// Where a session starts, and falls back to.
+    pub cwd: String,
+    pub workdir: Option<String>,
+    /// Variables that the saved state overrides.
+    pub env: Variables,
+    /// Variables that override the saved state and never enter it.
+    pub overrides: Variables,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mode {
+    #[default]
+    Foreground,
+    Job,
+    Terminal {
+        rows: u16,
+        columns: u16,
+    },
+}
+
+/// Names and values. `Debug` shows the names alone.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Variables(pub Vec<(String, String)>);
+
+impl std::fmt::Debug for Variables {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_list().entries(self.0.iter().map(|(name, _)| name)).finish()
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "do", rename_all = "snake_case")]
+pub enum FileAction {
+    Read {
+        offset: u64,
+        length: Option<u64>,
+    },
+    /// Takes the content as input.
+    Write,
+    /// Gives one [`Metadata`] as JSON.
+    Stat,
+    /// Gives one [`Metadata`] a line.
+    List,
+    Remove {
+        recursive: bool,
+    },
+    /// Gives a [`crate::tree`].
+    Pack,
+    /// Takes a [`crate::tree`] as input.
+    Unpack,
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Metadata {
+    pub name: String,
+    /// As `st_mode`: the type and the permissions.
+    pub mode: u32,
+    pub size: u64,
+    pub modified: i64,
+    pub link: Option<String>,
+}
+
+/// Later messages from the host, in order with its data.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "input", rename_all = "snake_case")]
+pub enum Input {
+    End,
+    Resize {
+        rows: u16,
+        columns: u16,
+    },
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "reply", rename_all = "snake_case")]
+pub enum Reply {
+    Welcome(Welcome),
+    Finished(Finished),
+    Job(Job),
+    Jobs {
+        jobs: Vec<Job>,
+    },
+    /// This much of a job's log is gone at this point.
+    Dropped {
+        bytes: u64,
+    },
+    Connected,
+    Done,
+    Failed(Failure),
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Welcome {
+    pub version: u32,
+    /// New at each start of the guest.
+    pub boot: String,
+    pub has_shell: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Finished {
+    pub ending: Ending,
+    pub duration_ms: u64,
+    pub cwd: String,
+    #[serde(default)]
+    pub findings: Vec<Finding>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    Exited(u8),
+    Signaled(u8),
+    TimedOut,
+    OutOfMemory,
+    Cancelled,
+}
+
+/// What the guest saw beside a command. The host words the notice.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "finding", rename_all = "snake_case")]
+pub enum Finding {
+    CwdMissing {
+        path: String,
+    },
+    PidLimit,
+    MemoryLimit,
+    ScratchFull {
+        path: String,
+    },
+    Skipped {
+        what: String,
+    },
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Job {
+    pub id: String,
+    pub command: String,
+    pub started: u64,
+    pub running: bool,
+    /// Absent from a job that is not running when the sandbox stopped beneath it.
+    pub finished: Option<Finished>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Failure {
+    pub kind: FailureKind,
+    pub message: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FailureKind {
+    InvalidInput,
+    NotFound,
+    PermissionDenied,
+    IsADirectory,
+    NoSpace,
+    PidLimit,
+    LimitExceeded,
+    Unsupported,
+    /// The other side of a copy went away.
+    CutShort,
+    #[serde(other)]
+    Other,
+}
+
+impl Failure {
+    pub fn new(kind: FailureKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into() }
+    }
+
+    /// Types an I/O error, and names what it happened to.
+    pub fn io(subject: impl std::fmt::Display, error: impl Into<std::io::Error>) -> Self {
+        use std::io::ErrorKind as Io;
+        let error = error.into();
+        let kind = match error.kind() {
+            Io::NotFound | Io::ConnectionRefused => FailureKind::NotFound,
+            Io::PermissionDenied | Io::ReadOnlyFilesystem | Io::ResourceBusy => {
+                FailureKind::PermissionDenied
+            }
+            Io::IsADirectory | Io::DirectoryNotEmpty => FailureKind::IsADirectory,
+            Io::StorageFull | Io::QuotaExceeded | Io::FileTooLarge => FailureKind::NoSpace,
+            Io::UnexpectedEof | Io::BrokenPipe => FailureKind::CutShort,
+            Io::OutOfMemory => FailureKind::LimitExceeded,
+            _ => FailureKind::InvalidInput,
+        };
+        Self::new(kind, format!("{subject}: {error}"))
+    }
+}

@@ -1,0 +1,56 @@
+//! Replacing a file in one step.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::os::unix::fs::{MetadataExt, fchown};
+
+use rustix::fs::{AtFlags, FileType, Mode, OFlags};
+
+/// A new file under a temporary name. Dropped uncommitted, it leaves the old file as it was.
+pub struct Staged<'a> {
+    folder: BorrowedFd<'a>,
+    temporary: Option<String>,
+    pub file: File,
+}
+
+pub(super) fn temporary_name() -> String {
+    format!(".sandbox-{:016x}.part", RandomState::new().hash_one(std::process::id()))
+}
+
+impl<'a> Staged<'a> {
+    pub fn create(folder: BorrowedFd<'a>) -> io::Result<Self> {
+        let temporary = temporary_name();
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let file = rustix::fs::openat(folder, &temporary, flags, Mode::RUSR | Mode::WUSR)?.into();
+        Ok(Self { folder, temporary: Some(temporary), file })
+    }
+
+    /// Gives the file its name. It takes the owner of the file that it replaces, where that is allowed.
+    pub fn commit(mut self, name: &OsStr, mode: u32) -> io::Result<()> {
+        if let Ok(old) = rustix::fs::statat(self.folder, name, AtFlags::SYMLINK_NOFOLLOW)
+            && FileType::from_raw_mode(old.st_mode).is_file()
+        {
+            let new = self.file.metadata()?;
+            if (new.uid(), new.gid()) != (old.st_uid, old.st_gid) {
+                let _ = fchown(&self.file, Some(old.st_uid), Some(old.st_gid));
+            }
+        }
+        rustix::fs::fchmod(&self.file, Mode::from_raw_mode(mode as _))?;
+        if let Some(temporary) = &self.temporary {
+            rustix::fs::renameat(self.folder, temporary, self.folder, name)?;
+        }
+        self.temporary = None;
+        Ok(())
+    }
+}
+
+impl Drop for Staged<'_> {
+    fn drop(&mut self) {
+        if let Some(temporary) = &self.temporary {
+            let _ = rustix::fs::unlinkat(self.folder, temporary, AtFlags::empty());
+        }
+    }
+}
