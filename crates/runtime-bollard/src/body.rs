@@ -1,0 +1,120 @@
+//! A plan as the API's description of a container.
+
+use std::collections::HashMap;
+use std::os::unix::fs::{DirBuilderExt, symlink};
+use std::path::Path;
+
+use bollard::models::{ContainerCreateBody, HealthConfig, HostConfig, Mount, MountType};
+use sandbox_domain::identity::digest;
+use sandbox_domain::plan::Plan;
+use sandbox_domain::{Error, ErrorKind, Result};
+use sandbox_engine::Dialect;
+use sandbox_engine::container::{self, Attachment};
+
+pub fn container(plan: &Plan, dialect: Dialect, links: &Path) -> Result<ContainerCreateBody> {
+    let mut command = container::command(plan);
+    let arguments = command.split_off(1);
+    // A stop signal, health check and folder belong to a program of the image's that may not run.
+    let replaced = plan.entrypoint.is_empty();
+    Ok(ContainerCreateBody {
+        image: plan.settings.image.clone(),
+        entrypoint: Some(command),
+        cmd: Some(arguments),
+        env: Some(
+            plan.entrypoint_env
+                .iter()
+                .map(|(name, value)| format!("{}={}", name.as_str(), value.expose()))
+                .collect(),
+        ),
+        user: container::user(plan),
+        labels: Some(plan.labels.clone().into_iter().collect()),
+        working_dir: replaced.then(|| "/".into()),
+        stop_signal: replaced.then(|| "SIGTERM".into()),
+        healthcheck: replaced
+            .then(|| HealthConfig { test: Some(vec!["NONE".into()]), ..Default::default() }),
+        host_config: Some(host_config(plan, dialect, links)?),
+        ..Default::default()
+    })
+}
+
+fn host_config(plan: &Plan, dialect: Dialect, links: &Path) -> Result<HostConfig> {
+    let memory = plan.limits.memory.map(|size| size.0 as i64);
+    let mut config = HostConfig {
+        cap_drop: Some(vec!["ALL".into()]),
+        cap_add: Some(plan.privileges.iter().map(|privilege| privilege.name().into()).collect()),
+        security_opt: Some(vec!["no-new-privileges".into()]),
+        auto_remove: Some(plan.stamp.private),
+        network_mode: container::network(plan).map(String::from),
+        cpu_period: plan.limits.cpus.map(|_| 100_000),
+        cpu_quota: plan.limits.cpus.map(|cpus| i64::from(cpus.0) * 100),
+        memory,
+        memory_swap: memory,
+        pids_limit: Some(plan.limits.pids.map_or(-1, i64::from)),
+        storage_opt: plan
+            .limits
+            .disk
+            .map(|size| HashMap::from([("size".into(), size.to_string())])),
+        runtime: plan.settings.oci_runtime.clone(),
+        ..Default::default()
+    };
+    if dialect == Dialect::Docker {
+        (config.nano_cpus, config.cpu_period, config.cpu_quota) =
+            (plan.limits.cpus.map(|cpus| i64::from(cpus.0) * 1_000_000), None, None);
+    }
+    for mount in &plan.mounts {
+        let long_form = |kind, source| Mount {
+            typ: Some(kind),
+            source: Some(source),
+            target: Some(mount.target.clone()),
+            read_only: Some(mount.read_only),
+            ..Default::default()
+        };
+        // Podman joins the long form's fields with commas, unquoted, and splits them again.
+        let splits =
+            |path: &str| dialect == Dialect::Podman && path.contains([',', '"', '\n', '\r']);
+        match container::attachment(mount, dialect)? {
+            Attachment::SharedMemory(size) => config.shm_size = Some(size as i64),
+            Attachment::Tmpfs { options } => {
+                drop(config.tmpfs.get_or_insert_default().insert(mount.target.clone(), options))
+            }
+            Attachment::Bind { source, label }
+                if label.is_some() || splits(&source) || splits(&mount.target) =>
+            {
+                let source = if source.contains(':') { alias(&source, links)? } else { source };
+                config
+                    .binds
+                    .get_or_insert_default()
+                    .push(container::colon_form(&source, mount, label)?);
+            }
+            Attachment::Volume { name } if splits(&mount.target) => config
+                .binds
+                .get_or_insert_default()
+                .push(container::colon_form(&name, mount, None)?),
+            Attachment::Bind { source, .. } => {
+                config.mounts.get_or_insert_default().push(long_form(MountType::BIND, source))
+            }
+            Attachment::Volume { name } => {
+                config.mounts.get_or_insert_default().push(long_form(MountType::VOLUME, name))
+            }
+        }
+    }
+    Ok(config)
+}
+
+/// A link with a plain name, for a path that neither form of mount can carry.
+fn alias(source: &str, links: &Path) -> Result<String> {
+    let link = links.join(digest(&[source.as_bytes()]));
+    match std::fs::DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(links)
+        .and_then(|()| symlink(source, &link))
+    {
+        Err(error) if error.kind() != std::io::ErrorKind::AlreadyExists => Err(Error::new(
+            ErrorKind::StartFailed,
+            format!("cannot make {}: {error}", link.display()),
+            "check that `state_dir` is writable",
+        )),
+        _ => Ok(link.display().to_string()),
+    }
+}

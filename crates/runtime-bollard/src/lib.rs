@@ -1,0 +1,346 @@
+//! The `api` runtime: Docker or Podman through its API. Internal to `sandbox`: not a stable API.
+
+mod body;
+mod pull;
+
+use std::collections::HashMap;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use async_trait::async_trait;
+use bollard::container::LogOutput;
+use bollard::errors::Error as ApiError;
+use bollard::exec::{StartExecOptions, StartExecResults};
+use bollard::models::ExecConfig;
+use bollard::query_parameters as query;
+use bollard::{API_DEFAULT_VERSION, Docker};
+use futures_util::{StreamExt, TryStreamExt};
+use sandbox_domain::identity::Labels;
+use sandbox_domain::plan::Plan;
+use sandbox_domain::ports::{
+    Capabilities, Created, Diagnosis, Engine, GuestFiles, ImageFacts, Instance, OnProgress, Place,
+    Started, State, Stream,
+};
+use sandbox_domain::settings::{Pull, Runtime};
+use sandbox_domain::{Error, ErrorKind, Result};
+use sandbox_engine::{Dialect, PING, STOP_GRACE_SECONDS, answers, container, discovery, refusals};
+use serde_json::Value;
+use tokio::sync::OnceCell;
+use tokio_util::compat::TokioAsyncReadCompatExt;
+use tokio_util::io::StreamReader;
+
+/// The use cases keep the deadlines. bollard's own would cut a slow pull short.
+const CLIENT_TIMEOUT_SECONDS: u64 = 24 * 60 * 60;
+
+pub struct Api {
+    docker: Docker,
+    host: String,
+    dialect: OnceCell<Dialect>,
+    links: PathBuf,
+}
+
+/// The addresses to try, in order. `recorded` is where a task was last seen: only the environment overrides it.
+pub fn hosts(recorded: Option<&str>) -> Vec<String> {
+    let one = discovery::host_from_environment()
+        .or(recorded.map(String::from))
+        .or_else(discovery::chosen_host);
+    one.map_or_else(discovery::usual_hosts, |host| vec![host])
+}
+
+/// Whether this adapter speaks the address's protocol.
+pub fn supports(host: &str) -> bool {
+    ["unix://", "tcp://", "http://", "https://"].iter().any(|scheme| host.starts_with(scheme))
+}
+
+impl Api {
+    /// The first engine that answers. `links` is a private folder for paths that Podman cannot spell.
+    pub async fn reach(recorded: Option<&str>, links: &Path) -> Result<Self> {
+        let mut failure = None;
+        for host in hosts(recorded) {
+            let name = format!("the engine at {host}");
+            let error = match tokio::time::timeout(PING, connect(&host)).await {
+                Ok(Ok(docker)) => {
+                    return Ok(Self { docker, host, dialect: OnceCell::new(), links: links.into() });
+                }
+                Ok(Err(reason)) => refusals::unreachable(&name, &reason),
+                Err(_) => refusals::silent(&name),
+            };
+            failure.get_or_insert(error);
+        }
+        let hint = "start Docker or `podman system service`, or set DOCKER_HOST";
+        Err(failure.unwrap_or_else(|| {
+            Error::new(ErrorKind::EngineUnavailable, "no engine's API socket was found", hint)
+        }))
+    }
+
+    /// The engine's JSON, or its reason for refusing. bollard's types reject some of Podman's answers, so those are read raw.
+    fn answer(
+        &self,
+        result: Result<impl serde::Serialize, ApiError>,
+    ) -> Result<Result<Value, String>> {
+        match result {
+            Ok(typed) => Ok(Ok(serde_json::to_value(typed).unwrap_or_default())),
+            Err(ApiError::JsonDataError { contents, .. }) => {
+                Ok(Ok(serde_json::from_str(&contents).unwrap_or_default()))
+            }
+            Err(ApiError::DockerResponseServerError { message, .. }) => Ok(Err(message)),
+            Err(error) => Err(refusals::unreachable(
+                &format!("the engine at {}", self.host),
+                &describe(&error),
+            )),
+        }
+    }
+
+    fn failed(&self, what: &str, reason: &str) -> Error {
+        Error::new(
+            ErrorKind::EngineUnavailable,
+            format!("the engine at {} refused `{what}`: {reason}", self.host),
+            "see the engine's log, and try again",
+        )
+    }
+
+    async fn dialect(&self) -> Result<Dialect> {
+        let ask = async || {
+            Ok(answers::dialect(
+                &self
+                    .answer(self.docker.version().await)?
+                    .map_err(|reason| self.failed("version", &reason))?,
+            ))
+        };
+        self.dialect.get_or_try_init(ask).await.copied()
+    }
+}
+
+async fn connect(host: &str) -> Result<Docker, String> {
+    let wants_tls = host.starts_with("https://")
+        || std::env::var_os("DOCKER_TLS_VERIFY").is_some_and(|value| !value.is_empty());
+    let docker = match host {
+        _ if !supports(host) => {
+            return Err(
+                "the api runtime cannot speak to that kind of address, but --runtime cli can"
+                    .into(),
+            );
+        }
+        _ if discovery::is_local(host) => {
+            Docker::connect_with_unix(host, CLIENT_TIMEOUT_SECONDS, API_DEFAULT_VERSION)
+        }
+        _ if wants_tls => {
+            let folder = std::env::var_os("DOCKER_CERT_PATH")
+                .map(PathBuf::from)
+                .or_else(|| Some(std::env::home_dir()?.join(".docker")))
+                .unwrap_or_default();
+            let [key, certificate, authority] =
+                ["key.pem", "cert.pem", "ca.pem"].map(|name| folder.join(name));
+            Docker::connect_with_ssl(
+                host,
+                &key,
+                &certificate,
+                &authority,
+                CLIENT_TIMEOUT_SECONDS,
+                API_DEFAULT_VERSION,
+            )
+        }
+        _ => Docker::connect_with_http(host, CLIENT_TIMEOUT_SECONDS, API_DEFAULT_VERSION),
+    };
+    docker
+        .map_err(|error| describe(&error))?
+        .negotiate_version()
+        .await
+        .map_err(|error| describe(&error))
+}
+
+/// The innermost cause, which is the one that says something.
+fn describe(mut error: &dyn std::error::Error) -> String {
+    while let Some(source) = error.source() {
+        error = source;
+    }
+    error.to_string()
+}
+
+#[async_trait]
+impl Engine for Api {
+    fn place(&self) -> Place {
+        Place { runtime: Runtime::Api, endpoint: self.host.clone(), owner: None, keeps_root: true }
+    }
+
+    async fn probe(&self) -> Result<Capabilities> {
+        let (info, dialect) = tokio::join!(self.docker.info(), self.dialect());
+        let info = self.answer(info)?.map_err(|reason| self.failed("info", &reason))?;
+        answers::capabilities(&info, Runtime::Api, dialect?, discovery::is_local(&self.host))
+    }
+
+    async fn image(
+        &self,
+        name: &str,
+        pull: Pull,
+        progress: OnProgress,
+    ) -> Result<Option<ImageFacts>> {
+        if pull == Pull::Always {
+            pull::pull(&self.docker, name, progress).await?;
+        }
+        match self.answer(self.docker.inspect_image(name).await)? {
+            Ok(json) => answers::image(&json).map(Some),
+            Err(reason) if refusals::is_missing_image(&reason) => {
+                Err(refusals::missing_image(name))
+            }
+            Err(reason) => Err(self.failed("image inspect", &reason)),
+        }
+    }
+
+    async fn create(&self, plan: &Plan, guest: &GuestFiles) -> Result<Created> {
+        let options = query::CreateContainerOptions {
+            name: Some(plan.stamp.name.clone()),
+            ..Default::default()
+        };
+        let body = body::container(plan, self.dialect().await?, &self.links)?;
+        let id = match self.answer(self.docker.create_container(Some(options), body).await)? {
+            Ok(json) => {
+                json["Id"].as_str().ok_or_else(|| refusals::unreadable("create"))?.to_owned()
+            }
+            Err(reason) => return refusals::of_create(&reason),
+        };
+        let options = query::UploadToContainerOptions { path: "/".into(), ..Default::default() };
+        match self.answer(
+            self.docker
+                .upload_to_container(
+                    &id,
+                    Some(options),
+                    bollard::body_full(container::payload(plan, guest)?.into()),
+                )
+                .await,
+        )? {
+            Err(reason) if !refusals::is_gone(&reason) => refusals::of_create(&reason),
+            _ => Ok(Created::New(id)),
+        }
+    }
+
+    async fn list(&self, labels: &Labels) -> Result<Vec<Instance>> {
+        let filters = HashMap::from([(
+            "label".to_owned(),
+            labels.iter().map(|(key, value)| format!("{key}={value}")).collect(),
+        )]);
+        let options = query::ListContainersOptions {
+            all: true,
+            filters: Some(filters),
+            ..Default::default()
+        };
+        let json = self
+            .answer(self.docker.list_containers(Some(options)).await)?
+            .map_err(|reason| self.failed("list", &reason))?;
+        json.as_array()
+            .ok_or_else(|| refusals::unreadable("list"))?
+            .iter()
+            .map(answers::instance)
+            .collect()
+    }
+
+    async fn inspect(&self, id: &str) -> Result<Option<Instance>> {
+        match self.answer(self.docker.inspect_container(id, None).await)? {
+            Ok(json) => answers::instance(&json).map(Some),
+            Err(reason) if refusals::is_gone(&reason) => Ok(None),
+            Err(reason) => Err(self.failed("inspect", &reason)),
+        }
+    }
+
+    async fn start(&self, instance: &Instance, _: &[u8]) -> Result<Started> {
+        let id = &instance.id;
+        if instance.state == State::Paused {
+            // Whatever else it has become, attaching will tell.
+            let _ = self.answer(self.docker.unpause_container(id).await)?;
+        } else if let Err(reason) = self.answer(self.docker.start_container(id, None).await)? {
+            return refusals::of_start(&reason);
+        }
+        Ok(Started::Running(id.clone()))
+    }
+
+    async fn connect(&self, id: &str) -> Result<Stream> {
+        let config = ExecConfig {
+            attach_stdin: Some(true),
+            attach_stdout: Some(true),
+            attach_stderr: Some(true),
+            detach_keys: Some(container::detach_keys()),
+            cmd: Some(container::CONNECT.map(String::from).into()),
+            ..Default::default()
+        };
+        let failed = |error: ApiError| self.failed("exec", &describe(&error));
+        let exec = self.docker.create_exec(id, config).await.map_err(failed)?;
+        let options = StartExecOptions { output_capacity: Some(256 << 10), ..Default::default() };
+        let StartExecResults::Attached { output, input } =
+            self.docker.start_exec(&exec.id, Some(options)).await.map_err(failed)?
+        else {
+            return Err(refusals::unreadable("exec"));
+        };
+        // The bridge writes to stderr only as it gives up.
+        let output = output.map(|chunk| match chunk.map_err(io::Error::other)? {
+            LogOutput::StdErr { message } => {
+                Err(io::Error::other(String::from_utf8_lossy(&message).trim().to_owned()))
+            }
+            chunk => Ok(chunk.into_bytes()),
+        });
+        Ok(Box::pin(tokio::io::join(StreamReader::new(output), input).compat()))
+    }
+
+    async fn diagnose(&self, id: &str) -> Diagnosis {
+        let mut stats =
+            self.docker.stats(id, Some(query::StatsOptions { stream: false, one_shot: true }));
+        let options = query::LogsOptions {
+            stdout: true,
+            stderr: true,
+            tail: "5".into(),
+            ..Default::default()
+        };
+        let (stats, lines) = tokio::join!(
+            stats.next(),
+            self.docker
+                .logs(id, Some(options))
+                .take(5)
+                .map_ok(|line| line.to_string())
+                .try_collect::<String>()
+        );
+        let pids = stats
+            .and_then(|stats| self.answer(stats).ok()?.ok()?["pids_stats"]["current"].as_u64());
+        Diagnosis { pids, log: lines.unwrap_or_default() }
+    }
+
+    async fn stop(&self, id: &str) -> Result<()> {
+        let stop = async || {
+            let options =
+                query::StopContainerOptions { t: Some(STOP_GRACE_SECONDS), ..Default::default() };
+            Ok::<_, Error>(
+                self.answer(self.docker.stop_container(id, Some(options)).await)?
+                    .err()
+                    .filter(|reason| !refusals::is_gone(reason)),
+            )
+        };
+        if stop().await?.is_none() {
+            return Ok(());
+        }
+        // Podman does not stop a paused container.
+        let _ = self.docker.unpause_container(id).await;
+        stop().await?.map_or(Ok(()), |reason| Err(self.failed("stop", &reason)))
+    }
+
+    async fn remove(&self, id: &str, force: bool) -> Result<bool> {
+        let options = query::RemoveContainerOptions { v: true, force, link: false };
+        match self.answer(self.docker.remove_container(id, Some(options)).await)? {
+            Err(reason) if !refusals::is_gone(&reason) => {
+                sandbox_engine::after_refused_removal(self, id, force, &reason).await
+            }
+            _ => Ok(true),
+        }
+    }
+
+    async fn purge(&self, task: &str) -> Result<()> {
+        for volume in container::durable_volumes(task) {
+            match self.answer(
+                self.docker.remove_volume(&volume, None::<query::RemoveVolumeOptions>).await,
+            )? {
+                Err(reason) if !refusals::is_missing_volume(&reason) => {
+                    return Err(self.failed("volume rm", &reason));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}

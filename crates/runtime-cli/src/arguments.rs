@@ -1,0 +1,136 @@
+//! A plan as a command line.
+
+use sandbox_domain::mounts::Mount;
+use sandbox_domain::plan::Plan;
+use sandbox_domain::settings::Network;
+use sandbox_domain::{Error, Result};
+use sandbox_engine::container::{self, Attachment, PROXY_VARIABLES};
+use sandbox_engine::{Dialect, discovery};
+
+/// Longer values do not fit a line of an env file.
+const LONGEST_LINE: usize = 32 << 10;
+
+/// No variable's value is in `arguments`.
+pub struct Create {
+    pub arguments: Vec<String>,
+    pub env_file: String,
+    pub env: Vec<(String, Option<String>)>,
+}
+
+pub fn create(plan: &Plan, client: Dialect, server: Dialect) -> Result<Create> {
+    let mut call = Create {
+        arguments: vec!["create".into(), "--pull=never".into()],
+        env_file: String::new(),
+        env: Vec::new(),
+    };
+    if client == Dialect::Podman {
+        call.arguments.push("--http-proxy=false".into());
+    } else if discovery::docker_settings().get("proxies").is_some() {
+        // Named without a value, and unset, a variable is left out.
+        for name in PROXY_VARIABLES
+            .into_iter()
+            .filter(|name| !plan.entrypoint_env.keys().any(|given| given.as_str() == *name))
+        {
+            call.arguments.push(format!("--env={name}"));
+            call.env.push((name.into(), None));
+        }
+    }
+    for (name, value) in &plan.entrypoint_env {
+        let (name, value) = (name.as_str(), value.expose());
+        // The file is the rule: in the program's own environment, a name such as DOCKER_HOST would act on it.
+        if value.contains(['\n', '\r']) || value.len() > LONGEST_LINE {
+            call.arguments.push(format!("--env={name}"));
+            call.env.push((name.into(), Some(value.into())));
+        } else {
+            call.env_file += &format!("{name}={value}\n");
+        }
+    }
+    call.arguments.extend((!call.env_file.is_empty()).then(|| "--env-file=/dev/stdin".into()));
+    call.arguments.extend(plan.labels.iter().map(|(key, value)| format!("--label={key}={value}")));
+    call.arguments.extend(common(plan, server)?);
+    Ok(call)
+}
+
+/// The `docker run` that would make this container, but for the guest that is copied in and the label that holds the settings.
+pub fn equivalent_run(plan: &Plan) -> Result<Vec<String>> {
+    let labels = plan
+        .labels
+        .iter()
+        .filter(|(key, _)| !key.ends_with("-settings"))
+        .map(|(key, value)| format!("--label={key}={value}"));
+    let env = plan.entrypoint_env.keys().map(|name| format!("--env={}", name.as_str()));
+    Ok(["docker", "run", "--detach"]
+        .map(String::from)
+        .into_iter()
+        .chain(labels)
+        .chain(env)
+        .chain(common(plan, Dialect::Docker)?)
+        .collect())
+}
+
+fn common(plan: &Plan, dialect: Dialect) -> Result<Vec<String>> {
+    let mut flags = vec![format!("--name={}", plan.stamp.name), "--cap-drop=ALL".into()];
+    flags.extend(plan.privileges.iter().map(|privilege| format!("--cap-add={}", privilege.name())));
+    flags.push("--security-opt=no-new-privileges".into());
+    flags.extend(plan.stamp.private.then(|| "--rm".into()));
+    flags.extend(container::user(plan).map(|user| format!("--user={user}")));
+    flags.extend(container::network(plan).map(|network| format!("--network={network}")));
+    flags.extend(plan.limits.cpus.map(|cpus| format!("--cpus={cpus}")));
+    flags.extend(
+        plan.limits
+            .memory
+            .iter()
+            .flat_map(|size| [format!("--memory={size}"), format!("--memory-swap={size}")]),
+    );
+    flags.push(format!("--pids-limit={}", plan.limits.pids.map_or(-1, i64::from)));
+    flags.extend(plan.limits.disk.map(|size| format!("--storage-opt=size={size}")));
+    flags.extend(plan.settings.oci_runtime.iter().map(|runtime| format!("--runtime={runtime}")));
+    for mount in &plan.mounts {
+        flags.push(mount_flag(mount, dialect)?);
+    }
+    if plan.entrypoint.is_empty() {
+        // These belong to a program of the image's that does not run.
+        flags
+            .extend(["--workdir=/", "--stop-signal=SIGTERM", "--no-healthcheck"].map(String::from));
+    }
+    let mut command = container::command(plan).into_iter();
+    flags.extend(command.next().map(|program| format!("--entrypoint={program}")));
+    let extra = plan.settings.extra_args.iter().flatten();
+    if plan.network == Network::Off
+        && extra.clone().any(|flag| matches!(flag.split('=').next(), Some("--net" | "--network")))
+    {
+        return Err(Error::invalid(
+            "`extra_args` names a network, but the network is off",
+            "leave out one of the two",
+        ));
+    }
+    flags.extend(extra.cloned().chain(plan.settings.image.clone()).chain(command));
+    Ok(flags)
+}
+
+fn mount_flag(mount: &Mount, dialect: Dialect) -> Result<String> {
+    let long_form = |kind: &str, source: &str| {
+        let fields = [
+            format!("type={kind}"),
+            format!("source={source}"),
+            format!("target={}", mount.target),
+        ];
+        let quoted = fields.map(|field| {
+            if field.contains([',', '"', '\n', '\r']) {
+                format!("\"{}\"", field.replace('"', "\"\""))
+            } else {
+                field
+            }
+        });
+        format!("--mount={}{}", quoted.join(","), if mount.read_only { ",readonly" } else { "" })
+    };
+    Ok(match container::attachment(mount, dialect)? {
+        Attachment::SharedMemory(size) => format!("--shm-size={size}"),
+        Attachment::Tmpfs { options } => format!("--tmpfs={}:{options}", mount.target),
+        Attachment::Bind { source, label: None } => long_form("bind", &source),
+        Attachment::Bind { source, label } => {
+            format!("--volume={}", container::colon_form(&source, mount, label)?)
+        }
+        Attachment::Volume { name } => long_form("volume", &name),
+    })
+}

@@ -1,0 +1,266 @@
+//! The `cli` runtime: Docker or Podman through its own program. Internal to `sandbox`: not a stable API.
+
+mod arguments;
+mod program;
+
+use std::path::Path;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use sandbox_domain::identity::Labels;
+use sandbox_domain::plan::Plan;
+use sandbox_domain::ports::{
+    Capabilities, Created, Diagnosis, Engine, GuestFiles, ImageFacts, Instance, OnProgress, Place,
+    Started, State, Stream,
+};
+use sandbox_domain::settings::{Pull, Runtime};
+use sandbox_domain::{Error, ErrorKind, Progress, Result};
+use sandbox_engine::{Dialect, PING, STOP_GRACE_SECONDS, answers, container, discovery, refusals};
+use serde_json::Value;
+
+pub use arguments::equivalent_run;
+pub use program::find;
+use program::{Answer, Program};
+
+/// The program shows no progress within a layer, so only a very long silence is a stall.
+const PULL_SILENCE: Duration = Duration::from_secs(60 * 60);
+/// Keeps a command line short.
+const INSPECTED_AT_ONCE: usize = 1000;
+
+pub struct Cli {
+    program: Program,
+    /// The program's own dialect, which decides the flags.
+    client: Dialect,
+    /// That of the engine behind it: Docker's CLI can drive Podman.
+    server: Dialect,
+}
+
+impl Cli {
+    /// Finds the program, and checks that its engine answers.
+    pub async fn reach(binary: Option<&Path>) -> Result<Self> {
+        let program = Program(find(binary)?);
+        let name = program.0.display().to_string();
+        let answer = tokio::time::timeout(PING, program.run(["version", "--format", "{{json .}}"]))
+            .await
+            .map_err(|_| refusals::silent(&name))??;
+        let text = answer
+            .map_err(|reason| refusals::unreachable(&format!("the engine of {name}"), &reason))?;
+        let version: Value =
+            serde_json::from_str(&text).map_err(|_| refusals::unreadable("version"))?;
+        let client = answers::dialect(&serde_json::json!({ "Client": version["Client"] }));
+        Ok(Self { program, client, server: answers::dialect(&version) })
+    }
+
+    fn failed(&self, what: &str, reason: &str) -> Error {
+        Error::new(
+            ErrorKind::EngineUnavailable,
+            format!("`{} {what}` failed: {reason}", self.program.0.display()),
+            "check that the engine runs, and try again",
+        )
+    }
+
+    /// Runs a call that has nothing to do if its container is gone.
+    async fn unless_gone(&self, arguments: &[&str]) -> Result<Answer> {
+        Ok(self.program.run(arguments).await?.or_else(|reason| {
+            if refusals::is_gone(&reason) { Ok(String::new()) } else { Err(reason) }
+        }))
+    }
+
+    async fn inspect_all(&self, ids: &[&str]) -> Result<Vec<Instance>> {
+        let (stdout, failure) =
+            self.program.run_partly(["container", "inspect"].iter().chain(ids), &[], &[]).await?;
+        // One that was removed since it was listed fails the call, which still describes the others.
+        if let Some(reason) = failure.as_ref().filter(|reason| !refusals::is_gone(reason)) {
+            return Err(self.failed("inspect", reason));
+        }
+        match serde_json::from_str::<Vec<Value>>(&stdout) {
+            Ok(entries) => entries.iter().map(answers::instance).collect(),
+            Err(_) if failure.is_some() && ids.len() == 1 => Ok(Vec::new()),
+            Err(_) => Err(refusals::unreadable("inspect")),
+        }
+    }
+
+    async fn pull(&self, name: &str, progress: OnProgress) -> Result<()> {
+        let activity = format!("pulling {name}");
+        progress(Progress::new(&activity, 0, None, false));
+        let pulled = self
+            .program
+            .follow(["pull", name], PULL_SILENCE, |line| {
+                progress(Progress::new(&format!("{activity}: {line}"), 0, None, false))
+            })
+            .await;
+        progress(Progress::new(&activity, 0, None, true));
+        pulled?.map(drop).map_err(|reason| refusals::failed_pull(name, &reason))
+    }
+}
+
+#[async_trait]
+impl Engine for Cli {
+    fn place(&self) -> Place {
+        Place {
+            runtime: Runtime::Cli,
+            endpoint: self.program.0.display().to_string(),
+            owner: None,
+            keeps_root: true,
+        }
+    }
+
+    async fn probe(&self) -> Result<Capabilities> {
+        let text = self
+            .program
+            .run(["info", "--format", "{{json .}}"])
+            .await?
+            .map_err(|reason| self.failed("info", &reason))?;
+        let host = if self.client == Dialect::Podman {
+            std::env::var("CONTAINER_HOST").ok()
+        } else {
+            discovery::chosen_host()
+        };
+        let local = host.is_none_or(|host| host.is_empty() || discovery::is_local(&host));
+        answers::capabilities(
+            &serde_json::from_str(&text).unwrap_or_default(),
+            Runtime::Cli,
+            self.server,
+            local,
+        )
+    }
+
+    async fn image(
+        &self,
+        name: &str,
+        pull: Pull,
+        progress: OnProgress,
+    ) -> Result<Option<ImageFacts>> {
+        if pull == Pull::Always {
+            self.pull(name, progress).await?;
+        }
+        match self.program.run(["image", "inspect", name]).await? {
+            Ok(text) => {
+                answers::image(&serde_json::from_str::<Value>(&text).unwrap_or_default()[0])
+                    .map(Some)
+            }
+            Err(reason) if refusals::is_missing_image(&reason) => {
+                Err(refusals::missing_image(name))
+            }
+            Err(reason) => Err(self.failed("image inspect", &reason)),
+        }
+    }
+
+    async fn create(&self, plan: &Plan, guest: &GuestFiles) -> Result<Created> {
+        let call = arguments::create(plan, self.client, self.server)?;
+        let id = match self
+            .program
+            .run_partly(&call.arguments, call.env_file.as_bytes(), &call.env)
+            .await?
+        {
+            (_, Some(reason)) => return refusals::of_create(&reason),
+            (stdout, None) => stdout.lines().last().unwrap_or_default().trim().to_owned(),
+        };
+        if id.is_empty() || !id.chars().all(|c| c.is_ascii_hexdigit()) {
+            return Err(refusals::unreadable("create"));
+        }
+        match self
+            .program
+            .run_partly(["cp", "-", &format!("{id}:/")], &container::payload(plan, guest)?, &[])
+            .await?
+        {
+            (_, Some(reason)) if !refusals::is_gone(&reason) => refusals::of_create(&reason),
+            _ => Ok(Created::New(id)),
+        }
+    }
+
+    async fn list(&self, labels: &Labels) -> Result<Vec<Instance>> {
+        let filters = labels.iter().map(|(key, value)| format!("--filter=label={key}={value}"));
+        let listing = self
+            .program
+            .run(
+                ["ps", "--all", "--quiet", "--no-trunc"]
+                    .map(String::from)
+                    .into_iter()
+                    .chain(filters),
+            )
+            .await?;
+        let listing = listing.map_err(|reason| self.failed("ps", &reason))?;
+        let ids: Vec<&str> = listing.split_whitespace().collect();
+        if !ids.iter().all(|id| id.len() >= 12 && id.chars().all(|c| c.is_ascii_hexdigit())) {
+            return Err(refusals::unreadable("ps"));
+        }
+        let mut instances = Vec::new();
+        for ids in ids.chunks(INSPECTED_AT_ONCE) {
+            instances.extend(self.inspect_all(ids).await?);
+        }
+        Ok(instances)
+    }
+
+    async fn inspect(&self, id: &str) -> Result<Option<Instance>> {
+        Ok(self.inspect_all(&[id]).await?.pop())
+    }
+
+    async fn start(&self, instance: &Instance, _: &[u8]) -> Result<Started> {
+        let id = &instance.id;
+        match self
+            .program
+            .run([if instance.state == State::Paused { "unpause" } else { "start" }, id])
+            .await?
+        {
+            // Whatever else a paused one has become, attaching will tell.
+            Err(reason) if instance.state != State::Paused => refusals::of_start(&reason),
+            _ => Ok(Started::Running(id.clone())),
+        }
+    }
+
+    async fn connect(&self, id: &str) -> Result<Stream> {
+        let keys =
+            if self.client == Dialect::Podman { String::new() } else { container::detach_keys() };
+        self.program.stream(
+            ["exec", "--interactive", &format!("--detach-keys={keys}"), id]
+                .into_iter()
+                .chain(container::CONNECT),
+        )
+    }
+
+    async fn diagnose(&self, id: &str) -> Diagnosis {
+        let (stats, logs) = tokio::join!(
+            self.program.run(["stats", "--no-stream", "--format", "{{.PIDs}}", id]),
+            self.program.follow(["logs", "--tail", "5", id], PING, |_| {})
+        );
+        Diagnosis {
+            pids: stats.ok().and_then(|text| text.ok()?.trim().parse().ok()),
+            log: logs.ok().and_then(Result::ok).unwrap_or_default(),
+        }
+    }
+
+    async fn stop(&self, id: &str) -> Result<()> {
+        let stop = ["stop", "-t", &STOP_GRACE_SECONDS.to_string(), id];
+        if self.unless_gone(&stop).await?.is_ok() {
+            return Ok(());
+        }
+        // Podman does not stop a paused container.
+        let _ = self.program.run(["unpause", id]).await?;
+        self.unless_gone(&stop).await?.map(drop).map_err(|reason| self.failed("stop", &reason))
+    }
+
+    async fn remove(&self, id: &str, force: bool) -> Result<bool> {
+        let flags: &[&str] = match (force, self.client) {
+            (false, _) => &[],
+            (true, Dialect::Docker) => &["--force"],
+            (true, Dialect::Podman) => &["--force", "--time=0"],
+        };
+        match self.unless_gone(&[&["rm", "--volumes"], flags, &[id]].concat()).await? {
+            Ok(_) => Ok(true),
+            Err(reason) => sandbox_engine::after_refused_removal(self, id, force, &reason).await,
+        }
+    }
+
+    async fn purge(&self, task: &str) -> Result<()> {
+        for volume in container::durable_volumes(task) {
+            match self.program.run(["volume", "rm", &volume]).await? {
+                Err(reason) if !refusals::is_missing_volume(&reason) => {
+                    return Err(self.failed("volume rm", &reason));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,177 @@
+//! Finding and running the engine's program.
+
+use std::ffi::OsStr;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use sandbox_domain::ports::Stream;
+use sandbox_domain::{Error, ErrorKind, Result};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
+use tokio::sync::oneshot;
+use tokio::time::timeout;
+use tokio_util::compat::TokioAsyncReadCompatExt;
+use tokio_util::io::StreamReader;
+
+/// Where Docker Desktop and Homebrew put it, for programs started without a login shell's PATH.
+const USUAL_PLACES: [&str; 3] = [
+    "/usr/local/bin/docker",
+    "/opt/homebrew/bin/docker",
+    "/Applications/Docker.app/Contents/Resources/bin/docker",
+];
+
+/// Stdout, or the reason that the program gave for failing.
+pub type Answer = Result<String, String>;
+
+/// `binary`; else `docker` or `podman` on PATH; else Docker in one of its usual places.
+pub fn find(binary: Option<&Path>) -> Result<PathBuf> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    // A relative entry could name a program that a sandbox wrote.
+    let on_path = |name: &Path| {
+        std::env::split_paths(&path)
+            .filter(|folder| folder.is_absolute())
+            .map(|folder| folder.join(name))
+            .find(|file| file.is_file())
+    };
+    let (found, sought) = match binary {
+        Some(binary) if binary.is_absolute() => {
+            (binary.exists().then(|| binary.to_owned()), binary.display().to_string())
+        }
+        Some(binary) => (on_path(binary), binary.display().to_string()),
+        None => {
+            let usual = || USUAL_PLACES.map(PathBuf::from).into_iter().find(|file| file.is_file());
+            (
+                on_path("docker".as_ref()).or_else(|| on_path("podman".as_ref())).or_else(usual),
+                "docker or podman".into(),
+            )
+        }
+    };
+    found.ok_or_else(|| {
+        let hint = "install Docker or Podman, set `engine_binary` to its path, or leave out the image to run natively";
+        Error::new(ErrorKind::EngineUnavailable, format!("the engine's program ({sought}) was not found"), hint)
+    })
+}
+
+pub struct Program(pub PathBuf);
+
+impl Program {
+    /// A variable with no value is taken out of the program's environment.
+    fn spawn(
+        &self,
+        arguments: impl IntoIterator<Item = impl AsRef<OsStr>>,
+        env: &[(String, Option<String>)],
+    ) -> Result<(Child, ChildStdin, ChildStdout, ChildStderr)> {
+        let mut command = Command::new(&self.0);
+        command
+            .args(arguments)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .kill_on_drop(true);
+        // Ctrl-C at the terminal is for the caller, who ends the command in good order.
+        command.process_group(0);
+        for (name, value) in env {
+            match value {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
+        }
+        let mut child = command.spawn().map_err(|error| self.not_runnable(&error))?;
+        match (child.stdin.take(), child.stdout.take(), child.stderr.take()) {
+            (Some(stdin), Some(stdout), Some(stderr)) => Ok((child, stdin, stdout, stderr)),
+            _ => Err(self.not_runnable(&io::ErrorKind::BrokenPipe.into())),
+        }
+    }
+
+    fn not_runnable(&self, error: &io::Error) -> Error {
+        let hint = "make it executable, or set `engine_binary` to a working docker or podman";
+        Error::new(
+            ErrorKind::EngineUnavailable,
+            format!("{} cannot be run: {error}", self.0.display()),
+            hint,
+        )
+    }
+
+    pub async fn run(
+        &self,
+        arguments: impl IntoIterator<Item = impl AsRef<OsStr>>,
+    ) -> Result<Answer> {
+        let (stdout, failure) = self.run_partly(arguments, &[], &[]).await?;
+        Ok(failure.map_or(Ok(stdout), Err))
+    }
+
+    /// Stdout, also of a call that failed, and the reason if it did.
+    pub async fn run_partly(
+        &self,
+        arguments: impl IntoIterator<Item = impl AsRef<OsStr>>,
+        input: &[u8],
+        env: &[(String, Option<String>)],
+    ) -> Result<(String, Option<String>)> {
+        let (mut child, mut stdin, stdout, stderr) = self.spawn(arguments, env)?;
+        (child.stdout, child.stderr) = (Some(stdout), Some(stderr));
+        let feed = async move { drop(stdin.write_all(input).await) };
+        let ((), output) = tokio::join!(feed, child.wait_with_output());
+        let output = output.map_err(|error| self.not_runnable(&error))?;
+        let reason = String::from_utf8_lossy(&output.stderr).trim().to_owned();
+        let failure = (!output.status.success())
+            .then(|| if reason.is_empty() { output.status.to_string() } else { reason });
+        Ok((String::from_utf8_lossy(&output.stdout).into_owned(), failure))
+    }
+
+    /// Hands on each line of both streams as it comes. The answer is the last few.
+    pub async fn follow(
+        &self,
+        arguments: impl IntoIterator<Item = impl AsRef<OsStr>>,
+        silence: Duration,
+        on_line: impl Fn(&str),
+    ) -> Result<Answer> {
+        let (mut child, _, stdout, stderr) = self.spawn(arguments, &[])?;
+        let (mut stdout, mut stderr) =
+            (BufReader::new(stdout).lines(), BufReader::new(stderr).lines());
+        let mut last = Vec::new();
+        loop {
+            let next = async {
+                tokio::select! {
+                    Ok(Some(line)) = stdout.next_line() => Some(line),
+                    Ok(Some(line)) = stderr.next_line() => Some(line),
+                    else => None,
+                }
+            };
+            let Ok(line) = timeout(silence, next).await else {
+                return Ok(Err("it stalled".into()));
+            };
+            let Some(line) = line else { break };
+            on_line(&line);
+            last.push(line);
+            last.drain(..last.len().saturating_sub(5));
+        }
+        let succeeded = timeout(silence, child.wait())
+            .await
+            .is_ok_and(|status| status.is_ok_and(|status| status.success()));
+        Ok(if succeeded { Ok(last.join("\n")) } else { Err(last.pop().unwrap_or_default()) })
+    }
+
+    /// The program's stdin and stdout. What it says on stderr becomes the error that ends the stream.
+    pub fn stream(&self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<Stream> {
+        let (mut child, stdin, stdout, stderr) = self.spawn(arguments, &[])?;
+        let (in_use, dropped) = oneshot::channel::<()>();
+        tokio::spawn(async move {
+            tokio::select! {
+                _ = child.wait() => {}
+                // At the end of its input it leaves by itself, and tidies up as it would not if killed.
+                _ = dropped => drop(timeout(Duration::from_secs(3), child.wait()).await),
+            }
+        });
+        let last_words = futures_util::stream::once(async move {
+            let _in_use = in_use;
+            let mut text = Vec::new();
+            let _ = timeout(Duration::from_secs(1), stderr.take(2048).read_to_end(&mut text)).await;
+            Err::<&[u8], _>(io::Error::other(String::from_utf8_lossy(&text).trim().to_owned()))
+        });
+        Ok(Box::pin(
+            tokio::io::join(stdout.chain(StreamReader::new(Box::pin(last_words))), stdin).compat(),
+        ))
+    }
+}

@@ -1,0 +1,316 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::error::ErrorKind;
+use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches, Subcommand};
+use sandbox::internal::{ByteSize, SETTINGS, Setting, Shape, Span};
+use sandbox::{Error, Settings};
+
+use crate::FAILED;
+use crate::console::Console;
+
+#[derive(Subcommand)]
+pub enum Action {
+    /// Run a command in the task's long-lived sandbox, creating or waking it
+    Exec(ExecOptions),
+    /// Run a command in a private sandbox that is gone afterwards
+    Run(ExecOptions),
+    /// Open an interactive terminal in the task's sandbox
+    Shell(Context),
+    /// Copy a file or folder into the sandbox, as `cp -r` would
+    Put {
+        /// A path on the host, or - for stdin
+        local: PathBuf,
+        /// A path in the sandbox; a relative one starts at the `cwd` setting
+        remote: String,
+        /// Act with this user's rights
+        #[arg(short, long)]
+        user: Option<String>,
+    },
+    /// Copy a file or folder out of the sandbox, as `cp -r` would
+    Get {
+        /// A path in the sandbox; a relative one starts at the `cwd` setting
+        remote: String,
+        /// A path on the host, or - for stdout
+        local: PathBuf,
+        /// Act with this user's rights
+        #[arg(short, long)]
+        user: Option<String>,
+    },
+    /// List, read, await and end commands started with --detach
+    #[command(subcommand)]
+    Job(JobAction),
+    /// Serve a port of the sandbox on the host's loopback, also with the network off
+    Forward {
+        /// The sandbox's port, after the host's if that differs; a LOCAL of 0 is any free port
+        #[arg(value_name = "[LOCAL:]PORT", value_parser = ports)]
+        ports: (u16, u16),
+    },
+    /// List the sandboxes of the profile
+    Ls,
+    /// Show the task's sandbox, with its settings and which limits are enforced
+    Status,
+    /// Stop the task's sandbox until its next command
+    Stop,
+    /// Remove the task's sandbox and forget its settings
+    Rm {
+        /// Also delete its durable home and workspace
+        #[arg(long)]
+        purge: bool,
+    },
+    /// Remove old stopped sandboxes and leftovers; never a running one or a durable folder
+    Reap {
+        /// Use this age in place of `keep_stopped` and of the 10 minutes that leftovers get
+        #[arg(long, value_name = "DURATION")]
+        older_than: Option<Span>,
+        /// Only say what would be removed
+        #[arg(long)]
+        dry_run: bool,
+        /// Look at every profile
+        #[arg(long)]
+        all_profiles: bool,
+    },
+    /// Print what would be created, and why; it creates nothing and needs no engine
+    Plan,
+    /// Say which runtimes work here, what each enforces, and how to mend the others
+    Doctor,
+    /// Serve the task's sandbox to a model, by the Model Context Protocol on stdio
+    Mcp,
+    /// Print completions for a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum JobAction {
+    /// List the running jobs and the last finished ones
+    Ls,
+    /// Print a job's log: its stdout and stderr together
+    Logs {
+        /// Keep printing until the job ends
+        #[arg(short, long)]
+        follow: bool,
+        /// The id that --detach printed
+        id: String,
+    },
+    /// Wait for a job to end, and exit with its status
+    Wait {
+        /// The id that --detach printed
+        id: String,
+    },
+    /// End a job and all its processes
+    Kill {
+        /// The id that --detach printed
+        id: String,
+    },
+}
+
+#[derive(Args)]
+pub struct Context {
+    /// Run in this folder, for this command only
+    #[arg(short, long, value_name = "DIR")]
+    pub workdir: Option<String>,
+    /// Set a variable, for this command only
+    #[arg(short, long, value_name = "NAME=VALUE")]
+    pub env: Vec<String>,
+    /// Run as this name, uid, name:group or uid:gid
+    #[arg(short, long)]
+    pub user: Option<String>,
+    /// Use an independent shell state in the same sandbox
+    #[arg(long, value_name = "NAME", allow_hyphen_values = true)]
+    pub session: Option<String>,
+}
+
+#[derive(Args)]
+pub struct ExecOptions {
+    /// Pass stdin on; without this the command reads end-of-file at once
+    #[arg(short = 'i', long)]
+    pub stdin: bool,
+    #[command(flatten)]
+    pub context: Context,
+    /// Start a job and print its id; it has no time-out unless --timeout is given
+    #[arg(short, long, conflicts_with_all = ["stdin", "max_output"])]
+    pub detach: bool,
+    /// Keep this much of each stream, head and tail [default: 1m with --json, else no cap]
+    #[arg(long, value_name = "SIZE")]
+    pub max_output: Option<ByteSize>,
+    /// Read the script from this file, or from stdin with -
+    #[arg(short, long, conflicts_with = "command")]
+    pub file: Option<PathBuf>,
+    /// One argument is a shell script. Several, or any after --, are one command's words
+    #[arg(trailing_var_arg = true, required_unless_present = "file")]
+    pub command: Vec<OsString>,
+    #[arg(skip)]
+    pub after_dashes: bool,
+    #[arg(skip)]
+    pub timeout_flag: Option<String>,
+}
+
+#[derive(Args)]
+#[command(about = None, long_about = None, next_help_heading = "Options of every command")]
+struct Common {
+    /// The task, which has one sandbox [env: SANDBOX_TASK] [default: default]
+    #[arg(long, value_name = "NAME", allow_hyphen_values = true)]
+    task: Option<String>,
+    /// The profile, which keeps sets of tasks apart [env: SANDBOX_PROFILE] [default: default]
+    #[arg(long, value_name = "NAME", allow_hyphen_values = true)]
+    profile: Option<String>,
+    /// The settings file: TOML, or Hermes Agent's config.yaml [env: SANDBOX_CONFIG]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// On drift, replace the sandbox and keep its durable folders
+    #[arg(long)]
+    recreate: bool,
+    /// Print the result, or the error, as JSON on stdout
+    #[arg(long)]
+    json: bool,
+    /// Print no notices or progress
+    #[arg(short, long, conflicts_with = "verbose")]
+    quiet: bool,
+    /// Log each step to stderr; SANDBOX_LOG takes a finer filter
+    #[arg(long)]
+    verbose: bool,
+}
+
+pub struct Invocation {
+    pub action: Action,
+    pub settings: Settings,
+    pub console: Console,
+}
+
+fn ports(text: &str) -> Result<(u16, u16), String> {
+    let (local, port) = text.split_once(':').unwrap_or((text, text));
+    local
+        .parse()
+        .ok()
+        .zip(port.parse().ok().filter(|port| *port > 0))
+        .ok_or_else(|| "write PORT or LOCAL:PORT, each from 1 to 65535".into())
+}
+
+fn flag(setting: &Setting) -> Option<Arg> {
+    let help = format!("{} [default: {}]", setting.help, setting.default);
+    let flag = Arg::new(setting.key)
+        .long(setting.key.replace('_', "-"))
+        .help(help)
+        .help_heading("Settings");
+    Some(match setting.shape {
+        Shape::Switch => flag
+            .value_name("BOOL")
+            .num_args(0..=1)
+            .require_equals(true)
+            .default_missing_value("true"),
+        Shape::One(name) => flag.value_name(name).allow_negative_numbers(true),
+        Shape::Many(name) if setting.key == "volumes" => flag
+            .value_name(name)
+            .action(ArgAction::Append)
+            .short('v')
+            .long("volume")
+            .alias("volumes"),
+        Shape::Many(name) => flag
+            .value_name(name)
+            .action(ArgAction::Append)
+            .allow_hyphen_values(setting.key == "extra_args"),
+        Shape::NoFlag => return None,
+    })
+}
+
+fn with_settings(command: clap::Command) -> clap::Command {
+    if command.has_subcommands() {
+        return command.mut_subcommands(with_settings);
+    }
+    let about = command.get_about().cloned().unwrap_or_default();
+    Common::augment_args(command).about(about).args(SETTINGS.iter().filter_map(flag))
+}
+
+/// Building every command's flags would cost each call more than its round trip, so `only` names the one that needs them.
+pub fn command(only: Option<&str>) -> clap::Command {
+    let root = Action::augment_subcommands(clap::Command::new("sandbox"))
+        .version(env!("CARGO_PKG_VERSION"))
+        .about("Run an agent's shell commands in a hardened, long-lived sandbox")
+        .after_help("Start with: sandbox exec 'echo hello'")
+        .subcommand_required(true)
+        .arg_required_else_help(true)
+        .args_override_self(true);
+    match only.filter(|name| root.find_subcommand(name).is_some()) {
+        Some(name) => root.mut_subcommand(name, with_settings),
+        None => root.mut_subcommands(with_settings),
+    }
+}
+
+/// The invocation, or the exit status if all has been said already.
+pub fn parse(words: &[OsString]) -> Result<Invocation, u8> {
+    let usage = |error| {
+        usage_error(
+            &error,
+            words.iter().take_while(|word| *word != "--").any(|word| word == "--json"),
+        )
+    };
+    let matches = command(words.get(1).and_then(|word| word.to_str()))
+        .try_get_matches_from(words)
+        .map_err(usage)?;
+    let mut leaf = &matches;
+    while let Some((_, inner)) = leaf.subcommand() {
+        leaf = inner;
+    }
+    let (mut action, common) = (
+        Action::from_arg_matches(&matches).map_err(usage)?,
+        Common::from_arg_matches(leaf).map_err(usage)?,
+    );
+    if let Action::Exec(options) | Action::Run(options) = &mut action {
+        options.after_dashes =
+            words.iter().rev().nth(options.command.len()).is_some_and(|word| word == "--");
+        options.timeout_flag = leaf.get_one("timeout").cloned();
+    }
+    let console = Console { json: common.json, quiet: common.quiet, verbose: common.verbose };
+    Ok(Invocation { action, settings: settings(common, leaf, &console), console })
+}
+
+fn settings(common: Common, matches: &ArgMatches, console: &Console) -> Settings {
+    let mut settings =
+        Settings::from_environment().recreate(common.recreate).on_progress(console.progress());
+    settings = common.task.into_iter().fold(settings, Settings::task);
+    settings = common.profile.into_iter().fold(settings, Settings::profile);
+    settings = common.config.into_iter().fold(settings, Settings::config);
+    settings = std::env::current_exe().into_iter().fold(settings, Settings::helper);
+    for setting in SETTINGS.iter().filter(|setting| setting.shape != Shape::NoFlag) {
+        settings = match &matches
+            .get_many::<String>(setting.key)
+            .into_iter()
+            .flatten()
+            .collect::<Vec<_>>()[..]
+        {
+            [] => settings,
+            [value] => settings.set(setting.key, *value),
+            values => settings.set_list(setting.key, values.iter().copied()),
+        };
+    }
+    settings
+}
+
+fn usage_error(error: &clap::Error, json: bool) -> u8 {
+    if matches!(
+        error.kind(),
+        ErrorKind::DisplayHelp
+            | ErrorKind::DisplayVersion
+            | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand
+    ) {
+        let _ = error.print();
+        return if error.use_stderr() { FAILED } else { 0 };
+    }
+    let text = error.to_string();
+    let message = text
+        .trim_start_matches("error: ")
+        .split("\n\nUsage:")
+        .next()
+        .unwrap_or_default()
+        .split("\n\nFor more")
+        .next()
+        .unwrap_or_default();
+    let hint = "options go after the command's name and before COMMAND; add --help to see them";
+    Console { json, ..Console::default() }
+        .fail(&Error::invalid(message.replace("\n\n", "\n"), hint))
+}

@@ -1,0 +1,150 @@
+//! The commands that look at sandboxes from outside.
+
+use std::time::Duration;
+
+use sandbox::internal::{Span, printable};
+use sandbox::{Checkup, Info, Manager, Reap, Result};
+use serde_json::json;
+
+use crate::FAILED;
+use crate::console::Console;
+
+fn table(infos: &[Info], console: &Console) {
+    let row = |info: &Info| {
+        let task = format!("{}{}", info.task(), if info.is_private() { " (private)" } else { "" });
+        [
+            task,
+            info.profile().into(),
+            info.state().to_string(),
+            info.runtime().to_string(),
+            info.image().unwrap_or("-").into(),
+            info.name().into(),
+        ]
+    };
+    console.table(["TASK", "PROFILE", "STATE", "RUNTIME", "IMAGE", "NAME"], infos.iter().map(row));
+}
+
+pub async fn list(manager: &Manager, console: &Console) -> Result<u8> {
+    let infos = manager.list().await?;
+    if console.json {
+        console.print_json(&infos)
+    } else {
+        table(&infos, console)
+    }
+    Ok(0)
+}
+
+pub async fn status(manager: &Manager, console: &Console) -> Result<u8> {
+    let info = manager.status().await?;
+    if console.json {
+        console.print_json(&info);
+        return Ok(0);
+    }
+    let state = info.state().to_string();
+    for (key, value) in [
+        ("task", info.task()),
+        ("profile", info.profile()),
+        ("state", &state),
+        ("name", info.name()),
+        ("id", info.id()),
+    ]
+    .into_iter()
+    .chain(info.settings())
+    {
+        let enforced = info
+            .is_enforced(key)
+            .map_or("", |enforced| if enforced { " (enforced)" } else { " (NOT enforced)" });
+        console.text(format_args!("{key:<17} {}{enforced}", printable(value, false)));
+    }
+    Ok(0)
+}
+
+pub fn report(what: &str, done: bool, console: &Console) -> u8 {
+    match (console.json, done) {
+        (true, _) => console.print_json(&json!({ what: done })),
+        (false, false) => {
+            console.remark(format_args!("the task has no sandbox, so nothing was {what}"))
+        }
+        (false, true) => {}
+    }
+    0
+}
+
+pub async fn reap(
+    manager: &Manager,
+    older_than: Option<Span>,
+    dry_run: bool,
+    all_profiles: bool,
+    console: &Console,
+) -> Result<u8> {
+    let options = Reap::default().dry_run(dry_run).all_profiles(all_profiles);
+    let reaped = manager
+        .reap(
+            older_than
+                .into_iter()
+                .fold(options, |options, age| options.older_than(Duration::from_millis(age.0))),
+        )
+        .await;
+    if console.json {
+        let mut json =
+            json!({ "dry_run": dry_run, "removed": reaped.removed, "failures": reaped.failures });
+        reaped.failures.first().into_iter().for_each(|first| json["error"] = json!(first));
+        console.print_json(&json);
+    } else {
+        if !reaped.removed.is_empty() {
+            table(&reaped.removed, console);
+        }
+        console.remark(format_args!(
+            "{} {}",
+            if dry_run { "would remove" } else { "removed" },
+            reaped.removed.len()
+        ));
+        reaped.failures.iter().for_each(|failure| _ = console.fail(failure));
+    }
+    Ok(if reaped.failures.is_empty() { 0 } else { FAILED })
+}
+
+pub async fn plan(manager: &Manager, console: &Console) -> Result<u8> {
+    let preview = manager.plan().await?;
+    if console.json {
+        console.print_json(&preview);
+    } else {
+        console.text(preview.to_string().trim_end());
+        console.notices(preview.notices());
+    }
+    Ok(0)
+}
+
+pub async fn doctor(manager: &Manager, console: &Console) -> u8 {
+    let checkups = manager.doctor().await;
+    match console.json {
+        true => console.print_json(&checkups),
+        false => console.text(checkups.iter().map(describe).collect::<Vec<_>>().join("\n\n")),
+    }
+    if checkups.iter().any(|checkup| checkup.works) { 0 } else { FAILED }
+}
+
+fn describe(checkup: &Checkup) -> String {
+    let Checkup { runtime, engine, .. } = checkup;
+    let engine = printable(engine, false);
+    let mut text = match &checkup.error {
+        Some(error) => {
+            return format!(
+                "{runtime}: does not work\n  why:    {error}\n  remedy: {}",
+                error.hint()
+            );
+        }
+        None if checkup.tried => format!("{runtime}: works ({engine})"),
+        None => format!(
+            "{runtime}: answers ({engine}); to try a sandbox on it, add --runtime {runtime} --image IMAGE"
+        ),
+    };
+    for (title, names) in
+        [("enforces:", &checkup.enforces), ("does not:", &checkup.does_not_enforce)]
+    {
+        if !names.is_empty() {
+            text += &format!("\n  {title} {}", names.join(", "));
+        }
+    }
+    text
+}

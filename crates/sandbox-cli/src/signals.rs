@@ -1,0 +1,65 @@
+//! Being told to stop.
+
+use std::time::Duration;
+
+use sandbox::{Error, Result, Sandbox};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+pub struct Signals([(Signal, u8); 4]);
+
+pub fn listen(kind: SignalKind) -> Result<Signal> {
+    signal(kind).map_err(|error| {
+        Error::invalid(format!("cannot handle signals: {error}"), "check the limits on open files")
+    })
+}
+
+impl Signals {
+    pub fn new() -> Result<Self> {
+        let one = |kind: SignalKind| Ok((listen(kind)?, 128 + kind.as_raw_value() as u8));
+        Ok(Self([
+            one(SignalKind::interrupt())?,
+            one(SignalKind::terminate())?,
+            one(SignalKind::hangup())?,
+            one(SignalKind::quit())?,
+        ]))
+    }
+
+    /// The exit status for the next signal.
+    pub async fn next(&mut self) -> u8 {
+        std::future::poll_fn(|context| {
+            let received = self
+                .0
+                .iter_mut()
+                .find_map(|(signal, code)| signal.poll_recv(context).is_ready().then_some(*code));
+            received.map_or(std::task::Poll::Pending, std::task::Poll::Ready)
+        })
+        .await
+    }
+}
+
+/// Opens a sandbox, does `work` in it and closes it, however the work ends.
+pub async fn with_sandbox(
+    open: impl Future<Output = Result<Sandbox>>,
+    work: impl AsyncFnOnce(&Sandbox, &mut Signals) -> Result<u8>,
+) -> Result<u8> {
+    let mut signals = Signals::new()?;
+    let mut open = std::pin::pin!(open);
+    let (sandbox, result) = tokio::select! {
+        sandbox = &mut open => {
+            let sandbox = sandbox?;
+            let result = work(&sandbox, &mut signals).await;
+            (sandbox, result)
+        }
+        // A moment more lets a creation finish, so that nothing half made is left to the reaper.
+        code = signals.next() => match tokio::time::timeout(Duration::from_secs(2), open).await {
+            Ok(Ok(sandbox)) => (sandbox, Ok(code)),
+            _ => return Ok(code),
+        },
+    };
+    tokio::select! {
+        // The result stands. The sandbox ends with its stream, and the reaper takes what is left.
+        closed = sandbox.close() => closed.unwrap_or_else(|error| crate::console::Console::default().remark(format_args!("not cleaned up: {error}"))),
+        _ = signals.next() => {}
+    }
+    result
+}

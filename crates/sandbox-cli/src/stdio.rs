@@ -1,0 +1,66 @@
+//! The process's own descriptors, as raw bytes.
+
+use std::io;
+use std::os::fd::BorrowedFd;
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::Errno;
+use sandbox::Control;
+use tokio::task::spawn_blocking;
+
+/// Whoever started us may have left a descriptor non-blocking.
+fn when_ready(
+    fd: BorrowedFd<'_>,
+    readiness: PollFlags,
+    mut call: impl FnMut() -> Result<usize, Errno>,
+) -> io::Result<usize> {
+    loop {
+        match call() {
+            Err(Errno::AGAIN) => drop(poll(&mut [PollFd::new(&fd, readiness)], None)),
+            Err(Errno::INTR) => {}
+            result => return Ok(result?),
+        }
+    }
+}
+
+pub fn write_all(fd: BorrowedFd<'_>, mut bytes: &[u8]) -> io::Result<()> {
+    while !bytes.is_empty() {
+        bytes = &bytes[when_ready(fd, PollFlags::OUT, || rustix::io::write(fd, bytes))?..];
+    }
+    Ok(())
+}
+
+/// On another thread, so that a stalled reader does not hold up signals or the link's heartbeat.
+pub async fn write(fd: BorrowedFd<'static>, bytes: Vec<u8>) -> io::Result<()> {
+    spawn_blocking(move || write_all(fd, &bytes)).await?
+}
+
+/// Passes stdin on until it ends, or the command does.
+pub async fn feed(control: Control) {
+    let read = || {
+        let (stdin, mut buffer) = (rustix::stdio::stdin(), vec![0; 256 << 10]);
+        let length =
+            when_ready(stdin, PollFlags::IN, || rustix::io::read(stdin, &mut buffer[..])).ok()?;
+        buffer.truncate(length);
+        (length > 0).then_some(buffer)
+    };
+    while let Ok(Some(bytes)) = spawn_blocking(read).await {
+        if control.write(&bytes).await.is_err() {
+            return;
+        }
+    }
+    control.close_stdin().await;
+}
+
+/// Lets go of the caller's session and of every descriptor that it passed down. A pipe kept open
+/// here would keep the caller's own parent waiting.
+pub fn leave_caller() {
+    let _ = rustix::process::setsid();
+    let listed = std::fs::read_dir("/dev/fd").into_iter().flatten().flatten();
+    let open: Vec<i32> =
+        listed.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    for fd in open.into_iter().filter(|fd| *fd > 2) {
+        // SAFETY: this runs first in `main`, when nothing in the process owns a descriptor above 2.
+        unsafe { libc::close(fd) };
+    }
+}

@@ -1,0 +1,211 @@
+//! What to run, and how.
+
+use std::time::Duration;
+
+use sandbox_domain::environment::{EnvName, Secret, Variables};
+use sandbox_domain::identity::Name;
+use sandbox_domain::{Error, ErrorKind, Result};
+use sandbox_protocol::{Exec, Mode, shell_quote};
+
+use crate::task::Call;
+
+/// The most bytes in a script, or in a command's words together.
+pub const MAX_SCRIPT: usize = 16 << 20;
+const MAX_PATH: usize = 4096;
+
+/// A command for a sandbox. A string converts into a shell script.
+///
+/// Whatever is wrong with it is reported when it is run, before anything is sent.
+#[derive(Clone)]
+#[must_use]
+pub struct Command {
+    pub(crate) script: Vec<u8>,
+    pub(crate) input: Option<Vec<u8>>,
+    pub(crate) max_output: usize,
+    piped: bool,
+    timeout: Option<Duration>,
+    workdir: Option<String>,
+    user: Option<String>,
+    session: Name,
+    env: Variables,
+    error: Option<Error>,
+}
+
+impl Command {
+    /// A script for the sandbox's shell, which is bash where the image has it.
+    pub fn shell(script: impl AsRef<[u8]>) -> Self {
+        let script = script.as_ref();
+        let error = check_script(script.len(), script).err();
+        Self {
+            script: if error.is_none() { script.to_vec() } else { Vec::new() },
+            input: None,
+            max_output: 1 << 20,
+            piped: false,
+            timeout: None,
+            workdir: None,
+            user: None,
+            session: Name::default(),
+            env: Variables::new(),
+            error,
+        }
+    }
+
+    /// A program and its arguments, which are never split or expanded.
+    pub fn words(words: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
+        let (mut script, mut length) = (Vec::new(), 0);
+        for word in words {
+            length += word.as_ref().len() + 1;
+            if length > MAX_SCRIPT + 1 {
+                break;
+            }
+            script.extend((!script.is_empty()).then_some(b' '));
+            shell_quote(word.as_ref(), &mut script);
+        }
+        let error = match length {
+            0 => {
+                Some(Error::invalid("a command needs at least one word", "give the program's name"))
+            }
+            _ => check_script(length - 1, &script).err(),
+        };
+        Self { script, error, ..Self::shell("") }
+    }
+
+    /// Runs it in this folder, which does not carry over. A relative one starts at the session's.
+    pub fn workdir(self, folder: impl Into<String>) -> Self {
+        self.with(check_text("the working folder", folder.into()), |command, folder| {
+            command.workdir = Some(folder)
+        })
+    }
+
+    /// Sets a variable for this command alone.
+    pub fn env(self, name: &str, value: &str) -> Self {
+        let variable =
+            name.parse::<EnvName>().and_then(|name| Ok((name, value.parse::<Secret>()?)));
+        self.with(variable, |command, variable| command.env.extend([variable]))
+    }
+
+    /// Runs it as `name`, `uid`, `name:group` or `uid:gid`. Each user has its own shell state.
+    pub fn user(self, user: impl Into<String>) -> Self {
+        self.with(check_text("the user", user.into()), |command, user| command.user = Some(user))
+    }
+
+    /// Uses an independent shell state in the same sandbox.
+    pub fn session(self, name: &str) -> Self {
+        self.with(name.parse().map_err(|error: Error| error.within("session")), |command, name| {
+            command.session = name
+        })
+    }
+
+    /// Overrides the `timeout` setting. Zero is no limit.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout: Some(timeout), ..self }
+    }
+
+    /// Gives it these bytes, and then end-of-file, as its input. By default it has no input.
+    pub fn stdin(self, bytes: impl Into<Vec<u8>>) -> Self {
+        Self { input: Some(bytes.into()), ..self }
+    }
+
+    /// Keeps its input open for [`Control::write`](crate::Control::write).
+    pub fn piped_stdin(self) -> Self {
+        Self { piped: true, ..self }
+    }
+
+    /// Collects at most this much of each stream, half from its head and half from its tail. The default is 1 MiB.
+    pub fn max_output(self, bytes: usize) -> Self {
+        Self { max_output: bytes, ..self }
+    }
+
+    /// Reports what is wrong with it, if anything, without a sandbox.
+    pub fn check(&self) -> Result<()> {
+        self.error.clone().map_or(Ok(()), Err)
+    }
+
+    fn with<T>(mut self, value: Result<T>, set: impl FnOnce(&mut Self, T)) -> Self {
+        match value {
+            Ok(value) => set(&mut self, value),
+            Err(error) => drop(self.error.get_or_insert(error)),
+        }
+        self
+    }
+
+    pub(crate) fn request(&self, call: &Call, mode: Mode) -> Result<Exec> {
+        self.check()?;
+        let timeout = match (self.timeout, mode) {
+            (_, Mode::Terminal { .. }) | (None, Mode::Job) => None,
+            (None, _) => call.timeout,
+            (given, _) => given.filter(|timeout| !timeout.is_zero()),
+        };
+        let mut overrides = (call.forwarded)()?;
+        overrides.extend(self.env.clone());
+        let exposed = |variables: &Variables| {
+            sandbox_protocol::Variables(
+                variables
+                    .iter()
+                    .map(|(name, value)| (name.as_str().into(), value.expose().into()))
+                    .collect(),
+            )
+        };
+        Ok(Exec {
+            mode,
+            script_len: self.script.len() as u64,
+            stdin: mode == Mode::Foreground && (self.piped || self.input.is_some()),
+            // Capped at a century, so that no clock overflows.
+            timeout_ms: timeout
+                .map(|timeout| timeout.as_millis().clamp(1, 3_200_000_000_000) as u64),
+            session: self.session.as_str().into(),
+            user: self.user.clone(),
+            cwd: call.cwd.clone(),
+            workdir: self.workdir.clone(),
+            env: exposed(&call.env),
+            overrides: exposed(&overrides),
+        })
+    }
+}
+
+impl std::fmt::Debug for Command {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Command")
+            .field("script", &String::from_utf8_lossy(&self.script))
+            .finish_non_exhaustive()
+    }
+}
+
+impl From<&str> for Command {
+    fn from(script: &str) -> Self {
+        Self::shell(script)
+    }
+}
+
+impl From<String> for Command {
+    fn from(script: String) -> Self {
+        Self::shell(script)
+    }
+}
+
+fn check_script(length: usize, script: &[u8]) -> Result<()> {
+    if length > MAX_SCRIPT {
+        return Err(Error::new(
+            ErrorKind::LimitExceeded,
+            "the command is over the limit of 16 MiB",
+            "copy it in with `put` and run the file, or pass data on stdin",
+        ));
+    }
+    match script.contains(&0) {
+        true => Err(Error::invalid(
+            "the command holds a NUL, which no shell can pass on",
+            "pass binary data on stdin, or write it as printf '\\0'",
+        )),
+        false => Ok(()),
+    }
+}
+
+pub(crate) fn check_text(what: &str, text: String) -> Result<String> {
+    match text.is_empty() || text.len() > MAX_PATH || text.contains('\0') {
+        true => Err(Error::invalid(
+            format!("{what} is empty, holds a NUL, or is over {MAX_PATH} bytes"),
+            "correct it, or leave it out",
+        )),
+        false => Ok(text),
+    }
+}

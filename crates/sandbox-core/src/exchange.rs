@@ -1,0 +1,191 @@
+//! One request to the guest, and the errors that can come of it.
+
+use std::time::Duration;
+
+use sandbox_domain::ports::State;
+use sandbox_domain::record::Stamp;
+use sandbox_domain::{Error, ErrorKind, Result};
+use sandbox_protocol::{
+    Channel, Failure, FailureKind, LinkError, Packet, Receiver, Reply, Request, Sender,
+};
+use tokio::time::{sleep, timeout};
+
+use crate::attach::Attachment;
+use crate::sandbox::Sandbox;
+
+/// How long a guest that lives may leave an operation without any progress.
+pub(crate) const STALL: Duration = Duration::from_secs(120);
+
+/// Whether an operation that breaks off may have changed anything.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Effect {
+    Reads,
+    Changes,
+}
+
+pub(crate) struct Exchange {
+    pub sandbox: Sandbox,
+    pub attachment: Attachment,
+    pub sender: Sender,
+    pub receiver: Receiver,
+    effect: Effect,
+}
+
+impl Sandbox {
+    /// Sends `request` and `body`, once.
+    pub(crate) async fn exchange(
+        &self,
+        request: &Request,
+        body: &[u8],
+        effect: Effect,
+    ) -> Result<Exchange> {
+        let attachment = self.attachment().await?;
+        let Channel { sender, receiver } = attachment.link.open();
+        let exchange = Exchange { sandbox: self.clone(), attachment, sender, receiver, effect };
+        let send = async {
+            exchange.sender.message(request).await?;
+            exchange.sender.data(body).await
+        };
+        match timeout(STALL, send).await.unwrap_or(Err(LinkError::Silent)) {
+            // The guest may have refused already, and its reason is waiting.
+            Ok(()) | Err(LinkError::ChannelClosed) => Ok(exchange),
+            Err(error @ LinkError::TooLarge) => Err(Error::new(
+                ErrorKind::LimitExceeded,
+                error.to_string(),
+                "pass fewer or shorter variables",
+            )),
+            Err(error) => Err(exchange.broken(error).await),
+        }
+    }
+}
+
+impl Exchange {
+    /// The next packet. `patience` is `None` where only the command decides how long it takes.
+    pub async fn next(&mut self, patience: Option<Duration>) -> Result<Packet> {
+        let next = match patience {
+            Some(patience) => {
+                timeout(patience, self.receiver.next()).await.unwrap_or(Err(LinkError::Silent))
+            }
+            None => self.receiver.next().await,
+        };
+        match next {
+            Ok(packet) => Ok(packet),
+            Err(error) => Err(self.broken(error).await),
+        }
+    }
+
+    /// Reads `packet` as a reply, of which a failure is an error.
+    pub async fn decode(&self, packet: &Packet) -> Result<Reply> {
+        match packet.message() {
+            Ok(Reply::Failed(failure)) => Err(refusal(failure, &self.attachment.record.stamp)),
+            Ok(reply) => Ok(reply),
+            Err(error) => Err(self.broken(error).await),
+        }
+    }
+
+    pub async fn reply(&mut self, patience: Option<Duration>) -> Result<Reply> {
+        let packet = self.next(patience).await?;
+        self.decode(&packet).await
+    }
+
+    pub async fn unexpected(&self) -> Error {
+        self.broken(LinkError::Violation("an answer that does not fit the request".into())).await
+    }
+
+    pub async fn broken(&self, error: LinkError) -> Error {
+        let cause = match error {
+            LinkError::Violation(_) | LinkError::TooLarge => {
+                self.attachment.link.close();
+                None
+            }
+            _ => timeout(Duration::from_secs(5), Box::pin(self.cause()))
+                .await
+                .unwrap_or(Some("the engine does not answer".into())),
+        };
+        let cause = cause.unwrap_or_else(|| error.to_string());
+        match self.effect {
+            Effect::Reads => Error::new(
+                ErrorKind::EngineUnavailable,
+                format!("the sandbox was lost: {cause}"),
+                "try again",
+            ),
+            Effect::Changes => Error::new(
+                ErrorKind::OutcomeUnknown,
+                format!("the sandbox was lost while the command ran: {cause}"),
+                "it may have run in part or in whole, and was not sent again; check its effects before you repeat it",
+            ),
+        }
+    }
+
+    /// What the engine knows. Its state trails the end of a stream, so it is given a moment.
+    async fn cause(&self) -> Option<String> {
+        let Attachment { engine, record, id, .. } = &self.attachment;
+        let ask = async {
+            let engine = match engine {
+                Some(engine) => engine.clone(),
+                None => self.sandbox.task().reach_recorded(record).await?,
+            };
+            for wait in [50, 250, 500] {
+                sleep(Duration::from_millis(wait)).await;
+                return Ok(Some(match engine.inspect(id).await? {
+                    Some(instance) if instance.state == State::Running => continue,
+                    Some(instance) if instance.state != State::Removing => {
+                        format!("it is {}. {}", instance.state, instance.cause.unwrap_or_default())
+                            .trim()
+                            .into()
+                    }
+                    _ => "it was removed".into(),
+                }));
+            }
+            Ok(None)
+        };
+        ask.await.unwrap_or_else(|error: Error| Some(error.message().into()))
+    }
+}
+
+pub(crate) fn pid_limit(stamp: &Stamp) -> Error {
+    let message = format!(
+        "the sandbox's processes fill its pid limit (pids = {})",
+        stamp.effective().pids.unwrap_or_default()
+    );
+    Error::new(
+        ErrorKind::LimitExceeded,
+        message,
+        "`sandbox stop` ends them; to allow more, raise `pids` and pass --recreate",
+    )
+}
+
+fn refusal(failure: Failure, stamp: &Stamp) -> Error {
+    if failure.kind == FailureKind::PidLimit { pid_limit(stamp) } else { typed(failure) }
+}
+
+pub(crate) fn typed(failure: Failure) -> Error {
+    let (kind, hint) = match failure.kind {
+        FailureKind::InvalidInput => (ErrorKind::InvalidInput, "check the path or argument"),
+        FailureKind::NotFound => {
+            (ErrorKind::NotFound, "check the name; a relative path starts at the `cwd` setting")
+        }
+        FailureKind::PermissionDenied => {
+            (ErrorKind::PermissionDenied, "use another user, or a path that is not read-only")
+        }
+        FailureKind::IsADirectory => {
+            (ErrorKind::IsADirectory, "name a file, or use an operation for folders")
+        }
+        FailureKind::NoSpace => (
+            ErrorKind::LimitExceeded,
+            "delete files there; scratch folders grow with the `memory` setting",
+        ),
+        FailureKind::PidLimit | FailureKind::LimitExceeded => {
+            (ErrorKind::LimitExceeded, "end some processes, or raise the limit")
+        }
+        FailureKind::Unsupported => (
+            ErrorKind::Unsupported,
+            "`sandbox status` shows how the sandbox was made; `sandbox rm` lets it be made anew",
+        ),
+        FailureKind::CutShort | FailureKind::Other => (
+            ErrorKind::EngineUnavailable,
+            "try again; if it persists, `sandbox stop` restarts the sandbox",
+        ),
+    };
+    Error::new(kind, failure.message, hint)
+}

@@ -1,0 +1,109 @@
+//! What is known of a sandbox without entering it.
+
+use std::collections::BTreeMap;
+
+use sandbox_domain::limits::Limits;
+use sandbox_domain::ports::State;
+use sandbox_domain::record::Known;
+use sandbox_domain::settings::Runtime;
+use serde::Serialize;
+
+/// One sandbox, as `sandbox ls --json` and `sandbox status --json` give it.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Info {
+    task: String,
+    profile: String,
+    runtime: Runtime,
+    image: Option<String>,
+    state: State,
+    id: String,
+    name: String,
+    private: bool,
+    created: Option<u64>,
+    settings: BTreeMap<&'static str, String>,
+    enforced: BTreeMap<&'static str, bool>,
+}
+
+impl Info {
+    pub(crate) fn new(known: &Known) -> Self {
+        let Known { instance, stamp } = known;
+        let effective = stamp.effective();
+        let mut settings = effective.shown();
+        settings.retain(|key, _| stamp.runtime == Runtime::Kube || !key.starts_with("kube_"));
+        if let Some(count) = effective.extra_args.as_ref().map(Vec::len).filter(|count| *count > 0)
+        {
+            // Raw flags may hold a secret.
+            settings.insert("extra_args", format!("({count} hidden)"));
+        }
+        if stamp.choices.given.idle_timeout.is_none() && (stamp.private || stamp.lasting.len() < 2)
+        {
+            settings.insert("idle_timeout", "0".into());
+        }
+        let limits = Limits::wanted(&effective).shown().into_iter();
+        Self {
+            task: stamp.task.as_str().into(),
+            profile: stamp.profile.as_str().into(),
+            runtime: stamp.runtime,
+            image: effective.image,
+            state: instance.state,
+            id: instance.id.clone(),
+            name: instance.name.clone(),
+            private: stamp.private,
+            created: instance.created.map(|millis| millis / 1000),
+            settings,
+            enforced: limits
+                .map(|(key, _)| (key, !stamp.unenforced.iter().any(|unenforced| unenforced == key)))
+                .collect(),
+        }
+    }
+
+    /// The task's name, exactly as given.
+    pub fn task(&self) -> &str {
+        &self.task
+    }
+
+    /// The profile's name, exactly as given.
+    pub fn profile(&self) -> &str {
+        &self.profile
+    }
+
+    /// The runtime that made it. Never [`Runtime::Auto`].
+    pub fn runtime(&self) -> Runtime {
+        self.runtime
+    }
+
+    /// `None` on the native runtime.
+    pub fn image(&self) -> Option<&str> {
+        self.image.as_deref()
+    }
+
+    /// Whether it runs.
+    pub fn state(&self) -> State {
+        self.state
+    }
+
+    /// The engine's own id for it.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// The engine's own name for it.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Whether it ends with its owner.
+    pub fn is_private(&self) -> bool {
+        self.private
+    }
+
+    /// The creation settings in force, by key, as a person would write them.
+    pub fn settings(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.settings.iter().map(|(key, value)| (*key, value.as_str()))
+    }
+
+    /// Whether the limit with this key, such as `memory`, is enforced. `None` if it is not set.
+    pub fn is_enforced(&self, key: &str) -> Option<bool> {
+        self.enforced.get(key).copied()
+    }
+}

@@ -1,0 +1,156 @@
+//! Listing and reaping, over every engine that may have sandboxes of this owner.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use sandbox_domain::identity::Identity;
+use sandbox_domain::opening::{Step, candidates, next_step};
+use sandbox_domain::ports::Engine;
+use sandbox_domain::reaping::{Sweep, Verdict};
+use sandbox_domain::record::{Known, Record};
+use sandbox_domain::settings::Runtime;
+use sandbox_domain::{Error, Result};
+use serde::Serialize;
+
+use crate::info::Info;
+use crate::task::Task;
+
+/// What a sweep did.
+#[derive(Debug, Clone, Default, Serialize)]
+#[non_exhaustive]
+pub struct Reaped {
+    /// What was removed or, in a dry run, would have been.
+    pub removed: Vec<Info>,
+    /// What could not be looked at or removed. One failure does not stop a sweep.
+    pub failures: Vec<Error>,
+}
+
+impl Task {
+    pub async fn status(&self) -> Result<Info> {
+        match next_step(&self.sandboxes_on(&*self.locate().await?).await?) {
+            Step::Create => Err(self.not_found()),
+            Step::Attach(known) | Step::Wake(known) | Step::Discard(known) | Step::Wait(known) => {
+                Ok(Info::new(known))
+            }
+        }
+    }
+
+    /// The sandboxes of the profile.
+    pub async fn list(&self) -> Result<Vec<Info>> {
+        let (found, failures) = self.inventory(false).await;
+        if let Some(failure) = failures.into_iter().next() {
+            return Err(failure);
+        }
+        let mut infos: Vec<Info> = found
+            .iter()
+            .filter(|(_, known)| known.stamp.profile == self.identity.profile)
+            .map(|(_, known)| Info::new(known))
+            .collect();
+        infos.sort_by(|a, b| (a.task(), a.name()).cmp(&(b.task(), b.name())));
+        Ok(infos)
+    }
+
+    pub async fn reap(&self, sweep: &Sweep, dry_run: bool) -> Reaped {
+        let (found, failures) = self.inventory(sweep.profile.is_none()).await;
+        let mut reaped = Reaped { removed: Vec::new(), failures };
+        for (engine, known) in
+            found.iter().filter(|(_, known)| sweep.judge(known, self.host.now()) != Verdict::Keep)
+        {
+            match self.reap_one(&**engine, known, sweep, dry_run).await {
+                Ok(taken) => reaped.removed.extend(taken.then(|| Info::new(known))),
+                Err(error) => reaped.failures.push(error.within(&known.instance.name)),
+            }
+        }
+        reaped
+    }
+
+    async fn reap_one(
+        &self,
+        engine: &dyn Engine,
+        known: &Known,
+        sweep: &Sweep,
+        dry_run: bool,
+    ) -> Result<bool> {
+        let identity = Identity {
+            profile: known.stamp.profile.clone(),
+            task: known.stamp.task.clone(),
+            ..self.identity.clone()
+        };
+        let lock = self.host.try_lock(&identity.name())?;
+        if lock.is_none() && !known.stamp.private {
+            return Ok(false);
+        }
+        // It may have run since it was listed. Should it start even now, the engine refuses.
+        let Some(instance) = engine.inspect(&known.instance.id).await? else { return Ok(false) };
+        let due = sweep.judge(&Known { instance, stamp: known.stamp.clone() }, self.host.now())
+            == Verdict::Take;
+        Ok(due && (dry_run || engine.remove(&known.instance.id, false).await?))
+    }
+
+    async fn inventory(&self, all_profiles: bool) -> (Vec<(Arc<dyn Engine>, Known)>, Vec<Error>) {
+        let (mut found, mut failures) = (Vec::new(), Vec::new());
+        let (mut places, mut ids) = (BTreeSet::new(), BTreeSet::new());
+        for (engine, expected) in self.engines_to_ask(all_profiles).await {
+            let listing = async {
+                let engine = engine?;
+                let identity = self.identity_on(&*engine);
+                let instances = if places.insert(engine.place().endpoint) {
+                    engine.list(&identity.owner_selector()).await?
+                } else {
+                    Vec::new()
+                };
+                for instance in
+                    instances.into_iter().filter(|instance| ids.insert(instance.id.clone()))
+                {
+                    match Known::recognise(instance, &identity) {
+                        Some(Ok(known)) => found.push((engine.clone(), known)),
+                        Some(Err(error)) => tracing::warn!("{error}"),
+                        None => {}
+                    }
+                }
+                Ok(())
+            };
+            match listing.await {
+                Err(error) if expected => failures.push(error),
+                Err(error) => {
+                    tracing::warn!("an engine with no sandbox on record was not asked: {error}")
+                }
+                Ok(()) => {}
+            }
+        }
+        (found, failures)
+    }
+
+    /// Each engine, and whether the settings or a record lead to it, so that it must answer.
+    async fn engines_to_ask(&self, all_profiles: bool) -> Vec<(Result<Arc<dyn Engine>>, bool)> {
+        let settings = &self.choices.given;
+        if settings.runtime.is_some() {
+            return vec![(self.choose(settings, None).await, true)];
+        }
+        let mut engines = Vec::new();
+        let mut recorded = BTreeSet::new();
+        for record in
+            self.host.all_records().iter().filter_map(|bytes| Record::decode(bytes).ok()?)
+        {
+            if (all_profiles || record.stamp.profile == self.identity.profile)
+                && recorded.insert((record.stamp.runtime, record.endpoint.clone()))
+            {
+                engines.push((self.reach_recorded(&record).await, true));
+            }
+        }
+        let wanted = candidates(settings, None);
+        if !wanted.contains(&Runtime::Native)
+            && !recorded.iter().any(|(runtime, _)| wanted.contains(runtime))
+        {
+            engines.push((self.choose(settings, None).await, true));
+        }
+        for runtime in self.engines.present(settings) {
+            if !recorded.iter().any(|(recorded, _)| *recorded == runtime)
+                && (runtime == Runtime::Native || wanted.contains(&Runtime::Native))
+            {
+                engines.push((self.reach(runtime, settings, None).await, false));
+            }
+        }
+        engines
+    }
+}

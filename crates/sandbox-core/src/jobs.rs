@@ -1,0 +1,165 @@
+//! Commands that outlive their caller.
+
+use std::time::Duration;
+
+use sandbox_domain::{Error, ErrorKind, Result};
+use sandbox_protocol::{Mode, Packet, Reply, Request};
+use serde::Serialize;
+use tokio::io::{AsyncWrite, AsyncWriteExt};
+
+use crate::command::{Command, check_text};
+use crate::exchange::{Effect, Exchange, STALL};
+use crate::files::local_failure;
+use crate::output::{Outcome, Output, outcome};
+use crate::sandbox::Sandbox;
+
+/// A job as it was when asked about. It serializes as `sandbox job ls --json` prints it.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Job {
+    id: String,
+    command: String,
+    state: &'static str,
+    exit_code: Option<u8>,
+    outcome: Option<Outcome>,
+    started: u64,
+}
+
+impl Job {
+    fn new(job: sandbox_protocol::Job) -> Self {
+        let (outcome, exit_code) = job.finished.map(|finished| outcome(finished.ending)).unzip();
+        let state = match (job.running, outcome) {
+            (true, _) => "running",
+            (false, Some(_)) => "finished",
+            (false, None) => "lost",
+        };
+        Self { id: job.id, command: job.command, state, exit_code, outcome, started: job.started }
+    }
+
+    /// What names it, in any process.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// The start of its script.
+    pub fn command(&self) -> &str {
+        &self.command
+    }
+
+    /// Whether it still runs.
+    pub fn is_running(&self) -> bool {
+        self.state == "running"
+    }
+
+    /// `None` while it runs, and if the sandbox stopped beneath it.
+    pub fn outcome(&self) -> Option<Outcome> {
+        self.outcome
+    }
+
+    /// `None` whenever [`outcome`](Self::outcome) is.
+    pub fn exit_code(&self) -> Option<u8> {
+        self.exit_code
+    }
+}
+
+impl Sandbox {
+    /// Starts a job. It has no input, no time-out unless the command sets one, and saves no shell
+    /// state. It keeps the sandbox awake.
+    pub async fn start_job(&self, command: impl Into<Command>) -> Result<Job> {
+        let command = command.into();
+        if command.input.is_some() {
+            return Err(Error::invalid(
+                "a job cannot take stdin",
+                "write the input to a file, and redirect from that",
+            ));
+        }
+        let request = Request::Exec(command.request(&self.task().call, Mode::Job)?);
+        self.exchange(&request, &command.script, Effect::Changes)
+            .await?
+            .job(Some(STALL))
+            .await
+            .map(Job::new)
+    }
+
+    /// The running jobs and the last finished ones, oldest first.
+    pub async fn jobs(&self) -> Result<Vec<Job>> {
+        let mut exchange = self.exchange(&Request::JobList, &[], Effect::Reads).await?;
+        match exchange.reply(Some(STALL)).await? {
+            Reply::Jobs { jobs } => Ok(jobs.into_iter().map(Job::new).collect()),
+            _ => Err(exchange.unexpected().await),
+        }
+    }
+
+    /// Writes a job's log, stdout and stderr together, to `out`; with `follow`, until the job ends.
+    /// Returns how many bytes had been dropped, since a log keeps its last 16 MiB.
+    pub async fn job_log(
+        &self,
+        id: &str,
+        follow: bool,
+        mut out: impl AsyncWrite + Unpin,
+    ) -> Result<u64> {
+        const MOST_UNFOLLOWED: usize = 32 << 20;
+        let mut exchange =
+            self.exchange(&Request::JobLog { id: job_id(id)?, follow }, &[], Effect::Reads).await?;
+        let (mut dropped, mut received) = (0u64, 0usize);
+        loop {
+            let packet = exchange.next((!follow).then_some(STALL)).await?;
+            received = received.saturating_add(if let Packet::Data(bytes) = &packet {
+                bytes.len()
+            } else {
+                64
+            });
+            match packet {
+                _ if !follow && received > MOST_UNFOLLOWED => {
+                    return Err(exchange.unexpected().await);
+                }
+                Packet::Data(bytes) => {
+                    out.write_all(&bytes)
+                        .await
+                        .and(out.flush().await)
+                        .map_err(|error| local_failure("cannot write the log", error))?;
+                }
+                packet => match exchange.decode(&packet).await? {
+                    Reply::Dropped { bytes } => dropped = dropped.saturating_add(bytes),
+                    _ => return Ok(dropped),
+                },
+            }
+        }
+    }
+
+    /// Waits for a job to end. The result has no output: that is in the log.
+    pub async fn wait_job(&self, id: &str) -> Result<Output> {
+        let mut exchange =
+            self.exchange(&Request::JobWait { id: job_id(id)? }, &[], Effect::Changes).await?;
+        let lost = || {
+            Error::new(
+                ErrorKind::OutcomeUnknown,
+                format!("the sandbox stopped while job {id} ran"),
+                "its log shows how far it came",
+            )
+        };
+        let finished = exchange.job(None).await?.finished.ok_or_else(lost)?;
+        Ok(Output::new(finished, &exchange.attachment.record.stamp, self.take_notices()))
+    }
+
+    /// Ends a job and all its processes, unless it is over.
+    pub async fn kill_job(&self, id: &str) -> Result<Job> {
+        self.exchange(&Request::JobKill { id: job_id(id)? }, &[], Effect::Changes)
+            .await?
+            .job(Some(STALL))
+            .await
+            .map(Job::new)
+    }
+}
+
+impl Exchange {
+    async fn job(&mut self, patience: Option<Duration>) -> Result<sandbox_protocol::Job> {
+        match self.reply(patience).await? {
+            Reply::Job(job) => Ok(job),
+            _ => Err(self.unexpected().await),
+        }
+    }
+}
+
+fn job_id(id: &str) -> Result<String> {
+    check_text("the job's id", id.into())
+}

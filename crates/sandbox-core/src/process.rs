@@ -1,0 +1,232 @@
+//! A command while it runs.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use sandbox_domain::{Error, Result};
+use sandbox_protocol::{Input, LinkError, Mode, Packet, Reply, Request, Sender};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use crate::command::Command;
+use crate::exchange::{Effect, Exchange};
+use crate::output::{Collector, Output};
+use crate::sandbox::Sandbox;
+
+/// Once a command is due to end, the guest has this much waiting and this much output left. The
+/// wait covers a first login and the kill; the output, what pipes and the link can hold.
+const OVERTIME: Duration = Duration::from_secs(20);
+const OVERFLOW: usize = 16 << 20;
+
+/// What a running command does next.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub enum Event {
+    /// It wrote to stdout or, if it is a terminal, to the screen.
+    Stdout(Vec<u8>),
+    /// It wrote to stderr.
+    Stderr(Vec<u8>),
+    /// It is over. This is the last event.
+    Finished(Output),
+}
+
+/// A running command or terminal. Dropping it ends the command and all its processes.
+pub struct Process {
+    exchange: Exchange,
+    control: Control,
+    due: Option<Instant>,
+    overtime: Duration,
+    overflow: usize,
+    max_output: usize,
+    result: Option<Result<Output>>,
+    _feeding: DropGuard,
+}
+
+/// The input side of a [`Process`], usable while its events are awaited.
+#[derive(Clone)]
+pub struct Control {
+    sender: Sender,
+    cancelled: Arc<watch::Sender<bool>>,
+}
+
+impl Sandbox {
+    /// Runs a command to its end and collects its output. Dropping the future ends the command.
+    ///
+    /// A non-zero exit or a time-out is a result, not an error.
+    pub async fn exec(&self, command: impl Into<Command>) -> Result<Output> {
+        self.spawn(command).await?.collect().await
+    }
+
+    /// Starts a command whose output is read as it comes.
+    pub async fn spawn(&self, command: impl Into<Command>) -> Result<Process> {
+        self.start(command.into(), Mode::Foreground).await
+    }
+
+    /// Opens an interactive shell on a terminal. It starts from the saved shell state and saves none.
+    ///
+    /// `options` gives the user, session, folder and variables; its script and time-out are not used.
+    pub async fn terminal(&self, options: Command, rows: u16, columns: u16) -> Result<Process> {
+        self.start(options, Mode::Terminal { rows, columns }).await
+    }
+
+    async fn start(&self, command: Command, mode: Mode) -> Result<Process> {
+        let exec = command.request(&self.task().call, mode)?;
+        let timeout = exec.timeout_ms.map(Duration::from_millis);
+        let exchange =
+            self.exchange(&Request::Exec(exec), &command.script, Effect::Changes).await?;
+        let control = Control {
+            sender: exchange.sender.clone(),
+            cancelled: Arc::new(watch::Sender::new(false)),
+        };
+        let feeding = CancellationToken::new();
+        if let Some(input) = command.input {
+            let control = control.clone();
+            tokio::spawn(feeding.clone().run_until_cancelled_owned(async move {
+                if control.write(&input).await.is_ok() {
+                    control.close_stdin().await;
+                }
+            }));
+        }
+        let due = timeout.map(|timeout| Instant::now() + timeout);
+        let max_output = command.max_output;
+        Ok(Process {
+            exchange,
+            control,
+            due,
+            overtime: OVERTIME,
+            overflow: OVERFLOW,
+            max_output,
+            result: None,
+            _feeding: feeding.drop_guard(),
+        })
+    }
+}
+
+impl Process {
+    /// A handle for its input, and to cancel it.
+    pub fn control(&self) -> Control {
+        self.control.clone()
+    }
+
+    /// Waits for the next event. After the last, or an error, it gives the same again.
+    /// No output is lost if the future is dropped.
+    pub async fn next(&mut self) -> Result<Event> {
+        while self.result.is_none() {
+            let packet = match self.receive().await {
+                Ok(Packet::Data(bytes)) => return Ok(Event::Stdout(bytes)),
+                Ok(Packet::Diagnostic(bytes)) => return Ok(Event::Stderr(bytes)),
+                Ok(control) => control,
+                Err(error) => {
+                    self.result = Some(Err(self.exchange.broken(error).await));
+                    break;
+                }
+            };
+            let Exchange { sandbox, attachment, .. } = &self.exchange;
+            self.result = match self.exchange.decode(&packet).await {
+                Ok(Reply::Finished(finished)) => Some(Ok(Output::new(
+                    finished,
+                    &attachment.record.stamp,
+                    sandbox.take_notices(),
+                ))),
+                Ok(Reply::Unknown) => None,
+                Ok(_) => Some(Err(self.exchange.unexpected().await)),
+                Err(error) => Some(Err(error)),
+            };
+        }
+        self.result.clone().unwrap_or_else(|| Err(ended())).map(Event::Finished)
+    }
+
+    /// Waits for its end, and keeps the head and tail of the output that has not been read yet.
+    pub async fn collect(mut self) -> Result<Output> {
+        let (mut stdout, mut stderr) =
+            (Collector::new(self.max_output), Collector::new(self.max_output));
+        loop {
+            match self.next().await? {
+                Event::Stdout(bytes) => stdout.push(&bytes),
+                Event::Stderr(bytes) => stderr.push(&bytes),
+                Event::Finished(mut output) => {
+                    (output.stdout, output.stderr) = (stdout.finish(), stderr.finish());
+                    return Ok(output);
+                }
+            }
+        }
+    }
+
+    /// The guest keeps the time-out, but is not trusted to. Only time spent waiting for it counts
+    /// against it, so a slow reader costs no result.
+    async fn receive(&mut self) -> Result<Packet, LinkError> {
+        let mut cancelled = self.control.cancelled.subscribe();
+        let due = self.due.unwrap_or_else(Instant::now);
+        tokio::select! {
+            biased;
+            _ = cancelled.wait_for(|cancelled| *cancelled) => {}
+            () = sleep_until(due), if self.due.is_some() => {}
+            packet = self.exchange.receiver.next() => return packet,
+        }
+        let waiting = Instant::now();
+        let packet = tokio::time::timeout(self.overtime, self.exchange.receiver.next())
+            .await
+            .map_err(|_| LinkError::Silent)??;
+        self.overtime = self.overtime.saturating_sub(waiting.elapsed());
+        // A first login delays the guest's own clock, and the command may rightly write until then.
+        if self.overtime < OVERTIME / 2 || *cancelled.borrow() || waiting > due + OVERTIME {
+            let (Packet::Data(bytes) | Packet::Diagnostic(bytes) | Packet::Control(bytes)) =
+                &packet;
+            self.overflow = self
+                .overflow
+                .checked_sub(bytes.len() + 64)
+                .ok_or(LinkError::Violation("output long after the command's end".into()))?;
+        }
+        Ok(packet)
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        // A `Control` that lives on would keep the channel open.
+        self.exchange.receiver.close();
+    }
+}
+
+impl Control {
+    /// Writes to the command's stdin, waiting while it does not read. It fails once the command is over.
+    pub async fn write(&self, bytes: &[u8]) -> Result<()> {
+        self.sender.data(bytes).await.map_err(|_| ended())
+    }
+
+    /// Ends the command's input.
+    pub async fn close_stdin(&self) {
+        let _ = self.sender.message(&Input::End).await;
+    }
+
+    /// Changes a terminal's size.
+    pub async fn resize(&self, rows: u16, columns: u16) {
+        let _ = self.sender.message(&Input::Resize { rows, columns }).await;
+    }
+
+    /// Ends the command and all its processes. Its outcome is then [`Cancelled`](crate::Outcome::Cancelled).
+    pub fn cancel(&self) {
+        self.sender.interrupt();
+        self.cancelled.send_replace(true);
+    }
+}
+
+fn ended() -> Error {
+    Error::invalid(
+        "the command is over, and takes no more input",
+        "read its result from the process",
+    )
+}
+
+impl std::fmt::Debug for Process {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Process").finish_non_exhaustive()
+    }
+}
+
+impl std::fmt::Debug for Control {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Control").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,171 @@
+//! Reading the engines' JSON. It is read loosely, since the two differ and both add to it.
+
+use sandbox_domain::Result;
+use sandbox_domain::ports::{Capabilities, ImageFacts, Instance, State};
+use sandbox_domain::settings::Runtime;
+use sandbox_domain::units::Cpus;
+use serde_json::Value;
+
+use crate::Dialect;
+use crate::refusals::unreadable;
+
+/// From the answer to `version`.
+pub fn dialect(version: &Value) -> Dialect {
+    let server = version.get("Server").unwrap_or(version);
+    let mut components = server["Components"].as_array().into_iter().flatten();
+    let podman_server = components
+        .any(|component| component["Name"].as_str().is_some_and(|name| name.contains("Podman")));
+    if podman_server || version["Client"].get("OsArch").is_some() {
+        Dialect::Podman
+    } else {
+        Dialect::Docker
+    }
+}
+
+/// From an entry of a listing, or from an inspection.
+pub fn instance(json: &Value) -> Result<Instance> {
+    let (state, name) = (&json["State"], json["Name"].as_str().or(json["Names"][0].as_str()));
+    let (Some(id), Some(name), Some(status)) =
+        (json["Id"].as_str(), name, state.as_str().or(state["Status"].as_str()))
+    else {
+        return Err(unreadable("list"));
+    };
+    let labels =
+        json["Config"]["Labels"].as_object().or(json["Labels"].as_object()).into_iter().flatten();
+    let cause =
+        match (state["OOMKilled"].as_bool(), state["Error"].as_str(), state["ExitCode"].as_i64()) {
+            _ if !matches!(status, "exited" | "stopped" | "dead") => None,
+            (_, Some(error), _) if !error.is_empty() => Some(error.into()),
+            (Some(true), _, Some(137)) => Some("It was killed, and had run out of memory.".into()),
+            (_, _, Some(137)) => Some("It was killed.".into()),
+            (_, _, code) => code.map(|code| format!("Its main process exited with {code}.")),
+        };
+    Ok(Instance {
+        id: id.into(),
+        name: name.trim_start_matches('/').into(),
+        labels: labels
+            .filter_map(|(key, value)| Some((key.clone(), value.as_str()?.into())))
+            .collect(),
+        state: match status {
+            "running" => State::Running,
+            "paused" => State::Paused,
+            "exited" | "stopped" | "dead" => State::Stopped,
+            "created" | "configured" | "initialized" => State::Created,
+            "removing" => State::Removing,
+            _ => State::Unknown,
+        },
+        created: time(&json["Created"]),
+        finished: time(&state["FinishedAt"]),
+        cause,
+    })
+}
+
+/// "Never" is written as the year 1, which comes out as `None`.
+fn time(json: &Value) -> Option<u64> {
+    match json.as_str() {
+        Some(text) => text.parse::<jiff::Timestamp>().ok()?.as_millisecond().try_into().ok(),
+        None => json.as_u64()?.checked_mul(1000),
+    }
+    .filter(|millis| *millis > 0)
+}
+
+fn words(json: &Value) -> Vec<String> {
+    let listed = json.as_array().into_iter().flatten().filter_map(Value::as_str);
+    listed.chain(json.as_str()).filter(|word| !word.is_empty()).map(String::from).collect()
+}
+
+pub fn image(json: &Value) -> Result<ImageFacts> {
+    json["Id"].as_str().ok_or_else(|| unreadable("image inspect"))?;
+    let config = &json["Config"];
+    let is_root = |user: &&str| user.split(':').all(|part| matches!(part, "" | "0" | "root"));
+    Ok(ImageFacts {
+        entrypoint: words(&config["Entrypoint"]),
+        user: config["User"].as_str().filter(|user| !is_root(user)).map(String::from),
+        env: words(&config["Env"])
+            .iter()
+            .filter_map(|entry| entry.split_once('='))
+            .map(|(name, value)| (name.into(), value.into()))
+            .collect(),
+    })
+}
+
+/// From the answer to `info`, in Docker's form or in Podman's own.
+pub fn capabilities(
+    info: &Value,
+    runtime: Runtime,
+    dialect: Dialect,
+    local: bool,
+) -> Result<Capabilities> {
+    let host = &info["host"];
+    let version = info["ServerVersion"]
+        .as_str()
+        .or(info["version"]["Version"].as_str())
+        .ok_or_else(|| unreadable("info"))?;
+    let rootless = host["security"]["rootless"] == true
+        || words(&info["SecurityOptions"]).iter().any(|option| option.contains("rootless"));
+    let controllers = words(&host["cgroupControllers"]);
+    let limits = |docker: &str, controller: &str| match dialect {
+        Dialect::Docker => info[docker] == true,
+        // Podman's copy of Docker's answer is not to be relied on, and it refuses a limit that it cannot set.
+        Dialect::Podman if host.is_null() => {
+            !rootless || (info["CgroupVersion"] == "2" && info[docker] == true)
+        }
+        Dialect::Podman => {
+            !rootless
+                || (host["cgroupVersion"] == "v2"
+                    && controllers.iter().any(|found| found == controller))
+        }
+    };
+    let driver =
+        info["Driver"].as_str().or(info["store"]["graphDriverName"].as_str()).unwrap_or_default();
+    let on_xfs = [&info["DriverStatus"], &info["store"]["graphStatus"]]
+        .iter()
+        .any(|status| status.to_string().contains("\"xfs\""));
+    let cpus = info["NCPU"].as_u64().or(host["cpus"].as_u64()).filter(|cpus| *cpus > 0);
+    Ok(Capabilities {
+        description: format!("{dialect:?} {version}"),
+        host_paths: local,
+        cpu_limit: limits("CpuCfsQuota", "cpu"),
+        most_cpus: cpus.and_then(|cpus| u32::try_from(cpus.saturating_mul(1000)).ok()).map(Cpus),
+        memory_limit: limits("MemoryLimit", "memory"),
+        pid_limit: limits("PidsLimit", "pids"),
+        disk_limit: matches!(driver, "overlay2" | "overlay") && on_xfs && !rootless,
+        root_is_caller: rootless,
+        ..Capabilities::typical(runtime)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_unknown_state_and_a_time_that_never_was_are_unknown_and_no_error() {
+        let found = instance(&json!({"Id": "a", "Name": "/n", "State": {"Status": "novel", "FinishedAt": "0001-01-01T00:00:00Z"}})).unwrap();
+        assert_eq!((found.name.as_str(), found.state, found.finished), ("n", State::Unknown, None));
+    }
+
+    #[test]
+    fn an_entry_without_an_id_is_an_error_and_not_left_out() {
+        assert!(instance(&json!({"Names": ["n"], "State": "running"})).is_err());
+    }
+
+    #[test]
+    fn an_entrypoint_may_be_a_string() {
+        assert_eq!(
+            image(&json!({"Id": "a", "Config": {"Entrypoint": "/init"}})).unwrap().entrypoint,
+            ["/init"]
+        );
+    }
+
+    #[test]
+    fn a_rootless_engine_on_cgroup_v1_enforces_no_limit() {
+        let info = json!({"version": {"Version": "4"}, "host": {"security": {"rootless": true}, "cgroupVersion": "v1"}});
+        let found = capabilities(&info, Runtime::Cli, Dialect::Podman, true).unwrap();
+        assert!(
+            found.root_is_caller && !found.memory_limit && !found.cpu_limit && !found.pid_limit
+        );
+    }
+}

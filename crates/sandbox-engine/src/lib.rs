@@ -1,0 +1,49 @@
+//! What the two adapters for Docker and Podman share: the engines' JSON, their messages, and what
+//! goes into a container. Internal to `sandbox`: not a stable API.
+
+pub mod answers;
+pub mod container;
+pub mod discovery;
+pub mod refusals;
+
+use std::time::Duration;
+
+use sandbox_domain::ports::{Engine, State};
+use sandbox_domain::{Error, ErrorKind, Result};
+
+/// How long an engine has to show that it is alive.
+pub const PING: Duration = Duration::from_secs(5);
+/// Between SIGTERM and SIGKILL when a sandbox stops.
+pub const STOP_GRACE_SECONDS: i32 = 10;
+
+/// Which of the two is at the other end. Podman copies Docker's interface, but not exactly.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Dialect {
+    Docker,
+    Podman,
+}
+
+/// Settles a removal that the engine refused: someone else may be removing it, or it may be running.
+pub async fn after_refused_removal(
+    engine: &dyn Engine,
+    id: &str,
+    force: bool,
+    reason: &str,
+) -> Result<bool> {
+    for wait in 0..60 {
+        match engine.inspect(id).await?.map(|instance| instance.state) {
+            None => return Ok(true),
+            Some(State::Running | State::Paused | State::Starting) if !force => return Ok(false),
+            Some(state) if state == State::Removing || refusals::is_being_removed(reason) => {}
+            // It ran when the engine refused, and has stopped since.
+            Some(_) if !force && refusals::is_running(reason) => return Ok(false),
+            Some(_) => break,
+        }
+        tokio::time::sleep(Duration::from_millis(3 + 10 * wait)).await;
+    }
+    Err(Error::new(
+        ErrorKind::EngineUnavailable,
+        format!("the engine did not remove the sandbox: {reason}"),
+        "see the engine's log, and try again",
+    ))
+}

@@ -1,0 +1,134 @@
+//! Telling an engine's refusals apart. Podman gives most of them one status, so only the text can.
+//! This reads what the engine says of a call, never what a command wrote.
+
+use sandbox_domain::ports::{Created, Started};
+use sandbox_domain::{Error, ErrorKind, Result};
+
+fn mentions(text: &str, phrases: &[&str]) -> bool {
+    let text = text.to_ascii_lowercase();
+    phrases.iter().any(|phrase| text.contains(phrase))
+}
+
+pub fn is_gone(text: &str) -> bool {
+    mentions(
+        text,
+        &[
+            "no such container",
+            "no such object",
+            "no container with",
+            "container has already been removed",
+        ],
+    )
+}
+
+pub fn is_missing_image(text: &str) -> bool {
+    mentions(
+        text,
+        &[
+            "no such image",
+            "image not known",
+            "failed to find image",
+            "invalid reference format",
+            "repository name must be",
+        ],
+    )
+}
+
+pub fn is_missing_volume(text: &str) -> bool {
+    mentions(text, &["no such volume"])
+}
+
+pub(crate) fn is_being_removed(text: &str) -> bool {
+    mentions(text, &["already in progress", "marked for removal"])
+}
+
+pub(crate) fn is_running(text: &str) -> bool {
+    mentions(text, &["running", "paused"])
+}
+
+pub fn of_create(text: &str) -> Result<Created> {
+    if mentions(text, &["is already in use", "that name is already"]) {
+        Ok(Created::AlreadyExists)
+    } else if mentions(text, &["storage-opt", "storage option", "pquota"]) {
+        Ok(Created::NoDiskLimit)
+    } else {
+        let hint = "`sandbox plan` shows what was asked of it; check the mounts, `oci_runtime` and `extra_args`";
+        Err(Error::new(
+            ErrorKind::StartFailed,
+            format!("the engine refused to create the sandbox: {text}"),
+            hint,
+        ))
+    }
+}
+
+/// Only a failure of the container's own set-up is its fault. For any other it is not replaced.
+pub fn of_start(text: &str) -> Result<Started> {
+    let own_fault = [
+        "oci runtime",
+        "runc",
+        "crun",
+        "failed to create shim",
+        "failed to create task",
+        "mount",
+        "unable to find user",
+        "no such file",
+        "not found",
+    ];
+    if is_gone(text) || is_being_removed(text) {
+        Ok(Started::Gone)
+    } else if mentions(text, &own_fault)
+        && !mentions(text, &["no space left", "cannot allocate memory", "shutting down"])
+    {
+        Ok(Started::Broken(text.into()))
+    } else {
+        Err(Error::new(
+            ErrorKind::StartFailed,
+            format!("the engine did not start the sandbox: {text}"),
+            "see the engine's log, and try again",
+        ))
+    }
+}
+
+pub fn missing_image(name: &str) -> Error {
+    Error::new(
+        ErrorKind::ImageUnavailable,
+        format!("the engine does not have the image {name}"),
+        "check its name, and pull it or set `pull` to missing",
+    )
+}
+
+pub fn failed_pull(name: &str, reason: &str) -> Error {
+    let hint = "check its name and the network; for a private registry, log in with `docker login` or `podman login`";
+    Error::new(ErrorKind::ImageUnavailable, format!("cannot pull {name}: {reason}"), hint)
+}
+
+pub fn unreadable(what: &str) -> Error {
+    Error::new(
+        ErrorKind::EngineUnavailable,
+        format!("the engine's answer to `{what}` cannot be read"),
+        "check that it is Docker 20.10, Podman 4.3 or later",
+    )
+}
+
+/// An engine that could not be spoken to at all.
+pub fn unreachable(engine: &str, reason: &str) -> Error {
+    let (what, hint) = match mentions(reason, &["permission denied"]) {
+        true => (
+            "refused this user",
+            "join the engine's group (often `docker`), use a rootless engine, or leave out the image to run natively",
+        ),
+        false => (
+            "cannot be reached",
+            "start the engine or correct DOCKER_HOST, or leave out the image to run natively",
+        ),
+    };
+    Error::new(ErrorKind::EngineUnavailable, format!("{engine} {what}: {reason}"), hint)
+}
+
+pub fn silent(engine: &str) -> Error {
+    Error::new(
+        ErrorKind::EngineUnavailable,
+        format!("{engine} gave no answer in 5 s"),
+        "restart the engine if it hangs, or try again when it is less busy",
+    )
+}

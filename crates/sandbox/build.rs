@@ -1,0 +1,125 @@
+//! Builds the guest as a static program, for `include_bytes!`.
+//!
+//! The guest is a library, because `cargo install --git` allows a repository only one binary. This
+//! script wraps it in a one-line crate and builds that with a cargo of its own.
+
+use std::error::Error;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+fn main() {
+    if let Err(error) = build() {
+        println!("cargo::error=cannot build the guest: {error}");
+    }
+}
+
+fn build() -> Result<()> {
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    let (guest, protocol) =
+        (env::var("DEP_SANDBOX_GUEST_SOURCE")?, env::var("DEP_SANDBOX_PROTOCOL_SOURCE")?);
+    let lock = Path::new(&env::var("CARGO_MANIFEST_DIR")?)
+        .ancestors()
+        .map(|folder| folder.join("Cargo.lock"))
+        .find(|lock| lock.exists());
+    for source in [&guest, &protocol] {
+        println!(
+            "cargo::rerun-if-changed={source}/src\ncargo::rerun-if-changed={source}/Cargo.toml"
+        );
+    }
+    lock.iter().for_each(|lock| println!("cargo::rerun-if-changed={}", lock.display()));
+    if env::var_os("DOCS_RS").is_some() {
+        return Ok(fs::write(out.join("guest"), [])?);
+    }
+
+    // Shared by all profiles, so that clippy, the tests and a release build it once between them.
+    let target_folder = out.ancestors().find(|folder| folder.join("CACHEDIR.TAG").exists());
+    let shim = target_folder.unwrap_or(&out).join("sandbox-guest");
+    fs::create_dir_all(shim.join("src"))?;
+    let turn = fs::File::create(shim.join("turn"))?;
+    turn.lock()?;
+    update(
+        &shim.join("src/main.rs"),
+        "fn main() -> std::process::ExitCode { sandbox_guest::main() }\n",
+    )?;
+    update(&shim.join("Cargo.toml"), &manifest(&guest, &protocol))?;
+    if let Some(lock) = lock {
+        fs::copy(lock, shim.join("Cargo.lock"))?;
+    }
+
+    let (target, flags) = target()?;
+    let mut cargo = Command::new(env::var("CARGO")?);
+    cargo.current_dir(&shim).args([
+        "build",
+        "--release",
+        "--target",
+        &target,
+        "--target-dir",
+        "target",
+    ]);
+    for (name, _) in
+        env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("CARGO_PROFILE_"))
+    {
+        cargo.env_remove(name);
+    }
+    cargo
+        .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
+        .env_remove("RUSTC_WORKSPACE_WRAPPER")
+        .env_remove("CARGO_BUILD_BUILD_DIR");
+    // The outer build has fetched every crate that this one needs, unless its target is not Linux.
+    cargo.env("CARGO_NET_OFFLINE", "true");
+    if !cargo.status()?.success() && !cargo.env_remove("CARGO_NET_OFFLINE").status()?.success() {
+        return Err("cargo failed; a static build needs the C library's static archive (Debian: libc6-dev, Fedora: glibc-static) or a musl target".into());
+    }
+    fs::copy(shim.join("target").join(target).join("release/guest"), out.join("guest"))?;
+    Ok(())
+}
+
+fn manifest(guest: &str, protocol: &str) -> String {
+    format!(
+        r#"[package]
+name = "guest"
+edition = "2024"
+
+[workspace]
+
+[dependencies]
+sandbox-guest = {{ path = {guest:?} }}
+
+[patch.crates-io]
+sandbox-protocol = {{ path = {protocol:?} }}
+
+[profile.release]
+opt-level = "s"
+lto = true
+panic = "abort"
+strip = true
+"#
+    )
+}
+
+/// musl where it is installed, since rust-lld can link that on any host. Else the host's own glibc.
+fn target() -> Result<(String, Vec<&'static str>)> {
+    let musl = format!("{}-unknown-linux-musl", env::var("CARGO_CFG_TARGET_ARCH")?);
+    let libraries = Command::new(env::var("RUSTC")?)
+        .args(["--print", "target-libdir", "--target", &musl])
+        .output()?;
+    let flags = vec!["-Ctarget-feature=+crt-static"];
+    if Path::new(String::from_utf8(libraries.stdout)?.trim()).is_dir() {
+        Ok((musl, [flags, vec!["-Clinker=rust-lld"]].concat()))
+    } else if env::var("CARGO_CFG_TARGET_OS")? == "linux" {
+        Ok((env::var("TARGET")?, flags))
+    } else {
+        Err(format!("it runs on Linux, so run: rustup target add {musl}").into())
+    }
+}
+
+/// Leaves an unchanged file alone, so that cargo does not rebuild.
+fn update(path: &Path, content: &str) -> Result<()> {
+    if fs::read_to_string(path).ok().as_deref() != Some(content) {
+        fs::write(path, content)?;
+    }
+    Ok(())
+}

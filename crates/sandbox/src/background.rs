@@ -1,0 +1,175 @@
+//! Work that must not delay a command: the relay, and reaping now and then.
+//!
+//! A one-shot program hands it to a detached copy of itself. A library reaps in a task, and needs no relay.
+
+use std::io::{Read, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use sandbox_core::relay::Destination;
+use sandbox_core::{Call, Task};
+use sandbox_domain::identity::{Identity, digest};
+use sandbox_domain::reaping::SWEEP_INTERVAL;
+use sandbox_domain::settings::{Choices, Pull};
+use sandbox_domain::units::Span;
+use serde::{Deserialize, Serialize};
+
+use crate::engines::Adapters;
+use crate::host::LocalHost;
+use crate::{Manager, Reap, relay};
+
+/// With this as its only argument, the helper program must call [`run_chore`].
+pub const CHORE_ARGUMENT: &str = "__background";
+
+/// The variables that decide which engine is reached. A helper gets no others, so it holds no secret.
+pub const ROUTING: [&str; 22] = [
+    "AWS_PROFILE",
+    "AWS_REGION",
+    "CLOUDSDK_CONFIG",
+    "CONTAINERS_CONF",
+    "CONTAINERS_STORAGE_CONF",
+    "CONTAINER_CONNECTION",
+    "CONTAINER_HOST",
+    "DOCKER_API_VERSION",
+    "DOCKER_CERT_PATH",
+    "DOCKER_CONFIG",
+    "DOCKER_CONTEXT",
+    "DOCKER_HOST",
+    "DOCKER_TLS_VERIFY",
+    "HOME",
+    "KUBECONFIG",
+    "KUBERNETES_SERVICE_HOST",
+    "KUBERNETES_SERVICE_PORT",
+    "SSH_AUTH_SOCK",
+    "TMPDIR",
+    "XDG_CONFIG_HOME",
+    "XDG_DATA_HOME",
+    "XDG_RUNTIME_DIR",
+];
+
+#[derive(Serialize, Deserialize)]
+pub enum Work {
+    Relay { socket: String, destination: Box<Destination> },
+    Reap { keep_stopped: Span },
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Chore {
+    pub state_dir: PathBuf,
+    pub identity: Identity,
+    pub choices: Choices,
+    pub work: Work,
+}
+
+impl Chore {
+    /// Starts `helper` on it. Failure costs only speed or tidiness, so it is no error.
+    pub fn detach(&self, helper: &Path) {
+        let mut command = Command::new(helper);
+        command
+            .arg(CHORE_ARGUMENT)
+            .current_dir("/")
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
+        command.env_clear().envs(
+            ROUTING
+                .into_iter()
+                .chain(["PATH"])
+                .filter_map(|name| Some((name, std::env::var_os(name)?))),
+        );
+        let started = command.spawn().and_then(|mut child| {
+            child
+                .stdin
+                .take()
+                .map_or(Ok(()), |mut stdin| stdin.write_all(&serde_json::to_vec(self)?))?;
+            // Only so that a caller that lives long has no zombie.
+            std::thread::Builder::new().stack_size(64 << 10).spawn(move || child.wait()).map(drop)
+        });
+        if let Err(error) = started {
+            tracing::debug!(%error, "no background helper");
+        }
+    }
+}
+
+/// Does the chore that is on stdin.
+pub async fn run_chore() {
+    let mut json = Vec::new();
+    let _ = std::io::stdin().read_to_end(&mut json);
+    let Ok(Chore { state_dir, identity, choices, work }) = serde_json::from_slice(&json) else {
+        return;
+    };
+    // A state folder that was deleted meanwhile must not come back.
+    if !state_dir.exists() {
+        return;
+    }
+    let call = Call {
+        private: false,
+        recreate: false,
+        pull: Pull::Never,
+        cwd: String::new(),
+        timeout: None,
+        env: Default::default(),
+        forwarded: Arc::new(|| Ok(Default::default())),
+        here: None,
+        guarded: Vec::new(),
+        progress: Arc::new(|_| {}),
+        notices: Vec::new(),
+        creation_notices: Vec::new(),
+    };
+    let host = LocalHost { state_dir };
+    let task = Task {
+        identity,
+        choices,
+        call,
+        host: Arc::new(host.clone()),
+        engines: Arc::new(Adapters { host: host.clone() }),
+        shortcut: None,
+    };
+    match work {
+        Work::Relay { socket, destination } => {
+            drop(relay::serve(&task, &host, &socket, &destination).await)
+        }
+        Work::Reap { keep_stopped } => {
+            drop(Manager { task, keep_stopped }.reap(Reap::default()).await)
+        }
+    }
+}
+
+/// Starts a sweep of the profile, unless there was one lately.
+pub fn reap_if_due(manager: &Manager, host: &LocalHost, helper: Option<&Path>) {
+    let identity = &manager.task.identity;
+    let name = digest(&[
+        identity.profile.as_str().as_bytes(),
+        identity.namespace.label(sandbox_domain::identity::Label::Agent).as_bytes(),
+    ]);
+    let interval = Duration::from_millis(SWEEP_INTERVAL.min(manager.keep_stopped).0);
+    let last = std::fs::metadata(host.state_dir.join("reaped").join(&name))
+        .and_then(|stamp| stamp.modified());
+    if last.is_ok_and(|last| last.elapsed().is_ok_and(|passed| passed < interval)) {
+        return;
+    }
+    let stamped = host.private_folder("reaped").is_ok_and(|folder| {
+        std::fs::File::create(folder.join(name))
+            .and_then(|file| file.set_modified(SystemTime::now()))
+            .is_ok()
+    });
+    match helper {
+        _ if !stamped => {}
+        Some(helper) => {
+            let work = Work::Reap { keep_stopped: manager.keep_stopped };
+            Chore {
+                state_dir: host.state_dir.clone(),
+                identity: identity.clone(),
+                choices: manager.task.choices.clone(),
+                work,
+            }
+            .detach(helper);
+        }
+        None => {
+            let manager = manager.clone();
+            tokio::spawn(async move { manager.reap(Reap::default()).await });
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! Which runtimes work here, found by trying them.
+
+use sandbox_core::{Call, Task};
+use sandbox_domain::ports::Capabilities;
+use sandbox_domain::settings::{Choices, Creation, FALLBACK_IMAGE, Network, Pull, Runtime};
+use sandbox_domain::{Error, ErrorKind, Result};
+use serde::Serialize;
+
+use crate::Manager;
+
+/// One runtime's health, as `sandbox doctor --json` gives it.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Checkup {
+    /// Which runtime.
+    pub runtime: Runtime,
+    /// Whether it answers and, if a sandbox was tried, ran a command.
+    pub works: bool,
+    /// Whether a sandbox was tried. An engine needs an image for that, and a cluster must be asked for.
+    pub tried: bool,
+    /// What is behind it, such as `Docker 28.2`. Empty if it did not answer.
+    pub engine: String,
+    /// What it enforces, of `memory`, `cpus`, `pids`, `disk`, `network_off` and `mount_options`.
+    pub enforces: Vec<&'static str>,
+    /// The others of those.
+    pub does_not_enforce: Vec<&'static str>,
+    /// Why it does not work, and the remedy.
+    pub error: Option<Error>,
+}
+
+impl Manager {
+    /// Tries each runtime, or the one that the settings name, with a private sandbox.
+    pub async fn doctor(&self) -> Vec<Checkup> {
+        let all = vec![Runtime::Native, Runtime::Api, Runtime::Cli, Runtime::Kube];
+        let checks =
+            self.task.choices.given.runtime.map_or(all, |runtime| vec![runtime]).into_iter().map(
+                |runtime| {
+                    let task = self.task.clone();
+                    tokio::spawn(async move {
+                        let mut checkup = Checkup {
+                            runtime,
+                            works: false,
+                            tried: false,
+                            engine: String::new(),
+                            enforces: Vec::new(),
+                            does_not_enforce: Vec::new(),
+                            error: None,
+                        };
+                        checkup.error = examine(task, &mut checkup).await.err();
+                        Checkup { works: checkup.error.is_none(), ..checkup }
+                    })
+                },
+            );
+        let mut checkups = Vec::new();
+        for check in checks.collect::<Vec<_>>() {
+            checkups.extend(check.await.ok());
+        }
+        checkups
+    }
+}
+
+async fn examine(task: Task, checkup: &mut Checkup) -> Result<()> {
+    let (runtime, asked) = (checkup.runtime, &task.choices.given);
+    let engine = task.reach(runtime, asked, None).await?;
+    let capabilities = engine.probe().await?;
+    let Capabilities { memory_limit, cpu_limit, pid_limit, disk_limit, mount_options, .. } =
+        capabilities;
+    let network_off = capabilities.networks.contains(&Network::Off)
+        || asked.kube_enforces_network_policy == Some(true);
+    let enforced = [
+        ("memory", memory_limit),
+        ("cpus", cpu_limit),
+        ("pids", pid_limit),
+        ("disk", disk_limit),
+        ("network_off", network_off),
+        ("mount_options", mount_options),
+    ];
+    for (name, enforced) in enforced {
+        if enforced { &mut checkup.enforces } else { &mut checkup.does_not_enforce }.push(name);
+    }
+    checkup.engine = capabilities.description;
+
+    let image = match (runtime, &asked.image) {
+        (Runtime::Native, _) => None,
+        // A cluster that merely is in the user's kubeconfig is not ours to start pods on.
+        (Runtime::Kube, _) if asked.runtime.is_none() || asked.image.is_none() => return Ok(()),
+        (_, Some(image)) => Some(image.clone()),
+        (_, None)
+            if engine
+                .image(FALLBACK_IMAGE, Pull::Never, task.call.progress.clone())
+                .await
+                .is_ok() =>
+        {
+            Some(FALLBACK_IMAGE.into())
+        }
+        (_, None) => return Ok(()),
+    };
+    checkup.tried = true;
+    let reaches_engine = |key: &str| {
+        key.starts_with("kube_")
+            || ["engine_binary", "guest_path"].contains(&key)
+            || (key == "oci_runtime" && image.is_some())
+    };
+    let given = Creation { runtime: Some(runtime), image: image.clone(), ..Creation::default() }
+        .or(asked, reaches_engine);
+    let call = Call { private: true, guarded: Vec::new(), cwd: "/".into(), ..task.call.clone() };
+    let sandbox =
+        Task { choices: Choices { given, ..Choices::default() }, call, shortcut: None, ..task }
+            .open()
+            .await?;
+    let ran = sandbox.exec("true").await;
+    sandbox.close().await?;
+    match ran?.exit_code() {
+        0 => Ok(()),
+        code => Err(Error::new(
+            ErrorKind::StartFailed,
+            format!("a sandbox started, but `true` gave {code} in it"),
+            "try another image",
+        )),
+    }
+}

@@ -1,0 +1,68 @@
+//! The adapters that this build has.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use sandbox_domain::ports::{Engine, Engines};
+use sandbox_domain::settings::{Creation, Runtime};
+use sandbox_domain::{Error, Result};
+
+use crate::host::LocalHost;
+
+pub struct Adapters {
+    pub host: LocalHost,
+}
+
+impl Adapters {
+    fn folder(&self, name: &str) -> PathBuf {
+        self.host.state_dir.join(name)
+    }
+}
+
+#[async_trait]
+impl Engines for Adapters {
+    async fn reach(
+        &self,
+        runtime: Runtime,
+        settings: &Creation,
+        endpoint: Option<&str>,
+    ) -> Result<Arc<dyn Engine>> {
+        tracing::debug!(call = "reach", %runtime, endpoint, image = settings.image, "engine call");
+        match runtime {
+            #[cfg(feature = "api")]
+            Runtime::Api => {
+                Ok(Arc::new(runtime_bollard::Api::reach(endpoint, &self.folder("links")).await?))
+            }
+            #[cfg(feature = "cli")]
+            Runtime::Cli => {
+                let recorded =
+                    endpoint.map(std::path::Path::new).filter(|program| program.exists());
+                Ok(Arc::new(
+                    runtime_cli::Cli::reach(recorded.or(settings.engine_binary.as_deref())).await?,
+                ))
+            }
+            _ => Err(Error::unsupported(
+                format!("this build has no {runtime} runtime"),
+                "choose another runtime, or build with that cargo feature",
+            )),
+        }
+    }
+
+    fn present(&self, settings: &Creation) -> Vec<Runtime> {
+        let mut present = Vec::new();
+        #[cfg(feature = "api")]
+        if !settings.needs_cli()
+            && runtime_bollard::hosts(None).iter().any(|host| runtime_bollard::supports(host))
+        {
+            present.push(Runtime::Api);
+        }
+        #[cfg(feature = "cli")]
+        if !present.contains(&Runtime::Api)
+            && runtime_cli::find(settings.engine_binary.as_deref()).is_ok()
+        {
+            present.push(Runtime::Cli);
+        }
+        present
+    }
+}

@@ -1,0 +1,53 @@
+//! The place where an AI agent's shell commands run.
+//!
+//! A task gets one hardened, long-lived sandbox. It behaves like a terminal left open, outlives the
+//! processes that use it, and is cleaned up when nobody does.
+//!
+//! ```no_run
+//! # async fn example() -> sandbox::Result<()> {
+//! let sandbox = sandbox::Settings::new().task("build-42").image("python:3.12").open().await?;
+//! sandbox.exec("python -m venv .venv && . .venv/bin/activate").await?;
+//! let output = sandbox.exec("python -V").await?;
+//! assert!(output.success());
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! Start at [`Settings`], which opens a [`Sandbox`], or gives a [`Manager`] for all that does not
+//! enter one. Everything needs a tokio runtime with I/O and time enabled.
+//!
+//! Each runtime is a cargo feature, on by default: `api`, `cli`, `native` and `kube`. The feature
+//! `fake` adds an in-memory runtime for your own tests.
+#![warn(missing_docs)]
+
+mod background;
+mod doctor;
+mod engines;
+mod host;
+mod manager;
+mod preview;
+mod relay;
+mod settings;
+
+pub use doctor::Checkup;
+pub use manager::{Manager, Reap};
+pub use preview::Preview;
+pub use sandbox_core::{
+    Command, Control, Event, FileInfo, FileKind, Files, Forward, Info, Job, Outcome, Output,
+    Process, Reaped, Sandbox,
+};
+pub use sandbox_domain::ports::State;
+pub use sandbox_domain::settings::Runtime;
+pub use sandbox_domain::{Error, ErrorKind, Notice, NoticeKind, Progress, Result};
+pub use settings::Settings;
+
+/// For the `sandbox` binary alone. Like all that is hidden from these docs, it may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use sandbox_core::MAX_SCRIPT;
+    pub use sandbox_domain::printable;
+    pub use sandbox_domain::units::{ByteSize, Span};
+
+    pub use crate::background::{CHORE_ARGUMENT, run_chore};
+    pub use crate::settings::{SETTINGS, Setting, Shape};
+}

@@ -1,0 +1,90 @@
+//! All that is done to sandboxes from outside.
+
+use std::time::Duration;
+
+use sandbox_core::{Info, Reaped, Removal, Task};
+use sandbox_domain::Result;
+use sandbox_domain::reaping::Sweep;
+use sandbox_domain::units::Span;
+
+/// Lists, stops, removes and reaps. None of this creates or wakes the task's sandbox.
+///
+/// It comes from [`Settings::manager`](crate::Settings::manager), whose task and profile it acts on.
+#[derive(Clone)]
+pub struct Manager {
+    pub(crate) task: Task,
+    pub(crate) keep_stopped: Span,
+}
+
+/// What [`Manager::reap`] should take. The default is what opening a sandbox reaps now and then.
+#[derive(Debug, Clone, Default)]
+#[must_use]
+pub struct Reap {
+    older_than: Option<Duration>,
+    dry_run: bool,
+    all_profiles: bool,
+}
+
+impl Reap {
+    /// Replaces both the `keep_stopped` setting and the 10 minutes that leftovers get.
+    pub fn older_than(self, age: Duration) -> Self {
+        Self { older_than: Some(age), ..self }
+    }
+
+    /// Only says what would be removed.
+    pub fn dry_run(self, dry_run: bool) -> Self {
+        Self { dry_run, ..self }
+    }
+
+    /// Looks at every profile of this owner.
+    pub fn all_profiles(self, all_profiles: bool) -> Self {
+        Self { all_profiles, ..self }
+    }
+}
+
+impl Manager {
+    /// The sandboxes of the profile, on every runtime.
+    pub async fn list(&self) -> Result<Vec<Info>> {
+        self.task.list().await
+    }
+
+    /// The task's sandbox, or [`NotFound`](crate::ErrorKind::NotFound).
+    pub async fn status(&self) -> Result<Info> {
+        self.task.status().await
+    }
+
+    /// Stops the task's sandbox, until its next command. False if there is none.
+    pub async fn stop(&self) -> Result<bool> {
+        self.task.stop().await
+    }
+
+    /// Removes the task's sandbox and forgets its settings. Its durable folders stay. False if there is none.
+    pub async fn remove(&self) -> Result<bool> {
+        self.task.remove(Removal::KeepFolders).await
+    }
+
+    /// Removes the task's sandbox and deletes its durable folders. False if there was nothing of either.
+    pub async fn purge(&self) -> Result<bool> {
+        self.task.remove(Removal::Purge).await
+    }
+
+    /// Removes old stopped sandboxes and leftovers. It never takes a running sandbox or a durable folder.
+    pub async fn reap(&self, options: Reap) -> Reaped {
+        let sweep = Sweep {
+            profile: (!options.all_profiles).then(|| self.task.identity.profile.clone()),
+            keep_stopped: self.keep_stopped,
+            older_than: options
+                .older_than
+                .map(|age| Span(age.as_millis().try_into().unwrap_or(u64::MAX))),
+        };
+        self.task.reap(&sweep, options.dry_run).await
+    }
+}
+
+impl std::fmt::Debug for Manager {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Manager")
+            .field("task", &self.task.identity.task.as_str())
+            .finish_non_exhaustive()
+    }
+}

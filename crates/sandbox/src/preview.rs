@@ -1,0 +1,169 @@
+//! What would be created, and why.
+
+use std::fmt;
+
+use sandbox_domain::mounts::{Mount, Source};
+use sandbox_domain::opening::candidates;
+use sandbox_domain::plan::{Plan, RunAs};
+use sandbox_domain::ports::Capabilities;
+use sandbox_domain::settings::Runtime;
+use sandbox_domain::units::Span;
+use sandbox_domain::{Notice, Result, drift, printable};
+use serde::Serialize;
+
+use crate::Manager;
+
+/// What `sandbox plan` prints: `Display` gives the text, and `Serialize` the JSON. It holds no variable's value.
+#[derive(Debug, Clone, Serialize)]
+pub struct Preview {
+    items: Vec<Item>,
+    docker_run: Option<Vec<String>>,
+    notices: Vec<Notice>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+struct Item {
+    kind: &'static str,
+    value: String,
+    reason: String,
+}
+
+impl Manager {
+    /// Describes the sandbox that these settings would create. It needs no engine, so it assumes
+    /// that every limit can be enforced and knows nothing of the image's user or entrypoint.
+    pub async fn plan(&self) -> Result<Preview> {
+        let task = &self.task;
+        let previous =
+            task.local_record().await?.filter(|_| !task.call.private).map(|record| record.stamp);
+        let choices = previous.as_ref().map_or_else(
+            || task.choices.clone(),
+            |old| drift::inherit(&task.choices, &old.choices, task.call.here.as_deref()),
+        );
+        let runtime = candidates(&choices.given, previous.as_ref())[0];
+        let plan = task.plan(
+            &choices,
+            None,
+            &Capabilities {
+                disk_limit: runtime != Runtime::Native,
+                ..Capabilities::typical(runtime)
+            },
+            None,
+        )?;
+        let mut items = describe(&plan);
+        let variable = |name: &str, reason: &str| Item {
+            kind: "variable",
+            value: format!("{name}=<hidden>"),
+            reason: reason.into(),
+        };
+        items.extend(task.call.env.keys().map(|name| variable(name.as_str(), "from `env`")));
+        items.extend(
+            (task.call.forwarded)()?.keys().map(|name| {
+                variable(name.as_str(), "forwarded with each command, and never stored")
+            }),
+        );
+        let docker_run = match runtime {
+            #[cfg(feature = "cli")]
+            Runtime::Api | Runtime::Cli => Some(runtime_cli::equivalent_run(&plan)?),
+            _ => None,
+        };
+        Ok(Preview {
+            items,
+            docker_run,
+            notices: task.call.notices.iter().cloned().chain(plan.notices).collect(),
+        })
+    }
+}
+
+fn describe(plan: &Plan) -> Vec<Item> {
+    let given = plan.stamp.choices.given.shown();
+    let origin = |key: &str| {
+        if given.contains_key(key) {
+            format!("from `{key}`")
+        } else {
+            format!("the default of `{key}`")
+        }
+    };
+    let mut items = Vec::new();
+    let mut add =
+        |kind, value: String, reason: &str| items.push(Item { kind, value, reason: reason.into() });
+    add("name", plan.stamp.name.clone(), "the task, and a hash of its exact identity");
+    add("runtime", plan.stamp.runtime.to_string(), &origin("runtime"));
+    match &plan.settings.image {
+        Some(image) => add("root", image.clone(), &origin("image")),
+        None => add("root", "the host's system folders, read-only".into(), "no image was given"),
+    }
+    match plan.run_as {
+        RunAs::HostUser { uid, gid } => add("user", format!("{uid}:{gid}"), &origin("host_user")),
+        _ => add("user", "the image's, or root".into(), &origin("host_user")),
+    }
+    add("network", plan.network.to_string(), &origin("network"));
+    for (key, value) in plan.limits.shown() {
+        add("limit", format!("{key} = {value}"), &origin(key));
+    }
+    match plan.idle_timeout {
+        Some(timeout) => {
+            add("idle stop", Span(timeout.as_millis() as u64).to_string(), &origin("idle_timeout"))
+        }
+        None => add(
+            "idle stop",
+            "never".into(),
+            "it is turned off, or would lose the workspace or home",
+        ),
+    }
+    add("security", "no-new-privileges, and no capability but those below".into(), "always");
+    for privilege in &plan.privileges {
+        add("capability", privilege.name().into(), privilege.reason());
+    }
+    for mount in &plan.mounts {
+        add("mount", describe_mount(mount), &mount.reason);
+    }
+    items
+}
+
+fn describe_mount(mount: &Mount) -> String {
+    let source = match &mount.source {
+        Source::Scratch { size, exec } => {
+            format!("scratch, {size}, {}", if *exec { "exec" } else { "noexec" })
+        }
+        Source::DurableFolder(path) | Source::Host { path, .. } => path.display().to_string(),
+        Source::DurableVolume { .. } => "a volume of the task's".into(),
+        Source::Volume(name) => format!("the volume {name}"),
+        Source::Mask => "empty".into(),
+    };
+    format!("{}: {source}{}", mount.target, if mount.read_only { ", read-only" } else { "" })
+}
+
+impl Preview {
+    /// What creating it would say.
+    pub fn notices(&self) -> &[Notice] {
+        &self.notices
+    }
+}
+
+impl fmt::Display for Preview {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for Item { kind, value, reason } in &self.items {
+            writeln!(f, "{kind:<11} {:<40}  # {reason}", printable(value, false))?;
+        }
+        if let Some(words) = &self.docker_run {
+            f.write_str("\nThe same container, before the guest is copied to /.sandbox:\n")?;
+            for (index, word) in words.iter().enumerate() {
+                let mut quoted = Vec::new();
+                match word.chars().all(|c| c.is_ascii_alphanumeric() || "_-./=:,@".contains(c))
+                    && !word.is_empty()
+                {
+                    true => quoted.extend(word.as_bytes()),
+                    false => sandbox_protocol::shell_quote(word.as_bytes(), &mut quoted),
+                }
+                write!(
+                    f,
+                    "{}{}",
+                    ["", " ", " \\\n  "][index.min(2)],
+                    printable(&String::from_utf8_lossy(&quoted), false)
+                )?;
+            }
+            writeln!(f)?;
+        }
+        Ok(())
+    }
+}

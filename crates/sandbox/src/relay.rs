@@ -1,0 +1,122 @@
+//! The relay's socket. It keeps one sandbox's link warm for one-shot programs, as ssh's ControlPersist does.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use sandbox_core::Task;
+use sandbox_core::relay::{Destination, Shortcut};
+use sandbox_domain::identity::{Identity, digest};
+use sandbox_domain::ports::{Host, Stream};
+use sandbox_domain::settings::{Choices, Runtime};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::task::JoinSet;
+use tokio_util::compat::TokioAsyncReadCompatExt;
+
+use crate::background::{Chore, ROUTING, Work};
+use crate::host::{LocalHost, uid};
+
+const IDLE: Duration = Duration::from_secs(120);
+const FOLDER: &str = "relays";
+
+pub struct Relays {
+    pub host: LocalHost,
+    pub identity: Identity,
+    pub helper: PathBuf,
+}
+
+impl Relays {
+    /// Another binary, or another route to the engine, gets another relay. The old one idles out.
+    fn socket(&self) -> String {
+        let binary = std::fs::metadata(&self.helper)
+            .map(|file| (file.ino(), file.len(), file.mtime(), file.mtime_nsec()))
+            .ok();
+        digest(&[
+            self.identity.hash().as_bytes(),
+            format!("{binary:?}{:?}", ROUTING.map(std::env::var_os)).as_bytes(),
+        ])
+    }
+}
+
+/// A socket's path may have only 108 bytes, so on Linux it is named through its open folder.
+fn address(folder: &Path, socket: &str) -> io::Result<(File, PathBuf)> {
+    let open = File::open(folder)?;
+    let folder = if cfg!(target_os = "linux") {
+        format!("/proc/self/fd/{}", open.as_raw_fd()).into()
+    } else {
+        folder.to_owned()
+    };
+    Ok((open, folder.join(socket)))
+}
+
+fn is_own(stream: &UnixStream) -> bool {
+    stream.peer_cred().is_ok_and(|peer| peer.uid() == uid())
+}
+
+#[async_trait]
+impl Shortcut for Relays {
+    async fn connect(&self) -> Option<(Destination, Stream)> {
+        let (_folder, path) = address(&self.host.state_dir.join(FOLDER), &self.socket()).ok()?;
+        let mut stream = BufReader::new(UnixStream::connect(path).await.ok().filter(is_own)?);
+        let mut line = Vec::new();
+        stream.read_until(b'\n', &mut line).await.ok()?;
+        Some((serde_json::from_slice(&line).ok()?, Box::pin(stream.compat())))
+    }
+
+    fn offer(&self, destination: Destination) {
+        // A native sandbox's own socket is as quick.
+        if destination.record.stamp.runtime != Runtime::Native {
+            let work = Work::Relay { socket: self.socket(), destination: Box::new(destination) };
+            Chore {
+                state_dir: self.host.state_dir.clone(),
+                identity: self.identity.clone(),
+                choices: Choices::default(),
+                work,
+            }
+            .detach(&self.helper);
+        }
+    }
+}
+
+/// Serves until its link ends or nobody has called for a while. Of several that start at once, one serves.
+pub async fn serve(
+    task: &Task,
+    host: &LocalHost,
+    socket: &str,
+    destination: &Destination,
+) -> Option<()> {
+    let _lock = host.try_lock(&format!("relay-{socket}")).ok()??;
+    let upstream = task.upstream(destination).await?;
+    let (_folder, path) = address(&host.private_folder(FOLDER).ok()?, socket).ok()?;
+    // With the lock held, a socket that is there is a dead relay's.
+    let _ = std::fs::remove_file(&path);
+    let listener = UnixListener::bind(&path).ok()?;
+    let greeting = serde_json::to_string(destination).ok()? + "\n";
+    let mut clients = JoinSet::new();
+    loop {
+        tokio::select! {
+            () = upstream.ended() => break,
+            () = tokio::time::sleep(IDLE), if clients.is_empty() => break,
+            Some(_) = clients.join_next() => {}
+            accepted = listener.accept() => {
+                let Ok((mut client, _)) = accepted else {
+                    // Out of descriptors. Callers go through the engine meanwhile.
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                    continue;
+                };
+                let (upstream, greeting) = (upstream.clone(), greeting.clone());
+                clients.spawn(async move {
+                    if is_own(&client) && client.write_all(greeting.as_bytes()).await.is_ok() {
+                        upstream.serve(client).await;
+                    }
+                });
+            }
+        }
+    }
+    std::fs::remove_file(&path).ok()
+}

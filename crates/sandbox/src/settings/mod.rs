@@ -1,0 +1,171 @@
+//! Settings from code, variables and files.
+
+mod env_file;
+mod hermes;
+mod resolve;
+mod table;
+mod text_file;
+mod toml_file;
+mod value;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use sandbox_core::Sandbox;
+use sandbox_domain::ports::{Engines, OnProgress};
+use sandbox_domain::settings::Runtime;
+use sandbox_domain::{Progress, Result};
+
+pub use table::{SETTINGS, Setting, Shape};
+use value::Value;
+
+use crate::Manager;
+
+/// Which task, and how its sandbox should be.
+///
+/// Each setting of the reference can be given by its key with [`set`](Self::set), and the common ones
+/// have methods of their own. What is set here beats variables and the file. Creation settings that
+/// are not given are inherited from the task's existing sandbox.
+///
+/// Nothing is read or checked until the settings are used.
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Settings {
+    ambient: bool,
+    file: Option<PathBuf>,
+    task: Option<String>,
+    profile: Option<String>,
+    given: Vec<(String, Value)>,
+    env: Vec<(String, String)>,
+    recreate: bool,
+    progress: Option<OnProgress>,
+    helper: Option<PathBuf>,
+    engines: Option<Arc<dyn Engines>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    Task,
+    Private,
+}
+
+impl Settings {
+    /// The defaults. No settings file or `SANDBOX_*` variable is read.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// What the CLI starts from: the `SANDBOX_*` variables over the user's settings file.
+    pub fn from_environment() -> Self {
+        Self { ambient: true, ..Self::default() }
+    }
+
+    /// Reads this settings file: TOML, or Hermes Agent's `config.yaml` if it ends in `.yaml` or `.yml`.
+    pub fn config(self, file: impl Into<PathBuf>) -> Self {
+        Self { file: Some(file.into()), ..self }
+    }
+
+    /// The task, which has one long-lived sandbox. The default is `default`.
+    pub fn task(self, name: impl Into<String>) -> Self {
+        Self { task: Some(name.into()), ..self }
+    }
+
+    /// The profile, which keeps one set of tasks apart from another. The default is `default`.
+    pub fn profile(self, name: impl Into<String>) -> Self {
+        Self { profile: Some(name.into()), ..self }
+    }
+
+    /// Where the sandbox runs.
+    pub fn runtime(self, runtime: Runtime) -> Self {
+        self.set("runtime", runtime.to_string())
+    }
+
+    /// The image that is the sandbox's root.
+    pub fn image(self, name: impl Into<String>) -> Self {
+        self.set("image", name)
+    }
+
+    /// Adds a fixed variable to the `env` setting. For a secret, name it in `forward_env` instead.
+    pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.env.push((name.into(), value.into()));
+        self
+    }
+
+    /// Sets any setting, written as its flag's value would be: `set("memory", "1g")`.
+    pub fn set(self, key: &str, value: impl Into<String>) -> Self {
+        self.with(key, Value::Loose(value.into()))
+    }
+
+    /// Sets a setting that is a list: `set_list("volumes", ["./data:/data:ro"])`.
+    pub fn set_list(self, key: &str, entries: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.with(
+            key,
+            Value::List(entries.into_iter().map(|entry| Value::Loose(entry.into())).collect()),
+        )
+    }
+
+    /// On drift, replaces the sandbox and keeps its durable folders, where opening would fail.
+    pub fn recreate(self, recreate: bool) -> Self {
+        Self { recreate, ..self }
+    }
+
+    /// Is called as pulls and long copies go on.
+    pub fn on_progress(self, report: impl Fn(Progress) + Send + Sync + 'static) -> Self {
+        Self { progress: Some(Arc::new(report)), ..self }
+    }
+
+    /// Attaches to the task's long-lived sandbox, creating or waking it if need be.
+    pub async fn open(&self) -> Result<Sandbox> {
+        self.open_for(Purpose::Task, true).await
+    }
+
+    /// As [`open`](Self::open), but a task that has had no sandbox is [`NotFound`](crate::ErrorKind::NotFound).
+    pub async fn open_existing(&self) -> Result<Sandbox> {
+        self.open_for(Purpose::Task, false).await
+    }
+
+    /// Creates a private sandbox, which is gone once it is closed or dropped or this process ends.
+    pub async fn open_private(&self) -> Result<Sandbox> {
+        self.open_for(Purpose::Private, true).await
+    }
+
+    /// Reads and checks the settings, for all that is done to sandboxes from outside.
+    pub fn manager(&self) -> Result<Manager> {
+        Ok(self.resolve(Purpose::Task)?.manager)
+    }
+
+    /// The program that does background chores for a one-shot caller.
+    #[doc(hidden)]
+    pub fn helper(self, program: PathBuf) -> Self {
+        Self { helper: Some(program), ..self }
+    }
+
+    fn with(mut self, key: &str, value: Value) -> Self {
+        self.given.push((key.into(), value));
+        self
+    }
+
+    async fn open_for(&self, purpose: Purpose, may_create: bool) -> Result<Sandbox> {
+        let resolved = self.resolve(purpose)?;
+        let task = resolved.manager.task.clone();
+        let sandbox = task.open_with(may_create).await?;
+        if resolved.reaper {
+            crate::background::reap_if_due(
+                &resolved.manager,
+                &resolved.host,
+                self.helper.as_deref(),
+            );
+        }
+        Ok(sandbox)
+    }
+}
+
+impl std::fmt::Debug for Settings {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Settings")
+            .field("task", &self.task)
+            .field("profile", &self.profile)
+            .field("file", &self.file)
+            .finish_non_exhaustive()
+    }
+}

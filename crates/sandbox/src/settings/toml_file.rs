@@ -1,0 +1,62 @@
+//! Our own settings file.
+
+use std::path::Path;
+
+use sandbox_domain::{Error, Result};
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use super::resolve::{Entry, Source};
+use super::text_file::{self, line_at};
+use super::value::Value;
+
+pub fn read(path: &Path) -> Result<Vec<Entry>> {
+    let text = text_file::read(path)?;
+    let place = |offset| format!("{}, line {}", path.display(), line_at(text.as_bytes(), offset));
+    let table = DeTable::parse(&text).map_err(|error| {
+        // The line is not quoted, since it may hold a secret. Its key is.
+        let offset = error.span().map_or(0, |span| span.start);
+        let line = text.lines().nth(line_at(text.as_bytes(), offset) - 1).unwrap_or_default();
+        let key =
+            line.split_once('=').map(|(key, _)| format!(": {}", key.trim())).unwrap_or_default();
+        Error::invalid(
+            format!("{}{key}: {}", place(offset), error.message()),
+            "the file is TOML: key = value, with text in quotes",
+        )
+    })?;
+    let mut keys: Vec<_> = table.get_ref().iter().collect();
+    keys.sort_by_key(|(key, _)| key.span().start);
+    // No valid file has more, and finding each key's line would be slow.
+    keys.truncate(100);
+    let entry = |(key, value): (&Spanned<_>, _)| Entry {
+        key: format!("{}", key.get_ref()),
+        value: convert(value, &text),
+        place: place(key.span().start),
+        source: Source::File,
+    };
+    Ok(keys.into_iter().map(entry).collect())
+}
+
+fn convert(value: &Spanned<DeValue<'_>>, text: &str) -> Value {
+    let written = || text.get(value.span()).unwrap_or_default();
+    match value.get_ref() {
+        DeValue::String(text) => Value::Text(text.to_string()),
+        DeValue::Integer(number) => Value::Number(
+            i128::from_str_radix(number.as_str(), number.radix())
+                .map_or_else(|_| written().into(), |number| number.to_string()),
+        ),
+        // As written, so that a version such as 3.10 keeps its zero.
+        DeValue::Float(_) => Value::Number(written().trim_start_matches('+').replace('_', "")),
+        DeValue::Datetime(_) => Value::Text(written().into()),
+        DeValue::Boolean(value) => Value::Bool(*value),
+        DeValue::Array(entries) => {
+            Value::List(entries.iter().map(|entry| convert(entry, text)).collect())
+        }
+        DeValue::Table(entries) => Value::Table(
+            entries
+                .iter()
+                .map(|(key, value)| (key.get_ref().to_string(), convert(value, text)))
+                .collect(),
+        ),
+    }
+}

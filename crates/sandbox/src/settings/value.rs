@@ -1,0 +1,183 @@
+//! A setting's value before its type is known, and reading it as each type.
+
+use std::path::{Component, Path, PathBuf};
+use std::str::FromStr;
+
+use sandbox_domain::{Error, Result};
+use serde_json::Value as Json;
+
+#[derive(Clone, PartialEq)]
+pub enum Value {
+    /// From a flag or variable, where everything is text. A list or table is then JSON, or comma-separated.
+    Loose(String),
+    Text(String),
+    Number(String),
+    Bool(bool),
+    List(Vec<Value>),
+    Table(Vec<(String, Value)>),
+    Null,
+}
+
+impl From<Json> for Value {
+    fn from(json: Json) -> Self {
+        match json {
+            Json::Null => Self::Null,
+            Json::Bool(value) => Self::Bool(value),
+            Json::Number(number) => Self::Number(number.to_string()),
+            Json::String(text) => Self::Text(text),
+            Json::Array(entries) => Self::List(entries.into_iter().map(Self::from).collect()),
+            Json::Object(entries) => {
+                Self::Table(entries.into_iter().map(|(key, value)| (key, value.into())).collect())
+            }
+        }
+    }
+}
+
+impl Value {
+    /// The value itself is left out of the message: it may be a secret.
+    fn mismatch(&self, wanted: &str, example: &str) -> Error {
+        let found = match self {
+            Self::Loose(_) | Self::Text(_) => "text",
+            Self::Number(_) => "a number",
+            Self::Bool(_) => "true or false",
+            Self::List(_) => "a list",
+            Self::Table(_) => "a table",
+            Self::Null => "nothing",
+        };
+        Error::invalid(
+            format!("expected {wanted}, but found {found}"),
+            format!("write it as {example}"),
+        )
+    }
+
+    pub fn text(&self) -> Result<&str> {
+        match self {
+            Self::Loose(text) | Self::Text(text) | Self::Number(text) if !text.contains('\0') => {
+                Ok(text)
+            }
+            _ => Err(self.mismatch("one value without a NUL", "\"text\" or a number")),
+        }
+    }
+
+    /// Text that is not blank, without the spaces around it.
+    pub fn word(&self) -> Result<&str> {
+        Some(self.text()?.trim())
+            .filter(|word| !word.is_empty())
+            .ok_or_else(|| Error::invalid("it is empty", "give a value, or leave the setting out"))
+    }
+
+    pub fn parse<T: FromStr<Err = Error>>(&self) -> Result<T> {
+        self.text()?.parse()
+    }
+
+    pub fn bool(&self) -> Result<bool> {
+        if let Self::Bool(value) = self {
+            return Ok(*value);
+        }
+        match self.text().unwrap_or_default().trim().to_ascii_lowercase().as_str() {
+            "true" | "yes" | "on" | "1" => Ok(true),
+            "false" | "no" | "off" | "0" => Ok(false),
+            _ => Err(self.mismatch("true or false", "true or false")),
+        }
+    }
+
+    /// Loose text that is JSON, as the list or table that it spells.
+    pub fn structured(&self) -> Result<Self> {
+        match self {
+            Self::Loose(text) if text.trim_start().starts_with(['[', '{']) => {
+                let invalid = |_| {
+                    Error::invalid(
+                        "it starts as JSON, but is not",
+                        r#"write a list as ["a", "b"], and a table as {"a": "b"}"#,
+                    )
+                };
+                serde_json::from_str::<Json>(text).map(Self::from).map_err(invalid)
+            }
+            _ => Ok(self.clone()),
+        }
+    }
+
+    pub fn list(&self) -> Result<Vec<Self>> {
+        match self.structured()? {
+            Self::List(entries) => Ok(entries),
+            Self::Loose(text) if text.is_empty() => Ok(Vec::new()),
+            loose @ Self::Loose(_) => Ok(vec![loose]),
+            other => Err(other.mismatch("a list", r#"["one", "two"]"#)),
+        }
+    }
+
+    /// A list whose entries never hold a comma, so that one may separate them.
+    pub fn words(&self) -> Result<Vec<String>> {
+        let mut words = Vec::new();
+        for entry in self.list()? {
+            match &entry {
+                Self::Loose(text) => words.extend(
+                    text.split(',')
+                        .map(str::trim)
+                        .filter(|word| !word.is_empty())
+                        .map(String::from),
+                ),
+                _ => words.push(entry.text()?.trim().into()),
+            }
+        }
+        Ok(words)
+    }
+
+    /// A table, or on a command line `KEY=VALUE` entries.
+    pub fn table(&self) -> Result<Vec<(String, Self)>> {
+        let mismatch = || {
+            self.mismatch(
+                "a table",
+                r#"{ KEY = "value" } in a file, and as KEY=VALUE or JSON elsewhere"#,
+            )
+        };
+        match self.structured()? {
+            Self::Table(entries) => Ok(entries),
+            other => {
+                let pair = |entry: Self| match entry {
+                    Self::Loose(text) => text
+                        .split_once('=')
+                        .map(|(key, value)| (key.into(), Self::Text(value.into()))),
+                    _ => None,
+                };
+                other
+                    .list()
+                    .map_err(|_| mismatch())?
+                    .into_iter()
+                    .map(|entry| pair(entry).ok_or_else(mismatch))
+                    .collect()
+            }
+        }
+    }
+}
+
+/// Makes a host path absolute: `~` is the user's home, and a relative one starts at `base`.
+pub fn host_path(text: &str, base: Option<&Path>) -> Result<PathBuf> {
+    let unknown =
+        |what| Error::invalid(format!("cannot resolve {text:?}: {what}"), "give an absolute path");
+    let path = match text.strip_prefix('~') {
+        Some(rest) if rest.is_empty() || rest.starts_with('/') => std::env::home_dir()
+            .ok_or_else(|| unknown("there is no home folder"))?
+            .join(rest.trim_start_matches('/')),
+        _ if text.starts_with('/') => text.into(),
+        _ => base.ok_or_else(|| unknown("the current folder is gone"))?.join(text),
+    };
+    // What `..` leads to depends on links, and one folder must have one spelling or it would be drift.
+    let path: PathBuf = if path.components().any(|part| part == Component::ParentDir) {
+        real_path(&path)
+    } else {
+        path.components().collect()
+    };
+    match path.to_str() {
+        Some(_) => Ok(path),
+        None => Err(unknown("the path is not UTF-8")),
+    }
+}
+
+/// Resolves the links in as much of `path` as exists.
+pub fn real_path(path: &Path) -> PathBuf {
+    let resolved = path.ancestors().find_map(|existing| {
+        Some(existing.canonicalize().ok()?.join(path.strip_prefix(existing).ok()?))
+    });
+    resolved.as_deref().unwrap_or(path).components().collect()
+}
