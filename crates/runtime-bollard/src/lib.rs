@@ -13,7 +13,7 @@ use bollard::errors::Error as ApiError;
 use bollard::exec::{StartExecOptions, StartExecResults};
 use bollard::models::ExecConfig;
 use bollard::query_parameters as query;
-use bollard::{API_DEFAULT_VERSION, Docker};
+use bollard::{API_DEFAULT_VERSION, ClientVersion, Docker};
 use futures_util::{StreamExt, TryStreamExt};
 use sandbox_domain::identity::Labels;
 use sandbox_domain::plan::Plan;
@@ -31,6 +31,9 @@ use tokio_util::io::StreamReader;
 
 /// The use cases keep the deadlines. bollard's own would cut a slow pull short.
 const CLIENT_TIMEOUT_SECONDS: u64 = 24 * 60 * 60;
+
+/// That of Docker 20.10 and Podman 4. It has all that we use.
+const OLDEST_API: ClientVersion = ClientVersion { major_version: 1, minor_version: 41 };
 
 pub struct Api {
     docker: Docker,
@@ -60,7 +63,12 @@ impl Api {
             let name = format!("the engine at {host}");
             let error = match tokio::time::timeout(PING, connect(&host)).await {
                 Ok(Ok(docker)) => {
-                    return Ok(Self { docker, host, dialect: OnceCell::new(), links: links.into() });
+                    return Ok(Self {
+                        docker,
+                        host,
+                        dialect: OnceCell::new(),
+                        links: links.into(),
+                    });
                 }
                 Ok(Err(reason)) => refusals::unreachable(&name, &reason),
                 Err(_) => refusals::silent(&name),
@@ -99,19 +107,31 @@ impl Api {
         )
     }
 
+    async fn info(&self) -> Result<Value> {
+        self.answer(self.docker.info().await)?.map_err(|reason| self.failed("info", &reason))
+    }
+
     async fn dialect(&self) -> Result<Dialect> {
-        let ask = async || {
-            Ok(answers::dialect(
-                &self
-                    .answer(self.docker.version().await)?
-                    .map_err(|reason| self.failed("version", &reason))?,
-            ))
-        };
+        let ask = async || Ok(answers::dialect_from_info(&self.info().await?));
         self.dialect.get_or_try_init(ask).await.copied()
     }
 }
 
+/// A ping is enough for most engines. Asking for the version takes Podman up to a second, so that
+/// is only for one that refuses the oldest API.
 async fn connect(host: &str) -> Result<Docker, String> {
+    let docker = client(host, &OLDEST_API)?;
+    match docker.ping().await {
+        Ok(_) => Ok(docker),
+        Err(ApiError::DockerResponseServerError { .. }) => client(host, API_DEFAULT_VERSION)?
+            .negotiate_version()
+            .await
+            .map_err(|error| describe(&error)),
+        Err(error) => Err(describe(&error)),
+    }
+}
+
+fn client(host: &str, version: &ClientVersion) -> Result<Docker, String> {
     let wants_tls = host.starts_with("https://")
         || std::env::var_os("DOCKER_TLS_VERIFY").is_some_and(|value| !value.is_empty());
     let docker = match host {
@@ -122,7 +142,7 @@ async fn connect(host: &str) -> Result<Docker, String> {
             );
         }
         _ if discovery::is_local(host) => {
-            Docker::connect_with_unix(host, CLIENT_TIMEOUT_SECONDS, API_DEFAULT_VERSION)
+            Docker::connect_with_unix(host, CLIENT_TIMEOUT_SECONDS, version)
         }
         _ if wants_tls => {
             let folder = std::env::var_os("DOCKER_CERT_PATH")
@@ -140,13 +160,9 @@ async fn connect(host: &str) -> Result<Docker, String> {
                 API_DEFAULT_VERSION,
             )
         }
-        _ => Docker::connect_with_http(host, CLIENT_TIMEOUT_SECONDS, API_DEFAULT_VERSION),
+        _ => Docker::connect_with_http(host, CLIENT_TIMEOUT_SECONDS, version),
     };
-    docker
-        .map_err(|error| describe(&error))?
-        .negotiate_version()
-        .await
-        .map_err(|error| describe(&error))
+    docker.map_err(|error| describe(&error))
 }
 
 /// The innermost cause, which is the one that says something.
@@ -164,9 +180,9 @@ impl Engine for Api {
     }
 
     async fn probe(&self) -> Result<Capabilities> {
-        let (info, dialect) = tokio::join!(self.docker.info(), self.dialect());
-        let info = self.answer(info)?.map_err(|reason| self.failed("info", &reason))?;
-        answers::capabilities(&info, Runtime::Api, dialect?, discovery::is_local(&self.host))
+        let info = self.info().await?;
+        let dialect = *self.dialect.get_or_init(async || answers::dialect_from_info(&info)).await;
+        answers::capabilities(&info, Runtime::Api, dialect, discovery::is_local(&self.host))
     }
 
     async fn image(

@@ -348,7 +348,7 @@ impl Layout<'_> {
                 }
                 (None, ".git") => return,
                 (None, ".git/hooks") => {
-                    drop(table.offer(&target, Source::Mask, true, "kept empty by `protect_git`"))
+                    _ = table.offer(&target, Source::Mask, true, "kept empty by `protect_git`")
                 }
                 (None, _) => {}
             }

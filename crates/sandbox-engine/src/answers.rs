@@ -22,6 +22,15 @@ pub fn dialect(version: &Value) -> Dialect {
     }
 }
 
+/// From the API's answer to `info`. Docker always names its init program there, and Podman never does.
+pub fn dialect_from_info(info: &Value) -> Dialect {
+    if info["InitBinary"].as_str().is_none_or(str::is_empty) {
+        Dialect::Podman
+    } else {
+        Dialect::Docker
+    }
+}
+
 /// From an entry of a listing, or from an inspection.
 pub fn instance(json: &Value) -> Result<Instance> {
     let (state, name) = (&json["State"], json["Name"].as_str().or(json["Names"][0].as_str()));

@@ -30,7 +30,7 @@ pub const PROXY_VARIABLES: [&str; 10] = [
 
 /// The first process's whole command line.
 pub fn command(plan: &Plan) -> Vec<String> {
-    plan.entrypoint.iter().cloned().chain([CONNECT[0].into(), "serve".into()]).collect()
+    plan.entrypoint.iter().cloned().chain([CONNECT[0].into(), "boot".into()]).collect()
 }
 
 pub fn user(plan: &Plan) -> Option<String> {

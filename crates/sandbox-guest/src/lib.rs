@@ -24,11 +24,13 @@ mod users;
 
 use std::process::ExitCode;
 
-/// Runs `serve`, `serve-inherited`, `connect` or `file`, as the first argument says.
+/// Runs `boot`, `boot-inherited`, `connect` or `file`, as the first argument says.
+///
+/// No word is `serve`, which agents are apt to hand to `pkill -f`.
 pub fn main() -> ExitCode {
     let result = match std::env::args().nth(1).as_deref() {
-        Some("serve") => server::run(server::Listener::Own),
-        Some("serve-inherited") => server::run(server::Listener::OnStdin),
+        Some("boot") => server::run(server::Listener::Own),
+        Some("boot-inherited") => server::run(server::Listener::OnStdin),
         Some("connect") => bridge::run(),
         Some("file") => file_helper::run(),
         _ => Err(std::io::Error::other("this program is started by `sandbox`, not by hand")),

@@ -1,4 +1,4 @@
-//! `guest serve`: accepts streams and hands each request to the module that does it.
+//! `guest boot`: accepts streams and hands each request to the module that does it.
 
 use std::io;
 use std::os::fd::AsFd;
@@ -43,6 +43,8 @@ pub fn run(kind: Listener) -> io::Result<()> {
         tokio::task::yield_now().await;
         guest.shells.discard_spares();
         guest.processes.terminate_all().await;
+        // Where no daemon watches, the time of this line is the time of the stop.
+        let _ = io::Write::write_all(&mut io::stderr(), b"stopped\n");
         Ok(())
     })
 }

@@ -129,7 +129,7 @@ pub async fn run_chore() {
     };
     match work {
         Work::Relay { socket, destination } => {
-            drop(relay::serve(&task, &host, &socket, &destination).await)
+            _ = relay::serve(&task, &host, &socket, &destination).await
         }
         Work::Reap { keep_stopped } => {
             drop(Manager { task, keep_stopped }.reap(Reap::default()).await)

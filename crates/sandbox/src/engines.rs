@@ -42,6 +42,10 @@ impl Engines for Adapters {
                     runtime_cli::Cli::reach(recorded.or(settings.engine_binary.as_deref())).await?,
                 ))
             }
+            #[cfg(all(feature = "native", target_os = "linux"))]
+            Runtime::Native => Ok(Arc::new(
+                runtime_native::Native::reach(self.folder("native"), endpoint.is_none()).await?,
+            )),
             _ => Err(Error::unsupported(
                 format!("this build has no {runtime} runtime"),
                 "choose another runtime, or build with that cargo feature",
@@ -50,7 +54,7 @@ impl Engines for Adapters {
     }
 
     fn present(&self, settings: &Creation) -> Vec<Runtime> {
-        let mut present = Vec::new();
+        let mut present = Vec::from_iter(self.folder("native").exists().then_some(Runtime::Native));
         #[cfg(feature = "api")]
         if !settings.needs_cli()
             && runtime_bollard::hosts(None).iter().any(|host| runtime_bollard::supports(host))

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # Read by each bash before its command arrives. Descriptor 118 takes the dumps; see dump.rs.
-unset __sandbox_driver
+unset __sandbox_lib
 
 __sandbox_dump() {
   builtin printf '\0%s\0%s\0' "$1" "${PWD-}"

@@ -1,7 +1,7 @@
 # shellcheck shell=sh
 # Read by each POSIX shell before its command arrives. Descriptor 118 takes the dumps; see dump.rs.
 # It is named by its path, since dash knows no descriptor above 9.
-unset __sandbox_driver
+unset __sandbox_lib
 
 __sandbox_dump() {
   printf '\0%s\0%s\0' "$1" "${PWD-}"

@@ -115,7 +115,7 @@ impl Launch {
         if self.exec.mode == Mode::Job {
             out.line("exec 2>&1");
         }
-        out.text("__sandbox_script=").quoted(&self.script).line("");
+        out.text("__sandbox_cmd=").quoted(&self.script).line("");
         self.restore(&mut out);
         out.line("__sandbox_dump before").line("}");
         out.0

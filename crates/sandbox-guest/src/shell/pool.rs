@@ -27,7 +27,7 @@ const SPARES: usize = 2;
 const PID_HEADROOM: u64 = 16;
 
 /// The script is evaluated at the top level, so that errors read `bash: line 1: …` and `declare` is global.
-const MAIN: &str = r#"eval "$__sandbox_driver"; . /proc/self/fd/117; eval "$__sandbox_script"; { __sandbox_save; set +x; } 2>/dev/null; exit "$__sandbox_status""#;
+const MAIN: &str = r#"eval "$__sandbox_lib"; . /proc/self/fd/117; eval "$__sandbox_cmd"; { __sandbox_save; set +x; } 2>/dev/null; exit "$__sandbox_status""#;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Flavour {
@@ -164,9 +164,9 @@ impl Shells {
         match self.flavour() {
             Flavour::Bash => command
                 .args(["--norc", "-c", MAIN, "bash"])
-                .env("__sandbox_driver", include_str!("driver.bash")),
+                .env("__sandbox_lib", include_str!("driver.bash")),
             Flavour::Posix => {
-                command.args(["-c", MAIN, "sh"]).env("__sandbox_driver", include_str!("driver.sh"))
+                command.args(["-c", MAIN, "sh"]).env("__sandbox_lib", include_str!("driver.sh"))
             }
         };
         command.stdin(child_stdin).stdout(child_stdout).stderr(child_stderr);

@@ -1,0 +1,174 @@
+//! Memory, CPU and pid limits, through whichever cgroups the caller may make.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Access, access};
+use sandbox_domain::limits::Limits;
+
+const ROOT: &str = "/sys/fs/cgroup";
+const CONTROLLERS: [&str; 3] = ["cpu", "memory", "pids"];
+const PERIOD_MICROS: u64 = 100_000;
+
+/// A cgroup, and the controllers that it has.
+#[derive(Debug, PartialEq)]
+pub struct Group {
+    pub path: PathBuf,
+    controllers: Vec<&'static str>,
+    unified: bool,
+}
+
+/// The cgroups below which the caller may make its own.
+pub struct Hierarchy(Vec<Group>);
+
+impl Hierarchy {
+    pub fn find() -> Self {
+        Self::within(ROOT.as_ref(), &fs::read_to_string("/proc/self/cgroup").unwrap_or_default())
+    }
+
+    fn within(root: &Path, membership: &str) -> Self {
+        let writable = |folder: &Path| {
+            [folder, &folder.join("cgroup.procs")]
+                .iter()
+                .all(|path| access(*path, Access::WRITE_OK).is_ok())
+        };
+        let parent = |line: &str| {
+            let (names, path) = line.split_once(':')?.1.split_once(':')?;
+            let path = path.trim_start_matches('/');
+            if names.is_empty() {
+                // In v2 a cgroup with processes has no children with controllers, so look above our own.
+                let own = root.join(path);
+                let mut above = own
+                    .ancestors()
+                    .take_while(|folder| folder.starts_with(root))
+                    .filter(|folder| writable(folder));
+                return above.find_map(|folder| {
+                    let enabled = fs::read_to_string(folder.join("cgroup.subtree_control")).ok()?;
+                    let controllers: Vec<_> = CONTROLLERS
+                        .into_iter()
+                        .filter(|name| enabled.split_whitespace().any(|found| found == *name))
+                        .collect();
+                    controllers.contains(&"memory").then(|| Group {
+                        path: folder.into(),
+                        controllers,
+                        unified: true,
+                    })
+                });
+            }
+            let controllers: Vec<_> = CONTROLLERS
+                .into_iter()
+                .filter(|name| names.split(',').any(|found| found == *name))
+                .collect();
+            Some(Group {
+                path: root.join(controllers.first()?).join(path),
+                controllers,
+                unified: false,
+            })
+            .filter(|group| writable(&group.path))
+        };
+        Self(membership.lines().filter_map(parent).collect())
+    }
+
+    pub fn controls(&self, controller: &str) -> bool {
+        self.0.iter().any(|group| group.controllers.contains(&controller))
+    }
+
+    /// The groups for a sandbox, not yet made. An error names a limit that this caller cannot set.
+    pub fn groups(self, name: &str, limits: &Limits) -> Result<Vec<Group>, &'static str> {
+        let wanted = [
+            ("cpu", limits.cpus.is_some()),
+            ("memory", limits.memory.is_some()),
+            ("pids", limits.pids.is_some()),
+        ];
+        let wanted: Vec<_> = wanted
+            .into_iter()
+            .filter_map(|(controller, wanted)| wanted.then_some(controller))
+            .collect();
+        if let Some(missing) = wanted.iter().find(|controller| !self.controls(controller)) {
+            return Err(missing);
+        }
+        let needed = self
+            .0
+            .into_iter()
+            .filter(|group| group.controllers.iter().any(|controller| wanted.contains(controller)));
+        Ok(needed.map(|group| Group { path: group.path.join(name), ..group }).collect())
+    }
+}
+
+impl Group {
+    /// Makes it, and returns the file to which a process writes `0` to join.
+    pub fn create(&self, limits: &Limits) -> io::Result<File> {
+        fs::create_dir_all(&self.path)?;
+        let set = |file: &str, value: &dyn std::fmt::Display| {
+            fs::write(self.path.join(file), value.to_string())
+        };
+        let has = |controller| self.controllers.contains(&controller);
+        if let Some(memory) = limits.memory.filter(|_| has("memory")) {
+            let (limit, swap, swap_value) = if self.unified {
+                ("memory.max", "memory.swap.max", 0)
+            } else {
+                ("memory.limit_in_bytes", "memory.memsw.limit_in_bytes", memory.0)
+            };
+            set(limit, &memory.0)?;
+            // A kernel that does not account for swap lacks the file.
+            if self.path.join(swap).exists() {
+                set(swap, &swap_value)?;
+            }
+        }
+        if let Some(quota) =
+            limits.cpus.filter(|_| has("cpu")).map(|cpus| u64::from(cpus.0) * PERIOD_MICROS / 1000)
+        {
+            if self.unified {
+                set("cpu.max", &format!("{quota} {PERIOD_MICROS}"))
+            } else {
+                set("cpu.cfs_quota_us", &quota)
+            }?;
+        }
+        if let Some(pids) = limits.pids.filter(|_| has("pids")) {
+            set("pids.max", &pids)?;
+        }
+        // A thread that moves itself through `tasks` spares the kernel a global lock, and us 10 ms.
+        File::create(self.path.join(if self.unified { "cgroup.procs" } else { "tasks" }))
+    }
+
+    /// Where the guest looks for it.
+    pub fn targets(&self) -> Vec<String> {
+        if self.unified {
+            vec![ROOT.into()]
+        } else {
+            self.controllers.iter().map(|controller| format!("{ROOT}/{controller}")).collect()
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use sandbox_domain::units::{ByteSize, Cpus};
+
+    use super::*;
+
+    #[test]
+    fn in_v2_the_limits_go_below_the_nearest_cgroup_that_delegates() {
+        let root = tempfile::tempdir().unwrap();
+        for (folder, enabled) in
+            [("", "cpu memory pids"), ("user", "memory pids"), ("user/scope", "")]
+        {
+            fs::create_dir_all(root.path().join(folder)).unwrap();
+            fs::write(root.path().join(folder).join("cgroup.procs"), "").unwrap();
+            fs::write(root.path().join(folder).join("cgroup.subtree_control"), enabled).unwrap();
+        }
+        let find = || Hierarchy::within(root.path(), "0::/user/scope\n");
+        let limits = Limits { memory: Some(ByteSize(64)), pids: Some(32), ..Limits::default() };
+        assert_eq!(
+            find().groups("box", &Limits { cpus: Some(Cpus(500)), ..limits.clone() }),
+            Err("cpu")
+        );
+        find().groups("box", &limits).unwrap()[0].create(&limits).unwrap();
+        assert_eq!(
+            ["memory.max", "pids.max"]
+                .map(|file| fs::read_to_string(root.path().join("user/box").join(file)).unwrap()),
+            ["64", "32"]
+        );
+    }
+}

@@ -1,0 +1,186 @@
+//! The set-up of a sandbox, in order.
+//!
+//! The first process is born into new user, mount, pid, IPC and UTS namespaces, and a network one
+//! unless the host's is shared. It has every capability there, and gives them up at the end.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, RawFd};
+use std::path::Path;
+
+use rustix::mount::MountFlags;
+use rustix::thread::CapabilitySet;
+use sandbox_domain::mounts::{GUEST_FOLDER, Source};
+use sandbox_domain::settings::Network;
+
+use crate::cgroups::Group;
+use crate::folder::Folder;
+use crate::ids::Ids;
+use crate::steps::{Access, Script, Step, Tree, text};
+use crate::{seccomp, system};
+
+pub struct Jail<'a> {
+    pub folder: &'a Folder,
+    pub ids: Ids,
+    pub cgroups: &'a [(Group, File)],
+    /// The guest's stdin, stdout and stderr: the listening socket, nothing, and the log.
+    pub stdio: [RawFd; 3],
+}
+
+impl Jail<'_> {
+    pub fn script(&self) -> io::Result<Script> {
+        let (description, ids) = (&self.folder.description, self.ids);
+        let mut script = Script::new(ids.shifted);
+        let sealed = MountFlags::NOSUID | MountFlags::NODEV;
+
+        // The limits come first, so that all that follows is charged to them.
+        for (group, members) in self.cgroups {
+            script.then(
+                format!("join the cgroup {}", group.path.display()),
+                Step::Join(members.as_raw_fd()),
+            );
+        }
+        script.then("hide the host's cgroups", Step::OwnCgroupNamespace);
+        // With no controlling terminal, nothing inside can read the user's or type into it.
+        script.then("leave the caller's session", Step::NewSession);
+
+        // All that is wanted of the host is taken hold of now, while its paths lead somewhere and we are still the caller.
+        script.then("keep mounts from reaching the host", Step::PrivateMounts);
+        let (mut links, mut shared): (Vec<_>, Vec<(String, Tree)>) = Default::default();
+        for folder in system::FOLDERS.map(Path::new).into_iter().filter(|folder| folder.exists()) {
+            match folder.read_link() {
+                Ok(target) => links.push((folder.display().to_string(), target)),
+                Err(_) => shared
+                    .push((folder.display().to_string(), script.hold(folder, Access::System)?)),
+            }
+        }
+        for path in system::shared_etc(description.network) {
+            shared.push((path.display().to_string(), script.hold(&path, Access::System)?));
+        }
+        for device in system::DEVICES.into_iter().filter(|device| Path::new(device).exists()) {
+            shared.push((device.into(), script.hold(device.as_ref(), Access::Device)?));
+        }
+        // The guest reads its counters here. Read-only, so that no command can lift a limit.
+        for (group, target) in self
+            .cgroups
+            .iter()
+            .flat_map(|(group, _)| group.targets().into_iter().map(move |target| (group, target)))
+        {
+            shared.push((target, script.hold(&group.path, Access::System)?));
+        }
+        let guest = self.folder.path.join("guest");
+        shared.push((GUEST_FOLDER.into(), script.hold(&guest, Access::System)?));
+        shared.push((
+            format!("{GUEST_FOLDER}/state"),
+            script.hold(&guest.join("state"), Access::Ours)?,
+        ));
+        let mut planned = Vec::new();
+        for mount in &description.mounts {
+            planned.push(match &mount.source {
+                Source::DurableFolder(path) => Some(script.hold(path, Access::Ours)?),
+                Source::Host { path, .. } => Some(script.hold(
+                    path,
+                    if mount.read_only { Access::ReadOnly } else { Access::Writable },
+                )?),
+                _ => None,
+            });
+        }
+
+        // From here on, a sandbox that root started has none of root's rights on the host.
+        script.then(
+            "become the sandbox's user",
+            Step::Become { ids: ids.inside, drop_groups: ids.shifted },
+        );
+
+        // The kernel grants a new /proc only while the old one is in view.
+        let proc = script.new_proc();
+        // An empty root, with the host's detached beneath it: what was not held above is now out of reach.
+        script
+            .then("make an empty root", Step::mount("tmpfs", "/dev", sealed, "size=4m,mode=755")?);
+        script.then("leave the host's root", Step::PivotRoot(text("/dev")?));
+
+        // A link that an earlier command left in a durable folder can now only lead somewhere inside.
+        for (path, content) in system::own_etc(&ids, description.network) {
+            script
+                .parents(path)?
+                .then(format!("write {path}"), Step::Write(text(path)?, content.into_bytes()));
+        }
+        for (path, target) in links
+            .into_iter()
+            .chain(system::LINKS.map(|(path, target)| (path.into(), target.into())))
+        {
+            script.parents(&path)?.then(
+                format!("link {path}"),
+                Step::Link { path: text(&path)?, target: text(target)? },
+            );
+        }
+        for (target, tree) in shared {
+            script.attach(tree, &target)?;
+        }
+        script.mount(
+            "devpts",
+            "/dev/pts",
+            MountFlags::NOSUID | MountFlags::NOEXEC,
+            "newinstance,ptmxmode=0666,mode=0620",
+        )?;
+        script.mount("tmpfs", &format!("{GUEST_FOLDER}/homes"), sealed, "size=64m,mode=755")?;
+        for (mount, tree) in description.mounts.iter().zip(planned) {
+            match (tree, &mount.source) {
+                (Some(tree), _) => script.attach(tree, &mount.target)?,
+                (None, Source::Scratch { size, exec }) => {
+                    let flags = if *exec { sealed } else { sealed | MountFlags::NOEXEC };
+                    script.mount(
+                        "tmpfs",
+                        &mount.target,
+                        flags,
+                        &format!("size={},mode=1777", size.0),
+                    )?;
+                }
+                (None, _) => script.mount(
+                    "tmpfs",
+                    &mount.target,
+                    sealed | MountFlags::RDONLY,
+                    "size=4k,mode=555",
+                )?,
+            }
+        }
+        // /proc comes last, since its links to our open descriptors do lead outside.
+        script.attach(proc, "/proc")?;
+        for path in system::HIDDEN_IN_PROC.into_iter().filter(|path| Path::new(path).exists()) {
+            script.then(
+                format!("hide {path}"),
+                Step::Bind { source: text("/dev/null")?, target: text(path)? },
+            );
+        }
+        script.then(
+            "set /proc/sys apart",
+            Step::Bind { source: text("/proc/sys")?, target: text("/proc/sys")? },
+        );
+        for path in ["/proc/sys", "/"] {
+            script.then(format!("make {path} read-only"), Step::ReadOnly(text(path)?));
+        }
+
+        script.then("set the host name", Step::Hostname(system::HOSTNAME));
+        if description.network == Network::Off {
+            script.then("bring up the sandbox's own loopback", Step::Loopback);
+        }
+
+        // Nothing else of the caller's comes along: no descriptor, ignored signal or variable.
+        script.then("let go of the caller's descriptors and signals", Step::CleanSlate(self.stdio));
+        let kept = description
+            .privileges
+            .iter()
+            .filter_map(|privilege| CapabilitySet::from_name(privilege.name()))
+            .collect();
+        script.then("drop capabilities", Step::KeepOnly(kept));
+        // The filter also sets no-new-privileges, and forbids the new user namespace that would bring capabilities back.
+        for filter in seccomp::filters()? {
+            script.then("filter system calls", Step::Seccomp(filter));
+        }
+        script.then(
+            "start the guest",
+            Step::Exec([text(format!("{GUEST_FOLDER}/guest"))?, text("boot-inherited")?]),
+        );
+        Ok(script)
+    }
+}

@@ -1,0 +1,186 @@
+//! Starting a process in new namespaces, and having it run a script.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::time::Duration;
+
+use rustix::io::Errno;
+use rustix::mount::MountAttrFlags;
+use rustix::process::{Pid, WaitOptions, waitpid};
+use sandbox_domain::plan::RunAs;
+use sandbox_domain::ports::Started;
+use sandbox_domain::settings::Network;
+use sandbox_domain::{Error, Result};
+
+use crate::cgroups::Hierarchy;
+use crate::failed;
+use crate::folder::Folder;
+use crate::ids::Ids;
+use crate::jail::Jail;
+use crate::process::Process;
+use crate::steps::{Access, Script, Shifted, checked, set_attributes};
+
+const NAMESPACES: i32 = libc::CLONE_NEWUSER
+    | libc::CLONE_NEWNS
+    | libc::CLONE_NEWPID
+    | libc::CLONE_NEWIPC
+    | libc::CLONE_NEWUTS;
+const PATIENCE: Duration = Duration::from_secs(30);
+
+pub fn start(folder: &Folder) -> Result<Started> {
+    let description = &folder.description;
+    let io_failed = |error: io::Error| failed(&folder.path, error);
+    folder.end(false)?;
+    let groups = Hierarchy::find().groups(&description.id, &description.limits).map_err(|controller| {
+        let message = format!("this sandbox has a {controller} limit, and this caller may not make cgroups for it");
+        Error::unsupported(message, "start it from where it was created, or `sandbox rm` it to have one without that limit")
+    })?;
+    let paths: Vec<_> = groups.iter().map(|group| group.path.clone()).collect();
+    // Each thing is written down before it exists, so that a crash here leaves nothing that a removal would miss.
+    let log = File::create(folder.path.join("log")).map_err(io_failed)?;
+    Process::new(None, paths.clone()).save(&folder.path).map_err(io_failed)?;
+    let mut cgroups = Vec::new();
+    for group in groups {
+        let members =
+            group.create(&description.limits).map_err(|error| failed(&group.path, error))?;
+        cgroups.push((group, members));
+    }
+    let _ = std::fs::remove_file(folder.socket());
+    let (listener, null) = (
+        UnixListener::bind(folder.socket()).map_err(io_failed)?,
+        File::options().write(true).open("/dev/null").map_err(io_failed)?,
+    );
+
+    let ids = Ids::for_caller(if let RunAs::HostUser { uid, gid } = description.run_as {
+        Some((uid, gid))
+    } else {
+        None
+    });
+    let jail = Jail {
+        folder,
+        ids,
+        cgroups: &cgroups,
+        stdio: [listener.as_raw_fd(), null.as_raw_fd(), log.as_raw_fd()],
+    };
+    let mut script = match jail.script() {
+        Ok(script) => script,
+        Err(error) => return Ok(Started::Broken(error.to_string())),
+    };
+    let newborn = Newborn::spawn(&mut script, ids, description.network == Network::Off)
+        .map_err(|error| crate::probe::forbidden(&error))?;
+    for shifted in &script.shifted {
+        shift(shifted, newborn.pid)?;
+    }
+    Process::new(Some(newborn.pid), paths).save(&folder.path).map_err(io_failed)?;
+    match newborn.run(&script) {
+        Ok(()) => Ok(Started::Running(description.id.clone())),
+        Err(error) => folder.end(false).map(|()| Started::Broken(error.to_string())),
+    }
+}
+
+/// Shows the caller's files as the sandbox's own, and stores the sandbox's as the caller's.
+fn shift(Shifted { tree, path, access }: &Shifted, pid: Pid) -> Result<()> {
+    let users = File::open(format!("/proc/{}/ns/user", pid.as_raw_nonzero()))
+        .map_err(|error| failed(path, error))?;
+    match set_attributes(tree.as_fd(), c"", MountAttrFlags::MOUNT_ATTR_IDMAP, Some(users.as_fd())) {
+        // Unmapped, the others still give what any user of the host has, which is enough or at least safe.
+        Err(error) if *access == Access::Writable => {
+            let message = format!(
+                "cannot mount {} writable for root's sandbox: its file system has no id-mapped mounts ({error})",
+                path.display()
+            );
+            Err(Error::unsupported(
+                message,
+                "run sandbox as an ordinary user, mount it read-only, or give an --image to run on an engine",
+            ))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// A process in its new namespaces that waits for the word to go on. Dropped before that, it exits.
+pub struct Newborn {
+    pub pid: Pid,
+    line: UnixStream,
+}
+
+/// fork(2) with namespaces, and without the C library's handlers.
+fn clone(flags: i32) -> Result<Option<Pid>, Errno> {
+    // SAFETY: with no stack of its own the child gets a copy of this one, as with fork. It goes on to
+    // make only system calls, and ends in exec or `_exit`.
+    let pid = checked(unsafe {
+        libc::syscall(
+            libc::SYS_clone,
+            libc::c_long::from(flags | libc::SIGCHLD),
+            0usize,
+            0usize,
+            0usize,
+            0usize,
+        )
+    })?;
+    Ok(Pid::from_raw(pid as i32))
+}
+
+fn exit(code: i32) -> ! {
+    // SAFETY: it ends the process without running anything that belongs to the parent.
+    unsafe { libc::_exit(code) }
+}
+
+impl Newborn {
+    pub fn spawn(script: &mut Script, ids: Ids, own_network: bool) -> io::Result<Self> {
+        let (mut line, theirs) = UnixStream::pair()?;
+        line.set_read_timeout(Some(PATIENCE))?;
+        // A go-between that exits at once hands the sandbox to init, so it is no child of the caller's.
+        let Some(go_between) = clone(0)? else {
+            drop(line);
+            let news = match clone(NAMESPACES | if own_network { libc::CLONE_NEWNET } else { 0 }) {
+                Ok(None) => follow(script, &theirs),
+                Ok(pid) => Pid::as_raw(pid),
+                Err(error) => -error.raw_os_error(),
+            };
+            let _ = rustix::io::write(&theirs, &news.to_ne_bytes());
+            exit(0)
+        };
+        drop(theirs);
+        let _ = rustix::io::retry_on_intr(|| waitpid(Some(go_between), WaitOptions::empty()));
+        let mut news = [0; 4];
+        line.read_exact(&mut news)?;
+        let news = i32::from_ne_bytes(news);
+        let pid = Pid::from_raw(news.max(0)).ok_or_else(|| io::Error::from_raw_os_error(-news))?;
+        ids.map(pid)?;
+        Ok(Self { pid, line })
+    }
+
+    /// Lets it run the script. Its end of the line closes at exec, and otherwise says which step failed.
+    pub fn run(mut self, script: &Script) -> io::Result<()> {
+        self.line.write_all(b"!")?;
+        let mut report = Vec::new();
+        self.line.read_to_end(&mut report)?;
+        let [step, code] = report.as_chunks().0 else { return Ok(()) };
+        let error = io::Error::from_raw_os_error(i32::from_ne_bytes(*code));
+        let purpose = script
+            .steps
+            .get(i32::from_ne_bytes(*step) as usize)
+            .map_or("go on", |(purpose, _)| purpose);
+        Err(io::Error::new(error.kind(), format!("cannot {purpose}: {error}")))
+    }
+}
+
+/// The new process's whole life before exec.
+fn follow(script: &mut Script, line: &UnixStream) -> ! {
+    if rustix::io::retry_on_intr(|| rustix::io::read(line, &mut [0u8; 1])) != Ok(1) {
+        exit(1);
+    }
+    for (index, (_, step)) in script.steps.iter().enumerate() {
+        if let Err(error) = step.run(&mut script.trees) {
+            let _ = rustix::io::write(
+                line,
+                [(index as i32).to_ne_bytes(), error.raw_os_error().to_ne_bytes()].as_flattened(),
+            );
+            exit(1);
+        }
+    }
+    exit(0)
+}

@@ -1,0 +1,70 @@
+//! Whether this machine allows the namespaces. Its settings can say yes where it does not, so we try.
+
+use std::io;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use sandbox_domain::{Error, Result};
+
+use crate::ids::Ids;
+use crate::launch::Newborn;
+use crate::steps::{Access, Script, Step};
+
+static PROVED: AtomicBool = AtomicBool::new(false);
+
+/// A switch, the value that forbids, and the remedy.
+const SWITCHES: [(&str, &str, &str); 3] = [
+    (
+        "kernel/apparmor_restrict_unprivileged_userns",
+        "1",
+        "give this program an AppArmor profile with `userns,`, or run `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`",
+    ),
+    (
+        "kernel/unprivileged_userns_clone",
+        "0",
+        "run `sudo sysctl kernel.unprivileged_userns_clone=1`",
+    ),
+    ("user/max_user_namespaces", "0", "run `sudo sysctl user.max_user_namespaces=15000`"),
+];
+
+/// Runs the steps that locked-down machines refuse.
+pub fn try_namespaces() -> Result<()> {
+    let attempt = || {
+        let ids = Ids::for_caller(None);
+        let mut script = Script::new(false);
+        script.then("keep mounts from reaching the host", Step::PrivateMounts);
+        script.hold("/dev/null".as_ref(), Access::Device)?;
+        script.then(
+            "become the sandbox's user",
+            Step::Become { ids: ids.inside, drop_groups: ids.shifted },
+        );
+        script.new_proc();
+        Newborn::spawn(&mut script, ids, false)?.run(&script)
+    };
+    if !PROVED.load(Ordering::Relaxed) {
+        attempt().map_err(|error| forbidden(&error))?;
+        PROVED.store(true, Ordering::Relaxed);
+    }
+    Ok(())
+}
+
+pub fn forbidden(error: &io::Error) -> Error {
+    let is_set = |switch: &str, value: &str| {
+        std::fs::read_to_string(format!("/proc/sys/{switch}"))
+            .is_ok_and(|found| found.trim() == value)
+    };
+    let remedy = match SWITCHES.iter().find(|(switch, value, _)| is_set(switch, value)) {
+        Some((_, _, remedy)) => remedy,
+        None if ["/.dockerenv", "/run/.containerenv"]
+            .iter()
+            .any(|sign| Path::new(sign).exists()) =>
+        {
+            "start this container with --security-opt seccomp=unconfined --security-opt systempaths=unconfined"
+        }
+        None => "use Linux 5.12 or later (WSL 2, not WSL 1) with user namespaces allowed",
+    };
+    Error::unsupported(
+        format!("this machine does not allow the user namespaces of the native runtime: {error}"),
+        format!("{remedy}; or give an --image to run on an engine"),
+    )
+}

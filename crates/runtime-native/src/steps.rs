@@ -1,0 +1,391 @@
+//! The steps of a set-up, as data.
+//!
+//! They run in a copy of a process that may have had other threads, where it is not safe to allocate
+//! or to take a lock. So all is worked out beforehand, and a step is only system calls.
+
+use std::collections::BTreeSet;
+use std::ffi::{CStr, CString, OsStr};
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{CWD, FileType, Mode, OFlags};
+use rustix::io::Errno;
+use rustix::mount::{
+    self, FsMountFlags, FsOpenFlags, MountAttrFlags, MountFlags, MountPropagationFlags,
+    MoveMountFlags, OpenTreeFlags, UnmountFlags,
+};
+use rustix::process::{Gid, Uid};
+use rustix::thread::{self, CapabilitySet, CapabilitySets, UnshareFlags};
+use seccompiler::BpfProgram;
+
+const CLONE_TREE: OpenTreeFlags = OpenTreeFlags::OPEN_TREE_CLONE
+    .union(OpenTreeFlags::OPEN_TREE_CLOEXEC)
+    .union(OpenTreeFlags::AT_RECURSIVE);
+
+pub fn text(path: impl AsRef<OsStr>) -> io::Result<CString> {
+    Ok(CString::new(path.as_ref().as_bytes())?)
+}
+
+/// What the sandbox may do with a path of the host's.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Access {
+    /// Read it as any user of the host could.
+    System,
+    Device,
+    /// Read it as the caller could.
+    ReadOnly,
+    /// Write it as the caller could.
+    Writable,
+    /// Write a folder that we made, and left open to any uid.
+    Ours,
+}
+
+/// A detached mount, by its place in [`Script::trees`].
+#[derive(Clone, Copy)]
+pub struct Tree {
+    slot: usize,
+    is_folder: bool,
+}
+
+pub enum Step {
+    Join(RawFd),
+    OwnCgroupNamespace,
+    NewSession,
+    PrivateMounts,
+    Hold { source: CString, slot: usize, attributes: MountAttrFlags },
+    NewProc { slot: usize },
+    Become { ids: (u32, u32), drop_groups: bool },
+    Mount { kind: CString, target: CString, flags: MountFlags, options: CString },
+    PivotRoot(CString),
+    Folder(CString),
+    EmptyFile(CString),
+    Write(CString, Vec<u8>),
+    Link { path: CString, target: CString },
+    Attach { slot: usize, target: CString },
+    Bind { source: CString, target: CString },
+    ReadOnly(CString),
+    Hostname(&'static str),
+    Loopback,
+    CleanSlate([RawFd; 3]),
+    KeepOnly(CapabilitySet),
+    Seccomp(BpfProgram),
+    Exec([CString; 2]),
+}
+
+/// A mount that root holds for the sandbox, to be mapped to its users once they exist.
+pub struct Shifted {
+    pub tree: OwnedFd,
+    pub path: PathBuf,
+    pub access: Access,
+}
+
+pub struct Script {
+    /// Each with what it is for, which an error names.
+    pub steps: Vec<(String, Step)>,
+    pub trees: Vec<RawFd>,
+    pub shifted: Vec<Shifted>,
+    shifts: bool,
+    folders: BTreeSet<PathBuf>,
+}
+
+impl Script {
+    pub fn new(shifts: bool) -> Self {
+        Self {
+            steps: Vec::new(),
+            trees: Vec::new(),
+            shifted: Vec::new(),
+            shifts,
+            folders: BTreeSet::new(),
+        }
+    }
+
+    pub fn then(&mut self, purpose: impl Into<String>, step: Step) {
+        self.steps.push((purpose.into(), step));
+    }
+
+    pub fn hold(&mut self, path: &Path, access: Access) -> io::Result<Tree> {
+        let named = |error: io::Error| {
+            io::Error::new(error.kind(), format!("cannot mount {}: {error}", path.display()))
+        };
+        let tree =
+            Tree { slot: self.trees.len(), is_folder: path.metadata().map_err(named)?.is_dir() };
+        let sealed = MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV;
+        let attributes = match access {
+            Access::System | Access::ReadOnly => sealed | MountAttrFlags::MOUNT_ATTR_RDONLY,
+            Access::Device => MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_RDONLY,
+            Access::Writable | Access::Ours => sealed,
+        };
+        let users = matches!(access, Access::ReadOnly | Access::Writable);
+        // It had no link in it when it was planned, and a command may have put one there since.
+        if users && path.canonicalize().map_err(named)? != path {
+            return Err(named(io::Error::other("it has become a link")));
+        }
+        if self.shifts && (users || access == Access::Ours) {
+            let held = hold(&text(path)?, attributes).map_err(|error| named(error.into()))?;
+            self.trees.push(held.as_raw_fd());
+            self.shifted.push(Shifted { tree: held, path: path.into(), access });
+        } else {
+            self.trees.push(-1);
+            self.then(
+                format!("take hold of {}", path.display()),
+                Step::Hold { source: text(path)?, slot: tree.slot, attributes },
+            );
+        }
+        Ok(tree)
+    }
+
+    pub fn new_proc(&mut self) -> Tree {
+        let slot = self.trees.len();
+        self.trees.push(-1);
+        self.then("make a /proc of the sandbox's own processes", Step::NewProc { slot });
+        Tree { slot, is_folder: true }
+    }
+
+    pub fn parents(&mut self, path: &str) -> io::Result<&mut Self> {
+        Path::new(path).parent().map_or(Ok(()), |parent| self.folder(parent))?;
+        Ok(self)
+    }
+
+    fn folder(&mut self, path: &Path) -> io::Result<()> {
+        if let (Some(parent), true) = (path.parent(), self.folders.insert(path.into())) {
+            self.folder(parent)?;
+            self.then(format!("make the folder {}", path.display()), Step::Folder(text(path)?));
+        }
+        Ok(())
+    }
+
+    /// What was made below `target` is hidden by a mount there.
+    fn cover(&mut self, target: &str, step: Step) {
+        self.folders.retain(|folder| folder == target || !folder.starts_with(target));
+        self.then(format!("mount {target}"), step);
+    }
+
+    pub fn attach(&mut self, tree: Tree, target: &str) -> io::Result<()> {
+        match tree.is_folder {
+            true => self.folder(target.as_ref())?,
+            false => self
+                .parents(target)?
+                .then(format!("make the file {target}"), Step::EmptyFile(text(target)?)),
+        }
+        self.cover(target, Step::Attach { slot: tree.slot, target: text(target)? });
+        Ok(())
+    }
+
+    pub fn mount(
+        &mut self,
+        kind: &str,
+        target: &str,
+        flags: MountFlags,
+        options: &str,
+    ) -> io::Result<()> {
+        self.folder(target.as_ref())?;
+        self.cover(target, Step::mount(kind, target, flags, options)?);
+        Ok(())
+    }
+}
+
+pub fn checked(result: impl Into<i64>) -> Result<i64, Errno> {
+    Some(result.into())
+        .filter(|result| *result >= 0)
+        .ok_or_else(|| Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::INVAL))
+}
+
+/// mount_setattr(2), which rustix lacks. An empty path is the whole detached tree.
+pub fn set_attributes(
+    at: BorrowedFd<'_>,
+    path: &CStr,
+    attributes: MountAttrFlags,
+    users: Option<BorrowedFd<'_>>,
+) -> Result<(), Errno> {
+    let request: [u64; 4] = [
+        attributes.bits().into(),
+        0,
+        MountPropagationFlags::PRIVATE.bits().into(),
+        users.map_or(0, |users| users.as_raw_fd() as u64),
+    ];
+    let flags = if path.is_empty() { libc::AT_EMPTY_PATH | libc::AT_RECURSIVE } else { 0 };
+    // SAFETY: `request` has the layout of `struct mount_attr`, and both pointers outlive the call.
+    checked(unsafe {
+        libc::syscall(
+            libc::SYS_mount_setattr,
+            at.as_raw_fd(),
+            path.as_ptr(),
+            flags,
+            request.as_ptr(),
+            size_of_val(&request),
+        )
+    })
+    .map(drop)
+}
+
+fn hold(source: &CStr, attributes: MountAttrFlags) -> Result<OwnedFd, Errno> {
+    let tree = mount::open_tree(CWD, source, CLONE_TREE)?;
+    set_attributes(std::os::fd::AsFd::as_fd(&tree), c"", attributes, None)?;
+    Ok(tree)
+}
+
+fn borrow(fd: RawFd) -> BorrowedFd<'static> {
+    // SAFETY: a script names only descriptors that its maker or an earlier step keeps open until exec.
+    unsafe { BorrowedFd::borrow_raw(fd) }
+}
+
+fn unless_there(result: Result<(), Errno>) -> Result<(), Errno> {
+    result.or_else(|error| if error == Errno::EXIST { Ok(()) } else { Err(error) })
+}
+
+impl Step {
+    pub fn mount(kind: &str, target: &str, flags: MountFlags, options: &str) -> io::Result<Self> {
+        Ok(Self::Mount { kind: text(kind)?, target: text(target)?, flags, options: text(options)? })
+    }
+
+    pub fn run(&self, trees: &mut [RawFd]) -> Result<(), Errno> {
+        match self {
+            Self::Join(members) => rustix::io::write(borrow(*members), b"0").map(drop),
+            // SAFETY: the hazard is in unsharing descriptors among threads, and this unshares none.
+            Self::OwnCgroupNamespace => unsafe { thread::unshare_unsafe(UnshareFlags::NEWCGROUP) },
+            Self::NewSession => rustix::process::setsid().map(drop),
+            Self::PrivateMounts => mount::mount_change(
+                c"/",
+                MountPropagationFlags::PRIVATE | MountPropagationFlags::REC,
+            ),
+            Self::Hold { source, slot, attributes } => {
+                hold(source, *attributes).map(|tree| trees[*slot] = tree.into_raw_fd())
+            }
+            Self::NewProc { slot } => {
+                let context = mount::fsopen(c"proc", FsOpenFlags::FSOPEN_CLOEXEC)?;
+                mount::fsconfig_create(&context)?;
+                let sealed = MountAttrFlags::MOUNT_ATTR_NOSUID
+                    | MountAttrFlags::MOUNT_ATTR_NODEV
+                    | MountAttrFlags::MOUNT_ATTR_NOEXEC;
+                mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, sealed)
+                    .map(|tree| trees[*slot] = tree.into_raw_fd())
+            }
+            Self::Become { ids, drop_groups } => {
+                let (uid, gid) = (Uid::from_raw(ids.0), Gid::from_raw(ids.1));
+                rustix::process::umask(Mode::from_raw_mode(0o022));
+                if *drop_groups {
+                    thread::set_thread_groups(&[])?;
+                }
+                thread::set_thread_res_gid(gid, gid, gid)?;
+                thread::set_thread_res_uid(uid, uid, uid)
+            }
+            Self::Mount { kind, target, flags, options } => {
+                mount::mount(&**kind, &**target, &**kind, *flags, &**options)
+            }
+            Self::PivotRoot(root) => {
+                rustix::process::chdir(&**root)?;
+                rustix::process::pivot_root(c".", c".")?;
+                mount::unmount(c".", UnmountFlags::DETACH)?;
+                rustix::process::chdir(c"/")
+            }
+            Self::Folder(path) => {
+                unless_there(rustix::fs::mkdir(&**path, Mode::from_raw_mode(0o755)))
+            }
+            Self::EmptyFile(path) => unless_there(rustix::fs::mknodat(
+                CWD,
+                &**path,
+                FileType::RegularFile,
+                Mode::from_raw_mode(0o644),
+                0,
+            )),
+            Self::Write(path, content) => {
+                let file = rustix::fs::open(
+                    &**path,
+                    OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC,
+                    Mode::from_raw_mode(0o644),
+                )?;
+                rustix::io::write(file, content).map(drop)
+            }
+            Self::Link { path, target } => rustix::fs::symlink(&**target, &**path),
+            Self::Attach { slot, target } => mount::move_mount(
+                borrow(trees[*slot]),
+                c"",
+                CWD,
+                &**target,
+                MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_SYMLINKS,
+            ),
+            Self::Bind { source, target } => mount::mount_bind(&**source, &**target),
+            Self::ReadOnly(path) => {
+                set_attributes(CWD, path, MountAttrFlags::MOUNT_ATTR_RDONLY, None)
+            }
+            Self::Hostname(name) => rustix::system::sethostname(name.as_bytes()),
+            Self::Loopback => loopback(),
+            Self::CleanSlate(stdio) => clean_slate(stdio),
+            Self::KeepOnly(kept) => {
+                // By number, so that capabilities newer than this code go too. The first unknown one ends the list.
+                for capability in (0..64)
+                    .map(|bit| CapabilitySet::from_bits_retain(1 << bit))
+                    .filter(|capability| !kept.contains(*capability))
+                {
+                    match thread::remove_capability_from_bounding_set(capability) {
+                        Err(Errno::INVAL) => break,
+                        result => result?,
+                    }
+                }
+                thread::set_capabilities(
+                    None,
+                    CapabilitySets {
+                        effective: *kept,
+                        permitted: *kept,
+                        inheritable: CapabilitySet::empty(),
+                    },
+                )
+            }
+            Self::Seccomp(filter) => {
+                seccompiler::apply_filter(filter).or_else(|_| checked(-1).map(drop))
+            }
+            Self::Exec([program, argument]) => exec(program, argument),
+        }
+    }
+}
+
+fn loopback() -> Result<(), Errno> {
+    let socket = rustix::net::socket(
+        rustix::net::AddressFamily::INET,
+        rustix::net::SocketType::DGRAM,
+        None,
+    )?;
+    // SAFETY: all zeroes is a valid `ifreq`.
+    let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
+    (request.ifr_name[0], request.ifr_name[1]) = (b'l' as _, b'o' as _);
+    request.ifr_ifru.ifru_flags = (libc::IFF_UP | libc::IFF_LOOPBACK | libc::IFF_RUNNING) as _;
+    // SAFETY: this ioctl reads one `ifreq`, which outlives the call.
+    checked(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &raw const request) })
+        .map(drop)
+}
+
+fn clean_slate(stdio: &[RawFd; 3]) -> Result<(), Errno> {
+    rustix::stdio::dup2_stdin(borrow(stdio[0]))?;
+    rustix::stdio::dup2_stdout(borrow(stdio[1]))?;
+    rustix::stdio::dup2_stderr(borrow(stdio[2]))?;
+    // SAFETY: these calls change only this process's own descriptor flags and signal state, and the set is valid when zeroed.
+    unsafe {
+        checked(libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC))?;
+        for signal in 1..=64 {
+            libc::signal(signal, libc::SIG_DFL);
+        }
+        checked(libc::sigprocmask(libc::SIG_SETMASK, &std::mem::zeroed(), std::ptr::null_mut()))
+            .map(drop)
+    }
+}
+
+fn exec(program: &CStr, argument: &CStr) -> Result<(), Errno> {
+    let (arguments, env) = (
+        [program.as_ptr(), argument.as_ptr(), std::ptr::null()],
+        [c"LANG=C.UTF-8".as_ptr(), std::ptr::null()],
+    );
+    let mut tries = 0;
+    loop {
+        // SAFETY: both arrays end in a null pointer, and their strings outlive the call.
+        let result =
+            checked(unsafe { libc::execve(program.as_ptr(), arguments.as_ptr(), env.as_ptr()) });
+        // Another thread's child, forked while the guest was being written, has it open until its own exec.
+        if result != Err(Errno::TXTBSY) || tries == 500 {
+            return result.map(drop);
+        }
+        tries += 1;
+        let _ = thread::nanosleep(&rustix::fs::Timespec { tv_sec: 0, tv_nsec: 10_000_000 });
+    }
+}

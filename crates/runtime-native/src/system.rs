@@ -1,0 +1,103 @@
+//! As much of the host as ordinary tools need.
+
+use std::path::PathBuf;
+
+use sandbox_domain::settings::Network;
+
+use crate::ids::Ids;
+
+pub const HOSTNAME: &str = "sandbox";
+pub const FOLDERS: [&str; 9] =
+    ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store", "/gnu/store"];
+pub const DEVICES: [&str; 6] =
+    ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
+pub const LINKS: [(&str, &str); 7] = [
+    ("/dev/fd", "/proc/self/fd"),
+    ("/dev/stdin", "/proc/self/fd/0"),
+    ("/dev/stdout", "/proc/self/fd/1"),
+    ("/dev/stderr", "/proc/self/fd/2"),
+    ("/dev/ptmx", "pts/ptmx"),
+    ("/etc/mtab", "/proc/self/mounts"),
+    ("/var/run", "/run"),
+];
+/// These tell of the host's keys, memory and timers.
+pub const HIDDEN_IN_PROC: [&str; 6] = [
+    "/proc/keys",
+    "/proc/key-users",
+    "/proc/kcore",
+    "/proc/timer_list",
+    "/proc/sched_debug",
+    "/proc/sysrq-trigger",
+];
+
+/// Public data alone: the linker's cache, alternatives, trusted certificates, and tables of names.
+const ETC: &[&str] = &[
+    "alternatives",
+    "ca-certificates",
+    "crypto-policies",
+    "debian_version",
+    "fonts",
+    "inputrc",
+    "ld.so.cache",
+    "ld.so.conf",
+    "ld.so.conf.d",
+    "localtime",
+    "magic",
+    "mime.types",
+    "os-release",
+    "perl",
+    "pki/ca-trust",
+    "pki/tls/cert.pem",
+    "pki/tls/certs",
+    "pki/tls/openssl.cnf",
+    "protocols",
+    "services",
+    "ssl/cert.pem",
+    "ssl/certs",
+    "ssl/openssl.cnf",
+    "terminfo",
+];
+/// Folders named for a version, to which /usr has links.
+const ETC_PREFIXES: [&str; 2] = ["python3", "java"];
+
+pub fn shared_etc(network: Network) -> Vec<PathBuf> {
+    let listed = std::fs::read_dir("/etc").into_iter().flatten().flatten();
+    let versioned = listed.filter(|entry| {
+        ETC_PREFIXES
+            .iter()
+            .any(|prefix| entry.file_name().as_encoded_bytes().starts_with(prefix.as_bytes()))
+    });
+    let names = ETC.iter().chain((network == Network::Host).then_some(&"resolv.conf"));
+    names
+        .map(|name| PathBuf::from("/etc").join(name))
+        .chain(versioned.map(|entry| entry.path()))
+        .filter(|path| path.exists())
+        .collect()
+}
+
+/// The host's own would list its users and its neighbours.
+pub fn own_etc(ids: &Ids, network: Network) -> [(&'static str, String); 5] {
+    let (uid, gid) = ids.inside;
+    let (user, group) = if uid == 0 {
+        Default::default()
+    } else {
+        (format!("user:x:{uid}:{gid}::/root:/bin/sh\n"), format!("user:x:{gid}:\n"))
+    };
+    let hosts = if network == Network::Host {
+        std::fs::read_to_string("/etc/hosts").unwrap_or_default()
+    } else {
+        String::new()
+    };
+    [
+        (
+            "/etc/passwd",
+            format!(
+                "root:x:0:0:root:/root:/bin/sh\n{user}nobody:x:65534:65534:nobody:/nonexistent:/bin/false\n"
+            ),
+        ),
+        ("/etc/group", format!("root:x:0:\n{group}nogroup:x:65534:\n")),
+        ("/etc/hostname", format!("{HOSTNAME}\n")),
+        ("/etc/hosts", format!("127.0.0.1 localhost {HOSTNAME}\n::1 localhost\n{hosts}")),
+        ("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n".into()),
+    ]
+}

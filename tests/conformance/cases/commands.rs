@@ -1,0 +1,155 @@
+use std::io::Write;
+
+use rustix::process::Signal;
+
+use super::{noise, peak_memory};
+use crate::world::{Ran, World, eventually, first_line, signal};
+
+crate::cases![
+    a_time_out_ends_the_whole_tree_and_spares_earlier_processes,
+    an_interrupted_or_killed_caller_ends_the_command_but_not_the_sandbox,
+    an_exit_code_is_never_taken_for_a_time_out_or_a_signal,
+    a_background_server_outlives_its_command_and_may_keep_logging,
+    streams_are_exact_separate_and_live,
+    endless_output_takes_constant_memory,
+    scripts_may_be_long_and_words_stay_words,
+    output_decides_nothing,
+    killing_processes_does_not_kill_the_sandbox,
+];
+
+fn a_time_out_ends_the_whole_tree_and_spares_earlier_processes(w: &World) {
+    w.sh("sleep 601 &");
+    let script =
+        "echo a; sleep 600 & setsid sleep 600 & (trap '' TERM; setsid sleep 600 &); sleep 600";
+    let result = w.json(&["exec", "--timeout", "1", script]);
+    assert_eq!(
+        (&result["exit_code"], &result["outcome"], &result["stdout"]),
+        (&124.into(), &"timed_out".into(), &"a\n".into())
+    );
+    assert_eq!((w.count("sleep 600"), w.count("sleep 601")), (0, 1));
+}
+
+fn an_interrupted_or_killed_caller_ends_the_command_but_not_the_sandbox(w: &World) {
+    w.sh("touch /tmp/kept");
+    for (relay, sent, code) in
+        [("true", Signal::INT, 130), ("true", Signal::KILL, -1), ("false", Signal::KILL, -1)]
+    {
+        // Its stdin is full and unread, which must not hold up the cancellation.
+        let mut child = w.started(&[
+            "exec",
+            &format!("--relay={relay}"),
+            "-i",
+            "setsid sleep 600 & echo started; sleep 600",
+        ]);
+        let mut stdin = child.stdin.take().unwrap();
+        stdin.write_all(&vec![0; 1 << 20]).unwrap();
+        signal(child.id(), sent);
+        assert_eq!(Ran::of(child).code, code);
+        eventually("the command's processes ended", || w.count("sleep 600") == 0);
+    }
+    w.sh("test -e /tmp/kept");
+}
+
+fn an_exit_code_is_never_taken_for_a_time_out_or_a_signal(w: &World) {
+    for (script, outcome, code) in [
+        ("exit 124", "exited", 124),
+        ("exit 137", "exited", 137),
+        ("kill -TERM $$", "signaled", 143),
+        ("nosuch", "exited", 127),
+    ] {
+        let ran = w.run(&["exec", "--json", script]);
+        assert_eq!(
+            (ran.code, &ran.json()["outcome"], &ran.json()["exit_code"]),
+            (code, &outcome.into(), &code.into()),
+            "{script}"
+        );
+    }
+}
+
+fn a_background_server_outlives_its_command_and_may_keep_logging(w: &World) {
+    w.sh("cd /tmp && python3 -m http.server --bind 127.0.0.1 8123 &");
+    eventually("it listens", || w.run(&["exec", "curl -fs 127.0.0.1:8123"]).code == 0);
+    assert_eq!(
+        w.sh("for i in $(seq 10); do curl -so /dev/null -w '%{http_code} ' 127.0.0.1:8123; done"),
+        "200 ".repeat(10).trim_end()
+    );
+    // Nor does a writer that never pauses keep its command open.
+    w.run(&["exec", "--json", "yes &"]).ok();
+}
+
+fn streams_are_exact_separate_and_live(w: &World) {
+    let ran = w.run(&["exec", "-q", r"printf '\377\0'; echo oops >/dev/stderr"]);
+    assert_eq!((&ran.bytes[..], &*ran.stderr), (&b"\xff\0"[..], "oops"));
+    assert_eq!(w.json(&["exec", r"printf '\377\0'"])["stdout_base64"], "/wA=");
+    let input = [noise(1 << 20), b"\x10\x11".repeat(100)].concat();
+    assert!(w.feed(&["exec", "-i", "cat"], input.clone()).bytes == input);
+    assert_eq!(w.feed(&["exec", "cat"], b"unread".into()).ok(), "");
+
+    // These two bytes, each alone, are how an engine is told to detach.
+    let mut child = w.started(&[
+        "exec",
+        "--relay=false",
+        "-i",
+        "echo started; while read -rn1 key; do printf '%d\n' \"'$key\"; done",
+    ]);
+    for key in [0x10, 0x11, b'x'] {
+        child.stdin.as_mut().unwrap().write_all(&[key]).unwrap();
+        assert_eq!(first_line(&mut child), key.to_string());
+    }
+    Ran::of(child).ok();
+}
+
+fn endless_output_takes_constant_memory(w: &World) {
+    let peak = peak_memory(
+        w,
+        "exec --json --max-output 8 'printf head; head -c 1073741824 /dev/zero; printf tail' >result",
+    );
+    let result: serde_json::Value =
+        serde_json::from_slice(&std::fs::read(w.cwd.join("result")).unwrap()).unwrap();
+    assert_eq!(
+        (&result["stdout"], &result["stdout_dropped"]),
+        (&"headtail".into(), &(1 << 30).into())
+    );
+    let streamed =
+        peak_memory(w, "exec 'head -c 200000000 /dev/zero' | wc -c | grep -qx 200000000");
+    // The figure covers an engine's own program too, and Docker's takes nearly 40 MiB.
+    assert!(peak.max(streamed) < 64 << 10, "{peak} and {streamed} KiB");
+    let ran = w.host("sandbox exec yes | head -1");
+    assert_eq!((&*ran.stdout, &*ran.stderr, w.count("yes")), ("y", "", 0));
+}
+
+fn scripts_may_be_long_and_words_stay_words(w: &World) {
+    w.write("long", format!("{}echo $n", "n=$((n + 1)) # it's a line\n".repeat(12_000)));
+    assert_eq!(w.ok(&["exec", "-f", "long"]), "12000");
+    assert_eq!(w.sh("cat <<'END'\n$kept 'as is'\nEND"), "$kept 'as is'");
+    w.write("nul", "touch /tmp/ran\0");
+    w.error("invalid_input", &["exec", "-f", "nul"]);
+    w.sh("test ! -e /tmp/ran; cp /bin/true /tmp/t && /tmp/t");
+    assert_eq!(
+        w.ok(&["exec", "printf", "[%s]", "a b", "$HOME", "*", "it's", "", "--json", "--"]),
+        "[a b][$HOME][*][it's][][--json][--]"
+    );
+    assert_eq!(w.run(&["exec", "--", "echo hi"]).code, 127);
+}
+
+fn output_decides_nothing(w: &World) {
+    assert_eq!(
+        w.run(&[
+            "exec",
+            "echo x >> n; echo 'No such container: is not running' | tee /dev/stderr; exit 3"
+        ])
+        .code,
+        3
+    );
+    assert_eq!(w.sh("cat n"), "x");
+}
+
+fn killing_processes_does_not_kill_the_sandbox(w: &World) {
+    w.sh("touch /tmp/kept; sleep 600 & pkill sleep; pkill -f serve; pkill -f driver; true");
+    let result = w.json(&["exec", "kill -9 -1"]);
+    assert!(
+        result["outcome"] == "exited" || result["error"]["kind"] == "outcome_unknown",
+        "{result}"
+    );
+    assert_eq!(w.sh("ls /tmp/kept"), "/tmp/kept");
+}

@@ -1,0 +1,64 @@
+use crate::target::Need;
+use crate::world::{World, eventually};
+
+crate::cases![
+    only_the_planned_privileges_remain,
+    scratch_folders_have_their_options: MountOptions,
+    with_the_network_off_there_is_only_loopback: NetworkOff,
+    the_network_is_on_by_default_on_an_engine: Engine,
+    orphans_are_reaped,
+    doctor_tries_the_runtime_and_agrees_with_what_it_declares,
+];
+
+fn only_the_planned_privileges_remain(w: &World) {
+    // CHOWN, DAC_OVERRIDE, FOWNER, KILL, SETGID and SETUID.
+    let expected =
+        "CapEff:\t00000000000000eb\nCapBnd:\t00000000000000eb\nNoNewPrivs:\t1\nSeccomp:\t2";
+    assert_eq!(w.sh("grep -E '^(CapEff|CapBnd|NoNewPrivs|Seccomp):' /proc/self/status"), expected);
+    assert_ne!(w.run(&["exec", "mount -t tmpfs none /tmp"]).code, 0);
+}
+
+fn scratch_folders_have_their_options(w: &World) {
+    let script = r#"for d in /tmp /var/tmp /run /workspace /root /home; do cp /bin/true $d/t; $d/t 2>/dev/null; echo $d $? $(grep " $d " /proc/mounts | grep -c nosuid); done
+        df -m --output=size /tmp /var/tmp /run /dev/shm | xargs"#;
+    assert_eq!(
+        w.ok(&["run", "--memory", "0", script]),
+        "/tmp 0 1\n/var/tmp 126 1\n/run 126 1\n/workspace 0 1\n/root 0 1\n/home 0 1\n1M-blocks 512 256 64 1024"
+    );
+}
+
+const INTERFACES: &str = "tail -n +3 /proc/net/dev | cut -d: -f1 | xargs";
+
+fn with_the_network_off_there_is_only_loopback(w: &World) {
+    assert_eq!(w.ok(&["run", INTERFACES]), "lo");
+}
+
+fn the_network_is_on_by_default_on_an_engine(w: &World) {
+    w.unset("SANDBOX_NETWORK");
+    assert_eq!(w.ok(&["run", INTERFACES]), "lo eth0");
+}
+
+fn orphans_are_reaped(w: &World) {
+    w.sh("for i in 1 2 3; do (sleep .1 &); done");
+    eventually("no zombie or sleep is left", || {
+        w.sh("cat /proc/[0-9]*/stat 2>/dev/null | grep -c -e ') Z' -e '(sleep)'; true") == "0"
+    });
+}
+
+fn doctor_tries_the_runtime_and_agrees_with_what_it_declares(w: &World) {
+    let checkup = &w.json(&["doctor"])[0];
+    assert!(checkup["works"] == true && checkup["tried"] == true, "{checkup}");
+    for (name, need) in [
+        ("memory", Need::MemoryLimit),
+        ("pids", Need::PidLimit),
+        ("mount_options", Need::MountOptions),
+        ("network_off", Need::NetworkOff),
+    ] {
+        // Whoever runs the suite may have cgroups of their own, beyond what their target declares.
+        let enforced = checkup["enforces"].as_array().unwrap().contains(&name.into());
+        assert!(
+            enforced == w.target.has(need) || (enforced && w.target.name == "native-self"),
+            "{name}: {checkup}"
+        );
+    }
+}

@@ -1,0 +1,180 @@
+//! Cases for the library. Each runs in a process of its own, whose environment chooses the target.
+
+use std::time::Duration;
+
+use sandbox::{Command, ErrorKind, Event, FileKind, NoticeKind, Outcome, Settings, State};
+
+use crate::world::{INNER, World, run};
+
+macro_rules! library_cases {
+    ($($name:ident),+ $(,)?) => {
+        crate::cases![$($name),+];
+        $(fn $name(w: &World) {
+            let uid = w.target.uid.map(|uid| ("SANDBOX_TEST_UID", uid.to_string()));
+            run(w.program(std::env::current_exe().unwrap()).env(INNER, stringify!($name)).envs(uid)).ok();
+        })+
+
+        pub fn run_inner(name: &str) {
+            if let Ok(uid) = std::env::var("SANDBOX_TEST_UID") {
+                rustix::thread::set_thread_groups(&[]).unwrap();
+                rustix::thread::set_thread_gid(rustix::process::Gid::from_raw(uid.parse().unwrap())).unwrap();
+                rustix::thread::set_thread_uid(rustix::process::Uid::from_raw(uid.parse().unwrap())).unwrap();
+                rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::Dumpable).unwrap();
+            }
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+            match name {
+                $(stringify!($name) => runtime.block_on(inner::$name(Settings::from_environment())).unwrap(),)+
+                _ => unreachable!(),
+            }
+        }
+    };
+}
+
+library_cases![
+    commands_stream_take_input_and_can_be_cancelled,
+    a_stalled_reader_holds_up_nothing_else,
+    a_handle_outlives_its_sandbox,
+    closing_is_safe_twice_and_a_private_sandbox_ends_with_its_handle,
+    files_can_be_read_written_listed_and_removed,
+];
+
+mod inner {
+    use super::*;
+
+    async fn until(mut holds: impl AsyncFnMut() -> bool) {
+        let wait = async {
+            while !holds().await {
+                tokio::time::sleep(Duration::from_millis(50)).await;
+            }
+        };
+        tokio::time::timeout(Duration::from_secs(90), wait).await.unwrap();
+    }
+
+    pub async fn commands_stream_take_input_and_can_be_cancelled(
+        settings: Settings,
+    ) -> sandbox::Result<()> {
+        let sandbox = settings.env("A", "fixed").open().await?;
+        let output = sandbox
+            .exec(
+                Command::words(["sh", "-c", "cat; echo $A $B >&2"])
+                    .stdin(vec![7; 3 << 20])
+                    .env("B", "own")
+                    .max_output(10),
+            )
+            .await?;
+        assert_eq!(
+            (output.stdout(), output.stdout_dropped(), output.stderr()),
+            (&[7; 10][..], (3 << 20) - 10, &b"fixed own\n"[..])
+        );
+        assert_eq!(
+            sandbox
+                .exec(Command::shell("sleep 600").timeout(Duration::from_millis(50)))
+                .await?
+                .outcome(),
+            Outcome::TimedOut
+        );
+
+        let mut process = sandbox.spawn(Command::shell("cat").piped_stdin()).await?;
+        process.control().write(b"echo").await?;
+        assert_eq!(process.next().await?, Event::Stdout(b"echo".into()));
+        process.control().cancel();
+        assert_eq!(process.collect().await?.outcome(), Outcome::Cancelled);
+
+        let mut dropped = sandbox.spawn("echo started; sleep 600").await?;
+        let _control = dropped.control();
+        dropped.next().await?;
+        drop(dropped);
+        until(async || !sandbox.exec("pgrep -x sleep").await.unwrap().success()).await;
+
+        let terminal = sandbox.terminal(Command::shell(""), 33, 77).await?;
+        terminal.control().write(b"stty size; exit\n").await?;
+        assert!(String::from_utf8_lossy(terminal.collect().await?.stdout()).contains("33 77"));
+        Ok(())
+    }
+
+    pub async fn a_stalled_reader_holds_up_nothing_else(settings: Settings) -> sandbox::Result<()> {
+        let sandbox = settings.open().await?;
+        let stalled = sandbox.spawn("head -c 30000000 /dev/zero").await?;
+        until(async || {
+            sandbox.exec("grep -q '(head) S' /proc/[0-9]*/stat").await.unwrap().success()
+        })
+        .await;
+        assert_eq!(
+            sandbox.exec("head -c 5000000 /dev/zero").await?.stdout_dropped(),
+            5_000_000 - (1 << 20)
+        );
+        assert_eq!(stalled.collect().await?.stdout_dropped(), 30_000_000 - (1 << 20));
+        Ok(())
+    }
+
+    pub async fn a_handle_outlives_its_sandbox(settings: Settings) -> sandbox::Result<()> {
+        let (sandbox, manager) = (settings.open().await?, settings.manager()?);
+        sandbox.exec("echo kept >f").await?;
+        for kind in [NoticeKind::Restarted, NoticeKind::Recreated] {
+            assert!(if kind == NoticeKind::Restarted {
+                manager.stop().await?
+            } else {
+                manager.remove().await?
+            });
+            let output = sandbox.exec("cat f").await?;
+            assert!(
+                output.stdout() == b"kept\n"
+                    && output.notices().iter().any(|notice| notice.kind() == kind),
+                "{output:?}"
+            );
+        }
+        Ok(())
+    }
+
+    pub async fn closing_is_safe_twice_and_a_private_sandbox_ends_with_its_handle(
+        settings: Settings,
+    ) -> sandbox::Result<()> {
+        let (sandbox, manager) = (settings.open().await?, settings.manager()?);
+        sandbox.exec("sleep 600 &").await?;
+        sandbox.close().await?;
+        sandbox.close().await?;
+        assert_eq!(sandbox.exec("true").await.unwrap_err().kind(), ErrorKind::InvalidInput);
+        assert!(settings.open().await?.exec("pgrep -x sleep").await?.success());
+        sandbox.force_close().await?;
+        assert_eq!(manager.status().await.unwrap_err().kind(), ErrorKind::NotFound);
+
+        let (closed, dropped) =
+            (settings.open_private().await?, settings.clone().set("reuse", "false").open().await?);
+        assert_eq!(manager.list().await?.len(), 2);
+        closed.close().await?;
+        closed.close().await?;
+        assert_eq!(manager.list().await?.len(), 1);
+        drop(dropped);
+        until(async || {
+            manager.list().await.unwrap().iter().all(|info| info.state() != State::Running)
+        })
+        .await;
+        Ok(())
+    }
+
+    pub async fn files_can_be_read_written_listed_and_removed(
+        settings: Settings,
+    ) -> sandbox::Result<()> {
+        let sandbox = settings.open().await?;
+        let files = sandbox.files();
+        files.write("/tmp/d/e/f", b"01\xff\x00456").await?;
+        sandbox.exec("ln -s e/f /tmp/d/link").await?;
+        assert_eq!(files.read_range("/tmp/d/link", 2, 3).await?, b"\xff\x004");
+        files.write("/tmp/d/link", "through").await?;
+        assert_eq!(files.read("/tmp/d/e/f").await?, b"through");
+        let listed = files.list("/tmp/d").await?;
+        assert_eq!(
+            listed
+                .iter()
+                .map(|file| (file.name(), file.kind(), file.link_target()))
+                .collect::<Vec<_>>(),
+            [("e", FileKind::Folder, None), ("link", FileKind::Link, Some("e/f"))]
+        );
+        let file = files.stat("/tmp/d/e/f").await?;
+        assert_eq!((file.size(), file.mode()), (7, 0o644));
+        assert_eq!(files.remove("/tmp/d").await.unwrap_err().kind(), ErrorKind::IsADirectory);
+        files.remove_all("/tmp/d").await?;
+        assert_eq!(files.stat("/tmp/d").await.unwrap_err().kind(), ErrorKind::NotFound);
+        Ok(())
+    }
+}

@@ -1,0 +1,92 @@
+use crate::world::{World, eventually, notice};
+
+crate::cases![
+    a_full_pid_limit_is_named_and_the_next_command_works: PidLimit,
+    background_processes_at_the_pid_limit_still_let_it_stop: PidLimit,
+    one_process_over_the_memory_limit_dies_alone: MemoryLimit,
+    a_full_scratch_workspace_can_be_emptied: MemoryLimit,
+    the_cpu_limit_reaches_the_kernel: MemoryLimit,
+    a_limit_that_cannot_be_enforced_is_refused_or_told,
+];
+
+/// Takes each pid that is or becomes free, and keeps it.
+const FILL: &str = "python3 -c '
+import os, time
+while True:
+    try:
+        if os.fork() == 0: time.sleep(600)
+    except OSError: time.sleep(.01)'";
+
+fn a_full_pid_limit_is_named_and_the_next_command_works(w: &World) {
+    w.ok(&["exec", "--pids", "48", "true"]);
+    let result = w.json(&["exec", "--timeout", "4", FILL]);
+    assert!(
+        result["outcome"] == "timed_out" && notice(&result, "pid_limit").contains("pids = 48"),
+        "{result}"
+    );
+    assert_eq!(w.sh("/bin/echo ok; pgrep -c python3; true"), "ok\n0");
+}
+
+fn background_processes_at_the_pid_limit_still_let_it_stop(w: &World) {
+    w.ok(&["exec", "--pids", "48", &format!("{FILL} &")]);
+    eventually("a command is refused", || {
+        w.json(&["exec", "true"])["error"]["kind"] == "limit_exceeded"
+    });
+    assert!(w.error("limit_exceeded", &["exec", "--relay=false", "true"]).contains("pids = 48"));
+    w.ok(&["stop"]);
+    assert_eq!(w.sh("/bin/echo ok"), "ok");
+}
+
+fn one_process_over_the_memory_limit_dies_alone(w: &World) {
+    w.ok(&["exec", "--memory", "128m", "touch /tmp/kept"]);
+    let result = w.json(&["exec", "python3 -c 'b\"x\" * (400 << 20)'"]);
+    assert_eq!(
+        (&result["outcome"], &result["exit_code"]),
+        (&"out_of_memory".into(), &137.into()),
+        "{result}"
+    );
+    assert!(notice(&result, "memory_limit").contains("memory = 128m"));
+    assert_eq!(w.json(&["exec", "test -e /tmp/kept && kill -9 $$"])["outcome"], "signaled");
+}
+
+fn a_full_scratch_workspace_can_be_emptied(w: &World) {
+    let result =
+        w.json(&["exec", "--memory", "128m", "--persistent=false", "head -c 200M /dev/zero >big"]);
+    assert!(
+        result["stderr"].to_string().contains("No space left")
+            && notice(&result, "scratch_full").contains("/workspace"),
+        "{result}"
+    );
+    w.sh("for d in /tmp /var/tmp /run /dev/shm /root /home; do head -c 200M /dev/zero >$d/big; done; rm big /tmp/big && echo fits >f");
+}
+
+fn the_cpu_limit_reaches_the_kernel(w: &World) {
+    assert!(
+        w.ok(&[
+            "run",
+            "--cpus",
+            "0.5",
+            "cat /sys/fs/cgroup/cpu/cpu.cfs_quota_us || cat /sys/fs/cgroup/cpu.max"
+        ])
+        .starts_with("50000")
+    );
+}
+
+fn a_limit_that_cannot_be_enforced_is_refused_or_told(w: &World) {
+    let has_pid_limit = w.json(&["doctor"])[0]["enforces"].to_string().contains("pids");
+    if !has_pid_limit {
+        assert!(
+            w.error("unsupported", &["exec", "--pids", "100", "true"])
+                .contains("--allow-unenforced")
+        );
+    }
+    let result = w.json(&["exec", "--pids", "100", "--disk", "1g", "--allow-unenforced", "true"]);
+    let enforced = &w.json(&["status"])["enforced"];
+    assert_eq!(enforced["pids"], has_pid_limit);
+    for key in ["pids", "disk", "memory"] {
+        let told = result["notices"].as_array().unwrap().iter().any(|notice| {
+            notice["kind"] == "not_enforced" && notice["message"].to_string().contains(key)
+        });
+        assert_eq!(enforced[key], !told, "{key}: {result}");
+    }
+}

@@ -1,0 +1,58 @@
+//! The cases. A name is the promise that it checks.
+
+mod commands;
+mod files;
+mod hardening;
+mod identity;
+mod images;
+mod jobs;
+pub mod library;
+mod lifecycle;
+mod limits;
+mod mcp;
+mod mounts;
+mod native;
+mod ports;
+mod pulls;
+mod relay;
+mod restarts;
+mod shell_state;
+mod terminal;
+mod variables;
+
+pub const ALL: &[&[crate::Case]] = &[
+    commands::CASES,
+    files::CASES,
+    hardening::CASES,
+    identity::CASES,
+    images::CASES,
+    jobs::CASES,
+    library::CASES,
+    lifecycle::CASES,
+    limits::CASES,
+    mcp::CASES,
+    mounts::CASES,
+    native::CASES,
+    ports::CASES,
+    pulls::CASES,
+    relay::CASES,
+    restarts::CASES,
+    shell_state::CASES,
+    terminal::CASES,
+    variables::CASES,
+];
+
+/// Bytes of every value, in an order that does not repeat soon.
+fn noise(length: usize) -> Vec<u8> {
+    (0..length as u64)
+        .map(|index| (index.wrapping_mul(index).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as u8)
+        .collect()
+}
+
+/// Runs `sandbox ARGUMENTS` in a host script, and gives its peak memory in KiB.
+fn peak_memory(world: &crate::World, arguments: &str) -> u64 {
+    world
+        .host(&format!("set -o pipefail; /usr/bin/time -f %M -o ../peak sandbox {arguments}"))
+        .ok();
+    std::fs::read_to_string(world.root.join("peak")).unwrap().trim().parse().unwrap()
+}

@@ -1,0 +1,70 @@
+//! The conformance suite: every case, against every target that has what the case needs.
+//!
+//! `cargo xtask test` starts the engines and names them in `SANDBOX_TEST_TARGETS`. A case of a target
+//! that is not named is reported as ignored, so plain `cargo test` passes on a machine with no engine.
+
+mod cases;
+mod target;
+mod world;
+
+use libtest_mimic::{Arguments, Trial};
+use target::{Need, TARGETS, Target};
+use world::World;
+
+pub struct Case {
+    name: &'static str,
+    needs: &'static [Need],
+    run: fn(&World),
+}
+
+/// Lists a module's cases, each with what it needs of a target.
+#[macro_export]
+macro_rules! cases {
+    ($($name:ident $(: $($need:ident)&+)?),+ $(,)?) => {
+        pub const CASES: &[$crate::Case] = &[$($crate::Case {
+            name: concat!(module_path!(), "::", stringify!($name)),
+            needs: &[$($($crate::target::Need::$need),+)?],
+            run: $name,
+        }),+];
+    };
+}
+
+fn main() {
+    if let Ok(name) = std::env::var(world::INNER) {
+        return cases::library::run_inner(&name);
+    }
+    let available = std::env::var("SANDBOX_TEST_TARGETS").unwrap_or_default();
+    let mut trials = Vec::new();
+    for target in TARGETS {
+        let skipped = !available.split(',').any(|name| name == target.name);
+        if skipped && !available.is_empty() {
+            continue;
+        }
+        for case in cases::ALL.iter().copied().flatten().filter(|case| target.runs(case.needs)) {
+            let name = format!(
+                "{}::{}",
+                target.name,
+                case.name.trim_start_matches("conformance::cases::")
+            );
+            trials.push(
+                Trial::test(name, move || run(target, case, skipped)).with_ignored_flag(skipped),
+            );
+        }
+    }
+    if available.is_empty() {
+        eprintln!(
+            "skipped: the conformance suite needs engines and images; `cargo xtask test` provides them"
+        );
+    }
+    libtest_mimic::run(&Arguments::from_args(), trials).exit();
+}
+
+fn run(target: &'static Target, case: &Case, skipped: bool) -> Result<(), libtest_mimic::Failed> {
+    if skipped {
+        return Err("this target is not set up; run `cargo xtask test`".into());
+    }
+    let world = World::new(target);
+    (case.run)(&world);
+    world.assert_nothing_remains();
+    Ok(())
+}

@@ -1,0 +1,80 @@
+//! What the suite runs against, and what each target declares that it can do.
+
+use Need::*;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Need {
+    Images,
+    /// Docker or Podman: pausing, entrypoints, named volumes and pulls.
+    Engine,
+    HostPaths,
+    Users,
+    MemoryLimit,
+    PidLimit,
+    MountOptions,
+    NetworkOff,
+    /// The CLI keeps its connection warm in a relay.
+    Relay,
+    Cli,
+    Docker,
+    Native,
+    Kube,
+    /// An engine of the suite's own, which a case may restart. Such a target runs only those cases.
+    Restarts,
+}
+
+pub struct Target {
+    pub name: &'static str,
+    pub runtime: &'static str,
+    /// The caller, if not the suite's own user.
+    pub uid: Option<u32>,
+    lists: [&'static [Need]; 2],
+}
+
+const ENGINE: &[Need] =
+    &[Images, Engine, HostPaths, Users, MemoryLimit, PidLimit, MountOptions, NetworkOff, Relay];
+const NATIVE: &[Need] = &[Native, HostPaths, MountOptions, NetworkOff];
+/// No account has it.
+pub const ORDINARY_UID: u32 = 4321;
+
+pub const TARGETS: &[Target] = &[
+    Target { name: "docker-api", runtime: "api", uid: None, lists: [ENGINE, &[Docker]] },
+    Target { name: "docker-cli", runtime: "cli", uid: None, lists: [ENGINE, &[Docker, Cli]] },
+    Target { name: "podman-api", runtime: "api", uid: None, lists: [ENGINE, &[]] },
+    Target { name: "podman-cli", runtime: "cli", uid: None, lists: [ENGINE, &[Cli]] },
+    Target { name: "restarts-api", runtime: "api", uid: None, lists: [ENGINE, &[Restarts]] },
+    Target { name: "restarts-cli", runtime: "cli", uid: None, lists: [ENGINE, &[Restarts]] },
+    Target {
+        name: "native-root",
+        runtime: "native",
+        uid: None,
+        lists: [NATIVE, &[Users, MemoryLimit, PidLimit]],
+    },
+    Target {
+        name: "native-user",
+        runtime: "native",
+        uid: Some(ORDINARY_UID),
+        lists: [NATIVE, &[]],
+    },
+    Target { name: "native-self", runtime: "native", uid: None, lists: [NATIVE, &[]] },
+    Target {
+        name: "kube",
+        runtime: "kube",
+        uid: None,
+        lists: [&[Kube, Images, Users, MemoryLimit, Relay], &[]],
+    },
+];
+
+impl Target {
+    pub fn has(&self, need: Need) -> bool {
+        self.lists.iter().any(|list| list.contains(&need))
+    }
+
+    pub fn runs(&self, needs: &[Need]) -> bool {
+        needs.iter().all(|need| self.has(*need)) && self.has(Restarts) == needs.contains(&Restarts)
+    }
+
+    pub fn is_podman(&self) -> bool {
+        self.name.starts_with("podman")
+    }
+}

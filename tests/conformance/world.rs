@@ -1,0 +1,422 @@
+//! One case's own folders and settings, and the ways to act on its sandboxes.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::fs::{PermissionsExt, chown};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal};
+use serde_json::Value;
+
+use crate::target::{Need, Target};
+
+pub const INNER: &str = "SANDBOX_TEST_INNER";
+/// Only a hang takes this long.
+const PATIENCE: Duration = Duration::from_secs(90);
+
+pub fn lab() -> PathBuf {
+    std::env::var("SANDBOX_TEST_LAB").unwrap().into()
+}
+
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !holds() {
+        assert!(started.elapsed() < PATIENCE, "this never came true: {what}");
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}
+
+pub fn signal(pid: u32, signal: Signal) {
+    rustix::process::kill_process(Pid::from_raw(pid as i32).unwrap(), signal).unwrap();
+}
+
+/// The host's processes for whose /proc folder `wanted` holds.
+pub fn host_processes(wanted: impl Fn(&Path) -> bool) -> Vec<u32> {
+    let entries = std::fs::read_dir("/proc").unwrap().flatten();
+    entries
+        .filter_map(|entry| {
+            entry.file_name().to_str()?.parse().ok().filter(|_| wanted(&entry.path()))
+        })
+        .collect()
+}
+
+pub fn file_has(path: impl AsRef<Path>, text: &str) -> bool {
+    std::fs::read(path).is_ok_and(|bytes| String::from_utf8_lossy(&bytes).contains(text))
+}
+
+#[derive(Debug)]
+pub struct Ran {
+    pub code: i32,
+    pub bytes: Vec<u8>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Ran {
+    pub fn of(child: Child) -> Self {
+        let output = child.wait_with_output().unwrap();
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim_end().to_owned();
+        Self {
+            code: output.status.code().unwrap_or(-1),
+            stdout: text(&output.stdout),
+            stderr: text(&output.stderr),
+            bytes: output.stdout,
+        }
+    }
+
+    #[track_caller]
+    pub fn ok(self) -> String {
+        assert_eq!(self.code, 0, "{}\n{}", self.stdout, self.stderr);
+        self.stdout
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout)
+            .unwrap_or_else(|_| panic!("not JSON: {}\n{}", self.stdout, self.stderr))
+    }
+}
+
+pub fn spawn(command: &mut Command) -> Child {
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+}
+
+pub fn run(command: &mut Command) -> Ran {
+    Ran::of(spawn(command))
+}
+
+pub fn first_line(child: &mut Child) -> String {
+    let mut line = String::new();
+    BufReader::with_capacity(1, child.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+    line.trim_end().into()
+}
+
+/// The message of the result's notice of this kind.
+#[track_caller]
+pub fn notice<'a>(result: &'a Value, kind: &str) -> &'a str {
+    let found =
+        result["notices"].as_array().into_iter().flatten().find(|notice| notice["kind"] == kind);
+    found.unwrap_or_else(|| panic!("no {kind} notice in {result}"))["message"].as_str().unwrap()
+}
+
+pub struct World {
+    pub target: &'static Target,
+    pub root: PathBuf,
+    /// The caller's current folder.
+    pub cwd: PathBuf,
+    /// It is the label namespace, so all that a case makes can be told from all else.
+    pub namespace: String,
+    env: RefCell<Vec<(String, Option<String>)>>,
+    /// The flags that name each task that was used.
+    tasks: RefCell<BTreeSet<Vec<String>>>,
+    _folder: tempfile::TempDir,
+}
+
+impl World {
+    pub fn new(target: &'static Target) -> Self {
+        let folder = tempfile::Builder::new()
+            .prefix("t")
+            .permissions(PermissionsExt::from_mode(0o755))
+            .tempdir_in(lab().join("worlds"))
+            .unwrap();
+        let root = folder.path().to_owned();
+        let namespace = root.file_name().unwrap().to_str().unwrap().to_lowercase();
+        let world = Self {
+            target,
+            cwd: root.join("cwd"),
+            root,
+            namespace,
+            env: RefCell::default(),
+            tasks: RefCell::default(),
+            _folder: folder,
+        };
+        chown(&world.root, target.uid, target.uid).unwrap();
+        for name in ["cwd", "home"] {
+            world.folder(&format!("../{name}"));
+        }
+        world.set("HOME", world.root.join("home").display());
+        world.set("SANDBOX_STATE_DIR", world.root.join("state").display());
+        world.set("SANDBOX_LABEL_NAMESPACE", &world.namespace);
+        world.set("SANDBOX_RUNTIME", target.runtime);
+        if target.has(Need::Images) {
+            world.use_image("debian");
+        }
+        if target.has(Need::NetworkOff) {
+            world.set("SANDBOX_NETWORK", "off");
+        }
+        let socket = |name: &str| format!("unix://{}", lab().join(name).display());
+        match target.name {
+            "podman-api" => world.set("DOCKER_HOST", socket("podman/api.sock")),
+            "podman-cli" => {
+                world.set("SANDBOX_ENGINE_BINARY", lab().join("podman/podman").display())
+            }
+            "restarts-api" | "restarts-cli" => {
+                world.set("DOCKER_HOST", socket("dockerd/docker.sock"))
+            }
+            "kube" => world.set("KUBECONFIG", lab().join("kube/state/least.kubeconfig").display()),
+            _ => std::env::var("DOCKER_HOST")
+                .into_iter()
+                .for_each(|host| world.set("DOCKER_HOST", host)),
+        }
+        world
+    }
+
+    pub fn set(&self, name: &str, value: impl ToString) {
+        self.env.borrow_mut().push((name.into(), Some(value.to_string())));
+    }
+
+    pub fn unset(&self, name: &str) {
+        self.env.borrow_mut().push((name.into(), None));
+    }
+
+    pub fn image(&self, name: &str) -> String {
+        format!(
+            "{}sandbox-lab/{name}{}",
+            if self.target.has(Need::Docker) || self.target.has(Need::Restarts) {
+                ""
+            } else {
+                "localhost/"
+            },
+            if self.target.has(Need::Kube) { ":1" } else { "" }
+        )
+    }
+
+    pub fn use_image(&self, name: &str) {
+        self.set("SANDBOX_IMAGE", self.image(name));
+    }
+
+    /// Makes a folder of the caller's, relative to its current one.
+    pub fn folder(&self, path: &str) -> PathBuf {
+        let path = path
+            .strip_prefix("../")
+            .map_or_else(|| self.cwd.join(path), |path| self.root.join(path));
+        std::fs::create_dir_all(&path).unwrap();
+        path.ancestors()
+            .take_while(|path| *path != self.root)
+            .for_each(|path| chown(path, self.target.uid, self.target.uid).unwrap());
+        path
+    }
+
+    pub fn write(&self, path: &str, content: impl AsRef<[u8]>) -> PathBuf {
+        let (folder, name) = path.rsplit_once('/').unwrap_or((".", path));
+        let path = if folder == ".." { self.root.clone() } else { self.folder(folder) }.join(name);
+        std::fs::write(&path, content).unwrap();
+        chown(&path, self.target.uid, self.target.uid).unwrap();
+        path
+    }
+
+    /// A program with this world's environment and folder, and nothing of the suite's.
+    pub fn program(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(&self.cwd).env_clear().env("PATH", std::env::var("PATH").unwrap());
+        for (name, value) in self.env.borrow().iter() {
+            match value {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
+        }
+        command
+    }
+
+    /// Runs a script on the host as the caller, with `sandbox` on its PATH.
+    pub fn host(&self, script: &str) -> Ran {
+        let mut command = self.program("bash");
+        command.args(["-c", script]).env(
+            "PATH",
+            format!(
+                "{}:/usr/bin:/bin:{}",
+                lab().join("bin").display(),
+                std::env::var("PATH").unwrap()
+            ),
+        );
+        self.target.uid.map(|uid| command.uid(uid).gid(uid));
+        run(&mut command)
+    }
+
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let naming = arguments
+            .windows(2)
+            .filter(|pair| ["--task", "--profile", "--state-dir"].contains(&pair[0]));
+        self.tasks.borrow_mut().insert(naming.flatten().map(|word| word.to_string()).collect());
+        let mut command = self.program(lab().join("bin/sandbox"));
+        command.args(arguments);
+        self.target.uid.map(|uid| command.uid(uid).gid(uid));
+        command
+    }
+
+    pub fn spawn(&self, arguments: &[&str]) -> Child {
+        spawn(&mut self.command(arguments))
+    }
+
+    /// Starts a command whose script begins with `echo started`, and waits for that.
+    pub fn started(&self, arguments: &[&str]) -> Child {
+        let mut child = self.spawn(arguments);
+        if first_line(&mut child) != "started" {
+            panic!("it did not start: {:?}", Ran::of(child));
+        }
+        child
+    }
+
+    pub fn run(&self, arguments: &[&str]) -> Ran {
+        Ran::of(self.spawn(arguments))
+    }
+
+    pub fn feed(&self, arguments: &[&str], input: Vec<u8>) -> Ran {
+        let mut child = self.spawn(arguments);
+        let mut stdin = child.stdin.take().unwrap();
+        std::thread::spawn(move || stdin.write_all(&input));
+        Ran::of(child)
+    }
+
+    #[track_caller]
+    pub fn ok(&self, arguments: &[&str]) -> String {
+        self.run(arguments).ok()
+    }
+
+    /// The stdout of a script that must succeed in the default task.
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> String {
+        self.ok(&["exec", script])
+    }
+
+    #[track_caller]
+    pub fn json(&self, arguments: &[&str]) -> Value {
+        let (name, rest) = arguments.split_at(if arguments[0] == "job" { 2 } else { 1 });
+        self.run(&[name, &["--json"], rest].concat()).json()
+    }
+
+    /// The message and hint of an error that must be of this kind.
+    #[track_caller]
+    pub fn error(&self, kind: &str, arguments: &[&str]) -> String {
+        let result = self.json(arguments);
+        assert_eq!(result["error"]["kind"], kind, "{result}");
+        format!(
+            "{} / {}",
+            result["error"]["message"].as_str().unwrap(),
+            result["error"]["hint"].as_str().unwrap()
+        )
+    }
+
+    /// How many processes in the sandbox have exactly this command line.
+    pub fn count(&self, command_line: &str) -> usize {
+        let script = r#"for p in /proc/[0-9]*; do tr '\0' ' ' <$p/cmdline; echo; done 2>/dev/null"#;
+        self.sh(script).lines().filter(|line| line.trim() == command_line).count()
+    }
+
+    pub fn state(&self) -> Value {
+        self.json(&["status"])["state"].clone()
+    }
+
+    pub fn listed(&self) -> Vec<Value> {
+        let listed = self.json(&["ls"]);
+        listed.as_array().unwrap_or_else(|| panic!("{listed}")).clone()
+    }
+
+    /// The engine's own program, or kubectl with all rights.
+    pub fn engine(&self, arguments: &[&str]) -> Ran {
+        let program = match self.target {
+            target if target.is_podman() => lab().join("podman/podman"),
+            target if target.has(Need::Kube) => lab().join("kube/kubectl"),
+            _ => "docker".into(),
+        };
+        run(self.program(program).args(arguments))
+    }
+
+    /// Does `rm`, `stop` or `pause` to the default task's sandbox behind the product's back.
+    pub fn behind_its_back(&self, action: &str) {
+        let status = self.json(&["status"]);
+        let (id, name) = (status["id"].as_str().unwrap(), status["name"].as_str().unwrap());
+        if self.target.has(Need::Engine) {
+            let force: &[&str] = if self.target.is_podman() {
+                &["rm", "--force", "--time=0"]
+            } else {
+                &["rm", "--force"]
+            };
+            self.engine(
+                &[if action == "rm" { force } else { std::slice::from_ref(&action) }, &[id]]
+                    .concat(),
+            )
+            .ok();
+        } else if self.target.has(Need::Kube) && action == "rm" {
+            self.engine(&["-n", "sandboxes", "delete", "pod", id.split('/').next().unwrap()]).ok();
+        } else if self.target.has(Need::Kube) {
+            self.run(&["exec", "kill 1; sleep 60"]);
+            eventually("it stopped", || self.state() == "stopped");
+        } else {
+            let folder = self.root.join("state/native").join(name);
+            let process: Value =
+                serde_json::from_slice(&std::fs::read(folder.join("process.json")).unwrap())
+                    .unwrap();
+            signal(process["pid"].as_u64().unwrap() as u32, Signal::KILL);
+            eventually("it stopped", || self.state() == "stopped");
+            if action == "rm" {
+                self.ok(&["reap", "--older-than", "0"]);
+            }
+        }
+    }
+
+    /// What the runtime itself has of this world's, asked without the product.
+    pub fn remains(&self) -> String {
+        let label = format!("{}-agent=1", self.namespace);
+        if self.target.has(Need::Engine) {
+            self.engine(&["ps", "-aq", "--filter", &format!("label={label}")]).ok()
+        } else if self.target.has(Need::Kube) {
+            self.engine(&[
+                "-n",
+                "sandboxes",
+                "get",
+                "pods,pvc,configmaps,networkpolicies",
+                "-o",
+                "name",
+                "-l",
+                &label,
+            ])
+            .ok()
+        } else {
+            self.host(&format!("ls ../state*/native/*/*.json 2>/dev/null; find /sys/fs/cgroup -maxdepth 6 -name '{}-*' 2>/dev/null", self.namespace)).stdout
+        }
+    }
+
+    pub fn relays(&self) -> Vec<u32> {
+        let home = format!("HOME={}\0", self.root.join("home").display());
+        host_processes(|process| {
+            file_has(process.join("cmdline"), "__background")
+                && file_has(process.join("environ"), &home)
+        })
+    }
+
+    fn purge(&self) -> Vec<Ran> {
+        let mut tasks = self.tasks.take();
+        tasks.insert(Vec::new());
+        let children: Vec<Child> =
+            tasks.iter().map(|flags| spawn(self.command(&["rm", "--purge"]).args(flags))).collect();
+        children.into_iter().map(Ran::of).collect()
+    }
+
+    /// Every case ends with this, so every case is also a test for leaks.
+    pub fn assert_nothing_remains(&self) {
+        self.purge().into_iter().for_each(|purge| drop(purge.ok()));
+        eventually("no sandbox remains", || self.remains().is_empty());
+        eventually("no relay remains", || self.relays().is_empty());
+        assert_eq!(
+            self.host(
+                "ls -A ../state*/tasks/ ../state*/records/ 2>/dev/null | grep -v -e ^../ -e '^$'"
+            )
+            .stdout,
+            ""
+        );
+    }
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.purge();
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! Running programs, and the engines that the scripts in `xtask/lab` start.
+
+use std::fs;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use crate::Result;
+
+pub fn root() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().map(PathBuf::from).unwrap_or_default()
+}
+
+pub fn target_folder() -> PathBuf {
+    std::env::var_os("CARGO_TARGET_DIR")
+        .map_or_else(|| root().join("target"), |folder| root().join(folder))
+}
+
+pub fn cargo(arguments: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO"));
+    command.current_dir(root()).args(arguments);
+    // What `cargo run` set for this program would make build scripts that watch it run again.
+    for (name, _) in std::env::vars()
+        .filter(|(name, _)| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
+    {
+        command.env_remove(name);
+    }
+    command
+}
+
+pub fn run(command: &mut Command) -> Result {
+    let status = command.status().map_err(|error| format!("cannot run {command:?}: {error}"))?;
+    if status.success() { Ok(()) } else { Err(format!("{command:?} failed: {status}").into()) }
+}
+
+/// Stdout, trimmed. The error of a failure has stderr.
+pub fn read(command: &mut Command) -> Result<String> {
+    let output = command
+        .stdin(Stdio::null())
+        .output()
+        .map_err(|error| format!("cannot run {:?}: {error}", command.get_program()))?;
+    match output.status.success() {
+        true => Ok(String::from_utf8_lossy(&output.stdout).trim().into()),
+        false => Err(format!(
+            "{:?} failed: {}",
+            command.get_program(),
+            String::from_utf8_lossy(&output.stderr).trim()
+        )
+        .into()),
+    }
+}
+
+pub fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
+
+pub fn require(programs: &[&str]) -> Result {
+    let path = std::env::var("PATH")? + ":/usr/sbin";
+    match programs
+        .iter()
+        .find(|program| !path.split(':').any(|folder| Path::new(folder).join(program).exists()))
+    {
+        Some(missing) => Err(format!("`{missing}` is not installed").into()),
+        None => Ok(()),
+    }
+}
+
+/// The folder for images, engines and scratch files. It is kept between runs, since the images take a minute.
+pub struct Lab(pub PathBuf);
+
+/// Stops what a script started.
+pub struct Running(Command);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if let Err(error) = read(&mut self.0) {
+            eprintln!("{error}");
+        }
+    }
+}
+
+impl Lab {
+    pub fn open() -> Result<Self> {
+        let uid = rustix::process::geteuid().as_raw();
+        let folder = std::env::var_os("LAB_DIR")
+            .map_or_else(|| std::env::temp_dir().join(format!("sandbox-lab-{uid}")), PathBuf::from);
+        // Some cases run as another user, who must get to the binary and to their own folders.
+        for part in ["", "bin", "worlds"] {
+            fs::create_dir_all(folder.join(part))?;
+            if fs::symlink_metadata(folder.join(part))?.uid() != uid {
+                return Err(
+                    format!("{} belongs to another user; set LAB_DIR", folder.display()).into()
+                );
+            }
+            fs::set_permissions(folder.join(part), PermissionsExt::from_mode(0o755))?;
+        }
+        Ok(Self(folder))
+    }
+
+    /// Builds `sandbox` for release, with the benchmark's program.
+    pub fn release(&self) -> Result<PathBuf> {
+        run(&mut cargo(&[
+            "build",
+            "--locked",
+            "--release",
+            "--package",
+            "sandbox-cli",
+            "--bins",
+            "--example",
+            "timings",
+        ]))?;
+        self.place(&target_folder().join("release/sandbox"))
+    }
+
+    /// Copies a built `sandbox` to the lab's `bin`.
+    pub fn place(&self, built: &Path) -> Result<PathBuf> {
+        let binary = self.0.join("bin/sandbox");
+        let _ = fs::remove_file(&binary);
+        fs::copy(built, &binary)?;
+        fs::set_permissions(&binary, PermissionsExt::from_mode(0o755))?;
+        Ok(binary)
+    }
+
+    pub fn script(&self, name: &str, arguments: &[&str]) -> Command {
+        let mut command = Command::new(root().join("xtask/lab").join(name));
+        command.args(arguments).env("LAB_DIR", &self.0);
+        command
+    }
+
+    /// Runs `NAME up`, and `NAME down` when the result is dropped.
+    pub fn start(&self, name: &str) -> Result<Running> {
+        let running = Running(self.script(name, &["down"]));
+        read(&mut self.script(name, &["up"]))?;
+        Ok(running)
+    }
+
+    pub fn images(&self, arguments: &[&str]) -> Result {
+        if !is_root() {
+            return Err("building the test images needs root".into());
+        }
+        require(&["debootstrap", "busybox"])?;
+        read(&mut self.script("images", arguments)).map(drop)
+    }
+
+    /// The machine's own Docker, with the images.
+    pub fn docker(&self) -> Result {
+        read(Command::new("docker").arg("version"))
+            .map_err(|error| format!("no Docker engine answers: {error}"))?;
+        self.images(&["all", "docker"])
+    }
+
+    /// An engine that may be restarted, and its address.
+    pub fn private_docker(&self) -> Result<(Running, String)> {
+        require(&["dockerd", "docker"])?;
+        self.images(&["trees"])?;
+        let (running, host) = (
+            self.start("dockerd")?,
+            format!("unix://{}", self.0.join("dockerd/docker.sock").display()),
+        );
+        self.images(&["small", "docker", "-H", &host])?;
+        Ok((running, host))
+    }
+
+    pub fn cluster(&self) -> Result<Running> {
+        require(&["micromamba", "containerd", "ctr", "runc", "catatonit", "ip", "openssl"])?;
+        self.images(&["trees"])?;
+        let running = self.start("kube")?;
+        self.images(&["kube"])?;
+        Ok(running)
+    }
+}

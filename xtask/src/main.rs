@@ -1,0 +1,39 @@
+//! The repository's own tasks.
+
+mod lab;
+mod layers;
+mod test;
+
+use std::process::ExitCode;
+
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+const USAGE: &str = "usage: cargo xtask TASK
+  test [--only SUITE,…] [FILTER]  every test that this machine can run; it names those that it cannot
+  layers                          check the rules for dependencies between crates
+  docs                            write docs/reference.md from the source
+  soak [COMMANDS]                 many clients against a private engine, under faults
+  bench [--quick]                 measure against the peers, and draw docs/latency.svg
+  install-check                   install from git and from the packaged crates, and try each";
+
+fn main() -> ExitCode {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
+    let result = match arguments[..] {
+        ["test", "--only", suites, ref filter @ ..] => test::run(Some(suites), filter),
+        ["test", ref filter @ ..] => test::run(None, filter),
+        ["layers"] => layers::check(),
+        ["docs"] => lab::run(
+            lab::cargo(&["test", "--package", "sandbox-cli", "--bin", "sandbox", "reference"])
+                .env("SANDBOX_WRITE_DOCS", "1"),
+        ),
+        _ => Err(USAGE.into()),
+    };
+    result.map_or_else(
+        |error| {
+            eprintln!("{error}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}

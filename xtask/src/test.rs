@@ -1,0 +1,140 @@
+//! `cargo xtask test`: the tests that need nothing, and then the conformance suite on each runtime.
+
+use std::process::Command;
+
+use crate::Result;
+use crate::lab::{Lab, Running, cargo, is_root, read, require, root, run as execute};
+
+/// The targets that a suite runs, and what must stay up meanwhile.
+type Prepared = (&'static str, Vec<Running>);
+type Prepare = fn(&Lab) -> Result<Prepared>;
+
+const SUITES: &[(&str, Prepare)] = &[
+    ("native", native),
+    ("native-root", native_as_root),
+    ("docker", docker),
+    ("podman", podman),
+    ("restarts", restarts),
+];
+
+pub fn run(only: Option<&str>, filter: &[&str]) -> Result {
+    let wanted = |name: &str| only.is_none_or(|only| only.split(',').any(|wanted| wanted == name));
+    if let Some(unknown) = only
+        .into_iter()
+        .flat_map(|only| only.split(','))
+        .find(|name| *name != "unit" && !SUITES.iter().any(|suite| suite.0 == *name))
+    {
+        return Err(format!(
+            "there is no suite {unknown}: choose from unit, {}",
+            SUITES.iter().map(|suite| suite.0).collect::<Vec<_>>().join(", ")
+        )
+        .into());
+    }
+    let mut report = Vec::new();
+    if wanted("unit") {
+        let tests = ["test", "--locked", "--workspace", "--all-features", "--no-fail-fast", "--"];
+        report.push((
+            "unit",
+            Ok(execute(cargo(&tests).args(filter).env("SANDBOX_TEST_TARGETS", "none"))),
+        ));
+    }
+    let lab = Lab::open()?;
+    let suite = conformance_program()?;
+    for (name, prepare) in SUITES.iter().filter(|(name, _)| wanted(name)) {
+        eprintln!("preparing the {name} suite");
+        let outcome = require(&["git", "time", "script"]).and_then(|()| prepare(&lab)).map(
+            |(targets, _running)| {
+                // A cluster is reached only from inside its own network namespace.
+                let mut command = Command::new(if *name == "kube" {
+                    lab.0.join("kube/in")
+                } else {
+                    "env".into()
+                });
+                command
+                    .arg(&suite)
+                    .args(["--test-threads", "4"])
+                    .args(filter)
+                    .current_dir(root().join("tests"));
+                execute(
+                    command.env("SANDBOX_TEST_TARGETS", targets).env("SANDBOX_TEST_LAB", &lab.0),
+                )
+            },
+        );
+        report.push((name, outcome));
+    }
+
+    let strict = std::env::var("CI").is_ok_and(|value| !value.is_empty() && value != "false");
+    for (name, outcome) in &report {
+        match outcome {
+            Ok(Ok(())) => println!("{name:<11} ok"),
+            Ok(Err(_)) => println!("{name:<11} FAILED"),
+            Err(why) => println!("{name:<11} SKIPPED: {why}"),
+        }
+    }
+    match report.iter().all(|(_, outcome)| outcome.as_ref().map_or(!strict, Result::is_ok)) {
+        true => Ok(()),
+        false => Err("a suite failed or, under CI, was skipped".into()),
+    }
+}
+
+/// Builds the suite and the binary in one go, so that they share their dependencies, and puts the binary in the lab.
+fn conformance_program() -> Result<String> {
+    let build = [
+        "test",
+        "--locked",
+        "--workspace",
+        "--all-features",
+        "--no-run",
+        "--message-format",
+        "json-render-diagnostics",
+    ];
+    let messages = read(cargo(&build).stderr(std::process::Stdio::inherit()))?;
+    let built = |name: &str| {
+        let artifacts = messages
+            .lines()
+            .filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok());
+        let mut wanted = artifacts.filter(|artifact| {
+            artifact["target"]["name"] == name
+                && artifact["profile"]["test"] == (name == "conformance")
+        });
+        wanted
+            .find_map(|artifact| artifact["executable"].as_str().map(String::from))
+            .ok_or(format!("cargo did not build {name}"))
+    };
+    Lab::open()?.place(built("sandbox")?.as_ref())?;
+    Ok(built("conformance")?)
+}
+
+fn registry(lab: &Lab) -> Result<Running> {
+    require(&["docker-registry", "htpasswd"])?;
+    lab.start("registry")
+}
+
+fn native(_: &Lab) -> Result<Prepared> {
+    require(&["python3", "curl", "pgrep", "unshare"])?;
+    read(Command::new("unshare").args(["--user", "--map-root-user", "--mount", "true"]))
+        .map_err(|error| format!("user namespaces are forbidden: {error}"))?;
+    Ok((if is_root() { "native-user" } else { "native-self" }, vec![]))
+}
+
+fn native_as_root(lab: &Lab) -> Result<Prepared> {
+    native(lab)?;
+    if is_root() { Ok(("native-root", vec![])) } else { Err("it needs root".into()) }
+}
+
+fn docker(lab: &Lab) -> Result<Prepared> {
+    lab.docker()?;
+    Ok(("docker-api,docker-cli", vec![registry(lab)?]))
+}
+
+fn podman(lab: &Lab) -> Result<Prepared> {
+    require(&["podman", "runc"])?;
+    lab.images(&["trees"])?;
+    let running = vec![lab.start("podman")?, registry(lab)?];
+    lab.images(&["all", &lab.0.join("podman/podman").to_string_lossy()])?;
+    Ok(("podman-api,podman-cli", running))
+}
+
+fn restarts(lab: &Lab) -> Result<Prepared> {
+    Ok(("restarts-api,restarts-cli", vec![lab.private_docker()?.0]))
+}
