@@ -366,17 +366,17 @@ impl World {
         if self.target.has(Need::Engine) {
             self.engine(&["ps", "-aq", "--filter", &format!("label={label}")]).ok()
         } else if self.target.has(Need::Kube) {
-            self.engine(&[
-                "-n",
-                "sandboxes",
-                "get",
-                "pods,pvc,configmaps,networkpolicies",
-                "-o",
-                "name",
-                "-l",
-                &label,
-            ])
-            .ok()
+            let all = self
+                .engine(&[
+                    "-n",
+                    "sandboxes",
+                    "get",
+                    "pods,pvc,configmaps,networkpolicies",
+                    "-o",
+                    "name",
+                ])
+                .ok();
+            all.lines().filter(|line| line.contains(&self.namespace)).collect()
         } else {
             self.host(&format!("ls ../state*/native/*/*.json 2>/dev/null; find /sys/fs/cgroup -maxdepth 6 -name '{}-*' 2>/dev/null", self.namespace)).stdout
         }

@@ -97,19 +97,23 @@ impl Lab {
         Ok(Self(folder))
     }
 
-    /// Builds `sandbox` for release, with the benchmark's program.
-    pub fn release(&self) -> Result<PathBuf> {
-        run(&mut cargo(&[
-            "build",
-            "--locked",
-            "--release",
-            "--package",
-            "sandbox-cli",
-            "--bins",
-            "--example",
-            "timings",
-        ]))?;
-        self.place(&target_folder().join("release/sandbox"))
+    /// Builds `sandbox`: for release, with the benchmark's stopwatch, or else as the tests do.
+    pub fn build(&self, release: bool) -> Result<PathBuf> {
+        let arguments: &[&str] = match release {
+            true => &[
+                "build",
+                "--locked",
+                "--release",
+                "--package",
+                "sandbox-cli",
+                "--bins",
+                "--example",
+                "timings",
+            ],
+            false => &["test", "--locked", "--workspace", "--all-features", "--no-run", "--quiet"],
+        };
+        run(&mut cargo(arguments))?;
+        self.place(&target_folder().join(if release { "release/sandbox" } else { "debug/sandbox" }))
     }
 
     /// Copies a built `sandbox` to the lab's `bin`.

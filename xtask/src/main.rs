@@ -1,7 +1,11 @@
 //! The repository's own tasks.
 
+mod bench;
+mod install;
 mod lab;
 mod layers;
+mod scene;
+mod soak;
 mod test;
 
 use std::process::ExitCode;
@@ -24,9 +28,14 @@ fn main() -> ExitCode {
         ["test", ref filter @ ..] => test::run(None, filter),
         ["layers"] => layers::check(),
         ["docs"] => lab::run(
-            lab::cargo(&["test", "--package", "sandbox-cli", "--bin", "sandbox", "reference"])
+            lab::cargo(&["test", "--workspace", "--all-features", "--bin", "sandbox", "reference"])
                 .env("SANDBOX_WRITE_DOCS", "1"),
         ),
+        ["soak"] => soak::run(10_000),
+        ["soak", commands] => commands.parse().map_err(|_| USAGE.into()).and_then(soak::run),
+        ["bench"] => bench::run(false),
+        ["bench", "--quick"] => bench::run(true),
+        ["install-check"] => install::check(),
         _ => Err(USAGE.into()),
     };
     result.map_or_else(

@@ -15,6 +15,7 @@ const SUITES: &[(&str, Prepare)] = &[
     ("docker", docker),
     ("podman", podman),
     ("restarts", restarts),
+    ("kube", kube),
 ];
 
 pub fn run(only: Option<&str>, filter: &[&str]) -> Result {
@@ -137,4 +138,8 @@ fn podman(lab: &Lab) -> Result<Prepared> {
 
 fn restarts(lab: &Lab) -> Result<Prepared> {
     Ok(("restarts-api,restarts-cli", vec![lab.private_docker()?.0]))
+}
+
+fn kube(lab: &Lab) -> Result<Prepared> {
+    Ok(("kube", vec![lab.cluster()?]))
 }

@@ -30,7 +30,8 @@ pub fn container(plan: &Plan, dialect: Dialect, links: &Path) -> Result<Containe
         labels: Some(plan.labels.clone().into_iter().collect()),
         working_dir: replaced.then(|| "/".into()),
         stop_signal: replaced.then(|| "SIGTERM".into()),
-        healthcheck: replaced
+        // Podman would set up a timer even for this one.
+        healthcheck: (replaced && dialect == Dialect::Docker)
             .then(|| HealthConfig { test: Some(vec!["NONE".into()]), ..Default::default() }),
         host_config: Some(host_config(plan, dialect, links)?),
         ..Default::default()

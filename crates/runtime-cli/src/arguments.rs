@@ -90,8 +90,8 @@ fn common(plan: &Plan, dialect: Dialect) -> Result<Vec<String>> {
     }
     if plan.entrypoint.is_empty() {
         // These belong to a program of the image's that does not run.
-        flags
-            .extend(["--workdir=/", "--stop-signal=SIGTERM", "--no-healthcheck"].map(String::from));
+        flags.extend(["--workdir=/", "--stop-signal=SIGTERM"].map(String::from));
+        flags.extend((dialect == Dialect::Docker).then(|| "--no-healthcheck".into()));
     }
     let mut command = container::command(plan).into_iter();
     flags.extend(command.next().map(|program| format!("--entrypoint={program}")));

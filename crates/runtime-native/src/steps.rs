@@ -364,7 +364,8 @@ fn clean_slate(stdio: &[RawFd; 3]) -> Result<(), Errno> {
     unsafe {
         checked(libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC))?;
         for signal in 1..=64 {
-            libc::signal(signal, libc::SIG_DFL);
+            // All zeroes is the default action. The C library would refuse the signals that it uses itself.
+            libc::syscall(libc::SYS_rt_sigaction, signal, [0u64; 4].as_ptr(), 0usize, 8usize);
         }
         checked(libc::sigprocmask(libc::SIG_SETMASK, &std::mem::zeroed(), std::ptr::null_mut()))
             .map(drop)

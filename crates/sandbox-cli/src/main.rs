@@ -5,6 +5,8 @@ mod console;
 mod exec;
 mod manage;
 mod mcp;
+#[cfg(test)]
+mod reference;
 mod session;
 mod shell;
 mod signals;

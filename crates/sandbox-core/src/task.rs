@@ -38,6 +38,26 @@ pub struct Call {
     pub creation_notices: Vec<Notice>,
 }
 
+impl Default for Call {
+    /// For work that runs no command and creates nothing.
+    fn default() -> Self {
+        Self {
+            private: false,
+            recreate: false,
+            pull: Pull::Never,
+            cwd: "/".into(),
+            timeout: None,
+            env: Variables::new(),
+            forwarded: Arc::new(|| Ok(Variables::new())),
+            here: None,
+            guarded: Vec::new(),
+            progress: Arc::new(|_| {}),
+            notices: Vec::new(),
+            creation_notices: Vec::new(),
+        }
+    }
+}
+
 #[derive(Clone)]
 pub struct Task {
     /// With the local owner.

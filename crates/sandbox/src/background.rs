@@ -12,7 +12,7 @@ use sandbox_core::relay::Destination;
 use sandbox_core::{Call, Task};
 use sandbox_domain::identity::{Identity, digest};
 use sandbox_domain::reaping::SWEEP_INTERVAL;
-use sandbox_domain::settings::{Choices, Pull};
+use sandbox_domain::settings::Choices;
 use sandbox_domain::units::Span;
 use serde::{Deserialize, Serialize};
 
@@ -104,20 +104,7 @@ pub async fn run_chore() {
     if !state_dir.exists() {
         return;
     }
-    let call = Call {
-        private: false,
-        recreate: false,
-        pull: Pull::Never,
-        cwd: String::new(),
-        timeout: None,
-        env: Default::default(),
-        forwarded: Arc::new(|| Ok(Default::default())),
-        here: None,
-        guarded: Vec::new(),
-        progress: Arc::new(|_| {}),
-        notices: Vec::new(),
-        creation_notices: Vec::new(),
-    };
+    let call = Call::default();
     let host = LocalHost { state_dir };
     let task = Task {
         identity,

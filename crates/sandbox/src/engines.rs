@@ -46,6 +46,8 @@ impl Engines for Adapters {
             Runtime::Native => Ok(Arc::new(
                 runtime_native::Native::reach(self.folder("native"), endpoint.is_none()).await?,
             )),
+            #[cfg(feature = "kube")]
+            Runtime::Kube => Ok(Arc::new(runtime_kube::Kube::reach(settings, endpoint).await?)),
             _ => Err(Error::unsupported(
                 format!("this build has no {runtime} runtime"),
                 "choose another runtime, or build with that cargo feature",

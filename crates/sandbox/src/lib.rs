@@ -32,6 +32,8 @@ mod settings;
 pub use doctor::Checkup;
 pub use manager::{Manager, Reap};
 pub use preview::Preview;
+#[cfg(feature = "fake")]
+pub use runtime_fake::Fake;
 pub use sandbox_core::{
     Command, Control, Event, FileInfo, FileKind, Files, Forward, Info, Job, Outcome, Output,
     Process, Reaped, Sandbox,

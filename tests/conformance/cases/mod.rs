@@ -6,6 +6,7 @@ mod hardening;
 mod identity;
 mod images;
 mod jobs;
+mod kube;
 pub mod library;
 mod lifecycle;
 mod limits;
@@ -27,6 +28,7 @@ pub const ALL: &[&[crate::Case]] = &[
     identity::CASES,
     images::CASES,
     jobs::CASES,
+    kube::CASES,
     library::CASES,
     lifecycle::CASES,
     limits::CASES,

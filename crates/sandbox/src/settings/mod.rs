@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use sandbox_core::Sandbox;
-use sandbox_domain::ports::{Engines, OnProgress};
+use sandbox_domain::ports::{Engines, Host, OnProgress};
 use sandbox_domain::settings::Runtime;
 use sandbox_domain::{Progress, Result};
 
@@ -40,7 +40,8 @@ pub struct Settings {
     recreate: bool,
     progress: Option<OnProgress>,
     helper: Option<PathBuf>,
-    engines: Option<Arc<dyn Engines>>,
+    /// Stands in for this machine and its engines.
+    substitute: Option<(Arc<dyn Host>, Arc<dyn Engines>)>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -114,6 +115,12 @@ impl Settings {
         Self { progress: Some(Arc::new(report)), ..self }
     }
 
+    /// Uses `fake` in place of every runtime and of the state folder. No host path exists for it.
+    #[cfg(feature = "fake")]
+    pub fn fake(self, fake: &runtime_fake::Fake) -> Self {
+        Self { substitute: Some((Arc::new(fake.clone()), Arc::new(fake.clone()))), ..self }
+    }
+
     /// Attaches to the task's long-lived sandbox, creating or waking it if need be.
     pub async fn open(&self) -> Result<Sandbox> {
         self.open_for(Purpose::Task, true).await
@@ -149,7 +156,7 @@ impl Settings {
         let resolved = self.resolve(purpose)?;
         let task = resolved.manager.task.clone();
         let sandbox = task.open_with(may_create).await?;
-        if resolved.reaper {
+        if resolved.reaper && self.substitute.is_none() {
             crate::background::reap_if_due(
                 &resolved.manager,
                 &resolved.host,

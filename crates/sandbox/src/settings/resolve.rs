@@ -158,10 +158,11 @@ impl Settings {
             Arc::new(Relays { host: host.clone(), identity: identity.clone(), helper })
                 as Arc<dyn Shortcut>
         });
-        let engines =
-            self.engines.clone().unwrap_or_else(|| Arc::new(Adapters { host: host.clone() }));
-        let task =
-            Task { identity, choices, call, host: Arc::new(host.clone()), engines, shortcut };
+        let (machine, engines) = self
+            .substitute
+            .clone()
+            .unwrap_or_else(|| (Arc::new(host.clone()), Arc::new(Adapters { host: host.clone() })));
+        let task = Task { identity, choices, call, host: machine, engines, shortcut };
         Ok(Resolved {
             manager: Manager {
                 task,

@@ -1,0 +1,217 @@
+//! An in-memory runtime with scripted faults. Its guests speak the real protocol and run nothing.
+//!
+//! `sandbox` exports [`Fake`] for users' tests. The rest is internal, and not a stable API.
+
+mod engine;
+mod guest;
+mod host;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use sandbox_domain::ports::{Instance, State};
+use sandbox_domain::{Error, ErrorKind, Result};
+use sandbox_protocol::Link;
+
+pub use engine::Gentle;
+pub use guest::Conduct;
+
+/// A runtime that lives in memory, for testing a program that uses sandboxes.
+///
+/// Clones share one world. Its sandboxes run no command: each is noted, and answered as
+/// [`respond`](Self::respond) says. They have no files, jobs, terminals or ports.
+#[derive(Clone, Default)]
+pub struct Fake(Arc<Mutex<World>>);
+
+type Responder = Arc<dyn Fn(&str) -> (u8, Vec<u8>) + Send + Sync>;
+type Schedule = Box<dyn FnMut(&'static str) -> Option<Fault> + Send>;
+
+/// What befalls one call to a port.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Fault {
+    /// It fails, and has no effect.
+    Refused,
+    /// It has its effect, and then fails.
+    AnswerLost,
+    /// It never returns.
+    Hangs,
+    /// It takes this many milliseconds, before its effect and again after it.
+    Slow(u64),
+}
+
+struct Container {
+    instance: Instance,
+    boot: u64,
+    private: bool,
+    links: Vec<Link>,
+}
+
+#[derive(Default)]
+struct World {
+    boxes: Vec<Container>,
+    counter: u64,
+    /// Milliseconds by which the clock is ahead of tokio's.
+    skipped: u64,
+    commands: Vec<String>,
+    calls: Vec<&'static str>,
+    responder: Option<Responder>,
+    schedule: Option<Schedule>,
+    conduct: Conduct,
+    lose_next: bool,
+    records: BTreeMap<String, Vec<u8>>,
+    locks: BTreeSet<String>,
+}
+
+impl World {
+    fn next(&mut self) -> u64 {
+        self.counter += 1;
+        self.counter
+    }
+
+    fn now(&self) -> u64 {
+        std::time::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as u64) + self.skipped
+    }
+
+    fn find(&mut self, id: &str) -> Option<&mut Container> {
+        self.boxes.iter_mut().find(|found| found.instance.id == id)
+    }
+
+    /// As on an engine, a private sandbox that stops is removed.
+    fn halt(&mut self, id: &str, remove: bool) {
+        let now = self.now();
+        let Some(found) = self.find(id) else { return };
+        found.links.drain(..).for_each(|link| link.close());
+        let ran = matches!(found.instance.state, State::Running | State::Paused);
+        if ran {
+            (found.instance.state, found.instance.finished) = (State::Stopped, Some(now));
+        }
+        if remove || (ran && found.private) {
+            self.boxes.retain(|found| found.instance.id != id);
+        }
+    }
+}
+
+impl Fake {
+    /// A world with no sandboxes, in which every command succeeds and prints nothing.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Answers each later script with an exit code and stdout.
+    pub fn respond(&self, responder: impl Fn(&str) -> (u8, Vec<u8>) + Send + Sync + 'static) {
+        self.world().responder = Some(Arc::new(responder));
+    }
+
+    /// Every script that has reached a sandbox, in order.
+    pub fn commands(&self) -> Vec<String> {
+        self.world().commands.clone()
+    }
+
+    /// Stops every sandbox, as an engine's restart does.
+    pub fn stop_all(&self) {
+        self.instances().iter().for_each(|instance| self.halt(&instance.id, false));
+    }
+
+    /// Removes every sandbox behind its users' backs.
+    pub fn remove_all(&self) {
+        self.instances().iter().for_each(|instance| self.halt(&instance.id, true));
+    }
+
+    /// Stops the sandbox that gets the next command, before it answers.
+    pub fn lose_next_command(&self) {
+        self.world().lose_next = true;
+    }
+
+    /// Makes every call to the engine fail, or work again.
+    pub fn set_unavailable(&self, unavailable: bool) {
+        self.schedule(move |_| unavailable.then_some(Fault::Refused));
+    }
+
+    /// Decides the fate of each later call, by its name.
+    #[doc(hidden)]
+    pub fn schedule(&self, schedule: impl FnMut(&'static str) -> Option<Fault> + Send + 'static) {
+        self.world().schedule = Some(Box::new(schedule));
+    }
+
+    #[doc(hidden)]
+    pub fn set_conduct(&self, conduct: Conduct) {
+        self.world().conduct = conduct;
+    }
+
+    #[doc(hidden)]
+    pub fn instances(&self) -> Vec<Instance> {
+        self.world().boxes.iter().map(|found| found.instance.clone()).collect()
+    }
+
+    #[doc(hidden)]
+    pub fn calls(&self) -> Vec<&'static str> {
+        self.world().calls.clone()
+    }
+
+    #[doc(hidden)]
+    pub fn halt(&self, id: &str, remove: bool) {
+        self.world().halt(id, remove);
+    }
+
+    #[doc(hidden)]
+    pub fn pause(&self, id: &str) {
+        if let Some(found) =
+            self.world().find(id).filter(|found| found.instance.state == State::Running)
+        {
+            found.instance.state = State::Paused;
+        }
+    }
+
+    /// Adds a container that someone else made.
+    #[doc(hidden)]
+    pub fn plant(&self, instance: Instance) {
+        self.world().boxes.push(Container { instance, boot: 0, private: false, links: Vec::new() });
+    }
+
+    #[doc(hidden)]
+    pub fn skip_time(&self, millis: u64) {
+        self.world().skipped += millis;
+    }
+
+    fn world(&self) -> MutexGuard<'_, World> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// One call to a port, with whatever fault is scheduled for it.
+    async fn call<T>(
+        &self,
+        name: &'static str,
+        effect: impl FnOnce(&mut World) -> Result<T>,
+    ) -> Result<T> {
+        let fault = {
+            let mut world = self.world();
+            world.calls.push(name);
+            world.schedule.as_mut().and_then(|schedule| schedule(name))
+        };
+        let failure = || {
+            Error::new(
+                ErrorKind::EngineUnavailable,
+                format!("the fake runtime failed `{name}`, as it was told to"),
+                "try again",
+            )
+        };
+        let delay = async || match fault {
+            Some(Fault::Slow(millis)) => {
+                tokio::time::sleep(std::time::Duration::from_millis(millis)).await
+            }
+            Some(Fault::Hangs) => std::future::pending().await,
+            _ => tokio::task::yield_now().await,
+        };
+        delay().await;
+        let result =
+            if fault == Some(Fault::Refused) { Err(failure()) } else { effect(&mut self.world()) };
+        delay().await;
+        if fault == Some(Fault::AnswerLost) { Err(failure()) } else { result }
+    }
+}
+
+impl std::fmt::Debug for Fake {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Fake").finish_non_exhaustive()
+    }
+}

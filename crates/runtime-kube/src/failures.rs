@@ -1,0 +1,73 @@
+//! The cluster's refusals as typed errors, in its own words.
+
+use sandbox_domain::{Error, ErrorKind, Result};
+
+const ROLE: &str = "grant the Role that docs/kubernetes.md gives, in this namespace";
+
+pub fn unreachable(mut error: &dyn std::error::Error) -> Error {
+    while let Some(source) = error.source() {
+        error = source;
+    }
+    Error::new(
+        ErrorKind::EngineUnavailable,
+        format!("the cluster cannot be reached: {error}"),
+        "check that kubectl works with the same kubeconfig and context",
+    )
+}
+
+pub fn refused(error: kube::Error) -> Error {
+    let status = match error {
+        kube::Error::Api(status) => status,
+        // A refused upgrade has no body to give the reason.
+        kube::Error::UpgradeConnection(error) if error.to_string().contains("403") => {
+            return Error::new(
+                ErrorKind::PermissionDenied,
+                format!("the cluster forbids pods/exec: {error}"),
+                ROLE,
+            );
+        }
+        error => return unreachable(&error),
+    };
+    let (kind, hint) = match status.code {
+        403 if status.message.contains("quota") => (
+            ErrorKind::LimitExceeded,
+            "remove sandboxes, lower `memory` or `cpus`, or have the quota raised",
+        ),
+        403 if status.message.contains(" cannot ") => (ErrorKind::PermissionDenied, ROLE),
+        401 => (ErrorKind::PermissionDenied, "renew the credentials in the kubeconfig"),
+        400 | 403 | 404 | 422 => (
+            ErrorKind::StartFailed,
+            "check the `kube_*` settings and `oci_runtime` against what the cluster has and allows",
+        ),
+        _ => (ErrorKind::EngineUnavailable, "try again when the cluster is less busy"),
+    };
+    Error::new(kind, format!("the cluster refused: {}", status.message), hint)
+}
+
+pub trait Outcome<T> {
+    /// `None` if the name is taken.
+    fn unless_conflict(self) -> Result<Option<T>>;
+    /// `None` if the object is gone, or another has its name.
+    fn unless_changed(self) -> Result<Option<T>>;
+}
+
+impl<T> Outcome<T> for kube::Result<T> {
+    fn unless_conflict(self) -> Result<Option<T>> {
+        match self {
+            // A quota's own bookkeeping also conflicts, under another reason.
+            Err(kube::Error::Api(status)) if status.reason == "AlreadyExists" => Ok(None),
+            result => result.map(Some).map_err(refused),
+        }
+    }
+
+    fn unless_changed(self) -> Result<Option<T>> {
+        match self {
+            Err(kube::Error::Api(status))
+                if matches!(status.code, 404 | 409) || status.message.contains("metadata.uid") =>
+            {
+                Ok(None)
+            }
+            result => result.map(Some).map_err(refused),
+        }
+    }
+}

@@ -1,0 +1,240 @@
+//! The `kube` runtime: each sandbox is a pod. Internal to `sandbox`: not a stable API.
+//!
+//! The cluster is the only record, so any machine that can reach it finds the same sandboxes.
+
+mod failures;
+mod manifests;
+mod pods;
+mod records;
+mod startup;
+mod streams;
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
+use kube::api::{DeleteParams, ListParams, LogParams, Patch, PatchParams, PostParams};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Api, Client, Config};
+use sandbox_domain::identity::Labels;
+use sandbox_domain::plan::Plan;
+use sandbox_domain::ports::{
+    Capabilities, Created, Diagnosis, Engine, GuestFiles, ImageFacts, Instance, OnProgress, Place,
+    Records, Started, State, Stream,
+};
+use sandbox_domain::settings::{Creation, Pull, Runtime};
+use sandbox_domain::{Error, ErrorKind, Result};
+
+use failures::{Outcome, refused, unreachable};
+
+const PING: Duration = Duration::from_secs(5);
+const PAGE: u32 = 500;
+
+pub struct Kube {
+    client: Client,
+    /// Empty inside a cluster.
+    context: String,
+    namespace: String,
+    version: String,
+}
+
+impl Kube {
+    /// `recorded` is where a task was last seen. It stays there when the user's current context changes.
+    pub async fn reach(settings: &Creation, recorded: Option<&str>) -> Result<Self> {
+        let recorded = recorded.and_then(|endpoint| endpoint.rsplit_once('/'));
+        let context = settings
+            .kube_context
+            .as_deref()
+            .or(recorded.map(|(context, _)| context))
+            .filter(|context| !context.is_empty());
+        let (config, context) = configure(context).await.map_err(|reason| {
+            let hint = "set KUBECONFIG or `kube_context` as for kubectl, or run in a pod with a service account";
+            Error::new(ErrorKind::EngineUnavailable, format!("no cluster is configured: {reason}"), hint)
+        })?;
+        let namespace = settings
+            .kube_namespace
+            .as_deref()
+            .or(recorded.map(|(_, namespace)| namespace))
+            .unwrap_or(&config.default_namespace)
+            .to_owned();
+        // The client then waits and tries again when the cluster says that it is too busy.
+        let client = Client::try_from({
+            let mut config = config;
+            config.default_retry = true;
+            config
+        });
+        let client = client.map_err(|error| unreachable(&error))?;
+        let silent = |_| {
+            Error::new(
+                ErrorKind::EngineUnavailable,
+                "the cluster gave no answer in 5 s",
+                "check the network and `kube_context`",
+            )
+        };
+        let version = tokio::time::timeout(PING, client.apiserver_version())
+            .await
+            .map_err(silent)?
+            .map_err(refused)?
+            .git_version;
+        Ok(Self { client, context, namespace, version })
+    }
+
+    fn api<K: kube::Resource<Scope = kube::core::NamespaceResourceScope, DynamicType = ()>>(
+        &self,
+    ) -> Api<K> {
+        Api::namespaced(self.client.clone(), &self.namespace)
+    }
+}
+
+async fn configure(context: Option<&str>) -> Result<(Config, String), String> {
+    let kubeconfig = match Kubeconfig::read() {
+        Ok(kubeconfig) => kubeconfig,
+        Err(error) => {
+            return Config::incluster()
+                .ok()
+                .filter(|_| context.is_none())
+                .map(|config| (config, String::new()))
+                .ok_or(error.to_string());
+        }
+    };
+    let context = context.map(String::from).or(kubeconfig.current_context.clone());
+    let options = KubeConfigOptions { context: context.clone(), ..Default::default() };
+    Ok((
+        Config::from_custom_kubeconfig(kubeconfig, &options)
+            .await
+            .map_err(|error| error.to_string())?,
+        context.unwrap_or_default(),
+    ))
+}
+
+#[async_trait]
+impl Engine for Kube {
+    fn place(&self) -> Place {
+        Place {
+            runtime: Runtime::Kube,
+            endpoint: format!("{}/{}", self.context, self.namespace),
+            owner: Some(self.namespace.clone()),
+            keeps_root: false,
+        }
+    }
+
+    async fn probe(&self) -> Result<Capabilities> {
+        Ok(Capabilities {
+            description: format!("Kubernetes {}, namespace {}", self.version, self.namespace),
+            ..Capabilities::typical(Runtime::Kube)
+        })
+    }
+
+    /// The node pulls, as the pod starts.
+    async fn image(&self, _: &str, _: Pull, _: OnProgress) -> Result<Option<ImageFacts>> {
+        Ok(None)
+    }
+
+    async fn create(&self, plan: &Plan, guest: &GuestFiles) -> Result<Created> {
+        let pod = manifests::pod(plan, &guest.boot)?;
+        // A pod whose claim is missing would wait for it, so the pod, which a quota or a policy may refuse, can go first.
+        let Some(pod) =
+            self.api::<Pod>().create(&PostParams::default(), &pod).await.unless_conflict()?
+        else {
+            return Ok(Created::AlreadyExists);
+        };
+        if let Some(claim) = manifests::claim(plan)? {
+            self.api::<PersistentVolumeClaim>()
+                .create(&PostParams::default(), &claim)
+                .await
+                .unless_conflict()?;
+        }
+        Ok(Created::New(pods::id(&pod)))
+    }
+
+    async fn list(&self, labels: &Labels) -> Result<Vec<Instance>> {
+        let selector: Vec<String> =
+            labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+        let (mut query, mut instances) =
+            (ListParams::default().labels(&selector.join(",")).limit(PAGE), Vec::new());
+        loop {
+            let page = self.api::<Pod>().list(&query).await.map_err(refused)?;
+            instances.extend(page.items.iter().map(pods::instance));
+            match page.metadata.continue_.filter(|token| !token.is_empty()) {
+                Some(token) => query = query.continue_token(&token),
+                None => return Ok(instances),
+            }
+        }
+    }
+
+    async fn inspect(&self, id: &str) -> Result<Option<Instance>> {
+        Ok(self.pod(id).await?.as_ref().map(pods::instance))
+    }
+
+    async fn start(&self, instance: &Instance, guest: &[u8]) -> Result<Started> {
+        self.bring_up(&instance.id, instance.state == State::Stopped, guest).await
+    }
+
+    async fn connect(&self, id: &str) -> Result<Stream> {
+        // An exec goes by name alone, and the name may have passed to a successor. The bridge checks.
+        let (name, uid) = pods::split(id);
+        streams::exec(&self.api(), name, ["sh", "-c", include_str!("connect.sh"), "sh", uid]).await
+    }
+
+    async fn diagnose(&self, id: &str) -> Diagnosis {
+        let query = LogParams {
+            container: Some(manifests::CONTAINER.into()),
+            tail_lines: Some(5),
+            limit_bytes: Some(2048),
+            ..Default::default()
+        };
+        Diagnosis {
+            pids: None,
+            log: self.api::<Pod>().logs(pods::split(id).0, &query).await.unwrap_or_default(),
+        }
+    }
+
+    /// A pod cannot be stopped, but it can be given a deadline that has passed. It then stays, as a record.
+    async fn stop(&self, id: &str) -> Result<()> {
+        let (name, uid) = pods::split(id);
+        match self.inspect(id).await?.map(|instance| instance.state) {
+            Some(State::Running) => {
+                let patch = Patch::Merge(
+                    serde_json::json!({ "metadata": { "uid": uid }, "spec": { "activeDeadlineSeconds": 1 } }),
+                );
+                self.api::<Pod>()
+                    .patch(name, &PatchParams::default(), &patch)
+                    .await
+                    .unless_changed()?;
+                self.await_pod(id, |pod| {
+                    pod.is_none_or(|pod| pods::instance(pod).state != State::Running).then_some(())
+                })
+                .await
+            }
+            // It has no node to end it, and nothing to lose.
+            Some(State::Starting | State::Created) => self.remove(id, true).await.map(drop),
+            _ => Ok(()),
+        }
+    }
+
+    async fn remove(&self, id: &str, force: bool) -> Result<bool> {
+        // A pod that has stopped never runs again, so there is no race between this look and the deletion.
+        if !force
+            && self
+                .inspect(id)
+                .await?
+                .is_some_and(|instance| matches!(instance.state, State::Running | State::Starting))
+        {
+            return Ok(false);
+        }
+        self.delete_pod(id).await.map(|()| true)
+    }
+
+    async fn purge(&self, task: &str) -> Result<()> {
+        let (claims, name) = (self.api::<PersistentVolumeClaim>(), manifests::fit_name(task));
+        if claims.delete(&name, &DeleteParams::default()).await.unless_changed()?.is_some() {
+            // Until it is gone, the task's next pod would be given this claim and never start.
+            pods::await_object(&claims, &name, |claim| claim.is_none().then_some(())).await?;
+        }
+        Ok(())
+    }
+
+    fn records(&self) -> Option<&dyn Records> {
+        Some(self)
+    }
+}

@@ -1,0 +1,167 @@
+//! Reading, awaiting and deleting pods.
+
+use std::fmt::Debug;
+use std::time::UNIX_EPOCH;
+
+use futures_util::StreamExt;
+use k8s_openapi::api::core::v1::{ContainerState, Pod};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::api::{DeleteParams, ListParams, Preconditions, WatchEvent, WatchParams};
+use kube::{Api, ResourceExt};
+use sandbox_domain::Result;
+use sandbox_domain::identity::Labels;
+use sandbox_domain::ports::{Instance, State};
+use sandbox_domain::reaping::LEFTOVER_AGE;
+use serde::de::DeserializeOwned;
+
+use crate::Kube;
+use crate::failures::{Outcome, refused};
+use crate::manifests::{CONTAINER, DELIVERED, IDENTITY};
+use crate::startup::obstacle;
+
+/// The uid makes it name one incarnation.
+pub fn id(pod: &Pod) -> String {
+    format!("{}/{}", pod.name_any(), pod.uid().unwrap_or_default())
+}
+
+pub fn split(id: &str) -> (&str, &str) {
+    id.split_once('/').unwrap_or((id, ""))
+}
+
+pub fn container_state(pod: &Pod) -> Option<&ContainerState> {
+    pod.status
+        .as_ref()?
+        .container_statuses
+        .as_ref()?
+        .iter()
+        .find(|container| container.name == CONTAINER)?
+        .state
+        .as_ref()
+}
+
+fn millis(time: Option<&Time>) -> Option<u64> {
+    time?.0.as_millisecond().try_into().ok().filter(|millis| *millis > 0)
+}
+
+pub fn instance(pod: &Pod) -> Instance {
+    let exact = pod
+        .annotations()
+        .get(IDENTITY)
+        .and_then(|json| serde_json::from_str::<(String, Labels)>(json).ok());
+    let (name, labels) = exact.unwrap_or_else(|| (pod.name_any(), pod.labels().clone()));
+    let (status, container) =
+        (pod.status.clone().unwrap_or_default(), container_state(pod).cloned().unwrap_or_default());
+    let created = millis(pod.metadata.creation_timestamp.as_ref());
+    let now = UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as u64);
+    let state = match status.phase.as_deref() {
+        _ if pod.metadata.deletion_timestamp.is_some() => State::Removing,
+        _ if container.terminated.is_some() => State::Stopped,
+        Some("Succeeded" | "Failed") => State::Stopped,
+        Some("Running") if pod.annotations().contains_key(DELIVERED) => State::Running,
+        // Whoever waited for it has long since given up or died.
+        Some("Pending")
+            if obstacle(pod).is_some()
+                && created.is_some_and(|created| created + LEFTOVER_AGE.0 < now) =>
+        {
+            State::Created
+        }
+        Some("Running" | "Pending") | None => State::Starting,
+        Some(_) => State::Unknown,
+    };
+    let ended = container.terminated.as_ref();
+    let last_change = status
+        .conditions
+        .iter()
+        .flatten()
+        .filter_map(|condition| millis(condition.last_transition_time.as_ref()))
+        .max();
+    let finished = millis(ended.and_then(|ended| ended.finished_at.as_ref()))
+        .or(last_change)
+        .filter(|_| state == State::Stopped);
+    let of_container = ended.map(|ended| {
+        format!(
+            "{} ({}) {}",
+            ended.reason.as_deref().unwrap_or("Exited"),
+            ended.exit_code,
+            ended.message.as_deref().unwrap_or_default()
+        )
+    });
+    Instance {
+        id: id(pod),
+        name,
+        labels,
+        state,
+        created,
+        finished,
+        cause: status.message.or(of_container),
+    }
+}
+
+impl Kube {
+    pub(crate) async fn pod(&self, id: &str) -> Result<Option<Pod>> {
+        Ok(self
+            .api::<Pod>()
+            .get_opt(split(id).0)
+            .await
+            .map_err(refused)?
+            .filter(|pod| self::id(pod) == id))
+    }
+
+    /// Watches that very pod. It is `None` once it is gone, or another has its name.
+    pub(crate) async fn await_pod<T>(
+        &self,
+        id: &str,
+        mut verdict: impl FnMut(Option<&Pod>) -> Option<T>,
+    ) -> Result<T> {
+        await_object(&self.api::<Pod>(), split(id).0, |pod| {
+            verdict(pod.filter(|pod| self::id(pod) == id))
+        })
+        .await
+    }
+
+    /// With a grace of 0 the name would be free while the processes still ran.
+    pub(crate) async fn delete_pod(&self, id: &str) -> Result<()> {
+        let (name, uid) = split(id);
+        let preconditions = Some(Preconditions { uid: Some(uid.into()), resource_version: None });
+        let options =
+            DeleteParams { preconditions, grace_period_seconds: Some(1), ..Default::default() };
+        if self.api::<Pod>().delete(name, &options).await.unless_changed()?.is_some() {
+            self.await_pod(id, |pod| pod.is_none().then_some(())).await?;
+        }
+        Ok(())
+    }
+}
+
+/// Shows `verdict` the object, and each change to it, until it gives an answer. The caller sets the deadline.
+pub async fn await_object<K: Clone + DeserializeOwned + Debug, T>(
+    api: &Api<K>,
+    name: &str,
+    mut verdict: impl FnMut(Option<&K>) -> Option<T>,
+) -> Result<T> {
+    let selector = format!("metadata.name={name}");
+    loop {
+        let listed = api.list(&ListParams::default().fields(&selector)).await.map_err(refused)?;
+        if let Some(answer) = verdict(listed.items.first()) {
+            return Ok(answer);
+        }
+        let version = listed.metadata.resource_version.unwrap_or_default();
+        let mut events = std::pin::pin!(
+            api.watch(&WatchParams::default().fields(&selector), &version)
+                .await
+                .map_err(refused)?
+        );
+        while let Some(Ok(event)) = events.next().await {
+            let answer = match event {
+                WatchEvent::Added(object) | WatchEvent::Modified(object) => verdict(Some(&object)),
+                WatchEvent::Deleted(_) => verdict(None),
+                WatchEvent::Bookmark(_) => None,
+                WatchEvent::Error(_) => break,
+            };
+            if let Some(answer) = answer {
+                return Ok(answer);
+            }
+        }
+        // The server ends watches now and then. One that ends them at once must not be hammered.
+        tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+    }
+}

@@ -1,0 +1,74 @@
+//! Byte streams into a pod.
+
+use std::io;
+use std::time::Duration;
+
+use futures_util::stream;
+use k8s_openapi::api::core::v1::Pod;
+use kube::Api;
+use kube::api::AttachParams;
+use sandbox_domain::ports::Stream;
+use sandbox_domain::{Error, ErrorKind, Result};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio_util::compat::{FuturesAsyncReadCompatExt, TokioAsyncReadCompatExt};
+use tokio_util::io::StreamReader;
+
+use crate::failures::refused;
+use crate::manifests::CONTAINER;
+
+const BUFFER: usize = 256 << 10;
+
+/// A process's stdin and stdout. What it says on stderr becomes the error that ends the stream.
+pub async fn exec(pods: &Api<Pod>, name: &str, command: [&str; 5]) -> Result<Stream> {
+    let options = AttachParams::default()
+        .container(CONTAINER)
+        .stdin(true)
+        .max_stdin_buf_size(BUFFER)
+        .max_stdout_buf_size(BUFFER);
+    let mut process = pods.exec(name, command, &options).await.map_err(refused)?;
+    let (Some(stdin), Some(stdout), Some(stderr)) =
+        (process.stdin(), process.stdout(), process.stderr())
+    else {
+        return Err(Error::new(
+            ErrorKind::EngineUnavailable,
+            "the cluster gave an exec no streams",
+            "try again",
+        ));
+    };
+    // The process is held here, so the connection lives as long as the stream does.
+    let last_words = stream::once(async move {
+        let mut text = Vec::new();
+        let _ =
+            tokio::time::timeout(Duration::from_secs(1), stderr.take(1024).read_to_end(&mut text))
+                .await;
+        drop(process);
+        Err::<&[u8], _>(io::Error::other(String::from_utf8_lossy(&text).trim().to_owned()))
+    });
+    Ok(Box::pin(
+        tokio::io::join(stdout.chain(StreamReader::new(Box::pin(last_words))), stdin).compat(),
+    ))
+}
+
+/// Sends the guest through the image's own shell, so that there is no image of ours to publish.
+pub async fn deliver(pods: &Api<Pod>, name: &str, guest: &[u8]) -> Result<()> {
+    let stream =
+        exec(pods, name, ["sh", "-c", include_str!("deliver.sh"), "sh", &guest.len().to_string()])
+            .await?;
+    let (mut reader, mut writer) = tokio::io::split(stream.compat());
+    let mut marker = [0; 10];
+    let answered = tokio::try_join!(writer.write_all(guest), reader.read_exact(&mut marker));
+    match answered.map_err(|error| error.to_string()) {
+        Ok(_) if &marker == b"delivered\n" => Ok(()),
+        other => {
+            let message = format!(
+                "the guest could not be delivered to the pod: {}",
+                other.err().unwrap_or_else(|| "a wrong answer".into())
+            );
+            Err(Error::new(
+                ErrorKind::StartFailed,
+                message,
+                "the image needs sh, chmod, head, mkdir, mv, rm, sleep and wc",
+            ))
+        }
+    }
+}

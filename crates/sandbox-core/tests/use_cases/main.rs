@@ -1,0 +1,36 @@
+//! The use cases against the fake runtime and mocks: faults, races and ordering.
+
+mod hostile_guest;
+mod model;
+mod ordering;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use runtime_fake::Fake;
+use sandbox_core::{Call, Task};
+use sandbox_domain::identity::Identity;
+use sandbox_domain::settings::{Choices, Creation, Pull};
+
+fn task(fake: &Fake, name: &str) -> Task {
+    let call =
+        Call { timeout: Some(Duration::from_secs(5)), pull: Pull::Missing, ..Call::default() };
+    let identity = Identity {
+        namespace: Default::default(),
+        owner: "me".into(),
+        profile: Default::default(),
+        task: name.parse().unwrap(),
+    };
+    let choices = Choices {
+        given: Creation { image: Some("image".into()), ..Creation::default() },
+        ..Choices::default()
+    };
+    Task {
+        identity,
+        choices,
+        call,
+        host: Arc::new(fake.clone()),
+        engines: Arc::new(fake.clone()),
+        shortcut: None,
+    }
+}

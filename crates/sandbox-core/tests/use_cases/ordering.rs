@@ -1,0 +1,155 @@
+//! In what order the engine is called when something fails.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use mockall::{Sequence, mock};
+use runtime_fake::Fake;
+use sandbox_core::Task;
+use sandbox_domain::identity::Labels;
+use sandbox_domain::plan::Plan;
+use sandbox_domain::ports::{
+    Capabilities, Created, Diagnosis, Engine, Engines, GuestFiles, ImageFacts, Instance,
+    OnProgress, Place, Started, State, Stream,
+};
+use sandbox_domain::reaping::Sweep;
+use sandbox_domain::settings::{Creation, Pull, Runtime};
+use sandbox_domain::units::{ByteSize, Span};
+use sandbox_domain::{Error, ErrorKind, Result};
+
+use crate::task;
+
+mock! {
+    Docker {}
+    #[async_trait]
+    impl Engine for Docker {
+        fn place(&self) -> Place;
+        async fn probe(&self) -> Result<Capabilities>;
+        async fn image(&self, name: &str, pull: Pull, progress: OnProgress) -> Result<Option<ImageFacts>>;
+        async fn create(&self, plan: &Plan, guest: &GuestFiles) -> Result<Created>;
+        async fn list(&self, labels: &Labels) -> Result<Vec<Instance>>;
+        async fn inspect(&self, id: &str) -> Result<Option<Instance>>;
+        async fn start(&self, instance: &Instance, guest: &[u8]) -> Result<Started>;
+        async fn connect(&self, id: &str) -> Result<Stream>;
+        async fn diagnose(&self, id: &str) -> Diagnosis;
+        async fn stop(&self, id: &str) -> Result<()>;
+        async fn remove(&self, id: &str, force: bool) -> Result<bool>;
+        async fn purge(&self, task: &str) -> Result<()>;
+    }
+}
+
+struct Only(Arc<dyn Engine>);
+
+#[async_trait]
+impl Engines for Only {
+    async fn reach(&self, _: Runtime, _: &Creation, _: Option<&str>) -> Result<Arc<dyn Engine>> {
+        Ok(self.0.clone())
+    }
+
+    fn present(&self, _: &Creation) -> Vec<Runtime> {
+        Vec::new()
+    }
+}
+
+/// An engine that has `listed`. A call that a test does not expect fails the test.
+fn engine(listed: Vec<Instance>) -> MockDocker {
+    let mut engine = MockDocker::new();
+    engine.expect_place().return_const(Place {
+        runtime: Runtime::Api,
+        endpoint: "fake".into(),
+        owner: None,
+        keeps_root: true,
+    });
+    engine
+        .expect_probe()
+        .return_const(Ok(Capabilities { disk_limit: true, ..Capabilities::typical(Runtime::Api) }));
+    engine.expect_list().return_const(Ok(listed));
+    engine
+}
+
+fn on(engine: MockDocker, task: Task) -> Task {
+    Task { engines: Arc::new(Only(Arc::new(engine))), ..task }
+}
+
+fn failure(kind: ErrorKind) -> Error {
+    Error::new(kind, "told to fail", "")
+}
+
+#[tokio::test]
+async fn a_disk_limit_is_dropped_if_refused_and_a_failed_start_is_removed() {
+    let (mut engine, mut order) = (engine(Vec::new()), Sequence::new());
+    engine.expect_image().return_const(Ok(None));
+    engine
+        .expect_create()
+        .once()
+        .in_sequence(&mut order)
+        .withf(|plan, _| plan.limits.disk.is_some())
+        .return_const(Ok(Created::NoDiskLimit));
+    engine
+        .expect_create()
+        .once()
+        .in_sequence(&mut order)
+        .withf(|plan, _| plan.stamp.unenforced == ["disk"])
+        .return_const(Ok(Created::New("new".into())));
+    engine
+        .expect_start()
+        .once()
+        .in_sequence(&mut order)
+        .return_const(Ok(Started::Broken("no".into())));
+    engine
+        .expect_remove()
+        .once()
+        .in_sequence(&mut order)
+        .withf(|id, force| id == "new" && *force)
+        .return_const(Ok(true));
+    let mut task = on(engine, task(&Fake::new(), "t"));
+    task.choices.given.disk = Some(ByteSize(1 << 30));
+    assert_eq!(task.open().await.unwrap_err().kind(), ErrorKind::StartFailed);
+}
+
+#[tokio::test]
+async fn the_old_sandbox_is_not_touched_until_its_successors_image_is_there() {
+    let fake = Fake::new();
+    task(&fake, "t").open().await.unwrap();
+    let mut engine = engine(fake.instances());
+    engine.expect_image().times(2).returning(|_, _, _| Err(failure(ErrorKind::ImageUnavailable)));
+    let mut task = on(engine, task(&fake, "t"));
+    (task.choices.given.image, task.call.recreate) = (Some("missing".into()), true);
+    assert_eq!(task.open().await.unwrap_err().kind(), ErrorKind::ImageUnavailable);
+}
+
+#[tokio::test]
+async fn a_sweep_goes_on_after_a_failure_and_spares_what_has_started_since_the_listing() {
+    let fake = Fake::new();
+    for name in ["fails", "started", "old"] {
+        task(&fake, name).open().await.unwrap();
+    }
+    fake.stop_all();
+    let [fails, started, old] = fake.instances().try_into().unwrap();
+    let (mut engine, mut order) = (engine(fake.instances()), Sequence::new());
+    engine.expect_inspect().once().in_sequence(&mut order).return_const(Ok(Some(fails)));
+    engine
+        .expect_remove()
+        .once()
+        .in_sequence(&mut order)
+        .return_const(Err(failure(ErrorKind::EngineUnavailable)));
+    engine
+        .expect_inspect()
+        .once()
+        .in_sequence(&mut order)
+        .return_const(Ok(Some(Instance { state: State::Running, ..started })));
+    engine.expect_inspect().once().in_sequence(&mut order).return_const(Ok(Some(old.clone())));
+    engine
+        .expect_remove()
+        .once()
+        .in_sequence(&mut order)
+        .withf(move |id, force| id == old.id && !force)
+        .return_const(Ok(true));
+    let reaped = on(engine, task(&fake, "t"))
+        .reap(&Sweep { profile: None, keep_stopped: Span(0), older_than: None }, false)
+        .await;
+    assert_eq!(
+        (reaped.removed[0].task(), reaped.removed.len(), reaped.failures.len()),
+        ("old", 1, 1)
+    );
+}

@@ -1,0 +1,187 @@
+//! What is particular to a cluster. All of the suite runs there under the Role of docs/role.yaml.
+
+use serde_json::{Value, json};
+
+use crate::world::{Ran, World, notice};
+
+crate::cases![
+    a_pod_is_hardened_and_placed_as_asked: Kube,
+    another_machine_attaches_to_the_same_task: Kube,
+    host_paths_and_an_unenforced_network_are_refused: Kube,
+    what_the_cluster_refuses_is_told_in_its_words: Kube,
+    an_evicted_pod_comes_back: Kube,
+    thirty_sandboxes_from_two_clients_work_and_leave_nothing: Kube,
+];
+
+fn get(w: &World, kind: &str) -> Value {
+    w.engine(&[
+        "-n",
+        "sandboxes",
+        "get",
+        kind,
+        "-l",
+        &format!("{}-agent=1", w.namespace),
+        "-o",
+        "json",
+    ])
+    .json()["items"][0]
+        .clone()
+}
+
+fn a_pod_is_hardened_and_placed_as_asked(w: &World) {
+    let flags = [
+        "--kube-node-selector",
+        "kubernetes.io/os=linux",
+        "--kube-tolerations",
+        "gpu=yes:NoSchedule",
+        "--kube-pull-secrets",
+        "login",
+    ];
+    assert_eq!(
+        w.ok(&[
+            &["exec"],
+            &flags[..],
+            &["ls -A /var/run/secrets /run/secrets 2>/dev/null; stat -c %a /.sandbox"]
+        ]
+        .concat()),
+        "755"
+    );
+    let spec = &get(w, "pods")["spec"];
+    assert_eq!(
+        json!([
+            spec["automountServiceAccountToken"],
+            spec["enableServiceLinks"],
+            spec["securityContext"]["seccompProfile"]["type"]
+        ]),
+        json!([false, false, "RuntimeDefault"])
+    );
+    assert_eq!(
+        json!([spec["nodeSelector"], spec["tolerations"][0]["value"], spec["imagePullSecrets"]]),
+        json!([{"kubernetes.io/os": "linux"}, "yes", [{"name": "login"}]])
+    );
+}
+
+fn another_machine_attaches_to_the_same_task(w: &World) {
+    w.ok(&["exec", "--memory", "300m", "echo kept >f; export A=1"]);
+    w.unset("SANDBOX_IMAGE");
+    assert_eq!(w.ok(&["exec", "--state-dir", "../state2", "cat f; echo $A"]), "kept\n1");
+    w.error("drift", &["exec", "--state-dir", "../state3", "--memory", "1g", "true"]);
+    w.behind_its_back("rm");
+    let result = w.json(&["exec", "--state-dir", "../state4", "cat f"]);
+    assert!(
+        result["stdout"] == "kept\n" && notice(&result, "recreated").contains("/workspace"),
+        "{result}"
+    );
+    assert_eq!(w.json(&["status"])["settings"]["memory"], "300m");
+}
+
+fn host_paths_and_an_unenforced_network_are_refused(w: &World) {
+    assert!(w.error("unsupported", &["exec", "--mount-cwd", "true"]).contains("sandbox put"));
+    assert!(
+        w.error("unsupported", &["exec", "--network", "off", "--allow-unenforced", "true"])
+            .contains("kube_enforces_network_policy")
+    );
+    // This cluster enforces no policy, so all that can be seen is that the right one is there, also after a wake.
+    w.ok(&["exec", "--network", "off", "--kube-enforces-network-policy", "true"]);
+    w.ok(&["stop"]);
+    w.sh("true");
+    crate::world::eventually("the new pod has a policy", || {
+        get(w, "networkpolicies")["metadata"]["ownerReferences"][0]["uid"]
+            == get(w, "pods")["metadata"]["uid"]
+    });
+    let (policy, pod) = (get(w, "networkpolicies"), get(w, "pods"));
+    let selector =
+        json!({"matchLabels": {"sandbox/isolated": pod["metadata"]["labels"]["sandbox/isolated"]}});
+    assert_eq!(
+        policy["spec"],
+        json!({"podSelector": selector, "policyTypes": ["Ingress", "Egress"]})
+    );
+}
+
+fn what_the_cluster_refuses_is_told_in_its_words(w: &World) {
+    assert!(
+        w.error("start_failed", &["run", "--kube-node-selector", "no=such", "true"])
+            .contains("node affinity/selector")
+    );
+    assert!(
+        w.error(
+            "image_unavailable",
+            &["run", "--image", "localhost/absent:1", "--pull", "never", "true"]
+        )
+        .contains("ErrImageNeverPull")
+    );
+    assert!(
+        w.error("start_failed", &["run", "--oci-runtime", "absent", "true"])
+            .contains("RuntimeClass")
+    );
+    assert!(
+        w.error("permission_denied", &["run", "--kube-namespace", "default", "true"])
+            .contains("cannot create resource")
+    );
+
+    let namespace = &*w.namespace;
+    let role = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/role.yaml");
+    let binding =
+        ["create", "rolebinding", "worker", "--role=sandbox", "--serviceaccount=sandboxes:worker"];
+    for arguments in [
+        &["create", "namespace", namespace][..],
+        &["apply", "-f", role],
+        &binding,
+        &["create", "quota", "none", "--hard=pods=0"],
+    ] {
+        w.engine(&[&["-n", namespace], arguments].concat()).ok();
+    }
+    w.engine(&["-n", namespace, "wait", "quota/none", "--for=jsonpath={.status.used.pods}=0"]).ok();
+    assert!(
+        w.error("limit_exceeded", &["run", "--kube-namespace", namespace, "true"])
+            .contains("exceeded quota")
+    );
+    w.engine(&["delete", "namespace", namespace, "--wait=false"]).ok();
+}
+
+fn an_evicted_pod_comes_back(w: &World) {
+    w.sh("echo kept >f");
+    let name = get(w, "pods")["metadata"]["name"].as_str().unwrap().to_owned();
+    let eviction = w.write(
+        "eviction.json",
+        json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}})
+            .to_string(),
+    );
+    w.engine(&[
+        "create",
+        "--raw",
+        &format!("/api/v1/namespaces/sandboxes/pods/{name}/eviction"),
+        "-f",
+        eviction.to_str().unwrap(),
+    ])
+    .ok();
+    w.engine(&["-n", "sandboxes", "wait", "--for=delete", &format!("pod/{name}")]).ok();
+    let result = w.json(&["exec", "cat f"]);
+    assert!(
+        result["stdout"] == "kept\n" && notice(&result, "recreated").contains("Lost"),
+        "{result}"
+    );
+}
+
+fn thirty_sandboxes_from_two_clients_work_and_leave_nothing(w: &World) {
+    w.use_image("busybox");
+    w.set("SANDBOX_RELAY", "false");
+    let on_each = |state_dir: &str, script: &str| {
+        (0..30)
+            .map(|task| {
+                w.spawn(&["exec", "--task", &task.to_string(), "--state-dir", state_dir, script])
+            })
+            .collect::<Vec<_>>()
+    };
+    for child in
+        [on_each("../state", "echo x >>/tmp/seen"), on_each("../state2", "echo x >>/tmp/seen")]
+            .into_iter()
+            .flatten()
+    {
+        Ran::of(child).ok();
+    }
+    assert_eq!(w.listed().len(), 30);
+    on_each("../state", "cat /tmp/seen")
+        .into_iter()
+        .for_each(|child| assert_eq!(Ran::of(child).ok(), "x\nx"));
+}

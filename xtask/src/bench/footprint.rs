@@ -1,0 +1,159 @@
+//! Throughput, memory, and whether anything grows with time or with numbers.
+
+use std::process::Stdio;
+use std::time::Duration;
+
+use super::{Bench, Samples, Verdict, stopwatch, timings};
+use crate::Result;
+use crate::lab::read;
+use crate::scene::Scene;
+
+pub fn measure(bench: &Bench) -> Result<Vec<Verdict>> {
+    let scene = bench.on_docker("footprint")?;
+    let guest = read(
+        &mut scene.program("docker", &["inspect", "-f", "{{.State.Pid}}", &scene.id("default")?]),
+    )?;
+    let mut verdicts = vec![ageing(&scene, &guest)?, idle(&guest)?, streaming(&scene)?];
+    if !bench.quick {
+        verdicts.push(crowd(&scene)?);
+    }
+    Ok(verdicts)
+}
+
+fn status(pid: &str, field: &str) -> Result<u64> {
+    let text = std::fs::read_to_string(format!("/proc/{pid}/status"))?;
+    Ok(text
+        .lines()
+        .find_map(|line| line.strip_prefix(field)?.split_whitespace().next())
+        .ok_or("no such field")?
+        .parse()?)
+}
+
+fn ageing(scene: &Scene, guest: &str) -> Result<Verdict> {
+    let after = |count| -> Result<_> {
+        let timed = stopwatch(&mut timings(scene, count, 0, &[]))?;
+        std::thread::sleep(Duration::from_millis(500));
+        Ok((
+            timed,
+            status(guest, "VmRSS:")?,
+            std::fs::read_dir(format!("/proc/{guest}/fd"))?.count(),
+        ))
+    };
+    let ((_, kib_before, fds_before), ((samples, json), kib, fds)) = (after(100)?, after(10_250)?);
+    let ratio =
+        Samples(samples.0[9_750..].into()).median() / Samples(samples.0[..500].into()).median();
+    let [(host_kib_before, host_fds_before), (host_kib, host_fds)]: [(u64, u64); 2] =
+        serde_json::from_value(json["footprints"].clone())?;
+    let found = format!(
+        "{ratio:.2} ×; guest {kib_before} → {kib} KiB and {fds_before} → {fds} descriptors; caller {host_kib_before} → {host_kib} KiB and {host_fds_before} → {host_fds}"
+    );
+    // An allocator's own slack is no growth: a leak of 32 bytes a command would exceed it.
+    let steady = kib <= kib_before + 300
+        && host_kib <= host_kib_before + 300
+        && fds <= fds_before
+        && host_fds <= host_fds_before;
+    Ok(Verdict::new(
+        "the 10,000th command against the 100th",
+        "within 1.2 ×, no growth",
+        found,
+        ratio <= 1.2 && steady,
+    ))
+}
+
+fn idle(guest: &str) -> Result<Verdict> {
+    let before = status(guest, "voluntary_ctxt_switches:")?;
+    std::thread::sleep(Duration::from_secs(10));
+    let (wakes, kib) =
+        (status(guest, "voluntary_ctxt_switches:")? - before, status(guest, "VmRSS:")?);
+    Ok(Verdict::new(
+        "idle guest",
+        "under 4 MiB, no polling",
+        format!("{:.1} MiB, {wakes} wake-ups in 10 s", kib as f64 / 1024.0),
+        kib < 4096 && wakes == 0,
+    ))
+}
+
+fn streaming(scene: &Scene) -> Result<Verdict> {
+    let source = "head -c 1000000000 /dev/zero";
+    let scripts = [
+        format!("/usr/bin/time -f %M -o peak {} exec {source}", scene.binary.display()),
+        format!("docker exec {} {source}", scene.id("default")?),
+    ];
+    let mut samples: [Samples; 2] = Default::default();
+    for _ in 0..3 {
+        for (script, samples) in scripts.iter().zip(&mut samples) {
+            samples.0.extend(
+                stopwatch(&mut timings(
+                    scene,
+                    1,
+                    0,
+                    &["sh", "-c", &format!("{script} | wc -c | grep -qx 1000000000")],
+                ))?
+                .0
+                .0,
+            );
+        }
+    }
+    let [ours, docker] = samples.map(|samples| 1e6 / samples.median());
+    let peak = std::fs::read_to_string(scene.folder.join("peak"))?.trim().parse::<f64>()? / 1024.0;
+    let found =
+        format!("{:.2} × ({ours:.0} against {docker:.0} MB/s), {peak:.0} MiB", ours / docker);
+    Ok(Verdict::new(
+        "1 GB of output against `docker exec`",
+        "at least 0.8 ×, CLI under 32 MiB",
+        found,
+        ours / docker >= 0.8 && peak < 32.0,
+    ))
+}
+
+fn crowd(scene: &Scene) -> Result<Verdict> {
+    let grown_to = |tasks: std::ops::Range<usize>| -> Result<_> {
+        for some in tasks.collect::<Vec<_>>().chunks(3) {
+            let open = |task: &usize| {
+                scene
+                    .sandbox(&[
+                        "exec",
+                        "--network",
+                        "off",
+                        "--relay=false",
+                        "--task",
+                        &task.to_string(),
+                        "true",
+                    ])
+                    .stdin(Stdio::null())
+                    .spawn()
+            };
+            for mut child in some.iter().map(open).collect::<std::io::Result<Vec<_>>>()? {
+                child
+                    .wait()?
+                    .success()
+                    .then_some(())
+                    .ok_or("a sandbox of the crowd did not open")?;
+            }
+        }
+        std::thread::sleep(Duration::from_secs(3));
+        let calls = |verb| {
+            Ok::<_, std::io::Error>(
+                String::from_utf8_lossy(&scene.sandbox(&[verb, "--verbose"]).output()?.stderr)
+                    .matches("engine call")
+                    .count(),
+            )
+        };
+        Ok((stopwatch(&mut timings(scene, 2000, 0, &[]))?.0.median(), calls("ls")?, calls("reap")?))
+    };
+    let (ten, hundred) = (grown_to(1..10)?, grown_to(10..100)?);
+    let found = format!(
+        "{:.2} ×; `ls` {} and {} calls, `reap` {} and {}",
+        hundred.0 / ten.0,
+        hundred.1,
+        ten.1,
+        hundred.2,
+        ten.2
+    );
+    Ok(Verdict::new(
+        "100 sandboxes against 10",
+        "within 1.2 ×, same engine calls",
+        found,
+        hundred.0 / ten.0 <= 1.2 && (ten.1, ten.2) == (hundred.1, hundred.2),
+    ))
+}

@@ -1,0 +1,120 @@
+//! `cargo xtask bench`: ours and the peers in turn, in one run. It prints Markdown.
+
+mod chart;
+mod footprint;
+mod latency;
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::Result;
+use crate::lab::{Lab, read, root, target_folder};
+use crate::scene::Scene;
+
+const IMAGE: &str = "sandbox-lab/debian";
+/// All commands start from some shell state, which each must restore and save.
+const STATE: &str = "cd /tmp; export PROJECT=demo; greet() { echo hello; }; alias ll='ls -l'";
+
+struct Bench {
+    lab: Lab,
+    binary: PathBuf,
+    /// Leaves out what is slow to set up: the Python peers, the cluster and the crowd.
+    quick: bool,
+}
+
+/// One line of the table of targets.
+struct Verdict {
+    measure: String,
+    target: &'static str,
+    found: String,
+    met: bool,
+}
+
+impl Verdict {
+    fn new(measure: &str, target: &'static str, found: String, met: bool) -> Self {
+        Self { measure: measure.into(), target, found, met }
+    }
+}
+
+#[derive(Default, Clone)]
+struct Samples(Vec<f64>);
+
+impl Samples {
+    fn percentile(&self, percent: usize) -> f64 {
+        let mut sorted = self.0.clone();
+        sorted.sort_by(f64::total_cmp);
+        sorted
+            .get((sorted.len() * percent).div_ceil(100).saturating_sub(1))
+            .copied()
+            .unwrap_or(f64::NAN)
+    }
+
+    fn median(&self) -> f64 {
+        self.percentile(50)
+    }
+}
+
+/// Runs a stopwatch program, and reads the last line that it prints.
+fn stopwatch(command: &mut Command) -> Result<(Samples, Value)> {
+    let json: Value = serde_json::from_str(read(command)?.lines().last().unwrap_or_default())?;
+    Ok((Samples(serde_json::from_value(json["millis"].clone())?), json))
+}
+
+/// Times the library, or `program` if there is one.
+fn timings(scene: &Scene, count: usize, pause_millis: u32, program: &[&str]) -> Command {
+    scene.program(
+        target_folder().join("release/examples/timings"),
+        &[&[&*count.to_string(), &pause_millis.to_string()], program].concat(),
+    )
+}
+
+impl Bench {
+    fn scene(&self, name: &str, env: &[(&str, &str)]) -> Result<Scene> {
+        let scene = Scene::new(&self.lab, name, &self.binary, env)?;
+        read(&mut scene.sandbox(&["exec", STATE]))?;
+        Ok(scene)
+    }
+
+    fn on_docker(&self, name: &str) -> Result<Scene> {
+        self.scene(name, &[("SANDBOX_IMAGE", IMAGE)])
+    }
+}
+
+pub fn run(quick: bool) -> Result {
+    let lab = Lab::open()?;
+    let bench = Bench { binary: lab.build(true)?, lab, quick };
+    bench.lab.docker()?;
+    let (rows, mut verdicts) = latency::measure(&bench)?;
+    println!(
+        "| `true` by | median, ms | 99th percentile, ms | × local bash | samples |\n|---|--:|--:|--:|--:|"
+    );
+    for (name, samples) in &rows {
+        println!(
+            "| {name} | {:.2} | {:.2} | {:.1} | {} |",
+            samples.median(),
+            samples.percentile(99),
+            samples.median() / rows[0].1.median(),
+            samples.0.len()
+        );
+    }
+    verdicts.extend(footprint::measure(&bench)?);
+    println!("\n| measure | target | found | met |\n|---|---|---|---|");
+    for Verdict { measure, target, found, met } in verdicts {
+        println!("| {measure} | {target} | {found} | {} |", if met { "yes" } else { "**no**" });
+    }
+    let engine = read(Command::new("docker").args([
+        "info",
+        "--format",
+        "Docker {{.ServerVersion}} on {{.Driver}}, Linux {{.KernelVersion}}, {{.NCPU}} cores",
+    ]))?;
+    let cpu = std::fs::read_to_string("/proc/cpuinfo")?
+        .lines()
+        .find_map(|line| Some(line.strip_prefix("model name")?.split_once(": ")?.1.to_owned()));
+    println!("\n{engine} ({}). {}.", cpu.unwrap_or_default(), latency::PEERS.join(", "));
+    if !quick {
+        std::fs::write(root().join("docs/latency.svg"), chart::draw(&rows))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,81 @@
+//! `cargo xtask install-check`: both ways of installing give one binary that works away from the checkout.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use crate::Result;
+use crate::lab::{Lab, cargo, read, root, run, target_folder};
+use crate::scene::Scene;
+
+pub fn check() -> Result {
+    let lab = Lab::open()?;
+    lab.docker()?;
+    let work = lab.0.join("install");
+    let _ = fs::remove_dir_all(&work);
+    fs::create_dir_all(work.join("crates"))?;
+    // Unoptimised, and with one cache for both: this checks what is shipped, not the compiler.
+    let install = |name: &str| {
+        let mut command = cargo(&["install", "--debug", "--target-dir"]);
+        command
+            .arg(target_folder().join("install-check"))
+            .arg("--root")
+            .arg(work.join(name))
+            .current_dir(&work);
+        command.env("CARGO_PROFILE_DEV_DEBUG", "false");
+        command
+    };
+
+    run(install("from-git").args(["--locked", "--git", &format!("file://{}", root().display())]))?;
+    try_out(&lab, &work.join("from-git"))?;
+
+    let _ = fs::remove_dir_all(target_folder().join("package"));
+    run(&mut cargo(&[
+        "package",
+        "--workspace",
+        "--exclude",
+        "xtask",
+        "--exclude",
+        "sandbox-tests",
+        "--allow-dirty",
+        "--no-verify",
+    ]))?;
+    for package in fs::read_dir(target_folder().join("package"))?
+        .flatten()
+        .filter(|file| file.path().extension().is_some_and(|ending| ending == "crate"))
+    {
+        run(Command::new("tar").arg("-xmf").arg(package.path()).current_dir(work.join("crates")))?;
+    }
+    // The unpacked crates stand in for a registry that has them.
+    let mut from_crates = install("from-crates");
+    for folder in fs::read_dir(work.join("crates"))?.flatten() {
+        let folder_name = folder.file_name().to_string_lossy().into_owned();
+        match folder_name.rsplit_once('-').map_or("", |(name, _)| name) {
+            "sandbox-cli" => from_crates.arg("--path").arg(folder.path()),
+            name => from_crates
+                .arg("--config")
+                .arg(format!("patch.crates-io.{name}.path={:?}", folder.path())),
+        };
+    }
+    run(&mut from_crates)?;
+    fs::remove_dir_all(work.join("crates"))?;
+    try_out(&lab, &work.join("from-crates"))?;
+    Ok(fs::remove_dir_all(work)?)
+}
+
+fn try_out(lab: &Lab, prefix: &Path) -> Result {
+    if fs::read_dir(prefix.join("bin"))?.count() != 1 {
+        return Err(format!("{} does not have exactly one binary", prefix.display()).into());
+    }
+    for (runtime, env) in [("native", &[][..]), ("api", &[("SANDBOX_IMAGE", "sandbox-lab/debian")])]
+    {
+        let scene = Scene::new(lab, "install", &prefix.join("bin/sandbox"), env)?;
+        read(&mut scene.sandbox(&["exec", "cd /tmp; export WHO=world"]))?;
+        let said = read(&mut scene.sandbox(&["exec", "echo hello $WHO from $PWD"]))?;
+        if said != "hello world from /tmp" || scene.json(&["status"])?["runtime"] != runtime {
+            return Err(format!("{} said {said:?} on {runtime}", prefix.display()).into());
+        }
+        println!("{}: works on {runtime}", prefix.display());
+    }
+    Ok(())
+}
