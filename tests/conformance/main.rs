@@ -63,6 +63,9 @@ fn run(target: &'static Target, case: &Case, skipped: bool) -> Result<(), libtes
     if skipped {
         return Err("this target is not set up; run `cargo xtask test`".into());
     }
+    // The cases of such a target share an engine that one of them restarts.
+    static ENGINE: std::sync::Mutex<()> = std::sync::Mutex::new(());
+    let _turn = target.has(Need::Restarts).then(|| ENGINE.lock());
     let world = World::new(target);
     (case.run)(&world);
     world.assert_nothing_remains();

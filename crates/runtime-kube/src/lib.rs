@@ -2,6 +2,7 @@
 //!
 //! The cluster is the only record, so any machine that can reach it finds the same sandboxes.
 
+mod client;
 mod failures;
 mod manifests;
 mod pods;
@@ -57,13 +58,7 @@ impl Kube {
             .or(recorded.map(|(_, namespace)| namespace))
             .unwrap_or(&config.default_namespace)
             .to_owned();
-        // The client then waits and tries again when the cluster says that it is too busy.
-        let client = Client::try_from({
-            let mut config = config;
-            config.default_retry = true;
-            config
-        });
-        let client = client.map_err(|error| unreachable(&error))?;
+        let client = client::build(config).map_err(|error| unreachable(&*error))?;
         let silent = |_| {
             Error::new(
                 ErrorKind::EngineUnavailable,

@@ -9,6 +9,7 @@ crate::cases![
     another_machine_attaches_to_the_same_task: Kube,
     host_paths_and_an_unenforced_network_are_refused: Kube,
     what_the_cluster_refuses_is_told_in_its_words: Kube,
+    a_server_with_another_certificate_is_refused: Kube,
     an_evicted_pod_comes_back: Kube,
     thirty_sandboxes_from_two_clients_work_and_leave_nothing: Kube,
 ];
@@ -137,6 +138,13 @@ fn what_the_cluster_refuses_is_told_in_its_words(w: &World) {
             .contains("exceeded quota")
     );
     w.engine(&["delete", "namespace", namespace, "--wait=false"]).ok();
+}
+
+fn a_server_with_another_certificate_is_refused(w: &World) {
+    let other = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key -out crt -subj /CN=other; sed \"s|/[^\\\"]*/crt|$PWD/crt|\" $KUBECONFIG >other";
+    w.host(other).ok();
+    let ran = w.host("KUBECONFIG=$PWD/other sandbox ls");
+    assert!(ran.code == 125 && ran.stderr.contains("certificate"), "{ran:?}");
 }
 
 fn an_evicted_pod_comes_back(w: &World) {

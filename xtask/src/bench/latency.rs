@@ -110,7 +110,7 @@ fn on_a_cluster(bench: &Bench) -> Result<Rows> {
 }
 
 fn judge(rows: &Rows) -> Vec<Verdict> {
-    let median = |name| rows.iter().find(|row| row.0 == name).map(|row| row.1.median());
+    let median = |name: &str| rows.iter().find(|row| row.0 == name).map(|row| row.1.median());
     let quickest_peer = [DOCKER_EXEC, HERMES, SWEREX_SHELL, SWEREX_EXECUTE]
         .into_iter()
         .min_by(|a, b| median(a).unwrap_or(f64::MAX).total_cmp(&median(b).unwrap_or(f64::MAX)));

@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::PathBuf;
 use std::rc::Rc;
 
@@ -160,10 +159,11 @@ impl Sessions {
         })
     }
 
-    /// Only this binary reads these names, since a sandbox keeps its guest for life.
+    /// The hash is FNV-1a, which unlike the standard library's will be the same in a later guest.
     fn path(&self, id: &SessionId) -> Option<PathBuf> {
-        let mut hasher = DefaultHasher::new();
-        id.1.hash(&mut hasher);
-        Some(self.folder.as_ref()?.join(format!("session-{}-{:016x}.json", id.0, hasher.finish())))
+        let hash = id.1.bytes().fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| {
+            (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
+        });
+        Some(self.folder.as_ref()?.join(format!("session-{}-{hash:016x}.json", id.0)))
     }
 }
