@@ -92,8 +92,8 @@ sandbox-guest = {{ path = {guest:?} }}
 sandbox-protocol = {{ path = {protocol:?} }}
 
 [profile.release]
-opt-level = "s"
 lto = true
+codegen-units = 1
 panic = "abort"
 strip = true
 "#

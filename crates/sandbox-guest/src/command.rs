@@ -72,6 +72,8 @@ async fn foreground(
     if matches!(finished.ending, Ending::Exited(_)) {
         finished.findings.extend(guest.sessions.commit(&launch, &report));
     }
+    // Starting a shell holds the guest up, so it is done while the result is on its way.
+    guest.shells.replenish(guest, &launch.user);
     Ok(Reply::Finished(finished))
 }
 
@@ -89,10 +91,11 @@ pub async fn run(
     let Shell { child, feed, stdin, stdout, stderr, dumps } = shell;
     let (started, counters) = (Instant::now(), guest.limits.counters());
     let over = watch::Sender::new(false);
+    let known_start = guest.sessions.known_start(launch);
+    let start_is_known = known_start.is_some();
     let feed = async {
-        let _ = feed.write_all(&launch.program()).await;
+        let _ = feed.write_all(&launch.program(start_is_known)).await;
         drop(feed);
-        guest.shells.replenish(guest, &launch.user);
         input(stdin).await;
         std::future::pending().await
     };
@@ -108,7 +111,10 @@ pub async fn run(
     let ((mut ending, duration), (), ()) =
         tokio::join!(supervise, stdout.pump(&over, on_stdout), stderr.pump(&over, on_stderr));
 
-    let report = Report::read(&dumps);
+    let report = Report::read(&dumps, known_start);
+    if !start_is_known {
+        guest.sessions.note_start(launch, &report);
+    }
     let mut findings = guest.limits.findings(counters, ending != Ending::Exited(0));
     let killed = Signal::KILL.as_raw() as u8;
     if findings.contains(&Finding::MemoryLimit)
@@ -117,6 +123,7 @@ pub async fn run(
         ending = Ending::OutOfMemory;
     }
     findings.extend(launch.findings.iter().cloned());
+    findings.extend(matches!(ending, Ending::Exited(_)).then(|| launch.mishap(&report)).flatten());
     (
         Finished {
             ending,

@@ -29,7 +29,7 @@ pub fn run() -> io::Result<()> {
         FileAction::List => named(list(&path, &mut output)),
         FileAction::Remove { recursive } => named(remove(&path, recursive)),
         FileAction::Pack => tree::pack(&path, &mut output).map(drop),
-        FileAction::Unpack => tree::unpack(&mut input, &path, None).map(drop),
+        FileAction::Unpack => tree::unpack(&mut input, &through_link(&path), None).map(drop),
         FileAction::Unknown => Err(Failure::new(
             FailureKind::Unsupported,
             "this sandbox runs an older guest, which cannot do that",
@@ -82,9 +82,17 @@ fn read(path: &Path, offset: u64, length: Option<u64>, output: &mut impl Write) 
     io::copy(&mut file.take(length.unwrap_or(u64::MAX)), output).map(drop)
 }
 
+/// Where a write to `path` belongs, even if that is a link to a file that is not there yet.
+fn through_link(path: &Path) -> PathBuf {
+    match fs::read_link(path) {
+        Ok(target) => fs::canonicalize(path).unwrap_or_else(|_| path.with_file_name(target)),
+        Err(_) => path.to_owned(),
+    }
+}
+
 /// Writes through a link, as `>` does, and keeps the old file's mode.
 fn write(path: &Path, input: &mut impl Read) -> io::Result<()> {
-    let path = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
+    let path = through_link(path);
     let mut mode = 0o644;
     if let Ok(old) = fs::metadata(&path) {
         require_file(&old)?;

@@ -176,6 +176,26 @@ impl Child {
 
     /// Ends the process and all its descendants.
     pub async fn kill_tree(&self) {
+        self.kill_descendants().await;
+        // Our shell is not woken: it would go on with its script. A program that it became by `exec` may tidy up.
+        let command_line = std::fs::read(format!("/proc/{}/cmdline", self.pid.as_raw_nonzero()))
+            .unwrap_or_default();
+        let alive = !self.has_ended();
+        if alive && !String::from_utf8_lossy(&command_line).contains("__sandbox_") {
+            self.signal(Signal::TERM);
+            self.signal(Signal::CONT);
+            let _ = tokio::time::timeout(COMMAND_GRACE, self.wait()).await;
+            self.kill_descendants().await;
+        }
+        if alive {
+            // A scan can miss a process that forks and exits as it passes; its group cannot.
+            let _ = process::kill_process_group(self.pid, Signal::KILL);
+        }
+        self.signal(Signal::KILL);
+        let _ = tokio::time::timeout(COMMAND_GRACE, self.wait()).await;
+    }
+
+    async fn kill_descendants(&self) {
         // Stopped, it starts nothing new, and stays to adopt the orphans until they are all dead.
         self.signal(Signal::STOP);
         let started = Instant::now();
@@ -192,12 +212,6 @@ impl Child {
             }
             sleep(Duration::from_millis(5)).await;
         }
-        if !self.has_ended() {
-            // A scan can miss a process that forks and exits as it passes; its group cannot.
-            let _ = process::kill_process_group(self.pid, Signal::KILL);
-        }
-        self.signal(Signal::KILL);
-        let _ = tokio::time::timeout(COMMAND_GRACE, self.wait()).await;
     }
 }
 

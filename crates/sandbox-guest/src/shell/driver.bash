@@ -16,18 +16,23 @@ __sandbox_dump() {
   builtin printf '\0end'
 } >&118 2>/dev/null
 
+# It leaves $? as it found it. Callers add `&& :`, so that this is no failure to `set -e`.
 __sandbox_save() {
   __sandbox_status=$?
+  builtin set +xv
+  builtin trap - DEBUG RETURN
   if [[ $BASH_SUBSHELL == 0 && -z ${__sandbox_saved-} ]]; then
     __sandbox_saved=1
     __sandbox_dump after || :
   fi
+  builtin return "$__sandbox_status"
 }
+readonly -f __sandbox_dump __sandbox_save
 
 # The script may replace the EXIT trap, so `exit` and the script's end save too.
 exit() {
-  { __sandbox_save; builtin set +x; } 2>/dev/null
-  builtin exit "${@:-$__sandbox_status}"
+  { __sandbox_save && :; } >/dev/null 2>&1
+  builtin exit "$@"
 }
 
-trap '{ __sandbox_save; } 2>/dev/null' EXIT
+trap '{ __sandbox_save && :; } >/dev/null 2>&1' EXIT

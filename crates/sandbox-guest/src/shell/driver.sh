@@ -11,20 +11,23 @@ __sandbox_dump() {
   printf '\0\0\0\0end'
 } >>/proc/self/fd/118 2>/dev/null
 
+# It leaves $? as it found it. Callers add `&& :`, so that this is no failure to `set -e`.
 __sandbox_save() {
   __sandbox_status=$?
+  set +xv
   IFS=' ' read -r __sandbox_pid __sandbox_rest </proc/self/stat || :
   if [ "$__sandbox_pid" = $$ ] && [ -z "${__sandbox_saved-}" ]; then
     __sandbox_saved=1
     __sandbox_dump after || :
   fi
+  return "$__sandbox_status"
 }
 
 # The script may replace the EXIT trap, so `exit` and the script's end save too.
 __sandbox_exit() {
-  { __sandbox_save; set +x; } 2>/dev/null
-  exit "${@:-$__sandbox_status}"
+  { __sandbox_save && :; } 2>/dev/null
+  exit "$@"
 }
 
 alias exit=__sandbox_exit
-trap '{ __sandbox_save; } 2>/dev/null' EXIT
+trap '{ __sandbox_save && :; } 2>/dev/null' EXIT

@@ -1,7 +1,8 @@
 //! Reading what a shell says of its own state.
 //!
 //! A dump is `\0before` or `\0after`, then these, each behind a NUL: the folder, the umask, the
-//! variables, the aliases, the names of the functions, the functions, and `end`.
+//! variables, the aliases, the names of the functions, the functions, and `end`. A shell
+//! whose starting state is known writes only `\0begun` and its folder in place of the first.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -10,8 +11,10 @@ use std::os::unix::fs::FileExt;
 use sandbox_protocol::Text;
 use serde::{Deserialize, Serialize};
 
-/// Both dumps together. A larger state is not saved, and a notice says so.
-const MAX_DUMPS: u64 = 16 << 20;
+/// A larger state is not saved, and a notice says so.
+const MAX_STATE: usize = 8 << 20;
+/// Both dumps together. More is not even read.
+const MAX_DUMPS: u64 = 3 * MAX_STATE as u64;
 
 /// The shell's own, which change by themselves or cannot be set.
 const VOLATILE: &[&str] = &[
@@ -46,7 +49,7 @@ pub const KEPT_OPTIONS: &[&str] =
     &["allexport", "errtrace", "functrace", "noclobber", "noglob", "physical", "pipefail"];
 
 /// One thing that a command can change without touching any other.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Key {
     Folder,
@@ -71,15 +74,19 @@ pub struct Report {
 
 impl Report {
     /// Reads the dumps and wipes them: they hold forwarded values, and background processes hold the file.
-    pub fn read(dumps: &File) -> Self {
+    pub fn read(dumps: &File, known_start: Option<State>) -> Self {
         let length = dumps.metadata().map_or(0, |metadata| metadata.len());
         let mut bytes = vec![0; if length > MAX_DUMPS { 0 } else { length as usize }];
         let read = dumps.read_exact_at(&mut bytes, 0);
         let _ = dumps.set_len(0);
-        Self {
-            too_large: length > MAX_DUMPS,
-            ..read.map_or_else(|_| Self::default(), |()| Self::parse(&bytes))
+        let mut report = read.map_or_else(|_| Self::default(), |()| Self::parse(&bytes));
+        if let (Some(mut start), Some(rest)) = (known_start, bytes.strip_prefix(b"\0begun\0")) {
+            start.insert(Key::Folder, Text(split_at(rest, 0).0.to_vec()));
+            report.before = Some(start);
         }
+        let size: usize =
+            report.after.iter().flatten().map(|(_, statement)| statement.0.len()).sum();
+        Self { too_large: length > MAX_DUMPS || size > MAX_STATE, ..report }
     }
 
     fn parse(bytes: &[u8]) -> Self {

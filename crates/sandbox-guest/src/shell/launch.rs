@@ -1,13 +1,14 @@
 //! Writing the program that puts a fresh shell into a session's state.
 
 use std::ffi::OsStr;
+use std::hash::BuildHasher;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use sandbox_protocol::{Exec, Failure, FailureKind, Finding, Mode, Text, shell_quote};
 
-use super::dump::{Key, is_name};
+use super::dump::{Key, Report, is_name};
 use super::pool::Flavour;
 use super::sessions::Changes;
 use crate::guest::Guest;
@@ -21,6 +22,7 @@ pub struct Launch {
     pub findings: Vec<Finding>,
     flavour: Flavour,
     folder: PathBuf,
+    in_saved_folder: bool,
     state: Changes,
 }
 
@@ -36,6 +38,7 @@ impl Launch {
             findings: Vec::new(),
             flavour: guest.shells.flavour(),
             folder,
+            in_saved_folder: false,
             state,
         }
     }
@@ -63,7 +66,7 @@ impl Launch {
             .filter(|_| !workdir.as_ref().is_some_and(|workdir| workdir.is_absolute()));
         if let Some(saved) = saved.as_ref().map(|saved| Path::new(OsStr::from_bytes(&saved.0))) {
             if saved.is_dir() {
-                launch.folder = saved.into();
+                (launch.folder, launch.in_saved_folder) = (saved.into(), workdir.is_none());
             } else {
                 launch.findings.push(Finding::CwdMissing { path: saved.display().to_string() });
                 guest.sessions.update(
@@ -90,20 +93,34 @@ impl Launch {
         self.folder.display().to_string()
     }
 
+    /// What became of the launch in the shell, if not what was planned.
+    pub fn mishap(&self, report: &Report) -> Option<Finding> {
+        match &report.before {
+            None if report.too_large => None,
+            None => Some(Finding::Skipped { what: "the command: its shell ended before it began; if that persists, use another session".into() }),
+            Some(before) => {
+                let entered = Path::new(OsStr::from_bytes(&before.get(&Key::Folder)?.0));
+                (self.in_saved_folder && entered != self.folder).then(|| Finding::CwdMissing { path: self.folder() })
+            }
+        }
+    }
+
     /// Whether `key` was set for this command alone.
     pub fn is_temporary(&self, key: &Key) -> bool {
         match key {
             Key::Folder => self.exec.workdir.is_some(),
             Key::Variable(name) if name == "OLDPWD" => self.exec.workdir.is_some(),
-            Key::Variable(name) => {
-                self.exec.overrides.0.iter().any(|(overridden, _)| overridden == name)
-            }
-            _ => false,
+            _ => self.is_overridden(key),
         }
     }
 
+    pub fn is_overridden(&self, key: &Key) -> bool {
+        matches!(key, Key::Variable(name) if self.exec.overrides.0.iter().any(|(overridden, _)| overridden == name))
+    }
+
     /// What a waiting shell is fed. It is one compound command, so a shell that gets only part of it runs none.
-    pub fn program(&self) -> Vec<u8> {
+    /// With `start_is_known`, it does not dump the state that it starts from.
+    pub fn program(&self, start_is_known: bool) -> Vec<u8> {
         let mut out = Program(b"{\n".to_vec());
         if self.flavour == Flavour::Bash {
             out.line("exec 117<&-");
@@ -117,8 +134,19 @@ impl Launch {
         }
         out.text("__sandbox_cmd=").quoted(&self.script).line("");
         self.restore(&mut out);
-        out.line("__sandbox_dump before").line("}");
+        out.line(if start_is_known {
+            r#"builtin printf '\0begun\0%s\0' "$PWD" >&118"#
+        } else {
+            "__sandbox_dump before"
+        })
+        .line("}");
         out.0
+    }
+
+    /// The same for two launches only if their shells start in the same state. `None` where that is not worth knowing.
+    pub fn fingerprint(&self, keys: &impl BuildHasher) -> Option<u64> {
+        (self.flavour == Flavour::Bash)
+            .then(|| keys.hash_one((self.user.uid, &self.state, &self.exec.overrides.0)))
     }
 
     /// What an interactive shell reads in place of its rc file.
@@ -131,22 +159,36 @@ impl Launch {
     }
 
     fn restore(&self, out: &mut Program) {
-        let folder = self.folder.as_os_str().as_bytes();
-        out.text("cd ").quoted(folder);
-        if self.exec.workdir.is_some() {
-            out.line(" || { trap - EXIT; command exit 126; }");
-        } else {
-            // The `cwd` setting is created on first use. The home is the last resort, and cd says why.
-            out.text(" 2>/dev/null || { mkdir -p ")
-                .quoted(folder)
-                .text(" 2>/dev/null; cd ")
-                .quoted(folder)
-                .line(" || cd; }");
+        out.text("{ cd ").quoted(self.folder.as_os_str().as_bytes());
+        let mut wanted = self.folder();
+        if self.exec.workdir.is_none() {
+            // The `cwd` setting's folder is made on first use.
+            wanted = self.user.expand(&self.exec.cwd);
+            out.text(" || { mkdir -p ")
+                .quoted(wanted.as_bytes())
+                .text("; cd ")
+                .quoted(wanted.as_bytes())
+                .text("; }");
         }
+        // In any other folder, a command such as `rm -r *` would do something else.
+        let refusal = format!(
+            "sandbox: {} cannot enter {wanted}, so the command was not run",
+            self.user.name
+        );
+        out.text("; } 2>/dev/null || { printf '%s\\n' ")
+            .quoted(refusal.as_bytes())
+            .line(" >&2; trap - EXIT; command exit 126; }");
         out.line("unset OLDPWD").line("{ :");
         let bash = self.flavour == Flavour::Bash;
-        // Functions come after the variables, since one may be named `declare` or `export`.
-        for (key, value) in &self.state {
+        // Functions come after the variables, since one may be named `declare` or `export`. POSIX mode
+        // comes after them, since in it a name such as `my-function` is fatal.
+        let is_last = |key: &Key| matches!(key, Key::Variable(name) if name == "POSIXLY_CORRECT");
+        let in_order = self
+            .state
+            .iter()
+            .filter(|(key, _)| !is_last(key))
+            .chain(self.state.iter().filter(|(key, _)| is_last(key)));
+        for (key, value) in in_order {
             match (key, value) {
                 (Key::Umask, Some(mask)) => out.text("umask ").quoted(&mask.0).line(""),
                 (Key::Variable(_), Some(statement)) => out.bytes(&statement.0).line(""),

@@ -27,7 +27,7 @@ const SPARES: usize = 2;
 const PID_HEADROOM: u64 = 16;
 
 /// The script is evaluated at the top level, so that errors read `bash: line 1: …` and `declare` is global.
-const MAIN: &str = r#"eval "$__sandbox_lib"; . /proc/self/fd/117; eval "$__sandbox_cmd"; { __sandbox_save; set +x; } 2>/dev/null; exit "$__sandbox_status""#;
+const MAIN: &str = r#"eval "$__sandbox_lib"; . /proc/self/fd/117; eval "$__sandbox_cmd"; { __sandbox_save && :; } >/dev/null 2>&1"#;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Flavour {

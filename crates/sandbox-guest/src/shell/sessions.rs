@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
+use std::hash::RandomState;
 use std::path::PathBuf;
 use std::rc::Rc;
 
@@ -26,11 +27,21 @@ pub struct Sessions {
     folder: Option<PathBuf>,
     logins: RefCell<HashMap<u32, Rc<OnceCell<Rc<State>>>>>,
     changes: RefCell<HashMap<SessionId, Changes>>,
+    /// The last state that a shell started in, by its launch's fingerprint. Most commands change
+    /// nothing, so the next one usually starts in it too, and is spared a dump.
+    last_start: RefCell<Option<(u64, State)>>,
+    fingerprint_keys: RandomState,
 }
 
 impl Sessions {
     pub fn new(folder: Option<PathBuf>) -> Self {
-        Self { folder, logins: RefCell::default(), changes: RefCell::default() }
+        Self {
+            folder,
+            logins: RefCell::default(),
+            changes: RefCell::default(),
+            last_start: RefCell::default(),
+            fingerprint_keys: RandomState::new(),
+        }
     }
 
     /// The state that the user's login profile leaves. The first caller runs it.
@@ -116,6 +127,22 @@ impl Sessions {
         };
         self.changes.borrow_mut().insert(id, changes.clone());
         Ok(changes)
+    }
+
+    pub fn known_start(&self, launch: &Launch) -> Option<State> {
+        let fingerprint = launch.fingerprint(&self.fingerprint_keys)?;
+        self.last_start
+            .borrow()
+            .as_ref()
+            .filter(|(last, _)| *last == fingerprint)
+            .map(|(_, state)| state.clone())
+    }
+
+    /// A forwarded value is not kept even here.
+    pub fn note_start(&self, launch: &Launch, report: &Report) {
+        let mut start = report.before.clone();
+        start.iter_mut().for_each(|start| start.retain(|key, _| !launch.is_overridden(key)));
+        self.last_start.replace(launch.fingerprint(&self.fingerprint_keys).zip(start));
     }
 
     /// Saves what one command changed, and nothing that belonged to that command alone.
