@@ -98,8 +98,15 @@ pub fn pod(plan: &Plan, boot: &str) -> Result<Pod> {
         if let RunAs::HostUser { uid, gid } = plan.run_as { Some((uid, gid)) } else { None }
             .unzip();
     // The kubelet expands `$(NAME)` in a command, unless the dollar is doubled.
-    let command =
-        ["sh", "-c", include_str!("bootstrap.sh"), "sh", boot].map(|word| word.replace('$', "$$"));
+    let command = [
+        "sh",
+        "-c",
+        include_str!("bootstrap.sh"),
+        "sh",
+        boot,
+        if plan.stamp.private { "30" } else { "120" },
+    ]
+    .map(|word| word.replace('$', "$$"));
     let container = json!({
         "name": CONTAINER,
         "image": settings.image,

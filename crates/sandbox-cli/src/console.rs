@@ -38,9 +38,8 @@ impl Console {
         }
     }
 
-    /// A reader that has gone away is no error of ours.
     pub fn text(&self, text: impl std::fmt::Display) {
-        let _ = crate::stdio::write_all(rustix::stdio::stdout(), format!("{text}\n").as_bytes());
+        crate::stdio::print(rustix::stdio::stdout(), format!("{text}\n").as_bytes());
     }
 
     pub fn print_json(&self, value: &impl Serialize) {

@@ -178,7 +178,7 @@ pub fn explain(output: &Output, console: &Console) {
         ("stdout", stdout(), output.stdout(), output.stdout_dropped()),
         ("stderr", stderr(), output.stderr(), output.stderr_dropped()),
     ] {
-        let _ = stdio::write_all(fd, bytes);
+        stdio::print(fd, bytes);
         if dropped > 0 {
             console.remark(format_args!("{dropped} bytes were dropped from the middle of {name}"));
         }

@@ -55,7 +55,14 @@ async fn run(words: &[OsString]) -> u8 {
         Ok(invocation) => {
             let console = invocation.console.clone();
             console.start_logging();
-            dispatch(invocation).await.unwrap_or_else(|error| console.fail(&error))
+            let code = dispatch(invocation).await.unwrap_or_else(|error| console.fail(&error));
+            let lost = |error| {
+                sandbox::Error::invalid(
+                    format!("cannot write the result: {error}"),
+                    "all else was done; give the output a place with space",
+                )
+            };
+            stdio::lost_result().map_or(code, |error| Console::default().fail(&lost(error)))
         }
         Err(code) => code,
     }

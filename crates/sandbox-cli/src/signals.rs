@@ -5,7 +5,17 @@ use std::time::Duration;
 use sandbox::{Error, Result, Sandbox};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-pub struct Signals([(Signal, u8); 4]);
+pub struct Signals(Vec<(Signal, u8)>);
+
+/// As under `nohup`.
+fn hangups_are_ignored() -> bool {
+    // SAFETY: all zeroes is a valid `sigaction`, and with no new action the call only reads the old one into it.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGHUP, std::ptr::null(), &raw mut action) == 0
+            && action.sa_sigaction == libc::SIG_IGN
+    }
+}
 
 pub fn listen(kind: SignalKind) -> Result<Signal> {
     signal(kind).map_err(|error| {
@@ -16,12 +26,13 @@ pub fn listen(kind: SignalKind) -> Result<Signal> {
 impl Signals {
     pub fn new() -> Result<Self> {
         let one = |kind: SignalKind| Ok((listen(kind)?, 128 + kind.as_raw_value() as u8));
-        Ok(Self([
-            one(SignalKind::interrupt())?,
-            one(SignalKind::terminate())?,
-            one(SignalKind::hangup())?,
-            one(SignalKind::quit())?,
-        ]))
+        let hangup = (!hangups_are_ignored()).then(SignalKind::hangup);
+        [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::quit()]
+            .into_iter()
+            .chain(hangup)
+            .map(one)
+            .collect::<Result<_>>()
+            .map(Self)
     }
 
     /// The exit status for the next signal.

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::fd::BorrowedFd;
+use std::sync::OnceLock;
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
@@ -28,6 +29,21 @@ pub fn write_all(fd: BorrowedFd<'_>, mut bytes: &[u8]) -> io::Result<()> {
         bytes = &bytes[when_ready(fd, PollFlags::OUT, || rustix::io::write(fd, bytes))?..];
     }
     Ok(())
+}
+
+static LOST: OnceLock<io::Error> = OnceLock::new();
+
+/// Writes a result. A reader that has gone away is no failure, but a full disk is: see [`lost_result`].
+pub fn print(fd: BorrowedFd<'_>, bytes: &[u8]) {
+    if let Some(error) =
+        write_all(fd, bytes).err().filter(|error| error.kind() != io::ErrorKind::BrokenPipe)
+    {
+        let _ = LOST.set(error);
+    }
+}
+
+pub fn lost_result() -> Option<&'static io::Error> {
+    LOST.get()
 }
 
 /// On another thread, so that a stalled reader does not hold up signals or the link's heartbeat.

@@ -90,7 +90,7 @@ async fn join(sandbox: &Sandbox, mut socket: TcpStream, port: u16) -> Result<()>
                 () = sender.interrupted() => return Ok(()),
             };
             match read? {
-                0 => return Ok(drop(sender.message(&Input::End).await)),
+                0 => return sender.message(&Input::End).await.or(Ok(())),
                 length => drop(sender.data(&buffer[..length]).await),
             }
         }

@@ -181,7 +181,7 @@ fn notice(finding: Finding, stamp: &Stamp, cwd: &str) -> Option<Notice> {
         Finding::CwdMissing { path } => (
             NoticeKind::CwdMissing,
             format!(
-                "the folder {path} is gone, so the command started in the `cwd` setting's, and ended in {cwd}"
+                "the folder {path} is gone or closed, so the command started in the `cwd` setting's, and ended in {cwd}"
             ),
         ),
         Finding::PidLimit => (
@@ -205,7 +205,7 @@ fn notice(finding: Finding, stamp: &Stamp, cwd: &str) -> Option<Notice> {
                 setting("memory")
             ),
         ),
-        Finding::Skipped { what } => (NoticeKind::Skipped, format!("skipped {what}")),
+        Finding::Skipped { what } => (NoticeKind::Skipped, format!("left out {what}")),
         Finding::Unknown => return None,
     };
     Some(Notice::new(kind, message))

@@ -89,11 +89,23 @@ pub fn recreated(old: &Stamp, cause: &Cause) -> Notice {
             )
         }
     };
+    let remounts = |difference: &Difference| {
+        ["persistent", "mount_cwd", "volumes", "runtime"].contains(&difference.key)
+    };
+    let moved = matches!(cause, Cause::Drift(differences) if differences.iter().any(remounts))
+        && !old.lasting.is_empty();
+    let kept = if moved {
+        format!(
+            "what was in {}, on disk, though the new settings may mount something else there",
+            kept(old)
+        )
+    } else {
+        kept(old)
+    };
     Notice::new(
         NoticeKind::Recreated,
         format!(
-            "{why}. Kept: {}. Lost: processes, jobs, shell state, installed packages and all other files",
-            kept(old)
+            "{why}. Kept: {kept}. Lost: processes, jobs, shell state, installed packages and all other files"
         ),
     )
 }

@@ -55,6 +55,7 @@ impl Engines for Adapters {
         }
     }
 
+    #[cfg_attr(not(any(feature = "api", feature = "cli")), allow(unused_mut, unused_variables))]
     fn present(&self, settings: &Creation) -> Vec<Runtime> {
         let mut present = Vec::from_iter(self.folder("native").exists().then_some(Runtime::Native));
         #[cfg(feature = "api")]

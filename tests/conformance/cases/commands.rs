@@ -14,6 +14,9 @@ crate::cases![
     endless_output_takes_constant_memory,
     scripts_may_be_long_and_words_stay_words,
     output_decides_nothing,
+    a_script_behaves_as_in_a_plain_shell,
+    a_program_started_by_exec_may_tidy_up,
+    nohup_holds_and_a_result_that_cannot_be_written_is_a_failure,
     killing_processes_does_not_kill_the_sandbox,
 ];
 
@@ -152,4 +155,42 @@ fn killing_processes_does_not_kill_the_sandbox(w: &World) {
         "{result}"
     );
     assert_eq!(w.sh("ls /tmp/kept"), "/tmp/kept");
+}
+
+fn a_script_behaves_as_in_a_plain_shell(w: &World) {
+    let scripts = [
+        ("trap 'true; exit' EXIT; exit 3", 3, ""),
+        ("set -e; tidy() { true; exit; }; trap tidy EXIT; false", 1, ""),
+        ("trap 'false; exit' EXIT; true", 0, ""),
+        ("(exit 4); exit", 4, ""),
+        ("exec > >(sort); echo b; echo a", 0, "a\nb"),
+        ("set -v; echo a", 0, "a"),
+    ];
+    w.sh("true");
+    for (script, code, stdout) in scripts {
+        let ran = w.run(&["exec", script]);
+        assert_eq!((ran.code, &*ran.stdout, &*ran.stderr), (code, stdout, ""), "{script}");
+    }
+}
+
+fn a_program_started_by_exec_may_tidy_up(w: &World) {
+    let mut child = w.started(&[
+        "exec",
+        "exec sh -c 'trap \"echo tidy; exit\" TERM; echo started; while :; do sleep 600; done'",
+    ]);
+    signal(child.id(), Signal::INT);
+    assert_eq!(first_line(&mut child), "tidy");
+    assert_eq!((Ran::of(child).code, w.count("sleep 600")), (130, 0));
+}
+
+fn nohup_holds_and_a_result_that_cannot_be_written_is_a_failure(w: &World) {
+    let script = "nohup sandbox exec 'touch begun; until [ -e go ]; do sleep .1; done' & until sandbox exec ls begun; do :; done; kill -HUP $!; sandbox exec touch go; wait $!";
+    w.host(script).ok();
+    for flags in ["", "--json", "--max-output 1k"] {
+        assert_eq!(
+            w.host(&format!("sandbox exec {flags} echo hi >/dev/full")).code,
+            125,
+            "{flags}"
+        );
+    }
 }

@@ -12,6 +12,8 @@ crate::cases![
     file_errors_are_typed_and_name_the_path,
     files_are_handled_with_the_given_users_rights: Users,
     get_never_writes_outside_its_destination,
+    links_pipes_and_unsized_files_are_treated_as_by_cp,
+    a_mounted_file_can_be_written: HostPaths,
 ];
 
 const DESCRIBE: &str =
@@ -93,4 +95,22 @@ fn get_never_writes_outside_its_destination(w: &World) {
     w.sh("rm t/folder; mkdir t/folder; echo planted >t/folder/f");
     assert_eq!(Ran::of(w.spawn(&["get", "t", "."])).code, 125);
     assert_eq!(w.host("cat ../outside/* t/file; stat -c %a t/suid").ok(), "untouchedplanted\n755");
+}
+
+fn links_pipes_and_unsized_files_are_treated_as_by_cp(w: &World) {
+    w.write("new", "new");
+    w.sh("echo old >real; ln -s real link; ln -s later dangling");
+    w.ok(&["put", "new", "link"]);
+    w.feed(&["put", "-", "dangling"], b"er".into()).ok();
+    assert_eq!(w.sh("test -L link && cat real later"), "newer");
+    w.host("mkfifo pipe").ok();
+    w.error("invalid_input", &["get", "real", "pipe"]);
+    w.ok(&["get", "/proc/version", "version"]);
+    w.host("test -p pipe && test -s version").ok();
+}
+
+fn a_mounted_file_can_be_written(w: &World) {
+    let mounted = w.write("mounted", "old and longer");
+    w.feed(&["put", "-v", "./mounted:/workspace/f", "-", "f"], b"new".into()).ok();
+    assert_eq!((&*std::fs::read_to_string(mounted).unwrap(), &*w.sh("ls -A")), ("new", "f"));
 }

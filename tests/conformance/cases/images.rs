@@ -51,6 +51,11 @@ fn keeps_folder_and_exports(w: &World) {
     );
     assert_eq!(w.sh("echo $0 $PWD; echo \"$A\" ${B-unset}; unset A"), "sh /tmp\nit's\nB=2 unset");
     assert_eq!(w.sh("echo ${A-unset}"), "unset");
+    assert_eq!(
+        ["(exit 4); exit", "set -e; (exit 5); true", "(exit 6)"]
+            .map(|script| w.run(&["exec", script]).code),
+        [4, 5, 6]
+    );
 }
 
 fn an_image_with_only_sh_keeps_its_folder_and_exports(w: &World) {
@@ -176,7 +181,7 @@ fn extra_args_come_last(w: &World) {
 
 fn a_hermes_file_works_unchanged(w: &World) {
     let sample = include_str!("../../samples/hermes-config.yaml").to_owned()
-        + "  credential_files: [token.json, missing.json]\n";
+        + "    A: 022\n    B: n\n    C: 1234e56\n  credential_files: [token.json, missing.json]\n";
     w.set("SANDBOX_CONFIG", w.write("../home/.hermes/config.yaml", sample).display());
     w.write("../home/.hermes/.env", include_str!("../../samples/secrets.env"));
     for file in ["token.json", "skills/s", "cache/images/i", "sandboxes/docker/default/own"] {
@@ -184,8 +189,11 @@ fn a_hermes_file_works_unchanged(w: &World) {
     }
     w.unset("SANDBOX_IMAGE");
     w.unset("SANDBOX_NETWORK");
-    let result = w.json(&["exec", "echo $PWD $PORT $DEBUG $DATABASE_URL $QUOTED; cd .hermes; cat token.json skills/s cache/images/i; touch skills/t || ls /sys/class/net"]);
-    assert_eq!(result["stdout"], "/root 8080 True postgres://app:pa$word@db.example/app\nxxxlo\n");
+    let result = w.json(&["exec", "echo $PWD $PORT $DEBUG $A $B $C $DATABASE_URL $QUOTED; cd .hermes; cat token.json skills/s cache/images/i; touch skills/t || ls /sys/class/net"]);
+    assert_eq!(
+        result["stdout"],
+        "/root 8080 True 022 n 1234e56 postgres://app:pa$word@db.example/app\nxxxlo\n"
+    );
     for expected in ["not a name", "missing.json", "sandboxes/docker/default", "disk"] {
         assert!(result["notices"].to_string().contains(expected), "{expected}: {result}");
     }

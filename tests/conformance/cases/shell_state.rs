@@ -8,6 +8,7 @@ crate::cases![
     a_folder_that_is_gone_falls_back_with_a_notice,
     overlapping_commands_each_commit_only_their_changes,
     jobs_and_killed_commands_commit_nothing,
+    no_state_breaks_its_session,
     the_login_profile_is_read_once,
     users_share_no_state: Users,
 ];
@@ -137,4 +138,21 @@ fn users_share_no_state(w: &World) {
     assert_eq!(w.ok(&["exec", "-u", "nobody", "ls; pwd"]), "trap\n/tmp");
     w.error("not_found", &["exec", "-u", "nosuch", "true"]);
     assert_eq!(w.ok(&["exec", "-u", "nobody", "ls() { :; }; command ls /.sandbox/run/* /.sandbox/state/*/* 2>/dev/null; /.sandbox/guest connect 2>/dev/null; echo $?"]), "1");
+}
+
+fn no_state_breaks_its_session(w: &World) {
+    w.sh("my-function() { echo hi; }");
+    w.sh("set -o posix");
+    assert_eq!(w.sh("echo alive; set +o posix"), "alive");
+    assert!(
+        notice(&w.json(&["exec", "big=$(head -c 9000000 /dev/zero | tr '\\0' a)"]), "skipped")
+            .contains("8 MiB")
+    );
+    w.sh("unset -f $(compgen -A function) 2>/dev/null; cd /tmp");
+    assert_eq!(w.sh("echo $PWD ${#big}"), "/tmp 0");
+    let ran = w.run(&["exec", "--session", "new", "--cwd", "/proc/nowhere", "echo ran"]);
+    assert!(
+        ran.code == 126 && ran.stdout.is_empty() && ran.stderr.contains("/proc/nowhere"),
+        "{ran:?}"
+    );
 }

@@ -100,6 +100,23 @@ fn on_a_cluster(bench: &Bench) -> Result<Rows> {
             ("SANDBOX_IMAGE", &format!("localhost/{IMAGE}:1")),
         ],
     )?;
+    let verbs: [&[&str]; 5] =
+        [&["exec", "true"], &["exec", "true"], &["stop"], &["exec", "true"], &["rm", "--purge"]];
+    let mut calls = Vec::new();
+    for (what, verb) in ["create", "attach", "stop", "wake", "purge"].into_iter().zip(verbs) {
+        let log = scene
+            .sandbox(
+                &[&[verb[0], "--task", "counted", "--relay=false", "--verbose"], &verb[1..]]
+                    .concat(),
+            )
+            .output()?
+            .stderr;
+        calls.push(format!(
+            "{what} {}",
+            String::from_utf8_lossy(&log).matches("cluster call").count()
+        ));
+    }
+    println!("Calls to the cluster's API: {}.\n", calls.join(", "));
     let id = scene.id("default")?;
     let kubectl =
         ["kubectl", "exec", id.split('/').next().unwrap_or_default(), "--", "bash", "-c", "true"];

@@ -11,6 +11,8 @@ use rustix::fs::{Mode, OFlags};
 use super::{Entry, MAX_DEPTH, Totals};
 use crate::{Failure, FailureKind, Text};
 
+const MOST_UNSIZED: u64 = 8 << 20;
+
 /// Writes what `source` names to `out`. A link is followed only if it is `source` itself.
 pub fn pack(source: &Path, out: &mut impl Write) -> Result<Totals, Failure> {
     let failed = |error| Failure::io(source.display(), error);
@@ -49,10 +51,21 @@ fn pack_entry(
         let file = File::from(
             rustix::fs::open(path, flags, Mode::empty()).map_err(|error| failed(error.into()))?,
         );
-        let size = metadata.len();
+        // A file of /proc says that it is empty, and only reading tells its size.
+        let mut unsized_content = Vec::new();
+        if metadata.len() == 0
+            && (&file).take(MOST_UNSIZED + 1).read_to_end(&mut unsized_content).map_err(failed)?
+                as u64
+                > MOST_UNSIZED
+        {
+            return Err(failed(io::Error::other(
+                "it has no size and is long; stream it to - instead",
+            )));
+        }
+        let size = metadata.len() + unsized_content.len() as u64;
         header(&Entry::File { name, mode, size, modified: metadata.mtime() }, out)
             .map_err(failed)?;
-        if io::copy(&mut file.take(size), out).map_err(failed)? != size {
+        if io::copy(&mut unsized_content.chain(file).take(size), out).map_err(failed)? != size {
             return Err(failed(io::Error::other("it shrank while it was copied")));
         }
         totals.bytes += size;

@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
-use std::io;
+use std::io::{self, Seek};
 use std::os::fd::BorrowedFd;
 use std::os::unix::fs::{MetadataExt, fchown};
 
@@ -23,7 +23,7 @@ pub(super) fn temporary_name() -> String {
 impl<'a> Staged<'a> {
     pub fn create(folder: BorrowedFd<'a>) -> io::Result<Self> {
         let temporary = temporary_name();
-        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let file = rustix::fs::openat(folder, &temporary, flags, Mode::RUSR | Mode::WUSR)?.into();
         Ok(Self { folder, temporary: Some(temporary), file })
     }
@@ -39,11 +39,26 @@ impl<'a> Staged<'a> {
             }
         }
         rustix::fs::fchmod(&self.file, Mode::from_raw_mode(mode as _))?;
-        if let Some(temporary) = &self.temporary {
-            rustix::fs::renameat(self.folder, temporary, self.folder, name)?;
+        match rustix::fs::renameat(
+            self.folder,
+            self.temporary.as_deref().unwrap_or_default(),
+            self.folder,
+            name,
+        ) {
+            // A file that is itself a mount cannot be replaced, so it is rewritten, now that all its content is here.
+            Err(rustix::io::Errno::BUSY) => {
+                let flags = OFlags::WRONLY
+                    | OFlags::TRUNC
+                    | OFlags::NOFOLLOW
+                    | OFlags::NONBLOCK
+                    | OFlags::CLOEXEC;
+                let mut mounted =
+                    File::from(rustix::fs::openat(self.folder, name, flags, Mode::empty())?);
+                self.file.rewind()?;
+                io::copy(&mut self.file, &mut mounted).map(drop)
+            }
+            renamed => Ok(renamed.map(|()| self.temporary = None)?),
         }
-        self.temporary = None;
-        Ok(())
     }
 }
 

@@ -39,6 +39,11 @@ pub fn unpack(
     if expected.is_some_and(|expected| expected != sent) {
         return Err(failed(malformed("another name than was asked for")));
     }
+    if destination.metadata().is_ok_and(|existing| !existing.is_file() && !existing.is_dir()) {
+        return Err(failed(io::Error::other(
+            "a device, pipe or socket is not replaced; use - to stream to one",
+        )));
+    }
     let inside = destination.is_dir() || destination.as_os_str().as_bytes().ends_with(b"/");
     let (parent, name) = match (inside, destination.parent(), destination.file_name()) {
         (false, Some(parent), Some(name)) if parent.as_os_str().is_empty() => {

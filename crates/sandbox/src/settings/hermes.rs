@@ -1,6 +1,6 @@
 //! Hermes Agent's `config.yaml`, read with its defaults and its forgiveness.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path, PathBuf};
 
 use sandbox_domain::environment::{EnvName, Variables};
@@ -214,22 +214,61 @@ fn terminal_block(path: &Path) -> Result<serde_json::Map<String, Json>> {
     if let Some(budget) = &mut options.budget {
         budget.max_total_scalar_bytes = text_file::LIMIT;
     }
-    let file: Option<File> = serde_saphyr::from_str_with_options(&text_file::read(path)?, options)
-        .map_err(|error| match error.to_string() {
-            text if ["budget", "limit"].iter().any(|word| text.to_lowercase().contains(word)) => {
-                text_file::too_large(path).within("with its aliases expanded")
+    let text = text_file::read(path)?;
+    let file: Option<File> =
+        serde_saphyr::from_str_with_options(&text, options).map_err(|error| {
+            match error.to_string() {
+                text if ["budget", "limit"]
+                    .iter()
+                    .any(|word| text.to_lowercase().contains(word)) =>
+                {
+                    text_file::too_large(path).within("with its aliases expanded")
+                }
+                text => Error::invalid(
+                    format!("{}: {text}", path.display()),
+                    "the file is YAML, with Hermes Agent's settings under `terminal:`",
+                ),
             }
-            text => Error::invalid(
-                format!("{}: {text}", path.display()),
-                "the file is YAML, with Hermes Agent's settings under `terminal:`",
-            ),
         })?;
     match file.and_then(|file| file.terminal) {
         None | Some(Json::Null) => Ok(serde_json::Map::new()),
-        Some(Json::Object(terminal)) => Ok(terminal),
+        Some(Json::Object(mut terminal)) => {
+            if let Some(Json::Object(env)) = terminal.get_mut("docker_env") {
+                keep_spelling(env, &text);
+            }
+            Ok(terminal)
+        }
         Some(_) => Err(Error::invalid(
             format!("{}: `terminal` is not a block of settings", path.display()),
             "indent the settings under `terminal:`",
         )),
+    }
+}
+
+/// Our YAML reader takes more for numbers and booleans than Hermes's does, and a variable such as
+/// `022`, `1234e56` or `n` must arrive as it was written.
+fn keep_spelling(env: &mut serde_json::Map<String, Json>, text: &str) {
+    #[derive(serde::Deserialize)]
+    struct File {
+        terminal: Terminal,
+    }
+    #[derive(serde::Deserialize)]
+    struct Terminal {
+        docker_env: BTreeMap<String, serde_saphyr::Spanned<serde::de::IgnoredAny>>,
+    }
+    let Ok(file) = serde_saphyr::from_str::<File>(text) else { return };
+    for (name, place) in file.terminal.docker_env {
+        let span = place.defined.span();
+        let written = span
+            .byte_offset()
+            .zip(span.byte_len())
+            .and_then(|(start, length)| text.get(start as usize..(start + length) as usize));
+        match (env.get_mut(&name), written) {
+            (Some(value @ Json::Number(_)), Some(written)) => *value = written.into(),
+            (Some(value @ Json::Bool(_)), Some(written)) if written.len() == 1 => {
+                *value = written.into()
+            }
+            _ => {}
+        }
     }
 }
