@@ -30,16 +30,7 @@ pub fn check() -> Result {
     try_out(&lab, &work.join("from-git"))?;
 
     let _ = fs::remove_dir_all(target_folder().join("package"));
-    run(&mut cargo(&[
-        "package",
-        "--workspace",
-        "--exclude",
-        "xtask",
-        "--exclude",
-        "sandbox-tests",
-        "--allow-dirty",
-        "--no-verify",
-    ]))?;
+    run(&mut cargo(&["package", "--workspace", "--allow-dirty", "--no-verify"]))?;
     for package in fs::read_dir(target_folder().join("package"))?
         .flatten()
         .filter(|file| file.path().extension().is_some_and(|ending| ending == "crate"))
@@ -52,6 +43,7 @@ pub fn check() -> Result {
         let folder_name = folder.file_name().to_string_lossy().into_owned();
         match folder_name.rsplit_once('-').map_or("", |(name, _)| name) {
             "sandbox-cli" => from_crates.arg("--path").arg(folder.path()),
+            "xtask" | "sandbox-tests" => continue,
             name => from_crates
                 .arg("--config")
                 .arg(format!("patch.crates-io.{name}.path={:?}", folder.path())),
