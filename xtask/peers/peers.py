@@ -38,7 +38,10 @@ async def hermes(count: int, image: str) -> list[float]:
     try:
         return await sample(count, run)
     finally:
-        subprocess.run(["docker", "rm", "-f", peer._container_id], capture_output=True, check=False)
+        removal = await asyncio.create_subprocess_exec(
+            "docker", "rm", "-f", peer._container_id, stdout=subprocess.DEVNULL
+        )
+        await removal.wait()
 
 
 async def swerex(count: int, in_shell: bool) -> list[float]:
@@ -50,8 +53,8 @@ async def swerex(count: int, in_shell: bool) -> list[float]:
         port = free.getsockname()[1]
     token = secrets.token_hex(16)
     program = Path(sys.executable).with_name("swerex-remote")
-    server = subprocess.Popen(
-        [str(program), "--host", "127.0.0.1", "--port", str(port), "--auth-token", token],
+    server = await asyncio.create_subprocess_exec(
+        *[str(program), "--host", "127.0.0.1", "--port", str(port), "--auth-token", token],
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
     )
@@ -68,7 +71,7 @@ async def swerex(count: int, in_shell: bool) -> list[float]:
         return await sample(count, run)
     finally:
         server.terminate()
-        server.wait()
+        await server.wait()
 
 
 def main() -> None:

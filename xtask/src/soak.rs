@@ -210,6 +210,44 @@ impl Soak<'_> {
         }
     }
 
+    /// Docker, stopped in the middle of a start, can forget the `runc init` that it had begun, and that
+    /// container's anonymous volume. No guest ever ran there, and no call to the engine reaches the process.
+    fn clear_the_engines_orphans(&self) -> Result<usize> {
+        let (containers, mut count) = (self.docker(&["ps", "-aq", "--no-trunc"])?, 0);
+        let unstarted = processes_with("cmdline", "runc\0init\0");
+        for pid in processes_with("mountinfo", &format!("{}/", self.scene.folder.display()))
+            .into_iter()
+            .filter(|pid| unstarted.contains(pid))
+        {
+            let file =
+                |name| std::fs::read_to_string(format!("/proc/{pid}/{name}")).unwrap_or_default();
+            if containers.lines().any(|known| file("cgroup").contains(known)) {
+                continue;
+            }
+            for volume in file("mountinfo")
+                .split("/volumes/")
+                .skip(1)
+                .filter_map(|rest| rest.split('/').next())
+            {
+                let _ = self.docker(&["volume", "rm", volume]);
+            }
+            let shim = file("stat")
+                .rsplit(')')
+                .next()
+                .and_then(|fields| fields.split_whitespace().nth(1)?.parse().ok());
+            let shim = shim.filter(|shim| {
+                processes_with("cmdline", &self.lab.0.join("dockerd").to_string_lossy())
+                    .contains(shim)
+            });
+            shim.into_iter()
+                .chain([pid])
+                .filter_map(Pid::from_raw)
+                .for_each(|pid| _ = kill_process(pid, Signal::KILL));
+            count += 1;
+        }
+        Ok(count)
+    }
+
     fn judge(&self, faults: &[&str], before: &BTreeSet<String>) -> Result {
         let mut ledgers = String::new();
         for task in std::fs::read_dir(self.scene.folder.join("state/tasks"))? {
@@ -236,6 +274,8 @@ impl Soak<'_> {
         (0..TASKS).try_for_each(|task| {
             read(&mut self.scene.sandbox(&["rm", "--purge", "--task", &task.to_string()])).map(drop)
         })?;
+        let orphans = self.clear_the_engines_orphans()?;
+        println!("starts that the engine itself abandoned at a restart: {orphans}");
         // A private sandbox whose owner never connected takes 30 s to end.
         let mut leaks = (0, 0);
         for _ in 0..60 {

@@ -68,7 +68,7 @@ impl Stream {
     /// Background processes may hold the pipe for ever. What they write later is read and dropped,
     /// since closing it would kill them with SIGPIPE.
     pub async fn pump(self, over: &watch::Sender<bool>, mut deliver: impl AsyncFnMut(&[u8])) {
-        let mut over = over.subscribe();
+        let (mut over, mut enlarged) = (over.subscribe(), false);
         let mut stragglers_are_late = std::pin::pin!(async move {
             let _ = over.wait_for(|over| *over).await;
             tokio::time::sleep(STRAGGLERS).await;
@@ -83,6 +83,10 @@ impl Stream {
                 return;
             }
             deliver(&bytes).await;
+            // A heavy writer gets a larger pipe, so that it and the guest take fewer turns.
+            if bytes.len() == MAX_PAYLOAD && !std::mem::replace(&mut enlarged, true) {
+                let _ = rustix::pipe::fcntl_setpipe_size(self.fd(), 8 * MAX_PAYLOAD);
+            }
         }
         // No more than the pipe holds, or a busy background writer would keep the command open.
         let mut left = rustix::pipe::fcntl_getpipe_size(self.fd()).unwrap_or(MAX_PAYLOAD);

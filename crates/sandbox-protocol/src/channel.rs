@@ -74,6 +74,8 @@ pub struct Sender {
 pub struct Receiver {
     registration: Arc<Registration>,
     inbox: mpsc::UnboundedReceiver<(Kind, Vec<u8>)>,
+    /// Taken from the inbox, and not yet its turn.
+    waiting: Option<(Kind, Vec<u8>)>,
     partial: Vec<u8>,
     owed: usize,
 }
@@ -97,7 +99,7 @@ impl Channel {
         let registration = Arc::new(Registration { handle, id });
         Self {
             sender: Sender { registration: registration.clone(), credit, interrupted },
-            receiver: Receiver { registration, inbox, partial: Vec::new(), owed: 0 },
+            receiver: Receiver { registration, inbox, waiting: None, partial: Vec::new(), owed: 0 },
         }
     }
 }
@@ -165,11 +167,13 @@ impl Receiver {
     /// The next packet. All that was sent before a close is delivered first. Safe to cancel.
     pub async fn next(&mut self) -> Result<Packet, LinkError> {
         loop {
-            let (kind, payload) =
-                self.inbox.recv().await.ok_or_else(|| self.registration.closed())?;
+            let (kind, payload) = match self.waiting.take() {
+                Some(frame) => frame,
+                None => self.inbox.recv().await.ok_or_else(|| self.registration.closed())?,
+            };
             self.repay(cost(payload.len()));
             match kind {
-                Kind::Data => return Ok(Packet::Data(payload)),
+                Kind::Data => return Ok(Packet::Data(self.gather(payload))),
                 Kind::Diagnostic => return Ok(Packet::Diagnostic(payload)),
                 _ if self.partial.len() + payload.len() > MAX_CONTROL => {
                     return Err(LinkError::TooLarge);
@@ -185,6 +189,24 @@ impl Receiver {
     /// The next packet, which must be a control message.
     pub async fn message<T: DeserializeOwned>(&mut self) -> Result<T, LinkError> {
         self.next().await?.message()
+    }
+
+    /// Adds the data that has already arrived behind `bytes`. Programs write a few KiB at a time, and
+    /// each packet costs its reader a system call or a change of thread.
+    fn gather(&mut self, mut bytes: Vec<u8>) -> Vec<u8> {
+        while bytes.len() < WINDOW / 4 {
+            match self.inbox.try_recv().ok() {
+                Some((Kind::Data, more)) => {
+                    self.repay(cost(more.len()));
+                    bytes.extend_from_slice(&more);
+                }
+                other => {
+                    self.waiting = other;
+                    break;
+                }
+            }
+        }
+        bytes
     }
 
     /// Closes the channel although senders remain.

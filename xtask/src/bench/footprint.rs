@@ -13,7 +13,7 @@ pub fn measure(bench: &Bench) -> Result<Vec<Verdict>> {
     let guest = read(
         &mut scene.program("docker", &["inspect", "-f", "{{.State.Pid}}", &scene.id("default")?]),
     )?;
-    let mut verdicts = vec![ageing(&scene, &guest)?, idle(&guest)?, streaming(&scene)?];
+    let mut verdicts = vec![ageing(bench, &scene, &guest)?, idle(&guest)?, streaming(&scene)?];
     if !bench.quick {
         verdicts.push(crowd(&scene)?);
     }
@@ -29,7 +29,7 @@ fn status(pid: &str, field: &str) -> Result<u64> {
         .parse()?)
 }
 
-fn ageing(scene: &Scene, guest: &str) -> Result<Verdict> {
+fn ageing(bench: &Bench, scene: &Scene, guest: &str) -> Result<Verdict> {
     let after = |count| -> Result<_> {
         let timed = stopwatch(&mut timings(scene, count, 0, &[]))?;
         std::thread::sleep(Duration::from_millis(500));
@@ -39,9 +39,16 @@ fn ageing(scene: &Scene, guest: &str) -> Result<Verdict> {
             std::fs::read_dir(format!("/proc/{guest}/fd"))?.count(),
         ))
     };
-    let ((_, kib_before, fds_before), ((samples, json), kib, fds)) = (after(100)?, after(10_250)?);
-    let ratio =
-        Samples(samples.0[9_750..].into()).median() / Samples(samples.0[..500].into()).median();
+    let ((_, kib_before, fds_before), ((_, json), kib, fds)) = (after(100)?, after(10_000)?);
+    // The machine's speed drifts by more than the target, so the old sandbox takes turns with a new one.
+    let young = bench.on_docker("young")?;
+    let mut samples: [Samples; 2] = Default::default();
+    for _ in 0..10 {
+        for (scene, samples) in [scene, &young].into_iter().zip(&mut samples) {
+            samples.0.extend(stopwatch(&mut timings(scene, 20, 0, &[]))?.0.0);
+        }
+    }
+    let ratio = samples[0].median() / samples[1].median();
     let [(host_kib_before, host_fds_before), (host_kib, host_fds)]: [(u64, u64); 2] =
         serde_json::from_value(json["footprints"].clone())?;
     let found = format!(
