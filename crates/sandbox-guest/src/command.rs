@@ -38,7 +38,11 @@ async fn read_script(length: u64, channel: &mut Channel) -> Result<Vec<u8>, Fail
     let mut script = Vec::new();
     while (script.len() as u64) < length {
         match channel.receiver.next().await {
-            Ok(Packet::Data(bytes)) if length <= MAX_SCRIPT => script.extend_from_slice(&bytes),
+            Ok(Packet::Data(bytes))
+                if length <= MAX_SCRIPT && (script.len() + bytes.len()) as u64 <= length =>
+            {
+                script.extend_from_slice(&bytes)
+            }
             _ => {
                 return Err(Failure::new(
                     FailureKind::InvalidInput,

@@ -192,9 +192,10 @@ impl Receiver {
     }
 
     /// Adds the data that has already arrived behind `bytes`. Programs write a few KiB at a time, and
-    /// each packet costs its reader a system call or a change of thread.
+    /// each packet costs its reader a system call or a change of thread. Only on the way to the host: on
+    /// the way in, the end of a packet is what parts a script from its stdin.
     fn gather(&mut self, mut bytes: Vec<u8>) -> Vec<u8> {
-        while bytes.len() < WINDOW / 4 {
+        while self.registration.shared().is_client && bytes.len() < WINDOW / 4 {
             match self.inbox.try_recv().ok() {
                 Some((Kind::Data, more)) => {
                     self.repay(cost(more.len()));

@@ -66,6 +66,7 @@ pub(crate) struct State {
 
 pub(crate) struct Shared {
     state: Mutex<State>,
+    pub is_client: bool,
     pub backlog: Semaphore,
     to_write: Notify,
     opened: Notify,
@@ -142,6 +143,7 @@ impl Link {
         };
         let shared = Arc::new(Shared {
             state: Mutex::new(state),
+            is_client: accept.is_none(),
             backlog: Semaphore::new(BACKLOG),
             to_write: Notify::new(),
             opened: Notify::new(),
@@ -153,7 +155,6 @@ impl Link {
         let guard = Handle(shared.clone());
         tokio::spawn(async move {
             let (reader, mut writer) = tokio::io::split(stream);
-            let is_client = accept.is_none();
             let open = move |id| match (&accept, weak.upgrade()) {
                 (Some(accept), Some(handle)) => accept.send(Channel::register(handle, id)).is_ok(),
                 _ => false,
@@ -163,7 +164,7 @@ impl Link {
                 error = shared.failed() => error,
                 error = write_frames(&shared, &mut writer) => error,
                 error = read_frames(&shared, reader, open) => error,
-                error = heartbeat(&shared), if is_client => error,
+                error = heartbeat(&shared), if shared.is_client => error,
             };
             shared.fail(error);
             drop(guard);

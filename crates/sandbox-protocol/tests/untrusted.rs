@@ -119,3 +119,16 @@ proptest! {
         prop_assert!(tree::unpack(&mut &stream[..], root.path(), Some("asked".as_ref())).is_err());
     }
 }
+
+#[tokio::test]
+async fn a_script_and_its_stdin_reach_the_guest_as_separate_packets() {
+    let (ours, theirs) = tokio::io::duplex(1 << 16);
+    let (link, (_server, mut incoming)) = (Link::client(ours), Link::server(theirs));
+    let channel = link.open();
+    channel.sender.data(b"script").await.unwrap();
+    channel.sender.data(b"stdin").await.unwrap();
+    assert_eq!(
+        incoming.recv().await.unwrap().receiver.next().await,
+        Ok(Packet::Data(b"script".into()))
+    );
+}
