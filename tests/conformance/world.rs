@@ -364,7 +364,9 @@ impl World {
     pub fn remains(&self) -> String {
         let label = format!("{}-agent=1", self.namespace);
         if self.target.has(Need::Engine) {
-            self.engine(&["ps", "-aq", "--filter", &format!("label={label}")]).ok()
+            let filter = format!("--filter=label={label}");
+            self.engine(&["ps", "-aq", &filter]).ok()
+                + &self.engine(&["volume", "ls", "-q", &filter]).ok()
         } else if self.target.has(Need::Kube) {
             let all = self
                 .engine(&[

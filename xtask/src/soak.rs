@@ -52,12 +52,10 @@ fn tally<'a>(names: impl IntoIterator<Item = &'a str>) -> BTreeMap<&'a str, usiz
 
 pub fn run(commands: usize) -> Result {
     let lab = Lab::open()?;
-    let full = commands >= 10_000;
-    let binary = lab.build(full)?;
+    let binary = lab.build(commands >= 10_000)?;
     let (_engine, host) = lab.private_docker()?;
-    // In the full run each container has an anonymous volume to leak, and now and then one does: see
-    // docs/lifecycle.md. A shorter run is a gate for all else, so its image has no VOLUME.
-    let image = if full { "sandbox-lab/volume" } else { "sandbox-lab/busybox" };
+    // It declares a VOLUME, so that each container has an anonymous one to leak.
+    let image = "sandbox-lab/volume";
     let scene = Scene::new(
         &lab,
         "soak",
@@ -209,8 +207,8 @@ impl Soak<'_> {
         }
     }
 
-    /// Docker, stopped in the middle of a start, can forget the `runc init` that it had begun, and that
-    /// container's anonymous volume. No guest ever ran there, and no call to the engine reaches the process.
+    /// Docker, stopped in the middle of a start, can forget the `runc init` that it had begun.
+    /// No guest ever ran there, and no call to the engine reaches the process.
     fn clear_the_engines_orphans(&self) -> Result<usize> {
         let (containers, mut count) = (self.docker(&["ps", "-aq", "--no-trunc"])?, 0);
         let unstarted = processes_with("cmdline", "runc\0init\0");
@@ -222,13 +220,6 @@ impl Soak<'_> {
                 |name| std::fs::read_to_string(format!("/proc/{pid}/{name}")).unwrap_or_default();
             if containers.lines().any(|known| file("cgroup").contains(known)) {
                 continue;
-            }
-            for volume in file("mountinfo")
-                .split("/volumes/")
-                .skip(1)
-                .filter_map(|rest| rest.split('/').next())
-            {
-                let _ = self.docker(&["volume", "rm", volume]);
             }
             let shim = file("stat")
                 .rsplit(')')

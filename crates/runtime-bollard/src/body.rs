@@ -4,7 +4,9 @@ use std::collections::HashMap;
 use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::path::Path;
 
-use bollard::models::{ContainerCreateBody, HealthConfig, HostConfig, Mount, MountType};
+use bollard::models::{
+    ContainerCreateBody, HealthConfig, HostConfig, Mount, MountType, MountVolumeOptions,
+};
 use sandbox_domain::identity::digest;
 use sandbox_domain::plan::Plan;
 use sandbox_domain::{Error, ErrorKind, Result};
@@ -98,6 +100,15 @@ fn host_config(plan: &Plan, dialect: Dialect, links: &Path) -> Result<HostConfig
                 config.mounts.get_or_insert_default().push(long_form(MountType::VOLUME, name))
             }
         }
+    }
+    for target in container::labelled_volumes(plan, dialect) {
+        let labels = Some(plan.labels.clone().into_iter().collect());
+        config.mounts.get_or_insert_default().push(Mount {
+            typ: Some(MountType::VOLUME),
+            target: Some(target.into()),
+            volume_options: Some(MountVolumeOptions { labels, ..Default::default() }),
+            ..Default::default()
+        });
     }
     Ok(config)
 }

@@ -19,7 +19,7 @@ use sandbox_domain::identity::Labels;
 use sandbox_domain::plan::Plan;
 use sandbox_domain::ports::{
     Capabilities, Created, Diagnosis, Engine, GuestFiles, ImageFacts, Instance, OnProgress, Place,
-    Started, State, Stream,
+    Started, State, Stray, Stream,
 };
 use sandbox_domain::settings::{Pull, Runtime};
 use sandbox_domain::{Error, ErrorKind, Result};
@@ -111,6 +111,10 @@ impl Api {
         self.answer(self.docker.info().await)?.map_err(|reason| self.failed("info", &reason))
     }
 
+    async fn remove_volume(&self, name: &str) -> Result<Result<Value, String>> {
+        self.answer(self.docker.remove_volume(name, None::<query::RemoveVolumeOptions>).await)
+    }
+
     async fn dialect(&self) -> Result<Dialect> {
         let ask = async || Ok(answers::dialect_from_info(&self.info().await?));
         self.dialect.get_or_try_init(ask).await.copied()
@@ -163,6 +167,11 @@ fn client(host: &str, version: &ClientVersion) -> Result<Docker, String> {
         _ => Docker::connect_with_http(host, CLIENT_TIMEOUT_SECONDS, version),
     };
     docker.map_err(|error| describe(&error))
+}
+
+fn filters(labels: &Labels) -> HashMap<String, Vec<String>> {
+    let pairs = labels.iter().map(|(key, value)| format!("{key}={value}"));
+    HashMap::from([("label".into(), pairs.collect())])
 }
 
 /// The innermost cause, which is the one that says something.
@@ -231,13 +240,9 @@ impl Engine for Api {
     }
 
     async fn list(&self, labels: &Labels) -> Result<Vec<Instance>> {
-        let filters = HashMap::from([(
-            "label".to_owned(),
-            labels.iter().map(|(key, value)| format!("{key}={value}")).collect(),
-        )]);
         let options = query::ListContainersOptions {
             all: true,
-            filters: Some(filters),
+            filters: Some(filters(labels)),
             ..Default::default()
         };
         let json = self
@@ -348,9 +353,7 @@ impl Engine for Api {
 
     async fn purge(&self, task: &str) -> Result<()> {
         for volume in container::durable_volumes(task) {
-            match self.answer(
-                self.docker.remove_volume(&volume, None::<query::RemoveVolumeOptions>).await,
-            )? {
+            match self.remove_volume(&volume).await? {
                 Err(reason) if !refusals::is_missing_volume(&reason) => {
                     return Err(self.failed("volume rm", &reason));
                 }
@@ -358,5 +361,23 @@ impl Engine for Api {
             }
         }
         Ok(())
+    }
+
+    async fn strays(&self, labels: &Labels) -> Result<Vec<Stray>> {
+        let mut filters = filters(labels);
+        filters.insert("dangling".into(), vec!["true".into()]);
+        let options = query::ListVolumesOptions { filters: Some(filters) };
+        let json = self
+            .answer(self.docker.list_volumes(Some(options)).await)?
+            .map_err(|reason| self.failed("volume ls", &reason))?;
+        json["Volumes"].as_array().into_iter().flatten().map(answers::stray).collect()
+    }
+
+    async fn remove_stray(&self, name: &str) -> Result<bool> {
+        match self.remove_volume(name).await? {
+            Ok(_) => Ok(true),
+            Err(reason) if refusals::is_no_stray(&reason) => Ok(false),
+            Err(reason) => Err(self.failed("volume rm", &reason)),
+        }
     }
 }

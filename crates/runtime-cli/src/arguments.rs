@@ -47,6 +47,11 @@ pub fn create(plan: &Plan, client: Dialect, server: Dialect) -> Result<Create> {
     }
     call.arguments.extend((!call.env_file.is_empty()).then(|| "--env-file=/dev/stdin".into()));
     call.arguments.extend(plan.labels.iter().map(|(key, value)| format!("--label={key}={value}")));
+    for target in container::labelled_volumes(plan, server) {
+        let labels = plan.labels.iter().map(|(key, value)| format!("volume-label={key}={value}"));
+        let fields = ["type=volume".into(), format!("target={target}")];
+        call.arguments.push(long_mount(fields.into_iter().chain(labels)));
+    }
     call.arguments.extend(common(plan, server)?);
     Ok(call)
 }
@@ -108,6 +113,15 @@ fn common(plan: &Plan, dialect: Dialect) -> Result<Vec<String>> {
     Ok(flags)
 }
 
+/// The value of `--mount` is a line of CSV.
+fn long_mount(fields: impl Iterator<Item = String>) -> String {
+    let quoted = fields.map(|field| match field.contains([',', '"', '\n', '\r']) {
+        true => format!("\"{}\"", field.replace('"', "\"\"")),
+        false => field,
+    });
+    format!("--mount={}", quoted.collect::<Vec<_>>().join(","))
+}
+
 fn mount_flag(mount: &Mount, dialect: Dialect) -> Result<String> {
     let long_form = |kind: &str, source: &str| {
         let fields = [
@@ -115,14 +129,7 @@ fn mount_flag(mount: &Mount, dialect: Dialect) -> Result<String> {
             format!("source={source}"),
             format!("target={}", mount.target),
         ];
-        let quoted = fields.map(|field| {
-            if field.contains([',', '"', '\n', '\r']) {
-                format!("\"{}\"", field.replace('"', "\"\""))
-            } else {
-                field
-            }
-        });
-        format!("--mount={}{}", quoted.join(","), if mount.read_only { ",readonly" } else { "" })
+        long_mount(fields.into_iter().chain(mount.read_only.then(|| "readonly".into())))
     };
     Ok(match container::attachment(mount, dialect)? {
         Attachment::SharedMemory(size) => format!("--shm-size={size}"),

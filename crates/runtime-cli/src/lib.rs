@@ -11,7 +11,7 @@ use sandbox_domain::identity::Labels;
 use sandbox_domain::plan::Plan;
 use sandbox_domain::ports::{
     Capabilities, Created, Diagnosis, Engine, GuestFiles, ImageFacts, Instance, OnProgress, Place,
-    Started, State, Stream,
+    Started, State, Stray, Stream,
 };
 use sandbox_domain::settings::{Pull, Runtime};
 use sandbox_domain::{Error, ErrorKind, Progress, Result};
@@ -64,6 +64,14 @@ impl Cli {
         Ok(self.program.run(arguments).await?.or_else(|reason| {
             if refusals::is_gone(&reason) { Ok(String::new()) } else { Err(reason) }
         }))
+    }
+
+    /// What a listing call prints of all that has these labels.
+    async fn names(&self, call: &[&str], labels: &Labels) -> Result<String> {
+        let filters = labels.iter().map(|(key, value)| format!("--filter=label={key}={value}"));
+        let arguments = call.iter().chain(&["--quiet"]).map(|word| word.to_string());
+        let listing = self.program.run(arguments.chain(filters)).await?;
+        listing.map_err(|reason| self.failed(call[0], &reason))
     }
 
     async fn inspect_all(&self, ids: &[&str]) -> Result<Vec<Instance>> {
@@ -170,17 +178,7 @@ impl Engine for Cli {
     }
 
     async fn list(&self, labels: &Labels) -> Result<Vec<Instance>> {
-        let filters = labels.iter().map(|(key, value)| format!("--filter=label={key}={value}"));
-        let listing = self
-            .program
-            .run(
-                ["ps", "--all", "--quiet", "--no-trunc"]
-                    .map(String::from)
-                    .into_iter()
-                    .chain(filters),
-            )
-            .await?;
-        let listing = listing.map_err(|reason| self.failed("ps", &reason))?;
+        let listing = self.names(&["ps", "--all", "--no-trunc"], labels).await?;
         let ids: Vec<&str> = listing.split_whitespace().collect();
         if !ids.iter().all(|id| id.len() >= 12 && id.chars().all(|c| c.is_ascii_hexdigit())) {
             return Err(refusals::unreadable("ps"));
@@ -262,5 +260,31 @@ impl Engine for Cli {
             }
         }
         Ok(())
+    }
+
+    async fn strays(&self, labels: &Labels) -> Result<Vec<Stray>> {
+        if self.server == Dialect::Podman {
+            return Ok(Vec::new());
+        }
+        let listing = self.names(&["volume", "ls", "--filter=dangling=true"], labels).await?;
+        let mut strays = Vec::new();
+        for name in listing.split_whitespace() {
+            match self.program.run(["volume", "inspect", "--", name]).await? {
+                Ok(text) => strays.push(answers::stray(
+                    &serde_json::from_str::<Value>(&text).unwrap_or_default()[0],
+                )?),
+                Err(reason) if refusals::is_missing_volume(&reason) => {}
+                Err(reason) => return Err(self.failed("volume inspect", &reason)),
+            }
+        }
+        Ok(strays)
+    }
+
+    async fn remove_stray(&self, name: &str) -> Result<bool> {
+        match self.program.run(["volume", "rm", "--", name]).await? {
+            Ok(_) => Ok(true),
+            Err(reason) if refusals::is_no_stray(&reason) => Ok(false),
+            Err(reason) => Err(self.failed("volume rm", &reason)),
+        }
     }
 }

@@ -86,19 +86,20 @@ pub async fn reap(
         )
         .await;
     if console.json {
-        let mut json =
-            json!({ "dry_run": dry_run, "removed": reaped.removed, "failures": reaped.failures });
+        let mut json = json!(reaped);
+        json["dry_run"] = json!(dry_run);
         reaped.failures.first().into_iter().for_each(|first| json["error"] = json!(first));
         console.print_json(&json);
     } else {
         if !reaped.removed.is_empty() {
             table(&reaped.removed, console);
         }
-        console.remark(format_args!(
-            "{} {}",
-            if dry_run { "would remove" } else { "removed" },
-            reaped.removed.len()
-        ));
+        let verb = if dry_run { "would remove" } else { "removed" };
+        console.remark(format_args!("{verb} {}", reaped.removed.len()));
+        for volume in &reaped.volumes {
+            let volume = printable(volume, false);
+            console.remark(format_args!("{verb} the volume {volume}, whose sandbox was gone"));
+        }
         reaped.failures.iter().for_each(|failure| _ = console.fail(failure));
     }
     Ok(if reaped.failures.is_empty() { 0 } else { FAILED })

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use sandbox_domain::mounts::task_folder;
 use sandbox_domain::ports::Engine;
+use sandbox_domain::reaping::origin;
 use sandbox_domain::record::Record;
 use sandbox_domain::settings::{Choices, Creation, Network};
 use sandbox_domain::volumes::{Origin, Volume};
@@ -77,10 +78,9 @@ impl Task {
     }
 
     async fn purge(&self, engine: &dyn Engine, last: Option<&Record>) -> Result<bool> {
-        engine.purge(&self.identity_on(engine).name()).await?;
+        self.purge_volumes(engine).await?;
         if let Some(last) = last.filter(|last| last.endpoint != engine.place().endpoint) {
-            let engine = self.reach_recorded(last).await?;
-            engine.purge(&self.identity_on(&*engine).name()).await?;
+            self.purge_volumes(&*self.reach_recorded(last).await?).await?;
         }
         let folder = task_folder(&self.host.facts(&[]).state_dir, &self.identity.name());
         let existed = !self.host.facts(std::slice::from_ref(&folder)).paths.is_empty();
@@ -105,6 +105,19 @@ impl Task {
             }
         }
         Ok(existed || last.is_some())
+    }
+
+    async fn purge_volumes(&self, engine: &dyn Engine) -> Result<()> {
+        let identity = self.identity_on(engine);
+        engine.purge(&identity.name()).await?;
+        for stray in engine.strays(&identity.selector()).await? {
+            if origin(&stray, &identity).is_some_and(|stamp| {
+                stamp.profile == identity.profile && stamp.task == identity.task
+            }) {
+                engine.remove_stray(&stray.name).await?;
+            }
+        }
+        Ok(())
     }
 
     /// What a sandbox's root made, only a sandbox's root may be able to delete.

@@ -8,7 +8,7 @@ use sandbox_domain::identity::Labels;
 use sandbox_domain::plan::Plan;
 use sandbox_domain::ports::{
     Capabilities, Created, Diagnosis, Engine, GuestFiles, ImageFacts, Instance, OnProgress, Place,
-    Records, Started, Stream,
+    Records, Started, Stray, Stream,
 };
 use sandbox_domain::settings::Pull;
 use sandbox_domain::{Error, ErrorKind, Result};
@@ -97,6 +97,14 @@ impl Engine for Bounded {
 
     async fn purge(&self, task: &str) -> Result<()> {
         within(2 * CHANGE, "purge", self.0.purge(task)).await
+    }
+
+    async fn strays(&self, labels: &Labels) -> Result<Vec<Stray>> {
+        within(READ, "list volumes", self.0.strays(labels)).await
+    }
+
+    async fn remove_stray(&self, name: &str) -> Result<bool> {
+        within(CHANGE, "remove volume", self.0.remove_stray(name)).await
     }
 
     fn records(&self) -> Option<&dyn Records> {

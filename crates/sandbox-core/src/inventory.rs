@@ -6,7 +6,7 @@ use std::sync::Arc;
 use sandbox_domain::identity::Identity;
 use sandbox_domain::opening::{Step, candidates, next_step};
 use sandbox_domain::ports::Engine;
-use sandbox_domain::reaping::{Sweep, Verdict};
+use sandbox_domain::reaping::{Sweep, Verdict, origin};
 use sandbox_domain::record::{Known, Record};
 use sandbox_domain::settings::Runtime;
 use sandbox_domain::{Error, Result};
@@ -21,8 +21,18 @@ use crate::task::Task;
 pub struct Reaped {
     /// What was removed or, in a dry run, would have been.
     pub removed: Vec<Info>,
+    /// The names of the volumes that went too: each was made for an image's `VOLUME`, and its sandbox was gone.
+    pub volumes: Vec<String>,
     /// What could not be looked at or removed. One failure does not stop a sweep.
     pub failures: Vec<Error>,
+}
+
+#[derive(Default)]
+struct Inventory {
+    /// Those that answered, each once.
+    engines: Vec<Arc<dyn Engine>>,
+    found: Vec<(Arc<dyn Engine>, Known)>,
+    failures: Vec<Error>,
 }
 
 impl Task {
@@ -37,7 +47,7 @@ impl Task {
 
     /// The sandboxes of the profile.
     pub async fn list(&self) -> Result<Vec<Info>> {
-        let (found, failures) = self.inventory(false).await;
+        let Inventory { found, failures, .. } = self.inventory(false).await;
         if let Some(failure) = failures.into_iter().next() {
             return Err(failure);
         }
@@ -51,8 +61,8 @@ impl Task {
     }
 
     pub async fn reap(&self, sweep: &Sweep, dry_run: bool) -> Reaped {
-        let (found, failures) = self.inventory(sweep.profile.is_none()).await;
-        let mut reaped = Reaped { removed: Vec::new(), failures };
+        let Inventory { engines, found, failures } = self.inventory(sweep.profile.is_none()).await;
+        let mut reaped = Reaped { failures, ..Reaped::default() };
         for (engine, known) in
             found.iter().filter(|(_, known)| sweep.judge(known, self.host.now()) != Verdict::Keep)
         {
@@ -61,7 +71,36 @@ impl Task {
                 Err(error) => reaped.failures.push(error.within(&known.instance.name)),
             }
         }
+        for engine in engines {
+            self.reap_strays(&*engine, sweep, dry_run, &mut reaped).await;
+        }
         reaped
+    }
+
+    async fn reap_strays(
+        &self,
+        engine: &dyn Engine,
+        sweep: &Sweep,
+        dry_run: bool,
+        reaped: &mut Reaped,
+    ) {
+        let identity = self.identity_on(engine);
+        let strays = match engine.strays(&identity.owner_selector()).await {
+            Ok(strays) => strays,
+            Err(error) => return reaped.failures.push(error),
+        };
+        for stray in strays {
+            // Two runtimes may lead to one engine.
+            if reaped.volumes.contains(&stray.name)
+                || !origin(&stray, &identity).is_some_and(|stamp| sweep.covers(&stamp))
+            {
+                continue;
+            }
+            match if dry_run { Ok(true) } else { engine.remove_stray(&stray.name).await } {
+                Ok(taken) => reaped.volumes.extend(taken.then_some(stray.name)),
+                Err(error) => reaped.failures.push(error.within(&stray.name)),
+            }
+        }
     }
 
     async fn reap_one(
@@ -87,23 +126,23 @@ impl Task {
         Ok(due && (dry_run || engine.remove(&known.instance.id, false).await?))
     }
 
-    async fn inventory(&self, all_profiles: bool) -> (Vec<(Arc<dyn Engine>, Known)>, Vec<Error>) {
-        let (mut found, mut failures) = (Vec::new(), Vec::new());
+    async fn inventory(&self, all_profiles: bool) -> Inventory {
+        let mut all = Inventory::default();
         let (mut places, mut ids) = (BTreeSet::new(), BTreeSet::new());
         for (engine, expected) in self.engines_to_ask(all_profiles).await {
             let listing = async {
                 let engine = engine?;
                 let identity = self.identity_on(&*engine);
-                let instances = if places.insert(engine.place().endpoint) {
-                    engine.list(&identity.owner_selector()).await?
-                } else {
-                    Vec::new()
-                };
+                if !places.insert(engine.place().endpoint) {
+                    return Ok(());
+                }
+                let instances = engine.list(&identity.owner_selector()).await?;
+                all.engines.push(engine.clone());
                 for instance in
                     instances.into_iter().filter(|instance| ids.insert(instance.id.clone()))
                 {
                     match Known::recognise(instance, &identity) {
-                        Some(Ok(known)) => found.push((engine.clone(), known)),
+                        Some(Ok(known)) => all.found.push((engine.clone(), known)),
                         Some(Err(error)) => tracing::warn!("{error}"),
                         None => {}
                     }
@@ -111,14 +150,14 @@ impl Task {
                 Ok(())
             };
             match listing.await {
-                Err(error) if expected => failures.push(error),
+                Err(error) if expected => all.failures.push(error),
                 Err(error) => {
                     tracing::warn!("an engine with no sandbox on record was not asked: {error}")
                 }
                 Ok(()) => {}
             }
         }
-        (found, failures)
+        all
     }
 
     /// Each engine, and whether the settings or a record lead to it, so that it must answer.

@@ -28,16 +28,18 @@ impl<'a> Step<'a> {
 }
 
 pub fn next_step(found: &[Known]) -> Step<'_> {
-    let Some(best) =
-        found.iter().filter(|known| !known.stamp.private).min_by_key(|known| known.instance.state)
-    else {
+    use State::*;
+    let preferred = [Running, Starting, Paused, Stopped, Created, Removing, Unknown];
+    let Some(best) = preferred.into_iter().find_map(|state| {
+        found.iter().find(|known| !known.stamp.private && known.instance.state == state)
+    }) else {
         return Step::Create;
     };
     match best.instance.state {
-        State::Running => Step::Attach(best),
-        State::Starting | State::Paused | State::Stopped => Step::Wake(best),
-        State::Created => Step::Discard(best),
-        State::Removing | State::Unknown => Step::Wait(best),
+        Running => Step::Attach(best),
+        Starting | Paused | Stopped => Step::Wake(best),
+        Created => Step::Discard(best),
+        Removing | Unknown => Step::Wait(best),
     }
 }
 

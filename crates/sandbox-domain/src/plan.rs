@@ -1,5 +1,6 @@
 //! From settings and facts to all that a runtime needs to make a sandbox, or to a refusal.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ use crate::mounts::{HOME, Layout, Mount, Source, WORKSPACE};
 use crate::ports::{Capabilities, HostFacts, ImageFacts};
 use crate::record::Stamp;
 use crate::settings::{Choices, Creation, Entrypoint, Network, Pull, Runtime};
+use crate::volumes::{Origin, Target};
 use crate::{Error, Notice, NoticeKind, Result};
 
 const S6_INITS: [&str; 2] = ["/init", "/package/admin/s6-overlay/command/init"];
@@ -97,6 +99,8 @@ pub struct Plan {
     pub privileges: Vec<Privilege>,
     /// Parents come first.
     pub mounts: Vec<Mount>,
+    /// Where the engine would add a volume of its own. Made with `labels`, one that strays can be found.
+    pub image_volumes: BTreeSet<Target>,
     pub limits: Limits,
     pub network: Network,
     pub idle_timeout: Option<Duration>,
@@ -201,6 +205,7 @@ pub fn plan(
         run_as,
         base_env: git_trust(&mounts).into_iter().chain(image.env).collect(),
         privileges,
+        image_volumes: image_volumes(&image.volumes, &mounts, &settings),
         mounts,
         limits,
         network,
@@ -219,11 +224,8 @@ fn check_runtime(settings: &Creation, capabilities: &Capabilities) -> Result<()>
     let refuse = |what: &str, hint: &str| {
         Err(Error::unsupported(format!("the {runtime} runtime cannot {what}"), hint))
     };
-    let named_volume = settings
-        .volumes
-        .iter()
-        .flatten()
-        .any(|volume| matches!(volume.source, crate::volumes::Origin::Named(_)));
+    let named_volume =
+        settings.volumes.iter().flatten().any(|volume| matches!(volume.source, Origin::Named(_)));
     match (capabilities.images, &settings.image) {
         (true, None) => Err(Error::invalid(
             format!("the {runtime} runtime needs an image"),
@@ -247,6 +249,15 @@ fn check_runtime(settings: &Creation, capabilities: &Capabilities) -> Result<()>
         ),
         _ => Ok(()),
     }
+}
+
+fn image_volumes(declared: &[String], mounts: &[Mount], settings: &Creation) -> BTreeSet<Target> {
+    // They may mount something at the same path, and an engine refuses two mounts there.
+    if settings.extra_args.as_ref().is_some_and(|arguments| !arguments.is_empty()) {
+        return BTreeSet::new();
+    }
+    let targets = declared.iter().filter_map(|path| path.parse::<Target>().ok());
+    targets.filter(|target| mounts.iter().all(|mount| mount.target != target.as_str())).collect()
 }
 
 /// Makes git accept repositories that belong to the host's user.

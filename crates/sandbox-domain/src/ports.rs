@@ -67,6 +67,16 @@ pub trait Engine: Send + Sync {
     /// Deletes the durable volumes of the task whose long-lived sandbox has this name.
     async fn purge(&self, task: &str) -> Result<()>;
 
+    /// The volumes with these labels that no sandbox uses.
+    async fn strays(&self, _labels: &Labels) -> Result<Vec<Stray>> {
+        Ok(Vec::new())
+    }
+
+    /// False if it is gone already, or has come into use.
+    async fn remove_stray(&self, _name: &str) -> Result<bool> {
+        Ok(false)
+    }
+
     /// Where records belong if not on the host: other machines reach this engine's sandboxes too.
     fn records(&self) -> Option<&dyn Records> {
         None
@@ -183,6 +193,8 @@ pub struct ImageFacts {
     /// `None` is root.
     pub user: Option<String>,
     pub env: Vec<(String, String)>,
+    /// The paths that it declares as `VOLUME`.
+    pub volumes: Vec<String>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -218,8 +230,7 @@ pub struct GuestFiles {
 }
 
 /// The state of a sandbox.
-// Opening prefers them in this order.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum State {
@@ -256,6 +267,13 @@ pub struct Instance {
     pub finished: Option<u64>,
     /// Why it stopped, where known.
     pub cause: Option<String>,
+}
+
+/// A volume that was made for an image's `VOLUME`, and stayed when its sandbox went.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Stray {
+    pub name: String,
+    pub labels: Labels,
 }
 
 #[derive(Debug, Clone, PartialEq)]

@@ -1,8 +1,8 @@
 //! Which leftovers may be removed.
 
-use crate::identity::Name;
-use crate::ports::State;
-use crate::record::Known;
+use crate::identity::{Identity, Name};
+use crate::ports::{State, Stray};
+use crate::record::{Known, Stamp};
 use crate::units::Span;
 
 /// For private sandboxes and those that never started.
@@ -27,11 +27,20 @@ pub enum Verdict {
     AskWhenItStopped,
 }
 
+/// How the sandbox that left this volume was made, if that was one of `identity`'s owner's.
+pub fn origin(stray: &Stray, identity: &Identity) -> Option<Stamp> {
+    Stamp::read(&stray.labels, identity, "volume", &stray.name)?.ok()
+}
+
 impl Sweep {
+    pub fn covers(&self, stamp: &Stamp) -> bool {
+        self.profile.as_ref().is_none_or(|profile| *profile == stamp.profile)
+    }
+
     /// `now` is in milliseconds since 1970, as an instance's times are.
     pub fn judge(&self, known: &Known, now: u64) -> Verdict {
         let Known { instance, stamp } = known;
-        if self.profile.as_ref().is_some_and(|profile| *profile != stamp.profile) {
+        if !self.covers(stamp) {
             return Verdict::Keep;
         }
         let leftover = stamp.private || instance.state == State::Created;

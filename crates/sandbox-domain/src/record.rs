@@ -47,6 +47,28 @@ impl Stamp {
         ];
         labels.into_iter().map(|(label, value)| (identity.namespace.label(label), value)).collect()
     }
+
+    /// From the labels of the `kind` of thing called `name`. `None` if it is not `identity`'s owner's.
+    pub(crate) fn read(
+        labels: &Labels,
+        identity: &Identity,
+        kind: &str,
+        name: &str,
+    ) -> Option<Result<Self>> {
+        let label = |label| labels.get(&identity.namespace.label(label));
+        let format = label(Label::Format)?;
+        label(Label::Owner).filter(|owner| **owner == identity.owner)?;
+        if format.parse() != Ok(LABEL_FORMAT) {
+            return Some(Err(newer(&format!("the {kind} {name}"), format)));
+        }
+        let stamp = label(Label::Settings).and_then(|json| serde_json::from_str(json).ok());
+        Some(stamp.ok_or_else(|| {
+            Error::unsupported(
+                format!("the labels of the {kind} {name} cannot be read"),
+                "upgrade sandbox, or remove that one with the engine's own tools",
+            )
+        }))
+    }
 }
 
 /// One of our own sandboxes, as a runtime lists it.
@@ -59,20 +81,9 @@ pub struct Known {
 impl Known {
     /// `None` for what is not `identity`'s owner's. An error for what is, but cannot be read.
     pub fn recognise(instance: Instance, identity: &Identity) -> Option<Result<Self>> {
-        let label = |label| instance.labels.get(&identity.namespace.label(label));
-        let format = label(Label::Format)?;
-        label(Label::Owner).filter(|owner| **owner == identity.owner)?;
-        if format.parse() != Ok(LABEL_FORMAT) {
-            return Some(Err(newer(&format!("the sandbox {}", instance.name), format)));
-        }
-        let Some(stamp) =
-            label(Label::Settings).and_then(|json| serde_json::from_str::<Stamp>(json).ok())
-        else {
-            let message = format!("the labels of the sandbox {} cannot be read", instance.name);
-            return Some(Err(Error::unsupported(
-                message,
-                "upgrade sandbox, or remove that one with the engine's own tools",
-            )));
+        let stamp = match Stamp::read(&instance.labels, identity, "sandbox", &instance.name)? {
+            Ok(stamp) => stamp,
+            Err(error) => return Some(Err(error)),
         };
         // An image committed from a sandbox hands its labels to containers that are not ours.
         (stamp.name == instance.name).then_some(Ok(Self { instance, stamp }))

@@ -138,6 +138,9 @@ fn situation() -> impl Strategy<Value = Situation> {
                     entrypoint: entrypoint.into_iter().map(String::from).collect(),
                     user,
                     env: Vec::new(),
+                    volumes: ["/data", "/data/", "/tmp/", "/cache", "/", "relative"]
+                        .map(String::from)
+                        .into(),
                 },
                 runtime,
             }
@@ -252,6 +255,13 @@ proptest! {
                 }
             }
         }
+    }
+
+    #[test]
+    fn an_images_volume_is_made_once_and_never_where_something_is_mounted((_, plan) in planned()) {
+        let paths: Vec<&str> = plan.image_volumes.iter().map(|target| target.as_str()).collect();
+        let expected: &[&str] = if plan.mount_at("/cache").is_some() { &["/data"] } else { &["/cache", "/data"] };
+        prop_assert_eq!(paths, expected);
     }
 
     #[test]

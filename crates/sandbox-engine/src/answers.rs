@@ -1,7 +1,8 @@
 //! Reading the engines' JSON. It is read loosely, since the two differ and both add to it.
 
 use sandbox_domain::Result;
-use sandbox_domain::ports::{Capabilities, ImageFacts, Instance, State};
+use sandbox_domain::identity::Labels;
+use sandbox_domain::ports::{Capabilities, ImageFacts, Instance, State, Stray};
 use sandbox_domain::settings::Runtime;
 use sandbox_domain::units::Cpus;
 use serde_json::Value;
@@ -39,8 +40,6 @@ pub fn instance(json: &Value) -> Result<Instance> {
     else {
         return Err(unreadable("list"));
     };
-    let labels =
-        json["Config"]["Labels"].as_object().or(json["Labels"].as_object()).into_iter().flatten();
     let cause =
         match (state["OOMKilled"].as_bool(), state["Error"].as_str(), state["ExitCode"].as_i64()) {
             _ if !matches!(status, "exited" | "stopped" | "dead") => None,
@@ -52,9 +51,7 @@ pub fn instance(json: &Value) -> Result<Instance> {
     Ok(Instance {
         id: id.into(),
         name: name.trim_start_matches('/').into(),
-        labels: labels
-            .filter_map(|(key, value)| Some((key.clone(), value.as_str()?.into())))
-            .collect(),
+        labels: labels(json),
         state: match status {
             "running" => State::Running,
             "paused" => State::Paused,
@@ -67,6 +64,18 @@ pub fn instance(json: &Value) -> Result<Instance> {
         finished: time(&state["FinishedAt"]),
         cause,
     })
+}
+
+/// From an entry of a listing of volumes, or from an inspection of one.
+pub fn stray(json: &Value) -> Result<Stray> {
+    let name = json["Name"].as_str().ok_or_else(|| unreadable("volume ls"))?;
+    Ok(Stray { name: name.into(), labels: labels(json) })
+}
+
+fn labels(json: &Value) -> Labels {
+    let all = json["Config"]["Labels"].as_object().or(json["Labels"].as_object());
+    let text = |(key, value): (&String, &Value)| Some((key.clone(), value.as_str()?.into()));
+    all.into_iter().flatten().filter_map(text).collect()
 }
 
 /// "Never" is written as the year 1, which comes out as `None`.
@@ -95,6 +104,10 @@ pub fn image(json: &Value) -> Result<ImageFacts> {
             .filter_map(|entry| entry.split_once('='))
             .map(|(name, value)| (name.into(), value.into()))
             .collect(),
+        volumes: match &config["Volumes"] {
+            Value::Object(paths) => paths.keys().cloned().collect(),
+            paths => words(paths),
+        },
     })
 }
 

@@ -8,7 +8,7 @@ use sandbox_domain::mounts::{
 use sandbox_domain::plan::{Plan, RunAs};
 use sandbox_domain::ports::GuestFiles;
 use sandbox_domain::settings::Network;
-use sandbox_domain::volumes::Relabel;
+use sandbox_domain::volumes::{Relabel, Target};
 use sandbox_domain::{Error, ErrorKind, Result};
 
 use crate::Dialect;
@@ -100,6 +100,11 @@ pub fn attachment(mount: &Mount, dialect: Dialect) -> Result<Attachment> {
         }
         Source::Volume(name) => Ok(Attachment::Volume { name: name.clone() }),
     }
+}
+
+/// Where to mount an anonymous volume with the plan's labels. Podman cannot label one.
+pub fn labelled_volumes(plan: &Plan, dialect: Dialect) -> impl Iterator<Item = &str> {
+    plan.image_volumes.iter().filter(move |_| dialect == Dialect::Docker).map(Target::as_str)
 }
 
 /// `SOURCE:TARGET:OPTIONS`. Engines create a missing source that is given so, hence it is the last resort.

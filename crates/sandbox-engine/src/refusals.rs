@@ -38,6 +38,11 @@ pub fn is_missing_volume(text: &str) -> bool {
     mentions(text, &["no such volume"])
 }
 
+/// The volume is gone, or in use.
+pub fn is_no_stray(text: &str) -> bool {
+    is_missing_volume(text) || mentions(text, &["volume is in use", "is being used"])
+}
+
 pub(crate) fn is_being_removed(text: &str) -> bool {
     mentions(text, &["already in progress", "marked for removal"])
 }

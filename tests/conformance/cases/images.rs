@@ -1,6 +1,8 @@
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 
+use serde_json::json;
+
 use crate::target::{Need, ORDINARY_UID};
 use crate::world::{World, notice, run};
 
@@ -16,6 +18,7 @@ crate::cases![
     what_root_made_inside_an_ordinary_user_can_purge: Engine & Docker,
     package_managers_tar_and_su_work: Images,
     an_images_volume_goes_with_its_sandbox: Engine,
+    a_volume_that_outlived_its_sandbox_is_reaped_or_purged: Engine & Docker,
     extra_args_come_last: Cli,
     a_hermes_file_works_unchanged: Docker,
 ];
@@ -149,14 +152,45 @@ fn package_managers_tar_and_su_work(w: &World) {
     assert_eq!(w.sh(script), "hi\n77\n65534");
 }
 
-fn an_images_volume_goes_with_its_sandbox(w: &World) {
+/// Opens the default task with an image that has a `VOLUME`, and names the volume.
+fn images_volume(w: &World) -> String {
     w.use_image("volume");
     w.sh("touch /data/f");
     let id = w.json(&["status"])["id"].as_str().unwrap().to_owned();
-    let volume = w.engine(&["inspect", "-f", "{{range .Mounts}}{{.Name}}{{end}}", &id]).ok();
-    w.engine(&["volume", "inspect", &volume]).ok();
+    w.engine(&["inspect", "-f", "{{range .Mounts}}{{.Name}}{{end}}", &id]).ok()
+}
+
+fn exists(w: &World, volume: &str) -> bool {
+    w.engine(&["volume", "inspect", volume]).code == 0
+}
+
+fn an_images_volume_goes_with_its_sandbox(w: &World) {
+    let volume = images_volume(w);
+    assert!(exists(w, &volume));
     w.ok(&["rm"]);
-    assert_ne!(w.engine(&["volume", "inspect", &volume]).code, 0);
+    assert!(!exists(w, &volume));
+}
+
+fn a_volume_that_outlived_its_sandbox_is_reaped_or_purged(w: &World) {
+    w.set("SANDBOX_TASK", "a \"task\", with\na comma");
+    let stray = images_volume(w);
+    w.ok(&["stop"]);
+    assert_eq!(w.json(&["reap"])["volumes"], json!([]), "a stopped sandbox still uses it");
+    w.behind_its_back("rm");
+    let in_use = images_volume(w);
+
+    assert_eq!(w.json(&["reap", "--profile", "other"])["volumes"], json!([]));
+    assert_eq!(w.json(&["reap", "--state-dir", "../state2"])["volumes"], json!([]));
+    assert_eq!(w.json(&["reap", "--dry-run"])["volumes"], json!([stray]));
+    assert!(exists(w, &stray));
+    assert!(w.run(&["reap"]).stderr.contains(&stray));
+    assert!(!exists(w, &stray) && exists(w, &in_use));
+
+    w.behind_its_back("rm");
+    w.ok(&["rm", "--purge", "--task", "other"]);
+    assert!(exists(w, &in_use));
+    w.ok(&["rm", "--purge"]);
+    assert!(!exists(w, &in_use));
 }
 
 fn extra_args_come_last(w: &World) {
