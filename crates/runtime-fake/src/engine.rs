@@ -18,6 +18,12 @@ use crate::{Container, Fake, guest};
 /// It stands in for whichever runtime was asked for.
 struct As(Fake, Runtime, Manner);
 
+impl As {
+    async fn reached(self) -> Result<Arc<dyn Engine>> {
+        self.0.clone().call("reach", |_| Ok(Arc::new(self) as _)).await
+    }
+}
+
 #[derive(Clone, Copy, PartialEq)]
 enum Manner {
     Any,
@@ -35,9 +41,7 @@ impl Engines for Gentle {
         _: &Creation,
         _: Option<&str>,
     ) -> Result<Arc<dyn Engine>> {
-        self.0
-            .call("reach", |_| Ok(Arc::new(As(self.0.clone(), runtime, Manner::Gentle)) as _))
-            .await
+        As(self.0.clone(), runtime, Manner::Gentle).reached().await
     }
 
     fn present(&self, settings: &Creation) -> Vec<Runtime> {
@@ -53,7 +57,7 @@ impl Engines for Fake {
         _: &Creation,
         _: Option<&str>,
     ) -> Result<Arc<dyn Engine>> {
-        self.call("reach", |_| Ok(Arc::new(As(self.clone(), runtime, Manner::Any)) as _)).await
+        As(self.clone(), runtime, Manner::Any).reached().await
     }
 
     fn present(&self, _: &Creation) -> Vec<Runtime> {

@@ -112,12 +112,7 @@ async fn answer(
                 .await;
         }
     };
-    let mut script = Vec::new();
-    while (script.len() as u64) < exec.script_len {
-        if let Packet::Data(bytes) = receiver.next().await? {
-            script.extend(bytes);
-        }
-    }
+    let script = receiver.exactly(exec.script_len as usize).await?;
     let script = String::from_utf8_lossy(&script).into_owned();
     let responder = {
         let mut world = fake.world();

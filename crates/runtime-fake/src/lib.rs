@@ -2,6 +2,7 @@
 //!
 //! `sandbox` exports [`Fake`] for users' tests. The rest is internal, and not a stable API.
 
+mod backstage;
 mod engine;
 mod guest;
 mod host;
@@ -13,6 +14,7 @@ use sandbox_domain::ports::{Instance, State};
 use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_protocol::Link;
 
+pub use backstage::Backstage;
 pub use engine::Gentle;
 pub use guest::Conduct;
 
@@ -50,8 +52,6 @@ struct Container {
 struct World {
     boxes: Vec<Container>,
     counter: u64,
-    /// Milliseconds by which the clock is ahead of tokio's.
-    skipped: u64,
     commands: Vec<String>,
     calls: Vec<&'static str>,
     responder: Option<Responder>,
@@ -69,7 +69,7 @@ impl World {
     }
 
     fn now(&self) -> u64 {
-        std::time::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as u64) + self.skipped
+        std::time::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as u64)
     }
 
     fn find(&mut self, id: &str) -> Option<&mut Container> {
@@ -125,52 +125,6 @@ impl Fake {
     /// Makes every call to the engine fail, or work again.
     pub fn set_unavailable(&self, unavailable: bool) {
         self.schedule(move |_| unavailable.then_some(Fault::Refused));
-    }
-
-    /// Decides the fate of each later call, by its name.
-    #[doc(hidden)]
-    pub fn schedule(&self, schedule: impl FnMut(&'static str) -> Option<Fault> + Send + 'static) {
-        self.world().schedule = Some(Box::new(schedule));
-    }
-
-    #[doc(hidden)]
-    pub fn set_conduct(&self, conduct: Conduct) {
-        self.world().conduct = conduct;
-    }
-
-    #[doc(hidden)]
-    pub fn instances(&self) -> Vec<Instance> {
-        self.world().boxes.iter().map(|found| found.instance.clone()).collect()
-    }
-
-    #[doc(hidden)]
-    pub fn calls(&self) -> Vec<&'static str> {
-        self.world().calls.clone()
-    }
-
-    #[doc(hidden)]
-    pub fn halt(&self, id: &str, remove: bool) {
-        self.world().halt(id, remove);
-    }
-
-    #[doc(hidden)]
-    pub fn pause(&self, id: &str) {
-        if let Some(found) =
-            self.world().find(id).filter(|found| found.instance.state == State::Running)
-        {
-            found.instance.state = State::Paused;
-        }
-    }
-
-    /// Adds a container that someone else made.
-    #[doc(hidden)]
-    pub fn plant(&self, instance: Instance) {
-        self.world().boxes.push(Container { instance, boot: 0, private: false, links: Vec::new() });
-    }
-
-    #[doc(hidden)]
-    pub fn skip_time(&self, millis: u64) {
-        self.world().skipped += millis;
     }
 
     fn world(&self) -> MutexGuard<'_, World> {

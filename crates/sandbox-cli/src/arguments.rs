@@ -275,7 +275,7 @@ fn settings(common: Common, matches: &ArgMatches, console: &Console) -> Settings
     settings = common.task.into_iter().fold(settings, Settings::task);
     settings = common.profile.into_iter().fold(settings, Settings::profile);
     settings = common.config.into_iter().fold(settings, Settings::config);
-    settings = std::env::current_exe().into_iter().fold(settings, Settings::helper);
+    settings = std::env::current_exe().into_iter().fold(settings, sandbox::internal::with_helper);
     for setting in SETTINGS.iter().filter(|setting| setting.shape != Shape::NoFlag) {
         settings = match &matches
             .get_many::<String>(setting.key)

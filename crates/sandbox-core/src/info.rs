@@ -1,6 +1,7 @@
 //! What is known of a sandbox without entering it.
 
 use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use sandbox_domain::limits::Limits;
 use sandbox_domain::ports::State;
@@ -95,6 +96,11 @@ impl Info {
     /// Whether it ends with its owner.
     pub fn is_private(&self) -> bool {
         self.private
+    }
+
+    /// When it was made, to the second, if the runtime says.
+    pub fn created(&self) -> Option<SystemTime> {
+        UNIX_EPOCH.checked_add(Duration::from_secs(self.created?))
     }
 
     /// The creation settings in force, by key, as a person would write them.

@@ -1,6 +1,6 @@
 //! Commands that outlive their caller.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_protocol::{Mode, Packet, Reply, Request};
@@ -43,6 +43,11 @@ impl Job {
     /// The start of its script.
     pub fn command(&self) -> &str {
         &self.command
+    }
+
+    /// When it began, to the second, by the sandbox's clock.
+    pub fn started(&self) -> SystemTime {
+        UNIX_EPOCH.checked_add(Duration::from_secs(self.started)).unwrap_or(UNIX_EPOCH)
     }
 
     /// Whether it still runs.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 use sandbox_protocol::{
-    Channel, Ending, Exec, Failure, FailureKind, Finding, Finished, Mode, Packet, Reply,
+    Channel, Ending, Exec, Failure, FailureKind, Finding, Finished, Mode, Reply,
 };
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
@@ -35,23 +35,11 @@ pub async fn serve(guest: &Rc<Guest>, exec: Exec, channel: &mut Channel) -> Resu
 }
 
 async fn read_script(length: u64, channel: &mut Channel) -> Result<Vec<u8>, Failure> {
-    let mut script = Vec::new();
-    while (script.len() as u64) < length {
-        match channel.receiver.next().await {
-            Ok(Packet::Data(bytes))
-                if length <= MAX_SCRIPT && (script.len() + bytes.len()) as u64 <= length =>
-            {
-                script.extend_from_slice(&bytes)
-            }
-            _ => {
-                return Err(Failure::new(
-                    FailureKind::InvalidInput,
-                    "the script did not arrive whole",
-                ));
-            }
-        }
+    let failure = || Failure::new(FailureKind::InvalidInput, "the script did not arrive whole");
+    if length > MAX_SCRIPT {
+        return Err(failure());
     }
-    Ok(script)
+    channel.receiver.exactly(length as usize).await.map_err(|_| failure())
 }
 
 async fn foreground(

@@ -76,6 +76,8 @@ pub struct Receiver {
     inbox: mpsc::UnboundedReceiver<(Kind, Vec<u8>)>,
     /// Taken from the inbox, and not yet its turn.
     waiting: Option<(Kind, Vec<u8>)>,
+    /// Data that `exactly` did not need. It comes before all else.
+    surplus: Option<Vec<u8>>,
     partial: Vec<u8>,
     owed: usize,
 }
@@ -99,7 +101,14 @@ impl Channel {
         let registration = Arc::new(Registration { handle, id });
         Self {
             sender: Sender { registration: registration.clone(), credit, interrupted },
-            receiver: Receiver { registration, inbox, waiting: None, partial: Vec::new(), owed: 0 },
+            receiver: Receiver {
+                registration,
+                inbox,
+                waiting: None,
+                surplus: None,
+                partial: Vec::new(),
+                owed: 0,
+            },
         }
     }
 }
@@ -166,6 +175,9 @@ impl Sender {
 impl Receiver {
     /// The next packet. All that was sent before a close is delivered first. Safe to cancel.
     pub async fn next(&mut self) -> Result<Packet, LinkError> {
+        if let Some(bytes) = self.surplus.take() {
+            return Ok(Packet::Data(bytes));
+        }
         loop {
             let (kind, payload) = match self.waiting.take() {
                 Some(frame) => frame,
@@ -191,11 +203,25 @@ impl Receiver {
         self.next().await?.message()
     }
 
+    /// The next `length` bytes, which must be data. What follows them is left for the next read.
+    pub async fn exactly(&mut self, length: usize) -> Result<Vec<u8>, LinkError> {
+        let mut bytes = Vec::new();
+        while bytes.len() < length {
+            let Packet::Data(more) = self.next().await? else {
+                return Err(LinkError::Violation("a message where data belongs".into()));
+            };
+            bytes.extend_from_slice(&more);
+        }
+        if bytes.len() > length {
+            self.surplus = Some(bytes.split_off(length));
+        }
+        Ok(bytes)
+    }
+
     /// Adds the data that has already arrived behind `bytes`. Programs write a few KiB at a time, and
-    /// each packet costs its reader a system call or a change of thread. Only on the way to the host: on
-    /// the way in, the end of a packet is what parts a script from its stdin.
+    /// each packet costs its reader a system call or a change of thread.
     fn gather(&mut self, mut bytes: Vec<u8>) -> Vec<u8> {
-        while self.registration.shared().is_client && bytes.len() < WINDOW / 4 {
+        while bytes.len() < WINDOW / 4 {
             match self.inbox.try_recv().ok() {
                 Some((Kind::Data, more)) => {
                     self.repay(cost(more.len()));

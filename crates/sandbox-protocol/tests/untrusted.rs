@@ -121,14 +121,15 @@ proptest! {
 }
 
 #[tokio::test]
-async fn a_script_and_its_stdin_reach_the_guest_as_separate_packets() {
+async fn a_script_is_parted_from_its_stdin_wherever_the_packets_end() {
     let (ours, theirs) = tokio::io::duplex(1 << 16);
     let (link, (_server, mut incoming)) = (Link::client(ours), Link::server(theirs));
     let channel = link.open();
-    channel.sender.data(b"script").await.unwrap();
-    channel.sender.data(b"stdin").await.unwrap();
-    assert_eq!(
-        incoming.recv().await.unwrap().receiver.next().await,
-        Ok(Packet::Data(b"script".into()))
-    );
+    channel.sender.data(b"scr").await.unwrap();
+    channel.sender.data(b"iptstdin").await.unwrap();
+    channel.sender.message(&"end").await.unwrap();
+    let mut receiver = incoming.recv().await.unwrap().receiver;
+    assert_eq!(receiver.exactly(6).await, Ok(b"script".into()));
+    assert_eq!(receiver.next().await, Ok(Packet::Data(b"stdin".into())));
+    assert!(matches!(receiver.exactly(1).await, Err(LinkError::Violation(_))));
 }

@@ -51,5 +51,5 @@ pub mod internal {
     pub use sandbox_domain::units::{ByteSize, Span};
 
     pub use crate::background::{CHORE_ARGUMENT, run_chore};
-    pub use crate::settings::{SETTINGS, Setting, Shape};
+    pub use crate::settings::{SETTINGS, Setting, Shape, with_helper};
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use runtime_fake::{Conduct, Fake, Fault};
+use runtime_fake::{Backstage, Conduct, Fake, Fault};
 use sandbox_domain::ErrorKind;
 use tokio::time::timeout;
 

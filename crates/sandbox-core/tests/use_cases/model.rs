@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use runtime_fake::{Fake, Fault, Gentle};
+use runtime_fake::{Backstage, Fake, Fault, Gentle};
 use sandbox_core::{Removal, Sandbox, Task};
 use sandbox_domain::ErrorKind;
 use sandbox_domain::ports::{Instance, State};

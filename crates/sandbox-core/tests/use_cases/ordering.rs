@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use mockall::{Sequence, mock};
-use runtime_fake::Fake;
+use runtime_fake::{Backstage, Fake};
 use sandbox_core::Task;
 use sandbox_domain::identity::Labels;
 use sandbox_domain::plan::Plan;

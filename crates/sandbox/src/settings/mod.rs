@@ -141,12 +141,6 @@ impl Settings {
         Ok(self.resolve(Purpose::Task)?.manager)
     }
 
-    /// The program that does background chores for a one-shot caller.
-    #[doc(hidden)]
-    pub fn helper(self, program: PathBuf) -> Self {
-        Self { helper: Some(program), ..self }
-    }
-
     fn with(mut self, key: &str, value: Value) -> Self {
         self.given.push((key.into(), value));
         self
@@ -165,6 +159,11 @@ impl Settings {
         }
         Ok(sandbox)
     }
+}
+
+/// Names the program that does background chores for a one-shot caller.
+pub fn with_helper(settings: Settings, program: PathBuf) -> Settings {
+    Settings { helper: Some(program), ..settings }
 }
 
 impl std::fmt::Debug for Settings {
