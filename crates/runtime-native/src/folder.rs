@@ -256,3 +256,26 @@ fn delete(path: &Path) -> io::Result<()> {
     }
     fs::remove_dir_all(path)
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    /// One that could not be read would be taken for damaged, and made anew.
+    #[test]
+    fn a_folder_of_format_1_is_read_whole() {
+        let description = include_str!("../tests/v1/sandbox.json");
+        let process = r#"{"pid": 7, "start_time": 9, "scope": "boot pid:[1]", "cgroups": ["/c"]}"#;
+        let path = tempfile::tempdir().unwrap();
+        fs::write(path.path().join("sandbox.json"), description).unwrap();
+        fs::write(path.path().join("process.json"), process).unwrap();
+        let folder = Folder::open(path.path()).unwrap().unwrap();
+        assert_eq!(serde_json::json!(folder.description), description.parse::<Value>().unwrap());
+        assert_eq!(
+            serde_json::json!(Process::load(path.path())),
+            process.parse::<Value>().unwrap()
+        );
+    }
+}

@@ -11,6 +11,7 @@ crate::cases![
     no_state_breaks_its_session,
     the_login_profile_is_read_once,
     users_share_no_state: Users,
+    saved_state_and_jobs_of_format_1_are_read_whole,
 ];
 
 fn all_that_a_terminal_keeps_carries_over(w: &World) {
@@ -155,4 +156,20 @@ fn no_state_breaks_its_session(w: &World) {
         ran.code == 126 && ran.stdout.is_empty() && ran.stderr.contains("/proc/nowhere"),
         "{ran:?}"
     );
+}
+
+/// The samples stay as they are: a later format needs a migration from them.
+fn saved_state_and_jobs_of_format_1_are_read_whole(w: &World) {
+    let samples = concat!(env!("CARGO_MANIFEST_DIR"), "/samples/state-v1");
+    for sample in std::fs::read_dir(samples).unwrap().flatten() {
+        let script = format!("cat >$(echo /.sandbox/state/*)/{}", sample.file_name().display());
+        w.feed(&["exec", "-i", &script], std::fs::read(sample.path()).unwrap()).ok();
+    }
+    w.ok(&["stop"]);
+    assert_eq!(
+        w.sh("echo $PWD $(umask) $(printenv A) ${D[1]} ${LOGNAME-unset} $(f); alias l; shopt -q extglob && [[ -o pipefail ]]"),
+        "/tmp 0027 1 2 unset hi\nalias l='ls -l'"
+    );
+    assert_eq!(w.ok(&["job", "logs", "8bee-1"]), "out");
+    assert_eq!(w.run(&["job", "wait", "8bee-1"]).code, 3);
 }

@@ -1,0 +1,64 @@
+//! What format 1 stored. A change that fails here would strand users' sandboxes: it needs a new
+//! format and a migration, and these samples stay as they are.
+
+use std::path::Path;
+
+use sandbox_domain::identity::{Identity, Labels};
+use sandbox_domain::mounts::{DURABLE, task_folder};
+use sandbox_domain::ports::{Instance, State};
+use sandbox_domain::record::{Known, Record};
+use serde_json::Value;
+
+const RECORD: &str = include_str!("v1/record.json");
+const NAME: &str = "sandbox-build_42-90a6b9a1ccbad060d32d";
+
+fn identity() -> Identity {
+    Identity {
+        namespace: Default::default(),
+        owner: Identity::local_owner(Some(1000), Path::new("/home/me/state")),
+        profile: Default::default(),
+        task: "build 42".parse().unwrap(),
+    }
+}
+
+#[test]
+fn a_task_keeps_its_name_and_its_durable_folders() {
+    assert_eq!(identity().name(), NAME);
+    assert_eq!(task_folder(Path::new("/s"), NAME), Path::new("/s/tasks").join(NAME));
+    assert_eq!(DURABLE, [("home", "/root"), ("workspace", "/workspace")]);
+}
+
+#[test]
+fn a_record_with_every_setting_is_read_whole() {
+    let record = Record::decode(RECORD.as_bytes()).unwrap().unwrap();
+    assert_eq!(
+        serde_json::from_slice::<Value>(&record.encode()).unwrap(),
+        RECORD.parse::<Value>().unwrap()
+    );
+}
+
+#[test]
+fn a_sandbox_is_found_and_recognised_by_its_labels() {
+    let settings = RECORD.parse::<Value>().unwrap()["stamp"].to_string();
+    let labels = [
+        ("sandbox-format", "1"),
+        ("sandbox-owner", "9d6dea643702e828f216"),
+        ("sandbox-identity", "90a6b9a1ccbad060d32d"),
+        ("sandbox-settings", &settings),
+    ];
+    let labels: Labels = labels.map(|(key, value)| (key.into(), value.into())).into();
+    for (key, value) in identity().selector().into_iter().chain(identity().owner_selector()) {
+        assert_eq!(labels[&key], value);
+    }
+    let instance = Instance {
+        id: "id".into(),
+        name: NAME.into(),
+        labels,
+        state: State::Running,
+        created: None,
+        finished: None,
+        cause: None,
+    };
+    let known = Known::recognise(instance, &identity()).unwrap().unwrap();
+    assert_eq!(known.stamp, Record::decode(RECORD.as_bytes()).unwrap().unwrap().stamp);
+}

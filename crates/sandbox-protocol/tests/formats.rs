@@ -1,0 +1,62 @@
+//! Version 1 of the protocol. Sandboxes keep their guest across upgrades, so a host must go on
+//! writing and reading exactly this, and these samples stay as they are.
+
+use std::os::unix::fs::MetadataExt;
+
+use sandbox_protocol::{Boot, Input, Link, Metadata, Packet, Reply, Request, tree};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+#[track_caller]
+fn each_line_is_read_whole<T: Serialize + DeserializeOwned>(lines: &str) {
+    for line in lines.lines() {
+        let read: T = serde_json::from_str(line).unwrap();
+        assert_eq!(serde_json::to_value(read).unwrap(), line.parse::<Value>().unwrap());
+    }
+}
+
+#[test]
+fn messages_and_the_boot_file_keep_their_spelling() {
+    each_line_is_read_whole::<Request>(include_str!("v1/requests.jsonl"));
+    each_line_is_read_whole::<Reply>(include_str!("v1/replies.jsonl"));
+    each_line_is_read_whole::<Boot>(include_str!("v1/boot.json"));
+    each_line_is_read_whole::<Input>(r#"{"input": "end"}"#);
+    each_line_is_read_whole::<Input>(r#"{"input": "resize", "rows": 24, "columns": 80}"#);
+    each_line_is_read_whole::<Metadata>(
+        r#"{"name": "l", "mode": 41471, "size": 1, "modified": 9, "link": "f"}"#,
+    );
+}
+
+#[tokio::test]
+async fn frames_keep_their_bytes() {
+    let (ours, mut guest) = tokio::io::duplex(4096);
+    let link = Link::client(ours);
+    let mut channel = link.open();
+    channel.sender.message(&1).await.unwrap();
+    channel.sender.data(b"in").await.unwrap();
+    channel.sender.interrupt();
+    let expected = b"\x81\0\0\0\x01\0\0\0\0\n\x85\0\0\0\x01\0\0\0\x011\n\x87\0\0\0\x01\0\0\0\x02in\n\x83\0\0\0\x01\0\0\0\0\n";
+    let mut sent = vec![0; expected.len()];
+    guest.read_exact(&mut sent).await.unwrap();
+    assert_eq!(sent, expected);
+
+    guest.write_all(b"\x88\0\0\0\x01\0\0\0\x01e\n\x86\0\0\0\x01\0\0\0\x01{\n\x85\0\0\0\x01\0\0\0\x01}\n\x82\0\0\0\x01\0\0\0\0\n").await.unwrap();
+    assert_eq!(channel.receiver.next().await, Ok(Packet::Diagnostic(b"e".into())));
+    assert_eq!(channel.receiver.next().await, Ok(Packet::Control(b"{}".into())));
+    assert_eq!(channel.receiver.next().await, Err(sandbox_protocol::LinkError::ChannelClosed));
+}
+
+#[test]
+fn a_tree_keeps_its_entries() {
+    let root = tempfile::tempdir().unwrap();
+    let totals =
+        tree::unpack(&mut &include_bytes!("v1/tree")[..], root.path(), Some("top".as_ref()))
+            .unwrap();
+    assert_eq!((totals.bytes, totals.skipped), (3, 1));
+    let link = root.path().join("top/link");
+    assert_eq!(std::fs::read(&link).unwrap(), b"hi\n");
+    let file = link.metadata().unwrap();
+    assert_eq!((file.mode() & 0o777, file.mtime()), (0o700, 1_000_000));
+}
