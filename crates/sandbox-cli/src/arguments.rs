@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches, Subcommand};
@@ -16,6 +17,7 @@ pub enum Action {
     /// Run a command in the task's long-lived sandbox, creating or waking it
     Exec(ExecOptions),
     /// Run a command in a private sandbox that is gone afterwards
+    #[command(mut_arg("detach", |flag| flag.hide(true)))]
     Run(ExecOptions),
     /// Open an interactive terminal in the task's sandbox
     Shell(Context),
@@ -97,10 +99,12 @@ pub enum JobAction {
         /// The id that --detach printed
         id: String,
     },
-    /// Wait for a job to end, and exit with its status
+    /// Wait for a job to end, and exit with its status; after --timeout, exit with 124 and let it run
     Wait {
         /// The id that --detach printed
         id: String,
+        #[arg(skip)]
+        timeout: Option<Duration>,
     },
     /// End a job and all its processes
     Kill {
@@ -147,7 +151,7 @@ pub struct ExecOptions {
     #[arg(skip)]
     pub after_dashes: bool,
     #[arg(skip)]
-    pub timeout_flag: Option<String>,
+    pub timeout: Option<Duration>,
 }
 
 #[derive(Args)]
@@ -260,13 +264,49 @@ pub fn parse(words: &[OsString]) -> Result<Invocation, u8> {
         Action::from_arg_matches(&matches).map_err(usage)?,
         Common::from_arg_matches(leaf).map_err(usage)?,
     );
-    if let Action::Exec(options) | Action::Run(options) = &mut action {
-        options.after_dashes =
-            words.iter().rev().nth(options.command.len()).is_some_and(|word| word == "--");
-        options.timeout_flag = leaf.get_one("timeout").cloned();
-    }
     let console = Console { json: common.json, quiet: common.quiet, verbose: common.verbose };
+    complete(&mut action, words, leaf).map_err(|error| console.fail(&error))?;
     Ok(Invocation { action, settings: settings(common, leaf, &console), console })
+}
+
+/// Adds what the parser does not say of an action.
+fn complete(action: &mut Action, words: &[OsString], matches: &ArgMatches) -> Result<(), Error> {
+    let timeout_flag = || {
+        let span = matches.get_one::<String>("timeout").map(|text| text.parse::<Span>());
+        let span = span.transpose().map_err(|error| error.within("timeout"))?;
+        Ok::<_, Error>(span.map(|span| Duration::from_millis(span.0)))
+    };
+    match action {
+        Action::Exec(options) | Action::Run(options) => {
+            let before = words.iter().rev().nth(options.command.len());
+            let before = before.and_then(|word| word.to_str()).unwrap_or_default();
+            refuse_detached_value(before, &options.command)?;
+            (options.after_dashes, options.timeout) = (before == "--", timeout_flag()?);
+        }
+        Action::Job(JobAction::Wait { timeout, .. }) => *timeout = timeout_flag()?,
+        _ => {}
+    }
+    Ok(())
+}
+
+/// `--mount-cwd false ls` would mount the folder, and run `false ls`.
+fn refuse_detached_value(flag: &str, command: &[OsString]) -> Result<(), Error> {
+    let key = flag.strip_prefix("--").unwrap_or_default().replace('-', "_");
+    let is_switch =
+        SETTINGS.iter().any(|setting| setting.key == key && setting.shape == Shape::Switch);
+    match command {
+        [word, _, ..]
+            if is_switch
+                && ["true", "false"].iter().any(|value| word.eq_ignore_ascii_case(value)) =>
+        {
+            let word = word.display();
+            Err(Error::invalid(
+                format!("`{word}` after {flag} would be the command, not the flag's value"),
+                format!("write {flag}={word}, or put -- before the command"),
+            ))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn settings(common: Common, matches: &ArgMatches, console: &Console) -> Settings {

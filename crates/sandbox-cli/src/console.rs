@@ -82,9 +82,19 @@ impl Console {
     }
 
     pub fn fail(&self, error: &Error) -> u8 {
-        match self.json {
-            true => self.print_json(&serde_json::json!({ "error": error })),
-            false => drop(writeln!(std::io::stderr(), "sandbox: {error}\nhint: {}", error.hint())),
+        self.fail_after(&[], error)
+    }
+
+    /// What had been lost before the failure is still news.
+    pub fn fail_after(&self, notices: &[Notice], error: &Error) -> u8 {
+        let json = serde_json::json!({ "error": error });
+        if self.json && notices.is_empty() {
+            self.print_json(&json);
+        } else {
+            self.result(json, notices, None);
+        }
+        if !self.json {
+            let _ = writeln!(std::io::stderr(), "sandbox: {error}\nhint: {}", error.hint());
         }
         crate::FAILED
     }

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use rustix::stdio::{stderr, stdout};
-use sandbox::internal::{MAX_SCRIPT, Span};
+use sandbox::internal::MAX_SCRIPT;
 use sandbox::{Command, Error, Event, Outcome, Output, Process, Result, Sandbox, Settings};
 
 use crate::arguments::{Context, ExecOptions};
@@ -36,7 +36,7 @@ pub async fn run(
     }
     let open =
         async { if private { settings.open_private().await } else { settings.open().await } };
-    with_sandbox(open, async |sandbox, signals| match options.detach {
+    with_sandbox(open, console, async |sandbox, signals| match options.detach {
         true if sandbox.is_private() => Err(no_job()),
         true => {
             let job = sandbox.start_job(command).await?;
@@ -67,11 +67,7 @@ fn command(options: &ExecOptions) -> Result<Command> {
         command = command.max_output(size.0.try_into().unwrap_or(usize::MAX));
     }
     // For a job, only this flag counts, not the setting.
-    if let Some(timeout) = &options.timeout_flag {
-        command = command.timeout(Duration::from_millis(
-            timeout.parse::<Span>().map_err(|error| error.within("timeout"))?.0,
-        ));
-    }
+    command = options.timeout.into_iter().fold(command, Command::timeout);
     in_context(command, &options.context)
 }
 
@@ -88,7 +84,7 @@ pub fn in_context(mut command: Command, context: &Context) -> Result<Command> {
     }
     command = context.workdir.iter().fold(command, Command::workdir);
     command = context.user.iter().fold(command, Command::user);
-    command = context.session.iter().fold(command, |command, name| command.session(name));
+    command = context.session.iter().fold(command, Command::session);
     command.check().map(|()| command)
 }
 
@@ -139,8 +135,7 @@ async fn foreground(
             }
         }
     };
-    // The command is lost, but what had been lost before it is still news.
-    let Some(output) = output.inspect_err(|_| console.notices(&sandbox.take_notices()))? else {
+    let Some(output) = output? else {
         return Ok(READER_GONE);
     };
     if console.json {

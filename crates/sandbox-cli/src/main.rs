@@ -3,6 +3,7 @@
 mod arguments;
 mod console;
 mod exec;
+mod jobs;
 mod manage;
 mod mcp;
 #[cfg(test)]
@@ -80,7 +81,7 @@ async fn dispatch(Invocation { action, settings, console }: Invocation) -> Resul
         Action::Get { remote, local, user } => {
             session::get(&remote, &local, user, settings, console).await
         }
-        Action::Job(action) => session::job(action, settings, console).await,
+        Action::Job(action) => jobs::run(action, settings, console).await,
         Action::Forward { ports } => session::forward(ports, settings, console).await,
         Action::Ls => manage::list(&settings.manager()?, console).await,
         Action::Status => manage::status(&settings.manager()?, console).await,

@@ -29,7 +29,7 @@ fn section(prefix: &str, command: &clap::Command) -> String {
     }
     let rows: String = command
         .get_arguments()
-        .filter(|argument| argument.get_help_heading().is_none())
+        .filter(|argument| argument.get_help_heading().is_none() && !argument.is_hide_set())
         .map(row)
         .collect();
     let table =

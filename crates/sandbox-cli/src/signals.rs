@@ -5,6 +5,8 @@ use std::time::Duration;
 use sandbox::{Error, Result, Sandbox};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
+use crate::console::Console;
+
 pub struct Signals(Vec<(Signal, u8)>);
 
 /// As under `nohup`.
@@ -48,9 +50,10 @@ impl Signals {
     }
 }
 
-/// Opens a sandbox, does `work` in it and closes it, however the work ends.
+/// Opens a sandbox, does `work` in it and closes it. However the work ends, no notice is left untold.
 pub async fn with_sandbox(
     open: impl Future<Output = Result<Sandbox>>,
+    console: &Console,
     work: impl AsyncFnOnce(&Sandbox, &mut Signals) -> Result<u8>,
 ) -> Result<u8> {
     let mut signals = Signals::new()?;
@@ -67,10 +70,13 @@ pub async fn with_sandbox(
             _ => return Ok(code),
         },
     };
+    let notices = sandbox.take_notices();
+    let code = result.inspect(|_| console.notices(&notices));
+    let code = code.unwrap_or_else(|error| console.fail_after(&notices, &error));
     tokio::select! {
         // The result stands. The sandbox ends with its stream, and the reaper takes what is left.
-        closed = sandbox.close() => closed.unwrap_or_else(|error| crate::console::Console::default().remark(format_args!("not cleaned up: {error}"))),
+        closed = sandbox.close() => closed.unwrap_or_else(|error| Console::default().remark(format_args!("not cleaned up: {error}"))),
         _ = signals.next() => {}
     }
-    result
+    Ok(code)
 }

@@ -216,3 +216,18 @@ fn an_engines_program_fails_in_four_different_ways() {
         );
     }
 }
+
+#[test]
+fn a_switchs_value_is_never_taken_for_the_command() {
+    let caller = Caller::new();
+    caller.refuses(
+        "invalid_input",
+        &["exec", "--mount-cwd", "false", "ls"],
+        &["--mount-cwd=false"],
+    );
+    caller.refuses(
+        "invalid_input",
+        &["run", "--persistent", "True", "-q", "ls"],
+        &["--persistent=True"],
+    );
+}

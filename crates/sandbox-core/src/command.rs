@@ -78,9 +78,9 @@ impl Command {
     }
 
     /// Sets a variable for this command alone.
-    pub fn env(self, name: &str, value: &str) -> Self {
-        let variable =
-            name.parse::<EnvName>().and_then(|name| Ok((name, value.parse::<Secret>()?)));
+    pub fn env(self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        let name = name.into().parse::<EnvName>();
+        let variable = name.and_then(|name| Ok((name, value.into().parse::<Secret>()?)));
         self.with(variable, |command, variable| command.env.extend([variable]))
     }
 
@@ -90,10 +90,11 @@ impl Command {
     }
 
     /// Uses an independent shell state in the same sandbox.
-    pub fn session(self, name: &str) -> Self {
-        self.with(name.parse().map_err(|error: Error| error.within("session")), |command, name| {
-            command.session = name
-        })
+    pub fn session(self, name: impl Into<String>) -> Self {
+        self.with(
+            name.into().parse().map_err(|error: Error| error.within("session")),
+            |command, name| command.session = name,
+        )
     }
 
     /// Overrides the `timeout` setting. Zero is no limit.

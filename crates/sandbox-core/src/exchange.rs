@@ -29,6 +29,8 @@ pub(crate) struct Exchange {
     pub sender: Sender,
     pub receiver: Receiver,
     effect: Effect,
+    /// The remedy if what the request names is not there.
+    if_missing: &'static str,
 }
 
 impl Sandbox {
@@ -41,7 +43,14 @@ impl Sandbox {
     ) -> Result<Exchange> {
         let attachment = self.attachment().await?;
         let Channel { sender, receiver } = attachment.link.open();
-        let exchange = Exchange { sandbox: self.clone(), attachment, sender, receiver, effect };
+        let exchange = Exchange {
+            sandbox: self.clone(),
+            attachment,
+            sender,
+            receiver,
+            effect,
+            if_missing: if_missing(request),
+        };
         let send = async {
             exchange.sender.message(request).await?;
             exchange.sender.data(body).await
@@ -77,6 +86,9 @@ impl Exchange {
     /// Reads `packet` as a reply, of which a failure is an error.
     pub async fn decode(&self, packet: &Packet) -> Result<Reply> {
         match packet.message() {
+            Ok(Reply::Failed(Failure { kind: FailureKind::NotFound, message })) => {
+                Err(Error::new(ErrorKind::NotFound, message, self.if_missing))
+            }
             Ok(Reply::Failed(failure)) => Err(refusal(failure, &self.attachment.record.stamp)),
             Ok(reply) => Ok(reply),
             Err(error) => Err(self.broken(error).await),
@@ -155,6 +167,15 @@ pub(crate) fn pid_limit(stamp: &Stamp) -> Error {
     )
 }
 
+fn if_missing(request: &Request) -> &'static str {
+    match request {
+        Request::Exec(_) => "name a folder and a user that the sandbox has; a uid needs no account",
+        Request::File { .. } => "check the name; a relative path starts at the `cwd` setting",
+        Request::Connect { .. } => "start a server on that port in the sandbox",
+        _ => "`sandbox job ls` lists the jobs",
+    }
+}
+
 fn refusal(failure: Failure, stamp: &Stamp) -> Error {
     if failure.kind == FailureKind::PidLimit { pid_limit(stamp) } else { typed(failure) }
 }
@@ -162,9 +183,7 @@ fn refusal(failure: Failure, stamp: &Stamp) -> Error {
 pub(crate) fn typed(failure: Failure) -> Error {
     let (kind, hint) = match failure.kind {
         FailureKind::InvalidInput => (ErrorKind::InvalidInput, "check the path or argument"),
-        FailureKind::NotFound => {
-            (ErrorKind::NotFound, "check the name; a relative path starts at the `cwd` setting")
-        }
+        FailureKind::NotFound => (ErrorKind::NotFound, "check the name"),
         FailureKind::PermissionDenied => {
             (ErrorKind::PermissionDenied, "use another user, or a path that is not read-only")
         }

@@ -2,6 +2,7 @@
 
 use std::io::{self, BufReader, BufWriter};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use sandbox_domain::{Error, ErrorKind, Notice, Progress, Result};
 use sandbox_protocol::tree::{self, Totals};
@@ -65,9 +66,15 @@ impl FileInfo {
         self.0.mode & 0o7777
     }
 
-    /// When it was last written, in seconds since 1970.
-    pub fn modified(&self) -> i64 {
-        self.0.modified
+    /// When it was last written, to the second.
+    pub fn modified(&self) -> SystemTime {
+        let span = Duration::from_secs(self.0.modified.unsigned_abs());
+        let time = if self.0.modified < 0 {
+            UNIX_EPOCH.checked_sub(span)
+        } else {
+            UNIX_EPOCH.checked_add(span)
+        };
+        time.unwrap_or(UNIX_EPOCH)
     }
 
     /// Where it points, if it is a link.

@@ -55,6 +55,11 @@ impl Job {
         self.state == "running"
     }
 
+    /// Whether the sandbox stopped beneath it, so that it has no outcome.
+    pub fn is_lost(&self) -> bool {
+        self.state == "lost"
+    }
+
     /// `None` while it runs, and if the sandbox stopped beneath it.
     pub fn outcome(&self) -> Option<Outcome> {
         self.outcome

@@ -109,9 +109,20 @@ impl Process {
         self.control.clone()
     }
 
-    /// Waits for the next event. After the last, or an error, it gives the same again.
+    /// Waits for the next event. After [`Event::Finished`] there is none, and asking is an error.
     /// No output is lost if the future is dropped.
     pub async fn next(&mut self) -> Result<Event> {
+        match self.result {
+            Some(Ok(_)) => Err(Error::invalid(
+                "the command is over, and has no more events",
+                "stop at `Event::Finished`",
+            )),
+            _ => self.advance().await,
+        }
+    }
+
+    /// After the last event, or an error, it gives the same again.
+    async fn advance(&mut self) -> Result<Event> {
         while self.result.is_none() {
             let packet = match self.receive().await {
                 Ok(Packet::Data(bytes)) => return Ok(Event::Stdout(bytes)),
@@ -142,7 +153,7 @@ impl Process {
         let (mut stdout, mut stderr) =
             (Collector::new(self.max_output), Collector::new(self.max_output));
         loop {
-            match self.next().await? {
+            match self.advance().await? {
                 Event::Stdout(bytes) => stdout.push(&bytes),
                 Event::Stderr(bytes) => stderr.push(&bytes),
                 Event::Finished(mut output) => {

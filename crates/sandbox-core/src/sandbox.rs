@@ -100,8 +100,8 @@ impl Sandbox {
         }
     }
 
-    /// Closes, and removes even a long-lived sandbox. Its settings are forgotten; its durable folders stay.
-    pub async fn force_close(&self) -> Result<()> {
+    /// Closes, and removes even a long-lived sandbox, whoever else uses it. Its settings are forgotten; its durable folders stay.
+    pub async fn close_and_remove(&self) -> Result<()> {
         self.close().await?;
         if !self.task().call.private {
             self.task().remove(Removal::KeepFolders).await?;

@@ -60,10 +60,14 @@ pub fn differences(caller: &Choices, stamp: &Stamp, here: Option<&Path>) -> Vec<
     let mut wanted_shown = wanted.effective(stamp.runtime, stamp.private).shown();
     wanted_shown.extend(wanted.runtime.map(|runtime| ("runtime", runtime.to_string())));
     let keys: BTreeSet<&'static str> = is.keys().chain(wanted_shown.keys()).copied().collect();
-    let differing = keys
-        .into_iter()
-        .filter(|key| !NEVER_DRIFT.contains(key) && is.get(key) != wanted_shown.get(key));
-    let shown = |value: Option<&String>| value.cloned().unwrap_or_else(|| "none".into());
+    let same = |key: &str| match (key, is.get(key), wanted_shown.get(key)) {
+        ("image", Some(a), Some(b)) => {
+            a.trim_end_matches(":latest") == b.trim_end_matches(":latest")
+        }
+        (_, a, b) => a == b,
+    };
+    let differing = keys.into_iter().filter(|key| !NEVER_DRIFT.contains(key) && !same(key));
+    let shown = |value: Option<&String>| value.cloned().unwrap_or_else(|| "unset".into());
     differing
         .map(|key| match key {
             // Raw flags may hold a secret.
@@ -84,9 +88,16 @@ pub fn refusal(stamp: &Stamp, differences: &[Difference]) -> Error {
         "the sandbox of task {:?} was created with other settings:{list}",
         stamp.task.as_str()
     );
-    Error::new(
-        ErrorKind::Drift,
-        message,
-        "pass --recreate to replace it and keep its durable folders, or use another --task",
-    )
+    let replace =
+        "pass --recreate to replace it and keep its durable folders, or use another --task";
+    let hint = match (&stamp.choices.given.mount_cwd, differences) {
+        (Some(CwdMount::At(folder)), [Difference { key: "mount_cwd", .. }]) => {
+            format!(
+                "to use it as it is, call from {} with --mount-cwd; else {replace}",
+                folder.display()
+            )
+        }
+        _ => replace.into(),
+    };
+    Error::new(ErrorKind::Drift, message, hint)
 }

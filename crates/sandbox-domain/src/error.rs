@@ -10,7 +10,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// A setting or argument is wrong. Nothing was changed.
+    /// A setting or argument is wrong, or the handle is closed. The call changed nothing.
     InvalidInput,
     /// The engine or cluster, or the guest behind it, cannot be reached or understood.
     EngineUnavailable,
@@ -35,7 +35,7 @@ pub enum ErrorKind {
 }
 
 /// What failed, on what, and what to do about it. A command's own failure is not an error.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
     kind: ErrorKind,

@@ -26,7 +26,7 @@ pub enum NoticeKind {
 }
 
 /// Something that was lost, left out or run into.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Notice {
     kind: NoticeKind,
     message: String,

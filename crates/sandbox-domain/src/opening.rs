@@ -1,6 +1,7 @@
 //! What to do on finding, or not finding, a task's sandbox, and what to tell the user of it.
 
 use crate::drift::Difference;
+use crate::mounts::{HOME, WORKSPACE};
 use crate::ports::State;
 use crate::record::{Known, Record, Stamp};
 use crate::settings::{Creation, Runtime};
@@ -113,20 +114,18 @@ pub fn recreated(old: &Stamp, cause: &Cause) -> Notice {
 }
 
 pub fn restarted(stamp: &Stamp, keeps_root: bool) -> Notice {
-    let (also_kept, also_lost) = match (keeps_root, stamp.effective().persistent == Some(true)) {
-        (true, _) => {
-            (", shell state and installed packages", "files in /tmp and the other scratch folders")
-        }
-        (false, true) => {
-            (" and shell state", "installed packages, and files in /tmp and all other folders")
-        }
-        (false, false) => {
-            ("", "shell state, installed packages, and files in /tmp and all other folders")
-        }
-    };
+    let keeps_state = keeps_root || stamp.effective().persistent == Some(true);
+    let mut kept: Vec<&str> = stamp.lasting.iter().map(String::as_str).collect();
+    let mut lost = vec!["running processes and jobs"];
+    lost.extend([WORKSPACE, HOME].into_iter().filter(|folder| !kept.contains(folder)));
+    for (what, stays) in [("shell state", keeps_state), ("installed packages", keeps_root)] {
+        if stays { &mut kept } else { &mut lost }.push(what);
+    }
     let message = format!(
-        "the sandbox had stopped, and was started again. Kept: {}{also_kept}. Lost: running processes and jobs, {also_lost}",
-        kept(stamp)
+        "the sandbox had stopped, and was started again. Kept: {}. Lost: {}, and files in /tmp and {}",
+        if kept.is_empty() { "nothing".into() } else { kept.join(", ") },
+        lost.join(", "),
+        if keeps_root { "the other scratch folders" } else { "all other folders" },
     );
     Notice::new(NoticeKind::Restarted, message)
 }

@@ -102,10 +102,10 @@ fn describe(plan: &Plan) -> Vec<Item> {
     }
     match plan.idle_timeout {
         Some(timeout) => {
-            add("idle stop", Span(timeout.as_millis() as u64).to_string(), &origin("idle_timeout"))
+            add("idle_stop", Span(timeout.as_millis() as u64).to_string(), &origin("idle_timeout"))
         }
         None => add(
-            "idle stop",
+            "idle_stop",
             "never".into(),
             "it is turned off, or would lose the workspace or home",
         ),

@@ -36,7 +36,7 @@ fn handles_and_their_futures_can_move_between_threads() {
         sandbox.job_log("1", true, tokio::io::sink()).await?;
         sandbox.exec("true").await?;
         Settings::new().manager()?.reap(Default::default()).await;
-        sandbox.force_close().await
+        sandbox.close_and_remove().await
     };
     assert!(sendable(work) < 64 << 10, "a future this large would strain a thread's stack");
 }

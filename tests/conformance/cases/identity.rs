@@ -121,7 +121,9 @@ fn a_setting_taken_out_of_the_file_or_a_folder_left_is_drift(w: &World) {
     w.write("../home/.config/sandbox/config.toml", "idle_timeout = '1h'\n");
     w.ok(&["exec", "--mount-cwd", "touch f"]);
     assert_eq!(w.host("mkdir sub; cd sub; sandbox exec ls f").ok(), "f");
-    assert!(w.host("cd ..; sandbox exec ls").stderr.contains("mount_cwd"));
+    assert!(
+        w.host("cd ..; sandbox exec ls").stderr.contains(&format!("call from {}", w.cwd.display()))
+    );
     w.write("../home/.config/sandbox/config.toml", "");
     assert!(w.error("drift", &["exec", "true"]).contains("idle_timeout"));
 }

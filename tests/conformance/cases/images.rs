@@ -166,6 +166,7 @@ fn exists(w: &World, volume: &str) -> bool {
 
 fn an_images_volume_goes_with_its_sandbox(w: &World) {
     let volume = images_volume(w);
+    w.ok(&["exec", "--image", &format!("{}:latest", w.image("volume")), "test -e /data/f"]);
     assert!(exists(w, &volume));
     w.ok(&["rm"]);
     assert!(!exists(w, &volume));

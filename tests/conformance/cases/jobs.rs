@@ -3,6 +3,7 @@ use crate::world::{Ran, World, eventually, first_line};
 crate::cases![
     a_job_outlives_its_caller_and_keeps_its_log_and_status,
     killing_a_job_ends_its_tree,
+    a_wait_that_times_out_leaves_the_job_running,
     a_jobs_log_is_bounded,
     a_job_keeps_the_sandbox_awake_and_one_cut_off_is_told,
 ];
@@ -23,7 +24,7 @@ fn a_job_outlives_its_caller_and_keeps_its_log_and_status(w: &World) {
         (w.run(&["job", "wait", &job]).code, &*w.ok(&["job", "logs", &job])),
         (7, "state\nlater")
     );
-    w.error("not_found", &["job", "wait", "nosuch"]);
+    assert!(w.error("not_found", &["job", "wait", "nosuch"]).contains("job ls"));
 }
 
 fn killing_a_job_ends_its_tree(w: &World) {
@@ -33,6 +34,15 @@ fn killing_a_job_ends_its_tree(w: &World) {
     assert_eq!(w.count("sleep 600"), 0);
     let late = w.ok(&["exec", "-d", "--timeout", "0.2", "sleep 600"]);
     assert_eq!(w.run(&["job", "wait", &late]).code, 124);
+}
+
+fn a_wait_that_times_out_leaves_the_job_running(w: &World) {
+    let job = w.ok(&["exec", "-d", r"printf '\377'; until [ -e go ]; do sleep .1; done; exit 4"]);
+    let waited = w.run(&["job", "wait", "--json", "--timeout", "0.2", &job]);
+    assert_eq!((waited.code, &waited.json()["state"]), (124, &"running".into()));
+    w.sh("touch go");
+    assert_eq!(w.run(&["job", "wait", "--timeout", "60", &job]).code, 4);
+    assert_eq!(w.json(&["job", "logs", &job])["log_base64"], "/w==");
 }
 
 fn a_jobs_log_is_bounded(w: &World) {

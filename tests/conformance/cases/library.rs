@@ -1,6 +1,6 @@
 //! Cases for the library. Each runs in a process of its own, whose environment chooses the target.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use sandbox::{Command, ErrorKind, Event, FileKind, NoticeKind, Outcome, Settings, State};
 
@@ -33,6 +33,7 @@ macro_rules! library_cases {
 library_cases![
     commands_stream_take_input_and_can_be_cancelled,
     a_stalled_reader_holds_up_nothing_else,
+    times_are_the_sandboxs_own_and_a_job_cut_off_is_lost,
     a_handle_outlives_its_sandbox,
     closing_is_safe_twice_and_a_private_sandbox_ends_with_its_handle,
     files_can_be_read_written_listed_and_removed,
@@ -80,6 +81,10 @@ mod inner {
         process.control().cancel();
         assert_eq!(process.collect().await?.outcome(), Outcome::Cancelled);
 
+        let mut over = sandbox.spawn("true").await?;
+        assert!(matches!(over.next().await?, Event::Finished(_)) && over.next().await.is_err());
+        assert!(over.collect().await?.success());
+
         let mut dropped = sandbox.spawn("echo started; sleep 600").await?;
         let _control = dropped.control();
         dropped.next().await?;
@@ -104,6 +109,25 @@ mod inner {
             5_000_000 - (1 << 20)
         );
         assert_eq!(stalled.collect().await?.stdout_dropped(), 30_000_000 - (1 << 20));
+        Ok(())
+    }
+
+    pub async fn times_are_the_sandboxs_own_and_a_job_cut_off_is_lost(
+        settings: Settings,
+    ) -> sandbox::Result<()> {
+        let before = SystemTime::now() - Duration::from_secs(1);
+        let (sandbox, manager) = (settings.open().await?, settings.manager()?);
+        sandbox.exec("touch -d @-5 f").await?;
+        assert_eq!(
+            sandbox.files().stat("f").await?.modified(),
+            UNIX_EPOCH - Duration::from_secs(5)
+        );
+        let job = sandbox.start_job("sleep 600").await?;
+        for time in [job.started(), manager.status().await?.created().unwrap()] {
+            assert!((before..SystemTime::now()).contains(&time), "{time:?}");
+        }
+        manager.stop().await?;
+        assert!(!job.is_lost() && sandbox.jobs().await?[0].is_lost());
         Ok(())
     }
 
@@ -135,7 +159,7 @@ mod inner {
         sandbox.close().await?;
         assert_eq!(sandbox.exec("true").await.unwrap_err().kind(), ErrorKind::InvalidInput);
         assert!(settings.open().await?.exec("pgrep -x sleep").await?.success());
-        sandbox.force_close().await?;
+        sandbox.close_and_remove().await?;
         assert_eq!(manager.status().await.unwrap_err().kind(), ErrorKind::NotFound);
 
         let (closed, dropped) =

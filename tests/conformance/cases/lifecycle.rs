@@ -18,6 +18,7 @@ crate::cases![
     an_idle_sandbox_stops_and_wakes_with_its_state,
     the_reaper_takes_only_what_has_been_stopped_long_enough,
     opening_reaps_now_and_then,
+    a_loss_is_told_although_the_call_then_fails,
 ];
 
 fn a_sandbox_removed_or_stopped_between_commands_comes_back_with_a_notice(w: &World) {
@@ -188,4 +189,17 @@ fn opening_reaps_now_and_then(w: &World) {
         run(&mut w.command(&["exec", "--keep-stopped", "1", "true"])).ok();
         w.listed().len() == 1
     });
+}
+
+fn a_loss_is_told_although_the_call_then_fails(w: &World) {
+    w.ok(&["exec", "--persistent=false", "true"]);
+    for call in [&["exec", "-w", "/absent", "true"][..], &["get", "absent", "here"]] {
+        w.ok(&["stop"]);
+        let result = w.json(call);
+        let (_, lost) = notice(&result, "restarted").split_once("Lost").unwrap();
+        assert!(result["error"]["kind"] == "not_found" && lost.contains("/workspace"), "{result}");
+    }
+    w.ok(&["stop"]);
+    let ran = w.run(&["exec", "-d", "-w", "/absent", "true"]);
+    assert!(ran.code == 125 && ran.stderr.contains("restarted"), "{ran:?}");
 }

@@ -4,7 +4,7 @@ use rmcp::model::{Tool, ToolAnnotations};
 use serde_json::{Value, json};
 
 pub const INSTRUCTIONS: &str = "These tools act in one isolated Linux sandbox that lasts between calls. Its image, mounts, network and \
-limits are fixed by its operator. A line that starts with [notice] says that something was lost or a limit was hit: read it before you go on.";
+resource limits are fixed by its operator. A line that starts with [notice] says that something was lost or a limit was hit: read it before you go on.";
 
 const PATH: &str = "A path in the sandbox. A relative one starts at the workspace, not at the shell's current folder.";
 

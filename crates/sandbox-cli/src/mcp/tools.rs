@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 use super::Server;
 use super::results::{self, BUDGET, clip};
-use crate::session::job_state;
+use crate::jobs::job_state;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]

@@ -122,7 +122,7 @@ async fn act(
             result => _ = told.borrow_mut().insert(script, result.is_ok()),
         },
         (Operation::Close, Some(sandbox)) => _ = sandbox.close().await,
-        (Operation::ForceClose, Some(sandbox)) => _ = sandbox.force_close().await,
+        (Operation::ForceClose, Some(sandbox)) => _ = sandbox.close_and_remove().await,
         (Operation::Exec | Operation::Close | Operation::ForceClose, None) => {
             *handle = task.open().await.ok()
         }

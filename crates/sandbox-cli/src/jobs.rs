@@ -1,0 +1,100 @@
+//! `job`.
+
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use sandbox::{ErrorKind, Job, Result, Sandbox, Settings};
+use serde_json::json;
+
+use crate::arguments::JobAction;
+use crate::console::Console;
+use crate::session::{interruptible, quietly_without_reader};
+
+const TIMED_OUT: u8 = 124;
+
+pub fn job_state(job: &Job) -> String {
+    match (job.is_running(), job.outcome().zip(job.exit_code())) {
+        (true, _) => "running".into(),
+        (false, Some((outcome, code))) => {
+            format!("{} ({code})", json!(outcome).as_str().unwrap_or_default())
+        }
+        (false, None) => "lost when the sandbox stopped".into(),
+    }
+}
+
+pub async fn run(action: JobAction, settings: &Settings, console: &Console) -> Result<u8> {
+    let list = |jobs: &[Job]| match console.json {
+        true => console.print_json(&jobs),
+        false => console.table(
+            ["ID", "STATE", "COMMAND"],
+            jobs.iter().map(|job| [job.id().into(), job_state(job), job.command().into()]),
+        ),
+    };
+    let is_listing = matches!(action, JobAction::Ls);
+    let result = interruptible(settings.open_existing(), console, async |sandbox| {
+        match action {
+            JobAction::Ls => list(&sandbox.jobs().await?),
+            JobAction::Logs { follow, id } if console.json => {
+                if follow {
+                    sandbox.job_log(&id, true, tokio::io::sink()).await?;
+                }
+                let mut log = Vec::new();
+                let dropped = sandbox.job_log(&id, false, &mut log).await?;
+                let mut result =
+                    json!({ "id": id, "log": String::from_utf8_lossy(&log), "dropped": dropped });
+                if str::from_utf8(&log).is_err() {
+                    result["log_base64"] = BASE64_STANDARD.encode(log).into();
+                }
+                console.result(result, &sandbox.take_notices(), None);
+            }
+            JobAction::Logs { follow, id } => {
+                match sandbox.job_log(&id, follow, tokio::io::stdout()).await {
+                    Ok(0) => {}
+                    Ok(dropped) => console.remark(format_args!(
+                        "{dropped} older bytes were dropped: a log keeps its last 16 MiB"
+                    )),
+                    Err(error) => return quietly_without_reader(Err(error)),
+                }
+            }
+            JobAction::Wait { id, timeout } => return wait(sandbox, &id, timeout, console).await,
+            JobAction::Kill { id } => {
+                console.result(json!(sandbox.kill_job(&id).await?), &sandbox.take_notices(), None)
+            }
+        }
+        Ok(0)
+    });
+    match result.await {
+        // A task without a sandbox has no jobs.
+        Err(error) if is_listing && error.kind() == ErrorKind::NotFound => {
+            list(&[]);
+            Ok(0)
+        }
+        result => result,
+    }
+}
+
+async fn wait(
+    sandbox: &Sandbox,
+    id: &str,
+    patience: Option<Duration>,
+    console: &Console,
+) -> Result<u8> {
+    let patience = patience.filter(|patience| !patience.is_zero()).unwrap_or(Duration::MAX);
+    let output = match tokio::time::timeout(patience, sandbox.wait_job(id)).await {
+        Ok(output) => output?,
+        Err(_) => match sandbox.jobs().await?.iter().find(|job| job.id() == id && job.is_running())
+        {
+            Some(job) => {
+                console.result(json!(job), &sandbox.take_notices(), None);
+                console.remark("the wait timed out, and the job runs on");
+                return Ok(TIMED_OUT);
+            }
+            None => sandbox.wait_job(id).await?,
+        },
+    };
+    match console.json {
+        true => console.print_json(&output),
+        false => crate::exec::explain(&output, console),
+    }
+    Ok(output.exit_code())
+}
