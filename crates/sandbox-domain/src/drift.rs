@@ -93,7 +93,7 @@ pub fn refusal(stamp: &Stamp, differences: &[Difference]) -> Error {
     let hint = match (&stamp.choices.given.mount_cwd, differences) {
         (Some(CwdMount::At(folder)), [Difference { key: "mount_cwd", .. }]) => {
             format!(
-                "to use it as it is, call from {} with --mount-cwd; else {replace}",
+                "to use it as it is, call from {} with `mount_cwd`; else {replace}",
                 folder.display()
             )
         }
