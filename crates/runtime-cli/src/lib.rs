@@ -38,8 +38,8 @@ pub struct Cli {
 impl Cli {
     /// Finds the program, and checks that its engine answers.
     pub async fn reach(binary: Option<&Path>) -> Result<Self> {
-        let program = Program(find(binary)?);
-        let name = program.0.display().to_string();
+        let program = Program { path: find(binary)?, folder: None };
+        let name = program.path.display().to_string();
         let answer = tokio::time::timeout(PING, program.run(["version", "--format", "{{json .}}"]))
             .await
             .map_err(|_| refusals::silent(&name))??;
@@ -54,9 +54,16 @@ impl Cli {
     fn failed(&self, what: &str, reason: &str) -> Error {
         Error::new(
             ErrorKind::EngineUnavailable,
-            format!("`{} {what}` failed: {reason}", self.program.0.display()),
+            format!("`{} {what}` failed: {reason}", self.program.path.display()),
             "check that the engine runs, and try again",
         )
+    }
+
+    /// The program, for a call that starts a process in a container. Podman's `conmon` then holds on
+    /// to its working folder, and makes a file there after an OOM kill. None can be made in /proc.
+    fn starter(&self) -> Program {
+        let aside = self.client == Dialect::Podman && cfg!(target_os = "linux");
+        Program { path: self.program.path.clone(), folder: aside.then(|| Path::new("/proc")) }
     }
 
     /// Runs a call that has nothing to do if its container is gone.
@@ -107,7 +114,7 @@ impl Engine for Cli {
     fn place(&self) -> Place {
         Place {
             runtime: Runtime::Cli,
-            endpoint: self.program.0.display().to_string(),
+            endpoint: self.program.path.display().to_string(),
             owner: None,
             keeps_root: true,
         }
@@ -197,7 +204,7 @@ impl Engine for Cli {
     async fn start(&self, instance: &Instance, _: &[u8]) -> Result<Started> {
         let id = &instance.id;
         match self
-            .program
+            .starter()
             .run([if instance.state == State::Paused { "unpause" } else { "start" }, id])
             .await?
         {
@@ -210,7 +217,7 @@ impl Engine for Cli {
     async fn connect(&self, id: &str) -> Result<Stream> {
         let keys =
             if self.client == Dialect::Podman { String::new() } else { container::detach_keys() };
-        self.program.stream(
+        self.starter().stream(
             ["exec", "--interactive", &format!("--detach-keys={keys}"), id]
                 .into_iter()
                 .chain(container::CONNECT),

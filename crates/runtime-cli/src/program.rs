@@ -54,7 +54,11 @@ pub fn find(binary: Option<&Path>) -> Result<PathBuf> {
     })
 }
 
-pub struct Program(pub PathBuf);
+pub struct Program {
+    pub path: PathBuf,
+    /// Its working folder, if that is not the caller's.
+    pub folder: Option<&'static Path>,
+}
 
 impl Program {
     /// A variable with no value is taken out of the program's environment.
@@ -63,7 +67,7 @@ impl Program {
         arguments: impl IntoIterator<Item = impl AsRef<OsStr>>,
         env: &[(String, Option<String>)],
     ) -> Result<(Child, ChildStdin, ChildStdout, ChildStderr)> {
-        let mut command = Command::new(&self.0);
+        let mut command = Command::new(&self.path);
         command
             .args(arguments)
             .stdin(Stdio::piped())
@@ -72,6 +76,9 @@ impl Program {
             .kill_on_drop(true);
         // Ctrl-C at the terminal is for the caller, who ends the command in good order.
         command.process_group(0);
+        if let Some(folder) = self.folder {
+            command.current_dir(folder);
+        }
         for (name, value) in env {
             match value {
                 Some(value) => command.env(name, value),
@@ -89,7 +96,7 @@ impl Program {
         let hint = "make it executable, or set `engine_binary` to a working docker or podman";
         Error::new(
             ErrorKind::EngineUnavailable,
-            format!("{} cannot be run: {error}", self.0.display()),
+            format!("{} cannot be run: {error}", self.path.display()),
             hint,
         )
     }
