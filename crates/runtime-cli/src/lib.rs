@@ -43,8 +43,17 @@ impl Cli {
         let answer = tokio::time::timeout(PING, program.run(["version", "--format", "{{json .}}"]))
             .await
             .map_err(|_| refusals::silent(&name))??;
-        let text = answer
-            .map_err(|reason| refusals::unreachable(&format!("the engine of {name}"), &reason))?;
+        let text = answer.map_err(|reason| {
+            let error = refusals::unreachable(&format!("the engine of {name}"), &reason);
+            // It is offered, not tried: a Docker that is down for a moment may hold the task.
+            match find(Some("podman".as_ref())) {
+                Ok(podman) if binary.is_none() && podman != program.path => {
+                    let hint = format!("pass `--engine-binary podman`, or {}", error.hint());
+                    Error::new(error.kind(), error.message(), hint)
+                }
+                _ => error,
+            }
+        })?;
         let version: Value =
             serde_json::from_str(&text).map_err(|_| refusals::unreadable("version"))?;
         let client = answers::dialect(&serde_json::json!({ "Client": version["Client"] }));

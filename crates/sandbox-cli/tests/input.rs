@@ -1,5 +1,6 @@
 //! Settings and bad input, through the binary. None of this needs an engine.
 
+use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use serde_json::Value;
@@ -192,7 +193,6 @@ fn input_past_a_limit_is_refused_by_name() {
 
 #[test]
 fn an_engines_program_fails_in_four_different_ways() {
-    use std::os::unix::fs::PermissionsExt;
     let caller = Caller::new();
     caller.write("plain", "");
     for (name, script) in [
@@ -214,6 +214,19 @@ fn an_engines_program_fails_in_four_different_ways() {
             &["exec", "--image", "i", "--engine-binary", program, "true"],
             &[expected],
         );
+    }
+}
+
+#[test]
+fn podman_is_offered_where_docker_does_not_answer() {
+    let caller = Caller::new();
+    let path = [("PATH", caller.0.path().to_str().unwrap())];
+    for (name, offered) in [("docker", false), ("podman", true)] {
+        caller.write(name, "#!/bin/sh\necho no daemon >&2; exit 1");
+        std::fs::set_permissions(caller.0.path().join(name), PermissionsExt::from_mode(0o755))
+            .unwrap();
+        let (code, text) = caller.run(&path, &["exec", "--runtime", "cli", "--image", "i", "true"]);
+        assert_eq!((code, text.contains("--engine-binary podman")), (125, offered), "{text}");
     }
 }
 
