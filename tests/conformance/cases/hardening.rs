@@ -8,6 +8,7 @@ crate::cases![
     the_network_is_on_by_default_on_an_engine: Engine,
     orphans_are_reaped,
     doctor_tries_the_runtime_and_agrees_with_what_it_declares,
+    doctor_keeps_the_network_off: Cli,
 ];
 
 fn only_the_planned_privileges_remain(w: &World) {
@@ -61,4 +62,12 @@ fn doctor_tries_the_runtime_and_agrees_with_what_it_declares(w: &World) {
             "{name}: {checkup}"
         );
     }
+}
+
+fn doctor_keeps_the_network_off(w: &World) {
+    let calls = w.host(
+        r#"printf '#!/bin/sh\necho "$@" >>%s/calls\nexec %s "$@"\n' "$PWD" "${SANDBOX_ENGINE_BINARY:-docker}" >spy
+        chmod +x spy && sandbox doctor --engine-binary ./spy --network off >&2 && grep ^create calls"#,
+    );
+    assert!(calls.ok().contains("--network=none"));
 }
