@@ -90,6 +90,10 @@ impl Cli {
         listing.map_err(|reason| self.failed(call[0], &reason))
     }
 
+    async fn remove_volume(&self, name: &str) -> Result<Answer> {
+        self.program.run(["volume", "rm", "--", name]).await
+    }
+
     async fn inspect_all(&self, ids: &[&str]) -> Result<Vec<Instance>> {
         let (stdout, failure) =
             self.program.run_partly(["container", "inspect"].iter().chain(ids), &[], &[]).await?;
@@ -268,7 +272,7 @@ impl Engine for Cli {
 
     async fn purge(&self, task: &str) -> Result<()> {
         for volume in container::durable_volumes(task) {
-            match self.program.run(["volume", "rm", &volume]).await? {
+            match self.remove_volume(&volume).await? {
                 Err(reason) if !refusals::is_missing_volume(&reason) => {
                     return Err(self.failed("volume rm", &reason));
                 }
@@ -297,7 +301,7 @@ impl Engine for Cli {
     }
 
     async fn remove_stray(&self, name: &str) -> Result<bool> {
-        match self.program.run(["volume", "rm", "--", name]).await? {
+        match self.remove_volume(name).await? {
             Ok(_) => Ok(true),
             Err(reason) if refusals::is_no_stray(&reason) => Ok(false),
             Err(reason) => Err(self.failed("volume rm", &reason)),

@@ -88,13 +88,13 @@ impl Console {
     /// What had been lost before the failure is still news.
     pub fn fail_after(&self, notices: &[Notice], error: &Error) -> u8 {
         let json = serde_json::json!({ "error": error });
-        if self.json && notices.is_empty() {
-            self.print_json(&json);
-        } else {
-            self.result(json, notices, None);
-        }
-        if !self.json {
-            let _ = writeln!(std::io::stderr(), "sandbox: {error}\nhint: {}", error.hint());
+        match (self.json, notices) {
+            (true, []) => self.print_json(&json),
+            (true, _) => self.result(json, notices, None),
+            (false, _) => {
+                self.notices(notices);
+                let _ = writeln!(std::io::stderr(), "sandbox: {error}\nhint: {}", error.hint());
+            }
         }
         crate::FAILED
     }

@@ -18,6 +18,12 @@ impl Caller {
         std::fs::write(path, content).unwrap();
     }
 
+    fn write_program(&self, name: &str, script: &str) {
+        self.write(name, format!("#!/bin/sh\n{script}"));
+        std::fs::set_permissions(self.0.path().join(name), PermissionsExt::from_mode(0o755))
+            .unwrap();
+    }
+
     fn run(&self, env: &[(&str, &str)], arguments: &[&str]) -> (i32, String) {
         let mut command = Command::new(env!("CARGO_BIN_EXE_sandbox"));
         command
@@ -199,9 +205,7 @@ fn an_engines_program_fails_in_four_different_ways() {
         ("silent", "exec /bin/sleep 60"),
         ("refusing", "echo 'permission denied on the socket' >&2; exit 1"),
     ] {
-        caller.write(name, format!("#!/bin/sh\n{script}"));
-        std::fs::set_permissions(caller.0.path().join(name), PermissionsExt::from_mode(0o755))
-            .unwrap();
+        caller.write_program(name, script);
     }
     for (program, expected) in [
         ("./absent", "not found"),
@@ -222,9 +226,7 @@ fn podman_is_offered_where_docker_does_not_answer() {
     let caller = Caller::new();
     let path = [("PATH", caller.0.path().to_str().unwrap())];
     for (name, offered) in [("docker", false), ("podman", true)] {
-        caller.write(name, "#!/bin/sh\necho no daemon >&2; exit 1");
-        std::fs::set_permissions(caller.0.path().join(name), PermissionsExt::from_mode(0o755))
-            .unwrap();
+        caller.write_program(name, "echo no daemon >&2; exit 1");
         let (code, text) = caller.run(&path, &["exec", "--runtime", "cli", "--image", "i", "true"]);
         assert_eq!((code, text.contains("--engine-binary podman")), (125, offered), "{text}");
     }

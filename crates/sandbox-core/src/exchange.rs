@@ -86,12 +86,19 @@ impl Exchange {
     /// Reads `packet` as a reply, of which a failure is an error.
     pub async fn decode(&self, packet: &Packet) -> Result<Reply> {
         match packet.message() {
-            Ok(Reply::Failed(Failure { kind: FailureKind::NotFound, message })) => {
-                Err(Error::new(ErrorKind::NotFound, message, self.if_missing))
-            }
-            Ok(Reply::Failed(failure)) => Err(refusal(failure, &self.attachment.record.stamp)),
+            Ok(Reply::Failed(failure)) => Err(self.refusal(failure)),
             Ok(reply) => Ok(reply),
             Err(error) => Err(self.broken(error).await),
+        }
+    }
+
+    fn refusal(&self, failure: Failure) -> Error {
+        match failure.kind {
+            FailureKind::NotFound => {
+                Error::new(ErrorKind::NotFound, failure.message, self.if_missing)
+            }
+            FailureKind::PidLimit => pid_limit(&self.attachment.record.stamp),
+            _ => typed(failure),
         }
     }
 
@@ -174,10 +181,6 @@ fn if_missing(request: &Request) -> &'static str {
         Request::Connect { .. } => "start a server on that port in the sandbox",
         _ => "`sandbox job ls` lists the jobs",
     }
-}
-
-fn refusal(failure: Failure, stamp: &Stamp) -> Error {
-    if failure.kind == FailureKind::PidLimit { pid_limit(stamp) } else { typed(failure) }
 }
 
 pub(crate) fn typed(failure: Failure) -> Error {

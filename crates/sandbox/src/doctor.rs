@@ -100,11 +100,10 @@ async fn examine(task: Task, checkup: &mut Checkup) -> Result<()> {
         key.starts_with("kube_")
             || ["engine_binary", "guest_path"].contains(&key)
             || (key == "oci_runtime" && image.is_some())
+            || (key == "network" && asked.network == Some(Network::Off))
     };
-    let network = asked.network.filter(|network| *network == Network::Off);
-    let given =
-        Creation { runtime: Some(runtime), image: image.clone(), network, ..Creation::default() }
-            .or(asked, reaches_engine);
+    let given = Creation { runtime: Some(runtime), image: image.clone(), ..Creation::default() }
+        .or(asked, reaches_engine);
     let call = Call { private: true, guarded: Vec::new(), cwd: "/".into(), ..task.call.clone() };
     let sandbox =
         Task { choices: Choices { given, ..Choices::default() }, call, shortcut: None, ..task }

@@ -30,7 +30,7 @@ enum Operation {
     },
     Exec,
     Close,
-    ForceClose,
+    CloseAndRemove,
     Stop,
     Remove,
     Reap,
@@ -58,7 +58,7 @@ fn moves() -> impl Strategy<Value = Vec<Move>> {
         10 => Just(Operation::Exec),
         3 => Just(Operation::Reap),
         2 => any::<bool>().prop_map(|remove| Operation::Kill { remove }),
-        6 => prop::sample::select(vec![Operation::Close, Operation::ForceClose, Operation::Stop, Operation::Remove, Operation::Pause, Operation::LoseNextCommand]),
+        6 => prop::sample::select(vec![Operation::Close, Operation::CloseAndRemove, Operation::Stop, Operation::Remove, Operation::Pause, Operation::LoseNextCommand]),
     ];
     let one = (operation, 0..TASKS.len(), 0..30u64, prop::option::weighted(0.1, 0..40u64));
     prop::collection::vec(
@@ -122,8 +122,8 @@ async fn act(
             result => _ = told.borrow_mut().insert(script, result.is_ok()),
         },
         (Operation::Close, Some(sandbox)) => _ = sandbox.close().await,
-        (Operation::ForceClose, Some(sandbox)) => _ = sandbox.close_and_remove().await,
-        (Operation::Exec | Operation::Close | Operation::ForceClose, None) => {
+        (Operation::CloseAndRemove, Some(sandbox)) => _ = sandbox.close_and_remove().await,
+        (Operation::Exec | Operation::Close | Operation::CloseAndRemove, None) => {
             *handle = task.open().await.ok()
         }
         (Operation::Stop, _) => _ = task.stop().await,
