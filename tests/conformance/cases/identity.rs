@@ -121,9 +121,10 @@ fn a_setting_taken_out_of_the_file_or_a_folder_left_is_drift(w: &World) {
     w.write("../home/.config/sandbox/config.toml", "idle_timeout = '1h'\n");
     w.ok(&["exec", "--mount-cwd", "touch f"]);
     assert_eq!(w.host("mkdir sub; cd sub; sandbox exec ls f").ok(), "f");
-    assert!(
-        w.host("cd ..; sandbox exec ls").stderr.contains(&format!("call from {}", w.cwd.display()))
-    );
+    let refusal = w.host("cd ..; sandbox exec ls").stderr;
+    let (message, hint) = refusal.split_once("hint:").unwrap();
+    assert!(message.contains("mount_cwd"), "{refusal}");
+    assert!(hint.contains(&format!("call from {}", w.cwd.display())), "{refusal}");
     w.write("../home/.config/sandbox/config.toml", "");
     assert!(w.error("drift", &["exec", "true"]).contains("idle_timeout"));
 }
