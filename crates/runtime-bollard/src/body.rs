@@ -130,3 +130,59 @@ fn alias(source: &str, links: &Path) -> Result<String> {
         _ => Ok(link.display().to_string()),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use runtime_fake::samples;
+    use sandbox_domain::settings::Runtime;
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn body(plan: Result<Plan>, dialect: Dialect) -> Value {
+        json!(container(&plan.unwrap(), dialect, "/links".as_ref()).unwrap())
+    }
+
+    #[test]
+    fn every_container_drops_all_capabilities_and_gains_no_privileges() {
+        let all = ["DAC_OVERRIDE", "CHOWN", "FOWNER", "SETUID", "SETGID", "KILL"];
+        for dialect in [Dialect::Docker, Dialect::Podman] {
+            for (plan, kept) in [
+                (samples::plain(Runtime::Api), &all[..]),
+                (samples::strict(Runtime::Api), &all[..3]),
+            ] {
+                let host = &body(plan, dialect)["HostConfig"];
+                assert_eq!(
+                    json!([
+                        host["CapDrop"],
+                        host["CapAdd"],
+                        host["SecurityOpt"],
+                        host["Privileged"]
+                    ]),
+                    json!([["ALL"], kept, ["no-new-privileges"], null])
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn the_user_network_and_limits_are_the_plans() {
+        let body = body(samples::strict(Runtime::Api), Dialect::Docker);
+        let keys = ["AutoRemove", "NetworkMode", "NanoCpus", "Memory", "MemorySwap", "PidsLimit"];
+        assert_eq!(body["User"], "1000:100");
+        assert_eq!(
+            json!(keys.map(|key| &body["HostConfig"][key])),
+            json!([true, "none", 500_000_000, 1 << 30, 1 << 30, 4096])
+        );
+    }
+
+    #[test]
+    fn mounts_keep_their_restrictions() {
+        let host = &body(samples::strict(Runtime::Api), Dialect::Docker)["HostConfig"];
+        assert_eq!(
+            host["Mounts"],
+            json!([{"Type": "bind", "Source": "/usr", "Target": "/data", "ReadOnly": true}])
+        );
+        assert_eq!(host["Tmpfs"]["/run"], "rw,noexec,nosuid,nodev,size=64m");
+    }
+}

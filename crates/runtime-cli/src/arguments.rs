@@ -141,3 +141,60 @@ fn mount_flag(mount: &Mount, dialect: Dialect) -> Result<String> {
         Attachment::Volume { name } => long_form("volume", &name),
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use runtime_fake::samples;
+    use sandbox_domain::settings::Runtime;
+
+    use super::*;
+
+    /// The flags that start with one of `names`, in order.
+    fn flags(plan: &Plan, dialect: Dialect, names: &[&str]) -> Vec<String> {
+        let mut flags = create(plan, dialect, dialect).unwrap().arguments;
+        flags.retain(|flag| names.iter().any(|name| flag.starts_with(name)));
+        flags
+    }
+
+    #[test]
+    fn every_container_drops_all_capabilities_and_gains_no_privileges() {
+        let hardening = ["--cap-", "--security-opt", "--privileged"];
+        let files = "--cap-drop=ALL --cap-add=DAC_OVERRIDE --cap-add=CHOWN --cap-add=FOWNER";
+        let users = "--cap-add=SETUID --cap-add=SETGID --cap-add=KILL";
+        for dialect in [Dialect::Docker, Dialect::Podman] {
+            assert_eq!(
+                flags(&samples::plain(Runtime::Cli).unwrap(), dialect, &hardening).join(" "),
+                format!("{files} {users} --security-opt=no-new-privileges")
+            );
+            assert_eq!(
+                flags(&samples::strict(Runtime::Cli).unwrap(), dialect, &hardening).join(" "),
+                format!("{files} --security-opt=no-new-privileges")
+            );
+        }
+    }
+
+    #[test]
+    fn the_user_network_and_limits_are_the_plans() {
+        let names = ["--rm", "--user", "--network", "--cpus", "--memory", "--pids"];
+        assert_eq!(
+            flags(&samples::plain(Runtime::Cli).unwrap(), Dialect::Docker, &names).join(" "),
+            "--user=0:0 --memory=5g --memory-swap=5g --pids-limit=4096"
+        );
+        assert_eq!(
+            flags(&samples::strict(Runtime::Cli).unwrap(), Dialect::Docker, &names).join(" "),
+            "--rm --user=1000:100 --network=none --cpus=0.5 --memory=1g --memory-swap=1g --pids-limit=4096"
+        );
+    }
+
+    #[test]
+    fn mounts_keep_their_restrictions() {
+        let plan = samples::strict(Runtime::Cli).unwrap();
+        assert_eq!(
+            flags(&plan, Dialect::Docker, &["--mount", "--tmpfs=/run"]),
+            [
+                "--mount=type=bind,source=/usr,target=/data,readonly",
+                "--tmpfs=/run:rw,noexec,nosuid,nodev,size=64m"
+            ]
+        );
+    }
+}

@@ -6,6 +6,7 @@ mod backstage;
 mod engine;
 mod guest;
 mod host;
+pub mod samples;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};

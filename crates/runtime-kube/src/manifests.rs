@@ -190,3 +190,55 @@ pub fn network_policy(pod: &Pod) -> Result<Option<NetworkPolicy>> {
     let metadata = json!({ "name": format!("{name}-{uid}"), "labels": pod.labels(), "ownerReferences": [owner] });
     typed(json!({ "metadata": metadata, "spec": { "podSelector": { "matchLabels": { ISOLATED: label } }, "policyTypes": ["Ingress", "Egress"] } })).map(Some)
 }
+
+#[cfg(test)]
+mod tests {
+    use runtime_fake::samples;
+    use sandbox_domain::settings::Runtime;
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn spec(plan: Result<Plan>) -> Value {
+        json!(pod(&plan.unwrap(), "{}").unwrap().spec)
+    }
+
+    #[test]
+    fn every_pod_drops_all_capabilities_gains_no_privileges_and_has_no_token() {
+        let all = ["DAC_OVERRIDE", "CHOWN", "FOWNER", "SETUID", "SETGID", "KILL"];
+        for (plan, kept) in
+            [(samples::plain(Runtime::Kube), &all[..]), (samples::strict(Runtime::Kube), &all[..3])]
+        {
+            let spec = spec(plan);
+            let security = &spec["containers"][0]["securityContext"];
+            assert_eq!(security["capabilities"], json!({"drop": ["ALL"], "add": kept}));
+            assert_eq!(security["allowPrivilegeEscalation"], false);
+            assert_eq!(spec["securityContext"]["seccompProfile"]["type"], "RuntimeDefault");
+            assert_eq!(spec["automountServiceAccountToken"], false);
+        }
+    }
+
+    #[test]
+    fn the_user_limits_and_read_only_mounts_are_the_plans() {
+        let container = &spec(samples::strict(Runtime::Kube))["containers"][0];
+        assert_eq!(container["securityContext"]["runAsUser"], 1000);
+        assert_eq!(
+            container["resources"]["limits"],
+            json!({"cpu": "500m", "memory": "1073741824"})
+        );
+        let mut mounts = container["volumeMounts"].as_array().unwrap().iter();
+        assert_eq!(mounts.find(|mount| mount["mountPath"] == "/data").unwrap()["readOnly"], true);
+    }
+
+    #[test]
+    fn only_a_pod_whose_network_is_off_is_isolated_and_a_wake_changes_nothing() {
+        let plain = pod(&samples::plain(Runtime::Kube).unwrap(), "{}").unwrap();
+        let strict = pod(&samples::strict(Runtime::Kube).unwrap(), "{}").unwrap();
+        assert_eq!(network_policy(&plain).unwrap(), None);
+        assert_eq!(
+            json!(network_policy(&strict).unwrap().unwrap().spec),
+            json!({"podSelector": {"matchLabels": {ISOLATED: strict.name_any()}}, "policyTypes": ["Ingress", "Egress"]})
+        );
+        assert_eq!(successor(&strict).unwrap(), strict);
+    }
+}

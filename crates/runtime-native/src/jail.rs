@@ -173,7 +173,8 @@ impl Jail<'_> {
             .filter_map(|privilege| CapabilitySet::from_name(privilege.name()))
             .collect();
         script.then("drop capabilities", Step::KeepOnly(kept));
-        // The filter also sets no-new-privileges, and forbids the new user namespace that would bring capabilities back.
+        script.then("forbid new privileges", Step::NoNewPrivileges);
+        // The filter also forbids the new user namespace that would bring capabilities back.
         for filter in seccomp::filters()? {
             script.then("filter system calls", Step::Seccomp(filter));
         }
@@ -182,5 +183,62 @@ impl Jail<'_> {
             Step::Exec([text(format!("{GUEST_FOLDER}/guest"))?, text("boot-inherited")?]),
         );
         Ok(script)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use runtime_fake::samples;
+    use rustix::mount::MountAttrFlags;
+    use sandbox_domain::ports::GuestFiles;
+    use sandbox_domain::settings::Runtime;
+
+    use super::*;
+
+    /// The steps for an ordinary user's sandbox, by what each is for.
+    fn steps() -> Vec<(String, Step)> {
+        let (root, plan) =
+            (tempfile::tempdir().unwrap(), samples::strict(Runtime::Native).unwrap());
+        let guest = GuestFiles { program: Vec::new().into(), boot: String::new() };
+        Folder::create(root.path(), &plan, &guest).unwrap();
+        let folder = Folder::open(&root.path().join(&plan.stamp.name)).unwrap().unwrap();
+        let mut ids = Ids::for_caller(None);
+        ids.shifted = false;
+        Jail { folder: &folder, ids, cgroups: &[], stdio: [0, 1, 2] }.script().unwrap().steps
+    }
+
+    #[test]
+    fn the_last_steps_give_up_capabilities_privileges_and_system_calls() {
+        let steps: Vec<Step> = steps().into_iter().map(|(_, step)| step).collect();
+        let [
+            ..,
+            Step::CleanSlate(_),
+            Step::KeepOnly(kept),
+            Step::NoNewPrivileges,
+            Step::Seccomp(_),
+            Step::Seccomp(_),
+            Step::Exec(_),
+        ] = steps[..]
+        else {
+            panic!("a step of the hardening is missing");
+        };
+        assert_eq!(
+            kept,
+            CapabilitySet::DAC_OVERRIDE | CapabilitySet::CHOWN | CapabilitySet::FOWNER
+        );
+    }
+
+    #[test]
+    fn nothing_of_the_hosts_is_taken_after_its_root_is_left_and_little_is_writable() {
+        let steps = steps();
+        let left = steps.iter().position(|(_, step)| matches!(step, Step::PivotRoot(_))).unwrap();
+        for (index, (purpose, step)) in steps.iter().enumerate() {
+            if let Step::Hold { attributes, .. } = step {
+                assert!(index < left && attributes.contains(MountAttrFlags::MOUNT_ATTR_NOSUID));
+                let writable = !attributes.contains(MountAttrFlags::MOUNT_ATTR_RDONLY);
+                assert_eq!(writable, purpose.ends_with("/guest/state"), "{purpose}");
+            }
+        }
+        assert!(steps.iter().any(|(_, step)| matches!(step, Step::Loopback)));
     }
 }

@@ -70,6 +70,7 @@ pub enum Step {
     Loopback,
     CleanSlate([RawFd; 3]),
     KeepOnly(CapabilitySet),
+    NoNewPrivileges,
     Seccomp(BpfProgram),
     Exec([CString; 2]),
 }
@@ -333,6 +334,7 @@ impl Step {
                     },
                 )
             }
+            Self::NoNewPrivileges => thread::set_no_new_privs(true),
             Self::Seccomp(filter) => {
                 seccompiler::apply_filter(filter).or_else(|_| checked(-1).map(drop))
             }

@@ -1,0 +1,58 @@
+//! Plans for the adapters' own tests, which check what each makes of them.
+
+use sandbox_domain::identity::Identity;
+use sandbox_domain::plan::{Plan, Spec, plan};
+use sandbox_domain::ports::{Capabilities, HostFacts, PathFact, PathKind};
+use sandbox_domain::settings::{Choices, Creation, Network, Pull, Runtime};
+use sandbox_domain::units::{ByteSize, Cpus, GIB};
+use sandbox_domain::volumes::Volume;
+use sandbox_domain::{Result, environment::Variables};
+
+/// A long-lived sandbox with the default settings.
+pub fn plain(runtime: Runtime) -> Result<Plan> {
+    sample(runtime, Creation::default(), false)
+}
+
+/// A private sandbox of the user 1000:100 with no network, 1 GiB and half a CPU. At `/data` it has,
+/// read-only, the host's `/usr` or else the volume `data`.
+pub fn strict(runtime: Runtime) -> Result<Plan> {
+    let host_paths = Capabilities::typical(runtime).host_paths;
+    let volume = if host_paths { "/usr:/data:ro" } else { "data:/data:ro" };
+    let given = Creation {
+        network: Some(Network::Off),
+        kube_enforces_network_policy: Some(true),
+        memory: Some(ByteSize(GIB)),
+        cpus: Some(Cpus(500)),
+        host_user: Some(true),
+        volumes: Some([Volume::parse(volume, |path| Ok(path.into()))?].into()),
+        ..Creation::default()
+    };
+    sample(runtime, given, true)
+}
+
+fn sample(runtime: Runtime, mut given: Creation, private: bool) -> Result<Plan> {
+    let capabilities = Capabilities::typical(runtime);
+    given.image = capabilities.images.then(|| "image".into());
+    let identity = Identity {
+        namespace: Default::default(),
+        owner: "me".into(),
+        profile: Default::default(),
+        task: Default::default(),
+    };
+    let spec = Spec {
+        identity: &identity,
+        choices: &Choices { given, ..Choices::default() },
+        private,
+        pull: Pull::Missing,
+        env: &Variables::new(),
+        guarded: &[],
+        incarnation: "1",
+    };
+    let usr = PathFact { kind: PathKind::Folder, is_link: false, real: "/usr".into() };
+    let host = HostFacts {
+        user: Some((1000, 100)),
+        state_dir: "/state".into(),
+        paths: [("/usr".into(), usr)].into(),
+    };
+    plan(&spec, &host, None, &capabilities)
+}
