@@ -95,7 +95,8 @@ impl Api {
             Err(error) => Err(refusals::unreachable(
                 &format!("the engine at {}", self.host),
                 &describe(&error),
-            )),
+            )
+            .caused_by(error)),
         }
     }
 
@@ -105,6 +106,7 @@ impl Api {
             format!("the engine at {} refused `{what}`: {reason}", self.host),
             "see the engine's log, and try again",
         )
+        .caused_by_words(reason)
     }
 
     async fn info(&self) -> Result<Value> {
@@ -141,7 +143,7 @@ fn client(host: &str, version: &ClientVersion) -> Result<Docker, String> {
     let docker = match host {
         _ if !supports(host) => {
             return Err(
-                "the api runtime cannot speak to that kind of address, but --runtime cli can"
+                "the api runtime cannot speak to that kind of address, but the cli runtime can"
                     .into(),
             );
         }

@@ -48,8 +48,8 @@ impl Cli {
             // It is offered, not tried: a Docker that is down for a moment may hold the task.
             match find(Some("podman".as_ref())) {
                 Ok(podman) if binary.is_none() && podman != program.path => {
-                    let hint = format!("pass `--engine-binary podman`, or {}", error.hint());
-                    Error::new(error.kind(), error.message(), hint)
+                    let hint = format!("use {{set engine_binary=podman}}, or {}", error.remedy());
+                    error.with_hint(hint)
                 }
                 _ => error,
             }
@@ -66,6 +66,7 @@ impl Cli {
             format!("`{} {what}` failed: {reason}", self.program.path.display()),
             "check that the engine runs, and try again",
         )
+        .caused_by_words(reason)
     }
 
     /// The program, for a call that starts a process in a container. Podman's `conmon` then holds on

@@ -85,20 +85,21 @@ impl Program {
                 None => command.env_remove(name),
             };
         }
-        let mut child = command.spawn().map_err(|error| self.not_runnable(&error))?;
+        let mut child = command.spawn().map_err(|error| self.not_runnable(error))?;
         match (child.stdin.take(), child.stdout.take(), child.stderr.take()) {
             (Some(stdin), Some(stdout), Some(stderr)) => Ok((child, stdin, stdout, stderr)),
-            _ => Err(self.not_runnable(&io::ErrorKind::BrokenPipe.into())),
+            _ => Err(self.not_runnable(io::ErrorKind::BrokenPipe.into())),
         }
     }
 
-    fn not_runnable(&self, error: &io::Error) -> Error {
+    fn not_runnable(&self, error: io::Error) -> Error {
         let hint = "make it executable, or set `engine_binary` to a working docker or podman";
         Error::new(
             ErrorKind::EngineUnavailable,
             format!("{} cannot be run: {error}", self.path.display()),
             hint,
         )
+        .caused_by(error)
     }
 
     pub async fn run(
@@ -120,7 +121,7 @@ impl Program {
         (child.stdout, child.stderr) = (Some(stdout), Some(stderr));
         let feed = async move { drop(stdin.write_all(input).await) };
         let ((), output) = tokio::join!(feed, child.wait_with_output());
-        let output = output.map_err(|error| self.not_runnable(&error))?;
+        let output = output.map_err(|error| self.not_runnable(error))?;
         let reason = String::from_utf8_lossy(&output.stderr).trim().to_owned();
         let failure = (!output.status.success())
             .then(|| if reason.is_empty() { output.status.to_string() } else { reason });

@@ -13,6 +13,7 @@ pub fn unreachable(mut error: &dyn std::error::Error) -> Error {
         format!("the cluster cannot be reached: {error}"),
         "check that kubectl works with the same kubeconfig and context",
     )
+    .caused_by_words(&error.to_string())
 }
 
 pub fn refused(error: kube::Error) -> Error {
@@ -42,6 +43,7 @@ pub fn refused(error: kube::Error) -> Error {
         _ => (ErrorKind::EngineUnavailable, "try again when the cluster is less busy"),
     };
     Error::new(kind, format!("the cluster refused: {}", status.message), hint)
+        .caused_by(kube::Error::Api(status))
 }
 
 pub trait Outcome<T> {

@@ -59,7 +59,7 @@ fn typed<T: DeserializeOwned>(json: Value) -> Result<T> {
     serde_json::from_value(json).map_err(|error| {
         Error::unsupported(
             format!("cannot describe the sandbox to the cluster: {error}"),
-            "`sandbox rm` it, and start afresh",
+            "use {remove}, and start afresh",
         )
     })
 }
@@ -165,7 +165,7 @@ fn storage(plan: &Plan) -> Result<(Vec<Value>, Vec<Value>)> {
             }
             Source::Scratch { size, .. } => json!({ "name": name, "emptyDir": { "medium": "Memory", "sizeLimit": size.0.to_string() } }),
             Source::Volume(claim) => json!({ "name": name, "persistentVolumeClaim": { "claimName": claim } }),
-            _ => return Err(Error::unsupported(format!("a pod cannot mount the host's files at {}", mount.target), "copy them in with `sandbox put`")),
+            _ => return Err(Error::unsupported(format!("a pod cannot mount the host's files at {}", mount.target), "copy them in with {put}")),
         });
         mounts
             .push(json!({ "name": name, "mountPath": mount.target, "readOnly": mount.read_only }));

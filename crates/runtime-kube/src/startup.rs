@@ -48,7 +48,7 @@ pub fn obstacle(pod: &Pod) -> Option<(Duration, Error)> {
     let (patience, hint) = match why.to_lowercase().contains("persistentvolumeclaim") {
         true => (
             UNBOUND_CLAIM,
-            "check `kube_storage_class`, and `sandbox rm --purge` the task to change it; or pass --persistent=false",
+            "check `kube_storage_class`, and use {purge} to change it; or use {set persistent=false}",
         ),
         false => (
             UNSCHEDULABLE,

@@ -225,7 +225,7 @@ impl Folder {
         match self.instance().state {
             State::Running => Err(failed(
                 &self.path,
-                "its sandbox runs, but its processes cannot be seen from here",
+                io::Error::other("its sandbox runs, but its processes cannot be seen from here"),
             )),
             _ => Ok(()),
         }

@@ -35,7 +35,7 @@ pub fn start(folder: &Folder) -> Result<Started> {
     folder.end(false)?;
     let groups = Hierarchy::find().groups(&description.id, &description.limits).map_err(|controller| {
         let message = format!("this sandbox has a {controller} limit, and this caller may not make cgroups for it");
-        Error::unsupported(message, "start it from where it was created, or `sandbox rm` it to have one without that limit")
+        Error::unsupported(message, "start it from where it was created, or use {remove} to have one without that limit")
     })?;
     let paths: Vec<_> = groups.iter().map(|group| group.path.clone()).collect();
     // Each thing is written down before it exists, so that a crash here leaves nothing that a removal would miss.
@@ -69,7 +69,7 @@ pub fn start(folder: &Folder) -> Result<Started> {
         Err(error) => return Ok(Started::Broken(error.to_string())),
     };
     let newborn = Newborn::spawn(&mut script, ids, description.network == Network::Off)
-        .map_err(|error| crate::probe::forbidden(&error))?;
+        .map_err(crate::probe::forbidden)?;
     for shifted in &script.shifted {
         shift(shifted, newborn.pid)?;
     }
@@ -93,7 +93,7 @@ fn shift(Shifted { tree, path, access }: &Shifted, pid: Pid) -> Result<()> {
             );
             Err(Error::unsupported(
                 message,
-                "run sandbox as an ordinary user, mount it read-only, or give an --image to run on an engine",
+                "run sandbox as an ordinary user, mount it read-only, or use {set image} to run on an engine",
             ))
         }
         _ => Ok(()),

@@ -63,12 +63,13 @@ async fn blocking<T: Send + 'static>(
     tokio::task::spawn_blocking(work).await.map_err(lost)?
 }
 
-fn failed(path: &Path, error: impl std::fmt::Display) -> Error {
+fn failed(path: &Path, error: std::io::Error) -> Error {
     Error::new(
         ErrorKind::EngineUnavailable,
         format!("cannot use {}: {error}", path.display()),
-        "check that `state_dir` is yours and has space",
+        "check that `state_dir` is yours",
     )
+    .caused_by(error)
 }
 
 #[async_trait]
@@ -125,7 +126,9 @@ impl Engine for Native {
     }
 
     async fn connect(&self, id: &str) -> Result<Stream> {
-        let folder = self.find(id)?.ok_or_else(|| failed(&self.root, "the sandbox is gone"))?;
+        let folder = self
+            .find(id)?
+            .ok_or_else(|| failed(&self.root, std::io::Error::other("the sandbox is gone")))?;
         let stream = tokio::net::UnixStream::connect(folder.socket())
             .await
             .map_err(|error| failed(&folder.path, error))?;

@@ -42,13 +42,13 @@ pub fn try_namespaces() -> Result<()> {
         Newborn::spawn(&mut script, ids, false)?.run(&script)
     };
     if !PROVED.load(Ordering::Relaxed) {
-        attempt().map_err(|error| forbidden(&error))?;
+        attempt().map_err(forbidden)?;
         PROVED.store(true, Ordering::Relaxed);
     }
     Ok(())
 }
 
-pub fn forbidden(error: &io::Error) -> Error {
+pub fn forbidden(error: io::Error) -> Error {
     let is_set = |switch: &str, value: &str| {
         std::fs::read_to_string(format!("/proc/sys/{switch}"))
             .is_ok_and(|found| found.trim() == value)
@@ -63,8 +63,15 @@ pub fn forbidden(error: &io::Error) -> Error {
         }
         None => "use Linux 5.12 or later (WSL 2, not WSL 1) with user namespaces allowed",
     };
-    Error::unsupported(
+    let forbidden = Error::unsupported(
         format!("this machine does not allow the user namespaces of the native runtime: {error}"),
-        format!("{remedy}; or give an --image to run on an engine"),
-    )
+        format!("{remedy}; or use {{set image}} to run on an engine"),
+    );
+    // "No space" is the kernel's word for the limit on namespaces, and says nothing of a disk.
+    if error.kind() == io::ErrorKind::StorageFull {
+        return forbidden;
+    }
+    let failed =
+        Error::invalid(format!("cannot start a native sandbox: {error}"), "").caused_by(error);
+    if failed.machine_fault().is_some() { failed } else { forbidden }
 }

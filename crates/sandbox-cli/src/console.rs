@@ -87,6 +87,7 @@ impl Console {
 
     /// What had been lost before the failure is still news.
     pub fn fail_after(&self, notices: &[Notice], error: &Error) -> u8 {
+        let error = error.worded(crate::wording::for_shell);
         let json = serde_json::json!({ "error": error });
         match (self.json, notices) {
             (true, []) => self.print_json(&json),

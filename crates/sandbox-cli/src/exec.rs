@@ -158,11 +158,12 @@ pub async fn stream(mut process: Process) -> Result<Option<Output>> {
         if let Err(error) = written {
             process.control().cancel();
             let _ = process.collect().await;
-            let lost = Error::invalid(
-                format!("cannot write the command's output: {error}"),
-                "the command was ended; give its output a place with space",
-            );
-            return if error.kind() == io::ErrorKind::BrokenPipe { Ok(None) } else { Err(lost) };
+            if error.kind() == io::ErrorKind::BrokenPipe {
+                return Ok(None);
+            }
+            return Err(Error::invalid(format!("cannot write the command's output: {error}"), "")
+                .caused_by(error)
+                .with_hint("the command was ended; give its output a place with space"));
         }
     }
 }

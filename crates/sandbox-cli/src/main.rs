@@ -12,6 +12,7 @@ mod session;
 mod shell;
 mod signals;
 mod stdio;
+mod wording;
 
 use std::ffi::OsString;
 
@@ -43,10 +44,13 @@ fn main() {
             runtime.shutdown_background();
             code
         }
-        Err(error) => Console::default().fail(&sandbox::Error::invalid(
-            format!("cannot start: {error}"),
-            "check the limits on open files",
-        )),
+        Err(error) => Console::default().fail(
+            &sandbox::Error::invalid(
+                format!("cannot start: {error}"),
+                "check the limits on open files",
+            )
+            .caused_by(error),
+        ),
     };
     std::process::exit(code.into());
 }
@@ -58,10 +62,9 @@ async fn run(words: &[OsString]) -> u8 {
             console.start_logging();
             let code = dispatch(invocation).await.unwrap_or_else(|error| console.fail(&error));
             let lost = |error| {
-                sandbox::Error::invalid(
-                    format!("cannot write the result: {error}"),
-                    "all else was done; give the output a place with space",
-                )
+                sandbox::Error::invalid(format!("cannot write the result: {error}"), "")
+                    .caused_by(error)
+                    .with_hint("all else was done; give the output a place with space")
             };
             stdio::lost_result().map_or(code, |error| Console::default().fail(&lost(error)))
         }

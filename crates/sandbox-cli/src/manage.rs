@@ -8,6 +8,7 @@ use serde_json::json;
 
 use crate::FAILED;
 use crate::console::Console;
+use crate::wording::for_shell;
 
 fn table(infos: &[Info], console: &Console) {
     let row = |info: &Info| {
@@ -77,14 +78,14 @@ pub async fn reap(
     all_profiles: bool,
     console: &Console,
 ) -> Result<u8> {
-    let options = Reap::default().dry_run(dry_run).all_profiles(all_profiles);
-    let reaped = manager
-        .reap(
-            older_than
-                .into_iter()
-                .fold(options, |options, age| options.older_than(Duration::from_millis(age.0))),
-        )
-        .await;
+    let mut options = Reap::default().dry_run(dry_run).all_profiles(all_profiles);
+    if let Some(age) = older_than {
+        options = options.older_than(Duration::from_millis(age.0));
+    }
+    let mut reaped = manager.reap(options).await;
+    for failure in &mut reaped.failures {
+        *failure = failure.worded(for_shell);
+    }
     if console.json {
         let mut json = json!(reaped);
         json["dry_run"] = json!(dry_run);
@@ -117,7 +118,10 @@ pub async fn plan(manager: &Manager, console: &Console) -> Result<u8> {
 }
 
 pub async fn doctor(manager: &Manager, console: &Console) -> u8 {
-    let checkups = manager.doctor().await;
+    let mut checkups = manager.doctor().await;
+    for error in checkups.iter_mut().filter_map(|checkup| checkup.error.as_mut()) {
+        *error = error.worded(for_shell);
+    }
     match console.json {
         true => console.print_json(&checkups),
         false => console.text(checkups.iter().map(describe).collect::<Vec<_>>().join("\n\n")),

@@ -22,6 +22,7 @@ fn hangups_are_ignored() -> bool {
 pub fn listen(kind: SignalKind) -> Result<Signal> {
     signal(kind).map_err(|error| {
         Error::invalid(format!("cannot handle signals: {error}"), "check the limits on open files")
+            .caused_by(error)
     })
 }
 

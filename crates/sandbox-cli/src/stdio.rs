@@ -2,7 +2,7 @@
 
 use std::io;
 use std::os::fd::BorrowedFd;
-use std::sync::OnceLock;
+use std::sync::Mutex;
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
@@ -31,19 +31,20 @@ pub fn write_all(fd: BorrowedFd<'_>, mut bytes: &[u8]) -> io::Result<()> {
     Ok(())
 }
 
-static LOST: OnceLock<io::Error> = OnceLock::new();
+static LOST: Mutex<Option<io::Error>> = Mutex::new(None);
 
 /// Writes a result. A reader that has gone away is no failure, but a full disk is: see [`lost_result`].
 pub fn print(fd: BorrowedFd<'_>, bytes: &[u8]) {
-    if let Some(error) =
-        write_all(fd, bytes).err().filter(|error| error.kind() != io::ErrorKind::BrokenPipe)
+    if let Err(error) = write_all(fd, bytes)
+        && error.kind() != io::ErrorKind::BrokenPipe
+        && let Ok(mut lost) = LOST.lock()
     {
-        let _ = LOST.set(error);
+        lost.get_or_insert(error);
     }
 }
 
-pub fn lost_result() -> Option<&'static io::Error> {
-    LOST.get()
+pub fn lost_result() -> Option<io::Error> {
+    LOST.lock().ok()?.take()
 }
 
 /// On another thread, so that a stalled reader does not hold up signals or the link's heartbeat.

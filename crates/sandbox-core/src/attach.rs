@@ -64,7 +64,7 @@ impl Task {
                     let link = Link::client(stream.compat());
                     match greet(&link, stamp.private).await {
                         Ok(Welcome { has_shell: false, .. }) => {
-                            let hint = "use an image that has `sh` or `bash`; if a command deleted it, `sandbox rm` and start afresh";
+                            let hint = "use an image that has `sh` or `bash`; if a command deleted it, use {remove} and start afresh";
                             return Err(Error::new(
                                 ErrorKind::StartFailed,
                                 "the image has no shell",
@@ -118,7 +118,7 @@ impl Task {
             if give_up {
                 let message =
                     format!("the sandbox runs, but its guest cannot be reached: {failure}");
-                let hint = "`sandbox stop` restarts it; if that does not help, `sandbox rm` replaces it and keeps its durable folders";
+                let hint = "{stop} restarts it; if that does not help, {remove} replaces it and keeps its durable folders";
                 return Err(Error::new(ErrorKind::EngineUnavailable, message, hint));
             }
             // A sandbox that is stopping still shows as running for a moment.

@@ -100,7 +100,7 @@ impl Task {
                 return Err(Error::new(
                     ErrorKind::PermissionDenied,
                     message,
-                    "purge again with an --image to do it in, or delete the folder as root",
+                    "purge again with {set image}, to do it in a container, or delete the folder as root",
                 ));
             }
         }

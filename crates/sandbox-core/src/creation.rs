@@ -174,7 +174,7 @@ impl Task {
         guest: &GuestFiles,
     ) -> Result<Option<Attachment>> {
         let failed = |reason: &str| {
-            let hint = "check that the image is for this machine's CPU and has `sh`, and the mounts and limits that `sandbox plan` shows";
+            let hint = "check that the image is for this machine's CPU and has `sh`, and the mounts and limits that {plan} shows";
             Error::new(ErrorKind::StartFailed, format!("the sandbox did not start: {reason}"), hint)
         };
         let id = match engine.start(&known.instance, &guest.program).await? {

@@ -94,9 +94,7 @@ impl Exchange {
 
     fn refusal(&self, failure: Failure) -> Error {
         match failure.kind {
-            FailureKind::NotFound => {
-                Error::new(ErrorKind::NotFound, failure.message, self.if_missing)
-            }
+            FailureKind::NotFound => typed(failure).with_hint(self.if_missing),
             FailureKind::PidLimit => pid_limit(&self.attachment.record.stamp),
             _ => typed(failure),
         }
@@ -170,7 +168,7 @@ pub(crate) fn pid_limit(stamp: &Stamp) -> Error {
     Error::new(
         ErrorKind::LimitExceeded,
         message,
-        "`sandbox stop` ends them; to allow more, raise `pids` and pass --recreate",
+        "{stop} ends them; to allow more, raise `pids` and use {recreate}",
     )
 }
 
@@ -179,7 +177,7 @@ fn if_missing(request: &Request) -> &'static str {
         Request::Exec(_) => "name a folder and a user that the sandbox has; a uid needs no account",
         Request::File { .. } => "check the name; a relative path starts at the `cwd` setting",
         Request::Connect { .. } => "start a server on that port in the sandbox",
-        _ => "`sandbox job ls` lists the jobs",
+        _ => "{jobs} lists the jobs",
     }
 }
 
@@ -193,21 +191,33 @@ pub(crate) fn typed(failure: Failure) -> Error {
         FailureKind::IsADirectory => {
             (ErrorKind::IsADirectory, "name a file, or use an operation for folders")
         }
-        FailureKind::NoSpace => (
-            ErrorKind::LimitExceeded,
-            "delete files there; scratch folders grow with the `memory` setting",
+        FailureKind::NoSpace if failure.in_memory => {
+            let hint = "delete files there; folders in memory grow with the `memory` setting";
+            return with_cause(&failure, ErrorKind::LimitExceeded, hint).with_hint(hint);
+        }
+        FailureKind::NoSpace => (ErrorKind::LimitExceeded, "free some space there, and try again"),
+        FailureKind::NotStarted => (
+            ErrorKind::StartFailed,
+            "nothing of it ran, so it is safe to try again; if it persists, use another session",
         ),
         FailureKind::PidLimit | FailureKind::LimitExceeded => {
             (ErrorKind::LimitExceeded, "end some processes, or raise the limit")
         }
         FailureKind::Unsupported => (
             ErrorKind::Unsupported,
-            "`sandbox status` shows how the sandbox was made; `sandbox rm` lets it be made anew",
+            "{status} shows how the sandbox was made; {remove} lets it be made anew",
         ),
-        FailureKind::CutShort | FailureKind::Other => (
-            ErrorKind::EngineUnavailable,
-            "try again; if it persists, `sandbox stop` restarts the sandbox",
-        ),
+        FailureKind::CutShort | FailureKind::Other => {
+            (ErrorKind::EngineUnavailable, "try again; if it persists, {stop} restarts the sandbox")
+        }
     };
-    Error::new(kind, failure.message, hint)
+    with_cause(&failure, kind, hint)
+}
+
+fn with_cause(failure: &Failure, kind: ErrorKind, hint: &str) -> Error {
+    let error = Error::new(kind, &failure.message, hint);
+    match failure.errno {
+        Some(errno) => error.caused_by(std::io::Error::from_raw_os_error(errno)),
+        None => error,
+    }
 }

@@ -200,7 +200,7 @@ impl Files {
             {
                 return Err(error);
             }
-            (Err(failure), _) => return Err(typed(failure).within("on the host")),
+            (Err(failure), _) => return Err(on_the_host(failure).within("on the host")),
             (_, Err(error)) => return Err(error),
         };
         let skipped = totals.skipped;
@@ -345,18 +345,21 @@ impl Drop for Meter<'_> {
 }
 
 pub(crate) fn local_failure(subject: impl std::fmt::Display, error: io::Error) -> Error {
-    let error = typed(Failure::io(subject, error));
-    Error::new(
-        error.kind(),
-        error.message(),
-        "check the path on the host, and its permissions and free space",
-    )
+    on_the_host(Failure::io(subject, error))
+}
+
+fn on_the_host(failure: Failure) -> Error {
+    let error = typed(failure);
+    if error.machine_fault().is_some() {
+        return error;
+    }
+    error.with_hint("check the path on the host, and its permissions")
 }
 
 fn unreadable(path: &str) -> Error {
     Error::new(
         ErrorKind::EngineUnavailable,
         format!("the guest's description of {path} cannot be read"),
-        "`sandbox stop` restarts the sandbox",
+        "{stop} restarts the sandbox",
     )
 }

@@ -33,11 +33,12 @@ impl Sandbox {
     /// Serves the sandbox's `port` at `local` on the host's loopback, also with the network off.
     /// A `local` of 0 takes any free port.
     pub async fn forward(&self, local: u16, port: u16) -> Result<Forward> {
-        let failed = |error| {
+        let failed = |error: std::io::Error| {
             Error::invalid(
                 format!("cannot listen on 127.0.0.1:{local}: {error}"),
                 "give another local port, or 0 for any free one",
             )
+            .caused_by(error)
         };
         if port == 0 {
             return Err(Error::invalid(

@@ -62,7 +62,7 @@ impl Task {
         };
         let kind =
             if let [only] = &failures[..] { only.kind() } else { ErrorKind::EngineUnavailable };
-        Err(Error::new(kind, join(Error::message, "; and "), join(Error::hint, "; or ")))
+        Err(Error::new(kind, join(Error::message, "; and "), join(Error::remedy, "; or ")))
     }
 
     /// The task's sandboxes on `engine`.

@@ -58,7 +58,7 @@ impl<'a> Opening<'a> {
         Err(Error::new(
             ErrorKind::StartFailed,
             message,
-            "look at it with the engine's own tools, or use another --task",
+            "look at it with the engine's own tools, or use another task",
         ))
     }
 

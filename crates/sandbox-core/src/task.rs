@@ -111,7 +111,7 @@ impl Task {
         Error::new(
             ErrorKind::NotFound,
             message,
-            "`sandbox ls` lists those there are, and `sandbox exec` creates one",
+            "{list} lists those there are, and {open} creates one",
         )
     }
 }

@@ -88,8 +88,7 @@ pub fn refusal(stamp: &Stamp, differences: &[Difference]) -> Error {
         "the sandbox of task {:?} was created with other settings:{list}",
         stamp.task.as_str()
     );
-    let replace =
-        "pass --recreate to replace it and keep its durable folders, or use another --task";
+    let replace = "use {recreate} to replace it and keep its durable folders, or use another task";
     let hint = match (&stamp.choices.given.mount_cwd, differences) {
         (Some(CwdMount::At(folder)), [Difference { key: "mount_cwd", .. }]) => {
             format!(

@@ -1,6 +1,14 @@
 //! The one error type.
 
+use std::fmt;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
+
+use crate::faults::MachineFault;
+use crate::remedy::{self, Wording};
+use crate::text::printable;
 
 /// The result of anything that a sandbox is asked to do.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -28,28 +36,47 @@ pub enum ErrorKind {
     PermissionDenied,
     /// A folder is where a file was expected.
     IsADirectory,
-    /// An input is too large, or the sandbox is out of pids or space.
+    /// An input is too large, or the sandbox or the host is out of pids, space, memory or descriptors.
     LimitExceeded,
     /// The command may have run, in part or in whole. It was not sent again.
     OutcomeUnknown,
+    /// A disk or mount failed to read or write.
+    Io,
 }
 
 /// What failed, on what, and what to do about it. A command's own failure is not an error.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, thiserror::Error)]
-#[error("{message}")]
+///
+/// Where the system or a library gave a cause, [`source`](std::error::Error::source) has it. Two
+/// errors are equal if their kinds, messages and hints are.
+#[derive(Debug, Clone, Serialize)]
 pub struct Error {
     kind: ErrorKind,
     message: String,
     hint: String,
+    /// The hint before a front end spelled it out.
+    #[serde(skip)]
+    remedy: Box<str>,
+    #[serde(skip)]
+    fault: Option<MachineFault>,
+    #[serde(skip)]
+    source: Option<Arc<Source>>,
 }
 
+/// It is only ever read, so no panic can leave it half changed.
+type Source = AssertUnwindSafe<Box<dyn std::error::Error + Send + Sync>>;
+
 impl Error {
+    /// `hint` may name a means in braces: see the module `remedy`.
     #[doc(hidden)]
     pub fn new(kind: ErrorKind, message: impl AsRef<str>, hint: impl AsRef<str>) -> Self {
+        let remedy = printable(hint.as_ref(), true);
         Self {
             kind,
             message: printable(message.as_ref(), true),
-            hint: printable(hint.as_ref(), true),
+            hint: remedy::spell(&remedy, remedy::for_library),
+            remedy: remedy.into(),
+            fault: None,
+            source: None,
         }
     }
 
@@ -65,8 +92,54 @@ impl Error {
 
     /// Says where the error arose.
     #[doc(hidden)]
-    pub fn within(self, place: impl std::fmt::Display) -> Self {
-        Self::new(self.kind, format!("{place}: {}", self.message), self.hint)
+    pub fn within(self, place: impl fmt::Display) -> Self {
+        Self { message: printable(&format!("{place}: {}", self.message), true), ..self }
+    }
+
+    /// Keeps the cause. If that is a fault of the machine, the kind and the hint become the fault's.
+    #[doc(hidden)]
+    pub fn caused_by(self, cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        let cause = cause.into();
+        let blamed = self.blaming(MachineFault::behind(&*cause));
+        Self { source: Some(Arc::new(AssertUnwindSafe(cause))), ..blamed }
+    }
+
+    /// As `caused_by`, for a reason that another program gave in words.
+    #[doc(hidden)]
+    pub fn caused_by_words(self, reason: &str) -> Self {
+        self.blaming(MachineFault::named_in(reason)).caused_by(reason)
+    }
+
+    fn blaming(self, fault: Option<MachineFault>) -> Self {
+        let kind = match fault {
+            None => return self,
+            Some(MachineFault::Device) => ErrorKind::Io,
+            Some(_) => ErrorKind::LimitExceeded,
+        };
+        Self { kind, fault, ..self }.with_hint(fault.map_or("", MachineFault::hint))
+    }
+
+    #[doc(hidden)]
+    pub fn with_hint(self, hint: impl AsRef<str>) -> Self {
+        let Self { hint, remedy, .. } = Self::new(self.kind, "", hint);
+        Self { hint, remedy, ..self }
+    }
+
+    /// The same error, with its hint in a front end's own terms.
+    #[doc(hidden)]
+    pub fn worded(&self, wording: Wording) -> Self {
+        Self { hint: remedy::spell(&self.remedy, wording), ..self.clone() }
+    }
+
+    /// The hint with its means still in braces, to build another hint from.
+    #[doc(hidden)]
+    pub fn remedy(&self) -> &str {
+        &self.remedy
+    }
+
+    #[doc(hidden)]
+    pub fn machine_fault(&self) -> Option<MachineFault> {
+        self.fault
     }
 
     /// What went wrong.
@@ -85,17 +158,22 @@ impl Error {
     }
 }
 
-/// Escapes what a terminal would act on, and cuts text that no person would read.
-pub fn printable(text: &str, keep_lines: bool) -> String {
-    const MOST: usize = 4000;
-    let reorders = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    let mut shown = String::new();
-    for c in text.chars().take(MOST) {
-        match (c.is_control() || reorders(c)) && !(keep_lines && c == '\n') {
-            true => shown.extend(c.escape_default()),
-            false => shown.push(c),
-        }
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
     }
-    shown.extend(text.chars().nth(MOST).map(|_| '…'));
-    shown
 }
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.source.as_ref().map(|source| &*source.0 as _)
+    }
+}
+
+impl PartialEq for Error {
+    fn eq(&self, other: &Self) -> bool {
+        (self.kind, &self.message, &self.hint) == (other.kind, &other.message, &other.hint)
+    }
+}
+
+impl Eq for Error {}

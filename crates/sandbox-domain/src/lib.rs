@@ -6,6 +6,7 @@
 pub mod drift;
 pub mod environment;
 mod error;
+pub mod faults;
 pub mod identity;
 pub mod limits;
 pub mod mounts;
@@ -15,9 +16,12 @@ pub mod plan;
 pub mod ports;
 pub mod reaping;
 pub mod record;
+pub mod remedy;
 pub mod settings;
+mod text;
 pub mod units;
 pub mod volumes;
 
-pub use error::{Error, ErrorKind, Result, printable};
+pub use error::{Error, ErrorKind, Result};
 pub use notice::{Notice, NoticeKind, Progress};
+pub use text::printable;

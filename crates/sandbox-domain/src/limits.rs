@@ -68,7 +68,7 @@ pub fn enforce(
             );
             return Err(Error::unsupported(
                 message,
-                "see `sandbox doctor`, or pass --allow-unenforced to run without that limit",
+                "see {doctor}, or use {set allow_unenforced} to run without that limit",
             ));
         }
         unenforced.push(key.to_owned());
@@ -86,7 +86,7 @@ pub fn network(settings: &Creation, runtime: &Capabilities) -> Result<Network> {
     }
     let hint = match (runtime.runtime, network) {
         (Runtime::Native, _) => {
-            "pass --network host to share the host's network, local services included, or give an --image to run on an engine"
+            "use {set network=host} to share the host's network, local services included, or use {set image} to run on an engine"
         }
         (Runtime::Kube, Network::Off) => {
             "a cluster accepts a NetworkPolicy whether or not it enforces it; if yours does, set kube_enforces_network_policy = true"

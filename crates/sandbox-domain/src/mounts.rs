@@ -237,7 +237,7 @@ impl Layout<'_> {
             );
             return Err(Error::unsupported(
                 message,
-                "copy files in with `sandbox put`, or mount a named volume",
+                "copy files in with {put}, or mount a named volume",
             ));
         }
         Ok(self

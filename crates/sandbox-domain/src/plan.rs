@@ -144,7 +144,7 @@ pub fn plan(
         (keep, settings.entrypoint, image.entrypoint.first())
     {
         notices.push(Notice::skipped(format!(
-            "the image's entrypoint ({program}) was not run; pass --entrypoint keep if it is needed"
+            "the image's entrypoint ({program}) was not run; set `entrypoint` to keep if it is needed"
         )));
     }
     let entrypoint = if keep { image.entrypoint } else { Vec::new() };
@@ -229,11 +229,11 @@ fn check_runtime(settings: &Creation, capabilities: &Capabilities) -> Result<()>
     match (capabilities.images, &settings.image) {
         (true, None) => Err(Error::invalid(
             format!("the {runtime} runtime needs an image"),
-            "give one with --image, or use --runtime native",
+            "give one with {set image}, or use {set runtime=native}",
         )),
         (false, Some(_)) => refuse("run an image", "leave out `image`, or choose another runtime"),
         (false, _) if settings.oci_runtime.is_some() => {
-            refuse("use an `oci_runtime`", "give an --image to run on an engine")
+            refuse("use an `oci_runtime`", "use {set image} to run on an engine")
         }
         (false, _) if named_volume => {
             refuse("mount a named volume", "start a host path with /, ./ or ~/")
@@ -241,7 +241,7 @@ fn check_runtime(settings: &Creation, capabilities: &Capabilities) -> Result<()>
         _ if runtime != Runtime::Cli
             && settings.extra_args.as_ref().is_some_and(|arguments| !arguments.is_empty()) =>
         {
-            refuse("take `extra_args`", "use --runtime cli with an image, or leave them out")
+            refuse("take `extra_args`", "use {set runtime=cli} with an image, or leave them out")
         }
         _ if runtime == Runtime::Kube && settings.entrypoint == Some(Entrypoint::Keep) => refuse(
             "keep an entrypoint, since it cannot inspect an image",

@@ -45,5 +45,6 @@ pub async fn after_refused_removal(
         ErrorKind::EngineUnavailable,
         format!("the engine did not remove the sandbox: {reason}"),
         "see the engine's log, and try again",
-    ))
+    )
+    .caused_by_words(reason))
 }

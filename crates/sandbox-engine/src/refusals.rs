@@ -1,6 +1,7 @@
 //! Telling an engine's refusals apart. Podman gives most of them one status, so only the text can.
 //! This reads what the engine says of a call, never what a command wrote.
 
+use sandbox_domain::faults::MachineFault;
 use sandbox_domain::ports::{Created, Started};
 use sandbox_domain::{Error, ErrorKind, Result};
 
@@ -57,12 +58,14 @@ pub fn of_create(text: &str) -> Result<Created> {
     } else if mentions(text, &["storage-opt", "storage option", "pquota"]) {
         Ok(Created::NoDiskLimit)
     } else {
-        let hint = "`sandbox plan` shows what was asked of it; check the mounts, `oci_runtime` and `extra_args`";
+        let hint =
+            "{plan} shows what was asked of it; check the mounts, `oci_runtime` and `extra_args`";
         Err(Error::new(
             ErrorKind::StartFailed,
             format!("the engine refused to create the sandbox: {text}"),
             hint,
-        ))
+        )
+        .caused_by_words(text))
     }
 }
 
@@ -82,7 +85,8 @@ pub fn of_start(text: &str) -> Result<Started> {
     if is_gone(text) || is_being_removed(text) {
         Ok(Started::Gone)
     } else if mentions(text, &own_fault)
-        && !mentions(text, &["no space left", "cannot allocate memory", "shutting down"])
+        && !mentions(text, &["shutting down"])
+        && MachineFault::named_in(text).is_none()
     {
         Ok(Started::Broken(text.into()))
     } else {
@@ -90,7 +94,8 @@ pub fn of_start(text: &str) -> Result<Started> {
             ErrorKind::StartFailed,
             format!("the engine did not start the sandbox: {text}"),
             "see the engine's log, and try again",
-        ))
+        )
+        .caused_by_words(text))
     }
 }
 
@@ -105,6 +110,7 @@ pub fn missing_image(name: &str) -> Error {
 pub fn failed_pull(name: &str, reason: &str) -> Error {
     let hint = "check its name and the network; for a private registry, log in with `docker login` or `podman login`";
     Error::new(ErrorKind::ImageUnavailable, format!("cannot pull {name}: {reason}"), hint)
+        .caused_by_words(reason)
 }
 
 pub fn unreadable(what: &str) -> Error {
@@ -128,6 +134,7 @@ pub fn unreachable(engine: &str, reason: &str) -> Error {
         ),
     };
     Error::new(ErrorKind::EngineUnavailable, format!("{engine} {what}: {reason}"), hint)
+        .caused_by_words(reason)
 }
 
 pub fn silent(engine: &str) -> Error {

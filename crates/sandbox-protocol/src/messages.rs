@@ -206,6 +206,12 @@ pub struct Job {
 pub struct Failure {
     pub kind: FailureKind,
     pub message: String,
+    /// The system's error number, where there is one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub errno: Option<i32>,
+    /// Whether the folder that has no space is one in memory.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub in_memory: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -221,13 +227,15 @@ pub enum FailureKind {
     Unsupported,
     /// The other side of a copy went away.
     CutShort,
+    /// The shell ended before it came to the command.
+    NotStarted,
     #[serde(other)]
     Other,
 }
 
 impl Failure {
     pub fn new(kind: FailureKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self { kind, message: message.into(), errno: None, in_memory: false }
     }
 
     /// Types an I/O error, and names what it happened to.
@@ -245,6 +253,6 @@ impl Failure {
             Io::OutOfMemory => FailureKind::LimitExceeded,
             _ => FailureKind::InvalidInput,
         };
-        Self::new(kind, format!("{subject}: {error}"))
+        Self { errno: error.raw_os_error(), ..Self::new(kind, format!("{subject}: {error}")) }
     }
 }

@@ -29,7 +29,7 @@ pub fn uid() -> u32 {
     rustix::process::geteuid().as_raw()
 }
 
-fn failed(path: &Path, error: &io::Error) -> Error {
+fn failed(path: &Path, error: io::Error) -> Error {
     let kind = if error.kind() == io::ErrorKind::PermissionDenied {
         ErrorKind::PermissionDenied
     } else {
@@ -38,8 +38,9 @@ fn failed(path: &Path, error: &io::Error) -> Error {
     Error::new(
         kind,
         format!("cannot use {}: {error}", path.display()),
-        "set `state_dir` to a folder of your own that has space",
+        "set `state_dir` to a folder of your own",
     )
+    .caused_by(error)
 }
 
 impl LocalHost {
@@ -59,7 +60,7 @@ impl LocalHost {
                 _ => Ok(()),
             }
         };
-        make().map_err(|error| failed(&folder, &error))?;
+        make().map_err(|error| failed(&folder, error))?;
         Ok(folder)
     }
 
@@ -78,7 +79,7 @@ impl Records for LocalHost {
         }
         match fs::read(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            result => result.map(Some).map_err(|error| failed(&path, &error)),
+            result => result.map(Some).map_err(|error| failed(&path, error)),
         }
     }
 
@@ -92,14 +93,14 @@ impl Records for LocalHost {
             file.sync_data()?;
             fs::rename(&temporary, &path)
         };
-        write().map_err(|error| failed(&path, &error))
+        write().map_err(|error| failed(&path, error))
     }
 
     async fn delete(&self, name: &str) -> Result<()> {
         let path = self.record_path(name);
         let _ = fs::remove_file(path.with_extension("part"));
         match fs::remove_file(&path) {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(failed(&path, &error)),
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(failed(&path, error)),
             _ => Ok(()),
         }
     }
@@ -165,10 +166,10 @@ impl Host for LocalHost {
 
     fn try_lock(&self, name: &str) -> Result<Option<Lock>> {
         let path = self.private_folder("locks")?.join(name);
-        let file = File::create(&path).map_err(|error| failed(&path, &error))?;
+        let file = File::create(&path).map_err(|error| failed(&path, error))?;
         match file.try_lock() {
             Err(TryLockError::WouldBlock) => return Ok(None),
-            Err(TryLockError::Error(error)) => return Err(failed(&path, &error)),
+            Err(TryLockError::Error(error)) => return Err(failed(&path, error)),
             Ok(()) => {}
         }
         // The last holder may have deleted this very file after we opened it.
@@ -204,7 +205,7 @@ impl Host for LocalHost {
             .mode(0o700)
             .create(path)
             .and_then(|()| fs::set_permissions(path, Permissions::from_mode(0o1777)));
-        made.map_err(|error| failed(path, &error))
+        made.map_err(|error| failed(path, error))
     }
 
     async fn delete_folder(&self, path: &Path) -> Result<bool> {
@@ -215,7 +216,7 @@ impl Host for LocalHost {
         match deleted.map_err(|error| (error.kind(), error)) {
             Ok(()) | Err((io::ErrorKind::NotFound, _)) => Ok(true),
             Err((io::ErrorKind::PermissionDenied, _)) => Ok(false),
-            Err((_, error)) => Err(failed(path, &error)),
+            Err((_, error)) => Err(failed(path, error)),
         }
     }
 }

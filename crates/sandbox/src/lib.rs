@@ -48,6 +48,7 @@ pub use settings::Settings;
 pub mod internal {
     pub use sandbox_core::MAX_SCRIPT;
     pub use sandbox_domain::printable;
+    pub use sandbox_domain::remedy::{Action, Means};
     pub use sandbox_domain::units::{ByteSize, Span};
 
     pub use crate::background::{CHORE_ARGUMENT, run_chore};

@@ -62,6 +62,6 @@ pub fn failure(error: &Error) -> String {
     format!(
         "{}: {error}\nRemedy: {}",
         serde_json::json!(error.kind()).as_str().unwrap_or_default(),
-        error.hint()
+        error.worded(crate::wording::for_model).hint()
     )
 }

@@ -87,7 +87,7 @@ impl Setting {
                 .map_or("", |setting| setting.key);
             Error::invalid(
                 format!("there is no setting {key:?}; the nearest is `{nearest}`"),
-                "correct its spelling; `sandbox exec --help` lists the settings",
+                "correct its spelling; the reference lists the settings",
             )
         })
     }

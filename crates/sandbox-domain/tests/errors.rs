@@ -1,0 +1,42 @@
+//! An error keeps its cause, and its hint suits whoever reads it.
+
+use std::error::Error as _;
+use std::io;
+
+use sandbox_domain::remedy::Means;
+use sandbox_domain::{Error, ErrorKind};
+
+#[test]
+fn a_fault_of_the_machine_is_never_blamed_on_the_input() {
+    let cases = [
+        (5, "Input/output error", ErrorKind::Io, "disk"),
+        (12, "cannot allocate memory", ErrorKind::LimitExceeded, "programs"),
+        (23, "too many open files in system", ErrorKind::LimitExceeded, "open files"),
+        (24, "too many open files", ErrorKind::LimitExceeded, "open files"),
+        (28, "write /x: no space left on device", ErrorKind::LimitExceeded, "space"),
+        (2, "no such file", ErrorKind::InvalidInput, "check it"),
+    ];
+    for (code, words, kind, hint) in cases {
+        let bad = || Error::invalid("cannot read", "check it");
+        let typed = bad().caused_by(io::Error::from_raw_os_error(code)).within("here");
+        let source = typed.source().unwrap().downcast_ref::<io::Error>().unwrap();
+        assert_eq!((source.raw_os_error(), typed.message()), (Some(code), "here: cannot read"));
+        for error in [typed.clone(), bad().caused_by_words(words)] {
+            assert!(error.kind() == kind && error.hint().contains(hint), "{error:?}");
+        }
+    }
+}
+
+#[test]
+fn each_front_end_words_the_remedy_and_other_braces_stay() {
+    let error = Error::invalid("m", "use {stop}, {set a=b} or {set c}, not { d = 1 } or {");
+    assert_eq!(
+        error.hint(),
+        "use `Manager::stop`, the setting `a = b` or the setting `c`, not { d = 1 } or {"
+    );
+    let shout = |means: Means<'_>| format!("{means:?}");
+    assert!(
+        error.worded(shout).hint().starts_with("use Action(Stop), Setting(\"a\", Some(\"b\"))")
+    );
+    assert_ne!(error, error.worded(shout));
+}
