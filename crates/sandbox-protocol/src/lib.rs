@@ -6,6 +6,7 @@
 
 mod boot;
 mod channel;
+pub mod disk;
 mod frame;
 mod link;
 mod messages;
