@@ -86,6 +86,7 @@ async fn answer(
                     version: VERSION,
                     boot: boot.to_string(),
                     has_shell: true,
+                    features: Vec::new(),
                 }))
                 .await;
         }

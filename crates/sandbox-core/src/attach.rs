@@ -6,7 +6,7 @@ use std::time::Duration;
 use sandbox_domain::ports::{Engine, State};
 use sandbox_domain::record::{Record, Stamp};
 use sandbox_domain::{Error, ErrorKind, Result};
-use sandbox_protocol::{Link, LinkError, Reply, Request, VERSION, Welcome};
+use sandbox_protocol::{Feature, Link, LinkError, Reply, Request, VERSION, Welcome};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::compat::FuturesAsyncReadCompatExt;
 
@@ -27,6 +27,7 @@ pub(crate) struct Attachment {
     pub engine: Option<Arc<dyn Engine>>,
     pub id: String,
     pub record: Record,
+    pub features: Vec<Feature>,
 }
 
 pub(crate) enum Unreached {
@@ -82,6 +83,7 @@ impl Task {
                                 engine: Some(engine.clone()),
                                 id: id.into(),
                                 record,
+                                features: welcome.features,
                             }));
                         }
                         Err(failure) => failure,

@@ -161,7 +161,11 @@ impl Files {
         std::fs::metadata(&local).map_err(|error| local_failure(local.display(), error))?;
         let (reader, writer) = tokio::io::duplex(BUFFER);
         let mut writer = BufWriter::with_capacity(MAX_PAYLOAD, SyncIoBridge::new(writer));
-        let packing = spawn_blocking(move || tree::pack(&local, &mut writer));
+        let knows_pieces =
+            self.sandbox.attachment().await?.features.contains(&sandbox_protocol::Feature::Pieces);
+        let vocabulary =
+            if knows_pieces { tree::Vocabulary::Pieces } else { tree::Vocabulary::Basic };
+        let packing = spawn_blocking(move || tree::pack(&local, vocabulary, &mut writer));
         let uploaded = self.upload(remote, FileAction::Unpack, reader).await;
         self.settle(packing.await, uploaded)
     }
@@ -180,9 +184,11 @@ impl Files {
         let (reader, writer) = tokio::io::duplex(BUFFER);
         let mut reader = BufReader::with_capacity(MAX_PAYLOAD, SyncIoBridge::new(reader));
         let unpacking = spawn_blocking(move || {
-            tree::unpack(&mut reader, &local, Some(name.as_deref().unwrap_or(".".as_ref())))
+            let expected = Some(name.as_deref().unwrap_or(".".as_ref()));
+            tree::unpack(&mut reader, &local, &tree::Unpacking { expected, ..Default::default() })
         });
-        let downloaded = self.download(&remote, FileAction::Pack, writer, u64::MAX).await;
+        let downloaded =
+            self.download(&remote, FileAction::Pack { pieces: true }, writer, u64::MAX).await;
         self.settle(unpacking.await, downloaded)
     }
 
@@ -207,6 +213,11 @@ impl Files {
         self.sandbox.add_notices((skipped > 0).then(|| {
             Notice::skipped(format!("{skipped} sockets, pipes or devices were not copied"))
         }));
+        if totals.changed.count > 0 {
+            let message =
+                format!("these vanished or shrank while they were copied: {}", totals.changed);
+            self.sandbox.add_notices([Notice::skipped(message)]);
+        }
         Ok(totals.bytes)
     }
 

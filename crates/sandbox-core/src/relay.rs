@@ -48,11 +48,13 @@ impl Task {
                 .is_empty()
                 .then_some(())?;
             let link = Link::client(stream.compat());
-            (Some(greet(&link, false).await.ok()?.boot) == record.boot).then_some(Attachment {
+            let welcome = greet(&link, false).await.ok()?;
+            (Some(welcome.boot) == record.boot).then_some(Attachment {
                 link,
                 engine: None,
                 id,
                 record,
+                features: welcome.features,
             })
         };
         tokio::time::timeout(QUICK_ANSWER, attach).await.ok()?

@@ -7,10 +7,14 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::Access;
-use sandbox_protocol::tree::{self, Staged};
+use sandbox_protocol::disk::{self, Locked};
+use sandbox_protocol::tree::{self, Staged, Unpacking, Vocabulary};
 use sandbox_protocol::{Failure, FailureKind, FileAction, MAX_PAYLOAD, Metadata, Reply};
 
 pub fn run() -> io::Result<()> {
+    // A stop closes its pipes, and it then removes what it had begun to write. The signal would not let it.
+    // SAFETY: ignoring a signal runs no code of ours.
+    unsafe { libc::signal(libc::SIGTERM, libc::SIG_IGN) };
     let mut arguments = std::env::args_os().skip(2);
     let action: FileAction =
         serde_json::from_slice(arguments.next().unwrap_or_default().as_encoded_bytes())?;
@@ -28,8 +32,13 @@ pub fn run() -> io::Result<()> {
         FileAction::Stat => named(describe(&path, &mut output)),
         FileAction::List => named(list(&path, &mut output)),
         FileAction::Remove { recursive } => named(remove(&path, recursive)),
-        FileAction::Pack => tree::pack(&path, &mut output).map(drop),
-        FileAction::Unpack => tree::unpack(&mut input, &through_link(&path), None).map(drop),
+        FileAction::Pack { pieces } => {
+            let reader = if pieces { Vocabulary::Pieces } else { Vocabulary::Basic };
+            tree::pack(&path, reader, &mut output).map(drop)
+        }
+        FileAction::Unpack => {
+            tree::unpack(&mut input, &through_link(&path), &Unpacking::default()).map(drop)
+        }
         FileAction::Unknown => Err(Failure::new(
             FailureKind::Unsupported,
             "this sandbox runs an older guest, which cannot do that",
@@ -139,6 +148,6 @@ fn remove(path: &Path, recursive: bool) -> io::Result<()> {
     match (fs::symlink_metadata(path)?.is_dir(), recursive) {
         (false, _) => fs::remove_file(path),
         (true, false) => fs::remove_dir(path),
-        (true, true) => fs::remove_dir_all(path),
+        (true, true) => disk::remove_all(path, Locked::Refuse),
     }
 }

@@ -6,7 +6,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::rc::Rc;
 use std::time::Duration;
 
-use sandbox_protocol::{Channel, Failure, FailureKind, Link, Reply, Request, VERSION, Welcome};
+use sandbox_protocol::{
+    Channel, Failure, FailureKind, Feature, Link, Reply, Request, VERSION, Welcome,
+};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::{LocalSet, spawn_local};
@@ -104,6 +106,7 @@ async fn serve_channel(guest: Rc<Guest>, link: Link, mut channel: Channel) {
                 version: VERSION,
                 boot: guest.boot_id.clone(),
                 has_shell: guest.shells.exist(),
+                features: vec![Feature::Pieces],
             }))
         }
         Request::Exec(exec) => command::serve(&guest, exec, &mut channel).await,

@@ -95,7 +95,11 @@ pub enum FileAction {
         recursive: bool,
     },
     /// Gives a [`crate::tree`].
-    Pack,
+    Pack {
+        /// Whether the host has [`Feature::Pieces`].
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        pieces: bool,
+    },
     /// Takes a [`crate::tree`] as input.
     Unpack,
     #[serde(other)]
@@ -151,6 +155,18 @@ pub struct Welcome {
     /// New at each start of the guest.
     pub boot: String,
     pub has_shell: bool,
+    /// What it can do beyond protocol 1. A host asks for nothing that is not listed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub features: Vec<Feature>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Feature {
+    /// It reads a tree that has files in pieces.
+    Pieces,
+    #[serde(other)]
+    Unknown,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

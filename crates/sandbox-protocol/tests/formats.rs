@@ -51,9 +51,12 @@ async fn frames_keep_their_bytes() {
 #[test]
 fn a_tree_keeps_its_entries() {
     let root = tempfile::tempdir().unwrap();
-    let totals =
-        tree::unpack(&mut &include_bytes!("v1/tree")[..], root.path(), Some("top".as_ref()))
-            .unwrap();
+    let totals = tree::unpack(
+        &mut &include_bytes!("v1/tree")[..],
+        root.path(),
+        &tree::Unpacking { expected: Some("top".as_ref()), ..Default::default() },
+    )
+    .unwrap();
     assert_eq!((totals.bytes, totals.skipped), (3, 1));
     let link = root.path().join("top/link");
     assert_eq!(std::fs::read(&link).unwrap(), b"hi\n");

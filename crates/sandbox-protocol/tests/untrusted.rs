@@ -9,6 +9,10 @@ use sandbox_protocol::{Link, LinkError, Packet, Reply, Request, tree};
 use serde_json::json;
 use tokio::io::AsyncWriteExt;
 
+fn expecting(name: &str) -> tree::Unpacking<'_> {
+    tree::Unpacking { expected: Some(name.as_ref()), ..Default::default() }
+}
+
 fn frame(kind: u8, channel: u32, payload: &[u8]) -> Vec<u8> {
     [&[kind][..], &channel.to_be_bytes(), &(payload.len() as u32).to_be_bytes(), payload, b"\n"]
         .concat()
@@ -112,11 +116,11 @@ proptest! {
         stream.extend(noise);
         // The second copy meets the links of the first.
         for _ in 0..2 {
-            let _ = tree::unpack(&mut &stream[..], &destination, Some("top".as_ref()));
+            let _ = tree::unpack(&mut &stream[..], &destination, &expecting("top"));
         }
         prop_assert_eq!((root.path().read_dir().unwrap().count(), outside.read_dir().unwrap().count()), (2, 1));
         prop_assert_eq!(std::fs::read_to_string(outside.join("a")).unwrap(), "untouched");
-        prop_assert!(tree::unpack(&mut &stream[..], root.path(), Some("asked".as_ref())).is_err());
+        prop_assert!(tree::unpack(&mut &stream[..], root.path(), &expecting("asked")).is_err());
     }
 }
 

@@ -4,19 +4,29 @@
 //! `size` bytes, and a folder's by its own entries and an `End`. An entry has a name, never a path,
 //! so no stream can describe a place outside the tree.
 
+mod links;
 mod pack;
 mod staged;
 mod unpack;
 
 use serde::{Deserialize, Serialize};
 
-pub use pack::pack;
+pub use pack::{pack, pack_opened, root_name};
 pub use staged::Staged;
-pub use unpack::unpack;
+pub use unpack::{Unpacking, unpack};
 
 use crate::Text;
 
 const MAX_DEPTH: usize = 200;
+
+/// Which entries the reader of a stream understands.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Vocabulary {
+    /// Those of protocol 1.
+    Basic,
+    /// Also those of [`Feature::Pieces`](crate::Feature::Pieces).
+    Pieces,
+}
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "entry", rename_all = "snake_case")]
@@ -40,6 +50,25 @@ enum Entry {
     Special {
         name: Text,
     },
+    /// A file whose size is told last, so that it may have holes, or shrink while it is read. Any
+    /// number of `Piece` and one `Size` follow.
+    Pieces {
+        name: Text,
+        mode: u32,
+        modified: i64,
+    },
+    /// Followed by `length` bytes.
+    Piece {
+        offset: u64,
+        length: u64,
+    },
+    Size {
+        size: u64,
+    },
+    /// It was listed, and was then gone, something else, or shorter.
+    Changed {
+        name: Text,
+    },
 }
 
 /// What a copy moved.
@@ -48,4 +77,34 @@ pub struct Totals {
     pub bytes: u64,
     /// How many sockets, pipes and devices were left out.
     pub skipped: u64,
+    /// What vanished or shrank while it was copied.
+    pub changed: Paths,
+    /// The links that lead out of the copy. Only its reader counts them.
+    pub outward_links: Paths,
+}
+
+/// How many there are, and the first few.
+#[derive(Debug, Default, Clone, PartialEq)]
+pub struct Paths {
+    pub count: u64,
+    first: Vec<String>,
+}
+
+impl Paths {
+    fn add(&mut self, shown: impl std::fmt::Display) {
+        self.count += 1;
+        if self.first.len() < 10 {
+            self.first.push(shown.to_string().chars().take(300).collect());
+        }
+    }
+}
+
+impl std::fmt::Display for Paths {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.first.join(", "))?;
+        match self.count - self.first.len() as u64 {
+            0 => Ok(()),
+            more => write!(f, " and {more} more"),
+        }
+    }
 }

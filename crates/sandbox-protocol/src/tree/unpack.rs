@@ -2,8 +2,8 @@
 //! nothing in the stream, and no link already in the destination, leads outside it.
 
 use std::ffi::OsStr;
-use std::fs::{self, File};
-use std::io::{self, BufRead, Read};
+use std::fs;
+use std::io::{self, BufRead, Read, Seek, SeekFrom};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -12,31 +12,45 @@ use std::time::{Duration, UNIX_EPOCH};
 use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 
+use super::links::leads_out;
 use super::staged::temporary_name;
 use super::{Entry, MAX_DEPTH, Staged, Totals};
+use crate::disk::open_folder;
 use crate::{Failure, FailureKind};
 
 const MAX_HEADER: u64 = 64 << 10;
 /// Set-id bits from the other side would be a way to run as whoever unpacked.
 const KEPT_MODE_BITS: u32 = 0o1777;
 
+/// Says, given the copy's top folder, whether to make the links that lead out of it.
+type OnOutwardLink<'a> = &'a dyn Fn(&Path) -> Result<bool, Failure>;
+
+/// How far the reader of a stream trusts its sender, and the way to the destination.
+#[derive(Default)]
+pub struct Unpacking<'a> {
+    /// The name that the tree's root must have: a sender may not choose what it replaces.
+    pub expected: Option<&'a OsStr>,
+    /// The destination is absolute and had no link in it, so one that is there now is an error.
+    pub resolved: bool,
+    /// Asked before the first such link is made. With `None`, all are made.
+    pub on_outward_link: Option<OnOutwardLink<'a>>,
+}
+
 /// Unpacks as `cp -r` would: into `destination` if that is a folder or ends in `/`, else as it.
-///
-/// With `expected`, the tree's root must have that name: a sender may not choose what it replaces.
 pub fn unpack(
     input: &mut impl BufRead,
     destination: &Path,
-    expected: Option<&OsStr>,
+    options: &Unpacking<'_>,
 ) -> Result<Totals, Failure> {
     let failed = |error| Failure::io(destination.display(), error);
     let root = read_entry(input).map_err(failed)?;
-    let sent = match &root {
-        Entry::File { name, .. } | Entry::Folder { name, .. } => {
-            OsStr::from_bytes(&name.0).to_owned()
-        }
-        _ => return Err(failed(malformed("a root that is no file or folder"))),
+    let (Entry::File { name, .. } | Entry::Pieces { name, .. } | Entry::Folder { name, .. }) =
+        &root
+    else {
+        return Err(failed(malformed("a root that is no file or folder")));
     };
-    if expected.is_some_and(|expected| expected != sent) {
+    let sent = OsStr::from_bytes(&name.0);
+    if options.expected.is_some_and(|expected| expected != sent) {
         return Err(failed(malformed("another name than was asked for")));
     }
     if destination.metadata().is_ok_and(|existing| !existing.is_file() && !existing.is_dir()) {
@@ -50,21 +64,38 @@ pub fn unpack(
             (Path::new("."), name)
         }
         (false, Some(parent), Some(name)) => (parent, name),
-        _ => (destination, &*sent),
+        _ => (destination, sent),
     };
-    fs::create_dir_all(parent).map_err(failed)?;
-    let folder = File::open(parent).map_err(failed)?;
-    let mut unpacker = Unpacker { input, totals: Totals::default() };
+    let folder = if options.resolved {
+        open_folder(parent, true)
+    } else {
+        fs::create_dir_all(parent).and_then(|()| open_folder(&fs::canonicalize(parent)?, false))
+    };
+    let (folder, top) = (folder.map_err(failed)?, parent.join(name));
+    let mut unpacker = Unpacker {
+        input,
+        options,
+        top: &top,
+        makes_outward_links: None,
+        totals: Totals::default(),
+    };
     if name == "." && matches!(root, Entry::Folder { .. }) {
         unpacker.children(folder.as_fd(), parent, 0)?;
     } else {
         unpacker.entry(&root, folder.as_fd(), parent, name, 0)?;
+    }
+    // A root that shrank while it was read is followed by word of that.
+    if !unpacker.input.fill_buf().map_err(failed)?.is_empty() {
+        unpacker.totals.changed.add(top.display());
     }
     Ok(unpacker.totals)
 }
 
 struct Unpacker<'a, R> {
     input: &'a mut R,
+    options: &'a Unpacking<'a>,
+    top: &'a Path,
+    makes_outward_links: Option<bool>,
     totals: Totals,
 }
 
@@ -75,17 +106,22 @@ impl<R: BufRead> Unpacker<'_, R> {
         path: &Path,
         depth: usize,
     ) -> Result<(), Failure> {
+        let failed = |error| Failure::io(path.display(), error);
         loop {
-            let entry =
-                read_entry(self.input).map_err(|error| Failure::io(path.display(), error))?;
-            let (Entry::File { name, .. }
-            | Entry::Link { name, .. }
-            | Entry::Folder { name, .. }
-            | Entry::Special { name }) = &entry
-            else {
-                return Ok(());
+            let entry = read_entry(self.input).map_err(failed)?;
+            let name = match &entry {
+                Entry::End => return Ok(()),
+                Entry::Piece { .. } | Entry::Size { .. } => {
+                    return Err(failed(malformed("a piece of no file")));
+                }
+                Entry::File { name, .. }
+                | Entry::Pieces { name, .. }
+                | Entry::Link { name, .. }
+                | Entry::Folder { name, .. }
+                | Entry::Changed { name }
+                | Entry::Special { name } => OsStr::from_bytes(&name.0),
             };
-            self.entry(&entry, folder, path, OsStr::from_bytes(&name.0), depth + 1)?;
+            self.entry(&entry, folder, path, name, depth + 1)?;
         }
     }
 
@@ -107,64 +143,108 @@ impl<R: BufRead> Unpacker<'_, R> {
         let failed = |error: io::Error| Failure::io(path.display(), error);
         match entry {
             Entry::File { mode, size, modified, .. } => {
-                self.file(folder, name, *mode, *size, *modified).map_err(failed)
+                self.file(folder, name, *mode, Some(*size), *modified).map_err(failed)?;
+            }
+            Entry::Pieces { mode, modified, .. } => {
+                self.file(folder, name, *mode, None, *modified).map_err(failed)?;
             }
             Entry::Link { target, .. } => {
-                link(folder, name, OsStr::from_bytes(&target.0)).map_err(failed)
-            }
-            Entry::Folder { mode, .. } => {
-                let created = match rustix::fs::mkdirat(folder, name, Mode::RWXU) {
-                    Err(Errno::EXIST) => false,
-                    result => result.map(|()| true).map_err(|error| failed(error.into()))?,
-                };
-                let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-                let inner =
-                    rustix::fs::openat(folder, name, flags, Mode::empty()).map_err(|error| {
-                        match error {
-                            Errno::LOOP | Errno::NOTDIR => {
-                                let message = format!(
-                                    "{}: a file or link is where this folder would go",
-                                    path.display()
-                                );
-                                Failure::new(FailureKind::InvalidInput, message)
-                            }
-                            _ => failed(error.into()),
-                        }
-                    })?;
-                let filled = self.children(inner.as_fd(), &path, depth);
-                if created {
-                    let mode = Mode::from_raw_mode((mode & KEPT_MODE_BITS) as _);
-                    rustix::fs::fchmod(&inner, mode).map_err(|error| failed(error.into()))?;
+                let target = Path::new(OsStr::from_bytes(&target.0));
+                if !leads_out(target, depth - 1) || self.makes_outward_link(&path, target)? {
+                    link(folder, name, target.as_os_str()).map_err(failed)?;
                 }
-                filled
             }
-            Entry::Special { .. } | Entry::End => {
-                self.totals.skipped += 1;
-                Ok(())
-            }
+            Entry::Folder { mode, .. } => self.folder(folder, &path, name, *mode, depth)?,
+            Entry::Changed { .. } => self.totals.changed.add(path.display()),
+            _ => self.totals.skipped += 1,
         }
+        Ok(())
     }
 
+    fn makes_outward_link(&mut self, path: &Path, target: &Path) -> Result<bool, Failure> {
+        self.totals.outward_links.add(format_args!("{} -> {}", path.display(), target.display()));
+        let makes = match (self.makes_outward_links, self.options.on_outward_link) {
+            (Some(makes), _) => makes,
+            (None, Some(ask)) => ask(self.top)?,
+            (None, None) => true,
+        };
+        self.makes_outward_links = Some(makes);
+        Ok(makes)
+    }
+
+    fn folder(
+        &mut self,
+        parent: BorrowedFd<'_>,
+        path: &Path,
+        name: &OsStr,
+        mode: u32,
+        depth: usize,
+    ) -> Result<(), Failure> {
+        let failed = |error: Errno| Failure::io(path.display(), error);
+        let created = match rustix::fs::mkdirat(parent, name, Mode::RWXU) {
+            Err(Errno::EXIST) => false,
+            result => result.map(|()| true).map_err(failed)?,
+        };
+        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let inner = match rustix::fs::openat(parent, name, flags, Mode::empty()) {
+            Err(Errno::LOOP | Errno::NOTDIR) => {
+                let message =
+                    format!("{}: a file or link is where this folder would go", path.display());
+                return Err(Failure::new(FailureKind::InvalidInput, message));
+            }
+            opened => opened.map_err(failed)?,
+        };
+        let filled = self.children(inner.as_fd(), path, depth);
+        if created {
+            let mode = Mode::from_raw_mode((mode & KEPT_MODE_BITS) as _);
+            rustix::fs::fchmod(&inner, mode).map_err(failed)?;
+        }
+        filled
+    }
+
+    /// A file with no `size` comes in pieces.
     fn file(
         &mut self,
         folder: BorrowedFd<'_>,
         name: &OsStr,
         mode: u32,
-        size: u64,
+        size: Option<u64>,
         modified: i64,
     ) -> io::Result<()> {
         let mut staged = Staged::create(folder)?;
-        if io::copy(&mut self.input.take(size), &mut staged.file)? != size {
-            return Err(cut_short());
-        }
+        let size = match size {
+            Some(size) => self.content(&mut staged.file, size).map(|()| size)?,
+            None => self.pieces(&mut staged.file)?,
+        };
         if let Some(time) = u64::try_from(modified)
             .ok()
             .and_then(|seconds| UNIX_EPOCH.checked_add(Duration::from_secs(seconds)))
         {
             let _ = staged.file.set_modified(time);
         }
-        self.totals.bytes += size;
+        self.totals.bytes = self.totals.bytes.saturating_add(size);
         staged.commit(name, mode & KEPT_MODE_BITS)
+    }
+
+    fn pieces(&mut self, file: &mut fs::File) -> io::Result<u64> {
+        loop {
+            match read_entry(self.input)? {
+                Entry::Piece { offset, length } => {
+                    file.seek(SeekFrom::Start(offset))?;
+                    self.content(file, length)?;
+                }
+                Entry::Size { size } => return file.set_len(size).map(|()| size),
+                _ => return Err(malformed("a file with no end")),
+            }
+        }
+    }
+
+    fn content(&mut self, file: &mut fs::File, length: u64) -> io::Result<()> {
+        if io::copy(&mut self.input.take(length), file)? == length {
+            Ok(())
+        } else {
+            Err(cut_short())
+        }
     }
 }
 
