@@ -151,7 +151,7 @@ impl Sandbox {
         Ok(Output::new(finished, &exchange.attachment.record.stamp, self.take_notices()))
     }
 
-    /// Ends a job and all its processes, unless it is over.
+    /// Ends a job and all its processes, also those that a finished one left in the background.
     pub async fn kill_job(&self, id: &str) -> Result<Job> {
         self.exchange(&Request::JobKill { id: job_id(id)? }, &[], Effect::Changes)
             .await?

@@ -1,6 +1,6 @@
 //! Commands that outlive their caller.
 
-use std::cell::RefCell;
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -12,6 +12,7 @@ use tokio::sync::{Notify, watch};
 use crate::command;
 use crate::guest::Guest;
 use crate::job_log::JobLog;
+use crate::processes::Child;
 use crate::shell::Launch;
 use crate::storage::{self, Loaded};
 
@@ -24,18 +25,27 @@ struct Entry {
     job: watch::Sender<Job>,
     log: JobLog,
     kill: Notify,
+    /// Its shell, by which all that it started is found. A job of an earlier boot has none.
+    shell: OnceCell<Child>,
+    /// Grows with the time at which it finished.
+    place: Cell<u64>,
 }
 
 pub struct Jobs {
     folder: PathBuf,
     entries: RefCell<BTreeMap<u64, Rc<Entry>>>,
+    places: Cell<u64>,
 }
 
 impl Jobs {
     /// Takes up the jobs of earlier boots. Those that were running then have no ending.
     pub fn load(folder: PathBuf) -> Self {
-        let jobs = Self { folder, entries: RefCell::default() };
-        for file in std::fs::read_dir(&jobs.folder).into_iter().flatten().flatten() {
+        let jobs = Self { folder, entries: RefCell::default(), places: Cell::new(0) };
+        let mut files: Vec<_> =
+            std::fs::read_dir(&jobs.folder).into_iter().flatten().flatten().collect();
+        // A job's file was last written when it finished.
+        files.sort_by_cached_key(|file| file.metadata().and_then(|file| file.modified()).ok());
+        for file in files {
             let number = file
                 .file_name()
                 .to_str()
@@ -62,9 +72,27 @@ impl Jobs {
             job: watch::Sender::new(job),
             log: JobLog::open(&self.path(number, "log"))?,
             kill: Notify::new(),
+            shell: OnceCell::new(),
+            place: Cell::new(self.next_place()),
         });
         self.entries.borrow_mut().insert(number, entry.clone());
         Ok(entry)
+    }
+
+    fn next_place(&self) -> u64 {
+        self.places.replace(self.places.get() + 1)
+    }
+
+    /// The first to have finished go first, so a long job's result outlasts the short ones beside it.
+    fn forget_the_oldest(&self) {
+        let mut finished: Vec<(u64, u64)> = Vec::new();
+        for (number, entry) in self.entries.borrow().iter() {
+            if !entry.job.borrow().running {
+                finished.push((entry.place.get(), *number));
+            }
+        }
+        finished.sort();
+        finished.iter().rev().skip(KEPT_FINISHED).for_each(|(_, number)| self.forget(*number));
     }
 
     fn forget(&self, number: u64) {
@@ -86,14 +114,7 @@ impl Jobs {
 pub fn start(guest: &Rc<Guest>, launch: Launch) -> Result<Reply, Failure> {
     let jobs = &guest.jobs;
     let number = jobs.entries.borrow().keys().next_back().map_or(1, |last| last + 1);
-    let finished: Vec<u64> = jobs
-        .entries
-        .borrow()
-        .iter()
-        .filter(|(_, entry)| !entry.job.borrow().running)
-        .map(|(number, _)| *number)
-        .collect();
-    finished.iter().rev().skip(KEPT_FINISHED).for_each(|old| jobs.forget(*old));
+    jobs.forget_the_oldest();
     let job = Job {
         // With the boot in it, the id of a job that was lost never names a later one.
         id: format!("{}-{number}", &guest.boot_id[..4]),
@@ -109,6 +130,7 @@ pub fn start(guest: &Rc<Guest>, launch: Launch) -> Result<Reply, Failure> {
         .and_then(|()| jobs.add(number, job.clone()))
         .map_err(|error| Failure::io("cannot keep a job's log", error))?;
     let shell = guest.shells.take(guest, &launch.user).inspect_err(|_| jobs.forget(number))?;
+    let _ = entry.shell.set(shell.child.clone());
     let guest = guest.clone();
     tokio::task::spawn_local(async move {
         let _busy = guest.lifetime.busy();
@@ -127,6 +149,7 @@ pub fn start(guest: &Rc<Guest>, launch: Launch) -> Result<Reply, Failure> {
         )
         .await;
         if !guest.lifetime.is_stopped() {
+            entry.place.set(guest.jobs.next_place());
             entry.job.send_modify(|job| (job.running, job.finished) = (false, Some(finished)));
             let _ = storage::save(&record, &*entry.job.borrow());
         }
@@ -143,6 +166,10 @@ pub async fn wait(guest: &Guest, id: &str, kill: bool, sender: &Sender) -> Resul
     tokio::select! {
         _ = job.wait_for(|job| !job.running) => {}
         () = sender.interrupted() => {}
+    }
+    // A job that is over may have left processes in the background.
+    if kill && let Some(shell) = entry.shell.get().filter(|shell| shell.has_ended()) {
+        shell.kill_tree().await;
     }
     Ok(Reply::Job(entry.job.borrow().clone()))
 }

@@ -14,6 +14,7 @@ mod jobs;
 mod lifetime;
 mod limits;
 mod ports;
+mod process_tree;
 mod processes;
 mod server;
 mod shell;

@@ -15,6 +15,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
+use crate::process_tree::{self, Mark};
 use crate::users::User;
 
 /// Between SIGTERM and SIGKILL for a command's processes: enough to drop a lock file.
@@ -25,12 +26,15 @@ const STOP_GRACE: Duration = Duration::from_secs(5);
 pub struct Processes {
     waiting: RefCell<HashMap<Pid, watch::Sender<Option<Ending>>>>,
     exits: Cell<Option<tokio::signal::unix::Signal>>,
+    started: Cell<u64>,
 }
 
 /// A process that the guest started. It is the subreaper of all that it starts, so that while it
 /// lives its whole tree can be found, whatever sessions and groups the tree makes.
+#[derive(Clone)]
 pub struct Child {
     pub pid: Pid,
+    mark: Mark,
     ending: watch::Receiver<Option<Ending>>,
 }
 
@@ -40,6 +44,7 @@ impl Processes {
         Ok(Self {
             waiting: RefCell::default(),
             exits: Cell::new(Some(signal(SignalKind::child())?)),
+            started: Cell::new(0),
         })
     }
 
@@ -52,7 +57,9 @@ impl Processes {
         on_terminal: bool,
     ) -> Result<Child, Failure> {
         let (switch, passed) = (user.switch.clone(), passed.to_vec());
+        let mark = Mark::number(self.started.replace(self.started.get() + 1));
         let prepare = move || {
+            mark.wear();
             process::setsid()?;
             if on_terminal {
                 process::ioctl_tiocsctty(rustix::stdio::stdin())?;
@@ -88,7 +95,7 @@ impl Processes {
         let pid = Pid::from_child(&child);
         let (sender, ending) = watch::channel(None);
         self.waiting.borrow_mut().insert(pid, sender);
-        Ok(Child { pid, ending })
+        Ok(Child { pid, mark, ending })
     }
 
     /// Reaps every child as it ends, for ever.
@@ -120,14 +127,14 @@ impl Processes {
     }
 
     pub fn any_but(&self, spared: &[Pid]) -> bool {
-        descendants(process::getpid()).iter().any(|pid| !spared.contains(pid))
+        process_tree::all().iter().any(|pid| !spared.contains(pid))
     }
 
     pub async fn terminate_all(&self) {
         let deadline = Instant::now() + STOP_GRACE;
         if self.collect() {
             // An interactive shell ignores SIGTERM, but its terminal has been hung up by now.
-            signal_all(&descendants(process::getpid()), &[Signal::TERM, Signal::CONT]);
+            signal_all(&process_tree::all(), &[Signal::TERM, Signal::CONT]);
         }
         while self.collect() && Instant::now() < deadline {
             sleep(Duration::from_millis(1)).await;
@@ -174,7 +181,7 @@ impl Child {
         }
     }
 
-    /// Ends the process and all its descendants.
+    /// Ends the process and all that it started, also if the process itself has ended already.
     pub async fn kill_tree(&self) {
         self.kill_descendants().await;
         // Our shell is not woken: it would go on with its script. A program that it became by `exec` may tidy up.
@@ -193,6 +200,7 @@ impl Child {
         }
         self.signal(Signal::KILL);
         let _ = tokio::time::timeout(COMMAND_GRACE, self.wait()).await;
+        self.kill_descendants().await;
     }
 
     async fn kill_descendants(&self) {
@@ -201,8 +209,8 @@ impl Child {
         let started = Instant::now();
         let mut asked = false;
         // A process in an uninterruptible call cannot be waited out; its SIGKILL is pending.
-        while !self.has_ended() && started.elapsed() < 10 * COMMAND_GRACE {
-            let tree = descendants(self.pid);
+        while started.elapsed() < 10 * COMMAND_GRACE {
+            let tree = process_tree::started_by((!self.has_ended()).then_some(self.pid), self.mark);
             if tree.is_empty() {
                 break;
             } else if !std::mem::replace(&mut asked, true) {
@@ -220,60 +228,5 @@ fn signal_all(pids: &[Pid], signals: &[Signal]) {
         for pid in pids {
             let _ = process::kill_process(*pid, *signal);
         }
-    }
-}
-
-/// The live processes below `root`.
-fn descendants(root: Pid) -> Vec<Pid> {
-    let mut children: HashMap<Pid, Vec<(Pid, bool)>> = HashMap::new();
-    for entry in std::fs::read_dir("/proc").into_iter().flatten().flatten() {
-        let Some(pid) =
-            entry.file_name().to_str().and_then(|name| Pid::from_raw(name.parse().ok()?))
-        else {
-            continue;
-        };
-        if let Some((parent, alive)) =
-            std::fs::read(entry.path().join("stat")).ok().and_then(|stat| parse_stat(&stat))
-        {
-            children.entry(parent).or_default().push((pid, alive));
-        }
-    }
-    let (mut found, mut pending) = (Vec::new(), vec![root]);
-    while let Some(parent) = pending.pop() {
-        for (pid, alive) in children.remove(&parent).unwrap_or_default() {
-            pending.push(pid);
-            found.extend(alive.then_some(pid));
-        }
-    }
-    found
-}
-
-/// The parent, and whether the process lives. A zombie whose other threads run on still does.
-fn parse_stat(stat: &[u8]) -> Option<(Pid, bool)> {
-    let after_name = std::str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?;
-    let mut fields = after_name.split_ascii_whitespace();
-    let (state, parent) = (fields.next()?, Pid::from_raw(fields.next()?.parse().ok()?)?);
-    Some((
-        parent,
-        !matches!(state, "Z" | "X")
-            || fields.nth(15).is_some_and(|threads| threads != "1" && threads != "0"),
-    ))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_process_cannot_hide_behind_its_name() {
-        let stat = b"7 (a) Z 1 (\xff) S 42 7 7 0 -1 0 0 0 0 0 0 0 0 0 20 0 1 0";
-        assert_eq!(parse_stat(stat), Some((Pid::from_raw(42).unwrap(), true)));
-    }
-
-    #[test]
-    fn a_zombie_is_dead_unless_its_threads_run() {
-        let stat = |threads| format!("7 (a) Z 42 7 7 0 -1 0 0 0 0 0 0 0 0 0 20 0 {threads} 0");
-        assert!(!parse_stat(stat(1).as_bytes()).unwrap().1);
-        assert!(parse_stat(stat(3).as_bytes()).unwrap().1);
     }
 }

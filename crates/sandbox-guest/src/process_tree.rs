@@ -1,0 +1,112 @@
+//! Finding the processes that a command started.
+//!
+//! While its first process lives, they are all below it. Once that has ended they are the guest's
+//! children, like those of every other command, and are told apart by a mark: a number of their own
+//! as the limit on file locks. Linux has not enforced that limit since 2.4, and it is handed down
+//! through fork, exec, setsid and setuid alike.
+
+use std::collections::HashMap;
+
+use rustix::process::{Pid, Resource, Rlimit, getpid, setrlimit};
+
+/// Far above any limit that a program would set.
+const FIRST_MARK: u64 = 1 << 40;
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Mark(u64);
+
+impl Mark {
+    pub fn number(number: u64) -> Self {
+        Self(FIRST_MARK + number)
+    }
+
+    /// Marks the calling process. Where that is refused, its tree can still be found while it lives.
+    pub fn wear(self) {
+        let _ = setrlimit(Resource::Locks, Rlimit { current: Some(self.0), maximum: Some(self.0) });
+    }
+
+    fn of(pid: Pid) -> Option<Self> {
+        let limits =
+            std::fs::read_to_string(format!("/proc/{}/limits", pid.as_raw_nonzero())).ok()?;
+        let line = limits.lines().find_map(|line| line.strip_prefix("Max file locks"))?;
+        line.split_whitespace().nth(1)?.parse().ok().map(Self)
+    }
+}
+
+/// Each process's children, and whether they live.
+struct Table(HashMap<Pid, Vec<(Pid, bool)>>);
+
+impl Table {
+    fn read() -> Self {
+        let mut children: HashMap<Pid, Vec<(Pid, bool)>> = HashMap::new();
+        for entry in std::fs::read_dir("/proc").into_iter().flatten().flatten() {
+            let Some(pid) =
+                entry.file_name().to_str().and_then(|name| Pid::from_raw(name.parse().ok()?))
+            else {
+                continue;
+            };
+            if let Some((parent, alive)) =
+                std::fs::read(entry.path().join("stat")).ok().and_then(|stat| parse_stat(&stat))
+            {
+                children.entry(parent).or_default().push((pid, alive));
+            }
+        }
+        Self(children)
+    }
+
+    /// Those that live, of `roots` and all below them.
+    fn living(mut self, mut pending: Vec<(Pid, bool)>) -> Vec<Pid> {
+        let mut found = Vec::new();
+        while let Some((pid, alive)) = pending.pop() {
+            pending.extend(self.0.remove(&pid).unwrap_or_default());
+            if alive {
+                found.push(pid);
+            }
+        }
+        found
+    }
+}
+
+/// Every live process that the guest has started, directly or not.
+pub fn all() -> Vec<Pid> {
+    Table::read().living(vec![(getpid(), false)])
+}
+
+/// The live processes that were started by the one with this mark. `first` is that one, unless it has ended.
+pub fn started_by(first: Option<Pid>, mark: Mark) -> Vec<Pid> {
+    let table = Table::read();
+    let adopted = table.0.get(&getpid()).into_iter().flatten().copied();
+    let orphans = adopted.filter(|(pid, _)| Some(*pid) != first && Mark::of(*pid) == Some(mark));
+    let roots = orphans.chain(first.map(|pid| (pid, false))).collect();
+    table.living(roots)
+}
+
+/// The parent, and whether the process lives. A zombie whose other threads run on still does.
+fn parse_stat(stat: &[u8]) -> Option<(Pid, bool)> {
+    let after_name = std::str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?;
+    let mut fields = after_name.split_ascii_whitespace();
+    let (state, parent) = (fields.next()?, Pid::from_raw(fields.next()?.parse().ok()?)?);
+    Some((
+        parent,
+        !matches!(state, "Z" | "X")
+            || fields.nth(15).is_some_and(|threads| threads != "1" && threads != "0"),
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_process_cannot_hide_behind_its_name() {
+        let stat = b"7 (a) Z 1 (\xff) S 42 7 7 0 -1 0 0 0 0 0 0 0 0 0 20 0 1 0";
+        assert_eq!(parse_stat(stat), Some((Pid::from_raw(42).unwrap(), true)));
+    }
+
+    #[test]
+    fn a_zombie_is_dead_unless_its_threads_run() {
+        let stat = |threads| format!("7 (a) Z 42 7 7 0 -1 0 0 0 0 0 0 0 0 0 20 0 {threads} 0");
+        assert!(!parse_stat(stat(1).as_bytes()).unwrap().1);
+        assert!(parse_stat(stat(3).as_bytes()).unwrap().1);
+    }
+}
