@@ -5,14 +5,15 @@ use std::io;
 use std::rc::Rc;
 
 use sandbox_protocol::{BOOT_FORMAT, Boot};
+use tokio::sync::Semaphore;
 
 use crate::jobs::Jobs;
 use crate::lifetime::Lifetime;
 use crate::limits::Limits;
 use crate::processes::Processes;
 use crate::shell::{Sessions, Shells};
-use crate::storage;
 use crate::users::Users;
+use crate::{own_limits, storage};
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
@@ -22,6 +23,8 @@ pub struct Guest {
     pub env: BTreeMap<String, String>,
     pub users: Users,
     pub processes: Processes,
+    /// A permit for each forwarded connection.
+    pub connections: Semaphore,
     pub shells: Shells,
     pub sessions: Sessions,
     pub jobs: Jobs,
@@ -51,7 +54,8 @@ impl Guest {
         Ok(Rc::new(Self {
             boot_id: format!("{:016x}", u64::from_ne_bytes(random)),
             users: Users::prepare(&boot),
-            processes: Processes::new()?,
+            processes: Processes::new(own_limits::settle())?,
+            connections: Semaphore::new(own_limits::most_connections()),
             sessions: Sessions::new((!boot.private).then(|| folder.clone())),
             jobs: Jobs::load(folder),
             limits: Limits::open(boot.scratch.clone()),

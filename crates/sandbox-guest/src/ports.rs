@@ -6,10 +6,15 @@ use sandbox_protocol::{Channel, Failure, MAX_PAYLOAD, Reply};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
+use crate::guest::Guest;
 use crate::streams::read_input;
 
-pub async fn serve(port: u16, channel: Channel) {
+pub async fn serve(guest: &Guest, port: u16, channel: Channel) {
     let Channel { sender, mut receiver } = channel;
+    let _turn = tokio::select! {
+        turn = guest.connections.acquire() => turn,
+        () = sender.interrupted() => return,
+    };
     let mut socket = match TcpStream::connect(SocketAddr::from((Ipv4Addr::LOCALHOST, port))).await {
         Ok(socket) => socket,
         Err(error) => match TcpStream::connect(SocketAddr::from((Ipv6Addr::LOCALHOST, port))).await

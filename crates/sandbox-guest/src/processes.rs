@@ -9,7 +9,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use rustix::fs::{Mode, OFlags};
-use rustix::process::{self, DumpableBehavior, Pid, Signal, WaitOptions};
+use rustix::process::{self, DumpableBehavior, Pid, Resource, Rlimit, Signal, WaitOptions};
 use sandbox_protocol::{Ending, Failure, FailureKind};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
@@ -27,6 +27,7 @@ pub struct Processes {
     waiting: RefCell<HashMap<Pid, watch::Sender<Option<Ending>>>>,
     exits: Cell<Option<tokio::signal::unix::Signal>>,
     started: Cell<u64>,
+    open_files: Rlimit,
 }
 
 /// A process that the guest started. It is the subreaper of all that it starts, so that while it
@@ -39,12 +40,14 @@ pub struct Child {
 }
 
 impl Processes {
-    pub fn new() -> io::Result<Self> {
+    /// `open_files` is the limit that each process gets in place of the guest's own.
+    pub fn new(open_files: Rlimit) -> io::Result<Self> {
         process::set_child_subreaper(Some(process::getpid()))?;
         Ok(Self {
             waiting: RefCell::default(),
             exits: Cell::new(Some(signal(SignalKind::child())?)),
             started: Cell::new(0),
+            open_files,
         })
     }
 
@@ -56,7 +59,7 @@ impl Processes {
         passed: &[(RawFd, RawFd)],
         on_terminal: bool,
     ) -> Result<Child, Failure> {
-        let (switch, passed) = (user.switch.clone(), passed.to_vec());
+        let (switch, passed, open_files) = (user.switch.clone(), passed.to_vec(), self.open_files);
         let mark = Mark::number(self.started.replace(self.started.get() + 1));
         let prepare = move || {
             mark.wear();
@@ -76,6 +79,7 @@ impl Processes {
             }
             process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
             pass_on(&passed)?;
+            process::setrlimit(Resource::Nofile, open_files)?;
             if let Some(ids) = &switch {
                 rustix::thread::set_thread_groups(&ids.groups)?;
                 rustix::thread::set_thread_gid(ids.gid)?;

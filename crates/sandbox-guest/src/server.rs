@@ -119,7 +119,7 @@ async fn serve_channel(guest: Rc<Guest>, link: Link, mut channel: Channel) {
         }
         Request::JobWait { id } => jobs::wait(&guest, &id, false, &channel.sender).await,
         Request::JobKill { id } => jobs::wait(&guest, &id, true, &channel.sender).await,
-        Request::Connect { port } => return ports::serve(port, channel).await,
+        Request::Connect { port } => return ports::serve(&guest, port, channel).await,
         Request::Unknown => Err(Failure::new(
             FailureKind::Unsupported,
             "this sandbox runs an older guest, which cannot do that",

@@ -1,0 +1,38 @@
+//! The guest's own resource limits, and those that its commands start with.
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+/// Kept from forwarded connections, so that commands can still start.
+const RESERVED_DESCRIPTORS: u64 = 256;
+/// Above this, no host's link has room for more connections anyway.
+const MOST_CONNECTIONS: u64 = 1 << 20;
+
+/// Sets the guest's limits. Returns the limit on open files that commands are to keep.
+pub fn settle() -> Rlimit {
+    // A core file would put forwarded values in a durable folder. A command may still ask for one.
+    let _ = setrlimit(Resource::Core, Rlimit { current: Some(0), ..getrlimit(Resource::Core) });
+    let given = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: given.maximum, ..given });
+    return_large_blocks();
+    given
+}
+
+/// How many forwarded connections the guest has descriptors for.
+pub fn most_connections() -> usize {
+    let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    descriptors.saturating_sub(RESERVED_DESCRIPTORS).max(descriptors / 2).min(MOST_CONNECTIONS)
+        as usize
+}
+
+/// After a large block is freed, glibc would keep later ones for good, and they count against `memory`.
+#[cfg(target_env = "gnu")]
+fn return_large_blocks() {
+    // SAFETY: these only set two of the allocator's thresholds, and the guest has one thread.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 4 << 20);
+    }
+}
+
+#[cfg(not(target_env = "gnu"))]
+fn return_large_blocks() {}
