@@ -87,6 +87,7 @@ async fn answer(
                     boot: boot.to_string(),
                     has_shell: true,
                     features: Vec::new(),
+                    mends: 0,
                 }))
                 .await;
         }

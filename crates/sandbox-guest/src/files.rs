@@ -75,10 +75,14 @@ pub async fn serve(
         let _ = tokio::time::timeout(Duration::from_secs(5), child.wait()).await;
         child.signal(Signal::KILL);
     }
-    verdict.ok_or_else(|| {
-        Failure::new(
+    match verdict {
+        Some(Reply::Failed(failure)) if failure.kind == FailureKind::NoSpace => {
+            Err(Failure { in_memory: guest.limits.is_scratch(&path), ..failure })
+        }
+        Some(verdict) => Ok(verdict),
+        None => Err(Failure::new(
             FailureKind::Other,
             format!("{}: the operation was killed before its end", path.display()),
-        )
-    })
+        )),
+    }
 }

@@ -10,6 +10,7 @@ use tokio::sync::Semaphore;
 use crate::jobs::Jobs;
 use crate::lifetime::Lifetime;
 use crate::limits::Limits;
+use crate::own_files::OwnFiles;
 use crate::processes::Processes;
 use crate::shell::{Sessions, Shells};
 use crate::users::Users;
@@ -28,20 +29,23 @@ pub struct Guest {
     pub shells: Shells,
     pub sessions: Sessions,
     pub jobs: Jobs,
+    pub own_files: OwnFiles,
     pub limits: Limits,
     pub lifetime: Lifetime,
 }
 
 impl Guest {
     pub fn start() -> io::Result<Rc<Self>> {
-        let boot: Boot = serde_json::from_slice(&std::fs::read(storage::BOOT)?)?;
+        let boot_file = storage::read(storage::BOOT.as_ref())?;
+        let boot: Boot = serde_json::from_slice(&boot_file)?;
         if boot.format > BOOT_FORMAT {
             return Err(io::Error::other(
                 "this guest is older than the `sandbox` that made the sandbox; check `guest_path`",
             ));
         }
-        // Without a folder the state lasts until the next stop, and each failed save says so.
-        let folder = storage::open(&boot.incarnation).unwrap_or_else(|_| "/nonexistent".into());
+        let folder = storage::folder(&boot.incarnation);
+        // Without it the state lasts until the next stop, and each failed save says so.
+        let _ = storage::prepare(&folder);
         let mut env: BTreeMap<String, String> = boot.env.iter().cloned().collect();
         let own = std::env::vars_os().filter_map(|(name, value)| {
             Some((name.into_string().ok()?, value.into_string().ok()?))
@@ -57,7 +61,8 @@ impl Guest {
             processes: Processes::new(own_limits::settle())?,
             connections: Semaphore::new(own_limits::most_connections()),
             sessions: Sessions::new((!boot.private).then(|| folder.clone())),
-            jobs: Jobs::load(folder),
+            jobs: Jobs::load(folder.clone()),
+            own_files: OwnFiles::new(boot_file, folder),
             limits: Limits::open(boot.scratch.clone()),
             lifetime: Lifetime::new(&boot),
             env,

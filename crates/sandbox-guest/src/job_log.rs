@@ -20,8 +20,10 @@ pub struct JobLog {
 
 impl JobLog {
     pub fn open(path: &Path) -> io::Result<Self> {
-        let file =
-            File::options().read(true).write(true).create(true).truncate(false).open(path)?;
+        let file = crate::storage::open_file(
+            File::options().read(true).write(true).create(true).truncate(false),
+            path,
+        )?;
         let number = |offset| {
             let mut bytes = [0; 8];
             Cell::new(

@@ -51,7 +51,7 @@ impl Jobs {
                 .to_str()
                 .and_then(|name| name.strip_prefix("job-")?.strip_suffix(".json")?.parse().ok());
             if let Some(number) = number
-                && let Loaded::Found(job) = storage::load::<Job>(&file.path())
+                && let Ok(Loaded::Found(job)) = storage::load::<Job>(&file.path())
             {
                 let _ = jobs.add(number, Job { running: false, ..job });
             }

@@ -13,6 +13,7 @@ mod job_log;
 mod jobs;
 mod lifetime;
 mod limits;
+mod own_files;
 mod own_limits;
 mod ports;
 mod process_tree;

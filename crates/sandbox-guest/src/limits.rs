@@ -1,7 +1,8 @@
 //! Tells which limit a command ran into, from the kernel's counters and never from its output.
 
 use std::fs::File;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::Path;
 
 use sandbox_protocol::Finding;
 
@@ -34,6 +35,13 @@ impl Limits {
             max_pids: read(open("pids.max", "pids/pids.max").as_ref(), ""),
             scratch,
         }
+    }
+
+    /// Whether `path` is in a folder that is in memory.
+    pub fn is_scratch(&self, path: &Path) -> bool {
+        let device = |path: &Path| path.metadata().ok().map(|file| file.dev());
+        let own = path.ancestors().find_map(device);
+        self.scratch.iter().any(|folder| device(folder.as_ref()) == own)
     }
 
     pub fn counters(&self) -> Counters {

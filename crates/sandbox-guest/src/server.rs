@@ -2,19 +2,19 @@
 
 use std::io;
 use std::os::fd::AsFd;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::MetadataExt;
 use std::rc::Rc;
 use std::time::Duration;
 
 use sandbox_protocol::{
-    Channel, Failure, FailureKind, Feature, Link, Reply, Request, VERSION, Welcome,
+    Channel, Failure, FailureKind, Feature, Link, Reply, Request, Survey, VERSION, Welcome,
 };
 use tokio::net::{UnixListener, UnixStream};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::{LocalSet, spawn_local};
 
 use crate::guest::Guest;
-use crate::{command, files, jobs, lifetime, ports, storage};
+use crate::{command, files, jobs, lifetime, ports};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Listener {
@@ -31,17 +31,25 @@ pub fn run(kind: Listener) -> io::Result<()> {
     LocalSet::new().block_on(&runtime, async {
         let mut terminate = signal(SignalKind::terminate())?;
         let guest = Guest::start()?;
-        let listener = listen(kind)?;
+        let listener = match kind {
+            Listener::Own => guest.own_files.listen()?,
+            Listener::OnStdin => inherited_listener()?,
+        };
         let reaper = guest.clone();
-        spawn_local(async move { reaper.processes.reap(|| reaper.lifetime.touch()).await });
+        spawn_local(async move {
+            let reaped = || {
+                reaper.lifetime.touch();
+                reaper.own_files.after_an_exit();
+            };
+            reaper.processes.reap(reaped).await
+        });
         tokio::select! {
-            () = accept(&guest, &listener, kind) => {}
+            () = accept(&guest, listener, kind) => {}
             () = lifetime::expired(&guest) => {}
             _ = terminate.recv() => {}
         }
         // Streams go first: a command ended by a stop has no result that a host should believe.
         guest.lifetime.stop();
-        drop(listener);
         tokio::task::yield_now().await;
         guest.shells.discard_spares();
         guest.processes.terminate_all().await;
@@ -51,24 +59,25 @@ pub fn run(kind: Listener) -> io::Result<()> {
     })
 }
 
-fn listen(kind: Listener) -> io::Result<UnixListener> {
-    if kind == Listener::OnStdin {
-        let listener =
-            std::os::unix::net::UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
-        rustix::stdio::dup2_stdin(std::fs::File::open("/dev/null")?)?;
-        listener.set_nonblocking(true)?;
-        return UnixListener::from_std(listener);
-    }
-    let _ = std::fs::remove_file(storage::SOCKET);
-    let listener = UnixListener::bind(storage::SOCKET)?;
-    std::fs::set_permissions(storage::SOCKET, std::fs::Permissions::from_mode(0o600))?;
-    Ok(listener)
+fn inherited_listener() -> io::Result<UnixListener> {
+    let listener =
+        std::os::unix::net::UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
+    rustix::stdio::dup2_stdin(std::fs::File::open("/dev/null")?)?;
+    listener.set_nonblocking(true)?;
+    UnixListener::from_std(listener)
 }
 
-async fn accept(guest: &Rc<Guest>, listener: &UnixListener, kind: Listener) {
+async fn accept(guest: &Rc<Guest>, mut listener: UnixListener, kind: Listener) {
     let me = rustix::process::geteuid().as_raw();
     loop {
-        let Ok((stream, _)) = listener.accept().await else {
+        let accepted = tokio::select! {
+            accepted = listener.accept() => accepted,
+            next = guest.own_files.next_listener() => {
+                listener = next;
+                continue;
+            }
+        };
+        let Ok((stream, _)) = accepted else {
             // Out of descriptors, most likely, until some command ends.
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
@@ -97,6 +106,9 @@ async fn serve_stream(guest: Rc<Guest>, stream: UnixStream) {
 async fn serve_channel(guest: Rc<Guest>, link: Link, mut channel: Channel) {
     let Ok(request) = channel.receiver.message().await else { return };
     let _busy = guest.lifetime.busy();
+    if matches!(request, Request::Exec(_) | Request::File { .. }) {
+        guest.own_files.before_work();
+    }
     let result = match request {
         Request::Hello { owner, .. } => {
             if owner {
@@ -106,7 +118,8 @@ async fn serve_channel(guest: Rc<Guest>, link: Link, mut channel: Channel) {
                 version: VERSION,
                 boot: guest.boot_id.clone(),
                 has_shell: guest.shells.exist(),
-                features: vec![Feature::Pieces],
+                features: vec![Feature::Pieces, Feature::Survey],
+                mends: guest.own_files.mends.get(),
             }))
         }
         Request::Exec(exec) => command::serve(&guest, exec, &mut channel).await,
@@ -120,6 +133,7 @@ async fn serve_channel(guest: Rc<Guest>, link: Link, mut channel: Channel) {
         Request::JobWait { id } => jobs::wait(&guest, &id, false, &channel.sender).await,
         Request::JobKill { id } => jobs::wait(&guest, &id, true, &channel.sender).await,
         Request::Connect { port } => return ports::serve(&guest, port, channel).await,
+        Request::Survey { paths } => Ok(Reply::Survey(survey(&guest, &paths))),
         Request::Unknown => Err(Failure::new(
             FailureKind::Unsupported,
             "this sandbox runs an older guest, which cannot do that",
@@ -127,5 +141,13 @@ async fn serve_channel(guest: Rc<Guest>, link: Link, mut channel: Channel) {
     };
     if !guest.lifetime.is_stopped() {
         let _ = channel.sender.message(&result.unwrap_or_else(Reply::Failed)).await;
+    }
+}
+
+fn survey(guest: &Guest, paths: &[String]) -> Survey {
+    let file = |path| std::fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
+    Survey {
+        busy: guest.processes.any_but(&guest.shells.spare_pids()),
+        files: paths.iter().map(file).collect(),
     }
 }

@@ -1,10 +1,11 @@
 //! The guest's own folder, and the versioned files that it keeps there.
 
-use std::fs::{self, DirBuilder};
-use std::io;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::io::{self, Read};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use sandbox_protocol::disk::{self, Locked};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -16,18 +17,45 @@ pub const HOMES: &str = "/.sandbox/homes";
 const STATE: &str = "/.sandbox/state";
 const FORMAT: u32 = 1;
 
-/// Makes the folder, closed to other users, that holds this incarnation's shell state and jobs.
-pub fn open(incarnation: &str) -> io::Result<PathBuf> {
-    let folder = Path::new(STATE).join(incarnation);
+/// Larger than any that the guest writes.
+const LARGEST_FILE: u64 = 64 << 20;
+
+/// Where this incarnation's shell state and jobs are kept.
+pub fn folder(incarnation: &str) -> PathBuf {
+    Path::new(STATE).join(incarnation)
+}
+
+/// Makes that folder, closed to other users, in place of anything there that is not ours.
+pub fn prepare(folder: &Path) -> io::Result<()> {
     let me = rustix::process::geteuid().as_raw();
-    for entry in fs::read_dir(STATE)?.flatten() {
-        let ours = entry.metadata().is_ok_and(|metadata| metadata.is_dir() && metadata.uid() == me);
-        if entry.path() != folder || !ours {
-            let _ = fs::remove_dir_all(entry.path()).or_else(|_| fs::remove_file(entry.path()));
+    if !fs::symlink_metadata(folder).is_ok_and(|found| found.is_dir() && found.uid() == me) {
+        disk::remove_all(folder, Locked::Unlock)?;
+    }
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)
+}
+
+/// Deletes what earlier sandboxes of the task left, where the folder outlives them.
+pub fn forget_all_but(folder: &Path) {
+    for entry in fs::read_dir(STATE).into_iter().flatten().flatten() {
+        if entry.path() != folder {
+            let _ = disk::remove_all(&entry.path(), Locked::Unlock);
         }
     }
-    DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-    Ok(folder)
+}
+
+/// Opens a file that a command may have replaced. A pipe or a device would hold up the whole guest.
+pub fn open_file(options: &mut OpenOptions, path: &Path) -> io::Result<File> {
+    let file = options.custom_flags(libc::O_NONBLOCK).open(path)?;
+    if file.metadata()?.is_file() {
+        return Ok(file);
+    }
+    Err(io::Error::new(io::ErrorKind::InvalidData, "not a regular file"))
+}
+
+pub fn read(path: &Path) -> io::Result<Vec<u8>> {
+    let file = open_file(File::options().read(true), path)?;
+    let mut bytes = Vec::with_capacity(file.metadata()?.len().min(LARGEST_FILE) as usize);
+    file.take(LARGEST_FILE).read_to_end(&mut bytes).map(|_| bytes)
 }
 
 #[derive(Serialize, Deserialize)]
@@ -44,27 +72,27 @@ pub enum Loaded<T> {
     Newer,
 }
 
-pub fn load<T: DeserializeOwned>(path: &Path) -> Loaded<T> {
+/// An error may pass, so it is never taken for damage.
+pub fn load<T: DeserializeOwned>(path: &Path) -> io::Result<Loaded<T>> {
     #[derive(Deserialize)]
     struct Header {
         format: u32,
     }
-    let bytes = match fs::read(path) {
+    let bytes = match read(path) {
         Ok(bytes) => bytes,
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Loaded::Missing,
-        Err(_) => return Loaded::Damaged,
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Loaded::Missing),
+        Err(error) if error.kind() == io::ErrorKind::InvalidData => return Ok(Loaded::Damaged),
+        Err(error) => return Err(error),
     };
     if serde_json::from_slice::<Header>(&bytes).is_ok_and(|header| header.format > FORMAT) {
-        return Loaded::Newer;
+        return Ok(Loaded::Newer);
     }
-    serde_json::from_slice::<Versioned<T>>(&bytes)
-        .map_or(Loaded::Damaged, |file| Loaded::Found(file.content))
+    let file = serde_json::from_slice::<Versioned<T>>(&bytes);
+    Ok(file.map_or(Loaded::Damaged, |file| Loaded::Found(file.content)))
 }
 
 pub fn save(path: &Path, content: &impl Serialize) -> io::Result<()> {
-    let temporary = path.with_extension("part");
-    fs::write(&temporary, serde_json::to_vec(&Versioned { format: FORMAT, content })?)?;
-    fs::rename(temporary, path)
+    disk::replace(path, &serde_json::to_vec(&Versioned { format: FORMAT, content })?, false)
 }
 
 #[cfg(test)]
@@ -75,12 +103,14 @@ mod tests {
     fn a_file_is_told_apart_as_found_missing_damaged_or_newer() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("state.json");
-        assert_eq!(load::<u8>(&path), Loaded::Missing);
+        assert_eq!(load::<u8>(&path).unwrap(), Loaded::Missing);
         save(&path, &7).unwrap();
-        assert_eq!(load::<u8>(&path), Loaded::Found(7));
+        assert_eq!(load::<u8>(&path).unwrap(), Loaded::Found(7));
         fs::write(&path, "{\"format\":1,\"cont").unwrap();
-        assert_eq!(load::<u8>(&path), Loaded::Damaged);
+        assert_eq!(load::<u8>(&path).unwrap(), Loaded::Damaged);
         fs::write(&path, r#"{"format":2,"other":[]}"#).unwrap();
-        assert_eq!(load::<u8>(&path), Loaded::Newer);
+        assert_eq!(load::<u8>(&path).unwrap(), Loaded::Newer);
+        assert_eq!(load::<u8>(folder.path()).unwrap(), Loaded::Damaged);
+        assert!(load::<u8>(&path.join("below a file")).is_err());
     }
 }

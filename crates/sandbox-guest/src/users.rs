@@ -7,7 +7,7 @@ use std::rc::Rc;
 use rustix::process::{Gid, Uid, getegid, geteuid};
 use sandbox_protocol::{Boot, Failure, FailureKind};
 
-use crate::storage::HOMES;
+use crate::storage::{self, HOMES};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Ids {
@@ -89,7 +89,7 @@ impl Users {
 }
 
 fn table(path: &str) -> Vec<Vec<String>> {
-    let text = fs::read(path).unwrap_or_default();
+    let text = storage::read(path.as_ref()).unwrap_or_default();
     String::from_utf8_lossy(&text)
         .lines()
         .map(|line| line.split(':').map(str::to_owned).collect::<Vec<_>>())

@@ -34,6 +34,10 @@ pub enum Request {
     Connect {
         port: u16,
     },
+    /// Needs [`Feature::Survey`].
+    Survey {
+        paths: Vec<String>,
+    },
     #[serde(other)]
     Unknown,
 }
@@ -143,6 +147,7 @@ pub enum Reply {
         bytes: u64,
     },
     Connected,
+    Survey(Survey),
     Done,
     Failed(Failure),
     #[serde(other)]
@@ -158,6 +163,22 @@ pub struct Welcome {
     /// What it can do beyond protocol 1. A host asks for nothing that is not listed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub features: Vec<Feature>,
+    /// How often since this boot it has had to put back its own files.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub mends: u32,
+}
+
+fn is_zero(count: &u32) -> bool {
+    *count == 0
+}
+
+/// How things are inside.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Survey {
+    /// Whether a stop would end any process.
+    pub busy: bool,
+    /// The device and inode at each path that was asked about.
+    pub files: Vec<Option<(u64, u64)>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -165,6 +186,8 @@ pub struct Welcome {
 pub enum Feature {
     /// It reads a tree that has files in pieces.
     Pieces,
+    /// It answers [`Request::Survey`].
+    Survey,
     #[serde(other)]
     Unknown,
 }

@@ -107,7 +107,8 @@ impl Sessions {
         }
         let changes: Changes = match self
             .path(&id)
-            .map_or(Loaded::Missing, |path| storage::load::<(String, Vec<_>)>(&path))
+            .map_or(Ok(Loaded::Missing), |path| storage::load::<(String, Vec<_>)>(&path))
+            .map_err(|error| Failure::io("cannot read the saved shell state", error))?
         {
             Loaded::Found((name, entries)) if name == session => entries.into_iter().collect(),
             Loaded::Found(_) | Loaded::Missing => Changes::new(),
