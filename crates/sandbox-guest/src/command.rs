@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::guest::Guest;
 use crate::processes::{Child, pid_limit};
-use crate::shell::{Launch, Report, Shell};
+use crate::shell::{Launch, Report, Shell, State, Trouble};
 use crate::streams::{Stream, read_input};
 use crate::{jobs, terminal};
 
@@ -44,49 +44,98 @@ async fn read_script(length: u64, channel: &mut Channel) -> Result<Vec<u8>, Fail
 
 async fn foreground(
     guest: &Rc<Guest>,
-    launch: Launch,
+    mut launch: Launch,
     channel: &mut Channel,
 ) -> Result<Reply, Failure> {
     let Channel { sender, receiver } = channel;
     let shell = guest.shells.take(guest, &launch.user)?;
+    let has_input = launch.exec.stdin;
     let input = async |stdin: Stream| {
-        if launch.exec.stdin
-            && !read_input(receiver, async |bytes| stdin.write_all(bytes).await).await
-        {
+        if has_input && !read_input(receiver, async |bytes| stdin.write_all(bytes).await).await {
             // Input that was cut short must not look complete to the command.
             std::future::pending::<()>().await;
         }
     };
     let stdout = async |bytes: &[u8]| drop(sender.data(bytes).await);
     let stderr = async |bytes: &[u8]| drop(sender.diagnostic(bytes).await);
-    let (mut finished, report) =
-        run(guest, &launch, shell, input, stdout, stderr, sender.interrupted()).await;
-    if matches!(finished.ending, Ending::Exited(_)) {
-        finished.findings.extend(guest.sessions.commit(&launch, &report));
-    }
+    let Ran { mut finished, report, start } =
+        run(guest, &mut launch, shell, input, stdout, stderr, sender.interrupted()).await;
     // Starting a shell holds the guest up, so it is done while the result is on its way.
     guest.shells.replenish(guest, &launch.user);
+    if let Some(failure) = not_started(&finished, &report) {
+        return Err(failure);
+    }
+    if matches!(finished.ending, Ending::Exited(_)) {
+        finished.findings.extend(commit(guest, &launch, report, start));
+    }
     Ok(Reply::Finished(finished))
+}
+
+/// The shell's own exit status must not pass for that of a command that it never came to.
+pub fn not_started(finished: &Finished, report: &Report) -> Option<Failure> {
+    let (kind, how) = match finished.ending {
+        _ if !report.never_began() => return None,
+        Ending::TimedOut | Ending::Cancelled => return None,
+        Ending::OutOfMemory => {
+            (FailureKind::LimitExceeded, "was killed for the memory limit".into())
+        }
+        Ending::Exited(code) => (FailureKind::NotStarted, format!("exited with {code}")),
+        Ending::Signaled(signal) => {
+            (FailureKind::NotStarted, format!("was killed by signal {signal}"))
+        }
+    };
+    Some(Failure::new(
+        kind,
+        format!("the command did not start: its shell {how} while it restored the session"),
+    ))
+}
+
+/// Saves what one command changed, or says why not.
+fn commit(
+    guest: &Guest,
+    launch: &Launch,
+    report: Report,
+    start: Option<Rc<State>>,
+) -> Option<Finding> {
+    let why = match report.trouble {
+        Some(Trouble::TooLarge) => "which is over 8 MiB",
+        Some(Trouble::Unwritable) => "which the shell could not write, as under `ulimit -f`",
+        Some(Trouble::Refused) | None => {
+            let changes = launch.changes(&report.before?.folder, &*start?, report.after?);
+            return guest.sessions.update(&launch.user, &launch.exec.session, changes);
+        }
+    };
+    Some(Finding::Skipped { what: format!("saving the shell state, {why}") })
+}
+
+/// A command that is over.
+pub struct Ran {
+    pub finished: Finished,
+    pub report: Report,
+    /// The state that its script began in.
+    pub start: Option<Rc<State>>,
 }
 
 /// Feeds `launch` to `shell` and sees it through. The command is over when its process exits,
 /// whoever still holds its pipes.
 pub async fn run(
     guest: &Rc<Guest>,
-    launch: &Launch,
+    launch: &mut Launch,
     shell: Shell,
     input: impl AsyncFnOnce(Stream),
     on_stdout: impl AsyncFnMut(&[u8]),
     on_stderr: impl AsyncFnMut(&[u8]),
     cancelled: impl Future<Output = ()>,
-) -> (Finished, Report) {
+) -> Ran {
     let Shell { child, feed, stdin, stdout, stderr, dumps } = shell;
     let (started, counters) = (Instant::now(), guest.limits.counters());
     let over = watch::Sender::new(false);
-    let known_start = guest.sessions.known_start(launch);
-    let start_is_known = known_start.is_some();
+    let fingerprint = guest.starts.fingerprint(launch);
+    let known_start = guest.starts.known(fingerprint);
+    let program = launch.take_program(known_start.is_some());
     let feed = async {
-        let _ = feed.write_all(&launch.program(start_is_known)).await;
+        let _ = feed.write_all(&program).await;
+        drop(program);
         drop(feed);
         input(stdin).await;
         std::future::pending().await
@@ -103,10 +152,9 @@ pub async fn run(
     let ((mut ending, duration), (), ()) =
         tokio::join!(supervise, stdout.pump(&over, on_stdout), stderr.pump(&over, on_stderr));
 
-    let report = Report::read(&dumps, known_start);
-    if !start_is_known {
-        guest.sessions.note_start(launch, &report);
-    }
+    let mut report = Report::read(&dumps);
+    let dumped_start = report.before.as_mut().and_then(|before| before.state.take());
+    let start = known_start.or_else(|| Some(guest.starts.note(fingerprint, launch, dumped_start?)));
     let mut findings = guest.limits.findings(counters, ending != Ending::Exited(0));
     let killed = Signal::KILL.as_raw() as u8;
     if findings.contains(&Finding::MemoryLimit)
@@ -115,16 +163,14 @@ pub async fn run(
         ending = Ending::OutOfMemory;
     }
     findings.extend(launch.findings.iter().cloned());
-    findings.extend(matches!(ending, Ending::Exited(_)).then(|| launch.mishap(&report)).flatten());
-    (
-        Finished {
-            ending,
-            duration_ms: duration.as_millis() as u64,
-            cwd: report.cwd().unwrap_or_else(|| launch.folder()),
-            findings,
-        },
-        report,
-    )
+    findings.extend(launch.mishap(&report));
+    let finished = Finished {
+        ending,
+        duration_ms: duration.as_millis() as u64,
+        cwd: report.cwd().unwrap_or_else(|| launch.folder()),
+        findings,
+    };
+    Ran { finished, report, start }
 }
 
 /// Waits for `child`, and ends its whole tree at the time-out or on cancellation.

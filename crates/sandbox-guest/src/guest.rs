@@ -12,7 +12,7 @@ use crate::lifetime::Lifetime;
 use crate::limits::Limits;
 use crate::own_files::OwnFiles;
 use crate::processes::Processes;
-use crate::shell::{Sessions, Shells};
+use crate::shell::{Logins, Sessions, Shells, Starts};
 use crate::users::Users;
 use crate::{own_limits, storage};
 
@@ -27,7 +27,9 @@ pub struct Guest {
     /// A permit for each forwarded connection.
     pub connections: Semaphore,
     pub shells: Shells,
+    pub logins: Logins,
     pub sessions: Sessions,
+    pub starts: Starts,
     pub jobs: Jobs,
     pub own_files: OwnFiles,
     pub limits: Limits,
@@ -60,7 +62,9 @@ impl Guest {
             users: Users::prepare(&boot),
             processes: Processes::new(own_limits::settle())?,
             connections: Semaphore::new(own_limits::most_connections()),
-            sessions: Sessions::new((!boot.private).then(|| folder.clone())),
+            logins: Logins::default(),
+            sessions: Sessions::new(folder.clone(), !boot.private),
+            starts: Starts::default(),
             jobs: Jobs::load(folder.clone()),
             own_files: OwnFiles::new(boot_file, folder),
             limits: Limits::open(boot.scratch.clone()),

@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::UNIX_EPOCH;
 
-use sandbox_protocol::{Failure, FailureKind, Job, Reply, Sender};
+use sandbox_protocol::{Ending, Failure, FailureKind, Job, Reply, Sender};
 use tokio::sync::{Notify, watch};
 
-use crate::command;
+use crate::command::{self, Ran};
 use crate::guest::Guest;
 use crate::job_log::JobLog;
 use crate::processes::Child;
@@ -111,7 +111,7 @@ impl Jobs {
     }
 }
 
-pub fn start(guest: &Rc<Guest>, launch: Launch) -> Result<Reply, Failure> {
+pub fn start(guest: &Rc<Guest>, mut launch: Launch) -> Result<Reply, Failure> {
     let jobs = &guest.jobs;
     let number = jobs.entries.borrow().keys().next_back().map_or(1, |last| last + 1);
     jobs.forget_the_oldest();
@@ -138,9 +138,9 @@ pub fn start(guest: &Rc<Guest>, launch: Launch) -> Result<Reply, Failure> {
             entry.log.append(bytes);
             entry.job.send_modify(|_| {});
         };
-        let (finished, _) = command::run(
+        let Ran { mut finished, report, .. } = command::run(
             &guest,
-            &launch,
+            &mut launch,
             shell,
             async |_| {},
             append,
@@ -148,6 +148,11 @@ pub fn start(guest: &Rc<Guest>, launch: Launch) -> Result<Reply, Failure> {
             entry.kill.notified(),
         )
         .await;
+        // Its caller is long gone, so the log and the status must say it.
+        if let Some(failure) = command::not_started(&finished, &report) {
+            append(format!("sandbox: {failure}\n").as_bytes()).await;
+            finished.ending = Ending::Exited(126);
+        }
         if !guest.lifetime.is_stopped() {
             entry.place.set(guest.jobs.next_place());
             entry.job.send_modify(|job| (job.running, job.finished) = (false, Some(finished)));

@@ -10,6 +10,7 @@ use sandbox_protocol::disk::{self, Locked};
 use tokio::net::UnixListener;
 use tokio::sync::Notify;
 
+use crate::shell::Sessions;
 use crate::storage::{self, BOOT, PROGRAM, SOCKET};
 
 /// A file's type, mode and length. `None` if it is not there.
@@ -64,20 +65,20 @@ impl OwnFiles {
     }
 
     /// Without its socket, no request could arrive to set off [`before_work`](Self::before_work).
-    pub fn after_an_exit(&self) {
+    pub fn after_an_exit(&self, sessions: &Sessions) {
         if self.is_damaged(SOCKET) {
-            self.mend();
+            self.mend(sessions);
         }
     }
 
-    pub fn before_work(&self) {
+    pub fn before_work(&self, sessions: &Sessions) {
         // Not at boot: a sandbox on trial must leave its predecessor's state alone.
         if !self.in_use.replace(true) {
             storage::forget_all_but(&self.state);
         }
         if !self.state.is_dir() || [PROGRAM, BOOT, SOCKET].iter().any(|path| self.is_damaged(path))
         {
-            self.mend();
+            self.mend(sessions);
         }
     }
 
@@ -86,8 +87,9 @@ impl OwnFiles {
     }
 
     /// What cannot be put back now, as on a full disk, is tried again before the next request.
-    fn mend(&self) {
+    fn mend(&self, sessions: &Sessions) {
         if self.put_back().is_ok() {
+            sessions.save_all();
             self.mends.set(self.mends.get().saturating_add(1));
         }
     }

@@ -39,7 +39,7 @@ pub fn run(kind: Listener) -> io::Result<()> {
         spawn_local(async move {
             let reaped = || {
                 reaper.lifetime.touch();
-                reaper.own_files.after_an_exit();
+                reaper.own_files.after_an_exit(&reaper.sessions);
             };
             reaper.processes.reap(reaped).await
         });
@@ -107,7 +107,7 @@ async fn serve_channel(guest: Rc<Guest>, link: Link, mut channel: Channel) {
     let Ok(request) = channel.receiver.message().await else { return };
     let _busy = guest.lifetime.busy();
     if matches!(request, Request::Exec(_) | Request::File { .. }) {
-        guest.own_files.before_work();
+        guest.own_files.before_work(&guest.sessions);
     }
     let result = match request {
         Request::Hello { owner, .. } => {

@@ -4,22 +4,29 @@
 unset __sandbox_lib
 
 __sandbox_dump() {
-  printf '\0%s\0%s\0' "$1" "${PWD-}"
-  umask
-  printf '\0'
+  command printf '\0%s\0' "$1"
+  command pwd -L
+  command printf '\0'
+  command umask
+  command printf '\0'
   export -p
-  printf '\0\0\0\0end'
+  command printf '\0\0\0\0end'
 } >>/proc/self/fd/118 2>/dev/null
 
 # It leaves $? as it found it. Callers add `&& :`, so that this is no failure to `set -e`.
 __sandbox_save() {
   __sandbox_status=$?
   set +xv
-  IFS=' ' read -r __sandbox_pid __sandbox_rest </proc/self/stat || :
-  if [ "$__sandbox_pid" = $$ ] && [ -z "${__sandbox_saved-}" ]; then
+  # A user's function may have the name of any command but a special one, such as `unset`.
+  unset -f command
+  IFS=' ' command read -r __sandbox_pid __sandbox_rest </proc/self/stat || :
+  case ${__sandbox_pid-}:${__sandbox_saved-} in "$$":)
     __sandbox_saved=1
-    __sandbox_dump after || :
-  fi
+    # Under `ulimit -f` the dump must fail, not kill. An empty file then tells the guest so.
+    trap '' XFSZ
+    __sandbox_dump after || command true >|/proc/self/fd/118 || :
+    ;;
+  esac
   return "$__sandbox_status"
 }
 
@@ -30,4 +37,4 @@ __sandbox_exit() {
 }
 
 alias exit=__sandbox_exit
-trap '{ __sandbox_save && :; } 2>/dev/null' EXIT
+trap '{ \__sandbox_save && \:; } 2>/dev/null' EXIT

@@ -2,12 +2,17 @@
 //!
 //! A dump is `\0before` or `\0after`, then these, each behind a NUL: the folder, the umask, the
 //! variables, the aliases, the names of the functions, the functions, and `end`. A shell
-//! whose starting state is known writes only `\0begun` and its folder in place of the first.
+//! whose starting state is known writes only `\0begun` and its folder in place of the first, and one
+//! that cannot enter its folder only `\0refused`. One that cannot write its dump empties the file.
+//!
+//! Where a session has many names, a dump lacks those, and follows `\0known` and their three listings.
 
 use std::collections::BTreeMap;
 use std::fs::File;
+use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 
+use rustix::fs::{MemfdFlags, memfd_create};
 use sandbox_protocol::Text;
 use serde::{Deserialize, Serialize};
 
@@ -16,7 +21,7 @@ const MAX_STATE: usize = 8 << 20;
 /// Both dumps together. More is not even read.
 const MAX_DUMPS: u64 = 3 * MAX_STATE as u64;
 
-/// The shell's own, which change by themselves or cannot be set.
+/// The shell's own, which change by themselves, cannot be set, or would hold back our own functions.
 const VOLATILE: &[&str] = &[
     "_",
     "BASH",
@@ -27,6 +32,7 @@ const VOLATILE: &[&str] = &[
     "EPOCHSECONDS",
     "EUID",
     "FUNCNAME",
+    "FUNCNEST",
     "GROUPS",
     "HISTCMD",
     "HOSTTYPE",
@@ -64,35 +70,73 @@ pub enum Key {
 /// For a variable, function or alias, the statement that restores it.
 pub type State = BTreeMap<Key, Text>;
 
-/// A shell's state just before its script and, if it lived to tell, after.
+/// What a shell wrote of itself: its state just before its script and, if it lived to tell, after.
 #[derive(Debug, Default)]
 pub struct Report {
-    pub before: Option<State>,
+    pub before: Option<Before>,
     pub after: Option<State>,
-    pub too_large: bool,
+    pub trouble: Option<Trouble>,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Before {
+    pub folder: Text,
+    /// `None` if the guest knew it already.
+    pub state: Option<State>,
+}
+
+/// Why a report is not whole, where the shell could tell.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Trouble {
+    TooLarge,
+    Unwritable,
+    /// It could not enter its folder, and has said so on stderr.
+    Refused,
+}
+
+/// The file for a shell's dumps. It starts with one byte, so that emptying it can mean something.
+pub fn new_file() -> io::Result<File> {
+    let mut file = File::from(memfd_create(c"shell-state", MemfdFlags::CLOEXEC)?);
+    file.write_all(b"-").map(|()| file)
+}
+
+pub fn size(state: &State) -> usize {
+    state.values().map(|statement| statement.0.len()).sum()
 }
 
 impl Report {
     /// Reads the dumps and wipes them: they hold forwarded values, and background processes hold the file.
-    pub fn read(dumps: &File, known_start: Option<State>) -> Self {
-        let length = dumps.metadata().map_or(0, |metadata| metadata.len());
-        let mut bytes = vec![0; if length > MAX_DUMPS { 0 } else { length as usize }];
-        let read = dumps.read_exact_at(&mut bytes, 0);
+    pub fn read(dumps: &File) -> Self {
+        let troubled = |trouble| Self { trouble: Some(trouble), ..Self::default() };
+        let report = match dumps.metadata().map_or(0, |metadata| metadata.len()) {
+            0 => troubled(Trouble::Unwritable),
+            length if length > MAX_DUMPS => troubled(Trouble::TooLarge),
+            length => {
+                let mut bytes = vec![0; length as usize - 1];
+                let read = dumps.read_exact_at(&mut bytes, 1);
+                read.map_or_else(|_| troubled(Trouble::Unwritable), |()| Self::parse(&bytes))
+            }
+        };
         let _ = dumps.set_len(0);
-        let mut report = read.map_or_else(|_| Self::default(), |()| Self::parse(&bytes));
-        if let (Some(mut start), Some(rest)) = (known_start, bytes.strip_prefix(b"\0begun\0")) {
-            start.insert(Key::Folder, Text(split_at(rest, 0).0.to_vec()));
-            report.before = Some(start);
-        }
-        let size: usize =
-            report.after.iter().flatten().map(|(_, statement)| statement.0.len()).sum();
-        Self { too_large: length > MAX_DUMPS || size > MAX_STATE, ..report }
+        report
     }
 
-    fn parse(bytes: &[u8]) -> Self {
+    /// Whether the shell ended before it came to its script, and without a word.
+    pub fn never_began(&self) -> bool {
+        self.before.is_none() && self.trouble.is_none()
+    }
+
+    pub fn parse(bytes: &[u8]) -> Self {
         let mut report = Self::default();
         let fields: Vec<&[u8]> = bytes.split(|byte| *byte == 0).collect();
-        for dump in fields.windows(8) {
+        match fields[..] {
+            [_, b"begun", folder, _, ..] => {
+                report.before = Some(Before { folder: Text(folder.to_vec()), state: None })
+            }
+            [_, b"refused", ..] => report.trouble = Some(Trouble::Refused),
+            _ => {}
+        }
+        for (at, dump) in fields.windows(8).enumerate() {
             if let [
                 moment @ (b"before" | b"after"),
                 folder,
@@ -104,22 +148,31 @@ impl Report {
                 b"end",
             ] = dump
             {
-                let mut state = State::from([
-                    (Key::Folder, Text(folder.to_vec())),
-                    (Key::Umask, Text(umask.trim_ascii().to_vec())),
-                ]);
+                let folder = Text(folder.strip_suffix(b"\n").unwrap_or(folder).to_vec());
+                let mut state = State::from([(Key::Umask, Text(umask.trim_ascii().to_vec()))]);
                 statements(variables).for_each(|statement| add_variable(&mut state, statement));
                 statements(aliases).for_each(|statement| add_alias(&mut state, statement));
                 add_functions(&mut state, names, functions);
-                *(if *moment == b"before" { &mut report.before } else { &mut report.after }) =
-                    Some(state);
+                if let [.., b"known", variables, names, functions] = fields[..at] {
+                    statements(variables).for_each(|statement| add_variable(&mut state, statement));
+                    add_functions(&mut state, names, functions);
+                }
+                if *moment == b"before" {
+                    report.before = Some(Before { folder, state: Some(state) });
+                } else if size(&state) > MAX_STATE {
+                    report.trouble = Some(Trouble::TooLarge);
+                } else {
+                    state.insert(Key::Folder, folder);
+                    report.after = Some(state);
+                }
             }
         }
         report
     }
 
     pub fn cwd(&self) -> Option<String> {
-        let folder = self.after.as_ref().or(self.before.as_ref())?.get(&Key::Folder)?;
+        let after = self.after.as_ref().and_then(|state| state.get(&Key::Folder));
+        let folder = after.or(self.before.as_ref().map(|before| &before.folder))?;
         Some(String::from_utf8_lossy(&folder.0).into_owned())
     }
 }
@@ -178,7 +231,7 @@ fn add_variable(state: &mut State, statement: &[u8]) {
             .filter(|option| is_name(option.as_bytes()))
     };
     match name {
-        "BASHOPTS" => {
+        "__sandbox_options" => {
             state.extend(options().map(|option| (Key::Shopt(option.into()), Text::default())))
         }
         "SHELLOPTS" => {
@@ -230,14 +283,15 @@ fn add_functions(state: &mut State, names: &[u8], mut bodies: &[u8]) {
                     .windows(header.len())
                     .position(|window| window[0] == b'\n' && window == header)
                 else {
-                    continue;
+                    // The two listings do not agree, so no later function can be told from its neighbours.
+                    return;
                 };
                 at + 1
             }
         };
         let (body, rest) = bodies.split_at(length);
         bodies = rest;
-        if *name != b"exit" && !name.starts_with(b"__sandbox_") {
+        if ![&b"exit"[..], b"builtin"].contains(name) && !name.starts_with(b"__sandbox_") {
             state.insert(Key::Function(Text(name.to_vec())), Text(body.to_vec()));
         }
     }

@@ -1,4 +1,4 @@
-//! Writing the program that puts a fresh shell into a session's state.
+//! A command with all that it starts from, and what it changes of that.
 
 use std::ffi::OsStr;
 use std::hash::BuildHasher;
@@ -8,13 +8,13 @@ use std::rc::Rc;
 
 use sandbox_protocol::{Exec, Failure, FailureKind, Finding, Mode, Text, shell_quote};
 
-use super::dump::{Key, Report, is_name};
+use super::dump::{Key, Report, State, is_name};
 use super::pool::Flavour;
-use super::sessions::Changes;
+use super::program::{Changes, Folder, Program};
+use super::sessions::Change;
 use crate::guest::Guest;
 use crate::users::User;
 
-/// A command with all that it starts from.
 pub struct Launch {
     pub user: Rc<User>,
     pub exec: Exec,
@@ -23,6 +23,7 @@ pub struct Launch {
     flavour: Flavour,
     folder: PathBuf,
     in_saved_folder: bool,
+    login: Rc<State>,
     state: Changes,
 }
 
@@ -39,6 +40,7 @@ impl Launch {
             flavour: guest.shells.flavour(),
             folder,
             in_saved_folder: false,
+            login: Rc::default(),
             state,
         }
     }
@@ -47,7 +49,8 @@ impl Launch {
     pub async fn prepare(guest: &Rc<Guest>, exec: Exec, script: Vec<u8>) -> Result<Self, Failure> {
         let user = guest.users.resolve(exec.user.as_deref())?;
         let mut launch = Self::bare(guest, user.clone(), exec, script);
-        for (key, value) in guest.sessions.login(guest, &user, &mut launch.findings).await?.iter() {
+        launch.login = guest.logins.state(guest, &user, &mut launch.findings).await?;
+        for (key, value) in launch.login.iter() {
             launch.state.entry(key.clone()).or_insert_with(|| Some(value.clone()));
         }
         launch.state.extend(guest.sessions.changes(
@@ -72,7 +75,7 @@ impl Launch {
                 guest.sessions.update(
                     &user,
                     &launch.exec.session,
-                    [(Key::Folder, None)].into_iter(),
+                    vec![(Key::Folder, Change::Forget)],
                 );
             }
         }
@@ -93,20 +96,43 @@ impl Launch {
         self.folder.display().to_string()
     }
 
-    /// What became of the launch in the shell, if not what was planned.
+    /// Says so if the shell could not enter its session's folder.
     pub fn mishap(&self, report: &Report) -> Option<Finding> {
-        match &report.before {
-            None if report.too_large => None,
-            None => Some(Finding::Skipped { what: "the command: its shell ended before it began; if that persists, use another session".into() }),
-            Some(before) => {
-                let entered = Path::new(OsStr::from_bytes(&before.get(&Key::Folder)?.0));
-                (self.in_saved_folder && entered != self.folder).then(|| Finding::CwdMissing { path: self.folder() })
+        let entered = Path::new(OsStr::from_bytes(&report.before.as_ref()?.folder.0));
+        (self.in_saved_folder && entered != self.folder)
+            .then(|| Finding::CwdMissing { path: self.folder() })
+    }
+
+    /// What the command changed for good, from the folder and state that it began in to `after`.
+    pub fn changes(&self, folder: &Text, before: &State, after: State) -> Vec<(Key, Change)> {
+        // A `cd` to where the shell already is shows only here. It counts, as the next call may have another `cwd`.
+        let previous = Key::Variable("OLDPWD".into());
+        let used_cd = after.get(&previous).is_some_and(|now| before.get(&previous) != Some(now));
+        let mut changes = Vec::new();
+        for key in before.keys().filter(|key| !after.contains_key(key)) {
+            let change = if self.would_return(key) { Change::Remove } else { Change::Forget };
+            changes.push((key.clone(), change));
+        }
+        for (key, value) in after {
+            let changed = match key {
+                Key::Folder => used_cd || value != *folder,
+                _ => before.get(&key) != Some(&value),
+            };
+            if changed {
+                changes.push((key, Change::Set(value)));
             }
         }
+        changes.retain(|(key, _)| !self.is_temporary(key));
+        changes
+    }
+
+    /// Whether a layer beneath the session's has `key`, so that the session must remember its removal.
+    fn would_return(&self, key: &Key) -> bool {
+        self.login.contains_key(key) || is_among(key, &self.exec.env.0)
     }
 
     /// Whether `key` was set for this command alone.
-    pub fn is_temporary(&self, key: &Key) -> bool {
+    fn is_temporary(&self, key: &Key) -> bool {
         match key {
             Key::Folder => self.exec.workdir.is_some(),
             Key::Variable(name) if name == "OLDPWD" => self.exec.workdir.is_some(),
@@ -115,15 +141,16 @@ impl Launch {
     }
 
     pub fn is_overridden(&self, key: &Key) -> bool {
-        matches!(key, Key::Variable(name) if self.exec.overrides.0.iter().any(|(overridden, _)| overridden == name))
+        is_among(key, &self.exec.overrides.0)
     }
 
-    /// What a waiting shell is fed. It is one compound command, so a shell that gets only part of it runs none.
-    /// With `start_is_known`, it does not dump the state that it starts from.
-    pub fn program(&self, start_is_known: bool) -> Vec<u8> {
-        let mut out = Program(b"{\n".to_vec());
-        if self.flavour == Flavour::Bash {
-            out.line("exec 117<&-");
+    /// What a waiting shell is fed. With `start_is_known`, it does not dump the state that it starts from.
+    /// The script and the state go into it, so that a long command does not hold them in memory.
+    pub fn take_program(&mut self, start_is_known: bool) -> Vec<u8> {
+        let bash = self.flavour == Flavour::Bash;
+        let mut out = Program::new();
+        if bash {
+            out.line("exec 117<&-").name_many(&self.state);
         }
         // An empty pipe is not the same: ripgrep, for one, would search it and not the folder.
         if !self.exec.stdin {
@@ -132,15 +159,19 @@ impl Launch {
         if self.exec.mode == Mode::Job {
             out.line("exec 2>&1");
         }
-        out.text("__sandbox_cmd=").quoted(&self.script).line("");
         self.restore(&mut out);
-        out.line(if start_is_known {
-            r#"builtin printf '\0begun\0%s\0' "$PWD" >&118"#
-        } else {
-            "__sandbox_dump before"
-        })
-        .line("}");
-        out.0
+        out.line(match (start_is_known, bash) {
+            (true, _) => r#"builtin printf '\0begun\0%s\0' "$PWD" >&118"#,
+            (false, true) => "__sandbox_options=${BASHOPTS-}; __sandbox_dump before",
+            (false, false) => "__sandbox_dump before",
+        });
+        // After the dump, of which it is no part. Under `set -a` it would be passed to every program.
+        out.text("__sandbox_cmd=").quoted(std::mem::take(&mut self.script)).line("");
+        if bash {
+            out.line("builtin export -n __sandbox_cmd");
+        }
+        self.state.clear();
+        out.finish()
     }
 
     /// The same for two launches only if their shells start in the same state. `None` where that is not worth knowing.
@@ -151,68 +182,30 @@ impl Launch {
 
     /// What an interactive shell reads in place of its rc file.
     pub fn rc_file(&self) -> Vec<u8> {
-        let mut out = Program(b"{\n".to_vec());
+        let mut out = Program::new();
         out.line(if self.flavour == Flavour::Bash { "exec 117<&-" } else { "unset ENV" });
         self.restore(&mut out);
-        out.line("}");
-        out.0
+        out.finish()
     }
 
     fn restore(&self, out: &mut Program) {
-        out.text("{ cd ").quoted(self.folder.as_os_str().as_bytes());
-        let mut wanted = self.folder();
-        if self.exec.workdir.is_none() {
-            // The `cwd` setting's folder is made on first use.
-            wanted = self.user.expand(&self.exec.cwd);
-            out.text(" || { mkdir -p ")
-                .quoted(wanted.as_bytes())
-                .text("; cd ")
-                .quoted(wanted.as_bytes())
-                .text("; }");
-        }
-        // In any other folder, a command such as `rm -r *` would do something else.
-        let refusal = format!(
-            "sandbox: {} cannot enter {wanted}, so the command was not run",
-            self.user.name
-        );
-        out.text("; } 2>/dev/null || { printf '%s\\n' ")
-            .quoted(refusal.as_bytes())
-            .line(" >&2; trap - EXIT; command exit 126; }");
-        out.line("unset OLDPWD").line("{ :");
-        let bash = self.flavour == Flavour::Bash;
-        // Functions come after the variables, since one may be named `declare` or `export`. POSIX mode
-        // comes after them, since in it a name such as `my-function` is fatal.
-        let is_last = |key: &Key| matches!(key, Key::Variable(name) if name == "POSIXLY_CORRECT");
-        let in_order = self
-            .state
-            .iter()
-            .filter(|(key, _)| !is_last(key))
-            .chain(self.state.iter().filter(|(key, _)| is_last(key)));
-        for (key, value) in in_order {
-            match (key, value) {
-                (Key::Umask, Some(mask)) => out.text("umask ").quoted(&mask.0).line(""),
-                (Key::Variable(_), Some(statement)) => out.bytes(&statement.0).line(""),
-                (Key::Variable(name), None) => out.text("unset ").line(name),
-                // A body may use extglob although the option was turned off after its definition.
-                (Key::Function(_), Some(body)) if bash => out
-                    .text("builtin shopt -s extglob; builtin eval ")
-                    .quoted(&body.0)
-                    .line("; builtin shopt -u extglob"),
-                (Key::Alias(_), Some(statement)) if bash => {
-                    out.text("builtin ").bytes(&statement.0).line("")
-                }
-                (Key::Shopt(name), _) if bash => out
-                    .text(if value.is_some() { "builtin shopt -s " } else { "builtin shopt -u " })
-                    .line(name),
-                (Key::SetOption(name), Some(_)) if bash => out.text("builtin set -o ").line(name),
-                _ => out,
-            };
-        }
-        if bash && !self.state.contains_key(&Key::Shopt("expand_aliases".into())) {
-            out.line("builtin shopt -s expand_aliases");
-        }
-        out.line("} 2>/dev/null");
+        // The `cwd` setting's folder is made on first use.
+        let fallback = self.exec.workdir.is_none().then(|| self.user.expand(&self.exec.cwd));
+        let wanted = fallback.clone().unwrap_or_else(|| self.folder());
+        out.enter(&Folder {
+            path: self.folder.as_os_str().as_bytes(),
+            fallback: fallback.as_deref(),
+            refusal: format!(
+                "sandbox: {} cannot enter {wanted}, so the command was not run",
+                self.user.name
+            ),
+        });
+        out.restore(&self.state, self.flavour);
     }
+}
+
+fn is_among(key: &Key, variables: &[(String, String)]) -> bool {
+    matches!(key, Key::Variable(name) if variables.iter().any(|(given, _)| given == name))
 }
 
 fn exports(variables: &[(String, String)]) -> impl Iterator<Item = (Key, Option<Text>)> {
@@ -221,26 +214,4 @@ fn exports(variables: &[(String, String)]) -> impl Iterator<Item = (Key, Option<
         shell_quote(value.as_bytes(), &mut statement);
         (Key::Variable(name.clone()), Some(Text(statement)))
     })
-}
-
-struct Program(Vec<u8>);
-
-impl Program {
-    fn bytes(&mut self, bytes: &[u8]) -> &mut Self {
-        self.0.extend_from_slice(bytes);
-        self
-    }
-
-    fn text(&mut self, text: &str) -> &mut Self {
-        self.bytes(text.as_bytes())
-    }
-
-    fn line(&mut self, text: &str) -> &mut Self {
-        self.text(text).text("\n")
-    }
-
-    fn quoted(&mut self, word: &[u8]) -> &mut Self {
-        shell_quote(word, &mut self.0);
-        self
-    }
 }

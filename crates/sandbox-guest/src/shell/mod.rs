@@ -6,10 +6,15 @@
 
 mod dump;
 mod launch;
+mod logins;
 mod pool;
+mod program;
 mod sessions;
+mod starts;
 
-pub use dump::Report;
+pub use dump::{Report, State, Trouble};
 pub use launch::Launch;
+pub use logins::Logins;
 pub use pool::{FEED_FD, Flavour, Shell, Shells};
 pub use sessions::Sessions;
+pub use starts::Starts;

@@ -9,11 +9,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::rc::Rc;
 
-use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Pid, Signal};
 use sandbox_protocol::{Failure, FailureKind};
 
-use super::dump::is_name;
+use super::dump::{self, is_name};
 use crate::guest::Guest;
 use crate::processes::Child;
 use crate::streams::Stream;
@@ -27,7 +26,8 @@ const SPARES: usize = 2;
 const PID_HEADROOM: u64 = 16;
 
 /// The script is evaluated at the top level, so that errors read `bash: line 1: …` and `declare` is global.
-const MAIN: &str = r#"eval "$__sandbox_lib"; . /proc/self/fd/117; eval "$__sandbox_cmd"; { __sandbox_save && :; } >/dev/null 2>&1"#;
+const BASH_MAIN: &str = r#"eval "$__sandbox_lib"; . /proc/self/fd/117; builtin eval "$__sandbox_cmd"; { FUNCNEST= __sandbox_save && ((1)); } >/dev/null 2>&1"#;
+const POSIX_MAIN: &str = r#"eval "$__sandbox_lib"; . /proc/self/fd/117; eval "$__sandbox_cmd"; { __sandbox_save && :; } >/dev/null 2>&1"#;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Flavour {
@@ -146,28 +146,20 @@ impl Shells {
     }
 
     fn start(&self, guest: &Guest, user: &User) -> Result<Shell, Failure> {
-        let failed = |error| {
-            Failure::new(
-                FailureKind::LimitExceeded,
-                format!("cannot make a command's pipes: {error}"),
-            )
-        };
+        let failed = |error| Failure::io("cannot make a command's pipes", error);
         let (feed, child_feed) = Stream::to_child().map_err(failed)?;
         let (stdin, child_stdin) = Stream::to_child().map_err(failed)?;
         let (stdout, child_stdout) = Stream::from_child().map_err(failed)?;
         let (stderr, child_stderr) = Stream::from_child().map_err(failed)?;
-        let dumps = File::from(
-            memfd_create(c"shell-state", MemfdFlags::CLOEXEC)
-                .map_err(|error| failed(error.into()))?,
-        );
+        let dumps = dump::new_file().map_err(failed)?;
         let mut command = self.command(guest, user)?;
         match self.flavour() {
             Flavour::Bash => command
-                .args(["--norc", "-c", MAIN, "bash"])
+                .args(["--norc", "-c", BASH_MAIN, "bash"])
                 .env("__sandbox_lib", include_str!("driver.bash")),
-            Flavour::Posix => {
-                command.args(["-c", MAIN, "sh"]).env("__sandbox_lib", include_str!("driver.sh"))
-            }
+            Flavour::Posix => command
+                .args(["-c", POSIX_MAIN, "sh"])
+                .env("__sandbox_lib", include_str!("driver.sh")),
         };
         command.stdin(child_stdin).stdout(child_stdout).stderr(child_stderr);
         let passed = [(child_feed.as_raw_fd(), FEED_FD), (dumps.as_raw_fd(), DUMP_FD)];

@@ -1,122 +1,130 @@
-//! Saved shell state: what each user's login left, and what each session has changed since.
+//! What each session has changed since its user's login: on disk, and the latest in memory too.
 
-use std::cell::RefCell;
-use std::collections::{BTreeMap, HashMap};
-use std::hash::RandomState;
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::io;
 use std::path::PathBuf;
-use std::rc::Rc;
 
-use sandbox_protocol::{Exec, Failure, FailureKind, Finding, Text, Variables};
-use tokio::sync::OnceCell;
+use sandbox_protocol::{Failure, FailureKind, Finding, Text};
 
-use super::dump::{Key, Report, State, is_name};
-use super::launch::Launch;
-use crate::command;
-use crate::guest::Guest;
+use super::dump::Key;
+use super::program::Changes;
 use crate::storage::{self, Loaded};
 use crate::users::User;
 
-const LOGIN_TIMEOUT_MS: u64 = 10_000;
+/// Beyond this many bytes, the sessions that were used longest ago are kept on disk alone.
+const IN_MEMORY: usize = 8 << 20;
+/// The most that is kept in memory for want of a disk that takes it.
+const MOST_UNSAVED: usize = 24 << 20;
 
-/// `None` is something that the session removed.
-pub type Changes = BTreeMap<Key, Option<Text>>;
 type SessionId = (u32, String);
 
+pub enum Change {
+    Set(Text),
+    /// It stays removed, although the login or the `env` setting has it.
+    Remove,
+    Forget,
+}
+
+struct Session {
+    changes: Changes,
+    /// About how much memory it takes.
+    weight: usize,
+    is_saved: bool,
+    last_use: u64,
+}
+
 pub struct Sessions {
-    /// `None` where nothing needs to outlast the guest.
-    folder: Option<PathBuf>,
-    logins: RefCell<HashMap<u32, Rc<OnceCell<Rc<State>>>>>,
-    changes: RefCell<HashMap<SessionId, Changes>>,
-    /// The last state that a shell started in, by its launch's fingerprint. Most commands change
-    /// nothing, so the next one usually starts in it too, and is spared a dump.
-    last_start: RefCell<Option<(u64, State)>>,
-    fingerprint_keys: RandomState,
+    folder: PathBuf,
+    /// Whether sessions must outlast the guest. If not, they go to disk only to make room.
+    lasting: bool,
+    in_memory: RefCell<HashMap<SessionId, Session>>,
+    uses: Cell<u64>,
+}
+
+fn weight(changes: &Changes) -> usize {
+    let entries = changes.values().map(|value| 128 + value.as_ref().map_or(0, |text| text.0.len()));
+    2048 + entries.sum::<usize>()
+}
+
+fn skipped(what: impl Into<String>) -> Finding {
+    Finding::Skipped { what: what.into() }
 }
 
 impl Sessions {
-    pub fn new(folder: Option<PathBuf>) -> Self {
-        Self {
-            folder,
-            logins: RefCell::default(),
-            changes: RefCell::default(),
-            last_start: RefCell::default(),
-            fingerprint_keys: RandomState::new(),
-        }
-    }
-
-    /// The state that the user's login profile leaves. The first caller runs it.
-    pub async fn login(
-        &self,
-        guest: &Rc<Guest>,
-        user: &Rc<User>,
-        findings: &mut Vec<Finding>,
-    ) -> Result<Rc<State>, Failure> {
-        let cell = self.logins.borrow_mut().entry(user.uid).or_default().clone();
-        let run = async || {
-            let mut env = guest.env.clone();
-            env.retain(|name, _| {
-                is_name(name.as_bytes())
-                    && !["PWD", "OLDPWD", "SHLVL", "_"].contains(&name.as_str())
-            });
-            env.extend(
-                [("HOME", &user.home), ("USER", &user.name), ("LOGNAME", &user.name)]
-                    .map(|(name, value)| (name.into(), value.clone())),
-            );
-            let exec = Exec {
-                cwd: "/".into(),
-                env: Variables(env.into_iter().collect()),
-                timeout_ms: Some(LOGIN_TIMEOUT_MS),
-                ..Exec::default()
-            };
-            let launch =
-                Launch::bare(guest, user.clone(), exec, include_bytes!("login.sh").to_vec());
-            let shell = guest.shells.take(guest, user)?;
-            let (_, report) = command::run(
-                guest,
-                &launch,
-                shell,
-                async |_| {},
-                async |_| {},
-                async |_| {},
-                std::future::pending(),
-            )
-            .await;
-            if report.after.is_none() {
-                findings.push(Finding::Skipped {
-                    what: "the login profile, which did not finish".into(),
-                });
-            }
-            let mut state = report.after.or(report.before).ok_or_else(|| {
-                Failure::new(FailureKind::Other, "the image's shell does not work")
-            })?;
-            state.remove(&Key::Folder);
-            Ok(Rc::new(state))
-        };
-        cell.get_or_try_init(run).await.cloned()
+    pub fn new(folder: PathBuf, lasting: bool) -> Self {
+        Self { folder, lasting, in_memory: RefCell::default(), uses: Cell::new(0) }
     }
 
     pub fn changes(
         &self,
         user: &User,
-        session: &str,
+        name: &str,
         findings: &mut Vec<Finding>,
     ) -> Result<Changes, Failure> {
-        let id = (user.uid, session.to_owned());
-        if let Some(changes) = self.changes.borrow().get(&id) {
-            return Ok(changes.clone());
+        let id = (user.uid, name.to_owned());
+        let session = self.take(&id, findings)?;
+        let changes = session.changes.clone();
+        self.put(id, session);
+        Ok(changes)
+    }
+
+    /// Says what went wrong, if anything did.
+    pub fn update(&self, user: &User, name: &str, news: Vec<(Key, Change)>) -> Option<Finding> {
+        if news.is_empty() {
+            return None;
         }
-        let changes: Changes = match self
-            .path(&id)
-            .map_or(Ok(Loaded::Missing), |path| storage::load::<(String, Vec<_>)>(&path))
-            .map_err(|error| Failure::io("cannot read the saved shell state", error))?
-        {
-            Loaded::Found((name, entries)) if name == session => entries.into_iter().collect(),
+        let id = (user.uid, name.to_owned());
+        let mut session = match self.take(&id, &mut Vec::new()) {
+            Ok(session) => session,
+            Err(failure) => return Some(skipped(format!("saving the shell state: {failure}"))),
+        };
+        let others: usize = self.in_memory.borrow().values().map(|other| other.weight).sum();
+        if others > MOST_UNSAVED {
+            self.put(id, session);
+            return Some(skipped(
+                "saving the shell state, for which neither the disk nor the memory has room",
+            ));
+        }
+        for (key, change) in news {
+            match change {
+                Change::Set(value) => session.changes.insert(key, Some(value)),
+                Change::Remove => session.changes.insert(key, None),
+                Change::Forget => session.changes.remove(&key),
+            };
+        }
+        (session.weight, session.is_saved) = (weight(&session.changes), false);
+        let saved = if self.lasting { self.save(&id, &mut session) } else { Ok(()) };
+        self.put(id, session);
+        let error = saved.err()?;
+        Some(skipped(format!(
+            "writing the shell state to disk ({error}); it lasts until the sandbox stops"
+        )))
+    }
+
+    /// Writes again all that is in memory, after its files were deleted.
+    pub fn save_all(&self) {
+        for (id, session) in self.in_memory.borrow_mut().iter_mut() {
+            session.is_saved = false;
+            if self.lasting {
+                let _ = self.save(id, session);
+            }
+        }
+    }
+
+    fn take(&self, id: &SessionId, findings: &mut Vec<Finding>) -> Result<Session, Failure> {
+        if let Some(session) = self.in_memory.borrow_mut().remove(id) {
+            return Ok(session);
+        }
+        let loaded = storage::load::<(String, Vec<_>)>(&self.path(id))
+            .map_err(|error| Failure::io("cannot read the saved shell state", error))?;
+        let changes: Changes = match loaded {
+            Loaded::Found((name, entries)) if name == id.1 => entries.into_iter().collect(),
             Loaded::Found(_) | Loaded::Missing => Changes::new(),
             Loaded::Damaged => {
-                findings.push(Finding::Skipped {
-                    what: "the saved shell state, which was damaged; this session starts afresh"
-                        .into(),
-                });
+                findings.push(skipped(
+                    "the saved shell state, which was damaged; this session starts afresh",
+                ));
                 Changes::new()
             }
             Loaded::Newer => {
@@ -126,72 +134,37 @@ impl Sessions {
                 ));
             }
         };
-        self.changes.borrow_mut().insert(id, changes.clone());
-        Ok(changes)
+        Ok(Session { weight: weight(&changes), changes, is_saved: true, last_use: 0 })
     }
 
-    pub fn known_start(&self, launch: &Launch) -> Option<State> {
-        let fingerprint = launch.fingerprint(&self.fingerprint_keys)?;
-        self.last_start
-            .borrow()
-            .as_ref()
-            .filter(|(last, _)| *last == fingerprint)
-            .map(|(_, state)| state.clone())
-    }
-
-    /// A forwarded value is not kept even here.
-    pub fn note_start(&self, launch: &Launch, report: &Report) {
-        let mut start = report.before.clone();
-        start.iter_mut().for_each(|start| start.retain(|key, _| !launch.is_overridden(key)));
-        self.last_start.replace(launch.fingerprint(&self.fingerprint_keys).zip(start));
-    }
-
-    /// Saves what one command changed, and nothing that belonged to that command alone.
-    pub fn commit(&self, launch: &Launch, report: &Report) -> Option<Finding> {
-        if report.too_large {
-            return Some(Finding::Skipped {
-                what: "saving the shell state, which is over 8 MiB".into(),
-            });
+    /// Keeps `session` in memory, and makes room for it.
+    fn put(&self, id: SessionId, session: Session) {
+        let mut sessions = self.in_memory.borrow_mut();
+        let mut total = session.weight + sessions.values().map(|other| other.weight).sum::<usize>();
+        while total > IN_MEMORY
+            && let Some((oldest, other)) =
+                sessions.iter_mut().min_by_key(|(_, other)| (!other.is_saved, other.last_use))
+            && (other.is_saved || self.save(oldest, other).is_ok())
+        {
+            total -= other.weight;
+            let oldest = oldest.clone();
+            sessions.remove(&oldest);
         }
-        let (before, after) = (report.before.as_ref()?, report.after.as_ref()?);
-        let changed = after
-            .iter()
-            .filter(|(key, value)| before.get(key) != Some(value))
-            .map(|(key, value)| (key, Some(value.clone())));
-        let removed = before.keys().filter(|key| !after.contains_key(key)).map(|key| (key, None));
-        let mut news = changed
-            .chain(removed)
-            .filter(|(key, _)| !launch.is_temporary(key))
-            .map(|(key, value)| (key.clone(), value))
-            .peekable();
-        news.peek()?;
-        self.update(&launch.user, &launch.exec.session, news)
+        sessions
+            .insert(id, Session { last_use: self.uses.replace(self.uses.get() + 1), ..session });
     }
 
-    pub fn update(
-        &self,
-        user: &User,
-        session: &str,
-        news: impl Iterator<Item = (Key, Option<Text>)>,
-    ) -> Option<Finding> {
-        let id = (user.uid, session.to_owned());
-        let path = self.path(&id);
-        let mut sessions = self.changes.borrow_mut();
-        let changes = sessions.entry(id).or_default();
-        changes.extend(news);
-        let error = storage::save(&path?, &(session, changes.iter().collect::<Vec<_>>())).err()?;
-        Some(Finding::Skipped {
-            what: format!(
-                "writing the shell state to disk ({error}); it lasts until the sandbox stops"
-            ),
-        })
+    fn save(&self, id: &SessionId, session: &mut Session) -> io::Result<()> {
+        storage::save(&self.path(id), &(&id.1, session.changes.iter().collect::<Vec<_>>()))?;
+        session.is_saved = true;
+        Ok(())
     }
 
     /// The hash is FNV-1a, which unlike the standard library's will be the same in a later guest.
-    fn path(&self, id: &SessionId) -> Option<PathBuf> {
+    fn path(&self, id: &SessionId) -> PathBuf {
         let hash = id.1.bytes().fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| {
             (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
         });
-        Some(self.folder.as_ref()?.join(format!("session-{}-{hash:016x}.json", id.0)))
+        self.folder.join(format!("session-{}-{hash:016x}.json", id.0))
     }
 }
