@@ -19,7 +19,7 @@ pub fn container(plan: &Plan, dialect: Dialect, links: &Path) -> Result<Containe
     // A stop signal, health check and folder belong to a program of the image's that may not run.
     let replaced = plan.entrypoint.is_empty();
     Ok(ContainerCreateBody {
-        image: plan.settings.image.clone(),
+        image: plan.settings.image.clone().map(|image| image.0),
         entrypoint: Some(command),
         cmd: Some(arguments),
         env: Some(

@@ -100,7 +100,7 @@ fn common(plan: &Plan, dialect: Dialect) -> Result<Vec<String>> {
     }
     let mut command = container::command(plan).into_iter();
     flags.extend(command.next().map(|program| format!("--entrypoint={program}")));
-    let extra = plan.settings.extra_args.iter().flatten();
+    let extra = plan.settings.extra_args.iter();
     if plan.network == Network::Off
         && extra.clone().any(|flag| matches!(flag.split('=').next(), Some("--net" | "--network")))
     {
@@ -109,7 +109,9 @@ fn common(plan: &Plan, dialect: Dialect) -> Result<Vec<String>> {
             "leave out one of the two",
         ));
     }
-    flags.extend(extra.cloned().chain(plan.settings.image.clone()).chain(command));
+    flags.extend(
+        extra.cloned().chain(plan.settings.image.clone().map(|image| image.0)).chain(command),
+    );
     Ok(flags)
 }
 

@@ -9,7 +9,7 @@ use sandbox_domain::ports::{
     Capabilities, Created, Diagnosis, Engine, Engines, GuestFiles, ImageFacts, Instance,
     OnProgress, Place, Started, State, Stream,
 };
-use sandbox_domain::settings::{Creation, Pull, Runtime};
+use sandbox_domain::settings::{Given, Pull, Runtime};
 use sandbox_domain::{Error, ErrorKind, Result};
 use tokio_util::compat::TokioAsyncReadCompatExt;
 
@@ -35,32 +35,22 @@ pub struct Gentle(pub Fake);
 
 #[async_trait]
 impl Engines for Gentle {
-    async fn reach(
-        &self,
-        runtime: Runtime,
-        _: &Creation,
-        _: Option<&str>,
-    ) -> Result<Arc<dyn Engine>> {
+    async fn reach(&self, runtime: Runtime, _: &Given, _: Option<&str>) -> Result<Arc<dyn Engine>> {
         As(self.0.clone(), runtime, Manner::Gentle).reached().await
     }
 
-    fn present(&self, settings: &Creation) -> Vec<Runtime> {
+    fn present(&self, settings: &Given) -> Vec<Runtime> {
         self.0.present(settings)
     }
 }
 
 #[async_trait]
 impl Engines for Fake {
-    async fn reach(
-        &self,
-        runtime: Runtime,
-        _: &Creation,
-        _: Option<&str>,
-    ) -> Result<Arc<dyn Engine>> {
+    async fn reach(&self, runtime: Runtime, _: &Given, _: Option<&str>) -> Result<Arc<dyn Engine>> {
         As(self.clone(), runtime, Manner::Any).reached().await
     }
 
-    fn present(&self, _: &Creation) -> Vec<Runtime> {
+    fn present(&self, _: &Given) -> Vec<Runtime> {
         vec![Runtime::Api]
     }
 }

@@ -3,14 +3,14 @@
 use sandbox_domain::identity::Identity;
 use sandbox_domain::plan::{Plan, Spec, plan};
 use sandbox_domain::ports::{Capabilities, HostFacts, PathFact, PathKind};
-use sandbox_domain::settings::{Choices, Creation, Network, Pull, Runtime};
+use sandbox_domain::settings::{Choices, Given, ImageName, Network, Pull, Runtime};
 use sandbox_domain::units::{ByteSize, Cpus, GIB};
 use sandbox_domain::volumes::Volume;
 use sandbox_domain::{Result, environment::Variables};
 
 /// A long-lived sandbox with the default settings.
 pub fn plain(runtime: Runtime) -> Result<Plan> {
-    sample(runtime, Creation::default(), false)
+    sample(runtime, Given::default(), false)
 }
 
 /// A private sandbox of the user 1000:100 with no network, 1 GiB and half a CPU. At `/data` it has,
@@ -18,21 +18,21 @@ pub fn plain(runtime: Runtime) -> Result<Plan> {
 pub fn strict(runtime: Runtime) -> Result<Plan> {
     let host_paths = Capabilities::typical(runtime).host_paths;
     let volume = if host_paths { "/usr:/data:ro" } else { "data:/data:ro" };
-    let given = Creation {
+    let given = Given {
         network: Some(Network::Off),
         kube_enforces_network_policy: Some(true),
         memory: Some(ByteSize(GIB)),
         cpus: Some(Cpus(500)),
         host_user: Some(true),
         volumes: Some([Volume::parse(volume, |path| Ok(path.into()))?].into()),
-        ..Creation::default()
+        ..Given::default()
     };
     sample(runtime, given, true)
 }
 
-fn sample(runtime: Runtime, mut given: Creation, private: bool) -> Result<Plan> {
+fn sample(runtime: Runtime, mut given: Given, private: bool) -> Result<Plan> {
     let capabilities = Capabilities::typical(runtime);
-    given.image = capabilities.images.then(|| "image".into());
+    given.image = capabilities.images.then(|| ImageName("image".into()));
     let identity = Identity {
         namespace: Default::default(),
         owner: "me".into(),

@@ -23,7 +23,7 @@ use sandbox_domain::ports::{
     Capabilities, Created, Diagnosis, Engine, GuestFiles, ImageFacts, Instance, OnProgress, Place,
     Records, Started, State, Stream,
 };
-use sandbox_domain::settings::{Creation, Pull, Runtime};
+use sandbox_domain::settings::{Given, Pull, Runtime};
 use sandbox_domain::{Error, ErrorKind, Result};
 
 use failures::{Outcome, refused, unreachable};
@@ -41,7 +41,7 @@ pub struct Kube {
 
 impl Kube {
     /// `recorded` is where a task was last seen. It stays there when the user's current context changes.
-    pub async fn reach(settings: &Creation, recorded: Option<&str>) -> Result<Self> {
+    pub async fn reach(settings: &Given, recorded: Option<&str>) -> Result<Self> {
         let recorded = recorded.and_then(|endpoint| endpoint.rsplit_once('/'));
         let context = settings
             .kube_context

@@ -3,7 +3,8 @@
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use kube::ResourceExt;
-use sandbox_domain::mounts::{GUEST_FOLDER, Source};
+use sandbox_domain::folders::GUEST_FOLDER;
+use sandbox_domain::mounts::Source;
 use sandbox_domain::plan::{Plan, RunAs};
 use sandbox_domain::settings::{Network, Pull};
 use sandbox_domain::units::{ByteSize, MIB};
@@ -70,14 +71,13 @@ fn claim_name(plan: &Plan) -> Option<String> {
         if let Source::DurableVolume { task, .. } = &mount.source { Some(task) } else { None }
     });
     durable
-        .or((plan.settings.persistent == Some(true) && !plan.stamp.private)
-            .then_some(&plan.stamp.name))
+        .or((plan.settings.persistent && !plan.stamp.private).then_some(&plan.stamp.name))
         .map(|task| fit_name(task))
 }
 
 pub fn claim(plan: &Plan) -> Result<Option<PersistentVolumeClaim>> {
     let Some(name) = claim_name(plan) else { return Ok(None) };
-    let size = plan.settings.kube_storage_size.map(|size| size.0.to_string());
+    let size = plan.settings.kube_storage_size.0.to_string();
     let spec = json!({ "accessModes": ["ReadWriteOnce"], "storageClassName": plan.settings.kube_storage_class, "resources": { "requests": { "storage": size } } });
     typed(json!({ "metadata": { "name": name, "labels": fitted_labels(plan) }, "spec": spec }))
         .map(Some)
@@ -123,7 +123,7 @@ pub fn pod(plan: &Plan, boot: &str) -> Result<Pod> {
             "runAsGroup": gid,
         },
     });
-    let tolerations = settings.kube_tolerations.iter().flatten().map(|toleration| {
+    let tolerations = settings.kube_tolerations.iter().map(|toleration| {
         let operator = if toleration.value.is_some() { "Equal" } else { "Exists" };
         json!({ "key": toleration.key, "operator": operator, "value": toleration.value, "effect": toleration.effect })
     });
@@ -138,7 +138,7 @@ pub fn pod(plan: &Plan, boot: &str) -> Result<Pod> {
         "runtimeClassName": settings.oci_runtime,
         "nodeSelector": settings.kube_node_selector,
         "tolerations": tolerations.collect::<Vec<_>>(),
-        "imagePullSecrets": settings.kube_pull_secrets.iter().flatten().map(|name| json!({ "name": name })).collect::<Vec<_>>(),
+        "imagePullSecrets": settings.kube_pull_secrets.iter().map(|name| json!({ "name": name })).collect::<Vec<_>>(),
     });
     let mut labels = fitted_labels(plan);
     labels.extend((plan.network == Network::Off).then(|| (ISOLATED.into(), name.clone().into())));

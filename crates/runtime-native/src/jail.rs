@@ -10,7 +10,8 @@ use std::path::Path;
 
 use rustix::mount::MountFlags;
 use rustix::thread::CapabilitySet;
-use sandbox_domain::mounts::{GUEST_FOLDER, Source};
+use sandbox_domain::folders::GUEST_FOLDER;
+use sandbox_domain::mounts::Source;
 use sandbox_domain::settings::Network;
 
 use crate::cgroups::Group;

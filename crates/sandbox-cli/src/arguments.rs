@@ -196,12 +196,12 @@ fn ports(text: &str) -> Result<(u16, u16), String> {
 }
 
 fn flag(setting: &Setting) -> Option<Arg> {
-    let help = format!("{} [default: {}]", setting.help, setting.default);
+    let help = format!("{} [default: {}]", setting.row.help, setting.row.default);
     let flag = Arg::new(setting.key)
         .long(setting.key.replace('_', "-"))
         .help(help)
         .help_heading("Settings");
-    Some(match setting.shape {
+    Some(match setting.row.shape {
         Shape::Switch => flag
             .value_name("BOOL")
             .num_args(0..=1)
@@ -293,7 +293,7 @@ fn complete(action: &mut Action, words: &[OsString], matches: &ArgMatches) -> Re
 fn refuse_detached_value(flag: &str, command: &[OsString]) -> Result<(), Error> {
     let key = flag.strip_prefix("--").unwrap_or_default().replace('-', "_");
     let is_switch =
-        SETTINGS.iter().any(|setting| setting.key == key && setting.shape == Shape::Switch);
+        SETTINGS.iter().any(|setting| setting.key == key && setting.row.shape == Shape::Switch);
     match command {
         [word, _, ..]
             if is_switch
@@ -316,7 +316,7 @@ fn settings(common: Common, matches: &ArgMatches, console: &Console) -> Settings
     settings = common.profile.into_iter().fold(settings, Settings::profile);
     settings = common.config.into_iter().fold(settings, Settings::config);
     settings = std::env::current_exe().into_iter().fold(settings, sandbox::internal::with_helper);
-    for setting in SETTINGS.iter().filter(|setting| setting.shape != Shape::NoFlag) {
+    for setting in SETTINGS.iter().filter(|setting| setting.row.shape != Shape::NoFlag) {
         settings = match &matches
             .get_many::<String>(setting.key)
             .into_iter()

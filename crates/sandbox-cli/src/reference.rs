@@ -1,6 +1,6 @@
 //! docs/reference.md, from the commands' and settings' own declarations.
 
-use sandbox::internal::{SETTINGS, Shape};
+use sandbox::internal::{SETTINGS, Scope, Shape};
 
 const PATH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/reference.md");
 
@@ -45,17 +45,25 @@ fn page() -> String {
         .get_arguments()
         .filter(|argument| argument.get_help_heading() != Some("Settings"));
     let settings = SETTINGS.iter().map(|setting| {
-        let value = match setting.shape {
+        let value = match setting.row.shape {
             Shape::Switch => "true or false".into(),
             Shape::One(name) => format!("`{name}`"),
             Shape::Many(name) => format!("any number of `{name}`"),
             Shape::NoFlag => "a table; it has no flag".into(),
         };
-        let hermes =
-            if setting.hermes.is_empty() { String::new() } else { format!("`{}`", setting.hermes) };
+        let hermes = if setting.row.hermes.is_empty() {
+            String::new()
+        } else {
+            format!("`{}`", setting.row.hermes)
+        };
+        let scope = match setting.scope {
+            Scope::Creation => "sandbox",
+            Scope::Task => "task",
+            Scope::Call => "call",
+        };
         format!(
-            "| `{}` | {value} | {} | {} | {hermes} |\n",
-            setting.key, setting.default, setting.help
+            "| `{}` | {value} | {} | {scope} | {} | {hermes} |\n",
+            setting.key, setting.row.default, setting.row.help
         )
     });
     format!(
@@ -63,7 +71,7 @@ fn page() -> String {
          [Using sandboxes](using.md) has the exit statuses and the JSON, and [Settings](settings.md) the files and variables.\n\n\
          ## Commands\n\nEvery command takes these after its name, and each [setting](#settings) as a flag.\n\n| option | meaning |\n|---|---|\n{}{}\n\
          ## Settings\n\nA key's flag has dashes for underscores (`-v` or `--volume` for `volumes`), and its variable is `SANDBOX_` and the key in capitals.\n\n\
-         | key | value | default | meaning | key in Hermes Agent |\n|---|---|---|---|---|\n{}",
+         | key | value | default | belongs to | meaning | key in Hermes Agent |\n|---|---|---|---|---|---|\n{}",
         common.map(row).collect::<String>(),
         root.get_subcommands().map(|command| section("sandbox", command)).collect::<String>(),
         settings.collect::<String>(),

@@ -9,8 +9,9 @@ pub fn for_shell(means: Means<'_>) -> String {
         Means::Action(action) => format!("`sandbox {}`", command(action)),
         Means::Setting(key, value) => {
             let flag = format!("--{}", key.replace('_', "-"));
-            let is_switch =
-                SETTINGS.iter().any(|setting| setting.key == key && setting.shape == Shape::Switch);
+            let is_switch = SETTINGS
+                .iter()
+                .any(|setting| setting.key == key && setting.row.shape == Shape::Switch);
             match value {
                 None => flag,
                 Some(value) if is_switch => format!("{flag}={value}"),

@@ -103,7 +103,7 @@ impl Task {
                 }
                 _ => return Ok(Err(Unreached::Changed)),
             }
-            let limit = stamp.effective().pids.filter(|limit| *limit > 0).map(u64::from);
+            let limit = Some(stamp.effective().pids).filter(|limit| *limit > 0).map(u64::from);
             if attempt == 2
                 && limit
                     .zip(engine.diagnose(id).await.pids)

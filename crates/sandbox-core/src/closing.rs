@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use sandbox_domain::mounts::task_folder;
+use sandbox_domain::folders::task_folder;
 use sandbox_domain::ports::Engine;
 use sandbox_domain::reaping::origin;
 use sandbox_domain::record::Record;
-use sandbox_domain::settings::{Choices, Creation, Network};
+use sandbox_domain::settings::{Choices, Given, Network, Tag};
 use sandbox_domain::volumes::{Origin, Volume};
 use sandbox_domain::{Error, ErrorKind, Result};
 
@@ -46,9 +46,11 @@ impl Task {
         let mut last = scene.record;
         let mut any = false;
         // A private sandbox is its owner's, unless it has the folders that are about to go.
-        for known in scene.found.iter().filter(|known| {
-            !known.stamp.private || (purge && known.stamp.effective().persistent == Some(true))
-        }) {
+        for known in scene
+            .found
+            .iter()
+            .filter(|known| !known.stamp.private || (purge && known.stamp.effective().persistent))
+        {
             stop_and_remove(&*scene.engine, &known.instance.id).await?;
             last = Some(Record {
                 stamp: known.stamp.clone(),
@@ -59,9 +61,7 @@ impl Task {
         }
         // The settings are forgotten, but a later purge must still find the engine and an image.
         let tombstone = format!("{}.removed", self.identity.name());
-        if let Some(last) =
-            last.as_ref().filter(|last| last.stamp.effective().persistent == Some(true))
-        {
+        if let Some(last) = last.as_ref().filter(|last| last.stamp.effective().persistent) {
             self.host.save(&tombstone, &last.encode()).await?;
         }
         self.forget(&*scene.engine).await?;
@@ -121,7 +121,7 @@ impl Task {
     }
 
     /// What a sandbox's root made, only a sandbox's root may be able to delete.
-    async fn empty_from_inside(&self, folder: &Path, made_with: &Creation) -> Result<()> {
+    async fn empty_from_inside(&self, folder: &Path, made_with: &Given) -> Result<()> {
         const MOUNTED: &str = "/purged";
         let volume = Volume {
             source: Origin::Host(folder.into()),
@@ -129,14 +129,14 @@ impl Task {
             read_only: false,
             relabel: None,
         };
-        let given = Creation {
+        let given = Given {
             network: Some(Network::Off),
             volumes: Some(BTreeSet::from([volume])),
-            ..Creation::default()
+            ..Given::default()
         };
-        let given = given.or(made_with, |key| {
-            ["runtime", "image", "engine_binary", "guest_path"].contains(&key)
-        });
+        let same_root =
+            Given { runtime: made_with.runtime, image: made_with.image.clone(), ..given };
+        let given = same_root.or(made_with.only(|setting| setting.is(Tag::ReachesEngine)));
         let call = Call { private: true, guarded: Vec::new(), ..self.call.clone() };
         let sandbox = Task {
             choices: Choices { given, ..Choices::default() },

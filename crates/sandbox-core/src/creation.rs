@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
-use sandbox_domain::mounts::{self, HOME, Mount, Source, WORKSPACE};
+use sandbox_domain::folders::{HOME, WORKSPACE};
+use sandbox_domain::mounts::{self, Mount, Source};
+use sandbox_domain::opening::FALLBACK_IMAGE;
 use sandbox_domain::plan::{self, Plan, Spec};
 use sandbox_domain::ports::{
     Capabilities, Created, Engine, GuestFiles, ImageFacts, Instance, Started, State,
 };
 use sandbox_domain::record::{Known, Stamp};
-use sandbox_domain::settings::{Choices, FALLBACK_IMAGE, Network, Pull, Runtime};
+use sandbox_domain::settings::{Choices, ImageName, Network, Pull, Runtime};
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
 use sandbox_protocol::{BOOT_FORMAT, Boot};
 
@@ -54,7 +56,9 @@ impl Task {
         };
         let mut plan = plan::plan(
             &spec,
-            &self.host.facts(&mounts::paths_to_inspect(&choices.given, &call.guarded)),
+            &self
+                .host
+                .facts(&mounts::paths_to_inspect(&choices.given.clone().filled(), &call.guarded)),
             image,
             runtime,
         )?;
@@ -73,7 +77,7 @@ impl Task {
             && choices.given.runtime.is_none()
             && engine.place().runtime != Runtime::Native
         {
-            choices.given.image = Some(FALLBACK_IMAGE.into());
+            choices.given.image = Some(ImageName(FALLBACK_IMAGE.into()));
             let network = *choices.given.network.get_or_insert(Network::Off);
             let instead = format!(
                 "so this sandbox runs on the engine, with the image {FALLBACK_IMAGE} and the network {network}"
@@ -84,7 +88,7 @@ impl Task {
         }
         let inspect = async {
             let Some(name) = &choices.given.image else { return Ok(None) };
-            engine.image(name, Pull::Never, self.call.progress.clone()).await
+            engine.image(&name.0, Pull::Never, self.call.progress.clone()).await
         };
         let (capabilities, image) = tokio::join!(engine.probe(), inspect);
         let capabilities = capabilities?;
@@ -101,7 +105,7 @@ impl Task {
         if let (Some(name), false, Pull::Always, _) | (Some(name), false, Pull::Missing, true) =
             (choices.given.image, pulled, self.call.pull, missing)
         {
-            return Ok(Preparation::Pull(engine, name));
+            return Ok(Preparation::Pull(engine, name.0));
         }
         plan.notices.splice(0..0, notices);
         let guest = GuestFiles { program, boot: boot_file(&plan) };
@@ -206,7 +210,11 @@ fn boot_file(plan: &Plan) -> String {
         format: BOOT_FORMAT,
         incarnation: plan.stamp.incarnation.clone(),
         private: plan.stamp.private,
-        idle_timeout_ms: plan.idle_timeout.map(|timeout| timeout.as_millis() as u64),
+        idle_timeout_ms: plan
+            .settings
+            .idle_timeout
+            .limit()
+            .map(|timeout| timeout.as_millis() as u64),
         user: plan.command_user.clone(),
         home: HOME.into(),
         own_home: ours(HOME),

@@ -161,10 +161,8 @@ impl Exchange {
 }
 
 pub(crate) fn pid_limit(stamp: &Stamp) -> Error {
-    let message = format!(
-        "the sandbox's processes fill its pid limit (pids = {})",
-        stamp.effective().pids.unwrap_or_default()
-    );
+    let message =
+        format!("the sandbox's processes fill its pid limit (pids = {})", stamp.effective().pids);
     Error::new(
         ErrorKind::LimitExceeded,
         message,

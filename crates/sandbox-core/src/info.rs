@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use sandbox_domain::limits::Limits;
 use sandbox_domain::ports::State;
 use sandbox_domain::record::Known;
-use sandbox_domain::settings::Runtime;
+use sandbox_domain::settings::{Given, Runtime, Setting, Tag};
 use serde::Serialize;
 
 /// One sandbox, as `sandbox ls --json` and `sandbox status --json` give it.
@@ -29,23 +29,22 @@ impl Info {
     pub(crate) fn new(known: &Known) -> Self {
         let Known { instance, stamp } = known;
         let effective = stamp.effective();
-        let mut settings = effective.shown();
-        settings.retain(|key, _| stamp.runtime == Runtime::Kube || !key.starts_with("kube_"));
-        if let Some(count) = effective.extra_args.as_ref().map(Vec::len).filter(|count| *count > 0)
-        {
-            // Raw flags may hold a secret.
-            settings.insert("extra_args", format!("({count} hidden)"));
+        let is_relevant =
+            |setting: &Setting| stamp.runtime == Runtime::Kube || !setting.is(Tag::Cluster);
+        let mut settings = Given::from(effective.clone()).only(is_relevant).shown();
+        for (key, value) in &mut settings {
+            if Setting::named(key).is_some_and(|setting| setting.is(Tag::Sensitive))
+                && value != "[]"
+            {
+                *value = "(hidden)".into();
+            }
         }
-        if stamp.choices.given.idle_timeout.is_none() && (stamp.private || stamp.lasting.len() < 2)
-        {
-            settings.insert("idle_timeout", "0".into());
-        }
-        let limits = Limits::wanted(&effective).shown().into_iter();
+        let limits = Limits::wanted(&effective).as_settings().shown().into_iter();
         Self {
             task: stamp.task.as_str().into(),
             profile: stamp.profile.as_str().into(),
             runtime: stamp.runtime,
-            image: effective.image,
+            image: effective.image.map(|image| image.0),
             state: instance.state,
             id: instance.id.clone(),
             name: instance.name.clone(),

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use sandbox_domain::mounts::task_folder;
+use sandbox_domain::folders::task_folder;
 use sandbox_domain::opening::candidates;
 use sandbox_domain::ports::{Engine, Lock};
 use sandbox_domain::record::{Known, Record, Stamp};
-use sandbox_domain::settings::{Creation, Runtime};
+use sandbox_domain::settings::{Given, Runtime};
 use sandbox_domain::{Error, ErrorKind, Result};
 
 use crate::deadline::Bounded;
@@ -25,7 +25,7 @@ impl Task {
     pub async fn reach(
         &self,
         runtime: Runtime,
-        settings: &Creation,
+        settings: &Given,
         endpoint: Option<&str>,
     ) -> Result<Arc<dyn Engine>> {
         Ok(Arc::new(Bounded(self.engines.reach(runtime, settings, endpoint).await?)))
@@ -38,7 +38,7 @@ impl Task {
     /// The first runtime for a new sandbox that answers.
     pub(crate) async fn choose(
         &self,
-        settings: &Creation,
+        settings: &Given,
         previous: Option<&Stamp>,
     ) -> Result<Arc<dyn Engine>> {
         let mut failures: Vec<Error> = Vec::new();
@@ -48,7 +48,7 @@ impl Task {
             if runtime == Runtime::Cli
                 && present.contains(&Runtime::Api)
                 && failures.last().is_some_and(|error| error.kind() == ErrorKind::EngineUnavailable)
-                && !settings.needs_cli()
+                && !settings.needs_program()
             {
                 break;
             }

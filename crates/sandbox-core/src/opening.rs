@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use sandbox_domain::drift::{self, Difference};
+use sandbox_domain::drift::{Verdict, Wish};
 use sandbox_domain::opening::{self, Cause, Step};
 use sandbox_domain::ports::{Engine, Started, State};
-use sandbox_domain::record::{Known, Record, Stamp};
+use sandbox_domain::record::{Known, Record};
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
 use tokio::time::sleep;
 
@@ -83,10 +83,12 @@ impl<'a> Opening<'a> {
         let scene = self.task.look().await?;
         let step = opening::next_step(&scene.found);
         if let Some(known) = step.existing().cloned() {
-            let differences = self.differences(&known.stamp, |_| true)?;
-            if !differences.is_empty() {
-                self.cause = Cause::Drift(differences);
-                return self.replace(scene, Some(known)).await;
+            match self.wish().judge(&known.stamp)? {
+                Verdict::Keep(warning) => self.notices.extend(warning),
+                Verdict::Replace(keys) => {
+                    self.cause = Cause::Drift(keys);
+                    return self.replace(scene, Some(known)).await;
+                }
             }
             return self.resume(scene, known).await;
         }
@@ -100,20 +102,9 @@ impl<'a> Opening<'a> {
         self.replace(scene, None).await
     }
 
-    /// The differences that the caller has agreed to. Any other is an error.
-    fn differences(
-        &self,
-        stamp: &Stamp,
-        counts: impl Fn(&Difference) -> bool,
-    ) -> Result<Vec<Difference>> {
-        let mut differences =
-            drift::differences(&self.task.choices, stamp, self.task.call.here.as_deref());
-        differences.retain(counts);
-        // `recreate` holds for the first opening alone, or two handles would undo each other for ever.
-        match differences.is_empty() || (self.task.call.recreate && self.last.is_none()) {
-            true => Ok(differences),
-            false => Err(drift::refusal(stamp, &differences)),
-        }
+    /// `recreate` holds for the first opening alone, or two handles would undo each other for ever.
+    fn wish(&self) -> Wish<'a> {
+        self.task.wish(self.task.call.recreate && self.last.is_none())
     }
 
     async fn resume(&mut self, scene: Scene, known: Known) -> Result<Option<Attachment>> {
@@ -208,19 +199,12 @@ impl<'a> Opening<'a> {
             return Err(task.not_found());
         }
         if let (Some(gone), None) = (previous, &old) {
-            // With nothing to replace, only a change that the caller did not ask for needs its consent.
-            self.differences(gone, |difference| {
-                !task.choices.given.shown().contains_key(difference.key)
-            })?;
+            self.wish().check_successor_of(gone)?;
         }
-        let choices = previous.map_or_else(
-            || task.choices.clone(),
-            |old| drift::inherit(&task.choices, &old.choices, task.call.here.as_deref()),
-        );
+        let choices =
+            previous.map_or_else(|| task.choices.clone(), |old| self.wish().inherit(&old.choices));
         let same_engine = match previous {
-            Some(old) => {
-                drift::differences(&task.choices, old, task.call.here.as_deref()).is_empty()
-            }
+            Some(old) => self.wish().differences(old).is_empty(),
             None => {
                 opening::candidates(&choices.given, None).first() == Some(&engine.place().runtime)
                     && task.local_record().await?.is_none()

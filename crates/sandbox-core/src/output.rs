@@ -175,8 +175,7 @@ impl Serialize for Output {
 }
 
 fn notice(finding: Finding, stamp: &Stamp, cwd: &str) -> Option<Notice> {
-    let setting =
-        |key| format!("{key} = {}", stamp.effective().shown().remove(key).unwrap_or_default());
+    let setting = |key| sandbox_domain::limits::describe(key, &stamp.effective());
     let (kind, message) = match finding {
         Finding::CwdMissing { path } => (
             NoticeKind::CwdMissing,

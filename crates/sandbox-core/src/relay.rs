@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use sandbox_domain::drift;
+use sandbox_domain::drift::Verdict;
 use sandbox_domain::ports::Stream;
 use sandbox_domain::record::Record;
 use sandbox_protocol::{Channel, Link, Receiver, Sender};
@@ -44,8 +44,7 @@ impl Task {
     pub(crate) async fn through_relay(&self) -> Option<Attachment> {
         let attach = async {
             let (Destination { id, record }, stream) = self.shortcut.as_ref()?.connect().await?;
-            drift::differences(&self.choices, &record.stamp, self.call.here.as_deref())
-                .is_empty()
+            (self.wish(self.call.recreate).judge(&record.stamp) == Ok(Verdict::Keep(None)))
                 .then_some(())?;
             let link = Link::client(stream.compat());
             let welcome = greet(&link, false).await.ok()?;

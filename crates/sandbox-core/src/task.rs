@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use sandbox_domain::drift::Wish;
 use sandbox_domain::environment::Variables;
 use sandbox_domain::identity::Identity;
 use sandbox_domain::ports::{Engine, Engines, Host, Lock, OnProgress};
@@ -70,6 +71,10 @@ pub struct Task {
 }
 
 impl Task {
+    pub fn wish(&self, may_replace: bool) -> Wish<'_> {
+        Wish { choices: &self.choices, here: self.call.here.as_deref(), may_replace }
+    }
+
     pub(crate) fn identity_on(&self, engine: &dyn Engine) -> Identity {
         Identity {
             owner: engine.place().owner.unwrap_or_else(|| self.identity.owner.clone()),

@@ -1,102 +1,163 @@
 //! Comparing what a caller asks for with what a sandbox was made with.
 
 use std::collections::BTreeSet;
-use std::fmt;
 use std::path::Path;
 
 use crate::record::Stamp;
-use crate::settings::{Choices, CwdMount};
-use crate::{Error, ErrorKind};
+use crate::settings::{Choices, CwdMount, Given, Setting, Tag};
+use crate::{Error, ErrorKind, Notice, Result, hermes_cache, limits};
 
-/// These say how to create or reach a sandbox, not what it is like.
-const NEVER_DRIFT: [&str; 2] = ["allow_unenforced", "kube_enforces_network_policy"];
-
-#[derive(Debug, Clone, PartialEq)]
-pub struct Difference {
-    pub key: &'static str,
-    pub is: String,
-    pub wanted: String,
+/// What a caller wants of a sandbox that exists, or existed.
+#[derive(Clone, Copy)]
+pub struct Wish<'a> {
+    pub choices: &'a Choices,
+    /// The caller's current folder.
+    pub here: Option<&'a Path>,
+    /// Whether it has agreed to a replacement.
+    pub may_replace: bool,
 }
 
-impl fmt::Display for Difference {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} is {}, but {} was asked for", self.key, self.is, self.wanted)
-    }
+#[derive(Debug, PartialEq)]
+pub enum Verdict {
+    /// It will do, though perhaps with a warning.
+    Keep(Option<Notice>),
+    /// These settings are to change.
+    Replace(Vec<&'static str>),
 }
 
-/// The settings for a sandbox that follows `old`: the caller's, and those that it inherits.
-///
-/// Not inherited are a setting since taken out of the same file, and a current folder that the
-/// caller, who is in `here`, has left.
-pub fn inherit(caller: &Choices, old: &Choices, here: Option<&Path>) -> Choices {
-    let same_file = caller.file.is_some() && caller.file == old.file;
-    let left_folder = matches!(&old.given.mount_cwd, Some(CwdMount::At(folder)) if !here.is_some_and(|here| here.starts_with(folder)));
-    let inherited = |key: &str| {
-        !(same_file && old.from_file.contains(key) || key == "mount_cwd" && left_folder)
-    };
-    let given = caller.given.shown();
-    let kept = |keys: &BTreeSet<String>| {
-        keys.iter()
-            .filter(|key| !given.contains_key(key.as_str()) && inherited(key))
-            .cloned()
-            .collect::<BTreeSet<_>>()
-    };
-    let (file, from_file) = match caller.from_file.is_empty() && !same_file {
-        true => (old.file.clone(), kept(&old.from_file)),
-        false => (caller.file.clone(), caller.from_file.clone()),
-    };
-    Choices {
-        given: caller.given.or(&old.given, inherited),
-        file,
-        from_file,
-        implied: &caller.implied | &kept(&old.implied),
-    }
-}
-
-/// Where the sandbox that `stamp` describes differs from what the caller would get.
-pub fn differences(caller: &Choices, stamp: &Stamp, here: Option<&Path>) -> Vec<Difference> {
-    let wanted = inherit(caller, &stamp.choices, here).given;
-    let is = stamp.effective().shown();
-    let mut wanted_shown = wanted.effective(stamp.runtime, stamp.private).shown();
-    wanted_shown.extend(wanted.runtime.map(|runtime| ("runtime", runtime.to_string())));
-    let keys: BTreeSet<&'static str> = is.keys().chain(wanted_shown.keys()).copied().collect();
-    let same = |key: &str| match (key, is.get(key), wanted_shown.get(key)) {
-        ("image", Some(a), Some(b)) => {
-            a.trim_end_matches(":latest") == b.trim_end_matches(":latest")
+impl Wish<'_> {
+    /// The settings for a sandbox that follows `old`: the caller's, and those that it inherits.
+    ///
+    /// Not inherited are a setting since taken out of the same file, and a current folder that the
+    /// caller has left.
+    pub fn inherit(&self, old: &Choices) -> Choices {
+        let caller = self.choices;
+        let same_file = caller.file.is_some() && caller.file == old.file;
+        let inherited = |key: &str| {
+            let taken_out = same_file && old.from_file.contains(key);
+            let folder_left = key == "mount_cwd" && self.left_folder(old).is_some();
+            !caller.given.has(key) && !taken_out && !folder_left
+        };
+        let kept =
+            |keys: &BTreeSet<String>| keys.iter().filter(|key| inherited(key)).cloned().collect();
+        let (file, from_file) = if caller.from_file.is_empty() && !same_file {
+            (old.file.clone(), kept(&old.from_file))
+        } else {
+            (caller.file.clone(), caller.from_file.clone())
+        };
+        let heritage = hermes_cache::narrowed(&old.given).only(|setting| inherited(setting.key));
+        Choices {
+            given: caller.given.clone().or(heritage),
+            file,
+            from_file,
+            implied: &caller.implied | &kept(&old.implied),
         }
-        (_, a, b) => a == b,
-    };
-    let differing = keys.into_iter().filter(|key| !NEVER_DRIFT.contains(key) && !same(key));
-    let shown = |value: Option<&String>| value.cloned().unwrap_or_else(|| "unset".into());
-    differing
-        .map(|key| match key {
-            // Raw flags may hold a secret.
-            "extra_args" => Difference { key, is: "one list".into(), wanted: "another".into() },
-            "mount_cwd" if caller.given.mount_cwd.is_none() => Difference {
-                key,
-                is: shown(is.get(key)),
-                wanted: "false, from outside that folder or with the setting taken out,".into(),
-            },
-            _ => Difference { key, is: shown(is.get(key)), wanted: shown(wanted_shown.get(key)) },
-        })
-        .collect()
-}
+    }
 
-pub fn refusal(stamp: &Stamp, differences: &[Difference]) -> Error {
-    let list: String = differences.iter().map(|difference| format!("\n  {difference}")).collect();
-    let message = format!(
-        "the sandbox of task {:?} was created with other settings:{list}",
-        stamp.task.as_str()
-    );
-    let replace = "use {recreate} to replace it and keep its durable folders, or use another task";
-    let hint = match (&stamp.choices.given.mount_cwd, differences) {
-        (Some(CwdMount::At(folder)), [Difference { key: "mount_cwd", .. }]) => {
-            format!(
-                "to use it as it is, call from {} with `mount_cwd`; else {replace}",
-                folder.display()
-            )
+    /// The settings in which the sandbox differs from what the caller would get.
+    pub fn differences(&self, stamp: &Stamp) -> Vec<&'static Setting> {
+        let (is, wanted) = self.sides(stamp);
+        let mut differing = is.differing(&wanted);
+        differing.retain(|setting| !setting.is(Tag::NeverDrift));
+        differing
+    }
+
+    /// What to do with the task's sandbox. An error is a refusal to use it.
+    pub fn judge(&self, stamp: &Stamp) -> Result<Verdict> {
+        let differences = self.differences(stamp);
+        let unenforced = self.insists_on_unenforced(stamp);
+        let whole_cache = hermes_cache::whole(&stamp.choices.given);
+        let mut keys: Vec<_> = differences.iter().map(|setting| setting.key).collect();
+        for key in unenforced.into_iter().chain(whole_cache.map(|_| "readonly_dirs")) {
+            if !keys.contains(&key) {
+                keys.push(key);
+            }
         }
-        _ => replace.into(),
-    };
-    Error::new(ErrorKind::Drift, message, hint)
+        if self.may_replace && !keys.is_empty() {
+            return Ok(Verdict::Replace(keys));
+        }
+        if !differences.is_empty() {
+            return Err(self.refusal(stamp, &differences));
+        }
+        if let Some(key) = unenforced {
+            return Err(limits::refusal(key, &stamp.effective(), stamp.runtime));
+        }
+        Ok(Verdict::Keep(whole_cache.map(|mount| {
+            Notice::skipped(format!(
+                "this sandbox can read all of {}, where Hermes keeps secrets too; --recreate replaces it with one that cannot",
+                mount.source.display()
+            ))
+        })))
+    }
+
+    /// With nothing to replace, only a change that the caller did not ask for needs its consent.
+    pub fn check_successor_of(&self, gone: &Stamp) -> Result<()> {
+        let mut unasked = self.differences(gone);
+        unasked.retain(|setting| !self.choices.given.has(setting.key));
+        if unasked.is_empty() || self.may_replace {
+            Ok(())
+        } else {
+            Err(self.refusal(gone, &unasked))
+        }
+    }
+
+    /// What is in force, and what would be.
+    fn sides(&self, stamp: &Stamp) -> (Given, Given) {
+        let is = stamp.effective_with(hermes_cache::narrowed(&stamp.choices.given));
+        (is.into(), stamp.effective_with(self.inherit(&stamp.choices).given).into())
+    }
+
+    /// A limit that the sandbox has in name only, and that a new one would be refused for.
+    fn insists_on_unenforced(&self, stamp: &Stamp) -> Option<&'static str> {
+        let allow_unenforced = self.inherit(&stamp.choices).given.allow_unenforced == Some(true);
+        let unenforced = stamp.unenforced.iter().filter_map(|key| Setting::named(key));
+        unenforced
+            .map(|setting| setting.key)
+            .find(|key| limits::is_required(key, self.choices, allow_unenforced))
+    }
+
+    /// The folder that `old` mounts as the current one, if the caller is not in it.
+    fn left_folder<'a>(&self, old: &'a Choices) -> Option<&'a Path> {
+        let Some(CwdMount::At(folder)) = &old.given.mount_cwd else { return None };
+        self.here.is_none_or(|here| !here.starts_with(folder)).then_some(folder)
+    }
+
+    fn refusal(&self, stamp: &Stamp, differences: &[&'static Setting]) -> Error {
+        let (is, wanted) = self.sides(stamp);
+        let (is, wanted) = (is.shown(), wanted.shown());
+        let unasked = self.choices.given.mount_cwd.is_none();
+        let mut message = format!(
+            "the sandbox of task {:?} was created with other settings:",
+            stamp.task.as_str()
+        );
+        for setting in differences {
+            let key = setting.key;
+            let [is, wanted] =
+                [&is, &wanted].map(|side| side.get(key).map_or("unset", String::as_str));
+            message += &match self.left_folder(&stamp.choices) {
+                _ if setting.is(Tag::Sensitive) => {
+                    format!("\n  {key} is one list, but another was asked for")
+                }
+                Some(folder) if key == "mount_cwd" && unasked => {
+                    format!(
+                        "\n  mount_cwd has {} mounted, but you are outside that folder",
+                        folder.display()
+                    )
+                }
+                _ => format!("\n  {key} is {is}, but {wanted} was asked for"),
+            };
+        }
+        let replace =
+            "use {recreate} to replace it and keep its durable folders, or use another task";
+        let hint = match (&stamp.choices.given.mount_cwd, differences) {
+            (Some(CwdMount::At(folder)), [only]) if only.key == "mount_cwd" => {
+                format!(
+                    "to use it as it is, call from {} with `mount_cwd`; else {replace}",
+                    folder.display()
+                )
+            }
+            _ => replace.into(),
+        };
+        Error::new(ErrorKind::Drift, message, hint)
+    }
 }

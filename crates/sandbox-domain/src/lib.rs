@@ -7,6 +7,8 @@ pub mod drift;
 pub mod environment;
 mod error;
 pub mod faults;
+pub mod folders;
+pub mod hermes_cache;
 pub mod identity;
 pub mod limits;
 pub mod mounts;

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::ports::Capabilities;
-use crate::settings::{Choices, Creation, Network, Runtime};
+use crate::settings::{Choices, Effective, Given, Network, Runtime};
 use crate::units::{ByteSize, Cpus};
 use crate::{Error, Result};
 
@@ -17,28 +17,28 @@ pub struct Limits {
 }
 
 impl Limits {
-    pub fn wanted(settings: &Creation) -> Self {
+    pub fn wanted(settings: &Effective) -> Self {
         Self {
-            cpus: settings.cpus.filter(|cpus| cpus.0 > 0),
-            memory: settings.memory.filter(|size| size.0 > 0),
-            pids: settings.pids.filter(|pids| *pids > 0),
-            disk: settings.disk.filter(|size| size.0 > 0),
+            cpus: Some(settings.cpus).filter(|cpus| cpus.0 > 0),
+            memory: Some(settings.memory).filter(|size| size.0 > 0),
+            pids: Some(settings.pids).filter(|pids| *pids > 0),
+            disk: Some(settings.disk).filter(|size| size.0 > 0),
         }
     }
 
-    /// Each limit that is set, by its key.
-    pub fn shown(&self) -> Vec<(&'static str, String)> {
+    /// The limits that are set, as the settings that they come from.
+    pub fn as_settings(&self) -> Given {
         let Self { cpus, memory, pids, disk } = self.clone();
-        Creation { cpus, memory, pids, disk, ..Creation::default() }.shown().into_iter().collect()
+        Given { cpus, memory, pids, disk, ..Given::default() }
     }
 }
 
 /// The limits to apply, and the keys of those that had to be left out.
 pub fn enforce(
     choices: &Choices,
-    settings: &Creation,
+    settings: &Effective,
     runtime: &Capabilities,
-) -> Result<(Limits, Vec<String>)> {
+) -> Result<(Limits, Vec<&'static str>)> {
     let wanted = Limits::wanted(settings);
     let limits = Limits {
         // Engines refuse more CPUs than they have, though all that they have is within the limit.
@@ -50,37 +50,36 @@ pub fn enforce(
         pids: wanted.pids.filter(|_| runtime.pid_limit),
         disk: wanted.disk.filter(|_| runtime.disk_limit),
     };
-    let (given, applied) = (choices.given.shown(), limits.shown());
-    let mut unenforced = Vec::new();
-    for (key, value) in wanted
-        .shown()
-        .into_iter()
-        .filter(|(key, _)| !applied.iter().any(|(applied, _)| applied == key))
-    {
-        if key != "disk"
-            && given.contains_key(key)
-            && !choices.implied.contains(key)
-            && settings.allow_unenforced != Some(true)
-        {
-            let message = format!(
-                "{key} = {value} cannot be enforced by the {} runtime here",
-                runtime.runtime
-            );
-            return Err(Error::unsupported(
-                message,
-                "see {doctor}, or use {set allow_unenforced} to run without that limit",
-            ));
-        }
-        unenforced.push(key.to_owned());
+    let applied = limits.as_settings();
+    let differing = wanted.as_settings().differing(&applied).into_iter().map(|setting| setting.key);
+    let unenforced: Vec<_> = differing.filter(|key| !applied.has(key)).collect();
+    match unenforced.iter().find(|key| is_required(key, choices, settings.allow_unenforced)) {
+        Some(key) => Err(refusal(key, settings, runtime.runtime)),
+        None => Ok((limits, unenforced)),
     }
-    Ok((limits, unenforced))
+}
+
+/// Whether a sandbox is refused if it cannot have this limit. Few runtimes can limit the disk.
+pub fn is_required(key: &str, choices: &Choices, allow_unenforced: bool) -> bool {
+    key != "disk" && choices.insists_on(key) && !allow_unenforced
+}
+
+/// Such as `memory = 5g`.
+pub fn describe(key: &str, settings: &Effective) -> String {
+    format!("{key} = {}", Given::from(settings.clone()).shown().remove(key).unwrap_or_default())
+}
+
+pub fn refusal(key: &str, settings: &Effective, runtime: Runtime) -> Error {
+    Error::unsupported(
+        format!("{} cannot be enforced by the {runtime} runtime here", describe(key, settings)),
+        "see {doctor}, or use {set allow_unenforced} to run without that limit",
+    )
 }
 
 /// The network is as asked or the sandbox is refused: `allow_unenforced` never covers it.
-pub fn network(settings: &Creation, runtime: &Capabilities) -> Result<Network> {
-    let network = settings.network.unwrap_or(Network::Off);
-    let vouched =
-        runtime.runtime == Runtime::Kube && settings.kube_enforces_network_policy == Some(true);
+pub fn network(settings: &Effective, runtime: &Capabilities) -> Result<Network> {
+    let network = settings.network;
+    let vouched = runtime.runtime == Runtime::Kube && settings.kube_enforces_network_policy;
     if runtime.networks.contains(&network) || (network == Network::Off && vouched) {
         return Ok(network);
     }

@@ -5,17 +5,12 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::folders::{DURABLE, HOME, SHARED_MEMORY, WORKSPACE, task_folder};
 use crate::ports::{Capabilities, HostFacts, PathKind};
-use crate::settings::{Creation, CwdMount};
+use crate::settings::{CwdMount, Effective};
 use crate::units::{ByteSize, GIB, MIB};
 use crate::volumes::{Origin, ReadOnly, Relabel};
 use crate::{Error, Notice, Result};
-
-pub const WORKSPACE: &str = "/workspace";
-pub const HOME: &str = "/root";
-pub const SHARED_MEMORY: &str = "/dev/shm";
-/// Holds the guest and its state.
-pub const GUEST_FOLDER: &str = "/.sandbox";
 
 /// Target, size before shrinking, whether programs may run from it, and why it is there.
 const SCRATCH: [(&str, u64, bool, &str); 7] = [
@@ -27,8 +22,6 @@ const SCRATCH: [(&str, u64, bool, &str); 7] = [
     (HOME, GIB, true, "the home, in memory since the sandbox is not persistent"),
     ("/home", GIB, true, "other homes, in memory since the sandbox is not persistent"),
 ];
-/// Each durable folder's name and target.
-pub const DURABLE: [(&str, &str); 2] = [("home", HOME), ("workspace", WORKSPACE)];
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -77,7 +70,7 @@ impl Mount {
 }
 
 pub struct Layout<'a> {
-    pub settings: &'a Creation,
+    pub settings: &'a Effective,
     /// The long-lived sandbox's name, which names the durable folders.
     pub task: &'a str,
     /// The settings and env files in use.
@@ -87,22 +80,17 @@ pub struct Layout<'a> {
     pub runtime: &'a Capabilities,
 }
 
-pub fn task_folder(state_dir: &Path, task: &str) -> PathBuf {
-    state_dir.join("tasks").join(task)
-}
-
 /// The paths that [`Layout::mounts`] needs facts about.
-pub fn paths_to_inspect(settings: &Creation, guarded: &[PathBuf]) -> Vec<PathBuf> {
+pub fn paths_to_inspect(settings: &Effective, guarded: &[PathBuf]) -> Vec<PathBuf> {
     let mut paths = guarded.to_vec();
     paths.extend(
         settings
             .credential_files
             .iter()
             .chain(&settings.readonly_dirs)
-            .flatten()
             .map(|mount| mount.source.clone()),
     );
-    let volumes = settings.volumes.iter().flatten().filter_map(|volume| {
+    let volumes = settings.volumes.iter().filter_map(|volume| {
         if let Origin::Host(path) = &volume.source { Some(path) } else { None }
     });
     for source in volumes.chain(cwd_mount(settings)) {
@@ -116,8 +104,8 @@ pub fn paths_to_inspect(settings: &Creation, guarded: &[PathBuf]) -> Vec<PathBuf
     paths
 }
 
-fn cwd_mount(settings: &Creation) -> Option<&PathBuf> {
-    if let Some(CwdMount::At(folder)) = &settings.mount_cwd { Some(folder) } else { None }
+fn cwd_mount(settings: &Effective) -> Option<&PathBuf> {
+    if let CwdMount::At(folder) = &settings.mount_cwd { Some(folder) } else { None }
 }
 
 /// Mounts by target. In that order a parent comes before what is mounted inside it.
@@ -193,7 +181,7 @@ impl Layout<'_> {
         let mut table = Table::default();
         let workspace = self.add_volumes(&mut table, notices)?;
         self.add_read_only(&mut table, notices)?;
-        let persistent = self.settings.persistent == Some(true);
+        let persistent = self.settings.persistent;
         for (part, target) in DURABLE.into_iter().filter(|_| persistent) {
             let source = match self.runtime.host_paths {
                 true => {
@@ -216,12 +204,12 @@ impl Layout<'_> {
                 reason,
             );
         }
-        if let (Some(workspace), Some(true)) = (workspace, self.settings.protect_git) {
+        if let (Some(workspace), true) = (workspace, self.settings.protect_git) {
             self.protect_git(workspace, &mut table, notices);
         }
         self.protect_own_files(&mut table, notices)?;
         let mut mounts: Vec<Mount> = table.0.into_values().collect();
-        if let Some(memory) = self.settings.memory.filter(|memory| memory.0 > 0) {
+        if let Some(memory) = Some(self.settings.memory).filter(|memory| memory.0 > 0) {
             shrink_scratch(&mut mounts, memory.0 / 4 * 3);
         }
         Ok(mounts)
@@ -260,7 +248,7 @@ impl Layout<'_> {
             Ok(self.locate(path)?.ok_or_else(missing)?.0.to_owned())
         };
         let mut workspace = None;
-        for volume in self.settings.volumes.iter().flatten() {
+        for volume in self.settings.volumes.iter() {
             let source = match &volume.source {
                 Origin::Host(path) => {
                     workspace = workspace
@@ -294,7 +282,7 @@ impl Layout<'_> {
             (&self.settings.readonly_dirs, PathKind::Folder, "readonly_dirs", "folder"),
         ];
         for (mounts, kind, key, noun) in kinds {
-            for ReadOnly { source, target, implied } in mounts.iter().flatten() {
+            for ReadOnly { source, target, implied } in mounts.iter() {
                 if *implied && !(self.runtime.host_paths && self.host.paths.contains_key(source)) {
                     continue;
                 }

@@ -1,10 +1,9 @@
 //! What to do on finding, or not finding, a task's sandbox, and what to tell the user of it.
 
-use crate::drift::Difference;
-use crate::mounts::{HOME, WORKSPACE};
+use crate::folders::{HOME, WORKSPACE};
 use crate::ports::State;
 use crate::record::{Known, Record, Stamp};
-use crate::settings::{Creation, Runtime};
+use crate::settings::{Given, Runtime};
 use crate::{Notice, NoticeKind};
 
 #[derive(Debug, PartialEq)]
@@ -45,10 +44,10 @@ pub fn next_step(found: &[Known]) -> Step<'_> {
 }
 
 /// The runtimes to try for a new sandbox, in order. Engines that follow `Native` stand in for it.
-pub fn candidates(settings: &Creation, previous: Option<&Stamp>) -> Vec<Runtime> {
+pub fn candidates(settings: &Given, previous: Option<&Stamp>) -> Vec<Runtime> {
     let still_fits = |previous: &&Stamp| {
         (previous.runtime == Runtime::Native) == settings.image.is_none()
-            && (previous.runtime == Runtime::Cli || !settings.needs_cli())
+            && (previous.runtime == Runtime::Cli || !settings.needs_program())
     };
     match (settings.runtime, previous.filter(still_fits)) {
         (Some(runtime), _) => vec![runtime],
@@ -57,7 +56,7 @@ pub fn candidates(settings: &Creation, previous: Option<&Stamp>) -> Vec<Runtime>
             let native = settings.image.is_none().then_some(Runtime::Native);
             native
                 .into_iter()
-                .chain((!settings.needs_cli()).then_some(Runtime::Api))
+                .chain((!settings.needs_program()).then_some(Runtime::Api))
                 .chain([Runtime::Cli])
                 .collect()
         }
@@ -68,7 +67,7 @@ pub fn candidates(settings: &Creation, previous: Option<&Stamp>) -> Vec<Runtime>
 #[derive(Debug, Clone, PartialEq)]
 pub enum Cause {
     Gone,
-    Drift(Vec<Difference>),
+    Drift(Vec<&'static str>),
     CannotStart(String),
 }
 
@@ -86,15 +85,10 @@ pub fn recreated(old: &Stamp, cause: &Cause) -> Notice {
             format!("the sandbox could not start ({reason}), and was replaced")
         }
         Cause::Drift(differences) => {
-            format!(
-                "the sandbox was replaced to change {}",
-                differences.iter().map(|difference| difference.key).collect::<Vec<_>>().join(", ")
-            )
+            format!("the sandbox was replaced to change {}", differences.join(", "))
         }
     };
-    let remounts = |difference: &Difference| {
-        ["persistent", "mount_cwd", "volumes", "runtime"].contains(&difference.key)
-    };
+    let remounts = |key: &&str| ["persistent", "mount_cwd", "volumes", "runtime"].contains(key);
     let moved = matches!(cause, Cause::Drift(differences) if differences.iter().any(remounts))
         && !old.lasting.is_empty();
     let kept = if moved {
@@ -114,7 +108,7 @@ pub fn recreated(old: &Stamp, cause: &Cause) -> Notice {
 }
 
 pub fn restarted(stamp: &Stamp, keeps_root: bool) -> Notice {
-    let keeps_state = keeps_root || stamp.effective().persistent == Some(true);
+    let keeps_state = keeps_root || stamp.effective().persistent;
     let mut kept: Vec<&str> = stamp.lasting.iter().map(String::as_str).collect();
     let mut lost = vec!["running processes and jobs"];
     lost.extend([WORKSPACE, HOME].into_iter().filter(|folder| !kept.contains(folder)));
@@ -145,3 +139,6 @@ pub fn loss_since(last: &Record, now: &Record, keeps_root: bool) -> Option<Notic
     }
     (last.boot != now.boot).then(|| restarted(&now.stamp, keeps_root))
 }
+
+/// Stands in for the native runtime on a machine that forbids it.
+pub const FALLBACK_IMAGE: &str = "docker.io/library/debian:stable-slim";

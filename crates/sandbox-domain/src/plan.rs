@@ -2,17 +2,17 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::environment::Variables;
+use crate::folders::{HOME, WORKSPACE};
 use crate::identity::{Identity, Labels};
 use crate::limits::{self, Limits};
-use crate::mounts::{HOME, Layout, Mount, Source, WORKSPACE};
+use crate::mounts::{Layout, Mount, Source};
 use crate::ports::{Capabilities, HostFacts, ImageFacts};
 use crate::record::Stamp;
-use crate::settings::{Choices, Creation, Entrypoint, Network, Pull, Runtime};
+use crate::settings::{Choices, Effective, Entrypoint, Network, Pull, Runtime, defaults};
 use crate::volumes::{Origin, Target};
 use crate::{Error, Notice, NoticeKind, Result};
 
@@ -85,7 +85,7 @@ pub struct Plan {
     pub stamp: Stamp,
     pub labels: Labels,
     /// The settings in force. With no `image`, the root is the host's system folders.
-    pub settings: Creation,
+    pub settings: Effective,
     pub pull: Pull,
     /// The image's entrypoint, if it is kept. The guest's command line then follows it.
     pub entrypoint: Vec<String>,
@@ -103,7 +103,6 @@ pub struct Plan {
     pub image_volumes: BTreeSet<Target>,
     pub limits: Limits,
     pub network: Network,
-    pub idle_timeout: Option<Duration>,
     pub notices: Vec<Notice>,
 }
 
@@ -120,27 +119,23 @@ pub fn plan(
     image: Option<&ImageFacts>,
     runtime: &Capabilities,
 ) -> Result<Plan> {
-    let settings = spec.choices.given.effective(runtime.runtime, spec.private);
+    let defaults = defaults::today(runtime.runtime != Runtime::Native, spec.private);
+    let settings = spec.choices.given.clone().or(defaults.clone()).filled();
     check_runtime(&settings, runtime)?;
     let mut notices = Vec::new();
     let network = limits::network(&settings, runtime)?;
     let (limits, unenforced) = limits::enforce(spec.choices, &settings, runtime)?;
-    for (key, value) in Limits::wanted(&settings)
-        .shown()
-        .into_iter()
-        .filter(|(key, _)| unenforced.iter().any(|left_out| left_out == key))
-    {
-        notices.push(Notice::new(
-            NoticeKind::NotEnforced,
-            format!("{key} = {value} is not enforced by the {} runtime here", runtime.runtime),
-        ));
+    for key in &unenforced {
+        let limit = limits::describe(key, &settings);
+        let message = format!("{limit} is not enforced by the {} runtime here", runtime.runtime);
+        notices.push(Notice::new(NoticeKind::NotEnforced, message));
     }
 
     let image = image.cloned().unwrap_or_default();
     let s6 = image.entrypoint.first().is_some_and(|program| S6_INITS.contains(&program.as_str()));
-    let keep = settings.entrypoint == Some(Entrypoint::Keep)
-        || (settings.entrypoint == Some(Entrypoint::Auto) && s6);
-    if let (false, Some(Entrypoint::Auto), Some(program)) =
+    let keep =
+        settings.entrypoint == Entrypoint::Keep || (settings.entrypoint == Entrypoint::Auto && s6);
+    if let (false, Entrypoint::Auto, Some(program)) =
         (keep, settings.entrypoint, image.entrypoint.first())
     {
         notices.push(Notice::skipped(format!(
@@ -149,8 +144,8 @@ pub fn plan(
     }
     let entrypoint = if keep { image.entrypoint } else { Vec::new() };
 
-    let host_user = host.user.filter(|_| settings.host_user == Some(true));
-    if settings.host_user == Some(true) && host_user.is_none() {
+    let host_user = host.user.filter(|_| settings.host_user);
+    if settings.host_user && host_user.is_none() {
         notices.push(Notice::skipped(
             "host_user: this platform has no uids, so commands run as the image's user",
         ));
@@ -180,8 +175,6 @@ pub fn plan(
         |target: &&str| mounts.iter().any(|mount| mount.target == *target && !mount.is_scratch());
     let lasting: Vec<String> =
         [WORKSPACE, HOME].into_iter().filter(lasts).map(String::from).collect();
-    let may_idle =
-        !spec.private && (spec.choices.given.idle_timeout.is_some() || lasting.len() == 2);
 
     let stamp = Stamp {
         name: if spec.private { format!("{task}-{}", spec.incarnation) } else { task },
@@ -192,9 +185,11 @@ pub fn plan(
         incarnation: spec.incarnation.into(),
         choices: spec.choices.clone(),
         under_entrypoint: !entrypoint.is_empty(),
-        unenforced,
+        unenforced: unenforced.into_iter().map(String::from).collect(),
         lasting,
+        defaults: defaults::worth_storing(&defaults, runtime.runtime, spec.private),
     };
+    let settings = stamp.effective();
     Ok(Plan {
         labels: stamp.labels(spec.identity),
         stamp,
@@ -209,23 +204,19 @@ pub fn plan(
         mounts,
         limits,
         network,
-        idle_timeout: settings
-            .idle_timeout
-            .filter(|_| may_idle)
-            .and_then(|timeout| timeout.limit()),
         settings,
         notices,
     })
 }
 
 /// Refuses a setting that the runtime would have to ignore.
-fn check_runtime(settings: &Creation, capabilities: &Capabilities) -> Result<()> {
+fn check_runtime(settings: &Effective, capabilities: &Capabilities) -> Result<()> {
     let runtime = capabilities.runtime;
     let refuse = |what: &str, hint: &str| {
         Err(Error::unsupported(format!("the {runtime} runtime cannot {what}"), hint))
     };
     let named_volume =
-        settings.volumes.iter().flatten().any(|volume| matches!(volume.source, Origin::Named(_)));
+        settings.volumes.iter().any(|volume| matches!(volume.source, Origin::Named(_)));
     match (capabilities.images, &settings.image) {
         (true, None) => Err(Error::invalid(
             format!("the {runtime} runtime needs an image"),
@@ -238,12 +229,10 @@ fn check_runtime(settings: &Creation, capabilities: &Capabilities) -> Result<()>
         (false, _) if named_volume => {
             refuse("mount a named volume", "start a host path with /, ./ or ~/")
         }
-        _ if runtime != Runtime::Cli
-            && settings.extra_args.as_ref().is_some_and(|arguments| !arguments.is_empty()) =>
-        {
+        _ if runtime != Runtime::Cli && !settings.extra_args.is_empty() => {
             refuse("take `extra_args`", "use {set runtime=cli} with an image, or leave them out")
         }
-        _ if runtime == Runtime::Kube && settings.entrypoint == Some(Entrypoint::Keep) => refuse(
+        _ if runtime == Runtime::Kube && settings.entrypoint == Entrypoint::Keep => refuse(
             "keep an entrypoint, since it cannot inspect an image",
             "start what the entrypoint would as a job",
         ),
@@ -251,9 +240,9 @@ fn check_runtime(settings: &Creation, capabilities: &Capabilities) -> Result<()>
     }
 }
 
-fn image_volumes(declared: &[String], mounts: &[Mount], settings: &Creation) -> BTreeSet<Target> {
+fn image_volumes(declared: &[String], mounts: &[Mount], settings: &Effective) -> BTreeSet<Target> {
     // They may mount something at the same path, and an engine refuses two mounts there.
-    if settings.extra_args.as_ref().is_some_and(|arguments| !arguments.is_empty()) {
+    if !settings.extra_args.is_empty() {
         return BTreeSet::new();
     }
     let targets = declared.iter().filter_map(|path| path.parse::<Target>().ok());

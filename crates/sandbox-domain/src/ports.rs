@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::identity::Labels;
 use crate::plan::Plan;
-use crate::settings::{Creation, Network, Pull, Runtime};
+use crate::settings::{Given, Network, Pull, Runtime};
 use crate::units::Cpus;
 use crate::{Progress, Result};
 
@@ -90,12 +90,12 @@ pub trait Engines: Send + Sync {
     async fn reach(
         &self,
         runtime: Runtime,
-        settings: &Creation,
+        settings: &Given,
         endpoint: Option<&str>,
     ) -> Result<Arc<dyn Engine>>;
 
     /// The runtimes in which a sandbox of this user's could be, with no record to say so.
-    fn present(&self, settings: &Creation) -> Vec<Runtime>;
+    fn present(&self, settings: &Given) -> Vec<Runtime>;
 }
 
 /// Small documents by name, each replaced in one step.

@@ -7,7 +7,6 @@ use crate::units::Span;
 
 /// For private sandboxes and those that never started.
 pub const LEFTOVER_AGE: Span = Span::seconds(10 * 60);
-pub const DEFAULT_KEEP_STOPPED: Span = Span::seconds(7 * 24 * 60 * 60);
 /// How often opening a sandbox also starts a sweep.
 pub const SWEEP_INTERVAL: Span = Span::seconds(10 * 60);
 

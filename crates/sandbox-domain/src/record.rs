@@ -2,9 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::folders::DURABLE;
 use crate::identity::{Identity, Label, Labels, Name, readable};
 use crate::ports::Instance;
-use crate::settings::{Choices, Creation, Runtime};
+use crate::settings::{Choices, Effective, Given, Runtime, defaults};
+use crate::units::Span;
 use crate::{Error, Result};
 
 pub const LABEL_FORMAT: u32 = 1;
@@ -27,11 +29,29 @@ pub struct Stamp {
     pub unenforced: Vec<String>,
     /// The folders that outlive the sandbox.
     pub lasting: Vec<String>,
+    /// The defaults that it was made with, where they were not those of format 1.
+    #[serde(default, skip_serializing_if = "Given::is_empty")]
+    pub defaults: Given,
 }
 
 impl Stamp {
-    pub fn effective(&self) -> Creation {
-        self.choices.given.effective(self.runtime, self.private)
+    /// The settings in force. This is the one rule for a plan, a status and drift.
+    pub fn effective(&self) -> Effective {
+        self.effective_with(self.choices.given.clone())
+    }
+
+    /// What would be in force had it been made with `given`.
+    pub fn effective_with(&self, mut given: Given) -> Effective {
+        if self.private || (given.idle_timeout.is_none() && !self.outlasts_a_stop()) {
+            given.idle_timeout = Some(Span(0));
+        }
+        given.runtime.get_or_insert(self.runtime);
+        given.or(self.defaults.clone()).or(defaults::format_1(self.runtime, self.private)).filled()
+    }
+
+    /// Whether a stop leaves both its workspace and its home.
+    pub fn outlasts_a_stop(&self) -> bool {
+        !self.private && self.lasting.len() == DURABLE.len()
     }
 
     pub fn labels(&self, identity: &Identity) -> Labels {

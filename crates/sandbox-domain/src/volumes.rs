@@ -1,12 +1,13 @@
 //! The mounts that a user asks for.
 
+use std::cmp::Ordering;
 use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::mounts::GUEST_FOLDER;
+use crate::folders::GUEST_FOLDER;
 use crate::{Error, Result};
 
 /// An absolute path in a sandbox, in its one spelling.
@@ -147,12 +148,31 @@ impl fmt::Display for Volume {
 }
 
 /// A credential file or a read-only folder.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Eq, Serialize, Deserialize)]
 pub struct ReadOnly {
     pub target: Target,
     pub source: PathBuf,
     /// Not named by the user, so its absence needs no notice.
     pub implied: bool,
+}
+
+/// Who named a mount makes no difference to the sandbox.
+impl Ord for ReadOnly {
+    fn cmp(&self, other: &Self) -> Ordering {
+        (&self.target, &self.source).cmp(&(&other.target, &other.source))
+    }
+}
+
+impl PartialOrd for ReadOnly {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for ReadOnly {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
 }
 
 impl ReadOnly {

@@ -17,7 +17,9 @@ use sandbox_domain::ports::{
 };
 use sandbox_domain::reaping::{Sweep, Verdict};
 use sandbox_domain::record::{Known, Record};
-use sandbox_domain::settings::{Choices, Creation, CwdMount, Entrypoint, Network, Pull, Runtime};
+use sandbox_domain::settings::{
+    Choices, CwdMount, Entrypoint, Given, ImageName, Network, Pull, Runtime,
+};
 use sandbox_domain::units::{ByteSize, Cpus, MIB, Span};
 use sandbox_domain::volumes::{ReadOnly, Volume};
 use sandbox_domain::{ErrorKind, NoticeKind, Result, drift, printable};
@@ -33,7 +35,7 @@ fn identity(task: &str) -> Identity {
     }
 }
 
-fn creation() -> impl Strategy<Value = Creation> {
+fn creation() -> impl Strategy<Value = Given> {
     let volumes = subsequence(
         vec![
             "/src:/workspace",
@@ -73,8 +75,8 @@ fn creation() -> impl Strategy<Value = Creation> {
                     texts.map(|text| ReadOnly::parse(text, |path| Ok(path.into())).unwrap()).into(),
                 )
             };
-            Creation {
-                image: Some("image".into()),
+            Given {
+                image: Some(ImageName("image".into())),
                 volumes: Some(
                     volumes
                         .iter()
@@ -94,7 +96,7 @@ fn creation() -> impl Strategy<Value = Creation> {
                 pids,
                 network,
                 entrypoint,
-                ..Creation::default()
+                ..Given::default()
             }
         },
     )
@@ -102,7 +104,7 @@ fn creation() -> impl Strategy<Value = Creation> {
 
 #[derive(Debug, Clone)]
 struct Situation {
-    given: Creation,
+    given: Given,
     private: bool,
     has_uids: bool,
     image: ImageFacts,
@@ -159,7 +161,7 @@ impl Situation {
             };
             (path.clone(), PathFact { kind, is_link: false, real: path })
         };
-        let paths = mounts::paths_to_inspect(&self.given, &guarded)
+        let paths = mounts::paths_to_inspect(&self.given.clone().filled(), &guarded)
             .into_iter()
             .filter(|path| !path.starts_with("/missing"))
             .map(fact)
@@ -249,9 +251,9 @@ proptest! {
             Err(error) => prop_assert!(refused && error.kind() == ErrorKind::Unsupported, "{}", error),
             Ok(plan) => {
                 prop_assert!(!refused && plan.network == network);
-                for (key, _) in sandbox_domain::limits::Limits::wanted(&plan.settings).shown() {
+                for (key, _) in sandbox_domain::limits::Limits::wanted(&plan.settings).as_settings().shown() {
                     let told = plan.notices.iter().any(|notice| notice.kind() == NoticeKind::NotEnforced && notice.message().starts_with(key));
-                    prop_assert_ne!(plan.limits.shown().iter().any(|(applied, _)| *applied == key), told);
+                    prop_assert_ne!(plan.limits.as_settings().has(key), told);
                 }
             }
         }
@@ -267,7 +269,7 @@ proptest! {
     #[test]
     fn scratch_fits_in_three_quarters_of_memory((_, plan) in planned()) {
         let sizes: Vec<u64> = plan.mounts.iter().filter_map(|mount| if let Source::Scratch { size, .. } = mount.source { Some(size.0) } else { None }).collect();
-        let memory = plan.settings.memory.unwrap().0;
+        let memory = plan.settings.memory.0;
         prop_assert!(!sizes.contains(&0) && (memory == 0 || sizes.iter().sum::<u64>() <= memory / 4 * 3));
         // The largest shrink first, so the smallest is whole while there is room for all to be that large.
         let run_is_whole = plan.mount_at("/run").is_some_and(|mount| matches!(mount.source, Source::Scratch { size, .. } if size.0 == 64 * MIB));
@@ -281,7 +283,7 @@ proptest! {
         let is_host = |wanted: &str| matches!(source, Source::Host { path, .. } if path == wanted);
         let right = match (&situation.given, situation.given.persistent.unwrap_or(!situation.private)) {
             (given, _) if given.volumes.iter().flatten().any(|volume| volume.target.as_str() == "/workspace") => is_host("/src"),
-            (Creation { mount_cwd: Some(CwdMount::At(_)), .. }, _) => is_host("/here"),
+            (Given { mount_cwd: Some(CwdMount::At(_)), .. }, _) => is_host("/here"),
             (_, true) => matches!(source, Source::DurableFolder(_)),
             (_, false) => matches!(source, Source::Scratch { exec: true, .. }),
         };
@@ -304,7 +306,7 @@ proptest! {
         let mut remote = situation.clone();
         remote.runtime.host_paths = false;
         prop_assert_eq!(remote.plan_for("task").unwrap_err().kind(), ErrorKind::Unsupported);
-        remote.given = Creation { image: remote.given.image, persistent: Some(true), ..Creation::default() };
+        remote.given = Given { image: remote.given.image, persistent: Some(true), ..Given::default() };
         prop_assert!(remote.plan_for("task").unwrap().mounts.iter().all(|mount| matches!(mount.source, Source::Scratch { .. } | Source::DurableVolume { .. })), "a host path");
         situation.given.volumes = Some([Volume::parse("/missing:/m", |path| Ok(path.into())).unwrap()].into());
         prop_assert_eq!(situation.plan_for("task").unwrap_err().kind(), ErrorKind::InvalidInput);
@@ -313,7 +315,7 @@ proptest! {
     #[test]
     fn an_idle_stop_loses_no_workspace_unasked_and_no_value_is_recorded((situation, plan) in planned()) {
         let lasts = ["/workspace", "/root"].iter().all(|target| !plan.mount_at(target).unwrap().is_scratch());
-        prop_assert_eq!(plan.idle_timeout.is_some(), lasts && !situation.private);
+        prop_assert_eq!(plan.settings.idle_timeout.limit().is_some(), lasts && !situation.private);
         prop_assert!(!format!("{plan:?}").contains(SECRET), "a value shows");
     }
 
@@ -335,12 +337,17 @@ proptest! {
 
     #[test]
     fn the_same_or_no_settings_are_no_drift_and_any_other_is((situation, plan) in planned(), other in creation()) {
-        let differences = |given: &Creation| drift::differences(&Choices { given: given.clone(), ..Choices::default() }, &plan.stamp, Some(Path::new("/here/sub")));
-        prop_assert_eq!(differences(&situation.given), []);
-        prop_assert_eq!(differences(&Creation::default()), []);
-        let is = plan.settings.shown();
-        let expected: Vec<_> = other.shown().into_iter().filter(|(key, value)| *key != "allow_unenforced" && is.get(key) != Some(value)).map(|(key, _)| key).collect();
-        prop_assert_eq!(differences(&other).iter().map(|difference| difference.key).collect::<Vec<_>>(), expected);
+        let differences = |given: &Given| {
+            let wish = drift::Wish { choices: &given.clone().into(), here: Some(Path::new("/here/sub")), may_replace: false };
+            wish.differences(&plan.stamp).iter().map(|setting| setting.key).collect::<BTreeSet<_>>()
+        };
+        prop_assert_eq!(differences(&situation.given), [].into());
+        prop_assert_eq!(differences(&Given::default()), [].into());
+        // What `status` shows can be given back.
+        prop_assert_eq!(differences(&plan.settings.clone().into()), [].into());
+        let is = Given::from(plan.settings).shown();
+        let expected = other.shown().into_iter().filter(|(key, value)| *key != "allow_unenforced" && is.get(key) != Some(value)).map(|(key, _)| key).collect();
+        prop_assert_eq!(differences(&other), expected);
     }
 
     #[test]

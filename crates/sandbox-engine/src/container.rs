@@ -2,9 +2,8 @@
 
 use std::hash::{BuildHasher, RandomState};
 
-use sandbox_domain::mounts::{
-    DURABLE, GUEST_FOLDER, HOME, Mount, SHARED_MEMORY, Source, WORKSPACE,
-};
+use sandbox_domain::folders::{DURABLE, GUEST_FOLDER, HOME, SHARED_MEMORY, WORKSPACE};
+use sandbox_domain::mounts::{Mount, Source};
 use sandbox_domain::plan::{Plan, RunAs};
 use sandbox_domain::ports::GuestFiles;
 use sandbox_domain::settings::Network;

@@ -1,8 +1,9 @@
 //! Which runtimes work here, found by trying them.
 
 use sandbox_core::{Call, Task};
+use sandbox_domain::opening::FALLBACK_IMAGE;
 use sandbox_domain::ports::Capabilities;
-use sandbox_domain::settings::{Choices, Creation, FALLBACK_IMAGE, Network, Pull, Runtime};
+use sandbox_domain::settings::{Choices, Given, ImageName, Network, Pull, Runtime, Tag};
 use sandbox_domain::{Error, ErrorKind, Result};
 use serde::Serialize;
 
@@ -91,19 +92,18 @@ async fn examine(task: Task, checkup: &mut Checkup) -> Result<()> {
                 .await
                 .is_ok() =>
         {
-            Some(FALLBACK_IMAGE.into())
+            Some(ImageName(FALLBACK_IMAGE.into()))
         }
         (_, None) => return Ok(()),
     };
     checkup.tried = true;
-    let reaches_engine = |key: &str| {
-        key.starts_with("kube_")
-            || ["engine_binary", "guest_path"].contains(&key)
-            || (key == "oci_runtime" && image.is_some())
-            || (key == "network" && asked.network == Some(Network::Off))
+    let given = Given {
+        runtime: Some(runtime),
+        oci_runtime: asked.oci_runtime.clone().filter(|_| image.is_some()),
+        network: asked.network.filter(|network| *network == Network::Off),
+        image,
+        ..asked.only(|setting| setting.is(Tag::ReachesEngine))
     };
-    let given = Creation { runtime: Some(runtime), image: image.clone(), ..Creation::default() }
-        .or(asked, reaches_engine);
     let call = Call { private: true, guarded: Vec::new(), cwd: "/".into(), ..task.call.clone() };
     let sandbox =
         Task { choices: Choices { given, ..Choices::default() }, call, shortcut: None, ..task }

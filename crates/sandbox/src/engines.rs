@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use sandbox_domain::ports::{Engine, Engines};
-use sandbox_domain::settings::{Creation, Runtime};
+use sandbox_domain::settings::{Given, Runtime};
 use sandbox_domain::{Error, Result};
 
 use crate::host::LocalHost;
@@ -25,10 +25,10 @@ impl Engines for Adapters {
     async fn reach(
         &self,
         runtime: Runtime,
-        settings: &Creation,
+        settings: &Given,
         endpoint: Option<&str>,
     ) -> Result<Arc<dyn Engine>> {
-        tracing::debug!(call = "reach", %runtime, endpoint, image = settings.image, "engine call");
+        tracing::debug!(call = "reach", %runtime, endpoint, "engine call");
         match runtime {
             #[cfg(feature = "api")]
             Runtime::Api => {
@@ -56,10 +56,10 @@ impl Engines for Adapters {
     }
 
     #[cfg_attr(not(any(feature = "api", feature = "cli")), allow(unused_mut, unused_variables))]
-    fn present(&self, settings: &Creation) -> Vec<Runtime> {
+    fn present(&self, settings: &Given) -> Vec<Runtime> {
         let mut present = Vec::from_iter(self.folder("native").exists().then_some(Runtime::Native));
         #[cfg(feature = "api")]
-        if !settings.needs_cli()
+        if !settings.needs_program()
             && runtime_bollard::hosts(None).iter().any(|host| runtime_bollard::supports(host))
         {
             present.push(Runtime::Api);

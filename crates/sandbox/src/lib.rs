@@ -49,8 +49,9 @@ pub mod internal {
     pub use sandbox_core::MAX_SCRIPT;
     pub use sandbox_domain::printable;
     pub use sandbox_domain::remedy::{Action, Means};
+    pub use sandbox_domain::settings::{SETTINGS, Scope, Setting, Shape};
     pub use sandbox_domain::units::{ByteSize, Span};
 
     pub use crate::background::{CHORE_ARGUMENT, run_chore};
-    pub use crate::settings::{SETTINGS, Setting, Shape, with_helper};
+    pub use crate::settings::with_helper;
 }

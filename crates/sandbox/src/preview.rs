@@ -8,7 +8,7 @@ use sandbox_domain::plan::{Plan, RunAs};
 use sandbox_domain::ports::Capabilities;
 use sandbox_domain::settings::Runtime;
 use sandbox_domain::units::Span;
-use sandbox_domain::{Notice, Result, drift, printable};
+use sandbox_domain::{Notice, Result, printable};
 use serde::Serialize;
 
 use crate::Manager;
@@ -35,10 +35,9 @@ impl Manager {
         let task = &self.task;
         let previous =
             task.local_record().await?.filter(|_| !task.call.private).map(|record| record.stamp);
-        let choices = previous.as_ref().map_or_else(
-            || task.choices.clone(),
-            |old| drift::inherit(&task.choices, &old.choices, task.call.here.as_deref()),
-        );
+        let choices = previous
+            .as_ref()
+            .map_or_else(|| task.choices.clone(), |old| task.wish(false).inherit(&old.choices));
         let runtime = candidates(&choices.given, previous.as_ref())[0];
         let plan = task.plan(
             &choices,
@@ -75,13 +74,9 @@ impl Manager {
 }
 
 fn describe(plan: &Plan) -> Vec<Item> {
-    let given = plan.stamp.choices.given.shown();
+    let given = &plan.stamp.choices.given;
     let origin = |key: &str| {
-        if given.contains_key(key) {
-            format!("from `{key}`")
-        } else {
-            format!("the default of `{key}`")
-        }
+        if given.has(key) { format!("from `{key}`") } else { format!("the default of `{key}`") }
     };
     let mut items = Vec::new();
     let mut add =
@@ -89,7 +84,7 @@ fn describe(plan: &Plan) -> Vec<Item> {
     add("name", plan.stamp.name.clone(), "the task, and a hash of its exact identity");
     add("runtime", plan.stamp.runtime.to_string(), &origin("runtime"));
     match &plan.settings.image {
-        Some(image) => add("root", image.clone(), &origin("image")),
+        Some(image) => add("root", image.to_string(), &origin("image")),
         None => add("root", "the host's system folders, read-only".into(), "no image was given"),
     }
     match plan.run_as {
@@ -97,10 +92,10 @@ fn describe(plan: &Plan) -> Vec<Item> {
         _ => add("user", "the image's, or root".into(), &origin("host_user")),
     }
     add("network", plan.network.to_string(), &origin("network"));
-    for (key, value) in plan.limits.shown() {
+    for (key, value) in plan.limits.as_settings().shown() {
         add("limit", format!("{key} = {value}"), &origin(key));
     }
-    match plan.idle_timeout {
+    match plan.settings.idle_timeout.limit() {
         Some(timeout) => {
             add("idle_stop", Span(timeout.as_millis() as u64).to_string(), &origin("idle_timeout"))
         }

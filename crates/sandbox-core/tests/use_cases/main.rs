@@ -10,7 +10,7 @@ use std::time::Duration;
 use runtime_fake::Fake;
 use sandbox_core::{Call, Task};
 use sandbox_domain::identity::Identity;
-use sandbox_domain::settings::{Choices, Creation, Pull};
+use sandbox_domain::settings::{Choices, Given, ImageName, Pull};
 
 fn task(fake: &Fake, name: &str) -> Task {
     let call =
@@ -22,7 +22,7 @@ fn task(fake: &Fake, name: &str) -> Task {
         task: name.parse().unwrap(),
     };
     let choices = Choices {
-        given: Creation { image: Some("image".into()), ..Creation::default() },
+        given: Given { image: Some(ImageName("image".into())), ..Given::default() },
         ..Choices::default()
     };
     Task {

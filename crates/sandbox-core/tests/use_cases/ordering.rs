@@ -13,7 +13,7 @@ use sandbox_domain::ports::{
     OnProgress, Place, Started, State, Stream,
 };
 use sandbox_domain::reaping::Sweep;
-use sandbox_domain::settings::{Creation, Pull, Runtime};
+use sandbox_domain::settings::{Given, ImageName, Pull, Runtime};
 use sandbox_domain::units::{ByteSize, Span};
 use sandbox_domain::{Error, ErrorKind, Result};
 
@@ -42,11 +42,11 @@ struct Only(Arc<dyn Engine>);
 
 #[async_trait]
 impl Engines for Only {
-    async fn reach(&self, _: Runtime, _: &Creation, _: Option<&str>) -> Result<Arc<dyn Engine>> {
+    async fn reach(&self, _: Runtime, _: &Given, _: Option<&str>) -> Result<Arc<dyn Engine>> {
         Ok(self.0.clone())
     }
 
-    fn present(&self, _: &Creation) -> Vec<Runtime> {
+    fn present(&self, _: &Given) -> Vec<Runtime> {
         Vec::new()
     }
 }
@@ -114,7 +114,7 @@ async fn the_old_sandbox_is_not_touched_until_its_successors_image_is_there() {
     let mut engine = engine(fake.instances());
     engine.expect_image().times(2).returning(|_, _, _| Err(failure(ErrorKind::ImageUnavailable)));
     let mut task = on(engine, task(&fake, "t"));
-    (task.choices.given.image, task.call.recreate) = (Some("missing".into()), true);
+    (task.choices.given.image, task.call.recreate) = (Some(ImageName("missing".into())), true);
     assert_eq!(task.open().await.unwrap_err().kind(), ErrorKind::ImageUnavailable);
 }
 

@@ -4,15 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path, PathBuf};
 
 use sandbox_domain::environment::{EnvName, Variables};
+use sandbox_domain::settings::{SETTINGS, Setting, Value};
 use sandbox_domain::volumes::ReadOnly;
 use sandbox_domain::{Error, Notice, Result};
 use serde_json::Value as Json;
 
 use super::env_file::EnvFile;
 use super::resolve::{Entry, Source};
-use super::table::{SETTINGS, Setting};
 use super::text_file;
-use super::value::Value;
 
 /// Where Hermes shows its own folder inside a sandbox.
 const INSIDE: &str = "/root/.hermes";
@@ -52,17 +51,17 @@ impl Hermes {
             folder,
         };
         for setting in SETTINGS {
-            let variable = match (setting.key, setting.hermes) {
+            let variable = match (setting.key, setting.row.hermes) {
                 ("engine_binary", _) => "HERMES_DOCKER_BINARY".into(),
                 (_, "") => continue,
                 (_, key) => format!("TERMINAL_{}", key.to_ascii_uppercase()),
             };
             let in_file =
-                terminal.get(setting.hermes).filter(|value| !value.is_null() && *value != "");
+                terminal.get(setting.row.hermes).filter(|value| !value.is_null() && *value != "");
             let in_file = in_file.map(|value| {
                 (
                     value.clone().into(),
-                    format!("{}, terminal.{}", path.display(), setting.hermes),
+                    format!("{}, terminal.{}", path.display(), setting.row.hermes),
                     Source::File,
                 )
             });
@@ -191,7 +190,7 @@ fn list_entry(key: &str, entry: Value, folder: &Path) -> Result<Value, String> {
             let source = folder.join(text);
             match relative
                 && !text.is_empty()
-                && super::value::real_path(&source).starts_with(super::value::real_path(folder))
+                && super::paths::real_path(&source).starts_with(super::paths::real_path(folder))
             {
                 true => Ok(Value::Text(format!("{}:{INSIDE}/{text}", source.display()))),
                 false => Err(format!("{text:?} is not a path inside {}", folder.display())),

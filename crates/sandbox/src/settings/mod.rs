@@ -2,29 +2,25 @@
 
 mod env_file;
 mod hermes;
+mod paths;
 mod resolve;
-mod table;
 mod text_file;
 mod toml_file;
-mod value;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use sandbox_core::Sandbox;
 use sandbox_domain::ports::{Engines, Host, OnProgress};
-use sandbox_domain::settings::Runtime;
+use sandbox_domain::settings::{Runtime, Value};
 use sandbox_domain::{Progress, Result};
-
-pub use table::{SETTINGS, Setting, Shape};
-use value::Value;
 
 use crate::Manager;
 
 /// Which task, and how its sandbox should be.
 ///
 /// Each setting of the reference can be given by its key with [`set`](Self::set), and the common ones
-/// have methods of their own. What is set here beats variables and the file. Creation settings that
+/// have methods of their own. What is set here beats variables and the file. Given settings that
 /// are not given are inherited from the task's existing sandbox.
 ///
 /// Nothing is read or checked until the settings are used.

@@ -8,24 +8,21 @@ use etcetera::BaseStrategy;
 use sandbox_core::relay::Shortcut;
 use sandbox_core::{Call, Task};
 use sandbox_domain::environment::{Forwarding, Variables};
+use sandbox_domain::folders::{HOME, WORKSPACE};
 use sandbox_domain::identity::{Identity, Name};
-use sandbox_domain::mounts::{HOME, WORKSPACE};
-use sandbox_domain::reaping::DEFAULT_KEEP_STOPPED;
-use sandbox_domain::settings::{Choices, CwdMount, Pull};
-use sandbox_domain::units::Span;
-use sandbox_domain::{Error, Notice, Result};
+use sandbox_domain::settings::{
+    Choices, CwdMount, Draft, Input, Runtime, SETTINGS, Setting, Value,
+};
+use sandbox_domain::{Error, Notice, Result, hermes_cache};
 
 use super::env_file::EnvFile;
 use super::hermes::Hermes;
-use super::table::{Draft, Input, SETTINGS, Setting};
-use super::value::{Value, host_path, real_path};
+use super::paths::{host_path, real_path};
 use super::{Purpose, Settings, toml_file};
 use crate::Manager;
 use crate::engines::Adapters;
 use crate::host::{LocalHost, uid};
 use crate::relay::Relays;
-
-const DEFAULT_TIMEOUT: Span = Span::seconds(180);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Source {
@@ -97,30 +94,36 @@ impl Settings {
             if hermes.is_some() { here.as_deref() } else { present.and_then(Path::parent) };
         let (mut draft, mut choices) = layer(&entries, file_folder, here.as_deref())?;
         for (name, value) in &self.env {
-            draft.env.insert(name.parse()?, value.parse()?);
+            draft.env.get_or_insert_default().insert(name.parse()?, value.parse()?);
         }
         if let Some(hermes) = &hermes {
             apply_hermes(hermes, &mut draft, here.as_deref())?;
         }
         let private = purpose == Purpose::Private || draft.reuse == Some(false);
         if private && purpose == Purpose::Task {
-            draft.creation.persistent.get_or_insert(true);
+            draft.given.persistent.get_or_insert(true);
         }
-        (choices.given, choices.file) = (std::mem::take(&mut draft.creation), file.clone());
+        let (given, options) = draft.finish();
+        (choices.given, choices.file) = (given, file.clone());
+        let forwarding = Forwarding {
+            forward: options.forward_env,
+            passthrough: options.passthrough_env,
+            blocked: options.blocked_env,
+        };
 
         let host = LocalHost {
-            state_dir: real_path(&draft.state_dir.take().map_or_else(default_state_dir, Ok)?),
+            state_dir: real_path(&options.state_dir.map_or_else(default_state_dir, Ok)?),
         };
         let identity = Identity {
             owner: Identity::local_owner(Some(uid()), &host.state_dir),
             task: self.name("task", self.task.as_ref(), "SANDBOX_TASK")?,
             profile: self.name("profile", self.profile.as_ref(), "SANDBOX_PROFILE")?,
-            namespace: draft.namespace,
+            namespace: options.label_namespace,
         };
-        let env_file = draft.env_file.map(|path| EnvFile { path, lenient: false });
+        let env_file = options.env_file.map(|path| EnvFile { path, lenient: false });
         env_file.as_ref().map(EnvFile::read).transpose()?;
         let env_file = env_file.or(hermes.as_ref().map(|hermes| hermes.env_file.clone()));
-        let refused = draft.forwarding.refused().map(|name| {
+        let refused = forwarding.refused().map(|name| {
             Notice::skipped(format!(
                 "passthrough_env: {} is blocked; name it in forward_env to pass it on purpose",
                 name.as_str()
@@ -129,10 +132,10 @@ impl Settings {
         let call = Call {
             private,
             recreate: self.recreate,
-            pull: draft.pull.unwrap_or(Pull::Missing),
-            cwd: draft.cwd.unwrap_or_else(|| WORKSPACE.into()),
-            timeout: draft.timeout.unwrap_or(DEFAULT_TIMEOUT).limit(),
-            env: draft.env,
+            pull: options.pull,
+            cwd: options.cwd,
+            timeout: options.timeout.limit(),
+            env: options.env,
             guarded: present
                 .map(PathBuf::from)
                 .into_iter()
@@ -150,10 +153,10 @@ impl Settings {
                     hermes.own_folder_notice(&host.state_dir, identity.task.as_str())
                 })
                 .collect(),
-            forwarded: Arc::new(move || forwarded(&draft.forwarding, env_file.as_ref())),
+            forwarded: Arc::new(move || forwarded(&forwarding, env_file.as_ref())),
             here,
         };
-        let helper = self.helper.clone().filter(|_| !private && draft.relay != Some(false));
+        let helper = self.helper.clone().filter(|_| !private && options.relay);
         let shortcut = helper.map(|helper| {
             Arc::new(Relays { host: host.clone(), identity: identity.clone(), helper })
                 as Arc<dyn Shortcut>
@@ -164,12 +167,9 @@ impl Settings {
             .unwrap_or_else(|| (Arc::new(host.clone()), Arc::new(Adapters { host: host.clone() })));
         let task = Task { identity, choices, call, host: machine, engines, shortcut };
         Ok(Resolved {
-            manager: Manager {
-                task,
-                keep_stopped: draft.keep_stopped.unwrap_or(DEFAULT_KEEP_STOPPED),
-            },
+            manager: Manager { task, keep_stopped: options.keep_stopped },
             host,
-            reaper: draft.reaper != Some(false),
+            reaper: options.reaper,
         })
     }
 
@@ -216,10 +216,11 @@ fn layer(
 ) -> Result<(Draft, Choices)> {
     let (mut draft, mut choices) = (Draft::default(), Choices::default());
     for Entry { key, value, place, source } in entries {
+        let base = if *source == Source::File { file_folder } else { here };
         let input =
-            Input { value, base: if *source == Source::File { file_folder } else { here }, here };
-        let applied = Setting::find(key).and_then(|setting| {
-            (setting.apply)(&mut draft, &input).map_err(|error| error.within(key))
+            Input { value, resolve: &|path| host_path(path, base), here: &|| host_path(".", here) };
+        let applied = find(key).and_then(|setting| {
+            (setting.read)(&mut draft, &input).map_err(|error| error.within(key))
         });
         applied.map_err(|error| if place.is_empty() { error } else { error.within(place) })?;
         for (keys, belongs) in [
@@ -230,14 +231,31 @@ fn layer(
         }
     }
     // What is stored with a sandbox says nothing of the settings that belong to a call.
-    let given = draft.creation.shown();
-    choices.from_file.retain(|key| given.contains_key(key.as_str()));
+    draft.given.runtime.take_if(|runtime| *runtime == Runtime::Auto);
+    choices.from_file.retain(|key| draft.given.has(key));
     Ok((draft, choices))
+}
+
+fn find(key: &str) -> Result<&'static Setting> {
+    Setting::named(key).ok_or_else(|| {
+        let typed = key.chars().take(64).collect::<String>().to_ascii_lowercase();
+        let likeness = |setting: &Setting| {
+            if setting.row.hermes == key { 1.0 } else { strsim::jaro_winkler(setting.key, &typed) }
+        };
+        let nearest = SETTINGS.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+        Error::invalid(
+            format!(
+                "there is no setting {key:?}; the nearest is `{}`",
+                nearest.map_or("", |setting| setting.key)
+            ),
+            "correct its spelling; the reference lists the settings",
+        )
+    })
 }
 
 fn apply_hermes(hermes: &Hermes, draft: &mut Draft, here: Option<&Path>) -> Result<()> {
     let cwd = hermes.cwd.as_deref().filter(|cwd| !matches!(*cwd, "." | "./" | "auto" | "cwd"));
-    let start = if let Some(CwdMount::At(folder)) = &mut draft.creation.mount_cwd {
+    let start = if let Some(CwdMount::At(folder)) = &mut draft.given.mount_cwd {
         if let Some(cwd) = cwd.filter(|cwd| ![WORKSPACE, HOME].contains(cwd)) {
             *folder = host_path(cwd, here)?;
         }
@@ -246,14 +264,15 @@ fn apply_hermes(hermes: &Hermes, draft: &mut Draft, here: Option<&Path>) -> Resu
         cwd.filter(|cwd| cwd.starts_with(['/', '~'])).unwrap_or(HOME)
     };
     draft.cwd.get_or_insert_with(|| start.into());
-    let dirs = draft.creation.readonly_dirs.get_or_insert_default();
-    let volumes = draft.creation.volumes.iter().flatten();
+    let dirs = draft.given.readonly_dirs.get_or_insert_default();
+    let volumes = draft.given.volumes.iter().flatten();
     let taken: Vec<_> = dirs
         .iter()
         .map(|dir| dir.target.clone())
         .chain(volumes.map(|volume| volume.target.clone()))
         .collect();
     dirs.extend(hermes.folders()?.into_iter().filter(|folder| !taken.contains(&folder.target)));
+    draft.given = hermes_cache::narrowed(&draft.given);
     Ok(())
 }
 

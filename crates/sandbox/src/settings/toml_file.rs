@@ -2,13 +2,13 @@
 
 use std::path::Path;
 
+use sandbox_domain::settings::Value;
 use sandbox_domain::{Error, Result};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::resolve::{Entry, Source};
 use super::text_file::{self, line_at};
-use super::value::Value;
 
 pub fn read(path: &Path) -> Result<Vec<Entry>> {
     let text = text_file::read(path)?;

@@ -1,0 +1,33 @@
+//! Creation settings together with where they came from, which decides what a later call inherits.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::table::Given;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Choices {
+    pub given: Given,
+    /// The settings file that was read, or would have been had it existed.
+    pub file: Option<PathBuf>,
+    /// The keys whose values came from that file.
+    pub from_file: BTreeSet<String>,
+    /// The keys that a file's format implied and the user never wrote.
+    pub implied: BTreeSet<String>,
+}
+
+impl Choices {
+    /// Whether the user asked for this setting in so many words.
+    pub fn insists_on(&self, key: &str) -> bool {
+        self.given.has(key) && !self.implied.contains(key)
+    }
+}
+
+impl From<Given> for Choices {
+    fn from(given: Given) -> Self {
+        Self { given, ..Self::default() }
+    }
+}

@@ -1,0 +1,213 @@
+//! Reading a value as each of the settings' types.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use super::value::Value;
+use super::words::{CwdMount, Network, Toleration};
+use crate::environment::{EnvName, Variables};
+use crate::units::ByteSize;
+use crate::volumes::{Origin, ReadOnly, Volume};
+use crate::{Error, Result};
+
+/// With fewer, a sandbox cannot start a shell.
+const LEAST_PIDS: u32 = 16;
+const MOST_PIDS: u32 = 1 << 22;
+
+/// A value, and the host's folders that it may refer to.
+pub struct Input<'a> {
+    pub value: &'a Value,
+    /// Makes a host path absolute.
+    pub resolve: &'a dyn Fn(&str) -> Result<PathBuf>,
+    /// The caller's current folder.
+    pub here: &'a dyn Fn() -> Result<PathBuf>,
+}
+
+impl Input<'_> {
+    pub(super) fn texts(&self) -> Result<Vec<String>> {
+        self.each(|entry| entry.text().map(String::from))
+    }
+
+    pub(super) fn pairs(&self) -> Result<BTreeMap<String, String>> {
+        self.value.table()?.into_iter().map(|(key, value)| Ok((key, scalar(&value)?))).collect()
+    }
+
+    pub(super) fn volumes(&self) -> Result<BTreeSet<Volume>> {
+        self.each(|entry| self.volume(entry))
+    }
+
+    pub(super) fn tolerations(&self) -> Result<BTreeSet<Toleration>> {
+        self.each(toleration)
+    }
+
+    pub(super) fn network(&self) -> Result<Network> {
+        match self.value.bool() {
+            Ok(true) => Ok(Network::On),
+            Ok(false) => Ok(Network::Off),
+            Err(_) => self.value.parse(),
+        }
+    }
+
+    pub(super) fn cwd_mount(&self) -> Result<CwdMount> {
+        if self.value.bool()? { (self.here)().map(CwdMount::At) } else { Ok(CwdMount::Off) }
+    }
+
+    /// A path, or a bare name to look for on PATH.
+    pub(super) fn program(&self) -> Result<PathBuf> {
+        let word = self.value.word()?;
+        if word.contains('/') { self.path() } else { Ok(word.into()) }
+    }
+
+    fn each<T, All: FromIterator<T>>(&self, read: impl Fn(&Value) -> Result<T>) -> Result<All> {
+        self.value.list()?.iter().map(read).collect()
+    }
+
+    pub(super) fn path(&self) -> Result<PathBuf> {
+        (self.resolve)(self.value.word()?)
+    }
+
+    /// A name that goes onto an engine's command line or into its URLs, where it must stay a name.
+    pub(super) fn name(&self, what: &str) -> Result<String> {
+        let name = self.value.word()?;
+        let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "_-./:@+[]".contains(c))
+            && !name.contains("..");
+        match plain && !name.starts_with('-') && name.len() <= 512 {
+            true => Ok(name.into()),
+            false => Err(Error::invalid(
+                format!("{name:?} is not the name of {what}"),
+                "use letters, digits and _-./:@",
+            )),
+        }
+    }
+
+    pub(super) fn dns_name(&self) -> Result<String> {
+        let name = self.name("anything in a cluster")?;
+        match name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || "-.".contains(c))
+        {
+            true => Ok(name),
+            false => Err(Error::invalid(
+                format!("{name:?} is not the name of anything in a cluster"),
+                "use lower-case letters, digits, `-` and `.`",
+            )),
+        }
+    }
+
+    pub(super) fn sandbox_folder(&self) -> Result<String> {
+        match self.value.word()? {
+            folder if folder.starts_with('/') || folder == "~" || folder.starts_with("~/") => {
+                Ok(folder.into())
+            }
+            folder => Err(Error::invalid(
+                format!("{folder:?} is not an absolute path in the sandbox"),
+                "start it with / or ~/",
+            )),
+        }
+    }
+
+    pub(super) fn size(&self, least: ByteSize) -> Result<ByteSize> {
+        match self.value.parse()? {
+            ByteSize(bytes @ 1..) if bytes < least.0 => Err(Error::invalid(
+                format!("{bytes} bytes is less than {least}"),
+                "a bare number is bytes: add a unit, as in 512m",
+            )),
+            size => Ok(size),
+        }
+    }
+
+    pub(super) fn pids(&self) -> Result<u32> {
+        let text = self.value.word()?;
+        let pids =
+            text.parse().ok().filter(|pids| *pids == 0 || (LEAST_PIDS..=MOST_PIDS).contains(pids));
+        pids.ok_or_else(|| {
+            Error::invalid(
+                format!("{text:?} is not a whole number from {LEAST_PIDS} to {MOST_PIDS}"),
+                "give one, or 0 for no limit",
+            )
+        })
+    }
+
+    pub(super) fn names(&self) -> Result<BTreeSet<EnvName>> {
+        self.value.words()?.iter().map(|name| name.parse()).collect()
+    }
+
+    pub(super) fn variables(&self) -> Result<Variables> {
+        let variable = |(name, value): (String, Value)| {
+            let name: EnvName = name.parse()?;
+            let value = scalar(&value)
+                .and_then(|text| text.parse())
+                .map_err(|error| error.within(name.as_str()))?;
+            Ok((name, value))
+        };
+        self.value.table()?.into_iter().map(variable).collect()
+    }
+
+    pub(super) fn read_only(&self) -> Result<BTreeSet<ReadOnly>> {
+        self.each(|entry| ReadOnly::parse(entry.text()?, self.resolve))
+    }
+
+    fn volume(&self, entry: &Value) -> Result<Volume> {
+        let resolve = self.resolve;
+        let Value::Table(fields) = entry else { return Volume::parse(entry.text()?, resolve) };
+        let [source, target, read_only] = fields_of(fields, ["source", "target", "read_only"])?;
+        let (source, target) = source.zip(target).ok_or_else(|| {
+            Error::invalid("a volume's table needs a source and a target", "give both")
+        })?;
+        let read_only = read_only.map_or(Ok(false), Value::bool)?;
+        Ok(Volume {
+            source: Origin::parse(source.text()?, resolve)?,
+            target: target.parse()?,
+            read_only,
+            relabel: None,
+        })
+    }
+}
+
+fn scalar(value: &Value) -> Result<String> {
+    if let Value::Bool(value) = value {
+        Ok(value.to_string())
+    } else {
+        value.text().map(String::from)
+    }
+}
+
+/// A table's fields in the order of `keys`. Any other field is an error.
+fn fields_of<'a, const N: usize>(
+    fields: &'a [(String, Value)],
+    keys: [&str; N],
+) -> Result<[Option<&'a Value>; N]> {
+    match fields.iter().find(|(key, _)| !keys.contains(&key.as_str())) {
+        Some((key, _)) => Err(Error::invalid(
+            format!("there is no field {key:?}"),
+            format!("the fields are {}", keys.join(", ")),
+        )),
+        None => {
+            Ok(keys
+                .map(|wanted| fields.iter().find(|(key, _)| key == wanted).map(|(_, value)| value)))
+        }
+    }
+}
+
+/// As `kubectl taint` writes one, or as a table of a pod's spec.
+fn toleration(entry: &Value) -> Result<Toleration> {
+    let toleration = if let Value::Table(fields) = entry {
+        let [key, value, effect, _] = fields_of(fields, ["key", "value", "effect", "operator"])?
+            .map(|field| field.map(scalar).transpose());
+        Toleration { key: key?.unwrap_or_default(), value: value?, effect: effect? }
+    } else {
+        let split = |text: &str, at| {
+            text.split_once(at).map_or((text.to_owned(), None), |(start, end)| {
+                (start.to_owned(), Some(end.to_owned()))
+            })
+        };
+        let (rest, effect) = split(entry.word()?, ':');
+        let (key, value) = split(&rest, '=');
+        Toleration { key, value, effect }
+    };
+    match toleration.effect.as_deref() {
+        None | Some("NoSchedule" | "PreferNoSchedule" | "NoExecute") => Ok(toleration),
+        Some(other) => Err(Error::invalid(
+            format!("{other:?} is not a taint's effect"),
+            "choose from NoSchedule, PreferNoSchedule and NoExecute",
+        )),
+    }
+}

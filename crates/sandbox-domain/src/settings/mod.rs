@@ -1,0 +1,17 @@
+//! Every setting: what a user gave, what is in force, and how each is read and shown.
+
+mod choices;
+pub mod defaults;
+mod input;
+mod row;
+mod show;
+mod table;
+mod value;
+mod words;
+
+pub use choices::Choices;
+pub use input::Input;
+pub use row::{Row, Scope, Shape, Tag};
+pub use table::{Draft, Effective, Given, Options, SETTINGS, Setting};
+pub use value::Value;
+pub use words::{CwdMount, Entrypoint, ImageName, Network, Pull, Runtime, Toleration};

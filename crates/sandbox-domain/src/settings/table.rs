@@ -1,0 +1,239 @@
+//! Every setting, declared once. Its flag, variable, file key, keyword, drift and reference row follow from its row.
+//!
+//! A row is `key: Type = default, reader, Row`. A setting with no default is optional even where it is in force.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::input::Input;
+use super::row::Shape::{Many, NoFlag, One, Switch};
+use super::row::Tag::{Cluster, NeverDrift, ReachesEngine, Sensitive};
+use super::row::{Row, Scope, Tag};
+use super::show::Show;
+use super::words::{CwdMount, Entrypoint, ImageName, Network, Pull, Runtime, Toleration};
+use crate::Result;
+use crate::environment::{EnvName, Variables};
+use crate::folders::WORKSPACE;
+use crate::identity::Namespace;
+use crate::units::{ByteSize, Cpus, GIB, MIB, Span};
+use crate::volumes::{ReadOnly, Volume};
+
+/// Below this a sandbox cannot start a shell.
+const LEAST_MEMORY: ByteSize = ByteSize(16 * MIB);
+
+pub struct Setting {
+    pub key: &'static str,
+    pub scope: Scope,
+    pub row: Row,
+    /// Reads a value into its place.
+    pub read: fn(&mut Draft, &Input<'_>) -> Result<()>,
+}
+
+impl Setting {
+    pub fn named(key: &str) -> Option<&'static Self> {
+        SETTINGS.iter().find(|setting| setting.key == key)
+    }
+
+    pub fn is(&self, tag: Tag) -> bool {
+        self.row.tags.contains(&tag)
+    }
+
+    pub fn variable(&self) -> String {
+        format!("SANDBOX_{}", self.key.to_ascii_uppercase())
+    }
+}
+
+/// The type of a setting in force.
+macro_rules! in_force {
+    ($kind:ty) => { Option<$kind> };
+    ($kind:ty, $default:expr) => { $kind };
+}
+
+macro_rules! settings {
+    (
+        Creation { $($key:ident: $kind:ty $(= $default:expr)?, |$input:ident| $read:expr, $row:expr;)+ }
+        $($scope:ident { $($option:ident: $type:ty $(= $usual:expr)?, |$text:ident| $parse:expr, $about:expr;)+ })+
+    ) => {
+        /// The creation settings that a user gave. This is the form in which they are stored.
+        #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+        pub struct Given { $(#[serde(default, skip_serializing_if = "Option::is_none")] pub $key: Option<$kind>),+ }
+
+        /// The creation settings in force.
+        #[derive(Debug, Clone, PartialEq)]
+        pub struct Effective { $(pub $key: in_force!($kind $(, $default)?)),+ }
+
+        /// The settings in force that belong to the call or the task.
+        #[derive(Debug, Clone)]
+        pub struct Options { $($(pub $option: in_force!($type $(, $usual)?),)+)+ }
+
+        /// The settings as far as they have been read.
+        #[derive(Default)]
+        pub struct Draft { pub given: Given, $($(pub $option: Option<$type>,)+)+ }
+
+        pub static SETTINGS: &[Setting] = &[
+            $(Setting {
+                key: stringify!($key), scope: Scope::Creation, row: $row,
+                read: |draft, $input| $read.map(|value| draft.given.$key = Some(value)),
+            },)+
+            $($(Setting {
+                key: stringify!($option), scope: Scope::$scope, row: $about,
+                read: |draft, $text| $parse.map(|value| draft.$option = Some(value)),
+            },)+)+
+        ];
+
+        impl Draft {
+            pub fn finish(self) -> (Given, Options) {
+                (self.given, Options { $($($option: self.$option $(.unwrap_or_else(|| $usual))?,)+)+ })
+            }
+        }
+
+        impl Given {
+            pub fn has(&self, key: &str) -> bool {
+                $((key == stringify!($key) && self.$key.is_some()))||+
+            }
+
+            /// These settings, and for the others those of `other`.
+            pub fn or(self, other: Self) -> Self {
+                Self { $($key: self.$key.or(other.$key)),+ }
+            }
+
+            /// Those of these settings that are `wanted`.
+            pub fn only(&self, wanted: impl Fn(&Setting) -> bool) -> Self {
+                let wanted = |key| Setting::named(key).is_some_and(&wanted);
+                Self { $($key: self.$key.clone().filter(|_| wanted(stringify!($key)))),+ }
+            }
+
+            /// The settings whose values are not the same in both.
+            pub fn differing(&self, other: &Self) -> Vec<&'static Setting> {
+                let keys = [$((self.$key != other.$key).then_some(stringify!($key))),+];
+                keys.into_iter().flatten().filter_map(Setting::named).collect()
+            }
+
+            /// Each setting that is given, for people.
+            pub fn shown(&self) -> BTreeMap<&'static str, String> {
+                let shown = [$(self.$key.as_ref().map(|value| (stringify!($key), value.show()))),+];
+                shown.into_iter().flatten().collect()
+            }
+
+            /// These settings, and for the others the table's defaults.
+            pub fn filled(self) -> Effective {
+                Effective { $($key: self.$key $(.unwrap_or_else(|| $default))?),+ }
+            }
+        }
+
+        impl From<Effective> for Given {
+            fn from(settings: Effective) -> Self {
+                Self { $($key: settings.$key.into()),+ }
+            }
+        }
+    };
+}
+
+settings! {
+    Creation {
+        runtime: Runtime, |i| i.value.parse(),
+            Row::new(One("NAME"), "auto", "Where sandboxes run: auto, api, cli, native or kube");
+        image: ImageName, |i| i.name("an image").map(ImageName),
+            Row::new(One("NAME"), "none", "The image that is the sandbox's root. With none, the runtime is native").hermes("docker_image");
+        entrypoint: Entrypoint = Entrypoint::Auto, |i| i.value.parse(),
+            Row::new(One("MODE"), "auto", "Whether the image's entrypoint runs: keep, replace, or auto, which keeps only an s6 init");
+        cpus: Cpus = Cpus(0), |i| i.value.parse(),
+            Row::new(One("N"), "no limit", "How many CPUs the sandbox may use").hermes("container_cpu");
+        disk: ByteSize = ByteSize(0), |i| i.size(ByteSize(MIB)),
+            Row::new(One("SIZE"), "no limit", "How much the sandbox may write to its root, where the runtime can enforce that").hermes("container_disk");
+        memory: ByteSize = ByteSize(5 * GIB), |i| i.size(LEAST_MEMORY),
+            Row::new(One("SIZE"), "5g", "The memory limit, in binary units, with no swap beyond it; 0 is no limit").hermes("container_memory");
+        pids: u32 = 4096, |i| i.pids(),
+            Row::new(One("N"), "4096", "The most processes and threads; 0 is no limit");
+        network: Network = Network::Off, |i| i.network(),
+            Row::new(One("MODE"), "on (native: off)", "on, off, or host, which shares the host's network and its local services").hermes("docker_network");
+        persistent: bool = true, |i| i.value.bool(),
+            Row::new(Switch, "true (run: false)", "Keep the home and workspace in durable folders, not in memory").hermes("container_persistent");
+        volumes: BTreeSet<Volume> = BTreeSet::new(), |i| i.volumes(),
+            Row::new(Many("SOURCE:PATH[:OPTIONS]"), "[]", "Host paths or named volumes to mount; the options are ro, rw, z, Z, cached and delegated").hermes("docker_volumes");
+        mount_cwd: CwdMount = CwdMount::Off, |i| i.cwd_mount(),
+            Row::new(Switch, "false", "Mount the current folder at /workspace").hermes("docker_mount_cwd_to_workspace");
+        protect_git: bool = true, |i| i.value.bool(),
+            Row::new(Switch, "true", "Make the hooks and config of each repository that is a writable mount read-only");
+        credential_files: BTreeSet<ReadOnly> = BTreeSet::new(), |i| i.read_only(),
+            Row::new(Many("HOST:PATH"), "[]", "Files to mount read-only; a missing one is skipped with a notice").hermes("credential_files");
+        readonly_dirs: BTreeSet<ReadOnly> = BTreeSet::new(), |i| i.read_only(),
+            Row::new(Many("HOST:PATH"), "[]", "Folders to mount read-only; a missing one is skipped with a notice");
+        host_user: bool = false, |i| i.value.bool(),
+            Row::new(Switch, "false", "Run as the caller's uid and gid").hermes("docker_run_as_host_user");
+        oci_runtime: String, |i| i.name("a runtime"),
+            Row::new(One("NAME"), "none", "The engine's OCI runtime, such as runsc; on Kubernetes, the runtime class");
+        extra_args: Vec<String> = Vec::new(), |i| i.texts(),
+            Row::new(Many("FLAG"), "[]", "Raw flags for the cli runtime, placed last; they can undo any hardening").hermes("docker_extra_args").tags(&[Sensitive]);
+        allow_unenforced: bool = false, |i| i.value.bool(),
+            Row::new(Switch, "false", "Run although a given CPU, memory or pid limit cannot be enforced").tags(&[NeverDrift]);
+        idle_timeout: Span = Span::seconds(30 * 60), |i| i.value.parse(),
+            Row::new(One("DURATION"), "30m", "Stop after this long with no command and no process; 0 is never");
+        engine_binary: PathBuf, |i| i.program(),
+            Row::new(One("PROGRAM"), "docker or podman", "The program for the cli runtime").tags(&[ReachesEngine]);
+        guest_path: PathBuf, |i| i.path(),
+            Row::new(One("FILE"), "embedded", "A guest to use in place of the embedded one, as for another CPU").tags(&[ReachesEngine]);
+        kube_context: String, |i| i.value.word().map(String::from),
+            Row::new(One("NAME"), "the current one", "The kubeconfig context").tags(&[Cluster, ReachesEngine]);
+        kube_namespace: String, |i| i.dns_name(),
+            Row::new(One("NAME"), "the context's", "The namespace, which is also the sandboxes' owner").tags(&[Cluster, ReachesEngine]);
+        kube_storage_class: String, |i| i.dns_name(),
+            Row::new(One("NAME"), "the cluster's default", "The storage class of the durable folders' claim").tags(&[Cluster, ReachesEngine]);
+        kube_storage_size: ByteSize = ByteSize(10 * GIB), |i| i.size(ByteSize(MIB)),
+            Row::new(One("SIZE"), "10g", "The size of that claim when it is first made").tags(&[Cluster, ReachesEngine]);
+        kube_node_selector: BTreeMap<String, String> = BTreeMap::new(), |i| i.pairs(),
+            Row::new(Many("KEY=VALUE"), "{}", "Labels that a pod's node must have").tags(&[Cluster, ReachesEngine]);
+        kube_tolerations: BTreeSet<Toleration> = BTreeSet::new(), |i| i.tolerations(),
+            Row::new(Many("KEY[=VALUE][:EFFECT]"), "[]", "Taints that a pod tolerates").tags(&[Cluster, ReachesEngine]);
+        kube_pull_secrets: Vec<String> = Vec::new(), |i| i.value.words(),
+            Row::new(Many("NAME"), "[]", "Secrets for pulling the image").tags(&[Cluster, ReachesEngine]);
+        kube_enforces_network_policy: bool = false, |i| i.value.bool(),
+            Row::new(Switch, "false", "The operator's word that the cluster enforces NetworkPolicy, which network = off needs").tags(&[Cluster, ReachesEngine, NeverDrift]);
+    }
+    Call {
+        pull: Pull = Pull::Missing, |i| i.value.parse(),
+            Row::new(One("WHEN"), "missing", "When to pull the image for a new sandbox: missing, never or always");
+        cwd: String = WORKSPACE.into(), |i| i.sandbox_folder(),
+            Row::new(One("DIR"), "/workspace", "The folder in which a session starts; ~ is the sandbox's home").hermes("cwd");
+        timeout: Span = Span::seconds(180), |i| i.value.parse(),
+            Row::new(One("DURATION"), "180s", "How long a command may run; 0 is no limit, and a bare number is seconds").hermes("timeout");
+        env: Variables = Variables::new(), |i| i.variables(),
+            Row::new(NoFlag, "{}", "Fixed variables, for commands and the entrypoint; not for secrets").hermes("docker_env").tags(&[Sensitive]);
+        forward_env: BTreeSet<EnvName> = BTreeSet::new(), |i| i.names(),
+            Row::new(Many("NAME"), "[]", "Variables to take from the caller at each command, never stored").hermes("docker_forward_env");
+        passthrough_env: BTreeSet<EnvName> = BTreeSet::new(), |i| i.names(),
+            Row::new(Many("NAME"), "[]", "As forward_env, but a blocked name never passes").hermes("env_passthrough");
+        blocked_env: BTreeSet<EnvName> = BTreeSet::new(), |i| i.names(),
+            Row::new(Many("NAME"), "[]", "Names to block, beside the built-in credentials of providers, clouds, forges and chat bots");
+        env_file: PathBuf, |i| i.path(),
+            Row::new(One("FILE"), "none", "A second source for forwarded values, read at each command");
+    }
+    Task {
+        reuse: bool = true, |i| i.value.bool(),
+            Row::new(Switch, "true", "Share one sandbox among processes; false makes every open private").hermes("docker_persist_across_processes");
+        reaper: bool = true, |i| i.value.bool(),
+            Row::new(Switch, "true", "Reap now and then on open, in the background").hermes("docker_orphan_reaper");
+        keep_stopped: Span = Span::seconds(7 * 24 * 60 * 60), |i| i.value.parse(),
+            Row::new(One("DURATION"), "7d", "How long the reaper leaves a stopped sandbox");
+        relay: bool = true, |i| i.value.bool(),
+            Row::new(Switch, "true", "Keep the connection warm between calls of the CLI, in a process that ends when idle");
+        state_dir: PathBuf, |i| i.path(),
+            Row::new(One("DIR"), "sandbox in the user's data folder", "Where durable folders and records are kept").hermes("sandbox_dir");
+        label_namespace: Namespace = Namespace::default(), |i| i.value.word()?.parse(),
+            Row::new(One("PREFIX"), "sandbox", "The prefix of labels and names");
+    }
+}
+
+impl Given {
+    /// Whether only an engine's own program can honour these settings.
+    pub fn needs_program(&self) -> bool {
+        self.engine_binary.is_some()
+            || self.extra_args.as_ref().is_some_and(|flags| !flags.is_empty())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}

@@ -1,0 +1,88 @@
+//! The types of the settings that are a choice among words, or have parts.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Result};
+
+/// Declares an enum whose variants are the words that a user writes.
+macro_rules! words {
+    ($(#[$meta:meta])* $name:ident { $($(#[$variant_meta:meta])* $variant:ident = $word:literal),+ $(,)? }) => {
+        $(#[$meta])*
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        pub enum $name { $($(#[$variant_meta])* #[serde(rename = $word)] $variant),+ }
+
+        impl FromStr for $name {
+            type Err = Error;
+
+            fn from_str(text: &str) -> Result<Self> {
+                match text.trim().to_ascii_lowercase().as_str() {
+                    $($word => Ok(Self::$variant),)+
+                    _ => Err(Error::invalid(format!("{text:?} is not one of the choices"), format!("choose from {}", [$($word),+].join(", ")))),
+                }
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(match self { $(Self::$variant => $word),+ })
+            }
+        }
+    };
+}
+
+words! {
+    /// Where sandboxes run.
+    #[non_exhaustive]
+    Runtime {
+        /// Where the task already is; else on an engine if there is an image, and natively if there is none.
+        Auto = "auto",
+        /// Docker or Podman, through its API socket.
+        Api = "api",
+        /// Docker or Podman, through its command-line program.
+        Cli = "cli",
+        /// Linux namespaces over the host's system folders, with no daemon.
+        Native = "native",
+        /// Pods on a Kubernetes cluster.
+        Kube = "kube",
+    }
+}
+words! { Network { On = "on", Off = "off", Host = "host" } }
+words! { Pull { Missing = "missing", Never = "never", Always = "always" } }
+words! { Entrypoint { Auto = "auto", Keep = "keep", Replace = "replace" } }
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CwdMount {
+    Off,
+    At(PathBuf),
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Toleration {
+    pub key: String,
+    /// `None` tolerates any value.
+    pub value: Option<String>,
+    /// `None` tolerates any effect.
+    pub effect: Option<String>,
+}
+
+/// An image's name as it was written. With and without `:latest`, it is the same.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ImageName(pub String);
+
+impl PartialEq for ImageName {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.trim_end_matches(":latest") == other.0.trim_end_matches(":latest")
+    }
+}
+
+impl fmt::Display for ImageName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
