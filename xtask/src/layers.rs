@@ -14,7 +14,7 @@ const ALLOWED: &[(&str, &[&str])] = &[
     ("sandbox-engine", &["sandbox-domain"]),
     ("runtime-bollard", &["sandbox-domain", "sandbox-engine"]),
     ("runtime-cli", &["sandbox-domain", "sandbox-engine"]),
-    ("runtime-native", &["sandbox-domain"]),
+    ("runtime-native", &["sandbox-domain", "sandbox-protocol"]),
     ("runtime-kube", &["sandbox-domain"]),
     ("runtime-fake", &["sandbox-domain", "sandbox-protocol"]),
     (

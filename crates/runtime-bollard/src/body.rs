@@ -5,8 +5,10 @@ use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::path::Path;
 
 use bollard::models::{
-    ContainerCreateBody, HealthConfig, HostConfig, Mount, MountType, MountVolumeOptions,
+    ContainerCreateBody, HealthConfig, HostConfig, Mount, MountBindOptions, MountType,
+    MountVolumeOptions,
 };
+use sandbox_domain::hardening::Measure;
 use sandbox_domain::identity::digest;
 use sandbox_domain::plan::Plan;
 use sandbox_domain::{Error, ErrorKind, Result};
@@ -19,7 +21,7 @@ pub fn container(plan: &Plan, dialect: Dialect, links: &Path) -> Result<Containe
     // A stop signal, health check and folder belong to a program of the image's that may not run.
     let replaced = plan.entrypoint.is_empty();
     Ok(ContainerCreateBody {
-        image: plan.settings.image.clone().map(|image| image.0),
+        image: Some(plan.image()?.0.into()),
         entrypoint: Some(command),
         cmd: Some(arguments),
         env: Some(
@@ -43,9 +45,6 @@ pub fn container(plan: &Plan, dialect: Dialect, links: &Path) -> Result<Containe
 fn host_config(plan: &Plan, dialect: Dialect, links: &Path) -> Result<HostConfig> {
     let memory = plan.limits.memory.map(|size| size.0 as i64);
     let mut config = HostConfig {
-        cap_drop: Some(vec!["ALL".into()]),
-        cap_add: Some(plan.privileges.iter().map(|privilege| privilege.name().into()).collect()),
-        security_opt: Some(vec!["no-new-privileges".into()]),
         auto_remove: Some(plan.stamp.private),
         network_mode: container::network(plan).map(String::from),
         cpu_period: plan.limits.cpus.map(|_| 100_000),
@@ -60,6 +59,20 @@ fn host_config(plan: &Plan, dialect: Dialect, links: &Path) -> Result<HostConfig
         runtime: plan.settings.oci_runtime.clone(),
         ..Default::default()
     };
+    for measure in &plan.hardening {
+        match measure {
+            Measure::KeepOnly(kept) => {
+                config.cap_drop = Some(vec!["ALL".into()]);
+                config.cap_add =
+                    Some(kept.iter().map(|privilege| privilege.name().into()).collect());
+            }
+            Measure::NoNewPrivileges => {
+                config.security_opt = Some(vec!["no-new-privileges".into()])
+            }
+            // Both engines apply their default profile unasked.
+            Measure::SystemCallFilter => {}
+        }
+    }
     if dialect == Dialect::Docker {
         (config.nano_cpus, config.cpu_period, config.cpu_quota) =
             (plan.limits.cpus.map(|cpus| i64::from(cpus.0) * 1_000_000), None, None);
@@ -70,6 +83,8 @@ fn host_config(plan: &Plan, dialect: Dialect, links: &Path) -> Result<HostConfig
             source: Some(source),
             target: Some(mount.target.clone()),
             read_only: Some(mount.read_only),
+            bind_options: container::leaves_out_nested_mounts(mount)
+                .then(|| MountBindOptions { non_recursive: Some(true), ..Default::default() }),
             ..Default::default()
         };
         // Podman joins the long form's fields with commas, unquoted, and splits them again.
@@ -87,12 +102,12 @@ fn host_config(plan: &Plan, dialect: Dialect, links: &Path) -> Result<HostConfig
                 config
                     .binds
                     .get_or_insert_default()
-                    .push(container::colon_form(&source, mount, label)?);
+                    .push(container::colon_form(&source, mount, label, dialect)?);
             }
             Attachment::Volume { name } if splits(&mount.target) => config
                 .binds
                 .get_or_insert_default()
-                .push(container::colon_form(&name, mount, None)?),
+                .push(container::colon_form(&name, mount, None, dialect)?),
             Attachment::Bind { source, .. } => {
                 config.mounts.get_or_insert_default().push(long_form(MountType::BIND, source))
             }
@@ -134,7 +149,6 @@ fn alias(source: &str, links: &Path) -> Result<String> {
 #[cfg(test)]
 mod tests {
     use runtime_fake::samples;
-    use sandbox_domain::settings::Runtime;
     use serde_json::{Value, json};
 
     use super::*;
@@ -148,8 +162,8 @@ mod tests {
         let all = ["DAC_OVERRIDE", "CHOWN", "FOWNER", "SETUID", "SETGID", "KILL"];
         for dialect in [Dialect::Docker, Dialect::Podman] {
             for (plan, kept) in [
-                (samples::plain(Runtime::Api), &all[..]),
-                (samples::strict(Runtime::Api), &all[..3]),
+                (samples::plain(&crate::TRAITS), &all[..]),
+                (samples::strict(&crate::TRAITS), &all[..3]),
             ] {
                 let host = &body(plan, dialect)["HostConfig"];
                 assert_eq!(
@@ -167,7 +181,7 @@ mod tests {
 
     #[test]
     fn the_user_network_and_limits_are_the_plans() {
-        let body = body(samples::strict(Runtime::Api), Dialect::Docker);
+        let body = body(samples::strict(&crate::TRAITS), Dialect::Docker);
         let keys = ["AutoRemove", "NetworkMode", "NanoCpus", "Memory", "MemorySwap", "PidsLimit"];
         assert_eq!(body["User"], "1000:100");
         assert_eq!(
@@ -178,10 +192,10 @@ mod tests {
 
     #[test]
     fn mounts_keep_their_restrictions() {
-        let host = &body(samples::strict(Runtime::Api), Dialect::Docker)["HostConfig"];
+        let host = &body(samples::strict(&crate::TRAITS), Dialect::Docker)["HostConfig"];
         assert_eq!(
             host["Mounts"],
-            json!([{"Type": "bind", "Source": "/usr", "Target": "/data", "ReadOnly": true}])
+            json!([{"Type": "bind", "Source": "/usr", "Target": "/data", "ReadOnly": true, "BindOptions": {"NonRecursive": true}}])
         );
         assert_eq!(host["Tmpfs"]["/run"], "rw,noexec,nosuid,nodev,size=64m");
     }

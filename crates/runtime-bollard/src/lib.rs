@@ -2,10 +2,11 @@
 
 mod body;
 mod pull;
+mod volumes;
 
 use std::collections::HashMap;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use async_trait::async_trait;
 use bollard::container::LogOutput;
@@ -15,13 +16,13 @@ use bollard::models::ExecConfig;
 use bollard::query_parameters as query;
 use bollard::{API_DEFAULT_VERSION, ClientVersion, Docker};
 use futures_util::{StreamExt, TryStreamExt};
+use sandbox_domain::caller::Caller;
+use sandbox_domain::capabilities::{Capabilities, ImageFacts, Place, Traits};
 use sandbox_domain::identity::Labels;
+use sandbox_domain::instance::{Created, Diagnosis, HostMount, Instance, Started, State};
 use sandbox_domain::plan::Plan;
-use sandbox_domain::ports::{
-    Capabilities, Created, Diagnosis, Engine, GuestFiles, ImageFacts, Instance, OnProgress, Place,
-    Started, State, Stray, Stream,
-};
-use sandbox_domain::settings::{Pull, Runtime};
+use sandbox_domain::ports::{Engine, GuestFiles, Images, Launch, OnProgress, Stream, Volumes};
+use sandbox_domain::settings::Runtime;
 use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_engine::{Dialect, PING, STOP_GRACE_SECONDS, answers, container, discovery, refusals};
 use serde_json::Value;
@@ -35,6 +36,8 @@ const CLIENT_TIMEOUT_SECONDS: u64 = 24 * 60 * 60;
 /// That of Docker 20.10 and Podman 4. It has all that we use.
 const OLDEST_API: ClientVersion = ClientVersion { major_version: 1, minor_version: 41 };
 
+pub const TRAITS: Traits = sandbox_engine::traits(Runtime::Api);
+
 pub struct Api {
     docker: Docker,
     host: String,
@@ -43,32 +46,32 @@ pub struct Api {
 }
 
 /// The addresses to try, in order. `recorded` is where a task was last seen: only the environment overrides it.
-pub fn hosts(recorded: Option<&str>) -> Vec<String> {
-    let one = discovery::host_from_environment()
+fn hosts(caller: &Caller, recorded: Option<&str>) -> Vec<String> {
+    let one = discovery::host_from_environment(caller)
         .or(recorded.map(String::from))
-        .or_else(discovery::chosen_host);
-    one.map_or_else(discovery::usual_hosts, |host| vec![host])
+        .or_else(|| discovery::chosen_host(caller));
+    one.map_or_else(|| discovery::usual_hosts(caller), |host| vec![host])
+}
+
+/// Whether there is an address to try.
+pub fn is_present(caller: &Caller) -> bool {
+    hosts(caller, None).iter().any(|host| supports(host))
 }
 
 /// Whether this adapter speaks the address's protocol.
-pub fn supports(host: &str) -> bool {
+fn supports(host: &str) -> bool {
     ["unix://", "tcp://", "http://", "https://"].iter().any(|scheme| host.starts_with(scheme))
 }
 
 impl Api {
     /// The first engine that answers. `links` is a private folder for paths that Podman cannot spell.
-    pub async fn reach(recorded: Option<&str>, links: &Path) -> Result<Self> {
+    pub async fn reach(caller: &Caller, recorded: Option<&str>, links: PathBuf) -> Result<Self> {
         let mut failure = None;
-        for host in hosts(recorded) {
+        for host in hosts(caller, recorded) {
             let name = format!("the engine at {host}");
-            let error = match tokio::time::timeout(PING, connect(&host)).await {
+            let error = match tokio::time::timeout(PING, connect(caller, &host)).await {
                 Ok(Ok(docker)) => {
-                    return Ok(Self {
-                        docker,
-                        host,
-                        dialect: OnceCell::new(),
-                        links: links.into(),
-                    });
+                    return Ok(Self { docker, host, dialect: OnceCell::new(), links });
                 }
                 Ok(Err(reason)) => refusals::unreachable(&name, &reason),
                 Err(_) => refusals::silent(&name),
@@ -113,10 +116,6 @@ impl Api {
         self.answer(self.docker.info().await)?.map_err(|reason| self.failed("info", &reason))
     }
 
-    async fn remove_volume(&self, name: &str) -> Result<Result<Value, String>> {
-        self.answer(self.docker.remove_volume(name, None::<query::RemoveVolumeOptions>).await)
-    }
-
     async fn dialect(&self) -> Result<Dialect> {
         let ask = async || Ok(answers::dialect_from_info(&self.info().await?));
         self.dialect.get_or_try_init(ask).await.copied()
@@ -125,21 +124,22 @@ impl Api {
 
 /// A ping is enough for most engines. Asking for the version takes Podman up to a second, so that
 /// is only for one that refuses the oldest API.
-async fn connect(host: &str) -> Result<Docker, String> {
-    let docker = client(host, &OLDEST_API)?;
+async fn connect(caller: &Caller, host: &str) -> Result<Docker, String> {
+    let docker = client(caller, host, &OLDEST_API)?;
     match docker.ping().await {
         Ok(_) => Ok(docker),
-        Err(ApiError::DockerResponseServerError { .. }) => client(host, API_DEFAULT_VERSION)?
-            .negotiate_version()
-            .await
-            .map_err(|error| describe(&error)),
+        Err(ApiError::DockerResponseServerError { .. }) => {
+            client(caller, host, API_DEFAULT_VERSION)?
+                .negotiate_version()
+                .await
+                .map_err(|error| describe(&error))
+        }
         Err(error) => Err(describe(&error)),
     }
 }
 
-fn client(host: &str, version: &ClientVersion) -> Result<Docker, String> {
-    let wants_tls = host.starts_with("https://")
-        || std::env::var_os("DOCKER_TLS_VERIFY").is_some_and(|value| !value.is_empty());
+fn client(caller: &Caller, host: &str, version: &ClientVersion) -> Result<Docker, String> {
+    let wants_tls = host.starts_with("https://") || caller.variable("DOCKER_TLS_VERIFY").is_some();
     let docker = match host {
         _ if !supports(host) => {
             return Err(
@@ -151,9 +151,10 @@ fn client(host: &str, version: &ClientVersion) -> Result<Docker, String> {
             Docker::connect_with_unix(host, CLIENT_TIMEOUT_SECONDS, version)
         }
         _ if wants_tls => {
-            let folder = std::env::var_os("DOCKER_CERT_PATH")
+            let folder = caller
+                .variable("DOCKER_CERT_PATH")
                 .map(PathBuf::from)
-                .or_else(|| Some(std::env::home_dir()?.join(".docker")))
+                .or_else(|| Some(caller.home.as_ref()?.join(".docker")))
                 .unwrap_or_default();
             let [key, certificate, authority] =
                 ["key.pem", "cert.pem", "ca.pem"].map(|name| folder.join(name));
@@ -186,39 +187,23 @@ fn describe(mut error: &dyn std::error::Error) -> String {
 
 #[async_trait]
 impl Engine for Api {
+    fn traits(&self) -> Traits {
+        TRAITS
+    }
+
     fn place(&self) -> Place {
-        Place { runtime: Runtime::Api, endpoint: self.host.clone(), owner: None, keeps_root: true }
+        Place { runtime: Runtime::Api, endpoint: self.host.clone(), owner: None }
     }
 
     async fn probe(&self) -> Result<Capabilities> {
         let info = self.info().await?;
         let dialect = *self.dialect.get_or_init(async || answers::dialect_from_info(&info)).await;
-        answers::capabilities(&info, Runtime::Api, dialect, discovery::is_local(&self.host))
-    }
-
-    async fn image(
-        &self,
-        name: &str,
-        pull: Pull,
-        progress: OnProgress,
-    ) -> Result<Option<ImageFacts>> {
-        if pull == Pull::Always {
-            pull::pull(&self.docker, name, progress).await?;
-        }
-        match self.answer(self.docker.inspect_image(name).await)? {
-            Ok(json) => answers::image(&json).map(Some),
-            Err(reason) if refusals::is_missing_image(&reason) => {
-                Err(refusals::missing_image(name))
-            }
-            Err(reason) => Err(self.failed("image inspect", &reason)),
-        }
+        answers::capabilities(&info, TRAITS, dialect, discovery::is_local(&self.host))
     }
 
     async fn create(&self, plan: &Plan, guest: &GuestFiles) -> Result<Created> {
-        let options = query::CreateContainerOptions {
-            name: Some(plan.stamp.name.clone()),
-            ..Default::default()
-        };
+        let options =
+            query::CreateContainerOptions { name: Some(plan.name.clone()), ..Default::default() };
         let body = body::container(plan, self.dialect().await?, &self.links)?;
         let id = match self.answer(self.docker.create_container(Some(options), body).await)? {
             Ok(json) => {
@@ -265,7 +250,23 @@ impl Engine for Api {
         }
     }
 
-    async fn start(&self, instance: &Instance, _: &[u8]) -> Result<Started> {
+    async fn host_mounts(&self, id: &str) -> Result<Vec<HostMount>> {
+        match self.answer(self.docker.inspect_container(id, None).await)? {
+            Ok(json) => answers::host_mounts(&json),
+            Err(reason) => Err(self.failed("inspect", &reason)),
+        }
+    }
+
+    async fn promote(&self, id: &str, name: &str, _: &Launch) -> Result<Started> {
+        let options = query::RenameContainerOptions { name: name.into() };
+        match self.answer(self.docker.rename_container(id, options).await)? {
+            Ok(_) => Ok(Started::Running(id.into())),
+            Err(reason) if refusals::is_gone(&reason) => Ok(Started::Gone),
+            Err(reason) => Err(self.failed("rename", &reason)),
+        }
+    }
+
+    async fn start(&self, instance: &Instance, _: &Launch) -> Result<Started> {
         let id = &instance.id;
         if instance.state == State::Paused {
             // Whatever else it has become, attaching will tell.
@@ -353,33 +354,28 @@ impl Engine for Api {
         }
     }
 
-    async fn purge(&self, task: &str) -> Result<()> {
-        for volume in container::durable_volumes(task) {
-            match self.remove_volume(&volume).await? {
-                Err(reason) if !refusals::is_missing_volume(&reason) => {
-                    return Err(self.failed("volume rm", &reason));
-                }
-                _ => {}
+    fn images(&self) -> Option<&dyn Images> {
+        Some(self)
+    }
+
+    fn volumes(&self) -> Option<&dyn Volumes> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl Images for Api {
+    async fn describe(&self, name: &str) -> Result<ImageFacts> {
+        match self.answer(self.docker.inspect_image(name).await)? {
+            Ok(json) => answers::image(&json),
+            Err(reason) if refusals::is_missing_image(&reason) => {
+                Err(refusals::missing_image(name))
             }
+            Err(reason) => Err(self.failed("image inspect", &reason)),
         }
-        Ok(())
     }
 
-    async fn strays(&self, labels: &Labels) -> Result<Vec<Stray>> {
-        let mut filters = filters(labels);
-        filters.insert("dangling".into(), vec!["true".into()]);
-        let options = query::ListVolumesOptions { filters: Some(filters) };
-        let json = self
-            .answer(self.docker.list_volumes(Some(options)).await)?
-            .map_err(|reason| self.failed("volume ls", &reason))?;
-        json["Volumes"].as_array().into_iter().flatten().map(answers::stray).collect()
-    }
-
-    async fn remove_stray(&self, name: &str) -> Result<bool> {
-        match self.remove_volume(name).await? {
-            Ok(_) => Ok(true),
-            Err(reason) if refusals::is_no_stray(&reason) => Ok(false),
-            Err(reason) => Err(self.failed("volume rm", &reason)),
-        }
+    async fn pull(&self, name: &str, progress: OnProgress) -> Result<()> {
+        pull::pull(&self.docker, name, progress).await
     }
 }

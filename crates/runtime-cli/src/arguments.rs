@@ -1,11 +1,12 @@
 //! A plan as a command line.
 
+use sandbox_domain::hardening::Measure;
 use sandbox_domain::mounts::Mount;
 use sandbox_domain::plan::Plan;
 use sandbox_domain::settings::Network;
 use sandbox_domain::{Error, Result};
+use sandbox_engine::Dialect;
 use sandbox_engine::container::{self, Attachment, PROXY_VARIABLES};
-use sandbox_engine::{Dialect, discovery};
 
 /// Longer values do not fit a line of an env file.
 const LONGEST_LINE: usize = 32 << 10;
@@ -17,7 +18,28 @@ pub struct Create {
     pub env: Vec<(String, Option<String>)>,
 }
 
-pub fn create(plan: &Plan, client: Dialect, server: Dialect) -> Result<Create> {
+/// What the program and its engine each expect.
+#[derive(Clone, Copy)]
+pub struct Spelling {
+    pub client: Dialect,
+    pub server: Dialect,
+    /// Docker 25 brought this in for `bind-nonrecursive`, which Docker 29 no longer takes.
+    pub has_bind_recursive: bool,
+    /// Whether Docker's settings name proxies, which it then puts into every container.
+    pub adds_proxies: bool,
+}
+
+impl Spelling {
+    const DOCKER: Self = Self {
+        client: Dialect::Docker,
+        server: Dialect::Docker,
+        has_bind_recursive: true,
+        adds_proxies: false,
+    };
+}
+
+pub fn create(plan: &Plan, spelling: Spelling) -> Result<Create> {
+    let Spelling { client, server, .. } = spelling;
     let mut call = Create {
         arguments: vec!["create".into(), "--pull=never".into()],
         env_file: String::new(),
@@ -25,7 +47,7 @@ pub fn create(plan: &Plan, client: Dialect, server: Dialect) -> Result<Create> {
     };
     if client == Dialect::Podman {
         call.arguments.push("--http-proxy=false".into());
-    } else if discovery::docker_settings().get("proxies").is_some() {
+    } else if spelling.adds_proxies {
         // Named without a value, and unset, a variable is left out.
         for name in PROXY_VARIABLES
             .into_iter()
@@ -52,7 +74,7 @@ pub fn create(plan: &Plan, client: Dialect, server: Dialect) -> Result<Create> {
         let fields = ["type=volume".into(), format!("target={target}")];
         call.arguments.push(long_mount(fields.into_iter().chain(labels)));
     }
-    call.arguments.extend(common(plan, server)?);
+    call.arguments.extend(common(plan, spelling)?);
     Ok(call)
 }
 
@@ -69,14 +91,24 @@ pub fn equivalent_run(plan: &Plan) -> Result<Vec<String>> {
         .into_iter()
         .chain(labels)
         .chain(env)
-        .chain(common(plan, Dialect::Docker)?)
+        .chain(common(plan, Spelling::DOCKER)?)
         .collect())
 }
 
-fn common(plan: &Plan, dialect: Dialect) -> Result<Vec<String>> {
-    let mut flags = vec![format!("--name={}", plan.stamp.name), "--cap-drop=ALL".into()];
-    flags.extend(plan.privileges.iter().map(|privilege| format!("--cap-add={}", privilege.name())));
-    flags.push("--security-opt=no-new-privileges".into());
+fn common(plan: &Plan, spelling: Spelling) -> Result<Vec<String>> {
+    let mut flags = vec![format!("--name={}", plan.name)];
+    for measure in &plan.hardening {
+        match measure {
+            Measure::KeepOnly(kept) => {
+                flags.push("--cap-drop=ALL".into());
+                flags
+                    .extend(kept.iter().map(|privilege| format!("--cap-add={}", privilege.name())));
+            }
+            Measure::NoNewPrivileges => flags.push("--security-opt=no-new-privileges".into()),
+            // Both engines apply their default profile unasked.
+            Measure::SystemCallFilter => {}
+        }
+    }
     flags.extend(plan.stamp.private.then(|| "--rm".into()));
     flags.extend(container::user(plan).map(|user| format!("--user={user}")));
     flags.extend(container::network(plan).map(|network| format!("--network={network}")));
@@ -91,12 +123,12 @@ fn common(plan: &Plan, dialect: Dialect) -> Result<Vec<String>> {
     flags.extend(plan.limits.disk.map(|size| format!("--storage-opt=size={size}")));
     flags.extend(plan.settings.oci_runtime.iter().map(|runtime| format!("--runtime={runtime}")));
     for mount in &plan.mounts {
-        flags.push(mount_flag(mount, dialect)?);
+        flags.push(mount_flag(mount, spelling)?);
     }
     if plan.entrypoint.is_empty() {
         // These belong to a program of the image's that does not run.
         flags.extend(["--workdir=/", "--stop-signal=SIGTERM"].map(String::from));
-        flags.extend((dialect == Dialect::Docker).then(|| "--no-healthcheck".into()));
+        flags.extend((spelling.server == Dialect::Docker).then(|| "--no-healthcheck".into()));
     }
     let mut command = container::command(plan).into_iter();
     flags.extend(command.next().map(|program| format!("--entrypoint={program}")));
@@ -109,9 +141,7 @@ fn common(plan: &Plan, dialect: Dialect) -> Result<Vec<String>> {
             "leave out one of the two",
         ));
     }
-    flags.extend(
-        extra.cloned().chain(plan.settings.image.clone().map(|image| image.0)).chain(command),
-    );
+    flags.extend(extra.cloned().chain([plan.image()?.0.into()]).chain(command));
     Ok(flags)
 }
 
@@ -124,21 +154,32 @@ fn long_mount(fields: impl Iterator<Item = String>) -> String {
     format!("--mount={}", quoted.collect::<Vec<_>>().join(","))
 }
 
-fn mount_flag(mount: &Mount, dialect: Dialect) -> Result<String> {
+fn mount_flag(mount: &Mount, spelling: Spelling) -> Result<String> {
     let long_form = |kind: &str, source: &str| {
-        let fields = [
+        let mut fields = vec![
             format!("type={kind}"),
             format!("source={source}"),
             format!("target={}", mount.target),
         ];
-        long_mount(fields.into_iter().chain(mount.read_only.then(|| "readonly".into())))
+        if mount.read_only {
+            fields.push("readonly".into());
+        }
+        if container::leaves_out_nested_mounts(mount) {
+            let option = if spelling.has_bind_recursive {
+                "bind-recursive=disabled"
+            } else {
+                "bind-nonrecursive"
+            };
+            fields.push(option.into());
+        }
+        long_mount(fields.into_iter())
     };
-    Ok(match container::attachment(mount, dialect)? {
+    Ok(match container::attachment(mount, spelling.server)? {
         Attachment::SharedMemory(size) => format!("--shm-size={size}"),
         Attachment::Tmpfs { options } => format!("--tmpfs={}:{options}", mount.target),
         Attachment::Bind { source, label: None } => long_form("bind", &source),
         Attachment::Bind { source, label } => {
-            format!("--volume={}", container::colon_form(&source, mount, label)?)
+            format!("--volume={}", container::colon_form(&source, mount, label, spelling.server)?)
         }
         Attachment::Volume { name } => long_form("volume", &name),
     })
@@ -147,13 +188,15 @@ fn mount_flag(mount: &Mount, dialect: Dialect) -> Result<String> {
 #[cfg(test)]
 mod tests {
     use runtime_fake::samples;
-    use sandbox_domain::settings::Runtime;
 
     use super::*;
 
     /// The flags that start with one of `names`, in order.
     fn flags(plan: &Plan, dialect: Dialect, names: &[&str]) -> Vec<String> {
-        let mut flags = create(plan, dialect, dialect).unwrap().arguments;
+        let mut flags =
+            create(plan, Spelling { client: dialect, server: dialect, ..Spelling::DOCKER })
+                .unwrap()
+                .arguments;
         flags.retain(|flag| names.iter().any(|name| flag.starts_with(name)));
         flags
     }
@@ -165,11 +208,11 @@ mod tests {
         let users = "--cap-add=SETUID --cap-add=SETGID --cap-add=KILL";
         for dialect in [Dialect::Docker, Dialect::Podman] {
             assert_eq!(
-                flags(&samples::plain(Runtime::Cli).unwrap(), dialect, &hardening).join(" "),
+                flags(&samples::plain(&crate::TRAITS).unwrap(), dialect, &hardening).join(" "),
                 format!("{files} {users} --security-opt=no-new-privileges")
             );
             assert_eq!(
-                flags(&samples::strict(Runtime::Cli).unwrap(), dialect, &hardening).join(" "),
+                flags(&samples::strict(&crate::TRAITS).unwrap(), dialect, &hardening).join(" "),
                 format!("{files} --security-opt=no-new-privileges")
             );
         }
@@ -179,22 +222,22 @@ mod tests {
     fn the_user_network_and_limits_are_the_plans() {
         let names = ["--rm", "--user", "--network", "--cpus", "--memory", "--pids"];
         assert_eq!(
-            flags(&samples::plain(Runtime::Cli).unwrap(), Dialect::Docker, &names).join(" "),
+            flags(&samples::plain(&crate::TRAITS).unwrap(), Dialect::Docker, &names).join(" "),
             "--user=0:0 --memory=5g --memory-swap=5g --pids-limit=4096"
         );
         assert_eq!(
-            flags(&samples::strict(Runtime::Cli).unwrap(), Dialect::Docker, &names).join(" "),
+            flags(&samples::strict(&crate::TRAITS).unwrap(), Dialect::Docker, &names).join(" "),
             "--rm --user=1000:100 --network=none --cpus=0.5 --memory=1g --memory-swap=1g --pids-limit=4096"
         );
     }
 
     #[test]
     fn mounts_keep_their_restrictions() {
-        let plan = samples::strict(Runtime::Cli).unwrap();
+        let plan = samples::strict(&crate::TRAITS).unwrap();
         assert_eq!(
             flags(&plan, Dialect::Docker, &["--mount", "--tmpfs=/run"]),
             [
-                "--mount=type=bind,source=/usr,target=/data,readonly",
+                "--mount=type=bind,source=/usr,target=/data,readonly,bind-recursive=disabled",
                 "--tmpfs=/run:rw,noexec,nosuid,nodev,size=64m"
             ]
         );

@@ -2,22 +2,25 @@
 
 mod arguments;
 mod program;
+mod volumes;
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use sandbox_domain::caller::Caller;
+use sandbox_domain::capabilities::{Capabilities, ImageFacts, Place, Traits};
 use sandbox_domain::identity::Labels;
+use sandbox_domain::instance::{Created, Diagnosis, HostMount, Instance, Started, State};
 use sandbox_domain::plan::Plan;
-use sandbox_domain::ports::{
-    Capabilities, Created, Diagnosis, Engine, GuestFiles, ImageFacts, Instance, OnProgress, Place,
-    Started, State, Stray, Stream,
-};
-use sandbox_domain::settings::{Pull, Runtime};
+use sandbox_domain::ports::{Engine, GuestFiles, Images, Launch, OnProgress, Stream, Volumes};
+use sandbox_domain::settings::Runtime;
 use sandbox_domain::{Error, ErrorKind, Progress, Result};
 use sandbox_engine::{Dialect, PING, STOP_GRACE_SECONDS, answers, container, discovery, refusals};
 use serde_json::Value;
 
+use arguments::Spelling;
 pub use arguments::equivalent_run;
 pub use program::find;
 use program::{Answer, Program};
@@ -27,18 +30,25 @@ const PULL_SILENCE: Duration = Duration::from_secs(60 * 60);
 /// Keeps a command line short.
 const INSPECTED_AT_ONCE: usize = 1000;
 
+pub const TRAITS: Traits = Traits {
+    drives_program: true,
+    second_route_to: Some(Runtime::Api),
+    ..sandbox_engine::traits(Runtime::Cli)
+};
+
 pub struct Cli {
     program: Program,
     /// The program's own dialect, which decides the flags.
     client: Dialect,
     /// That of the engine behind it: Docker's CLI can drive Podman.
     server: Dialect,
+    client_major_version: u32,
 }
 
 impl Cli {
     /// Finds the program, and checks that its engine answers.
-    pub async fn reach(binary: Option<&Path>) -> Result<Self> {
-        let program = Program { path: find(binary)?, folder: None };
+    pub async fn reach(caller: &Arc<Caller>, binary: Option<&Path>) -> Result<Self> {
+        let program = Program { path: find(caller, binary)?, folder: None, caller: caller.clone() };
         let name = program.path.display().to_string();
         let answer = tokio::time::timeout(PING, program.run(["version", "--format", "{{json .}}"]))
             .await
@@ -46,7 +56,7 @@ impl Cli {
         let text = answer.map_err(|reason| {
             let error = refusals::unreachable(&format!("the engine of {name}"), &reason);
             // It is offered, not tried: a Docker that is down for a moment may hold the task.
-            match find(Some("podman".as_ref())) {
+            match find(caller, Some("podman".as_ref())) {
                 Ok(podman) if binary.is_none() && podman != program.path => {
                     let hint = format!("use {{set engine_binary=podman}}, or {}", error.remedy());
                     error.with_hint(hint)
@@ -57,7 +67,24 @@ impl Cli {
         let version: Value =
             serde_json::from_str(&text).map_err(|_| refusals::unreadable("version"))?;
         let client = answers::dialect(&serde_json::json!({ "Client": version["Client"] }));
-        Ok(Self { program, client, server: answers::dialect(&version) })
+        let major = version["Client"]["Version"]
+            .as_str()
+            .and_then(|text| text.split('.').next()?.parse().ok());
+        Ok(Self {
+            program,
+            client,
+            server: answers::dialect(&version),
+            client_major_version: major.unwrap_or(u32::MAX),
+        })
+    }
+
+    fn spelling(&self) -> Spelling {
+        Spelling {
+            client: self.client,
+            server: self.server,
+            has_bind_recursive: self.client == Dialect::Docker && self.client_major_version >= 25,
+            adds_proxies: discovery::docker_settings(&self.program.caller).get("proxies").is_some(),
+        }
     }
 
     fn failed(&self, what: &str, reason: &str) -> Error {
@@ -73,7 +100,7 @@ impl Cli {
     /// to its working folder, and makes a file there after an OOM kill. None can be made in /proc.
     fn starter(&self) -> Program {
         let aside = self.client == Dialect::Podman && cfg!(target_os = "linux");
-        Program { path: self.program.path.clone(), folder: aside.then(|| Path::new("/proc")) }
+        Program { folder: aside.then(|| Path::new("/proc")), ..self.program.clone() }
     }
 
     /// Runs a call that has nothing to do if its container is gone.
@@ -91,10 +118,6 @@ impl Cli {
         listing.map_err(|reason| self.failed(call[0], &reason))
     }
 
-    async fn remove_volume(&self, name: &str) -> Result<Answer> {
-        self.program.run(["volume", "rm", "--", name]).await
-    }
-
     async fn inspect_all(&self, ids: &[&str]) -> Result<Vec<Instance>> {
         let (stdout, failure) =
             self.program.run_partly(["container", "inspect"].iter().chain(ids), &[], &[]).await?;
@@ -108,29 +131,19 @@ impl Cli {
             Err(_) => Err(refusals::unreadable("inspect")),
         }
     }
-
-    async fn pull(&self, name: &str, progress: OnProgress) -> Result<()> {
-        let activity = format!("pulling {name}");
-        progress(Progress::new(&activity, 0, None, false));
-        let pulled = self
-            .program
-            .follow(["pull", name], PULL_SILENCE, |line| {
-                progress(Progress::new(&format!("{activity}: {line}"), 0, None, false))
-            })
-            .await;
-        progress(Progress::new(&activity, 0, None, true));
-        pulled?.map(drop).map_err(|reason| refusals::failed_pull(name, &reason))
-    }
 }
 
 #[async_trait]
 impl Engine for Cli {
+    fn traits(&self) -> Traits {
+        TRAITS
+    }
+
     fn place(&self) -> Place {
         Place {
             runtime: Runtime::Cli,
             endpoint: self.program.path.display().to_string(),
             owner: None,
-            keeps_root: true,
         }
     }
 
@@ -141,42 +154,21 @@ impl Engine for Cli {
             .await?
             .map_err(|reason| self.failed("info", &reason))?;
         let host = if self.client == Dialect::Podman {
-            std::env::var("CONTAINER_HOST").ok()
+            self.program.caller.text("CONTAINER_HOST").map(String::from)
         } else {
-            discovery::chosen_host()
+            discovery::chosen_host(&self.program.caller)
         };
-        let local = host.is_none_or(|host| host.is_empty() || discovery::is_local(&host));
+        let local = host.is_none_or(|host| discovery::is_local(&host));
         answers::capabilities(
             &serde_json::from_str(&text).unwrap_or_default(),
-            Runtime::Cli,
+            TRAITS,
             self.server,
             local,
         )
     }
 
-    async fn image(
-        &self,
-        name: &str,
-        pull: Pull,
-        progress: OnProgress,
-    ) -> Result<Option<ImageFacts>> {
-        if pull == Pull::Always {
-            self.pull(name, progress).await?;
-        }
-        match self.program.run(["image", "inspect", name]).await? {
-            Ok(text) => {
-                answers::image(&serde_json::from_str::<Value>(&text).unwrap_or_default()[0])
-                    .map(Some)
-            }
-            Err(reason) if refusals::is_missing_image(&reason) => {
-                Err(refusals::missing_image(name))
-            }
-            Err(reason) => Err(self.failed("image inspect", &reason)),
-        }
-    }
-
     async fn create(&self, plan: &Plan, guest: &GuestFiles) -> Result<Created> {
-        let call = arguments::create(plan, self.client, self.server)?;
+        let call = arguments::create(plan, self.spelling())?;
         let id = match self
             .program
             .run_partly(&call.arguments, call.env_file.as_bytes(), &call.env)
@@ -215,7 +207,26 @@ impl Engine for Cli {
         Ok(self.inspect_all(&[id]).await?.pop())
     }
 
-    async fn start(&self, instance: &Instance, _: &[u8]) -> Result<Started> {
+    async fn host_mounts(&self, id: &str) -> Result<Vec<HostMount>> {
+        let text = self
+            .program
+            .run(["container", "inspect", id])
+            .await?
+            .map_err(|reason| self.failed("inspect", &reason))?;
+        let json: Value =
+            serde_json::from_str(&text).map_err(|_| refusals::unreadable("inspect"))?;
+        answers::host_mounts(&json[0])
+    }
+
+    async fn promote(&self, id: &str, name: &str, _: &Launch) -> Result<Started> {
+        match self.program.run(["rename", id, name]).await? {
+            Ok(_) => Ok(Started::Running(id.into())),
+            Err(reason) if refusals::is_gone(&reason) => Ok(Started::Gone),
+            Err(reason) => Err(self.failed("rename", &reason)),
+        }
+    }
+
+    async fn start(&self, instance: &Instance, _: &Launch) -> Result<Started> {
         let id = &instance.id;
         match self
             .starter()
@@ -271,41 +282,39 @@ impl Engine for Cli {
         }
     }
 
-    async fn purge(&self, task: &str) -> Result<()> {
-        for volume in container::durable_volumes(task) {
-            match self.remove_volume(&volume).await? {
-                Err(reason) if !refusals::is_missing_volume(&reason) => {
-                    return Err(self.failed("volume rm", &reason));
-                }
-                _ => {}
-            }
-        }
-        Ok(())
+    fn images(&self) -> Option<&dyn Images> {
+        Some(self)
     }
 
-    async fn strays(&self, labels: &Labels) -> Result<Vec<Stray>> {
-        if self.server == Dialect::Podman {
-            return Ok(Vec::new());
-        }
-        let listing = self.names(&["volume", "ls", "--filter=dangling=true"], labels).await?;
-        let mut strays = Vec::new();
-        for name in listing.split_whitespace() {
-            match self.program.run(["volume", "inspect", "--", name]).await? {
-                Ok(text) => strays.push(answers::stray(
-                    &serde_json::from_str::<Value>(&text).unwrap_or_default()[0],
-                )?),
-                Err(reason) if refusals::is_missing_volume(&reason) => {}
-                Err(reason) => return Err(self.failed("volume inspect", &reason)),
+    fn volumes(&self) -> Option<&dyn Volumes> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl Images for Cli {
+    async fn describe(&self, name: &str) -> Result<ImageFacts> {
+        match self.program.run(["image", "inspect", name]).await? {
+            Ok(text) => {
+                answers::image(&serde_json::from_str::<Value>(&text).unwrap_or_default()[0])
             }
+            Err(reason) if refusals::is_missing_image(&reason) => {
+                Err(refusals::missing_image(name))
+            }
+            Err(reason) => Err(self.failed("image inspect", &reason)),
         }
-        Ok(strays)
     }
 
-    async fn remove_stray(&self, name: &str) -> Result<bool> {
-        match self.remove_volume(name).await? {
-            Ok(_) => Ok(true),
-            Err(reason) if refusals::is_no_stray(&reason) => Ok(false),
-            Err(reason) => Err(self.failed("volume rm", &reason)),
-        }
+    async fn pull(&self, name: &str, progress: OnProgress) -> Result<()> {
+        let activity = format!("pulling {name}");
+        progress(Progress::new(&activity, 0, None, false));
+        let pulled = self
+            .program
+            .follow(["pull", name], PULL_SILENCE, |line| {
+                progress(Progress::new(&format!("{activity}: {line}"), 0, None, false))
+            })
+            .await;
+        progress(Progress::new(&activity, 0, None, true));
+        pulled?.map(drop).map_err(|reason| refusals::failed_pull(name, &reason))
     }
 }

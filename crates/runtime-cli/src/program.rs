@@ -4,8 +4,10 @@ use std::ffi::OsStr;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::sync::Arc;
 use std::time::Duration;
 
+use sandbox_domain::caller::Caller;
 use sandbox_domain::ports::Stream;
 use sandbox_domain::{Error, ErrorKind, Result};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -26,11 +28,11 @@ const USUAL_PLACES: [&str; 3] = [
 pub type Answer = Result<String, String>;
 
 /// `binary`; else `docker` or `podman` on PATH; else Docker in one of its usual places.
-pub fn find(binary: Option<&Path>) -> Result<PathBuf> {
-    let path = std::env::var_os("PATH").unwrap_or_default();
+pub fn find(caller: &Caller, binary: Option<&Path>) -> Result<PathBuf> {
+    let path = caller.variable("PATH").unwrap_or_default();
     // A relative entry could name a program that a sandbox wrote.
     let on_path = |name: &Path| {
-        std::env::split_paths(&path)
+        std::env::split_paths(path)
             .filter(|folder| folder.is_absolute())
             .map(|folder| folder.join(name))
             .find(|file| file.is_file())
@@ -54,7 +56,10 @@ pub fn find(binary: Option<&Path>) -> Result<PathBuf> {
     })
 }
 
+#[derive(Clone)]
 pub struct Program {
+    /// Whose environment it runs in.
+    pub caller: Arc<Caller>,
     pub path: PathBuf,
     /// Its working folder, if that is not the caller's.
     pub folder: Option<&'static Path>,
@@ -70,6 +75,8 @@ impl Program {
         let mut command = Command::new(&self.path);
         command
             .args(arguments)
+            .env_clear()
+            .envs(&self.caller.variables)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())

@@ -3,17 +3,18 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use sandbox_domain::capabilities::{Capabilities, ImageFacts, Place, Traits};
 use sandbox_domain::identity::Labels;
+use sandbox_domain::instance::{Created, Diagnosis, Instance, Started, State};
 use sandbox_domain::plan::Plan;
 use sandbox_domain::ports::{
-    Capabilities, Created, Diagnosis, Engine, Engines, GuestFiles, ImageFacts, Instance,
-    OnProgress, Place, Started, State, Stream,
+    Engine, Engines, GuestFiles, Images, Launch, OnProgress, Records, Stream,
 };
-use sandbox_domain::settings::{Given, Pull, Runtime};
+use sandbox_domain::settings::{Given, Runtime};
 use sandbox_domain::{Error, ErrorKind, Result};
 use tokio_util::compat::TokioAsyncReadCompatExt;
 
-use crate::{Container, Fake, guest};
+use crate::{Container, Fake, Fault, guest, runtimes};
 
 /// It stands in for whichever runtime was asked for.
 struct As(Fake, Runtime, Manner);
@@ -35,6 +36,10 @@ pub struct Gentle(pub Fake);
 
 #[async_trait]
 impl Engines for Gentle {
+    fn runtimes(&self) -> Vec<Traits> {
+        runtimes::ALL.into()
+    }
+
     async fn reach(&self, runtime: Runtime, _: &Given, _: Option<&str>) -> Result<Arc<dyn Engine>> {
         As(self.0.clone(), runtime, Manner::Gentle).reached().await
     }
@@ -46,6 +51,10 @@ impl Engines for Gentle {
 
 #[async_trait]
 impl Engines for Fake {
+    fn runtimes(&self) -> Vec<Traits> {
+        runtimes::ALL.into()
+    }
+
     async fn reach(&self, runtime: Runtime, _: &Given, _: Option<&str>) -> Result<Arc<dyn Engine>> {
         As(self.clone(), runtime, Manner::Any).reached().await
     }
@@ -57,8 +66,15 @@ impl Engines for Fake {
 
 #[async_trait]
 impl Engine for As {
+    fn traits(&self) -> Traits {
+        runtimes::ALL
+            .into_iter()
+            .find(|traits| traits.runtime == self.1)
+            .unwrap_or(runtimes::ENGINE)
+    }
+
     fn place(&self) -> Place {
-        Place { runtime: self.1, endpoint: "fake".into(), owner: None, keeps_root: true }
+        Place { runtime: self.1, endpoint: "fake".into(), owner: None }
     }
 
     async fn probe(&self) -> Result<Capabilities> {
@@ -66,22 +82,18 @@ impl Engine for As {
             .call("probe", |_| {
                 Ok(Capabilities {
                     description: "the fake runtime".into(),
-                    ..Capabilities::typical(self.1)
+                    ..Capabilities::at_best(&self.traits())
                 })
             })
             .await
     }
 
-    async fn image(&self, _: &str, _: Pull, _: OnProgress) -> Result<Option<ImageFacts>> {
-        self.0.call("image", |_| Ok(Some(ImageFacts::default()))).await
-    }
-
     async fn create(&self, plan: &Plan, _: &GuestFiles) -> Result<Created> {
         let create = |world: &mut crate::World| {
-            if world.boxes.iter().any(|found| found.instance.name == plan.stamp.name) {
+            if world.boxes.iter().any(|found| found.instance.name == plan.name) {
                 return Ok(Created::AlreadyExists);
             }
-            let (id, name) = (world.next().to_string(), plan.stamp.name.clone());
+            let (id, name) = (world.next().to_string(), plan.name.clone());
             let instance = Instance {
                 id: id.clone(),
                 name,
@@ -117,11 +129,14 @@ impl Engine for As {
         self.0.call("inspect", |world| Ok(world.find(id).map(|found| found.instance.clone()))).await
     }
 
-    async fn start(&self, instance: &Instance, _: &[u8]) -> Result<Started> {
-        let start = |world: &mut crate::World| {
+    async fn start(&self, instance: &Instance, _: &Launch) -> Result<Started> {
+        let start = |world: &mut crate::World, fault| {
             let boot = world.next();
             let Some(found) = world.find(&instance.id) else { return Ok(Started::Gone) };
             if matches!(found.instance.state, State::Created | State::Stopped) {
+                if fault == Some(Fault::Broken) {
+                    return Ok(Started::Broken("the fake runtime was told to fail".into()));
+                }
                 found.boot = boot;
                 if found.private {
                     tokio::spawn(guest::end_unless_owned(self.0.clone(), instance.id.clone()));
@@ -130,7 +145,23 @@ impl Engine for As {
             found.instance.state = State::Running;
             Ok(Started::Running(instance.id.clone()))
         };
-        self.0.call("start", start).await
+        self.0.call_knowing_fault("start", start).await
+    }
+
+    async fn promote(&self, id: &str, name: &str, _: &Launch) -> Result<Started> {
+        let rename = |world: &mut crate::World| {
+            if world.boxes.iter().any(|found| found.instance.name == name) {
+                return Err(Error::new(
+                    ErrorKind::EngineUnavailable,
+                    "the name is taken",
+                    "try again",
+                ));
+            }
+            let Some(found) = world.find(id) else { return Ok(Started::Gone) };
+            found.instance.name = name.into();
+            Ok(Started::Running(id.into()))
+        };
+        self.0.call("promote", rename).await
     }
 
     async fn connect(&self, id: &str) -> Result<Stream> {
@@ -182,7 +213,42 @@ impl Engine for As {
         self.0.call("remove", remove).await
     }
 
-    async fn purge(&self, _: &str) -> Result<()> {
-        self.0.call("purge", |_| Ok(())).await
+    fn images(&self) -> Option<&dyn Images> {
+        self.traits().inspects_images.then_some(self)
+    }
+
+    fn records(&self) -> Option<&dyn Records> {
+        self.traits().cluster.then_some(self)
+    }
+}
+
+#[async_trait]
+impl Images for As {
+    async fn describe(&self, _: &str) -> Result<ImageFacts> {
+        self.0.call("image", |_| Ok(ImageFacts::default())).await
+    }
+
+    async fn pull(&self, _: &str, _: OnProgress) -> Result<()> {
+        self.0.call("pull", |_| Ok(())).await
+    }
+}
+
+#[async_trait]
+impl Records for As {
+    async fn load(&self, name: &str) -> Result<Option<Vec<u8>>> {
+        self.0.call("load shared", |world| Ok(world.shared_records.get(name).cloned())).await
+    }
+
+    async fn save(&self, name: &str, record: &[u8]) -> Result<()> {
+        self.0
+            .call("save shared", |world| {
+                Ok(world.shared_records.insert(name.into(), record.into()))
+            })
+            .await
+            .map(drop)
+    }
+
+    async fn delete(&self, name: &str) -> Result<()> {
+        self.0.call("delete shared", |world| Ok(world.shared_records.remove(name))).await.map(drop)
     }
 }

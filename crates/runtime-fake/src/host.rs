@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 use sandbox_domain::Result;
-use sandbox_domain::ports::{Host, HostFacts, Lock, Records};
+use sandbox_domain::host_paths::HostFacts;
+use sandbox_domain::ports::{Host, Lock, Records};
 
 use crate::Fake;
 

@@ -6,12 +6,13 @@ mod backstage;
 mod engine;
 mod guest;
 mod host;
+pub mod runtimes;
 pub mod samples;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use sandbox_domain::ports::{Instance, State};
+use sandbox_domain::instance::{Instance, State};
 use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_protocol::Link;
 
@@ -40,6 +41,8 @@ pub enum Fault {
     Hangs,
     /// It takes this many milliseconds, before its effect and again after it.
     Slow(u64),
+    /// A start says that the sandbox itself is at fault. Any other call is not troubled.
+    Broken,
 }
 
 struct Container {
@@ -60,6 +63,8 @@ struct World {
     conduct: Conduct,
     lose_next: bool,
     records: BTreeMap<String, Vec<u8>>,
+    /// Those that a cluster keeps.
+    shared_records: BTreeMap<String, Vec<u8>>,
     locks: BTreeSet<String>,
 }
 
@@ -138,6 +143,14 @@ impl Fake {
         name: &'static str,
         effect: impl FnOnce(&mut World) -> Result<T>,
     ) -> Result<T> {
+        self.call_knowing_fault(name, |world, _| effect(world)).await
+    }
+
+    async fn call_knowing_fault<T>(
+        &self,
+        name: &'static str,
+        effect: impl FnOnce(&mut World, Option<Fault>) -> Result<T>,
+    ) -> Result<T> {
         let fault = {
             let mut world = self.world();
             world.calls.push(name);
@@ -158,8 +171,11 @@ impl Fake {
             _ => tokio::task::yield_now().await,
         };
         delay().await;
-        let result =
-            if fault == Some(Fault::Refused) { Err(failure()) } else { effect(&mut self.world()) };
+        let result = if fault == Some(Fault::Refused) {
+            Err(failure())
+        } else {
+            effect(&mut self.world(), fault)
+        };
         delay().await;
         if fault == Some(Fault::AnswerLost) { Err(failure()) } else { result }
     }

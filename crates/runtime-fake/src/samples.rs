@@ -1,22 +1,23 @@
 //! Plans for the adapters' own tests, which check what each makes of them.
 
+use sandbox_domain::capabilities::{Capabilities, Traits};
+use sandbox_domain::host_paths::{HostFacts, PathFact, PathKind};
 use sandbox_domain::identity::Identity;
 use sandbox_domain::plan::{Plan, Spec, plan};
-use sandbox_domain::ports::{Capabilities, HostFacts, PathFact, PathKind};
-use sandbox_domain::settings::{Choices, Given, ImageName, Network, Pull, Runtime};
+use sandbox_domain::settings::{Choices, Given, ImageName, Network, Pull};
 use sandbox_domain::units::{ByteSize, Cpus, GIB};
 use sandbox_domain::volumes::Volume;
 use sandbox_domain::{Result, environment::Variables};
 
 /// A long-lived sandbox with the default settings.
-pub fn plain(runtime: Runtime) -> Result<Plan> {
+pub fn plain(runtime: &Traits) -> Result<Plan> {
     sample(runtime, Given::default(), false)
 }
 
 /// A private sandbox of the user 1000:100 with no network, 1 GiB and half a CPU. At `/data` it has,
 /// read-only, the host's `/usr` or else the volume `data`.
-pub fn strict(runtime: Runtime) -> Result<Plan> {
-    let host_paths = Capabilities::typical(runtime).host_paths;
+pub fn strict(runtime: &Traits) -> Result<Plan> {
+    let host_paths = !runtime.cluster;
     let volume = if host_paths { "/usr:/data:ro" } else { "data:/data:ro" };
     let given = Given {
         network: Some(Network::Off),
@@ -30,9 +31,9 @@ pub fn strict(runtime: Runtime) -> Result<Plan> {
     sample(runtime, given, true)
 }
 
-fn sample(runtime: Runtime, mut given: Given, private: bool) -> Result<Plan> {
-    let capabilities = Capabilities::typical(runtime);
-    given.image = capabilities.images.then(|| ImageName("image".into()));
+fn sample(runtime: &Traits, mut given: Given, private: bool) -> Result<Plan> {
+    let capabilities = Capabilities::at_best(runtime);
+    given.image = runtime.images.then(|| ImageName("image".into()));
     let identity = Identity {
         namespace: Default::default(),
         owner: "me".into(),

@@ -5,6 +5,8 @@
 mod client;
 mod failures;
 mod manifests;
+mod names;
+mod pod_spec;
 mod pods;
 mod records;
 mod startup;
@@ -17,19 +19,40 @@ use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use kube::api::{DeleteParams, ListParams, LogParams, Patch, PatchParams, PostParams};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config};
+use sandbox_domain::capabilities::{Capabilities, Enforcement, Place, Traits};
 use sandbox_domain::identity::Labels;
+use sandbox_domain::instance::{Created, Diagnosis, Instance, Started, State};
+use sandbox_domain::mounts::Source;
 use sandbox_domain::plan::Plan;
-use sandbox_domain::ports::{
-    Capabilities, Created, Diagnosis, Engine, GuestFiles, ImageFacts, Instance, OnProgress, Place,
-    Records, Started, State, Stream,
-};
-use sandbox_domain::settings::{Given, Pull, Runtime};
+use sandbox_domain::ports::{Engine, GuestFiles, Launch, Records, Stream, Volumes};
+use sandbox_domain::settings::{Given, Network, Runtime};
 use sandbox_domain::{Error, ErrorKind, Result};
 
 use failures::{Outcome, refused, unreachable};
+use startup::Remake;
 
 const PING: Duration = Duration::from_secs(5);
 const PAGE: u32 = 500;
+
+pub const TRAITS: Traits = Traits {
+    runtime: Runtime::Kube,
+    images: true,
+    // The node pulls, as the pod starts.
+    inspects_images: false,
+    drives_program: false,
+    second_route_to: None,
+    cluster: true,
+    keeps_root: false,
+    direct: false,
+    networks: &[Network::On],
+    at_best: Enforcement {
+        cpus: true,
+        memory: true,
+        pids: false,
+        disk: true,
+        mount_options: false,
+    },
+};
 
 pub struct Kube {
     client: Client,
@@ -104,25 +127,23 @@ async fn configure(context: Option<&str>) -> Result<(Config, String), String> {
 
 #[async_trait]
 impl Engine for Kube {
+    fn traits(&self) -> Traits {
+        TRAITS
+    }
+
     fn place(&self) -> Place {
         Place {
             runtime: Runtime::Kube,
             endpoint: format!("{}/{}", self.context, self.namespace),
             owner: Some(self.namespace.clone()),
-            keeps_root: false,
         }
     }
 
     async fn probe(&self) -> Result<Capabilities> {
         Ok(Capabilities {
             description: format!("Kubernetes {}, namespace {}", self.version, self.namespace),
-            ..Capabilities::typical(Runtime::Kube)
+            ..Capabilities::at_best(&TRAITS)
         })
-    }
-
-    /// The node pulls, as the pod starts.
-    async fn image(&self, _: &str, _: Pull, _: OnProgress) -> Result<Option<ImageFacts>> {
-        Ok(None)
     }
 
     async fn create(&self, plan: &Plan, guest: &GuestFiles) -> Result<Created> {
@@ -133,7 +154,7 @@ impl Engine for Kube {
         else {
             return Ok(Created::AlreadyExists);
         };
-        if let Some(claim) = manifests::claim(plan)? {
+        if let Some(claim) = manifests::claim(plan) {
             self.api::<PersistentVolumeClaim>()
                 .create(&PostParams::default(), &claim)
                 .await
@@ -161,8 +182,14 @@ impl Engine for Kube {
         Ok(self.pod(id).await?.as_ref().map(pods::instance))
     }
 
-    async fn start(&self, instance: &Instance, guest: &[u8]) -> Result<Started> {
-        self.bring_up(&instance.id, instance.state == State::Stopped, guest).await
+    async fn start(&self, instance: &Instance, launch: &Launch) -> Result<Started> {
+        let remake = (instance.state == State::Stopped).then_some(Remake::AsItIs);
+        self.bring_up(&instance.id, remake, &launch.guest).await
+    }
+
+    /// A pod cannot be renamed, so it is made again, as at a wake.
+    async fn promote(&self, id: &str, name: &str, launch: &Launch) -> Result<Started> {
+        self.bring_up(id, Some(Remake::Named(name)), &launch.guest).await
     }
 
     async fn connect(&self, id: &str) -> Result<Stream> {
@@ -173,7 +200,7 @@ impl Engine for Kube {
 
     async fn diagnose(&self, id: &str) -> Diagnosis {
         let query = LogParams {
-            container: Some(manifests::CONTAINER.into()),
+            container: Some(pod_spec::CONTAINER.into()),
             tail_lines: Some(5),
             limit_bytes: Some(2048),
             ..Default::default()
@@ -220,16 +247,40 @@ impl Engine for Kube {
         self.delete_pod(id).await.map(|()| true)
     }
 
+    fn volumes(&self) -> Option<&dyn Volumes> {
+        Some(self)
+    }
+
+    fn records(&self) -> Option<&dyn Records> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl Volumes for Kube {
+    async fn exists(&self, volume: &Source) -> Result<bool> {
+        let name = match volume {
+            Source::DurableVolume { task, .. } => names::fit_name(task),
+            Source::Volume(claim) => claim.clone(),
+            _ => return Ok(false),
+        };
+        // The Role allows a listing of claims, and no `get`.
+        let query = ListParams::default().fields(&format!("metadata.name={name}"));
+        Ok(!self
+            .api::<PersistentVolumeClaim>()
+            .list(&query)
+            .await
+            .map_err(refused)?
+            .items
+            .is_empty())
+    }
+
     async fn purge(&self, task: &str) -> Result<()> {
-        let (claims, name) = (self.api::<PersistentVolumeClaim>(), manifests::fit_name(task));
+        let (claims, name) = (self.api::<PersistentVolumeClaim>(), names::fit_name(task));
         if claims.delete(&name, &DeleteParams::default()).await.unless_changed()?.is_some() {
             // Until it is gone, the task's next pod would be given this claim and never start.
             pods::await_object(&claims, &name, |claim| claim.is_none().then_some(())).await?;
         }
         Ok(())
-    }
-
-    fn records(&self) -> Option<&dyn Records> {
-        Some(self)
     }
 }

@@ -10,13 +10,14 @@ use kube::api::{DeleteParams, ListParams, Preconditions, WatchEvent, WatchParams
 use kube::{Api, ResourceExt};
 use sandbox_domain::Result;
 use sandbox_domain::identity::Labels;
-use sandbox_domain::ports::{Instance, State};
+use sandbox_domain::instance::{Instance, State};
 use sandbox_domain::reaping::LEFTOVER_AGE;
 use serde::de::DeserializeOwned;
 
 use crate::Kube;
 use crate::failures::{Outcome, refused};
-use crate::manifests::{CONTAINER, DELIVERED, IDENTITY};
+use crate::manifests::{DELIVERED, IDENTITY};
+use crate::pod_spec::CONTAINER;
 use crate::startup::obstacle;
 
 /// The uid makes it name one incarnation.

@@ -8,7 +8,7 @@ use sandbox_domain::ports::Records;
 
 use crate::Kube;
 use crate::failures::{Outcome, refused};
-use crate::manifests::fit_name;
+use crate::names::fit_name;
 
 const KEY: &str = "record.json";
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::{Event, Pod};
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use kube::api::{ListParams, Patch, PatchParams, PostParams};
-use sandbox_domain::ports::{Started, State};
+use sandbox_domain::instance::{Started, State};
 use sandbox_domain::{Error, ErrorKind, Result};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
@@ -72,9 +72,21 @@ async fn promptly<T>(call: impl Future<Output = Result<T>>) -> Result<T> {
     timeout(CALL, call).await.map_err(silent)?
 }
 
+/// A pod that is to be deleted, and made again from its spec.
+#[derive(Clone, Copy)]
+pub enum Remake<'a> {
+    AsItIs,
+    Named(&'a str),
+}
+
 impl Kube {
-    pub(crate) async fn bring_up(&self, id: &str, wake: bool, guest: &[u8]) -> Result<Started> {
-        let Some(id) = promptly(self.prepare(id, wake)).await? else { return Ok(Started::Gone) };
+    pub(crate) async fn bring_up(
+        &self,
+        id: &str,
+        remake: Option<Remake<'_>>,
+        guest: &[u8],
+    ) -> Result<Started> {
+        let Some(id) = promptly(self.prepare(id, remake)).await? else { return Ok(Started::Gone) };
         let Some(pod) = self.await_container(&id).await? else { return Ok(Started::Gone) };
         let instance = pods::instance(&pod);
         match (instance.state, instance.cause.unwrap_or_default()) {
@@ -104,10 +116,11 @@ impl Kube {
     }
 
     /// Replaces a stopped pod, and isolates the new one. No command can run before that, since there is no guest yet.
-    async fn prepare(&self, id: &str, wake: bool) -> Result<Option<String>> {
+    async fn prepare(&self, id: &str, remake: Option<Remake<'_>>) -> Result<Option<String>> {
         let Some(mut pod) = self.pod(id).await? else { return Ok(None) };
-        if wake {
-            let successor = manifests::successor(&pod)?;
+        if let Some(remake) = remake {
+            let renamed = if let Remake::Named(name) = remake { Some(name) } else { None };
+            let successor = manifests::successor(&pod, renamed)?;
             self.delete_pod(id).await?;
             let Some(created) = self
                 .api::<Pod>()
@@ -119,7 +132,7 @@ impl Kube {
             };
             pod = created;
         }
-        if let Some(policy) = manifests::network_policy(&pod)? {
+        if let Some(policy) = manifests::network_policy(&pod) {
             self.api::<NetworkPolicy>()
                 .create(&PostParams::default(), &policy)
                 .await

@@ -14,7 +14,7 @@ use tokio_util::compat::{FuturesAsyncReadCompatExt, TokioAsyncReadCompatExt};
 use tokio_util::io::StreamReader;
 
 use crate::failures::refused;
-use crate::manifests::CONTAINER;
+use crate::pod_spec::CONTAINER;
 
 const BUFFER: usize = 256 << 10;
 

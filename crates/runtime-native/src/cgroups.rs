@@ -5,6 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Access, access};
+use rustix::process::Pid;
 use sandbox_domain::limits::Limits;
 
 const ROOT: &str = "/sys/fs/cgroup";
@@ -70,6 +71,17 @@ impl Hierarchy {
         Self(membership.lines().filter_map(parent).collect())
     }
 
+    /// Removes the groups whose names start with `prefix`, unless a process is in them.
+    pub fn remove_empty(&self, prefix: &str) {
+        for entry in
+            self.0.iter().filter_map(|group| fs::read_dir(&group.path).ok()).flatten().flatten()
+        {
+            if entry.file_name().as_encoded_bytes().starts_with(prefix.as_bytes()) {
+                let _ = fs::remove_dir(entry.path());
+            }
+        }
+    }
+
     pub fn controls(&self, controller: &str) -> bool {
         self.0.iter().any(|group| group.controllers.contains(&controller))
     }
@@ -94,6 +106,19 @@ impl Hierarchy {
             .filter(|group| group.controllers.iter().any(|controller| wanted.contains(controller)));
         Ok(needed.map(|group| Group { path: group.path.join(name), ..group }).collect())
     }
+}
+
+/// The groups that were made for the sandbox whose first process is `pid`. They are named for its id, which has an `@`.
+pub fn own_groups_of(pid: Pid) -> Vec<PathBuf> {
+    let membership =
+        fs::read_to_string(format!("/proc/{}/cgroup", pid.as_raw_nonzero())).unwrap_or_default();
+    let group = |line: &str| {
+        let (controllers, path) = line.split_once(':')?.1.split_once(":/")?;
+        let incarnation = path.rsplit_once('@')?.1;
+        let is_ours = incarnation.bytes().all(|byte| byte.is_ascii_hexdigit());
+        is_ours.then(|| Path::new(ROOT).join(controllers).join(path))
+    };
+    membership.lines().filter_map(group).collect()
 }
 
 impl Group {

@@ -12,27 +12,28 @@ use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use sandbox_domain::Result;
+use sandbox_domain::hardening::{Measure, Privilege};
 use sandbox_domain::identity::Labels;
+use sandbox_domain::instance::{Created, Instance, State};
 use sandbox_domain::limits::Limits;
 use sandbox_domain::mounts::Mount;
-use sandbox_domain::plan::{Plan, Privilege, RunAs};
-use sandbox_domain::ports::{Created, GuestFiles, Instance, State};
+use sandbox_domain::plan::{Plan, RunAs};
+use sandbox_domain::ports::GuestFiles;
 use sandbox_domain::record::newer;
 use sandbox_domain::settings::Network;
+use sandbox_protocol::disk::{self, Locked};
 use serde::{Deserialize, Serialize};
 
 use crate::failed;
-use crate::process::Process;
+use crate::process::{Process, read_if_there};
 
 /// Of the folder and all in it.
 const FORMAT: u64 = 1;
 /// The guest's last line. The log's time is then the time of the stop.
 const STOPPED: &str = "stopped\n";
-/// What a crash left half made or half deleted is cleared after this long.
-const DEBRIS_AGE: Duration = Duration::from_secs(600);
 
 #[derive(Serialize, Deserialize)]
 pub struct Description {
@@ -57,17 +58,33 @@ fn millis(time: SystemTime) -> u64 {
     time.duration_since(UNIX_EPOCH).map_or(0, |time| time.as_millis() as u64)
 }
 
+/// What is at a sandbox's place.
+pub enum Found {
+    Nothing,
+    /// It was read, and makes no sense, as after a power cut.
+    Damaged,
+    Whole(Box<Folder>),
+}
+
 impl Folder {
     /// Made under another name and then renamed, which is atomic and fails if the name is taken.
     pub fn create(root: &Path, plan: &Plan, guest: &GuestFiles) -> Result<Created> {
         let (name, incarnation) = (&plan.stamp.name, &plan.stamp.incarnation);
+        let mut privileges = Vec::new();
+        for measure in &plan.hardening {
+            match measure {
+                Measure::KeepOnly(kept) => privileges.clone_from(kept),
+                // The jail always takes these steps.
+                Measure::NoNewPrivileges | Measure::SystemCallFilter => {}
+            }
+        }
         let description = Description {
             format: FORMAT,
             id: format!("{name}@{incarnation}"),
             labels: plan.labels.clone(),
             created: millis(SystemTime::now()),
             run_as: plan.run_as,
-            privileges: plan.privileges.clone(),
+            privileges,
             mounts: plan.mounts.clone(),
             limits: plan.limits.clone(),
             network: plan.network,
@@ -90,7 +107,7 @@ impl Folder {
                 fs::set_permissions(path, Permissions::from_mode(mode))?;
             }
             fs::write(draft.join("sandbox.json"), serde_json::to_vec(&description)?)?;
-            fs::rename(&draft, root.join(name))
+            fs::rename(&draft, root.join(&plan.name))
         };
         match make().inspect_err(|_| drop(fs::remove_dir_all(&draft))) {
             Ok(()) => Ok(Created::New(description.id)),
@@ -106,59 +123,55 @@ impl Folder {
         }
     }
 
+    /// `None` also for a damaged one.
     pub fn open(path: &Path) -> Result<Option<Self>> {
-        let opened = File::open(path).and_then(|open| {
-            Ok((fs::read(path.join("sandbox.json")), open.metadata()?.ino(), open))
-        });
-        let (json, open) = match opened {
-            Ok((json, inode, open))
-                if fs::metadata(path).is_ok_and(|named| named.ino() == inode) =>
+        Ok(if let Found::Whole(folder) = Self::examine(path)? { Some(*folder) } else { None })
+    }
+
+    pub fn examine(path: &Path) -> Result<Found> {
+        let read = || {
+            let open = File::open(path)?;
+            let json = read_if_there(path.join("sandbox.json"))?;
+            // It may have been removed, and another made, between the two.
+            let same = fs::metadata(path)?.ino() == open.metadata()?.ino();
+            Ok::<_, io::Error>(same.then_some((open, json.unwrap_or_default())))
+        };
+        let (open, json) = match read() {
+            Ok(Some(read)) => read,
+            Err(error)
+                if !matches!(
+                    error.kind(),
+                    io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
+                ) =>
             {
-                (json.unwrap_or_default(), open)
-            }
-            Err(error) if error.kind() != io::ErrorKind::NotFound => {
                 return Err(failed(path, error));
             }
-            _ => return Ok(None),
+            _ => return Ok(Found::Nothing),
         };
         let json: serde_json::Value = serde_json::from_slice(&json).unwrap_or_default();
         if let Some(format) = json["format"].as_u64().filter(|format| *format > FORMAT) {
             return Err(newer(&path.display().to_string(), &format.to_string()));
         }
-        match serde_json::from_value(json) {
-            Ok(description) => Ok(Some(Self { path: path.into(), description, open })),
-            // As after a power cut. It holds no durable folder, so the task's next command makes it anew.
-            Err(_) if open.metadata().is_ok_and(|folder| folder.is_dir()) => {
-                Process::load(path).map_or(Ok(()), |process| process.end(false))?;
-                delete(path).map(|()| None).map_err(|error| failed(path, error))
+        Ok(match serde_json::from_value(json) {
+            Ok(description) => {
+                Found::Whole(Box::new(Self { path: path.into(), description, open }))
             }
-            Err(_) => Ok(None),
-        }
+            Err(_) => Found::Damaged,
+        })
     }
 
-    pub fn all(root: &Path) -> Result<Vec<Self>> {
-        let entries = match fs::read_dir(root) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
-            entries => entries.map_err(|error| failed(root, error))?,
-        };
-        let mut folders = Vec::new();
-        for entry in entries {
-            let entry = entry.map_err(|error| failed(root, error))?;
-            if !entry.file_name().as_encoded_bytes().starts_with(b".") {
-                folders.extend(Self::open(&entry.path())?);
-            } else if entry
-                .metadata()
-                .and_then(|debris| debris.modified())
-                .is_ok_and(|time| time.elapsed().is_ok_and(|age| age > DEBRIS_AGE))
-            {
-                let _ = delete(&entry.path());
-            }
+    /// Every name in `root`. One that starts with a dot is no sandbox's.
+    pub fn names(root: &Path) -> Result<Vec<String>> {
+        let name =
+            |entry: io::Result<fs::DirEntry>| Ok(entry?.file_name().to_string_lossy().into_owned());
+        match fs::read_dir(root).and_then(|entries| entries.map(name).collect()) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+            names => names.map_err(|error| failed(root, error)),
         }
-        Ok(folders)
     }
 
     /// Puts starts, stops and removals in order, until the result is dropped. `None` if it was removed meanwhile.
-    pub fn lock(&self) -> Option<impl Sized + use<>> {
+    pub fn lock(&self) -> Result<Option<impl Sized + use<>>> {
         struct Turn(File);
         impl Drop for Turn {
             fn drop(&mut self) {
@@ -166,9 +179,17 @@ impl Folder {
                 let _ = self.0.unlock();
             }
         }
-        let turn = Turn(self.open.try_clone().ok()?);
-        turn.0.lock().ok()?;
-        (fs::metadata(&self.path).ok()?.ino() == self.open.metadata().ok()?.ino()).then_some(turn)
+        let take = || {
+            let turn = Turn(self.open.try_clone()?);
+            turn.0.lock()?;
+            Ok::<_, io::Error>(
+                (fs::metadata(&self.path)?.ino() == self.open.metadata()?.ino()).then_some(turn),
+            )
+        };
+        match take() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            taken => taken.map_err(|error| failed(&self.path, error)),
+        }
     }
 
     pub fn name(&self) -> String {
@@ -188,18 +209,34 @@ impl Folder {
             .into()
     }
 
-    pub fn instance(&self) -> Instance {
-        let Description { id, labels, created, .. } = &self.description;
-        let state = match Process::load(&self.path) {
-            None if !self.path.join("log").exists() => State::Created,
-            Some(process) if process.is_alive() => State::Running,
-            // Its pid means nothing to a caller in another pid namespace, but its socket does.
-            Some(process) if process.is_visible() => State::Stopped,
-            _ if std::os::unix::net::UnixStream::connect(self.socket()).is_ok() => State::Running,
-            _ => State::Stopped,
+    pub fn state(&self) -> Result<State> {
+        let state = || {
+            Ok(match Process::load(&self.path)? {
+                None if !self.path.join("log").try_exists()? => State::Created,
+                Some(process) if process.is_alive()? => State::Running,
+                Some(process) if process.is_visible()? => State::Stopped,
+                // Its pid means nothing to a caller in another pid namespace, but its socket does.
+                _ => match std::os::unix::net::UnixStream::connect(self.socket()) {
+                    Ok(_) => State::Running,
+                    Err(error)
+                        if matches!(
+                            error.raw_os_error(),
+                            Some(libc::ENOENT | libc::ECONNREFUSED)
+                        ) =>
+                    {
+                        State::Stopped
+                    }
+                    Err(error) => return Err(error),
+                },
+            })
         };
+        state().map_err(|error| failed(&self.path, error))
+    }
+
+    pub fn instance(&self) -> Result<Instance> {
+        let (Description { id, labels, created, .. }, state) = (&self.description, self.state()?);
         let finished = (state == State::Stopped).then(|| self.stop_time().ok()).flatten();
-        Instance {
+        Ok(Instance {
             id: id.clone(),
             name: self.name(),
             labels: labels.clone(),
@@ -207,7 +244,7 @@ impl Folder {
             created: Some(*created),
             finished,
             cause: None,
-        }
+        })
     }
 
     /// No daemon sees a sandbox die. One that was killed counts as stopped from when that was first noticed.
@@ -221,8 +258,8 @@ impl Folder {
 
     /// Ends its processes, if any, and removes its cgroups.
     pub fn end(&self, gently: bool) -> Result<()> {
-        Process::load(&self.path).map_or(Ok(()), |process| process.end(gently))?;
-        match self.instance().state {
+        end_process(&self.path, gently)?;
+        match self.state()? {
             State::Running => Err(failed(
                 &self.path,
                 io::Error::other("its sandbox runs, but its processes cannot be seen from here"),
@@ -233,28 +270,19 @@ impl Folder {
 
     pub fn delete(&self) -> Result<()> {
         let debris = self.path.with_file_name(format!(".old-{}", self.description.id));
-        fs::rename(&self.path, &debris)
-            .and_then(|()| delete(&debris))
-            .map_err(|error| failed(&self.path, error))
+        // A full disk may have no room even for another name.
+        delete(if fs::rename(&self.path, &debris).is_ok() { &debris } else { &self.path })
     }
 }
 
+pub fn end_process(folder: &Path, gently: bool) -> Result<()> {
+    let process = Process::load(folder).map_err(|error| failed(folder, error))?;
+    process.map_or(Ok(()), |process| process.end(gently))
+}
+
 /// Also deletes folders that a command, now dead, closed to their own owner.
-fn delete(path: &Path) -> io::Result<()> {
-    if fs::remove_dir_all(path).is_ok() || !path.exists() {
-        return Ok(());
-    }
-    let mut pending = vec![path.to_owned()];
-    while let Some(folder) = pending.pop() {
-        fs::set_permissions(&folder, Permissions::from_mode(0o700))?;
-        pending.extend(
-            fs::read_dir(&folder)?
-                .flatten()
-                .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
-                .map(|entry| entry.path()),
-        );
-    }
-    fs::remove_dir_all(path)
+pub fn delete(path: &Path) -> Result<()> {
+    disk::remove_all(path, Locked::Unlock).map_err(|error| failed(path, error))
 }
 
 #[cfg(test)]
@@ -274,7 +302,7 @@ mod tests {
         let folder = Folder::open(path.path()).unwrap().unwrap();
         assert_eq!(serde_json::json!(folder.description), description.parse::<Value>().unwrap());
         assert_eq!(
-            serde_json::json!(Process::load(path.path())),
+            serde_json::json!(Process::load(path.path()).unwrap()),
             process.parse::<Value>().unwrap()
         );
     }

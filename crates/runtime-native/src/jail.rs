@@ -22,6 +22,8 @@ use crate::{seccomp, system};
 
 pub struct Jail<'a> {
     pub folder: &'a Folder,
+    /// The targets of the mounts to leave out.
+    pub without: &'a [String],
     pub ids: Ids,
     pub cgroups: &'a [(Group, File)],
     /// The guest's stdin, stdout and stderr: the listening socket, nothing, and the log.
@@ -75,8 +77,10 @@ impl Jail<'_> {
             format!("{GUEST_FOLDER}/state"),
             script.hold(&guest.join("state"), Access::Ours)?,
         ));
+        let mut mounts: Vec<_> = description.mounts.iter().collect();
+        mounts.retain(|mount| !self.without.contains(&mount.target));
         let mut planned = Vec::new();
-        for mount in &description.mounts {
+        for mount in &mounts {
             planned.push(match &mount.source {
                 Source::DurableFolder(path) => Some(script.hold(path, Access::Ours)?),
                 Source::Host { path, .. } => Some(script.hold(
@@ -125,7 +129,7 @@ impl Jail<'_> {
             "newinstance,ptmxmode=0666,mode=0620",
         )?;
         script.mount("tmpfs", &format!("{GUEST_FOLDER}/homes"), sealed, "size=64m,mode=755")?;
-        for (mount, tree) in description.mounts.iter().zip(planned) {
+        for (mount, tree) in mounts.into_iter().zip(planned) {
             match (tree, &mount.source) {
                 (Some(tree), _) => script.attach(tree, &mount.target)?,
                 (None, Source::Scratch { size, exec }) => {
@@ -192,20 +196,21 @@ mod tests {
     use runtime_fake::samples;
     use rustix::mount::MountAttrFlags;
     use sandbox_domain::ports::GuestFiles;
-    use sandbox_domain::settings::Runtime;
 
     use super::*;
 
     /// The steps for an ordinary user's sandbox, by what each is for.
     fn steps() -> Vec<(String, Step)> {
-        let (root, plan) =
-            (tempfile::tempdir().unwrap(), samples::strict(Runtime::Native).unwrap());
+        let (root, plan) = (tempfile::tempdir().unwrap(), samples::strict(&crate::TRAITS).unwrap());
         let guest = GuestFiles { program: Vec::new().into(), boot: String::new() };
         Folder::create(root.path(), &plan, &guest).unwrap();
         let folder = Folder::open(&root.path().join(&plan.stamp.name)).unwrap().unwrap();
         let mut ids = Ids::for_caller(None);
         ids.shifted = false;
-        Jail { folder: &folder, ids, cgroups: &[], stdio: [0, 1, 2] }.script().unwrap().steps
+        Jail { folder: &folder, without: &[], ids, cgroups: &[], stdio: [0, 1, 2] }
+            .script()
+            .unwrap()
+            .steps
     }
 
     #[test]

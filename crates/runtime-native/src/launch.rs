@@ -9,8 +9,8 @@ use std::time::Duration;
 use rustix::io::Errno;
 use rustix::mount::MountAttrFlags;
 use rustix::process::{Pid, WaitOptions, waitpid};
+use sandbox_domain::instance::Started;
 use sandbox_domain::plan::RunAs;
-use sandbox_domain::ports::Started;
 use sandbox_domain::settings::Network;
 use sandbox_domain::{Error, Result};
 
@@ -29,7 +29,8 @@ const NAMESPACES: i32 = libc::CLONE_NEWUSER
     | libc::CLONE_NEWUTS;
 const PATIENCE: Duration = Duration::from_secs(30);
 
-pub fn start(folder: &Folder) -> Result<Started> {
+/// `without` are the targets of the mounts to leave out this time.
+pub fn start(folder: &Folder, without: &[String]) -> Result<Started> {
     let description = &folder.description;
     let io_failed = |error: io::Error| failed(&folder.path, error);
     folder.end(false)?;
@@ -40,7 +41,9 @@ pub fn start(folder: &Folder) -> Result<Started> {
     let paths: Vec<_> = groups.iter().map(|group| group.path.clone()).collect();
     // Each thing is written down before it exists, so that a crash here leaves nothing that a removal would miss.
     let log = File::create(folder.path.join("log")).map_err(io_failed)?;
-    Process::new(None, paths.clone()).save(&folder.path).map_err(io_failed)?;
+    Process::new(None, paths.clone())
+        .and_then(|process| process.save(&folder.path))
+        .map_err(io_failed)?;
     let mut cgroups = Vec::new();
     for group in groups {
         let members =
@@ -60,24 +63,36 @@ pub fn start(folder: &Folder) -> Result<Started> {
     });
     let jail = Jail {
         folder,
+        without,
         ids,
         cgroups: &cgroups,
         stdio: [listener.as_raw_fd(), null.as_raw_fd(), log.as_raw_fd()],
     };
     let mut script = match jail.script() {
         Ok(script) => script,
-        Err(error) => return Ok(Started::Broken(error.to_string())),
+        Err(error) => return broken(error),
     };
     let newborn = Newborn::spawn(&mut script, ids, description.network == Network::Off)
         .map_err(crate::probe::forbidden)?;
     for shifted in &script.shifted {
         shift(shifted, newborn.pid)?;
     }
-    Process::new(Some(newborn.pid), paths).save(&folder.path).map_err(io_failed)?;
+    Process::new(Some(newborn.pid), paths)
+        .and_then(|process| process.save(&folder.path))
+        .map_err(io_failed)?;
     match newborn.run(&script) {
         Ok(()) => Ok(Started::Running(description.id.clone())),
-        Err(error) => folder.end(false).map(|()| Started::Broken(error.to_string())),
+        Err(error) => folder.end(false).and_then(|()| broken(error)),
     }
+}
+
+/// A fault of the machine says nothing against the sandbox.
+fn broken(error: io::Error) -> Result<Started> {
+    let reason = error.to_string();
+    let error = Error::invalid(format!("the sandbox did not start: {reason}"), "")
+        .caused_by_words(&reason)
+        .caused_by(error);
+    if error.machine_fault().is_some() { Err(error) } else { Ok(Started::Broken(reason)) }
 }
 
 /// Shows the caller's files as the sandbox's own, and stores the sandbox's as the caller's.
@@ -135,6 +150,7 @@ impl Newborn {
         // A go-between that exits at once hands the sandbox to init, so it is no child of the caller's.
         let Some(go_between) = clone(0)? else {
             drop(line);
+            crate::inherited::shed();
             let news = match clone(NAMESPACES | if own_network { libc::CLONE_NEWNET } else { 0 }) {
                 Ok(None) => follow(script, &theirs),
                 Ok(pid) => Pid::as_raw(pid),

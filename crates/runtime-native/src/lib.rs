@@ -5,8 +5,10 @@
 mod cgroups;
 mod folder;
 mod ids;
+mod inherited;
 mod jail;
 mod launch;
+mod leftovers;
 mod probe;
 mod process;
 mod seccomp;
@@ -16,18 +18,34 @@ mod system;
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
+use sandbox_domain::capabilities::{Capabilities, Enforcement, Place, Traits};
 use sandbox_domain::identity::Labels;
+use sandbox_domain::inherited::Ceiling;
+use sandbox_domain::instance::{Created, Diagnosis, HostMount, Instance, Started, State};
+use sandbox_domain::mounts::Source;
 use sandbox_domain::plan::Plan;
-use sandbox_domain::ports::{
-    Capabilities, Created, Diagnosis, Engine, GuestFiles, ImageFacts, Instance, OnProgress, Place,
-    Started, State, Stream,
-};
-use sandbox_domain::settings::{Pull, Runtime};
+use sandbox_domain::ports::{Engine, GuestFiles, Launch, Processes, Stream};
+use sandbox_domain::record::trial_name;
+use sandbox_domain::settings::{Network, Runtime};
 use sandbox_domain::{Error, ErrorKind, Result};
 use tokio_util::compat::TokioAsyncReadCompatExt;
 
 use cgroups::Hierarchy;
 use folder::Folder;
+use process::Process;
+
+pub const TRAITS: Traits = Traits {
+    runtime: Runtime::Native,
+    images: false,
+    inspects_images: false,
+    drives_program: false,
+    second_route_to: None,
+    cluster: false,
+    keeps_root: true,
+    direct: true,
+    networks: &[Network::Off, Network::Host],
+    at_best: Enforcement { cpus: true, memory: true, pids: true, disk: false, mount_options: true },
+};
 
 /// One folder for each sandbox is all the state there is.
 pub struct Native {
@@ -46,7 +64,24 @@ impl Native {
     /// An id is the sandbox's name and its incarnation.
     fn find(&self, id: &str) -> Result<Option<Folder>> {
         let name = id.rsplit_once('@').map_or(id, |(name, _)| name);
-        Ok(Folder::open(&self.root.join(name))?.filter(|folder| folder.description.id == id))
+        for name in [name.to_owned(), trial_name(name)] {
+            if let Some(folder) = Folder::open(&self.root.join(name))?
+                && folder.description.id == id
+            {
+                return Ok(Some(folder));
+            }
+        }
+        Ok(None)
+    }
+
+    fn instance_named(&self, name: &str, labels: &Labels) -> Result<Option<Instance>> {
+        let has_labels = |folder: &Folder| {
+            labels.iter().all(|(key, value)| folder.description.labels.get(key) == Some(value))
+        };
+        Folder::open(&self.root.join(name))?
+            .filter(has_labels)
+            .map(|folder| folder.instance())
+            .transpose()
     }
 }
 
@@ -74,24 +109,22 @@ fn failed(path: &Path, error: std::io::Error) -> Error {
 
 #[async_trait]
 impl Engine for Native {
+    fn traits(&self) -> Traits {
+        TRAITS
+    }
+
     fn place(&self) -> Place {
-        Place { runtime: Runtime::Native, endpoint: "native".into(), owner: None, keeps_root: true }
+        Place { runtime: Runtime::Native, endpoint: "native".into(), owner: None }
     }
 
     async fn probe(&self) -> Result<Capabilities> {
         let hierarchy = Hierarchy::find();
+        let [cpus, memory, pids] = ["cpu", "memory", "pids"].map(|name| hierarchy.controls(name));
         Ok(Capabilities {
             description: format!("Linux {}", rustix::system::uname().release().to_string_lossy()),
-            cpu_limit: hierarchy.controls("cpu"),
-            memory_limit: hierarchy.controls("memory"),
-            pid_limit: hierarchy.controls("pids"),
-            users: ids::Ids::for_caller(None).count > 1,
-            ..Capabilities::typical(Runtime::Native)
+            enforces: Enforcement { cpus, memory, pids, ..TRAITS.at_best },
+            ..Capabilities::at_best(&TRAITS)
         })
-    }
-
-    async fn image(&self, _: &str, _: Pull, _: OnProgress) -> Result<Option<ImageFacts>> {
-        Ok(None)
     }
 
     async fn create(&self, plan: &Plan, guest: &GuestFiles) -> Result<Created> {
@@ -100,29 +133,55 @@ impl Engine for Native {
 
     async fn list(&self, labels: &Labels) -> Result<Vec<Instance>> {
         let mut instances = Vec::new();
-        for folder in Folder::all(&self.root)? {
-            if labels.iter().all(|(key, value)| folder.description.labels.get(key) == Some(value)) {
-                instances.push(folder.instance());
+        for name in Folder::names(&self.root)?.iter().filter(|name| !name.starts_with('.')) {
+            match self.instance_named(name, labels) {
+                Ok(instance) => instances.extend(instance),
+                // A later release made it. Its own task is refused, and no other need be.
+                Err(error) if error.kind() == ErrorKind::Unsupported => {}
+                Err(error) => return Err(error),
             }
         }
         Ok(instances)
     }
 
-    async fn inspect(&self, id: &str) -> Result<Option<Instance>> {
-        Ok(self.find(id)?.map(|folder| folder.instance()))
+    async fn list_named(&self, labels: &Labels, names: &[String]) -> Result<Vec<Instance>> {
+        names.iter().filter_map(|name| self.instance_named(name, labels).transpose()).collect()
     }
 
-    async fn start(&self, instance: &Instance, _: &[u8]) -> Result<Started> {
+    async fn inspect(&self, id: &str) -> Result<Option<Instance>> {
+        self.find(id)?.map(|folder| folder.instance()).transpose()
+    }
+
+    async fn host_mounts(&self, id: &str) -> Result<Vec<HostMount>> {
+        let mounts = self.find(id)?.into_iter().flat_map(|folder| folder.description.mounts);
+        let of_host = mounts.filter_map(|mount| match mount.source {
+            Source::Host { path, .. } | Source::DurableFolder(path) => {
+                Some(HostMount { source: path, target: mount.target, read_only: mount.read_only })
+            }
+            _ => None,
+        });
+        Ok(of_host.collect())
+    }
+
+    async fn start(&self, instance: &Instance, launch: &Launch) -> Result<Started> {
         let Some(folder) = self.find(&instance.id)? else { return Ok(Started::Gone) };
+        let without = launch.without.clone();
         blocking(move || {
-            let Some(_turn) = folder.lock() else { return Ok(Started::Gone) };
-            if folder.instance().state == State::Running {
+            let Some(_turn) = folder.lock()? else { return Ok(Started::Gone) };
+            if folder.state()? == State::Running {
                 Ok(Started::Running(folder.description.id))
             } else {
-                launch::start(&folder)
+                launch::start(&folder, &without)
             }
         })
         .await
+    }
+
+    async fn promote(&self, id: &str, name: &str, _: &Launch) -> Result<Started> {
+        let Some(folder) = self.find(id)? else { return Ok(Started::Gone) };
+        std::fs::rename(&folder.path, self.root.join(name))
+            .map_err(|error| failed(&folder.path, error))?;
+        Ok(Started::Running(id.into()))
     }
 
     async fn connect(&self, id: &str) -> Result<Stream> {
@@ -144,14 +203,14 @@ impl Engine for Native {
 
     async fn stop(&self, id: &str) -> Result<()> {
         let Some(folder) = self.find(id)? else { return Ok(()) };
-        blocking(move || folder.lock().map_or(Ok(()), |_turn| folder.end(true))).await
+        blocking(move || folder.lock()?.map_or(Ok(()), |_turn| folder.end(true))).await
     }
 
     async fn remove(&self, id: &str, force: bool) -> Result<bool> {
         let Some(folder) = self.find(id)? else { return Ok(true) };
         blocking(move || {
-            let Some(_turn) = folder.lock() else { return Ok(true) };
-            if !force && folder.instance().state == State::Running {
+            let Some(_turn) = folder.lock()? else { return Ok(true) };
+            if !force && folder.state()? == State::Running {
                 return Ok(false);
             }
             folder.end(false)?;
@@ -160,7 +219,26 @@ impl Engine for Native {
         .await
     }
 
-    async fn purge(&self, _: &str) -> Result<()> {
-        Ok(())
+    fn processes(&self) -> Option<&dyn Processes> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl Processes for Native {
+    async fn make_way(&self, name: &str) -> Result<bool> {
+        let (root, name) = (self.root.clone(), name.to_owned());
+        blocking(move || leftovers::make_way(&root, &name)).await
+    }
+
+    async fn sweep(&self) -> Result<()> {
+        let root = self.root.clone();
+        blocking(move || leftovers::sweep(&root)).await
+    }
+
+    fn ceilings(&self, id: &str) -> Vec<Ceiling> {
+        let name = id.rsplit_once('@').map_or(id, |(name, _)| name);
+        let process = Process::load(&self.root.join(name)).ok().flatten();
+        process.and_then(|process| inherited::ceilings(process.pid()?)).unwrap_or_default()
     }
 }

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use sandbox_domain::{Error, ErrorKind, Result};
+use sandbox_protocol::disk;
 use serde::{Deserialize, Serialize};
 
 const GRACE_SECONDS: i64 = 10;
@@ -22,51 +23,70 @@ pub struct Process {
     cgroups: Vec<PathBuf>,
 }
 
-fn scope() -> String {
-    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-    format!("{} {}", boot.trim(), fs::read_link("/proc/self/ns/pid").unwrap_or_default().display())
+fn scope() -> io::Result<String> {
+    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id")?;
+    Ok(format!("{} {}", boot.trim(), fs::read_link("/proc/self/ns/pid")?.display()))
+}
+
+/// A file's content, or `None` if there is no such file or process. Any other error may pass, and proves nothing.
+pub fn read_if_there(path: impl AsRef<Path>) -> io::Result<Option<Vec<u8>>> {
+    match fs::read(path) {
+        Ok(bytes) => Ok(Some(bytes)),
+        Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESRCH)) => Ok(None),
+        Err(error) => Err(error),
+    }
 }
 
 /// `None` for a process that is dead, reaped or not.
-fn start_time(pid: i32) -> Option<u64> {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    let mut fields = stat.rsplit_once(')')?.1.split_whitespace();
-    fields.next().filter(|state| !matches!(*state, "Z" | "X"))?;
-    fields.nth(18)?.parse().ok()
+fn start_time(pid: i32) -> io::Result<Option<u64>> {
+    let parse = |stat: Vec<u8>| {
+        let stat = String::from_utf8_lossy(&stat);
+        let mut fields = stat.rsplit_once(')')?.1.split_whitespace();
+        fields.next().filter(|state| !matches!(*state, "Z" | "X"))?;
+        fields.nth(18)?.parse().ok()
+    };
+    Ok(read_if_there(format!("/proc/{pid}/stat"))?.and_then(parse))
 }
 
 impl Process {
-    pub fn new(pid: Option<Pid>, cgroups: Vec<PathBuf>) -> Self {
+    pub fn new(pid: Option<Pid>, cgroups: Vec<PathBuf>) -> io::Result<Self> {
         let pid = Pid::as_raw(pid);
-        Self { pid, start_time: start_time(pid).unwrap_or(0), scope: scope(), cgroups }
+        Ok(Self { pid, start_time: start_time(pid)?.unwrap_or(0), scope: scope()?, cgroups })
     }
 
-    pub fn load(folder: &Path) -> Option<Self> {
-        serde_json::from_slice(&fs::read(folder.join("process.json")).ok()?).ok()
+    /// `None` if the sandbox has never been started, or the file is damaged.
+    pub fn load(folder: &Path) -> io::Result<Option<Self>> {
+        Ok(read_if_there(folder.join("process.json"))?
+            .and_then(|json| serde_json::from_slice(&json).ok()))
     }
 
     pub fn save(&self, folder: &Path) -> io::Result<()> {
-        fs::write(folder.join("process.part"), serde_json::to_vec(self)?)?;
-        fs::rename(folder.join("process.part"), folder.join("process.json"))
+        disk::replace(&folder.join("process.json"), &serde_json::to_vec(self)?, false)
     }
 
-    pub fn is_visible(&self) -> bool {
-        self.scope == scope()
+    pub fn pid(&self) -> Option<Pid> {
+        Pid::from_raw(self.pid.max(0))
     }
 
-    pub fn is_alive(&self) -> bool {
-        start_time(self.pid) == Some(self.start_time) && self.is_visible()
+    pub fn is_visible(&self) -> io::Result<bool> {
+        Ok(self.scope == scope()?)
+    }
+
+    pub fn is_alive(&self) -> io::Result<bool> {
+        Ok(start_time(self.pid)? == Some(self.start_time) && self.is_visible()?)
     }
 
     /// A descriptor that can only ever name this process.
-    fn handle(&self) -> Option<OwnedFd> {
-        pidfd_open(Pid::from_raw(self.pid.max(0))?, PidfdFlags::empty())
-            .ok()
-            .filter(|_| self.is_alive())
+    fn handle(&self) -> io::Result<Option<OwnedFd>> {
+        let Some(pid) = self.pid() else { return Ok(None) };
+        let opened = pidfd_open(pid, PidfdFlags::empty());
+        Ok(if self.is_alive()? { Some(opened?) } else { None })
     }
 
     pub fn end(&self, gently: bool) -> Result<()> {
-        if let Some(handle) = self.handle() {
+        if let Some(handle) =
+            self.handle().map_err(|error| crate::failed("/proc".as_ref(), error))?
+        {
             let ends_by = |signal| {
                 let _ = pidfd_send_signal(&handle, signal);
                 let wait = || {

@@ -10,7 +10,7 @@ use std::os::fd::{AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{CWD, FileType, Mode, OFlags};
+use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 use rustix::mount::{
     self, FsMountFlags, FsOpenFlags, MountAttrFlags, MountFlags, MountPropagationFlags,
@@ -54,7 +54,7 @@ pub enum Step {
     OwnCgroupNamespace,
     NewSession,
     PrivateMounts,
-    Hold { source: CString, slot: usize, attributes: MountAttrFlags },
+    Hold { source: CString, slot: usize, attributes: MountAttrFlags, resolve: ResolveFlags },
     NewProc { slot: usize },
     Become { ids: (u32, u32), drop_groups: bool },
     Mount { kind: CString, target: CString, flags: MountFlags, options: CString },
@@ -120,18 +120,17 @@ impl Script {
         };
         let users = matches!(access, Access::ReadOnly | Access::Writable);
         // It had no link in it when it was planned, and a command may have put one there since.
-        if users && path.canonicalize().map_err(named)? != path {
-            return Err(named(io::Error::other("it has become a link")));
-        }
+        let resolve = if users { ResolveFlags::NO_SYMLINKS } else { ResolveFlags::empty() };
         if self.shifts && (users || access == Access::Ours) {
-            let held = hold(&text(path)?, attributes).map_err(|error| named(error.into()))?;
+            let held =
+                hold(&text(path)?, attributes, resolve).map_err(|error| named(error.into()))?;
             self.trees.push(held.as_raw_fd());
             self.shifted.push(Shifted { tree: held, path: path.into(), access });
         } else {
             self.trees.push(-1);
             self.then(
                 format!("take hold of {}", path.display()),
-                Step::Hold { source: text(path)?, slot: tree.slot, attributes },
+                Step::Hold { source: text(path)?, slot: tree.slot, attributes, resolve },
             );
         }
         Ok(tree)
@@ -221,8 +220,14 @@ pub fn set_attributes(
     .map(drop)
 }
 
-fn hold(source: &CStr, attributes: MountAttrFlags) -> Result<OwnedFd, Errno> {
-    let tree = mount::open_tree(CWD, source, CLONE_TREE)?;
+fn hold(
+    source: &CStr,
+    attributes: MountAttrFlags,
+    resolve: ResolveFlags,
+) -> Result<OwnedFd, Errno> {
+    let found =
+        rustix::fs::openat2(CWD, source, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), resolve)?;
+    let tree = mount::open_tree(found, c"", CLONE_TREE | OpenTreeFlags::AT_EMPTY_PATH)?;
     set_attributes(std::os::fd::AsFd::as_fd(&tree), c"", attributes, None)?;
     Ok(tree)
 }
@@ -251,8 +256,8 @@ impl Step {
                 c"/",
                 MountPropagationFlags::PRIVATE | MountPropagationFlags::REC,
             ),
-            Self::Hold { source, slot, attributes } => {
-                hold(source, *attributes).map(|tree| trees[*slot] = tree.into_raw_fd())
+            Self::Hold { source, slot, attributes, resolve } => {
+                hold(source, *attributes, *resolve).map(|tree| trees[*slot] = tree.into_raw_fd())
             }
             Self::NewProc { slot } => {
                 let context = mount::fsopen(c"proc", FsOpenFlags::FSOPEN_CLOEXEC)?;

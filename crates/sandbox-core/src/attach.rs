@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use sandbox_domain::ports::{Engine, State};
+use sandbox_domain::instance::State;
+use sandbox_domain::ports::Engine;
 use sandbox_domain::record::{Record, Stamp};
 use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_protocol::{Feature, Link, LinkError, Reply, Request, VERSION, Welcome};

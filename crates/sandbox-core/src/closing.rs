@@ -109,12 +109,13 @@ impl Task {
 
     async fn purge_volumes(&self, engine: &dyn Engine) -> Result<()> {
         let identity = self.identity_on(engine);
-        engine.purge(&identity.name()).await?;
-        for stray in engine.strays(&identity.selector()).await? {
+        let Some(volumes) = engine.volumes() else { return Ok(()) };
+        volumes.purge(&identity.name()).await?;
+        for stray in volumes.strays(&identity.selector()).await? {
             if origin(&stray, &identity).is_some_and(|stamp| {
                 stamp.profile == identity.profile && stamp.task == identity.task
             }) {
-                engine.remove_stray(&stray.name).await?;
+                volumes.remove_stray(&stray.name).await?;
             }
         }
         Ok(())

@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
+use sandbox_domain::capabilities::{Capabilities, Enforcement, ImageFacts};
+use sandbox_domain::choosing;
 use sandbox_domain::folders::{HOME, WORKSPACE};
+use sandbox_domain::instance::{Created, Instance, Started, State};
 use sandbox_domain::mounts::{self, Mount, Source};
-use sandbox_domain::opening::FALLBACK_IMAGE;
 use sandbox_domain::plan::{self, Plan, Spec};
-use sandbox_domain::ports::{
-    Capabilities, Created, Engine, GuestFiles, ImageFacts, Instance, Started, State,
-};
+use sandbox_domain::ports::{Engine, GuestFiles, Launch};
 use sandbox_domain::record::{Known, Stamp};
-use sandbox_domain::settings::{Choices, ImageName, Network, Pull, Runtime};
+use sandbox_domain::settings::Choices;
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
 use sandbox_protocol::{BOOT_FORMAT, Boot};
 
@@ -72,23 +72,12 @@ impl Task {
         mut choices: Choices,
         pulled: bool,
     ) -> Result<Preparation> {
-        let mut notices = Vec::new();
-        if choices.given.image.is_none()
-            && choices.given.runtime.is_none()
-            && engine.place().runtime != Runtime::Native
-        {
-            choices.given.image = Some(ImageName(FALLBACK_IMAGE.into()));
-            let network = *choices.given.network.get_or_insert(Network::Off);
-            let instead = format!(
-                "so this sandbox runs on the engine, with the image {FALLBACK_IMAGE} and the network {network}"
-            );
-            notices.push(Notice::skipped(format!(
-                "the native runtime does not work here (`sandbox doctor` says why), {instead}"
-            )));
-        }
+        let notices = choosing::stand_in(&mut choices.given, &engine.traits());
         let inspect = async {
-            let Some(name) = &choices.given.image else { return Ok(None) };
-            engine.image(&name.0, Pull::Never, self.call.progress.clone()).await
+            let (Some(name), Some(images)) = (&choices.given.image, engine.images()) else {
+                return Ok(None);
+            };
+            images.describe(&name.0).await.map(Some)
         };
         let (capabilities, image) = tokio::join!(engine.probe(), inspect);
         let capabilities = capabilities?;
@@ -102,8 +91,8 @@ impl Task {
         let program = self.host.guest(plan.settings.guest_path.as_deref())?;
         let missing =
             image.as_ref().is_err_and(|error| error.kind() == ErrorKind::ImageUnavailable);
-        if let (Some(name), false, Pull::Always, _) | (Some(name), false, Pull::Missing, true) =
-            (choices.given.image, pulled, self.call.pull, missing)
+        if let Some(name) = choices.given.image
+            && choosing::must_pull(self.call.pull, missing, pulled)
         {
             return Ok(Preparation::Pull(engine, name.0));
         }
@@ -119,7 +108,8 @@ impl Task {
     }
 
     pub(crate) async fn pull(&self, engine: &dyn Engine, image: &str) -> Result<()> {
-        engine.image(image, Pull::Always, self.call.progress.clone()).await.map(drop)
+        let Some(images) = engine.images() else { return Ok(()) };
+        images.pull(image, self.call.progress.clone()).await
     }
 
     /// `None` if someone else took the name, or removed what we made.
@@ -139,7 +129,10 @@ impl Task {
             plan = self.plan(
                 &plan.stamp.choices,
                 image.as_ref(),
-                &Capabilities { disk_limit: false, ..capabilities },
+                &Capabilities {
+                    enforces: Enforcement { disk: false, ..capabilities.enforces },
+                    ..capabilities
+                },
                 Some(&*engine),
             )?;
             guest.boot = boot_file(&plan);
@@ -181,7 +174,10 @@ impl Task {
             let hint = "check that the image is for this machine's CPU and has `sh`, and the mounts and limits that {plan} shows";
             Error::new(ErrorKind::StartFailed, format!("the sandbox did not start: {reason}"), hint)
         };
-        let id = match engine.start(&known.instance, &guest.program).await? {
+        let id = match engine
+            .start(&known.instance, &Launch { guest: guest.program.clone(), without: Vec::new() })
+            .await?
+        {
             Started::Running(id) => id,
             Started::Gone => return Ok(None),
             Started::Broken(reason) => return Err(failed(&reason)),

@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use sandbox_domain::capabilities::{Capabilities, ImageFacts, Place, Traits};
 use sandbox_domain::identity::Labels;
+use sandbox_domain::instance::{Created, Diagnosis, HostMount, Instance, Started, Stray};
+use sandbox_domain::mounts::Source;
 use sandbox_domain::plan::Plan;
 use sandbox_domain::ports::{
-    Capabilities, Created, Diagnosis, Engine, GuestFiles, ImageFacts, Instance, OnProgress, Place,
-    Records, Started, Stray, Stream,
+    Engine, GuestFiles, Images, Launch, OnProgress, Processes, Records, Stream, Volumes,
 };
-use sandbox_domain::settings::Pull;
 use sandbox_domain::{Error, ErrorKind, Result};
 
 /// Seconds for a call that only reads.
@@ -34,26 +35,30 @@ async fn within<T>(seconds: u64, what: &str, call: impl Future<Output = Result<T
     })
 }
 
+/// A part's calls are only reached through the accessor that has found the part.
+fn part<T>(part: Option<T>) -> Result<T> {
+    part.ok_or_else(|| Error::unsupported("the runtime cannot do that", "choose another runtime"))
+}
+
+impl Bounded {
+    fn seconds_to_start(&self) -> u64 {
+        let traits = self.traits();
+        if traits.images && !traits.inspects_images { START } else { CHANGE }
+    }
+}
+
 #[async_trait]
 impl Engine for Bounded {
+    fn traits(&self) -> Traits {
+        self.0.traits()
+    }
+
     fn place(&self) -> Place {
         self.0.place()
     }
 
     async fn probe(&self) -> Result<Capabilities> {
         within(READ, "probe", self.0.probe()).await
-    }
-
-    async fn image(
-        &self,
-        name: &str,
-        pull: Pull,
-        progress: OnProgress,
-    ) -> Result<Option<ImageFacts>> {
-        match pull {
-            Pull::Never => within(READ, "image", self.0.image(name, pull, progress)).await,
-            _ => self.0.image(name, pull, progress).await,
-        }
     }
 
     async fn create(&self, plan: &Plan, guest: &GuestFiles) -> Result<Created> {
@@ -64,17 +69,24 @@ impl Engine for Bounded {
         within(READ, "list", self.0.list(labels)).await
     }
 
+    async fn list_named(&self, labels: &Labels, names: &[String]) -> Result<Vec<Instance>> {
+        within(READ, "list", self.0.list_named(labels, names)).await
+    }
+
     async fn inspect(&self, id: &str) -> Result<Option<Instance>> {
         within(READ, "inspect", self.0.inspect(id)).await
     }
 
-    async fn start(&self, instance: &Instance, guest: &[u8]) -> Result<Started> {
-        within(
-            if self.records().is_some() { START } else { CHANGE },
-            "start",
-            self.0.start(instance, guest),
-        )
-        .await
+    async fn host_mounts(&self, id: &str) -> Result<Vec<HostMount>> {
+        within(READ, "inspect", self.0.host_mounts(id)).await
+    }
+
+    async fn start(&self, instance: &Instance, launch: &Launch) -> Result<Started> {
+        within(self.seconds_to_start(), "start", self.0.start(instance, launch)).await
+    }
+
+    async fn promote(&self, id: &str, name: &str, launch: &Launch) -> Result<Started> {
+        within(self.seconds_to_start(), "rename", self.0.promote(id, name, launch)).await
     }
 
     async fn connect(&self, id: &str) -> Result<Stream> {
@@ -95,37 +107,65 @@ impl Engine for Bounded {
         within(CHANGE, "remove", self.0.remove(id, force)).await
     }
 
-    async fn purge(&self, task: &str) -> Result<()> {
-        within(2 * CHANGE, "purge", self.0.purge(task)).await
+    fn images(&self) -> Option<&dyn Images> {
+        self.0.images().and(Some(self))
     }
 
-    async fn strays(&self, labels: &Labels) -> Result<Vec<Stray>> {
-        within(READ, "list volumes", self.0.strays(labels)).await
-    }
-
-    async fn remove_stray(&self, name: &str) -> Result<bool> {
-        within(CHANGE, "remove volume", self.0.remove_stray(name)).await
+    fn volumes(&self) -> Option<&dyn Volumes> {
+        self.0.volumes().and(Some(self))
     }
 
     fn records(&self) -> Option<&dyn Records> {
-        self.0.records().map(|_| self as &dyn Records)
+        self.0.records().and(Some(self))
+    }
+
+    /// These wait on no daemon, and have deadlines of their own.
+    fn processes(&self) -> Option<&dyn Processes> {
+        self.0.processes()
+    }
+}
+
+#[async_trait]
+impl Images for Bounded {
+    async fn describe(&self, name: &str) -> Result<ImageFacts> {
+        within(READ, "image", part(self.0.images())?.describe(name)).await
+    }
+
+    async fn pull(&self, name: &str, progress: OnProgress) -> Result<()> {
+        part(self.0.images())?.pull(name, progress).await
+    }
+}
+
+#[async_trait]
+impl Volumes for Bounded {
+    async fn exists(&self, volume: &Source) -> Result<bool> {
+        within(READ, "inspect volume", part(self.0.volumes())?.exists(volume)).await
+    }
+
+    async fn purge(&self, task: &str) -> Result<()> {
+        within(2 * CHANGE, "purge", part(self.0.volumes())?.purge(task)).await
+    }
+
+    async fn strays(&self, labels: &Labels) -> Result<Vec<Stray>> {
+        within(READ, "list volumes", part(self.0.volumes())?.strays(labels)).await
+    }
+
+    async fn remove_stray(&self, name: &str) -> Result<bool> {
+        within(CHANGE, "remove volume", part(self.0.volumes())?.remove_stray(name)).await
     }
 }
 
 #[async_trait]
 impl Records for Bounded {
     async fn load(&self, name: &str) -> Result<Option<Vec<u8>>> {
-        let Some(records) = self.0.records() else { return Ok(None) };
-        within(READ, "load record", records.load(name)).await
+        within(READ, "load record", part(self.0.records())?.load(name)).await
     }
 
     async fn save(&self, name: &str, record: &[u8]) -> Result<()> {
-        let Some(records) = self.0.records() else { return Ok(()) };
-        within(READ, "save record", records.save(name, record)).await
+        within(READ, "save record", part(self.0.records())?.save(name, record)).await
     }
 
     async fn delete(&self, name: &str) -> Result<()> {
-        let Some(records) = self.0.records() else { return Ok(()) };
-        within(READ, "delete record", records.delete(name)).await
+        within(READ, "delete record", part(self.0.records())?.delete(name)).await
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sandbox_domain::ports::State;
+use sandbox_domain::instance::State;
 use sandbox_domain::record::Stamp;
 use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_protocol::{

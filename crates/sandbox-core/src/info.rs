@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use sandbox_domain::capabilities::Traits;
+use sandbox_domain::instance::State;
 use sandbox_domain::limits::Limits;
-use sandbox_domain::ports::State;
 use sandbox_domain::record::Known;
 use sandbox_domain::settings::{Given, Runtime, Setting, Tag};
 use serde::Serialize;
@@ -26,11 +27,10 @@ pub struct Info {
 }
 
 impl Info {
-    pub(crate) fn new(known: &Known) -> Self {
+    pub(crate) fn new(known: &Known, traits: &Traits) -> Self {
         let Known { instance, stamp } = known;
         let effective = stamp.effective();
-        let is_relevant =
-            |setting: &Setting| stamp.runtime == Runtime::Kube || !setting.is(Tag::Cluster);
+        let is_relevant = |setting: &Setting| traits.cluster || !setting.is(Tag::Cluster);
         let mut settings = Given::from(effective.clone()).only(is_relevant).shown();
         for (key, value) in &mut settings {
             if Setting::named(key).is_some_and(|setting| setting.is(Tag::Sensitive))

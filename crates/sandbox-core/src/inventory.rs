@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use sandbox_domain::choosing::candidates;
 use sandbox_domain::identity::Identity;
-use sandbox_domain::opening::{Step, candidates, next_step};
+use sandbox_domain::opening::{Step, next_step};
 use sandbox_domain::ports::Engine;
 use sandbox_domain::reaping::{Sweep, Verdict, origin};
 use sandbox_domain::record::{Known, Record};
-use sandbox_domain::settings::Runtime;
 use sandbox_domain::{Error, Result};
 use serde::Serialize;
 
@@ -37,10 +37,11 @@ struct Inventory {
 
 impl Task {
     pub async fn status(&self) -> Result<Info> {
-        match next_step(&self.sandboxes_on(&*self.locate().await?).await?) {
+        let engine = self.locate().await?;
+        match next_step(&self.sandboxes_on(&*engine).await?) {
             Step::Create => Err(self.not_found()),
             Step::Attach(known) | Step::Wake(known) | Step::Discard(known) | Step::Wait(known) => {
-                Ok(Info::new(known))
+                Ok(Info::new(known, &engine.traits()))
             }
         }
     }
@@ -54,7 +55,7 @@ impl Task {
         let mut infos: Vec<Info> = found
             .iter()
             .filter(|(_, known)| known.stamp.profile == self.identity.profile)
-            .map(|(_, known)| Info::new(known))
+            .map(|(engine, known)| Info::new(known, &engine.traits()))
             .collect();
         infos.sort_by(|a, b| (a.task(), a.name()).cmp(&(b.task(), b.name())));
         Ok(infos)
@@ -67,7 +68,9 @@ impl Task {
             found.iter().filter(|(_, known)| sweep.judge(known, self.host.now()) != Verdict::Keep)
         {
             match self.reap_one(&**engine, known, sweep, dry_run).await {
-                Ok(taken) => reaped.removed.extend(taken.then(|| Info::new(known))),
+                Ok(taken) => {
+                    reaped.removed.extend(taken.then(|| Info::new(known, &engine.traits())))
+                }
                 Err(error) => reaped.failures.push(error.within(&known.instance.name)),
             }
         }
@@ -85,7 +88,8 @@ impl Task {
         reaped: &mut Reaped,
     ) {
         let identity = self.identity_on(engine);
-        let strays = match engine.strays(&identity.owner_selector()).await {
+        let Some(volumes) = engine.volumes() else { return };
+        let strays = match volumes.strays(&identity.owner_selector()).await {
             Ok(strays) => strays,
             Err(error) => return reaped.failures.push(error),
         };
@@ -96,7 +100,7 @@ impl Task {
             {
                 continue;
             }
-            match if dry_run { Ok(true) } else { engine.remove_stray(&stray.name).await } {
+            match if dry_run { Ok(true) } else { volumes.remove_stray(&stray.name).await } {
                 Ok(taken) => reaped.volumes.extend(taken.then_some(stray.name)),
                 Err(error) => reaped.failures.push(error.within(&stray.name)),
             }
@@ -177,15 +181,17 @@ impl Task {
                 engines.push((self.reach_recorded(&record).await, true));
             }
         }
-        let wanted = candidates(settings, None);
-        if !wanted.contains(&Runtime::Native)
-            && !recorded.iter().any(|(runtime, _)| wanted.contains(runtime))
-        {
+        let known = self.engines.runtimes();
+        let wanted = candidates(settings, None, &known);
+        let needs_no_engine =
+            |runtime| known.iter().any(|traits| traits.runtime == runtime && traits.direct);
+        let engines_are_optional = wanted.iter().copied().any(needs_no_engine);
+        if !engines_are_optional && !recorded.iter().any(|(runtime, _)| wanted.contains(runtime)) {
             engines.push((self.choose(settings, None).await, true));
         }
         for runtime in self.engines.present(settings) {
             if !recorded.iter().any(|(recorded, _)| *recorded == runtime)
-                && (runtime == Runtime::Native || wanted.contains(&Runtime::Native))
+                && (needs_no_engine(runtime) || engines_are_optional)
             {
                 engines.push((self.reach(runtime, settings, None).await, false));
             }

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
+use sandbox_domain::choosing::{candidates, is_worth_trying, none_works};
 use sandbox_domain::folders::task_folder;
-use sandbox_domain::opening::candidates;
 use sandbox_domain::ports::{Engine, Lock};
 use sandbox_domain::record::{Known, Record, Stamp};
 use sandbox_domain::settings::{Given, Runtime};
-use sandbox_domain::{Error, ErrorKind, Result};
+use sandbox_domain::{Error, Result};
 
 use crate::deadline::Bounded;
 use crate::task::Task;
@@ -43,13 +43,11 @@ impl Task {
     ) -> Result<Arc<dyn Engine>> {
         let mut failures: Vec<Error> = Vec::new();
         let present = self.engines.present(settings);
-        for runtime in candidates(settings, previous) {
-            // An API socket that is there and silent is the CLI's engine too: do not wait twice.
-            if runtime == Runtime::Cli
-                && present.contains(&Runtime::Api)
-                && failures.last().is_some_and(|error| error.kind() == ErrorKind::EngineUnavailable)
-                && !settings.needs_program()
-            {
+        let known = self.engines.runtimes();
+        for runtime in candidates(settings, previous, &known) {
+            if known.iter().any(|traits| {
+                traits.runtime == runtime && !is_worth_trying(traits, &present, failures.last())
+            }) {
                 break;
             }
             match self.reach(runtime, settings, None).await {
@@ -57,12 +55,7 @@ impl Task {
                 Err(error) => failures.push(error),
             }
         }
-        let join = |part: fn(&Error) -> &str, separator| {
-            failures.iter().map(part).collect::<Vec<_>>().join(separator)
-        };
-        let kind =
-            if let [only] = &failures[..] { only.kind() } else { ErrorKind::EngineUnavailable };
-        Err(Error::new(kind, join(Error::message, "; and "), join(Error::remedy, "; or ")))
+        Err(none_works(failures))
     }
 
     /// The task's sandboxes on `engine`.

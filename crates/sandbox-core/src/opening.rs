@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sandbox_domain::drift::{Verdict, Wish};
+use sandbox_domain::instance::{Started, State};
 use sandbox_domain::opening::{self, Cause, Step};
-use sandbox_domain::ports::{Engine, Started, State};
+use sandbox_domain::ports::{Engine, Launch};
 use sandbox_domain::record::{Known, Record};
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
 use tokio::time::sleep;
@@ -115,7 +116,11 @@ impl<'a> Opening<'a> {
                 .host
                 .guest(known.stamp.choices.given.guest_path.as_deref())
                 .or_else(|_| task.host.guest(None))?;
-            match scene.engine.start(&known.instance, &guest).await? {
+            match scene
+                .engine
+                .start(&known.instance, &Launch { guest, without: Vec::new() })
+                .await?
+            {
                 Started::Running(running) => id = running,
                 Started::Gone => return Ok(None),
                 Started::Broken(reason) => return self.failed_to_wake(scene, known, reason).await,
@@ -148,7 +153,7 @@ impl<'a> Opening<'a> {
             }
             (Err(_), _) => return Ok(None),
         };
-        let keeps_root = engine.place().keeps_root;
+        let keeps_root = engine.traits().keeps_root;
         let unrecorded_stop =
             (state == State::Stopped).then(|| opening::restarted(&known.stamp, keeps_root));
         self.notices
@@ -195,6 +200,9 @@ impl<'a> Opening<'a> {
             .as_ref()
             .map(|old| &old.stamp)
             .or(record.as_ref().or(self.last).map(|record| &record.stamp));
+        if let (None, Some(processes)) = (&old, engine.processes()) {
+            processes.make_way(&task.identity.name()).await?;
+        }
         if previous.is_none() && !self.may_create {
             return Err(task.not_found());
         }
@@ -206,7 +214,9 @@ impl<'a> Opening<'a> {
         let same_engine = match previous {
             Some(old) => self.wish().differences(old).is_empty(),
             None => {
-                opening::candidates(&choices.given, None).first() == Some(&engine.place().runtime)
+                sandbox_domain::choosing::candidates(&choices.given, None, &task.engines.runtimes())
+                    .first()
+                    == Some(&engine.place().runtime)
                     && task.local_record().await?.is_none()
             }
         };

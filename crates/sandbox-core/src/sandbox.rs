@@ -3,8 +3,8 @@
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use sandbox_domain::instance::State;
 use sandbox_domain::opening;
-use sandbox_domain::ports::State;
 use sandbox_domain::{Error, Notice, Result};
 use tokio::time::timeout;
 
@@ -149,7 +149,7 @@ impl Sandbox {
         let Some(engine) = &attachment.engine else { return false };
         match engine.inspect(&attachment.id).await {
             Ok(Some(instance)) if instance.state == State::Paused => {
-                if engine.start(&instance, &[]).await.is_ok() {
+                if engine.start(&instance, &Default::default()).await.is_ok() {
                     self.add_notices([opening::resumed()]);
                 }
             }

@@ -3,14 +3,22 @@
 //!
 //! Nothing here does I/O, reads a clock or the environment, or knows an engine's flags.
 
+pub mod caller;
+pub mod capabilities;
+pub mod choosing;
 pub mod drift;
 pub mod environment;
 mod error;
 pub mod faults;
 pub mod folders;
+pub mod hardening;
 pub mod hermes_cache;
+pub mod host_paths;
 pub mod identity;
+pub mod inherited;
+pub mod instance;
 pub mod limits;
+pub mod mount_table;
 pub mod mounts;
 mod notice;
 pub mod opening;

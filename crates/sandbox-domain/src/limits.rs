@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::ports::Capabilities;
+use crate::capabilities::{Capabilities, Traits};
 use crate::settings::{Choices, Effective, Given, Network, Runtime};
 use crate::units::{ByteSize, Cpus};
 use crate::{Error, Result};
@@ -44,17 +44,17 @@ pub fn enforce(
         // Engines refuse more CPUs than they have, though all that they have is within the limit.
         cpus: wanted
             .cpus
-            .filter(|_| runtime.cpu_limit)
+            .filter(|_| runtime.enforces.cpus)
             .map(|cpus| runtime.most_cpus.map_or(cpus, |most| cpus.min(most))),
-        memory: wanted.memory.filter(|_| runtime.memory_limit),
-        pids: wanted.pids.filter(|_| runtime.pid_limit),
-        disk: wanted.disk.filter(|_| runtime.disk_limit),
+        memory: wanted.memory.filter(|_| runtime.enforces.memory),
+        pids: wanted.pids.filter(|_| runtime.enforces.pids),
+        disk: wanted.disk.filter(|_| runtime.enforces.disk),
     };
     let applied = limits.as_settings();
     let differing = wanted.as_settings().differing(&applied).into_iter().map(|setting| setting.key);
     let unenforced: Vec<_> = differing.filter(|key| !applied.has(key)).collect();
     match unenforced.iter().find(|key| is_required(key, choices, settings.allow_unenforced)) {
-        Some(key) => Err(refusal(key, settings, runtime.runtime)),
+        Some(key) => Err(refusal(key, settings, runtime.traits.runtime)),
         None => Ok((limits, unenforced)),
     }
 }
@@ -77,23 +77,27 @@ pub fn refusal(key: &str, settings: &Effective, runtime: Runtime) -> Error {
 }
 
 /// The network is as asked or the sandbox is refused: `allow_unenforced` never covers it.
-pub fn network(settings: &Effective, runtime: &Capabilities) -> Result<Network> {
+pub fn network(settings: &Effective, traits: &Traits) -> Result<Network> {
     let network = settings.network;
-    let vouched = runtime.runtime == Runtime::Kube && settings.kube_enforces_network_policy;
-    if runtime.networks.contains(&network) || (network == Network::Off && vouched) {
+    if offers(network, traits, settings.kube_enforces_network_policy) {
         return Ok(network);
     }
-    let hint = match (runtime.runtime, network) {
-        (Runtime::Native, _) => {
+    let hint = match network {
+        Network::On if traits.networks.contains(&Network::Host) => {
             "use {set network=host} to share the host's network, local services included, or use {set image} to run on an engine"
         }
-        (Runtime::Kube, Network::Off) => {
+        Network::Off if traits.cluster => {
             "a cluster accepts a NetworkPolicy whether or not it enforces it; if yours does, set kube_enforces_network_policy = true"
         }
         _ => "choose another value of `network`",
     };
     Err(Error::unsupported(
-        format!("network = {network} is not available on the {} runtime", runtime.runtime),
+        format!("network = {network} is not available on the {} runtime", traits.runtime),
         hint,
     ))
+}
+
+/// A cluster cannot say whether it turns the network off, so its operator must have `vouched` for that.
+pub fn offers(network: Network, traits: &Traits, vouched: bool) -> bool {
+    traits.networks.contains(&network) || (network == Network::Off && traits.cluster && vouched)
 }

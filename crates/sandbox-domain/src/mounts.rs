@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::capabilities::Capabilities;
 use crate::folders::{DURABLE, HOME, SHARED_MEMORY, WORKSPACE, task_folder};
-use crate::ports::{Capabilities, HostFacts, PathKind};
+use crate::host_paths::{HostFacts, PathKind};
 use crate::settings::{CwdMount, Effective};
 use crate::units::{ByteSize, GIB, MIB};
 use crate::volumes::{Origin, ReadOnly, Relabel};
@@ -221,7 +222,7 @@ impl Layout<'_> {
             let message = format!(
                 "cannot mount {}: the {} runtime's sandboxes run on another machine",
                 path.display(),
-                self.runtime.runtime
+                self.runtime.traits.runtime
             );
             return Err(Error::unsupported(
                 message,

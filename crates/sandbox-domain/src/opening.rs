@@ -1,9 +1,8 @@
 //! What to do on finding, or not finding, a task's sandbox, and what to tell the user of it.
 
 use crate::folders::{HOME, WORKSPACE};
-use crate::ports::State;
+use crate::instance::State;
 use crate::record::{Known, Record, Stamp};
-use crate::settings::{Given, Runtime};
 use crate::{Notice, NoticeKind};
 
 #[derive(Debug, PartialEq)]
@@ -40,26 +39,6 @@ pub fn next_step(found: &[Known]) -> Step<'_> {
         Starting | Paused | Stopped => Step::Wake(best),
         Created => Step::Discard(best),
         Removing | Unknown => Step::Wait(best),
-    }
-}
-
-/// The runtimes to try for a new sandbox, in order. Engines that follow `Native` stand in for it.
-pub fn candidates(settings: &Given, previous: Option<&Stamp>) -> Vec<Runtime> {
-    let still_fits = |previous: &&Stamp| {
-        (previous.runtime == Runtime::Native) == settings.image.is_none()
-            && (previous.runtime == Runtime::Cli || !settings.needs_program())
-    };
-    match (settings.runtime, previous.filter(still_fits)) {
-        (Some(runtime), _) => vec![runtime],
-        (None, Some(previous)) => vec![previous.runtime],
-        (None, None) => {
-            let native = settings.image.is_none().then_some(Runtime::Native);
-            native
-                .into_iter()
-                .chain((!settings.needs_program()).then_some(Runtime::Api))
-                .chain([Runtime::Cli])
-                .collect()
-        }
     }
 }
 
@@ -139,6 +118,3 @@ pub fn loss_since(last: &Record, now: &Record, keeps_root: bool) -> Option<Notic
     }
     (last.boot != now.boot).then(|| restarted(&now.stamp, keeps_root))
 }
-
-/// Stands in for the native runtime on a machine that forbids it.
-pub const FALLBACK_IMAGE: &str = "docker.io/library/debian:stable-slim";

@@ -5,12 +5,14 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use crate::capabilities::{Capabilities, ImageFacts};
 use crate::environment::Variables;
 use crate::folders::{HOME, WORKSPACE};
+use crate::hardening::{self, Measure};
+use crate::host_paths::HostFacts;
 use crate::identity::{Identity, Labels};
 use crate::limits::{self, Limits};
 use crate::mounts::{Layout, Mount, Source};
-use crate::ports::{Capabilities, HostFacts, ImageFacts};
 use crate::record::Stamp;
 use crate::settings::{Choices, Effective, Entrypoint, Network, Pull, Runtime, defaults};
 use crate::volumes::{Origin, Target};
@@ -18,40 +20,15 @@ use crate::{Error, Notice, NoticeKind, Result};
 
 const S6_INITS: [&str; 2] = ["/init", "/package/admin/s6-overlay/command/init"];
 
-/// The only capabilities that a sandbox ever has. It also always has no-new-privileges.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
-pub enum Privilege {
-    DacOverride,
-    Chown,
-    Fowner,
-    Setuid,
-    Setgid,
-    Kill,
-}
-
-impl Privilege {
-    /// As capabilities(7) has it, without `CAP_`.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::DacOverride => "DAC_OVERRIDE",
-            Self::Chown => "CHOWN",
-            Self::Fowner => "FOWNER",
-            Self::Setuid => "SETUID",
-            Self::Setgid => "SETGID",
-            Self::Kill => "KILL",
-        }
-    }
-
-    pub fn reason(self) -> &'static str {
-        match self {
-            Self::DacOverride | Self::Chown | Self::Fowner => {
-                "package managers, and root writing to the user's folders"
-            }
-            Self::Setuid | Self::Setgid => "dropping privileges",
-            Self::Kill => "ending processes that dropped privileges",
-        }
-    }
+/// What a sandbox's root file system is.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Root {
+    Image {
+        name: String,
+        pull: Pull,
+    },
+    /// The host's system folders, read-only.
+    HostSystem,
 }
 
 /// Who the sandbox's first process is.
@@ -84,9 +61,10 @@ pub struct Spec<'a> {
 pub struct Plan {
     pub stamp: Stamp,
     pub labels: Labels,
-    /// The settings in force. With no `image`, the root is the host's system folders.
+    /// The name to create it under. While it is on trial, that is not yet its stamp's.
+    pub name: String,
     pub settings: Effective,
-    pub pull: Pull,
+    pub root: Root,
     /// The image's entrypoint, if it is kept. The guest's command line then follows it.
     pub entrypoint: Vec<String>,
     /// Empty unless there is an entrypoint: commands get their own call's.
@@ -96,7 +74,7 @@ pub struct Plan {
     pub command_user: Option<String>,
     /// Variables that every command starts from.
     pub base_env: Vec<(String, String)>,
-    pub privileges: Vec<Privilege>,
+    pub hardening: Vec<Measure>,
     /// Parents come first.
     pub mounts: Vec<Mount>,
     /// Where the engine would add a volume of its own. Made with `labels`, one that strays can be found.
@@ -107,6 +85,14 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// The image, for a runtime that has nothing else to offer as a root.
+    pub fn image(&self) -> Result<(&str, Pull)> {
+        match &self.root {
+            Root::Image { name, pull } => Ok((name, *pull)),
+            Root::HostSystem => Err(needs_an_image(self.stamp.runtime)),
+        }
+    }
+
     pub fn mount_at(&self, target: &str) -> Option<&Mount> {
         self.mounts.iter().find(|mount| mount.target == target)
     }
@@ -119,15 +105,16 @@ pub fn plan(
     image: Option<&ImageFacts>,
     runtime: &Capabilities,
 ) -> Result<Plan> {
-    let defaults = defaults::today(runtime.runtime != Runtime::Native, spec.private);
+    let defaults = defaults::today(runtime.traits.networks.contains(&Network::On), spec.private);
     let settings = spec.choices.given.clone().or(defaults.clone()).filled();
     check_runtime(&settings, runtime)?;
     let mut notices = Vec::new();
-    let network = limits::network(&settings, runtime)?;
+    let network = limits::network(&settings, &runtime.traits)?;
     let (limits, unenforced) = limits::enforce(spec.choices, &settings, runtime)?;
     for key in &unenforced {
         let limit = limits::describe(key, &settings);
-        let message = format!("{limit} is not enforced by the {} runtime here", runtime.runtime);
+        let message =
+            format!("{limit} is not enforced by the {} runtime here", runtime.traits.runtime);
         notices.push(Notice::new(NoticeKind::NotEnforced, message));
     }
 
@@ -156,10 +143,6 @@ pub fn plan(
         None if !entrypoint.is_empty() && image.user.is_some() => RunAs::ImageUser,
         None => RunAs::Root,
     };
-    let mut privileges = vec![Privilege::DacOverride, Privilege::Chown, Privilege::Fowner];
-    if host_user.is_none() {
-        privileges.extend([Privilege::Setuid, Privilege::Setgid, Privilege::Kill]);
-    }
 
     let task = spec.identity.name();
     let mounts = Layout {
@@ -181,25 +164,29 @@ pub fn plan(
         profile: spec.identity.profile.clone(),
         task: spec.identity.task.clone(),
         private: spec.private,
-        runtime: runtime.runtime,
+        runtime: runtime.traits.runtime,
         incarnation: spec.incarnation.into(),
         choices: spec.choices.clone(),
         under_entrypoint: !entrypoint.is_empty(),
         unenforced: unenforced.into_iter().map(String::from).collect(),
         lasting,
-        defaults: defaults::worth_storing(&defaults, runtime.runtime, spec.private),
+        defaults: defaults::worth_storing(&defaults, runtime.traits.runtime, spec.private),
     };
     let settings = stamp.effective();
     Ok(Plan {
         labels: stamp.labels(spec.identity),
+        name: stamp.name.clone(),
         stamp,
-        pull: spec.pull,
+        root: match &settings.image {
+            Some(image) => Root::Image { name: image.0.clone(), pull: spec.pull },
+            None => Root::HostSystem,
+        },
         entrypoint_env: if entrypoint.is_empty() { Variables::new() } else { spec.env.clone() },
         entrypoint,
         command_user: image.user.filter(|_| run_as == RunAs::Root),
         run_as,
         base_env: git_trust(&mounts).into_iter().chain(image.env).collect(),
-        privileges,
+        hardening: hardening::due(host_user.is_none()),
         image_volumes: image_volumes(&image.volumes, &mounts, &settings),
         mounts,
         limits,
@@ -209,19 +196,23 @@ pub fn plan(
     })
 }
 
+fn needs_an_image(runtime: Runtime) -> Error {
+    Error::invalid(
+        format!("the {runtime} runtime needs an image"),
+        "give one with {set image}, or use {set runtime=native}",
+    )
+}
+
 /// Refuses a setting that the runtime would have to ignore.
 fn check_runtime(settings: &Effective, capabilities: &Capabilities) -> Result<()> {
-    let runtime = capabilities.runtime;
+    let (traits, runtime) = (&capabilities.traits, capabilities.traits.runtime);
     let refuse = |what: &str, hint: &str| {
         Err(Error::unsupported(format!("the {runtime} runtime cannot {what}"), hint))
     };
     let named_volume =
         settings.volumes.iter().any(|volume| matches!(volume.source, Origin::Named(_)));
-    match (capabilities.images, &settings.image) {
-        (true, None) => Err(Error::invalid(
-            format!("the {runtime} runtime needs an image"),
-            "give one with {set image}, or use {set runtime=native}",
-        )),
+    match (traits.images, &settings.image) {
+        (true, None) => Err(needs_an_image(runtime)),
         (false, Some(_)) => refuse("run an image", "leave out `image`, or choose another runtime"),
         (false, _) if settings.oci_runtime.is_some() => {
             refuse("use an `oci_runtime`", "use {set image} to run on an engine")
@@ -229,13 +220,18 @@ fn check_runtime(settings: &Effective, capabilities: &Capabilities) -> Result<()
         (false, _) if named_volume => {
             refuse("mount a named volume", "start a host path with /, ./ or ~/")
         }
-        _ if runtime != Runtime::Cli && !settings.extra_args.is_empty() => {
+        _ if !traits.drives_program && !settings.extra_args.is_empty() => {
             refuse("take `extra_args`", "use {set runtime=cli} with an image, or leave them out")
         }
-        _ if runtime == Runtime::Kube && settings.entrypoint == Entrypoint::Keep => refuse(
-            "keep an entrypoint, since it cannot inspect an image",
-            "start what the entrypoint would as a job",
-        ),
+        _ if traits.images
+            && !traits.inspects_images
+            && settings.entrypoint == Entrypoint::Keep =>
+        {
+            refuse(
+                "keep an entrypoint, since it cannot inspect an image",
+                "start what the entrypoint would as a job",
+            )
+        }
         _ => Ok(()),
     }
 }

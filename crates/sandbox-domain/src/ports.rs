@@ -1,19 +1,21 @@
-//! What the use cases need of the world, and the facts that it gives them.
+//! What the use cases need of the world.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::pin::Pin;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_io::{AsyncRead, AsyncWrite};
-use serde::{Deserialize, Serialize};
 
+use crate::capabilities::{Capabilities, ImageFacts, Place, Traits};
+use crate::host_paths::HostFacts;
 use crate::identity::Labels;
+use crate::inherited::Ceiling;
+use crate::instance::{Created, Diagnosis, HostMount, Instance, Started, Stray};
+use crate::mounts::Source;
 use crate::plan::Plan;
-use crate::settings::{Given, Network, Pull, Runtime};
-use crate::units::Cpus;
+use crate::settings::{Given, Runtime};
 use crate::{Progress, Result};
 
 pub trait Duplex: AsyncRead + AsyncWrite + Send {}
@@ -22,24 +24,32 @@ impl<T: AsyncRead + AsyncWrite + Send> Duplex for T {}
 pub type Stream = Pin<Box<dyn Duplex>>;
 pub type OnProgress = Arc<dyn Fn(Progress) + Send + Sync>;
 
+/// What goes into the guest's folder.
+pub struct GuestFiles {
+    pub program: Cow<'static, [u8]>,
+    pub boot: String,
+}
+
+/// What a start needs beside the sandbox.
+#[derive(Default)]
+pub struct Launch {
+    /// For a runtime whose sandboxes lose the guest at a stop.
+    pub guest: Cow<'static, [u8]>,
+    /// The targets of the mounts to do without, for a runtime that makes its mounts itself.
+    pub without: Vec<String>,
+}
+
 /// Makes boxes and opens streams to them. It decides nothing.
 ///
 /// An id names one incarnation: a call with the id of a sandbox that has been replaced must not
-/// touch the replacement. The caller puts a deadline on every call but `image` and `start`, which
-/// may take as long as they make progress.
+/// touch the replacement. The caller puts a deadline on every call but a pull.
 #[async_trait]
 pub trait Engine: Send + Sync {
+    fn traits(&self) -> Traits;
+
     fn place(&self) -> Place;
 
     async fn probe(&self) -> Result<Capabilities>;
-
-    /// Describes an image, after pulling it if `pull` is `Always`. `None` where images cannot be inspected.
-    async fn image(
-        &self,
-        name: &str,
-        pull: Pull,
-        progress: OnProgress,
-    ) -> Result<Option<ImageFacts>>;
 
     /// Atomic on the plan's name.
     async fn create(&self, plan: &Plan, guest: &GuestFiles) -> Result<Created>;
@@ -47,11 +57,24 @@ pub trait Engine: Send + Sync {
     /// All that has these labels. An answer that cannot be read is an error, never an empty list.
     async fn list(&self, labels: &Labels) -> Result<Vec<Instance>>;
 
+    /// As `list`, but it may leave out all that has none of these names.
+    async fn list_named(&self, labels: &Labels, _names: &[String]) -> Result<Vec<Instance>> {
+        self.list(labels).await
+    }
+
     /// One sandbox with all its times. `None` if it is gone.
     async fn inspect(&self, id: &str) -> Result<Option<Instance>>;
 
-    /// Starts or resumes it, unless it runs. `guest` is for runtimes whose sandboxes lose it at a stop.
-    async fn start(&self, instance: &Instance, guest: &[u8]) -> Result<Started>;
+    /// For a sandbox whose stamp is too old to say.
+    async fn host_mounts(&self, _id: &str) -> Result<Vec<HostMount>> {
+        Ok(Vec::new())
+    }
+
+    /// Starts or resumes it, unless it runs.
+    async fn start(&self, instance: &Instance, launch: &Launch) -> Result<Started>;
+
+    /// Gives a sandbox that runs on trial its lasting name, which is free by now.
+    async fn promote(&self, id: &str, name: &str, launch: &Launch) -> Result<Started>;
 
     async fn connect(&self, id: &str) -> Result<Stream>;
 
@@ -63,6 +86,40 @@ pub trait Engine: Send + Sync {
 
     /// Idempotent, and takes anonymous volumes along. Without `force`, one that runs is left, and the answer is false.
     async fn remove(&self, id: &str, force: bool) -> Result<bool>;
+
+    fn images(&self) -> Option<&dyn Images> {
+        None
+    }
+
+    fn volumes(&self) -> Option<&dyn Volumes> {
+        None
+    }
+
+    /// Where records belong if not on the host.
+    fn records(&self) -> Option<&dyn Records> {
+        None
+    }
+
+    fn processes(&self) -> Option<&dyn Processes> {
+        None
+    }
+}
+
+/// The part of an engine that keeps images, and can say what is in one.
+#[async_trait]
+pub trait Images: Send + Sync {
+    /// One that is not there is `ImageUnavailable`.
+    async fn describe(&self, name: &str) -> Result<ImageFacts>;
+
+    /// It may take as long as it makes progress.
+    async fn pull(&self, name: &str, progress: OnProgress) -> Result<()>;
+}
+
+/// The part of an engine that keeps volumes.
+#[async_trait]
+pub trait Volumes: Send + Sync {
+    /// Whether the named or durable volume is there.
+    async fn exists(&self, volume: &Source) -> Result<bool>;
 
     /// Deletes the durable volumes of the task whose long-lived sandbox has this name.
     async fn purge(&self, task: &str) -> Result<()>;
@@ -76,16 +133,27 @@ pub trait Engine: Send + Sync {
     async fn remove_stray(&self, _name: &str) -> Result<bool> {
         Ok(false)
     }
+}
 
-    /// Where records belong if not on the host: other machines reach this engine's sandboxes too.
-    fn records(&self) -> Option<&dyn Records> {
-        None
-    }
+/// The part of an engine whose sandboxes are processes of the host's, which no daemon looks after.
+#[async_trait]
+pub trait Processes: Send + Sync {
+    /// Clears away what is left of a sandbox of this name that can no longer be listed. True if there was one.
+    async fn make_way(&self, name: &str) -> Result<bool>;
+
+    /// Looks everywhere for such leftovers, and clears away those that nobody can reach any more.
+    async fn sweep(&self) -> Result<()>;
+
+    /// What a running sandbox and this process are each allowed.
+    fn ceilings(&self, id: &str) -> Vec<Ceiling>;
 }
 
 /// Finds engines.
 #[async_trait]
 pub trait Engines: Send + Sync {
+    /// The runtimes of this build, the preferred ones first.
+    fn runtimes(&self) -> Vec<Traits>;
+
     /// An engine that answers. `endpoint` is where the task's sandbox was last seen.
     async fn reach(
         &self,
@@ -123,179 +191,4 @@ pub trait Host: Records {
     fn make_durable_folder(&self, path: &Path) -> Result<()>;
     /// False if files remain that the caller may not delete.
     async fn delete_folder(&self, path: &Path) -> Result<bool>;
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Place {
-    pub runtime: Runtime,
-    /// Enough for the adapter to find this engine again.
-    pub endpoint: String,
-    /// The owner of sandboxes here, if it is not the local user.
-    pub owner: Option<String>,
-    /// Whether installed packages and shell state outlast a stop.
-    pub keeps_root: bool,
-}
-
-/// What a runtime can do on this machine.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Capabilities {
-    pub runtime: Runtime,
-    /// Such as `Docker 28.2`.
-    pub description: String,
-    pub images: bool,
-    pub host_paths: bool,
-    pub networks: Vec<Network>,
-    pub cpu_limit: bool,
-    pub most_cpus: Option<Cpus>,
-    pub memory_limit: bool,
-    pub pid_limit: bool,
-    pub disk_limit: bool,
-    /// Whether `noexec` and `nosuid` hold on scratch folders.
-    pub mount_options: bool,
-    /// Whether the sandbox lives on when one process is killed for memory.
-    pub survives_oom: bool,
-    /// Whether a command can run as another user than the default.
-    pub users: bool,
-    /// A rootless engine, where the sandbox's root already is the caller.
-    pub root_is_caller: bool,
-}
-
-impl Capabilities {
-    /// What is usual for `runtime`, where there is no engine to ask.
-    pub fn typical(runtime: Runtime) -> Self {
-        let kube = runtime == Runtime::Kube;
-        Self {
-            runtime,
-            description: runtime.to_string(),
-            images: runtime != Runtime::Native,
-            host_paths: !kube,
-            networks: match runtime {
-                Runtime::Native => vec![Network::Off, Network::Host],
-                Runtime::Kube => vec![Network::On],
-                _ => vec![Network::On, Network::Off, Network::Host],
-            },
-            cpu_limit: true,
-            most_cpus: None,
-            memory_limit: true,
-            pid_limit: !kube,
-            disk_limit: kube,
-            mount_options: !kube,
-            survives_oom: !kube,
-            users: true,
-            root_is_caller: false,
-        }
-    }
-}
-
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct ImageFacts {
-    pub entrypoint: Vec<String>,
-    /// `None` is root.
-    pub user: Option<String>,
-    pub env: Vec<(String, String)>,
-    /// The paths that it declares as `VOLUME`.
-    pub volumes: Vec<String>,
-}
-
-#[derive(Debug, Clone, Default)]
-pub struct HostFacts {
-    /// The caller's uid and gid, on a platform that has them.
-    pub user: Option<(u32, u32)>,
-    pub state_dir: PathBuf,
-    /// A path that does not exist has no entry.
-    pub paths: BTreeMap<PathBuf, PathFact>,
-}
-
-#[derive(Debug, Clone)]
-pub struct PathFact {
-    pub kind: PathKind,
-    pub is_link: bool,
-    /// With every link resolved.
-    pub real: PathBuf,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum PathKind {
-    File,
-    Folder,
-    Other,
-    /// A link to nothing.
-    Dangling,
-}
-
-/// What goes into the guest's folder.
-pub struct GuestFiles {
-    pub program: Cow<'static, [u8]>,
-    pub boot: String,
-}
-
-/// The state of a sandbox.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum State {
-    /// It takes commands.
-    Running,
-    /// It is on its way to running.
-    Starting,
-    /// Its processes are frozen. The next command resumes them.
-    Paused,
-    /// It has no processes. The next command starts it.
-    Stopped,
-    /// It has never run.
-    Created,
-    /// It is being removed.
-    Removing,
-    /// The engine gave a state that this release does not know.
-    Unknown,
-}
-
-impl std::fmt::Display for State {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.pad(&format!("{self:?}").to_lowercase())
-    }
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Instance {
-    pub id: String,
-    pub name: String,
-    pub labels: Labels,
-    pub state: State,
-    /// Milliseconds since 1970, where known.
-    pub created: Option<u64>,
-    pub finished: Option<u64>,
-    /// Why it stopped, where known.
-    pub cause: Option<String>,
-}
-
-/// A volume that was made for an image's `VOLUME`, and stayed when its sandbox went.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Stray {
-    pub name: String,
-    pub labels: Labels,
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub enum Created {
-    New(String),
-    AlreadyExists,
-    /// Only trying could show that the disk limit is not to be had. Nothing was made.
-    NoDiskLimit,
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub enum Started {
-    /// With its id, which is new on a runtime that starts a sandbox by replacing it.
-    Running(String),
-    Gone,
-    /// The sandbox's own fault, not the engine's.
-    Broken(String),
-}
-
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct Diagnosis {
-    pub pids: Option<u64>,
-    /// The end of what its first process wrote.
-    pub log: String,
 }

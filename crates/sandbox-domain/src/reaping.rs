@@ -1,7 +1,7 @@
 //! Which leftovers may be removed.
 
 use crate::identity::{Identity, Name};
-use crate::ports::{State, Stray};
+use crate::instance::{State, Stray};
 use crate::record::{Known, Stamp};
 use crate::units::Span;
 

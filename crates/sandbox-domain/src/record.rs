@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::folders::DURABLE;
 use crate::identity::{Identity, Label, Labels, Name, readable};
-use crate::ports::Instance;
+use crate::instance::Instance;
 use crate::settings::{Choices, Effective, Given, Runtime, defaults};
 use crate::units::Span;
 use crate::{Error, Result};
@@ -89,6 +89,11 @@ impl Stamp {
             )
         }))
     }
+}
+
+/// The name that a successor has until its predecessor is gone.
+pub fn trial_name(name: &str) -> String {
+    format!("{name}-next")
 }
 
 /// One of our own sandboxes, as a runtime lists it.

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use sandbox_domain::folders::{DURABLE, task_folder};
 use sandbox_domain::identity::{Identity, Labels};
-use sandbox_domain::ports::{Instance, State};
+use sandbox_domain::instance::{Instance, State};
 use sandbox_domain::record::{Known, Record};
 use serde_json::Value;
 

@@ -7,14 +7,16 @@ use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
 use proptest::test_runner::RngSeed;
 use proptest::{collection, option};
+use sandbox_domain::capabilities::{Capabilities, Enforcement, ImageFacts, Traits};
+use sandbox_domain::choosing::candidates;
 use sandbox_domain::environment::{EnvName, Forwarding, Variables};
+use sandbox_domain::hardening::{Measure, Privilege};
+use sandbox_domain::host_paths::{HostFacts, PathFact, PathKind};
 use sandbox_domain::identity::Identity;
+use sandbox_domain::instance::{Instance, State};
 use sandbox_domain::mounts::{self, Source};
-use sandbox_domain::opening::{Step, candidates, next_step};
-use sandbox_domain::plan::{Plan, Privilege, RunAs, Spec, plan};
-use sandbox_domain::ports::{
-    Capabilities, HostFacts, ImageFacts, Instance, PathFact, PathKind, State,
-};
+use sandbox_domain::opening::{Step, next_step};
+use sandbox_domain::plan::{Plan, RunAs, Spec, plan};
 use sandbox_domain::reaping::{Sweep, Verdict};
 use sandbox_domain::record::{Known, Record};
 use sandbox_domain::settings::{
@@ -25,6 +27,44 @@ use sandbox_domain::volumes::{ReadOnly, Volume};
 use sandbox_domain::{ErrorKind, NoticeKind, Result, drift, printable};
 
 const SECRET: &str = "a-secret-value";
+
+const ENGINE: Traits = Traits {
+    runtime: Runtime::Api,
+    images: true,
+    inspects_images: true,
+    drives_program: false,
+    second_route_to: None,
+    cluster: false,
+    keeps_root: true,
+    direct: false,
+    networks: &[Network::On, Network::Off, Network::Host],
+    at_best: Enforcement { cpus: true, memory: true, pids: true, disk: true, mount_options: true },
+};
+const RUNTIMES: [Traits; 4] = [
+    Traits {
+        runtime: Runtime::Native,
+        images: false,
+        inspects_images: false,
+        direct: true,
+        networks: &[Network::Off, Network::Host],
+        ..ENGINE
+    },
+    ENGINE,
+    Traits {
+        runtime: Runtime::Cli,
+        drives_program: true,
+        second_route_to: Some(Runtime::Api),
+        ..ENGINE
+    },
+    Traits {
+        runtime: Runtime::Kube,
+        inspects_images: false,
+        cluster: true,
+        keeps_root: false,
+        networks: &[Network::On],
+        ..ENGINE
+    },
+];
 
 fn identity(task: &str) -> Identity {
     Identity {
@@ -124,14 +164,17 @@ fn situation() -> impl Strategy<Value = Situation> {
     (creation(), any::<[bool; 2]>(), image, [prop::bool::weighted(0.85); 5]).prop_map(
         |(given, [private, has_uids], (entrypoint, user), can)| {
             let [cpu_limit, memory_limit, pid_limit, disk_limit, network_off] = can;
-            let mut runtime = Capabilities {
-                cpu_limit,
-                memory_limit,
-                pid_limit,
-                disk_limit,
-                ..Capabilities::typical(Runtime::Api)
+            let enforces = Enforcement {
+                cpus: cpu_limit,
+                memory: memory_limit,
+                pids: pid_limit,
+                disk: disk_limit,
+                mount_options: true,
             };
-            runtime.networks.retain(|network| network_off || *network != Network::Off);
+            let mut runtime = Capabilities { enforces, ..Capabilities::at_best(&RUNTIMES[1]) };
+            if !network_off {
+                runtime.traits.networks = &[Network::On, Network::Host];
+            }
             Situation {
                 given,
                 private,
@@ -227,7 +270,7 @@ proptest! {
     fn privileges_are_the_fixed_few_and_the_host_user_cannot_change_user((situation, plan) in planned()) {
         let as_host = situation.given.host_user == Some(true) && situation.has_uids;
         let all = [Privilege::DacOverride, Privilege::Chown, Privilege::Fowner, Privilege::Setuid, Privilege::Setgid, Privilege::Kill];
-        prop_assert_eq!(&plan.privileges[..], &all[..if as_host { 3 } else { 6 }]);
+        prop_assert_eq!(&plan.hardening, &[Measure::KeepOnly(all[..if as_host { 3 } else { 6 }].into()), Measure::NoNewPrivileges, Measure::SystemCallFilter]);
         prop_assert_eq!(plan.run_as == RunAs::HostUser { uid: 1000, gid: 100 }, as_host);
         prop_assert_eq!(plan.notices.iter().any(|notice| notice.message().contains("no uids")), situation.given.host_user == Some(true) && !as_host);
     }
@@ -244,9 +287,9 @@ proptest! {
     #[test]
     fn a_limit_is_enforced_or_refused_or_told_and_the_network_is_never_weakened(situation in situation()) {
         let Situation { given, runtime, .. } = &situation;
-        let lacking = [("cpus", given.cpus > Some(Cpus(0)) && !runtime.cpu_limit), ("memory", given.memory > Some(ByteSize(0)) && !runtime.memory_limit), ("pids", given.pids > Some(0) && !runtime.pid_limit)];
+        let lacking = [("cpus", given.cpus > Some(Cpus(0)) && !runtime.enforces.cpus), ("memory", given.memory > Some(ByteSize(0)) && !runtime.enforces.memory), ("pids", given.pids > Some(0) && !runtime.enforces.pids)];
         let network = given.network.unwrap_or(Network::On);
-        let refused = !runtime.networks.contains(&network) || (lacking.iter().any(|(_, lacks)| *lacks) && given.allow_unenforced != Some(true));
+        let refused = !runtime.traits.networks.contains(&network) || (lacking.iter().any(|(_, lacks)| *lacks) && given.allow_unenforced != Some(true));
         match situation.plan_for("task") {
             Err(error) => prop_assert!(refused && error.kind() == ErrorKind::Unsupported, "{}", error),
             Ok(plan) => {
@@ -353,7 +396,7 @@ proptest! {
     #[test]
     fn an_image_is_never_dropped_and_a_cluster_is_never_chosen_unasked(mut given in creation(), has_image: bool, needs_cli: bool) {
         (given.image, given.engine_binary) = (given.image.filter(|_| has_image), needs_cli.then(|| "podman".into()));
-        let chosen = candidates(&given, None);
+        let chosen = candidates(&given, None, &RUNTIMES);
         prop_assert!(!chosen.contains(&Runtime::Kube) && chosen.contains(&Runtime::Native) != has_image && chosen.contains(&Runtime::Api) != needs_cli);
     }
 

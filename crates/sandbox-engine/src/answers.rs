@@ -1,9 +1,9 @@
 //! Reading the engines' JSON. It is read loosely, since the two differ and both add to it.
 
 use sandbox_domain::Result;
+use sandbox_domain::capabilities::{Capabilities, Enforcement, ImageFacts, Traits};
 use sandbox_domain::identity::Labels;
-use sandbox_domain::ports::{Capabilities, ImageFacts, Instance, State, Stray};
-use sandbox_domain::settings::Runtime;
+use sandbox_domain::instance::{HostMount, Instance, State, Stray};
 use sandbox_domain::units::Cpus;
 use serde_json::Value;
 
@@ -48,6 +48,7 @@ pub fn instance(json: &Value) -> Result<Instance> {
             (_, _, Some(137)) => Some("It was killed.".into()),
             (_, _, code) => code.map(|code| format!("Its main process exited with {code}.")),
         };
+    let has_run = time(&state["StartedAt"]).is_some();
     Ok(Instance {
         id: id.into(),
         name: name.trim_start_matches('/').into(),
@@ -56,6 +57,8 @@ pub fn instance(json: &Value) -> Result<Instance> {
             "running" => State::Running,
             "paused" => State::Paused,
             "exited" | "stopped" | "dead" => State::Stopped,
+            // Podman puts one that has run back in these states when a start fails.
+            "created" | "configured" | "initialized" if has_run => State::Stopped,
             "created" | "configured" | "initialized" => State::Created,
             "removing" => State::Removing,
             _ => State::Unknown,
@@ -64,6 +67,20 @@ pub fn instance(json: &Value) -> Result<Instance> {
         finished: time(&state["FinishedAt"]),
         cause,
     })
+}
+
+/// From an inspection of a container.
+pub fn host_mounts(json: &Value) -> Result<Vec<HostMount>> {
+    let mounts = json["Mounts"].as_array().into_iter().flatten();
+    let read = |mount: &Value| {
+        Some(HostMount {
+            source: mount["Source"].as_str()?.into(),
+            target: mount["Destination"].as_str()?.into(),
+            read_only: !mount["RW"].as_bool()?,
+        })
+    };
+    let binds = mounts.filter(|mount| mount["Type"] == "bind");
+    binds.map(|mount| read(mount).ok_or_else(|| unreadable("inspect"))).collect()
 }
 
 /// From an entry of a listing of volumes, or from an inspection of one.
@@ -114,7 +131,7 @@ pub fn image(json: &Value) -> Result<ImageFacts> {
 /// From the answer to `info`, in Docker's form or in Podman's own.
 pub fn capabilities(
     info: &Value,
-    runtime: Runtime,
+    traits: Traits,
     dialect: Dialect,
     local: bool,
 ) -> Result<Capabilities> {
@@ -147,18 +164,22 @@ pub fn capabilities(
     Ok(Capabilities {
         description: format!("{dialect:?} {version}"),
         host_paths: local,
-        cpu_limit: limits("CpuCfsQuota", "cpu"),
+        traits,
+        enforces: Enforcement {
+            cpus: limits("CpuCfsQuota", "cpu"),
+            memory: limits("MemoryLimit", "memory"),
+            pids: limits("PidsLimit", "pids"),
+            disk: matches!(driver, "overlay2" | "overlay") && on_xfs && !rootless,
+            mount_options: true,
+        },
         most_cpus: cpus.and_then(|cpus| u32::try_from(cpus.saturating_mul(1000)).ok()).map(Cpus),
-        memory_limit: limits("MemoryLimit", "memory"),
-        pid_limit: limits("PidsLimit", "pids"),
-        disk_limit: matches!(driver, "overlay2" | "overlay") && on_xfs && !rootless,
         root_is_caller: rootless,
-        ..Capabilities::typical(runtime)
     })
 }
 
 #[cfg(test)]
 mod tests {
+    use sandbox_domain::settings::Runtime;
     use serde_json::json;
 
     use super::*;
@@ -185,9 +206,13 @@ mod tests {
     #[test]
     fn a_rootless_engine_on_cgroup_v1_enforces_no_limit() {
         let info = json!({"version": {"Version": "4"}, "host": {"security": {"rootless": true}, "cgroupVersion": "v1"}});
-        let found = capabilities(&info, Runtime::Cli, Dialect::Podman, true).unwrap();
+        let found =
+            capabilities(&info, crate::traits(Runtime::Cli), Dialect::Podman, true).unwrap();
         assert!(
-            found.root_is_caller && !found.memory_limit && !found.cpu_limit && !found.pid_limit
+            found.root_is_caller
+                && !found.enforces.memory
+                && !found.enforces.cpus
+                && !found.enforces.pids
         );
     }
 }

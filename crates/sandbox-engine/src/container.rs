@@ -94,10 +94,17 @@ pub fn attachment(mount: &Mount, dialect: Dialect) -> Result<Attachment> {
         Source::Host { path, relabel } => {
             bind(path, relabel.map(|relabel| if relabel == Relabel::Shared { "z" } else { "Z" }))
         }
-        Source::DurableVolume { task, part } => {
-            Ok(Attachment::Volume { name: format!("{task}-{part}") })
+        volume @ (Source::DurableVolume { .. } | Source::Volume(_)) => {
+            Ok(Attachment::Volume { name: volume_name(volume).unwrap_or_default() })
         }
-        Source::Volume(name) => Ok(Attachment::Volume { name: name.clone() }),
+    }
+}
+
+pub fn volume_name(source: &Source) -> Option<String> {
+    match source {
+        Source::DurableVolume { task, part } => Some(format!("{task}-{part}")),
+        Source::Volume(name) => Some(name.clone()),
+        _ => None,
     }
 }
 
@@ -107,16 +114,27 @@ pub fn labelled_volumes(plan: &Plan, dialect: Dialect) -> impl Iterator<Item = &
 }
 
 /// `SOURCE:TARGET:OPTIONS`. Engines create a missing source that is given so, hence it is the last resort.
-pub fn colon_form(source: &str, mount: &Mount, label: Option<&str>) -> Result<String> {
-    match [source, &mount.target].into_iter().find(|path| path.contains(':')) {
-        Some(path) => Err(unspellable(path)),
-        None => Ok(format!(
-            "{source}:{}:{}{}",
-            mount.target,
-            if mount.read_only { "ro" } else { "rw" },
-            label.map(|label| format!(",{label}")).unwrap_or_default()
-        )),
+pub fn colon_form(
+    source: &str,
+    mount: &Mount,
+    label: Option<&str>,
+    dialect: Dialect,
+) -> Result<String> {
+    if let Some(path) = [source, &mount.target].into_iter().find(|path| path.contains(':')) {
+        return Err(unspellable(path));
     }
+    let mut options = vec![if mount.read_only { "ro" } else { "rw" }];
+    options.extend(label);
+    // Docker has no such option in this form, so the plan refuses a labelled source with mounts in it.
+    if dialect == Dialect::Podman && leaves_out_nested_mounts(mount) {
+        options.push("bind");
+    }
+    Ok(format!("{source}:{}:{}", mount.target, options.join(",")))
+}
+
+/// Engines make only the top of a bind read-only, and what is mounted below it would be writable.
+pub fn leaves_out_nested_mounts(mount: &Mount) -> bool {
+    mount.read_only && matches!(mount.source, Source::Host { .. })
 }
 
 fn unspellable(path: &str) -> Error {

@@ -2,43 +2,45 @@
 
 use std::path::PathBuf;
 
+use sandbox_domain::caller::Caller;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.is_empty())
-}
-
-fn docker_folder() -> Option<PathBuf> {
-    variable("DOCKER_CONFIG")
-        .map(PathBuf::from)
-        .or_else(|| Some(std::env::home_dir()?.join(".docker")))
+pub fn docker_folder(caller: &Caller) -> Option<PathBuf> {
+    let named = caller.variable("DOCKER_CONFIG").map(PathBuf::from);
+    named.or_else(|| Some(caller.home.as_ref()?.join(".docker")))
 }
 
 fn read_json(path: PathBuf) -> Option<Value> {
     serde_json::from_slice(&std::fs::read(path).ok()?).ok()
 }
 
-pub fn docker_settings() -> Value {
-    docker_folder().and_then(|folder| read_json(folder.join("config.json"))).unwrap_or_default()
+pub fn docker_settings(caller: &Caller) -> Value {
+    docker_folder(caller)
+        .and_then(|folder| read_json(folder.join("config.json")))
+        .unwrap_or_default()
 }
 
-/// The address that this process's environment names.
-pub fn host_from_environment() -> Option<String> {
-    variable("DOCKER_HOST").or_else(|| context_host(&variable("DOCKER_CONTEXT")?))
+/// The address that the caller's environment names.
+pub fn host_from_environment(caller: &Caller) -> Option<String> {
+    caller
+        .text("DOCKER_HOST")
+        .map(String::from)
+        .or_else(|| context_host(caller, caller.text("DOCKER_CONTEXT")?))
 }
 
 /// The address that the user has chosen, by a variable or with `docker context use`.
-pub fn chosen_host() -> Option<String> {
-    host_from_environment().or_else(|| context_host(docker_settings()["currentContext"].as_str()?))
+pub fn chosen_host(caller: &Caller) -> Option<String> {
+    host_from_environment(caller)
+        .or_else(|| context_host(caller, docker_settings(caller)["currentContext"].as_str()?))
 }
 
 /// A context that cannot be read, or whose TLS files only Docker's CLI knows, has an address that
 /// no API client takes. Another engine must not stand in for it.
-fn context_host(name: &str) -> Option<String> {
+fn context_host(caller: &Caller, name: &str) -> Option<String> {
     let id: String = Sha256::digest(name).iter().map(|byte| format!("{byte:02x}")).collect();
     let read = || {
-        let contexts = docker_folder()
+        let contexts = docker_folder(caller)
             .map(|folder| folder.join("contexts"))
             .filter(|contexts| !contexts.join("tls").join(&id).exists())?;
         Some(read_json(contexts.join("meta").join(&id).join("meta.json"))?["Endpoints"]["docker"]["Host"].as_str()?.to_owned())
@@ -47,9 +49,10 @@ fn context_host(name: &str) -> Option<String> {
 }
 
 /// The usual sockets that exist: Docker, rootless Docker, Docker Desktop, rootless Podman, Podman.
-pub fn usual_hosts() -> Vec<String> {
-    let user = |name| variable("XDG_RUNTIME_DIR").map(|folder| PathBuf::from(folder).join(name));
-    let desktop = docker_folder().map(|folder| folder.join("run/docker.sock"));
+pub fn usual_hosts(caller: &Caller) -> Vec<String> {
+    let user =
+        |name| caller.variable("XDG_RUNTIME_DIR").map(|folder| PathBuf::from(folder).join(name));
+    let desktop = docker_folder(caller).map(|folder| folder.join("run/docker.sock"));
     let sockets = [
         Some("/var/run/docker.sock".into()),
         user("docker.sock"),

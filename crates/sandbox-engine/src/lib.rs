@@ -8,13 +8,38 @@ pub mod refusals;
 
 use std::time::Duration;
 
-use sandbox_domain::ports::{Engine, State};
+use sandbox_domain::capabilities::{Enforcement, Traits};
+use sandbox_domain::instance::State;
+use sandbox_domain::ports::Engine;
+use sandbox_domain::settings::{Network, Runtime};
 use sandbox_domain::{Error, ErrorKind, Result};
 
 /// How long an engine has to show that it is alive.
 pub const PING: Duration = Duration::from_secs(5);
 /// Between SIGTERM and SIGKILL when a sandbox stops.
 pub const STOP_GRACE_SECONDS: i32 = 10;
+
+/// What holds of Docker and Podman, reached as `runtime`.
+pub const fn traits(runtime: Runtime) -> Traits {
+    Traits {
+        runtime,
+        images: true,
+        inspects_images: true,
+        drives_program: false,
+        second_route_to: None,
+        cluster: false,
+        keeps_root: true,
+        direct: false,
+        networks: &[Network::On, Network::Off, Network::Host],
+        at_best: Enforcement {
+            cpus: true,
+            memory: true,
+            pids: true,
+            disk: true,
+            mount_options: true,
+        },
+    }
+}
 
 /// Which of the two is at the other end. Podman copies Docker's interface, but not exactly.
 #[derive(Debug, Clone, Copy, PartialEq)]

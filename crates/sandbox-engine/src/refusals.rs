@@ -2,7 +2,7 @@
 //! This reads what the engine says of a call, never what a command wrote.
 
 use sandbox_domain::faults::MachineFault;
-use sandbox_domain::ports::{Created, Started};
+use sandbox_domain::instance::{Created, Started};
 use sandbox_domain::{Error, ErrorKind, Result};
 
 fn mentions(text: &str, phrases: &[&str]) -> bool {

@@ -3,13 +3,14 @@
 //! A one-shot program hands it to a detached copy of itself. A library reaps in a task, and needs no relay.
 
 use std::io::{Read, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use sandbox_core::relay::Destination;
 use sandbox_core::{Call, Task};
+use sandbox_domain::caller::Caller;
 use sandbox_domain::identity::{Identity, digest};
 use sandbox_domain::reaping::SWEEP_INTERVAL;
 use sandbox_domain::settings::Choices;
@@ -63,10 +64,17 @@ pub struct Chore {
     pub work: Work,
 }
 
+/// The program that does chores, and the caller whose way to the engine it takes.
+#[derive(Clone)]
+pub struct Helper {
+    pub program: PathBuf,
+    pub caller: Arc<Caller>,
+}
+
 impl Chore {
     /// Starts `helper` on it. Failure costs only speed or tidiness, so it is no error.
-    pub fn detach(&self, helper: &Path) {
-        let mut command = Command::new(helper);
+    pub fn detach(&self, helper: &Helper) {
+        let mut command = Command::new(&helper.program);
         command
             .arg(CHORE_ARGUMENT)
             .current_dir("/")
@@ -77,7 +85,7 @@ impl Chore {
             ROUTING
                 .into_iter()
                 .chain(["PATH"])
-                .filter_map(|name| Some((name, std::env::var_os(name)?))),
+                .filter_map(|name| Some((name, helper.caller.variable(name)?))),
         );
         let started = command.spawn().and_then(|mut child| {
             child
@@ -111,7 +119,10 @@ pub async fn run_chore() {
         choices,
         call,
         host: Arc::new(host.clone()),
-        engines: Arc::new(Adapters { host: host.clone() }),
+        engines: Arc::new(Adapters {
+            state_dir: host.state_dir.clone(),
+            caller: Arc::new(crate::caller::capture()),
+        }),
         shortcut: None,
     };
     match work {
@@ -125,7 +136,7 @@ pub async fn run_chore() {
 }
 
 /// Starts a sweep of the profile, unless there was one lately.
-pub fn reap_if_due(manager: &Manager, host: &LocalHost, helper: Option<&Path>) {
+pub fn reap_if_due(manager: &Manager, host: &LocalHost, helper: Option<&Helper>) {
     let identity = &manager.task.identity;
     let name = digest(&[
         identity.profile.as_str().as_bytes(),

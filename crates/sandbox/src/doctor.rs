@@ -1,10 +1,9 @@
 //! Which runtimes work here, found by trying them.
 
 use sandbox_core::{Call, Task};
-use sandbox_domain::opening::FALLBACK_IMAGE;
-use sandbox_domain::ports::Capabilities;
-use sandbox_domain::settings::{Choices, Given, ImageName, Network, Pull, Runtime, Tag};
-use sandbox_domain::{Error, ErrorKind, Result};
+use sandbox_domain::choosing::FALLBACK_IMAGE;
+use sandbox_domain::settings::{Choices, Given, ImageName, Network, Runtime, Tag};
+use sandbox_domain::{Error, ErrorKind, Result, limits};
 use serde::Serialize;
 
 use crate::Manager;
@@ -32,7 +31,7 @@ pub struct Checkup {
 impl Manager {
     /// Tries each runtime, or the one that the settings name, with a private sandbox.
     pub async fn doctor(&self) -> Vec<Checkup> {
-        let all = vec![Runtime::Native, Runtime::Api, Runtime::Cli, Runtime::Kube];
+        let all = self.task.engines.runtimes().iter().map(|traits| traits.runtime).collect();
         let checks =
             self.task.choices.given.runtime.map_or(all, |runtime| vec![runtime]).into_iter().map(
                 |runtime| {
@@ -64,37 +63,30 @@ async fn examine(task: Task, checkup: &mut Checkup) -> Result<()> {
     let (runtime, asked) = (checkup.runtime, &task.choices.given);
     let engine = task.reach(runtime, asked, None).await?;
     let capabilities = engine.probe().await?;
-    let Capabilities { memory_limit, cpu_limit, pid_limit, disk_limit, mount_options, .. } =
-        capabilities;
-    let network_off = capabilities.networks.contains(&Network::Off)
-        || asked.kube_enforces_network_policy == Some(true);
+    let (traits, enforces) = (capabilities.traits, capabilities.enforces);
+    let vouched = asked.kube_enforces_network_policy == Some(true);
     let enforced = [
-        ("memory", memory_limit),
-        ("cpus", cpu_limit),
-        ("pids", pid_limit),
-        ("disk", disk_limit),
-        ("network_off", network_off),
-        ("mount_options", mount_options),
+        ("memory", enforces.memory),
+        ("cpus", enforces.cpus),
+        ("pids", enforces.pids),
+        ("disk", enforces.disk),
+        ("network_off", limits::offers(Network::Off, &traits, vouched)),
+        ("mount_options", enforces.mount_options),
     ];
     for (name, enforced) in enforced {
         if enforced { &mut checkup.enforces } else { &mut checkup.does_not_enforce }.push(name);
     }
     checkup.engine = capabilities.description;
 
-    let image = match (runtime, &asked.image) {
-        (Runtime::Native, _) => None,
+    let image = match (&asked.image, engine.images()) {
+        _ if !traits.images => None,
         // A cluster that merely is in the user's kubeconfig is not ours to start pods on.
-        (Runtime::Kube, _) if asked.runtime.is_none() || asked.image.is_none() => return Ok(()),
-        (_, Some(image)) => Some(image.clone()),
-        (_, None)
-            if engine
-                .image(FALLBACK_IMAGE, Pull::Never, task.call.progress.clone())
-                .await
-                .is_ok() =>
-        {
+        _ if traits.cluster && asked.runtime.is_none() => return Ok(()),
+        (Some(image), _) => Some(image.clone()),
+        (None, Some(images)) if images.describe(FALLBACK_IMAGE).await.is_ok() => {
             Some(ImageName(FALLBACK_IMAGE.into()))
         }
-        (_, None) => return Ok(()),
+        (None, _) => return Ok(()),
     };
     checkup.tried = true;
     let given = Given {

@@ -1,27 +1,94 @@
-//! The adapters that this build has.
+//! The runtimes that this build has. A new one is one more entry in [`RUNTIMES`].
 
 use std::path::PathBuf;
+use std::pin::Pin;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use sandbox_domain::caller::Caller;
+use sandbox_domain::capabilities::Traits;
 use sandbox_domain::ports::{Engine, Engines};
 use sandbox_domain::settings::{Given, Runtime};
 use sandbox_domain::{Error, Result};
 
-use crate::host::LocalHost;
+type Reaching<'a> = Pin<Box<dyn Future<Output = Result<Arc<dyn Engine>>> + Send + 'a>>;
 
-pub struct Adapters {
-    pub host: LocalHost,
+struct Registration {
+    traits: Traits,
+    /// Finds an engine that answers. The last argument is where the task's sandbox was last seen.
+    reach: for<'a> fn(&'a Adapters, &'a Given, Option<&'a str>) -> Reaching<'a>,
+    /// Whether a sandbox of this user's could be there, with no record to say so.
+    is_present: fn(&Adapters, &Given) -> bool,
 }
 
-impl Adapters {
-    fn folder(&self, name: &str) -> PathBuf {
-        self.host.state_dir.join(name)
-    }
+/// The preferred ones come first.
+static RUNTIMES: &[Registration] = &[
+    #[cfg(all(feature = "native", target_os = "linux"))]
+    Registration {
+        traits: runtime_native::TRAITS,
+        reach: |host, _, endpoint| {
+            boxed(runtime_native::Native::reach(host.state_dir.join("native"), endpoint.is_none()))
+        },
+        is_present: |host, _| host.state_dir.join("native").exists(),
+    },
+    #[cfg(feature = "api")]
+    Registration {
+        traits: runtime_bollard::TRAITS,
+        reach: |host, _, endpoint| {
+            boxed(runtime_bollard::Api::reach(&host.caller, endpoint, host.state_dir.join("links")))
+        },
+        is_present: |host, settings| {
+            !settings.needs_program() && runtime_bollard::is_present(&host.caller)
+        },
+    },
+    #[cfg(feature = "cli")]
+    Registration {
+        traits: runtime_cli::TRAITS,
+        reach: |host, settings, endpoint| {
+            let recorded = endpoint.map(std::path::Path::new).filter(|program| program.exists());
+            boxed(runtime_cli::Cli::reach(
+                &host.caller,
+                recorded.or(settings.engine_binary.as_deref()),
+            ))
+        },
+        is_present: |host, settings| {
+            runtime_cli::find(&host.caller, settings.engine_binary.as_deref()).is_ok()
+        },
+    },
+    #[cfg(feature = "kube")]
+    Registration {
+        traits: runtime_kube::TRAITS,
+        reach: |_, settings, endpoint| boxed(runtime_kube::Kube::reach(settings, endpoint)),
+        is_present: |_, _| false,
+    },
+];
+
+#[allow(dead_code, reason = "a build may have no runtime but the fake")]
+fn boxed<'a, E: Engine + 'static>(
+    reaching: impl Future<Output = Result<E>> + Send + 'a,
+) -> Reaching<'a> {
+    Box::pin(async { Ok(Arc::new(reaching.await?) as Arc<dyn Engine>) })
+}
+
+#[allow(dead_code, reason = "not every runtime needs both")]
+pub struct Adapters {
+    pub state_dir: PathBuf,
+    pub caller: Arc<Caller>,
+}
+
+pub fn not_built(runtime: Runtime) -> Error {
+    Error::unsupported(
+        format!("this build has no {runtime} runtime"),
+        "choose another runtime, or build with that cargo feature",
+    )
 }
 
 #[async_trait]
 impl Engines for Adapters {
+    fn runtimes(&self) -> Vec<Traits> {
+        RUNTIMES.iter().map(|registration| registration.traits).collect()
+    }
+
     async fn reach(
         &self,
         runtime: Runtime,
@@ -29,46 +96,18 @@ impl Engines for Adapters {
         endpoint: Option<&str>,
     ) -> Result<Arc<dyn Engine>> {
         tracing::debug!(call = "reach", %runtime, endpoint, "engine call");
-        match runtime {
-            #[cfg(feature = "api")]
-            Runtime::Api => {
-                Ok(Arc::new(runtime_bollard::Api::reach(endpoint, &self.folder("links")).await?))
-            }
-            #[cfg(feature = "cli")]
-            Runtime::Cli => {
-                let recorded =
-                    endpoint.map(std::path::Path::new).filter(|program| program.exists());
-                Ok(Arc::new(
-                    runtime_cli::Cli::reach(recorded.or(settings.engine_binary.as_deref())).await?,
-                ))
-            }
-            #[cfg(all(feature = "native", target_os = "linux"))]
-            Runtime::Native => Ok(Arc::new(
-                runtime_native::Native::reach(self.folder("native"), endpoint.is_none()).await?,
-            )),
-            #[cfg(feature = "kube")]
-            Runtime::Kube => Ok(Arc::new(runtime_kube::Kube::reach(settings, endpoint).await?)),
-            _ => Err(Error::unsupported(
-                format!("this build has no {runtime} runtime"),
-                "choose another runtime, or build with that cargo feature",
-            )),
-        }
+        let registration =
+            RUNTIMES.iter().find(|registration| registration.traits.runtime == runtime);
+        (registration.ok_or_else(|| not_built(runtime))?.reach)(self, settings, endpoint).await
     }
 
-    #[cfg_attr(not(any(feature = "api", feature = "cli")), allow(unused_mut, unused_variables))]
     fn present(&self, settings: &Given) -> Vec<Runtime> {
-        let mut present = Vec::from_iter(self.folder("native").exists().then_some(Runtime::Native));
-        #[cfg(feature = "api")]
-        if !settings.needs_program()
-            && runtime_bollard::hosts(None).iter().any(|host| runtime_bollard::supports(host))
-        {
-            present.push(Runtime::Api);
-        }
-        #[cfg(feature = "cli")]
-        if !present.contains(&Runtime::Api)
-            && runtime_cli::find(settings.engine_binary.as_deref()).is_ok()
-        {
-            present.push(Runtime::Cli);
+        let mut present = Vec::new();
+        for Registration { traits, is_present, .. } in RUNTIMES {
+            let is_covered = traits.second_route_to.is_some_and(|first| present.contains(&first));
+            if !is_covered && is_present(self, settings) {
+                present.push(traits.runtime);
+            }
         }
         present
     }

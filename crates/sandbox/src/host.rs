@@ -14,7 +14,8 @@ use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
 use async_trait::async_trait;
-use sandbox_domain::ports::{Host, HostFacts, Lock, PathFact, PathKind, Records};
+use sandbox_domain::host_paths::{HostFacts, PathFact, PathKind};
+use sandbox_domain::ports::{Host, Lock, Records};
 use sandbox_domain::{Error, ErrorKind, Result};
 
 static GUEST: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/guest"));

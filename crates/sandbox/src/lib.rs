@@ -21,6 +21,7 @@
 #![warn(missing_docs)]
 
 mod background;
+mod caller;
 mod doctor;
 mod engines;
 mod host;
@@ -38,7 +39,7 @@ pub use sandbox_core::{
     Command, Control, Event, FileInfo, FileKind, Files, Forward, Info, Job, Outcome, Output,
     Process, Reaped, Sandbox,
 };
-pub use sandbox_domain::ports::State;
+pub use sandbox_domain::instance::State;
 pub use sandbox_domain::settings::Runtime;
 pub use sandbox_domain::{Error, ErrorKind, Notice, NoticeKind, Progress, Result};
 pub use settings::Settings;

@@ -2,16 +2,17 @@
 
 use std::fmt;
 
+use sandbox_domain::capabilities::Capabilities;
+use sandbox_domain::choosing::{candidates, none_works};
+use sandbox_domain::hardening::Measure;
 use sandbox_domain::mounts::{Mount, Source};
-use sandbox_domain::opening::candidates;
-use sandbox_domain::plan::{Plan, RunAs};
-use sandbox_domain::ports::Capabilities;
-use sandbox_domain::settings::Runtime;
+use sandbox_domain::plan::{Plan, Root, RunAs};
 use sandbox_domain::units::Span;
 use sandbox_domain::{Notice, Result, printable};
 use serde::Serialize;
 
 use crate::Manager;
+use crate::engines::not_built;
 
 /// What `sandbox plan` prints: `Display` gives the text, and `Serialize` the JSON. It holds no variable's value.
 #[derive(Debug, Clone, Serialize)]
@@ -38,16 +39,14 @@ impl Manager {
         let choices = previous
             .as_ref()
             .map_or_else(|| task.choices.clone(), |old| task.wish(false).inherit(&old.choices));
-        let runtime = candidates(&choices.given, previous.as_ref())[0];
-        let plan = task.plan(
-            &choices,
-            None,
-            &Capabilities {
-                disk_limit: runtime != Runtime::Native,
-                ..Capabilities::typical(runtime)
-            },
-            None,
-        )?;
+        let known = task.engines.runtimes();
+        let runtime = candidates(&choices.given, previous.as_ref(), &known).into_iter().next();
+        let runtime = runtime.ok_or_else(|| none_works(Vec::new()))?;
+        let traits = known
+            .iter()
+            .find(|traits| traits.runtime == runtime)
+            .ok_or_else(|| not_built(runtime))?;
+        let plan = task.plan(&choices, None, &Capabilities::at_best(traits), None)?;
         let mut items = describe(&plan);
         let variable = |name: &str, reason: &str| Item {
             kind: "variable",
@@ -60,9 +59,9 @@ impl Manager {
                 variable(name.as_str(), "forwarded with each command, and never stored")
             }),
         );
-        let docker_run = match runtime {
+        let docker_run = match plan.root {
             #[cfg(feature = "cli")]
-            Runtime::Api | Runtime::Cli => Some(runtime_cli::equivalent_run(&plan)?),
+            Root::Image { .. } if !traits.cluster => Some(runtime_cli::equivalent_run(&plan)?),
             _ => None,
         };
         Ok(Preview {
@@ -83,9 +82,11 @@ fn describe(plan: &Plan) -> Vec<Item> {
         |kind, value: String, reason: &str| items.push(Item { kind, value, reason: reason.into() });
     add("name", plan.stamp.name.clone(), "the task, and a hash of its exact identity");
     add("runtime", plan.stamp.runtime.to_string(), &origin("runtime"));
-    match &plan.settings.image {
-        Some(image) => add("root", image.to_string(), &origin("image")),
-        None => add("root", "the host's system folders, read-only".into(), "no image was given"),
+    match &plan.root {
+        Root::Image { name, .. } => add("root", name.clone(), &origin("image")),
+        Root::HostSystem => {
+            add("root", "the host's system folders, read-only".into(), "no image was given")
+        }
     }
     match plan.run_as {
         RunAs::HostUser { uid, gid } => add("user", format!("{uid}:{gid}"), &origin("host_user")),
@@ -105,9 +106,17 @@ fn describe(plan: &Plan) -> Vec<Item> {
             "it is turned off, or would lose the workspace or home",
         ),
     }
-    add("security", "no-new-privileges, and no capability but those below".into(), "always");
-    for privilege in &plan.privileges {
-        add("capability", privilege.name().into(), privilege.reason());
+    for measure in &plan.hardening {
+        match measure {
+            Measure::KeepOnly(kept) => {
+                add("security", "no capability but those below".into(), "always");
+                for privilege in kept {
+                    add("capability", privilege.name().into(), privilege.reason());
+                }
+            }
+            Measure::NoNewPrivileges => add("security", "no-new-privileges".into(), "always"),
+            Measure::SystemCallFilter => add("security", "a seccomp filter".into(), "always"),
+        }
     }
     for mount in &plan.mounts {
         add("mount", describe_mount(mount), &mount.reason);

@@ -18,7 +18,7 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::task::JoinSet;
 use tokio_util::compat::TokioAsyncReadCompatExt;
 
-use crate::background::{Chore, ROUTING, Work};
+use crate::background::{Chore, Helper, ROUTING, Work};
 use crate::host::{LocalHost, uid};
 
 const IDLE: Duration = Duration::from_secs(120);
@@ -27,18 +27,19 @@ const FOLDER: &str = "relays";
 pub struct Relays {
     pub host: LocalHost,
     pub identity: Identity,
-    pub helper: PathBuf,
+    pub helper: Helper,
 }
 
 impl Relays {
     /// Another binary, or another route to the engine, gets another relay. The old one idles out.
     fn socket(&self) -> String {
-        let binary = std::fs::metadata(&self.helper)
+        let binary = std::fs::metadata(&self.helper.program)
             .map(|file| (file.ino(), file.len(), file.mtime(), file.mtime_nsec()))
             .ok();
         digest(&[
             self.identity.hash().as_bytes(),
-            format!("{binary:?}{:?}", ROUTING.map(std::env::var_os)).as_bytes(),
+            format!("{binary:?}{:?}", ROUTING.map(|name| self.helper.caller.variable(name)))
+                .as_bytes(),
         ])
     }
 }

@@ -12,7 +12,7 @@ use proptest::test_runner::RngSeed;
 use runtime_fake::{Backstage, Fake, Fault, Gentle};
 use sandbox_core::{Removal, Sandbox, Task};
 use sandbox_domain::ErrorKind;
-use sandbox_domain::ports::{Instance, State};
+use sandbox_domain::instance::{Instance, State};
 use sandbox_domain::reaping::Sweep;
 use sandbox_domain::units::{ByteSize, Span};
 use tokio::task::{LocalSet, spawn_local};

@@ -4,16 +4,16 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use mockall::{Sequence, mock};
-use runtime_fake::{Backstage, Fake};
+use runtime_fake::runtimes::ENGINE;
+use runtime_fake::{Backstage, Fake, Fault};
 use sandbox_core::Task;
+use sandbox_domain::capabilities::{Capabilities, Enforcement, Place, Traits};
 use sandbox_domain::identity::Labels;
+use sandbox_domain::instance::{Created, Diagnosis, Instance, Started, State};
 use sandbox_domain::plan::Plan;
-use sandbox_domain::ports::{
-    Capabilities, Created, Diagnosis, Engine, Engines, GuestFiles, ImageFacts, Instance,
-    OnProgress, Place, Started, State, Stream,
-};
+use sandbox_domain::ports::{Engine, Engines, GuestFiles, Launch, Stream};
 use sandbox_domain::reaping::Sweep;
-use sandbox_domain::settings::{Given, ImageName, Pull, Runtime};
+use sandbox_domain::settings::{Given, ImageName, Runtime};
 use sandbox_domain::units::{ByteSize, Span};
 use sandbox_domain::{Error, ErrorKind, Result};
 
@@ -23,18 +23,18 @@ mock! {
     Docker {}
     #[async_trait]
     impl Engine for Docker {
+        fn traits(&self) -> Traits;
         fn place(&self) -> Place;
         async fn probe(&self) -> Result<Capabilities>;
-        async fn image(&self, name: &str, pull: Pull, progress: OnProgress) -> Result<Option<ImageFacts>>;
         async fn create(&self, plan: &Plan, guest: &GuestFiles) -> Result<Created>;
         async fn list(&self, labels: &Labels) -> Result<Vec<Instance>>;
         async fn inspect(&self, id: &str) -> Result<Option<Instance>>;
-        async fn start(&self, instance: &Instance, guest: &[u8]) -> Result<Started>;
+        async fn start(&self, instance: &Instance, launch: &Launch) -> Result<Started>;
+        async fn promote(&self, id: &str, name: &str, launch: &Launch) -> Result<Started>;
         async fn connect(&self, id: &str) -> Result<Stream>;
         async fn diagnose(&self, id: &str) -> Diagnosis;
         async fn stop(&self, id: &str) -> Result<()>;
         async fn remove(&self, id: &str, force: bool) -> Result<bool>;
-        async fn purge(&self, task: &str) -> Result<()>;
     }
 }
 
@@ -42,6 +42,10 @@ struct Only(Arc<dyn Engine>);
 
 #[async_trait]
 impl Engines for Only {
+    fn runtimes(&self) -> Vec<Traits> {
+        vec![ENGINE]
+    }
+
     async fn reach(&self, _: Runtime, _: &Given, _: Option<&str>) -> Result<Arc<dyn Engine>> {
         Ok(self.0.clone())
     }
@@ -58,11 +62,12 @@ fn engine(listed: Vec<Instance>) -> MockDocker {
         runtime: Runtime::Api,
         endpoint: "fake".into(),
         owner: None,
-        keeps_root: true,
     });
-    engine
-        .expect_probe()
-        .return_const(Ok(Capabilities { disk_limit: true, ..Capabilities::typical(Runtime::Api) }));
+    engine.expect_probe().return_const(Ok(Capabilities {
+        enforces: Enforcement { disk: true, ..ENGINE.at_best },
+        ..Capabilities::at_best(&ENGINE)
+    }));
+    engine.expect_traits().return_const(ENGINE);
     engine.expect_list().return_const(Ok(listed));
     engine
 }
@@ -78,7 +83,6 @@ fn failure(kind: ErrorKind) -> Error {
 #[tokio::test]
 async fn a_disk_limit_is_dropped_if_refused_and_a_failed_start_is_removed() {
     let (mut engine, mut order) = (engine(Vec::new()), Sequence::new());
-    engine.expect_image().return_const(Ok(None));
     engine
         .expect_create()
         .once()
@@ -111,11 +115,13 @@ async fn a_disk_limit_is_dropped_if_refused_and_a_failed_start_is_removed() {
 async fn the_old_sandbox_is_not_touched_until_its_successors_image_is_there() {
     let fake = Fake::new();
     task(&fake, "t").open().await.unwrap();
-    let mut engine = engine(fake.instances());
-    engine.expect_image().times(2).returning(|_, _, _| Err(failure(ErrorKind::ImageUnavailable)));
-    let mut task = on(engine, task(&fake, "t"));
-    (task.choices.given.image, task.call.recreate) = (Some(ImageName("missing".into())), true);
-    assert_eq!(task.open().await.unwrap_err().kind(), ErrorKind::ImageUnavailable);
+    let before = fake.instances();
+    fake.schedule(|call| (call == "pull").then_some(Fault::Refused));
+    let mut task = task(&fake, "t");
+    (task.choices.given.image, task.call.recreate) = (Some(ImageName("other".into())), true);
+    task.call.pull = sandbox_domain::settings::Pull::Always;
+    assert!(task.open().await.unwrap_err().message().contains("pull"));
+    assert_eq!(fake.instances(), before);
 }
 
 #[tokio::test]

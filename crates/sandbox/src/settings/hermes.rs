@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path, PathBuf};
 
+use sandbox_domain::caller::Caller;
 use sandbox_domain::environment::{EnvName, Variables};
 use sandbox_domain::settings::{SETTINGS, Setting, Value};
 use sandbox_domain::volumes::ReadOnly;
@@ -33,7 +34,7 @@ pub struct Hermes {
 }
 
 impl Hermes {
-    pub fn read(path: &Path) -> Result<Self> {
+    pub fn read(path: &Path, caller: &Caller) -> Result<Self> {
         let folder = path.parent().unwrap_or(path).to_owned();
         let implied = |(key, value): (&str, &str)| Entry {
             key: key.into(),
@@ -65,7 +66,7 @@ impl Hermes {
                     Source::File,
                 )
             });
-            let in_environment = std::env::var(&variable).ok().filter(|value| !value.is_empty());
+            let in_environment = caller.text(&variable).map(String::from);
             let found = in_environment
                 .map(|value| (Value::Loose(value), variable.clone(), Source::Variable))
                 .or(in_file)

@@ -150,7 +150,7 @@ impl Settings {
             crate::background::reap_if_due(
                 &resolved.manager,
                 &resolved.host,
-                self.helper.as_deref(),
+                resolved.helper.as_ref(),
             );
         }
         Ok(sandbox)

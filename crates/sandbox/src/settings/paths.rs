@@ -2,14 +2,17 @@
 
 use std::path::{Component, Path, PathBuf};
 
+use sandbox_domain::caller::Caller;
 use sandbox_domain::{Error, Result};
 
 /// Makes a host path absolute: `~` is the user's home, and a relative one starts at `base`.
-pub fn host_path(text: &str, base: Option<&Path>) -> Result<PathBuf> {
+pub fn host_path(text: &str, base: Option<&Path>, caller: &Caller) -> Result<PathBuf> {
     let unknown =
         |what| Error::invalid(format!("cannot resolve {text:?}: {what}"), "give an absolute path");
     let path = match text.strip_prefix('~') {
-        Some(rest) if rest.is_empty() || rest.starts_with('/') => std::env::home_dir()
+        Some(rest) if rest.is_empty() || rest.starts_with('/') => caller
+            .home
+            .as_ref()
             .ok_or_else(|| unknown("there is no home folder"))?
             .join(rest.trim_start_matches('/')),
         _ if text.starts_with('/') => text.into(),

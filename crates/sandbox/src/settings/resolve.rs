@@ -1,12 +1,11 @@
 //! Layering the sources of settings, and wiring the result to this machine.
 
-use std::env::{self, VarError};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use etcetera::BaseStrategy;
 use sandbox_core::relay::Shortcut;
 use sandbox_core::{Call, Task};
+use sandbox_domain::caller::Caller;
 use sandbox_domain::environment::{Forwarding, Variables};
 use sandbox_domain::folders::{HOME, WORKSPACE};
 use sandbox_domain::identity::{Identity, Name};
@@ -20,6 +19,7 @@ use super::hermes::Hermes;
 use super::paths::{host_path, real_path};
 use super::{Purpose, Settings, toml_file};
 use crate::Manager;
+use crate::background::Helper;
 use crate::engines::Adapters;
 use crate::host::{LocalHost, uid};
 use crate::relay::Relays;
@@ -44,30 +44,32 @@ pub(super) struct Resolved {
     pub manager: Manager,
     pub host: LocalHost,
     pub reaper: bool,
+    pub helper: Option<Helper>,
 }
 
 /// An empty variable counts as unset.
-fn variable(name: &str) -> Result<Option<String>> {
-    match env::var(name) {
-        Err(VarError::NotUnicode(_)) => Err(Error::invalid(
-            format!("the value of {name} is not UTF-8"),
-            "correct it, or unset it",
-        )),
-        result => Ok(result.ok().filter(|value| !value.is_empty())),
-    }
+fn variable(caller: &Caller, name: &str) -> Result<Option<String>> {
+    let unreadable =
+        || Error::invalid(format!("the value of {name} is not UTF-8"), "correct it, or unset it");
+    caller
+        .variable(name)
+        .map(|value| value.to_str().map(String::from).ok_or_else(unreadable))
+        .transpose()
 }
 
 impl Settings {
     pub(super) fn resolve(&self, purpose: Purpose) -> Result<Resolved> {
-        let here = env::current_dir().ok();
-        let (file, required) = self.settings_file(here.as_deref())?;
+        let caller = &Arc::new(crate::caller::capture());
+        let here = caller.here.clone();
+        let (file, required) = self.settings_file(caller)?;
         let present = file.as_deref().filter(|file| required || file.exists());
         let is_yaml = |file: &&Path| {
             file.extension().is_some_and(|ending| {
                 ["yaml", "yml"].iter().any(|yaml| ending.eq_ignore_ascii_case(yaml))
             })
         };
-        let mut hermes = present.filter(is_yaml).map(Hermes::read).transpose()?;
+        let mut hermes =
+            present.filter(is_yaml).map(|file| Hermes::read(file, caller)).transpose()?;
         let mut entries = match (&mut hermes, present) {
             (Some(hermes), _) => std::mem::take(&mut hermes.entries),
             (None, Some(file)) => toml_file::read(file)?,
@@ -75,7 +77,7 @@ impl Settings {
         };
         for name in SETTINGS.iter().filter(|_| self.ambient) {
             let place = name.variable();
-            entries.extend(variable(&place)?.map(|value| Entry {
+            entries.extend(variable(caller, &place)?.map(|value| Entry {
                 key: name.key.into(),
                 value: Value::Loose(value),
                 place,
@@ -92,12 +94,12 @@ impl Settings {
         // Hermes resolves relative paths from the current folder. Our file's are its own folder's, wherever it is used from.
         let file_folder =
             if hermes.is_some() { here.as_deref() } else { present.and_then(Path::parent) };
-        let (mut draft, mut choices) = layer(&entries, file_folder, here.as_deref())?;
+        let (mut draft, mut choices) = layer(&entries, file_folder, caller)?;
         for (name, value) in &self.env {
             draft.env.get_or_insert_default().insert(name.parse()?, value.parse()?);
         }
         if let Some(hermes) = &hermes {
-            apply_hermes(hermes, &mut draft, here.as_deref())?;
+            apply_hermes(hermes, &mut draft, caller)?;
         }
         let private = purpose == Purpose::Private || draft.reuse == Some(false);
         if private && purpose == Purpose::Task {
@@ -112,12 +114,12 @@ impl Settings {
         };
 
         let host = LocalHost {
-            state_dir: real_path(&options.state_dir.map_or_else(default_state_dir, Ok)?),
+            state_dir: real_path(&options.state_dir.map_or_else(|| default_state_dir(caller), Ok)?),
         };
         let identity = Identity {
             owner: Identity::local_owner(Some(uid()), &host.state_dir),
-            task: self.name("task", self.task.as_ref(), "SANDBOX_TASK")?,
-            profile: self.name("profile", self.profile.as_ref(), "SANDBOX_PROFILE")?,
+            task: self.name(caller, "task", self.task.as_ref(), "SANDBOX_TASK")?,
+            profile: self.name(caller, "profile", self.profile.as_ref(), "SANDBOX_PROFILE")?,
             namespace: options.label_namespace,
         };
         let env_file = options.env_file.map(|path| EnvFile { path, lenient: false });
@@ -156,25 +158,28 @@ impl Settings {
             forwarded: Arc::new(move || forwarded(&forwarding, env_file.as_ref())),
             here,
         };
-        let helper = self.helper.clone().filter(|_| !private && options.relay);
-        let shortcut = helper.map(|helper| {
+        let helper = self.helper.clone().map(|program| Helper { program, caller: caller.clone() });
+        let shortcut = helper.clone().filter(|_| !private && options.relay).map(|helper| {
             Arc::new(Relays { host: host.clone(), identity: identity.clone(), helper })
                 as Arc<dyn Shortcut>
         });
-        let (machine, engines) = self
-            .substitute
-            .clone()
-            .unwrap_or_else(|| (Arc::new(host.clone()), Arc::new(Adapters { host: host.clone() })));
+        let (machine, engines) = self.substitute.clone().unwrap_or_else(|| {
+            (
+                Arc::new(host.clone()),
+                Arc::new(Adapters { state_dir: host.state_dir.clone(), caller: caller.clone() }),
+            )
+        });
         let task = Task { identity, choices, call, host: machine, engines, shortcut };
         Ok(Resolved {
             manager: Manager { task, keep_stopped: options.keep_stopped },
             host,
             reaper: options.reaper,
+            helper,
         })
     }
 
     /// The file, and whether it must exist. None is ever looked for in the current folder, which a sandbox may have written.
-    fn settings_file(&self, here: Option<&Path>) -> Result<(Option<PathBuf>, bool)> {
+    fn settings_file(&self, caller: &Caller) -> Result<(Option<PathBuf>, bool)> {
         let named = match &self.file {
             Some(file) => Some(
                 file.to_str()
@@ -183,24 +188,29 @@ impl Settings {
                     })?
                     .to_owned(),
             ),
-            None if self.ambient => variable("SANDBOX_CONFIG")?,
+            None if self.ambient => variable(caller, "SANDBOX_CONFIG")?,
             None => None,
         };
-        let usual = || {
-            etcetera::choose_base_strategy()
-                .ok()
-                .map(|folders| folders.config_dir().join("sandbox/config.toml"))
-                .filter(|file| file.is_absolute())
-        };
+        let usual =
+            || Some(caller.base_folder("XDG_CONFIG_HOME", ".config")?.join("sandbox/config.toml"));
         match named {
-            Some(file) => Ok((Some(host_path(&file, here)?), true)),
+            Some(file) => Ok((Some(host_path(&file, caller.here.as_deref(), caller)?), true)),
             None => Ok((self.ambient.then(usual).flatten(), false)),
         }
     }
 
-    fn name(&self, what: &str, given: Option<&String>, fallback: &str) -> Result<Name> {
-        let name =
-            if given.is_none() && self.ambient { variable(fallback)? } else { given.cloned() };
+    fn name(
+        &self,
+        caller: &Caller,
+        what: &str,
+        given: Option<&String>,
+        fallback: &str,
+    ) -> Result<Name> {
+        let name = if given.is_none() && self.ambient {
+            variable(caller, fallback)?
+        } else {
+            given.cloned()
+        };
         name.map_or_else(
             || Ok(Name::default()),
             |name| name.parse().map_err(|error: Error| error.within(what)),
@@ -212,13 +222,17 @@ impl Settings {
 fn layer(
     entries: &[Entry],
     file_folder: Option<&Path>,
-    here: Option<&Path>,
+    caller: &Caller,
 ) -> Result<(Draft, Choices)> {
     let (mut draft, mut choices) = (Draft::default(), Choices::default());
     for Entry { key, value, place, source } in entries {
+        let here = caller.here.as_deref();
         let base = if *source == Source::File { file_folder } else { here };
-        let input =
-            Input { value, resolve: &|path| host_path(path, base), here: &|| host_path(".", here) };
+        let input = Input {
+            value,
+            resolve: &|path| host_path(path, base, caller),
+            here: &|| host_path(".", here, caller),
+        };
         let applied = find(key).and_then(|setting| {
             (setting.read)(&mut draft, &input).map_err(|error| error.within(key))
         });
@@ -253,11 +267,11 @@ fn find(key: &str) -> Result<&'static Setting> {
     })
 }
 
-fn apply_hermes(hermes: &Hermes, draft: &mut Draft, here: Option<&Path>) -> Result<()> {
+fn apply_hermes(hermes: &Hermes, draft: &mut Draft, caller: &Caller) -> Result<()> {
     let cwd = hermes.cwd.as_deref().filter(|cwd| !matches!(*cwd, "." | "./" | "auto" | "cwd"));
     let start = if let Some(CwdMount::At(folder)) = &mut draft.given.mount_cwd {
         if let Some(cwd) = cwd.filter(|cwd| ![WORKSPACE, HOME].contains(cwd)) {
-            *folder = host_path(cwd, here)?;
+            *folder = host_path(cwd, caller.here.as_deref(), caller)?;
         }
         WORKSPACE
     } else {
@@ -276,11 +290,9 @@ fn apply_hermes(hermes: &Hermes, draft: &mut Draft, here: Option<&Path>) -> Resu
     Ok(())
 }
 
-fn default_state_dir() -> Result<PathBuf> {
-    let folder = etcetera::choose_base_strategy()
-        .ok()
-        .map(|folders| folders.data_dir().join("sandbox"))
-        .filter(|folder| folder.is_absolute());
+fn default_state_dir(caller: &Caller) -> Result<PathBuf> {
+    let folder =
+        caller.base_folder("XDG_DATA_HOME", ".local/share").map(|folder| folder.join("sandbox"));
     folder.ok_or_else(|| {
         Error::invalid("there is no home folder to keep state in", "set `state_dir`, or HOME")
     })
@@ -288,10 +300,13 @@ fn default_state_dir() -> Result<PathBuf> {
 
 fn forwarded(forwarding: &Forwarding, file: Option<&EnvFile>) -> Result<Variables> {
     let names = forwarding.names();
-    let mut caller = Variables::new();
+    if names.is_empty() {
+        return Ok(Variables::new());
+    }
+    let (process, mut caller) = (crate::caller::capture(), Variables::new());
     for name in &names {
         caller.extend(
-            variable(name.as_str())?
+            variable(&process, name.as_str())?
                 .map(|value| value.parse())
                 .transpose()?
                 .map(|value| ((*name).clone(), value)),

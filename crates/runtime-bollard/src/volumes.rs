@@ -1,0 +1,61 @@
+//! The engine's volumes.
+
+use async_trait::async_trait;
+use bollard::query_parameters as query;
+use sandbox_domain::Result;
+use sandbox_domain::identity::Labels;
+use sandbox_domain::instance::Stray;
+use sandbox_domain::mounts::Source;
+use sandbox_domain::ports::Volumes;
+use sandbox_engine::{answers, container, refusals};
+use serde_json::Value;
+
+use crate::{Api, filters};
+
+impl Api {
+    async fn remove_volume(&self, name: &str) -> Result<Result<Value, String>> {
+        self.answer(self.docker.remove_volume(name, None::<query::RemoveVolumeOptions>).await)
+    }
+}
+
+#[async_trait]
+impl Volumes for Api {
+    async fn exists(&self, volume: &Source) -> Result<bool> {
+        let Some(name) = container::volume_name(volume) else { return Ok(false) };
+        match self.answer(self.docker.inspect_volume(&name).await)? {
+            Ok(_) => Ok(true),
+            Err(reason) if refusals::is_missing_volume(&reason) => Ok(false),
+            Err(reason) => Err(self.failed("volume inspect", &reason)),
+        }
+    }
+
+    async fn purge(&self, task: &str) -> Result<()> {
+        for volume in container::durable_volumes(task) {
+            match self.remove_volume(&volume).await? {
+                Err(reason) if !refusals::is_missing_volume(&reason) => {
+                    return Err(self.failed("volume rm", &reason));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    async fn strays(&self, labels: &Labels) -> Result<Vec<Stray>> {
+        let mut filters = filters(labels);
+        filters.insert("dangling".into(), vec!["true".into()]);
+        let options = query::ListVolumesOptions { filters: Some(filters) };
+        let json = self
+            .answer(self.docker.list_volumes(Some(options)).await)?
+            .map_err(|reason| self.failed("volume ls", &reason))?;
+        json["Volumes"].as_array().into_iter().flatten().map(answers::stray).collect()
+    }
+
+    async fn remove_stray(&self, name: &str) -> Result<bool> {
+        match self.remove_volume(name).await? {
+            Ok(_) => Ok(true),
+            Err(reason) if refusals::is_no_stray(&reason) => Ok(false),
+            Err(reason) => Err(self.failed("volume rm", &reason)),
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! The runtimes that the fake stands in for.
+
+use sandbox_domain::capabilities::{Enforcement, Traits};
+use sandbox_domain::settings::{Network, Runtime};
+
+pub const ENGINE: Traits = Traits {
+    runtime: Runtime::Api,
+    images: true,
+    inspects_images: true,
+    drives_program: false,
+    second_route_to: None,
+    cluster: false,
+    keeps_root: true,
+    direct: false,
+    networks: &[Network::On, Network::Off, Network::Host],
+    at_best: Enforcement { cpus: true, memory: true, pids: true, disk: false, mount_options: true },
+};
+
+pub const ALL: [Traits; 4] = [
+    Traits {
+        runtime: Runtime::Native,
+        images: false,
+        inspects_images: false,
+        direct: true,
+        networks: &[Network::Off, Network::Host],
+        ..ENGINE
+    },
+    ENGINE,
+    Traits {
+        runtime: Runtime::Cli,
+        drives_program: true,
+        second_route_to: Some(Runtime::Api),
+        ..ENGINE
+    },
+    Traits {
+        runtime: Runtime::Kube,
+        inspects_images: false,
+        cluster: true,
+        keeps_root: false,
+        networks: &[Network::On],
+        at_best: Enforcement { pids: false, disk: true, mount_options: false, ..ENGINE.at_best },
+        ..ENGINE
+    },
+];

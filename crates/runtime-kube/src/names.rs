@@ -1,0 +1,27 @@
+//! Our names as the cluster allows them.
+
+use sandbox_domain::mounts::Source;
+use sandbox_domain::plan::Plan;
+
+/// At most 63 lower-case letters, digits and dashes. The end, which has the hash, is kept.
+pub fn fit_name(name: &str) -> String {
+    let plain: String = name
+        .chars()
+        .map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' })
+        .collect();
+    if plain.len() <= 63 {
+        plain
+    } else {
+        format!("{}{}", &plain[..29], &plain[plain.len() - 34..])
+    }
+}
+
+/// The name of the claim that holds the task's durable folders, if it has any.
+pub fn claim_name(plan: &Plan) -> Option<String> {
+    let durable = plan.mounts.iter().find_map(|mount| {
+        if let Source::DurableVolume { task, .. } = &mount.source { Some(task) } else { None }
+    });
+    durable
+        .or((plan.settings.persistent && !plan.stamp.private).then_some(&plan.stamp.name))
+        .map(|task| fit_name(task))
+}

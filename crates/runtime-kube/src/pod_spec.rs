@@ -1,0 +1,195 @@
+//! A plan as the spec of a pod.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::api::core::v1::{Container, PodSpec, Volume, VolumeMount};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use sandbox_domain::folders::GUEST_FOLDER;
+use sandbox_domain::hardening::Measure;
+use sandbox_domain::mounts::Source;
+use sandbox_domain::plan::{Plan, RunAs};
+use sandbox_domain::settings::{Pull, Toleration};
+use sandbox_domain::units::{ByteSize, MIB};
+use sandbox_domain::{Error, Result};
+
+use crate::names::claim_name;
+
+pub const CONTAINER: &str = "sandbox";
+/// Sandboxes are mostly idle, so they reserve little and may burst to their limits.
+const RESERVED_MEMORY: ByteSize = ByteSize(64 * MIB);
+const RESERVED_CPU: &str = "10m";
+/// Any group will do: it makes the claim writable for an image whose user is not root.
+const VOLUME_GROUP: u32 = 1000;
+
+pub fn spec(plan: &Plan, boot: &str) -> Result<PodSpec> {
+    let settings = &plan.settings;
+    let (volumes, mounts) = storage(plan)?;
+    let (of_pod, of_container) = security(plan);
+    let container = Container {
+        volume_mounts: Some(mounts),
+        security_context: Some(of_container),
+        ..container(plan, boot)?
+    };
+    let secret = |name: &String| core::LocalObjectReference { name: name.clone() };
+    Ok(PodSpec {
+        containers: vec![container],
+        volumes: Some(volumes),
+        restart_policy: Some("Never".into()),
+        termination_grace_period_seconds: Some(10),
+        automount_service_account_token: Some(false),
+        enable_service_links: Some(false),
+        security_context: Some(of_pod),
+        runtime_class_name: settings.oci_runtime.clone(),
+        node_selector: Some(settings.kube_node_selector.clone()),
+        tolerations: Some(settings.kube_tolerations.iter().map(toleration).collect()),
+        image_pull_secrets: Some(settings.kube_pull_secrets.iter().map(secret).collect()),
+        ..Default::default()
+    })
+}
+
+fn container(plan: &Plan, boot: &str) -> Result<Container> {
+    let (image, pull) = plan.image()?;
+    let patience = if plan.stamp.private { "30" } else { "120" };
+    let command = ["sh", "-c", include_str!("bootstrap.sh"), "sh", boot, patience];
+    let uid = core::ObjectFieldSelector { field_path: "metadata.uid".into(), api_version: None };
+    let uid = core::EnvVarSource { field_ref: Some(uid), ..Default::default() };
+    let policy = match pull {
+        Pull::Missing => "IfNotPresent",
+        Pull::Never => "Never",
+        Pull::Always => "Always",
+    };
+    Ok(Container {
+        name: CONTAINER.into(),
+        image: Some(image.into()),
+        image_pull_policy: Some(policy.into()),
+        // The kubelet expands `$(NAME)` in a command, unless the dollar is doubled.
+        command: Some(command.map(|word| word.replace('$', "$$")).into()),
+        working_dir: Some("/".into()),
+        env: Some(vec![core::EnvVar {
+            name: "SANDBOX_POD_UID".into(),
+            value: None,
+            value_from: Some(uid),
+        }]),
+        resources: Some(resources(plan)),
+        ..Default::default()
+    })
+}
+
+fn bytes(size: ByteSize) -> Quantity {
+    Quantity(size.0.to_string())
+}
+
+fn resources(plan: &Plan) -> core::ResourceRequirements {
+    let limits = [
+        ("memory", plan.limits.memory.map(bytes)),
+        ("cpu", plan.limits.cpus.map(|cpus| Quantity(format!("{}m", cpus.0)))),
+        ("ephemeral-storage", plan.limits.disk.map(bytes)),
+    ];
+    let memory = plan.limits.memory.map_or(RESERVED_MEMORY, |size| size.min(RESERVED_MEMORY));
+    let requests = BTreeMap::from([
+        ("cpu".into(), Quantity(RESERVED_CPU.into())),
+        ("memory".into(), bytes(memory)),
+        ("ephemeral-storage".into(), bytes(ByteSize(0))),
+    ]);
+    core::ResourceRequirements {
+        limits: Some(
+            limits.into_iter().filter_map(|(name, limit)| Some((name.into(), limit?))).collect(),
+        ),
+        requests: Some(requests),
+        ..Default::default()
+    }
+}
+
+fn security(plan: &Plan) -> (core::PodSecurityContext, core::SecurityContext) {
+    let mut pod = core::PodSecurityContext {
+        fs_group: Some(VOLUME_GROUP.into()),
+        fs_group_change_policy: Some("OnRootMismatch".into()),
+        ..Default::default()
+    };
+    let mut container = core::SecurityContext::default();
+    if let RunAs::HostUser { uid, gid } = plan.run_as {
+        (container.run_as_user, container.run_as_group) = (Some(uid.into()), Some(gid.into()));
+    }
+    for measure in &plan.hardening {
+        match measure {
+            Measure::KeepOnly(kept) => {
+                let add = Some(kept.iter().map(|privilege| privilege.name().into()).collect());
+                container.capabilities =
+                    Some(core::Capabilities { drop: Some(vec!["ALL".into()]), add });
+            }
+            Measure::NoNewPrivileges => container.allow_privilege_escalation = Some(false),
+            Measure::SystemCallFilter => {
+                pod.seccomp_profile = Some(core::SeccompProfile {
+                    type_: "RuntimeDefault".into(),
+                    localhost_profile: None,
+                });
+            }
+        }
+    }
+    (pod, container)
+}
+
+fn toleration(toleration: &Toleration) -> core::Toleration {
+    let Toleration { key, value, effect } = toleration.clone();
+    let operator = if value.is_some() { "Equal" } else { "Exists" };
+    core::Toleration {
+        key: Some(key),
+        operator: Some(operator.into()),
+        value,
+        effect,
+        ..Default::default()
+    }
+}
+
+fn storage(plan: &Plan) -> Result<(Vec<Volume>, Vec<VolumeMount>)> {
+    let empty = |name: &str, folder| Volume {
+        name: name.into(),
+        empty_dir: Some(folder),
+        ..Default::default()
+    };
+    let claimed = |name: &str, claim_name| {
+        let claim = core::PersistentVolumeClaimVolumeSource { claim_name, read_only: None };
+        Volume { name: name.into(), persistent_volume_claim: Some(claim), ..Default::default() }
+    };
+    let at = |name: &str, path: &str| VolumeMount {
+        name: name.into(),
+        mount_path: path.into(),
+        ..Default::default()
+    };
+    let durable =
+        |part: &str, path: &str| VolumeMount { sub_path: Some(part.into()), ..at("durable", path) };
+
+    let mut volumes = vec![empty("guest", Default::default())];
+    let mut mounts = vec![at("guest", GUEST_FOLDER)];
+    if let Some(claim) = claim_name(plan) {
+        volumes.push(claimed("durable", claim));
+        // Shell state and jobs then outlast a stop, although the pod does not.
+        if !plan.stamp.private {
+            mounts.push(durable("state", &format!("{GUEST_FOLDER}/state")));
+        }
+    }
+    for (index, mount) in plan.mounts.iter().enumerate() {
+        let name = format!("mount-{index}");
+        volumes.push(match &mount.source {
+            Source::DurableVolume { part, .. } => {
+                mounts.push(durable(part, &mount.target));
+                continue;
+            }
+            Source::Scratch { size, .. } => empty(
+                &name,
+                core::EmptyDirVolumeSource {
+                    medium: Some("Memory".into()),
+                    size_limit: Some(bytes(*size)),
+                },
+            ),
+            Source::Volume(claim) => claimed(&name, claim.clone()),
+            _ => {
+                let message = format!("a pod cannot mount the host's files at {}", mount.target);
+                return Err(Error::unsupported(message, "copy them in with {put}"));
+            }
+        });
+        mounts.push(VolumeMount { read_only: Some(mount.read_only), ..at(&name, &mount.target) });
+    }
+    Ok((volumes, mounts))
+}

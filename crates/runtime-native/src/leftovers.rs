@@ -1,0 +1,114 @@
+//! What no listing shows: debris of a crash, damaged folders, and orphans, whose folder was deleted as they ran.
+
+use std::fs;
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rustix::process::Pid;
+use sandbox_domain::Result;
+use sandbox_domain::folders::GUEST_FOLDER;
+use sandbox_domain::mount_table::{self, MountPoint};
+
+use crate::cgroups::{self, Hierarchy};
+use crate::failed;
+use crate::folder::{self, Folder, Found};
+use crate::process::Process;
+
+/// What a crash left half made or half deleted is cleared after this long.
+const DEBRIS_AGE: Duration = Duration::from_secs(600);
+/// Where this folder is, orphans have been looked for. It holds the name of each that was ended, until its task hears of that.
+const SWEPT: &str = ".swept";
+
+/// True if a sandbox had this name.
+pub fn make_way(root: &Path, name: &str) -> Result<bool> {
+    // Reading every process is slow, and there are only orphans after `root` was deleted.
+    if !root.join(SWEPT).exists() {
+        end_orphans(root)?;
+        let _ = private_folder(&root.join(SWEPT));
+        // One that has stopped since has no process to lead to its cgroups.
+        Hierarchy::find().remove_empty(&format!("{name}@"));
+    }
+    let path = root.join(name);
+    // It holds no durable folder, and could never be started again.
+    let damaged = matches!(Folder::examine(&path)?, Found::Damaged);
+    if damaged {
+        folder::end_process(&path, true)?;
+        folder::delete(&path)?;
+    }
+    Ok(fs::remove_file(root.join(SWEPT).join(name)).is_ok() || damaged)
+}
+
+pub fn sweep(root: &Path) -> Result<()> {
+    end_orphans(root)?;
+    for name in Folder::names(root)?.into_iter().filter(|name| name != SWEPT) {
+        let path = root.join(&name);
+        let age = fs::metadata(&path)
+            .and_then(|folder| folder.modified())
+            .ok()
+            .and_then(|time| time.elapsed().ok());
+        if age.is_none_or(|age| age < DEBRIS_AGE) {
+            continue;
+        }
+        let is_dead = || {
+            Process::load(&path).is_ok_and(|process| {
+                process.is_none_or(|process| matches!(process.is_alive(), Ok(false)))
+            })
+        };
+        if name.starts_with('.')
+            || (matches!(Folder::examine(&path), Ok(Found::Damaged)) && is_dead())
+        {
+            folder::end_process(&path, false)?;
+            folder::delete(&path)?;
+        }
+    }
+    Ok(())
+}
+
+fn end_orphans(root: &Path) -> Result<()> {
+    let in_proc = |error| failed("/proc".as_ref(), error);
+    let own_mounts = mounts_of("self").map_err(in_proc)?;
+    let Some(place) = mount_table::within_its_file_system(root, &own_mounts) else { return Ok(()) };
+    for entry in fs::read_dir("/proc").map_err(in_proc)?.flatten() {
+        let Some(pid) =
+            entry.file_name().to_str().and_then(|name| Pid::from_raw(name.parse().ok()?))
+        else {
+            continue;
+        };
+        let is_guest = |line: Vec<u8>| {
+            line.starts_with(format!("{GUEST_FOLDER}/guest\0boot-inherited").as_bytes())
+        };
+        if !fs::read(entry.path().join("cmdline")).is_ok_and(is_guest)
+            || orphan_name(pid, &place).is_none()
+        {
+            continue;
+        }
+        let process = Process::new(Some(pid), cgroups::own_groups_of(pid)).map_err(in_proc)?;
+        // Again, now that `process` can only ever name the one that had the pid before this look.
+        if let Some(name) = orphan_name(pid, &place) {
+            let _ = private_folder(&root.join(SWEPT))
+                .and_then(|()| fs::write(root.join(SWEPT).join(name), ""));
+            process.end(true)?;
+        }
+    }
+    Ok(())
+}
+
+/// A sandbox cannot change its mounts, so this is the kernel's word and not its own.
+fn orphan_name(pid: Pid, place: &Path) -> Option<PathBuf> {
+    let mounts = mounts_of(&pid.as_raw_nonzero().to_string()).ok()?;
+    let guest = mounts.iter().find(|mount| mount.at == Path::new(GUEST_FOLDER))?;
+    let folder = Path::new(guest.root.to_str()?.strip_suffix("/guest//deleted")?);
+    (folder.parent()? == place).then_some(folder.file_name()?.into())
+}
+
+fn private_folder(path: &Path) -> io::Result<()> {
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+fn mounts_of(process: &str) -> io::Result<Vec<MountPoint>> {
+    Ok(mount_table::parse(&String::from_utf8_lossy(&fs::read(format!(
+        "/proc/{process}/mountinfo"
+    ))?)))
+}

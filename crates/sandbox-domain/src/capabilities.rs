@@ -1,0 +1,88 @@
+//! What a runtime can do. Decisions rest on these facts, and never on a runtime's name.
+
+use serde::{Deserialize, Serialize};
+
+use crate::settings::{Network, Runtime};
+use crate::units::Cpus;
+
+/// What holds of a runtime wherever it runs. Each adapter states its own in full: nothing is assumed.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Traits {
+    pub runtime: Runtime,
+    /// Whether a sandbox's root is an image. If not, it is the host's system folders, and there are
+    /// no named volumes or OCI runtimes either.
+    pub images: bool,
+    /// Whether it can read an image's entrypoint before it starts one.
+    pub inspects_images: bool,
+    /// Whether it drives an engine's own program, and so takes `engine_binary` and `extra_args`.
+    pub drives_program: bool,
+    /// The runtime that reaches the same engines by another way.
+    pub second_route_to: Option<Runtime>,
+    /// Whether its sandboxes run on other machines, and callers on other machines reach them too.
+    pub cluster: bool,
+    /// Whether installed packages outlast a stop.
+    pub keeps_root: bool,
+    /// Whether this process itself starts a sandbox and connects to it. There is then no daemon to
+    /// relay around, and a mount is made from the very file that was checked.
+    pub direct: bool,
+    pub networks: &'static [Network],
+    /// What it enforces where the machine allows it.
+    pub at_best: Enforcement,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Enforcement {
+    pub cpus: bool,
+    pub memory: bool,
+    pub pids: bool,
+    pub disk: bool,
+    /// Whether `noexec` and `nosuid` hold on scratch folders.
+    pub mount_options: bool,
+}
+
+/// What a runtime can do on this machine.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Capabilities {
+    pub traits: Traits,
+    /// Such as `Docker 28.2`.
+    pub description: String,
+    pub host_paths: bool,
+    pub enforces: Enforcement,
+    pub most_cpus: Option<Cpus>,
+    /// A rootless engine, where the sandbox's root already is the caller.
+    pub root_is_caller: bool,
+}
+
+impl Capabilities {
+    /// What a runtime can do at best, where there is no engine to ask.
+    pub fn at_best(traits: &Traits) -> Self {
+        Self {
+            traits: *traits,
+            description: traits.runtime.to_string(),
+            host_paths: !traits.cluster,
+            enforces: traits.at_best,
+            most_cpus: None,
+            root_is_caller: false,
+        }
+    }
+}
+
+/// Which engine of a runtime's.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Place {
+    pub runtime: Runtime,
+    /// Enough for the adapter to find this engine again.
+    pub endpoint: String,
+    /// The owner of sandboxes here, if it is not the local user.
+    pub owner: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct ImageFacts {
+    pub entrypoint: Vec<String>,
+    /// `None` is root.
+    pub user: Option<String>,
+    pub env: Vec<(String, String)>,
+    /// The paths that it declares as `VOLUME`.
+    pub volumes: Vec<String>,
+}

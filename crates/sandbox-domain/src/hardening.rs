@@ -1,0 +1,57 @@
+//! The hardening that is due to every sandbox. An adapter translates each measure, or refuses the plan.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Measure {
+    /// Every capability is dropped but these.
+    KeepOnly(Vec<Privilege>),
+    NoNewPrivileges,
+    /// The system calls of Docker's default profile, or fewer.
+    SystemCallFilter,
+}
+
+/// Only a sandbox that `changes_user` can give each command a user of its own.
+pub fn due(changes_user: bool) -> Vec<Measure> {
+    let mut kept = vec![Privilege::DacOverride, Privilege::Chown, Privilege::Fowner];
+    if changes_user {
+        kept.extend([Privilege::Setuid, Privilege::Setgid, Privilege::Kill]);
+    }
+    vec![Measure::KeepOnly(kept), Measure::NoNewPrivileges, Measure::SystemCallFilter]
+}
+
+/// The only capabilities that a sandbox ever has.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum Privilege {
+    DacOverride,
+    Chown,
+    Fowner,
+    Setuid,
+    Setgid,
+    Kill,
+}
+
+impl Privilege {
+    /// As capabilities(7) has it, without `CAP_`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::DacOverride => "DAC_OVERRIDE",
+            Self::Chown => "CHOWN",
+            Self::Fowner => "FOWNER",
+            Self::Setuid => "SETUID",
+            Self::Setgid => "SETGID",
+            Self::Kill => "KILL",
+        }
+    }
+
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::DacOverride | Self::Chown | Self::Fowner => {
+                "package managers, and root writing to the user's folders"
+            }
+            Self::Setuid | Self::Setgid => "dropping privileges",
+            Self::Kill => "ending processes that dropped privileges",
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! A sandbox that no daemon starts inherits its starter's hard limits and priority, unless that
+//! process may raise them. Whoever then gets less than they expect must be told.
+
+use crate::{Notice, NoticeKind};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Resource {
+    CpuTime,
+    FileSize,
+    AddressSpace,
+    Data,
+    Stack,
+    OpenFiles,
+    Processes,
+    /// Twenty less the niceness.
+    Priority,
+}
+
+/// The most of a resource that each can have. No limit is `u64::MAX`.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Ceiling {
+    pub resource: Resource,
+    pub sandbox: u64,
+    pub caller: u64,
+}
+
+impl Resource {
+    /// The least that binds no ordinary command, and how a user knows it.
+    fn ample(self) -> (u64, &'static str) {
+        match self {
+            Self::CpuTime => (u64::MAX, "CPU time (ulimit -t)"),
+            Self::FileSize => (u64::MAX, "file size (ulimit -f)"),
+            Self::AddressSpace => (u64::MAX, "address space (ulimit -v)"),
+            Self::Data => (u64::MAX, "data size (ulimit -d)"),
+            Self::Stack => (8 << 20, "stack size (ulimit -s)"),
+            Self::OpenFiles => (4096, "open files (ulimit -n)"),
+            Self::Processes => (4096, "processes (ulimit -u)"),
+            Self::Priority => (20, "priority (nice)"),
+        }
+    }
+}
+
+/// For a caller that is freer than the sandbox, or that `has_just_started` it and so binds others.
+pub fn notice(ceilings: &[Ceiling], has_just_started: bool) -> Option<Notice> {
+    let mut binding = Vec::new();
+    for Ceiling { resource, sandbox, caller } in ceilings {
+        let (ample, name) = resource.ample();
+        // Whoever runs all its work at a low priority wants the sandbox there too.
+        let warns_starter = has_just_started && *resource != Resource::Priority;
+        if *sandbox < ample && (sandbox < caller || warns_starter) {
+            binding.push(name);
+        }
+    }
+    (!binding.is_empty()).then(|| {
+        let message = format!(
+            "the process that started this sandbox had a hard limit on {}, which cannot be raised and binds every command; to lift it, stop the sandbox and start it from a process without that limit",
+            binding.join(", ")
+        );
+        Notice::new(NoticeKind::Skipped, message)
+    })
+}
