@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 use sandbox_domain::Result;
-use sandbox_domain::host_paths::HostFacts;
-use sandbox_domain::ports::{Host, Lock, Records};
+use sandbox_domain::host_paths::{FileId, Found, Link, PathKind, SafePath, Trace};
+use sandbox_domain::ports::{Edit, Host, HostPaths, Lock, Records};
 
 use crate::Fake;
 
@@ -45,11 +45,15 @@ impl Host for Fake {
         format!("{:012x}", self.world().next())
     }
 
-    fn facts(&self, _: &[PathBuf]) -> HostFacts {
-        HostFacts { state_dir: "/state".into(), ..HostFacts::default() }
+    fn user(&self) -> Option<(u32, u32)> {
+        None
     }
 
-    fn guest(&self, _: Option<&Path>) -> Result<Cow<'static, [u8]>> {
+    fn state_dir(&self) -> &Path {
+        Path::new("/state")
+    }
+
+    fn guest(&self, _: Option<&SafePath>) -> Result<Cow<'static, [u8]>> {
         Ok(Cow::default())
     }
 
@@ -58,20 +62,79 @@ impl Host for Fake {
         Ok(free.then(|| Box::new(Held(self.clone(), name.into())) as Lock))
     }
 
-    fn all_records(&self) -> Vec<Vec<u8>> {
-        self.world()
-            .records
-            .iter()
-            .filter(|(name, _)| !name.ends_with(".removed"))
-            .map(|(_, record)| record.clone())
-            .collect()
+    fn all_records(&self) -> Result<Vec<Vec<u8>>> {
+        let world = self.world();
+        let records = world.records.iter().filter(|(name, _)| !name.ends_with(".removed"));
+        Ok(records.map(|(_, record)| record.clone()).collect())
     }
 
-    fn make_durable_folder(&self, _: &Path) -> Result<()> {
+    fn load_state(&self, name: &str) -> Result<Option<Vec<u8>>> {
+        Ok(self.world().states.get(name).cloned())
+    }
+
+    fn change_state(&self, name: &str, edit: Edit<'_>) -> Result<()> {
+        let mut world = self.world();
+        if let Some(state) = edit(world.states.get(name).cloned()) {
+            world.states.insert(name.into(), state);
+        }
         Ok(())
     }
 
-    async fn delete_folder(&self, _: &Path) -> Result<bool> {
+    fn delete_state(&self, name: &str) -> Result<()> {
+        self.world().states.remove(name);
+        Ok(())
+    }
+
+    fn make_durable_folder(&self, path: &Path) -> Result<()> {
+        let mut world = self.world();
+        let file = FileId { device: 0, inode: world.next(), born: 1 };
+        for folder in path.ancestors().take(2) {
+            world.folders.entry(folder.into()).or_insert(file);
+        }
+        Ok(())
+    }
+
+    async fn delete_folder(&self, path: &Path) -> Result<bool> {
+        self.world().folders.retain(|folder, _| !folder.starts_with(path));
         Ok(true)
+    }
+}
+
+/// Its only paths are the durable folders, which are always empty.
+impl HostPaths for Fake {
+    fn trace(&self, path: &Path) -> Result<Trace> {
+        let found =
+            self.identify(path)?.map_or(Found::Nothing, |file| Found::Some(PathKind::Folder, file));
+        Ok(Trace { named: path.into(), real: path.into(), found, links: Vec::new() })
+    }
+
+    fn identify(&self, path: &Path) -> Result<Option<FileId>> {
+        let state_dir =
+            (path == self.state_dir()).then_some(FileId { device: 0, inode: 0, born: 1 });
+        Ok(self.world().folders.get(path).copied().or(state_dir))
+    }
+
+    fn times_of_change(&self, _: &Path) -> Result<Vec<i128>> {
+        Ok(Vec::new())
+    }
+
+    fn mount_points(&self) -> Vec<PathBuf> {
+        Vec::new()
+    }
+
+    fn is_empty(&self, _: &Path) -> Result<bool> {
+        Ok(true)
+    }
+
+    fn note_writable(&self, _: &Path) -> Result<()> {
+        Ok(())
+    }
+
+    fn note_trusted(&self, _: &Link) -> Result<()> {
+        Ok(())
+    }
+
+    fn point_stand_in(&self, _: &Path, _: Option<&Path>, _: PathKind) -> Result<()> {
+        Ok(())
     }
 }

@@ -10,8 +10,10 @@ pub mod runtimes;
 pub mod samples;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use sandbox_domain::host_paths::FileId;
 use sandbox_domain::instance::{Instance, State};
 use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_protocol::Link;
@@ -65,6 +67,8 @@ struct World {
     records: BTreeMap<String, Vec<u8>>,
     /// Those that a cluster keeps.
     shared_records: BTreeMap<String, Vec<u8>>,
+    states: BTreeMap<String, Vec<u8>>,
+    folders: BTreeMap<PathBuf, FileId>,
     locks: BTreeSet<String>,
 }
 

@@ -1,7 +1,7 @@
 //! Plans for the adapters' own tests, which check what each makes of them.
 
 use sandbox_domain::capabilities::{Capabilities, Traits};
-use sandbox_domain::host_paths::{HostFacts, PathFact, PathKind};
+use sandbox_domain::host_paths::{FileId, Found, HostFacts, PathKind, Trace};
 use sandbox_domain::identity::Identity;
 use sandbox_domain::plan::{Plan, Spec, plan};
 use sandbox_domain::settings::{Choices, Given, ImageName, Network, Pull};
@@ -46,14 +46,16 @@ fn sample(runtime: &Traits, mut given: Given, private: bool) -> Result<Plan> {
         private,
         pull: Pull::Missing,
         env: &Variables::new(),
-        guarded: &[],
+        guarded: &Default::default(),
         incarnation: "1",
     };
-    let usr = PathFact { kind: PathKind::Folder, is_link: false, real: "/usr".into() };
+    let found = Found::Some(PathKind::Folder, FileId { device: 0, inode: 0, born: 0 });
+    let usr = Trace { named: "/usr".into(), real: "/usr".into(), found, links: Vec::new() };
     let host = HostFacts {
         user: Some((1000, 100)),
         state_dir: "/state".into(),
         paths: [("/usr".into(), usr)].into(),
+        mount_points: Vec::new(),
     };
     plan(&spec, &host, None, &capabilities)
 }

@@ -22,8 +22,8 @@ use sandbox_domain::limits::Limits;
 use sandbox_domain::mounts::Mount;
 use sandbox_domain::plan::{Plan, RunAs};
 use sandbox_domain::ports::GuestFiles;
-use sandbox_domain::record::newer;
 use sandbox_domain::settings::Network;
+use sandbox_domain::versioned::newer;
 use sandbox_protocol::disk::{self, Locked};
 use serde::{Deserialize, Serialize};
 

@@ -40,6 +40,9 @@ pub enum Action {
         /// Act with this user's rights
         #[arg(short, long)]
         user: Option<String>,
+        /// Leave out the links that lead out of the copy
+        #[arg(long)]
+        safe_links: bool,
     },
     /// List, read, await and end commands started with --detach
     #[command(subcommand)]

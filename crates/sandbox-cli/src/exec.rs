@@ -1,6 +1,5 @@
 //! `exec` and `run`.
 
-use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -24,7 +23,8 @@ pub async fn run(
     settings: &Settings,
     console: &Console,
 ) -> Result<u8> {
-    let command = command(&options)?;
+    let settings = &mut settings.clone();
+    let command = command(&options, settings)?;
     let no_job = || {
         Error::invalid(
             "a job would end at once with its private sandbox",
@@ -48,7 +48,7 @@ pub async fn run(
     .await
 }
 
-fn command(options: &ExecOptions) -> Result<Command> {
+fn command(options: &ExecOptions, settings: &mut Settings) -> Result<Command> {
     let mut command = match (&options.file, &options.command[..]) {
         (Some(file), _) if file == "-" && options.stdin => {
             return Err(Error::invalid(
@@ -56,7 +56,7 @@ fn command(options: &ExecOptions) -> Result<Command> {
                 "put the script in a file",
             ));
         }
-        (Some(file), _) => Command::shell(read_script(file)?),
+        (Some(file), _) => Command::shell(read_script(file, settings)?),
         (None, [script]) if !options.after_dashes => Command::shell(script.as_bytes()),
         (None, words) => Command::words(words.iter().map(|word| word.as_bytes())),
     };
@@ -88,18 +88,14 @@ pub fn in_context(mut command: Command, context: &Context) -> Result<Command> {
     command.check().map(|()| command)
 }
 
-fn read_script(file: &Path) -> Result<Vec<u8>> {
+fn read_script(file: &Path, settings: &mut Settings) -> Result<Vec<u8>> {
     let (mut script, most) = (Vec::new(), MAX_SCRIPT as u64 + 1);
-    let read = if file == "-" {
-        io::stdin().take(most).read_to_end(&mut script)
-    } else {
-        File::open(file).and_then(|file| file.take(most).read_to_end(&mut script))
-    };
-    read.map_err(|error| {
-        Error::invalid(
-            format!("cannot read the script {}: {error}", file.display()),
-            "--file takes a path on the host",
-        )
+    if file != "-" {
+        return sandbox::internal::read_script(settings, file, most);
+    }
+    io::stdin().take(most).read_to_end(&mut script).map_err(|error| {
+        Error::invalid(format!("cannot read the script from stdin: {error}"), "put it in a file")
+            .caused_by(error)
     })?;
     Ok(script)
 }
@@ -121,7 +117,7 @@ async fn foreground(
     }
     let collect = console.json || options.max_output.is_some();
     let mut running = std::pin::pin!(async {
-        if collect { process.collect().await.map(Some) } else { stream(process).await }
+        if collect { process.collect().await.map(Some) } else { stream(process, console).await }
     });
     let (output, signalled) = tokio::select! {
         output = &mut running => (output, None),
@@ -147,7 +143,7 @@ async fn foreground(
 }
 
 /// Passes output on as it comes. `None` if its reader went away.
-pub async fn stream(mut process: Process) -> Result<Option<Output>> {
+pub async fn stream(mut process: Process, console: &Console) -> Result<Option<Output>> {
     loop {
         let written = match process.next().await? {
             Event::Stdout(bytes) => stdio::write(stdout(), bytes).await,
@@ -157,7 +153,9 @@ pub async fn stream(mut process: Process) -> Result<Option<Output>> {
         };
         if let Err(error) = written {
             process.control().cancel();
-            let _ = process.collect().await;
+            if let Ok(output) = process.collect().await {
+                console.notices(output.notices());
+            }
             if error.kind() == io::ErrorKind::BrokenPipe {
                 return Ok(None);
             }

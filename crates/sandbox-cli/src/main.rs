@@ -81,8 +81,8 @@ async fn dispatch(Invocation { action, settings, console }: Invocation) -> Resul
         Action::Put { local, remote, user } => {
             session::put(&local, &remote, user, settings, console).await
         }
-        Action::Get { remote, local, user } => {
-            session::get(&remote, &local, user, settings, console).await
+        Action::Get { remote, local, user, safe_links } => {
+            session::get(&remote, &local, user, safe_links, settings, console).await
         }
         Action::Job(action) => jobs::run(action, settings, console).await,
         Action::Forward { ports } => session::forward(ports, settings, console).await,

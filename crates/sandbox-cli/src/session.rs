@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sandbox::{Error, ErrorKind, Files, Result, Sandbox, Settings};
 use serde_json::json;
 
@@ -37,7 +38,7 @@ pub async fn put(
     settings: &Settings,
     console: &Console,
 ) -> Result<u8> {
-    if local != "-" && !local.exists() {
+    if local != "-" && matches!(local.try_exists(), Ok(false)) {
         return Err(Error::new(
             ErrorKind::NotFound,
             format!("{} does not exist on the host", local.display()),
@@ -61,6 +62,7 @@ pub async fn get(
     remote: &str,
     local: &Path,
     user: Option<String>,
+    safe_links: bool,
     settings: &Settings,
     console: &Console,
 ) -> Result<u8> {
@@ -71,7 +73,7 @@ pub async fn get(
                 files.read_to(remote, tokio::io::stdout()).await.map(|_| 0),
             );
         }
-        let bytes = files.get(remote, local).await?;
+        let bytes = files.safe_links(safe_links).get(remote, local).await?;
         console.result(json!({ "bytes": bytes }), &sandbox.take_notices(), None);
         Ok(0)
     })
@@ -93,6 +95,9 @@ pub async fn forward(
     console: &Console,
 ) -> Result<u8> {
     interruptible(settings.open(), console, async |sandbox| {
+        // Only now, since a sandbox that this call starts may inherit the limit.
+        let files = getrlimit(Resource::Nofile);
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
         let forward = sandbox.forward(local, port).await?;
         let address = forward.address();
         console.result(
@@ -103,7 +108,7 @@ pub async fn forward(
         console.remark(format_args!(
             "forwarding {address} to port {port} in the sandbox; Ctrl-C ends it"
         ));
-        std::future::pending().await
+        Err(forward.ended().await)
     })
     .await
 }

@@ -58,7 +58,7 @@ pub async fn run(context: &Context, settings: &Settings, console: &Console) -> R
             }
         });
         let ended = tokio::select! {
-            output = exec::stream(process) => output.map(|output| output.ok_or(crate::FAILED)),
+            output = exec::stream(process, console) => output.map(|output| output.ok_or(crate::FAILED)),
             code = signals.next() => Ok(Err(code)),
         };
         if raw.0.is_some() && !matches!(ended, Ok(Ok(_))) {

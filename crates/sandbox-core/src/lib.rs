@@ -1,33 +1,22 @@
 //! The use cases. They gather facts, ask the domain, and act through its ports. Internal to
 //! `sandbox`, which exports the part that is stable.
 
-mod attach;
-mod closing;
-mod command;
-mod creation;
-mod deadline;
-mod exchange;
-mod files;
-mod forward;
-mod info;
-mod inventory;
-mod jobs;
-mod locate;
-mod opening;
-mod output;
-mod process;
-pub mod relay;
-mod sandbox;
+mod context;
+mod lifecycle;
+mod operations;
+mod purging;
+mod relay;
 mod task;
 
-pub use closing::Removal;
-pub use command::{Command, MAX_SCRIPT};
-pub use files::{FileInfo, FileKind, Files};
-pub use forward::Forward;
-pub use info::Info;
-pub use inventory::Reaped;
-pub use jobs::Job;
-pub use output::{Outcome, Output};
-pub use process::{Control, Event, Process};
-pub use sandbox::Sandbox;
-pub use task::{Call, Task};
+pub use context::{Call, Context, Destination, Shortcut};
+pub use lifecycle::info::Info;
+pub use lifecycle::inventory::Reaped;
+pub use operations::command::{Command, MAX_SCRIPT};
+pub use operations::files::{FileInfo, FileKind, Files};
+pub use operations::forward::Forward;
+pub use operations::jobs::Job;
+pub use operations::output::{Outcome, Output};
+pub use operations::process::{Control, Event, Process};
+pub use operations::sandbox::Sandbox;
+pub use relay::Upstream;
+pub use task::Task;

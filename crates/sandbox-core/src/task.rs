@@ -1,122 +1,92 @@
-//! One caller's view of one task: its settings, and the ports to act through.
+//! All that can be done with a task. Each method hands the work to the part that owns it.
 
-use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
-use sandbox_domain::drift::Wish;
-use sandbox_domain::environment::Variables;
-use sandbox_domain::identity::Identity;
-use sandbox_domain::ports::{Engine, Engines, Host, Lock, OnProgress};
-use sandbox_domain::settings::{Choices, Pull};
-use sandbox_domain::{Error, ErrorKind, Notice, Result};
-use tokio::time::{Instant, sleep};
+use sandbox_domain::Result;
+use sandbox_domain::capabilities::Capabilities;
+use sandbox_domain::plan::Plan;
+use sandbox_domain::ports::Engine;
+use sandbox_domain::reaping::Sweep;
+use sandbox_domain::record::Record;
+use sandbox_domain::removal::Removal;
+use sandbox_domain::settings::{Choices, Runtime};
 
-use crate::relay::Shortcut;
-
-/// Longer than any holder's own deadlines, pulls apart, which happen without the lock.
-const LOCK_PATIENCE: Duration = Duration::from_secs(180);
-
-/// The settings that belong to a call. Changing them is no drift.
-#[derive(Clone)]
-pub struct Call {
-    pub private: bool,
-    pub recreate: bool,
-    pub pull: Pull,
-    pub cwd: String,
-    pub timeout: Option<Duration>,
-    pub env: Variables,
-    /// Asked anew for each command, so that a rotated secret is fresh at once.
-    pub forwarded: Arc<dyn Fn() -> Result<Variables> + Send + Sync>,
-    /// The caller's current folder.
-    pub here: Option<PathBuf>,
-    /// The settings and env files in use.
-    pub guarded: Vec<PathBuf>,
-    pub progress: OnProgress,
-    /// What reading the settings gave.
-    pub notices: Vec<Notice>,
-    /// The same, but worth saying only when a sandbox is created.
-    pub creation_notices: Vec<Notice>,
-}
-
-impl Default for Call {
-    /// For work that runs no command and creates nothing.
-    fn default() -> Self {
-        Self {
-            private: false,
-            recreate: false,
-            pull: Pull::Never,
-            cwd: "/".into(),
-            timeout: None,
-            env: Variables::new(),
-            forwarded: Arc::new(|| Ok(Variables::new())),
-            here: None,
-            guarded: Vec::new(),
-            progress: Arc::new(|_| {}),
-            notices: Vec::new(),
-            creation_notices: Vec::new(),
-        }
-    }
-}
+use crate::context::{Context, Destination};
+use crate::lifecycle::finding::Finder;
+use crate::lifecycle::info::Info;
+use crate::lifecycle::inventory::{self, Reaped};
+use crate::lifecycle::making::Maker;
+use crate::lifecycle::opening::IfAbsent;
+use crate::lifecycle::recording::Recorder;
+use crate::lifecycle::removing::Remover;
+use crate::operations::sandbox::Sandbox;
+use crate::purging;
+use crate::relay::Upstream;
 
 #[derive(Clone)]
-pub struct Task {
-    /// With the local owner.
-    pub identity: Identity,
-    pub choices: Choices,
-    pub call: Call,
-    pub host: Arc<dyn Host>,
-    pub engines: Arc<dyn Engines>,
-    pub shortcut: Option<Arc<dyn Shortcut>>,
-}
+pub struct Task(Context);
 
 impl Task {
-    pub fn wish(&self, may_replace: bool) -> Wish<'_> {
-        Wish { choices: &self.choices, here: self.call.here.as_deref(), may_replace }
+    pub fn new(context: Context) -> Self {
+        Self(context)
     }
 
-    pub(crate) fn identity_on(&self, engine: &dyn Engine) -> Identity {
-        Identity {
-            owner: engine.place().owner.unwrap_or_else(|| self.identity.owner.clone()),
-            ..self.identity.clone()
+    pub fn context(&self) -> &Context {
+        &self.0
+    }
+
+    pub async fn open(self) -> Result<Sandbox> {
+        Sandbox::open(self.0, IfAbsent::Create).await
+    }
+
+    /// A task that has no sandbox, and had none, is `not_found`.
+    pub async fn open_existing(self) -> Result<Sandbox> {
+        Sandbox::open(self.0, IfAbsent::CreateIfRecorded).await
+    }
+
+    pub async fn status(&self) -> Result<Info> {
+        inventory::status(&self.0).await
+    }
+
+    /// The sandboxes of the profile.
+    pub async fn list(&self) -> Result<Vec<Info>> {
+        inventory::list(&self.0).await
+    }
+
+    pub async fn reap(&self, sweep: &Sweep, dry_run: bool) -> Reaped {
+        inventory::reap(&self.0, sweep, dry_run).await
+    }
+
+    /// False if the task has no sandbox.
+    pub async fn stop(&self) -> Result<bool> {
+        Remover(&self.0).stop().await
+    }
+
+    /// False if there was nothing to remove.
+    pub async fn remove(&self, removal: Removal) -> Result<bool> {
+        match removal {
+            Removal::KeepFolders => Ok(Remover(&self.0).remove(removal).await?.any),
+            Removal::Purge => purging::purge(&self.0).await,
         }
     }
 
-    /// Keeps this host's other processes from changing the task's sandbox or record.
-    pub(crate) async fn lock(&self) -> Result<Lock> {
-        let (name, started) = (self.identity.name(), Instant::now());
-        loop {
-            if let Some(lock) = self.host.try_lock(&name)? {
-                return Ok(lock);
-            }
-            if started.elapsed() > LOCK_PATIENCE {
-                let message = format!(
-                    "another process has been opening or removing task {:?} for minutes",
-                    self.identity.task.as_str()
-                );
-                return Err(Error::new(
-                    ErrorKind::EngineUnavailable,
-                    message,
-                    "resume or end that process, and try again",
-                ));
-            }
-            sleep(
-                (started.elapsed() / 8).clamp(Duration::from_millis(2), Duration::from_millis(50)),
-            )
-            .await;
-        }
+    /// What was last seen of the task from this host.
+    pub async fn record(&self) -> Result<Option<Record>> {
+        Recorder(&self.0).local_record().await
     }
 
-    pub(crate) fn not_found(&self) -> Error {
-        let message = format!(
-            "task {:?} of profile {:?} has no sandbox",
-            self.identity.task.as_str(),
-            self.identity.profile.as_str()
-        );
-        Error::new(
-            ErrorKind::NotFound,
-            message,
-            "{list} lists those there are, and {open} creates one",
-        )
+    /// What would be created with `choices` on a runtime with these capabilities.
+    pub fn plan(&self, choices: &Choices, runtime: &Capabilities) -> Result<Plan> {
+        let maker = Maker(&self.0);
+        maker.plan(&self.0.identity, choices, &maker.facts(choices)?, None, runtime)
+    }
+
+    pub async fn reach(&self, runtime: Runtime) -> Result<Arc<dyn Engine>> {
+        Finder(&self.0).reach(runtime, &self.0.choices.given, None).await
+    }
+
+    /// Connects a relay to that very boot of that sandbox. It never creates or wakes one.
+    pub async fn upstream(&self, destination: &Destination) -> Option<Upstream> {
+        Upstream::connect(&self.0, destination).await
     }
 }

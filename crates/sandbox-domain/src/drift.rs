@@ -5,7 +5,7 @@ use std::path::Path;
 
 use crate::record::Stamp;
 use crate::settings::{Choices, CwdMount, Given, Setting, Tag};
-use crate::{Error, ErrorKind, Notice, Result, hermes_cache, limits};
+use crate::{Error, ErrorKind, Result, hermes_cache, limits};
 
 /// What a caller wants of a sandbox that exists, or existed.
 #[derive(Clone, Copy)]
@@ -19,8 +19,7 @@ pub struct Wish<'a> {
 
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
-    /// It will do, though perhaps with a warning.
-    Keep(Option<Notice>),
+    Keep,
     /// These settings are to change.
     Replace(Vec<&'static str>),
 }
@@ -82,12 +81,7 @@ impl Wish<'_> {
         if let Some(key) = unenforced {
             return Err(limits::refusal(key, &stamp.effective(), stamp.runtime));
         }
-        Ok(Verdict::Keep(whole_cache.map(|mount| {
-            Notice::skipped(format!(
-                "this sandbox can read all of {}, where Hermes keeps secrets too; --recreate replaces it with one that cannot",
-                mount.source.display()
-            ))
-        })))
+        Ok(Verdict::Keep)
     }
 
     /// With nothing to replace, only a change that the caller did not ask for needs its consent.

@@ -2,6 +2,8 @@
 //!
 //! Release 0.1 mounted all of it, and sandboxes from then still have that in their settings.
 
+use crate::Notice;
+use crate::binds::Mounted;
 use crate::settings::Given;
 use crate::volumes::{ReadOnly, Target};
 
@@ -37,4 +39,14 @@ pub fn narrowed(given: &Given) -> Given {
         }
     }
     narrowed
+}
+
+/// For each call to a sandbox that was `given` these settings, if it has the whole cache among its mounts.
+pub fn warning(given: &Given, mounted: &[Mounted]) -> Option<Notice> {
+    let whole =
+        whole(given).filter(|_| mounted.iter().any(|mounted| mounted.bind.target == TARGET))?;
+    Some(Notice::skipped(format!(
+        "this sandbox can read all of {}, where Hermes keeps secrets too; --recreate replaces it with one that cannot",
+        whole.source.display()
+    )))
 }

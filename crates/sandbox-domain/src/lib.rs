@@ -3,6 +3,7 @@
 //!
 //! Nothing here does I/O, reads a clock or the environment, or knows an engine's flags.
 
+pub mod binds;
 pub mod caller;
 pub mod capabilities;
 pub mod choosing;
@@ -17,7 +18,9 @@ pub mod host_paths;
 pub mod identity;
 pub mod inherited;
 pub mod instance;
+pub mod layout;
 pub mod limits;
+pub mod losses;
 pub mod mount_table;
 pub mod mounts;
 mod notice;
@@ -27,9 +30,12 @@ pub mod ports;
 pub mod reaping;
 pub mod record;
 pub mod remedy;
+pub mod removal;
 pub mod settings;
+pub mod task_state;
 mod text;
 pub mod units;
+pub mod versioned;
 pub mod volumes;
 
 pub use error::{Error, ErrorKind, Result};

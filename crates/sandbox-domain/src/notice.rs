@@ -23,6 +23,8 @@ pub enum NoticeKind {
     NotEnforced,
     /// Something was left out.
     Skipped,
+    /// The sandbox is new, but its durable folders hold the files of one that was removed.
+    Adopted,
 }
 
 /// Something that was lost, left out or run into.

@@ -1,9 +1,20 @@
-//! What to do on finding, or not finding, a task's sandbox, and what to tell the user of it.
+//! What to do on finding, or not finding, a task's sandbox.
 
-use crate::folders::{HOME, WORKSPACE};
+use std::time::Duration;
+
+use crate::binds::{Mounted, Role};
+use crate::capabilities::Traits;
 use crate::instance::State;
-use crate::record::{Known, Record, Stamp};
-use crate::{Notice, NoticeKind};
+use crate::plan::Plan;
+use crate::record::{Known, Stamp};
+use crate::{Error, Result};
+
+/// Between the tries to start a sandbox that has run before.
+const PAUSES_MS: [u64; 6] = [250, 500, 1000, 2000, 3000, 4000];
+/// With a successor's trial after it, a caller still has its answer within a minute.
+const LONGEST_RETRYING: Duration = Duration::from_secs(20);
+/// On a cluster, a trial may be the work of a caller on another machine for this long.
+const LONGEST_TRIAL_MS: u64 = 10 * 60 * 1000;
 
 #[derive(Debug, PartialEq)]
 pub enum Step<'a> {
@@ -16,21 +27,11 @@ pub enum Step<'a> {
     Wait(&'a Known),
 }
 
-impl<'a> Step<'a> {
-    /// The sandbox whose settings count.
-    pub fn existing(&self) -> Option<&'a Known> {
-        match self {
-            Self::Attach(known) | Self::Wake(known) => Some(known),
-            Self::Create | Self::Discard(_) | Self::Wait(_) => None,
-        }
-    }
-}
-
 pub fn next_step(found: &[Known]) -> Step<'_> {
     use State::*;
     let preferred = [Running, Starting, Paused, Stopped, Created, Removing, Unknown];
     let Some(best) = preferred.into_iter().find_map(|state| {
-        found.iter().find(|known| !known.stamp.private && known.instance.state == state)
+        found.iter().find(|known| known.is_the_tasks() && known.instance.state == state)
     }) else {
         return Step::Create;
     };
@@ -42,79 +43,65 @@ pub fn next_step(found: &[Known]) -> Step<'_> {
     }
 }
 
-/// Why a sandbox is not the one that was last seen.
-#[derive(Debug, Clone, PartialEq)]
-pub enum Cause {
-    Gone,
-    Drift(Vec<&'static str>),
-    CannotStart(String),
+/// Whether `known` is a trial that its maker has left behind. The task's lock must be held.
+pub fn is_abandoned(known: &Known, traits: &Traits, now: u64) -> bool {
+    let is_old = known.instance.created.is_some_and(|created| created + LONGEST_TRIAL_MS < now);
+    known.is_on_trial() && (!traits.cluster || is_old)
 }
 
-fn kept(stamp: &Stamp) -> String {
-    match stamp.lasting.is_empty() {
-        true => "no folder".into(),
-        false => stamp.lasting.join(", "),
+#[derive(Debug, PartialEq)]
+pub enum AfterFailedStart {
+    RetryIn(Duration),
+    /// If a new sandbox starts where this one does not, the fault is this one's own.
+    TrySuccessor,
+}
+
+/// `failures` counts this one, and `spent` is the time since the first.
+pub fn after_failed_start(failures: usize, spent: Duration) -> AfterFailedStart {
+    match PAUSES_MS.get(failures.saturating_sub(1)) {
+        Some(pause) if spent < LONGEST_RETRYING => {
+            AfterFailedStart::RetryIn(Duration::from_millis(*pause))
+        }
+        _ => AfterFailedStart::TrySuccessor,
     }
 }
 
-pub fn recreated(old: &Stamp, cause: &Cause) -> Notice {
-    let why = match cause {
-        Cause::Gone => "the sandbox was gone, and this is a new one".into(),
-        Cause::CannotStart(reason) => {
-            format!("the sandbox could not start ({reason}), and was replaced")
-        }
-        Cause::Drift(differences) => {
-            format!("the sandbox was replaced to change {}", differences.join(", "))
-        }
+/// Whether the old sandbox may run on while its successor is tried, so that a failure costs it nothing.
+///
+/// Not if the two could want the same port or volume.
+pub fn may_overlap(successor: &Plan, traits: &Traits) -> bool {
+    successor.settings.extra_args.is_empty() && successor.entrypoint.is_empty() && !traits.cluster
+}
+
+/// Whether to restart a sandbox one of whose mounts has `lapsed`. An error refuses the command.
+///
+/// `is_busy` is `None` if its guest cannot say. Unasked, a restart may cost only what an idle stop would.
+pub fn may_restart(
+    lapsed: &Mounted,
+    is_missing: bool,
+    stamp: &Stamp,
+    is_busy: Option<bool>,
+) -> Result<()> {
+    let stops_when_idle =
+        stamp.outlasts_a_stop() && stamp.effective().idle_timeout.limit().is_some();
+    // All that still runs is writing into a folder that nobody can reach any more.
+    let is_dead = lapsed.bind.role == Role::Durable && is_missing && !stamp.private;
+    if is_dead || (stops_when_idle && is_busy == Some(false)) {
+        return Ok(());
+    }
+    let (named, target) = (lapsed.bind.named.display(), &lapsed.bind.target);
+    let consequence = match lapsed.bind.role {
+        Role::Git => format!("`protect_git` no longer covers {target}"),
+        Role::Guard => format!("{target} is no longer protected"),
+        _ => format!("the sandbox still has the old one at {target}"),
     };
-    let remounts = |key: &&str| ["persistent", "mount_cwd", "volumes", "runtime"].contains(key);
-    let moved = matches!(cause, Cause::Drift(differences) if differences.iter().any(remounts))
-        && !old.lasting.is_empty();
-    let kept = if moved {
-        format!(
-            "what was in {}, on disk, though the new settings may mount something else there",
-            kept(old)
-        )
+    let hint = if stamp.private {
+        "close this sandbox, and open another"
     } else {
-        kept(old)
+        "use {stop}, which ends its processes and empties its folders in memory; the next command mounts it anew"
     };
-    Notice::new(
-        NoticeKind::Recreated,
-        format!(
-            "{why}. Kept: {kept}. Lost: processes, jobs, shell state, installed packages and all other files"
-        ),
-    )
-}
-
-pub fn restarted(stamp: &Stamp, keeps_root: bool) -> Notice {
-    let keeps_state = keeps_root || stamp.effective().persistent;
-    let mut kept: Vec<&str> = stamp.lasting.iter().map(String::as_str).collect();
-    let mut lost = vec!["running processes and jobs"];
-    lost.extend([WORKSPACE, HOME].into_iter().filter(|folder| !kept.contains(folder)));
-    for (what, stays) in [("shell state", keeps_state), ("installed packages", keeps_root)] {
-        if stays { &mut kept } else { &mut lost }.push(what);
-    }
-    let message = format!(
-        "the sandbox had stopped, and was started again. Kept: {}. Lost: {}, and files in /tmp and {}",
-        if kept.is_empty() { "nothing".into() } else { kept.join(", ") },
-        lost.join(", "),
-        if keeps_root { "the other scratch folders" } else { "all other folders" },
-    );
-    Notice::new(NoticeKind::Restarted, message)
-}
-
-pub fn resumed() -> Notice {
-    Notice::new(
-        NoticeKind::Restarted,
-        "the sandbox was paused, and was resumed. Nothing was lost, but its connections may have timed out",
-    )
-}
-
-/// What has been lost between two sightings of a task's sandbox.
-pub fn loss_since(last: &Record, now: &Record, keeps_root: bool) -> Option<Notice> {
-    last.boot.as_ref()?;
-    if last.stamp.incarnation != now.stamp.incarnation {
-        return Some(recreated(&last.stamp, &Cause::Gone));
-    }
-    (last.boot != now.boot).then(|| restarted(&now.stamp, keeps_root))
+    Err(Error::invalid(
+        format!("{named} has changed on the host since the sandbox started, and {consequence}"),
+        hint,
+    ))
 }

@@ -1,18 +1,19 @@
 //! From settings and facts to all that a runtime needs to make a sandbox, or to a refusal.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::capabilities::{Capabilities, ImageFacts};
+use crate::capabilities::{Capabilities, ImageFacts, Traits};
 use crate::environment::Variables;
 use crate::folders::{HOME, WORKSPACE};
 use crate::hardening::{self, Measure};
 use crate::host_paths::HostFacts;
 use crate::identity::{Identity, Labels};
+use crate::layout::{Guarded, Layout};
 use crate::limits::{self, Limits};
-use crate::mounts::{Layout, Mount, Source};
+use crate::mounts::{Mount, Source};
 use crate::record::Stamp;
 use crate::settings::{Choices, Effective, Entrypoint, Network, Pull, Runtime, defaults};
 use crate::volumes::{Origin, Target};
@@ -51,8 +52,7 @@ pub struct Spec<'a> {
     pub private: bool,
     pub pull: Pull,
     pub env: &'a Variables,
-    /// The settings and env files in use.
-    pub guarded: &'a [PathBuf],
+    pub guarded: &'a Guarded,
     /// Random, and new for each plan.
     pub incarnation: &'a str,
 }
@@ -90,6 +90,16 @@ impl Plan {
         match &self.root {
             Root::Image { name, pull } => Ok((name, *pull)),
             Root::HostSystem => Err(needs_an_image(self.stamp.runtime)),
+        }
+    }
+
+    /// Mounts each optional source through its [stand-in](crate::binds::Bind::stand_in), if the sandbox needs those.
+    pub fn use_stand_ins(&mut self, traits: &Traits, state_dir: &Path) {
+        for bind in self.stamp.binds.iter().flatten().filter(|_| self.stamp.has_stand_ins(traits)) {
+            let mount = self.mounts.iter_mut().find(|mount| mount.target == bind.target);
+            if let (Some(mount), Some(path)) = (mount, bind.stand_in(state_dir)) {
+                mount.source = Source::Host { path, relabel: None };
+            }
         }
     }
 
@@ -145,7 +155,7 @@ pub fn plan(
     };
 
     let task = spec.identity.name();
-    let mounts = Layout {
+    let (mounts, binds) = Layout {
         settings: &settings,
         task: &task,
         guarded: spec.guarded,
@@ -170,6 +180,7 @@ pub fn plan(
         under_entrypoint: !entrypoint.is_empty(),
         unenforced: unenforced.into_iter().map(String::from).collect(),
         lasting,
+        binds: Some(binds),
         defaults: defaults::worth_storing(&defaults, runtime.traits.runtime, spec.private),
     };
     let settings = stamp.effective();

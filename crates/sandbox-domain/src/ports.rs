@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use futures_io::{AsyncRead, AsyncWrite};
 
 use crate::capabilities::{Capabilities, ImageFacts, Place, Traits};
-use crate::host_paths::HostFacts;
+use crate::host_paths::{FileId, Link, PathKind, SafePath, Trace};
 use crate::identity::Labels;
 use crate::inherited::Ceiling;
 use crate::instance::{Created, Diagnosis, HostMount, Instance, Started, Stray};
@@ -177,18 +177,45 @@ pub trait Records: Send + Sync {
 /// Released when dropped, and when its process dies.
 pub type Lock = Box<dyn Send + Sync>;
 
+/// Is given a document, if there is one, and gives what is to replace it, if anything.
+pub type Edit<'a> = &'a mut dyn FnMut(Option<Vec<u8>>) -> Option<Vec<u8>>;
+
 /// The machine that the caller is on.
 #[async_trait]
-pub trait Host: Records {
+pub trait Host: Records + HostPaths {
     /// Milliseconds since 1970.
     fn now(&self) -> u64;
     /// Twelve random hex digits.
     fn token(&self) -> String;
-    fn facts(&self, paths: &[PathBuf]) -> HostFacts;
-    fn guest(&self, path: Option<&Path>) -> Result<Cow<'static, [u8]>>;
+    /// The caller's uid and gid, on a platform that has them.
+    fn user(&self) -> Option<(u32, u32)>;
+    fn state_dir(&self) -> &Path;
+    /// With no path, the one that is built in.
+    fn guest(&self, path: Option<&SafePath>) -> Result<Cow<'static, [u8]>>;
     fn try_lock(&self, name: &str) -> Result<Option<Lock>>;
-    fn all_records(&self) -> Vec<Vec<u8>>;
+    fn all_records(&self) -> Result<Vec<Vec<u8>>>;
+    fn load_state(&self, name: &str) -> Result<Option<Vec<u8>>>;
+    /// No other process's change comes between the reading and the writing.
+    fn change_state(&self, name: &str, edit: Edit<'_>) -> Result<()>;
+    fn delete_state(&self, name: &str) -> Result<()>;
     fn make_durable_folder(&self, path: &Path) -> Result<()>;
     /// False if files remain that the caller may not delete.
     async fn delete_folder(&self, path: &Path) -> Result<bool>;
+}
+
+/// The host's files, and its memory of where sandboxes could write. All paths are absolute.
+pub trait HostPaths: Send + Sync {
+    fn trace(&self, path: &Path) -> Result<Trace>;
+    /// What `path` names, through any links. It is quick, and good only for noticing a change.
+    fn identify(&self, path: &Path) -> Result<Option<FileId>>;
+    /// The times of change from the outermost folder that a sandbox could write down to `path`.
+    fn times_of_change(&self, path: &Path) -> Result<Vec<i128>>;
+    fn mount_points(&self) -> Vec<PathBuf>;
+    fn is_empty(&self, folder: &Path) -> Result<bool>;
+    /// Remembers for good that a sandbox could write beneath `folder`.
+    fn note_writable(&self, folder: &Path) -> Result<()>;
+    /// Remembers for good that `link` is the user's own.
+    fn note_trusted(&self, link: &Link) -> Result<()>;
+    /// Makes `link` lead to `source` or, with none, to something empty of this kind.
+    fn point_stand_in(&self, link: &Path, source: Option<&Path>, kind: PathKind) -> Result<()>;
 }

@@ -42,7 +42,7 @@ impl Sweep {
         if !self.covers(stamp) {
             return Verdict::Keep;
         }
-        let leftover = stamp.private || instance.state == State::Created;
+        let leftover = !known.is_the_tasks() || instance.state == State::Created;
         let age =
             self.older_than.unwrap_or(if leftover { LEFTOVER_AGE } else { self.keep_stopped });
         let old = |time: Option<u64>| {

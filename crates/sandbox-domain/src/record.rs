@@ -2,11 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::binds::Bind;
+use crate::capabilities::Traits;
 use crate::folders::DURABLE;
 use crate::identity::{Identity, Label, Labels, Name, readable};
 use crate::instance::Instance;
 use crate::settings::{Choices, Effective, Given, Runtime, defaults};
 use crate::units::Span;
+use crate::versioned::{self, newer};
 use crate::{Error, Result};
 
 pub const LABEL_FORMAT: u32 = 1;
@@ -32,6 +35,9 @@ pub struct Stamp {
     /// The defaults that it was made with, where they were not those of format 1.
     #[serde(default, skip_serializing_if = "Given::is_empty")]
     pub defaults: Given,
+    /// The host's paths that it depends on. Release 0.1 stored none, and the engine must be asked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub binds: Option<Vec<Bind>>,
 }
 
 impl Stamp {
@@ -52,6 +58,11 @@ impl Stamp {
     /// Whether a stop leaves both its workspace and its home.
     pub fn outlasts_a_stop(&self) -> bool {
         !self.private && self.lasting.len() == DURABLE.len()
+    }
+
+    /// Only an engine needs them, and only for a sandbox that may start again.
+    pub fn has_stand_ins(&self, traits: &Traits) -> bool {
+        !traits.direct && !self.private
     }
 
     pub fn labels(&self, identity: &Identity) -> Labels {
@@ -111,7 +122,18 @@ impl Known {
             Err(error) => return Some(Err(error)),
         };
         // An image committed from a sandbox hands its labels to containers that are not ours.
-        (stamp.name == instance.name).then_some(Ok(Self { instance, stamp }))
+        let is_ours = instance.name == stamp.name || instance.name == trial_name(&stamp.name);
+        is_ours.then_some(Ok(Self { instance, stamp }))
+    }
+
+    /// Whether it is a successor that has not taken over. No command has run in it.
+    pub fn is_on_trial(&self) -> bool {
+        self.instance.name != self.stamp.name
+    }
+
+    /// Whether it is, or was, the one sandbox of its task.
+    pub fn is_the_tasks(&self) -> bool {
+        !self.stamp.private && !self.is_on_trial()
     }
 }
 
@@ -126,37 +148,13 @@ pub struct Record {
     pub boot: Option<String>,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Versioned<T> {
-    format: u32,
-    #[serde(flatten)]
-    content: T,
-}
-
 impl Record {
     pub fn encode(&self) -> Vec<u8> {
-        serde_json::to_vec_pretty(&Versioned { format: RECORD_FORMAT, content: self })
-            .unwrap_or_default()
+        versioned::encode(RECORD_FORMAT, self)
     }
 
     /// `None` if the record is damaged, an error if it is from a newer release.
     pub fn decode(bytes: &[u8]) -> Result<Option<Self>> {
-        #[derive(Deserialize)]
-        struct Header {
-            format: u64,
-        }
-        match serde_json::from_slice::<Header>(bytes) {
-            Ok(Header { format }) if format > RECORD_FORMAT.into() => {
-                Err(newer("the task's record", &format.to_string()))
-            }
-            _ => Ok(serde_json::from_slice::<Versioned<Self>>(bytes).ok().map(|file| file.content)),
-        }
+        versioned::decode(RECORD_FORMAT, "the task's record", bytes)
     }
-}
-
-pub fn newer(what: &str, format: &str) -> Error {
-    Error::unsupported(
-        format!("{what} has the format {format}, which is newer than this release reads"),
-        "upgrade sandbox; nothing was changed",
-    )
 }

@@ -11,10 +11,11 @@ use sandbox_domain::capabilities::{Capabilities, Enforcement, ImageFacts, Traits
 use sandbox_domain::choosing::candidates;
 use sandbox_domain::environment::{EnvName, Forwarding, Variables};
 use sandbox_domain::hardening::{Measure, Privilege};
-use sandbox_domain::host_paths::{HostFacts, PathFact, PathKind};
+use sandbox_domain::host_paths::{FileId, Found, HostFacts, PathKind, Trace};
 use sandbox_domain::identity::Identity;
 use sandbox_domain::instance::{Instance, State};
-use sandbox_domain::mounts::{self, Source};
+use sandbox_domain::layout::{self, Guarded};
+use sandbox_domain::mounts::Source;
 use sandbox_domain::opening::{Step, next_step};
 use sandbox_domain::plan::{Plan, RunAs, Spec, plan};
 use sandbox_domain::reaping::{Sweep, Verdict};
@@ -195,16 +196,17 @@ fn situation() -> impl Strategy<Value = Situation> {
 
 impl Situation {
     fn plan_for(&self, task: &str) -> Result<Plan> {
-        let guarded = [PathBuf::from("/here/conf/settings.file")];
+        let guarded = Guarded { files: vec!["/here/conf/settings.file".into()], state_dir: None };
         let fact = |path: PathBuf| {
             let kind = if path.extension().is_some() || path.ends_with("config") {
                 PathKind::File
             } else {
                 PathKind::Folder
             };
-            (path.clone(), PathFact { kind, is_link: false, real: path })
+            let found = Found::Some(kind, FileId { device: 1, inode: 1, born: 1 });
+            (path.clone(), Trace { named: path.clone(), real: path, found, links: Vec::new() })
         };
-        let paths = mounts::paths_to_inspect(&self.given.clone().filled(), &guarded)
+        let paths = layout::paths_to_inspect(&self.given.clone().filled(), &guarded)
             .into_iter()
             .filter(|path| !path.starts_with("/missing"))
             .map(fact)
@@ -213,6 +215,7 @@ impl Situation {
             user: self.has_uids.then_some((1000, 100)),
             state_dir: "/state".into(),
             paths,
+            mount_points: Vec::new(),
         };
         let (choices, env) = (
             Choices { given: self.given.clone(), ..Choices::default() },

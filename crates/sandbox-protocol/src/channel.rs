@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::sync::{Semaphore, mpsc, watch};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
 
 use crate::frame::{Kind, MAX_CONTROL, MAX_PAYLOAD};
 use crate::link::{Handle, LinkError, Shared, Slot, WINDOW, cost};
@@ -39,6 +39,8 @@ pub struct Channel {
 struct Registration {
     handle: Arc<Handle>,
     id: u32,
+    /// Given back only after the other end has been told of the close.
+    _turn: Option<OwnedSemaphorePermit>,
 }
 
 impl Registration {
@@ -83,7 +85,11 @@ pub struct Receiver {
 }
 
 impl Channel {
-    pub(crate) fn register(handle: Arc<Handle>, id: u32) -> Self {
+    pub(crate) fn register(
+        handle: Arc<Handle>,
+        id: u32,
+        turn: Option<OwnedSemaphorePermit>,
+    ) -> Self {
         let (inbox_sender, inbox) = mpsc::unbounded_channel();
         let (interrupt, interrupted) = watch::channel(false);
         let credit = Arc::new(Semaphore::new(WINDOW));
@@ -98,7 +104,7 @@ impl Channel {
             state.slots.insert(id, slot);
         }
         drop(state);
-        let registration = Arc::new(Registration { handle, id });
+        let registration = Arc::new(Registration { handle, id, _turn: turn });
         Self {
             sender: Sender { registration: registration.clone(), credit, interrupted },
             receiver: Receiver {

@@ -16,7 +16,7 @@ pub mod tree;
 pub use boot::{BOOT_FORMAT, Boot};
 pub use channel::{Channel, Packet, Receiver, Sender};
 pub use frame::{MAX_CONTROL, MAX_PAYLOAD};
-pub use link::{Incoming, Link, LinkError};
+pub use link::{Incoming, Link, LinkError, Share};
 pub use messages::*;
 pub use text::{Text, shell_quote};
 

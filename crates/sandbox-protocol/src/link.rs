@@ -15,10 +15,29 @@ use crate::frame::{Frame, Kind, MAX_PAYLOAD};
 pub(crate) const WINDOW: usize = 1 << 20;
 /// What may wait to be written, over all channels.
 const BACKLOG: usize = 256 << 10;
+/// An end breaks the link when the other opens more, so the [`Share`]s together are no more than this.
 const MAX_CHANNELS: usize = 4096;
 const HEARTBEAT: Duration = Duration::from_secs(2);
 /// Silence is counted in beats, not read off a clock, so that a host that slept blames nobody.
 const MISSED_BEATS: u32 = 8;
+
+/// A part of a link's channels, so that many operations of one kind cannot crowd out the others.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Share {
+    Connections,
+    Greetings,
+    Operations,
+}
+
+impl Share {
+    pub const fn size(self) -> usize {
+        match self {
+            Self::Connections => 3000,
+            Self::Greetings => 96,
+            Self::Operations => 1000,
+        }
+    }
+}
 
 /// A frame's price in credit. The fixed part bounds a flood of empty frames.
 pub(crate) fn cost(payload: usize) -> usize {
@@ -68,6 +87,8 @@ pub(crate) struct Shared {
     state: Mutex<State>,
     pub is_client: bool,
     pub backlog: Semaphore,
+    /// The free channels of each [`Share`].
+    shares: [Arc<Semaphore>; 3],
     to_write: Notify,
     opened: Notify,
     failure: watch::Sender<Option<LinkError>>,
@@ -91,6 +112,7 @@ impl Shared {
         self.failure
             .send_if_modified(|failure| failure.is_none() && failure.replace(error).is_none());
         self.backlog.close();
+        self.shares.iter().for_each(|share| share.close());
         self.state().slots.clear();
     }
 
@@ -145,6 +167,8 @@ impl Link {
             state: Mutex::new(state),
             is_client: accept.is_none(),
             backlog: Semaphore::new(BACKLOG),
+            shares: [Share::Connections, Share::Greetings, Share::Operations]
+                .map(|share| Arc::new(Semaphore::new(share.size()))),
             to_write: Notify::new(),
             opened: Notify::new(),
             failure: watch::Sender::new(None),
@@ -156,7 +180,9 @@ impl Link {
         tokio::spawn(async move {
             let (reader, mut writer) = tokio::io::split(stream);
             let open = move |id| match (&accept, weak.upgrade()) {
-                (Some(accept), Some(handle)) => accept.send(Channel::register(handle, id)).is_ok(),
+                (Some(accept), Some(handle)) => {
+                    accept.send(Channel::register(handle, id, None)).is_ok()
+                }
                 _ => false,
             };
             let error = tokio::select! {
@@ -174,8 +200,9 @@ impl Link {
         Self(handle)
     }
 
-    /// Opens a channel. If the link has ended, the channel's first use says so.
-    pub fn open(&self) -> Channel {
+    /// Opens a channel once `share` has one free. If the link has ended, the channel's first use says so.
+    pub async fn open(&self, share: Share) -> Channel {
+        let turn = self.0.0.shares[share as usize].clone().acquire_owned().await.ok();
         let shared = &self.0.0;
         let id = {
             let mut state = shared.state();
@@ -186,7 +213,7 @@ impl Link {
             state.next_id = id.wrapping_add(2);
             id
         };
-        let channel = Channel::register(self.0.clone(), id);
+        let channel = Channel::register(self.0.clone(), id, turn);
         shared.queue(&mut shared.state(), Kind::Open, id, &[]);
         shared.opened.notify_one();
         channel

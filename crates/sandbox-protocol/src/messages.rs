@@ -3,6 +3,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::link::Share;
+
 /// The first message on a channel, from the host.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "op", rename_all = "snake_case")]
@@ -40,6 +42,16 @@ pub enum Request {
     },
     #[serde(other)]
     Unknown,
+}
+
+impl Request {
+    pub fn share(&self) -> Share {
+        match self {
+            Self::Connect { .. } => Share::Connections,
+            Self::Hello { .. } | Self::Survey { .. } => Share::Greetings,
+            _ => Share::Operations,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

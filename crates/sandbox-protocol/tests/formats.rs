@@ -3,7 +3,7 @@
 
 use std::os::unix::fs::MetadataExt;
 
-use sandbox_protocol::{Boot, Input, Link, Metadata, Packet, Reply, Request, tree};
+use sandbox_protocol::{Boot, Input, Link, Metadata, Packet, Reply, Request, Share, tree};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -33,7 +33,7 @@ fn messages_and_the_boot_file_keep_their_spelling() {
 async fn frames_keep_their_bytes() {
     let (ours, mut guest) = tokio::io::duplex(4096);
     let link = Link::client(ours);
-    let mut channel = link.open();
+    let mut channel = link.open(Share::Operations).await;
     channel.sender.message(&1).await.unwrap();
     channel.sender.data(b"in").await.unwrap();
     channel.sender.interrupt();

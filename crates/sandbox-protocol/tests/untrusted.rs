@@ -5,7 +5,7 @@ use std::time::Duration;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use sandbox_protocol::{Link, LinkError, Packet, Reply, Request, tree};
+use sandbox_protocol::{Link, LinkError, Packet, Reply, Request, Share, tree};
 use serde_json::json;
 use tokio::io::AsyncWriteExt;
 
@@ -28,7 +28,7 @@ fn feed(bytes: Vec<u8>) -> (LinkError, usize) {
         .block_on(async {
             let (ours, mut theirs) = tokio::io::duplex(4096);
             let link = Link::client(ours);
-            let mut channel = link.open();
+            let mut channel = link.open(Share::Operations).await;
             tokio::spawn(async move { theirs.write_all(&bytes).await });
             let ended = tokio::time::timeout(Duration::from_secs(60), link.ended()).await.unwrap();
             let mut held = 0;
@@ -52,7 +52,7 @@ fn data_beyond_its_credit_ends_the_link() {
 async fn a_control_message_over_32_mib_is_refused_by_both_ends() {
     let (ours, theirs) = tokio::io::duplex(1 << 20);
     let (link, (_server, mut incoming)) = (Link::client(ours), Link::server(theirs));
-    let channel = link.open();
+    let channel = link.open(Share::Operations).await;
     assert_eq!(
         channel.sender.packet(&Packet::Control(vec![0; (32 << 20) + 1])).await,
         Err(LinkError::TooLarge)
@@ -64,7 +64,7 @@ async fn a_control_message_over_32_mib_is_refused_by_both_ends() {
     assert!(sent.is_ok() && received == Ok(largest));
 
     let (ours, mut theirs) = tokio::io::duplex(1 << 16);
-    let mut channel = Link::client(ours).open();
+    let mut channel = Link::client(ours).open(Share::Operations).await;
     tokio::spawn(async move {
         while theirs.write_all(&frame(0x86, 1, &[0; 60_000])).await.is_ok() {
             tokio::task::yield_now().await;
@@ -128,7 +128,7 @@ proptest! {
 async fn a_script_is_parted_from_its_stdin_wherever_the_packets_end() {
     let (ours, theirs) = tokio::io::duplex(1 << 16);
     let (link, (_server, mut incoming)) = (Link::client(ours), Link::server(theirs));
-    let channel = link.open();
+    let channel = link.open(Share::Operations).await;
     channel.sender.data(b"scr").await.unwrap();
     channel.sender.data(b"iptstdin").await.unwrap();
     channel.sender.message(&"end").await.unwrap();
@@ -136,4 +136,21 @@ async fn a_script_is_parted_from_its_stdin_wherever_the_packets_end() {
     assert_eq!(receiver.exactly(6).await, Ok(b"script".into()));
     assert_eq!(receiver.next().await, Ok(Packet::Data(b"stdin".into())));
     assert!(matches!(receiver.exactly(1).await, Err(LinkError::Violation(_))));
+}
+
+#[tokio::test(start_paused = true)]
+async fn connections_beyond_their_share_wait_and_hold_up_nothing_else() {
+    let (ours, theirs) = tokio::io::duplex(1 << 16);
+    let (link, (server, _incoming)) = (Link::client(ours), Link::server(theirs));
+    let mut open = Vec::new();
+    for share in [Share::Connections, Share::Operations, Share::Greetings] {
+        for _ in 0..share.size() {
+            open.push(link.open(share).await);
+        }
+        assert!(tokio::time::timeout(Duration::from_secs(1), link.open(share)).await.is_err());
+    }
+    open.swap_remove(0);
+    let _last = link.open(Share::Connections).await;
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    assert_eq!((link.failure(), server.failure()), (None, None));
 }

@@ -8,8 +8,7 @@ use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use sandbox_core::relay::Destination;
-use sandbox_core::{Call, Task};
+use sandbox_core::{Call, Context, Destination, Task};
 use sandbox_domain::caller::Caller;
 use sandbox_domain::identity::{Identity, digest};
 use sandbox_domain::reaping::SWEEP_INTERVAL;
@@ -114,7 +113,7 @@ pub async fn run_chore() {
     }
     let call = Call::default();
     let host = LocalHost { state_dir };
-    let task = Task {
+    let task = Task::new(Context {
         identity,
         choices,
         call,
@@ -124,7 +123,7 @@ pub async fn run_chore() {
             caller: Arc::new(crate::caller::capture()),
         }),
         shortcut: None,
-    };
+    });
     match work {
         Work::Relay { socket, destination } => {
             _ = relay::serve(&task, &host, &socket, &destination).await
@@ -137,7 +136,7 @@ pub async fn run_chore() {
 
 /// Starts a sweep of the profile, unless there was one lately.
 pub fn reap_if_due(manager: &Manager, host: &LocalHost, helper: Option<&Helper>) {
-    let identity = &manager.task.identity;
+    let identity = &manager.task.context().identity;
     let name = digest(&[
         identity.profile.as_str().as_bytes(),
         identity.namespace.label(sandbox_domain::identity::Label::Agent).as_bytes(),
@@ -160,7 +159,7 @@ pub fn reap_if_due(manager: &Manager, host: &LocalHost, helper: Option<&Helper>)
             Chore {
                 state_dir: host.state_dir.clone(),
                 identity: identity.clone(),
-                choices: manager.task.choices.clone(),
+                choices: manager.task.context().choices.clone(),
                 work,
             }
             .detach(helper);

@@ -1,8 +1,8 @@
 //! Which runtimes work here, found by trying them.
 
-use sandbox_core::{Call, Task};
+use sandbox_core::Task;
 use sandbox_domain::choosing::FALLBACK_IMAGE;
-use sandbox_domain::settings::{Choices, Given, ImageName, Network, Runtime, Tag};
+use sandbox_domain::settings::{Given, ImageName, Network, Runtime, Tag};
 use sandbox_domain::{Error, ErrorKind, Result, limits};
 use serde::Serialize;
 
@@ -31,26 +31,32 @@ pub struct Checkup {
 impl Manager {
     /// Tries each runtime, or the one that the settings name, with a private sandbox.
     pub async fn doctor(&self) -> Vec<Checkup> {
-        let all = self.task.engines.runtimes().iter().map(|traits| traits.runtime).collect();
-        let checks =
-            self.task.choices.given.runtime.map_or(all, |runtime| vec![runtime]).into_iter().map(
-                |runtime| {
-                    let task = self.task.clone();
-                    tokio::spawn(async move {
-                        let mut checkup = Checkup {
-                            runtime,
-                            works: false,
-                            tried: false,
-                            engine: String::new(),
-                            enforces: Vec::new(),
-                            does_not_enforce: Vec::new(),
-                            error: None,
-                        };
-                        checkup.error = examine(task, &mut checkup).await.err();
-                        Checkup { works: checkup.error.is_none(), ..checkup }
-                    })
-                },
-            );
+        let all =
+            self.task.context().engines.runtimes().iter().map(|traits| traits.runtime).collect();
+        let checks = self
+            .task
+            .context()
+            .choices
+            .given
+            .runtime
+            .map_or(all, |runtime| vec![runtime])
+            .into_iter()
+            .map(|runtime| {
+                let task = self.task.clone();
+                tokio::spawn(async move {
+                    let mut checkup = Checkup {
+                        runtime,
+                        works: false,
+                        tried: false,
+                        engine: String::new(),
+                        enforces: Vec::new(),
+                        does_not_enforce: Vec::new(),
+                        error: None,
+                    };
+                    checkup.error = examine(task, &mut checkup).await.err();
+                    Checkup { works: checkup.error.is_none(), ..checkup }
+                })
+            });
         let mut checkups = Vec::new();
         for check in checks.collect::<Vec<_>>() {
             checkups.extend(check.await.ok());
@@ -60,8 +66,8 @@ impl Manager {
 }
 
 async fn examine(task: Task, checkup: &mut Checkup) -> Result<()> {
-    let (runtime, asked) = (checkup.runtime, &task.choices.given);
-    let engine = task.reach(runtime, asked, None).await?;
+    let (runtime, asked) = (checkup.runtime, &task.context().choices.given);
+    let engine = task.reach(runtime).await?;
     let capabilities = engine.probe().await?;
     let (traits, enforces) = (capabilities.traits, capabilities.enforces);
     let vouched = asked.kube_enforces_network_policy == Some(true);
@@ -96,11 +102,7 @@ async fn examine(task: Task, checkup: &mut Checkup) -> Result<()> {
         image,
         ..asked.only(|setting| setting.is(Tag::ReachesEngine))
     };
-    let call = Call { private: true, guarded: Vec::new(), cwd: "/".into(), ..task.call.clone() };
-    let sandbox =
-        Task { choices: Choices { given, ..Choices::default() }, call, shortcut: None, ..task }
-            .open()
-            .await?;
+    let sandbox = Task::new(task.context().for_helper(given.into())).open().await?;
     let ran = sandbox.exec("true").await;
     sandbox.close().await?;
     match ran?.exit_code() {

@@ -54,5 +54,5 @@ pub mod internal {
     pub use sandbox_domain::units::{ByteSize, Span};
 
     pub use crate::background::{CHORE_ARGUMENT, run_chore};
-    pub use crate::settings::with_helper;
+    pub use crate::settings::{read_script, with_helper};
 }

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use sandbox_core::{Info, Reaped, Removal, Task};
+use sandbox_core::{Info, Reaped, Task};
 use sandbox_domain::Result;
 use sandbox_domain::reaping::Sweep;
+use sandbox_domain::removal::Removal;
 use sandbox_domain::units::Span;
 
 /// Lists, stops, removes and reaps. None of this creates or wakes the task's sandbox.
@@ -71,7 +72,7 @@ impl Manager {
     /// Removes old stopped sandboxes and leftovers. It never takes a running sandbox or a durable folder.
     pub async fn reap(&self, options: Reap) -> Reaped {
         let sweep = Sweep {
-            profile: (!options.all_profiles).then(|| self.task.identity.profile.clone()),
+            profile: (!options.all_profiles).then(|| self.task.context().identity.profile.clone()),
             keep_stopped: self.keep_stopped,
             older_than: options
                 .older_than
@@ -84,7 +85,7 @@ impl Manager {
 impl std::fmt::Debug for Manager {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Manager")
-            .field("task", &self.task.identity.task.as_str())
+            .field("task", &self.task.context().identity.task.as_str())
             .finish_non_exhaustive()
     }
 }

@@ -33,9 +33,9 @@ impl Manager {
     /// Describes the sandbox that these settings would create. It needs no engine, so it assumes
     /// that every limit can be enforced and knows nothing of the image's user or entrypoint.
     pub async fn plan(&self) -> Result<Preview> {
-        let task = &self.task;
+        let task = self.task.context();
         let previous =
-            task.local_record().await?.filter(|_| !task.call.private).map(|record| record.stamp);
+            self.task.record().await?.filter(|_| !task.call.private).map(|record| record.stamp);
         let choices = previous
             .as_ref()
             .map_or_else(|| task.choices.clone(), |old| task.wish(false).inherit(&old.choices));
@@ -46,7 +46,7 @@ impl Manager {
             .iter()
             .find(|traits| traits.runtime == runtime)
             .ok_or_else(|| not_built(runtime))?;
-        let plan = task.plan(&choices, None, &Capabilities::at_best(traits), None)?;
+        let plan = self.task.plan(&choices, &Capabilities::at_best(traits))?;
         let mut items = describe(&plan);
         let variable = |name: &str, reason: &str| Item {
             kind: "variable",

@@ -8,11 +8,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use sandbox_core::Task;
-use sandbox_core::relay::{Destination, Shortcut};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use sandbox_core::{Destination, Shortcut, Task};
 use sandbox_domain::identity::{Identity, digest};
 use sandbox_domain::ports::{Host, Stream};
-use sandbox_domain::settings::{Choices, Runtime};
+use sandbox_domain::settings::Choices;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::task::JoinSet;
@@ -31,7 +31,7 @@ pub struct Relays {
 }
 
 impl Relays {
-    /// Another binary, or another route to the engine, gets another relay. The old one idles out.
+    /// Another binary, another route to the engine, or other limits get another relay. The old one idles out.
     fn socket(&self) -> String {
         let binary = std::fs::metadata(&self.helper.program)
             .map(|file| (file.ino(), file.len(), file.mtime(), file.mtime_nsec()))
@@ -40,8 +40,17 @@ impl Relays {
             self.identity.hash().as_bytes(),
             format!("{binary:?}{:?}", ROUTING.map(|name| self.helper.caller.variable(name)))
                 .as_bytes(),
+            inheritance().as_bytes(),
         ])
     }
+}
+
+/// What a relay inherits from the caller that starts it, and must not pass on to any other.
+fn inheritance() -> String {
+    let limits = [Resource::As, Resource::Data, Resource::Fsize, Resource::Stack, Resource::Nproc];
+    let (limits, files) =
+        (limits.map(|limit| getrlimit(limit).current), getrlimit(Resource::Nofile).maximum);
+    format!("{limits:?}{files:?}{:?}", rustix::process::getpriority_process(None))
 }
 
 /// A socket's path may have only 108 bytes, so on Linux it is named through its open folder.
@@ -70,8 +79,8 @@ impl Shortcut for Relays {
     }
 
     fn offer(&self, destination: Destination) {
-        // A native sandbox's own socket is as quick.
-        if destination.record.stamp.runtime != Runtime::Native {
+        // A relay would use that time up, and die with other callers' commands.
+        if getrlimit(Resource::Cpu).current.is_none() {
             let work = Work::Relay { socket: self.socket(), destination: Box::new(destination) };
             Chore {
                 state_dir: self.host.state_dir.clone(),
@@ -92,6 +101,8 @@ pub async fn serve(
     destination: &Destination,
 ) -> Option<()> {
     let _lock = host.try_lock(&format!("relay-{socket}")).ok()??;
+    let files = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
     let upstream = task.upstream(destination).await?;
     let (_folder, path) = address(&host.private_folder(FOLDER).ok()?, socket).ok()?;
     // With the lock held, a socket that is there is a dead relay's.

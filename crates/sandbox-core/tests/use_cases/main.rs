@@ -8,11 +8,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use runtime_fake::Fake;
-use sandbox_core::{Call, Task};
+use sandbox_core::{Call, Context, Task};
 use sandbox_domain::identity::Identity;
 use sandbox_domain::settings::{Choices, Given, ImageName, Pull};
 
 fn task(fake: &Fake, name: &str) -> Task {
+    Task::new(context(fake, name))
+}
+
+fn context(fake: &Fake, name: &str) -> Context {
     let call =
         Call { timeout: Some(Duration::from_secs(5)), pull: Pull::Missing, ..Call::default() };
     let identity = Identity {
@@ -25,7 +29,7 @@ fn task(fake: &Fake, name: &str) -> Task {
         given: Given { image: Some(ImageName("image".into())), ..Given::default() },
         ..Choices::default()
     };
-    Task {
+    Context {
         identity,
         choices,
         call,

@@ -10,10 +10,12 @@ use std::time::Duration;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use runtime_fake::{Backstage, Fake, Fault, Gentle};
-use sandbox_core::{Removal, Sandbox, Task};
+use sandbox_core::{Context, Sandbox, Task};
 use sandbox_domain::ErrorKind;
 use sandbox_domain::instance::{Instance, State};
 use sandbox_domain::reaping::Sweep;
+use sandbox_domain::removal::Removal;
+use sandbox_domain::settings::Runtime;
 use sandbox_domain::units::{ByteSize, Span};
 use tokio::task::{LocalSet, spawn_local};
 use tokio::time::{sleep, timeout};
@@ -73,18 +75,25 @@ fn moves() -> impl Strategy<Value = Vec<Move>> {
 }
 
 fn faults() -> impl Strategy<Value = Vec<Option<Fault>>> {
-    let fault = prop_oneof![4 => Just(Fault::Refused), 4 => Just(Fault::AnswerLost), 1 => Just(Fault::Hangs), 60 => (1..20u64).prop_map(Fault::Slow)];
+    let fault = prop_oneof![4 => Just(Fault::Refused), 4 => Just(Fault::AnswerLost), 25 => Just(Fault::Broken), 1 => Just(Fault::Hangs), 60 => (1..20u64).prop_map(Fault::Slow)];
     prop::collection::vec(prop::option::weighted(0.6, fault), 0..500)
 }
 
 /// For each script, whether its caller was told that it ran, or that it did not. Unknown is absent.
 type Told = Rc<RefCell<BTreeMap<String, bool>>>;
 
+/// The second task is on a cluster, which keeps records of its own.
+fn context(fake: &Fake, task: usize) -> Context {
+    let mut context = crate::context(fake, TASKS[task]);
+    context.choices.given.runtime = (task == 1).then_some(Runtime::Kube);
+    context
+}
+
 async fn client(fake: Fake, name: usize, moves: Vec<Move>, told: Told) {
     let mut handle = None;
     for (index, step) in moves.into_iter().enumerate() {
         sleep(Duration::from_millis(step.after_millis)).await;
-        let task = crate::task(&fake, TASKS[step.task]);
+        let task = context(&fake, step.task);
         let acting = act(&fake, task, &step, &mut handle, format!("{name}.{index}"), &told);
         if timeout(Duration::from_millis(step.dies_after.unwrap_or(3_600_000)), acting)
             .await
@@ -98,7 +107,7 @@ async fn client(fake: Fake, name: usize, moves: Vec<Move>, told: Told) {
 
 async fn act(
     fake: &Fake,
-    mut task: Task,
+    mut context: Context,
     step: &Move,
     handle: &mut Option<Sandbox>,
     script: String,
@@ -111,11 +120,12 @@ async fn act(
         .nth(step.task)
         .map(|instance| instance.id)
         .unwrap_or_default();
+    let task = Task::new(context.clone());
     match (&step.operation, &*handle) {
         (Operation::Open { private, other_memory, recreate }, _) => {
-            (task.call.private, task.call.recreate) = (*private, *recreate);
-            task.choices.given.memory = other_memory.then_some(ByteSize(1 << 30));
-            *handle = task.open().await.ok();
+            (context.call.private, context.call.recreate) = (*private, *recreate);
+            context.choices.given.memory = other_memory.then_some(ByteSize(1 << 30));
+            *handle = Task::new(context).open().await.ok();
         }
         (Operation::Exec, Some(sandbox)) => match sandbox.exec(&*script).await {
             Err(error) if error.kind() == ErrorKind::OutcomeUnknown => {}
@@ -129,7 +139,7 @@ async fn act(
         (Operation::Stop, _) => _ = task.stop().await,
         (Operation::Remove, _) => _ = task.remove(Removal::KeepFolders).await,
         (Operation::Reap, _) => {
-            _ = Task { engines: std::sync::Arc::new(Gentle(fake.clone())), ..task }
+            _ = Task::new(Context { engines: std::sync::Arc::new(Gentle(fake.clone())), ..context })
                 .reap(&EVERYTHING, false)
                 .await
         }
@@ -181,7 +191,9 @@ async fn simulate(clients: Vec<Vec<Move>>, faults: Vec<Option<Fault>>) {
             (tick * 2).min(Duration::from_secs(1))
         };
         let long_lived = fake.instances().into_iter().filter(|instance| {
-            !foreigners.contains(instance) && instance.labels["sandbox-kind"] == "long-lived"
+            !foreigners.contains(instance)
+                && instance.labels["sandbox-kind"] == "long-lived"
+                && !instance.name.ends_with("-next")
         });
         let tasks: Vec<_> =
             long_lived.map(|instance| instance.labels["sandbox-task-id"].clone()).collect();
@@ -204,11 +216,11 @@ async fn simulate(clients: Vec<Vec<Move>>, faults: Vec<Option<Fault>>) {
     // Once the faults are over, each task works, and all can be cleared away.
     fake.schedule(|_| None);
     sleep(Duration::from_secs(60)).await;
-    for name in TASKS {
-        let sandbox = crate::task(&fake, name).open().await.unwrap();
+    for task in [0, 1].map(|task| Task::new(context(&fake, task))) {
+        let sandbox = task.clone().open().await.unwrap();
         sandbox.exec("uses up a loss that is still due").await.ok();
         sandbox.exec("works").await.unwrap();
-        crate::task(&fake, name).stop().await.unwrap();
+        task.stop().await.unwrap();
     }
     assert!(
         fake.instances().iter().all(|instance| instance.state != State::Running),

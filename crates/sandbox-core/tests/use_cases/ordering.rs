@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use mockall::{Sequence, mock};
 use runtime_fake::runtimes::ENGINE;
 use runtime_fake::{Backstage, Fake, Fault};
-use sandbox_core::Task;
+use sandbox_core::{Context, Task};
 use sandbox_domain::capabilities::{Capabilities, Enforcement, Place, Traits};
 use sandbox_domain::identity::Labels;
 use sandbox_domain::instance::{Created, Diagnosis, Instance, Started, State};
@@ -17,7 +17,7 @@ use sandbox_domain::settings::{Given, ImageName, Runtime};
 use sandbox_domain::units::{ByteSize, Span};
 use sandbox_domain::{Error, ErrorKind, Result};
 
-use crate::task;
+use crate::{context, task};
 
 mock! {
     Docker {}
@@ -72,8 +72,8 @@ fn engine(listed: Vec<Instance>) -> MockDocker {
     engine
 }
 
-fn on(engine: MockDocker, task: Task) -> Task {
-    Task { engines: Arc::new(Only(Arc::new(engine))), ..task }
+fn on(engine: MockDocker, context: Context) -> Task {
+    Task::new(Context { engines: Arc::new(Only(Arc::new(engine))), ..context })
 }
 
 fn failure(kind: ErrorKind) -> Error {
@@ -106,9 +106,9 @@ async fn a_disk_limit_is_dropped_if_refused_and_a_failed_start_is_removed() {
         .in_sequence(&mut order)
         .withf(|id, force| id == "new" && *force)
         .return_const(Ok(true));
-    let mut task = on(engine, task(&Fake::new(), "t"));
-    task.choices.given.disk = Some(ByteSize(1 << 30));
-    assert_eq!(task.open().await.unwrap_err().kind(), ErrorKind::StartFailed);
+    let mut context = context(&Fake::new(), "t");
+    context.choices.given.disk = Some(ByteSize(1 << 30));
+    assert_eq!(on(engine, context).open().await.unwrap_err().kind(), ErrorKind::StartFailed);
 }
 
 #[tokio::test]
@@ -117,10 +117,10 @@ async fn the_old_sandbox_is_not_touched_until_its_successors_image_is_there() {
     task(&fake, "t").open().await.unwrap();
     let before = fake.instances();
     fake.schedule(|call| (call == "pull").then_some(Fault::Refused));
-    let mut task = task(&fake, "t");
+    let mut task = context(&fake, "t");
     (task.choices.given.image, task.call.recreate) = (Some(ImageName("other".into())), true);
     task.call.pull = sandbox_domain::settings::Pull::Always;
-    assert!(task.open().await.unwrap_err().message().contains("pull"));
+    assert!(Task::new(task).open().await.unwrap_err().message().contains("pull"));
     assert_eq!(fake.instances(), before);
 }
 
@@ -151,7 +151,7 @@ async fn a_sweep_goes_on_after_a_failure_and_spares_what_has_started_since_the_l
         .in_sequence(&mut order)
         .withf(move |id, force| id == old.id && !force)
         .return_const(Ok(true));
-    let reaped = on(engine, task(&fake, "t"))
+    let reaped = on(engine, context(&fake, "t"))
         .reap(&Sweep { profile: None, keep_stopped: Span(0), older_than: None }, false)
         .await;
     assert_eq!(

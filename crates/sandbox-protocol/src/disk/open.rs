@@ -34,6 +34,10 @@ pub fn open_folder(path: &Path, create: bool) -> io::Result<OwnedFd> {
 /// Opens the absolute `path` for reading. It fails at any link, and does not wait for a pipe's writer.
 pub fn open_without_links(path: &Path) -> io::Result<OwnedFd> {
     let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    // A process's open descriptor, as `<(…)` names one, is a link that only the kernel makes.
+    if path.starts_with("/proc") && path.parent().is_some_and(|parent| parent.ends_with("fd")) {
+        return Ok(openat(CWD, path, flags - OFlags::NOFOLLOW, Mode::empty())?);
+    }
     let folder = open_folder(path.parent().unwrap_or(path), false)?;
     Ok(openat(&folder, path.file_name().unwrap_or(".".as_ref()), flags, Mode::empty())?)
 }

@@ -3,9 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use sandbox_domain::environment::{EnvName, Secret, Variables};
+use sandbox_domain::host_paths::PathKind;
 use sandbox_domain::{Error, Result};
 
+use super::paths::Follower;
 use super::text_file::{self, line_at};
+use crate::host::walk;
 
 #[derive(Clone)]
 pub struct EnvFile {
@@ -15,11 +18,11 @@ pub struct EnvFile {
 }
 
 impl EnvFile {
-    pub fn read(&self) -> Result<Variables> {
-        match self.lenient && !self.path.is_file() {
-            true => Ok(Variables::new()),
-            false => parse(&text_file::read(&self.path)?, &self.path, self.lenient),
+    pub fn read(&self, follower: &Follower<'_>) -> Result<Variables> {
+        if self.lenient && walk(&self.path)?.kind() != Some(PathKind::File) {
+            return Ok(Variables::new());
         }
+        parse(&text_file::read(&self.path, follower)?, &self.path, self.lenient)
     }
 }
 

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path, PathBuf};
 
-use sandbox_domain::caller::Caller;
 use sandbox_domain::environment::{EnvName, Variables};
 use sandbox_domain::settings::{SETTINGS, Setting, Value};
 use sandbox_domain::volumes::ReadOnly;
@@ -11,8 +10,10 @@ use sandbox_domain::{Error, Notice, Result};
 use serde_json::Value as Json;
 
 use super::env_file::EnvFile;
-use super::resolve::{Entry, Source};
+use super::layers::{Entry, Source};
+use super::paths::Follower;
 use super::text_file;
+use crate::host::walk;
 
 /// Where Hermes shows its own folder inside a sandbox.
 const INSIDE: &str = "/root/.hermes";
@@ -34,7 +35,7 @@ pub struct Hermes {
 }
 
 impl Hermes {
-    pub fn read(path: &Path, caller: &Caller) -> Result<Self> {
+    pub fn read(path: &Path, follower: &Follower<'_>) -> Result<Self> {
         let folder = path.parent().unwrap_or(path).to_owned();
         let implied = |(key, value): (&str, &str)| Entry {
             key: key.into(),
@@ -43,7 +44,8 @@ impl Hermes {
             source: Source::Implied,
         };
         let env_file = EnvFile { path: folder.join(".env"), lenient: true };
-        let (dotenv, terminal) = (env_file.read()?, terminal_block(path)?);
+        let (dotenv, terminal) =
+            (env_file.read(follower)?, terminal_block(path, &text_file::read(path, follower)?)?);
         let mut hermes = Self {
             entries: DEFAULTS.map(implied).into(),
             cwd: None,
@@ -66,7 +68,7 @@ impl Hermes {
                     Source::File,
                 )
             });
-            let in_environment = caller.text(&variable).map(String::from);
+            let in_environment = follower.caller.text(&variable).map(String::from);
             let found = in_environment
                 .map(|value| (Value::Loose(value), variable.clone(), Source::Variable))
                 .or(in_file)
@@ -191,7 +193,8 @@ fn list_entry(key: &str, entry: Value, folder: &Path) -> Result<Value, String> {
             let source = folder.join(text);
             match relative
                 && !text.is_empty()
-                && super::paths::real_path(&source).starts_with(super::paths::real_path(folder))
+                && walk(&source).and_then(|source| Ok(source.real.starts_with(walk(folder)?.real)))
+                    == Ok(true)
             {
                 true => Ok(Value::Text(format!("{}:{INSIDE}/{text}", source.display()))),
                 false => Err(format!("{text:?} is not a path inside {}", folder.display())),
@@ -201,7 +204,7 @@ fn list_entry(key: &str, entry: Value, folder: &Path) -> Result<Value, String> {
     }
 }
 
-fn terminal_block(path: &Path) -> Result<serde_json::Map<String, Json>> {
+fn terminal_block(path: &Path, text: &str) -> Result<serde_json::Map<String, Json>> {
     #[derive(serde::Deserialize)]
     struct File {
         terminal: Option<Json>,
@@ -214,9 +217,8 @@ fn terminal_block(path: &Path) -> Result<serde_json::Map<String, Json>> {
     if let Some(budget) = &mut options.budget {
         budget.max_total_scalar_bytes = text_file::LIMIT;
     }
-    let text = text_file::read(path)?;
     let file: Option<File> =
-        serde_saphyr::from_str_with_options(&text, options).map_err(|error| {
+        serde_saphyr::from_str_with_options(text, options).map_err(|error| {
             match error.to_string() {
                 text if ["budget", "limit"]
                     .iter()
@@ -234,7 +236,7 @@ fn terminal_block(path: &Path) -> Result<serde_json::Map<String, Json>> {
         None | Some(Json::Null) => Ok(serde_json::Map::new()),
         Some(Json::Object(mut terminal)) => {
             if let Some(Json::Object(env)) = terminal.get_mut("docker_env") {
-                keep_spelling(env, &text);
+                keep_spelling(env, text);
             }
             Ok(terminal)
         }

@@ -2,20 +2,23 @@
 
 mod env_file;
 mod hermes;
+mod layers;
 mod paths;
 mod resolve;
 mod text_file;
 mod toml_file;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use sandbox_core::Sandbox;
+use sandbox_domain::host_paths::Trace;
 use sandbox_domain::ports::{Engines, Host, OnProgress};
 use sandbox_domain::settings::{Runtime, Value};
-use sandbox_domain::{Progress, Result};
+use sandbox_domain::{Error, Progress, Result};
 
 use crate::Manager;
+use crate::host::{Patience, read_traced, walk};
 
 /// Which task, and how its sandbox should be.
 ///
@@ -36,6 +39,8 @@ pub struct Settings {
     recreate: bool,
     progress: Option<OnProgress>,
     helper: Option<PathBuf>,
+    /// The ways to files that were read for this call, to be vetted once the state folder is known.
+    ways_read: Vec<Trace>,
     /// Stands in for this machine and its engines.
     substitute: Option<(Arc<dyn Host>, Arc<dyn Engines>)>,
 }
@@ -145,7 +150,7 @@ impl Settings {
     async fn open_for(&self, purpose: Purpose, may_create: bool) -> Result<Sandbox> {
         let resolved = self.resolve(purpose)?;
         let task = resolved.manager.task.clone();
-        let sandbox = task.open_with(may_create).await?;
+        let sandbox = if may_create { task.open().await } else { task.open_existing().await }?;
         if resolved.reaper && self.substitute.is_none() {
             crate::background::reap_if_due(
                 &resolved.manager,
@@ -160,6 +165,21 @@ impl Settings {
 /// Names the program that does background chores for a one-shot caller.
 pub fn with_helper(settings: Settings, program: PathBuf) -> Settings {
     Settings { helper: Some(program), ..settings }
+}
+
+/// Reads up to `most` bytes of a script on the host. `settings` then refuse to open a sandbox if one could have steered the way to it.
+pub fn read_script(settings: &mut Settings, path: &Path, most: u64) -> Result<Vec<u8>> {
+    let unreadable = |error: std::io::Error| {
+        Error::invalid(
+            format!("cannot read the script {}: {error}", path.display()),
+            "give a path on the host",
+        )
+        .caused_by(error)
+    };
+    let way = walk(&std::path::absolute(path).map_err(unreadable)?)?;
+    let script = read_traced(&way.real, most, Patience::Endless).map_err(unreadable)?;
+    settings.ways_read.push(way);
+    Ok(script)
 }
 
 impl std::fmt::Debug for Settings {

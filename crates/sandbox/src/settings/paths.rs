@@ -1,39 +1,73 @@
-//! Host paths as a user writes them.
+//! Host paths as a user writes them, and the files that settings are read from.
 
+use std::cell::RefCell;
 use std::path::{Component, Path, PathBuf};
 
 use sandbox_domain::caller::Caller;
+use sandbox_domain::host_paths::{Trace, Use};
 use sandbox_domain::{Error, Result};
 
-/// Makes a host path absolute: `~` is the user's home, and a relative one starts at `base`.
-pub fn host_path(text: &str, base: Option<&Path>, caller: &Caller) -> Result<PathBuf> {
-    let unknown =
-        |what| Error::invalid(format!("cannot resolve {text:?}: {what}"), "give an absolute path");
-    let path = match text.strip_prefix('~') {
-        Some(rest) if rest.is_empty() || rest.starts_with('/') => caller
-            .home
-            .as_ref()
-            .ok_or_else(|| unknown("there is no home folder"))?
-            .join(rest.trim_start_matches('/')),
-        _ if text.starts_with('/') => text.into(),
-        _ => base.ok_or_else(|| unknown("the current folder is gone"))?.join(text),
-    };
-    // What `..` leads to depends on links, and one folder must have one spelling or it would be drift.
-    let path: PathBuf = if path.components().any(|part| part == Component::ParentDir) {
-        real_path(&path)
-    } else {
-        path.components().collect()
-    };
-    match path.to_str() {
-        Some(_) => Ok(path),
-        None => Err(unknown("the path is not UTF-8")),
+use crate::host::{LocalHost, walk};
+
+/// Follows paths before the state folder is known, and keeps the ways for when they can be vetted.
+pub struct Follower<'a> {
+    pub caller: &'a Caller,
+    followed: RefCell<Vec<Trace>>,
+}
+
+impl<'a> Follower<'a> {
+    pub fn new(caller: &'a Caller) -> Self {
+        Self { caller, followed: RefCell::default() }
+    }
+
+    /// Makes a host path absolute: `~` is the user's home, and a relative one starts at `base`.
+    pub fn absolute(&self, text: &str, base: Option<&Path>) -> Result<PathBuf> {
+        let unknown = |what| {
+            Error::invalid(format!("cannot resolve {text:?}: {what}"), "give an absolute path")
+        };
+        let path = match text.strip_prefix('~') {
+            Some(rest) if rest.is_empty() || rest.starts_with('/') => self
+                .caller
+                .home
+                .as_ref()
+                .ok_or_else(|| unknown("there is no home folder"))?
+                .join(rest.trim_start_matches('/')),
+            _ if text.starts_with('/') => text.into(),
+            _ => base.ok_or_else(|| unknown("the current folder is gone"))?.join(text),
+        };
+        // What `..` leads to depends on links, and one folder must have one spelling or it would be drift.
+        let path: PathBuf = match path.components().collect::<Vec<_>>() {
+            parts if !parts.contains(&Component::ParentDir) => parts.iter().collect(),
+            _ => {
+                let real = self.real(&path)?;
+                // A `..` behind a name that is not there cannot be followed.
+                let climbed = path.ancestors().find(|part| part.ends_with(".."));
+                if climbed.is_some_and(|climbed| !climbed.exists()) { path } else { real }
+            }
+        };
+        match path.to_str() {
+            Some(_) => Ok(path),
+            None => Err(unknown("the path is not UTF-8")),
+        }
+    }
+
+    /// Resolves the links in as much of `path` as exists.
+    pub fn real(&self, path: &Path) -> Result<PathBuf> {
+        let trace = walk(path)?;
+        let real = trace.real.clone();
+        if !trace.links.is_empty() {
+            self.followed.borrow_mut().push(trace);
+        }
+        Ok(real)
+    }
+
+    /// The ways that had a link in them, since this was last called.
+    pub fn take(&self) -> Vec<Trace> {
+        self.followed.take()
     }
 }
 
-/// Resolves the links in as much of `path` as exists.
-pub fn real_path(path: &Path) -> PathBuf {
-    let resolved = path.ancestors().find_map(|existing| {
-        Some(existing.canonicalize().ok()?.join(path.strip_prefix(existing).ok()?))
-    });
-    resolved.as_deref().unwrap_or(path).components().collect()
+/// Refuses what was read if a sandbox could have steered the way to it.
+pub fn vet_read(ways: impl IntoIterator<Item = Trace>, host: &LocalHost) -> Result<()> {
+    ways.into_iter().try_for_each(|way| host.judge(way)?.vet(Use::Copy, &host.state_dir).map(drop))
 }

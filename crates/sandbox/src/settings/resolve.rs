@@ -1,50 +1,46 @@
-//! Layering the sources of settings, and wiring the result to this machine.
+//! Reading the settings from all their sources, and wiring the result to this machine.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use sandbox_core::relay::Shortcut;
-use sandbox_core::{Call, Task};
+use sandbox_core::{Call, Context, Shortcut, Task};
 use sandbox_domain::caller::Caller;
 use sandbox_domain::environment::{Forwarding, Variables};
 use sandbox_domain::folders::{HOME, WORKSPACE};
+use sandbox_domain::host_paths::{Found, Trace};
 use sandbox_domain::identity::{Identity, Name};
-use sandbox_domain::settings::{
-    Choices, CwdMount, Draft, Input, Runtime, SETTINGS, Setting, Value,
-};
+use sandbox_domain::layout::Guarded;
+use sandbox_domain::settings::{Choices, CwdMount, Draft, Options, SETTINGS, Value};
 use sandbox_domain::{Error, Notice, Result, hermes_cache};
 
 use super::env_file::EnvFile;
 use super::hermes::Hermes;
-use super::paths::{host_path, real_path};
+use super::layers::{Entry, Source, layer};
+use super::paths::{Follower, vet_read};
 use super::{Purpose, Settings, toml_file};
 use crate::Manager;
 use crate::background::Helper;
 use crate::engines::Adapters;
-use crate::host::{LocalHost, uid};
+use crate::host::{LocalHost, uid, walk};
 use crate::relay::Relays;
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Source {
-    Implied,
-    File,
-    Variable,
-    Caller,
-}
-
-pub struct Entry {
-    pub key: String,
-    pub value: Value,
-    /// Where it was written, for an error to name.
-    pub place: String,
-    pub source: Source,
-}
 
 pub(super) struct Resolved {
     pub manager: Manager,
     pub host: LocalHost,
     pub reaper: bool,
     pub helper: Option<Helper>,
+}
+
+/// All that the sources say.
+struct Read {
+    choices: Choices,
+    options: Options,
+    private: bool,
+    /// The settings file, if it exists.
+    file: Option<PathBuf>,
+    hermes: Option<Hermes>,
+    /// The ways to the files that were read.
+    ways_read: Vec<Trace>,
 }
 
 /// An empty variable counts as unset.
@@ -59,78 +55,34 @@ fn variable(caller: &Caller, name: &str) -> Result<Option<String>> {
 
 impl Settings {
     pub(super) fn resolve(&self, purpose: Purpose) -> Result<Resolved> {
-        let caller = &Arc::new(crate::caller::capture());
-        let here = caller.here.clone();
-        let (file, required) = self.settings_file(caller)?;
-        let present = file.as_deref().filter(|file| required || file.exists());
-        let is_yaml = |file: &&Path| {
-            file.extension().is_some_and(|ending| {
-                ["yaml", "yml"].iter().any(|yaml| ending.eq_ignore_ascii_case(yaml))
-            })
-        };
-        let mut hermes =
-            present.filter(is_yaml).map(|file| Hermes::read(file, caller)).transpose()?;
-        let mut entries = match (&mut hermes, present) {
-            (Some(hermes), _) => std::mem::take(&mut hermes.entries),
-            (None, Some(file)) => toml_file::read(file)?,
-            (None, None) => Vec::new(),
-        };
-        for name in SETTINGS.iter().filter(|_| self.ambient) {
-            let place = name.variable();
-            entries.extend(variable(caller, &place)?.map(|value| Entry {
-                key: name.key.into(),
-                value: Value::Loose(value),
-                place,
-                source: Source::Variable,
-            }));
-        }
-        entries.extend(self.given.iter().map(|(key, value)| Entry {
-            key: key.clone(),
-            value: value.clone(),
-            place: String::new(),
-            source: Source::Caller,
-        }));
-
-        // Hermes resolves relative paths from the current folder. Our file's are its own folder's, wherever it is used from.
-        let file_folder =
-            if hermes.is_some() { here.as_deref() } else { present.and_then(Path::parent) };
-        let (mut draft, mut choices) = layer(&entries, file_folder, caller)?;
-        for (name, value) in &self.env {
-            draft.env.get_or_insert_default().insert(name.parse()?, value.parse()?);
-        }
-        if let Some(hermes) = &hermes {
-            apply_hermes(hermes, &mut draft, caller)?;
-        }
-        let private = purpose == Purpose::Private || draft.reuse == Some(false);
-        if private && purpose == Purpose::Task {
-            draft.given.persistent.get_or_insert(true);
-        }
-        let (given, options) = draft.finish();
-        (choices.given, choices.file) = (given, file.clone());
-        let forwarding = Forwarding {
-            forward: options.forward_env,
-            passthrough: options.passthrough_env,
-            blocked: options.blocked_env,
-        };
-
-        let host = LocalHost {
-            state_dir: real_path(&options.state_dir.map_or_else(|| default_state_dir(caller), Ok)?),
-        };
+        let caller = Arc::new(crate::caller::capture());
+        let follower = Follower::new(&caller);
+        let Read { choices, options, private, file, hermes, ways_read } =
+            self.read(purpose, &follower)?;
+        let state_dir = options.state_dir.map_or_else(|| default_state_dir(&caller), Ok)?;
+        let host = LocalHost { state_dir: real_path(&state_dir)? };
+        vet_read(ways_read.into_iter().chain(self.ways_read.clone()), &host)?;
         let identity = Identity {
             owner: Identity::local_owner(Some(uid()), &host.state_dir),
-            task: self.name(caller, "task", self.task.as_ref(), "SANDBOX_TASK")?,
-            profile: self.name(caller, "profile", self.profile.as_ref(), "SANDBOX_PROFILE")?,
+            task: self.name(&caller, "task", self.task.as_ref(), "SANDBOX_TASK")?,
+            profile: self.name(&caller, "profile", self.profile.as_ref(), "SANDBOX_PROFILE")?,
             namespace: options.label_namespace,
         };
         let env_file = options.env_file.map(|path| EnvFile { path, lenient: false });
-        env_file.as_ref().map(EnvFile::read).transpose()?;
-        let env_file = env_file.or(hermes.as_ref().map(|hermes| hermes.env_file.clone()));
-        let refused = forwarding.refused().map(|name| {
-            Notice::skipped(format!(
-                "passthrough_env: {} is blocked; name it in forward_env to pass it on purpose",
-                name.as_str()
-            ))
-        });
+        env_file.as_ref().map(|file| read_env_file(file, &caller, &host)).transpose()?;
+        let secrets = Secrets {
+            forwarding: Forwarding {
+                forward: options.forward_env,
+                passthrough: options.passthrough_env,
+                blocked: options.blocked_env,
+            },
+            file: env_file.or(hermes.as_ref().map(|hermes| hermes.env_file.clone())),
+            host: host.clone(),
+        };
+        let files =
+            file.into_iter().chain(secrets.file.as_ref().map(|file| file.path.clone())).collect();
+        let own_folder =
+            |hermes: &Hermes| hermes.own_folder_notice(&host.state_dir, identity.task.as_str());
         let call = Call {
             private,
             recreate: self.recreate,
@@ -138,25 +90,21 @@ impl Settings {
             cwd: options.cwd,
             timeout: options.timeout.limit(),
             env: options.env,
-            guarded: present
-                .map(PathBuf::from)
+            here: caller.here.clone(),
+            guarded: Guarded { files, state_dir: Some(state_dir) },
+            followed: follower
+                .take()
                 .into_iter()
-                .chain(env_file.as_ref().map(|file| file.path.clone()))
-                .collect(),
+                .map(|way| host.judge(way))
+                .collect::<Result<_>>()?,
             progress: self.progress.clone().unwrap_or_else(|| Arc::new(|_| {})),
             notices: hermes
                 .iter()
                 .flat_map(|hermes| hermes.notices.clone())
-                .chain(refused)
+                .chain(secrets.refusals())
                 .collect(),
-            creation_notices: hermes
-                .iter()
-                .filter_map(|hermes| {
-                    hermes.own_folder_notice(&host.state_dir, identity.task.as_str())
-                })
-                .collect(),
-            forwarded: Arc::new(move || forwarded(&forwarding, env_file.as_ref())),
-            here,
+            creation_notices: hermes.iter().filter_map(own_folder).collect(),
+            forwarded: Arc::new(move || secrets.values()),
         };
         let helper = self.helper.clone().map(|program| Helper { program, caller: caller.clone() });
         let shortcut = helper.clone().filter(|_| !private && options.relay).map(|helper| {
@@ -169,7 +117,7 @@ impl Settings {
                 Arc::new(Adapters { state_dir: host.state_dir.clone(), caller: caller.clone() }),
             )
         });
-        let task = Task { identity, choices, call, host: machine, engines, shortcut };
+        let task = Task::new(Context { identity, choices, call, host: machine, engines, shortcut });
         Ok(Resolved {
             manager: Manager { task, keep_stopped: options.keep_stopped },
             host,
@@ -178,8 +126,78 @@ impl Settings {
         })
     }
 
+    fn read(&self, purpose: Purpose, follower: &Follower<'_>) -> Result<Read> {
+        let (named, required) = self.settings_file(follower)?;
+        let file = match &named {
+            Some(file) if required || matches!(walk(file)?.found, Found::Some(..)) => {
+                Some(file.clone())
+            }
+            _ => None,
+        };
+        let mut hermes = file
+            .as_deref()
+            .filter(|file| is_yaml(file))
+            .map(|file| Hermes::read(file, follower))
+            .transpose()?;
+        let mut entries = match (&mut hermes, &file) {
+            (Some(hermes), _) => std::mem::take(&mut hermes.entries),
+            (None, Some(file)) => toml_file::read(file, follower)?,
+            (None, None) => Vec::new(),
+        };
+        let ways_read = follower.take();
+        entries.extend(self.entries_over_the_file(follower.caller)?);
+
+        // Hermes resolves relative paths from the current folder. Our file's are its own folder's, wherever it is used from.
+        let file_folder = if hermes.is_some() {
+            follower.caller.here.as_deref()
+        } else {
+            file.as_deref().and_then(Path::parent)
+        };
+        let (mut draft, choices) = layer(&entries, file_folder, follower)?;
+        for (name, value) in &self.env {
+            draft.env.get_or_insert_default().insert(name.parse()?, value.parse()?);
+        }
+        if let Some(hermes) = &hermes {
+            apply_hermes(hermes, &mut draft, follower)?;
+        }
+        let private = purpose == Purpose::Private || draft.reuse == Some(false);
+        if private && purpose == Purpose::Task {
+            draft.given.persistent.get_or_insert(true);
+        }
+        let (given, options) = draft.finish();
+        Ok(Read {
+            choices: Choices { given, file: named, ..choices },
+            options,
+            private,
+            file,
+            hermes,
+            ways_read,
+        })
+    }
+
+    /// The variables, and over them what the program set.
+    fn entries_over_the_file(&self, caller: &Caller) -> Result<Vec<Entry>> {
+        let mut entries = Vec::new();
+        for setting in SETTINGS.iter().filter(|_| self.ambient) {
+            let place = setting.variable();
+            if let Some(value) = variable(caller, &place)? {
+                entries.push(Entry {
+                    key: setting.key.into(),
+                    value: Value::Loose(value),
+                    place,
+                    source: Source::Variable,
+                });
+            }
+        }
+        for (key, value) in self.given.iter().cloned() {
+            entries.push(Entry { key, value, place: String::new(), source: Source::Caller });
+        }
+        Ok(entries)
+    }
+
     /// The file, and whether it must exist. None is ever looked for in the current folder, which a sandbox may have written.
-    fn settings_file(&self, caller: &Caller) -> Result<(Option<PathBuf>, bool)> {
+    fn settings_file(&self, follower: &Follower<'_>) -> Result<(Option<PathBuf>, bool)> {
+        let caller = follower.caller;
         let named = match &self.file {
             Some(file) => Some(
                 file.to_str()
@@ -194,7 +212,7 @@ impl Settings {
         let usual =
             || Some(caller.base_folder("XDG_CONFIG_HOME", ".config")?.join("sandbox/config.toml"));
         match named {
-            Some(file) => Ok((Some(host_path(&file, caller.here.as_deref(), caller)?), true)),
+            Some(file) => Ok((Some(follower.absolute(&file, caller.here.as_deref())?), true)),
             None => Ok((self.ambient.then(usual).flatten(), false)),
         }
     }
@@ -218,60 +236,26 @@ impl Settings {
     }
 }
 
-/// Applies the entries in order, so that a later one beats an earlier.
-fn layer(
-    entries: &[Entry],
-    file_folder: Option<&Path>,
-    caller: &Caller,
-) -> Result<(Draft, Choices)> {
-    let (mut draft, mut choices) = (Draft::default(), Choices::default());
-    for Entry { key, value, place, source } in entries {
-        let here = caller.here.as_deref();
-        let base = if *source == Source::File { file_folder } else { here };
-        let input = Input {
-            value,
-            resolve: &|path| host_path(path, base, caller),
-            here: &|| host_path(".", here, caller),
-        };
-        let applied = find(key).and_then(|setting| {
-            (setting.read)(&mut draft, &input).map_err(|error| error.within(key))
-        });
-        applied.map_err(|error| if place.is_empty() { error } else { error.within(place) })?;
-        for (keys, belongs) in [
-            (&mut choices.from_file, *source == Source::File),
-            (&mut choices.implied, *source == Source::Implied),
-        ] {
-            let _ = if belongs { keys.insert(key.clone()) } else { keys.remove(key) };
-        }
-    }
-    // What is stored with a sandbox says nothing of the settings that belong to a call.
-    draft.given.runtime.take_if(|runtime| *runtime == Runtime::Auto);
-    choices.from_file.retain(|key| draft.given.has(key));
-    Ok((draft, choices))
+fn is_yaml(file: &Path) -> bool {
+    file.extension()
+        .is_some_and(|ending| ["yaml", "yml"].iter().any(|yaml| ending.eq_ignore_ascii_case(yaml)))
 }
 
-fn find(key: &str) -> Result<&'static Setting> {
-    Setting::named(key).ok_or_else(|| {
-        let typed = key.chars().take(64).collect::<String>().to_ascii_lowercase();
-        let likeness = |setting: &Setting| {
-            if setting.row.hermes == key { 1.0 } else { strsim::jaro_winkler(setting.key, &typed) }
-        };
-        let nearest = SETTINGS.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
-        Error::invalid(
-            format!(
-                "there is no setting {key:?}; the nearest is `{}`",
-                nearest.map_or("", |setting| setting.key)
-            ),
-            "correct its spelling; the reference lists the settings",
-        )
-    })
+/// Resolves the links in as much of `path` as exists. The owner of sandboxes is derived from this spelling.
+fn real_path(path: &Path) -> Result<PathBuf> {
+    let existing = path.ancestors().find(|existing| existing.exists()).unwrap_or(path);
+    Ok(walk(existing)?
+        .real
+        .join(path.strip_prefix(existing).unwrap_or(path))
+        .components()
+        .collect())
 }
 
-fn apply_hermes(hermes: &Hermes, draft: &mut Draft, caller: &Caller) -> Result<()> {
+fn apply_hermes(hermes: &Hermes, draft: &mut Draft, follower: &Follower<'_>) -> Result<()> {
     let cwd = hermes.cwd.as_deref().filter(|cwd| !matches!(*cwd, "." | "./" | "auto" | "cwd"));
     let start = if let Some(CwdMount::At(folder)) = &mut draft.given.mount_cwd {
         if let Some(cwd) = cwd.filter(|cwd| ![WORKSPACE, HOME].contains(cwd)) {
-            *folder = host_path(cwd, caller.here.as_deref(), caller)?;
+            *folder = follower.absolute(cwd, follower.caller.here.as_deref())?;
         }
         WORKSPACE
     } else {
@@ -298,20 +282,41 @@ fn default_state_dir(caller: &Caller) -> Result<PathBuf> {
     })
 }
 
-fn forwarded(forwarding: &Forwarding, file: Option<&EnvFile>) -> Result<Variables> {
-    let names = forwarding.names();
-    if names.is_empty() {
-        return Ok(Variables::new());
+fn read_env_file(file: &EnvFile, caller: &Caller, host: &LocalHost) -> Result<Variables> {
+    let follower = Follower::new(caller);
+    let read = file.read(&follower);
+    vet_read(follower.take(), host).and(read)
+}
+
+/// Where each command's forwarded values come from.
+struct Secrets {
+    forwarding: Forwarding,
+    file: Option<EnvFile>,
+    host: LocalHost,
+}
+
+impl Secrets {
+    fn refusals(&self) -> Vec<Notice> {
+        let advice = "is blocked; name it in forward_env to pass it on purpose";
+        self.forwarding
+            .refused()
+            .map(|name| Notice::skipped(format!("passthrough_env: {} {advice}", name.as_str())))
+            .collect()
     }
-    let (process, mut caller) = (crate::caller::capture(), Variables::new());
-    for name in &names {
-        caller.extend(
-            variable(&process, name.as_str())?
-                .map(|value| value.parse())
-                .transpose()?
-                .map(|value| ((*name).clone(), value)),
-        );
+
+    fn values(&self) -> Result<Variables> {
+        let (names, mut of_process) = (self.forwarding.names(), Variables::new());
+        if names.is_empty() {
+            return Ok(of_process);
+        }
+        let caller = crate::caller::capture();
+        for name in &names {
+            if let Some(value) = variable(&caller, name.as_str())? {
+                of_process.insert((*name).clone(), value.parse()?);
+            }
+        }
+        let file = self.file.as_ref().filter(|_| of_process.len() < names.len());
+        let of_file = file.map(|file| read_env_file(file, &caller, &self.host)).transpose()?;
+        Ok(self.forwarding.values(&of_process, &of_file.unwrap_or_default()))
     }
-    let file = file.filter(|_| caller.len() < names.len()).map(EnvFile::read).transpose()?;
-    Ok(forwarding.values(&caller, &file.unwrap_or_default()))
 }

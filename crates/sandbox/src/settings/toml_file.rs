@@ -7,11 +7,12 @@ use sandbox_domain::{Error, Result};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::resolve::{Entry, Source};
+use super::layers::{Entry, Source};
+use super::paths::Follower;
 use super::text_file::{self, line_at};
 
-pub fn read(path: &Path) -> Result<Vec<Entry>> {
-    let text = text_file::read(path)?;
+pub fn read(path: &Path, follower: &Follower<'_>) -> Result<Vec<Entry>> {
+    let text = text_file::read(path, follower)?;
     let place = |offset| format!("{}, line {}", path.display(), line_at(text.as_bytes(), offset));
     let table = DeTable::parse(&text).map_err(|error| {
         // The line is not quoted, since it may hold a secret. Its key is.

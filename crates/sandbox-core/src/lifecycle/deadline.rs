@@ -21,7 +21,7 @@ const CHANGE: u64 = 60;
 /// A last resort for `start`, which has deadlines of its own but may include a cluster's pull.
 const START: u64 = 30 * 60;
 
-pub(crate) struct Bounded(pub Arc<dyn Engine>);
+pub struct Bounded(pub Arc<dyn Engine>);
 
 async fn within<T>(seconds: u64, what: &str, call: impl Future<Output = Result<T>>) -> Result<T> {
     tracing::debug!(call = what, "engine call");

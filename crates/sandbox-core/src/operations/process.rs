@@ -3,16 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use sandbox_domain::task_state::Reader;
 use sandbox_domain::{Error, Result};
 use sandbox_protocol::{Input, LinkError, Mode, Packet, Reply, Request, Sender};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::command::Command;
-use crate::exchange::{Effect, Exchange};
-use crate::output::{Collector, Output};
-use crate::sandbox::Sandbox;
+use super::command::Command;
+use super::exchange::{Effect, Exchange};
+use super::output::{Collector, Output};
+use super::sandbox::Sandbox;
 
 /// Once a command is due to end, the guest has this much waiting and this much output left. The
 /// wait covers a first login and the kill; the output, what pipes and the link can hold.
@@ -35,6 +36,7 @@ pub enum Event {
 pub struct Process {
     exchange: Exchange,
     control: Control,
+    reader: Reader,
     due: Option<Instant>,
     overtime: Duration,
     overflow: usize,
@@ -71,8 +73,8 @@ impl Sandbox {
     }
 
     async fn start(&self, command: Command, mode: Mode) -> Result<Process> {
-        let exec = command.request(&self.task().call, mode)?;
-        let timeout = exec.timeout_ms.map(Duration::from_millis);
+        let exec = command.request(&self.context().call, mode)?;
+        let (timeout, reader) = (exec.timeout_ms.map(Duration::from_millis), command.reader());
         let exchange =
             self.exchange(&Request::Exec(exec), &command.script, Effect::Changes).await?;
         let control = Control {
@@ -93,6 +95,7 @@ impl Sandbox {
         Ok(Process {
             exchange,
             control,
+            reader,
             due,
             overtime: OVERTIME,
             overflow: OVERFLOW,
@@ -138,7 +141,7 @@ impl Process {
                 Ok(Reply::Finished(finished)) => Some(Ok(Output::new(
                     finished,
                     &attachment.record.stamp,
-                    sandbox.take_notices(),
+                    sandbox.mailbox().take_for(sandbox.context(), &self.reader),
                 ))),
                 Ok(Reply::Unknown) => None,
                 Ok(_) => Some(Err(self.exchange.unexpected().await)),

@@ -1,17 +1,18 @@
 //! One request to the guest, and the errors that can come of it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use sandbox_domain::instance::State;
-use sandbox_domain::record::Stamp;
 use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_protocol::{
     Channel, Failure, FailureKind, LinkError, Packet, Receiver, Reply, Request, Sender,
 };
 use tokio::time::{sleep, timeout};
 
-use crate::attach::Attachment;
-use crate::sandbox::Sandbox;
+use super::sandbox::{Need, Sandbox};
+use crate::lifecycle::attach::{Attachment, pid_limit};
+use crate::lifecycle::finding::Finder;
 
 /// How long a guest that lives may leave an operation without any progress.
 pub(crate) const STALL: Duration = Duration::from_secs(120);
@@ -25,7 +26,7 @@ pub(crate) enum Effect {
 
 pub(crate) struct Exchange {
     pub sandbox: Sandbox,
-    pub attachment: Attachment,
+    pub attachment: Arc<Attachment>,
     pub sender: Sender,
     pub receiver: Receiver,
     effect: Effect,
@@ -41,8 +42,17 @@ impl Sandbox {
         body: &[u8],
         effect: Effect,
     ) -> Result<Exchange> {
-        let attachment = self.attachment().await?;
-        let Channel { sender, receiver } = attachment.link.open();
+        let attachment = self.attachment(need(request)).await?;
+        let crowded = |_| {
+            let message = "the sandbox has had as many operations of this kind as it can take, for two minutes";
+            Error::new(
+                ErrorKind::LimitExceeded,
+                message,
+                "nothing was sent; try again when some have ended",
+            )
+        };
+        let Channel { sender, receiver } =
+            timeout(STALL, attachment.link.open(request.share())).await.map_err(crowded)?;
         let exchange = Exchange {
             sandbox: self.clone(),
             attachment,
@@ -136,11 +146,11 @@ impl Exchange {
 
     /// What the engine knows. Its state trails the end of a stream, so it is given a moment.
     async fn cause(&self) -> Option<String> {
-        let Attachment { engine, record, id, .. } = &self.attachment;
+        let Attachment { engine, record, id, .. } = &*self.attachment;
         let ask = async {
             let engine = match engine {
                 Some(engine) => engine.clone(),
-                None => self.sandbox.task().reach_recorded(record).await?,
+                None => Finder(self.sandbox.context()).recorded_engine(record).await?,
             };
             for wait in [50, 250, 500] {
                 sleep(Duration::from_millis(wait)).await;
@@ -160,14 +170,12 @@ impl Exchange {
     }
 }
 
-pub(crate) fn pid_limit(stamp: &Stamp) -> Error {
-    let message =
-        format!("the sandbox's processes fill its pid limit (pids = {})", stamp.effective().pids);
-    Error::new(
-        ErrorKind::LimitExceeded,
-        message,
-        "{stop} ends them; to allow more, raise `pids` and use {recreate}",
-    )
+fn need(request: &Request) -> Need {
+    match request {
+        Request::Exec(_) | Request::File { .. } => Need::Mounts,
+        Request::Connect { .. } => Need::ExistingTask,
+        _ => Need::Guest,
+    }
 }
 
 fn if_missing(request: &Request) -> &'static str {

@@ -57,6 +57,10 @@ impl Info {
         }
     }
 
+    pub(crate) fn set_enforced(&mut self, key: &'static str, is_enforced: bool) {
+        self.enforced.insert(key, is_enforced);
+    }
+
     /// The task's name, exactly as given.
     pub fn task(&self) -> &str {
         &self.task
@@ -108,6 +112,8 @@ impl Info {
     }
 
     /// Whether the limit with this key, such as `memory`, is enforced. `None` if it is not set.
+    ///
+    /// The status of a running sandbox that mounts a repository also answers for `protect_git`.
     pub fn is_enforced(&self, key: &str) -> Option<bool> {
         self.enforced.get(key).copied()
     }

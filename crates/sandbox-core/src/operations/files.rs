@@ -1,26 +1,21 @@
 //! Reading, writing and copying files.
 
-use std::io::{self, BufReader, BufWriter};
-use std::path::{Path, PathBuf};
+use std::io;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use sandbox_domain::{Error, ErrorKind, Notice, Progress, Result};
-use sandbox_protocol::tree::{self, Totals};
+use sandbox_domain::{Error, ErrorKind, Progress, Result};
 use sandbox_protocol::{
     Failure, FileAction, Input, LinkError, MAX_PAYLOAD, Metadata, Packet, Reply, Request,
 };
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::task::spawn_blocking;
 use tokio::time::timeout;
-use tokio_util::io::SyncIoBridge;
 
-use crate::command::check_text;
-use crate::exchange::{Effect, Exchange, STALL, typed};
-use crate::sandbox::Sandbox;
+use super::command::check_text;
+use super::exchange::{Effect, Exchange, STALL, typed};
+use super::sandbox::Sandbox;
 
 /// The most that an operation returns in memory.
 const MOST_IN_MEMORY: u64 = 256 << 20;
-const BUFFER: usize = 4 * MAX_PAYLOAD;
 
 /// What a path names.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -89,14 +84,15 @@ impl FileInfo {
 /// folders, and replace each file in one step, so an interrupted one leaves the old file whole.
 #[derive(Debug, Clone)]
 pub struct Files {
-    sandbox: Sandbox,
+    pub(super) sandbox: Sandbox,
     user: Option<String>,
+    pub(super) safe_links: bool,
 }
 
 impl Sandbox {
     /// Its files, with the default user's rights.
     pub fn files(&self) -> Files {
-        Files { sandbox: self.clone(), user: None }
+        Files { sandbox: self.clone(), user: None, safe_links: false }
     }
 }
 
@@ -154,73 +150,6 @@ impl Files {
         self.fetch(path, FileAction::Remove { recursive: true }).await.map(drop)
     }
 
-    /// Copies a file or folder in, as `cp -r` would: into `remote` if that is a folder or ends in
-    /// `/`, else as `remote`. Modes, times and links are kept. Returns the bytes copied.
-    pub async fn put(&self, local: impl AsRef<Path>, remote: &str) -> Result<u64> {
-        let local = PathBuf::from(local.as_ref());
-        std::fs::metadata(&local).map_err(|error| local_failure(local.display(), error))?;
-        let (reader, writer) = tokio::io::duplex(BUFFER);
-        let mut writer = BufWriter::with_capacity(MAX_PAYLOAD, SyncIoBridge::new(writer));
-        let knows_pieces =
-            self.sandbox.attachment().await?.features.contains(&sandbox_protocol::Feature::Pieces);
-        let vocabulary =
-            if knows_pieces { tree::Vocabulary::Pieces } else { tree::Vocabulary::Basic };
-        let packing = spawn_blocking(move || tree::pack(&local, vocabulary, &mut writer));
-        let uploaded = self.upload(remote, FileAction::Unpack, reader).await;
-        self.settle(packing.await, uploaded)
-    }
-
-    /// Copies a file or folder out, as [`put`](Self::put) copies in. Whatever the sandbox sends,
-    /// nothing is written outside `local`, and set-id bits are dropped.
-    pub async fn get(&self, remote: &str, local: impl AsRef<Path>) -> Result<u64> {
-        let local = PathBuf::from(local.as_ref());
-        let nameless = remote == "~" || remote.ends_with("/.");
-        let name = Path::new(remote).file_name().filter(|_| !nameless).map(ToOwned::to_owned);
-        let remote = if name.is_none() && !remote.is_empty() {
-            format!("{remote}/.")
-        } else {
-            remote.to_owned()
-        };
-        let (reader, writer) = tokio::io::duplex(BUFFER);
-        let mut reader = BufReader::with_capacity(MAX_PAYLOAD, SyncIoBridge::new(reader));
-        let unpacking = spawn_blocking(move || {
-            let expected = Some(name.as_deref().unwrap_or(".".as_ref()));
-            tree::unpack(&mut reader, &local, &tree::Unpacking { expected, ..Default::default() })
-        });
-        let downloaded =
-            self.download(&remote, FileAction::Pack { pieces: true }, writer, u64::MAX).await;
-        self.settle(unpacking.await, downloaded)
-    }
-
-    /// When one side of a copy fails, the other sees only a broken stream. The first has the cause.
-    fn settle(
-        &self,
-        local: Result<Result<Totals, Failure>, tokio::task::JoinError>,
-        remote: Result<u64>,
-    ) -> Result<u64> {
-        let totals = match (local.map_err(|error| local_failure("the copy", error.into()))?, remote)
-        {
-            (Ok(totals), Ok(_)) => totals,
-            (Err(failure), Err(error))
-                if failure.kind == sandbox_protocol::FailureKind::CutShort =>
-            {
-                return Err(error);
-            }
-            (Err(failure), _) => return Err(on_the_host(failure).within("on the host")),
-            (_, Err(error)) => return Err(error),
-        };
-        let skipped = totals.skipped;
-        self.sandbox.add_notices((skipped > 0).then(|| {
-            Notice::skipped(format!("{skipped} sockets, pipes or devices were not copied"))
-        }));
-        if totals.changed.count > 0 {
-            let message =
-                format!("these vanished or shrank while they were copied: {}", totals.changed);
-            self.sandbox.add_notices([Notice::skipped(message)]);
-        }
-        Ok(totals.bytes)
-    }
-
     async fn begin(&self, path: &str, action: FileAction) -> Result<Exchange> {
         let effect =
             if matches!(action, FileAction::Write | FileAction::Unpack | FileAction::Remove { .. })
@@ -232,7 +161,7 @@ impl Files {
         let user = self.user.clone().map(|user| check_text("the user", user)).transpose()?;
         let request = Request::File {
             user,
-            cwd: self.sandbox.task().call.cwd.clone(),
+            cwd: self.sandbox.context().call.cwd.clone(),
             path: check_text("the path", path.into())?,
             action,
         };
@@ -253,7 +182,7 @@ impl Files {
             .collect()
     }
 
-    async fn download(
+    pub(super) async fn download(
         &self,
         path: &str,
         action: FileAction,
@@ -281,7 +210,7 @@ impl Files {
         }
     }
 
-    async fn upload(
+    pub(super) async fn upload(
         &self,
         path: &str,
         action: FileAction,
@@ -338,7 +267,7 @@ impl<'a> Meter<'a> {
     }
 
     fn report(&self, finished: bool) {
-        (self.sandbox.task().call.progress)(Progress::new(
+        (self.sandbox.context().call.progress)(Progress::new(
             &format!("copying {}", self.path),
             self.bytes,
             None,
@@ -359,7 +288,7 @@ pub(crate) fn local_failure(subject: impl std::fmt::Display, error: io::Error) -
     on_the_host(Failure::io(subject, error))
 }
 
-fn on_the_host(failure: Failure) -> Error {
+pub(super) fn on_the_host(failure: Failure) -> Error {
     let error = typed(failure);
     if error.machine_fault().is_some() {
         return error;

@@ -7,11 +7,11 @@ use sandbox_protocol::{Mode, Packet, Reply, Request};
 use serde::Serialize;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
-use crate::command::{Command, check_text};
-use crate::exchange::{Effect, Exchange, STALL};
-use crate::files::local_failure;
-use crate::output::{Outcome, Output, outcome};
-use crate::sandbox::Sandbox;
+use super::command::{Command, check_text};
+use super::exchange::{Effect, Exchange, STALL};
+use super::files::local_failure;
+use super::output::{Outcome, Output, outcome};
+use super::sandbox::Sandbox;
 
 /// A job as it was when asked about. It serializes as `sandbox job ls --json` prints it.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -82,12 +82,14 @@ impl Sandbox {
                 "write the input to a file, and redirect from that",
             ));
         }
-        let request = Request::Exec(command.request(&self.task().call, Mode::Job)?);
-        self.exchange(&request, &command.script, Effect::Changes)
+        let request = Request::Exec(command.request(&self.context().call, Mode::Job)?);
+        let job = self
+            .exchange(&request, &command.script, Effect::Changes)
             .await?
             .job(Some(STALL))
-            .await
-            .map(Job::new)
+            .await?;
+        self.mailbox().owe(command.reader());
+        Ok(Job::new(job))
     }
 
     /// The running jobs and the last finished ones, oldest first.

@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use sandbox_domain::environment::{EnvName, Secret, Variables};
 use sandbox_domain::identity::Name;
+use sandbox_domain::task_state::Reader;
 use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_protocol::{Exec, Mode, shell_quote};
 
-use crate::task::Call;
+use crate::context::Call;
 
 /// The most bytes in a script, or in a command's words together.
 pub const MAX_SCRIPT: usize = 16 << 20;
@@ -128,6 +129,10 @@ impl Command {
             Err(error) => drop(self.error.get_or_insert(error)),
         }
         self
+    }
+
+    pub(crate) fn reader(&self) -> Reader {
+        Reader::new(self.user.as_deref(), self.session.as_str())
     }
 
     pub(crate) fn request(&self, call: &Call, mode: Mode) -> Result<Exec> {

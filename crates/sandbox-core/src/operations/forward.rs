@@ -3,22 +3,24 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
-use sandbox_domain::{Error, Result};
-use sandbox_protocol::{Input, MAX_PAYLOAD, Packet, Reply, Request};
+use sandbox_domain::{Error, ErrorKind, Result};
+use sandbox_protocol::{Input, MAX_PAYLOAD, Packet, Reply, Request, Share};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use crate::exchange::{Effect, Exchange, STALL};
-use crate::sandbox::Sandbox;
+use super::exchange::{Effect, Exchange, STALL};
+use super::sandbox::Sandbox;
 
-/// Further connections wait in the listener's queue.
-const MOST_CONNECTIONS: usize = 1000;
+/// Further connections wait in the listener's queue, which is as long again.
+const MOST_CONNECTIONS: usize = Share::Connections.size();
 
 /// A port that is being forwarded. Dropping it closes the listener and its connections.
 #[derive(Debug)]
 pub struct Forward {
     address: SocketAddr,
+    ending: watch::Receiver<Option<Error>>,
     _serving: JoinSet<()>,
 }
 
@@ -26,6 +28,15 @@ impl Forward {
     /// Where it listens, always on 127.0.0.1.
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    /// Waits until it stops listening, and says why: a connection found that the task had been removed.
+    pub async fn ended(&self) -> Error {
+        let mut ending = self.ending.clone();
+        let seen = ending.wait_for(Option::is_some).await.ok().and_then(|error| error.clone());
+        seen.unwrap_or_else(|| {
+            Error::invalid("the forward's runtime has shut down", "forward the port again")
+        })
     }
 }
 
@@ -46,28 +57,30 @@ impl Sandbox {
                 "give the port that it listens on in the sandbox",
             ));
         }
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, local)).await.map_err(failed)?;
+        let listener = listen(local).map_err(failed)?;
         let address = listener.local_addr().map_err(failed)?;
         let mut serving = JoinSet::new();
-        serving.spawn(accept(self.clone(), listener, port));
-        Ok(Forward { address, _serving: serving })
+        let (sandbox, (end, ending)) = (self.clone(), watch::channel(None));
+        serving.spawn(async move { drop(end.send(Some(accept(sandbox, listener, port).await))) });
+        Ok(Forward { address, ending, _serving: serving })
     }
 }
 
-async fn accept(sandbox: Sandbox, listener: TcpListener, port: u16) {
+fn listen(port: u16) -> std::io::Result<TcpListener> {
+    let socket = TcpSocket::new_v4()?;
+    socket.set_reuseaddr(true)?;
+    socket.bind((Ipv4Addr::LOCALHOST, port).into())?;
+    socket.listen(MOST_CONNECTIONS as u32)
+}
+
+/// Serves connections until the task is removed.
+async fn accept(sandbox: Sandbox, listener: TcpListener, port: u16) -> Error {
     let mut connections = JoinSet::new();
     loop {
         tokio::select! {
-            Some(_) = connections.join_next() => {}
+            Some(ended) = connections.join_next() => if let Ok(Some(removed)) = ended { return removed },
             accepted = listener.accept(), if connections.len() < MOST_CONNECTIONS => match accepted {
-                Ok((socket, _)) => {
-                    let sandbox = sandbox.clone();
-                    connections.spawn(async move {
-                        if let Err(error) = join(&sandbox, socket, port).await {
-                            tracing::warn!("a forwarded connection failed: {error}");
-                        }
-                    });
-                }
+                Ok((socket, _)) => drop(connections.spawn(serve(sandbox.clone(), socket, port))),
                 // Out of descriptors, most likely, until some connection ends.
                 Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
             },
@@ -75,8 +88,24 @@ async fn accept(sandbox: Sandbox, listener: TcpListener, port: u16) {
     }
 }
 
-async fn join(sandbox: &Sandbox, mut socket: TcpStream, port: u16) -> Result<()> {
-    let mut exchange = sandbox.exchange(&Request::Connect { port }, &[], Effect::Reads).await?;
+/// An error says that the task was removed. Any other failure is this connection's alone.
+async fn serve(sandbox: Sandbox, socket: TcpStream, port: u16) -> Option<Error> {
+    let joined = match sandbox.exchange(&Request::Connect { port }, &[], Effect::Reads).await {
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            return Some(error.within(format_args!(
+                "port {port} is no longer forwarded, since the task was removed"
+            )));
+        }
+        Err(error) => Err(error),
+        Ok(exchange) => join(exchange, socket).await,
+    };
+    if let Err(error) = joined {
+        tracing::warn!("a forwarded connection failed: {error}");
+    }
+    None
+}
+
+async fn join(mut exchange: Exchange, mut socket: TcpStream) -> Result<()> {
     if exchange.reply(Some(STALL)).await? != Reply::Connected {
         return Err(exchange.unexpected().await);
     }

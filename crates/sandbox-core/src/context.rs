@@ -1,0 +1,132 @@
+//! What one caller wants of one task, and the ports to act through. It is data, and does nothing.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use sandbox_domain::capabilities::Traits;
+use sandbox_domain::drift::Wish;
+use sandbox_domain::environment::Variables;
+use sandbox_domain::host_paths::Trace;
+use sandbox_domain::identity::Identity;
+use sandbox_domain::layout::Guarded;
+use sandbox_domain::ports::{Engine, Engines, Host, OnProgress, Stream};
+use sandbox_domain::record::Record;
+use sandbox_domain::settings::{Choices, Pull, Runtime};
+use sandbox_domain::{Error, ErrorKind, Notice, Result};
+use serde::{Deserialize, Serialize};
+
+/// The settings that belong to a call. Changing them is no drift.
+#[derive(Clone)]
+pub struct Call {
+    pub private: bool,
+    pub recreate: bool,
+    pub pull: Pull,
+    pub cwd: String,
+    pub timeout: Option<Duration>,
+    pub env: Variables,
+    /// Asked anew for each command, so that a rotated secret is fresh at once.
+    pub forwarded: Arc<dyn Fn() -> Result<Variables> + Send + Sync>,
+    /// The caller's current folder.
+    pub here: Option<PathBuf>,
+    pub guarded: Guarded,
+    /// The ways that were followed to give the settings' paths their one spelling.
+    pub followed: Vec<Trace>,
+    pub progress: OnProgress,
+    /// What reading the settings gave.
+    pub notices: Vec<Notice>,
+    /// The same, but worth saying only when a sandbox is created.
+    pub creation_notices: Vec<Notice>,
+}
+
+impl Default for Call {
+    /// For work that runs no command and creates nothing.
+    fn default() -> Self {
+        Self {
+            private: false,
+            recreate: false,
+            pull: Pull::Never,
+            cwd: "/".into(),
+            timeout: None,
+            env: Variables::new(),
+            forwarded: Arc::new(|| Ok(Variables::new())),
+            here: None,
+            guarded: Guarded::default(),
+            followed: Vec::new(),
+            progress: Arc::new(|_| {}),
+            notices: Vec::new(),
+            creation_notices: Vec::new(),
+        }
+    }
+}
+
+/// What a relay's link leads to. It comes from the engine, never from the guest.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Destination {
+    pub id: String,
+    pub record: Record,
+}
+
+#[async_trait]
+pub trait Shortcut: Send + Sync {
+    /// A stream to the task's relay, if one runs.
+    async fn connect(&self) -> Option<(Destination, Stream)>;
+
+    /// Says that a relay to `destination` would help the next process.
+    fn offer(&self, destination: Destination);
+}
+
+#[derive(Clone)]
+pub struct Context {
+    /// With the local owner.
+    pub identity: Identity,
+    pub choices: Choices,
+    pub call: Call,
+    pub host: Arc<dyn Host>,
+    pub engines: Arc<dyn Engines>,
+    pub shortcut: Option<Arc<dyn Shortcut>>,
+}
+
+impl Context {
+    pub fn wish(&self, may_replace: bool) -> Wish<'_> {
+        Wish { choices: &self.choices, here: self.call.here.as_deref(), may_replace }
+    }
+
+    /// The same caller's, for a private sandbox that does a chore with these settings alone.
+    pub fn for_helper(&self, choices: Choices) -> Self {
+        let call = Call {
+            private: true,
+            pull: self.call.pull,
+            timeout: self.call.timeout,
+            progress: self.call.progress.clone(),
+            ..Call::default()
+        };
+        Self { choices, call, shortcut: None, ..self.clone() }
+    }
+
+    /// `None` for a runtime that this build lacks.
+    pub fn traits_of(&self, runtime: Runtime) -> Option<Traits> {
+        self.engines.runtimes().into_iter().find(|traits| traits.runtime == runtime)
+    }
+
+    pub(crate) fn identity_on(&self, engine: &dyn Engine) -> Identity {
+        Identity {
+            owner: engine.place().owner.unwrap_or_else(|| self.identity.owner.clone()),
+            ..self.identity.clone()
+        }
+    }
+
+    pub(crate) fn not_found(&self) -> Error {
+        let message = format!(
+            "task {:?} of profile {:?} has no sandbox",
+            self.identity.task.as_str(),
+            self.identity.profile.as_str()
+        );
+        Error::new(
+            ErrorKind::NotFound,
+            message,
+            "{list} lists those there are, and {open} creates one",
+        )
+    }
+}

@@ -1,0 +1,163 @@
+//! Reaching the guest of a sandbox that runs, or finding out why not.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use sandbox_domain::binds::Mounted;
+use sandbox_domain::folders::GUEST_FOLDER;
+use sandbox_domain::instance::State;
+use sandbox_domain::losses::Sighting;
+use sandbox_domain::ports::Engine;
+use sandbox_domain::record::{Record, Stamp};
+use sandbox_domain::{Error, ErrorKind, Result};
+use sandbox_protocol::{Feature, Link, LinkError, Reply, Request, Survey, VERSION, Welcome};
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::compat::FuturesAsyncReadCompatExt;
+
+const GREETING: Duration = Duration::from_secs(12);
+/// A guest that is stopping takes no new caller, and gives its processes 5 s.
+const STOPPING: Duration = Duration::from_secs(7);
+/// An image's own init may take this long to get to the guest.
+const ENTRYPOINT_PATIENCE: Duration = Duration::from_secs(60);
+/// An engine's exec starts a few threads of its own before it becomes the guest's bridge.
+const PIDS_FOR_EXEC: u64 = 10;
+
+/// A link to one boot of one sandbox.
+#[derive(Clone)]
+pub struct Attachment {
+    pub link: Link,
+    /// `None` when the link goes through a relay.
+    pub engine: Option<Arc<dyn Engine>>,
+    pub id: String,
+    pub record: Record,
+    pub seen: Sighting,
+    pub features: Vec<Feature>,
+}
+
+pub enum Unreached {
+    Stopped(String),
+    /// It is gone or paused: look again.
+    Changed,
+    /// It runs, but the way to its guest is broken for want of the guest's own files.
+    Damaged(Error),
+}
+
+async fn ask(link: &Link, request: &Request) -> Result<Reply, LinkError> {
+    let exchange = async {
+        let mut channel = link.open(request.share()).await;
+        channel.sender.message(request).await?;
+        channel.receiver.message().await
+    };
+    timeout(GREETING, exchange).await.unwrap_or(Err(LinkError::Silent))
+}
+
+pub async fn greet(link: &Link, owner: bool) -> Result<Welcome, LinkError> {
+    match ask(link, &Request::Hello { version: VERSION, owner }).await? {
+        Reply::Welcome(welcome) if welcome.boot.len() <= 64 => Ok(welcome),
+        _ => Err(LinkError::Violation("a wrong answer to the greeting".into())),
+    }
+}
+
+impl Attachment {
+    /// How things are inside, with what is at each of these targets. `None` if the guest cannot say.
+    pub async fn survey(&self, targets: impl Iterator<Item = &String>) -> Option<Survey> {
+        self.features.contains(&Feature::Survey).then_some(())?;
+        match ask(&self.link, &Request::Survey { paths: targets.cloned().collect() }).await {
+            Ok(Reply::Survey(survey)) => Some(survey),
+            _ => None,
+        }
+    }
+
+    pub fn with_mounts(mut self, mounted: Vec<Mounted>) -> Self {
+        self.seen.mounted = mounted;
+        self
+    }
+}
+
+pub async fn attach(
+    engine: &Arc<dyn Engine>,
+    id: &str,
+    stamp: &Stamp,
+) -> Result<Result<Attachment, Unreached>> {
+    let (started, mut attempt) = (Instant::now(), 0);
+    loop {
+        attempt += 1;
+        let failure = match connect(engine, id, stamp).await? {
+            Ok(attachment) => return Ok(Ok(attachment)),
+            Err(failure) => failure,
+        };
+        tracing::debug!(%failure, attempt, "the guest was not reached");
+        match engine.inspect(id).await? {
+            Some(instance) if instance.state == State::Running => {}
+            Some(instance) if instance.state == State::Stopped => {
+                let (cause, log) = (
+                    instance.cause.unwrap_or_else(|| "it stopped.".into()),
+                    engine.diagnose(id).await.log,
+                );
+                return Ok(Err(Unreached::Stopped(format!("{cause} {log}").trim().into())));
+            }
+            _ => return Ok(Err(Unreached::Changed)),
+        }
+        if attempt == 2 && is_full_of_processes(&**engine, id, stamp).await {
+            return Err(pid_limit(stamp));
+        }
+        let give_up = match failure {
+            LinkError::Silent => !stamp.under_entrypoint || started.elapsed() > ENTRYPOINT_PATIENCE,
+            _ => attempt >= 2 && started.elapsed() > STOPPING,
+        };
+        if give_up {
+            let error = Error::new(
+                ErrorKind::EngineUnavailable,
+                format!("the sandbox runs, but its guest cannot be reached: {failure}"),
+                "{stop} restarts it; if that does not help, {remove} replaces it and keeps its durable folders",
+            );
+            let reason = failure.to_string().to_ascii_lowercase();
+            let lacks_files = reason.contains(GUEST_FOLDER)
+                && ["no such file", "not found", "not a directory", "permission denied"]
+                    .iter()
+                    .any(|sign| reason.contains(sign));
+            return if lacks_files { Ok(Err(Unreached::Damaged(error))) } else { Err(error) };
+        }
+        sleep(Duration::from_millis(25 << attempt.min(4))).await;
+    }
+}
+
+/// The inner error may pass, and the outer will not.
+async fn connect(
+    engine: &Arc<dyn Engine>,
+    id: &str,
+    stamp: &Stamp,
+) -> Result<Result<Attachment, LinkError>> {
+    let link = match engine.connect(id).await {
+        Ok(stream) => Link::client(stream.compat()),
+        Err(error) if error.machine_fault().is_some() => return Err(error),
+        Err(error) => return Ok(Err(LinkError::Ended(error.message().into()))),
+    };
+    let Welcome { boot, has_shell, features, mends, .. } = match greet(&link, stamp.private).await {
+        Ok(welcome) => welcome,
+        Err(failure) => return Ok(Err(failure)),
+    };
+    if !has_shell {
+        let hint = "use an image that has `sh` or `bash`; if a command deleted it, use {remove} and start afresh";
+        return Err(Error::new(ErrorKind::StartFailed, "the image has no shell", hint));
+    }
+    let seen = Sighting { mends, ..Sighting::new(stamp, &boot, Vec::new()) };
+    let record =
+        Record { stamp: stamp.clone(), endpoint: engine.place().endpoint, boot: Some(boot) };
+    Ok(Ok(Attachment { link, engine: Some(engine.clone()), id: id.into(), record, seen, features }))
+}
+
+async fn is_full_of_processes(engine: &dyn Engine, id: &str, stamp: &Stamp) -> bool {
+    let limit = u64::from(stamp.effective().pids);
+    limit > 0 && engine.diagnose(id).await.pids.is_some_and(|used| used + PIDS_FOR_EXEC > limit)
+}
+
+pub fn pid_limit(stamp: &Stamp) -> Error {
+    let message =
+        format!("the sandbox's processes fill its pid limit (pids = {})", stamp.effective().pids);
+    Error::new(
+        ErrorKind::LimitExceeded,
+        message,
+        "{stop} ends them; to allow more, raise `pids` and use {recreate}",
+    )
+}

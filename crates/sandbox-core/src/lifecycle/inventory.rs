@@ -1,0 +1,236 @@
+//! Listing and reaping, over every engine that may have sandboxes of this owner.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use sandbox_domain::binds::git_is_protected;
+use sandbox_domain::choosing::candidates;
+use sandbox_domain::identity::Identity;
+use sandbox_domain::instance::State;
+use sandbox_domain::opening::{Step, next_step};
+use sandbox_domain::ports::Engine;
+use sandbox_domain::reaping::{Sweep, Verdict, origin};
+use sandbox_domain::record::{Known, Record};
+use sandbox_domain::{Error, Result};
+use serde::Serialize;
+
+use super::finding::Finder;
+use super::info::Info;
+use super::locking::TaskLock;
+use super::recording::Recorder;
+use crate::context::Context;
+
+/// What a sweep did.
+#[derive(Debug, Clone, Default, Serialize)]
+#[non_exhaustive]
+pub struct Reaped {
+    /// What was removed or, in a dry run, would have been.
+    pub removed: Vec<Info>,
+    /// The names of the volumes that went too: each was made for an image's `VOLUME`, and its sandbox was gone.
+    pub volumes: Vec<String>,
+    /// What could not be looked at or removed. One failure does not stop a sweep.
+    pub failures: Vec<Error>,
+}
+
+#[derive(Default)]
+struct Inventory {
+    /// Those that answered, each once.
+    engines: Vec<Arc<dyn Engine>>,
+    found: Vec<(Arc<dyn Engine>, Known)>,
+    failures: Vec<Error>,
+}
+
+pub async fn status(context: &Context) -> Result<Info> {
+    let engine = Finder(context).engine_of_task().await?;
+    let found = Finder(context).long_lived_on(&*engine).await?;
+    let (Step::Attach(known) | Step::Wake(known) | Step::Discard(known) | Step::Wait(known)) =
+        next_step(&found)
+    else {
+        return Err(context.not_found());
+    };
+    let mut info = Info::new(known, &engine.traits());
+    // A start mounts everything anew, so only a running sandbox's protection can have lapsed.
+    if let Some(seen) =
+        Recorder(context).state()?.seen.filter(|seen| seen.incarnation == known.stamp.incarnation)
+        && known.instance.state == State::Running
+        && known.stamp.effective().protect_git
+        && let Some(holds) =
+            git_is_protected(&seen.mounted, |path| context.host.identify(path).ok().flatten())
+    {
+        info.set_enforced("protect_git", holds);
+    }
+    Ok(info)
+}
+
+/// The sandboxes of the profile.
+pub async fn list(context: &Context) -> Result<Vec<Info>> {
+    let Inventory { found, failures, .. } = inventory(context, false).await;
+    if let Some(failure) = failures.into_iter().next() {
+        return Err(failure);
+    }
+    let mut infos: Vec<Info> = found
+        .iter()
+        .filter(|(_, known)| {
+            known.stamp.profile == context.identity.profile && !known.is_on_trial()
+        })
+        .map(|(engine, known)| Info::new(known, &engine.traits()))
+        .collect();
+    infos.sort_by(|a, b| (a.task(), a.name()).cmp(&(b.task(), b.name())));
+    Ok(infos)
+}
+
+pub async fn reap(context: &Context, sweep: &Sweep, dry_run: bool) -> Reaped {
+    let Inventory { engines, found, failures } = inventory(context, sweep.profile.is_none()).await;
+    let mut reaped = Reaped { failures, ..Reaped::default() };
+    for (engine, known) in
+        found.iter().filter(|(_, known)| sweep.judge(known, context.host.now()) != Verdict::Keep)
+    {
+        match reap_one(context, &**engine, known, sweep, dry_run).await {
+            Ok(taken) => reaped.removed.extend(taken.then(|| Info::new(known, &engine.traits()))),
+            Err(error) => reaped.failures.push(error.within(&known.instance.name)),
+        }
+    }
+    for engine in engines {
+        reap_strays(context, &*engine, sweep, dry_run, &mut reaped).await;
+    }
+    if !dry_run {
+        reaped.failures.extend(sweep_processes(context).await.err());
+    }
+    reaped
+}
+
+async fn sweep_processes(context: &Context) -> Result<()> {
+    // No listing leads to these, so each runtime that can have them is asked.
+    for traits in context.engines.runtimes().iter().filter(|traits| traits.direct) {
+        let engine = Finder(context)
+            .reach(traits.runtime, &context.choices.given, Some(&traits.runtime.to_string()))
+            .await?;
+        if let Some(processes) = engine.processes() {
+            processes.sweep().await?;
+        }
+    }
+    Ok(())
+}
+
+async fn reap_strays(
+    context: &Context,
+    engine: &dyn Engine,
+    sweep: &Sweep,
+    dry_run: bool,
+    reaped: &mut Reaped,
+) {
+    let identity = context.identity_on(engine);
+    let Some(volumes) = engine.volumes() else { return };
+    let strays = match volumes.strays(&identity.owner_selector()).await {
+        Ok(strays) => strays,
+        Err(error) => return reaped.failures.push(error),
+    };
+    for stray in strays {
+        // Two runtimes may lead to one engine.
+        if reaped.volumes.contains(&stray.name)
+            || !origin(&stray, &identity).is_some_and(|stamp| sweep.covers(&stamp))
+        {
+            continue;
+        }
+        match if dry_run { Ok(true) } else { volumes.remove_stray(&stray.name).await } {
+            Ok(taken) => reaped.volumes.extend(taken.then_some(stray.name)),
+            Err(error) => reaped.failures.push(error.within(&stray.name)),
+        }
+    }
+}
+
+async fn reap_one(
+    context: &Context,
+    engine: &dyn Engine,
+    known: &Known,
+    sweep: &Sweep,
+    dry_run: bool,
+) -> Result<bool> {
+    let identity = Identity {
+        profile: known.stamp.profile.clone(),
+        task: known.stamp.task.clone(),
+        ..context.identity.clone()
+    };
+    let lock = TaskLock::try_take(context, &identity.name())?;
+    if lock.is_none() && !known.stamp.private {
+        return Ok(false);
+    }
+    // It may have run since it was listed. Should it start even now, the engine refuses.
+    let Some(instance) = engine.inspect(&known.instance.id).await? else { return Ok(false) };
+    let due = sweep.judge(&Known { instance, stamp: known.stamp.clone() }, context.host.now())
+        == Verdict::Take;
+    Ok(due && (dry_run || engine.remove(&known.instance.id, false).await?))
+}
+
+async fn inventory(context: &Context, all_profiles: bool) -> Inventory {
+    let mut all = Inventory::default();
+    let (mut places, mut ids) = (BTreeSet::new(), BTreeSet::new());
+    for (engine, expected) in engines_to_ask(context, all_profiles).await {
+        let listing = async {
+            let engine = engine?;
+            let identity = context.identity_on(&*engine);
+            if !places.insert(engine.place().endpoint) {
+                return Ok(());
+            }
+            let instances = engine.list(&identity.owner_selector()).await?;
+            all.engines.push(engine.clone());
+            for instance in instances.into_iter().filter(|instance| ids.insert(instance.id.clone()))
+            {
+                match Known::recognise(instance, &identity) {
+                    Some(Ok(known)) => all.found.push((engine.clone(), known)),
+                    Some(Err(error)) => tracing::warn!("{error}"),
+                    None => {}
+                }
+            }
+            Ok::<_, Error>(())
+        };
+        match listing.await {
+            Err(error) if expected || error.machine_fault().is_some() => all.failures.push(error),
+            Err(error) => {
+                tracing::warn!("an engine with no sandbox on record was not asked: {error}")
+            }
+            Ok(()) => {}
+        }
+    }
+    all
+}
+
+/// Each engine, and whether the settings or a record lead to it, so that it must answer.
+async fn engines_to_ask(
+    context: &Context,
+    all_profiles: bool,
+) -> Vec<(Result<Arc<dyn Engine>>, bool)> {
+    let settings = &context.choices.given;
+    if settings.runtime.is_some() {
+        return vec![(Finder(context).engine_for_new(settings, None).await, true)];
+    }
+    let mut engines = Vec::new();
+    let mut recorded = BTreeSet::new();
+    let records = match context.host.all_records() {
+        Ok(records) => records,
+        Err(error) => return vec![(Err(error), true)],
+    };
+    for record in records.iter().filter_map(|bytes| Record::decode(bytes).ok()?) {
+        if (all_profiles || record.stamp.profile == context.identity.profile)
+            && recorded.insert((record.stamp.runtime, record.endpoint.clone()))
+        {
+            engines.push((Finder(context).recorded_engine(&record).await, true));
+        }
+    }
+    let known = context.engines.runtimes();
+    let wanted = candidates(settings, None, &known);
+    let needs_no_engine =
+        |runtime| known.iter().any(|traits| traits.runtime == runtime && traits.direct);
+    let engines_are_optional = wanted.iter().copied().any(needs_no_engine);
+    if !engines_are_optional && !recorded.iter().any(|(runtime, _)| wanted.contains(runtime)) {
+        engines.push((Finder(context).engine_for_new(settings, None).await, true));
+    }
+    for runtime in context.engines.present(settings) {
+        if !recorded.iter().any(|(recorded, _)| *recorded == runtime)
+            && (needs_no_engine(runtime) || engines_are_optional)
+        {
+            engines.push((Finder(context).reach(runtime, settings, None).await, false));
+        }
+    }
+    engines
+}

@@ -1,0 +1,73 @@
+//! Following the host's paths, and keeping its memory of where sandboxes could write.
+
+use std::path::{Path, PathBuf};
+
+use sandbox_domain::Result;
+use sandbox_domain::binds::{Bind, Role};
+use sandbox_domain::host_paths::{PathKind, SafePath, Trace, Use};
+use sandbox_domain::layout::writable_sources;
+use sandbox_domain::record::{Record, Stamp};
+
+use crate::context::Context;
+
+pub struct Paths<'a>(pub &'a Context);
+
+impl Paths<'_> {
+    /// `path` is absolute.
+    pub fn safe(&self, path: &Path, purpose: Use) -> Result<SafePath> {
+        let mut traces = [self.0.host.trace(path)?];
+        self.complete(&mut traces)?;
+        traces[0].vet(purpose, self.0.host.state_dir())
+    }
+
+    pub fn traces<'p>(&self, paths: impl IntoIterator<Item = &'p PathBuf>) -> Result<Vec<Trace>> {
+        let mut traces =
+            paths.into_iter().map(|path| self.0.host.trace(path)).collect::<Result<Vec<_>>>()?;
+        self.complete(&mut traces).map(|()| traces)
+    }
+
+    /// Release 0.1 did not note its sandboxes' writable folders, so they are taken from its records.
+    pub fn complete(&self, traces: &mut [Trace]) -> Result<()> {
+        if traces.iter().flat_map(|trace| &trace.links).all(|link| link.trusted) {
+            return Ok(());
+        }
+        for bytes in self.0.host.all_records()? {
+            let Ok(Some(record)) = Record::decode(&bytes) else { continue };
+            for folder in self.unnoted_folders(&record.stamp) {
+                traces.iter_mut().for_each(|trace| trace.also_writable(&folder));
+            }
+        }
+        Ok(())
+    }
+
+    /// The writable folders of a sandbox whose stamp lists no binds.
+    fn unnoted_folders(&self, stamp: &Stamp) -> Vec<PathBuf> {
+        let named =
+            if stamp.binds.is_none() { writable_sources(&stamp.effective()) } else { Vec::new() };
+        // One that cannot be followed today is taken as it is written.
+        named
+            .into_iter()
+            .map(|path| self.0.host.trace(&path).map_or(path, |trace| trace.real))
+            .collect()
+    }
+
+    /// Before such a sandbox's record goes.
+    pub fn note_folders_of(&self, stamp: &Stamp) -> Result<()> {
+        self.unnoted_folders(stamp).iter().try_for_each(|folder| self.0.host.note_writable(folder))
+    }
+
+    /// Before a sandbox with these binds runs. The links that led to them must have been trusted first.
+    pub fn note_writable(&self, binds: &[Bind]) -> Result<()> {
+        let is_writable =
+            |bind: &&Bind| bind.role == Role::Writable && bind.kind != Some(PathKind::File);
+        binds.iter().filter(is_writable).try_for_each(|bind| self.0.host.note_writable(&bind.real))
+    }
+
+    /// Trusts the links that no sandbox could have made so far.
+    pub fn trust<'t>(&self, traces: impl IntoIterator<Item = &'t Trace>) -> Result<()> {
+        let links = traces.into_iter().flat_map(|trace| &trace.links);
+        links
+            .filter(|link| link.writable.is_none() && !link.trusted)
+            .try_for_each(|link| self.0.host.note_trusted(link))
+    }
+}

@@ -1,0 +1,96 @@
+//! Stopping and removing a task's sandbox, and its volumes.
+
+use std::sync::Arc;
+
+use sandbox_domain::Result;
+use sandbox_domain::ports::Engine;
+use sandbox_domain::reaping::origin;
+use sandbox_domain::record::Record;
+use sandbox_domain::removal::Removal;
+
+use super::finding::Finder;
+use super::locking::TaskLock;
+use super::paths::Paths;
+use super::recording::{Recorder, unless_disk_is_full};
+use crate::context::Context;
+
+pub struct Remover<'a>(pub &'a Context);
+
+/// A task that has just lost its sandbox and its record, and is still locked.
+pub struct Removed {
+    pub lock: TaskLock,
+    pub engine: Arc<dyn Engine>,
+    /// Whether it had a sandbox.
+    pub any: bool,
+    /// How the last one that had durable folders was made, if that was seen just now.
+    pub last: Option<Record>,
+}
+
+pub async fn stop_and_remove(engine: &dyn Engine, id: &str) -> Result<()> {
+    // The stop is a courtesy to the processes. The removal is what counts.
+    if let Err(error) = engine.stop(id).await {
+        tracing::debug!(%error, "removing a sandbox that did not stop");
+    }
+    engine.remove(id, true).await.map(drop)
+}
+
+impl Remover<'_> {
+    /// False if the task has no sandbox.
+    pub async fn stop(&self) -> Result<bool> {
+        let (_lock, scene) = Finder(self.0).lock_and_survey().await?;
+        let mut any = false;
+        for known in scene.found.iter().filter(|known| !known.stamp.private) {
+            scene.engine.stop(&known.instance.id).await?;
+            any = true;
+        }
+        Ok(any)
+    }
+
+    pub async fn remove(&self, removal: Removal) -> Result<Removed> {
+        let (finder, recorder) = (Finder(self.0), Recorder(self.0));
+        let (lock, scene) = finder.lock_and_survey().await?;
+        let (engine, mut last, mut any) = (scene.engine, scene.record, false);
+        let found =
+            if removal == Removal::Purge { finder.all_on(&*engine).await? } else { scene.found };
+        for stamp in
+            found.iter().map(|known| &known.stamp).chain(last.iter().map(|record| &record.stamp))
+        {
+            unless_disk_is_full(Paths(self.0).note_folders_of(stamp))?;
+        }
+        for known in found.iter().filter(|known| removal.takes(known)) {
+            stop_and_remove(&*engine, &known.instance.id).await?;
+            last = Some(Record {
+                stamp: known.stamp.clone(),
+                endpoint: engine.place().endpoint,
+                boot: None,
+            });
+            any = true;
+        }
+        if !any && let Some(processes) = engine.processes() {
+            any = processes.make_way(&self.0.identity.name()).await?;
+        }
+        let last = last.filter(|last| last.stamp.effective().persistent);
+        if last.is_some() {
+            recorder.save_tombstone(&lock, last.as_ref()).await?;
+        }
+        recorder.save_on(&lock, &*engine, None).await?;
+        recorder.save_local(&lock, None).await?;
+        recorder.forget_state(&lock)?;
+        Ok(Removed { lock, engine, any, last })
+    }
+
+    /// The task's durable volumes on `engine`, and those that its images left there.
+    pub async fn purge_volumes(&self, _: &TaskLock, engine: &dyn Engine) -> Result<()> {
+        let Some(volumes) = engine.volumes() else { return Ok(()) };
+        let identity = self.0.identity_on(engine);
+        volumes.purge(&identity.name()).await?;
+        for stray in volumes.strays(&identity.selector()).await? {
+            if origin(&stray, &identity).is_some_and(|stamp| {
+                stamp.profile == identity.profile && stamp.task == identity.task
+            }) {
+                volumes.remove_stray(&stray.name).await?;
+            }
+        }
+        Ok(())
+    }
+}

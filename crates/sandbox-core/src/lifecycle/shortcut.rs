@@ -1,0 +1,42 @@
+//! Reaching a guest through the task's relay, without asking the engine anything.
+
+use std::time::Duration;
+
+use sandbox_domain::drift::Verdict;
+use sandbox_protocol::Link;
+use tokio_util::compat::FuturesAsyncReadCompatExt;
+
+use super::attach::{Attachment, greet};
+use super::mounting::Mounter;
+use super::recording::Recorder;
+use crate::context::{Context, Destination};
+
+/// After this, asking the engine is the better bet: the sandbox may be paused.
+pub const QUICK_ANSWER: Duration = Duration::from_millis(750);
+
+/// `None` unless all is as it was last seen. Whatever else there is, an opening deals with.
+pub async fn through_relay(context: &Context) -> Option<Attachment> {
+    let attach = async {
+        let (Destination { id, record }, stream) = context.shortcut.as_ref()?.connect().await?;
+        let seen = Recorder(context).state().ok()?.seen?;
+        let recreate = context.call.recreate;
+        if context.wish(recreate).judge(&record.stamp) != Ok(Verdict::Keep)
+            || (recreate && Mounter(context).lapsed(&seen.mounted) != Ok(None))
+        {
+            return None;
+        }
+        let link = Link::client(stream.compat());
+        let welcome = greet(&link, false).await.ok()?;
+        let is_as_seen = record.boot.as_ref() == Some(&welcome.boot)
+            && (&seen.boot, seen.mends) == (&welcome.boot, welcome.mends);
+        is_as_seen.then_some(Attachment {
+            link,
+            engine: None,
+            id,
+            record,
+            seen,
+            features: welcome.features,
+        })
+    };
+    tokio::time::timeout(QUICK_ANSWER, attach).await.ok()?
+}

@@ -1,0 +1,12 @@
+//! What is done in a sandbox that is open.
+
+pub mod command;
+pub mod copies;
+pub mod exchange;
+pub mod files;
+pub mod forward;
+pub mod jobs;
+pub mod mailbox;
+pub mod output;
+pub mod process;
+pub mod sandbox;

@@ -1,0 +1,228 @@
+//! The handle to an open sandbox, which mends its link between operations.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use sandbox_domain::instance::State;
+use sandbox_domain::removal::Removal;
+use sandbox_domain::{Error, Notice, Result, hermes_cache, losses, opening};
+use sandbox_protocol::Welcome;
+use tokio::sync::{OwnedRwLockReadGuard, RwLock};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use super::mailbox::Mailbox;
+use crate::context::{Context, Destination};
+use crate::lifecycle::attach::{Attachment, greet};
+use crate::lifecycle::mounting::Mounter;
+use crate::lifecycle::opening::{IfAbsent, Opening};
+use crate::lifecycle::recording::Recorder;
+use crate::lifecycle::removing::{Remover, stop_and_remove};
+use crate::lifecycle::shortcut::{QUICK_ANSWER, through_relay};
+
+/// How long closing waits for an interrupted copy to remove what it had begun to write.
+const TIDYING: Duration = Duration::from_secs(5);
+/// A link heard from this recently is used as it is. Otherwise it is checked first, since a
+/// command sent into a dead link could never be sent again.
+const RECENT: Duration = Duration::from_millis(10);
+
+/// An open sandbox. Clones share one connection, and any number of operations may run at once.
+///
+/// A sandbox found stopped or gone before an operation is started or made again, with a
+/// [`Notice`] of what was lost. A command that may have started is never sent again.
+///
+/// Dropping the last clone leaves a long-lived sandbox running, and lets a private one end.
+#[derive(Clone)]
+pub struct Sandbox(Arc<Shared>);
+
+struct Shared {
+    context: Context,
+    attachment: tokio::sync::Mutex<Arc<Attachment>>,
+    closed: CancellationToken,
+    mailbox: Mutex<Mailbox>,
+    /// Each copy's thread holds it for reading.
+    copies: Arc<RwLock<()>>,
+}
+
+/// What an operation needs of the sandbox.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Need {
+    /// It may touch files, so each mount must still be what its path names.
+    Mounts,
+    Guest,
+    /// As `Guest`, but it is no reason to bring back a task that was removed.
+    ExistingTask,
+}
+
+impl std::fmt::Debug for Sandbox {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Sandbox")
+            .field("task", &self.0.context.identity.task.as_str())
+            .finish_non_exhaustive()
+    }
+}
+
+impl Sandbox {
+    pub(crate) async fn open(context: Context, if_absent: IfAbsent) -> Result<Self> {
+        let (attachment, notices) = match through_relay(&context).await {
+            Some(attachment) => {
+                let warning = hermes_cache::warning(
+                    &attachment.record.stamp.choices.given,
+                    &attachment.seen.mounted,
+                );
+                (attachment, warning.into_iter().collect())
+            }
+            // Boxed, since callers would otherwise carry this large future on the quick path too.
+            None => Box::pin(Opening::new(&context, None, if_absent).run()).await?,
+        };
+        if let (Some(shortcut), Some(engine)) = (&context.shortcut, &attachment.engine)
+            && !engine.traits().direct
+        {
+            shortcut.offer(Destination {
+                id: attachment.id.clone(),
+                record: attachment.record.clone(),
+            });
+        }
+        let mut mailbox = Mailbox::default();
+        mailbox.add(context.call.notices.clone());
+        mailbox.after_opening(&context, notices);
+        Ok(Self(Arc::new(Shared {
+            context,
+            attachment: Arc::new(attachment).into(),
+            closed: CancellationToken::new(),
+            mailbox: mailbox.into(),
+            copies: Arc::default(),
+        })))
+    }
+
+    /// Takes the notices that no command's [`Output`](crate::Output) has carried yet.
+    pub fn take_notices(&self) -> Vec<Notice> {
+        self.mailbox().take(self.context())
+    }
+
+    /// Whether it ends when it is closed, as with `open_private` or with the `reuse` setting off.
+    pub fn is_private(&self) -> bool {
+        self.context().call.private
+    }
+
+    /// Disconnects. A long-lived sandbox runs on, background processes and all. A private one is
+    /// stopped and removed. It is bounded in time, and safe to call twice.
+    pub async fn close(&self) -> Result<()> {
+        self.0.closed.cancel();
+        let attachment = self.0.attachment.lock().await;
+        attachment.link.close();
+        let _ = timeout(TIDYING, self.0.copies.write()).await;
+        match &attachment.engine {
+            Some(engine) if self.is_private() => stop_and_remove(&**engine, &attachment.id).await,
+            _ => Ok(()),
+        }
+    }
+
+    /// Closes, and removes even a long-lived sandbox, whoever else uses it. Its settings are forgotten; its durable folders stay.
+    pub async fn close_and_remove(&self) -> Result<()> {
+        self.close().await?;
+        if !self.is_private() {
+            Remover(self.context()).remove(Removal::KeepFolders).await?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn context(&self) -> &Context {
+        &self.0.context
+    }
+
+    pub(crate) fn mailbox(&self) -> MutexGuard<'_, Mailbox> {
+        self.0.mailbox.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Closing waits a moment for whoever holds this.
+    pub(crate) async fn copying(&self) -> OwnedRwLockReadGuard<()> {
+        self.0.copies.clone().read_owned().await
+    }
+
+    /// A link whose guest has just been heard from.
+    pub(crate) async fn attachment(&self, need: Need) -> Result<Arc<Attachment>> {
+        tokio::select! {
+            biased;
+            () = self.0.closed.cancelled() => Err(Error::invalid("this sandbox has been closed", "open it again")),
+            attachment = self.check_or_reopen(need) => attachment,
+        }
+    }
+
+    async fn check_or_reopen(&self, need: Need) -> Result<Arc<Attachment>> {
+        let mut current = self.0.attachment.lock().await;
+        if current.link.failure().is_some()
+            || (current.link.silence() >= RECENT && !self.answers(&mut current).await)
+        {
+            if let Some(engine) = current.engine.as_ref().filter(|_| self.is_private()) {
+                engine.remove(&current.id, true).await?;
+            }
+            let if_absent = if need == Need::ExistingTask {
+                IfAbsent::CreateIfRecorded
+            } else {
+                IfAbsent::Create
+            };
+            *current = self.reopen(Opening::new(self.context(), Some(&current), if_absent)).await?;
+        }
+        if need == Need::Mounts
+            && let Some((lapsed, is_missing)) =
+                Mounter(self.context()).lapsed(&current.seen.mounted)?
+        {
+            if self.is_private() {
+                opening::may_restart(lapsed, is_missing, &current.record.stamp, None)?;
+            }
+            *current = self
+                .reopen(
+                    Opening::new(self.context(), Some(&current), IfAbsent::Create).mending_mounts(),
+                )
+                .await?;
+        }
+        Ok(current.clone())
+    }
+
+    async fn reopen(&self, opening: Opening<'_>) -> Result<Arc<Attachment>> {
+        let (attachment, notices) = Box::pin(opening.run()).await?;
+        self.mailbox().after_opening(self.context(), notices);
+        Ok(Arc::new(attachment))
+    }
+
+    async fn answers(&self, attachment: &mut Arc<Attachment>) -> bool {
+        let Some(Welcome { mends, .. }) = self.greet_or_resume(attachment).await else {
+            return false;
+        };
+        if mends > attachment.seen.mends {
+            Arc::make_mut(attachment).seen.mends = mends;
+            self.mailbox().add([losses::mended()]);
+            if !self.is_private() {
+                Recorder(self.context()).amend(|state| {
+                    state
+                        .seen
+                        .iter_mut()
+                        .filter(|seen| seen.boot == attachment.seen.boot)
+                        .for_each(|seen| seen.mends = mends);
+                });
+            }
+        }
+        true
+    }
+
+    async fn greet_or_resume(&self, attachment: &Attachment) -> Option<Welcome> {
+        let mut greeting = std::pin::pin!(greet(&attachment.link, false));
+        if let Ok(answer) = timeout(QUICK_ANSWER, &mut greeting).await {
+            return answer.ok();
+        }
+        let engine = attachment.engine.as_ref()?;
+        match engine.inspect(&attachment.id).await {
+            Ok(Some(instance)) if instance.state == State::Paused => {
+                if engine.start(&instance, &Default::default()).await.is_ok() {
+                    self.mailbox().add([losses::resumed()]);
+                }
+            }
+            Ok(Some(instance)) if instance.state == State::Running => {}
+            Ok(_) => return None,
+            // A busy engine is no reason to give up a link, least of all a private sandbox's.
+            Err(_) => {}
+        }
+        greeting.await.ok()
+    }
+}

@@ -1,0 +1,68 @@
+//! Deleting all of a task. It may need a sandbox of its own for that, so it stands above both halves of this crate.
+
+use std::path::Path;
+
+use sandbox_domain::folders::task_folder;
+use sandbox_domain::removal::{EMPTIED_AT, Removal, emptier};
+use sandbox_domain::settings::Given;
+use sandbox_domain::{Error, ErrorKind, Result};
+
+use crate::context::Context;
+use crate::lifecycle::finding::Finder;
+use crate::lifecycle::opening::IfAbsent;
+use crate::lifecycle::recording::Recorder;
+use crate::lifecycle::removing::{Removed, Remover};
+use crate::operations::sandbox::Sandbox;
+
+/// False if there was nothing of the task.
+pub async fn purge(context: &Context) -> Result<bool> {
+    let (remover, recorder) = (Remover(context), Recorder(context));
+    let Removed { lock, engine, any, mut last } = remover.remove(Removal::Purge).await?;
+    if last.is_none() {
+        last = recorder.tombstone().await?;
+    }
+    remover.purge_volumes(&lock, &*engine).await?;
+    if let Some(last) = last.as_ref().filter(|last| last.endpoint != engine.place().endpoint) {
+        remover.purge_volumes(&lock, &*Finder(context).recorded_engine(last).await?).await?;
+    }
+    let folder = task_folder(context.host.state_dir(), &context.identity.name());
+    let had_folder = context.host.identify(&folder)?.is_some();
+    let made_with = last.as_ref().map_or(&context.choices, |last| &last.stamp.choices);
+    delete_folder(context, &folder, &made_with.given).await?;
+    recorder.save_tombstone(&lock, None).await?;
+    Ok(any || had_folder || last.is_some())
+}
+
+async fn delete_folder(context: &Context, folder: &Path, made_with: &Given) -> Result<()> {
+    if context.host.delete_folder(folder).await? {
+        return Ok(());
+    }
+    let emptied = empty_from_inside(context, folder, made_with).await;
+    if context.host.delete_folder(folder).await? {
+        return Ok(());
+    }
+    let why = emptied.err().map(|error| format!(" ({error})")).unwrap_or_default();
+    Err(Error::new(
+        ErrorKind::PermissionDenied,
+        format!(
+            "{} holds files of another user, which could not be deleted{why}",
+            folder.display()
+        ),
+        "purge again with {set image}, to do it in a container, or delete the folder as root",
+    ))
+}
+
+/// What a sandbox's root made, only a sandbox's root may be able to delete.
+async fn empty_from_inside(context: &Context, folder: &Path, made_with: &Given) -> Result<()> {
+    let sandbox =
+        Sandbox::open(context.for_helper(emptier(folder, made_with)?.into()), IfAbsent::Create)
+            .await?;
+    let files = sandbox.files().user("0");
+    let emptied = async {
+        for entry in files.list(EMPTIED_AT).await? {
+            files.remove_all(&format!("{EMPTIED_AT}/{}", entry.name())).await?;
+        }
+        Ok(())
+    };
+    emptied.await.and(sandbox.close().await)
+}

@@ -1,0 +1,36 @@
+//! The folders in memory.
+
+use crate::folders::{HOME, SHARED_MEMORY, WORKSPACE};
+use crate::mounts::{Mount, Source};
+use crate::units::{ByteSize, GIB, MIB};
+
+/// Target, size before shrinking, whether programs may run from it, and why it is there.
+pub const FOLDERS: [(&str, u64, bool, &str); 7] = [
+    ("/tmp", 512 * MIB, true, "temporary files, which build tools run"),
+    ("/var/tmp", 256 * MIB, false, "temporary files"),
+    ("/run", 64 * MIB, false, "sockets and pid files"),
+    (SHARED_MEMORY, GIB, false, "shared memory, of which browsers and data loaders need much"),
+    (WORKSPACE, 10 * GIB, true, "the workspace, in memory since the sandbox is not persistent"),
+    (HOME, GIB, true, "the home, in memory since the sandbox is not persistent"),
+    ("/home", GIB, true, "other homes, in memory since the sandbox is not persistent"),
+];
+
+/// Lowers the largest sizes to one common ceiling, until all of them fit in `budget`.
+pub fn shrink(mounts: &mut [Mount], mut budget: u64) {
+    const PAGE: u64 = 4096;
+    let mut sizes: Vec<&mut ByteSize> = mounts
+        .iter_mut()
+        .filter_map(|mount| {
+            if let Source::Scratch { size, .. } = &mut mount.source { Some(size) } else { None }
+        })
+        .collect();
+    sizes.sort();
+    let count = sizes.len();
+    for (index, size) in sizes.into_iter().enumerate() {
+        let share = budget / (count - index) as u64;
+        let grain = if share >= MIB { MIB } else { PAGE };
+        // A size of 0 would mean no limit.
+        size.0 = size.0.min(share / grain * grain).max(PAGE);
+        budget = budget.saturating_sub(size.0);
+    }
+}

@@ -1,0 +1,37 @@
+//! JSON documents that say which format they have.
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Result};
+
+#[derive(Serialize)]
+struct Versioned<T> {
+    format: u32,
+    #[serde(flatten)]
+    content: T,
+}
+
+pub fn encode(format: u32, content: &impl Serialize) -> Vec<u8> {
+    serde_json::to_vec_pretty(&Versioned { format, content }).unwrap_or_default()
+}
+
+/// `None` if the document is damaged, an error if its format is newer than `known`.
+pub fn decode<T: DeserializeOwned>(known: u32, what: &str, bytes: &[u8]) -> Result<Option<T>> {
+    #[derive(Deserialize)]
+    struct Header {
+        format: u64,
+    }
+    match serde_json::from_slice::<Header>(bytes) {
+        Ok(Header { format }) if format > known.into() => Err(newer(what, &format.to_string())),
+        Ok(_) => Ok(serde_json::from_slice(bytes).ok()),
+        Err(_) => Ok(None),
+    }
+}
+
+pub fn newer(what: &str, format: &str) -> Error {
+    Error::unsupported(
+        format!("{what} has the format {format}, which is newer than this release reads"),
+        "upgrade sandbox; nothing was changed",
+    )
+}

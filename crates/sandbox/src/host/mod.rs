@@ -1,0 +1,10 @@
+//! This machine: its clock, its files, and the state folder.
+
+mod files;
+mod ledger;
+mod state_folder;
+mod walk;
+
+pub use files::{Patience, read_traced};
+pub use state_folder::{LocalHost, uid};
+pub use walk::walk;

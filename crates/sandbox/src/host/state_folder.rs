@@ -1,0 +1,267 @@
+//! The state folder.
+//!
+//! ```text
+//! state_dir/records/NAME.json   what was last seen of a task
+//!           states/NAME.json    its mounts as they were at its last start, and the notices that are due
+//!           tasks/NAME/         its durable home and workspace
+//!           paths-1/            where sandboxes could write: see `ledger`
+//!           links/              what engines are given in place of some paths
+//!           locks/, relays/     empty or gone when nothing runs
+//! ```
+
+use std::borrow::Cow;
+use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
+
+use async_trait::async_trait;
+use sandbox_domain::host_paths::SafePath;
+use sandbox_domain::ports::{Edit, Host, Lock, Records};
+use sandbox_domain::{Error, ErrorKind, Result};
+use sandbox_protocol::disk::{self, Locked};
+
+use super::files::{Patience, read_traced};
+
+static GUEST: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/guest"));
+const RECORDS: &str = "records";
+const STATES: &str = "states";
+const LARGEST_GUEST: u64 = 256 << 20;
+
+#[derive(Clone)]
+pub struct LocalHost {
+    pub state_dir: PathBuf,
+}
+
+pub fn uid() -> u32 {
+    rustix::process::geteuid().as_raw()
+}
+
+pub(super) fn failed(path: &Path, error: io::Error) -> Error {
+    let kind = if error.kind() == io::ErrorKind::PermissionDenied {
+        ErrorKind::PermissionDenied
+    } else {
+        ErrorKind::InvalidInput
+    };
+    Error::new(
+        kind,
+        format!("cannot use {}: {error}", path.display()),
+        "set `state_dir` to a folder of your own",
+    )
+    .caused_by(error)
+}
+
+impl LocalHost {
+    /// A part of the state folder, made if need be, that no other user can enter.
+    pub fn private_folder(&self, name: &str) -> Result<PathBuf> {
+        let folder = self.state_dir.join(name);
+        let make = || {
+            DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+            match fs::metadata(&folder)? {
+                found if found.uid() != uid() => Err(io::Error::new(
+                    io::ErrorKind::PermissionDenied,
+                    "it belongs to another user",
+                )),
+                found if found.mode() & 0o077 != 0 => {
+                    fs::set_permissions(&folder, Permissions::from_mode(0o700))
+                }
+                _ => Ok(()),
+            }
+        };
+        make().map_err(|error| failed(&folder, error))?;
+        Ok(folder)
+    }
+
+    fn document(&self, folder: &str, name: &str) -> PathBuf {
+        self.state_dir.join(folder).join(format!("{name}.json"))
+    }
+
+    fn read(&self, folder: &str, name: &str) -> Result<Option<Vec<u8>>> {
+        let path = self.document(folder, name);
+        let bytes = unless_absent(fs::read(&path)).map_err(|error| failed(&path, error))?;
+        // It chooses mounts, so one that another user could have planted is not used.
+        if bytes.is_some() {
+            self.private_folder(folder)?;
+        }
+        Ok(bytes)
+    }
+
+    /// A lock is held, so the temporary name is not contended.
+    fn write(&self, folder: &str, name: &str, content: &[u8], sync: bool) -> Result<()> {
+        self.private_folder(folder)?;
+        let path = self.document(folder, name);
+        disk::replace(&path, content, sync).map_err(|error| failed(&path, error))
+    }
+
+    fn remove(&self, folder: &str, name: &str) -> Result<()> {
+        let path = self.document(folder, name);
+        let _ = fs::remove_file(path.with_extension("part"));
+        unless_absent(fs::remove_file(&path)).map(drop).map_err(|error| failed(&path, error))
+    }
+
+    /// The folder itself is the lock for every state, so that a full disk has it too. A change takes
+    /// microseconds, so a holder that keeps it for seconds has been suspended, and is passed by.
+    fn lock_states(&self) -> Result<impl Sized> {
+        struct Turn(File);
+        impl Drop for Turn {
+            fn drop(&mut self) {
+                // A sandbox that another thread is starting may have a copy of the descriptor.
+                let _ = self.0.unlock();
+            }
+        }
+        let path = self.private_folder(STATES)?;
+        let folder = File::open(&path).map_err(|error| failed(&path, error))?;
+        for _ in 0..2000 {
+            if !matches!(folder.try_lock(), Err(TryLockError::WouldBlock)) {
+                break;
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        Ok(Turn(folder))
+    }
+}
+
+fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+#[async_trait]
+impl Records for LocalHost {
+    async fn load(&self, name: &str) -> Result<Option<Vec<u8>>> {
+        self.read(RECORDS, name)
+    }
+
+    async fn save(&self, name: &str, record: &[u8]) -> Result<()> {
+        self.write(RECORDS, name, record, true)
+    }
+
+    async fn delete(&self, name: &str) -> Result<()> {
+        self.remove(RECORDS, name)
+    }
+}
+
+/// Deletes its file while it still holds it, so that no lock file is left for each task there ever was.
+struct FileLock {
+    path: PathBuf,
+    _file: File,
+}
+
+impl Drop for FileLock {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.path);
+    }
+}
+
+#[async_trait]
+impl Host for LocalHost {
+    fn now(&self) -> u64 {
+        UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as u64)
+    }
+
+    fn token(&self) -> String {
+        let random =
+            getrandom::u64().unwrap_or_else(|_| self.now() << 16 | u64::from(std::process::id()));
+        format!("{:012x}", random & 0xffff_ffff_ffff)
+    }
+
+    fn user(&self) -> Option<(u32, u32)> {
+        Some((uid(), rustix::process::getegid().as_raw()))
+    }
+
+    fn state_dir(&self) -> &Path {
+        &self.state_dir
+    }
+
+    fn guest(&self, path: Option<&SafePath>) -> Result<Cow<'static, [u8]>> {
+        let Some(path) = path.map(SafePath::as_path) else { return Ok(GUEST.into()) };
+        let program = read_traced(path, LARGEST_GUEST, Patience::OneMinute).map_err(|error| {
+            Error::invalid(
+                format!("guest_path: cannot read {}: {error}", path.display()),
+                "correct it, or leave it out for the embedded guest",
+            )
+            .caused_by(error)
+        })?;
+        Ok(program.into())
+    }
+
+    fn try_lock(&self, name: &str) -> Result<Option<Lock>> {
+        let path = self.private_folder("locks")?.join(name);
+        let file = File::create(&path).map_err(|error| failed(&path, error))?;
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) => return Ok(None),
+            Err(TryLockError::Error(error)) => return Err(failed(&path, error)),
+            Ok(()) => {}
+        }
+        // The last holder may have deleted this very file after we opened it.
+        let current = fs::metadata(&path)
+            .is_ok_and(|named| file.metadata().is_ok_and(|held| held.ino() == named.ino()));
+        Ok(current.then(|| Box::new(FileLock { path, _file: file }) as Lock))
+    }
+
+    fn all_records(&self) -> Result<Vec<Vec<u8>>> {
+        let folder = self.state_dir.join(RECORDS);
+        let names = fs::read_dir(&folder).and_then(|entries| {
+            entries.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()
+        });
+        let names =
+            unless_absent(names).map_err(|error| failed(&folder, error))?.unwrap_or_default();
+        let tasks = names
+            .iter()
+            .filter_map(|name| name.to_str()?.strip_suffix(".json"))
+            .filter(|name| !name.ends_with(".removed"));
+        tasks.filter_map(|name| self.read(RECORDS, name).transpose()).collect()
+    }
+
+    fn load_state(&self, name: &str) -> Result<Option<Vec<u8>>> {
+        self.read(STATES, name)
+    }
+
+    fn change_state(&self, name: &str, edit: Edit<'_>) -> Result<()> {
+        // A state folder that was deleted must not come back for a change that makes nothing.
+        if !self.state_dir.exists() {
+            return Ok(());
+        }
+        let _turn = self.lock_states()?;
+        edit(self.read(STATES, name)?)
+            .map_or(Ok(()), |state| self.write(STATES, name, &state, false))
+    }
+
+    fn delete_state(&self, name: &str) -> Result<()> {
+        if self.document(STATES, name).exists() {
+            let _turn = self.lock_states()?;
+            self.remove(STATES, name)?;
+        }
+        Ok(())
+    }
+
+    fn make_durable_folder(&self, path: &Path) -> Result<()> {
+        self.private_folder("tasks")?;
+        if path.exists() {
+            return Ok(());
+        }
+        // Open to any user of the sandbox, and closed to those of the host by the folders above.
+        let made = DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(path)
+            .and_then(|()| fs::set_permissions(path, Permissions::from_mode(0o1777)));
+        made.map_err(|error| failed(path, error))
+    }
+
+    async fn delete_folder(&self, path: &Path) -> Result<bool> {
+        let folder = path.to_owned();
+        let deleted =
+            tokio::task::spawn_blocking(move || disk::remove_all(&folder, Locked::Unlock))
+                .await
+                .unwrap_or_else(|error| Err(error.into()));
+        match deleted.map_err(|error| (error.kind(), error)) {
+            Ok(()) => Ok(true),
+            Err((io::ErrorKind::PermissionDenied, _)) => Ok(false),
+            Err((_, error)) => Err(failed(path, error)),
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! Following a path one name at a time, so that every link on the way is known.
+
+use std::ffi::OsString;
+use std::fs::{self, Metadata};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Component, Path, PathBuf};
+use std::time::UNIX_EPOCH;
+
+use rustix::io::Errno;
+use sandbox_domain::host_paths::{FileId, Found, Link, PathKind, Trace};
+use sandbox_domain::{Error, Result};
+
+/// As many as Linux follows.
+const MOST_LINKS: usize = 40;
+
+pub fn file_id(file: &Metadata) -> FileId {
+    let born = file.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+    // A file that was replaced may have its predecessor's inode, so where no birth is known any change must count.
+    let changed = if file.is_dir() { 0 } else { change_time(file) as u64 };
+    FileId {
+        device: file.dev(),
+        inode: file.ino(),
+        born: born.map_or(changed, |born| born.as_nanos() as u64),
+    }
+}
+
+pub fn change_time(file: &Metadata) -> i128 {
+    i128::from(file.ctime()) * 1_000_000_000 + i128::from(file.ctime_nsec())
+}
+
+/// Only an answer that says so means that nothing is there. Any other error may pass.
+pub fn absence(path: &Path, error: io::Error) -> Result<Found> {
+    match Errno::from_io_error(&error) {
+        Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::NAMETOOLONG) => Ok(Found::Nothing),
+        Some(Errno::ACCESS | Errno::PERM) => Ok(Found::Closed),
+        _ => Err(Error::invalid(
+            format!("cannot look at {}: {error}", path.display()),
+            "check the path",
+        )
+        .caused_by(error)),
+    }
+}
+
+/// What `path` names, through any links.
+pub fn look(path: &Path) -> Result<Found> {
+    fs::metadata(path).map_or_else(|error| absence(path, error), |file| Ok(found(&file)))
+}
+
+fn found(file: &Metadata) -> Found {
+    let kind = if file.is_dir() {
+        PathKind::Folder
+    } else if file.is_file() {
+        PathKind::File
+    } else {
+        PathKind::Other
+    };
+    Found::Some(kind, file_id(file))
+}
+
+/// Last name first.
+fn names(path: &Path) -> impl Iterator<Item = OsString> {
+    let parts = path.components().rev().filter(|part| !matches!(part, Component::CurDir));
+    parts.map(|part| part.as_os_str().to_owned())
+}
+
+/// Its links are not yet judged: none is `writable`, and none `trusted`.
+pub fn walk(path: &Path) -> Result<Trace> {
+    let mut trace = Trace {
+        named: path.into(),
+        real: PathBuf::from("/"),
+        found: Found::Nothing,
+        links: Vec::new(),
+    };
+    let mut pending: Vec<OsString> = names(path).collect();
+    while let Some(name) = pending.pop() {
+        if name == ".." {
+            trace.real.pop();
+        } else {
+            trace.real.push(name);
+        }
+        let step = match fs::symlink_metadata(&trace.real) {
+            Ok(file) if !file.is_symlink() => {
+                trace.found = found(&file);
+                continue;
+            }
+            // A descriptor of this process, as `<(…)` gives one, need not lead to any path.
+            Ok(_) if pending.is_empty() && is_descriptor(&trace.real) => {
+                return Ok(Trace { found: look(&trace.real)?, ..trace });
+            }
+            Ok(_) if trace.links.len() == MOST_LINKS => Err(Errno::LOOP.into()),
+            Ok(_) => fs::read_link(&trace.real),
+            Err(error) => Err(error),
+        };
+        match step {
+            Ok(target) => {
+                pending.extend(names(&target));
+                trace.links.push(Link {
+                    at: trace.real.clone(),
+                    target,
+                    writable: None,
+                    trusted: false,
+                });
+                trace.real.pop();
+            }
+            Err(error) => return dead_end(trace, pending, error),
+        }
+    }
+    Ok(trace)
+}
+
+fn is_descriptor(link: &Path) -> bool {
+    link.starts_with("/proc") && link.parent().is_some_and(|parent| parent.ends_with("fd"))
+}
+
+/// The rest is kept as far as it goes down. A `..` behind a name that is not there could lead anywhere once that is made.
+fn dead_end(mut trace: Trace, pending: Vec<OsString>, error: io::Error) -> Result<Trace> {
+    trace.found = absence(&trace.real, error)?;
+    trace.real.extend(pending.iter().rev().take_while(|name| *name != ".."));
+    Ok(trace)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn every_link_is_listed_and_the_end_is_the_kernels() {
+        let folder = tempfile::tempdir().unwrap();
+        let root = folder.path().canonicalize().unwrap();
+        fs::create_dir_all(root.join("a/b")).unwrap();
+        symlink("a/b", root.join("near")).unwrap();
+        symlink(root.join("near/.."), root.join("far")).unwrap();
+        symlink("circle", root.join("circle")).unwrap();
+        let trace = walk(&root.join("./far/b/new/file")).unwrap();
+        let links: Vec<_> = trace.links.iter().map(|link| link.at.clone()).collect();
+        assert_eq!(links, [root.join("far"), root.join("near")]);
+        assert_eq!((trace.real, trace.found), (root.join("a/b/new/file"), Found::Nothing));
+        assert_eq!(walk(&root.join("far")).unwrap().found, look(&root.join("a")).unwrap());
+        assert_eq!(walk(&root.join("circle")).unwrap().found, Found::Nothing);
+        assert_eq!(walk(&root.join("absent/../far")).unwrap().real, root.join("absent"));
+    }
+}

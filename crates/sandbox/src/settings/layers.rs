@@ -1,0 +1,73 @@
+//! Putting the sources of settings over each other.
+
+use std::path::Path;
+
+use sandbox_domain::settings::{Choices, Draft, Input, Runtime, SETTINGS, Setting, Value};
+use sandbox_domain::{Error, Result};
+
+use super::paths::Follower;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Source {
+    Implied,
+    File,
+    Variable,
+    Caller,
+}
+
+pub struct Entry {
+    pub key: String,
+    pub value: Value,
+    /// Where it was written, for an error to name.
+    pub place: String,
+    pub source: Source,
+}
+
+/// Applies the entries in order, so that a later one beats an earlier.
+pub fn layer(
+    entries: &[Entry],
+    file_folder: Option<&Path>,
+    follower: &Follower<'_>,
+) -> Result<(Draft, Choices)> {
+    let (mut draft, mut choices) = (Draft::default(), Choices::default());
+    for Entry { key, value, place, source } in entries {
+        let here = follower.caller.here.as_deref();
+        let base = if *source == Source::File { file_folder } else { here };
+        let input = Input {
+            value,
+            resolve: &|path| follower.absolute(path, base),
+            here: &|| follower.absolute(".", here),
+        };
+        let applied = find(key).and_then(|setting| {
+            (setting.read)(&mut draft, &input).map_err(|error| error.within(key))
+        });
+        applied.map_err(|error| if place.is_empty() { error } else { error.within(place) })?;
+        for (keys, belongs) in [
+            (&mut choices.from_file, *source == Source::File),
+            (&mut choices.implied, *source == Source::Implied),
+        ] {
+            let _ = if belongs { keys.insert(key.clone()) } else { keys.remove(key) };
+        }
+    }
+    // What is stored with a sandbox says nothing of the settings that belong to a call.
+    draft.given.runtime.take_if(|runtime| *runtime == Runtime::Auto);
+    choices.from_file.retain(|key| draft.given.has(key));
+    Ok((draft, choices))
+}
+
+fn find(key: &str) -> Result<&'static Setting> {
+    Setting::named(key).ok_or_else(|| {
+        let typed = key.chars().take(64).collect::<String>().to_ascii_lowercase();
+        let likeness = |setting: &Setting| {
+            if setting.row.hermes == key { 1.0 } else { strsim::jaro_winkler(setting.key, &typed) }
+        };
+        let nearest = SETTINGS.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+        Error::invalid(
+            format!(
+                "there is no setting {key:?}; the nearest is `{}`",
+                nearest.map_or("", |setting| setting.key)
+            ),
+            "correct its spelling; the reference lists the settings",
+        )
+    })
+}
