@@ -19,6 +19,8 @@ pub enum Need {
     Docker,
     Native,
     Kube,
+    /// The suite is root, so that a case may mount a small disk in its own folder.
+    Mounting,
     /// An engine of the suite's own, which a case may restart. Such a target runs only those cases.
     Restarts,
 }
@@ -31,8 +33,18 @@ pub struct Target {
     lists: [&'static [Need]; 2],
 }
 
-const ENGINE: &[Need] =
-    &[Images, Engine, HostPaths, Users, MemoryLimit, PidLimit, MountOptions, NetworkOff, Relay];
+const ENGINE: &[Need] = &[
+    Images,
+    Engine,
+    HostPaths,
+    Users,
+    MemoryLimit,
+    PidLimit,
+    MountOptions,
+    NetworkOff,
+    Relay,
+    Mounting,
+];
 const NATIVE: &[Need] = &[Native, HostPaths, MountOptions, NetworkOff];
 /// No account has it.
 pub const ORDINARY_UID: u32 = 4321;
@@ -48,13 +60,13 @@ pub const TARGETS: &[Target] = &[
         name: "native-root",
         runtime: "native",
         uid: None,
-        lists: [NATIVE, &[Users, MemoryLimit, PidLimit]],
+        lists: [NATIVE, &[Users, MemoryLimit, PidLimit, Mounting]],
     },
     Target {
         name: "native-user",
         runtime: "native",
         uid: Some(ORDINARY_UID),
-        lists: [NATIVE, &[]],
+        lists: [NATIVE, &[Mounting]],
     },
     Target { name: "native-self", runtime: "native", uid: None, lists: [NATIVE, &[]] },
     Target {

@@ -104,6 +104,15 @@ pub fn notice<'a>(result: &'a Value, kind: &str) -> &'a str {
     found.unwrap_or_else(|| panic!("no {kind} notice in {result}"))["message"].as_str().unwrap()
 }
 
+pub fn notice_kinds(result: &Value) -> Vec<&str> {
+    let notices = result["notices"].as_array().into_iter().flatten();
+    // Which limits can be enforced depends on the machine.
+    notices
+        .filter_map(|notice| notice["kind"].as_str())
+        .filter(|kind| *kind != "not_enforced")
+        .collect()
+}
+
 pub struct World {
     pub target: &'static Target,
     pub root: PathBuf,
@@ -114,6 +123,7 @@ pub struct World {
     env: RefCell<Vec<(String, Option<String>)>>,
     /// The flags that name each task that was used.
     tasks: RefCell<BTreeSet<Vec<String>>>,
+    disks: RefCell<Vec<PathBuf>>,
     _folder: tempfile::TempDir,
 }
 
@@ -133,6 +143,7 @@ impl World {
             namespace,
             env: RefCell::default(),
             tasks: RefCell::default(),
+            disks: RefCell::default(),
             _folder: folder,
         };
         chown(&world.root, target.uid, target.uid).unwrap();
@@ -200,6 +211,15 @@ impl World {
             .take_while(|path| *path != self.root)
             .for_each(|path| chown(path, self.target.uid, self.target.uid).unwrap());
         path
+    }
+
+    /// Mounts a disk of this size at a folder of the caller's, until the case ends.
+    pub fn disk(&self, path: &str, size: &str) -> PathBuf {
+        let (folder, uid) = (self.folder(path), self.target.uid.unwrap_or(0));
+        let options = format!("size={size},uid={uid},gid={uid},mode=755");
+        run(Command::new("mount").args(["-t", "tmpfs", "-o", &options, "disk"]).arg(&folder)).ok();
+        self.disks.borrow_mut().push(folder.clone());
+        folder
     }
 
     pub fn write(&self, path: &str, content: impl AsRef<[u8]>) -> PathBuf {
@@ -407,7 +427,7 @@ impl World {
         eventually("no relay remains", || self.relays().is_empty());
         assert_eq!(
             self.host(
-                "ls -A ../state*/tasks/ ../state*/records/ 2>/dev/null | grep -v -e ^../ -e '^$'"
+                "ls -A ../state*/{tasks,records,states}/ 2>/dev/null | grep -v -e ^../ -e '^$'"
             )
             .stdout,
             ""
@@ -419,6 +439,9 @@ impl Drop for World {
     fn drop(&mut self) {
         if std::thread::panicking() {
             self.purge();
+        }
+        for disk in self.disks.take() {
+            run(Command::new("umount").arg("--lazy").arg(disk));
         }
     }
 }

@@ -112,7 +112,7 @@ fn registry(lab: &Lab) -> Result<Running> {
 }
 
 fn native(_: &Lab) -> Result<Prepared> {
-    require(&["python3", "curl", "pgrep", "unshare"])?;
+    require(&["python3", "curl", "pgrep", "strace", "unshare"])?;
     read(Command::new("unshare").args(["--user", "--map-root-user", "--mount", "true"]))
         .map_err(|error| format!("user namespaces are forbidden: {error}"))?;
     Ok((if is_root() { "native-user" } else { "native-self" }, vec![]))

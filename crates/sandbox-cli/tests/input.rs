@@ -246,3 +246,14 @@ fn a_switchs_value_is_never_taken_for_the_command() {
         &["--persistent=True"],
     );
 }
+
+#[test]
+fn a_pipe_is_read_if_it_has_a_writer_and_refused_if_none_comes() {
+    let caller = Caller::new();
+    let script = r#"mkfifo pipe; "$0" plan --config <(sleep .2; echo "memory = '1g'")"#;
+    let mut bash = Command::new("bash");
+    bash.args(["-c", script, env!("CARGO_BIN_EXE_sandbox")]).current_dir(&caller.0);
+    let output = bash.env("HOME", caller.0.path()).output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stdout).contains("memory = 1g"), "{output:?}");
+    caller.refuses("invalid_input", &["plan", "--config", "pipe"], &["pipe"]);
+}

@@ -37,6 +37,7 @@ library_cases![
     a_handle_outlives_its_sandbox,
     closing_is_safe_twice_and_a_private_sandbox_ends_with_its_handle,
     files_can_be_read_written_listed_and_removed,
+    an_error_of_the_hosts_keeps_its_cause,
 ];
 
 mod inner {
@@ -199,6 +200,13 @@ mod inner {
         assert_eq!(files.remove("/tmp/d").await.unwrap_err().kind(), ErrorKind::IsADirectory);
         files.remove_all("/tmp/d").await?;
         assert_eq!(files.stat("/tmp/d").await.unwrap_err().kind(), ErrorKind::NotFound);
+        Ok(())
+    }
+
+    pub async fn an_error_of_the_hosts_keeps_its_cause(settings: Settings) -> sandbox::Result<()> {
+        let error = settings.open().await?.files().put("absent", "/tmp/").await.unwrap_err();
+        let cause = std::error::Error::source(&error).unwrap().downcast_ref::<std::io::Error>();
+        assert_eq!(cause.map(std::io::Error::kind), Some(std::io::ErrorKind::NotFound));
         Ok(())
     }
 }

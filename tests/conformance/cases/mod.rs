@@ -1,15 +1,20 @@
 //! The cases. A name is the promise that it checks.
 
 mod commands;
+mod crowds;
+mod doubt;
+mod exposure;
 mod files;
 mod hardening;
 mod identity;
 mod images;
 mod jobs;
 mod kube;
+mod leftovers;
 pub mod library;
 mod lifecycle;
 mod limits;
+mod losses;
 mod mcp;
 mod mounts;
 mod native;
@@ -20,18 +25,24 @@ mod restarts;
 mod shell_state;
 mod terminal;
 mod variables;
+mod wedges;
 
 pub const ALL: &[&[crate::Case]] = &[
     commands::CASES,
+    crowds::CASES,
+    doubt::CASES,
+    exposure::CASES,
     files::CASES,
     hardening::CASES,
     identity::CASES,
     images::CASES,
     jobs::CASES,
     kube::CASES,
+    leftovers::CASES,
     library::CASES,
     lifecycle::CASES,
     limits::CASES,
+    losses::CASES,
     mcp::CASES,
     mounts::CASES,
     native::CASES,
@@ -42,6 +53,7 @@ pub const ALL: &[&[crate::Case]] = &[
     shell_state::CASES,
     terminal::CASES,
     variables::CASES,
+    wedges::CASES,
 ];
 
 /// Bytes of every value, in an order that does not repeat soon.
