@@ -9,6 +9,7 @@ use bollard::errors::Error as ApiError;
 use bollard::query_parameters::CreateImageOptions;
 use docker_credential::DockerCredential;
 use futures_util::StreamExt;
+use oci_spec::distribution::{ParseError, Reference};
 use sandbox_domain::ports::OnProgress;
 use sandbox_domain::{Progress, Result};
 use sandbox_engine::refusals::failed_pull;
@@ -20,13 +21,14 @@ const SILENCE: Duration = Duration::from_secs(20 * 60);
 const HELPER_PATIENCE: Duration = Duration::from_secs(60);
 
 pub async fn pull(docker: &Docker, name: &str, progress: OnProgress) -> Result<()> {
-    let (repository, tag) = split_tag(name);
+    let reference: Reference =
+        name.parse().map_err(|error: ParseError| failed_pull(name, &error.to_string()))?;
     let options = CreateImageOptions {
-        from_image: Some(repository.into()),
-        tag: Some(tag.into()),
+        from_image: Some(name.into()),
+        tag: unspoken_tag(name, &reference),
         ..Default::default()
     };
-    let registry = registry(repository).to_owned();
+    let registry = login_server(&reference).to_owned();
     let login = timeout(HELPER_PATIENCE, tokio::task::spawn_blocking(|| login(registry)))
         .await
         .ok()
@@ -68,20 +70,19 @@ pub async fn pull(docker: &Docker, name: &str, progress: OnProgress) -> Result<(
     failure.map_or(Ok(()), |reason| Err(failed_pull(name, &reason)))
 }
 
-/// Without a tag the API would pull every tag.
-fn split_tag(name: &str) -> (&str, &str) {
-    name.split_once('@')
-        .or(name.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')))
-        .unwrap_or((name, "latest"))
+/// The tag that `name` means and does not spell out. Without one the API would pull every tag.
+fn unspoken_tag(name: &str, reference: &Reference) -> Option<String> {
+    let tag = reference.tag()?;
+    let is_spoken = reference.digest().is_some() || name.ends_with(&format!(":{tag}"));
+    (!is_spoken).then(|| tag.into())
 }
 
-fn registry(repository: &str) -> &str {
-    let first = repository.split_once('/').map(|(first, _)| first);
-    first
-        .filter(|first| {
-            (first.contains(['.', ':']) || *first == "localhost") && *first != "docker.io"
-        })
-        .unwrap_or("https://index.docker.io/v1/")
+/// The key under which `docker login` stores the login for this image's registry.
+fn login_server(reference: &Reference) -> &str {
+    match reference.registry() {
+        "docker.io" => "https://index.docker.io/v1/",
+        other => other,
+    }
 }
 
 fn login(registry: String) -> Option<DockerCredentials> {
@@ -105,14 +106,17 @@ mod tests {
 
     #[test]
     fn a_port_is_not_taken_for_a_tag() {
-        assert_eq!(split_tag("localhost:5000/a"), ("localhost:5000/a", "latest"));
-        assert_eq!(split_tag("localhost:5000/a:1"), ("localhost:5000/a", "1"));
-        assert_eq!(split_tag("a@sha256:00"), ("a", "sha256:00"));
+        let tag = |name: &str| unspoken_tag(name, &name.parse().unwrap());
+        assert_eq!(tag("localhost:5000/a").as_deref(), Some("latest"));
+        assert_eq!(tag("a/latest").as_deref(), Some("latest"));
+        assert_eq!(tag("localhost:5000/a:1"), None);
+        assert_eq!(tag(&format!("a@sha256:{}", "0".repeat(64))), None);
     }
 
     #[test]
     fn a_login_goes_only_to_the_registry_that_the_name_has() {
-        assert_eq!(registry("localhost:5000/a"), "localhost:5000");
-        assert_eq!(registry("someone/a"), registry("docker.io/library/a"));
+        let server = |name: &str| login_server(&name.parse().unwrap()).to_owned();
+        assert_eq!(server("localhost:5000/a"), "localhost:5000");
+        assert_eq!(server("someone/a"), server("docker.io/library/a"));
     }
 }

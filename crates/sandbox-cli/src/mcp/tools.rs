@@ -3,47 +3,12 @@
 use std::time::Duration;
 
 use sandbox::{Command, Error, ErrorKind, FileInfo, FileKind, Result};
-use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::Server;
+use super::catalogue::Call;
 use super::results::{self, BUDGET, clip};
 use crate::jobs::job_state;
-
-#[derive(Deserialize)]
-#[serde(rename_all = "snake_case", deny_unknown_fields)]
-enum Call {
-    Exec {
-        command: String,
-        timeout: Option<f64>,
-        workdir: Option<String>,
-        background: Option<bool>,
-    },
-    ReadFile {
-        path: String,
-        start_line: Option<usize>,
-        end_line: Option<usize>,
-    },
-    WriteFile {
-        path: String,
-        content: String,
-    },
-    EditFile {
-        path: String,
-        old: String,
-        new: String,
-    },
-    ListFiles {
-        path: Option<String>,
-    },
-    ListJobs {},
-    ReadJob {
-        id: String,
-    },
-    KillJob {
-        id: String,
-    },
-}
 
 impl Server {
     pub async fn call(&self, name: &str, arguments: Map<String, Value>) -> Result<String> {
