@@ -1,0 +1,111 @@
+//! The `sandbox` command: it parses, calls the library, and prints.
+
+mod arguments;
+mod console;
+mod exec;
+mod jobs;
+mod manage;
+mod mcp;
+#[cfg(test)]
+mod reference;
+mod session;
+mod shell;
+mod signals;
+mod stdio;
+mod wording;
+
+use std::ffi::OsString;
+
+use sandbox::Result;
+use sandbox::internal::{CHORE_ARGUMENT, run_chore};
+
+use arguments::{Action, Invocation};
+use console::Console;
+
+/// Any failure of `sandbox` itself, as opposed to the command's.
+const FAILED: u8 = 125;
+
+/// Runs the command for `words`, the first of which is the program's name, and gives its exit code.
+///
+/// It takes over the process's signals and standard streams: call it once, and then exit.
+pub fn main(words: &[OsString]) -> u8 {
+    let is_chore = words.len() == 2 && words[1] == CHORE_ARGUMENT;
+    if is_chore {
+        stdio::leave_caller();
+    }
+    match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+        Ok(runtime) => {
+            let code = if is_chore {
+                runtime.block_on(run_chore());
+                0
+            } else {
+                runtime.block_on(run(words))
+            };
+            // A read of stdin may never return.
+            runtime.shutdown_background();
+            code
+        }
+        Err(error) => Console::default().fail(
+            &sandbox::Error::invalid(
+                format!("cannot start: {error}"),
+                "check the limits on open files",
+            )
+            .caused_by(error),
+        ),
+    }
+}
+
+async fn run(words: &[OsString]) -> u8 {
+    match arguments::parse(words) {
+        Ok(invocation) => {
+            let console = invocation.console.clone();
+            console.start_logging();
+            let code = dispatch(invocation).await.unwrap_or_else(|error| console.fail(&error));
+            let lost = |error| {
+                sandbox::Error::invalid(format!("cannot write the result: {error}"), "")
+                    .caused_by(error)
+                    .with_hint("all else was done; give the output a place with space")
+            };
+            stdio::lost_result().map_or(code, |error| Console::default().fail(&lost(error)))
+        }
+        Err(code) => code,
+    }
+}
+
+async fn dispatch(Invocation { action, settings, console }: Invocation) -> Result<u8> {
+    let (settings, console) = (&settings, &console);
+    match action {
+        Action::Exec(options) => exec::run(options, false, settings, console).await,
+        Action::Run(options) => exec::run(options, true, settings, console).await,
+        Action::Shell(options) => shell::run(&options, settings, console).await,
+        Action::Put { local, remote, user } => {
+            session::put(&local, &remote, user, settings, console).await
+        }
+        Action::Get { remote, local, user, safe_links } => {
+            session::get(&remote, &local, user, safe_links, settings, console).await
+        }
+        Action::Job(action) => jobs::run(action, settings, console).await,
+        Action::Forward { ports } => session::forward(ports, settings, console).await,
+        Action::Ls => manage::list(&settings.manager()?, console).await,
+        Action::Status => manage::status(&settings.manager()?, console).await,
+        Action::Stop => Ok(manage::report("stopped", settings.manager()?.stop().await?, console)),
+        Action::Rm { purge: true } => {
+            Ok(manage::report("removed", settings.manager()?.purge().await?, console))
+        }
+        Action::Rm { purge: false } => {
+            Ok(manage::report("removed", settings.manager()?.remove().await?, console))
+        }
+        Action::Reap { older_than, dry_run, all_profiles } => {
+            manage::reap(&settings.manager()?, older_than, dry_run, all_profiles, console).await
+        }
+        Action::Plan => manage::plan(&settings.manager()?, console).await,
+        Action::Doctor => Ok(manage::doctor(&settings.manager()?, console).await),
+        Action::Mcp => mcp::serve(settings).await,
+        Action::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut arguments::command(None), "sandbox", &mut script);
+            console.text(String::from_utf8_lossy(&script).trim_end());
+            Ok(0)
+        }
+    }
+}
