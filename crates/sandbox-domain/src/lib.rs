@@ -8,6 +8,7 @@ pub mod caller;
 pub mod capabilities;
 pub mod choosing;
 pub mod drift;
+pub mod env_file;
 pub mod environment;
 mod error;
 pub mod faults;
