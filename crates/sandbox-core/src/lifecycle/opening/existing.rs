@@ -1,0 +1,172 @@
+//! The steps for a sandbox that is there: attaching to it, putting its mounts right, and waking it.
+
+use sandbox_domain::instance::State;
+use sandbox_domain::losses::{self, Cause};
+use sandbox_domain::opening::{self, AfterFailedStart};
+use sandbox_domain::ports::Launch;
+use sandbox_domain::record::Known;
+use sandbox_domain::{Error, ErrorKind, Result};
+use tokio::time::Instant;
+
+use super::{Opening, Round};
+use crate::lifecycle::attach::{Attachment, Unreached, attach};
+use crate::lifecycle::finding::Scene;
+use crate::lifecycle::locking::TaskLock;
+use crate::lifecycle::making::Maker;
+use crate::lifecycle::mounting::Mounter;
+use crate::lifecycle::starting::{self, Arrival};
+
+impl Opening<'_> {
+    pub(super) async fn resume(
+        &mut self,
+        lock: TaskLock,
+        scene: &Scene,
+        known: &Known,
+    ) -> Result<Round> {
+        match known.instance.state {
+            State::Running
+                if scene.is_recorded(known) && !self.keeps_lock && !self.mends_mounts =>
+            {
+                // Attaching changes nothing, so others need not queue behind it.
+                drop(lock);
+                self.attach_as_recorded(scene, known).await
+            }
+            State::Running => self.attach_and_record(&lock, scene, known).await,
+            State::Paused => {
+                scene.engine.start(&known.instance, &Launch::default()).await?;
+                self.news.add(losses::resumed());
+                self.keeps_lock = true;
+                self.attach_and_record(&lock, scene, known).await
+            }
+            _ => self.wake(&lock, scene, known).await,
+        }
+    }
+
+    async fn attach_as_recorded(&mut self, scene: &Scene, known: &Known) -> Result<Round> {
+        let attached = attach(&scene.engine, &known.instance.id, &known.stamp).await?;
+        match (attached, &scene.state.seen) {
+            (Ok(attachment), Some(seen))
+                if (&seen.boot, seen.mends) == (&attachment.seen.boot, attachment.seen.mends) =>
+            {
+                Ok(Round::Done(Box::new(attachment.with_mounts(seen.mounted.clone()))))
+            }
+            _ => {
+                self.keeps_lock = true;
+                Ok(Round::Again)
+            }
+        }
+    }
+
+    async fn attach_and_record(
+        &mut self,
+        lock: &TaskLock,
+        scene: &Scene,
+        known: &Known,
+    ) -> Result<Round> {
+        let mounter = Mounter(self.context);
+        let attachment = match attach(&scene.engine, &known.instance.id, &known.stamp).await? {
+            Ok(attachment) => attachment,
+            Err(Unreached::Damaged(error)) if self.news.cause == Cause::Damaged => {
+                return Err(error);
+            }
+            Err(Unreached::Damaged(_)) => return self.stop_for(scene, known, Cause::Damaged).await,
+            Err(Unreached::Stopped(_) | Unreached::Changed) => return Ok(Round::Again),
+        };
+        let mounted =
+            match scene.state.seen.as_ref().filter(|seen| seen.boot == attachment.seen.boot) {
+                Some(seen) => seen.mounted.clone(),
+                None => {
+                    let binds = mounter.binds_of(&*scene.engine, known).await?;
+                    let survey = attachment.survey(binds.iter().map(|bind| &bind.target)).await;
+                    mounter
+                        .observe(&binds, &survey.map(|survey| survey.files).unwrap_or_default())?
+                }
+            };
+        let attachment = attachment.with_mounts(mounted);
+        self.news.record(self.context, lock, scene, None, &attachment).await?;
+        if self.mends_mounts {
+            return self.mend_mounts(lock, scene, known, attachment).await;
+        }
+        Ok(Round::Done(Box::new(attachment)))
+    }
+
+    /// Only a start mounts anything anew.
+    async fn mend_mounts(
+        &mut self,
+        lock: &TaskLock,
+        scene: &Scene,
+        known: &Known,
+        attachment: Attachment,
+    ) -> Result<Round> {
+        let mounter = Mounter(self.context);
+        let Some((lapsed, is_missing)) = mounter.lapsed(&attachment.seen.mounted)? else {
+            return Ok(Round::Done(Box::new(attachment)));
+        };
+        let cause = Cause::Remount(lapsed.bind.named.display().to_string());
+        let binds: Vec<_> =
+            attachment.seen.mounted.iter().map(|mounted| mounted.bind.clone()).collect();
+        if let Err(refusal) = mounter.check(&binds) {
+            return self.replace_if_agreed(lock, scene, known, refusal).await;
+        }
+        if !self.wish().may_replace {
+            let is_busy = attachment.survey([].iter()).await.map(|survey| survey.busy);
+            opening::may_restart(lapsed, is_missing, &known.stamp, is_busy)?;
+        }
+        self.stop_for(scene, known, cause).await
+    }
+
+    async fn stop_for(&mut self, scene: &Scene, known: &Known, cause: Cause) -> Result<Round> {
+        scene.engine.stop(&known.instance.id).await?;
+        self.news.cause = cause;
+        Ok(Round::Again)
+    }
+
+    async fn wake(&mut self, lock: &TaskLock, scene: &Scene, known: &Known) -> Result<Round> {
+        if let cause @ Cause::CannotStart(_) = self.news.cause.clone() {
+            return self.replace(lock, scene, known, cause).await;
+        }
+        let binds = Mounter(self.context).binds_of(&*scene.engine, known).await?;
+        if let Err(refusal) = Mounter(self.context).check(&binds) {
+            return self.replace_if_agreed(lock, scene, known, refusal).await;
+        }
+        let failure = match self.start_again(scene, known).await? {
+            Arrival::Answered(attachment) => {
+                return self.record(lock, scene, Some(known), *attachment).await;
+            }
+            Arrival::Gone => return Ok(Round::Again),
+            Arrival::Failed(reason) => Ok(Cause::CannotStart(reason)),
+            Arrival::Raced(path) => Err(Error::new(
+                ErrorKind::StartFailed,
+                format!(
+                    "the folders on the way to {path} kept changing while the sandbox started, so its mount could not be trusted"
+                ),
+                "stop whatever is writing there, another sandbox perhaps, and try again",
+            )),
+        };
+        self.failed_starts.push(Instant::now());
+        match opening::after_failed_start(self.failed_starts.len(), self.failed_starts[0].elapsed())
+        {
+            AfterFailedStart::RetryIn(pause) => Ok(Round::AgainAfter(pause)),
+            AfterFailedStart::TrySuccessor => {
+                self.news.cause = failure?;
+                Ok(Round::Again)
+            }
+        }
+    }
+
+    pub(super) async fn start_again(&mut self, scene: &Scene, known: &Known) -> Result<Arrival> {
+        let (context, engine) = (self.context, &scene.engine);
+        let binds = Mounter(context).binds_of(&**engine, known).await?;
+        let mut ready = Mounter(context).prepare(&known.stamp, &binds, &engine.traits())?;
+        let guest = Maker(context)
+            .guest(&known.stamp.choices.given)
+            .or_else(|_| context.host.guest(None))?;
+        let launch = Launch { guest, without: ready.without.clone() };
+        let arrival = starting::start(context, engine, known, &launch, &mut ready).await?;
+        // A sandbox that exists holds on to its volumes.
+        ready.inspection.present.clone_from(&known.stamp.lasting);
+        self.news.add_start(&ready);
+        self.has_started = true;
+        Ok(arrival)
+    }
+}

@@ -1,0 +1,199 @@
+//! Opening: attach, wake, replace or create, as the domain decides.
+
+mod existing;
+mod new;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use sandbox_domain::drift::{Verdict, Wish};
+use sandbox_domain::losses::Cause;
+use sandbox_domain::opening::{self, Step};
+use sandbox_domain::ports::Engine;
+use sandbox_domain::record::Known;
+use sandbox_domain::{Error, ErrorKind, Notice, Result, hermes_cache, inherited};
+use tokio::time::{Instant, sleep};
+
+use super::attach::Attachment;
+use super::finding::{Finder, Scene};
+use super::locking::{TaskLock, Turn, pause};
+use super::news::News;
+use super::recording::Recorder;
+use super::shortcut::through_relay;
+use crate::context::Context;
+
+/// Each round but the last ends because someone else changed the sandbox, or it was still changing.
+const ROUNDS: u32 = 30;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum IfAbsent {
+    Create,
+    /// Only a sandbox that vanished comes back. A task that was removed, or never was, is `not_found`.
+    CreateIfRecorded,
+}
+
+/// How one look at the task ended.
+enum Round {
+    Done(Box<Attachment>),
+    Again,
+    /// Without the lock, and without a turn.
+    AgainAfter(Duration),
+    AgainAfterPulling(Arc<dyn Engine>, String),
+}
+
+/// One attempt to get a link, which may take several rounds.
+pub struct Opening<'a> {
+    context: &'a Context,
+    /// What this handle had before. `None` on its first opening.
+    last: Option<&'a Attachment>,
+    if_absent: IfAbsent,
+    /// Whether a running sandbox's mounts are to be checked, and put right.
+    mends_mounts: bool,
+    /// Set once a running sandbox has turned out not to be as recorded.
+    keeps_lock: bool,
+    has_pulled: bool,
+    has_started: bool,
+    /// When each try to start the old sandbox failed.
+    failed_starts: Vec<Instant>,
+    news: News,
+}
+
+impl<'a> Opening<'a> {
+    pub fn new(context: &'a Context, last: Option<&'a Attachment>, if_absent: IfAbsent) -> Self {
+        Self {
+            context,
+            last,
+            if_absent,
+            mends_mounts: context.call.recreate && last.is_none(),
+            keeps_lock: false,
+            has_pulled: false,
+            has_started: false,
+            failed_starts: Vec::new(),
+            news: News::default(),
+        }
+    }
+
+    pub fn mending_mounts(self) -> Self {
+        Self { mends_mounts: true, ..self }
+    }
+
+    /// Also gives what this caller must be told.
+    pub async fn run(mut self) -> Result<(Attachment, Vec<Notice>)> {
+        let attachment = self.rounds().await?;
+        let mut notices = self.news.for_caller(self.context, self.last, &attachment);
+        if let Some(processes) = attachment.engine.as_ref().and_then(|engine| engine.processes()) {
+            notices.extend(inherited::notice(
+                &processes.ceilings(&attachment.id),
+                self.has_started && !self.context.call.private,
+            ));
+        }
+        notices.extend(hermes_cache::warning(
+            &attachment.record.stamp.choices.given,
+            &attachment.seen.mounted,
+        ));
+        Ok((attachment, notices))
+    }
+
+    async fn rounds(&mut self) -> Result<Attachment> {
+        for number in 0..ROUNDS {
+            let round = if self.context.call.private {
+                self.private().await?
+            } else {
+                self.in_turn().await?
+            };
+            match round {
+                Round::Done(attachment) => return Ok(*attachment),
+                Round::Again => sleep(Duration::from_millis(40) * number).await,
+                Round::AgainAfter(pause) => sleep(pause).await,
+                Round::AgainAfterPulling(engine, image) => {
+                    if let Some(images) = engine.images() {
+                        images.pull(&image, self.context.call.progress.clone()).await?;
+                    }
+                    self.has_pulled = true;
+                }
+            }
+        }
+        let name = self.context.identity.name();
+        Err(Error::new(
+            ErrorKind::StartFailed,
+            format!(
+                "the sandbox {name} or a folder that it mounts keeps changing, or something that is not ours has its name"
+            ),
+            "look at it with the engine's own tools, or use another task",
+        ))
+    }
+
+    /// `recreate` holds for the first opening alone, or two handles would undo each other for ever.
+    fn wish(&self) -> Wish<'a> {
+        self.context.wish(self.context.call.recreate && self.last.is_none())
+    }
+
+    /// Waits for a turn at the engine, unless a relay comes up meanwhile.
+    async fn in_turn(&mut self) -> Result<Round> {
+        let context = self.context;
+        let runtime = Recorder(context).local_record().await?.map(|record| record.stamp.runtime);
+        if runtime
+            .and_then(|runtime| context.traits_of(runtime))
+            .is_some_and(|traits| traits.direct)
+        {
+            return self.long_lived(true).await;
+        }
+        // An opening that fails at once must not leave a state folder behind.
+        if context.host.identify(context.host.state_dir())?.is_none() {
+            return self.long_lived(false).await;
+        }
+        let mut waiting_since = None;
+        loop {
+            if let Some(_turn) = Turn::try_take(context, waiting_since) {
+                return self.long_lived(true).await;
+            }
+            sleep(pause(
+                *waiting_since.get_or_insert_with(Instant::now),
+                Duration::from_millis(400),
+            ))
+            .await;
+            if !self.mends_mounts
+                && let Some(attachment) = through_relay(context).await
+            {
+                return Ok(Round::Done(Box::new(attachment)));
+            }
+        }
+    }
+
+    async fn long_lived(&mut self, has_turn: bool) -> Result<Round> {
+        let (lock, scene) = Finder(self.context).lock_and_survey().await?;
+        let (engine, now) = (&scene.engine, self.context.host.now());
+        for trial in
+            scene.found.iter().filter(|known| opening::is_abandoned(known, &engine.traits(), now))
+        {
+            engine.remove(&trial.instance.id, true).await?;
+        }
+        match opening::next_step(&scene.found) {
+            Step::Wait(_) => Ok(Round::Again),
+            // Another caller has made it meanwhile, and many may be waiting with us.
+            Step::Attach(_) if !has_turn => Ok(Round::Again),
+            Step::Discard(known) if !engine.remove(&known.instance.id, false).await? => {
+                Ok(Round::Again)
+            }
+            Step::Discard(_) | Step::Create => self.create(&lock, &scene).await,
+            Step::Attach(known) | Step::Wake(known) => match self.wish().judge(&known.stamp)? {
+                Verdict::Replace(keys) => {
+                    self.replace(&lock, &scene, known, Cause::Drift(keys)).await
+                }
+                Verdict::Keep => self.resume(lock, &scene, known).await,
+            },
+        }
+    }
+
+    /// `old` is the sandbox that was started again or replaced.
+    async fn record(
+        &mut self,
+        lock: &TaskLock,
+        scene: &Scene,
+        old: Option<&Known>,
+        attachment: Attachment,
+    ) -> Result<Round> {
+        self.news.record(self.context, lock, scene, old, &attachment).await?;
+        Ok(Round::Done(Box::new(attachment)))
+    }
+}

@@ -1,0 +1,215 @@
+//! The steps for a sandbox that is not there yet: a private one, a task's first, or a successor.
+
+use std::sync::Arc;
+
+use sandbox_domain::choosing::candidates;
+use sandbox_domain::losses::{self, Cause};
+use sandbox_domain::opening::{self, Step};
+use sandbox_domain::ports::Engine;
+use sandbox_domain::record::{Known, Record, Stamp};
+use sandbox_domain::settings::Choices;
+use sandbox_domain::{Error, Result};
+
+use super::{IfAbsent, Opening, Round};
+use crate::lifecycle::attach::Attachment;
+use crate::lifecycle::finding::{Finder, Scene};
+use crate::lifecycle::locking::TaskLock;
+use crate::lifecycle::making::{Made, Maker, Preparation, Prepared};
+use crate::lifecycle::paths::Paths;
+use crate::lifecycle::recording::Recorder;
+use crate::lifecycle::replacing::Trial;
+use crate::lifecycle::starting::Arrival;
+
+impl Opening<'_> {
+    pub(super) async fn private(&mut self) -> Result<Round> {
+        let (context, previous) = (self.context, self.last.map(|last| &last.record.stamp));
+        let engine = Finder(context).engine_for_new(&context.choices.given, previous).await?;
+        let prepared = match Maker(context)
+            .prepare(engine.clone(), context.choices.clone(), self.has_pulled)
+            .await?
+        {
+            Preparation::Pull(image) => return Ok(Round::AgainAfterPulling(engine, image)),
+            Preparation::Ready(prepared) => *prepared,
+        };
+        let Some((made, attachment)) = self.create_and_start(prepared).await? else {
+            return Ok(Round::Again);
+        };
+        self.news.add_start(&made.ready);
+        Ok(Round::Done(Box::new(attachment)))
+    }
+
+    /// For a sandbox whose mounts keep it from starting.
+    pub(super) async fn replace_if_agreed(
+        &mut self,
+        lock: &TaskLock,
+        scene: &Scene,
+        old: &Known,
+        refusal: Error,
+    ) -> Result<Round> {
+        if !self.wish().may_replace || refusal.machine_fault().is_some() {
+            return Err(refusal);
+        }
+        self.replace(lock, scene, old, Cause::Remount("a path that it mounted".into())).await
+    }
+
+    /// `old` goes only once its successor has answered.
+    pub(super) async fn replace(
+        &mut self,
+        lock: &TaskLock,
+        scene: &Scene,
+        old: &Known,
+        cause: Cause,
+    ) -> Result<Round> {
+        Paths(self.context).note_folders_of(&old.stamp)?;
+        let prepared = match self.prepare(scene, Some(&old.stamp)).await? {
+            Ok(prepared) => prepared,
+            Err(round) => return Ok(round),
+        };
+        let Some(trial) = Trial::begin(self.context, lock, scene, old, prepared).await? else {
+            return Ok(Round::Again);
+        };
+        if let Cause::CannotStart(_) = cause {
+            // What kept it from starting may have passed just now.
+            match self.start_again(scene, old).await {
+                Ok(Arrival::Failed(_)) => {}
+                recovered => {
+                    trial.discard().await;
+                    self.news.cause = Cause::Unknown;
+                    let Arrival::Answered(attachment) = recovered? else { return Ok(Round::Again) };
+                    return self.record(lock, scene, Some(old), *attachment).await;
+                }
+            }
+        }
+        let committed = trial.commit(scene, old).await?;
+        self.news.cause = cause;
+        let Some((made, attachment)) = committed else { return Ok(Round::Again) };
+        self.news.add_start(&made.ready);
+        self.has_started = true;
+        self.record(lock, scene, Some(old), attachment).await
+    }
+
+    /// For a task that has no sandbox.
+    pub(super) async fn create(&mut self, lock: &TaskLock, scene: &Scene) -> Result<Round> {
+        let (context, recorder) = (self.context, Recorder(self.context));
+        let recorded = scene.record.as_ref().filter(|record| record.boot.is_some());
+        if recorded.is_none() && self.if_absent == IfAbsent::CreateIfRecorded {
+            return Err(context.not_found());
+        }
+        let previous = recorded.or(self.last.map(|last| &last.record)).map(|record| &record.stamp);
+        if let Some(gone) = previous {
+            self.wish().check_successor_of(gone)?;
+            Paths(context).note_folders_of(gone)?;
+        }
+        let prepared = match self.prepare(scene, previous).await? {
+            Ok(prepared) => prepared,
+            Err(round) => return Ok(round),
+        };
+        if scene.record.is_none() {
+            // Whoever removed the task did not know of its state.
+            recorder.forget_state(lock)?;
+        }
+        let had_orphan = match scene.engine.processes() {
+            Some(processes) => processes.make_way(&context.identity.name()).await?,
+            None => false,
+        };
+        if had_orphan && previous.is_none() {
+            self.news.add(losses::state_was_deleted());
+        }
+        let Some((made, attachment)) = self.announce_and_create(lock, scene, prepared).await?
+        else {
+            return Ok(Round::Again);
+        };
+        self.news.add_start(&made.ready);
+        if previous.is_none()
+            && !had_orphan
+            && let Some(notice) = losses::adopted(&made.occupied)
+        {
+            self.news.add(notice);
+        }
+        self.record(lock, scene, None, attachment).await
+    }
+
+    /// The plan for a sandbox that follows `previous`, or the round's end if its image must be pulled first.
+    async fn prepare(
+        &self,
+        scene: &Scene,
+        previous: Option<&Stamp>,
+    ) -> Result<Result<Prepared, Round>> {
+        let choices = previous
+            .map_or_else(|| self.context.choices.clone(), |old| self.wish().inherit(&old.choices));
+        let engine = self.engine_for(&choices, scene, previous).await?;
+        Ok(match Maker(self.context).prepare(engine.clone(), choices, self.has_pulled).await? {
+            Preparation::Ready(prepared) => Ok(*prepared),
+            Preparation::Pull(image) => Err(Round::AgainAfterPulling(engine, image)),
+        })
+    }
+
+    async fn engine_for(
+        &self,
+        choices: &Choices,
+        scene: &Scene,
+        previous: Option<&Stamp>,
+    ) -> Result<Arc<dyn Engine>> {
+        let stays = match previous {
+            Some(old) => self.wish().differences(old).is_empty(),
+            None => {
+                let preferred = candidates(&choices.given, None, &self.context.engines.runtimes());
+                scene.local_record.is_none()
+                    && preferred.first() == Some(&scene.engine.place().runtime)
+            }
+        };
+        if stays {
+            Ok(scene.engine.clone())
+        } else {
+            Finder(self.context).engine_for_new(&choices.given, previous).await
+        }
+    }
+
+    /// Should we die while creating, a record with no boot says on which engine to look.
+    async fn announce_and_create(
+        &mut self,
+        lock: &TaskLock,
+        scene: &Scene,
+        prepared: Prepared,
+    ) -> Result<Option<(Made, Attachment)>> {
+        let (recorder, engine) = (Recorder(self.context), prepared.engine.clone());
+        let moves = engine.place() != scene.engine.place();
+        let announces =
+            moves || scene.local_record.as_ref().is_none_or(|record| record.boot.is_none());
+        if announces {
+            let pending = Record {
+                stamp: prepared.plan.stamp.clone(),
+                endpoint: engine.place().endpoint,
+                boot: None,
+            };
+            recorder.save_local(lock, Some(&pending)).await?;
+        }
+        let created = self.create_and_start(prepared).await;
+        match &created {
+            Ok(Some(_)) if moves => recorder.save_on(lock, &*scene.engine, None).await?,
+            Err(_)
+                if announces
+                    && Finder(self.context)
+                        .long_lived_on(&*engine)
+                        .await
+                        .is_ok_and(|found| opening::next_step(&found) == Step::Create) =>
+            {
+                recorder
+                    .save_local(
+                        lock,
+                        scene.local_record.as_ref().filter(|record| record.boot.is_some()),
+                    )
+                    .await?;
+            }
+            _ => {}
+        }
+        created
+    }
+
+    async fn create_and_start(&mut self, prepared: Prepared) -> Result<Option<(Made, Attachment)>> {
+        let maker = Maker(self.context);
+        let Some(mut made) = maker.create(prepared).await? else { return Ok(None) };
+        self.has_started = true;
+        Ok(maker.start(&mut made).await?.map(|attachment| (made, attachment)))
+    }
+}
