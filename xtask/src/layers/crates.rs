@@ -1,0 +1,83 @@
+//! Which crate may depend on which.
+
+use serde_json::Value;
+
+use crate::Result;
+use crate::lab::{cargo, read};
+
+/// Each crate, and the only crates of this workspace that it may depend on.
+const ALLOWED: &[(&str, &[&str])] = &[
+    ("sandbox-domain", &[]),
+    ("sandbox-protocol", &[]),
+    ("sandbox-guest", &["sandbox-protocol"]),
+    ("sandbox-core", &["sandbox-domain", "sandbox-protocol"]),
+    ("sandbox-engine", &["sandbox-domain"]),
+    ("runtime-bollard", &["sandbox-domain", "sandbox-engine"]),
+    ("runtime-cli", &["sandbox-domain", "sandbox-engine"]),
+    ("runtime-native", &["sandbox-domain", "sandbox-protocol"]),
+    ("runtime-kube", &["sandbox-domain"]),
+    ("runtime-fake", &["sandbox-domain", "sandbox-protocol"]),
+    (
+        "sandbox",
+        &[
+            "sandbox-core",
+            "sandbox-domain",
+            "sandbox-guest",
+            "sandbox-protocol",
+            "runtime-bollard",
+            "runtime-cli",
+            "runtime-native",
+            "runtime-kube",
+            "runtime-fake",
+        ],
+    ),
+    ("sandbox-cli", &["sandbox"]),
+    ("sandbox-tests", &[]),
+    ("xtask", &[]),
+];
+/// None of these does I/O.
+const DOMAIN_LIBRARIES: &[&str] =
+    &["async-trait", "futures-io", "secrecy", "serde", "serde_json", "sha2"];
+
+pub fn faults() -> Result<Vec<String>> {
+    let metadata: Value = serde_json::from_str(&read(&mut cargo(&[
+        "metadata",
+        "--format-version",
+        "1",
+        "--no-deps",
+    ]))?)?;
+    let (mut faults, mut binaries) = (Vec::new(), 0);
+    for package in metadata["packages"].as_array().into_iter().flatten() {
+        let name = package["name"].as_str().unwrap_or_default();
+        let (_, allowed) = ALLOWED
+            .iter()
+            .find(|(known, _)| *known == name)
+            .ok_or(format!("{name} has no rule in xtask/src/layers.rs"))?;
+        binaries += package["targets"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter(|target| target["kind"][0] == "bin")
+            .count();
+        for dependency in package["dependencies"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter(|dependency| dependency["kind"] != "dev")
+        {
+            let used = dependency["name"].as_str().unwrap_or_default();
+            let fine = if dependency["path"].is_string() {
+                allowed.contains(&used)
+            } else {
+                name != "sandbox-domain" || DOMAIN_LIBRARIES.contains(&used)
+            };
+            if !fine {
+                faults.push(format!("{name} may not depend on {used}"));
+            }
+        }
+    }
+    if binaries != 1 {
+        faults.push("`cargo install --git` needs the workspace to have exactly one binary".into());
+    }
+    Ok(faults)
+}
