@@ -1,0 +1,142 @@
+//! `cargo xtask soak`: many clients on a private engine, while all that can go wrong does.
+//!
+//! Each command appends what it found to a ledger in its task's durable workspace. The ledgers are
+//! then read on the host, and compared with what each client was told.
+
+mod clients;
+mod faults;
+mod leaks;
+mod verdict;
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::hash::{BuildHasher, RandomState};
+use std::path::PathBuf;
+use std::process::{Child, Command};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::thread::scope;
+use std::time::{Duration, Instant};
+
+use crate::Result;
+use crate::lab::{Lab, Running, read};
+use crate::scene::Scene;
+use clients::Told;
+
+const CLIENTS: usize = 16;
+const TASKS: usize = 20;
+const LONGEST_RUN: Duration = Duration::from_secs(30 * 60);
+
+struct Soak<'a> {
+    lab: &'a Lab,
+    scene: &'a Scene,
+    commands: usize,
+    started: Instant,
+    next: AtomicUsize,
+    engine_is_down: AtomicBool,
+    running: [Mutex<Option<Child>>; CLIENTS],
+    /// By the command's number.
+    told: Mutex<BTreeMap<usize, Told>>,
+    /// The task of each container that the soak itself removed, and so may lose its packages.
+    removed: Mutex<Vec<usize>>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn random(below: usize) -> usize {
+    RandomState::new().hash_one(0) as usize % below
+}
+
+pub fn run(commands: usize) -> Result {
+    let lab = Lab::open()?;
+    let binary = lab.build(commands >= 10_000)?;
+    let (_engine, host) = lab.private_docker()?;
+    let env = [
+        ("DOCKER_HOST", host.as_str()),
+        // It declares a VOLUME, so that each container has an anonymous one to leak.
+        ("SANDBOX_IMAGE", "sandbox-lab/volume"),
+        ("SANDBOX_NETWORK", "off"),
+        ("SANDBOX_OCI_RUNTIME", "unwell"),
+    ];
+    let scene = Scene::new(&lab, "soak", &binary, &env)?;
+    let soak = Soak {
+        lab: &lab,
+        scene: &scene,
+        commands,
+        started: Instant::now(),
+        next: 0.into(),
+        engine_is_down: false.into(),
+        running: Default::default(),
+        told: Mutex::default(),
+        removed: Mutex::default(),
+    };
+    let _disk = soak.mount_small_disk()?;
+    soak.lay_out_projects()?;
+    let before = soak.on_the_engine()?;
+    let faults = scope(|threads| {
+        let soak = &soak;
+        let clients: Vec<_> =
+            soak.running.iter().map(|slot| threads.spawn(|| soak.client(slot))).collect();
+        let faults = soak.faults();
+        // The clients must not wait for an engine that failed to come back.
+        soak.engine_is_down.store(false, Relaxed);
+        clients
+            .into_iter()
+            .try_for_each(|client| client.join().map_err(|_| "a client panicked")?)
+            .and(faults)
+    })?;
+    soak.judge(&faults, &before)
+}
+
+impl Soak<'_> {
+    fn is_over(&self) -> bool {
+        self.next.load(Relaxed) >= self.commands || self.started.elapsed() > LONGEST_RUN
+    }
+
+    fn docker(&self, arguments: &[&str]) -> Result<String> {
+        read(&mut self.scene.program("docker", arguments))
+    }
+
+    fn state_folder(&self) -> PathBuf {
+        self.scene.folder.join("state")
+    }
+
+    /// A folder that no sandbox is given.
+    fn decoy(&self) -> PathBuf {
+        self.scene.folder.join("decoy")
+    }
+
+    fn projects(&self) -> PathBuf {
+        self.scene.folder.join("projects")
+    }
+
+    /// The task mounts this writable, and its `data` too.
+    fn project(&self, task: usize) -> PathBuf {
+        self.projects().join(task.to_string())
+    }
+
+    /// Gives the state folder a disk of its own, small enough to fill.
+    fn mount_small_disk(&self) -> Result<Running> {
+        let state = self.state_folder();
+        fs::create_dir(&state)?;
+        read(
+            Command::new("mount")
+                .args(["-t", "tmpfs", "-o", "size=32m,mode=700", "disk"])
+                .arg(&state),
+        )?;
+        let mut unmount = Command::new("umount");
+        unmount.arg("--lazy").arg(state);
+        Ok(Running(unmount))
+    }
+
+    fn lay_out_projects(&self) -> Result {
+        fs::create_dir(self.decoy())?;
+        for project in (0..TASKS).map(|task| self.project(task)) {
+            fs::create_dir_all(project.join("data"))?;
+            std::os::unix::fs::symlink(self.decoy(), project.join("lure"))?;
+        }
+        Ok(())
+    }
+}
