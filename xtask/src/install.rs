@@ -14,19 +14,7 @@ pub fn check() -> Result {
     let work = lab.0.join("install");
     let _ = fs::remove_dir_all(&work);
     fs::create_dir_all(work.join("crates"))?;
-    // Unoptimised, and with one cache for both: this checks what is shipped, not the compiler.
-    let install = |name: &str| {
-        let mut command = cargo(&["install", "--debug", "--target-dir"]);
-        command
-            .arg(target_folder().join("install-check"))
-            .arg("--root")
-            .arg(work.join(name))
-            .current_dir(&work);
-        command.env("CARGO_PROFILE_DEV_DEBUG", "false");
-        command
-    };
-
-    run(install("from-git").args(["--locked", "--git", &format!("file://{}", root().display())]))?;
+    run(install_from_git(&work.join("from-git")).current_dir(&work))?;
     try_out(&lab, &work.join("from-git"))?;
 
     let _ = fs::remove_dir_all(target_folder().join("package"));
@@ -38,7 +26,8 @@ pub fn check() -> Result {
         run(Command::new("tar").arg("-xmf").arg(package.path()).current_dir(work.join("crates")))?;
     }
     // The unpacked crates stand in for a registry that has them.
-    let mut from_crates = install("from-crates");
+    let mut from_crates = install(&work.join("from-crates"));
+    from_crates.current_dir(&work);
     for folder in fs::read_dir(work.join("crates"))?.flatten() {
         let folder_name = folder.file_name().to_string_lossy().into_owned();
         match folder_name.rsplit_once('-').map_or("", |(name, _)| name) {
@@ -53,6 +42,20 @@ pub fn check() -> Result {
     fs::remove_dir_all(work.join("crates"))?;
     try_out(&lab, &work.join("from-crates"))?;
     Ok(fs::remove_dir_all(work)?)
+}
+
+/// Unoptimised, and with one cache for all: this checks what is shipped, not the compiler.
+fn install(prefix: &Path) -> Command {
+    let mut command = cargo(&["install", "--debug", "--target-dir"]);
+    command.arg(target_folder().join("install-check")).arg("--root").arg(prefix);
+    command.env("CARGO_PROFILE_DEV_DEBUG", "false");
+    command
+}
+
+pub fn install_from_git(prefix: &Path) -> Command {
+    let mut command = install(prefix);
+    command.args(["--locked", "--git", &format!("file://{}", root().display())]);
+    command
 }
 
 fn try_out(lab: &Lab, prefix: &Path) -> Result {

@@ -68,8 +68,8 @@ pub fn require(programs: &[&str]) -> Result {
 /// The folder for images, engines and scratch files. It is kept between runs, since the images take a minute.
 pub struct Lab(pub PathBuf);
 
-/// Stops what a script started.
-pub struct Running(Command);
+/// Runs its command when dropped, to stop what was started.
+pub struct Running(pub Command);
 
 impl Drop for Running {
     fn drop(&mut self) {
@@ -113,12 +113,13 @@ impl Lab {
             false => &["test", "--locked", "--workspace", "--all-features", "--no-run", "--quiet"],
         };
         run(&mut cargo(arguments))?;
-        self.place(&target_folder().join(if release { "release/sandbox" } else { "debug/sandbox" }))
+        let built = if release { "release/sandbox" } else { "debug/sandbox" };
+        self.place(&target_folder().join(built), "sandbox")
     }
 
-    /// Copies a built `sandbox` to the lab's `bin`.
-    pub fn place(&self, built: &Path) -> Result<PathBuf> {
-        let binary = self.0.join("bin/sandbox");
+    /// Copies a built program to the lab's `bin`.
+    pub fn place(&self, built: &Path, name: &str) -> Result<PathBuf> {
+        let binary = self.0.join("bin").join(name);
         let _ = fs::remove_file(&binary);
         fs::copy(built, &binary)?;
         fs::set_permissions(&binary, PermissionsExt::from_mode(0o755))?;
@@ -151,6 +152,15 @@ impl Lab {
         read(Command::new("docker").arg("version"))
             .map_err(|error| format!("no Docker engine answers: {error}"))?;
         self.images(&["all", "docker"])
+    }
+
+    /// Podman, with the images.
+    pub fn podman(&self) -> Result<Running> {
+        require(&["podman", "runc"])?;
+        self.images(&["trees"])?;
+        let running = self.start("podman")?;
+        self.images(&["all", &self.0.join("podman/podman").to_string_lossy()])?;
+        Ok(running)
     }
 
     /// An engine that may be restarted, and its address.

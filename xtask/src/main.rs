@@ -1,9 +1,12 @@
 //! The repository's own tasks.
 
 mod bench;
+mod compat;
+mod fuzz;
 mod install;
 mod lab;
 mod layers;
+mod report;
 mod scene;
 mod soak;
 mod test;
@@ -14,9 +17,11 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + 
 
 const USAGE: &str = "usage: cargo xtask TASK
   test [--only SUITE,…] [FILTER]  every test that this machine can run; it names those that it cannot
-  layers                          check the rules for dependencies between crates
+  layers                          check the rules for who may depend on whom
   docs                            write docs/reference.md from the source
   soak [COMMANDS]                 many clients against a private engine, under faults
+  compat [FILTER]                 check that each release's sandboxes and programs work with this one
+  fuzz [SECONDS]                  run each parser's fuzz target, by default for 300 s
   bench [--quick]                 measure against the peers, and draw docs/latency.svg
   install-check                   install from git and from the packaged crates, and try each";
 
@@ -28,11 +33,15 @@ fn main() -> ExitCode {
         ["test", ref filter @ ..] => test::run(None, filter),
         ["layers"] => layers::check(),
         ["docs"] => lab::run(
-            lab::cargo(&["test", "--workspace", "--all-features", "--bin", "sandbox", "reference"])
+            lab::cargo(&["test", "--workspace", "--all-features", "--lib", "reference"])
                 .env("SANDBOX_WRITE_DOCS", "1"),
         ),
         ["soak"] => soak::run(10_000),
         ["soak", commands] => commands.parse().map_err(|_| USAGE.into()).and_then(soak::run),
+        ["compat"] => compat::check(""),
+        ["compat", filter] => compat::check(filter),
+        ["fuzz"] => fuzz::run(300),
+        ["fuzz", seconds] => seconds.parse().map_err(|_| USAGE.into()).and_then(fuzz::run),
         ["bench"] => bench::run(false),
         ["bench", "--quick"] => bench::run(true),
         ["install-check"] => install::check(),

@@ -4,6 +4,7 @@ use std::process::Command;
 
 use crate::Result;
 use crate::lab::{Lab, Running, cargo, is_root, read, require, root, run as execute};
+use crate::report::Report;
 
 /// The targets that a suite runs, and what must stay up meanwhile.
 type Prepared = (&'static str, Vec<Running>);
@@ -31,13 +32,13 @@ pub fn run(only: Option<&str>, filter: &[&str]) -> Result {
         )
         .into());
     }
-    let mut report = Vec::new();
+    let mut report = Report::default();
     if wanted("unit") {
         let tests = ["test", "--locked", "--workspace", "--all-features", "--no-fail-fast", "--"];
-        report.push((
+        report.add(
             "unit",
             Ok(execute(cargo(&tests).args(filter).env("SANDBOX_TEST_TARGETS", "none"))),
-        ));
+        );
     }
     let lab = Lab::open()?;
     let suite = conformance_program()?;
@@ -61,21 +62,10 @@ pub fn run(only: Option<&str>, filter: &[&str]) -> Result {
                 )
             },
         );
-        report.push((name, outcome));
+        report.add(name, outcome);
     }
 
-    let strict = std::env::var("CI").is_ok_and(|value| !value.is_empty() && value != "false");
-    for (name, outcome) in &report {
-        match outcome {
-            Ok(Ok(())) => println!("{name:<11} ok"),
-            Ok(Err(_)) => println!("{name:<11} FAILED"),
-            Err(why) => println!("{name:<11} SKIPPED: {why}"),
-        }
-    }
-    match report.iter().all(|(_, outcome)| outcome.as_ref().map_or(!strict, Result::is_ok)) {
-        true => Ok(()),
-        false => Err("a suite failed or, under CI, was skipped".into()),
-    }
+    report.finish()
 }
 
 /// Builds the suite and the binary in one go, so that they share their dependencies, and puts the binary in the lab.
@@ -102,7 +92,7 @@ fn conformance_program() -> Result<String> {
             .find_map(|artifact| artifact["executable"].as_str().map(String::from))
             .ok_or(format!("cargo did not build {name}"))
     };
-    Lab::open()?.place(built("sandbox")?.as_ref())?;
+    Lab::open()?.place(built("sandbox")?.as_ref(), "sandbox")?;
     Ok(built("conformance")?)
 }
 
@@ -129,11 +119,7 @@ fn docker(lab: &Lab) -> Result<Prepared> {
 }
 
 fn podman(lab: &Lab) -> Result<Prepared> {
-    require(&["podman", "runc"])?;
-    lab.images(&["trees"])?;
-    let running = vec![lab.start("podman")?, registry(lab)?];
-    lab.images(&["all", &lab.0.join("podman/podman").to_string_lossy()])?;
-    Ok(("podman-api,podman-cli", running))
+    Ok(("podman-api,podman-cli", vec![lab.podman()?, registry(lab)?]))
 }
 
 fn restarts(lab: &Lab) -> Result<Prepared> {
