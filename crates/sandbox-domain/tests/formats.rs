@@ -7,7 +7,8 @@ use sandbox_domain::folders::{DURABLE, task_folder};
 use sandbox_domain::identity::{Identity, Labels};
 use sandbox_domain::instance::{Instance, State};
 use sandbox_domain::record::{Known, Record};
-use serde_json::Value;
+use sandbox_domain::task_state::{Reader, TaskState};
+use serde_json::{Value, json};
 
 const RECORD: &str = include_str!("v1/record.json");
 const NAME: &str = "sandbox-build_42-90a6b9a1ccbad060d32d";
@@ -61,4 +62,26 @@ fn a_sandbox_is_found_and_recognised_by_its_labels() {
     };
     let known = Known::recognise(instance, &identity()).unwrap().unwrap();
     assert_eq!(known.stamp, Record::decode(RECORD.as_bytes()).unwrap().unwrap().stamp);
+}
+
+#[test]
+fn a_stamp_with_binds_and_defaults_is_read_whole() {
+    let mut stored = RECORD.parse::<Value>().unwrap();
+    let binds = ["writable", "read_only", "optional", "durable", "git", "guard"].map(|role| {
+        json!({"target": "/t", "role": role, "named": "/n", "real": "/r", "kind": "folder", "hidden": false})
+    });
+    stored["stamp"]["binds"] = json!(binds);
+    stored["stamp"]["defaults"] = json!({"pids": 7});
+    let record = Record::decode(stored.to_string().as_bytes()).unwrap().unwrap();
+    assert_eq!(serde_json::from_slice::<Value>(&record.encode()).unwrap(), stored);
+}
+
+#[test]
+fn a_tasks_state_is_read_whole_and_a_newer_one_is_refused() {
+    let stored = include_str!("v1/state.json");
+    let mut state = TaskState::decode(stored.as_bytes()).unwrap().unwrap();
+    assert_eq!(serde_json::from_slice::<Value>(&state.encode()).unwrap(), stored.parse::<Value>().unwrap());
+    assert_eq!(state.take_for(&Reader::new(None, "other")), []);
+    assert_eq!(state.take_for(&Reader::new(Some("app"), "one"))[0].message(), "lost");
+    assert!(TaskState::decode(br#"{"format": 2}"#).is_err());
 }

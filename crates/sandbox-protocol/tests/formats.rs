@@ -63,3 +63,19 @@ fn a_tree_keeps_its_entries() {
     let file = link.metadata().unwrap();
     assert_eq!((file.mode() & 0o777, file.mtime()), (0o700, 1_000_000));
 }
+
+#[test]
+fn a_file_in_pieces_keeps_its_entries() {
+    let stream = concat!(
+        r#"{"entry":"folder","name":"top","mode":493}"#, "\n",
+        r#"{"entry":"pieces","name":"f","mode":384,"modified":1000000}"#, "\n",
+        r#"{"entry":"piece","offset":2,"length":2}"#, "\nhi",
+        r#"{"entry":"size","size":5}"#, "\n",
+        r#"{"entry":"changed","name":"gone"}"#, "\n",
+        r#"{"entry":"end"}"#, "\n",
+    );
+    let root = tempfile::tempdir().unwrap();
+    let totals = tree::unpack(&mut stream.as_bytes(), root.path(), &Default::default()).unwrap();
+    assert_eq!(std::fs::read(root.path().join("top/f")).unwrap(), b"\0\0hi\0");
+    assert_eq!(totals.changed.count, 1);
+}

@@ -135,7 +135,8 @@ mod inner {
     pub async fn a_handle_outlives_its_sandbox(settings: Settings) -> sandbox::Result<()> {
         let (sandbox, manager) = (settings.open().await?, settings.manager()?);
         sandbox.exec("echo kept >f").await?;
-        for kind in [NoticeKind::Restarted, NoticeKind::Recreated] {
+        // A native sandbox can end within moments of its last answer, and more than one round finds that.
+        for kind in [NoticeKind::Restarted, NoticeKind::Recreated].repeat(3) {
             assert!(if kind == NoticeKind::Restarted {
                 manager.stop().await?
             } else {

@@ -151,6 +151,8 @@ impl Sandbox {
 
     async fn check_or_reopen(&self, need: Need) -> Result<Arc<Attachment>> {
         let mut current = self.0.attachment.lock().await;
+        // The end of a link may have arrived, and not have been read yet.
+        tokio::task::yield_now().await;
         if current.link.failure().is_some()
             || (current.link.silence() >= RECENT && !self.answers(&mut current).await)
         {

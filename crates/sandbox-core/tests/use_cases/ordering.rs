@@ -1,6 +1,7 @@
 //! In what order the engine is called when something fails.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use mockall::{Sequence, mock};
@@ -13,9 +14,10 @@ use sandbox_domain::instance::{Created, Diagnosis, Instance, Started, State};
 use sandbox_domain::plan::Plan;
 use sandbox_domain::ports::{Engine, Engines, GuestFiles, Launch, Stream};
 use sandbox_domain::reaping::Sweep;
-use sandbox_domain::settings::{Given, ImageName, Runtime};
+use sandbox_domain::settings::{Given, ImageName, Pull, Runtime};
 use sandbox_domain::units::{ByteSize, Span};
-use sandbox_domain::{Error, ErrorKind, Result};
+use sandbox_domain::{Error, ErrorKind, Notice, NoticeKind, Result};
+use tokio::time::{sleep, timeout};
 
 use crate::{context, task};
 
@@ -119,7 +121,7 @@ async fn the_old_sandbox_is_not_touched_until_its_successors_image_is_there() {
     fake.schedule(|call| (call == "pull").then_some(Fault::Refused));
     let mut task = context(&fake, "t");
     (task.choices.given.image, task.call.recreate) = (Some(ImageName("other".into())), true);
-    task.call.pull = sandbox_domain::settings::Pull::Always;
+    task.call.pull = Pull::Always;
     assert!(Task::new(task).open().await.unwrap_err().message().contains("pull"));
     assert_eq!(fake.instances(), before);
 }
@@ -158,4 +160,66 @@ async fn a_sweep_goes_on_after_a_failure_and_spares_what_has_started_since_the_l
         (reaped.removed[0].task(), reaped.removed.len(), reaped.failures.len()),
         ("old", 1, 1)
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_old_sandbox_stays_whichever_step_of_its_successor_fails() {
+    let steps = [("create", Fault::Refused), ("create", Fault::AnswerLost), ("start", Fault::Broken), ("start", Fault::Hangs), ("connect", Fault::Refused)];
+    for runtime in [Runtime::Api, Runtime::Native, Runtime::Kube] {
+        for (step, fault) in steps {
+            let fake = Fake::new();
+            let mut context = context(&fake, "t");
+            context.choices.given.runtime = Some(runtime);
+            context.choices.given.image.take_if(|_| runtime == Runtime::Native);
+            Task::new(context.clone()).open().await.unwrap();
+            let ids = || fake.instances().into_iter().map(|instance| instance.id).collect::<Vec<_>>();
+            let before = ids();
+            fake.schedule(move |call| (call == step).then_some(fault));
+            (context.choices.given.memory, context.call.recreate) = (Some(ByteSize(1 << 30)), true);
+            Task::new(context).open().await.unwrap_err();
+            assert_eq!(ids(), before, "{runtime}: {step} {fault:?}");
+        }
+    }
+}
+
+/// How a stopped sandbox fares when the starts with these numbers fail: what a command is told, and whether it is the same one.
+async fn wake_with(fails: fn(usize) -> bool) -> (Result<Vec<NoticeKind>, ErrorKind>, bool) {
+    let fake = Fake::new();
+    task(&fake, "t").open().await.unwrap();
+    fake.stop_all();
+    let (id, mut starts) = (fake.instances()[0].id.clone(), 0);
+    fake.schedule(move |call| {
+        starts += usize::from(call == "start");
+        (call == "start" && fails(starts)).then_some(Fault::Broken)
+    });
+    let output = async { task(&fake, "t").open().await?.exec("true").await }.await;
+    let told = output.map(|output| output.notices().iter().map(Notice::kind).collect());
+    let [only] = fake.instances().try_into().unwrap();
+    (told.map_err(|error| error.kind()), only.id == id)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sandbox_is_replaced_only_if_it_still_fails_where_a_new_one_starts() {
+    assert_eq!(wake_with(|start| start <= 2).await, (Ok(vec![NoticeKind::Restarted]), true));
+    assert_eq!(wake_with(|_| true).await, (Err(ErrorKind::StartFailed), true));
+    // The eighth start is the successor's.
+    assert_eq!(wake_with(|start| start < 8).await, (Ok(vec![NoticeKind::Restarted]), true));
+    assert_eq!(wake_with(|start| start != 8).await, (Ok(vec![NoticeKind::Recreated]), false));
+}
+
+#[tokio::test(start_paused = true)]
+async fn closing_does_not_wait_for_a_pull() {
+    let fake = Fake::new();
+    let mut context = context(&fake, "t");
+    context.call.pull = Pull::Always;
+    let sandbox = Task::new(context).open().await.unwrap();
+    fake.remove_all();
+    fake.schedule(|call| (call == "pull").then_some(Fault::Hangs));
+    let close = async {
+        sleep(Duration::from_secs(1)).await;
+        assert_eq!(fake.calls().last(), Some(&"pull"));
+        timeout(Duration::from_secs(10), sandbox.close()).await.unwrap().unwrap();
+    };
+    let (refused, ()) = tokio::join!(sandbox.exec("never"), close);
+    assert!(refused.unwrap_err().message().contains("closed") && fake.commands().is_empty());
 }

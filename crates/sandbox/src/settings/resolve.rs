@@ -134,6 +134,7 @@ impl Settings {
             }
             _ => None,
         };
+        file.as_deref().map(|file| self.vet_before_reading(file, follower.caller)).transpose()?;
         let mut hermes = file
             .as_deref()
             .filter(|file| is_yaml(file))
@@ -173,6 +174,20 @@ impl Settings {
             hermes,
             ways_read,
         })
+    }
+
+    /// Asks the state folder that holds without the file, since a planted one may name another, and
+    /// an error in it would quote it.
+    fn vet_before_reading(&self, file: &Path, caller: &Caller) -> Result<()> {
+        let way = walk(file)?;
+        if way.links.is_empty() {
+            return Ok(());
+        }
+        let (draft, _) = layer(&self.entries_over_the_file(caller)?, None, &Follower::new(caller))?;
+        match draft.state_dir.or_else(|| default_state_dir(caller).ok()) {
+            Some(folder) => vet_read([way], &LocalHost { state_dir: real_path(&folder)? }),
+            None => Ok(()),
+        }
     }
 
     /// The variables, and over them what the program set.

@@ -1,0 +1,122 @@
+//! No link of a sandbox's steers the host, and a mount is what its path names.
+
+use std::path::{Path, PathBuf};
+
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::{collection, option};
+use sandbox_domain::binds::{self, AtStart, Bind, Mounted, Role};
+use sandbox_domain::host_paths::{Found, Link, PathKind, Trace, Use};
+use sandbox_domain::instance::HostMount;
+
+use crate::samples::{bind, file, role};
+use crate::seeded;
+
+const STATE: &str = "/project/state";
+
+fn trace(real: &str, kind: Option<PathKind>, links: Vec<Link>) -> Trace {
+    let found = kind.map_or(Found::Nothing, |kind| Found::Some(kind, file(1)));
+    Trace { named: "/named".into(), real: real.into(), found, links }
+}
+
+fn link(writable: Option<&str>, trusted: bool) -> Link {
+    Link { at: "/project/sub/link".into(), target: "anywhere".into(), writable: writable.map(PathBuf::from), trusted }
+}
+
+fn links() -> impl Strategy<Value = Vec<Link>> {
+    let one = (option::of(Just("/project")), any::<bool>());
+    collection::vec(one.prop_map(|(writable, trusted)| link(writable, trusted)), 0..3)
+}
+
+fn any_is_suspect(links: &[Link]) -> bool {
+    links.iter().any(|link| link.writable.is_some() && !link.trusted)
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn a_sandboxs_link_is_never_mounted_and_is_copied_only_from_what_that_sandbox_has(
+        links in links(),
+        real in select(vec!["/project/f", "/project2/f", "/etc/f", "/project/.git/config", "/project/a/.GIT/hooks", "/project/state/records"]),
+    ) {
+        let (is_suspect, trace) = (any_is_suspect(&links), trace(real, Some(PathKind::File), links));
+        let vetted = |purpose| trace.vet(purpose, Path::new(STATE)).ok().map(|safe| safe.as_path().to_owned());
+        prop_assert_eq!(vetted(Use::Mount), (!is_suspect).then(|| real.into()));
+        prop_assert_eq!(vetted(Use::Copy), (!is_suspect || real == "/project/f").then(|| real.into()));
+    }
+
+    #[test]
+    fn a_link_belongs_to_the_innermost_writable_folder_above_it(folders in collection::vec(select(vec!["/project", "/project/sub", "/project/sub/link", "/proj", "/other"]), 0..4)) {
+        let mut trace = trace("/f", None, vec![link(None, false)]);
+        folders.iter().for_each(|folder| trace.also_writable(Path::new(folder)));
+        let innermost = ["/project/sub", "/project"].into_iter().find(|folder| folders.contains(folder));
+        prop_assert_eq!(trace.links[0].writable.as_deref(), innermost.map(Path::new));
+    }
+
+    #[test]
+    fn a_start_mounts_only_what_was_planned(
+        role in role(), hidden: bool, links in links(), has_moved: bool,
+        was in option::of(Just(PathKind::Folder)), is in option::weighted(0.8, select(vec![PathKind::Folder, PathKind::File])),
+    ) {
+        let is_suspect = any_is_suspect(&links);
+        let now = trace(if has_moved { "/b" } else { "/a" }, is, links);
+        let is_ours = hidden || role == Role::Durable;
+        let is_unusable = is_suspect || is.is_none();
+        let is_another = was.is_some() && (has_moved || is != was);
+        match (Bind { hidden, kind: was, ..bind(role, "/a") }).at_start(&now, Path::new(STATE)) {
+            Ok(AtStart::Mount) => prop_assert!(hidden || (is_ours && is.is_some()) || !(is_unusable || is_another)),
+            Ok(AtStart::Make) => prop_assert!(!hidden && role == Role::Durable && is.is_none()),
+            Ok(AtStart::DoWithout(_)) => prop_assert!(!hidden && role == Role::Optional && is_unusable),
+            Err(_) => prop_assert!(!is_ours && if is_unusable { role != Role::Optional } else { is_another }),
+        }
+    }
+
+    #[test]
+    fn a_mount_holds_and_is_confirmed_only_by_the_very_file(
+        inode in option::of(1..3u64), now in option::of(1..3u64), inside in option::of((1..3u64, 1..3u64)), sound: bool, hidden: bool,
+    ) {
+        let mounted = Mounted { bind: Bind { hidden, ..bind(Role::Writable, "/a") }, file: inode.map(file), sound };
+        prop_assert_eq!(mounted.holds(now.map(file)), sound && inode == now);
+        let on_its_device = inode.zip(inside).filter(|(_, (device, _))| *device == 1).map(|(inode, (_, seen))| inode == seen);
+        prop_assert_eq!(mounted.is_confirmed_by(inside), on_its_device == Some(true));
+        prop_assert_eq!(mounted.is_refuted_by(inside), on_its_device == Some(false) && !hidden);
+    }
+
+    #[test]
+    fn moving_any_name_on_the_way_is_noticed_and_writing_in_one_folder_is_not(before in collection::vec(0..9i128, 2..6), at: prop::sample::Index) {
+        let (mut after, at) = (before.clone(), at.index(before.len() - 1));
+        after[at] += 1;
+        prop_assert!(!binds::may_have_been_swapped(&before, &after));
+        after[at + 1] += 1;
+        prop_assert!(binds::may_have_been_swapped(&before, &after) && binds::may_have_been_swapped(&before, &before[..at]));
+    }
+
+    #[test]
+    fn git_is_said_to_be_protected_only_while_each_part_that_exists_is_the_one_that_was_mounted(exists in [prop::bool::weighted(0.8); 3], guarded in [prop::bool::weighted(0.8); 3], was_replaced: bool) {
+        let parts = ["/repo/.git", "/repo/.git/config", "/repo/.git/hooks"];
+        let mounted = |role, path| Mounted { bind: bind(role, path), file: Some(file(1)), sound: true };
+        let mut mounts = vec![mounted(Role::Writable, "/repo"), mounted(Role::ReadOnly, parts[1])];
+        mounts.extend((0..3).filter(|at| exists[*at] && guarded[*at]).map(|at| mounted(Role::Git, parts[at])));
+        let look = |path: &Path| parts.iter().position(|part| Path::new(part) == path).filter(|at| exists[*at]).map(|_| file(1 + u64::from(was_replaced)));
+        let is_protected = !was_replaced && (0..3).all(|at| guarded[at] || !exists[at]);
+        prop_assert_eq!(binds::git_is_protected(&mounts, look), exists[0].then_some(is_protected));
+    }
+}
+
+#[test]
+fn a_link_within_a_durable_folder_may_be_copied_from() {
+    let workspace = "/project/state/tasks/t/workspace";
+    let within = trace(&format!("{workspace}/f"), None, vec![link(Some(workspace), false)]);
+    assert!(within.vet(Use::Copy, Path::new(STATE)).is_ok());
+}
+
+#[test]
+fn the_mounts_of_a_sandbox_without_binds_get_their_roles_back() {
+    let role = |source: &str, target: &str, read_only| {
+        Bind::from_engine(HostMount { source: source.into(), target: target.into(), read_only }, Path::new("/t")).role
+    };
+    assert_eq!(role("/t/home", "/root", false), Role::Durable);
+    assert_eq!(role("/a/.git/config", "/workspace/.git/config", true), Role::Git);
+    assert_eq!([role("/a", "/a", true), role("/a", "/a", false)], [Role::ReadOnly, Role::Writable]);
+}

@@ -1,0 +1,244 @@
+//! Choosing a runtime, opening, drift, removal and reaping.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+use std::path::{Path, PathBuf};
+
+use proptest::prelude::*;
+use proptest::sample::{select, subsequence};
+use proptest::{collection, option};
+use sandbox_domain::removal::{self, Removal};
+use sandbox_domain::binds::{Bind, Mounted, Role};
+use sandbox_domain::capabilities::{Capabilities, Enforcement, ImageFacts, Traits};
+use sandbox_domain::choosing::candidates;
+use sandbox_domain::environment::{EnvName, Forwarding, Variables};
+use sandbox_domain::hardening::{Measure, Privilege};
+use sandbox_domain::host_paths::{FileId, Found, HostFacts, PathKind, Trace};
+use sandbox_domain::identity::Identity;
+use sandbox_domain::instance::{Instance, State};
+use sandbox_domain::layout::{self, Guarded};
+use sandbox_domain::mounts::Source;
+use sandbox_domain::opening::{self, AfterFailedStart, Step, next_step};
+use sandbox_domain::plan::{Plan, RunAs, Spec, plan};
+use sandbox_domain::reaping::{Sweep, Verdict};
+use sandbox_domain::record::{Known, Record, trial_name};
+use sandbox_domain::settings::{
+    Choices, CwdMount, Entrypoint, Given, ImageName, Network, Pull, Runtime,
+};
+use sandbox_domain::units::{ByteSize, Cpus, MIB, Span};
+use sandbox_domain::volumes::{ReadOnly, Volume};
+use sandbox_domain::{Error, choosing, hermes_cache, ErrorKind, NoticeKind, Result, drift, printable};
+
+use crate::samples::*;
+use crate::seeded;
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn the_same_or_no_settings_are_no_drift_and_any_other_is((situation, plan) in planned(), other in creation()) {
+        let differences = |given: &Given| {
+            let wish = drift::Wish { choices: &given.clone().into(), here: Some(Path::new("/here/sub")), may_replace: false };
+            wish.differences(&plan.stamp).iter().map(|setting| setting.key).collect::<BTreeSet<_>>()
+        };
+        prop_assert_eq!(differences(&situation.given), [].into());
+        prop_assert_eq!(differences(&Given::default()), [].into());
+        // What `status` shows can be given back.
+        prop_assert_eq!(differences(&plan.settings.clone().into()), [].into());
+        let is = Given::from(plan.settings).shown();
+        let expected = other.shown().into_iter().filter(|(key, value)| *key != "allow_unenforced" && is.get(key) != Some(value)).map(|(key, _)| key).collect();
+        prop_assert_eq!(differences(&other), expected);
+    }
+
+    #[test]
+    fn an_image_is_never_dropped_and_a_cluster_is_never_chosen_unasked(mut given in creation(), has_image: bool, needs_cli: bool) {
+        (given.image, given.engine_binary) = (given.image.filter(|_| has_image), needs_cli.then(|| "podman".into()));
+        let chosen = candidates(&given, None, &RUNTIMES);
+        prop_assert!(!chosen.contains(&Runtime::Kube) && chosen.contains(&Runtime::Native) != has_image && chosen.contains(&Runtime::Api) != needs_cli);
+    }
+
+    #[test]
+    fn a_private_sandbox_is_never_adopted_and_a_running_one_is_preferred(found in collection::vec(known(), 0..4)) {
+        let running = found.iter().any(|known| !known.stamp.private && known.instance.state == State::Running);
+        match next_step(&found) {
+            Step::Create => prop_assert!(found.iter().all(|known| known.stamp.private)),
+            Step::Attach(known) => prop_assert!(running && !known.stamp.private),
+            Step::Wake(known) | Step::Discard(known) | Step::Wait(known) => prop_assert!(!running && !known.stamp.private),
+        }
+    }
+
+    #[test]
+    fn the_reaper_takes_only_what_is_known_to_have_been_dead_long_enough(known in known(), older_than in option::of(0..1_000_000u64), same_profile: bool) {
+        let sweep = Sweep { profile: Some(if same_profile { "default" } else { "other" }.parse().unwrap()), keep_stopped: Span(900_000), older_than: older_than.map(Span) };
+        let Instance { state, created, finished, .. } = known.instance;
+        let since = match state { State::Created => created, State::Stopped => finished, _ => None };
+        let age = older_than.unwrap_or(if known.stamp.private || state == State::Created { 600_000 } else { 900_000 });
+        prop_assert_eq!(sweep.judge(&known, 1_500_000) == Verdict::Take, same_profile && since.is_some_and(|since| since + age <= 1_500_000));
+    }
+
+    #[test]
+    fn only_our_own_labels_on_our_own_name_are_recognised(known in known(), label in select(vec!["sandbox-format", "sandbox-owner"])) {
+        let recognise = |change: &dyn Fn(&mut Instance)| {
+            let mut instance = known.instance.clone();
+            change(&mut instance);
+            Known::recognise(instance, &identity("task"))
+        };
+        prop_assert_eq!(recognise(&|_| {}), Some(Ok(known.clone())));
+        prop_assert_eq!(recognise(&|instance| _ = instance.labels.remove(label)), None);
+        prop_assert_eq!(recognise(&|instance| instance.name.push('x')), None);
+        prop_assert!(recognise(&|instance| _ = instance.labels.insert("sandbox-format".into(), "2".into())).unwrap().is_err());
+    }
+
+    #[test]
+    fn a_record_comes_back_whole_or_is_seen_to_be_damaged(known in known(), cut: prop::sample::Index) {
+        let record = Record { stamp: known.stamp, endpoint: "e".into(), boot: Some("b".into()) };
+        let bytes = record.encode();
+        prop_assert_eq!(Record::decode(&bytes[..cut.index(bytes.len())]), Ok(None));
+        prop_assert_eq!(Record::decode(&bytes), Ok(Some(record)));
+    }
+
+    #[test]
+    fn drift_is_refused_unless_the_caller_agrees_to_a_replacement((_, plan) in planned(), may_replace: bool, differs: bool) {
+        let choices = Given { idle_timeout: None, host_user: differs.then_some(!plan.settings.host_user), ..Given::default() }.into();
+        let wish = drift::Wish { choices: &choices, here: Some(Path::new("/here")), may_replace };
+        match wish.judge(&plan.stamp) {
+            Ok(drift::Verdict::Keep) => prop_assert!(!differs),
+            Ok(drift::Verdict::Replace(keys)) => prop_assert!(differs && may_replace && keys == ["host_user"]),
+            Err(error) => prop_assert!(differs && !may_replace && error.kind() == ErrorKind::Drift && error.message().contains("host_user is")),
+        }
+        // With nothing to replace, what was asked for needs no consent.
+        prop_assert!(wish.check_successor_of(&plan.stamp).is_ok());
+    }
+
+    #[test]
+    fn a_limit_that_went_unenforced_is_refused_once_it_is_asked_for((situation, plan) in planned()) {
+        let choices = Given { memory: Some(plan.settings.memory), ..Given::default() }.into();
+        let verdict = drift::Wish { choices: &choices, here: Some(Path::new("/here")), may_replace: false }.judge(&plan.stamp);
+        let in_name_only = !situation.runtime.enforces.memory && plan.settings.memory.0 > 0 && !plan.settings.allow_unenforced;
+        prop_assert_eq!(verdict.err().map(|error| error.kind()), in_name_only.then_some(ErrorKind::Unsupported));
+    }
+
+    #[test]
+    fn a_folder_that_the_caller_has_left_or_a_setting_taken_out_of_its_file_is_not_inherited(
+        (_, mut plan) in planned(), here in select(vec![None, Some("/here/sub"), Some("/hereafter")]), file in select(vec![None, Some("/a"), Some("/b")]), may_replace: bool,
+    ) {
+        let given = Given { mount_cwd: Some(CwdMount::At("/here".into())), pids: Some(7), ..Given::default() };
+        plan.stamp.choices = Choices { given, file: Some("/a".into()), from_file: ["pids".into()].into(), implied: ["pids".into()].into() };
+        let choices = Choices { file: file.map(PathBuf::from), ..Choices::default() };
+        let wish = drift::Wish { choices: &choices, here: here.map(Path::new), may_replace };
+        let (is_inside, taken_out) = (here == Some("/here/sub"), file == Some("/a"));
+        let heir = wish.inherit(&plan.stamp.choices);
+        prop_assert_eq!((heir.given.mount_cwd.is_some(), heir.given.pids.is_some()), (is_inside, !taken_out));
+        prop_assert_eq!((heir.from_file.is_empty(), heir.implied.is_empty(), heir.file), (taken_out, taken_out, Some("/a".into())));
+        let refusal = wish.check_successor_of(&plan.stamp).err();
+        prop_assert_eq!(refusal.is_some(), !may_replace && (taken_out || !is_inside));
+        prop_assert!(refusal.is_none_or(|error| error.message().contains("you are outside") != is_inside));
+    }
+
+    #[test]
+    fn hermes_whole_cache_is_no_drift_but_is_warned_of_and_never_inherited((_, mut plan) in planned(), implied: bool, may_replace: bool) {
+        let whole = ReadOnly { implied, ..ReadOnly::parse("/h/cache:/root/.hermes/cache", |path| Ok(path.into())).unwrap() };
+        plan.stamp.choices.given.readonly_dirs = Some([whole].into());
+        let wish = drift::Wish { choices: &Choices::default(), here: Some(Path::new("/here")), may_replace };
+        prop_assert_eq!(wish.judge(&plan.stamp)? == drift::Verdict::Keep, !(implied && may_replace));
+        let sources: Vec<_> = wish.inherit(&plan.stamp.choices).given.readonly_dirs.unwrap().into_iter().map(|mount| mount.source).collect();
+        prop_assert_eq!((sources.len(), sources.contains(&"/h/cache".into())), if implied { (7, false) } else { (1, true) });
+        let mounted = Mounted { bind: Bind { target: "/root/.hermes/cache".into(), ..bind(Role::Optional, "/h/cache") }, file: None, sound: true };
+        prop_assert_eq!(hermes_cache::warning(&plan.stamp.choices.given, &[mounted]).is_some(), implied);
+        prop_assert_eq!(hermes_cache::warning(&plan.stamp.choices.given, &[]), None);
+    }
+
+    #[test]
+    fn a_task_stays_on_its_runtime_while_that_can_run_it(known in known(), has_image: bool, needs_cli: bool) {
+        let given = Given { image: has_image.then(|| ImageName("image".into())), engine_binary: needs_cli.then(|| "podman".into()), ..Given::default() };
+        let last = known.stamp.runtime;
+        let fits = has_image == (last != Runtime::Native) && (!needs_cli || last == Runtime::Cli);
+        prop_assert_eq!(candidates(&given, Some(&known.stamp), &RUNTIMES), if fits { vec![last] } else { candidates(&given, None, &RUNTIMES) });
+        prop_assert_eq!(candidates(&Given { runtime: Some(Runtime::Kube), ..given }, Some(&known.stamp), &RUNTIMES), [Runtime::Kube]);
+    }
+
+    #[test]
+    fn an_engine_that_stands_in_is_told_and_gets_no_network_unasked(mut given in creation(), has_image: bool, is_named: bool, traits in select(&RUNTIMES)) {
+        (given.image, given.runtime) = (given.image.filter(|_| has_image), is_named.then_some(traits.runtime));
+        let mut after = given.clone();
+        let is_told = choosing::stand_in(&mut after, &traits).is_some();
+        prop_assert_eq!(is_told, !has_image && !is_named && traits.images);
+        let fallback = Given { image: Some(ImageName(choosing::FALLBACK_IMAGE.into())), network: given.network.or(Some(Network::Off)), ..given.clone() };
+        prop_assert_eq!(after, if is_told { fallback } else { given });
+    }
+
+    #[test]
+    fn an_image_is_pulled_once_at_most_and_only_as_the_setting_says(setting in select(vec![Pull::Always, Pull::Missing, Pull::Never]), is_missing: bool) {
+        prop_assert!(!choosing::must_pull(setting, is_missing, true));
+        prop_assert_eq!(choosing::must_pull(setting, is_missing, false), setting == Pull::Always || (setting == Pull::Missing && is_missing));
+    }
+
+    #[test]
+    fn a_silent_engine_is_not_waited_for_twice(next in select(&RUNTIMES), has_socket: bool, kind in option::of(select(vec![ErrorKind::EngineUnavailable, ErrorKind::Unsupported]))) {
+        let present = if has_socket { vec![Runtime::Api] } else { vec![] };
+        let failure = kind.map(|kind| Error::new(kind, "", ""));
+        let is_same_engine = next.runtime == Runtime::Cli && has_socket && kind == Some(ErrorKind::EngineUnavailable);
+        prop_assert_ne!(choosing::is_worth_trying(&next, &present, failure.as_ref()), is_same_engine);
+    }
+
+    #[test]
+    fn a_trial_is_never_adopted_and_is_cleared_away_unless_another_machine_may_be_at_it(mut known in known(), traits in select(&RUNTIMES)) {
+        prop_assert!(!opening::is_abandoned(&known, &traits, u64::MAX));
+        known.instance.name = trial_name(&known.stamp.name);
+        let is_old = known.instance.created.is_some_and(|created| created < 900_000);
+        prop_assert_eq!(opening::is_abandoned(&known, &traits, 1_500_000), !traits.cluster || is_old);
+        let found = [known];
+        prop_assert_eq!(next_step(&found), Step::Create);
+    }
+
+    #[test]
+    fn a_failed_start_is_tried_again_with_pauses_and_for_under_a_minute(each_takes in 0..20_000u64) {
+        let (mut failures, mut spent) = (1, Duration::ZERO);
+        while let AfterFailedStart::RetryIn(pause) = opening::after_failed_start(failures, spent) {
+            prop_assert!(pause >= Duration::from_millis(250));
+            (failures, spent) = (failures + 1, spent + pause + Duration::from_millis(each_takes));
+        }
+        prop_assert!(spent > Duration::from_secs(10) && spent < Duration::from_secs(45) && (failures > 2 || each_takes > 19_000));
+    }
+
+    #[test]
+    fn two_sandboxes_of_a_task_overlap_only_where_they_cannot_clash((situation, mut plan) in planned()) {
+        let traits = situation.runtime.traits;
+        prop_assert_eq!(opening::may_overlap(&plan, &traits), plan.entrypoint.is_empty() && !traits.cluster);
+        plan.settings.extra_args.push("--publish=80".into());
+        prop_assert!(!opening::may_overlap(&plan, &traits));
+    }
+
+    #[test]
+    fn an_unasked_restart_costs_no_more_than_an_idle_stop((_, plan) in planned(), role in role(), is_missing: bool, is_busy: Option<bool>) {
+        let lapsed = Mounted { bind: bind(role, "/a"), file: None, sound: true };
+        let would_stop_anyway = plan.settings.idle_timeout.limit().is_some() && is_busy == Some(false);
+        let is_dead = role == Role::Durable && is_missing && !plan.stamp.private;
+        prop_assert_eq!(opening::may_restart(&lapsed, is_missing, &plan.stamp, is_busy).is_ok(), would_stop_anyway || is_dead);
+    }
+
+    #[test]
+    fn a_private_sandbox_is_removed_only_with_the_folders_that_it_uses(known in known()) {
+        prop_assert_eq!(Removal::KeepFolders.takes(&known), !known.stamp.private);
+        prop_assert_eq!(Removal::Purge.takes(&known), !known.stamp.private || known.stamp.effective().persistent);
+    }
+
+    #[test]
+    fn the_sandbox_that_empties_a_folder_has_that_folder_and_no_other_access(given in creation()) {
+        let given = Given { runtime: Some(Runtime::Cli), engine_binary: Some("podman".into()), ..given };
+        let volumes = Some([Volume::parse("/state/tasks/t:/purged", |path| Ok(path.into()))?].into());
+        let Given { runtime, image, engine_binary, .. } = given.clone();
+        prop_assert_eq!(removal::emptier(Path::new("/state/tasks/t"), &given)?, Given { runtime, image, engine_binary, volumes, network: Some(Network::Off), ..Given::default() });
+    }
+}
+
+#[test]
+fn when_no_runtime_works_each_is_named_unless_the_machine_is_at_fault() {
+    let failure = |text| Error::unsupported(text, text);
+    assert_eq!(choosing::none_works(vec![]).kind(), ErrorKind::Unsupported);
+    assert_eq!(choosing::none_works(vec![failure("a")]), failure("a"));
+    let both = choosing::none_works(vec![failure("a"), failure("b")]);
+    assert_eq!((both.kind(), both.message(), both.hint()), (ErrorKind::EngineUnavailable, "a; and b", "a; or b"));
+    let full = failure("b").caused_by(std::io::Error::from_raw_os_error(28));
+    assert_eq!(choosing::none_works(vec![failure("a"), full.clone()]), full);
+}

@@ -1,0 +1,14 @@
+//! Each "always" and "never" of the policy, for arbitrary settings and facts.
+
+mod host_paths;
+mod lifecycle;
+mod notices;
+mod plans;
+mod samples;
+mod text;
+
+use proptest::test_runner::{Config, RngSeed};
+
+fn seeded() -> Config {
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

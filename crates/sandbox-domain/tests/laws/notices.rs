@@ -1,0 +1,138 @@
+//! A notice says only what was checked, and stays due until it is delivered.
+
+use std::collections::BTreeSet;
+
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::{collection, option};
+use sandbox_domain::binds::{Bind, Mounted, Role};
+use sandbox_domain::host_paths::FileId;
+use sandbox_domain::inherited::{self, Ceiling, Resource};
+use sandbox_domain::losses::{self, Cause, Change, Inspection, Sighting};
+use sandbox_domain::task_state::{Reader, TaskState};
+use sandbox_domain::{Notice, NoticeKind};
+
+use crate::samples::{bind, file, planned};
+use crate::seeded;
+
+const WORKSPACE: &str = "/workspace";
+
+fn sighting(incarnation: &str, boot: &str, source: &str, file: Option<FileId>) -> Sighting {
+    let bind = Bind { target: WORKSPACE.into(), ..bind(Role::Durable, source) };
+    let mounted = file.map(|file| Mounted { bind, file: Some(file), sound: true });
+    Sighting { incarnation: incarnation.into(), boot: boot.into(), lasting: vec![WORKSPACE.into()], mounted: mounted.into_iter().collect(), mends: 0 }
+}
+
+/// What the message lists as kept, and as lost.
+fn lists(notice: &Notice) -> (&str, &str) {
+    let (before, lost) = notice.message().split_once("Lost: ").unwrap();
+    (before.split_once("Kept: ").map_or("", |(_, kept)| kept), lost.split(". ").next().unwrap())
+}
+
+#[derive(Debug, Clone)]
+enum Event {
+    Loss,
+    Remark,
+    Command(usize),
+    /// Such as a `put`.
+    OtherCall,
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn each_change_is_told_as_what_it_is((_, plan) in planned(), changes: [bool; 3], keeps_root: bool) {
+        let [is_new, has_booted, has_mended] = changes;
+        let earlier = Sighting::new(&plan.stamp, "1", Vec::new());
+        let mut now = Sighting { mends: has_mended.into(), ..Sighting::new(&plan.stamp, if has_booted { "2" } else { "1" }, Vec::new()) };
+        now.incarnation += if is_new { "new" } else { "" };
+        let notice = Change { earlier: &earlier, now: &now, cause: &Cause::Unknown, inspection: &Inspection::default() }.notice(&plan.stamp, keeps_root);
+        let kinds = [NoticeKind::Recreated, NoticeKind::Restarted, NoticeKind::Skipped];
+        prop_assert_eq!(notice.as_ref().map(Notice::kind), changes.iter().position(|changed| *changed).map(|first| kinds[first]));
+        if let Some((kept, lost)) = notice.as_ref().filter(|_| is_new || has_booted).map(lists) {
+            for (what, stays) in [("installed packages", keeps_root), ("shell state", keeps_root || plan.settings.persistent)] {
+                prop_assert_eq!((kept.contains(what), lost.contains(what)), (stays && !is_new, !stays || is_new));
+            }
+            prop_assert!(is_new || lost.contains(WORKSPACE) == plan.mount_at(WORKSPACE).unwrap().is_scratch());
+        }
+    }
+
+    #[test]
+    fn a_folder_is_called_kept_or_lost_only_if_that_was_seen(
+        (_, plan) in planned(), inodes in [option::weighted(0.8, 1..3u64), option::weighted(0.8, 1..3u64)], has_birth: bool, is_there: Option<bool>, same_source: bool,
+        cause in select(vec![Cause::Unknown, Cause::Drift(vec!["memory"]), Cause::Drift(vec!["volumes"])]),
+    ) {
+        let [before, after] = inodes.map(|inode| inode.map(|inode| FileId { born: has_birth.into(), ..file(inode) }));
+        let (earlier, now) = (sighting("a", "1", "/a", before), sighting("b", "2", if same_source { "/a" } else { "/b" }, after));
+        let list = |wanted| if is_there == Some(wanted) { vec![WORKSPACE.to_owned()] } else { vec![] };
+        let inspection = Inspection { present: list(true), missing: list(false) };
+        let notice = Change { earlier: &earlier, now: &now, cause: &cause, inspection: &inspection }.notice(&plan.stamp, true).unwrap();
+        let both = before.zip(after);
+        let is_unmounted = if both.is_some() { !same_source } else { cause == Cause::Drift(vec!["volumes"]) };
+        let is_same_file = both.filter(|_| has_birth).map(|(before, after)| before == after);
+        let seen = if is_there == Some(false) { is_there } else { is_same_file.or(is_there) }.filter(|_| !is_unmounted);
+        let (kept, lost) = lists(&notice);
+        prop_assert_eq!((kept.contains(WORKSPACE), lost.contains(WORKSPACE)), (seen == Some(true), seen == Some(false)));
+        prop_assert_eq!(notice.message().contains("was not deleted"), is_unmounted);
+    }
+
+    #[test]
+    fn a_loss_reaches_each_session_once_and_any_other_notice_one_caller(
+        events in collection::vec(prop_oneof![1 => Just(Event::Loss), 1 => Just(Event::Remark), 3 => (0..3usize).prop_map(Event::Command), 1 => Just(Event::OtherCall)], 0..30),
+    ) {
+        let mut state = TaskState::default();
+        // The numbers of the notices that are owed: to each session that has run, to the next command, and to anyone.
+        let mut owed: [Option<BTreeSet<usize>>; 3] = Default::default();
+        let (mut to_next_command, mut to_anyone) = (BTreeSet::new(), BTreeSet::new());
+        let numbers = |notices: Vec<Notice>| notices.iter().map(|notice| notice.message().parse().unwrap()).collect::<Vec<usize>>();
+        for (number, event) in events.into_iter().enumerate() {
+            match event {
+                Event::Loss => {
+                    (0..2).for_each(|_| state.post(&Notice::new(NoticeKind::Restarted, number.to_string())));
+                    owed.iter_mut().flatten().chain([&mut to_next_command, &mut to_anyone]).for_each(|owed| _ = owed.insert(number));
+                }
+                Event::Remark => {
+                    state.post(&Notice::skipped(number.to_string()));
+                    to_anyone.insert(number);
+                }
+                Event::Command(session) => {
+                    let (reader, earlier) = (Reader::new(None, &session.to_string()), owed[session].replace(BTreeSet::new()));
+                    let is_new = earlier.is_none();
+                    let due = &earlier.unwrap_or_default() | &(&std::mem::take(&mut to_next_command) | &std::mem::take(&mut to_anyone));
+                    prop_assert_eq!(state.concerns(&reader), is_new || !due.is_empty());
+                    prop_assert_eq!(numbers(state.take_for(&reader)), Vec::from_iter(due));
+                }
+                Event::OtherCall => prop_assert_eq!(numbers(state.take_unseen()), Vec::from_iter(std::mem::take(&mut to_anyone))),
+            }
+            prop_assert_eq!(state.has_unseen(), !to_anyone.is_empty());
+            state = TaskState::decode(&state.encode())?.unwrap();
+        }
+    }
+
+    #[test]
+    fn a_low_ceiling_is_told_to_a_freer_caller_and_to_the_one_that_set_it(
+        (resource, ample) in select(vec![(Resource::CpuTime, u64::MAX), (Resource::Stack, 8 << 20), (Resource::OpenFiles, 4096), (Resource::Priority, 20)]),
+        below in [0..3u64, 0..3u64], has_just_started: bool,
+    ) {
+        let [sandbox, caller] = below.map(|below| ample - below);
+        let is_told = inherited::notice(&[Ceiling { resource, sandbox, caller }], has_just_started).is_some();
+        prop_assert_eq!(is_told, sandbox < ample && (sandbox < caller || (has_just_started && resource != Resource::Priority)));
+    }
+}
+
+#[test]
+fn an_earlier_sandboxs_files_are_told_only_if_there_are_any() {
+    assert_eq!(losses::adopted(&[]), None);
+    assert!(losses::adopted(&[WORKSPACE.into()]).unwrap().message().contains(WORKSPACE));
+}
+
+#[test]
+fn what_is_due_stays_bounded_and_what_was_delivered_is_not_stored() {
+    let (mut state, reader) = (TaskState::default(), Reader::new(None, ""));
+    state.take_for(&reader);
+    let before = state.clone();
+    (0..100).for_each(|number| state.post(&Notice::new(NoticeKind::Recreated, number.to_string())));
+    let taken = state.take_for(&reader);
+    assert_eq!((taken.len(), taken[63].message(), state), (64, "99", before));
+}

@@ -1,0 +1,188 @@
+//! What every plan has, and what is refused.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use proptest::prelude::*;
+use proptest::sample::{select, subsequence};
+use proptest::{collection, option};
+use sandbox_domain::binds::Role;
+use sandbox_domain::capabilities::{Capabilities, Enforcement, ImageFacts, Traits};
+use sandbox_domain::choosing::candidates;
+use sandbox_domain::environment::{EnvName, Forwarding, Variables};
+use sandbox_domain::hardening::{Measure, Privilege};
+use sandbox_domain::host_paths::{FileId, Found, HostFacts, PathKind, Trace};
+use sandbox_domain::identity::Identity;
+use sandbox_domain::instance::{Instance, State};
+use sandbox_domain::layout::{self, Guarded};
+use sandbox_domain::mounts::Source;
+use sandbox_domain::opening::{Step, next_step};
+use sandbox_domain::plan::{Plan, RunAs, Spec, plan};
+use sandbox_domain::reaping::{Sweep, Verdict};
+use sandbox_domain::record::{Known, Record};
+use sandbox_domain::settings::{
+    defaults, Choices, CwdMount, Entrypoint, Given, ImageName, Network, Pull, Runtime,
+};
+use sandbox_domain::units::{ByteSize, Cpus, MIB, Span};
+use sandbox_domain::volumes::{ReadOnly, Volume};
+use sandbox_domain::{ErrorKind, NoticeKind, Result, drift, printable};
+
+use crate::samples::*;
+use crate::seeded;
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn privileges_are_the_fixed_few_and_the_host_user_cannot_change_user((situation, plan) in planned()) {
+        let as_host = situation.given.host_user == Some(true) && situation.has_uids;
+        let all = [Privilege::DacOverride, Privilege::Chown, Privilege::Fowner, Privilege::Setuid, Privilege::Setgid, Privilege::Kill];
+        prop_assert_eq!(&plan.hardening, &[Measure::KeepOnly(all[..if as_host { 3 } else { 6 }].into()), Measure::NoNewPrivileges, Measure::SystemCallFilter]);
+        prop_assert_eq!(plan.run_as == RunAs::HostUser { uid: 1000, gid: 100 }, as_host);
+        prop_assert_eq!(plan.notices.iter().any(|notice| notice.message().contains("no uids")), situation.given.host_user == Some(true) && !as_host);
+    }
+
+    #[test]
+    fn only_an_s6_init_is_kept_unasked_and_no_entrypoint_gains_root((situation, plan) in planned()) {
+        let s6 = situation.image.entrypoint.first().is_some_and(|program| program.ends_with("/init"));
+        let kept = match situation.given.entrypoint { Some(Entrypoint::Keep) => true, Some(Entrypoint::Replace) => false, _ => s6 };
+        prop_assert_eq!(&plan.entrypoint[..], if kept { &situation.image.entrypoint[..] } else { &[] });
+        prop_assert_eq!(matches!(plan.mount_at("/run").unwrap().source, Source::Scratch { exec: true, .. }), kept && s6);
+        prop_assert!(plan.entrypoint.is_empty() || situation.image.user.is_none() || plan.run_as != RunAs::Root);
+    }
+
+    #[test]
+    fn a_limit_is_enforced_or_refused_or_told_and_the_network_is_never_weakened(situation in situation()) {
+        let Situation { given, runtime, .. } = &situation;
+        let lacking = [("cpus", given.cpus > Some(Cpus(0)) && !runtime.enforces.cpus), ("memory", given.memory > Some(ByteSize(0)) && !runtime.enforces.memory), ("pids", given.pids > Some(0) && !runtime.enforces.pids)];
+        let network = given.network.unwrap_or(if runtime.traits.images { Network::On } else { Network::Off });
+        let refused = !runtime.traits.networks.contains(&network) || (lacking.iter().any(|(_, lacks)| *lacks) && given.allow_unenforced != Some(true));
+        match situation.plan_for("task") {
+            Err(error) => prop_assert!(refused && error.kind() == ErrorKind::Unsupported, "{}", error),
+            Ok(plan) => {
+                prop_assert!(!refused && plan.network == network);
+                for (key, _) in sandbox_domain::limits::Limits::wanted(&plan.settings).as_settings().shown() {
+                    let told = plan.notices.iter().any(|notice| notice.kind() == NoticeKind::NotEnforced && notice.message().starts_with(key));
+                    prop_assert_ne!(plan.limits.as_settings().has(key), told);
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn an_images_volume_is_made_once_and_never_where_something_is_mounted((situation, plan) in planned()) {
+        let paths: Vec<&str> = plan.image_volumes.iter().map(|target| target.as_str()).collect();
+        let expected: &[&str] = if situation.image.volumes.is_empty() { &[] } else if plan.mount_at("/cache").is_some() { &["/data"] } else { &["/cache", "/data"] };
+        prop_assert_eq!(paths, expected);
+    }
+
+    #[test]
+    fn scratch_fits_in_three_quarters_of_memory((_, plan) in planned()) {
+        let sizes: Vec<u64> = plan.mounts.iter().filter_map(|mount| if let Source::Scratch { size, .. } = mount.source { Some(size.0) } else { None }).collect();
+        let memory = plan.settings.memory.0;
+        prop_assert!(!sizes.contains(&0) && (memory == 0 || sizes.iter().sum::<u64>() <= memory / 4 * 3));
+        // The largest shrink first, so the smallest is whole while there is room for all to be that large.
+        let run_is_whole = plan.mount_at("/run").is_some_and(|mount| matches!(mount.source, Source::Scratch { size, .. } if size.0 == 64 * MIB));
+        prop_assert!(run_is_whole || (1..=128 * MIB).contains(&memory));
+    }
+
+    #[test]
+    fn the_workspace_has_one_source_and_no_two_mounts_share_a_target((situation, plan) in planned()) {
+        prop_assert!(plan.mounts.is_sorted_by(|a, b| a.target < b.target) && plan.mount_at("/root").is_some());
+        let source = &plan.mount_at("/workspace").unwrap().source;
+        let is_host = |wanted: &str| matches!(source, Source::Host { path, .. } if path == wanted);
+        let right = match (&situation.given, situation.given.persistent.unwrap_or(!situation.private)) {
+            (given, _) if given.volumes.iter().flatten().any(|volume| volume.target.as_str() == "/workspace") => is_host("/src"),
+            (Given { mount_cwd: Some(CwdMount::At(_)), .. }, _) => is_host("/here"),
+            (_, true) => matches!(source, Source::DurableFolder(_)),
+            (_, false) => matches!(source, Source::Scratch { exec: true, .. }),
+        };
+        prop_assert!(right);
+    }
+
+    #[test]
+    fn what_must_not_be_written_is_read_only_and_what_is_missing_is_told((_, plan) in planned()) {
+        let read_only = |target| plan.mount_at(target).map(|mount| mount.read_only);
+        prop_assert_eq!(["/c/key", "/c/dir", "/c/missing", "/c/not-a-folder"].map(read_only), [Some(true), Some(true), None, None]);
+        prop_assert_eq!(plan.notices.iter().filter(|notice| notice.message().contains("is not mounted") && notice.message().contains("missing or")).count(), 2);
+        if let Source::Host { path, .. } = &plan.mount_at("/workspace").unwrap().source {
+            prop_assert_eq!(["/workspace/.git", "/workspace/.git/config", "/workspace/.git/hooks"].map(read_only), [Some(false), Some(true), Some(true)]);
+            prop_assert_eq!(read_only("/workspace/conf/settings.file"), (path == "/here").then_some(true));
+        }
+    }
+
+    #[test]
+    fn a_missing_source_or_a_host_path_on_a_remote_engine_is_refused((mut situation, _) in planned()) {
+        let mut remote = situation.clone();
+        remote.runtime.host_paths = false;
+        prop_assert_eq!(remote.plan_for("task").unwrap_err().kind(), ErrorKind::Unsupported);
+        remote.given = Given { image: remote.given.image, persistent: Some(true), ..Given::default() };
+        prop_assert!(remote.plan_for("task").unwrap().mounts.iter().all(|mount| matches!(mount.source, Source::Scratch { .. } | Source::DurableVolume { .. })), "a host path");
+        situation.given.volumes = Some([Volume::parse("/missing:/m", |path| Ok(path.into())).unwrap()].into());
+        prop_assert_eq!(situation.plan_for("task").unwrap_err().kind(), ErrorKind::InvalidInput);
+    }
+
+    #[test]
+    fn an_idle_stop_loses_no_workspace_unasked_and_no_value_is_recorded((situation, plan) in planned()) {
+        let lasts = ["/workspace", "/root"].iter().all(|target| !plan.mount_at(target).unwrap().is_scratch());
+        prop_assert_eq!(plan.settings.idle_timeout.limit().is_some(), lasts && !situation.private);
+        prop_assert!(!format!("{plan:?}").contains(SECRET), "a value shows");
+    }
+
+    #[test]
+    fn different_tasks_share_no_name_or_folder_and_all_stay_inside_the_state_folder((mut situation, _) in planned(), a in "[ab/._\\-任 ]{1,70}", b in "[ab/._\\-任 ]{0,2}") {
+        situation.given.persistent = Some(true);
+        let plans = [a.clone(), a.replace('/', "_") + &b].map(|task| situation.plan_for(&task).unwrap());
+        prop_assert_eq!(plans[0].stamp.name == plans[1].stamp.name, plans[0].stamp.task == plans[1].stamp.task);
+        for plan in plans {
+            let plain = |text: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c));
+            prop_assert!(plain(&plan.stamp.name) && plain(&plan.labels["sandbox-task-id"]) && plan.labels["sandbox-task-id"].len() <= 63);
+            for mount in &plan.mounts {
+                if let Source::DurableFolder(path) = &mount.source {
+                    prop_assert!(path.starts_with("/state/tasks") && path.components().count() == 5);
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_setting_that_a_runtime_would_ignore_is_refused((situation, plan) in planned()) {
+        let traits = situation.runtime.traits;
+        let accepts = |change: fn(&mut Given)| {
+            let mut situation = situation.clone();
+            change(&mut situation.given);
+            situation.plan_for("task").is_ok()
+        };
+        prop_assert_eq!(accepts(|given| given.image = Some(ImageName("image".into()))), traits.images);
+        prop_assert_eq!(accepts(|given| given.image = None), !traits.images);
+        prop_assert_eq!(accepts(|given| given.oci_runtime = Some("runsc".into())), traits.images);
+        prop_assert_eq!(accepts(|given| given.volumes = Some([Volume::parse("named:/n", |path| Ok(path.into())).unwrap()].into())), traits.images);
+        prop_assert_eq!(accepts(|given| given.extra_args = Some(vec!["--flag".into()])), traits.drives_program);
+        prop_assert_eq!(accepts(|given| given.entrypoint = Some(Entrypoint::Keep)), traits.inspects_images || !traits.images);
+        prop_assert_eq!(plan.image().is_ok(), traits.images);
+    }
+
+    #[test]
+    fn each_path_of_the_hosts_that_is_mounted_is_a_bind_and_only_an_optional_one_has_a_stand_in((situation, mut plan) in planned()) {
+        let binds = plan.stamp.binds.clone().unwrap();
+        let before = plan.mounts.clone();
+        plan.use_stand_ins(&situation.runtime.traits, Path::new("/state"));
+        for (mount, later) in before.iter().zip(&plan.mounts) {
+            let (Source::Host { path, .. } | Source::DurableFolder(path)) = &mount.source else { continue };
+            let bind = binds.iter().find(|bind| bind.target == mount.target).unwrap();
+            prop_assert!(bind.real == *path && (mount.read_only || matches!(bind.role, Role::Writable | Role::Durable | Role::Git | Role::Guard)));
+            let has_stand_in = matches!(&later.source, Source::Host { path, .. } if path.starts_with("/state/links"));
+            prop_assert_eq!(has_stand_in, bind.role == Role::Optional && !situation.private && !situation.runtime.traits.direct);
+        }
+    }
+
+    #[test]
+    fn a_sandbox_keeps_the_defaults_that_it_was_made_with((situation, mut plan) in planned()) {
+        // While this holds, a release that knows only format 1 reads a new stamp rightly.
+        prop_assert!(plan.stamp.defaults.is_empty());
+        let other = Given { pids: Some(7), ..defaults::today(situation.runtime.traits.images, situation.private) };
+        plan.stamp.defaults = defaults::worth_storing(&other, plan.stamp.runtime, situation.private);
+        prop_assert_eq!(&plan.stamp.defaults, &Given { pids: Some(7), ..Given::default() });
+        prop_assert_eq!(plan.stamp.effective().pids, situation.given.pids.unwrap_or(7));
+    }
+}

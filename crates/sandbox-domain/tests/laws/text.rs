@@ -1,0 +1,86 @@
+//! Variables, sizes and other text.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use proptest::prelude::*;
+use proptest::sample::{select, subsequence};
+use proptest::{collection, option};
+use sandbox_domain::capabilities::{Capabilities, Enforcement, ImageFacts, Traits};
+use sandbox_domain::choosing::candidates;
+use sandbox_domain::environment::{EnvName, Forwarding, Variables};
+use sandbox_domain::hardening::{Measure, Privilege};
+use sandbox_domain::host_paths::{FileId, Found, HostFacts, PathKind, Trace};
+use sandbox_domain::identity::Identity;
+use sandbox_domain::instance::{Instance, State};
+use sandbox_domain::layout::{self, Guarded};
+use sandbox_domain::mounts::Source;
+use sandbox_domain::opening::{Step, next_step};
+use sandbox_domain::plan::{Plan, RunAs, Spec, plan};
+use sandbox_domain::reaping::{Sweep, Verdict};
+use sandbox_domain::record::{Known, Record};
+use sandbox_domain::settings::{
+    Choices, CwdMount, Entrypoint, Given, ImageName, Network, Pull, Runtime,
+};
+use sandbox_domain::units::{ByteSize, Cpus, MIB, Span};
+use sandbox_domain::volumes::{ReadOnly, Volume};
+use sandbox_domain::{ErrorKind, NoticeKind, Result, drift, printable};
+
+use crate::samples::*;
+use crate::seeded;
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn only_named_variables_pass_and_a_blocked_one_only_on_purpose(lists in [(); 3].map(|()| subsequence(NAMES.to_vec(), 0..5))) {
+        let [forward, passthrough, blocked] = lists.map(|names| names.iter().map(|name| name.parse().unwrap()).collect::<BTreeSet<EnvName>>());
+        let forwarding = Forwarding { forward, passthrough, blocked };
+        let all: Variables = NAMES.iter().map(|name| (name.parse().unwrap(), "v".parse().unwrap())).collect();
+        let passed = forwarding.values(&all, &all);
+        for name in all.keys() {
+            let harmless = NAMES[..3].contains(&name.as_str()) && !forwarding.blocked.contains(name);
+            prop_assert_eq!(passed.contains_key(name), forwarding.forward.contains(name) || (forwarding.passthrough.contains(name) && harmless));
+        }
+    }
+
+    #[test]
+    fn sizes_and_durations_read_back_as_they_are_shown(number in 0..1u64 << 40) {
+        prop_assert_eq!(ByteSize(number).to_string().parse(), Ok(ByteSize(number)));
+        prop_assert_eq!(Span(number).to_string().parse(), Ok(Span(number)));
+    }
+
+    #[test]
+    fn no_text_panics_a_parser_or_reaches_a_terminal_as_a_control(text in "[0-9a-z.:/,~ \\-\\x00\\x1b\\né]{0,12}") {
+        let errors = [text.parse::<ByteSize>().err(), text.parse::<Span>().err(), text.parse::<Cpus>().err(), text.parse::<EnvName>().err(), Volume::parse(&text, |path| Ok(path.into())).err()];
+        for shown in errors.iter().flatten().map(|error| error.to_string()).chain([printable(&text, false)]) {
+            prop_assert!(!shown.contains(['\x1b', '\0']));
+        }
+    }
+}
+
+/// Three harmless names, and then some that are built into the blocklist.
+const NAMES: [&str; 9] = [
+    "DATABASE_URL",
+    "AWS_REGION",
+    "GITHUB_SHA",
+    "OPENAI_API_KEY",
+    "ANTHROPIC_BASE_URL",
+    "AWS_SECRET_ACCESS_KEY",
+    "GH_TOKEN",
+    "SLACK_BOT_TOKEN",
+    "openai_api_key",
+];
+
+#[test]
+fn ordinary_spellings_mean_what_they_do_to_docker() {
+    for text in ["512m", "512M", "512 MB", "0.5 GiB", "512Mi", "536870912", "524288k"] {
+        assert_eq!(text.parse(), Ok(ByteSize(512 * MIB)), "{text}");
+    }
+    for text in ["90", "90s", "1.5m", "1m30s", "1 min 30 sec", "90000ms"] {
+        assert_eq!(text.parse(), Ok(Span::seconds(90)), "{text}");
+    }
+    for text in ["", "-1", "1,5", "1e3", "1m30", "nan", "5 parsecs"] {
+        assert!(text.parse::<Span>().is_err() && text.parse::<ByteSize>().is_err(), "{text}");
+    }
+}
