@@ -80,7 +80,10 @@ fn a_stamp_with_binds_and_defaults_is_read_whole() {
 fn a_tasks_state_is_read_whole_and_a_newer_one_is_refused() {
     let stored = include_str!("v1/state.json");
     let mut state = TaskState::decode(stored.as_bytes()).unwrap().unwrap();
-    assert_eq!(serde_json::from_slice::<Value>(&state.encode()).unwrap(), stored.parse::<Value>().unwrap());
+    assert_eq!(
+        serde_json::from_slice::<Value>(&state.encode()).unwrap(),
+        stored.parse::<Value>().unwrap()
+    );
     assert_eq!(state.take_for(&Reader::new(None, "other")), []);
     assert_eq!(state.take_for(&Reader::new(Some("app"), "one"))[0].message(), "lost");
     assert!(TaskState::decode(br#"{"format": 2}"#).is_err());

@@ -20,7 +20,7 @@ fn a_tree_of_any_depth_is_deleted_and_nothing_that_it_links_to() {
     fs::create_dir_all(tree.join("closed/inner")).unwrap();
     fs::create_dir_all(outside.join("kept")).unwrap();
     symlink(&outside, tree.join("link")).unwrap();
-    fs::set_permissions(tree.join("closed"), PermissionsExt::from_mode(0)).unwrap();
+    fs::set_permissions(tree.join("closed"), PermissionsExt::from_mode(0o0)).unwrap();
     let mut folder = disk::open_folder(&tree.canonicalize().unwrap(), false).unwrap();
     for _ in 0..5000 {
         mkdirat(&folder, "d", Mode::RWXU).unwrap();

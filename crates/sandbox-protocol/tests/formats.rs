@@ -67,12 +67,18 @@ fn a_tree_keeps_its_entries() {
 #[test]
 fn a_file_in_pieces_keeps_its_entries() {
     let stream = concat!(
-        r#"{"entry":"folder","name":"top","mode":493}"#, "\n",
-        r#"{"entry":"pieces","name":"f","mode":384,"modified":1000000}"#, "\n",
-        r#"{"entry":"piece","offset":2,"length":2}"#, "\nhi",
-        r#"{"entry":"size","size":5}"#, "\n",
-        r#"{"entry":"changed","name":"gone"}"#, "\n",
-        r#"{"entry":"end"}"#, "\n",
+        r#"{"entry":"folder","name":"top","mode":493}"#,
+        "\n",
+        r#"{"entry":"pieces","name":"f","mode":384,"modified":1000000}"#,
+        "\n",
+        r#"{"entry":"piece","offset":2,"length":2}"#,
+        "\nhi",
+        r#"{"entry":"size","size":5}"#,
+        "\n",
+        r#"{"entry":"changed","name":"gone"}"#,
+        "\n",
+        r#"{"entry":"end"}"#,
+        "\n",
     );
     let root = tempfile::tempdir().unwrap();
     let totals = tree::unpack(&mut stream.as_bytes(), root.path(), &Default::default()).unwrap();

@@ -72,13 +72,18 @@ fn too_many_connections_wait_and_cost_no_command(w: &World) {
     serve(w);
     let command = w.started(&["exec", "echo started; until [ -e go ]; do sleep .2; done"]);
     let (forwards, connections): (Vec<_>, Vec<_>) = (0..5).map(|_| connect(w, 1000)).unzip();
-    assert!(connections[0].iter().all(is_answered));
+    let mut connections: Vec<TcpStream> = connections.into_iter().flatten().collect();
+    connections.iter().for_each(|connection| connection.set_nonblocking(true).unwrap());
+    let has_answer = |connection: &TcpStream| connection.peek(&mut [0]).is_ok_and(|read| read == 1);
+    eventually("the limit is reached", || {
+        connections.iter().filter(|one| has_answer(one)).count() >= 3000
+    });
     w.sh("touch go");
     Ran::of(command).ok();
-    // Those that wait get their turn as the others close.
-    for some in connections.into_iter().skip(1) {
-        assert!(some.into_iter().all(|connection| is_answered(&connection)));
-    }
+    eventually("those that wait get their turn as the others close", || {
+        connections.retain(|connection| !has_answer(connection));
+        connections.is_empty()
+    });
     forwards.into_iter().for_each(end);
 }
 

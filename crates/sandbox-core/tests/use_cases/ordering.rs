@@ -164,7 +164,13 @@ async fn a_sweep_goes_on_after_a_failure_and_spares_what_has_started_since_the_l
 
 #[tokio::test(start_paused = true)]
 async fn the_old_sandbox_stays_whichever_step_of_its_successor_fails() {
-    let steps = [("create", Fault::Refused), ("create", Fault::AnswerLost), ("start", Fault::Broken), ("start", Fault::Hangs), ("connect", Fault::Refused)];
+    let steps = [
+        ("create", Fault::Refused),
+        ("create", Fault::AnswerLost),
+        ("start", Fault::Broken),
+        ("start", Fault::Hangs),
+        ("connect", Fault::Refused),
+    ];
     for runtime in [Runtime::Api, Runtime::Native, Runtime::Kube] {
         for (step, fault) in steps {
             let fake = Fake::new();
@@ -172,7 +178,8 @@ async fn the_old_sandbox_stays_whichever_step_of_its_successor_fails() {
             context.choices.given.runtime = Some(runtime);
             context.choices.given.image.take_if(|_| runtime == Runtime::Native);
             Task::new(context.clone()).open().await.unwrap();
-            let ids = || fake.instances().into_iter().map(|instance| instance.id).collect::<Vec<_>>();
+            let ids =
+                || fake.instances().into_iter().map(|instance| instance.id).collect::<Vec<_>>();
             let before = ids();
             fake.schedule(move |call| (call == step).then_some(fault));
             (context.choices.given.memory, context.call.recreate) = (Some(ByteSize(1 << 30)), true);

@@ -20,7 +20,12 @@ fn trace(real: &str, kind: Option<PathKind>, links: Vec<Link>) -> Trace {
 }
 
 fn link(writable: Option<&str>, trusted: bool) -> Link {
-    Link { at: "/project/sub/link".into(), target: "anywhere".into(), writable: writable.map(PathBuf::from), trusted }
+    Link {
+        at: "/project/sub/link".into(),
+        target: "anywhere".into(),
+        writable: writable.map(PathBuf::from),
+        trusted,
+    }
 }
 
 fn links() -> impl Strategy<Value = Vec<Link>> {
@@ -68,7 +73,7 @@ proptest! {
             Ok(AtStart::Mount) => prop_assert!(hidden || (is_ours && is.is_some()) || !(is_unusable || is_another)),
             Ok(AtStart::Make) => prop_assert!(!hidden && role == Role::Durable && is.is_none()),
             Ok(AtStart::DoWithout(_)) => prop_assert!(!hidden && role == Role::Optional && is_unusable),
-            Err(_) => prop_assert!(!is_ours && if is_unusable { role != Role::Optional } else { is_another }),
+            Err(_) => prop_assert!(!is_ours && if is_unusable { role != Role::Optional } else { is_another }, "refused"),
         }
     }
 
@@ -114,7 +119,11 @@ fn a_link_within_a_durable_folder_may_be_copied_from() {
 #[test]
 fn the_mounts_of_a_sandbox_without_binds_get_their_roles_back() {
     let role = |source: &str, target: &str, read_only| {
-        Bind::from_engine(HostMount { source: source.into(), target: target.into(), read_only }, Path::new("/t")).role
+        Bind::from_engine(
+            HostMount { source: source.into(), target: target.into(), read_only },
+            Path::new("/t"),
+        )
+        .role
     };
     assert_eq!(role("/t/home", "/root", false), Role::Durable);
     assert_eq!(role("/a/.git/config", "/workspace/.git/config", true), Role::Git);

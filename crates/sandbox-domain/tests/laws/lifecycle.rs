@@ -1,33 +1,23 @@
 //! Choosing a runtime, opening, drift, removal and reaping.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use proptest::prelude::*;
-use proptest::sample::{select, subsequence};
+use proptest::sample::select;
 use proptest::{collection, option};
-use sandbox_domain::removal::{self, Removal};
 use sandbox_domain::binds::{Bind, Mounted, Role};
-use sandbox_domain::capabilities::{Capabilities, Enforcement, ImageFacts, Traits};
 use sandbox_domain::choosing::candidates;
-use sandbox_domain::environment::{EnvName, Forwarding, Variables};
-use sandbox_domain::hardening::{Measure, Privilege};
-use sandbox_domain::host_paths::{FileId, Found, HostFacts, PathKind, Trace};
-use sandbox_domain::identity::Identity;
 use sandbox_domain::instance::{Instance, State};
-use sandbox_domain::layout::{self, Guarded};
-use sandbox_domain::mounts::Source;
 use sandbox_domain::opening::{self, AfterFailedStart, Step, next_step};
-use sandbox_domain::plan::{Plan, RunAs, Spec, plan};
 use sandbox_domain::reaping::{Sweep, Verdict};
 use sandbox_domain::record::{Known, Record, trial_name};
-use sandbox_domain::settings::{
-    Choices, CwdMount, Entrypoint, Given, ImageName, Network, Pull, Runtime,
-};
-use sandbox_domain::units::{ByteSize, Cpus, MIB, Span};
+use sandbox_domain::removal::{self, Removal};
+use sandbox_domain::settings::{Choices, CwdMount, Given, ImageName, Network, Pull, Runtime};
+use sandbox_domain::units::Span;
 use sandbox_domain::volumes::{ReadOnly, Volume};
-use sandbox_domain::{Error, choosing, hermes_cache, ErrorKind, NoticeKind, Result, drift, printable};
+use sandbox_domain::{Error, ErrorKind, choosing, drift, hermes_cache};
 
 use crate::samples::*;
 use crate::seeded;
@@ -238,7 +228,10 @@ fn when_no_runtime_works_each_is_named_unless_the_machine_is_at_fault() {
     assert_eq!(choosing::none_works(vec![]).kind(), ErrorKind::Unsupported);
     assert_eq!(choosing::none_works(vec![failure("a")]), failure("a"));
     let both = choosing::none_works(vec![failure("a"), failure("b")]);
-    assert_eq!((both.kind(), both.message(), both.hint()), (ErrorKind::EngineUnavailable, "a; and b", "a; or b"));
+    assert_eq!(
+        (both.kind(), both.message(), both.hint()),
+        (ErrorKind::EngineUnavailable, "a; and b", "a; or b")
+    );
     let full = failure("b").caused_by(std::io::Error::from_raw_os_error(28));
     assert_eq!(choosing::none_works(vec![failure("a"), full.clone()]), full);
 }

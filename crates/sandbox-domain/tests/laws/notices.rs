@@ -20,7 +20,13 @@ const WORKSPACE: &str = "/workspace";
 fn sighting(incarnation: &str, boot: &str, source: &str, file: Option<FileId>) -> Sighting {
     let bind = Bind { target: WORKSPACE.into(), ..bind(Role::Durable, source) };
     let mounted = file.map(|file| Mounted { bind, file: Some(file), sound: true });
-    Sighting { incarnation: incarnation.into(), boot: boot.into(), lasting: vec![WORKSPACE.into()], mounted: mounted.into_iter().collect(), mends: 0 }
+    Sighting {
+        incarnation: incarnation.into(),
+        boot: boot.into(),
+        lasting: vec![WORKSPACE.into()],
+        mounted: mounted.into_iter().collect(),
+        mends: 0,
+    }
 }
 
 /// What the message lists as kept, and as lost.

@@ -1,31 +1,16 @@
 //! What every plan has, and what is refused.
 
-use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use proptest::prelude::*;
-use proptest::sample::{select, subsequence};
-use proptest::{collection, option};
 use sandbox_domain::binds::Role;
-use sandbox_domain::capabilities::{Capabilities, Enforcement, ImageFacts, Traits};
-use sandbox_domain::choosing::candidates;
-use sandbox_domain::environment::{EnvName, Forwarding, Variables};
 use sandbox_domain::hardening::{Measure, Privilege};
-use sandbox_domain::host_paths::{FileId, Found, HostFacts, PathKind, Trace};
-use sandbox_domain::identity::Identity;
-use sandbox_domain::instance::{Instance, State};
-use sandbox_domain::layout::{self, Guarded};
 use sandbox_domain::mounts::Source;
-use sandbox_domain::opening::{Step, next_step};
-use sandbox_domain::plan::{Plan, RunAs, Spec, plan};
-use sandbox_domain::reaping::{Sweep, Verdict};
-use sandbox_domain::record::{Known, Record};
-use sandbox_domain::settings::{
-    defaults, Choices, CwdMount, Entrypoint, Given, ImageName, Network, Pull, Runtime,
-};
-use sandbox_domain::units::{ByteSize, Cpus, MIB, Span};
-use sandbox_domain::volumes::{ReadOnly, Volume};
-use sandbox_domain::{ErrorKind, NoticeKind, Result, drift, printable};
+use sandbox_domain::plan::RunAs;
+use sandbox_domain::settings::{CwdMount, Entrypoint, Given, ImageName, Network, defaults};
+use sandbox_domain::units::{ByteSize, Cpus, MIB};
+use sandbox_domain::volumes::Volume;
+use sandbox_domain::{ErrorKind, NoticeKind};
 
 use crate::samples::*;
 use crate::seeded;

@@ -1,31 +1,25 @@
 //! Arbitrary settings, runtimes, plans and sandboxes.
 
-use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
+use proptest::option;
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
-use proptest::{collection, option};
+use sandbox_domain::Result;
 use sandbox_domain::binds::{Bind, Role};
 use sandbox_domain::capabilities::{Capabilities, Enforcement, ImageFacts, Traits};
-use sandbox_domain::choosing::candidates;
-use sandbox_domain::environment::{EnvName, Forwarding, Variables};
-use sandbox_domain::hardening::{Measure, Privilege};
+use sandbox_domain::environment::Variables;
 use sandbox_domain::host_paths::{FileId, Found, HostFacts, PathKind, Trace};
 use sandbox_domain::identity::Identity;
 use sandbox_domain::instance::{Instance, State};
 use sandbox_domain::layout::{self, Guarded};
-use sandbox_domain::mounts::Source;
-use sandbox_domain::opening::{Step, next_step};
-use sandbox_domain::plan::{Plan, RunAs, Spec, plan};
-use sandbox_domain::reaping::{Sweep, Verdict};
-use sandbox_domain::record::{Known, Record};
+use sandbox_domain::plan::{Plan, Spec, plan};
+use sandbox_domain::record::Known;
 use sandbox_domain::settings::{
     Choices, CwdMount, Entrypoint, Given, ImageName, Network, Pull, Runtime,
 };
-use sandbox_domain::units::{ByteSize, Cpus, MIB, Span};
+use sandbox_domain::units::{ByteSize, Cpus, MIB};
 use sandbox_domain::volumes::{ReadOnly, Volume};
-use sandbox_domain::{ErrorKind, NoticeKind, Result, drift, printable};
 
 pub const SECRET: &str = "a-secret-value";
 
@@ -162,8 +156,8 @@ pub fn situation() -> impl Strategy<Value = Situation> {
         ]),
         option::of(Just("app".to_owned())),
     );
-    (creation(), any::<[bool; 2]>(), image, [prop::bool::weighted(0.85); 5], select(&RUNTIMES)).prop_map(
-        |(given, [private, has_uids], (entrypoint, user), can, traits)| {
+    (creation(), any::<[bool; 2]>(), image, [prop::bool::weighted(0.85); 5], select(&RUNTIMES))
+        .prop_map(|(given, [private, has_uids], (entrypoint, user), can, traits)| {
             let [cpu_limit, memory_limit, pid_limit, disk_limit, network_off] = can;
             let enforces = Enforcement {
                 cpus: cpu_limit,
@@ -172,7 +166,8 @@ pub fn situation() -> impl Strategy<Value = Situation> {
                 disk: disk_limit,
                 mount_options: true,
             };
-            let mut runtime = Capabilities { enforces, host_paths: true, ..Capabilities::at_best(&traits) };
+            let mut runtime =
+                Capabilities { enforces, host_paths: true, ..Capabilities::at_best(&traits) };
             if !network_off && traits.images {
                 runtime.traits.networks = &[Network::On, Network::Host];
             }
@@ -180,21 +175,27 @@ pub fn situation() -> impl Strategy<Value = Situation> {
                 entrypoint: entrypoint.into_iter().map(String::from).collect(),
                 user,
                 env: Vec::new(),
-                volumes: ["/data", "/data/", "/tmp/", "/cache", "/", "relative"].map(String::from).into(),
+                volumes: ["/data", "/data/", "/tmp/", "/cache", "/", "relative"]
+                    .map(String::from)
+                    .into(),
             };
             let image = if traits.inspects_images { image } else { ImageFacts::default() };
             Situation { given: fitted(given, &traits), private, has_uids, image, runtime }
-        },
-    )
+        })
 }
 
 /// Without what such a runtime refuses outright.
 pub fn fitted(mut given: Given, traits: &Traits) -> Given {
     if !traits.images {
         given.image = None;
-        given.volumes.iter_mut().for_each(|volumes| volumes.retain(|volume| volume.target.as_str() != "/cache"));
+        given
+            .volumes
+            .iter_mut()
+            .for_each(|volumes| volumes.retain(|volume| volume.target.as_str() != "/cache"));
     }
-    given.entrypoint.take_if(|entrypoint| *entrypoint == Entrypoint::Keep && !traits.inspects_images);
+    given
+        .entrypoint
+        .take_if(|entrypoint| *entrypoint == Entrypoint::Keep && !traits.inspects_images);
     given
 }
 
@@ -270,9 +271,15 @@ pub fn known() -> impl Strategy<Value = Known> {
     )
 }
 
-
 pub fn bind(role: Role, path: &str) -> Bind {
-    Bind { target: "/target".into(), role, named: path.into(), real: path.into(), kind: Some(PathKind::Folder), hidden: false }
+    Bind {
+        target: "/target".into(),
+        role,
+        named: path.into(),
+        real: path.into(),
+        kind: Some(PathKind::Folder),
+        hidden: false,
+    }
 }
 
 pub fn file(inode: u64) -> FileId {
@@ -280,5 +287,12 @@ pub fn file(inode: u64) -> FileId {
 }
 
 pub fn role() -> impl Strategy<Value = Role> {
-    select(vec![Role::Writable, Role::ReadOnly, Role::Optional, Role::Durable, Role::Git, Role::Guard])
+    select(vec![
+        Role::Writable,
+        Role::ReadOnly,
+        Role::Optional,
+        Role::Durable,
+        Role::Git,
+        Role::Guard,
+    ])
 }

@@ -1,32 +1,14 @@
 //! Variables, sizes and other text.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
 
 use proptest::prelude::*;
-use proptest::sample::{select, subsequence};
-use proptest::{collection, option};
-use sandbox_domain::capabilities::{Capabilities, Enforcement, ImageFacts, Traits};
-use sandbox_domain::choosing::candidates;
+use proptest::sample::subsequence;
 use sandbox_domain::environment::{EnvName, Forwarding, Variables};
-use sandbox_domain::hardening::{Measure, Privilege};
-use sandbox_domain::host_paths::{FileId, Found, HostFacts, PathKind, Trace};
-use sandbox_domain::identity::Identity;
-use sandbox_domain::instance::{Instance, State};
-use sandbox_domain::layout::{self, Guarded};
-use sandbox_domain::mounts::Source;
-use sandbox_domain::opening::{Step, next_step};
-use sandbox_domain::plan::{Plan, RunAs, Spec, plan};
-use sandbox_domain::reaping::{Sweep, Verdict};
-use sandbox_domain::record::{Known, Record};
-use sandbox_domain::settings::{
-    Choices, CwdMount, Entrypoint, Given, ImageName, Network, Pull, Runtime,
-};
+use sandbox_domain::printable;
 use sandbox_domain::units::{ByteSize, Cpus, MIB, Span};
-use sandbox_domain::volumes::{ReadOnly, Volume};
-use sandbox_domain::{ErrorKind, NoticeKind, Result, drift, printable};
+use sandbox_domain::volumes::Volume;
 
-use crate::samples::*;
 use crate::seeded;
 
 proptest! {
