@@ -130,6 +130,8 @@ async fn files(sandbox: &Sandbox) -> Result<()> {
     assert_eq!(files.stat("pipe").await?.kind(), FileKind::Other);
     assert_eq!(files.get("d", "copy").await?, 10u64);
     assert_eq!(files.put(std::path::Path::new("copy"), "again").await?, 10u64);
+    files.write("long enough for progress", vec![1; 3 << 20]).await?;
+    files.get("long enough for progress", "long").await?;
     files.remove("d/a").await?;
     files.remove_all("d").await?;
     let error: Error = files.read("d/b").await.unwrap_err();

@@ -1,6 +1,8 @@
 //! The `cli` runtime: Docker or Podman through its own program. Internal to `sandbox`: not a stable API.
 
 mod arguments;
+#[cfg(target_os = "linux")]
+mod monitor;
 mod program;
 mod volumes;
 
@@ -48,7 +50,8 @@ pub struct Cli {
 impl Cli {
     /// Finds the program, and checks that its engine answers.
     pub async fn reach(caller: &Arc<Caller>, binary: Option<&Path>) -> Result<Self> {
-        let program = Program { path: find(caller, binary)?, folder: None, caller: caller.clone() };
+        let program =
+            Program { path: find(caller, binary)?, leaves_monitor: false, caller: caller.clone() };
         let name = program.path.display().to_string();
         let answer = tokio::time::timeout(PING, program.run(["version", "--format", "{{json .}}"]))
             .await
@@ -96,11 +99,9 @@ impl Cli {
         .caused_by_words(reason)
     }
 
-    /// The program, for a call that starts a process in a container. Podman's `conmon` then holds on
-    /// to its working folder, and makes a file there after an OOM kill. None can be made in /proc.
+    /// The program, for a call that starts a process in a container.
     fn starter(&self) -> Program {
-        let aside = self.client == Dialect::Podman && cfg!(target_os = "linux");
-        Program { folder: aside.then(|| Path::new("/proc")), ..self.program.clone() }
+        Program { leaves_monitor: self.client == Dialect::Podman, ..self.program.clone() }
     }
 
     /// Runs a call that has nothing to do if its container is gone.
@@ -284,6 +285,11 @@ impl Engine for Cli {
 
     fn images(&self) -> Option<&dyn Images> {
         Some(self)
+    }
+
+    #[cfg(target_os = "linux")]
+    fn processes(&self) -> Option<&dyn sandbox_domain::ports::Processes> {
+        (self.client == Dialect::Podman).then_some(self)
     }
 
     fn volumes(&self) -> Option<&dyn Volumes> {

@@ -61,8 +61,8 @@ pub struct Program {
     /// Whose environment it runs in.
     pub caller: Arc<Caller>,
     pub path: PathBuf,
-    /// Its working folder, if that is not the caller's.
-    pub folder: Option<&'static Path>,
+    /// Whether it leaves a monitor behind, which must not keep what is this caller's.
+    pub leaves_monitor: bool,
 }
 
 impl Program {
@@ -83,8 +83,9 @@ impl Program {
             .kill_on_drop(true);
         // Ctrl-C at the terminal is for the caller, who ends the command in good order.
         command.process_group(0);
-        if let Some(folder) = self.folder {
-            command.current_dir(folder);
+        if self.leaves_monitor {
+            #[cfg(target_os = "linux")]
+            crate::monitor::set_apart(&mut command);
         }
         for (name, value) in env {
             match value {

@@ -5,7 +5,6 @@
 mod cgroups;
 mod folder;
 mod ids;
-mod inherited;
 mod jail;
 mod launch;
 mod leftovers;
@@ -239,6 +238,8 @@ impl Processes for Native {
     fn ceilings(&self, id: &str) -> Vec<Ceiling> {
         let name = id.rsplit_once('@').map_or(id, |(name, _)| name);
         let process = Process::load(&self.root.join(name)).ok().flatten();
-        process.and_then(|process| inherited::ceilings(process.pid()?)).unwrap_or_default()
+        process
+            .and_then(|process| sandbox_process::ceilings(process.pid()?.as_raw_pid()))
+            .unwrap_or_default()
     }
 }

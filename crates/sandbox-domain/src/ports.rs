@@ -139,10 +139,14 @@ pub trait Volumes: Send + Sync {
 #[async_trait]
 pub trait Processes: Send + Sync {
     /// Clears away what is left of a sandbox of this name that can no longer be listed. True if there was one.
-    async fn make_way(&self, name: &str) -> Result<bool>;
+    async fn make_way(&self, _name: &str) -> Result<bool> {
+        Ok(false)
+    }
 
     /// Looks everywhere for such leftovers, and clears away those that nobody can reach any more.
-    async fn sweep(&self) -> Result<()>;
+    async fn sweep(&self) -> Result<()> {
+        Ok(())
+    }
 
     /// What a running sandbox and this process are each allowed.
     fn ceilings(&self, id: &str) -> Vec<Ceiling>;

@@ -57,7 +57,10 @@ fn end(forward: Child) {
 
 fn connections_are_not_bound_by_the_commands_descriptor_limit(w: &World) {
     if w.target.has(Need::Cli) {
-        w.ok(&["exec", "--extra-args=--ulimit=nofile=1024:4096", "true"]);
+        // The second is among the lab's defaults for Podman, which any `--ulimit` replaces.
+        let limits = ["nofile=1024:4096", "nproc=4096"]
+            .map(|limit| format!("--extra-args=--ulimit={limit}"));
+        w.ok(&["exec", &limits[0], &limits[1], "true"]);
         assert_eq!(w.sh("ulimit -n"), "1024");
     } else {
         w.host("ulimit -S -n 1024; sandbox exec true").ok();

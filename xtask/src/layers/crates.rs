@@ -12,9 +12,10 @@ const ALLOWED: &[(&str, &[&str])] = &[
     ("sandbox-guest", &["sandbox-protocol"]),
     ("sandbox-core", &["sandbox-domain", "sandbox-protocol"]),
     ("sandbox-engine", &["sandbox-domain"]),
+    ("sandbox-process", &["sandbox-domain"]),
     ("runtime-bollard", &["sandbox-domain", "sandbox-engine"]),
-    ("runtime-cli", &["sandbox-domain", "sandbox-engine"]),
-    ("runtime-native", &["sandbox-domain", "sandbox-protocol"]),
+    ("runtime-cli", &["sandbox-domain", "sandbox-engine", "sandbox-process"]),
+    ("runtime-native", &["sandbox-domain", "sandbox-process", "sandbox-protocol"]),
     ("runtime-kube", &["sandbox-domain"]),
     ("runtime-fake", &["sandbox-domain", "sandbox-protocol"]),
     (

@@ -1,4 +1,6 @@
-//! The limits and priority that a sandbox would inherit from whichever caller happens to start it.
+//! The limits and priority that a sandbox would inherit from whichever caller happens to start it,
+//! where no daemon stands between. Internal to `sandbox`: not a stable API.
+#![cfg(target_os = "linux")]
 
 use rustix::process::{self, Pid, Resource as Limit, Rlimit, getrlimit, setrlimit};
 use sandbox_domain::inherited::{Ceiling, Resource};
@@ -65,9 +67,10 @@ pub fn shed() {
     }
 }
 
-pub fn ceilings(sandbox: Pid) -> Option<Vec<Ceiling>> {
+/// What the process `sandbox` and this one are each allowed. `None` if it is gone.
+pub fn ceilings(sandbox: i32) -> Option<Vec<Ceiling>> {
     let read = |process: &str| std::fs::read_to_string(format!("/proc/{process}/limits")).ok();
-    let (theirs, ours) = (read(&sandbox.as_raw_nonzero().to_string())?, read("self")?);
+    let (theirs, ours) = (read(&sandbox.to_string())?, read("self")?);
     let hard = |table: &str, title: &str| {
         let values = table.lines().find_map(|line| line.strip_prefix(title));
         values.and_then(|values| values.split_whitespace().nth(1)?.parse().ok()).unwrap_or(u64::MAX)
@@ -82,7 +85,7 @@ pub fn ceilings(sandbox: Pid) -> Option<Vec<Ceiling>> {
         .into();
     ceilings.push(Ceiling {
         resource: Resource::Priority,
-        sandbox: priority(Some(sandbox))?,
+        sandbox: priority(Some(Pid::from_raw(sandbox)?))?,
         caller: priority(None)?,
     });
     Some(ceilings)

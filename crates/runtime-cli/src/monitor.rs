@@ -1,0 +1,43 @@
+//! Podman has no daemon. Its program leaves a monitor, `conmon`, as the parent of each container, and
+//! both inherit from whichever caller happened to start them.
+
+use std::fs;
+
+use sandbox_domain::inherited::Ceiling;
+use sandbox_domain::ports::Processes;
+use tokio::process::Command;
+
+use crate::Cli;
+
+pub fn set_apart(command: &mut Command) {
+    // A monitor holds on to its working folder, and makes a file there after an OOM kill. None can be made in /proc.
+    command.current_dir("/proc");
+    // SAFETY: `shed` makes only system calls, as is required between fork and exec.
+    unsafe {
+        command.pre_exec(|| {
+            sandbox_process::shed();
+            Ok(())
+        });
+    }
+}
+
+impl Processes for Cli {
+    /// The monitor's are read, since the container's own may have been lowered on purpose.
+    fn ceilings(&self, id: &str) -> Vec<Ceiling> {
+        monitor_of(id).and_then(sandbox_process::ceilings).unwrap_or_default()
+    }
+}
+
+/// `None` for a container on another machine.
+fn monitor_of(id: &str) -> Option<i32> {
+    let container = format!("\0-c\0{id}\0");
+    // Each exec has a monitor too.
+    let is_its_monitor = |line: String| line.contains(&container) && !line.contains("\0--exec-");
+    let is_it = |pid: &i32| {
+        let read = |file: &str| fs::read_to_string(format!("/proc/{pid}/{file}"));
+        read("comm").is_ok_and(|name| name == "conmon\n")
+            && read("cmdline").is_ok_and(is_its_monitor)
+    };
+    let entries = fs::read_dir("/proc").ok()?.flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).find(is_it)
+}
