@@ -6,7 +6,9 @@ use sandbox_domain::env_file::parse;
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let read = |lenient| {
         let variables = parse(text, "f".as_ref(), lenient).ok()?;
-        Some(Vec::from_iter(variables.into_iter().map(|(name, value)| (name, value.expose().to_owned()))))
+        Some(Vec::from_iter(
+            variables.into_iter().map(|(name, value)| (name, value.expose().to_owned())),
+        ))
     };
     let (strict, lenient) = (read(false), read(true));
     assert!(lenient.is_some() && (strict.is_none() || strict == lenient));

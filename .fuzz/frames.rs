@@ -1,4 +1,4 @@
-//! Whatever the other end sends, a link ends, and holds no more than it was sent.
+//! Whatever the other end sends, a link ends with its stream, and holds no more than it was sent.
 #![no_main]
 
 use std::time::Duration;
@@ -7,14 +7,14 @@ use sandbox_protocol::{Channel, Link, Packet, Reply, Request, Share};
 use tokio::io::AsyncWriteExt;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
     runtime.unwrap().block_on(async {
-        let (link, mut theirs) = {
-            let (ours, theirs) = tokio::io::duplex(1 << 20);
-            (Link::client(ours), theirs)
-        };
+        let (ours, mut theirs) = tokio::io::duplex(1 << 20);
+        let link = Link::client(ours);
         let channel = link.open(Share::Operations).await;
         let _ = theirs.write_all(bytes).await;
+        let _ = theirs.shutdown().await;
         ends(&link).await;
         assert!(drain(channel).await <= bytes.len());
 

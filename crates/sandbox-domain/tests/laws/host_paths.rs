@@ -61,7 +61,7 @@ proptest! {
 
     #[test]
     fn a_start_mounts_only_what_was_planned(
-        role in role(), hidden: bool, links in links(), has_moved: bool,
+        role in role(), hidden in prop::bool::weighted(0.1), links in links(), has_moved: bool,
         was in option::of(Just(PathKind::Folder)), is in option::weighted(0.8, select(vec![PathKind::Folder, PathKind::File])),
     ) {
         let is_suspect = any_is_suspect(&links);

@@ -222,6 +222,25 @@ proptest! {
     }
 }
 
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn drift_never_shows_a_sensitive_value((_, plan) in planned()) {
+        let choices = Given { extra_args: Some(vec![SECRET.into()]), ..Given::default() }.into();
+        let error = drift::Wish { choices: &choices, here: Some(Path::new("/here")), may_replace: false }.judge(&plan.stamp).unwrap_err();
+        prop_assert!(error.message().contains("extra_args is one list") && !error.message().contains(SECRET));
+    }
+
+    #[test]
+    fn the_reaper_asks_when_a_sandbox_stopped_only_if_it_could_be_old_enough(known in known()) {
+        let sweep = Sweep { profile: None, keep_stopped: Span(0), older_than: Some(Span(900_000)) };
+        let Instance { state, created, finished, .. } = known.instance;
+        let could_be = state == State::Stopped && finished.is_none() && created.is_some_and(|created| created <= 600_000);
+        prop_assert_eq!(sweep.judge(&known, 1_500_000) == Verdict::AskWhenItStopped, could_be);
+    }
+}
+
 #[test]
 fn when_no_runtime_works_each_is_named_unless_the_machine_is_at_fault() {
     let failure = |text| Error::unsupported(text, text);

@@ -1,0 +1,165 @@
+//! What is mounted to keep a sandbox from changing what the host will later run or believe.
+
+use std::path::{Path, PathBuf};
+
+use sandbox_domain::capabilities::Capabilities;
+use sandbox_domain::host_paths::{Found, HostFacts, Link, PathKind, Trace};
+use sandbox_domain::layout::{Guarded, Layout, paths_to_inspect};
+use sandbox_domain::mounts::Source;
+use sandbox_domain::settings::Given;
+use sandbox_domain::volumes::{ReadOnly, Volume};
+use sandbox_domain::{ErrorKind, Result};
+
+use crate::samples::{ENGINE, file};
+
+/// A host, and what is asked of it.
+#[derive(Default)]
+struct Case {
+    volumes: &'static [&'static str],
+    /// Those of `readonly_dirs` that the user did not name.
+    implied: &'static [&'static str],
+    /// What exists beside the volumes. A folder ends in `/`, a link in `@`, and what may not be looked at in `?`.
+    paths: &'static [&'static str],
+    mount_points: &'static [&'static str],
+    settings_file: Option<&'static str>,
+    state_dir: Option<&'static str>,
+}
+
+impl Case {
+    fn trace(&self, path: PathBuf) -> Trace {
+        let is = |mark: &str| self.paths.contains(&format!("{}{mark}", path.display()).as_str());
+        let is_volume =
+            self.volumes.iter().any(|volume| volume.starts_with(&format!("{}:", path.display())));
+        let found = match () {
+            () if is("/") || is("@") || is_volume => Found::Some(PathKind::Folder, file(1)),
+            () if is("") => Found::Some(PathKind::File, file(1)),
+            () if is("?") => Found::Closed,
+            () => Found::Nothing,
+        };
+        let link =
+            Link { at: path.clone(), target: "elsewhere".into(), writable: None, trusted: false };
+        Trace {
+            links: Vec::from_iter(is("@").then_some(link)),
+            named: path.clone(),
+            real: path,
+            found,
+        }
+    }
+
+    /// Each mount of the host's as `target:mode`, and the notices.
+    fn lay_out(&self) -> Result<(String, String)> {
+        let resolve = |path: &str| Ok(path.into());
+        let implied = |text| ReadOnly { implied: true, ..ReadOnly::parse(text, resolve).unwrap() };
+        let settings = Given {
+            volumes: Some(
+                self.volumes.iter().map(|text| Volume::parse(text, resolve).unwrap()).collect(),
+            ),
+            readonly_dirs: Some(self.implied.iter().copied().map(implied).collect()),
+            persistent: Some(false),
+            ..Given::default()
+        }
+        .filled();
+        let state_dir = Path::new(self.state_dir.unwrap_or("/state"));
+        let guarded = Guarded {
+            files: Vec::from_iter(self.settings_file.map(PathBuf::from)),
+            state_dir: Some(state_dir.into()),
+        };
+        let host = HostFacts {
+            user: None,
+            state_dir: state_dir.into(),
+            paths: paths_to_inspect(&settings, &guarded)
+                .into_iter()
+                .map(|path| (path.clone(), self.trace(path)))
+                .collect(),
+            mount_points: self.mount_points.iter().map(PathBuf::from).collect(),
+        };
+        let (runtime, mut notices) = (Capabilities::at_best(&ENGINE), Vec::new());
+        let layout = Layout {
+            settings: &settings,
+            task: "t",
+            guarded: &guarded,
+            exec_in_run: false,
+            host: &host,
+            runtime: &runtime,
+        };
+        let (mounts, binds) = layout.mounts(&mut notices)?;
+        let mut shown = Vec::new();
+        for (mount, bind) in mounts.iter().filter(|mount| !mount.is_scratch()).zip(binds) {
+            assert_eq!((&bind.target, bind.hidden), (&mount.target, mount.source == Source::Mask));
+            let mode = if mount.read_only { "ro" } else { "rw" };
+            shown.push(format!("{}:{}", mount.target, if bind.hidden { "empty" } else { mode }));
+        }
+        Ok((shown.join(" "), notices.iter().map(|notice| notice.message()).collect()))
+    }
+
+    #[track_caller]
+    fn gives(self, mounts: &str, notice: &str) {
+        let (found, told) = self.lay_out().unwrap();
+        assert_eq!(found, mounts);
+        assert!(told.contains(notice) && told.is_empty() == notice.is_empty(), "{told}");
+    }
+
+    #[track_caller]
+    fn is_refused(self, kind: ErrorKind) {
+        assert_eq!(self.lay_out().unwrap_err().kind(), kind);
+    }
+}
+
+fn project(paths: &'static [&'static str]) -> Case {
+    Case { volumes: &["/p:/w"], paths, ..Case::default() }
+}
+
+#[test]
+fn a_repository_is_protected_in_each_of_its_shapes() {
+    project(&["/p/config", "/p/HEAD"]).gives("/w:rw", "");
+    project(&["/p/.git"]).gives("/w:rw /w/.git:ro", "");
+    project(&["/p/.git/"]).gives("/w:rw /w/.git:rw /w/.git/hooks:empty", "");
+    project(&["/p/HEAD", "/p/objects/", "/p/refs/", "/p/config", "/p/hooks/"])
+        .gives("/w:rw /w/config:ro /w/hooks:ro", "");
+    Case { volumes: &["/p:/w:ro"], ..project(&["/p/.git/"]) }.gives("/w:ro", "");
+}
+
+#[test]
+fn a_repository_is_protected_wherever_it_can_be_written() {
+    Case { volumes: &["/p:/w", "/p/sub:/s"], ..project(&["/p/sub/.git"]) }
+        .gives("/s:rw /s/.git:ro /w:rw /w/sub:rw /w/sub/.git:ro", "");
+}
+
+#[test]
+fn what_cannot_be_protected_is_told_or_refused() {
+    project(&["/p/.git@"]).gives("/w:rw", "is a link");
+    project(&["/p/.git?"]).gives("/w:rw", "cannot be looked for");
+    project(&["/p/.git/", "/p/.git/hooks?"]).is_refused(ErrorKind::PermissionDenied);
+}
+
+#[test]
+fn the_state_folder_is_hidden_and_the_way_to_it_cannot_be_changed() {
+    let within = || Case { state_dir: Some("/p/a/b/state"), ..project(&[]) };
+    within().gives("/w:rw /w/a:rw /w/a/b:rw /w/a/b/state:empty", "");
+    Case { volumes: &["/p:/w:ro"], ..within() }.gives("/w:ro /w/a/b/state:empty", "");
+    Case { volumes: &["/p:/w", "/q:/w/a"], ..within() }.gives("/w:rw /w/a:rw", "");
+    Case { paths: &["/p/a/b/state@"], ..within() }.is_refused(ErrorKind::InvalidInput);
+    Case { state_dir: Some("/p"), ..project(&[]) }.is_refused(ErrorKind::InvalidInput);
+    project(&["/state@"]).gives("/w:rw", "");
+}
+
+#[test]
+fn a_settings_file_in_a_writable_mount_is_read_only_and_cannot_be_moved() {
+    Case { settings_file: Some("/p/a/f"), ..project(&["/p/a/f"]) }
+        .gives("/w:rw /w/a:rw /w/a/f:ro", "is in use");
+}
+
+#[test]
+fn a_disk_beneath_a_read_only_mount_is_told_or_refused() {
+    let with = |volumes, mount_points| Case { volumes, mount_points, ..Case::default() };
+    with(&["/p:/w:ro"], &["/p/disk"]).gives("/w:ro", "/p/disk");
+    with(&["/p:/w:ro"], &["/", "/p", "/pq"]).gives("/w:ro", "");
+    with(&["/p:/w:z"], &["/p/disk"]).gives("/w:rw", "");
+    with(&["/p:/w:ro,z"], &["/p/disk"]).is_refused(ErrorKind::Unsupported);
+}
+
+#[test]
+fn two_mounts_never_share_a_target_and_an_implied_one_may_be_missing_in_silence() {
+    Case { volumes: &["/p:/w", "/q:/w"], ..Case::default() }.is_refused(ErrorKind::InvalidInput);
+    Case { implied: &["/a:/a", "/b:/b"], paths: &["/a/"], ..Case::default() }.gives("/a:ro", "");
+}
