@@ -166,7 +166,7 @@ pub fn git_is_protected(
     gits.peek()?;
     let is_covered = |path: &Path| with_role(Role::Git).any(|guard| guard.bind.real == path);
     let parts_are_covered = |git: &Path| {
-        ["config", "hooks"]
+        ["config", "config.worktree", "hooks"]
             .iter()
             .map(|part| git.join(part))
             .all(|part| look(&part).is_none() || is_covered(&part))

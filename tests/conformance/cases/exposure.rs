@@ -7,6 +7,7 @@ use crate::world::{World, eventually, notice};
 crate::cases![
     a_source_swapped_for_a_link_is_never_mounted: HostPaths,
     a_folder_above_a_source_swapped_for_a_link_is_never_followed: HostPaths,
+    a_current_folder_that_was_entered_through_a_planted_link_is_not_mounted: HostPaths,
     an_untouched_source_and_the_users_own_link_go_on_working: HostPaths,
     the_host_reads_and_writes_through_no_link_that_leads_out: HostPaths,
     a_copied_link_that_leads_out_is_told_or_left_out,
@@ -71,6 +72,18 @@ fn a_folder_above_a_source_swapped_for_a_link_is_never_followed(w: &World) {
     w.ok(&[&["exec", "--mount-cwd"], &flags[..], &["mv above old; ln -s ../decoy above"]].concat());
     w.ok(&["stop"]);
     assert_never_reached(w, &flags, "/data/f");
+}
+
+fn a_current_folder_that_was_entered_through_a_planted_link_is_not_mounted(w: &World) {
+    decoy(w);
+    w.write("real/f", "mine");
+    w.host("ln -s cwd/real ../own").ok();
+    w.ok(&["run", "--mount-cwd", "ln -s ../decoy sub"]);
+    for flags in ["--mount-cwd", "-v .:/workspace", "-v ./data:/workspace"] {
+        let ran = w.host(&format!("cd sub; sandbox run {flags} cat f"));
+        assert!(ran.code == 125 && ran.stderr.contains("link"), "{flags}: {ran:?}");
+    }
+    assert_eq!(w.host("cd ../own; sandbox run --mount-cwd cat f").ok(), "mine");
 }
 
 fn an_untouched_source_and_the_users_own_link_go_on_working(w: &World) {

@@ -8,8 +8,17 @@ use crate::host_paths::{Found, HostFacts, PathKind, Trace};
 use crate::{Error, ErrorKind, Notice, Result};
 
 /// The paths beneath a writable mount that say whether it is a repository, bare or not.
-pub const REPOSITORY_PARTS: [&str; 8] =
-    [".git", ".git/config", ".git/hooks", "HEAD", "objects", "refs", "config", "hooks"];
+pub const REPOSITORY_PARTS: [&str; 9] = [
+    ".git",
+    ".git/config",
+    ".git/config.worktree",
+    ".git/hooks",
+    "HEAD",
+    "objects",
+    "refs",
+    "config",
+    "hooks",
+];
 
 const READ_ONLY: &str = "read-only by `protect_git`: the host's git would run what is put there";
 
@@ -23,6 +32,7 @@ pub fn repositories(table: &mut Table, host: &HostFacts, notices: &mut Vec<Notic
             ["HEAD", "objects", "refs"].iter().all(|part| repository.kind(part).is_some());
         if repository.protect(".git", table, notices)? {
             repository.protect(".git/config", table, notices)?;
+            repository.protect(".git/config.worktree", table, notices)?;
             repository.protect(".git/hooks", table, notices)?;
         } else if is_bare {
             repository.protect("config", table, notices)?;

@@ -113,6 +113,8 @@ fn project(paths: &'static [&'static str]) -> Case {
 fn a_repository_is_protected_in_each_of_its_shapes() {
     project(&["/p/config", "/p/HEAD"]).gives("/w:rw", "");
     project(&["/p/.git"]).gives("/w:rw /w/.git:ro", "");
+    project(&["/p/.git/", "/p/.git/config.worktree", "/p/.git/hooks/"])
+        .gives("/w:rw /w/.git:rw /w/.git/config.worktree:ro /w/.git/hooks:ro", "");
     project(&["/p/.git/"]).gives("/w:rw /w/.git:rw /w/.git/hooks:empty", "");
     project(&["/p/HEAD", "/p/objects/", "/p/refs/", "/p/config", "/p/hooks/"])
         .gives("/w:rw /w/config:ro /w/hooks:ro", "");

@@ -33,7 +33,11 @@ impl<'a> Follower<'a> {
                 .ok_or_else(|| unknown("there is no home folder"))?
                 .join(rest.trim_start_matches('/')),
             _ if text.starts_with('/') => text.into(),
-            _ => base.ok_or_else(|| unknown("the current folder is gone"))?.join(text),
+            _ => {
+                let base = base.ok_or_else(|| unknown("the current folder is gone"))?;
+                self.follow_the_shell_to(base);
+                base.join(text)
+            }
         };
         // What `..` leads to depends on links, and one folder must have one spelling or it would be drift.
         let path: PathBuf = match path.components().collect::<Vec<_>>() {
@@ -48,6 +52,17 @@ impl<'a> Follower<'a> {
         match path.to_str() {
             Some(_) => Ok(path),
             None => Err(unknown("the path is not UTF-8")),
+        }
+    }
+
+    /// A `cd` may have gone through a sandbox's link, and only `PWD` still shows that.
+    fn follow_the_shell_to(&self, folder: &Path) {
+        let named = self.caller.variable("PWD").map(Path::new);
+        if let Some(named) = named.filter(|named| named.is_absolute() && *named != folder)
+            && let Ok(way) = walk(named)
+            && way.real == folder
+        {
+            self.followed.borrow_mut().push(way);
         }
     }
 
