@@ -103,8 +103,13 @@ mod tests {
     }
 
     #[test]
+    fn a_lenient_reading_passes_over_a_bad_line() {
+        assert_eq!(parse("A=1\nbad\nB=2", "f".as_ref(), true).unwrap().len(), 2);
+    }
+
+    #[test]
     fn a_bad_line_is_named_by_its_number_and_never_quoted() {
-        for line in ["hunter2", "A=\"hunter2", "A='x' hunter2", "hunter2 x=1"] {
+        for line in ["hunter2", "A=\"hunter2", "A='x' hunter2", "hunter2 x=1", "A=“hunter2”"] {
             let error = values(&format!("B=1\n\n{line}\n")).unwrap_err();
             assert!(
                 error.message().contains("line 3") && !error.message().contains("hunter2"),

@@ -48,9 +48,9 @@ fn a_sandbox_is_found_and_recognised_by_its_labels() {
         ("sandbox-settings", &settings),
     ];
     let labels: Labels = labels.map(|(key, value)| (key.into(), value.into())).into();
-    for (key, value) in identity().selector().into_iter().chain(identity().owner_selector()) {
-        assert_eq!(labels[&key], value);
-    }
+    let only = |key: &str| Labels::from([(key.into(), labels[key].clone())]);
+    assert_eq!(identity().selector(), only("sandbox-identity"));
+    assert_eq!(identity().owner_selector(), only("sandbox-owner"));
     let instance = Instance {
         id: "id".into(),
         name: NAME.into(),

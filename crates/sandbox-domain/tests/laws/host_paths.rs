@@ -110,6 +110,14 @@ proptest! {
 }
 
 #[test]
+fn a_durable_folder_that_is_gone_is_made_again() {
+    let at_start = |now: &Trace| bind(Role::Durable, "/a").at_start(now, Path::new(STATE));
+    let (gone, there) = (trace("/a", None, vec![]), trace("/a", Some(PathKind::Folder), vec![]));
+    assert_eq!((gone.file(), at_start(&gone)), (None, Ok(AtStart::Make)));
+    assert_eq!((there.file(), at_start(&there)), (Some(file(1)), Ok(AtStart::Mount)));
+}
+
+#[test]
 fn a_link_within_a_durable_folder_may_be_copied_from() {
     let workspace = "/project/state/tasks/t/workspace";
     let within = trace(&format!("{workspace}/f"), None, vec![link(Some(workspace), false)]);

@@ -55,6 +55,17 @@ proptest! {
     }
 
     #[test]
+    fn zero_is_no_limit_and_any_other_that_can_be_enforced_is_applied((situation, plan) in planned()) {
+        let (settings, limits, can) = (&plan.settings, &plan.limits, situation.runtime.enforces);
+        let applied = |amount: u64, can: bool| (amount != 0 && can).then_some(amount);
+        prop_assert_eq!(limits.cpus.map(|cpus| cpus.0.into()), applied(settings.cpus.0.into(), can.cpus));
+        prop_assert_eq!(limits.memory.map(|size| size.0), applied(settings.memory.0, can.memory));
+        prop_assert_eq!(limits.pids.map(u64::from), applied(settings.pids.into(), can.pids));
+        prop_assert_eq!(limits.disk.map(|size| size.0), applied(settings.disk.0, can.disk));
+        prop_assert_eq!(plan.stamp.unenforced.contains(&"disk".into()), settings.disk.0 != 0 && !can.disk);
+    }
+
+    #[test]
     fn an_images_volume_is_made_once_and_never_where_something_is_mounted((situation, plan) in planned()) {
         let paths: Vec<&str> = plan.image_volumes.iter().map(|target| target.as_str()).collect();
         let expected: &[&str] = if situation.image.volumes.is_empty() { &[] } else if plan.mount_at("/cache").is_some() { &["/data"] } else { &["/cache", "/data"] };
@@ -170,4 +181,16 @@ proptest! {
         prop_assert_eq!(&plan.stamp.defaults, &Given { pids: Some(7), ..Given::default() });
         prop_assert_eq!(plan.stamp.effective().pids, situation.given.pids.unwrap_or(7));
     }
+}
+
+#[test]
+fn an_operators_word_opens_only_a_clusters_network_off() {
+    let [native, .., cluster] = RUNTIMES;
+    let offered = |traits, vouched| {
+        [Network::On, Network::Off, Network::Host]
+            .map(|network| sandbox_domain::limits::offers(network, traits, vouched))
+    };
+    assert_eq!(offered(&cluster, false), [true, false, false]);
+    assert_eq!(offered(&cluster, true), [true, true, false]);
+    assert_eq!(offered(&native, true), [false, true, true]);
 }
