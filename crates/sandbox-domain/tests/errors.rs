@@ -40,3 +40,12 @@ fn each_front_end_words_the_remedy_and_other_braces_stay() {
     );
     assert_ne!(error, error.worded(shout));
 }
+
+#[test]
+fn no_mark_of_a_remedy_reaches_a_reader() {
+    let marks =
+        "{recreate} {open} {put} {jobs} {list} {status} {plan} {doctor} {stop} {remove} {purge}";
+    let error = Error::invalid("what failed", "").with_hint(marks);
+    assert!(!error.hint().contains('{') && error.to_string() == "what failed", "{error:?}");
+    assert_eq!(error.worded(|_| "x".into()).hint(), ["x"; 11].join(" "));
+}

@@ -56,7 +56,7 @@ fn a_bad_value_is_refused() {
     let cases: &[(&str, &[&str])] = &[
         ("image", &["", "-flag", "a b", "a/../b", &long, "a\0"]),
         ("cpus", &["0.001", "-1", "nan"]),
-        ("memory", &["512", "0.5", "9999999t"]),
+        ("memory", &["15m", "0.5", "9999999t"]),
         ("pids", &["15", "4194305", "1.5"]),
         ("persistent", &["maybe"]),
         ("idle_timeout", &["6000w"]),
@@ -118,4 +118,13 @@ fn an_empty_variable_is_unset_and_a_relative_base_folder_is_not_used() {
     assert_eq!(["EMPTY", "RELATIVE"].map(|name| caller.text(name)), [None, Some("a")]);
     let folders = ["ABSOLUTE", "RELATIVE"].map(|name| caller.base_folder(name, "usual").unwrap());
     assert_eq!(folders, [Path::new("/a"), Path::new("/home/usual")]);
+}
+
+#[test]
+fn a_settings_other_names_follow_from_its_row() {
+    let setting = Setting::named("mount_cwd").unwrap();
+    assert_eq!(
+        (&*setting.variable(), setting.row.hermes),
+        ("SANDBOX_MOUNT_CWD", "docker_mount_cwd_to_workspace")
+    );
 }

@@ -165,3 +165,28 @@ fn two_mounts_never_share_a_target_and_an_implied_one_may_be_missing_in_silence(
     Case { volumes: &["/p:/w", "/q:/w"], ..Case::default() }.is_refused(ErrorKind::InvalidInput);
     Case { implied: &["/a:/a", "/b:/b"], paths: &["/a/"], ..Case::default() }.gives("/a:ro", "");
 }
+
+#[test]
+fn a_bind_keeps_the_path_as_it_was_named_beside_where_it_led() {
+    let volume = Volume::parse("/link:/w", |path| Ok(path.into())).unwrap();
+    let settings =
+        Given { volumes: Some([volume].into()), persistent: Some(false), ..Given::default() }
+            .filled();
+    let way = Trace { real: "/real".into(), ..project(&["/link/"]).trace("/link".into()) };
+    let host = HostFacts {
+        state_dir: "/state".into(),
+        paths: [("/link".into(), way)].into(),
+        ..HostFacts::default()
+    };
+    let (guarded, runtime) = (&Guarded::default(), &Capabilities::at_best(&ENGINE));
+    let layout = Layout {
+        settings: &settings,
+        task: "t",
+        guarded,
+        exec_in_run: false,
+        host: &host,
+        runtime,
+    };
+    let (_, binds) = layout.mounts(&mut Vec::new()).unwrap();
+    assert_eq!((binds[0].named.to_str(), binds[0].real.to_str()), (Some("/link"), Some("/real")));
+}

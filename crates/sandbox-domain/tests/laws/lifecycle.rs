@@ -226,6 +226,23 @@ proptest! {
     #![proptest_config(seeded())]
 
     #[test]
+    fn a_tasks_stopped_sandbox_is_kept_for_longer_than_a_leftover(mut known in known(), is_on_trial: bool, has_run: bool) {
+        known.instance.name = if is_on_trial { format!("{}-next", known.stamp.name) } else { known.stamp.name.clone() };
+        (known.instance.created, known.instance.finished) = (Some(0), Some(0));
+        known.instance.state = if has_run { State::Stopped } else { State::Created };
+        let known = Known::recognise(known.instance, &identity("task")).unwrap()?;
+        let takes = |now| Sweep { profile: None, keep_stopped: Span(900_000), older_than: None }.judge(&known, now) == Verdict::Take;
+        prop_assert_eq!([599_999, 600_000, 900_000].map(takes), [false, known.stamp.private || is_on_trial || !has_run, true]);
+    }
+
+    #[test]
+    fn only_the_deletion_of_a_durable_folder_restarts_a_busy_sandbox((_, plan) in planned(), role in role()) {
+        let lapsed = Mounted { bind: bind(role, "/a"), file: None, sound: true };
+        let restarts = |is_missing| opening::may_restart(&lapsed, is_missing, &plan.stamp, Some(true)).is_ok();
+        prop_assert_eq!([false, true].map(restarts), [false, role == Role::Durable && !plan.stamp.private]);
+    }
+
+    #[test]
     fn drift_never_shows_a_sensitive_value((_, plan) in planned()) {
         let choices = Given { extra_args: Some(vec![SECRET.into()]), ..Given::default() }.into();
         let error = drift::Wish { choices: &choices, here: Some(Path::new("/here")), may_replace: false }.judge(&plan.stamp).unwrap_err();

@@ -34,6 +34,14 @@ proptest! {
         prop_assert_eq!(&plan.entrypoint[..], if kept { &situation.image.entrypoint[..] } else { &[] });
         prop_assert_eq!(matches!(plan.mount_at("/run").unwrap().source, Source::Scratch { exec: true, .. }), kept && s6);
         prop_assert!(plan.entrypoint.is_empty() || situation.image.user.is_none() || plan.run_as != RunAs::Root);
+        let runs = !plan.entrypoint.is_empty();
+        prop_assert_eq!((plan.stamp.under_entrypoint, plan.entrypoint_env.is_empty()), (runs, !runs));
+        if !matches!(plan.run_as, RunAs::HostUser { .. }) {
+            // Commands get the image's user either way: from the first process, or from the guest.
+            let as_image = runs && situation.image.user.is_some();
+            prop_assert_eq!(plan.run_as == RunAs::ImageUser, as_image);
+            prop_assert_eq!(plan.command_user, situation.image.user.filter(|_| !as_image));
+        }
     }
 
     #[test]
@@ -52,6 +60,12 @@ proptest! {
                 }
             }
         }
+    }
+
+    #[test]
+    fn on_a_rootless_engine_the_hosts_user_is_root((mut situation, _) in planned()) {
+        (situation.runtime.root_is_caller, situation.has_uids, situation.given.host_user) = (true, true, Some(true));
+        prop_assert_eq!(situation.plan_for("task")?.run_as, RunAs::HostUser { uid: 0, gid: 0 });
     }
 
     #[test]
@@ -77,6 +91,7 @@ proptest! {
         let sizes: Vec<u64> = plan.mounts.iter().filter_map(|mount| if let Source::Scratch { size, .. } = mount.source { Some(size.0) } else { None }).collect();
         let memory = plan.settings.memory.0;
         prop_assert!(!sizes.contains(&0) && (memory == 0 || sizes.iter().sum::<u64>() <= memory / 4 * 3));
+        prop_assert!(memory != 0 || sizes.iter().all(|size| *size >= 64 * MIB));
         // The largest shrink first, so the smallest is whole while there is room for all to be that large.
         let run_is_whole = plan.mount_at("/run").is_some_and(|mount| matches!(mount.source, Source::Scratch { size, .. } if size.0 == 64 * MIB));
         prop_assert!(run_is_whole || (1..=128 * MIB).contains(&memory));
@@ -94,6 +109,10 @@ proptest! {
             (_, false) => matches!(source, Source::Scratch { exec: true, .. }),
         };
         prop_assert!(right);
+        // The guest takes over only a folder of our own, never one of the user's.
+        prop_assert_eq!(plan.mount_at("/workspace").unwrap().is_ours(), !matches!(source, Source::Host { .. }));
+        let is_told = plan.notices.iter().any(|notice| notice.message().contains("the current folder is not mounted"));
+        prop_assert_eq!(is_told, plan.settings.mount_cwd != CwdMount::Off && !is_host("/here"));
     }
 
     #[test]
@@ -168,6 +187,7 @@ proptest! {
             let bind = binds.iter().find(|bind| bind.target == mount.target).unwrap();
             prop_assert!(bind.real == *path && (mount.read_only || matches!(bind.role, Role::Writable | Role::Durable | Role::Git | Role::Guard)));
             let has_stand_in = matches!(&later.source, Source::Host { path, .. } if path.starts_with("/state/links"));
+            prop_assert!(has_stand_in || mount.source == later.source);
             prop_assert_eq!(has_stand_in, bind.role == Role::Optional && !situation.private && !situation.runtime.traits.direct);
         }
     }

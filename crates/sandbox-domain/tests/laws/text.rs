@@ -89,3 +89,12 @@ fn a_name_is_any_text_of_up_to_a_kibibyte() {
         ["", "a\0", &"a".repeat(1025), &"a".repeat(2000)].iter().all(|text| parse(text).is_err())
     );
 }
+
+#[test]
+fn a_line_end_reaches_a_terminal_only_where_lines_are_wanted() {
+    assert_eq!(printable("a\nb é", true), "a\nb é");
+    assert!(
+        !printable("a\nb", false).contains('\n')
+            && !printable("\x1b\r", true).contains(['\x1b', '\r'])
+    );
+}
