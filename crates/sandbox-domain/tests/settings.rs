@@ -107,6 +107,7 @@ fn a_calls_settings_keep_their_text() {
         assert_eq!(Vec::from_iter(names.iter().map(|name| name.as_str())), expected);
     }
     assert_eq!(read("env", "A=b=c").unwrap().1.env[&"A".parse().unwrap()].expose(), "b=c");
+    assert!(read("label_namespace", "team_1.a-b").is_ok());
     assert_eq!(read("extra_args", "--a=b,c").unwrap().0.extra_args.unwrap(), ["--a=b,c"]);
 }
 

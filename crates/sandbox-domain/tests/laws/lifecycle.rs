@@ -200,9 +200,10 @@ proptest! {
     }
 
     #[test]
-    fn an_unasked_restart_costs_no_more_than_an_idle_stop((_, plan) in planned(), role in role(), is_missing: bool, is_busy: Option<bool>) {
+    fn an_unasked_restart_costs_no_more_than_an_idle_stop((_, mut plan) in planned(), role in role(), is_missing: bool, is_busy: Option<bool>, idle_timeout in option::of(0..2u64)) {
+        plan.stamp.choices.given.idle_timeout = idle_timeout.map(Span);
         let lapsed = Mounted { bind: bind(role, "/a"), file: None, sound: true };
-        let would_stop_anyway = plan.settings.idle_timeout.limit().is_some() && is_busy == Some(false);
+        let would_stop_anyway = plan.stamp.lasting.len() == 2 && !plan.stamp.private && idle_timeout != Some(0) && is_busy == Some(false);
         let is_dead = role == Role::Durable && is_missing && !plan.stamp.private;
         prop_assert_eq!(opening::may_restart(&lapsed, is_missing, &plan.stamp, is_busy).is_ok(), would_stop_anyway || is_dead);
     }

@@ -186,7 +186,7 @@ proptest! {
             let (Source::Host { path, .. } | Source::DurableFolder(path)) = &mount.source else { continue };
             let bind = binds.iter().find(|bind| bind.target == mount.target).unwrap();
             prop_assert!(bind.real == *path && (mount.read_only || matches!(bind.role, Role::Writable | Role::Durable | Role::Git | Role::Guard)));
-            let has_stand_in = matches!(&later.source, Source::Host { path, .. } if path.starts_with("/state/links"));
+            let has_stand_in = matches!(&later.source, Source::Host { path, .. } if Some(path) == bind.stand_in(Path::new("/state")).as_ref());
             prop_assert!(has_stand_in || mount.source == later.source);
             prop_assert_eq!(has_stand_in, bind.role == Role::Optional && !situation.private && !situation.runtime.traits.direct);
         }
