@@ -1,33 +1,12 @@
 # shellcheck shell=bash disable=SC2154
 # Read by each bash before its command arrives. Descriptor 118 takes the dumps; see dump.rs.
+# Every command pays for each line here, which is parsed and then dumped, so rare cases belong elsewhere.
 #
 # A user's function may have the name of any command, so each one here goes through `builtin`, and
 # `((1))` stands for `:`. A function named `builtin` itself is removed first.
 unset __sandbox_lib
 
-# Listing all names takes bash a time that grows with their square. So where a session has many,
-# those are looked up one by one, and removed in a subshell that then lists only the new ones.
 __sandbox_dump() {
-  if [[ -z ${__sandbox_variables+many} ]]; then
-    __sandbox_list "$1"
-  else
-    (
-      builtin printf '\0known\0'
-      builtin declare -p -- "${__sandbox_variables[@]}"
-      builtin printf '\0'
-      builtin declare -pF -- "${__sandbox_functions[@]}"
-      builtin printf '\0'
-      builtin declare -pf -- "${__sandbox_functions[@]}"
-      builtin unset -n -- "${__sandbox_variables[@]}"
-      builtin unset -v -- "${__sandbox_variables[@]}" __sandbox_variables
-      builtin unset -f -- "${__sandbox_functions[@]}"
-      builtin unset -v __sandbox_functions
-      __sandbox_list "$1"
-    )
-  fi
-} >&118 2>/dev/null
-
-__sandbox_list() {
   builtin printf '\0%s\0' "$1"
   builtin pwd -L
   builtin printf '\0'
@@ -41,7 +20,7 @@ __sandbox_list() {
   builtin printf '\0'
   builtin declare -f
   builtin printf '\0end'
-}
+} >&118 2>/dev/null
 
 # It leaves $? as it found it. Callers add `&& ((1))`, so that this is no failure to `set -e`.
 __sandbox_save() {
@@ -62,11 +41,11 @@ __sandbox_save() {
     builtin unset __sandbox_cmd
     # Under `ulimit -f` the dump must fail, not kill. An empty file then tells the guest so.
     builtin trap '' XFSZ
-    __sandbox_dump after || builtin : >|/proc/self/fd/118 || ((1))
+    "__sandbox_dump${__sandbox_variables+_many}" after || builtin : >|/proc/self/fd/118 || ((1))
   fi
   builtin return "$__sandbox_status"
 }
-readonly -f __sandbox_dump __sandbox_list __sandbox_save
+readonly -f __sandbox_dump __sandbox_save
 
 # The script may replace the EXIT trap, so `exit` and the script's end save too.
 exit() {

@@ -162,7 +162,7 @@ impl Launch {
         self.restore(&mut out);
         out.line(match (start_is_known, bash) {
             (true, _) => r#"builtin printf '\0begun\0%s\0' "$PWD" >&118"#,
-            (false, true) => "__sandbox_options=${BASHOPTS-}; __sandbox_dump before",
+            (false, true) => r#"__sandbox_options=${BASHOPTS-}; "__sandbox_dump${__sandbox_variables+_many}" before"#,
             (false, false) => "__sandbox_dump before",
         });
         // After the dump, of which it is no part. Under `set -a` it would be passed to every program.

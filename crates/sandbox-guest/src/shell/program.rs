@@ -13,7 +13,7 @@ pub type Changes = std::collections::BTreeMap<Key, Option<Text>>;
 
 /// A shell walks a list of commands by recursion, so a long one is written as groups of groups.
 const GROUP: usize = 64;
-/// With more names than this, a dump is quicker for knowing them: see driver.bash.
+/// With more names than this, a dump is quicker for knowing them: see many.bash.
 const MANY: usize = 1000;
 
 /// Where a shell is to start.
@@ -88,6 +88,7 @@ impl Program {
             return;
         }
         let present = || state.iter().filter(|(_, value)| value.is_some()).map(|(key, _)| key);
+        self.text(include_str!("many.bash"));
         self.text("__sandbox_variables=(__sandbox_none");
         // Those that set the shell's mode or locale stay, so that both halves of a dump are written alike.
         let steers =
