@@ -100,7 +100,7 @@ impl Case {
     }
 
     #[track_caller]
-    fn is_refused(self, kind: ErrorKind) {
+    fn fails_with(self, kind: ErrorKind) {
         assert_eq!(self.lay_out().unwrap_err().kind(), kind);
     }
 }
@@ -131,7 +131,7 @@ fn a_repository_is_protected_wherever_it_can_be_written() {
 fn what_cannot_be_protected_is_told_or_refused() {
     project(&["/p/.git@"]).gives("/w:rw", "is a link");
     project(&["/p/.git?"]).gives("/w:rw", "cannot be looked for");
-    project(&["/p/.git/", "/p/.git/hooks?"]).is_refused(ErrorKind::PermissionDenied);
+    project(&["/p/.git/", "/p/.git/hooks?"]).fails_with(ErrorKind::PermissionDenied);
 }
 
 #[test]
@@ -140,8 +140,8 @@ fn the_state_folder_is_hidden_and_the_way_to_it_cannot_be_changed() {
     within().gives("/w:rw /w/a:rw /w/a/b:rw /w/a/b/state:empty", "");
     Case { volumes: &["/p:/w:ro"], ..within() }.gives("/w:ro /w/a/b/state:empty", "");
     Case { volumes: &["/p:/w", "/q:/w/a"], ..within() }.gives("/w:rw /w/a:rw", "");
-    Case { paths: &["/p/a/b/state@"], ..within() }.is_refused(ErrorKind::InvalidInput);
-    Case { state_dir: Some("/p"), ..project(&[]) }.is_refused(ErrorKind::InvalidInput);
+    Case { paths: &["/p/a/b/state@"], ..within() }.fails_with(ErrorKind::InvalidInput);
+    Case { state_dir: Some("/p"), ..project(&[]) }.fails_with(ErrorKind::InvalidInput);
     project(&["/state@"]).gives("/w:rw", "");
 }
 
@@ -157,12 +157,12 @@ fn a_disk_beneath_a_read_only_mount_is_told_or_refused() {
     with(&["/p:/w:ro"], &["/p/disk"]).gives("/w:ro", "/p/disk");
     with(&["/p:/w:ro"], &["/", "/p", "/pq"]).gives("/w:ro", "");
     with(&["/p:/w:z"], &["/p/disk"]).gives("/w:rw", "");
-    with(&["/p:/w:ro,z"], &["/p/disk"]).is_refused(ErrorKind::Unsupported);
+    with(&["/p:/w:ro,z"], &["/p/disk"]).fails_with(ErrorKind::Unsupported);
 }
 
 #[test]
 fn two_mounts_never_share_a_target_and_an_implied_one_may_be_missing_in_silence() {
-    Case { volumes: &["/p:/w", "/q:/w"], ..Case::default() }.is_refused(ErrorKind::InvalidInput);
+    Case { volumes: &["/p:/w", "/q:/w"], ..Case::default() }.fails_with(ErrorKind::InvalidInput);
     Case { implied: &["/a:/a", "/b:/b"], paths: &["/a/"], ..Case::default() }.gives("/a:ro", "");
 }
 
