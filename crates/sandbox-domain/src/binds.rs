@@ -12,6 +12,9 @@ use crate::identity::digest;
 use crate::instance::HostMount;
 use crate::{Error, Notice, Result};
 
+/// What `protect_git` makes read-only in a `.git` folder.
+pub(crate) const PROTECTED_IN_GIT: [&str; 3] = ["config", "config.worktree", "hooks"];
+
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Role {
@@ -166,7 +169,7 @@ pub fn git_is_protected(
     gits.peek()?;
     let is_covered = |path: &Path| with_role(Role::Git).any(|guard| guard.bind.real == path);
     let parts_are_covered = |git: &Path| {
-        ["config", "config.worktree", "hooks"]
+        PROTECTED_IN_GIT
             .iter()
             .map(|part| git.join(part))
             .all(|part| look(&part).is_none() || is_covered(&part))

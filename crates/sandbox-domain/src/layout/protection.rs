@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::table::{Entry, Table};
-use crate::binds::{Bind, Role};
+use crate::binds::{Bind, PROTECTED_IN_GIT, Role};
 use crate::host_paths::{Found, HostFacts, PathKind, Trace};
 use crate::{Error, ErrorKind, Notice, Result};
 
@@ -31,9 +31,9 @@ pub fn repositories(table: &mut Table, host: &HostFacts, notices: &mut Vec<Notic
         let is_bare =
             ["HEAD", "objects", "refs"].iter().all(|part| repository.kind(part).is_some());
         if repository.protect(".git", table, notices)? {
-            repository.protect(".git/config", table, notices)?;
-            repository.protect(".git/config.worktree", table, notices)?;
-            repository.protect(".git/hooks", table, notices)?;
+            for part in PROTECTED_IN_GIT {
+                repository.protect(&format!(".git/{part}"), table, notices)?;
+            }
         } else if is_bare {
             repository.protect("config", table, notices)?;
             repository.protect("hooks", table, notices)?;
