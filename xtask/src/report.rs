@@ -15,7 +15,7 @@ impl Report {
     }
 
     pub fn finish(self) -> Result {
-        let width = self.0.iter().map(|(name, _)| name.len()).max().unwrap_or(0);
+        let width = self.0.iter().map(|(name, _)| name.len()).max().ok_or("no check was run")?;
         for (name, outcome) in &self.0 {
             match outcome {
                 Ok(Ok(())) => println!("{name:<width$} ok"),
