@@ -19,6 +19,7 @@ pub enum Need {
     Docker,
     Native,
     Kube,
+    Gvisor,
     /// The suite is root, so that a case may mount a small disk in its own folder.
     Mounting,
     /// An engine of the suite's own, which a case may restart. Such a target runs only those cases.
@@ -45,6 +46,9 @@ const ENGINE: &[Need] = &[
     Relay,
     Mounting,
 ];
+/// Its limits bind gVisor as a whole, which ends at them.
+const GVISOR: &[Need] =
+    &[Gvisor, Images, Engine, HostPaths, Users, MountOptions, NetworkOff, Relay, Mounting];
 const NATIVE: &[Need] = &[Native, HostPaths, MountOptions, NetworkOff];
 /// No account has it.
 pub const ORDINARY_UID: u32 = 4321;
@@ -54,6 +58,7 @@ pub const TARGETS: &[Target] = &[
     Target { name: "docker-cli", runtime: "cli", uid: None, lists: [ENGINE, &[Docker, Cli]] },
     Target { name: "podman-api", runtime: "api", uid: None, lists: [ENGINE, &[]] },
     Target { name: "podman-cli", runtime: "cli", uid: None, lists: [ENGINE, &[Cli]] },
+    Target { name: "gvisor", runtime: "api", uid: None, lists: [GVISOR, &[]] },
     Target { name: "restarts-api", runtime: "api", uid: None, lists: [ENGINE, &[Restarts]] },
     Target { name: "restarts-cli", runtime: "cli", uid: None, lists: [ENGINE, &[Restarts]] },
     Target {

@@ -169,6 +169,10 @@ impl World {
             "restarts-api" | "restarts-cli" => {
                 world.set("DOCKER_HOST", socket("dockerd/docker.sock"))
             }
+            "gvisor" => {
+                world.set("DOCKER_HOST", socket("dockerd/docker.sock"));
+                world.set("SANDBOX_OCI_RUNTIME", "runsc");
+            }
             "kube" => world.set("KUBECONFIG", lab().join("kube/state/least.kubeconfig").display()),
             _ => std::env::var("DOCKER_HOST")
                 .into_iter()
@@ -188,11 +192,7 @@ impl World {
     pub fn image(&self, name: &str) -> String {
         format!(
             "{}sandbox-lab/{name}{}",
-            if self.target.has(Need::Docker) || self.target.has(Need::Restarts) {
-                ""
-            } else {
-                "localhost/"
-            },
+            if self.target.is_podman() || self.target.has(Need::Kube) { "localhost/" } else { "" },
             if self.target.has(Need::Kube) { ":1" } else { "" }
         )
     }

@@ -15,6 +15,7 @@ const SUITES: &[(&str, Prepare)] = &[
     ("native-root", native_as_root),
     ("docker", docker),
     ("podman", podman),
+    ("gvisor", gvisor),
     ("restarts", restarts),
     ("kube", kube),
 ];
@@ -120,6 +121,13 @@ fn docker(lab: &Lab) -> Result<Prepared> {
 
 fn podman(lab: &Lab) -> Result<Prepared> {
     Ok(("podman-api,podman-cli", vec![lab.podman()?, registry(lab)?]))
+}
+
+fn gvisor(lab: &Lab) -> Result<Prepared> {
+    require(&["runsc"])?;
+    let (running, host) = lab.private_docker()?;
+    lab.images(&["all", "docker", "-H", &host])?;
+    Ok(("gvisor", vec![running]))
 }
 
 fn restarts(lab: &Lab) -> Result<Prepared> {

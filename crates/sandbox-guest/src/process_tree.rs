@@ -1,37 +1,13 @@
 //! Finding the processes that a command started.
 //!
 //! While its first process lives, they are all below it. Once that has ended they are the guest's
-//! children, like those of every other command, and are told apart by a mark: a number of their own
-//! as the limit on file locks. Linux has not enforced that limit since 2.4, and it is handed down
-//! through fork, exec, setsid and setuid alike.
+//! children, like those of every other command, and are told apart by their [`Mark`].
 
 use std::collections::HashMap;
 
-use rustix::process::{Pid, Resource, Rlimit, getpid, setrlimit};
+use rustix::process::{Pid, getpid};
 
-/// Far above any limit that a program would set.
-const FIRST_MARK: u64 = 1 << 40;
-
-#[derive(Clone, Copy, PartialEq)]
-pub struct Mark(u64);
-
-impl Mark {
-    pub fn number(number: u64) -> Self {
-        Self(FIRST_MARK + number)
-    }
-
-    /// Marks the calling process. Where that is refused, its tree can still be found while it lives.
-    pub fn wear(self) {
-        let _ = setrlimit(Resource::Locks, Rlimit { current: Some(self.0), maximum: Some(self.0) });
-    }
-
-    fn of(pid: Pid) -> Option<Self> {
-        let limits =
-            std::fs::read_to_string(format!("/proc/{}/limits", pid.as_raw_nonzero())).ok()?;
-        let line = limits.lines().find_map(|line| line.strip_prefix("Max file locks"))?;
-        line.split_whitespace().nth(1)?.parse().ok().map(Self)
-    }
-}
+use crate::mark::Mark;
 
 /// Each process's children, and whether they live.
 struct Table(HashMap<Pid, Vec<(Pid, bool)>>);

@@ -15,7 +15,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
-use crate::process_tree::{self, Mark};
+use crate::mark::Mark;
+use crate::process_tree;
 use crate::users::User;
 
 /// Between SIGTERM and SIGKILL for a command's processes: enough to drop a lock file.
@@ -42,7 +43,9 @@ pub struct Child {
 impl Processes {
     /// `open_files` is the limit that each process gets in place of the guest's own.
     pub fn new(open_files: Rlimit) -> io::Result<Self> {
-        process::set_child_subreaper(Some(process::getpid()))?;
+        if !process::getpid().is_init() {
+            process::set_child_subreaper(Some(process::getpid()))?;
+        }
         Ok(Self {
             waiting: RefCell::default(),
             exits: Cell::new(Some(signal(SignalKind::child())?)),
@@ -67,7 +70,8 @@ impl Processes {
             if on_terminal {
                 process::ioctl_tiocsctty(rustix::stdio::stdin())?;
             }
-            process::set_child_subreaper(Some(process::getpid()))?;
+            // Older gVisor grants this to pid 1 alone. The mark then finds the orphans.
+            let _ = process::set_child_subreaper(Some(process::getpid()));
             // The OOM killer must take commands before the guest. Only a dumpable process may say so.
             process::set_dumpable_behavior(DumpableBehavior::Dumpable)?;
             if let Ok(score) = rustix::fs::open(

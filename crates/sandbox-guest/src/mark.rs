@@ -1,0 +1,61 @@
+//! A number that all of one command's processes have.
+//!
+//! It is their limit on file locks. Linux has not enforced that limit since 2.4, and it is handed down
+//! through fork, exec, setsid and setuid alike. gVisor lets nobody set it, so there the limit on
+//! resident memory, which is as idle, has the number.
+
+use std::fs;
+
+use rustix::process::{Pid, Resource, Rlimit, getgid, getuid, setrlimit};
+use rustix::thread::{Gid, Uid, set_thread_res_gid, set_thread_res_uid};
+
+/// Far above any limit that a program would set.
+const FIRST: u64 = 1 << 40;
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Mark(u64);
+
+impl Mark {
+    pub fn number(number: u64) -> Self {
+        Self(FIRST + number)
+    }
+
+    /// Marks the calling process. Where that is refused, its tree can still be found while it lives.
+    pub fn wear(self) {
+        let limit = Rlimit { current: Some(self.0), maximum: Some(self.0) };
+        let _ = setrlimit(Resource::Locks, limit).or_else(|_| setrlimit(Resource::Rss, limit));
+    }
+
+    pub fn of(pid: Pid) -> Option<Self> {
+        let Ok(limits) = fs::read_to_string(format!("/proc/{pid}/limits")) else {
+            return memory_limit(pid).or_else(|| as_owner_of(pid, memory_limit)).map(Self);
+        };
+        let line = limits.lines().find_map(|line| line.strip_prefix("Max file locks"))?;
+        line.split_whitespace().nth(1)?.parse().ok().map(Self)
+    }
+}
+
+fn memory_limit(pid: Pid) -> Option<u64> {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: nothing is set, and `limit` is a valid place for the answer.
+    let status =
+        unsafe { libc::prlimit(pid.as_raw_pid(), libc::RLIMIT_RSS, std::ptr::null(), &mut limit) };
+    (status == 0).then_some(limit.rlim_max)
+}
+
+/// Only a process with the same real ids may ask for another's limits. Root keeps its rights meanwhile.
+fn as_owner_of(pid: Pid, ask: fn(Pid) -> Option<u64>) -> Option<u64> {
+    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    let id = |key| {
+        let ids = status.lines().rev().find_map(|line| line.strip_prefix(key))?;
+        ids.split_whitespace().next()?.parse().ok().filter(|id| *id != u32::MAX)
+    };
+    let take = |uid: Uid, gid: Gid| {
+        set_thread_res_gid(gid, None, None).and_then(|()| set_thread_res_uid(uid, None, None))
+    };
+    let (uid, gid) = (getuid(), getgid());
+    let answer = take(Uid::from_raw(id("Uid:")?), Gid::from_raw(id("Gid:")?)).map(|()| ask(pid));
+    let _ = take(uid, gid);
+    answer.ok()?
+}
