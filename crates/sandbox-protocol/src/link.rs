@@ -18,6 +18,8 @@ const BACKLOG: usize = 256 << 10;
 /// An end breaks the link when the other opens more, so the [`Share`]s together are no more than this.
 const MAX_CHANNELS: usize = 4096;
 const HEARTBEAT: Duration = Duration::from_secs(2);
+/// Proxies cut a connection that has been idle, many of them after a minute.
+const KEEPALIVE: Duration = Duration::from_secs(10);
 /// Silence is counted in beats, not read off a clock, so that a host that slept blames nobody.
 const MISSED_BEATS: u32 = 8;
 
@@ -343,7 +345,13 @@ async fn heartbeat(shared: &Shared) -> LinkError {
         sleep(HEARTBEAT).await;
         if shared.state().slots.is_empty() {
             missed = 0;
-            shared.opened.notified().await;
+            while timeout(KEEPALIVE, shared.opened.notified()).await.is_err() {
+                // Not into a paused sandbox for ever: a write that is stuck keeps the next one waiting.
+                let mut state = shared.state();
+                if state.outgoing.is_empty() {
+                    shared.queue(&mut state, Kind::Ping, 0, &[]);
+                }
+            }
             continue;
         }
         let mut state = shared.state();
