@@ -88,6 +88,7 @@ async fn answer(
                     has_shell: true,
                     features: Vec::new(),
                     mends: 0,
+                    limits: Default::default(),
                 }))
                 .await;
         }

@@ -7,6 +7,7 @@ use std::rc::Rc;
 use sandbox_protocol::{BOOT_FORMAT, Boot};
 use tokio::sync::Semaphore;
 
+use crate::environment::{self, DEFAULT_PATH};
 use crate::jobs::Jobs;
 use crate::lifetime::Lifetime;
 use crate::limits::Limits;
@@ -14,14 +15,15 @@ use crate::own_files::OwnFiles;
 use crate::processes::Processes;
 use crate::shell::{Logins, Sessions, Shells, Starts};
 use crate::users::Users;
-use crate::{own_limits, storage};
-
-const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+use crate::{cgroup, own_limits, storage};
 
 pub struct Guest {
     pub boot_id: String,
     /// The image's variables: what a login starts from.
     pub env: BTreeMap<String, String>,
+    /// The folder that an empty `cwd` stands for.
+    pub start: String,
+    pub cgroup_limits: BTreeMap<String, Option<u64>>,
     pub users: Users,
     pub processes: Processes,
     /// A permit for each forwarded connection.
@@ -48,13 +50,10 @@ impl Guest {
         let folder = storage::folder(&boot.incarnation);
         // Without it the state lasts until the next stop, and each failed save says so.
         let _ = storage::prepare(&folder);
-        let mut env: BTreeMap<String, String> = boot.env.iter().cloned().collect();
-        let own = std::env::vars_os().filter_map(|(name, value)| {
-            Some((name.into_string().ok()?, value.into_string().ok()?))
-        });
-        env.extend(own.filter(|(name, _)| !boot.entrypoint_env.contains(name)));
-        let path = env.entry("PATH".into()).or_insert_with(|| DEFAULT_PATH.into());
-        let shells = Shells::find(&format!("{path}:{DEFAULT_PATH}"));
+        let env = environment::of_image(&boot);
+        let shells = Shells::find(&format!("{}:{DEFAULT_PATH}", env["PATH"]));
+        let here = || Some(std::env::current_dir().ok()?.to_str()?.to_owned());
+        let start = boot.start.clone().or_else(here).unwrap_or_else(|| "/".into());
         let mut random = [0; 8];
         rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())?;
         Ok(Rc::new(Self {
@@ -62,13 +61,15 @@ impl Guest {
             users: Users::prepare(&boot),
             processes: Processes::new(own_limits::settle())?,
             connections: Semaphore::new(own_limits::most_connections()),
-            logins: Logins::default(),
+            logins: Logins::new(),
             sessions: Sessions::new(folder.clone(), !boot.private),
             starts: Starts::default(),
             jobs: Jobs::load(folder.clone()),
             own_files: OwnFiles::new(boot_file, folder),
             limits: Limits::open(boot.scratch.clone()),
             lifetime: Lifetime::new(&boot),
+            cgroup_limits: cgroup::limits(),
+            start,
             env,
             shells,
         }))

@@ -5,7 +5,9 @@
 #![cfg(target_os = "linux")]
 
 mod bridge;
+mod cgroup;
 mod command;
+mod environment;
 mod file_helper;
 mod files;
 mod guest;

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use sandbox_protocol::{
-    Channel, Failure, FailureKind, Feature, Link, Reply, Request, Survey, VERSION, Welcome,
+    Channel, Exec, Failure, FailureKind, Feature, Link, Reply, Request, Survey, VERSION, Welcome,
 };
 use tokio::net::{UnixListener, UnixStream};
 use tokio::signal::unix::{SignalKind, signal};
@@ -105,9 +105,12 @@ async fn serve_stream(guest: Rc<Guest>, stream: UnixStream) {
 }
 
 async fn serve_channel(guest: Rc<Guest>, link: Link, mut channel: Channel) {
-    let Ok(request) = channel.receiver.message().await else { return };
+    let Ok(mut request) = channel.receiver.message().await else { return };
     let _busy = guest.lifetime.busy();
-    if matches!(request, Request::Exec(_) | Request::File { .. }) {
+    if let Request::Exec(Exec { cwd, .. }) | Request::File { cwd, .. } = &mut request {
+        if cwd.is_empty() {
+            cwd.clone_from(&guest.start);
+        }
         guest.own_files.before_work(&guest.sessions);
     }
     let result = match request {
@@ -121,6 +124,7 @@ async fn serve_channel(guest: Rc<Guest>, link: Link, mut channel: Channel) {
                 has_shell: guest.shells.exist(),
                 features: vec![Feature::Pieces, Feature::Survey],
                 mends: guest.own_files.mends.get(),
+ limits: guest.cgroup_limits.clone(),
             }))
         }
         Request::Exec(exec) => command::serve(&guest, exec, &mut channel).await,

@@ -14,6 +14,8 @@ pub const BOOT: &str = "/.sandbox/boot.json";
 pub const SOCKET: &str = "/.sandbox/run/socket";
 /// Homes for users who have none of their own.
 pub const HOMES: &str = "/.sandbox/homes";
+/// What a pod's set-up had to leave out, one thing a line.
+pub const LEFT_OUT: &str = "/.sandbox/left-out";
 const STATE: &str = "/.sandbox/state";
 const FORMAT: u32 = 1;
 
@@ -32,6 +34,11 @@ pub fn prepare(folder: &Path) -> io::Result<()> {
         disk::remove_all(folder, Locked::Unlock)?;
     }
     DirBuilder::new().recursive(true).mode(0o700).create(folder)
+}
+
+/// It is there already wherever the guest could not make it.
+pub fn make_homes() {
+    let _ = DirBuilder::new().mode(0o755).create(HOMES);
 }
 
 /// Deletes what earlier sandboxes of the task left, where the folder outlives them.

@@ -1,7 +1,9 @@
 //! Who a command runs as. The files are read directly: a static program cannot use NSS.
 
 use std::fs::{self, DirBuilder, Permissions};
+use std::io::Write;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, chown};
+use std::path::Path;
 use std::rc::Rc;
 
 use rustix::process::{Gid, Uid, getegid, geteuid};
@@ -26,6 +28,22 @@ pub struct User {
 }
 
 impl User {
+    /// Many programs fail for a user who is only a number.
+    fn named(mut self) -> Self {
+        let Self { uid, home, .. } = &self;
+        let (name, gid) = (
+            if *uid == 0 { "root".into() } else { format!("user{uid}") },
+            self.switch.as_ref().map_or(getegid(), |ids| ids.gid).as_raw(),
+        );
+        if self.name == uid.to_string()
+            && enrol("/etc/passwd", *uid, &format!("{name}:x:{uid}:{gid}::{home}:/bin/sh"))
+        {
+            enrol("/etc/group", gid, &format!("{name}:x:{gid}:"));
+            self.name = name;
+        }
+        self
+    }
+
     /// Resolves a leading `~`.
     pub fn expand(&self, path: &str) -> String {
         match path.strip_prefix('~') {
@@ -48,7 +66,10 @@ impl Users {
         // An entrypoint may have dropped privileges already, and then its choice stands.
         let spec = boot.user.clone().filter(|_| geteuid().is_root());
         let spec = spec.unwrap_or_else(|| format!("{}:{}", geteuid().as_raw(), getegid().as_raw()));
-        let default = look_up(&spec).map(|user| User { home: boot.home.clone(), ..user });
+        let default = look_up(&spec).map(|user| User { home: default_home(boot, &user), ..user }.named());
+        if let Ok(User { switch: Some(ids), .. }) = &default {
+            hand_over(&boot.mount_parents, ids);
+        }
         if let (Ok(user), true) = (&default, boot.own_home) {
             if let Some(ids) = &user.switch {
                 let _ = chown(&boot.home, Some(ids.uid.as_raw()), Some(ids.gid.as_raw()));
@@ -62,7 +83,8 @@ impl Users {
         if let Some(workspace) = &boot.own_workspace {
             let _ = fs::set_permissions(workspace, Permissions::from_mode(0o1777));
         }
-        Self { default: default.map(Rc::new), sandbox_home: boot.home.clone() }
+        let sandbox_home = default.as_ref().map_or(&boot.home, |user| &user.home).clone();
+        Self { default: default.map(Rc::new), sandbox_home }
     }
 
     pub fn resolve(&self, spec: Option<&str>) -> Result<Rc<User>, Failure> {
@@ -75,7 +97,7 @@ impl Users {
         {
             // Never another user's home, whose profile would run as this one.
             user.home = format!("{HOMES}/{}", user.uid);
-            let _ = DirBuilder::new().mode(0o755).create(HOMES);
+            storage::make_homes();
             if DirBuilder::new().mode(0o700).create(&user.home).is_ok() {
                 let _ = chown(
                     &user.home,
@@ -84,8 +106,38 @@ impl Users {
                 );
             }
         }
-        Ok(Rc::new(user))
+        Ok(Rc::new(user.named()))
     }
+}
+
+fn default_home(boot: &Boot, user: &User) -> String {
+    if !boot.image_layout {
+        return boot.home.clone();
+    }
+    let of_image = boot.env.iter().find(|(name, _)| name == "HOME").map(|(_, home)| home.clone());
+    // A runtime sets HOME for the user that it starts, and to the image's own if there is one.
+    let of_runtime = || std::env::var("HOME").ok().filter(|_| user.switch.is_none());
+    let homes = [of_image, of_runtime(), Some(user.home.clone())];
+    homes.into_iter().flatten().find(|home| !home.is_empty()).unwrap_or_else(|| "/".into())
+}
+
+/// A runtime makes the folders on the way to a mount as root. No command runs yet that could swap one for a link.
+fn hand_over(folders: &[String], ids: &Ids) {
+    for folder in folders.iter().map(Path::new) {
+        if fs::canonicalize(folder).is_ok_and(|real| real == folder) {
+            let _ = chown(folder, Some(ids.uid.as_raw()), Some(ids.gid.as_raw()));
+        }
+    }
+}
+
+/// Adds `row` to a table of accounts, unless it has that id. False if the guest may not write it.
+fn enrol(path: &str, id: u32, row: &str) -> bool {
+    let append = || {
+        let ends_a_line = storage::read(path.as_ref())?.last().is_none_or(|byte| *byte == b'\n');
+        let mut file = storage::open_file(fs::File::options().append(true), path.as_ref())?;
+        writeln!(file, "{}{row}", if ends_a_line { "" } else { "\n" })
+    };
+    table(path).iter().any(|row| row[2] == id.to_string()) || append().is_ok()
 }
 
 fn table(path: &str) -> Vec<Vec<String>> {

@@ -25,4 +25,13 @@ pub struct Boot {
     pub env: Vec<(String, String)>,
     /// Names in the guest's environment that were meant for the entrypoint alone.
     pub entrypoint_env: Vec<String>,
+    /// The home and the locale are as the image has them, and `home` is not used.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub image_layout: bool,
+    /// Where a request with an empty `cwd` starts. With none, it is the folder that the guest starts in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub start: Option<String>,
+    /// The folders that hold mount points and are to be the default user's. Parents come first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub mount_parents: Vec<String>,
 }

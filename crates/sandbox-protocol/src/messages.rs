@@ -1,6 +1,8 @@
 //! Control messages. Sandboxes outlive upgrades, so unknown fields are ignored, unknown variants
 //! decode as `Unknown`, and a field added later needs a default.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::link::Share;
@@ -63,7 +65,7 @@ pub struct Exec {
     pub timeout_ms: Option<u64>,
     pub session: String,
     pub user: Option<String>,
-    /// Where a session starts, and falls back to.
+    /// Where a session starts, and falls back to. See [`Boot::start`](crate::Boot::start) for an empty one.
     pub cwd: String,
     pub workdir: Option<String>,
     /// Variables that the saved state overrides.
@@ -178,6 +180,10 @@ pub struct Welcome {
     /// How often since this boot it has had to put back its own files.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub mends: u32,
+    /// What its cgroup said at this boot of `memory`, `pids` and `cpus`, as far as it could be read.
+    /// They are in bytes, processes and thousandths of a CPU, and `None` is no limit.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub limits: BTreeMap<String, Option<u64>>,
 }
 
 fn is_zero(count: &u32) -> bool {

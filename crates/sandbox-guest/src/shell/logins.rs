@@ -1,78 +1,98 @@
-//! What each user's login profile leaves: the state that all of that user's sessions start from.
+//! The state that each session starts from. It is what its user's profile left when the session was first used.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::hash::{BuildHasher, RandomState};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::rc::Rc;
 
-use sandbox_protocol::{Exec, Failure, FailureKind, Finding, Variables};
+use sandbox_protocol::{Failure, Finding};
 use tokio::sync::OnceCell;
 
-use super::dump::{Key, State, is_name};
-use super::launch::Launch;
-use crate::command;
+use super::dump::State;
+use super::profile;
 use crate::guest::Guest;
+use crate::storage::{self, LEFT_OUT};
 use crate::users::User;
 
-const LOGIN_TIMEOUT_MS: u64 = 10_000;
-/// With more users than this, a profile may be read again.
+/// Beyond any of these, a session may start from a later reading of the profile than it did before.
 const MOST_USERS: usize = 64;
+const MOST_READINGS: usize = 4;
+const MOST_SESSIONS: usize = 4096;
 
-#[derive(Default)]
-pub struct Logins(RefCell<HashMap<u32, Rc<OnceCell<Rc<State>>>>>);
+/// A path that is not absolute is in the user's home.
+const PROFILES: [&str; 7] = [
+    "/etc/profile",
+    "/etc/profile.d",
+    "/etc/bash.bashrc",
+    ".bash_profile",
+    ".bash_login",
+    ".profile",
+    ".bashrc",
+];
+
+/// One reading of one user's profile.
+struct Reading {
+    /// A hash of how its files were.
+    files: u64,
+    state: Rc<OnceCell<Rc<State>>>,
+    /// The hashes of the names of the sessions that start from it.
+    sessions: HashSet<u64>,
+}
+
+pub struct Logins {
+    /// For each uid, with the latest first.
+    readings: RefCell<HashMap<u32, VecDeque<Reading>>>,
+    keys: RandomState,
+    /// For the first command to tell.
+    left_out: RefCell<Vec<Finding>>,
+}
 
 impl Logins {
-    /// The first caller runs the profile.
+    pub fn new() -> Self {
+        let lines = storage::read(LEFT_OUT.as_ref()).unwrap_or_default();
+        let finding = |line: &str| Finding::Skipped { what: line.into() };
+        Self {
+            readings: RefCell::default(),
+            keys: RandomState::new(),
+            left_out: RefCell::new(String::from_utf8_lossy(&lines).lines().take(8).map(finding).collect()),
+        }
+    }
+
+    /// The first caller runs the profile. A new session runs it again if its files have changed.
     pub async fn state(
         &self,
         guest: &Rc<Guest>,
         user: &Rc<User>,
+        session: &str,
         findings: &mut Vec<Finding>,
     ) -> Result<Rc<State>, Failure> {
-        if self.0.borrow().len() > MOST_USERS {
-            self.0.take();
-        }
-        let cell = self.0.borrow_mut().entry(user.uid).or_default().clone();
-        cell.get_or_try_init(|| log_in(guest, user, findings)).await.cloned()
+        findings.append(&mut self.left_out.borrow_mut());
+        let read = async || profile::read(guest, user, findings).await.map(Rc::new);
+        self.reading_for(user, session).get_or_try_init(read).await.cloned()
     }
-}
 
-async fn log_in(
-    guest: &Rc<Guest>,
-    user: &Rc<User>,
-    findings: &mut Vec<Finding>,
-) -> Result<Rc<State>, Failure> {
-    let mut env = guest.env.clone();
-    env.retain(|name, _| {
-        is_name(name.as_bytes()) && !["PWD", "OLDPWD", "SHLVL", "_"].contains(&name.as_str())
-    });
-    env.extend(
-        [("HOME", &user.home), ("USER", &user.name), ("LOGNAME", &user.name)]
-            .map(|(name, value)| (name.into(), value.clone())),
-    );
-    let exec = Exec {
-        cwd: "/".into(),
-        env: Variables(env.into_iter().collect()),
-        timeout_ms: Some(LOGIN_TIMEOUT_MS),
-        ..Exec::default()
-    };
-    let mut launch = Launch::bare(guest, user.clone(), exec, include_bytes!("login.sh").to_vec());
-    let shell = guest.shells.take(guest, user)?;
-    let ignore = async |_: &[u8]| {};
-    let ran = command::run(
-        guest,
-        &mut launch,
-        shell,
-        async |_| {},
-        ignore,
-        ignore,
-        std::future::pending(),
-    )
-    .await;
-    let Some(mut state) = ran.report.after else {
-        findings.push(Finding::Skipped { what: "the login profile, which did not finish".into() });
-        let broken = || Failure::new(FailureKind::NotStarted, "the image's shell does not work");
-        return ran.start.ok_or_else(broken);
-    };
-    state.remove(&Key::Folder);
-    Ok(Rc::new(state))
+    fn reading_for(&self, user: &User, session: &str) -> Rc<OnceCell<Rc<State>>> {
+        let (mut users, session) = (self.readings.borrow_mut(), self.keys.hash_one(session));
+        if users.len() > MOST_USERS {
+            users.clear();
+        }
+        let readings = users.entry(user.uid).or_default();
+        if let Some(reading) = readings.iter().find(|reading| reading.sessions.contains(&session)) {
+            return reading.state.clone();
+        }
+        let files = self.keys.hash_one(PROFILES.map(|name| {
+            let file = Path::new(&user.home).join(name).metadata().ok()?;
+            Some((file.ino(), file.len(), file.mtime(), file.mtime_nsec()))
+        }));
+        if readings.front().is_none_or(|latest| latest.files != files) {
+            readings.push_front(Reading { files, state: Rc::default(), sessions: HashSet::new() });
+            readings.truncate(MOST_READINGS);
+        }
+        if readings[0].sessions.len() < MOST_SESSIONS {
+            readings[0].sessions.insert(session);
+        }
+        readings[0].state.clone()
+    }
 }

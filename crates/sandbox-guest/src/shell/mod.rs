@@ -8,6 +8,7 @@ mod dump;
 mod launch;
 mod logins;
 mod pool;
+mod profile;
 mod program;
 mod sessions;
 mod starts;

@@ -101,7 +101,7 @@ impl Shells {
             .and_then(|index| spares.remove(index))
         {
             Some((_, shell)) => Ok(shell),
-            None => self.start(guest, user),
+            None => self.start(guest, user, &[]),
         }
     }
 
@@ -124,7 +124,7 @@ impl Shells {
                 {
                     break;
                 }
-                let Ok(shell) = shells.start(&guest, &user) else { break };
+                let Ok(shell) = shells.start(&guest, &user, &[]) else { break };
                 let mut spares = shells.spares.borrow_mut();
                 spares.push_back((user.clone(), shell));
                 if spares.len() > 2 * SPARES
@@ -145,7 +145,12 @@ impl Shells {
         self.spares.take().iter().for_each(|(_, shell)| shell.child.signal(Signal::KILL));
     }
 
-    fn start(&self, guest: &Guest, user: &User) -> Result<Shell, Failure> {
+    /// A shell that passes a profile's test for an interactive one, if it is bash.
+    pub fn interactive(&self, guest: &Guest, user: &User) -> Result<Shell, Failure> {
+        self.start(guest, user, &["--noediting", "-i"])
+    }
+
+    fn start(&self, guest: &Guest, user: &User, bash_flags: &[&str]) -> Result<Shell, Failure> {
         let failed = |error| Failure::io("cannot make a command's pipes", error);
         let (feed, child_feed) = Stream::to_child().map_err(failed)?;
         let (stdin, child_stdin) = Stream::to_child().map_err(failed)?;
@@ -155,7 +160,7 @@ impl Shells {
         let mut command = self.command(guest, user)?;
         match self.flavour() {
             Flavour::Bash => command
-                .args(["--norc", "-c", BASH_MAIN, "bash"])
+                .arg("--norc").args(bash_flags).args(["-c", BASH_MAIN, "bash"])
                 .env("__sandbox_lib", include_str!("driver.bash")),
             Flavour::Posix => command
                 .args(["-c", POSIX_MAIN, "sh"])
