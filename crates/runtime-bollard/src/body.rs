@@ -5,17 +5,25 @@ use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::path::Path;
 
 use bollard::models::{
-    ContainerCreateBody, HealthConfig, HostConfig, Mount, MountBindOptions, MountType,
-    MountVolumeOptions,
+    ContainerCreateBody, DeviceMapping, DeviceRequest, HealthConfig, HostConfig, Mount,
+    MountBindOptions, MountType, MountVolumeOptions,
 };
+use sandbox_domain::folders::GUEST_FOLDER;
 use sandbox_domain::hardening::Measure;
+use sandbox_domain::hardware::Gpus;
 use sandbox_domain::identity::digest;
 use sandbox_domain::plan::Plan;
 use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_engine::Dialect;
+use sandbox_engine::archives::GuestFolder;
 use sandbox_engine::container::{self, Attachment};
 
-pub fn container(plan: &Plan, dialect: Dialect, links: &Path) -> Result<ContainerCreateBody> {
+pub fn container(
+    plan: &Plan,
+    guest_folder: GuestFolder<'_>,
+    dialect: Dialect,
+    links: &Path,
+) -> Result<ContainerCreateBody> {
     let mut command = container::command(plan);
     let arguments = command.split_off(1);
     // A stop signal, health check and folder belong to a program of the image's that may not run.
@@ -31,18 +39,24 @@ pub fn container(plan: &Plan, dialect: Dialect, links: &Path) -> Result<Containe
                 .collect(),
         ),
         user: container::user(plan),
+        hostname: container::hostname(plan, dialect).map(String::from),
         labels: Some(plan.labels.clone().into_iter().collect()),
         working_dir: replaced.then(|| "/".into()),
         stop_signal: replaced.then(|| "SIGTERM".into()),
         // Podman would set up a timer even for this one.
         healthcheck: (replaced && dialect == Dialect::Docker)
             .then(|| HealthConfig { test: Some(vec!["NONE".into()]), ..Default::default() }),
-        host_config: Some(host_config(plan, dialect, links)?),
+        host_config: Some(host_config(plan, guest_folder, dialect, links)?),
         ..Default::default()
     })
 }
 
-fn host_config(plan: &Plan, dialect: Dialect, links: &Path) -> Result<HostConfig> {
+fn host_config(
+    plan: &Plan,
+    guest_folder: GuestFolder<'_>,
+    dialect: Dialect,
+    links: &Path,
+) -> Result<HostConfig> {
     let memory = plan.limits.memory.map(|size| size.0 as i64);
     let mut config = HostConfig {
         auto_remove: Some(plan.stamp.private),
@@ -57,6 +71,8 @@ fn host_config(plan: &Plan, dialect: Dialect, links: &Path) -> Result<HostConfig
             .disk
             .map(|size| HashMap::from([("size".into(), size.to_string())])),
         runtime: plan.settings.oci_runtime.clone(),
+        extra_hosts: container::hostname(plan, dialect)
+            .map(|name| vec![format!("{name}:127.0.0.1")]),
         ..Default::default()
     };
     for measure in &plan.hardening {
@@ -77,6 +93,7 @@ fn host_config(plan: &Plan, dialect: Dialect, links: &Path) -> Result<HostConfig
         (config.nano_cpus, config.cpu_period, config.cpu_quota) =
             (plan.limits.cpus.map(|cpus| i64::from(cpus.0) * 1_000_000), None, None);
     }
+    ask_for_gpus(&mut config, &plan.settings.gpus, dialect);
     for mount in &plan.mounts {
         let long_form = |kind, source| Mount {
             typ: Some(kind),
@@ -85,6 +102,8 @@ fn host_config(plan: &Plan, dialect: Dialect, links: &Path) -> Result<HostConfig
             read_only: Some(mount.read_only),
             bind_options: container::leaves_out_nested_mounts(mount)
                 .then(|| MountBindOptions { non_recursive: Some(true), ..Default::default() }),
+            volume_options: container::starts_empty(mount, dialect)
+                .then(|| MountVolumeOptions { no_copy: Some(true), ..Default::default() }),
             ..Default::default()
         };
         // Podman joins the long form's fields with commas, unquoted, and splits them again.
@@ -116,16 +135,40 @@ fn host_config(plan: &Plan, dialect: Dialect, links: &Path) -> Result<HostConfig
             }
         }
     }
-    for target in container::labelled_volumes(plan, dialect) {
+    let mut anonymous: Vec<&str> = container::labelled_volumes(plan, dialect).collect();
+    match guest_folder {
+        GuestFolder::OnItsRoot => {}
+        GuestFolder::OnNewVolume => anonymous.push(GUEST_FOLDER),
+        GuestFolder::SharedWith(id) => config.volumes_from = Some(vec![id.into()]),
+    }
+    for target in anonymous {
         let labels = Some(plan.labels.clone().into_iter().collect());
         config.mounts.get_or_insert_default().push(Mount {
             typ: Some(MountType::VOLUME),
             target: Some(target.into()),
-            volume_options: Some(MountVolumeOptions { labels, ..Default::default() }),
+            volume_options: (dialect == Dialect::Docker)
+                .then(|| MountVolumeOptions { labels, ..Default::default() }),
             ..Default::default()
         });
     }
     Ok(config)
+}
+
+fn ask_for_gpus(config: &mut HostConfig, gpus: &Gpus, dialect: Dialect) {
+    let (count, device_ids) = match gpus {
+        Gpus::Count(0) => return,
+        Gpus::Count(count) => (Some(i64::from(*count)), None),
+        Gpus::All => (Some(-1), None),
+        Gpus::Devices(ids) => (None, Some(ids.clone())),
+    };
+    if dialect == Dialect::Podman {
+        let device = |name| DeviceMapping { path_on_host: Some(name), ..Default::default() };
+        config.devices = Some(container::gpu_devices(gpus).into_iter().map(device).collect());
+    } else {
+        let capabilities = Some(vec![vec!["gpu".into()]]);
+        config.device_requests =
+            Some(vec![DeviceRequest { count, device_ids, capabilities, ..Default::default() }]);
+    }
 }
 
 /// A link with a plain name, for a path that neither form of mount can carry.
@@ -154,7 +197,9 @@ mod tests {
     use super::*;
 
     fn body(plan: Result<Plan>, dialect: Dialect) -> Value {
-        json!(container(&plan.unwrap(), dialect, "/links".as_ref()).unwrap())
+        json!(
+            container(&plan.unwrap(), GuestFolder::OnItsRoot, dialect, "/links".as_ref()).unwrap()
+        )
     }
 
     #[test]
@@ -188,6 +233,20 @@ mod tests {
             json!(keys.map(|key| &body["HostConfig"][key])),
             json!([true, "none", 500_000_000, 1 << 30, 1 << 30, 4096])
         );
+    }
+
+    #[test]
+    fn gpus_are_asked_for_in_each_engines_words() {
+        let host = |dialect| {
+            let given =
+                sandbox_domain::settings::Given { gpus: "2".parse().ok(), ..Default::default() };
+            body(samples::sample(&crate::TRAITS, given, true), dialect)["HostConfig"].clone()
+        };
+        assert_eq!(
+            host(Dialect::Docker)["DeviceRequests"],
+            json!([{"Count": 2, "Capabilities": [["gpu"]]}])
+        );
+        assert_eq!(host(Dialect::Podman)["Devices"][1], json!({"PathOnHost": "nvidia.com/gpu=1"}));
     }
 
     #[test]

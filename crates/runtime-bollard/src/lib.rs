@@ -1,12 +1,15 @@
 //! The `api` runtime: Docker or Podman through its API. Internal to `sandbox`: not a stable API.
 
+mod archives;
 mod body;
+mod logins;
 mod pull;
 mod volumes;
 
 use std::collections::HashMap;
 use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use bollard::container::LogOutput;
@@ -14,17 +17,24 @@ use bollard::errors::Error as ApiError;
 use bollard::exec::{StartExecOptions, StartExecResults};
 use bollard::models::ExecConfig;
 use bollard::query_parameters as query;
-use bollard::{API_DEFAULT_VERSION, ClientVersion, Docker};
+use bollard::{API_DEFAULT_VERSION, Docker};
 use futures_util::{StreamExt, TryStreamExt};
 use sandbox_domain::caller::Caller;
 use sandbox_domain::capabilities::{Capabilities, ImageFacts, Place, Traits};
+use sandbox_domain::contents::Contents;
+use sandbox_domain::hardware::Platform;
 use sandbox_domain::identity::Labels;
 use sandbox_domain::instance::{Created, Diagnosis, HostMount, Instance, Started, State};
 use sandbox_domain::plan::Plan;
-use sandbox_domain::ports::{Engine, GuestFiles, Images, Launch, OnProgress, Stream, Volumes};
+use sandbox_domain::ports::{
+    Copying, Engine, GuestFiles, Images, Launch, OnProgress, Stream, Volumes,
+};
 use sandbox_domain::settings::Runtime;
 use sandbox_domain::{Error, ErrorKind, Result};
-use sandbox_engine::{Dialect, PING, STOP_GRACE_SECONDS, answers, container, discovery, refusals};
+use sandbox_engine::{
+    Dialect, PING, STOP_GRACE_SECONDS, answers, container, creating, discovery, nesting, peeking,
+    refusals, seeding,
+};
 use serde_json::Value;
 use tokio::sync::OnceCell;
 use tokio_util::compat::TokioAsyncReadCompatExt;
@@ -33,9 +43,6 @@ use tokio_util::io::StreamReader;
 /// The use cases keep the deadlines. bollard's own would cut a slow pull short.
 const CLIENT_TIMEOUT_SECONDS: u64 = 24 * 60 * 60;
 
-/// That of Docker 20.10 and Podman 4. It has all that we use.
-const OLDEST_API: ClientVersion = ClientVersion { major_version: 1, minor_version: 41 };
-
 pub const TRAITS: Traits = sandbox_engine::traits(Runtime::Api);
 
 pub struct Api {
@@ -43,6 +50,7 @@ pub struct Api {
     host: String,
     dialect: OnceCell<Dialect>,
     links: PathBuf,
+    caller: Arc<Caller>,
 }
 
 /// The addresses to try, in order. `recorded` is where a task was last seen: only the environment overrides it.
@@ -65,13 +73,23 @@ fn supports(host: &str) -> bool {
 
 impl Api {
     /// The first engine that answers. `links` is a private folder for paths that Podman cannot spell.
-    pub async fn reach(caller: &Caller, recorded: Option<&str>, links: PathBuf) -> Result<Self> {
+    pub async fn reach(
+        caller: &Arc<Caller>,
+        recorded: Option<&str>,
+        links: PathBuf,
+    ) -> Result<Self> {
         let mut failure = None;
         for host in hosts(caller, recorded) {
             let name = format!("the engine at {host}");
             let error = match tokio::time::timeout(PING, connect(caller, &host)).await {
                 Ok(Ok(docker)) => {
-                    return Ok(Self { docker, host, dialect: OnceCell::new(), links });
+                    return Ok(Self {
+                        docker,
+                        host,
+                        dialect: OnceCell::new(),
+                        links,
+                        caller: caller.clone(),
+                    });
                 }
                 Ok(Err(reason)) => refusals::unreachable(&name, &reason),
                 Err(_) => refusals::silent(&name),
@@ -122,23 +140,14 @@ impl Api {
     }
 }
 
-/// A ping is enough for most engines. Asking for the version takes Podman up to a second, so that
-/// is only for one that refuses the oldest API.
+/// bollard names no API version in its requests, so the engine uses its own. That is as it should be:
+/// under an old one, Docker would treat read-only mounts otherwise, and new engines refuse the oldest.
 async fn connect(caller: &Caller, host: &str) -> Result<Docker, String> {
-    let docker = client(caller, host, &OLDEST_API)?;
-    match docker.ping().await {
-        Ok(_) => Ok(docker),
-        Err(ApiError::DockerResponseServerError { .. }) => {
-            client(caller, host, API_DEFAULT_VERSION)?
-                .negotiate_version()
-                .await
-                .map_err(|error| describe(&error))
-        }
-        Err(error) => Err(describe(&error)),
-    }
+    let docker = client(caller, host)?;
+    docker.ping().await.map(|_| docker).map_err(|error| describe(&error))
 }
 
-fn client(caller: &Caller, host: &str, version: &ClientVersion) -> Result<Docker, String> {
+fn client(caller: &Caller, host: &str) -> Result<Docker, String> {
     let wants_tls = host.starts_with("https://") || caller.variable("DOCKER_TLS_VERIFY").is_some();
     let docker = match host {
         _ if !supports(host) => {
@@ -148,7 +157,7 @@ fn client(caller: &Caller, host: &str, version: &ClientVersion) -> Result<Docker
             );
         }
         _ if discovery::is_local(host) => {
-            Docker::connect_with_unix(host, CLIENT_TIMEOUT_SECONDS, version)
+            Docker::connect_with_unix(host, CLIENT_TIMEOUT_SECONDS, API_DEFAULT_VERSION)
         }
         _ if wants_tls => {
             let folder = caller
@@ -167,7 +176,7 @@ fn client(caller: &Caller, host: &str, version: &ClientVersion) -> Result<Docker
                 API_DEFAULT_VERSION,
             )
         }
-        _ => Docker::connect_with_http(host, CLIENT_TIMEOUT_SECONDS, version),
+        _ => Docker::connect_with_http(host, CLIENT_TIMEOUT_SECONDS, API_DEFAULT_VERSION),
     };
     docker.map_err(|error| describe(&error))
 }
@@ -198,32 +207,14 @@ impl Engine for Api {
     async fn probe(&self) -> Result<Capabilities> {
         let info = self.info().await?;
         let dialect = *self.dialect.get_or_init(async || answers::dialect_from_info(&info)).await;
-        answers::capabilities(&info, TRAITS, dialect, discovery::is_local(&self.host))
+        let inspect =
+            async |id: &str| self.answer(self.docker.inspect_container(id, None).await).ok()?.ok();
+        let sharing = nesting::sharing(&self.caller, &self.host, inspect).await;
+        answers::capabilities(&info, TRAITS, dialect, sharing)
     }
 
     async fn create(&self, plan: &Plan, guest: &GuestFiles) -> Result<Created> {
-        let options =
-            query::CreateContainerOptions { name: Some(plan.name.clone()), ..Default::default() };
-        let body = body::container(plan, self.dialect().await?, &self.links)?;
-        let id = match self.answer(self.docker.create_container(Some(options), body).await)? {
-            Ok(json) => {
-                json["Id"].as_str().ok_or_else(|| refusals::unreadable("create"))?.to_owned()
-            }
-            Err(reason) => return refusals::of_create(&reason),
-        };
-        let options = query::UploadToContainerOptions { path: "/".into(), ..Default::default() };
-        match self.answer(
-            self.docker
-                .upload_to_container(
-                    &id,
-                    Some(options),
-                    bollard::body_full(container::payload(plan, guest)?.into()),
-                )
-                .await,
-        )? {
-            Err(reason) if !refusals::is_gone(&reason) => refusals::of_create(&reason),
-            _ => Ok(Created::New(id)),
-        }
+        creating::create(self, plan, guest).await
     }
 
     async fn list(&self, labels: &Labels) -> Result<Vec<Instance>> {
@@ -375,7 +366,20 @@ impl Images for Api {
         }
     }
 
-    async fn pull(&self, name: &str, progress: OnProgress) -> Result<()> {
-        pull::pull(&self.docker, name, progress).await
+    async fn pull(
+        &self,
+        name: &str,
+        platform: Option<&Platform>,
+        progress: OnProgress,
+    ) -> Result<()> {
+        pull::pull(self, name, platform, progress).await
+    }
+
+    async fn look_into(&self, aside: &Plan, image: &ImageFacts) -> Result<Contents> {
+        peeking::look_into(self, aside, image).await
+    }
+
+    async fn copy(&self, copying: &Copying<'_>, progress: OnProgress) -> Result<()> {
+        seeding::copy(self, copying, progress).await
     }
 }

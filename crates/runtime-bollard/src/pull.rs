@@ -3,36 +3,45 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use bollard::Docker;
-use bollard::auth::DockerCredentials;
 use bollard::errors::Error as ApiError;
 use bollard::query_parameters::CreateImageOptions;
-use docker_credential::DockerCredential;
 use futures_util::StreamExt;
 use oci_spec::distribution::{ParseError, Reference};
+use sandbox_domain::hardware::Platform;
 use sandbox_domain::ports::OnProgress;
 use sandbox_domain::{Progress, Result};
 use sandbox_engine::refusals::failed_pull;
 use tokio::time::timeout;
+
+use crate::{Api, logins};
 
 /// A pull may take any time, but not this long without a sign of life. Podman gives none within a layer.
 const SILENCE: Duration = Duration::from_secs(20 * 60);
 /// A credential helper may ask the user to unlock a keychain.
 const HELPER_PATIENCE: Duration = Duration::from_secs(60);
 
-pub async fn pull(docker: &Docker, name: &str, progress: OnProgress) -> Result<()> {
+pub async fn pull(
+    api: &Api,
+    name: &str,
+    platform: Option<&Platform>,
+    progress: OnProgress,
+) -> Result<()> {
     let reference: Reference =
         name.parse().map_err(|error: ParseError| failed_pull(name, &error.to_string()))?;
     let options = CreateImageOptions {
         from_image: Some(name.into()),
         tag: unspoken_tag(name, &reference),
+        platform: platform.map(ToString::to_string).unwrap_or_default(),
         ..Default::default()
     };
-    let registry = login_server(&reference).to_owned();
-    let login = timeout(HELPER_PATIENCE, tokio::task::spawn_blocking(|| login(registry)))
-        .await
-        .ok()
-        .and_then(|login| login.ok()?);
+    let files = logins::files(&api.caller, api.dialect().await?);
+    let search = tokio::task::spawn_blocking(move || logins::find(&files, &reference));
+    // A public image needs no login, so a search that fails matters only if the pull does.
+    let (login, trouble) = match timeout(HELPER_PATIENCE, search).await {
+        Ok(found) => found.unwrap_or_default(),
+        Err(_) => (None, Some("the credential helper gave no answer in a minute".into())),
+    };
+    let docker = api.docker.clone().with_request_modifier(logins::in_url_safe_base64);
     let activity = format!("pulling {name}");
     let mut events = docker.create_image(Some(options), None, login);
     let mut layers: HashMap<String, (u64, u64)> = HashMap::new();
@@ -67,7 +76,13 @@ pub async fn pull(docker: &Docker, name: &str, progress: OnProgress) -> Result<(
         }
     };
     report(&layers, true);
-    failure.map_or(Ok(()), |reason| Err(failed_pull(name, &reason)))
+    match (failure, trouble) {
+        (None, _) => Ok(()),
+        (Some(reason), None) => Err(failed_pull(name, &reason)),
+        (Some(reason), Some(trouble)) => {
+            Err(failed_pull(name, &format!("{reason}; no login was sent, since {trouble}")))
+        }
+    }
 }
 
 /// The tag that `name` means and does not spell out. Without one the API would pull every tag.
@@ -75,29 +90,6 @@ fn unspoken_tag(name: &str, reference: &Reference) -> Option<String> {
     let tag = reference.tag()?;
     let is_spoken = reference.digest().is_some() || name.ends_with(&format!(":{tag}"));
     (!is_spoken).then(|| tag.into())
-}
-
-/// The key under which `docker login` stores the login for this image's registry.
-fn login_server(reference: &Reference) -> &str {
-    match reference.registry() {
-        "docker.io" => "https://index.docker.io/v1/",
-        other => other,
-    }
-}
-
-fn login(registry: String) -> Option<DockerCredentials> {
-    let found = docker_credential::get_credential(&registry)
-        .or_else(|_| docker_credential::get_podman_credential(&registry))
-        .ok()?;
-    let server = DockerCredentials { serveraddress: Some(registry), ..Default::default() };
-    Some(match found {
-        DockerCredential::IdentityToken(token) => {
-            DockerCredentials { identitytoken: Some(token), ..server }
-        }
-        DockerCredential::UsernamePassword(user, password) => {
-            DockerCredentials { username: Some(user), password: Some(password), ..server }
-        }
-    })
 }
 
 #[cfg(test)]
@@ -111,12 +103,5 @@ mod tests {
         assert_eq!(tag("a/latest").as_deref(), Some("latest"));
         assert_eq!(tag("localhost:5000/a:1"), None);
         assert_eq!(tag(&format!("a@sha256:{}", "0".repeat(64))), None);
-    }
-
-    #[test]
-    fn a_login_goes_only_to_the_registry_that_the_name_has() {
-        let server = |name: &str| login_server(&name.parse().unwrap()).to_owned();
-        assert_eq!(server("localhost:5000/a"), "localhost:5000");
-        assert_eq!(server("someone/a"), server("docker.io/library/a"));
     }
 }

@@ -1,11 +1,14 @@
 //! A plan as a command line.
 
+use sandbox_domain::folders::GUEST_FOLDER;
 use sandbox_domain::hardening::Measure;
+use sandbox_domain::hardware::Gpus;
 use sandbox_domain::mounts::Mount;
 use sandbox_domain::plan::Plan;
 use sandbox_domain::settings::Network;
 use sandbox_domain::{Error, Result};
 use sandbox_engine::Dialect;
+use sandbox_engine::archives::GuestFolder;
 use sandbox_engine::container::{self, Attachment, PROXY_VARIABLES};
 
 /// Longer values do not fit a line of an env file.
@@ -38,7 +41,7 @@ impl Spelling {
     };
 }
 
-pub fn create(plan: &Plan, spelling: Spelling) -> Result<Create> {
+pub fn create(plan: &Plan, guest_folder: GuestFolder<'_>, spelling: Spelling) -> Result<Create> {
     let Spelling { client, server, .. } = spelling;
     let mut call = Create {
         arguments: vec!["create".into(), "--pull=never".into()],
@@ -69,8 +72,15 @@ pub fn create(plan: &Plan, spelling: Spelling) -> Result<Create> {
     }
     call.arguments.extend((!call.env_file.is_empty()).then(|| "--env-file=/dev/stdin".into()));
     call.arguments.extend(plan.labels.iter().map(|(key, value)| format!("--label={key}={value}")));
-    for target in container::labelled_volumes(plan, server) {
-        let labels = plan.labels.iter().map(|(key, value)| format!("volume-label={key}={value}"));
+    let mut anonymous: Vec<&str> = container::labelled_volumes(plan, server).collect();
+    match guest_folder {
+        GuestFolder::OnItsRoot => {}
+        GuestFolder::OnNewVolume => anonymous.push(GUEST_FOLDER),
+        GuestFolder::SharedWith(id) => call.arguments.push(format!("--volumes-from={id}")),
+    }
+    for target in anonymous {
+        let labels = plan.labels.iter().filter(|_| server == Dialect::Docker);
+        let labels = labels.map(|(key, value)| format!("volume-label={key}={value}"));
         let fields = ["type=volume".into(), format!("target={target}")];
         call.arguments.push(long_mount(fields.into_iter().chain(labels)));
     }
@@ -122,6 +132,20 @@ fn common(plan: &Plan, spelling: Spelling) -> Result<Vec<String>> {
     flags.push(format!("--pids-limit={}", plan.limits.pids.map_or(-1, i64::from)));
     flags.extend(plan.limits.disk.map(|size| format!("--storage-opt=size={size}")));
     flags.extend(plan.settings.oci_runtime.iter().map(|runtime| format!("--runtime={runtime}")));
+    flags.extend(plan.settings.platform.iter().map(|platform| format!("--platform={platform}")));
+    match (&plan.settings.gpus, spelling.server) {
+        (Gpus::Count(0), _) => {}
+        // The value is a line of CSV.
+        (gpus @ Gpus::Devices(_), Dialect::Docker) => flags.push(format!("--gpus=\"{gpus}\"")),
+        (gpus, Dialect::Docker) => flags.push(format!("--gpus={gpus}")),
+        (gpus, Dialect::Podman) => {
+            flags
+                .extend(container::gpu_devices(gpus).iter().map(|name| format!("--device={name}")));
+        }
+    }
+    if let Some(name) = container::hostname(plan, spelling.server) {
+        flags.extend([format!("--hostname={name}"), format!("--add-host={name}:127.0.0.1")]);
+    }
     for mount in &plan.mounts {
         flags.push(mount_flag(mount, spelling)?);
     }
@@ -164,6 +188,9 @@ fn mount_flag(mount: &Mount, spelling: Spelling) -> Result<String> {
         if mount.read_only {
             fields.push("readonly".into());
         }
+        if container::starts_empty(mount, spelling.server) {
+            fields.push("volume-nocopy".into());
+        }
         if container::leaves_out_nested_mounts(mount) {
             let option = if spelling.has_bind_recursive {
                 "bind-recursive=disabled"
@@ -193,10 +220,13 @@ mod tests {
 
     /// The flags that start with one of `names`, in order.
     fn flags(plan: &Plan, dialect: Dialect, names: &[&str]) -> Vec<String> {
-        let mut flags =
-            create(plan, Spelling { client: dialect, server: dialect, ..Spelling::DOCKER })
-                .unwrap()
-                .arguments;
+        let mut flags = create(
+            plan,
+            GuestFolder::OnItsRoot,
+            Spelling { client: dialect, server: dialect, ..Spelling::DOCKER },
+        )
+        .unwrap()
+        .arguments;
         flags.retain(|flag| names.iter().any(|name| flag.starts_with(name)));
         flags
     }
@@ -228,6 +258,21 @@ mod tests {
         assert_eq!(
             flags(&samples::strict(&crate::TRAITS).unwrap(), Dialect::Docker, &names).join(" "),
             "--rm --user=1000:100 --network=none --cpus=0.5 --memory=1g --memory-swap=1g --pids-limit=4096"
+        );
+    }
+
+    #[test]
+    fn gpus_are_asked_for_in_each_engines_words() {
+        let given = sandbox_domain::settings::Given {
+            gpus: "device=0,2".parse().ok(),
+            ..Default::default()
+        };
+        let plan = samples::sample(&crate::TRAITS, given, true).unwrap();
+        let names = ["--gpus", "--device"];
+        assert_eq!(flags(&plan, Dialect::Docker, &names), [r#"--gpus="device=0,2""#]);
+        assert_eq!(
+            flags(&plan, Dialect::Podman, &names),
+            ["--device=nvidia.com/gpu=0", "--device=nvidia.com/gpu=2"]
         );
     }
 

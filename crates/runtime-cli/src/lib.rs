@@ -1,9 +1,11 @@
 //! The `cli` runtime: Docker or Podman through its own program. Internal to `sandbox`: not a stable API.
 
+mod archives;
 mod arguments;
 #[cfg(target_os = "linux")]
 mod monitor;
 mod program;
+mod raw_flags;
 mod volumes;
 
 use std::path::Path;
@@ -12,14 +14,22 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use sandbox_domain::caller::Caller;
-use sandbox_domain::capabilities::{Capabilities, ImageFacts, Place, Traits};
+use sandbox_domain::capabilities::{Capabilities, ImageFacts, Place, RawFlags, Traits};
+use sandbox_domain::contents::Contents;
+use sandbox_domain::hardware::Platform;
 use sandbox_domain::identity::Labels;
 use sandbox_domain::instance::{Created, Diagnosis, HostMount, Instance, Started, State};
 use sandbox_domain::plan::Plan;
-use sandbox_domain::ports::{Engine, GuestFiles, Images, Launch, OnProgress, Stream, Volumes};
+use sandbox_domain::ports::{
+    Copying, Engine, GuestFiles, Images, Launch, OnProgress, Stream, Volumes,
+};
 use sandbox_domain::settings::Runtime;
+use sandbox_domain::sharing::Sharing;
 use sandbox_domain::{Error, ErrorKind, Progress, Result};
-use sandbox_engine::{Dialect, PING, STOP_GRACE_SECONDS, answers, container, discovery, refusals};
+use sandbox_engine::{
+    Dialect, PING, STOP_GRACE_SECONDS, answers, container, creating, discovery, nesting, peeking,
+    refusals, seeding,
+};
 use serde_json::Value;
 
 use arguments::Spelling;
@@ -99,6 +109,28 @@ impl Cli {
         .caused_by_words(reason)
     }
 
+    /// The address of the engine that the program talks to. `None` for a Podman that is the engine itself.
+    async fn address(&self) -> Result<Option<String>> {
+        let caller = &self.program.caller;
+        if self.client == Dialect::Docker {
+            return Ok(discovery::chosen_host(caller)
+                .or_else(|| Some("unix:///var/run/docker.sock".into())));
+        }
+        let Some(name) = caller.text("CONTAINER_CONNECTION") else {
+            return Ok(caller.text("CONTAINER_HOST").map(String::from));
+        };
+        let listing =
+            self.program.run(["system", "connection", "list", "--format", "json"]).await?;
+        let known: Vec<Value> =
+            listing.ok().and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default();
+        let address = known
+            .iter()
+            .find(|known| known["Name"] == name)
+            .and_then(|known| known["URI"].as_str());
+        // One that cannot be looked up is not taken for this machine.
+        Ok(Some(address.unwrap_or_default().into()))
+    }
+
     /// The program, for a call that starts a process in a container.
     fn starter(&self) -> Program {
         Program { leaves_monitor: self.client == Dialect::Podman, ..self.program.clone() }
@@ -120,8 +152,10 @@ impl Cli {
     }
 
     async fn inspect_all(&self, ids: &[&str]) -> Result<Vec<Instance>> {
-        let (stdout, failure) =
-            self.program.run_partly(["container", "inspect"].iter().chain(ids), &[], &[]).await?;
+        let (stdout, failure) = self
+            .program
+            .run_partly(["container", "inspect"].iter().chain(ids), tokio::io::empty(), &[])
+            .await?;
         // One that was removed since it was listed fails the call, which still describes the others.
         if let Some(reason) = failure.as_ref().filter(|reason| !refusals::is_gone(reason)) {
             return Err(self.failed("inspect", reason));
@@ -154,41 +188,28 @@ impl Engine for Cli {
             .run(["info", "--format", "{{json .}}"])
             .await?
             .map_err(|reason| self.failed("info", &reason))?;
-        let host = if self.client == Dialect::Podman {
-            self.program.caller.text("CONTAINER_HOST").map(String::from)
-        } else {
-            discovery::chosen_host(&self.program.caller)
+        let inspect = async |id: &str| {
+            let text = self.program.run(["container", "inspect", id]).await.ok()?.ok()?;
+            Some(serde_json::from_str::<Value>(&text).ok()?[0].clone())
         };
-        let local = host.is_none_or(|host| discovery::is_local(&host));
+        let sharing = match self.address().await? {
+            Some(host) => nesting::sharing(&self.program.caller, &host, inspect).await,
+            None => Sharing::All,
+        };
         answers::capabilities(
             &serde_json::from_str(&text).unwrap_or_default(),
             TRAITS,
             self.server,
-            local,
+            sharing,
         )
     }
 
+    fn read_flags(&self, flags: &[String]) -> RawFlags {
+        raw_flags::read(flags)
+    }
+
     async fn create(&self, plan: &Plan, guest: &GuestFiles) -> Result<Created> {
-        let call = arguments::create(plan, self.spelling())?;
-        let id = match self
-            .program
-            .run_partly(&call.arguments, call.env_file.as_bytes(), &call.env)
-            .await?
-        {
-            (_, Some(reason)) => return refusals::of_create(&reason),
-            (stdout, None) => stdout.lines().last().unwrap_or_default().trim().to_owned(),
-        };
-        if id.is_empty() || !id.chars().all(|c| c.is_ascii_hexdigit()) {
-            return Err(refusals::unreadable("create"));
-        }
-        match self
-            .program
-            .run_partly(["cp", "-", &format!("{id}:/")], &container::payload(plan, guest)?, &[])
-            .await?
-        {
-            (_, Some(reason)) if !refusals::is_gone(&reason) => refusals::of_create(&reason),
-            _ => Ok(Created::New(id)),
-        }
+        creating::create(self, plan, guest).await
     }
 
     async fn list(&self, labels: &Labels) -> Result<Vec<Instance>> {
@@ -311,14 +332,30 @@ impl Images for Cli {
         }
     }
 
-    async fn pull(&self, name: &str, progress: OnProgress) -> Result<()> {
+    async fn look_into(&self, aside: &Plan, image: &ImageFacts) -> Result<Contents> {
+        peeking::look_into(self, aside, image).await
+    }
+
+    async fn copy(&self, copying: &Copying<'_>, progress: OnProgress) -> Result<()> {
+        seeding::copy(self, copying, progress).await
+    }
+
+    async fn pull(
+        &self,
+        name: &str,
+        platform: Option<&Platform>,
+        progress: OnProgress,
+    ) -> Result<()> {
+        let flag = platform.map(|platform| format!("--platform={platform}"));
         let activity = format!("pulling {name}");
         progress(Progress::new(&activity, 0, None, false));
         let pulled = self
             .program
-            .follow(["pull", name], PULL_SILENCE, |line| {
-                progress(Progress::new(&format!("{activity}: {line}"), 0, None, false))
-            })
+            .follow(
+                ["pull"].into_iter().chain(flag.as_deref()).chain([name]),
+                PULL_SILENCE,
+                |line| progress(Progress::new(&format!("{activity}: {line}"), 0, None, false)),
+            )
             .await;
         progress(Progress::new(&activity, 0, None, true));
         pulled?.map(drop).map_err(|reason| refusals::failed_pull(name, &reason))

@@ -10,7 +10,8 @@ use std::time::Duration;
 use sandbox_domain::caller::Caller;
 use sandbox_domain::ports::Stream;
 use sandbox_domain::{Error, ErrorKind, Result};
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use sandbox_engine::archives::{BUFFER, Tar};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
@@ -114,7 +115,7 @@ impl Program {
         &self,
         arguments: impl IntoIterator<Item = impl AsRef<OsStr>>,
     ) -> Result<Answer> {
-        let (stdout, failure) = self.run_partly(arguments, &[], &[]).await?;
+        let (stdout, failure) = self.run_partly(arguments, tokio::io::empty(), &[]).await?;
         Ok(failure.map_or(Ok(stdout), Err))
     }
 
@@ -122,18 +123,39 @@ impl Program {
     pub async fn run_partly(
         &self,
         arguments: impl IntoIterator<Item = impl AsRef<OsStr>>,
-        input: &[u8],
+        mut input: impl AsyncRead + Unpin,
         env: &[(String, Option<String>)],
     ) -> Result<(String, Option<String>)> {
         let (mut child, mut stdin, stdout, stderr) = self.spawn(arguments, env)?;
         (child.stdout, child.stderr) = (Some(stdout), Some(stderr));
-        let feed = async move { drop(stdin.write_all(input).await) };
+        let feed = async move {
+            drop(
+                tokio::io::copy_buf(&mut BufReader::with_capacity(BUFFER, &mut input), &mut stdin)
+                    .await,
+            )
+        };
         let ((), output) = tokio::join!(feed, child.wait_with_output());
         let output = output.map_err(|error| self.not_runnable(error))?;
-        let reason = String::from_utf8_lossy(&output.stderr).trim().to_owned();
-        let failure = (!output.status.success())
-            .then(|| if reason.is_empty() { output.status.to_string() } else { reason });
-        Ok((String::from_utf8_lossy(&output.stdout).into_owned(), failure))
+        Ok((String::from_utf8_lossy(&output.stdout).into_owned(), failure(&output)))
+    }
+
+    /// Stdout as it comes, which ends in an error if the program fails. Or the reason, if it fails at once.
+    pub async fn output(
+        &self,
+        arguments: impl IntoIterator<Item = impl AsRef<OsStr>>,
+    ) -> Result<Result<Tar, String>> {
+        let (mut child, _, stdout, stderr) = self.spawn(arguments, &[])?;
+        child.stderr = Some(stderr);
+        let ending = async move {
+            match child.wait_with_output().await.map(|output| failure(&output))? {
+                Some(reason) => Err(io::Error::other(reason)),
+                None => Ok(&[][..]),
+            }
+        };
+        let ending = StreamReader::new(Box::pin(futures_util::stream::once(ending)));
+        let mut all = BufReader::with_capacity(BUFFER, stdout.chain(ending));
+        let first = all.fill_buf().await.map(drop).map_err(|error| error.to_string());
+        Ok(first.map(|()| Box::pin(all) as Tar))
     }
 
     /// Hands on each line of both streams as it comes. The answer is the last few.
@@ -190,4 +212,11 @@ impl Program {
             tokio::io::join(stdout.chain(StreamReader::new(Box::pin(last_words))), stdin).compat(),
         ))
     }
+}
+
+/// The reason that the program gave, if it failed.
+fn failure(output: &std::process::Output) -> Option<String> {
+    let reason = String::from_utf8_lossy(&output.stderr).trim().to_owned();
+    (!output.status.success())
+        .then(|| if reason.is_empty() { output.status.to_string() } else { reason })
 }

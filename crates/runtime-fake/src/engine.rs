@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use sandbox_domain::capabilities::{Capabilities, ImageFacts, Place, Traits};
+use sandbox_domain::contents::Contents;
+use sandbox_domain::hardware::Platform;
 use sandbox_domain::identity::Labels;
 use sandbox_domain::instance::{Created, Diagnosis, Instance, Started, State};
 use sandbox_domain::plan::Plan;
 use sandbox_domain::ports::{
-    Engine, Engines, GuestFiles, Images, Launch, OnProgress, Records, Stream,
+    Copying, Engine, Engines, GuestFiles, Images, Launch, OnProgress, Records, Stream,
 };
 use sandbox_domain::settings::{Given, Runtime};
 use sandbox_domain::{Error, ErrorKind, Result};
@@ -228,8 +230,17 @@ impl Images for As {
         self.0.call("image", |_| Ok(ImageFacts::default())).await
     }
 
-    async fn pull(&self, _: &str, _: OnProgress) -> Result<()> {
+    async fn pull(&self, _: &str, _: Option<&Platform>, _: OnProgress) -> Result<()> {
         self.0.call("pull", |_| Ok(())).await
+    }
+
+    /// Its images have no files.
+    async fn look_into(&self, _: &Plan, _: &ImageFacts) -> Result<Contents> {
+        Ok(Contents::default())
+    }
+
+    async fn copy(&self, _: &Copying<'_>, _: OnProgress) -> Result<()> {
+        Ok(())
     }
 }
 

@@ -94,6 +94,13 @@ impl Host for Fake {
         Ok(())
     }
 
+    fn rename_folder(&self, from: &Path, to: &Path) -> Result<()> {
+        let folders = &mut self.world().folders;
+        let moved = folders.remove(from);
+        folders.extend(moved.map(|file| (to.into(), file)));
+        Ok(())
+    }
+
     async fn delete_folder(&self, path: &Path) -> Result<bool> {
         self.world().folders.retain(|folder, _| !folder.starts_with(path));
         Ok(true)
@@ -124,6 +131,22 @@ impl HostPaths for Fake {
 
     fn is_empty(&self, _: &Path) -> Result<bool> {
         Ok(true)
+    }
+
+    fn owner(&self, _: &Path) -> Option<u32> {
+        None
+    }
+
+    fn read_small(&self, _: &Path) -> Option<Vec<u8>> {
+        None
+    }
+
+    fn write_small(&self, _: &SafePath, _: &[u8]) -> Result<()> {
+        Ok(())
+    }
+
+    fn make_empty(&self, _: &Path, _: PathKind) -> Result<()> {
+        Ok(())
     }
 
     fn note_writable(&self, _: &Path) -> Result<()> {

@@ -1,6 +1,7 @@
 //! Plans for the adapters' own tests, which check what each makes of them.
 
 use sandbox_domain::capabilities::{Capabilities, Traits};
+use sandbox_domain::hardware::Cpu;
 use sandbox_domain::host_paths::{FileId, Found, HostFacts, PathKind, Trace};
 use sandbox_domain::identity::Identity;
 use sandbox_domain::plan::{Plan, Spec, plan};
@@ -31,7 +32,8 @@ pub fn strict(runtime: &Traits) -> Result<Plan> {
     sample(runtime, given, true)
 }
 
-fn sample(runtime: &Traits, mut given: Given, private: bool) -> Result<Plan> {
+/// A sandbox with these settings, and an image where the runtime needs one.
+pub fn sample(runtime: &Traits, mut given: Given, private: bool) -> Result<Plan> {
     let capabilities = Capabilities::at_best(runtime);
     given.image = runtime.images.then(|| ImageName("image".into()));
     let identity = Identity {
@@ -40,6 +42,7 @@ fn sample(runtime: &Traits, mut given: Given, private: bool) -> Result<Plan> {
         profile: Default::default(),
         task: Default::default(),
     };
+    let guest_cpu = Cpu::named("amd64");
     let spec = Spec {
         identity: &identity,
         choices: &Choices { given, ..Choices::default() },
@@ -47,6 +50,9 @@ fn sample(runtime: &Traits, mut given: Given, private: bool) -> Result<Plan> {
         pull: Pull::Missing,
         env: &Variables::new(),
         guarded: &Default::default(),
+        cwd: None,
+        raw_flags: &Default::default(),
+        guest_cpu: guest_cpu.as_ref(),
         incarnation: "1",
     };
     let found = Found::Some(PathKind::Folder, FileId { device: 0, inode: 0, born: 0 });
@@ -55,7 +61,7 @@ fn sample(runtime: &Traits, mut given: Given, private: bool) -> Result<Plan> {
         user: Some((1000, 100)),
         state_dir: "/state".into(),
         paths: [("/usr".into(), usr)].into(),
-        mount_points: Vec::new(),
+        ..HostFacts::default()
     };
     plan(&spec, &host, None, &capabilities)
 }

@@ -23,13 +23,16 @@ pub struct Call {
     pub private: bool,
     pub recreate: bool,
     pub pull: Pull,
-    pub cwd: String,
+    /// With none, each sandbox has its own.
+    pub cwd: Option<String>,
     pub timeout: Option<Duration>,
     pub env: Variables,
     /// Asked anew for each command, so that a rotated secret is fresh at once.
     pub forwarded: Arc<dyn Fn() -> Result<Variables> + Send + Sync>,
     /// The caller's current folder.
     pub here: Option<PathBuf>,
+    /// Where to remember what is in images.
+    pub cache_dir: Option<PathBuf>,
     pub guarded: Guarded,
     /// The ways that were followed to give the settings' paths their one spelling.
     pub followed: Vec<Trace>,
@@ -47,7 +50,8 @@ impl Default for Call {
             private: false,
             recreate: false,
             pull: Pull::Never,
-            cwd: "/".into(),
+            cwd: None,
+            cache_dir: None,
             timeout: None,
             env: Variables::new(),
             forwarded: Arc::new(|| Ok(Variables::new())),
@@ -99,6 +103,8 @@ impl Context {
             private: true,
             pull: self.call.pull,
             timeout: self.call.timeout,
+            cwd: Some("/".into()),
+            cache_dir: self.call.cache_dir.clone(),
             progress: self.call.progress.clone(),
             ..Call::default()
         };

@@ -15,8 +15,8 @@ use crate::context::{Context, Destination};
 use crate::lifecycle::finding::Finder;
 use crate::lifecycle::info::Info;
 use crate::lifecycle::inventory::{self, Reaped};
-use crate::lifecycle::making::Maker;
 use crate::lifecycle::opening::IfAbsent;
+use crate::lifecycle::planning::Planner;
 use crate::lifecycle::recording::Recorder;
 use crate::lifecycle::removing::Remover;
 use crate::operations::sandbox::Sandbox;
@@ -77,8 +77,7 @@ impl Task {
 
     /// What would be created with `choices` on a runtime with these capabilities.
     pub fn plan(&self, choices: &Choices, runtime: &Capabilities) -> Result<Plan> {
-        let maker = Maker(&self.0);
-        maker.plan(&self.0.identity, choices, &maker.facts(choices)?, None, runtime)
+        Planner(&self.0).sketch(choices, runtime)
     }
 
     pub async fn reach(&self, runtime: Runtime) -> Result<Arc<dyn Engine>> {

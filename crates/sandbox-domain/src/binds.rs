@@ -25,6 +25,8 @@ pub enum Role {
     Durable,
     /// It keeps a repository's hooks or config from being changed.
     Git,
+    /// It keeps a repository's list of worktrees from being pruned. Git deletes that folder when it is empty.
+    Worktrees,
     /// It keeps our own settings or state from being changed.
     Guard,
 }
@@ -48,6 +50,8 @@ pub enum AtStart {
     Mount,
     /// A durable folder is not there, and is made.
     Make,
+    /// A plain folder is not there, and is made.
+    MakeEmpty,
     DoWithout(Notice),
 }
 
@@ -99,6 +103,9 @@ impl Bind {
         };
         match (now.kind(), self.kind) {
             (None, _) if self.role == Role::Optional => without(&format!("{named} is missing")),
+            (None, _) if self.role == Role::Worktrees && safe.as_path() == self.real => {
+                Ok(AtStart::MakeEmpty)
+            }
             (None, _) => refuse("is missing".into(), "put it back"),
             (_, Some(_)) if safe.as_path() != self.real => {
                 let what = format!(
@@ -129,7 +136,7 @@ pub struct Mounted {
 impl Mounted {
     /// `now` is what its name leads to today.
     pub fn holds(&self, now: Option<FileId>) -> bool {
-        self.sound && self.file == now
+        (self.sound && self.file == now) || (self.bind.role == Role::Worktrees && now.is_none())
     }
 
     /// Whether the guest sees this very file. Not every runtime shows it the host's own numbers.

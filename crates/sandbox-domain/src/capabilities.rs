@@ -2,7 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::accounts;
+use crate::contents::Contents;
+use crate::hardware::Cpu;
 use crate::settings::{Network, Runtime};
+use crate::sharing::Sharing;
 use crate::units::Cpus;
 
 /// What holds of a runtime wherever it runs. Each adapter states its own in full: nothing is assumed.
@@ -46,11 +50,14 @@ pub struct Capabilities {
     pub traits: Traits,
     /// Such as `Docker 28.2`.
     pub description: String,
-    pub host_paths: bool,
+    pub sharing: Sharing,
+    pub cpu: Option<Cpu>,
     pub enforces: Enforcement,
     pub most_cpus: Option<Cpus>,
     /// A rootless engine, where the sandbox's root already is the caller.
     pub root_is_caller: bool,
+    /// False if nothing can be copied into a sandbox that has a read-only mount of the host's.
+    pub copies_past_read_only: bool,
 }
 
 impl Capabilities {
@@ -59,7 +66,9 @@ impl Capabilities {
         Self {
             traits: *traits,
             description: traits.runtime.to_string(),
-            host_paths: !traits.cluster,
+            sharing: if traits.cluster { Sharing::Nothing } else { Sharing::All },
+            cpu: None,
+            copies_past_read_only: true,
             enforces: traits.at_best,
             most_cpus: None,
             root_is_caller: false,
@@ -79,10 +88,37 @@ pub struct Place {
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct ImageFacts {
+    /// It changes whenever the image does.
+    pub id: String,
+    pub cpu: Option<Cpu>,
+    pub workdir: Option<String>,
+    /// Nothing, until the image has been looked into.
+    pub contents: Contents,
     pub entrypoint: Vec<String>,
     /// `None` is root.
     pub user: Option<String>,
     pub env: Vec<(String, String)>,
     /// The paths that it declares as `VOLUME`.
     pub volumes: Vec<String>,
+}
+
+/// What `extra_args` changes of the things that a plan rests on.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct RawFlags {
+    pub read_only_root: bool,
+    /// As an image's `USER` would spell it.
+    pub user: Option<String>,
+    pub hostname: Option<String>,
+}
+
+impl ImageFacts {
+    /// The image as it runs under these flags.
+    pub fn under(mut self, flags: &RawFlags) -> Self {
+        self.user = flags.user.clone().or(self.user).filter(|user| !accounts::is_root(user));
+        self
+    }
+
+    pub fn variable(&self, name: &str) -> Option<&str> {
+        self.env.iter().find(|(found, _)| found == name).map(|(_, value)| value.as_str())
+    }
 }

@@ -1,6 +1,6 @@
 //! Which runtime a new sandbox goes to, with which image, and whether that must be pulled first.
 
-use crate::capabilities::Traits;
+use crate::capabilities::{ImageFacts, Traits};
 use crate::record::Stamp;
 use crate::settings::{Given, ImageName, Network, Pull, Runtime};
 use crate::{Error, ErrorKind, Notice};
@@ -60,6 +60,21 @@ pub fn stand_in(given: &mut Given, chosen: &Traits) -> Option<Notice> {
     Some(Notice::skipped(format!(
         "the native runtime does not work here (`sandbox doctor` says why), so this sandbox runs on the engine, with the image {FALLBACK_IMAGE} and the network {network}"
     )))
+}
+
+/// Whether the engine has an image of the wanted name, but for another platform.
+pub fn other_platform(given: &Given, image: &ImageFacts) -> Option<Error> {
+    let platform =
+        given.platform.as_ref().filter(|platform| platform.excludes(image.cpu.as_ref()))?;
+    Some(Error::new(
+        ErrorKind::ImageUnavailable,
+        format!(
+            "the engine has {} for an {} CPU, and not for {platform}",
+            given.image.as_ref()?,
+            image.cpu.as_ref()?
+        ),
+        "check that the image has that variant and that `pull` allows getting it, or leave out `platform`",
+    ))
 }
 
 /// An opening pulls once at most.

@@ -10,6 +10,11 @@ pub const GUEST_FOLDER: &str = "/.sandbox";
 /// Each durable folder's name and target.
 pub const DURABLE: [(&str, &str); 2] = [("home", HOME), ("workspace", WORKSPACE)];
 
+/// Where a box has the durable folder for `target` while the image's own is copied to it.
+pub fn filled_at(target: &str) -> String {
+    format!("{GUEST_FOLDER}{target}")
+}
+
 /// Holds the durable folders of the task whose long-lived sandbox is named `task`.
 pub fn task_folder(state_dir: &Path, task: &str) -> PathBuf {
     state_dir.join("tasks").join(task)

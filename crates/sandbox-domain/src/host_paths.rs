@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::worktrees::Worktree;
 use crate::{Error, ErrorKind, Result};
 
 /// Tells a file from any other that has had its path.
@@ -131,4 +132,8 @@ pub struct HostFacts {
     pub state_dir: PathBuf,
     pub paths: BTreeMap<PathBuf, Trace>,
     pub mount_points: Vec<PathBuf>,
+    /// What the mounted current folder's `.git` points at, if it is a pointer.
+    pub worktree: Option<Result<Worktree>>,
+    /// The uid that owns the mounted current folder.
+    pub owner_of_cwd: Option<u32>,
 }

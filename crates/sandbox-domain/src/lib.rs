@@ -3,17 +3,21 @@
 //!
 //! Nothing here does I/O, reads a clock or the environment, or knows an engine's flags.
 
+pub mod accounts;
 pub mod binds;
 pub mod caller;
 pub mod capabilities;
 pub mod choosing;
+pub mod contents;
 pub mod drift;
 pub mod env_file;
 pub mod environment;
 mod error;
 pub mod faults;
+pub mod fitness;
 pub mod folders;
 pub mod hardening;
+pub mod hardware;
 pub mod hermes_cache;
 pub mod host_paths;
 pub mod identity;
@@ -33,11 +37,13 @@ pub mod record;
 pub mod remedy;
 pub mod removal;
 pub mod settings;
+pub mod sharing;
 pub mod task_state;
 mod text;
 pub mod units;
 pub mod versioned;
 pub mod volumes;
+pub mod worktrees;
 
 pub use error::{Error, ErrorKind, Result};
 pub use notice::{Notice, NoticeKind, Progress};

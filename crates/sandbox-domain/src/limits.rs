@@ -1,11 +1,14 @@
 //! Which limits a sandbox gets, and what happens to one that its runtime cannot enforce.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::capabilities::{Capabilities, Traits};
+use crate::record::Stamp;
 use crate::settings::{Choices, Effective, Given, Network, Runtime};
 use crate::units::{ByteSize, Cpus};
-use crate::{Error, Result};
+use crate::{Error, Notice, NoticeKind, Result};
 
 /// `None` is no limit. There is never any swap beyond `memory`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -57,6 +60,38 @@ pub fn enforce(
         Some(key) => Err(refusal(key, settings, runtime.traits.runtime)),
         None => Ok((limits, unenforced)),
     }
+}
+
+/// The keys of the limits that a sandbox was given and does not have. `found` is what its guest read in its cgroup.
+pub fn not_found(stamp: &Stamp, found: &BTreeMap<String, Option<u64>>) -> Vec<String> {
+    let Limits { cpus, memory, pids, .. } = Limits::wanted(&stamp.effective());
+    let wanted = [
+        ("cpus", cpus.map(|cpus| cpus.0.into())),
+        ("memory", memory.map(|size| size.0)),
+        ("pids", pids.map(u64::from)),
+    ];
+    let is_lacking = |(key, wanted): &(&str, Option<u64>)| match (wanted, found.get(*key)) {
+        (Some(wanted), Some(found)) => found.is_none_or(|found| found > *wanted),
+        _ => false,
+    };
+    let keys = wanted.into_iter().filter(is_lacking).map(|(key, _)| key.to_owned());
+    keys.filter(|key| !stamp.unenforced.contains(key)).collect()
+}
+
+/// What to say of a new sandbox that lacks these limits. An error if one of them was insisted on.
+pub fn judge_lacking(stamp: &Stamp, keys: &[String]) -> Result<Vec<Notice>> {
+    let settings = stamp.effective();
+    // Raw flags may have changed a limit, and another OCI runtime may keep it out of the guest's sight.
+    let is_certain = settings.extra_args.is_empty() && settings.oci_runtime.is_none();
+    let judge = |key: &String| {
+        if is_certain && is_required(key, &stamp.choices, settings.allow_unenforced) {
+            return Err(refusal(key, &settings, stamp.runtime));
+        }
+        let message =
+            format!("{} is not in force in the sandbox's cgroup", describe(key, &settings));
+        Ok(Notice::new(NoticeKind::NotEnforced, message))
+    };
+    keys.iter().map(judge).collect()
 }
 
 /// Whether a sandbox is refused if it cannot have this limit. Few runtimes can limit the disk.

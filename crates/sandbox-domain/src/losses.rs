@@ -17,6 +17,9 @@ pub struct Sighting {
     pub mounted: Vec<Mounted>,
     /// How often its guest had put back its own files.
     pub mends: u32,
+    /// The keys of the limits that it was given, and that its guest did not find.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unenforced: Vec<String>,
 }
 
 impl Sighting {
@@ -27,6 +30,7 @@ impl Sighting {
             lasting: stamp.lasting.clone(),
             mounted,
             mends: 0,
+            unenforced: Vec::new(),
         }
     }
 
@@ -155,11 +159,11 @@ impl Change<'_> {
         let (mut kept, mut lost) = (self.folders(Fate::Kept), self.lost_folders());
         lost.push("running processes and jobs".into());
         lost.extend(
-            [WORKSPACE, HOME]
-                .map(String::from)
-                .into_iter()
-                .filter(|folder| !stamp.lasting.contains(folder)),
+            [WORKSPACE, HOME].map(String::from).into_iter().filter(|folder| {
+                !stamp.lasting.contains(folder) && !stamp.on_root.contains(folder)
+            }),
         );
+        kept.extend(stamp.on_root.iter().cloned());
         let keeps_state = keeps_root || stamp.effective().persistent;
         for (what, stays) in [("shell state", keeps_state), ("installed packages", keeps_root)] {
             if stays { &mut kept } else { &mut lost }.push(what.into());

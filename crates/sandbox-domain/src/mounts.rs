@@ -44,11 +44,12 @@ impl Mount {
         matches!(self.source, Source::Scratch { .. })
     }
 
+    pub fn is_durable(&self) -> bool {
+        matches!(self.source, Source::DurableFolder(_) | Source::DurableVolume { .. })
+    }
+
     /// Whether we made it, and so may change its owner and mode.
     pub fn is_ours(&self) -> bool {
-        matches!(
-            self.source,
-            Source::Scratch { .. } | Source::DurableFolder(_) | Source::DurableVolume { .. }
-        )
+        self.is_scratch() || self.is_durable()
     }
 }

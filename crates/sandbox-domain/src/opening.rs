@@ -91,7 +91,7 @@ pub fn may_restart(
     }
     let (named, target) = (lapsed.bind.named.display(), &lapsed.bind.target);
     let consequence = match lapsed.bind.role {
-        Role::Git => format!("`protect_git` no longer covers {target}"),
+        Role::Git | Role::Worktrees => format!("`protect_git` no longer covers {target}"),
         Role::Guard => format!("{target} is no longer protected"),
         _ => format!("the sandbox still has the old one at {target}"),
     };

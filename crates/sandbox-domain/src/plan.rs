@@ -1,24 +1,30 @@
 //! From settings and facts to all that a runtime needs to make a sandbox, or to a refusal.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::capabilities::{Capabilities, ImageFacts, Traits};
+use crate::binds::{Bind, Role};
+use crate::capabilities::{Capabilities, ImageFacts, RawFlags, Traits};
+use crate::contents::Seed;
 use crate::environment::Variables;
 use crate::folders::{HOME, WORKSPACE};
 use crate::hardening::{self, Measure};
-use crate::host_paths::HostFacts;
+use crate::hardware::{Cpu, Gpus, Processors};
+use crate::host_paths::{HostFacts, PathKind};
 use crate::identity::{Identity, Labels};
-use crate::layout::{Guarded, Layout};
+use crate::layout::{Arrangement, Guarded, Layout, git_variables};
 use crate::limits::{self, Limits};
 use crate::mounts::{Mount, Source};
 use crate::record::Stamp;
-use crate::settings::{Choices, Effective, Entrypoint, Network, Pull, Runtime, defaults};
-use crate::volumes::{Origin, Target};
-use crate::{Error, Notice, NoticeKind, Result};
+use crate::settings::{
+    Choices, Effective, Entrypoint, Given, Ids, LayoutKind, Network, Pull, defaults,
+};
+use crate::volumes::Target;
+use crate::{Notice, NoticeKind, Result, fitness};
 
+const HOSTNAME: &str = "sandbox";
 const S6_INITS: [&str; 2] = ["/init", "/package/admin/s6-overlay/command/init"];
 
 /// What a sandbox's root file system is.
@@ -53,12 +59,17 @@ pub struct Spec<'a> {
     pub pull: Pull,
     pub env: &'a Variables,
     pub guarded: &'a Guarded,
+    /// The `cwd` setting, if it was given.
+    pub cwd: Option<&'a str>,
+    pub raw_flags: &'a RawFlags,
+    pub guest_cpu: Option<&'a Cpu>,
     /// Random, and new for each plan.
     pub incarnation: &'a str,
 }
 
 #[derive(Debug, Clone)]
 pub struct Plan {
+    pub identity: Identity,
     pub stamp: Stamp,
     pub labels: Labels,
     /// The name to create it under. While it is on trial, that is not yet its stamp's.
@@ -79,6 +90,21 @@ pub struct Plan {
     pub mounts: Vec<Mount>,
     /// Where the engine would add a volume of its own. Made with `labels`, one that strays can be found.
     pub image_volumes: BTreeSet<Target>,
+    /// What is copied from the image before the first start. A durable folder gets it only when it is new.
+    pub seeds: Vec<Seed>,
+    /// Those of the home and the workspace that are plain folders of the root, and the default user's to write.
+    pub uncovered: Vec<&'static str>,
+    /// The folders between those or our own mounts and the mounts inside them. They are the default user's.
+    pub mount_parents: Vec<String>,
+    /// The host's folders that are mounted and must be made first.
+    pub new_sources: Vec<PathBuf>,
+    /// Where sessions start. `None` if only the runtime knows the image's.
+    pub workdir: Option<String>,
+    /// Nothing can be copied into its root, so the guest comes on a volume.
+    pub is_sealed: bool,
+    /// A host name, where the runtime's own would not resolve.
+    pub hostname: Option<String>,
+    pub guest_cpu: Option<Cpu>,
     pub limits: Limits,
     pub network: Network,
     pub notices: Vec<Notice>,
@@ -89,7 +115,7 @@ impl Plan {
     pub fn image(&self) -> Result<(&str, Pull)> {
         match &self.root {
             Root::Image { name, pull } => Ok((name, *pull)),
-            Root::HostSystem => Err(needs_an_image(self.stamp.runtime)),
+            Root::HostSystem => Err(fitness::needs_an_image(self.stamp.runtime)),
         }
     }
 
@@ -106,6 +132,54 @@ impl Plan {
     pub fn mount_at(&self, target: &str) -> Option<&Mount> {
         self.mounts.iter().find(|mount| mount.target == target)
     }
+
+    /// The mount points that lie in the host's folders and are to be the caller's, each with the bind that holds it.
+    pub fn mount_points(&self) -> Vec<(&Bind, PathBuf, PathKind)> {
+        let bind_at =
+            |target: &str| self.stamp.binds.iter().flatten().find(|bind| bind.target == target);
+        let is_host_user = matches!(self.run_as, RunAs::HostUser { .. });
+        let point = |mount: &Mount| {
+            let target = Path::new(&mount.target);
+            let holder =
+                target.ancestors().skip(1).find_map(|above| self.mount_at(above.to_str()?))?;
+            let bind = bind_at(&holder.target)
+                .filter(|bind| !holder.read_only && (bind.role != Role::Durable || is_host_user))?;
+            let kind =
+                bind_at(&mount.target).and_then(|bind| bind.kind).unwrap_or(PathKind::Folder);
+            Some((bind, bind.real.join(target.strip_prefix(&holder.target).ok()?), kind))
+        };
+        self.mounts.iter().filter_map(point).collect()
+    }
+
+    /// A box of the same image that is never started, and serves to copy from or into `mounts`.
+    /// It is a private sandbox of the task, so that the reaper takes one that is left behind.
+    pub fn aside(&self, name: String, mounts: Vec<Mount>) -> Self {
+        let Given { image, platform, persistent, .. } = self.settings.clone().into();
+        let given =
+            Given { image, platform, persistent, gpus: Some(Gpus::Count(0)), ..Given::default() };
+        let stamp = Stamp {
+            name: name.clone(),
+            private: true,
+            choices: given.into(),
+            lasting: Vec::new(),
+            binds: Some(Vec::new()),
+            ..self.stamp.clone()
+        };
+        Self {
+            name,
+            labels: stamp.labels(&self.identity),
+            settings: stamp.effective(),
+            stamp,
+            entrypoint: Vec::new(),
+            entrypoint_env: Variables::new(),
+            // Podman may give what is copied in to the box's own user.
+            run_as: if self.command_user.is_some() { RunAs::ImageUser } else { self.run_as },
+            mounts,
+            limits: Limits::default(),
+            network: Network::Off,
+            ..self.clone()
+        }
+    }
 }
 
 /// `image` is `None` where the image was not, or cannot be, inspected.
@@ -117,7 +191,7 @@ pub fn plan(
 ) -> Result<Plan> {
     let defaults = defaults::today(runtime.traits.networks.contains(&Network::On), spec.private);
     let settings = spec.choices.given.clone().or(defaults.clone()).filled();
-    check_runtime(&settings, runtime)?;
+    fitness::check(&settings, runtime)?;
     let mut notices = Vec::new();
     let network = limits::network(&settings, &runtime.traits)?;
     let (limits, unenforced) = limits::enforce(spec.choices, &settings, runtime)?;
@@ -129,47 +203,56 @@ pub fn plan(
     }
 
     let image = image.cloned().unwrap_or_default();
-    let s6 = image.entrypoint.first().is_some_and(|program| S6_INITS.contains(&program.as_str()));
-    let keep =
-        settings.entrypoint == Entrypoint::Keep || (settings.entrypoint == Entrypoint::Auto && s6);
-    if let (false, Entrypoint::Auto, Some(program)) =
-        (keep, settings.entrypoint, image.entrypoint.first())
-    {
-        notices.push(Notice::skipped(format!(
-            "the image's entrypoint ({program}) was not run; set `entrypoint` to keep if it is needed"
-        )));
-    }
-    let entrypoint = if keep { image.entrypoint } else { Vec::new() };
-
-    let host_user = host.user.filter(|_| settings.host_user);
-    if settings.host_user && host_user.is_none() {
-        notices.push(Notice::skipped(
-            "host_user: this platform has no uids, so commands run as the image's user",
-        ));
-    }
-    let run_as = match host_user {
-        Some(_) if runtime.root_is_caller => RunAs::HostUser { uid: 0, gid: 0 },
-        Some((uid, gid)) => RunAs::HostUser { uid, gid },
-        None if !entrypoint.is_empty() && image.user.is_some() => RunAs::ImageUser,
-        None => RunAs::Root,
+    let processors = Processors {
+        guest: spec.guest_cpu,
+        engine: runtime.cpu.as_ref(),
+        image: image.cpu.as_ref(),
+        platform: settings.platform.as_ref(),
     };
+    notices.extend(processors.check()?);
+    let entrypoint = entrypoint(&image, settings.entrypoint, &mut notices);
+    let given_user = given_user(&settings, host, runtime, &mut notices);
+    let run_as = match (given_user, &spec.raw_flags.user) {
+        (_, Some(_)) if image.user.is_none() => RunAs::Root,
+        (_, Some(user)) => match user.parse() {
+            // An engine gives a bare uid the group that the image has for it, and raw flags come last.
+            Ok(Ids(uid, gid)) => RunAs::HostUser { uid, gid },
+            Err(_) => RunAs::ImageUser,
+        },
+        (Some(Ids(uid, gid)), None) => RunAs::HostUser { uid, gid },
+        (None, None) if !entrypoint.is_empty() && image.user.is_some() => RunAs::ImageUser,
+        (None, None) => RunAs::Root,
+    };
+    notices.extend(ignored_by_layout(spec, &settings, &image));
 
     let task = spec.identity.name();
-    let (mounts, binds) = Layout {
+    let Arrangement { mounts, binds, seeds, uncovered, mount_parents, is_sealed } = Layout {
         settings: &settings,
         task: &task,
         guarded: spec.guarded,
-        exec_in_run: keep && s6,
+        exec_in_run: is_s6(&entrypoint),
         host,
         runtime,
+        image: &image,
+        run_as,
+        read_only_root: spec.raw_flags.read_only_root,
     }
-    .mounts(&mut notices)?;
+    .arrange(&mut notices)?;
     let lasts =
         |target: &&str| mounts.iter().any(|mount| mount.target == *target && !mount.is_scratch());
     let lasting: Vec<String> =
         [WORKSPACE, HOME].into_iter().filter(lasts).map(String::from).collect();
+    let on_root = [WORKSPACE, HOME].into_iter().filter(|target| {
+        runtime.traits.keeps_root && mounts.iter().all(|mount| mount.target != *target)
+    });
+    let is_missing = |bind: &&Bind| {
+        spec.guarded.made_if_missing.contains(&bind.named)
+            && host.paths.get(&bind.named).is_some_and(|trace| trace.kind().is_none())
+    };
+    let new_sources = binds.iter().filter(is_missing).map(|bind| bind.real.clone()).collect();
 
     let stamp = Stamp {
+        on_root: on_root.map(String::from).collect(),
         name: if spec.private { format!("{task}-{}", spec.incarnation) } else { task },
         profile: spec.identity.profile.clone(),
         task: spec.identity.task.clone(),
@@ -185,6 +268,7 @@ pub fn plan(
     };
     let settings = stamp.effective();
     Ok(Plan {
+        identity: spec.identity.clone(),
         labels: stamp.labels(spec.identity),
         name: stamp.name.clone(),
         stamp,
@@ -196,10 +280,22 @@ pub fn plan(
         entrypoint,
         command_user: image.user.filter(|_| run_as == RunAs::Root),
         run_as,
-        base_env: git_trust(&mounts).into_iter().chain(image.env).collect(),
-        hardening: hardening::due(host_user.is_none()),
+        base_env: git_variables(&mounts).into_iter().chain(image.env).collect(),
+        hardening: hardening::due(given_user.is_none()),
         image_volumes: image_volumes(&image.volumes, &mounts, &settings),
         mounts,
+        seeds,
+        uncovered,
+        mount_parents,
+        new_sources,
+        workdir: match settings.layout {
+            LayoutKind::Workspace => Some(WORKSPACE.into()),
+            LayoutKind::Image => image.workdir,
+        },
+        is_sealed,
+        hostname: (network == Network::Off)
+            .then(|| spec.raw_flags.hostname.clone().unwrap_or_else(|| HOSTNAME.into())),
+        guest_cpu: spec.guest_cpu.cloned(),
         limits,
         network,
         settings,
@@ -207,44 +303,58 @@ pub fn plan(
     })
 }
 
-fn needs_an_image(runtime: Runtime) -> Error {
-    Error::invalid(
-        format!("the {runtime} runtime needs an image"),
-        "give one with {set image}, or use {set runtime=native}",
-    )
+fn is_s6(entrypoint: &[String]) -> bool {
+    entrypoint.first().is_some_and(|program| S6_INITS.contains(&program.as_str()))
 }
 
-/// Refuses a setting that the runtime would have to ignore.
-fn check_runtime(settings: &Effective, capabilities: &Capabilities) -> Result<()> {
-    let (traits, runtime) = (&capabilities.traits, capabilities.traits.runtime);
-    let refuse = |what: &str, hint: &str| {
-        Err(Error::unsupported(format!("the {runtime} runtime cannot {what}"), hint))
-    };
-    let named_volume =
-        settings.volumes.iter().any(|volume| matches!(volume.source, Origin::Named(_)));
-    match (traits.images, &settings.image) {
-        (true, None) => Err(needs_an_image(runtime)),
-        (false, Some(_)) => refuse("run an image", "leave out `image`, or choose another runtime"),
-        (false, _) if settings.oci_runtime.is_some() => {
-            refuse("use an `oci_runtime`", "use {set image} to run on an engine")
-        }
-        (false, _) if named_volume => {
-            refuse("mount a named volume", "start a host path with /, ./ or ~/")
-        }
-        _ if !traits.drives_program && !settings.extra_args.is_empty() => {
-            refuse("take `extra_args`", "use {set runtime=cli} with an image, or leave them out")
-        }
-        _ if traits.images
-            && !traits.inspects_images
-            && settings.entrypoint == Entrypoint::Keep =>
-        {
-            refuse(
-                "keep an entrypoint, since it cannot inspect an image",
-                "start what the entrypoint would as a job",
-            )
-        }
-        _ => Ok(()),
+/// The image's, if it is kept.
+fn entrypoint(image: &ImageFacts, setting: Entrypoint, notices: &mut Vec<Notice>) -> Vec<String> {
+    match (setting, image.entrypoint.first()) {
+        (Entrypoint::Keep, _) => return image.entrypoint.clone(),
+        (Entrypoint::Auto, _) if is_s6(&image.entrypoint) => return image.entrypoint.clone(),
+        (Entrypoint::Auto, Some(program)) => notices.push(Notice::skipped(format!(
+            "the image's entrypoint ({program}) was not run; set `entrypoint` to keep if it is needed"
+        ))),
+        _ => {}
     }
+    Vec::new()
+}
+
+/// The user that the settings put in the place of the image's.
+fn given_user(
+    settings: &Effective,
+    host: &HostFacts,
+    runtime: &Capabilities,
+    notices: &mut Vec<Notice>,
+) -> Option<Ids> {
+    match (settings.kube_user, host.user) {
+        (Some(ids), _) if runtime.traits.cluster => Some(ids),
+        _ if !settings.host_user => None,
+        (_, Some(_)) if runtime.root_is_caller => Some(Ids(0, 0)),
+        (_, Some((uid, gid))) => Some(Ids(uid, gid)),
+        (_, None) => {
+            notices.push(Notice::skipped(
+                "host_user: this platform has no uids, so commands run as the image's user",
+            ));
+            None
+        }
+    }
+}
+
+/// Each layout passes over something that the other would honour.
+fn ignored_by_layout(spec: &Spec<'_>, settings: &Effective, image: &ImageFacts) -> Option<Notice> {
+    if settings.layout == LayoutKind::Image {
+        let notice = "`persistent` has no effect with layout = image: files last only as long as the sandbox's root";
+        return (settings.persistent && spec.choices.insists_on("persistent"))
+            .then(|| Notice::skipped(notice));
+    }
+    let workdir = image.workdir.as_deref()?;
+    let start = spec.cwd.unwrap_or(WORKSPACE);
+    (!["/", HOME, WORKSPACE, start].contains(&workdir)).then(|| {
+        Notice::skipped(format!(
+            "the image's WORKDIR is {workdir}, but sessions start in {start}; set `layout` to image to use the image as it is"
+        ))
+    })
 }
 
 fn image_volumes(declared: &[String], mounts: &[Mount], settings: &Effective) -> BTreeSet<Target> {
@@ -254,19 +364,4 @@ fn image_volumes(declared: &[String], mounts: &[Mount], settings: &Effective) ->
     }
     let targets = declared.iter().filter_map(|path| path.parse::<Target>().ok());
     targets.filter(|target| mounts.iter().all(|mount| mount.target != target.as_str())).collect()
-}
-
-/// Makes git accept repositories that belong to the host's user.
-fn git_trust(mounts: &[Mount]) -> [(String, String); 3] {
-    let trusted = if mounts.iter().any(|mount| matches!(mount.source, Source::Host { .. })) {
-        "*"
-    } else {
-        WORKSPACE
-    };
-    [
-        ("GIT_CONFIG_COUNT", "1"),
-        ("GIT_CONFIG_KEY_0", "safe.directory"),
-        ("GIT_CONFIG_VALUE_0", trusted),
-    ]
-    .map(|(name, value)| (name.into(), value.into()))
 }

@@ -8,12 +8,14 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures_io::{AsyncRead, AsyncWrite};
 
-use crate::capabilities::{Capabilities, ImageFacts, Place, Traits};
+use crate::capabilities::{Capabilities, ImageFacts, Place, RawFlags, Traits};
+use crate::contents::{Contents, Seed};
+use crate::hardware::Platform;
 use crate::host_paths::{FileId, Link, PathKind, SafePath, Trace};
 use crate::identity::Labels;
 use crate::inherited::Ceiling;
 use crate::instance::{Created, Diagnosis, HostMount, Instance, Started, Stray};
-use crate::mounts::Source;
+use crate::mounts::{Mount, Source};
 use crate::plan::Plan;
 use crate::settings::{Given, Runtime};
 use crate::{Progress, Result};
@@ -42,7 +44,7 @@ pub struct Launch {
 /// Makes boxes and opens streams to them. It decides nothing.
 ///
 /// An id names one incarnation: a call with the id of a sandbox that has been replaced must not
-/// touch the replacement. The caller puts a deadline on every call but a pull.
+/// touch the replacement. The caller puts a deadline on every call but a pull and a copy.
 #[async_trait]
 pub trait Engine: Send + Sync {
     fn traits(&self) -> Traits;
@@ -50,6 +52,11 @@ pub trait Engine: Send + Sync {
     fn place(&self) -> Place;
 
     async fn probe(&self) -> Result<Capabilities>;
+
+    /// What `extra_args` does, for a runtime that takes them.
+    fn read_flags(&self, _flags: &[String]) -> RawFlags {
+        RawFlags::default()
+    }
 
     /// Atomic on the plan's name.
     async fn create(&self, plan: &Plan, guest: &GuestFiles) -> Result<Created>;
@@ -112,7 +119,33 @@ pub trait Images: Send + Sync {
     async fn describe(&self, name: &str) -> Result<ImageFacts>;
 
     /// It may take as long as it makes progress.
-    async fn pull(&self, name: &str, progress: OnProgress) -> Result<()>;
+    async fn pull(
+        &self,
+        name: &str,
+        platform: Option<&Platform>,
+        progress: OnProgress,
+    ) -> Result<()>;
+
+    /// `aside` is a box to make for the purpose, and to remove again.
+    async fn look_into(&self, aside: &Plan, image: &ImageFacts) -> Result<Contents>;
+
+    /// It may take as long as it makes progress. A copy that fails may be partly there.
+    async fn copy(&self, copying: &Copying<'_>, progress: OnProgress) -> Result<()>;
+}
+
+/// Folders of an image's, on their way to a new sandbox.
+pub struct Copying<'a> {
+    pub seeds: &'a [Seed],
+    /// A box to read them from. It takes the place of any of its name.
+    pub source: Plan,
+    pub destination: Destination<'a>,
+}
+
+pub enum Destination<'a> {
+    /// A box like the source, which has each durable folder at [`filled_at`](crate::folders::filled_at).
+    Durable(Box<Plan>),
+    /// The root of the sandbox with this id and these mounts. It has not been started yet.
+    Root(&'a str, &'a [Mount]),
 }
 
 /// The part of an engine that keeps volumes.
@@ -203,6 +236,8 @@ pub trait Host: Records + HostPaths {
     fn change_state(&self, name: &str, edit: Edit<'_>) -> Result<()>;
     fn delete_state(&self, name: &str) -> Result<()>;
     fn make_durable_folder(&self, path: &Path) -> Result<()>;
+    /// Puts a whole copy in its place, in one step.
+    fn rename_folder(&self, from: &Path, to: &Path) -> Result<()>;
     /// False if files remain that the caller may not delete.
     async fn delete_folder(&self, path: &Path) -> Result<bool>;
 }
@@ -216,6 +251,14 @@ pub trait HostPaths: Send + Sync {
     fn times_of_change(&self, path: &Path) -> Result<Vec<i128>>;
     fn mount_points(&self) -> Vec<PathBuf>;
     fn is_empty(&self, folder: &Path) -> Result<bool>;
+    /// The uid that owns it.
+    fn owner(&self, path: &Path) -> Option<u32>;
+    /// A small, regular file. It follows no link.
+    fn read_small(&self, path: &Path) -> Option<Vec<u8>>;
+    /// Replaces a file in one step, and makes its folders. It follows no link.
+    fn write_small(&self, path: &SafePath, content: &[u8]) -> Result<()>;
+    /// Makes an empty file or folder, and those above it, unless they are there. It follows no link.
+    fn make_empty(&self, path: &Path, kind: PathKind) -> Result<()>;
     /// Remembers for good that a sandbox could write beneath `folder`.
     fn note_writable(&self, folder: &Path) -> Result<()>;
     /// Remembers for good that `link` is the user's own.

@@ -4,10 +4,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::binds::Bind;
 use crate::capabilities::Traits;
-use crate::folders::DURABLE;
+use crate::folders::{DURABLE, WORKSPACE};
 use crate::identity::{Identity, Label, Labels, Name, readable};
 use crate::instance::Instance;
-use crate::settings::{Choices, Effective, Given, Runtime, defaults};
+use crate::settings::{Choices, Effective, Given, LayoutKind, Runtime, defaults};
 use crate::units::Span;
 use crate::versioned::{self, newer};
 use crate::{Error, Result};
@@ -32,6 +32,9 @@ pub struct Stamp {
     pub unenforced: Vec<String>,
     /// The folders that outlive the sandbox.
     pub lasting: Vec<String>,
+    /// Those of its home and workspace that are part of a root that outlasts a stop.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub on_root: Vec<String>,
     /// The defaults that it was made with, where they were not those of format 1.
     #[serde(default, skip_serializing_if = "Given::is_empty")]
     pub defaults: Given,
@@ -57,7 +60,12 @@ impl Stamp {
 
     /// Whether a stop leaves both its workspace and its home.
     pub fn outlasts_a_stop(&self) -> bool {
-        !self.private && self.lasting.len() == DURABLE.len()
+        !self.private && self.lasting.len() + self.on_root.len() == DURABLE.len()
+    }
+
+    /// Where a session starts when the call does not say. Empty is where the image says.
+    pub fn start_folder(&self) -> &'static str {
+        if self.choices.given.layout == Some(LayoutKind::Image) { "" } else { WORKSPACE }
     }
 
     /// Only an engine needs them, and only for a sandbox that may start again.

@@ -34,6 +34,7 @@ pub fn emptier(folder: &Path, made_with: &Given) -> Result<Given> {
     Ok(Given {
         runtime: made_with.runtime,
         image: made_with.image.clone(),
+        platform: made_with.platform.clone(),
         network: Some(Network::Off),
         volumes: Some([volume].into()),
         ..made_with.only(|setting| setting.is(Tag::ReachesEngine))

@@ -100,7 +100,7 @@ fn a_bad_value_is_refused() {
 #[test]
 fn a_calls_settings_keep_their_text() {
     for folder in ["/a", "~", "~/a"] {
-        assert_eq!(read("cwd", folder).unwrap().1.cwd, folder);
+        assert_eq!(read("cwd", folder).unwrap().1.cwd.unwrap(), folder);
     }
     for (text, expected) in [("A, B,", &["A", "B"][..]), (r#"["A"]"#, &["A"]), ("", &[])] {
         let names = read("forward_env", text).unwrap().1.forward_env;

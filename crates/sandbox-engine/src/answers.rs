@@ -1,10 +1,12 @@
 //! Reading the engines' JSON. It is read loosely, since the two differ and both add to it.
 
-use sandbox_domain::Result;
 use sandbox_domain::capabilities::{Capabilities, Enforcement, ImageFacts, Traits};
+use sandbox_domain::hardware::Cpu;
 use sandbox_domain::identity::Labels;
 use sandbox_domain::instance::{HostMount, Instance, State, Stray};
+use sandbox_domain::sharing::Sharing;
 use sandbox_domain::units::Cpus;
+use sandbox_domain::{Result, accounts};
 use serde_json::Value;
 
 use crate::Dialect;
@@ -110,12 +112,21 @@ fn words(json: &Value) -> Vec<String> {
 }
 
 pub fn image(json: &Value) -> Result<ImageFacts> {
-    json["Id"].as_str().ok_or_else(|| unreadable("image inspect"))?;
+    let id = json["Id"].as_str().ok_or_else(|| unreadable("image inspect"))?;
     let config = &json["Config"];
-    let is_root = |user: &&str| user.split(':').all(|part| matches!(part, "" | "0" | "root"));
     Ok(ImageFacts {
+        id: id.into(),
+        cpu: json["Architecture"].as_str().and_then(Cpu::named),
+        workdir: Some(
+            config["WorkingDir"]
+                .as_str()
+                .filter(|folder| folder.starts_with('/'))
+                .unwrap_or("/")
+                .into(),
+        ),
+        contents: Default::default(),
         entrypoint: words(&config["Entrypoint"]),
-        user: config["User"].as_str().filter(|user| !is_root(user)).map(String::from),
+        user: config["User"].as_str().filter(|user| !accounts::is_root(user)).map(String::from),
         env: words(&config["Env"])
             .iter()
             .filter_map(|entry| entry.split_once('='))
@@ -133,7 +144,7 @@ pub fn capabilities(
     info: &Value,
     traits: Traits,
     dialect: Dialect,
-    local: bool,
+    sharing: Sharing,
 ) -> Result<Capabilities> {
     let host = &info["host"];
     let version = info["ServerVersion"]
@@ -145,9 +156,10 @@ pub fn capabilities(
     let controllers = words(&host["cgroupControllers"]);
     let limits = |docker: &str, controller: &str| match dialect {
         Dialect::Docker => info[docker] == true,
-        // Podman's copy of Docker's answer is not to be relied on, and it refuses a limit that it cannot set.
+        // Podman's copy of Docker's answer looks for a file of cgroup v1 to tell of CPUs. The guest will see what is set.
         Dialect::Podman if host.is_null() => {
-            !rootless || (info["CgroupVersion"] == "2" && info[docker] == true)
+            !rootless
+                || (info["CgroupVersion"] == "2" && (info[docker] == true || controller == "cpu"))
         }
         Dialect::Podman => {
             !rootless
@@ -163,7 +175,10 @@ pub fn capabilities(
     let cpus = info["NCPU"].as_u64().or(host["cpus"].as_u64()).filter(|cpus| *cpus > 0);
     Ok(Capabilities {
         description: format!("{dialect:?} {version}"),
-        host_paths: local,
+        sharing,
+        cpu: info["Architecture"].as_str().or(host["arch"].as_str()).and_then(Cpu::named),
+        // It would remount such a mount without the flags that a user namespace has locked.
+        copies_past_read_only: !(rootless && dialect == Dialect::Docker),
         traits,
         enforces: Enforcement {
             cpus: limits("CpuCfsQuota", "cpu"),
@@ -204,10 +219,17 @@ mod tests {
     }
 
     #[test]
+    fn rootless_podman_on_cgroup_v2_is_given_a_cpu_limit_whatever_its_api_says() {
+        let info = json!({"ServerVersion": "5", "SecurityOptions": ["name=rootless"], "CgroupVersion": "2", "CpuCfsQuota": false});
+        let found = capabilities(&info, crate::traits(Runtime::Api), Dialect::Podman, Sharing::All);
+        assert!(found.unwrap().enforces.cpus);
+    }
+
+    #[test]
     fn a_rootless_engine_on_cgroup_v1_enforces_no_limit() {
         let info = json!({"version": {"Version": "4"}, "host": {"security": {"rootless": true}, "cgroupVersion": "v1"}});
-        let found =
-            capabilities(&info, crate::traits(Runtime::Cli), Dialect::Podman, true).unwrap();
+        let found = capabilities(&info, crate::traits(Runtime::Cli), Dialect::Podman, Sharing::All)
+            .unwrap();
         assert!(
             found.root_is_caller
                 && !found.enforces.memory

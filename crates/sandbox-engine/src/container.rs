@@ -2,13 +2,13 @@
 
 use std::hash::{BuildHasher, RandomState};
 
-use sandbox_domain::folders::{DURABLE, GUEST_FOLDER, HOME, SHARED_MEMORY, WORKSPACE};
+use sandbox_domain::folders::{DURABLE, SHARED_MEMORY};
+use sandbox_domain::hardware::Gpus;
 use sandbox_domain::mounts::{Mount, Source};
 use sandbox_domain::plan::{Plan, RunAs};
-use sandbox_domain::ports::GuestFiles;
 use sandbox_domain::settings::Network;
 use sandbox_domain::volumes::{Relabel, Target};
-use sandbox_domain::{Error, ErrorKind, Result};
+use sandbox_domain::{Error, Result};
 
 use crate::Dialect;
 
@@ -46,6 +46,21 @@ pub fn network(plan: &Plan) -> Option<&'static str> {
         Network::Off => Some("none"),
         Network::Host => Some("host"),
     }
+}
+
+/// With no network, Docker's own host name leads nowhere. Podman sees to that itself.
+pub fn hostname(plan: &Plan, dialect: Dialect) -> Option<&str> {
+    plan.hostname.as_deref().filter(|_| dialect == Dialect::Docker)
+}
+
+/// Podman finds GPUs by the names that NVIDIA's container toolkit gives them.
+pub fn gpu_devices(gpus: &Gpus) -> Vec<String> {
+    let ids = match gpus {
+        Gpus::All => vec!["all".into()],
+        Gpus::Count(count) => (0..*count).map(|index| index.to_string()).collect(),
+        Gpus::Devices(ids) => ids.clone(),
+    };
+    ids.iter().map(|id| format!("nvidia.com/gpu={id}")).collect()
 }
 
 /// A mount in the engines' terms.
@@ -98,6 +113,11 @@ pub fn attachment(mount: &Mount, dialect: Dialect) -> Result<Attachment> {
             Ok(Attachment::Volume { name: volume_name(volume).unwrap_or_default() })
         }
     }
+}
+
+/// Docker would fill a new durable volume by itself, with no sign of whether it finished.
+pub fn starts_empty(mount: &Mount, dialect: Dialect) -> bool {
+    dialect == Dialect::Docker && matches!(mount.source, Source::DurableVolume { .. })
 }
 
 pub fn volume_name(source: &Source) -> Option<String> {
@@ -158,50 +178,4 @@ pub fn detach_keys() -> String {
         .map(|index| char::from(b'a' + (RandomState::new().hash_one(index) % 26) as u8).into())
         .collect();
     keys.join(",")
-}
-
-/// The archive that is unpacked into a container's root before it first starts.
-pub fn payload(plan: &Plan, guest: &GuestFiles) -> Result<Vec<u8>> {
-    let mut archive = tar::Builder::new(Vec::new());
-    let mut add = |path: &str, mode: u32, content: Option<&[u8]>| {
-        let mut header = tar::Header::new_gnu();
-        header.set_entry_type(if content.is_some() {
-            tar::EntryType::Regular
-        } else {
-            tar::EntryType::Directory
-        });
-        header.set_size(content.map_or(0, |content| content.len() as u64));
-        header.set_mode(mode);
-        header.set_uid(0);
-        header.set_gid(0);
-        archive.append_data(&mut header, path.trim_start_matches('/'), content.unwrap_or_default())
-    };
-    let as_root = plan.run_as == RunAs::Root;
-    let own = if as_root { 0o700 } else { 0o1777 };
-    let mut build = || {
-        add(GUEST_FOLDER, 0o755, None)?;
-        add(CONNECT[0], 0o755, Some(&guest.program))?;
-        add(&format!("{GUEST_FOLDER}/boot.json"), 0o644, Some(guest.boot.as_bytes()))?;
-        add(&format!("{GUEST_FOLDER}/run"), own, None)?;
-        add(&format!("{GUEST_FOLDER}/state"), own, None)?;
-        // A tmpfs or new volume takes the mode of the folder beneath it, whatever its options say,
-        // and a guest that is not root cannot mend that.
-        for mount in plan.mounts.iter().filter(|mount| {
-            matches!(mount.source, Source::Scratch { .. } | Source::DurableVolume { .. })
-        }) {
-            if mount.target == "/tmp"
-                || (!as_root && [HOME, WORKSPACE].contains(&mount.target.as_str()))
-            {
-                add(&mount.target, 0o1777, None)?;
-            }
-        }
-        Ok(())
-    };
-    build().and_then(|()| archive.into_inner()).map_err(|error: std::io::Error| {
-        Error::new(
-            ErrorKind::StartFailed,
-            format!("cannot pack the guest: {error}"),
-            "check `guest_path`",
-        )
-    })
 }

@@ -2,9 +2,14 @@
 //! goes into a container. Internal to `sandbox`: not a stable API.
 
 pub mod answers;
+pub mod archives;
 pub mod container;
+pub mod creating;
 pub mod discovery;
+pub mod nesting;
+pub mod peeking;
 pub mod refusals;
+pub mod seeding;
 
 use std::time::Duration;
 

@@ -35,6 +35,20 @@ pub fn is_missing_image(text: &str) -> bool {
     )
 }
 
+/// Of a path in a container.
+pub fn is_missing_path(text: &str) -> bool {
+    mentions(
+        text,
+        &[
+            "could not find the file",
+            "could not be found",
+            "no such container:path",
+            "no such file",
+            "not a directory",
+        ],
+    )
+}
+
 pub fn is_missing_volume(text: &str) -> bool {
     mentions(text, &["no such volume"])
 }
@@ -79,6 +93,9 @@ pub fn of_start(text: &str) -> Result<Started> {
         "failed to create task",
         "mount",
         "unable to find user",
+        "id already in use",
+        "operation not permitted",
+        "exec format error",
         "no such file",
         "not found",
     ];

@@ -33,7 +33,8 @@ fn read(top: &Path, unified: &str) -> BTreeMap<String, Option<u64>> {
     let old = |files: &[&str]| numbers_in(files.iter().map(|file| top.join(file)));
     let memory = old(&["memory/memory.limit_in_bytes"]).map(|numbers| first(&numbers));
     let pids = old(&["pids/pids.max"]).map(|numbers| first(&numbers));
-    let cpus = old(&["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]).map(|numbers| share(&numbers));
+    let cpus =
+        old(&["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]).map(|numbers| share(&numbers));
     let found = [
         ("memory", memory.or_else(|| lowest("memory.max", &first))),
         ("pids", pids.or_else(|| lowest("pids.max", &first))),

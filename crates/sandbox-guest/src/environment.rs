@@ -26,7 +26,9 @@ pub fn of_image(boot: &Boot) -> BTreeMap<String, String> {
     env.extend(own.filter(|(name, _)| !boot.entrypoint_env.contains(name)));
     env.entry("PATH".into()).or_insert_with(|| DEFAULT_PATH.into());
     let has_locale = ["LANG", "LC_ALL", "LC_CTYPE"].iter().any(|name| env.contains_key(*name));
-    if !has_locale && !boot.image_layout && SIGNS_OF_UTF_8.iter().any(|sign| Path::new(sign).exists())
+    if !has_locale
+        && !boot.image_layout
+        && SIGNS_OF_UTF_8.iter().any(|sign| Path::new(sign).exists())
     {
         env.insert("LANG".into(), "C.UTF-8".into());
     }

@@ -23,7 +23,6 @@ mod process_tree;
 mod processes;
 mod server;
 mod shell;
-mod statx;
 mod storage;
 mod streams;
 mod terminal;

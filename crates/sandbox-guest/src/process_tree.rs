@@ -51,7 +51,9 @@ pub fn all() -> Vec<Pid> {
 /// The live processes that were started by the one with this mark. `first` is that one, unless it has ended.
 pub fn started_by(first: Option<Pid>, mark: Mark) -> Vec<Pid> {
     let table = Table::read();
-    let adopted = table.0.get(&getpid()).into_iter().flatten().copied();
+    let mut adopters = vec![getpid(), Pid::INIT];
+    adopters.dedup();
+    let adopted = adopters.iter().filter_map(|adopter| table.0.get(adopter)).flatten().copied();
     let orphans = adopted.filter(|(pid, _)| Some(*pid) != first && Mark::of(*pid) == Some(mark));
     let roots = orphans.chain(first.map(|pid| (pid, false))).collect();
     table.living(roots)

@@ -43,9 +43,8 @@ pub struct Child {
 impl Processes {
     /// `open_files` is the limit that each process gets in place of the guest's own.
     pub fn new(open_files: Rlimit) -> io::Result<Self> {
-        if !process::getpid().is_init() {
-            process::set_child_subreaper(Some(process::getpid()))?;
-        }
+        // Where this is refused, pid 1 gets the orphans.
+        let _ = process::set_child_subreaper(Some(process::getpid()));
         Ok(Self {
             waiting: RefCell::default(),
             exits: Cell::new(Some(signal(SignalKind::child())?)),

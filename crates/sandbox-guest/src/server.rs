@@ -14,7 +14,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::{LocalSet, spawn_local};
 
 use crate::guest::Guest;
-use crate::{command, files, jobs, lifetime, ports, statx};
+use crate::{command, files, jobs, lifetime, ports};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Listener {
@@ -27,7 +27,6 @@ pub enum Listener {
 pub fn run(kind: Listener) -> io::Result<()> {
     // Commands of the guest's own uid must not read its memory, where others' secrets pass.
     rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
-    statx::mend();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     LocalSet::new().block_on(&runtime, async {
         let mut terminate = signal(SignalKind::terminate())?;
@@ -124,7 +123,7 @@ async fn serve_channel(guest: Rc<Guest>, link: Link, mut channel: Channel) {
                 has_shell: guest.shells.exist(),
                 features: vec![Feature::Pieces, Feature::Survey],
                 mends: guest.own_files.mends.get(),
- limits: guest.cgroup_limits.clone(),
+                limits: guest.cgroup_limits.clone(),
             }))
         }
         Request::Exec(exec) => command::serve(&guest, exec, &mut channel).await,

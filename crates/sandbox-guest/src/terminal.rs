@@ -32,7 +32,7 @@ pub async fn serve(
     let keyboard = Stream::new(master.try_clone().map_err(failed)?).map_err(failed)?;
     let screen = Stream::new(master).map_err(failed)?;
     resize(&keyboard, rows, columns);
-    let (feed, child_feed) = Stream::to_child().map_err(failed)?;
+    let (feed, child_feed) = launch.user.as_owner(Stream::to_child).map_err(failed)?;
     let mut command = guest.shells.command(guest, &launch.user)?;
     let rc_file = format!("/proc/self/fd/{FEED_FD}");
     match guest.shells.flavour() {

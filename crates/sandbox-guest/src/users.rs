@@ -6,7 +6,8 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, chown};
 use std::path::Path;
 use std::rc::Rc;
 
-use rustix::process::{Gid, Uid, getegid, geteuid};
+use rustix::process::{DumpableBehavior, Gid, Uid, getegid, geteuid, set_dumpable_behavior};
+use rustix::thread::set_thread_res_uid;
 use sandbox_protocol::{Boot, Failure, FailureKind};
 
 use crate::storage::{self, HOMES};
@@ -44,6 +45,18 @@ impl User {
         self
     }
 
+    /// What `make` creates is this user's. Under gVisor, only a pipe's maker can open it again by a path.
+    pub fn as_owner<T>(&self, make: impl FnOnce() -> T) -> T {
+        let Some(ids) = &self.switch else { return make() };
+        let own = geteuid();
+        let _ = set_thread_res_uid(None, ids.uid, None);
+        let made = make();
+        let _ = set_thread_res_uid(None, own, None);
+        // A change of user has left this to the system's default.
+        let _ = set_dumpable_behavior(DumpableBehavior::NotDumpable);
+        made
+    }
+
     /// Resolves a leading `~`.
     pub fn expand(&self, path: &str) -> String {
         match path.strip_prefix('~') {
@@ -66,7 +79,8 @@ impl Users {
         // An entrypoint may have dropped privileges already, and then its choice stands.
         let spec = boot.user.clone().filter(|_| geteuid().is_root());
         let spec = spec.unwrap_or_else(|| format!("{}:{}", geteuid().as_raw(), getegid().as_raw()));
-        let default = look_up(&spec).map(|user| User { home: default_home(boot, &user), ..user }.named());
+        let default =
+            look_up(&spec).map(|user| User { home: default_home(boot, &user), ..user }.named());
         if let Ok(User { switch: Some(ids), .. }) = &default {
             hand_over(&boot.mount_parents, ids);
         }

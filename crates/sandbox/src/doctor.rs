@@ -98,6 +98,7 @@ async fn examine(task: Task, checkup: &mut Checkup) -> Result<()> {
     let given = Given {
         runtime: Some(runtime),
         oci_runtime: asked.oci_runtime.clone().filter(|_| image.is_some()),
+        platform: asked.platform.clone().filter(|_| image.is_some()),
         network: asked.network.filter(|network| *network == Network::Off),
         image,
         ..asked.only(|setting| setting.is(Tag::ReachesEngine))

@@ -9,7 +9,7 @@ use sandbox_domain::instance::State;
 use sandbox_domain::losses::Sighting;
 use sandbox_domain::ports::Engine;
 use sandbox_domain::record::{Record, Stamp};
-use sandbox_domain::{Error, ErrorKind, Result};
+use sandbox_domain::{Error, ErrorKind, Result, limits};
 use sandbox_protocol::{Feature, Link, LinkError, Reply, Request, Survey, VERSION, Welcome};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::compat::FuturesAsyncReadCompatExt;
@@ -133,15 +133,20 @@ async fn connect(
         Err(error) if error.machine_fault().is_some() => return Err(error),
         Err(error) => return Ok(Err(LinkError::Ended(error.message().into()))),
     };
-    let Welcome { boot, has_shell, features, mends, .. } = match greet(&link, stamp.private).await {
-        Ok(welcome) => welcome,
-        Err(failure) => return Ok(Err(failure)),
-    };
+    let Welcome { boot, has_shell, features, mends, limits, .. } =
+        match greet(&link, stamp.private).await {
+            Ok(welcome) => welcome,
+            Err(failure) => return Ok(Err(failure)),
+        };
     if !has_shell {
         let hint = "use an image that has `sh` or `bash`; if a command deleted it, use {remove} and start afresh";
         return Err(Error::new(ErrorKind::StartFailed, "the image has no shell", hint));
     }
-    let seen = Sighting { mends, ..Sighting::new(stamp, &boot, Vec::new()) };
+    let seen = Sighting {
+        mends,
+        unenforced: limits::not_found(stamp, &limits),
+        ..Sighting::new(stamp, &boot, Vec::new())
+    };
     let record =
         Record { stamp: stamp.clone(), endpoint: engine.place().endpoint, boot: Some(boot) };
     Ok(Ok(Attachment { link, engine: Some(engine.clone()), id: id.into(), record, seen, features }))

@@ -4,13 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use sandbox_domain::capabilities::{Capabilities, ImageFacts, Place, Traits};
+use sandbox_domain::capabilities::{Capabilities, ImageFacts, Place, RawFlags, Traits};
+use sandbox_domain::contents::Contents;
+use sandbox_domain::hardware::Platform;
 use sandbox_domain::identity::Labels;
 use sandbox_domain::instance::{Created, Diagnosis, HostMount, Instance, Started, Stray};
 use sandbox_domain::mounts::Source;
 use sandbox_domain::plan::Plan;
 use sandbox_domain::ports::{
-    Engine, GuestFiles, Images, Launch, OnProgress, Processes, Records, Stream, Volumes,
+    Copying, Engine, GuestFiles, Images, Launch, OnProgress, Processes, Records, Stream, Volumes,
 };
 use sandbox_domain::{Error, ErrorKind, Result};
 
@@ -59,6 +61,10 @@ impl Engine for Bounded {
 
     async fn probe(&self) -> Result<Capabilities> {
         within(READ, "probe", self.0.probe()).await
+    }
+
+    fn read_flags(&self, flags: &[String]) -> RawFlags {
+        self.0.read_flags(flags)
     }
 
     async fn create(&self, plan: &Plan, guest: &GuestFiles) -> Result<Created> {
@@ -131,8 +137,21 @@ impl Images for Bounded {
         within(READ, "image", part(self.0.images())?.describe(name)).await
     }
 
-    async fn pull(&self, name: &str, progress: OnProgress) -> Result<()> {
-        part(self.0.images())?.pull(name, progress).await
+    async fn pull(
+        &self,
+        name: &str,
+        platform: Option<&Platform>,
+        progress: OnProgress,
+    ) -> Result<()> {
+        part(self.0.images())?.pull(name, platform, progress).await
+    }
+
+    async fn look_into(&self, aside: &Plan, image: &ImageFacts) -> Result<Contents> {
+        within(2 * CHANGE, "read image", part(self.0.images())?.look_into(aside, image)).await
+    }
+
+    async fn copy(&self, copying: &Copying<'_>, progress: OnProgress) -> Result<()> {
+        part(self.0.images())?.copy(copying, progress).await
     }
 }
 

@@ -11,6 +11,7 @@ use sandbox_domain::opening::{Step, next_step};
 use sandbox_domain::ports::Engine;
 use sandbox_domain::reaping::{Sweep, Verdict, origin};
 use sandbox_domain::record::{Known, Record};
+use sandbox_domain::settings::Setting;
 use sandbox_domain::{Error, Result};
 use serde::Serialize;
 
@@ -49,9 +50,15 @@ pub async fn status(context: &Context) -> Result<Info> {
         return Err(context.not_found());
     };
     let mut info = Info::new(known, &engine.traits());
+    let seen =
+        Recorder(context).state()?.seen.filter(|seen| seen.incarnation == known.stamp.incarnation);
+    for key in seen.iter().flat_map(|seen| &seen.unenforced) {
+        if let Some(setting) = Setting::named(key) {
+            info.set_enforced(setting.key, false);
+        }
+    }
     // A start mounts everything anew, so only a running sandbox's protection can have lapsed.
-    if let Some(seen) =
-        Recorder(context).state()?.seen.filter(|seen| seen.incarnation == known.stamp.incarnation)
+    if let Some(seen) = seen
         && known.instance.state == State::Running
         && known.stamp.effective().protect_git
         && let Some(holds) =

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::context::Context;
 
-/// Longer than any holder's own deadlines, pulls apart, which happen without the lock.
+/// Longer than any holder's own deadlines. Pulls happen without the lock; only the copy of a very large home can outlast this.
 const LOCK_PATIENCE: Duration = Duration::from_secs(180);
 /// How many callers go through an engine to one task at once. More would only slow each other past their deadlines.
 const TURNS: u64 = 4;

@@ -1,47 +1,31 @@
 //! Making a sandbox, or leaving nothing.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
 use sandbox_domain::binds::Role;
-use sandbox_domain::capabilities::{Capabilities, ImageFacts};
+use sandbox_domain::capabilities::Traits;
 use sandbox_domain::folders::{HOME, WORKSPACE};
-use sandbox_domain::host_paths::{HostFacts, Use};
-use sandbox_domain::identity::Identity;
+use sandbox_domain::host_paths::PathKind;
 use sandbox_domain::instance::{Created, Instance, State};
-use sandbox_domain::layout::paths_to_inspect;
+use sandbox_domain::losses::Inspection;
 use sandbox_domain::mounts::{Mount, Source};
-use sandbox_domain::plan::{self, Plan, Spec};
+use sandbox_domain::plan::Plan;
 use sandbox_domain::ports::{Engine, GuestFiles, Launch};
-use sandbox_domain::record::{Known, trial_name};
-use sandbox_domain::settings::{Choices, Given};
-use sandbox_domain::{Error, ErrorKind, Result, choosing};
+use sandbox_domain::record::Known;
+use sandbox_domain::settings::LayoutKind;
+use sandbox_domain::{Result, fitness, limits};
 use sandbox_protocol::{BOOT_FORMAT, Boot};
 
 use super::attach::Attachment;
 use super::finding::Finder;
 use super::mounting::{Mounter, Ready};
 use super::paths::Paths;
+use super::planning::Prepared;
+use super::seeding::Seeder;
 use super::starting::{self, Arrival};
 use crate::context::Context;
 
 pub struct Maker<'a>(pub &'a Context);
-
-/// All that can fail before anything is changed has been done.
-pub struct Prepared {
-    pub engine: Arc<dyn Engine>,
-    pub plan: Plan,
-    /// The plan for an engine that turns out to refuse the disk limit.
-    without_disk_limit: Option<Plan>,
-    facts: HostFacts,
-    program: Cow<'static, [u8]>,
-}
-
-pub enum Preparation {
-    Ready(Box<Prepared>),
-    /// The image must be pulled first, which may take too long to hold a lock for.
-    Pull(String),
-}
 
 /// A sandbox that has been created.
 pub struct Made {
@@ -54,121 +38,38 @@ pub struct Made {
     pub occupied: Vec<String>,
 }
 
-impl Prepared {
-    /// Makes it a successor, beside a sandbox that still has the task's name.
-    pub fn put_on_trial(&mut self) {
-        for plan in self.without_disk_limit.iter_mut().chain([&mut self.plan]) {
-            plan.name = trial_name(&plan.stamp.name);
-        }
-    }
-}
-
 impl Maker<'_> {
-    pub fn facts(&self, choices: &Choices) -> Result<HostFacts> {
-        let (Context { host, call, .. }, paths) = (self.0, Paths(self.0));
-        let mut followed = call.followed.clone();
-        paths.complete(&mut followed)?;
-        followed.iter().try_for_each(|trace| trace.vet(Use::Mount, host.state_dir()).map(drop))?;
-        let traces =
-            paths.traces(&paths_to_inspect(&choices.given.clone().filled(), &call.guarded))?;
-        Ok(HostFacts {
-            user: host.user(),
-            state_dir: host.state_dir().into(),
-            paths: followed
-                .into_iter()
-                .chain(traces)
-                .map(|trace| (trace.named.clone(), trace))
-                .collect(),
-            mount_points: host.mount_points(),
-        })
-    }
-
-    pub fn plan(
-        &self,
-        identity: &Identity,
-        choices: &Choices,
-        facts: &HostFacts,
-        image: Option<&ImageFacts>,
-        runtime: &Capabilities,
-    ) -> Result<Plan> {
-        let call = &self.0.call;
-        let spec = Spec {
-            identity,
-            choices,
-            private: call.private,
-            pull: call.pull,
-            env: &call.env,
-            guarded: &call.guarded,
-            incarnation: &self.0.host.token(),
-        };
-        let mut plan = plan::plan(&spec, facts, image, runtime)?;
-        plan.notices.extend(call.creation_notices.iter().cloned());
-        Ok(plan)
-    }
-
-    pub fn guest(&self, settings: &Given) -> Result<Cow<'static, [u8]>> {
-        let path = settings.guest_path.as_ref().map(|path| Paths(self.0).safe(path, Use::Copy));
-        self.0.host.guest(path.transpose()?.as_ref())
-    }
-
-    pub async fn prepare(
-        &self,
-        engine: Arc<dyn Engine>,
-        mut choices: Choices,
-        has_pulled: bool,
-    ) -> Result<Preparation> {
-        let stand_in = choosing::stand_in(&mut choices.given, &engine.traits());
-        let describe = async {
-            let (Some(name), Some(images)) = (&choices.given.image, engine.images()) else {
-                return Ok(None);
-            };
-            images.describe(&name.0).await.map(Some)
-        };
-        let (capabilities, image) = tokio::join!(engine.probe(), describe);
-        let (mut capabilities, facts) = (capabilities?, self.facts(&choices)?);
-        let plan_for = |runtime: &Capabilities| {
-            let known_image = image.as_ref().ok().and_then(Option::as_ref);
-            let mut plan =
-                self.plan(&self.0.identity_on(&*engine), &choices, &facts, known_image, runtime)?;
-            plan.notices.splice(0..0, stand_in.clone());
-            plan.use_stand_ins(&runtime.traits, &facts.state_dir);
-            Ok::<_, Error>(plan)
-        };
-        // A refusal comes before a long pull, not after it.
-        let (plan, program) = (plan_for(&capabilities)?, self.guest(&choices.given)?);
-        let is_missing =
-            image.as_ref().is_err_and(|error| error.kind() == ErrorKind::ImageUnavailable);
-        if let (Some(name), Some(_)) = (&choices.given.image, engine.images())
-            && choosing::must_pull(self.0.call.pull, is_missing, has_pulled)
-        {
-            return Ok(Preparation::Pull(name.0.clone()));
-        }
-        capabilities.enforces.disk = false;
-        let without_disk_limit = plan.limits.disk.map(|_| plan_for(&capabilities)).transpose()?;
-        image?;
-        Ok(Preparation::Ready(Box::new(Prepared {
-            engine,
-            plan,
-            without_disk_limit,
-            facts,
-            program,
-        })))
-    }
-
     /// `None` if someone else took the name.
     pub async fn create(&self, prepared: Prepared) -> Result<Option<Made>> {
         let Prepared { engine, mut plan, without_disk_limit, facts, program } = prepared;
         let binds = plan.stamp.binds.clone().unwrap_or_default();
-        Paths(self.0).trust(facts.paths.values())?;
+        Paths(self.0).trust(facts.host.paths.values())?;
+        let (seeder, mut of_seeding, mut fresh) =
+            (Seeder::on(self.0, &*engine), Vec::new(), Vec::new());
+        for path in &plan.new_sources {
+            self.0.host.make_empty(path, PathKind::Folder)?;
+        }
         Paths(self.0).note_writable(&binds)?;
+        if let (Some(seeder), Some(image)) = (&seeder, &facts.image) {
+            fresh = seeder.fill_durable(&plan, image, &mut of_seeding).await?;
+        }
+        let (mut inspection, mut occupied) = self.inspect_lasting(&*engine, &plan).await?;
+        occupied.retain(|target| !fresh.contains(target));
+        inspection.missing.extend(fresh);
+        self.make_mount_points(&plan, &engine.traits(), &mut inspection)?;
         let mut ready = Mounter(self.0).prepare(&plan.stamp, &binds, &engine.traits())?;
-        let occupied = self.inspect_lasting(&*engine, &plan, &mut ready).await?;
+        ready.inspection.missing.extend(inspection.missing);
+        ready.inspection.present.extend(inspection.present);
+        ready.notices.extend(of_seeding);
 
         let files = |plan: &Plan| GuestFiles { program: program.clone(), boot: boot_file(plan) };
         let mut created = engine.create(&plan, &files(&plan)).await;
         if let (Ok(Created::NoDiskLimit), Some(other)) = (&created, without_disk_limit) {
             plan = other;
             created = engine.create(&plan, &files(&plan)).await;
+        }
+        if let (Ok(Created::New(id)), Some(seeder)) = (&created, &seeder) {
+            created = seeder.fill_root(&plan, id).await.and(created);
         }
         let id = match created {
             Ok(Created::New(id)) => id,
@@ -198,9 +99,8 @@ impl Maker<'_> {
         &self,
         engine: &dyn Engine,
         plan: &Plan,
-        ready: &mut Ready,
-    ) -> Result<Vec<String>> {
-        let mut occupied = Vec::new();
+    ) -> Result<(Inspection, Vec<String>)> {
+        let (mut inspection, mut occupied) = (Inspection::default(), Vec::new());
         for bind in plan.stamp.binds.iter().flatten().filter(|bind| bind.role == Role::Durable) {
             if !self.0.host.is_empty(&bind.real)? {
                 occupied.push(bind.target.clone());
@@ -215,30 +115,52 @@ impl Maker<'_> {
                 continue;
             };
             if !volumes.exists(source).await? {
-                ready.inspection.missing.push(target.clone());
+                inspection.missing.push(target.clone());
                 continue;
             }
-            ready.inspection.present.push(target.clone());
+            inspection.present.push(target.clone());
             if matches!(source, Source::DurableVolume { .. }) {
                 occupied.push(target.clone());
             }
         }
-        Ok(occupied)
+        Ok((inspection, occupied))
+    }
+
+    /// An engine would make them as root, in folders that are the user's.
+    fn make_mount_points(
+        &self,
+        plan: &Plan,
+        traits: &Traits,
+        inspection: &mut Inspection,
+    ) -> Result<()> {
+        let host = &self.0.host;
+        for (holder, path, kind) in plan.mount_points().into_iter().filter(|_| !traits.direct) {
+            if holder.role == Role::Durable && host.identify(&holder.real)?.is_none() {
+                host.make_durable_folder(&holder.real)?;
+                inspection.missing.push(holder.target.clone());
+            }
+            // What cannot be made here, the engine makes or refuses.
+            let _ = host.make_empty(&path, kind);
+        }
+        Ok(())
     }
 
     /// Starts it, and removes it unless it answers. `None` if it is worth trying anew.
     pub async fn start(&self, made: &mut Made) -> Result<Option<Attachment>> {
-        let failed = |reason: &str| {
-            let hint = "check that the image is for this machine's CPU and has `sh`, and the mounts and limits that {plan} shows";
-            Error::new(ErrorKind::StartFailed, format!("the sandbox did not start: {reason}"), hint)
-                .caused_by_words(reason)
-        };
         let arrival =
             starting::start(self.0, &made.engine, &made.known, &made.launch, &mut made.ready).await;
         let result = match arrival {
-            Ok(Arrival::Answered(attachment)) => return Ok(Some(*attachment)),
-            Ok(Arrival::Failed(reason)) => Err(failed(&reason)),
-            Ok(Arrival::Gone) if made.known.stamp.private => Err(failed("it ended at once")),
+            Ok(Arrival::Answered(attachment)) => {
+                match limits::judge_lacking(&made.known.stamp, &attachment.seen.unenforced) {
+                    Ok(notices) => {
+                        made.ready.notices.extend(notices);
+                        return Ok(Some(*attachment));
+                    }
+                    Err(refusal) => Err(refusal),
+                }
+            }
+            Ok(Arrival::Failed(reason)) => Err(fitness::start_failure(&reason)),
+            Ok(Arrival::Gone) if made.known.stamp.private => Err(fitness::start_failure("")),
             Ok(Arrival::Gone | Arrival::Raced(_)) => Ok(None),
             Err(error) => Err(error),
         };
@@ -264,7 +186,9 @@ impl Made {
 }
 
 fn boot_file(plan: &Plan) -> String {
-    let ours = |target| plan.mount_at(target).is_some_and(Mount::is_ours);
+    let ours = |target| {
+        plan.uncovered.contains(&target) || plan.mount_at(target).is_some_and(Mount::is_ours)
+    };
     let boot = Boot {
         format: BOOT_FORMAT,
         incarnation: plan.stamp.incarnation.clone(),
@@ -285,6 +209,9 @@ fn boot_file(plan: &Plan) -> String {
             .map(|mount| mount.target.clone())
             .collect(),
         env: plan.base_env.clone(),
+        image_layout: plan.settings.layout == LayoutKind::Image,
+        start: plan.workdir.clone(),
+        mount_parents: plan.mount_parents.clone(),
         entrypoint_env: plan.entrypoint_env.keys().map(|name| name.as_str().into()).collect(),
     };
     serde_json::to_string(&boot).unwrap_or_default()

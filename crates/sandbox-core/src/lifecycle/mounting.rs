@@ -72,6 +72,10 @@ impl Mounter<'_> {
                     file = host.identify(&bind.real)?;
                     ready.inspection.missing.push(bind.target.clone());
                 }
+                AtStart::MakeEmpty => {
+                    host.make_empty(&bind.real, PathKind::Folder)?;
+                    file = host.identify(&bind.real)?;
+                }
                 AtStart::DoWithout(notice) => {
                     source = None;
                     ready.without.push(bind.target.clone());

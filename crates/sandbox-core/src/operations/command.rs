@@ -161,7 +161,7 @@ impl Command {
                 .map(|timeout| timeout.as_millis().clamp(1, 3_200_000_000_000) as u64),
             session: self.session.as_str().into(),
             user: self.user.clone(),
-            cwd: call.cwd.clone(),
+            cwd: call.cwd.clone().unwrap_or_default(),
             workdir: self.workdir.clone(),
             env: exposed(&call.env),
             overrides: exposed(&overrides),

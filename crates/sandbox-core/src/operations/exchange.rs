@@ -6,7 +6,7 @@ use std::time::Duration;
 use sandbox_domain::instance::State;
 use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_protocol::{
-    Channel, Failure, FailureKind, LinkError, Packet, Receiver, Reply, Request, Sender,
+    Channel, Exec, Failure, FailureKind, LinkError, Packet, Receiver, Reply, Request, Sender,
 };
 use tokio::time::{sleep, timeout};
 
@@ -38,11 +38,16 @@ impl Sandbox {
     /// Sends `request` and `body`, once.
     pub(crate) async fn exchange(
         &self,
-        request: &Request,
+        mut request: Request,
         body: &[u8],
         effect: Effect,
     ) -> Result<Exchange> {
-        let attachment = self.attachment(need(request)).await?;
+        let attachment = self.attachment(need(&request)).await?;
+        if let Request::Exec(Exec { cwd, .. }) | Request::File { cwd, .. } = &mut request
+            && cwd.is_empty()
+        {
+            cwd.push_str(attachment.record.stamp.start_folder());
+        }
         let crowded = |_| {
             let message = "the sandbox has had as many operations of this kind as it can take, for two minutes";
             Error::new(
@@ -59,10 +64,10 @@ impl Sandbox {
             sender,
             receiver,
             effect,
-            if_missing: if_missing(request),
+            if_missing: if_missing(&request),
         };
         let send = async {
-            exchange.sender.message(request).await?;
+            exchange.sender.message(&request).await?;
             exchange.sender.data(body).await
         };
         match timeout(STALL, send).await.unwrap_or(Err(LinkError::Silent)) {

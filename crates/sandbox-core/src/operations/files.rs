@@ -161,11 +161,11 @@ impl Files {
         let user = self.user.clone().map(|user| check_text("the user", user)).transpose()?;
         let request = Request::File {
             user,
-            cwd: self.sandbox.context().call.cwd.clone(),
+            cwd: self.sandbox.context().call.cwd.clone().unwrap_or_default(),
             path: check_text("the path", path.into())?,
             action,
         };
-        self.sandbox.exchange(&request, &[], effect).await
+        self.sandbox.exchange(request, &[], effect).await
     }
 
     async fn fetch(&self, path: &str, action: FileAction) -> Result<Vec<u8>> {

@@ -90,7 +90,7 @@ async fn accept(sandbox: Sandbox, listener: TcpListener, port: u16) -> Error {
 
 /// An error says that the task was removed. Any other failure is this connection's alone.
 async fn serve(sandbox: Sandbox, socket: TcpStream, port: u16) -> Option<Error> {
-    let joined = match sandbox.exchange(&Request::Connect { port }, &[], Effect::Reads).await {
+    let joined = match sandbox.exchange(Request::Connect { port }, &[], Effect::Reads).await {
         Err(error) if error.kind() == ErrorKind::NotFound => {
             return Some(error.within(format_args!(
                 "port {port} is no longer forwarded, since the task was removed"

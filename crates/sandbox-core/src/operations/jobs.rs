@@ -84,7 +84,7 @@ impl Sandbox {
         }
         let request = Request::Exec(command.request(&self.context().call, Mode::Job)?);
         let job = self
-            .exchange(&request, &command.script, Effect::Changes)
+            .exchange(request, &command.script, Effect::Changes)
             .await?
             .job(Some(STALL))
             .await?;
@@ -94,7 +94,7 @@ impl Sandbox {
 
     /// The running jobs and the last finished ones, oldest first.
     pub async fn jobs(&self) -> Result<Vec<Job>> {
-        let mut exchange = self.exchange(&Request::JobList, &[], Effect::Reads).await?;
+        let mut exchange = self.exchange(Request::JobList, &[], Effect::Reads).await?;
         match exchange.reply(Some(STALL)).await? {
             Reply::Jobs { jobs } => Ok(jobs.into_iter().map(Job::new).collect()),
             _ => Err(exchange.unexpected().await),
@@ -111,7 +111,7 @@ impl Sandbox {
     ) -> Result<u64> {
         const MOST_UNFOLLOWED: usize = 32 << 20;
         let mut exchange =
-            self.exchange(&Request::JobLog { id: job_id(id)?, follow }, &[], Effect::Reads).await?;
+            self.exchange(Request::JobLog { id: job_id(id)?, follow }, &[], Effect::Reads).await?;
         let (mut dropped, mut received) = (0u64, 0usize);
         loop {
             let packet = exchange.next((!follow).then_some(STALL)).await?;
@@ -141,7 +141,7 @@ impl Sandbox {
     /// Waits for a job to end. The result has no output: that is in the log.
     pub async fn wait_job(&self, id: &str) -> Result<Output> {
         let mut exchange =
-            self.exchange(&Request::JobWait { id: job_id(id)? }, &[], Effect::Changes).await?;
+            self.exchange(Request::JobWait { id: job_id(id)? }, &[], Effect::Changes).await?;
         let lost = || {
             Error::new(
                 ErrorKind::OutcomeUnknown,
@@ -155,7 +155,7 @@ impl Sandbox {
 
     /// Ends a job and all its processes, also those that a finished one left in the background.
     pub async fn kill_job(&self, id: &str) -> Result<Job> {
-        self.exchange(&Request::JobKill { id: job_id(id)? }, &[], Effect::Changes)
+        self.exchange(Request::JobKill { id: job_id(id)? }, &[], Effect::Changes)
             .await?
             .job(Some(STALL))
             .await

@@ -75,8 +75,7 @@ impl Sandbox {
     async fn start(&self, command: Command, mode: Mode) -> Result<Process> {
         let exec = command.request(&self.context().call, mode)?;
         let (timeout, reader) = (exec.timeout_ms.map(Duration::from_millis), command.reader());
-        let exchange =
-            self.exchange(&Request::Exec(exec), &command.script, Effect::Changes).await?;
+        let exchange = self.exchange(Request::Exec(exec), &command.script, Effect::Changes).await?;
         let control = Control {
             sender: exchange.sender.clone(),
             cancelled: Arc::new(watch::Sender::new(false)),

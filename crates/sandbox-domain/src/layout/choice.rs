@@ -3,24 +3,28 @@
 use std::path::{Path, PathBuf};
 
 use super::table::{Entry, Table};
-use super::{protection, scratch};
+use super::{own_folders, protection, repositories, scratch};
 use crate::binds::{Bind, Role};
-use crate::capabilities::Capabilities;
-use crate::folders::{DURABLE, WORKSPACE, task_folder};
-use crate::host_paths::{HostFacts, PathKind, Trace, Use};
+use crate::capabilities::{Capabilities, ImageFacts};
+use crate::contents::Seed;
+use crate::folders::WORKSPACE;
+use crate::host_paths::{Found, HostFacts, PathKind, Trace, Use};
 use crate::mounts::{Mount, Source};
+use crate::plan::RunAs;
 use crate::settings::{CwdMount, Effective};
-use crate::units::ByteSize;
+use crate::sharing::Sharing;
 use crate::volumes::{Origin, ReadOnly};
 use crate::{Error, Notice, Result};
 
-/// The host's paths that are no mounts, and that a sandbox must not be able to change.
+/// What a call knows of the host's paths beyond the settings.
 #[derive(Debug, Clone, Default)]
 pub struct Guarded {
-    /// The settings and env files in use.
+    /// The settings and env files in use, which a sandbox must not be able to change.
     pub files: Vec<PathBuf>,
     /// `state_dir` as it was written.
     pub state_dir: Option<PathBuf>,
+    /// The volumes' sources that are made if they are missing, as Hermes Agent has them made.
+    pub made_if_missing: Vec<PathBuf>,
 }
 
 pub struct Layout<'a> {
@@ -31,6 +35,19 @@ pub struct Layout<'a> {
     pub exec_in_run: bool,
     pub host: &'a HostFacts,
     pub runtime: &'a Capabilities,
+    pub image: &'a ImageFacts,
+    pub run_as: RunAs,
+    pub read_only_root: bool,
+}
+
+/// The parts of a [`Plan`](crate::plan::Plan) of the same names, and the binds of its stamp.
+pub struct Arrangement {
+    pub mounts: Vec<Mount>,
+    pub binds: Vec<Bind>,
+    pub seeds: Vec<Seed>,
+    pub uncovered: Vec<&'static str>,
+    pub mount_parents: Vec<String>,
+    pub is_sealed: bool,
 }
 
 /// The folders that a sandbox with these settings can write, as the user named them.
@@ -47,7 +64,7 @@ pub fn writable_sources(settings: &Effective) -> Vec<PathBuf> {
     sources
 }
 
-/// The paths that [`Layout::mounts`] needs traces of.
+/// The paths that [`Layout::arrange`] needs traces of.
 pub fn paths_to_inspect(settings: &Effective, guarded: &Guarded) -> Vec<PathBuf> {
     let mut paths = files_in_use(settings, guarded);
     paths.extend(guarded.state_dir.clone());
@@ -64,7 +81,7 @@ pub fn paths_to_inspect(settings: &Effective, guarded: &Guarded) -> Vec<PathBuf>
         }
     }
     for source in writable_sources(settings) {
-        paths.extend(protection::REPOSITORY_PARTS.map(|part| source.join(part)));
+        paths.extend(repositories::paths_beneath(&source));
         paths.push(source);
     }
     paths
@@ -77,20 +94,21 @@ fn files_in_use(settings: &Effective, guarded: &Guarded) -> Vec<PathBuf> {
 }
 
 impl Layout<'_> {
-    /// Parents come first.
-    pub fn mounts(&self, notices: &mut Vec<Notice>) -> Result<(Vec<Mount>, Vec<Bind>)> {
+    pub fn arrange(&self, notices: &mut Vec<Notice>) -> Result<Arrangement> {
         let (mut table, host) = (Table::default(), self.host);
         self.add_volumes(&mut table, notices)?;
+        self.add_repository_of_worktree(&mut table, notices)?;
         self.add_optional(&mut table, notices)?;
-        self.add_own_folders(&mut table);
+        let uncovered = self.add_own_folders(&mut table, notices);
         self.tell_of_nested_mounts(&table, notices);
         if let Some(way) = self.guarded.state_dir.as_ref().and_then(|named| host.paths.get(named)) {
             protection::way_to_state_folder(&table, way)?;
         }
         protection::state_folder(&mut table, &host.state_dir)?;
         if self.settings.protect_git {
-            protection::repositories(&mut table, host, notices)?;
+            repositories::protect(&mut table, host, notices)?;
         }
+        notices.extend(self.warn_of_roots_files());
         protection::own_files(
             &mut table,
             &files_in_use(self.settings, self.guarded),
@@ -101,19 +119,28 @@ impl Layout<'_> {
         if self.settings.memory.0 > 0 {
             scratch::shrink(&mut mounts, self.settings.memory.0 / 4 * 3);
         }
-        Ok((mounts, binds))
+        for mount in &mut mounts {
+            if let Source::Host { path, .. } = &mut mount.source {
+                *path = self.name_for_engine(path, !mount.read_only)?;
+            }
+        }
+        let has_read_only = mounts
+            .iter()
+            .any(|mount| mount.read_only && matches!(mount.source, Source::Host { .. }));
+        let is_sealed =
+            self.read_only_root || (has_read_only && !self.runtime.copies_past_read_only);
+        Ok(Arrangement {
+            seeds: self.seeds(&mounts, &uncovered, is_sealed, notices),
+            mount_parents: own_folders::mount_parents(&mounts, &uncovered),
+            mounts,
+            binds,
+            uncovered,
+            is_sealed,
+        })
     }
 
-    fn require_host_paths(&self, path: &Path) -> Result<()> {
-        if self.runtime.host_paths {
-            return Ok(());
-        }
-        let runtime = self.runtime.traits.runtime;
-        let message = format!(
-            "cannot mount {}: the {runtime} runtime's sandboxes run on another machine",
-            path.display()
-        );
-        Err(Error::unsupported(message, "copy files in with {put}, or mount a named volume"))
+    fn name_for_engine(&self, path: &Path, writable: bool) -> Result<PathBuf> {
+        self.runtime.sharing.name_of(path, writable, self.runtime.traits.runtime)
     }
 
     /// The mount of a path that the user named, if that exists.
@@ -131,14 +158,16 @@ impl Layout<'_> {
             .map(|kind| Entry::host(target, safe.as_path(), kind, role, reason).named(named)))
     }
 
-    fn required_entry(
+    pub(super) fn required_entry(
         &self,
         named: &Path,
         target: &str,
         role: Role,
         reason: &str,
     ) -> Result<Entry> {
-        self.require_host_paths(named)?;
+        if self.runtime.sharing == Sharing::Nothing {
+            self.name_for_engine(named, false)?;
+        }
         self.host_entry(named, target, role, reason)?.ok_or_else(|| {
             Error::invalid(
                 format!("cannot mount {}: it does not exist", named.display()),
@@ -147,12 +176,33 @@ impl Layout<'_> {
         })
     }
 
+    fn source_to_make(&self, named: &PathBuf) -> Result<Option<PathBuf>> {
+        match self.host.paths.get(named) {
+            Some(trace)
+                if trace.found == Found::Nothing
+                    && self.guarded.made_if_missing.contains(named) =>
+            {
+                Ok(Some(trace.vet(Use::Mount, &self.host.state_dir)?.as_path().into()))
+            }
+            _ => Ok(None),
+        }
+    }
+
     fn add_volumes(&self, table: &mut Table, notices: &mut Vec<Notice>) -> Result<()> {
         for volume in &self.settings.volumes {
             let (target, reason) = (volume.target.as_str(), "from `volumes`");
             let role = if volume.read_only { Role::ReadOnly } else { Role::Writable };
             let mut entry = match &volume.source {
-                Origin::Host(path) => self.required_entry(path, target, role, reason)?,
+                Origin::Host(path) => match self.source_to_make(path)? {
+                    Some(real) => {
+                        notices.push(Notice::skipped(format!(
+                            "{} did not exist, so {target} is a new, empty folder there",
+                            path.display()
+                        )));
+                        Entry::host(target, &real, PathKind::Folder, role, reason).named(path)
+                    }
+                    None => self.required_entry(path, target, role, reason)?,
+                },
                 Origin::Named(name) => {
                     Entry::new(target, Source::Volume(name.clone()), volume.read_only, reason)
                 }
@@ -194,11 +244,16 @@ impl Layout<'_> {
         ];
         for (mounts, kind, key, noun) in kinds {
             for ReadOnly { source, target, implied } in mounts {
-                let found = self.host.paths.get(source).and_then(Trace::kind);
-                if *implied && (!self.runtime.host_paths || found.is_none()) {
-                    continue;
+                let trace = self.host.paths.get(source);
+                let found = trace.and_then(Trace::kind);
+                match self.name_for_engine(trace.map_or(source, |trace| &trace.real), false) {
+                    _ if *implied && found.is_none() => continue,
+                    Err(error) if *implied => {
+                        notices.push(Notice::skipped(error.message()));
+                        continue;
+                    }
+                    name => drop(name?),
                 }
-                self.require_host_paths(source)?;
                 match self.host_entry(
                     source,
                     target.as_str(),
@@ -217,35 +272,6 @@ impl Layout<'_> {
             }
         }
         Ok(())
-    }
-
-    fn add_own_folders(&self, table: &mut Table) {
-        let persistent = self.settings.persistent;
-        for (part, target) in DURABLE.into_iter().filter(|_| persistent) {
-            let reason = format!("the task's durable {part}");
-            table.offer(if self.runtime.host_paths {
-                let folder = task_folder(&self.host.state_dir, self.task).join(part);
-                Entry::host(target, &folder, PathKind::Folder, Role::Durable, &reason)
-            } else {
-                Entry::new(
-                    target,
-                    Source::DurableVolume { task: self.task.into(), part: part.into() },
-                    false,
-                    &reason,
-                )
-            });
-        }
-        for (target, size, exec, reason) in scratch::FOLDERS {
-            if !(persistent && target == "/home") {
-                let exec = exec || (target == "/run" && self.exec_in_run);
-                table.offer(Entry::new(
-                    target,
-                    Source::Scratch { size: ByteSize(size), exec },
-                    false,
-                    reason,
-                ));
-            }
-        }
     }
 
     /// A mount of the host's inside a read-only bind, on a runtime that cannot make that read-only too.

@@ -1,8 +1,11 @@
 //! What is mounted where.
 
 mod choice;
+mod own_folders;
 mod protection;
+mod repositories;
 mod scratch;
 mod table;
 
-pub use choice::{Guarded, Layout, paths_to_inspect, writable_sources};
+pub use choice::{Arrangement, Guarded, Layout, paths_to_inspect, writable_sources};
+pub use repositories::{git_variables, paths_of_worktree};

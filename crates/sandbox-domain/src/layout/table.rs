@@ -92,6 +92,14 @@ impl Table {
         self.0.insert(entry.mount.target.clone(), entry);
     }
 
+    pub fn has(&self, target: &str) -> bool {
+        self.0.contains_key(target)
+    }
+
+    pub fn has_any_beneath(&self, target: &str) -> bool {
+        self.0.keys().any(|other| other != target && Path::new(other).starts_with(target))
+    }
+
     pub fn binds(&self) -> impl Iterator<Item = &Bind> {
         self.0.values().filter_map(|entry| entry.bind.as_ref())
     }

@@ -15,7 +15,7 @@ pub fn today(offers_network: bool, private: bool) -> Given {
 
 /// Those of `defaults` that a stamp must store.
 pub fn worth_storing(defaults: &Given, runtime: Runtime, private: bool) -> Given {
-    let differing = defaults.differing(&format_1(runtime, private));
+    let differing = defaults.differing(&format_1(runtime, private).filled().into());
     defaults.only(|setting| differing.iter().any(|other| other.key == setting.key))
 }
 

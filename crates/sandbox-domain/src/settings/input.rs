@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use super::value::Value;
 use super::words::{CwdMount, Network, Toleration};
 use crate::environment::{EnvName, Variables};
-use crate::units::ByteSize;
+use crate::units::{ByteSize, Span};
 use crate::volumes::{Origin, ReadOnly, Volume};
 use crate::{Error, Result};
 
@@ -112,6 +112,15 @@ impl Input<'_> {
             )),
             size => Ok(size),
         }
+    }
+
+    /// A wait that is part of a start, which has half an hour in all.
+    pub(super) fn wait(&self) -> Result<Span> {
+        let wait: Span = self.value.parse()?;
+        if wait.0 == 0 || wait.0 > Span::seconds(25 * 60).0 {
+            return Err(Error::invalid("it is 0, or over 25m", "give a wait such as 5m"));
+        }
+        Ok(wait)
     }
 
     pub(super) fn pids(&self) -> Result<u32> {

@@ -14,4 +14,6 @@ pub use input::Input;
 pub use row::{Row, Scope, Shape, Tag};
 pub use table::{Draft, Effective, Given, Options, SETTINGS, Setting};
 pub use value::Value;
-pub use words::{CwdMount, Entrypoint, ImageName, Network, Pull, Runtime, Toleration};
+pub use words::{
+    CwdMount, Entrypoint, Group, Ids, ImageName, LayoutKind, Network, Pull, Runtime, Toleration,
+};

@@ -3,7 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use super::words::{CwdMount, Entrypoint, ImageName, Network, Runtime, Toleration};
+use super::words::{
+    CwdMount, Entrypoint, Group, Ids, ImageName, LayoutKind, Network, Runtime, Toleration,
+};
+use crate::hardware::{Gpus, Platform};
 use crate::units::{ByteSize, Cpus, Span};
 use crate::volumes::{ReadOnly, Volume};
 
@@ -16,7 +19,7 @@ macro_rules! show_by_display {
 }
 show_by_display!(
     bool, u32, String, ByteSize, Cpus, Span, Runtime, Network, Entrypoint, ImageName, Volume,
-    ReadOnly
+    ReadOnly, LayoutKind, Platform, Gpus, Ids, Group
 );
 
 impl Show for PathBuf {

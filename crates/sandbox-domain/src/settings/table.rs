@@ -12,10 +12,12 @@ use super::row::Shape::{Many, NoFlag, One, Switch};
 use super::row::Tag::{Cluster, NeverDrift, ReachesEngine, Sensitive};
 use super::row::{Row, Scope, Tag};
 use super::show::Show;
-use super::words::{CwdMount, Entrypoint, ImageName, Network, Pull, Runtime, Toleration};
+use super::words::{
+    CwdMount, Entrypoint, Group, Ids, ImageName, LayoutKind, Network, Pull, Runtime, Toleration,
+};
 use crate::Result;
 use crate::environment::{EnvName, Variables};
-use crate::folders::WORKSPACE;
+use crate::hardware::{Gpus, Platform};
 use crate::identity::Namespace;
 use crate::units::{ByteSize, Cpus, GIB, MIB, Span};
 use crate::volumes::{ReadOnly, Volume};
@@ -137,10 +139,16 @@ settings! {
             Row::new(One("NAME"), "auto", "Where sandboxes run: auto, api, cli, native or kube");
         image: ImageName, |i| i.name("an image").map(ImageName),
             Row::new(One("NAME"), "none", "The image that is the sandbox's root. With none, the runtime is native").hermes("docker_image");
+        platform: Platform, |i| i.value.parse(),
+            Row::new(One("OS/CPU"), "the engine's", "Which of the image's variants to use, such as linux/arm64");
+        layout: LayoutKind = LayoutKind::Workspace, |i| i.value.parse(),
+            Row::new(One("NAME"), "workspace", "workspace gives the task its own /workspace and /root; image leaves the image's folders, home and WORKDIR as they are");
         entrypoint: Entrypoint = Entrypoint::Auto, |i| i.value.parse(),
             Row::new(One("MODE"), "auto", "Whether the image's entrypoint runs: keep, replace, or auto, which keeps only an s6 init");
         cpus: Cpus = Cpus(0), |i| i.value.parse(),
             Row::new(One("N"), "no limit", "How many CPUs the sandbox may use").hermes("container_cpu");
+        gpus: Gpus = Gpus::Count(0), |i| i.value.parse(),
+            Row::new(One("WHICH"), "0", "NVIDIA GPUs to ask the engine or cluster for: all, a number, or device=0,1 (untested)");
         disk: ByteSize = ByteSize(0), |i| i.size(ByteSize(MIB)),
             Row::new(One("SIZE"), "no limit", "How much the sandbox may write to its root, where the runtime can enforce that").hermes("container_disk");
         memory: ByteSize = ByteSize(5 * GIB), |i| i.size(LEAST_MEMORY),
@@ -155,6 +163,8 @@ settings! {
             Row::new(Many("SOURCE:PATH[:OPTIONS]"), "[]", "Host paths or named volumes to mount; the options are ro, rw, z, Z, cached and delegated").hermes("docker_volumes");
         mount_cwd: CwdMount = CwdMount::Off, |i| i.cwd_mount(),
             Row::new(Switch, "false", "Mount the current folder at /workspace").hermes("docker_mount_cwd_to_workspace");
+        mount_git: bool = false, |i| i.value.bool(),
+            Row::new(Switch, "false", "If the mounted current folder is a linked worktree, mount its repository's git folder too");
         protect_git: bool = true, |i| i.value.bool(),
             Row::new(Switch, "true", "Make the hooks and config of each repository that is a writable mount read-only");
         credential_files: BTreeSet<ReadOnly> = BTreeSet::new(), |i| i.read_only(),
@@ -189,14 +199,26 @@ settings! {
             Row::new(Many("KEY[=VALUE][:EFFECT]"), "[]", "Taints that a pod tolerates").tags(&[Cluster, ReachesEngine]);
         kube_pull_secrets: Vec<String> = Vec::new(), |i| i.value.words(),
             Row::new(Many("NAME"), "[]", "Secrets for pulling the image").tags(&[Cluster, ReachesEngine]);
+        kube_user: Ids, |i| i.value.parse(),
+            Row::new(One("UID[:GID]"), "the image's", "Who a pod runs as, for a namespace that forbids root").tags(&[Cluster, ReachesEngine]);
+        kube_fs_group: Group = Group::Id(1000), |i| i.value.parse(),
+            Row::new(One("GID"), "1000", "The group that is given a pod's writable volumes; none leaves that to the cluster, as OpenShift wants").tags(&[Cluster, ReachesEngine]);
+        kube_requests: BTreeMap<String, String> = BTreeMap::new(), |i| i.pairs(),
+            Row::new(Many("RESOURCE=AMOUNT"), "cpu=10m, memory=64Mi", "What a pod reserves, in the cluster's own units").tags(&[Cluster, ReachesEngine]);
+        kube_labels: BTreeMap<String, String> = BTreeMap::new(), |i| i.pairs(),
+            Row::new(Many("KEY=VALUE"), "{}", "More labels for a pod and its claim").tags(&[Cluster, ReachesEngine]);
+        kube_annotations: BTreeMap<String, String> = BTreeMap::new(), |i| i.pairs(),
+            Row::new(Many("KEY=VALUE"), "{}", "More annotations for a pod").tags(&[Cluster, ReachesEngine]);
+        kube_schedule_timeout: Span = Span::seconds(5), |i| i.wait(),
+            Row::new(One("DURATION"), "5s", "How long a pod may wait for a node, as for an autoscaler; at most 25m").tags(&[Cluster, ReachesEngine, NeverDrift]);
         kube_enforces_network_policy: bool = false, |i| i.value.bool(),
             Row::new(Switch, "false", "The operator's word that the cluster enforces NetworkPolicy, which network = off needs").tags(&[Cluster, ReachesEngine, NeverDrift]);
     }
     Call {
         pull: Pull = Pull::Missing, |i| i.value.parse(),
             Row::new(One("WHEN"), "missing", "When to pull the image for a new sandbox: missing, never or always");
-        cwd: String = WORKSPACE.into(), |i| i.sandbox_folder(),
-            Row::new(One("DIR"), "/workspace", "The folder in which a session starts; ~ is the sandbox's home").hermes("cwd");
+        cwd: String, |i| i.sandbox_folder(),
+            Row::new(One("DIR"), "/workspace (layout image: WORKDIR)", "The folder in which a session starts; ~ is the sandbox's home").hermes("cwd");
         timeout: Span = Span::seconds(180), |i| i.value.parse(),
             Row::new(One("DURATION"), "180s", "How long a command may run; 0 is no limit, and a bare number is seconds").hermes("timeout");
         env: Variables = Variables::new(), |i| i.variables(),

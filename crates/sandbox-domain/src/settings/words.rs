@@ -52,6 +52,7 @@ words! {
 }
 words! { Network { On = "on", Off = "off", Host = "host" } }
 words! { Pull { Missing = "missing", Never = "never", Always = "always" } }
+words! { LayoutKind { Workspace = "workspace", Image = "image" } }
 words! { Entrypoint { Auto = "auto", Keep = "keep", Replace = "replace" } }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -85,4 +86,60 @@ impl fmt::Display for ImageName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
     }
+}
+
+/// A uid and a gid.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Ids(pub u32, pub u32);
+
+impl FromStr for Ids {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (uid, gid) = text.split_once(':').unwrap_or((text, text));
+        id(uid).zip(id(gid)).map(|(uid, gid)| Self(uid, gid)).ok_or_else(|| {
+            Error::invalid(format!("{text:?} is not UID or UID:GID"), "give numbers, such as 1000")
+        })
+    }
+}
+
+impl fmt::Display for Ids {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.0, self.1)
+    }
+}
+
+/// A gid, or none.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Group {
+    None,
+    Id(u32),
+}
+
+impl FromStr for Group {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        if text.trim().eq_ignore_ascii_case("none") {
+            return Ok(Self::None);
+        }
+        id(text).map(Self::Id).ok_or_else(|| {
+            Error::invalid(format!("{text:?} is not a gid"), "give a number, or none")
+        })
+    }
+}
+
+impl fmt::Display for Group {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::None => f.write_str("none"),
+            Self::Id(gid) => write!(f, "{gid}"),
+        }
+    }
+}
+
+/// Engines and clusters take no larger one.
+fn id(text: &str) -> Option<u32> {
+    text.trim().parse::<i32>().ok()?.try_into().ok()
 }

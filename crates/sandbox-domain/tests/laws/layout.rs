@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 
 use sandbox_domain::capabilities::Capabilities;
 use sandbox_domain::host_paths::{Found, HostFacts, Link, PathKind, Trace};
-use sandbox_domain::layout::{Guarded, Layout, paths_to_inspect};
+use sandbox_domain::layout::{Arrangement, Guarded, Layout, paths_to_inspect};
 use sandbox_domain::mounts::Source;
+use sandbox_domain::plan::RunAs;
 use sandbox_domain::settings::Given;
 use sandbox_domain::volumes::{ReadOnly, Volume};
 use sandbox_domain::{ErrorKind, Result};
@@ -63,6 +64,7 @@ impl Case {
         let guarded = Guarded {
             files: Vec::from_iter(self.settings_file.map(PathBuf::from)),
             state_dir: Some(state_dir.into()),
+            ..Guarded::default()
         };
         let host = HostFacts {
             user: None,
@@ -72,6 +74,7 @@ impl Case {
                 .map(|path| (path.clone(), self.trace(path)))
                 .collect(),
             mount_points: self.mount_points.iter().map(PathBuf::from).collect(),
+            ..HostFacts::default()
         };
         let (runtime, mut notices) = (Capabilities::at_best(&ENGINE), Vec::new());
         let layout = Layout {
@@ -79,10 +82,13 @@ impl Case {
             task: "t",
             guarded: &guarded,
             exec_in_run: false,
+            image: &Default::default(),
+            run_as: RunAs::Root,
+            read_only_root: false,
             host: &host,
             runtime: &runtime,
         };
-        let (mounts, binds) = layout.mounts(&mut notices)?;
+        let Arrangement { mounts, binds, .. } = layout.arrange(&mut notices)?;
         let mut shown = Vec::new();
         for (mount, bind) in mounts.iter().filter(|mount| !mount.is_scratch()).zip(binds) {
             assert_eq!((&bind.target, bind.hidden), (&mount.target, mount.source == Source::Mask));
@@ -184,9 +190,12 @@ fn a_bind_keeps_the_path_as_it_was_named_beside_where_it_led() {
         task: "t",
         guarded,
         exec_in_run: false,
+        image: &Default::default(),
+        run_as: RunAs::Root,
+        read_only_root: false,
         host: &host,
         runtime,
     };
-    let (_, binds) = layout.mounts(&mut Vec::new()).unwrap();
+    let binds = layout.arrange(&mut Vec::new()).unwrap().binds;
     assert_eq!((binds[0].named.to_str(), binds[0].real.to_str()), (Some("/link"), Some("/real")));
 }

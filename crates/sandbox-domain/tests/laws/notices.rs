@@ -26,6 +26,7 @@ fn sighting(incarnation: &str, boot: &str, source: &str, file: Option<FileId>) -
         lasting: vec![WORKSPACE.into()],
         mounted: mounted.into_iter().collect(),
         mends: 0,
+        unenforced: Vec::new(),
     }
 }
 

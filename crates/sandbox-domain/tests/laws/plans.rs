@@ -129,7 +129,7 @@ proptest! {
     #[test]
     fn a_missing_source_or_a_host_path_on_a_remote_engine_is_refused((mut situation, _) in planned()) {
         let mut remote = situation.clone();
-        remote.runtime.host_paths = false;
+        remote.runtime.sharing = sandbox_domain::sharing::Sharing::Nothing;
         prop_assert_eq!(remote.plan_for("task").unwrap_err().kind(), ErrorKind::Unsupported);
         remote.given = Given { image: remote.given.image, persistent: Some(true), ..Given::default() };
         prop_assert!(remote.plan_for("task").unwrap().mounts.iter().all(|mount| matches!(mount.source, Source::Scratch { .. } | Source::DurableVolume { .. })), "a host path");

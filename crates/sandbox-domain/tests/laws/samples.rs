@@ -166,8 +166,11 @@ pub fn situation() -> impl Strategy<Value = Situation> {
                 disk: disk_limit,
                 mount_options: true,
             };
-            let mut runtime =
-                Capabilities { enforces, host_paths: true, ..Capabilities::at_best(&traits) };
+            let mut runtime = Capabilities {
+                enforces,
+                sharing: sandbox_domain::sharing::Sharing::All,
+                ..Capabilities::at_best(&traits)
+            };
             if !network_off && traits.images {
                 runtime.traits.networks = &[Network::On, Network::Host];
             }
@@ -178,6 +181,7 @@ pub fn situation() -> impl Strategy<Value = Situation> {
                 volumes: ["/data", "/data/", "/tmp/", "/cache", "/", "relative"]
                     .map(String::from)
                     .into(),
+                ..ImageFacts::default()
             };
             let image = if traits.inspects_images { image } else { ImageFacts::default() };
             Situation { given: fitted(given, &traits), private, has_uids, image, runtime }
@@ -201,7 +205,8 @@ pub fn fitted(mut given: Given, traits: &Traits) -> Given {
 
 impl Situation {
     pub fn plan_for(&self, task: &str) -> Result<Plan> {
-        let guarded = Guarded { files: vec!["/here/conf/settings.file".into()], state_dir: None };
+        let guarded =
+            Guarded { files: vec!["/here/conf/settings.file".into()], ..Guarded::default() };
         let fact = |path: PathBuf| {
             let kind = if path.extension().is_some() || path.ends_with("config") {
                 PathKind::File
@@ -220,7 +225,7 @@ impl Situation {
             user: self.has_uids.then_some((1000, 100)),
             state_dir: "/state".into(),
             paths,
-            mount_points: Vec::new(),
+            ..HostFacts::default()
         };
         let (choices, env) = (
             Choices { given: self.given.clone(), ..Choices::default() },
@@ -233,6 +238,9 @@ impl Situation {
             pull: Pull::Missing,
             env: &env,
             guarded: &guarded,
+            cwd: None,
+            raw_flags: &Default::default(),
+            guest_cpu: None,
             incarnation: "123",
         };
         plan(&spec, &host, Some(&self.image), &self.runtime)

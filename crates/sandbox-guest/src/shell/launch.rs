@@ -49,7 +49,8 @@ impl Launch {
     pub async fn prepare(guest: &Rc<Guest>, exec: Exec, script: Vec<u8>) -> Result<Self, Failure> {
         let user = guest.users.resolve(exec.user.as_deref())?;
         let mut launch = Self::bare(guest, user.clone(), exec, script);
-        launch.login = guest.logins.state(guest, &user, &launch.exec.session, &mut launch.findings).await?;
+        launch.login =
+            guest.logins.state(guest, &user, &launch.exec.session, &mut launch.findings).await?;
         for (key, value) in launch.login.iter() {
             launch.state.entry(key.clone()).or_insert_with(|| Some(value.clone()));
         }

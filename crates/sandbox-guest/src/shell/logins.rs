@@ -56,7 +56,9 @@ impl Logins {
         Self {
             readings: RefCell::default(),
             keys: RandomState::new(),
-            left_out: RefCell::new(String::from_utf8_lossy(&lines).lines().take(8).map(finding).collect()),
+            left_out: RefCell::new(
+                String::from_utf8_lossy(&lines).lines().take(8).map(finding).collect(),
+            ),
         }
     }
 

@@ -152,15 +152,17 @@ impl Shells {
 
     fn start(&self, guest: &Guest, user: &User, bash_flags: &[&str]) -> Result<Shell, Failure> {
         let failed = |error| Failure::io("cannot make a command's pipes", error);
-        let (feed, child_feed) = Stream::to_child().map_err(failed)?;
-        let (stdin, child_stdin) = Stream::to_child().map_err(failed)?;
-        let (stdout, child_stdout) = Stream::from_child().map_err(failed)?;
-        let (stderr, child_stderr) = Stream::from_child().map_err(failed)?;
-        let dumps = dump::new_file().map_err(failed)?;
+        let (feed, child_feed) = user.as_owner(Stream::to_child).map_err(failed)?;
+        let (stdin, child_stdin) = user.as_owner(Stream::to_child).map_err(failed)?;
+        let (stdout, child_stdout) = user.as_owner(Stream::from_child).map_err(failed)?;
+        let (stderr, child_stderr) = user.as_owner(Stream::from_child).map_err(failed)?;
+        let dumps = user.as_owner(dump::new_file).map_err(failed)?;
         let mut command = self.command(guest, user)?;
         match self.flavour() {
             Flavour::Bash => command
-                .arg("--norc").args(bash_flags).args(["-c", BASH_MAIN, "bash"])
+                .arg("--norc")
+                .args(bash_flags)
+                .args(["-c", BASH_MAIN, "bash"])
                 .env("__sandbox_lib", include_str!("driver.bash")),
             Flavour::Posix => command
                 .args(["-c", POSIX_MAIN, "sh"])

@@ -49,7 +49,9 @@ pub async fn read(
         // What hangs or starts another shell is mostly behind a test for an interactive one.
         ran = run(guest, user, guest.shells.take(guest, user)?, SHORT_TIMEOUT_MS).await;
         skipped(match ran.report.after {
-            Some(_) => format!("the login profile's part for terminals, such as ~/.bashrc, which {trouble}"),
+            Some(_) => format!(
+                "the login profile's part for terminals, such as ~/.bashrc, which {trouble}"
+            ),
             None => format!("the login profile, which {trouble}"),
         });
     } else if ran.finished.ending == READ_INPUT {
@@ -59,7 +61,9 @@ pub async fn read(
     let mut state = ran.report.after.or(ran.start.as_deref().cloned()).ok_or_else(broken)?;
     state.retain(|key, _| match key {
         Key::Folder | Key::Alias(_) => false,
-        Key::Variable(name) => !OF_A_PROMPT.contains(&name.as_str()) || guest.env.contains_key(name),
+        Key::Variable(name) => {
+            !OF_A_PROMPT.contains(&name.as_str()) || guest.env.contains_key(name)
+        }
         _ => true,
     });
     Ok(state)

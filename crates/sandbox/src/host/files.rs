@@ -1,12 +1,17 @@
-//! Reading a file of the host's that may be a pipe, and may lie where a sandbox can write.
+//! Files of the host's that may lie where a sandbox can write, so that one may be a pipe or a link.
 
+use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{Mode, OFlags, openat};
+use sandbox_domain::host_paths::PathKind;
 use sandbox_protocol::disk;
+use sandbox_protocol::tree::Staged;
 
 /// How long a pipe may go without a writer.
 const FOR_A_WRITER: Duration = Duration::from_secs(5);
@@ -54,4 +59,40 @@ fn wait(file: &File, time: Duration) -> io::Result<bool> {
     let time = Timespec { tv_sec: time.as_secs() as _, tv_nsec: 0 };
     Ok(rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(file, PollFlags::IN)], Some(&time)))?
         > 0)
+}
+
+/// A regular file of at most 64 KiB.
+pub fn read_small(path: &Path) -> io::Result<Vec<u8>> {
+    const MOST: u64 = 64 << 10;
+    let file = File::from(disk::open_without_links(path)?);
+    if !file.metadata().is_ok_and(|file| file.is_file() && file.len() <= MOST) {
+        return Err(io::ErrorKind::InvalidData.into());
+    }
+    let mut bytes = Vec::new();
+    file.take(MOST).read_to_end(&mut bytes).map(|_| bytes)
+}
+
+pub fn write_small(path: &Path, content: &[u8]) -> io::Result<()> {
+    let (folder, name) = folder_for(path)?;
+    let mut staged = Staged::create(folder.as_fd())?;
+    staged.file.write_all(content)?;
+    staged.commit(name, 0o600)
+}
+
+pub fn make_empty(path: &Path, kind: PathKind) -> io::Result<()> {
+    if kind == PathKind::Folder {
+        return disk::open_folder(path, true).map(drop);
+    }
+    let (folder, name) = folder_for(path)?;
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    match openat(folder, name, flags, Mode::from_raw_mode(0o644)) {
+        Ok(_) | Err(rustix::io::Errno::EXIST) => Ok(()),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// The folder that is to hold the file `path`, made if need be, and the file's name.
+fn folder_for(path: &Path) -> io::Result<(OwnedFd, &OsStr)> {
+    let (parent, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
+    Ok((disk::open_folder(parent, true)?, name))
 }

@@ -8,11 +8,12 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::path::{Path, PathBuf};
 
-use sandbox_domain::host_paths::{FileId, Found, Link, PathKind, Trace};
+use sandbox_domain::host_paths::{FileId, Found, Link, PathKind, SafePath, Trace};
 use sandbox_domain::identity::digest;
 use sandbox_domain::ports::HostPaths;
 use sandbox_domain::{Result, mount_table};
 
+use super::files;
 use super::state_folder::{LocalHost, failed};
 use super::walk::{absence, change_time, file_id, look, walk};
 
@@ -131,6 +132,25 @@ impl HostPaths for LocalHost {
             // A sandbox's own root has closed it, so it has been in use.
             Err(error) => Ok(absence(folder, error)? == Found::Nothing),
         }
+    }
+
+    fn owner(&self, path: &Path) -> Option<u32> {
+        fs::metadata(path).ok().map(|file| std::os::unix::fs::MetadataExt::uid(&file))
+    }
+
+    fn read_small(&self, path: &Path) -> Option<Vec<u8>> {
+        files::read_small(path).ok()
+    }
+
+    fn write_small(&self, path: &SafePath, content: &[u8]) -> Result<()> {
+        files::write_small(path.as_path(), content).map_err(|error| failed(path.as_path(), error))
+    }
+
+    fn make_empty(&self, path: &Path, kind: PathKind) -> Result<()> {
+        files::make_empty(path, kind).map_err(|error| {
+            let message = format!("cannot make {}: {error}", path.display());
+            Error::invalid(message, "create it first, or correct the path").caused_by(error)
+        })
     }
 
     fn note_writable(&self, folder: &Path) -> Result<()> {

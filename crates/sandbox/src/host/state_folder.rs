@@ -252,6 +252,10 @@ impl Host for LocalHost {
         made.map_err(|error| failed(path, error))
     }
 
+    fn rename_folder(&self, from: &Path, to: &Path) -> Result<()> {
+        fs::rename(from, to).map_err(|error| failed(to, error))
+    }
+
     async fn delete_folder(&self, path: &Path) -> Result<bool> {
         let folder = path.to_owned();
         let deleted =

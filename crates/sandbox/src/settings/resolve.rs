@@ -91,7 +91,10 @@ impl Settings {
             timeout: options.timeout.limit(),
             env: options.env,
             here: caller.here.clone(),
-            guarded: Guarded { files, state_dir: Some(state_dir) },
+            cache_dir: caller
+                .base_folder("XDG_CACHE_HOME", ".cache")
+                .map(|folder| folder.join("sandbox")),
+            guarded: Guarded { files, state_dir: Some(state_dir), made_if_missing: Vec::new() },
             followed: follower
                 .take()
                 .into_iter()

@@ -12,8 +12,8 @@ use super::{Opening, Round};
 use crate::lifecycle::attach::{Attachment, Unreached, attach};
 use crate::lifecycle::finding::Scene;
 use crate::lifecycle::locking::TaskLock;
-use crate::lifecycle::making::Maker;
 use crate::lifecycle::mounting::Mounter;
+use crate::lifecycle::planning::Planner;
 use crate::lifecycle::starting::{self, Arrival};
 
 impl Opening<'_> {
@@ -158,7 +158,7 @@ impl Opening<'_> {
         let (context, engine) = (self.context, &scene.engine);
         let binds = Mounter(context).binds_of(&**engine, known).await?;
         let mut ready = Mounter(context).prepare(&known.stamp, &binds, &engine.traits())?;
-        let guest = Maker(context)
+        let guest = Planner(context)
             .guest(&known.stamp.choices.given)
             .or_else(|_| context.host.guest(None))?;
         let launch = Launch { guest, without: ready.without.clone() };

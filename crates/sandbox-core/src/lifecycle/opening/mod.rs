@@ -18,6 +18,7 @@ use super::attach::Attachment;
 use super::finding::{Finder, Scene};
 use super::locking::{TaskLock, Turn, pause};
 use super::news::News;
+use super::planning::Wanted;
 use super::recording::Recorder;
 use super::shortcut::through_relay;
 use crate::context::Context;
@@ -38,7 +39,7 @@ enum Round {
     Again,
     /// Without the lock, and without a turn.
     AgainAfter(Duration),
-    AgainAfterPulling(Arc<dyn Engine>, String),
+    AgainAfterPulling(Arc<dyn Engine>, Wanted),
 }
 
 /// One attempt to get a link, which may take several rounds.
@@ -105,9 +106,11 @@ impl<'a> Opening<'a> {
                 Round::Done(attachment) => return Ok(*attachment),
                 Round::Again => sleep(Duration::from_millis(40) * number).await,
                 Round::AgainAfter(pause) => sleep(pause).await,
-                Round::AgainAfterPulling(engine, image) => {
+                Round::AgainAfterPulling(engine, Wanted { image, platform }) => {
                     if let Some(images) = engine.images() {
-                        images.pull(&image, self.context.call.progress.clone()).await?;
+                        images
+                            .pull(&image, platform.as_ref(), self.context.call.progress.clone())
+                            .await?;
                     }
                     self.has_pulled = true;
                 }

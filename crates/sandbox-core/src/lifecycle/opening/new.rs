@@ -14,8 +14,9 @@ use super::{IfAbsent, Opening, Round};
 use crate::lifecycle::attach::Attachment;
 use crate::lifecycle::finding::{Finder, Scene};
 use crate::lifecycle::locking::TaskLock;
-use crate::lifecycle::making::{Made, Maker, Preparation, Prepared};
+use crate::lifecycle::making::{Made, Maker};
 use crate::lifecycle::paths::Paths;
+use crate::lifecycle::planning::{Planner, Preparation, Prepared};
 use crate::lifecycle::recording::Recorder;
 use crate::lifecycle::replacing::Trial;
 use crate::lifecycle::starting::Arrival;
@@ -24,7 +25,7 @@ impl Opening<'_> {
     pub(super) async fn private(&mut self) -> Result<Round> {
         let (context, previous) = (self.context, self.last.map(|last| &last.record.stamp));
         let engine = Finder(context).engine_for_new(&context.choices.given, previous).await?;
-        let prepared = match Maker(context)
+        let prepared = match Planner(context)
             .prepare(engine.clone(), context.choices.clone(), self.has_pulled)
             .await?
         {
@@ -138,7 +139,7 @@ impl Opening<'_> {
         let choices = previous
             .map_or_else(|| self.context.choices.clone(), |old| self.wish().inherit(&old.choices));
         let engine = self.engine_for(&choices, scene, previous).await?;
-        Ok(match Maker(self.context).prepare(engine.clone(), choices, self.has_pulled).await? {
+        Ok(match Planner(self.context).prepare(engine.clone(), choices, self.has_pulled).await? {
             Preparation::Ready(prepared) => Ok(*prepared),
             Preparation::Pull(image) => Err(Round::AgainAfterPulling(engine, image)),
         })

@@ -1,0 +1,65 @@
+//! Making containers, and moving archives into and out of them.
+
+use std::io;
+
+use async_trait::async_trait;
+use bollard::errors::Error as ApiError;
+use bollard::query_parameters as query;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use sandbox_domain::Result;
+use sandbox_domain::instance::Created;
+use sandbox_domain::plan::Plan;
+use sandbox_engine::archives::{Archives, BUFFER, Clash, GuestFolder, Tar};
+use sandbox_engine::refusals;
+use tokio_util::io::{ReaderStream, StreamReader};
+
+use crate::{Api, body, describe};
+
+#[async_trait]
+impl Archives for Api {
+    async fn make(&self, plan: &Plan, guest_folder: GuestFolder<'_>) -> Result<Created> {
+        let options = query::CreateContainerOptions {
+            name: Some(plan.name.clone()),
+            platform: plan.settings.platform.as_ref().map(ToString::to_string).unwrap_or_default(),
+        };
+        let body = body::container(plan, guest_folder, self.dialect().await?, &self.links)?;
+        match self.answer(self.docker.create_container(Some(options), body).await)? {
+            Ok(json) => Ok(Created::New(
+                json["Id"].as_str().ok_or_else(|| refusals::unreadable("create"))?.into(),
+            )),
+            Err(reason) => refusals::of_create(&reason),
+        }
+    }
+
+    async fn export(&self, id: &str, path: &str) -> Result<Option<Tar>> {
+        let options = query::DownloadFromContainerOptions { path: path.into() };
+        let mut chunks = Box::pin(self.docker.download_from_container(id, Some(options)));
+        let first = match chunks.next().await.transpose() {
+            Err(ApiError::DockerResponseServerError { status_code, message })
+                if status_code == 404 || refusals::is_missing_path(&message) =>
+            {
+                return Ok(None);
+            }
+            first => first.map_err(|error| self.failed("cp", &describe(&error)))?,
+        };
+        let chunks = stream::iter(first.map(Ok)).chain(chunks.map_err(io::Error::other));
+        Ok(Some(Box::pin(StreamReader::new(chunks))))
+    }
+
+    async fn import(
+        &self,
+        id: &str,
+        path: &str,
+        tar: Tar,
+        clash: Clash,
+    ) -> Result<Result<(), String>> {
+        let options = query::UploadToContainerOptions {
+            path: path.into(),
+            no_overwrite_dir_non_dir: Some((clash == Clash::Fail).to_string()),
+            // True would give all to the container's user, and it is Podman's default.
+            copy_uidgid: Some("false".into()),
+        };
+        let body = bollard::body_try_stream(ReaderStream::with_capacity(tar, BUFFER));
+        Ok(self.answer(self.docker.upload_to_container(id, Some(options), body).await)?.map(drop))
+    }
+}

@@ -1,0 +1,48 @@
+//! Making containers, and moving archives into and out of them.
+
+use async_trait::async_trait;
+use sandbox_domain::Result;
+use sandbox_domain::instance::Created;
+use sandbox_domain::plan::Plan;
+use sandbox_engine::archives::{Archives, Clash, GuestFolder, Tar};
+use sandbox_engine::{Dialect, refusals};
+
+use crate::{Cli, arguments};
+
+#[async_trait]
+impl Archives for Cli {
+    async fn make(&self, plan: &Plan, guest_folder: GuestFolder<'_>) -> Result<Created> {
+        let call = arguments::create(plan, guest_folder, self.spelling())?;
+        let id = match self
+            .program
+            .run_partly(&call.arguments, call.env_file.as_bytes(), &call.env)
+            .await?
+        {
+            (_, Some(reason)) => return refusals::of_create(&reason),
+            (stdout, None) => stdout.lines().last().unwrap_or_default().trim().to_owned(),
+        };
+        if id.is_empty() || !id.chars().all(|c| c.is_ascii_hexdigit()) {
+            return Err(refusals::unreadable("create"));
+        }
+        Ok(Created::New(id))
+    }
+
+    async fn export(&self, id: &str, path: &str) -> Result<Option<Tar>> {
+        match self.program.output(["cp", &format!("{id}:{path}"), "-"]).await? {
+            Ok(tar) => Ok(Some(tar)),
+            Err(reason) if refusals::is_missing_path(&reason) => Ok(None),
+            Err(reason) => Err(self.failed("cp", &reason)),
+        }
+    }
+
+    /// Both programs fail at a clash.
+    async fn import(&self, id: &str, path: &str, tar: Tar, _: Clash) -> Result<Result<(), String>> {
+        let destination = format!("{id}:{path}");
+        let mut arguments = vec!["cp", "-", &destination];
+        if self.client == Dialect::Podman {
+            // It would give all to the container's user.
+            arguments.insert(1, "--archive=false");
+        }
+        Ok(self.program.run_partly(arguments, tar, &[]).await?.1.map_or(Ok(()), Err))
+    }
+}

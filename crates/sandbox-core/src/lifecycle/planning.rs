@@ -1,0 +1,189 @@
+//! Gathering the facts for a new sandbox, and having the domain plan it. No sandbox or durable folder is changed.
+
+use std::borrow::Cow;
+use std::path::Path;
+use std::sync::Arc;
+
+use sandbox_domain::capabilities::{Capabilities, ImageFacts, RawFlags};
+use sandbox_domain::hardware::{Cpu, Platform};
+use sandbox_domain::host_paths::{HostFacts, Use};
+use sandbox_domain::identity::Identity;
+use sandbox_domain::layout::{paths_of_worktree, paths_to_inspect};
+use sandbox_domain::plan::{self, Plan, Spec};
+use sandbox_domain::ports::Engine;
+use sandbox_domain::record::trial_name;
+use sandbox_domain::settings::{Choices, CwdMount, Given, LayoutKind};
+use sandbox_domain::{Error, ErrorKind, Result, choosing, worktrees};
+
+use super::paths::Paths;
+use super::seeding::Seeder;
+use crate::context::Context;
+
+pub struct Planner<'a>(pub &'a Context);
+
+/// All that can fail before anything is changed has been done.
+pub struct Prepared {
+    pub engine: Arc<dyn Engine>,
+    pub plan: Plan,
+    /// The plan for an engine that turns out to refuse the disk limit.
+    pub without_disk_limit: Option<Plan>,
+    pub facts: Facts,
+    pub program: Cow<'static, [u8]>,
+}
+
+pub enum Preparation {
+    Ready(Box<Prepared>),
+    /// The image must be pulled first, which may take too long to hold a lock for.
+    Pull(Wanted),
+}
+
+pub struct Wanted {
+    pub image: String,
+    pub platform: Option<Platform>,
+}
+
+/// What a plan rests on beside the settings and the runtime.
+#[derive(Default)]
+pub struct Facts {
+    pub host: HostFacts,
+    pub image: Option<ImageFacts>,
+    raw_flags: RawFlags,
+    guest_cpu: Option<Cpu>,
+}
+
+impl Prepared {
+    /// Makes it a successor, beside a sandbox that still has the task's name.
+    pub fn put_on_trial(&mut self) {
+        for plan in self.without_disk_limit.iter_mut().chain([&mut self.plan]) {
+            plan.name = trial_name(&plan.stamp.name);
+        }
+    }
+}
+
+impl Planner<'_> {
+    /// The plan as far as it can be known with no engine.
+    pub fn sketch(&self, choices: &Choices, runtime: &Capabilities) -> Result<Plan> {
+        let facts = Facts { host: self.host_facts(choices)?, ..Facts::default() };
+        self.plan(&self.0.identity, choices, &facts, runtime)
+    }
+
+    pub fn guest(&self, settings: &Given) -> Result<Cow<'static, [u8]>> {
+        let path = settings.guest_path.as_ref().map(|path| Paths(self.0).safe(path, Use::Copy));
+        self.0.host.guest(path.transpose()?.as_ref())
+    }
+
+    pub async fn prepare(
+        &self,
+        engine: Arc<dyn Engine>,
+        mut choices: Choices,
+        has_pulled: bool,
+    ) -> Result<Preparation> {
+        let stand_in = choosing::stand_in(&mut choices.given, &engine.traits());
+        let given = &choices.given;
+        let (runtime, image) = tokio::join!(engine.probe(), describe(&*engine, given));
+        let (mut runtime, host, program) =
+            (runtime?, self.host_facts(&choices)?, self.guest(given)?);
+        let raw_flags = engine.read_flags(given.extra_args.as_deref().unwrap_or_default());
+        let mut facts = Facts {
+            host,
+            image: image.clone().ok().flatten().map(|image| image.under(&raw_flags)),
+            raw_flags,
+            guest_cpu: Cpu::of_program(&program),
+        };
+        let plan_for = |facts: &Facts, runtime: &Capabilities| {
+            let mut plan = self.plan(&self.0.identity_on(&*engine), &choices, facts, runtime)?;
+            plan.notices.splice(0..0, stand_in.clone());
+            if runtime.sharing.has_as_it_is(&facts.host.state_dir) {
+                plan.use_stand_ins(&runtime.traits, &facts.host.state_dir);
+            }
+            Ok::<_, Error>(plan)
+        };
+        // A refusal comes before a long pull, not after it.
+        let mut plan = plan_for(&facts, &runtime)?;
+        let is_missing =
+            image.as_ref().is_err_and(|error| error.kind() == ErrorKind::ImageUnavailable);
+        if let (Some(name), Some(_)) = (&given.image, engine.images())
+            && choosing::must_pull(self.0.call.pull, is_missing, has_pulled)
+        {
+            let platform = given.platform.clone();
+            return Ok(Preparation::Pull(Wanted { image: name.0.clone(), platform }));
+        }
+        image?;
+        if let (Some(image), Some(seeder)) = (&mut facts.image, Seeder::on(self.0, &*engine))
+            && plan.settings.layout == LayoutKind::Workspace
+        {
+            image.contents = seeder.contents(&plan, image).await?;
+            plan = plan_for(&facts, &runtime)?;
+        }
+        runtime.enforces.disk = false;
+        let without_disk_limit =
+            plan.limits.disk.map(|_| plan_for(&facts, &runtime)).transpose()?;
+        Ok(Preparation::Ready(Box::new(Prepared {
+            engine,
+            plan,
+            without_disk_limit,
+            facts,
+            program,
+        })))
+    }
+
+    fn host_facts(&self, choices: &Choices) -> Result<HostFacts> {
+        let (Context { host, call, .. }, paths) = (self.0, Paths(self.0));
+        let mut traces = call.followed.clone();
+        paths.complete(&mut traces)?;
+        traces.iter().try_for_each(|trace| trace.vet(Use::Mount, host.state_dir()).map(drop))?;
+        let settings = choices.given.clone().filled();
+        let mut wanted = paths_to_inspect(&settings, &call.guarded);
+        let (mut worktree, mut owner_of_cwd) = (None, None);
+        if let CwdMount::At(folder) = &settings.mount_cwd {
+            let read = |path: &Path| String::from_utf8(host.read_small(path)?).ok();
+            let real = host.trace(folder)?.real;
+            worktree = worktrees::find(&real, &read, &|path| paths.safe(path, Use::Mount));
+            owner_of_cwd = host.owner(&real);
+        }
+        if let Some(Ok(worktree)) = &worktree {
+            wanted.extend(paths_of_worktree(worktree));
+        }
+        traces.extend(paths.traces(&wanted)?);
+        Ok(HostFacts {
+            user: host.user(),
+            state_dir: host.state_dir().into(),
+            paths: traces.into_iter().map(|trace| (trace.named.clone(), trace)).collect(),
+            mount_points: host.mount_points(),
+            worktree,
+            owner_of_cwd,
+        })
+    }
+
+    fn plan(
+        &self,
+        identity: &Identity,
+        choices: &Choices,
+        facts: &Facts,
+        runtime: &Capabilities,
+    ) -> Result<Plan> {
+        let call = &self.0.call;
+        let spec = Spec {
+            identity,
+            choices,
+            private: call.private,
+            pull: call.pull,
+            env: &call.env,
+            guarded: &call.guarded,
+            cwd: call.cwd.as_deref(),
+            raw_flags: &facts.raw_flags,
+            guest_cpu: facts.guest_cpu.as_ref(),
+            incarnation: &self.0.host.token(),
+        };
+        let mut plan = plan::plan(&spec, &facts.host, facts.image.as_ref(), runtime)?;
+        plan.notices.extend(call.creation_notices.iter().cloned());
+        Ok(plan)
+    }
+}
+
+/// `None` where there is no image, or no way to inspect one.
+async fn describe(engine: &dyn Engine, given: &Given) -> Result<Option<ImageFacts>> {
+    let (Some(name), Some(images)) = (&given.image, engine.images()) else { return Ok(None) };
+    let image = images.describe(&name.0).await?;
+    choosing::other_platform(given, &image).map_or(Ok(Some(image)), Err)
+}

@@ -1,0 +1,152 @@
+//! Finding out what an image has in a sandbox's own folders, and starting those as a copy of it.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use sandbox_domain::capabilities::ImageFacts;
+use sandbox_domain::contents::{self, Contents, Seed};
+use sandbox_domain::folders::{DURABLE, filled_at, task_folder};
+use sandbox_domain::host_paths::Use;
+use sandbox_domain::mounts::{Mount, Source};
+use sandbox_domain::plan::Plan;
+use sandbox_domain::ports::{Copying, Destination, Engine, Images, Lock};
+use sandbox_domain::{Notice, Result};
+
+use super::paths::Paths;
+use crate::context::Context;
+
+pub struct Seeder<'a> {
+    pub context: &'a Context,
+    pub engine: &'a dyn Engine,
+    pub images: &'a dyn Images,
+}
+
+/// A durable folder that is still to be copied.
+struct Draft<'a> {
+    mount: &'a Mount,
+    /// A host's folder is copied here, and then renamed. For a volume, this is only a sign that it is not whole.
+    folder: PathBuf,
+}
+
+impl<'a> Seeder<'a> {
+    /// `None` for a runtime that cannot look into images.
+    pub fn on(context: &'a Context, engine: &'a dyn Engine) -> Option<Self> {
+        Some(Self { context, engine, images: engine.images()? })
+    }
+
+    /// An image never changes, so this is remembered where it can be.
+    pub async fn contents(&self, plan: &Plan, image: &ImageFacts) -> Result<Contents> {
+        let Context { host, call, .. } = self.context;
+        let file = call.cache_dir.as_ref().map(|folder| folder.join(Contents::cache_file(image)));
+        let file = file.and_then(|file| Paths(self.context).safe(&file, Use::Mount).ok());
+        let remembered = file.as_ref().and_then(|file| host.read_small(file.as_path()));
+        if let Some(contents) = remembered.and_then(|bytes| Contents::decode(&bytes, image)) {
+            return Ok(contents);
+        }
+        let contents = self.images.look_into(&own_aside(plan), image).await?;
+        if let Some(file) = file {
+            let _ = host.write_small(&file, &contents.encode(image));
+        }
+        Ok(contents)
+    }
+
+    /// Makes the durable folders that are new, and gives their targets. Of the others, `notices` is told.
+    pub async fn fill_durable(
+        &self,
+        plan: &Plan,
+        image: &ImageFacts,
+        notices: &mut Vec<Notice>,
+    ) -> Result<Vec<String>> {
+        let (host, task) = (&self.context.host, plan.identity.name());
+        let mut drafts = self.drafts(plan, image).await?;
+        let mut _turn = None;
+        if !drafts.is_empty() {
+            // A private sandbox may have the task's folders too, and takes no other lock.
+            _turn = Some(self.take_turn(&task).await?);
+            drafts = self.drafts(plan, image).await?;
+        }
+        let is_new = |seed: &Seed| drafts.iter().any(|draft| draft.mount.target == seed.to);
+        let is_durable = |seed: &&Seed| plan.mount_at(seed.to).is_some();
+        let (seeds, passed_over): (Vec<_>, Vec<_>) =
+            plan.seeds.iter().filter(is_durable).cloned().partition(is_new);
+        notices.extend(passed_over.iter().filter_map(contents::not_copied_again));
+        if seeds.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut mounts = Vec::new();
+        for Draft { mount, folder } in &drafts {
+            host.make_durable_folder(folder)?;
+            let source = match &mount.source {
+                Source::DurableFolder(_) => Source::DurableFolder(folder.clone()),
+                volume => volume.clone(),
+            };
+            mounts.push(Mount { target: filled_at(&mount.target), source, ..(*mount).clone() });
+        }
+        // Under these names, the next try clears away the boxes of one that was killed.
+        let copying = Copying {
+            seeds: &seeds,
+            source: plan.aside(format!("{task}-from"), Vec::new()),
+            destination: Destination::Durable(Box::new(plan.aside(format!("{task}-to"), mounts))),
+        };
+        self.images.copy(&copying, self.context.call.progress.clone()).await?;
+        for Draft { mount, folder } in &drafts {
+            match &mount.source {
+                Source::DurableFolder(place) => host.rename_folder(folder, place)?,
+                _ => drop(host.delete_folder(folder).await?),
+            }
+        }
+        Ok(drafts.iter().map(|draft| draft.mount.target.clone()).collect())
+    }
+
+    /// For the sandbox `id`, which has not started yet.
+    pub async fn fill_root(&self, plan: &Plan, id: &str) -> Result<()> {
+        let seeds: Vec<Seed> =
+            plan.seeds.iter().filter(|seed| plan.uncovered.contains(&seed.to)).cloned().collect();
+        if seeds.is_empty() {
+            return Ok(());
+        }
+        let destination = Destination::Root(id, &plan.mounts);
+        let copying = Copying { seeds: &seeds, source: own_aside(plan), destination };
+        self.images.copy(&copying, self.context.call.progress.clone()).await
+    }
+
+    async fn drafts<'p>(&self, plan: &'p Plan, image: &ImageFacts) -> Result<Vec<Draft<'p>>> {
+        let host = &self.context.host;
+        let mut drafts = Vec::new();
+        for (part, target) in DURABLE {
+            let is_seeded = plan.seeds.iter().any(|seed| seed.to == target);
+            let Some(mount) = plan.mount_at(target).filter(|_| is_seeded) else { continue };
+            let own = task_folder(host.state_dir(), &plan.identity.name());
+            let (folder, is_due) = match (&mount.source, self.engine.volumes()) {
+                (Source::DurableFolder(place), _) => {
+                    (own.join(contents::draft_name(part, image)), host.identify(place)?.is_none())
+                }
+                (volume, Some(volumes)) => {
+                    let sign = own.join(format!("{part}.unfinished"));
+                    let is_due = host.identify(&sign)?.is_some() || !volumes.exists(volume).await?;
+                    (sign, is_due)
+                }
+                (_, None) => continue,
+            };
+            if is_due {
+                drafts.push(Draft { mount, folder });
+            }
+        }
+        Ok(drafts)
+    }
+
+    /// Whoever has it gives up if its copy stalls.
+    async fn take_turn(&self, task: &str) -> Result<Lock> {
+        loop {
+            if let Some(lock) = self.context.host.try_lock(&format!("{task}.copy"))? {
+                return Ok(lock);
+            }
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    }
+}
+
+/// A box to read the image from, with a name that no other caller has.
+fn own_aside(plan: &Plan) -> Plan {
+    plan.aside(format!("{}-{}-from", plan.identity.name(), plan.stamp.incarnation), Vec::new())
+}

@@ -1,0 +1,39 @@
+//! An image's /etc/passwd and /etc/group.
+
+use crate::folders::HOME;
+
+/// `user` is as an image's `USER` spells it.
+pub fn is_root(user: &str) -> bool {
+    user.split(':').all(|part| matches!(part, "" | "0" | "root"))
+}
+
+fn rows(table: &str) -> impl Iterator<Item = Vec<&str>> {
+    table.lines().map(|line| line.split(':').collect::<Vec<_>>()).filter(|row| row.len() >= 3)
+}
+
+/// The uid and the home of `user`, which is as an image's `USER` spells it.
+pub fn look_up(passwd: &str, user: &str) -> Option<(u32, String)> {
+    let who = user.split(':').next()?;
+    let row = rows(passwd).find(|row| row[0] == who || row[2] == who)?;
+    Some((row[2].parse().ok()?, (*row.get(5)?).into()))
+}
+
+/// `passwd` with a name for this user. `None` if it has one.
+pub fn with_user(passwd: &str, uid: u32, gid: u32) -> Option<String> {
+    with_row(passwd, uid, &format!("{gid}::{HOME}:/bin/sh"))
+}
+
+/// `groups` with a name for this group. `None` if it has one.
+pub fn with_group(groups: &str, gid: u32) -> Option<String> {
+    with_row(groups, gid, "")
+}
+
+fn with_row(table: &str, id: u32, rest: &str) -> Option<String> {
+    if rows(table).any(|row| row[2] == id.to_string()) {
+        return None;
+    }
+    let is_taken = rows(table).any(|row| row[0] == "user");
+    let name = if is_taken { format!("user{id}") } else { "user".into() };
+    let lines = table.lines().map(|line| format!("{line}\n")).collect::<String>();
+    Some(format!("{lines}{name}:x:{id}:{rest}\n"))
+}

@@ -1,0 +1,76 @@
+//! Whether a runtime can do what the settings ask, and why a sandbox may have failed to start on it.
+
+use crate::capabilities::Capabilities;
+use crate::hardware::Gpus;
+use crate::settings::{Effective, Entrypoint, LayoutKind, Runtime};
+use crate::volumes::Origin;
+use crate::{Error, ErrorKind, Result};
+
+pub fn needs_an_image(runtime: Runtime) -> Error {
+    Error::invalid(
+        format!("the {runtime} runtime needs an image"),
+        "give one with {set image}, or use {set runtime=native}",
+    )
+}
+
+/// Refuses a setting that the runtime would have to ignore.
+pub fn check(settings: &Effective, capabilities: &Capabilities) -> Result<()> {
+    let (traits, runtime) = (&capabilities.traits, capabilities.traits.runtime);
+    let refuse = |what: &str, hint: &str| {
+        Err(Error::unsupported(format!("the {runtime} runtime cannot {what}"), hint))
+    };
+    let named_volume =
+        settings.volumes.iter().any(|volume| matches!(volume.source, Origin::Named(_)));
+    match (traits.images, &settings.image) {
+        (true, None) => Err(needs_an_image(runtime)),
+        (false, Some(_)) => refuse("run an image", "leave out `image`, or choose another runtime"),
+        (false, _) if settings.oci_runtime.is_some() => {
+            refuse("use an `oci_runtime`", "use {set image} to run on an engine")
+        }
+        (false, _) if settings.layout == LayoutKind::Image || settings.platform.is_some() => {
+            refuse("use an image's `layout` or `platform`", "give an image with {set image}")
+        }
+        (false, _) if settings.gpus != Gpus::Count(0) => {
+            refuse("use `gpus`", "use {set image} to run on an engine")
+        }
+        _ if traits.cluster && !matches!(settings.gpus, Gpus::Count(_)) => {
+            refuse("choose among a node's GPUs", "set `gpus` to a number")
+        }
+        (false, _) if named_volume => {
+            refuse("mount a named volume", "start a host path with /, ./ or ~/")
+        }
+        _ if !traits.drives_program && !settings.extra_args.is_empty() => {
+            refuse("take `extra_args`", "use {set runtime=cli} with an image, or leave them out")
+        }
+        _ if traits.images
+            && !traits.inspects_images
+            && settings.entrypoint == Entrypoint::Keep =>
+        {
+            refuse(
+                "keep an entrypoint, since it cannot inspect an image",
+                "start what the entrypoint would as a job",
+            )
+        }
+        _ => Ok(()),
+    }
+}
+
+/// For a new sandbox that did not start. `reason` is empty if it was gone before it could be asked.
+pub fn start_failure(reason: &str) -> Error {
+    let words = reason.to_ascii_lowercase();
+    let confined = "an engine that AppArmor confines, as it does the snap of Docker, refuses the first program under no-new-privileges; use Docker's own packages, or Podman";
+    let hint = if words.contains("exec format error") {
+        "the image or the guest is for another CPU than the engine's; see `platform` and `guest_path`".into()
+    } else if words.contains("exec") && words.contains("operation not permitted") {
+        confined.into()
+    } else if words.is_empty() {
+        format!(
+            "a task's sandbox stays to be asked, so {{open}} with the same settings may say why; {confined}"
+        )
+    } else {
+        "check the image, and the mounts, limits and flags that {plan} shows".into()
+    };
+    let reason = if reason.is_empty() { "it ended at once" } else { reason };
+    Error::new(ErrorKind::StartFailed, format!("the sandbox did not start: {reason}"), hint)
+        .caused_by_words(reason)
+}

@@ -1,0 +1,64 @@
+//! Which of the caller's files an engine can mount, and under what names.
+
+use std::path::{Path, PathBuf};
+
+use crate::settings::Runtime;
+use crate::{Error, Result};
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Sharing {
+    All,
+    /// The engine is on another machine.
+    Nothing,
+    /// The caller is in a container and the engine is outside it. These are that container's mounts, if they are known.
+    Through(Vec<Share>),
+}
+
+/// A mount of the container that the caller is in.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Share {
+    pub inside: PathBuf,
+    /// What the engine calls it. `None` for one that is in memory.
+    pub outside: Option<PathBuf>,
+    pub read_only: bool,
+}
+
+impl Sharing {
+    /// What the engine calls the caller's `path`, which has no link in it.
+    pub fn name_of(&self, path: &Path, writable: bool, runtime: Runtime) -> Result<PathBuf> {
+        let refuse = |why: &str, remedy: &str| {
+            let hint = format!("{remedy}copy files in with {{put}}, or mount a named volume");
+            Err(Error::unsupported(format!("cannot mount {}: {why}", path.display()), hint))
+        };
+        let shares = match self {
+            Self::All => return Ok(path.into()),
+            Self::Nothing => {
+                return refuse(
+                    &format!("the {runtime} runtime's sandboxes run on another machine"),
+                    "",
+                );
+            }
+            Self::Through(shares) => shares,
+        };
+        let holding =
+            shares.iter().filter_map(|share| Some((share, path.strip_prefix(&share.inside).ok()?)));
+        match holding.min_by_key(|(_, rest)| rest.as_os_str().len()) {
+            Some((Share { read_only: true, .. }, _)) if writable => refuse(
+                "it is read-only in the container that this program runs in",
+                "mount it read-only, ",
+            ),
+            Some((Share { outside: Some(outside), .. }, rest)) => {
+                Ok(outside.join(rest).components().collect())
+            }
+            _ => refuse(
+                "this program runs in a container, and the engine, which is outside it, does not have that path",
+                "mount the folder into this container from the engine's host, ",
+            ),
+        }
+    }
+
+    /// Whether both can write `folder` and have one name for it, so that links and records in it mean the same to both.
+    pub fn has_as_it_is(&self, folder: &Path) -> bool {
+        self.name_of(folder, true, Runtime::Auto).is_ok_and(|name| name == folder)
+    }
+}

@@ -1,0 +1,69 @@
+//! Finding the repository of a linked worktree.
+//!
+//! A worktree's `.git` is a file that points at its entry in the repository. A sandbox may have
+//! written that file, so it is believed only if the entry points back.
+
+use std::path::{Component, Path, PathBuf};
+
+use crate::host_paths::SafePath;
+use crate::{Error, Result};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Worktree {
+    /// As the worktree's `.git` has it. It may be relative.
+    pub pointer: PathBuf,
+    /// The repository's git folder.
+    pub repository: PathBuf,
+    /// The worktree's own folder in that.
+    pub entry: PathBuf,
+    /// The worktree's `.git`, as the entry has it.
+    pub back: PathBuf,
+}
+
+/// Reads a file at a vetted path, or gives `None`.
+pub type Read<'a> = &'a dyn Fn(&Path) -> Option<String>;
+/// Follows a path, unless a sandbox could have steered it.
+pub type Resolve<'a> = &'a dyn Fn(&Path) -> Result<SafePath>;
+
+/// `None` unless the `.git` of `folder`, which has no link in its path, is a pointer.
+pub fn find(folder: &Path, read: Read<'_>, resolve: Resolve<'_>) -> Option<Result<Worktree>> {
+    let own = folder.join(".git");
+    let pointer = PathBuf::from(read(&own)?.strip_prefix("gitdir:")?.trim());
+    let refuse = |why: &str| {
+        let message = format!("{} points at {}, {why}", own.display(), pointer.display());
+        let hint = "only a linked worktree's repository can be mounted; if this is one that was moved, run `git worktree repair`";
+        Error::invalid(message, hint)
+    };
+    let verify = || {
+        let entry = resolve(&folder.join(&pointer))?.as_path().to_owned();
+        let repository = entry
+            .parent()
+            .filter(|parent| parent.ends_with("worktrees"))
+            .and_then(Path::parent)
+            .ok_or_else(|| refuse("which is not a worktree's entry in a repository"))?;
+        let back = read(&entry.join("gitdir")).map(|text| PathBuf::from(text.trim_end()));
+        let leads_here =
+            |back: &PathBuf| resolve(&entry.join(back)).is_ok_and(|to| to.as_path() == own);
+        let back = back.filter(leads_here).ok_or_else(|| refuse("which does not point back"))?;
+        Ok(Worktree {
+            pointer: pointer.clone(),
+            repository: repository.into(),
+            entry: entry.clone(),
+            back,
+        })
+    };
+    Some(verify())
+}
+
+/// Where `path` leads from `base` if no link is on the way.
+pub fn lexically(base: &Path, path: &Path) -> PathBuf {
+    let mut result = PathBuf::new();
+    for part in base.join(path).components() {
+        if part == Component::ParentDir {
+            result.pop();
+        } else {
+            result.push(part);
+        }
+    }
+    result
+}

@@ -1,0 +1,104 @@
+//! Files go into and out of a container as tar archives, also while it does not run.
+
+use std::io::{self, BufReader, Read};
+use std::pin::Pin;
+
+use async_trait::async_trait;
+use sandbox_domain::instance::Created;
+use sandbox_domain::plan::Plan;
+use sandbox_domain::ports::Engine;
+use sandbox_domain::{Error, ErrorKind, Result};
+use tokio::io::AsyncRead;
+use tokio_util::io::SyncIoBridge;
+
+pub const BUFFER: usize = 256 << 10;
+
+/// One that is cut short ends in an error.
+pub type Tar = Pin<Box<dyn AsyncRead + Send>>;
+
+/// What an adapter must do for the modules that make containers and copy files.
+#[async_trait]
+pub trait Archives: Engine {
+    /// Creates the container, and puts nothing into it.
+    async fn make(&self, plan: &Plan, guest_folder: GuestFolder<'_>) -> Result<Created>;
+
+    /// The first entry is `path` itself, and a link is not followed. `None` if nothing is there.
+    async fn export(&self, id: &str, path: &str) -> Result<Option<Tar>>;
+
+    /// Unpacks into the folder `path`, with the archive's owners. The inner error is the engine's reason.
+    async fn import(
+        &self,
+        id: &str,
+        path: &str,
+        tar: Tar,
+        clash: Clash,
+    ) -> Result<Result<(), String>>;
+}
+
+/// What happens where an archive has a folder and the container something else, or the other way round.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Clash {
+    /// Where the engine's client allows that.
+    Replace,
+    /// The host's files may be mounted in a folder.
+    Fail,
+}
+
+/// Where a container has `/.sandbox`.
+#[derive(Clone, Copy)]
+pub enum GuestFolder<'a> {
+    OnItsRoot,
+    OnNewVolume,
+    /// On the volume of the container with this id.
+    SharedWith(&'a str),
+}
+
+/// Makes a box that is never started, in the place of any of its name. The caller removes it.
+pub async fn make_aside(
+    engine: &dyn Archives,
+    aside: &Plan,
+    guest_folder: GuestFolder<'_>,
+) -> Result<String> {
+    for _ in 0..2 {
+        if let Created::New(id) = engine.make(aside, guest_folder).await? {
+            return Ok(id);
+        }
+        let found = engine.list(&aside.identity.selector()).await?;
+        for leftover in found.iter().filter(|found| found.name == aside.name) {
+            engine.remove(&leftover.id, false).await?;
+        }
+    }
+    let message = format!("something that is not ours has the name {}", aside.name);
+    Err(Error::new(ErrorKind::StartFailed, message, "look at it with the engine's own tools"))
+}
+
+/// Gives the archive to code that blocks.
+pub async fn read<T: Send + 'static>(
+    tar: Tar,
+    reader: impl FnOnce(&mut dyn Read) -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
+    let mut bytes = BufReader::with_capacity(BUFFER, SyncIoBridge::new(tar));
+    tokio::task::spawn_blocking(move || reader(&mut bytes)).await?
+}
+
+pub fn unreadable(path: &str, error: io::Error) -> Error {
+    let message = format!("cannot read the image's {path}: {error}");
+    Error::new(ErrorKind::StartFailed, message, "try again, or use {set layout=image}")
+        .caused_by(error)
+}
+
+/// The content of a small, regular file.
+pub async fn text_at(engine: &dyn Archives, id: &str, path: &str) -> Result<Option<String>> {
+    const MOST: u64 = 4 << 20;
+    let Some(tar) = engine.export(id, path).await? else { return Ok(None) };
+    let text = read(tar, |bytes| {
+        let mut archive = tar::Archive::new(bytes);
+        let mut file = archive.entries()?.next().ok_or(io::ErrorKind::UnexpectedEof)??;
+        if !file.header().entry_type().is_file() || file.size() > MOST {
+            return Ok(None);
+        }
+        let mut content = Vec::new();
+        file.read_to_end(&mut content).map(|_| String::from_utf8(content).ok())
+    });
+    text.await.map_err(|error| unreadable(path, error))
+}

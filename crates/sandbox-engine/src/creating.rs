@@ -1,0 +1,157 @@
+//! Creating a container, with the guest and the few other things that go into it before its first start.
+
+use std::io::{self, Cursor};
+
+use sandbox_domain::folders::{GUEST_FOLDER, HOME, WORKSPACE};
+use sandbox_domain::instance::Created;
+use sandbox_domain::mounts::Source;
+use sandbox_domain::plan::{Plan, RunAs};
+use sandbox_domain::ports::GuestFiles;
+use sandbox_domain::{Error, ErrorKind, Result, accounts};
+
+use crate::archives::{self, Archives, Clash, GuestFolder};
+use crate::refusals;
+
+/// A file, or with no content a folder.
+struct Item<'a> {
+    path: String,
+    mode: u32,
+    owner: (u32, u32),
+    content: Option<&'a [u8]>,
+}
+
+impl<'a> Item<'a> {
+    fn roots(path: impl Into<String>, mode: u32, content: Option<&'a [u8]>) -> Self {
+        Self { path: path.into(), mode, owner: (0, 0), content }
+    }
+}
+
+pub async fn create(engine: &dyn Archives, plan: &Plan, guest: &GuestFiles) -> Result<Created> {
+    if plan.is_sealed {
+        return create_sealed(engine, plan, guest).await;
+    }
+    let id = match engine.make(plan, GuestFolder::OnItsRoot).await? {
+        Created::New(id) => id,
+        other => return Ok(other),
+    };
+    let accounts = accounts_with_user(engine, plan, &id).await?;
+    let mut items = vec![Item::roots(GUEST_FOLDER, 0o755, None)];
+    items.extend(guest_files(plan, guest, &format!("{GUEST_FOLDER}/")));
+    items.extend(folders(plan));
+    items.extend(
+        accounts.iter().map(|(path, text)| Item::roots(*path, 0o644, Some(text.as_bytes()))),
+    );
+    put(engine, &id, "/", &items).await
+}
+
+/// The guest goes onto a volume of another box's, which the sandbox then takes over.
+async fn create_sealed(engine: &dyn Archives, plan: &Plan, guest: &GuestFiles) -> Result<Created> {
+    let mut aside =
+        plan.aside(format!("{}-{}-to", plan.identity.name(), plan.stamp.incarnation), Vec::new());
+    aside.image_volumes.clear();
+    let carrier = archives::make_aside(engine, &aside, GuestFolder::OnNewVolume).await?;
+    let create = async {
+        put(engine, &carrier, GUEST_FOLDER, &guest_files(plan, guest, "")).await?;
+        engine.make(plan, GuestFolder::SharedWith(&carrier)).await
+    };
+    let created = create.await;
+    engine.remove(&carrier, true).await.and(created)
+}
+
+async fn put(engine: &dyn Archives, id: &str, folder: &str, items: &[Item<'_>]) -> Result<Created> {
+    let tar = pack(items).map_err(|error| {
+        Error::new(
+            ErrorKind::StartFailed,
+            format!("cannot pack the guest: {error}"),
+            "check `guest_path`",
+        )
+    })?;
+    match engine.import(id, folder, Box::pin(Cursor::new(tar)), Clash::Replace).await? {
+        Err(reason) if !refusals::is_gone(&reason) => refusals::of_create(&reason),
+        _ => Ok(Created::New(id.into())),
+    }
+}
+
+fn guest_files<'a>(plan: &Plan, guest: &'a GuestFiles, prefix: &str) -> Vec<Item<'a>> {
+    let (own, homes) = if plan.run_as == RunAs::Root { (0o700, 0o755) } else { (0o1777, 0o1777) };
+    let files = [
+        ("guest", 0o755, Some(&*guest.program)),
+        ("boot.json", 0o644, Some(guest.boot.as_bytes())),
+        ("run", own, None),
+        ("state", own, None),
+        ("homes", homes, None),
+    ];
+    files.map(|(name, mode, content)| Item::roots(format!("{prefix}{name}"), mode, content)).into()
+}
+
+/// A tmpfs or new volume takes the mode of the folder beneath it, whatever its options say. A guest
+/// that is not root cannot mend that, nor any folder of the root's.
+fn folders(plan: &Plan) -> Vec<Item<'static>> {
+    let is_ours = |target: &str| {
+        let source = plan.mount_at(target).map(|mount| &mount.source);
+        matches!(source, Some(Source::Scratch { .. } | Source::DurableVolume { .. }))
+    };
+    let (mut items, as_root) = (Vec::new(), plan.run_as == RunAs::Root);
+    for target in ["/tmp", HOME, WORKSPACE] {
+        if is_ours(target) && (target == "/tmp" || !as_root) {
+            items.push(Item::roots(target, 0o1777, None));
+        }
+    }
+    let (owner, mode) = match plan.run_as {
+        RunAs::Root => return items,
+        RunAs::ImageUser => ((0, 0), 0o1777),
+        RunAs::HostUser { uid, gid } => ((uid, gid), 0o755),
+    };
+    for top in &plan.uncovered {
+        let parents = plan.mount_parents.iter().filter(|parent| parent.starts_with(top));
+        for path in [top.to_string()].iter().chain(parents) {
+            items.push(Item { path: path.clone(), mode, owner, content: None });
+        }
+    }
+    items
+}
+
+/// The tables of accounts that need a row for the sandbox's user, each with that row.
+async fn accounts_with_user(
+    engine: &dyn Archives,
+    plan: &Plan,
+    id: &str,
+) -> Result<Vec<(&'static str, String)>> {
+    let RunAs::HostUser { uid: uid @ 1.., gid } = plan.run_as else { return Ok(Vec::new()) };
+    let is_mounted = plan
+        .mounts
+        .iter()
+        .any(|mount| ["/etc", "/etc/passwd", "/etc/group"].contains(&&*mount.target));
+    if is_mounted {
+        return Ok(Vec::new());
+    }
+    let users = archives::text_at(engine, id, "/etc/passwd").await?;
+    let groups = archives::text_at(engine, id, "/etc/group").await?;
+    let tables = [
+        ("/etc/passwd", users.and_then(|users| accounts::with_user(&users, uid, gid))),
+        ("/etc/group", groups.and_then(|groups| accounts::with_group(&groups, gid))),
+    ];
+    Ok(tables.into_iter().filter_map(|(path, text)| Some((path, text?))).collect())
+}
+
+fn pack(items: &[Item<'_>]) -> io::Result<Vec<u8>> {
+    let mut archive = tar::Builder::new(Vec::new());
+    for Item { path, mode, owner, content } in items {
+        let mut header = tar::Header::new_gnu();
+        header.set_entry_type(if content.is_some() {
+            tar::EntryType::Regular
+        } else {
+            tar::EntryType::Directory
+        });
+        header.set_size(content.map_or(0, |content| content.len() as u64));
+        header.set_mode(*mode);
+        header.set_uid(owner.0.into());
+        header.set_gid(owner.1.into());
+        archive.append_data(
+            &mut header,
+            path.trim_start_matches('/'),
+            content.unwrap_or_default(),
+        )?;
+    }
+    archive.into_inner()
+}

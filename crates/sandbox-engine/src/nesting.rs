@@ -1,0 +1,78 @@
+//! Noticing that the caller is in a container, and the engine outside it. A path then means two things.
+
+use std::path::Path;
+
+use sandbox_domain::caller::Caller;
+use sandbox_domain::mount_table;
+use sandbox_domain::sharing::{Share, Sharing};
+use serde_json::Value;
+
+use crate::discovery;
+
+/// `host` is the engine's address, and `inspect` gives its JSON for a container that it has.
+pub async fn sharing(
+    caller: &Caller,
+    host: &str,
+    inspect: impl AsyncFnOnce(&str) -> Option<Value>,
+) -> Sharing {
+    if !discovery::is_local(host) {
+        return Sharing::Nothing;
+    }
+    let table = std::fs::read("/proc/self/mountinfo").unwrap_or_default();
+    let own = own_container(&String::from_utf8_lossy(&table));
+    if let Some(id) = &own
+        && let Some(json) = inspect(id).await
+    {
+        return Sharing::Through(shares(&json));
+    }
+    let is_in_container = own.is_some()
+        || caller.variable("KUBERNETES_SERVICE_HOST").is_some()
+        || ["/.dockerenv", "/run/.containerenv"].iter().any(|sign| Path::new(sign).exists());
+    // An engine that runs in the same container has the same files.
+    if is_in_container && is_out_of_sight(host.trim_start_matches("unix://")).await {
+        return Sharing::Through(Vec::new());
+    }
+    Sharing::All
+}
+
+/// An engine mounts a container's /etc/hosts from a folder that is named for its id.
+fn own_container(table: &str) -> Option<String> {
+    let is_id = |name: &&str| name.len() == 64 && name.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let mounts = mount_table::parse(table);
+    let of_engine = mounts
+        .iter()
+        .filter(|mount| ["/etc/hosts", "/etc/hostname"].iter().any(|at| mount.at == Path::new(at)));
+    of_engine
+        .flat_map(|mount| mount.root.iter().rev().filter_map(|name| name.to_str()))
+        .find(is_id)
+        .map(String::from)
+}
+
+/// Whether the process that listens is in another pid namespace, which gives it no pid in ours.
+async fn is_out_of_sight(socket: &str) -> bool {
+    let stream = tokio::net::UnixStream::connect(socket).await;
+    stream.and_then(|stream| stream.peer_cred()).is_ok_and(|peer| peer.pid() == Some(0))
+}
+
+fn shares(container: &Value) -> Vec<Share> {
+    let share = |mount: &Value| {
+        Some(Share {
+            inside: mount["Destination"].as_str()?.into(),
+            outside: mount["Source"]
+                .as_str()
+                .filter(|source| source.starts_with('/'))
+                .map(Into::into),
+            read_only: mount["RW"] != true,
+        })
+    };
+    let in_memory = container["HostConfig"]["Tmpfs"].as_object().into_iter().flatten();
+    let in_memory =
+        in_memory.map(|(path, _)| Share { inside: path.into(), outside: None, read_only: false });
+    container["Mounts"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(share)
+        .chain(in_memory)
+        .collect()
+}

@@ -1,0 +1,94 @@
+//! Looking into an image without running it.
+
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use sandbox_domain::capabilities::ImageFacts;
+use sandbox_domain::contents::{Amount, Contents, Folder, SURVEYED, Tally, is_a_home};
+use sandbox_domain::folders::HOME;
+use sandbox_domain::plan::Plan;
+use sandbox_domain::worktrees::lexically;
+use sandbox_domain::{Result, accounts};
+
+use crate::archives::{self, Archives, GuestFolder};
+
+const MOST_LINKS: usize = 8;
+
+enum Found {
+    Folder(Folder),
+    Link(PathBuf),
+    Other,
+}
+
+pub async fn look_into(
+    engine: &dyn Archives,
+    aside: &Plan,
+    image: &ImageFacts,
+) -> Result<Contents> {
+    let id = archives::make_aside(engine, aside, GuestFolder::OnItsRoot).await?;
+    let contents = survey(engine, &id, image).await;
+    engine.remove(&id, true).await.and(contents)
+}
+
+async fn survey(engine: &dyn Archives, id: &str, image: &ImageFacts) -> Result<Contents> {
+    let mut contents = Contents::default();
+    for target in SURVEYED {
+        contents
+            .folders
+            .extend(folder_at(engine, id, target).await?.map(|folder| (target.into(), folder)));
+    }
+    let (mut uid, mut home) = (None, None);
+    if let Some(user) = &image.user {
+        let passwd = archives::text_at(engine, id, "/etc/passwd").await?.unwrap_or_default();
+        (uid, home) = accounts::look_up(&passwd, user).unzip();
+    }
+    let home = image.variable("HOME").or(home.as_deref());
+    if let Some(home) = home.filter(|home| home.starts_with('/') && !["/", HOME].contains(home)) {
+        let folder = folder_at(engine, id, home).await?;
+        contents.home = folder.filter(|folder| is_a_home(folder, uid, image));
+    }
+    Ok(contents)
+}
+
+/// `None` unless `path` leads to a folder that has something in it.
+async fn folder_at(engine: &dyn Archives, id: &str, path: &str) -> Result<Option<Folder>> {
+    let mut path = lexically("/".as_ref(), path.as_ref());
+    for _ in 0..MOST_LINKS {
+        let name = path.to_string_lossy().into_owned();
+        let Some(tar) = engine.export(id, &name).await? else { break };
+        let found = archives::read(tar, {
+            let name = name.clone();
+            |bytes| judge(bytes, name)
+        });
+        match found.await.map_err(|error| archives::unreadable(&name, error))? {
+            Found::Folder(folder) if folder.amount > Amount::Nothing => return Ok(Some(folder)),
+            Found::Link(target) => path = lexically(path.parent().unwrap_or(&path), &target),
+            _ => break,
+        }
+        if path == Path::new("/") {
+            break;
+        }
+    }
+    Ok(None)
+}
+
+fn judge(bytes: &mut dyn Read, path: String) -> io::Result<Found> {
+    let mut archive = tar::Archive::new(bytes);
+    let mut entries = archive.entries()?;
+    let top = entries.next().ok_or(io::ErrorKind::UnexpectedEof)??;
+    if let Some(target) = top.link_name()? {
+        return Ok(Found::Link(target.into()));
+    }
+    if !top.header().entry_type().is_dir() {
+        return Ok(Found::Other);
+    }
+    let (owner, is_open) = (top.header().uid()? as u32, top.header().mode()? & 1 != 0);
+    let mut tally = Tally::default();
+    while tally.amount != Amount::Much
+        && let Some(entry) = entries.next().transpose()?
+    {
+        let name: PathBuf = entry.path()?.components().skip(1).collect();
+        tally.add(&name.to_string_lossy(), entry.size());
+    }
+    Ok(Found::Folder(Folder { path, amount: tally.amount, owner, is_open }))
+}

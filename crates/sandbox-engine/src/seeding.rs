@@ -1,0 +1,261 @@
+//! Copying an image's folders for a new sandbox, from one container's archive into another's.
+
+use std::io::{self, BufWriter, Cursor, Read, Write};
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use sandbox_domain::contents::{Amount, Seed};
+use sandbox_domain::folders::filled_at;
+use sandbox_domain::mounts::Mount;
+use sandbox_domain::ports::{Copying, Destination, OnProgress};
+use sandbox_domain::{Error, ErrorKind, Progress, Result};
+use tar::{EntryType, Header};
+use tokio::io::AsyncReadExt;
+use tokio_util::io::SyncIoBridge;
+
+use crate::archives::{self, Archives, BUFFER, Clash, GuestFolder, Tar};
+
+const REPORTS: Duration = Duration::from_millis(200);
+/// Five minutes of them.
+const MOST_IDLE_REPORTS: u32 = 1500;
+
+pub async fn copy(
+    engine: &dyn Archives,
+    copying: &Copying<'_>,
+    progress: OnProgress,
+) -> Result<()> {
+    let mut boxes = Vec::new();
+    let mut outcome = copy_through(&mut boxes, engine, copying, &progress).await;
+    for id in boxes {
+        outcome = outcome.and(engine.remove(&id, true).await.map(drop));
+    }
+    outcome
+}
+
+/// `boxes` gets the ids of those that it makes.
+async fn copy_through(
+    boxes: &mut Vec<String>,
+    engine: &dyn Archives,
+    copying: &Copying<'_>,
+    progress: &OnProgress,
+) -> Result<()> {
+    let mut make = async |aside| {
+        let id = archives::make_aside(engine, aside, GuestFolder::OnItsRoot).await?;
+        boxes.push(id.clone());
+        Ok::<_, Error>(id)
+    };
+    let is_little = copying.seeds.iter().all(|seed| seed.from.amount < Amount::Much);
+    let (to, mounts) = match &copying.destination {
+        Destination::Durable(aside) => (make(aside).await?, None),
+        Destination::Root(id, mounts) => (id.to_string(), Some(*mounts)),
+    };
+    // A container serves one archive at a time, so one box will do only for what fits in memory.
+    let from =
+        if is_little && mounts.is_none() { to.clone() } else { make(&copying.source).await? };
+    for seed in copying.seeds {
+        let path = &seed.from.path;
+        let gone = || archives::unreadable(path, io::ErrorKind::NotFound.into());
+        let mut tar = engine.export(&from, path).await?.ok_or_else(gone)?;
+        if from == to {
+            let mut bytes = Vec::new();
+            tar.read_to_end(&mut bytes).await.map_err(|error| archives::unreadable(path, error))?;
+            tar = Box::pin(Cursor::new(bytes));
+        }
+        let folder = if mounts.is_some() { seed.to.into() } else { filled_at(seed.to) };
+        let rewriter = Rewriter::new(seed, mounts.unwrap_or_default());
+        let bytes = rewriter.bytes.clone();
+        let activity = format!("copying the image's {path}");
+        let report = |finished| {
+            if seed.from.amount == Amount::Much {
+                progress(Progress::new(&activity, bytes.load(Ordering::Relaxed), None, finished));
+            }
+        };
+        let outcome = tokio::select! {
+            outcome = pour(engine, tar, rewriter, &to, &folder) => outcome,
+            () = stall(&bytes, || report(false)) => Ok(Err("it stalled".into())),
+        };
+        report(true);
+        outcome?.map_err(|reason| {
+            let message = format!("cannot copy the image's {path} to {}: {reason}", seed.to);
+            let hint = "try again, or use {set layout=image}, which copies nothing";
+            Error::new(ErrorKind::StartFailed, message, hint).caused_by_words(&reason)
+        })?;
+    }
+    Ok(())
+}
+
+async fn pour(
+    engine: &dyn Archives,
+    tar: Tar,
+    rewriter: Rewriter,
+    id: &str,
+    folder: &str,
+) -> Result<Result<(), String>> {
+    let (inlet, outlet) = tokio::io::duplex(4 * BUFFER);
+    let inlet = BufWriter::with_capacity(BUFFER, SyncIoBridge::new(inlet));
+    let (read, written) = tokio::join!(
+        archives::read(tar, move |bytes| rewriter.rewrite(bytes, inlet)),
+        engine.import(id, folder, Box::pin(outlet), Clash::Fail)
+    );
+    // An engine may hang up once it has seen the archive's end.
+    Ok(match read {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.to_string()),
+        _ => written?,
+    })
+}
+
+/// Ends once `bytes` has stood still for long.
+async fn stall(bytes: &AtomicU64, report: impl Fn()) {
+    let (mut last, mut idle) = (0, 0);
+    while idle < MOST_IDLE_REPORTS {
+        report();
+        tokio::time::sleep(REPORTS).await;
+        let now = bytes.load(Ordering::Relaxed);
+        (last, idle) = (now, if now == last { idle + 1 } else { 0 });
+    }
+}
+
+/// Turns the archive of a folder into one of its content.
+struct Rewriter {
+    owner: Option<(u32, u32)>,
+    /// The mounts in the destination, which are not ours to write.
+    mounts: Vec<PathBuf>,
+    bytes: Arc<AtomicU64>,
+}
+
+impl Rewriter {
+    fn new(seed: &Seed, mounts: &[Mount]) -> Self {
+        let inside =
+            |mount: &Mount| Some(Path::new(&mount.target).strip_prefix(seed.to).ok()?.into());
+        Self {
+            owner: seed.owner,
+            mounts: mounts.iter().filter_map(inside).collect(),
+            bytes: Arc::default(),
+        }
+    }
+
+    fn rewrite(&self, input: &mut dyn Read, output: impl Write) -> io::Result<()> {
+        let mut archive = tar::Archive::new(Counted(input, &self.bytes));
+        let mut builder = tar::Builder::new(output);
+        for entry in archive.entries()? {
+            let mut entry = entry?;
+            let (old, kind) = (entry.header(), entry.header().entry_type());
+            let Some(name) = self.place_of(&entry.path()?, kind.is_dir()) else { continue };
+            let mut header = Header::new_gnu();
+            header.set_entry_type(kind);
+            // A durable folder is on the host, where a set-uid file of root's has no place.
+            header.set_mode(old.mode()? & if kind.is_dir() { 0o3777 } else { 0o777 });
+            header.set_mtime(old.mtime().unwrap_or(0));
+            header.set_uid(self.owner.map_or(old.uid()?, |(uid, _)| uid.into()));
+            header.set_gid(self.owner.map_or(old.gid()?, |(_, gid)| gid.into()));
+            header.set_size(if kind.is_file() { entry.size() } else { 0 });
+            match (kind, entry.link_name()?.map(|target| target.into_owned())) {
+                (EntryType::Regular | EntryType::Directory, _) => {
+                    builder.append_data(&mut header, name, &mut entry)?
+                }
+                (EntryType::Symlink, Some(target)) => {
+                    builder.append_link(&mut header, name, target)?
+                }
+                (EntryType::Link, Some(target)) => {
+                    if let Some(target) = self.place_of(&target, false) {
+                        builder.append_link(&mut header, name, target)?;
+                    }
+                }
+                _ => {}
+            }
+        }
+        // Only the stream's own end tells a whole archive from one that stopped between two entries.
+        io::copy(&mut archive.into_inner(), &mut io::sink())?;
+        builder.into_inner()?.flush()
+    }
+
+    /// An entry's name beneath the top folder. `None` for that folder, and for what would get in a mount's way.
+    fn place_of(&self, path: &Path, is_folder: bool) -> Option<PathBuf> {
+        let name: PathBuf = path.components().skip(1).collect();
+        let is_plain = name.components().all(|part| matches!(part, Component::Normal(_)));
+        let collides =
+            |mount: &PathBuf| name.starts_with(mount) || (!is_folder && mount.starts_with(&name));
+        (is_plain && !name.as_os_str().is_empty() && !self.mounts.iter().any(collides))
+            .then_some(name)
+    }
+}
+
+struct Counted<'a>(&'a mut dyn Read, &'a AtomicU64);
+
+impl Read for Counted<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.0.read(buffer)?;
+        self.1.fetch_add(length as u64, Ordering::Relaxed);
+        Ok(length)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn archive(entries: &[(&str, EntryType, &str)]) -> Vec<u8> {
+        let mut builder = tar::Builder::new(Vec::new());
+        for (name, kind, content) in entries {
+            let mut header = Header::new_gnu();
+            header.set_entry_type(*kind);
+            header.set_mode(0o4755);
+            header.set_uid(0);
+            header.set_gid(0);
+            header.set_size(if kind.is_file() { content.len() as u64 } else { 0 });
+            if kind.is_file() || kind.is_dir() {
+                builder.append_data(&mut header, name, content.as_bytes()).unwrap();
+            } else {
+                builder.append_link(&mut header, name, content).unwrap();
+            }
+        }
+        builder.into_inner().unwrap()
+    }
+
+    fn rewritten(mut bytes: &[u8]) -> io::Result<Vec<String>> {
+        let rewriter = Rewriter {
+            owner: Some((7, 8)),
+            mounts: vec!["a/mount".into(), "b/mount".into()],
+            bytes: Arc::default(),
+        };
+        let mut output = Vec::new();
+        rewriter.rewrite(&mut bytes, &mut output)?;
+        let describe = |entry: io::Result<tar::Entry<'_, _>>| {
+            let entry = entry?;
+            let (name, link, header) =
+                (entry.path()?, entry.link_name()?.unwrap_or_default(), entry.header());
+            Ok(format!(
+                "{} {:o} {} {}",
+                name.display(),
+                header.mode()?,
+                header.uid()?,
+                link.display()
+            ))
+        };
+        tar::Archive::new(&output[..]).entries()?.map(describe).collect()
+    }
+
+    #[test]
+    fn nothing_is_copied_into_a_mount_or_over_the_way_to_one() {
+        let entries = [
+            ("dev", EntryType::Directory, ""),
+            ("dev/a", EntryType::Directory, ""),
+            ("dev/a/mount/x", EntryType::Regular, "x"),
+            ("dev/a/f", EntryType::Regular, "f"),
+            ("dev/b", EntryType::Symlink, "/elsewhere"),
+            ("dev/same", EntryType::Link, "dev/a/f"),
+        ];
+        assert_eq!(
+            rewritten(&archive(&entries)).unwrap(),
+            ["a 755 7 ", "a/f 755 7 ", "same 755 7 a/f"]
+        );
+    }
+
+    #[test]
+    fn an_archive_that_ends_within_a_file_is_an_error() {
+        let whole = archive(&[("dev/f", EntryType::Regular, &"x".repeat(2000))]);
+        assert!(rewritten(&whole[..1500]).is_err());
+    }
+}
