@@ -5,7 +5,7 @@ use sandbox_domain::env_file::parse;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let read = |lenient| {
-        let variables = parse(text, "f".as_ref(), lenient).ok()?;
+        let variables = parse(text, "f".as_ref(), lenient).ok()?.variables;
         Some(Vec::from_iter(
             variables.into_iter().map(|(name, value)| (name, value.expose().to_owned())),
         ))

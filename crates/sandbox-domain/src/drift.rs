@@ -98,7 +98,12 @@ impl Wish<'_> {
     /// What is in force, and what would be.
     fn sides(&self, stamp: &Stamp) -> (Given, Given) {
         let is = stamp.effective_with(hermes_cache::narrowed(&stamp.choices.given));
-        (is.into(), stamp.effective_with(self.inherit(&stamp.choices).given).into())
+        let (is, mut wanted) =
+            (is.into(), stamp.effective_with(self.inherit(&stamp.choices).given).into());
+        if !self.may_replace {
+            hermes_cache::tolerate(&mut wanted, &is);
+        }
+        (is, wanted)
     }
 
     /// A limit that the sandbox has in name only, and that a new one would be refused for.

@@ -168,6 +168,14 @@ const SENSITIVE: &[&str] = &[
     "WEBHOOK",
 ];
 
+/// Whether it is the key, token or address of a known service.
+pub fn is_credential(name: &str) -> bool {
+    let upper = name.to_ascii_uppercase();
+    let mut words = upper.split('_');
+    words.next().is_some_and(|first| SERVICES.contains(&first))
+        && words.any(|word| SENSITIVE.contains(&word))
+}
+
 #[derive(Debug, Clone, Default)]
 pub struct Forwarding {
     /// A deliberate choice, which beats the blocklist.
@@ -178,11 +186,8 @@ pub struct Forwarding {
 
 impl Forwarding {
     fn is_blocked(&self, name: &EnvName) -> bool {
-        let upper = name.0.to_ascii_uppercase();
-        let mut words = upper.split('_');
-        let built_in = words.next().is_some_and(|first| SERVICES.contains(&first))
-            && words.any(|word| SENSITIVE.contains(&word));
-        built_in || self.blocked.iter().any(|blocked| blocked.0.eq_ignore_ascii_case(&name.0))
+        is_credential(&name.0)
+            || self.blocked.iter().any(|blocked| blocked.0.eq_ignore_ascii_case(&name.0))
     }
 
     /// The only names that are ever looked up on the host.
@@ -196,19 +201,5 @@ impl Forwarding {
     /// The names that were asked for and will not pass.
     pub fn refused(&self) -> impl Iterator<Item = &EnvName> {
         self.passthrough.difference(&self.forward).filter(|name| self.is_blocked(name))
-    }
-
-    /// Each value from the caller or, if unset or empty there, from the file.
-    pub fn values(&self, caller: &Variables, file: &Variables) -> Variables {
-        let value = |name| {
-            caller
-                .get(name)
-                .filter(|value: &&Secret| !value.expose().is_empty())
-                .or_else(|| file.get(name))
-        };
-        self.names()
-            .into_iter()
-            .filter_map(|name| Some((name.clone(), value(name)?.clone())))
-            .collect()
     }
 }

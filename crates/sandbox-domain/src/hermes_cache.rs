@@ -7,10 +7,18 @@ use crate::binds::Mounted;
 use crate::settings::Given;
 use crate::volumes::{ReadOnly, Target};
 
-const TARGET: &str = "/root/.hermes/cache";
-/// Those that Hermes itself mounts.
-const PARTS: [&str; 7] =
-    ["documents", "images", "audio", "videos", "screenshots", "web", "delegation"];
+pub const TARGET: &str = "/root/.hermes/cache";
+pub const SKILLS: &str = "/root/.hermes/skills";
+/// Those that Hermes itself mounts, each with the name that it once had beside `cache`.
+pub const PARTS: [(&str, &str); 7] = [
+    ("documents", "document_cache"),
+    ("images", "image_cache"),
+    ("audio", "audio_cache"),
+    ("videos", "video_cache"),
+    ("screenshots", "browser_screenshots"),
+    ("web", "web_cache"),
+    ("delegation", "delegation_cache"),
+];
 
 /// The mount of the whole cache, if these settings have it and the user did not ask for it.
 pub fn whole(given: &Given) -> Option<&ReadOnly> {
@@ -31,7 +39,7 @@ pub fn narrowed(given: &Given) -> Given {
     let volumes = given.volumes.iter().flatten().map(|volume| volume.target.clone());
     let taken: Vec<Target> =
         volumes.chain(mounts.iter().map(|mount| mount.target.clone())).collect();
-    for part in PARTS {
+    for (part, _) in PARTS {
         if let Ok(target) = format!("{TARGET}/{part}").parse()
             && !taken.contains(&target)
         {
@@ -39,6 +47,24 @@ pub fn narrowed(given: &Given) -> Given {
         }
     }
     narrowed
+}
+
+/// Which of Hermes's folders there are changes as it runs. For the same Hermes, one that a sandbox
+/// lacks or has from another place is no reason to refuse it, so `wanted` is made to agree with `is`.
+pub fn tolerate(wanted: &mut Given, is: &Given) {
+    let (Some(wanted), Some(is)) = (&mut wanted.readonly_dirs, &is.readonly_dirs) else { return };
+    let at = |target: &str| is.iter().find(|mount| mount.target.as_str() == target);
+    if !at(SKILLS).is_some_and(|skills| wanted.contains(skills)) {
+        return;
+    }
+    let as_it_is = |mount: &ReadOnly| match at(mount.target.as_str()) {
+        None if mount.implied => None,
+        Some(old) if mount.implied && old.implied && old.target.as_str().starts_with(TARGET) => {
+            Some(old.clone())
+        }
+        _ => Some(mount.clone()),
+    };
+    *wanted = wanted.iter().filter_map(as_it_is).collect();
 }
 
 /// For each call to a sandbox that was `given` these settings, if it has the whole cache among its mounts.

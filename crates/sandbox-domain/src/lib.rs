@@ -18,6 +18,7 @@ pub mod fitness;
 pub mod folders;
 pub mod hardening;
 pub mod hardware;
+pub mod hermes;
 pub mod hermes_cache;
 pub mod host_paths;
 pub mod identity;

@@ -72,6 +72,7 @@ proptest! {
         match (Bind { hidden, kind: was, ..bind(role, "/a") }).at_start(&now, Path::new(STATE)) {
             Ok(AtStart::Mount) => prop_assert!(hidden || (is_ours && is.is_some()) || !(is_unusable || is_another)),
             Ok(AtStart::Make) => prop_assert!(!hidden && role == Role::Durable && is.is_none()),
+            Ok(AtStart::MakeEmpty) => prop_assert!(!hidden && role == Role::Worktrees && is.is_none() && !is_suspect),
             Ok(AtStart::DoWithout(_)) => prop_assert!(!hidden && role == Role::Optional && is_unusable),
             Err(_) => prop_assert!(!is_ours && if is_unusable { role != Role::Optional } else { is_another }, "refused"),
         }

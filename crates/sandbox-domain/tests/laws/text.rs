@@ -19,12 +19,12 @@ proptest! {
         let [forward, passthrough, blocked] = lists.map(|names| names.iter().map(|name| name.parse().unwrap()).collect::<BTreeSet<EnvName>>());
         let forwarding = Forwarding { forward, passthrough, blocked };
         let all: Variables = NAMES.iter().map(|name| (name.parse().unwrap(), "v".parse().unwrap())).collect();
-        let passed = forwarding.values(&all, &all);
-        let refused = forwarding.passthrough.iter().filter(|name| !passed.contains_key(*name));
+        let passed = forwarding.names();
+        let refused = forwarding.passthrough.iter().filter(|name| !passed.contains(*name));
         prop_assert!(forwarding.refused().eq(refused));
         for name in all.keys() {
             let harmless = NAMES[..3].contains(&name.as_str()) && !forwarding.blocked.contains(name);
-            prop_assert_eq!(passed.contains_key(name), forwarding.forward.contains(name) || (forwarding.passthrough.contains(name) && harmless));
+            prop_assert_eq!(passed.contains(name), forwarding.forward.contains(name) || (forwarding.passthrough.contains(name) && harmless));
         }
     }
 
@@ -66,16 +66,6 @@ fn ordinary_spellings_mean_what_they_do_to_docker() {
     }
     for text in ["", "-1", "1,5", "1e3", "1m30", "nan", "5 parsecs"] {
         assert!(text.parse::<Span>().is_err() && text.parse::<ByteSize>().is_err(), "{text}");
-    }
-}
-
-#[test]
-fn a_forwarded_value_is_the_callers_unless_that_is_empty() {
-    let name: EnvName = "A".parse().unwrap();
-    let forwarding = Forwarding { forward: [name.clone()].into(), ..Forwarding::default() };
-    let with = |value: &str| Variables::from([(name.clone(), value.parse().unwrap())]);
-    for (of_caller, expected) in [("caller", "caller"), ("", "file")] {
-        assert_eq!(forwarding.values(&with(of_caller), &with("file"))[&name].expose(), expected);
     }
 }
 

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use sandbox_domain::host_paths::{FileId, Found, Link, PathKind, SafePath, Trace};
 use sandbox_domain::identity::digest;
 use sandbox_domain::ports::HostPaths;
-use sandbox_domain::{Result, mount_table};
+use sandbox_domain::{Error, Result, mount_table};
 
 use super::files;
 use super::state_folder::{LocalHost, failed};

@@ -3,8 +3,7 @@
 use std::path::PathBuf;
 
 use sandbox_domain::Result;
-use sandbox_domain::env_file::parse;
-use sandbox_domain::environment::Variables;
+use sandbox_domain::env_file::{Lines, parse};
 use sandbox_domain::host_paths::PathKind;
 
 use super::paths::Follower;
@@ -14,15 +13,18 @@ use crate::host::walk;
 #[derive(Clone)]
 pub struct EnvFile {
     pub path: PathBuf,
-    /// Hermes Agent's own file need not exist, and a bad line in it is passed over.
+    /// Hermes Agent's own file need not exist, and a bad line in it spoils only its own variable.
     pub lenient: bool,
 }
 
 impl EnvFile {
-    pub fn read(&self, follower: &Follower<'_>) -> Result<Variables> {
-        if self.lenient && walk(&self.path)?.kind() != Some(PathKind::File) {
-            return Ok(Variables::new());
+    pub fn read(&self, follower: &Follower<'_>) -> Result<Lines> {
+        if !self.lenient {
+            return parse(&text_file::read(&self.path, follower)?, &self.path, false);
         }
-        parse(&text_file::read(&self.path, follower)?, &self.path, self.lenient)
+        if walk(&self.path)?.kind() != Some(PathKind::File) {
+            return Ok(Lines::default());
+        }
+        parse(&text_file::read_lossily(&self.path, follower)?.0, &self.path, true)
     }
 }

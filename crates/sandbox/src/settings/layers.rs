@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use sandbox_domain::caller::Caller;
 use sandbox_domain::settings::{Choices, Draft, Input, Runtime, SETTINGS, Setting, Value};
 use sandbox_domain::{Error, Result};
 
@@ -21,6 +22,16 @@ pub struct Entry {
     /// Where it was written, for an error to name.
     pub place: String,
     pub source: Source,
+}
+
+/// An empty variable counts as unset.
+pub fn variable(caller: &Caller, name: &str) -> Result<Option<String>> {
+    let unreadable =
+        || Error::invalid(format!("the value of {name} is not UTF-8"), "correct it, or unset it");
+    caller
+        .variable(name)
+        .map(|value| value.to_str().map(String::from).ok_or_else(unreadable))
+        .transpose()
 }
 
 /// Applies the entries in order, so that a later one beats an earlier.

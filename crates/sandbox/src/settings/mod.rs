@@ -5,6 +5,7 @@ mod hermes;
 mod layers;
 mod paths;
 mod resolve;
+mod secrets;
 mod text_file;
 mod toml_file;
 

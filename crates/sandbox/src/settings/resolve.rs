@@ -6,17 +6,18 @@ use std::sync::Arc;
 use sandbox_core::{Call, Context, Shortcut, Task};
 use sandbox_domain::caller::Caller;
 use sandbox_domain::environment::{Forwarding, Variables};
-use sandbox_domain::folders::{HOME, WORKSPACE};
 use sandbox_domain::host_paths::{Found, Trace};
 use sandbox_domain::identity::{Identity, Name};
 use sandbox_domain::layout::Guarded;
-use sandbox_domain::settings::{Choices, CwdMount, Draft, Options, SETTINGS, Value};
-use sandbox_domain::{Error, Notice, Result, hermes_cache};
+use sandbox_domain::settings::{Choices, Options, SETTINGS, Value};
+use sandbox_domain::volumes::Origin;
+use sandbox_domain::{Error, Result, hermes};
 
 use super::env_file::EnvFile;
 use super::hermes::Hermes;
-use super::layers::{Entry, Source, layer};
+use super::layers::{Entry, Source, layer, variable};
 use super::paths::{Follower, vet_read};
+use super::secrets::Secrets;
 use super::{Purpose, Settings, toml_file};
 use crate::Manager;
 use crate::background::Helper;
@@ -39,25 +40,19 @@ struct Read {
     /// The settings file, if it exists.
     file: Option<PathBuf>,
     hermes: Option<Hermes>,
+    /// Those of the variables of Hermes's that refer to others.
+    templates: Variables,
+    /// The sources of the volumes of Hermes's.
+    made_if_missing: Vec<PathBuf>,
     /// The ways to the files that were read.
     ways_read: Vec<Trace>,
-}
-
-/// An empty variable counts as unset.
-fn variable(caller: &Caller, name: &str) -> Result<Option<String>> {
-    let unreadable =
-        || Error::invalid(format!("the value of {name} is not UTF-8"), "correct it, or unset it");
-    caller
-        .variable(name)
-        .map(|value| value.to_str().map(String::from).ok_or_else(unreadable))
-        .transpose()
 }
 
 impl Settings {
     pub(super) fn resolve(&self, purpose: Purpose) -> Result<Resolved> {
         let caller = Arc::new(crate::caller::capture());
         let follower = Follower::new(&caller);
-        let Read { choices, options, private, file, hermes, ways_read } =
+        let Read { choices, options, private, file, hermes, templates, made_if_missing, ways_read } =
             self.read(purpose, &follower)?;
         let state_dir = options.state_dir.map_or_else(|| default_state_dir(&caller), Ok)?;
         let host = LocalHost { state_dir: real_path(&state_dir)? };
@@ -69,18 +64,27 @@ impl Settings {
             namespace: options.label_namespace,
         };
         let env_file = options.env_file.map(|path| EnvFile { path, lenient: false });
-        env_file.as_ref().map(|file| read_env_file(file, &caller, &host)).transpose()?;
         let secrets = Secrets {
             forwarding: Forwarding {
                 forward: options.forward_env,
                 passthrough: options.passthrough_env,
                 blocked: options.blocked_env,
             },
-            file: env_file.or(hermes.as_ref().map(|hermes| hermes.env_file.clone())),
+            templates,
+            managed_file: hermes.as_ref().map(|hermes| hermes.managed_env_file.clone()),
+            file: env_file.clone().or(hermes.as_ref().map(|hermes| hermes.env_file.clone())),
             host: host.clone(),
         };
-        let files =
-            file.into_iter().chain(secrets.file.as_ref().map(|file| file.path.clone())).collect();
+        secrets.read(env_file.as_ref(), &caller)?;
+        let mut files = Vec::from_iter(file);
+        files.extend(secrets.file.iter().map(|file| file.path.clone()));
+        if let Some(hermes) = &hermes {
+            files.extend(hermes.managed_file.clone());
+            files
+                .extend([&hermes.env_file, &hermes.managed_env_file].map(|file| file.path.clone()));
+            files.sort();
+            files.dedup();
+        }
         let own_folder =
             |hermes: &Hermes| hermes.own_folder_notice(&host.state_dir, identity.task.as_str());
         let call = Call {
@@ -94,7 +98,7 @@ impl Settings {
             cache_dir: caller
                 .base_folder("XDG_CACHE_HOME", ".cache")
                 .map(|folder| folder.join("sandbox")),
-            guarded: Guarded { files, state_dir: Some(state_dir), made_if_missing: Vec::new() },
+            guarded: Guarded { files, state_dir: Some(state_dir), made_if_missing },
             followed: follower
                 .take()
                 .into_iter()
@@ -106,7 +110,13 @@ impl Settings {
                 .flat_map(|hermes| hermes.notices.clone())
                 .chain(secrets.refusals())
                 .collect(),
-            creation_notices: hermes.iter().filter_map(own_folder).collect(),
+            creation_notices: hermes
+                .iter()
+                .flat_map(|hermes| {
+                    hermes.creation_notices.iter().cloned().chain(own_folder(hermes))
+                })
+                .chain(secrets.unfilled())
+                .collect(),
             forwarded: Arc::new(move || secrets.values()),
         };
         let helper = self.helper.clone().map(|program| Helper { program, caller: caller.clone() });
@@ -149,7 +159,12 @@ impl Settings {
             (None, None) => Vec::new(),
         };
         let ways_read = follower.take();
-        entries.extend(self.entries_over_the_file(follower.caller)?);
+        let over = self.entries_over_the_file(follower.caller)?;
+        let is_of_hermes =
+            |key: &str| hermes.is_some() && over.iter().all(|entry| entry.key != key);
+        let (env_is_of_hermes, volumes_are_of_hermes) =
+            (is_of_hermes("env"), is_of_hermes("volumes"));
+        entries.extend(over);
 
         // Hermes resolves relative paths from the current folder. Our file's are its own folder's, wherever it is used from.
         let file_folder = if hermes.is_some() {
@@ -158,11 +173,24 @@ impl Settings {
             file.as_deref().and_then(Path::parent)
         };
         let (mut draft, choices) = layer(&entries, file_folder, follower)?;
+        let mut templates = Variables::new();
+        if let Some(env) = draft.env.as_mut().filter(|_| env_is_of_hermes) {
+            templates.extend(
+                env.extract_if(.., |_, value| hermes::first_reference(value.expose()).is_some()),
+            );
+        }
+        let mut made_if_missing = Vec::new();
+        for volume in draft.given.volumes.iter().flatten().filter(|_| volumes_are_of_hermes) {
+            if let Origin::Host(path) = &volume.source {
+                made_if_missing.push(path.clone());
+            }
+        }
         for (name, value) in &self.env {
+            templates.remove(&name.parse()?);
             draft.env.get_or_insert_default().insert(name.parse()?, value.parse()?);
         }
         if let Some(hermes) = &hermes {
-            apply_hermes(hermes, &mut draft, follower)?;
+            hermes.add_folders(&mut draft, follower)?;
         }
         let private = purpose == Purpose::Private || draft.reuse == Some(false);
         if private && purpose == Purpose::Task {
@@ -175,6 +203,8 @@ impl Settings {
             private,
             file,
             hermes,
+            templates,
+            made_if_missing,
             ways_read,
         })
     }
@@ -269,72 +299,10 @@ fn real_path(path: &Path) -> Result<PathBuf> {
         .collect())
 }
 
-fn apply_hermes(hermes: &Hermes, draft: &mut Draft, follower: &Follower<'_>) -> Result<()> {
-    let cwd = hermes.cwd.as_deref().filter(|cwd| !matches!(*cwd, "." | "./" | "auto" | "cwd"));
-    let start = if let Some(CwdMount::At(folder)) = &mut draft.given.mount_cwd {
-        if let Some(cwd) = cwd.filter(|cwd| ![WORKSPACE, HOME].contains(cwd)) {
-            *folder = follower.absolute(cwd, follower.caller.here.as_deref())?;
-        }
-        WORKSPACE
-    } else {
-        cwd.filter(|cwd| cwd.starts_with(['/', '~'])).unwrap_or(HOME)
-    };
-    draft.cwd.get_or_insert_with(|| start.into());
-    let dirs = draft.given.readonly_dirs.get_or_insert_default();
-    let volumes = draft.given.volumes.iter().flatten();
-    let taken: Vec<_> = dirs
-        .iter()
-        .map(|dir| dir.target.clone())
-        .chain(volumes.map(|volume| volume.target.clone()))
-        .collect();
-    dirs.extend(hermes.folders()?.into_iter().filter(|folder| !taken.contains(&folder.target)));
-    draft.given = hermes_cache::narrowed(&draft.given);
-    Ok(())
-}
-
 fn default_state_dir(caller: &Caller) -> Result<PathBuf> {
     let folder =
         caller.base_folder("XDG_DATA_HOME", ".local/share").map(|folder| folder.join("sandbox"));
     folder.ok_or_else(|| {
         Error::invalid("there is no home folder to keep state in", "set `state_dir`, or HOME")
     })
-}
-
-fn read_env_file(file: &EnvFile, caller: &Caller, host: &LocalHost) -> Result<Variables> {
-    let follower = Follower::new(caller);
-    let read = file.read(&follower);
-    vet_read(follower.take(), host).and(read)
-}
-
-/// Where each command's forwarded values come from.
-struct Secrets {
-    forwarding: Forwarding,
-    file: Option<EnvFile>,
-    host: LocalHost,
-}
-
-impl Secrets {
-    fn refusals(&self) -> Vec<Notice> {
-        let advice = "is blocked; name it in forward_env to pass it on purpose";
-        self.forwarding
-            .refused()
-            .map(|name| Notice::skipped(format!("passthrough_env: {} {advice}", name.as_str())))
-            .collect()
-    }
-
-    fn values(&self) -> Result<Variables> {
-        let (names, mut of_process) = (self.forwarding.names(), Variables::new());
-        if names.is_empty() {
-            return Ok(of_process);
-        }
-        let caller = crate::caller::capture();
-        for name in &names {
-            if let Some(value) = variable(&caller, name.as_str())? {
-                of_process.insert((*name).clone(), value.parse()?);
-            }
-        }
-        let file = self.file.as_ref().filter(|_| of_process.len() < names.len());
-        let of_file = file.map(|file| read_env_file(file, &caller, &self.host)).transpose()?;
-        Ok(self.forwarding.values(&of_process, &of_file.unwrap_or_default()))
-    }
 }

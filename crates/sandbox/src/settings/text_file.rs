@@ -19,6 +19,19 @@ pub fn too_large(path: &Path) -> Error {
 
 /// The text, with no byte order mark and with `\n` for every line end.
 pub fn read(path: &Path, follower: &Follower<'_>) -> Result<String> {
+    let (text, is_malformed) = read_lossily(path, follower)?;
+    if is_malformed {
+        let line = line_at(text.as_bytes(), text.find(char::REPLACEMENT_CHARACTER).unwrap_or(0));
+        return Err(Error::invalid(
+            format!("{}, line {line}: this is not UTF-8", path.display()),
+            "save the file as UTF-8",
+        ));
+    }
+    Ok(text)
+}
+
+/// As [`read`], and whether U+FFFD stands for any bytes that are not text.
+pub fn read_lossily(path: &Path, follower: &Follower<'_>) -> Result<(String, bool)> {
     let bytes = read_traced(&follower.real(path)?, LIMIT as u64 + 1, Patience::OneMinute).map_err(
         |error| {
             Error::invalid(
@@ -32,18 +45,8 @@ pub fn read(path: &Path, follower: &Follower<'_>) -> Result<String> {
         return Err(too_large(path));
     }
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
-    if is_malformed {
-        let line = line_at(text.as_bytes(), text.find(char::REPLACEMENT_CHARACTER).unwrap_or(0));
-        return Err(Error::invalid(
-            format!("{}, line {line}: this is not UTF-8", path.display()),
-            "save the file as UTF-8",
-        ));
-    }
-    Ok(text
-        .trim_start_matches('\u{feff}')
-        .trim_end_matches('\u{1a}')
-        .replace("\r\n", "\n")
-        .replace('\r', "\n"))
+    let text = text.trim_start_matches('\u{feff}').trim_end_matches('\u{1a}');
+    Ok((text.replace("\r\n", "\n").replace('\r', "\n"), is_malformed))
 }
 
 pub fn line_at(text: &[u8], offset: usize) -> usize {

@@ -1,0 +1,217 @@
+//! Hermes Agent's `config.yaml`, read with its defaults and its forgiveness.
+//!
+//! From the strongest: an administrator's managed file, the user's file, the managed `.env`, the
+//! user's `.env`, and the environment.
+
+mod folders;
+mod values;
+mod yaml;
+
+use std::path::{Path, PathBuf};
+
+use sandbox_domain::caller::Caller;
+use sandbox_domain::env_file::Lines;
+use sandbox_domain::host_paths::Found;
+use sandbox_domain::settings::{SETTINGS, Setting, Value};
+use sandbox_domain::{Notice, Result, hermes};
+use serde_json::Value as Json;
+
+use super::env_file::EnvFile;
+use super::layers::{Entry, Source};
+use super::paths::Follower;
+use super::text_file;
+use crate::host::walk;
+use yaml::Config;
+
+/// Where Hermes shows its own folder inside a sandbox.
+const INSIDE: &str = "/root/.hermes";
+const DEFAULTS: [(&str, &str); 5] = [
+    ("image", "nikolaik/python-nodejs:python3.11-nodejs20"),
+    ("cpus", "1"),
+    ("memory", "5120m"),
+    ("disk", "51200m"),
+    ("pids", "256"),
+];
+
+/// Hermes reads these from the user's file as they are written.
+const UNMANAGED: [&str; 2] = ["credential_files", "env_passthrough"];
+
+pub struct Hermes {
+    pub entries: Vec<Entry>,
+    pub env_file: EnvFile,
+    pub managed_env_file: EnvFile,
+    /// The administrator's file, if there is one.
+    pub managed_file: Option<PathBuf>,
+    pub notices: Vec<Notice>,
+    /// What is in the file and has no effect here.
+    pub creation_notices: Vec<Notice>,
+    /// What it means depends on whether the current folder is mounted.
+    cwd: Option<String>,
+    external_skills: Vec<String>,
+    folder: PathBuf,
+}
+
+/// The variables as Hermes has them once it has started.
+struct Environment<'a> {
+    /// The stronger comes first.
+    files: [Lines; 2],
+    caller: &'a Caller,
+}
+
+impl Environment<'_> {
+    fn get(&self, name: &str) -> Result<Option<(String, Source)>> {
+        for file in &self.files {
+            if let Some(value) = file.get(name)? {
+                return Ok(Some((value.expose().into(), Source::File)));
+            }
+        }
+        let value =
+            self.caller.variables.get(std::ffi::OsStr::new(name)).and_then(|value| value.to_str());
+        Ok(value.map(|value| (value.into(), Source::Variable)))
+    }
+
+    fn expand(&self, text: &str) -> Result<String> {
+        hermes::expand(text, |name| Ok(self.get(name)?.map(|(value, _)| value)))
+    }
+
+    fn expand_all(&self, value: &mut Json) -> Result<()> {
+        match value {
+            Json::String(text) => *text = self.expand(text)?,
+            Json::Array(entries) => {
+                entries.iter_mut().try_for_each(|entry| self.expand_all(entry))?
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+/// A file, and what it says.
+type File<'a> = (&'a Path, &'a Config);
+
+impl Hermes {
+    pub fn read(path: &Path, follower: &Follower<'_>) -> Result<Self> {
+        let folder = path.parent().unwrap_or(path).to_owned();
+        let managed_folder = follower.caller.text("HERMES_MANAGED_DIR").map(str::trim);
+        let managed_folder = follower.absolute(
+            managed_folder.filter(|folder| !folder.is_empty()).unwrap_or("/etc/hermes"),
+            follower.caller.here.as_deref(),
+        )?;
+        let managed_path = managed_folder.join("config.yaml");
+        let is_managed = walk(&managed_path)?.found != Found::Nothing;
+        let load = |path: &Path| yaml::parse(path, &text_file::read(path, follower)?);
+        let (own, managed) =
+            (load(path)?, if is_managed { load(&managed_path)? } else { Config::default() });
+        if managed.has_proxy.or(own.has_proxy) == Some(true) {
+            return Err(hermes::proxy_refusal().within(path.display()));
+        }
+
+        let [managed_env_file, env_file] = [&managed_folder, &folder]
+            .map(|folder| EnvFile { path: folder.join(".env"), lenient: true });
+        let files = [managed_env_file.read(follower)?, env_file.read(follower)?];
+        let environment = Environment { files, caller: follower.caller };
+        let implied = |(key, value): (&str, &str)| Entry {
+            key: key.into(),
+            value: Value::Loose(value.into()),
+            place: "Hermes's default".into(),
+            source: Source::Implied,
+        };
+        let skills =
+            own.external_skills.iter().map(|folder| environment.expand(&with_braces(folder)));
+        let files = [(managed_path.as_path(), &managed), (path, &own)];
+        let mut hermes = Self {
+            entries: DEFAULTS.map(implied).into(),
+            env_file,
+            managed_env_file,
+            managed_file: is_managed.then(|| managed_path.clone()),
+            notices: Vec::new(),
+            creation_notices: files.into_iter().flat_map(without_effect).collect(),
+            cwd: None,
+            external_skills: skills.collect::<Result<_>>()?,
+            folder,
+        };
+        for setting in SETTINGS {
+            if let Some(Entry { key, value, place, source }) = find(setting, files, &environment)? {
+                let value = hermes
+                    .translate(setting, value, &place)
+                    .map_err(|error| error.within(&place))?;
+                hermes.entries.extend(value.map(|value| Entry { key, value, place, source }));
+            }
+        }
+        Ok(hermes)
+    }
+}
+
+/// A setting's value, still in Hermes's spelling. The managed file comes first.
+fn find(
+    setting: &Setting,
+    files: [File<'_>; 2],
+    environment: &Environment<'_>,
+) -> Result<Option<Entry>> {
+    let key = setting.row.hermes;
+    let variable = match (setting.key, key) {
+        ("engine_binary", _) => "HERMES_DOCKER_BINARY".into(),
+        (_, "") => return Ok(None),
+        _ => format!("TERMINAL_{}", key.to_ascii_uppercase()),
+    };
+    let entry =
+        |value, place, source| Some(Entry { key: setting.key.into(), value, place, source });
+    let is_raw = UNMANAGED.contains(&key);
+    let mut written = files[usize::from(is_raw)..]
+        .iter()
+        .filter_map(|(path, config)| Some((path, config.terminal.as_ref()?.get(key)?.clone())));
+    if let Some((path, mut value)) = written.next() {
+        let place = format!("{}, terminal.{key}", path.display());
+        if let (Json::Object(stronger), Some((_, Json::Object(mut weaker)))) =
+            (&mut value, written.next())
+        {
+            weaker.append(stronger);
+            *stronger = weaker;
+        }
+        // A variable's value is filled in at each command, since it may be a secret.
+        if !is_raw && key != "docker_env" {
+            environment.expand_all(&mut value).map_err(|error| error.within(&place))?;
+        }
+        return Ok(entry(value.into(), place, Source::File));
+    }
+    if !hermes::takes_variable(key, files[1].1.terminal.is_some()) {
+        return Ok(None);
+    }
+    Ok(environment.get(&variable)?.and_then(|(value, source)| {
+        let place = if source == Source::File { format!("{variable} in .env") } else { variable };
+        entry(Value::Loose(value), place, source)
+    }))
+}
+
+fn without_effect((path, config): File<'_>) -> Vec<Notice> {
+    let mut ignored = Vec::new();
+    for (key, value) in config.terminal.iter().flatten() {
+        let is_ours = SETTINGS.iter().any(|setting| setting.row.hermes == key);
+        match value.as_str() {
+            Some(backend) if key == "backend" && hermes::is_other_backend(backend) => {
+                ignored.push(format!("terminal.backend, which is {backend}"));
+            }
+            _ if !is_ours && hermes::is_worth_a_notice(key) => {
+                ignored.push(format!("terminal.{key}"))
+            }
+            _ => {}
+        }
+    }
+    ignored.extend(config.secret_sources.iter().map(|source| format!("secrets.{source}")));
+    let notice = format!("{}: not honoured: {}", path.display(), ignored.join("; "));
+    if ignored.is_empty() { Vec::new() } else { vec![Notice::skipped(notice)] }
+}
+
+/// In the folders of skills, Hermes also takes `$NAME`.
+fn with_braces(text: &str) -> String {
+    let mut parts = text.split('$');
+    let mut braced = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let rest = part.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || c == '_');
+        braced += &match &part[..part.len() - rest.len()] {
+            "" => format!("${rest}"),
+            name => format!("${{{name}}}{rest}"),
+        };
+    }
+    braced
+}

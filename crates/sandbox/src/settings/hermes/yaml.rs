@@ -1,0 +1,136 @@
+//! The parts of a `config.yaml` that bear on a sandbox.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use sandbox_domain::{Error, Result};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::{Map, Value as Json};
+use serde_saphyr::Spanned;
+
+use crate::settings::text_file;
+
+#[derive(Default)]
+pub struct Config {
+    /// `None` if the file has no such key.
+    pub terminal: Option<Map<String, Json>>,
+    pub external_skills: Vec<String>,
+    /// `None` if the file does not say.
+    pub has_proxy: Option<bool>,
+    /// The password managers that it takes variables from.
+    pub secret_sources: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct File {
+    #[serde(deserialize_with = "even_if_empty")]
+    terminal: Option<Json>,
+    skills: Json,
+    proxy: Json,
+    secrets: Json,
+}
+
+fn even_if_empty<'a, D: serde::Deserializer<'a>>(value: D) -> Result<Option<Json>, D::Error> {
+    Json::deserialize(value).map(Some)
+}
+
+/// As Python would see it, but for words that plainly say no.
+fn is_enabled(block: &Json) -> Option<bool> {
+    let word = block.get("enabled")?.to_string().to_ascii_lowercase();
+    Some(!["false", "null", "0", "no", "off", ""].contains(&word.trim_matches('"')))
+}
+
+pub fn parse(path: &Path, text: &str) -> Result<Config> {
+    let mut options = serde_saphyr::Options::default();
+    // A snippet could show an API key from a nearby line.
+    options.with_snippet = false;
+    options.duplicate_keys = serde_saphyr::DuplicateKeyPolicy::LastWins;
+    options.alias_limits.max_total_replayed_events = text_file::LIMIT / 8;
+    if let Some(budget) = &mut options.budget {
+        budget.max_total_scalar_bytes = text_file::LIMIT;
+    }
+    let file: Option<File> =
+        serde_saphyr::from_str_with_options(text, options).map_err(|error| {
+            match error.to_string() {
+                text if ["budget", "limit"]
+                    .iter()
+                    .any(|word| text.to_lowercase().contains(word)) =>
+                {
+                    text_file::too_large(path).within("with its aliases expanded")
+                }
+                text => Error::invalid(
+                    format!("{}: {text}", path.display()),
+                    "the file is YAML, with Hermes Agent's settings under `terminal:`",
+                ),
+            }
+        })?;
+    let File { terminal, skills, proxy, secrets } = file.unwrap_or_default();
+    let terminal = match terminal {
+        None => None,
+        Some(Json::Null) => Some(Map::new()),
+        Some(Json::Object(mut terminal)) => {
+            keep_spelling(&mut terminal, text);
+            Some(terminal)
+        }
+        Some(_) => {
+            let message = format!("{}: `terminal` is not a block of settings", path.display());
+            return Err(Error::invalid(message, "indent the settings under `terminal:`"));
+        }
+    };
+    let folders = &skills["external_dirs"];
+    let folders = folders.as_array().map_or(std::slice::from_ref(folders), Vec::as_slice);
+    let sources = secrets.as_object().into_iter().flatten();
+    Ok(Config {
+        terminal,
+        external_skills: folders.iter().filter_map(Json::as_str).map(String::from).collect(),
+        has_proxy: is_enabled(&proxy),
+        secret_sources: sources
+            .filter(|(_, source)| is_enabled(source) == Some(true))
+            .map(|(name, _)| name.clone())
+            .collect(),
+    })
+}
+
+type Places = BTreeMap<String, Spanned<IgnoredAny>>;
+
+/// Our YAML reader takes more for numbers and booleans than Hermes's does, and a value such as
+/// `022`, `1234e56` or `n` must arrive as it was written.
+fn keep_spelling(terminal: &mut Map<String, Json>, text: &str) {
+    #[derive(Deserialize)]
+    struct File<T> {
+        terminal: T,
+    }
+    #[derive(Deserialize)]
+    struct Terminal {
+        docker_env: Places,
+    }
+    if let Ok(file) = serde_saphyr::from_str::<File<Places>>(text) {
+        respell(terminal, file.terminal, text, false);
+    }
+    if let Some(Json::Object(env)) = terminal.get_mut("docker_env")
+        && let Ok(file) = serde_saphyr::from_str::<File<Terminal>>(text)
+    {
+        respell(env, file.terminal.docker_env, text, true);
+    }
+}
+
+fn respell(values: &mut Map<String, Json>, places: Places, text: &str, numbers_too: bool) {
+    for (name, place) in places {
+        let span = place.defined.span();
+        let written = span
+            .byte_offset()
+            .zip(span.byte_len())
+            .and_then(|(start, length)| text.get(start as usize..(start + length) as usize));
+        match (values.get_mut(&name), written) {
+            (Some(value @ Json::Number(_)), Some(written)) if numbers_too => {
+                *value = written.into()
+            }
+            (Some(value @ Json::Bool(_)), Some(written)) if written.len() == 1 => {
+                *value = written.into()
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! Where each command's forwarded values come from.
+
+use std::cell::OnceCell;
+
+use sandbox_domain::caller::Caller;
+use sandbox_domain::env_file::Lines;
+use sandbox_domain::environment::{Forwarding, Variables};
+use sandbox_domain::{Notice, Result, hermes};
+
+use super::env_file::EnvFile;
+use super::layers::variable;
+use super::paths::{Follower, vet_read};
+use crate::host::LocalHost;
+
+pub struct Secrets {
+    pub forwarding: Forwarding,
+    /// Values of Hermes's `docker_env` that refer to other variables.
+    pub templates: Variables,
+    /// An administrator's file, which beats the caller.
+    pub managed_file: Option<EnvFile>,
+    /// For what is unset or empty in the caller.
+    pub file: Option<EnvFile>,
+    pub host: LocalHost,
+}
+
+impl Secrets {
+    pub fn refusals(&self) -> Vec<Notice> {
+        let advice = "is blocked; name it in forward_env to pass it on purpose";
+        self.forwarding
+            .refused()
+            .map(|name| Notice::skipped(format!("passthrough_env: {} {advice}", name.as_str())))
+            .collect()
+    }
+
+    /// Names the templates that cannot be filled in today.
+    pub fn unfilled(&self) -> Vec<Notice> {
+        let values = if self.templates.is_empty() { None } else { self.values().ok() };
+        let is_unfilled = |name: &_| {
+            let missing = hermes::first_reference(values.as_ref()?.get(name)?.expose())?;
+            self.templates[name].expose().contains(&format!("${{{missing}}}")).then_some(missing)
+        };
+        let notice = |name: &sandbox_domain::environment::EnvName| {
+            let missing = is_unfilled(name)?;
+            Some(Notice::skipped(format!(
+                "docker_env: {} refers to {missing}, which is not set",
+                name.as_str()
+            )))
+        };
+        self.templates.keys().filter_map(notice).collect()
+    }
+
+    pub fn values(&self) -> Result<Variables> {
+        let (names, mut values) = (self.forwarding.names(), Variables::new());
+        if names.is_empty() && self.templates.is_empty() {
+            return Ok(values);
+        }
+        let caller = crate::caller::capture();
+        let managed = self.read(self.managed_file.as_ref(), &caller)?;
+        let file = OnceCell::new();
+        let value_of = |name: &str| {
+            let found = |lines: &Lines| Ok(lines.get(name)?.map(|value| value.expose().to_owned()));
+            match found(&managed)?.or(variable(&caller, name)?) {
+                Some(value) => Ok(Some(value)),
+                None => found(
+                    file.get_or_init(|| self.read(self.file.as_ref(), &caller))
+                        .as_ref()
+                        .map_err(Clone::clone)?,
+                ),
+            }
+        };
+        for (name, template) in &self.templates {
+            let or_empty = |name: &str| {
+                Ok(value_of(name)?
+                    .or(caller.variables.get(std::ffi::OsStr::new(name)).map(|_| String::new())))
+            };
+            values.insert(name.clone(), hermes::expand(template.expose(), or_empty)?.parse()?);
+        }
+        for name in names {
+            if let Some(value) = value_of(name.as_str())? {
+                values.insert(name.clone(), value.parse()?);
+            }
+        }
+        Ok(values)
+    }
+
+    pub fn read(&self, file: Option<&EnvFile>, caller: &Caller) -> Result<Lines> {
+        let follower = Follower::new(caller);
+        let read = file.map_or_else(|| Ok(Lines::default()), |file| file.read(&follower));
+        vet_read(follower.take(), &self.host).and(read)
+    }
+}
