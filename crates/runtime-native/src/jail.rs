@@ -6,7 +6,7 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, RawFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::mount::MountFlags;
 use rustix::thread::CapabilitySet;
@@ -57,7 +57,8 @@ impl Jail<'_> {
                     .push((folder.display().to_string(), script.hold(folder, Access::System)?)),
             }
         }
-        for path in system::shared_etc(description.network) {
+        let in_sys = system::IN_SYS.map(PathBuf::from).into_iter().filter(|path| path.exists());
+        for path in system::shared_etc(description.network).into_iter().chain(in_sys) {
             shared.push((path.display().to_string(), script.hold(&path, Access::System)?));
         }
         for device in system::DEVICES.into_iter().filter(|device| Path::new(device).exists()) {
@@ -179,6 +180,13 @@ impl Jail<'_> {
             .collect();
         script.then("drop capabilities", Step::KeepOnly(kept));
         script.then("forbid new privileges", Step::NoNewPrivileges);
+        // Root's `tar x` and `cp -a` would fail at each owner that the sandbox does not have.
+        if ids.count == 1 && ids.inside.0 == 0 {
+            script.then(
+                "pass over changes of owner",
+                Step::Seccomp(seccomp::idle_chown(ids.inside.1)?),
+            );
+        }
         // The filter also forbids the new user namespace that would bring capabilities back.
         for filter in seccomp::filters()? {
             script.then("filter system calls", Step::Seccomp(filter));
@@ -206,7 +214,7 @@ mod tests {
         Folder::create(root.path(), &plan, &guest).unwrap();
         let folder = Folder::open(&root.path().join(&plan.stamp.name)).unwrap().unwrap();
         let mut ids = Ids::for_caller(None);
-        ids.shifted = false;
+        (ids.shifted, ids.count) = (false, 1);
         Jail { folder: &folder, without: &[], ids, cgroups: &[], stdio: [0, 1, 2] }
             .script()
             .unwrap()
@@ -221,6 +229,7 @@ mod tests {
             Step::CleanSlate(_),
             Step::KeepOnly(kept),
             Step::NoNewPrivileges,
+            Step::Seccomp(_),
             Step::Seccomp(_),
             Step::Seccomp(_),
             Step::Exec(_),

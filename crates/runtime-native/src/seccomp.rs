@@ -98,6 +98,30 @@ pub fn filters() -> io::Result<[BpfProgram; 2]> {
     compile().map_err(|error| io::Error::other(format!("cannot build the seccomp filter: {error}")))
 }
 
+/// For a sandbox whose only ids are root and `gid`: giving a file to anyone else succeeds, and does nothing.
+pub fn idle_chown(gid: u32) -> io::Result<BpfProgram> {
+    // Each call, and where its uid is among the arguments. The gid follows it.
+    #[cfg(target_arch = "x86_64")]
+    let calls = [(SYS_chown, 1), (SYS_lchown, 1), (SYS_fchown, 1), (SYS_fchownat, 2)];
+    #[cfg(not(target_arch = "x86_64"))]
+    let calls = [(SYS_fchown, 1), (SYS_fchownat, 2)];
+    let is_foreign = |argument, own: u32| {
+        let differs = |id: u32| {
+            SeccompCondition::new(argument, SeccompCmpArgLen::Dword, SeccompCmpOp::Ne, id.into())
+        };
+        SeccompRule::new(vec![differs(own)?, differs(u32::MAX)?])
+    };
+    let compile = || {
+        let rules = calls
+            .into_iter()
+            .map(|(call, at)| Ok((call, vec![is_foreign(at, 0)?, is_foreign(at + 1, gid)?])));
+        let (rules, arch) =
+            (rules.collect::<Result<_, BackendError>>()?, std::env::consts::ARCH.try_into()?);
+        SeccompFilter::new(rules, SeccompAction::Allow, SeccompAction::Errno(0), arch)?.try_into()
+    };
+    compile().map_err(io::Error::other::<BackendError>)
+}
+
 fn compile() -> Result<[BpfProgram; 2], BackendError> {
     let first_argument =
         |operator, value| SeccompCondition::new(0, SeccompCmpArgLen::Dword, operator, value);

@@ -30,35 +30,22 @@ pub const HIDDEN_IN_PROC: [&str; 6] = [
     "/proc/sysrq-trigger",
 ];
 
-/// Public data alone: the linker's cache, alternatives, trusted certificates, and tables of names.
+/// Public data alone: the linker's cache, alternatives, trusted certificates, tables of names, and what
+/// tools in /usr keep here of their own. Never a file in which credentials are kept, as in Maven's `settings.xml`.
+#[rustfmt::skip]
 const ETC: &[&str] = &[
-    "alternatives",
-    "ca-certificates",
-    "crypto-policies",
-    "debian_version",
-    "fonts",
-    "inputrc",
-    "ld.so.cache",
-    "ld.so.conf",
-    "ld.so.conf.d",
-    "localtime",
-    "magic",
-    "mime.types",
-    "os-release",
-    "perl",
-    "pki/ca-trust",
-    "pki/tls/cert.pem",
-    "pki/tls/certs",
-    "pki/tls/openssl.cnf",
-    "protocols",
-    "services",
-    "ssl/cert.pem",
-    "ssl/certs",
-    "ssl/openssl.cnf",
-    "terminfo",
+    "alternatives", "ca-certificates", "crypto-policies", "debian_version", "dpkg/origins", "emacs", "fonts",
+    "gai.conf", "gdb", "ghostscript", "groff", "inputrc", "ld.so.cache", "ld.so.conf", "ld.so.conf.d", "libreoffice",
+    "locale.alias", "localtime", "lsb-release", "magic", "manpath.config", "maven/logging", "maven/m2.conf",
+    "maven/toolchains.xml", "mime.types", "nanorc", "os-release", "papersize", "perl",
+    "pki/ca-trust", "pki/java", "pki/tls/cert.pem", "pki/tls/certs", "pki/tls/openssl.cnf", "protocols",
+    "R/Makeconf", "R/Renviron", "R/ldpaths", "R/repositories", "services", "sgml", "shells", "ssl/cert.pem",
+    "ssl/certs", "ssl/openssl.cnf", "terminfo", "texmf", "timezone", "vim", "xml",
 ];
 /// Folders named for a version, to which /usr has links.
-const ETC_PREFIXES: [&str; 2] = ["python3", "java"];
+const ETC_PREFIXES: [&str; 3] = ["ImageMagick", "java", "python3"];
+/// How many CPUs there are and of what kind, which programs size themselves by.
+pub const IN_SYS: [&str; 2] = ["/sys/devices/system/cpu", "/sys/devices/system/node"];
 
 pub fn shared_etc(network: Network) -> Vec<PathBuf> {
     let listed = std::fs::read_dir("/etc").into_iter().flatten().flatten();
