@@ -1,7 +1,8 @@
 //! The connection to the API server. It is kube's own but for two things: small writes go out at
 //! once, and a server may present the trusted certificate itself, as it may to kubectl.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::UNIX_EPOCH;
 
 use http::Request;
 use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
@@ -18,9 +19,38 @@ use rustls::{DigitallySignedStruct, RootCertStore, SignatureScheme};
 use tower::retry::RetryLayer;
 use tower::{BoxError, ServiceBuilder};
 
+/// A certificate is renewed this many seconds before its end.
+const MARGIN: i64 = 10;
+
+/// A client renews a token by itself, but a certificate from a login plug-in needs a new client.
+pub struct Connection {
+    config: Config,
+    client: Mutex<Client>,
+}
+
+impl Connection {
+    pub fn new(config: Config) -> Result<Self, BoxError> {
+        Ok(Self { client: build(config.clone())?.into(), config })
+    }
+
+    pub fn client(&self) -> Client {
+        let mut client = self.client.lock().unwrap_or_else(PoisonError::into_inner);
+        let now = UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs() as i64);
+        // Should the plug-in fail, the cluster will refuse the old certificate.
+        if client.valid_until().is_some_and(|end| end.as_second() < now + MARGIN)
+            && let Ok(renewed) = build(self.config.clone())
+        {
+            *client = renewed;
+        }
+        client.clone()
+    }
+}
+
 /// The client waits and tries again when the cluster says that it is too busy.
-pub fn build(mut config: Config) -> Result<Client, BoxError> {
-    if config.proxy_url.is_some() {
+fn build(mut config: Config) -> Result<Client, BoxError> {
+    let authorization = if config.proxy_url.is_some() { None } else { config.auth_layer()? };
+    // Only kube's own client knows of proxies, and of when a plug-in's certificate ends.
+    if config.proxy_url.is_some() || (config.auth_info.exec.is_some() && authorization.is_none()) {
         config.default_retry = true;
         return Ok(Client::try_from(config)?);
     }
@@ -53,7 +83,7 @@ pub fn build(mut config: Config) -> Result<Client, BoxError> {
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .layer(RetryLayer::new(RetryPolicy::server_retry()))
-        .option_layer(config.auth_layer()?)
+        .option_layer(authorization)
         .layer(config.extra_headers_layer()?)
         .map_request(|request: Request<Body>| {
             tracing::debug!(method = %request.method(), path = request.uri().path(), "cluster call");

@@ -36,6 +36,13 @@ pub fn refused(error: kube::Error) -> Error {
         ),
         403 if status.message.contains(" cannot ") => (ErrorKind::PermissionDenied, ROLE),
         401 => (ErrorKind::PermissionDenied, "renew the credentials in the kubeconfig"),
+        403 if status.message.contains("security context constraint") => (
+            ErrorKind::StartFailed,
+            "use {set kube_fs_group=none}, and leave out `kube_user` and `host_user`",
+        ),
+        403 if status.message.contains("violates PodSecurity") => {
+            (ErrorKind::StartFailed, "give a user that is not root, with {set kube_user}")
+        }
         400 | 403 | 404 | 422 => (
             ErrorKind::StartFailed,
             "check the `kube_*` settings and `oci_runtime` against what the cluster has and allows",
@@ -44,6 +51,13 @@ pub fn refused(error: kube::Error) -> Error {
     };
     Error::new(kind, format!("the cluster refused: {}", status.message), hint)
         .caused_by(kube::Error::Api(status))
+}
+
+/// Whether a pod was refused for the rights that it asked for, by Pod Security or by OpenShift.
+pub fn wants_restricted(error: &Error) -> bool {
+    ["violates PodSecurity", "security context constraint"]
+        .iter()
+        .any(|sign| error.message().contains(sign))
 }
 
 pub trait Outcome<T> {

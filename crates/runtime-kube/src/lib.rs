@@ -3,22 +3,26 @@
 //! The cluster is the only record, so any machine that can reach it finds the same sandboxes.
 
 mod client;
+mod config;
 mod failures;
+mod isolation;
 mod manifests;
 mod names;
 mod pod_spec;
 mod pods;
+mod preparation;
 mod records;
 mod startup;
 mod streams;
 
+use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
+use kube::Api;
 use kube::api::{DeleteParams, ListParams, LogParams, Patch, PatchParams, PostParams};
-use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Api, Client, Config};
+use sandbox_domain::caller::Caller;
 use sandbox_domain::capabilities::{Capabilities, Enforcement, Place, Traits};
 use sandbox_domain::identity::Labels;
 use sandbox_domain::instance::{Created, Diagnosis, Instance, Started, State};
@@ -29,6 +33,7 @@ use sandbox_domain::settings::{Given, Network, Runtime};
 use sandbox_domain::{Error, ErrorKind, Result};
 
 use failures::{Outcome, refused, unreachable};
+use pod_spec::Standard;
 use startup::Remake;
 
 const PING: Duration = Duration::from_secs(5);
@@ -55,7 +60,7 @@ pub const TRAITS: Traits = Traits {
 };
 
 pub struct Kube {
-    client: Client,
+    connection: client::Connection,
     /// Empty inside a cluster.
     context: String,
     namespace: String,
@@ -64,14 +69,14 @@ pub struct Kube {
 
 impl Kube {
     /// `recorded` is where a task was last seen. It stays there when the user's current context changes.
-    pub async fn reach(settings: &Given, recorded: Option<&str>) -> Result<Self> {
+    pub async fn reach(caller: &Caller, settings: &Given, recorded: Option<&str>) -> Result<Self> {
         let recorded = recorded.and_then(|endpoint| endpoint.rsplit_once('/'));
         let context = settings
             .kube_context
             .as_deref()
             .or(recorded.map(|(context, _)| context))
             .filter(|context| !context.is_empty());
-        let (config, context) = configure(context).await.map_err(|reason| {
+        let (config, context) = config::load(caller, context).await.map_err(|reason| {
             let hint = "set KUBECONFIG or `kube_context` as for kubectl, or run in a pod with a service account";
             Error::new(ErrorKind::EngineUnavailable, format!("no cluster is configured: {reason}"), hint)
         })?;
@@ -81,7 +86,7 @@ impl Kube {
             .or(recorded.map(|(_, namespace)| namespace))
             .unwrap_or(&config.default_namespace)
             .to_owned();
-        let client = client::build(config).map_err(|error| unreachable(&*error))?;
+        let connection = client::Connection::new(config).map_err(|error| unreachable(&*error))?;
         let silent = |_| {
             Error::new(
                 ErrorKind::EngineUnavailable,
@@ -89,40 +94,40 @@ impl Kube {
                 "check the network and `kube_context`",
             )
         };
-        let version = tokio::time::timeout(PING, client.apiserver_version())
+        let version = tokio::time::timeout(PING, connection.client().apiserver_version())
             .await
             .map_err(silent)?
             .map_err(refused)?
             .git_version;
-        Ok(Self { client, context, namespace, version })
+        Ok(Self { connection, context, namespace, version })
     }
 
     fn api<K: kube::Resource<Scope = kube::core::NamespaceResourceScope, DynamicType = ()>>(
         &self,
     ) -> Api<K> {
-        Api::namespaced(self.client.clone(), &self.namespace)
+        Api::namespaced(self.connection.client(), &self.namespace)
     }
-}
 
-async fn configure(context: Option<&str>) -> Result<(Config, String), String> {
-    let kubeconfig = match Kubeconfig::read() {
-        Ok(kubeconfig) => kubeconfig,
-        Err(error) => {
-            return Config::incluster()
-                .ok()
-                .filter(|_| context.is_none())
-                .map(|config| (config, String::new()))
-                .ok_or(error.to_string());
+    /// `None` if the name is taken. Creations that run side by side conflict over a quota's books, and nothing is made then.
+    async fn create_object<K>(&self, object: &K) -> Result<Option<K>>
+    where
+        K: kube::Resource<Scope = kube::core::NamespaceResourceScope, DynamicType = ()>,
+        K: Clone + std::fmt::Debug + serde::Serialize + serde::de::DeserializeOwned,
+    {
+        let mut tries = 0;
+        loop {
+            match self.api().create(&PostParams::default(), object).await {
+                Err(kube::Error::Api(status))
+                    if status.code == 409 && status.reason != "AlreadyExists" && tries < 12 =>
+                {
+                    tries += 1;
+                    let scatter = RandomState::new().hash_one(tries) % (100 * tries);
+                    tokio::time::sleep(Duration::from_millis(20 * tries + scatter)).await;
+                }
+                answer => return answer.unless_conflict(),
+            }
         }
-    };
-    let context = context.map(String::from).or(kubeconfig.current_context.clone());
-    let options = KubeConfigOptions { context: context.clone(), ..Default::default() };
-    Ok((
-        Config::from_custom_kubeconfig(kubeconfig, &options)
-            .await
-            .map_err(|error| error.to_string())?,
-        context.unwrap_or_default(),
-    ))
+    }
 }
 
 #[async_trait]
@@ -147,18 +152,17 @@ impl Engine for Kube {
     }
 
     async fn create(&self, plan: &Plan, guest: &GuestFiles) -> Result<Created> {
-        let pod = manifests::pod(plan, &guest.boot)?;
         // A pod whose claim is missing would wait for it, so the pod, which a quota or a policy may refuse, can go first.
-        let Some(pod) =
-            self.api::<Pod>().create(&PostParams::default(), &pod).await.unless_conflict()?
-        else {
-            return Ok(Created::AlreadyExists);
-        };
+        let created =
+            match self.create_pod(&manifests::pod(plan, &guest.boot, Standard::Baseline)?).await {
+                Err(error) if failures::wants_restricted(&error) => {
+                    self.create_pod(&manifests::pod(plan, &guest.boot, Standard::Restricted)?).await
+                }
+                created => created,
+            };
+        let Some(pod) = created? else { return Ok(Created::AlreadyExists) };
         if let Some(claim) = manifests::claim(plan) {
-            self.api::<PersistentVolumeClaim>()
-                .create(&PostParams::default(), &claim)
-                .await
-                .unless_conflict()?;
+            self.create_object(&claim).await?;
         }
         Ok(Created::New(pods::id(&pod)))
     }

@@ -6,8 +6,8 @@ use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod, PodSpec};
 use k8s_openapi::api::networking::v1::{NetworkPolicy, NetworkPolicySpec};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta, OwnerReference};
-use kube::ResourceExt;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
+use kube::{Resource, ResourceExt};
 use sandbox_domain::identity::Labels;
 use sandbox_domain::plan::Plan;
 use sandbox_domain::settings::Network;
@@ -15,12 +15,16 @@ use sandbox_domain::{Error, Result};
 use serde_json::json;
 
 use crate::names::{claim_name, fit_name};
-use crate::pod_spec;
+use crate::pod_spec::{self, Standard};
 
 /// The sandbox's exact name and labels, which a pod's own are too strict to hold.
 pub const IDENTITY: &str = "sandbox/identity";
 /// The spec as we sent it, before any admission hook added to it. A wake sends it again.
 const SPEC: &str = "sandbox/spec";
+/// The annotations that came from the settings. A wake sets them again.
+const GIVEN: &str = "sandbox/annotations";
+/// How many milliseconds the pod may wait for a node.
+pub const PATIENCE: &str = "sandbox/patience";
 /// Set once the pod has its guest.
 pub const DELIVERED: &str = "sandbox/guest";
 /// A label on a pod whose network is off, which its NetworkPolicy selects.
@@ -33,7 +37,8 @@ fn fitted_labels(plan: &Plan) -> Labels {
         trimmed => trimmed.into(),
     };
     let labels = plan.labels.iter().filter(|(key, _)| !key.ends_with("-settings"));
-    labels.map(|(key, value)| (key.clone(), fit(value))).collect()
+    let given = plan.settings.kube_labels.clone();
+    given.into_iter().chain(labels.map(|(key, value)| (key.clone(), fit(value)))).collect()
 }
 
 pub fn claim(plan: &Plan) -> Option<PersistentVolumeClaim> {
@@ -55,12 +60,21 @@ pub fn claim(plan: &Plan) -> Option<PersistentVolumeClaim> {
     Some(PersistentVolumeClaim { metadata, spec: Some(spec), status: None })
 }
 
-pub fn pod(plan: &Plan, boot: &str) -> Result<Pod> {
+pub fn pod(plan: &Plan, boot: &str, standard: Standard) -> Result<Pod> {
+    let mut given = plan.settings.kube_annotations.clone();
+    let is_ours = |key: &&String| key.starts_with("sandbox/") || plan.labels.contains_key(*key);
+    if let Some(key) = given.keys().chain(plan.settings.kube_labels.keys()).find(is_ours) {
+        return Err(Error::invalid(
+            format!("{key} is a label or annotation that sandboxes need for themselves"),
+            "take it out of `kube_labels` or `kube_annotations`",
+        ));
+    }
+    given.insert(PATIENCE.into(), plan.settings.kube_schedule_timeout.0.to_string());
     let mut labels = fitted_labels(plan);
     if plan.network == Network::Off {
         labels.insert(ISOLATED.into(), String::new());
     }
-    Ok(assemble(&plan.name, &plan.labels, labels, pod_spec::spec(plan, boot)?))
+    Ok(assemble(&plan.name, &plan.labels, labels, given, pod_spec::spec(plan, boot, standard)?))
 }
 
 /// A new pod that is the same sandbox as `old`, under its own name or else `renamed`.
@@ -76,14 +90,23 @@ pub fn successor(old: &Pod, renamed: Option<&str>) -> Result<Pod> {
     let (name, exact_labels): (String, Labels) =
         serde_json::from_str(annotation(IDENTITY)).map_err(unreadable)?;
     let spec = serde_json::from_str(annotation(SPEC)).map_err(unreadable)?;
-    Ok(assemble(renamed.unwrap_or(&name), &exact_labels, old.labels().clone(), spec))
+    let given = serde_json::from_str(annotation(GIVEN)).unwrap_or_default();
+    Ok(assemble(renamed.unwrap_or(&name), &exact_labels, old.labels().clone(), given, spec))
 }
 
-fn assemble(name: &str, exact_labels: &Labels, mut labels: Labels, spec: PodSpec) -> Pod {
+fn assemble(
+    name: &str,
+    exact_labels: &Labels,
+    mut labels: Labels,
+    given: BTreeMap<String, String>,
+    spec: PodSpec,
+) -> Pod {
     if let Some(selected_by) = labels.get_mut(ISOLATED) {
         *selected_by = fit_name(name);
     }
-    let annotations = BTreeMap::from([
+    let mut annotations = given.clone();
+    annotations.extend([
+        (GIVEN.into(), json!(given).to_string()),
         (IDENTITY.into(), json!([name, exact_labels]).to_string()),
         (SPEC.into(), json!(spec).to_string()),
     ]);
@@ -96,20 +119,17 @@ fn assemble(name: &str, exact_labels: &Labels, mut labels: Labels, spec: PodSpec
     Pod { metadata, spec: Some(spec), status: None }
 }
 
-/// Denies all traffic to and from `pod`, if its network is off. The pod owns it, so it goes with the pod.
-pub fn network_policy(pod: &Pod) -> Option<NetworkPolicy> {
-    let selected = [(ISOLATED.into(), pod.labels().get(ISOLATED)?.clone())];
-    let (name, uid) = (pod.name_any(), pod.uid().unwrap_or_default());
+pub fn is_isolated(pod: &Pod) -> bool {
+    pod.labels().contains_key(ISOLATED)
+}
+
+/// Denies all traffic to and from `pod`, which [`is_isolated`], for as long as `owner` is there.
+pub fn network_policy<K: Resource<DynamicType = ()>>(pod: &Pod, owner: &K) -> NetworkPolicy {
+    let selected = [(ISOLATED.into(), pod.labels().get(ISOLATED).cloned().unwrap_or_default())];
     let metadata = ObjectMeta {
-        name: Some(format!("{name}-{uid}")),
+        name: Some(format!("{}-{}", pod.name_any(), owner.uid().unwrap_or_default())),
         labels: Some(pod.labels().clone()),
-        owner_references: Some(vec![OwnerReference {
-            api_version: "v1".into(),
-            kind: "Pod".into(),
-            name,
-            uid,
-            ..Default::default()
-        }]),
+        owner_references: Some(owner.owner_ref(&()).into_iter().collect()),
         ..Default::default()
     };
     let spec = NetworkPolicySpec {
@@ -121,7 +141,7 @@ pub fn network_policy(pod: &Pod) -> Option<NetworkPolicy> {
         policy_types: Some(vec!["Ingress".into(), "Egress".into()]),
         ..Default::default()
     };
-    Some(NetworkPolicy { metadata, spec: Some(spec) })
+    NetworkPolicy { metadata, spec: Some(spec) }
 }
 
 #[cfg(test)]
@@ -132,7 +152,7 @@ mod tests {
     use super::*;
 
     fn spec(plan: Result<Plan>) -> Value {
-        json!(pod(&plan.unwrap(), "{}").unwrap().spec)
+        json!(pod(&plan.unwrap(), "{}", Standard::Baseline).unwrap().spec)
     }
 
     #[test]
@@ -164,12 +184,30 @@ mod tests {
     }
 
     #[test]
+    fn a_read_only_claim_is_spared_the_group_and_gpus_are_a_limit() {
+        let mut volumes =
+            spec(samples::strict(&crate::TRAITS))["volumes"].as_array().unwrap().clone();
+        volumes.retain(|volume| volume["persistentVolumeClaim"]["claimName"] == "data");
+        assert_eq!(volumes[0]["persistentVolumeClaim"]["readOnly"], true);
+        let given = sandbox_domain::settings::Given {
+            gpus: "2".parse().ok(),
+            kube_fs_group: "none".parse().ok(),
+            ..Default::default()
+        };
+        let spec = spec(samples::sample(&crate::TRAITS, given, false));
+        assert_eq!(spec["containers"][0]["resources"]["limits"]["nvidia.com/gpu"], "2");
+        assert_eq!(spec["securityContext"].get("fsGroup"), None);
+    }
+
+    #[test]
     fn only_a_pod_whose_network_is_off_is_isolated_and_a_wake_changes_nothing() {
-        let plain = pod(&samples::plain(&crate::TRAITS).unwrap(), "{}").unwrap();
-        let strict = pod(&samples::strict(&crate::TRAITS).unwrap(), "{}").unwrap();
-        assert_eq!(network_policy(&plain), None);
+        let plain =
+            pod(&samples::plain(&crate::TRAITS).unwrap(), "{}", Standard::Baseline).unwrap();
+        let strict =
+            pod(&samples::strict(&crate::TRAITS).unwrap(), "{}", Standard::Baseline).unwrap();
+        assert!(!is_isolated(&plain) && is_isolated(&strict));
         assert_eq!(
-            json!(network_policy(&strict).unwrap().spec),
+            json!(network_policy(&strict, &strict).spec),
             json!({"podSelector": {"matchLabels": {ISOLATED: strict.name_any()}}, "policyTypes": ["Ingress", "Egress"]})
         );
         assert_eq!(successor(&strict, None).unwrap(), strict);

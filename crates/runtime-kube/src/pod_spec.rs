@@ -7,32 +7,43 @@ use k8s_openapi::api::core::v1::{Container, PodSpec, Volume, VolumeMount};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use sandbox_domain::folders::GUEST_FOLDER;
 use sandbox_domain::hardening::Measure;
+use sandbox_domain::hardware::{Cpu, Gpus, Processors};
 use sandbox_domain::mounts::Source;
 use sandbox_domain::plan::{Plan, RunAs};
-use sandbox_domain::settings::{Pull, Toleration};
+use sandbox_domain::settings::{Group, Pull, Toleration};
 use sandbox_domain::units::{ByteSize, MIB};
 use sandbox_domain::{Error, Result};
 
 use crate::names::claim_name;
+use crate::preparation;
 
 pub const CONTAINER: &str = "sandbox";
 /// Sandboxes are mostly idle, so they reserve little and may burst to their limits.
 const RESERVED_MEMORY: ByteSize = ByteSize(64 * MIB);
 const RESERVED_CPU: &str = "10m";
-/// Any group will do: it makes the claim writable for an image whose user is not root.
-const VOLUME_GROUP: u32 = 1000;
+const CPU_LABEL: &str = "kubernetes.io/arch";
 
-pub fn spec(plan: &Plan, boot: &str) -> Result<PodSpec> {
+/// Which of the Pod Security Standards a pod meets.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Standard {
+    Baseline,
+    /// It has no capability, and its node refuses to run it as root.
+    Restricted,
+}
+
+pub fn spec(plan: &Plan, boot: &str, standard: Standard) -> Result<PodSpec> {
     let settings = &plan.settings;
     let (volumes, mounts) = storage(plan)?;
-    let (of_pod, of_container) = security(plan);
-    let container = Container {
+    let (of_pod, of_container) = security(plan, standard);
+    let mut container = Container {
         volume_mounts: Some(mounts),
         security_context: Some(of_container),
         ..container(plan, boot)?
     };
+    let preparation = preparation::container(plan, &mut container);
     let secret = |name: &String| core::LocalObjectReference { name: name.clone() };
     Ok(PodSpec {
+        init_containers: preparation.map(|preparation| vec![preparation]),
         containers: vec![container],
         volumes: Some(volumes),
         restart_policy: Some("Never".into()),
@@ -41,11 +52,22 @@ pub fn spec(plan: &Plan, boot: &str) -> Result<PodSpec> {
         enable_service_links: Some(false),
         security_context: Some(of_pod),
         runtime_class_name: settings.oci_runtime.clone(),
-        node_selector: Some(settings.kube_node_selector.clone()),
+        node_selector: Some(node_selector(plan)?),
         tolerations: Some(settings.kube_tolerations.iter().map(toleration).collect()),
         image_pull_secrets: Some(settings.kube_pull_secrets.iter().map(secret).collect()),
         ..Default::default()
     })
+}
+
+/// In a cluster with two kinds of CPU, only some nodes can run the guest.
+fn node_selector(plan: &Plan) -> Result<BTreeMap<String, String>> {
+    let mut selector = plan.settings.kube_node_selector.clone();
+    let Some(guest) = &plan.guest_cpu else { return Ok(selector) };
+    let asked = selector.insert(CPU_LABEL.into(), guest.to_string());
+    let engine = asked.and_then(|name| Cpu::named(&name));
+    Processors { guest: Some(guest), engine: engine.as_ref(), image: None, platform: None }
+        .check()?;
+    Ok(selector)
 }
 
 fn container(plan: &Plan, boot: &str) -> Result<Container> {
@@ -65,7 +87,7 @@ fn container(plan: &Plan, boot: &str) -> Result<Container> {
         image_pull_policy: Some(policy.into()),
         // The kubelet expands `$(NAME)` in a command, unless the dollar is doubled.
         command: Some(command.map(|word| word.replace('$', "$$")).into()),
-        working_dir: Some("/".into()),
+        working_dir: plan.workdir.is_some().then(|| "/".into()),
         env: Some(vec![core::EnvVar {
             name: "SANDBOX_POD_UID".into(),
             value: None,
@@ -85,13 +107,22 @@ fn resources(plan: &Plan) -> core::ResourceRequirements {
         ("memory", plan.limits.memory.map(bytes)),
         ("cpu", plan.limits.cpus.map(|cpus| Quantity(format!("{}m", cpus.0)))),
         ("ephemeral-storage", plan.limits.disk.map(bytes)),
+        (
+            "nvidia.com/gpu",
+            match plan.settings.gpus {
+                Gpus::Count(count @ 1..) => Some(Quantity(count.to_string())),
+                _ => None,
+            },
+        ),
     ];
     let memory = plan.limits.memory.map_or(RESERVED_MEMORY, |size| size.min(RESERVED_MEMORY));
-    let requests = BTreeMap::from([
+    let mut requests = BTreeMap::from([
         ("cpu".into(), Quantity(RESERVED_CPU.into())),
         ("memory".into(), bytes(memory)),
         ("ephemeral-storage".into(), bytes(ByteSize(0))),
     ]);
+    let given = plan.settings.kube_requests.clone();
+    requests.extend(given.into_iter().map(|(name, amount)| (name, Quantity(amount))));
     core::ResourceRequirements {
         limits: Some(
             limits.into_iter().filter_map(|(name, limit)| Some((name.into(), limit?))).collect(),
@@ -101,20 +132,26 @@ fn resources(plan: &Plan) -> core::ResourceRequirements {
     }
 }
 
-fn security(plan: &Plan) -> (core::PodSecurityContext, core::SecurityContext) {
-    let mut pod = core::PodSecurityContext {
-        fs_group: Some(VOLUME_GROUP.into()),
-        fs_group_change_policy: Some("OnRootMismatch".into()),
+fn security(plan: &Plan, standard: Standard) -> (core::PodSecurityContext, core::SecurityContext) {
+    let mut pod = core::PodSecurityContext::default();
+    // It makes the claim writable for a user who is not root.
+    if let Group::Id(gid) = plan.settings.kube_fs_group {
+        (pod.fs_group, pod.fs_group_change_policy) =
+            (Some(gid.into()), Some("OnRootMismatch".into()));
+    }
+    let is_restricted = standard == Standard::Restricted;
+    let mut container = core::SecurityContext {
+        run_as_non_root: is_restricted.then_some(true),
         ..Default::default()
     };
-    let mut container = core::SecurityContext::default();
     if let RunAs::HostUser { uid, gid } = plan.run_as {
         (container.run_as_user, container.run_as_group) = (Some(uid.into()), Some(gid.into()));
     }
     for measure in &plan.hardening {
         match measure {
             Measure::KeepOnly(kept) => {
-                let add = Some(kept.iter().map(|privilege| privilege.name().into()).collect());
+                let add = (!is_restricted)
+                    .then(|| kept.iter().map(|privilege| privilege.name().into()).collect());
                 container.capabilities =
                     Some(core::Capabilities { drop: Some(vec!["ALL".into()]), add });
             }
@@ -148,8 +185,12 @@ fn storage(plan: &Plan) -> Result<(Vec<Volume>, Vec<VolumeMount>)> {
         empty_dir: Some(folder),
         ..Default::default()
     };
-    let claimed = |name: &str, claim_name| {
-        let claim = core::PersistentVolumeClaimVolumeSource { claim_name, read_only: None };
+    let claimed = |name: &str, claim_name, read_only: bool| {
+        // Read-only on the mount alone, its files would still be given to the group.
+        let claim = core::PersistentVolumeClaimVolumeSource {
+            claim_name,
+            read_only: read_only.then_some(true),
+        };
         Volume { name: name.into(), persistent_volume_claim: Some(claim), ..Default::default() }
     };
     let at = |name: &str, path: &str| VolumeMount {
@@ -163,7 +204,7 @@ fn storage(plan: &Plan) -> Result<(Vec<Volume>, Vec<VolumeMount>)> {
     let mut volumes = vec![empty("guest", Default::default())];
     let mut mounts = vec![at("guest", GUEST_FOLDER)];
     if let Some(claim) = claim_name(plan) {
-        volumes.push(claimed("durable", claim));
+        volumes.push(claimed("durable", claim, false));
         // Shell state and jobs then outlast a stop, although the pod does not.
         if !plan.stamp.private {
             mounts.push(durable("state", &format!("{GUEST_FOLDER}/state")));
@@ -183,7 +224,7 @@ fn storage(plan: &Plan) -> Result<(Vec<Volume>, Vec<VolumeMount>)> {
                     size_limit: Some(bytes(*size)),
                 },
             ),
-            Source::Volume(claim) => claimed(&name, claim.clone()),
+            Source::Volume(claim) => claimed(&name, claim.clone(), mount.read_only),
             _ => {
                 let message = format!("a pod cannot mount the host's files at {}", mount.target);
                 return Err(Error::unsupported(message, "copy them in with {put}"));

@@ -40,6 +40,14 @@ pub fn container_state(pod: &Pod) -> Option<&ContainerState> {
         .as_ref()
 }
 
+/// That of the init container, unless that has done its work.
+pub fn preparation_state(pod: &Pod) -> Option<&ContainerState> {
+    let states = pod.status.as_ref()?.init_container_statuses.iter().flatten();
+    let is_done =
+        |state: &ContainerState| state.terminated.as_ref().is_some_and(|end| end.exit_code == 0);
+    states.filter_map(|container| container.state.as_ref()).find(|state| !is_done(state))
+}
+
 fn millis(time: Option<&Time>) -> Option<u64> {
     time?.0.as_millisecond().try_into().ok().filter(|millis| *millis > 0)
 }
@@ -50,8 +58,10 @@ pub fn instance(pod: &Pod) -> Instance {
         .get(IDENTITY)
         .and_then(|json| serde_json::from_str::<(String, Labels)>(json).ok());
     let (name, labels) = exact.unwrap_or_else(|| (pod.name_any(), pod.labels().clone()));
-    let (status, container) =
-        (pod.status.clone().unwrap_or_default(), container_state(pod).cloned().unwrap_or_default());
+    let (status, container) = (
+        pod.status.clone().unwrap_or_default(),
+        preparation_state(pod).or(container_state(pod)).cloned().unwrap_or_default(),
+    );
     let created = millis(pod.metadata.creation_timestamp.as_ref());
     let now = UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as u64);
     let state = match status.phase.as_deref() {
@@ -61,8 +71,9 @@ pub fn instance(pod: &Pod) -> Instance {
         Some("Running") if pod.annotations().contains_key(DELIVERED) => State::Running,
         // Whoever waited for it has long since given up or died.
         Some("Pending")
-            if obstacle(pod).is_some()
-                && created.is_some_and(|created| created + LEFTOVER_AGE.0 < now) =>
+            if obstacle(pod, false).zip(created).is_some_and(|((patience, _), created)| {
+                created + patience.as_millis() as u64 + LEFTOVER_AGE.0 < now
+            }) =>
         {
             State::Created
         }

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::{Event, Pod};
-use k8s_openapi::api::networking::v1::NetworkPolicy;
-use kube::api::{ListParams, Patch, PatchParams, PostParams};
+use k8s_openapi::api::core::v1::{ContainerStateWaiting, Event, Pod};
+use kube::ResourceExt;
+use kube::api::{ListParams, Patch, PatchParams};
 use sandbox_domain::instance::{Started, State};
 use sandbox_domain::{Error, ErrorKind, Result};
 use tokio::sync::watch;
@@ -13,7 +13,9 @@ use tokio::time::{sleep, timeout};
 use crate::failures::{Outcome, refused};
 use crate::{Kube, manifests, pods, streams};
 
-/// The scheduler's first "no" is often mended in a moment, as when another pod is just ending.
+/// A node that is asked for many images at once refuses some, and tries them again later.
+const THROTTLED: Duration = Duration::from_secs(10 * 60);
+/// For a pod that does not say how long it may wait for a node.
 const UNSCHEDULABLE: Duration = Duration::from_secs(5);
 /// A volume may have to be provisioned first.
 const UNBOUND_CLAIM: Duration = Duration::from_secs(30);
@@ -21,9 +23,20 @@ const UNBOUND_CLAIM: Duration = Duration::from_secs(30);
 const QUIET: Duration = Duration::from_secs(45);
 const CALL: Duration = Duration::from_secs(60);
 
+fn waiting(pod: &Pod) -> Option<&ContainerStateWaiting> {
+    pods::preparation_state(pod).or(pods::container_state(pod))?.waiting.as_ref()
+}
+
+/// Whether the pull that last failed was only one too many. `None` if the pod does not say just now.
+fn is_throttled(pod: &Pod) -> Option<bool> {
+    let waiting = waiting(pod)?;
+    let is_throttled = waiting.message.as_ref()?.contains("QPS exceeded");
+    (is_throttled || waiting.reason.as_deref() != Some("ImagePullBackOff")).then_some(is_throttled)
+}
+
 /// What keeps a pod from starting, and how long it is given to pass.
-pub fn obstacle(pod: &Pod) -> Option<(Duration, Error)> {
-    if let Some(waiting) = pods::container_state(pod).and_then(|state| state.waiting.as_ref()) {
+pub fn obstacle(pod: &Pod, is_throttled: bool) -> Option<(Duration, Error)> {
+    if let Some(waiting) = waiting(pod) {
         let reason = waiting.reason.as_deref().filter(|reason| {
             ["Err", "BackOff", "Invalid"].iter().any(|sign| reason.contains(sign))
         })?;
@@ -36,23 +49,33 @@ pub fn obstacle(pod: &Pod) -> Option<(Duration, Error)> {
                 ErrorKind::ImageUnavailable,
                 "check the image's name, and `kube_pull_secrets` for a private registry",
             ),
+            false if message.contains("runAsNonRoot") => (
+                ErrorKind::StartFailed,
+                "this namespace takes only users that are not root, and given by number; use {set kube_user=1000}",
+            ),
             false => (ErrorKind::StartFailed, "check the image and the mounts"),
         };
-        return Some((Duration::ZERO, Error::new(kind, message, hint)));
+        return Some((
+            if is_throttled { THROTTLED } else { Duration::ZERO },
+            Error::new(kind, message, hint),
+        ));
     }
     let mut conditions = pod.status.as_ref()?.conditions.iter().flatten();
     let why = conditions
         .find(|condition| condition.type_ == "PodScheduled" && condition.status == "False")?
         .message
         .as_deref()?;
+    let given =
+        pod.annotations().get(manifests::PATIENCE).and_then(|millis| millis.parse::<u32>().ok());
+    let given = given.map_or(UNSCHEDULABLE, |millis| Duration::from_millis(millis.into()));
     let (patience, hint) = match why.to_lowercase().contains("persistentvolumeclaim") {
         true => (
-            UNBOUND_CLAIM,
+            UNBOUND_CLAIM.max(given),
             "check `kube_storage_class`, and use {purge} to change it; or use {set persistent=false}",
         ),
         false => (
-            UNSCHEDULABLE,
-            "check `kube_node_selector` and `kube_tolerations`, or try again when the cluster has room",
+            given,
+            "check `kube_node_selector` and `kube_tolerations`, or give an autoscaler more time with {set kube_schedule_timeout}",
         ),
     };
     Some((
@@ -117,38 +140,28 @@ impl Kube {
 
     /// Replaces a stopped pod, and isolates the new one. No command can run before that, since there is no guest yet.
     async fn prepare(&self, id: &str, remake: Option<Remake<'_>>) -> Result<Option<String>> {
-        let Some(mut pod) = self.pod(id).await? else { return Ok(None) };
-        if let Some(remake) = remake {
-            let renamed = if let Remake::Named(name) = remake { Some(name) } else { None };
-            let successor = manifests::successor(&pod, renamed)?;
-            self.delete_pod(id).await?;
-            let Some(created) = self
-                .api::<Pod>()
-                .create(&PostParams::default(), &successor)
-                .await
-                .unless_conflict()?
-            else {
-                return Ok(None);
-            };
-            pod = created;
-        }
-        if let Some(policy) = manifests::network_policy(&pod) {
-            self.api::<NetworkPolicy>()
-                .create(&PostParams::default(), &policy)
-                .await
-                .unless_conflict()?;
-        }
-        Ok(Some(pods::id(&pod)))
+        let Some(pod) = self.pod(id).await? else { return Ok(None) };
+        let Some(remake) = remake else {
+            // Whoever created it may have died before its policy was there.
+            self.isolate(&pod).await?;
+            return Ok(Some(pods::id(&pod)));
+        };
+        let renamed = if let Remake::Named(name) = remake { Some(name) } else { None };
+        let successor = manifests::successor(&pod, renamed)?;
+        self.delete_pod(id).await?;
+        Ok(self.create_pod(&successor).await?.as_ref().map(pods::id))
     }
 
     /// The pod once its container has started or ended. `None` if it is removed first.
     async fn await_container(&self, id: &str) -> Result<Option<Pod>> {
         let (report, mut blocked) = watch::channel(None);
+        let mut throttled = false;
         let settled = self.await_pod(id, |pod| {
             let Some(pod) = pod.filter(|pod| pod.metadata.deletion_timestamp.is_none()) else {
                 return Some(None);
             };
-            let now = obstacle(pod);
+            throttled = is_throttled(pod).unwrap_or(throttled);
+            let now = obstacle(pod, throttled);
             report.send_if_modified(|before| std::mem::replace(before, now.clone()) != now);
             let runs = pods::container_state(pod).is_some_and(|state| state.running.is_some());
             (runs || pods::instance(pod).state == State::Stopped).then(|| Some(pod.clone()))
@@ -178,7 +191,14 @@ impl Kube {
             .limit(crate::PAGE);
         let events = self.api::<Event>().list(&query).await.map_err(refused)?.items;
         let persistent = |event: &&Event| {
-            event.reason.as_deref() != Some("FailedScheduling") && event.count.unwrap_or(1) > 2
+            // The pod's own status tells of these.
+            let message = event.message.as_deref().unwrap_or_default();
+            let is_of_pull = ["QPS exceeded", "ErrImagePull", "ImagePullBackOff"]
+                .iter()
+                .any(|sign| message.contains(sign));
+            event.reason.as_deref() != Some("FailedScheduling")
+                && !is_of_pull
+                && event.count.unwrap_or(1) > 2
         };
         match events.iter().rfind(persistent).and_then(|event| event.message.as_ref()) {
             Some(message) => Err(Error::new(

@@ -58,7 +58,9 @@ static RUNTIMES: &[Registration] = &[
     #[cfg(feature = "kube")]
     Registration {
         traits: runtime_kube::TRAITS,
-        reach: |_, settings, endpoint| boxed(runtime_kube::Kube::reach(settings, endpoint)),
+        reach: |host, settings, endpoint| {
+            boxed(runtime_kube::Kube::reach(&host.caller, settings, endpoint))
+        },
         is_present: |_, _| false,
     },
 ];

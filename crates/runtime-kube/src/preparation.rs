@@ -1,0 +1,64 @@
+//! A pod's init container. It sees the image with nothing mounted over it, and copies from there.
+
+use k8s_openapi::api::core::v1::{Container, VolumeMount};
+use sandbox_domain::folders::{GUEST_FOLDER, HOME, WORKSPACE};
+use sandbox_domain::mounts::Source;
+use sandbox_domain::plan::{Plan, RunAs};
+use sandbox_domain::settings::LayoutKind;
+
+/// Where it has the volumes that it fills.
+const VOLUMES: &str = "/.sandbox-volumes";
+
+/// `main` is the sandbox's own container, which gets the files that this one makes for it.
+pub fn container(plan: &Plan, main: &mut Container) -> Option<Container> {
+    let mut mounts = Vec::new();
+    let mut steps: Vec<String> = Vec::new();
+    for mount in main.volume_mounts.iter().flatten() {
+        let (target, whole) = (&mount.mount_path, format!("{VOLUMES}/{}", mount.name));
+        let source = plan.mount_at(target).map(|mount| &mount.source);
+        match (target.as_str(), source) {
+            (HOME | WORKSPACE, Some(Source::DurableVolume { part, .. })) => {
+                steps.push(format!("durable {target} {whole}/{part}"));
+            }
+            (HOME | WORKSPACE | "/home", Some(Source::Scratch { size, .. })) => {
+                steps.push(format!("in_memory {target} {whole} {}", size.0 / 2048));
+            }
+            (GUEST_FOLDER, _) => {
+                mounts.push(mount.clone());
+                continue;
+            }
+            _ => continue,
+        }
+        if mounts.iter().all(|known| known.mount_path != whole) {
+            mounts.push(VolumeMount {
+                name: mount.name.clone(),
+                mount_path: whole,
+                ..Default::default()
+            });
+        }
+    }
+    if plan.settings.layout == LayoutKind::Workspace {
+        steps.push("tell_of_workdir".into());
+    }
+    if matches!(plan.run_as, RunAs::HostUser { uid: 1.., .. }) {
+        steps.push("name_user".into());
+        for table in ["passwd", "group"] {
+            main.volume_mounts.get_or_insert_default().push(VolumeMount {
+                name: "guest".into(),
+                mount_path: format!("/etc/{table}"),
+                sub_path: Some(table.into()),
+                ..Default::default()
+            });
+        }
+    }
+    let script = format!("{}{}\n", include_str!("prepare.sh"), steps.join("\n"));
+    (!steps.is_empty()).then(|| Container {
+        name: "prepare".into(),
+        // The kubelet expands `$(NAME)` in a command, unless the dollar is doubled.
+        command: Some(vec!["sh".into(), "-c".into(), script.replace('$', "$$")]),
+        working_dir: None,
+        volume_mounts: Some(mounts),
+        termination_message_policy: Some("FallbackToLogsOnError".into()),
+        ..main.clone()
+    })
+}
