@@ -56,7 +56,12 @@ fn main() {
             "skipped: the conformance suite needs engines and images; `cargo xtask test` provides them"
         );
     }
-    libtest_mimic::run(&Arguments::from_args(), trials).exit();
+    // A filter may have several parts, as in `jobs|ports`.
+    let mut arguments = Arguments::from_args();
+    if let Some(parts) = arguments.filter.take_if(|filter| filter.contains('|')) {
+        trials.retain(|trial| parts.split('|').any(|part| trial.name().contains(part)));
+    }
+    libtest_mimic::run(&arguments, trials).exit();
 }
 
 fn run(target: &'static Target, case: &Case, skipped: bool) -> Result<(), libtest_mimic::Failed> {

@@ -15,11 +15,15 @@ pub enum Need {
     NetworkOff,
     /// The CLI keeps its connection warm in a relay.
     Relay,
+    Api,
     Cli,
     Docker,
     Native,
     Kube,
     Gvisor,
+    /// Commands run on the host's own kernel, at its speed, and the host sees their processes.
+    Kernel,
+    Podman,
     /// The suite is root, so that a case may mount a small disk in its own folder.
     Mounting,
     /// An engine of the suite's own, which a case may restart. Such a target runs only those cases.
@@ -47,8 +51,7 @@ const ENGINE: &[Need] = &[
     Mounting,
 ];
 /// Its limits bind gVisor as a whole, which ends at them.
-const GVISOR: &[Need] =
-    &[Gvisor, Images, Engine, HostPaths, Users, MountOptions, NetworkOff, Relay, Mounting];
+const GVISOR: &[Need] = &[Gvisor, Images, Engine, HostPaths, Users, NetworkOff, Relay, Mounting];
 const NATIVE: &[Need] = &[Native, HostPaths, MountOptions, NetworkOff];
 /// No account has it.
 pub const ORDINARY_UID: u32 = 4321;
@@ -84,7 +87,12 @@ pub const TARGETS: &[Target] = &[
 
 impl Target {
     pub fn has(&self, need: Need) -> bool {
-        self.lists.iter().any(|list| list.contains(&need))
+        match need {
+            Kernel => !self.has(Gvisor),
+            Api => self.runtime == "api",
+            Podman => self.is_podman(),
+            _ => self.lists.iter().any(|list| list.contains(&need)),
+        }
     }
 
     pub fn runs(&self, needs: &[Need]) -> bool {

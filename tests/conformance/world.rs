@@ -152,6 +152,10 @@ impl World {
         }
         world.set("HOME", world.root.join("home").display());
         world.set("SANDBOX_STATE_DIR", world.root.join("state").display());
+        // Shared, so that each image is looked into once.
+        if target.has(Need::Engine) {
+            world.set("XDG_CACHE_HOME", lab().join("cache").display());
+        }
         world.set("SANDBOX_LABEL_NAMESPACE", &world.namespace);
         world.set("SANDBOX_RUNTIME", target.runtime);
         if target.has(Need::Images) {

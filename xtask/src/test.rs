@@ -116,6 +116,7 @@ fn native_as_root(lab: &Lab) -> Result<Prepared> {
 
 fn docker(lab: &Lab) -> Result<Prepared> {
     lab.docker()?;
+    read(&mut lab.script("hermes", &[]))?;
     Ok(("docker-api,docker-cli", vec![registry(lab)?]))
 }
 
@@ -126,7 +127,7 @@ fn podman(lab: &Lab) -> Result<Prepared> {
 fn gvisor(lab: &Lab) -> Result<Prepared> {
     require(&["runsc"])?;
     let (running, host) = lab.private_docker()?;
-    lab.images(&["all", "docker", "-H", &host])?;
+    lab.images(&["gvisor", "docker", "-H", &host])?;
     Ok(("gvisor", vec![running]))
 }
 

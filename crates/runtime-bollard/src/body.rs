@@ -39,6 +39,8 @@ pub fn container(
                 .collect(),
         ),
         user: container::user(plan),
+        volumes: matches!(guest_folder, GuestFolder::OnNewVolume)
+            .then(|| vec![GUEST_FOLDER.into()]),
         hostname: container::hostname(plan, dialect).map(String::from),
         labels: Some(plan.labels.clone().into_iter().collect()),
         working_dir: replaced.then(|| "/".into()),
@@ -135,19 +137,15 @@ fn host_config(
             }
         }
     }
-    let mut anonymous: Vec<&str> = container::labelled_volumes(plan, dialect).collect();
-    match guest_folder {
-        GuestFolder::OnItsRoot => {}
-        GuestFolder::OnNewVolume => anonymous.push(GUEST_FOLDER),
-        GuestFolder::SharedWith(id) => config.volumes_from = Some(vec![id.into()]),
+    if let GuestFolder::SharedWith(id) = guest_folder {
+        config.volumes_from = Some(vec![id.into()]);
     }
-    for target in anonymous {
+    for target in container::labelled_volumes(plan, dialect) {
         let labels = Some(plan.labels.clone().into_iter().collect());
         config.mounts.get_or_insert_default().push(Mount {
             typ: Some(MountType::VOLUME),
             target: Some(target.into()),
-            volume_options: (dialect == Dialect::Docker)
-                .then(|| MountVolumeOptions { labels, ..Default::default() }),
+            volume_options: Some(MountVolumeOptions { labels, ..Default::default() }),
             ..Default::default()
         });
     }

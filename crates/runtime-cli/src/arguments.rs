@@ -72,15 +72,13 @@ pub fn create(plan: &Plan, guest_folder: GuestFolder<'_>, spelling: Spelling) ->
     }
     call.arguments.extend((!call.env_file.is_empty()).then(|| "--env-file=/dev/stdin".into()));
     call.arguments.extend(plan.labels.iter().map(|(key, value)| format!("--label={key}={value}")));
-    let mut anonymous: Vec<&str> = container::labelled_volumes(plan, server).collect();
     match guest_folder {
         GuestFolder::OnItsRoot => {}
-        GuestFolder::OnNewVolume => anonymous.push(GUEST_FOLDER),
+        GuestFolder::OnNewVolume => call.arguments.push(format!("--volume={GUEST_FOLDER}")),
         GuestFolder::SharedWith(id) => call.arguments.push(format!("--volumes-from={id}")),
     }
-    for target in anonymous {
-        let labels = plan.labels.iter().filter(|_| server == Dialect::Docker);
-        let labels = labels.map(|(key, value)| format!("volume-label={key}={value}"));
+    for target in container::labelled_volumes(plan, server) {
+        let labels = plan.labels.iter().map(|(key, value)| format!("volume-label={key}={value}"));
         let fields = ["type=volume".into(), format!("target={target}")];
         call.arguments.push(long_mount(fields.into_iter().chain(labels)));
     }

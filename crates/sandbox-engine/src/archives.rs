@@ -48,6 +48,7 @@ pub enum Clash {
 #[derive(Clone, Copy)]
 pub enum GuestFolder<'a> {
     OnItsRoot,
+    /// Made as an image's `VOLUME` is. Docker would not hold any other kind for a container that shares it.
     OnNewVolume,
     /// On the volume of the container with this id.
     SharedWith(&'a str),

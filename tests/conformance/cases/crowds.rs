@@ -13,7 +13,7 @@ crate::cases![
     connections_are_not_bound_by_the_commands_descriptor_limit: HostPaths,
     too_many_connections_wait_and_cost_no_command: Docker,
     many_tasks_need_no_more_descriptors_or_reads: Native,
-    two_hundred_callers_wake_one_sandbox: HostPaths,
+    two_hundred_callers_wake_one_sandbox: HostPaths & Kernel,
 ];
 
 /// Sends back each byte, for any number of connections.

@@ -5,9 +5,9 @@ crate::cases![
     only_the_planned_privileges_remain,
     scratch_folders_have_their_options: MountOptions,
     with_the_network_off_there_is_only_loopback: NetworkOff,
-    the_network_is_on_by_default_on_an_engine: Engine,
+    the_network_is_on_by_default_on_an_engine: Engine & Kernel,
     orphans_are_reaped,
-    doctor_tries_the_runtime_and_agrees_with_what_it_declares,
+    doctor_tries_the_runtime_and_agrees_with_what_it_declares: Kernel,
     doctor_keeps_the_network_off: Cli,
 ];
 
@@ -15,13 +15,30 @@ fn only_the_planned_privileges_remain(w: &World) {
     // CHOWN, DAC_OVERRIDE, FOWNER, KILL, SETGID and SETUID.
     let expected =
         "CapEff:\t00000000000000eb\nCapBnd:\t00000000000000eb\nNoNewPrivs:\t1\nSeccomp:\t2";
-    assert_eq!(w.sh("grep -E '^(CapEff|CapBnd|NoNewPrivs|Seccomp):' /proc/self/status"), expected);
+    if w.target.has(Need::Gvisor) {
+        // It filters its own calls to the host, and its /proc does not show the last two.
+        assert!(expected.starts_with(&w.sh("grep -E '^Cap(Eff|Bnd):' /proc/self/status")));
+        assert_eq!(
+            w.sh("python3 -c 'import ctypes; print(ctypes.CDLL(None).prctl(39, 0, 0, 0, 0))'"),
+            "1"
+        );
+        assert!(w.sh("dmesg").contains("gVisor"));
+    } else {
+        assert_eq!(
+            w.sh("grep -E '^(CapEff|CapBnd|NoNewPrivs|Seccomp):' /proc/self/status"),
+            expected
+        );
+    }
     assert_ne!(w.run(&["exec", "mount -t tmpfs none /tmp"]).code, 0);
 }
 
 fn scratch_folders_have_their_options(w: &World) {
-    let script = r#"for d in /tmp /var/tmp /run /workspace /root /home; do cp /bin/true $d/t; $d/t 2>/dev/null; echo $d $? $(grep " $d " /proc/mounts | grep -c nosuid); done
-        df -m --output=size /tmp /var/tmp /run /dev/shm | xargs"#;
+    if w.target.has(Need::Images) {
+        // Debian has files in /root, which is then not in memory.
+        w.use_image("busybox");
+    }
+    let script = r#"for d in /tmp /var/tmp /run /workspace /root /home; do cp /bin/true $d/; $d/true 2>/dev/null; echo $d $? $(grep " $d " /proc/mounts | grep -c nosuid); done
+        df -m /tmp /var/tmp /run /dev/shm | awk '{print $2}' | xargs"#;
     assert_eq!(
         w.ok(&["run", "--memory", "0", script]),
         "/tmp 0 1\n/var/tmp 126 1\n/run 126 1\n/workspace 0 1\n/root 0 1\n/home 0 1\n1M-blocks 512 256 64 1024"

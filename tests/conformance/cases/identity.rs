@@ -103,7 +103,7 @@ fn drift_is_refused_until_recreate(w: &World) {
 fn settings_are_inherited_until_rm(w: &World) {
     w.ok(&["exec", "--idle-timeout", "2h", "--timeout", "9", "true"]);
     let runtime = w.target.runtime;
-    ["SANDBOX_IMAGE", "SANDBOX_RUNTIME", "SANDBOX_ENGINE_BINARY"]
+    ["SANDBOX_IMAGE", "SANDBOX_RUNTIME", "SANDBOX_ENGINE_BINARY", "SANDBOX_OCI_RUNTIME"]
         .iter()
         .for_each(|name| w.unset(name));
     w.behind_its_back("rm");

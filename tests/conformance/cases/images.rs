@@ -12,7 +12,7 @@ crate::cases![
     an_image_with_only_sh_keeps_its_folder_and_exports: Images,
     dash_will_do_as_the_shell: Engine,
     an_image_with_no_shell_is_a_clear_error_and_leaves_nothing: Images,
-    the_images_path_stays_in_front: Images,
+    what_the_profile_drops_from_the_path_comes_back: Images,
     an_images_own_user_has_a_home_and_workspace: Engine,
     the_host_user_needs_no_passwd_entry: Engine & Docker,
     what_root_made_inside_an_ordinary_user_can_purge: Engine & Docker,
@@ -83,10 +83,10 @@ fn an_image_with_no_shell_is_a_clear_error_and_leaves_nothing(w: &World) {
     assert!(w.listed().is_empty());
 }
 
-fn the_images_path_stays_in_front(w: &World) {
+fn what_the_profile_drops_from_the_path_comes_back(w: &World) {
     w.use_image("own-path");
     for _ in 0..2 {
-        assert_eq!(w.sh("echo $PATH; cat /tmp/reads"), "/opt/tool/bin:/bin:/from/profile\nread");
+        assert_eq!(w.sh("echo $PATH; cat /tmp/reads"), "/from/profile:/opt/tool/bin:/bin\nread");
     }
 }
 
@@ -105,7 +105,7 @@ fn an_images_own_user_has_a_home_and_workspace(w: &World) {
 }
 
 /// `sandbox` as a user who is not root, but may use the engine.
-fn as_ordinary_user(w: &World, arguments: &[&str]) -> String {
+pub fn as_ordinary_user(w: &World, arguments: &[&str]) -> String {
     let socket = std::env::var("DOCKER_HOST")
         .map_or("/var/run/docker.sock".into(), |host| host.replace("unix://", ""));
     for folder in [w.folder("../own"), w.cwd.clone()] {
@@ -115,13 +115,15 @@ fn as_ordinary_user(w: &World, arguments: &[&str]) -> String {
     run(command
         .env("SANDBOX_STATE_DIR", w.root.join("own"))
         .env("HOME", w.root.join("own"))
+        .env_remove("XDG_CACHE_HOME")
         .uid(ORDINARY_UID)
         .gid(std::fs::metadata(socket).unwrap().gid()))
     .ok()
 }
 
 fn the_host_user_needs_no_passwd_entry(w: &World) {
-    let script = "touch ~/a /workspace/new && id -u && grep CapBnd /proc/self/status";
+    let script =
+        "touch ~/a ~/.bashrc /workspace/new && id -u && whoami && grep CapBnd /proc/self/status";
     for flags in [
         &["exec", "--host-user"][..],
         &["run", "--host-user"],
@@ -129,7 +131,7 @@ fn the_host_user_needs_no_passwd_entry(w: &World) {
     ] {
         assert_eq!(
             as_ordinary_user(w, &[flags, &[script]].concat()),
-            format!("{ORDINARY_UID}\nCapBnd:\t000000000000000b")
+            format!("{ORDINARY_UID}\nuser\nCapBnd:\t000000000000000b")
         );
     }
     assert_eq!(std::fs::metadata(w.cwd.join("new")).unwrap().uid(), ORDINARY_UID);

@@ -11,6 +11,9 @@ crate::cases![
     what_the_cluster_refuses_is_told_in_its_words: Kube,
     a_server_with_another_certificate_is_refused: Kube,
     an_evicted_pod_comes_back: Kube,
+    a_restricted_namespace_takes_a_user_that_is_not_root: Kube,
+    a_pod_has_the_given_requests_and_marks_and_waits_for_its_node: Kube,
+    a_home_too_large_for_memory_is_told_of: Kube,
     thirty_sandboxes_from_two_clients_work_and_leave_nothing: Kube,
 ];
 
@@ -58,7 +61,7 @@ fn a_pod_is_hardened_and_placed_as_asked(w: &World) {
     );
     assert_eq!(
         json!([spec["nodeSelector"], spec["tolerations"][0]["value"], spec["imagePullSecrets"]]),
-        json!([{"kubernetes.io/os": "linux"}, "yes", [{"name": "login"}]])
+        json!([{"kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}, "yes", [{"name": "login"}]])
     );
 }
 
@@ -120,18 +123,8 @@ fn what_the_cluster_refuses_is_told_in_its_words(w: &World) {
             .contains("cannot create resource")
     );
 
-    let namespace = &*w.namespace;
-    let role = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/role.yaml");
-    let binding =
-        ["create", "rolebinding", "worker", "--role=sandbox", "--serviceaccount=sandboxes:worker"];
-    for arguments in [
-        &["create", "namespace", namespace][..],
-        &["apply", "-f", role],
-        &binding,
-        &["create", "quota", "none", "--hard=pods=0"],
-    ] {
-        w.engine(&[&["-n", namespace], arguments].concat()).ok();
-    }
+    let namespace = own_namespace(w);
+    w.engine(&["-n", namespace, "create", "quota", "none", "--hard=pods=0"]).ok();
     w.engine(&["-n", namespace, "wait", "quota/none", "--for=jsonpath={.status.used.pods}=0"]).ok();
     assert!(
         w.error("limit_exceeded", &["run", "--kube-namespace", namespace, "true"])
@@ -192,4 +185,86 @@ fn thirty_sandboxes_from_two_clients_work_and_leave_nothing(w: &World) {
     on_each("../state", "cat /tmp/seen")
         .into_iter()
         .for_each(|child| assert_eq!(Ran::of(child).ok(), "x\nx"));
+}
+
+/// A namespace of the case's own, in which the worker has the Role.
+fn own_namespace(w: &World) -> &str {
+    let role = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/role.yaml");
+    let binding =
+        ["create", "rolebinding", "worker", "--role=sandbox", "--serviceaccount=sandboxes:worker"];
+    for arguments in [&["create", "namespace", &w.namespace][..], &["apply", "-f", role], &binding]
+    {
+        w.engine(&[&["-n", &w.namespace], arguments].concat()).ok();
+    }
+    crate::world::eventually("it has its account", || {
+        w.engine(&["-n", &w.namespace, "get", "serviceaccount/default"]).code == 0
+    });
+    &w.namespace
+}
+
+fn a_restricted_namespace_takes_a_user_that_is_not_root(w: &World) {
+    let namespace = own_namespace(w);
+    w.engine(&["label", "namespace", namespace, "pod-security.kubernetes.io/enforce=restricted"])
+        .ok();
+    w.set("SANDBOX_KUBE_NAMESPACE", namespace);
+    w.use_image("toolchain");
+    assert!(w.error("start_failed", &["run", "true"]).contains("--kube-user"));
+    let script = "touch ~/a b && whoami && grep CapBnd /proc/self/status | tr -dc 1-9a-f";
+    assert_eq!(
+        w.ok(&["run", "--kube-user", "2345", "--kube-fs-group", "none", script]),
+        "user\nad"
+    );
+    w.use_image("user");
+    assert_eq!(w.sh(script), "app\nad");
+    w.ok(&["stop"]);
+    assert_eq!(w.sh("ls ~/a b; package"), "/root/a\nb\npackage");
+    w.ok(&["rm", "--purge"]);
+    w.unset("SANDBOX_KUBE_NAMESPACE");
+    w.engine(&["delete", "namespace", namespace, "--wait=false"]).ok();
+}
+
+fn a_pod_has_the_given_requests_and_marks_and_waits_for_its_node(w: &World) {
+    w.use_image("busybox");
+    let label = format!("{}=here", w.namespace);
+    let child = w.spawn(&[
+        "exec",
+        "--kube-node-selector",
+        &label,
+        "--kube-schedule-timeout",
+        "2m",
+        "--kube-requests",
+        "cpu=20m",
+        "--kube-labels",
+        "team=a",
+        "--kube-annotations",
+        "karpenter.sh/do-not-disrupt=true",
+        "echo ran",
+    ]);
+    // Longer than the default wait, as an autoscaler would take.
+    std::thread::sleep(std::time::Duration::from_secs(8));
+    w.engine(&["label", "node", "kube", &label]).ok();
+    assert_eq!(Ran::of(child).ok(), "ran");
+    w.ok(&["stop"]);
+    w.sh("true");
+    let pod = get(w, "pods");
+    let (metadata, requests) =
+        (&pod["metadata"], &pod["spec"]["containers"][0]["resources"]["requests"]);
+    assert_eq!(
+        json!([
+            metadata["labels"]["team"],
+            metadata["annotations"]["karpenter.sh/do-not-disrupt"],
+            requests["cpu"],
+            requests["memory"]
+        ]),
+        json!(["a", "true", "20m", "64Mi"])
+    );
+    w.error("invalid_input", &["run", "--kube-annotations", "sandbox/guest=delivered", "true"]);
+    w.error("unsupported", &["run", "--platform", "linux/arm64", "true"]);
+}
+
+fn a_home_too_large_for_memory_is_told_of(w: &World) {
+    w.use_image("large");
+    let result = w.json(&["run", "--memory", "256m", "ls ~"]);
+    assert!(result["stdout"] == "" && notice(&result, "skipped").contains("`layout`"), "{result}");
+    assert_eq!(w.sh("ls ~ | wc -l"), "8");
 }

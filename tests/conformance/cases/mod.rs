@@ -2,10 +2,12 @@
 
 mod commands;
 mod crowds;
+mod deployments;
 mod doubt;
 mod exposure;
 mod files;
 mod hardening;
+mod hermes;
 mod identity;
 mod images;
 mod jobs;
@@ -21,8 +23,10 @@ mod native;
 mod ports;
 mod pulls;
 mod relay;
+mod repositories;
 mod restarts;
 mod shell_state;
+mod styles;
 mod terminal;
 mod variables;
 mod wedges;
@@ -30,10 +34,12 @@ mod wedges;
 pub const ALL: &[&[crate::Case]] = &[
     commands::CASES,
     crowds::CASES,
+    deployments::CASES,
     doubt::CASES,
     exposure::CASES,
     files::CASES,
     hardening::CASES,
+    hermes::CASES,
     identity::CASES,
     images::CASES,
     jobs::CASES,
@@ -49,8 +55,10 @@ pub const ALL: &[&[crate::Case]] = &[
     ports::CASES,
     pulls::CASES,
     relay::CASES,
+    repositories::CASES,
     restarts::CASES,
     shell_state::CASES,
+    styles::CASES,
     terminal::CASES,
     variables::CASES,
     wedges::CASES,

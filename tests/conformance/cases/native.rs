@@ -15,6 +15,8 @@ crate::cases![
     dangerous_system_calls_are_refused: Native,
     it_is_never_root_on_the_host: Native,
     ordinary_tools_work_and_a_toolchain_can_be_brought_in: Native,
+    tools_find_their_public_files_and_no_credentials: Native,
+    an_archive_of_another_users_files_unpacks: Native,
     it_is_the_default_with_no_image_and_no_engine: Native,
     where_namespaces_are_forbidden_it_says_how_to_mend_that: Native,
 ];
@@ -150,4 +152,22 @@ fn where_namespaces_are_forbidden_it_says_how_to_mend_that(w: &World) {
             && !w.cwd.join("ran").exists(),
         "{ran:?}"
     );
+}
+
+fn tools_find_their_public_files_and_no_credentials(w: &World) {
+    for script in ["lscpu | grep -e '^CPU(s)' -e '^Core'", "mvn -v | head -1"] {
+        let outside = w.host(&format!("PATH=/usr/bin:/bin; set -o pipefail; {script}")).stdout;
+        assert_eq!(w.run(&["exec", script]).stdout, outside);
+    }
+    assert_eq!(
+        w.run(&["exec", "ls /etc/maven/settings.xml /etc/pip.conf /etc/gitconfig /sys/class"])
+            .stdout,
+        ""
+    );
+}
+
+fn an_archive_of_another_users_files_unpacks(w: &World) {
+    let owner = w.sh("set -e; mkdir d; touch d/f; tar -cf a.tar --owner 77 --group 78 d; rm -r d; tar xf a.tar; chown 5:6 d; stat -c %u d/f");
+    assert_eq!(owner, if w.target.has(Need::Users) { "77" } else { "0" });
+    assert_ne!(w.run(&["exec", "chown 0 missing"]).code, 0);
 }

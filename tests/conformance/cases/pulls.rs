@@ -1,20 +1,46 @@
 use crate::world::{World, lab};
 
-crate::cases![a_pull_uses_the_stored_login: Engine];
+crate::cases![
+    a_pull_uses_the_stored_login: Engine & Kernel,
+    any_password_is_sent_from_any_of_the_usual_files: Engine & Kernel & Api,
+];
 
-fn a_pull_uses_the_stored_login(w: &World) {
-    let registry = std::fs::read_to_string(lab().join("registry/address")).unwrap();
-    let image = format!("{}/{}", registry.trim(), w.namespace);
+/// Puts an image in the registry alone, and uses it. Gives the registry, the image and the file with the login.
+fn pushed(w: &World) -> (String, String, std::path::PathBuf) {
+    let registry =
+        std::fs::read_to_string(lab().join("registry/address")).unwrap().trim().to_owned();
+    let image = format!("{registry}/{}/app", w.namespace);
     // tester:password, as xtask/lab/registry sets it up.
     let login = w.write(
         "../home/.docker/config.json",
-        format!(r#"{{"auths": {{"{}": {{"auth": "dGVzdGVyOnBhc3N3b3Jk"}}}}}}"#, registry.trim()),
+        format!(r#"{{"auths": {{"{registry}": {{"auth": "dGVzdGVyOnBhc3N3b3Jk"}}}}}}"#),
     );
     w.engine(&["tag", &w.image("busybox"), &image]).ok();
     w.engine(&["push", &image]).ok();
     w.engine(&["rmi", &image]).ok();
     w.set("SANDBOX_IMAGE", &image);
+    (registry, image, login)
+}
 
+fn any_password_is_sent_from_any_of_the_usual_files(w: &World) {
+    let (registry, image, login) = pushed(w);
+    std::fs::write(login, r#"{"credsStore": "locked"}"#).unwrap();
+    w.host("printf '#!/bin/sh\necho the keychain is locked; exit 1' >docker-credential-locked; chmod +x docker-c*").ok();
+    let refusal = w.host("PATH=$PWD:$PATH sandbox run true").stderr;
+    assert!(
+        refusal.contains("docker-credential-locked failed: the keychain is locked"),
+        "{refusal}"
+    );
+
+    let key = format!("{registry}/{}", w.namespace);
+    let file = serde_json::json!({"auths": {key: {"username": "odd", "password": "~~~???>>>"}}});
+    w.write("../home/.config/containers/auth.json", file.to_string());
+    assert_eq!(w.ok(&["run", "echo pulled"]), "pulled");
+    w.engine(&["rmi", &image]).ok();
+}
+
+fn a_pull_uses_the_stored_login(w: &World) {
+    let (_, image, login) = pushed(w);
     w.error("image_unavailable", &["run", "--pull", "never", "true"]);
     std::fs::rename(&login, w.root.join("login")).unwrap();
     assert!(w.error("image_unavailable", &["run", "true"]).contains("login"));

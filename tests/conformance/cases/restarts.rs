@@ -51,13 +51,13 @@ fn remote_address() -> String {
 }
 
 fn a_remote_engine_has_durable_volumes_and_no_host_paths(w: &World) {
-    w.use_image("busybox");
+    w.use_image("toolchain");
     w.set("DOCKER_HOST", remote_address());
     let volumes = || w.engine(&["volume", "ls", "-q"]).ok().matches(&w.namespace).count();
     assert!(w.error("unsupported", &["exec", "--mount-cwd", "true"]).contains("sandbox put"));
-    w.sh("echo kept >f");
+    assert_eq!(w.sh("echo kept >f; cargo; rm file"), "cargo");
     w.ok(&["rm"]);
-    assert_eq!((volumes(), &*w.sh("cat f")), (2, "kept"));
+    assert_eq!((volumes(), &*w.sh("cat *")), (2, "kept"));
     w.ok(&["rm", "--purge"]);
     assert_eq!(volumes(), 0);
 }

@@ -84,8 +84,11 @@ fn a_shell_is_a_real_terminal(w: &World) {
     terminal.answers("until stty size | grep ^41; do sleep .1; done\r", "41 121");
     terminal.press("sleep 600\r");
     eventually("it sleeps", || w.count("sleep 600") == 1);
-    terminal.answers("\x1a", "Stopped");
-    terminal.press("fg\r");
+    // gVisor's terminals do not know Ctrl-Z.
+    if w.target.has(crate::target::Need::Kernel) {
+        terminal.answers("\x1a", "Stopped");
+        terminal.press("fg\r");
+    }
     eventually("it runs again", || {
         w.sh("cat /proc/[0-9]*/stat 2>/dev/null | grep -c '(sleep) S'; true") == "1"
     });

@@ -10,7 +10,7 @@ crate::cases![
     a_full_state_disk_can_be_freed: HostPaths & Mounting,
     a_command_waits_for_a_sandbox_that_is_slow_to_stop,
     holes_are_kept_in_both_directions,
-    a_copy_goes_on_when_a_file_vanishes,
+    a_copy_goes_on_when_a_file_vanishes: Kernel,
 ];
 
 fn a_session_with_very_many_names_goes_on_working(w: &World) {

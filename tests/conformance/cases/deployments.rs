@@ -1,0 +1,129 @@
+//! Engines and callers that are not the usual ones. A program in the engine's place plays those that the lab lacks.
+
+use crate::world::{World, lab, notice};
+
+crate::cases![
+    a_caller_in_a_container_gets_its_own_files_or_an_error: Docker & Api,
+    a_podman_connection_is_remote: Podman & Cli,
+    an_engine_that_refuses_the_first_program_is_named: Docker & Cli,
+    another_cpu_is_found_out_before_anything_is_made: Engine & Cli,
+    status_says_what_the_guest_finds_in_its_cgroup: Engine & Cli,
+    a_rootless_docker_takes_the_guest_beside_a_read_only_mount: Docker & Cli,
+    a_read_only_root_and_a_raw_user_work: Engine & Cli,
+];
+
+/// Puts a script in the engine's place. It ends by running the real program, which it knows as `$real`.
+fn disguise(w: &World, script: &str) {
+    let real = if w.target.is_podman() { lab().join("podman/podman") } else { "docker".into() };
+    let program = w.write(
+        "../engine",
+        format!("#!/bin/bash\nreal={}\n{script}\nexec $real \"$@\"\n", real.display()),
+    );
+    w.host("chmod +x ../engine").ok();
+    w.set("SANDBOX_ENGINE_BINARY", program.display());
+    w.use_image("busybox");
+}
+
+fn a_caller_in_a_container_gets_its_own_files_or_an_error(w: &World) {
+    let socket = std::env::var("DOCKER_HOST")
+        .map_or("/var/run/docker.sock".into(), |host| host.replace("unix://", ""));
+    w.write("project/f", "the caller's");
+    let script = "trap 'sandbox rm -q --purge' EXIT
+        sandbox exec 'echo kept >f' && sandbox rm -q && sandbox exec -q cat f
+        (cd /project && sandbox run --mount-cwd 'cat f; echo; touch new')
+        (cd /etc && sandbox run --mount-cwd true 2>&1 | grep -c 'runs in a container')
+        (cd /view && sandbox run --mount-cwd true 2>&1 | grep -c read-only)";
+    let ran = w.host(&format!(
+        "docker run --rm --network=none -v {socket}:/var/run/docker.sock -v {}:/bin/sandbox:ro -v $PWD/project:/project -v $PWD/project:/view:ro \
+         --env=SANDBOX_{{IMAGE,NETWORK,LABEL_NAMESPACE}} sandbox-lab/debian bash -c \"{script}\"",
+        lab().join("bin/sandbox").display()
+    ));
+    assert_eq!(ran.stdout, "kept\nthe caller's\n1\n1", "{ran:?}");
+    assert!(w.cwd.join("project/new").exists());
+}
+
+fn a_podman_connection_is_remote(w: &World) {
+    let listing = r#"[{"Name": "far", "URI": "ssh://far/run/podman.sock"}]"#;
+    disguise(
+        w,
+        &format!("unset CONTAINER_CONNECTION; [ $1 = system ] && echo '{listing}' && exit"),
+    );
+    w.set("CONTAINER_CONNECTION", "far");
+    assert!(w.error("unsupported", &["run", "--mount-cwd", "true"]).contains("another machine"));
+    w.use_image("toolchain");
+    assert_eq!((&*w.sh("cargo"), &*w.host("ls ../state/tasks/*").stdout), ("cargo", ""));
+}
+
+fn an_engine_that_refuses_the_first_program_is_named(w: &World) {
+    disguise(
+        w,
+        "[ $1 = start ] && echo 'exec /.sandbox/guest: operation not permitted' >&2 && exit 1",
+    );
+    for verb in ["exec", "run"] {
+        let told = w.error("start_failed", &[verb, "true"]);
+        assert!(told.contains("snap") && !told.contains("CPU"), "{told}");
+    }
+}
+
+fn another_cpu_is_found_out_before_anything_is_made(w: &World) {
+    let foreign = |call: &str| {
+        disguise(
+            w,
+            &format!(
+                r#"echo $1 >>calls; [[ "$*" =~ ^({call}) ]] && $real "$@" | sed -E 's/"(x86_64|amd64)"/"arm64"/' && exit"#
+            ),
+        );
+    };
+    foreign("info|image");
+    let told = w.error("unsupported", &["exec", "true"]);
+    assert!(told.contains("arm64") && told.contains("--guest-path"), "{told}");
+    assert_ne!(w.host("grep create calls").code, 0);
+    foreign("image");
+    assert!(notice(&w.json(&["run", "true"]), "skipped").contains("arm64"));
+    let told = w.error(
+        "image_unavailable",
+        &["run", "--platform", "linux/amd64", "--pull", "never", "true"],
+    );
+    assert!(told.contains("linux/amd64"), "{told}");
+    foreign("nothing");
+    assert_eq!(w.ok(&["run", "--platform", "linux/amd64", "echo ok"]), "ok");
+}
+
+fn status_says_what_the_guest_finds_in_its_cgroup(w: &World) {
+    disguise(w, r#"for word; do shift; [[ $word = --memory* ]] || set -- "$@" "$word"; done"#);
+    assert!(w.error("unsupported", &["exec", "--memory", "1g", "true"]).contains("memory = 1g"));
+    assert!(w.listed().is_empty());
+    assert!(notice(&w.json(&["exec", "true"]), "not_enforced").contains("memory"));
+    assert_eq!(w.json(&["status"])["enforced"], serde_json::json!({"memory": false, "pids": true}));
+}
+
+fn a_rootless_docker_takes_the_guest_beside_a_read_only_mount(w: &World) {
+    disguise(
+        w,
+        r#"[ $1 = info ] && $real "$@" | sed 's/"SecurityOptions":\[/&"name=rootless",/' && exit
+        [ $1 = cp ] && [[ "$*" =~ ([0-9a-f]{64}) ]] && $real inspect ${BASH_REMATCH[1]} | grep -q '"RW": false' &&
+            echo 'remount-ro: operation not permitted' >&2 && exit 1"#,
+    );
+    w.use_image("toolchain");
+    let mount = format!("{}:/data:ro", w.write("data/f", "read").parent().unwrap().display());
+    for verb in ["exec", "run"] {
+        assert_eq!(w.ok(&[verb, "-v", &mount, "cargo; cat /data/f"]), "cargo\nread");
+    }
+}
+
+fn a_read_only_root_and_a_raw_user_work(w: &World) {
+    w.use_image("toolchain");
+    let script =
+        "export A=1; touch ~/a /workspace/b /tmp/c && id -u; touch /d 2>/dev/null || echo sealed";
+    let cases: [(&[&str], &str); 2] =
+        [(&["--read-only"], "0\nsealed"), (&["--user", "1234:1234"], "1234\nsealed")];
+    for (flags, expected) in cases {
+        w.set("SANDBOX_EXTRA_ARGS", serde_json::json!(flags));
+        for verb in ["run", "exec"] {
+            assert_eq!(w.ok(&[verb, script]), expected, "{verb} {flags:?}");
+        }
+        w.ok(&["stop"]);
+        assert_eq!(w.sh("echo $A; cargo"), "1\ncargo");
+        w.ok(&["rm", "--purge"]);
+    }
+}

@@ -1,0 +1,85 @@
+//! Git, in a repository or a linked worktree that is the current folder.
+
+use crate::target::ORDINARY_UID;
+use crate::world::{World, notice};
+
+crate::cases![
+    a_linked_worktree_works_with_mount_git: HostPaths,
+    a_pointer_that_a_sandbox_wrote_is_not_believed: HostPaths,
+    the_hosts_worktrees_survive_a_prune: HostPaths,
+    a_commit_has_an_author_and_a_configured_one_wins,
+    a_repository_that_will_fill_with_roots_files_is_told_of: Engine,
+];
+
+/// The repository `main` with the worktrees `one` and `two`, all in the current folder.
+fn repository(w: &World) {
+    let script = "set -e; git init -q main; cd main; git -c user.name=a -c user.email=a@b commit -q --allow-empty -m first
+        git worktree add -q ../one; git worktree add -q ../two";
+    w.host(script).ok();
+}
+
+fn a_linked_worktree_works_with_mount_git(w: &World) {
+    repository(w);
+    let told = w.host("cd one; sandbox run --mount-cwd git status").stderr;
+    assert!(told.contains("`mount_git`") && told.contains("`copy_cwd`"), "{told}");
+
+    let inside =
+        |script: &str| w.host(&format!("cd one; sandbox exec --mount-cwd --mount-git '{script}'"));
+    let ran = inside(
+        "echo x >f; git add f; git worktree prune; git gc -q; git commit -qm second; git status -sb",
+    );
+    assert!(ran.stdout == "## one" && ran.stderr.contains("`git config --global`"), "{ran:?}");
+    let writable = "for f in config hooks/new worktrees/one/commondir worktrees/one/gitdir worktrees/two/HEAD worktrees/new /workspace/.git; do
+        (cd $(git rev-parse --git-common-dir) && : >>$f && echo $f) 2>/dev/null; done; true";
+    assert_eq!(inside(writable).ok(), "");
+    assert_eq!(
+        w.host("git -C main log -1 --format=%s one; git -C two status -sb").ok(),
+        "second\n## two"
+    );
+}
+
+fn a_pointer_that_a_sandbox_wrote_is_not_believed(w: &World) {
+    repository(w);
+    let main = w.cwd.join("main/.git");
+    for pointer in [main.join("worktrees/two"), main, "forged/worktrees/x".into()] {
+        w.write("other/.git", format!("gitdir: {}\n", pointer.display()));
+        w.host("cd other; mkdir -p forged; ln -sfn ../../main/.git/worktrees forged/worktrees")
+            .ok();
+        let ran = w.host("cd other; sandbox run --mount-cwd --mount-git echo ran");
+        assert!(ran.code == 125 && ran.stderr.contains("mount_git"), "{ran:?}");
+    }
+}
+
+fn the_hosts_worktrees_survive_a_prune(w: &World) {
+    repository(w);
+    let inside = |script: &str| w.host(&format!("cd main; sandbox exec --mount-cwd '{script}'"));
+    inside("git worktree prune; rm -rf .git/worktrees; sleep 600 &");
+    assert_eq!(w.host("git -C one status -sb; git -C two status -sb").ok(), "## one\n## two");
+    // Git deletes the list with its last worktree, which must not hold up the sandbox or its next start.
+    w.host(
+        "cd main; git worktree remove ../one; git worktree remove ../two; test ! -e .git/worktrees",
+    )
+    .ok();
+    inside("true").ok();
+    w.host("cd main; sandbox stop").ok();
+    inside("true").ok();
+    w.host("cd main; git worktree add -q ../three").ok();
+    inside("git worktree prune");
+    assert_eq!(w.host("git -C three status -sb").ok(), "## three");
+}
+
+fn a_commit_has_an_author_and_a_configured_one_wins(w: &World) {
+    let commit = "git commit -q --allow-empty -m x && git log -1 --format='%an %ae'";
+    let script = format!(
+        "git init -q; {commit}; git config --global user.email me@global; {commit}; git config user.name Local; {commit}"
+    );
+    assert_eq!(w.sh(&script), "Sandbox sandbox@localhost\nSandbox me@global\nLocal me@global");
+}
+
+fn a_repository_that_will_fill_with_roots_files_is_told_of(w: &World) {
+    w.use_image("busybox");
+    assert!(!w.run(&["run", "--mount-cwd", "true"]).stderr.contains("host_user"));
+    std::os::unix::fs::chown(&w.cwd, Some(ORDINARY_UID), None).unwrap();
+    assert!(notice(&w.json(&["exec", "--mount-cwd", "true"]), "skipped").contains("`host_user`"));
+    assert_eq!(w.run(&["exec", "true"]).stderr, "");
+}
