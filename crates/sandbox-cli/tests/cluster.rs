@@ -1,9 +1,9 @@
 //! What a one-node cluster never does to a client, played by a server on loopback.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
 use std::process::Command;
-use std::sync::mpsc;
+use std::sync::mpsc::{Receiver, channel};
 
 use serde_json::{Value, json};
 
@@ -18,47 +18,179 @@ fn pod(task: &str) -> Value {
     json!({"metadata": {"name": task, "uid": task, "annotations": annotations}, "status": {"phase": "Failed"}})
 }
 
+fn failure(code: u16, reason: &str) -> (u16, String) {
+    let status = json!({"kind": "Status", "status": "Failure", "code": code, "reason": reason, "message": reason});
+    (code, status.to_string())
+}
+
+struct Cluster {
+    home: tempfile::TempDir,
+    /// The head of each request, on one line.
+    asked: Receiver<String>,
+}
+
+impl Cluster {
+    /// `answer` is given each request's head and body, but for the one for the version.
+    fn new(
+        user: Value,
+        mut answer: impl FnMut(&str, Value) -> (u16, String) + Send + 'static,
+    ) -> Self {
+        let version = json!({
+            "major": "1", "minor": "30", "gitVersion": "v1.30.0", "gitCommit": "", "gitTreeState": "",
+            "buildDate": "", "goVersion": "", "compiler": "", "platform": "",
+        });
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let server = format!("http://{}", listener.local_addr().unwrap());
+        let (note, asked) = channel();
+        std::thread::spawn(move || {
+            for stream in listener.incoming() {
+                let mut stream = BufReader::new(stream.unwrap());
+                let lines = stream.by_ref().lines().map_while(Result::ok);
+                let lines: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+                let length = lines
+                    .iter()
+                    .find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+                let body = serde_json::from_reader(stream.by_ref().take(length.unwrap_or(0)));
+                let head = lines.join(" ");
+                let (code, body) = if head.starts_with("GET /version") {
+                    (200, version.to_string())
+                } else {
+                    answer(&head, body.unwrap_or_default())
+                };
+                let _ = note.send(head);
+                let head = format!(
+                    "Retry-After: 1\r\nConnection: close\r\nContent-Length: {}",
+                    body.len()
+                );
+                let _ = write!(stream.get_mut(), "HTTP/1.1 {code} -\r\n{head}\r\n\r\n{body}");
+            }
+        });
+        let home = tempfile::tempdir().unwrap();
+        let kubeconfig = json!({
+            "current-context": "c",
+            "contexts": [{"name": "c", "context": {"cluster": "c", "namespace": "team", "user": "u"}}],
+            "clusters": [{"name": "c", "cluster": {"server": server}}],
+            "users": [{"name": "u", "user": user}],
+        });
+        std::fs::write(home.path().join("kubeconfig"), kubeconfig.to_string()).unwrap();
+        Self { home, asked }
+    }
+
+    fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_sandbox"));
+        command.args(arguments.split(' ')).current_dir(&self.home).env_clear();
+        command.envs([
+            ("SANDBOX_RUNTIME", "kube"),
+            ("SANDBOX_REAPER", "false"),
+            ("KUBECONFIG", "missing:kubeconfig"),
+        ]);
+        command.env("HOME", self.home.path());
+        command
+    }
+}
+
+fn json_of(command: &mut Command) -> Value {
+    serde_json::from_slice(&command.output().unwrap().stdout).unwrap()
+}
+
 #[test]
 fn a_listing_goes_through_every_page_and_asks_again_when_the_cluster_is_busy() {
-    let page = |task, next| json!({"metadata": {"continue": next}, "items": [pod(task)]});
-    let version = json!({
-        "major": "1", "minor": "30", "gitVersion": "v1.30.0", "gitCommit": "", "gitTreeState": "",
-        "buildDate": "", "goVersion": "", "compiler": "", "platform": "",
-    });
-    let busy = json!({"kind": "Status", "status": "Failure", "code": 429, "message": "busy"});
-    let answers = [(200, version), (200, page("a", "second")), (429, busy), (200, page("b", ""))];
-
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let server = format!("http://{}", listener.local_addr().unwrap());
-    let (note, asked) = mpsc::channel();
-    std::thread::spawn(move || {
-        for (code, body) in answers {
-            let (mut stream, body) = (listener.accept().unwrap().0, body.to_string());
-            let head = BufReader::new(&stream).lines().map(Result::unwrap);
-            note.send(head.take_while(|line| !line.is_empty()).collect::<String>()).unwrap();
-            let head =
-                format!("Retry-After: 1\r\nConnection: close\r\nContent-Length: {}", body.len());
-            write!(stream, "HTTP/1.1 {code} -\r\n{head}\r\n\r\n{body}").unwrap();
-        }
-    });
-
-    let home = tempfile::tempdir().unwrap();
-    let kubeconfig = json!({
-        "current-context": "c",
-        "contexts": [{"name": "c", "context": {"cluster": "c", "namespace": "team"}}],
-        "clusters": [{"name": "c", "cluster": {"server": server}}],
-    });
-    std::fs::write(home.path().join("kubeconfig"), kubeconfig.to_string()).unwrap();
-    let output = Command::new(env!("CARGO_BIN_EXE_sandbox"))
-        .args(["ls", "--json", "--runtime", "kube"])
-        .env_clear()
-        .env("HOME", home.path())
-        .env("KUBECONFIG", home.path().join("kubeconfig"))
-        .output()
-        .unwrap();
-    let listed: Value = serde_json::from_slice(&output.stdout).unwrap();
+    let page = |task, next| {
+        (200, json!({"metadata": {"continue": next}, "items": [pod(task)]}).to_string())
+    };
+    let mut answers = [page("a", "second"), failure(429, "busy"), page("b", "")].into_iter();
+    let cluster = Cluster::new(json!({}), move |_, _| answers.next().unwrap());
+    let listed = json_of(&mut cluster.command("ls --json"));
     assert_eq!(json!([listed[0]["task"], listed[1]["task"]]), json!(["a", "b"]), "{listed}");
     let continued: Vec<bool> =
-        asked.try_iter().map(|head| head.contains("continue=second")).collect();
+        cluster.asked.try_iter().map(|head| head.contains("continue=second")).collect();
     assert_eq!(continued, [false, false, true, true]);
+}
+
+#[test]
+fn the_policy_comes_first_a_conflict_is_tried_again_and_a_throttled_pull_is_waited_for() {
+    let (mut pod, mut conflicts) = (Value::Null, 2);
+    let cluster = Cluster::new(json!({}), move |head, mut body| {
+        let waiting = |reason: &str, message: &str| {
+            let state = json!({"waiting": {"reason": reason, "message": message}});
+            let container = json!({"name": "prepare", "state": state, "image": "", "imageID": "", "ready": false, "restartCount": 0});
+            json!({"metadata": pod["metadata"], "status": {"phase": "Pending", "initContainerStatuses": [container]}})
+        };
+        let answer = match head.split(['?', ' ']).take(2).collect::<Vec<_>>()[..] {
+            ["POST", path] if path.ends_with("/pods") && conflicts > 0 => {
+                conflicts -= 1;
+                return failure(409, "Conflict");
+            }
+            ["POST", path] => {
+                body["metadata"]["uid"] = "1".into();
+                if path.ends_with("/pods") {
+                    pod = body.clone();
+                } else if path.ends_with("/configmaps") {
+                    body["metadata"]["name"] = "generated".into();
+                }
+                body
+            }
+            ["GET", _] if head.contains("watch=true") => {
+                std::thread::sleep(std::time::Duration::from_millis(300));
+                let changes = [
+                    waiting("ImagePullBackOff", "Back-off"),
+                    waiting("ErrImagePull", "no such tag"),
+                ];
+                return (
+                    200,
+                    changes
+                        .map(|pod| format!("{}\n", json!({"type": "MODIFIED", "object": pod})))
+                        .concat(),
+                );
+            }
+            ["GET", path] if path.ends_with("/pods") => {
+                json!({"metadata": {"resourceVersion": "1"}, "items": [waiting("ErrImagePull", "pull QPS exceeded")]})
+            }
+            ["GET", _] => pod.clone(),
+            _ => return failure(404, "NotFound"),
+        };
+        (200, answer.to_string())
+    });
+    let result = json_of(
+        &mut cluster
+            .command("run --json --image i --network off --kube-enforces-network-policy true"),
+    );
+    assert!(result["error"]["message"].as_str().unwrap().ends_with("no such tag"), "{result}");
+    let kind = |head: String| {
+        Some(head.strip_prefix("POST ")?.split(['?', ' ']).next()?.rsplit('/').next()?.to_owned())
+    };
+    let created: Vec<String> = cluster.asked.try_iter().filter_map(kind).collect();
+    assert_eq!(
+        created[..6],
+        ["configmaps", "networkpolicies", "pods", "pods", "pods", "networkpolicies"]
+    );
+}
+
+#[test]
+fn a_login_plug_in_gets_none_of_our_input_and_is_run_again_when_its_token_ends() {
+    let status = r#"{\"token\": \"t$$\", \"expirationTimestamp\": \"2000-01-01T00:00:00Z\"}"#;
+    let script = format!(
+        r#"[ -t 0 ] || [ -f /dev/stdin ] && /bin/cat >>taken; echo "{{\"status\": {status}}}""#
+    );
+    let plug_in = json!({"apiVersion": "client.authentication.k8s.io/v1beta1", "command": "/bin/sh", "args": ["-c", script]});
+    let cluster = Cluster::new(json!({"exec": plug_in}), |_, _| {
+        (200, json!({"metadata": {}, "items": []}).to_string())
+    });
+    let input = std::fs::File::open(cluster.home.path().join("kubeconfig")).unwrap();
+    assert_eq!(json_of(cluster.command("ls --json").stdin(input)), json!([]));
+    assert!(!cluster.home.path().join("taken").exists());
+    let token =
+        |head: String| head.split("Bearer ").nth(1).unwrap().split(' ').next().unwrap().to_owned();
+    let tokens: Vec<String> = cluster.asked.try_iter().map(token).collect();
+    assert_ne!(tokens[0], tokens[1]);
+}
+
+#[test]
+fn in_a_pod_a_broken_kubeconfig_is_an_error_that_quotes_none_of_it() {
+    let cluster = Cluster::new(json!({}), |_, _| failure(500, "unused"));
+    std::fs::write(cluster.home.path().join("kubeconfig"), "users: [{token: hunter2\n").unwrap();
+    let in_a_pod = [("KUBERNETES_SERVICE_HOST", "127.0.0.1"), ("KUBERNETES_SERVICE_PORT", "1")];
+    let message =
+        json_of(cluster.command("ls --json").envs(in_a_pod))["error"]["message"].to_string();
+    assert!(message.contains("kubeconfig: ") && !message.contains("hunter2"), "{message}");
 }

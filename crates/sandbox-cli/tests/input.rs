@@ -114,12 +114,15 @@ fn hermes_has_its_own_defaults_and_variables() {
     let caller = Caller::new();
     caller.write("project/f", "");
     caller.write("c.yml", "terminal:\n  cwd: project\n  docker_mount_cwd_to_workspace: yes\n  docker_volumes: [3, nonsense]\n  container_cpu: 4\n");
-    let plan = caller.plan(&[("TERMINAL_CONTAINER_CPU", "2")], &["--config", "c.yml"]);
+    let plan = caller.plan(
+        &[("TERMINAL_CONTAINER_CPU", "2"), ("TERMINAL_CONTAINER_DISK", "2048")],
+        &["--config", "c.yml"],
+    );
     for expected in [
         "nikolaik/python-nodejs:python3.11-nodejs20",
-        "cpus = 2",
+        "cpus = 4",
         "memory = 5g",
-        "disk = 50g",
+        "disk = 2g",
         "project,target=/workspace",
         "nonsense",
     ] {

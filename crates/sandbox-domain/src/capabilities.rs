@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::accounts;
 use crate::contents::Contents;
 use crate::hardware::Cpu;
-use crate::settings::{Network, Runtime};
+use crate::settings::{Ids, Network, Runtime};
 use crate::sharing::Sharing;
 use crate::units::Cpus;
 
@@ -112,9 +112,13 @@ pub struct RawFlags {
 }
 
 impl ImageFacts {
-    /// The image as it runs under these flags.
+    /// The image as it runs under these flags. A user by number takes over the image's home, as with `host_user`.
     pub fn under(mut self, flags: &RawFlags) -> Self {
-        self.user = flags.user.clone().or(self.user).filter(|user| !accounts::is_root(user));
+        match &flags.user {
+            Some(user) if accounts::is_root(user) => self.user = None,
+            Some(user) if user.parse::<Ids>().is_err() => self.user = Some(user.clone()),
+            _ => {}
+        }
         self
     }
 

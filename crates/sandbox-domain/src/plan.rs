@@ -22,7 +22,7 @@ use crate::settings::{
     Choices, Effective, Entrypoint, Given, Ids, LayoutKind, Network, Pull, defaults,
 };
 use crate::volumes::Target;
-use crate::{Notice, NoticeKind, Result, fitness};
+use crate::{Notice, NoticeKind, Result, accounts, fitness};
 
 const HOSTNAME: &str = "sandbox";
 const S6_INITS: [&str; 2] = ["/init", "/package/admin/s6-overlay/command/init"];
@@ -213,7 +213,7 @@ pub fn plan(
     let entrypoint = entrypoint(&image, settings.entrypoint, &mut notices);
     let given_user = given_user(&settings, host, runtime, &mut notices);
     let run_as = match (given_user, &spec.raw_flags.user) {
-        (_, Some(_)) if image.user.is_none() => RunAs::Root,
+        (_, Some(user)) if accounts::is_root(user) => RunAs::Root,
         (_, Some(user)) => match user.parse() {
             // An engine gives a bare uid the group that the image has for it, and raw flags come last.
             Ok(Ids(uid, gid)) => RunAs::HostUser { uid, gid },

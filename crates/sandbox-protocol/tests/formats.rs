@@ -48,6 +48,19 @@ async fn frames_keep_their_bytes() {
     assert_eq!(channel.receiver.next().await, Err(sandbox_protocol::LinkError::ChannelClosed));
 }
 
+#[tokio::test(start_paused = true)]
+async fn an_idle_link_sends_a_ping_long_before_a_proxy_would_cut_it() {
+    let (ours, mut guest) = tokio::io::duplex(4096);
+    let _link = Link::client(ours);
+    for _ in 0..3 {
+        let mut sent = [0; 10];
+        let read =
+            tokio::time::timeout(std::time::Duration::from_secs(15), guest.read_exact(&mut sent));
+        read.await.unwrap().unwrap();
+        assert_eq!(&sent, b"\x89\0\0\0\0\0\0\0\0\n");
+    }
+}
+
 #[test]
 fn a_tree_keeps_its_entries() {
     let root = tempfile::tempdir().unwrap();

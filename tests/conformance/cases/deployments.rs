@@ -32,7 +32,7 @@ fn a_caller_in_a_container_gets_its_own_files_or_an_error(w: &World) {
         sandbox exec 'echo kept >f' && sandbox rm -q && sandbox exec -q cat f
         (cd /project && sandbox run --mount-cwd 'cat f; echo; touch new')
         (cd /etc && sandbox run --mount-cwd true 2>&1 | grep -c 'runs in a container')
-        (cd /view && sandbox run --mount-cwd true 2>&1 | grep -c read-only)";
+        (cd /view && sandbox run --mount-cwd true 2>&1 | grep -c 'is read-only')";
     let ran = w.host(&format!(
         "docker run --rm --network=none -v {socket}:/var/run/docker.sock -v {}:/bin/sandbox:ro -v $PWD/project:/project -v $PWD/project:/view:ro \
          --env=SANDBOX_{{IMAGE,NETWORK,LABEL_NAMESPACE}} sandbox-lab/debian bash -c \"{script}\"",

@@ -16,7 +16,7 @@ crate::cases![
 const PROBE: &str = r#"pwd; id -u; ls /sys/class/net | xargs; env | grep ^T_ | sort
     cd /sys/fs/cgroup; cat memory/memory.limit_in_bytes cpu/cpu.cfs_quota_us pids/pids.max memory.max cpu.max pids.max 2>/dev/null
     awk '$2 ~ /^\/($|data|root\/.hermes\/)/ {print $2, substr($4, 1, 2)}' /proc/mounts | sort | while read at mode; do
-        if [ $at = / ] || [ -n "$(ls -A $at)" ] || [ $mode = rw ]; then echo $at $mode $([ $at = / ] || ls -A $at); fi
+        if [ $at = / ] || [ -n "$(ls -A $at 2>/dev/null)" ] || [ $mode = rw ]; then echo $at $mode $([ $at = / ] || ls -A $at); fi
     done; grep -c ' /home tmpfs' /proc/mounts; true"#;
 
 /// Writes the user's `config.yaml`, with these lines at the end of its `terminal:` block, and its `.env`.

@@ -28,7 +28,7 @@ const KUBECTL: &str = "`kubectl exec`";
 
 pub type Rows = Vec<(&'static str, Samples)>;
 
-fn in_turn(mut contenders: Vec<(&'static str, Command)>) -> Result<Rows> {
+pub fn in_turn(mut contenders: Vec<(&'static str, Command)>) -> Result<Rows> {
     let mut rows: Rows = contenders.iter().map(|(name, _)| (*name, Samples::default())).collect();
     for _ in 0..ROUNDS {
         for ((_, command), (_, samples)) in contenders.iter_mut().zip(&mut rows) {

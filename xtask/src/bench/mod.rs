@@ -2,6 +2,7 @@
 
 mod chart;
 mod footprint;
+mod homes;
 mod latency;
 
 use std::path::PathBuf;
@@ -100,6 +101,7 @@ pub fn run(quick: bool) -> Result {
         );
     }
     verdicts.extend(footprint::measure(&bench)?);
+    verdicts.push(homes::measure(&bench)?);
     println!("\n| measure | target | found | met |\n|---|---|---|---|");
     for Verdict { measure, target, found, met } in verdicts {
         println!("| {measure} | {target} | {found} | {} |", if met { "yes" } else { "**no**" });

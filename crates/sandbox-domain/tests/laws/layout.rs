@@ -95,6 +95,11 @@ impl Case {
             let mode = if mount.read_only { "ro" } else { "rw" };
             shown.push(format!("{}:{}", mount.target, if bind.hidden { "empty" } else { mode }));
         }
+        // What protection costs is told wherever there is any.
+        let is_protected = shown.iter().any(|mount| mount.contains("/hooks:"));
+        let costs =
+            notices.extract_if(.., |notice| notice.message().contains("--no-track")).count();
+        assert!(costs == 1 || !is_protected);
         Ok((shown.join(" "), notices.iter().map(|notice| notice.message()).collect()))
     }
 
@@ -122,6 +127,8 @@ fn a_repository_is_protected_in_each_of_its_shapes() {
     project(&["/p/.git/", "/p/.git/config.worktree", "/p/.git/hooks/"])
         .gives("/w:rw /w/.git:rw /w/.git/config.worktree:ro /w/.git/hooks:ro", "");
     project(&["/p/.git/"]).gives("/w:rw /w/.git:rw /w/.git/hooks:empty", "");
+    project(&["/p/.git/", "/p/.git/worktrees/"])
+        .gives("/w:rw /w/.git:rw /w/.git/hooks:empty /w/.git/worktrees:ro", "");
     project(&["/p/HEAD", "/p/objects/", "/p/refs/", "/p/config", "/p/hooks/"])
         .gives("/w:rw /w/config:ro /w/hooks:ro", "");
     Case { volumes: &["/p:/w:ro"], ..project(&["/p/.git/"]) }.gives("/w:ro", "");

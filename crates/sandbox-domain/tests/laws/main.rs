@@ -1,6 +1,7 @@
 //! Each "always" and "never" of the policy, for arbitrary settings and facts.
 
 mod host_paths;
+mod images;
 mod layout;
 mod lifecycle;
 mod notices;

@@ -61,7 +61,7 @@ proptest! {
             for (what, stays) in [("installed packages", keeps_root), ("shell state", keeps_root || plan.settings.persistent)] {
                 prop_assert_eq!((kept.contains(what), lost.contains(what)), (stays && !is_new, !stays || is_new));
             }
-            prop_assert!(is_new || lost.contains(WORKSPACE) == plan.mount_at(WORKSPACE).unwrap().is_scratch());
+            prop_assert!(is_new || lost.contains(WORKSPACE) == plan.mount_at(WORKSPACE).is_some_and(|mount| mount.is_scratch()));
         }
     }
 

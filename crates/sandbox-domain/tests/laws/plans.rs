@@ -100,6 +100,8 @@ proptest! {
     #[test]
     fn the_workspace_has_one_source_and_no_two_mounts_share_a_target((situation, plan) in planned()) {
         prop_assert!(plan.mounts.is_sorted_by(|a, b| a.target < b.target) && plan.mount_at("/root").is_some());
+        // A user who is not root gets a plain folder where a mount lies inside.
+        prop_assume!(plan.uncovered != ["/workspace"] || plan.run_as == RunAs::Root);
         let source = &plan.mount_at("/workspace").unwrap().source;
         let is_host = |wanted: &str| matches!(source, Source::Host { path, .. } if path == wanted);
         let right = match (&situation.given, situation.given.persistent.unwrap_or(!situation.private)) {
@@ -120,7 +122,7 @@ proptest! {
         let read_only = |target| plan.mount_at(target).map(|mount| mount.read_only);
         prop_assert_eq!(["/c/key", "/c/dir", "/c/missing", "/c/not-a-folder"].map(read_only), [Some(true), Some(true), None, None]);
         prop_assert_eq!(plan.notices.iter().filter(|notice| notice.message().contains("is not mounted") && notice.message().contains("missing or")).count(), 2);
-        if let Source::Host { path, .. } = &plan.mount_at("/workspace").unwrap().source {
+        if let Some(Source::Host { path, .. }) = plan.mount_at("/workspace").map(|mount| &mount.source) {
             prop_assert_eq!(["/workspace/.git", "/workspace/.git/config", "/workspace/.git/hooks"].map(read_only), [Some(false), Some(true), Some(true)]);
             prop_assert_eq!(read_only("/workspace/conf/settings.file"), (path == "/here").then_some(true));
         }
@@ -139,7 +141,7 @@ proptest! {
 
     #[test]
     fn an_idle_stop_loses_no_workspace_unasked_and_no_value_is_recorded((situation, plan) in planned()) {
-        let lasts = ["/workspace", "/root"].iter().all(|target| !plan.mount_at(target).unwrap().is_scratch());
+        let lasts = ["/workspace", "/root"].iter().all(|target| plan.mount_at(target).is_none_or(|mount| !mount.is_scratch()));
         prop_assert_eq!(plan.settings.idle_timeout.limit().is_some(), lasts && !situation.private);
         prop_assert!(!format!("{plan:?}").contains(SECRET), "a value shows");
     }
