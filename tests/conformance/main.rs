@@ -40,7 +40,7 @@ fn main() {
         if skipped && !available.is_empty() {
             continue;
         }
-        for case in cases::ALL.iter().copied().flatten().filter(|case| target.runs(case.needs)) {
+        for case in cases::ALL.iter().copied().flatten().filter(|case| target.runs(case)) {
             let name = format!(
                 "{}::{}",
                 target.name,

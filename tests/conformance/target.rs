@@ -2,6 +2,8 @@
 
 use Need::*;
 
+use crate::Case;
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Need {
     Images,
@@ -53,6 +55,14 @@ const ENGINE: &[Need] = &[
 /// Its limits bind gVisor as a whole, which ends at them.
 const GVISOR: &[Need] = &[Gvisor, Images, Engine, HostPaths, Users, NetworkOff, Relay, Mounting];
 const NATIVE: &[Need] = &[Native, HostPaths, MountOptions, NetworkOff];
+/// The `api` adapter runs every case on each engine. To save time, these targets leave out the cases
+/// that work on the guest and the core alone, unless `SANDBOX_TEST_THOROUGH` is set.
+const SECOND_ROUTES: [&str; 2] = ["docker-cli", "podman-cli"];
+#[rustfmt::skip]
+const BLIND_TO_ADAPTERS: [&str; 13] = [
+    "::crowds::", "::files::", "::jobs::", "::library::", "::mcp::", "::ports::", "::repositories::", "::shell_state::",
+    "::terminal::", "::wedges::", "swapped_for_a_link", "a_profile_that", "_stay_apart",
+];
 /// No account has it.
 pub const ORDINARY_UID: u32 = 4321;
 
@@ -95,8 +105,14 @@ impl Target {
         }
     }
 
-    pub fn runs(&self, needs: &[Need]) -> bool {
-        needs.iter().all(|need| self.has(*need)) && self.has(Restarts) == needs.contains(&Restarts)
+    pub fn runs(&self, case: &Case) -> bool {
+        let needs = case.needs;
+        let is_covered = SECOND_ROUTES.contains(&self.name)
+            && BLIND_TO_ADAPTERS.iter().any(|part| case.name.contains(part))
+            && !needs.contains(&Cli);
+        (!is_covered || std::env::var_os("SANDBOX_TEST_THOROUGH").is_some())
+            && needs.iter().all(|need| self.has(*need))
+            && self.has(Restarts) == needs.contains(&Restarts)
     }
 
     pub fn is_podman(&self) -> bool {

@@ -3,13 +3,20 @@
 //! A relay passes packets on and decides nothing. Its clients check for drift and greet the guest
 //! themselves, so whatever is wrong with a relay only sends them the usual way, through the engine.
 
+use std::time::Duration;
+
 use sandbox_protocol::{Channel, Link, Receiver, Request, Sender, Share};
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::time::timeout;
 use tokio_util::compat::FuturesAsyncReadCompatExt;
 
 use crate::context::{Context, Destination};
 use crate::lifecycle::attach::greet;
 use crate::lifecycle::finding::Finder;
+
+/// Longer than a link ever goes without a ping. Looks are counted, so that a host that slept blames nobody.
+const LOOK: Duration = Duration::from_secs(15);
+const MISSED_LOOKS: u32 = 2;
 
 /// A relay's link to its guest.
 #[derive(Clone)]
@@ -23,8 +30,12 @@ impl Upstream {
             .then_some(Self(link))
     }
 
+    /// An engine may leave the stream open when the sandbox is gone. Its pings then go unanswered.
     pub async fn ended(&self) {
-        self.0.ended().await;
+        let mut missed = 0;
+        while missed < MISSED_LOOKS && timeout(LOOK, self.0.ended()).await.is_err() {
+            missed = if self.0.silence() > LOOK { missed + 1 } else { 0 };
+        }
     }
 
     /// Serves one client until it leaves. Its commands end then, as they would on a link of its own.

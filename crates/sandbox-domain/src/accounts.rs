@@ -11,11 +11,10 @@ fn rows(table: &str) -> impl Iterator<Item = Vec<&str>> {
     table.lines().map(|line| line.split(':').collect::<Vec<_>>()).filter(|row| row.len() >= 3)
 }
 
-/// The uid and the home of `user`, which is as an image's `USER` spells it.
-pub fn look_up(passwd: &str, user: &str) -> Option<(u32, String)> {
+/// `user` is as an image's `USER` spells it.
+pub fn home_of(passwd: &str, user: &str) -> Option<String> {
     let who = user.split(':').next()?;
-    let row = rows(passwd).find(|row| row[0] == who || row[2] == who)?;
-    Some((row[2].parse().ok()?, (*row.get(5)?).into()))
+    Some((*rows(passwd).find(|row| row[0] == who || row[2] == who)?.get(5)?).into())
 }
 
 /// `passwd` with a name for this user. `None` if it has one.

@@ -55,8 +55,7 @@ pub struct Folder {
     /// Where it is, if its name is a link.
     pub path: String,
     pub amount: Amount,
-    pub owner: u32,
-    /// Whether every user may enter it.
+    /// Whether the image's user may enter it, as far as can be told.
     pub is_open: bool,
 }
 
@@ -68,12 +67,23 @@ pub struct Contents {
     pub home: Option<Folder>,
 }
 
-/// Whether a folder that is named as the home of the user `uid` is one, and not a daemon's `/bin`.
-pub fn is_a_home(folder: &Folder, uid: Option<u32>, image: &ImageFacts) -> bool {
-    let is_meant = Some(folder.owner) == uid
-        || folder.path.starts_with("/home/")
-        || image.variable("HOME").is_some();
-    is_meant && !["/", "/tmp", HOME, WORKSPACE].contains(&folder.path.as_str())
+/// Whether the folder that an image names as its user's home is one, and not a daemon's `/bin`.
+pub fn is_a_home(path: &str) -> bool {
+    const SHARED: [&str; 12] = [
+        "/",
+        "/bin",
+        "/dev",
+        "/etc",
+        "/run",
+        "/sbin",
+        "/tmp",
+        "/usr",
+        "/usr/bin",
+        "/usr/sbin",
+        "/var",
+        WORKSPACE,
+    ];
+    path.starts_with('/') && !SHARED.contains(&path)
 }
 
 /// One folder of the image's that a new sandbox starts with.

@@ -134,6 +134,8 @@ pub struct HostFacts {
     pub mount_points: Vec<PathBuf>,
     /// What the mounted current folder's `.git` points at, if it is a pointer.
     pub worktree: Option<Result<Worktree>>,
+    /// For each writable source whose `.git` points at a git folder inside it, the way from the one to the other.
+    pub inner_git_folders: BTreeMap<PathBuf, PathBuf>,
     /// The uid that owns the mounted current folder.
     pub owner_of_cwd: Option<u32>,
 }

@@ -172,7 +172,7 @@ impl Plan {
             stamp,
             entrypoint: Vec::new(),
             entrypoint_env: Variables::new(),
-            // Podman may give what is copied in to the box's own user.
+            // Podman gives what is copied to the box's own user.
             run_as: if self.command_user.is_some() { RunAs::ImageUser } else { self.run_as },
             mounts,
             limits: Limits::default(),

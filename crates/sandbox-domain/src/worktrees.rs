@@ -25,13 +25,24 @@ pub type Read<'a> = &'a dyn Fn(&Path) -> Option<String>;
 /// Follows a path, unless a sandbox could have steered it.
 pub type Resolve<'a> = &'a dyn Fn(&Path) -> Result<SafePath>;
 
+fn pointer_in(folder: &Path, read: Read<'_>) -> Option<PathBuf> {
+    Some(read(&folder.join(".git"))?.strip_prefix("gitdir:")?.trim().into())
+}
+
+/// Where `.git` points, if that is beneath `folder`, as with a `.bare` beside its worktrees.
+pub fn inner_git_folder(folder: &Path, read: Read<'_>) -> Option<PathBuf> {
+    let target = lexically(folder, &pointer_in(folder, read)?);
+    let inner = target.strip_prefix(folder).ok().filter(|inner| *inner != Path::new(""))?;
+    read(&target.join("HEAD")).map(|_| inner.into())
+}
+
 /// `None` unless the `.git` of `folder`, which has no link in its path, is a pointer.
 pub fn find(folder: &Path, read: Read<'_>, resolve: Resolve<'_>) -> Option<Result<Worktree>> {
     let own = folder.join(".git");
-    let pointer = PathBuf::from(read(&own)?.strip_prefix("gitdir:")?.trim());
+    let pointer = pointer_in(folder, read)?;
     let refuse = |why: &str| {
         let message = format!("{} points at {}, {why}", own.display(), pointer.display());
-        let hint = "only a linked worktree's repository can be mounted; if this is one that was moved, run `git worktree repair`";
+        let hint = "for a submodule, mount the repository that holds it; for a worktree that was moved, run `git worktree repair`";
         Error::invalid(message, hint)
     };
     let verify = || {

@@ -37,15 +37,22 @@ async fn survey(engine: &dyn Archives, id: &str, image: &ImageFacts) -> Result<C
             .folders
             .extend(folder_at(engine, id, target).await?.map(|folder| (target.into(), folder)));
     }
-    let (mut uid, mut home) = (None, None);
-    if let Some(user) = &image.user {
+    let mut home = image.variable("HOME").map(String::from);
+    if let (None, Some(user)) = (&home, &image.user) {
         let passwd = archives::text_at(engine, id, "/etc/passwd").await?.unwrap_or_default();
-        (uid, home) = accounts::look_up(&passwd, user).unzip();
+        home = accounts::home_of(&passwd, user);
     }
-    let home = image.variable("HOME").or(home.as_deref());
-    if let Some(home) = home.filter(|home| home.starts_with('/') && !["/", HOME].contains(home)) {
-        let folder = folder_at(engine, id, home).await?;
-        contents.home = folder.filter(|folder| is_a_home(folder, uid, image));
+    match home.as_deref().map(|home| home.trim_end_matches('/')) {
+        Some(HOME) => {
+            if let Some(folder) = contents.folders.get_mut(HOME) {
+                folder.is_open = true;
+            }
+        }
+        Some(home) if is_a_home(home) => {
+            contents.home =
+                folder_at(engine, id, home).await?.filter(|folder| is_a_home(&folder.path));
+        }
+        _ => {}
     }
     Ok(contents)
 }
@@ -82,7 +89,8 @@ fn judge(bytes: &mut dyn Read, path: String) -> io::Result<Found> {
     if !top.header().entry_type().is_dir() {
         return Ok(Found::Other);
     }
-    let (owner, is_open) = (top.header().uid()? as u32, top.header().mode()? & 1 != 0);
+    // Its owner would say more, but Podman gives every file in an archive to the container's user.
+    let is_open = top.header().mode()? & 1 != 0;
     let mut tally = Tally::default();
     while tally.amount != Amount::Much
         && let Some(entry) = entries.next().transpose()?
@@ -90,5 +98,5 @@ fn judge(bytes: &mut dyn Read, path: String) -> io::Result<Found> {
         let name: PathBuf = entry.path()?.components().skip(1).collect();
         tally.add(&name.to_string_lossy(), entry.size());
     }
-    Ok(Found::Folder(Folder { path, amount: tally.amount, owner, is_open }))
+    Ok(Found::Folder(Folder { path, amount: tally.amount, is_open }))
 }

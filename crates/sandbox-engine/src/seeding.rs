@@ -10,6 +10,7 @@ use sandbox_domain::contents::{Amount, Seed};
 use sandbox_domain::folders::filled_at;
 use sandbox_domain::mounts::Mount;
 use sandbox_domain::ports::{Copying, Destination, OnProgress};
+use sandbox_domain::worktrees::lexically;
 use sandbox_domain::{Error, ErrorKind, Progress, Result};
 use tar::{EntryType, Header};
 use tokio::io::AsyncReadExt;
@@ -119,6 +120,8 @@ async fn stall(bytes: &AtomicU64, report: impl Fn()) {
 
 /// Turns the archive of a folder into one of its content.
 struct Rewriter {
+    /// Where the folder is in the image.
+    from: PathBuf,
     owner: Option<(u32, u32)>,
     /// The mounts in the destination, which are not ours to write.
     mounts: Vec<PathBuf>,
@@ -130,6 +133,7 @@ impl Rewriter {
         let inside =
             |mount: &Mount| Some(Path::new(&mount.target).strip_prefix(seed.to).ok()?.into());
         Self {
+            from: seed.from.path.clone().into(),
             owner: seed.owner,
             mounts: mounts.iter().filter_map(inside).collect(),
             bytes: Arc::default(),
@@ -156,7 +160,7 @@ impl Rewriter {
                     builder.append_data(&mut header, name, &mut entry)?
                 }
                 (EntryType::Symlink, Some(target)) => {
-                    builder.append_link(&mut header, name, target)?
+                    builder.append_link(&mut header, &name, self.target_of(&name, target))?
                 }
                 (EntryType::Link, Some(target)) => {
                     if let Some(target) = self.place_of(&target, false) {
@@ -169,6 +173,17 @@ impl Rewriter {
         // Only the stream's own end tells a whole archive from one that stopped between two entries.
         io::copy(&mut archive.into_inner(), &mut io::sink())?;
         builder.into_inner()?.flush()
+    }
+
+    /// A link that climbs out of the folder is made absolute. It would lead elsewhere from the copy, and Docker refuses it.
+    fn target_of(&self, link: &Path, target: PathBuf) -> PathBuf {
+        let folder = link.parent().unwrap_or(link);
+        let climbs = target.components().filter(|part| *part == Component::ParentDir).count();
+        if climbs > folder.components().count() {
+            lexically(&self.from.join(folder), &target)
+        } else {
+            target
+        }
     }
 
     /// An entry's name beneath the top folder. `None` for that folder, and for what would get in a mount's way.
@@ -216,6 +231,7 @@ mod tests {
 
     fn rewritten(mut bytes: &[u8]) -> io::Result<Vec<String>> {
         let rewriter = Rewriter {
+            from: "/home/dev".into(),
             owner: Some((7, 8)),
             mounts: vec!["a/mount".into(), "b/mount".into()],
             bytes: Arc::default(),
@@ -250,6 +266,16 @@ mod tests {
         assert_eq!(
             rewritten(&archive(&entries)).unwrap(),
             ["a 755 7 ", "a/f 755 7 ", "same 755 7 a/f"]
+        );
+    }
+
+    #[test]
+    fn a_link_leads_where_it_led_in_the_image() {
+        let links = [("dev/a/in", "../f"), ("dev/a/out", "../../other/f"), ("dev/far", "/opt")];
+        let entries = links.map(|(name, target)| (name, EntryType::Symlink, target));
+        assert_eq!(
+            rewritten(&archive(&entries)).unwrap(),
+            ["a/in 755 7 ../f", "a/out 755 7 /home/other/f", "far 755 7 /opt"]
         );
     }
 

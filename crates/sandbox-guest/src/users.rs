@@ -6,6 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, chown};
 use std::path::Path;
 use std::rc::Rc;
 
+use rustix::fs::{Access, access};
 use rustix::process::{DumpableBehavior, Gid, Uid, getegid, geteuid, set_dumpable_behavior};
 use rustix::thread::set_thread_res_uid;
 use sandbox_protocol::{Boot, Failure, FailureKind};
@@ -77,7 +78,7 @@ impl Users {
     /// Finds the default user, and gives it the sandbox's home and workspace.
     pub fn prepare(boot: &Boot) -> Self {
         // An entrypoint may have dropped privileges already, and then its choice stands.
-        let spec = boot.user.clone().filter(|_| geteuid().is_root());
+        let spec = boot.user.clone().filter(|_| geteuid().is_root()).map(with_engines_group);
         let spec = spec.unwrap_or_else(|| format!("{}:{}", geteuid().as_raw(), getegid().as_raw()));
         let default =
             look_up(&spec).map(|user| User { home: default_home(boot, &user), ..user }.named());
@@ -110,18 +111,17 @@ impl Users {
             || !fs::metadata(&user.home).is_ok_and(|home| home.uid() == user.uid)
         {
             // Never another user's home, whose profile would run as this one.
-            user.home = format!("{HOMES}/{}", user.uid);
-            storage::make_homes();
-            if DirBuilder::new().mode(0o700).create(&user.home).is_ok() {
-                let _ = chown(
-                    &user.home,
-                    Some(user.uid),
-                    user.switch.as_ref().map(|ids| ids.gid.as_raw()),
-                );
-            }
+            user.home = spare_home(&user);
         }
         Ok(Rc::new(user.named()))
     }
+}
+
+/// An engine puts a uid that the image has no row for in group 0, and images for OpenShift rely on that.
+fn with_engines_group(user: String) -> String {
+    let is_unlisted =
+        user.parse::<u32>().is_ok() && table("/etc/passwd").iter().all(|row| row[2] != user);
+    if is_unlisted { format!("{user}:0") } else { user }
 }
 
 fn default_home(boot: &Boot, user: &User) -> String {
@@ -132,7 +132,27 @@ fn default_home(boot: &Boot, user: &User) -> String {
     // A runtime sets HOME for the user that it starts, and to the image's own if there is one.
     let of_runtime = || std::env::var("HOME").ok().filter(|_| user.switch.is_none());
     let homes = [of_image, of_runtime(), Some(user.home.clone())];
-    homes.into_iter().flatten().find(|home| !home.is_empty()).unwrap_or_else(|| "/".into())
+    let home =
+        homes.into_iter().flatten().find(|home| !home.is_empty()).unwrap_or_else(|| "/".into());
+    // A user that the image does not know has been given /root, which is not covered here.
+    if home == boot.home
+        && user.switch.is_none()
+        && access(&home, Access::WRITE_OK).is_err()
+        && user.uid != 0
+    {
+        return spare_home(user);
+    }
+    home
+}
+
+/// For a user who has no home of its own.
+fn spare_home(user: &User) -> String {
+    let home = format!("{HOMES}/{}", user.uid);
+    storage::make_homes();
+    if DirBuilder::new().mode(0o700).create(&home).is_ok() {
+        let _ = chown(&home, Some(user.uid), user.switch.as_ref().map(|ids| ids.gid.as_raw()));
+    }
+    home
 }
 
 /// A runtime makes the folders on the way to a mount as root. No command runs yet that could swap one for a link.

@@ -11,7 +11,7 @@ crate::cases![
     an_exit_code_is_never_taken_for_a_time_out_or_a_signal,
     a_background_server_outlives_its_command_and_may_keep_logging,
     streams_are_exact_separate_and_live,
-    endless_output_takes_constant_memory,
+    endless_output_takes_constant_memory: Kernel,
     scripts_may_be_long_and_words_stay_words,
     output_decides_nothing,
     a_script_behaves_as_in_a_plain_shell,

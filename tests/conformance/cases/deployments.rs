@@ -52,6 +52,7 @@ fn a_podman_connection_is_remote(w: &World) {
     assert!(w.error("unsupported", &["run", "--mount-cwd", "true"]).contains("another machine"));
     w.use_image("toolchain");
     assert_eq!((&*w.sh("cargo"), &*w.host("ls ../state/tasks/*").stdout), ("cargo", ""));
+    w.unset("CONTAINER_CONNECTION");
 }
 
 fn an_engine_that_refuses_the_first_program_is_named(w: &World) {
@@ -113,10 +114,9 @@ fn a_rootless_docker_takes_the_guest_beside_a_read_only_mount(w: &World) {
 
 fn a_read_only_root_and_a_raw_user_work(w: &World) {
     w.use_image("toolchain");
-    let script =
-        "export A=1; touch ~/a /workspace/b /tmp/c && id -u; touch /d 2>/dev/null || echo sealed";
+    let script = "export A=1; touch ~/a /workspace/b /tmp/c && id -u; grep -o ' / [^ ]* r.' /proc/mounts | tail -c 3";
     let cases: [(&[&str], &str); 2] =
-        [(&["--read-only"], "0\nsealed"), (&["--user", "1234:1234"], "1234\nsealed")];
+        [(&["--read-only"], "0\nro"), (&["--user", "1234:1234"], "1234\nrw")];
     for (flags, expected) in cases {
         w.set("SANDBOX_EXTRA_ARGS", serde_json::json!(flags));
         for verb in ["run", "exec"] {

@@ -7,7 +7,7 @@ use crate::world::{Ran, World, eventually, signal};
 
 crate::cases![
     a_tree_keeps_its_bytes_modes_and_links,
-    a_gibibyte_and_ten_thousand_files_come_back_unchanged,
+    a_gibibyte_and_ten_thousand_files_come_back_unchanged: Kernel,
     an_interrupted_write_leaves_the_old_file_whole,
     file_errors_are_typed_and_name_the_path,
     files_are_handled_with_the_given_users_rights: Users,

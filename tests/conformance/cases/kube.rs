@@ -256,7 +256,7 @@ fn a_pod_has_the_given_requests_and_marks_and_waits_for_its_node(w: &World) {
             requests["cpu"],
             requests["memory"]
         ]),
-        json!(["a", "true", "20m", "64Mi"])
+        json!(["a", "true", "20m", "67108864"])
     );
     w.error("invalid_input", &["run", "--kube-annotations", "sandbox/guest=delivered", "true"]);
     w.error("unsupported", &["run", "--platform", "linux/arm64", "true"]);

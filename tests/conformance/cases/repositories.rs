@@ -7,6 +7,7 @@ crate::cases![
     a_linked_worktree_works_with_mount_git: HostPaths,
     a_pointer_that_a_sandbox_wrote_is_not_believed: HostPaths,
     the_hosts_worktrees_survive_a_prune: HostPaths,
+    a_git_folder_of_another_name_is_protected: HostPaths,
     a_commit_has_an_author_and_a_configured_one_wins,
     a_repository_that_will_fill_with_roots_files_is_told_of: Engine,
 ];
@@ -26,7 +27,7 @@ fn a_linked_worktree_works_with_mount_git(w: &World) {
     let inside =
         |script: &str| w.host(&format!("cd one; sandbox exec --mount-cwd --mount-git '{script}'"));
     let ran = inside(
-        "echo x >f; git add f; git worktree prune; git gc -q; git commit -qm second; git status -sb",
+        "echo x >f; git add f; git worktree prune; git gc -q && git commit -qm second && git status -sb",
     );
     assert!(ran.stdout == "## one" && ran.stderr.contains("`git config --global`"), "{ran:?}");
     let writable = "for f in config hooks/new worktrees/one/commondir worktrees/one/gitdir worktrees/two/HEAD worktrees/new /workspace/.git; do
@@ -66,6 +67,13 @@ fn the_hosts_worktrees_survive_a_prune(w: &World) {
     w.host("cd main; git worktree add -q ../three").ok();
     inside("git worktree prune");
     assert_eq!(w.host("git -C three status -sb").ok(), "## three");
+}
+
+fn a_git_folder_of_another_name_is_protected(w: &World) {
+    w.host("git init -q --bare .bare; echo 'gitdir: ./.bare' >.git").ok();
+    let script =
+        "git config a.b c || touch .bare/hooks/x || mv .bare away || git rev-parse --git-dir";
+    assert_eq!(w.ok(&["run", "--mount-cwd", script]), "/workspace/.bare");
 }
 
 fn a_commit_has_an_author_and_a_configured_one_wins(w: &World) {

@@ -20,6 +20,7 @@ crate::cases![
     what_an_installer_appends_holds_in_a_new_session,
     a_profile_that_misbehaves_costs_a_notice,
     a_user_has_a_name_the_host_an_address_and_text_is_utf_8,
+    a_user_that_the_image_does_not_list_is_as_the_engine_makes_it: Engine & Docker,
     the_way_to_a_mount_is_the_users: Engine & Docker,
 ];
 
@@ -31,7 +32,7 @@ fn in_a_terminal(w: &World, image: &str, script: &str) -> String {
 
 fn a_toolchain_under_root_is_found_as_in_a_terminal(w: &World) {
     w.use_image("toolchain");
-    let script = "python3; node; nvm; echo $VIRTUAL_ENV; cat /workspace/file; ~/tools/cargo; stat -c %h ~/tools/cargo";
+    let script = "~/venv/python3 >/dev/null && python3; node; nvm; echo $VIRTUAL_ENV; cat /workspace/file; ~/tools/cargo; stat -c %h ~/tools/cargo";
     let expected = "venv\nnode\nnvm\n/opt/venv\nshipped\ncargo\n2";
     if w.target.has(Need::Engine) {
         assert_eq!(in_a_terminal(w, "toolchain", script), expected);
@@ -151,6 +152,9 @@ fn what_an_installer_appends_holds_in_a_new_session(w: &World) {
     assert_eq!(w.sh("echo ${INSTALLED-no}"), "no");
     assert_eq!(w.ok(&["exec", "--session", "new", "echo ${INSTALLED-no}"]), "1");
     assert_eq!(w.sh("echo ${INSTALLED-no}"), "no");
+    // A profile that does not read it has the last word.
+    w.sh("echo 'set -u; export INSTALLED=$INSTALLED+profile' >~/.bash_profile");
+    assert_eq!(w.ok(&["exec", "--session", "newer", "echo $INSTALLED"]), "1+profile");
 }
 
 fn a_profile_that_misbehaves_costs_a_notice(w: &World) {
@@ -177,6 +181,19 @@ fn a_user_has_a_name_the_host_an_address_and_text_is_utf_8(w: &World) {
             "user1234\nuser1234\nuser1234"
         );
     }
+}
+
+fn a_user_that_the_image_does_not_list_is_as_the_engine_makes_it(w: &World) {
+    w.use_image("unlisted");
+    let script = "id -u; id -g";
+    let theirs =
+        w.engine(&["run", "--rm", "--network=none", &w.image("unlisted"), "sh", "-c", script]).ok();
+    assert_eq!((w.ok(&["run", script]), &*theirs), (theirs.clone(), "1001\n0"));
+    w.use_image("toolchain");
+    assert_eq!(
+        as_ordinary_user(w, &["run", "--host-user", "--layout", "image", "touch ~/a && whoami"]),
+        "user"
+    );
 }
 
 fn the_way_to_a_mount_is_the_users(w: &World) {

@@ -82,19 +82,19 @@ fn a_shell_is_a_real_terminal(w: &World) {
         .unwrap();
     signal(terminal.child.id(), Signal::WINCH);
     terminal.answers("until stty size | grep ^41; do sleep .1; done\r", "41 121");
-    terminal.press("sleep 600\r");
-    eventually("it sleeps", || w.count("sleep 600") == 1);
-    // gVisor's terminals do not know Ctrl-Z.
+    // In Debian's gVisor, no key of a terminal sends a signal.
     if w.target.has(crate::target::Need::Kernel) {
+        terminal.press("sleep 600\r");
+        eventually("it sleeps", || w.count("sleep 600") == 1);
         terminal.answers("\x1a", "Stopped");
         terminal.press("fg\r");
+        eventually("it runs again", || {
+            w.sh("cat /proc/[0-9]*/stat 2>/dev/null | grep -c '(sleep) S'; true") == "1"
+        });
+        terminal.press("\x03");
+        eventually("Ctrl-C ended it", || w.count("sleep 600") == 0);
+        terminal.answers("echo status-$?\r", "status-130");
     }
-    eventually("it runs again", || {
-        w.sh("cat /proc/[0-9]*/stat 2>/dev/null | grep -c '(sleep) S'; true") == "1"
-    });
-    terminal.press("\x03");
-    eventually("Ctrl-C ended it", || w.count("sleep 600") == 0);
-    terminal.answers("echo status-$?\r", "status-130");
     terminal.press("exit 9\r");
     assert_eq!(terminal.child.wait().unwrap().code(), Some(9));
     assert!(terminal.is_cooked());

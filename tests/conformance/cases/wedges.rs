@@ -3,13 +3,13 @@
 use crate::world::{World, eventually, notice, notice_kinds};
 
 crate::cases![
-    a_session_with_very_many_names_goes_on_working,
+    a_session_with_very_many_names_goes_on_working: Kernel,
     many_large_sessions_do_not_fill_the_guests_memory: MemoryLimit,
     one_callers_limits_do_not_bind_the_next: HostPaths,
     the_guests_own_files_are_put_back: Engine,
     a_full_state_disk_can_be_freed: HostPaths & Mounting,
     a_command_waits_for_a_sandbox_that_is_slow_to_stop,
-    holes_are_kept_in_both_directions,
+    holes_are_kept_in_both_directions: Kernel,
     a_copy_goes_on_when_a_file_vanishes: Kernel,
 ];
 

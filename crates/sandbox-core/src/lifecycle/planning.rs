@@ -1,6 +1,7 @@
 //! Gathering the facts for a new sandbox, and having the domain plan it. No sandbox or durable folder is changed.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -8,7 +9,9 @@ use sandbox_domain::capabilities::{Capabilities, ImageFacts, RawFlags};
 use sandbox_domain::hardware::{Cpu, Platform};
 use sandbox_domain::host_paths::{HostFacts, Use};
 use sandbox_domain::identity::Identity;
-use sandbox_domain::layout::{paths_of_worktree, paths_to_inspect};
+use sandbox_domain::layout::{
+    paths_beneath, paths_of_worktree, paths_to_inspect, writable_sources,
+};
 use sandbox_domain::plan::{self, Plan, Spec};
 use sandbox_domain::ports::Engine;
 use sandbox_domain::record::trial_name;
@@ -135,8 +138,15 @@ impl Planner<'_> {
         let settings = choices.given.clone().filled();
         let mut wanted = paths_to_inspect(&settings, &call.guarded);
         let (mut worktree, mut owner_of_cwd) = (None, None);
+        let read = |path: &Path| String::from_utf8(host.read_small(path)?).ok();
+        let mut inner_git_folders = BTreeMap::new();
+        for source in writable_sources(&settings) {
+            if let Some(inner) = worktrees::inner_git_folder(&host.trace(&source)?.real, &read) {
+                wanted.extend(paths_beneath(&source.join(&inner)));
+                inner_git_folders.insert(source, inner);
+            }
+        }
         if let CwdMount::At(folder) = &settings.mount_cwd {
-            let read = |path: &Path| String::from_utf8(host.read_small(path)?).ok();
             let real = host.trace(folder)?.real;
             worktree = worktrees::find(&real, &read, &|path| paths.safe(path, Use::Mount));
             owner_of_cwd = host.owner(&real);
@@ -151,6 +161,7 @@ impl Planner<'_> {
             paths: traces.into_iter().map(|trace| (trace.named.clone(), trace)).collect(),
             mount_points: host.mount_points(),
             worktree,
+            inner_git_folders,
             owner_of_cwd,
         })
     }

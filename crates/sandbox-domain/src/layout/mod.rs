@@ -8,4 +8,4 @@ mod scratch;
 mod table;
 
 pub use choice::{Arrangement, Guarded, Layout, paths_to_inspect, writable_sources};
-pub use repositories::{git_variables, paths_of_worktree};
+pub use repositories::{git_variables, paths_beneath, paths_of_worktree};

@@ -95,8 +95,7 @@ impl Layout<'_> {
         if target != HOME {
             return there.into_iter().collect();
         }
-        let is_visible =
-            |folder: &&Folder| self.image.user.is_none() || folder.is_open || folder.owner != 0;
+        let is_visible = |folder: &&Folder| self.image.user.is_none() || folder.is_open;
         there.filter(is_visible).into_iter().chain(&contents.home).collect()
     }
 
@@ -119,7 +118,7 @@ impl Layout<'_> {
                 if is_durable {
                     seeds.push(seed);
                 } else if !uncovered.contains(&to)
-                    || (is_in_place && owner.is_none_or(|(uid, _)| uid == from.owner))
+                    || (is_in_place && owner.is_none_or(|(uid, _)| uid == 0))
                 {
                     continue;
                 } else if is_in_place && from.amount == Amount::Much {

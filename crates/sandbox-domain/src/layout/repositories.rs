@@ -42,11 +42,14 @@ pub fn paths_of_worktree(worktree: &Worktree) -> Vec<PathBuf> {
 /// Git is to accept repositories that belong to the host's user, and not to take the host's worktrees for lost.
 pub fn git_variables(mounts: &[Mount]) -> Vec<(String, String)> {
     let has_hosts = mounts.iter().any(|mount| matches!(mount.source, Source::Host { .. }));
-    let settings: &[_] = if has_hosts {
-        &[("safe.directory", "*"), ("gc.worktreePruneExpire", "never")]
-    } else {
-        &[("safe.directory", WORKSPACE)]
-    };
+    let mut settings = vec![("safe.directory", if has_hosts { "*" } else { WORKSPACE })];
+    if has_hosts {
+        settings.push(("gc.worktreePruneExpire", "never"));
+    }
+    // `git gc` would fail at the logs of worktrees that it cannot write.
+    if mounts.iter().any(|mount| mount.read_only && Path::new(&mount.target).ends_with(WORKTREES)) {
+        settings.extend([("gc.reflogExpire", "never"), ("gc.reflogExpireUnreachable", "never")]);
+    }
     let mut variables = vec![("GIT_CONFIG_COUNT".into(), settings.len().to_string())];
     for (index, (key, value)) in settings.iter().enumerate() {
         variables.push((format!("GIT_CONFIG_KEY_{index}"), (*key).into()));
@@ -65,6 +68,9 @@ impl Layout<'_> {
         let is_mounted = |bind: &&Bind| bind.target == WORKSPACE && bind.named == *folder;
         let own = table.binds().find(is_mounted).map(|bind| bind.real.join(".git"));
         let (Some(own), Some(found)) = (own, &self.host.worktree) else { return Ok(()) };
+        if self.host.inner_git_folders.contains_key(folder) {
+            return Ok(());
+        }
         if !self.settings.mount_git {
             notices.push(Notice::skipped(match found {
                 Ok(_) => "the current folder is a linked worktree, so git does not find its repository inside; `mount_git` mounts that too, and `copy_cwd` works on a copy".into(),
@@ -116,9 +122,11 @@ pub fn protect(table: &mut Table, host: &HostFacts, notices: &mut Vec<Notice>) -
     for root in &roots {
         let repository = Repository { root, host };
         let git = if repository.protect(".git", table, notices)? {
-            ".git/"
+            ".git/".into()
+        } else if let Some(inner) = host.inner_git_folders.get(&root.named) {
+            format!("{}/", inner.display())
         } else if SIGNS_OF_GIT.iter().all(|part| repository.kind(part).is_some()) {
-            ""
+            String::new()
         } else {
             continue;
         };

@@ -13,7 +13,7 @@ use crate::samples::*;
 use crate::seeded;
 
 fn folder(path: &str, amount: Amount) -> Folder {
-    Folder { path: path.into(), amount, owner: 0, is_open: true }
+    Folder { path: path.into(), amount, is_open: true }
 }
 
 proptest! {

@@ -5,18 +5,17 @@ __sandbox_path=$PATH
 if [ -r /etc/profile ]; then . /etc/profile; fi
 
 __sandbox_rc=
+__sandbox_profile=/dev/null
 case $- in *i*) __sandbox_rc=$HOME/.bashrc ;; esac
-for __sandbox_file in ${BASH_VERSION:+.bash_profile .bash_login} .profile; do
-  if [ -r "$HOME/$__sandbox_file" ]; then
-    # Most profiles read .bashrc themselves. Installers write to it also where none does.
-    while read -r __sandbox_entry || [ -n "$__sandbox_entry" ]; do
-      case ${__sandbox_entry%%#*} in *.bashrc*) __sandbox_rc= ;; esac
-    done <"$HOME/$__sandbox_file"
-    . "$HOME/$__sandbox_file"
-    break
-  fi
+for __sandbox_file in .profile ${BASH_VERSION:+.bash_login .bash_profile}; do
+  if [ -r "$HOME/$__sandbox_file" ]; then __sandbox_profile=$HOME/$__sandbox_file; fi
 done
+# Most profiles read .bashrc themselves. Installers write to it also where none does, and it then goes first.
+while read -r __sandbox_entry || [ -n "$__sandbox_entry" ]; do
+  case ${__sandbox_entry%%#*} in *.bashrc* | *'. '*.profile* | *source*.profile*) __sandbox_rc= ;; esac
+done <"$__sandbox_profile"
 if [ -r "$__sandbox_rc" ]; then . "$__sandbox_rc"; fi
+. "$__sandbox_profile"
 
 # Debian's profile resets PATH, which would lose the image's toolchain.
 # The entries that were dropped go back in, just ahead of the first of the system's.

@@ -181,7 +181,10 @@ impl Settings {
         }
         let mut made_if_missing = Vec::new();
         for volume in draft.given.volumes.iter().flatten().filter(|_| volumes_are_of_hermes) {
-            if let Origin::Host(path) = &volume.source {
+            // Hermes does not fill in `$HOME`, and nobody wants a folder of that name.
+            if let Origin::Host(path) = &volume.source
+                && !path.to_string_lossy().contains('$')
+            {
                 made_if_missing.push(path.clone());
             }
         }

@@ -60,6 +60,10 @@ pub fn parse(path: &Path, text: &str) -> Result<Config> {
                 {
                     text_file::too_large(path).within("with its aliases expanded")
                 }
+                text if text.contains("from_str_multiple") => Error::invalid(
+                    format!("{}: it has more than one YAML document", path.display()),
+                    "take out the `---` after the settings",
+                ),
                 text => Error::invalid(
                     format!("{}: {text}", path.display()),
                     "the file is YAML, with Hermes Agent's settings under `terminal:`",
