@@ -23,6 +23,7 @@ mod process_tree;
 mod processes;
 mod server;
 mod shell;
+mod socket;
 mod storage;
 mod streams;
 mod terminal;

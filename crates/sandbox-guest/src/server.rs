@@ -14,7 +14,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::{LocalSet, spawn_local};
 
 use crate::guest::Guest;
-use crate::{command, files, jobs, lifetime, ports};
+use crate::{command, files, jobs, lifetime, ports, socket};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Listener {
@@ -91,7 +91,7 @@ async fn accept(guest: &Rc<Guest>, mut listener: UnixListener, kind: Listener) {
 }
 
 async fn serve_stream(guest: Rc<Guest>, stream: UnixStream) {
-    let (link, mut incoming) = Link::server(stream);
+    let (link, mut incoming) = Link::server(socket::read_to_its_end(stream));
     let serve = async {
         while let Some(channel) = incoming.recv().await {
             spawn_local(serve_channel(guest.clone(), link.clone(), channel));
