@@ -1,6 +1,22 @@
-//! An image's /etc/passwd and /etc/group.
+//! A sandbox's users, and an image's /etc/passwd and /etc/group.
+
+use serde::{Deserialize, Serialize};
 
 use crate::folders::HOME;
+
+/// Who the sandbox's first process is.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RunAs {
+    /// The guest then gives each command its own user.
+    Root,
+    /// A kept entrypoint must not gain rights that its image withholds.
+    ImageUser,
+    HostUser {
+        uid: u32,
+        gid: u32,
+    },
+}
 
 /// `user` is as an image's `USER` spells it.
 pub fn is_root(user: &str) -> bool {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::accounts;
-use crate::contents::Contents;
+use crate::contents::{Contents, ImageKey};
 use crate::hardware::Cpu;
 use crate::settings::{Ids, Network, Runtime};
 use crate::sharing::Sharing;
@@ -120,6 +120,10 @@ impl ImageFacts {
             _ => {}
         }
         self
+    }
+
+    pub fn key(&self) -> ImageKey {
+        ImageKey::new(&self.id, self.user.as_deref())
     }
 
     pub fn variable(&self, name: &str) -> Option<&str> {

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::capabilities::ImageFacts;
 use crate::folders::{HOME, WORKSPACE};
 use crate::identity::digest;
 use crate::{Notice, versioned};
@@ -95,9 +94,18 @@ pub struct Seed {
     pub owner: Option<(u32, u32)>,
 }
 
+/// Tells an image, as one user has it, from all others.
+pub struct ImageKey(String);
+
+impl ImageKey {
+    pub fn new(id: &str, user: Option<&str>) -> Self {
+        Self(digest(&[id.as_bytes(), user.unwrap_or_default().as_bytes()]))
+    }
+}
+
 /// What a durable folder is called until its copy is whole. A try with another image does not build on it.
-pub fn draft_name(part: &str, image: &ImageFacts) -> String {
-    format!("{part}.unfinished-{}", &key(image)[..12])
+pub fn draft_name(part: &str, image: &ImageKey) -> String {
+    format!("{part}.unfinished-{}", &image.0[..12])
 }
 
 /// For a seed whose durable folder was there already.
@@ -117,25 +125,21 @@ struct Remembered {
     contents: Contents,
 }
 
-fn key(image: &ImageFacts) -> String {
-    digest(&[image.id.as_bytes(), image.user.as_deref().unwrap_or_default().as_bytes()])
-}
-
 impl Contents {
     /// The name of the file that may remember `image`. Images share the few names that there are, so the cache stays small.
-    pub fn cache_file(image: &ImageFacts) -> String {
-        format!("images-{FORMAT}/{}.json", &key(image)[..3])
+    pub fn cache_file(image: &ImageKey) -> String {
+        format!("images-{FORMAT}/{}.json", &image.0[..3])
     }
 
-    pub fn encode(&self, image: &ImageFacts) -> Vec<u8> {
-        versioned::encode(FORMAT, &Remembered { key: key(image), contents: self.clone() })
+    pub fn encode(&self, image: &ImageKey) -> Vec<u8> {
+        versioned::encode(FORMAT, &Remembered { key: image.0.clone(), contents: self.clone() })
     }
 
     /// `None` if the file is of another image, or cannot be read.
-    pub fn decode(bytes: &[u8], image: &ImageFacts) -> Option<Self> {
+    pub fn decode(bytes: &[u8], image: &ImageKey) -> Option<Self> {
         let remembered: Remembered = versioned::decode(FORMAT, "", bytes).ok()??;
         let Self { folders, home } = &remembered.contents;
         let is_sound = folders.values().chain(home).all(|folder| folder.path.starts_with('/'));
-        (is_sound && remembered.key == key(image)).then_some(remembered.contents)
+        (is_sound && remembered.key == image.0).then_some(remembered.contents)
     }
 }

@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
-
+pub use crate::accounts::RunAs;
 use crate::binds::{Bind, Role};
 use crate::capabilities::{Capabilities, ImageFacts, RawFlags, Traits};
 use crate::contents::Seed;
@@ -36,20 +35,6 @@ pub enum Root {
     },
     /// The host's system folders, read-only.
     HostSystem,
-}
-
-/// Who the sandbox's first process is.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum RunAs {
-    /// The guest then gives each command its own user.
-    Root,
-    /// A kept entrypoint must not gain rights that its image withholds.
-    ImageUser,
-    HostUser {
-        uid: u32,
-        gid: u32,
-    },
 }
 
 pub struct Spec<'a> {

@@ -5,7 +5,6 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use crate::host_paths::SafePath;
 use crate::{Error, Result};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -23,7 +22,7 @@ pub struct Worktree {
 /// Reads a file at a vetted path, or gives `None`.
 pub type Read<'a> = &'a dyn Fn(&Path) -> Option<String>;
 /// Follows a path, unless a sandbox could have steered it.
-pub type Resolve<'a> = &'a dyn Fn(&Path) -> Result<SafePath>;
+pub type Resolve<'a> = &'a dyn Fn(&Path) -> Result<PathBuf>;
 
 fn pointer_in(folder: &Path, read: Read<'_>) -> Option<PathBuf> {
     Some(read(&folder.join(".git"))?.strip_prefix("gitdir:")?.trim().into())
@@ -46,15 +45,14 @@ pub fn find(folder: &Path, read: Read<'_>, resolve: Resolve<'_>) -> Option<Resul
         Error::invalid(message, hint)
     };
     let verify = || {
-        let entry = resolve(&folder.join(&pointer))?.as_path().to_owned();
+        let entry = resolve(&folder.join(&pointer))?;
         let repository = entry
             .parent()
             .filter(|parent| parent.ends_with("worktrees"))
             .and_then(Path::parent)
             .ok_or_else(|| refuse("which is not a worktree's entry in a repository"))?;
         let back = read(&entry.join("gitdir")).map(|text| PathBuf::from(text.trim_end()));
-        let leads_here =
-            |back: &PathBuf| resolve(&entry.join(back)).is_ok_and(|to| to.as_path() == own);
+        let leads_here = |back: &PathBuf| resolve(&entry.join(back)).is_ok_and(|to| to == own);
         let back = back.filter(leads_here).ok_or_else(|| refuse("which does not point back"))?;
         Ok(Worktree {
             pointer: pointer.clone(),

@@ -148,7 +148,9 @@ impl Planner<'_> {
         }
         if let CwdMount::At(folder) = &settings.mount_cwd {
             let real = host.trace(folder)?.real;
-            worktree = worktrees::find(&real, &read, &|path| paths.safe(path, Use::Mount));
+            worktree = worktrees::find(&real, &read, &|path| {
+                Ok(paths.safe(path, Use::Mount)?.as_path().into())
+            });
             owner_of_cwd = host.owner(&real);
         }
         if let Some(Ok(worktree)) = &worktree {

@@ -37,15 +37,17 @@ impl<'a> Seeder<'a> {
     /// An image never changes, so this is remembered where it can be.
     pub async fn contents(&self, plan: &Plan, image: &ImageFacts) -> Result<Contents> {
         let Context { host, call, .. } = self.context;
-        let file = call.cache_dir.as_ref().map(|folder| folder.join(Contents::cache_file(image)));
+        let file =
+            call.cache_dir.as_ref().map(|folder| folder.join(Contents::cache_file(&image.key())));
         let file = file.and_then(|file| Paths(self.context).safe(&file, Use::Mount).ok());
         let remembered = file.as_ref().and_then(|file| host.read_small(file.as_path()));
-        if let Some(contents) = remembered.and_then(|bytes| Contents::decode(&bytes, image)) {
+        if let Some(contents) = remembered.and_then(|bytes| Contents::decode(&bytes, &image.key()))
+        {
             return Ok(contents);
         }
         let contents = self.images.look_into(&own_aside(plan), image).await?;
         if let Some(file) = file {
-            let _ = host.write_small(&file, &contents.encode(image));
+            let _ = host.write_small(&file, &contents.encode(&image.key()));
         }
         Ok(contents)
     }
@@ -118,9 +120,10 @@ impl<'a> Seeder<'a> {
             let Some(mount) = plan.mount_at(target).filter(|_| is_seeded) else { continue };
             let own = task_folder(host.state_dir(), &plan.identity.name());
             let (folder, is_due) = match (&mount.source, self.engine.volumes()) {
-                (Source::DurableFolder(place), _) => {
-                    (own.join(contents::draft_name(part, image)), host.identify(place)?.is_none())
-                }
+                (Source::DurableFolder(place), _) => (
+                    own.join(contents::draft_name(part, &image.key())),
+                    host.identify(place)?.is_none(),
+                ),
                 (volume, Some(volumes)) => {
                     let sign = own.join(format!("{part}.unfinished"));
                     let is_due = host.identify(&sign)?.is_some() || !volumes.exists(volume).await?;

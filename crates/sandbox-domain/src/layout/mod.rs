@@ -5,7 +5,9 @@ mod own_folders;
 mod protection;
 mod repositories;
 mod scratch;
+mod situation;
 mod table;
 
-pub use choice::{Arrangement, Guarded, Layout, paths_to_inspect, writable_sources};
+pub use choice::{Arrangement, paths_to_inspect, writable_sources};
 pub use repositories::{git_variables, paths_beneath, paths_of_worktree};
+pub use situation::{Guarded, Layout};

@@ -3,16 +3,16 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::choice::Layout;
 use super::scratch;
+use super::situation::Layout;
 use super::table::{Entry, Table};
 use crate::Notice;
+use crate::accounts::RunAs;
 use crate::binds::Role;
 use crate::contents::{Amount, Folder, Seed};
 use crate::folders::{DURABLE, HOME, WORKSPACE, task_folder};
 use crate::host_paths::PathKind;
 use crate::mounts::{Mount, Source};
-use crate::plan::RunAs;
 use crate::settings::LayoutKind;
 use crate::units::ByteSize;
 

@@ -2,13 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use super::choice::Layout;
+use super::situation::Layout;
 use super::table::{Entry, Table};
+use crate::accounts::RunAs;
 use crate::binds::{Bind, PROTECTED_IN_GIT, Role};
 use crate::folders::WORKSPACE;
 use crate::host_paths::{Found, HostFacts, PathKind, Trace};
 use crate::mounts::{Mount, Source};
-use crate::plan::RunAs;
 use crate::settings::CwdMount;
 use crate::volumes::Target;
 use crate::worktrees::{Worktree, lexically};

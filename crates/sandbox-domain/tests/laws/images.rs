@@ -76,8 +76,7 @@ fn a_folder_is_judged_by_its_names_and_its_size() {
 
 #[test]
 fn what_is_remembered_of_one_image_is_never_taken_for_anothers() {
-    let image =
-        |id: &str| sandbox_domain::capabilities::ImageFacts { id: id.into(), ..Default::default() };
+    let image = |id: &str| sandbox_domain::contents::ImageKey::new(id, None);
     let contents =
         Contents { home: Some(folder("/home/app", Amount::Much)), ..Contents::default() };
     let bytes = contents.encode(&image("a"));

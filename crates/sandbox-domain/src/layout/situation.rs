@@ -1,0 +1,75 @@
+//! All that a layout is chosen from, and the mount that a path of the host's comes to.
+
+use std::path::{Path, PathBuf};
+
+use super::table::Entry;
+use crate::accounts::RunAs;
+use crate::binds::Role;
+use crate::capabilities::{Capabilities, ImageFacts};
+use crate::host_paths::{HostFacts, Use};
+use crate::settings::Effective;
+use crate::sharing::Sharing;
+use crate::{Error, Result};
+
+/// What a call knows of the host's paths beyond the settings.
+#[derive(Debug, Clone, Default)]
+pub struct Guarded {
+    /// The settings and env files in use, which a sandbox must not be able to change.
+    pub files: Vec<PathBuf>,
+    /// `state_dir` as it was written.
+    pub state_dir: Option<PathBuf>,
+    /// The volumes' sources that are made if they are missing, as Hermes Agent has them made.
+    pub made_if_missing: Vec<PathBuf>,
+}
+
+pub struct Layout<'a> {
+    pub settings: &'a Effective,
+    /// The long-lived sandbox's name, which names the durable folders.
+    pub task: &'a str,
+    pub guarded: &'a Guarded,
+    pub exec_in_run: bool,
+    pub host: &'a HostFacts,
+    pub runtime: &'a Capabilities,
+    pub image: &'a ImageFacts,
+    pub run_as: RunAs,
+    pub read_only_root: bool,
+}
+
+impl Layout<'_> {
+    pub(super) fn name_for_engine(&self, path: &Path, writable: bool) -> Result<PathBuf> {
+        self.runtime.sharing.name_of(path, writable, self.runtime.traits.runtime)
+    }
+
+    /// The mount of a path that the user named, if that exists.
+    pub(super) fn host_entry(
+        &self,
+        named: &Path,
+        target: &str,
+        role: Role,
+        reason: &str,
+    ) -> Result<Option<Entry>> {
+        let Some(trace) = self.host.paths.get(named) else { return Ok(None) };
+        let safe = trace.vet(Use::Mount, &self.host.state_dir)?;
+        Ok(trace
+            .kind()
+            .map(|kind| Entry::host(target, safe.as_path(), kind, role, reason).named(named)))
+    }
+
+    pub(super) fn required_entry(
+        &self,
+        named: &Path,
+        target: &str,
+        role: Role,
+        reason: &str,
+    ) -> Result<Entry> {
+        if self.runtime.sharing == Sharing::Nothing {
+            self.name_for_engine(named, false)?;
+        }
+        self.host_entry(named, target, role, reason)?.ok_or_else(|| {
+            Error::invalid(
+                format!("cannot mount {}: it does not exist", named.display()),
+                "create it first, or correct the path",
+            )
+        })
+    }
+}
