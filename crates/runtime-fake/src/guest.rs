@@ -86,7 +86,7 @@ async fn answer(
                     version: VERSION,
                     boot: boot.to_string(),
                     has_shell: true,
-                    features: Vec::new(),
+                    features: vec![sandbox_protocol::Feature::Fresh],
                     mends: 0,
                     limits: Default::default(),
                 }))

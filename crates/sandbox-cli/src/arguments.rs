@@ -130,6 +130,9 @@ pub struct Context {
     /// Use an independent shell state in the same sandbox
     #[arg(long, value_name = "NAME", allow_hyphen_values = true)]
     pub session: Option<String>,
+    /// Start from the image's own environment, as it was at creation, and save nothing
+    #[arg(long, conflicts_with = "session")]
+    pub fresh: bool,
 }
 
 #[derive(Args)]
@@ -318,7 +321,6 @@ fn settings(common: Common, matches: &ArgMatches, console: &Console) -> Settings
     settings = common.task.into_iter().fold(settings, Settings::task);
     settings = common.profile.into_iter().fold(settings, Settings::profile);
     settings = common.config.into_iter().fold(settings, Settings::config);
-    settings = std::env::current_exe().into_iter().fold(settings, sandbox::internal::with_helper);
     for setting in SETTINGS.iter().filter(|setting| setting.row.shape != Shape::NoFlag) {
         settings = match &matches
             .get_many::<String>(setting.key)

@@ -85,7 +85,7 @@ pub fn in_context(mut command: Command, context: &Context) -> Result<Command> {
     command = context.workdir.iter().fold(command, Command::workdir);
     command = context.user.iter().fold(command, Command::user);
     command = context.session.iter().fold(command, Command::session);
-    command.check().map(|()| command)
+    command.check().map(|()| command.fresh(context.fresh))
 }
 
 fn read_script(file: &Path, settings: &mut Settings) -> Result<Vec<u8>> {

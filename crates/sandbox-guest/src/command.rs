@@ -65,7 +65,7 @@ async fn foreground(
     if let Some(failure) = not_started(&finished, &report) {
         return Err(failure);
     }
-    if matches!(finished.ending, Ending::Exited(_)) {
+    if matches!(finished.ending, Ending::Exited(_)) && !launch.exec.fresh {
         finished.findings.extend(commit(guest, &launch, report, start));
     }
     Ok(Reply::Finished(finished))

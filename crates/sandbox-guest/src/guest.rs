@@ -13,7 +13,7 @@ use crate::lifetime::Lifetime;
 use crate::limits::Limits;
 use crate::own_files::OwnFiles;
 use crate::processes::Processes;
-use crate::shell::{Logins, Sessions, Shells, Starts};
+use crate::shell::{FirstLogin, Logins, Sessions, Shells, Starts};
 use crate::users::Users;
 use crate::{cgroup, own_limits, storage};
 
@@ -30,6 +30,7 @@ pub struct Guest {
     pub connections: Semaphore,
     pub shells: Shells,
     pub logins: Logins,
+    pub first_login: FirstLogin,
     pub sessions: Sessions,
     pub starts: Starts,
     pub jobs: Jobs,
@@ -62,6 +63,7 @@ impl Guest {
             processes: Processes::new(own_limits::settle())?,
             connections: Semaphore::new(own_limits::most_connections()),
             logins: Logins::new(),
+            first_login: FirstLogin::new(&folder, !boot.private),
             sessions: Sessions::new(folder.clone(), !boot.private),
             starts: Starts::default(),
             jobs: Jobs::load(folder.clone()),

@@ -10,7 +10,7 @@ use sandbox_protocol::disk::{self, Locked};
 use tokio::net::UnixListener;
 use tokio::sync::Notify;
 
-use crate::shell::Sessions;
+use crate::guest::Guest;
 use crate::storage::{self, BOOT, PROGRAM, SOCKET};
 
 /// A file's type, mode and length. `None` if it is not there.
@@ -65,20 +65,20 @@ impl OwnFiles {
     }
 
     /// Without its socket, no request could arrive to set off [`before_work`](Self::before_work).
-    pub fn after_an_exit(&self, sessions: &Sessions) {
+    pub fn after_an_exit(&self, guest: &Guest) {
         if self.is_damaged(SOCKET) {
-            self.mend(sessions);
+            self.mend(guest);
         }
     }
 
-    pub fn before_work(&self, sessions: &Sessions) {
+    pub fn before_work(&self, guest: &Guest) {
         // Not at boot: a sandbox on trial must leave its predecessor's state alone.
         if !self.in_use.replace(true) {
             storage::forget_all_but(&self.state);
         }
         if !self.state.is_dir() || [PROGRAM, BOOT, SOCKET].iter().any(|path| self.is_damaged(path))
         {
-            self.mend(sessions);
+            self.mend(guest);
         }
     }
 
@@ -87,9 +87,10 @@ impl OwnFiles {
     }
 
     /// What cannot be put back now, as on a full disk, is tried again before the next request.
-    fn mend(&self, sessions: &Sessions) {
+    fn mend(&self, guest: &Guest) {
         if self.put_back().is_ok() {
-            sessions.save_all();
+            guest.sessions.save_all();
+            guest.first_login.save_again();
             self.mends.set(self.mends.get().saturating_add(1));
         }
     }

@@ -7,7 +7,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use sandbox_protocol::{
-    Channel, Exec, Failure, FailureKind, Feature, Link, Reply, Request, Survey, VERSION, Welcome,
+    Channel, Exec, Failure, FailureKind, Feature, FileAction, Link, Reply, Request, Survey,
+    VERSION, Welcome,
 };
 use tokio::net::{UnixListener, UnixStream};
 use tokio::signal::unix::{SignalKind, signal};
@@ -39,7 +40,7 @@ pub fn run(kind: Listener) -> io::Result<()> {
         spawn_local(async move {
             let reaped = || {
                 reaper.lifetime.touch();
-                reaper.own_files.after_an_exit(&reaper.sessions);
+                reaper.own_files.after_an_exit(&reaper);
             };
             reaper.processes.reap(reaped).await
         });
@@ -110,7 +111,7 @@ async fn serve_channel(guest: Rc<Guest>, link: Link, mut channel: Channel) {
         if cwd.is_empty() {
             cwd.clone_from(&guest.start);
         }
-        guest.own_files.before_work(&guest.sessions);
+        guest.own_files.before_work(&guest);
     }
     let result = match request {
         Request::Hello { owner, .. } => {
@@ -121,13 +122,17 @@ async fn serve_channel(guest: Rc<Guest>, link: Link, mut channel: Channel) {
                 version: VERSION,
                 boot: guest.boot_id.clone(),
                 has_shell: guest.shells.exist(),
-                features: vec![Feature::Pieces, Feature::Survey],
+                features: vec![Feature::Pieces, Feature::Survey, Feature::Fresh],
                 mends: guest.own_files.mends.get(),
                 limits: guest.cgroup_limits.clone(),
             }))
         }
         Request::Exec(exec) => command::serve(&guest, exec, &mut channel).await,
         Request::File { user, cwd, path, action } => {
+            if matches!(action, FileAction::Write | FileAction::Unpack | FileAction::Remove { .. })
+            {
+                guest.first_login.keep(&guest).await;
+            }
             files::serve(&guest, user.as_deref(), &cwd, &path, action, &mut channel).await
         }
         Request::JobList => Ok(Reply::Jobs { jobs: guest.jobs.list() }),

@@ -102,10 +102,14 @@ impl Users {
         Self { default: default.map(Rc::new), sandbox_home }
     }
 
+    pub fn is_default(&self, user: &User) -> bool {
+        self.default.as_ref().is_ok_and(|default| default.uid == user.uid)
+    }
+
     pub fn resolve(&self, spec: Option<&str>) -> Result<Rc<User>, Failure> {
         let Some(spec) = spec else { return self.default.clone() };
         let mut user = look_up(spec)?;
-        if self.default.as_ref().is_ok_and(|default| default.uid == user.uid) {
+        if self.is_default(&user) {
             user.home.clone_from(&self.sandbox_home);
         } else if user.home == self.sandbox_home
             || !fs::metadata(&user.home).is_ok_and(|home| home.uid() == user.uid)

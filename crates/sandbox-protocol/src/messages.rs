@@ -72,6 +72,9 @@ pub struct Exec {
     pub env: Variables,
     /// Variables that override the saved state and never enter it.
     pub overrides: Variables,
+    /// It starts from the state at creation, and saves none. Needs [`Feature::Fresh`].
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub fresh: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -206,6 +209,8 @@ pub enum Feature {
     Pieces,
     /// It answers [`Request::Survey`].
     Survey,
+    /// It honours [`Exec::fresh`].
+    Fresh,
     #[serde(other)]
     Unknown,
 }

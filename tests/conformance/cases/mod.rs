@@ -6,6 +6,7 @@ mod deployments;
 mod doubt;
 mod exposure;
 mod files;
+mod fresh;
 mod hardening;
 mod hermes;
 mod identity;
@@ -38,6 +39,7 @@ pub const ALL: &[&[crate::Case]] = &[
     doubt::CASES,
     exposure::CASES,
     files::CASES,
+    fresh::CASES,
     hardening::CASES,
     hermes::CASES,
     identity::CASES,

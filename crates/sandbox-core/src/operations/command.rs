@@ -24,6 +24,7 @@ pub struct Command {
     pub(crate) input: Option<Vec<u8>>,
     pub(crate) max_output: usize,
     piped: bool,
+    fresh: bool,
     timeout: Option<Duration>,
     workdir: Option<String>,
     user: Option<String>,
@@ -42,6 +43,7 @@ impl Command {
             input: None,
             max_output: 1 << 20,
             piped: false,
+            fresh: false,
             timeout: None,
             workdir: None,
             user: None,
@@ -98,6 +100,12 @@ impl Command {
         )
     }
 
+    /// Starts it from the image's own environment, as that was when the sandbox was made, and saves
+    /// nothing. No session and no later edit to a profile has a say, so a grader can trust it.
+    pub fn fresh(self, fresh: bool) -> Self {
+        Self { fresh, ..self }
+    }
+
     /// Overrides the `timeout` setting. Zero is no limit.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout: Some(timeout), ..self }
@@ -132,7 +140,8 @@ impl Command {
     }
 
     pub(crate) fn reader(&self) -> Reader {
-        Reader::new(self.user.as_deref(), self.session.as_str())
+        // A fresh command must not use up what a session has yet to hear. No session has an empty name.
+        Reader::new(self.user.as_deref(), if self.fresh { "" } else { self.session.as_str() })
     }
 
     pub(crate) fn request(&self, call: &Call, mode: Mode) -> Result<Exec> {
@@ -165,6 +174,7 @@ impl Command {
             workdir: self.workdir.clone(),
             env: exposed(&call.env),
             overrides: exposed(&overrides),
+            fresh: self.fresh,
         })
     }
 }

@@ -6,7 +6,8 @@ use std::time::Duration;
 use sandbox_domain::instance::State;
 use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_protocol::{
-    Channel, Exec, Failure, FailureKind, LinkError, Packet, Receiver, Reply, Request, Sender,
+    Channel, Exec, Failure, FailureKind, Feature, LinkError, Packet, Receiver, Reply, Request,
+    Sender,
 };
 use tokio::time::{sleep, timeout};
 
@@ -47,6 +48,14 @@ impl Sandbox {
             && cwd.is_empty()
         {
             cwd.push_str(attachment.record.stamp.start_folder());
+        }
+        if matches!(request, Request::Exec(Exec { fresh: true, .. }))
+            && !attachment.features.contains(&Feature::Fresh)
+        {
+            return Err(Error::unsupported(
+                "this sandbox was made by an earlier release, which cannot run a fresh command",
+                "nothing was run; {remove} lets it be made anew, with its durable folders",
+            ));
         }
         let crowded = |_| {
             let message = "the sandbox has had as many operations of this kind as it can take, for two minutes";

@@ -30,7 +30,7 @@ pub struct Launch {
 impl Launch {
     /// A launch with no login and no session behind it.
     pub fn bare(guest: &Guest, user: Rc<User>, exec: Exec, script: Vec<u8>) -> Self {
-        let state = exports(&exec.env.0).collect();
+        let state = exports(&exec.env.0).map(|(key, value)| (key, Some(value))).collect();
         let folder = user.expand(&exec.cwd).into();
         Self {
             user,
@@ -49,17 +49,20 @@ impl Launch {
     pub async fn prepare(guest: &Rc<Guest>, exec: Exec, script: Vec<u8>) -> Result<Self, Failure> {
         let user = guest.users.resolve(exec.user.as_deref())?;
         let mut launch = Self::bare(guest, user.clone(), exec, script);
-        launch.login =
-            guest.logins.state(guest, &user, &launch.exec.session, &mut launch.findings).await?;
-        for (key, value) in launch.login.iter() {
-            launch.state.entry(key.clone()).or_insert_with(|| Some(value.clone()));
+        let Self { exec, findings, state, .. } = &mut launch;
+        let (login, session) = if exec.fresh {
+            (guest.first_login.state(guest, &user, findings).await?, Changes::new())
+        } else {
+            let login = guest.logins.state(guest, &user, &exec.session, findings).await?;
+            guest.first_login.keep_or_take(guest, &user, &login).await;
+            (login, guest.sessions.changes(&user, &exec.session, findings)?)
+        };
+        for (key, value) in login.iter() {
+            state.entry(key.clone()).or_insert_with(|| Some(value.clone()));
         }
-        launch.state.extend(guest.sessions.changes(
-            &user,
-            &launch.exec.session,
-            &mut launch.findings,
-        )?);
-        launch.state.extend(exports(&launch.exec.overrides.0));
+        state.extend(session);
+        state.extend(exports(&exec.overrides.0).map(|(key, value)| (key, Some(value))));
+        launch.login = login;
 
         let workdir =
             launch.exec.workdir.as_deref().map(|workdir| PathBuf::from(user.expand(workdir)));
@@ -209,10 +212,10 @@ fn is_among(key: &Key, variables: &[(String, String)]) -> bool {
     matches!(key, Key::Variable(name) if variables.iter().any(|(given, _)| given == name))
 }
 
-fn exports(variables: &[(String, String)]) -> impl Iterator<Item = (Key, Option<Text>)> {
+pub fn exports(variables: &[(String, String)]) -> impl Iterator<Item = (Key, Text)> {
     variables.iter().filter(|(name, _)| is_name(name.as_bytes())).map(|(name, value)| {
         let mut statement = format!("export {name}=").into_bytes();
         shell_quote(value.as_bytes(), &mut statement);
-        (Key::Variable(name.clone()), Some(Text(statement)))
+        (Key::Variable(name.clone()), Text(statement))
     })
 }

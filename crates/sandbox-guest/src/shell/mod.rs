@@ -5,6 +5,7 @@
 //! The difference between the two dumps is all that the command commits.
 
 mod dump;
+mod first_login;
 mod launch;
 mod logins;
 mod pool;
@@ -14,6 +15,7 @@ mod sessions;
 mod starts;
 
 pub use dump::{Report, State, Trouble};
+pub use first_login::FirstLogin;
 pub use launch::Launch;
 pub use logins::Logins;
 pub use pool::{FEED_FD, Flavour, Shell, Shells};

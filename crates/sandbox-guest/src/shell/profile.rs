@@ -7,7 +7,7 @@ use std::rc::Rc;
 use sandbox_protocol::{Ending, Exec, Failure, FailureKind, Finding, Variables};
 
 use super::dump::{Key, State, is_name};
-use super::launch::Launch;
+use super::launch::{Launch, exports};
 use super::pool::Shell;
 use crate::command::{self, Ran};
 use crate::guest::Guest;
@@ -77,7 +77,12 @@ fn trouble(ran: &Ran) -> Option<&'static str> {
     }
 }
 
-async fn run(guest: &Rc<Guest>, user: &Rc<User>, shell: Shell, timeout_ms: u64) -> Ran {
+/// The state of a shell that has read no profile.
+pub fn unread(guest: &Guest, user: &User) -> State {
+    exports(&variables(guest, user).0).collect()
+}
+
+fn variables(guest: &Guest, user: &User) -> Variables {
     let mut env = guest.env.clone();
     env.retain(|name, _| {
         is_name(name.as_bytes()) && !["PWD", "OLDPWD", "SHLVL", "_"].contains(&name.as_str())
@@ -86,11 +91,15 @@ async fn run(guest: &Rc<Guest>, user: &Rc<User>, shell: Shell, timeout_ms: u64) 
         [("HOME", &user.home), ("USER", &user.name), ("LOGNAME", &user.name)]
             .map(|(name, value)| (name.into(), value.clone())),
     );
+    Variables(env.into_iter().collect())
+}
+
+async fn run(guest: &Rc<Guest>, user: &Rc<User>, shell: Shell, timeout_ms: u64) -> Ran {
     let exec = Exec {
         // A terminal starts there too, and a profile may name a file from there.
         cwd: if is_open_to(user, &guest.start) { guest.start.clone() } else { "/".into() },
         stdin: true,
-        env: Variables(env.into_iter().collect()),
+        env: variables(guest, user),
         timeout_ms: Some(timeout_ms),
         ..Exec::default()
     };
