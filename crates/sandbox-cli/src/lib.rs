@@ -15,9 +15,10 @@ mod stdio;
 mod wording;
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 
 use sandbox::Result;
-use sandbox::internal::{CHORE_ARGUMENT, run_chore};
+use sandbox::internal::{CHORE_ARGUMENT, run_chore, with_helper};
 
 use arguments::{Action, Invocation};
 use console::Console;
@@ -29,6 +30,12 @@ const FAILED: u8 = 125;
 ///
 /// It takes over the process's signals and standard streams: call it once, and then exit.
 pub fn main(words: &[OsString]) -> u8 {
+    main_of(std::env::current_exe().ok(), words)
+}
+
+/// As [`main`], where it is `program` that starts this command again, for its background work.
+#[doc(hidden)]
+pub fn main_of(program: Option<PathBuf>, words: &[OsString]) -> u8 {
     let is_chore = words.len() == 2 && words[1] == CHORE_ARGUMENT;
     if is_chore {
         stdio::leave_caller();
@@ -39,7 +46,7 @@ pub fn main(words: &[OsString]) -> u8 {
                 runtime.block_on(run_chore());
                 0
             } else {
-                runtime.block_on(run(words))
+                runtime.block_on(run(program, words))
             };
             // A read of stdin may never return.
             runtime.shutdown_background();
@@ -55,9 +62,12 @@ pub fn main(words: &[OsString]) -> u8 {
     }
 }
 
-async fn run(words: &[OsString]) -> u8 {
+async fn run(program: Option<PathBuf>, words: &[OsString]) -> u8 {
     match arguments::parse(words) {
-        Ok(invocation) => {
+        Ok(mut invocation) => {
+            if let Some(program) = program {
+                invocation.settings = with_helper(invocation.settings, program);
+            }
             let console = invocation.console.clone();
             console.start_logging();
             let code = dispatch(invocation).await.unwrap_or_else(|error| console.fail(&error));

@@ -44,7 +44,7 @@ pub use sandbox_domain::settings::Runtime;
 pub use sandbox_domain::{Error, ErrorKind, Notice, NoticeKind, Progress, Result};
 pub use settings::Settings;
 
-/// For the `sandbox` binary alone. Like all that is hidden from these docs, it may change in any release.
+/// For the `sandbox` binary and the Python package alone. Like all that is hidden from these docs, it may change in any release.
 #[doc(hidden)]
 pub mod internal {
     pub use sandbox_core::MAX_SCRIPT;
@@ -54,5 +54,6 @@ pub mod internal {
     pub use sandbox_domain::units::{ByteSize, Span};
 
     pub use crate::background::{CHORE_ARGUMENT, run_chore};
-    pub use crate::settings::{read_script, with_helper};
+    pub use crate::caller::with_present_variables;
+    pub use crate::settings::{read_script, with_default, with_helper, with_value};
 }

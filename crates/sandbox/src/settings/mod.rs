@@ -36,6 +36,8 @@ pub struct Settings {
     task: Option<String>,
     profile: Option<String>,
     given: Vec<(String, Value)>,
+    /// A front end's own defaults, which the file beats.
+    defaults: Vec<(String, Value)>,
     env: Vec<(String, String)>,
     recreate: bool,
     progress: Option<OnProgress>,
@@ -166,6 +168,17 @@ impl Settings {
 /// Names the program that does background chores for a one-shot caller.
 pub fn with_helper(settings: Settings, program: PathBuf) -> Settings {
     Settings { helper: Some(program), ..settings }
+}
+
+/// Sets a setting to a value that has a type of its own.
+pub fn with_value(settings: Settings, key: &str, value: serde_json::Value) -> Settings {
+    settings.with(key, value.into())
+}
+
+/// As [`with_value`], but every other source of settings beats it.
+pub fn with_default(mut settings: Settings, key: &str, value: serde_json::Value) -> Settings {
+    settings.defaults.push((key.into(), value.into()));
+    settings
 }
 
 /// Reads up to `most` bytes of a script on the host. `settings` then refuse to open a sandbox if one could have steered the way to it.

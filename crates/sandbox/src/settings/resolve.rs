@@ -165,6 +165,13 @@ impl Settings {
         let (env_is_of_hermes, volumes_are_of_hermes) =
             (is_of_hermes("env"), is_of_hermes("volumes"));
         entries.extend(over);
+        let beneath = self.defaults.iter().cloned().map(|(key, value)| Entry {
+            key,
+            value,
+            place: String::new(),
+            source: Source::Caller,
+        });
+        entries.splice(..0, beneath);
 
         // Hermes resolves relative paths from the current folder. Our file's are its own folder's, wherever it is used from.
         let file_folder = if hermes.is_some() {
