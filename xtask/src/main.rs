@@ -18,7 +18,7 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + 
 const USAGE: &str = "usage: cargo xtask TASK
   test [--only SUITE,…] [FILTER]  every test that this machine can run; it names those that it cannot
   layers                          check the rules for who may depend on whom
-  docs                            write docs/reference.md from the source
+  docs                            write docs/reference.md and the generated Python files
   soak [COMMANDS]                 many clients against a private engine, under faults
   compat [FILTER]                 check that each release's sandboxes and programs work with this one
   fuzz [SECONDS]                  run each parser's fuzz target, by default for 300 s
@@ -33,8 +33,16 @@ fn main() -> ExitCode {
         ["test", ref filter @ ..] => test::run(None, filter),
         ["layers"] => layers::check(),
         ["docs"] => lab::run(
-            lab::cargo(&["test", "--workspace", "--all-features", "--lib", "reference"])
-                .env("SANDBOX_WRITE_DOCS", "1"),
+            lab::cargo(&[
+                "test",
+                "--workspace",
+                "--all-features",
+                "--lib",
+                "--",
+                "reference",
+                "generated",
+            ])
+            .env("SANDBOX_WRITE_DOCS", "1"),
         ),
         ["soak"] => soak::run(10_000),
         ["soak", commands] => commands.parse().map_err(|_| USAGE.into()).and_then(soak::run),

@@ -33,6 +33,7 @@ const ALLOWED: &[(&str, &[&str])] = &[
         ],
     ),
     ("sandbox-cli", &["sandbox"]),
+    ("sandbox-python", &["sandbox", "sandbox-cli"]),
     ("sandbox-tests", &[]),
     ("xtask", &[]),
 ];

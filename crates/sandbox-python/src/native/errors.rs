@@ -1,0 +1,83 @@
+//! Errors and panics, as the package's own exceptions.
+
+use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use pyo3::prelude::*;
+use sandbox::Error;
+use sandbox::internal::{Action, Means};
+use serde::Serialize;
+
+#[derive(Debug)]
+pub enum Failure {
+    Error(Error),
+    /// A fault of ours, such as a panic.
+    Bug(String),
+}
+
+impl Failure {
+    pub fn of_panic(payload: Box<dyn Any + Send>) -> Self {
+        let text = payload.downcast_ref::<&str>().copied();
+        let text = text.or(payload.downcast_ref::<String>().map(String::as_str));
+        Self::Bug(text.unwrap_or("a panic").into())
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Error(error)
+    }
+}
+
+impl From<Failure> for PyErr {
+    fn from(failure: Failure) -> Self {
+        let fields = match failure {
+            Failure::Error(error) => serde_json::json!(worded(&error)),
+            Failure::Bug(message) => serde_json::json!({
+                "kind": "internal",
+                "message": message,
+                "hint": "this is a bug in sandbox; please report it",
+            }),
+        };
+        Python::attach(|python| {
+            let module = python.import("sandbox_rs._errors");
+            module
+                .and_then(|module| module.call_method1("from_json", (fields.to_string(),)))
+                .map_or_else(|error| error, PyErr::from_value)
+        })
+    }
+}
+
+/// Runs `work`, of which a panic is an error like any other.
+pub fn guarded<T>(work: impl FnOnce() -> Result<T, Failure>) -> PyResult<T> {
+    Ok(catch_unwind(AssertUnwindSafe(work)).map_err(Failure::of_panic)??)
+}
+
+/// A result, in the form in which the CLI prints it.
+pub fn json(value: &impl Serialize) -> Result<String, Failure> {
+    serde_json::to_string(value).map_err(|error| Failure::Bug(error.to_string()))
+}
+
+/// The same error, with a hint that names Python's keywords and methods.
+pub fn worded(error: &Error) -> Error {
+    error.worded(|means| {
+        let name = match means {
+            Means::Setting(key, Some("true")) => return format!("`{key}=True`"),
+            Means::Setting(key, Some("false")) => return format!("`{key}=False`"),
+            Means::Setting(key, Some(value)) => return format!("`{key}={value:?}`"),
+            Means::Setting(key, None) => return format!("`{key}=`"),
+            Means::Recreate => "recreate=True",
+            Means::Action(Action::Open) => "Sandbox.open()",
+            Means::Action(Action::Put) => "files.put()",
+            Means::Action(Action::ListJobs) => "jobs()",
+            Means::Action(Action::List) => "Manager.list()",
+            Means::Action(Action::Status) => "Manager.status()",
+            Means::Action(Action::Plan) => "Manager.plan()",
+            Means::Action(Action::Doctor) => "Manager.doctor()",
+            Means::Action(Action::Stop) => "Manager.stop()",
+            Means::Action(Action::Remove) => "Manager.remove()",
+            Means::Action(Action::Purge) => "Manager.purge()",
+        };
+        format!("`{name}`")
+    })
+}

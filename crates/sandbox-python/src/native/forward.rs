@@ -1,0 +1,52 @@
+//! A forwarded port, which one thread may close while another waits for its end.
+
+use std::sync::Arc;
+
+use pyo3::prelude::*;
+use tokio::sync::RwLock;
+use tokio_util::sync::CancellationToken;
+
+use super::call::Call;
+use super::runtime::{Owned, Runtime};
+
+#[pyclass(frozen, module = "sandbox_rs._native")]
+pub struct Forward {
+    #[pyo3(get)]
+    port: u16,
+    shared: Owned<Arc<Shared>>,
+}
+
+struct Shared {
+    forward: RwLock<Option<sandbox::Forward>>,
+    closed: CancellationToken,
+}
+
+impl Forward {
+    pub fn new(runtime: &'static Runtime, forward: sandbox::Forward) -> Self {
+        let port = forward.address().port();
+        let shared = Shared { forward: Some(forward).into(), closed: CancellationToken::new() };
+        Self { port, shared: Owned::new(runtime, Arc::new(shared)) }
+    }
+}
+
+#[pymethods]
+impl Forward {
+    /// It ends with an error, unless the forward is closed.
+    fn wait(&self) -> PyResult<Call> {
+        Call::on(&self.shared, |shared| async move {
+            let Some(forward) = &*shared.forward.read().await else { return Ok(true) };
+            match shared.closed.run_until_cancelled(forward.ended()).await {
+                Some(error) => Err(error.into()),
+                None => Ok(true),
+            }
+        })
+    }
+
+    fn close(&self) -> PyResult<Call> {
+        Call::on(&self.shared, |shared| async move {
+            shared.closed.cancel();
+            *shared.forward.write().await = None;
+            Ok(true)
+        })
+    }
+}

@@ -1,0 +1,66 @@
+//! All that is done to sandboxes from outside.
+
+use std::time::Duration;
+
+use pyo3::prelude::*;
+use sandbox::Reap;
+
+use super::call::Call;
+use super::errors::{json, worded};
+use super::runtime::Owned;
+
+#[pyclass(frozen, module = "sandbox_rs._native")]
+pub struct Manager(pub Owned<sandbox::Manager>);
+
+#[pymethods]
+impl Manager {
+    fn list(&self) -> PyResult<Call> {
+        Call::on(&self.0, |manager| async move { json(&manager.list().await?) })
+    }
+
+    fn status(&self) -> PyResult<Call> {
+        Call::on(&self.0, |manager| async move { json(&manager.status().await?) })
+    }
+
+    fn stop(&self) -> PyResult<Call> {
+        Call::on(&self.0, |manager| async move { Ok(manager.stop().await?) })
+    }
+
+    fn remove(&self) -> PyResult<Call> {
+        Call::on(&self.0, |manager| async move { Ok(manager.remove().await?) })
+    }
+
+    fn purge(&self) -> PyResult<Call> {
+        Call::on(&self.0, |manager| async move { Ok(manager.purge().await?) })
+    }
+
+    fn reap(&self, millis: Option<u64>, dry_run: bool, all_profiles: bool) -> PyResult<Call> {
+        let mut options = Reap::default().dry_run(dry_run).all_profiles(all_profiles);
+        if let Some(millis) = millis {
+            options = options.older_than(Duration::from_millis(millis));
+        }
+        Call::on(&self.0, |manager| async move {
+            let mut reaped = manager.reap(options).await;
+            reaped.failures = reaped.failures.iter().map(worded).collect();
+            json(&reaped)
+        })
+    }
+
+    /// Its JSON, and its text.
+    fn plan(&self) -> PyResult<Call> {
+        Call::on(&self.0, |manager| async move {
+            let preview = manager.plan().await?;
+            Ok((json(&preview)?, preview.to_string()))
+        })
+    }
+
+    fn doctor(&self) -> PyResult<Call> {
+        Call::on(&self.0, |manager| async move {
+            let mut checkups = manager.doctor().await;
+            for checkup in &mut checkups {
+                checkup.error = checkup.error.as_ref().map(worded);
+            }
+            json(&checkups)
+        })
+    }
+}

@@ -1,0 +1,43 @@
+//! The module. `_native.pyi` describes it for type checkers.
+
+mod bell;
+mod call;
+mod command;
+mod errors;
+mod fake;
+mod files;
+mod forward;
+mod manager;
+mod pipe;
+mod process;
+mod runtime;
+mod sandbox;
+mod settings;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use pyo3::prelude::*;
+
+/// Runs the `sandbox` command, of which `program` is the script.
+#[pyfunction]
+fn main(python: Python<'_>, program: PathBuf, words: Vec<OsString>) -> PyResult<u8> {
+    errors::guarded(|| Ok(python.detach(|| sandbox_cli::main_of(Some(program), &words))))
+}
+
+#[pymodule]
+fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
+    module.add_class::<bell::Bell>()?;
+    module.add_class::<call::Call>()?;
+    module.add_class::<fake::Fake>()?;
+    module.add_class::<files::Files>()?;
+    module.add_class::<manager::Manager>()?;
+    module.add_class::<pipe::Pipe>()?;
+    module.add_class::<process::Process>()?;
+    module.add_class::<forward::Forward>()?;
+    module.add_class::<sandbox::Sandbox>()?;
+    module.add_class::<settings::Settings>()?;
+    module.add_function(wrap_pyfunction!(call::unfinished_cleanups, module)?)?;
+    module.add_function(wrap_pyfunction!(main, module)?)
+}

@@ -1,0 +1,84 @@
+//! The threads that calls run on, and what must happen to them and to handles after a `fork()`.
+
+use std::sync::atomic::AtomicUsize;
+use std::sync::{Mutex, PoisonError};
+
+use sandbox::{Error, Result};
+
+const MOST_THREADS: usize = 4;
+
+/// One for each process. It is never shut down, since the interpreter may end at any moment.
+pub struct Runtime {
+    pid: u32,
+    pub tokio: tokio::runtime::Runtime,
+    /// The calls that go on although nobody waits for them.
+    pub cleanups: AtomicUsize,
+}
+
+/// It is locked only with the GIL held, and so never while Python forks.
+static CURRENT: Mutex<Option<&'static Runtime>> = Mutex::new(None);
+
+impl Runtime {
+    /// This process's, if it has one. A forked child has its parent's memory, but none of its threads.
+    pub fn existing() -> Option<&'static Self> {
+        let current = *CURRENT.lock().unwrap_or_else(PoisonError::into_inner);
+        current.filter(|runtime| runtime.is_ours())
+    }
+
+    pub fn get() -> Result<&'static Self> {
+        if let Some(runtime) = Self::existing() {
+            return Ok(runtime);
+        }
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let tokio = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(cores.clamp(2, MOST_THREADS))
+            .thread_name("sandbox")
+            .enable_all()
+            .build()
+            .map_err(|error| {
+                Error::invalid(format!("cannot start: {error}"), "check the limits on open files")
+                    .caused_by(error)
+            })?;
+        let runtime = Self { pid: std::process::id(), tokio, cleanups: AtomicUsize::new(0) };
+        let runtime: &'static Self = Box::leak(Box::new(runtime));
+        *CURRENT.lock().unwrap_or_else(PoisonError::into_inner) = Some(runtime);
+        Ok(runtime)
+    }
+
+    fn is_ours(&self) -> bool {
+        self.pid == std::process::id()
+    }
+}
+
+/// A value that lives on one process's runtime. A forked child may neither use it nor drop it: it
+/// shares its connections with the parent.
+pub struct Owned<T> {
+    pub runtime: &'static Runtime,
+    value: Option<T>,
+}
+
+impl<T> Owned<T> {
+    pub fn new(runtime: &'static Runtime, value: T) -> Self {
+        Self { runtime, value: Some(value) }
+    }
+
+    pub fn get(&self) -> Result<&T> {
+        self.value.as_ref().filter(|_| self.runtime.is_ours()).ok_or_else(|| {
+            Error::invalid(
+                "this handle was inherited through fork(), and belongs to the parent process",
+                "open the sandbox again in this process",
+            )
+        })
+    }
+}
+
+impl<T> Drop for Owned<T> {
+    fn drop(&mut self) {
+        if self.runtime.is_ours() {
+            let _context = self.runtime.tokio.enter();
+            self.value = None;
+        } else {
+            std::mem::forget(self.value.take());
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! An open sandbox, with its jobs and ports.
+
+use pyo3::prelude::*;
+
+use super::call::{Call, OnCancel};
+use super::command::{Arguments, finished};
+use super::errors::{guarded, json};
+use super::files::Files;
+use super::forward::Forward;
+use super::pipe::Pipe;
+use super::process::Process;
+use super::runtime::Owned;
+
+#[pyclass(frozen, module = "sandbox_rs._native")]
+pub struct Sandbox(pub Owned<sandbox::Sandbox>);
+
+#[pymethods]
+impl Sandbox {
+    fn exec(&self, arguments: Arguments) -> PyResult<Call> {
+        let command = arguments.into_command();
+        Call::on(&self.0, |sandbox| async move { finished(&sandbox.exec(command?).await?) })
+    }
+
+    fn spawn(&self, arguments: Arguments) -> PyResult<Call> {
+        let (command, runtime) = (arguments.into_command(), self.0.runtime);
+        Call::on(&self.0, |sandbox| async move {
+            Ok(Process::new(runtime, sandbox.spawn(command?).await?))
+        })
+    }
+
+    fn terminal(&self, arguments: Arguments, rows: u16, columns: u16) -> PyResult<Call> {
+        let (options, runtime) = (arguments.into_command(), self.0.runtime);
+        Call::on(&self.0, |sandbox| async move {
+            Ok(Process::new(runtime, sandbox.terminal(options?, rows, columns).await?))
+        })
+    }
+
+    fn files(&self, user: Option<String>) -> PyResult<Files> {
+        guarded(|| {
+            let mut files = self.0.get()?.files();
+            if let Some(user) = user {
+                files = files.user(user);
+            }
+            Ok(Files(Owned::new(self.0.runtime, files)))
+        })
+    }
+
+    fn start_job(&self, arguments: Arguments) -> PyResult<Call> {
+        let command = arguments.into_command();
+        Call::on(&self.0, |sandbox| async move { json(&sandbox.start_job(command?).await?) })
+    }
+
+    fn jobs(&self) -> PyResult<Call> {
+        Call::on(&self.0, |sandbox| async move { json(&sandbox.jobs().await?) })
+    }
+
+    fn job_log(&self, id: String, follow: bool, pipe: &Pipe) -> PyResult<Call> {
+        let out = pipe.far_end()?;
+        Call::on(&self.0, |sandbox| async move { Ok(sandbox.job_log(&id, follow, out).await?) })
+    }
+
+    fn wait_job(&self, id: String) -> PyResult<Call> {
+        Call::on(&self.0, |sandbox| async move { finished(&sandbox.wait_job(&id).await?) })
+    }
+
+    fn kill_job(&self, id: String) -> PyResult<Call> {
+        Call::on(&self.0, |sandbox| async move { json(&sandbox.kill_job(&id).await?) })
+    }
+
+    fn forward(&self, local: u16, port: u16) -> PyResult<Call> {
+        let runtime = self.0.runtime;
+        Call::on(&self.0, |sandbox| async move {
+            Ok(Forward::new(runtime, sandbox.forward(local, port).await?))
+        })
+    }
+
+    fn take_notices(&self, python: Python<'_>) -> PyResult<String> {
+        guarded(|| {
+            let sandbox = self.0.get()?;
+            json(&python.detach(|| sandbox.take_notices()))
+        })
+    }
+
+    fn is_private(&self) -> PyResult<bool> {
+        guarded(|| Ok(self.0.get()?.is_private()))
+    }
+
+    fn close(&self, remove: bool) -> PyResult<Call> {
+        guarded(|| Ok(self.closing(remove)?))
+    }
+}
+
+impl Sandbox {
+    fn closing(&self, remove: bool) -> sandbox::Result<Call> {
+        let sandbox = self.0.get()?.clone();
+        Ok(Call::spawn(self.0.runtime, OnCancel::Finish, async move {
+            if remove { sandbox.close_and_remove().await } else { sandbox.close().await }?;
+            Ok(true)
+        }))
+    }
+}
+
+/// A private sandbox that nobody closed would end by itself, but leave its remains to the reaper.
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        let _ = self.closing(false);
+    }
+}

@@ -1,0 +1,110 @@
+//! Settings from Python's keywords.
+
+use std::path::PathBuf;
+
+use pyo3::prelude::*;
+use sandbox::Progress;
+use sandbox::internal::{with_default, with_value};
+use serde_json::{Map, Value};
+
+use super::call::{Call, OnCancel};
+use super::errors::{Failure, guarded};
+use super::fake::Fake;
+use super::manager::Manager;
+use super::runtime::{Owned, Runtime};
+use super::sandbox::Sandbox;
+
+/// The package has checked each type. What is `None` was left out.
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct Arguments {
+    task: Option<String>,
+    profile: Option<String>,
+    config: Option<PathBuf>,
+    recreate: bool,
+    /// A JSON object of settings.
+    given: String,
+    /// Another, which every source of settings beats.
+    defaults: String,
+    progress: Option<Py<PyAny>>,
+    fake: Option<Py<Fake>>,
+}
+
+#[pyclass(frozen, module = "sandbox_rs._native")]
+pub struct Settings(sandbox::Settings);
+
+fn table(json: &str) -> Result<Map<String, Value>, Failure> {
+    serde_json::from_str(json).map_err(|error| Failure::Bug(error.to_string()))
+}
+
+fn report_to(function: Py<PyAny>) -> impl Fn(Progress) + Send + Sync {
+    move |Progress { activity, bytes, total, finished, .. }| {
+        Python::try_attach(|python| {
+            if let Err(error) = function.call1(python, (activity, bytes, total, finished)) {
+                error.write_unraisable(python, Some(function.bind(python)));
+            }
+        });
+    }
+}
+
+#[pymethods]
+impl Settings {
+    #[new]
+    fn new(arguments: Arguments) -> PyResult<Self> {
+        guarded(|| {
+            // A test with a fake must not depend on the machine that it runs on.
+            let mut settings = match &arguments.fake {
+                Some(fake) => sandbox::Settings::new().fake(fake.get().0.get()?),
+                None => sandbox::Settings::from_environment(),
+            };
+            if let Some(task) = arguments.task {
+                settings = settings.task(task);
+            }
+            if let Some(profile) = arguments.profile {
+                settings = settings.profile(profile);
+            }
+            if let Some(file) = arguments.config {
+                settings = settings.config(file);
+            }
+            if let Some(function) = arguments.progress {
+                settings = settings.on_progress(report_to(function));
+            }
+            for (key, value) in table(&arguments.given)? {
+                settings = with_value(settings, &key, value);
+            }
+            for (key, value) in table(&arguments.defaults)? {
+                settings = with_default(settings, &key, value);
+            }
+            Ok(Self(settings.recreate(arguments.recreate)))
+        })
+    }
+
+    fn open(&self) -> PyResult<Call> {
+        let settings = self.0.clone();
+        opening(async move { settings.open().await })
+    }
+
+    fn open_existing(&self) -> PyResult<Call> {
+        let settings = self.0.clone();
+        opening(async move { settings.open_existing().await })
+    }
+
+    fn open_private(&self) -> PyResult<Call> {
+        let settings = self.0.clone();
+        opening(async move { settings.open_private().await })
+    }
+
+    fn manager(&self) -> PyResult<Manager> {
+        guarded(|| Ok(Manager(Owned::new(Runtime::get()?, self.0.manager()?))))
+    }
+}
+
+fn opening(
+    open: impl Future<Output = sandbox::Result<sandbox::Sandbox>> + Send + 'static,
+) -> PyResult<Call> {
+    guarded(|| {
+        let runtime = Runtime::get()?;
+        let open = async move { Ok(Sandbox(Owned::new(runtime, open.await?))) };
+        Ok(Call::start(runtime, OnCancel::Finish, open))
+    })
+}
