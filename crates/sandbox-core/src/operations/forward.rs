@@ -21,13 +21,19 @@ const MOST_CONNECTIONS: usize = Share::Connections.size();
 pub struct Forward {
     address: SocketAddr,
     ending: watch::Receiver<Option<Error>>,
-    _serving: JoinSet<()>,
+    serving: JoinSet<()>,
 }
 
 impl Forward {
     /// Where it listens, always on 127.0.0.1.
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    /// As dropping it, but the port is free once this returns.
+    #[doc(hidden)]
+    pub async fn close(mut self) {
+        self.serving.shutdown().await;
     }
 
     /// Waits until it stops listening, and says why: a connection found that the task had been removed.
@@ -62,7 +68,7 @@ impl Sandbox {
         let mut serving = JoinSet::new();
         let (sandbox, (end, ending)) = (self.clone(), watch::channel(None));
         serving.spawn(async move { drop(end.send(Some(accept(sandbox, listener, port).await))) });
-        Ok(Forward { address, ending, _serving: serving })
+        Ok(Forward { address, ending, serving })
     }
 }
 
