@@ -121,6 +121,9 @@ fn describe(plan: &Plan) -> Vec<Item> {
     for mount in &plan.mounts {
         add("mount", describe_mount(mount), &mount.reason);
     }
+    if !plan.settings.extra_args.is_empty() {
+        add("raw_flags", "they can undo any of the above".into(), "from `extra_args`");
+    }
     items
 }
 
