@@ -255,6 +255,17 @@ impl Given {
             || self.extra_args.as_ref().is_some_and(|flags| !flags.is_empty())
     }
 
+    /// Leaves out what a program asked for only as a default, if it makes no sense with the rest.
+    pub fn drop_unfit_defaults(&mut self, is_only_a_default: impl Fn(&str) -> bool) {
+        let has_image = self.image.is_some();
+        if is_only_a_default("layout") && !has_image {
+            self.layout = None;
+        }
+        if is_only_a_default("entrypoint") && (!has_image || self.runtime == Some(Runtime::Kube)) {
+            self.entrypoint = None;
+        }
+    }
+
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }
