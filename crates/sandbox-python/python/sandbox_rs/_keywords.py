@@ -1,0 +1,167 @@
+# Written by `cargo xtask docs` from the table of settings.
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from typing import TypedDict
+
+
+class Settings(TypedDict, total=False):
+    """Every setting, as a keyword. `None` is the same as leaving it out."""
+
+    runtime: str | None
+    """Where sandboxes run: auto, api, cli, native or kube. Default: auto."""
+
+    image: str | None
+    """The image that is the sandbox's root. With none, the runtime is native. Default: none."""
+
+    platform: str | None
+    """Which of the image's variants to use, such as linux/arm64. Default: the engine's."""
+
+    layout: str | None
+    """workspace gives the task its own /workspace and /root; image leaves the image's folders, home and WORKDIR as they are. Default: workspace."""
+
+    entrypoint: str | None
+    """Whether the image's entrypoint runs: keep, replace, or auto, which keeps only an s6 init. Default: auto."""
+
+    cpus: float | None
+    """How many CPUs the sandbox may use. Default: no limit."""
+
+    gpus: int | str | None
+    """NVIDIA GPUs to ask the engine or cluster for: all, a number, or device=0,1 (untested). Default: 0."""
+
+    disk: int | str | None
+    """How much the sandbox may write to its root, where the runtime can enforce that. Default: no limit."""
+
+    memory: int | str | None
+    """The memory limit, in binary units, with no swap beyond it; 0 is no limit. Default: 5g."""
+
+    pids: int | None
+    """The most processes and threads; 0 is no limit. Default: 4096."""
+
+    network: bool | str | None
+    """on, off, or host, which shares the host's network and its local services. Default: on (native: off)."""
+
+    persistent: bool | None
+    """Keep the home and workspace in durable folders, not in memory. Default: true (run: false)."""
+
+    volumes: Sequence[str | Mapping[str, object]] | None
+    """Host paths or named volumes to mount; the options are ro, rw, z, Z, cached and delegated. Default: []."""
+
+    mount_cwd: bool | None
+    """Mount the current folder at /workspace. Default: false."""
+
+    mount_git: bool | None
+    """If the mounted current folder is a linked worktree, mount its repository's git folder too. Default: false."""
+
+    protect_git: bool | None
+    """Make the hooks and config of each repository that is a writable mount read-only. Default: true."""
+
+    credential_files: Sequence[str] | None
+    """Files to mount read-only; a missing one is skipped with a notice. Default: []."""
+
+    readonly_dirs: Sequence[str] | None
+    """Folders to mount read-only; a missing one is skipped with a notice. Default: []."""
+
+    host_user: bool | None
+    """Run as the caller's uid and gid. Default: false."""
+
+    oci_runtime: str | None
+    """The engine's OCI runtime, such as runsc; on Kubernetes, the runtime class. Default: none."""
+
+    extra_args: Sequence[str] | None
+    """Raw flags for the cli runtime, placed last; they can undo any hardening. Default: []."""
+
+    allow_unenforced: bool | None
+    """Run although a given CPU, memory or pid limit cannot be enforced. Default: false."""
+
+    idle_timeout: float | str | None
+    """Stop after this long with no command and no process; 0 is never. Default: 30m."""
+
+    engine_binary: str | PathLike[str] | None
+    """The program for the cli runtime. Default: docker or podman."""
+
+    guest_path: str | PathLike[str] | None
+    """A guest to use in place of the embedded one, as for another CPU. Default: embedded."""
+
+    kube_context: str | None
+    """The kubeconfig context. Default: the current one."""
+
+    kube_namespace: str | None
+    """The namespace, which is also the sandboxes' owner. Default: the context's."""
+
+    kube_storage_class: str | None
+    """The storage class of the durable folders' claim. Default: the cluster's default."""
+
+    kube_storage_size: int | str | None
+    """The size of that claim when it is first made. Default: 10g."""
+
+    kube_node_selector: Mapping[str, str] | None
+    """Labels that a pod's node must have. Default: {}."""
+
+    kube_tolerations: Sequence[str | Mapping[str, object]] | None
+    """Taints that a pod tolerates. Default: []."""
+
+    kube_pull_secrets: Sequence[str] | None
+    """Secrets for pulling the image. Default: []."""
+
+    kube_user: int | str | None
+    """Who a pod runs as, for a namespace that forbids root. Default: the image's."""
+
+    kube_fs_group: int | str | None
+    """The group that is given a pod's writable volumes; none leaves that to the cluster, as OpenShift wants. Default: 1000."""
+
+    kube_requests: Mapping[str, str] | None
+    """What a pod reserves, in the cluster's own units. Default: cpu=10m, memory=64Mi."""
+
+    kube_labels: Mapping[str, str] | None
+    """More labels for a pod and its claim. Default: {}."""
+
+    kube_annotations: Mapping[str, str] | None
+    """More annotations for a pod. Default: {}."""
+
+    kube_schedule_timeout: float | str | None
+    """How long a pod may wait for a node, as for an autoscaler; at most 25m. Default: 5s."""
+
+    kube_enforces_network_policy: bool | None
+    """The operator's word that the cluster enforces NetworkPolicy, which network = off needs. Default: false."""
+
+    pull: str | None
+    """When to pull the image for a new sandbox: missing, never or always. Default: missing."""
+
+    cwd: str | None
+    """The folder in which a session starts; ~ is the sandbox's home. Default: /workspace (layout image: WORKDIR)."""
+
+    timeout: float | str | None
+    """How long a command may run; 0 is no limit, and a bare number is seconds. Default: 180s."""
+
+    env: Mapping[str, str] | None
+    """Fixed variables, for commands and the entrypoint; not for secrets. Default: {}."""
+
+    forward_env: Sequence[str] | None
+    """Variables to take from the caller at each command, never stored. Default: []."""
+
+    passthrough_env: Sequence[str] | None
+    """As forward_env, but a blocked name never passes. Default: []."""
+
+    blocked_env: Sequence[str] | None
+    """Names to block, beside the built-in credentials of providers, clouds, forges and chat bots. Default: []."""
+
+    env_file: str | PathLike[str] | None
+    """A second source for forwarded values, read at each command. Default: none."""
+
+    reuse: bool | None
+    """Share one sandbox among processes; false makes every open private. Default: true."""
+
+    reaper: bool | None
+    """Reap now and then on open, in the background. Default: true."""
+
+    keep_stopped: float | str | None
+    """How long the reaper leaves a stopped sandbox. Default: 7d."""
+
+    relay: bool | None
+    """Keep the connection warm between calls of the CLI, in a process that ends when idle. Default: true."""
+
+    state_dir: str | PathLike[str] | None
+    """Where durable folders and records are kept. Default: sandbox in the user's data folder."""
+
+    label_namespace: str | None
+    """The prefix of labels and names. Default: sandbox."""

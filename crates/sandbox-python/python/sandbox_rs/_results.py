@@ -1,0 +1,220 @@
+"""What calls give back. A field has the name and the values that it has in the CLI's JSON."""
+
+import dataclasses
+import json
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, TypeVar
+
+from ._errors import CommandError, SandboxError, from_fields
+
+_Result = TypeVar("_Result")
+_QUOTED_CHARACTERS = 2000
+
+
+@dataclass(frozen=True)
+class Notice:
+    """Something that was lost, left out or run into."""
+
+    kind: str
+    message: str
+
+    def __str__(self) -> str:
+        return self.message
+
+
+@dataclass(frozen=True)
+class Output:
+    """How a command ended, and the head and tail of what it printed."""
+
+    exit_code: int
+    outcome: str
+    """`exited`, `signaled`, `timed_out`, `out_of_memory` or `cancelled`."""
+    stdout_bytes: bytes
+    stderr_bytes: bytes
+    stdout_dropped: int
+    """How many bytes between the head and the tail were left out, for `max_output`."""
+    stderr_dropped: int
+    duration: float
+    """In seconds."""
+    cwd: str | None
+    """The folder in which the session's next command starts."""
+    notices: list[Notice]
+
+    @cached_property
+    def stdout(self) -> str:
+        """`stdout_bytes` as text, with U+FFFD for whatever is not UTF-8."""
+        return self.stdout_bytes.decode(errors="replace")
+
+    @cached_property
+    def stderr(self) -> str:
+        """`stderr_bytes` as text, with U+FFFD for whatever is not UTF-8."""
+        return self.stderr_bytes.decode(errors="replace")
+
+    def check(self) -> "Output":
+        """Returns itself if the exit code is 0, and otherwise raises `CommandError`."""
+        if self.exit_code == 0:
+            return self
+        message = f"the command failed with exit code {self.exit_code} ({self.outcome})"
+        if printed := (self.stderr or self.stdout).rstrip():
+            message += f":\n{printed[-_QUOTED_CHARACTERS:]}"
+        error = CommandError(message)
+        error.output = self
+        raise error
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """A piece of a running command's output. It may end in the middle of a character."""
+
+    stream: Literal["stdout", "stderr"]
+    data: bytes
+
+
+@dataclass(frozen=True)
+class Job:
+    """A job, as it was when asked about."""
+
+    id: str
+    command: str
+    state: str
+    """`running`, `finished`, or `lost` if a stop cut it off."""
+    exit_code: int | None
+    outcome: str | None
+    started: int
+    """In seconds since 1970."""
+
+
+@dataclass(frozen=True)
+class JobLog:
+    """A job's stdout and stderr together."""
+
+    data: bytes
+    dropped: int
+    """How many earlier bytes are gone, since a log keeps its last 16 MiB."""
+
+    @property
+    def text(self) -> str:
+        """`data` as text, with U+FFFD for whatever is not UTF-8."""
+        return self.data.decode(errors="replace")
+
+
+@dataclass(frozen=True)
+class FileInfo:
+    """A file, a folder or a link in a sandbox."""
+
+    name: str
+    kind: str
+    """`file`, `folder`, `link` or `other`."""
+    size: int
+    mode: int
+    modified: float
+    """In seconds since 1970."""
+    link_target: str | None
+
+
+@dataclass(frozen=True)
+class Progress:
+    """A report on something slow, such as a pull."""
+
+    activity: str
+    bytes: int
+    total: int | None
+    finished: bool
+
+
+@dataclass(frozen=True)
+class Info:
+    """One sandbox, seen from outside."""
+
+    task: str
+    profile: str
+    runtime: str
+    image: str | None
+    state: str
+    id: str
+    name: str
+    private: bool
+    created: int | None
+    """In seconds since 1970."""
+    settings: dict[str, str]
+    enforced: dict[str, bool]
+
+
+@dataclass(frozen=True)
+class Reaped:
+    """What a sweep removed or, in a dry run, would have."""
+
+    removed: list[Info]
+    volumes: list[str]
+    failures: list[SandboxError]
+
+
+@dataclass(frozen=True)
+class PlanItem:
+    """One thing that a sandbox would be given, and why."""
+
+    kind: str
+    value: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What would be created. `str()` gives it as `sandbox plan` prints it."""
+
+    items: list[PlanItem]
+    docker_run: list[str] | None
+    notices: list[Notice]
+    _text: str = field(repr=False)
+
+    def __str__(self) -> str:
+        return self._text
+
+
+@dataclass(frozen=True)
+class Checkup:
+    """Whether one runtime works here."""
+
+    runtime: str
+    works: bool
+    tried: bool
+    """Whether a sandbox was tried. An engine needs an image for that."""
+    engine: str
+    enforces: list[str]
+    does_not_enforce: list[str]
+    error: SandboxError | None
+
+
+def build(kind: type[_Result], fields: dict[str, Any], **others: object) -> _Result:
+    """Makes a result from an object of the library's JSON. `others` beat its fields."""
+    names = [known.name for known in dataclasses.fields(kind)]  # type: ignore[arg-type]
+    fields = fields | others
+    return kind(**{name: fields[name] for name in names})
+
+
+def notices_of(objects: list[dict[str, str]]) -> list[Notice]:
+    return [build(Notice, notice) for notice in objects]
+
+
+def output_of(finished: tuple[str, bytes, bytes]) -> Output:
+    text, stdout, stderr = finished
+    fields = json.loads(text)
+    fields["notices"] = notices_of(fields["notices"])
+    return Output(stdout_bytes=stdout, stderr_bytes=stderr, **fields)
+
+
+def reaped_of(text: str) -> Reaped:
+    fields = json.loads(text)
+    removed = [build(Info, info) for info in fields["removed"]]
+    return Reaped(removed, fields["volumes"], [from_fields(error) for error in fields["failures"]])
+
+
+def plan_of(text: str, printed: str) -> Plan:
+    fields = json.loads(text)
+    items = [build(PlanItem, item) for item in fields["items"]]
+    return Plan(items, fields["docker_run"], notices_of(fields["notices"]), printed)
+
+
+def checkup_of(fields: dict[str, Any]) -> Checkup:
+    return build(Checkup, fields, error=fields["error"] and from_fields(fields["error"]))

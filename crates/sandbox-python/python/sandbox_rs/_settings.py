@@ -1,0 +1,82 @@
+"""The keywords of `open`, `private` and `Manager`, as the native module takes them."""
+
+import json
+import math
+import os
+from collections.abc import Callable, Mapping
+
+from . import _arguments, _native
+from ._errors import InvalidInputError
+from ._fake import Fake
+from ._keywords import Settings
+from ._results import Progress
+
+OnProgress = Callable[[Progress], object]
+
+_DEEPEST = 4
+
+
+def _plain(keyword: str, value: object, depth: int = 0) -> object:
+    """The value in the types that JSON has."""
+    if depth > _DEEPEST:
+        raise InvalidInputError(f"{keyword}: it is nested too deeply")
+    if isinstance(value, os.PathLike) and keyword.startswith("volumes"):
+        # `Path("./data")` is spelled `data`, which would be the name of a volume.
+        return os.path.abspath(os.path.expanduser(_arguments.path(keyword, value)))
+    if isinstance(value, str | os.PathLike):
+        return _arguments.path(keyword, value)
+    if isinstance(value, int | float):
+        if not -(2**63) < value < 2**63 or math.isnan(value):
+            raise InvalidInputError(f"{keyword}: the number is out of range")
+        return value
+    if isinstance(value, Mapping):
+        names = [_arguments.text(keyword, name) for name in value]
+        return {name: _plain(f"{keyword}[{name!r}]", value[name], depth + 1) for name in names}
+    if isinstance(value, list | tuple):
+        return [_plain(keyword, item, depth + 1) for item in value]
+    raise _arguments.wrong_type(keyword, "a string, a number, a list or a dict", value)
+
+
+def _as_json(settings: Mapping[str, object]) -> str:
+    given = {}
+    for key, value in settings.items():
+        if value is not None:
+            given[_arguments.text("a keyword", key)] = _plain(key, value)
+        elif key not in Settings.__annotations__:
+            # The library refuses the name, and suggests another.
+            given[_arguments.text("a keyword", key)] = ""
+    return json.dumps(given)
+
+
+def _reporter(progress: OnProgress) -> Callable[[str, int, int | None, bool], object]:
+    if not callable(progress):
+        raise _arguments.wrong_type("progress", "a function", progress)
+    return lambda *fields: progress(Progress(*fields))
+
+
+def native_settings(
+    settings: Mapping[str, object],
+    *,
+    task: object = None,
+    profile: object = None,
+    config: object = None,
+    recreate: object = False,
+    progress: OnProgress | None = None,
+    fake: Fake | None = None,
+    defaults: Mapping[str, object] | None = None,
+) -> _native.Settings:
+    """`defaults` are an adapter's: every source of settings beats them."""
+    if fake is not None and not isinstance(fake, Fake):
+        raise _arguments.wrong_type("fake", "a Fake", fake)
+    return _native.Settings(
+        {
+            "task": _arguments.optional_text("task", task),
+            "profile": _arguments.optional_text("profile", profile),
+            "config": None if config is None else _arguments.host_path("config", config),
+            "recreate": _arguments.switch("recreate", recreate),
+            "given": _as_json(settings),
+            "defaults": _as_json(defaults or {}),
+            "progress": None if progress is None else _reporter(progress),
+            "fake": None if fake is None else fake._native,
+        }
+    )
