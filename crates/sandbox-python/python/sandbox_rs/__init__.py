@@ -1,0 +1,96 @@
+"""Hardened, long-lived sandboxes for an AI agent's shell commands.
+
+    with Sandbox.open("demo", image="python:3.12") as box:
+        print(box.exec("python -V").stdout)
+
+`AsyncSandbox` and `AsyncManager` are the same for asyncio.
+"""
+
+from ._asyncio.files import AsyncFiles
+from ._asyncio.forward import AsyncForward
+from ._asyncio.manager import AsyncManager
+from ._asyncio.process import AsyncProcess
+from ._asyncio.sandbox import AsyncSandbox
+from ._blocking.files import Files
+from ._blocking.forward import Forward
+from ._blocking.manager import Manager
+from ._blocking.process import Process
+from ._blocking.sandbox import Sandbox
+from ._errors import (
+    CommandError,
+    DriftError,
+    EngineUnavailableError,
+    ImageUnavailableError,
+    InternalError,
+    InvalidInputError,
+    IoError,
+    IsDirectoryError,
+    LimitExceededError,
+    NotFoundError,
+    OutcomeUnknownError,
+    PermissionDeniedError,
+    SandboxError,
+    StartFailedError,
+    UnsupportedError,
+)
+from ._fake import Fake
+from ._keywords import Settings
+from ._native import VERSION as _VERSION
+from ._results import (
+    Checkup,
+    Chunk,
+    FileInfo,
+    Info,
+    Job,
+    JobLog,
+    Notice,
+    Output,
+    Plan,
+    PlanItem,
+    Progress,
+    Reaped,
+)
+
+__version__: str = _VERSION
+
+__all__ = [
+    "AsyncFiles",
+    "AsyncForward",
+    "AsyncManager",
+    "AsyncProcess",
+    "AsyncSandbox",
+    "Checkup",
+    "Chunk",
+    "CommandError",
+    "DriftError",
+    "EngineUnavailableError",
+    "Fake",
+    "FileInfo",
+    "Files",
+    "Forward",
+    "ImageUnavailableError",
+    "Info",
+    "InternalError",
+    "InvalidInputError",
+    "IoError",
+    "IsDirectoryError",
+    "Job",
+    "JobLog",
+    "LimitExceededError",
+    "Manager",
+    "NotFoundError",
+    "Notice",
+    "OutcomeUnknownError",
+    "Output",
+    "PermissionDeniedError",
+    "Plan",
+    "PlanItem",
+    "Process",
+    "Progress",
+    "Reaped",
+    "Sandbox",
+    "SandboxError",
+    "Settings",
+    "StartFailedError",
+    "UnsupportedError",
+]

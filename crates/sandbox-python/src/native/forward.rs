@@ -45,7 +45,9 @@ impl Forward {
     fn close(&self) -> PyResult<Call> {
         Call::on(&self.shared, |shared| async move {
             shared.closed.cancel();
-            *shared.forward.write().await = None;
+            if let Some(forward) = shared.forward.write().await.take() {
+                forward.close().await;
+            }
             Ok(true)
         })
     }

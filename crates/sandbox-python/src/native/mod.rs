@@ -15,6 +15,7 @@ mod sandbox;
 mod settings;
 
 use std::ffi::OsString;
+use std::os::fd::{AsRawFd, RawFd};
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
@@ -23,6 +24,12 @@ use pyo3::prelude::*;
 #[pyfunction]
 fn main(python: Python<'_>, program: PathBuf, words: Vec<OsString>) -> PyResult<u8> {
     errors::guarded(|| Ok(python.detach(|| sandbox_cli::main_of(Some(program), &words))))
+}
+
+/// A descriptor that this process's runtime waits on, if it has a runtime.
+#[pyfunction]
+fn marker() -> Option<RawFd> {
+    runtime::Runtime::existing().map(|runtime| runtime.marker.as_raw_fd())
 }
 
 #[pymodule]
@@ -39,5 +46,6 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<sandbox::Sandbox>()?;
     module.add_class::<settings::Settings>()?;
     module.add_function(wrap_pyfunction!(call::unfinished_cleanups, module)?)?;
+    module.add_function(wrap_pyfunction!(marker, module)?)?;
     module.add_function(wrap_pyfunction!(main, module)?)
 }

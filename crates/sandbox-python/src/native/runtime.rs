@@ -4,6 +4,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::{Mutex, PoisonError};
 
 use sandbox::{Error, Result};
+use tokio::net::UnixDatagram;
 
 const MOST_THREADS: usize = 4;
 
@@ -13,6 +14,8 @@ pub struct Runtime {
     pub tokio: tokio::runtime::Runtime,
     /// The calls that go on although nobody waits for them.
     pub cleanups: AtomicUsize,
+    /// A socket that does nothing. The package finds the runtime's other descriptors by it.
+    pub marker: UnixDatagram,
 }
 
 /// It is locked only with the GIL held, and so never while Python forks.
@@ -29,20 +32,27 @@ impl Runtime {
         if let Some(runtime) = Self::existing() {
             return Ok(runtime);
         }
+        let runtime = Self::start().map_err(|error| {
+            Error::invalid(format!("cannot start: {error}"), "check the limits on open files")
+                .caused_by(error)
+        })?;
+        let runtime: &'static Self = Box::leak(Box::new(runtime));
+        *CURRENT.lock().unwrap_or_else(PoisonError::into_inner) = Some(runtime);
+        Ok(runtime)
+    }
+
+    fn start() -> std::io::Result<Self> {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let tokio = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(cores.clamp(2, MOST_THREADS))
             .thread_name("sandbox")
             .enable_all()
-            .build()
-            .map_err(|error| {
-                Error::invalid(format!("cannot start: {error}"), "check the limits on open files")
-                    .caused_by(error)
-            })?;
-        let runtime = Self { pid: std::process::id(), tokio, cleanups: AtomicUsize::new(0) };
-        let runtime: &'static Self = Box::leak(Box::new(runtime));
-        *CURRENT.lock().unwrap_or_else(PoisonError::into_inner) = Some(runtime);
-        Ok(runtime)
+            .build()?;
+        let marker = {
+            let _context = tokio.enter();
+            UnixDatagram::unbound()?
+        };
+        Ok(Self { pid: std::process::id(), tokio, cleanups: AtomicUsize::new(0), marker })
     }
 
     fn is_ours(&self) -> bool {

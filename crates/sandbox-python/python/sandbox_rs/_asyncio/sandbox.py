@@ -1,0 +1,286 @@
+"""An open sandbox."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import AsyncIterator, Mapping
+from typing import TYPE_CHECKING
+
+from .. import _arguments, _native
+from .._arguments import Command, Data, Path
+from .._errors import InvalidInputError
+from .._fake import Fake
+from .._handle import Handle, log
+from .._keywords import Settings
+from .._results import Job, JobLog, Output, build, output_of
+from .._settings import OnProgress, native_settings
+from .._waiting import wait_in_loop
+from .calls import chunks_of, result_of
+from .files import AsyncFiles
+from .forward import AsyncForward
+from .process import AsyncProcess
+
+if TYPE_CHECKING:
+    from typing_extensions import Self, Unpack
+
+
+class AsyncSandbox:
+    """A connection to one sandbox, from `open` or `private`. Threads and tasks may share it.
+
+    Notices that no result carries go to the logger `sandbox_rs`, as warnings.
+    """
+
+    _handle: Handle
+
+    def __init__(self, *arguments: object, **keywords: object) -> None:
+        raise InvalidInputError(
+            "a sandbox is not made by calling the class",
+            "use `AsyncSandbox.open()` or `AsyncSandbox.private()`",
+        )
+
+    @classmethod
+    async def _from(cls, opening: _native.Call[_native.Sandbox]) -> Self:
+        sandbox = cls.__new__(cls)
+        sandbox._handle = Handle(await wait_in_loop(opening))
+        return sandbox
+
+    @classmethod
+    async def open(
+        cls,
+        task: str | None = "default",
+        *,
+        profile: str | None = None,
+        config: Path | None = None,
+        recreate: bool = False,
+        progress: OnProgress | None = None,
+        fake: Fake | None = None,
+        **settings: Unpack[Settings],
+    ) -> Self:
+        """Creates, wakes or attaches to the task's long-lived sandbox. Closing only disconnects.
+
+        Keywords beat `SANDBOX_` variables, which beat `config`: a TOML file of ours, or Hermes
+        Agent's `config.yaml`. With `recreate`, a sandbox that has other settings is replaced.
+        `progress` is called on another thread, during a pull or a long copy.
+        """
+        given = native_settings(
+            settings,
+            task=task,
+            profile=profile,
+            config=config,
+            recreate=recreate,
+            progress=progress,
+            fake=fake,
+        )
+        return await cls._from(given.open())
+
+    @classmethod
+    async def open_existing(
+        cls,
+        task: str | None = "default",
+        *,
+        profile: str | None = None,
+        config: Path | None = None,
+        progress: OnProgress | None = None,
+        fake: Fake | None = None,
+        **settings: Unpack[Settings],
+    ) -> Self:
+        """As `open`, but it raises `NotFoundError` for a task that has no sandbox."""
+        given = native_settings(
+            settings, task=task, profile=profile, config=config, progress=progress, fake=fake
+        )
+        return await cls._from(given.open_existing())
+
+    @classmethod
+    async def private(
+        cls,
+        task: str | None = None,
+        *,
+        profile: str | None = None,
+        config: Path | None = None,
+        progress: OnProgress | None = None,
+        fake: Fake | None = None,
+        **settings: Unpack[Settings],
+    ) -> Self:
+        """Creates a sandbox for this handle alone. It goes when this is closed, or the process dies."""
+        given = native_settings(
+            settings, task=task, profile=profile, config=config, progress=progress, fake=fake
+        )
+        return await cls._from(given.open_private())
+
+    @property
+    def files(self) -> AsyncFiles:
+        """Reads, writes and copies its files."""
+        return AsyncFiles(self._handle)
+
+    @property
+    def is_private(self) -> bool:
+        """Whether closing this removes the sandbox."""
+        return self._handle.native.is_private()
+
+    async def exec(
+        self,
+        command: Command,
+        *,
+        workdir: Path | None = None,
+        env: Mapping[str, str] | None = None,
+        user: str | int | None = None,
+        session: str | None = None,
+        timeout: float | None = None,
+        stdin: Data | None = None,
+        max_output: int | None = None,
+        fresh: bool = False,
+    ) -> Output:
+        """Runs a command to its end. A failure or a time-out is a result: see `Output.check`.
+
+        A string is a script. A list is a program and its arguments, never split or expanded.
+        The folder, variables and functions carry over to the `session`'s next command, but
+        `workdir` and `env` are for this one alone. `timeout` is in seconds, and 0 is no limit.
+        `max_output` is the bytes to keep of each stream, 1 MiB by default. With `fresh` the
+        command starts from the image's own environment, and saves nothing.
+        """
+        arguments = _arguments.command(
+            command,
+            workdir=workdir,
+            env=env,
+            user_name=user,
+            session=session,
+            timeout=timeout,
+            stdin=stdin,
+            max_output=max_output,
+            fresh=fresh,
+        )
+        try:
+            return output_of(await wait_in_loop(self._handle.native.exec(arguments)))
+        except BaseException:
+            self._handle.log_notices()
+            raise
+
+    async def spawn(
+        self,
+        command: Command,
+        *,
+        workdir: Path | None = None,
+        env: Mapping[str, str] | None = None,
+        user: str | int | None = None,
+        session: str | None = None,
+        timeout: float | None = None,
+        stdin: Data | None = None,
+        piped_stdin: bool = False,
+        max_output: int | None = None,
+        fresh: bool = False,
+    ) -> AsyncProcess:
+        """As `exec`, but the output can be read as it comes. `piped_stdin` keeps its input open."""
+        arguments = _arguments.command(
+            command,
+            workdir=workdir,
+            env=env,
+            user_name=user,
+            session=session,
+            timeout=timeout,
+            stdin=stdin,
+            piped_stdin=piped_stdin,
+            max_output=max_output,
+            fresh=fresh,
+        )
+        return AsyncProcess(self._handle, await wait_in_loop(self._handle.native.spawn(arguments)))
+
+    async def terminal(
+        self,
+        *,
+        rows: int = 24,
+        columns: int = 80,
+        workdir: Path | None = None,
+        env: Mapping[str, str] | None = None,
+        user: str | int | None = None,
+        session: str | None = None,
+        fresh: bool = False,
+    ) -> AsyncProcess:
+        """Opens an interactive shell on a terminal. It starts from the session, and saves nothing."""
+        arguments = _arguments.command(
+            "", workdir=workdir, env=env, user_name=user, session=session, fresh=fresh
+        )
+        rows, columns = _arguments.short("rows", rows), _arguments.short("columns", columns)
+        call = self._handle.native.terminal(arguments, rows, columns)
+        return AsyncProcess(self._handle, await wait_in_loop(call))
+
+    async def start_job(
+        self,
+        command: Command,
+        *,
+        workdir: Path | None = None,
+        env: Mapping[str, str] | None = None,
+        user: str | int | None = None,
+        session: str | None = None,
+        timeout: float | None = None,
+        fresh: bool = False,
+    ) -> Job:
+        """Starts a command that outlives its caller. It has no time-out unless it is given one."""
+        arguments = _arguments.command(
+            command,
+            workdir=workdir,
+            env=env,
+            user_name=user,
+            session=session,
+            timeout=timeout,
+            fresh=fresh,
+        )
+        call = self._handle.native.start_job(arguments)
+        return build(Job, json.loads(await result_of(self._handle, call)))
+
+    async def jobs(self) -> list[Job]:
+        """Describes the running jobs, and the last 64 to finish."""
+        call = self._handle.native.jobs()
+        return [build(Job, job) for job in json.loads(await result_of(self._handle, call))]
+
+    async def job_log(self, id: str) -> JobLog:
+        """Gives what a job has printed so far."""
+        pipe = _native.Pipe()
+        call = self._handle.native.job_log(_arguments.text("id", id), False, pipe)
+        try:
+            data = b"".join([chunk async for chunk in chunks_of(pipe)])
+            return JobLog(data, dropped=await result_of(self._handle, call))
+        finally:
+            call.cancel()
+
+    async def follow_job(self, id: str) -> AsyncIterator[bytes]:
+        """Gives a job's log as it grows, until the job ends."""
+        pipe = _native.Pipe()
+        call = self._handle.native.job_log(_arguments.text("id", id), True, pipe)
+        try:
+            async for chunk in chunks_of(pipe):
+                yield chunk
+            if dropped := await result_of(self._handle, call):
+                log.warning("%d bytes of the log of job %s had been dropped", dropped, id)
+        finally:
+            call.cancel()
+
+    async def wait_job(self, id: str) -> Output:
+        """Waits for a job to end. Its output is in the log, not in the result."""
+        return output_of(
+            await result_of(self._handle, self._handle.native.wait_job(_arguments.text("id", id)))
+        )
+
+    async def kill_job(self, id: str) -> Job:
+        """Ends a job and all its processes."""
+        call = self._handle.native.kill_job(_arguments.text("id", id))
+        return build(Job, json.loads(await result_of(self._handle, call)))
+
+    async def forward(self, port: int, *, local_port: int = 0) -> AsyncForward:
+        """Serves the sandbox's `port` on the host's loopback: at `local_port`, or at any free one."""
+        local_port = _arguments.short("local_port", local_port)
+        call = self._handle.native.forward(local_port, _arguments.short("port", port))
+        return AsyncForward(self._handle, await result_of(self._handle, call))
+
+    async def close(self) -> None:
+        """Disconnects, which ends this handle's commands. A private sandbox is removed."""
+        await result_of(self._handle, self._handle.native.close(False))
+
+    async def close_and_remove(self) -> None:
+        """Closes, and removes even a long-lived sandbox. Its durable folders stay."""
+        await result_of(self._handle, self._handle.native.close(True))
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()

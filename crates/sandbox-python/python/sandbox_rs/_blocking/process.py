@@ -1,0 +1,89 @@
+# Written by `cargo xtask docs` from _asyncio/process.py.
+"""A command while it runs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, TypeVar
+
+from .. import _arguments, _native
+from .._arguments import Data
+from .._errors import SandboxError
+from .._handle import Handle
+from .._results import Chunk, Output, output_of
+from .._waiting import wait_in_thread
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+_Result = TypeVar("_Result")
+
+
+class Process:
+    """A running command. Iterate over it for its output, and then `wait()` for its result.
+
+    It is ended with all its processes when its `with` block is left, when it is dropped, or when
+    Ctrl-C or a cancellation cuts a `read` or a `wait` short. Their `timeout` leaves it running.
+    """
+
+    def __init__(self, handle: Handle, native: _native.Process) -> None:
+        self._handle = handle
+        self._native = native
+
+    def _watch(self, call: _native.Call[_Result]) -> _Result:
+        try:
+            return wait_in_thread(call)
+        except SandboxError:
+            self._handle.log_notices()
+            raise
+        except BaseException:
+            self.cancel()
+            raise
+
+    def read(self, timeout: float | None = None) -> Chunk | None:
+        """Gives the next piece of output, or `None` once the command is over.
+
+        It raises `TimeoutError` if `timeout` seconds pass first. `None` or 0 is no limit.
+        """
+        chunk = self._watch(self._native.read(_arguments.millis("timeout", timeout) or None))
+        if chunk is None:
+            raise TimeoutError(f"the command printed nothing in {timeout} s")
+        stream, data = chunk
+        return Chunk(stream, data) if stream else None
+
+    def wait(self, timeout: float | None = None) -> Output:
+        """Waits for the command's end. The result has the output that was not read.
+
+        It raises `TimeoutError` if `timeout` seconds pass first. `None` or 0 is no limit.
+        """
+        over = self._watch(self._native.wait(_arguments.millis("timeout", timeout) or None))
+        if over is None:
+            raise TimeoutError(f"the command did not end in {timeout} s")
+        return output_of(over)
+
+    def write(self, data: Data) -> None:
+        """Types into a terminal, or adds to the input of a command that has `piped_stdin`."""
+        self._watch(self._native.write(_arguments.data("data", data)))
+
+    def close_stdin(self) -> None:
+        """Ends the command's input."""
+        self._watch(self._native.close_stdin())
+
+    def resize(self, rows: int, columns: int) -> None:
+        """Changes a terminal's size."""
+        rows, columns = _arguments.short("rows", rows), _arguments.short("columns", columns)
+        self._watch(self._native.resize(rows, columns))
+
+    def cancel(self) -> None:
+        """Ends the command and all its processes. Its outcome is then `cancelled`."""
+        self._native.cancel()
+
+    def __iter__(self) -> Iterator[Chunk]:
+        while chunk := self.read():
+            yield chunk
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.cancel()
