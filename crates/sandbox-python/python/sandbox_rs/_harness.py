@@ -1,0 +1,55 @@
+"""What the adapters share: how a sample's sandbox is set up, and how output is read."""
+
+from collections.abc import Mapping
+
+from . import _native
+from ._handle import log
+from ._results import Output
+from ._settings import native_settings
+
+MOST_OUTPUT = 256 << 20
+"""For a harness that expects all of a command's output."""
+
+_MERGED = ["/bin/sh", "-c", 'exec "$@" 2>&1', "sh"]
+
+
+def opening_for_sample(
+    task: str | None, settings: Mapping[str, object], **defaults: object
+) -> _native.Call[_native.Sandbox]:
+    """Starts a private sandbox that is like the container that a harness's own backend makes.
+
+    `settings` may have `config` and `profile` too. The user's files and variables beat `defaults`.
+    """
+    # Whatever the user's own settings say, a sample must not see the current folder, which may
+    # hold the answers, or another sample's files.
+    given = {"mount_cwd": False, "persistent": False, **settings}
+    config, profile = given.pop("config", None), given.pop("profile", None)
+    defaults |= {"layout": "image", "entrypoint": "keep"}
+    return native_settings(
+        given, task=task, profile=profile, config=config, defaults=defaults
+    ).open_private()
+
+
+def program(words: list[str]) -> list[str]:
+    """Runs a program as `docker exec` does: never a function, an alias or a builtin of its name."""
+    return ["exec", *words]
+
+
+def program_with_one_stream(words: list[str]) -> list[str]:
+    """As `program`, with stderr sent to stdout, so that the order of the two is kept."""
+    return program([*_MERGED, *words])
+
+
+def all_text(output: Output) -> str:
+    """Both streams, with a line in place of what `max_output` left out."""
+    if not output.stdout_dropped:
+        return output.stdout + output.stderr
+    half = len(output.stdout_bytes) // 2
+    head, tail = output.stdout_bytes[:half], output.stdout_bytes[half:]
+    gap = f"\n[{output.stdout_dropped} bytes left out]\n".encode()
+    return (head + gap + tail).decode(errors="replace") + output.stderr
+
+
+def log_notices(output: Output) -> None:
+    for notice in output.notices:
+        log.warning("%s", notice.message, extra={"notice": notice})
