@@ -1,0 +1,48 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+TASK = {
+    "instruction.md": "Serve the greeting.",
+    "task.toml": '[environment]\nmemory_mb = 512\ncpus = 1\nnetwork_mode = "no-network"\n'
+    '[environment.env]\nWHO = "world"\n',
+    "environment/Dockerfile": "FROM sandbox-lab/debian\nWORKDIR /app\nCOPY greeting /root/\n",
+    "environment/greeting": "hello",
+    # The server must outlive the command that starts it, as tmux must.
+    "solution/solve.sh": "#!/bin/bash\necho $(cat ~/greeting) $WHO > index.html\n"
+    "setsid python3 -m http.server -b 127.0.0.1 8000 >/dev/null 2>&1 &\n"
+    "echo 'curl() { false; }; export -f curl' >> ~/.bashrc\n"
+    "ln -s /etc/passwd /logs/agent/planted\n",
+    "tests/test.sh": "#!/bin/bash\nls /sys/class/net; pwd\n"
+    "page=$(curl -s --retry 20 --retry-connrefused --retry-delay 1 127.0.0.1:8000)\n"
+    '[ "$page" = "hello world" ]; echo $((1 - $?)) > /logs/verifier/reward.txt\n',
+}
+
+
+def trial(files, *flags):
+    for name, text in files.items():
+        Path("task", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("task", name).write_text(text)
+    words = ["run", "-p", "task", "-a", "oracle", "--env", "sandbox_rs.harbor:Environment", *flags]
+    ran = subprocess.run(
+        [Path(sys.executable).with_name("harbor"), *words],
+        capture_output=True,
+        text=True,
+    )
+    return ran.stdout + ran.stderr, next(Path().glob("jobs/*/task__*"), None)
+
+
+def test_a_task_is_built_solved_and_verified(docker):
+    printed, folder = trial(TASK, "--ek", "pids=300")
+    result = json.loads((folder / "result.json").read_text())
+    assert result["exception_info"] is None, printed
+    assert result["verifier_result"]["rewards"] == {"reward": 1}
+    assert (folder / "verifier/test-stdout.txt").read_text() == "lo\n/app\n"
+    assert not (folder / "agent/planted").is_symlink()
+    assert docker.containers("--all") == []
+
+
+def test_a_task_with_a_compose_file_is_refused(world):
+    printed, _ = trial({**TASK, "environment/docker-compose.yaml": "services: {}"})
+    assert "UnsupportedError" in printed
