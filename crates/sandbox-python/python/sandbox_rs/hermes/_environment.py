@@ -1,0 +1,125 @@
+"""What Hermes's terminal, file and code tools run their commands through."""
+
+import shlex
+import threading
+import time
+from typing import Any
+
+from tools.env_passthrough import get_all_passthrough
+from tools.environments.base import touch_activity_if_due
+from tools.interrupt import is_interrupted
+
+from .. import LimitExceededError, Output, Process, Sandbox, SandboxError, _harness
+from ._task import Task
+
+_POLL_SECONDS = 0.1
+_FAILED = 125
+# The other notices are about the settings, which are the user's business.
+_NOT_FOR_THE_MODEL = {"adopted", "not_enforced", "skipped"}
+
+
+class DockerEnvironment:
+    """Hermes goes by this name to tell that its folders are under /root/.hermes here."""
+
+    _persistent = True
+
+    def __init__(self, task: Task, cwd: str, timeout: int) -> None:
+        self.cwd = _inside(cwd, task.mounted_folder)
+        self.timeout = timeout
+        self._task = task
+        self._lock = threading.Lock()
+        self._opened: Sandbox | None = None
+        self._passthrough: frozenset[str] = frozenset()
+        self._untold: list[str] = []
+        self._sandbox()
+
+    def _sandbox(self) -> Sandbox:
+        """A skill that is loaded later may let more variables through, which takes a new handle."""
+        passthrough = frozenset(get_all_passthrough())
+        with self._lock:
+            is_outdated = self._opened is not None and passthrough != self._passthrough
+            if self._opened is None or (is_outdated and not self._opened.is_private):
+                self._opened, self._passthrough = self._task.open(passthrough), passthrough
+            return self._opened
+
+    def get_temp_dir(self) -> str:
+        return "/tmp"
+
+    def execute(
+        self,
+        command: str,
+        cwd: str = "",
+        *,
+        timeout: int | None = None,
+        stdin_data: str | None = None,
+        bounded_capture: bool = False,
+        **others: Any,
+    ) -> dict[str, Any]:
+        """It never raises, since Hermes would then run the command again.
+
+        `bounded_capture` is set when the model reads the output. Otherwise a tool does, and it must
+        get every byte and nothing more.
+        """
+        timeout = timeout or self.timeout
+        folder = _quoted(_inside(cwd or self.cwd, self._task.mounted_folder))
+        try:
+            process = self._sandbox().spawn(
+                f"exec 2>&1; command cd -- {folder} || exit 126; eval {shlex.quote(command)}",
+                timeout=timeout,
+                stdin=stdin_data,
+                max_output=None if bounded_capture else _harness.MOST_OUTPUT,
+            )
+            output = _wait(process)
+            if output.stdout_dropped and not bounded_capture:
+                raise LimitExceededError("the output is larger than 256 MiB")
+        except SandboxError as error:
+            return _result(f"[sandbox: {error}]", _FAILED)
+        self.cwd = output.cwd or self.cwd
+        _harness.log_notices(output)
+        text = _harness.all_text(output)
+        with self._lock:
+            self._untold += [n.message for n in output.notices if n.kind not in _NOT_FOR_THE_MODEL]
+            while bounded_capture and self._untold:
+                text += f"\n[sandbox: {self._untold.pop(0)}]"
+        if output.outcome == "timed_out":
+            text += f"\n[Command timed out after {timeout}s]"
+        elif output.outcome == "cancelled":
+            text += "\n[Command interrupted]"
+        return _result(text, output.exit_code)
+
+    def cleanup(self, force_remove: bool = False) -> None:
+        """Hermes calls this after five idle minutes, so it only lets go. `execute` connects again."""
+        with self._lock:
+            self._opened = None
+        if force_remove:
+            self._task.remove()
+
+    stop = cleanup
+
+
+def _inside(path: str, mounted_folder: str | None) -> str:
+    """Hermes may name the mounted folder as the host does."""
+    return "/workspace" if path == mounted_folder else path
+
+
+def _quoted(path: str) -> str:
+    if path == "~" or path.startswith("~/"):
+        return f'"$HOME"{shlex.quote(path[1:])}'
+    return shlex.quote(path)
+
+
+def _wait(process: Process) -> Output:
+    started = time.monotonic()
+    activity = {"start": started, "last_touch": started}
+    while True:
+        try:
+            return process.wait(_POLL_SECONDS)
+        except TimeoutError:
+            touch_activity_if_due(activity, "terminal command running")
+            if is_interrupted():
+                process.cancel()
+
+
+def _result(text: str, exit_code: int) -> dict[str, Any]:
+    """Hermes's guide names one of these keys, and its code reads the other."""
+    return {"output": text, "returncode": exit_code, "exit_code": exit_code}
