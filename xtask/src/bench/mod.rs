@@ -4,6 +4,7 @@ mod chart;
 mod footprint;
 mod homes;
 mod latency;
+mod python;
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -72,6 +73,12 @@ fn timings(scene: &Scene, count: usize, pause_millis: u32, program: &[&str]) -> 
 }
 
 impl Bench {
+    fn new(quick: bool) -> Result<Self> {
+        let lab = Lab::open()?;
+        lab.docker()?;
+        Ok(Self { binary: lab.build(true)?, lab, quick })
+    }
+
     fn scene(&self, name: &str, env: &[(&str, &str)]) -> Result<Scene> {
         let scene = Scene::new(&self.lab, name, &self.binary, env)?;
         read(&mut scene.sandbox(&["exec", STATE]))?;
@@ -83,15 +90,12 @@ impl Bench {
     }
 }
 
-pub fn run(quick: bool) -> Result {
-    let lab = Lab::open()?;
-    let bench = Bench { binary: lab.build(true)?, lab, quick };
-    bench.lab.docker()?;
-    let (rows, mut verdicts) = latency::measure(&bench)?;
+/// The first row is the one that the others are compared with.
+fn print_rows(rows: &latency::Rows) {
     println!(
         "| `true` by | median, ms | 99th percentile, ms | × local bash | samples |\n|---|--:|--:|--:|--:|"
     );
-    for (name, samples) in &rows {
+    for (name, samples) in rows {
         println!(
             "| {name} | {:.2} | {:.2} | {:.1} | {} |",
             samples.median(),
@@ -100,12 +104,29 @@ pub fn run(quick: bool) -> Result {
             samples.0.len()
         );
     }
-    verdicts.extend(footprint::measure(&bench)?);
-    verdicts.push(homes::measure(&bench)?);
+}
+
+fn print_verdicts(verdicts: Vec<Verdict>) {
     println!("\n| measure | target | found | met |\n|---|---|---|---|");
     for Verdict { measure, target, found, met } in verdicts {
         println!("| {measure} | {target} | {found} | {} |", if met { "yes" } else { "**no**" });
     }
+}
+
+pub fn run_python() -> Result {
+    python::measure(&Bench::new(true)?).map(print_verdicts)
+}
+
+pub fn run(quick: bool) -> Result {
+    let bench = Bench::new(quick)?;
+    let (rows, mut verdicts) = latency::measure(&bench)?;
+    print_rows(&rows);
+    verdicts.extend(footprint::measure(&bench)?);
+    verdicts.push(homes::measure(&bench)?);
+    if !quick {
+        verdicts.extend(python::measure(&bench)?);
+    }
+    print_verdicts(verdicts);
     let engine = read(Command::new("docker").args([
         "info",
         "--format",
