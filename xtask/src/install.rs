@@ -1,4 +1,4 @@
-//! `cargo xtask install-check`: both ways of installing give one binary that works away from the checkout.
+//! `cargo xtask install-check`: each way of installing gives what works away from the checkout.
 
 use std::fs;
 use std::path::Path;
@@ -32,7 +32,7 @@ pub fn check() -> Result {
         let folder_name = folder.file_name().to_string_lossy().into_owned();
         match folder_name.rsplit_once('-').map_or("", |(name, _)| name) {
             "sandbox-cli" => from_crates.arg("--path").arg(folder.path()),
-            "xtask" | "sandbox-tests" => continue,
+            "xtask" | "sandbox-python" | "sandbox-tests" => continue,
             name => from_crates
                 .arg("--config")
                 .arg(format!("patch.crates-io.{name}.path={:?}", folder.path())),
@@ -41,7 +41,26 @@ pub fn check() -> Result {
     run(&mut from_crates)?;
     fs::remove_dir_all(work.join("crates"))?;
     try_out(&lab, &work.join("from-crates"))?;
+    check_pip(&lab, &work.join("venv"))?;
     Ok(fs::remove_dir_all(work)?)
+}
+
+/// From a git URL. The Python suites install the wheel.
+fn check_pip(lab: &Lab, venv: &Path) -> Result {
+    run(Command::new("python3").args(["-m", "venv"]).arg(venv))?;
+    run(Command::new(venv.join("bin/pip"))
+        .args(["install", "--quiet", &format!("git+file://{}", root().display())])
+        .current_dir(venv)
+        .env("MATURIN_PEP517_ARGS", "--profile dev --strip")
+        .env("CARGO_TARGET_DIR", target_folder().join("install-check"))
+        .env("CARGO_PROFILE_DEV_DEBUG", "false"))?;
+    try_command(lab, venv)?;
+    let scene = Scene::new(lab, "install", &venv.join("bin/sandbox"), &[])?;
+    let code = "from sandbox_rs import Sandbox; print(Sandbox.private().exec('pwd').stdout)";
+    match &*read(&mut scene.program(venv.join("bin/python"), &["-c", code]))? {
+        "/workspace" => Ok(()),
+        said => Err(format!("the package that pip installed said {said:?}").into()),
+    }
 }
 
 /// Unoptimised, and with one cache for all: this checks what is shipped, not the compiler.
@@ -62,6 +81,10 @@ fn try_out(lab: &Lab, prefix: &Path) -> Result {
     if fs::read_dir(prefix.join("bin"))?.count() != 1 {
         return Err(format!("{} does not have exactly one binary", prefix.display()).into());
     }
+    try_command(lab, prefix)
+}
+
+fn try_command(lab: &Lab, prefix: &Path) -> Result {
     for (runtime, env) in [("native", &[][..]), ("api", &[("SANDBOX_IMAGE", "sandbox-lab/debian")])]
     {
         let scene = Scene::new(lab, "install", &prefix.join("bin/sandbox"), env)?;

@@ -6,6 +6,7 @@ mod fuzz;
 mod install;
 mod lab;
 mod layers;
+mod python;
 mod report;
 mod scene;
 mod soak;
@@ -22,8 +23,8 @@ const USAGE: &str = "usage: cargo xtask TASK
   soak [COMMANDS]                 many clients against a private engine, under faults
   compat [FILTER]                 check that each release's sandboxes and programs work with this one
   fuzz [SECONDS]                  run each parser's fuzz target, by default for 300 s
-  bench [--quick]                 measure against the peers, and draw docs/latency.svg
-  install-check                   install from git and from the packaged crates, and try each";
+  bench [--quick|--python]        measure against the peers, and draw docs/latency.svg
+  install-check                   install with cargo and with pip, in each way, and try each";
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -51,6 +52,7 @@ fn main() -> ExitCode {
         ["fuzz"] => fuzz::run(300),
         ["fuzz", seconds] => seconds.parse().map_err(|_| USAGE.into()).and_then(fuzz::run),
         ["bench"] => bench::run(false),
+        ["bench", "--python"] => bench::run_python(),
         ["bench", "--quick"] => bench::run(true),
         ["install-check"] => install::check(),
         _ => Err(USAGE.into()),

@@ -1,9 +1,10 @@
-//! `cargo xtask test`: the tests that need nothing, and then the conformance suite on each runtime.
+//! `cargo xtask test`: the tests that need nothing, the conformance suite on each runtime, and Python's.
 
 use std::process::Command;
 
 use crate::Result;
 use crate::lab::{Lab, Running, cargo, is_root, read, require, root, run as execute};
+use crate::python;
 use crate::report::Report;
 
 /// The targets that a suite runs, and what must stay up meanwhile.
@@ -22,16 +23,11 @@ const SUITES: &[(&str, Prepare)] = &[
 
 pub fn run(only: Option<&str>, filter: &[&str]) -> Result {
     let wanted = |name: &str| only.is_none_or(|only| only.split(',').any(|wanted| wanted == name));
-    if let Some(unknown) = only
-        .into_iter()
-        .flat_map(|only| only.split(','))
-        .find(|name| *name != "unit" && !SUITES.iter().any(|suite| suite.0 == *name))
+    let runtimes = SUITES.iter().map(|suite| suite.0);
+    let names: Vec<&str> = ["unit", "python", "harnesses"].into_iter().chain(runtimes).collect();
+    if let Some(unknown) = only.and_then(|only| only.split(',').find(|name| !names.contains(name)))
     {
-        return Err(format!(
-            "there is no suite {unknown}: choose from unit, {}",
-            SUITES.iter().map(|suite| suite.0).collect::<Vec<_>>().join(", ")
-        )
-        .into());
+        return Err(format!("there is no suite {unknown}: choose from {}", names.join(", ")).into());
     }
     let mut report = Report::default();
     if wanted("unit") {
@@ -65,7 +61,12 @@ pub fn run(only: Option<&str>, filter: &[&str]) -> Result {
         );
         report.add(name, outcome);
     }
-
+    if wanted("python") {
+        report.add("python", python::test_package(&lab, filter));
+    }
+    if wanted("harnesses") {
+        report.add("harnesses", python::test_harnesses(&lab, filter));
+    }
     report.finish()
 }
 
