@@ -34,7 +34,7 @@ class World:
         return f"sleep 600.{secrets.randbelow(10**9)}"
 
     def is_running(self, nap):
-        return subprocess.run(["pgrep", "-xf", nap], stdout=subprocess.DEVNULL).returncode == 0
+        return subprocess.call(["pgrep", "-xf", nap], stdout=subprocess.DEVNULL) == 0
 
     def until(self, condition):
         deadline = time.monotonic() + 30
@@ -63,7 +63,7 @@ def world(monkeypatch):
         for info in sandbox_rs.Manager(profile=profile, runtime="native").list():
             sandbox_rs.Manager(info.task, profile=profile, runtime="native").purge()
     if "docker" in TARGETS and (left := world.containers("--all")):
-        subprocess.run(["docker", "rm", "-fv", *left], capture_output=True)
+        subprocess.run(["docker", "rm", "-fv", *left], capture_output=True, check=False)
     shutil.rmtree(world.root, ignore_errors=True)
 
 

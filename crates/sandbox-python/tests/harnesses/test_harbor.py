@@ -29,6 +29,7 @@ def trial(files, *flags):
         [Path(sys.executable).with_name("harbor"), *words],
         capture_output=True,
         text=True,
+        check=False,
     )
     return ran.stdout + ran.stderr, next(Path().glob("jobs/*/task__*"), None)
 

@@ -54,7 +54,7 @@ def test_sigkill_leaves_no_private_sandbox_running_even_with_a_forked_child(anyw
         anywhere.until(lambda: all(info.state != "running" for info in Manager().list()))
         assert not anywhere.is_running(nap)
     finally:
-        subprocess.run(["kill", orphan])
+        subprocess.run(["kill", orphan], check=True)
 
 
 def test_a_private_sandbox_that_nobody_closes_is_removed(anywhere):

@@ -59,7 +59,7 @@ def test_the_fake_answers_and_fails_as_it_is_told():
 def test_the_command_shares_a_task_with_the_package(anywhere):
     def command(*words):
         program = Path(sys.executable).with_name("sandbox")
-        return subprocess.run([program, *words], capture_output=True, text=True)
+        return subprocess.run([program, *words], capture_output=True, text=True, check=False)
 
     assert sandbox_rs.__version__ in command("--version").stdout
     for _ in range(2):
