@@ -7,9 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from .._errors import InvalidInputError, SandboxError, UnsupportedError
+from . import _compose_text
 from ._service import Build, Service
 
 _SETTING_OF = {
@@ -47,7 +46,6 @@ _NETWORK_OF = {"none": "off", "bridge": "on", "default": "on", "host": "host"}
 _KEEPS_ALIVE = re.compile(
     r"(\S*sh -c )?(tail -[fF] /dev/null|sleep (infinity|\d+\w?))|\S*/?(ba)?sh"
 )
-_VARIABLE = re.compile(r"\$(?:(\$)|([A-Za-z_]\w*)|\{([A-Za-z_]\w*)(?:(:?)([-?+])([^{}]*))?\})")
 
 
 def read(file: Path, metadata: Mapping[str, object]) -> Service:
@@ -55,41 +53,11 @@ def read(file: Path, metadata: Mapping[str, object]) -> Service:
     for key, value in metadata.items():
         variables[f"SAMPLE_METADATA_{key.replace(' ', '_').upper()}"] = str(value)
     try:
-        document = yaml.safe_load(file.read_bytes())
-    except (OSError, yaml.YAMLError) as error:
-        raise InvalidInputError(f"cannot read {file}: {error}") from error
-    try:
-        return service_of(_filled(document, variables), file.absolute().parent)
+        return service_of(_compose_text.parse(file, variables), file.absolute().parent)
     except SandboxError as error:
         raise type(error)(f"{file}: {error.message}", error.hint) from None
     except (AttributeError, RecursionError, TypeError, ValueError) as error:
         raise InvalidInputError(f"{file}: a key has a value of the wrong form: {error}") from error
-
-
-def _filled(value: object, variables: Mapping[str, str]) -> Any:
-    """Variables are filled into the parsed values, so that their text cannot become YAML."""
-    if isinstance(value, dict):
-        return {key: _filled(item, variables) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_filled(item, variables) for item in value]
-    if isinstance(value, str):
-        return _VARIABLE.sub(lambda match: _value_of(match, variables), value)
-    return value
-
-
-def _value_of(match: re.Match[str], variables: Mapping[str, str]) -> str:
-    dollar, bare, braced, colon, operator, word = match.groups()
-    if dollar:
-        return "$"
-    name = bare or braced
-    is_set = bool(variables.get(name)) if colon else name in variables
-    if operator == "+":
-        return word if is_set else ""
-    if is_set:
-        return variables[name]
-    if operator == "-":
-        return word
-    raise InvalidInputError(f"{name} is not set", word or f"set it, or write ${{{name}:-}}")
 
 
 def service_of(document: Any, folder: Path) -> Service:
@@ -102,6 +70,8 @@ def service_of(document: Any, folder: Path) -> Service:
             "run this task with Inspect's `docker` sandbox",
         )
     [(name, keys)] = services.items()
+    if not isinstance(keys, dict):
+        raise InvalidInputError(f"services.{name} must have keys, such as `image`")
     _refuse_unknown(f"services.{name}", keys, {*_SETTING_OF, *_READ_BY_HAND, *_NEEDLESS})
     if "image" not in keys and "build" not in keys:
         raise InvalidInputError(f"services.{name} has neither `image` nor `build`")
@@ -126,12 +96,16 @@ def service_of(document: Any, folder: Path) -> Service:
 
 
 def _refuse_unknown(place: str, keys: Mapping[str, Any], known: set[str]) -> None:
-    for key, value in keys.items():
-        if key not in known and not str(key).startswith("x-") and value not in (None, False, []):
-            raise UnsupportedError(
-                f"{place}.{key} cannot be honoured",
-                "take it out, or run this task with Inspect's `docker` sandbox",
-            )
+    unknown = [
+        f"{place}.{key}"
+        for key, value in keys.items()
+        if key not in known and not str(key).startswith("x-") and value not in (None, False, [])
+    ]
+    if unknown:
+        raise UnsupportedError(
+            f"{', '.join(unknown)} cannot be honoured",
+            "take that out, or run this task with Inspect's `docker` sandbox",
+        )
 
 
 def _words(command: Any) -> list[str]:
