@@ -1,6 +1,7 @@
 """What the adapters share: how a sample's sandbox is set up, and how output is read."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from . import _native
 from ._handle import log
@@ -28,6 +29,12 @@ def opening_for_sample(
     return native_settings(
         given, task=task, profile=profile, config=config, defaults=defaults
     ).open_private()
+
+
+def making_folder(folder: object) -> dict[str, Any]:
+    """The keywords of an `exec` that makes a missing folder, as `docker run --workdir` does."""
+    words = program(["mkdir", "-p", "--", str(folder)])
+    return {"command": words, "user": 0, "workdir": "/", "fresh": True}
 
 
 def program(words: list[str]) -> list[str]:

@@ -139,6 +139,9 @@ class Environment(BaseEnvironment):
         await self._sandbox.files.get(source_path, target_path, safe_links=True, user="root")
 
     async def download_dir(self, source_dir: str, target_dir: Path | str) -> None:
+        if self._opened is None:
+            # Harbor asks for the logs even of a trial that never started.
+            return
         await self._sandbox.files.get(f"{source_dir}/.", target_dir, safe_links=True, user="root")
 
 

@@ -3,6 +3,7 @@
 `python -m sandbox_rs.minisweagent` is its SWE-bench runner, with this in place of Docker.
 """
 
+import contextlib
 import platform
 from typing import Any
 
@@ -10,7 +11,14 @@ from minisweagent.exceptions import Submitted
 from minisweagent.utils.serialize import recursive_merge
 from pydantic import BaseModel, ConfigDict
 
-from . import InvalidInputError, Sandbox, SandboxError, _harness
+from . import (
+    InvalidInputError,
+    PermissionDeniedError,
+    Sandbox,
+    SandboxError,
+    UnsupportedError,
+    _harness,
+)
 
 __all__ = ["Environment", "EnvironmentConfig"]
 
@@ -29,6 +37,8 @@ class EnvironmentConfig(BaseModel):
     forward_env: list[str] = []
     timeout: float = 30
     interpreter: list[str] = ["bash", "-lc"]
+    executable: str = "docker"
+    """Another one is our `engine_binary`."""
     run_args: list[str] = []
     """Only `--rm` is understood."""
     container_timeout: str | None = None
@@ -50,14 +60,15 @@ class Environment:
         settings = {
             "image": config.image,
             "forward_env": config.forward_env or None,
+            "engine_binary": None if config.executable == "docker" else config.executable,
             **(config.model_extra or {}),
         }
         self.sandbox = Sandbox._from(_harness.opening_for_sample(None, settings))
         """The sandbox itself, as for copying files in."""
         if config.cwd:
-            # As `docker run --workdir` does. If it fails, each command will say what is missing.
-            made = self.sandbox.exec(["mkdir", "-p", "--", config.cwd], fresh=True)
-            _harness.log_notices(made)
+            # Where there is no root to be had, each command will say what is missing.
+            with contextlib.suppress(PermissionDeniedError, UnsupportedError):
+                _harness.log_notices(self.sandbox.exec(**_harness.making_folder(config.cwd)))
 
     def execute(
         self, action: dict[str, Any], cwd: str = "", *, timeout: float | None = None

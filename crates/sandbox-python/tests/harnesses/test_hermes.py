@@ -126,6 +126,11 @@ def test_idleness_an_interrupt_and_a_loss(docker):
         assert len(environment.execute("seq 1000000")["output"]) == 6888896
         assert "[sandbox: " in terminal("true")["output"]
 
+        terminal("mkdir /tmp/gone; cd /tmp/gone; echo kept > ~/file; rmdir $PWD")
+        assert environment.execute("cat ~/file", cwd="/tmp/gone")["output"] == "kept\\n"
+        assert "it was not run" in terminal("touch wrong", workdir="/tmp/gone")["output"]
+        assert terminal("ls")["output"] == "file"
+
         # Hermes runs a command again if `execute` raises.
         threading.Timer(1, Manager(profile="hermes").stop).start()
         terminal("echo once >> ~/count; sleep 60")

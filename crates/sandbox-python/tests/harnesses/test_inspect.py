@@ -148,9 +148,28 @@ def test_a_compose_file_as_people_write_it(docker):
     )
 
 
+def test_values_keep_their_spelling_and_a_missing_folder_is_made_for_any_user(docker):
+    Path("compose.yaml").write_text("""
+x-common: &common {image: sandbox-lab/user, pids_limit: 100, cpus: 0.5}
+services:
+  default:
+    <<: *common
+    working_dir: /new
+    environment:
+      A: no
+      B: 12:30
+      C: 1.10
+      D: ${UNSET:-${NOR_THIS:-inner}}
+""")
+    assert printed_by("echo $PWD $A $B $C $D", "compose.yaml") == "/new no 12:30 1.10 inner\n"
+
+
 @pytest.mark.parametrize(
     ("services", "cause"),
     [
+        ("{default: {image: a, shm_size: 1g, hostname: b}}", "shm_size.*hostname"),
+        ("{default: {image: '${'}}", "cannot fill in"),
+        ("{default: }", "services.default"),
         ("{default: {image: a}, victim: {image: b}}", "several services"),
         ("{default: {image: a, cap_add: [NET_ADMIN]}}", "cap_add"),
         ("{default: {image: a, volumes: ['cache:/cache']}}", "cache"),

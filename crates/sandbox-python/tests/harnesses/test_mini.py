@@ -32,7 +32,7 @@ def test_the_agent_mends_a_bug_and_submits(docker):
             f"{SUBMIT}; python3 add.py; pwd",
         )
     )
-    ours = environment(image=docker.image, cwd="/project", network=False)
+    ours = environment(image=docker.image, cwd="/project", network=False, executable="docker")
     agent = DefaultAgent(
         model, ours, system_template="", instance_template="{{task}} in {{cwd}}", cost_limit=0
     )

@@ -14,8 +14,9 @@ from ._task import Task
 
 _POLL_SECONDS = 0.1
 _FAILED = 125
-# The other notices are about the settings, which are the user's business.
-_NOT_FOR_THE_MODEL = {"adopted", "not_enforced", "skipped"}
+_REFUSAL = '{ echo "[sandbox: it was not run; the next command starts in $PWD]"; exit 126; }'
+# Most are about the settings, which are the user's business. `_REFUSAL` tells of a missing folder.
+_NOT_FOR_THE_MODEL = {"adopted", "cwd_missing", "not_enforced", "skipped"}
 
 
 class DockerEnvironment:
@@ -62,9 +63,12 @@ class DockerEnvironment:
         """
         timeout = timeout or self.timeout
         folder = _quoted(_inside(cwd or self.cwd, self._task.mounted_folder))
+        # A file tool names whole paths, so a folder that has gone need not stop it.
+        if_gone = _REFUSAL if bounded_capture else ":"
+        quiet = "" if bounded_capture else "2>/dev/null"
         try:
             process = self._sandbox().spawn(
-                f"exec 2>&1; command cd -- {folder} || exit 126; eval {shlex.quote(command)}",
+                f"exec 2>&1; command cd -- {folder} {quiet} || {if_gone}; eval {shlex.quote(command)}",
                 timeout=timeout,
                 stdin=stdin_data,
                 max_output=None if bounded_capture else _harness.MOST_OUTPUT,

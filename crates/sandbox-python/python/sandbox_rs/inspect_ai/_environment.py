@@ -3,7 +3,7 @@
 import errno
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -27,10 +27,12 @@ from .. import (
     InvalidInputError,
     NotFoundError,
     OutcomeUnknownError,
+    SandboxError,
     StartFailedError,
     _dockerfile,
     _harness,
 )
+from .._handle import log
 from . import _compose
 from ._service import Build, Service
 
@@ -102,6 +104,8 @@ class Environment(SandboxEnvironment):
             task_name, service.settings, network=False, image=image
         )
         sandbox = await AsyncSandbox._from(opening)
+        if folder := service.settings.get("cwd"):
+            _harness.log_notices(await sandbox.exec(**_harness.making_folder(folder)))
         if service.command:
             words = _harness.program(service.command)
             await sandbox.start_job(words, env=service.env, user=service.user, fresh=True)
@@ -116,7 +120,19 @@ class Environment(SandboxEnvironment):
         interrupted: bool,
     ) -> None:
         for environment in environments.values():
-            await environment.as_type(cls).sandbox.close()
+            ours = environment.as_type(cls)
+            try:
+                if ours._service.command and not interrupted:
+                    await ours._warn_if_the_command_failed()
+            finally:
+                await ours.sandbox.close()
+
+    async def _warn_if_the_command_failed(self) -> None:
+        with suppress(SandboxError):
+            for job in await self.sandbox.jobs():
+                if job.exit_code:
+                    end = (await self.sandbox.job_log(job.id)).text[-500:]
+                    log.warning("the service's command ended with %d: %r", job.exit_code, end)
 
     async def exec(
         self,
