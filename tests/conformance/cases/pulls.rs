@@ -25,7 +25,7 @@ fn pushed(w: &World) -> (String, String, std::path::PathBuf) {
 fn any_password_is_sent_from_any_of_the_usual_files(w: &World) {
     let (registry, image, login) = pushed(w);
     std::fs::write(login, r#"{"credsStore": "locked"}"#).unwrap();
-    w.host("printf '#!/bin/sh\necho the keychain is locked; exit 1' >docker-credential-locked; chmod +x docker-c*").ok();
+    w.host("printf '#!/bin/sh\ncat >/dev/null; echo the keychain is locked; exit 1' >docker-credential-locked; chmod +x docker-c*").ok();
     let refusal = w.host("PATH=$PWD:$PATH sandbox run true").stderr;
     assert!(
         refusal.contains("docker-credential-locked failed: the keychain is locked"),
