@@ -55,14 +55,40 @@ const ENGINE: &[Need] = &[
 /// Its limits bind gVisor as a whole, which ends at them.
 const GVISOR: &[Need] = &[Gvisor, Images, Engine, HostPaths, Users, NetworkOff, Relay, Mounting];
 const NATIVE: &[Need] = &[Native, HostPaths, MountOptions, NetworkOff];
-/// The `api` adapter runs every case on each engine. To save time, these targets leave out the cases
-/// that work on the guest and the core alone, unless `SANDBOX_TEST_THOROUGH` is set.
-const SECOND_ROUTES: [&str; 2] = ["docker-cli", "podman-cli"];
-#[rustfmt::skip]
-const BLIND_TO_ADAPTERS: [&str; 13] = [
-    "::crowds::", "::files::", "::jobs::", "::library::", "::mcp::", "::ports::", "::repositories::", "::shell_state::",
-    "::terminal::", "::wedges::", "swapped_for_a_link", "a_profile_that", "_stay_apart",
+/// `docker-api` and `native-user` run every case. To save time, each other target leaves out the groups
+/// that it has little part in, unless a case needs that very target or `SANDBOX_TEST_THOROUGH` is set.
+const LEFT_OUT: [(&str, &[&[&str]]); 6] = [
+    ("native-root", &[&["crowds", "identity", "jobs", "mcp", "ports", "shell_state", "variables"]]),
+    ("docker-cli", &[OF_THE_GUEST, OF_THE_CORE, &["styles"]]),
+    ("podman-api", &[OF_THE_GUEST, &["doubt", "identity"]]),
+    ("podman-cli", &[OF_THE_GUEST, OF_THE_CORE, &["commands", "images", "lifecycle", "styles"]]),
+    (
+        "gvisor",
+        &[
+            OF_THE_CORE,
+            &["crowds", "images", "library", "lifecycle", "mcp", "repositories", "styles"],
+        ],
+    ),
+    (
+        "kube",
+        &[&[
+            "crowds",
+            "doubt",
+            "fresh",
+            "identity",
+            "jobs",
+            "library",
+            "mcp",
+            "shell_state",
+            "wedges",
+        ]],
+    ),
 ];
+#[rustfmt::skip]
+const OF_THE_GUEST: &[&str] = &[
+    "crowds", "files", "fresh", "jobs", "library", "mcp", "ports", "repositories", "shell_state", "terminal", "wedges",
+];
+const OF_THE_CORE: &[&str] = &["doubt", "exposure", "identity", "losses", "relay"];
 /// No account has it.
 pub const ORDINARY_UID: u32 = 4321;
 
@@ -107,9 +133,14 @@ impl Target {
 
     pub fn runs(&self, case: &Case) -> bool {
         let needs = case.needs;
-        let is_covered = SECOND_ROUTES.contains(&self.name)
-            && BLIND_TO_ADAPTERS.iter().any(|part| case.name.contains(part))
-            && !needs.contains(&Cli);
+        let groups = LEFT_OUT
+            .iter()
+            .filter(|(name, _)| *name == self.name)
+            .flat_map(|(_, groups)| groups.concat());
+        let mut left_out = groups.map(|group| format!("::{group}::"));
+        let is_its_own = needs.iter().any(|need| [Cli, Podman, Gvisor, Kube].contains(need))
+            || (self.has(Native) && needs.contains(&Users));
+        let is_covered = !is_its_own && left_out.any(|group| case.name.contains(&group));
         (!is_covered || std::env::var_os("SANDBOX_TEST_THOROUGH").is_some())
             && needs.iter().all(|need| self.has(*need))
             && self.has(Restarts) == needs.contains(&Restarts)

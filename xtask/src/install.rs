@@ -52,8 +52,7 @@ fn check_pip(lab: &Lab, venv: &Path) -> Result {
         .args(["install", "--quiet", &format!("git+file://{}", root().display())])
         .current_dir(venv)
         .env("MATURIN_PEP517_ARGS", "--profile dev --strip")
-        .env("CARGO_TARGET_DIR", target_folder().join("install-check"))
-        .env("CARGO_PROFILE_DEV_DEBUG", "false"))?;
+        .env("CARGO_TARGET_DIR", target_folder()))?;
     try_command(lab, venv)?;
     let scene = Scene::new(lab, "install", &venv.join("bin/sandbox"), &[])?;
     let code = "from sandbox_rs import Sandbox; print(Sandbox.private().exec('pwd').stdout)";
@@ -63,10 +62,10 @@ fn check_pip(lab: &Lab, venv: &Path) -> Result {
     }
 }
 
-/// Unoptimised, and with one cache for all: this checks what is shipped, not the compiler.
+/// Unoptimised, and with the libraries that are built already: this checks what is shipped, not the compiler.
 fn install(prefix: &Path) -> Command {
     let mut command = cargo(&["install", "--debug", "--target-dir"]);
-    command.arg(target_folder().join("install-check")).arg("--root").arg(prefix);
+    command.arg(target_folder()).arg("--root").arg(prefix);
     command.env("CARGO_PROFILE_DEV_DEBUG", "false");
     command
 }
