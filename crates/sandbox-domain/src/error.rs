@@ -42,6 +42,8 @@ pub enum ErrorKind {
     OutcomeUnknown,
     /// A disk or mount failed to read or write.
     Io,
+    /// The user and the sandbox have both changed a file, so it was not applied.
+    Conflict,
 }
 
 /// What failed, on what, and what to do about it. A command's own failure is not an error.
@@ -88,6 +90,15 @@ impl Error {
     #[doc(hidden)]
     pub fn unsupported(message: impl AsRef<str>, hint: impl AsRef<str>) -> Self {
         Self::new(ErrorKind::Unsupported, message, hint)
+    }
+
+    /// The error of ours that `error` carries or, if it has none, what `otherwise` makes of it.
+    #[doc(hidden)]
+    pub fn carried_by(
+        error: std::io::Error,
+        otherwise: impl FnOnce(std::io::Error) -> Self,
+    ) -> Self {
+        error.downcast().unwrap_or_else(otherwise)
     }
 
     /// Says where the error arose.

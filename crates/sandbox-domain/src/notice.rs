@@ -25,6 +25,10 @@ pub enum NoticeKind {
     Skipped,
     /// The sandbox is new, but its durable folders hold the files of one that was removed.
     Adopted,
+    /// The workspace had been lost, and is a new copy of the user's folder.
+    Copied,
+    /// The sandbox was put back to a snapshot, and its processes have ended.
+    RolledBack,
 }
 
 /// Something that was lost, left out or run into.

@@ -52,6 +52,10 @@ impl Input<'_> {
         if self.value.bool()? { (self.here)().map(CwdMount::At) } else { Ok(CwdMount::Off) }
     }
 
+    pub(super) fn patterns(&self) -> Result<Vec<String>> {
+        self.each(|pattern| Ok(pattern.word()?.to_owned()))
+    }
+
     /// A path, or a bare name to look for on PATH.
     pub(super) fn program(&self) -> Result<PathBuf> {
         let word = self.value.word()?;

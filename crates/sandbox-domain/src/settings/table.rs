@@ -163,6 +163,10 @@ settings! {
             Row::new(Many("SOURCE:PATH[:OPTIONS]"), "[]", "Host paths or named volumes to mount; the options are ro, rw, z, Z, cached and delegated").hermes("docker_volumes");
         mount_cwd: CwdMount = CwdMount::Off, |i| i.cwd_mount(),
             Row::new(Switch, "false", "Mount the current folder at /workspace").hermes("docker_mount_cwd_to_workspace");
+        copy_cwd: CwdMount = CwdMount::Off, |i| i.cwd_mount(),
+            Row::new(Switch, "false", "Copy the current folder to /workspace, without what git ignores; `diff` and `apply` bring changes back");
+        copy_include: Vec<String> = Vec::new(), |i| i.patterns(),
+            Row::new(Many("PATTERN"), "[]", "Files to copy although git ignores them, written as in .gitignore");
         mount_git: bool = false, |i| i.value.bool(),
             Row::new(Switch, "false", "If the mounted current folder is a linked worktree, mount its repository's git folder too");
         protect_git: bool = true, |i| i.value.bool(),
@@ -268,5 +272,15 @@ impl Given {
 
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
+    }
+}
+
+impl Effective {
+    /// Where the user's own folders and volumes are mounted.
+    pub fn mount_targets(&self) -> impl Iterator<Item = &str> {
+        let read_only = self.credential_files.iter().chain(&self.readonly_dirs);
+        let volumes = self.volumes.iter().map(|volume| volume.target.as_str());
+        let cwd = self.mount_cwd.folder().map(|_| crate::folders::WORKSPACE);
+        cwd.into_iter().chain(volumes).chain(read_only.map(|mount| mount.target.as_str()))
     }
 }

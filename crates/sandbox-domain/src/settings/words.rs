@@ -143,3 +143,9 @@ impl fmt::Display for Group {
 fn id(text: &str) -> Option<u32> {
     text.trim().parse::<i32>().ok()?.try_into().ok()
 }
+
+impl CwdMount {
+    pub fn folder(&self) -> Option<&std::path::Path> {
+        if let Self::At(folder) = self { Some(folder) } else { None }
+    }
+}

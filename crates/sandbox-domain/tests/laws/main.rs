@@ -8,6 +8,7 @@ mod notices;
 mod plans;
 mod samples;
 mod text;
+mod working_copy;
 
 use proptest::test_runner::{Config, RngSeed};
 

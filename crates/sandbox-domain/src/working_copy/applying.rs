@@ -1,0 +1,185 @@
+//! What `apply` may write. It compares three ways: the baseline, the sandbox, and the user's folder.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use super::{Difference, InnerPath, Version, links};
+use crate::{Error, ErrorKind, Notice, Result};
+
+/// Where a file is written before it gets its name.
+pub const STAGING_NAME: &str = ".sandbox-apply.part";
+const MOST_NAMED: usize = 40;
+
+/// What the user's folder has at a path. No link was followed to see it.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Present {
+    Nothing,
+    Is(Version),
+    /// With all that is in it but folders, at any depth.
+    Folder(Vec<InnerPath>),
+    /// This, on the way there, is not a folder.
+    Behind(InnerPath),
+    /// The disk takes the path for this one, as where letter case is ignored.
+    SpelledOtherwise(InnerPath),
+    /// A socket, a pipe or a device.
+    Special,
+}
+
+impl Present {
+    /// Whether it is what an `apply` that was to write `version` leaves.
+    pub fn shows(&self, version: Option<&Version>) -> bool {
+        match self {
+            Self::Is(present) => Some(present) == version,
+            _ => version.is_none(),
+        }
+    }
+}
+
+pub trait UsersFolder {
+    fn present(&self, path: &InnerPath) -> Result<Present>;
+    fn link_at(&self, path: &InnerPath) -> Option<Vec<u8>>;
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Verdict {
+    /// Write it, or delete it.
+    Carry,
+    /// The folder agrees with the sandbox, so only the baseline changes.
+    AlreadyThere,
+    Conflict,
+    LeaveOut(Reason),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Reason {
+    Protected,
+    OutwardLink,
+}
+
+impl Reason {
+    pub const ALL: [Self; 2] = [Self::Protected, Self::OutwardLink];
+
+    pub fn notice(self, paths: &[&InnerPath]) -> Option<Notice> {
+        let why = match self {
+            Self::Protected => "git's own files or sandbox's settings",
+            Self::OutwardLink => "links that may lead out of the folder, or into .git",
+        };
+        let message =
+            || format!("these are left out, since they are {why}: {}", listed(paths, ", "));
+        (!paths.is_empty()).then(|| Notice::skipped(message()))
+    }
+}
+
+/// One verdict for each difference. Nothing at or beneath a `protected` path is ever written.
+pub fn judge(
+    differences: &[Difference],
+    protected: &[InnerPath],
+    folder: &dyn UsersFolder,
+) -> Result<Vec<Verdict>> {
+    let mut verdicts = vec![Verdict::Conflict; differences.len()];
+    let mut deleted = BTreeSet::new();
+    // Deletions come first, since they make room: a file may become a folder, or the reverse.
+    for is_deletion in [true, false] {
+        for (difference, verdict) in differences.iter().zip(&mut verdicts) {
+            if difference.new.is_none() != is_deletion {
+                continue;
+            }
+            *verdict = if is_protected(&difference.path, protected) {
+                Verdict::LeaveOut(Reason::Protected)
+            } else {
+                compare(difference, &folder.present(&difference.path)?, &deleted)
+            };
+            if is_deletion && *verdict == Verdict::Carry {
+                deleted.insert(&difference.path);
+            }
+        }
+    }
+    leave_out_outward_links(differences, &mut verdicts, folder);
+    Ok(verdicts)
+}
+
+pub fn is_protected(path: &InnerPath, protected: &[InnerPath]) -> bool {
+    path.enters_git()
+        || path.names().any(|name| name.eq_ignore_ascii_case(STAGING_NAME.as_bytes()))
+        || protected.iter().any(|kept| path.may_be_within(kept) || kept.may_be_within(path))
+}
+
+/// `deleted` are the paths that will have gone by the time that this one is written.
+pub fn compare(
+    difference: &Difference,
+    present: &Present,
+    deleted: &BTreeSet<&InnerPath>,
+) -> Verdict {
+    let (old, new) = (difference.old.as_ref(), difference.new.as_ref());
+    let is_free = match present {
+        Present::Is(version) if Some(version) == new => return Verdict::AlreadyThere,
+        Present::Is(version) if Some(version) == old => return Verdict::Carry,
+        Present::Is(_) | Present::Special => false,
+        Present::Folder(_) if new.is_none() => false,
+        _ if new.is_none() => return Verdict::AlreadyThere,
+        Present::Nothing => true,
+        Present::Folder(content) => content.iter().all(|path| deleted.contains(path)),
+        Present::Behind(other) | Present::SpelledOtherwise(other) => deleted.contains(other),
+    };
+    if is_free && old.is_none() { Verdict::Carry } else { Verdict::Conflict }
+}
+
+/// Leaving one out changes where others lead, so this goes on until nothing changes.
+fn leave_out_outward_links(
+    differences: &[Difference],
+    verdicts: &mut [Verdict],
+    folder: &dyn UsersFolder,
+) {
+    loop {
+        let carried =
+            || differences.iter().enumerate().filter(|(at, _)| verdicts[*at] == Verdict::Carry);
+        let coming: BTreeMap<_, _> = carried().map(|(_, one)| (&one.path, &one.target)).collect();
+        let link_at = |path: &InnerPath| match coming.get(path) {
+            Some(target) => (*target).clone(),
+            None => folder.link_at(path),
+        };
+        let leads_out = |one: &Difference| {
+            one.target.as_ref().is_some_and(|to| !links::stays_inside(&one.path, to, &link_at))
+        };
+        let outward: Vec<usize> =
+            carried().filter(|(_, one)| leads_out(one)).map(|(at, _)| at).collect();
+        if outward.is_empty() {
+            return;
+        }
+        for at in outward {
+            verdicts[at] = Verdict::LeaveOut(Reason::OutwardLink);
+        }
+    }
+}
+
+/// The first few, for a message.
+pub fn listed(paths: &[&InnerPath], separator: &str) -> String {
+    let mut names: Vec<String> = paths.iter().take(MOST_NAMED).map(ToString::to_string).collect();
+    if paths.len() > MOST_NAMED {
+        names.push(format!("and {} more", paths.len() - MOST_NAMED));
+    }
+    names.join(separator)
+}
+
+pub fn conflict(folder: &Path, paths: &[&InnerPath]) -> Error {
+    let (folder, paths) = (folder.display(), listed(paths, "\n  "));
+    Error::new(
+        ErrorKind::Conflict,
+        format!(
+            "nothing was applied, since these have changed both in the sandbox and in {folder}:\n  {paths}"
+        ),
+        "apply the other paths by name; for these, merge by hand and {put} the result",
+    )
+}
+
+pub fn taken_meanwhile(path: &InnerPath) -> Error {
+    let message =
+        format!("{path} has just changed, or this disk takes another name for the same one");
+    Error::new(ErrorKind::Conflict, message, "look at that file")
+}
+
+/// For an error that comes when some files may have been written.
+pub fn cut_off(error: Error) -> Error {
+    let hint = format!("{}; then apply again to write the rest", error.remedy());
+    error.within("only some changes were applied").with_hint(hint)
+}

@@ -1,0 +1,80 @@
+//! Which paths of the copy a call is about.
+
+use std::path::{Path, PathBuf};
+
+use super::InnerPath;
+use crate::folders::WORKSPACE;
+use crate::worktrees::lexically;
+use crate::{Error, ErrorKind, Result};
+
+#[derive(Debug, Clone, Default)]
+pub struct Selection {
+    /// With none, it is all.
+    named: Vec<InnerPath>,
+    mounted: Vec<InnerPath>,
+}
+
+impl Selection {
+    /// A relative path starts where the caller is if that is in `folder`, and else at its top. An
+    /// absolute one may be the host's or the sandbox's. What is `mounted` in the copy is no part of it.
+    pub fn new(
+        paths: &[PathBuf],
+        folder: &Path,
+        here: Option<&Path>,
+        mounted: Vec<InnerPath>,
+    ) -> Result<Self> {
+        let base = here.filter(|here| here.starts_with(folder)).unwrap_or(folder);
+        let mut named = Vec::new();
+        for path in paths {
+            let whole = lexically(base, path);
+            let inner = whole
+                .strip_prefix(folder)
+                .or_else(|_| whole.strip_prefix(WORKSPACE))
+                .map_err(|_| {
+                    Error::invalid(
+                        format!("{} is outside the folder {}", path.display(), folder.display()),
+                        "name a path in it",
+                    )
+                })?;
+            named.push(InnerPath::new(inner.as_os_str().as_encoded_bytes()));
+        }
+        // Only the top itself is no inner path.
+        Ok(Self { named: named.into_iter().collect::<Option<_>>().unwrap_or_default(), mounted })
+    }
+
+    pub fn has(&self, path: &InnerPath) -> bool {
+        !self.is_mounted(path)
+            && (self.named.is_empty() || self.named.iter().any(|named| path.is_within(named)))
+    }
+
+    /// Whether any of it is in this folder.
+    pub fn touches(&self, folder: &InnerPath) -> bool {
+        self.has(folder) || self.named.iter().any(|named| named.is_within(folder))
+    }
+
+    /// Also the files with rules for it.
+    pub fn needs(&self, path: &InnerPath) -> bool {
+        let has_rules = path.names().last() == Some(b".gitignore");
+        self.has(path)
+            || (has_rules && path.folders().next_back().is_some_and(|folder| self.touches(&folder)))
+    }
+
+    fn is_mounted(&self, path: &InnerPath) -> bool {
+        self.mounted.iter().any(|mounted| path.is_within(mounted))
+    }
+
+    /// A slip of the pen must not pass for a file that has not changed.
+    pub fn check_all_match<'a>(
+        &self,
+        paths: impl Iterator<Item = &'a InnerPath> + Clone,
+    ) -> Result<()> {
+        match self.named.iter().find(|named| !paths.clone().any(|path| path.is_within(named))) {
+            None => Ok(()),
+            Some(named) => Err(Error::new(
+                ErrorKind::NotFound,
+                format!("the copy has no file at {named}, or only ignored ones"),
+                "check the name",
+            )),
+        }
+    }
+}
