@@ -44,6 +44,7 @@ pub fn sample(runtime: &Traits, mut given: Given, private: bool) -> Result<Plan>
     };
     let guest_cpu = Cpu::named("amd64");
     let spec = Spec {
+        origin: None,
         identity: &identity,
         choices: &Choices { given, ..Choices::default() },
         private,

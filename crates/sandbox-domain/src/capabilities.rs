@@ -90,6 +90,8 @@ pub struct Place {
 pub struct ImageFacts {
     /// It changes whenever the image does.
     pub id: String,
+    /// In bytes.
+    pub size: u64,
     pub cpu: Option<Cpu>,
     pub workdir: Option<String>,
     /// Nothing, until the image has been looked into.

@@ -39,11 +39,13 @@ pub mod remedy;
 pub mod removal;
 pub mod settings;
 pub mod sharing;
+pub mod snapshots;
 pub mod task_state;
 mod text;
 pub mod units;
 pub mod versioned;
 pub mod volumes;
+pub mod working_copy;
 pub mod worktrees;
 
 pub use error::{Error, ErrorKind, Result};

@@ -82,7 +82,8 @@ impl Change<'_> {
     /// `stamp` is that of the sandbox as it is now, and `keeps_root` its runtime's trait.
     pub fn notice(&self, stamp: &Stamp, keeps_root: bool) -> Option<Notice> {
         if self.earlier.incarnation != self.now.incarnation {
-            Some(self.recreated())
+            let origin = stamp.origin.as_ref().filter(|_| !stamp.private);
+            Some(origin.map_or_else(|| self.recreated(), |origin| origin.event.notice()))
         } else if self.earlier.boot != self.now.boot {
             Some(self.restarted(stamp, keeps_root))
         } else {

@@ -20,6 +20,7 @@ use crate::record::Stamp;
 use crate::settings::{
     Choices, Effective, Entrypoint, Given, Ids, LayoutKind, Network, Pull, defaults,
 };
+use crate::snapshots::origin::Origin;
 use crate::volumes::Target;
 use crate::{Notice, NoticeKind, Result, accounts, fitness};
 
@@ -48,6 +49,8 @@ pub struct Spec<'a> {
     pub cwd: Option<&'a str>,
     pub raw_flags: &'a RawFlags,
     pub guest_cpu: Option<&'a Cpu>,
+    /// The snapshot that it starts from.
+    pub origin: Option<&'a Origin>,
     /// Random, and new for each plan.
     pub incarnation: &'a str,
 }
@@ -148,6 +151,7 @@ impl Plan {
             choices: given.into(),
             lasting: Vec::new(),
             binds: Some(Vec::new()),
+            origin: None,
             ..self.stamp.clone()
         };
         Self {
@@ -211,6 +215,7 @@ pub fn plan(
     notices.extend(ignored_by_layout(spec, &settings, &image));
 
     let task = spec.identity.name();
+    let saved_root = spec.origin.and_then(|origin| origin.root.as_ref());
     let Arrangement { mounts, binds, seeds, uncovered, mount_parents, is_sealed } = Layout {
         settings: &settings,
         task: &task,
@@ -221,6 +226,7 @@ pub fn plan(
         image: &image,
         run_as,
         read_only_root: spec.raw_flags.read_only_root,
+        root_has_homes: saved_root.is_some_and(|root| root.has_homes),
     }
     .arrange(&mut notices)?;
     let lasts =
@@ -249,6 +255,7 @@ pub fn plan(
         unenforced: unenforced.into_iter().map(String::from).collect(),
         lasting,
         binds: Some(binds),
+        origin: spec.origin.cloned(),
         defaults: defaults::worth_storing(&defaults, runtime.traits.runtime, spec.private),
     };
     let settings = stamp.effective();
@@ -257,9 +264,10 @@ pub fn plan(
         labels: stamp.labels(spec.identity),
         name: stamp.name.clone(),
         stamp,
-        root: match &settings.image {
-            Some(image) => Root::Image { name: image.0.clone(), pull: spec.pull },
-            None => Root::HostSystem,
+        root: match (saved_root, &settings.image) {
+            (Some(saved), _) => Root::Image { name: saved.image.clone(), pull: Pull::Never },
+            (None, Some(image)) => Root::Image { name: image.0.clone(), pull: spec.pull },
+            (None, None) => Root::HostSystem,
         },
         entrypoint_env: if entrypoint.is_empty() { Variables::new() } else { spec.env.clone() },
         entrypoint,
@@ -269,7 +277,8 @@ pub fn plan(
         hardening: hardening::due(given_user.is_none()),
         image_volumes: image_volumes(&image.volumes, &mounts, &settings),
         mounts,
-        seeds,
+        // A snapshot has all that was copied for the first sandbox.
+        seeds: if spec.origin.is_some() { Vec::new() } else { seeds },
         uncovered,
         mount_parents,
         new_sources,

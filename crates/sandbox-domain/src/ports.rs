@@ -98,6 +98,10 @@ pub trait Engine: Send + Sync {
         None
     }
 
+    fn roots(&self) -> Option<&dyn Roots> {
+        None
+    }
+
     fn volumes(&self) -> Option<&dyn Volumes> {
         None
     }
@@ -131,6 +135,25 @@ pub trait Images: Send + Sync {
 
     /// It may take as long as it makes progress. A copy that fails may be partly there.
     async fn copy(&self, copying: &Copying<'_>, progress: OnProgress) -> Result<()>;
+}
+
+/// The part of an engine that can keep a sandbox's root as an image.
+#[async_trait]
+pub trait Roots: Send + Sync {
+    /// The id of the image that the sandbox was made from.
+    async fn image_of(&self, id: &str) -> Result<String>;
+
+    /// Whether the engine sees what the sandbox has at `path`. An OCI runtime may keep its writes to itself.
+    async fn shows(&self, id: &str, path: &str) -> Result<bool>;
+
+    /// The image has the sandbox's labels. Nothing is paused for it.
+    async fn save(&self, id: &str, image: &str) -> Result<()>;
+
+    /// The names of the images with these labels.
+    async fn saved(&self, labels: &Labels) -> Result<Vec<String>>;
+
+    /// False if it is gone already, or a sandbox has it.
+    async fn discard(&self, image: &str) -> Result<bool>;
 }
 
 /// Folders of an image's, on their way to a new sandbox.

@@ -1,5 +1,7 @@
 //! What is stored about a sandbox: on it, in its labels, and beside it, in its record.
 
+use std::path::Path;
+
 use serde::{Deserialize, Serialize};
 
 use crate::binds::Bind;
@@ -8,6 +10,7 @@ use crate::folders::{DURABLE, WORKSPACE};
 use crate::identity::{Identity, Label, Labels, Name, readable};
 use crate::instance::Instance;
 use crate::settings::{Choices, Effective, Given, LayoutKind, Runtime, defaults};
+use crate::snapshots::origin::{Origin, SavedRoot};
 use crate::units::Span;
 use crate::versioned::{self, newer};
 use crate::{Error, Result};
@@ -41,6 +44,9 @@ pub struct Stamp {
     /// The host's paths that it depends on. Release 0.1 stored none, and the engine must be asked.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub binds: Option<Vec<Bind>>,
+    /// The snapshot that it started from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<Origin>,
 }
 
 impl Stamp {
@@ -66,6 +72,16 @@ impl Stamp {
     /// Where a session starts when the call does not say. Empty is where the image says.
     pub fn start_folder(&self) -> &'static str {
         if self.choices.given.layout == Some(LayoutKind::Image) { "" } else { WORKSPACE }
+    }
+
+    /// The user's folder, if the workspace is a copy of it.
+    pub fn copied_folder(&self) -> Option<&Path> {
+        self.choices.given.copy_cwd.as_ref()?.folder()
+    }
+
+    /// The snapshot's image that it runs on.
+    pub fn saved_root(&self) -> Option<&SavedRoot> {
+        self.origin.as_ref()?.root.as_ref()
     }
 
     /// Only an engine needs them, and only for a sandbox that may start again.

@@ -10,6 +10,7 @@ pub enum Means<'a> {
     /// A setting, by its key, and the value to give it.
     Setting(&'a str, Option<&'a str>),
     Recreate,
+    Force,
     Action(Action),
 }
 
@@ -18,6 +19,7 @@ pub enum Action {
     Open,
     Put,
     ListJobs,
+    ListSnapshots,
     List,
     Status,
     Plan,
@@ -40,6 +42,8 @@ impl<'a> Means<'a> {
         }
         Some(Self::Action(match term {
             "recreate" => return Some(Self::Recreate),
+            "force" => return Some(Self::Force),
+            "snapshots" => Action::ListSnapshots,
             "open" => Action::Open,
             "put" => Action::Put,
             "jobs" => Action::ListJobs,
@@ -75,6 +79,8 @@ pub fn for_library(means: Means<'_>) -> String {
         Means::Setting(key, Some(value)) => return format!("the setting `{key} = {value}`"),
         Means::Setting(key, None) => return format!("the setting `{key}`"),
         Means::Recreate => "Settings::recreate",
+        Means::Force => "Snapshots::force",
+        Means::Action(Action::ListSnapshots) => "Snapshots::list",
         Means::Action(Action::Open) => "Settings::open",
         Means::Action(Action::Put) => "Files::put",
         Means::Action(Action::ListJobs) => "Sandbox::jobs",

@@ -55,7 +55,7 @@ impl Due {
 
 /// A loss concerns every session. Any other notice needs only one reader.
 pub fn is_loss(notice: &Notice) -> bool {
-    matches!(notice.kind(), NoticeKind::Restarted | NoticeKind::Recreated)
+    matches!(notice.kind(), NoticeKind::Restarted | NoticeKind::Recreated | NoticeKind::RolledBack)
 }
 
 impl TaskState {

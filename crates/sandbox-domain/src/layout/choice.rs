@@ -12,6 +12,7 @@ use crate::host_paths::{Found, PathKind, Trace, Use};
 use crate::mounts::{Mount, Source};
 use crate::settings::{CwdMount, Effective};
 use crate::volumes::{Origin, ReadOnly};
+use crate::working_copy::making;
 use crate::{Error, Notice, Result};
 
 /// The parts of a plan of the same names, and the binds of its stamp.
@@ -69,6 +70,7 @@ fn files_in_use(settings: &Effective, guarded: &Guarded) -> Vec<PathBuf> {
 
 impl Layout<'_> {
     pub fn arrange(&self, notices: &mut Vec<Notice>) -> Result<Arrangement> {
+        making::check_settings(self.settings)?;
         let (mut table, host) = (Table::default(), self.host);
         self.add_volumes(&mut table, notices)?;
         self.add_repository_of_worktree(&mut table, notices)?;

@@ -13,7 +13,7 @@ use crate::contents::{Amount, Folder, Seed};
 use crate::folders::{DURABLE, HOME, WORKSPACE, task_folder};
 use crate::host_paths::PathKind;
 use crate::mounts::{Mount, Source};
-use crate::settings::LayoutKind;
+use crate::settings::{CwdMount, LayoutKind};
 use crate::units::ByteSize;
 
 impl Layout<'_> {
@@ -25,14 +25,16 @@ impl Layout<'_> {
     ) -> Vec<&'static str> {
         let as_image = self.settings.layout == LayoutKind::Image;
         let persistent = self.settings.persistent && !as_image;
-        for (part, target) in DURABLE.into_iter().filter(|_| persistent) {
-            table.offer(self.durable(part, target));
+        for (part, target) in DURABLE {
+            if persistent || (self.settings.persistent && self.is_for_a_copy(target)) {
+                table.offer(self.durable(part, target));
+            }
         }
         let mut uncovered = Vec::new();
         for (target, size, exec, reason) in scratch::FOLDERS {
             let is_the_images = match target {
-                HOME | WORKSPACE => as_image,
-                "/home" => as_image || persistent,
+                HOME | WORKSPACE => as_image && !self.is_for_a_copy(target),
+                "/home" => as_image || persistent || self.root_has_homes,
                 _ => false,
             };
             if is_the_images || table.has(target) {
@@ -42,6 +44,7 @@ impl Layout<'_> {
                 || (target == HOME && self.image.contents.home.is_some());
             // On the root, /var/tmp would lose its `noexec`.
             let must_cover = self.read_only_root || (target == "/var/tmp" && !as_image);
+            let must_cover = must_cover || (would_hide && self.is_for_a_copy(target));
             if !must_cover && (would_hide || self.cannot_own_mount_points_in(target, table)) {
                 uncovered.extend([HOME, WORKSPACE].into_iter().filter(|own| *own == target));
                 continue;
@@ -69,6 +72,11 @@ impl Layout<'_> {
         uncovered
     }
 
+    /// A copy of the user's folder hides the image's files, as a mount of it does.
+    fn is_for_a_copy(&self, target: &str) -> bool {
+        target == WORKSPACE && self.settings.copy_cwd != CwdMount::Off
+    }
+
     fn durable(&self, part: &str, target: &str) -> Entry {
         let reason = format!("the task's durable {part}");
         let folder = task_folder(&self.host.state_dir, self.task).join(part);
@@ -91,7 +99,7 @@ impl Layout<'_> {
     /// The folders of the image's that a terminal's user would have for `target`. A later one's files win.
     fn sources_for(&self, target: &str) -> Vec<&Folder> {
         let contents = &self.image.contents;
-        let there = contents.folders.get(target);
+        let there = contents.folders.get(target).filter(|_| !self.is_for_a_copy(target));
         if target != HOME {
             return there.into_iter().collect();
         }

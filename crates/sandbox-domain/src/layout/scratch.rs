@@ -34,3 +34,8 @@ pub fn shrink(mounts: &mut [Mount], mut budget: u64) {
         budget = budget.saturating_sub(size.0);
     }
 }
+
+/// Whether a sandbox may have it in memory.
+pub fn is_scratch_folder(target: &str) -> bool {
+    FOLDERS.iter().any(|folder| folder.0 == target)
+}

@@ -33,6 +33,8 @@ pub struct Layout<'a> {
     pub image: &'a ImageFacts,
     pub run_as: RunAs,
     pub read_only_root: bool,
+    /// The root comes from a snapshot, and `/home` is a part of it.
+    pub root_has_homes: bool,
 }
 
 impl Layout<'_> {

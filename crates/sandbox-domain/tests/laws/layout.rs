@@ -85,6 +85,7 @@ impl Case {
             image: &Default::default(),
             run_as: RunAs::Root,
             read_only_root: false,
+            root_has_homes: false,
             host: &host,
             runtime: &runtime,
         };
@@ -200,6 +201,7 @@ fn a_bind_keeps_the_path_as_it_was_named_beside_where_it_led() {
         image: &Default::default(),
         run_as: RunAs::Root,
         read_only_root: false,
+        root_has_homes: false,
         host: &host,
         runtime,
     };

@@ -232,6 +232,7 @@ impl Situation {
             Variables::from([("A".parse()?, SECRET.parse()?)]),
         );
         let spec = Spec {
+            origin: None,
             identity: &identity(task),
             choices: &choices,
             private: self.private,

@@ -1,0 +1,94 @@
+//! With which settings a sandbox may start from a snapshot.
+
+use std::path::Path;
+
+use super::catalogue::Saved;
+use crate::folders::{HOME, WORKSPACE};
+use crate::plan::Plan;
+use crate::record::Stamp;
+use crate::settings::{Choices, Given};
+use crate::{Error, ErrorKind, Result};
+
+/// A snapshot's files mean nothing under other values of these.
+const BINDING: [&str; 4] = ["image", "platform", "layout", "copy_cwd"];
+
+pub fn check_settings(saved: &Saved, choices: &Choices) -> Result<()> {
+    let stamp = &saved.record.stamp;
+    let (then, now): (Given, Given) =
+        (stamp.effective().into(), stamp.effective_with(choices.given.clone()).into());
+    let Some(setting) =
+        then.differing(&now).into_iter().find(|setting| BINDING.contains(&setting.key))
+    else {
+        return Ok(());
+    };
+    let [then, now] =
+        [then, now].map(|side| side.shown().remove(setting.key).unwrap_or_else(|| "unset".into()));
+    Err(Error::new(
+        ErrorKind::Drift,
+        format!(
+            "the snapshot {:?} was taken when {} was {then}, and now it is {now}",
+            saved.name.as_str(),
+            setting.key
+        ),
+        "give the task that setting again, with {recreate}",
+    ))
+}
+
+/// A folder that the snapshot has in its root must not be hidden now.
+pub fn check_plan(saved: &Saved, plan: &Plan) -> Result<()> {
+    let is_hidden = |folder: &&str| {
+        saved.record.stamp.on_root.iter().any(|then| then == folder)
+            && !saved.trees.iter().any(|tree| tree == folder)
+            && plan.mount_at(folder).is_some_and(|mount| mount.is_ours())
+    };
+    match [HOME, WORKSPACE].into_iter().find(is_hidden) {
+        None => Ok(()),
+        Some(folder) => Err(Error::new(
+            ErrorKind::Drift,
+            format!(
+                "the snapshot {:?} has {folder} in its root, which these settings would hide",
+                saved.name.as_str()
+            ),
+            "give the task its earlier `persistent` again, with {recreate}",
+        )),
+    }
+}
+
+/// Those of the snapshot's trees that are now in a mount of the user's, which is never touched.
+pub fn mounted_trees(saved: &Saved, now: &Stamp) -> Vec<String> {
+    let settings = now.effective();
+    let is_mounted =
+        |tree: &&String| settings.mount_targets().any(|target| Path::new(tree).starts_with(target));
+    saved.trees.iter().filter(is_mounted).cloned().collect()
+}
+
+/// The settings for a fork: the caller's, over those of the task that it is forked from.
+pub fn for_fork(caller: &Choices, source: &Choices, private: bool) -> Result<Choices> {
+    let inherited = source.given.only(|setting| !caller.given.has(setting.key));
+    let shared = [
+        ("mount_cwd", inherited.mount_cwd.as_ref().is_some_and(|mount| mount.folder().is_some())),
+        ("volumes", inherited.volumes.iter().flatten().any(|volume| !volume.read_only)),
+        ("extra_args", inherited.extra_args.as_ref().is_some_and(|flags| !flags.is_empty())),
+    ];
+    if let Some((key, _)) = shared.into_iter().find(|(_, is_shared)| *is_shared) {
+        return Err(Error::invalid(
+            format!("the task's `{key}` may give a fork something to write that is not its own"),
+            format!("give {{set {key}}} again, to share it or to change it"),
+        ));
+    }
+    let mut implied = caller.implied.clone();
+    implied.extend(source.implied.iter().filter(|key| inherited.has(key)).cloned());
+    let mut given = caller.given.clone().or(inherited);
+    // It has its source's name, and would otherwise be given that task's own durable folders.
+    if private {
+        given.persistent = Some(false);
+    }
+    Ok(Choices { given, implied, ..caller.clone() })
+}
+
+pub fn task_exists(task: &str) -> Error {
+    Error::invalid(
+        format!("task {task:?} exists already"),
+        "choose another name, or use {force} to replace its sandbox",
+    )
+}
