@@ -5,11 +5,14 @@
 //! so everything received is bounded.
 
 mod boot;
+pub mod changes;
 mod channel;
 pub mod disk;
 mod frame;
 mod link;
 mod messages;
+pub mod snapshots;
+pub mod talk;
 mod text;
 pub mod tree;
 

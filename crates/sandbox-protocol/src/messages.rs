@@ -42,6 +42,13 @@ pub enum Request {
     Survey {
         paths: Vec<String>,
     },
+    /// Stops every process, replies, and lets them go on when the channel closes. Needs [`Feature::Snapshots`].
+    Freeze,
+    /// Works on these folders with the guest's own rights, also while it is frozen. Needs [`Feature::Snapshots`].
+    Trees {
+        trees: Vec<String>,
+        action: crate::snapshots::Action,
+    },
     #[serde(other)]
     Unknown,
 }
@@ -123,6 +130,12 @@ pub enum FileAction {
     },
     /// Takes a [`crate::tree`] as input.
     Unpack,
+    /// Gives a [`Listed`](crate::changes::Listed) for all that is in a folder, at any depth, but `.git`.
+    /// Needs [`Feature::Changes`].
+    Walk,
+    /// Takes a [`Wanted`](crate::changes::Wanted) for each of some files of a folder, and then gives a
+    /// [`Fetched`](crate::changes::Fetched) for each. Needs [`Feature::Changes`].
+    Fetch,
     #[serde(other)]
     Unknown,
 }
@@ -211,6 +224,10 @@ pub enum Feature {
     Survey,
     /// It honours [`Exec::fresh`].
     Fresh,
+    /// It answers [`FileAction::Walk`] and [`FileAction::Fetch`].
+    Changes,
+    /// It answers [`Request::Freeze`] and [`Request::Trees`].
+    Snapshots,
     #[serde(other)]
     Unknown,
 }

@@ -3,6 +3,7 @@
 
 use std::os::unix::fs::MetadataExt;
 
+use sandbox_protocol::changes::{Fetched, Listed, Wanted};
 use sandbox_protocol::{Boot, Input, Link, Metadata, Packet, Reply, Request, Share, tree};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -27,6 +28,14 @@ fn messages_and_the_boot_file_keep_their_spelling() {
     each_line_is_read_whole::<Metadata>(
         r#"{"name": "l", "mode": 41471, "size": 1, "modified": 9, "link": "f"}"#,
     );
+}
+
+#[test]
+fn the_requests_for_copies_and_snapshots_keep_their_spelling() {
+    each_line_is_read_whole::<Request>(include_str!("v1/undo-requests.jsonl"));
+    each_line_is_read_whole::<Listed>(r#"{"is": "link", "path": [255], "target": "a"}"#);
+    each_line_is_read_whole::<Wanted>(r#"{"path": "a", "unless": "00"}"#);
+    each_line_is_read_whole::<Fetched>(r#"{"is": "content", "size": 1}"#);
 }
 
 #[tokio::test]

@@ -8,16 +8,18 @@ mod links;
 mod pack;
 mod staged;
 mod unpack;
+mod writer;
 
 use serde::{Deserialize, Serialize};
 
 pub use pack::{pack, pack_opened, root_name};
 pub use staged::Staged;
 pub use unpack::{Unpacking, unpack};
+pub use writer::Writer;
 
 use crate::Text;
 
-const MAX_DEPTH: usize = 200;
+pub const MAX_DEPTH: usize = 200;
 
 /// Which entries the reader of a stream understands.
 #[derive(Debug, Clone, Copy, PartialEq)]

@@ -1,0 +1,178 @@
+//! How a host saves a sandbox's folders, and puts them back.
+//!
+//! A message is its length in four bytes, and then itself as postcard encodes it. A snapshot stores
+//! [`Entry`] and contents in the same form, so no type here may ever change.
+//!
+//! A file's content is its size, and then for each stretch of data an offset, a length and the bytes.
+//! Every number there has eight bytes, the lowest first.
+
+use std::cmp::Ordering;
+use std::io::{self, BufRead, Read, Write};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+/// In a list of trees, the folder in which the guest keeps shell state.
+pub const SHELL_STATE: &str = "shell state";
+pub const LONGEST_PATH: usize = 4096;
+const LARGEST_MESSAGE: usize = 256 << 10;
+
+/// A content's SHA-256.
+pub type Digest = [u8; 32];
+/// Seconds since 1970, and nanoseconds.
+pub type Time = (i64, u32);
+/// The names and values of extended attributes, in order.
+pub type Attributes = Vec<(Vec<u8>, Vec<u8>)>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Action {
+    /// Gives an [`Entry`] for all that is there, in the order of their places.
+    Scan,
+    /// Takes some [`Question`]s, and then gives an [`Answer`] to each.
+    Read,
+    /// Takes [`Step`]s, and carries them out at the end of its input.
+    Rewrite,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Place {
+    /// Which of the request's trees.
+    pub tree: u16,
+    /// Empty for the tree's top.
+    pub path: Vec<u8>,
+}
+
+impl Place {
+    /// Whether it is `other`, or beneath it.
+    pub fn is_within(&self, other: &Self) -> bool {
+        let rest = self.path.strip_prefix(&other.path[..]);
+        self.tree == other.tree
+            && rest.is_some_and(|rest| other.path.is_empty() || matches!(rest, [] | [b'/', ..]))
+    }
+}
+
+/// A folder comes just before all that is in it.
+impl Ord for Place {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let [mine, its] = [self, other].map(|place| place.path.split(|byte| *byte == b'/'));
+        self.tree.cmp(&other.tree).then_with(|| mine.cmp(its))
+    }
+}
+
+impl PartialOrd for Place {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Node {
+    Folder,
+    File {
+        size: u64,
+        links: u64,
+    },
+    Link(Vec<u8>),
+    Pipe,
+    /// A socket or a device.
+    Other,
+    /// Something else is mounted here. It is not looked into.
+    Mount,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    pub place: Place,
+    pub node: Node,
+    pub mode: u32,
+    pub owner: (u32, u32),
+    pub modified: Time,
+    pub inode: u64,
+    /// Its ctime, which no command can set. `None` where a change might not show in it.
+    pub changed: Option<Time>,
+}
+
+impl Entry {
+    /// Whether nothing at all has been done to it since it was seen as `earlier`.
+    pub fn is_untouched_since(&self, earlier: &Self) -> bool {
+        self.changed.is_some() && self == earlier
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Question {
+    pub place: Place,
+    pub content: Ask,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Ask {
+    Nothing,
+    Digest,
+    /// If it has this digest, that is all that is told.
+    Content {
+        unless: Option<Digest>,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Answer {
+    pub attributes: Attributes,
+    pub content: Told,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Told {
+    Nothing,
+    Digest(Digest),
+    /// The content follows, in this many bytes.
+    Follows(u64),
+    /// It has gone since the scan.
+    Gone,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Step {
+    /// With all that is beneath it, but mounts and the way to them.
+    Remove(Place),
+    /// A file is followed by its content, in this many bytes. Only a folder is not replaced by it.
+    Put(Entry, Attributes, u64),
+    /// A hard link to an earlier path of the same tree.
+    Link(Place, Vec<u8>),
+    /// What is there gets this owner, mode, time and attributes.
+    Adjust(Entry, Attributes),
+    /// The last. The guest answers with one byte once it has room for all, and has changed nothing yet.
+    Ready,
+}
+
+pub fn write(out: &mut impl Write, message: &impl Serialize) -> io::Result<()> {
+    let bytes = postcard::to_stdvec(message).map_err(io::Error::other)?;
+    if bytes.len() > LARGEST_MESSAGE {
+        return Err(io::Error::other("its extended attributes are over the limit of 256 KiB"));
+    }
+    out.write_all(&(bytes.len() as u32).to_le_bytes())?;
+    out.write_all(&bytes)
+}
+
+/// `None` at the end of the stream.
+pub fn read<T: DeserializeOwned>(input: &mut impl BufRead) -> io::Result<Option<T>> {
+    if input.fill_buf()?.is_empty() {
+        return Ok(None);
+    }
+    let mut length = [0; 4];
+    input.read_exact(&mut length)?;
+    let mut bytes = vec![0; (u32::from_le_bytes(length) as usize).min(LARGEST_MESSAGE)];
+    input.read_exact(&mut bytes)?;
+    postcard::from_bytes(&bytes)
+        .map(Some)
+        .map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
+}
+
+/// Copies exactly `length` bytes, and gives their digest.
+pub fn copy_exactly(input: impl Read, length: u64, out: &mut impl Write) -> io::Result<Digest> {
+    match crate::changes::copy_and_hash(input.take(length), out)? {
+        (copied, digest) if copied == length => Ok(digest),
+        _ => Err(io::ErrorKind::UnexpectedEof.into()),
+    }
+}

@@ -1,0 +1,20 @@
+//! Requests to a guest, for host code that blocks.
+
+use std::io::{self, BufRead, Write};
+
+use crate::Request;
+
+pub trait Guest {
+    fn begin(&self, request: Request) -> io::Result<Box<dyn Talk>>;
+}
+
+/// One request's input and output. Reading ends only once the guest has said that all went well.
+pub trait Talk: BufRead + Write + Send {
+    fn end_input(&mut self) -> io::Result<()>;
+
+    /// For a request that has no more output.
+    fn finish(&mut self) -> io::Result<()> {
+        self.end_input()?;
+        if self.fill_buf()?.is_empty() { Ok(()) } else { Err(io::ErrorKind::InvalidData.into()) }
+    }
+}
