@@ -5,7 +5,7 @@ use std::io;
 use std::rc::Rc;
 
 use sandbox_protocol::{BOOT_FORMAT, Boot};
-use tokio::sync::Semaphore;
+use tokio::sync::{RwLock, Semaphore};
 
 use crate::environment::{self, DEFAULT_PATH};
 use crate::jobs::Jobs;
@@ -37,6 +37,8 @@ pub struct Guest {
     pub own_files: OwnFiles,
     pub limits: Limits,
     pub lifetime: Lifetime,
+    /// A freeze holds it, and new work waits for it.
+    pub gate: RwLock<()>,
 }
 
 impl Guest {
@@ -70,6 +72,7 @@ impl Guest {
             own_files: OwnFiles::new(boot_file, folder),
             limits: Limits::open(boot.scratch.clone()),
             lifetime: Lifetime::new(&boot),
+            gate: RwLock::default(),
             cgroup_limits: cgroup::limits(),
             start,
             env,

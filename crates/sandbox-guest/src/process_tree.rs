@@ -59,6 +59,16 @@ pub fn started_by(first: Option<Pid>, mark: Mark) -> Vec<Pid> {
     table.living(roots)
 }
 
+/// Whether each of its threads is stopped or dead.
+pub fn stands_still(pid: Pid) -> bool {
+    let threads = std::fs::read_dir(format!("/proc/{}/task", pid.as_raw_nonzero()));
+    threads.into_iter().flatten().flatten().all(|thread| {
+        let stat = std::fs::read(thread.path().join("stat")).unwrap_or_default();
+        let state = stat.rsplit(|byte| *byte == b')').next().and_then(|rest| rest.get(1));
+        state.is_none_or(|state| b"TtZX".contains(state))
+    })
+}
+
 /// The parent, and whether the process lives. A zombie whose other threads run on still does.
 fn parse_stat(stat: &[u8]) -> Option<(Pid, bool)> {
     let after_name = std::str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?;

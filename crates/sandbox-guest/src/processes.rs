@@ -1,7 +1,7 @@
 //! Starting, reaping and killing. This module is the one owner of `wait`.
 
 use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::os::fd::RawFd;
 use std::os::unix::process::CommandExt;
@@ -29,6 +29,8 @@ pub struct Processes {
     exits: Cell<Option<tokio::signal::unix::Signal>>,
     started: Cell<u64>,
     open_files: Rlimit,
+    /// While a snapshot is taken, those that were stopped for it.
+    frozen: RefCell<Option<Vec<Pid>>>,
 }
 
 /// A process that the guest started. It is the subreaper of all that it starts, so that while it
@@ -49,6 +51,7 @@ impl Processes {
             waiting: RefCell::default(),
             exits: Cell::new(Some(signal(SignalKind::child())?)),
             started: Cell::new(0),
+            frozen: RefCell::default(),
             open_files,
         })
     }
@@ -102,7 +105,33 @@ impl Processes {
         let pid = Pid::from_child(&child);
         let (sender, ending) = watch::channel(None);
         self.waiting.borrow_mut().insert(pid, sender);
+        if self.frozen.borrow().is_some() {
+            self.freeze(&[pid]);
+        }
         Ok(Child { pid, mark, ending })
+    }
+
+    pub fn spawn_beside_the_frozen(&self, command: Command, user: &User) -> Result<Child, Failure> {
+        let frozen = self.frozen.take();
+        let child = self.spawn(command, user, &[], false);
+        self.frozen.replace(frozen);
+        child
+    }
+
+    /// Stops these, and until the thaw all that is started.
+    pub fn freeze(&self, pids: &[Pid]) {
+        let mut frozen = self.frozen.borrow_mut();
+        let frozen = frozen.get_or_insert_default();
+        let known: HashSet<Pid> = frozen.iter().copied().collect();
+        frozen.extend(pids.iter().filter(|pid| !known.contains(pid)));
+        signal_all(pids, &[Signal::STOP]);
+    }
+
+    /// Children come first, so that no shell sees its job stopped.
+    pub fn thaw(&self) {
+        let mut frozen = self.frozen.take().unwrap_or_default();
+        frozen.reverse();
+        signal_all(&frozen, &[Signal::CONT]);
     }
 
     /// Reaps every child as it ends, for ever.
@@ -139,6 +168,10 @@ impl Processes {
 
     pub async fn terminate_all(&self) {
         let deadline = Instant::now() + STOP_GRACE;
+        // A rollback has saved the files as they are, so nothing more may be written.
+        if self.frozen.take().is_some() {
+            signal_all(&process_tree::all(), &[Signal::KILL]);
+        }
         if self.collect() {
             // An interactive shell ignores SIGTERM, but its terminal has been hung up by now.
             signal_all(&process_tree::all(), &[Signal::TERM, Signal::CONT]);
