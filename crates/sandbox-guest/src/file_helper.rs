@@ -11,39 +11,67 @@ use sandbox_protocol::disk::{self, Locked};
 use sandbox_protocol::tree::{self, Staged, Unpacking, Vocabulary};
 use sandbox_protocol::{Failure, FailureKind, FileAction, MAX_PAYLOAD, Metadata, Reply};
 
+use crate::{changes, snapshots};
+
+type Input = BufReader<Chunks<io::StdinLock<'static>>>;
+
 pub fn run() -> io::Result<()> {
+    let mut arguments = std::env::args_os().skip(2);
+    let action = serde_json::from_slice(arguments.next().unwrap_or_default().as_encoded_bytes())?;
+    let path = PathBuf::from(arguments.next().unwrap_or_default());
+    as_helper(|input, output| act(action, &path, input, output))
+}
+
+/// `guest trees ACTION FOLDER…`
+pub fn run_on_trees() -> io::Result<()> {
+    let mut arguments = std::env::args_os().skip(2);
+    let action = serde_json::from_slice(arguments.next().unwrap_or_default().as_encoded_bytes())?;
+    let trees: Vec<PathBuf> = arguments.map(PathBuf::from).collect();
+    as_helper(|input, output| snapshots::act(action, trees, input, output))
+}
+
+fn act(
+    action: FileAction,
+    path: &Path,
+    input: &mut Input,
+    output: &mut impl Write,
+) -> Result<(), Failure> {
+    let named = |result: io::Result<()>| result.map_err(|error| Failure::io(path.display(), error));
+    match action {
+        FileAction::Read { offset, length } => named(read(path, offset, length, output)),
+        FileAction::Write => named(write(path, input)),
+        FileAction::Stat => named(describe(path, output)),
+        FileAction::List => named(list(path, output)),
+        FileAction::Remove { recursive } => named(remove(path, recursive)),
+        FileAction::Pack { pieces } => {
+            let reader = if pieces { Vocabulary::Pieces } else { Vocabulary::Basic };
+            tree::pack(path, reader, output).map(drop)
+        }
+        FileAction::Unpack => {
+            tree::unpack(input, &through_link(path), &Unpacking::default()).map(drop)
+        }
+        FileAction::Walk => named(changes::walk(path, output)),
+        FileAction::Fetch => changes::fetch(path, input, output),
+        FileAction::Unknown => Err(Failure::new(
+            FailureKind::Unsupported,
+            "this sandbox runs an older guest, which cannot do that",
+        )),
+    }
+}
+
+fn as_helper(
+    work: impl FnOnce(&mut Input, &mut BufWriter<File>) -> Result<(), Failure>,
+) -> io::Result<()> {
     // A stop closes its pipes, and it then removes what it had begun to write. The signal would not let it.
     // SAFETY: ignoring a signal runs no code of ours.
     unsafe { libc::signal(libc::SIGTERM, libc::SIG_IGN) };
-    let mut arguments = std::env::args_os().skip(2);
-    let action: FileAction =
-        serde_json::from_slice(arguments.next().unwrap_or_default().as_encoded_bytes())?;
-    let path = PathBuf::from(arguments.next().unwrap_or_default());
     let mut input =
         BufReader::with_capacity(MAX_PAYLOAD, Chunks { input: io::stdin().lock(), left: Some(0) });
     let mut output = BufWriter::with_capacity(
         MAX_PAYLOAD,
         File::from(io::stdout().as_fd().try_clone_to_owned()?),
     );
-    let named = |result: io::Result<()>| result.map_err(|error| Failure::io(path.display(), error));
-    let result = match action {
-        FileAction::Read { offset, length } => named(read(&path, offset, length, &mut output)),
-        FileAction::Write => named(write(&path, &mut input)),
-        FileAction::Stat => named(describe(&path, &mut output)),
-        FileAction::List => named(list(&path, &mut output)),
-        FileAction::Remove { recursive } => named(remove(&path, recursive)),
-        FileAction::Pack { pieces } => {
-            let reader = if pieces { Vocabulary::Pieces } else { Vocabulary::Basic };
-            tree::pack(&path, reader, &mut output).map(drop)
-        }
-        FileAction::Unpack => {
-            tree::unpack(&mut input, &through_link(&path), &Unpacking::default()).map(drop)
-        }
-        FileAction::Unknown => Err(Failure::new(
-            FailureKind::Unsupported,
-            "this sandbox runs an older guest, which cannot do that",
-        )),
-    };
+    let result = work(&mut input, &mut output);
     output.flush()?;
     // The guest reads the verdict only after the end of the content.
     drop(output);

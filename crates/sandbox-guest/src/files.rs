@@ -1,14 +1,22 @@
 //! File operations. Each runs in a helper process, which has the given user's rights and may block.
 
+use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
 use rustix::process::Signal;
 use sandbox_protocol::{Channel, Failure, FailureKind, FileAction, Reply};
 
+use sandbox_protocol::snapshots::{Action, SHELL_STATE};
+
 use crate::guest::Guest;
+use crate::processes::Child;
 use crate::storage::PROGRAM;
 use crate::streams::{Stream, read_input};
+use crate::users::User;
+
+/// Of a snapshot's folders, the one that is likeliest to fill up.
+const WORKSPACE: &str = "/workspace";
 
 pub async fn serve(
     guest: &Guest,
@@ -19,22 +27,49 @@ pub async fn serve(
     channel: &mut Channel,
 ) -> Result<Reply, Failure> {
     let user = guest.users.resolve(user)?;
-    let path = std::path::Path::new(&user.expand(cwd)).join(user.expand(path));
+    let path = Path::new(&user.expand(cwd)).join(user.expand(path));
+    let mut command = helper("file", &action);
+    command.arg(&path);
+    let spawn = |command| guest.processes.spawn(command, &user, &[], false);
+    converse(guest, command, spawn, &path, channel).await
+}
+
+/// For a snapshot, which needs all that is in the folders, whoever owns it.
+pub async fn serve_trees(
+    guest: &Guest,
+    trees: &[String],
+    action: Action,
+    channel: &mut Channel,
+) -> Result<Reply, Failure> {
+    let folder = |tree: &String| {
+        if tree == SHELL_STATE { guest.own_files.state.clone() } else { tree.into() }
+    };
+    let mut command = helper("trees", &action);
+    command.args(trees.iter().map(folder));
+    let spawn = |command| guest.processes.spawn_beside_the_frozen(command, &User::of_the_guest());
+    converse(guest, command, spawn, WORKSPACE.as_ref(), channel).await
+}
+
+fn helper(word: &str, action: &impl serde::Serialize) -> Command {
+    let mut command = Command::new(PROGRAM);
+    command.arg(word).arg(serde_json::to_string(action).unwrap_or_default()).env_clear();
+    command
+}
+
+/// Joins the channel to a helper that works on `path`.
+async fn converse(
+    guest: &Guest,
+    mut command: Command,
+    spawn: impl FnOnce(Command) -> Result<Child, Failure>,
+    path: &Path,
+    channel: &mut Channel,
+) -> Result<Reply, Failure> {
     let failed = |error| Failure::io(path.display(), error);
     let (stdin, child_stdin) = Stream::to_child().map_err(failed)?;
     let (stdout, child_stdout) = Stream::from_child().map_err(failed)?;
     let (stderr, child_stderr) = Stream::from_child().map_err(failed)?;
-    let mut command = Command::new(PROGRAM);
-    let action = serde_json::to_string(&action).map_err(|error| failed(error.into()))?;
-    command
-        .arg("file")
-        .arg(action)
-        .arg(&path)
-        .env_clear()
-        .stdin(child_stdin)
-        .stdout(child_stdout)
-        .stderr(child_stderr);
-    let child = guest.processes.spawn(command, &user, &[], false)?;
+    command.stdin(child_stdin).stdout(child_stdout).stderr(child_stderr);
+    let child = spawn(command)?;
 
     let Channel { sender, receiver } = channel;
     // The helper's input comes in counted chunks, so that it can tell an end from an interruption.
@@ -77,7 +112,7 @@ pub async fn serve(
     }
     match verdict {
         Some(Reply::Failed(failure)) if failure.kind == FailureKind::NoSpace => {
-            Err(Failure { in_memory: guest.limits.is_scratch(&path), ..failure })
+            Err(Failure { in_memory: guest.limits.is_scratch(path), ..failure })
         }
         Some(verdict) => Ok(verdict),
         None => Err(Failure::new(

@@ -6,10 +6,12 @@
 
 mod bridge;
 mod cgroup;
+mod changes;
 mod command;
 mod environment;
 mod file_helper;
 mod files;
+mod freezing;
 mod guest;
 mod job_log;
 mod jobs;
@@ -23,6 +25,7 @@ mod process_tree;
 mod processes;
 mod server;
 mod shell;
+mod snapshots;
 mod socket;
 mod storage;
 mod streams;
@@ -31,7 +34,7 @@ mod users;
 
 use std::process::ExitCode;
 
-/// Runs `boot`, `boot-inherited`, `connect` or `file`, as the first argument says.
+/// Runs `boot`, `boot-inherited`, `connect`, `file` or `trees`, as the first argument says.
 ///
 /// No word is `serve`, which agents are apt to hand to `pkill -f`.
 pub fn main() -> ExitCode {
@@ -40,6 +43,7 @@ pub fn main() -> ExitCode {
         Some("boot-inherited") => server::run(server::Listener::OnStdin),
         Some("connect") => bridge::run(),
         Some("file") => file_helper::run(),
+        Some("trees") => file_helper::run_on_trees(),
         _ => Err(std::io::Error::other("this program is started by `sandbox`, not by hand")),
     };
     match result {

@@ -18,7 +18,7 @@ type Shape = Option<(u32, u64)>;
 
 pub struct OwnFiles {
     boot_file: Vec<u8>,
-    state: PathBuf,
+    pub state: PathBuf,
     /// How the program, the boot file and the socket should be. Empty where they are out of commands' reach.
     expected: RefCell<Vec<(&'static str, Shape)>>,
     new_listener: Cell<Option<UnixListener>>,

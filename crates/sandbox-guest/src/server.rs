@@ -15,7 +15,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::{LocalSet, spawn_local};
 
 use crate::guest::Guest;
-use crate::{command, files, jobs, lifetime, ports, socket};
+use crate::{command, files, freezing, jobs, lifetime, ports, socket};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Listener {
@@ -111,6 +111,7 @@ async fn serve_channel(guest: Rc<Guest>, link: Link, mut channel: Channel) {
         if cwd.is_empty() {
             cwd.clone_from(&guest.start);
         }
+        drop(guest.gate.read().await);
         guest.own_files.before_work(&guest);
     }
     let result = match request {
@@ -122,7 +123,13 @@ async fn serve_channel(guest: Rc<Guest>, link: Link, mut channel: Channel) {
                 version: VERSION,
                 boot: guest.boot_id.clone(),
                 has_shell: guest.shells.exist(),
-                features: vec![Feature::Pieces, Feature::Survey, Feature::Fresh],
+                features: vec![
+                    Feature::Pieces,
+                    Feature::Survey,
+                    Feature::Fresh,
+                    Feature::Changes,
+                    Feature::Snapshots,
+                ],
                 mends: guest.own_files.mends.get(),
                 limits: guest.cgroup_limits.clone(),
             }))
@@ -134,6 +141,13 @@ async fn serve_channel(guest: Rc<Guest>, link: Link, mut channel: Channel) {
                 guest.first_login.keep(&guest).await;
             }
             files::serve(&guest, user.as_deref(), &cwd, &path, action, &mut channel).await
+        }
+        Request::Freeze => {
+            guest.own_files.before_work(&guest);
+            return freezing::serve(&guest, &channel.sender).await;
+        }
+        Request::Trees { trees, action } => {
+            files::serve_trees(&guest, &trees, action, &mut channel).await
         }
         Request::JobList => Ok(Reply::Jobs { jobs: guest.jobs.list() }),
         Request::JobLog { id, follow } => {

@@ -16,7 +16,7 @@ pub const SOCKET: &str = "/.sandbox/run/socket";
 pub const HOMES: &str = "/.sandbox/homes";
 /// What a pod's set-up had to leave out, one thing a line.
 pub const LEFT_OUT: &str = "/.sandbox/left-out";
-const STATE: &str = "/.sandbox/state";
+pub const STATE: &str = "/.sandbox/state";
 const FORMAT: u32 = 1;
 
 /// Larger than any that the guest writes.

@@ -30,6 +30,9 @@ pub struct User {
 }
 
 impl User {
+    pub fn of_the_guest() -> Self {
+        Self { name: "the guest".into(), uid: geteuid().as_raw(), home: "/".into(), switch: None }
+    }
     /// Many programs fail for a user who is only a number.
     fn named(mut self) -> Self {
         let Self { uid, home, .. } = &self;

@@ -13,14 +13,15 @@ use crate::storage::{self, Loaded};
 use crate::users::User;
 
 pub struct FirstLogin {
-    /// Where it outlasts a stop. A private sandbox has no need of that.
-    file: Option<PathBuf>,
+    file: PathBuf,
+    /// Whether it must outlast a stop. A private sandbox has only what its snapshot had.
+    lasting: bool,
     state: OnceCell<Rc<State>>,
 }
 
 impl FirstLogin {
     pub fn new(folder: &Path, lasting: bool) -> Self {
-        Self { file: lasting.then(|| folder.join("first-login.json")), state: OnceCell::new() }
+        Self { file: folder.join("first-login.json"), lasting, state: OnceCell::new() }
     }
 
     /// Must come before whatever may change a file. If it fails, the next fresh command says why.
@@ -82,9 +83,8 @@ impl FirstLogin {
     }
 
     fn load(&self) -> Result<Option<State>, Failure> {
-        let Some(file) = &self.file else { return Ok(None) };
         let subject = "cannot read the state that a fresh command starts from";
-        match storage::load::<Vec<_>>(file).map_err(|error| Failure::io(subject, error))? {
+        match storage::load::<Vec<_>>(&self.file).map_err(|error| Failure::io(subject, error))? {
             Loaded::Found(entries) => Ok(Some(entries.into_iter().collect())),
             Loaded::Missing => Ok(None),
             Loaded::Damaged | Loaded::Newer => Err(Failure::new(
@@ -95,8 +95,8 @@ impl FirstLogin {
     }
 
     fn save(&self, state: &State) {
-        if let Some(file) = &self.file {
-            let _ = storage::save(file, &state.iter().collect::<Vec<_>>());
+        if self.lasting {
+            let _ = storage::save(&self.file, &state.iter().collect::<Vec<_>>());
         }
     }
 }

@@ -1,0 +1,186 @@
+//! Making folders what a snapshot had. All that needs space is made first, under other names.
+
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{CWD, FileType, Mode};
+use sandbox_protocol::Failure;
+use sandbox_protocol::disk::{self, Locked};
+use sandbox_protocol::snapshots::{self, Entry, Node, Place, Step};
+
+use super::trees::{STAGING, Trees};
+use super::{attributes, content};
+
+/// Each tree's folder for what is new. Dropping it removes them.
+struct Staging<'a>(&'a Trees);
+
+impl Staging<'_> {
+    fn folder(&self, tree: u16) -> PathBuf {
+        self.0.top(tree).join(STAGING)
+    }
+
+    /// Of the step with this number.
+    fn path(&self, place: &Place, number: u64) -> PathBuf {
+        self.folder(place.tree).join(number.to_string())
+    }
+
+    fn steps(&self) -> PathBuf {
+        self.folder(0).join("steps")
+    }
+
+    fn clear(&self) {
+        for top in &self.0.tops {
+            let _ = disk::remove_all(&top.join(STAGING), Locked::Unlock);
+        }
+    }
+}
+
+impl Drop for Staging<'_> {
+    fn drop(&mut self) {
+        self.clear();
+    }
+}
+
+pub fn rewrite(
+    trees: &Trees,
+    input: &mut impl BufRead,
+    out: &mut impl Write,
+) -> Result<(), Failure> {
+    let (staging, broken) = (Staging(trees), |error| Failure::io("the snapshot", error));
+    staging.clear();
+    for top in &trees.tops {
+        let folder = top.join(STAGING);
+        in_writable_folder(&folder, || DirBuilder::new().mode(0o700).create(&folder))
+            .map_err(|error| Failure::io(top.display(), error))?;
+    }
+    stage(&staging, input)?;
+    out.write_all(b"!").and_then(|()| out.flush()).map_err(broken)?;
+    // Any end but the host's own is an error.
+    input.read_to_end(&mut Vec::new()).map_err(broken)?;
+
+    let mut steps = BufReader::new(File::open(staging.steps()).map_err(broken)?);
+    let (mut folders, mut number) = (Vec::new(), 0);
+    while let Some(step) = snapshots::read(&mut steps).map_err(broken)? {
+        number += 1;
+        let Some(place) = place_of(&step) else { break };
+        let path = trees.path(place);
+        carry_out(&staging, &step, number, &path)
+            .map_err(|error| Failure::io(path.display(), error))?;
+        if let Step::Put(entry, attributes, _) | Step::Adjust(entry, attributes) = step
+            && entry.node == Node::Folder
+        {
+            folders.push((entry, attributes));
+        }
+    }
+    staging.clear();
+    // A folder's time and mode come last, since all else changes the one and may need the other.
+    for (entry, attributes) in folders.iter().rev() {
+        let path = trees.path(&entry.place);
+        match attributes::adjust(&path, entry, attributes) {
+            // The top is the runtime's, which may not be this user's to change.
+            Err(error) if !entry.place.path.is_empty() => {
+                return Err(Failure::io(path.display(), error));
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn place_of(step: &Step) -> Option<&Place> {
+    match step {
+        Step::Remove(place) | Step::Link(place, _) => Some(place),
+        Step::Put(entry, ..) | Step::Adjust(entry, _) => Some(&entry.place),
+        Step::Ready => None,
+    }
+}
+
+fn stage(staging: &Staging<'_>, input: &mut impl BufRead) -> Result<(), Failure> {
+    let broken = |error| Failure::io("the snapshot", error);
+    let mut steps = BufWriter::new(File::create_new(staging.steps()).map_err(broken)?);
+    for number in 1.. {
+        let step = snapshots::read(input)
+            .and_then(|step| step.ok_or(io::ErrorKind::UnexpectedEof.into()))
+            .map_err(broken)?;
+        match &step {
+            Step::Ready => break,
+            Step::Put(entry, attributes, length) => {
+                let path = staging.path(&entry.place, number);
+                let adjust = || {
+                    if entry.node == Node::Folder {
+                        Ok(())
+                    } else {
+                        attributes::adjust(&path, entry, attributes)
+                    }
+                };
+                make(&path, entry, input.take(*length))
+                    .and_then(|()| adjust())
+                    .map_err(|error| Failure::io(staging.0.path(&entry.place).display(), error))?;
+            }
+            _ => {}
+        }
+        snapshots::write(&mut steps, &step).map_err(broken)?;
+    }
+    steps.flush().map_err(broken)
+}
+
+fn make(path: &Path, entry: &Entry, content: io::Take<impl Read>) -> io::Result<()> {
+    match &entry.node {
+        Node::Folder => fs::create_dir(path),
+        Node::File { .. } => content::fill(&File::create_new(path)?, content),
+        Node::Link(target) => symlink(std::ffi::OsStr::from_bytes(target), path),
+        Node::Pipe => {
+            Ok(rustix::fs::mknodat(CWD, path, FileType::Fifo, Mode::RUSR | Mode::WUSR, 0)?)
+        }
+        Node::Other | Node::Mount => Err(io::ErrorKind::InvalidData.into()),
+    }
+}
+
+fn carry_out(staging: &Staging<'_>, step: &Step, number: u64, path: &Path) -> io::Result<()> {
+    match step {
+        Step::Remove(_) => remove(staging.0, path),
+        Step::Put(entry, ..) => {
+            in_writable_folder(path, || fs::rename(staging.path(&entry.place, number), path))
+        }
+        Step::Link(place, to) => {
+            let first = staging.0.path(&Place { tree: place.tree, path: to.clone() });
+            in_writable_folder(path, || fs::hard_link(&first, path))
+        }
+        Step::Adjust(entry, attributes) if entry.node != Node::Folder => {
+            attributes::adjust(path, entry, attributes)
+        }
+        _ => Ok(()),
+    }
+}
+
+/// A guest that is not root must first give itself the right to change the folder that `path` is in.
+fn in_writable_folder(path: &Path, change: impl Fn() -> io::Result<()>) -> io::Result<()> {
+    match (change(), path.parent()) {
+        (Err(error), Some(folder)) if error.kind() == io::ErrorKind::PermissionDenied => {
+            let mode = fs::symlink_metadata(folder)?.mode();
+            fs::set_permissions(folder, Permissions::from_mode(mode | 0o700))?;
+            change()
+        }
+        (result, _) => result,
+    }
+}
+
+fn remove(trees: &Trees, path: &Path) -> io::Result<()> {
+    if trees.is_mount_point(path) {
+        return Ok(());
+    }
+    if !fs::symlink_metadata(path)?.is_dir() {
+        return in_writable_folder(path, || fs::remove_file(path));
+    }
+    let children: Vec<PathBuf> =
+        fs::read_dir(path)?.map(|child| Ok(child?.path())).collect::<io::Result<_>>()?;
+    children.iter().try_for_each(|child| remove(trees, child))?;
+    match in_writable_folder(path, || fs::remove_dir(path)) {
+        // It is on the way to a mount.
+        Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty => Ok(()),
+        removed => removed,
+    }
+}

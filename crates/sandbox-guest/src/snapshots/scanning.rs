@@ -1,0 +1,117 @@
+//! Describing all that is in some folders, without reading any file.
+
+use std::collections::HashSet;
+use std::fs::{self, Metadata};
+use std::io::{self, Write};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::Path;
+use std::time::UNIX_EPOCH;
+
+use sandbox_protocol::Failure;
+use sandbox_protocol::snapshots::{self, Entry, Node, Place, Time};
+
+use super::trees::Trees;
+
+/// A second change within one tick of the kernel's clock leaves the same time.
+const TICK_NANOS: i128 = 20_000_000;
+const COARSEST_TICK_NANOS: i128 = 2_000_000_000;
+
+/// Says which files' times of change can be relied on.
+struct Clock {
+    now: i128,
+    /// A write through a mapping need not change any time.
+    mapped: HashSet<u64>,
+    /// In memory, not even the first such write does.
+    is_in_memory: bool,
+}
+
+pub fn scan(trees: &Trees, out: &mut impl Write) -> Result<(), Failure> {
+    let now = UNIX_EPOCH.elapsed().map_or(0, |time| time.as_nanos() as i128);
+    let mut clock = Clock { now, mapped: mapped_inodes(), is_in_memory: false };
+    for (tree, top) in (0..).zip(&trees.tops) {
+        clock.is_in_memory = rustix::fs::statfs(top)
+            .is_ok_and(|disk| disk.f_type as i128 == libc::TMPFS_MAGIC as i128);
+        let metadata =
+            fs::symlink_metadata(top).map_err(|error| Failure::io(top.display(), error))?;
+        // The last is next.
+        let mut waiting = vec![(Place { tree, path: Vec::new() }, metadata)];
+        while let Some((place, metadata)) = waiting.pop() {
+            let path = trees.path(&place);
+            let failed = |error| Failure::io(path.display(), error);
+            let is_mount = !place.path.is_empty() && trees.is_mount_point(&path);
+            let node =
+                if is_mount { Node::Mount } else { node(&path, &metadata).map_err(failed)? };
+            if node == Node::Folder {
+                waiting.extend(children(trees, &place, &path).map_err(failed)?);
+            }
+            let entry = Entry {
+                place,
+                node,
+                mode: metadata.mode() & 0o7777,
+                owner: (metadata.uid(), metadata.gid()),
+                modified: (metadata.mtime(), metadata.mtime_nsec() as u32),
+                inode: metadata.ino(),
+                changed: clock.time_of_change(&metadata),
+            };
+            snapshots::write(out, &entry).map_err(failed)?;
+        }
+    }
+    Ok(())
+}
+
+fn node(path: &Path, metadata: &Metadata) -> io::Result<Node> {
+    Ok(match metadata.file_type() {
+        kind if kind.is_dir() => Node::Folder,
+        kind if kind.is_file() => Node::File { size: metadata.len(), links: metadata.nlink() },
+        kind if kind.is_symlink() => Node::Link(fs::read_link(path)?.into_os_string().into_vec()),
+        kind if kind.is_fifo() => Node::Pipe,
+        _ => Node::Other,
+    })
+}
+
+/// The last name first.
+fn children(trees: &Trees, folder: &Place, path: &Path) -> io::Result<Vec<(Place, Metadata)>> {
+    let mut children = Vec::new();
+    for child in fs::read_dir(path)? {
+        let child = child?;
+        let name = child.file_name();
+        let path = match &folder.path[..] {
+            [] if trees.passes_over(folder.tree, &name) => continue,
+            [] => name.into_vec(),
+            above => [above, b"/", name.as_bytes()].concat(),
+        };
+        match child.metadata() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            metadata => children.push((Place { tree: folder.tree, path }, metadata?)),
+        }
+    }
+    children.sort_unstable_by(|a, b| b.0.path.cmp(&a.0.path));
+    Ok(children)
+}
+
+impl Clock {
+    fn time_of_change(&self, metadata: &Metadata) -> Option<Time> {
+        let (seconds, nanos) = (metadata.ctime(), metadata.ctime_nsec());
+        let tick = if nanos == 0 { COARSEST_TICK_NANOS } else { TICK_NANOS };
+        let is_recent = i128::from(seconds) * 1_000_000_000 + i128::from(nanos) + tick > self.now;
+        let may_hide =
+            metadata.is_file() && (self.is_in_memory || self.mapped.contains(&metadata.ino()));
+        (!is_recent && !may_hide).then_some((seconds, nanos as u32))
+    }
+}
+
+/// The files that some process shares through memory.
+fn mapped_inodes() -> HashSet<u64> {
+    let mut inodes = HashSet::new();
+    for process in fs::read_dir("/proc").into_iter().flatten().flatten() {
+        let maps = fs::read(process.path().join("maps")).unwrap_or_default();
+        for line in String::from_utf8_lossy(&maps).lines() {
+            let mut fields = line.split_ascii_whitespace();
+            if fields.nth(1).is_some_and(|rights| rights.ends_with('s')) {
+                inodes.extend(fields.nth(2).and_then(|inode| inode.parse::<u64>().ok()));
+            }
+        }
+    }
+    inodes
+}
