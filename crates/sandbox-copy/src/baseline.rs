@@ -1,0 +1,201 @@
+//! The folder as it was copied, with all that has been applied since.
+//!
+//! It is two files that only grow. `objects` has the contents, end to end. `journal` has a line of
+//! JSON for each [`Line`]; a last line with no end was cut off, and does not count.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+
+use sandbox_domain::working_copy::{InnerPath, Kind, Version};
+use sandbox_domain::{Error, Result, versioned};
+use sandbox_protocol::Text;
+use sandbox_protocol::changes::{copy_and_digest, write_line};
+use serde::{Deserialize, Serialize};
+
+use crate::content::Content;
+use crate::source::failed;
+
+const FORMAT: u32 = 1;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Stored {
+    #[serde(flatten)]
+    pub version: Version,
+    offset: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Line {
+    /// The first.
+    Format(u32),
+    /// What a path holds from now on.
+    Is(Text, Option<Stored>),
+    /// What an `apply` is about to write. The folder shows whether it got that far.
+    MayBe(Text, Option<Stored>),
+    /// No earlier `MayBe` is open.
+    Settled,
+}
+
+/// What each of some paths holds, where `None` is nothing.
+pub type Entries = Vec<(InnerPath, Option<Stored>)>;
+
+pub struct Baseline {
+    place: PathBuf,
+    objects: File,
+    journal: File,
+    journal_length: u64,
+    /// Its files are another's, and must not be changed.
+    is_borrowed: bool,
+    pub(crate) files: BTreeMap<InnerPath, Stored>,
+    pub(crate) unsettled: Entries,
+}
+
+impl Baseline {
+    /// An empty one, in place of any that `folder` has.
+    pub fn create(folder: &Path) -> Result<Self> {
+        // A snapshot may have a link to the old files.
+        let replace = |name: &str| {
+            let _ = std::fs::remove_file(folder.join(name));
+            File::options().read(true).write(true).create_new(true).open(folder.join(name))
+        };
+        Self::of(folder, replace)?.begun()
+    }
+
+    /// An empty one whose files have no name, and go with this process.
+    pub fn temporary() -> Result<Self> {
+        Self::of(&std::env::temp_dir(), |_| tempfile::tempfile())?.begun()
+    }
+
+    pub fn open(folder: &Path) -> Result<Self> {
+        Self::read(folder, true)
+    }
+
+    fn read(folder: &Path, is_own: bool) -> Result<Self> {
+        let open = |name: &str| File::options().read(true).write(is_own).open(folder.join(name));
+        let mut baseline = Self::of(folder, open)?;
+        let journal = baseline.journal.try_clone().map_err(|error| baseline.failed(error))?;
+        let (mut journal, mut line) = (BufReader::new(journal), Vec::new());
+        loop {
+            line.clear();
+            journal.read_until(b'\n', &mut line).map_err(|error| baseline.failed(error))?;
+            if !line.ends_with(b"\n") {
+                return Ok(baseline);
+            }
+            baseline.journal_length += line.len() as u64;
+            let line = serde_json::from_slice(&line).map_err(|_| baseline.damaged())?;
+            baseline.take_in(line)?;
+        }
+    }
+
+    /// As `open`, but a change is made to a temporary copy.
+    pub fn borrow(folder: &Path) -> Result<Self> {
+        Ok(Self { is_borrowed: true, ..Self::read(folder, false)? })
+    }
+
+    /// Comes before any change.
+    pub(crate) fn make_own(&mut self) -> Result<()> {
+        let copy = |mut file: &File| {
+            let mut own = tempfile::tempfile()?;
+            file.rewind()?;
+            io::copy(&mut file, &mut own).map(|_| own)
+        };
+        if self.is_borrowed {
+            let own = copy(&self.journal).and_then(|journal| Ok((journal, copy(&self.objects)?)));
+            (self.journal, self.objects) = own.map_err(|error| self.failed(error))?;
+            self.is_borrowed = false;
+        }
+        Ok(())
+    }
+
+    fn of(place: &Path, open: impl Fn(&str) -> io::Result<File>) -> Result<Self> {
+        let open = |name| open(name).map_err(|error| failed(&place.join(name), error));
+        Ok(Self {
+            place: place.into(),
+            journal: open("journal")?,
+            objects: open("objects")?,
+            journal_length: 0,
+            is_borrowed: false,
+            files: BTreeMap::new(),
+            unsettled: Vec::new(),
+        })
+    }
+
+    fn begun(mut self) -> Result<Self> {
+        self.append(vec![Line::Format(FORMAT)]).map(|()| self)
+    }
+
+    fn take_in(&mut self, line: Line) -> Result<()> {
+        let path_of = |path: Text| InnerPath::new(path.0).ok_or_else(|| self.damaged());
+        match line {
+            Line::Format(FORMAT) => {}
+            Line::Format(format) => {
+                return Err(versioned::newer("the copy's baseline", &format.to_string()));
+            }
+            Line::Is(path, Some(stored)) => drop(self.files.insert(path_of(path)?, stored)),
+            Line::Is(path, None) => drop(self.files.remove(&path_of(path)?)),
+            Line::MayBe(path, stored) => self.unsettled.push((path_of(path)?, stored)),
+            Line::Settled => self.unsettled.clear(),
+        }
+        Ok(())
+    }
+
+    fn append(&mut self, lines: Vec<Line>) -> Result<()> {
+        let write = || {
+            let mut journal = &self.journal;
+            journal.set_len(self.journal_length)?;
+            journal.seek(SeekFrom::End(0))?;
+            let mut out = BufWriter::new(journal);
+            lines.iter().try_for_each(|line| write_line(&mut out, line))?;
+            out.flush()?;
+            journal.stream_position()
+        };
+        self.journal_length = write().map_err(|error| self.failed(error))?;
+        lines.into_iter().try_for_each(|line| self.take_in(line))
+    }
+
+    /// Adds a content, which no path has yet.
+    pub(crate) fn store(&self, kind: Kind, content: impl Read) -> io::Result<Stored> {
+        let mut objects = &self.objects;
+        let offset = objects.seek(SeekFrom::End(0))?;
+        let (size, digest) = copy_and_digest(content, &mut objects)?;
+        Ok(Stored { version: Version { kind, size, digest }, offset })
+    }
+
+    pub(crate) fn content(&self, stored: &Stored) -> Content<'_> {
+        Content::Stretch { file: &self.objects, offset: stored.offset, size: stored.version.size }
+    }
+
+    pub(crate) fn content_at(&self, path: &InnerPath) -> Content<'_> {
+        self.files.get(path).map_or(Content::NONE, |stored| self.content(stored))
+    }
+
+    /// Before these are written to the user's folder.
+    pub(crate) fn intend(&mut self, entries: &Entries) -> Result<()> {
+        self.objects.sync_data().map_err(|error| self.failed(error))?;
+        let line = |(path, stored): &(InnerPath, Option<Stored>)| {
+            Line::MayBe(Text(path.as_bytes().into()), stored.clone())
+        };
+        self.append(entries.iter().map(line).collect())?;
+        self.journal.sync_data().map_err(|error| self.failed(error))
+    }
+
+    /// These join the baseline, and no other intention stands.
+    pub(crate) fn settle(&mut self, entries: Entries) -> Result<()> {
+        let line = |(path, stored): (InnerPath, _)| Line::Is(Text(path.as_bytes().into()), stored);
+        self.append(entries.into_iter().map(line).chain([Line::Settled]).collect())
+    }
+
+    pub(crate) fn failed(&self, error: io::Error) -> Error {
+        failed(&self.place, error).within("the copy's baseline")
+    }
+
+    fn damaged(&self) -> Error {
+        Error::invalid(
+            format!("the copy's baseline in {} is damaged", self.place.display()),
+            "copy the files that you want out of the sandbox, and then use {purge}",
+        )
+    }
+}

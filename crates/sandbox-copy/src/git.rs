@@ -1,0 +1,170 @@
+//! Finding a repository of the user's, and asking the host's git about it.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use sandbox_domain::working_copy::InnerPath;
+use sandbox_domain::working_copy::git_folder::Pointer;
+use sandbox_domain::{Error, Result};
+
+use crate::folder::text_at;
+use crate::source::{Source, failed};
+
+/// All that git is told of the caller: where its program and the user's own settings are.
+const VARIABLES: [&str; 6] = [
+    "PATH",
+    "HOME",
+    "XDG_CONFIG_HOME",
+    "GIT_CONFIG_GLOBAL",
+    "GIT_CONFIG_SYSTEM",
+    "GIT_CONFIG_NOSYSTEM",
+];
+/// As many as git follows.
+const MOST_ALTERNATES: usize = 64;
+
+/// No path of it has a link.
+pub struct Repository {
+    pub top: PathBuf,
+    /// The worktree's own git folder.
+    pub own: PathBuf,
+    /// The one that all worktrees share. It is `own`, but for a linked worktree.
+    pub shared: PathBuf,
+}
+
+fn text(path: &Path) -> Result<Option<Vec<u8>>> {
+    text_at(path).map_err(|error| failed(path, error))
+}
+
+fn path_in(text: &[u8]) -> &Path {
+    OsStr::from_bytes(text.trim_ascii()).as_ref()
+}
+
+impl Repository {
+    /// The one whose `.git` is in `top`, if there is one. `outer` holds it.
+    pub fn at(source: &Source<'_>, top: &Path, outer: Option<&Self>) -> Result<Option<Self>> {
+        let entry = top.join(".git");
+        if entry.symlink_metadata().is_err() {
+            return Ok(None);
+        }
+        let named = match text(&entry)? {
+            Some(text) => top.join(path_in(text.strip_prefix(b"gitdir:").unwrap_or(&text))),
+            None => entry.clone(),
+        };
+        let own = source.ways.resolve(&named)?;
+        if own.join("HEAD").symlink_metadata().is_err() {
+            return Ok(None);
+        }
+        let back = text(&own.join("gitdir"))?.map(|back| own.join(path_in(&back)));
+        let points_back =
+            back.is_some_and(|back| source.ways.resolve(&back).is_ok_and(|back| back == entry));
+        let known = [Some(top), outer.map(|outer| &*outer.shared)];
+        if !points_back {
+            check(source, &entry, &own, known.into_iter().flatten().collect())?;
+        }
+        let mut shared = own.clone();
+        if let Some(named) = text(&own.join("commondir"))? {
+            shared = source.ways.resolve(&own.join(path_in(&named)))?;
+            let usual = own.ancestors().nth(2).filter(|usual| *usual == shared);
+            check(source, &own.join("commondir"), &shared, usual.into_iter().collect())?;
+        }
+        Ok(Some(Self { top: top.into(), own, shared }))
+    }
+
+    /// The nearest one above the folder.
+    pub fn above(source: &Source<'_>) -> Option<Self> {
+        source.folder.ancestors().skip(1).find_map(|top| Self::at(source, top, None).ok()?)
+    }
+
+    /// The folders of other repositories from which this one borrows objects.
+    pub fn alternates(&self, source: &Source<'_>) -> Result<Vec<PathBuf>> {
+        let mut found = vec![source.ways.resolve(&self.shared.join("objects"))?];
+        for at in 0..MOST_ALTERNATES {
+            let Some(objects) = found.get(at).cloned() else { break };
+            let list = objects.join("info/alternates");
+            let lines = text(&list)?.unwrap_or_default();
+            for line in
+                lines.split(|byte| *byte == b'\n').filter(|line| !matches!(line, [] | [b'#', ..]))
+            {
+                let other = source.ways.resolve(&objects.join(path_in(line)))?;
+                check(source, &list, &other, Vec::new())?;
+                if !found.contains(&other) {
+                    found.push(other);
+                }
+            }
+        }
+        Ok(found.split_off(1))
+    }
+
+    /// The files in its index that lie in the copied folder, by their paths in that.
+    pub fn tracked(&self, source: &Source<'_>) -> Result<BTreeSet<InnerPath>> {
+        let listing = self.git(source, &["ls-files", "-z", "--full-name"])?;
+        let paths = listing.split(|byte| *byte == 0).filter(|path| !path.is_empty());
+        Ok(paths.filter_map(|path| source.inner(&self.top.join(OsStr::from_bytes(path)))).collect())
+    }
+
+    /// As `git config --list --null` prints it.
+    pub fn config(&self, source: &Source<'_>) -> Result<String> {
+        Ok(String::from_utf8_lossy(&self.git(source, &["config", "--list", "--null"])?)
+            .into_owned())
+    }
+
+    /// The files whose rules hold for all of it, the weakest first.
+    pub fn exclude_files(&self, source: &Source<'_>) -> Result<Vec<PathBuf>> {
+        let named = self.git(source, &["config", "--path", "--default=", "core.excludesFile"])?;
+        let users = if named.trim_ascii().is_empty() {
+            source
+                .caller
+                .base_folder("XDG_CONFIG_HOME", ".config")
+                .map(|folder| folder.join("git/ignore"))
+        } else {
+            Some(self.top.join(path_in(&named)))
+        };
+        let files = users.into_iter().chain([self.shared.join("info/exclude")]);
+        files.map(|file| source.ways.resolve(&file)).collect()
+    }
+
+    /// A sandbox may have written the repository's settings, so git is to run no program that they name.
+    fn git(&self, source: &Source<'_>, words: &[&str]) -> Result<Vec<u8>> {
+        let variables =
+            VARIABLES.into_iter().filter_map(|name| Some((name, source.caller.variable(name)?)));
+        let output = Command::new("git")
+            .args(["--no-pager", "-c", "core.fsmonitor=", "-c", "core.hooksPath=/dev/null"])
+            .args(words)
+            .current_dir("/")
+            .env_clear()
+            .envs(variables)
+            .env("GIT_DIR", &self.own)
+            .env("GIT_WORK_TREE", &self.top)
+            .env("GIT_ALLOW_PROTOCOL", "")
+            .stdin(Stdio::null())
+            .output();
+        let top = self.top.display();
+        let output = output.map_err(|error| {
+            let message =
+                format!("copying the repository {top} needs git on this machine: {error}");
+            Error::unsupported(message, "install git").caused_by(error)
+        })?;
+        if output.status.success() {
+            return Ok(output.stdout);
+        }
+        let reason = String::from_utf8_lossy(&output.stderr);
+        Err(Error::invalid(
+            format!("git cannot read the repository {top}: {}", reason.trim()),
+            "mend it until `git status` works there",
+        ))
+    }
+}
+
+fn check<'a>(
+    source: &Source<'a>,
+    file: &Path,
+    target: &Path,
+    mut known: Vec<&'a Path>,
+) -> Result<()> {
+    known.push(source.folder);
+    let could_be_forged = source.ways.could_be_written(file)?;
+    Pointer { file, target, could_be_forged }.check(&known)
+}
