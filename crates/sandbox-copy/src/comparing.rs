@@ -1,0 +1,275 @@
+//! Finding what a sandbox has changed since the baseline. All that its guest says is hostile.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::{self, Read, Seek};
+
+use sandbox_domain::working_copy::applying::{self, Reason};
+use sandbox_domain::working_copy::{Difference, InnerPath, Kind, Selection, Version};
+use sandbox_domain::{Error, ErrorKind, Notice, Result};
+use sandbox_protocol::changes::{Fetched, Listed, copy_and_digest};
+
+use crate::baseline::{Baseline, Entries};
+use crate::content::Content;
+use crate::ignoring::{Original, OwnRules, Sieve};
+use crate::inside::{Inside, inner, next_answer, nonsense};
+use crate::source::Source;
+
+/// Of the files that are new and not ignored, counting 100 bytes for each beside its path.
+const MOST_OF_NEW_PATHS: usize = 48 << 20;
+const MOST_CONTENT: u64 = 4 << 30;
+/// Of the `.gitignore` files in new folders: how many count, and how large each may be.
+const OWN_RULES: (usize, u64) = (300, 32 << 10);
+
+pub struct Comparison {
+    /// In the order of their paths.
+    pub differences: Vec<Difference>,
+    pub notices: Vec<Notice>,
+    fetched: File,
+    /// Where `fetched` has each path's new content. The others have the baseline's.
+    offsets: BTreeMap<InnerPath, u64>,
+    own_rules: OwnRules,
+}
+
+/// A file or a link, as the guest listed it.
+struct Seen {
+    kind: Kind,
+    size: u64,
+    target: Option<Vec<u8>>,
+}
+
+type Listing = BTreeMap<InnerPath, Seen>;
+
+/// What has changed in the copy of the user's folder.
+pub fn compare(
+    source: &Source<'_>,
+    baseline: &Baseline,
+    selection: &Selection,
+    inside: &Inside<'_>,
+) -> Result<Comparison> {
+    against(&mut Sieve::new(source)?, baseline, selection, inside)
+}
+
+/// What has changed from one sandbox's folder to another's, under the `.gitignore` files of the earlier.
+pub fn compare_sandboxes(
+    earlier: &Inside<'_>,
+    later: &Inside<'_>,
+    selection: &Selection,
+) -> Result<(Baseline, Comparison)> {
+    let mut baseline = Baseline::temporary()?;
+    let mut all = against(&mut OwnRules::default(), &baseline, selection, earlier)?;
+    let entries = all.store(&baseline, all.differences.iter())?;
+    baseline.settle(entries)?;
+    let comparison = against(&mut all.own_rules, &baseline, selection, later)?;
+    Ok((baseline, comparison))
+}
+
+fn against(
+    original: &mut dyn Original,
+    baseline: &Baseline,
+    selection: &Selection,
+    inside: &Inside<'_>,
+) -> Result<Comparison> {
+    let (mut listing, protected) = list(original, baseline, selection, inside)?;
+    let own_rules = rules_of_new_folders(original, baseline, &listing, inside)?;
+    listing.retain(|path, _| !own_rules.ignore(path, false));
+    selection.check_all_match(listing.keys().chain(baseline.files.keys()).chain(&protected))?;
+    listing.retain(|path, _| selection.has(path));
+
+    let old = |path: &InnerPath| baseline.files.get(path).map(|stored| stored.version.clone());
+    let files = || listing.iter().filter(|(_, seen)| seen.target.is_none());
+    let known =
+        |path, seen: &Seen| old(path).filter(|old| old.kind != Kind::Link && old.size == seen.size);
+    check_size(files().filter(|(path, seen)| known(path, seen).is_none()))?;
+    let wanted = files().map(|(path, seen)| (path, known(path, seen).map(|old| old.digest)));
+    let mut answers = inside.fetch(wanted, 2 * MOST_CONTENT)?;
+
+    let (mut offsets, mut differences) = (BTreeMap::new(), Vec::new());
+    for (path, seen) in &listing {
+        let new = match &seen.target {
+            Some(target) => Some(version_of(seen.kind, &target[..]).map_err(nonsense)?),
+            None => match next_answer(&mut answers)? {
+                Fetched::Gone => None,
+                Fetched::Same => {
+                    let same = known(path, seen)
+                        .ok_or_else(|| nonsense(io::ErrorKind::InvalidData.into()))?;
+                    Some(Version { kind: seen.kind, ..same })
+                }
+                Fetched::Content { size } => {
+                    offsets.insert(path.clone(), answers.stream_position().map_err(nonsense)?);
+                    let version =
+                        version_of(seen.kind, (&mut answers).take(size)).map_err(nonsense)?;
+                    if version.size != size {
+                        return Err(nonsense(io::ErrorKind::UnexpectedEof.into()));
+                    }
+                    Some(version)
+                }
+            },
+        };
+        if new != old(path) {
+            differences.push(Difference {
+                path: path.clone(),
+                old: old(path),
+                new,
+                target: seen.target.clone(),
+            });
+        }
+    }
+    let is_deleted = |path: &&InnerPath| {
+        selection.has(path)
+            && !listing.contains_key(path)
+            && !applying::is_protected(path, original.protected())
+    };
+    for path in baseline.files.keys().filter(is_deleted) {
+        differences.push(Difference {
+            path: path.clone(),
+            old: old(path),
+            new: None,
+            target: None,
+        });
+    }
+    differences.sort_by(|a, b| a.path.cmp(&b.path));
+    let mut protected: Vec<_> = protected.iter().filter(|path| selection.has(path)).collect();
+    protected.sort();
+    let notices = Reason::Protected.notice(&protected).into_iter().collect();
+    Ok(Comparison { differences, notices, fetched: answers.into_inner(), offsets, own_rules })
+}
+
+/// All that is in the baseline or is not ignored, and apart from that the new paths that are protected.
+fn list(
+    original: &mut dyn Original,
+    baseline: &Baseline,
+    selection: &Selection,
+    inside: &Inside<'_>,
+) -> Result<(Listing, Vec<InnerPath>)> {
+    let (mut listing, mut protected, mut spent) = (Listing::new(), Vec::new(), 0);
+    inside.walk(|listed| {
+        let (path, seen) = match listed {
+            Listed::File { path, mode, size } => {
+                (path, Seen { kind: Kind::of_file(mode), size, target: None })
+            }
+            Listed::Link { path, target } => {
+                (path, Seen { kind: Kind::Link, size: 0, target: Some(target.0) })
+            }
+            Listed::Closed { path, why } => {
+                let path = inner(path)?;
+                let has_compared = baseline.files.keys().any(|file| file.is_within(&path));
+                if selection.touches(&path) && (has_compared || !original.ignores(&path, true)?) {
+                    return Err(closed(&path, &why));
+                }
+                return Ok(());
+            }
+        };
+        let path = inner(path)?;
+        let is_new = !baseline.files.contains_key(&path);
+        if is_new && (!selection.needs(&path) || original.ignores(&path, false)?) {
+            return Ok(());
+        }
+        spent += seen.target.as_ref().map_or(0, Vec::len)
+            + if is_new { path.as_bytes().len() + 100 } else { 0 };
+        if spent > MOST_OF_NEW_PATHS {
+            return Err(too_much("about 300,000 new files", &path));
+        }
+        if !applying::is_protected(&path, original.protected()) {
+            listing.insert(path, seen);
+        } else if is_new {
+            protected.push(path);
+        }
+        Ok(())
+    })?;
+    Ok((listing, protected))
+}
+
+/// A sandbox's rules count only in folders of its own making, so that it cannot hide a change to the user's.
+fn rules_of_new_folders(
+    original: &dyn Original,
+    baseline: &Baseline,
+    listing: &Listing,
+    inside: &Inside<'_>,
+) -> Result<OwnRules> {
+    let ((most, largest), mut rules) = (OWN_RULES, OwnRules::default());
+    let old_folders: BTreeSet<InnerPath> =
+        baseline.files.keys().flat_map(InnerPath::folders).collect();
+    let counts = |(path, seen): &(&InnerPath, &Seen)| {
+        let is_new = || match path.folders().next_back() {
+            Some(folder) => !old_folders.contains(&folder) && !original.has(Some(&folder)),
+            None => baseline.files.is_empty() && !original.has(None),
+        };
+        path.names().last() == Some(b".gitignore")
+            && seen.target.is_none()
+            && seen.size <= largest
+            && is_new()
+    };
+    let files: Vec<&InnerPath> =
+        listing.iter().filter(counts).map(|(path, _)| path).take(most).collect();
+    if files.is_empty() {
+        return Ok(rules);
+    }
+    let mut answers =
+        inside.fetch(files.iter().map(|path| (*path, None)), 2 * most as u64 * largest)?;
+    for path in files {
+        if let Fetched::Content { size } = next_answer(&mut answers)? {
+            let mut text = Vec::new();
+            (&mut answers).take(size).read_to_end(&mut text).map_err(nonsense)?;
+            rules.add(path.folders().next_back(), &text);
+        }
+    }
+    Ok(rules)
+}
+
+fn check_size<'a>(files: impl Iterator<Item = (&'a InnerPath, &'a Seen)> + Clone) -> Result<()> {
+    let total = files.clone().fold(0, |total: u64, (_, seen)| total.saturating_add(seen.size));
+    match files.max_by_key(|(_, seen)| seen.size) {
+        Some((largest, _)) if total > MOST_CONTENT => Err(too_much("4 GiB", largest)),
+        _ => Ok(()),
+    }
+}
+
+fn version_of(kind: Kind, content: impl Read) -> io::Result<Version> {
+    copy_and_digest(content, &mut io::sink()).map(|(size, digest)| Version { kind, size, digest })
+}
+
+fn closed(folder: &InnerPath, why: &str) -> Error {
+    Error::new(
+        ErrorKind::PermissionDenied,
+        format!("cannot look for changes in {folder}: {why}"),
+        "make it readable in the sandbox, or name the other paths",
+    )
+}
+
+fn too_much(limit: &str, example: &InnerPath) -> Error {
+    Error::new(
+        ErrorKind::LimitExceeded,
+        format!("the changes are over the limit of {limit}; one is {example}"),
+        "name the paths that you want, or add the others to the folder's .gitignore",
+    )
+}
+
+impl Comparison {
+    /// Puts their new contents into the baseline's store.
+    pub(crate) fn store<'a>(
+        &self,
+        baseline: &Baseline,
+        differences: impl Iterator<Item = &'a Difference>,
+    ) -> Result<Entries> {
+        let entry = |difference: &Difference| {
+            let store = |new: &Version| baseline.store(new.kind, self.after(baseline, difference));
+            Ok((difference.path.clone(), difference.new.as_ref().map(store).transpose()?))
+        };
+        differences.map(entry).collect::<io::Result<_>>().map_err(|error| baseline.failed(error))
+    }
+    pub(crate) fn after<'a>(
+        &'a self,
+        baseline: &'a Baseline,
+        difference: &'a Difference,
+    ) -> Content<'a> {
+        match (&difference.new, &difference.target, self.offsets.get(&difference.path)) {
+            (None, ..) => Content::NONE,
+            (_, Some(target), _) => Content::Bytes(target),
+            (Some(new), _, Some(&offset)) => {
+                Content::Stretch { file: &self.fetched, offset, size: new.size }
+            }
+            (Some(_), ..) => baseline.content_at(&difference.path),
+        }
+    }
+}
