@@ -1,0 +1,98 @@
+//! Writing a sandbox's changes into the user's folder, as the domain allows.
+
+use std::collections::BTreeSet;
+
+use sandbox_domain::working_copy::applying::{self, Reason, UsersFolder, Verdict};
+use sandbox_domain::working_copy::{Difference, Kind};
+use sandbox_domain::{Notice, Result};
+
+use crate::baseline::{Baseline, Entries, Stored};
+use crate::comparing::Comparison;
+use crate::source::{Source, failed};
+use crate::users_folder::OnDisk;
+
+pub struct Applied {
+    /// For each difference, whether it was written or, in a dry run, would be.
+    pub carried: Vec<bool>,
+    pub notices: Vec<Notice>,
+}
+
+/// After an `apply` that was cut off, what it did write joins the baseline.
+pub fn recover(source: &Source<'_>, baseline: &mut Baseline) -> Result<()> {
+    if baseline.unsettled.is_empty() {
+        return Ok(());
+    }
+    let (folder, mut written) = (OnDisk::new(source.folder), Entries::new());
+    for (path, stored) in &baseline.unsettled {
+        folder.tidy(path);
+        if folder.present(path)?.shows(stored.as_ref().map(|stored| &stored.version)) {
+            written.push((path.clone(), stored.clone()));
+        }
+    }
+    baseline.make_own()?;
+    baseline.settle(written)
+}
+
+pub fn apply(
+    source: &Source<'_>,
+    baseline: &mut Baseline,
+    comparison: &Comparison,
+    dry_run: bool,
+) -> Result<Applied> {
+    let (folder, differences) = (OnDisk::new(source.folder), &comparison.differences);
+    let verdicts = applying::judge(differences, &source.protected, &folder)?;
+    let judged = |verdict: Verdict| -> Vec<&Difference> {
+        let all = differences.iter().zip(&verdicts);
+        all.filter(|(_, its)| **its == verdict).map(|(difference, _)| difference).collect()
+    };
+    let paths = |verdict| {
+        judged(verdict).into_iter().map(|difference| &difference.path).collect::<Vec<_>>()
+    };
+    if verdicts.contains(&Verdict::Conflict) {
+        return Err(applying::conflict(source.folder, &paths(Verdict::Conflict)));
+    }
+    let applied = Applied {
+        carried: verdicts.iter().map(|verdict| *verdict == Verdict::Carry).collect(),
+        notices: Reason::ALL
+            .into_iter()
+            .filter_map(|why| why.notice(&paths(Verdict::LeaveOut(why))))
+            .collect(),
+    };
+    if dry_run || differences.is_empty() {
+        return Ok(applied);
+    }
+    let mut carried = judged(Verdict::Carry);
+    // Deletions make room for the rest.
+    carried.sort_by_key(|difference| difference.new.is_some());
+    baseline.make_own()?;
+    let entries =
+        comparison.store(baseline, carried.iter().copied().chain(judged(Verdict::AlreadyThere)))?;
+    baseline.intend(&entries)?;
+    for (difference, (_, stored)) in carried.iter().zip(&entries) {
+        carry(source, &folder, baseline, difference, stored.as_ref()).map_err(applying::cut_off)?;
+    }
+    baseline.settle(entries).map(|()| applied)
+}
+
+fn carry(
+    source: &Source<'_>,
+    folder: &OnDisk<'_>,
+    baseline: &Baseline,
+    difference: &Difference,
+    new: Option<&Stored>,
+) -> Result<()> {
+    let (path, place) = (&difference.path, source.path_of(&difference.path));
+    // The user may have saved it just now, and a disk that ignores letter case may take two new names for one.
+    match applying::compare(difference, &folder.present(path)?, &BTreeSet::new()) {
+        Verdict::Carry => {}
+        Verdict::AlreadyThere => return Ok(()),
+        _ => return Err(applying::taken_meanwhile(path)),
+    }
+    let Some(new) = new else { return folder.delete(path).map_err(|error| failed(&place, error)) };
+    if let (Kind::Link, Some(holder)) = (new.version.kind, place.parent()) {
+        source.ways.note_writable(holder)?;
+    }
+    folder
+        .write(path, new.version.kind, baseline.content(new))
+        .map_err(|error| failed(&place, error))
+}

@@ -1,0 +1,25 @@
+//! The host's half of working on a copy. Internal to `sandbox`: not a stable API.
+//!
+//! [`send`] reads the user's folder into a sandbox and a [`Baseline`]. [`compare`] finds what a
+//! sandbox has changed since, which [`write_patch`] shows and [`apply`] writes back. All of it blocks.
+
+mod applying;
+mod baseline;
+mod comparing;
+mod content;
+mod folder;
+mod git;
+mod ignoring;
+mod inside;
+mod patch;
+mod sending;
+mod source;
+mod users_folder;
+
+pub use applying::{Applied, apply, recover};
+pub use baseline::Baseline;
+pub use comparing::{Comparison, compare, compare_sandboxes};
+pub use inside::Inside;
+pub use patch::{count_lines, write_patch};
+pub use sending::send;
+pub use source::{Source, Ways};

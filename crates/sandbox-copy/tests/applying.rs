@@ -1,0 +1,313 @@
+//! Whatever a sandbox says that it has, `apply` writes only what it may, and all or nothing.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::fs;
+use std::io::{self, BufRead, Cursor, Read, Write};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use sandbox_copy::{Baseline, Inside, Source, Ways};
+use sandbox_domain::caller::Caller;
+use sandbox_domain::working_copy::Selection;
+use sandbox_domain::{ErrorKind, Result};
+use sandbox_protocol::changes::{Fetched, Listed, Wanted, read_line, write_line};
+use sandbox_protocol::talk::{Guest, Talk};
+use sandbox_protocol::{FileAction, Request, Text};
+
+#[derive(Debug, Clone, PartialEq)]
+enum Node {
+    File(Vec<u8>, bool),
+    Link(Vec<u8>),
+}
+
+/// By path. As a guest's word, it need not be a tree at all.
+#[derive(Debug, Clone, Default, PartialEq)]
+struct Tree(BTreeMap<Vec<u8>, Node>);
+
+struct Answering {
+    tree: Tree,
+    action: FileAction,
+    input: Vec<u8>,
+    output: Cursor<Vec<u8>>,
+}
+
+impl Guest for Tree {
+    fn begin(&self, request: Request) -> io::Result<Box<dyn Talk>> {
+        let Request::File { action, .. } = request else { panic!("{request:?}") };
+        let mut output = Vec::new();
+        for (path, node) in self.0.clone().into_iter().filter(|_| action == FileAction::Walk) {
+            let listed = match node {
+                Node::File(bytes, runs) => Listed::File {
+                    path: Text(path),
+                    mode: if runs { 0o6777 } else { 0o644 },
+                    size: bytes.len() as u64,
+                },
+                Node::Link(target) => Listed::Link { path: Text(path), target: Text(target) },
+            };
+            write_line(&mut output, &listed)?;
+        }
+        Ok(Box::new(Answering {
+            tree: self.clone(),
+            action,
+            input: Vec::new(),
+            output: Cursor::new(output),
+        }))
+    }
+}
+
+impl Talk for Answering {
+    fn end_input(&mut self) -> io::Result<()> {
+        let mut input = if self.action == FileAction::Fetch { &self.input[..] } else { &[] };
+        while let Some(Wanted { path, .. }) = read_line(&mut input)? {
+            let Node::File(bytes, _) = &self.tree.0[&path.0] else { panic!("a link was fetched") };
+            write_line(self.output.get_mut(), &Fetched::Content { size: bytes.len() as u64 })?;
+            self.output.get_mut().extend(bytes);
+        }
+        Ok(())
+    }
+}
+
+impl Write for Answering {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.input.write(bytes)
+    }
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Read for Answering {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.output.read(buffer)
+    }
+}
+
+impl BufRead for Answering {
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+        self.output.fill_buf()
+    }
+    fn consume(&mut self, length: usize) {
+        self.output.consume(length);
+    }
+}
+
+struct Plain;
+
+impl Ways for Plain {
+    fn resolve(&self, path: &Path) -> Result<PathBuf> {
+        Ok(path.into())
+    }
+    fn could_be_written(&self, _: &Path) -> Result<bool> {
+        Ok(false)
+    }
+    fn note_writable(&self, _: &Path) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// Leaves out what does not fit, and follows no link.
+fn plant(top: &Path, tree: &Tree) {
+    for (path, node) in &tree.0 {
+        let path = top.join(OsStr::from_bytes(path));
+        if path.ancestors().any(Path::is_symlink)
+            || fs::create_dir_all(path.parent().unwrap()).is_err()
+        {
+            continue;
+        }
+        let _ = match node {
+            Node::Link(target) => symlink(OsStr::from_bytes(target), path),
+            Node::File(bytes, runs) => fs::write(&path, bytes).and_then(|()| {
+                fs::set_permissions(
+                    &path,
+                    PermissionsExt::from_mode(if *runs { 0o755 } else { 0o644 }),
+                )
+            }),
+        };
+    }
+}
+
+fn read(top: &Path) -> Tree {
+    let (mut tree, mut waiting) = (Tree::default(), vec![top.to_owned()]);
+    while let Some(path) = waiting.pop() {
+        let (name, found) = (
+            path.strip_prefix(top).unwrap().as_os_str().as_bytes().to_vec(),
+            path.symlink_metadata().unwrap(),
+        );
+        assert_eq!(found.permissions().mode() & 0o6000, 0);
+        if found.is_dir() {
+            waiting.extend(path.read_dir().unwrap().map(|entry| entry.unwrap().path()));
+        } else if found.is_symlink() {
+            tree.0.insert(name, Node::Link(path.read_link().unwrap().into_os_string().into_vec()));
+        } else {
+            tree.0.insert(
+                name,
+                Node::File(fs::read(&path).unwrap(), found.permissions().mode() & 0o100 != 0),
+            );
+        }
+    }
+    tree
+}
+
+/// A folder that has been copied, in a world with other things in it.
+struct Copied {
+    world: tempfile::TempDir,
+    folder: PathBuf,
+    baseline: Baseline,
+}
+
+impl Copied {
+    fn new(original: &Tree) -> Self {
+        let world = tempfile::tempdir().unwrap();
+        let folder = world.path().canonicalize().unwrap().join("outside/folder");
+        fs::create_dir_all(&folder).unwrap();
+        fs::write(folder.with_file_name("a"), "outside").unwrap();
+        plant(&folder, original);
+        let mut copied = Self { world, folder, baseline: Baseline::temporary().unwrap() };
+        copied
+            .with(&Tree::default(), |source, baseline, inside| {
+                sandbox_copy::send(source, &[], baseline, inside)
+            })
+            .unwrap();
+        copied
+    }
+
+    fn with<T>(
+        &mut self,
+        tree: &Tree,
+        work: impl FnOnce(&Source<'_>, &mut Baseline, &Inside<'_>) -> T,
+    ) -> T {
+        let source = Source {
+            folder: &self.folder,
+            protected: Vec::new(),
+            caller: &Caller::default(),
+            ways: &Plain,
+        };
+        work(&source, &mut self.baseline, &Inside { guest: tree, folder: "/workspace" })
+    }
+
+    /// How many differences there were.
+    fn apply(&mut self, tree: &Tree) -> Result<usize> {
+        self.with(tree, |source, baseline, inside| {
+            let comparison =
+                sandbox_copy::compare(source, baseline, &Selection::default(), inside)?;
+            sandbox_copy::apply(source, baseline, &comparison, false)
+                .map(|_| comparison.differences.len())
+        })
+    }
+}
+
+fn path(names: &'static [&'static [u8]]) -> impl Strategy<Value = Vec<u8>> {
+    prop::collection::vec(prop::sample::select(names), 1..4).prop_map(|names| names.join(&b'/'))
+}
+
+fn tree(
+    names: &'static [&'static [u8]],
+    targets: &'static [&'static [u8]],
+) -> impl Strategy<Value = Tree> {
+    let file = (prop::collection::vec(0..3_u8, 0..3), any::<bool>())
+        .prop_map(|(bytes, runs)| Node::File(bytes, runs));
+    let node = prop_oneof![2 => file, 1 => path(targets).prop_map(Node::Link)];
+    prop::collection::btree_map(path(names), node, 0..7).prop_map(Tree)
+}
+
+const ODD: &[&[u8]] = &[b"a", b"A", b"b", b"a b", b"-\n", b"\xff", "é".as_bytes()];
+const HOSTILE: &[&[u8]] = &[
+    b"a",
+    b"a",
+    b"a",
+    b"A",
+    b"b",
+    b"b",
+    b"b",
+    b"c",
+    b".git",
+    b".GIT",
+    b".git. ",
+    b"GIT~1",
+    ".g\u{200c}it".as_bytes(),
+    b".sandbox-apply.part",
+];
+const ANYWHERE: &[&[u8]] = &[b"a", b"b", b"..", b"..", b".", b"/tmp", b".git"];
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 400, rng_seed: RngSeed::Fixed(14), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn an_untouched_folder_becomes_the_sandboxs_through_any_change_of_type_or_case(old in tree(ODD, &[b"x"]), new in tree(ODD, &[b"x"])) {
+        let (mut copied, sandbox) = (Copied::new(&old), Copied::new(&new));
+        let new = read(&sandbox.folder);
+        copied.apply(&new).unwrap();
+        prop_assert_eq!(read(&copied.folder), new.clone());
+        prop_assert_eq!(copied.apply(&new), Ok(0));
+    }
+
+    #[test]
+    fn the_users_own_edits_are_never_lost(old in tree(&[b"a", b"b"], &[b"x"]), edits in tree(&[b"a", b"b"], &[b"x"]), new in tree(&[b"a", b"b"], &[b"x"])) {
+        let mut copied = Copied::new(&old);
+        let old = read(&copied.folder);
+        plant(&copied.folder, &edits);
+        let edited = read(&copied.folder);
+        match copied.apply(&read(&Copied::new(&new).folder)) {
+            Err(error) => prop_assert_eq!((error.kind(), read(&copied.folder)), (ErrorKind::Conflict, edited)),
+            Ok(_) => {
+                let now = read(&copied.folder);
+                for (path, node) in edited.0.iter().filter(|(path, node)| old.0.get(*path) != Some(node)) {
+                    prop_assert_eq!(now.0.get(path), Some(node));
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn nothing_outside_or_in_git_is_written_or_linked_to(old in tree(&[b"a", b"b"], ANYWHERE), said in tree(HOSTILE, ANYWHERE)) {
+        let mut copied = Copied::new(&old);
+        let before = read(copied.world.path());
+        let _ = copied.apply(&said);
+        for (path, node) in read(copied.world.path()).0.iter().filter(|(path, node)| before.0.get(*path) != Some(node)) {
+            let inner = path.strip_prefix(b"outside/folder/");
+            prop_assert!(inner.is_some_and(|inner| inner.iter().all(|byte| b"aAbc/".contains(byte))), "{path:?}");
+            let leads_to = copied.folder.join(OsStr::from_bytes(inner.unwrap())).canonicalize();
+            prop_assert!(leads_to.is_err() || leads_to.unwrap().starts_with(&copied.folder), "{node:?}");
+        }
+        prop_assert!(copied.folder.with_file_name("a").exists());
+    }
+}
+
+#[test]
+fn a_path_that_is_no_path_within_the_folder_is_refused() {
+    for path in ["../a", "/etc/x", "a/../../a", "", "a//b", "a\0", "."] {
+        let said = Tree([(path.into(), Node::File(Vec::new(), false))].into());
+        assert_eq!(
+            Copied::new(&Tree::default()).apply(&said).unwrap_err().kind(),
+            ErrorKind::LimitExceeded
+        );
+    }
+}
+
+#[test]
+fn a_baseline_of_format_1_is_read_and_one_that_was_cut_off_is_settled_by_the_folder() {
+    let file = |text: &str| Node::File(text.into(), false);
+    let mut copied =
+        Copied::new(&Tree([(b"a".into(), file("2\n")), (b"b".into(), file("1\n"))].into()));
+    copied.baseline =
+        Baseline::borrow(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/v1")).unwrap();
+    let sandbox = Tree([(b"a".into(), file("1\n")), (b"b".into(), file("2\n"))].into());
+    let patch = copied.with(&sandbox, |source, baseline, inside| {
+        sandbox_copy::recover(source, baseline).unwrap();
+        let (comparison, mut patch) = (
+            sandbox_copy::compare(source, baseline, &Selection::default(), inside).unwrap(),
+            Vec::new(),
+        );
+        sandbox_copy::write_patch(&comparison, baseline, &mut patch).unwrap();
+        String::from_utf8(patch).unwrap()
+    });
+    assert!(
+        patch.contains("+++ b/a\n@@ -1 +1 @@\n-2\n+1\n")
+            && patch.ends_with("+++ b/b\n@@ -1 +1 @@\n-1\n+2\n"),
+        "{patch}"
+    );
+}
