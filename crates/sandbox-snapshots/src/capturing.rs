@@ -1,0 +1,146 @@
+//! Storing a sandbox's folders. Only what has been touched since an earlier snapshot is read.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Write};
+use std::path::PathBuf;
+
+use sandbox_domain::Result;
+use sandbox_protocol::snapshots::{self, Ask, Entry, Node, Question, Told};
+use sandbox_protocol::talk::Guest;
+
+use crate::listing::{BATCH, Record, Records, Trees, next_answer, nonsense};
+use crate::store::{OBJECTS, Store, UNSWEPT};
+
+/// With more new files, one call for the whole disk is quicker than one for each.
+const MOST_SYNCED_SINGLY: usize = 64;
+
+/// Written, but perhaps not on the disk yet.
+pub struct Captured {
+    pub size: u64,
+    /// The first few files that were written.
+    written: Vec<PathBuf>,
+}
+
+impl Store {
+    /// Writes the list `id`. `base` is the id of a snapshot of the same trees.
+    pub fn capture(
+        &self,
+        id: &str,
+        trees: &[String],
+        base: Option<&str>,
+        guest: &dyn Guest,
+    ) -> Result<Captured> {
+        self.write_list(id, &Trees { guest, names: trees }, base)
+            .map_err(|error| self.failed(error))
+    }
+
+    /// Must come before the snapshot is published, so that a power cut cannot damage it.
+    pub fn make_lasting(&self, captured: &Captured) -> Result<()> {
+        let sync = || {
+            if captured.written.len() > MOST_SYNCED_SINGLY {
+                return sync_disk(&self.open);
+            }
+            captured.written.iter().try_for_each(|path| File::open(path)?.sync_data())
+        };
+        sync().map_err(|error| self.failed(error))
+    }
+
+    fn write_list(&self, id: &str, trees: &Trees<'_>, base: Option<&str>) -> io::Result<Captured> {
+        let was_swept = File::create_new(self.folder.join(UNSWEPT)).is_ok();
+        fs::create_dir_all(self.folder.join(OBJECTS))?;
+        let mut scan = trees.scan()?;
+        // Without it, all is read anew.
+        let mut earlier =
+            base.and_then(|base| Records::open(&self.list_of(base)).ok()).unwrap_or_default();
+        let mut list = BufWriter::with_capacity(64 << 10, File::create(self.list_of(id))?);
+        let (mut captured, mut batch) =
+            (Captured { size: 0, written: vec![self.list_of(id)] }, Vec::new());
+        while let Some(entry) = scan.take()? {
+            if matches!(entry.node, Node::Other | Node::Mount) {
+                continue;
+            }
+            let known = earlier.find(&entry.place).unwrap_or_default();
+            batch.push((entry, known));
+            if batch.len() == BATCH {
+                self.write_batch(trees, std::mem::take(&mut batch), &mut list, &mut captured)?;
+            }
+        }
+        self.write_batch(trees, batch, &mut list, &mut captured)?;
+        snapshots::write(&mut list, &None::<Record>)?;
+        list.flush()?;
+        if was_swept {
+            fs::remove_file(self.folder.join(UNSWEPT))?;
+        }
+        Ok(captured)
+    }
+
+    fn write_batch(
+        &self,
+        trees: &Trees<'_>,
+        batch: Vec<(Entry, Option<Record>)>,
+        list: &mut impl Write,
+        captured: &mut Captured,
+    ) -> io::Result<()> {
+        let mut answers =
+            trees.ask(batch.iter().filter_map(|(entry, known)| question(entry, known.as_ref())))?;
+        for (entry, known) in batch {
+            let record = match known {
+                Some(known) if entry.is_untouched_since(&known.entry) => known,
+                _ => {
+                    let (answer, talk) = next_answer(&mut answers)?;
+                    let content = match (
+                        answer.content,
+                        &entry.node,
+                        known.and_then(|known| known.content),
+                    ) {
+                        (Told::Gone, Node::Folder, _) => {
+                            return Err(nonsense("a folder that vanished"));
+                        }
+                        (Told::Gone, ..) => continue,
+                        (Told::Follows(length), Node::File { .. }, _) => {
+                            let (digest, is_new) = self.keep(talk, length)?;
+                            if is_new && captured.written.len() <= MOST_SYNCED_SINGLY {
+                                captured.written.push(self.object(&digest));
+                            }
+                            Some((digest, length))
+                        }
+                        (Told::Digest(told), Node::File { .. }, Some(old)) if told == old.0 => {
+                            Some(old)
+                        }
+                        (Told::Nothing, Node::Folder | Node::Link(_) | Node::Pipe, _) => None,
+                        _ => return Err(nonsense("an answer that does not fit")),
+                    };
+                    Record { entry, attributes: answer.attributes, content }
+                }
+            };
+            captured.size += record.content.map_or(0, |(_, length)| length);
+            snapshots::write(list, &Some(record))?;
+        }
+        Ok(())
+    }
+}
+
+fn question(entry: &Entry, known: Option<&Record>) -> Option<Question> {
+    let content = match (&entry.node, known) {
+        (_, Some(known)) if entry.is_untouched_since(&known.entry) => return None,
+        (Node::File { size, .. }, _) => {
+            let has_same_size = |known: &&Record| matches!(known.entry.node, Node::File { size: old, .. } if old == *size);
+            Ask::Content {
+                unless: known.filter(has_same_size).and_then(|known| Some(known.content?.0)),
+            }
+        }
+        _ => Ask::Nothing,
+    };
+    Some(Question { place: entry.place.clone(), content })
+}
+
+#[cfg(target_os = "linux")]
+fn sync_disk(on_it: &File) -> io::Result<()> {
+    Ok(rustix::fs::syncfs(on_it)?)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn sync_disk(_: &File) -> io::Result<()> {
+    rustix::fs::sync();
+    Ok(())
+}

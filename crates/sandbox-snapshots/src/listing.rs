@@ -1,0 +1,172 @@
+//! Lists of paths in order: a snapshot's, and the one that a guest gives.
+
+use std::fs::File;
+use std::io::{self, BufReader};
+use std::path::Path;
+
+use sandbox_domain::{Error, ErrorKind};
+use sandbox_protocol::Request;
+use sandbox_protocol::snapshots::{
+    self, Action, Answer, Attributes, Digest, Entry, LONGEST_PATH, Node, Place, Question,
+};
+use sandbox_protocol::talk::{Guest, Talk};
+use serde::{Deserialize, Serialize};
+
+/// So many paths are dealt with at a time, which bounds the memory.
+pub const BATCH: usize = 4096;
+const MOST_PATHS: u64 = 20_000_000;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    pub entry: Entry,
+    pub attributes: Attributes,
+    /// A file's object, and its length.
+    pub content: Option<(Digest, u64)>,
+}
+
+/// A snapshot's records. `None` ends the file, so that one that is cut short is not taken for whole.
+#[derive(Default)]
+pub struct Records {
+    file: Option<BufReader<File>>,
+    next: Option<Record>,
+}
+
+impl Records {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        let mut records =
+            Self { file: Some(BufReader::with_capacity(64 << 10, File::open(path)?)), next: None };
+        records.take().map(|_| records)
+    }
+
+    pub fn peek(&self) -> Option<&Record> {
+        self.next.as_ref()
+    }
+
+    pub fn take(&mut self) -> io::Result<Option<Record>> {
+        let mut next = None;
+        if let Some(file) = &mut self.file {
+            next = snapshots::read(file)?
+                .ok_or_else(|| io::Error::other("a snapshot's list is cut short"))?;
+        }
+        if next.is_none() {
+            self.file = None;
+        }
+        Ok(std::mem::replace(&mut self.next, next))
+    }
+
+    /// The record for `place`, if there is one. Earlier ones are passed by.
+    pub fn find(&mut self, place: &Place) -> io::Result<Option<Record>> {
+        while let Some(next) = self.peek() {
+            match next.entry.place.cmp(place) {
+                std::cmp::Ordering::Less => drop(self.take()?),
+                std::cmp::Ordering::Equal => return self.take(),
+                std::cmp::Ordering::Greater => break,
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// Some folders of a sandbox's.
+pub struct Trees<'a> {
+    pub guest: &'a dyn Guest,
+    pub names: &'a [String],
+}
+
+impl Trees<'_> {
+    pub fn begin(&self, action: Action) -> io::Result<Box<dyn Talk>> {
+        let trees = [snapshots::SHELL_STATE.to_owned()]
+            .into_iter()
+            .chain(self.names.iter().cloned())
+            .collect();
+        self.guest.begin(Request::Trees { trees, action })
+    }
+
+    pub fn scan(&self) -> io::Result<Scan> {
+        Ok(Scan {
+            talk: self.begin(Action::Scan)?,
+            trees: self.names.len() + 1,
+            folders: Vec::new(),
+            last: None,
+            count: 0,
+        })
+    }
+
+    /// The answers are read with [`next_answer`]. `None` if there is no question.
+    pub fn ask(
+        &self,
+        questions: impl Iterator<Item = Question>,
+    ) -> io::Result<Option<Box<dyn Talk>>> {
+        let mut questions = questions.peekable();
+        if questions.peek().is_none() {
+            return Ok(None);
+        }
+        let mut talk = self.begin(Action::Read)?;
+        questions.try_for_each(|question| snapshots::write(&mut talk, &question))?;
+        talk.end_input().map(|()| Some(talk))
+    }
+}
+
+pub fn next_answer(talk: &mut Option<Box<dyn Talk>>) -> io::Result<(Answer, &mut Box<dyn Talk>)> {
+    let talk = talk.as_mut().ok_or_else(|| nonsense("no answer"))?;
+    Ok((snapshots::read(talk)?.ok_or_else(|| nonsense("too few answers"))?, talk))
+}
+
+/// What a guest says that there is. It is checked to be a tree, so that no path leads through a link.
+pub struct Scan {
+    talk: Box<dyn Talk>,
+    trees: usize,
+    /// The length of the path of each folder that holds the last entry, or is it.
+    folders: Vec<usize>,
+    last: Option<Place>,
+    count: u64,
+}
+
+impl Scan {
+    pub fn take(&mut self) -> io::Result<Option<Entry>> {
+        let tops = self.last.as_ref().map_or(0, |last| usize::from(last.tree) + 1);
+        let Some(entry) = snapshots::read::<Entry>(&mut self.talk)? else {
+            return if tops == self.trees { Ok(None) } else { Err(nonsense("too few folders")) };
+        };
+        self.count += 1;
+        let is_sound = if entry.place.path.is_empty() {
+            self.folders.clear();
+            usize::from(entry.place.tree) == tops && tops < self.trees && entry.node == Node::Folder
+        } else {
+            self.is_next_in_its_folder(&entry.place)
+        };
+        let is_too_long = matches!(&entry.node, Node::Link(target) if target.len() > LONGEST_PATH);
+        if !is_sound || is_too_long || self.count > MOST_PATHS {
+            return Err(nonsense("a path that is out of place, too long, or one too many"));
+        }
+        if entry.node == Node::Folder {
+            self.folders.push(entry.place.path.len());
+        }
+        self.last = Some(entry.place.clone());
+        Ok(Some(entry))
+    }
+
+    fn is_next_in_its_folder(&mut self, place: &Place) -> bool {
+        let Some(last) = &self.last else { return false };
+        let end = place.path.iter().rposition(|byte| *byte == b'/');
+        let (folder, name) = end
+            .map_or((&[][..], &place.path[..]), |end| (&place.path[..end], &place.path[end + 1..]));
+        self.folders.retain(|length| *length <= folder.len());
+        last.tree == place.tree
+            && last < place
+            && end != Some(0)
+            && self.folders.last() == Some(&folder.len())
+            && last.path.starts_with(folder)
+            && !matches!(name, b"" | b"." | b"..")
+            && !name.contains(&0)
+            && place.path.len() <= LONGEST_PATH
+    }
+}
+
+pub fn nonsense(what: &str) -> io::Error {
+    io::Error::other(Error::new(
+        ErrorKind::EngineUnavailable,
+        format!("the guest's account of its files has {what}"),
+        "try again; if it persists, {stop} restarts the sandbox",
+    ))
+}

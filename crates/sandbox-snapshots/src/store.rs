@@ -1,0 +1,100 @@
+//! The folder, its lock and its catalogue.
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use sandbox_domain::snapshots::catalogue::Catalogue;
+use sandbox_domain::{Error, ErrorKind, Result};
+use sandbox_protocol::disk;
+
+pub const CATALOGUE: &str = "catalogue.json";
+pub(crate) const OBJECTS: &str = "objects";
+pub(crate) const UNSWEPT: &str = "unswept";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Access {
+    /// Any number may start from snapshots at once.
+    Read,
+    Change,
+}
+
+/// It is locked for as long as this lives.
+pub struct Store {
+    pub(crate) folder: PathBuf,
+    pub(crate) open: File,
+}
+
+impl Store {
+    /// `None` while someone else is in the way. A store that is to be changed is made if need be.
+    pub fn try_lock(folder: &Path, access: Access) -> Result<Option<Self>> {
+        let lock = || {
+            if access == Access::Change {
+                DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+            }
+            let open = File::open(folder)?;
+            match if access == Access::Change { open.try_lock() } else { open.try_lock_shared() } {
+                Err(TryLockError::WouldBlock) => return Ok(None),
+                locked => locked?,
+            }
+            let store = Self { folder: folder.into(), open };
+            // The last holder may have emptied and deleted it after we opened it.
+            let inode = store.open.metadata()?.ino();
+            Ok(fs::metadata(folder).is_ok_and(|named| named.ino() == inode).then_some(store))
+        };
+        lock().map_err(|error| failed(folder, error))
+    }
+
+    pub fn catalogue(&self) -> Result<Catalogue> {
+        read_catalogue(&self.folder)
+    }
+
+    pub fn publish(&self, catalogue: &Catalogue) -> Result<()> {
+        let path = self.folder.join(CATALOGUE);
+        disk::replace(&path, &catalogue.encode(), true).map_err(|error| failed(&path, error))
+    }
+
+    pub(crate) fn list_of(&self, id: &str) -> PathBuf {
+        self.folder.join(format!("{id}.list"))
+    }
+
+    pub(crate) fn failed(&self, error: io::Error) -> Error {
+        failed(&self.folder, error)
+    }
+}
+
+impl Drop for Store {
+    fn drop(&mut self) {
+        // A sandbox that another thread is starting may have a copy of the descriptor.
+        let _ = self.open.unlock();
+    }
+}
+
+/// It needs no lock, since it is replaced in one step.
+pub fn read_catalogue(folder: &Path) -> Result<Catalogue> {
+    let path = folder.join(CATALOGUE);
+    match fs::read(&path) {
+        Ok(bytes) => Catalogue::decode(&bytes)?.ok_or_else(|| damaged(&path)),
+        Err(error)
+            if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) =>
+        {
+            Ok(Catalogue::default())
+        }
+        Err(error) => Err(failed(&path, error)),
+    }
+}
+
+pub(crate) fn failed(path: &Path, error: io::Error) -> Error {
+    Error::carried_by(error, |error| {
+        let is_denied = error.kind() == io::ErrorKind::PermissionDenied;
+        let kind = if is_denied { ErrorKind::PermissionDenied } else { ErrorKind::Io };
+        let message = format!("cannot use the snapshots in {}: {error}", path.display());
+        Error::new(kind, message, "check `state_dir`, and try again").caused_by(error)
+    })
+}
+
+pub(crate) fn damaged(path: &Path) -> Error {
+    let message = format!("a snapshot's file, {}, is damaged", path.display());
+    Error::new(ErrorKind::Io, message, "put it back from a backup, or use another snapshot")
+}

@@ -1,0 +1,81 @@
+//! Deleting what the catalogue no longer names.
+
+use std::collections::HashSet;
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use sandbox_domain::Result;
+use sandbox_domain::snapshots::catalogue::Catalogue;
+use sandbox_protocol::changes::hex;
+use sandbox_protocol::disk::{self, Locked};
+use sandbox_protocol::snapshots::Digest;
+
+use crate::listing::Records;
+use crate::store::{OBJECTS, Store, UNSWEPT};
+
+impl Store {
+    /// A store that holds nothing goes altogether. If it is cut off, the next sweep does the rest.
+    pub fn sweep(&self) -> Result<()> {
+        let catalogue = self.catalogue()?;
+        if catalogue.snapshots.is_empty() && catalogue.unfinished.is_none() {
+            disk::remove_all(&self.folder, Locked::Unlock).map_err(|error| self.failed(error))?;
+            let _ = self.folder.parent().map(fs::remove_dir);
+            return Ok(());
+        }
+        self.delete_unnamed(&catalogue).map_err(|error| self.failed(error))
+    }
+
+    fn delete_unnamed(&self, catalogue: &Catalogue) -> io::Result<()> {
+        let mut dead: Vec<PathBuf> = fs::read_dir(&self.folder)?
+            .map(|entry| Ok(entry?.path()))
+            .collect::<io::Result<_>>()?;
+        dead.retain(|path| {
+            path.extension().is_some_and(|ending| ending == "list" || ending == "copy")
+                && catalogue.held().all(|saved| path.file_stem() != Some(saved.id.as_ref()))
+        });
+        let (mut unused, mut is_known) = (HashSet::new(), !self.folder.join(UNSWEPT).exists());
+        for list in dead.iter().filter(|path| path.is_file()) {
+            is_known &= each_digest(list, |digest| _ = unused.insert(digest)).is_ok();
+        }
+        if is_known {
+            // The newest is likeliest to have the same files.
+            for saved in catalogue.held().rev() {
+                if !unused.is_empty() {
+                    each_digest(&self.list_of(&saved.id), |digest| _ = unused.remove(&digest))?;
+                }
+            }
+            unused
+                .iter()
+                .try_for_each(|digest| disk::remove_all(&self.object(digest), Locked::Unlock))?;
+        } else {
+            self.delete_all_unused(catalogue)?;
+            dead.push(self.folder.join(UNSWEPT));
+        }
+        dead.iter().try_for_each(|path| disk::remove_all(path, Locked::Unlock))
+    }
+
+    fn delete_all_unused(&self, catalogue: &Catalogue) -> io::Result<()> {
+        let mut used = HashSet::new();
+        for saved in catalogue.held() {
+            each_digest(&self.list_of(&saved.id), |digest| _ = used.insert(hex(&digest)))?;
+        }
+        for object in fs::read_dir(self.folder.join(OBJECTS)).into_iter().flatten() {
+            let object = object?;
+            if !used.contains(&*object.file_name().to_string_lossy()) {
+                fs::remove_file(object.path())?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn each_digest(list: &Path, mut each: impl FnMut(Digest)) -> io::Result<()> {
+    let mut records = Records::open(list)?;
+    while let Some(record) = records.take()? {
+        if let Some((digest, _)) = record.content {
+            each(digest);
+        }
+    }
+    Ok(())
+}
