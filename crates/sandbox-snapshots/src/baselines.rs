@@ -1,0 +1,59 @@
+//! Keeping a workspace's baseline with its snapshot.
+//!
+//! A baseline's files only grow, so a hard link to one also has all that is applied later. If the
+//! folder is copied anew, they are replaced, and the snapshot keeps those that fit its workspace.
+
+use std::fs::{self, DirBuilder};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use sandbox_domain::Result;
+use sandbox_domain::working_copy::making::MARKER;
+
+use crate::store::Store;
+
+/// In this order, a copy has an object for each line of its journal, and a marker only if it is whole.
+const FILES: [&str; 3] = ["journal", "objects", MARKER];
+
+impl Store {
+    pub fn baseline_of(&self, id: &str) -> PathBuf {
+        self.folder.join(format!("{id}.copy"))
+    }
+
+    /// `from` is the task's own store of its copy.
+    pub fn keep_baseline(&self, id: &str, from: &Path) -> Result<()> {
+        self.transfer(from, &self.baseline_of(id), |from, to| fs::hard_link(from, to))
+    }
+
+    /// Only the task that the snapshot belongs to shares the files with it.
+    pub fn give_baseline(&self, id: &str, to: &Path) -> Result<()> {
+        let is_own = to.parent() == self.folder.parent();
+        self.transfer(&self.baseline_of(id), to, |from, to| {
+            if is_own { fs::hard_link(from, to) } else { fs::copy(from, to).map(drop) }
+        })
+    }
+
+    fn transfer(
+        &self,
+        from: &Path,
+        to: &Path,
+        make: impl Fn(&Path, &Path) -> io::Result<()>,
+    ) -> Result<()> {
+        let transfer = |name: &str| {
+            let (from, to) = (from.join(name), to.join(name));
+            let inode = fs::metadata(&from)?.ino();
+            if fs::metadata(&to).is_ok_and(|there| there.ino() == inode) {
+                return Ok(());
+            }
+            let _ = fs::remove_file(&to);
+            make(&from, &to)
+        };
+        if !from.join(MARKER).exists() {
+            return Ok(());
+        }
+        let made = DirBuilder::new().recursive(true).mode(0o700).create(to);
+        made.and_then(|()| FILES.into_iter().try_for_each(transfer))
+            .map_err(|error| self.failed(error))
+    }
+}

@@ -1,0 +1,24 @@
+//! A task's snapshots on the host's disk. Internal to `sandbox`: not a stable API.
+//!
+//! The host never opens a sandbox's file. The guest describes and sends them, and the host keeps them
+//! under names of its own. All of it blocks.
+//!
+//! ```text
+//! catalogue.json   the snapshots there are, and the version of the format; all else is garbage unless it is named there
+//! ID.list          a record of each path of one snapshot, in order
+//! ID.copy/         hard links to the baseline that its workspace had
+//! objects/DIGEST   a file's content
+//! unswept          there while objects may be in no list
+//! ```
+
+mod baselines;
+mod capturing;
+mod listing;
+mod objects;
+mod restoring;
+mod store;
+mod sweeping;
+
+pub use capturing::Captured;
+pub use restoring::Staged;
+pub use store::{Access, CATALOGUE, Store, read_catalogue};

@@ -1,0 +1,150 @@
+//! The stored format, and a guest that lies.
+
+use std::io::{self, BufRead, Cursor, Read, Write};
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use sandbox_protocol::Request;
+use sandbox_protocol::snapshots::{self, Action, Answer, Entry, Node, Place, Step, Told};
+use sandbox_protocol::talk::{Guest, Talk};
+use sandbox_snapshots::{Access, Store};
+
+/// It lists these, has nothing more to say of any, and keeps the steps that it is sent.
+#[derive(Default)]
+struct Listing(Vec<(u16, &'static str, Node)>, Arc<Mutex<Vec<u8>>>);
+
+struct Canned(Cursor<Vec<u8>>, Arc<Mutex<Vec<u8>>>);
+
+impl Guest for Listing {
+    fn begin(&self, request: Request) -> io::Result<Box<dyn Talk>> {
+        let Request::Trees { action, .. } = request else { panic!("{request:?}") };
+        let mut output = Vec::new();
+        for (tree, path, node) in self.0.iter().cloned() {
+            let place = Place { tree, path: path.into() };
+            let entry = Entry {
+                place,
+                node,
+                mode: 0,
+                owner: (0, 0),
+                modified: (0, 0),
+                inode: 0,
+                changed: None,
+            };
+            match action {
+                Action::Scan => snapshots::write(&mut output, &entry)?,
+                _ => snapshots::write(
+                    &mut output,
+                    &Answer { attributes: Vec::new(), content: Told::Nothing },
+                )?,
+            }
+        }
+        Ok(Box::new(Canned(Cursor::new(output), self.1.clone())))
+    }
+}
+
+impl Talk for Canned {
+    fn end_input(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Write for Canned {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.1.lock().unwrap().write(bytes)
+    }
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Read for Canned {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer)
+    }
+}
+
+impl BufRead for Canned {
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+        self.0.fill_buf()
+    }
+    fn consume(&mut self, length: usize) {
+        self.0.consume(length);
+    }
+}
+
+#[test]
+fn a_listing_that_is_no_tree_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = Store::try_lock(folder.path(), Access::Change).unwrap().unwrap();
+    let capture = |paths: &[(&'static str, Node)]| {
+        let all = [("", Node::Folder)].into_iter().chain(paths.iter().cloned());
+        store.capture(
+            "1",
+            &[],
+            None,
+            &Listing(all.map(|(path, node)| (0, path, node)).collect(), Arc::default()),
+        )
+    };
+    let (link, folder) =
+        (|path| (path, Node::Link(b"/mounted".into())), |path| (path, Node::Folder));
+    assert!(
+        capture(&[folder("a"), folder("a/b"), link("a/b/c"), link("a/c"), link("a-b")]).is_ok()
+    );
+    for lie in [
+        &[link("a"), link("a/x")][..],
+        &[folder("a"), link("b"), link("b/x")],
+        &[link("a"), folder("a")],
+        &[folder("b"), folder("a")],
+        &[link("a/x")],
+        &[link("/x")],
+        &[folder("..")],
+        &[folder("a"), link("a/")],
+        &[folder("")],
+    ] {
+        assert!(capture(lie).err().unwrap().message().contains("out of place"), "{lie:?}");
+    }
+}
+
+#[test]
+fn a_snapshot_of_format_1_is_put_back_whole() {
+    let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/v1");
+    let store = Store::try_lock(&sample, Access::Read).unwrap().unwrap();
+    let saved = store.catalogue().unwrap().named(&"ready".parse().unwrap()).unwrap().clone();
+    let empty = Listing((0..3).map(|tree| (tree, "", Node::Folder)).collect(), Arc::default());
+    store.stage(&saved.id, &saved.trees, &[], &empty).unwrap();
+
+    let (sent, mut told) = (empty.1.lock().unwrap(), Vec::new());
+    let mut sent = &sent[..];
+    while let Some(step) = snapshots::read(&mut sent).unwrap() {
+        match step {
+            Step::Put(entry, attributes, length) => {
+                let content = sent.split_off(..length as usize).unwrap();
+                let (path, end) = (
+                    entry.place.path.escape_ascii(),
+                    content[content.len().saturating_sub(3)..].escape_ascii(),
+                );
+                told.push(format!(
+                    "{path} {:?} {:o} {:?} {} {end}",
+                    entry.node,
+                    entry.mode,
+                    entry.modified,
+                    attributes.len()
+                ));
+            }
+            Step::Link(place, to) => {
+                told.push(format!("{} = {}", place.path.escape_ascii(), to.escape_ascii()))
+            }
+            _ => {}
+        }
+    }
+    assert_eq!(saved.trees, ["/root", "/workspace"]);
+    assert_eq!(
+        told,
+        [
+            "d Folder 755 (1000000000, 5) 0 ",
+            "d/f File { size: 3, links: 2 } 640 (1000000000, 5) 1 hi\\n",
+            "hard = d/f",
+            "\\xff Link([100]) 777 (1000000000, 5) 0 ",
+        ]
+    );
+}
