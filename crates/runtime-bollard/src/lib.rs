@@ -4,6 +4,7 @@ mod archives;
 mod body;
 mod logins;
 mod pull;
+mod roots;
 mod volumes;
 
 use std::collections::HashMap;
@@ -27,7 +28,7 @@ use sandbox_domain::identity::Labels;
 use sandbox_domain::instance::{Created, Diagnosis, HostMount, Instance, Started, State};
 use sandbox_domain::plan::Plan;
 use sandbox_domain::ports::{
-    Copying, Engine, GuestFiles, Images, Launch, OnProgress, Stream, Volumes,
+    Copying, Engine, GuestFiles, Images, Launch, OnProgress, Roots, Stream, Volumes,
 };
 use sandbox_domain::settings::Runtime;
 use sandbox_domain::{Error, ErrorKind, Result};
@@ -346,6 +347,10 @@ impl Engine for Api {
     }
 
     fn images(&self) -> Option<&dyn Images> {
+        Some(self)
+    }
+
+    fn roots(&self) -> Option<&dyn Roots> {
         Some(self)
     }
 

@@ -6,6 +6,7 @@ mod arguments;
 mod monitor;
 mod program;
 mod raw_flags;
+mod roots;
 mod volumes;
 
 use std::path::Path;
@@ -21,7 +22,7 @@ use sandbox_domain::identity::Labels;
 use sandbox_domain::instance::{Created, Diagnosis, HostMount, Instance, Started, State};
 use sandbox_domain::plan::Plan;
 use sandbox_domain::ports::{
-    Copying, Engine, GuestFiles, Images, Launch, OnProgress, Stream, Volumes,
+    Copying, Engine, GuestFiles, Images, Launch, OnProgress, Roots, Stream, Volumes,
 };
 use sandbox_domain::settings::Runtime;
 use sandbox_domain::sharing::Sharing;
@@ -311,6 +312,10 @@ impl Engine for Cli {
     #[cfg(target_os = "linux")]
     fn processes(&self) -> Option<&dyn sandbox_domain::ports::Processes> {
         (self.client == Dialect::Podman).then_some(self)
+    }
+
+    fn roots(&self) -> Option<&dyn Roots> {
+        Some(self)
     }
 
     fn volumes(&self) -> Option<&dyn Volumes> {

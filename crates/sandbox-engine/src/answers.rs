@@ -111,11 +111,22 @@ fn words(json: &Value) -> Vec<String> {
     listed.chain(json.as_str()).filter(|word| !word.is_empty()).map(String::from).collect()
 }
 
+/// The id of an inspected container's image.
+pub fn image_of(json: &Value) -> Result<String> {
+    json["Image"].as_str().map(String::from).ok_or_else(|| unreadable("inspect"))
+}
+
+/// Every name in a listing of images.
+pub fn image_names(json: &Value) -> Vec<String> {
+    json.as_array().into_iter().flatten().flat_map(|image| words(&image["RepoTags"])).collect()
+}
+
 pub fn image(json: &Value) -> Result<ImageFacts> {
     let id = json["Id"].as_str().ok_or_else(|| unreadable("image inspect"))?;
     let config = &json["Config"];
     Ok(ImageFacts {
         id: id.into(),
+        size: json["Size"].as_u64().unwrap_or(0),
         cpu: json["Architecture"].as_str().and_then(Cpu::named),
         workdir: Some(
             config["WorkingDir"]

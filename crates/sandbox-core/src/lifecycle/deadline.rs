@@ -12,7 +12,8 @@ use sandbox_domain::instance::{Created, Diagnosis, HostMount, Instance, Started,
 use sandbox_domain::mounts::Source;
 use sandbox_domain::plan::Plan;
 use sandbox_domain::ports::{
-    Copying, Engine, GuestFiles, Images, Launch, OnProgress, Processes, Records, Stream, Volumes,
+    Copying, Engine, GuestFiles, Images, Launch, OnProgress, Processes, Records, Roots, Stream,
+    Volumes,
 };
 use sandbox_domain::{Error, ErrorKind, Result};
 
@@ -22,6 +23,9 @@ const READ: u64 = 20;
 const CHANGE: u64 = 60;
 /// A last resort for `start`, which has deadlines of its own but may include a cluster's pull.
 const START: u64 = 30 * 60;
+
+/// An engine says nothing while it saves a root, however large.
+const COMMIT: u64 = 60 * 60;
 
 pub struct Bounded(pub Arc<dyn Engine>);
 
@@ -117,6 +121,10 @@ impl Engine for Bounded {
         self.0.images().and(Some(self))
     }
 
+    fn roots(&self) -> Option<&dyn Roots> {
+        self.0.roots().and(Some(self))
+    }
+
     fn volumes(&self) -> Option<&dyn Volumes> {
         self.0.volumes().and(Some(self))
     }
@@ -152,6 +160,29 @@ impl Images for Bounded {
 
     async fn copy(&self, copying: &Copying<'_>, progress: OnProgress) -> Result<()> {
         part(self.0.images())?.copy(copying, progress).await
+    }
+}
+
+#[async_trait]
+impl Roots for Bounded {
+    async fn image_of(&self, id: &str) -> Result<String> {
+        within(READ, "inspect", part(self.0.roots())?.image_of(id)).await
+    }
+
+    async fn shows(&self, id: &str, path: &str) -> Result<bool> {
+        within(CHANGE, "cp", part(self.0.roots())?.shows(id, path)).await
+    }
+
+    async fn save(&self, id: &str, image: &str) -> Result<()> {
+        within(COMMIT, "commit", part(self.0.roots())?.save(id, image)).await
+    }
+
+    async fn saved(&self, labels: &Labels) -> Result<Vec<String>> {
+        within(READ, "list images", part(self.0.roots())?.saved(labels)).await
+    }
+
+    async fn discard(&self, image: &str) -> Result<bool> {
+        within(2 * CHANGE, "remove image", part(self.0.roots())?.discard(image)).await
     }
 }
 
