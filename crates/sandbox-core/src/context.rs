@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use sandbox_domain::caller::Caller;
 use sandbox_domain::capabilities::Traits;
 use sandbox_domain::drift::Wish;
 use sandbox_domain::environment::Variables;
 use sandbox_domain::host_paths::Trace;
-use sandbox_domain::identity::Identity;
+use sandbox_domain::identity::{Identity, Name};
 use sandbox_domain::layout::Guarded;
 use sandbox_domain::ports::{Engine, Engines, Host, OnProgress, Stream};
 use sandbox_domain::record::Record;
@@ -22,6 +23,8 @@ use serde::{Deserialize, Serialize};
 pub struct Call {
     pub private: bool,
     pub recreate: bool,
+    /// The snapshot of the task that a private sandbox starts from.
+    pub from: Option<Name>,
     pub pull: Pull,
     /// With none, each sandbox has its own.
     pub cwd: Option<String>,
@@ -29,8 +32,7 @@ pub struct Call {
     pub env: Variables,
     /// Asked anew for each command, so that a rotated secret is fresh at once.
     pub forwarded: Arc<dyn Fn() -> Result<Variables> + Send + Sync>,
-    /// The caller's current folder.
-    pub here: Option<PathBuf>,
+    pub caller: Arc<Caller>,
     /// Where to remember what is in images.
     pub cache_dir: Option<PathBuf>,
     pub guarded: Guarded,
@@ -49,13 +51,14 @@ impl Default for Call {
         Self {
             private: false,
             recreate: false,
+            from: None,
             pull: Pull::Never,
             cwd: None,
             cache_dir: None,
             timeout: None,
             env: Variables::new(),
             forwarded: Arc::new(|| Ok(Variables::new())),
-            here: None,
+            caller: Arc::default(),
             guarded: Guarded::default(),
             followed: Vec::new(),
             progress: Arc::new(|_| {}),
@@ -94,7 +97,7 @@ pub struct Context {
 
 impl Context {
     pub fn wish(&self, may_replace: bool) -> Wish<'_> {
-        Wish { choices: &self.choices, here: self.call.here.as_deref(), may_replace }
+        Wish { choices: &self.choices, here: self.call.caller.here.as_deref(), may_replace }
     }
 
     /// The same caller's, for a private sandbox that does a chore with these settings alone.
@@ -105,10 +108,17 @@ impl Context {
             timeout: self.call.timeout,
             cwd: Some("/".into()),
             cache_dir: self.call.cache_dir.clone(),
+            caller: self.call.caller.clone(),
             progress: self.call.progress.clone(),
             ..Call::default()
         };
         Self { choices, call, shortcut: None, ..self.clone() }
+    }
+
+    /// The same caller's, but it takes the task with whatever settings `made_with` are.
+    pub(crate) fn taking(&self, made_with: &Choices) -> Self {
+        let call = Call { recreate: false, ..self.call.clone() };
+        Self { choices: made_with.clone(), call, ..self.clone() }
     }
 
     /// `None` for a runtime that this build lacks.

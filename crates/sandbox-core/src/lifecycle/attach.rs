@@ -1,14 +1,16 @@
 //! Reaching the guest of a sandbox that runs, or finding out why not.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use sandbox_copy::Baseline;
 use sandbox_domain::binds::Mounted;
 use sandbox_domain::folders::GUEST_FOLDER;
 use sandbox_domain::instance::State;
 use sandbox_domain::losses::Sighting;
 use sandbox_domain::ports::Engine;
 use sandbox_domain::record::{Record, Stamp};
+use sandbox_domain::working_copy::making::Marker;
 use sandbox_domain::{Error, ErrorKind, Result, limits};
 use sandbox_protocol::{Feature, Link, LinkError, Reply, Request, Survey, VERSION, Welcome};
 use tokio::time::{Instant, sleep, timeout};
@@ -32,6 +34,17 @@ pub struct Attachment {
     pub record: Record,
     pub seen: Sighting,
     pub features: Vec<Feature>,
+    pub copy: Option<WorkingCopy>,
+    pub has_shell: bool,
+}
+
+/// The copy of the user's folder that a boot is known to have.
+#[derive(Clone)]
+pub enum WorkingCopy {
+    /// Its marker and its baseline are in the task's folder.
+    Stored,
+    /// A private sandbox's.
+    Temporary(Marker, Arc<Mutex<Baseline>>),
 }
 
 pub enum Unreached {
@@ -59,6 +72,35 @@ pub async fn greet(link: &Link, owner: bool) -> Result<Welcome, LinkError> {
 }
 
 impl Attachment {
+    pub fn new(
+        link: Link,
+        engine: Option<Arc<dyn Engine>>,
+        id: String,
+        record: Record,
+        seen: Sighting,
+        features: Vec<Feature>,
+    ) -> Self {
+        Self { link, engine, id, record, seen, features, copy: None, has_shell: true }
+    }
+
+    pub fn require_shell(&self) -> Result<()> {
+        if self.has_shell {
+            return Ok(());
+        }
+        let hint = "use an image that has `sh` or `bash`; if a command deleted it, roll back, or use {remove} and start afresh";
+        Err(Error::new(ErrorKind::StartFailed, "the image has no shell", hint))
+    }
+
+    /// `what` is something that only a guest with `feature` can do.
+    pub fn require(&self, feature: Feature, what: &str) -> Result<()> {
+        if self.features.contains(&feature) {
+            return Ok(());
+        }
+        Err(Error::unsupported(
+            format!("this sandbox was made by an earlier release, which cannot {what}"),
+            "nothing was run; {remove} lets it be made anew, with its durable folders",
+        ))
+    }
     /// How things are inside, with what is at each of these targets. `None` if the guest cannot say.
     pub async fn survey(&self, targets: impl Iterator<Item = &String>) -> Option<Survey> {
         self.features.contains(&Feature::Survey).then_some(())?;
@@ -138,10 +180,7 @@ async fn connect(
             Ok(welcome) => welcome,
             Err(failure) => return Ok(Err(failure)),
         };
-    if !has_shell {
-        let hint = "use an image that has `sh` or `bash`; if a command deleted it, use {remove} and start afresh";
-        return Err(Error::new(ErrorKind::StartFailed, "the image has no shell", hint));
-    }
+
     let seen = Sighting {
         mends,
         unenforced: limits::not_found(stamp, &limits),
@@ -149,7 +188,8 @@ async fn connect(
     };
     let record =
         Record { stamp: stamp.clone(), endpoint: engine.place().endpoint, boot: Some(boot) };
-    Ok(Ok(Attachment { link, engine: Some(engine.clone()), id: id.into(), record, seen, features }))
+    let attachment = Attachment::new(link, Some(engine.clone()), id.into(), record, seen, features);
+    Ok(Ok(Attachment { has_shell, ..attachment }))
 }
 
 async fn is_full_of_processes(engine: &dyn Engine, id: &str, stamp: &Stamp) -> bool {

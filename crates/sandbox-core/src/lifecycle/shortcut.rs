@@ -29,14 +29,7 @@ pub async fn through_relay(context: &Context) -> Option<Attachment> {
         let welcome = greet(&link, false).await.ok()?;
         let is_as_seen = record.boot.as_ref() == Some(&welcome.boot)
             && (&seen.boot, seen.mends) == (&welcome.boot, welcome.mends);
-        is_as_seen.then_some(Attachment {
-            link,
-            engine: None,
-            id,
-            record,
-            seen,
-            features: welcome.features,
-        })
+        is_as_seen.then(|| Attachment::new(link, None, id, record, seen, welcome.features))
     };
     tokio::time::timeout(QUICK_ANSWER, attach).await.ok()?
 }

@@ -10,8 +10,9 @@ use sandbox_protocol::{Failure, FailureKind, Feature, FileAction, MAX_PAYLOAD, d
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio_util::io::SyncIoBridge;
 
-use super::files::{Files, local_failure, on_the_host};
+use super::files::Files;
 use super::sandbox::Need;
+use crate::failures::{local_failure, on_the_host};
 use crate::lifecycle::paths::Paths;
 
 const BUFFER: usize = 4 * MAX_PAYLOAD;

@@ -12,6 +12,7 @@ use sandbox_protocol::{
 use tokio::time::{sleep, timeout};
 
 use super::sandbox::{Need, Sandbox};
+use crate::failures::typed;
 use crate::lifecycle::attach::{Attachment, pid_limit};
 use crate::lifecycle::finding::Finder;
 
@@ -49,13 +50,8 @@ impl Sandbox {
         {
             cwd.push_str(attachment.record.stamp.start_folder());
         }
-        if matches!(request, Request::Exec(Exec { fresh: true, .. }))
-            && !attachment.features.contains(&Feature::Fresh)
-        {
-            return Err(Error::unsupported(
-                "this sandbox was made by an earlier release, which cannot run a fresh command",
-                "nothing was run; {remove} lets it be made anew, with its durable folders",
-            ));
+        if matches!(request, Request::Exec(Exec { fresh: true, .. })) {
+            attachment.require(Feature::Fresh, "run a fresh command")?;
         }
         let crowded = |_| {
             let message = "the sandbox has had as many operations of this kind as it can take, for two minutes";
@@ -198,46 +194,5 @@ fn if_missing(request: &Request) -> &'static str {
         Request::File { .. } => "check the name; a relative path starts at the `cwd` setting",
         Request::Connect { .. } => "start a server on that port in the sandbox",
         _ => "{jobs} lists the jobs",
-    }
-}
-
-pub(crate) fn typed(failure: Failure) -> Error {
-    let (kind, hint) = match failure.kind {
-        FailureKind::InvalidInput => (ErrorKind::InvalidInput, "check the path or argument"),
-        FailureKind::NotFound => (ErrorKind::NotFound, "check the name"),
-        FailureKind::PermissionDenied => {
-            (ErrorKind::PermissionDenied, "use another user, or a path that is not read-only")
-        }
-        FailureKind::IsADirectory => {
-            (ErrorKind::IsADirectory, "name a file, or use an operation for folders")
-        }
-        FailureKind::NoSpace if failure.in_memory => {
-            let hint = "delete files there; folders in memory grow with the `memory` setting";
-            return with_cause(&failure, ErrorKind::LimitExceeded, hint).with_hint(hint);
-        }
-        FailureKind::NoSpace => (ErrorKind::LimitExceeded, "free some space there, and try again"),
-        FailureKind::NotStarted => (
-            ErrorKind::StartFailed,
-            "nothing of it ran, so it is safe to try again; if it persists, use another session",
-        ),
-        FailureKind::PidLimit | FailureKind::LimitExceeded => {
-            (ErrorKind::LimitExceeded, "end some processes, or raise the limit")
-        }
-        FailureKind::Unsupported => (
-            ErrorKind::Unsupported,
-            "{status} shows how the sandbox was made; {remove} lets it be made anew",
-        ),
-        FailureKind::CutShort | FailureKind::Other => {
-            (ErrorKind::EngineUnavailable, "try again; if it persists, {stop} restarts the sandbox")
-        }
-    };
-    with_cause(&failure, kind, hint)
-}
-
-fn with_cause(failure: &Failure, kind: ErrorKind, hint: &str) -> Error {
-    let error = Error::new(kind, &failure.message, hint);
-    match failure.errno {
-        Some(errno) => error.caused_by(std::io::Error::from_raw_os_error(errno)),
-        None => error,
     }
 }

@@ -1,18 +1,18 @@
 //! Reading, writing and copying files.
 
-use std::io;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use sandbox_domain::{Error, ErrorKind, Progress, Result};
 use sandbox_protocol::{
-    Failure, FileAction, Input, LinkError, MAX_PAYLOAD, Metadata, Packet, Reply, Request,
+    FileAction, Input, LinkError, MAX_PAYLOAD, Metadata, Packet, Reply, Request,
 };
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
 
 use super::command::check_text;
-use super::exchange::{Effect, Exchange, STALL, typed};
+use super::exchange::{Effect, Exchange, STALL};
 use super::sandbox::Sandbox;
+use crate::failures::local_failure;
 
 /// The most that an operation returns in memory.
 const MOST_IN_MEMORY: u64 = 256 << 20;
@@ -282,18 +282,6 @@ impl Drop for Meter<'_> {
             self.report(true);
         }
     }
-}
-
-pub(crate) fn local_failure(subject: impl std::fmt::Display, error: io::Error) -> Error {
-    on_the_host(Failure::io(subject, error))
-}
-
-pub(super) fn on_the_host(failure: Failure) -> Error {
-    let error = typed(failure);
-    if error.machine_fault().is_some() {
-        return error;
-    }
-    error.with_hint("check the path on the host, and its permissions")
 }
 
 fn unreadable(path: &str) -> Error {

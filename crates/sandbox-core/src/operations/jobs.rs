@@ -9,9 +9,9 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use super::command::{Command, check_text};
 use super::exchange::{Effect, Exchange, STALL};
-use super::files::local_failure;
 use super::output::{Outcome, Output, outcome};
 use super::sandbox::Sandbox;
+use crate::failures::local_failure;
 
 /// A job as it was when asked about. It serializes as `sandbox job ls --json` prints it.
 #[derive(Debug, Clone, PartialEq, Serialize)]

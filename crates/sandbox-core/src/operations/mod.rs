@@ -1,5 +1,7 @@
 //! What is done in a sandbox that is open.
 
+pub mod change;
+pub mod changes;
 pub mod command;
 pub mod copies;
 pub mod exchange;

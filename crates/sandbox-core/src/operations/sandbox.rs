@@ -14,11 +14,13 @@ use tokio_util::sync::CancellationToken;
 use super::mailbox::Mailbox;
 use crate::context::{Context, Destination};
 use crate::lifecycle::attach::{Attachment, greet};
+use crate::lifecycle::copying::Copier;
 use crate::lifecycle::mounting::Mounter;
 use crate::lifecycle::opening::{IfAbsent, Opening};
 use crate::lifecycle::recording::Recorder;
-use crate::lifecycle::removing::{Remover, stop_and_remove};
+use crate::lifecycle::removing::{Remover, release_root, stop_and_remove};
 use crate::lifecycle::shortcut::{QUICK_ANSWER, through_relay};
+use crate::stack::boxed;
 
 /// How long closing waits for an interrupted copy to remove what it had begun to write.
 const TIDYING: Duration = Duration::from_secs(5);
@@ -64,7 +66,7 @@ impl std::fmt::Debug for Sandbox {
 
 impl Sandbox {
     pub(crate) async fn open(context: Context, if_absent: IfAbsent) -> Result<Self> {
-        let (attachment, notices) = match through_relay(&context).await {
+        let (mut attachment, mut notices) = match through_relay(&context).await {
             Some(attachment) => {
                 let warning = hermes_cache::warning(
                     &attachment.record.stamp.choices.given,
@@ -73,7 +75,7 @@ impl Sandbox {
                 (attachment, warning.into_iter().collect())
             }
             // Boxed, since callers would otherwise carry this large future on the quick path too.
-            None => Box::pin(Opening::new(&context, None, if_absent).run()).await?,
+            None => boxed(|| Opening::new(&context, None, if_absent).run()).await?,
         };
         if let (Some(shortcut), Some(engine)) = (&context.shortcut, &attachment.engine)
             && !engine.traits().direct
@@ -82,6 +84,15 @@ impl Sandbox {
                 id: attachment.id.clone(),
                 record: attachment.record.clone(),
             });
+        }
+        match provide_copy(&context, &mut attachment).await {
+            Ok(more) => notices.extend(more),
+            Err(error) => {
+                if let Some(engine) = attachment.engine.as_ref().filter(|_| context.call.private) {
+                    let _ = engine.remove(&attachment.id, true).await;
+                }
+                return Err(error);
+            }
         }
         let mut mailbox = Mailbox::default();
         mailbox.add(context.call.notices.clone());
@@ -112,10 +123,11 @@ impl Sandbox {
         let attachment = self.0.attachment.lock().await;
         attachment.link.close();
         let _ = timeout(TIDYING, self.0.copies.write()).await;
-        match &attachment.engine {
-            Some(engine) if self.is_private() => stop_and_remove(&**engine, &attachment.id).await,
-            _ => Ok(()),
+        if let Some(engine) = attachment.engine.as_ref().filter(|_| self.is_private()) {
+            stop_and_remove(&**engine, &attachment.id).await?;
+            release_root(self.context(), &**engine, &attachment.record.stamp).await;
         }
+        Ok(())
     }
 
     /// Closes, and removes even a long-lived sandbox, whoever else uses it. Its settings are forgotten; its durable folders stay.
@@ -179,11 +191,15 @@ impl Sandbox {
                 )
                 .await?;
         }
+        if need == Need::Mounts && lacks_copy(&current) {
+            let notices = provide_copy(self.context(), Arc::make_mut(&mut current)).await?;
+            self.mailbox().add(notices);
+        }
         Ok(current.clone())
     }
 
     async fn reopen(&self, opening: Opening<'_>) -> Result<Arc<Attachment>> {
-        let (attachment, notices) = Box::pin(opening.run()).await?;
+        let (attachment, notices) = boxed(|| opening.run()).await?;
         self.mailbox().after_opening(self.context(), notices);
         Ok(Arc::new(attachment))
     }
@@ -227,4 +243,18 @@ impl Sandbox {
         }
         greeting.await.ok()
     }
+}
+
+fn lacks_copy(attachment: &Attachment) -> bool {
+    attachment.copy.is_none() && attachment.record.stamp.copied_folder().is_some()
+}
+
+async fn provide_copy(context: &Context, attachment: &mut Attachment) -> Result<Vec<Notice>> {
+    let Some(folder) = attachment.record.stamp.copied_folder().filter(|_| lacks_copy(attachment))
+    else {
+        return Ok(Vec::new());
+    };
+    let (copy, notices) = boxed(|| Copier(context).provide(attachment, folder)).await?;
+    attachment.copy = Some(copy);
+    Ok(notices)
 }

@@ -1,0 +1,59 @@
+//! A guest's failures and the host's own, as errors.
+
+use std::io;
+
+use sandbox_domain::{Error, ErrorKind};
+use sandbox_protocol::{Failure, FailureKind};
+
+pub fn typed(failure: Failure) -> Error {
+    let (kind, hint) = match failure.kind {
+        FailureKind::InvalidInput => (ErrorKind::InvalidInput, "check the path or argument"),
+        FailureKind::NotFound => (ErrorKind::NotFound, "check the name"),
+        FailureKind::PermissionDenied => {
+            (ErrorKind::PermissionDenied, "use another user, or a path that is not read-only")
+        }
+        FailureKind::IsADirectory => {
+            (ErrorKind::IsADirectory, "name a file, or use an operation for folders")
+        }
+        FailureKind::NoSpace if failure.in_memory => {
+            let hint = "delete files there; folders in memory grow with the `memory` setting";
+            return with_cause(&failure, ErrorKind::LimitExceeded, hint).with_hint(hint);
+        }
+        FailureKind::NoSpace => (ErrorKind::LimitExceeded, "free some space there, and try again"),
+        FailureKind::NotStarted => (
+            ErrorKind::StartFailed,
+            "nothing of it ran, so it is safe to try again; if it persists, use another session",
+        ),
+        FailureKind::PidLimit | FailureKind::LimitExceeded => {
+            (ErrorKind::LimitExceeded, "end some processes, or raise the limit")
+        }
+        FailureKind::Unsupported => (
+            ErrorKind::Unsupported,
+            "{status} shows how the sandbox was made; {remove} lets it be made anew",
+        ),
+        FailureKind::CutShort | FailureKind::Other => {
+            (ErrorKind::EngineUnavailable, "try again; if it persists, {stop} restarts the sandbox")
+        }
+    };
+    with_cause(&failure, kind, hint)
+}
+
+fn with_cause(failure: &Failure, kind: ErrorKind, hint: &str) -> Error {
+    let error = Error::new(kind, &failure.message, hint);
+    match failure.errno {
+        Some(errno) => error.caused_by(std::io::Error::from_raw_os_error(errno)),
+        None => error,
+    }
+}
+
+pub fn local_failure(subject: impl std::fmt::Display, error: io::Error) -> Error {
+    on_the_host(Failure::io(subject, error))
+}
+
+pub fn on_the_host(failure: Failure) -> Error {
+    let error = typed(failure);
+    if error.machine_fault().is_some() {
+        return error;
+    }
+    error.with_hint("check the path on the host, and its permissions")
+}

@@ -1,0 +1,201 @@
+//! Making sure that a sandbox has its copy of the user's folder, before anything runs in it.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use sandbox_copy::{Baseline, Inside, Source, Ways};
+use sandbox_domain::folders::WORKSPACE;
+use sandbox_domain::host_paths::{PathKind, Use};
+use sandbox_domain::ports::Lock;
+use sandbox_domain::record::Stamp;
+use sandbox_domain::working_copy::InnerPath;
+use sandbox_domain::working_copy::making::{self, Marker, Step};
+use sandbox_domain::{Error, ErrorKind, Notice, Result};
+use sandbox_protocol::Feature;
+use sandbox_protocol::talk::Guest;
+
+use super::attach::{Attachment, WorkingCopy};
+use super::errands::Errands;
+use super::paths::Paths;
+use super::recording::unless_disk_is_full;
+use crate::context::Context;
+use crate::failures::local_failure;
+
+pub struct Copier<'a>(pub &'a Context);
+
+impl Copier<'_> {
+    /// Gives the copy that this boot has from now on, and what the caller must be told.
+    pub async fn provide(
+        self,
+        attachment: &Attachment,
+        folder: &Path,
+    ) -> Result<(WorkingCopy, Vec<Notice>)> {
+        let stamp = attachment.record.stamp.clone();
+        let mut wanted = Marker {
+            folder: folder.into(),
+            incarnation: stamp.incarnation.clone(),
+            boot: attachment.seen.boot.clone(),
+            is_whole: true,
+            git_folders: Vec::new(),
+        };
+        let is_stored = !stamp.private || stamp.effective().persistent;
+        if is_stored
+            && self.marker()?.is_some_and(|last| last.is_of_the_same_copy_and_boot(&wanted))
+        {
+            return Ok((WorkingCopy::Stored, Vec::new()));
+        }
+        attachment.require(Feature::Changes, "work on a copy")?;
+        let turn = if is_stored { Some(self.take_turn().await?) } else { None };
+        let context = self.0.clone();
+        let errands = Errands::new(
+            &attachment.link,
+            &self.0.call.progress,
+            &format!("copying {}", folder.display()),
+        );
+        let copy = move |guest: &dyn Guest| {
+            let (_turn, copier, inside) =
+                (turn, Copier(&context), Inside { guest, folder: WORKSPACE });
+            if is_stored {
+                return Ok((
+                    WorkingCopy::Stored,
+                    copier.bring_up_to_date(&stamp, wanted, &inside)?,
+                ));
+            }
+            let mut baseline = Baseline::temporary()?;
+            let notices = copier.copy(&stamp, &mut wanted, &mut baseline, &inside)?;
+            Ok((WorkingCopy::Temporary(wanted, Arc::new(Mutex::new(baseline))), notices))
+        };
+        errands.run(copy).await
+    }
+
+    fn bring_up_to_date(
+        &self,
+        stamp: &Stamp,
+        mut wanted: Marker,
+        inside: &Inside<'_>,
+    ) -> Result<Vec<Notice>> {
+        let (last, mounted) =
+            (self.marker()?, making::mounts_inside(&stamp.effective(), WORKSPACE));
+        let mut names = inside.names()?;
+        names.retain(|name| {
+            mounted.iter().all(|mount| mount.names().next() != Some(name.as_bytes()))
+        });
+        let was_asked_for = self.0.choices.given.has("copy_cwd");
+        match wanted.step(last.as_ref(), names.is_empty(), was_asked_for)? {
+            Step::UseAsItIs => return Ok(Vec::new()),
+            Step::Keep => {
+                wanted.git_folders = last.map(|last| last.git_folders).unwrap_or_default();
+                return unless_disk_is_full(self.save_marker(&wanted)).map(|()| Vec::new());
+            }
+            Step::ClearAndCopy => names.iter().try_for_each(|name| inside.remove(name))?,
+            Step::Copy => {}
+        }
+        self.0.host.make_durable_folder(&self.store())?;
+        self.save_marker(&Marker { is_whole: false, ..wanted.clone() })?;
+        let mut notices =
+            self.copy(stamp, &mut wanted, &mut Baseline::create(&self.store())?, inside)?;
+        notices.extend(
+            last.filter(|last| last.is_whole).map(|_| making::copied_again(&wanted.folder)),
+        );
+        self.save_marker(&wanted).map(|()| notices)
+    }
+
+    fn copy(
+        &self,
+        stamp: &Stamp,
+        marker: &mut Marker,
+        baseline: &mut Baseline,
+        inside: &Inside<'_>,
+    ) -> Result<Vec<Notice>> {
+        let include = stamp.effective().copy_include;
+        let (notices, git_folders) = self.with_source(stamp, marker, |source| {
+            sandbox_copy::send(source, &include, baseline, inside)
+        })?;
+        marker.git_folders = git_folders
+            .iter()
+            .map(|path| String::from_utf8_lossy(path.as_bytes()).into())
+            .collect();
+        Ok(notices)
+    }
+
+    /// Does `work` on the folder that `marker` names.
+    pub fn with_source<T>(
+        &self,
+        stamp: &Stamp,
+        marker: &Marker,
+        work: impl FnOnce(&Source<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let Context { call, host, .. } = self.0;
+        let folder = self.resolve(&marker.folder)?;
+        if host.trace(&folder)?.kind() != Some(PathKind::Folder) {
+            let message = format!(
+                "the folder {}, which the workspace is a copy of, is gone",
+                marker.folder.display()
+            );
+            return Err(Error::new(
+                ErrorKind::NotFound,
+                message,
+                "put it back, or use another task",
+            ));
+        }
+        let mut source =
+            Source { folder: &folder, protected: Vec::new(), caller: &call.caller, ways: self };
+        let settings = call.guarded.files.iter().chain(&stamp.choices.file).map(PathBuf::as_path);
+        for path in settings.chain([host.state_dir()]) {
+            source.protected.extend(source.inner(&host.trace(path)?.real));
+        }
+        source.protected.extend(marker.git_folders.iter().cloned().filter_map(InnerPath::new));
+        source.protected.extend(making::mounts_inside(&stamp.effective(), WORKSPACE));
+        work(&source)
+    }
+
+    pub fn store(&self) -> PathBuf {
+        making::store_of(self.0.host.state_dir(), &self.0.identity.name())
+    }
+
+    pub fn marker(&self) -> Result<Option<Marker>> {
+        marker_in(&self.store())
+    }
+
+    fn save_marker(&self, marker: &Marker) -> Result<()> {
+        let path = self.store().join(making::MARKER);
+        sandbox_protocol::disk::replace(&path, &marker.encode(), true)
+            .map_err(|error| local_failure(path.display(), error))
+    }
+
+    /// For all that reads or changes the stored baseline. Whoever has it gives up if its guest stalls.
+    pub async fn take_turn(&self) -> Result<Lock> {
+        loop {
+            if let Some(lock) =
+                self.0.host.try_lock(&format!("{}.baseline", self.0.identity.name()))?
+            {
+                return Ok(lock);
+            }
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    }
+}
+
+pub fn marker_in(store: &Path) -> Result<Option<Marker>> {
+    let path = store.join(making::MARKER);
+    match std::fs::read(&path) {
+        Ok(bytes) => Marker::decode(&bytes),
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(local_failure(path.display(), error)),
+    }
+}
+
+impl Ways for Copier<'_> {
+    fn resolve(&self, path: &Path) -> Result<PathBuf> {
+        Ok(Paths(self.0).safe(path, Use::Mount)?.as_path().into())
+    }
+
+    fn could_be_written(&self, path: &Path) -> Result<bool> {
+        Ok(!self.0.host.times_of_change(path)?.is_empty())
+    }
+
+    fn note_writable(&self, folder: &Path) -> Result<()> {
+        self.0.host.note_writable(folder)
+    }
+}
