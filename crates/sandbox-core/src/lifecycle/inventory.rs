@@ -19,6 +19,7 @@ use super::finding::Finder;
 use super::info::Info;
 use super::locking::TaskLock;
 use super::recording::Recorder;
+use super::tidying::Tidier;
 use crate::context::Context;
 
 /// What a sweep did.
@@ -29,6 +30,8 @@ pub struct Reaped {
     pub removed: Vec<Info>,
     /// The names of the volumes that went too: each was made for an image's `VOLUME`, and its sandbox was gone.
     pub volumes: Vec<String>,
+    /// The names of the images that went too: each was a snapshot's that is gone, or was never finished.
+    pub images: Vec<String>,
     /// What could not be looked at or removed. One failure does not stop a sweep.
     pub failures: Vec<Error>,
 }
@@ -97,8 +100,17 @@ pub async fn reap(context: &Context, sweep: &Sweep, dry_run: bool) -> Reaped {
             Err(error) => reaped.failures.push(error.within(&known.instance.name)),
         }
     }
+    let tidier = Tidier { context, sweep, dry_run };
+    for (engine, known) in &found {
+        match tidier.abandoned_trial(&**engine, known).await {
+            Ok(taken) => reaped.removed.extend(taken.then(|| Info::new(known, &engine.traits()))),
+            Err(error) => reaped.failures.push(error.within(&known.instance.name)),
+        }
+    }
+    reaped.failures.extend(tidier.stores().await);
     for engine in engines {
         reap_strays(context, &*engine, sweep, dry_run, &mut reaped).await;
+        reaped.failures.extend(tidier.images(&*engine, &mut reaped.images).await.err());
     }
     if !dry_run {
         reaped.failures.extend(sweep_processes(context).await.err());

@@ -151,7 +151,8 @@ impl Maker<'_> {
             starting::start(self.0, &made.engine, &made.known, &made.launch, &mut made.ready).await;
         let result = match arrival {
             Ok(Arrival::Answered(attachment)) => {
-                match limits::judge_lacking(&made.known.stamp, &attachment.seen.unenforced) {
+                let lacking = limits::judge_lacking(&made.known.stamp, &attachment.seen.unenforced);
+                match attachment.require_shell().and(lacking) {
                     Ok(notices) => {
                         made.ready.notices.extend(notices);
                         return Ok(Some(*attachment));

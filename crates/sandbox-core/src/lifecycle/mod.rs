@@ -1,7 +1,9 @@
 //! Finding, making, starting, replacing and removing a task's sandbox.
 
 pub mod attach;
+pub mod copying;
 pub mod deadline;
+pub mod errands;
 pub mod finding;
 pub mod info;
 pub mod inventory;
@@ -13,8 +15,12 @@ pub mod opening;
 pub mod paths;
 pub mod planning;
 pub mod recording;
+pub mod recovering;
 pub mod removing;
 pub mod replacing;
+pub mod restoring;
 mod seeding;
+pub mod shelf;
 pub mod shortcut;
 pub mod starting;
+mod tidying;

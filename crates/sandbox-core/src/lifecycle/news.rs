@@ -28,6 +28,11 @@ impl News {
         }
     }
 
+    /// For a notice that is due in the task's state already.
+    pub fn add_recorded(&mut self, notice: Notice) {
+        self.recorded.push(notice);
+    }
+
     pub fn add_start(&mut self, ready: &Ready) {
         // A folder that an earlier try had to make is there for this one, and was lost all the same.
         self.inspection.missing.extend(ready.inspection.missing.iter().cloned());

@@ -12,15 +12,17 @@ use sandbox_domain::identity::Identity;
 use sandbox_domain::layout::{
     paths_beneath, paths_of_worktree, paths_to_inspect, writable_sources,
 };
-use sandbox_domain::plan::{self, Plan, Spec};
+use sandbox_domain::plan::{self, Plan, Root, Spec};
 use sandbox_domain::ports::Engine;
 use sandbox_domain::record::trial_name;
-use sandbox_domain::settings::{Choices, CwdMount, Given, LayoutKind};
+use sandbox_domain::settings::{Choices, CwdMount, Given, LayoutKind, Pull};
+use sandbox_domain::snapshots::origin::Origin;
 use sandbox_domain::{Error, ErrorKind, Result, choosing, worktrees};
 
 use super::paths::Paths;
 use super::seeding::Seeder;
 use crate::context::Context;
+use crate::stack::boxed;
 
 pub struct Planner<'a>(pub &'a Context);
 
@@ -52,6 +54,7 @@ pub struct Facts {
     pub image: Option<ImageFacts>,
     raw_flags: RawFlags,
     guest_cpu: Option<Cpu>,
+    origin: Option<Origin>,
 }
 
 impl Prepared {
@@ -78,12 +81,51 @@ impl Planner<'_> {
     pub async fn prepare(
         &self,
         engine: Arc<dyn Engine>,
-        mut choices: Choices,
+        choices: Choices,
         has_pulled: bool,
     ) -> Result<Preparation> {
+        boxed(|| self.prepare_for(engine, choices, has_pulled, None)).await
+    }
+
+    /// For a sandbox that starts from a snapshot, whose image no pull can bring back.
+    pub async fn prepare_from(
+        &self,
+        engine: Arc<dyn Engine>,
+        choices: Choices,
+        origin: Origin,
+    ) -> Result<Prepared> {
+        let gone = |image: &str| {
+            let message = format!("the snapshot's image, {image}, is not on this engine");
+            Error::new(
+                ErrorKind::ImageUnavailable,
+                message,
+                "use the engine that it was taken on; if the image was pruned, the snapshot is lost",
+            )
+        };
+        if let (Some(root), Some(images)) = (&origin.root, engine.images()) {
+            let found = images.describe(&root.image).await;
+            found.map_err(|error| {
+                if error.kind() == ErrorKind::ImageUnavailable { gone(&root.image) } else { error }
+            })?;
+        }
+        match boxed(|| self.prepare_for(engine, choices, true, Some(origin))).await? {
+            Preparation::Ready(prepared) => Ok(*prepared),
+            Preparation::Pull(wanted) => Err(gone(&wanted.image)),
+        }
+    }
+
+    async fn prepare_for(
+        &self,
+        engine: Arc<dyn Engine>,
+        mut choices: Choices,
+        has_pulled: bool,
+        origin: Option<Origin>,
+    ) -> Result<Preparation> {
+        let base = origin.as_ref().and_then(|origin| Some(origin.root.as_ref()?.base.clone()));
         let stand_in = choosing::stand_in(&mut choices.given, &engine.traits());
         let given = &choices.given;
-        let (runtime, image) = tokio::join!(engine.probe(), describe(&*engine, given));
+        let (runtime, image) =
+            tokio::join!(engine.probe(), describe(&*engine, given, base.as_deref()));
         let (mut runtime, host, program) =
             (runtime?, self.host_facts(&choices)?, self.guest(given)?);
         let raw_flags = engine.read_flags(given.extra_args.as_deref().unwrap_or_default());
@@ -92,6 +134,7 @@ impl Planner<'_> {
             image: image.clone().ok().flatten().map(|image| image.under(&raw_flags)),
             raw_flags,
             guest_cpu: Cpu::of_program(&program),
+            origin: origin.clone(),
         };
         let plan_for = |facts: &Facts, runtime: &Capabilities| {
             let mut plan = self.plan(&self.0.identity_on(&*engine), &choices, facts, runtime)?;
@@ -115,6 +158,9 @@ impl Planner<'_> {
         if let (Some(image), Some(seeder)) = (&mut facts.image, Seeder::on(self.0, &*engine))
             && plan.settings.layout == LayoutKind::Workspace
         {
+            if let Some(name) = base {
+                plan.root = Root::Image { name, pull: Pull::Never };
+            }
             image.contents = seeder.contents(&plan, image).await?;
             plan = plan_for(&facts, &runtime)?;
         }
@@ -186,6 +232,7 @@ impl Planner<'_> {
             cwd: call.cwd.as_deref(),
             raw_flags: &facts.raw_flags,
             guest_cpu: facts.guest_cpu.as_ref(),
+            origin: facts.origin.as_ref(),
             incarnation: &self.0.host.token(),
         };
         let mut plan = plan::plan(&spec, &facts.host, facts.image.as_ref(), runtime)?;
@@ -195,8 +242,12 @@ impl Planner<'_> {
 }
 
 /// `None` where there is no image, or no way to inspect one.
-async fn describe(engine: &dyn Engine, given: &Given) -> Result<Option<ImageFacts>> {
+async fn describe(
+    engine: &dyn Engine,
+    given: &Given,
+    pinned: Option<&str>,
+) -> Result<Option<ImageFacts>> {
     let (Some(name), Some(images)) = (&given.image, engine.images()) else { return Ok(None) };
-    let image = images.describe(&name.0).await?;
+    let image = images.describe(pinned.unwrap_or(&name.0)).await?;
     choosing::other_platform(given, &image).map_or(Ok(Some(image)), Err)
 }

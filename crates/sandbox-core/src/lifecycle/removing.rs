@@ -3,15 +3,18 @@
 use std::sync::Arc;
 
 use sandbox_domain::Result;
+use sandbox_domain::folders::task_folder;
 use sandbox_domain::ports::Engine;
 use sandbox_domain::reaping::origin;
-use sandbox_domain::record::Record;
+use sandbox_domain::record::{Known, Record, Stamp};
 use sandbox_domain::removal::Removal;
 
+use super::copying::Copier;
 use super::finding::Finder;
 use super::locking::TaskLock;
 use super::paths::Paths;
 use super::recording::{Recorder, unless_disk_is_full};
+use super::shelf::release_image;
 use crate::context::Context;
 
 pub struct Remover<'a>(pub &'a Context);
@@ -32,6 +35,21 @@ pub async fn stop_and_remove(engine: &dyn Engine, id: &str) -> Result<()> {
         tracing::debug!(%error, "removing a sandbox that did not stop");
     }
     engine.remove(id, true).await.map(drop)
+}
+
+/// One that was being given a snapshot's files needs a moment to remove them from the task's folders.
+pub async fn remove_trial(engine: &dyn Engine, trial: &Known) -> Result<()> {
+    if trial.stamp.origin.is_some() {
+        return stop_and_remove(engine, &trial.instance.id).await;
+    }
+    engine.remove(&trial.instance.id, true).await.map(drop)
+}
+
+/// After a sandbox has gone. It may have been the last to run on the image of a snapshot that was removed.
+pub async fn release_root(context: &Context, engine: &dyn Engine, stamp: &Stamp) {
+    if let Some(root) = stamp.saved_root() {
+        let _ = release_image(context, engine, &root.image, false).await;
+    }
 }
 
 impl Remover<'_> {
@@ -59,6 +77,7 @@ impl Remover<'_> {
         }
         for known in found.iter().filter(|known| removal.takes(known)) {
             stop_and_remove(&*engine, &known.instance.id).await?;
+            release_root(self.0, &*engine, &known.stamp).await;
             last = Some(Record {
                 stamp: known.stamp.clone(),
                 endpoint: engine.place().endpoint,
@@ -69,6 +88,9 @@ impl Remover<'_> {
         if !any && let Some(processes) = engine.processes() {
             any = processes.make_way(&self.0.identity.name()).await?;
         }
+        if last.as_ref().is_some_and(|last| !last.stamp.effective().persistent) {
+            self.forget_copy().await?;
+        }
         let last = last.filter(|last| last.stamp.effective().persistent);
         if last.is_some() {
             recorder.save_tombstone(&lock, last.as_ref()).await?;
@@ -77,6 +99,17 @@ impl Remover<'_> {
         recorder.save_local(&lock, None).await?;
         recorder.forget_state(&lock)?;
         Ok(Removed { lock, engine, any, last })
+    }
+
+    /// A baseline is of no use without its workspace.
+    async fn forget_copy(&self) -> Result<()> {
+        let (host, store) = (&self.0.host, Copier(self.0).store());
+        let folder = task_folder(host.state_dir(), &self.0.identity.name());
+        if host.identify(&store)?.is_some() && host.identify(&folder.join("workspace"))?.is_none() {
+            host.delete_folder(&store).await?;
+            let _ = std::fs::remove_dir(folder);
+        }
+        Ok(())
     }
 
     /// The task's durable volumes on `engine`, and those that its images left there.

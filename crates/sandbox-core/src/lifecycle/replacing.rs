@@ -13,6 +13,7 @@ use super::planning::Prepared;
 use super::recording::Recorder;
 use super::removing::stop_and_remove;
 use crate::context::Context;
+use crate::stack::boxed;
 
 /// A successor that has answered. Only with this in hand may its predecessor be removed.
 pub struct Trial<'a> {
@@ -42,13 +43,17 @@ impl<'a> Trial<'a> {
         }
         let overlaps = may_overlap(&prepared.plan, &engine.traits());
         prepared.put_on_trial();
-        let Some(mut made) = maker.create(prepared).await? else { return Ok(None) };
+        let Some(mut made) = boxed(|| maker.create(prepared)).await? else { return Ok(None) };
         if !overlaps && let Err(error) = scene.engine.stop(&old.instance.id).await {
             made.discard().await;
             return Err(error);
         }
-        let attachment = maker.start(&mut made).await?;
+        let attachment = boxed(|| maker.start(&mut made)).await?;
         Ok(attachment.map(|attachment| Self { context, lock, made, attachment }))
+    }
+
+    pub fn attachment(&self) -> &Attachment {
+        &self.attachment
     }
 
     pub async fn discard(self) {

@@ -15,6 +15,7 @@ use crate::lifecycle::locking::TaskLock;
 use crate::lifecycle::mounting::Mounter;
 use crate::lifecycle::planning::Planner;
 use crate::lifecycle::starting::{self, Arrival};
+use crate::stack::boxed;
 
 impl Opening<'_> {
     pub(super) async fn resume(
@@ -38,7 +39,7 @@ impl Opening<'_> {
                 self.keeps_lock = true;
                 self.attach_and_record(&lock, scene, known).await
             }
-            _ => self.wake(&lock, scene, known).await,
+            _ => boxed(|| self.wake(&lock, scene, known)).await,
         }
     }
 
@@ -123,7 +124,7 @@ impl Opening<'_> {
 
     async fn wake(&mut self, lock: &TaskLock, scene: &Scene, known: &Known) -> Result<Round> {
         if let cause @ Cause::CannotStart(_) = self.news.cause.clone() {
-            return self.replace(lock, scene, known, cause).await;
+            return boxed(|| self.replace(lock, scene, known, cause)).await;
         }
         let binds = Mounter(self.context).binds_of(&*scene.engine, known).await?;
         if let Err(refusal) = Mounter(self.context).check(&binds) {

@@ -20,8 +20,11 @@ use super::locking::{TaskLock, Turn, pause};
 use super::news::News;
 use super::planning::Wanted;
 use super::recording::Recorder;
+use super::recovering::Recovery;
+use super::removing::remove_trial;
 use super::shortcut::through_relay;
 use crate::context::Context;
+use crate::stack::boxed;
 
 /// Each round but the last ends because someone else changed the sandbox, or it was still changing.
 const ROUNDS: u32 = 30;
@@ -52,6 +55,7 @@ pub struct Opening<'a> {
     mends_mounts: bool,
     /// Set once a running sandbox has turned out not to be as recorded.
     keeps_lock: bool,
+    needs_shell: bool,
     has_pulled: bool,
     has_started: bool,
     /// When each try to start the old sandbox failed.
@@ -67,6 +71,7 @@ impl<'a> Opening<'a> {
             if_absent,
             mends_mounts: context.call.recreate && last.is_none(),
             keeps_lock: false,
+            needs_shell: true,
             has_pulled: false,
             has_started: false,
             failed_starts: Vec::new(),
@@ -78,9 +83,17 @@ impl<'a> Opening<'a> {
         Self { mends_mounts: true, ..self }
     }
 
+    /// For work that runs no command, such as undoing one that deleted the shell.
+    pub fn with_or_without_shell(self) -> Self {
+        Self { needs_shell: false, ..self }
+    }
+
     /// Also gives what this caller must be told.
     pub async fn run(mut self) -> Result<(Attachment, Vec<Notice>)> {
         let attachment = self.rounds().await?;
+        if self.needs_shell {
+            attachment.require_shell()?;
+        }
         let mut notices = self.news.for_caller(self.context, self.last, &attachment);
         if let Some(processes) = attachment.engine.as_ref().and_then(|engine| engine.processes()) {
             notices.extend(inherited::notice(
@@ -98,9 +111,9 @@ impl<'a> Opening<'a> {
     async fn rounds(&mut self) -> Result<Attachment> {
         for number in 0..ROUNDS {
             let round = if self.context.call.private {
-                self.private().await?
+                boxed(|| self.private()).await?
             } else {
-                self.in_turn().await?
+                boxed(|| self.in_turn()).await?
             };
             match round {
                 Round::Done(attachment) => return Ok(*attachment),
@@ -139,16 +152,16 @@ impl<'a> Opening<'a> {
             .and_then(|runtime| context.traits_of(runtime))
             .is_some_and(|traits| traits.direct)
         {
-            return self.long_lived(true).await;
+            return boxed(|| self.long_lived(true)).await;
         }
         // An opening that fails at once must not leave a state folder behind.
         if context.host.identify(context.host.state_dir())?.is_none() {
-            return self.long_lived(false).await;
+            return boxed(|| self.long_lived(false)).await;
         }
         let mut waiting_since = None;
         loop {
             if let Some(_turn) = Turn::try_take(context, waiting_since) {
-                return self.long_lived(true).await;
+                return boxed(|| self.long_lived(true)).await;
             }
             sleep(pause(
                 *waiting_since.get_or_insert_with(Instant::now),
@@ -169,7 +182,12 @@ impl<'a> Opening<'a> {
         for trial in
             scene.found.iter().filter(|known| opening::is_abandoned(known, &engine.traits(), now))
         {
-            engine.remove(&trial.instance.id, true).await?;
+            remove_trial(&**engine, trial).await?;
+        }
+        let recovery = Recovery { context: self.context, lock: &lock, scene: &scene };
+        if let Some(notices) = boxed(|| recovery.run()).await? {
+            notices.into_iter().for_each(|notice| self.news.add_recorded(notice));
+            return Ok(Round::Again);
         }
         match opening::next_step(&scene.found) {
             Step::Wait(_) => Ok(Round::Again),
@@ -178,12 +196,12 @@ impl<'a> Opening<'a> {
             Step::Discard(known) if !engine.remove(&known.instance.id, false).await? => {
                 Ok(Round::Again)
             }
-            Step::Discard(_) | Step::Create => self.create(&lock, &scene).await,
+            Step::Discard(_) | Step::Create => boxed(|| self.create(&lock, &scene)).await,
             Step::Attach(known) | Step::Wake(known) => match self.wish().judge(&known.stamp)? {
                 Verdict::Replace(keys) => {
-                    self.replace(&lock, &scene, known, Cause::Drift(keys)).await
+                    boxed(|| self.replace(&lock, &scene, known, Cause::Drift(keys))).await
                 }
-                Verdict::Keep => self.resume(lock, &scene, known).await,
+                Verdict::Keep => boxed(|| self.resume(lock, &scene, known)).await,
             },
         }
     }

@@ -19,11 +19,21 @@ use crate::lifecycle::paths::Paths;
 use crate::lifecycle::planning::{Planner, Preparation, Prepared};
 use crate::lifecycle::recording::Recorder;
 use crate::lifecycle::replacing::Trial;
+use crate::lifecycle::restoring::{Restorer, Start};
 use crate::lifecycle::starting::Arrival;
+use crate::stack::boxed;
 
 impl Opening<'_> {
     pub(super) async fn private(&mut self) -> Result<Round> {
         let (context, previous) = (self.context, self.last.map(|last| &last.record.stamp));
+        if let Some(name) = &context.call.from {
+            let start = Start::of_fork_from(context, name).await?;
+            let (made, attachment) =
+                boxed(|| Restorer { context, start: &start }.private()).await?;
+            self.has_started = true;
+            self.news.add_start(&made.ready);
+            return Ok(Round::Done(Box::new(attachment)));
+        }
         let engine = Finder(context).engine_for_new(&context.choices.given, previous).await?;
         let prepared = match Planner(context)
             .prepare(engine.clone(), context.choices.clone(), self.has_pulled)
@@ -32,7 +42,7 @@ impl Opening<'_> {
             Preparation::Pull(image) => return Ok(Round::AgainAfterPulling(engine, image)),
             Preparation::Ready(prepared) => *prepared,
         };
-        let Some((made, attachment)) = self.create_and_start(prepared).await? else {
+        let Some((made, attachment)) = boxed(|| self.create_and_start(prepared)).await? else {
             return Ok(Round::Again);
         };
         self.news.add_start(&made.ready);
@@ -66,7 +76,8 @@ impl Opening<'_> {
             Ok(prepared) => prepared,
             Err(round) => return Ok(round),
         };
-        let Some(trial) = Trial::begin(self.context, lock, scene, old, prepared).await? else {
+        let Some(trial) = boxed(|| Trial::begin(self.context, lock, scene, old, prepared)).await?
+        else {
             return Ok(Round::Again);
         };
         if let Cause::CannotStart(_) = cause {
@@ -185,7 +196,7 @@ impl Opening<'_> {
             };
             recorder.save_local(lock, Some(&pending)).await?;
         }
-        let created = self.create_and_start(prepared).await;
+        let created = boxed(|| self.create_and_start(prepared)).await;
         match &created {
             Ok(Some(_)) if moves => recorder.save_on(lock, &*scene.engine, None).await?,
             Err(_)

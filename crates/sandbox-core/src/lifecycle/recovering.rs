@@ -1,0 +1,94 @@
+//! Undoing a rollback or a fork whose caller died.
+
+use std::sync::Arc;
+
+use sandbox_domain::folders::{DURABLE, task_folder};
+use sandbox_domain::instance::State;
+use sandbox_domain::snapshots::catalogue::{Saved, Unfinished};
+use sandbox_domain::snapshots::origin::Event;
+use sandbox_domain::{Error, ErrorKind, Notice, Result};
+use sandbox_snapshots::{Access, Store};
+
+use super::copying::Copier;
+use super::finding::{Finder, Scene};
+use super::locking::TaskLock;
+use super::recording::Recorder;
+use super::removing::{Remover, stop_and_remove};
+use super::restoring::{Restorer, Start};
+use super::shelf::Shelf;
+use crate::context::Context;
+use crate::stack::boxed;
+
+pub struct Recovery<'a> {
+    pub context: &'a Context,
+    pub lock: &'a TaskLock,
+    pub scene: &'a Scene,
+}
+
+impl Recovery<'_> {
+    /// `None` if nothing was unfinished. Otherwise the task must be looked at again, and this is the news.
+    pub async fn run(self) -> Result<Option<Vec<Notice>>> {
+        let shelf = Shelf::of(self.context);
+        match shelf.catalogue() {
+            Ok(catalogue) if catalogue.unfinished.is_some() => {}
+            Err(error) if error.machine_fault().is_some() => return Err(error),
+            // A damaged list of snapshots must not keep the user out of the sandbox.
+            _ => return Ok(None),
+        }
+        let Some(store) = shelf.try_lock(Access::Change)? else { return Ok(Some(Vec::new())) };
+        let mut catalogue = store.catalogue()?;
+        let (mut notices, mut dropped) = (Vec::new(), None);
+        match catalogue.unfinished.take() {
+            Some(Unfinished::Fork(_)) => self.undo_fork().await?,
+            Some(Unfinished::Replacement(before)) => {
+                notices = boxed(|| self.put_back(&store, &before)).await?;
+                dropped = Some(*before);
+            }
+            None => {}
+        }
+        store.publish(&catalogue)?;
+        shelf.sweep(&store, dropped).await;
+        Ok(Some(notices))
+    }
+
+    async fn put_back(&self, store: &Arc<Store>, before: &Saved) -> Result<Vec<Notice>> {
+        let Self { context, lock, scene } = *self;
+        let old = scene.found.iter().find(|known| known.is_the_tasks());
+        // No file is changed while the old sandbox runs.
+        if old.is_some_and(|old| {
+            old.stamp == before.record.stamp && old.instance.state == State::Running
+        }) {
+            return Ok(Vec::new());
+        }
+        let start = Start {
+            store: store.clone(),
+            saved: before.clone(),
+            event: Event::Recovered,
+            choices: before.record.stamp.choices.clone(),
+            engine: Finder(context).recorded_engine(&before.record).await?,
+        };
+        let restored =
+            Restorer { context, start: &start }.long_lived(lock, scene, old, &|| Ok(())).await;
+        Ok(restored.map_err(|error| error.within("cannot undo a rollback that was cut off"))?.1)
+    }
+
+    /// Its list of snapshots goes last, since that says that the rest does not count.
+    async fn undo_fork(&self) -> Result<()> {
+        let Self { context, lock, scene } = *self;
+        for known in scene.found.iter().filter(|known| !known.stamp.private) {
+            stop_and_remove(&*scene.engine, &known.instance.id).await?;
+        }
+        Remover(context).purge_volumes(lock, &*scene.engine).await?;
+        let folder = task_folder(context.host.state_dir(), &context.identity.name());
+        for part in
+            DURABLE.map(|(part, _)| folder.join(part)).into_iter().chain([Copier(context).store()])
+        {
+            if !context.host.delete_folder(&part).await? {
+                let message = "a fork into this task was cut off, and left files of another user";
+                return Err(Error::new(ErrorKind::PermissionDenied, message, "use {purge}"));
+            }
+        }
+        Recorder(context).save_local(lock, None).await?;
+        Recorder(context).forget_state(lock)
+    }
+}

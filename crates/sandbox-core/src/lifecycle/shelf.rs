@@ -1,0 +1,119 @@
+//! Where a task's snapshots are kept: their store on the host, and their images on an engine.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use sandbox_domain::ports::Engine;
+use sandbox_domain::snapshots::catalogue::{Catalogue, Saved, store_of};
+use sandbox_domain::snapshots::origin::parse_image_name;
+use sandbox_domain::{Error, ErrorKind, Result};
+use sandbox_snapshots::{Access, Store};
+use tokio::time::{Instant, sleep};
+
+use super::errands::blocking;
+use super::finding::Finder;
+use super::locking::pause;
+use crate::context::Context;
+
+const PATIENCE: Duration = Duration::from_secs(30 * 60);
+
+pub struct Shelf<'a> {
+    context: &'a Context,
+    pub folder: PathBuf,
+}
+
+impl<'a> Shelf<'a> {
+    pub fn of(context: &'a Context) -> Self {
+        Self::named(context, &context.identity.name())
+    }
+
+    /// Of the task whose long-lived sandbox has this name.
+    pub fn named(context: &'a Context, task: &str) -> Self {
+        Self { context, folder: store_of(context.host.state_dir(), task) }
+    }
+
+    pub fn exists(&self) -> Result<bool> {
+        Ok(self.context.host.identify(&self.folder)?.is_some())
+    }
+
+    pub fn catalogue(&self) -> Result<Catalogue> {
+        if self.exists()? {
+            sandbox_snapshots::read_catalogue(&self.folder)
+        } else {
+            Ok(Catalogue::default())
+        }
+    }
+
+    pub fn try_lock(&self, access: Access) -> Result<Option<Arc<Store>>> {
+        if access == Access::Change {
+            self.context.host.make_durable_folder(&self.folder)?;
+        }
+        Ok(Store::try_lock(&self.folder, access)?.map(Arc::new))
+    }
+
+    pub async fn lock(&self, access: Access) -> Result<Arc<Store>> {
+        let started = Instant::now();
+        while started.elapsed() < PATIENCE {
+            if let Some(store) = self.try_lock(access)? {
+                return Ok(store);
+            }
+            sleep(pause(started, Duration::from_millis(50))).await;
+        }
+        let message = "another process has been using the task's snapshots for half an hour";
+        Err(Error::new(
+            ErrorKind::EngineUnavailable,
+            message,
+            "resume or end that process, and try again",
+        ))
+    }
+
+    /// Deletes what the catalogue no longer names, and the images of those `candidates` that it does not.
+    ///
+    /// What stays, for a failure or because a sandbox runs on it, is the reaper's.
+    pub async fn sweep(&self, store: &Arc<Store>, candidates: impl IntoIterator<Item = Saved>) {
+        let Ok(catalogue) = store.catalogue() else { return };
+        let is_dropped = |saved: &Saved| catalogue.held().all(|held| held.id != saved.id);
+        self.discard_images(candidates.into_iter().filter(is_dropped).collect()).await;
+        let store = store.clone();
+        if let Err(error) = blocking(move || store.sweep()).await {
+            tracing::debug!(%error, "the snapshots were not swept");
+        }
+    }
+
+    /// The newest first, since it may be built on an older one.
+    pub async fn discard_images(&self, dropped: Vec<Saved>) {
+        for saved in dropped.iter().rev() {
+            let Some(root) = &saved.root else { continue };
+            if let Ok(engine) = Finder(self.context).recorded_engine(&saved.record).await
+                && let Some(roots) = engine.roots()
+            {
+                let _ = roots.discard(&root.image).await;
+            }
+        }
+    }
+}
+
+/// Removes an image of the owner's snapshots, unless a snapshot or a sandbox has it. True if it went, or would.
+pub async fn release_image(
+    context: &Context,
+    engine: &dyn Engine,
+    image: &str,
+    dry_run: bool,
+) -> Result<bool> {
+    let (Some(roots), Some((task, id))) =
+        (engine.roots(), parse_image_name(&context.identity.owner, image))
+    else {
+        return Ok(false);
+    };
+    let shelf = Shelf::named(context, task);
+    let mut _unchanging = None;
+    if shelf.exists()? {
+        // Whoever is changing it may be about to name this image.
+        _unchanging = shelf.try_lock(Access::Read)?;
+        if _unchanging.is_none() || shelf.catalogue()?.held().any(|saved| saved.id == id) {
+            return Ok(false);
+        }
+    }
+    Ok(dry_run || roots.discard(image).await?)
+}

@@ -1,0 +1,94 @@
+//! The reaper's share of snapshots: what a save, a rollback or a fork left when its caller died.
+
+use sandbox_domain::folders::task_folder;
+use sandbox_domain::identity::Identity;
+use sandbox_domain::instance::State;
+use sandbox_domain::ports::Engine;
+use sandbox_domain::reaping::Sweep;
+use sandbox_domain::record::Known;
+use sandbox_domain::snapshots::catalogue::Unfinished;
+use sandbox_domain::{Error, Result};
+use sandbox_snapshots::Access;
+
+use super::errands::blocking;
+use super::finding::Finder;
+use super::locking::TaskLock;
+use super::recovering::Recovery;
+use super::removing::remove_trial;
+use super::shelf::{Shelf, release_image};
+use crate::context::Context;
+use crate::stack::boxed;
+
+pub struct Tidier<'a> {
+    pub context: &'a Context,
+    pub sweep: &'a Sweep,
+    pub dry_run: bool,
+}
+
+impl Tidier<'_> {
+    /// A rollback's successor is taken at once. Its maker would hold the task's lock, and nothing has run in it.
+    pub async fn abandoned_trial(&self, engine: &dyn Engine, known: &Known) -> Result<bool> {
+        if !known.is_on_trial() || known.stamp.origin.is_none() || !self.sweep.covers(&known.stamp)
+        {
+            return Ok(false);
+        }
+        let Some(_lock) = TaskLock::try_take(self.context, &known.stamp.name)? else {
+            return Ok(false);
+        };
+        // It may have taken over since it was listed.
+        let now = engine.inspect(&known.instance.id).await?;
+        let is_due =
+            now.is_some_and(|now| now.name == known.instance.name && now.state != State::Removing);
+        if is_due && !self.dry_run {
+            remove_trial(engine, known).await?;
+        }
+        Ok(is_due)
+    }
+
+    /// Gives the failures.
+    pub async fn stores(&self) -> Vec<Error> {
+        let mut failures = Vec::new();
+        let tasks = std::fs::read_dir(task_folder(self.context.host.state_dir(), ""));
+        for task in tasks.into_iter().flatten().flatten().filter(|_| !self.dry_run) {
+            let task = task.file_name().to_string_lossy().into_owned();
+            failures.extend(self.store(&task).await.err().map(|error| error.within(&task)));
+        }
+        failures
+    }
+
+    async fn store(&self, task: &str) -> Result<()> {
+        let shelf = Shelf::named(self.context, task);
+        if !shelf.exists()? {
+            return Ok(());
+        }
+        if let Some(Unfinished::Fork(identity)) = shelf.catalogue()?.unfinished {
+            return self.fork(identity).await;
+        }
+        let Some(store) = shelf.try_lock(Access::Change)? else { return Ok(()) };
+        blocking(move || store.sweep()).await
+    }
+
+    async fn fork(&self, identity: Identity) -> Result<()> {
+        let is_covered =
+            self.sweep.profile.as_ref().is_none_or(|profile| *profile == identity.profile);
+        if !is_covered || TaskLock::try_take(self.context, &identity.name())?.is_none() {
+            return Ok(());
+        }
+        let context = &Context { identity, ..self.context.clone() };
+        let (lock, scene) = Finder(context).lock_and_survey().await?;
+        boxed(|| Recovery { context, lock: &lock, scene: &scene }.run()).await.map(drop)
+    }
+
+    pub async fn images(&self, engine: &dyn Engine, removed: &mut Vec<String>) -> Result<()> {
+        let Some(roots) = engine.roots() else { return Ok(()) };
+        for image in roots.saved(&self.context.identity.owner_selector()).await? {
+            // Two runtimes may lead to one engine.
+            if !removed.contains(&image)
+                && release_image(self.context, engine, &image, self.dry_run).await?
+            {
+                removed.push(image);
+            }
+        }
+        Ok(())
+    }
+}
