@@ -2,15 +2,20 @@
 //! `sandbox`, which exports the part that is stable.
 
 mod context;
+mod failures;
 mod lifecycle;
 mod operations;
 mod purging;
 mod relay;
+mod snapshots;
+mod stack;
 mod task;
 
 pub use context::{Call, Context, Destination, Shortcut};
 pub use lifecycle::info::Info;
 pub use lifecycle::inventory::Reaped;
+pub use operations::change::{Change, ChangeKind};
+pub use operations::changes::Changes;
 pub use operations::command::{Command, MAX_SCRIPT};
 pub use operations::files::{FileInfo, FileKind, Files};
 pub use operations::forward::Forward;
@@ -19,4 +24,5 @@ pub use operations::output::{Outcome, Output};
 pub use operations::process::{Control, Event, Process};
 pub use operations::sandbox::Sandbox;
 pub use relay::Upstream;
+pub use snapshots::{Fork, Snapshot, Snapshots};
 pub use task::Task;

@@ -12,6 +12,7 @@ use crate::lifecycle::finding::Finder;
 use crate::lifecycle::opening::IfAbsent;
 use crate::lifecycle::recording::Recorder;
 use crate::lifecycle::removing::{Removed, Remover};
+use crate::lifecycle::shelf::Shelf;
 use crate::operations::sandbox::Sandbox;
 
 /// False if there was nothing of the task.
@@ -28,6 +29,11 @@ pub async fn purge(context: &Context) -> Result<bool> {
     let folder = task_folder(context.host.state_dir(), &context.identity.name());
     let had_folder = context.host.identify(&folder)?.is_some();
     let made_with = last.as_ref().map_or(&context.choices, |last| &last.stamp.choices);
+    let shelf = Shelf::of(context);
+    let snapshots = shelf.catalogue().unwrap_or_default();
+    // Gone first and in one step, so that a purge that is cut off leaves no snapshot without its files.
+    let _ = std::fs::remove_file(shelf.folder.join(sandbox_snapshots::CATALOGUE));
+    shelf.discard_images(snapshots.held().cloned().collect()).await;
     delete_folder(context, &folder, &made_with.given).await?;
     recorder.save_tombstone(&lock, None).await?;
     Ok(any || had_folder || last.is_some())

@@ -22,6 +22,7 @@ use crate::lifecycle::removing::Remover;
 use crate::operations::sandbox::Sandbox;
 use crate::purging;
 use crate::relay::Upstream;
+use crate::snapshots::Snapshots;
 
 #[derive(Clone)]
 pub struct Task(Context);
@@ -68,6 +69,10 @@ impl Task {
             Removal::KeepFolders => Ok(Remover(&self.0).remove(removal).await?.any),
             Removal::Purge => purging::purge(&self.0).await,
         }
+    }
+
+    pub fn snapshots(&self) -> Snapshots {
+        Snapshots::new(self.0.clone())
     }
 
     /// What was last seen of the task from this host.

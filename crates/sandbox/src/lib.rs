@@ -36,8 +36,8 @@ pub use preview::Preview;
 #[cfg(feature = "fake")]
 pub use runtime_fake::Fake;
 pub use sandbox_core::{
-    Command, Control, Event, FileInfo, FileKind, Files, Forward, Info, Job, Outcome, Output,
-    Process, Reaped, Sandbox,
+    Change, ChangeKind, Changes, Command, Control, Event, FileInfo, FileKind, Files, Fork, Forward,
+    Info, Job, Outcome, Output, Process, Reaped, Sandbox, Snapshot, Snapshots,
 };
 pub use sandbox_domain::instance::State;
 pub use sandbox_domain::settings::Runtime;

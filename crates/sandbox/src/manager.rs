@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use sandbox_core::{Info, Reaped, Task};
+use sandbox_core::{Info, Reaped, Snapshots, Task};
 use sandbox_domain::Result;
 use sandbox_domain::reaping::Sweep;
 use sandbox_domain::removal::Removal;
 use sandbox_domain::units::Span;
 
-/// Lists, stops, removes and reaps. None of this creates or wakes the task's sandbox.
+/// Lists, stops, removes and reaps. Only its snapshots create or wake the task's sandbox.
 ///
 /// It comes from [`Settings::manager`](crate::Settings::manager), whose task and profile it acts on.
 #[derive(Clone)]
@@ -54,6 +54,11 @@ impl Manager {
         self.task.status().await
     }
 
+    /// Saves the task, rolls it back, and forks it.
+    pub fn snapshots(&self) -> Snapshots {
+        self.task.snapshots()
+    }
+
     /// Stops the task's sandbox, until its next command. False if there is none.
     pub async fn stop(&self) -> Result<bool> {
         self.task.stop().await
@@ -64,7 +69,7 @@ impl Manager {
         self.task.remove(Removal::KeepFolders).await
     }
 
-    /// Removes the task's sandbox and deletes its durable folders. False if there was nothing of either.
+    /// Removes the task's sandbox and deletes its durable folders and snapshots. False if there was nothing of either.
     pub async fn purge(&self) -> Result<bool> {
         self.task.remove(Removal::Purge).await
     }

@@ -7,6 +7,7 @@ use sandbox_domain::choosing::{candidates, none_works};
 use sandbox_domain::hardening::Measure;
 use sandbox_domain::mounts::{Mount, Source};
 use sandbox_domain::plan::{Plan, Root, RunAs};
+
 use sandbox_domain::units::Span;
 use sandbox_domain::{Notice, Result, printable};
 use serde::Serialize;
@@ -120,6 +121,9 @@ fn describe(plan: &Plan) -> Vec<Item> {
     }
     for mount in &plan.mounts {
         add("mount", describe_mount(mount), &mount.reason);
+    }
+    if let Some(folder) = plan.stamp.copied_folder() {
+        add("copy", format!("/workspace: {}", folder.display()), "from `copy_cwd`");
     }
     if !plan.settings.extra_args.is_empty() {
         add("raw_flags", "they can undo any of the above".into(), "from `extra_args`");

@@ -14,6 +14,7 @@ use std::sync::Arc;
 
 use sandbox_core::Sandbox;
 use sandbox_domain::host_paths::Trace;
+use sandbox_domain::identity::Name;
 use sandbox_domain::ports::{Engines, Host, OnProgress};
 use sandbox_domain::settings::{Runtime, Value};
 use sandbox_domain::{Error, Progress, Result};
@@ -40,6 +41,7 @@ pub struct Settings {
     defaults: Vec<(String, Value)>,
     env: Vec<(String, String)>,
     recreate: bool,
+    from: Option<Name>,
     progress: Option<OnProgress>,
     helper: Option<PathBuf>,
     /// The ways to files that were read for this call, to be vetted once the state folder is known.
@@ -138,6 +140,13 @@ impl Settings {
     /// Creates a private sandbox, which is gone once it is closed or dropped or this process ends.
     pub async fn open_private(&self) -> Result<Sandbox> {
         self.open_for(Purpose::Private, true).await
+    }
+
+    /// As [`open_private`](Self::open_private), but it starts from a snapshot of the task, and has the task's settings under these.
+    pub async fn open_private_from(&self, snapshot: &str) -> Result<Sandbox> {
+        let from =
+            Some(snapshot.parse().map_err(|error: Error| error.within("the snapshot's name"))?);
+        Self { from, ..self.clone() }.open_private().await
     }
 
     /// Reads and checks the settings, for all that is done to sandboxes from outside.

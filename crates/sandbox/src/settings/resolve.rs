@@ -90,11 +90,12 @@ impl Settings {
         let call = Call {
             private,
             recreate: self.recreate,
+            from: self.from.clone(),
             pull: options.pull,
             cwd: options.cwd,
             timeout: options.timeout.limit(),
             env: options.env,
-            here: caller.here.clone(),
+            caller: caller.clone(),
             cache_dir: caller
                 .base_folder("XDG_CACHE_HOME", ".cache")
                 .map(|folder| folder.join("sandbox")),

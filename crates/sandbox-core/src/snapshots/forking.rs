@@ -1,0 +1,100 @@
+//! Making one other task start from a snapshot.
+
+use sandbox_domain::folders::{DURABLE, task_folder};
+use sandbox_domain::identity::{Identity, Name};
+use sandbox_domain::snapshots::catalogue::{Catalogue, Unfinished};
+use sandbox_domain::snapshots::starting;
+use sandbox_domain::{Error, Notice, Result};
+use sandbox_snapshots::Access;
+
+use super::saving::Subject;
+use crate::context::Context;
+use crate::lifecycle::finding::{Finder, Scene};
+use crate::lifecycle::locking::TaskLock;
+use crate::lifecycle::opening::IfAbsent;
+use crate::lifecycle::recording::Recorder;
+use crate::lifecycle::recovering::Recovery;
+use crate::lifecycle::restoring::{Restorer, Start};
+use crate::lifecycle::shelf::Shelf;
+use crate::stack::boxed;
+
+pub async fn fork(source: &Context, start: &Start, task: Name, force: bool) -> Result<Vec<Notice>> {
+    if task == source.identity.task {
+        return Err(Error::invalid(
+            "a task cannot be forked into itself",
+            "name another task, or roll this one back",
+        ));
+    }
+    let identity = Identity { task, ..source.identity.clone() };
+    let context = &Context { identity, choices: start.choices.clone(), ..source.clone() };
+    let (lock, scene) = look(context).await?;
+    if !exists(context, &scene).await? {
+        return make(context, start, lock, &scene).await;
+    }
+    if !force {
+        return Err(starting::task_exists(context.identity.task.as_str()));
+    }
+    drop(lock);
+    let as_it_is = &context
+        .taking(scene.record.as_ref().map_or(&start.choices, |record| &record.stamp.choices));
+    let mut subject = Subject::open(as_it_is, IfAbsent::Create).await?;
+    let replaced = subject.replace_with(start).await;
+    let notices = subject.close().await;
+    replaced.map(|()| notices)
+}
+
+/// With whatever was cut off undone.
+async fn look(context: &Context) -> Result<(TaskLock, Scene)> {
+    loop {
+        let (lock, scene) = Finder(context).lock_and_survey().await?;
+        if boxed(|| Recovery { context, lock: &lock, scene: &scene }.run()).await?.is_none() {
+            return Ok((lock, scene));
+        }
+        tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+    }
+}
+
+/// Also one that was removed, and has files or snapshots left.
+async fn exists(context: &Context, scene: &Scene) -> Result<bool> {
+    let folder = task_folder(context.host.state_dir(), &context.identity.name());
+    let mut has_folders = false;
+    for (part, _) in DURABLE {
+        has_folders |= context.host.identify(&folder.join(part))?.is_some();
+    }
+    Ok(has_folders
+        || scene.record.is_some()
+        || scene.found.iter().any(|known| !known.stamp.private)
+        || Recorder(context).tombstone().await?.is_some()
+        || !Shelf::of(context).catalogue()?.snapshots.is_empty())
+}
+
+async fn make(
+    context: &Context,
+    start: &Start,
+    lock: TaskLock,
+    scene: &Scene,
+) -> Result<Vec<Notice>> {
+    let shelf = Shelf::of(context);
+    let store = shelf.lock(Access::Change).await?;
+    let unfinished = Catalogue {
+        unfinished: Some(Unfinished::Fork(context.identity.clone())),
+        ..Catalogue::default()
+    };
+    let make = async {
+        Recorder(context).forget_state(&lock)?;
+        let (_, notices) = Restorer { context, start }
+            .long_lived(&lock, scene, None, &|| store.publish(&unfinished))
+            .await?;
+        store.publish(&Catalogue::default()).map(|()| notices)
+    };
+    let made = Box::pin(make).await;
+    shelf.sweep(&store, None).await;
+    drop((store, lock));
+    if made.is_ok() {
+        Recorder(context).amend(|state| state.take_unseen());
+    } else {
+        // What this cannot undo, the reaper or the next opening does.
+        let _ = look(context).await;
+    }
+    made
+}
