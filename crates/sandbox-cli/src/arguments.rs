@@ -18,7 +18,13 @@ pub enum Action {
     Exec(ExecOptions),
     /// Run a command in a private sandbox that is gone afterwards
     #[command(mut_arg("detach", |flag| flag.hide(true)))]
-    Run(ExecOptions),
+    Run {
+        /// Start from this snapshot of the task
+        #[arg(long, value_name = "SNAPSHOT")]
+        from: Option<String>,
+        #[command(flatten)]
+        options: ExecOptions,
+    },
     /// Open an interactive terminal in the task's sandbox
     Shell(Context),
     /// Copy a file or folder into the sandbox, as `cp -r` would
@@ -44,6 +50,47 @@ pub enum Action {
         #[arg(long)]
         safe_links: bool,
     },
+    /// Show what the sandbox has changed in its copy of your folder, as a patch that `git apply` takes
+    Diff {
+        /// List the files, with the lines added and removed
+        #[arg(long)]
+        stat: bool,
+        /// Compare with this snapshot instead; PATH is then one folder in the sandbox
+        #[arg(long, value_name = "SNAPSHOT")]
+        from: Option<String>,
+        /// Only these files and folders
+        #[arg(value_name = "PATH")]
+        paths: Vec<PathBuf>,
+    },
+    /// Write what the sandbox has changed in its copy into your folder
+    Apply {
+        /// Only say what would be written
+        #[arg(long)]
+        dry_run: bool,
+        /// Only these files and folders
+        #[arg(value_name = "PATH")]
+        paths: Vec<PathBuf>,
+    },
+    /// Save, list and delete the task's snapshots
+    #[command(subcommand)]
+    Snapshot(SnapshotAction),
+    /// Put the task back to a snapshot; the present is first saved as before-rollback
+    Rollback {
+        /// The snapshot
+        name: String,
+    },
+    /// Start other tasks from this one, or from a snapshot of it
+    Fork {
+        /// Start from this snapshot, not from the task as it is now
+        #[arg(long, value_name = "SNAPSHOT")]
+        from: Option<String>,
+        /// Replace the sandbox of a task that exists; its present is first saved as before-rollback
+        #[arg(long)]
+        force: bool,
+        /// The new tasks
+        #[arg(value_name = "TASK", required = true)]
+        new_tasks: Vec<String>,
+    },
     /// List, read, await and end commands started with --detach
     #[command(subcommand)]
     Job(JobAction),
@@ -61,7 +108,7 @@ pub enum Action {
     Stop,
     /// Remove the task's sandbox and forget its settings
     Rm {
-        /// Also delete its durable home and workspace
+        /// Also delete its durable home and workspace, and its snapshots
         #[arg(long)]
         purge: bool,
     },
@@ -87,6 +134,25 @@ pub enum Action {
     Completions {
         /// The shell
         shell: clap_complete::Shell,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum SnapshotAction {
+    /// Save the task's files and shell state as they are now
+    Save {
+        /// Replace a snapshot of that name
+        #[arg(long)]
+        force: bool,
+        /// A name for it
+        name: String,
+    },
+    /// List the task's snapshots
+    Ls,
+    /// Delete a snapshot
+    Rm {
+        /// The snapshot
+        name: String,
     },
 }
 
@@ -283,7 +349,7 @@ fn complete(action: &mut Action, words: &[OsString], matches: &ArgMatches) -> Re
         Ok::<_, Error>(span.map(|span| Duration::from_millis(span.0)))
     };
     match action {
-        Action::Exec(options) | Action::Run(options) => {
+        Action::Exec(options) | Action::Run { options, .. } => {
             let before = words.iter().rev().nth(options.command.len());
             let before = before.and_then(|word| word.to_str()).unwrap_or_default();
             refuse_detached_value(before, &options.command)?;

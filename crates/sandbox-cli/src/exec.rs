@@ -17,9 +17,19 @@ use crate::stdio;
 /// As if by SIGPIPE, which is what would have ended a local command.
 const READER_GONE: u8 = 141;
 
+/// The sandbox that a command runs in.
+#[derive(PartialEq)]
+pub enum Place {
+    Task,
+    /// `from` is a snapshot of the task.
+    Private {
+        from: Option<String>,
+    },
+}
+
 pub async fn run(
     options: ExecOptions,
-    private: bool,
+    place: Place,
     settings: &Settings,
     console: &Console,
 ) -> Result<u8> {
@@ -31,11 +41,16 @@ pub async fn run(
             "use `sandbox exec --detach`, with `reuse` on",
         )
     };
-    if options.detach && private {
+    if options.detach && place != Place::Task {
         return Err(no_job());
     }
-    let open =
-        async { if private { settings.open_private().await } else { settings.open().await } };
+    let open = async {
+        match &place {
+            Place::Task => settings.open().await,
+            Place::Private { from: None } => settings.open_private().await,
+            Place::Private { from: Some(snapshot) } => settings.open_private_from(snapshot).await,
+        }
+    };
     with_sandbox(open, console, async |sandbox, signals| match options.detach {
         true if sandbox.is_private() => Err(no_job()),
         true => {

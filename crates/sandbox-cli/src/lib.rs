@@ -1,6 +1,7 @@
 //! The `sandbox` command: it parses, calls the library, and prints.
 
 mod arguments;
+mod changes;
 mod console;
 mod exec;
 mod jobs;
@@ -11,6 +12,7 @@ mod reference;
 mod session;
 mod shell;
 mod signals;
+mod snapshots;
 mod stdio;
 mod wording;
 
@@ -22,6 +24,7 @@ use sandbox::internal::{CHORE_ARGUMENT, run_chore, with_helper};
 
 use arguments::{Action, Invocation};
 use console::Console;
+use exec::Place;
 
 /// Any failure of `sandbox` itself, as opposed to the command's.
 const FAILED: u8 = 125;
@@ -85,8 +88,19 @@ async fn run(program: Option<PathBuf>, words: &[OsString]) -> u8 {
 async fn dispatch(Invocation { action, settings, console }: Invocation) -> Result<u8> {
     let (settings, console) = (&settings, &console);
     match action {
-        Action::Exec(options) => exec::run(options, false, settings, console).await,
-        Action::Run(options) => exec::run(options, true, settings, console).await,
+        Action::Exec(options) => exec::run(options, Place::Task, settings, console).await,
+        Action::Run { from, options } => {
+            exec::run(options, Place::Private { from }, settings, console).await
+        }
+        Action::Diff { stat, from, paths } => {
+            changes::diff(paths, from, stat, settings, console).await
+        }
+        Action::Apply { dry_run, paths } => changes::apply(paths, dry_run, settings, console).await,
+        Action::Snapshot(action) => snapshots::run(action, settings, console).await,
+        Action::Rollback { name } => snapshots::rollback(&name, settings, console).await,
+        Action::Fork { from, force, new_tasks } => {
+            snapshots::fork(from.as_deref(), new_tasks, force, settings, console).await
+        }
         Action::Shell(options) => shell::run(&options, settings, console).await,
         Action::Put { local, remote, user } => {
             session::put(&local, &remote, user, settings, console).await

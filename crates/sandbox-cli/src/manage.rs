@@ -101,6 +101,10 @@ pub async fn reap(
             let volume = printable(volume, false);
             console.remark(format_args!("{verb} the volume {volume}, whose sandbox was gone"));
         }
+        for image in &reaped.images {
+            let image = printable(image, false);
+            console.remark(format_args!("{verb} the image {image}, whose snapshot was gone"));
+        }
         reaped.failures.iter().for_each(|failure| _ = console.fail(failure));
     }
     Ok(if reaped.failures.is_empty() { 0 } else { FAILED })

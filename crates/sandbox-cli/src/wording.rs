@@ -6,6 +6,7 @@ use sandbox::internal::{Action, Means, SETTINGS, Shape};
 pub fn for_shell(means: Means<'_>) -> String {
     match means {
         Means::Recreate => "--recreate".into(),
+        Means::Force => "--force".into(),
         Means::Action(action) => format!("`sandbox {}`", command(action)),
         Means::Setting(key, value) => {
             let flag = format!("--{}", key.replace('_', "-"));
@@ -36,6 +37,7 @@ fn command(action: Action) -> &'static str {
         Action::Open => "exec",
         Action::Put => "put",
         Action::ListJobs => "job ls",
+        Action::ListSnapshots => "snapshot ls",
         Action::List => "ls",
         Action::Status => "status",
         Action::Plan => "plan",

@@ -1,0 +1,79 @@
+//! `snapshot`, `rollback` and `fork`. A signal ends these at once, which they are made to survive.
+
+use std::time::SystemTime;
+
+use indicatif::{HumanBytes, HumanDuration};
+use sandbox::{Result, Settings, Snapshot};
+use serde_json::json;
+
+use crate::FAILED;
+use crate::arguments::SnapshotAction;
+use crate::console::Console;
+use crate::wording::for_shell;
+
+pub async fn run(action: SnapshotAction, settings: &Settings, console: &Console) -> Result<u8> {
+    let snapshots = settings.manager()?.snapshots();
+    match action {
+        SnapshotAction::Save { name, force } => {
+            let saved = snapshots.force(force).save(&name).await?;
+            console.result(json!(saved), saved.notices(), None);
+        }
+        SnapshotAction::Ls if console.json => console.print_json(&snapshots.list().await?),
+        SnapshotAction::Ls => {
+            console.table(["NAME", "SAVED", "SIZE"], snapshots.list().await?.iter().map(row))
+        }
+        SnapshotAction::Rm { name } => {
+            snapshots.remove(&name).await?;
+            console.result(json!({ "removed": true }), &[], None);
+        }
+    }
+    Ok(0)
+}
+
+fn row(snapshot: &Snapshot) -> [String; 3] {
+    let age = SystemTime::now().duration_since(snapshot.created()).unwrap_or_default();
+    [
+        snapshot.name().into(),
+        format!("{} ago", HumanDuration(age)),
+        HumanBytes(snapshot.size()).to_string(),
+    ]
+}
+
+pub async fn rollback(name: &str, settings: &Settings, console: &Console) -> Result<u8> {
+    let notices = settings.manager()?.snapshots().rollback(name).await?;
+    console.result(json!({ "snapshot": name }), &notices, None);
+    Ok(0)
+}
+
+pub async fn fork(
+    from: Option<&str>,
+    tasks: Vec<String>,
+    force: bool,
+    settings: &Settings,
+    console: &Console,
+) -> Result<u8> {
+    let mut forks = settings.manager()?.snapshots().force(force).fork(from, tasks).await?;
+    for error in forks.iter_mut().filter_map(|fork| fork.error.as_mut()) {
+        *error = error.worded(for_shell);
+    }
+    let first_error = forks.iter().find_map(|fork| fork.error.as_ref());
+    if console.json {
+        let mut json = json!({ "forks": forks });
+        if let Some(error) = first_error {
+            json["error"] = json!(error);
+        }
+        console.print_json(&json);
+    } else {
+        let mut told = Vec::new();
+        for fork in &forks {
+            let news: Vec<_> =
+                fork.notices.iter().filter(|notice| !told.contains(*notice)).cloned().collect();
+            console.notices(&news);
+            told.extend(news);
+            if let Some(error) = &fork.error {
+                console.fail(&error.clone().within(format_args!("cannot fork to {:?}", fork.task)));
+            }
+        }
+    }
+    Ok(if first_error.is_some() { FAILED } else { 0 })
+}
