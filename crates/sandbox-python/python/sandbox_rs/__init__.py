@@ -18,6 +18,7 @@ from ._blocking.process import Process
 from ._blocking.sandbox import Sandbox
 from ._errors import (
     CommandError,
+    ConflictError,
     DriftError,
     EngineUnavailableError,
     ImageUnavailableError,
@@ -37,9 +38,12 @@ from ._fake import Fake
 from ._keywords import Settings
 from ._native import VERSION as _VERSION
 from ._results import (
+    Change,
     Checkup,
     Chunk,
+    Diff,
     FileInfo,
+    Fork,
     Info,
     Job,
     JobLog,
@@ -49,6 +53,7 @@ from ._results import (
     PlanItem,
     Progress,
     Reaped,
+    Snapshot,
 )
 
 __version__: str = _VERSION
@@ -59,14 +64,18 @@ __all__ = [
     "AsyncManager",
     "AsyncProcess",
     "AsyncSandbox",
+    "Change",
     "Checkup",
     "Chunk",
     "CommandError",
+    "ConflictError",
+    "Diff",
     "DriftError",
     "EngineUnavailableError",
     "Fake",
     "FileInfo",
     "Files",
+    "Fork",
     "Forward",
     "ImageUnavailableError",
     "Info",
@@ -91,6 +100,7 @@ __all__ = [
     "Sandbox",
     "SandboxError",
     "Settings",
+    "Snapshot",
     "StartFailedError",
     "UnsupportedError",
 ]

@@ -114,6 +114,12 @@ class IoError(_FileError):
     _errno = errno.EIO
 
 
+class ConflictError(SandboxError):
+    """You and the sandbox have both changed a file, so nothing was applied."""
+
+    kind = "conflict"
+
+
 class InternalError(SandboxError):
     """A bug in this package."""
 
@@ -128,6 +134,7 @@ class CommandError(SandboxError):
 _BY_KIND = {
     error.kind: error
     for error in (
+        ConflictError,
         DriftError,
         EngineUnavailableError,
         ImageUnavailableError,

@@ -49,6 +49,12 @@ class Settings(TypedDict, total=False):
     mount_cwd: bool | None
     """Mount the current folder at /workspace. Default: false."""
 
+    copy_cwd: bool | None
+    """Copy the current folder to /workspace, without what git ignores; `diff` and `apply` bring changes back. Default: false."""
+
+    copy_include: Sequence[str] | None
+    """Files to copy although git ignores them, written as in .gitignore. Default: []."""
+
     mount_git: bool | None
     """If the mounted current folder is a linked worktree, mount its repository's git folder too. Default: false."""
 

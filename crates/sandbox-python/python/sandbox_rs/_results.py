@@ -114,6 +114,60 @@ class FileInfo:
 
 
 @dataclass(frozen=True)
+class Change:
+    """A file or a link that a sandbox has changed."""
+
+    path: str
+    kind: str
+    """`added`, `modified` or `deleted`."""
+    lines_added: int | None
+    """`None` for a binary file."""
+    lines_removed: int | None
+
+
+@dataclass(frozen=True)
+class Diff:
+    """What a sandbox has changed."""
+
+    changes: list[Change]
+    patch_bytes: bytes
+    """What `git apply` takes."""
+
+    @property
+    def patch(self) -> str:
+        """`patch_bytes` as text, with U+FFFD for whatever is not UTF-8."""
+        return self.patch_bytes.decode(errors="replace")
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A task's files and shell state, as they were at one moment."""
+
+    name: str
+    created: int
+    """In seconds since 1970."""
+    size: int
+    """The bytes that it holds. What it shares with the task's other snapshots is stored once."""
+    notices: list[Notice]
+
+
+@dataclass(frozen=True)
+class Fork:
+    """How one fork went."""
+
+    task: str
+    error: SandboxError | None
+    """Why it was not made. The others are made all the same."""
+    notices: list[Notice]
+
+    def check(self) -> "Fork":
+        """Returns itself if the fork was made, and otherwise raises its error."""
+        if self.error is not None:
+            raise self.error
+        return self
+
+
+@dataclass(frozen=True)
 class Progress:
     """A report on something slow, such as a pull."""
 
@@ -147,6 +201,7 @@ class Reaped:
 
     removed: list[Info]
     volumes: list[str]
+    images: list[str]
     failures: list[SandboxError]
 
 
@@ -207,7 +262,8 @@ def output_of(finished: tuple[str, bytes, bytes]) -> Output:
 def reaped_of(text: str) -> Reaped:
     fields = json.loads(text)
     removed = [build(Info, info) for info in fields["removed"]]
-    return Reaped(removed, fields["volumes"], [from_fields(error) for error in fields["failures"]])
+    failures = [from_fields(error) for error in fields["failures"]]
+    return build(Reaped, fields, removed=removed, failures=failures)
 
 
 def plan_of(text: str, printed: str) -> Plan:
@@ -218,3 +274,16 @@ def plan_of(text: str, printed: str) -> Plan:
 
 def checkup_of(fields: dict[str, Any]) -> Checkup:
     return build(Checkup, fields, error=fields["error"] and from_fields(fields["error"]))
+
+
+def changes_of(text: str) -> list[Change]:
+    return [build(Change, change) for change in json.loads(text)]
+
+
+def snapshot_of(fields: dict[str, Any]) -> Snapshot:
+    return build(Snapshot, fields, notices=notices_of(fields["notices"]))
+
+
+def fork_of(fields: dict[str, Any]) -> Fork:
+    error = fields["error"] and from_fields(fields["error"])
+    return build(Fork, fields, error=error, notices=notices_of(fields["notices"]))

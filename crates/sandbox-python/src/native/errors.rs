@@ -67,6 +67,8 @@ pub fn worded(error: &Error) -> Error {
             Means::Setting(key, Some(value)) => return format!("`{key}={value:?}`"),
             Means::Setting(key, None) => return format!("`{key}=`"),
             Means::Recreate => "recreate=True",
+            Means::Force => "force=True",
+            Means::Action(Action::ListSnapshots) => "Manager.snapshots()",
             Means::Action(Action::Open) => "Sandbox.open()",
             Means::Action(Action::Put) => "files.put()",
             Means::Action(Action::ListJobs) => "jobs()",

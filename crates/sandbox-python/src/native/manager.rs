@@ -46,6 +46,41 @@ impl Manager {
         })
     }
 
+    fn snapshots(&self) -> PyResult<Call> {
+        Call::on(&self.0, |manager| async move { json(&manager.snapshots().list().await?) })
+    }
+
+    fn save_snapshot(&self, name: String, force: bool) -> PyResult<Call> {
+        Call::on(&self.0, |manager| async move {
+            json(&manager.snapshots().force(force).save(&name).await?)
+        })
+    }
+
+    fn remove_snapshot(&self, name: String) -> PyResult<Call> {
+        Call::on(&self.0, |manager| async move {
+            manager.snapshots().remove(&name).await?;
+            Ok(true)
+        })
+    }
+
+    fn rollback(&self, name: String) -> PyResult<Call> {
+        Call::on(
+            &self.0,
+            |manager| async move { json(&manager.snapshots().rollback(&name).await?) },
+        )
+    }
+
+    fn fork(&self, snapshot: Option<String>, tasks: Vec<String>, force: bool) -> PyResult<Call> {
+        Call::on(&self.0, |manager| async move {
+            let mut forks =
+                manager.snapshots().force(force).fork(snapshot.as_deref(), tasks).await?;
+            for fork in &mut forks {
+                fork.error = fork.error.as_ref().map(worded);
+            }
+            json(&forks)
+        })
+    }
+
     /// Its JSON, and its text.
     fn plan(&self) -> PyResult<Call> {
         Call::on(&self.0, |manager| async move {

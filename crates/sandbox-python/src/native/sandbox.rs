@@ -1,6 +1,9 @@
 //! An open sandbox, with its jobs and ports.
 
+use std::path::PathBuf;
+
 use pyo3::prelude::*;
+use sandbox::Changes;
 
 use super::call::{Call, OnCancel};
 use super::command::{Arguments, finished};
@@ -42,6 +45,25 @@ impl Sandbox {
                 files = files.user(user);
             }
             Ok(Files(Owned::new(self.0.runtime, files)))
+        })
+    }
+
+    /// The changes' JSON, and the patch.
+    fn diff(&self, paths: Vec<PathBuf>, snapshot: Option<String>) -> PyResult<Call> {
+        Call::on(&self.0, |sandbox| async move {
+            let (mut changes, mut patch) =
+                (paths.into_iter().fold(sandbox.changes(), Changes::path), Vec::new());
+            if let Some(snapshot) = snapshot {
+                changes = changes.since(snapshot);
+            }
+            Ok((json(&changes.diff(&mut patch).await?)?, patch))
+        })
+    }
+
+    fn apply(&self, paths: Vec<PathBuf>, dry_run: bool) -> PyResult<Call> {
+        Call::on(&self.0, |sandbox| async move {
+            let changes = paths.into_iter().fold(sandbox.changes(), Changes::path);
+            json(&changes.dry_run(dry_run).apply().await?)
         })
     }
 

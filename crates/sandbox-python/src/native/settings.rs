@@ -94,6 +94,11 @@ impl Settings {
         opening(async move { settings.open_private().await })
     }
 
+    fn open_private_from(&self, snapshot: String) -> PyResult<Call> {
+        let settings = self.0.clone();
+        opening(async move { settings.open_private_from(&snapshot).await })
+    }
+
     fn manager(&self) -> PyResult<Manager> {
         guarded(|| Ok(Manager(Owned::new(Runtime::get()?, self.0.manager()?))))
     }

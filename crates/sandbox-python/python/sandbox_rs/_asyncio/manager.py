@@ -10,7 +10,22 @@ from .. import _arguments
 from .._arguments import Path
 from .._fake import Fake
 from .._keywords import Settings
-from .._results import Checkup, Info, Plan, Reaped, build, checkup_of, plan_of, reaped_of
+from .._results import (
+    Checkup,
+    Fork,
+    Info,
+    Notice,
+    Plan,
+    Reaped,
+    Snapshot,
+    build,
+    checkup_of,
+    fork_of,
+    notices_of,
+    plan_of,
+    reaped_of,
+    snapshot_of,
+)
 from .._settings import OnProgress, native_settings
 from .._waiting import wait_in_loop
 
@@ -19,7 +34,7 @@ if TYPE_CHECKING:
 
 
 class AsyncManager:
-    """Looks at, stops and removes sandboxes, and never opens one.
+    """Looks at, stops and removes sandboxes, and keeps their snapshots.
 
     It takes the keywords of `AsyncSandbox.open`. `list` and `reap` are about the whole profile,
     and the rest about `task`.
@@ -56,8 +71,44 @@ class AsyncManager:
         return await wait_in_loop(self._native.remove())
 
     async def purge(self) -> bool:
-        """As `remove`, and deletes the durable home and workspace too."""
+        """As `remove`, and deletes the durable home and workspace and the snapshots too."""
         return await wait_in_loop(self._native.purge())
+
+    async def snapshots(self) -> builtins.list[Snapshot]:
+        """Describes the task's snapshots, the oldest first."""
+        listed = json.loads(await wait_in_loop(self._native.snapshots()))
+        return [snapshot_of(snapshot) for snapshot in listed]
+
+    async def save_snapshot(self, name: str, *, force: bool = False) -> Snapshot:
+        """Saves the task's files and shell state. `force` replaces a snapshot of that name."""
+        name, force = _arguments.text("name", name), _arguments.switch("force", force)
+        return snapshot_of(json.loads(await wait_in_loop(self._native.save_snapshot(name, force))))
+
+    async def remove_snapshot(self, name: str) -> None:
+        """Deletes a snapshot. Sandboxes that started from it go on."""
+        await wait_in_loop(self._native.remove_snapshot(_arguments.text("name", name)))
+
+    async def rollback(self, name: str) -> builtins.list[Notice]:
+        """Puts the task back to a snapshot, after saving the present as `before-rollback`.
+
+        Its processes end. Open handles go on, and their next result has a notice.
+        """
+        call = self._native.rollback(_arguments.text("name", name))
+        return notices_of(json.loads(await wait_in_loop(call)))
+
+    async def fork(
+        self, *tasks: str, from_snapshot: str | None = None, force: bool = False
+    ) -> builtins.list[Fork]:
+        """Starts each of `tasks` from a snapshot, or from this task as it is now.
+
+        Each has its own result: see `Fork.check`. `force` replaces the sandbox of one that exists.
+        """
+        call = self._native.fork(
+            _arguments.optional_text("from_snapshot", from_snapshot),
+            [_arguments.text("tasks", task) for task in tasks],
+            _arguments.switch("force", force),
+        )
+        return [fork_of(fork) for fork in json.loads(await wait_in_loop(call))]
 
     async def reap(
         self, *, older_than: float | None = None, dry_run: bool = False, all_profiles: bool = False

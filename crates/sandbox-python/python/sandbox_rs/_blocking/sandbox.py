@@ -13,7 +13,7 @@ from .._errors import InvalidInputError
 from .._fake import Fake
 from .._handle import Handle, log
 from .._keywords import Settings
-from .._results import Job, JobLog, Output, build, output_of
+from .._results import Change, Diff, Job, JobLog, Output, build, changes_of, output_of
 from .._settings import OnProgress, native_settings
 from .._waiting import wait_in_thread
 from .calls import chunks_of, result_of
@@ -96,17 +96,24 @@ class Sandbox:
         cls,
         task: str | None = None,
         *,
+        from_snapshot: str | None = None,
         profile: str | None = None,
         config: Path | None = None,
         progress: OnProgress | None = None,
         fake: Fake | None = None,
         **settings: Unpack[Settings],
     ) -> Self:
-        """Creates a sandbox for this handle alone. It goes when this is closed, or the process dies."""
+        """Creates a sandbox for this handle alone. It goes when this is closed, or the process dies.
+
+        With `from_snapshot` it starts from that snapshot of `task`, and has that task's settings.
+        """
         given = native_settings(
             settings, task=task, profile=profile, config=config, progress=progress, fake=fake
         )
-        return cls._from(given.open_private())
+        if from_snapshot is None:
+            return cls._from(given.open_private())
+        name = _arguments.text("from_snapshot", from_snapshot)
+        return cls._from(given.open_private_from(name))
 
     @property
     def files(self) -> Files:
@@ -265,6 +272,29 @@ class Sandbox:
         """Ends a job and all its processes."""
         call = self._handle.native.kill_job(_arguments.text("id", id))
         return build(Job, json.loads(result_of(self._handle, call)))
+
+    def diff(self, *paths: Path, from_snapshot: str | None = None) -> Diff:
+        """Gives what has changed in the copy that `copy_cwd` made, or only in `paths`.
+
+        With `from_snapshot` it needs no copy, and compares one folder of the sandbox's with that.
+        """
+        call = self._handle.native.diff(
+            [_arguments.path("paths", path) for path in paths],
+            _arguments.optional_text("from_snapshot", from_snapshot),
+        )
+        changes, patch = result_of(self._handle, call)
+        return Diff(changes_of(changes), patch)
+
+    def apply(self, *paths: Path, dry_run: bool = False) -> list[Change]:
+        """Writes the copy's changes into your folder, and gives those that it wrote.
+
+        If you have changed one of the same files, it raises `ConflictError` and writes nothing.
+        """
+        call = self._handle.native.apply(
+            [_arguments.path("paths", path) for path in paths],
+            _arguments.switch("dry_run", dry_run),
+        )
+        return changes_of(result_of(self._handle, call))
 
     def forward(self, port: int, *, local_port: int = 0) -> Forward:
         """Serves the sandbox's `port` on the host's loopback: at `local_port`, or at any free one."""

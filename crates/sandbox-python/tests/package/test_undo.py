@@ -1,0 +1,68 @@
+"""Snapshots, and working on a copy."""
+
+import asyncio
+from pathlib import Path
+
+import pytest
+from sandbox_rs import (
+    AsyncManager,
+    AsyncSandbox,
+    Change,
+    ConflictError,
+    InvalidInputError,
+    Manager,
+    NotFoundError,
+    Sandbox,
+)
+
+
+def test_an_open_handle_goes_on_after_a_rollback_and_is_told(anywhere):
+    task = Manager("a")
+    with Sandbox.open("a") as box:
+        box.exec("export V=old; echo old >f").check()
+        assert task.save_snapshot("ready").size > 0
+        with pytest.raises(InvalidInputError, match="force=True"):
+            task.save_snapshot("ready")
+        box.exec("V=new; echo new >f").check()
+        assert box.diff(from_snapshot="ready").patch.endswith("-old\n+new\n")
+
+        assert "rolled_back" in [notice.kind for notice in task.rollback("ready")]
+        result = box.exec("echo $V; cat f")
+        assert result.stdout == "old\nold\n"
+        assert [notice.kind for notice in result.notices].count("rolled_back") == 1
+        assert "recreated" not in [notice.kind for notice in result.notices]
+    task.remove_snapshot("ready")
+    assert [snapshot.name for snapshot in task.snapshots()] == ["before-rollback"]
+    with pytest.raises(NotFoundError, match=r"Manager.snapshots\(\)"):
+        task.rollback("ready")
+    task.purge()
+
+
+def test_samples_start_from_one_snapshot_side_by_side(world):
+    async def sample(number):
+        async with await AsyncSandbox.private("a", from_snapshot="ready") as box:
+            return (await box.exec(f"echo {number} >>f; cat f")).stdout
+
+    async def main():
+        async with await AsyncSandbox.open("a") as box:
+            await box.exec("echo ready >f")
+        await AsyncManager("a").save_snapshot("ready")
+        return await asyncio.gather(*map(sample, range(6)))
+
+    assert asyncio.run(main()) == [f"ready\n{number}\n" for number in range(6)]
+    made, refused = Manager("a").fork("b", "a", from_snapshot="ready")
+    assert made.check().task == "b"
+    with pytest.raises(InvalidInputError, match="itself"):
+        refused.check()
+
+
+def test_a_private_copy_is_compared_and_applied(world):
+    Path("a").write_text("1\n")
+    with Sandbox.private(copy_cwd=True) as box:
+        box.exec("echo 2 | tee a b").check()
+        assert box.diff("a").changes == [Change("a", "modified", 1, 1)]
+        Path("b").write_text("mine\n")
+        with pytest.raises(ConflictError):
+            box.apply()
+        assert [change.path for change in box.apply(Path("a"))] == ["a"]
+    assert Path("a").read_text() + Path("b").read_text() == "2\nmine\n"
