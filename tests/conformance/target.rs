@@ -26,6 +26,7 @@ pub enum Need {
     /// Commands run on the host's own kernel, at its speed, and the host sees their processes.
     Kernel,
     Podman,
+    Snapshots,
     /// The suite is root, so that a case may mount a small disk in its own folder.
     Mounting,
     /// An engine of the suite's own, which a case may restart. Such a target runs only those cases.
@@ -125,6 +126,7 @@ impl Target {
     pub fn has(&self, need: Need) -> bool {
         match need {
             Kernel => !self.has(Gvisor),
+            Snapshots => !self.has(Kube),
             Api => self.runtime == "api",
             Podman => self.is_podman(),
             _ => self.lists.iter().any(|list| list.contains(&need)),

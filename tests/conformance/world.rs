@@ -1,6 +1,6 @@
 //! One case's own folders and settings, and the ways to act on its sandboxes.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::{PermissionsExt, chown};
@@ -124,6 +124,7 @@ pub struct World {
     /// The flags that name each task that was used.
     tasks: RefCell<BTreeSet<Vec<String>>>,
     disks: RefCell<Vec<PathBuf>>,
+    has_saved: Cell<bool>,
     _folder: tempfile::TempDir,
 }
 
@@ -144,6 +145,7 @@ impl World {
             env: RefCell::default(),
             tasks: RefCell::default(),
             disks: RefCell::default(),
+            has_saved: Cell::new(false),
             _folder: folder,
         };
         chown(&world.root, target.uid, target.uid).unwrap();
@@ -263,6 +265,10 @@ impl World {
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {
+        self.has_saved.set(
+            self.has_saved.get()
+                || ["snapshot", "fork"].iter().any(|word| arguments.first() == Some(word)),
+        );
         let naming = arguments
             .windows(2)
             .filter(|pair| ["--task", "--profile", "--state-dir"].contains(&pair[0]));
@@ -310,7 +316,8 @@ impl World {
 
     #[track_caller]
     pub fn json(&self, arguments: &[&str]) -> Value {
-        let (name, rest) = arguments.split_at(if arguments[0] == "job" { 2 } else { 1 });
+        let (name, rest) =
+            arguments.split_at(if ["job", "snapshot"].contains(&arguments[0]) { 2 } else { 1 });
         self.run(&[name, &["--json"], rest].concat()).json()
     }
 
@@ -391,6 +398,7 @@ impl World {
             let filter = format!("--filter=label={label}");
             self.engine(&["ps", "-aq", &filter]).ok()
                 + &self.engine(&["volume", "ls", "-q", &filter]).ok()
+                + &self.saved_images()
         } else if self.target.has(Need::Kube) {
             let all = self
                 .engine(&[
@@ -406,6 +414,14 @@ impl World {
         } else {
             self.host(&format!("ls ../state*/native/*/*.json 2>/dev/null; find /sys/fs/cgroup -maxdepth 6 -name '{}-*' 2>/dev/null", self.namespace)).stdout
         }
+    }
+
+    /// Only for a case that may have made any, since a listing of images is slow.
+    fn saved_images(&self) -> String {
+        if !self.has_saved.get() {
+            return String::new();
+        }
+        self.engine(&["images", "-aq", &format!("--filter=label={}-agent=1", self.namespace)]).ok()
     }
 
     pub fn relays(&self) -> Vec<u32> {

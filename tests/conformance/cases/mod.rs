@@ -1,6 +1,7 @@
 //! The cases. A name is the promise that it checks.
 
 mod commands;
+mod copies;
 mod crowds;
 mod deployments;
 mod doubt;
@@ -27,6 +28,7 @@ mod relay;
 mod repositories;
 mod restarts;
 mod shell_state;
+mod snapshots;
 mod styles;
 mod terminal;
 mod variables;
@@ -34,6 +36,7 @@ mod wedges;
 
 pub const ALL: &[&[crate::Case]] = &[
     commands::CASES,
+    copies::CASES,
     crowds::CASES,
     deployments::CASES,
     doubt::CASES,
@@ -60,6 +63,7 @@ pub const ALL: &[&[crate::Case]] = &[
     repositories::CASES,
     restarts::CASES,
     shell_state::CASES,
+    snapshots::CASES,
     styles::CASES,
     terminal::CASES,
     variables::CASES,

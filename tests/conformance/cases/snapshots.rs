@@ -1,0 +1,267 @@
+//! Snapshots, rollbacks and forks.
+
+use super::copies::{changes, host, repository};
+use crate::target::Need;
+use crate::world::{World, eventually, notice, notice_kinds};
+
+crate::cases![
+    a_rollback_puts_back_files_and_shell_state_and_can_be_undone: Snapshots,
+    forks_start_alike_share_nothing_and_outlive_the_snapshot: Snapshots,
+    all_that_a_file_has_is_kept: Snapshots & Kernel & Api,
+    all_that_a_file_has_is_kept_natively: Native,
+    a_root_that_was_wrecked_comes_back: Engine & Kernel & Api,
+    an_images_folder_is_compared_with_a_snapshot: Engine & Kernel & Api,
+    only_what_differs_is_stored_and_rewritten_whatever_the_times_say: Native,
+    a_snapshot_is_one_moment_and_processes_go_on: Native,
+    mounts_are_named_never_touched_and_not_handed_on: Native,
+    a_snapshot_outlives_its_sandbox_and_is_refused_under_other_settings: Native,
+    a_full_disk_leaves_the_old_state: Native & Mounting,
+    a_damaged_snapshot_changes_nothing: Native,
+    the_best_of_three_forks_of_a_copy_is_applied: Native,
+    a_rollback_brings_back_the_baseline_that_fits_its_workspace: Native,
+    a_cluster_has_no_snapshots: Kube,
+];
+
+fn names(w: &World) -> Vec<String> {
+    let listed = w.json(&["snapshot", "ls"]);
+    listed.as_array().unwrap().iter().map(|one| one["name"].as_str().unwrap().into()).collect()
+}
+
+fn a_rollback_puts_back_files_and_shell_state_and_can_be_undone(w: &World) {
+    let root = if w.target.has(Need::Images) { "/opt/f" } else { "g" };
+    let (set, look) = (
+        format!("export V; echo $V | tee f ~/f {root}"),
+        format!("echo $V $(cat f ~/f {root}) $PWD *"),
+    );
+    w.sh(&format!("mkdir d; cd d; V=old; {set}; touch g"));
+    w.ok(&["exec", "--session", "other", "export W=old"]);
+    w.ok(&["snapshot", "save", "ready"]);
+    assert!(w.error("invalid_input", &["snapshot", "save", "ready"]).contains("--force"));
+    w.sh(&format!("V=new; {set}; touch extra; sleep 600 >/dev/null 2>&1 &"));
+
+    assert!(notice(&w.json(&["rollback", "ready"]), "rolled_back").contains("\"ready\""));
+    let result = w.json(&["exec", "--session", "other", "echo $W"]);
+    assert_eq!((&result["stdout"], notice_kinds(&result)), (&"old\n".into(), vec!["rolled_back"]));
+    assert_eq!(w.sh(&look), "old old old old /workspace/d f g");
+    assert_eq!(w.count("sleep 600"), 0);
+
+    w.ok(&["rollback", "before-rollback"]);
+    assert_eq!(w.sh(&look), "new new new new /workspace/d extra f g");
+    assert_eq!(names(w), ["ready", "before-rollback"]);
+}
+
+fn forks_start_alike_share_nothing_and_outlive_the_snapshot(w: &World) {
+    let root = if w.target.has(Need::Images) { "/opt/f" } else { "g" };
+    let look = format!("echo $V $(cat f ~/f {root})");
+    // In memory, so that this case covers that too.
+    w.ok(&["exec", "--persistent=false", &format!("export V=a; echo a | tee f ~/f {root}")]);
+    w.ok(&["snapshot", "save", "ready"]);
+    w.sh("echo later >f");
+    assert_eq!(w.ok(&["run", "--from", "ready", &format!("{look}; rm f")]), "a a a a");
+    w.ok(&["fork", "--from", "ready", "b"]);
+    let result = w.json(&["fork", "b", "c"]);
+    assert!(result["forks"][0]["error"]["message"].as_str().unwrap().contains("exists already"));
+    assert!(result["forks"][1]["error"].is_null(), "{result}");
+
+    w.ok(&["exec", "--task", "b", "echo b >~/f"]);
+    assert_eq!(w.sh(&look), "a later a a");
+    w.ok(&["rm", "--purge"]);
+    assert_eq!(w.ok(&["exec", "--task", "b", &look]), "a a b a");
+    assert_eq!(w.ok(&["exec", "--task", "c", &look]), "a later a a");
+}
+
+const ODD: &str = r#"set -e; mkdir -p a/b ro; echo x >a/b/f; ln a/b/f hard; ln a/b/f a/also; ln -s /etc/passwd link; mkfifo pipe
+    truncate -s 1G holes; echo mid | dd of=holes bs=1M seek=500 conv=notrunc status=none; : >empty; echo y >ro/f
+    touch $'\xff\n' ' -'; chmod 4751 a/b/f; chmod 0 empty; chown 12:34 ro/f a 2>/dev/null || true; chmod 555 ro
+    python3 -c 'import os; os.setxattr("hard", "user.k", b"\0v"); os.setxattr("a", "user.d", b"")'
+    touch -hd '2001-02-03 04:05:06.789' link a/b ro/f"#;
+const DESCRIBE: &str = r#"find . -mindepth 1 \( -type d -printf '%p %m %U:%G %T@\n' \) -o -printf '%p %y %m %U:%G %n %s %T@ %l\n' | LC_ALL=C sort
+    python3 -c 'import os; print([(n, os.getxattr(p, n)) for p in ("hard", "a", "ro") for n in os.listxattr(p)], os.stat("holes").st_blocks < 999)'
+    dd if=holes bs=1M skip=500 count=1 status=none | head -c 3; stat -c %i hard a/also a/b/f | uniq | wc -l"#;
+
+fn all_that_a_file_has_is_kept(w: &World) {
+    w.sh(&format!("({ODD})"));
+    let before = w.sh(DESCRIBE);
+    assert!(before.contains("user.k") && before.ends_with("True\nmid1"), "{before}");
+    w.ok(&["snapshot", "save", "s"]);
+    w.ok(&["fork", "--from", "s", "b"]);
+    assert_eq!(w.ok(&["exec", "--task", "b", DESCRIBE]), before);
+    w.sh("rm -r a/b link pipe; ln -s /tmp a/b; mkdir link; touch link/x; cp hard pipe; ln -f empty ro/f; chmod 700 ro; echo z >>hard
+        python3 -c 'import os; os.setxattr(\"ro\", \"user.new\", b\"1\")'");
+    w.ok(&["rollback", "s"]);
+    assert_eq!(w.sh(DESCRIBE), before);
+}
+
+fn all_that_a_file_has_is_kept_natively(w: &World) {
+    all_that_a_file_has_is_kept(w);
+}
+
+fn a_root_that_was_wrecked_comes_back(w: &World) {
+    w.use_image("volume");
+    w.sh("echo kept | tee /data/f /etc/f >f");
+    w.ok(&["snapshot", "save", "s"]);
+    w.run(&["exec", "rm -rf /bin /etc /data /workspace /.sandbox"]);
+    w.ok(&["stop"]);
+    w.ok(&["rollback", "s"]);
+    assert_eq!(w.sh("cat /data/f /etc/f f"), "kept\nkept\nkept");
+}
+
+fn an_images_folder_is_compared_with_a_snapshot(w: &World) {
+    w.use_image("busybox");
+    w.ok(&[
+        "exec",
+        "--layout",
+        "image",
+        "mkdir /app; cd /app; echo '*.pyc' >.gitignore; echo 1 | tee a b",
+    ]);
+    w.ok(&["snapshot", "save", "s"]);
+    w.sh("echo 2 | tee a c x.pyc; rm b");
+    assert_eq!(
+        changes(w, &["diff", "--from", "s", "/app"]),
+        ["modified a", "deleted b", "added c"]
+    );
+    w.error("invalid_input", &["diff", "--from", "s", "/proc"]);
+}
+
+fn stored_kib(w: &World) -> u64 {
+    host(w, "du -sk ../state/tasks/*/snapshots | cut -f1").parse().unwrap()
+}
+
+fn only_what_differs_is_stored_and_rewritten_whatever_the_times_say(w: &World) {
+    w.sh("head -c 5M /dev/urandom >large; echo aaa >small; touch -d 2001-01-01 small; sleep .1");
+    w.ok(&["snapshot", "save", "one"]);
+    let (stored, large) = (stored_kib(w), w.sh("stat -c '%i %z' large"));
+    w.sh("echo bbb >small; touch -d 2001-01-01 small; sleep .1");
+    w.ok(&["snapshot", "save", "two"]);
+    assert!(stored_kib(w) < stored + 100);
+    for (name, content) in [("one", "aaa"), ("two", "bbb")] {
+        w.ok(&["rollback", name]);
+        assert_eq!(w.sh("cat small; stat -c '%i %z' large"), format!("{content}\n{large}"));
+    }
+    w.sh("rm large");
+    w.ok(&["snapshot", "save", "--force", "two"]);
+    for name in ["one", "before-rollback"] {
+        w.ok(&["snapshot", "rm", name]);
+    }
+    assert!(stored_kib(w) < 100);
+    w.error("not_found", &["rollback", "one"]);
+}
+
+fn a_snapshot_is_one_moment_and_processes_go_on(w: &World) {
+    w.sh("head -c 20M /dev/urandom >m; (n=0; while :; do n=$((n+1)); echo $n >>a; echo $n >>z; done) >/dev/null 2>&1 &");
+    eventually("it writes", || w.run(&["exec", "test -s z"]).code == 0);
+    w.ok(&["snapshot", "save", "s"]);
+    let now = w.sh("tail -n1 z");
+    eventually("it goes on", || w.sh("tail -n1 z") != now);
+    w.ok(&["rollback", "s"]);
+    assert!(["0", "1"].contains(&&*w.sh("echo $(($(wc -l <a) - $(wc -l <z)))")));
+}
+
+fn mounts_are_named_never_touched_and_not_handed_on(w: &World) {
+    w.write("data/f", "old\n");
+    w.ok(&["exec", "-v", "./data:/workspace/in/data", "echo old >f"]);
+    assert!(
+        notice(&w.json(&["snapshot", "save", "s"]), "skipped").ends_with(": /workspace/in/data")
+    );
+    w.sh("echo new | tee f in/data/f in/data/g");
+    w.ok(&["rollback", "s"]);
+    assert_eq!(w.sh("cat f in/data/*"), "old\nnew\nnew");
+    assert!(w.error("invalid_input", &["fork", "b"]).contains("volumes"));
+    assert!(w.error("invalid_input", &["run", "--from", "s", "true"]).contains("volumes"));
+    w.ok(&["fork", "-v", &format!("{}:/other", w.folder("other").display()), "b"]);
+    assert_eq!(w.ok(&["exec", "--task", "b", "cat f; ls in"]), "old");
+
+    w.ok(&["exec", "--task", "m", "--mount-cwd", "true"]);
+    assert!(
+        notice(&w.json(&["snapshot", "save", "--task", "m", "s"]), "skipped")
+            .starts_with("THE WORKSPACE IS NOT")
+    );
+    w.write("later", "");
+    w.ok(&["rollback", "--task", "m", "s"]);
+    assert!(w.cwd.join("later").exists());
+}
+
+fn a_snapshot_outlives_its_sandbox_and_is_refused_under_other_settings(w: &World) {
+    w.error("not_found", &["snapshot", "save", "s"]);
+    w.ok(&["exec", "--idle-timeout", "7m", "echo old >f"]);
+    w.ok(&["snapshot", "save", "../a b"]);
+    w.sh("echo new >f");
+    w.ok(&["rm"]);
+    w.ok(&["rollback", "../a b"]);
+    assert_eq!(
+        (w.sh("cat f"), &w.json(&["status"])["settings"]["idle_timeout"]),
+        ("old".into(), &"7m".into())
+    );
+
+    w.ok(&["exec", "--task", "b", "echo b >f"]);
+    w.ok(&["fork", "--force", "b"]);
+    assert_eq!(w.ok(&["exec", "--task", "b", "cat f"]), "old");
+    w.ok(&["rollback", "--task", "b", "before-rollback"]);
+    assert_eq!(w.ok(&["exec", "--task", "b", "cat f"]), "b");
+
+    w.sh("rm f");
+    w.ok(&["exec", "--recreate", "--copy-cwd", "true"]);
+    assert!(w.error("drift", &["rollback", "../a b"]).contains("copy_cwd"));
+}
+
+fn a_full_disk_leaves_the_old_state(w: &World) {
+    w.disk("../state", "24m");
+    w.sh("head -c 8M /dev/urandom >old");
+    w.ok(&["snapshot", "save", "s"]);
+    w.sh("rm old; echo new >new; sleep 600 >/dev/null 2>&1 &");
+    host(w, "head -c 8M /dev/zero >../state/ballast");
+    w.error("limit_exceeded", &["rollback", "s"]);
+    assert!(w.error("limit_exceeded", &["fork", "--from", "s", "b"]).contains("space"));
+    w.sh("head -c 4M /dev/urandom >more");
+    w.error("limit_exceeded", &["snapshot", "save", "t"]);
+    assert_eq!((w.sh("ls -A"), w.count("sleep 600")), ("more\nnew".into(), 1));
+    assert_eq!(
+        (names(w), w.listed().len(), host(w, "ls ../state/tasks | wc -l")),
+        (vec!["s".into()], 1, "1".into())
+    );
+    assert!(stored_kib(w) < 8300);
+}
+
+fn a_damaged_snapshot_changes_nothing(w: &World) {
+    w.sh("seq 9999 >f");
+    w.ok(&["snapshot", "save", "s"]);
+    w.sh("echo new >f");
+    host(w, "sed -i s/5000/5001/ $(grep -l 5000 ../state/tasks/*/snapshots/objects/*)");
+    assert!(w.error("io", &["rollback", "s"]).contains("damaged"));
+    assert_eq!(w.sh("ls -A; cat f"), "f\nnew");
+}
+
+fn the_best_of_three_forks_of_a_copy_is_applied(w: &World) {
+    repository(w);
+    w.ok(&["exec", "--copy-cwd", "true"]);
+    w.ok(&["fork", "x", "y", "z"]);
+    for task in ["x", "y", "z"] {
+        w.ok(&[
+            "exec",
+            "--task",
+            task,
+            &format!("echo {task} >>src/a.txt; git commit -qam {task}"),
+        ]);
+        assert!(w.ok(&["diff", "--task", task]).ends_with(&format!("\n+{task}")));
+    }
+    assert_eq!(changes(w, &["apply", "--task", "y"]), ["modified src/a.txt"]);
+    w.error("conflict", &["apply", "--task", "x"]);
+    assert_eq!((w.ok(&["diff"]), host(w, "tail -n1 src/a.txt")), (String::new(), "y".into()));
+}
+
+fn a_rollback_brings_back_the_baseline_that_fits_its_workspace(w: &World) {
+    w.write("a", "1\n");
+    w.ok(&["exec", "--copy-cwd", "--persistent=false", "echo 2 >a"]);
+    w.ok(&["snapshot", "save", "s"]);
+    w.ok(&["apply"]);
+    w.write("mine", "");
+    w.ok(&["stop"]);
+    assert_eq!(w.sh("echo *"), "a mine");
+    w.ok(&["rollback", "s"]);
+    // It lacks the user's newer file, which must not count as deleted. What was applied still counts as applied.
+    assert_eq!((w.sh("echo *"), w.ok(&["diff"])), ("a".into(), String::new()));
+}
+
+fn a_cluster_has_no_snapshots(w: &World) {
+    assert!(w.error("unsupported", &["snapshot", "save", "s"]).contains("no snapshots"));
+}
