@@ -21,9 +21,10 @@ const USAGE: &str = "usage: cargo xtask TASK
   layers                          check the rules for who may depend on whom
   docs                            write docs/reference.md and the generated Python files
   soak [COMMANDS]                 many clients against a private engine, under faults
+  soak --snapshots ROUNDS         only the saves, rollbacks, forks and applies that are cut off
   compat [FILTER]                 check that each release's sandboxes and programs work with this one
   fuzz [SECONDS]                  run each parser's fuzz target, by default for 300 s
-  bench [--quick|--python]        measure against the peers, and draw docs/latency.svg
+  bench [--quick|--python|--snapshots]  measure against the peers, and draw docs/latency.svg
   install-check                   install with cargo and with pip, in each way, and try each";
 
 fn main() -> ExitCode {
@@ -46,6 +47,9 @@ fn main() -> ExitCode {
             .env("SANDBOX_WRITE_DOCS", "1"),
         ),
         ["soak"] => soak::run(10_000),
+        ["soak", "--snapshots", rounds] => {
+            rounds.parse().map_err(|_| USAGE.into()).and_then(soak::run_snapshots)
+        }
         ["soak", commands] => commands.parse().map_err(|_| USAGE.into()).and_then(soak::run),
         ["compat"] => compat::check(""),
         ["compat", filter] => compat::check(filter),
@@ -53,6 +57,7 @@ fn main() -> ExitCode {
         ["fuzz", seconds] => seconds.parse().map_err(|_| USAGE.into()).and_then(fuzz::run),
         ["bench"] => bench::run(false),
         ["bench", "--python"] => bench::run_python(),
+        ["bench", "--snapshots"] => bench::run_snapshots(),
         ["bench", "--quick"] => bench::run(true),
         ["install-check"] => install::check(),
         _ => Err(USAGE.into()),

@@ -5,6 +5,7 @@ mod footprint;
 mod homes;
 mod latency;
 mod python;
+mod snapshots;
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -117,6 +118,10 @@ pub fn run_python() -> Result {
     python::measure(&Bench::new(true)?).map(print_verdicts)
 }
 
+pub fn run_snapshots() -> Result {
+    snapshots::measure(&Bench::new(true)?).map(print_verdicts)
+}
+
 pub fn run(quick: bool) -> Result {
     let bench = Bench::new(quick)?;
     let (rows, mut verdicts) = latency::measure(&bench)?;
@@ -124,6 +129,7 @@ pub fn run(quick: bool) -> Result {
     verdicts.extend(footprint::measure(&bench)?);
     verdicts.push(homes::measure(&bench)?);
     if !quick {
+        verdicts.extend(snapshots::measure(&bench)?);
         verdicts.extend(python::measure(&bench)?);
     }
     print_verdicts(verdicts);

@@ -6,12 +6,13 @@
 mod clients;
 mod faults;
 mod leaks;
+mod snapshots;
 mod verdict;
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::hash::{BuildHasher, RandomState};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -49,6 +50,38 @@ fn random(below: usize) -> usize {
     RandomState::new().hash_one(0) as usize % below
 }
 
+/// Makes a folder with a disk of its own, small enough to fill.
+fn mount_disk(folder: &Path, size: &str) -> Result<Running> {
+    fs::create_dir(folder)?;
+    read(
+        Command::new("mount")
+            .args(["-t", "tmpfs", "-o", &format!("size={size},mode=700"), "disk"])
+            .arg(folder),
+    )?;
+    let mut unmount = Command::new("umount");
+    unmount.arg("--lazy").arg(folder);
+    Ok(Running(unmount))
+}
+
+/// Only the part about snapshots.
+pub fn run_snapshots(rounds: usize) -> Result {
+    let lab = Lab::open()?;
+    let binary = lab.build(false)?;
+    let (_engine, host) = lab.private_docker()?;
+    disturb_snapshots(&lab, &binary, &host, rounds)
+}
+
+/// A round on Docker takes as long as many native ones.
+fn disturb_snapshots(lab: &Lab, binary: &Path, host: &str, rounds: usize) -> Result {
+    snapshots::run(&Scene::new(lab, "soak-native", binary, &[])?, rounds)?;
+    let env = [
+        ("DOCKER_HOST", host),
+        ("SANDBOX_IMAGE", "sandbox-lab/volume"),
+        ("SANDBOX_NETWORK", "off"),
+    ];
+    snapshots::run(&Scene::new(lab, "soak-docker", binary, &env)?, rounds / 5)
+}
+
 pub fn run(commands: usize) -> Result {
     let lab = Lab::open()?;
     let binary = lab.build(commands >= 10_000)?;
@@ -60,6 +93,7 @@ pub fn run(commands: usize) -> Result {
         ("SANDBOX_NETWORK", "off"),
         ("SANDBOX_OCI_RUNTIME", "unwell"),
     ];
+    disturb_snapshots(&lab, &binary, &host, commands / 15)?;
     let scene = Scene::new(&lab, "soak", &binary, &env)?;
     let soak = Soak {
         lab: &lab,
@@ -72,7 +106,7 @@ pub fn run(commands: usize) -> Result {
         told: Mutex::default(),
         removed: Mutex::default(),
     };
-    let _disk = soak.mount_small_disk()?;
+    let _disk = mount_disk(&soak.state_folder(), "32m")?;
     soak.lay_out_projects()?;
     let before = soak.on_the_engine()?;
     let faults = scope(|threads| {
@@ -115,20 +149,6 @@ impl Soak<'_> {
     /// The task mounts this writable, and its `data` too.
     fn project(&self, task: usize) -> PathBuf {
         self.projects().join(task.to_string())
-    }
-
-    /// Gives the state folder a disk of its own, small enough to fill.
-    fn mount_small_disk(&self) -> Result<Running> {
-        let state = self.state_folder();
-        fs::create_dir(&state)?;
-        read(
-            Command::new("mount")
-                .args(["-t", "tmpfs", "-o", "size=32m,mode=700", "disk"])
-                .arg(&state),
-        )?;
-        let mut unmount = Command::new("umount");
-        unmount.arg("--lazy").arg(state);
-        Ok(Running(unmount))
     }
 
     fn lay_out_projects(&self) -> Result {
