@@ -4,6 +4,7 @@ import asyncio
 from pathlib import Path
 
 import pytest
+
 from sandbox_rs import (
     AsyncManager,
     AsyncSandbox,
