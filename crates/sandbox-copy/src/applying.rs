@@ -51,13 +51,14 @@ pub fn apply(
     if verdicts.contains(&Verdict::Conflict) {
         return Err(applying::conflict(source.folder, &paths(Verdict::Conflict)));
     }
-    let applied = Applied {
+    let mut applied = Applied {
         carried: verdicts.iter().map(|verdict| *verdict == Verdict::Carry).collect(),
         notices: Reason::ALL
             .into_iter()
             .filter_map(|why| why.notice(&paths(Verdict::LeaveOut(why))))
             .collect(),
     };
+    applied.notices.extend(applying::rules_changed(&judged(Verdict::Carry)));
     if dry_run || differences.is_empty() {
         return Ok(applied);
     }

@@ -131,7 +131,15 @@ fn against(
     differences.sort_by(|a, b| a.path.cmp(&b.path));
     let mut protected: Vec<_> = protected.iter().filter(|path| selection.has(path)).collect();
     protected.sort();
-    let notices = Reason::Protected.notice(&protected).into_iter().collect();
+    let mut notices = Vec::from_iter(Reason::Protected.notice(&protected));
+    let mut deleted_and_ignored = Vec::new();
+    for Difference { path, .. } in differences.iter().filter(|difference| difference.new.is_none())
+    {
+        if original.ignores(path, false)? {
+            deleted_and_ignored.push(path);
+        }
+    }
+    notices.extend(applying::may_have_moved(&deleted_and_ignored));
     Ok(Comparison { differences, notices, fetched: answers.into_inner(), offsets, own_rules })
 }
 

@@ -183,3 +183,16 @@ pub fn cut_off(error: Error) -> Error {
     let hint = format!("{}; then apply again to write the rest", error.remedy());
     error.within("only some changes were applied").with_hint(hint)
 }
+
+/// For tracked files that were deleted, and that the rules would ignore if they were new.
+pub fn may_have_moved(paths: &[&InnerPath]) -> Option<Notice> {
+    let why = "these count as deleted, but if one was renamed, your rules may ignore its new name; then copy that file out";
+    (!paths.is_empty()).then(|| Notice::skipped(format!("{why}: {}", listed(paths, ", "))))
+}
+
+pub fn rules_changed(carried: &[&Difference]) -> Option<Notice> {
+    let is_rules =
+        |one: &&Difference| one.old.is_some() && one.path.names().last() == Some(b".gitignore");
+    let message = "this changes a .gitignore, and what the old one ignored is still left out; look at the changes again afterwards";
+    carried.iter().any(is_rules).then(|| Notice::skipped(message))
+}
