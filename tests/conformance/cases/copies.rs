@@ -13,6 +13,8 @@ crate::cases![
     a_forged_pointer_does_not_bring_in_another_repository: Native,
     a_lost_workspace_is_copied_again_and_never_read_as_deletions: Native,
     a_workspace_with_other_files_is_not_copied_over: Native,
+    a_copy_of_another_folder_is_refused_before_anything_changes: Native,
+    what_the_rules_may_keep_back_is_told: Native,
     an_apply_that_meets_a_full_disk_can_be_finished: Native & Mounting,
     a_terminal_gets_colour_and_no_control_character: Native,
     a_copy_belongs_to_the_images_user: Images & Kernel,
@@ -214,6 +216,29 @@ fn a_workspace_with_other_files_is_not_copied_over(w: &World) {
     assert!(
         w.error("invalid_input", &["run", "--copy-cwd", "--mount-cwd", "true"]).contains("mounted")
     );
+}
+
+fn a_copy_of_another_folder_is_refused_before_anything_changes(w: &World) {
+    repository(w);
+    w.ok(&["exec", "--copy-cwd", "export V=kept; echo x >b.txt"]);
+    assert!(
+        w.host("cd src; sandbox exec --copy-cwd --recreate true")
+            .stderr
+            .contains("holds a copy of")
+    );
+    assert_eq!(
+        (w.sh("echo $V"), changes(w, &["apply"])),
+        ("kept".into(), vec!["modified b.txt".into()])
+    );
+}
+
+fn what_the_rules_may_keep_back_is_told(w: &World) {
+    repository(w);
+    w.ok(&["exec", "--copy-cwd", "git mv kept.log moved.log"]);
+    assert!(notice(&w.json(&["diff"]), "skipped").ends_with(": kept.log"));
+    w.sh("sed -i /log/d .gitignore");
+    assert!(notice(&w.json(&["apply", ".gitignore"]), "skipped").contains("again"));
+    assert_eq!(changes(w, &["apply"]), ["deleted kept.log", "added moved.log"]);
 }
 
 fn an_apply_that_meets_a_full_disk_can_be_finished(w: &World) {

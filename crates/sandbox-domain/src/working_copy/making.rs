@@ -49,6 +49,16 @@ impl Marker {
         self.is_whole && (&self.folder, &self.boot) == (&other.folder, &other.boot)
     }
 
+    /// Comes before a sandbox is made with `settings`, so that a refusal leaves the task as it was.
+    pub fn check_successor(&self, settings: &Effective) -> Result<()> {
+        match settings.copy_cwd.folder() {
+            Some(folder) if settings.persistent && self.is_whole && folder != self.folder => {
+                Err(cannot_copy(folder, &format!("it holds a copy of {}", self.folder.display())))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// `self` is the marker that is wanted now. A workspace that was lost is always empty, and must
     /// be copied anew: to `apply`, it would look as if every file had been deleted.
     pub fn step(&self, last: Option<&Self>, is_empty: bool, was_asked_for: bool) -> Result<Step> {
@@ -64,10 +74,7 @@ impl Marker {
             Some(_) => "it holds a copy that was cut off".into(),
             None => "it has files already".into(),
         };
-        Err(Error::invalid(
-            format!("cannot copy {} to this task's {WORKSPACE}: {message}", self.folder.display()),
-            "use another task; or delete this one's files with {purge}; or keep them with {set copy_cwd=false} and {recreate}",
-        ))
+        Err(cannot_copy(&self.folder, &message))
     }
 }
 
@@ -92,6 +99,13 @@ pub fn check_settings(settings: &Effective) -> Result<()> {
 /// Holds the marker and the baseline of the task whose long-lived sandbox is named `task`.
 pub fn store_of(state_dir: &Path, task: &str) -> PathBuf {
     task_folder(state_dir, task).join("copy")
+}
+
+fn cannot_copy(folder: &Path, why: &str) -> Error {
+    Error::invalid(
+        format!("cannot copy {} to this task's {WORKSPACE}: {why}", folder.display()),
+        "leave out {set copy_cwd} to use the task as it is, or use another task; {purge} deletes this one's files",
+    )
 }
 
 pub fn copied_again(folder: &Path) -> Notice {

@@ -12,6 +12,7 @@ use sandbox_domain::{Error, Result};
 
 use super::{IfAbsent, Opening, Round};
 use crate::lifecycle::attach::Attachment;
+use crate::lifecycle::copying::Copier;
 use crate::lifecycle::finding::{Finder, Scene};
 use crate::lifecycle::locking::TaskLock;
 use crate::lifecycle::making::{Made, Maker};
@@ -151,7 +152,14 @@ impl Opening<'_> {
             .map_or_else(|| self.context.choices.clone(), |old| self.wish().inherit(&old.choices));
         let engine = self.engine_for(&choices, scene, previous).await?;
         Ok(match Planner(self.context).prepare(engine.clone(), choices, self.has_pulled).await? {
-            Preparation::Ready(prepared) => Ok(*prepared),
+            Preparation::Ready(prepared) => {
+                if prepared.plan.stamp.copied_folder().is_some()
+                    && let Some(marker) = Copier(self.context).marker()?
+                {
+                    marker.check_successor(&prepared.plan.settings)?;
+                }
+                Ok(*prepared)
+            }
             Preparation::Pull(image) => Err(Round::AgainAfterPulling(engine, image)),
         })
     }
