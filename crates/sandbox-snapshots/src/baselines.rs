@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 use sandbox_domain::Result;
 use sandbox_domain::working_copy::making::MARKER;
+use sandbox_protocol::disk::{self, Locked};
 
 use crate::store::Store;
 
@@ -49,8 +50,9 @@ impl Store {
             let _ = fs::remove_file(&to);
             make(&from, &to)
         };
+        // The marker that is there would claim a workspace that is no longer that copy.
         if !from.join(MARKER).exists() {
-            return Ok(());
+            return disk::remove_all(to, Locked::Unlock).map_err(|error| self.failed(error));
         }
         let made = DirBuilder::new().recursive(true).mode(0o700).create(to);
         made.and_then(|()| FILES.into_iter().try_for_each(transfer))

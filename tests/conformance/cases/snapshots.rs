@@ -14,9 +14,10 @@ crate::cases![
     only_what_differs_is_stored_and_rewritten_whatever_the_times_say: Native,
     a_snapshot_is_one_moment_and_processes_go_on: Native,
     mounts_are_named_never_touched_and_not_handed_on: Native,
-    a_snapshot_outlives_its_sandbox_and_is_refused_under_other_settings: Native,
+    a_snapshot_outlives_its_sandbox_and_a_forced_fork_can_be_undone: Native,
     a_full_disk_leaves_the_old_state: Native & Mounting,
     a_damaged_snapshot_changes_nothing: Native,
+    a_fork_that_was_killed_is_undone_and_that_is_told: Native,
     the_best_of_three_forks_of_a_copy_is_applied: Native,
     a_rollback_brings_back_the_baseline_that_fits_its_workspace: Native,
     a_cluster_has_no_snapshots: Kube,
@@ -121,6 +122,9 @@ fn an_images_folder_is_compared_with_a_snapshot(w: &World) {
         ["modified a", "deleted b", "added c"]
     );
     w.error("invalid_input", &["diff", "--from", "s", "/proc"]);
+    assert!(
+        w.error("drift", &["fork", "--from", "s", "--layout", "workspace", "b"]).contains("layout")
+    );
 }
 
 fn stored_kib(w: &World) -> u64 {
@@ -181,7 +185,7 @@ fn mounts_are_named_never_touched_and_not_handed_on(w: &World) {
     assert!(w.cwd.join("later").exists());
 }
 
-fn a_snapshot_outlives_its_sandbox_and_is_refused_under_other_settings(w: &World) {
+fn a_snapshot_outlives_its_sandbox_and_a_forced_fork_can_be_undone(w: &World) {
     w.error("not_found", &["snapshot", "save", "s"]);
     w.ok(&["exec", "--idle-timeout", "7m", "echo old >f"]);
     w.ok(&["snapshot", "save", "../a b"]);
@@ -193,15 +197,12 @@ fn a_snapshot_outlives_its_sandbox_and_is_refused_under_other_settings(w: &World
         ("old".into(), &"7m".into())
     );
 
-    w.ok(&["exec", "--task", "b", "echo b >f"]);
-    w.ok(&["fork", "--force", "b"]);
+    w.ok(&["exec", "--task", "b", "--copy-cwd", "echo b >f"]);
+    w.ok(&["fork", "--force", "b", "b"]);
+    w.error("invalid_input", &["diff", "--task", "b"]);
     assert_eq!(w.ok(&["exec", "--task", "b", "cat f"]), "old");
     w.ok(&["rollback", "--task", "b", "before-rollback"]);
-    assert_eq!(w.ok(&["exec", "--task", "b", "cat f"]), "b");
-
-    w.sh("rm f");
-    w.ok(&["exec", "--recreate", "--copy-cwd", "true"]);
-    assert!(w.error("drift", &["rollback", "../a b"]).contains("copy_cwd"));
+    assert_eq!(changes(w, &["diff", "--task", "b"]), ["added f"]);
 }
 
 fn a_full_disk_leaves_the_old_state(w: &World) {
@@ -229,6 +230,23 @@ fn a_damaged_snapshot_changes_nothing(w: &World) {
     host(w, "sed -i s/5000/5001/ $(grep -l 5000 ../state/tasks/*/snapshots/objects/*)");
     assert!(w.error("io", &["rollback", "s"]).contains("damaged"));
     assert_eq!(w.sh("ls -A; cat f"), "f\nnew");
+}
+
+fn a_fork_that_was_killed_is_undone_and_that_is_told(w: &World) {
+    w.sh("echo x >f");
+    w.ok(&["snapshot", "save", "s"]);
+    // With a pipe for a stored file, a fork gets no further than its new sandbox.
+    host(w, "for o in ../state/tasks/*/snapshots/objects/*; do rm $o; mkfifo $o; done");
+    let kill_a_fork = || {
+        let mut fork = w.spawn(&["fork", "--from", "s", "b"]);
+        eventually("it runs", || w.json(&["status", "--task", "b"])["state"] == "running");
+        fork.kill().and_then(|()| fork.wait()).unwrap();
+    };
+    kill_a_fork();
+    assert_eq!(w.json(&["reap"])["removed"][0]["task"], "b");
+    assert_eq!(host(w, "ls ../state/tasks | wc -l"), "1");
+    kill_a_fork();
+    assert!(notice(&w.json(&["exec", "--task", "b", "true"]), "recreated").contains("cut off"));
 }
 
 fn the_best_of_three_forks_of_a_copy_is_applied(w: &World) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use sandbox_domain::folders::{DURABLE, task_folder};
 use sandbox_domain::instance::State;
 use sandbox_domain::snapshots::catalogue::{Saved, Unfinished};
-use sandbox_domain::snapshots::origin::Event;
+use sandbox_domain::snapshots::origin::{self, Event};
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
 use sandbox_snapshots::{Access, Store};
 
@@ -39,7 +39,10 @@ impl Recovery<'_> {
         let mut catalogue = store.catalogue()?;
         let (mut notices, mut dropped) = (Vec::new(), None);
         match catalogue.unfinished.take() {
-            Some(Unfinished::Fork(_)) => self.undo_fork().await?,
+            Some(Unfinished::Fork(_)) => {
+                self.undo_fork().await?;
+                notices.push(origin::fork_undone());
+            }
             Some(Unfinished::Replacement(before)) => {
                 notices = boxed(|| self.put_back(&store, &before)).await?;
                 dropped = Some(*before);

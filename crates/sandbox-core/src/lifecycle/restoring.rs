@@ -14,6 +14,7 @@ use sandbox_domain::settings::Choices;
 use sandbox_domain::snapshots::catalogue::Saved;
 use sandbox_domain::snapshots::origin::{Event, Origin};
 use sandbox_domain::snapshots::starting;
+use sandbox_domain::working_copy::making::Marker;
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
 use sandbox_protocol::Feature;
 use sandbox_snapshots::{Access, Staged, Store};
@@ -97,7 +98,11 @@ impl Restorer<'_> {
         let (made, mut attachment) = self.create(self.prepare().await?).await?;
         let store = self.start.store.baseline_of(&self.start.saved.id);
         let copy = || {
-            let Some(marker) = marker_in(&store)? else { return Ok(None) };
+            // One of an earlier boot may be that of a workspace which was lost.
+            let fits = |marker: &Marker| {
+                marker.is_whole && self.start.saved.record.boot.as_ref() == Some(&marker.boot)
+            };
+            let Some(marker) = marker_in(&store)?.filter(fits) else { return Ok(None) };
             Ok(Some(WorkingCopy::Temporary(
                 marker,
                 Arc::new(Mutex::new(Baseline::borrow(&store)?)),
@@ -148,8 +153,9 @@ impl Restorer<'_> {
     async fn prepare(&self) -> Result<Prepared> {
         let Start { saved, event, choices, engine, .. } = self.start;
         let origin = Origin { event: event.clone(), root: saved.root.clone() };
-        let prepared =
-            Planner(self.context).prepare_from(engine.clone(), choices.clone(), origin).await?;
+        let prepared = Planner(self.context)
+            .prepare_from(engine.clone(), starting::settings_for(saved, choices), origin)
+            .await?;
         starting::check_plan(saved, &prepared.plan).map(|()| prepared)
     }
 

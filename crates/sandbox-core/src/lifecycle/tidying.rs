@@ -26,10 +26,16 @@ pub struct Tidier<'a> {
 }
 
 impl Tidier<'_> {
-    /// A rollback's successor is taken at once. Its maker would hold the task's lock, and nothing has run in it.
+    /// A rollback's successor, or a fork that is not finished, is taken at once. Its maker would hold the task's lock, and nothing has run in it.
     pub async fn abandoned_trial(&self, engine: &dyn Engine, known: &Known) -> Result<bool> {
-        if !known.is_on_trial() || known.stamp.origin.is_none() || !self.sweep.covers(&known.stamp)
-        {
+        let is_unfinished = || {
+            let catalogue = Shelf::named(self.context, &known.stamp.name).catalogue();
+            known.is_on_trial()
+                || catalogue.is_ok_and(|catalogue| {
+                    matches!(catalogue.unfinished, Some(Unfinished::Fork(_)))
+                })
+        };
+        if known.stamp.origin.is_none() || !self.sweep.covers(&known.stamp) || !is_unfinished() {
             return Ok(false);
         }
         let Some(_lock) = TaskLock::try_take(self.context, &known.stamp.name)? else {
@@ -37,8 +43,9 @@ impl Tidier<'_> {
         };
         // It may have taken over since it was listed.
         let now = engine.inspect(&known.instance.id).await?;
-        let is_due =
-            now.is_some_and(|now| now.name == known.instance.name && now.state != State::Removing);
+        let is_due = is_unfinished()
+            && now
+                .is_some_and(|now| now.name == known.instance.name && now.state != State::Removing);
         if is_due && !self.dry_run {
             remove_trial(engine, known).await?;
         }

@@ -10,7 +10,7 @@ use sandbox_domain::folders::WORKSPACE;
 use sandbox_domain::identity::Name;
 use sandbox_domain::snapshots::holding;
 use sandbox_domain::working_copy::{Selection, making};
-use sandbox_domain::{Error, Notice, Result};
+use sandbox_domain::{Error, ErrorKind, Notice, Result};
 use sandbox_protocol::Feature;
 use sandbox_protocol::talk::Guest;
 use tokio::io::AsyncWrite;
@@ -190,7 +190,13 @@ impl Changes {
                     sandbox_copy::compare_sandboxes(&earlier, &later, &selection)?;
                 describe(&baseline, &comparison, aim)
             };
-            later.run(work).await
+            let not_a_folder = |error: Error| match error.kind() {
+                ErrorKind::NotFound | ErrorKind::InvalidInput => error.with_hint(
+                    "name a folder of the sandbox's that the snapshot has too, not a file",
+                ),
+                _ => error,
+            };
+            later.run(work).await.map_err(not_a_folder)
         };
         let found = compare.await;
         reader.close().await.and(found)

@@ -1,5 +1,7 @@
 //! The public handle to a task's snapshots.
 
+use std::collections::BTreeSet;
+
 use futures_util::{StreamExt, stream};
 use sandbox_domain::identity::Name;
 use sandbox_domain::snapshots::origin::Event;
@@ -136,10 +138,12 @@ impl Snapshots {
         snapshot: Option<&str>,
         tasks: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Result<Vec<Fork>> {
-        let tasks = tasks
+        let mut tasks = tasks
             .into_iter()
             .map(|task| name_of("task", task.as_ref()))
             .collect::<Result<Vec<_>>>()?;
+        let mut seen = BTreeSet::new();
+        tasks.retain(|task| seen.insert(task.clone()));
         let context = &self.context;
         if let Some(name) = snapshot {
             let start =

@@ -45,7 +45,9 @@ impl<'a> Subject<'a> {
         if let Some(folder) =
             attachment.record.stamp.copied_folder().filter(|_| attachment.has_shell)
         {
-            notices.extend(Copier(context).provide(&attachment, folder).await?.1);
+            // A copy that cannot be made must not stand in the way of a rollback.
+            let provided = Copier(context).provide(&attachment, folder).await;
+            notices.extend(provided.map(|(_, told)| told).unwrap_or_default());
         }
         let engine = attachment.engine.clone().ok_or_else(disturbed)?;
         let store = Shelf::of(context).lock(Access::Change).await?;

@@ -50,10 +50,15 @@ impl Event {
             }
         };
         let message = format!(
-            "{what}. Its files and shell state until then are in the snapshot {BEFORE_ROLLBACK:?}. Lost: running processes and jobs, and files in /tmp and the other scratch folders"
+            "{what}. Its files and shell state until then are in the snapshot {BEFORE_ROLLBACK:?}, until the next rollback. Lost: running processes and jobs, and files in /tmp and the other scratch folders"
         );
         Notice::new(NoticeKind::RolledBack, message)
     }
+}
+
+pub fn fork_undone() -> Notice {
+    let message = "a fork into this task was cut off, and has been undone, so this sandbox has nothing of its source; force a fork to replace it";
+    Notice::new(NoticeKind::Recreated, message)
 }
 
 /// An image's name says whose it is, so that one that no snapshot has can be found and removed.

@@ -10,7 +10,7 @@ use crate::settings::{Choices, Given};
 use crate::{Error, ErrorKind, Result};
 
 /// A snapshot's files mean nothing under other values of these.
-const BINDING: [&str; 4] = ["image", "platform", "layout", "copy_cwd"];
+const BINDING: [&str; 3] = ["image", "platform", "layout"];
 
 pub fn check_settings(saved: &Saved, choices: &Choices) -> Result<()> {
     let stamp = &saved.record.stamp;
@@ -32,6 +32,13 @@ pub fn check_settings(saved: &Saved, choices: &Choices) -> Result<()> {
         ),
         "give the task that setting again, with {recreate}",
     ))
+}
+
+/// Which folder a workspace is a copy of belongs to its files, so that one setting is the snapshot's.
+pub fn settings_for(saved: &Saved, choices: &Choices) -> Choices {
+    let mut choices = choices.clone();
+    choices.given.copy_cwd.clone_from(&saved.record.stamp.choices.given.copy_cwd);
+    choices
 }
 
 /// A folder that the snapshot has in its root must not be hidden now.
