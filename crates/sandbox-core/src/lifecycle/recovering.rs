@@ -1,13 +1,16 @@
 //! Undoing a rollback or a fork whose caller died.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use sandbox_domain::folders::{DURABLE, task_folder};
 use sandbox_domain::instance::State;
+use sandbox_domain::record::Known;
 use sandbox_domain::snapshots::catalogue::{Saved, Unfinished};
 use sandbox_domain::snapshots::origin::{self, Event};
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
 use sandbox_snapshots::{Access, Store};
+use tokio::time::{Instant, sleep};
 
 use super::copying::Copier;
 use super::finding::{Finder, Scene};
@@ -18,6 +21,9 @@ use super::restoring::{Restorer, Start};
 use super::shelf::Shelf;
 use crate::context::Context;
 use crate::stack::boxed;
+
+/// An engine gives a sandbox's processes 10 s.
+const LONGEST_STOP: Duration = Duration::from_secs(12);
 
 pub struct Recovery<'a> {
     pub context: &'a Context,
@@ -58,9 +64,9 @@ impl Recovery<'_> {
         let Self { context, lock, scene } = *self;
         let old = scene.found.iter().find(|known| known.is_the_tasks());
         // No file is changed while the old sandbox runs.
-        if old.is_some_and(|old| {
-            old.stamp == before.record.stamp && old.instance.state == State::Running
-        }) {
+        if let Some(old) = old.filter(|old| old.stamp == before.record.stamp)
+            && self.goes_on_running(old).await?
+        {
             return Ok(Vec::new());
         }
         let start = Start {
@@ -73,6 +79,19 @@ impl Recovery<'_> {
         let restored =
             Restorer { context, start: &start }.long_lived(lock, scene, old, &|| Ok(())).await;
         Ok(restored.map_err(|error| error.within("cannot undo a rollback that was cut off"))?.1)
+    }
+
+    /// An engine carries out a stop also if whoever asked for it has died.
+    async fn goes_on_running(&self, old: &Known) -> Result<bool> {
+        let started = Instant::now();
+        while started.elapsed() < LONGEST_STOP {
+            let now = self.scene.engine.inspect(&old.instance.id).await?;
+            if now.is_none_or(|now| now.state != State::Running) {
+                return Ok(false);
+            }
+            sleep(Duration::from_millis(100)).await;
+        }
+        Ok(true)
     }
 
     /// Its list of snapshots goes last, since that says that the rest does not count.
