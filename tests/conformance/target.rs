@@ -60,19 +60,29 @@ const NATIVE: &[Need] = &[Native, HostPaths, MountOptions, NetworkOff];
 /// that it has little part in, unless a case needs that very target or `SANDBOX_TEST_THOROUGH` is set.
 const LEFT_OUT: [(&str, &[&[&str]]); 6] = [
     ("native-root", &[&["crowds", "identity", "jobs", "mcp", "ports", "shell_state", "variables"]]),
-    ("docker-cli", &[OF_THE_GUEST, OF_THE_CORE, &["styles"]]),
+    ("docker-cli", &[OF_THE_GUEST, OF_THE_CORE, &["commands", "images", "styles"]]),
     ("podman-api", &[OF_THE_GUEST, &["doubt", "identity"]]),
     ("podman-cli", &[OF_THE_GUEST, OF_THE_CORE, &["commands", "images", "lifecycle", "styles"]]),
     (
         "gvisor",
         &[
             OF_THE_CORE,
-            &["crowds", "images", "library", "lifecycle", "mcp", "repositories", "styles"],
+            &[
+                "crowds",
+                "images",
+                "library",
+                "lifecycle",
+                "mcp",
+                "mounts",
+                "repositories",
+                "styles",
+            ],
         ],
     ),
     (
         "kube",
         &[&[
+            "commands",
             "crowds",
             "doubt",
             "fresh",
