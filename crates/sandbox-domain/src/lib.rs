@@ -29,6 +29,7 @@ pub mod limits;
 pub mod losses;
 pub mod mount_table;
 pub mod mounts;
+pub mod network;
 mod notice;
 pub mod opening;
 pub mod plan;

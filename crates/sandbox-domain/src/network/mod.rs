@@ -1,0 +1,34 @@
+//! Which hosts a sandbox with its network off may reach through the gate, and with which secrets.
+
+pub mod access;
+pub mod addresses;
+pub mod asked;
+pub mod log;
+pub mod names;
+pub mod orders;
+pub mod placeholders;
+pub mod policy;
+pub mod refusals;
+pub mod rules;
+pub mod telling;
+
+/// A sandbox with its network off asks this address for names, and the guest answers there.
+pub const RESOLVER: &str = "127.0.0.1";
+
+/// Stores a type as the text that a user would write.
+macro_rules! stored_as_text {
+    ($($kind:ty),+) => {$(
+        impl serde::Serialize for $kind {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $kind {
+            fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+                String::deserialize(from)?.parse().map_err(serde::de::Error::custom)
+            }
+        }
+    )+};
+}
+stored_as_text!(names::HostName, names::Pattern, rules::Rule, rules::SecretUse, addresses::Subnet);

@@ -1,0 +1,143 @@
+//! Host names, parsed once, so that no other spelling of one can pass for another.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::{Error, Result};
+
+const LONGEST_NAME: usize = 253;
+const LONGEST_LABEL: usize = 63;
+
+/// Lower-case ASCII labels with no dot at the end. It is never an address.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct HostName(String);
+
+impl HostName {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+/// The start of a text that may be of any length, for a message.
+pub fn excerpt(text: &str) -> String {
+    text.chars().take(LONGEST_NAME + 64).collect()
+}
+
+impl FromStr for HostName {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let refuse =
+            |why: &str, hint| Err(Error::invalid(format!("{:?} {why}", excerpt(text)), hint));
+        let name = text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase();
+        let is_label = |label: &str| {
+            (1..=LONGEST_LABEL).contains(&label.len())
+                && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+        };
+        if !name.is_ascii() {
+            return refuse("is not ASCII", "write the name in its xn-- form");
+        }
+        if is_address(&name) {
+            let hint = "give it a name, and lead that there: db.test:5432=10.0.0.5:5432";
+            return refuse("is an address, and only names are served", hint);
+        }
+        if name.len() > LONGEST_NAME || !name.split('.').all(is_label) {
+            return refuse(
+                "is not a host's name",
+                "write a name such as example.com, with no scheme or path",
+            );
+        }
+        Ok(Self(name))
+    }
+}
+
+/// Resolvers take `0x7f.1` and `2130706433` for addresses too.
+fn is_address(name: &str) -> bool {
+    let last = name.rsplit('.').next().unwrap_or_default();
+    let is_number = match last.strip_prefix("0x") {
+        Some(digits) => digits.bytes().all(|byte| byte.is_ascii_hexdigit()),
+        None => !last.is_empty() && last.bytes().all(|byte| byte.is_ascii_digit()),
+    };
+    is_number || name.trim_matches(['[', ']']).parse::<std::net::Ipv6Addr>().is_ok()
+}
+
+impl fmt::Display for HostName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Pattern {
+    Exactly(HostName),
+    /// The names below this one at any depth, but not itself.
+    Below(HostName),
+}
+
+impl Pattern {
+    pub fn matches(&self, name: &HostName) -> bool {
+        match self {
+            Self::Exactly(own) => own == name,
+            Self::Below(parent) => {
+                name.0.strip_suffix(parent.as_str()).is_some_and(|start| start.ends_with('.'))
+            }
+        }
+    }
+
+    /// Of two patterns that match one name, the narrower has the greater of these.
+    pub fn narrowness(&self) -> usize {
+        let (Self::Exactly(name) | Self::Below(name)) = self;
+        name.0.len()
+    }
+}
+
+impl FromStr for Pattern {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let parent = text.strip_prefix("*.");
+        let name = parent.unwrap_or(text);
+        if name.contains('*')
+            || parent.is_some_and(|parent| !parent.trim_end_matches('.').contains('.'))
+        {
+            return Err(Error::invalid(
+                format!("{:?} is not a wildcard that is served", excerpt(text)),
+                "a wildcard is *. before a name with a dot, as in *.example.com; the rule `public` allows every public host",
+            ));
+        }
+        name.parse().map(if parent.is_some() { Self::Below } else { Self::Exactly })
+    }
+}
+
+impl fmt::Display for Pattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exactly(name) => name.fmt(f),
+            Self::Below(parent) => write!(f, "*.{parent}"),
+        }
+    }
+}
+
+pub fn port(text: &str) -> Result<u16> {
+    let is_digits = text.bytes().all(|byte| byte.is_ascii_digit());
+    text.parse().ok().filter(|port| is_digits && *port > 0).ok_or_else(|| {
+        Error::invalid(
+            format!("{:?} is not a port", excerpt(text)),
+            "give a number from 1 to 65535",
+        )
+    })
+}
+
+/// Splits `HOST` or `HOST:PORT`.
+pub fn with_port(text: &str) -> Result<(&str, Option<u16>)> {
+    if text.contains('/') {
+        let hint = "write the host alone, with no scheme or path; `allow_private` takes networks";
+        return Err(Error::invalid("it has a `/`", hint));
+    }
+    match text.rsplit_once(':') {
+        Some((host, number)) if !host.contains(':') || host.ends_with(']') => {
+            Ok((host, Some(port(number)?)))
+        }
+        _ => Ok((text, None)),
+    }
+}

@@ -1,0 +1,129 @@
+//! All of a task's rules, and what they say of one connection.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use super::addresses::{self, Subnet};
+use super::names::{HostName, Pattern};
+use super::refusals::Refusal;
+use super::rules::{HTTPS, Rule, SecretUse, Target};
+use crate::{Error, ErrorKind, Result};
+
+/// Of all kinds together. Each call sends them to the gate.
+pub const MOST_RULES: usize = 4096;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Policy {
+    pub allow: BTreeSet<Rule>,
+    pub deny: BTreeSet<Pattern>,
+    pub allow_private: BTreeSet<Subnet>,
+    pub secrets: BTreeSet<SecretUse>,
+}
+
+/// Leave to connect.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Permit {
+    /// The rule or the secret that gives it.
+    pub rule: String,
+    pub route: Route,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Route {
+    /// To the name's own addresses, as far as [`Policy::admits`] them.
+    Named,
+    /// The same, for a name that no user has vouched for.
+    Unlisted,
+    /// To where the user said, whatever address that is.
+    Led(Target),
+}
+
+impl Policy {
+    /// Whether it lets anything out.
+    pub fn has_rules(&self) -> bool {
+        !self.allow.is_empty() || !self.secrets.is_empty()
+    }
+
+    /// The narrowest rule decides, and of two that are as narrow, the one with `=`.
+    pub fn decide(&self, name: &HostName, port: u16) -> Result<Permit, Refusal> {
+        if let Some(pattern) = self.deny.iter().find(|pattern| pattern.matches(name)) {
+            return Err(Refusal::Denied(pattern.to_string()));
+        }
+        let fitting = self.allow.iter().filter(|rule| rule.ports_for(name).contains(&port));
+        let rule = fitting.max_by_key(|rule| {
+            (rule.pattern().map(Pattern::narrowness), matches!(rule, Rule::Led(..)))
+        });
+        let (rule, route) = match (rule, self.secrets_for(name, port).next()) {
+            (None | Some(Rule::Public), Some(secret)) => (secret.to_string(), Route::Named),
+            (None, None) => return Err(Refusal::NoRule),
+            (Some(rule @ Rule::Public), None) => (rule.to_string(), Route::Unlisted),
+            (Some(rule @ Rule::Led(.., target)), _) => {
+                (rule.to_string(), Route::Led(target.clone()))
+            }
+            (Some(rule), _) => (rule.to_string(), Route::Named),
+        };
+        Ok(Permit { rule, route })
+    }
+
+    /// The ports on which `name` is allowed. There is at least one.
+    pub fn ports(&self, name: &HostName) -> Result<BTreeSet<u16>, Refusal> {
+        let named = self.allow.iter().flat_map(|rule| rule.ports_for(name)).copied();
+        let ports: BTreeSet<u16> =
+            named.chain(self.secrets_for(name, HTTPS).map(|_| HTTPS)).collect();
+        self.decide(name, ports.first().copied().unwrap_or(HTTPS)).map(|_| ports)
+    }
+
+    /// Whether an allowed name may resolve to `address`.
+    pub fn admits(&self, address: IpAddr) -> bool {
+        let is_opened = |subnet: &Subnet| subnet.contains(addresses::unwrapped(address));
+        addresses::is_public(address) || self.allow_private.iter().any(is_opened)
+    }
+
+    pub fn secrets_for<'a>(
+        &'a self,
+        name: &'a HostName,
+        port: u16,
+    ) -> impl Iterator<Item = &'a SecretUse> {
+        self.secrets.iter().filter(move |secret| port == HTTPS && secret.is_for(name))
+    }
+
+    /// Refuses rules that contradict each other, or are too many.
+    pub fn check(&self) -> Result<()> {
+        let hosts: usize = self.secrets.iter().map(|secret| secret.hosts.len()).sum();
+        if self.allow.len() + self.deny.len() + self.allow_private.len() + hosts > MOST_RULES {
+            let message = format!("there are more than {MOST_RULES} rules");
+            return Err(Error::new(
+                ErrorKind::LimitExceeded,
+                message,
+                "use wildcards, or `public`",
+            ));
+        }
+        let mut led = BTreeMap::new();
+        for rule in &self.allow {
+            if let Rule::Led(pattern, port, _) = rule
+                && let Some(other) = led.insert((pattern, port), rule)
+            {
+                let message =
+                    format!("the rules \"{other}\" and \"{rule}\" lead one port to two places");
+                return Err(Error::invalid(message, "keep one of them"));
+            }
+        }
+        Ok(())
+    }
+
+    /// Each of the four settings, with its entries as a user writes them.
+    pub fn entries(&self) -> [(&'static str, Vec<String>); 4] {
+        fn texts(set: &BTreeSet<impl ToString>) -> Vec<String> {
+            set.iter().map(ToString::to_string).collect()
+        }
+        [
+            ("allow", texts(&self.allow)),
+            ("deny", texts(&self.deny)),
+            ("allow_private", texts(&self.allow_private)),
+            ("secrets", texts(&self.secrets)),
+        ]
+    }
+}

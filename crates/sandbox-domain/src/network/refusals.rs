@@ -1,0 +1,57 @@
+//! Why a connection was not made.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::names::excerpt;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "why", content = "detail", rename_all = "snake_case")]
+pub enum Refusal {
+    NoRule,
+    /// By this entry of `deny`.
+    Denied(String),
+    NotAName,
+    /// It resolves to this address.
+    NotPublic(std::net::IpAddr),
+    /// The connection's SNI or `Host` names this, or with an empty text nothing.
+    OtherName(String),
+    /// The secret of this name has no value.
+    NoValue(String),
+    /// It was open when the rules changed.
+    Withdrawn,
+    /// The rules allow it, but this went wrong.
+    Failed(String),
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NoRule => f.write_str("no rule allows it"),
+            Self::Denied(pattern) => write!(f, "`deny` has {}", excerpt(pattern)),
+            Self::NotAName => f.write_str("it is not a host's name"),
+            Self::NotPublic(address) => {
+                write!(f, "it resolves to {address}, which is not a public address")
+            }
+            Self::OtherName(name) if name.is_empty() => f.write_str(
+                "the connection names no host, as TLS on port 443 and HTTP on port 80 must",
+            ),
+            Self::OtherName(name) => {
+                write!(f, "the connection asks for another host, {:?}", excerpt(name))
+            }
+            Self::NoValue(name) => write!(f, "the secret {} has no value", excerpt(name)),
+            Self::Withdrawn => f.write_str("its rule was taken away"),
+            Self::Failed(what) => f.write_str(&excerpt(what)),
+        }
+    }
+}
+
+impl Refusal {
+    /// From what a guest says that the gate said.
+    pub fn heard(reason: serde_json::Value) -> Self {
+        serde_json::from_value(reason).unwrap_or_else(|_| {
+            Self::Failed("the gate was not running; each call starts it again".into())
+        })
+    }
+}
