@@ -38,6 +38,7 @@ fn command(action: Action) -> &'static str {
         Action::Put => "put",
         Action::ListJobs => "job ls",
         Action::ListSnapshots => "snapshot ls",
+        Action::SetRules => "net set",
         Action::List => "ls",
         Action::Status => "status",
         Action::Plan => "plan",

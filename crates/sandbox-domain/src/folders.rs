@@ -7,12 +7,19 @@ pub const HOME: &str = "/root";
 pub const SHARED_MEMORY: &str = "/dev/shm";
 /// Holds the guest and its state.
 pub const GUEST_FOLDER: &str = "/.sandbox";
+/// In the state folder.
+pub const GATES: &str = "gates";
 /// Each durable folder's name and target.
 pub const DURABLE: [(&str, &str); 2] = [("home", HOME), ("workspace", WORKSPACE)];
 
 /// Where a box has the durable folder for `target` while the image's own is copied to it.
 pub fn filled_at(target: &str) -> String {
     format!("{GUEST_FOLDER}{target}")
+}
+
+/// Holds the gate's socket, log and key for the task whose long-lived sandbox is named `task`.
+pub fn gate_folder(state_dir: &Path, task: &str) -> PathBuf {
+    state_dir.join(GATES).join(task)
 }
 
 /// Holds the durable folders of the task whose long-lived sandbox is named `task`.

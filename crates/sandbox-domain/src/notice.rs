@@ -29,6 +29,8 @@ pub enum NoticeKind {
     Copied,
     /// The sandbox was put back to a snapshot, and its processes have ended.
     RolledBack,
+    /// A host was not reached through the gate: the rules refused it, or the way to it failed.
+    NetworkDenied,
 }
 
 /// Something that was lost, left out or run into.

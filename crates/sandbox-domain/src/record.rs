@@ -126,6 +126,15 @@ impl Stamp {
     }
 }
 
+/// What follows a task's name in the names of its tombstone, and of its rules for the network.
+pub const TOMBSTONE: &str = ".removed";
+pub const RULES: &str = ".network";
+
+/// Whether the document of this name, among the records, is one itself.
+pub fn is_a_record(name: &str) -> bool {
+    !name.ends_with(TOMBSTONE) && !name.ends_with(RULES)
+}
+
 /// The name that a successor has until its predecessor is gone.
 pub fn trial_name(name: &str) -> String {
     format!("{name}-next")

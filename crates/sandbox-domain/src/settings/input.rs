@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
+use std::str::FromStr;
 
 use super::value::Value;
 use super::words::{CwdMount, Network, Toleration};
 use crate::environment::{EnvName, Variables};
+use crate::network::rules::SecretUse;
 use crate::units::{ByteSize, Span};
 use crate::volumes::{Origin, ReadOnly, Volume};
 use crate::{Error, Result};
@@ -139,8 +141,12 @@ impl Input<'_> {
         })
     }
 
-    pub(super) fn names(&self) -> Result<BTreeSet<EnvName>> {
-        self.value.words()?.iter().map(|name| name.parse()).collect()
+    pub(super) fn parsed_words<T: Ord + FromStr<Err = Error>>(&self) -> Result<BTreeSet<T>> {
+        self.value.words()?.iter().map(|word| word.parse()).collect()
+    }
+
+    pub(super) fn secrets(&self) -> Result<BTreeSet<SecretUse>> {
+        self.each(|secret| secret.word()?.parse())
     }
 
     pub(super) fn variables(&self) -> Result<Variables> {

@@ -19,6 +19,10 @@ use crate::Result;
 use crate::environment::{EnvName, Variables};
 use crate::hardware::{Gpus, Platform};
 use crate::identity::Namespace;
+use crate::network::addresses::Subnet;
+use crate::network::asked::Asked;
+use crate::network::names::Pattern;
+use crate::network::rules::{Rule, SecretUse};
 use crate::units::{ByteSize, Cpus, GIB, MIB, Span};
 use crate::volumes::{ReadOnly, Volume};
 
@@ -227,16 +231,24 @@ settings! {
             Row::new(One("DURATION"), "180s", "How long a command may run; 0 is no limit, and a bare number is seconds").hermes("timeout");
         env: Variables = Variables::new(), |i| i.variables(),
             Row::new(NoFlag, "{}", "Fixed variables, for commands and the entrypoint; not for secrets").hermes("docker_env").tags(&[Sensitive]);
-        forward_env: BTreeSet<EnvName> = BTreeSet::new(), |i| i.names(),
+        forward_env: BTreeSet<EnvName> = BTreeSet::new(), |i| i.parsed_words(),
             Row::new(Many("NAME"), "[]", "Variables to take from the caller at each command, never stored").hermes("docker_forward_env");
-        passthrough_env: BTreeSet<EnvName> = BTreeSet::new(), |i| i.names(),
+        passthrough_env: BTreeSet<EnvName> = BTreeSet::new(), |i| i.parsed_words(),
             Row::new(Many("NAME"), "[]", "As forward_env, but a blocked name never passes").hermes("env_passthrough");
-        blocked_env: BTreeSet<EnvName> = BTreeSet::new(), |i| i.names(),
+        blocked_env: BTreeSet<EnvName> = BTreeSet::new(), |i| i.parsed_words(),
             Row::new(Many("NAME"), "[]", "Names to block, beside the built-in credentials of providers, clouds, forges and chat bots");
         env_file: PathBuf, |i| i.path(),
             Row::new(One("FILE"), "none", "A second source for forwarded values, read at each command");
     }
     Task {
+        allow: BTreeSet<Rule>, |i| i.parsed_words(),
+            Row::new(Many("RULE"), "none", "The hosts that may be reached, with the network otherwise off: NAME, *.NAME, NAME:PORT, NAME:PORT=ADDRESS:PORT or public");
+        deny: BTreeSet<Pattern>, |i| i.parsed_words(),
+            Row::new(Many("HOST"), "[]", "Names and wildcards that beat every rule of allow");
+        allow_private: BTreeSet<Subnet>, |i| i.parsed_words(),
+            Row::new(Many("NETWORK"), "[]", "Networks, such as 10.0.0.0/8, to which an allowed name may resolve");
+        secrets: BTreeSet<SecretUse>, |i| i.secrets(),
+            Row::new(Many("NAME@HOST[,HOST]"), "[]", "Variables whose values stay outside, and go only into HTTPS requests to those hosts");
         reuse: bool = true, |i| i.value.bool(),
             Row::new(Switch, "true", "Share one sandbox among processes; false makes every open private").hermes("docker_persist_across_processes");
         reaper: bool = true, |i| i.value.bool(),
@@ -272,6 +284,14 @@ impl Given {
 
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
+    }
+}
+
+impl Options {
+    /// What they say of the network.
+    pub fn asked(&self) -> Asked {
+        let Self { allow, deny, allow_private, secrets, .. } = self.clone();
+        Asked { allow, deny, allow_private, secrets, offline: false }
     }
 }
 

@@ -69,6 +69,7 @@ pub fn worded(error: &Error) -> Error {
             Means::Recreate => "recreate=True",
             Means::Force => "force=True",
             Means::Action(Action::ListSnapshots) => "Manager.snapshots()",
+            Means::Action(Action::SetRules) => "Manager.set_rules()",
             Means::Action(Action::Open) => "Sandbox.open()",
             Means::Action(Action::Put) => "files.put()",
             Means::Action(Action::ListJobs) => "jobs()",

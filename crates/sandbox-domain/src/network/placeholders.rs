@@ -1,0 +1,54 @@
+//! What a sandbox is given in the place of a secret's value.
+
+use sha2::{Digest, Sha256};
+
+use crate::{Error, Result};
+
+/// A shorter value would turn up in downloads by chance, and be replaced there.
+const SHORTEST: usize = 6;
+const LONGEST: usize = 16 << 10;
+/// A prefix is kept only before this many random characters, which say whose placeholder it is.
+const MARK: usize = 12;
+/// Clients tell the kind of a token by these. Of those that fit, the longest is kept.
+#[rustfmt::skip]
+const PREFIXES: &[&str] = &[
+    "AIza", "dckr_pat_", "dop_v1_", "gho_", "ghp_", "ghr_", "ghs_", "ghu_", "github_pat_", "glpat-", "gsk_", "hf_",
+    "lin_api_", "npm_", "ntn_", "nvapi-", "pplx-", "pypi-", "r8_", "rk_live_", "rk_test_", "sk-", "sk-ant-",
+    "sk-ant-api03-", "sk-ant-oat01-", "sk-or-v1-", "sk-proj-", "sk-svcacct-", "sk_live_", "sk_test_", "tvly-",
+    "xai-", "xapp-", "xoxb-", "xoxp-", "ya29.",
+];
+
+/// It is as long as `value`, and has nothing else of it but a well-known prefix.
+pub fn placeholder(seed: &str, name: &str, value: &str) -> String {
+    let fitting = PREFIXES
+        .iter()
+        .filter(|prefix| value.starts_with(**prefix) && value.len() >= prefix.len() + MARK);
+    let prefix = fitting.max_by_key(|prefix| prefix.len()).unwrap_or(&"");
+    prefix.chars().chain(noise(seed, name)).take(value.len()).collect()
+}
+
+/// What all but the shortest of a secret's placeholders hold, whatever its value.
+pub fn mark(seed: &str, name: &str) -> String {
+    noise(seed, name).take(MARK).collect()
+}
+
+fn noise(seed: &str, name: &str) -> impl Iterator<Item = char> {
+    const ALPHABET: &[u8] = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789";
+    let blocks = (0u32..).flat_map(move |block| Sha256::digest(format!("{seed} {name} {block}")));
+    blocks.map(|byte| ALPHABET[usize::from(byte) % ALPHABET.len()].into())
+}
+
+/// Refuses a value that cannot stand in a header, or cannot be told from other text.
+pub fn check_value(name: &str, value: &str) -> Result<()> {
+    let fault = if value.contains(char::is_control) {
+        "has a line break or another control character".into()
+    } else if !(SHORTEST..=LONGEST).contains(&value.len()) {
+        format!("is not between {SHORTEST} bytes and 16 KiB long")
+    } else {
+        return Ok(());
+    };
+    Err(Error::invalid(
+        format!("the value of the secret {name} {fault}"),
+        "correct the variable; a secret is a token that is sent in a header",
+    ))
+}
