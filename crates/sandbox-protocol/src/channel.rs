@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
 
 use crate::frame::{Kind, MAX_CONTROL, MAX_PAYLOAD};
-use crate::link::{Handle, LinkError, Shared, Slot, WINDOW, cost};
+use crate::link::{Bounds, Handle, LinkError, Shared, Slot, cost};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Packet {
@@ -82,6 +82,7 @@ pub struct Receiver {
     surplus: Option<Vec<u8>>,
     partial: Vec<u8>,
     owed: usize,
+    bounds: Bounds,
 }
 
 impl Channel {
@@ -92,10 +93,11 @@ impl Channel {
     ) -> Self {
         let (inbox_sender, inbox) = mpsc::unbounded_channel();
         let (interrupt, interrupted) = watch::channel(false);
-        let credit = Arc::new(Semaphore::new(WINDOW));
+        let bounds = handle.0.bounds(id);
+        let credit = Arc::new(Semaphore::new(bounds.sending));
         let slot = Slot {
             inbox: inbox_sender,
-            allowance: WINDOW,
+            allowance: bounds.receiving,
             credit: credit.clone(),
             interrupted: interrupt,
         };
@@ -114,6 +116,7 @@ impl Channel {
                 surplus: None,
                 partial: Vec::new(),
                 owed: 0,
+                bounds,
             },
         }
     }
@@ -193,7 +196,7 @@ impl Receiver {
             match kind {
                 Kind::Data => return Ok(Packet::Data(self.gather(payload))),
                 Kind::Diagnostic => return Ok(Packet::Diagnostic(payload)),
-                _ if self.partial.len() + payload.len() > MAX_CONTROL => {
+                _ if self.partial.len() + payload.len() > self.bounds.control => {
                     return Err(LinkError::TooLarge);
                 }
                 _ => self.partial.extend_from_slice(&payload),
@@ -227,7 +230,7 @@ impl Receiver {
     /// Adds the data that has already arrived behind `bytes`. Programs write a few KiB at a time, and
     /// each packet costs its reader a system call or a change of thread.
     fn gather(&mut self, mut bytes: Vec<u8>) -> Vec<u8> {
-        while bytes.len() < WINDOW / 4 {
+        while bytes.len() < self.bounds.receiving / 4 {
             match self.inbox.try_recv().ok() {
                 Some((Kind::Data, more)) => {
                     self.repay(cost(more.len()));
@@ -249,7 +252,7 @@ impl Receiver {
 
     fn repay(&mut self, price: usize) {
         self.owed += price;
-        if self.owed >= WINDOW / 4 {
+        if self.owed >= self.bounds.receiving / 4 {
             let (shared, id) = (self.registration.shared(), self.registration.id);
             let owed = std::mem::take(&mut self.owed);
             let mut state = shared.state();

@@ -9,6 +9,7 @@ pub mod changes;
 mod channel;
 pub mod disk;
 mod frame;
+pub mod gate;
 mod link;
 mod messages;
 pub mod snapshots;

@@ -9,10 +9,18 @@ use tokio::sync::{Notify, Semaphore, mpsc, watch};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::channel::Channel;
-use crate::frame::{Frame, Kind, MAX_PAYLOAD};
+use crate::frame::{Frame, Kind, MAX_CONTROL, MAX_PAYLOAD};
 
 /// What one end may send on a channel before the other has read any of it.
-pub(crate) const WINDOW: usize = 1 << 20;
+const WINDOW: usize = 1 << 20;
+/// The same for a guest on a channel of its own. It may open many, and the gate must hold all that it sends.
+const GUESTS_WINDOW: usize = 160 << 10;
+/// The most that a guest's control message may hold, on a channel of its own.
+const GUESTS_CONTROL: usize = 4 << 10;
+/// A gate closes at once a channel beyond these. An honest guest stays well below.
+const GUESTS_CHANNELS: usize = crate::gate::MOST_CONNECTIONS + 256;
+/// Frames that close and repay wait for no credit, so only a guest that does not read lets this much pile up.
+const UNREAD: usize = 4 << 20;
 /// What may wait to be written, over all channels.
 const BACKLOG: usize = 256 << 10;
 /// An end breaks the link when the other opens more, so the [`Share`]s together are no more than this.
@@ -60,6 +68,14 @@ pub enum LinkError {
     TooLarge,
 }
 
+/// One end's limits for a channel, in bytes.
+#[derive(Clone, Copy)]
+pub(crate) struct Bounds {
+    pub sending: usize,
+    pub receiving: usize,
+    pub control: usize,
+}
+
 pub(crate) struct Slot {
     pub inbox: mpsc::UnboundedSender<(Kind, Vec<u8>)>,
     /// What the other end may still send.
@@ -80,7 +96,7 @@ pub(crate) struct State {
     /// The part of [`BACKLOG`] that `outgoing` holds.
     pub reserved: usize,
     pong_due: bool,
-    /// Hosts number their channels 1, 3, 5. Even numbers are kept for channels that a guest opens.
+    /// Hosts number their channels 1, 3, 5, and guests theirs 2, 4, 6.
     next_id: u32,
     heard: Instant,
 }
@@ -99,6 +115,15 @@ pub(crate) struct Shared {
 impl Shared {
     pub fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn bounds(&self, channel: u32) -> Bounds {
+        let usual = Bounds { sending: WINDOW, receiving: WINDOW, control: MAX_CONTROL };
+        match (channel % 2, self.is_client) {
+            (0, true) => Bounds { receiving: GUESTS_WINDOW, control: GUESTS_CONTROL, ..usual },
+            (0, false) => Bounds { sending: GUESTS_WINDOW, ..usual },
+            _ => usual,
+        }
     }
 
     pub fn queue(&self, state: &mut State, kind: Kind, channel: u32, payload: &[u8]) {
@@ -144,17 +169,24 @@ pub type Incoming = mpsc::UnboundedReceiver<Channel>;
 impl Link {
     /// The end that opens channels. While one is open, it checks that the other end lives.
     pub fn client(stream: impl AsyncRead + AsyncWrite + Send + 'static) -> Self {
-        Self::start(stream, None)
+        Self::start(stream, true, None)
+    }
+
+    /// As [`client`](Self::client), but it also accepts a bounded number of the guest's channels.
+    pub fn gate(stream: impl AsyncRead + AsyncWrite + Send + 'static) -> (Self, Incoming) {
+        let (accept, incoming) = mpsc::unbounded_channel();
+        (Self::start(stream, true, Some(accept)), incoming)
     }
 
     /// The end that accepts channels.
     pub fn server(stream: impl AsyncRead + AsyncWrite + Send + 'static) -> (Self, Incoming) {
         let (accept, incoming) = mpsc::unbounded_channel();
-        (Self::start(stream, Some(accept)), incoming)
+        (Self::start(stream, false, Some(accept)), incoming)
     }
 
     fn start(
         stream: impl AsyncRead + AsyncWrite + Send + 'static,
+        is_client: bool,
         accept: Option<mpsc::UnboundedSender<Channel>>,
     ) -> Self {
         let state = State {
@@ -162,12 +194,12 @@ impl Link {
             outgoing: Vec::new(),
             reserved: 0,
             pong_due: false,
-            next_id: 1,
+            next_id: if is_client { 1 } else { 2 },
             heard: Instant::now(),
         };
         let shared = Arc::new(Shared {
             state: Mutex::new(state),
-            is_client: accept.is_none(),
+            is_client,
             backlog: Semaphore::new(BACKLOG),
             shares: [Share::Connections, Share::Greetings, Share::Operations]
                 .map(|share| Arc::new(Semaphore::new(share.size()))),
@@ -181,11 +213,21 @@ impl Link {
         let guard = Handle(shared.clone());
         tokio::spawn(async move {
             let (reader, mut writer) = tokio::io::split(stream);
-            let open = move |id| match (&accept, weak.upgrade()) {
-                (Some(accept), Some(handle)) => {
-                    accept.send(Channel::register(handle, id, None)).is_ok()
+            let room = Arc::new(Semaphore::new(GUESTS_CHANNELS));
+            let open = move |id: u32| {
+                let (Some(accept), Some(handle)) = (&accept, weak.upgrade()) else { return false };
+                if !is_client {
+                    return accept.send(Channel::register(handle, id, None)).is_ok();
                 }
-                _ => false,
+                if !id.is_multiple_of(2) {
+                    return false;
+                }
+                // The turn lasts as long as the channel is held, however soon the guest closes it.
+                match room.clone().try_acquire_owned() {
+                    Ok(turn) => drop(accept.send(Channel::register(handle, id, Some(turn)))),
+                    Err(_) => handle.0.queue(&mut handle.0.state(), Kind::Close, id, &[]),
+                }
+                true
             };
             let error = tokio::select! {
                 biased;
@@ -296,6 +338,9 @@ async fn read_frames(
 
 fn dispatch(shared: &Shared, frame: &Frame<'_>, open: impl Fn(u32) -> bool) -> Result<(), String> {
     let mut state = shared.state();
+    if shared.is_client && state.outgoing.len() > UNREAD {
+        return Err("a guest that sends and does not read".into());
+    }
     match frame.kind {
         Kind::Pong => {}
         Kind::Ping => {
@@ -320,7 +365,8 @@ fn dispatch(shared: &Shared, frame: &Frame<'_>, open: impl Fn(u32) -> bool) -> R
                     let amount =
                         <[u8; 4]>::try_from(frame.payload).map_err(|_| "a malformed credit")?;
                     let amount = u32::from_be_bytes(amount) as usize;
-                    if amount > WINDOW.saturating_sub(slot.credit.available_permits()) {
+                    let window = shared.bounds(frame.channel).sending;
+                    if amount > window.saturating_sub(slot.credit.available_permits()) {
                         return Err("more credit than was used".into());
                     }
                     slot.credit.add_permits(amount);

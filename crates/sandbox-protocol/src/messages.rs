@@ -49,6 +49,8 @@ pub enum Request {
         trees: Vec<String>,
         action: crate::snapshots::Action,
     },
+    /// Makes this link the sandbox's way out: see [`crate::gate`]. Needs [`Feature::Gate`].
+    Gate,
     #[serde(other)]
     Unknown,
 }
@@ -228,6 +230,8 @@ pub enum Feature {
     Changes,
     /// It answers [`Request::Freeze`] and [`Request::Trees`].
     Snapshots,
+    /// It answers [`Request::Gate`].
+    Gate,
     #[serde(other)]
     Unknown,
 }
@@ -265,6 +269,12 @@ pub enum Finding {
     },
     Skipped {
         what: String,
+    },
+    /// `reason` is the gate's, or null if there was no gate. A lookup has no port.
+    Refused {
+        host: String,
+        port: Option<u16>,
+        reason: serde_json::Value,
     },
     #[serde(other)]
     Unknown,

@@ -1,0 +1,133 @@
+//! What a guest and a gate say to each other.
+//!
+//! The gate opens one channel with [`Request::Gate`](crate::Request::Gate), and sends a [`Setup`] on it
+//! at each change. The guest opens a channel with an [`Ask`] for each lookup and each connection.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+
+use crate::{Channel, Input, MAX_PAYLOAD, Packet, Variables};
+
+/// A guest holds further connections back, since a gate would close them.
+pub const MOST_CONNECTIONS: usize = 1024;
+/// A connection that has ended in one direction is freed when the other has been quiet this long.
+const HALF_CLOSED: Duration = Duration::from_secs(120);
+
+/// It makes the guest forget what it was told of names. The guest replies once it is in force.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Setup {
+    /// Variables for every command.
+    pub placeholders: Variables,
+    /// Certificates to trust beside the image's own, in PEM. With none, nothing is done about trust.
+    pub roots: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "ask", rename_all = "snake_case")]
+pub enum Ask {
+    Lookup {
+        name: String,
+    },
+    /// Data follows at once, and [`Input::End`] ends each direction.
+    Connect {
+        name: String,
+        port: u16,
+    },
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "answer", rename_all = "snake_case")]
+pub enum Answer {
+    /// The name is allowed on these.
+    Ports { ports: Vec<u16> },
+    /// The guest hands `reason` back unread, in a [`Finding`](crate::Finding). It may come in the middle of a connection.
+    Refused { reason: serde_json::Value },
+    #[serde(other)]
+    Unknown,
+}
+
+/// How a connection ended.
+#[derive(Debug, PartialEq)]
+pub enum Carried {
+    /// Each end said that it had no more to send.
+    Whole,
+    /// Either end broke off. The channel's may have said why.
+    Cut(Option<Answer>),
+}
+
+/// The bytes of a connection so far.
+#[derive(Debug, Default)]
+pub struct Traffic {
+    pub from_channel: AtomicU64,
+    pub to_channel: AtomicU64,
+}
+
+impl Traffic {
+    fn total(&self) -> u64 {
+        self.from_channel.load(Ordering::Relaxed) + self.to_channel.load(Ordering::Relaxed)
+    }
+}
+
+/// Passes bytes both ways between a channel and a stream. Each direction waits for its own reader, and ends alone.
+pub async fn carry(
+    channel: &mut Channel,
+    mut reader: impl AsyncRead + Unpin,
+    mut writer: impl AsyncWrite + Unpin,
+    traffic: &Traffic,
+) -> Carried {
+    let Channel { sender, receiver } = channel;
+    let one_has_ended = tokio::sync::Notify::new();
+    let inward = async {
+        loop {
+            match receiver.next().await.or(Err(None))? {
+                Packet::Data(bytes) => {
+                    traffic.from_channel.fetch_add(bytes.len() as u64, Ordering::Relaxed);
+                    writer.write_all(&bytes).await.or(Err(None))?;
+                    writer.flush().await.or(Err(None))?;
+                }
+                packet if packet.message() == Ok(Input::End) => break,
+                packet => return Err(packet.message().ok()),
+            }
+        }
+        one_has_ended.notify_one();
+        let _ = writer.shutdown().await;
+        Ok(())
+    };
+    let outward = async {
+        let mut buffer = Vec::with_capacity(MAX_PAYLOAD);
+        loop {
+            buffer.clear();
+            let read = tokio::select! {
+                read = reader.read_buf(&mut buffer) => read.or(Err(None))?,
+                // What the other end sent before it closed is still to be passed on.
+                () = sender.interrupted() => break,
+            };
+            traffic.to_channel.fetch_add(read as u64, Ordering::Relaxed);
+            if read == 0 {
+                let _ = sender.message(&Input::End).await;
+            }
+            if read == 0 || sender.data(&buffer).await.is_err() {
+                break;
+            }
+        }
+        one_has_ended.notify_one();
+        Ok(())
+    };
+    let abandoned = async {
+        one_has_ended.notified().await;
+        let mut seen = None;
+        while seen.replace(traffic.total()) != Some(traffic.total()) {
+            tokio::time::sleep(HALF_CLOSED).await;
+        }
+    };
+    tokio::select! {
+        both = async { tokio::try_join!(inward, outward) } => both.map_or_else(Carried::Cut, |_| Carried::Whole),
+        () = abandoned => Carried::Cut(None),
+    }
+}
