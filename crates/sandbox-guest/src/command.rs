@@ -19,11 +19,16 @@ use crate::{jobs, terminal};
 /// The host's limit is 16 MiB, and quoting words can make a script four times as long.
 const MAX_SCRIPT: u64 = 80 << 20;
 
-pub async fn serve(guest: &Rc<Guest>, exec: Exec, channel: &mut Channel) -> Result<Reply, Failure> {
+pub async fn serve(
+    guest: &Rc<Guest>,
+    mut exec: Exec,
+    channel: &mut Channel,
+) -> Result<Reply, Failure> {
     let script = read_script(exec.script_len, channel).await?;
     if guest.limits.free_pids() == Some(0) {
         return Err(pid_limit());
     }
+    guest.network.equip(&mut exec);
     let launch = Launch::prepare(guest, exec, script).await?;
     match launch.exec.mode {
         Mode::Job => jobs::start(guest, launch),
@@ -129,6 +134,7 @@ pub async fn run(
 ) -> Ran {
     let Shell { child, feed, stdin, stdout, stderr, dumps } = shell;
     let (started, counters) = (Instant::now(), guest.limits.counters());
+    let refusals = guest.network.refusals.mark();
     let over = watch::Sender::new(false);
     let fingerprint = guest.starts.fingerprint(launch);
     let known_start = guest.starts.known(fingerprint);
@@ -164,6 +170,7 @@ pub async fn run(
     }
     findings.extend(launch.findings.iter().cloned());
     findings.extend(launch.mishap(&report));
+    findings.extend(guest.network.refusals.since(refusals));
     let finished = Finished {
         ending,
         duration_ms: duration.as_millis() as u64,

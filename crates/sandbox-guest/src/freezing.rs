@@ -13,7 +13,7 @@ const PATIENCE: Duration = Duration::from_secs(2);
 
 /// Until the host closes the channel, as it also does by dying.
 pub async fn serve(guest: &Guest, sender: &Sender) {
-    let _gate = guest.gate.write().await;
+    let _gate = guest.thaw.write().await;
     let deadline = Instant::now() + PATIENCE;
     loop {
         // Parents come first, so that no shell sees its job stop.

@@ -11,6 +11,7 @@ use crate::environment::{self, DEFAULT_PATH};
 use crate::jobs::Jobs;
 use crate::lifetime::Lifetime;
 use crate::limits::Limits;
+use crate::network::Network;
 use crate::own_files::OwnFiles;
 use crate::processes::Processes;
 use crate::shell::{FirstLogin, Logins, Sessions, Shells, Starts};
@@ -38,7 +39,8 @@ pub struct Guest {
     pub limits: Limits,
     pub lifetime: Lifetime,
     /// A freeze holds it, and new work waits for it.
-    pub gate: RwLock<()>,
+    pub thaw: RwLock<()>,
+    pub network: Network,
 }
 
 impl Guest {
@@ -72,7 +74,8 @@ impl Guest {
             own_files: OwnFiles::new(boot_file, folder),
             limits: Limits::open(boot.scratch.clone()),
             lifetime: Lifetime::new(&boot),
-            gate: RwLock::default(),
+            thaw: RwLock::default(),
+            network: Network::new(),
             cgroup_limits: cgroup::limits(),
             start,
             env,

@@ -18,6 +18,7 @@ mod jobs;
 mod lifetime;
 mod limits;
 mod mark;
+mod network;
 mod own_files;
 mod own_limits;
 mod ports;

@@ -15,7 +15,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::{LocalSet, spawn_local};
 
 use crate::guest::Guest;
-use crate::{command, files, freezing, jobs, lifetime, ports, socket};
+use crate::{command, files, freezing, jobs, lifetime, network, ports, socket};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Listener {
@@ -106,12 +106,12 @@ async fn serve_stream(guest: Rc<Guest>, stream: UnixStream) {
 
 async fn serve_channel(guest: Rc<Guest>, link: Link, mut channel: Channel) {
     let Ok(mut request) = channel.receiver.message().await else { return };
-    let _busy = guest.lifetime.busy();
+    let _busy = (request != Request::Gate).then(|| guest.lifetime.busy());
     if let Request::Exec(Exec { cwd, .. }) | Request::File { cwd, .. } = &mut request {
         if cwd.is_empty() {
             cwd.clone_from(&guest.start);
         }
-        drop(guest.gate.read().await);
+        drop(guest.thaw.read().await);
         guest.own_files.before_work(&guest);
     }
     let result = match request {
@@ -129,6 +129,7 @@ async fn serve_channel(guest: Rc<Guest>, link: Link, mut channel: Channel) {
                     Feature::Fresh,
                     Feature::Changes,
                     Feature::Snapshots,
+                    Feature::Gate,
                 ],
                 mends: guest.own_files.mends.get(),
                 limits: guest.cgroup_limits.clone(),
@@ -156,6 +157,7 @@ async fn serve_channel(guest: Rc<Guest>, link: Link, mut channel: Channel) {
         Request::JobWait { id } => jobs::wait(&guest, &id, false, &channel.sender).await,
         Request::JobKill { id } => jobs::wait(&guest, &id, true, &channel.sender).await,
         Request::Connect { port } => return ports::serve(&guest, port, channel).await,
+        Request::Gate => return network::serve(&guest, link, channel).await,
         Request::Survey { paths } => Ok(Reply::Survey(survey(&guest, &paths))),
         Request::Unknown => Err(Failure::new(
             FailureKind::Unsupported,

@@ -1,0 +1,78 @@
+//! The programs that may hold an address from a lookup. When they have ended, the brief doors close,
+//! so that `apt-get install nginx && nginx` finds port 80 free.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use rustix::process::{Pid, test_kill_process};
+use tokio::time::{Instant, sleep};
+
+use crate::guest::Guest;
+use crate::process_tree;
+
+/// They outlive the programs that they start, and seldom look anything up themselves.
+const SHELLS: [&str; 4] = ["ash", "bash", "dash", "sh"];
+/// For a lookup that only a shell can have made.
+const FOR_A_SHELL: Duration = Duration::from_secs(1);
+/// With more processes, looking at each would slow every lookup, and only time closes the doors.
+const MOST_PROCESSES: usize = 64;
+const FOR_A_CROWD: Duration = Duration::from_secs(75);
+const LOOK: Duration = Duration::from_millis(5);
+
+#[derive(Default)]
+pub struct Clients {
+    /// Each with its program's name.
+    running: RefCell<HashMap<Pid, String>>,
+    /// Until then, there may be one that is not listed.
+    unlisted: Cell<Option<Instant>>,
+    is_watched: Cell<bool>,
+}
+
+impl Clients {
+    /// Java alone uses one lookup for another port later.
+    pub fn remember_addresses(&self) -> bool {
+        self.running.borrow().values().any(|program| program == "java")
+    }
+
+    fn any(&self) -> bool {
+        let mut running = self.running.borrow_mut();
+        running.retain(|pid, _| test_kill_process(*pid) != Err(rustix::io::Errno::SRCH));
+        !running.is_empty() || self.unlisted.get() > Some(Instant::now())
+    }
+
+    fn allow_for_unlisted(&self, time: Duration) {
+        self.unlisted.set(self.unlisted.get().max(Some(Instant::now() + time)));
+    }
+}
+
+/// Any program that runs now may be the one that has just been given an address.
+pub fn note_lookup(guest: &Rc<Guest>) {
+    let (clients, all) = (&guest.network.clients, process_tree::all());
+    if all.len() > MOST_PROCESSES {
+        clients.allow_for_unlisted(FOR_A_CROWD);
+    } else {
+        let program = |pid: Pid| {
+            let name = std::fs::read_to_string(format!("/proc/{pid}/comm")).ok()?;
+            (!SHELLS.contains(&name.trim())).then(|| (pid, name.trim().to_owned()))
+        };
+        let programs: Vec<_> = all.into_iter().filter_map(program).collect();
+        if programs.is_empty() {
+            clients.allow_for_unlisted(FOR_A_SHELL);
+        }
+        clients.running.borrow_mut().extend(programs);
+    }
+    if !clients.is_watched.replace(true) {
+        tokio::task::spawn_local(watch(guest.clone()));
+    }
+}
+
+async fn watch(guest: Rc<Guest>) {
+    let clients = &guest.network.clients;
+    while guest.network.doors.close_brief(clients.any()) {
+        sleep(LOOK).await;
+    }
+    clients.running.borrow_mut().clear();
+    clients.is_watched.set(false);
+}

@@ -1,0 +1,203 @@
+//! The loopback addresses that stand for names, and the listeners on them.
+//!
+//! While the guest listens on a port, no command can bind that port on all addresses. So the
+//! listeners that a command is apt to mind are *brief*: they last only while a client may need them.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::io;
+use std::net::Ipv4Addr;
+use std::rc::Rc;
+use std::time::Duration;
+
+use sandbox_protocol::Share;
+use sandbox_protocol::gate::{Ask, Carried, Traffic, carry};
+use sha1::{Digest, Sha1};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::task::{JoinHandle, spawn_local};
+use tokio::time::{Instant, sleep};
+
+use crate::guest::Guest;
+
+/// Beyond these, the name that has gone unused the longest loses its address.
+const MOST_NAMES: usize = 512;
+/// Listened on for every allowed name, so that a refusal on these ports can be told.
+const USUAL_PORTS: [u16; 3] = [22, 80, 443];
+/// Longer than curl and Java remember an address.
+const BRIEF: Duration = Duration::from_secs(75);
+
+#[derive(Default)]
+pub struct Doors {
+    names: RefCell<HashMap<String, Name>>,
+    /// It grows whenever the gate's answers may have changed.
+    round: Cell<u64>,
+}
+
+struct Name {
+    address: Ipv4Addr,
+    /// The allowed ones, as the gate said in `round`.
+    ports: Vec<u16>,
+    round: u64,
+    used: Instant,
+    /// The lookups that no connection has followed yet.
+    expected: u32,
+    doors: HashMap<u16, Door>,
+}
+
+struct Door {
+    is_brief: bool,
+    has_served: bool,
+    accepting: JoinHandle<()>,
+}
+
+impl Drop for Door {
+    fn drop(&mut self) {
+        self.accepting.abort();
+    }
+}
+
+impl Doors {
+    pub fn round(&self) -> u64 {
+        self.round.get()
+    }
+
+    pub fn forget_answers(&self) {
+        self.round.set(self.round.get() + 1);
+    }
+
+    pub fn ports_of(&self, name: &str) -> Option<Vec<u16>> {
+        let names = self.names.borrow();
+        names.get(name).filter(|name| name.round == self.round()).map(|name| name.ports.clone())
+    }
+
+    /// Closes the brief doors that no client can need any more. True if any is left.
+    pub fn close_brief(&self, has_clients: bool) -> bool {
+        let mut any_is_left = false;
+        for name in self.names.borrow_mut().values_mut() {
+            if !has_clients || name.used.elapsed() > BRIEF {
+                name.expected = 0;
+                name.doors.retain(|_, door| !door.is_brief);
+            }
+            any_is_left |= name.doors.values().any(|door| door.is_brief);
+        }
+        any_is_left
+    }
+
+    /// Once every client has come, the brief doors that none came to are of no use.
+    fn note_connection(&self, name: &str, port: u16, may_come_again: bool) {
+        if let Some(name) = self.names.borrow_mut().get_mut(name) {
+            (name.used, name.expected) = (Instant::now(), name.expected.saturating_sub(1));
+            name.doors.entry(port).and_modify(|door| door.has_served = true);
+            if name.expected == 0 && !may_come_again {
+                name.doors.retain(|_, door| door.has_served || !door.is_brief);
+            }
+        }
+    }
+}
+
+/// Listens for `host`, which is allowed on `ports`, and gives its address.
+pub fn open(guest: &Rc<Guest>, host: &str, ports: Vec<u16>, round: u64) -> Ipv4Addr {
+    let mut names = guest.network.doors.names.borrow_mut();
+    let mut name = names.remove(host).unwrap_or_else(|| Name {
+        address: address_for(host, |address| names.values().any(|name| name.address == address)),
+        ports: Vec::new(),
+        round,
+        used: Instant::now(),
+        expected: 0,
+        doors: HashMap::new(),
+    });
+    name.doors.retain(|port, _| ports.contains(port) || USUAL_PORTS.contains(port));
+    for &port in ports.iter().chain(&USUAL_PORTS) {
+        let is_brief = port == 80 || !ports.contains(&port);
+        if let Some(door) = name.doors.get_mut(&port) {
+            door.is_brief = is_brief;
+            continue;
+        }
+        match listen(name.address, port) {
+            Ok(listener) => {
+                let accepting = spawn_local(accept(guest.clone(), listener, host.into(), port));
+                name.doors.insert(port, Door { is_brief, has_served: false, accepting });
+            }
+            Err(error) if ports.contains(&port) => guest.network.refusals.note_port(port, &error),
+            Err(_) => {}
+        }
+    }
+    if names.len() >= MOST_NAMES {
+        let oldest = names.values().map(|name| name.used).min();
+        names.retain(|_, name| Some(name.used) != oldest);
+    }
+    let (address, expected) = (name.address, name.expected.saturating_add(1));
+    names.insert(host.into(), Name { ports, round, used: Instant::now(), expected, ..name });
+    address
+}
+
+/// It follows from the name, so that an address that was kept across a restart means the same host.
+fn address_for(host: &str, is_taken: impl Fn(Ipv4Addr) -> bool) -> Ipv4Addr {
+    let mut hash = Sha1::digest(host);
+    loop {
+        // Programs use the start of 127/8 for themselves, and some take .0 and .255 for no host.
+        let address = Ipv4Addr::new(127, 16 + hash[0] % 239, hash[1], 1 + hash[2] % 254);
+        if !is_taken(address) {
+            return address;
+        }
+        hash = Sha1::digest(hash);
+    }
+}
+
+fn listen(address: Ipv4Addr, port: u16) -> io::Result<TcpListener> {
+    let socket = TcpSocket::new_v4()?;
+    socket.set_reuseaddr(true)?;
+    socket.bind((address, port).into())?;
+    socket.listen(1024)
+}
+
+async fn accept(guest: Rc<Guest>, listener: TcpListener, host: Rc<str>, port: u16) {
+    let network = &guest.network;
+    loop {
+        let Ok((socket, _)) = listener.accept().await else {
+            // Out of descriptors, most likely, until some connection ends.
+            sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        network.doors.note_connection(&host, port, network.clients.remember_addresses());
+        // Further connections wait in the listener's queue.
+        let Ok(turn) = network.connections.clone().acquire_owned().await else { return };
+        let (guest, host) = (guest.clone(), host.clone());
+        spawn_local(async move {
+            pass_on(&guest, socket, &host, port).await;
+            drop(turn);
+        });
+    }
+}
+
+async fn pass_on(guest: &Guest, mut socket: TcpStream, host: &str, port: u16) {
+    let refusals = &guest.network.refusals;
+    let _ = socket.set_nodelay(true);
+    if let Some(link) = guest.network.gate() {
+        let mut channel = link.open(Share::Connections).await;
+        let _ = channel.sender.message(&Ask::Connect { name: host.into(), port }).await;
+        let (reader, writer) = socket.split();
+        match carry(&mut channel, reader, writer, &Traffic::default()).await {
+            Carried::Whole => return,
+            Carried::Cut(None) if link.failure().is_none() => {}
+            Carried::Cut(answer) => refusals.note(host, Some(port), answer),
+        }
+    } else {
+        refusals.note(host, Some(port), None);
+    }
+    // A reset, so that a download that was cut does not look whole.
+    let _ = rustix::net::sockopt::set_socket_linger(&socket, Some(Duration::ZERO));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_has_the_same_address_in_every_boot_unless_another_has_that() {
+        let usual = address_for("example.com", |_| false);
+        assert_eq!(usual, Ipv4Addr::new(127, 28, 170, 243));
+        let other = address_for("example.com", |address| address == usual);
+        assert!(other != usual && other.is_loopback());
+    }
+}

@@ -1,0 +1,65 @@
+//! What was refused lately, for the results of commands.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeSet, VecDeque};
+
+use sandbox_protocol::Finding;
+use sandbox_protocol::gate::Answer;
+
+/// The log on the host has the others.
+const MOST_KEPT: usize = 8;
+
+#[derive(Default)]
+pub struct Refusals {
+    /// Each with its number. The same one twice is kept once.
+    kept: RefCell<VecDeque<(u64, Finding)>>,
+    count: Cell<u64>,
+    /// Those from this number on have been in no command's result.
+    untold: Cell<u64>,
+    ports_told: RefCell<BTreeSet<u16>>,
+}
+
+impl Refusals {
+    /// With no `answer`, there was no gate to give one.
+    pub fn note(&self, host: &str, port: Option<u16>, answer: Option<Answer>) {
+        let reason = match answer {
+            Some(Answer::Refused { reason }) => reason,
+            _ => serde_json::Value::Null,
+        };
+        self.keep(Finding::Refused { host: host.into(), port, reason });
+    }
+
+    /// For a port that the guest cannot listen on. Each is told once.
+    pub fn note_port(&self, port: u16, error: &std::io::Error) {
+        if self.ports_told.borrow_mut().insert(port) {
+            let what = format!(
+                "port {port} of the allowed hosts, which a server in the sandbox may have taken: {error}"
+            );
+            self.keep(Finding::Skipped { what });
+        }
+    }
+
+    fn keep(&self, finding: Finding) {
+        let mut kept = self.kept.borrow_mut();
+        kept.retain(|(_, other)| *other != finding);
+        if kept.len() == MOST_KEPT {
+            kept.pop_front();
+        }
+        kept.push_back((self.count.replace(self.count.get() + 1), finding));
+    }
+
+    /// For the start of a command.
+    pub fn mark(&self) -> u64 {
+        self.count.get()
+    }
+
+    /// Those that came while a command ran, and those that came while none did.
+    pub fn since(&self, mark: u64) -> Vec<Finding> {
+        let first = mark.min(self.untold.replace(self.count.get()));
+        let kept = self.kept.borrow();
+        kept.iter()
+            .filter(|(number, _)| *number >= first)
+            .map(|(_, finding)| finding.clone())
+            .collect()
+    }
+}

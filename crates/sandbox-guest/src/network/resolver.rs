@@ -1,0 +1,83 @@
+//! Answering the sandbox's lookups.
+
+use std::io;
+use std::net::Ipv4Addr;
+use std::rc::Rc;
+
+use sandbox_protocol::Share;
+use sandbox_protocol::gate::{Answer, Ask};
+use tokio::net::UdpSocket;
+use tokio::task::spawn_local;
+
+use super::dns::{Found, Question};
+use super::{clients, doors};
+use crate::guest::Guest;
+use crate::storage;
+
+/// Further questions are dropped, and their programs ask again.
+const MOST_WAITING: usize = 1024;
+
+pub fn start(guest: &Rc<Guest>) -> io::Result<()> {
+    let socket = std::net::UdpSocket::bind((Ipv4Addr::LOCALHOST, 53))?;
+    socket.set_nonblocking(true)?;
+    let (socket, guest) = (Rc::new(UdpSocket::from_std(socket)?), guest.clone());
+    spawn_local(async move {
+        let mut buffer = [0; 512];
+        loop {
+            let Ok((length, asker)) = socket.recv_from(&mut buffer).await else { continue };
+            if Rc::strong_count(&socket) > MOST_WAITING {
+                continue;
+            }
+            let (socket, guest, packet) =
+                (socket.clone(), guest.clone(), buffer[..length].to_vec());
+            spawn_local(async move {
+                let Some(question) = Question::read(&packet) else { return };
+                let found = if question.is_for_an_address() {
+                    look_up(&guest, &question.name).await
+                } else {
+                    Found::Nothing
+                };
+                let _ = socket.send_to(&question.answer(found), asker).await;
+                if matches!(found, Found::Address(_)) {
+                    clients::note_lookup(&guest);
+                }
+            });
+        }
+    });
+    Ok(())
+}
+
+/// The first server in /etc/resolv.conf, if that is another. The file may be the user's own, so it is never written.
+pub fn rival() -> Option<String> {
+    let text = String::from_utf8(storage::read("/etc/resolv.conf".as_ref()).ok()?).ok()?;
+    let first = text.lines().find_map(|line| line.strip_prefix("nameserver"))?.trim();
+    (first != Ipv4Addr::LOCALHOST.to_string()).then(|| first.into())
+}
+
+async fn look_up(guest: &Rc<Guest>, name: &str) -> Found {
+    let network = &guest.network;
+    // No rule is for these, so that a lookup of one is worth no notice.
+    let own = rustix::system::uname();
+    if name.rsplit('.').next() == Some("localhost")
+        || own.nodename().to_bytes().eq_ignore_ascii_case(name.as_bytes())
+    {
+        return Found::NoSuchName;
+    }
+    let round = network.doors.round();
+    let ask = async {
+        let link = network.gate()?;
+        if let Some(ports) = network.doors.ports_of(name) {
+            return Some(Answer::Ports { ports });
+        }
+        let mut channel = link.open(Share::Greetings).await;
+        channel.sender.message(&Ask::Lookup { name: name.into() }).await.ok()?;
+        channel.receiver.message().await.ok()
+    };
+    match ask.await {
+        Some(Answer::Ports { ports }) => Found::Address(doors::open(guest, name, ports, round)),
+        answer => {
+            network.refusals.note(name, None, answer);
+            Found::NoSuchName
+        }
+    }
+}
