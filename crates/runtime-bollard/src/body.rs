@@ -75,6 +75,10 @@ fn host_config(
         runtime: plan.settings.oci_runtime.clone(),
         extra_hosts: container::hostname(plan, dialect)
             .map(|name| vec![format!("{name}:127.0.0.1")]),
+        dns: container::resolver(plan, dialect).map(|server| vec![server.into()]),
+        dns_search: container::resolver(plan, dialect).map(|_| vec![".".into()]),
+        sysctls: container::low_ports(plan, dialect)
+            .map(|key| HashMap::from([(key.into(), "0".into())])),
         ..Default::default()
     };
     for measure in &plan.hardening {

@@ -144,6 +144,11 @@ fn common(plan: &Plan, spelling: Spelling) -> Result<Vec<String>> {
     if let Some(name) = container::hostname(plan, spelling.server) {
         flags.extend([format!("--hostname={name}"), format!("--add-host={name}:127.0.0.1")]);
     }
+    if let Some(server) = container::resolver(plan, spelling.server) {
+        flags.extend([format!("--dns={server}"), "--dns-search=.".into()]);
+    }
+    flags
+        .extend(container::low_ports(plan, spelling.server).map(|key| format!("--sysctl={key}=0")));
     for mount in &plan.mounts {
         flags.push(mount_flag(mount, spelling)?);
     }

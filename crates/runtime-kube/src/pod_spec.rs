@@ -9,8 +9,9 @@ use sandbox_domain::folders::GUEST_FOLDER;
 use sandbox_domain::hardening::Measure;
 use sandbox_domain::hardware::{Cpu, Gpus, Processors};
 use sandbox_domain::mounts::Source;
+use sandbox_domain::network::RESOLVER;
 use sandbox_domain::plan::{Plan, RunAs};
-use sandbox_domain::settings::{Group, Pull, Toleration};
+use sandbox_domain::settings::{Group, Network, Pull, Toleration};
 use sandbox_domain::units::{ByteSize, MIB};
 use sandbox_domain::{Error, Result};
 
@@ -42,7 +43,13 @@ pub fn spec(plan: &Plan, boot: &str, standard: Standard) -> Result<PodSpec> {
     };
     let preparation = preparation::container(plan, &mut container);
     let secret = |name: &String| core::LocalObjectReference { name: name.clone() };
+    let resolver = (plan.network == Network::Off).then(|| core::PodDNSConfig {
+        nameservers: Some(vec![RESOLVER.into()]),
+        ..Default::default()
+    });
     Ok(PodSpec {
+        dns_policy: resolver.is_some().then(|| "None".into()),
+        dns_config: resolver,
         init_containers: preparation.map(|preparation| vec![preparation]),
         containers: vec![container],
         volumes: Some(volumes),
@@ -138,6 +145,13 @@ fn security(plan: &Plan, standard: Standard) -> (core::PodSecurityContext, core:
     if let Group::Id(gid) = plan.settings.kube_fs_group {
         (pod.fs_group, pod.fs_group_change_policy) =
             (Some(gid.into()), Some("OnRootMismatch".into()));
+    }
+    // The guest then needs no capability to listen on ports 53, 80 and 443. Every standard allows it.
+    if plan.network == Network::Off {
+        pod.sysctls = Some(vec![core::Sysctl {
+            name: "net.ipv4.ip_unprivileged_port_start".into(),
+            value: "0".into(),
+        }]);
     }
     let is_restricted = standard == Standard::Restricted;
     let mut container = core::SecurityContext {

@@ -158,6 +158,9 @@ impl Jail<'_> {
                 Step::Bind { source: text("/dev/null")?, target: text(path)? },
             );
         }
+        if description.network == Network::Off {
+            script.then("let the guest listen on ports 53, 80 and 443", Step::LowPorts);
+        }
         script.then(
             "set /proc/sys apart",
             Step::Bind { source: text("/proc/sys")?, target: text("/proc/sys")? },

@@ -68,6 +68,7 @@ pub enum Step {
     ReadOnly(CString),
     Hostname(&'static str),
     Loopback,
+    LowPorts,
     CleanSlate([RawFd; 3]),
     KeepOnly(CapabilitySet),
     NoNewPrivileges,
@@ -318,6 +319,14 @@ impl Step {
             }
             Self::Hostname(name) => rustix::system::sethostname(name.as_bytes()),
             Self::Loopback => loopback(),
+            Self::LowPorts => {
+                // Only the gate needs it, and the guest says so if a port is refused.
+                let path = c"/proc/sys/net/ipv4/ip_unprivileged_port_start";
+                let setting =
+                    rustix::fs::open(path, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty());
+                let _ = setting.and_then(|setting| rustix::io::write(setting, b"0"));
+                Ok(())
+            }
             Self::CleanSlate(stdio) => clean_slate(stdio),
             Self::KeepOnly(kept) => {
                 // By number, so that capabilities newer than this code go too. The first unknown one ends the list.

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use sandbox_domain::network::RESOLVER;
 use sandbox_domain::settings::Network;
 
 use crate::ids::Ids;
@@ -63,7 +64,7 @@ pub fn shared_etc(network: Network) -> Vec<PathBuf> {
 }
 
 /// The host's own would list its users and its neighbours.
-pub fn own_etc(ids: &Ids, network: Network) -> [(&'static str, String); 5] {
+pub fn own_etc(ids: &Ids, network: Network) -> Vec<(&'static str, String)> {
     let (uid, gid) = ids.inside;
     let (user, group) = if uid == 0 {
         Default::default()
@@ -75,7 +76,7 @@ pub fn own_etc(ids: &Ids, network: Network) -> [(&'static str, String); 5] {
     } else {
         String::new()
     };
-    [
+    let mut files = vec![
         (
             "/etc/passwd",
             format!(
@@ -86,5 +87,9 @@ pub fn own_etc(ids: &Ids, network: Network) -> [(&'static str, String); 5] {
         ("/etc/hostname", format!("{HOSTNAME}\n")),
         ("/etc/hosts", format!("127.0.0.1 localhost {HOSTNAME}\n::1 localhost\n{hosts}")),
         ("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n".into()),
-    ]
+    ];
+    files.extend(
+        (network == Network::Off).then(|| ("/etc/resolv.conf", format!("nameserver {RESOLVER}\n"))),
+    );
+    files
 }

@@ -5,6 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use sandbox_domain::folders::{DURABLE, SHARED_MEMORY};
 use sandbox_domain::hardware::Gpus;
 use sandbox_domain::mounts::{Mount, Source};
+use sandbox_domain::network::RESOLVER;
 use sandbox_domain::plan::{Plan, RunAs};
 use sandbox_domain::settings::Network;
 use sandbox_domain::volumes::{Relabel, Target};
@@ -51,6 +52,17 @@ pub fn network(plan: &Plan) -> Option<&'static str> {
 /// With no network, Docker's own host name leads nowhere. Podman sees to that itself.
 pub fn hostname(plan: &Plan, dialect: Dialect) -> Option<&str> {
     plan.hostname.as_deref().filter(|_| dialect == Dialect::Docker)
+}
+
+/// The name server to give Docker. Podman takes none with no network, and is given a file: see [`crate::creating`].
+pub fn resolver(plan: &Plan, dialect: Dialect) -> Option<&'static str> {
+    (plan.network == Network::Off && dialect == Dialect::Docker).then_some(RESOLVER)
+}
+
+/// With this at 0, the guest needs no capability to listen on ports 53, 80 and 443. Docker sets it unasked.
+pub fn low_ports(plan: &Plan, dialect: Dialect) -> Option<&'static str> {
+    (plan.network == Network::Off && dialect == Dialect::Podman)
+        .then_some("net.ipv4.ip_unprivileged_port_start")
 }
 
 /// Podman finds GPUs by the names that NVIDIA's container toolkit gives them.

@@ -5,12 +5,16 @@ use std::io::{self, Cursor};
 use sandbox_domain::folders::{GUEST_FOLDER, HOME, WORKSPACE};
 use sandbox_domain::instance::Created;
 use sandbox_domain::mounts::Source;
+use sandbox_domain::network::RESOLVER;
 use sandbox_domain::plan::{Plan, RunAs};
 use sandbox_domain::ports::GuestFiles;
+use sandbox_domain::settings::Network;
 use sandbox_domain::{Error, ErrorKind, Result, accounts};
 
 use crate::archives::{self, Archives, Clash, GuestFolder};
-use crate::refusals;
+use crate::{Dialect, refusals};
+
+const RESOLVER_FILE: &str = "/etc/resolv.conf";
 
 /// A file, or with no content a folder.
 struct Item<'a> {
@@ -41,6 +45,13 @@ pub async fn create(engine: &dyn Archives, plan: &Plan, guest: &GuestFiles) -> R
     items.extend(
         accounts.iter().map(|(path, text)| Item::roots(*path, 0o644, Some(text.as_bytes()))),
     );
+    let resolver = format!("nameserver {RESOLVER}\n");
+    if plan.network == Network::Off
+        && engine.server().await? == Dialect::Podman
+        && !may_mount(plan, RESOLVER_FILE)
+    {
+        items.push(Item::roots(RESOLVER_FILE, 0o644, Some(resolver.as_bytes())));
+    }
     put(engine, &id, "/", &items).await
 }
 
@@ -118,11 +129,7 @@ async fn accounts_with_user(
     id: &str,
 ) -> Result<Vec<(&'static str, String)>> {
     let RunAs::HostUser { uid: uid @ 1.., gid } = plan.run_as else { return Ok(Vec::new()) };
-    let is_mounted = plan
-        .mounts
-        .iter()
-        .any(|mount| ["/etc", "/etc/passwd", "/etc/group"].contains(&&*mount.target));
-    if is_mounted {
+    if may_mount(plan, "/etc/passwd") || may_mount(plan, "/etc/group") {
         return Ok(Vec::new());
     }
     let users = archives::text_at(engine, id, "/etc/passwd").await?;
@@ -132,6 +139,15 @@ async fn accounts_with_user(
         ("/etc/group", groups.and_then(|groups| accounts::with_group(&groups, gid))),
     ];
     Ok(tables.into_iter().filter_map(|(path, text)| Some((path, text?))).collect())
+}
+
+/// Whether writing this file in /etc could change one of the user's.
+fn may_mount(plan: &Plan, file: &str) -> bool {
+    let is_named = |flag: &String| {
+        flag.split([':', ',', '=']).any(|part| [file, "/etc"].contains(&part.trim_end_matches('/')))
+    };
+    plan.mount_at("/etc").or(plan.mount_at(file)).is_some()
+        || plan.settings.extra_args.iter().any(is_named)
 }
 
 fn pack(items: &[Item<'_>]) -> io::Result<Vec<u8>> {
