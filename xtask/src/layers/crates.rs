@@ -13,6 +13,7 @@ const ALLOWED: &[(&str, &[&str])] = &[
     ("sandbox-copy", &["sandbox-domain", "sandbox-protocol"]),
     ("sandbox-snapshots", &["sandbox-domain", "sandbox-protocol"]),
     ("sandbox-core", &["sandbox-copy", "sandbox-domain", "sandbox-protocol", "sandbox-snapshots"]),
+    ("sandbox-gate", &["sandbox-domain", "sandbox-protocol"]),
     ("sandbox-engine", &["sandbox-domain"]),
     ("sandbox-process", &["sandbox-domain"]),
     ("runtime-bollard", &["sandbox-domain", "sandbox-engine"]),
@@ -25,6 +26,7 @@ const ALLOWED: &[(&str, &[&str])] = &[
         &[
             "sandbox-core",
             "sandbox-domain",
+            "sandbox-gate",
             "sandbox-guest",
             "sandbox-protocol",
             "runtime-bollard",

@@ -1,0 +1,148 @@
+//! One lookup or one connection, from the guest's request to its line in the log.
+
+use std::io::Cursor;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use sandbox_domain::network::names::HostName;
+use sandbox_domain::network::policy::Route;
+use sandbox_domain::network::refusals::Refusal;
+use sandbox_domain::network::rules::{HTTP, HTTPS};
+use sandbox_protocol::gate::{Answer, Ask, Traffic, carry};
+use sandbox_protocol::{Channel, MAX_PAYLOAD};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::sync::watch;
+use tokio::time::timeout;
+
+use crate::dialing::{self, Dialed};
+use crate::hello::{self, Hello};
+use crate::http::{self, Site, Version};
+use crate::io::Io;
+use crate::secrets;
+use crate::standing::{Shared, Standing};
+
+/// For what an honest guest does at once.
+const PROMPTLY: Duration = Duration::from_secs(10);
+
+pub async fn serve(shared: Arc<Shared>, mut channel: Channel) {
+    let answer = match timeout(PROMPTLY, channel.receiver.message()).await {
+        Ok(Ok(Ask::Lookup { name })) => look_up(&shared, &name).map(Some),
+        Ok(Ok(Ask::Connect { name, port })) => {
+            connect(&shared, &mut channel, &name, port).await.map(|()| None)
+        }
+        _ => return,
+    };
+    let refused = |refusal| {
+        Some(Answer::Refused { reason: serde_json::to_value(refusal).unwrap_or_default() })
+    };
+    if let Some(answer) = answer.unwrap_or_else(refused) {
+        let _ = timeout(PROMPTLY, channel.sender.message(&answer)).await;
+    }
+}
+
+fn parse(name: &str) -> Result<HostName, Refusal> {
+    name.parse().or(Err(Refusal::NotAName))
+}
+
+/// The rules alone answer it. No name is resolved before a connection to it is allowed.
+fn look_up(shared: &Shared, name: &str) -> Result<Answer, Refusal> {
+    let ports = parse(name).and_then(|name| shared.now().policy.ports(&name));
+    let ports = ports.inspect_err(|refusal| shared.logbook.refused(name, None, refusal))?;
+    Ok(Answer::Ports { ports: ports.into_iter().collect() })
+}
+
+async fn connect(
+    shared: &Arc<Shared>,
+    channel: &mut Channel,
+    host: &str,
+    port: u16,
+) -> Result<(), Refusal> {
+    let check = async {
+        let name = parse(host)?;
+        shared.now().policy.decide(&name, port)?;
+        let hello = match port {
+            HTTPS => hello::read(&mut channel.receiver, &name).await?,
+            _ => Some(Hello::default()),
+        };
+        // The rules may have changed while the client took its time.
+        let mut changes = shared.standing.subscribe();
+        let permit = changes.borrow_and_update().policy.decide(&name, port)?;
+        Ok(hello.map(|hello| (name, hello, permit, changes)))
+    };
+    let checked =
+        check.await.inspect_err(|refusal| shared.logbook.refused(host, Some(port), refusal))?;
+    let Some((name, hello, permit, changes)) = checked else { return Ok(()) };
+
+    let mut visit = shared.logbook.begin(&name, port, permit.rule);
+    let pass = async {
+        let dialed = dialing::dial(shared, &name, port, &permit.route).await?;
+        let site =
+            Site { shared: shared.clone(), name: name.clone(), port, proxy: dialed.proxy.clone() };
+        tokio::select! {
+            biased;
+            () = withdrawn(changes, &name, port, &permit.route, dialed.checked) => Err(Refusal::Withdrawn),
+            passed = pass_on(site, channel, hello, dialed, &visit.traffic) => passed,
+        }
+    };
+    let passed = pass.await;
+    visit.refusal = passed.clone().err();
+    passed
+}
+
+/// Resolves when new rules would not have led to `address` by this route.
+async fn withdrawn(
+    mut changes: watch::Receiver<Arc<Standing>>,
+    name: &HostName,
+    port: u16,
+    route: &Route,
+    address: Option<IpAddr>,
+) {
+    let is_led = |route: &Route| matches!(route, Route::Led(_));
+    while changes.changed().await.is_ok() {
+        let policy = &changes.borrow().policy;
+        let same_way = policy
+            .decide(name, port)
+            .is_ok_and(|now| now.route == *route || !(is_led(&now.route) || is_led(route)));
+        if !same_way || address.is_some_and(|address| !policy.admits(address)) {
+            return;
+        }
+    }
+}
+
+async fn pass_on(
+    site: Site,
+    channel: &mut Channel,
+    hello: Hello,
+    dialed: Dialed,
+    traffic: &Traffic,
+) -> Result<(), Refusal> {
+    let has_secrets = site.shared.now().policy.secrets_for(&site.name, site.port).next().is_some();
+    traffic.from_channel.fetch_add(hello.bytes.len() as u64, Ordering::Relaxed);
+    let mut outside = dialed.stream;
+    if !has_secrets && site.port != HTTP {
+        outside.write_all(&hello.bytes).await.map_err(dialing::failed)?;
+        let (reader, writer) = tokio::io::split(outside);
+        carry(channel, reader, writer, traffic).await;
+        return Ok(());
+    }
+
+    let (near, far) = tokio::io::duplex(MAX_PAYLOAD);
+    let (reader, writer) = tokio::io::split(far);
+    let inside = Io::new(tokio::io::join(Cursor::new(hello.bytes).chain(reader), writer));
+    let serve = async {
+        if has_secrets {
+            secrets::intercept(site, inside, outside, &hello.protocols).await
+        } else {
+            http::serve(site, Version::One, inside, outside).await
+        }
+    };
+    let (reader, writer) = tokio::io::split(near);
+    // A refusal is looked for first, so that the guest hears of it before the connection's end.
+    tokio::select! {
+        biased;
+        Err(refusal) = Box::pin(serve) => Err(refusal),
+        _ = carry(channel, reader, writer, traffic) => Ok(()),
+    }
+}

@@ -1,0 +1,159 @@
+//! Connecting to a host that is allowed: directly, to where a rule leads, or through the host's proxy.
+
+use std::fmt::Display;
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::select_ok;
+use http_body_util::Empty;
+use hyper::Request;
+use hyper::header::{HOST, PROXY_AUTHORIZATION};
+use hyper_util::client::proxy::matcher::Intercept;
+use hyper_util::rt::TokioIo;
+use sandbox_domain::network::names::HostName;
+use sandbox_domain::network::policy::Route;
+use sandbox_domain::network::refusals::Refusal;
+use sandbox_domain::network::rules::HTTP;
+use tokio::net::TcpStream;
+use tokio::time::{sleep, timeout};
+
+use crate::io::Io;
+use crate::standing::Shared;
+
+pub const PATIENCE: Duration = Duration::from_secs(30);
+/// The next address is tried beside one that has not answered in this time.
+const HEAD_START: Duration = Duration::from_millis(250);
+const MOST_ADDRESSES: usize = 16;
+
+pub struct Dialed {
+    pub stream: Io,
+    /// The address that the rules were asked about, if they were.
+    pub checked: Option<IpAddr>,
+    /// The proxy that the stream leads to, if each request must be worded for one.
+    pub proxy: Option<Intercept>,
+}
+
+pub fn failed(error: impl Display) -> Refusal {
+    Refusal::Failed(error.to_string())
+}
+
+pub async fn dial(
+    shared: &Shared,
+    name: &HostName,
+    port: u16,
+    route: &Route,
+) -> Result<Dialed, Refusal> {
+    let dial = async {
+        if let Route::Led(target) = route {
+            let (stream, _) = connect(resolve(shared, &target.host, target.port).await?).await?;
+            return Ok(Dialed { stream, checked: None, proxy: None });
+        }
+        let Some(proxy) = shared.now().way.proxy_for(name, port)? else {
+            let (stream, address) =
+                connect(admitted(shared, resolve(shared, name.as_str(), port).await?)?).await?;
+            return Ok(Dialed { stream, checked: Some(address), proxy: None });
+        };
+        // The proxy resolves the name. Where the host can too, a name that nobody listed must not be a local one.
+        if *route == Route::Unlisted
+            && let Ok(addresses) = resolve(shared, name.as_str(), port).await
+        {
+            admitted(shared, addresses)?;
+        }
+        Box::pin(through(shared, proxy, name, port)).await
+    };
+    timeout(PATIENCE, dial).await.unwrap_or_else(|_| Err(failed("it did not answer in 30 s")))
+}
+
+/// It gives at least one.
+async fn resolve(shared: &Shared, host: &str, port: u16) -> Result<Vec<SocketAddr>, Refusal> {
+    if let Ok(address) = host.parse() {
+        return Ok(vec![SocketAddr::new(address, port)]);
+    }
+    let (turn, name) = (shared.lookups.clone().acquire_owned().await, host.to_owned());
+    let look_up = move || {
+        let _turn = turn;
+        (name, port).to_socket_addrs().map(Vec::from_iter)
+    };
+    match tokio::task::spawn_blocking(look_up).await {
+        Ok(Ok(addresses)) if !addresses.is_empty() => Ok(addresses),
+        _ => Err(failed(format_args!("the host cannot resolve {host}"))),
+    }
+}
+
+fn admitted(shared: &Shared, addresses: Vec<SocketAddr>) -> Result<Vec<SocketAddr>, Refusal> {
+    let standing = shared.now();
+    let (admitted, refused): (Vec<_>, Vec<_>) =
+        addresses.into_iter().partition(|address| standing.policy.admits(address.ip()));
+    match refused.first() {
+        Some(address) if admitted.is_empty() => Err(Refusal::NotPublic(address.ip())),
+        _ => Ok(admitted),
+    }
+}
+
+/// To the first of `addresses` that answers. There must be one.
+async fn connect(addresses: Vec<SocketAddr>) -> Result<(Io, IpAddr), Refusal> {
+    let attempt = |(address, place): (SocketAddr, u32)| {
+        Box::pin(async move {
+            if place > 0 {
+                sleep(HEAD_START * place).await;
+            }
+            let stream = TcpStream::connect(address)
+                .await
+                .map_err(|error| failed(format_args!("{address}: {error}")))?;
+            let _ = stream.set_nodelay(true);
+            Ok((Io::new(stream), address.ip()))
+        })
+    };
+    select_ok(addresses.into_iter().take(MOST_ADDRESSES).zip(0..).map(attempt))
+        .await
+        .map(|(first, _)| first)
+}
+
+async fn through(
+    shared: &Shared,
+    proxy: Intercept,
+    name: &HostName,
+    port: u16,
+) -> Result<Dialed, Refusal> {
+    let (uri, of_proxy) =
+        (proxy.uri(), |why: &dyn Display| failed(format_args!("the host's proxy: {why}")));
+    let (host, is_secure) = (
+        uri.host().unwrap_or_default().trim_matches(['[', ']']),
+        uri.scheme_str() == Some("https"),
+    );
+    let reach = async {
+        let port = uri.port_u16().unwrap_or(if is_secure { 443 } else { 80 });
+        let (stream, _) = connect(resolve(shared, host, port).await?).await?;
+        Ok::<Io, Refusal>(if is_secure {
+            Io::new(shared.now().way.secure(stream, host, Vec::new()).await?)
+        } else {
+            stream
+        })
+    };
+    let stream = reach.await.map_err(|why| of_proxy(&why))?;
+    // Proxies seldom open a tunnel to port 80.
+    if port == HTTP {
+        return Ok(Dialed { stream, checked: None, proxy: Some(proxy) });
+    }
+    let target = format!("{name}:{port}");
+    let mut request = Request::connect(&target)
+        .header(HOST, &target)
+        .body(Empty::<Bytes>::new())
+        .map_err(failed)?;
+    request
+        .headers_mut()
+        .extend(proxy.basic_auth().map(|login| (PROXY_AUTHORIZATION, login.clone())));
+    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream))
+        .await
+        .map_err(|why| of_proxy(&why))?;
+    let open = async move {
+        let response = sender.send_request(request).await.map_err(|why| of_proxy(&why))?;
+        if !response.status().is_success() {
+            return Err(of_proxy(&response.status()));
+        }
+        hyper::upgrade::on(response).await.map_err(|why| of_proxy(&why))
+    };
+    let (tunnel, _) = tokio::join!(open, connection.with_upgrades());
+    Ok(Dialed { stream: Io::new(TokioIo::new(tunnel?)), checked: None, proxy: None })
+}

@@ -1,0 +1,167 @@
+//! One gate, and its link to a guest.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use sandbox_domain::network::names::excerpt;
+use sandbox_domain::network::orders::{Orders, Report, WayOut};
+use sandbox_domain::ports::Stream;
+use sandbox_domain::{Error, ErrorKind, Result};
+use sandbox_protocol::gate::Setup;
+use sandbox_protocol::{
+    Channel, Incoming, Link, LinkError, Reply, Request, Share, VERSION, Variables,
+};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep_until, timeout};
+use tokio_util::compat::FuturesAsyncReadCompatExt;
+
+use crate::connection;
+use crate::standing::Shared;
+
+const PATIENCE: Duration = Duration::from_secs(12);
+/// The most lookups and connections that are taken up in a second.
+const MOST_A_SECOND: u32 = 4000;
+
+/// Dropping it cuts all its connections.
+pub struct Gate {
+    shared: Arc<Shared>,
+    session: Option<Session>,
+}
+
+struct Session {
+    link: Link,
+    control: Channel,
+    /// What the guest has in force, and whether it had any trouble with that.
+    told: Option<(Version, Option<String>)>,
+    _accepting: JoinSet<()>,
+}
+
+/// It differs whenever a guest would have to be told anything.
+type Version = ((String, u64), Variables, WayOut);
+
+#[derive(Debug, PartialEq)]
+pub enum Ending {
+    /// The guest has another gate, or has broken the protocol.
+    Dismissed,
+    /// The sandbox has stopped, or the stream to it broke.
+    Lost,
+}
+
+fn unreached(error: LinkError) -> Error {
+    let message = format!("the gate cannot reach the sandbox: {}", excerpt(&error.to_string()));
+    Error::new(ErrorKind::EngineUnavailable, message, "try again")
+}
+
+impl Gate {
+    /// It keeps its log and its authority's key in `folder`. With none, it stores nothing.
+    pub fn new(folder: Option<&Path>) -> Self {
+        Self { shared: Arc::new(Shared::new(folder)), session: None }
+    }
+
+    /// They hold at once. [`tell_guest`](Self::tell_guest) must follow.
+    pub fn take(&self, orders: Orders) {
+        self.shared.take(orders);
+    }
+
+    pub fn is_attached(&self) -> bool {
+        self.session.as_ref().is_some_and(|session| session.link.failure().is_none())
+    }
+
+    /// Serves the guest at the other end of `stream`, if it is in this very boot.
+    pub async fn attach(&mut self, stream: Stream, boot: Option<&str>) -> Result<()> {
+        self.session = None;
+        let (link, incoming) = Link::gate(stream.compat());
+        let greet = async {
+            let mut greeting = link.open(Share::Greetings).await;
+            greeting.sender.message(&Request::Hello { version: VERSION, owner: false }).await?;
+            match greeting.receiver.message().await? {
+                Reply::Welcome(welcome) if Some(&*welcome.boot) == boot => {}
+                _ => return Err(LinkError::Ended("the sandbox has been started again".into())),
+            }
+            let control = link.open(Share::Operations).await;
+            control.sender.message(&Request::Gate).await.map(|()| control)
+        };
+        let control =
+            timeout(PATIENCE, greet).await.unwrap_or(Err(LinkError::Silent)).map_err(unreached)?;
+        let mut accepting = JoinSet::new();
+        accepting.spawn(accept(self.shared.clone(), incoming));
+        self.session = Some(Session { link, control, told: None, _accepting: accepting });
+        Ok(())
+    }
+
+    /// Once this returns, a new command has the present placeholders and roots.
+    pub async fn tell_guest(&mut self) -> Result<Report> {
+        let standing = self.shared.now();
+        let mut session = self.session.take().ok_or_else(|| unreached(LinkError::ChannelClosed))?;
+        let placeholders = Variables(standing.vault.placeholders());
+        let version =
+            (standing.edition.clone(), placeholders.clone(), standing.way.settings.clone());
+        if session.told.as_ref().is_none_or(|(told, trouble)| *told != version || trouble.is_some())
+        {
+            let mut roots = Vec::new();
+            if !standing.policy.secrets.is_empty() {
+                roots.push(self.shared.authority.certificate()?);
+            }
+            if !roots.is_empty() || standing.way.settings.is_unusual() {
+                roots.extend(standing.way.roots().iter().cloned());
+            }
+            let setup = Setup { placeholders, roots: roots.iter().map(|root| pem(root)).collect() };
+            let exchange = async {
+                session.control.sender.message(&setup).await?;
+                session.control.receiver.message().await
+            };
+            let trouble = match timeout(PATIENCE, exchange)
+                .await
+                .unwrap_or(Err(LinkError::Silent))
+                .map_err(unreached)?
+            {
+                Reply::Failed(failure) => Some(excerpt(&failure.message)),
+                _ => None,
+            };
+            session.told = Some((version, trouble));
+        }
+        let troubles = session.told.iter().filter_map(|(_, trouble)| trouble.clone()).collect();
+        self.session = Some(session);
+        Ok(Report { without_value: standing.vault.without_value(), troubles })
+    }
+
+    /// Waits until it no longer serves its guest, and for ever if it has none.
+    pub async fn ended(&self) -> Ending {
+        let Some(session) = &self.session else { return std::future::pending().await };
+        session.control.sender.interrupted().await;
+        match session.link.failure() {
+            Some(LinkError::Ended(_) | LinkError::Silent) => Ending::Lost,
+            _ => Ending::Dismissed,
+        }
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.link.close();
+    }
+}
+
+fn pem(certificate: &[u8]) -> String {
+    use base64::Engine;
+    let lines: Vec<String> = certificate
+        .chunks(48)
+        .map(|line| base64::engine::general_purpose::STANDARD.encode(line))
+        .collect();
+    format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"))
+}
+
+/// The link bounds how many channels are held, and this how fast they are served.
+async fn accept(shared: Arc<Shared>, mut incoming: Incoming) {
+    let mut serving = JoinSet::new();
+    loop {
+        let second_ends = Instant::now() + Duration::from_secs(1);
+        for _ in 0..MOST_A_SECOND {
+            let Some(channel) = incoming.recv().await else { return };
+            while serving.try_join_next().is_some() {}
+            serving.spawn(connection::serve(shared.clone(), channel));
+        }
+        sleep_until(second_ends).await;
+    }
+}

@@ -1,0 +1,127 @@
+//! Writing the log, in bounded space. The domain's `log` has its format.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant, UNIX_EPOCH};
+
+use sandbox_domain::network::log::{Connection, FILES};
+use sandbox_domain::network::names::{HostName, excerpt};
+use sandbox_domain::network::refusals::Refusal;
+use sandbox_protocol::gate::Traffic;
+
+/// At this size the file takes the place of the older one.
+const FULL: u64 = 4 << 20;
+/// In each period. More are only counted, so that a flood of them cannot push out what was reached.
+const MOST_REFUSALS: u32 = 300;
+const PERIOD: Duration = Duration::from_secs(60);
+
+pub struct Logbook {
+    /// Random, so that no two gates give the same id.
+    prefix: u32,
+    count: AtomicU64,
+    writer: Option<Mutex<Writer>>,
+}
+
+struct Writer {
+    folder: PathBuf,
+    file: Option<File>,
+    period_began: Instant,
+    refusals: u32,
+    unlogged: u64,
+}
+
+/// A connection that the rules allow. Dropping it logs its end.
+pub struct Visit<'a> {
+    logbook: &'a Logbook,
+    entry: Connection,
+    pub traffic: Traffic,
+    pub refusal: Option<Refusal>,
+}
+
+impl Logbook {
+    pub fn new(folder: Option<&Path>) -> Self {
+        // It is opened now, so that a gate whose task has been removed writes to no successor's log.
+        let writer = |folder: &Path| Writer {
+            folder: folder.into(),
+            file: open(folder).ok(),
+            period_began: Instant::now(),
+            refusals: 0,
+            unlogged: 0,
+        };
+        Self {
+            prefix: getrandom::u32().unwrap_or_default(),
+            count: AtomicU64::new(0),
+            writer: folder.map(writer).map(Mutex::new),
+        }
+    }
+
+    pub fn refused(&self, host: &str, port: Option<u16>, refusal: &Refusal) {
+        let mut entry = self.entry(host, port);
+        entry.reason = Some(refusal.to_string());
+        self.write(&mut entry, true);
+    }
+
+    pub fn begin(&self, name: &HostName, port: u16, rule: String) -> Visit<'_> {
+        let mut entry = self.entry(name.as_str(), Some(port));
+        (entry.allowed, entry.open, entry.rule) = (true, true, Some(rule));
+        self.write(&mut entry, false);
+        Visit { logbook: self, entry, traffic: Traffic::default(), refusal: None }
+    }
+
+    fn entry(&self, host: &str, port: Option<u16>) -> Connection {
+        let mut entry = Connection::default();
+        entry.id = format!("{:x}-{}", self.prefix, self.count.fetch_add(1, Ordering::Relaxed));
+        entry.time = UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs());
+        (entry.host, entry.port) = (excerpt(host), port);
+        entry
+    }
+
+    /// A line that cannot be written is counted in the next that can.
+    fn write(&self, entry: &mut Connection, is_rationed: bool) {
+        let Some(writer) = &self.writer else { return };
+        let mut writer = writer.lock().unwrap_or_else(PoisonError::into_inner);
+        entry.unlogged += writer.unlogged;
+        let is_written = (!is_rationed || writer.takes_a_refusal()) && writer.append(entry).is_ok();
+        writer.unlogged = if is_written { 0 } else { writer.unlogged + 1 };
+    }
+}
+
+fn open(folder: &Path) -> io::Result<File> {
+    File::options().create(true).append(true).open(folder.join(FILES[1]))
+}
+
+impl Writer {
+    fn takes_a_refusal(&mut self) -> bool {
+        if self.period_began.elapsed() > PERIOD {
+            (self.period_began, self.refusals) = (Instant::now(), 0);
+        }
+        self.refusals = self.refusals.saturating_add(1);
+        self.refusals <= MOST_REFUSALS
+    }
+
+    fn append(&mut self, entry: &Connection) -> io::Result<()> {
+        let mut file = self.file.take().map_or_else(|| open(&self.folder), Ok)?;
+        if file.metadata()?.len() >= FULL {
+            fs::rename(self.folder.join(FILES[1]), self.folder.join(FILES[0]))?;
+            file = open(&self.folder)?;
+        }
+        self.file.insert(file).write_all((serde_json::to_string(entry)? + "\n").as_bytes())
+    }
+}
+
+impl Drop for Visit<'_> {
+    fn drop(&mut self) {
+        let entry = &mut self.entry;
+        entry.open = false;
+        entry.bytes_sent = self.traffic.from_channel.load(Ordering::Relaxed);
+        entry.bytes_received = self.traffic.to_channel.load(Ordering::Relaxed);
+        entry.reason = self.refusal.as_ref().map(Refusal::to_string);
+        if !matches!(self.refusal, None | Some(Refusal::Failed(_) | Refusal::Withdrawn)) {
+            (entry.allowed, entry.rule) = (false, None);
+        }
+        self.logbook.write(entry, false);
+    }
+}

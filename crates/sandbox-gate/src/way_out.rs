@@ -1,0 +1,100 @@
+//! The host's proxies and the certificates that it trusts.
+
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+
+use hyper_util::client::proxy::matcher::{Intercept, Matcher};
+use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::{ClientConfig, RootCertStore};
+use sandbox_domain::network::names::HostName;
+use sandbox_domain::network::orders::WayOut;
+use sandbox_domain::network::refusals::Refusal;
+use sandbox_domain::network::rules::HTTP;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
+
+use crate::dialing::failed;
+use crate::io::Io;
+
+#[derive(Default)]
+pub struct Way {
+    pub settings: WayOut,
+    roots: OnceLock<Vec<CertificateDer<'static>>>,
+    store: OnceLock<Arc<RootCertStore>>,
+}
+
+#[allow(
+    deprecated,
+    reason = "the engines' clients use ring too, and the other provider is a large C library"
+)]
+pub fn cryptography() -> Arc<rustls::crypto::CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+impl Way {
+    pub fn new(settings: WayOut) -> Self {
+        Self { settings, ..Self::default() }
+    }
+
+    /// A proxy that cannot be understood is an error, so that it is never gone round.
+    pub fn proxy_for(&self, name: &HostName, port: u16) -> Result<Option<Intercept>, Refusal> {
+        let WayOut { https_proxy, http_proxy, no_proxy, .. } = &self.settings;
+        let (variable, proxy) =
+            if port == HTTP { ("HTTP_PROXY", http_proxy) } else { ("HTTPS_PROXY", https_proxy) };
+        if proxy.is_empty() {
+            return Ok(None);
+        }
+        let target = format!("https://{name}").parse().map_err(failed)?;
+        let through = |proxy: &str, but: &str| {
+            Matcher::builder().https(proxy).no(but).build().intercept(&target)
+        };
+        if through("http://any", no_proxy).is_none() {
+            return Ok(None);
+        }
+        let is_served =
+            |proxy: &Intercept| matches!(proxy.uri().scheme_str(), Some("http" | "https"));
+        let unusable =
+            || failed(format_args!("the host's {variable} is not an http:// or https:// address"));
+        through(proxy, "").filter(is_served).map(Some).ok_or_else(unusable)
+    }
+
+    pub fn roots(&self) -> &[CertificateDer<'static>] {
+        use rustls_native_certs::{load_certs_from_paths, load_native_certs};
+        self.roots.get_or_init(|| {
+            let WayOut { cert_file, cert_dirs, .. } = &self.settings;
+            if cert_file.is_empty() && cert_dirs.is_empty() {
+                return load_native_certs().certs;
+            }
+            let file = Some(Path::new(cert_file)).filter(|_| !cert_file.is_empty());
+            let folders = cert_dirs
+                .split_terminator(':')
+                .map(|folder| load_certs_from_paths(None, Some(folder.as_ref())));
+            folders
+                .chain([load_certs_from_paths(file, None)])
+                .flat_map(|found| found.certs)
+                .collect()
+        })
+    }
+
+    /// Speaks TLS with a server that must prove that it is `host`.
+    pub async fn secure(
+        &self,
+        stream: Io,
+        host: &str,
+        protocols: Vec<Vec<u8>>,
+    ) -> Result<TlsStream<Io>, Refusal> {
+        let store = self.store.get_or_init(|| {
+            let mut store = RootCertStore::empty();
+            store.add_parsable_certificates(self.roots().iter().cloned());
+            Arc::new(store)
+        });
+        let builder = ClientConfig::builder_with_provider(cryptography())
+            .with_safe_default_protocol_versions()
+            .map_err(failed)?;
+        let mut config = builder.with_root_certificates(store.clone()).with_no_client_auth();
+        config.alpn_protocols = protocols;
+        let name = ServerName::try_from(host.to_owned()).map_err(failed)?;
+        let secured = TlsConnector::from(Arc::new(config)).connect(name, stream).await;
+        secured.map_err(|error| failed(format_args!("TLS with {host} failed: {error}; the gate trusts what the host does, or SSL_CERT_FILE")))
+    }
+}
