@@ -1,0 +1,146 @@
+//! The secrets' values, and putting them into a request's headers.
+
+use std::collections::BTreeMap;
+
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD, STANDARD_PAD_INDIFFERENT};
+use hyper::header::{ACCEPT_ENCODING, AUTHORIZATION, HOST, HeaderMap, HeaderValue};
+use memchr::memmem;
+use sandbox_domain::network::placeholders::{mark, placeholder};
+use sandbox_domain::network::policy::Policy;
+use sandbox_domain::network::refusals::Refusal;
+use sandbox_domain::network::rules::SecretUse;
+
+use super::scrubber::Scrubber;
+use crate::dialing::failed;
+
+/// A job may hold the placeholder of an earlier value, and a server may repeat that value.
+const VALUES_KEPT: usize = 4;
+const BASIC: &[u8] = b"Basic ";
+
+/// By the secret's name.
+#[derive(Clone, Default)]
+pub struct Vault(BTreeMap<String, Held>);
+
+#[derive(Clone)]
+struct Held {
+    mark: String,
+    /// Each value with its placeholder. The present one comes first.
+    values: Vec<(String, String)>,
+}
+
+impl Vault {
+    /// Forgets the secrets that `policy` no longer has.
+    pub fn update(&mut self, policy: &Policy, seed: &str, mut values: BTreeMap<String, String>) {
+        let mut before = std::mem::take(&mut self.0);
+        for name in policy.secrets.iter().map(|secret| secret.name.as_str()) {
+            let new = || {
+                before
+                    .remove(name)
+                    .unwrap_or_else(|| Held { mark: mark(seed, name), values: Vec::new() })
+            };
+            let held = self.0.entry(name.into()).or_insert_with(new);
+            if let Some(value) = values.remove(name).filter(|value| !value.is_empty()) {
+                held.values.retain(|(earlier, _)| *earlier != value);
+                held.values.insert(0, (value.clone(), placeholder(seed, name, &value)));
+                held.values.truncate(VALUES_KEPT);
+            }
+        }
+    }
+
+    pub fn placeholders(&self) -> Vec<(String, String)> {
+        self.0
+            .iter()
+            .filter_map(|(name, held)| Some((name.clone(), held.values.first()?.1.clone())))
+            .collect()
+    }
+
+    pub fn without_value(&self) -> Vec<String> {
+        self.0
+            .iter()
+            .filter(|(_, held)| held.values.is_empty())
+            .map(|(name, _)| name.clone())
+            .collect()
+    }
+
+    /// Puts the values of `secrets` into `headers`, and gives what takes them out of the answer.
+    pub fn swap<'a>(
+        &self,
+        secrets: impl Iterator<Item = &'a SecretUse>,
+        headers: &mut HeaderMap,
+    ) -> Result<Scrubber, Refusal> {
+        let secrets: Vec<_> =
+            secrets.filter_map(|secret| self.0.get_key_value(secret.name.as_str())).collect();
+        if secrets.is_empty() {
+            return Ok(Scrubber::default());
+        }
+        let (mut swaps, mut needles) = (Vec::new(), Vec::new());
+        for (_, held) in &secrets {
+            for (value, placeholder) in &held.values {
+                swaps.push((placeholder.as_bytes(), held.values[0].0.as_bytes()));
+                needles.extend(forms(value).into_iter().zip(forms(placeholder)));
+            }
+        }
+        // The placeholder of a shorter value is the start of a longer one's.
+        swaps.sort_by_key(|(placeholder, _)| std::cmp::Reverse(placeholder.len()));
+        let swap = |text: &[u8]| {
+            let is_needed = |held: &Held| {
+                held.values.is_empty() && memmem::find(text, held.mark.as_bytes()).is_some()
+            };
+            match secrets.iter().find(|(_, held)| is_needed(held)) {
+                Some((name, _)) => Err(Refusal::NoValue(name.to_string())),
+                None => Ok(swaps
+                    .iter()
+                    .fold(text.to_vec(), |text, (old, new)| replaced(&text, old, new))),
+            }
+        };
+        let mut logins = Vec::new();
+        for (name, header) in headers.iter_mut().filter(|(name, _)| *name != HOST) {
+            let swapped = match basic_login(header).filter(|_| name == AUTHORIZATION) {
+                Some(login) => {
+                    let login = swap(&login)?;
+                    let swapped = [BASIC, STANDARD.encode(&login).as_bytes()].concat();
+                    logins.push(login);
+                    swapped
+                }
+                None => swap(header.as_bytes())?,
+            };
+            if swapped != header.as_bytes() {
+                *header = HeaderValue::from_bytes(&swapped).map_err(failed)?;
+                header.set_sensitive(true);
+            }
+        }
+        let of_values = Scrubber::new(needles.clone());
+        let encoded = |login: &[u8]| STANDARD_NO_PAD.encode(login).into_bytes();
+        needles
+            .extend(logins.iter().map(|login| (encoded(login), encoded(&of_values.whole(login)))));
+        headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        Ok(Scrubber::new(needles))
+    }
+}
+
+fn basic_login(header: &HeaderValue) -> Option<Vec<u8>> {
+    let (scheme, login) = header.as_bytes().split_at_checked(BASIC.len())?;
+    STANDARD_PAD_INDIFFERENT
+        .decode(login.trim_ascii())
+        .ok()
+        .filter(|_| scheme.eq_ignore_ascii_case(BASIC))
+}
+
+/// `text`, and the part of base64 that depends on it alone, for each of the three places where it can start.
+fn forms(text: &str) -> Vec<Vec<u8>> {
+    let in_base64 = |before: usize| {
+        let encoded = STANDARD_NO_PAD.encode([&[0; 2][..before], text.as_bytes()].concat());
+        encoded.as_bytes()[(before * 8).div_ceil(6)..(before + text.len()) * 8 / 6].to_vec()
+    };
+    [text.into()].into_iter().chain((0..3).map(in_base64)).collect()
+}
+
+fn replaced(text: &[u8], old: &[u8], new: &[u8]) -> Vec<u8> {
+    let (mut result, mut rest) = (Vec::new(), 0);
+    for at in memmem::find_iter(text, old) {
+        result.extend([&text[rest..at], new].concat());
+        rest = at + old.len();
+    }
+    [&result, &text[rest..]].concat()
+}
