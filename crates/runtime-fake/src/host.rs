@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use sandbox_domain::Result;
 use sandbox_domain::host_paths::{FileId, Found, Link, PathKind, SafePath, Trace};
 use sandbox_domain::ports::{Edit, Host, HostPaths, Lock, Records};
+use sandbox_domain::record::is_a_record;
 
 use crate::Fake;
 
@@ -64,7 +65,7 @@ impl Host for Fake {
 
     fn all_records(&self) -> Result<Vec<Vec<u8>>> {
         let world = self.world();
-        let records = world.records.iter().filter(|(name, _)| !name.ends_with(".removed"));
+        let records = world.records.iter().filter(|(name, _)| is_a_record(name));
         Ok(records.map(|(_, record)| record.clone()).collect())
     }
 

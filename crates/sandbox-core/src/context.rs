@@ -1,5 +1,6 @@
 //! What one caller wants of one task, and the ports to act through. It is data, and does nothing.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,10 +9,12 @@ use async_trait::async_trait;
 use sandbox_domain::caller::Caller;
 use sandbox_domain::capabilities::Traits;
 use sandbox_domain::drift::Wish;
-use sandbox_domain::environment::Variables;
+use sandbox_domain::environment::{EnvName, Variables};
 use sandbox_domain::host_paths::Trace;
 use sandbox_domain::identity::{Identity, Name};
 use sandbox_domain::layout::Guarded;
+use sandbox_domain::network::asked::Asked;
+use sandbox_domain::network::orders::{Orders, Report};
 use sandbox_domain::ports::{Engine, Engines, Host, OnProgress, Stream};
 use sandbox_domain::record::Record;
 use sandbox_domain::settings::{Choices, Pull, Runtime};
@@ -32,6 +35,10 @@ pub struct Call {
     pub env: Variables,
     /// Asked anew for each command, so that a rotated secret is fresh at once.
     pub forwarded: Arc<dyn Fn() -> Result<Variables> + Send + Sync>,
+    /// Gives those of these variables that have a value, from where forwarded ones come.
+    pub look_up: Arc<dyn Fn(BTreeSet<EnvName>) -> Result<Variables> + Send + Sync>,
+    /// What it says of the task's rules for the network.
+    pub asked: Asked,
     pub caller: Arc<Caller>,
     /// Where to remember what is in images.
     pub cache_dir: Option<PathBuf>,
@@ -58,6 +65,8 @@ impl Default for Call {
             timeout: None,
             env: Variables::new(),
             forwarded: Arc::new(|| Ok(Variables::new())),
+            look_up: Arc::new(|_| Ok(Variables::new())),
+            asked: Asked::default(),
             caller: Arc::default(),
             guarded: Guarded::default(),
             followed: Vec::new(),
@@ -68,7 +77,7 @@ impl Default for Call {
     }
 }
 
-/// What a relay's link leads to. It comes from the engine, never from the guest.
+/// What a relay's or a gate's link leads to. It comes from the engine, never from the guest.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Destination {
     pub id: String,
@@ -84,6 +93,25 @@ pub trait Shortcut: Send + Sync {
     fn offer(&self, destination: Destination);
 }
 
+/// Reaches a sandbox's gate, and starts one.
+#[async_trait]
+pub trait Gates: Send + Sync {
+    /// `None` if no gate runs.
+    async fn order(
+        &self,
+        context: &Context,
+        destination: &Destination,
+        orders: &Orders,
+    ) -> Result<Option<Report>>;
+
+    async fn start(
+        &self,
+        context: &Context,
+        destination: &Destination,
+        orders: &Orders,
+    ) -> Result<Report>;
+}
+
 #[derive(Clone)]
 pub struct Context {
     /// With the local owner.
@@ -93,6 +121,8 @@ pub struct Context {
     pub host: Arc<dyn Host>,
     pub engines: Arc<dyn Engines>,
     pub shortcut: Option<Arc<dyn Shortcut>>,
+    /// With none, rules are kept and nothing is reached.
+    pub gates: Option<Arc<dyn Gates>>,
 }
 
 impl Context {

@@ -4,6 +4,7 @@
 mod context;
 mod failures;
 mod lifecycle;
+mod network;
 mod operations;
 mod purging;
 mod relay;
@@ -11,9 +12,10 @@ mod snapshots;
 mod stack;
 mod task;
 
-pub use context::{Call, Context, Destination, Shortcut};
+pub use context::{Call, Context, Destination, Gates, Shortcut};
 pub use lifecycle::info::Info;
 pub use lifecycle::inventory::Reaped;
+pub use network::{Allowlist, Decision, Network, Rules};
 pub use operations::change::{Change, ChangeKind};
 pub use operations::changes::Changes;
 pub use operations::command::{Command, MAX_SCRIPT};

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use sandbox_domain::Result;
 use sandbox_domain::capabilities::Capabilities;
+use sandbox_domain::network::access::Access;
 use sandbox_domain::plan::Plan;
-use sandbox_domain::ports::Engine;
+use sandbox_domain::ports::{Engine, Stream};
 use sandbox_domain::reaping::Sweep;
 use sandbox_domain::record::Record;
 use sandbox_domain::removal::Removal;
@@ -15,10 +16,12 @@ use crate::context::{Context, Destination};
 use crate::lifecycle::finding::Finder;
 use crate::lifecycle::info::Info;
 use crate::lifecycle::inventory::{self, Reaped};
+use crate::lifecycle::keeping::Keeper;
 use crate::lifecycle::opening::IfAbsent;
 use crate::lifecycle::planning::Planner;
 use crate::lifecycle::recording::Recorder;
 use crate::lifecycle::removing::Remover;
+use crate::network::Network;
 use crate::operations::sandbox::Sandbox;
 use crate::purging;
 use crate::relay::Upstream;
@@ -75,6 +78,15 @@ impl Task {
         Snapshots::new(self.0.clone())
     }
 
+    pub fn network(&self) -> Network {
+        Network::new(self.0.clone())
+    }
+
+    /// The rules that this host has for the task.
+    pub async fn access(&self) -> Result<Option<Access>> {
+        Keeper(&self.0).local().await
+    }
+
     /// What was last seen of the task from this host.
     pub async fn record(&self) -> Result<Option<Record>> {
         Recorder(&self.0).local_record().await
@@ -87,6 +99,11 @@ impl Task {
 
     pub async fn reach(&self, runtime: Runtime) -> Result<Arc<dyn Engine>> {
         Finder(&self.0).reach(runtime, &self.0.choices.given, None).await
+    }
+
+    /// A stream to a sandbox that runs, for its gate. It never creates or wakes one.
+    pub async fn stream_to(&self, destination: &Destination) -> Result<Stream> {
+        Finder(&self.0).recorded_engine(&destination.record).await?.connect(&destination.id).await
     }
 
     /// Connects a relay to that very boot of that sandbox. It never creates or wakes one.

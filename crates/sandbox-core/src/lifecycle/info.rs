@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use sandbox_domain::capabilities::Traits;
 use sandbox_domain::instance::State;
 use sandbox_domain::limits::Limits;
+use sandbox_domain::network::policy::Policy;
 use sandbox_domain::record::Known;
 use sandbox_domain::settings::{Given, Runtime, Setting, Tag};
 use serde::Serialize;
@@ -55,6 +56,10 @@ impl Info {
                 .map(|(key, _)| (key, !stamp.unenforced.iter().any(|unenforced| unenforced == key)))
                 .collect(),
         }
+    }
+
+    pub(crate) fn set_rules(&mut self, policy: &Policy) {
+        self.settings.extend(policy.entries().map(|(key, entries)| (key, format!("{entries:?}"))));
     }
 
     pub(crate) fn set_enforced(&mut self, key: &'static str, is_enforced: bool) {
@@ -107,6 +112,8 @@ impl Info {
     }
 
     /// The creation settings in force, by key, as a person would write them.
+    ///
+    /// The status of a task with rules for the network also has `allow`, `deny`, `allow_private` and `secrets`.
     pub fn settings(&self) -> impl Iterator<Item = (&str, &str)> {
         self.settings.iter().map(|(key, value)| (*key, value.as_str()))
     }

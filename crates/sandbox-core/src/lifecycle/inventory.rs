@@ -11,12 +11,13 @@ use sandbox_domain::opening::{Step, next_step};
 use sandbox_domain::ports::Engine;
 use sandbox_domain::reaping::{Sweep, Verdict, origin};
 use sandbox_domain::record::{Known, Record};
-use sandbox_domain::settings::Setting;
+use sandbox_domain::settings::{Network, Setting};
 use sandbox_domain::{Error, Result};
 use serde::Serialize;
 
 use super::finding::Finder;
 use super::info::Info;
+use super::keeping::Keeper;
 use super::locking::TaskLock;
 use super::recording::Recorder;
 use super::tidying::Tidier;
@@ -53,6 +54,11 @@ pub async fn status(context: &Context) -> Result<Info> {
         return Err(context.not_found());
     };
     let mut info = Info::new(known, &engine.traits());
+    if known.stamp.effective().network == Network::Off
+        && let Some(access) = Keeper(context).on(&*engine).await?
+    {
+        info.set_rules(&access.present);
+    }
     let seen =
         Recorder(context).state()?.seen.filter(|seen| seen.incarnation == known.stamp.incarnation);
     for key in seen.iter().flat_map(|seen| &seen.unenforced) {

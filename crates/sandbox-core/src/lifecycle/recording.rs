@@ -3,7 +3,7 @@
 use sandbox_domain::faults::MachineFault;
 use sandbox_domain::losses::Sighting;
 use sandbox_domain::ports::{Engine, Records};
-use sandbox_domain::record::Record;
+use sandbox_domain::record::{Record, TOMBSTONE};
 use sandbox_domain::task_state::TaskState;
 use sandbox_domain::{Notice, Result};
 
@@ -124,6 +124,6 @@ impl Recorder<'_> {
     }
 
     fn tombstone_name(&self) -> String {
-        format!("{}.removed", self.name())
+        format!("{}{TOMBSTONE}", self.name())
     }
 }

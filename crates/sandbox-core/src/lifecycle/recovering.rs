@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep};
 
 use super::copying::Copier;
 use super::finding::{Finder, Scene};
+use super::keeping::Keeper;
 use super::locking::TaskLock;
 use super::recording::Recorder;
 use super::removing::{Remover, stop_and_remove};
@@ -110,6 +111,7 @@ impl Recovery<'_> {
                 return Err(Error::new(ErrorKind::PermissionDenied, message, "use {purge}"));
             }
         }
+        Keeper(context).save(lock, &*scene.engine, None).await?;
         Recorder(context).save_local(lock, None).await?;
         Recorder(context).forget_state(lock)
     }

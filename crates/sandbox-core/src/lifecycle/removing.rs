@@ -11,6 +11,7 @@ use sandbox_domain::removal::Removal;
 
 use super::copying::Copier;
 use super::finding::Finder;
+use super::keeping::Keeper;
 use super::locking::TaskLock;
 use super::paths::Paths;
 use super::recording::{Recorder, unless_disk_is_full};
@@ -95,6 +96,7 @@ impl Remover<'_> {
         if last.is_some() {
             recorder.save_tombstone(&lock, last.as_ref()).await?;
         }
+        Keeper(self.0).save(&lock, &*engine, None).await?;
         recorder.save_on(&lock, &*engine, None).await?;
         recorder.save_local(&lock, None).await?;
         recorder.forget_state(&lock)?;

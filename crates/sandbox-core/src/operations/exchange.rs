@@ -53,6 +53,9 @@ impl Sandbox {
         if matches!(request, Request::Exec(Exec { fresh: true, .. })) {
             attachment.require(Feature::Fresh, "run a fresh command")?;
         }
+        if let Request::Exec(exec) = &mut request {
+            self.tend_gate(&attachment, exec).await?;
+        }
         let crowded = |_| {
             let message = "the sandbox has had as many operations of this kind as it can take, for two minutes";
             Error::new(

@@ -26,6 +26,12 @@ impl Mailbox {
         self.own.extend(notices);
     }
 
+    /// For what each command finds anew.
+    pub fn add_once(&mut self, mut notices: Vec<Notice>) {
+        notices.retain(|notice| !self.own.contains(notice));
+        self.add(notices);
+    }
+
     pub fn after_opening(&mut self, context: &Context, notices: Vec<Notice>) {
         if context.call.private {
             notices

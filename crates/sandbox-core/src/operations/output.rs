@@ -4,6 +4,8 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use base64::Engine;
+use sandbox_domain::network::refusals::Refusal;
+use sandbox_domain::network::telling;
 use sandbox_domain::record::Stamp;
 use sandbox_domain::{Notice, NoticeKind};
 use sandbox_protocol::{Ending, Finding, Finished};
@@ -205,6 +207,9 @@ fn notice(finding: Finding, stamp: &Stamp, cwd: &str) -> Option<Notice> {
             ),
         ),
         Finding::Skipped { what } => (NoticeKind::Skipped, format!("left out {what}")),
+        Finding::Refused { host, port, reason } => {
+            return Some(telling::notice(&Refusal::heard(reason), &host, port, stamp));
+        }
         Finding::Unknown => return None,
     };
     Some(Notice::new(kind, message))

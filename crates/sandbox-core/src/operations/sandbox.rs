@@ -4,9 +4,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use sandbox_domain::instance::State;
+use sandbox_domain::network::access::Access;
+use sandbox_domain::network::policy::Policy;
 use sandbox_domain::removal::Removal;
 use sandbox_domain::{Error, Notice, Result, hermes_cache, losses, opening};
-use sandbox_protocol::Welcome;
+use sandbox_protocol::{Exec, Welcome};
 use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -15,6 +17,8 @@ use super::mailbox::Mailbox;
 use crate::context::{Context, Destination};
 use crate::lifecycle::attach::{Attachment, greet};
 use crate::lifecycle::copying::Copier;
+use crate::lifecycle::gatekeeping::Gatekeeper;
+use crate::lifecycle::keeping::Keeper;
 use crate::lifecycle::mounting::Mounter;
 use crate::lifecycle::opening::{IfAbsent, Opening};
 use crate::lifecycle::recording::Recorder;
@@ -40,6 +44,8 @@ pub struct Sandbox(Arc<Shared>);
 struct Shared {
     context: Context,
     attachment: tokio::sync::Mutex<Arc<Attachment>>,
+    /// A private sandbox's rules for the network. A task's are stored.
+    own_access: Option<Access>,
     closed: CancellationToken,
     mailbox: Mutex<Mailbox>,
     /// Each copy's thread holds it for reading.
@@ -66,6 +72,10 @@ impl std::fmt::Debug for Sandbox {
 
 impl Sandbox {
     pub(crate) async fn open(context: Context, if_absent: IfAbsent) -> Result<Self> {
+        let gatekeeper = Gatekeeper(&context);
+        // A bad value is refused before anything is made.
+        gatekeeper.values(&context.call.asked.over(&Policy::default()))?;
+        let own_access = if context.call.private { gatekeeper.for_private().await? } else { None };
         let (mut attachment, mut notices) = match through_relay(&context).await {
             Some(attachment) => {
                 let warning = hermes_cache::warning(
@@ -85,7 +95,19 @@ impl Sandbox {
                 record: attachment.record.clone(),
             });
         }
-        match provide_copy(&context, &mut attachment).await {
+        let equip = async {
+            let access = if context.call.private {
+                own_access.clone()
+            } else {
+                boxed(|| gatekeeper.admit(&attachment)).await?
+            };
+            let mut notices = provide_copy(&context, &mut attachment).await?;
+            if let Some(access) = &access {
+                notices.extend(boxed(|| gatekeeper.tend(&attachment, access)).await?);
+            }
+            Ok::<_, Error>(notices)
+        };
+        match equip.await {
             Ok(more) => notices.extend(more),
             Err(error) => {
                 if let Some(engine) = attachment.engine.as_ref().filter(|_| context.call.private) {
@@ -100,6 +122,7 @@ impl Sandbox {
         Ok(Self(Arc::new(Shared {
             context,
             attachment: Arc::new(attachment).into(),
+            own_access,
             closed: CancellationToken::new(),
             mailbox: mailbox.into(),
             copies: Arc::default(),
@@ -145,6 +168,21 @@ impl Sandbox {
 
     pub(crate) fn mailbox(&self) -> MutexGuard<'_, Mailbox> {
         self.0.mailbox.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Gives the gate this moment's secrets, and keeps their values out of `exec`.
+    pub(crate) async fn tend_gate(&self, attachment: &Attachment, exec: &mut Exec) -> Result<()> {
+        let stored = if self.is_private() { None } else { Keeper(self.context()).local().await? };
+        let Some(access) = stored.as_ref().or(self.0.own_access.as_ref()) else { return Ok(()) };
+        for variables in [&mut exec.env, &mut exec.overrides] {
+            variables.0.retain(|(name, _)| {
+                access.present.secrets.iter().all(|secret| secret.name.as_str() != name)
+            });
+        }
+        let gatekeeper = Gatekeeper(self.context());
+        let notices = boxed(|| gatekeeper.tend(attachment, access)).await?;
+        self.mailbox().add_once(notices);
+        Ok(())
     }
 
     /// Closing waits a moment for whoever holds this.

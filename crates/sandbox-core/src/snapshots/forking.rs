@@ -2,14 +2,16 @@
 
 use sandbox_domain::folders::{DURABLE, task_folder};
 use sandbox_domain::identity::{Identity, Name};
+use sandbox_domain::network::access::Access;
 use sandbox_domain::snapshots::catalogue::{Catalogue, Unfinished};
 use sandbox_domain::snapshots::starting;
 use sandbox_domain::{Error, Notice, Result};
-use sandbox_snapshots::Access;
 
 use super::saving::Subject;
 use crate::context::Context;
 use crate::lifecycle::finding::{Finder, Scene};
+use crate::lifecycle::gatekeeping::Gatekeeper;
+use crate::lifecycle::keeping::Keeper;
 use crate::lifecycle::locking::TaskLock;
 use crate::lifecycle::opening::IfAbsent;
 use crate::lifecycle::recording::Recorder;
@@ -25,11 +27,12 @@ pub async fn fork(source: &Context, start: &Start, task: Name, force: bool) -> R
             "name another task, or roll this one back",
         ));
     }
+    let access = Gatekeeper(source).for_fork().await?;
     let identity = Identity { task, ..source.identity.clone() };
     let context = &Context { identity, choices: start.choices.clone(), ..source.clone() };
     let (lock, scene) = look(context).await?;
     if !exists(context, &scene).await? {
-        return make(context, start, lock, &scene).await;
+        return make(context, start, access, lock, &scene).await;
     }
     if !force {
         return Err(starting::task_exists(context.identity.task.as_str()));
@@ -38,7 +41,11 @@ pub async fn fork(source: &Context, start: &Start, task: Name, force: bool) -> R
     let as_it_is = &context
         .taking(scene.record.as_ref().map_or(&start.choices, |record| &record.stamp.choices));
     let mut subject = Subject::open(as_it_is, IfAbsent::Create).await?;
-    let replaced = subject.replace_with(start).await;
+    let replace = async {
+        subject.replace_with(start).await?;
+        Keeper(context).save(&TaskLock::take(context).await?, &*start.engine, access.as_ref()).await
+    };
+    let replaced = replace.await;
     let notices = subject.close().await;
     replaced.map(|()| notices)
 }
@@ -71,11 +78,12 @@ async fn exists(context: &Context, scene: &Scene) -> Result<bool> {
 async fn make(
     context: &Context,
     start: &Start,
+    access: Option<Access>,
     lock: TaskLock,
     scene: &Scene,
 ) -> Result<Vec<Notice>> {
     let shelf = Shelf::of(context);
-    let store = shelf.lock(Access::Change).await?;
+    let store = shelf.lock(sandbox_snapshots::Access::Change).await?;
     let unfinished = Catalogue {
         unfinished: Some(Unfinished::Fork(context.identity.clone())),
         ..Catalogue::default()
@@ -85,6 +93,7 @@ async fn make(
         let (_, notices) = Restorer { context, start }
             .long_lived(&lock, scene, None, &|| store.publish(&unfinished))
             .await?;
+        Keeper(context).save(&lock, &*start.engine, access.as_ref()).await?;
         store.publish(&Catalogue::default()).map(|()| notices)
     };
     let made = Box::pin(make).await;

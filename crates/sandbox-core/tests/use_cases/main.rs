@@ -36,5 +36,6 @@ fn context(fake: &Fake, name: &str) -> Context {
         host: Arc::new(fake.clone()),
         engines: Arc::new(fake.clone()),
         shortcut: None,
+        gates: None,
     }
 }

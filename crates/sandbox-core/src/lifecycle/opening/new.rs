@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use sandbox_domain::choosing::candidates;
 use sandbox_domain::losses::{self, Cause};
+use sandbox_domain::network::access::Access;
 use sandbox_domain::opening::{self, Step};
 use sandbox_domain::ports::Engine;
 use sandbox_domain::record::{Known, Record, Stamp};
@@ -14,6 +15,7 @@ use super::{IfAbsent, Opening, Round};
 use crate::lifecycle::attach::Attachment;
 use crate::lifecycle::copying::Copier;
 use crate::lifecycle::finding::{Finder, Scene};
+use crate::lifecycle::keeping::Keeper;
 use crate::lifecycle::locking::TaskLock;
 use crate::lifecycle::making::{Made, Maker};
 use crate::lifecycle::paths::Paths;
@@ -204,6 +206,17 @@ impl Opening<'_> {
             };
             recorder.save_local(lock, Some(&pending)).await?;
         }
+        // A new task's rules come first, so that no other caller finds its sandbox without them.
+        let (keeper, is_new) = (
+            Keeper(self.context),
+            scene.record.as_ref().is_none_or(|record| record.boot.is_none()),
+        );
+        if is_new {
+            keeper.save(lock, &*engine, None).await?;
+            if let Some(access) = Access::first(&self.context.call.asked, keeper.new_seed()) {
+                keeper.save(lock, &*engine, Some(&access)).await?;
+            }
+        }
         let created = boxed(|| self.create_and_start(prepared)).await;
         match &created {
             Ok(Some(_)) if moves => recorder.save_on(lock, &*scene.engine, None).await?,
@@ -214,6 +227,9 @@ impl Opening<'_> {
                         .await
                         .is_ok_and(|found| opening::next_step(&found) == Step::Create) =>
             {
+                if is_new {
+                    keeper.save(lock, &*engine, None).await?;
+                }
                 recorder
                     .save_local(
                         lock,

@@ -1,0 +1,139 @@
+//! Seeing to it that a sandbox with rules has a gate, which has the present rules and this call's secrets.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use sandbox_domain::network::access::Access;
+use sandbox_domain::network::orders::{Orders, Report, WayOut};
+use sandbox_domain::network::placeholders::check_value;
+use sandbox_domain::network::policy::Policy;
+use sandbox_domain::ports::Engine;
+use sandbox_domain::settings::Network;
+use sandbox_domain::{Notice, Result};
+use sandbox_protocol::Feature;
+
+use super::attach::Attachment;
+use super::finding::Finder;
+use super::keeping::Keeper;
+use super::locking::TaskLock;
+use super::recording::Recorder;
+use crate::context::{Context, Destination};
+
+pub struct Gatekeeper<'a>(pub &'a Context);
+
+impl Gatekeeper<'_> {
+    /// The values that this call has for the secrets of `policy`. A bad one is an error.
+    pub fn values(&self, policy: &Policy) -> Result<BTreeMap<String, String>> {
+        let names = policy.secrets.iter().map(|secret| secret.name.clone()).collect();
+        let mut values = BTreeMap::new();
+        for (name, value) in (self.0.call.look_up)(names)? {
+            check_value(name.as_str(), value.expose())?;
+            values.insert(name.as_str().into(), value.expose().into());
+        }
+        Ok(values)
+    }
+
+    /// The rules for a new task or a private sandbox that starts from this task: its own, under this call's.
+    pub async fn for_fork(&self) -> Result<Option<Access>> {
+        let (keeper, asked) = (Keeper(self.0), &self.0.call.asked);
+        let has_sandbox = Recorder(self.0).local_record().await?.is_some();
+        Ok(match keeper.local().await?.filter(|_| has_sandbox) {
+            Some(access) => Some(access.adapted_to(asked)),
+            None => Access::first(asked, keeper.new_seed()),
+        })
+    }
+
+    pub async fn for_private(&self) -> Result<Option<Access>> {
+        match self.0.call.from {
+            Some(_) => self.for_fork().await,
+            None => Ok(Access::first(&self.0.call.asked, Keeper(self.0).new_seed())),
+        }
+    }
+
+    /// The rules of a task that has just been opened. An error if the call asks for others.
+    pub async fn admit(&self, attachment: &Attachment) -> Result<Option<Access>> {
+        let (keeper, call) = (Keeper(self.0), &self.0.call);
+        if !is_closed(attachment) {
+            // They were those of the sandbox that this one has replaced.
+            if keeper.local().await != Ok(None) {
+                let engine = self.engine(attachment).await?;
+                keeper.save(&TaskLock::take(self.0).await?, &*engine, None).await?;
+            }
+            return Ok(None);
+        }
+        let is_suited =
+            |access: &Option<Access>| access.clone().unwrap_or_default().suits(&call.asked);
+        let local = keeper.local().await?;
+        if attachment.engine.is_none() && is_suited(&local) {
+            return Ok(local);
+        }
+        let engine = self.engine(attachment).await?;
+        let stored = keeper.refreshed(&*engine).await?;
+        if is_suited(&stored) {
+            return Ok(stored);
+        }
+        self.require_gate(attachment)?;
+        if !call.recreate {
+            return Err(stored
+                .unwrap_or_default()
+                .drift(&call.asked, self.0.identity.task.as_str()));
+        }
+        let lock = TaskLock::take(self.0).await?;
+        let none = || Access { seed: keeper.new_seed(), ..Access::default() };
+        let access = keeper.on(&*engine).await?.unwrap_or_else(none).adapted_to(&call.asked);
+        keeper.save(&lock, &*engine, Some(&access)).await.map(|()| Some(access))
+    }
+
+    pub fn require_gate(&self, attachment: &Attachment) -> Result<()> {
+        match self.0.gates {
+            Some(_) => attachment.require(Feature::Gate, "have rules for the network"),
+            None => Ok(()),
+        }
+    }
+
+    /// Without its gate a sandbox is offline, and can still run commands. So that is a notice, and no error.
+    pub async fn tend(&self, attachment: &Attachment, access: &Access) -> Result<Vec<Notice>> {
+        if !is_closed(attachment) {
+            return Ok(Vec::new());
+        }
+        if self.0.call.asked.needs_the_gate().is_some() {
+            self.require_gate(attachment)?;
+        }
+        let way_out = Some(WayOut::of(&self.0.call.caller)).filter(|way| *way != WayOut::default());
+        let orders =
+            Orders { values: self.values(&access.present)?, access: access.clone(), way_out };
+        Ok(match self.order(attachment, orders).await {
+            Ok(report) => report.notices(),
+            Err(error) => vec![Notice::skipped(format!("the sandbox may be offline: {error}"))],
+        })
+    }
+
+    /// Starts a gate if none runs.
+    pub async fn order(&self, attachment: &Attachment, mut orders: Orders) -> Result<Report> {
+        let Some(gates) = &self.0.gates else { return Ok(Report::default()) };
+        self.require_gate(attachment)?;
+        let destination =
+            Destination { id: attachment.id.clone(), record: attachment.record.clone() };
+        if let Some(report) = gates.order(self.0, &destination, &orders).await? {
+            return Ok(report);
+        }
+        // On a cluster, the gate may have made way for that of a worker who changed the rules.
+        if self.0.traits_of(destination.record.stamp.runtime).is_some_and(|traits| traits.cluster) {
+            let engine = self.engine(attachment).await?;
+            orders.access = Keeper(self.0).refreshed(&*engine).await?.unwrap_or_default();
+            orders.values = self.values(&orders.access.present)?;
+        }
+        gates.start(self.0, &destination, &orders).await
+    }
+
+    pub async fn engine(&self, attachment: &Attachment) -> Result<Arc<dyn Engine>> {
+        match &attachment.engine {
+            Some(engine) => Ok(engine.clone()),
+            None => Finder(self.0).recorded_engine(&attachment.record).await,
+        }
+    }
+}
+
+pub fn is_closed(attachment: &Attachment) -> bool {
+    attachment.record.stamp.effective().network == Network::Off
+}

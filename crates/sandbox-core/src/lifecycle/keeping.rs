@@ -1,0 +1,75 @@
+//! Reading and writing a task's rules for the network.
+//!
+//! They are kept as its record is. Where the engine keeps records, this host's are a copy.
+
+use sandbox_domain::Result;
+use sandbox_domain::folders::gate_folder;
+use sandbox_domain::network::access::{self, Access};
+use sandbox_domain::ports::{Engine, Records};
+use sandbox_domain::record::RULES;
+
+use super::locking::TaskLock;
+use crate::context::Context;
+
+pub struct Keeper<'a>(pub &'a Context);
+
+async fn load(records: &dyn Records, name: &str) -> Result<Option<Access>> {
+    let Some(bytes) = records.load(&format!("{name}{RULES}")).await? else { return Ok(None) };
+    Access::decode(&bytes)?.ok_or_else(access::damaged).map(Some)
+}
+
+async fn save(records: &dyn Records, name: &str, access: Option<&Access>) -> Result<()> {
+    let name = format!("{name}{RULES}");
+    match access {
+        Some(access) => records.save(&name, &access.encode()).await,
+        None => records.delete(&name).await,
+    }
+}
+
+impl Keeper<'_> {
+    pub fn new_seed(&self) -> String {
+        self.0.host.token() + &self.0.host.token()
+    }
+
+    pub async fn local(&self) -> Result<Option<Access>> {
+        load(&*self.0.host, &self.0.identity.name()).await
+    }
+
+    /// The rules that count.
+    pub async fn on(&self, engine: &dyn Engine) -> Result<Option<Access>> {
+        match engine.records() {
+            Some(records) => load(records, &self.0.identity_on(engine).name()).await,
+            None => self.local().await,
+        }
+    }
+
+    /// As [`on`](Self::on), and it brings this host's copy up to date.
+    pub async fn refreshed(&self, engine: &dyn Engine) -> Result<Option<Access>> {
+        let access = self.on(engine).await?;
+        if engine.records().is_none() || self.local().await.is_ok_and(|local| local == access) {
+            return Ok(access);
+        }
+        let _lock = TaskLock::take(self.0).await?;
+        let access = self.on(engine).await?;
+        save(&*self.0.host, &self.0.identity.name(), access.as_ref()).await.map(|()| access)
+    }
+
+    /// With `None`, the gate's log and key go too.
+    pub async fn save(
+        &self,
+        _: &TaskLock,
+        engine: &dyn Engine,
+        access: Option<&Access>,
+    ) -> Result<()> {
+        let (host, name) = (&self.0.host, self.0.identity.name());
+        if let Some(records) = engine.records() {
+            save(records, &self.0.identity_on(engine).name(), access).await?;
+        }
+        save(&**host, &name, access).await?;
+        let folder = gate_folder(host.state_dir(), &name);
+        if access.is_none() && host.identify(&folder)?.is_some() {
+            host.delete_folder(&folder).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,181 @@
+//! Listing, changing and asking a task's rules, and reading its log.
+
+use std::io;
+
+use sandbox_domain::folders::gate_folder;
+use sandbox_domain::network::access::{self, Access};
+use sandbox_domain::network::asked::Asked;
+use sandbox_domain::network::log::{self, Connection};
+use sandbox_domain::network::names::{self, HostName};
+use sandbox_domain::network::orders::{Orders, WayOut};
+use sandbox_domain::network::policy::Policy;
+use sandbox_domain::network::rules::HTTPS;
+use sandbox_domain::settings;
+use sandbox_domain::{Notice, Result};
+
+use super::rules::{Allowlist, Decision, Rules};
+use crate::context::Context;
+use crate::failures::local_failure;
+use crate::lifecycle::finding::Finder;
+use crate::lifecycle::gatekeeping::{Gatekeeper, is_closed};
+use crate::lifecycle::keeping::Keeper;
+use crate::lifecycle::locking::TaskLock;
+use crate::lifecycle::opening::{IfAbsent, Opening};
+use crate::lifecycle::recording::Recorder;
+use crate::stack::boxed;
+
+/// The hosts that a task's sandbox may reach with its network off, and the log of what it did reach.
+///
+/// The rules belong to the task: they change with no new sandbox, and a rollback leaves them alone.
+#[derive(Clone)]
+#[must_use]
+pub struct Network(Context);
+
+impl std::fmt::Debug for Network {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Network")
+            .field("task", &self.0.identity.task.as_str())
+            .finish_non_exhaustive()
+    }
+}
+
+impl Network {
+    pub(crate) fn new(mut context: Context) -> Self {
+        (context.shortcut, context.call.private) = (None, false);
+        Self(context)
+    }
+
+    /// The task's rules or, if it has no sandbox, those that these settings would give it.
+    pub async fn list(&self) -> Result<Allowlist> {
+        self.in_force().await.map(|(network, policy)| Allowlist::new(network, &policy))
+    }
+
+    /// Says which of those rules decides for `HOST[:PORT]`, where the usual port is 443. It resolves nothing.
+    pub async fn check(&self, target: &str) -> Result<Decision> {
+        let parse = || {
+            names::with_port(target.trim())
+                .and_then(|(host, port)| Ok((host.parse::<HostName>()?, port)))
+        };
+        let (name, port) = parse().map_err(|error| error.within("the host to check"))?;
+        let port = port.unwrap_or(HTTPS);
+        let rule = match self.in_force().await? {
+            (settings::Network::Off, policy) => {
+                policy.decide(&name, port).map(|permit| permit.rule)
+            }
+            (open, _) => Ok(format!("network = {open}")),
+        };
+        let reason = rule.as_ref().err().map(ToString::to_string);
+        Ok(Decision {
+            host: name.to_string(),
+            port,
+            allowed: rule.is_ok(),
+            rule: rule.ok(),
+            reason,
+        })
+    }
+
+    /// Replaces `allow` and `secrets` at once, and cuts the connections that are no longer allowed.
+    /// `deny` and `allow_private` stay unless they are given. It wakes the sandbox.
+    pub async fn set(&self, rules: Rules) -> Result<Vec<Notice>> {
+        boxed(|| self.change(rules, Access::set)).await
+    }
+
+    /// As [`set`](Self::set), but it keeps the rules that there are.
+    pub async fn add(&self, rules: Rules) -> Result<Vec<Notice>> {
+        boxed(|| self.change(rules, Access::add)).await
+    }
+
+    /// The latest connections and refusals that this host's gate saw, the oldest first.
+    pub async fn log(&self) -> Result<Vec<Connection>> {
+        let folder = gate_folder(self.0.host.state_dir(), &self.0.identity.name());
+        let read = |name| match std::fs::read(folder.join(name)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+            read => read.map_err(|error| local_failure("cannot read the network's log", error)),
+        };
+        // In this order, no line is missed if the newer file becomes the older meanwhile.
+        let (newer, older) = (read(log::FILES[1])?, read(log::FILES[0])?);
+        if newer.is_empty() && Recorder(&self.0).local_record().await?.is_none() {
+            return Err(self.0.not_found());
+        }
+        Ok(log::read(&[older, newer].join(&b'\n')))
+    }
+
+    /// The fewest rules that allow all that the log shows as reached, and no other name.
+    pub async fn reached(&self) -> Result<Vec<String>> {
+        Ok(log::fewest_rules(&self.log().await?).iter().map(ToString::to_string).collect())
+    }
+
+    async fn in_force(&self) -> Result<(settings::Network, Policy)> {
+        let (context, keeper) = (&self.0, Keeper(&self.0));
+        let local = Recorder(context).local_record().await?;
+        let runtime =
+            local.as_ref().map(|record| record.stamp.runtime).or(context.choices.given.runtime);
+        let (record, access) = if runtime
+            .and_then(|runtime| context.traits_of(runtime))
+            .is_some_and(|traits| traits.cluster)
+        {
+            let engine = Finder(context).engine_of_task().await?;
+            (Recorder(context).record_on(&*engine, None).await?, keeper.on(&*engine).await?)
+        } else {
+            (local, keeper.local().await?)
+        };
+        match record.map(|record| record.stamp.effective().network) {
+            Some(off @ settings::Network::Off) => Ok((off, access.unwrap_or_default().present)),
+            Some(open) => Ok((open, Policy::default())),
+            None if context.call.asked.needs_the_gate().is_some() => {
+                Ok((settings::Network::Off, context.call.asked.over(&Policy::default())))
+            }
+            None => Err(access::no_task(context.not_found())),
+        }
+    }
+
+    async fn change(
+        &self,
+        rules: Rules,
+        change: fn(Access, &Asked) -> Result<Access>,
+    ) -> Result<Vec<Notice>> {
+        let asked = rules.read()?;
+        change(Access::default(), &asked)?;
+        // No drift in other settings may keep a rule from being taken away.
+        let record = Recorder(&self.0).local_record().await?;
+        let context =
+            &self.0.taking(record.as_ref().map_or(&self.0.choices, |record| &record.stamp.choices));
+        let (keeper, gatekeeper) = (Keeper(context), Gatekeeper(context));
+        let opening =
+            Opening::new(context, None, IfAbsent::CreateIfRecorded).with_or_without_shell();
+        let (attachment, mut notices) = boxed(|| opening.run()).await.map_err(access::no_task)?;
+        if !is_closed(&attachment) {
+            return Err(access::network_is_open(attachment.record.stamp.effective().network));
+        }
+        gatekeeper.require_gate(&attachment)?;
+        let engine = gatekeeper.engine(&attachment).await?;
+
+        let lock = TaskLock::take(context).await?;
+        let before = match keeper.on(&*engine).await {
+            Err(error) if error == access::damaged() => {
+                notices.push(Notice::skipped(
+                    "the stored rules were damaged, so the task has only those given now",
+                ));
+                None
+            }
+            stored => stored?,
+        };
+        let before =
+            before.unwrap_or_else(|| Access { seed: keeper.new_seed(), ..Access::default() });
+        let access = change(before.clone(), &asked)?;
+        let values = gatekeeper.values(&access.present)?;
+        keeper.save(&lock, &*engine, Some(&access)).await?;
+        drop(lock);
+
+        notices.extend(access.dropped_since(&before.present));
+        let orders = Orders { access, values, way_out: Some(WayOut::of(&context.call.caller)) };
+        let report = gatekeeper.order(&attachment, orders).await;
+        notices.extend(
+            report
+                .map_err(|error| error.within("the rules are stored, but not yet in force"))?
+                .notices(),
+        );
+        Recorder(context).amend(|state| state.take_unseen());
+        Ok(notices)
+    }
+}

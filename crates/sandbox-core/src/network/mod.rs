@@ -1,0 +1,7 @@
+//! The public handle to a task's rules for the network.
+
+mod handle;
+mod rules;
+
+pub use handle::Network;
+pub use rules::{Allowlist, Decision, Rules};
