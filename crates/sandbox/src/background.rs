@@ -1,13 +1,15 @@
-//! Work that must not delay a command: the relay, and reaping now and then.
+//! Work that must not delay a command: the relay, and reaping now and then. And the gate, which must outlive its caller.
 //!
 //! A one-shot program hands it to a detached copy of itself. A library reaps in a task, and needs no relay.
 
-use std::io::{Read, Write};
+use std::ffi::OsString;
+use std::io::{self, Read, Write};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sandbox_core::{Call, Context, Destination, Task};
 use sandbox_domain::caller::Caller;
 use sandbox_domain::identity::{Identity, digest};
@@ -51,8 +53,15 @@ pub const ROUTING: [&str; 22] = [
 
 #[derive(Serialize, Deserialize)]
 pub enum Work {
-    Relay { socket: String, destination: Box<Destination> },
-    Reap { keep_stopped: Span },
+    Relay {
+        socket: String,
+        destination: Box<Destination>,
+    },
+    Reap {
+        keep_stopped: Span,
+    },
+    #[cfg(feature = "gate")]
+    Gate,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -67,14 +76,23 @@ pub struct Chore {
 #[derive(Clone)]
 pub struct Helper {
     pub program: PathBuf,
+    /// They come before [`CHORE_ARGUMENT`].
+    pub arguments: Vec<OsString>,
     pub caller: Arc<Caller>,
 }
 
 impl Chore {
     /// Starts `helper` on it. Failure costs only speed or tidiness, so it is no error.
     pub fn detach(&self, helper: &Helper) {
+        if let Err(error) = self.start(helper) {
+            tracing::debug!(%error, "no background helper");
+        }
+    }
+
+    pub fn start(&self, helper: &Helper) -> io::Result<()> {
         let mut command = Command::new(&helper.program);
         command
+            .args(&helper.arguments)
             .arg(CHORE_ARGUMENT)
             .current_dir("/")
             .stdin(Stdio::piped())
@@ -83,20 +101,17 @@ impl Chore {
         command.env_clear().envs(
             ROUTING
                 .into_iter()
-                .chain(["PATH"])
+                .chain(["PATH", "LD_LIBRARY_PATH"])
                 .filter_map(|name| Some((name, helper.caller.variable(name)?))),
         );
-        let started = command.spawn().and_then(|mut child| {
+        command.spawn().and_then(|mut child| {
             child
                 .stdin
                 .take()
                 .map_or(Ok(()), |mut stdin| stdin.write_all(&serde_json::to_vec(self)?))?;
             // Only so that a caller that lives long has no zombie.
             std::thread::Builder::new().stack_size(64 << 10).spawn(move || child.wait()).map(drop)
-        });
-        if let Err(error) = started {
-            tracing::debug!(%error, "no background helper");
-        }
+        })
     }
 }
 
@@ -111,6 +126,10 @@ pub async fn run_chore() {
     if !state_dir.exists() {
         return;
     }
+    let files = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+    // A core file would hold what passes through, secrets too.
+    let _ = setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
     let call = Call::default();
     let host = LocalHost { state_dir };
     let task = Task::new(Context {
@@ -123,11 +142,14 @@ pub async fn run_chore() {
             caller: Arc::new(crate::caller::capture()),
         }),
         shortcut: None,
+        gates: None,
     });
     match work {
         Work::Relay { socket, destination } => {
             _ = relay::serve(&task, &host, &socket, &destination).await
         }
+        #[cfg(feature = "gate")]
+        Work::Gate => _ = crate::gates::serve(&task, &host).await,
         Work::Reap { keep_stopped } => {
             drop(Manager { task, keep_stopped }.reap(Reap::default()).await)
         }

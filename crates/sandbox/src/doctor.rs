@@ -20,7 +20,7 @@ pub struct Checkup {
     pub tried: bool,
     /// What is behind it, such as `Docker 28.2`. Empty if it did not answer.
     pub engine: String,
-    /// What it enforces, of `memory`, `cpus`, `pids`, `disk`, `network_off` and `mount_options`.
+    /// What it enforces, of `memory`, `cpus`, `pids`, `disk`, `network_off`, `allow` and `mount_options`.
     pub enforces: Vec<&'static str>,
     /// The others of those.
     pub does_not_enforce: Vec<&'static str>,
@@ -77,6 +77,7 @@ async fn examine(task: Task, checkup: &mut Checkup) -> Result<()> {
         ("pids", enforces.pids),
         ("disk", enforces.disk),
         ("network_off", limits::offers(Network::Off, &traits, vouched)),
+        ("allow", cfg!(feature = "gate") && limits::offers(Network::Off, &traits, vouched)),
         ("mount_options", enforces.mount_options),
     ];
     for (name, enforced) in enforced {

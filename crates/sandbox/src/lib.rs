@@ -16,14 +16,16 @@
 //! Start at [`Settings`], which opens a [`Sandbox`], or gives a [`Manager`] for all that does not
 //! enter one. Everything needs a tokio runtime with I/O and time enabled.
 //!
-//! Each runtime is a cargo feature, on by default: `api`, `cli`, `native` and `kube`. The feature
-//! `fake` adds an in-memory runtime for your own tests.
+//! Each runtime is a cargo feature, on by default: `api`, `cli`, `native` and `kube`. So is `gate`,
+//! which the settings `allow` and `secrets` need. The feature `fake` adds an in-memory runtime for your own tests.
 #![warn(missing_docs)]
 
 mod background;
 mod caller;
 mod doctor;
 mod engines;
+#[cfg(feature = "gate")]
+mod gates;
 mod host;
 mod manager;
 mod preview;
@@ -35,11 +37,15 @@ pub use manager::{Manager, Reap};
 pub use preview::Preview;
 #[cfg(feature = "fake")]
 pub use runtime_fake::Fake;
+#[cfg(feature = "gate")]
+pub use sandbox_core::{Allowlist, Decision, Network, Rules};
 pub use sandbox_core::{
     Change, ChangeKind, Changes, Command, Control, Event, FileInfo, FileKind, Files, Fork, Forward,
     Info, Job, Outcome, Output, Process, Reaped, Sandbox, Snapshot, Snapshots,
 };
 pub use sandbox_domain::instance::State;
+#[cfg(feature = "gate")]
+pub use sandbox_domain::network::log::Connection;
 pub use sandbox_domain::settings::Runtime;
 pub use sandbox_domain::{Error, ErrorKind, Notice, NoticeKind, Progress, Result};
 pub use settings::Settings;
@@ -55,5 +61,7 @@ pub mod internal {
 
     pub use crate::background::{CHORE_ARGUMENT, run_chore};
     pub use crate::caller::with_present_variables;
-    pub use crate::settings::{read_script, with_default, with_helper, with_value};
+    pub use crate::settings::{
+        read_script, with_default, with_gate_command, with_helper, with_value,
+    };
 }

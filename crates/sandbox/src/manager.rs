@@ -8,7 +8,7 @@ use sandbox_domain::reaping::Sweep;
 use sandbox_domain::removal::Removal;
 use sandbox_domain::units::Span;
 
-/// Lists, stops, removes and reaps. Only its snapshots create or wake the task's sandbox.
+/// Lists, stops, removes and reaps. Only its snapshots and a change of its rules create or wake the task's sandbox.
 ///
 /// It comes from [`Settings::manager`](crate::Settings::manager), whose task and profile it acts on.
 #[derive(Clone)]
@@ -59,12 +59,18 @@ impl Manager {
         self.task.snapshots()
     }
 
+    /// The hosts that the task may reach, and those that it did.
+    #[cfg(feature = "gate")]
+    pub fn network(&self) -> sandbox_core::Network {
+        self.task.network()
+    }
+
     /// Stops the task's sandbox, until its next command. False if there is none.
     pub async fn stop(&self) -> Result<bool> {
         self.task.stop().await
     }
 
-    /// Removes the task's sandbox and forgets its settings. Its durable folders stay. False if there is none.
+    /// Removes the task's sandbox and forgets its settings and rules. Its durable folders stay. False if there is none.
     pub async fn remove(&self) -> Result<bool> {
         self.task.remove(Removal::KeepFolders).await
     }

@@ -4,10 +4,12 @@ use std::fmt;
 
 use sandbox_domain::capabilities::Capabilities;
 use sandbox_domain::choosing::{candidates, none_works};
+use sandbox_domain::environment::EnvName;
 use sandbox_domain::hardening::Measure;
 use sandbox_domain::mounts::{Mount, Source};
+use sandbox_domain::network::policy::Policy;
 use sandbox_domain::plan::{Plan, Root, RunAs};
-
+use sandbox_domain::settings::Network;
 use sandbox_domain::units::Span;
 use sandbox_domain::{Notice, Result, printable};
 use serde::Serialize;
@@ -49,14 +51,26 @@ impl Manager {
             .ok_or_else(|| not_built(runtime))?;
         let plan = self.task.plan(&choices, &Capabilities::at_best(traits))?;
         let mut items = describe(&plan);
+        let stored = self.task.access().await?.filter(|_| previous.is_some());
+        let rules = stored.unwrap_or_default().adapted_to(&task.call.asked).present;
+        if plan.network == Network::Off {
+            items.extend(describe_rules(&rules));
+        }
+        let is_secret = |name: &&EnvName| rules.secrets.iter().any(|secret| secret.name == **name);
         let variable = |name: &str, reason: &str| Item {
             kind: "variable",
             value: format!("{name}=<hidden>"),
             reason: reason.into(),
         };
-        items.extend(task.call.env.keys().map(|name| variable(name.as_str(), "from `env`")));
         items.extend(
-            (task.call.forwarded)()?.keys().map(|name| {
+            task.call
+                .env
+                .keys()
+                .filter(|name| !is_secret(name))
+                .map(|name| variable(name.as_str(), "from `env`")),
+        );
+        items.extend(
+            (task.call.forwarded)()?.keys().filter(|name| !is_secret(name)).map(|name| {
                 variable(name.as_str(), "forwarded with each command, and never stored")
             }),
         );
@@ -129,6 +143,26 @@ fn describe(plan: &Plan) -> Vec<Item> {
         add("raw_flags", "they can undo any of the above".into(), "from `extra_args`");
     }
     items
+}
+
+fn describe_rules(rules: &Policy) -> Vec<Item> {
+    let item = |key, value| {
+        let (kind, reason) = match key {
+            "allow" => (key, "reached through the gate"),
+            "deny" => (key, "refused, whatever else allows it"),
+            "secrets" => (
+                "secret",
+                "a placeholder inside, and the value only in HTTPS requests to those hosts",
+            ),
+            _ => ("private", "an allowed name may resolve to it, from `allow_private`"),
+        };
+        Item { kind, value, reason: reason.into() }
+    };
+    rules
+        .entries()
+        .into_iter()
+        .flat_map(|(key, entries)| entries.into_iter().map(move |value| item(key, value)))
+        .collect()
 }
 
 fn describe_mount(mount: &Mount) -> String {

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Resource, getrlimit};
 use sandbox_core::{Destination, Shortcut, Task};
 use sandbox_domain::identity::{Identity, digest};
 use sandbox_domain::ports::{Host, Stream};
@@ -54,7 +54,7 @@ fn inheritance() -> String {
 }
 
 /// A socket's path may have only 108 bytes, so on Linux it is named through its open folder.
-fn address(folder: &Path, socket: &str) -> io::Result<(File, PathBuf)> {
+pub fn address(folder: &Path, socket: &str) -> io::Result<(File, PathBuf)> {
     let open = File::open(folder)?;
     let folder = if cfg!(target_os = "linux") {
         format!("/proc/self/fd/{}", open.as_raw_fd()).into()
@@ -64,7 +64,7 @@ fn address(folder: &Path, socket: &str) -> io::Result<(File, PathBuf)> {
     Ok((open, folder.join(socket)))
 }
 
-fn is_own(stream: &UnixStream) -> bool {
+pub fn is_own(stream: &UnixStream) -> bool {
     stream.peer_cred().is_ok_and(|peer| peer.uid() == uid())
 }
 
@@ -101,8 +101,6 @@ pub async fn serve(
     destination: &Destination,
 ) -> Option<()> {
     let _lock = host.try_lock(&format!("relay-{socket}")).ok()??;
-    let files = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
     let upstream = task.upstream(destination).await?;
     let (_folder, path) = address(&host.private_folder(FOLDER).ok()?, socket).ok()?;
     // With the lock held, a socket that is there is a dead relay's.

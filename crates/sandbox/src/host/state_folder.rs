@@ -2,6 +2,8 @@
 //!
 //! ```text
 //! state_dir/records/NAME.json   what was last seen of a task
+//!           records/NAME.network.json   its rules for the network
+//!           gates/NAME/         its gate's socket, log and key
 //!           states/NAME.json    its mounts as they were at its last start, and the notices that are due
 //!           tasks/NAME/         its durable home and workspace
 //!           paths-1/            where sandboxes could write: see `ledger`
@@ -19,6 +21,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use async_trait::async_trait;
 use sandbox_domain::host_paths::SafePath;
 use sandbox_domain::ports::{Edit, Host, Lock, Records};
+use sandbox_domain::record::is_a_record;
 use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_protocol::disk::{self, Locked};
 
@@ -212,7 +215,7 @@ impl Host for LocalHost {
         let tasks = names
             .iter()
             .filter_map(|name| name.to_str()?.strip_suffix(".json"))
-            .filter(|name| !name.ends_with(".removed"));
+            .filter(|name| is_a_record(name));
         tasks.filter_map(|name| self.read(RECORDS, name).transpose()).collect()
     }
 

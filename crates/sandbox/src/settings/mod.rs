@@ -9,6 +9,7 @@ mod secrets;
 mod text_file;
 mod toml_file;
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -44,6 +45,8 @@ pub struct Settings {
     from: Option<Name>,
     progress: Option<OnProgress>,
     helper: Option<PathBuf>,
+    /// A program and its arguments that run a gate, where that is not `helper`.
+    gate_command: Option<(PathBuf, Vec<OsString>)>,
     /// The ways to files that were read for this call, to be vetted once the state folder is known.
     ways_read: Vec<Trace>,
     /// Stands in for this machine and its engines.
@@ -116,6 +119,12 @@ impl Settings {
         Self { recreate, ..self }
     }
 
+    /// Runs the task's gate in this `sandbox` program, so that jobs keep their network when this
+    /// process has ended. Otherwise the gate is part of this process, and ends with it.
+    pub fn gate_helper(self, program: impl Into<PathBuf>) -> Self {
+        with_gate_command(self, program.into(), Vec::new())
+    }
+
     /// Is called as pulls and long copies go on.
     pub fn on_progress(self, report: impl Fn(Progress) + Send + Sync + 'static) -> Self {
         Self { progress: Some(Arc::new(report)), ..self }
@@ -177,6 +186,15 @@ impl Settings {
 /// Names the program that does background chores for a one-shot caller.
 pub fn with_helper(settings: Settings, program: PathBuf) -> Settings {
     Settings { helper: Some(program), ..settings }
+}
+
+/// As [`Settings::gate_helper`], for a program that needs arguments to act as `sandbox` does.
+pub fn with_gate_command(
+    settings: Settings,
+    program: PathBuf,
+    arguments: Vec<OsString>,
+) -> Settings {
+    Settings { gate_command: Some((program, arguments)), ..settings }
 }
 
 /// Sets a setting to a value that has a type of its own.

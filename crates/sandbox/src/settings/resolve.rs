@@ -3,12 +3,14 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use sandbox_core::{Call, Context, Shortcut, Task};
+use sandbox_core::{Call, Context, Gates, Shortcut, Task};
 use sandbox_domain::caller::Caller;
 use sandbox_domain::environment::{Forwarding, Variables};
 use sandbox_domain::host_paths::{Found, Trace};
 use sandbox_domain::identity::{Identity, Name};
 use sandbox_domain::layout::Guarded;
+use sandbox_domain::network::access;
+use sandbox_domain::network::asked::Asked;
 use sandbox_domain::settings::{Choices, Options, SETTINGS, Value};
 use sandbox_domain::volumes::Origin;
 use sandbox_domain::{Error, Result, hermes};
@@ -36,6 +38,7 @@ pub(super) struct Resolved {
 struct Read {
     choices: Choices,
     options: Options,
+    asked: Asked,
     private: bool,
     /// The settings file, if it exists.
     file: Option<PathBuf>,
@@ -52,8 +55,17 @@ impl Settings {
     pub(super) fn resolve(&self, purpose: Purpose) -> Result<Resolved> {
         let caller = Arc::new(crate::caller::capture());
         let follower = Follower::new(&caller);
-        let Read { choices, options, private, file, hermes, templates, made_if_missing, ways_read } =
-            self.read(purpose, &follower)?;
+        let Read {
+            choices,
+            options,
+            asked,
+            private,
+            file,
+            hermes,
+            templates,
+            made_if_missing,
+            ways_read,
+        } = self.read(purpose, &follower)?;
         let state_dir = options.state_dir.map_or_else(|| default_state_dir(&caller), Ok)?;
         let host = LocalHost { state_dir: real_path(&state_dir)? };
         vet_read(ways_read.into_iter().chain(self.ways_read.clone()), &host)?;
@@ -64,7 +76,7 @@ impl Settings {
             namespace: options.label_namespace,
         };
         let env_file = options.env_file.map(|path| EnvFile { path, lenient: false });
-        let secrets = Secrets {
+        let secrets = Arc::new(Secrets {
             forwarding: Forwarding {
                 forward: options.forward_env,
                 passthrough: options.passthrough_env,
@@ -74,7 +86,7 @@ impl Settings {
             managed_file: hermes.as_ref().map(|hermes| hermes.managed_env_file.clone()),
             file: env_file.clone().or(hermes.as_ref().map(|hermes| hermes.env_file.clone())),
             host: host.clone(),
-        };
+        });
         secrets.read(env_file.as_ref(), &caller)?;
         let mut files = Vec::from_iter(file);
         files.extend(secrets.file.iter().map(|file| file.path.clone()));
@@ -118,9 +130,20 @@ impl Settings {
                 })
                 .chain(secrets.unfilled())
                 .collect(),
-            forwarded: Arc::new(move || secrets.values()),
+            asked,
+            forwarded: {
+                let secrets = secrets.clone();
+                Arc::new(move || secrets.values())
+            },
+            look_up: Arc::new(move |names| secrets.values_of(&names, &Variables::new())),
         };
-        let helper = self.helper.clone().map(|program| Helper { program, caller: caller.clone() });
+        let helper = self.helper.clone().map(|program| Helper {
+            program,
+            arguments: Vec::new(),
+            caller: caller.clone(),
+        });
+        let gates =
+            self.gates(&host, helper.as_ref(), &caller).filter(|_| self.substitute.is_none());
         let shortcut = helper.clone().filter(|_| !private && options.relay).map(|helper| {
             Arc::new(Relays { host: host.clone(), identity: identity.clone(), helper })
                 as Arc<dyn Shortcut>
@@ -131,13 +154,34 @@ impl Settings {
                 Arc::new(Adapters { state_dir: host.state_dir.clone(), caller: caller.clone() }),
             )
         });
-        let task = Task::new(Context { identity, choices, call, host: machine, engines, shortcut });
+        let task =
+            Task::new(Context { identity, choices, call, host: machine, engines, shortcut, gates });
         Ok(Resolved {
             manager: Manager { task, keep_stopped: options.keep_stopped },
             host,
             reaper: options.reaper,
             helper,
         })
+    }
+
+    #[cfg(feature = "gate")]
+    fn gates(
+        &self,
+        host: &LocalHost,
+        helper: Option<&Helper>,
+        caller: &Arc<Caller>,
+    ) -> Option<Arc<dyn Gates>> {
+        let own = self.gate_command.clone().map(|(program, arguments)| Helper {
+            program,
+            arguments,
+            caller: caller.clone(),
+        });
+        Some(Arc::new(crate::gates::LocalGates::new(host.clone(), own.or(helper.cloned()))))
+    }
+
+    #[cfg(not(feature = "gate"))]
+    fn gates(&self, _: &LocalHost, _: Option<&Helper>, _: &Arc<Caller>) -> Option<Arc<dyn Gates>> {
+        None
     }
 
     fn read(&self, purpose: Purpose, follower: &Follower<'_>) -> Result<Read> {
@@ -211,8 +255,21 @@ impl Settings {
             draft.given.persistent.get_or_insert(true);
         }
         let (given, options) = draft.finish();
+        let mut choices = Choices { given, file: named, ..choices };
+        let asked = access::settle(options.asked(), &mut choices)?;
+        if let Some(key) = asked.needs_the_gate().filter(|_| !cfg!(feature = "gate")) {
+            let message = format!("`{key}` needs the gate, which this build lacks");
+            return Err(Error::unsupported(message, "build with the cargo feature `gate`"));
+        }
+        if let Some(file) = file
+            .as_ref()
+            .filter(|_| hermes.as_ref().is_some_and(|hermes| hermes.has_proxy) && !asked.opens())
+        {
+            return Err(hermes::proxy_refusal().within(file.display()));
+        }
         Ok(Read {
-            choices: Choices { given, file: named, ..choices },
+            choices,
+            asked,
             options,
             private,
             file,

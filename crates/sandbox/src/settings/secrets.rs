@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 
 use sandbox_domain::caller::Caller;
 use sandbox_domain::env_file::Lines;
-use sandbox_domain::environment::{Forwarding, Variables};
+use sandbox_domain::environment::{EnvName, Forwarding, Variables};
 use sandbox_domain::{Notice, Result, hermes};
 
 use super::env_file::EnvFile;
@@ -39,7 +39,7 @@ impl Secrets {
             let missing = hermes::first_reference(values.as_ref()?.get(name)?.expose())?;
             self.templates[name].expose().contains(&format!("${{{missing}}}")).then_some(missing)
         };
-        let notice = |name: &sandbox_domain::environment::EnvName| {
+        let notice = |name: &EnvName| {
             let missing = is_unfilled(name)?;
             Some(Notice::skipped(format!(
                 "docker_env: {} refers to {missing}, which is not set",
@@ -50,8 +50,16 @@ impl Secrets {
     }
 
     pub fn values(&self) -> Result<Variables> {
-        let (names, mut values) = (self.forwarding.names(), Variables::new());
-        if names.is_empty() && self.templates.is_empty() {
+        self.values_of(self.forwarding.names(), &self.templates)
+    }
+
+    pub fn values_of<'a>(
+        &self,
+        names: impl IntoIterator<Item = &'a EnvName>,
+        templates: &Variables,
+    ) -> Result<Variables> {
+        let (names, mut values) = (Vec::from_iter(names), Variables::new());
+        if names.is_empty() && templates.is_empty() {
             return Ok(values);
         }
         let caller = crate::caller::capture();
@@ -68,7 +76,7 @@ impl Secrets {
                 ),
             }
         };
-        for (name, template) in &self.templates {
+        for (name, template) in templates {
             let or_empty = |name: &str| {
                 Ok(value_of(name)?
                     .or(caller.variables.get(std::ffi::OsStr::new(name)).map(|_| String::new())))

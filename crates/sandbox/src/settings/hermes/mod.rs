@@ -42,6 +42,8 @@ pub struct Hermes {
     pub managed_env_file: EnvFile,
     /// The administrator's file, if there is one.
     pub managed_file: Option<PathBuf>,
+    /// Whether the file turns on a proxy of Hermes's own.
+    pub has_proxy: bool,
     pub notices: Vec<Notice>,
     /// What is in the file and has no effect here.
     pub creation_notices: Vec<Notice>,
@@ -102,9 +104,7 @@ impl Hermes {
         let load = |path: &Path| yaml::parse(path, &text_file::read(path, follower)?);
         let (own, managed) =
             (load(path)?, if is_managed { load(&managed_path)? } else { Config::default() });
-        if managed.has_proxy.or(own.has_proxy) == Some(true) {
-            return Err(hermes::proxy_refusal().within(path.display()));
-        }
+        let has_proxy = managed.has_proxy.or(own.has_proxy) == Some(true);
 
         let [managed_env_file, env_file] = [&managed_folder, &folder]
             .map(|folder| EnvFile { path: folder.join(".env"), lenient: true });
@@ -124,6 +124,7 @@ impl Hermes {
             env_file,
             managed_env_file,
             managed_file: is_managed.then(|| managed_path.clone()),
+            has_proxy,
             notices: Vec::new(),
             creation_notices: files.into_iter().flat_map(without_effect).collect(),
             cwd: None,

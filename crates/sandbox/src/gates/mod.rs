@@ -1,0 +1,100 @@
+//! Where a sandbox's gate runs, and how a call reaches it.
+//!
+//! A task's gate listens on a socket in the state folder, whether it is a process of its own or part
+//! of a Rust program. A private sandbox's ends with its owner, and needs neither.
+
+mod post;
+mod socket;
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use sandbox_core::{Context, Destination, Gates, Task};
+use sandbox_domain::Result;
+use sandbox_domain::network::orders::{Orders, Report};
+use sandbox_domain::settings::Choices;
+use tokio::sync::Mutex;
+use tokio::time::{Instant, sleep};
+
+use crate::background::{Chore, Helper, Work};
+use crate::host::LocalHost;
+use post::Post;
+pub use socket::serve;
+
+/// For a new gate to listen.
+const STARTING: Duration = Duration::from_secs(15);
+/// One that starts while another is ending gives up, and so is started again after this time.
+const AGAIN: Duration = Duration::from_secs(2);
+
+pub struct LocalGates {
+    host: LocalHost,
+    /// With none, the gate is a task of this process.
+    helper: Option<Helper>,
+    private: Mutex<Post>,
+}
+
+impl LocalGates {
+    pub fn new(host: LocalHost, helper: Option<Helper>) -> Self {
+        Self { host, helper, private: Post::new(None).into() }
+    }
+
+    fn launch(&self, context: &Context) -> Result<()> {
+        let Some(helper) = &self.helper else {
+            let (task, host) =
+                (Task::new(Context { gates: None, ..context.clone() }), self.host.clone());
+            tokio::spawn(async move { serve(&task, &host).await });
+            return Ok(());
+        };
+        let (state_dir, identity) = (self.host.state_dir.clone(), context.identity.clone());
+        let started = Chore { state_dir, identity, choices: Choices::default(), work: Work::Gate }
+            .start(helper);
+        started
+            .map_err(|error| socket::failed(format_args!("{}: {error}", helper.program.display())))
+    }
+}
+
+#[async_trait]
+impl Gates for LocalGates {
+    async fn order(
+        &self,
+        context: &Context,
+        destination: &Destination,
+        orders: &Orders,
+    ) -> Result<Option<Report>> {
+        if context.call.private {
+            let task = Task::new(context.clone());
+            return self
+                .private
+                .lock()
+                .await
+                .obey(&task, destination.clone(), orders.clone())
+                .await
+                .map(Some);
+        }
+        socket::call(&self.host, &context.identity, destination, orders).await
+    }
+
+    async fn start(
+        &self,
+        context: &Context,
+        destination: &Destination,
+        orders: &Orders,
+    ) -> Result<Report> {
+        socket::make_folder(&self.host, &context.identity)?;
+        let (started, mut launched) = (Instant::now(), None::<Instant>);
+        while started.elapsed() < STARTING {
+            if launched.is_none_or(|launched| launched.elapsed() > AGAIN) {
+                self.launch(context)?;
+                launched = Some(Instant::now());
+            }
+            sleep(
+                (started.elapsed() / 8).clamp(Duration::from_millis(1), Duration::from_millis(50)),
+            )
+            .await;
+            if let Some(report) = self.order(context, destination, orders).await? {
+                return Ok(report);
+            }
+        }
+        Err(socket::failed("it did not start in 15 s"))
+    }
+}

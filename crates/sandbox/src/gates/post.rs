@@ -1,0 +1,79 @@
+//! A gate, and the boot of the sandbox that it serves.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use sandbox_core::{Destination, Task};
+use sandbox_domain::Result;
+use sandbox_domain::network::orders::{Orders, Report};
+use sandbox_gate::{Ending, Gate};
+
+/// A stream that breaks sooner is not opened again, so that no guest can keep a gate busy with that.
+const STEADY: Duration = Duration::from_secs(2);
+
+pub struct Post {
+    folder: Option<PathBuf>,
+    serving: Option<Serving>,
+}
+
+struct Serving {
+    gate: Gate,
+    destination: Destination,
+    attached: Instant,
+}
+
+impl Post {
+    pub fn new(folder: Option<PathBuf>) -> Self {
+        Self { folder, serving: None }
+    }
+
+    pub fn is_attached(&self) -> bool {
+        self.serving.as_ref().is_some_and(|serving| serving.gate.is_attached())
+    }
+
+    pub async fn obey(
+        &mut self,
+        task: &Task,
+        destination: Destination,
+        orders: Orders,
+    ) -> Result<Report> {
+        self.serving.take_if(|serving| serving.destination.record.boot != destination.record.boot);
+        let new = || Serving {
+            gate: Gate::new(self.folder.as_deref()),
+            destination,
+            attached: Instant::now(),
+        };
+        let serving = self.serving.get_or_insert_with(new);
+        serving.gate.take(orders);
+        if !serving.gate.is_attached() {
+            serving.attach(task).await?;
+        }
+        serving.gate.tell_guest().await
+    }
+
+    /// Waits until the gate no longer serves its sandbox, and for ever if it has none yet.
+    pub async fn ended(&self) -> Ending {
+        match &self.serving {
+            Some(serving) => serving.gate.ended().await,
+            None => std::future::pending().await,
+        }
+    }
+
+    /// An engine may cut a stream while the sandbox runs on, with a job that needs its network. It wakes no sandbox.
+    pub async fn attach_again(&mut self, task: &Task) -> bool {
+        let Some(serving) =
+            self.serving.as_mut().filter(|serving| serving.attached.elapsed() > STEADY)
+        else {
+            return false;
+        };
+        serving.attach(task).await.is_ok() && serving.gate.tell_guest().await.is_ok()
+    }
+}
+
+impl Serving {
+    async fn attach(&mut self, task: &Task) -> Result<()> {
+        let stream = task.stream_to(&self.destination).await?;
+        self.attached = Instant::now();
+        self.gate.attach(stream, self.destination.record.boot.as_deref()).await
+    }
+}

@@ -1,0 +1,132 @@
+//! A gate's socket. A call sends one line of JSON, and gets one back.
+
+use std::fs::{DirBuilder, File};
+use std::os::unix::fs::DirBuilderExt;
+use std::time::Duration;
+
+use sandbox_core::{Destination, Task};
+use sandbox_domain::folders::{GATES, gate_folder};
+use sandbox_domain::identity::Identity;
+use sandbox_domain::network::orders::{Orders, Report};
+use sandbox_domain::{Error, ErrorKind, Result};
+use sandbox_gate::Ending;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use super::post::Post;
+use crate::host::LocalHost;
+use crate::relay::{address, is_own};
+
+/// The 1 is the format of the two lines. A gate may outlast an upgrade.
+const SOCKET: &str = "socket-1";
+/// Longer than a gate waits for its guest.
+const PATIENCE: Duration = Duration::from_secs(40);
+/// A gate that nobody has told of a sandbox in this time ends.
+const UNWANTED: Duration = Duration::from_secs(10);
+
+pub fn failed(why: impl std::fmt::Display) -> Error {
+    Error::new(
+        ErrorKind::StartFailed,
+        format!("the gate failed: {why}"),
+        "try again; {stop} also ends the gate",
+    )
+}
+
+pub fn make_folder(host: &LocalHost, identity: &Identity) -> Result<()> {
+    let folder = host.private_folder(GATES)?.join(identity.name());
+    DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(failed)
+}
+
+/// `None` if no gate listens, or it ended before it answered.
+pub async fn call(
+    host: &LocalHost,
+    identity: &Identity,
+    destination: &Destination,
+    orders: &Orders,
+) -> Result<Option<Report>> {
+    let exchange = async {
+        let (_folder, path) =
+            address(&gate_folder(&host.state_dir, &identity.name()), SOCKET).ok()?;
+        let mut stream = UnixStream::connect(path).await.ok().filter(is_own)?;
+        let line = serde_json::to_string(&(destination, orders)).ok()? + "\n";
+        stream.write_all(line.as_bytes()).await.ok()?;
+        read_line::<Result<Report, String>>(&mut stream).await
+    };
+    let answer = timeout(PATIENCE, exchange).await.map_err(|_| failed("it does not answer"))?;
+    answer.transpose().map_err(failed)
+}
+
+async fn read_line<T: serde::de::DeserializeOwned>(stream: &mut UnixStream) -> Option<T> {
+    let mut line = Vec::new();
+    BufReader::new(stream).read_until(b'\n', &mut line).await.ok()?;
+    serde_json::from_slice(&line).ok()
+}
+
+/// Serves until its sandbox has stopped. Of several that start at once, one serves.
+pub async fn serve(task: &Task, host: &LocalHost) -> Option<()> {
+    let folder = gate_folder(&host.state_dir, &task.context().identity.name());
+    let (open, path) = address(&folder, SOCKET).ok()?;
+    let _lock = Locked::take(open)?;
+    // With the lock held, a socket that is there is a dead gate's.
+    let _ = std::fs::remove_file(&path);
+    let listener = UnixListener::bind(&path).ok()?;
+    let (mut post, (sender, mut calls)) = (Post::new(Some(folder)), mpsc::channel(16));
+    let mut accepting = JoinSet::new();
+    accepting.spawn(accept(listener, sender));
+    loop {
+        tokio::select! {
+            biased;
+            ending = post.ended() => if ending == Ending::Dismissed || !post.attach_again(task).await { break },
+            Some((mut caller, (destination, orders))) = calls.recv() => {
+                let report = post.obey(task, destination, orders).await.map_err(|error| error.message().to_owned());
+                let line = serde_json::to_string(&report).unwrap_or_default() + "\n";
+                let _ = timeout(Duration::from_secs(1), caller.write_all(line.as_bytes())).await;
+                if report.is_err() && !post.is_attached() {
+                    break;
+                }
+            }
+            () = sleep(UNWANTED), if !post.is_attached() => break,
+        }
+    }
+    Some(())
+}
+
+/// Each call is read on its own, so that a caller that is suspended holds up no other.
+async fn accept(listener: UnixListener, calls: mpsc::Sender<(UnixStream, (Destination, Orders))>) {
+    let mut reading = JoinSet::new();
+    loop {
+        let Ok((mut caller, _)) = listener.accept().await else {
+            // Out of descriptors, most likely, until some connection ends.
+            sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        while reading.try_join_next().is_some() {}
+        let calls = calls.clone();
+        reading.spawn(async move {
+            if is_own(&caller)
+                && let Some(call) = read_line(&mut caller).await
+            {
+                let _ = calls.send((caller, call)).await;
+            }
+        });
+    }
+}
+
+/// The gate's folder is its lock, so that nothing is left when the folder has been deleted.
+struct Locked(File);
+
+impl Locked {
+    fn take(folder: File) -> Option<Self> {
+        folder.try_lock().ok().map(|()| Self(folder))
+    }
+}
+
+impl Drop for Locked {
+    fn drop(&mut self) {
+        // A process that this one has forked may have a copy of the descriptor.
+        let _ = self.0.unlock();
+    }
+}
