@@ -11,6 +11,7 @@ use sandbox::{Error, Settings};
 
 use crate::FAILED;
 use crate::console::Console;
+use crate::network::NetAction;
 
 #[derive(Subcommand)]
 pub enum Action {
@@ -100,6 +101,9 @@ pub enum Action {
         #[arg(value_name = "[LOCAL:]PORT", value_parser = ports)]
         ports: (u16, u16),
     },
+    /// Show, change and check which hosts the task may reach, and see what it did
+    #[command(subcommand)]
+    Net(NetAction),
     /// List the sandboxes of the profile
     Ls,
     /// Show the task's sandbox, with its settings and which limits are enforced
@@ -286,6 +290,9 @@ fn flag(setting: &Setting) -> Option<Arg> {
             .short('v')
             .long("volume")
             .alias("volumes"),
+        Shape::Many(name) if setting.key == "secrets" => {
+            flag.value_name(name).action(ArgAction::Append).long("secret").alias("secrets")
+        }
         Shape::Many(name) => flag
             .value_name(name)
             .action(ArgAction::Append)
@@ -355,6 +362,7 @@ fn complete(action: &mut Action, words: &[OsString], matches: &ArgMatches) -> Re
             refuse_detached_value(before, &options.command)?;
             (options.after_dashes, options.timeout) = (before == "--", timeout_flag()?);
         }
+        Action::Net(action) => action.take_flags(matches),
         Action::Job(JobAction::Wait { timeout, .. }) => *timeout = timeout_flag()?,
         _ => {}
     }

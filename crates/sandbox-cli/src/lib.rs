@@ -7,6 +7,7 @@ mod exec;
 mod jobs;
 mod manage;
 mod mcp;
+mod network;
 #[cfg(test)]
 mod reference;
 mod session;
@@ -110,6 +111,7 @@ async fn dispatch(Invocation { action, settings, console }: Invocation) -> Resul
         }
         Action::Job(action) => jobs::run(action, settings, console).await,
         Action::Forward { ports } => session::forward(ports, settings, console).await,
+        Action::Net(action) => network::run(action, settings, console).await,
         Action::Ls => manage::list(&settings.manager()?, console).await,
         Action::Status => manage::status(&settings.manager()?, console).await,
         Action::Stop => Ok(manage::report("stopped", settings.manager()?.stop().await?, console)),

@@ -82,11 +82,7 @@ pub async fn get(
 
 /// `… | head` is no failure.
 pub fn quietly_without_reader(result: Result<u8>) -> Result<u8> {
-    use rustix::event::{PollFd, PollFlags, Timespec, poll};
-    let mut stdout = [PollFd::from_borrowed_fd(rustix::stdio::stdout(), PollFlags::empty())];
-    result.or_else(|error| {
-        if poll(&mut stdout, Some(&Timespec::default())) == Ok(1) { Ok(141) } else { Err(error) }
-    })
+    result.or_else(|error| if crate::stdio::has_no_reader() { Ok(141) } else { Err(error) })
 }
 
 pub async fn forward(

@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::BorrowedFd;
 use std::sync::Mutex;
 
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use sandbox::Control;
 use tokio::task::spawn_blocking;
@@ -41,6 +41,12 @@ pub fn print(fd: BorrowedFd<'_>, bytes: &[u8]) {
     {
         lost.get_or_insert(error);
     }
+}
+
+/// Whether stdout is a pipe whose reader has gone.
+pub fn has_no_reader() -> bool {
+    let mut stdout = [PollFd::from_borrowed_fd(rustix::stdio::stdout(), PollFlags::empty())];
+    poll(&mut stdout, Some(&Timespec::default())) == Ok(1)
 }
 
 pub fn lost_result() -> Option<io::Error> {
