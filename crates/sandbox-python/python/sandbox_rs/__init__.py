@@ -38,9 +38,12 @@ from ._fake import Fake
 from ._keywords import Settings
 from ._native import VERSION as _VERSION
 from ._results import (
+    Allowlist,
     Change,
     Checkup,
     Chunk,
+    Connection,
+    Decision,
     Diff,
     FileInfo,
     Fork,
@@ -59,6 +62,7 @@ from ._results import (
 __version__: str = _VERSION
 
 __all__ = [
+    "Allowlist",
     "AsyncFiles",
     "AsyncForward",
     "AsyncManager",
@@ -69,6 +73,8 @@ __all__ = [
     "Chunk",
     "CommandError",
     "ConflictError",
+    "Connection",
+    "Decision",
     "Diff",
     "DriftError",
     "EngineUnavailableError",

@@ -32,6 +32,16 @@ def optional_text(keyword: str, value: object) -> str | None:
     return None if value is None else text(keyword, value)
 
 
+def texts(keyword: str, value: object) -> list[str]:
+    if not isinstance(value, list | tuple):
+        raise wrong_type(keyword, "a list of strings", value)
+    return [text(keyword, item) for item in value]
+
+
+def optional_texts(keyword: str, value: object) -> list[str] | None:
+    return None if value is None else texts(keyword, value)
+
+
 def path(keyword: str, value: object) -> str:
     return text(keyword, os.fspath(value) if isinstance(value, os.PathLike) else value)
 

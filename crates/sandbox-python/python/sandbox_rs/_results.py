@@ -168,6 +168,54 @@ class Fork:
 
 
 @dataclass(frozen=True)
+class Allowlist:
+    """A task's rules for the network. No secret's value is among them."""
+
+    network: str
+    """Unless it is `off`, every host can be reached and there are no rules."""
+    allow: list[str]
+    deny: list[str]
+    allow_private: list[str]
+    secrets: list[str]
+
+
+@dataclass(frozen=True)
+class Decision:
+    """What the rules say of one host and port. It is true if they allow it."""
+
+    host: str
+    port: int
+    allowed: bool
+    rule: str | None
+    reason: str | None
+
+    def __bool__(self) -> bool:
+        return self.allowed
+
+
+@dataclass(frozen=True)
+class Connection:
+    """A connection or a lookup in the network's log."""
+
+    id: str
+    time: int
+    """In seconds since 1970."""
+    host: str
+    port: int | None
+    """`None` for a lookup that was refused."""
+    allowed: bool
+    rule: str | None
+    reason: str | None
+    """Why it was refused, failed or was cut."""
+    open: bool
+    """Whether its end is not in the log, and so neither are its bytes."""
+    bytes_sent: int
+    bytes_received: int
+    unlogged: int
+    """How many lines are missing just before it."""
+
+
+@dataclass(frozen=True)
 class Progress:
     """A report on something slow, such as a pull."""
 

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import sys
 from collections.abc import Callable, Mapping
 
 from . import _arguments, _native
@@ -54,6 +55,13 @@ def _reporter(progress: OnProgress) -> Callable[[str, int, int | None, bool], ob
     return lambda *fields: progress(Progress(*fields))
 
 
+def _gate_command() -> tuple[str, list[str]] | None:
+    """`None` where `sys.executable` is not a Python, so that the gate must be in this process."""
+    script = os.path.join(os.path.dirname(os.path.abspath(__file__)), "_gate.py")
+    is_python = os.path.basename(sys.executable or "").startswith(("python", "pypy"))
+    return (sys.executable, ["-I", "-S", script]) if is_python and os.path.exists(script) else None
+
+
 def native_settings(
     settings: Mapping[str, object],
     *,
@@ -77,6 +85,7 @@ def native_settings(
             "given": _as_json(settings),
             "defaults": _as_json(defaults or {}),
             "progress": None if progress is None else _reporter(progress),
+            "gate_command": _gate_command(),
             "fake": None if fake is None else fake._native,
         }
     )

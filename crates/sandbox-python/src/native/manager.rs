@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use pyo3::prelude::*;
-use sandbox::Reap;
+use sandbox::{Reap, Rules};
 
 use super::call::Call;
 use super::errors::{json, worded};
@@ -79,6 +79,38 @@ impl Manager {
             }
             json(&forks)
         })
+    }
+
+    fn rules(&self) -> PyResult<Call> {
+        Call::on(&self.0, |manager| async move { json(&manager.network().list().await?) })
+    }
+
+    fn change_rules(
+        &self,
+        keep: bool,
+        allow: Vec<String>,
+        secrets: Vec<String>,
+        deny: Option<Vec<String>>,
+        allow_private: Option<Vec<String>>,
+    ) -> PyResult<Call> {
+        let rules = deny.into_iter().fold(Rules::new().allow(allow).secrets(secrets), Rules::deny);
+        let rules = allow_private.into_iter().fold(rules, Rules::allow_private);
+        Call::on(&self.0, |manager| async move {
+            let network = manager.network();
+            json(&if keep { network.add(rules).await } else { network.set(rules).await }?)
+        })
+    }
+
+    fn check_host(&self, target: String) -> PyResult<Call> {
+        Call::on(&self.0, |manager| async move { json(&manager.network().check(&target).await?) })
+    }
+
+    fn network_log(&self) -> PyResult<Call> {
+        Call::on(&self.0, |manager| async move { json(&manager.network().log().await?) })
+    }
+
+    fn reached(&self) -> PyResult<Call> {
+        Call::on(&self.0, |manager| async move { json(&manager.network().reached().await?) })
     }
 
     /// Its JSON, and its text.

@@ -1,10 +1,11 @@
 //! Settings from Python's keywords.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use sandbox::Progress;
-use sandbox::internal::{with_default, with_value};
+use sandbox::internal::{with_default, with_gate_command, with_value};
 use serde_json::{Map, Value};
 
 use super::call::{Call, OnCancel};
@@ -27,6 +28,7 @@ struct Arguments {
     /// Another, which every source of settings beats.
     defaults: String,
     progress: Option<Py<PyAny>>,
+    gate_command: Option<(PathBuf, Vec<OsString>)>,
     fake: Option<Py<Fake>>,
 }
 
@@ -68,6 +70,9 @@ impl Settings {
             }
             if let Some(function) = arguments.progress {
                 settings = settings.on_progress(report_to(function));
+            }
+            if let Some((program, words)) = arguments.gate_command {
+                settings = with_gate_command(settings, program, words);
             }
             for (key, value) in table(&arguments.given)? {
                 settings = with_value(settings, &key, value);
