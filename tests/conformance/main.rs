@@ -4,6 +4,7 @@
 //! that is not named is reported as ignored, so plain `cargo test` passes on a machine with no engine.
 
 mod cases;
+mod servers;
 mod target;
 mod world;
 

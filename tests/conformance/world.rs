@@ -316,8 +316,8 @@ impl World {
 
     #[track_caller]
     pub fn json(&self, arguments: &[&str]) -> Value {
-        let (name, rest) =
-            arguments.split_at(if ["job", "snapshot"].contains(&arguments[0]) { 2 } else { 1 });
+        let (name, rest) = arguments
+            .split_at(if ["job", "net", "snapshot"].contains(&arguments[0]) { 2 } else { 1 });
         self.run(&[name, &["--json"], rest].concat()).json()
     }
 
@@ -447,7 +447,7 @@ impl World {
         eventually("no relay remains", || self.relays().is_empty());
         assert_eq!(
             self.host(
-                "ls -A ../state*/{tasks,records,states}/ 2>/dev/null | grep -v -e ^../ -e '^$'"
+                "ls -A ../state*/{tasks,records,states,gates}/ 2>/dev/null | grep -v -e ^../ -e '^$'"
             )
             .stdout,
             ""

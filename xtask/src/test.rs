@@ -41,24 +41,27 @@ pub fn run(only: Option<&str>, filter: &[&str]) -> Result {
     let suite = conformance_program()?;
     for (name, prepare) in SUITES.iter().filter(|(name, _)| wanted(name)) {
         eprintln!("preparing the {name} suite");
-        let outcome = require(&["git", "time", "script"]).and_then(|()| prepare(&lab)).map(
-            |(targets, _running)| {
-                // A cluster is reached only from inside its own network namespace.
-                let mut command = Command::new(if *name == "kube" {
-                    lab.0.join("kube/in")
-                } else {
-                    "env".into()
+        let outcome =
+            require(&["git", "time", "script", "node", "javac", "openssl", "redis-server"])
+                .and_then(|()| prepare(&lab))
+                .map(|(targets, _running)| {
+                    // A cluster is reached only from inside its own network namespace.
+                    let mut command = Command::new(if *name == "kube" {
+                        lab.0.join("kube/in")
+                    } else {
+                        "env".into()
+                    });
+                    command
+                        .arg(&suite)
+                        .args(["--test-threads", "4"])
+                        .args(filter)
+                        .current_dir(root().join("tests"));
+                    execute(
+                        command
+                            .env("SANDBOX_TEST_TARGETS", targets)
+                            .env("SANDBOX_TEST_LAB", &lab.0),
+                    )
                 });
-                command
-                    .arg(&suite)
-                    .args(["--test-threads", "4"])
-                    .args(filter)
-                    .current_dir(root().join("tests"));
-                execute(
-                    command.env("SANDBOX_TEST_TARGETS", targets).env("SANDBOX_TEST_LAB", &lab.0),
-                )
-            },
-        );
         report.add(name, outcome);
     }
     if wanted("python") {

@@ -22,11 +22,13 @@ mod losses;
 mod mcp;
 mod mounts;
 mod native;
+mod network;
 mod ports;
 mod pulls;
 mod relay;
 mod repositories;
 mod restarts;
+mod secrets;
 mod shell_state;
 mod snapshots;
 mod styles;
@@ -57,11 +59,13 @@ pub const ALL: &[&[crate::Case]] = &[
     mcp::CASES,
     mounts::CASES,
     native::CASES,
+    network::CASES,
     ports::CASES,
     pulls::CASES,
     relay::CASES,
     repositories::CASES,
     restarts::CASES,
+    secrets::CASES,
     shell_state::CASES,
     snapshots::CASES,
     styles::CASES,

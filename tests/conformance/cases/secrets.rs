@@ -1,0 +1,202 @@
+use rustix::process::Signal;
+
+use super::network::gates;
+use crate::servers::Servers;
+use crate::world::{World, eventually, file_has, first_line, host_processes, notice, signal};
+
+crate::cases![
+    real_clients_use_a_secret_that_is_nowhere_to_be_read: Kernel,
+    an_answer_that_repeats_the_value_has_the_placeholder,
+    the_value_goes_only_into_headers_for_its_own_hosts,
+    the_value_is_fresh_with_each_call_and_dies_with_the_gate,
+    a_fork_uses_the_placeholder_that_its_files_hold: Snapshots,
+];
+
+/// Each case has a value of its own, so that it can look for that on the whole machine.
+fn start(w: &World) -> (Servers, String) {
+    let (servers, value) = (Servers::start(w), format!("ghp_{}{}", "Va1ue".repeat(5), w.namespace));
+    let rules = ["api.test:443", "other.test:443"].map(|inside| servers.rule(inside, "https"));
+    w.set("SANDBOX_ALLOW", format!("{},{}", rules.join(","), servers.rule("api.test:80", "http")));
+    w.set("SANDBOX_SECRETS", "TOKEN@api.test");
+    w.set("TOKEN", &value);
+    std::fs::write(servers.folder.join("password"), &value).unwrap();
+    (servers, value)
+}
+
+const CURL: &str = r#"curl -sS -H "Authorization: Bearer $TOKEN""#;
+
+fn last_credentials(servers: &Servers) -> String {
+    servers.requests().last().unwrap()["headers"]["authorization"].as_str().unwrap().into()
+}
+
+fn real_clients_use_a_secret_that_is_nowhere_to_be_read(w: &World) {
+    let (servers, value) = start(w);
+    w.set("SANDBOX_FORWARD_ENV", "TOKEN");
+    servers.open_with_clients(w, &[]);
+    let placeholder = w.sh("echo $TOKEN");
+    assert!(
+        placeholder.starts_with("ghp_") && placeholder.len() == value.len() && placeholder != value
+    );
+    for script in [
+        &format!("{CURL} https://api.test/echo"),
+        "node -e 'fetch(\"https://api.test/echo\", {headers: {authorization: `Bearer ${process.env.TOKEN}`}}).then(r => r.text()).then(console.log)'",
+        "java -cp . Fetch https://api.test/echo",
+        "python3 -c 'import os, ssl, urllib.request as u; strict = ssl.create_default_context(); strict.verify_flags |= ssl.VERIFY_X509_STRICT
+print(u.urlopen(u.Request(\"https://api.test/echo\", headers={\"Authorization\": \"Bearer \" + os.environ[\"TOKEN\"]}), context=strict).read().decode())'",
+    ] {
+        let before = servers.requests().len();
+        assert_eq!(w.sh(script), format!("Bearer {placeholder}"));
+        assert_eq!((servers.requests().len(), last_credentials(&servers)), (before + 1, format!("Bearer {value}")));
+    }
+    w.sh("git init -q work && cd work && head -c 3M /dev/urandom >file && git add file && git commit -qm pushed
+        git remote add origin https://me:$TOKEN@api.test/repo.git && git push -q origin HEAD:main");
+    assert_eq!(
+        w.host("git -c safe.directory='*' --git-dir ../servers/repo.git log --format=%s").ok(),
+        "pushed"
+    );
+
+    let inside = w.sh("env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline 2>/dev/null; grep -rah ghp_ /.sandbox/state /.sandbox/homes /workspace /tmp; true");
+    assert!(inside.contains(&placeholder) && !inside.contains(&value));
+    assert!(!w.sh("grep -rl 'PRIVATE KEY' /.sandbox/homes; true").contains("trust"));
+    assert_eq!(w.host("grep -rlsF \"$TOKEN\" ../state ../home").stdout, "");
+    let holders = host_processes(|process| {
+        ["cmdline", "environ"].iter().any(|file| file_has(process.join(file), &value))
+    });
+    assert_eq!(holders, [0; 0]);
+    for listing in [&["net", "ls"][..], &["net", "log"], &["status"], &["plan"]] {
+        let listed = w.ok(listing);
+        assert!(listed.contains("api.test") && !listed.contains(&value), "{listed}");
+    }
+}
+
+const WEBSOCKET: &str = r"
+import os, socket, ssl
+s = ssl.create_default_context().wrap_socket(socket.create_connection(('api.test', 443)), server_hostname='api.test')
+s.sendall(b'GET /socket HTTP/1.1\r\nHost: api.test\r\nConnection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Key: AAAA\r\n'
+    + b'Authorization: Bearer ' + os.environb[b'TOKEN'] + b'\r\n\r\n')
+stream = s.makefile('rb')
+assert b'101' in stream.readline()
+while stream.readline() != b'\r\n': pass
+print(stream.read(stream.read(2)[1]).decode())
+s.sendall(b'ping')
+assert stream.read(4) == b'ping'";
+
+fn an_answer_that_repeats_the_value_has_the_placeholder(w: &World) {
+    let (servers, value) = start(w);
+    let said = format!("Bearer {}", w.sh("echo $TOKEN"));
+    for (flag, version) in [("--http1.1", "1.1"), ("--http2", "2.0")] {
+        for path in ["echo", "pieces", "gzip"] {
+            assert_eq!(
+                w.sh(&format!("{CURL} {flag} --compressed https://api.test/{path}")),
+                said,
+                "{flag} {path}"
+            );
+        }
+        assert_eq!(servers.requests().last().unwrap()["version"], version);
+        assert!(
+            w.sh(&format!("{CURL} {flag} -I https://api.test/echo"))
+                .contains(&format!("x-echo: {said}"))
+        );
+        let basic = w.sh(&format!("curl -sS {flag} -u me:$TOKEN https://api.test/echo"));
+        assert_eq!(basic, w.sh("echo Basic $(printf me:$TOKEN | base64 -w0) me:$TOKEN"));
+        let unsearchable = w.json(&["exec", &format!("{CURL} {flag} https://api.test/br")]);
+        assert!(
+            unsearchable["stdout"] == ""
+                && notice(&unsearchable, "network_denied").contains("compressed")
+        );
+
+        let mut events = w.spawn(&["exec", &format!("{CURL} {flag} -N https://api.test/events")]);
+        assert_eq!(first_line(&mut events), format!("data: {said}"));
+        events.kill().and_then(|()| events.wait()).unwrap();
+        assert_eq!(
+            w.sh(&format!("{CURL} {flag} https://api.test/large | wc -c")),
+            (64 << 20).to_string()
+        );
+    }
+    assert_eq!(w.ok(&["exec", "--", "python3", "-c", WEBSOCKET]), said);
+    assert_eq!(last_credentials(&servers), format!("Bearer {value}"));
+}
+
+fn the_value_goes_only_into_headers_for_its_own_hosts(w: &World) {
+    let (servers, value) = start(w);
+    w.sh(&format!(
+        "set -e; {CURL} https://other.test; {CURL} http://api.test; curl -sS -d $TOKEN https://api.test/?$TOKEN; curl -sS -d $TOKEN https://other.test"
+    ));
+    for flag in ["--http1.1", "--http2"] {
+        let result =
+            w.json(&["exec", &format!("{CURL} {flag} -H 'Host: other.test' https://api.test")]);
+        assert!(notice(&result, "network_denied").contains("another host"), "{result}");
+    }
+    assert_eq!(servers.requests().len(), 4);
+    assert!(!file_has(servers.folder.join("requests"), &value));
+
+    let placeholder = w.sh("echo $TOKEN");
+    w.sh("curl -sS --location-trusted -H \"Authorization: $TOKEN\" https://api.test/away");
+    assert_eq!(servers.requests()[4]["headers"]["authorization"], *value);
+    assert_eq!(last_credentials(&servers), placeholder);
+
+    // A server that the host does not trust is sent nothing.
+    w.set("SSL_CERT_FILE", "/etc/ssl/certs/ca-certificates.crt");
+    let result = w.json(&["exec", &format!("{CURL} -k https://api.test")]);
+    assert!(notice(&result, "network_denied").contains("TLS with api.test failed"), "{result}");
+    assert_eq!(servers.requests().len(), 6);
+}
+
+fn the_value_is_fresh_with_each_call_and_dies_with_the_gate(w: &World) {
+    let (servers, value) = start(w);
+    w.unset("SANDBOX_SECRETS");
+    w.unset("TOKEN");
+    w.sh("curl -sS https://api.test");
+    w.set("TOKEN", format!("{value}\n"));
+    assert!(
+        w.error("invalid_input", &["net", "add", "--secret", "TOKEN@api.test"])
+            .contains("line break")
+    );
+    w.set("TOKEN", &value);
+    w.ok(&["net", "add", "--secret", "TOKEN@api.test"]);
+    w.sh("echo $TOKEN >kept; cp $SSL_CERT_FILE roots.pem");
+    let with_the_first =
+        "curl -sS --cacert roots.pem -H \"Authorization: $(cat kept)\" https://api.test";
+    for next in [value.clone(), format!("{value}-rotated")] {
+        w.set("TOKEN", &next);
+        w.sh(with_the_first);
+        assert_eq!(last_credentials(&servers), next);
+    }
+    w.unset("TOKEN");
+    w.sh(&format!("{CURL} https://api.test"));
+    assert_eq!(last_credentials(&servers), format!("Bearer {value}-rotated"));
+
+    signal(gates(w)[0], Signal::KILL);
+    eventually("the gate has gone", || gates(w).is_empty());
+    let (sent, result) = (servers.requests().len(), w.json(&["exec", with_the_first]));
+    assert!(
+        notice(&result, "network_denied").contains("TOKEN has no value")
+            && notice(&result, "skipped").contains("TOKEN")
+    );
+    assert_eq!(servers.requests().len(), sent);
+    w.set("TOKEN", &value);
+    w.sh(with_the_first);
+    assert_eq!(last_credentials(&servers), value);
+
+    assert!(
+        notice(&w.json(&["net", "set", &servers.rule("api.test:443", "https")]), "skipped")
+            .contains("TOKEN@api.test")
+    );
+    assert_eq!(w.sh(&format!("{with_the_first}; echo $TOKEN")), "hello");
+    assert_eq!(last_credentials(&servers), w.sh("cat kept"));
+}
+
+fn a_fork_uses_the_placeholder_that_its_files_hold(w: &World) {
+    let (servers, value) = start(w);
+    w.sh("echo $TOKEN >kept");
+    ["SANDBOX_ALLOW", "SANDBOX_SECRETS"].into_iter().for_each(|name| w.unset(name));
+    w.ok(&["fork", "child"]);
+    w.ok(&["rm", "--purge"]);
+    w.ok(&[
+        "exec",
+        "--task",
+        "child",
+        "curl -sS -H \"Authorization: $(cat kept)\" https://api.test",
+    ]);
+    assert_eq!(last_credentials(&servers), value);
+}
