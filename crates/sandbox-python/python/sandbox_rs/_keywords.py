@@ -154,6 +154,18 @@ class Settings(TypedDict, total=False):
     env_file: str | PathLike[str] | None
     """A second source for forwarded values, read at each command. Default: none."""
 
+    allow: Sequence[str] | None
+    """The hosts that may be reached, with the network otherwise off: NAME, *.NAME, NAME:PORT, NAME:PORT=ADDRESS:PORT or public. Default: none."""
+
+    deny: Sequence[str] | None
+    """Names and wildcards that beat every rule of allow. Default: []."""
+
+    allow_private: Sequence[str] | None
+    """Networks, such as 10.0.0.0/8, to which an allowed name may resolve. Default: []."""
+
+    secrets: Sequence[str] | None
+    """Variables whose values stay outside, and go only into HTTPS requests to those hosts. Default: []."""
+
     reuse: bool | None
     """Share one sandbox among processes; false makes every open private. Default: true."""
 

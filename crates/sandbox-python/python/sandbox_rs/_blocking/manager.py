@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import builtins
 import json
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from .. import _arguments
@@ -12,7 +13,10 @@ from .._arguments import Path
 from .._fake import Fake
 from .._keywords import Settings
 from .._results import (
+    Allowlist,
     Checkup,
+    Connection,
+    Decision,
     Fork,
     Info,
     Notice,
@@ -35,7 +39,7 @@ if TYPE_CHECKING:
 
 
 class Manager:
-    """Looks at, stops and removes sandboxes, and keeps their snapshots.
+    """Looks at, stops and removes sandboxes, and keeps their snapshots and rules for the network.
 
     It takes the keywords of `Sandbox.open`. `list` and `reap` are about the whole profile,
     and the rest about `task`.
@@ -110,6 +114,59 @@ class Manager:
             _arguments.switch("force", force),
         )
         return [fork_of(fork) for fork in json.loads(wait_in_thread(call))]
+
+    def rules(self) -> Allowlist:
+        """The hosts that the task may reach, and its secrets by name."""
+        return build(Allowlist, json.loads(wait_in_thread(self._native.rules())))
+
+    def set_rules(
+        self,
+        *allow: str,
+        secrets: Sequence[str] = (),
+        deny: Sequence[str] | None = None,
+        allow_private: Sequence[str] | None = None,
+    ) -> builtins.list[Notice]:
+        """Replaces `allow` and `secrets` at once. With none, the sandbox is offline.
+
+        `deny` and `allow_private` stay unless they are given.
+        """
+        return self._change_rules(False, allow, secrets, deny, allow_private)
+
+    def add_rules(
+        self,
+        *allow: str,
+        secrets: Sequence[str] = (),
+        deny: Sequence[str] = (),
+        allow_private: Sequence[str] = (),
+    ) -> builtins.list[Notice]:
+        """Keeps the task's rules, and adds these."""
+        return self._change_rules(True, allow, secrets, deny, allow_private)
+
+    def _change_rules(
+        self, keep: bool, allow: object, secrets: object, deny: object, allow_private: object
+    ) -> builtins.list[Notice]:
+        call = self._native.change_rules(
+            keep,
+            _arguments.texts("allow", allow),
+            _arguments.texts("secrets", secrets),
+            _arguments.optional_texts("deny", deny),
+            _arguments.optional_texts("allow_private", allow_private),
+        )
+        return notices_of(json.loads(wait_in_thread(call)))
+
+    def check_host(self, target: str) -> Decision:
+        """Says which rule decides for `HOST[:PORT]`. It connects to nothing."""
+        call = self._native.check_host(_arguments.text("target", target))
+        return build(Decision, json.loads(wait_in_thread(call)))
+
+    def network_log(self) -> builtins.list[Connection]:
+        """The latest connections and refusals, the oldest first."""
+        logged = json.loads(wait_in_thread(self._native.network_log()))
+        return [build(Connection, entry) for entry in logged]
+
+    def reached(self) -> builtins.list[str]:
+        """The fewest rules that allow all that the log shows as reached, for `set_rules`."""
+        return builtins.list(json.loads(wait_in_thread(self._native.reached())))
 
     def reap(
         self, *, older_than: float | None = None, dry_run: bool = False, all_profiles: bool = False
