@@ -70,7 +70,7 @@ fn page() -> String {
         "<!-- Written by `cargo xtask docs` from the source. -->\n# Reference\n\n\
          [Using sandboxes](using.md) has the exit statuses and the JSON, and [Settings](settings.md) the files and variables.\n\n\
          ## Commands\n\nEvery command takes these after its name, and each [setting](#settings) as a flag.\n\n| option | meaning |\n|---|---|\n{}{}\n\
-         ## Settings\n\nA key's flag has dashes for underscores (`-v` or `--volume` for `volumes`), and its variable is `SANDBOX_` and the key in capitals.\n\n\
+         ## Settings\n\nA key's flag has dashes for underscores (`-v` or `--volume` for `volumes`, `--secret` for `secrets`), and its variable is `SANDBOX_` and the key in capitals.\n\n\
          | key | value | default | belongs to | meaning | key in Hermes Agent |\n|---|---|---|---|---|---|\n{}",
         common.map(row).collect::<String>(),
         root.get_subcommands().map(|command| section("sandbox", command)).collect::<String>(),

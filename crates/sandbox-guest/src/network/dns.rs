@@ -85,13 +85,14 @@ mod tests {
     }
 
     proptest! {
-           #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(53), failure_persistence: None, ..Default::default() })]
-           #[test]
-           fn a_damaged_query_gets_a_small_answer_or_none(at in 0..QUERY.len(), byte: u8, end in 0..=QUERY.len()) {
-               let mut packet = QUERY.to_vec();
-               packet[at] = byte;
-               let answer = Question::read(&packet[..end]).map(|question| question.answer(Found::Address(Ipv4Addr::LOCALHOST)));
-    prop_assert!(answer.is_none_or(|answer| answer.len() <= end + 16));
-           }
-       }
+        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(53), failure_persistence: None, ..Default::default() })]
+        #[test]
+        fn a_damaged_query_gets_a_small_answer_or_none(at in 0..QUERY.len(), byte: u8, end in 0..=QUERY.len()) {
+            let mut packet = QUERY.to_vec();
+            packet[at] = byte;
+            let found = Found::Address(Ipv4Addr::LOCALHOST);
+            let answer = Question::read(&packet[..end]).map(|question| question.answer(found));
+            prop_assert!(answer.is_none_or(|answer| answer.len() <= end + 16));
+        }
+    }
 }
