@@ -6,6 +6,8 @@ use std::path::Path;
 use sandbox_domain::folders::{DURABLE, task_folder};
 use sandbox_domain::identity::{Identity, Labels};
 use sandbox_domain::instance::{Instance, State};
+use sandbox_domain::network::access::Access;
+use sandbox_domain::network::{log, placeholders};
 use sandbox_domain::record::{Known, Record};
 use sandbox_domain::task_state::{Reader, TaskState};
 use serde_json::{Value, json};
@@ -87,4 +89,26 @@ fn a_tasks_state_is_read_whole_and_a_newer_one_is_refused() {
     assert_eq!(state.take_for(&Reader::new(None, "other")), []);
     assert_eq!(state.take_for(&Reader::new(Some("app"), "one"))[0].message(), "lost");
     assert!(TaskState::decode(br#"{"format": 2}"#).is_err());
+}
+
+#[test]
+fn a_tasks_rules_are_read_whole_and_give_the_same_placeholder() {
+    let stored = include_str!("v1/network.json");
+    let access = Access::decode(stored.as_bytes()).unwrap().unwrap();
+    assert_eq!(
+        serde_json::from_slice::<Value>(&access.encode()).unwrap(),
+        stored.parse::<Value>().unwrap()
+    );
+    assert_eq!(
+        placeholders::placeholder(&access.seed, "TOKEN", "ghp_0123456789abcdef"),
+        "ghp_4vb87oQBfHNH6ZYp"
+    );
+    assert!(Access::decode(br#"{"format": 2}"#).is_err());
+}
+
+#[test]
+fn a_gates_log_is_read_whole() {
+    let stored = include_str!("v1/log-1.jsonl");
+    let lines: Vec<Value> = stored.lines().map(|line| line.parse().unwrap()).collect();
+    assert_eq!(json!(log::read(stored.as_bytes())), json!([lines[2], lines[1]]));
 }

@@ -4,7 +4,8 @@
 use std::os::unix::fs::MetadataExt;
 
 use sandbox_protocol::changes::{Fetched, Listed, Wanted};
-use sandbox_protocol::{Boot, Input, Link, Metadata, Packet, Reply, Request, Share, tree};
+use sandbox_protocol::gate::{Answer, Ask, Setup};
+use sandbox_protocol::{Boot, Finding, Input, Link, Metadata, Packet, Reply, Request, Share, tree};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -36,6 +37,19 @@ fn the_requests_for_copies_and_snapshots_keep_their_spelling() {
     each_line_is_read_whole::<Listed>(r#"{"is": "link", "path": [255], "target": "a"}"#);
     each_line_is_read_whole::<Wanted>(r#"{"path": "a", "unless": "00"}"#);
     each_line_is_read_whole::<Fetched>(r#"{"is": "content", "size": 1}"#);
+}
+
+#[test]
+fn what_a_guest_and_its_gate_say_keeps_its_spelling() {
+    each_line_is_read_whole::<Request>(r#"{"op": "gate"}"#);
+    each_line_is_read_whole::<Setup>(r#"{"placeholders": {"TOKEN": "x"}, "roots": ""}"#);
+    each_line_is_read_whole::<Ask>(r#"{"ask": "lookup", "name": "a.test"}"#);
+    each_line_is_read_whole::<Ask>(r#"{"ask": "connect", "name": "a.test", "port": 443}"#);
+    each_line_is_read_whole::<Answer>(r#"{"answer": "ports", "ports": [80, 443]}"#);
+    each_line_is_read_whole::<Answer>(r#"{"answer": "refused", "reason": {"why": "no_rule"}}"#);
+    each_line_is_read_whole::<Finding>(
+        r#"{"finding": "refused", "host": "a.test", "port": null, "reason": null}"#,
+    );
 }
 
 #[tokio::test]

@@ -4,6 +4,7 @@ mod host_paths;
 mod images;
 mod layout;
 mod lifecycle;
+mod network;
 mod notices;
 mod plans;
 mod samples;
