@@ -17,7 +17,7 @@ use super::mailbox::Mailbox;
 use crate::context::{Context, Destination};
 use crate::lifecycle::attach::{Attachment, greet};
 use crate::lifecycle::copying::Copier;
-use crate::lifecycle::gatekeeping::Gatekeeper;
+use crate::lifecycle::gatekeeping::{Gatekeeper, is_closed};
 use crate::lifecycle::keeping::Keeper;
 use crate::lifecycle::mounting::Mounter;
 use crate::lifecycle::opening::{IfAbsent, Opening};
@@ -172,6 +172,9 @@ impl Sandbox {
 
     /// Gives the gate this moment's secrets, and keeps their values out of `exec`.
     pub(crate) async fn tend_gate(&self, attachment: &Attachment, exec: &mut Exec) -> Result<()> {
+        if !is_closed(attachment) {
+            return Ok(());
+        }
         let stored = if self.is_private() { None } else { Keeper(self.context()).local().await? };
         let Some(access) = stored.as_ref().or(self.0.own_access.as_ref()) else { return Ok(()) };
         for variables in [&mut exec.env, &mut exec.overrides] {
