@@ -38,6 +38,7 @@ library_cases![
     closing_is_safe_twice_and_a_private_sandbox_ends_with_its_handle,
     files_can_be_read_written_listed_and_removed,
     an_error_of_the_hosts_keeps_its_cause,
+    a_program_holds_the_gate_and_changes_the_rules,
 ];
 
 mod inner {
@@ -50,6 +51,28 @@ mod inner {
             }
         };
         tokio::time::timeout(Duration::from_secs(90), wait).await.unwrap();
+    }
+
+    pub async fn a_program_holds_the_gate_and_changes_the_rules(
+        settings: Settings,
+    ) -> sandbox::Result<()> {
+        let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let rule = format!("db.test:5432={}", server.local_addr().unwrap());
+        std::thread::spawn(move || {
+            for stream in server.incoming() {
+                std::io::Write::write_all(&mut stream.unwrap(), b"hello").unwrap();
+            }
+        });
+        let settings = settings.set("kube_enforces_network_policy", "true").set("allow", &rule);
+        let (sandbox, network) = (settings.open().await?, settings.manager()?.network());
+        let script = "cat </dev/tcp/db.test/5432";
+        assert_eq!(sandbox.exec(script).await?.stdout(), b"hello");
+        assert_eq!(network.reached().await?, [rule]);
+        network.set(sandbox::Rules::new()).await?;
+        let refused = sandbox.exec(script).await?;
+        assert!(!refused.success());
+        assert_eq!(refused.notices()[0].kind(), NoticeKind::NetworkDenied);
+        Ok(())
     }
 
     pub async fn commands_stream_take_input_and_can_be_cancelled(

@@ -280,7 +280,8 @@ fn the_hosts_proxy_is_given_the_name(w: &World) {
     for name in ["HTTPS_PROXY", "http_proxy"] {
         w.set(name, format!("http://me:word@{}", servers.address("proxy")));
     }
-    w.set("NO_PROXY", "127.0.0.1,localhost");
+    // The cluster, if there is one, is in one of these.
+    w.set("NO_PROXY", "127.0.0.1,localhost,10.0.0.0/8,172.16.0.0/12,192.168.0.0/16");
     assert_eq!(
         w.ok(&["exec", "--allow", "web.test", "curl -sS https://web.test http://web.test/plain"]),
         "hellohello"

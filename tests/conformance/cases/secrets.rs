@@ -171,7 +171,8 @@ fn the_value_is_fresh_with_each_call_and_dies_with_the_gate(w: &World) {
     let (sent, result) = (servers.requests().len(), w.json(&["exec", with_the_first]));
     assert!(
         notice(&result, "network_denied").contains("TOKEN has no value")
-            && notice(&result, "skipped").contains("TOKEN")
+            && notice(&result, "skipped").contains("TOKEN"),
+        "{result}"
     );
     assert_eq!(servers.requests().len(), sent);
     w.set("TOKEN", &value);

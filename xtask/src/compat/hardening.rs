@@ -47,3 +47,14 @@ pub fn hermes_cache(pair: &Pair) -> Result {
     let replaced = exec(New, &["--recreate"])?;
     ensure(replaced["stdout"] == "images\n", format!("--recreate gave {replaced}"))
 }
+
+/// An older guest cannot serve rules, and the older binary takes a sandbox with rules for one that is offline.
+pub fn rules(pair: &Pair) -> Result {
+    pair.ok(Old, &["exec", "true"])?;
+    let refused = pair.command(New, &["net", "set", "example.com", "--json"]).output()?;
+    let said = String::from_utf8_lossy(&refused.stdout);
+    ensure(said.contains("unsupported"), format!("`net set` gave {said}"))?;
+    pair.ok(New, &["exec", "true"])?;
+    pair.ok(New, &["exec", "--task", "new", "--allow", "example.com", "export KEPT=yes"])?;
+    ensure(pair.ok(Old, &["exec", "--task", "new", "echo $KEPT"])? == "yes", "it did not open")
+}

@@ -89,6 +89,7 @@ pub fn check(filter: &str) -> Result {
         for runtime in ["native", "docker-api"] {
             check("a swapped link", runtime, &hardening::swapped_link);
         }
+        check("rules and an older guest", "native", &hardening::rules);
         check("Hermes's cache", "docker-api", &hardening::hermes_cache);
     }
     report.finish()
