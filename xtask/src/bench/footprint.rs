@@ -20,7 +20,7 @@ pub fn measure(bench: &Bench) -> Result<Vec<Verdict>> {
     Ok(verdicts)
 }
 
-fn status(pid: &str, field: &str) -> Result<u64> {
+pub fn status(pid: &str, field: &str) -> Result<u64> {
     let text = std::fs::read_to_string(format!("/proc/{pid}/status"))?;
     Ok(text
         .lines()

@@ -4,6 +4,7 @@ mod chart;
 mod footprint;
 mod homes;
 mod latency;
+mod network;
 mod python;
 mod snapshots;
 
@@ -122,6 +123,10 @@ pub fn run_snapshots() -> Result {
     snapshots::measure(&Bench::new(true)?).map(print_verdicts)
 }
 
+pub fn run_network() -> Result {
+    network::measure(&Bench::new(true)?).map(print_verdicts)
+}
+
 pub fn run(quick: bool) -> Result {
     let bench = Bench::new(quick)?;
     let (rows, mut verdicts) = latency::measure(&bench)?;
@@ -130,6 +135,7 @@ pub fn run(quick: bool) -> Result {
     verdicts.push(homes::measure(&bench)?);
     if !quick {
         verdicts.extend(snapshots::measure(&bench)?);
+        verdicts.extend(network::measure(&bench)?);
         verdicts.extend(python::measure(&bench)?);
     }
     print_verdicts(verdicts);
