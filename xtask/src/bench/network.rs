@@ -101,7 +101,9 @@ fn idle(scene: &Scene, runtime: &str) -> Result<Verdict> {
             .any(|file| file.starts_with(scene.folder.join("state/gates")))
     };
     let gate = scene.processes().into_iter().find(is_gate).ok_or("no gate runs")?;
-    let mib = status(&gate.to_string(), "VmRSS:")? as f64 / 1024.0;
+    let mib = |field| status(&gate.to_string(), field).map(|kib| kib as f64 / 1024.0);
+    let (resident, own) = (mib("VmRSS:")?, mib("RssAnon:")?);
     let measure = format!("the idle gate after all that, {runtime}");
-    Ok(Verdict::new(&measure, "under 16 MiB", format!("{mib:.1} MiB"), mib < 16.0))
+    let found = format!("{resident:.1} MiB, of which {own:.1} are its own");
+    Ok(Verdict::new(&measure, "under 16 MiB", found, resident < 16.0))
 }
