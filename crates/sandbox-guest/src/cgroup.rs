@@ -4,15 +4,26 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use sandbox_protocol::usage::Counters;
+
 const TOP: &str = "/sys/fs/cgroup";
 /// Version 1 writes "no limit" as the largest number that it can.
 const ENDLESS: u64 = 1 << 62;
 
 /// See [`Welcome::limits`](sandbox_protocol::Welcome::limits).
 pub fn limits() -> BTreeMap<String, Option<u64>> {
+    read(TOP.as_ref(), &unified_group())
+}
+
+/// With version 1, the sandbox's own group is what is mounted.
+pub fn counters() -> Counters {
+    let is_unified = Path::new(TOP).join("cgroup.controllers").exists();
+    Counters::of_cgroup(TOP.as_ref(), &if is_unified { unified_group() } else { String::new() })
+}
+
+fn unified_group() -> String {
     let own = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    let unified = own.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or_default();
-    read(TOP.as_ref(), unified)
+    own.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or_default().into()
 }
 
 /// `unified` is this process's group of version 2, beneath `top`.

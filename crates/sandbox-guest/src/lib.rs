@@ -5,6 +5,7 @@
 #![cfg(target_os = "linux")]
 
 mod bridge;
+mod census;
 mod cgroup;
 mod changes;
 mod command;

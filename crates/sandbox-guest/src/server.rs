@@ -15,7 +15,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::{LocalSet, spawn_local};
 
 use crate::guest::Guest;
-use crate::{command, files, freezing, jobs, lifetime, network, ports, socket};
+use crate::{census, command, files, freezing, jobs, lifetime, network, ports, socket};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Listener {
@@ -106,7 +106,7 @@ async fn serve_stream(guest: Rc<Guest>, stream: UnixStream) {
 
 async fn serve_channel(guest: Rc<Guest>, link: Link, mut channel: Channel) {
     let Ok(mut request) = channel.receiver.message().await else { return };
-    let _busy = (request != Request::Gate).then(|| guest.lifetime.busy());
+    let _busy = (!matches!(request, Request::Gate | Request::Usage)).then(|| guest.lifetime.busy());
     if let Request::Exec(Exec { cwd, .. }) | Request::File { cwd, .. } = &mut request {
         if cwd.is_empty() {
             cwd.clone_from(&guest.start);
@@ -130,6 +130,7 @@ async fn serve_channel(guest: Rc<Guest>, link: Link, mut channel: Channel) {
                     Feature::Changes,
                     Feature::Snapshots,
                     Feature::Gate,
+                    Feature::Census,
                 ],
                 mends: guest.own_files.mends.get(),
                 limits: guest.cgroup_limits.clone(),
@@ -159,6 +160,8 @@ async fn serve_channel(guest: Rc<Guest>, link: Link, mut channel: Channel) {
         Request::Connect { port } => return ports::serve(&guest, port, channel).await,
         Request::Gate => return network::serve(&guest, link, channel).await,
         Request::Survey { paths } => Ok(Reply::Survey(survey(&guest, &paths))),
+        Request::Usage => Ok(Reply::Usage(census::usage())),
+        Request::Listeners => Ok(Reply::Listeners { listeners: census::listeners() }),
         Request::Unknown => Err(Failure::new(
             FailureKind::Unsupported,
             "this sandbox runs an older guest, which cannot do that",

@@ -16,6 +16,7 @@ pub mod snapshots;
 pub mod talk;
 mod text;
 pub mod tree;
+pub mod usage;
 
 pub use boot::{BOOT_FORMAT, Boot};
 pub use channel::{Channel, Packet, Receiver, Sender};

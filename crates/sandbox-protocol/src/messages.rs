@@ -51,6 +51,10 @@ pub enum Request {
     },
     /// Makes this link the sandbox's way out: see [`crate::gate`]. Needs [`Feature::Gate`].
     Gate,
+    /// It needs no greeting, and does not keep the sandbox awake. A guest without [`Feature::Census`] refuses it.
+    Usage,
+    /// Needs [`Feature::Census`].
+    Listeners,
     #[serde(other)]
     Unknown,
 }
@@ -180,6 +184,10 @@ pub enum Reply {
     },
     Connected,
     Survey(Survey),
+    Usage(crate::usage::Counters),
+    Listeners {
+        listeners: Vec<Listener>,
+    },
     Done,
     Failed(Failure),
     #[serde(other)]
@@ -208,6 +216,17 @@ fn is_zero(count: &u32) -> bool {
     *count == 0
 }
 
+/// A guest reports no more than these, and a host takes no more.
+pub const MOST_LISTENERS: usize = 1024;
+
+/// A TCP socket that listens.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Listener {
+    pub address: std::net::SocketAddr,
+    /// The pid and the name of a process that has it, if the guest may look at one.
+    pub process: Option<(u32, String)>,
+}
+
 /// How things are inside.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Survey {
@@ -232,6 +251,8 @@ pub enum Feature {
     Snapshots,
     /// It answers [`Request::Gate`].
     Gate,
+    /// It answers [`Request::Usage`] and [`Request::Listeners`].
+    Census,
     #[serde(other)]
     Unknown,
 }
