@@ -95,11 +95,13 @@ pub enum Action {
     /// List, read, await and end commands started with --detach
     #[command(subcommand)]
     Job(JobAction),
-    /// Serve a port of the sandbox on the host's loopback, also with the network off
+    /// List the TCP ports that something in the sandbox listens on
+    Ports,
+    /// Serve ports of the sandbox on the host's loopback, also with the network off
     Forward {
         /// The sandbox's port, after the host's if that differs; a LOCAL of 0 is any free port
-        #[arg(value_name = "[LOCAL:]PORT", value_parser = ports)]
-        ports: (u16, u16),
+        #[arg(value_name = "[LOCAL:]PORT", value_parser = ports, required = true)]
+        ports: Vec<(u16, u16)>,
     },
     /// Show, change and check which hosts the task may reach, and see what it did
     #[command(subcommand)]

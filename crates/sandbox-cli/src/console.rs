@@ -19,6 +19,11 @@ pub struct Console {
     pub verbose: bool,
 }
 
+/// For a cell of a table.
+pub fn or_dash(value: Option<impl ToString>) -> String {
+    value.map_or("-".into(), |value| value.to_string())
+}
+
 impl Console {
     pub fn start_logging(&self) {
         let logger =

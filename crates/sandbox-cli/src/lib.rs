@@ -8,6 +8,7 @@ mod jobs;
 mod manage;
 mod mcp;
 mod network;
+mod ports;
 #[cfg(test)]
 mod reference;
 mod session;
@@ -110,7 +111,8 @@ async fn dispatch(Invocation { action, settings, console }: Invocation) -> Resul
             session::get(&remote, &local, user, safe_links, settings, console).await
         }
         Action::Job(action) => jobs::run(action, settings, console).await,
-        Action::Forward { ports } => session::forward(ports, settings, console).await,
+        Action::Ports => ports::list(settings, console).await,
+        Action::Forward { ports } => ports::forward(&ports, settings, console).await,
         Action::Net(action) => network::run(action, settings, console).await,
         Action::Ls => manage::list(&settings.manager()?, console).await,
         Action::Status => manage::status(&settings.manager()?, console).await,

@@ -1,8 +1,7 @@
-//! `put`, `get` and `forward`.
+//! `put` and `get`.
 
 use std::path::Path;
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sandbox::{Error, ErrorKind, Files, Result, Sandbox, Settings};
 use serde_json::json;
 
@@ -83,28 +82,4 @@ pub async fn get(
 /// `… | head` is no failure.
 pub fn quietly_without_reader(result: Result<u8>) -> Result<u8> {
     result.or_else(|error| if crate::stdio::has_no_reader() { Ok(141) } else { Err(error) })
-}
-
-pub async fn forward(
-    (local, port): (u16, u16),
-    settings: &Settings,
-    console: &Console,
-) -> Result<u8> {
-    interruptible(settings.open(), console, async |sandbox| {
-        // Only now, since a sandbox that this call starts may inherit the limit.
-        let files = getrlimit(Resource::Nofile);
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
-        let forward = sandbox.forward(local, port).await?;
-        let address = forward.address();
-        console.result(
-            json!({ "address": address, "local_port": address.port(), "port": port }),
-            &sandbox.take_notices(),
-            Some(&address.to_string()),
-        );
-        console.remark(format_args!(
-            "forwarding {address} to port {port} in the sandbox; Ctrl-C ends it"
-        ));
-        Err(forward.ended().await)
-    })
-    .await
 }

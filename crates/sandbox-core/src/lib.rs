@@ -22,6 +22,7 @@ pub use operations::command::{Command, MAX_SCRIPT};
 pub use operations::files::{FileInfo, FileKind, Files};
 pub use operations::forward::Forward;
 pub use operations::jobs::Job;
+pub use operations::listeners::Port;
 pub use operations::output::{Outcome, Output};
 pub use operations::process::{Control, Event, Process};
 pub use operations::sandbox::Sandbox;

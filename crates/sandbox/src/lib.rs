@@ -41,7 +41,7 @@ pub use runtime_fake::Fake;
 pub use sandbox_core::{Allowlist, Decision, Network, Rules};
 pub use sandbox_core::{
     Change, ChangeKind, Changes, Command, Control, Event, FileInfo, FileKind, Files, Fork, Forward,
-    Info, Job, Outcome, Output, Process, Reaped, Sandbox, Snapshot, Snapshots,
+    Info, Job, Outcome, Output, Port, Process, Reaped, Sandbox, Snapshot, Snapshots,
 };
 pub use sandbox_domain::instance::State;
 #[cfg(feature = "gate")]

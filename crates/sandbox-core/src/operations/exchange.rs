@@ -50,8 +50,8 @@ impl Sandbox {
         {
             cwd.push_str(attachment.record.stamp.start_folder());
         }
-        if matches!(request, Request::Exec(Exec { fresh: true, .. })) {
-            attachment.require(Feature::Fresh, "run a fresh command")?;
+        if let Some((feature, what)) = feature_for(&request) {
+            attachment.require(feature, what)?;
         }
         if let Request::Exec(exec) = &mut request {
             self.tend_gate(&attachment, exec).await?;
@@ -188,6 +188,15 @@ fn need(request: &Request) -> Need {
         Request::Exec(_) | Request::File { .. } => Need::Mounts,
         Request::Connect { .. } => Need::ExistingTask,
         _ => Need::Guest,
+    }
+}
+
+/// What an older guest lacks for `request`, and what it then cannot do.
+fn feature_for(request: &Request) -> Option<(Feature, &'static str)> {
+    match request {
+        Request::Exec(Exec { fresh: true, .. }) => Some((Feature::Fresh, "run a fresh command")),
+        Request::Listeners => Some((Feature::Census, "list its ports")),
+        _ => None,
     }
 }
 

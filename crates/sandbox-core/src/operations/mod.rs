@@ -8,6 +8,7 @@ pub mod exchange;
 pub mod files;
 pub mod forward;
 pub mod jobs;
+pub mod listeners;
 pub mod mailbox;
 pub mod output;
 pub mod process;

@@ -1,0 +1,53 @@
+//! `ports` and `forward`.
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use sandbox::{Port, Result, Settings};
+use serde_json::json;
+use tokio::task::JoinSet;
+
+use crate::console::{Console, or_dash};
+use crate::session::interruptible;
+
+pub async fn list(settings: &Settings, console: &Console) -> Result<u8> {
+    let row = |port: Port| {
+        [port.port.to_string(), port.address.to_string(), or_dash(port.pid), or_dash(port.program)]
+    };
+    interruptible(settings.open_existing(), console, async |sandbox| {
+        let ports = sandbox.ports().await?;
+        if console.json {
+            console.print_json(&ports);
+        } else {
+            console.table(["PORT", "ADDRESS", "PID", "PROGRAM"], ports.into_iter().map(row));
+        }
+        Ok(0)
+    })
+    .await
+}
+
+/// `ports` has the host's port, and then the sandbox's. If one cannot be served, none is.
+pub async fn forward(ports: &[(u16, u16)], settings: &Settings, console: &Console) -> Result<u8> {
+    interruptible(settings.open(), console, async |sandbox| {
+        // Only now, since a sandbox that this call starts may inherit the limit.
+        let files = getrlimit(Resource::Nofile);
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+        let mut forwards = Vec::new();
+        for &(local, port) in ports {
+            forwards.push((sandbox.forward(local, port).await?, port));
+        }
+        let mut endings = JoinSet::new();
+        for (forward, port) in forwards {
+            let address = forward.address();
+            console.result(
+                json!({ "address": address, "local_port": address.port(), "port": port }),
+                &sandbox.take_notices(),
+                Some(&address.to_string()),
+            );
+            console.remark(format_args!(
+                "forwarding {address} to port {port} in the sandbox; Ctrl-C ends it"
+            ));
+            endings.spawn(async move { forward.ended().await });
+        }
+        endings.join_next().await.and_then(|ended| ended.ok()).map_or(Ok(0), Err)
+    })
+    .await
+}

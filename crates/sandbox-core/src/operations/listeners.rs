@@ -1,0 +1,48 @@
+//! What listens inside a sandbox.
+
+use std::net::IpAddr;
+
+use sandbox_domain::Result;
+use sandbox_domain::settings::Network;
+use sandbox_protocol::{MOST_LISTENERS, Reply, Request};
+use serde::Serialize;
+
+use super::exchange::{Effect, STALL};
+use super::sandbox::Sandbox;
+
+/// The kernel keeps 15 bytes of a process's name.
+const LONGEST_NAME: usize = 64;
+
+/// A TCP port that something in the sandbox listens on. It serializes as `sandbox ports --json` prints it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Port {
+    /// What to give [`Sandbox::forward`].
+    pub port: u16,
+    /// The address that it is bound to.
+    pub address: IpAddr,
+    /// A process that has it, as the sandbox numbers them. Another user's may not be known.
+    pub pid: Option<u32>,
+    /// What that process calls itself. It is the sandbox's own text.
+    pub program: Option<String>,
+}
+
+impl Sandbox {
+    /// The TCP ports that its processes listen on, the lowest first, and at most 1,024.
+    pub async fn ports(&self) -> Result<Vec<Port>> {
+        let mut exchange = self.exchange(Request::Listeners, &[], Effect::Reads).await?;
+        let Reply::Listeners { mut listeners } = exchange.reply(Some(STALL)).await? else {
+            return Err(exchange.unexpected().await);
+        };
+        // On the host's network, the host's own are seen too.
+        if exchange.attachment.record.stamp.effective().network == Network::Host {
+            listeners.retain(|listener| listener.process.is_some());
+        }
+        let ports = listeners.into_iter().take(MOST_LISTENERS).map(|listener| {
+            let (pid, name) = listener.process.unzip();
+            let program = name.map(|name| name.chars().take(LONGEST_NAME).collect());
+            Port { port: listener.address.port(), address: listener.address.ip(), pid, program }
+        });
+        Ok(ports.collect())
+    }
+}
