@@ -89,6 +89,7 @@ async fn answer(
                     features: vec![sandbox_protocol::Feature::Fresh],
                     mends: 0,
                     limits: Default::default(),
+                    ends_at: None,
                 }))
                 .await;
         }

@@ -20,6 +20,9 @@ pub struct Sighting {
     /// The keys of the limits that it was given, and that its guest did not find.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unenforced: Vec<String>,
+    /// When its guest said that it would reach `max_lifetime`, in milliseconds since 1970.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ends_at: Option<u64>,
 }
 
 impl Sighting {
@@ -31,7 +34,13 @@ impl Sighting {
             mounted,
             mends: 0,
             unenforced: Vec::new(),
+            ends_at: None,
         }
+    }
+
+    /// Whether a boot that ended at this time had reached `max_lifetime`. Some runtimes keep only whole seconds.
+    pub fn had_expired(&self, ended: u64) -> bool {
+        self.ends_at.is_some_and(|ends_at| ended >= ends_at - ends_at % 1000)
     }
 
     fn at(&self, target: &str) -> Option<&Mounted> {
@@ -52,6 +61,8 @@ pub enum Cause {
     Remount(String),
     /// Its guest could no longer be reached.
     Damaged,
+    /// It reached `max_lifetime`.
+    Expired,
 }
 
 /// The lasting folders as they were found just before a start, by target. One in neither list was not checked.
@@ -83,7 +94,7 @@ impl Change<'_> {
     pub fn notice(&self, stamp: &Stamp, keeps_root: bool) -> Option<Notice> {
         if self.earlier.incarnation != self.now.incarnation {
             let origin = stamp.origin.as_ref().filter(|_| !stamp.private);
-            Some(origin.map_or_else(|| self.recreated(), |origin| origin.event.notice()))
+            Some(origin.map_or_else(|| self.recreated(stamp), |origin| origin.event.notice()))
         } else if self.earlier.boot != self.now.boot {
             Some(self.restarted(stamp, keeps_root))
         } else {
@@ -124,7 +135,7 @@ impl Change<'_> {
         self.folders(Fate::Lost).into_iter().map(describe).collect()
     }
 
-    fn recreated(&self) -> Notice {
+    fn recreated(&self, stamp: &Stamp) -> Notice {
         let what = match self.cause {
             Cause::Drift(keys) => format!("the sandbox was replaced to change {}", keys.join(", ")),
             Cause::CannotStart(reason) => {
@@ -133,6 +144,7 @@ impl Change<'_> {
             Cause::Remount(path) => {
                 format!("the sandbox was replaced, since {path} had changed on the host")
             }
+            Cause::Expired => format!("the sandbox {}, and this is a new one", expired(stamp)),
             Cause::Unknown | Cause::Damaged => "the sandbox was gone, and this is a new one".into(),
         };
         let mut lost = self.lost_folders();
@@ -155,6 +167,7 @@ impl Change<'_> {
             Cause::Damaged => {
                 "the sandbox's guest could not be reached, so it was started again".into()
             }
+            Cause::Expired => format!("the sandbox {}, and was started again", expired(stamp)),
             _ => "the sandbox had stopped, and was started again".into(),
         };
         let (mut kept, mut lost) = (self.folders(Fate::Kept), self.lost_folders());
@@ -173,6 +186,10 @@ impl Change<'_> {
         lost.push(format!("and files in /tmp and {others}"));
         Notice::new(NoticeKind::Restarted, account(&what, &kept, &lost))
     }
+}
+
+pub fn expired(stamp: &Stamp) -> String {
+    format!("stopped at its max_lifetime of {}", stamp.effective().max_lifetime)
 }
 
 fn account(what: &str, kept: &[String], lost: &[String]) -> String {

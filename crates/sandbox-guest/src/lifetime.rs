@@ -1,8 +1,8 @@
-//! When the guest ends by itself: idle for too long, or without its owner.
+//! When the guest ends by itself: idle or running for too long, or without its owner.
 
 use std::cell::Cell;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use sandbox_protocol::{Boot, Link};
 use tokio::sync::{Notify, watch};
@@ -18,6 +18,9 @@ const FIRST_CONTACT: Duration = Duration::from_secs(10);
 pub struct Lifetime {
     private: bool,
     idle_timeout: Option<Duration>,
+    longest: Option<Duration>,
+    /// When that is over, in milliseconds since 1970.
+    pub ends_at: Option<u64>,
     owned: Cell<bool>,
     operations: Cell<usize>,
     active: Cell<Option<Instant>>,
@@ -37,7 +40,10 @@ impl Drop for Busy<'_> {
 
 impl Lifetime {
     pub fn new(boot: &Boot) -> Self {
+        let now = UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as u64);
         Self {
+            longest: boot.max_lifetime_ms.map(Duration::from_millis),
+            ends_at: boot.max_lifetime_ms.map(|millis| now.saturating_add(millis)),
             private: boot.private,
             idle_timeout: boot.idle_timeout_ms.map(Duration::from_millis),
             owned: Cell::new(false),
@@ -93,6 +99,7 @@ pub async fn expired(guest: &Guest) {
         () = lifetime.stopped() => {}
         true = unowned, if lifetime.private => {}
         () = idle(guest) => {}
+        () = sleep(lifetime.longest.unwrap_or_default()), if lifetime.longest.is_some() => {}
     }
 }
 

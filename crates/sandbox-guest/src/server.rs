@@ -134,6 +134,7 @@ async fn serve_channel(guest: Rc<Guest>, link: Link, mut channel: Channel) {
                 ],
                 mends: guest.own_files.mends.get(),
                 limits: guest.cgroup_limits.clone(),
+                ends_at: guest.lifetime.ends_at,
             }))
         }
         Request::Exec(exec) => command::serve(&guest, exec, &mut channel).await,

@@ -13,6 +13,9 @@ pub struct Boot {
     /// The sandbox ends with its owner's stream.
     pub private: bool,
     pub idle_timeout_ms: Option<u64>,
+    /// It stops this long after each start, whatever runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_lifetime_ms: Option<u64>,
     /// Who runs commands by default, as an image's `USER` spells it.
     pub user: Option<String>,
     pub home: String,

@@ -210,6 +210,9 @@ pub struct Welcome {
     /// They are in bytes, processes and thousandths of a CPU, and `None` is no limit.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub limits: BTreeMap<String, Option<u64>>,
+    /// When this boot will reach its longest lifetime, in milliseconds since 1970.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ends_at: Option<u64>,
 }
 
 fn is_zero(count: &u32) -> bool {

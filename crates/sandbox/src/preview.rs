@@ -111,6 +111,9 @@ fn describe(plan: &Plan) -> Vec<Item> {
     for (key, value) in plan.limits.as_settings().shown() {
         add("limit", format!("{key} = {value}"), &origin(key));
     }
+    if plan.settings.max_lifetime.limit().is_some() {
+        add("max_lifetime", plan.settings.max_lifetime.to_string(), &origin("max_lifetime"));
+    }
     match plan.settings.idle_timeout.limit() {
         Some(timeout) => {
             add("idle_stop", Span(timeout.as_millis() as u64).to_string(), &origin("idle_timeout"))

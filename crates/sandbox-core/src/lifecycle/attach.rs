@@ -175,7 +175,7 @@ async fn connect(
         Err(error) if error.machine_fault().is_some() => return Err(error),
         Err(error) => return Ok(Err(LinkError::Ended(error.message().into()))),
     };
-    let Welcome { boot, has_shell, features, mends, limits, .. } =
+    let Welcome { boot, has_shell, features, mends, limits, ends_at, .. } =
         match greet(&link, stamp.private).await {
             Ok(welcome) => welcome,
             Err(failure) => return Ok(Err(failure)),
@@ -183,6 +183,7 @@ async fn connect(
 
     let seen = Sighting {
         mends,
+        ends_at,
         unenforced: limits::not_found(stamp, &limits),
         ..Sighting::new(stamp, &boot, Vec::new())
     };

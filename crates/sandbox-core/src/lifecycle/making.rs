@@ -199,6 +199,7 @@ fn boot_file(plan: &Plan) -> String {
             .idle_timeout
             .limit()
             .map(|timeout| timeout.as_millis() as u64),
+        max_lifetime_ms: Some(plan.settings.max_lifetime.0).filter(|millis| *millis > 0),
         user: plan.command_user.clone(),
         home: HOME.into(),
         own_home: ours(HOME),

@@ -87,8 +87,10 @@ impl News {
     }
 
     fn loss(&self, context: &Context, earlier: &Sighting, now: &Attachment) -> Option<Notice> {
-        let change =
-            Change { earlier, now: &now.seen, cause: &self.cause, inspection: &self.inspection };
+        // A private sandbox leaves nothing that would say when it stopped.
+        let has_expired = context.call.private && earlier.had_expired(context.host.now());
+        let cause = if has_expired { &Cause::Expired } else { &self.cause };
+        let change = Change { earlier, now: &now.seen, cause, inspection: &self.inspection };
         change.notice(
             &now.record.stamp,
             context.traits_of(now.record.stamp.runtime).is_some_and(|traits| traits.keeps_root),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sandbox_domain::instance::State;
-use sandbox_domain::{Error, ErrorKind, Result};
+use sandbox_domain::{Error, ErrorKind, Result, losses};
 use sandbox_protocol::{
     Channel, Exec, Failure, FailureKind, Feature, LinkError, Packet, Receiver, Reply, Request,
     Sender,
@@ -137,6 +137,9 @@ impl Exchange {
             LinkError::Violation(_) | LinkError::TooLarge => {
                 self.attachment.link.close();
                 None
+            }
+            _ if self.attachment.seen.had_expired(self.sandbox.context().host.now()) => {
+                Some(format!("it {}", losses::expired(&self.attachment.record.stamp)))
             }
             _ => timeout(Duration::from_secs(5), Box::pin(self.cause()))
                 .await

@@ -189,6 +189,8 @@ settings! {
             Row::new(Switch, "false", "Run although a given CPU, memory or pid limit cannot be enforced").tags(&[NeverDrift]);
         idle_timeout: Span = Span::seconds(30 * 60), |i| i.value.parse(),
             Row::new(One("DURATION"), "30m", "Stop after this long with no command and no process; 0 is never");
+        max_lifetime: Span = Span(0), |i| i.value.parse(),
+            Row::new(One("DURATION"), "0", "Stop this long after each start, whatever runs; 0 is never");
         engine_binary: PathBuf, |i| i.program(),
             Row::new(One("PROGRAM"), "docker or podman", "The program for the cli runtime").tags(&[ReachesEngine]);
         guest_path: PathBuf, |i| i.path(),

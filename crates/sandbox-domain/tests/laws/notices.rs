@@ -27,6 +27,7 @@ fn sighting(incarnation: &str, boot: &str, source: &str, file: Option<FileId>) -
         mounted: mounted.into_iter().collect(),
         mends: 0,
         unenforced: Vec::new(),
+        ends_at: None,
     }
 }
 

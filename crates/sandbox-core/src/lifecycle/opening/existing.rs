@@ -130,6 +130,9 @@ impl Opening<'_> {
         if let Err(refusal) = Mounter(self.context).check(&binds) {
             return self.replace_if_agreed(lock, scene, known, refusal).await;
         }
+        if self.news.cause == Cause::Unknown && has_expired(scene, known).await? {
+            self.news.cause = Cause::Expired;
+        }
         let failure = match self.start_again(scene, known).await? {
             Arrival::Answered(attachment) => {
                 return self.record(lock, scene, Some(known), *attachment).await;
@@ -170,4 +173,13 @@ impl Opening<'_> {
         self.has_started = true;
         Ok(arrival)
     }
+}
+
+async fn has_expired(scene: &Scene, known: &Known) -> Result<bool> {
+    let Some(seen) = scene.state.seen.as_ref().filter(|seen| seen.ends_at.is_some()) else {
+        return Ok(false);
+    };
+    let stopped =
+        scene.engine.inspect(&known.instance.id).await?.and_then(|instance| instance.finished);
+    Ok(stopped.is_some_and(|stopped| seen.had_expired(stopped)))
 }
