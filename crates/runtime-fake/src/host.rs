@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use sandbox_domain::Result;
 use sandbox_domain::host_paths::{FileId, Found, Link, PathKind, SafePath, Trace};
 use sandbox_domain::ports::{Edit, Host, HostPaths, Lock, Records};
-use sandbox_domain::record::is_a_record;
+use sandbox_domain::record::{TOMBSTONE, is_a_record};
 
 use crate::Fake;
 
@@ -63,10 +63,15 @@ impl Host for Fake {
         Ok(free.then(|| Box::new(Held(self.clone(), name.into())) as Lock))
     }
 
-    fn all_records(&self) -> Result<Vec<Vec<u8>>> {
-        let world = self.world();
-        let records = world.records.iter().filter(|(name, _)| is_a_record(name));
-        Ok(records.map(|(_, record)| record.clone()).collect())
+    fn all_records(&self) -> Result<Vec<(String, Vec<u8>)>> {
+        Ok(self.world().records.clone().into_iter().filter(|(name, _)| is_a_record(name)).collect())
+    }
+
+    fn all_tombstones(&self) -> Result<Vec<(String, Vec<u8>)>> {
+        let records = self.world().records.clone().into_iter();
+        Ok(records
+            .filter_map(|(name, record)| Some((name.strip_suffix(TOMBSTONE)?.into(), record)))
+            .collect())
     }
 
     fn load_state(&self, name: &str) -> Result<Option<Vec<u8>>> {
@@ -105,6 +110,14 @@ impl Host for Fake {
     async fn delete_folder(&self, path: &Path) -> Result<bool> {
         self.world().folders.retain(|folder, _| !folder.starts_with(path));
         Ok(true)
+    }
+
+    async fn size_of(&self, folder: &Path) -> Option<u64> {
+        self.world().folders.contains_key(folder).then_some(0)
+    }
+
+    fn cgroup_of(&self, _: &str) -> Option<(&Path, String)> {
+        None
     }
 }
 

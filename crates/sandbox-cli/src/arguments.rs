@@ -106,8 +106,18 @@ pub enum Action {
     /// Show, change and check which hosts the task may reach, and see what it did
     #[command(subcommand)]
     Net(NetAction),
-    /// List the sandboxes of the profile
-    Ls,
+    /// List the sandboxes of the profile, with what they use
+    Ls {
+        /// List every profile
+        #[arg(long)]
+        all_profiles: bool,
+        /// Add the tasks that have only durable folders or snapshots left, and measure as --usage does
+        #[arg(long)]
+        stored: bool,
+        /// Also measure each task's folders, and sandboxes on other machines; it takes longer
+        #[arg(long)]
+        usage: bool,
+    },
     /// Show the task's sandbox, with its settings and which limits are enforced
     Status,
     /// Stop the task's sandbox until its next command

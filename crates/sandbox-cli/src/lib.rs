@@ -21,8 +21,8 @@ mod wording;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use sandbox::Result;
 use sandbox::internal::{CHORE_ARGUMENT, run_chore, with_helper};
+use sandbox::{Listing, Result};
 
 use arguments::{Action, Invocation};
 use console::Console;
@@ -114,7 +114,10 @@ async fn dispatch(Invocation { action, settings, console }: Invocation) -> Resul
         Action::Ports => ports::list(settings, console).await,
         Action::Forward { ports } => ports::forward(&ports, settings, console).await,
         Action::Net(action) => network::run(action, settings, console).await,
-        Action::Ls => manage::list(&settings.manager()?, console).await,
+        Action::Ls { all_profiles, stored, usage } => {
+            let listing = Listing::default().all_profiles(all_profiles).stored(stored).usage(usage);
+            manage::list(&settings.manager()?, listing, console).await
+        }
         Action::Status => manage::status(&settings.manager()?, console).await,
         Action::Stop => Ok(manage::report("stopped", settings.manager()?.stop().await?, console)),
         Action::Rm { purge: true } => {

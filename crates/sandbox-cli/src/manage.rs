@@ -2,17 +2,29 @@
 
 use std::time::Duration;
 
+use indicatif::HumanBytes;
 use sandbox::internal::{Span, printable};
-use sandbox::{Checkup, Info, Manager, Reap, Result};
+use sandbox::{Checkup, Info, Listing, Manager, Reap, Result};
 use serde_json::json;
 
 use crate::FAILED;
-use crate::console::Console;
+use crate::console::{Console, or_dash};
 use crate::wording::for_shell;
+
+fn usage(info: &Info) -> [(&'static str, Option<String>); 4] {
+    let (usage, size) = (info.usage(), |bytes| HumanBytes(bytes).to_string());
+    [
+        ("memory in use", usage.memory_bytes.map(size)),
+        ("cpu time", usage.cpu_seconds.map(|seconds| format!("{seconds:.1} s"))),
+        ("pids in use", usage.pids.map(|pids| pids.to_string())),
+        ("on disk", usage.disk_bytes.map(size)),
+    ]
+}
 
 fn table(infos: &[Info], console: &Console) {
     let row = |info: &Info| {
         let task = format!("{}{}", info.task(), if info.is_private() { " (private)" } else { "" });
+        let [memory, cpu, pids, disk] = usage(info).map(|(_, amount)| or_dash(amount));
         [
             task,
             info.profile().into(),
@@ -20,13 +32,20 @@ fn table(infos: &[Info], console: &Console) {
             info.runtime().to_string(),
             info.image().unwrap_or("-").into(),
             info.name().into(),
+            memory,
+            cpu,
+            pids,
+            disk,
         ]
     };
-    console.table(["TASK", "PROFILE", "STATE", "RUNTIME", "IMAGE", "NAME"], infos.iter().map(row));
+    console.table(
+        ["TASK", "PROFILE", "STATE", "RUNTIME", "IMAGE", "NAME", "MEMORY", "CPU", "PIDS", "DISK"],
+        infos.iter().map(row),
+    );
 }
 
-pub async fn list(manager: &Manager, console: &Console) -> Result<u8> {
-    let infos = manager.list().await?;
+pub async fn list(manager: &Manager, listing: Listing, console: &Console) -> Result<u8> {
+    let infos = manager.list_with(listing).await?;
     if console.json {
         console.print_json(&infos)
     } else {
@@ -41,7 +60,7 @@ pub async fn status(manager: &Manager, console: &Console) -> Result<u8> {
         console.print_json(&info);
         return Ok(0);
     }
-    let state = info.state().to_string();
+    let (state, usage) = (info.state().to_string(), usage(&info));
     for (key, value) in [
         ("task", info.task()),
         ("profile", info.profile()),
@@ -50,6 +69,7 @@ pub async fn status(manager: &Manager, console: &Console) -> Result<u8> {
         ("id", info.id()),
     ]
     .into_iter()
+    .chain(usage.iter().filter_map(|(key, amount)| Some((*key, amount.as_deref()?))))
     .chain(info.settings())
     {
         let enforced = info
@@ -57,6 +77,7 @@ pub async fn status(manager: &Manager, console: &Console) -> Result<u8> {
             .map_or("", |enforced| if enforced { " (enforced)" } else { " (NOT enforced)" });
         console.text(format_args!("{key:<17} {}{enforced}", printable(value, false)));
     }
+    console.notices(info.notices());
     Ok(0)
 }
 

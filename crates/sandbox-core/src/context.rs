@@ -16,7 +16,7 @@ use sandbox_domain::layout::Guarded;
 use sandbox_domain::network::asked::Asked;
 use sandbox_domain::network::orders::{Orders, Report};
 use sandbox_domain::ports::{Engine, Engines, Host, OnProgress, Stream};
-use sandbox_domain::record::Record;
+use sandbox_domain::record::{Record, Stamp};
 use sandbox_domain::settings::{Choices, Pull, Runtime};
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
 use serde::{Deserialize, Serialize};
@@ -159,6 +159,15 @@ impl Context {
     pub(crate) fn identity_on(&self, engine: &dyn Engine) -> Identity {
         Identity {
             owner: engine.place().owner.unwrap_or_else(|| self.identity.owner.clone()),
+            ..self.identity.clone()
+        }
+    }
+
+    /// This owner's identity for the task that `stamp` is of.
+    pub(crate) fn identity_of(&self, stamp: &Stamp) -> Identity {
+        Identity {
+            profile: stamp.profile.clone(),
+            task: stamp.task.clone(),
             ..self.identity.clone()
         }
     }

@@ -13,8 +13,10 @@ mod stack;
 mod task;
 
 pub use context::{Call, Context, Destination, Gates, Shortcut};
+pub use lifecycle::describing::Listing;
 pub use lifecycle::info::Info;
 pub use lifecycle::inventory::Reaped;
+pub use lifecycle::metering::Usage;
 pub use network::{Allowlist, Decision, Network, Rules};
 pub use operations::change::{Change, ChangeKind};
 pub use operations::changes::Changes;

@@ -13,6 +13,7 @@ use sandbox_domain::removal::Removal;
 use sandbox_domain::settings::{Choices, Runtime};
 
 use crate::context::{Context, Destination};
+use crate::lifecycle::describing::{self, Listing};
 use crate::lifecycle::finding::Finder;
 use crate::lifecycle::info::Info;
 use crate::lifecycle::inventory::{self, Reaped};
@@ -49,12 +50,11 @@ impl Task {
     }
 
     pub async fn status(&self) -> Result<Info> {
-        inventory::status(&self.0).await
+        describing::status(&self.0).await
     }
 
-    /// The sandboxes of the profile.
-    pub async fn list(&self) -> Result<Vec<Info>> {
-        inventory::list(&self.0).await
+    pub async fn list(&self, listing: &Listing) -> Result<Vec<Info>> {
+        describing::list(&self.0, listing).await
     }
 
     pub async fn reap(&self, sweep: &Sweep, dry_run: bool) -> Reaped {

@@ -39,7 +39,7 @@ pub fn next_step(found: &[Known]) -> Step<'_> {
         Running => Step::Attach(best),
         Starting | Paused | Stopped => Step::Wake(best),
         Created => Step::Discard(best),
-        Removing | Unknown => Step::Wait(best),
+        Removing | Unknown | Stored => Step::Wait(best),
     }
 }
 

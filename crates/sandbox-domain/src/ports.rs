@@ -253,7 +253,9 @@ pub trait Host: Records + HostPaths {
     /// With no path, the one that is built in.
     fn guest(&self, path: Option<&SafePath>) -> Result<Cow<'static, [u8]>>;
     fn try_lock(&self, name: &str) -> Result<Option<Lock>>;
-    fn all_records(&self) -> Result<Vec<Vec<u8>>>;
+    /// Each with the name of its task.
+    fn all_records(&self) -> Result<Vec<(String, Vec<u8>)>>;
+    fn all_tombstones(&self) -> Result<Vec<(String, Vec<u8>)>>;
     fn load_state(&self, name: &str) -> Result<Option<Vec<u8>>>;
     /// No other process's change comes between the reading and the writing.
     fn change_state(&self, name: &str, edit: Edit<'_>) -> Result<()>;
@@ -263,6 +265,10 @@ pub trait Host: Records + HostPaths {
     fn rename_folder(&self, from: &Path, to: &Path) -> Result<()>;
     /// False if files remain that the caller may not delete.
     async fn delete_folder(&self, path: &Path) -> Result<bool>;
+    /// The space that all in it takes. `None` if it is not there, or not all of it could be seen in good time.
+    async fn size_of(&self, folder: &Path) -> Option<u64>;
+    /// Where cgroups are mounted, and the path of this container's, if it runs on this machine.
+    fn cgroup_of(&self, id: &str) -> Option<(&Path, String)>;
 }
 
 /// The host's files, and its memory of where sandboxes could write. All paths are absolute.

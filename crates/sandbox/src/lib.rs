@@ -41,7 +41,8 @@ pub use runtime_fake::Fake;
 pub use sandbox_core::{Allowlist, Decision, Network, Rules};
 pub use sandbox_core::{
     Change, ChangeKind, Changes, Command, Control, Event, FileInfo, FileKind, Files, Fork, Forward,
-    Info, Job, Outcome, Output, Port, Process, Reaped, Sandbox, Snapshot, Snapshots,
+    Info, Job, Listing, Outcome, Output, Port, Process, Reaped, Sandbox, Snapshot, Snapshots,
+    Usage,
 };
 pub use sandbox_domain::instance::State;
 #[cfg(feature = "gate")]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sandbox_core::{Info, Reaped, Snapshots, Task};
+use sandbox_core::{Info, Listing, Reaped, Snapshots, Task};
 use sandbox_domain::Result;
 use sandbox_domain::reaping::Sweep;
 use sandbox_domain::removal::Removal;
@@ -46,7 +46,12 @@ impl Reap {
 impl Manager {
     /// The sandboxes of the profile, on every runtime.
     pub async fn list(&self) -> Result<Vec<Info>> {
-        self.task.list().await
+        self.list_with(Listing::default()).await
+    }
+
+    /// As [`list`](Self::list), with other profiles, stored tasks, or all that each uses. It wakes nothing.
+    pub async fn list_with(&self, listing: Listing) -> Result<Vec<Info>> {
+        self.task.list(&listing).await
     }
 
     /// The task's sandbox, or [`NotFound`](crate::ErrorKind::NotFound).

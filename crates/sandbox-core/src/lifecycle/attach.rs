@@ -64,6 +64,22 @@ async fn ask(link: &Link, request: &Request) -> Result<Reply, LinkError> {
     timeout(GREETING, exchange).await.unwrap_or(Err(LinkError::Silent))
 }
 
+/// One question to a sandbox that runs, on a stream of its own and with no greeting.
+pub async fn peek(
+    engine: &dyn Engine,
+    id: &str,
+    request: &Request,
+    patience: Duration,
+) -> Option<Reply> {
+    let exchange = async {
+        let link = Link::client(engine.connect(id).await.ok()?.compat());
+        let reply = ask(&link, request).await.ok();
+        link.close();
+        reply
+    };
+    timeout(patience, exchange).await.ok()?
+}
+
 pub async fn greet(link: &Link, owner: bool) -> Result<Welcome, LinkError> {
     match ask(link, &Request::Hello { version: VERSION, owner }).await? {
         Reply::Welcome(welcome) if welcome.boot.len() <= 64 => Ok(welcome),

@@ -3,13 +3,16 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use sandbox_domain::Notice;
 use sandbox_domain::capabilities::Traits;
-use sandbox_domain::instance::State;
+use sandbox_domain::instance::{Instance, State};
 use sandbox_domain::limits::Limits;
 use sandbox_domain::network::policy::Policy;
-use sandbox_domain::record::Known;
+use sandbox_domain::record::{Known, Stamp};
 use sandbox_domain::settings::{Given, Runtime, Setting, Tag};
 use serde::Serialize;
+
+use super::metering::Usage;
 
 /// One sandbox, as `sandbox ls --json` and `sandbox status --json` give it.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -25,13 +28,35 @@ pub struct Info {
     created: Option<u64>,
     settings: BTreeMap<&'static str, String>,
     enforced: BTreeMap<&'static str, bool>,
+    pub(crate) usage: Usage,
+    pub(crate) notices: Vec<Notice>,
 }
 
 impl Info {
     pub(crate) fn new(known: &Known, traits: &Traits) -> Self {
-        let Known { instance, stamp } = known;
+        Self::of(&known.instance, &known.stamp, traits.cluster)
+    }
+
+    /// For a task that has no sandbox. `stamp` is that of its last.
+    pub(crate) fn stored(stamp: &Stamp, name: String, traits: Option<Traits>) -> Self {
+        let instance = Instance {
+            id: String::new(),
+            name,
+            labels: Default::default(),
+            state: State::Stored,
+            created: None,
+            finished: None,
+            cause: None,
+        };
+        Self {
+            private: false,
+            ..Self::of(&instance, stamp, traits.is_some_and(|traits| traits.cluster))
+        }
+    }
+
+    fn of(instance: &Instance, stamp: &Stamp, on_cluster: bool) -> Self {
         let effective = stamp.effective();
-        let is_relevant = |setting: &Setting| traits.cluster || !setting.is(Tag::Cluster);
+        let is_relevant = |setting: &Setting| on_cluster || !setting.is(Tag::Cluster);
         let mut settings = Given::from(effective.clone()).only(is_relevant).shown();
         for (key, value) in &mut settings {
             if Setting::named(key).is_some_and(|setting| setting.is(Tag::Sensitive))
@@ -52,6 +77,8 @@ impl Info {
             private: stamp.private,
             created: instance.created.map(|millis| millis / 1000),
             settings,
+            usage: Usage::default(),
+            notices: Vec::new(),
             enforced: limits
                 .map(|(key, _)| (key, !stamp.unenforced.iter().any(|unenforced| unenforced == key)))
                 .collect(),
@@ -116,6 +143,16 @@ impl Info {
     /// The status of a task with rules for the network also has `allow`, `deny`, `allow_private` and `secrets`.
     pub fn settings(&self) -> impl Iterator<Item = (&str, &str)> {
         self.settings.iter().map(|(key, value)| (*key, value.as_str()))
+    }
+
+    /// What it uses. A listing has the size on disk, and asks a sandbox on another machine, only if it is told to.
+    pub fn usage(&self) -> Usage {
+        self.usage
+    }
+
+    /// What a status has to tell, such as that the image's tag has moved.
+    pub fn notices(&self) -> &[Notice] {
+        &self.notices
     }
 
     /// Whether the limit with this key, such as `memory`, is enforced. `None` if it is not set.

@@ -1,25 +1,18 @@
-//! Listing and reaping, over every engine that may have sandboxes of this owner.
+//! Finding and reaping the sandboxes of this owner, on every engine that may have any.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use sandbox_domain::binds::git_is_protected;
 use sandbox_domain::choosing::candidates;
-use sandbox_domain::identity::Identity;
-use sandbox_domain::instance::State;
-use sandbox_domain::opening::{Step, next_step};
 use sandbox_domain::ports::Engine;
 use sandbox_domain::reaping::{Sweep, Verdict, origin};
-use sandbox_domain::record::{Known, Record};
-use sandbox_domain::settings::{Network, Setting};
+use sandbox_domain::record::{Known, Record, Stamp};
 use sandbox_domain::{Error, Result};
 use serde::Serialize;
 
 use super::finding::Finder;
 use super::info::Info;
-use super::keeping::Keeper;
 use super::locking::TaskLock;
-use super::recording::Recorder;
 use super::tidying::Tidier;
 use crate::context::Context;
 
@@ -45,54 +38,33 @@ struct Inventory {
     failures: Vec<Error>,
 }
 
-pub async fn status(context: &Context) -> Result<Info> {
-    let engine = Finder(context).engine_of_task().await?;
-    let found = Finder(context).long_lived_on(&*engine).await?;
-    let (Step::Attach(known) | Step::Wake(known) | Step::Discard(known) | Step::Wait(known)) =
-        next_step(&found)
-    else {
-        return Err(context.not_found());
-    };
-    let mut info = Info::new(known, &engine.traits());
-    if known.stamp.effective().network == Network::Off
-        && let Some(access) = Keeper(context).on(&*engine).await?
-    {
-        info.set_rules(&access.present);
-    }
-    let seen =
-        Recorder(context).state()?.seen.filter(|seen| seen.incarnation == known.stamp.incarnation);
-    for key in seen.iter().flat_map(|seen| &seen.unenforced) {
-        if let Some(setting) = Setting::named(key) {
-            info.set_enforced(setting.key, false);
-        }
-    }
-    // A start mounts everything anew, so only a running sandbox's protection can have lapsed.
-    if let Some(seen) = seen
-        && known.instance.state == State::Running
-        && known.stamp.effective().protect_git
-        && let Some(holds) =
-            git_is_protected(&seen.mounted, |path| context.host.identify(path).ok().flatten())
-    {
-        info.set_enforced("protect_git", holds);
-    }
-    Ok(info)
-}
-
-/// The sandboxes of the profile.
-pub async fn list(context: &Context) -> Result<Vec<Info>> {
-    let Inventory { found, failures, .. } = inventory(context, false).await;
+/// Every sandbox of the profile or of all, but successors on trial. An engine that should answer and does not is an error.
+pub async fn sandboxes(
+    context: &Context,
+    all_profiles: bool,
+) -> Result<Vec<(Arc<dyn Engine>, Known)>> {
+    let Inventory { mut found, failures, .. } = inventory(context, all_profiles).await;
     if let Some(failure) = failures.into_iter().next() {
         return Err(failure);
     }
-    let mut infos: Vec<Info> = found
-        .iter()
-        .filter(|(_, known)| {
-            known.stamp.profile == context.identity.profile && !known.is_on_trial()
-        })
-        .map(|(engine, known)| Info::new(known, &engine.traits()))
-        .collect();
-    infos.sort_by(|a, b| (a.task(), a.name()).cmp(&(b.task(), b.name())));
-    Ok(infos)
+    found.retain(|(_, known)| {
+        (all_profiles || known.stamp.profile == context.identity.profile) && !known.is_on_trial()
+    });
+    Ok(found)
+}
+
+/// The last stamp of each task that this host has a record or a tombstone of.
+pub fn remembered(context: &Context, all_profiles: bool) -> Result<Vec<Stamp>> {
+    let stored = [context.host.all_records()?, context.host.all_tombstones()?].concat();
+    let mut names = BTreeSet::new();
+    let stamps = stored.into_iter().filter_map(|(name, bytes)| {
+        let stamp = Record::decode(&bytes).ok()??.stamp;
+        // Those of another `label_namespace` have other names.
+        let is_ours = name == context.identity_of(&stamp).name();
+        let is_wanted = all_profiles || stamp.profile == context.identity.profile;
+        (is_ours && is_wanted && names.insert(name)).then_some(stamp)
+    });
+    Ok(stamps.collect())
 }
 
 pub async fn reap(context: &Context, sweep: &Sweep, dry_run: bool) -> Reaped {
@@ -171,12 +143,7 @@ async fn reap_one(
     sweep: &Sweep,
     dry_run: bool,
 ) -> Result<bool> {
-    let identity = Identity {
-        profile: known.stamp.profile.clone(),
-        task: known.stamp.task.clone(),
-        ..context.identity.clone()
-    };
-    let lock = TaskLock::try_take(context, &identity.name())?;
+    let lock = TaskLock::try_take(context, &context.identity_of(&known.stamp).name())?;
     if lock.is_none() && !known.stamp.private {
         return Ok(false);
     }
@@ -235,7 +202,7 @@ async fn engines_to_ask(
         Ok(records) => records,
         Err(error) => return vec![(Err(error), true)],
     };
-    for record in records.iter().filter_map(|bytes| Record::decode(bytes).ok()?) {
+    for record in records.iter().filter_map(|(_, bytes)| Record::decode(bytes).ok()?) {
         if (all_profiles || record.stamp.profile == context.identity.profile)
             && recorded.insert((record.stamp.runtime, record.endpoint.clone()))
         {

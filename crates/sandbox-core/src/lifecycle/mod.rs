@@ -3,6 +3,7 @@
 pub mod attach;
 pub mod copying;
 pub mod deadline;
+pub mod describing;
 pub mod errands;
 pub mod finding;
 pub mod gatekeeping;
@@ -11,6 +12,7 @@ pub mod inventory;
 pub mod keeping;
 pub mod locking;
 pub mod making;
+pub mod metering;
 pub mod mounting;
 pub mod news;
 pub mod opening;

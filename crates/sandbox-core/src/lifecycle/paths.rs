@@ -31,7 +31,7 @@ impl Paths<'_> {
         if traces.iter().flat_map(|trace| &trace.links).all(|link| link.trusted) {
             return Ok(());
         }
-        for bytes in self.0.host.all_records()? {
+        for (_, bytes) in self.0.host.all_records()? {
             let Ok(Some(record)) = Record::decode(&bytes) else { continue };
             for folder in self.unnoted_folders(&record.stamp) {
                 traces.iter_mut().for_each(|trace| trace.also_writable(&folder));

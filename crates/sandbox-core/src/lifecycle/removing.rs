@@ -26,7 +26,7 @@ pub struct Removed {
     pub engine: Arc<dyn Engine>,
     /// Whether it had a sandbox.
     pub any: bool,
-    /// How the last one that had durable folders was made, if that was seen just now.
+    /// How the last one that left anything was made, if that was seen just now.
     pub last: Option<Record>,
 }
 
@@ -92,7 +92,10 @@ impl Remover<'_> {
         if last.as_ref().is_some_and(|last| !last.stamp.effective().persistent) {
             self.forget_copy().await?;
         }
-        let last = last.filter(|last| last.stamp.effective().persistent);
+        // It may have snapshots, though it had no durable folders.
+        let folder = task_folder(self.0.host.state_dir(), &self.0.identity.name());
+        let has_folder = self.0.host.identify(&folder)?.is_some();
+        let last = last.filter(|last| has_folder || last.stamp.effective().persistent);
         if last.is_some() {
             recorder.save_tombstone(&lock, last.as_ref()).await?;
         }

@@ -2,6 +2,7 @@
 
 mod files;
 mod ledger;
+mod measuring;
 mod state_folder;
 mod walk;
 

@@ -21,11 +21,12 @@ use std::time::{Duration, UNIX_EPOCH};
 use async_trait::async_trait;
 use sandbox_domain::host_paths::SafePath;
 use sandbox_domain::ports::{Edit, Host, Lock, Records};
-use sandbox_domain::record::is_a_record;
+use sandbox_domain::record::{TOMBSTONE, is_a_record};
 use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_protocol::disk::{self, Locked};
 
-use super::files::{Patience, read_traced};
+use super::files::{Patience, read_traced, unless_absent};
+use super::measuring;
 
 static GUEST: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/guest"));
 const RECORDS: &str = "records";
@@ -90,6 +91,23 @@ impl LocalHost {
         Ok(bytes)
     }
 
+    /// The documents among the records in whose name `task_in` finds a task's.
+    fn all(&self, task_in: fn(&str) -> Option<&str>) -> Result<Vec<(String, Vec<u8>)>> {
+        let folder = self.state_dir.join(RECORDS);
+        let files = fs::read_dir(&folder).and_then(|entries| {
+            entries.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()
+        });
+        let files =
+            unless_absent(files).map_err(|error| failed(&folder, error))?.unwrap_or_default();
+        let mut found = Vec::new();
+        for name in files.iter().filter_map(|file| file.to_str()?.strip_suffix(".json")) {
+            if let Some(task) = task_in(name) {
+                found.extend(self.read(RECORDS, name)?.map(|bytes| (task.into(), bytes)));
+            }
+        }
+        Ok(found)
+    }
+
     /// A lock is held, so the temporary name is not contended.
     fn write(&self, folder: &str, name: &str, content: &[u8], sync: bool) -> Result<()> {
         self.private_folder(folder)?;
@@ -122,13 +140,6 @@ impl LocalHost {
             std::thread::sleep(Duration::from_millis(1));
         }
         Ok(Turn(folder))
-    }
-}
-
-fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        result => result.map(Some),
     }
 }
 
@@ -205,18 +216,12 @@ impl Host for LocalHost {
         Ok(current.then(|| Box::new(FileLock { path, _file: file }) as Lock))
     }
 
-    fn all_records(&self) -> Result<Vec<Vec<u8>>> {
-        let folder = self.state_dir.join(RECORDS);
-        let names = fs::read_dir(&folder).and_then(|entries| {
-            entries.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()
-        });
-        let names =
-            unless_absent(names).map_err(|error| failed(&folder, error))?.unwrap_or_default();
-        let tasks = names
-            .iter()
-            .filter_map(|name| name.to_str()?.strip_suffix(".json"))
-            .filter(|name| is_a_record(name));
-        tasks.filter_map(|name| self.read(RECORDS, name).transpose()).collect()
+    fn all_records(&self) -> Result<Vec<(String, Vec<u8>)>> {
+        self.all(|name| Some(name).filter(|name| is_a_record(name)))
+    }
+
+    fn all_tombstones(&self) -> Result<Vec<(String, Vec<u8>)>> {
+        self.all(|name| name.strip_suffix(TOMBSTONE))
     }
 
     fn load_state(&self, name: &str) -> Result<Option<Vec<u8>>> {
@@ -270,5 +275,14 @@ impl Host for LocalHost {
             Err((io::ErrorKind::PermissionDenied, _)) => Ok(false),
             Err((_, error)) => Err(failed(path, error)),
         }
+    }
+
+    async fn size_of(&self, folder: &Path) -> Option<u64> {
+        let folder = folder.to_owned();
+        tokio::task::spawn_blocking(move || measuring::size_of(&folder)).await.ok()?.ok()
+    }
+
+    fn cgroup_of(&self, id: &str) -> Option<(&Path, String)> {
+        measuring::cgroup_of(id, uid()).map(|group| (measuring::CGROUPS.as_ref(), group))
     }
 }

@@ -48,6 +48,9 @@ impl Opening<'_> {
         let Some((made, attachment)) = boxed(|| self.create_and_start(prepared)).await? else {
             return Ok(Round::Again);
         };
+        if attachment.record.stamp.effective().persistent {
+            Recorder(context).remember_folders(&attachment.record).await?;
+        }
         self.news.add_start(&made.ready);
         Ok(Round::Done(Box::new(attachment)))
     }

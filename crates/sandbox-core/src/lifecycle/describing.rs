@@ -1,0 +1,129 @@
+//! Describing one sandbox, or listing them.
+
+use futures_util::{StreamExt, stream};
+use sandbox_domain::Result;
+use sandbox_domain::binds::git_is_protected;
+use sandbox_domain::folders::task_folder;
+use sandbox_domain::instance::State;
+use sandbox_domain::opening::{Step, next_step};
+use sandbox_domain::ports::Engine;
+use sandbox_domain::record::Known;
+use sandbox_domain::settings::{Network, Setting};
+
+use super::finding::Finder;
+use super::info::Info;
+use super::inventory::{remembered, sandboxes};
+use super::keeping::Keeper;
+use super::metering::{Effort, disk_bytes, usage};
+use super::recording::Recorder;
+use crate::context::Context;
+
+/// How many sandboxes are measured side by side.
+const AT_ONCE: usize = 8;
+
+/// What a listing should have beyond the profile's sandboxes.
+#[derive(Debug, Clone, Default)]
+#[must_use]
+pub struct Listing {
+    all_profiles: bool,
+    stored: bool,
+    usage: bool,
+}
+
+impl Listing {
+    /// Lists every profile of this owner.
+    pub fn all_profiles(self, all_profiles: bool) -> Self {
+        Self { all_profiles, ..self }
+    }
+
+    /// Adds the tasks that have only durable folders or snapshots left, and gives every task's size on disk.
+    pub fn stored(self, stored: bool) -> Self {
+        Self { stored, ..self }
+    }
+
+    /// Measures each sandbox in full, as a status does. That takes a walk through its folders, and on another machine a connection.
+    pub fn usage(self, usage: bool) -> Self {
+        Self { usage, ..self }
+    }
+}
+
+pub async fn status(context: &Context) -> Result<Info> {
+    let engine = Finder(context).engine_of_task().await?;
+    let found = Finder(context).long_lived_on(&*engine).await?;
+    let (Step::Attach(known) | Step::Wake(known) | Step::Discard(known) | Step::Wait(known)) =
+        next_step(&found)
+    else {
+        return Err(context.not_found());
+    };
+    describe(context, &*engine, known).await
+}
+
+pub async fn describe(context: &Context, engine: &dyn Engine, known: &Known) -> Result<Info> {
+    let mut info = Info::new(known, &engine.traits());
+    info.usage = usage(context, engine, known, Effort::Full).await;
+    if known.stamp.private {
+        return Ok(info);
+    }
+    if known.stamp.effective().network == Network::Off
+        && let Some(access) = Keeper(context).on(engine).await?
+    {
+        info.set_rules(&access.present);
+    }
+    let seen =
+        Recorder(context).state()?.seen.filter(|seen| seen.incarnation == known.stamp.incarnation);
+    for key in seen.iter().flat_map(|seen| &seen.unenforced) {
+        if let Some(setting) = Setting::named(key) {
+            info.set_enforced(setting.key, false);
+        }
+    }
+    // A start mounts everything anew, so only a running sandbox's protection can have lapsed.
+    if let Some(seen) = seen
+        && known.instance.state == State::Running
+        && known.stamp.effective().protect_git
+        && let Some(holds) =
+            git_is_protected(&seen.mounted, |path| context.host.identify(path).ok().flatten())
+    {
+        info.set_enforced("protect_git", holds);
+    }
+    Ok(info)
+}
+
+pub async fn list(context: &Context, listing: &Listing) -> Result<Vec<Info>> {
+    let found = sandboxes(context, listing.all_profiles).await?;
+    let effort = if listing.usage || listing.stored { Effort::Full } else { Effort::Quick };
+    let mut measuring = Vec::new();
+    for (engine, known) in &found {
+        measuring.push(async move {
+            let mut info = Info::new(known, &engine.traits());
+            info.usage = usage(context, &**engine, known, effort).await;
+            info
+        });
+    }
+    let mut infos: Vec<Info> = stream::iter(measuring).buffer_unordered(AT_ONCE).collect().await;
+    if listing.stored {
+        let running: Vec<&Known> = found.iter().map(|(_, known)| known).collect();
+        infos.extend(stored(context, listing.all_profiles, &running).await?);
+    }
+    infos.sort_by(|a, b| (a.profile(), a.task(), a.name()).cmp(&(b.profile(), b.task(), b.name())));
+    Ok(infos)
+}
+
+/// The tasks that have left something, and have none of these sandboxes.
+async fn stored(context: &Context, all_profiles: bool, sandboxes: &[&Known]) -> Result<Vec<Info>> {
+    let mut infos = Vec::new();
+    for stamp in remembered(context, all_profiles)? {
+        let name = context.identity_of(&stamp).name();
+        let has_it = |known: &&Known| {
+            (&known.stamp.profile, &known.stamp.task) == (&stamp.profile, &stamp.task)
+                && (!known.stamp.private || known.stamp.effective().persistent)
+        };
+        let has_folder =
+            context.host.identify(&task_folder(context.host.state_dir(), &name))?.is_some();
+        if (has_folder || stamp.effective().persistent) && !sandboxes.iter().any(has_it) {
+            let mut info = Info::stored(&stamp, name, context.traits_of(stamp.runtime));
+            info.usage.disk_bytes = disk_bytes(context, &stamp).await;
+            infos.push(info);
+        }
+    }
+    Ok(infos)
+}
