@@ -109,7 +109,18 @@ impl Host for Fake {
 
     async fn delete_folder(&self, path: &Path) -> Result<bool> {
         self.world().folders.retain(|folder, _| !folder.starts_with(path));
+        self.world().histories.retain(|folder, _| !folder.starts_with(path));
         Ok(true)
+    }
+
+    fn add_to_history(&self, folder: &Path, line: &str) -> Result<()> {
+        self.make_durable_folder(folder)?;
+        self.world().histories.entry(folder.into()).or_default().extend([line, "\n"]);
+        Ok(())
+    }
+
+    fn history(&self, folder: &Path) -> Result<Vec<u8>> {
+        Ok(self.world().histories.get(folder).cloned().unwrap_or_default().into())
     }
 
     async fn size_of(&self, folder: &Path) -> Option<u64> {

@@ -68,6 +68,7 @@ struct World {
     /// Those that a cluster keeps.
     shared_records: BTreeMap<String, Vec<u8>>,
     states: BTreeMap<String, Vec<u8>>,
+    histories: BTreeMap<std::path::PathBuf, String>,
     folders: BTreeMap<PathBuf, FileId>,
     locks: BTreeSet<String>,
 }

@@ -120,6 +120,8 @@ pub enum Action {
     },
     /// Show the task's sandbox, with its settings and which limits are enforced
     Status,
+    /// List what was run in the task with --history, the oldest first
+    History,
     /// Stop the task's sandbox until its next command
     Stop,
     /// Remove the task's sandbox and forget its settings

@@ -118,6 +118,7 @@ async fn dispatch(Invocation { action, settings, console }: Invocation) -> Resul
             let listing = Listing::default().all_profiles(all_profiles).stored(stored).usage(usage);
             manage::list(&settings.manager()?, listing, console).await
         }
+        Action::History => manage::history(&settings.manager()?, console).await,
         Action::Status => manage::status(&settings.manager()?, console).await,
         Action::Stop => Ok(manage::report("stopped", settings.manager()?.stop().await?, console)),
         Action::Rm { purge: true } => {

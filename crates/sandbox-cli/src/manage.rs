@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use indicatif::HumanBytes;
 use sandbox::internal::{Span, printable};
-use sandbox::{Checkup, Info, Listing, Manager, Reap, Result};
+use sandbox::{Checkup, Info, Listing, Manager, PastCommand, Reap, Result};
 use serde_json::json;
 
 use crate::FAILED;
@@ -78,6 +78,39 @@ pub async fn status(manager: &Manager, console: &Console) -> Result<u8> {
         console.text(format_args!("{key:<17} {}{enforced}", printable(value, false)));
     }
     console.notices(info.notices());
+    Ok(0)
+}
+
+pub async fn history(manager: &Manager, console: &Console) -> Result<u8> {
+    let commands = manager.history().await?;
+    let row = |past: PastCommand| {
+        let time = jiff::Timestamp::from_second(past.time.try_into().unwrap_or(i64::MAX));
+        let took = past.duration_ms.map(|millis| format!("{:.2} s", millis as f64 / 1000.0));
+        let ending = past.exit_code.map(|code| code.to_string()).or(past.outcome);
+        let command = if past.kind == "command" {
+            past.command
+        } else {
+            format!("({}) {}", past.kind, past.command)
+        };
+        [
+            or_dash(time.ok()),
+            or_dash(past.user),
+            or_dash(past.session),
+            or_dash(ending),
+            or_dash(took),
+            command,
+        ]
+    };
+    if console.json {
+        console.print_json(&commands);
+    } else if commands.is_empty() {
+        console.remark("the task has no history; it is kept for commands that run with --history");
+    } else {
+        console.table(
+            ["TIME", "USER", "SESSION", "EXIT", "TOOK", "COMMAND"],
+            commands.into_iter().map(row),
+        );
+    }
     Ok(0)
 }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use sandbox_domain::folders::task_folder;
 use sandbox_domain::removal::{EMPTIED_AT, Removal, emptier};
 use sandbox_domain::settings::Given;
-use sandbox_domain::{Error, ErrorKind, Result};
+use sandbox_domain::{Error, ErrorKind, Result, history};
 
 use crate::context::Context;
 use crate::lifecycle::finding::Finder;
@@ -36,7 +36,19 @@ pub async fn purge(context: &Context) -> Result<bool> {
     shelf.discard_images(snapshots.held().cloned().collect()).await;
     delete_folder(context, &folder, &made_with.given).await?;
     recorder.save_tombstone(&lock, None).await?;
-    Ok(any || had_folder || last.is_some())
+    let had_history = delete_history(context).await?;
+    Ok(any || had_folder || had_history || last.is_some())
+}
+
+async fn delete_history(context: &Context) -> Result<bool> {
+    let (host, identity) = (&context.host, &context.identity);
+    let folder = history::task_folder(host.state_dir(), identity);
+    let is_there = host.identify(&folder)?.is_some();
+    if is_there {
+        host.delete_folder(&folder).await?;
+        let _ = std::fs::remove_dir(history::profile_folder(host.state_dir(), identity));
+    }
+    Ok(is_there)
 }
 
 async fn delete_folder(context: &Context, folder: &Path, made_with: &Given) -> Result<()> {

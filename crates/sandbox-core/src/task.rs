@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use sandbox_domain::Result;
 use sandbox_domain::capabilities::Capabilities;
+use sandbox_domain::history::PastCommand;
 use sandbox_domain::network::access::Access;
 use sandbox_domain::plan::Plan;
 use sandbox_domain::ports::{Engine, Stream};
@@ -23,6 +24,7 @@ use crate::lifecycle::planning::Planner;
 use crate::lifecycle::recording::Recorder;
 use crate::lifecycle::removing::Remover;
 use crate::network::Network;
+use crate::operations::history;
 use crate::operations::sandbox::Sandbox;
 use crate::purging;
 use crate::relay::Upstream;
@@ -72,6 +74,10 @@ impl Task {
             Removal::KeepFolders => Ok(Remover(&self.0).remove(removal).await?.any),
             Removal::Purge => purging::purge(&self.0).await,
         }
+    }
+
+    pub async fn history(&self) -> Result<Vec<PastCommand>> {
+        history::read(&self.0).await
     }
 
     pub fn snapshots(&self) -> Snapshots {

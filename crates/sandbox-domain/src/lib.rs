@@ -20,6 +20,7 @@ pub mod hardening;
 pub mod hardware;
 pub mod hermes;
 pub mod hermes_cache;
+pub mod history;
 pub mod host_paths;
 pub mod identity;
 pub mod inherited;

@@ -265,6 +265,10 @@ pub trait Host: Records + HostPaths {
     fn rename_folder(&self, from: &Path, to: &Path) -> Result<()>;
     /// False if files remain that the caller may not delete.
     async fn delete_folder(&self, path: &Path) -> Result<bool>;
+    /// Adds a line to the history in `folder`, which is made if need be.
+    fn add_to_history(&self, folder: &Path, line: &str) -> Result<()>;
+    /// All its lines, the oldest first.
+    fn history(&self, folder: &Path) -> Result<Vec<u8>>;
     /// The space that all in it takes. `None` if it is not there, or not all of it could be seen in good time.
     async fn size_of(&self, folder: &Path) -> Option<u64>;
     /// Where cgroups are mounted, and the path of this container's, if it runs on this machine.

@@ -44,6 +44,7 @@ pub use sandbox_core::{
     Info, Job, Listing, Outcome, Output, Port, Process, Reaped, Sandbox, Snapshot, Snapshots,
     Usage,
 };
+pub use sandbox_domain::history::PastCommand;
 pub use sandbox_domain::instance::State;
 #[cfg(feature = "gate")]
 pub use sandbox_domain::network::log::Connection;

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use sandbox_core::{Info, Listing, Reaped, Snapshots, Task};
 use sandbox_domain::Result;
+use sandbox_domain::history::PastCommand;
 use sandbox_domain::reaping::Sweep;
 use sandbox_domain::removal::Removal;
 use sandbox_domain::units::Span;
@@ -59,6 +60,11 @@ impl Manager {
         self.task.status().await
     }
 
+    /// The latest commands that were run in the task with the `history` setting on, the oldest first.
+    pub async fn history(&self) -> Result<Vec<PastCommand>> {
+        self.task.history().await
+    }
+
     /// Saves the task, rolls it back, and forks it.
     pub fn snapshots(&self) -> Snapshots {
         self.task.snapshots()
@@ -80,7 +86,7 @@ impl Manager {
         self.task.remove(Removal::KeepFolders).await
     }
 
-    /// Removes the task's sandbox and deletes its durable folders and snapshots. False if there was nothing of either.
+    /// Removes the task's sandbox and deletes its durable folders, snapshots and history. False if there was nothing of any.
     pub async fn purge(&self) -> Result<bool> {
         self.task.remove(Removal::Purge).await
     }

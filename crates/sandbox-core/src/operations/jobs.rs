@@ -9,6 +9,7 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use super::command::{Command, check_text};
 use super::exchange::{Effect, Exchange, STALL};
+use super::history;
 use super::output::{Outcome, Output, outcome};
 use super::sandbox::Sandbox;
 use crate::failures::local_failure;
@@ -82,12 +83,11 @@ impl Sandbox {
                 "write the input to a file, and redirect from that",
             ));
         }
-        let request = Request::Exec(command.request(&self.context().call, Mode::Job)?);
-        let job = self
-            .exchange(request, &command.script, Effect::Changes)
-            .await?
-            .job(Some(STALL))
-            .await?;
+        let exec = command.request(&self.context().call, Mode::Job)?;
+        let mut exchange =
+            self.exchange(Request::Exec(exec.clone()), &command.script, Effect::Changes).await?;
+        let job = exchange.job(Some(STALL)).await?;
+        history::begin(&exchange, &exec, &command.script, Some(&job)).await;
         self.mailbox().owe(command.reader());
         Ok(Job::new(job))
     }
@@ -149,17 +149,18 @@ impl Sandbox {
                 "its log shows how far it came",
             )
         };
-        let finished = exchange.job(None).await?.finished.ok_or_else(lost)?;
+        let job = exchange.job(None).await?;
+        history::end_job(self.context(), id, &job);
+        let finished = job.finished.ok_or_else(lost)?;
         Ok(Output::new(finished, &exchange.attachment.record.stamp, self.take_notices()))
     }
 
     /// Ends a job and all its processes, also those that a finished one left in the background.
     pub async fn kill_job(&self, id: &str) -> Result<Job> {
-        self.exchange(Request::JobKill { id: job_id(id)? }, &[], Effect::Changes)
-            .await?
-            .job(Some(STALL))
-            .await
-            .map(Job::new)
+        let request = Request::JobKill { id: job_id(id)? };
+        let job = self.exchange(request, &[], Effect::Changes).await?.job(Some(STALL)).await?;
+        history::end_job(self.context(), id, &job);
+        Ok(Job::new(job))
     }
 }
 

@@ -7,6 +7,7 @@ pub mod copies;
 pub mod exchange;
 pub mod files;
 pub mod forward;
+pub mod history;
 pub mod jobs;
 pub mod listeners;
 pub mod mailbox;

@@ -75,7 +75,7 @@ impl Collector {
 /// A command's result. It serializes as `sandbox exec --json` prints it.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Output {
-    ending: Ending,
+    pub(crate) ending: Ending,
     pub(crate) stdout: (Vec<u8>, u64),
     pub(crate) stderr: (Vec<u8>, u64),
     duration_ms: u64,

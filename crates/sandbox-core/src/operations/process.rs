@@ -4,14 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sandbox_domain::task_state::Reader;
-use sandbox_domain::{Error, Result};
-use sandbox_protocol::{Input, LinkError, Mode, Packet, Reply, Request, Sender};
+use sandbox_domain::{Error, ErrorKind, Result};
+use sandbox_protocol::{Ending, Input, LinkError, Mode, Packet, Reply, Request, Sender};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::command::Command;
 use super::exchange::{Effect, Exchange};
+use super::history;
 use super::output::{Collector, Output};
 use super::sandbox::Sandbox;
 
@@ -42,6 +43,8 @@ pub struct Process {
     overflow: usize,
     max_output: usize,
     result: Option<Result<Output>>,
+    /// Its id in the history and when it began, until its end is there too.
+    in_history: Option<(String, Instant)>,
     _feeding: DropGuard,
 }
 
@@ -75,7 +78,9 @@ impl Sandbox {
     async fn start(&self, command: Command, mode: Mode) -> Result<Process> {
         let exec = command.request(&self.context().call, mode)?;
         let (timeout, reader) = (exec.timeout_ms.map(Duration::from_millis), command.reader());
-        let exchange = self.exchange(Request::Exec(exec), &command.script, Effect::Changes).await?;
+        let request = Request::Exec(exec.clone());
+        let exchange = self.exchange(request, &command.script, Effect::Changes).await?;
+        let in_history = history::begin(&exchange, &exec, &command.script, None).await;
         let control = Control {
             sender: exchange.sender.clone(),
             cancelled: Arc::new(watch::Sender::new(false)),
@@ -100,6 +105,7 @@ impl Sandbox {
             overflow: OVERFLOW,
             max_output,
             result: None,
+            in_history: in_history.map(|id| (id, Instant::now())),
             _feeding: feeding.drop_guard(),
         })
     }
@@ -147,7 +153,21 @@ impl Process {
                 Err(error) => Some(Err(error)),
             };
         }
+        self.note_end();
         self.result.clone().unwrap_or_else(|| Err(ended())).map(Event::Finished)
+    }
+
+    /// With no result yet, it is being dropped, which cancels it.
+    fn note_end(&mut self) {
+        let Some((id, began)) = self.in_history.take() else { return };
+        let how = match &self.result {
+            Some(Ok(output)) => Some((output.ending, output.duration().as_millis() as u64)),
+            Some(Err(error)) if error.kind() == ErrorKind::OutcomeUnknown => None,
+            // It was refused, and never began.
+            Some(Err(_)) => Some((Ending::Exited(126), 0)),
+            None => Some((Ending::Cancelled, began.elapsed().as_millis() as u64)),
+        };
+        history::end(self.exchange.sandbox.context(), &id, how);
     }
 
     /// Waits for its end, and keeps the head and tail of the output that has not been read yet.
@@ -199,6 +219,7 @@ impl Drop for Process {
     fn drop(&mut self) {
         // A `Control` that lives on would keep the channel open.
         self.exchange.receiver.close();
+        self.note_end();
     }
 }
 

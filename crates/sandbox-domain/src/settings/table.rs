@@ -191,6 +191,8 @@ settings! {
             Row::new(One("DURATION"), "30m", "Stop after this long with no command and no process; 0 is never");
         max_lifetime: Span = Span(0), |i| i.value.parse(),
             Row::new(One("DURATION"), "0", "Stop this long after each start, whatever runs; 0 is never");
+        history: bool = false, |i| i.value.bool(),
+            Row::new(Switch, "false", "Keep each command's text, time and exit code on the host, for `sandbox history`").tags(&[NeverDrift]);
         engine_binary: PathBuf, |i| i.program(),
             Row::new(One("PROGRAM"), "docker or podman", "The program for the cli runtime").tags(&[ReachesEngine]);
         guest_path: PathBuf, |i| i.path(),

@@ -1,6 +1,7 @@
 //! This machine: its clock, its files, and the state folder.
 
 mod files;
+mod history;
 mod ledger;
 mod measuring;
 mod state_folder;

@@ -5,6 +5,7 @@
 //!           records/NAME.network.json   its rules for the network
 //!           gates/NAME/         its gate's socket, log and key
 //!           states/NAME.json    its mounts as they were at its last start, and the notices that are due
+//!           history/PROFILE/NAME/   what was run in it
 //!           tasks/NAME/         its durable home and workspace
 //!           paths-1/            where sandboxes could write: see `ledger`
 //!           links/              what engines are given in place of some paths
@@ -26,7 +27,7 @@ use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_protocol::disk::{self, Locked};
 
 use super::files::{Patience, read_traced, unless_absent};
-use super::measuring;
+use super::{history, measuring};
 
 static GUEST: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/guest"));
 const RECORDS: &str = "records";
@@ -275,6 +276,15 @@ impl Host for LocalHost {
             Err((io::ErrorKind::PermissionDenied, _)) => Ok(false),
             Err((_, error)) => Err(failed(path, error)),
         }
+    }
+
+    fn add_to_history(&self, folder: &Path, line: &str) -> Result<()> {
+        self.private_folder(sandbox_domain::history::FOLDER)?;
+        history::add(folder, line).map_err(|error| failed(folder, error))
+    }
+
+    fn history(&self, folder: &Path) -> Result<Vec<u8>> {
+        history::read(folder).map_err(|error| failed(folder, error))
     }
 
     async fn size_of(&self, folder: &Path) -> Option<u64> {

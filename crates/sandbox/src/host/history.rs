@@ -1,0 +1,59 @@
+//! A task's history: two files, of which the newer takes the older's place when it is full.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::Path;
+
+use sandbox_domain::history::{FILES, FULL};
+
+use super::files::unless_absent;
+
+/// Any number of processes may add at once, since each line is one write.
+pub fn add(folder: &Path, line: &str) -> io::Result<()> {
+    let [older, newer] = FILES.map(|name| folder.join(name));
+    let open = || File::options().create(true).read(true).append(true).open(&newer);
+    let mut file = open().or_else(|_| fs::create_dir_all(folder).and_then(|()| open()))?;
+    let held = file.metadata()?;
+    // A full disk may have torn the last line, which must not spoil this one.
+    let mut last = *b"\n";
+    file.read_at(&mut last, held.len().saturating_sub(1))?;
+    let start = if last == *b"\n" { "" } else { "\n" };
+    file.write_all(format!("{start}{line}\n").as_bytes())?;
+    // Of those that find it full, one moves it.
+    if held.len() >= FULL
+        && file.try_lock().is_ok()
+        && newer.metadata().is_ok_and(|named| named.ino() == held.ino())
+    {
+        fs::rename(&newer, older)?;
+    }
+    Ok(())
+}
+
+pub fn read(folder: &Path) -> io::Result<Vec<u8>> {
+    let mut text = Vec::new();
+    for name in FILES {
+        text.extend(unless_absent(fs::read(folder.join(name)))?.unwrap_or_default());
+    }
+    Ok(text)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_latest_lines_are_kept_in_bounded_space_and_a_torn_one_spoils_no_other() {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join(FILES[1]), "torn").unwrap();
+        add(folder.path(), "whole").unwrap();
+        assert_eq!(read(folder.path()).unwrap(), b"torn\nwhole\n");
+        for number in 0..2000 {
+            add(folder.path(), &format!("{number:4000}")).unwrap();
+        }
+        let kept = read(folder.path()).unwrap();
+        assert!(
+            (FULL..2 * FULL + 9000).contains(&(kept.len() as u64)) && kept.ends_with(b" 1999\n")
+        );
+    }
+}
