@@ -18,7 +18,7 @@ pub enum Action {
     /// Run a command in the task's long-lived sandbox, creating or waking it
     Exec(ExecOptions),
     /// Run a command in a private sandbox that is gone afterwards
-    #[command(mut_arg("detach", |flag| flag.hide(true)))]
+    #[command(mut_arg("detach", |flag| flag.hide(true)), mut_arg("id", |flag| flag.hide(true)))]
     Run {
         /// Start from this snapshot of the task
         #[arg(long, value_name = "SNAPSHOT")]
@@ -119,16 +119,27 @@ pub enum Action {
         usage: bool,
     },
     /// Show the task's sandbox, with its settings and which limits are enforced
-    Status,
+    Status {
+        #[command(flatten)]
+        by: ById,
+    },
     /// List what was run in the task with --history, the oldest first
     History,
     /// Stop the task's sandbox until its next command
-    Stop,
+    Stop(Targets),
     /// Remove the task's sandbox and forget its settings
     Rm {
-        /// Also delete its durable home and workspace, and its snapshots
+        #[command(flatten)]
+        targets: Targets,
+        /// Also delete its durable home and workspace, its snapshots and its history
         #[arg(long)]
         purge: bool,
+        /// With --all and --purge, do not ask first
+        #[arg(short, long)]
+        yes: bool,
+        /// The sandbox with this name or id, as `ls` gives it; it may be a private one
+        #[arg(long, value_name = "NAME", conflicts_with_all = ["purge", "all", "tasks", "task"])]
+        id: Option<String>,
     },
     /// Remove old stopped sandboxes and leftovers; never a running one or a durable folder
     Reap {
@@ -201,7 +212,26 @@ pub enum JobAction {
 }
 
 #[derive(Args)]
+pub struct ById {
+    /// The sandbox with this name or id, as `ls` gives it; it may be a private one
+    #[arg(long, value_name = "NAME", conflicts_with = "task")]
+    pub id: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Targets {
+    /// Every task of the profile
+    #[arg(long, conflicts_with_all = ["tasks", "task"])]
+    pub all: bool,
+    /// These tasks, in place of --task
+    #[arg(value_name = "TASK", conflicts_with = "task")]
+    pub tasks: Vec<String>,
+}
+
+#[derive(Args)]
 pub struct Context {
+    #[command(flatten)]
+    pub by: ById,
     /// Run in this folder, for this command only
     #[arg(short, long, value_name = "DIR")]
     pub workdir: Option<String>,
@@ -249,7 +279,7 @@ pub struct ExecOptions {
 struct Common {
     /// The task, which has one sandbox [env: SANDBOX_TASK] [default: default]
     #[arg(long, value_name = "NAME", allow_hyphen_values = true)]
-    task: Option<String>,
+    task: Vec<String>,
     /// The profile, which keeps sets of tasks apart [env: SANDBOX_PROFILE] [default: default]
     #[arg(long, value_name = "NAME", allow_hyphen_values = true)]
     profile: Option<String>,
@@ -358,6 +388,13 @@ pub fn parse(words: &[OsString]) -> Result<Invocation, u8> {
         Common::from_arg_matches(leaf).map_err(usage)?,
     );
     let console = Console { json: common.json, quiet: common.quiet, verbose: common.verbose };
+    if let (Action::Rm { .. } | Action::Stop(_), [earlier @ .., last]) = (&action, &common.task[..])
+        && earlier.iter().any(|task| task != last)
+    {
+        console.remark(format_args!(
+            "only the last --task counts, which is {last:?}; to name several, leave out --task, as in `sandbox rm a b`"
+        ));
+    }
     complete(&mut action, words, leaf).map_err(|error| console.fail(&error))?;
     Ok(Invocation { action, settings: settings(common, leaf, &console), console })
 }

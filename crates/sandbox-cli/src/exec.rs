@@ -44,14 +44,20 @@ pub async fn run(
     if options.detach && place != Place::Task {
         return Err(no_job());
     }
-    let open = async {
+    if options.context.by.id.is_some() && place != Place::Task {
+        return Err(Error::invalid(
+            "`run` makes a sandbox of its own, so it takes no --id",
+            "use `sandbox exec --id`",
+        ));
+    }
+    let opening = async {
         match &place {
-            Place::Task => settings.open().await,
+            Place::Task => open(&options.context, settings).await,
             Place::Private { from: None } => settings.open_private().await,
             Place::Private { from: Some(snapshot) } => settings.open_private_from(snapshot).await,
         }
     };
-    with_sandbox(open, console, async |sandbox, signals| match options.detach {
+    with_sandbox(opening, console, async |sandbox, signals| match options.detach {
         true if sandbox.is_private() => Err(no_job()),
         true => {
             let job = sandbox.start_job(command).await?;
@@ -61,6 +67,14 @@ pub async fn run(
         false => foreground(sandbox, command, &options, signals, console).await,
     })
     .await
+}
+
+/// The task's sandbox, or the one that --id picks.
+pub async fn open(context: &Context, settings: &Settings) -> Result<Sandbox> {
+    match &context.by.id {
+        Some(id) => settings.manager()?.open_by_id(id).await,
+        None => settings.open().await,
+    }
 }
 
 fn command(options: &ExecOptions, settings: &mut Settings) -> Result<Command> {

@@ -11,6 +11,7 @@ mod network;
 mod ports;
 #[cfg(test)]
 mod reference;
+mod removal;
 mod session;
 mod shell;
 mod signals;
@@ -27,6 +28,7 @@ use sandbox::{Listing, Result};
 use arguments::{Action, Invocation};
 use console::Console;
 use exec::Place;
+use removal::Deed;
 
 /// Any failure of `sandbox` itself, as opposed to the command's.
 const FAILED: u8 = 125;
@@ -119,13 +121,16 @@ async fn dispatch(Invocation { action, settings, console }: Invocation) -> Resul
             manage::list(&settings.manager()?, listing, console).await
         }
         Action::History => manage::history(&settings.manager()?, console).await,
-        Action::Status => manage::status(&settings.manager()?, console).await,
-        Action::Stop => Ok(manage::report("stopped", settings.manager()?.stop().await?, console)),
-        Action::Rm { purge: true } => {
-            Ok(manage::report("removed", settings.manager()?.purge().await?, console))
+        Action::Status { by } => {
+            manage::status(&settings.manager()?, by.id.as_deref(), console).await
         }
-        Action::Rm { purge: false } => {
-            Ok(manage::report("removed", settings.manager()?.remove().await?, console))
+        Action::Stop(targets) => removal::run(Deed::Stop, targets, settings, console).await,
+        Action::Rm { id: Some(id), .. } => {
+            Ok(removal::report(Deed::Remove, settings.manager()?.remove_by_id(&id).await?, console))
+        }
+        Action::Rm { targets, purge, yes, id: None } => {
+            let deed = if purge { Deed::Purge { is_agreed: yes } } else { Deed::Remove };
+            removal::run(deed, targets, settings, console).await
         }
         Action::Reap { older_than, dry_run, all_profiles } => {
             manage::reap(&settings.manager()?, older_than, dry_run, all_profiles, console).await

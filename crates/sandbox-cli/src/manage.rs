@@ -8,7 +8,7 @@ use sandbox::{Checkup, Info, Listing, Manager, PastCommand, Reap, Result};
 use serde_json::json;
 
 use crate::FAILED;
-use crate::console::{Console, or_dash};
+use crate::console::{Console, or_dash, time};
 use crate::wording::for_shell;
 
 fn usage(info: &Info) -> [(&'static str, Option<String>); 4] {
@@ -54,8 +54,11 @@ pub async fn list(manager: &Manager, listing: Listing, console: &Console) -> Res
     Ok(0)
 }
 
-pub async fn status(manager: &Manager, console: &Console) -> Result<u8> {
-    let info = manager.status().await?;
+pub async fn status(manager: &Manager, id: Option<&str>, console: &Console) -> Result<u8> {
+    let info = match id {
+        Some(id) => manager.status_by_id(id).await?,
+        None => manager.status().await?,
+    };
     if console.json {
         console.print_json(&info);
         return Ok(0);
@@ -84,7 +87,6 @@ pub async fn status(manager: &Manager, console: &Console) -> Result<u8> {
 pub async fn history(manager: &Manager, console: &Console) -> Result<u8> {
     let commands = manager.history().await?;
     let row = |past: PastCommand| {
-        let time = jiff::Timestamp::from_second(past.time.try_into().unwrap_or(i64::MAX));
         let took = past.duration_ms.map(|millis| format!("{:.2} s", millis as f64 / 1000.0));
         let ending = past.exit_code.map(|code| code.to_string()).or(past.outcome);
         let command = if past.kind == "command" {
@@ -93,7 +95,7 @@ pub async fn history(manager: &Manager, console: &Console) -> Result<u8> {
             format!("({}) {}", past.kind, past.command)
         };
         [
-            or_dash(time.ok()),
+            time(past.time),
             or_dash(past.user),
             or_dash(past.session),
             or_dash(ending),
@@ -112,17 +114,6 @@ pub async fn history(manager: &Manager, console: &Console) -> Result<u8> {
         );
     }
     Ok(0)
-}
-
-pub fn report(what: &str, done: bool, console: &Console) -> u8 {
-    match (console.json, done) {
-        (true, _) => console.print_json(&json!({ what: done })),
-        (false, false) => {
-            console.remark(format_args!("the task has no sandbox, so nothing was {what}"))
-        }
-        (false, true) => {}
-    }
-    0
 }
 
 pub async fn reap(

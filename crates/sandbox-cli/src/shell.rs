@@ -43,7 +43,7 @@ fn size() -> (u16, u16) {
 pub async fn run(context: &Context, settings: &Settings, console: &Console) -> Result<u8> {
     let terminal_type = std::env::var("TERM").unwrap_or_else(|_| "xterm".into());
     let options = exec::in_context(Command::shell("").env("TERM", &terminal_type), context)?;
-    with_sandbox(settings.open(), console, async |sandbox, signals| {
+    with_sandbox(exec::open(context, settings), console, async |sandbox, signals| {
         console.notices(&sandbox.take_notices());
         let mut resized = listen(SignalKind::window_change())?;
         let (rows, columns) = size();

@@ -151,6 +151,16 @@ impl Context {
         Self { choices: made_with.clone(), call, ..self.clone() }
     }
 
+    /// The same caller's, for the task that `stamp` is of, as that is.
+    pub(crate) fn for_task_of(&self, stamp: &Stamp) -> Self {
+        let mut choices = stamp.choices.clone();
+        choices.given.runtime = Some(stamp.runtime);
+        choices.given.history = self.choices.given.history.or(choices.given.history);
+        let call =
+            Call { private: false, recreate: false, asked: Asked::default(), ..self.call.clone() };
+        Self { identity: self.identity_of(stamp), choices, call, shortcut: None, ..self.clone() }
+    }
+
     /// `None` for a runtime that this build lacks.
     pub fn traits_of(&self, runtime: Runtime) -> Option<Traits> {
         self.engines.runtimes().into_iter().find(|traits| traits.runtime == runtime)

@@ -15,8 +15,15 @@ use crate::lifecycle::removing::{Removed, Remover};
 use crate::lifecycle::shelf::Shelf;
 use crate::operations::sandbox::Sandbox;
 
-/// False if there was nothing of the task.
-pub async fn purge(context: &Context) -> Result<bool> {
+/// False if there was nothing to remove.
+pub async fn remove(context: &Context, removal: Removal) -> Result<bool> {
+    match removal {
+        Removal::KeepFolders => Ok(Remover(context).remove(removal).await?.any),
+        Removal::Purge => purge(context).await,
+    }
+}
+
+async fn purge(context: &Context) -> Result<bool> {
     let (remover, recorder) = (Remover(context), Recorder(context));
     let Removed { lock, engine, any, mut last } = remover.remove(Removal::Purge).await?;
     if last.is_none() {

@@ -26,6 +26,7 @@ use crate::lifecycle::removing::Remover;
 use crate::network::Network;
 use crate::operations::history;
 use crate::operations::sandbox::Sandbox;
+use crate::picking::{self, Handled};
 use crate::purging;
 use crate::relay::Upstream;
 use crate::snapshots::Snapshots;
@@ -70,10 +71,27 @@ impl Task {
 
     /// False if there was nothing to remove.
     pub async fn remove(&self, removal: Removal) -> Result<bool> {
-        match removal {
-            Removal::KeepFolders => Ok(Remover(&self.0).remove(removal).await?.any),
-            Removal::Purge => purging::purge(&self.0).await,
-        }
+        purging::remove(&self.0, removal).await
+    }
+
+    pub async fn stop_all(&self) -> Result<Vec<Handled>> {
+        picking::stop_all(&self.0).await
+    }
+
+    pub async fn remove_all(&self, removal: Removal) -> Result<Vec<Handled>> {
+        picking::remove_all(&self.0, removal).await
+    }
+
+    pub async fn status_by_id(&self, id: &str) -> Result<Info> {
+        picking::status(&self.0, id).await
+    }
+
+    pub async fn open_by_id(&self, id: &str) -> Result<Sandbox> {
+        picking::enter(&self.0, id).await
+    }
+
+    pub async fn remove_by_id(&self, id: &str) -> Result<bool> {
+        picking::remove(&self.0, id).await
     }
 
     pub async fn history(&self) -> Result<Vec<PastCommand>> {

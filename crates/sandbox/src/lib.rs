@@ -41,8 +41,8 @@ pub use runtime_fake::Fake;
 pub use sandbox_core::{Allowlist, Decision, Network, Rules};
 pub use sandbox_core::{
     Change, ChangeKind, Changes, Command, Control, Event, FileInfo, FileKind, Files, Fork, Forward,
-    Info, Job, Listing, Outcome, Output, Port, Process, Reaped, Sandbox, Snapshot, Snapshots,
-    Usage,
+    Handled, Info, Job, Listing, Outcome, Output, Port, Process, Reaped, Sandbox, Snapshot,
+    Snapshots, Usage,
 };
 pub use sandbox_domain::history::PastCommand;
 pub use sandbox_domain::instance::State;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sandbox_core::{Info, Listing, Reaped, Snapshots, Task};
+use sandbox_core::{Handled, Info, Listing, Reaped, Sandbox, Snapshots, Task};
 use sandbox_domain::Result;
 use sandbox_domain::history::PastCommand;
 use sandbox_domain::reaping::Sweep;
@@ -89,6 +89,36 @@ impl Manager {
     /// Removes the task's sandbox and deletes its durable folders, snapshots and history. False if there was nothing of any.
     pub async fn purge(&self) -> Result<bool> {
         self.task.remove(Removal::Purge).await
+    }
+
+    /// Stops every long-lived sandbox of the profile. Each task has its own result.
+    pub async fn stop_all(&self) -> Result<Vec<Handled>> {
+        self.task.stop_all().await
+    }
+
+    /// As [`remove`](Self::remove) for every task of the profile. It also ends their private sandboxes.
+    pub async fn remove_all(&self) -> Result<Vec<Handled>> {
+        self.task.remove_all(Removal::KeepFolders).await
+    }
+
+    /// As [`remove_all`](Self::remove_all), and as [`purge`](Self::purge), also for tasks that have only files left.
+    pub async fn purge_all(&self) -> Result<Vec<Handled>> {
+        self.task.remove_all(Removal::Purge).await
+    }
+
+    /// Opens the sandbox with this name or id, whatever its task and profile. A private one stays its owner's: closing only disconnects.
+    pub async fn open_by_id(&self, id: &str) -> Result<Sandbox> {
+        self.task.open_by_id(id).await
+    }
+
+    /// As [`status`](Self::status), for the sandbox with this name or id.
+    pub async fn status_by_id(&self, id: &str) -> Result<Info> {
+        self.task.status_by_id(id).await
+    }
+
+    /// As [`remove`](Self::remove), for the sandbox with this name or id, which may be a private one.
+    pub async fn remove_by_id(&self, id: &str) -> Result<bool> {
+        self.task.remove_by_id(id).await
     }
 
     /// Removes old stopped sandboxes and leftovers. It never takes a running sandbox or a durable folder.

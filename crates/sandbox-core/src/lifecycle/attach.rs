@@ -140,7 +140,7 @@ pub async fn attach(
     let (started, mut attempt) = (Instant::now(), 0);
     loop {
         attempt += 1;
-        let failure = match connect(engine, id, stamp).await? {
+        let failure = match connect(engine, id, stamp, stamp.private).await? {
             Ok(attachment) => return Ok(Ok(attachment)),
             Err(failure) => failure,
         };
@@ -180,11 +180,12 @@ pub async fn attach(
     }
 }
 
-/// The inner error may pass, and the outer will not.
-async fn connect(
+/// The inner error may pass, and the outer will not. A private sandbox ends with its owner's link.
+pub async fn connect(
     engine: &Arc<dyn Engine>,
     id: &str,
     stamp: &Stamp,
+    as_owner: bool,
 ) -> Result<Result<Attachment, LinkError>> {
     let link = match engine.connect(id).await {
         Ok(stream) => Link::client(stream.compat()),
@@ -192,7 +193,7 @@ async fn connect(
         Err(error) => return Ok(Err(LinkError::Ended(error.message().into()))),
     };
     let Welcome { boot, has_shell, features, mends, limits, ends_at, .. } =
-        match greet(&link, stamp.private).await {
+        match greet(&link, as_owner).await {
             Ok(welcome) => welcome,
             Err(failure) => return Ok(Err(failure)),
         };

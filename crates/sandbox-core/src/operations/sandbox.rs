@@ -6,8 +6,10 @@ use std::time::Duration;
 use sandbox_domain::instance::State;
 use sandbox_domain::network::access::Access;
 use sandbox_domain::network::policy::Policy;
+use sandbox_domain::ports::Engine;
+use sandbox_domain::record::Known;
 use sandbox_domain::removal::Removal;
-use sandbox_domain::{Error, Notice, Result, hermes_cache, losses, opening};
+use sandbox_domain::{Error, ErrorKind, Notice, Result, hermes_cache, losses, opening};
 use sandbox_protocol::{Exec, Welcome};
 use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 use tokio::time::timeout;
@@ -15,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::mailbox::Mailbox;
 use crate::context::{Context, Destination};
-use crate::lifecycle::attach::{Attachment, greet};
+use crate::lifecycle::attach::{Attachment, connect, greet};
 use crate::lifecycle::copying::Copier;
 use crate::lifecycle::gatekeeping::{Gatekeeper, is_closed};
 use crate::lifecycle::keeping::Keeper;
@@ -46,6 +48,8 @@ struct Shared {
     attachment: tokio::sync::Mutex<Arc<Attachment>>,
     /// A private sandbox's rules for the network. A task's are stored.
     own_access: Option<Access>,
+    /// It is in a private sandbox of another's, which it neither mends nor removes.
+    is_visitor: bool,
     closed: CancellationToken,
     mailbox: Mutex<Mailbox>,
     /// Each copy's thread holds it for reading.
@@ -123,8 +127,27 @@ impl Sandbox {
             context,
             attachment: Arc::new(attachment).into(),
             own_access,
+            is_visitor: false,
             closed: CancellationToken::new(),
             mailbox: mailbox.into(),
+            copies: Arc::default(),
+        })))
+    }
+
+    pub(crate) async fn visit(
+        mut context: Context,
+        engine: &Arc<dyn Engine>,
+        known: &Known,
+    ) -> Result<Self> {
+        context.call.private = true;
+        let attachment = connect(engine, &known.instance.id, &known.stamp, false).await?;
+        Ok(Self(Arc::new(Shared {
+            context,
+            attachment: Arc::new(attachment.map_err(|_| out_of_reach())?).into(),
+            own_access: None,
+            is_visitor: true,
+            closed: CancellationToken::new(),
+            mailbox: Mutex::default(),
             copies: Arc::default(),
         })))
     }
@@ -146,7 +169,9 @@ impl Sandbox {
         let attachment = self.0.attachment.lock().await;
         attachment.link.close();
         let _ = timeout(TIDYING, self.0.copies.write()).await;
-        if let Some(engine) = attachment.engine.as_ref().filter(|_| self.is_private()) {
+        if let Some(engine) =
+            attachment.engine.as_ref().filter(|_| self.is_private() && !self.0.is_visitor)
+        {
             stop_and_remove(&**engine, &attachment.id).await?;
             release_root(self.context(), &**engine, &attachment.record.stamp).await;
         }
@@ -206,6 +231,12 @@ impl Sandbox {
         let mut current = self.0.attachment.lock().await;
         // The end of a link may have arrived, and not have been read yet.
         tokio::task::yield_now().await;
+        if self.0.is_visitor {
+            return current
+                .link
+                .failure()
+                .map_or_else(|| Ok(current.clone()), |_| Err(out_of_reach()));
+        }
         if current.link.failure().is_some()
             || (current.link.silence() >= RECENT && !self.answers(&mut current).await)
         {
@@ -284,6 +315,14 @@ impl Sandbox {
         }
         greeting.await.ok()
     }
+}
+
+fn out_of_reach() -> Error {
+    Error::new(
+        ErrorKind::NotFound,
+        "that private sandbox has ended, or does not answer",
+        "{list} shows whether it is still there, and it can be removed by its name",
+    )
 }
 
 fn lacks_copy(attachment: &Attachment) -> bool {

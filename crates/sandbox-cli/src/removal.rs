@@ -1,0 +1,140 @@
+//! `stop` and `rm`, for one task, several or all.
+
+use std::io::{IsTerminal, Write};
+
+use sandbox::internal::printable;
+use sandbox::{Error, Handled, Listing, Manager, Result, Settings};
+use serde_json::json;
+
+use crate::FAILED;
+use crate::arguments::Targets;
+use crate::console::Console;
+use crate::wording::for_shell;
+
+/// A question names no more tasks than these.
+const MOST_NAMED: usize = 20;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Deed {
+    Stop,
+    Remove,
+    Purge { is_agreed: bool },
+}
+
+impl Deed {
+    fn word(self) -> &'static str {
+        if self == Self::Stop { "stopped" } else { "removed" }
+    }
+
+    async fn on_one(self, manager: &Manager) -> Result<bool> {
+        match self {
+            Self::Stop => manager.stop().await,
+            Self::Remove => manager.remove().await,
+            Self::Purge { .. } => manager.purge().await,
+        }
+    }
+
+    async fn on_all(self, manager: &Manager) -> Result<Vec<Handled>> {
+        match self {
+            Self::Stop => manager.stop_all().await,
+            Self::Remove => manager.remove_all().await,
+            Self::Purge { is_agreed } => {
+                if !is_agreed {
+                    ask(manager).await?;
+                }
+                manager.purge_all().await
+            }
+        }
+    }
+}
+
+pub async fn run(
+    deed: Deed,
+    targets: Targets,
+    settings: &Settings,
+    console: &Console,
+) -> Result<u8> {
+    if targets.all {
+        let handled = deed.on_all(&settings.manager()?).await?;
+        let done = handled.iter().filter(|task| task.done).count();
+        if !console.json {
+            console.remark(format_args!("{} {done}", deed.word()));
+        }
+        return Ok(report_each(deed, handled, console));
+    }
+    if targets.tasks.is_empty() {
+        return Ok(report(deed, deed.on_one(&settings.manager()?).await?, console));
+    }
+    // A bad name is refused before any task is touched.
+    let managers = targets.tasks.iter().map(|task| settings.clone().task(task).manager());
+    let managers = managers.collect::<Result<Vec<_>>>()?;
+    let mut handled = Vec::new();
+    for (task, manager) in targets.tasks.iter().zip(managers) {
+        let result = deed.on_one(&manager).await;
+        if result == Ok(false) && !console.json {
+            console.remark(format_args!(
+                "task {task:?} has no sandbox, so nothing was {}",
+                deed.word()
+            ));
+        }
+        handled.push(Handled::new(task, result));
+    }
+    Ok(report_each(deed, handled, console))
+}
+
+pub fn report(deed: Deed, done: bool, console: &Console) -> u8 {
+    if console.json {
+        console.print_json(&json!({ deed.word(): done }));
+    } else if !done {
+        console.remark(format_args!("the task has no sandbox, so nothing was {}", deed.word()));
+    }
+    0
+}
+
+fn report_each(deed: Deed, mut handled: Vec<Handled>, console: &Console) -> u8 {
+    for Handled { task, error, .. } in &mut handled {
+        *error =
+            error.take().map(|error| error.within(format_args!("task {task:?}")).worded(for_shell));
+    }
+    let errors: Vec<_> = handled.iter().filter_map(|task| task.error.as_ref()).collect();
+    if console.json {
+        let mut json =
+            json!({ deed.word(): handled.iter().any(|task| task.done), "tasks": handled });
+        if let Some(first) = errors.first() {
+            json["error"] = json!(first);
+        }
+        console.print_json(&json);
+    } else {
+        errors.iter().for_each(|error| _ = console.fail(error));
+    }
+    if errors.is_empty() { 0 } else { FAILED }
+}
+
+/// An error unless a person agrees.
+async fn ask(manager: &Manager) -> Result<()> {
+    let refusal = |why: &str| {
+        Error::invalid(
+            format!("nothing was deleted: {why}"),
+            "add --yes to purge every task of the profile",
+        )
+    };
+    if !std::io::stdin().is_terminal() {
+        return Err(refusal("--all with --purge asks first, and there is no terminal to ask on"));
+    }
+    let listed = manager.list_with(Listing::default().stored(true)).await?;
+    let mut tasks: Vec<_> = listed.iter().map(|info| printable(info.task(), false)).collect();
+    tasks.dedup();
+    let count = tasks.len();
+    if count > MOST_NAMED {
+        tasks.splice(MOST_NAMED.., ["…".into()]);
+    }
+    let _ = write!(
+        std::io::stderr(),
+        "Delete the sandboxes, durable folders, snapshots and history of {count} tasks ({})? [y/N] ",
+        tasks.join(", ")
+    );
+    let mut answer = String::new();
+    let _ = std::io::stdin().read_line(&mut answer);
+    let is_yes = ["y", "yes"].iter().any(|yes| answer.trim().eq_ignore_ascii_case(yes));
+    if is_yes { Ok(()) } else { Err(refusal("the answer was not yes")) }
+}
