@@ -1,7 +1,9 @@
 //! Being told to stop.
 
+use std::io::IsTerminal;
 use std::time::Duration;
 
+use sandbox::internal::printable;
 use sandbox::{Error, Result, Sandbox};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
@@ -62,6 +64,10 @@ pub async fn with_sandbox(
     let (sandbox, result) = tokio::select! {
         sandbox = &mut open => {
             let sandbox = sandbox?;
+            // A person may have misspelt the task.
+            if std::io::stderr().is_terminal() && let Some(what) = sandbox.first_of_its_task().await {
+                console.remark(format_args!("created a sandbox for {}", printable(&what, false)));
+            }
             let result = work(&sandbox, &mut signals).await;
             (sandbox, result)
         }

@@ -36,6 +36,8 @@ pub struct Attachment {
     pub features: Vec<Feature>,
     pub copy: Option<WorkingCopy>,
     pub has_shell: bool,
+    /// Whether it is the first sandbox of its task, and this opening made it.
+    pub is_first: bool,
 }
 
 /// The copy of the user's folder that a boot is known to have.
@@ -96,7 +98,17 @@ impl Attachment {
         seen: Sighting,
         features: Vec<Feature>,
     ) -> Self {
-        Self { link, engine, id, record, seen, features, copy: None, has_shell: true }
+        Self {
+            link,
+            engine,
+            id,
+            record,
+            seen,
+            features,
+            copy: None,
+            has_shell: true,
+            is_first: false,
+        }
     }
 
     pub fn require_shell(&self) -> Result<()> {

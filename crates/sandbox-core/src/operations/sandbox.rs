@@ -157,6 +157,20 @@ impl Sandbox {
         self.mailbox().take(self.context())
     }
 
+    /// Says for which task and on what, if opening this handle gave the task its first sandbox.
+    #[doc(hidden)]
+    pub async fn first_of_its_task(&self) -> Option<String> {
+        let attachment = self.0.attachment.lock().await;
+        let stamp = attachment.is_first.then_some(&attachment.record.stamp)?;
+        let root = stamp
+            .choices
+            .given
+            .image
+            .as_ref()
+            .map_or("this machine's own programs", |image| &image.0);
+        Some(format!("task {:?}, on {root} (runtime {})", stamp.task.as_str(), stamp.runtime))
+    }
+
     /// Whether it ends when it is closed, as with `open_private` or with the `reuse` setting off.
     pub fn is_private(&self) -> bool {
         self.context().call.private

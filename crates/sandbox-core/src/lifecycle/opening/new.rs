@@ -144,7 +144,8 @@ impl Opening<'_> {
         {
             self.news.add(notice);
         }
-        self.record(lock, scene, None, attachment).await
+        self.record(lock, scene, None, Attachment { is_first: previous.is_none(), ..attachment })
+            .await
     }
 
     /// The plan for a sandbox that follows `previous`, or the round's end if its image must be pulled first.
