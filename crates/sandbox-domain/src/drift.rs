@@ -5,7 +5,7 @@ use std::path::Path;
 
 use crate::record::Stamp;
 use crate::settings::{Choices, CwdMount, Given, Setting, Tag};
-use crate::{Error, ErrorKind, Result, hermes_cache, limits};
+use crate::{Error, ErrorKind, Notice, NoticeKind, Result, hermes_cache, limits};
 
 /// What a caller wants of a sandbox that exists, or existed.
 #[derive(Clone, Copy)]
@@ -159,4 +159,13 @@ impl Wish<'_> {
         };
         Error::new(ErrorKind::Drift, message, hint)
     }
+}
+
+/// `runs_on` and `tagged` are ids. A tag that has moved is no drift, since a new sandbox loses what was installed.
+pub fn moved_tag(tag: &str, runs_on: &str, tagged: &str) -> Option<Notice> {
+    let message = format!(
+        "the tag {tag} has moved to another image, and the sandbox stays on its own; `sandbox rm` keeps the durable folders, and the next sandbox has the new one"
+    );
+    let [runs_on, tagged] = [runs_on, tagged].map(|id| id.trim_start_matches("sha256:"));
+    (runs_on != tagged).then(|| Notice::new(NoticeKind::ImageMoved, message))
 }

@@ -31,6 +31,8 @@ pub enum NoticeKind {
     RolledBack,
     /// A host was not reached through the gate: the rules refused it, or the way to it failed.
     NetworkDenied,
+    /// The image's tag now names another image than the one that the sandbox runs on.
+    ImageMoved,
 }
 
 /// Something that was lost, left out or run into.

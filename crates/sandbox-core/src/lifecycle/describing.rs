@@ -1,14 +1,14 @@
 //! Describing one sandbox, or listing them.
 
 use futures_util::{StreamExt, stream};
-use sandbox_domain::Result;
 use sandbox_domain::binds::git_is_protected;
 use sandbox_domain::folders::task_folder;
 use sandbox_domain::instance::State;
 use sandbox_domain::opening::{Step, next_step};
 use sandbox_domain::ports::Engine;
-use sandbox_domain::record::Known;
+use sandbox_domain::record::{Known, Stamp};
 use sandbox_domain::settings::{Network, Setting};
+use sandbox_domain::{Notice, Result, drift};
 
 use super::finding::Finder;
 use super::info::Info;
@@ -64,6 +64,7 @@ pub async fn describe(context: &Context, engine: &dyn Engine, known: &Known) -> 
     if known.stamp.private {
         return Ok(info);
     }
+    info.notices.extend(moved_tag(engine, &known.instance.id, &known.stamp).await);
     if known.stamp.effective().network == Network::Off
         && let Some(access) = Keeper(context).on(engine).await?
     {
@@ -86,6 +87,16 @@ pub async fn describe(context: &Context, engine: &dyn Engine, known: &Known) -> 
         info.set_enforced("protect_git", holds);
     }
     Ok(info)
+}
+
+/// It pulls nothing, and says nothing if the engine cannot tell.
+pub async fn moved_tag(engine: &dyn Engine, id: &str, stamp: &Stamp) -> Option<Notice> {
+    let (tag, images) = (&stamp.choices.given.image.as_ref()?.0, engine.images()?);
+    let runs_on = match stamp.saved_root() {
+        Some(root) => root.base.clone(),
+        None => engine.roots()?.image_of(id).await.ok()?,
+    };
+    drift::moved_tag(tag, &runs_on, &images.describe(tag).await.ok()?.id)
 }
 
 pub async fn list(context: &Context, listing: &Listing) -> Result<Vec<Info>> {

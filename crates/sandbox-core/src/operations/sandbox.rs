@@ -19,6 +19,7 @@ use super::mailbox::Mailbox;
 use crate::context::{Context, Destination};
 use crate::lifecycle::attach::{Attachment, connect, greet};
 use crate::lifecycle::copying::Copier;
+use crate::lifecycle::describing::moved_tag;
 use crate::lifecycle::gatekeeping::{Gatekeeper, is_closed};
 use crate::lifecycle::keeping::Keeper;
 use crate::lifecycle::mounting::Mounter;
@@ -108,6 +109,10 @@ impl Sandbox {
             let mut notices = provide_copy(&context, &mut attachment).await?;
             if let Some(access) = &access {
                 notices.extend(boxed(|| gatekeeper.tend(&attachment, access)).await?);
+            }
+            if context.call.recreate && !context.call.private {
+                let engine = gatekeeper.engine(&attachment).await?;
+                notices.extend(moved_tag(&*engine, &attachment.id, &attachment.record.stamp).await);
             }
             Ok::<_, Error>(notices)
         };
