@@ -1,5 +1,9 @@
 //! The one place that reads this process's variables. All else gets them as a value.
 
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::os::unix::fs::MetadataExt;
+
 use sandbox_domain::caller::Caller;
 
 tokio::task_local! {
@@ -8,11 +12,22 @@ tokio::task_local! {
 
 /// The process as it is now. Each call of the public API begins with this.
 pub fn capture() -> Caller {
-    CAPTURED.try_with(Caller::clone).unwrap_or_else(|_| Caller {
-        variables: std::env::vars_os().collect(),
-        here: std::env::current_dir().ok(),
-        home: std::env::home_dir(),
+    CAPTURED.try_with(Caller::clone).unwrap_or_else(|_| {
+        let mut variables: BTreeMap<_, _> = std::env::vars_os().collect();
+        // An MCP client passes on few variables, and a rootless engine is found through this one.
+        if let Entry::Vacant(entry) = variables.entry("XDG_RUNTIME_DIR".into())
+            && let Some(folder) = runtime_folder()
+        {
+            entry.insert(folder.into());
+        }
+        Caller { variables, here: std::env::current_dir().ok(), home: std::env::home_dir() }
     })
+}
+
+fn runtime_folder() -> Option<String> {
+    let uid = rustix::process::geteuid().as_raw();
+    let folder = format!("/run/user/{uid}");
+    std::fs::metadata(&folder).is_ok_and(|found| found.uid() == uid).then_some(folder)
 }
 
 /// Makes `call` see the variables and the current folder as they are now, on whatever thread it runs.
