@@ -22,6 +22,7 @@ pub use network::{Allowlist, Decision, Network, Rules};
 pub use operations::change::{Change, ChangeKind};
 pub use operations::changes::Changes;
 pub use operations::command::{Command, MAX_SCRIPT};
+pub use operations::conversation::{Excerpt, Whereabouts};
 pub use operations::files::{FileInfo, FileKind, Files};
 pub use operations::forward::Forward;
 pub use operations::jobs::Job;

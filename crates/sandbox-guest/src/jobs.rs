@@ -4,7 +4,7 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::rc::Rc;
-use std::time::UNIX_EPOCH;
+use std::time::{Duration, UNIX_EPOCH};
 
 use sandbox_protocol::{Ending, Failure, FailureKind, Job, Reply, Sender};
 use tokio::sync::{Notify, watch};
@@ -13,12 +13,19 @@ use crate::command::{self, Ran};
 use crate::guest::Guest;
 use crate::job_log::JobLog;
 use crate::processes::Child;
-use crate::shell::Launch;
+use crate::shell::{Launch, Shell};
 use crate::storage::{self, Loaded};
+use crate::streams::Stream;
+use crate::terminal;
 
 /// Older finished jobs are forgotten, which bounds the space that logs take.
 const KEPT_FINISHED: usize = 64;
 const SHOWN_COMMAND: usize = 200;
+/// A job's terminal has no window, so it is wide enough for few lines to be broken.
+const ROWS: u16 = 50;
+const COLUMNS: u16 = 200;
+/// How long a terminal that is full may take to make room.
+const TYPING: Duration = Duration::from_secs(10);
 
 struct Entry {
     /// Also changes with each write to the log.
@@ -27,6 +34,8 @@ struct Entry {
     kill: Notify,
     /// Its shell, by which all that it started is found. A job of an earlier boot has none.
     shell: OnceCell<Child>,
+    /// Of its terminal, while it runs on one.
+    keyboard: RefCell<Option<Rc<Stream>>>,
     /// Grows with the time at which it finished.
     place: Cell<u64>,
 }
@@ -73,6 +82,7 @@ impl Jobs {
             log: JobLog::open(&self.path(number, "log"))?,
             kill: Notify::new(),
             shell: OnceCell::new(),
+            keyboard: RefCell::default(),
             place: Cell::new(self.next_place()),
         });
         self.entries.borrow_mut().insert(number, entry.clone());
@@ -129,7 +139,7 @@ pub fn start(guest: &Rc<Guest>, mut launch: Launch) -> Result<Reply, Failure> {
     let entry = storage::save(&record, &job)
         .and_then(|()| jobs.add(number, job.clone()))
         .map_err(|error| Failure::io("cannot keep a job's log", error))?;
-    let shell = guest.shells.take(guest, &launch.user).inspect_err(|_| jobs.forget(number))?;
+    let shell = shell_for(guest, &launch, &entry).inspect_err(|_| jobs.forget(number))?;
     let _ = entry.shell.set(shell.child.clone());
     let guest = guest.clone();
     tokio::task::spawn_local(async move {
@@ -148,6 +158,7 @@ pub fn start(guest: &Rc<Guest>, mut launch: Launch) -> Result<Reply, Failure> {
             entry.kill.notified(),
         )
         .await;
+        entry.keyboard.take();
         // Its caller is long gone, so the log and the status must say it.
         if let Some(failure) = command::not_started(&finished, &report) {
             append(format!("sandbox: {failure}\n").as_bytes()).await;
@@ -160,6 +171,33 @@ pub fn start(guest: &Rc<Guest>, mut launch: Launch) -> Result<Reply, Failure> {
         }
     });
     Ok(Reply::Job(job))
+}
+
+fn shell_for(guest: &Guest, launch: &Launch, entry: &Entry) -> Result<Shell, Failure> {
+    if !launch.exec.on_terminal {
+        return guest.shells.take(guest, &launch.user);
+    }
+    let (keyboard, screen, terminal) = terminal::open(&launch.user, ROWS, COLUMNS)?;
+    entry.keyboard.replace(Some(keyboard.into()));
+    guest.shells.on_terminal(guest, &launch.user, screen, terminal)
+}
+
+pub async fn type_in(guest: &Guest, id: &str, text: &str) -> Result<Reply, Failure> {
+    let entry = guest.jobs.get(id)?;
+    let refusal = |why| Failure::new(FailureKind::InvalidInput, format!("job {id} {why}"));
+    let keyboard = entry.keyboard.borrow().clone();
+    let keyboard = keyboard.ok_or_else(|| {
+        refusal(if entry.job.borrow().running {
+            "was not started on a terminal"
+        } else {
+            "is over"
+        })
+    })?;
+    let at = entry.log.written();
+    match tokio::time::timeout(TYPING, keyboard.write_all(text.as_bytes())).await {
+        Ok(Ok(())) => Ok(Reply::Typed { at }),
+        _ => Err(refusal("does not read its terminal, and took only a part of the text")),
+    }
 }
 
 pub async fn wait(guest: &Guest, id: &str, kill: bool, sender: &Sender) -> Result<Reply, Failure> {
@@ -183,12 +221,20 @@ pub async fn send_log(
     guest: &Guest,
     id: &str,
     follow: bool,
+    from: u64,
     sender: &Sender,
 ) -> Result<Reply, Failure> {
     let entry = guest.jobs.get(id)?;
     let mut changes = entry.job.subscribe();
     let end = if follow { u64::MAX } else { entry.log.written() };
-    let mut position = 0;
+    if from > entry.log.written() {
+        let message = format!(
+            "job {id} has written only {} bytes, so {from} is past its end",
+            entry.log.written()
+        );
+        return Err(Failure::new(FailureKind::InvalidInput, message));
+    }
+    let mut position = from;
     while position < end {
         let running = changes.borrow_and_update().running;
         let (dropped, bytes) = entry

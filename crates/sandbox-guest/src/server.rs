@@ -131,6 +131,7 @@ async fn serve_channel(guest: Rc<Guest>, link: Link, mut channel: Channel) {
                     Feature::Snapshots,
                     Feature::Gate,
                     Feature::Census,
+                    Feature::Conversation,
                 ],
                 mends: guest.own_files.mends.get(),
                 limits: guest.cgroup_limits.clone(),
@@ -153,9 +154,11 @@ async fn serve_channel(guest: Rc<Guest>, link: Link, mut channel: Channel) {
             files::serve_trees(&guest, &trees, action, &mut channel).await
         }
         Request::JobList => Ok(Reply::Jobs { jobs: guest.jobs.list() }),
-        Request::JobLog { id, follow } => {
-            jobs::send_log(&guest, &id, follow, &channel.sender).await
+        Request::JobLog { id, follow, from } => {
+            jobs::send_log(&guest, &id, follow, from, &channel.sender).await
         }
+        Request::JobInput { id, text } => jobs::type_in(&guest, &id, &text).await,
+        Request::Whereabouts { cwd, session } => whereabouts(&guest, &cwd, &session),
         Request::JobWait { id } => jobs::wait(&guest, &id, false, &channel.sender).await,
         Request::JobKill { id } => jobs::wait(&guest, &id, true, &channel.sender).await,
         Request::Connect { port } => return ports::serve(&guest, port, channel).await,
@@ -171,6 +174,13 @@ async fn serve_channel(guest: Rc<Guest>, link: Link, mut channel: Channel) {
     if !guest.lifetime.is_stopped() {
         let _ = channel.sender.message(&result.unwrap_or_else(Reply::Failed)).await;
     }
+}
+
+fn whereabouts(guest: &Guest, cwd: &str, session: &str) -> Result<Reply, Failure> {
+    let user = guest.users.resolve(None)?;
+    let start = user.expand(if cwd.is_empty() { &guest.start } else { cwd });
+    let shell = guest.sessions.folder(&user, session).unwrap_or_else(|| start.clone());
+    Ok(Reply::Whereabouts { start, home: user.home.clone(), shell })
 }
 
 fn survey(guest: &Guest, paths: &[String]) -> Survey {

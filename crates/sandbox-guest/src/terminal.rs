@@ -27,11 +27,7 @@ pub async fn serve(
     columns: u16,
     channel: &mut Channel,
 ) -> Result<Reply, Failure> {
-    let failed = |error| Failure::io("cannot open a terminal", error);
-    let (master, slave) = open(&launch.user).map_err(failed)?;
-    let keyboard = Stream::new(master.try_clone().map_err(failed)?).map_err(failed)?;
-    let screen = Stream::new(master).map_err(failed)?;
-    resize(&keyboard, rows, columns);
+    let (keyboard, screen, slave) = open(&launch.user, rows, columns)?;
     let (feed, child_feed) = launch.user.as_owner(Stream::to_child).map_err(failed)?;
     let mut command = guest.shells.command(guest, &launch.user)?;
     let rc_file = format!("/proc/self/fd/{FEED_FD}");
@@ -93,7 +89,21 @@ pub async fn serve(
     }))
 }
 
-fn open(user: &User) -> io::Result<(OwnedFd, OwnedFd)> {
+/// Gives the keyboard, the screen, and the end for a child.
+pub fn open(user: &User, rows: u16, columns: u16) -> Result<(Stream, Stream, OwnedFd), Failure> {
+    let streams = pair(user).and_then(|(master, slave)| {
+        Ok((Stream::new(master.try_clone()?)?, Stream::new(master)?, slave))
+    });
+    let (keyboard, screen, slave) = streams.map_err(failed)?;
+    resize(&keyboard, rows, columns);
+    Ok((keyboard, screen, slave))
+}
+
+fn failed(error: io::Error) -> Failure {
+    Failure::io("cannot open a terminal", error)
+}
+
+fn pair(user: &User) -> io::Result<(OwnedFd, OwnedFd)> {
     let master = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
     unlockpt(&master)?;
     let slave = rustix::fs::open(

@@ -28,6 +28,19 @@ pub enum Request {
     JobLog {
         id: String,
         follow: bool,
+        /// How many of all the bytes ever written to leave out. Needs [`Feature::Conversation`].
+        #[serde(default, skip_serializing_if = "is_zero")]
+        from: u64,
+    },
+    /// Types on the job's terminal. Needs [`Feature::Conversation`].
+    JobInput {
+        id: String,
+        text: String,
+    },
+    /// Needs [`Feature::Conversation`].
+    Whereabouts {
+        cwd: String,
+        session: String,
     },
     JobWait {
         id: String,
@@ -88,6 +101,9 @@ pub struct Exec {
     /// It starts from the state at creation, and saves none. Needs [`Feature::Fresh`].
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub fresh: bool,
+    /// A job's streams are a terminal. Needs [`Feature::Conversation`].
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub on_terminal: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -182,6 +198,18 @@ pub enum Reply {
     Dropped {
         bytes: u64,
     },
+    /// What follows the typing begins at this place in the job's log.
+    Typed {
+        at: u64,
+    },
+    /// For the default user.
+    Whereabouts {
+        /// Where a file's relative path starts.
+        start: String,
+        home: String,
+        /// The session's folder.
+        shell: String,
+    },
     Connected,
     Survey(Survey),
     Usage(crate::usage::Counters),
@@ -215,8 +243,8 @@ pub struct Welcome {
     pub ends_at: Option<u64>,
 }
 
-fn is_zero(count: &u32) -> bool {
-    *count == 0
+fn is_zero<T: Default + PartialEq>(count: &T) -> bool {
+    *count == T::default()
 }
 
 /// A guest reports no more than these, and a host takes no more.
@@ -256,6 +284,8 @@ pub enum Feature {
     Gate,
     /// It answers [`Request::Usage`] and [`Request::Listeners`].
     Census,
+    /// It runs a job on a terminal, sends a log from any place, and says where a session is.
+    Conversation,
     #[serde(other)]
     Unknown,
 }

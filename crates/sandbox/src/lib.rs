@@ -55,7 +55,7 @@ pub use settings::Settings;
 /// For the `sandbox` binary and the Python package alone. Like all that is hidden from these docs, it may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use sandbox_core::MAX_SCRIPT;
+    pub use sandbox_core::{Excerpt, MAX_SCRIPT, Whereabouts};
     pub use sandbox_domain::printable;
     pub use sandbox_domain::remedy::{Action, Means};
     pub use sandbox_domain::settings::{SETTINGS, Scope, Setting, Shape};

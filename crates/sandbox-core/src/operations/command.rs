@@ -25,6 +25,7 @@ pub struct Command {
     pub(crate) max_output: usize,
     piped: bool,
     fresh: bool,
+    on_terminal: bool,
     timeout: Option<Duration>,
     workdir: Option<String>,
     user: Option<String>,
@@ -44,6 +45,7 @@ impl Command {
             max_output: 1 << 20,
             piped: false,
             fresh: false,
+            on_terminal: false,
             timeout: None,
             workdir: None,
             user: None,
@@ -104,6 +106,12 @@ impl Command {
     /// nothing. No session and no later edit to a profile has a say, so a grader can trust it.
     pub fn fresh(self, fresh: bool) -> Self {
         Self { fresh, ..self }
+    }
+
+    /// As a job, it runs on a terminal, and can be typed to.
+    #[doc(hidden)]
+    pub fn on_terminal(self) -> Self {
+        Self { on_terminal: true, ..self }
     }
 
     /// Overrides the `timeout` setting. Zero is no limit.
@@ -175,6 +183,7 @@ impl Command {
             env: exposed(&call.env),
             overrides: exposed(&overrides),
             fresh: self.fresh,
+            on_terminal: self.on_terminal && mode == Mode::Job,
         })
     }
 }

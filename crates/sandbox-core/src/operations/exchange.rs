@@ -198,6 +198,9 @@ fn need(request: &Request) -> Need {
 fn feature_for(request: &Request) -> Option<(Feature, &'static str)> {
     match request {
         Request::Exec(Exec { fresh: true, .. }) => Some((Feature::Fresh, "run a fresh command")),
+        Request::Exec(Exec { on_terminal: true, .. }) | Request::JobInput { .. } => {
+            Some((Feature::Conversation, "run a job on a terminal"))
+        }
         Request::Listeners => Some((Feature::Census, "list its ports")),
         _ => None,
     }

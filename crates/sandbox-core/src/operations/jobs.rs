@@ -107,11 +107,23 @@ impl Sandbox {
         &self,
         id: &str,
         follow: bool,
+        out: impl AsyncWrite + Unpin,
+    ) -> Result<u64> {
+        self.job_log_from(id, 0, follow, out).await
+    }
+
+    /// `from` counts the bytes that were dropped too. An older guest sends all, whatever it is.
+    pub(super) async fn job_log_from(
+        &self,
+        id: &str,
+        from: u64,
+        follow: bool,
         mut out: impl AsyncWrite + Unpin,
     ) -> Result<u64> {
         const MOST_UNFOLLOWED: usize = 32 << 20;
-        let mut exchange =
-            self.exchange(Request::JobLog { id: job_id(id)?, follow }, &[], Effect::Reads).await?;
+        let mut exchange = self
+            .exchange(Request::JobLog { id: job_id(id)?, follow, from }, &[], Effect::Reads)
+            .await?;
         let (mut dropped, mut received) = (0u64, 0usize);
         loop {
             let packet = exchange.next((!follow).then_some(STALL)).await?;
@@ -173,6 +185,6 @@ impl Exchange {
     }
 }
 
-fn job_id(id: &str) -> Result<String> {
+pub(super) fn job_id(id: &str) -> Result<String> {
     check_text("the job's id", id.into())
 }

@@ -3,6 +3,7 @@
 pub mod change;
 pub mod changes;
 pub mod command;
+pub mod conversation;
 pub mod copies;
 pub mod exchange;
 pub mod files;

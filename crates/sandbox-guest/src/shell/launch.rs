@@ -157,7 +157,7 @@ impl Launch {
             out.line("exec 117<&-").name_many(&self.state);
         }
         // An empty pipe is not the same: ripgrep, for one, would search it and not the folder.
-        if !self.exec.stdin {
+        if !self.exec.stdin && !self.exec.on_terminal {
             out.line("exec </dev/null");
         }
         if self.exec.mode == Mode::Job {

@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::fs::File;
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -101,7 +101,7 @@ impl Shells {
             .and_then(|index| spares.remove(index))
         {
             Some((_, shell)) => Ok(shell),
-            None => self.start(guest, user, &[]),
+            None => self.start(guest, user, &[], None),
         }
     }
 
@@ -124,7 +124,7 @@ impl Shells {
                 {
                     break;
                 }
-                let Ok(shell) = shells.start(&guest, &user, &[]) else { break };
+                let Ok(shell) = shells.start(&guest, &user, &[], None) else { break };
                 let mut spares = shells.spares.borrow_mut();
                 spares.push_back((user.clone(), shell));
                 if spares.len() > 2 * SPARES
@@ -147,10 +147,27 @@ impl Shells {
 
     /// A shell that passes a profile's test for an interactive one, if it is bash.
     pub fn interactive(&self, guest: &Guest, user: &User) -> Result<Shell, Failure> {
-        self.start(guest, user, &["--noediting", "-i"])
+        self.start(guest, user, &["--noediting", "-i"], None)
     }
 
-    fn start(&self, guest: &Guest, user: &User, bash_flags: &[&str]) -> Result<Shell, Failure> {
+    /// A shell whose own streams are `terminal`. Its `stdout` is the `screen`, and its other two are at their end.
+    pub fn on_terminal(
+        &self,
+        guest: &Guest,
+        user: &User,
+        screen: Stream,
+        terminal: OwnedFd,
+    ) -> Result<Shell, Failure> {
+        Ok(Shell { stdout: screen, ..self.start(guest, user, &[], Some(terminal))? })
+    }
+
+    fn start(
+        &self,
+        guest: &Guest,
+        user: &User,
+        bash_flags: &[&str],
+        terminal: Option<OwnedFd>,
+    ) -> Result<Shell, Failure> {
         let failed = |error| Failure::io("cannot make a command's pipes", error);
         let (feed, child_feed) = user.as_owner(Stream::to_child).map_err(failed)?;
         let (stdin, child_stdin) = user.as_owner(Stream::to_child).map_err(failed)?;
@@ -168,9 +185,15 @@ impl Shells {
                 .args(["-c", POSIX_MAIN, "sh"])
                 .env("__sandbox_lib", include_str!("driver.sh")),
         };
-        command.stdin(child_stdin).stdout(child_stdout).stderr(child_stderr);
+        match &terminal {
+            Some(terminal) => {
+                let again = || terminal.try_clone().map_err(failed);
+                command.stdin(again()?).stdout(again()?).stderr(again()?)
+            }
+            None => command.stdin(child_stdin).stdout(child_stdout).stderr(child_stderr),
+        };
         let passed = [(child_feed.as_raw_fd(), FEED_FD), (dumps.as_raw_fd(), DUMP_FD)];
-        let child = guest.processes.spawn(command, user, &passed, false)?;
+        let child = guest.processes.spawn(command, user, &passed, terminal.is_some())?;
         Ok(Shell { child, feed, stdin, stdout, stderr, dumps })
     }
 }

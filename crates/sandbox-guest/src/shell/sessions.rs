@@ -69,6 +69,18 @@ impl Sessions {
         Ok(changes)
     }
 
+    /// Where the session's last `cd` led.
+    pub fn folder(&self, user: &User, name: &str) -> Option<String> {
+        let (id, mut findings) = ((user.uid, name.to_owned()), Vec::new());
+        let session = self.take(&id, &mut findings).ok()?;
+        let folder = session.changes.get(&Key::Folder).cloned().flatten();
+        // Damage is left for the next command to find, and to tell.
+        if findings.is_empty() {
+            self.put(id, session);
+        }
+        folder.map(|folder| String::from_utf8_lossy(&folder.0).into_owned())
+    }
+
     /// Says what went wrong, if anything did.
     pub fn update(&self, user: &User, name: &str, news: Vec<(Key, Change)>) -> Option<Finding> {
         if news.is_empty() {

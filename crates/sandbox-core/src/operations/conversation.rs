@@ -1,0 +1,114 @@
+//! What the MCP server needs to hold a conversation with a job, and to say where things are. It is not a stable API.
+
+use std::time::Duration;
+
+use sandbox_domain::{Error, ErrorKind, Result};
+use sandbox_protocol::{Feature, Reply, Request};
+use tokio::io::AsyncReadExt;
+
+use super::exchange::{Effect, STALL};
+use super::jobs::{Job, job_id};
+use super::sandbox::{Need, Sandbox};
+
+/// An older guest cannot be asked to wait for more, so it is asked again after this time.
+const POLL: Duration = Duration::from_millis(500);
+
+/// A part of a job's log.
+pub struct Excerpt {
+    /// If it is over, nothing more will follow.
+    pub job: Job,
+    /// How many bytes between the offset and these are no longer kept.
+    pub dropped: u64,
+    pub bytes: Vec<u8>,
+    /// The offset of what follows.
+    pub next: u64,
+}
+
+/// The sandbox's own texts.
+pub struct Whereabouts {
+    /// Where a file's relative path starts.
+    pub start: String,
+    /// An older guest says neither of these.
+    pub home: Option<String>,
+    pub shell: Option<String>,
+}
+
+#[doc(hidden)]
+impl Sandbox {
+    async fn converses(&self) -> Result<bool> {
+        Ok(self.attachment(Need::Guest).await?.features.contains(&Feature::Conversation))
+    }
+
+    /// The log from `offset` on. If there is none yet and the job runs, it waits for some, up to `patience`.
+    pub async fn read_job(&self, id: &str, offset: u64, patience: Duration) -> Result<Excerpt> {
+        let excerpt = self.excerpt(id, offset).await?;
+        if excerpt.next > offset || !excerpt.job.is_running() || patience.is_zero() {
+            return Ok(excerpt);
+        }
+        tokio::time::timeout(patience, self.more_from(id, offset)).await.unwrap_or(Ok(()))?;
+        self.excerpt(id, offset).await
+    }
+
+    async fn excerpt(&self, id: &str, offset: u64) -> Result<Excerpt> {
+        // The state first: if it says that the job is over, the log that follows is whole.
+        let job = self.jobs().await?.into_iter().find(|job| job.id() == id);
+        let missing = || {
+            Error::new(
+                ErrorKind::NotFound,
+                format!("there is no job {id:?}"),
+                "{jobs} gives the ids",
+            )
+        };
+        let (job, mut bytes) = (job.ok_or_else(missing)?, Vec::new());
+        let from = if self.converses().await? { offset } else { 0 };
+        let first = from.saturating_add(self.job_log_from(id, from, false, &mut bytes).await?);
+        let next = first.saturating_add(bytes.len() as u64).max(offset);
+        bytes.drain(..offset.saturating_sub(first).min(bytes.len() as u64) as usize);
+        Ok(Excerpt { job, dropped: first.saturating_sub(offset), bytes, next })
+    }
+
+    /// Waits until the log is longer than `offset`, or the job is over.
+    async fn more_from(&self, id: &str, offset: u64) -> Result<()> {
+        if self.converses().await? {
+            let (mut first, writer) = tokio::io::duplex(1);
+            return tokio::select! {
+                ended = self.job_log_from(id, offset, true, writer) => ended.map(drop),
+                Ok(_) = first.read_u8() => Ok(()),
+            };
+        }
+        loop {
+            tokio::time::sleep(POLL).await;
+            let excerpt = self.excerpt(id, offset).await?;
+            if excerpt.next > offset || !excerpt.job.is_running() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Types on a job's terminal, and gives the offset in its log of what follows.
+    pub async fn type_in_job(&self, id: &str, text: &str) -> Result<u64> {
+        let request = Request::JobInput { id: job_id(id)?, text: text.into() };
+        let mut exchange = self.exchange(request, &[], Effect::Changes).await?;
+        match exchange.reply(Some(STALL)).await? {
+            Reply::Typed { at } => Ok(at),
+            _ => Err(exchange.unexpected().await),
+        }
+    }
+
+    pub async fn whereabouts(&self, session: &str) -> Result<Whereabouts> {
+        let attachment = self.attachment(Need::Guest).await?;
+        let cwd =
+            self.context().call.cwd.as_deref().unwrap_or(attachment.record.stamp.start_folder());
+        if !attachment.features.contains(&Feature::Conversation) {
+            return Ok(Whereabouts { start: cwd.into(), home: None, shell: None });
+        }
+        let request = Request::Whereabouts { cwd: cwd.into(), session: session.into() };
+        let mut exchange = self.exchange(request, &[], Effect::Reads).await?;
+        match exchange.reply(Some(STALL)).await? {
+            Reply::Whereabouts { start, home, shell } => {
+                Ok(Whereabouts { start, home: Some(home), shell: Some(shell) })
+            }
+            _ => Err(exchange.unexpected().await),
+        }
+    }
+}
