@@ -31,6 +31,7 @@ mod manager;
 mod preview;
 mod relay;
 mod settings;
+mod surroundings;
 
 pub use doctor::Checkup;
 pub use manager::{Manager, Reap};
@@ -66,4 +67,5 @@ pub mod internal {
     pub use crate::settings::{
         read_script, with_default, with_gate_command, with_helper, with_value,
     };
+    pub use crate::surroundings::{Surroundings, surroundings};
 }

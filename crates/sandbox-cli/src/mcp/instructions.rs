@@ -1,0 +1,66 @@
+//! What a model is told of the sandbox before its first call.
+
+use sandbox::internal::{Surroundings, printable};
+
+/// The others are only counted.
+const MOST_NAMED: usize = 30;
+
+pub fn instructions(place: &Surroundings) -> String {
+    let image = match &place.image {
+        Some(image) => format!("Its image is {image}."),
+        None => "It has no image: it sees the host's installed programs, read-only.".into(),
+    };
+    let folder = place.folder.as_deref().unwrap_or("the image's own working folder");
+    let files = if place.is_mounted {
+        " /workspace is your user's own folder, so what you change there is changed for them."
+    } else if place.is_a_copy {
+        " /workspace is a copy of your user's folder: diff shows what you have changed, and only they can take that over."
+    } else {
+        ""
+    };
+    let timeout = match place.timeout {
+        Some(timeout) => format!(
+            "A command times out after {} seconds unless you give a timeout.",
+            timeout.as_secs_f64()
+        ),
+        None => "A command has no time-out unless you give one.".into(),
+    };
+    let text = format!(
+        "These tools act in one isolated Linux sandbox that lasts between calls. {image} \
+        The shell starts in {folder}, and so does a file tool's relative path, wherever the shell has gone.{files} {} {timeout}",
+        network(place)
+    );
+    printable(&text, false)
+        + " The shell's folder, variables and functions carry over, and so do processes started with &. \
+        But each command has a new shell, so `$!`, `%1` and `wait` last one command: to follow a process, set background. \
+        The image, mounts, network and limits are fixed by your user. \
+        A line that starts with [notice] says that something was lost or refused: read it before you go on."
+}
+
+fn network(place: &Surroundings) -> String {
+    let Some(allowed) = &place.allowed else { return "The network is on.".into() };
+    let mut text = match &allowed[..] {
+        [] if place.secrets.is_empty() => "The network is off.".into(),
+        [] => "The network reaches only the hosts of these secrets.".into(),
+        rules if rules.iter().any(|rule| rule == "public") => {
+            format!("The network reaches public web hosts, under the rules {}.", some_of(rules))
+        }
+        rules => format!("The network reaches only {}.", some_of(rules)),
+    };
+    if !place.secrets.is_empty() {
+        text += &format!(
+            " These variables hold a placeholder that works as the real token in the headers of HTTPS requests to the hosts after the @: {}.",
+            some_of(&place.secrets)
+        );
+    }
+    text
+}
+
+fn some_of(all: &[String]) -> String {
+    match all.split_at_checked(MOST_NAMED) {
+        Some((named, others @ [_, ..])) => {
+            format!("{} and {} more", named.join(", "), others.len())
+        }
+        _ => all.join(", "),
+    }
+}

@@ -1,0 +1,62 @@
+//! Where a task's commands will run, as far as that is known without asking an engine.
+
+use std::time::Duration;
+
+use sandbox_domain::Result;
+use sandbox_domain::choosing::candidates;
+use sandbox_domain::folders::WORKSPACE;
+use sandbox_domain::settings::{LayoutKind, Network, Runtime};
+
+use crate::Manager;
+
+/// What a model is told before its first call.
+pub struct Surroundings {
+    /// `None` on the host's system folders.
+    pub image: Option<String>,
+    /// `None` where only the image knows it.
+    pub folder: Option<String>,
+    /// Whether the workspace is the user's own folder.
+    pub is_mounted: bool,
+    /// Whether it is a copy of that.
+    pub is_a_copy: bool,
+    /// `None` if every host can be reached.
+    pub allowed: Option<Vec<String>>,
+    /// Each as `NAME@HOST[,HOST]`.
+    pub secrets: Vec<String>,
+    /// For a command that gives none.
+    pub timeout: Option<Duration>,
+}
+
+/// For the task that `manager` acts on.
+pub async fn surroundings(manager: &Manager) -> Result<Surroundings> {
+    let (task, context) = (&manager.task, manager.task.context());
+    let previous =
+        task.record().await?.filter(|_| !context.call.private).map(|record| record.stamp);
+    let given = match &previous {
+        Some(old) => context.wish(false).inherit(&old.choices).given,
+        None => context.choices.given.clone(),
+    };
+    let runtime =
+        candidates(&given, previous.as_ref(), &context.engines.runtimes()).first().copied();
+    let is_closed =
+        given.network.map_or(runtime == Some(Runtime::Native), |network| network == Network::Off);
+    let stored = task.access().await?.filter(|_| previous.is_some());
+    let rules = stored.unwrap_or_default().adapted_to(&context.call.asked).present;
+    let settings = given.filled();
+    Ok(Surroundings {
+        folder: context
+            .call
+            .cwd
+            .clone()
+            .or((settings.layout != LayoutKind::Image).then(|| WORKSPACE.into())),
+        is_mounted: settings.mount_cwd.folder().is_some(),
+        is_a_copy: settings.copy_cwd.folder().is_some(),
+        image: settings.image.map(|image| image.0),
+        // Where a rule leads on the host is not the model's business.
+        allowed: is_closed.then(|| {
+            rules.allow.iter().map(|rule| rule.to_string().split('=').take(1).collect()).collect()
+        }),
+        secrets: rules.secrets.iter().map(ToString::to_string).collect(),
+        timeout: context.call.timeout,
+    })
+}
