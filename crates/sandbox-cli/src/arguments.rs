@@ -11,6 +11,7 @@ use sandbox::{Error, Settings};
 
 use crate::FAILED;
 use crate::console::Console;
+use crate::mcp::McpOptions;
 use crate::network::NetAction;
 
 #[derive(Subcommand)]
@@ -158,7 +159,7 @@ pub enum Action {
     /// Say which runtimes work here, what each enforces, and how to mend the others
     Doctor,
     /// Serve the task's sandbox to a model, by the Model Context Protocol on stdio
-    Mcp,
+    Mcp(McpOptions),
     /// Print completions for a shell
     Completions {
         /// The shell

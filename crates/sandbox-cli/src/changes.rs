@@ -76,20 +76,18 @@ fn report(changes: &[Change], mut json: serde_json::Value, sandbox: &Sandbox, co
         json["changes"] = json!(changes);
         return console.result(json, &sandbox.take_notices(), None);
     }
-    for change in changes {
-        let kind = match change.kind() {
-            ChangeKind::Added => "added",
-            ChangeKind::Deleted => "deleted",
-            _ => "modified",
-        };
-        let lines = change
-            .lines()
-            .map_or("binary".into(), |(added, removed)| format!("+{added} -{removed}"));
-        console.text(format_args!(
-            "{kind:<8}  {lines:<11}  {}",
-            printable(&change.path().to_string_lossy(), false)
-        ));
-    }
+    changes.iter().for_each(|change| console.text(summary(change)));
+}
+
+pub fn summary(change: &Change) -> String {
+    let kind = match change.kind() {
+        ChangeKind::Added => "added",
+        ChangeKind::Deleted => "deleted",
+        _ => "modified",
+    };
+    let lines =
+        change.lines().map_or("binary".into(), |(added, removed)| format!("+{added} -{removed}"));
+    format!("{kind:<8}  {lines:<11}  {}", printable(&change.path().to_string_lossy(), false))
 }
 
 /// For a person: in colour, with all escaped that a terminal would act on, and without binary content.

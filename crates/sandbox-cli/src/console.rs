@@ -19,6 +19,21 @@ pub struct Console {
     pub verbose: bool,
 }
 
+pub fn describe(Progress { activity, bytes, total, .. }: &Progress) -> String {
+    match (*bytes, total) {
+        (0, _) => activity.clone(),
+        (bytes, None) => format!("{activity}: {}", HumanBytes(bytes)),
+        (bytes, Some(total)) => {
+            format!("{activity}: {} of {}", HumanBytes(bytes), HumanBytes(*total))
+        }
+    }
+}
+
+/// `seconds` are since 1970.
+pub fn time(seconds: u64) -> String {
+    or_dash(seconds.try_into().ok().and_then(|seconds| jiff::Timestamp::from_second(seconds).ok()))
+}
+
 /// For a cell of a table.
 pub fn or_dash(value: Option<impl ToString>) -> String {
     value.map_or("-".into(), |value| value.to_string())
@@ -114,13 +129,7 @@ impl Console {
             }
             let bar = bar.get_or_insert_with(ProgressBar::new_spinner);
             bar.enable_steady_tick(Duration::from_millis(100));
-            bar.set_message(match (progress.bytes, progress.total) {
-                (0, _) => progress.activity,
-                (bytes, None) => format!("{}: {}", progress.activity, HumanBytes(bytes)),
-                (bytes, Some(total)) => {
-                    format!("{}: {} of {}", progress.activity, HumanBytes(bytes), HumanBytes(total))
-                }
-            });
+            bar.set_message(describe(&progress));
         }
     }
 }

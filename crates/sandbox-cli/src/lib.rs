@@ -137,7 +137,7 @@ async fn dispatch(Invocation { action, settings, console }: Invocation) -> Resul
         }
         Action::Plan => manage::plan(&settings.manager()?, console).await,
         Action::Doctor => Ok(manage::doctor(&settings.manager()?, console).await),
-        Action::Mcp => mcp::serve(settings).await,
+        Action::Mcp(options) => mcp::serve(options, settings).await,
         Action::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut arguments::command(None), "sandbox", &mut script);

@@ -30,7 +30,7 @@ pub async fn run(action: SnapshotAction, settings: &Settings, console: &Console)
     Ok(0)
 }
 
-fn row(snapshot: &Snapshot) -> [String; 3] {
+pub fn row(snapshot: &Snapshot) -> [String; 3] {
     let age = SystemTime::now().duration_since(snapshot.created()).unwrap_or_default();
     [
         snapshot.name().into(),

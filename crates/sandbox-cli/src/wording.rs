@@ -26,6 +26,7 @@ pub fn for_shell(means: Means<'_>) -> String {
 pub fn for_model(means: Means<'_>) -> String {
     match means {
         Means::Action(Action::ListJobs) => "list_jobs".into(),
+        Means::Action(Action::ListSnapshots) => "list_snapshots".into(),
         Means::Action(Action::Put) => "write_file".into(),
         Means::Action(Action::Open) => "exec".into(),
         _ => format!("the operator's {}", for_shell(means)),

@@ -3,34 +3,92 @@
 //! The operator's settings fix the policy. No tool takes a setting or a host path.
 
 mod catalogue;
+mod editing;
+mod files;
+mod instructions;
+mod jobs;
+mod reading;
 mod results;
+mod screen;
 mod tools;
+mod undo;
+mod wire;
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use clap::Args;
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
-    ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig,
+    CallToolRequestParams, CallToolResponse, Implementation, ListToolsResult,
+    PaginatedRequestParams, ProgressNotificationParam, ServerCapabilities, ServerConfig, Tool,
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
-use sandbox::{Error, Result, Sandbox, Settings};
-use tokio::sync::{Mutex, OnceCell};
+use sandbox::internal::surroundings;
+use sandbox::{Command, Error, ErrorKind, Progress, Result, Sandbox, Settings};
+use tokio::sync::{Mutex, OnceCell, watch};
 
+use crate::console::describe;
 use crate::signals::Signals;
+use results::Answer;
+
+/// Clients give up on a call that they hear nothing of.
+const HEARTBEAT: Duration = Duration::from_secs(2);
+
+#[derive(Args)]
+pub struct McpOptions {
+    /// Give the model an independent shell state, so that your own `cd` does not move it
+    #[arg(long, value_name = "NAME", allow_hyphen_values = true, default_value = "default")]
+    session: String,
+    /// Let the model save snapshots of the task, and roll back to them
+    #[arg(long)]
+    snapshots: bool,
+}
 
 #[derive(Clone)]
 struct Server {
     settings: Settings,
+    session: String,
+    instructions: String,
+    tools: Arc<Vec<Tool>>,
     /// Opened by the first tool call, so that `initialize` never waits for a pull.
     sandbox: Arc<OnceCell<Sandbox>>,
+    /// The pull or the copy that is going on.
+    progress: watch::Receiver<Option<Progress>>,
     /// An edit reads and then writes, and two at once would lose one.
     writing: Arc<Mutex<()>>,
 }
 
 impl Server {
-    async fn sandbox(&self) -> Result<&Sandbox> {
-        self.sandbox.get_or_try_init(|| self.settings.open()).await
+    /// The opening goes on if the call is given up, so that the next call need not pull from the start.
+    async fn sandbox(&self) -> Result<Sandbox> {
+        let Self { sandbox, settings, .. } = self.clone();
+        let opening =
+            tokio::spawn(async move { sandbox.get_or_try_init(|| settings.open()).await.cloned() });
+        opening.await.unwrap_or_else(|error| {
+            Err(Error::new(
+                ErrorKind::StartFailed,
+                format!("the opening was cut off: {error}"),
+                "try again",
+            ))
+        })
+    }
+
+    /// It never ends. A client that gave no token does not want to hear of progress.
+    async fn report_progress(&self, context: &RequestContext<RoleServer>) -> Answer {
+        let Some(token) = context.meta.get_progress_token() else {
+            return std::future::pending().await;
+        };
+        let mut waited = Duration::ZERO;
+        loop {
+            tokio::time::sleep(HEARTBEAT).await;
+            waited += HEARTBEAT;
+            let activity = self.progress.borrow().as_ref().map_or("still running".into(), describe);
+            let report = ProgressNotificationParam::new(token.clone(), waited.as_secs_f64())
+                .with_message(activity);
+            // The call must not wait for a client that reads slowly.
+            let _ = tokio::time::timeout(HEARTBEAT, context.peer.notify_progress(report)).await;
+        }
     }
 }
 
@@ -38,7 +96,7 @@ impl ServerHandler for Server {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
             .with_server_info(Implementation::new("sandbox", env!("CARGO_PKG_VERSION")))
-            .with_instructions(catalogue::INSTRUCTIONS)
+            .with_instructions(&self.instructions)
     }
 
     async fn list_tools(
@@ -46,7 +104,7 @@ impl ServerHandler for Server {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        Ok(ListToolsResult::with_all_items(catalogue::tools()))
+        Ok(ListToolsResult::with_all_items(self.tools.to_vec()))
     }
 
     async fn call_tool(
@@ -54,52 +112,56 @@ impl ServerHandler for Server {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        if !catalogue::tools().iter().any(|tool| tool.name == request.name) {
+        if !self.tools.iter().any(|tool| tool.name == request.name) {
             return Err(ErrorData::invalid_params(
                 format!("there is no tool {:?}", request.name),
                 None,
             ));
         }
         // Dropping a call ends its command.
-        let Some(result) = context
-            .ct
-            .run_until_cancelled(self.call(&request.name, request.arguments.unwrap_or_default()))
-            .await
-        else {
-            return Err(ErrorData::internal_error("the request was cancelled", None));
+        let answer = tokio::select! {
+            result = self.call(&request.name, request.arguments.unwrap_or_default()) => result.into(),
+            never = self.report_progress(&context) => never,
+            () = context.ct.cancelled() => return Err(ErrorData::internal_error("the request was cancelled", None)),
         };
-        let mut content =
-            vec![ContentBlock::text(result.as_ref().map_or_else(results::failure, String::clone))];
-        let notices = self.sandbox.get().map(Sandbox::take_notices).unwrap_or_default();
-        content
-            .extend((!notices.is_empty()).then(|| ContentBlock::text(results::notices(&notices))));
-        Ok(if result.is_ok() {
-            CallToolResult::success(content)
-        } else {
-            CallToolResult::error(content)
-        }
-        .into())
+        let notices = self.sandbox.get().map(|sandbox| results::notices(&sandbox.take_notices()));
+        Ok(answer.and(notices).finish().into())
     }
 }
 
-pub async fn serve(settings: &Settings) -> Result<u8> {
+pub async fn serve(
+    McpOptions { session, snapshots }: McpOptions,
+    settings: &Settings,
+) -> Result<u8> {
     // Bad settings are the operator's to hear of, now, and not the model's at its first call.
-    settings.manager()?;
-    let mut signals = Signals::new()?;
-    let server =
-        Server { settings: settings.clone(), sandbox: Arc::default(), writing: Arc::default() };
+    let place = surroundings(&settings.manager()?).await?;
+    Command::shell("").session(&session).check()?;
+    let (mut signals, (going_on, progress)) = (Signals::new()?, watch::channel(None));
+    let note = move |progress: Progress| {
+        drop(going_on.send_replace((!progress.finished).then_some(progress)))
+    };
+    let server = Server {
+        settings: settings.clone().on_progress(note),
+        session,
+        instructions: instructions::instructions(&place),
+        tools: catalogue::tools(snapshots, place.is_a_copy).into(),
+        sandbox: Arc::default(),
+        progress,
+        writing: Arc::default(),
+    };
+    let (near, far) = tokio::io::duplex(64 << 10);
     let serving = async {
         let hint = "start `sandbox mcp` from an MCP client, which speaks to it on stdin and stdout";
         let running = server
             .clone()
-            .serve(rmcp::transport::stdio())
+            .serve(tokio::io::split(near))
             .await
             .map_err(|error| Error::invalid(format!("no MCP session began: {error}"), hint))?;
         let _ = running.waiting().await;
         Ok(0)
     };
     let result = tokio::select! {
-        result = serving => result,
+        (result, ()) = async { tokio::join!(serving, wire::join(far)) } => result,
         code = signals.next() => Ok(code),
     };
     if let Some(sandbox) = server.sandbox.get() {

@@ -1,194 +1,134 @@
-//! What each tool does.
+//! Checking a call's arguments, and handing it to its tool.
 
 use std::time::Duration;
 
-use sandbox::{Command, Error, ErrorKind, FileInfo, FileKind, Result};
-use serde_json::{Map, Value};
+use sandbox::{Command, Error, Result, Sandbox};
+use serde_json::{Map, Value, json};
 
-use super::Server;
-use super::catalogue::Call;
-use super::results::{self, BUDGET, clip};
+use super::catalogue::{Call, Exec};
+use super::files::{self, Place};
+use super::results::{self, Answer, BUDGET};
+use super::{Server, jobs, undo};
 use crate::jobs::job_state;
 
+/// The most output that a model may ask for. Twice as much is collected, since a progress bar shrinks to a line.
+const MOST_OUTPUT: usize = 512 << 10;
+/// No clock overflows with this.
+const LONGEST_WAIT: Duration = Duration::from_secs(24 * 60 * 60);
+
+fn parse(name: &str, mut arguments: Map<String, Value>) -> Result<Call> {
+    // Some clients have only one kind of number.
+    for value in arguments.values_mut().filter(|value| value.is_f64()) {
+        if let Some(whole) =
+            value.as_f64().filter(|number| number.fract() == 0.0 && (0.0..1e15).contains(number))
+        {
+            *value = json!(whole as u64);
+        }
+    }
+    serde_json::from_value(json!({ name: arguments })).map_err(|error| {
+        Error::invalid(
+            format!("wrong arguments for {name}: {error}"),
+            "follow the tool's input schema",
+        )
+    })
+}
+
+fn seconds(name: &str, given: Option<f64>) -> Result<Option<Duration>> {
+    given.map(Duration::try_from_secs_f64).transpose().map_err(|_| {
+        Error::invalid(
+            format!("{name} is not a number of seconds"),
+            "give 0 or more, or leave it out",
+        )
+    })
+}
+
+fn wait_of(given: Option<f64>, usual: Duration) -> Result<Duration> {
+    Ok(seconds("wait", given)?.unwrap_or(usual).min(LONGEST_WAIT))
+}
+
+fn budget(max_output: Option<usize>) -> usize {
+    max_output.unwrap_or(BUDGET).min(MOST_OUTPUT)
+}
+
 impl Server {
-    pub async fn call(&self, name: &str, arguments: Map<String, Value>) -> Result<String> {
-        let call = serde_json::from_value(serde_json::json!({ name: arguments }));
-        let call = call.map_err(|error| {
-            Error::invalid(
-                format!("wrong arguments for {name}: {error}"),
-                "follow the tool's input schema",
-            )
-        })?;
-        let sandbox = self.sandbox().await?;
-        let files = sandbox.files();
-        match call {
-            Call::Exec { command, timeout, workdir, background } => {
-                let timeout = timeout.map(Duration::try_from_secs_f64).transpose();
-                let timeout = timeout.map_err(|_| {
-                    Error::invalid(
-                        "timeout is not a number of seconds",
-                        "give 0 or more, or leave it out",
-                    )
-                })?;
-                let command = workdir
-                    .into_iter()
-                    .filter(|folder| !folder.is_empty())
-                    .fold(Command::shell(command).max_output(BUDGET), Command::workdir);
-                let command = timeout.into_iter().fold(command, Command::timeout);
-                match background {
-                    Some(true) => Ok(format!(
-                        "Started job {}\nRead its output with read_job, and end it with kill_job.",
-                        sandbox.start_job(command).await?.id()
-                    )),
-                    _ => Ok(results::output(&sandbox.exec(command).await?)),
-                }
-            }
-            Call::ReadFile { path, start_line, end_line } => {
-                lines(&path, &files.read(&path).await?, start_line, end_line)
+    pub async fn call(&self, name: &str, arguments: Map<String, Value>) -> Result<Answer> {
+        let call = parse(name, arguments)?;
+        let sandbox = &self.sandbox().await?;
+        let snapshots = || self.settings.manager().map(|manager| manager.snapshots());
+        let text = match call {
+            Call::ReadFile { path, start_line, end_line, numbered } => {
+                let (place, numbered) = (self.place(sandbox, path).await?, numbered == Some(true));
+                return Ok(at(
+                    &place,
+                    files::read(&sandbox.files(), &place, start_line, end_line, numbered).await,
+                ));
             }
             Call::WriteFile { path, content } => {
-                let _writing = self.writing.lock().await;
-                files.write(&path, &content).await?;
-                Ok(format!("Wrote {} bytes to {path}", content.len()))
+                let (place, _writing) =
+                    (self.place(sandbox, path).await?, self.writing.lock().await);
+                return Ok(at(&place, files::write(&sandbox.files(), &place, &content).await));
             }
-            Call::EditFile { path, old, new } => {
-                let _writing = self.writing.lock().await;
-                let (edited, line) = edit(&path, &files.read(&path).await?, &old, &new)?;
-                files.write(&path, edited).await?;
-                Ok(format!("Edited {path} at line {line}"))
+            Call::EditFile { path, old, new, all } => {
+                let (place, _writing) =
+                    (self.place(sandbox, path).await?, self.writing.lock().await);
+                return Ok(at(
+                    &place,
+                    files::replace(&sandbox.files(), &place, &old, &new, all == Some(true)).await,
+                ));
             }
-            Call::ListFiles { path } => Ok(listing(
-                files
-                    .list(path.as_deref().filter(|path| !path.is_empty()).unwrap_or("."))
+            Call::ListFiles { path } => {
+                let place = self
+                    .place(sandbox, path.filter(|path| !path.is_empty()).unwrap_or(".".into()))
+                    .await?;
+                return Ok(at(&place, files::list(&sandbox.files(), &place).await));
+            }
+            Call::Exec(exec) => self.exec(sandbox, exec).await?,
+            Call::ListJobs {} => jobs::list(sandbox).await?,
+            Call::ReadJob { id, offset, wait, max_output } => {
+                let excerpt = sandbox
+                    .read_job(&id, offset.unwrap_or(0), wait_of(wait, Duration::ZERO)?)
+                    .await?;
+                jobs::account(&excerpt, budget(max_output))
+            }
+            Call::SendInput { id, text, wait } => {
+                jobs::send_input(sandbox, &id, &text, wait_of(wait, jobs::USUAL_WAIT)?, BUDGET)
                     .await?
-                    .iter()
-                    .map(entry),
-                "The folder is empty.",
-            )),
-            Call::ListJobs {} => {
-                Ok(listing(
-                    sandbox.jobs().await?.iter().map(|job| {
-                        format!("{}  {}  {:?}", job.id(), job_state(job), job.command())
-                    }),
-                    "There are no jobs.",
-                ))
-            }
-            Call::ReadJob { id } => {
-                // The state first: if it says that the job is over, the log that follows is whole.
-                let state = sandbox.jobs().await?.iter().find(|job| job.id() == id).map(job_state);
-                let state = state.ok_or_else(|| {
-                    Error::new(
-                        ErrorKind::NotFound,
-                        format!("there is no job {id:?}"),
-                        "list_jobs gives the ids",
-                    )
-                })?;
-                let mut log = Vec::new();
-                let dropped = sandbox.job_log(&id, false, &mut log).await?;
-                let dropped = if dropped > 0 {
-                    format!("[… {dropped} older bytes dropped …]\n")
-                } else {
-                    String::new()
-                };
-                Ok(format!("job {id}: {state}\n--- output ---\n{dropped}{}", clip(&log, 0, BUDGET)))
             }
             Call::KillJob { id } => {
-                Ok(format!("job {id}: {}", job_state(&sandbox.kill_job(&id).await?)))
+                format!("job {id}: {}", job_state(&sandbox.kill_job(&id).await?))
             }
+            Call::SaveSnapshot { name } => undo::save(&snapshots()?, &name).await?,
+            Call::ListSnapshots {} => undo::list(&snapshots()?).await?,
+            Call::Rollback { name } => undo::roll_back(&snapshots()?, &name).await?,
+            Call::Diff {} => undo::diff(sandbox).await?,
+        };
+        Ok(text.into())
+    }
+
+    async fn place(&self, sandbox: &Sandbox, path: String) -> Result<Place> {
+        Ok(Place::new(path, sandbox.whereabouts(&self.session).await?))
+    }
+
+    async fn exec(&self, sandbox: &Sandbox, exec: Exec) -> Result<String> {
+        let mut command =
+            Command::shell(exec.command).session(&self.session).max_output(2 * MOST_OUTPUT);
+        command = exec
+            .workdir
+            .into_iter()
+            .filter(|folder| !folder.is_empty())
+            .fold(command, Command::workdir);
+        command = seconds("timeout", exec.timeout)?.into_iter().fold(command, Command::timeout);
+        if exec.terminal == Some(true) {
+            jobs::start_on_terminal(sandbox, command, budget(exec.max_output)).await
+        } else if exec.background == Some(true) {
+            jobs::start(sandbox, command).await
+        } else {
+            Ok(results::output(&sandbox.exec(command).await?, budget(exec.max_output)))
         }
     }
 }
 
-fn listing(lines: impl Iterator<Item = String>, empty: &str) -> String {
-    let text = lines.collect::<Vec<_>>().join("\n");
-    if text.is_empty() { empty.into() } else { clip(text.as_bytes(), 0, BUDGET) }
-}
-
-fn entry(file: &FileInfo) -> String {
-    let name = sandbox::internal::printable(file.name(), false);
-    match (file.kind(), file.link_target()) {
-        (FileKind::Folder, _) => format!("{name}/"),
-        (_, Some(target)) => format!("{name} -> {}", sandbox::internal::printable(target, false)),
-        _ => format!("{name}  ({} bytes)", file.size()),
-    }
-}
-
-fn lines(path: &str, content: &[u8], start: Option<usize>, end: Option<usize>) -> Result<String> {
-    if content.iter().take(8192).any(|byte| *byte == 0) {
-        return Err(Error::invalid(
-            format!("{path} is a binary file of {} bytes", content.len()),
-            "look at it with exec, using `file`, `od` or `base64`",
-        ));
-    }
-    let all = || content.split_inclusive(|byte| *byte == b'\n');
-    let (count, first, last) = (all().count(), start.unwrap_or(1), end.unwrap_or(usize::MAX));
-    if first == 0 || last < first || first > count.max(1) {
-        return Err(Error::invalid(
-            format!("{path} has {count} lines, and that range is not among them"),
-            "lines count from 1, and end_line is not before start_line",
-        ));
-    }
-    let offset = |lines| all().take(lines).map(<[u8]>::len).sum::<usize>();
-    let wanted = &content[offset(first - 1)..offset(last)];
-    let advice = if wanted.len() > BUDGET {
-        format!("\n[{path} has {count} lines; read the rest with start_line and end_line]")
-    } else {
-        String::new()
-    };
-    Ok(clip(wanted, 0, BUDGET) + &advice)
-}
-
-/// The new content, and the line at which it differs.
-fn edit(path: &str, content: &[u8], old: &str, new: &str) -> Result<(String, usize)> {
-    let refuse =
-        |why: String, hint| Err(Error::invalid(format!("{path} was not changed: {why}"), hint));
-    let Ok(text) = std::str::from_utf8(content) else {
-        return refuse("it is not UTF-8 text".into(), "change it with exec");
-    };
-    let line = |at: usize| text[..at].matches('\n').count() + 1;
-    match (text.find(old), text.rfind(old)) {
-        _ if old.is_empty() => {
-            refuse("`old` is empty".into(), "give the text to replace, or use write_file")
-        }
-        (Some(first), Some(last)) if first == last => Ok((text.replacen(old, new, 1), line(first))),
-        (Some(first), Some(last)) => {
-            let places = format!(
-                "`old` occurs {} times, first at line {} and last at line {}",
-                text.matches(old).count().max(2),
-                line(first),
-                line(last)
-            );
-            refuse(places, "add some of the text around the one that you mean")
-        }
-        _ if text.replace("\r\n", "\n").contains(old) => refuse(
-            "`old` was not found, since the file's lines end in CRLF".into(),
-            "write \\r\\n in `old`, or edit within one line",
-        ),
-        _ => refuse(
-            "`old` was not found".into(),
-            "read the file again, and copy the text exactly, whitespace included",
-        ),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_edit_needs_exactly_one_match_and_overlapping_ones_count() {
-        assert_eq!(edit("f", b"a\nb\n", "b", "c").unwrap(), ("a\nc\n".into(), 2));
-        assert!(edit("f", b"aaa", "aa", "b").unwrap_err().message().contains("occurs 2 times"));
-        assert!(edit("f", b"a", "b", "c").unwrap_err().message().contains("not found"));
-        assert!(edit("f", b"", "", "c").is_err());
-    }
-
-    #[test]
-    fn a_range_of_lines_is_inclusive_and_checked() {
-        assert_eq!(lines("f", b"1\n2\n3", Some(2), Some(9)).unwrap(), "2\n3");
-        assert_eq!(lines("f", b"", None, None).unwrap(), "");
-        for (start, end) in [(0, 1), (4, 5), (2, 1)] {
-            assert!(lines("f", b"1\n2\n3", Some(start), Some(end)).is_err());
-        }
-    }
+/// A failure too says which file was meant.
+fn at(place: &Place, result: Result<Answer>) -> Answer {
+    Answer::from(result).and(Some(place.footnote()))
 }
