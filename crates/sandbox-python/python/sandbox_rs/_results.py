@@ -226,6 +226,55 @@ class Progress:
 
 
 @dataclass(frozen=True)
+class Port:
+    """A TCP port that something in the sandbox listens on."""
+
+    port: int
+    address: str
+    pid: int | None
+    program: str | None
+
+
+@dataclass(frozen=True)
+class PastCommand:
+    """A command in a task's history."""
+
+    id: str
+    kind: str
+    """`command`, `job`, or `shell` for an interactive one."""
+    command: str
+    time: int
+    """In seconds since 1970."""
+    user: str | None
+    """`None` is the sandbox's default user."""
+    session: str | None
+    outcome: str | None
+    """This and the next two are `None` while it runs, and if nobody saw its end."""
+    exit_code: int | None
+    duration_ms: int | None
+
+
+@dataclass(frozen=True)
+class Handled:
+    """How stopping or removing one of several tasks went."""
+
+    task: str
+    done: bool
+    error: SandboxError | None
+    """Why it failed. The others are dealt with all the same."""
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What a sandbox uses. What is not known is `None`."""
+
+    memory_bytes: int | None
+    cpu_seconds: float | None
+    pids: int | None
+    disk_bytes: int | None
+
+
+@dataclass(frozen=True)
 class Info:
     """One sandbox, seen from outside."""
 
@@ -241,6 +290,8 @@ class Info:
     """In seconds since 1970."""
     settings: dict[str, str]
     enforced: dict[str, bool]
+    usage: Usage
+    notices: list[Notice]
 
 
 @dataclass(frozen=True)
@@ -307,9 +358,21 @@ def output_of(finished: tuple[str, bytes, bytes]) -> Output:
     return Output(stdout_bytes=stdout, stderr_bytes=stderr, **fields)
 
 
+def info_of(fields: dict[str, Any]) -> Info:
+    usage, notices = build(Usage, fields["usage"]), notices_of(fields["notices"])
+    return build(Info, fields, usage=usage, notices=notices)
+
+
+def handled_of(text: str) -> list[Handled]:
+    return [
+        build(Handled, task, error=task["error"] and from_fields(task["error"]))
+        for task in json.loads(text)
+    ]
+
+
 def reaped_of(text: str) -> Reaped:
     fields = json.loads(text)
-    removed = [build(Info, info) for info in fields["removed"]]
+    removed = [info_of(info) for info in fields["removed"]]
     failures = [from_fields(error) for error in fields["failures"]]
     return build(Reaped, fields, removed=removed, failures=failures)
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use pyo3::prelude::*;
-use sandbox::{Reap, Rules};
+use sandbox::{Handled, Listing, Reap, Rules};
 
 use super::call::Call;
 use super::errors::{json, worded};
@@ -12,14 +12,31 @@ use super::runtime::Owned;
 #[pyclass(frozen, module = "sandbox_rs._native")]
 pub struct Manager(pub Owned<sandbox::Manager>);
 
+fn in_our_words(mut handled: Vec<Handled>) -> Vec<Handled> {
+    for task in &mut handled {
+        task.error = task.error.as_ref().map(worded);
+    }
+    handled
+}
+
 #[pymethods]
 impl Manager {
-    fn list(&self) -> PyResult<Call> {
-        Call::on(&self.0, |manager| async move { json(&manager.list().await?) })
+    fn list(&self, all_profiles: bool, stored: bool, usage: bool) -> PyResult<Call> {
+        let listing = Listing::default().all_profiles(all_profiles).stored(stored).usage(usage);
+        Call::on(&self.0, |manager| async move { json(&manager.list_with(listing).await?) })
     }
 
-    fn status(&self) -> PyResult<Call> {
-        Call::on(&self.0, |manager| async move { json(&manager.status().await?) })
+    fn status(&self, id: Option<String>) -> PyResult<Call> {
+        Call::on(&self.0, |manager| async move {
+            json(&match id {
+                Some(id) => manager.status_by_id(&id).await?,
+                None => manager.status().await?,
+            })
+        })
+    }
+
+    fn history(&self) -> PyResult<Call> {
+        Call::on(&self.0, |manager| async move { json(&manager.history().await?) })
     }
 
     fn stop(&self) -> PyResult<Call> {
@@ -32,6 +49,24 @@ impl Manager {
 
     fn purge(&self) -> PyResult<Call> {
         Call::on(&self.0, |manager| async move { Ok(manager.purge().await?) })
+    }
+
+    fn remove_by_id(&self, id: String) -> PyResult<Call> {
+        Call::on(&self.0, |manager| async move { Ok(manager.remove_by_id(&id).await?) })
+    }
+
+    fn stop_all(&self) -> PyResult<Call> {
+        Call::on(&self.0, |manager| async move { json(&in_our_words(manager.stop_all().await?)) })
+    }
+
+    fn remove_all(&self, purge: bool) -> PyResult<Call> {
+        Call::on(&self.0, |manager| async move {
+            json(&in_our_words(if purge {
+                manager.purge_all().await
+            } else {
+                manager.remove_all().await
+            }?))
+        })
     }
 
     fn reap(&self, millis: Option<u64>, dry_run: bool, all_profiles: bool) -> PyResult<Call> {

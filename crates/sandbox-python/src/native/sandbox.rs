@@ -76,6 +76,10 @@ impl Sandbox {
         Call::on(&self.0, |sandbox| async move { json(&sandbox.jobs().await?) })
     }
 
+    fn ports(&self) -> PyResult<Call> {
+        Call::on(&self.0, |sandbox| async move { json(&sandbox.ports().await?) })
+    }
+
     fn job_log(&self, id: String, follow: bool, pipe: &Pipe) -> PyResult<Call> {
         let out = pipe.far_end()?;
         Call::on(&self.0, |sandbox| async move { Ok(sandbox.job_log(&id, follow, out).await?) })

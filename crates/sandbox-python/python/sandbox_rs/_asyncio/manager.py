@@ -17,14 +17,18 @@ from .._results import (
     Connection,
     Decision,
     Fork,
+    Handled,
     Info,
     Notice,
+    PastCommand,
     Plan,
     Reaped,
     Snapshot,
     build,
     checkup_of,
     fork_of,
+    handled_of,
+    info_of,
     notices_of,
     plan_of,
     reaped_of,
@@ -40,8 +44,8 @@ if TYPE_CHECKING:
 class AsyncManager:
     """Looks at, stops and removes sandboxes, and keeps their snapshots and rules for the network.
 
-    It takes the keywords of `AsyncSandbox.open`. `list` and `reap` are about the whole profile,
-    and the rest about `task`.
+    It takes the keywords of `AsyncSandbox.open`. `list`, `reap` and the methods that end in
+    `_all` are about the whole profile, and the rest about `task`.
     """
 
     def __init__(
@@ -58,25 +62,59 @@ class AsyncManager:
             settings, task=task, profile=profile, config=config, progress=progress, fake=fake
         ).manager()
 
-    async def list(self) -> builtins.list[Info]:
-        """Describes the profile's sandboxes."""
-        return [build(Info, info) for info in json.loads(await wait_in_loop(self._native.list()))]
+    async def list(
+        self, *, all_profiles: bool = False, stored: bool = False, usage: bool = False
+    ) -> builtins.list[Info]:
+        """Describes the profile's sandboxes, and wakes none.
 
-    async def status(self) -> Info:
-        """Describes the task's sandbox, or raises `NotFoundError`."""
-        return build(Info, json.loads(await wait_in_loop(self._native.status())))
+        `stored` adds the tasks that have only durable folders or snapshots left. With that or
+        `usage`, each is measured in full, as by `status`, which takes longer.
+        """
+        call = self._native.list(
+            _arguments.switch("all_profiles", all_profiles),
+            _arguments.switch("stored", stored),
+            _arguments.switch("usage", usage),
+        )
+        return [info_of(info) for info in json.loads(await wait_in_loop(call))]
+
+    async def status(self, *, id: str | None = None) -> Info:
+        """Describes the task's sandbox or the one of this name or id, or raises `NotFoundError`."""
+        call = self._native.status(_arguments.optional_text("id", id))
+        return info_of(json.loads(await wait_in_loop(call)))
+
+    async def history(self) -> builtins.list[PastCommand]:
+        """The latest commands that ran in the task with `history` on, the oldest first."""
+        listed = json.loads(await wait_in_loop(self._native.history()))
+        return [build(PastCommand, command) for command in listed]
 
     async def stop(self) -> bool:
         """Ends the sandbox's processes, and keeps its files. False if the task has none."""
         return await wait_in_loop(self._native.stop())
 
-    async def remove(self) -> bool:
-        """Removes the sandbox, and keeps its durable folders. False if the task has none."""
-        return await wait_in_loop(self._native.remove())
+    async def remove(self, *, id: str | None = None) -> bool:
+        """Removes the sandbox, and keeps its durable folders. False if the task has none.
+
+        With `id`, it is the sandbox of that name or id, which may be a private one.
+        """
+        if id is None:
+            return await wait_in_loop(self._native.remove())
+        return await wait_in_loop(self._native.remove_by_id(_arguments.text("id", id)))
 
     async def purge(self) -> bool:
-        """As `remove`, and deletes the durable home and workspace and the snapshots too."""
+        """As `remove`, and deletes the durable folders, the snapshots and the history too."""
         return await wait_in_loop(self._native.purge())
+
+    async def stop_all(self) -> builtins.list[Handled]:
+        """Stops every long-lived sandbox of the profile. Each task has its own result."""
+        return handled_of(await wait_in_loop(self._native.stop_all()))
+
+    async def remove_all(self) -> builtins.list[Handled]:
+        """As `remove` for every task of the profile. It also ends their private sandboxes."""
+        return handled_of(await wait_in_loop(self._native.remove_all(False)))
+
+    async def purge_all(self) -> builtins.list[Handled]:
+        """As `remove_all` and `purge`, also for tasks that have only files left."""
+        return handled_of(await wait_in_loop(self._native.remove_all(True)))
 
     async def snapshots(self) -> builtins.list[Snapshot]:
         """Describes the task's snapshots, the oldest first."""
