@@ -23,6 +23,7 @@ mod mcp;
 mod mounts;
 mod native;
 mod network;
+mod operator;
 mod ports;
 mod pulls;
 mod relay;
@@ -60,6 +61,7 @@ pub const ALL: &[&[crate::Case]] = &[
     mounts::CASES,
     native::CASES,
     network::CASES,
+    operator::CASES,
     ports::CASES,
     pulls::CASES,
     relay::CASES,
