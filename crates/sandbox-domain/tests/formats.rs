@@ -4,6 +4,7 @@
 use std::path::Path;
 
 use sandbox_domain::folders::{DURABLE, task_folder};
+use sandbox_domain::history;
 use sandbox_domain::identity::{Identity, Labels};
 use sandbox_domain::instance::{Instance, State};
 use sandbox_domain::network::access::Access;
@@ -111,4 +112,15 @@ fn a_gates_log_is_read_whole() {
     let stored = include_str!("v1/log-1.jsonl");
     let lines: Vec<Value> = stored.lines().map(|line| line.parse().unwrap()).collect();
     assert_eq!(json!(log::read(stored.as_bytes())), json!([lines[2], lines[1]]));
+}
+
+#[test]
+fn a_history_keeps_its_place_and_is_read_whole() {
+    let folder = history::task_folder(Path::new("/s"), &identity());
+    assert_eq!(folder, Path::new("/s/history/99877716ed3d5df05b89").join(NAME));
+    let stored = include_str!("v1/history.jsonl");
+    let mut expected: Value = stored.lines().next().unwrap().parse().unwrap();
+    (expected["outcome"], expected["exit_code"], expected["duration_ms"]) =
+        (json!("exited"), json!(2), json!(7));
+    assert_eq!(json!(history::read(stored.as_bytes())), json!([expected]));
 }

@@ -42,7 +42,7 @@ fn the_requests_for_copies_and_snapshots_keep_their_spelling() {
 #[test]
 fn what_a_guest_and_its_gate_say_keeps_its_spelling() {
     each_line_is_read_whole::<Request>(r#"{"op": "gate"}"#);
-    each_line_is_read_whole::<Setup>(r#"{"placeholders": {"TOKEN": "x"}, "roots": ""}"#);
+    each_line_is_read_whole::<Setup>(r#"{"placeholders": [["TOKEN", "x"]], "roots": ""}"#);
     each_line_is_read_whole::<Ask>(r#"{"ask": "lookup", "name": "a.test"}"#);
     each_line_is_read_whole::<Ask>(r#"{"ask": "connect", "name": "a.test", "port": 443}"#);
     each_line_is_read_whole::<Answer>(r#"{"answer": "ports", "ports": [80, 443]}"#);
@@ -82,6 +82,12 @@ async fn an_idle_link_sends_a_ping_long_before_a_proxy_would_cut_it() {
         read.await.unwrap().unwrap();
         assert_eq!(&sent, b"\x89\0\0\0\0\0\0\0\0\n");
     }
+}
+
+#[test]
+fn the_census_and_conversations_keep_their_spelling() {
+    each_line_is_read_whole::<Request>(include_str!("v1/tools-requests.jsonl"));
+    each_line_is_read_whole::<Reply>(include_str!("v1/tools-replies.jsonl"));
 }
 
 #[test]

@@ -1,4 +1,6 @@
 use std::io::Write;
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::process::Child;
 
 use rmcp::model::CallToolRequestParams;
 use rmcp::transport::TokioChildProcess;
@@ -9,7 +11,9 @@ use crate::world::{Ran, World, eventually, first_line};
 
 crate::cases![
     a_client_writes_edits_runs_and_follows_a_program,
-    a_cancelled_request_ends_its_command
+    a_cancelled_request_ends_its_command,
+    a_request_that_is_not_json_gets_an_error,
+    a_pull_reports_its_progress_and_outlasts_the_call_that_began_it: Docker & Api,
 ];
 
 /// Whether it is a tool error, and its text.
@@ -51,6 +55,10 @@ fn a_client_writes_edits_runs_and_follows_a_program(w: &World) {
         expect("read_job", job.clone(), false, "running\n--- output ---\nhello").await;
         expect("kill_job", job, false, "cancelled").await;
 
+        let asking = expect("exec", json!({"command": "read -p 'go on? ' answer; echo got $answer", "terminal": true}), false, "go on? ").await;
+        expect("send_input", json!({"id": asking.split_whitespace().nth(2).unwrap(), "text": "y\n"}), false, "got y").await;
+        expect("read_file", json!({"path": "app/main.py", "start_line": 1.0}), false, "/workspace/app/main.py\nThe shell is in /workspace/app,").await;
+
         let long = expect("exec", json!({"command": "seq 100000"}), false, "538895 bytes dropped").await;
         assert!(long.len() < 51_000 && long.contains("\n1\n2\n") && long.ends_with("100000\n"));
         expect("exec", json!({"command": "sleep 600", "timeout": 0.2}), false, "timed out").await;
@@ -62,24 +70,102 @@ fn a_client_writes_edits_runs_and_follows_a_program(w: &World) {
     });
 }
 
-fn a_cancelled_request_ends_its_command(w: &World) {
-    let mut server = w.spawn(&["mcp"]);
-    let mut stdin = server.stdin.take().unwrap();
-    let mut send = |mut message: Value| {
+/// A client that can send what no library would.
+struct Wire {
+    server: Child,
+}
+
+impl Wire {
+    fn open(w: &World) -> Self {
+        let mut wire = Self { server: w.spawn(&["mcp"]) };
+        wire.send(json!({"id": 1, "method": "initialize", "params": {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}}));
+        assert!(wire.receive()["result"]["serverInfo"].is_object());
+        wire.send(json!({"method": "notifications/initialized"}));
+        wire
+    }
+
+    fn send(&mut self, mut message: Value) {
         message["jsonrpc"] = "2.0".into();
-        writeln!(stdin, "{message}").unwrap();
-    };
-    send(
-        json!({"id": 1, "method": "initialize", "params": {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}}),
-    );
-    assert!(first_line(&mut server).contains("serverInfo"));
-    send(json!({"method": "notifications/initialized"}));
-    send(
-        json!({"id": 2, "method": "tools/call", "params": {"name": "exec", "arguments": {"command": "sleep 600"}}}),
-    );
+        self.send_line(message.to_string().as_bytes());
+    }
+
+    fn send_line(&mut self, line: &[u8]) {
+        self.server.stdin.as_mut().unwrap().write_all(&[line, b"\n"].concat()).unwrap();
+    }
+
+    fn receive(&mut self) -> Value {
+        first_line(&mut self.server).parse().unwrap()
+    }
+
+    fn close(mut self) {
+        drop(self.server.stdin.take());
+        Ran::of(self.server).ok();
+    }
+}
+
+fn a_cancelled_request_ends_its_command(w: &World) {
+    let mut wire = Wire::open(w);
+    wire.send(json!({"id": 2, "method": "tools/call", "params": {"name": "exec", "arguments": {"command": "sleep 600"}}}));
     eventually("it runs", || w.count("sleep 600") == 1);
-    send(json!({"method": "notifications/cancelled", "params": {"requestId": 2}}));
+    wire.send(json!({"method": "notifications/cancelled", "params": {"requestId": 2}}));
     eventually("it ended", || w.count("sleep 600") == 0);
-    drop(stdin);
-    Ran::of(server).ok();
+    wire.close();
+}
+
+fn a_request_that_is_not_json_gets_an_error(w: &World) {
+    let mut wire = Wire::open(w);
+    let call = |id: &str, command: &[u8]| {
+        let start = format!(
+            r#"{{"jsonrpc": "2.0", "id": {id}, "method": "tools/call", "params": {{"name": "exec", "arguments": {{"command": ""#
+        );
+        [start.as_bytes(), command, br#""}}}"#].concat()
+    };
+    for (line, id) in [
+        (call("2", br"echo \ud83d"), json!(2)),
+        (call("\"three\"", b"echo \xff"), json!("three")),
+        (call("4", b"echo \" cut"), Value::Null),
+        (call("5", &vec![b'x'; 17 << 20]), json!(5)),
+        (br#"{"jsonrpc": "2.0", "id": 6, "method": 7}"#.into(), json!(6)),
+    ] {
+        wire.send_line(&line);
+        let answer = wire.receive();
+        assert!(answer["error"]["code"].is_i64() && answer["id"] == id, "{answer}");
+    }
+    wire.send(json!({"id": 9, "method": "ping"}));
+    assert_eq!((wire.receive()["id"].clone(), w.listed().len()), (json!(9), 0));
+    wire.close();
+}
+
+fn a_pull_reports_its_progress_and_outlasts_the_call_that_began_it(w: &World) {
+    let (registry, image, login) = super::pulls::pushed(w);
+    // The registry seems to be here, and answers only once the client has given up.
+    let slow = TcpListener::bind("127.0.0.1:0").unwrap();
+    let [image, logins] = [image, std::fs::read_to_string(&login).unwrap()]
+        .map(|text| text.replace(&registry, &slow.local_addr().unwrap().to_string()));
+    std::fs::write(login, logins).unwrap();
+    w.set("SANDBOX_IMAGE", &image);
+
+    let mut wire = Wire::open(w);
+    wire.send(json!({"id": 2, "method": "tools/call", "params": {"name": "exec", "arguments": {"command": "touch ran"}, "_meta": {"progressToken": "p"}}}));
+    while !wire.receive()["params"]["message"].as_str().unwrap().starts_with("pulling") {}
+    wire.send(json!({"method": "notifications/cancelled", "params": {"requestId": 2}}));
+    wire.send(json!({"id": 3, "method": "ping"}));
+    while wire.receive()["id"] != 3 {}
+    std::thread::spawn(move || {
+        for client in slow.incoming() {
+            let (client, server) = (client.unwrap(), TcpStream::connect(&registry).unwrap());
+            for (mut from, mut to) in
+                [(client.try_clone().unwrap(), server.try_clone().unwrap()), (server, client)]
+            {
+                std::thread::spawn(move || {
+                    std::io::copy(&mut from, &mut to).and(to.shutdown(Shutdown::Write))
+                });
+            }
+        }
+    });
+    eventually("the sandbox has been made", || w.state() == "running");
+    w.sh("! test -e ran");
+    wire.close();
+    w.ok(&["rm"]);
+    w.engine(&["rmi", &image]).ok();
 }

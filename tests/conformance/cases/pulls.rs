@@ -6,7 +6,7 @@ crate::cases![
 ];
 
 /// Puts an image in the registry alone, and uses it. Gives the registry, the image and the file with the login.
-fn pushed(w: &World) -> (String, String, std::path::PathBuf) {
+pub fn pushed(w: &World) -> (String, String, std::path::PathBuf) {
     let registry =
         std::fs::read_to_string(lab().join("registry/address")).unwrap().trim().to_owned();
     let image = format!("{registry}/{}/app", w.namespace);
