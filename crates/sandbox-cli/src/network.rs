@@ -129,7 +129,7 @@ fn row(entry: &Connection) -> [String; 7] {
         (entry.unlogged > 0).then(|| format!(" (after {} that were not logged)", entry.unlogged)),
     );
     [
-        jiff::Timestamp::try_from(entry.began()).unwrap_or_default().to_string(),
+        crate::console::time(entry.time),
         entry.host.clone(),
         entry.port.map_or("-".into(), |port| port.to_string()),
         result.into(),

@@ -82,7 +82,7 @@ impl Network {
 
     /// As [`set`](Self::set), but it keeps the rules that there are.
     pub async fn add(&self, rules: Rules) -> Result<Vec<Notice>> {
-        boxed(|| self.change(rules, Access::add)).await
+        boxed(|| self.change(rules, Access::extend)).await
     }
 
     /// The latest connections and refusals that this host's gate saw, the oldest first.

@@ -104,7 +104,7 @@ impl Access {
         self.changed_to(present)
     }
 
-    pub fn add(self, asked: &Asked) -> Result<Self> {
+    pub fn extend(self, asked: &Asked) -> Result<Self> {
         let (mut present, more) = (self.present.clone(), asked.over(&Policy::default()));
         present.allow.extend(more.allow);
         present.deny.extend(more.deny);

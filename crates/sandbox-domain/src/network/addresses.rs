@@ -1,7 +1,7 @@
 //! Which addresses are public, and the networks that a user opens beside them.
 
+use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::fmt;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::str::FromStr;
 
 use super::names::excerpt;

@@ -1,7 +1,6 @@
 //! The log of what a task reached and was refused: one JSON object a line.
 
 use std::collections::{BTreeSet, HashMap};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
@@ -38,13 +37,6 @@ pub struct Connection {
     pub bytes_received: u64,
     /// How many lines are missing just before it: refusals that came too fast, or for want of space.
     pub unlogged: u64,
-}
-
-impl Connection {
-    /// When it began, to the second.
-    pub fn began(&self) -> SystemTime {
-        UNIX_EPOCH.checked_add(Duration::from_secs(self.time)).unwrap_or(UNIX_EPOCH)
-    }
 }
 
 /// A connection has a line at its start and one at its end, and the later counts. A torn line is passed over.

@@ -58,7 +58,7 @@ fn is_address(name: &str) -> bool {
         Some(digits) => digits.bytes().all(|byte| byte.is_ascii_hexdigit()),
         None => !last.is_empty() && last.bytes().all(|byte| byte.is_ascii_digit()),
     };
-    is_number || name.trim_matches(['[', ']']).parse::<std::net::Ipv6Addr>().is_ok()
+    is_number || name.trim_matches(['[', ']']).parse::<core::net::Ipv6Addr>().is_ok()
 }
 
 impl fmt::Display for HostName {

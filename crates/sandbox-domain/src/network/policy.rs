@@ -1,7 +1,7 @@
 //! All of a task's rules, and what they say of one connection.
 
+use core::net::IpAddr;
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 

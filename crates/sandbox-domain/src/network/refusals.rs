@@ -14,7 +14,7 @@ pub enum Refusal {
     Denied(String),
     NotAName,
     /// It resolves to this address.
-    NotPublic(std::net::IpAddr),
+    NotPublic(core::net::IpAddr),
     /// The connection's SNI or `Host` names this, or with an empty text nothing.
     OtherName(String),
     /// The secret of this name has no value.

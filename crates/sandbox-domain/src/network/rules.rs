@@ -1,8 +1,8 @@
 //! One rule, and one secret's hosts, as a user writes them.
 
+use core::net::IpAddr;
 use std::collections::BTreeSet;
 use std::fmt;
-use std::net::IpAddr;
 use std::str::FromStr;
 
 use super::names::{self, HostName, Pattern, excerpt};
