@@ -59,10 +59,37 @@ const NATIVE: &[Need] = &[Native, HostPaths, MountOptions, NetworkOff];
 /// `docker-api` and `native-user` run every case. To save time, each other target leaves out the groups
 /// that it has little part in, unless a case needs that very target or `SANDBOX_TEST_THOROUGH` is set.
 const LEFT_OUT: [(&str, &[&[&str]]); 6] = [
-    ("native-root", &[&["crowds", "identity", "jobs", "mcp", "ports", "shell_state", "variables"]]),
-    ("docker-cli", &[OF_THE_GUEST, OF_THE_CORE, &["commands", "images", "styles"]]),
+    (
+        "native-root",
+        &[&[
+            "crowds",
+            "identity",
+            "jobs",
+            "mcp",
+            "network",
+            "ports",
+            "secrets",
+            "shell_state",
+            "variables",
+        ]],
+    ),
+    (
+        "docker-cli",
+        &[
+            OF_THE_GUEST,
+            OF_THE_CORE,
+            &["commands", "images", "network", "operator", "secrets", "styles"],
+        ],
+    ),
     ("podman-api", &[OF_THE_GUEST, &["doubt", "identity"]]),
-    ("podman-cli", &[OF_THE_GUEST, OF_THE_CORE, &["commands", "images", "lifecycle", "styles"]]),
+    (
+        "podman-cli",
+        &[
+            OF_THE_GUEST,
+            OF_THE_CORE,
+            &["commands", "images", "lifecycle", "network", "operator", "secrets", "styles"],
+        ],
+    ),
     (
         "gvisor",
         &[
@@ -74,7 +101,9 @@ const LEFT_OUT: [(&str, &[&[&str]]); 6] = [
                 "lifecycle",
                 "mcp",
                 "mounts",
+                "operator",
                 "repositories",
+                "secrets",
                 "styles",
             ],
         ],

@@ -16,6 +16,7 @@ crate::cases![
     the_hosts_proxy_is_given_the_name,
     a_private_sandbox_has_its_rules_and_leaves_nothing,
     a_user_who_is_not_root_is_served_too: Engine,
+    a_guest_that_is_not_root_serves_too: Cli,
     a_fork_inherits_rules_and_a_rollback_brings_none_back: Snapshots,
 ];
 
@@ -313,12 +314,15 @@ fn a_user_who_is_not_root_is_served_too(w: &World) {
     let servers = Servers::start(w);
     w.set("SANDBOX_ALLOW", servers.rule("web.test:443", "https"));
     assert_eq!(w.ok(&["exec", "-u", "1234", "curl -sS https://web.test"]), "hello");
-    if w.target.has(crate::target::Need::Cli) {
-        assert_eq!(
-            w.ok(&["run", "--extra-args=--user=1234:1234", "id -u; curl -sS https://web.test"]),
-            "1234\nhello"
-        );
-    }
+}
+
+fn a_guest_that_is_not_root_serves_too(w: &World) {
+    let servers = Servers::start(w);
+    w.set("SANDBOX_ALLOW", servers.rule("web.test:443", "https"));
+    assert_eq!(
+        w.ok(&["run", "--extra-args=--user=1234:1234", "id -u; curl -sS https://web.test"]),
+        "1234\nhello"
+    );
 }
 
 fn a_fork_inherits_rules_and_a_rollback_brings_none_back(w: &World) {
