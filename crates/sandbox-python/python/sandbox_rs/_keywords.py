@@ -82,6 +82,12 @@ class Settings(TypedDict, total=False):
     idle_timeout: float | str | None
     """Stop after this long with no command and no process; 0 is never. Default: 30m."""
 
+    max_lifetime: float | str | None
+    """Stop this long after each start, whatever runs; 0 is never. Default: 0."""
+
+    history: bool | None
+    """Keep each command's text, time and exit code on the host, for `sandbox history`. Default: false."""
+
     engine_binary: str | PathLike[str] | None
     """The program for the cli runtime. Default: docker or podman."""
 

@@ -18,14 +18,18 @@ from .._results import (
     Connection,
     Decision,
     Fork,
+    Handled,
     Info,
     Notice,
+    PastCommand,
     Plan,
     Reaped,
     Snapshot,
     build,
     checkup_of,
     fork_of,
+    handled_of,
+    info_of,
     notices_of,
     plan_of,
     reaped_of,
@@ -41,8 +45,8 @@ if TYPE_CHECKING:
 class Manager:
     """Looks at, stops and removes sandboxes, and keeps their snapshots and rules for the network.
 
-    It takes the keywords of `Sandbox.open`. `list` and `reap` are about the whole profile,
-    and the rest about `task`.
+    It takes the keywords of `Sandbox.open`. `list`, `reap` and the methods that end in
+    `_all` are about the whole profile, and the rest about `task`.
     """
 
     def __init__(
@@ -59,25 +63,59 @@ class Manager:
             settings, task=task, profile=profile, config=config, progress=progress, fake=fake
         ).manager()
 
-    def list(self) -> builtins.list[Info]:
-        """Describes the profile's sandboxes."""
-        return [build(Info, info) for info in json.loads(wait_in_thread(self._native.list()))]
+    def list(
+        self, *, all_profiles: bool = False, stored: bool = False, usage: bool = False
+    ) -> builtins.list[Info]:
+        """Describes the profile's sandboxes, and wakes none.
 
-    def status(self) -> Info:
-        """Describes the task's sandbox, or raises `NotFoundError`."""
-        return build(Info, json.loads(wait_in_thread(self._native.status())))
+        `stored` adds the tasks that have only durable folders or snapshots left. With that or
+        `usage`, each is measured in full, as by `status`, which takes longer.
+        """
+        call = self._native.list(
+            _arguments.switch("all_profiles", all_profiles),
+            _arguments.switch("stored", stored),
+            _arguments.switch("usage", usage),
+        )
+        return [info_of(info) for info in json.loads(wait_in_thread(call))]
+
+    def status(self, *, id: str | None = None) -> Info:
+        """Describes the task's sandbox or the one of this name or id, or raises `NotFoundError`."""
+        call = self._native.status(_arguments.optional_text("id", id))
+        return info_of(json.loads(wait_in_thread(call)))
+
+    def history(self) -> builtins.list[PastCommand]:
+        """The latest commands that ran in the task with `history` on, the oldest first."""
+        listed = json.loads(wait_in_thread(self._native.history()))
+        return [build(PastCommand, command) for command in listed]
 
     def stop(self) -> bool:
         """Ends the sandbox's processes, and keeps its files. False if the task has none."""
         return wait_in_thread(self._native.stop())
 
-    def remove(self) -> bool:
-        """Removes the sandbox, and keeps its durable folders. False if the task has none."""
-        return wait_in_thread(self._native.remove())
+    def remove(self, *, id: str | None = None) -> bool:
+        """Removes the sandbox, and keeps its durable folders. False if the task has none.
+
+        With `id`, it is the sandbox of that name or id, which may be a private one.
+        """
+        if id is None:
+            return wait_in_thread(self._native.remove())
+        return wait_in_thread(self._native.remove_by_id(_arguments.text("id", id)))
 
     def purge(self) -> bool:
-        """As `remove`, and deletes the durable home and workspace and the snapshots too."""
+        """As `remove`, and deletes the durable folders, the snapshots and the history too."""
         return wait_in_thread(self._native.purge())
+
+    def stop_all(self) -> builtins.list[Handled]:
+        """Stops every long-lived sandbox of the profile. Each task has its own result."""
+        return handled_of(wait_in_thread(self._native.stop_all()))
+
+    def remove_all(self) -> builtins.list[Handled]:
+        """As `remove` for every task of the profile. It also ends their private sandboxes."""
+        return handled_of(wait_in_thread(self._native.remove_all(False)))
+
+    def purge_all(self) -> builtins.list[Handled]:
+        """As `remove_all` and `purge`, also for tasks that have only files left."""
+        return handled_of(wait_in_thread(self._native.remove_all(True)))
 
     def snapshots(self) -> builtins.list[Snapshot]:
         """Describes the task's snapshots, the oldest first."""

@@ -13,7 +13,7 @@ from .._errors import InvalidInputError
 from .._fake import Fake
 from .._handle import Handle, log
 from .._keywords import Settings
-from .._results import Change, Diff, Job, JobLog, Output, build, changes_of, output_of
+from .._results import Change, Diff, Job, JobLog, Output, Port, build, changes_of, output_of
 from .._settings import OnProgress, native_settings
 from .._waiting import wait_in_thread
 from .calls import chunks_of, result_of
@@ -295,6 +295,11 @@ class Sandbox:
             _arguments.switch("dry_run", dry_run),
         )
         return changes_of(result_of(self._handle, call))
+
+    def ports(self) -> list[Port]:
+        """The TCP ports that something in the sandbox listens on, the lowest first."""
+        call = self._handle.native.ports()
+        return [build(Port, port) for port in json.loads(result_of(self._handle, call))]
 
     def forward(self, port: int, *, local_port: int = 0) -> Forward:
         """Serves the sandbox's `port` on the host's loopback: at `local_port`, or at any free one."""
