@@ -56,10 +56,14 @@ pub fn edit(path: &str, content: &[u8], old: &str, new: &str, all: bool) -> Resu
     let returns: Vec<usize> = returns.map(|(earlier, (at, _))| at - earlier).collect();
     let in_text = |at: usize| at + returns.partition_point(|taken| *taken < at);
     let line_ends: Vec<usize> = plain.match_indices('\n').map(|(at, _)| at).collect();
+    // What the two share at their ends stays as it is, with whatever line ends it has.
+    let (before, after) = shared_ends(old, new);
+    let new = &new[before..new.len() - after];
     let with_returns = new.replace("\r\n", "\n").replace('\n', "\r\n");
 
     let (mut edited, mut copied) = (Edited { content: String::new(), places: Vec::new() }, 0);
-    for (at, _) in plain.match_indices(old) {
+    for (found, _) in plain.match_indices(old) {
+        let at = found + before;
         let own_end =
             line_ends.get(line_ends.partition_point(|end| *end < at)).or(line_ends.last());
         let has_returns = own_end.is_some_and(|end| returns.binary_search(end).is_ok());
@@ -67,13 +71,25 @@ pub fn edit(path: &str, content: &[u8], old: &str, new: &str, all: bool) -> Resu
         let start = edited.content.len();
         edited.content += if has_returns { &with_returns } else { new };
         edited.places.push(start..edited.content.len());
-        copied = in_text(at + old.len());
+        copied = in_text(found + old.len() - after);
         if edited.content.len() > 2 * text.len().max(128 << 20) {
             return refuse("the result would be over 256 MiB".into(), "change it with exec");
         }
     }
     edited.content += &text[copied..];
     Ok(edited)
+}
+
+/// The lengths of the whole lines with which both begin, and of those with which both then end.
+fn shared_ends(old: &str, new: &str) -> (usize, usize) {
+    let [old, new] = [old, new].map(|text| text.split_inclusive('\n').collect::<Vec<_>>());
+    let first = old.iter().zip(&new).take_while(|(old, new)| old == new).count();
+    let last = old[first..]
+        .iter()
+        .rev()
+        .zip(new[first..].iter().rev())
+        .take_while(|(old, new)| old == new);
+    (old[..first].concat().len(), last.map(|(line, _)| line.len()).sum())
 }
 
 fn line_at(text: &str, at: usize) -> usize {
@@ -174,6 +190,7 @@ mod tests {
             ("a\r\nb\r\n", "\nb\n", "\n", "a\r\n"),
             ("a\r\né", "é", "b\nc", "a\r\nb\r\nc"),
             ("a\nb\r\nc\n", "c", "x\ny", "a\nb\r\nx\ny\n"),
+            ("a\r\nb\nc\r\nd\ne\n", "a\nb\nc\nd\ne", "a\nb\nC\nd\ne", "a\r\nb\nC\r\nd\ne\n"),
             ("a\r\nb\r\n", "a\r\n", "a\n", "a\nb\r\n"),
         ] {
             assert_eq!(edited(content, old, new).unwrap(), expected);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use sandbox::internal::Excerpt;
-use sandbox::{Command, Result, Sandbox};
+use sandbox::{Command, ErrorKind, Result, Sandbox};
 use tokio::time::Instant;
 
 use super::results::{listing, on_screen};
@@ -17,6 +17,9 @@ const AT_A_PROMPT: Duration = Duration::from_millis(300);
 const QUIET: Duration = Duration::from_secs(2);
 /// A program that prints without end is not listened to beyond this.
 const MOST_HEARD: usize = 1 << 20;
+
+/// The kernel drops the rest, unless the program reads key by key.
+const LONGEST_LINE: usize = 4095;
 
 pub async fn start(sandbox: &Sandbox, command: Command) -> Result<String> {
     let job = sandbox.start_job(command).await?;
@@ -51,17 +54,23 @@ pub async fn send_input(
 ) -> Result<String> {
     // The Enter key sends CR.
     let keys = text.replace("\r\n", "\r").replace('\n', "\r");
-    let offset = sandbox.type_in_job(id, &keys).await?;
+    let offset = sandbox.type_in_job(id, &keys).await.map_err(|error| match error.kind() {
+        ErrorKind::InvalidInput => error.with_hint(
+            "read_job shows how it is; exec with terminal starts one that can be typed to",
+        ),
+        _ => error,
+    })?;
     let lines = keys.matches('\r').count();
     let lacks_enter = lines == 0 && keys.ends_with(|key: char| !key.is_control());
     let heard = listen(sandbox, id, offset, lines, wait).await?;
-    let is_waiting = lacks_enter && heard.job.is_running();
-    Ok(account(&heard, budget)
-        + if is_waiting {
-            "\n[Enter was not pressed; for that, end the text with a newline]"
-        } else {
-            ""
-        })
+    let mut said = account(&heard, budget);
+    if lacks_enter && heard.job.is_running() {
+        said += "\n[Enter was not pressed; for that, end the text with a newline]";
+    }
+    if keys.split('\r').any(|line| line.len() > LONGEST_LINE) {
+        said += "\n[A terminal passes on only 4095 bytes of a line to most programs; put long input in a file]";
+    }
+    Ok(said)
 }
 
 /// Collects output until the job ends, asks for more, or falls silent. The echo of `typed` lines is no answer yet.
@@ -105,7 +114,13 @@ pub fn account(Excerpt { job, dropped, bytes, next }: &Excerpt, budget: usize) -
     } else {
         String::new()
     };
-    let output = on_screen(bytes, 0, budget);
+    // The rest of a character is still to come, so its start is left for the next call.
+    let last = bytes.utf8_chunks().last().map_or(&[][..], |chunk| chunk.invalid());
+    let is_unfinished =
+        job.is_running() && str::from_utf8(last).is_err_and(|error| error.error_len().is_none());
+    let held = if is_unfinished { last.len() } else { 0 };
+    let (output, next) =
+        (on_screen(&bytes[..bytes.len() - held], 0, budget), next.saturating_sub(held as u64));
     let end = if output.is_empty() || output.ends_with('\n') { "" } else { "\n" };
     format!(
         "job {}: {}\n--- output ---\n{dropped}{output}{end}--- next offset: {next} ---",

@@ -57,6 +57,14 @@ async fn take_from(
                 "make a smaller copy with exec, and read that",
             ));
         }
+        if kind == "image/png" && !is_whole_and_small(&piece) {
+            let message =
+                format!("{path} is a PNG that is cut short, or over 8000 pixels wide or high");
+            return Err(Error::invalid(
+                message,
+                "make a whole, smaller copy with exec, and read that",
+            ));
+        }
         return Ok(Read::Picture(kind, piece));
     }
     if piece.contains(&0) {
@@ -71,6 +79,13 @@ async fn take_from(
         let _ = reader.read_buf(&mut piece).await;
     }
     selection.finish(path).map(Read::Text)
+}
+
+/// A model's provider refuses any other, and with it the whole conversation.
+fn is_whole_and_small(png: &[u8]) -> bool {
+    let sides = png.get(16..24).unwrap_or_default().as_chunks().0;
+    sides.iter().all(|side| u32::from_be_bytes(*side) <= 8000)
+        && memchr::memmem::rfind(png, b"IEND").is_some()
 }
 
 fn media_type(start: &[u8]) -> Option<&'static str> {

@@ -2,7 +2,7 @@
 
 use sandbox::internal::printable;
 use sandbox::{Result, Sandbox, Snapshots};
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
 
 use super::results::{BUDGET, listing, notices};
 use crate::changes::summary;
@@ -26,22 +26,42 @@ pub async fn roll_back(snapshots: &Snapshots, name: &str) -> Result<String> {
     ))
 }
 
-/// A patch that is too long gives way to the list of its files.
+/// Of a patch that is too long, it gives the files that fit, and then the list of all.
 pub async fn diff(sandbox: &Sandbox) -> Result<String> {
-    let ((mut reader, writer), mut patch) = (tokio::io::duplex(64 << 10), Vec::new());
-    let keep_the_start = async {
-        let _ = (&mut reader).take(BUDGET as u64 + 1).read_to_end(&mut patch).await;
-        let _ = tokio::io::copy(&mut reader, &mut tokio::io::sink()).await;
-    };
-    let changes = sandbox.changes();
-    let changes = tokio::join!(changes.diff(writer), keep_the_start).0?;
-    if !changes.is_empty() && patch.len() <= BUDGET {
-        return Ok(String::from_utf8_lossy(&patch).into_owned());
+    let ((reader, writer), changes) = (tokio::io::duplex(64 << 10), sandbox.changes());
+    let (changes, (patch, is_whole)) = tokio::join!(changes.diff(writer), files_that_fit(reader));
+    let (patch, changes) = (String::from_utf8_lossy(&patch), changes?);
+    if is_whole && !changes.is_empty() {
+        return Ok(patch.into_owned());
     }
-    let preface = if changes.is_empty() {
+    let preface = if is_whole {
         ""
     } else {
-        "The patch is over 50 KB, so here are only its files.\n"
+        "[The patch is over 50 KB, so some files are left out above. These are all:]\n"
     };
-    Ok(preface.to_owned() + &listing(changes.iter().map(summary), "Nothing has been changed."))
+    Ok(format!(
+        "{patch}{preface}{}",
+        listing(changes.iter().map(summary), "Nothing has been changed.")
+    ))
+}
+
+/// Also says whether that is all of them.
+async fn files_that_fit(patch: impl AsyncRead + Unpin) -> (Vec<u8>, bool) {
+    let (mut lines, mut kept, mut is_whole) =
+        (BufReader::new(patch).split(b'\n'), Vec::new(), true);
+    // Where the file at hand begins, unless it is being left out.
+    let mut start = None;
+    while let Ok(Some(line)) = lines.next_segment().await {
+        if line.starts_with(b"diff --git ") {
+            start = Some(kept.len());
+        }
+        if let Some(at) = start.take_if(|_| kept.len() + line.len() >= BUDGET) {
+            kept.truncate(at);
+            is_whole = false;
+        }
+        if start.is_some() {
+            kept.extend(line.into_iter().chain([b'\n']));
+        }
+    }
+    (kept, is_whole)
 }

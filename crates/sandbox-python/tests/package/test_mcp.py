@@ -46,7 +46,7 @@ def served(*flags):
             ours = {name: value for name, value in os.environ.items() if "SANDBOX_" in name}
             server = mcp.StdioServerParameters(command=SANDBOX, args=["mcp", *flags], env=ours)
             async with mcp.Client(server) as client:
-                await test(Model(client), world)
+                await asyncio.wait_for(test(Model(client), world), 180)
 
         @functools.wraps(test, assigned=("__name__", "__doc__"))
         def outer(anywhere):
@@ -107,6 +107,9 @@ async def test_a_model_debugs_mends_follows_looks_and_rolls_back(model, _):
     picture = (await model.client.call_tool("read_file", {"path": "plot.png"})).content[0]
     assert (picture.mime_type, picture.data) == ("image/png", encoded)
 
+    await model.call("exec", command="head -c 40 plot.png >cut.png")
+    assert "cut short" in await model.call("read_file", path="cut.png", fails=True)
+
     assert "start" in await model.call("list_snapshots")
     await model.call("rollback", name="start")
     assert (await model.call("read_file", path="mean.py")).startswith(BUGGY)
@@ -134,7 +137,8 @@ async def test_all_the_tools_are_few_and_a_copy_has_diff_but_no_apply(model, wor
     await model.call("write_file", path="new.txt", content="line\n")
     assert "+line\n" in await model.call("diff")
     await model.call("exec", command="seq 20000 >long.txt")
-    assert re.search(r"added +\+20000 -0 +long.txt", await model.call("diff"))
+    said = await model.call("diff")
+    assert re.search(r"added +\+20000 -0 +long.txt", said) and "+line\n" in said
     assert list((world.root / "work").iterdir()) == []
 
 
@@ -186,13 +190,17 @@ async def test_a_job_is_waited_for_and_typed_to(model, _):
     await model.call("write_file", path="go", content="")
     assert "exited (3)" in await ending
 
+    job, _ = await model.start(r"printf 'a\xe2\x82'; sleep 600", background=True)
+    assert (await model.call("read_job", id=job, wait=60)).endswith("\na\n--- next offset: 1 ---")
+    await model.call("kill_job", id=job)
+
     job, _ = await model.start("python3 -q", terminal=True)
     assert "Enter was not pressed" in await model.call("send_input", id=job, text="6 *")
     assert "42\n>>> " in await model.call("send_input", id=job, text="7\n")
     await model.call("send_input", id=job, text="import time; time.sleep(600)\n", wait=0.5)
     assert "KeyboardInterrupt" in await model.call("send_input", id=job, text="\x03")
     await model.call("send_input", id=job, text="\x04")
-    while "exited (0)" not in await model.call("list_jobs"):
+    while "running" in await model.call("list_jobs"):
         await asyncio.sleep(0.05)
     assert "is over" in await model.call("send_input", True, id=job, text="\n")
 
