@@ -41,6 +41,7 @@ fn real_clients_use_a_secret_that_is_nowhere_to_be_read(w: &World) {
         &format!("{CURL} https://api.test/echo"),
         "node -e 'fetch(\"https://api.test/echo\", {headers: {authorization: `Bearer ${process.env.TOKEN}`}}).then(r => r.text()).then(console.log)'",
         "java -cp . Fetch https://api.test/echo",
+        r#"wget -qO- --header "Authorization: Bearer $TOKEN" https://api.test/echo"#,
         "python3 -c 'import os, ssl, urllib.request as u; strict = ssl.create_default_context(); strict.verify_flags |= ssl.VERIFY_X509_STRICT
 print(u.urlopen(u.Request(\"https://api.test/echo\", headers={\"Authorization\": \"Bearer \" + os.environ[\"TOKEN\"]}), context=strict).read().decode())'",
     ] {

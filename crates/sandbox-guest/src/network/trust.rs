@@ -36,7 +36,7 @@ const END: &str = "-----END CERTIFICATE-----";
 
 pub struct Trust {
     pub variables: Vec<(String, String)>,
-    files: [(PathBuf, Vec<u8>); 3],
+    files: [(PathBuf, Vec<u8>); 4],
 }
 
 impl Trust {
@@ -57,8 +57,8 @@ impl Trust {
         certificates.sort_unstable();
         certificates.dedup();
 
-        let [bundle, keystore, apt] =
-            ["roots.pem", "roots.jks", "apt.conf"].map(|name| format!("{HOMES}/trust-{name}"));
+        let [bundle, keystore, apt, wget] = ["roots.pem", "roots.jks", "apt.conf", "wgetrc"]
+            .map(|name| format!("{HOMES}/trust-{name}"));
         let mut variables =
             Vec::from(BUNDLE_VARIABLES.map(|name| (name.to_owned(), bundle.clone())));
         let for_java =
@@ -70,10 +70,17 @@ impl Trust {
         variables.push(("APT_CONFIG".into(), apt.clone()));
         let apts_own =
             env.get("APT_CONFIG").map(|own| format!("#include \"{own}\";\n")).unwrap_or_default();
+        // With GnuTLS, wget heeds no variable for its roots.
+        variables.push(("SYSTEM_WGETRC".into(), wget.clone()));
+        let wgets_own =
+            storage::read(env.get("SYSTEM_WGETRC").map_or("/etc/wgetrc", String::as_str).as_ref());
+        let for_wget =
+            [wgets_own.unwrap_or_default(), format!("\nca_certificate = {bundle}\n").into_bytes()];
         let pem: String =
             certificates.iter().map(|body| format!("{BEGIN}\n{body}\n{END}\n")).collect();
         let files = [
             (apt.into(), format!("{apts_own}Acquire::https::CaInfo \"{bundle}\";\n").into_bytes()),
+            (wget.into(), for_wget.concat()),
             (bundle.into(), pem.into_bytes()),
             (keystore.into(), java_keystore(&certificates)),
         ];
