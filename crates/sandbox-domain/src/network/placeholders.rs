@@ -27,6 +27,12 @@ pub fn placeholder(seed: &str, name: &str, value: &str) -> String {
     prefix.chars().chain(noise(seed, name)).take(value.len()).collect()
 }
 
+/// For a variable's name, in whose place a shell may have put its value.
+pub fn looks_like_a_token(name: &str) -> bool {
+    let mut rests = PREFIXES.iter().filter_map(|prefix| name.strip_prefix(prefix));
+    rests.any(|rest| rest.len() >= MARK && rest.contains(|c: char| c.is_ascii_digit()))
+}
+
 /// What all but the shortest of a secret's placeholders hold, whatever its value.
 pub fn mark(seed: &str, name: &str) -> String {
     noise(seed, name).take(MARK).collect()

@@ -6,6 +6,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::names::{self, HostName, Pattern, excerpt};
+use super::placeholders::looks_like_a_token;
 use crate::environment::EnvName;
 use crate::{Error, Result};
 
@@ -157,7 +158,8 @@ impl FromStr for SecretUse {
             Error::invalid("a secret is not a variable's name, an @ and its hosts", hint)
         };
         let (name, hosts) = text.split_once('@').ok_or_else(misspelt)?;
-        let name: EnvName = name.parse().map_err(|_| misspelt())?;
+        let name: EnvName =
+            name.parse().ok().filter(|_| !looks_like_a_token(name)).ok_or_else(misspelt)?;
         let host = |text: &str| match names::with_port(text.trim())? {
             (host, None | Some(HTTPS))
                 if !host.trim_end_matches('.').eq_ignore_ascii_case(PUBLIC) =>

@@ -174,3 +174,12 @@ fn a_bad_rule_is_refused_by_its_own_text() {
         assert!(error.to_string().contains(text), "{error}");
     }
 }
+
+#[test]
+fn a_token_in_the_place_of_its_name_is_refused_and_not_repeated() {
+    for token in ["ghp_abcdef123456", "hf_AbCdEf0123456789", "sk-ant-0123456789abcdef"] {
+        let error = format!("{token}@a.test").parse::<SecretUse>().unwrap_err();
+        assert!(!format!("{error:?}").contains(token));
+    }
+    assert!("hf_token_for_uploads@a.test".parse::<SecretUse>().is_ok());
+}
