@@ -10,6 +10,7 @@ use oci_spec::distribution::{ParseError, Reference};
 use sandbox_domain::hardware::Platform;
 use sandbox_domain::ports::OnProgress;
 use sandbox_domain::{Progress, Result};
+use sandbox_engine::logins as stored;
 use sandbox_engine::refusals::failed_pull;
 use tokio::time::timeout;
 
@@ -17,8 +18,6 @@ use crate::{Api, logins};
 
 /// A pull may take any time, but not this long without a sign of life. Podman gives none within a layer.
 const SILENCE: Duration = Duration::from_secs(20 * 60);
-/// A credential helper may ask the user to unlock a keychain.
-const HELPER_PATIENCE: Duration = Duration::from_secs(60);
 
 pub async fn pull(
     api: &Api,
@@ -34,13 +33,9 @@ pub async fn pull(
         platform: platform.map(ToString::to_string).unwrap_or_default(),
         ..Default::default()
     };
-    let files = logins::files(&api.caller, api.dialect().await?);
-    let search = tokio::task::spawn_blocking(move || logins::find(&files, &reference));
-    // A public image needs no login, so a search that fails matters only if the pull does.
-    let (login, trouble) = match timeout(HELPER_PATIENCE, search).await {
-        Ok(found) => found.unwrap_or_default(),
-        Err(_) => (None, Some("the credential helper gave no answer in a minute".into())),
-    };
+    let files = stored::files(&api.caller, api.dialect().await?);
+    let (login, trouble) = stored::search(files, reference.clone()).await;
+    let login = login.map(|login| logins::credentials(login, &reference));
     let docker = api.docker.clone().with_request_modifier(logins::in_url_safe_base64);
     let activity = format!("pulling {name}");
     let mut events = docker.create_image(Some(options), None, login);

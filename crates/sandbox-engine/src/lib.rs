@@ -6,6 +6,7 @@ pub mod archives;
 pub mod container;
 pub mod creating;
 pub mod discovery;
+pub mod logins;
 pub mod nesting;
 pub mod peeking;
 pub mod refusals;
