@@ -4,6 +4,7 @@
 //! shell. It has one thread, so that it still answers, and can still kill, at the pid limit.
 #![cfg(target_os = "linux")]
 
+mod archives;
 mod bridge;
 mod census;
 mod cgroup;
@@ -36,13 +37,14 @@ mod users;
 
 use std::process::ExitCode;
 
-/// Runs `boot`, `boot-inherited`, `connect`, `file` or `trees`, as the first argument says.
+/// Runs `boot`, `boot-inherited`, `connect`, `file`, `trees` or `archive`, as the first argument says.
 ///
 /// No word is `serve`, which agents are apt to hand to `pkill -f`.
 pub fn main() -> ExitCode {
     let result = match std::env::args().nth(1).as_deref() {
         Some("boot") => server::run(server::Listener::Own),
         Some("boot-inherited") => server::run(server::Listener::OnStdin),
+        Some("archive") => archives::run(),
         Some("connect") => bridge::run(),
         Some("file") => file_helper::run(),
         Some("trees") => file_helper::run_on_trees(),
