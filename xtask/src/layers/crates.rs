@@ -15,10 +15,20 @@ const ALLOWED: &[(&str, &[&str])] = &[
     ("sandbox-core", &["sandbox-copy", "sandbox-domain", "sandbox-protocol", "sandbox-snapshots"]),
     ("sandbox-gate", &["sandbox-domain", "sandbox-protocol"]),
     ("sandbox-engine", &["sandbox-domain"]),
+    ("sandbox-images", &["sandbox-domain", "sandbox-engine", "sandbox-protocol"]),
     ("sandbox-process", &["sandbox-domain"]),
     ("runtime-bollard", &["sandbox-domain", "sandbox-engine"]),
     ("runtime-cli", &["sandbox-domain", "sandbox-engine", "sandbox-process"]),
-    ("runtime-native", &["sandbox-domain", "sandbox-process", "sandbox-protocol"]),
+    (
+        "runtime-native",
+        &[
+            "sandbox-domain",
+            "sandbox-engine",
+            "sandbox-images",
+            "sandbox-process",
+            "sandbox-protocol",
+        ],
+    ),
     ("runtime-kube", &["sandbox-domain"]),
     ("runtime-fake", &["sandbox-domain", "sandbox-protocol"]),
     (

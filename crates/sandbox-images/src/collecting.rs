@@ -1,0 +1,220 @@
+//! Which images are in use, and deleting what nothing uses.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io;
+use std::path::PathBuf;
+
+use sandbox_domain::identity::Labels;
+use sandbox_domain::{Error, ErrorKind, Result};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::store::{
+    IMAGES, Image, LAYERS, LEASES, Lock, NAMES, Named, Store, UNFINISHED, full_name,
+};
+
+/// A sandbox's claim on an image. It ends with the sandbox, also if nobody takes it back.
+#[derive(Serialize, Deserialize)]
+pub struct Lease {
+    pub sandboxes: PathBuf,
+    pub sandbox: String,
+    pub image: String,
+}
+
+/// An image of the native runtime's. It serializes as `sandbox image ls --json` prints it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct StoredImage {
+    /// In full. `None` if its name has moved on, and it is kept only because it is in use.
+    pub name: Option<String>,
+    /// The digest of its configuration.
+    pub id: String,
+    /// Its unpacked bytes. A layer that several images have is stored once.
+    pub size: u64,
+    /// Whether a sandbox or a snapshot has it.
+    pub in_use: bool,
+}
+
+impl Store {
+    /// The store is held until the sandbox exists.
+    pub fn lend(&self, lease: &Lease) -> Result<()> {
+        self.write(LEASES, &lease.sandbox, lease, false)
+    }
+
+    pub fn take_back(&self, sandbox: &str) {
+        let _ = fs::remove_file(self.document(LEASES, sandbox));
+    }
+
+    fn paths(&self, part: &str) -> Result<Vec<PathBuf>> {
+        match fs::read_dir(self.folder.join(part))
+            .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect())
+        {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+            paths => paths.map_err(|error| self.failed(error)),
+        }
+    }
+
+    fn all<T: DeserializeOwned>(&self, part: &str) -> Result<Vec<T>> {
+        self.paths(part)?.iter().filter_map(|path| self.read(path).transpose()).collect()
+    }
+
+    /// The ids of the images that sandboxes run on.
+    fn lent(&self) -> Result<BTreeSet<String>> {
+        let leases = self.all::<Lease>(LEASES)?.into_iter();
+        Ok(leases
+            .filter(|lease| self.unpacker.exists(&lease.sandboxes, &lease.sandbox))
+            .map(|lease| lease.image)
+            .collect())
+    }
+
+    /// Those too, and the ones that saved roots are built on.
+    fn in_use(&self, images: &[Image], names: &[Named]) -> Result<BTreeSet<String>> {
+        let mut used = self.lent()?;
+        let is_kept = |image: &&Image| {
+            used.contains(&image.id) || names.iter().any(|named| named.id == image.id)
+        };
+        let bases: Vec<_> =
+            images.iter().filter(is_kept).filter_map(|image| image.base.clone()).collect();
+        used.extend(bases);
+        Ok(used)
+    }
+
+    /// All but saved roots, by name.
+    pub fn list(&self) -> Result<Vec<StoredImage>> {
+        let (images, names) = (self.all::<Image>(IMAGES)?, self.all::<Named>(NAMES)?);
+        let (used, mut listed) = (self.in_use(&images, &names)?, Vec::new());
+        for image in images.iter().filter(|image| image.base.is_none()) {
+            let in_use = used.contains(&image.id);
+            let mut own: Vec<_> = names
+                .iter()
+                .filter(|named| named.id == image.id)
+                .map(|named| Some(named.name.clone()))
+                .collect();
+            own.extend((own.is_empty() && in_use).then_some(None));
+            listed.extend(own.into_iter().map(|name| StoredImage {
+                name,
+                id: image.id.clone(),
+                size: image.size,
+                in_use,
+            }));
+        }
+        listed.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(listed)
+    }
+
+    /// `name` may be an id, which takes all of that image's names.
+    pub fn remove(&self, name: &str) -> Result<()> {
+        let (listed, full) = (self.list()?, full_name(name));
+        let is_meant =
+            |image: &&StoredImage| image.id == name || image.name.as_ref() == Some(&full);
+        let meant: Vec<_> = listed.iter().filter(is_meant).collect();
+        let Some(image) = meant.first() else {
+            let message = format!("the native runtime does not have the image {name:?}");
+            return Err(Error::new(
+                ErrorKind::NotFound,
+                message,
+                "`sandbox image ls` lists those that it has",
+            ));
+        };
+        if image.in_use && listed.iter().filter(|other| other.id == image.id).count() == meant.len()
+        {
+            let message =
+                format!("a sandbox or a snapshot has the image {name}, so it was not removed");
+            return Err(Error::new(
+                ErrorKind::Conflict,
+                message,
+                "remove those first; `sandbox ls --all-profiles --stored` lists their tasks",
+            ));
+        }
+        meant
+            .iter()
+            .filter_map(|image| image.name.as_ref())
+            .try_for_each(|name| self.forget(name))?;
+        self.collect()
+    }
+
+    fn forget(&self, name: &str) -> Result<()> {
+        fs::remove_file(self.document(NAMES, &full_name(name))).map_err(|error| self.failed(error))
+    }
+
+    /// The names of the saved roots that have these labels.
+    pub fn saved_roots(&self, labels: &Labels) -> Result<Vec<String>> {
+        let has_labels = |image: &Image| {
+            image.base.is_some()
+                && labels.iter().all(|(key, value)| image.labels.get(key) == Some(value))
+        };
+        let ids: BTreeSet<_> =
+            self.all(IMAGES)?.into_iter().filter(has_labels).map(|image| image.id).collect();
+        Ok(self
+            .all::<Named>(NAMES)?
+            .into_iter()
+            .filter(|named| ids.contains(&named.id))
+            .map(|named| named.name)
+            .collect())
+    }
+
+    /// False if it is gone already, or a sandbox runs on it.
+    pub fn discard_root(&self, name: &str) -> Result<bool> {
+        match self.named(name)? {
+            Some(named) if !self.lent()?.contains(&named.id) => {
+                self.forget(name).and_then(|()| self.collect()).map(|()| true)
+            }
+            _ => Ok(false),
+        }
+    }
+
+    /// `None` while anybody adds anything. What there is to delete is then left for a later time.
+    fn alone(&self) -> Option<Lock> {
+        let folder = File::open(&self.folder).ok()?;
+        folder.try_lock().ok().map(|()| Lock(folder))
+    }
+
+    fn delete_all_unfinished(&self, _: &Lock) -> Result<()> {
+        self.paths(UNFINISHED)?
+            .iter()
+            .try_for_each(|path| self.unpacker.delete(path))
+            .map_err(|error| self.failed(error))
+    }
+
+    /// Frees the space that a killed pull had taken, and keeps its whole layers.
+    pub(crate) fn clear_unfinished(&self) -> Result<()> {
+        self.alone().map_or(Ok(()), |alone| self.delete_all_unfinished(&alone))
+    }
+
+    /// Deletes every image and layer that no name, sandbox or snapshot has.
+    pub fn collect(&self) -> Result<()> {
+        let Some(alone) = self.alone() else { return Ok(()) };
+        let (images, names) = (self.all::<Image>(IMAGES)?, self.all::<Named>(NAMES)?);
+        let mut kept = self.in_use(&images, &names)?;
+        kept.extend(names.into_iter().map(|named| named.id));
+        // What an image in use is made of is not known if its document is damaged.
+        if kept.iter().any(|id| {
+            self.document(IMAGES, id).exists() && images.iter().all(|image| image.id != *id)
+        }) {
+            return Ok(());
+        }
+        for lease in self.all::<Lease>(LEASES)? {
+            if !self.unpacker.exists(&lease.sandboxes, &lease.sandbox) {
+                self.take_back(&lease.sandbox);
+            }
+        }
+        let (kept, unused): (Vec<_>, Vec<_>) =
+            images.iter().partition(|image| kept.contains(&image.id));
+        for image in unused {
+            fs::remove_file(self.document(IMAGES, &image.id))
+                .map_err(|error| self.failed(error))?;
+        }
+        let keys: BTreeSet<&str> =
+            kept.iter().flat_map(|image| &image.layers).map(String::as_str).collect();
+        for layer in self.paths(LAYERS)? {
+            let name = layer.file_name().unwrap_or_default();
+            if !name.to_string_lossy().split('.').next().is_some_and(|key| keys.contains(key)) {
+                // A half-deleted layer must not pass for a whole one.
+                fs::rename(&layer, self.folder.join(UNFINISHED).join(name))
+                    .map_err(|error| self.failed(error))?;
+            }
+        }
+        self.delete_all_unfinished(&alone)
+    }
+}

@@ -1,0 +1,111 @@
+//! Adding a layer: once, whole or not at all, and only if it is what its digest says.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::Path;
+
+use sandbox_domain::Result;
+use sandbox_domain::identity::Labels;
+use sha2::{Digest, Sha256};
+
+use crate::store::{Image, Lock, Store, UNFINISHED};
+
+/// An overlay's options must fit into one page.
+pub const MOST_LAYERS: usize = 200;
+const BUFFER: usize = 256 << 10;
+
+pub fn sha256(hasher: Sha256) -> String {
+    hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// Archives do not say how their layers are compressed, so the first bytes decide.
+pub fn uncompressed<'a>(bytes: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
+    let (mut bytes, mut start) = (BufReader::with_capacity(BUFFER, bytes), Vec::new());
+    (&mut bytes).take(4).read_to_end(&mut start)?;
+    let whole: Box<dyn BufRead + 'a> = Box::new(io::Cursor::new(start.clone()).chain(bytes));
+    Ok(match start[..] {
+        [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(whole)),
+        [0x28, 0xb5, 0x2f, 0xfd] => Box::new(zstd::Decoder::with_buffer(whole)?),
+        _ => Box::new(whole),
+    })
+}
+
+struct Hashed<R>(R, Sha256, u64);
+
+impl<R: Read> Read for Hashed<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.0.read(buffer)?;
+        self.1.update(&buffer[..length]);
+        self.2 += length as u64;
+        Ok(length)
+    }
+}
+
+impl Store {
+    /// `key` is the digest of its uncompressed archive. Gives its size. The store is held.
+    pub(crate) fn fetch_layer<'a>(
+        &self,
+        key: &str,
+        open: impl FnOnce() -> io::Result<Box<dyn Read + 'a>>,
+    ) -> io::Result<u64> {
+        let turn = Lock(File::create(self.folder.join(UNFINISHED).join(key))?);
+        turn.0.lock()?;
+        if !self.layer(key).exists() {
+            self.make_layer(key, |tree| {
+                let mut archive = Hashed(uncompressed(open()?)?, Sha256::new(), 0);
+                self.unpacker.unpack(&mut archive, tree)?;
+                let Hashed(_, hasher, size) = archive;
+                (sha256(hasher) == key)
+                    .then_some(size)
+                    .ok_or(io::Error::other("its content is not what its digest says"))
+            })?;
+        }
+        Ok(fs::read_to_string(self.layer(key).join("size"))?.parse().unwrap_or(0))
+    }
+
+    /// `fill` makes the folder that it is given, and says how large that is.
+    fn make_layer(
+        &self,
+        key: &str,
+        fill: impl FnOnce(&Path) -> io::Result<u64>,
+    ) -> io::Result<u64> {
+        let draft = tempfile::tempdir_in(self.folder.join(UNFINISHED))?.keep();
+        let make = || {
+            let size = fill(&draft.join("tree"))?;
+            fs::write(draft.join("size"), size.to_string())?;
+            rustix::fs::syncfs(File::open(&draft)?)?;
+            fs::rename(&draft, self.layer(key)).map(|()| size)
+        };
+        make().inspect_err(|_| drop(self.unpacker.delete(&draft)))
+    }
+
+    /// Makes an image of `below` and one more layer, which `fill` makes as for [`Unpacker::unpack`](crate::Unpacker::unpack).
+    pub fn save_root(
+        &self,
+        name: &str,
+        below: &Image,
+        labels: Labels,
+        fill: impl FnOnce(&Path) -> io::Result<u64>,
+    ) -> Result<()> {
+        if below.layers.len() >= MOST_LAYERS {
+            let message =
+                format!("the sandbox's root has {MOST_LAYERS} layers, which is the limit");
+            return Err(sandbox_domain::Error::new(
+                sandbox_domain::ErrorKind::LimitExceeded,
+                message,
+                "roll back to an earlier snapshot",
+            ));
+        }
+        let (_held, key) = (self.hold()?, sha256(Sha256::new_with_prefix(name)));
+        let size = self.make_layer(&key, fill).map_err(|error| self.failed(error))?;
+        let image = Image {
+            id: format!("sha256:{key}"),
+            layers: [&below.layers[..], &[key]].concat(),
+            size: below.size + size,
+            base: Some(below.base.clone().unwrap_or(below.id.clone())),
+            labels,
+            ..below.clone()
+        };
+        self.add(name, &image, false)
+    }
+}

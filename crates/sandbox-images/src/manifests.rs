@@ -1,0 +1,143 @@
+//! From an index or a manifest to one platform's configuration and layers.
+
+use std::io::{self, Read};
+
+use sandbox_domain::hardware::{Cpu, Platform};
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+
+use crate::layers::sha256;
+use crate::store::digits;
+
+const LARGEST_DOCUMENT: u64 = 8 << 20;
+/// How many indexes may lead to each other.
+const DEEPEST: usize = 4;
+
+/// A registry or an archive.
+pub trait Source: Sync {
+    /// `key` is a digest, or a path in an archive.
+    fn blob(&self, key: &str) -> io::Result<Box<dyn Read + '_>>;
+
+    fn manifest(&self, digest: &str) -> io::Result<Vec<u8>> {
+        document(self.blob(digest)?)
+    }
+}
+
+/// All that an image is made of.
+pub struct Recipe {
+    pub config: Vec<u8>,
+    /// Each one's key in the source, and its size there if that is known. The lowest comes first.
+    pub layers: Vec<(String, u64)>,
+}
+
+pub fn document(bytes: impl Read) -> io::Result<Vec<u8>> {
+    let mut document = Vec::new();
+    if bytes.take(LARGEST_DOCUMENT + 1).read_to_end(&mut document)? as u64 > LARGEST_DOCUMENT {
+        return Err(io::Error::other("a manifest or configuration is over 8 MiB"));
+    }
+    Ok(document)
+}
+
+fn checked(document: Vec<u8>, digest: &str) -> io::Result<Vec<u8>> {
+    if digits(digest) != Some(&sha256(Sha256::new_with_prefix(&document))) {
+        return Err(io::Error::other(format!(
+            "the content of {digest} is not what its digest says"
+        )));
+    }
+    Ok(document)
+}
+
+fn digest_of(descriptor: &Value) -> io::Result<&str> {
+    descriptor["digest"]
+        .as_str()
+        .filter(|digest| digits(digest).is_some())
+        .ok_or(io::Error::other("a manifest names something by no SHA-256 digest"))
+}
+
+/// `top` is an index or a manifest. With no `platform`, it is this machine's.
+pub fn recipe(
+    source: &dyn Source,
+    mut top: Value,
+    platform: Option<&Platform>,
+) -> io::Result<Recipe> {
+    for _ in 0..DEEPEST {
+        let Some(entries) = top["manifests"].as_array() else { break };
+        let digest = digest_of(choose(entries, platform)?)?;
+        top = serde_json::from_slice(&checked(source.manifest(digest)?, digest)?)?;
+    }
+    let layers =
+        top["layers"].as_array().ok_or(io::Error::other("its manifest is not that of an image"))?;
+    let layers = layers
+        .iter()
+        .map(|layer| Ok((digest_of(layer)?.to_owned(), layer["size"].as_u64().unwrap_or(0))));
+    let config = digest_of(&top["config"])?;
+    Ok(Recipe {
+        layers: layers.collect::<io::Result<_>>()?,
+        config: checked(document(source.blob(config)?)?, config)?,
+    })
+}
+
+/// An entry that names no platform fits any. Of several variants, the plainest is taken unless one is asked for.
+fn choose<'a>(entries: &'a [Value], platform: Option<&Platform>) -> io::Result<&'a Value> {
+    let cpu = platform.map_or(Cpu::named(std::env::consts::ARCH), Platform::cpu);
+    let asked = platform.map(ToString::to_string).unwrap_or_default();
+    let (variant, word) =
+        (asked.split('/').nth(2), |entry: &'a Value, key: &str| entry["platform"][key].as_str());
+    let fits = |entry: &&'a Value| {
+        let is_ours = word(entry, "os") == Some("linux")
+            && word(entry, "architecture").and_then(Cpu::named) == cpu;
+        let has_variant =
+            variant.is_none() || word(entry, "variant").is_none_or(|own| Some(own) == variant);
+        entry["platform"].is_null() || (is_ours && has_variant)
+    };
+    entries
+        .iter()
+        .filter(fits)
+        .min_by_key(|entry| (entry["platform"].is_null(), word(entry, "variant")))
+        .ok_or_else(|| {
+            let offered: Vec<_> = entries
+                .iter()
+                .take(20)
+                .filter_map(|entry| {
+                    Some(format!("{}/{}", word(entry, "os")?, word(entry, "architecture")?))
+                })
+                .collect();
+            let wanted = platform
+                .map_or(format!("this machine's {}", std::env::consts::ARCH), ToString::to_string);
+            io::Error::other(format!(
+                "it has no variant for {wanted}, but only {}",
+                offered.join(", ")
+            ))
+        })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_asked_platform_is_chosen_and_never_an_attestation_or_another_system() {
+        let entry = |os, cpu, variant: Option<&str>| json!({"platform": {"os": os, "architecture": cpu, "variant": variant}});
+        let entries = [
+            entry("unknown", "unknown", None),
+            entry("windows", "amd64", None),
+            entry("linux", "amd64", Some("v3")),
+            entry("linux", "amd64", None),
+            entry("linux", "arm", Some("v6")),
+            entry("linux", "arm", Some("v7")),
+        ];
+        let chosen = |platform: &str| choose(&entries, Some(&platform.parse().unwrap()));
+        assert_eq!(
+            [chosen("amd64").unwrap(), chosen("linux/arm/v7").unwrap()],
+            [&entries[3], &entries[5]]
+        );
+        assert!(
+            chosen("riscv64")
+                .unwrap_err()
+                .to_string()
+                .contains("only unknown/unknown, windows/amd64")
+        );
+    }
+}

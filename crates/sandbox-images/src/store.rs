@@ -1,0 +1,202 @@
+//! The store's folder.
+//!
+//! ```text
+//! layers/KEY.OWNERS/tree   a layer's files; it gets that name only when it is whole and on the disk
+//! images/ID.json           an image's settings and layers
+//! names/HASH.json          a name, and the image that it stands for
+//! leases/HASH.json         a sandbox, and the image that it runs on
+//! unfinished/              what is being fetched or unpacked
+//! ```
+//!
+//! Whoever adds anything holds the folder's lock, shared. Only with it alone is anything deleted.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Read};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use oci_client::Reference;
+use sandbox_domain::capabilities::ImageFacts;
+use sandbox_domain::identity::{Labels, digest};
+use sandbox_domain::{Error, ErrorKind, Result, versioned};
+use sandbox_engine::answers;
+use sandbox_protocol::disk;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+const FORMAT: u32 = 1;
+pub(crate) const LAYERS: &str = "layers";
+pub(crate) const IMAGES: &str = "images";
+pub(crate) const NAMES: &str = "names";
+pub(crate) const LEASES: &str = "leases";
+pub(crate) const UNFINISHED: &str = "unfinished";
+
+/// Makes and deletes files as the users of a sandbox, who may not be the caller.
+pub trait Unpacker: Send + Sync {
+    /// Says who those users are on the host. A layer that was unpacked for others is of no use.
+    fn owners(&self) -> String;
+    /// Makes the folder `tree`, and reads all of `layer` into it.
+    fn unpack(&self, layer: &mut dyn Read, tree: &Path) -> io::Result<()>;
+    fn delete(&self, path: &Path) -> io::Result<()>;
+    /// Whether the sandbox with this id is still in the folder `sandboxes`. In doubt, it is.
+    fn exists(&self, sandboxes: &Path, id: &str) -> bool;
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Image {
+    pub id: String,
+    pub architecture: String,
+    /// The part of its configuration that says how to run it.
+    pub config: Value,
+    /// The keys of its layers, the lowest first.
+    pub layers: Vec<String>,
+    pub size: u64,
+    /// For a sandbox's saved root: the id of the user's own image, and the sandbox's labels.
+    pub base: Option<String>,
+    pub labels: Labels,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Named {
+    pub name: String,
+    pub id: String,
+    /// Whether it was a local engine's, which is then asked again for a newer one.
+    pub from_engine: bool,
+}
+
+#[derive(Clone)]
+pub struct Store {
+    pub folder: PathBuf,
+    pub(crate) unpacker: Arc<dyn Unpacker>,
+}
+
+pub(crate) struct Lock(pub File);
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        // A sandbox that another thread is starting may have a copy of the descriptor.
+        let _ = self.0.unlock();
+    }
+}
+
+/// One spelling for `debian` and `docker.io/library/debian:latest`.
+pub(crate) fn full_name(name: &str) -> String {
+    name.parse::<Reference>().map_or_else(|_| name.into(), |reference| reference.whole())
+}
+
+/// The digits of a SHA-256 digest, which are safe as a file's name.
+pub(crate) fn digits(id: &str) -> Option<&str> {
+    id.strip_prefix("sha256:")
+        .filter(|digits| digits.len() == 64 && digits.bytes().all(|byte| byte.is_ascii_hexdigit()))
+}
+
+impl Image {
+    /// With no engine, a `VOLUME` is a plain folder of the root.
+    pub fn facts(&self) -> Result<ImageFacts> {
+        let inspected = json!({ "Id": self.id, "Size": self.size, "Architecture": self.architecture, "Config": self.config });
+        Ok(ImageFacts { volumes: Vec::new(), ..answers::image(&inspected)? })
+    }
+}
+
+impl Store {
+    pub fn new(folder: PathBuf, unpacker: Arc<dyn Unpacker>) -> Self {
+        Self { folder, unpacker }
+    }
+
+    pub(crate) fn failed(&self, error: io::Error) -> Error {
+        let message = format!("cannot use the images in {}: {error}", self.folder.display());
+        Error::new(ErrorKind::EngineUnavailable, message, "check that `image_dir` is yours")
+            .caused_by(error)
+    }
+
+    /// Until the result is dropped, nothing is deleted.
+    pub fn hold(&self) -> Result<impl Sized + use<>> {
+        let hold = || {
+            for part in [LAYERS, IMAGES, NAMES, LEASES, UNFINISHED] {
+                DirBuilder::new().recursive(true).mode(0o700).create(self.folder.join(part))?;
+            }
+            let lock = Lock(File::open(&self.folder)?);
+            lock.0.lock_shared().map(|()| lock)
+        };
+        hold().map_err(|error| self.failed(error))
+    }
+
+    pub(crate) fn document(&self, part: &str, key: &str) -> PathBuf {
+        self.folder.join(part).join(format!("{}.json", digest(&[key.as_bytes()])))
+    }
+
+    /// `None` also for a damaged one.
+    pub(crate) fn read<T: DeserializeOwned>(&self, path: &Path) -> Result<Option<T>> {
+        match fs::read(path) {
+            Ok(bytes) => versioned::decode(FORMAT, "the store of images", &bytes),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(self.failed(error)),
+        }
+    }
+
+    /// Two pulls of one image may write at once, so each has a temporary name of its own.
+    pub(crate) fn write(
+        &self,
+        part: &str,
+        key: &str,
+        value: &impl Serialize,
+        sync: bool,
+    ) -> Result<()> {
+        let write = || {
+            let draft = tempfile::tempdir_in(self.folder.join(UNFINISHED))?;
+            let file = draft.path().join("document");
+            disk::replace(&file, &versioned::encode(FORMAT, value), sync)?;
+            fs::rename(file, self.document(part, key))
+        };
+        write().map_err(|error| self.failed(error))
+    }
+
+    /// The folder that has the layer with this key, for the present users.
+    pub(crate) fn layer(&self, key: &str) -> PathBuf {
+        self.folder.join(LAYERS).join(format!("{key}.{}", self.unpacker.owners()))
+    }
+
+    /// The files of each of the image's layers, the highest first. An overlay takes none twice.
+    pub fn trees(&self, image: &Image) -> Vec<PathBuf> {
+        let mut trees = Vec::new();
+        for tree in image.layers.iter().rev().map(|key| self.layer(key).join("tree")) {
+            if !trees.contains(&tree) {
+                trees.push(tree);
+            }
+        }
+        trees
+    }
+
+    /// `name` may be an id. An image that lacks a layer is as good as absent.
+    pub fn find(&self, name: &str) -> Result<Image> {
+        let id = match digits(name) {
+            Some(_) => Some(name.to_owned()),
+            None => self.named(name)?.map(|named| named.id),
+        };
+        let image =
+            id.map(|id| self.read::<Image>(&self.document(IMAGES, &id))).transpose()?.flatten();
+        image.filter(|image| image.layers.iter().all(|key| self.layer(key).exists())).ok_or_else(
+            || {
+                let message = format!("the native runtime does not have the image {name}");
+                Error::new(
+                    ErrorKind::ImageUnavailable,
+                    message,
+                    "get it with `sandbox image pull`, or let `pull` be missing",
+                )
+            },
+        )
+    }
+
+    pub(crate) fn named(&self, name: &str) -> Result<Option<Named>> {
+        self.read(&self.document(NAMES, &full_name(name)))
+    }
+
+    /// Its layers are in the store, which is held.
+    pub(crate) fn add(&self, name: &str, image: &Image, from_engine: bool) -> Result<()> {
+        let named = Named { name: full_name(name), id: image.id.clone(), from_engine };
+        self.write(IMAGES, &image.id, image, true)?;
+        self.write(NAMES, &named.name, &named, true)
+    }
+}
