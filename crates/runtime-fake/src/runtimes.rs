@@ -5,7 +5,7 @@ use sandbox_domain::settings::{Network, Runtime};
 
 pub const ENGINE: Traits = Traits {
     runtime: Runtime::Api,
-    images: true,
+    is_engineless: false,
     inspects_images: true,
     drives_program: false,
     second_route_to: None,
@@ -19,8 +19,7 @@ pub const ENGINE: Traits = Traits {
 pub const ALL: [Traits; 4] = [
     Traits {
         runtime: Runtime::Native,
-        images: false,
-        inspects_images: false,
+        is_engineless: true,
         direct: true,
         networks: &[Network::Off, Network::Host],
         ..ENGINE

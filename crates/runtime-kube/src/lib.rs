@@ -41,7 +41,7 @@ const PAGE: u32 = 500;
 
 pub const TRAITS: Traits = Traits {
     runtime: Runtime::Kube,
-    images: true,
+    is_engineless: false,
     // The node pulls, as the pod starts.
     inspects_images: false,
     drives_program: false,

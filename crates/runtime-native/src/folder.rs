@@ -4,6 +4,7 @@
 //! NAME/sandbox.json   what it is; written once
 //!      process.json   its first process and its cgroups, since its last start
 //!      socket, log    made by the host, and out of the sandbox's sight
+//!      upper/, work/  its changes to its image, if it has one; only a jailed guest reads them
 //!      guest/         the sandbox's /.sandbox; the host reads nothing below it
 //! ```
 
@@ -24,11 +25,12 @@ use sandbox_domain::plan::{Plan, RunAs};
 use sandbox_domain::ports::GuestFiles;
 use sandbox_domain::settings::Network;
 use sandbox_domain::versioned::newer;
-use sandbox_protocol::disk::{self, Locked};
 use serde::{Deserialize, Serialize};
 
-use crate::failed;
+use crate::ids::Ids;
+use crate::overlay::{ImageRoot, UPPER, WORK};
 use crate::process::{Process, read_if_there};
+use crate::{chores, failed};
 
 /// Of the folder and all in it.
 const FORMAT: u64 = 1;
@@ -46,6 +48,9 @@ pub struct Description {
     pub mounts: Vec<Mount>,
     pub limits: Limits,
     pub network: Network,
+    /// With none, it has the host's system folders.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub root: Option<ImageRoot>,
 }
 
 pub struct Folder {
@@ -67,9 +72,25 @@ pub enum Found {
 }
 
 impl Folder {
+    pub fn id_for(plan: &Plan) -> String {
+        format!("{}@{}", plan.stamp.name, plan.stamp.incarnation)
+    }
+
+    pub fn ids(&self) -> Ids {
+        match (self.description.run_as, &self.description.root) {
+            (RunAs::HostUser { uid, gid }, _) => Ids::for_caller(Some((uid, gid))),
+            (_, Some(root)) => root.ids(),
+            _ => Ids::for_caller(None),
+        }
+    }
+
     /// Made under another name and then renamed, which is atomic and fails if the name is taken.
-    pub fn create(root: &Path, plan: &Plan, guest: &GuestFiles) -> Result<Created> {
-        let (name, incarnation) = (&plan.stamp.name, &plan.stamp.incarnation);
+    pub fn create(
+        root: &Path,
+        plan: &Plan,
+        guest: &GuestFiles,
+        image: Option<ImageRoot>,
+    ) -> Result<Created> {
         let mut privileges = Vec::new();
         for measure in &plan.hardening {
             match measure {
@@ -80,7 +101,7 @@ impl Folder {
         }
         let description = Description {
             format: FORMAT,
-            id: format!("{name}@{incarnation}"),
+            id: Self::id_for(plan),
             labels: plan.labels.clone(),
             created: millis(SystemTime::now()),
             run_as: plan.run_as,
@@ -88,8 +109,9 @@ impl Folder {
             mounts: plan.mounts.clone(),
             limits: plan.limits.clone(),
             network: plan.network,
+            root: image,
         };
-        let draft = root.join(format!(".new-{incarnation}"));
+        let draft = root.join(format!(".new-{}", plan.stamp.incarnation));
         let make = || {
             DirBuilder::new().recursive(true).mode(0o700).create(&draft)?;
             let parts = [
@@ -105,6 +127,11 @@ impl Folder {
                 content
                     .map_or_else(|| fs::create_dir(&path), |content| fs::write(&path, content))?;
                 fs::set_permissions(path, Permissions::from_mode(mode))?;
+            }
+            if let Some(image) = &description.root {
+                [UPPER, WORK]
+                    .iter()
+                    .try_for_each(|part| image.ids().make_folder(&draft.join(part)))?;
             }
             fs::write(draft.join("sandbox.json"), serde_json::to_vec(&description)?)?;
             fs::rename(&draft, root.join(&plan.name))
@@ -280,9 +307,8 @@ pub fn end_process(folder: &Path, gently: bool) -> Result<()> {
     process.map_or(Ok(()), |process| process.end(gently))
 }
 
-/// Also deletes folders that a command, now dead, closed to their own owner.
 pub fn delete(path: &Path) -> Result<()> {
-    disk::remove_all(path, Locked::Unlock).map_err(|error| failed(path, error))
+    chores::delete(path).map_err(|error| failed(path, error))
 }
 
 #[cfg(test)]

@@ -2,6 +2,10 @@
 
 use std::fs;
 use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::OnceLock;
 
 use rustix::process::{Pid, getegid, geteuid};
 
@@ -18,6 +22,8 @@ pub struct Ids {
     pub count: u32,
     /// The caller is root, so the sandbox is someone else, and sees the caller's files through a mapping.
     pub shifted: bool,
+    /// The first of the caller's subordinate uids and gids, if those stand for all but the sandbox's root.
+    pub subordinate: Option<(u32, u32)>,
 }
 
 impl Ids {
@@ -29,16 +35,53 @@ impl Ids {
                 outside: (geteuid().as_raw(), getegid().as_raw()),
                 count: 1,
                 shifted: false,
+                subordinate: None,
             };
         }
         // Root in a container may itself have only a few ids.
         let has_all =
             fs::read_to_string("/proc/self/uid_map").is_ok_and(|map| map.contains("4294967295"));
         let (first, count) = if has_all { (UNUSED, RANGE) } else { (NOBODY, 1) };
-        Self { inside: (0, 0), outside: (first, first), count, shifted: true }
+        Self { inside: (0, 0), outside: (first, first), count, shifted: true, subordinate: None }
+    }
+
+    /// An image has users of its own, for whom an ordinary caller lends its subordinate ids, if it has any.
+    pub fn for_images() -> Self {
+        static OWN: OnceLock<Option<(u32, u32)>> = OnceLock::new();
+        let ids = Self::for_caller(None);
+        if ids.shifted { ids } else { ids.with(*OWN.get_or_init(subordinate)) }
+    }
+
+    pub fn with(self, subordinate: Option<(u32, u32)>) -> Self {
+        subordinate.map_or(self, |_| Self { subordinate, count: RANGE, ..self })
+    }
+
+    /// For work in a durable folder. Root's sandboxes see those through a mapping, so their files have the plain ids.
+    pub fn unshifted(self) -> Self {
+        if self.shifted { Self { outside: (0, 0), ..self } } else { self }
+    }
+
+    /// It differs for two mappings that would give an image's files different owners on the host.
+    pub fn name(&self) -> String {
+        let (uid, gid) = self.subordinate.unwrap_or(self.outside);
+        format!("{uid}-{gid}-{}", self.count)
+    }
+
+    /// Makes a folder that the sandbox's root owns.
+    pub fn make_folder(&self, path: &Path) -> io::Result<()> {
+        fs::create_dir(path)?;
+        fs::set_permissions(path, fs::Permissions::from_mode(0o755))?;
+        std::os::unix::fs::chown(path, Some(self.outside.0), Some(self.outside.1))
     }
 
     pub fn map(&self, pid: Pid) -> io::Result<()> {
+        if let Some((uids, gids)) = self.subordinate {
+            let mappers =
+                [("newuidmap", self.outside.0, uids), ("newgidmap", self.outside.1, gids)];
+            let started =
+                mappers.map(|(program, own, first)| start_mapper(program, pid, own, first));
+            return started.map(|child| finish_mapper(child?)).into_iter().collect();
+        }
         let write = |file, content: String| {
             fs::write(format!("/proc/{}/{file}", pid.as_raw_nonzero()), content)
         };
@@ -48,4 +91,65 @@ impl Ids {
         write("uid_map", format!("{} {} {}", self.inside.0, self.outside.0, self.count))?;
         write("gid_map", format!("{} {} {}", self.inside.1, self.outside.1, self.count))
     }
+}
+
+fn mapper(program: &str) -> Option<PathBuf> {
+    ["/usr/bin", "/run/wrappers/bin"]
+        .iter()
+        .map(|folder| Path::new(folder).join(program))
+        .find(|path| path.exists())
+}
+
+fn start_mapper(program: &str, pid: Pid, own: u32, first: u32) -> io::Result<Child> {
+    let missing = || {
+        io::Error::other(format!(
+            "{program} is not installed, and this sandbox needs subordinate ids"
+        ))
+    };
+    let numbers = [pid.as_raw_nonzero().get().unsigned_abs(), 0, own, 1, 1, first, RANGE - 1]
+        .map(|number| number.to_string());
+    Command::new(mapper(program).ok_or_else(missing)?)
+        .args(numbers)
+        .env_clear()
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::piped())
+        .spawn()
+}
+
+fn finish_mapper(child: Child) -> io::Result<()> {
+    let output = child.wait_with_output()?;
+    if output.status.success() {
+        Ok(())
+    } else {
+        Err(io::Error::other(String::from_utf8_lossy(&output.stderr).trim().to_owned()))
+    }
+}
+
+fn subordinate() -> Option<(u32, u32)> {
+    let (uid, read) =
+        (geteuid().as_raw().to_string(), |path| fs::read_to_string(path).unwrap_or_default());
+    let passwd = read("/etc/passwd");
+    let name = passwd
+        .lines()
+        .find(|row| row.split(':').nth(2) == Some(&uid))
+        .and_then(|row| row.split(':').next());
+    let first = |table| first_range(&read(table), &[Some(&uid), name]);
+    // Under no-new-privileges, as in another sandbox, the mappers would have no rights.
+    mapper("newuidmap")
+        .and(mapper("newgidmap"))
+        .filter(|_| rustix::thread::no_new_privs() == Ok(false))?;
+    first("/etc/subuid").zip(first("/etc/subgid"))
+}
+
+/// The start of the first range of this user's that is large enough for every image.
+fn first_range(table: &str, user: &[Option<&str>]) -> Option<u32> {
+    table.lines().find_map(|row| {
+        let [owner, first, count] = row.trim().split(':').collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        first.parse().ok().filter(|_| {
+            user.contains(&Some(owner)) && count.parse().is_ok_and(|count: u32| count >= RANGE - 1)
+        })
+    })
 }

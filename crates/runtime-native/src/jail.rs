@@ -6,7 +6,7 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, RawFd};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use rustix::mount::MountFlags;
 use rustix::thread::CapabilitySet;
@@ -17,6 +17,8 @@ use sandbox_domain::settings::Network;
 use crate::cgroups::Group;
 use crate::folder::Folder;
 use crate::ids::Ids;
+use crate::overlay::{self, MOUNTED_AT, Mounting};
+use crate::program::Program;
 use crate::steps::{Access, Script, Step, Tree, text};
 use crate::{seccomp, system};
 
@@ -50,16 +52,27 @@ impl Jail<'_> {
         // All that is wanted of the host is taken hold of now, while its paths lead somewhere and we are still the caller.
         script.then("keep mounts from reaching the host", Step::PrivateMounts);
         let (mut links, mut shared): (Vec<_>, Vec<(String, Tree)>) = Default::default();
-        for folder in system::FOLDERS.map(Path::new).into_iter().filter(|folder| folder.exists()) {
-            match folder.read_link() {
-                Ok(target) => links.push((folder.display().to_string(), target)),
-                Err(_) => shared
-                    .push((folder.display().to_string(), script.hold(folder, Access::System)?)),
+        let overlay = match &description.root {
+            Some(root) => {
+                let how =
+                    if root.is_throwaway { Mounting::ForTheLastTime } else { Mounting::Writable };
+                Some(root.hold(&self.folder.path, how, &mut script)?)
             }
-        }
-        let in_sys = system::IN_SYS.map(PathBuf::from).into_iter().filter(|path| path.exists());
-        for path in system::shared_etc(description.network).into_iter().chain(in_sys) {
-            shared.push((path.display().to_string(), script.hold(&path, Access::System)?));
+            None => {
+                for path in system::shared(description.network) {
+                    let name = path.display().to_string();
+                    match path.read_link() {
+                        Ok(target) if system::FOLDERS.contains(&&*name) => {
+                            links.push((name, target))
+                        }
+                        _ => shared.push((name, script.hold(&path, Access::System)?)),
+                    }
+                }
+                None
+            }
+        };
+        for path in system::IN_SYS.into_iter().filter(|path| Path::new(path).exists()) {
+            shared.push((path.into(), script.hold(path.as_ref(), Access::System)?));
         }
         for device in system::DEVICES.into_iter().filter(|device| Path::new(device).exists()) {
             shared.push((device.into(), script.hold(device.as_ref(), Access::Device)?));
@@ -100,20 +113,31 @@ impl Jail<'_> {
 
         // The kernel grants a new /proc only while the old one is in view.
         let proc = script.new_proc();
-        // An empty root, with the host's detached beneath it: what was not held above is now out of reach.
-        script
-            .then("make an empty root", Step::mount("tmpfs", "/dev", sealed, "size=4m,mode=755")?);
-        script.then("leave the host's root", Step::PivotRoot(text("/dev")?));
-
-        // A link that an earlier command left in a durable folder can now only lead somewhere inside.
-        for (path, content) in system::own_etc(&ids, description.network) {
-            script
-                .parents(path)?
-                .then(format!("write {path}"), Step::Write(text(path)?, content.into_bytes()));
+        // The host's root is detached beneath the new one: what was not held above is now out of reach.
+        match overlay {
+            Some(mount) => script.then(overlay::PURPOSE, mount),
+            None => script.then(
+                "make an empty root",
+                Step::mount("tmpfs", MOUNTED_AT, sealed, "size=4m,mode=755")?,
+            ),
         }
-        for (path, target) in links
-            .into_iter()
-            .chain(system::LINKS.map(|(path, target)| (path.into(), target.into())))
+        script.then("leave the host's root", Step::PivotRoot(text(MOUNTED_AT)?));
+
+        // A link that an image or an earlier command left can now only lead somewhere inside.
+        let has_image = description.root.is_some();
+        if has_image {
+            self.furnish_image(&mut script)?;
+        } else {
+            for (path, content) in system::own_etc(&ids, description.network) {
+                script
+                    .parents(path)?
+                    .then(format!("write {path}"), Step::Write(text(path)?, content.into_bytes()));
+            }
+        }
+        let usual =
+            system::LINKS.into_iter().filter(|(path, _)| !has_image || path.starts_with("/dev/"));
+        for (path, target) in
+            links.into_iter().chain(usual.map(|(path, target)| (path.into(), target.into())))
         {
             script.parents(&path)?.then(
                 format!("link {path}"),
@@ -165,7 +189,7 @@ impl Jail<'_> {
             "set /proc/sys apart",
             Step::Bind { source: text("/proc/sys")?, target: text("/proc/sys")? },
         );
-        for path in ["/proc/sys", "/"] {
+        for path in ["/proc/sys", if has_image { "/sys" } else { "/" }] {
             script.then(format!("make {path} read-only"), Step::ReadOnly(text(path)?));
         }
 
@@ -194,11 +218,34 @@ impl Jail<'_> {
         for filter in seccomp::filters()? {
             script.then("filter system calls", Step::Seccomp(filter));
         }
-        script.then(
-            "start the guest",
-            Step::Exec([text(format!("{GUEST_FOLDER}/guest"))?, text("boot-inherited")?]),
-        );
+        let words = vec![text(format!("{GUEST_FOLDER}/guest"))?, text("boot-inherited")?];
+        let variable = (!has_image).then_some(c"LANG=C.UTF-8");
+        script.then("start the guest", Step::Exec(Program { file: None, words, variable }));
         Ok(script)
+    }
+
+    /// What an engine would add to an image: places for devices, and the files that name hosts.
+    fn furnish_image(&self, script: &mut Script) -> io::Result<()> {
+        // Through a link, the guest's own path could lead to one of our open descriptors.
+        for path in ["/dev", "/sys", "/proc", GUEST_FOLDER] {
+            script.then(format!("make way for {path}"), Step::Clear(text(path)?));
+        }
+        for path in ["/dev", "/sys"] {
+            script.mount(
+                "tmpfs",
+                path,
+                MountFlags::NOSUID | MountFlags::NODEV,
+                "size=4m,mode=755",
+            )?;
+        }
+        for (path, content) in system::names_of_hosts(self.folder.description.network) {
+            for step in [Step::Clear(text(path)?), Step::Write(text(path)?, content.into_bytes())] {
+                script.parents(path)?.then(format!("write {path}"), Step::Optional(step.into()));
+            }
+        }
+        let link = Step::Link { path: text("/etc/mtab")?, target: text("/proc/self/mounts")? };
+        script.then("link /etc/mtab", Step::Optional(link.into()));
+        Ok(())
     }
 }
 
@@ -214,7 +261,7 @@ mod tests {
     fn steps() -> Vec<(String, Step)> {
         let (root, plan) = (tempfile::tempdir().unwrap(), samples::strict(&crate::TRAITS).unwrap());
         let guest = GuestFiles { program: Vec::new().into(), boot: String::new() };
-        Folder::create(root.path(), &plan, &guest).unwrap();
+        Folder::create(root.path(), &plan, &guest, None).unwrap();
         let folder = Folder::open(&root.path().join(&plan.stamp.name)).unwrap().unwrap();
         let mut ids = Ids::for_caller(None);
         (ids.shifted, ids.count) = (false, 1);

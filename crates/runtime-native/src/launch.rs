@@ -10,7 +10,6 @@ use rustix::io::Errno;
 use rustix::mount::MountAttrFlags;
 use rustix::process::{Pid, WaitOptions, waitpid};
 use sandbox_domain::instance::Started;
-use sandbox_domain::plan::RunAs;
 use sandbox_domain::settings::Network;
 use sandbox_domain::{Error, Result};
 
@@ -56,11 +55,7 @@ pub fn start(folder: &Folder, without: &[String]) -> Result<Started> {
         File::options().write(true).open("/dev/null").map_err(io_failed)?,
     );
 
-    let ids = Ids::for_caller(if let RunAs::HostUser { uid, gid } = description.run_as {
-        Some((uid, gid))
-    } else {
-        None
-    });
+    let ids = folder.ids();
     let jail = Jail {
         folder,
         without,

@@ -1,32 +1,42 @@
-//! The `native` runtime: Linux namespaces over the host's system folders, with no daemon, image or
+//! The `native` runtime: Linux namespaces over an image or the host's system folders, with no daemon or
 //! root. Internal to `sandbox`: not a stable API.
 #![cfg(target_os = "linux")]
 
 mod cgroups;
+mod chores;
 mod folder;
 mod ids;
+mod images;
 mod jail;
 mod launch;
 mod leftovers;
+mod overlay;
 mod probe;
 mod process;
+mod program;
 mod seccomp;
 mod steps;
 mod system;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use async_trait::async_trait;
+use sandbox_domain::caller::Caller;
 use sandbox_domain::capabilities::{Capabilities, Enforcement, Place, Traits};
+use sandbox_domain::hardware::Cpu;
 use sandbox_domain::identity::Labels;
 use sandbox_domain::inherited::Ceiling;
 use sandbox_domain::instance::{Created, Diagnosis, HostMount, Instance, Started, State};
 use sandbox_domain::mounts::Source;
 use sandbox_domain::plan::Plan;
-use sandbox_domain::ports::{Engine, GuestFiles, Launch, Processes, Stream};
+use sandbox_domain::ports::{Engine, GuestFiles, Images, Launch, Processes, Roots, Stream};
 use sandbox_domain::record::trial_name;
 use sandbox_domain::settings::{Network, Runtime};
 use sandbox_domain::{Error, ErrorKind, Result};
+use sandbox_engine::creating;
+use sandbox_images::Puller;
+pub use sandbox_images::StoredImage;
 use tokio_util::compat::TokioAsyncReadCompatExt;
 
 use cgroups::Hierarchy;
@@ -35,8 +45,8 @@ use process::Process;
 
 pub const TRAITS: Traits = Traits {
     runtime: Runtime::Native,
-    images: false,
-    inspects_images: false,
+    is_engineless: true,
+    inspects_images: true,
     drives_program: false,
     second_route_to: None,
     cluster: false,
@@ -46,31 +56,46 @@ pub const TRAITS: Traits = Traits {
     at_best: Enforcement { cpus: true, memory: true, pids: true, disk: false, mount_options: true },
 };
 
-/// One folder for each sandbox is all the state there is.
+/// One folder for each sandbox, and the store of images, are all the state there is.
 pub struct Native {
     root: PathBuf,
+    pub puller: Puller,
+}
+
+/// An id is the sandbox's name and its incarnation.
+fn find_in(root: &Path, id: &str) -> Result<Option<Folder>> {
+    let name = id.rsplit_once('@').map_or(id, |(name, _)| name);
+    // A sandbox on trial may get its lasting name between two looks.
+    for name in [name.to_owned(), trial_name(name), name.to_owned()] {
+        if let Some(folder) = Folder::open(&root.join(name))?
+            && folder.description.id == id
+        {
+            return Ok(Some(folder));
+        }
+    }
+    Ok(None)
 }
 
 impl Native {
-    /// `root` is closed to other users. With `prove`, a trial launch must show that namespaces work.
-    pub async fn reach(root: PathBuf, prove: bool) -> Result<Self> {
+    /// Both folders are closed to other users. `guest` is the one that is built in.
+    pub fn new(root: PathBuf, images: PathBuf, caller: Arc<Caller>, guest: &'static [u8]) -> Self {
+        chores::GUEST.get_or_init(|| guest);
+        Self {
+            root,
+            puller: Puller { store: images::store_at(images), caller, takes_names: false },
+        }
+    }
+
+    /// With `prove`, a trial launch must show that namespaces work.
+    pub async fn reach(self, prove: bool) -> Result<Self> {
         if prove {
             blocking(probe::try_namespaces).await?;
         }
-        Ok(Self { root })
+        Ok(self)
     }
 
-    /// An id is the sandbox's name and its incarnation.
     fn find(&self, id: &str) -> Result<Option<Folder>> {
-        let name = id.rsplit_once('@').map_or(id, |(name, _)| name);
-        for name in [name.to_owned(), trial_name(name)] {
-            if let Some(folder) = Folder::open(&self.root.join(name))?
-                && folder.description.id == id
-            {
-                return Ok(Some(folder));
-            }
-        }
-        Ok(None)
+        find_in(&self.root, id)
     }
 
     fn instance_named(&self, name: &str, labels: &Labels) -> Result<Option<Instance>> {
@@ -121,13 +146,20 @@ impl Engine for Native {
         let [cpus, memory, pids] = ["cpu", "memory", "pids"].map(|name| hierarchy.controls(name));
         Ok(Capabilities {
             description: format!("Linux {}", rustix::system::uname().release().to_string_lossy()),
+            cpu: Cpu::named(std::env::consts::ARCH),
+            has_one_user: ids::Ids::for_images().count == 1,
             enforces: Enforcement { cpus, memory, pids, ..TRAITS.at_best },
             ..Capabilities::at_best(&TRAITS)
         })
     }
 
     async fn create(&self, plan: &Plan, guest: &GuestFiles) -> Result<Created> {
-        Folder::create(&self.root, plan, guest)
+        match self.create_folder(plan, guest).await? {
+            Created::New(id) if plan.settings.image.is_some() => {
+                creating::add_user(self, plan, &id).await
+            }
+            created => Ok(created),
+        }
     }
 
     async fn list(&self, labels: &Labels) -> Result<Vec<Instance>> {
@@ -213,9 +245,21 @@ impl Engine for Native {
                 return Ok(false);
             }
             folder.end(false)?;
-            folder.delete().map(|()| true)
+            folder.delete()?;
+            if let Some(root) = folder.description.root {
+                images::store_at(root.store).take_back(&folder.description.id);
+            }
+            Ok(true)
         })
         .await
+    }
+
+    fn images(&self) -> Option<&dyn Images> {
+        Some(self)
+    }
+
+    fn roots(&self) -> Option<&dyn Roots> {
+        Some(self)
     }
 
     fn processes(&self) -> Option<&dyn Processes> {
@@ -231,8 +275,8 @@ impl Processes for Native {
     }
 
     async fn sweep(&self) -> Result<()> {
-        let root = self.root.clone();
-        blocking(move || leftovers::sweep(&root)).await
+        let (root, store) = (self.root.clone(), self.puller.store.clone());
+        blocking(move || leftovers::sweep(&root).and_then(|()| store.collect())).await
     }
 
     fn ceilings(&self, id: &str) -> Vec<Ceiling> {

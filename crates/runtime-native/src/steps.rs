@@ -20,6 +20,8 @@ use rustix::process::{Gid, Uid};
 use rustix::thread::{self, CapabilitySet, CapabilitySets, UnshareFlags};
 use seccompiler::BpfProgram;
 
+use crate::program::Program;
+
 const CLONE_TREE: OpenTreeFlags = OpenTreeFlags::OPEN_TREE_CLONE
     .union(OpenTreeFlags::OPEN_TREE_CLOEXEC)
     .union(OpenTreeFlags::AT_RECURSIVE);
@@ -54,17 +56,52 @@ pub enum Step {
     OwnCgroupNamespace,
     NewSession,
     PrivateMounts,
-    Hold { source: CString, slot: usize, attributes: MountAttrFlags, resolve: ResolveFlags },
-    NewProc { slot: usize },
-    Become { ids: (u32, u32), drop_groups: bool },
-    Mount { kind: CString, target: CString, flags: MountFlags, options: CString },
+    Hold {
+        source: CString,
+        slot: usize,
+        attributes: MountAttrFlags,
+        resolve: ResolveFlags,
+    },
+    /// Opens a folder in this mount namespace, as a descriptor whose number was set aside.
+    Reopen {
+        path: CString,
+        fd: RawFd,
+    },
+    NewProc {
+        slot: usize,
+    },
+    Become {
+        ids: (u32, u32),
+        drop_groups: bool,
+    },
+    Mount {
+        kind: CString,
+        target: CString,
+        flags: MountFlags,
+        options: CString,
+    },
     PivotRoot(CString),
+    /// Makes this open folder the root.
+    Enter(RawFd),
+    /// Deletes what is there, unless that is a folder.
+    Clear(CString),
+    /// Runs a step whose failure is only the sandbox's own loss.
+    Optional(Box<Step>),
     Folder(CString),
     EmptyFile(CString),
     Write(CString, Vec<u8>),
-    Link { path: CString, target: CString },
-    Attach { slot: usize, target: CString },
-    Bind { source: CString, target: CString },
+    Link {
+        path: CString,
+        target: CString,
+    },
+    Attach {
+        slot: usize,
+        target: CString,
+    },
+    Bind {
+        source: CString,
+        target: CString,
+    },
     ReadOnly(CString),
     Hostname(&'static str),
     Loopback,
@@ -73,7 +110,7 @@ pub enum Step {
     KeepOnly(CapabilitySet),
     NoNewPrivileges,
     Seccomp(BpfProgram),
-    Exec([CString; 2]),
+    Exec(Program),
 }
 
 /// A mount that root holds for the sandbox, to be mapped to its users once they exist.
@@ -88,6 +125,7 @@ pub struct Script {
     pub steps: Vec<(String, Step)>,
     pub trees: Vec<RawFd>,
     pub shifted: Vec<Shifted>,
+    set_aside: Vec<OwnedFd>,
     shifts: bool,
     folders: BTreeSet<PathBuf>,
 }
@@ -98,6 +136,7 @@ impl Script {
             steps: Vec::new(),
             trees: Vec::new(),
             shifted: Vec::new(),
+            set_aside: Vec::new(),
             shifts,
             folders: BTreeSet::new(),
         }
@@ -135,6 +174,16 @@ impl Script {
             );
         }
         Ok(tree)
+    }
+
+    /// Gives the descriptor that will have the folder. Once we are the sandbox's user, the way to it is closed.
+    pub fn reopen(&mut self, folder: &Path) -> io::Result<RawFd> {
+        let named = |error| io::Error::other(format!("cannot open {}: {error}", folder.display()));
+        let open = OwnedFd::from(std::fs::File::open(folder).map_err(named)?);
+        let fd = open.as_raw_fd();
+        self.set_aside.push(open);
+        self.then(format!("open {}", folder.display()), Step::Reopen { path: text(folder)?, fd });
+        Ok(fd)
     }
 
     pub fn new_proc(&mut self) -> Tree {
@@ -260,6 +309,21 @@ impl Step {
             Self::Hold { source, slot, attributes, resolve } => {
                 hold(source, *attributes, *resolve).map(|tree| trees[*slot] = tree.into_raw_fd())
             }
+            Self::Reopen { path, fd } => {
+                let folder = rustix::fs::open(
+                    &**path,
+                    OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC,
+                    Mode::empty(),
+                )?;
+                // SAFETY: duplicating a descriptor touches no memory, and the script owns the one that is replaced.
+                checked(unsafe { libc::dup3(folder.as_raw_fd(), *fd, libc::O_CLOEXEC) }).map(drop)
+            }
+            Self::Enter(folder) => rustix::process::fchdir(borrow(*folder))
+                .and_then(|()| rustix::process::chroot(c".")),
+            Self::Clear(path) => rustix::fs::unlink(&**path).or_else(|error| {
+                if [Errno::NOENT, Errno::ISDIR].contains(&error) { Ok(()) } else { Err(error) }
+            }),
+            Self::Optional(step) => step.run(trees).or(Ok(())),
             Self::NewProc { slot } => {
                 let context = mount::fsopen(c"proc", FsOpenFlags::FSOPEN_CLOEXEC)?;
                 mount::fsconfig_create(&context)?;
@@ -352,7 +416,7 @@ impl Step {
             Self::Seccomp(filter) => {
                 seccompiler::apply_filter(filter).or_else(|_| checked(-1).map(drop))
             }
-            Self::Exec([program, argument]) => exec(program, argument),
+            Self::Exec(program) => program.exec(),
         }
     }
 }
@@ -385,24 +449,5 @@ fn clean_slate(stdio: &[RawFd; 3]) -> Result<(), Errno> {
         }
         checked(libc::sigprocmask(libc::SIG_SETMASK, &std::mem::zeroed(), std::ptr::null_mut()))
             .map(drop)
-    }
-}
-
-fn exec(program: &CStr, argument: &CStr) -> Result<(), Errno> {
-    let (arguments, env) = (
-        [program.as_ptr(), argument.as_ptr(), std::ptr::null()],
-        [c"LANG=C.UTF-8".as_ptr(), std::ptr::null()],
-    );
-    let mut tries = 0;
-    loop {
-        // SAFETY: both arrays end in a null pointer, and their strings outlive the call.
-        let result =
-            checked(unsafe { libc::execve(program.as_ptr(), arguments.as_ptr(), env.as_ptr()) });
-        // Another thread's child, forked while the guest was being written, has it open until its own exec.
-        if result != Err(Errno::TXTBSY) || tries == 500 {
-            return result.map(drop);
-        }
-        tries += 1;
-        let _ = thread::nanosleep(&rustix::fs::Timespec { tv_sec: 0, tv_nsec: 10_000_000 });
     }
 }

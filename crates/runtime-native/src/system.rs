@@ -8,6 +8,7 @@ use sandbox_domain::settings::Network;
 use crate::ids::Ids;
 
 pub const HOSTNAME: &str = "sandbox";
+const RESOLVERS: &str = "/etc/resolv.conf";
 pub const FOLDERS: [&str; 9] =
     ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store", "/gnu/store"];
 pub const DEVICES: [&str; 6] =
@@ -48,7 +49,8 @@ const ETC_PREFIXES: [&str; 3] = ["ImageMagick", "java", "python3"];
 /// How many CPUs there are and of what kind, which programs size themselves by.
 pub const IN_SYS: [&str; 2] = ["/sys/devices/system/cpu", "/sys/devices/system/node"];
 
-pub fn shared_etc(network: Network) -> Vec<PathBuf> {
+/// All that a sandbox with no image has of the host's.
+pub fn shared(network: Network) -> Vec<PathBuf> {
     let listed = std::fs::read_dir("/etc").into_iter().flatten().flatten();
     let versioned = listed.filter(|entry| {
         ETC_PREFIXES
@@ -56,8 +58,10 @@ pub fn shared_etc(network: Network) -> Vec<PathBuf> {
             .any(|prefix| entry.file_name().as_encoded_bytes().starts_with(prefix.as_bytes()))
     });
     let names = ETC.iter().chain((network == Network::Host).then_some(&"resolv.conf"));
-    names
-        .map(|name| PathBuf::from("/etc").join(name))
+    FOLDERS
+        .into_iter()
+        .map(PathBuf::from)
+        .chain(names.map(|name| PathBuf::from("/etc").join(name)))
         .chain(versioned.map(|entry| entry.path()))
         .filter(|path| path.exists())
         .collect()
@@ -71,11 +75,6 @@ pub fn own_etc(ids: &Ids, network: Network) -> Vec<(&'static str, String)> {
     } else {
         (format!("user:x:{uid}:{gid}::/root:/bin/sh\n"), format!("user:x:{gid}:\n"))
     };
-    let hosts = if network == Network::Host {
-        std::fs::read_to_string("/etc/hosts").unwrap_or_default()
-    } else {
-        String::new()
-    };
     let mut files = vec![
         (
             "/etc/passwd",
@@ -84,12 +83,30 @@ pub fn own_etc(ids: &Ids, network: Network) -> Vec<(&'static str, String)> {
             ),
         ),
         ("/etc/group", format!("root:x:0:\n{group}nogroup:x:65534:\n")),
-        ("/etc/hostname", format!("{HOSTNAME}\n")),
-        ("/etc/hosts", format!("127.0.0.1 localhost {HOSTNAME}\n::1 localhost\n{hosts}")),
         ("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n".into()),
     ];
+    // With the host's network, the host's own file is mounted, which follows a change of network.
     files.extend(
-        (network == Network::Off).then(|| ("/etc/resolv.conf", format!("nameserver {RESOLVER}\n"))),
+        names_of_hosts(network)
+            .into_iter()
+            .filter(|(path, _)| network == Network::Off || *path != RESOLVERS),
     );
     files
+}
+
+pub fn names_of_hosts(network: Network) -> [(&'static str, String); 3] {
+    let of_host = |path| {
+        (network == Network::Host).then(|| std::fs::read_to_string(path).unwrap_or_default())
+    };
+    [
+        ("/etc/hostname", format!("{HOSTNAME}\n")),
+        (
+            "/etc/hosts",
+            format!(
+                "127.0.0.1 localhost {HOSTNAME}\n::1 localhost\n{}",
+                of_host("/etc/hosts").unwrap_or_default()
+            ),
+        ),
+        (RESOLVERS, of_host(RESOLVERS).unwrap_or(format!("nameserver {RESOLVER}\n"))),
+    ]
 }

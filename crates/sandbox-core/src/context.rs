@@ -17,8 +17,8 @@ use sandbox_domain::network::asked::Asked;
 use sandbox_domain::network::orders::{Orders, Report};
 use sandbox_domain::ports::{Engine, Engines, Host, OnProgress, Stream};
 use sandbox_domain::record::{Record, Stamp};
-use sandbox_domain::settings::{Choices, Pull, Runtime};
-use sandbox_domain::{Error, ErrorKind, Notice, Result};
+use sandbox_domain::settings::{Choices, Given, Pull, Runtime};
+use sandbox_domain::{Error, ErrorKind, Notice, Result, choosing};
 use serde::{Deserialize, Serialize};
 
 /// The settings that belong to a call. Changing them is no drift.
@@ -159,6 +159,20 @@ impl Context {
         let call =
             Call { private: false, recreate: false, asked: Asked::default(), ..self.call.clone() };
         Self { identity: self.identity_of(stamp), choices, call, shortcut: None, ..self.clone() }
+    }
+
+    /// The runtimes to try for a new sandbox on this machine, in order.
+    pub fn candidates(&self, given: &Given, previous: Option<&Stamp>) -> Vec<Runtime> {
+        let known = self.engines.runtimes();
+        match choosing::without_an_engine(given, &known) {
+            Some(runtime)
+                if previous.is_none_or(|old| old.runtime == runtime)
+                    && !self.engines.has_engine(given) =>
+            {
+                vec![runtime]
+            }
+            _ => choosing::candidates(given, previous, &known),
+        }
     }
 
     /// `None` for a runtime that this build lacks.

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::Notice;
 use crate::folders::HOME;
 
 /// Who the sandbox's first process is.
@@ -21,6 +22,16 @@ pub enum RunAs {
 /// `user` is as an image's `USER` spells it.
 pub fn is_root(user: &str) -> bool {
     user.split(':').all(|part| matches!(part, "" | "0" | "root"))
+}
+
+/// For an image in a sandbox that has no other ids to give. `own_user` is the image's.
+pub fn only_root(own_user: Option<String>) -> Notice {
+    let instead = own_user
+        .map(|user| format!("commands run as root and not as the image's {user}, "))
+        .unwrap_or_default();
+    Notice::skipped(format!(
+        "you have no subordinate ids, so the sandbox has only its root: {instead}`chown` changes nothing, and `su`, `--user` and packages that add a user fail. So does `apt-get`, unless it is given `-o APT::Sandbox::User=root`. To mend that, install uidmap, and give your user 65536 ids in /etc/subuid and /etc/subgid"
+    ))
 }
 
 fn rows(table: &str) -> impl Iterator<Item = Vec<&str>> {

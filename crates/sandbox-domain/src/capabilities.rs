@@ -13,9 +13,9 @@ use crate::units::Cpus;
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Traits {
     pub runtime: Runtime,
-    /// Whether a sandbox's root is an image. If not, it is the host's system folders, and there are
-    /// no named volumes or OCI runtimes either.
-    pub images: bool,
+    /// Whether it runs sandboxes with no engine. It can then do without an image, over the host's system
+    /// folders, and has no named volumes, OCI runtimes, GPUs or entrypoints.
+    pub is_engineless: bool,
     /// Whether it can read an image's entrypoint before it starts one.
     pub inspects_images: bool,
     /// Whether it drives an engine's own program, and so takes `engine_binary` and `extra_args`.
@@ -56,6 +56,8 @@ pub struct Capabilities {
     pub most_cpus: Option<Cpus>,
     /// A rootless engine, where the sandbox's root already is the caller.
     pub root_is_caller: bool,
+    /// Whether a sandbox has no user but its root, for want of other ids.
+    pub has_one_user: bool,
     /// False if nothing can be copied into a sandbox that has a read-only mount of the host's.
     pub copies_past_read_only: bool,
 }
@@ -72,6 +74,7 @@ impl Capabilities {
             enforces: traits.at_best,
             most_cpus: None,
             root_is_caller: false,
+            has_one_user: false,
         }
     }
 }

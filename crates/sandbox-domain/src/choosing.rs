@@ -1,8 +1,10 @@
 //! Which runtime a new sandbox goes to, with which image, and whether that must be pulled first.
 
 use crate::capabilities::{ImageFacts, Traits};
+use crate::hardware::Gpus;
 use crate::record::Stamp;
-use crate::settings::{Given, ImageName, Network, Pull, Runtime};
+use crate::settings::{Entrypoint, Given, ImageName, Network, Pull, Runtime};
+use crate::volumes::Origin;
 use crate::{Error, ErrorKind, Notice};
 
 /// Stands in for the host's system folders on a machine that forbids sandboxes over them.
@@ -17,14 +19,37 @@ pub fn candidates(given: &Given, previous: Option<&Stamp>, known: &[Traits]) -> 
     let takes_flags = |traits: &Traits| traits.drives_program || !given.needs_program();
     let last =
         known.iter().find(|traits| Some(traits.runtime) == previous.map(|stamp| stamp.runtime));
-    if let Some(last) = last.filter(|last| last.images == has_image && takes_flags(last)) {
+    let had_image = previous.is_some_and(|stamp| stamp.choices.given.image.is_some());
+    let still_fits = |last: &&Traits| {
+        if last.is_engineless {
+            has_image == had_image && !(has_image && needs_an_engine(given))
+        } else {
+            has_image
+        }
+    };
+    if let Some(last) = last.filter(|last| still_fits(last) && takes_flags(last)) {
         return vec![last.runtime];
     }
-    // An image is never dropped, but with none an engine may stand in. A cluster must be asked for.
+    // An image goes to an engine, and with none an engine may stand in. A cluster must be asked for.
     let fits = |traits: &&Traits| {
-        if traits.images { !traits.cluster && takes_flags(traits) } else { !has_image }
+        if traits.is_engineless { !has_image } else { !traits.cluster && takes_flags(traits) }
     };
     known.iter().filter(fits).map(|traits| traits.runtime).collect()
+}
+
+/// The runtime for an image on a machine where no engine is installed or named.
+pub fn without_an_engine(given: &Given, known: &[Traits]) -> Option<Runtime> {
+    let may_choose = given.runtime.is_none() && given.image.is_some() && !needs_an_engine(given);
+    known.iter().find(|traits| may_choose && traits.is_engineless).map(|traits| traits.runtime)
+}
+
+fn needs_an_engine(given: &Given) -> bool {
+    given.needs_program()
+        || given.network == Some(Network::On)
+        || given.entrypoint == Some(Entrypoint::Keep)
+        || given.oci_runtime.is_some()
+        || given.gpus.as_ref().is_some_and(|gpus| *gpus != Gpus::Count(0))
+        || given.volumes.iter().flatten().any(|volume| matches!(volume.source, Origin::Named(_)))
 }
 
 /// False if `next` would only wait again for the engine that has just failed to answer.
@@ -50,10 +75,15 @@ pub fn none_works(mut failures: Vec<Error>) -> Error {
     Error::new(ErrorKind::EngineUnavailable, messages.join("; and "), hints.join("; or "))
 }
 
-/// Gives an engine that stands in for a runtime with no image one of its own, and no more network than that would have had.
+/// Says so if `chosen` is not the usual runtime. An engine that stands in gets an image, and no more network than there would have been.
 pub fn stand_in(given: &mut Given, chosen: &Traits) -> Option<Notice> {
-    if given.image.is_some() || given.runtime.is_some() || !chosen.images {
+    if given.runtime.is_some() || given.image.is_some() != chosen.is_engineless {
         return None;
+    }
+    if chosen.is_engineless {
+        return Some(Notice::skipped(
+            "no engine was found, so the image runs on the native runtime, where the network is off unless `allow` or `network` opens it",
+        ));
     }
     given.image = Some(ImageName(FALLBACK_IMAGE.into()));
     let network = *given.network.get_or_insert(Network::Off);

@@ -6,6 +6,8 @@ use crate::settings::{Effective, Entrypoint, LayoutKind, Runtime};
 use crate::volumes::Origin;
 use crate::{Error, ErrorKind, Result};
 
+const ON_AN_ENGINE: &str = "run it on an engine, with {set image} and {set runtime=api}";
+
 pub fn needs_an_image(runtime: Runtime) -> Error {
     Error::invalid(
         format!("the {runtime} runtime needs an image"),
@@ -21,18 +23,19 @@ pub fn check(settings: &Effective, capabilities: &Capabilities) -> Result<()> {
     };
     let named_volume =
         settings.volumes.iter().any(|volume| matches!(volume.source, Origin::Named(_)));
-    match (traits.images, &settings.image) {
+    match (!traits.is_engineless, &settings.image) {
         (true, None) => Err(needs_an_image(runtime)),
-        (false, Some(_)) => refuse("run an image", "leave out `image`, or choose another runtime"),
         (false, _) if settings.oci_runtime.is_some() => {
-            refuse("use an `oci_runtime`", "use {set image} to run on an engine")
+            refuse("use an `oci_runtime`", ON_AN_ENGINE)
         }
-        (false, _) if settings.layout == LayoutKind::Image || settings.platform.is_some() => {
+        (false, None) if settings.layout == LayoutKind::Image || settings.platform.is_some() => {
             refuse("use an image's `layout` or `platform`", "give an image with {set image}")
         }
-        (false, _) if settings.gpus != Gpus::Count(0) => {
-            refuse("use `gpus`", "use {set image} to run on an engine")
-        }
+        (false, _) if settings.gpus != Gpus::Count(0) => refuse("use `gpus`", ON_AN_ENGINE),
+        (false, Some(_)) if settings.entrypoint == Entrypoint::Keep => refuse(
+            "keep an entrypoint",
+            "start what the entrypoint would as a job, or use {set runtime=api}",
+        ),
         _ if traits.cluster && !matches!(settings.gpus, Gpus::Count(_)) => {
             refuse("choose among a node's GPUs", "set `gpus` to a number")
         }
@@ -42,15 +45,10 @@ pub fn check(settings: &Effective, capabilities: &Capabilities) -> Result<()> {
         _ if !traits.drives_program && !settings.extra_args.is_empty() => {
             refuse("take `extra_args`", "use {set runtime=cli} with an image, or leave them out")
         }
-        _ if traits.images
-            && !traits.inspects_images
-            && settings.entrypoint == Entrypoint::Keep =>
-        {
-            refuse(
-                "keep an entrypoint, since it cannot inspect an image",
-                "start what the entrypoint would as a job",
-            )
-        }
+        _ if !traits.inspects_images && settings.entrypoint == Entrypoint::Keep => refuse(
+            "keep an entrypoint, since it cannot inspect an image",
+            "start what the entrypoint would as a job",
+        ),
         _ => Ok(()),
     }
 }

@@ -191,7 +191,10 @@ pub fn plan(
         notices.push(Notice::new(NoticeKind::NotEnforced, message));
     }
 
-    let image = image.cloned().unwrap_or_default();
+    let mut image = image.cloned().unwrap_or_default();
+    if runtime.has_one_user && settings.image.is_some() && !settings.host_user {
+        notices.push(accounts::only_root(image.user.take()));
+    }
     let processors = Processors {
         guest: spec.guest_cpu,
         engine: runtime.cpu.as_ref(),
@@ -199,7 +202,7 @@ pub fn plan(
         platform: settings.platform.as_ref(),
     };
     notices.extend(processors.check()?);
-    let entrypoint = entrypoint(&image, settings.entrypoint, &mut notices);
+    let entrypoint = entrypoint(&image, settings.entrypoint, &runtime.traits, &mut notices);
     let given_user = given_user(&settings, host, runtime, &mut notices);
     let run_as = match (given_user, &spec.raw_flags.user) {
         (_, Some(user)) if accounts::is_root(user) => RunAs::Root,
@@ -302,9 +305,17 @@ fn is_s6(entrypoint: &[String]) -> bool {
 }
 
 /// The image's, if it is kept.
-fn entrypoint(image: &ImageFacts, setting: Entrypoint, notices: &mut Vec<Notice>) -> Vec<String> {
+fn entrypoint(
+    image: &ImageFacts,
+    setting: Entrypoint,
+    traits: &Traits,
+    notices: &mut Vec<Notice>,
+) -> Vec<String> {
     match (setting, image.entrypoint.first()) {
         (Entrypoint::Keep, _) => return image.entrypoint.clone(),
+        (Entrypoint::Auto, Some(program)) if traits.is_engineless => notices.push(Notice::skipped(format!(
+            "the image's entrypoint ({program}) was not run; only an engine can keep one"
+        ))),
         (Entrypoint::Auto, _) if is_s6(&image.entrypoint) => return image.entrypoint.clone(),
         (Entrypoint::Auto, Some(program)) => notices.push(Notice::skipped(format!(
             "the image's entrypoint ({program}) was not run; set `entrypoint` to keep if it is needed"

@@ -224,6 +224,10 @@ pub trait Engines: Send + Sync {
 
     /// The runtimes in which a sandbox of this user's could be, with no record to say so.
     fn present(&self, settings: &Given) -> Vec<Runtime>;
+    /// False if no engine is installed on this machine, and the caller names none.
+    fn has_engine(&self, _settings: &Given) -> bool {
+        true
+    }
 }
 
 /// Small documents by name, each replaced in one step.

@@ -11,8 +11,6 @@ use sandbox_domain::{Error, ErrorKind, Result};
 use tokio::io::AsyncRead;
 use tokio_util::io::SyncIoBridge;
 
-use crate::Dialect;
-
 pub const BUFFER: usize = 256 << 10;
 
 /// One that is cut short ends in an error.
@@ -21,9 +19,6 @@ pub type Tar = Pin<Box<dyn AsyncRead + Send>>;
 /// What an adapter must do for the modules that make containers and copy files.
 #[async_trait]
 pub trait Archives: Engine {
-    /// Whose engine it is.
-    async fn server(&self) -> Result<Dialect>;
-
     /// Creates the container, and puts nothing into it.
     async fn make(&self, plan: &Plan, guest_folder: GuestFolder<'_>) -> Result<Created>;
 

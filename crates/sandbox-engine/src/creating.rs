@@ -30,7 +30,12 @@ impl<'a> Item<'a> {
     }
 }
 
-pub async fn create(engine: &dyn Archives, plan: &Plan, guest: &GuestFiles) -> Result<Created> {
+pub async fn create(
+    engine: &dyn Archives,
+    dialect: Dialect,
+    plan: &Plan,
+    guest: &GuestFiles,
+) -> Result<Created> {
     if plan.is_sealed {
         return create_sealed(engine, plan, guest).await;
     }
@@ -46,9 +51,7 @@ pub async fn create(engine: &dyn Archives, plan: &Plan, guest: &GuestFiles) -> R
         accounts.iter().map(|(path, text)| Item::roots(*path, 0o644, Some(text.as_bytes()))),
     );
     let resolver = format!("nameserver {RESOLVER}\n");
-    if plan.network == Network::Off
-        && engine.server().await? == Dialect::Podman
-        && !may_mount(plan, RESOLVER_FILE)
+    if plan.network == Network::Off && dialect == Dialect::Podman && !may_mount(plan, RESOLVER_FILE)
     {
         items.push(Item::roots(RESOLVER_FILE, 0o644, Some(resolver.as_bytes())));
     }
@@ -67,6 +70,16 @@ async fn create_sealed(engine: &dyn Archives, plan: &Plan, guest: &GuestFiles) -
     };
     let created = create.await;
     engine.remove(&carrier, true).await.and(created)
+}
+
+/// For a runtime that brings the guest in by another way: a name for the sandbox's user.
+pub async fn add_user(engine: &dyn Archives, plan: &Plan, id: &str) -> Result<Created> {
+    let accounts = accounts_with_user(engine, plan, id).await?;
+    let items: Vec<_> = accounts
+        .iter()
+        .map(|(path, text)| Item::roots(*path, 0o644, Some(text.as_bytes())))
+        .collect();
+    if items.is_empty() { Ok(Created::New(id.into())) } else { put(engine, id, "/", &items).await }
 }
 
 async fn put(engine: &dyn Archives, id: &str, folder: &str, items: &[Item<'_>]) -> Result<Created> {

@@ -29,7 +29,7 @@ pub const STOP_GRACE_SECONDS: i32 = 10;
 pub const fn traits(runtime: Runtime) -> Traits {
     Traits {
         runtime,
-        images: true,
+        is_engineless: false,
         inspects_images: true,
         drives_program: false,
         second_route_to: None,

@@ -86,7 +86,7 @@ async fn examine(task: Task, checkup: &mut Checkup) -> Result<()> {
     checkup.engine = capabilities.description;
 
     let image = match (&asked.image, engine.images()) {
-        _ if !traits.images => None,
+        _ if traits.is_engineless => asked.image.clone().filter(|_| asked.runtime.is_some()),
         // A cluster that merely is in the user's kubeconfig is not ours to start pods on.
         _ if traits.cluster && asked.runtime.is_none() => return Ok(()),
         (Some(image), _) => Some(image.clone()),

@@ -26,8 +26,8 @@ static RUNTIMES: &[Registration] = &[
     #[cfg(all(feature = "native", target_os = "linux"))]
     Registration {
         traits: runtime_native::TRAITS,
-        reach: |host, _, endpoint| {
-            boxed(runtime_native::Native::reach(host.state_dir.join("native"), endpoint.is_none()))
+        reach: |host, settings, endpoint| {
+            boxed(native(&host.state_dir, &host.caller, settings).reach(endpoint.is_none()))
         },
         is_present: |host, _| host.state_dir.join("native").exists(),
     },
@@ -78,6 +78,21 @@ pub struct Adapters {
     pub caller: Arc<Caller>,
 }
 
+#[cfg(all(feature = "native", target_os = "linux"))]
+pub fn native(
+    state_dir: &std::path::Path,
+    caller: &Arc<Caller>,
+    settings: &Given,
+) -> runtime_native::Native {
+    let images = settings.image_dir.clone().unwrap_or_else(|| state_dir.join("images-1"));
+    runtime_native::Native::new(
+        state_dir.join("native"),
+        images,
+        caller.clone(),
+        crate::host::GUEST,
+    )
+}
+
 pub fn not_built(runtime: Runtime) -> Error {
     Error::unsupported(
         format!("this build has no {runtime} runtime"),
@@ -101,6 +116,16 @@ impl Engines for Adapters {
         let registration =
             RUNTIMES.iter().find(|registration| registration.traits.runtime == runtime);
         (registration.ok_or_else(|| not_built(runtime))?.reach)(self, settings, endpoint).await
+    }
+
+    fn has_engine(&self, settings: &Given) -> bool {
+        let is_named = ["DOCKER_HOST", "DOCKER_CONTEXT", "CONTAINER_HOST"]
+            .iter()
+            .any(|name| self.caller.variable(name).is_some());
+        is_named
+            || RUNTIMES.iter().any(|runtime| {
+                !runtime.traits.is_engineless && (runtime.is_present)(self, settings)
+            })
     }
 
     fn present(&self, settings: &Given) -> Vec<Runtime> {

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use sandbox_domain::capabilities::Capabilities;
-use sandbox_domain::choosing::{candidates, none_works};
+use sandbox_domain::choosing::none_works;
 use sandbox_domain::environment::EnvName;
 use sandbox_domain::hardening::Measure;
 use sandbox_domain::mounts::{Mount, Source};
@@ -43,7 +43,7 @@ impl Manager {
             .as_ref()
             .map_or_else(|| task.choices.clone(), |old| task.wish(false).inherit(&old.choices));
         let known = task.engines.runtimes();
-        let runtime = candidates(&choices.given, previous.as_ref(), &known).into_iter().next();
+        let runtime = task.candidates(&choices.given, previous.as_ref()).into_iter().next();
         let runtime = runtime.ok_or_else(|| none_works(Vec::new()))?;
         let traits = known
             .iter()
@@ -76,7 +76,9 @@ impl Manager {
         );
         let docker_run = match plan.root {
             #[cfg(feature = "cli")]
-            Root::Image { .. } if !traits.cluster => Some(runtime_cli::equivalent_run(&plan)?),
+            Root::Image { .. } if !traits.cluster && !traits.is_engineless => {
+                Some(runtime_cli::equivalent_run(&plan)?)
+            }
             _ => None,
         };
         Ok(Preview {

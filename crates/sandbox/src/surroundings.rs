@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use sandbox_domain::Result;
-use sandbox_domain::choosing::candidates;
 use sandbox_domain::folders::WORKSPACE;
 use sandbox_domain::settings::{LayoutKind, Network, Runtime};
 
@@ -36,8 +35,7 @@ pub async fn surroundings(manager: &Manager) -> Result<Surroundings> {
         Some(old) => context.wish(false).inherit(&old.choices).given,
         None => context.choices.given.clone(),
     };
-    let runtime =
-        candidates(&given, previous.as_ref(), &context.engines.runtimes()).first().copied();
+    let runtime = context.candidates(&given, previous.as_ref()).first().copied();
     let is_closed =
         given.network.map_or(runtime == Some(Runtime::Native), |network| network == Network::Off);
     let stored = task.access().await?.filter(|_| previous.is_some());

@@ -49,7 +49,7 @@ fn part<T>(part: Option<T>) -> Result<T> {
 impl Bounded {
     fn seconds_to_start(&self) -> u64 {
         let traits = self.traits();
-        if traits.images && !traits.inspects_images { START } else { CHANGE }
+        if !traits.inspects_images { START } else { CHANGE }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use sandbox_domain::choosing::{candidates, is_worth_trying, none_works};
+use sandbox_domain::choosing::{is_worth_trying, none_works};
 use sandbox_domain::folders::task_folder;
 use sandbox_domain::instance::{Instance, State};
 use sandbox_domain::ports::Engine;
@@ -65,7 +65,7 @@ impl Finder<'_> {
     ) -> Result<Arc<dyn Engine>> {
         let mut failures: Vec<Error> = Vec::new();
         let (known, present) = (self.0.engines.runtimes(), self.0.engines.present(settings));
-        for runtime in candidates(settings, previous, &known) {
+        for runtime in self.0.candidates(settings, previous) {
             let traits = known.iter().find(|traits| traits.runtime == runtime);
             if traits.is_some_and(|traits| !is_worth_trying(traits, &present, failures.last())) {
                 break;

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use sandbox_domain::choosing::candidates;
 use sandbox_domain::ports::Engine;
 use sandbox_domain::reaping::{Sweep, Verdict, origin};
 use sandbox_domain::record::{Known, Record, Stamp};
@@ -210,7 +209,7 @@ async fn engines_to_ask(
         }
     }
     let known = context.engines.runtimes();
-    let wanted = candidates(settings, None, &known);
+    let wanted = context.candidates(settings, None);
     let needs_no_engine =
         |runtime| known.iter().any(|traits| traits.runtime == runtime && traits.direct);
     let engines_are_optional = wanted.iter().copied().any(needs_no_engine);

@@ -138,7 +138,10 @@ impl<'a> Subject<'a> {
 
     /// The image that will hold the root, and the volumes and the size of the user's own image.
     async fn root_to_be(&self, id: &str) -> Result<(Option<SavedRoot>, Vec<String>, u64)> {
-        let (Some(roots), Some(images)) = (self.engine.roots(), self.engine.images()) else {
+        let image = &self.attachment.record.stamp.choices.given.image;
+        let (Some(_), Some(roots), Some(images)) =
+            (image, self.engine.roots(), self.engine.images())
+        else {
             return Ok((None, Vec::new(), 0));
         };
         let (identity, sandbox, stamp) =

@@ -92,6 +92,7 @@ impl Layout<'_> {
         let is_root = matches!(self.run_as, RunAs::Root | RunAs::HostUser { uid: 0, .. });
         [HOME, WORKSPACE].contains(&target)
             && self.runtime.traits.inspects_images
+            && !self.runtime.traits.is_engineless
             && !is_root
             && table.has_any_beneath(target)
     }

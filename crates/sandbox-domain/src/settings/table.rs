@@ -195,6 +195,8 @@ settings! {
             Row::new(Switch, "false", "Keep each command's text, time and exit code on the host, for `sandbox history`").tags(&[NeverDrift]);
         engine_binary: PathBuf, |i| i.program(),
             Row::new(One("PROGRAM"), "docker or podman", "The program for the cli runtime").tags(&[ReachesEngine]);
+        image_dir: PathBuf, |i| i.path(),
+            Row::new(One("DIR"), "images-1 in state_dir", "Where the native runtime keeps images; no sandbox may be able to write there").tags(&[ReachesEngine, NeverDrift]);
         guest_path: PathBuf, |i| i.path(),
             Row::new(One("FILE"), "embedded", "A guest to use in place of the embedded one, as for another CPU").tags(&[ReachesEngine]);
         kube_context: String, |i| i.value.word().map(String::from),

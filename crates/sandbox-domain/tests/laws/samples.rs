@@ -25,7 +25,7 @@ pub const SECRET: &str = "a-secret-value";
 
 pub const ENGINE: Traits = Traits {
     runtime: Runtime::Api,
-    images: true,
+    is_engineless: false,
     inspects_images: true,
     drives_program: false,
     second_route_to: None,
@@ -38,8 +38,7 @@ pub const ENGINE: Traits = Traits {
 pub const RUNTIMES: [Traits; 4] = [
     Traits {
         runtime: Runtime::Native,
-        images: false,
-        inspects_images: false,
+        is_engineless: true,
         direct: true,
         networks: &[Network::Off, Network::Host],
         ..ENGINE
@@ -171,7 +170,7 @@ pub fn situation() -> impl Strategy<Value = Situation> {
                 sharing: sandbox_domain::sharing::Sharing::All,
                 ..Capabilities::at_best(&traits)
             };
-            if !network_off && traits.images {
+            if !network_off && !traits.is_engineless {
                 runtime.traits.networks = &[Network::On, Network::Host];
             }
             let image = ImageFacts {
@@ -190,7 +189,7 @@ pub fn situation() -> impl Strategy<Value = Situation> {
 
 /// Without what such a runtime refuses outright.
 pub fn fitted(mut given: Given, traits: &Traits) -> Given {
-    if !traits.images {
+    if traits.is_engineless {
         given.image = None;
         given
             .volumes

@@ -29,7 +29,7 @@ use sandbox_protocol::disk::{self, Locked};
 use super::files::{Patience, read_traced, unless_absent};
 use super::{history, measuring};
 
-static GUEST: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/guest"));
+pub static GUEST: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/guest"));
 const RECORDS: &str = "records";
 const STATES: &str = "states";
 const LARGEST_GUEST: u64 = 256 << 20;

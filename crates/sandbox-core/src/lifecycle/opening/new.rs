@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use sandbox_domain::choosing::candidates;
 use sandbox_domain::losses::{self, Cause};
 use sandbox_domain::network::access::Access;
 use sandbox_domain::opening::{self, Step};
@@ -179,7 +178,7 @@ impl Opening<'_> {
         let stays = match previous {
             Some(old) => self.wish().differences(old).is_empty(),
             None => {
-                let preferred = candidates(&choices.given, None, &self.context.engines.runtimes());
+                let preferred = self.context.candidates(&choices.given, None);
                 scene.local_record.is_none()
                     && preferred.first() == Some(&scene.engine.place().runtime)
             }

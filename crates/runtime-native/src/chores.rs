@@ -1,0 +1,147 @@
+//! Work on an image's files. The guest does it, as the sandbox's root, in a jail whose root is those files.
+
+use std::fs::File;
+use std::io::{self, PipeReader, Read, Write};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::path::Path;
+use std::sync::OnceLock;
+
+use rustix::fs::MemfdFlags;
+use rustix::thread::CapabilitySet;
+use sandbox_protocol::disk::{self, Locked};
+
+use crate::ids::Ids;
+use crate::launch::Newborn;
+use crate::overlay::{self, ImageRoot, MOUNTED_AT, Mounting};
+use crate::program::Program;
+use crate::seccomp;
+use crate::steps::{Script, Step, text};
+
+/// The guest that is built in. A sandbox's own may be older, or for another CPU.
+pub static GUEST: OnceLock<&'static [u8]> = OnceLock::new();
+
+pub enum Place<'a> {
+    Folder(&'a Path, Ids),
+    /// The root of the sandbox that has this folder, which does not run.
+    Root(&'a Path, &'a ImageRoot, Mounting),
+}
+
+/// A chore that runs. It ends by itself when its input or output is closed.
+pub struct Chore(PipeReader);
+
+impl Chore {
+    /// `verb` is one of `guest archive`.
+    pub fn start(
+        place: &Place<'_>,
+        verb: &str,
+        path: &str,
+        input: BorrowedFd<'_>,
+        output: BorrowedFd<'_>,
+    ) -> io::Result<Self> {
+        let mut guest = File::from(rustix::fs::memfd_create("guest", MemfdFlags::CLOEXEC)?);
+        guest.write_all(GUEST.get().copied().unwrap_or_default())?;
+        let ((report, reporter), mut script) = (io::pipe()?, Script::new(false));
+        script.then("leave the caller's session", Step::NewSession);
+        script.then("keep mounts from reaching the host", Step::PrivateMounts);
+        let become_root = |ids: Ids| Step::Become { ids: ids.inside, drop_groups: ids.shifted };
+        let ids = match place {
+            Place::Folder(folder, ids) => {
+                let folder = script.reopen(folder)?;
+                script.then("become the sandbox's root", become_root(*ids));
+                script.then("leave the host's root", Step::Enter(folder));
+                *ids
+            }
+            Place::Root(sandbox, root, how) => {
+                let mount = root.hold(sandbox, *how, &mut script)?;
+                script.then("become the sandbox's root", become_root(root.ids()));
+                script.then(overlay::PURPOSE, mount);
+                script.then("leave the host's root", Step::PivotRoot(text(MOUNTED_AT)?));
+                root.ids()
+            }
+        };
+        let stdio = [input.as_raw_fd(), output.as_raw_fd(), reporter.as_raw_fd()];
+        script.then("let go of the caller's descriptors and signals", Step::CleanSlate(stdio));
+        let kept = CapabilitySet::CHOWN
+            | CapabilitySet::DAC_OVERRIDE
+            | CapabilitySet::FOWNER
+            | CapabilitySet::FSETID;
+        script.then("drop capabilities", Step::KeepOnly(kept));
+        script.then("forbid new privileges", Step::NoNewPrivileges);
+        for filter in seccomp::filters()? {
+            script.then("filter system calls", Step::Seccomp(filter));
+        }
+        let words =
+            ["guest", "archive", verb, path].into_iter().map(text).collect::<io::Result<_>>()?;
+        script.then(
+            "start the guest",
+            Step::Exec(Program { file: Some(guest.as_raw_fd()), words, variable: None }),
+        );
+        Newborn::spawn(&mut script, ids, false)?.run(&script).map(|()| Self(report))
+    }
+
+    pub fn finish(self) -> io::Result<()> {
+        let mut said = Vec::new();
+        self.0.take(4096).read_to_end(&mut said)?;
+        match String::from_utf8_lossy(&said).trim().trim_start_matches("sandbox guest: ") {
+            "done" => Ok(()),
+            "" => Err(io::Error::other("the work on its files was cut off")),
+            why => Err(io::Error::other(why.to_owned())),
+        }
+    }
+}
+
+fn nothing() -> io::Result<File> {
+    File::options().read(true).write(true).open("/dev/null")
+}
+
+/// Gives the number of bytes in the archive.
+pub fn unpack(
+    place: &Place<'_>,
+    verb: &str,
+    path: &str,
+    archive: &mut dyn Read,
+) -> io::Result<u64> {
+    let (input, mut feed) = io::pipe()?;
+    let _ = rustix::pipe::fcntl_setpipe_size(&feed, 1 << 20);
+    let chore = Chore::start(place, verb, path, input.as_fd(), nothing()?.as_fd())?;
+    drop(input);
+    let fed = io::copy(&mut io::BufReader::with_capacity(256 << 10, archive), &mut feed);
+    drop(feed);
+    match (fed, chore.finish()) {
+        (Err(error), Err(why)) if error.kind() == io::ErrorKind::BrokenPipe => Err(why),
+        (fed, finished) => fed.and_then(|bytes| finished.map(|()| bytes)),
+    }
+}
+
+/// An archive that is cut short ends in an error, and one of nothing at all is empty.
+pub struct Packed(PipeReader, Option<Chore>);
+
+pub fn pack(place: &Place<'_>, verb: &str, path: &str) -> io::Result<Packed> {
+    let (archive, output) = io::pipe()?;
+    Chore::start(place, verb, path, nothing()?.as_fd(), output.as_fd())
+        .map(|chore| Packed(archive, Some(chore)))
+}
+
+impl Read for Packed {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match self.0.read(buffer)? {
+            0 if !buffer.is_empty() => self.1.take().map_or(Ok(()), Chore::finish).map(|()| 0),
+            length => Ok(length),
+        }
+    }
+}
+
+/// Also what belongs to the caller's subordinate ids, and folders that a command closed to their own owner.
+pub fn delete(path: &Path) -> io::Result<()> {
+    match disk::remove_all(path, Locked::Unlock) {
+        Err(error)
+            if error.kind() == io::ErrorKind::PermissionDenied
+                && Ids::for_images().subordinate.is_some() =>
+        {
+            let (place, nothing) = (Place::Folder(path, Ids::for_images()), nothing()?);
+            Chore::start(&place, "empty", "/", nothing.as_fd(), nothing.as_fd())?.finish()?;
+            std::fs::remove_dir(path)
+        }
+        deleted => deleted,
+    }
+}

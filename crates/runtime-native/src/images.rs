@@ -1,0 +1,201 @@
+//! Images with no engine: the store's, as the ports have them.
+
+use std::io::{self, Cursor, Read};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use sandbox_domain::Result;
+use sandbox_domain::capabilities::ImageFacts;
+use sandbox_domain::contents::Contents;
+use sandbox_domain::hardware::Platform;
+use sandbox_domain::identity::Labels;
+use sandbox_domain::instance::Created;
+use sandbox_domain::mounts::Source;
+use sandbox_domain::plan::{Plan, Root};
+use sandbox_domain::ports::{Copying, GuestFiles, Images, OnProgress, Roots};
+use sandbox_engine::archives::{Archives, BUFFER, Clash, GuestFolder, Tar};
+use sandbox_engine::{peeking, seeding};
+use sandbox_images::{Lease, Store, Unpacker};
+use tokio::sync::mpsc;
+use tokio_util::io::{StreamReader, SyncIoBridge};
+
+use crate::chores::{self, Place};
+use crate::folder::Folder;
+use crate::ids::Ids;
+use crate::overlay::{ImageRoot, Mounting, UPPER};
+use crate::{Native, blocking, failed, find_in};
+
+struct Jailed;
+
+impl Unpacker for Jailed {
+    fn owners(&self) -> String {
+        Ids::for_images().name()
+    }
+
+    fn unpack(&self, layer: &mut dyn Read, tree: &Path) -> io::Result<()> {
+        let ids = Ids::for_images();
+        ids.make_folder(tree)?;
+        chores::unpack(&Place::Folder(tree, ids), "unpack-layer", "/", layer).map(drop)
+    }
+
+    fn delete(&self, path: &Path) -> io::Result<()> {
+        chores::delete(path)
+    }
+
+    fn exists(&self, sandboxes: &Path, id: &str) -> bool {
+        !matches!(find_in(sandboxes, id), Ok(None))
+    }
+}
+
+pub fn store_at(folder: PathBuf) -> Store {
+    Store::new(folder, Arc::new(Jailed))
+}
+
+impl Native {
+    /// With an image, which cannot be removed from then on.
+    pub(crate) async fn create_folder(&self, plan: &Plan, guest: &GuestFiles) -> Result<Created> {
+        let Root::Image { name, .. } = &plan.root else {
+            return Folder::create(&self.root, plan, guest, None);
+        };
+        let (store, own) = (&self.puller.store, self.puller.store.clone());
+        let _held = blocking(move || own.hold()).await?;
+        let image = store.find(&self.puller.stored_name(name))?;
+        let root = ImageRoot {
+            store: store.folder.clone(),
+            image: image.id.clone(),
+            layers: store.trees(&image),
+            subordinate: Ids::for_images().subordinate,
+            is_throwaway: plan.stamp.private,
+        };
+        store.lend(&Lease {
+            sandboxes: self.root.clone(),
+            sandbox: Folder::id_for(plan),
+            image: image.id,
+        })?;
+        Folder::create(&self.root, plan, guest, Some(root))
+    }
+
+    fn with_image(&self, id: &str) -> Result<(Folder, ImageRoot)> {
+        let found =
+            self.find(id)?.and_then(|folder| Some((folder.description.root.clone()?, folder)));
+        let (root, folder) =
+            found.ok_or_else(|| failed(&self.root, io::Error::other("the sandbox is gone")))?;
+        Ok((folder, root))
+    }
+}
+
+#[async_trait]
+impl Images for Native {
+    async fn describe(&self, name: &str) -> Result<ImageFacts> {
+        self.puller.store.find(&self.puller.stored_name(name))?.facts()
+    }
+
+    async fn pull(
+        &self,
+        name: &str,
+        platform: Option<&Platform>,
+        progress: OnProgress,
+    ) -> Result<()> {
+        self.puller.pull(name, platform, progress).await.map(drop)
+    }
+
+    async fn look_into(&self, aside: &Plan, image: &ImageFacts) -> Result<Contents> {
+        peeking::look_into(self, aside, image).await
+    }
+
+    async fn copy(&self, copying: &Copying<'_>, progress: OnProgress) -> Result<()> {
+        seeding::copy(self, copying, progress).await
+    }
+}
+
+#[async_trait]
+impl Archives for Native {
+    async fn make(&self, plan: &Plan, _: GuestFolder<'_>) -> Result<Created> {
+        self.create_folder(plan, &GuestFiles { program: Default::default(), boot: String::new() })
+            .await
+    }
+
+    async fn export(&self, id: &str, path: &str) -> Result<Option<Tar>> {
+        let ((folder, root), path) = (self.with_image(id)?, path.to_owned());
+        let (pieces, mut received) = mpsc::channel(4);
+        tokio::task::spawn_blocking(move || {
+            let pass_on = || {
+                let mut packed = chores::pack(
+                    &Place::Root(&folder.path, &root, Mounting::ReadOnly),
+                    "pack",
+                    &path,
+                )?;
+                loop {
+                    let mut piece = Vec::new();
+                    if (&mut packed).take(BUFFER as u64).read_to_end(&mut piece)? == 0
+                        || pieces.blocking_send(Ok(Cursor::new(piece))).is_err()
+                    {
+                        return Ok(());
+                    }
+                }
+            };
+            pass_on().or_else(|error: io::Error| pieces.blocking_send(Err(error)))
+        });
+        let Some(first) = received.recv().await else { return Ok(None) };
+        let mut first = Some(first);
+        let all = futures_util::stream::poll_fn(move |context| {
+            first.take().map_or_else(|| received.poll_recv(context), |first| Some(first).into())
+        });
+        Ok(Some(Box::pin(StreamReader::new(all))))
+    }
+
+    /// `path` is in the root, or is the target of a durable folder.
+    async fn import(&self, id: &str, path: &str, tar: Tar, _: Clash) -> Result<Result<(), String>> {
+        let ((folder, root), path, mut tar) =
+            (self.with_image(id)?, path.to_owned(), SyncIoBridge::new(tar));
+        blocking(move || {
+            let mount = folder.description.mounts.iter().find(|mount| mount.target == path);
+            let (place, path) = match mount.map(|mount| &mount.source) {
+                Some(Source::DurableFolder(durable)) => {
+                    (Place::Folder(durable, root.ids().unshifted()), "/")
+                }
+                _ => (Place::Root(&folder.path, &root, Mounting::Writable), &*path),
+            };
+            Ok(chores::unpack(&place, "unpack", path, &mut tar)
+                .map(drop)
+                .map_err(|error| error.to_string()))
+        })
+        .await
+    }
+}
+
+#[async_trait]
+impl Roots for Native {
+    async fn image_of(&self, id: &str) -> Result<String> {
+        Ok(self.with_image(id)?.1.image)
+    }
+
+    /// All that it writes is in its folder, with nothing in between that could keep it back.
+    async fn shows(&self, _: &str, _: &str) -> Result<bool> {
+        Ok(true)
+    }
+
+    async fn save(&self, id: &str, image: &str) -> Result<()> {
+        let ((folder, root), name) = (self.with_image(id)?, image.to_owned());
+        blocking(move || {
+            let (store, ids, upper) =
+                (store_at(root.store.clone()), root.ids(), folder.path.join(UPPER));
+            store.save_root(&name, &store.find(&root.image)?, folder.description.labels, |tree| {
+                ids.make_folder(tree)?;
+                let mut packed = chores::pack(&Place::Folder(&upper, ids), "pack-upper", "/")?;
+                chores::unpack(&Place::Folder(tree, ids), "unpack-upper", "/", &mut packed)
+            })
+        })
+        .await
+    }
+
+    async fn saved(&self, labels: &Labels) -> Result<Vec<String>> {
+        self.puller.store.saved_roots(labels)
+    }
+
+    async fn discard(&self, image: &str) -> Result<bool> {
+        let (store, name) = (self.puller.store.clone(), image.to_owned());
+        blocking(move || store.discard_root(&name)).await
+    }
+}

@@ -1,0 +1,68 @@
+//! A root that is an image: its layers, and over them a folder for the sandbox's own changes.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use rustix::mount::MountFlags;
+use serde::{Deserialize, Serialize};
+
+use crate::ids::Ids;
+use crate::steps::{Script, Step};
+
+/// In a sandbox's folder. The kernel needs the second for itself.
+pub const UPPER: &str = "upper";
+pub const WORK: &str = "work";
+/// Any folder will do to mount on, since the host's root is left right afterwards.
+pub const MOUNTED_AT: &str = "/dev";
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ImageRoot {
+    pub store: PathBuf,
+    pub image: String,
+    /// The highest comes first.
+    pub layers: Vec<PathBuf>,
+    /// The caller's subordinate ids, with which those were unpacked.
+    pub subordinate: Option<(u32, u32)>,
+    /// A private sandbox never starts again, so its end need not wait for the disk.
+    pub is_throwaway: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mounting {
+    ReadOnly,
+    Writable,
+    /// Writable, and never to be mounted again.
+    ForTheLastTime,
+}
+
+impl ImageRoot {
+    pub fn ids(&self) -> Ids {
+        Ids::for_caller(None).with(self.subordinate)
+    }
+
+    /// Opens its folders now, as the caller. The step that it gives mounts them, as the sandbox's root.
+    pub fn hold(&self, sandbox: &Path, how: Mounting, script: &mut Script) -> io::Result<Step> {
+        let mut named =
+            |folder: &Path| script.reopen(folder).map(|fd| format!("/proc/self/fd/{fd}"));
+        let layers =
+            self.layers.iter().map(|layer| named(layer)).collect::<io::Result<Vec<_>>>()?.join(":");
+        let upper = named(&sandbox.join(UPPER))?;
+        let options = match how {
+            Mounting::ReadOnly => format!("userxattr,lowerdir={upper}:{layers}"),
+            _ => format!(
+                "userxattr,lowerdir={layers},upperdir={upper},workdir={}",
+                named(&sandbox.join(WORK))?
+            ),
+        };
+        let volatile = if how == Mounting::ForTheLastTime { ",volatile" } else { "" };
+        Step::mount(
+            "overlay",
+            MOUNTED_AT,
+            MountFlags::NOSUID | MountFlags::NODEV,
+            &(options + volatile),
+        )
+    }
+}
+
+/// What the mount's step is for. It has the remedy too, since the kernel says only "invalid argument".
+pub const PURPOSE: &str = "lay the sandbox's root over its image, for which `state_dir` must be on a local disk, and not on another overlay";
