@@ -11,6 +11,7 @@ use sandbox::{Error, Settings};
 
 use crate::FAILED;
 use crate::console::Console;
+use crate::images::ImageAction;
 use crate::mcp::McpOptions;
 use crate::network::NetAction;
 
@@ -107,6 +108,9 @@ pub enum Action {
     /// Show, change and check which hosts the task may reach, and see what it did
     #[command(subcommand)]
     Net(NetAction),
+    /// List, get and delete the native runtime's images
+    #[command(subcommand)]
+    Image(ImageAction),
     /// List the sandboxes of the profile, with what they use
     Ls {
         /// List every profile

@@ -4,6 +4,7 @@ mod arguments;
 mod changes;
 mod console;
 mod exec;
+mod images;
 mod jobs;
 mod manage;
 mod mcp;
@@ -113,6 +114,7 @@ async fn dispatch(Invocation { action, settings, console }: Invocation) -> Resul
             session::get(&remote, &local, user, safe_links, settings, console).await
         }
         Action::Job(action) => jobs::run(action, settings, console).await,
+        Action::Image(action) => images::run(action, settings, console).await,
         Action::Ports => ports::list(settings, console).await,
         Action::Forward { ports } => ports::forward(&ports, settings, console).await,
         Action::Net(action) => network::run(action, settings, console).await,

@@ -27,6 +27,8 @@ mod engines;
 #[cfg(feature = "gate")]
 mod gates;
 mod host;
+#[cfg(all(feature = "native", target_os = "linux"))]
+mod images;
 mod manager;
 mod preview;
 mod relay;
@@ -52,6 +54,8 @@ pub use sandbox_domain::network::log::Connection;
 pub use sandbox_domain::settings::Runtime;
 pub use sandbox_domain::{Error, ErrorKind, Notice, NoticeKind, Progress, Result};
 pub use settings::Settings;
+#[cfg(all(feature = "native", target_os = "linux"))]
+pub use {images::Images, runtime_native::StoredImage};
 
 /// For the `sandbox` binary and the Python package alone. Like all that is hidden from these docs, it may change in any release.
 #[doc(hidden)]
