@@ -20,7 +20,10 @@ pub enum Need {
     Api,
     Cli,
     Docker,
+    /// Over the host's system folders.
     Native,
+    /// Native, with images from the lab's registry, and no engine in reach.
+    Store,
     Kube,
     Gvisor,
     /// Commands run on the host's own kernel, at its speed, and the host sees their processes.
@@ -58,7 +61,21 @@ const GVISOR: &[Need] = &[Gvisor, Images, Engine, HostPaths, Users, NetworkOff, 
 const NATIVE: &[Need] = &[Native, HostPaths, MountOptions, NetworkOff];
 /// `docker-api` and `native-user` run every case. To save time, each other target leaves out the groups
 /// that it has little part in, unless a case needs that very target or `SANDBOX_TEST_THOROUGH` is set.
-const LEFT_OUT: [(&str, &[&[&str]]); 6] = [
+const LEFT_OUT: [(&str, &[&[&str]]); 7] = [
+    (
+        "native-image",
+        &[&[
+            "crowds",
+            "doubt",
+            "identity",
+            "jobs",
+            "mcp",
+            "operator",
+            "secrets",
+            "shell_state",
+            "variables",
+        ]],
+    ),
     (
         "native-root",
         &[&[
@@ -151,6 +168,15 @@ pub const TARGETS: &[Target] = &[
         runtime: "native",
         uid: Some(ORDINARY_UID),
         lists: [NATIVE, &[Mounting]],
+    },
+    Target {
+        name: "native-image",
+        runtime: "native",
+        uid: None,
+        lists: [
+            &[Store, Images, HostPaths, MountOptions, NetworkOff],
+            &[Users, MemoryLimit, PidLimit, Mounting],
+        ],
     },
     Target { name: "native-self", runtime: "native", uid: None, lists: [NATIVE, &[]] },
     Target {

@@ -18,6 +18,10 @@ pub const INNER: &str = "SANDBOX_TEST_INNER";
 /// Only a hang takes this long.
 const PATIENCE: Duration = Duration::from_secs(90);
 
+pub fn registry() -> String {
+    std::fs::read_to_string(lab().join("registry/address")).unwrap().trim().into()
+}
+
 pub fn lab() -> PathBuf {
     std::env::var("SANDBOX_TEST_LAB").unwrap().into()
 }
@@ -179,6 +183,12 @@ impl World {
                 world.set("DOCKER_HOST", socket("dockerd/docker.sock"));
                 world.set("SANDBOX_OCI_RUNTIME", "runsc");
             }
+            "native-image" => {
+                world.set("DOCKER_HOST", socket("no-engine"));
+                // Shared, so that each layer is unpacked once.
+                world.set("SANDBOX_IMAGE_DIR", lab().join("native-images").display());
+                world.log_in();
+            }
             "kube" => world.set("KUBECONFIG", lab().join("kube/state/least.kubeconfig").display()),
             _ => std::env::var("DOCKER_HOST")
                 .into_iter()
@@ -195,7 +205,18 @@ impl World {
         self.env.borrow_mut().push((name.into(), None));
     }
 
+    /// Stores the login for the lab's registry, and gives the file.
+    pub fn log_in(&self) -> PathBuf {
+        // tester:password, as xtask/lab/registry sets it up.
+        let logins =
+            format!(r#"{{"auths": {{"{}": {{"auth": "dGVzdGVyOnBhc3N3b3Jk"}}}}}}"#, registry());
+        self.write("../home/.docker/config.json", logins)
+    }
+
     pub fn image(&self, name: &str) -> String {
+        if self.target.has(Need::Store) {
+            return format!("{}/sandbox-lab/{name}", registry());
+        }
         format!(
             "{}sandbox-lab/{name}{}",
             if self.target.is_podman() || self.target.has(Need::Kube) { "localhost/" } else { "" },
@@ -316,8 +337,12 @@ impl World {
 
     #[track_caller]
     pub fn json(&self, arguments: &[&str]) -> Value {
-        let (name, rest) = arguments
-            .split_at(if ["job", "net", "snapshot"].contains(&arguments[0]) { 2 } else { 1 });
+        let (name, rest) =
+            arguments.split_at(if ["image", "job", "net", "snapshot"].contains(&arguments[0]) {
+                2
+            } else {
+                1
+            });
         self.run(&[name, &["--json"], rest].concat()).json()
     }
 

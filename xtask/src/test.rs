@@ -14,6 +14,7 @@ type Prepare = fn(&Lab) -> Result<Prepared>;
 const SUITES: &[(&str, Prepare)] = &[
     ("native", native),
     ("native-root", native_as_root),
+    ("native-image", native_with_images),
     ("docker", docker),
     ("podman", podman),
     ("gvisor", gvisor),
@@ -116,6 +117,14 @@ fn native(_: &Lab) -> Result<Prepared> {
 fn native_as_root(lab: &Lab) -> Result<Prepared> {
     native(lab)?;
     if is_root() { Ok(("native-root", vec![])) } else { Err("it needs root".into()) }
+}
+
+fn native_with_images(lab: &Lab) -> Result<Prepared> {
+    native_as_root(lab)?;
+    require(&["newuidmap", "setpriv"])?;
+    let registry = registry(lab)?;
+    lab.images(&["registry"])?;
+    Ok(("native-image", vec![registry]))
 }
 
 fn docker(lab: &Lab) -> Result<Prepared> {

@@ -9,7 +9,6 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use sandbox_domain::Result;
 use sandbox_domain::instance::Created;
 use sandbox_domain::plan::Plan;
-use sandbox_engine::Dialect;
 use sandbox_engine::archives::{Archives, BUFFER, Clash, GuestFolder, Tar};
 use sandbox_engine::refusals;
 use tokio_util::io::{ReaderStream, StreamReader};
@@ -18,10 +17,6 @@ use crate::{Api, body, describe};
 
 #[async_trait]
 impl Archives for Api {
-    async fn server(&self) -> Result<Dialect> {
-        self.dialect().await
-    }
-
     async fn make(&self, plan: &Plan, guest_folder: GuestFolder<'_>) -> Result<Created> {
         let options = query::CreateContainerOptions {
             name: Some(plan.name.clone()),

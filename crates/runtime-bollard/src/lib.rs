@@ -215,7 +215,7 @@ impl Engine for Api {
     }
 
     async fn create(&self, plan: &Plan, guest: &GuestFiles) -> Result<Created> {
-        creating::create(self, plan, guest).await
+        creating::create(self, self.dialect().await?, plan, guest).await
     }
 
     async fn list(&self, labels: &Labels) -> Result<Vec<Instance>> {

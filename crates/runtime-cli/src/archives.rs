@@ -11,10 +11,6 @@ use crate::{Cli, arguments};
 
 #[async_trait]
 impl Archives for Cli {
-    async fn server(&self) -> Result<Dialect> {
-        Ok(self.spelling().server)
-    }
-
     async fn make(&self, plan: &Plan, guest_folder: GuestFolder<'_>) -> Result<Created> {
         let call = arguments::create(plan, guest_folder, self.spelling())?;
         let id = match self

@@ -210,7 +210,7 @@ impl Engine for Cli {
     }
 
     async fn create(&self, plan: &Plan, guest: &GuestFiles) -> Result<Created> {
-        creating::create(self, plan, guest).await
+        creating::create(self, self.spelling().server, plan, guest).await
     }
 
     async fn list(&self, labels: &Labels) -> Result<Vec<Instance>> {

@@ -146,12 +146,13 @@ fn what_root_made_inside_an_ordinary_user_can_purge(w: &World) {
     assert_eq!(w.host("ls ../own/tasks").ok(), "");
 }
 
-fn package_managers_tar_and_su_work(w: &World) {
-    let script = r"set -e; mkdir -p p/DEBIAN p/usr/share/demo; echo hi >p/usr/share/demo/f
+pub const INSTALLING: &str = r"set -e; mkdir -p p/DEBIAN p/usr/share/demo; echo hi >p/usr/share/demo/f
         printf 'Package: demo\nVersion: 1\nArchitecture: all\nMaintainer: none\nDescription: demo\n' >p/DEBIAN/control
         dpkg-deb -b p /tmp/demo.deb >/dev/null; apt-get install -y /tmp/demo.deb >/dev/null; cat /usr/share/demo/f
         tar -c --owner 77 -C p usr | tar x; stat -c %u usr/share/demo/f; su nobody -s /bin/sh -c 'id -u'";
-    assert_eq!(w.sh(script), "hi\n77\n65534");
+
+fn package_managers_tar_and_su_work(w: &World) {
+    assert_eq!(w.sh(INSTALLING), "hi\n77\n65534");
 }
 
 /// Opens the default task with an image that has a `VOLUME`, and names the volume.

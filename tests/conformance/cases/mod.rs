@@ -32,6 +32,7 @@ mod restarts;
 mod secrets;
 mod shell_state;
 mod snapshots;
+mod store;
 mod styles;
 mod terminal;
 mod variables;
@@ -70,6 +71,7 @@ pub const ALL: &[&[crate::Case]] = &[
     secrets::CASES,
     shell_state::CASES,
     snapshots::CASES,
+    store::CASES,
     styles::CASES,
     terminal::CASES,
     variables::CASES,

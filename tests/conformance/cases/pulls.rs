@@ -1,4 +1,4 @@
-use crate::world::{World, lab};
+use crate::world::{World, registry};
 
 crate::cases![
     a_pull_uses_the_stored_login: Engine & Kernel,
@@ -7,14 +7,8 @@ crate::cases![
 
 /// Puts an image in the registry alone, and uses it. Gives the registry, the image and the file with the login.
 pub fn pushed(w: &World) -> (String, String, std::path::PathBuf) {
-    let registry =
-        std::fs::read_to_string(lab().join("registry/address")).unwrap().trim().to_owned();
+    let (registry, login) = (registry(), w.log_in());
     let image = format!("{registry}/{}/app", w.namespace);
-    // tester:password, as xtask/lab/registry sets it up.
-    let login = w.write(
-        "../home/.docker/config.json",
-        format!(r#"{{"auths": {{"{registry}": {{"auth": "dGVzdGVyOnBhc3N3b3Jk"}}}}}}"#),
-    );
     w.engine(&["tag", &w.image("busybox"), &image]).ok();
     w.engine(&["push", &image]).ok();
     w.engine(&["rmi", &image]).ok();

@@ -1,0 +1,302 @@
+//! The native runtime's own images.
+
+use std::os::unix::fs::chown;
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+use tar::{EntryType, Header};
+
+use crate::target::ORDINARY_UID;
+use crate::world::{Ran, World, eventually, lab, notice, signal};
+
+crate::cases![
+    an_image_is_pulled_with_its_login_and_kept_while_anything_has_it: Store,
+    layers_delete_replace_and_hide_as_on_an_engine: Store,
+    a_hostile_layer_reaches_nothing_and_a_bad_one_leaves_nothing: Store,
+    pulls_side_by_side_killed_or_on_a_full_disk_leave_a_sound_store: Store,
+    a_root_is_kept_across_a_stop_and_in_a_snapshot: Store,
+    a_user_with_subordinate_ids_installs_packages_and_leaves_nothing: Store,
+    a_user_without_them_is_told_what_will_fail: Store,
+    with_no_engine_at_all_an_image_runs_natively_and_says_so: Store,
+    an_engines_image_or_its_archive_runs_natively: Docker & Api,
+];
+
+/// A store of the case's own.
+fn own_store(w: &World) {
+    w.unset("SANDBOX_IMAGE_DIR");
+}
+
+fn in_store(w: &World, part: &str) -> usize {
+    std::fs::read_dir(w.root.join("state/images-1").join(part)).unwrap().count()
+}
+
+/// Each entry has a name, a kind, and its content or the target of its link.
+fn archive(entries: &[(&str, EntryType, &[u8])]) -> Vec<u8> {
+    let mut builder = tar::Builder::new(Vec::new());
+    for (name, kind, content) in entries {
+        let mut header = Header::new_gnu();
+        // Written as they are, since the library would refuse some.
+        header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
+        if !kind.is_file() {
+            header.as_old_mut().linkname[..content.len()].copy_from_slice(content);
+        }
+        let content = if kind.is_file() { *content } else { &[] };
+        header.set_entry_type(*kind);
+        header.set_size(content.len() as u64);
+        header.set_mode(0o4755);
+        header.set_uid(if name.contains("far") { 1 << 40 } else { 0 });
+        header.set_gid(0);
+        header.set_cksum();
+        builder.append(&header, content).unwrap();
+    }
+    builder.into_inner().unwrap()
+}
+
+fn digits(bytes: &[u8]) -> String {
+    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// Writes `image.tar`, an OCI archive of busybox with these layers over it. `spoil` may change the last after its digests are taken.
+fn write_image(w: &World, layers: &[Vec<u8>], spoil: fn(&mut Vec<u8>)) {
+    w.host(&format!("tar -C {} -cf base.tar .", lab().join("small/busybox").display())).ok();
+    let mut blobs = [&[std::fs::read(w.cwd.join("base.tar")).unwrap()], layers].concat();
+    let described =
+        |blob: &Vec<u8>| json!({"digest": format!("sha256:{}", digits(blob)), "size": blob.len()});
+    let layers: Vec<Value> = blobs.iter().map(described).collect();
+    let ids: Vec<_> = layers.iter().map(|layer| &layer["digest"]).collect();
+    let config = json!({"os": "linux", "rootfs": {"diff_ids": ids}}).to_string().into_bytes();
+    let manifest = json!({"config": described(&config), "layers": layers}).to_string().into_bytes();
+    let mut entry = described(&manifest);
+    entry["annotations"] = json!({"io.containerd.image.name": "example.test/made:1"});
+    let index = json!({"manifests": [entry]}).to_string();
+    let last = blobs.len() - 1;
+    blobs.extend([config, manifest]);
+    let names: Vec<_> = blobs.iter().map(|blob| format!("blobs/sha256/{}", digits(blob))).collect();
+    spoil(&mut blobs[last]);
+    let mut entries: Vec<_> = names
+        .iter()
+        .zip(&blobs)
+        .map(|(name, blob)| (&**name, EntryType::Regular, &**blob))
+        .collect();
+    entries.push(("index.json", EntryType::Regular, index.as_bytes()));
+    w.write("image.tar", archive(&entries));
+}
+
+fn an_image_is_pulled_with_its_login_and_kept_while_anything_has_it(w: &World) {
+    own_store(w);
+    let [image, other] = ["busybox", "non-root"].map(|name| w.image(name));
+    w.set("SANDBOX_IMAGE", &image);
+    w.error("image_unavailable", &["run", "--pull", "never", "true"]);
+    std::fs::remove_file(w.log_in()).unwrap();
+    assert!(w.error("image_unavailable", &["image", "pull", &image]).contains("login"));
+    w.log_in();
+    w.error("image_unavailable", &["image", "pull", &w.image("absent")]);
+    assert!(
+        w.host("script -qec 'TERM=xterm sandbox exec true' /dev/null").ok().contains("pulling")
+    );
+    assert_eq!(w.json(&["image", "pull", &other])[0]["name"], format!("{other}:latest"));
+    let listed = w.json(&["image", "ls"]);
+    assert_eq!(
+        (&listed[0]["in_use"], &listed[1]["in_use"], in_store(w, "layers")),
+        (&json!(true), &json!(false), 1)
+    );
+    w.ok(&["image", "rm", &other]);
+
+    w.ok(&["snapshot", "save", "kept"]);
+    for step in ["stop", "rm"] {
+        w.ok(&[step]);
+        w.ok(&["reap"]);
+        w.error("conflict", &["image", "rm", &image]);
+    }
+    assert_eq!(w.ok(&["run", "--from", "kept", "echo there"]), "there");
+    w.ok(&["rm", "--purge"]);
+    w.ok(&["image", "rm", &image]);
+    w.error("not_found", &["image", "rm", &image]);
+    assert_eq!(
+        ["layers", "images", "names", "leases", "unfinished"].map(|part| in_store(w, part)),
+        [0; 5]
+    );
+}
+
+fn layers_delete_replace_and_hide_as_on_an_engine(w: &World) {
+    use EntryType::*;
+    own_store(w);
+    let lower = archive(&[
+        ("a/gone", Regular, b"1"),
+        ("a/kept", Regular, b"2"),
+        ("b/old", Regular, b"3"),
+        ("c/old", Regular, b"4"),
+    ]);
+    let upper = archive(&[
+        ("a/.wh.gone", Regular, b""),
+        ("b/.wh..wh..opq", Regular, b""),
+        ("b/new", Regular, b"5"),
+        ("b/same", Link, b"./b/new"),
+        ("./.wh.c", Regular, b""),
+        ("c", Directory, b""),
+        ("c/far", Regular, b"6"),
+        ("c/device", Block, b""),
+    ]);
+    write_image(w, &[lower, archive(&[]), upper, archive(&[])], |_| {});
+    w.host("gzip image.tar").ok();
+    assert_eq!(w.json(&["image", "pull", "./image.tar.gz"])[1]["name"], "example.test/made:1");
+    let found = w.ok(&[
+        "run",
+        "--image",
+        "example.test/made:1",
+        "stat -c '%n %h %u' $(find /a /b /c ! -type d | sort)",
+    ]);
+    assert_eq!(found, "/a/kept 1 0\n/b/new 2 0\n/b/same 2 0\n/c/far 1 65534");
+}
+
+fn a_hostile_layer_reaches_nothing_and_a_bad_one_leaves_nothing(w: &World) {
+    use EntryType::*;
+    own_store(w);
+    let victim = w.write("victim/file", "mine");
+    let (folder, victim) = (victim.parent().unwrap().to_str().unwrap(), victim.to_str().unwrap());
+    w.host("chmod -R a+rwX victim").ok();
+    let refused = |layer: Vec<u8>, spoil, why: &str| {
+        write_image(w, &[layer], spoil);
+        let said = w.error("image_unavailable", &["image", "pull", "./image.tar"]);
+        assert!(said.contains(why) && in_store(w, "names") == 0, "{said}");
+    };
+    refused(archive(&[("../../up", Regular, b"x")]), |_| {}, "`..`");
+    refused(archive(&[("same", Link, victim.as_bytes())]), |_| {}, "No such file");
+    refused(archive(&[("a/.wh...", Regular, b"")]), |_| {}, "deletes no file");
+    refused(
+        archive(&[("f", Regular, b"honest")]),
+        |layer| layer[512] = b'H',
+        "not what its digest says",
+    );
+    refused(archive(&[("f", Regular, &[7; 9000])]), |layer| layer.truncate(2000), "f: ");
+    let mut huge = Header::new_gnu();
+    huge.set_path("huge").unwrap();
+    huge.set_size(33 << 30);
+    huge.set_cksum();
+    refused(huge.as_bytes().into(), |_| {}, "32 GiB");
+
+    let through_links = archive(&[
+        (folder, Directory, b""),
+        ("out", Symlink, folder.as_bytes()),
+        ("out/file", Regular, b"theirs"),
+        ("out/.wh.other", Regular, b""),
+        (".sandbox", Symlink, b"/proc/self/fd/9"),
+        ("proc", Symlink, b"/tmp"),
+        ("etc/hosts", Symlink, b"/shared/file"),
+    ]);
+    write_image(w, &[through_links], |_| {});
+    let seen = w.ok(&[
+        "run",
+        "--image",
+        "oci-archive:image.tar",
+        "-v",
+        "./victim:/shared",
+        "cat /shared/file; ls -d /proc/1",
+    ]);
+    assert_eq!(
+        (seen, w.host("ls victim; cat victim/file").ok()),
+        ("mine/proc/1".into(), "file\nmine".into())
+    );
+    assert_eq!((in_store(w, "layers"), in_store(w, "unfinished")), (2, 0));
+}
+
+fn pulls_side_by_side_killed_or_on_a_full_disk_leave_a_sound_store(w: &World) {
+    let image = w.image("debian");
+    w.set("SANDBOX_IMAGE_DIR", w.disk("small", "8m").display());
+    w.error("limit_exceeded", &["image", "pull", &image]);
+    assert_eq!(w.ok(&["run", "--image", &w.image("busybox"), "echo fits"]), "fits");
+
+    own_store(w);
+    let killed = w.spawn(&["image", "pull", &image]);
+    eventually("it unpacks", || w.host("ls ../state/images-1/unfinished/.*/tree/usr").code == 0);
+    signal(killed.id(), Signal::KILL);
+    Ran::of(killed);
+    assert_eq!(w.json(&["image", "ls"]), json!([]));
+    let runs =
+        [0; 3].map(|_| w.spawn(&["run", "dpkg --verify bash python3.11-minimal && echo whole"]));
+    assert_eq!(runs.map(|run| Ran::of(run).ok()), ["whole"; 3]);
+    w.ok(&["reap"]);
+    assert_eq!((in_store(w, "layers"), in_store(w, "unfinished")), (1, 0));
+}
+
+fn a_root_is_kept_across_a_stop_and_in_a_snapshot(w: &World) {
+    let look = "cat /opt/.wh.new; stat -c '%u %a %h' /opt/.wh.new; ls /etc/apt; test -e /usr/bin/curl || echo deleted";
+    w.sh("cd /opt; echo new >.wh.new; ln .wh.new twin; chown 77 twin; chmod 4750 twin; rm -r /usr/bin/curl /etc/apt; mkdir /etc/apt; touch /etc/apt/only");
+    w.ok(&["stop"]);
+    w.ok(&["snapshot", "save", "changed"]);
+    w.sh("rm -r /opt /etc/apt");
+    w.ok(&["rollback", "changed"]);
+    assert_eq!(w.sh(look), "new\n77 4750 2\nonly\ndeleted");
+    assert_eq!(w.ok(&["run", "ls /opt /usr/bin/curl"]), "/usr/bin/curl\n\n/opt:");
+}
+
+/// Runs a script as a user who has an account, and with `ids` subordinate ones, in a mount namespace of its own.
+fn as_user(w: &World, ids: bool, script: &str) -> String {
+    own_store(w);
+    w.write("passwd", format!("root:x:0:0::/:\nlab:x:{ORDINARY_UID}:{ORDINARY_UID}::/:\n"));
+    w.write("ids", if ids { "other:100000:65536\nlab:900000:10\nlab:1000000:65536\n" } else { "" });
+    w.write("script", script);
+    for folder in [&w.root, &w.cwd, &w.root.join("home")] {
+        chown(folder, Some(ORDINARY_UID), None).unwrap();
+    }
+    let become_user = format!(
+        "setpriv --reuid {ORDINARY_UID} --regid {ORDINARY_UID} --clear-groups bash -e script"
+    );
+    let ran = w.host(&format!(
+        "unshare --mount sh -ec 'mount --bind passwd /etc/passwd; mount --bind ids /etc/subuid; mount --bind ids /etc/subgid; {become_user}'"
+    ));
+    w.set("SANDBOX_STATE_DIR", w.root.join("state-of-root").display());
+    ran.ok()
+}
+
+fn a_user_with_subordinate_ids_installs_packages_and_leaves_nothing(w: &World) {
+    w.write("install", super::images::INSTALLING);
+    let script = r#"sandbox exec -qf install
+        sandbox exec -q 'adduser --quiet --system --home /srv/own own; install -d -o own -m 700 closed/in; touch closed/in/f /srv/own/f; chown own closed'
+        sandbox snapshot save -q ready; sandbox exec -q 'rm -r /srv/own'; sandbox rollback -q ready
+        sandbox exec -q -u own 'id -un; stat -c %U /srv/own /workspace/closed'
+        sandbox rm --purge; sandbox image rm "$SANDBOX_IMAGE"
+        find ../state/{tasks,native,images-1/*} -mindepth 1 ! -name .swept"#;
+    assert_eq!(as_user(w, true, script), "hi\n77\n65534\nown\nown\nown");
+}
+
+fn a_user_without_them_is_told_what_will_fail(w: &World) {
+    w.use_image("non-root");
+    let result: Value =
+        as_user(w, false, "sandbox run --json 'touch /etc/new && chown 5 /etc/new && id -u'")
+            .parse()
+            .unwrap();
+    assert_eq!(result["stdout"], "0\n");
+    assert!(
+        ["no subordinate ids", "not as the image's app", "apt-get"]
+            .iter()
+            .all(|words| notice(&result, "skipped").contains(words)),
+        "{result}"
+    );
+}
+
+fn with_no_engine_at_all_an_image_runs_natively_and_says_so(w: &World) {
+    w.use_image("busybox");
+    w.unset("SANDBOX_RUNTIME");
+    w.error("engine_unavailable", &["exec", "true"]);
+    w.write(
+        "bare.sh",
+        "mount -t tmpfs none /run; mount -t tmpfs none /usr/local/bin; ! test -e /usr/bin/docker || mount --bind /dev/null /usr/bin/docker
+        unset DOCKER_HOST; PATH=${PATH%%:*}; exec sandbox \"$@\"",
+    );
+    let bare = |words: &str| w.host(&format!("unshare --mount bash bare.sh {words}")).json();
+    assert_eq!(bare("exec --json --network on true")["error"]["kind"], "engine_unavailable");
+    assert!(notice(&bare("exec --json true"), "skipped").contains("no engine was found"));
+    assert_eq!(
+        (&bare("ls --json")[0]["runtime"], &w.json(&["exec", "true"])["exit_code"]),
+        (&json!("native"), &json!(0))
+    );
+}
+
+fn an_engines_image_or_its_archive_runs_natively(w: &World) {
+    let natively = |image: &str| w.ok(&["run", "--runtime", "native", "--image", image, "id -u"]);
+    assert_eq!(natively(&w.image("non-root")), "1000");
+    w.engine(&["save", "-o", "saved.tar", &w.image("unlisted")]).ok();
+    assert_eq!((natively("./saved.tar"), in_store(w, "names")), ("1001".into(), 2));
+}
