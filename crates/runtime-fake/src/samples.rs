@@ -35,7 +35,7 @@ pub fn strict(runtime: &Traits) -> Result<Plan> {
 /// A sandbox with these settings, and an image where the runtime needs one.
 pub fn sample(runtime: &Traits, mut given: Given, private: bool) -> Result<Plan> {
     let capabilities = Capabilities::at_best(runtime);
-    given.image = runtime.images.then(|| ImageName("image".into()));
+    given.image = (!runtime.is_engineless).then(|| ImageName("image".into()));
     let identity = Identity {
         namespace: Default::default(),
         owner: "me".into(),

@@ -8,7 +8,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::{collection, option};
 use sandbox_domain::binds::{Bind, Mounted, Role};
-use sandbox_domain::choosing::candidates;
+use sandbox_domain::choosing::{candidates, without_an_engine};
 use sandbox_domain::instance::{Instance, State};
 use sandbox_domain::opening::{self, AfterFailedStart, Step, next_step};
 use sandbox_domain::reaping::{Sweep, Verdict};
@@ -152,7 +152,7 @@ proptest! {
         (given.image, given.runtime) = (given.image.filter(|_| has_image), is_named.then_some(traits.runtime));
         let mut after = given.clone();
         let is_told = choosing::stand_in(&mut after, &traits).is_some();
-        prop_assert_eq!(is_told, !has_image && !is_named && traits.images);
+        prop_assert_eq!(is_told, !is_named && has_image == traits.is_engineless);
         let fallback = Given { image: Some(ImageName(choosing::FALLBACK_IMAGE.into())), network: given.network.or(Some(Network::Off)), ..given.clone() };
         prop_assert_eq!(after, if is_told { fallback } else { given });
     }
@@ -271,4 +271,18 @@ fn when_no_runtime_works_each_is_named_unless_the_machine_is_at_fault() {
     );
     let full = failure("b").caused_by(std::io::Error::from_raw_os_error(28));
     assert_eq!(choosing::none_works(vec![failure("a"), full.clone()]), full);
+}
+
+#[test]
+fn with_no_engine_an_image_goes_to_the_native_runtime_unless_a_setting_needs_one() {
+    let plain = Given { image: Some(ImageName("image".into())), ..Given::default() };
+    assert_eq!(without_an_engine(&plain, &RUNTIMES), Some(Runtime::Native));
+    for given in [
+        Given { runtime: Some(Runtime::Api), ..plain.clone() },
+        Given { network: Some(sandbox_domain::settings::Network::On), ..plain.clone() },
+        Given { oci_runtime: Some("runsc".into()), ..plain.clone() },
+        Given { extra_args: Some(vec!["--flag".into()]), ..plain.clone() },
+    ] {
+        assert_eq!(without_an_engine(&given, &RUNTIMES), None);
+    }
 }

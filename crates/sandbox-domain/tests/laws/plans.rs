@@ -48,7 +48,7 @@ proptest! {
     fn a_limit_is_enforced_or_refused_or_told_and_the_network_is_never_weakened(situation in situation()) {
         let Situation { given, runtime, .. } = &situation;
         let lacking = [("cpus", given.cpus > Some(Cpus(0)) && !runtime.enforces.cpus), ("memory", given.memory > Some(ByteSize(0)) && !runtime.enforces.memory), ("pids", given.pids > Some(0) && !runtime.enforces.pids)];
-        let network = given.network.unwrap_or(if runtime.traits.images { Network::On } else { Network::Off });
+        let network = given.network.unwrap_or(if !runtime.traits.is_engineless { Network::On } else { Network::Off });
         let refused = !runtime.traits.networks.contains(&network) || (lacking.iter().any(|(_, lacks)| *lacks) && given.allow_unenforced != Some(true));
         match situation.plan_for("task") {
             Err(error) => prop_assert!(refused && error.kind() == ErrorKind::Unsupported, "{}", error),
@@ -170,13 +170,13 @@ proptest! {
             change(&mut situation.given);
             situation.plan_for("task").is_ok()
         };
-        prop_assert_eq!(accepts(|given| given.image = Some(ImageName("image".into()))), traits.images);
-        prop_assert_eq!(accepts(|given| given.image = None), !traits.images);
-        prop_assert_eq!(accepts(|given| given.oci_runtime = Some("runsc".into())), traits.images);
-        prop_assert_eq!(accepts(|given| given.volumes = Some([Volume::parse("named:/n", |path| Ok(path.into())).unwrap()].into())), traits.images);
+        prop_assert!(accepts(|given| given.image = Some(ImageName("image".into()))));
+        prop_assert_eq!(accepts(|given| given.image = None), traits.is_engineless);
+        prop_assert_eq!(accepts(|given| given.oci_runtime = Some("runsc".into())), !traits.is_engineless);
+        prop_assert_eq!(accepts(|given| given.volumes = Some([Volume::parse("named:/n", |path| Ok(path.into())).unwrap()].into())), !traits.is_engineless);
         prop_assert_eq!(accepts(|given| given.extra_args = Some(vec!["--flag".into()])), traits.drives_program);
-        prop_assert_eq!(accepts(|given| given.entrypoint = Some(Entrypoint::Keep)), traits.inspects_images || !traits.images);
-        prop_assert_eq!(plan.image().is_ok(), traits.images);
+        prop_assert_eq!(accepts(|given| given.entrypoint = Some(Entrypoint::Keep)), traits.inspects_images || traits.is_engineless);
+        prop_assert_eq!(plan.image().is_ok(), !traits.is_engineless);
     }
 
     #[test]
@@ -198,7 +198,7 @@ proptest! {
     fn a_sandbox_keeps_the_defaults_that_it_was_made_with((situation, mut plan) in planned()) {
         // While this holds, a release that knows only format 1 reads a new stamp rightly.
         prop_assert!(plan.stamp.defaults.is_empty());
-        let other = Given { pids: Some(7), ..defaults::today(situation.runtime.traits.images, situation.private) };
+        let other = Given { pids: Some(7), ..defaults::today(!situation.runtime.traits.is_engineless, situation.private) };
         plan.stamp.defaults = defaults::worth_storing(&other, plan.stamp.runtime, situation.private);
         prop_assert_eq!(&plan.stamp.defaults, &Given { pids: Some(7), ..Given::default() });
         prop_assert_eq!(plan.stamp.effective().pids, situation.given.pids.unwrap_or(7));
