@@ -24,7 +24,7 @@ const USAGE: &str = "usage: cargo xtask TASK
   soak --snapshots ROUNDS         only the saves, rollbacks, forks and applies that are cut off
   compat [FILTER]                 check that each release's sandboxes and programs work with this one
   fuzz [SECONDS]                  run each parser's fuzz target, by default for 300 s
-  bench [--quick|--python|--snapshots|--network]
+  bench [--quick|--python|--snapshots|--network|--images]
                                   measure against the peers, and draw docs/latency.svg
   install-check                   install with cargo and with pip, in each way, and try each";
 
@@ -60,6 +60,7 @@ fn main() -> ExitCode {
         ["bench", "--python"] => bench::run_python(),
         ["bench", "--snapshots"] => bench::run_snapshots(),
         ["bench", "--network"] => bench::run_network(),
+        ["bench", "--images"] => bench::run_images(),
         ["bench", "--quick"] => bench::run(true),
         ["install-check"] => install::check(),
         _ => Err(USAGE.into()),

@@ -107,9 +107,9 @@ fn streaming(scene: &Scene) -> Result<Verdict> {
         format!("{:.2} × ({ours:.0} against {docker:.0} MB/s), {peak:.0} MiB", ours / docker);
     Ok(Verdict::new(
         "1 GB of output against `docker exec`",
-        "at least 0.8 ×, CLI under 32 MiB",
+        "at least 1 ×, CLI under 32 MiB",
         found,
-        ours / docker >= 0.8 && peak < 32.0,
+        ours >= docker && peak < 32.0,
     ))
 }
 

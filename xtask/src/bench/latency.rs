@@ -10,6 +10,10 @@ pub const PEERS: [&str; 2] = ["hermes-agent==0.19.0", "swe-rex==1.4.0"];
 const ROUNDS: usize = 5;
 /// Far less than an agent takes to think, and enough for a spare shell to start.
 const PAUSE_MILLIS: u32 = 10;
+/// As much as nvm or conda leave.
+const FUNCTIONS: &str = r#"for n in $(seq 200); do
+    eval "tool_$n() { $(for step in 1 2 3 4 5 6; do echo 'if [ -n "${1-}" ]; then printf "%s\n" "$1" | sed s/a/b/; fi'; done); }"
+done"#;
 
 pub const LOCAL: &str = "local bash";
 pub const LIBRARY: &str = "library, Docker";
@@ -20,6 +24,8 @@ pub const SWEREX_SHELL: &str = "SWE-ReX, shell";
 pub const SWEREX_EXECUTE: &str = "SWE-ReX, no shell state";
 const LOCAL_PAUSED: &str = "local bash, 10 ms apart";
 const LIBRARY_PAUSED: &str = "library, Docker, 10 ms apart";
+const EMPTY_STATE: &str = "library, native, 100 ms apart";
+const LARGE_STATE: &str = "the same with 100 KB of functions";
 const DOCKER_RUN: &str = "`docker run --rm --init`";
 const RUN: &str = "`sandbox run`, Docker";
 const RUN_NATIVE: &str = "`sandbox run`, native";
@@ -42,12 +48,16 @@ pub fn measure(bench: &Bench) -> Result<(Rows, Vec<Verdict>)> {
     let (docker, native) = (bench.on_docker("docker")?, bench.scene("native", &[])?);
     let (id, sandbox, bash) =
         (docker.id("default")?, &*bench.binary.to_string_lossy(), ["bash", "-c", "true"]);
+    let laden = bench.scene("laden", &[])?;
+    read(&mut laden.sandbox(&["exec", FUNCTIONS]))?;
     let mut contenders = vec![
         (LOCAL, timings(&docker, 200, 0, &bash)),
         (LIBRARY, timings(&docker, 200, 0, &[])),
         ("library, native", timings(&native, 200, 0, &[])),
         (LOCAL_PAUSED, timings(&docker, 60, PAUSE_MILLIS, &bash)),
         (LIBRARY_PAUSED, timings(&docker, 60, PAUSE_MILLIS, &[])),
+        (EMPTY_STATE, timings(&native, 10, 100, &[])),
+        (LARGE_STATE, timings(&laden, 10, 100, &[])),
         (CLI, timings(&docker, 100, 0, &[sandbox, "exec", "true"])),
         ("`sandbox exec`, native", timings(&native, 100, 0, &[sandbox, "exec", "true"])),
         (DOCKER_EXEC, timings(&docker, 10, 0, &[&["docker", "exec", &id], &bash[..]].concat())),
@@ -132,12 +142,13 @@ fn judge(rows: &Rows) -> Vec<Verdict> {
         .into_iter()
         .min_by(|a, b| median(a).unwrap_or(f64::MAX).total_cmp(&median(b).unwrap_or(f64::MAX)));
     let targets = [
-        (LIBRARY, LOCAL, "at most 1.5 ×", 1.5),
+        (LIBRARY, LOCAL, "at most 1.3 ×", 1.3),
+        (LARGE_STATE, EMPTY_STATE, "at most 2 ×", 2.0),
         (LIBRARY_PAUSED, LOCAL_PAUSED, "at most 1.5 ×", 1.5),
         (LIBRARY, quickest_peer.unwrap_or(DOCKER_EXEC), "ahead of this quickest peer", 1.0),
-        (CLI, DOCKER_EXEC, "10 × quicker", 0.1),
-        (RUN, DOCKER_RUN, "at most 1.4 ×", 1.4),
-        (RUN_NATIVE, DOCKER_RUN, "10 × quicker", 0.1),
+        (CLI, DOCKER_EXEC, "14 × quicker", 1.0 / 14.0),
+        (RUN, DOCKER_RUN, "at most 1.2 ×", 1.2),
+        (RUN_NATIVE, DOCKER_RUN, "15 × quicker", 1.0 / 15.0),
         (LIBRARY_KUBE, KUBECTL, "10 × quicker", 0.1),
     ];
     let verdict = |(ours, theirs, target, most): (_, _, _, f64)| {

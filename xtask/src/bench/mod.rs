@@ -3,6 +3,7 @@
 mod chart;
 mod footprint;
 mod homes;
+mod images;
 mod latency;
 mod network;
 mod python;
@@ -127,6 +128,10 @@ pub fn run_network() -> Result {
     network::measure(&Bench::new(true)?).map(print_verdicts)
 }
 
+pub fn run_images() -> Result {
+    images::measure(&Bench::new(true)?).map(print_verdicts)
+}
+
 pub fn run(quick: bool) -> Result {
     let bench = Bench::new(quick)?;
     let (rows, mut verdicts) = latency::measure(&bench)?;
@@ -135,6 +140,7 @@ pub fn run(quick: bool) -> Result {
     verdicts.push(homes::measure(&bench)?);
     if !quick {
         verdicts.extend(snapshots::measure(&bench)?);
+        verdicts.extend(images::measure(&bench)?);
         verdicts.extend(network::measure(&bench)?);
         verdicts.extend(python::measure(&bench)?);
     }

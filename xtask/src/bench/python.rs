@@ -33,15 +33,21 @@ pub fn measure(bench: &Bench) -> Result<Vec<Verdict>> {
             stopwatch(&mut timed(&native, "inspect", &["inspect", provider, IMAGE]))?;
         evaluations.push((name, samples));
     }
+    let no_daemon = [("SANDBOX_RUNTIME", "native"), ("SANDBOX_IMAGE", IMAGE)];
+    let with_image = bench.scene("python-images", &no_daemon)?;
+    let mut natively = timed(&with_image, "inspect", &["inspect", "sandbox-rs", IMAGE]);
+    natively.env("DOCKER_HOST", "unix:///nonexistent");
+    evaluations.push(("Inspect, 50 samples, with no daemon", stopwatch(&mut natively)?.0));
     Ok(vec![
         compare(&calls, (1, 0), "at most 1.5 ×", 1.5),
         compare(&calls, (2, 0), "at most 1.5 ×", 1.5),
         compare(&calls, (4, 3), "10 × quicker", 0.1),
         compare(&evaluations, (1, 0), "ahead of it", 1.0),
+        compare(&evaluations, (2, 0), "ahead of it", 1.0),
     ])
 }
 
-fn compare(rows: &Rows, pair: (usize, usize), target: &'static str, most: f64) -> Verdict {
+pub fn compare(rows: &Rows, pair: (usize, usize), target: &'static str, most: f64) -> Verdict {
     let [(name, ours), (peer, theirs)] =
         [pair.0, pair.1].map(|at| (rows[at].0, rows[at].1.median()));
     let ratio = ours / theirs;
