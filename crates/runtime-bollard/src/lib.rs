@@ -2,6 +2,8 @@
 
 mod archives;
 mod body;
+#[cfg(target_os = "linux")]
+mod direct;
 mod logins;
 mod pull;
 mod roots;
@@ -270,6 +272,13 @@ impl Engine for Api {
     }
 
     async fn connect(&self, id: &str) -> Result<Stream> {
+        #[cfg(target_os = "linux")]
+        if direct::may_be_open(&self.host).await
+            && let Ok(container) = self.answer(self.docker.inspect_container(id, None).await)?
+            && let Some(socket) = direct::connect(&container).await
+        {
+            return Ok(Box::pin(socket.compat()));
+        }
         let config = ExecConfig {
             attach_stdin: Some(true),
             attach_stdout: Some(true),
