@@ -53,7 +53,7 @@ async fn foreground(
     channel: &mut Channel,
 ) -> Result<Reply, Failure> {
     let Channel { sender, receiver } = channel;
-    let shell = guest.shells.take(guest, &launch.user)?;
+    let shell = guest.shells.take(guest, &launch.user, &launch.primer)?;
     let has_input = launch.exec.stdin;
     let input = async |stdin: Stream| {
         if has_input && !read_input(receiver, async |bytes| stdin.write_all(bytes).await).await {
@@ -66,7 +66,7 @@ async fn foreground(
     let Ran { mut finished, report, start } =
         run(guest, &mut launch, shell, input, stdout, stderr, sender.interrupted()).await;
     // Starting a shell holds the guest up, so it is done while the result is on its way.
-    guest.shells.replenish(guest, &launch.user);
+    guest.shells.replenish(guest, &launch.user, &launch.primer);
     if let Some(failure) = not_started(&finished, &report) {
         return Err(failure);
     }

@@ -175,7 +175,7 @@ pub fn start(guest: &Rc<Guest>, mut launch: Launch) -> Result<Reply, Failure> {
 
 fn shell_for(guest: &Guest, launch: &Launch, entry: &Entry) -> Result<Shell, Failure> {
     if !launch.exec.on_terminal {
-        return guest.shells.take(guest, &launch.user);
+        return guest.shells.take(guest, &launch.user, &launch.primer);
     }
     let (keyboard, screen, terminal) = terminal::open(&launch.user, ROWS, COLUMNS)?;
     entry.keyboard.replace(Some(keyboard.into()));

@@ -3,6 +3,7 @@ use crate::world::{Ran, World, notice};
 crate::cases![
     all_that_a_terminal_keeps_carries_over,
     a_venv_can_be_activated_and_deactivated,
+    many_functions_are_always_those_of_the_last_command_and_its_session,
     state_is_saved_however_the_script_exits,
     what_is_given_for_one_command_does_not_stick,
     a_folder_that_is_gone_falls_back_with_a_notice,
@@ -33,6 +34,26 @@ END
         w.ok(&["exec", "--session", "other", "echo $PWD ${plain-unset}"]),
         "/workspace unset"
     );
+}
+
+/// Enough of them that spare shells read them ahead of time.
+fn many_functions_are_always_those_of_the_last_command_and_its_session(w: &World) {
+    w.sh(r#"for n in $(seq 300); do eval "f$n() { echo $n of three hundred functions; }"; done
+        export -f f2; readonly -f f3; builtin cd /tmp; cd() { echo own; }; declare() { echo own; }; A=kept"#);
+    let check = "f1; bash -c f2; cd /; echo $PWD $A; ls /proc/$$/fd | grep -c 116 || true";
+    let all = "1 of three hundred functions\n2 of three hundred functions\nown\n/tmp kept\n0";
+    for round in 0..3 {
+        assert_eq!(w.sh(check), all);
+        w.sh(&format!("f4() {{ echo round {round}; }}; unset -f f1{round}"));
+        assert_eq!(w.sh(&format!("f4; type -t f1{round} || true")), format!("round {round}"));
+    }
+    assert_eq!(w.ok(&["exec", "--session", "other", "type -t f1 || true"]), "");
+    assert_eq!(w.ok(&["exec", "--fresh", "type -t f1 || true"]), "");
+    let job = w.ok(&["exec", "-d", "f4"]);
+    w.ok(&["job", "wait", &job]);
+    assert_eq!(w.ok(&["job", "logs", &job]), "round 2");
+    w.ok(&["stop"]);
+    assert_eq!(w.sh(check), all);
 }
 
 fn a_venv_can_be_activated_and_deactivated(w: &World) {

@@ -10,6 +10,7 @@ use sandbox_protocol::{Exec, Failure, FailureKind, Finding, Mode, Text, shell_qu
 
 use super::dump::{Key, Report, State, is_name};
 use super::pool::Flavour;
+use super::primer::Primer;
 use super::program::{Changes, Folder, Program};
 use super::sessions::Change;
 use crate::guest::Guest;
@@ -20,6 +21,8 @@ pub struct Launch {
     pub exec: Exec,
     pub script: Vec<u8>,
     pub findings: Vec<Finding>,
+    /// The functions that its shell has already. They are not in `state`.
+    pub primer: Rc<Primer>,
     flavour: Flavour,
     folder: PathBuf,
     in_saved_folder: bool,
@@ -37,6 +40,7 @@ impl Launch {
             exec,
             script,
             findings: Vec::new(),
+            primer: Rc::default(),
             flavour: guest.shells.flavour(),
             folder,
             in_saved_folder: false,
@@ -63,6 +67,9 @@ impl Launch {
         state.extend(session);
         state.extend(exports(&exec.overrides.0).map(|(key, value)| (key, Some(value))));
         launch.login = login;
+        if launch.exec.mode == Mode::Foreground && launch.flavour == Flavour::Bash {
+            launch.primer = Rc::new(Primer::take_from(&mut launch.state));
+        }
 
         let workdir =
             launch.exec.workdir.as_deref().map(|workdir| PathBuf::from(user.expand(workdir)));
@@ -154,7 +161,7 @@ impl Launch {
         let bash = self.flavour == Flavour::Bash;
         let mut out = Program::new();
         if bash {
-            out.line("exec 117<&-").name_many(&self.state);
+            out.line("exec 117<&-").name_many(&self.state, self.primer.functions());
         }
         // An empty pipe is not the same: ripgrep, for one, would search it and not the folder.
         if !self.exec.stdin && !self.exec.on_terminal {
@@ -180,8 +187,9 @@ impl Launch {
 
     /// The same for two launches only if their shells start in the same state. `None` where that is not worth knowing.
     pub fn fingerprint(&self, keys: &impl BuildHasher) -> Option<u64> {
-        (self.flavour == Flavour::Bash)
-            .then(|| keys.hash_one((self.user.uid, &self.state, &self.exec.overrides.0)))
+        (self.flavour == Flavour::Bash).then(|| {
+            keys.hash_one((self.user.uid, &self.state, &self.primer, &self.exec.overrides.0))
+        })
     }
 
     /// What an interactive shell reads in place of its rc file.

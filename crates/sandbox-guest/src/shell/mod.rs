@@ -9,6 +9,7 @@ mod first_login;
 mod launch;
 mod logins;
 mod pool;
+mod primer;
 mod profile;
 mod program;
 mod sessions;

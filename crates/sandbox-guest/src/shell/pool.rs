@@ -13,6 +13,7 @@ use rustix::process::{Pid, Signal};
 use sandbox_protocol::{Failure, FailureKind};
 
 use super::dump::{self, is_name};
+use super::primer::Primer;
 use crate::guest::Guest;
 use crate::processes::Child;
 use crate::streams::Stream;
@@ -20,6 +21,7 @@ use crate::users::User;
 
 /// High enough to be out of the way of scripts' own descriptors.
 pub const FEED_FD: RawFd = 117;
+const PRIMER_FD: RawFd = 116;
 const DUMP_FD: RawFd = 118;
 const SPARES: usize = 2;
 /// No spare takes one of the last few pids.
@@ -27,6 +29,8 @@ const PID_HEADROOM: u64 = 16;
 
 /// The script is evaluated at the top level, so that errors read `bash: line 1: …` and `declare` is global.
 const BASH_MAIN: &str = r#"eval "$__sandbox_lib"; . /proc/self/fd/117; builtin eval "$__sandbox_cmd"; { FUNCNEST= __sandbox_save && ((1)); } >/dev/null 2>&1"#;
+/// Follows the driver, in a shell that has a primer.
+const READ_PRIMER: &str = ". /proc/self/fd/116; exec 116<&-";
 const POSIX_MAIN: &str = r#"eval "$__sandbox_lib"; . /proc/self/fd/117; eval "$__sandbox_cmd"; { __sandbox_save && :; } >/dev/null 2>&1"#;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -35,7 +39,7 @@ pub enum Flavour {
     Posix,
 }
 
-/// A shell that waits for its program. It holds no state and no secret yet.
+/// A shell that waits for its program. It holds no secret, and no state but its primer.
 pub struct Shell {
     pub child: Child,
     pub feed: Stream,
@@ -45,9 +49,21 @@ pub struct Shell {
     pub dumps: File,
 }
 
+struct Spare {
+    user: Rc<User>,
+    primer: Rc<Primer>,
+    shell: Shell,
+}
+
+impl Spare {
+    fn suits(&self, user: &Rc<User>, primer: &Primer) -> bool {
+        self.user == *user && *self.primer == *primer
+    }
+}
+
 pub struct Shells {
     program: Option<(PathBuf, Flavour)>,
-    spares: RefCell<VecDeque<(Rc<User>, Shell)>>,
+    spares: RefCell<VecDeque<Spare>>,
     replenishing: Cell<bool>,
 }
 
@@ -91,46 +107,40 @@ impl Shells {
         Ok(command)
     }
 
-    pub fn take(&self, guest: &Guest, user: &Rc<User>) -> Result<Shell, Failure> {
+    pub fn take(&self, guest: &Guest, user: &Rc<User>, primer: &Primer) -> Result<Shell, Failure> {
         guest.processes.collect();
         let mut spares = self.spares.borrow_mut();
-        spares.retain(|(_, shell)| !shell.child.has_ended());
-        match spares
-            .iter()
-            .position(|(owner, _)| owner == user)
-            .and_then(|index| spares.remove(index))
-        {
-            Some((_, shell)) => Ok(shell),
-            None => self.start(guest, user, &[], None),
+        spares.retain(|spare| !spare.shell.child.has_ended());
+        let index = spares.iter().position(|spare| spare.suits(user, primer));
+        match index.and_then(|index| spares.remove(index)) {
+            Some(spare) => Ok(spare.shell),
+            None => self.start(guest, user, primer, &[], None),
         }
     }
 
     /// Starts shells for the next commands of `user`, once what is ready to run has run.
-    pub fn replenish(&self, guest: &Rc<Guest>, user: &Rc<User>) {
+    pub fn replenish(&self, guest: &Rc<Guest>, user: &Rc<User>, primer: &Rc<Primer>) {
         if self.replenishing.replace(true) {
             return;
         }
-        let (guest, user) = (guest.clone(), user.clone());
+        let (guest, user, primer) = (guest.clone(), user.clone(), primer.clone());
         tokio::task::spawn_local(async move {
             let shells = &guest.shells;
             loop {
                 tokio::task::yield_now().await;
-                let enough =
-                    shells.spares.borrow().iter().filter(|(owner, _)| *owner == user).count()
-                        >= SPARES;
-                if enough
+                let mut spares = shells.spares.borrow_mut();
+                if spares.iter().filter(|spare| spare.suits(&user, &primer)).count() >= SPARES
                     || guest.lifetime.is_stopped()
                     || guest.limits.free_pids().is_some_and(|free| free < PID_HEADROOM)
                 {
                     break;
                 }
-                let Ok(shell) = shells.start(&guest, &user, &[], None) else { break };
-                let mut spares = shells.spares.borrow_mut();
-                spares.push_back((user.clone(), shell));
+                let Ok(shell) = shells.start(&guest, &user, &primer, &[], None) else { break };
+                spares.push_back(Spare { user: user.clone(), primer: primer.clone(), shell });
                 if spares.len() > 2 * SPARES
-                    && let Some((_, oldest)) = spares.pop_front()
+                    && let Some(oldest) = spares.pop_front()
                 {
-                    oldest.child.signal(Signal::KILL);
+                    oldest.shell.child.signal(Signal::KILL);
                 }
             }
             shells.replenishing.set(false);
@@ -138,16 +148,16 @@ impl Shells {
     }
 
     pub fn spare_pids(&self) -> Vec<Pid> {
-        self.spares.borrow().iter().map(|(_, shell)| shell.child.pid).collect()
+        self.spares.borrow().iter().map(|spare| spare.shell.child.pid).collect()
     }
 
     pub fn discard_spares(&self) {
-        self.spares.take().iter().for_each(|(_, shell)| shell.child.signal(Signal::KILL));
+        self.spares.take().iter().for_each(|spare| spare.shell.child.signal(Signal::KILL));
     }
 
     /// A shell that passes a profile's test for an interactive one, if it is bash.
     pub fn interactive(&self, guest: &Guest, user: &User) -> Result<Shell, Failure> {
-        self.start(guest, user, &["--noediting", "-i"], None)
+        self.start(guest, user, &Primer::default(), &["--noediting", "-i"], None)
     }
 
     /// A shell whose own streams are `terminal`. Its `stdout` is the `screen`, and its other two are at their end.
@@ -158,13 +168,17 @@ impl Shells {
         screen: Stream,
         terminal: OwnedFd,
     ) -> Result<Shell, Failure> {
-        Ok(Shell { stdout: screen, ..self.start(guest, user, &[], Some(terminal))? })
+        Ok(Shell {
+            stdout: screen,
+            ..self.start(guest, user, &Primer::default(), &[], Some(terminal))?
+        })
     }
 
     fn start(
         &self,
         guest: &Guest,
         user: &User,
+        primer: &Primer,
         bash_flags: &[&str],
         terminal: Option<OwnedFd>,
     ) -> Result<Shell, Failure> {
@@ -174,13 +188,21 @@ impl Shells {
         let (stdout, child_stdout) = user.as_owner(Stream::from_child).map_err(failed)?;
         let (stderr, child_stderr) = user.as_owner(Stream::from_child).map_err(failed)?;
         let dumps = user.as_owner(dump::new_file).map_err(failed)?;
+        let mut passed = vec![(child_feed.as_raw_fd(), FEED_FD), (dumps.as_raw_fd(), DUMP_FD)];
+        let mut bash_driver = include_str!("driver.bash").to_owned();
+        let functions;
+        if !primer.functions().is_empty() {
+            functions = user.as_owner(|| primer.to_file()).map_err(failed)?;
+            passed.push((functions.as_raw_fd(), PRIMER_FD));
+            bash_driver.push_str(READ_PRIMER);
+        }
         let mut command = self.command(guest, user)?;
         match self.flavour() {
             Flavour::Bash => command
                 .arg("--norc")
                 .args(bash_flags)
                 .args(["-c", BASH_MAIN, "bash"])
-                .env("__sandbox_lib", include_str!("driver.bash")),
+                .env("__sandbox_lib", bash_driver),
             Flavour::Posix => command
                 .args(["-c", POSIX_MAIN, "sh"])
                 .env("__sandbox_lib", include_str!("driver.sh")),
@@ -192,7 +214,6 @@ impl Shells {
             }
             None => command.stdin(child_stdin).stdout(child_stdout).stderr(child_stderr),
         };
-        let passed = [(child_feed.as_raw_fd(), FEED_FD), (dumps.as_raw_fd(), DUMP_FD)];
         let child = guest.processes.spawn(command, user, &passed, terminal.is_some())?;
         Ok(Shell { child, feed, stdin, stdout, stderr, dumps })
     }

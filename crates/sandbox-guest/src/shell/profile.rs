@@ -9,6 +9,7 @@ use sandbox_protocol::{Ending, Exec, Failure, FailureKind, Finding, Variables};
 use super::dump::{Key, State, is_name};
 use super::launch::{Launch, exports};
 use super::pool::Shell;
+use super::primer::Primer;
 use crate::command::{self, Ran};
 use crate::guest::Guest;
 use crate::streams::Stream;
@@ -47,7 +48,9 @@ pub async fn read(
     let mut ran = run(guest, user, guest.shells.interactive(guest, user)?, TIMEOUT_MS).await;
     if let Some(trouble) = trouble(&ran) {
         // What hangs or starts another shell is mostly behind a test for an interactive one.
-        ran = run(guest, user, guest.shells.take(guest, user)?, SHORT_TIMEOUT_MS).await;
+        ran =
+            run(guest, user, guest.shells.take(guest, user, &Primer::default())?, SHORT_TIMEOUT_MS)
+                .await;
         skipped(match ran.report.after {
             Some(_) => format!(
                 "the login profile's part for terminals, such as ~/.bashrc, which {trouble}"

@@ -82,12 +82,20 @@ impl Program {
         self.line("} 2>/dev/null");
     }
 
+    /// Defines functions, in a shell that has nothing else of the session yet.
+    pub fn define(&mut self, functions: &Changes, flavour: Flavour) {
+        self.line("{");
+        self.group(&functions.iter().collect::<Vec<_>>(), flavour);
+        self.line("} 2>/dev/null");
+    }
+
     /// Tells the driver a large state's names. Neither list may be empty, or bash would list all.
-    pub fn name_many(&mut self, state: &Changes) {
-        if state.len() <= MANY {
+    pub fn name_many(&mut self, state: &Changes, primed: &Changes) {
+        if state.len() + primed.len() <= MANY {
             return;
         }
-        let present = || state.iter().filter(|(_, value)| value.is_some()).map(|(key, _)| key);
+        let present =
+            || state.iter().chain(primed).filter(|(_, value)| value.is_some()).map(|(key, _)| key);
         self.text(include_str!("many.bash"));
         self.text("__sandbox_variables=(__sandbox_none");
         // Those that set the shell's mode or locale stay, so that both halves of a dump are written alike.
