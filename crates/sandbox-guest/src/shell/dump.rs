@@ -128,7 +128,7 @@ impl Report {
 
     pub fn parse(bytes: &[u8]) -> Self {
         let mut report = Self::default();
-        let fields: Vec<&[u8]> = bytes.split(|byte| *byte == 0).collect();
+        let fields = fields(bytes);
         match fields[..] {
             [_, b"begun", folder, _, ..] => {
                 report.before = Some(Before { folder: Text(folder.to_vec()), state: None })
@@ -180,6 +180,16 @@ impl Report {
 pub fn is_name(name: &[u8]) -> bool {
     name.first().is_some_and(|first| !first.is_ascii_digit())
         && name.iter().all(|byte| byte.is_ascii_alphanumeric() || *byte == b'_')
+}
+
+/// Splits at each NUL, and is quick about the long stretches between them.
+fn fields(bytes: &[u8]) -> Vec<&[u8]> {
+    let (mut fields, mut start) = (Vec::new(), 0);
+    for end in memchr::memchr_iter(0, bytes).chain([bytes.len()]) {
+        fields.push(&bytes[start..end]);
+        start = end + 1;
+    }
+    fields
 }
 
 /// Splits at the line ends that are outside quotes.
@@ -279,10 +289,7 @@ fn add_functions(state: &mut State, names: &[u8], mut bodies: &[u8]) {
             None => bodies.len(),
             Some(next) => {
                 let header = [b"\n", *next, b" () \n"].concat();
-                let Some(at) = bodies
-                    .windows(header.len())
-                    .position(|window| window[0] == b'\n' && window == header)
-                else {
+                let Some(at) = memchr::memmem::find(bodies, &header) else {
                     // The two listings do not agree, so no later function can be told from its neighbours.
                     return;
                 };
