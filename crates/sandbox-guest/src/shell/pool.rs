@@ -8,6 +8,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::rc::Rc;
+use std::time::Duration;
 
 use rustix::process::{Pid, Signal};
 use sandbox_protocol::{Failure, FailureKind};
@@ -26,6 +27,8 @@ const DUMP_FD: RawFd = 118;
 const SPARES: usize = 2;
 /// No spare takes one of the last few pids.
 const PID_HEADROOM: u64 = 16;
+/// A sandbox that was made for one command is told to stop within this time, and then needs no more shells.
+const AFTER_THE_FIRST: Duration = Duration::from_millis(5);
 
 /// The script is evaluated at the top level, so that errors read `bash: line 1: …` and `declare` is global.
 const BASH_MAIN: &str = r#"eval "$__sandbox_lib"; . /proc/self/fd/117; builtin eval "$__sandbox_cmd"; { FUNCNEST= __sandbox_save && ((1)); } >/dev/null 2>&1"#;
@@ -65,6 +68,7 @@ pub struct Shells {
     program: Option<(PathBuf, Flavour)>,
     spares: RefCell<VecDeque<Spare>>,
     replenishing: Cell<bool>,
+    has_replenished: Cell<bool>,
 }
 
 impl Shells {
@@ -82,7 +86,12 @@ impl Shells {
             ))
         };
         let program = find("bash", Flavour::Bash).or_else(|| find("sh", Flavour::Posix));
-        Self { program, spares: RefCell::default(), replenishing: Cell::new(false) }
+        Self {
+            program,
+            spares: RefCell::default(),
+            replenishing: Cell::new(false),
+            has_replenished: Cell::new(false),
+        }
     }
 
     pub fn exist(&self) -> bool {
@@ -126,25 +135,34 @@ impl Shells {
         let (guest, user, primer) = (guest.clone(), user.clone(), primer.clone());
         tokio::task::spawn_local(async move {
             let shells = &guest.shells;
-            loop {
+            if !shells.has_replenished.replace(true) {
+                tokio::time::sleep(AFTER_THE_FIRST).await;
+            }
+            tokio::task::yield_now().await;
+            while shells.add_spare(&guest, &user, &primer) {
                 tokio::task::yield_now().await;
-                let mut spares = shells.spares.borrow_mut();
-                if spares.iter().filter(|spare| spare.suits(&user, &primer)).count() >= SPARES
-                    || guest.lifetime.is_stopped()
-                    || guest.limits.free_pids().is_some_and(|free| free < PID_HEADROOM)
-                {
-                    break;
-                }
-                let Ok(shell) = shells.start(&guest, &user, &primer, &[], None) else { break };
-                spares.push_back(Spare { user: user.clone(), primer: primer.clone(), shell });
-                if spares.len() > 2 * SPARES
-                    && let Some(oldest) = spares.pop_front()
-                {
-                    oldest.shell.child.signal(Signal::KILL);
-                }
             }
             shells.replenishing.set(false);
         });
+    }
+
+    /// False if there are enough, or there is no room for one.
+    pub fn add_spare(&self, guest: &Guest, user: &Rc<User>, primer: &Rc<Primer>) -> bool {
+        let mut spares = self.spares.borrow_mut();
+        if spares.iter().filter(|spare| spare.suits(user, primer)).count() >= SPARES
+            || guest.lifetime.is_stopped()
+            || guest.limits.free_pids().is_some_and(|free| free < PID_HEADROOM)
+        {
+            return false;
+        }
+        let Ok(shell) = self.start(guest, user, primer, &[], None) else { return false };
+        spares.push_back(Spare { user: user.clone(), primer: primer.clone(), shell });
+        if spares.len() > 2 * SPARES
+            && let Some(oldest) = spares.pop_front()
+        {
+            oldest.shell.child.signal(Signal::KILL);
+        }
+        true
     }
 
     pub fn spare_pids(&self) -> Vec<Pid> {

@@ -45,7 +45,10 @@ pub async fn read(
     findings: &mut Vec<Finding>,
 ) -> Result<State, Failure> {
     let mut skipped = |what: String| findings.push(Finding::Skipped { what });
-    let mut ran = run(guest, user, guest.shells.interactive(guest, user)?, TIMEOUT_MS).await;
+    let shell = guest.shells.interactive(guest, user)?;
+    // The command that waits for the profile gets this one.
+    guest.shells.add_spare(guest, user, &Rc::default());
+    let mut ran = run(guest, user, shell, TIMEOUT_MS).await;
     if let Some(trouble) = trouble(&ran) {
         // What hangs or starts another shell is mostly behind a test for an interactive one.
         ran =
