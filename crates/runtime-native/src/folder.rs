@@ -34,6 +34,7 @@ use crate::{chores, failed};
 
 /// Of the folder and all in it.
 const FORMAT: u64 = 1;
+const GUEST: &str = "guest/guest";
 /// The guest's last line. The log's time is then the time of the stop.
 const STOPPED: &str = "stopped\n";
 
@@ -118,16 +119,15 @@ impl Folder {
                 ("guest", 0o755, None),
                 ("guest/state", 0o1777, None),
                 ("guest/homes", 0o755, None),
+                ("guest/boot.json", 0o644, Some(&guest.boot)),
             ];
-            for (part, mode, content) in parts.into_iter().chain([
-                ("guest/guest", 0o755, Some(&*guest.program)),
-                ("guest/boot.json", 0o644, Some(guest.boot.as_bytes())),
-            ]) {
+            for (part, mode, content) in parts {
                 let path = draft.join(part);
                 content
                     .map_or_else(|| fs::create_dir(&path), |content| fs::write(&path, content))?;
                 fs::set_permissions(path, Permissions::from_mode(mode))?;
             }
+            place_guest(root, &draft.join(GUEST), &guest.program)?;
             if let Some(image) = &description.root {
                 [UPPER, WORK]
                     .iter()
@@ -302,6 +302,23 @@ impl Folder {
     }
 }
 
+/// Links to another sandbox's guest if that is the same, so that a crowd has it once, on disk and in
+/// memory. No sandbox can write to its own.
+fn place_guest(root: &Path, path: &Path, program: &[u8]) -> io::Result<()> {
+    let others = fs::read_dir(root)?.flatten();
+    let whole = others.filter(|other| !other.file_name().as_encoded_bytes().starts_with(b"."));
+    for other in whole.take(2) {
+        if fs::hard_link(other.path().join(GUEST), path).is_ok() {
+            if fs::read(path)? == program {
+                return Ok(());
+            }
+            fs::remove_file(path)?;
+        }
+    }
+    fs::write(path, program)?;
+    fs::set_permissions(path, Permissions::from_mode(0o755))
+}
+
 pub fn end_process(folder: &Path, gently: bool) -> Result<()> {
     let process = Process::load(folder).map_err(|error| failed(folder, error))?;
     process.map_or(Ok(()), |process| process.end(gently))
@@ -316,6 +333,22 @@ mod tests {
     use serde_json::Value;
 
     use super::*;
+
+    #[test]
+    fn a_guest_is_shared_only_with_a_sandbox_that_has_the_same() {
+        let root = tempfile::tempdir().unwrap();
+        let place = |name: &str, program: &[u8]| {
+            let path = root.path().join(name).join(GUEST);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            place_guest(root.path(), &path, program).unwrap();
+            assert_eq!(fs::read(&path).unwrap(), program);
+            path.metadata().unwrap().ino()
+        };
+        let first = place("first", b"old");
+        assert_eq!(place(".same", b"old"), first);
+        assert_ne!(place(".other", b"new"), first);
+        assert_eq!(fs::read(root.path().join("first").join(GUEST)).unwrap(), b"old");
+    }
 
     /// One that could not be read would be taken for damaged, and made anew.
     #[test]
