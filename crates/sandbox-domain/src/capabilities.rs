@@ -60,6 +60,8 @@ pub struct Capabilities {
     pub has_one_user: bool,
     /// False if nothing can be copied into a sandbox that has a read-only mount of the host's.
     pub copies_past_read_only: bool,
+    pub runs_images: bool,
+    pub filters_system_calls: bool,
 }
 
 impl Capabilities {
@@ -75,6 +77,8 @@ impl Capabilities {
             most_cpus: None,
             root_is_caller: false,
             has_one_user: false,
+            runs_images: true,
+            filters_system_calls: true,
         }
     }
 }

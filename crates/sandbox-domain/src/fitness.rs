@@ -25,6 +25,9 @@ pub fn check(settings: &Effective, capabilities: &Capabilities) -> Result<()> {
         settings.volumes.iter().any(|volume| matches!(volume.source, Origin::Named(_)));
     match (!traits.is_engineless, &settings.image) {
         (true, None) => Err(needs_an_image(runtime)),
+        (_, Some(_)) if !capabilities.runs_images => {
+            refuse("run an image", "leave out `image`, or use another runtime")
+        }
         (false, _) if settings.oci_runtime.is_some() => {
             refuse("use an `oci_runtime`", ON_AN_ENGINE)
         }

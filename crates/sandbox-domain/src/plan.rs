@@ -190,6 +190,11 @@ pub fn plan(
             format!("{limit} is not enforced by the {} runtime here", runtime.traits.runtime);
         notices.push(Notice::new(NoticeKind::NotEnforced, message));
     }
+    if !runtime.filters_system_calls {
+        let message =
+            format!("system calls are not filtered by the runtime {}", runtime.description);
+        notices.push(Notice::new(NoticeKind::NotEnforced, message));
+    }
 
     let mut image = image.cloned().unwrap_or_default();
     if runtime.has_one_user && settings.image.is_some() && !settings.host_user {

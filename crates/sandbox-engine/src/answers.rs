@@ -201,6 +201,8 @@ pub fn capabilities(
         most_cpus: cpus.and_then(|cpus| u32::try_from(cpus.saturating_mul(1000)).ok()).map(Cpus),
         root_is_caller: rootless,
         has_one_user: false,
+        runs_images: true,
+        filters_system_calls: true,
     })
 }
 

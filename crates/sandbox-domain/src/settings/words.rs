@@ -44,10 +44,12 @@ words! {
         Api = "api",
         /// Docker or Podman, through its command-line program.
         Cli = "cli",
-        /// Linux namespaces over the host's system folders, with no daemon.
+        /// Linux namespaces over an image or the host's system folders, with no daemon.
         Native = "native",
         /// Pods on a Kubernetes cluster.
         Kube = "kube",
+        /// One that the program has registered, with `Settings::own_runtime`.
+        Own = "own",
     }
 }
 words! { Network { On = "on", Off = "off", Host = "host" } }

@@ -13,7 +13,7 @@ use crate::worktrees::lexically;
 use crate::{Error, Notice, Result};
 
 pub fn check_runtime(traits: &Traits) -> Result<()> {
-    if traits.cluster {
+    if traits.cluster || !traits.keeps_root {
         let message = format!("the {} runtime has no snapshots", traits.runtime);
         return Err(Error::unsupported(
             message,
