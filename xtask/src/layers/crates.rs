@@ -30,6 +30,7 @@ const ALLOWED: &[(&str, &[&str])] = &[
         ],
     ),
     ("runtime-kube", &["sandbox-domain"]),
+    ("runtime-own", &["sandbox-domain", "sandbox-protocol"]),
     ("runtime-fake", &["sandbox-domain", "sandbox-protocol"]),
     (
         "sandbox",
@@ -43,6 +44,7 @@ const ALLOWED: &[(&str, &[&str])] = &[
             "runtime-cli",
             "runtime-native",
             "runtime-kube",
+            "runtime-own",
             "runtime-fake",
         ],
     ),
@@ -68,7 +70,7 @@ pub fn faults() -> Result<Vec<String>> {
         let (_, allowed) = ALLOWED
             .iter()
             .find(|(known, _)| *known == name)
-            .ok_or(format!("{name} has no rule in xtask/src/layers.rs"))?;
+            .ok_or(format!("{name} has no rule in xtask/src/layers/crates.rs"))?;
         binaries += package["targets"]
             .as_array()
             .into_iter()

@@ -1,0 +1,220 @@
+//! What the host remembers of one provider's boxes.
+//!
+//! ```text
+//! NAME.json         a box; written once, under the name that is the lock on creating it
+//! ID/guest/         its /.sandbox; the host reads nothing below it
+//! ID/…              the provider's own files
+//! ID.started        there from its first start
+//! ID.stopped        there from when it was first seen not to run
+//! ```
+
+use std::fs::{self, DirBuilder, Permissions};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use sandbox_domain::identity::Labels;
+use sandbox_domain::plan::Plan;
+use sandbox_domain::ports::GuestFiles;
+use sandbox_domain::versioned::newer;
+use sandbox_domain::{Error, Result};
+use sandbox_protocol::disk::{self, Locked};
+use serde::{Deserialize, Serialize};
+
+use crate::spec::{GUEST_PART, Spec, Terms};
+
+const FORMAT: u64 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Document {
+    format: u64,
+    labels: Labels,
+    created: u64,
+    terms: Terms,
+}
+
+pub struct Boxes(pub PathBuf);
+
+pub struct StoredBox {
+    pub name: String,
+    pub labels: Labels,
+    pub created: u64,
+    pub spec: Spec,
+}
+
+fn millis(time: SystemTime) -> u64 {
+    time.duration_since(UNIX_EPOCH).map_or(0, |time| time.as_millis() as u64)
+}
+
+fn failed(path: &Path, error: io::Error) -> Error {
+    let message = format!("cannot use {}: {error}", path.display());
+    Error::invalid(message, "check that `state_dir` is yours").caused_by(error)
+}
+
+fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+impl Boxes {
+    fn document(&self, name: &str) -> PathBuf {
+        self.0.join(format!("{name}.json"))
+    }
+
+    /// The new box's id, or `None` if its name is taken. The document comes first, so that a crash leaves nothing that cannot be listed.
+    pub fn create(&self, plan: &Plan, guest: &GuestFiles) -> Result<Option<String>> {
+        let (id, path) = (&plan.stamp.incarnation, self.document(&plan.name));
+        let (folder, draft) = (self.0.join(id), self.0.join(format!("{id}.new")));
+        let document = Document {
+            format: FORMAT,
+            labels: plan.labels.clone(),
+            created: millis(SystemTime::now()),
+            terms: Terms::of(plan, &folder)?,
+        };
+        let claim = || {
+            DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;
+            disk::replace(&draft, &serde_json::to_vec(&document)?, true)?;
+            let claimed = fs::hard_link(&draft, &path);
+            fs::remove_file(&draft).and(claimed)
+        };
+        match claim() {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => return Ok(None),
+            claimed => claimed.map_err(|error| failed(&path, error))?,
+        }
+        put_guest(&folder.join(GUEST_PART), guest).map_err(|error| failed(&folder, error))?;
+        Ok(Some(id.clone()))
+    }
+
+    pub fn all(&self) -> Result<Vec<StoredBox>> {
+        let entries = unless_absent(fs::read_dir(&self.0));
+        let mut all = Vec::new();
+        for entry in entries.map_err(|error| failed(&self.0, error))?.into_iter().flatten() {
+            let file = entry.map_err(|error| failed(&self.0, error))?.file_name();
+            if let Some(name) = file.to_str().and_then(|file| file.strip_suffix(".json")) {
+                all.extend(self.named(name)?);
+            }
+        }
+        Ok(all)
+    }
+
+    pub fn named(&self, name: &str) -> Result<Option<StoredBox>> {
+        let path = self.document(name);
+        let bytes = unless_absent(fs::read(&path)).map_err(|error| failed(&path, error))?;
+        let Some(bytes) = bytes else { return Ok(None) };
+        let json: serde_json::Value = serde_json::from_slice(&bytes).unwrap_or_default();
+        if let Some(format) = json["format"].as_u64().filter(|format| *format > FORMAT) {
+            return Err(newer(&path.display().to_string(), &format.to_string()));
+        }
+        let Document { labels, created, terms, .. } =
+            serde_json::from_value(json).map_err(|error| {
+                let message = format!("{} is damaged: {error}", path.display());
+                Error::invalid(
+                    message,
+                    "end that box by the runtime's own means, and delete the file",
+                )
+            })?;
+        let spec = Spec { folder: self.0.join(&terms.id), terms };
+        Ok(Some(StoredBox { name: name.into(), labels, created, spec }))
+    }
+
+    pub fn with_id(&self, id: &str) -> Result<Option<StoredBox>> {
+        Ok(self.all()?.into_iter().find(|stored| stored.spec.id() == id))
+    }
+
+    pub fn rename(&self, stored: &StoredBox, name: &str) -> Result<()> {
+        let path = self.document(&stored.name);
+        fs::rename(&path, self.document(name)).map_err(|error| failed(&path, error))
+    }
+
+    /// The document goes last, so that a removal that is cut off can be done again.
+    pub fn remove(&self, stored: &StoredBox) -> Result<()> {
+        let folder = &stored.spec.folder;
+        let paths =
+            [folder.clone(), stored.started(), stored.stopped(), self.document(&stored.name)];
+        for path in paths {
+            disk::remove_all(&path, Locked::Unlock).map_err(|error| failed(&path, error))?;
+        }
+        Ok(())
+    }
+}
+
+fn put_guest(folder: &Path, guest: &GuestFiles) -> io::Result<()> {
+    for (part, mode) in [("", 0o755), ("run", 0o755), ("homes", 0o755), ("state", 0o1777)] {
+        fs::create_dir_all(folder.join(part))?;
+        fs::set_permissions(folder.join(part), Permissions::from_mode(mode))?;
+    }
+    let files = [("guest", 0o755, &*guest.program), ("boot.json", 0o644, guest.boot.as_bytes())];
+    for (name, mode, content) in files {
+        fs::write(folder.join(name), content)?;
+        fs::set_permissions(folder.join(name), Permissions::from_mode(mode))?;
+    }
+    Ok(())
+}
+
+impl StoredBox {
+    fn started(&self) -> PathBuf {
+        self.spec.folder.with_extension("started")
+    }
+
+    fn stopped(&self) -> PathBuf {
+        self.spec.folder.with_extension("stopped")
+    }
+
+    pub fn has_run(&self) -> Result<bool> {
+        self.started().try_exists().map_err(|error| failed(&self.started(), error))
+    }
+
+    pub fn note_start(&self) -> Result<()> {
+        let note = || {
+            unless_absent(fs::remove_file(self.stopped()))?;
+            fs::write(self.started(), "")
+        };
+        note().map_err(|error| failed(&self.started(), error))
+    }
+
+    /// No daemon sees a box end, so it counts as stopped from when that was first noticed.
+    pub fn stop_time(&self) -> Option<u64> {
+        let file = fs::File::options().create(true).append(true).open(self.stopped()).ok()?;
+        file.metadata().and_then(|file| file.modified()).ok().map(millis)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use runtime_fake::samples;
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_name_is_taken_once_and_a_removal_leaves_nothing() {
+        let folder = tempfile::tempdir().unwrap();
+        let boxes = Boxes(folder.path().into());
+        let mut plan = samples::strict(&crate::adapter::traits(&[])).unwrap();
+        let guest = GuestFiles { program: b"program".into(), boot: String::new() };
+        let id = boxes.create(&plan, &guest).unwrap().unwrap();
+        plan.stamp.incarnation = "0123456789ab".into();
+        assert_eq!(boxes.create(&plan, &guest).unwrap(), None);
+        let stored = boxes.with_id(&id).unwrap().unwrap();
+        stored.note_start().unwrap();
+        assert!(stored.has_run().unwrap() && stored.stop_time().is_some());
+        boxes.remove(&stored).unwrap();
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
+    }
+
+    #[test]
+    fn a_box_of_format_1_is_read_whole_and_a_newer_one_is_refused() {
+        let (folder, sample) = (tempfile::tempdir().unwrap(), include_str!("../tests/v1/box.json"));
+        fs::write(folder.path().join("old.json"), sample).unwrap();
+        fs::write(folder.path().join("new.json"), r#"{"format": 2}"#).unwrap();
+        let boxes = Boxes(folder.path().into());
+        let StoredBox { labels, created, spec, .. } = boxes.named("old").unwrap().unwrap();
+        let document = Document { format: FORMAT, labels, created, terms: spec.terms };
+        assert_eq!(json!(document), sample.parse::<Value>().unwrap());
+        let refusal = boxes.named("new").err().unwrap();
+        assert_eq!(refusal.kind(), sandbox_domain::ErrorKind::Unsupported);
+    }
+}

@@ -1,0 +1,217 @@
+//! A plan, in the few terms that a provider needs. It is stored, so fields can only be added.
+
+use std::path::{Path, PathBuf};
+
+use sandbox_domain::folders::GUEST_FOLDER;
+use sandbox_domain::hardening::Measure;
+use sandbox_domain::plan::{Plan, RunAs};
+use sandbox_domain::units::MIB;
+use sandbox_domain::{Error, Result, mounts, settings};
+use serde::{Deserialize, Serialize};
+
+/// The part of a box's folder that is its `/.sandbox`.
+pub const GUEST_PART: &str = "guest";
+const GUEST: &str = "/.sandbox/guest";
+
+/// What one box is to be. It never changes.
+#[derive(Debug, Clone)]
+pub struct Spec {
+    pub(crate) folder: PathBuf,
+    pub(crate) terms: Terms,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Terms {
+    pub id: String,
+    image: Option<String>,
+    user: (u32, u32),
+    capabilities: Vec<String>,
+    pub mounts: Vec<Mount>,
+    network: Network,
+    millicpus: Option<u32>,
+    memory: Option<u64>,
+    pids: Option<u32>,
+}
+
+/// What a box can reach. Every provider offers `Off`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Network {
+    /// A loopback of its own, which is up, and nothing else.
+    ///
+    /// For the setting `allow` to work, the guest must also be let to listen on ports 53, 80 and 443, and
+    /// `/etc/resolv.conf` must name no server but 127.0.0.1.
+    Off,
+    /// A network of its own, with a way out.
+    On,
+    /// The host's network.
+    Host,
+}
+
+/// Something to put at a path in a box. No program in it is set-uid, and no file a device.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Mount {
+    /// The path in the box. Folders above it are to be made.
+    pub target: String,
+    /// What is to be there.
+    pub source: Source,
+    /// Whether the box may only read it.
+    pub read_only: bool,
+}
+
+/// What is mounted. Refuse a kind that you do not know.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Source {
+    /// A file or folder of the host's.
+    Host(PathBuf),
+    /// An empty folder in memory, with mode 1777.
+    #[non_exhaustive]
+    Memory {
+        /// Its size.
+        bytes: u64,
+        /// Whether programs in it may run.
+        exec: bool,
+    },
+}
+
+impl Spec {
+    /// Hex digits that no other box has.
+    pub fn id(&self) -> &str {
+        &self.terms.id
+    }
+
+    /// A folder on the host for your own files of this box, which goes when the box does. Leave `guest` in it alone, and keep the rest out of the box's reach.
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// The image that is its root. With none, the root is yours to choose, and needs `sh` or `bash`.
+    pub fn image(&self) -> Option<&str> {
+        self.terms.image.as_deref()
+    }
+
+    /// The uid and gid that the guest has in the box. It must be able to write the mounts that are not read-only.
+    pub fn user(&self) -> (u32, u32) {
+        self.terms.user
+    }
+
+    /// The only capabilities that it keeps, such as `CAP_CHOWN`.
+    pub fn capabilities(&self) -> impl Iterator<Item = &str> {
+        self.terms.capabilities.iter().map(String::as_str)
+    }
+
+    /// In the order in which to make them. They bring the guest too. A box also needs `/proc`, and a `/dev` with the harmless devices and `pts`.
+    pub fn mounts(&self) -> &[Mount] {
+        &self.terms.mounts
+    }
+
+    /// What it can reach.
+    pub fn network(&self) -> Network {
+        self.terms.network
+    }
+
+    /// How many CPUs it may use. As with the other limits, there is none unless the provider has that [`Ability`](crate::Ability).
+    pub fn cpus(&self) -> Option<f64> {
+        self.terms.millicpus.map(|millicpus| f64::from(millicpus) / 1000.0)
+    }
+
+    /// The bytes of memory and swap that it may use.
+    pub fn memory(&self) -> Option<u64> {
+        self.terms.memory
+    }
+
+    /// How many processes and threads it may have.
+    pub fn pids(&self) -> Option<u32> {
+        self.terms.pids
+    }
+
+    /// The box's first process. To connect, run [`connect_command`](Self::connect_command) in the box as the same user, and use its stdin and stdout.
+    pub fn guest_command(&self) -> Vec<&str> {
+        vec![GUEST, "boot"]
+    }
+
+    /// Joins its stdin and stdout to the guest that [`guest_command`](Self::guest_command) started.
+    pub fn connect_command(&self) -> Vec<&str> {
+        vec![GUEST, "connect"]
+    }
+
+    /// In place of those two: a first process whose stdin is a listening Unix socket. To connect, connect to that socket.
+    pub fn guest_command_on_socket(&self) -> Vec<&str> {
+        vec![GUEST, "boot-inherited"]
+    }
+}
+
+impl Terms {
+    /// `folder` is the box's.
+    pub fn of(plan: &Plan, folder: &Path) -> Result<Self> {
+        let mut capabilities = Vec::new();
+        for measure in &plan.hardening {
+            match measure {
+                Measure::KeepOnly(kept) => {
+                    capabilities.extend(kept.iter().map(|kept| format!("CAP_{}", kept.name())))
+                }
+                // Every provider does the first, and the plan has a notice if it lacks the second.
+                Measure::NoNewPrivileges | Measure::SystemCallFilter => {}
+            }
+        }
+        let mut mounts = guest_mounts(&folder.join(GUEST_PART), plan.settings.persistent);
+        for mount in &plan.mounts {
+            mounts.push(translate(mount)?);
+        }
+        Ok(Self {
+            id: plan.stamp.incarnation.clone(),
+            image: plan.settings.image.as_ref().map(ToString::to_string),
+            user: match plan.run_as {
+                RunAs::HostUser { uid, gid } => (uid, gid),
+                RunAs::Root | RunAs::ImageUser => (0, 0),
+            },
+            capabilities,
+            mounts,
+            network: match plan.network {
+                settings::Network::Off => Network::Off,
+                settings::Network::On => Network::On,
+                settings::Network::Host => Network::Host,
+            },
+            millicpus: plan.limits.cpus.map(|cpus| cpus.0),
+            memory: plan.limits.memory.map(|size| size.0),
+            pids: plan.limits.pids,
+        })
+    }
+}
+
+/// Shell state outlasts a stop only where the task's files do.
+fn guest_mounts(guest: &Path, persistent: bool) -> Vec<Mount> {
+    let in_memory = |mib: u64| Source::Memory { bytes: mib * MIB, exec: true };
+    let parts = [
+        ("", Source::Host(guest.into())),
+        ("/run", in_memory(1)),
+        ("/homes", in_memory(64)),
+        ("/state", if persistent { Source::Host(guest.join("state")) } else { in_memory(512) }),
+    ];
+    let mount = |(part, source): (&str, Source)| Mount {
+        target: format!("{GUEST_FOLDER}{part}"),
+        source,
+        read_only: part.is_empty(),
+    };
+    parts.map(mount).into()
+}
+
+fn translate(mount: &mounts::Mount) -> Result<Mount> {
+    let source = match &mount.source {
+        mounts::Source::Scratch { size, exec } => Source::Memory { bytes: size.0, exec: *exec },
+        mounts::Source::Mask => Source::Memory { bytes: 4096, exec: false },
+        mounts::Source::DurableFolder(path) | mounts::Source::Host { path, .. } => {
+            Source::Host(path.clone())
+        }
+        mounts::Source::Volume(_) | mounts::Source::DurableVolume { .. } => {
+            let message = format!("a program's own runtime has no volume for {}", mount.target);
+            return Err(Error::unsupported(message, "mount a folder of the host's"));
+        }
+    };
+    let read_only = mount.read_only || mount.source == mounts::Source::Mask;
+    Ok(Mount { target: mount.target.clone(), source, read_only })
+}
