@@ -140,6 +140,7 @@ pub async fn run_chore() {
         engines: Arc::new(Adapters {
             state_dir: host.state_dir.clone(),
             caller: Arc::new(crate::caller::capture()),
+            own: None,
         }),
         shortcut: None,
         gates: None,

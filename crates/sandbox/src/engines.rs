@@ -5,6 +5,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use runtime_own::Registered;
 use sandbox_domain::caller::Caller;
 use sandbox_domain::capabilities::Traits;
 use sandbox_domain::ports::{Engine, Engines};
@@ -76,6 +77,22 @@ fn boxed<'a, E: Engine + 'static>(
 pub struct Adapters {
     pub state_dir: PathBuf,
     pub caller: Arc<Caller>,
+    /// The program's own runtime.
+    pub own: Option<Arc<dyn Registered>>,
+}
+
+impl Adapters {
+    /// `recorded` is the name of the runtime that made the task's sandbox.
+    fn reach_own(&self, recorded: Option<&str>) -> Result<Arc<dyn Engine>> {
+        let folder = self.state_dir.join("own");
+        match (&self.own, recorded) {
+            (Some(own), _) if recorded.is_none_or(|name| name == own.name()) => {
+                own.clone().reach(&folder)
+            }
+            (_, Some(name)) => runtime_own::absent(&folder, name),
+            (_, None) => Err(not_built(Runtime::Own)),
+        }
+    }
 }
 
 #[cfg(all(feature = "native", target_os = "linux"))]
@@ -94,6 +111,12 @@ pub fn native(
 }
 
 pub fn not_built(runtime: Runtime) -> Error {
+    if runtime == Runtime::Own {
+        return Error::unsupported(
+            "this program has registered no runtime of its own",
+            "choose another runtime; a Rust program registers one with `Settings::own_runtime`",
+        );
+    }
     Error::unsupported(
         format!("this build has no {runtime} runtime"),
         "choose another runtime, or build with that cargo feature",
@@ -103,7 +126,8 @@ pub fn not_built(runtime: Runtime) -> Error {
 #[async_trait]
 impl Engines for Adapters {
     fn runtimes(&self) -> Vec<Traits> {
-        RUNTIMES.iter().map(|registration| registration.traits).collect()
+        let built_in = RUNTIMES.iter().map(|registration| registration.traits);
+        built_in.chain(self.own.as_ref().map(|own| own.traits())).collect()
     }
 
     async fn reach(
@@ -113,6 +137,9 @@ impl Engines for Adapters {
         endpoint: Option<&str>,
     ) -> Result<Arc<dyn Engine>> {
         tracing::debug!(call = "reach", %runtime, endpoint, "engine call");
+        if runtime == Runtime::Own {
+            return self.reach_own(endpoint);
+        }
         let registration =
             RUNTIMES.iter().find(|registration| registration.traits.runtime == runtime);
         (registration.ok_or_else(|| not_built(runtime))?.reach)(self, settings, endpoint).await

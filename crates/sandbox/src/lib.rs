@@ -18,6 +18,7 @@
 //!
 //! Each runtime is a cargo feature, on by default: `api`, `cli`, `native` and `kube`. So is `gate`,
 //! which the settings `allow` and `secrets` need. The feature `fake` adds an in-memory runtime for your own tests.
+//! [`runtime`] is for writing another.
 #![warn(missing_docs)]
 
 mod background;
@@ -32,6 +33,7 @@ mod images;
 mod manager;
 mod preview;
 mod relay;
+pub mod runtime;
 mod settings;
 mod surroundings;
 

@@ -13,6 +13,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use runtime_own::{Provider, Registered};
 use sandbox_core::Sandbox;
 use sandbox_domain::host_paths::Trace;
 use sandbox_domain::identity::Name;
@@ -49,6 +50,7 @@ pub struct Settings {
     gate_command: Option<(PathBuf, Vec<OsString>)>,
     /// The ways to files that were read for this call, to be vetted once the state folder is known.
     ways_read: Vec<Trace>,
+    pub(crate) own: Option<Arc<dyn Registered>>,
     /// Stands in for this machine and its engines.
     substitute: Option<(Arc<dyn Host>, Arc<dyn Engines>)>,
 }
@@ -88,6 +90,11 @@ impl Settings {
     /// Where the sandbox runs.
     pub fn runtime(self, runtime: Runtime) -> Self {
         self.set("runtime", runtime.to_string())
+    }
+
+    /// Runs the sandbox on a runtime of your own: see [`runtime`](crate::runtime).
+    pub fn own_runtime(self, provider: impl Provider) -> Self {
+        Self { own: Some(Arc::new(provider)), ..self }.runtime(Runtime::Own)
     }
 
     /// The image that is the sandbox's root.

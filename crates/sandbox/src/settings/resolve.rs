@@ -151,7 +151,11 @@ impl Settings {
         let (machine, engines) = self.substitute.clone().unwrap_or_else(|| {
             (
                 Arc::new(host.clone()),
-                Arc::new(Adapters { state_dir: host.state_dir.clone(), caller: caller.clone() }),
+                Arc::new(Adapters {
+                    state_dir: host.state_dir.clone(),
+                    caller: caller.clone(),
+                    own: self.own.clone(),
+                }),
             )
         });
         let task =
@@ -176,7 +180,9 @@ impl Settings {
             arguments,
             caller: caller.clone(),
         });
-        Some(Arc::new(crate::gates::LocalGates::new(host.clone(), own.or(helper.cloned()))))
+        // Another program could not reach a sandbox on this one's own runtime.
+        let helper = own.or(helper.cloned()).filter(|_| self.own.is_none());
+        Some(Arc::new(crate::gates::LocalGates::new(host.clone(), helper)))
     }
 
     #[cfg(not(feature = "gate"))]

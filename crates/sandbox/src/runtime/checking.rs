@@ -1,0 +1,103 @@
+//! Runs each check on a task of its own, and clears that away.
+
+use std::fmt;
+use std::path::Path;
+use std::pin::Pin;
+
+use runtime_own::Ability;
+
+use super::checks::CHECKS;
+use crate::{Output, Sandbox, Settings};
+
+/// One promise that [`check`] tried, and how that went. It displays as one line.
+#[derive(Debug, Clone)]
+pub struct Check {
+    name: &'static str,
+    verdict: Verdict,
+}
+
+#[derive(Debug, Clone)]
+enum Verdict {
+    Passed,
+    Failed(String),
+    Skipped(Ability),
+}
+
+impl Check {
+    /// The promise.
+    pub fn name(&self) -> &str {
+        self.name
+    }
+
+    /// What was found instead, if it failed.
+    pub fn failure(&self) -> Option<&str> {
+        if let Verdict::Failed(why) = &self.verdict { Some(why) } else { None }
+    }
+
+    /// Whether it is of an [`Ability`] that the runtime does not claim. It has then neither passed nor failed.
+    pub fn is_skipped(&self) -> bool {
+        matches!(self.verdict, Verdict::Skipped(_))
+    }
+}
+
+impl fmt::Display for Check {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.verdict {
+            Verdict::Passed => write!(f, "ok       {}", self.name),
+            Verdict::Failed(why) => write!(f, "FAILED   {}: {why}", self.name),
+            Verdict::Skipped(ability) => write!(f, "skipped  {}: it needs {ability:?}", self.name),
+        }
+    }
+}
+
+/// Tries the runtime that `settings` have registered against the promises that depend on it, from inside real sandboxes.
+///
+/// It takes some seconds, in a temporary state folder. The root that `settings` give needs Linux's `/proc`,
+/// and `cat`, `cp`, `grep`, `ls`, `sleep` and `touch`. Later releases may add checks.
+pub async fn check(settings: &Settings) -> Vec<Check> {
+    let abilities = settings.own.as_ref().map_or(&[][..], |own| own.abilities());
+    let mut checks = Vec::new();
+    for (name, needs, body) in CHECKS {
+        let verdict = match needs {
+            Some(ability) if !abilities.contains(ability) => Verdict::Skipped(*ability),
+            _ => match run(settings, *body).await {
+                Ok(()) => Verdict::Passed,
+                Err(why) => Verdict::Failed(why.to_string()),
+            },
+        };
+        checks.push(Check { name, verdict });
+    }
+    checks
+}
+
+pub type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
+pub type Body = for<'a> fn(Trial<'a>) -> Pin<Box<dyn Future<Output = Outcome> + Send + 'a>>;
+
+/// What a check has to work with.
+pub struct Trial<'a> {
+    pub settings: Settings,
+    /// An empty one on the host.
+    pub folder: &'a Path,
+}
+
+async fn run(settings: &Settings, body: Body) -> Outcome {
+    let (state, folder) = (tempfile::tempdir()?, tempfile::tempdir()?);
+    let settings = settings.clone().set("state_dir", state.path().to_string_lossy());
+    let settings = settings.set("timeout", "20").set("reaper", "false");
+    let outcome = body(Trial { settings: settings.clone(), folder: folder.path() }).await;
+    let purged = async { settings.manager()?.purge().await }.await;
+    outcome?;
+    Ok(purged.map(drop)?)
+}
+
+pub fn require(holds: bool, otherwise: impl Into<String>) -> Outcome {
+    if holds { Ok(()) } else { Err(otherwise.into().into()) }
+}
+
+/// Requires that `script` prints `wanted`, and no more than a line end beside it.
+pub async fn expect(sandbox: &Sandbox, script: &str, wanted: &str) -> Outcome<Output> {
+    let output = sandbox.exec(script).await?;
+    let [said, errors] = [output.stdout(), output.stderr()].map(String::from_utf8_lossy);
+    let otherwise = format!("`{script}` gave {said:?} and {errors:?}, not {wanted:?}");
+    require(said.trim_end() == wanted, otherwise).map(|()| output)
+}

@@ -1,0 +1,170 @@
+//! The promises that a runtime can break. The conformance suite has them all at greater length.
+
+use std::time::Duration;
+
+use runtime_own::Ability;
+
+use super::checking::{Body, Outcome, Trial, expect, require};
+use crate::{Command, NoticeKind, State};
+
+macro_rules! checks {
+    ($($body:ident $(if $ability:ident)?: $name:literal,)+) => {
+        pub const CHECKS: &[(&str, Option<Ability>, Body)] =
+            &[$(($name, checks!(@needs $($ability)?), |trial| Box::pin($body(trial)))),+];
+    };
+    (@needs) => { None };
+    (@needs $ability:ident) => { Some(Ability::$ability) };
+}
+
+checks! {
+    commands: "a command has its status, its two streams and the shell's state",
+    bytes: "megabytes of any bytes pass both ways",
+    time_out: "a time-out ends all that the command started",
+    handles: "a job outlives its handle, and two handles share the sandbox",
+    stopping: "a stop is seen and told, and keeps the workspace",
+    idling: "a guest that has ended by itself is seen to have",
+    removal: "a removal keeps the durable folders, and a private sandbox leaves nothing",
+    mounts: "a mount is writable or read-only as asked",
+    seclusion: "the host's files, processes and variables are out of sight",
+    network: "with the network off there is a loopback, and no more",
+    privileges: "it has only the listed capabilities, and can gain none",
+    no_exec if NoExec: "no program runs from a folder that forbids it",
+    filter if SystemCallFilter: "system calls are filtered",
+    memory if MemoryLimit: "the memory limit holds",
+    pids if PidLimit: "the pid limit holds",
+}
+
+async fn commands(trial: Trial<'_>) -> Outcome {
+    let sandbox = trial.settings.open().await?;
+    let output =
+        expect(&sandbox, "cd /tmp; export A=1; echo out; echo err >&2; exit 3", "out").await?;
+    let seen = (output.exit_code(), output.stderr());
+    require(seen == (3, b"err\n"), format!("the status and stderr were {seen:?}"))?;
+    expect(&sandbox, "echo $A $PWD", "1 /tmp").await.map(drop)
+}
+
+async fn bytes(trial: Trial<'_>) -> Outcome {
+    let files = trial.settings.open().await?.files();
+    let content: Vec<u8> = (0..=u8::MAX).cycle().take(4 << 20).collect();
+    files.write("bytes", &content).await?;
+    require(files.read("bytes").await? == content, "other bytes came back")
+}
+
+async fn time_out(trial: Trial<'_>) -> Outcome {
+    let sandbox = trial.settings.open().await?;
+    let command = Command::shell("sleep 600 & echo $! >pid; wait").timeout(Duration::from_secs(1));
+    let outcome = sandbox.exec(command).await?.outcome();
+    require(outcome == crate::Outcome::TimedOut, format!("it ended as {outcome:?}"))?;
+    expect(&sandbox, "[ -e /proc/$(cat pid) ] || echo gone", "gone").await.map(drop)
+}
+
+async fn handles(trial: Trial<'_>) -> Outcome {
+    let first = trial.settings.open().await?;
+    let job = first.start_job("until [ -e go ]; do sleep 1; done; exit 7").await?;
+    first.close().await?;
+    let (second, third) = (trial.settings.open().await?, trial.settings.open().await?);
+    second.exec("touch go").await?;
+    let code = third.wait_job(job.id()).await?.exit_code();
+    require(code == 7, format!("the job ended with {code}"))
+}
+
+async fn stopping(trial: Trial<'_>) -> Outcome {
+    let manager = trial.settings.manager()?;
+    trial.settings.open().await?.exec("touch kept /tmp/lost; sleep 600 >/dev/null 2>&1 &").await?;
+    manager.stop().await?;
+    let state = manager.status().await?.state();
+    require(state == State::Stopped, format!("after a stop it was {state}"))?;
+    let sandbox = trial.settings.open().await?;
+    let output = expect(&sandbox, "ls; [ -e /tmp/lost ] && echo lost", "kept").await?;
+    let is_told = output.notices().iter().any(|notice| notice.kind() == NoticeKind::Restarted);
+    require(is_told, "no notice told of the restart")
+}
+
+async fn idling(trial: Trial<'_>) -> Outcome {
+    let settings = trial.settings.set("idle_timeout", "1");
+    settings.open().await?.close().await?;
+    for _ in 0..100 {
+        if settings.manager()?.status().await?.state() == State::Stopped {
+            return expect(&settings.open().await?, "echo awake", "awake").await.map(drop);
+        }
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    Err("it still counts as running, 9 s after its idle time-out".into())
+}
+
+async fn removal(trial: Trial<'_>) -> Outcome {
+    let manager = trial.settings.manager()?;
+    trial.settings.open().await?.exec("touch kept").await?;
+    manager.remove().await?;
+    let private = trial.settings.open_private().await?;
+    expect(&private, "ls", "").await?;
+    private.close().await?;
+    require(manager.list().await?.is_empty(), "a sandbox is still listed")?;
+    expect(&trial.settings.open().await?, "ls", "kept").await.map(drop)
+}
+
+async fn mounts(trial: Trial<'_>) -> Outcome {
+    let [open, closed] = ["open", "closed"].map(|name| trial.folder.join(name));
+    [&open, &closed].into_iter().try_for_each(std::fs::create_dir)?;
+    std::fs::write(closed.join("given"), "")?;
+    let volumes = [format!("{}:/open", open.display()), format!("{}:/closed:ro", closed.display())];
+    let sandbox = trial.settings.set_list("volumes", volumes).open().await?;
+    expect(&sandbox, "touch /open/new /closed/new; ls /closed", "given").await?;
+    require(open.join("new").exists(), "what it wrote did not reach the host")
+}
+
+async fn seclusion(trial: Trial<'_>) -> Outcome {
+    let sandbox = trial.settings.open().await?;
+    let folder = Command::words(["ls", &trial.folder.to_string_lossy()]);
+    require(!sandbox.exec(folder).await?.success(), "it sees a temporary folder of the host's")?;
+    let program = std::fs::read("/proc/self/cmdline").unwrap_or_default();
+    let processes = sandbox.exec("cat /proc/[0-9]*/cmdline").await?;
+    let is_seen = !program.is_empty()
+        && processes.stdout().windows(program.len()).any(|part| part == program);
+    require(!is_seen, "it sees the process that started it")?;
+    let variables = sandbox.exec("export -p").await?;
+    let leaked = ["CARGO_MANIFEST_DIR", "SSH_AUTH_SOCK", "XDG_RUNTIME_DIR"]
+        .into_iter()
+        .find(|name| String::from_utf8_lossy(variables.stdout()).contains(name));
+    require(leaked.is_none(), format!("it has the caller's {}", leaked.unwrap_or_default()))
+}
+
+async fn network(trial: Trial<'_>) -> Outcome {
+    let sandbox = trial.settings.set("network", "off").open().await?;
+    expect(&sandbox, "grep -c '^ *lo:' /proc/net/dev", "1").await?;
+    expect(&sandbox, "grep -v '^Iface' /proc/net/route | grep -v '^lo'", "").await.map(drop)
+}
+
+async fn privileges(trial: Trial<'_>) -> Outcome {
+    /// CHOWN, DAC_OVERRIDE, FOWNER, KILL, SETGID and SETUID.
+    const MOST: u64 = 0xeb;
+    let sandbox = trial.settings.open().await?;
+    expect(&sandbox, "grep NoNewPrivs /proc/self/status", "NoNewPrivs:\t1").await?;
+    let line = sandbox.exec("grep CapPrm /proc/self/status").await?;
+    let line = String::from_utf8_lossy(line.stdout());
+    let held = u64::from_str_radix(line.trim_start_matches("CapPrm:").trim(), 16)?;
+    require(held & !MOST == 0, format!("it has the capabilities {held:#x}"))
+}
+
+async fn no_exec(trial: Trial<'_>) -> Outcome {
+    let script = "cp /bin/sh /var/tmp/sh && { /var/tmp/sh -c 'echo ran' || echo refused; }";
+    expect(&trial.settings.open().await?, script, "refused").await.map(drop)
+}
+
+async fn filter(trial: Trial<'_>) -> Outcome {
+    let sandbox = trial.settings.open().await?;
+    expect(&sandbox, "grep Seccomp: /proc/self/status", "Seccomp:\t2").await.map(drop)
+}
+
+async fn memory(trial: Trial<'_>) -> Outcome {
+    let sandbox = trial.settings.set("memory", "32m").open().await?;
+    let doubling = "a=12345678; n=0; while [ $n -lt 24 ]; do a=$a$a; n=$((n + 1)); done";
+    require(!sandbox.exec(doubling).await?.success(), "it took 128 MiB under a limit of 32")
+}
+
+async fn pids(trial: Trial<'_>) -> Outcome {
+    let sandbox = trial.settings.set("pids", "64").open().await?;
+    let script = "n=0; while [ $n -lt 80 ]; do sleep 600 & n=$((n + 1)); done; echo all; wait";
+    let output = sandbox.exec(Command::shell(script).timeout(Duration::from_secs(3))).await?;
+    require(output.stdout().is_empty(), "it started 80 processes under a limit of 64")
+}
