@@ -35,6 +35,7 @@ mod preview;
 mod relay;
 pub mod runtime;
 mod settings;
+mod sockets;
 mod surroundings;
 
 pub use doctor::Checkup;

@@ -1,10 +1,6 @@
 //! The relay's socket. It keeps one sandbox's link warm for one-shot programs, as ssh's ControlPersist does.
 
-use std::fs::File;
-use std::io;
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -19,7 +15,8 @@ use tokio::task::JoinSet;
 use tokio_util::compat::TokioAsyncReadCompatExt;
 
 use crate::background::{Chore, Helper, ROUTING, Work};
-use crate::host::{LocalHost, uid};
+use crate::host::LocalHost;
+use crate::sockets::{Address, is_own};
 
 const IDLE: Duration = Duration::from_secs(120);
 const FOLDER: &str = "relays";
@@ -53,26 +50,12 @@ fn inheritance() -> String {
     format!("{limits:?}{files:?}{:?}", rustix::process::getpriority_process(None))
 }
 
-/// A socket's path may have only 108 bytes, so on Linux it is named through its open folder.
-pub fn address(folder: &Path, socket: &str) -> io::Result<(File, PathBuf)> {
-    let open = File::open(folder)?;
-    let folder = if cfg!(target_os = "linux") {
-        format!("/proc/self/fd/{}", open.as_raw_fd()).into()
-    } else {
-        folder.to_owned()
-    };
-    Ok((open, folder.join(socket)))
-}
-
-pub fn is_own(stream: &UnixStream) -> bool {
-    stream.peer_cred().is_ok_and(|peer| peer.uid() == uid())
-}
-
 #[async_trait]
 impl Shortcut for Relays {
     async fn connect(&self) -> Option<(Destination, Stream)> {
-        let (_folder, path) = address(&self.host.state_dir.join(FOLDER), &self.socket()).ok()?;
-        let mut stream = BufReader::new(UnixStream::connect(path).await.ok().filter(is_own)?);
+        let address = Address::of(&self.host.state_dir.join(FOLDER), &self.socket()).ok()?;
+        let mut stream =
+            BufReader::new(UnixStream::connect(&address.path).await.ok().filter(is_own)?);
         let mut line = Vec::new();
         stream.read_until(b'\n', &mut line).await.ok()?;
         Some((serde_json::from_slice(&line).ok()?, Box::pin(stream.compat())))
@@ -102,10 +85,10 @@ pub async fn serve(
 ) -> Option<()> {
     let _lock = host.try_lock(&format!("relay-{socket}")).ok()??;
     let upstream = task.upstream(destination).await?;
-    let (_folder, path) = address(&host.private_folder(FOLDER).ok()?, socket).ok()?;
+    let address = Address::of(&host.private_folder(FOLDER).ok()?, socket).ok()?;
     // With the lock held, a socket that is there is a dead relay's.
-    let _ = std::fs::remove_file(&path);
-    let listener = UnixListener::bind(&path).ok()?;
+    let _ = std::fs::remove_file(&address.path);
+    let listener = UnixListener::bind(&address.path).ok()?;
     let greeting = serde_json::to_string(destination).ok()? + "\n";
     let mut clients = JoinSet::new();
     loop {
@@ -128,5 +111,5 @@ pub async fn serve(
             }
         }
     }
-    std::fs::remove_file(&path).ok()
+    std::fs::remove_file(&address.path).ok()
 }

@@ -18,7 +18,7 @@ use tokio::time::{sleep, timeout};
 
 use super::post::Post;
 use crate::host::LocalHost;
-use crate::relay::{address, is_own};
+use crate::sockets::{Address, is_own};
 
 /// The 1 is the format of the two lines. A gate may outlast an upgrade.
 const SOCKET: &str = "socket-1";
@@ -48,9 +48,8 @@ pub async fn call(
     orders: &Orders,
 ) -> Result<Option<Report>> {
     let exchange = async {
-        let (_folder, path) =
-            address(&gate_folder(&host.state_dir, &identity.name()), SOCKET).ok()?;
-        let mut stream = UnixStream::connect(path).await.ok().filter(is_own)?;
+        let address = Address::of(&gate_folder(&host.state_dir, &identity.name()), SOCKET).ok()?;
+        let mut stream = UnixStream::connect(&address.path).await.ok().filter(is_own)?;
         let line = serde_json::to_string(&(destination, orders)).ok()? + "\n";
         stream.write_all(line.as_bytes()).await.ok()?;
         read_line::<Result<Report, String>>(&mut stream).await
@@ -68,11 +67,11 @@ async fn read_line<T: serde::de::DeserializeOwned>(stream: &mut UnixStream) -> O
 /// Serves until its sandbox has stopped. Of several that start at once, one serves.
 pub async fn serve(task: &Task, host: &LocalHost) -> Option<()> {
     let folder = gate_folder(&host.state_dir, &task.context().identity.name());
-    let (open, path) = address(&folder, SOCKET).ok()?;
-    let _lock = Locked::take(open)?;
+    let address = Address::of(&folder, SOCKET).ok()?;
+    let _lock = Locked::take(address.folder.try_clone().ok()?)?;
     // With the lock held, a socket that is there is a dead gate's.
-    let _ = std::fs::remove_file(&path);
-    let listener = UnixListener::bind(&path).ok()?;
+    let _ = std::fs::remove_file(&address.path);
+    let listener = UnixListener::bind(&address.path).ok()?;
     let (mut post, (sender, mut calls)) = (Post::new(Some(folder)), mpsc::channel(16));
     let mut accepting = JoinSet::new();
     accepting.spawn(accept(listener, sender));
