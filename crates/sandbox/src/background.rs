@@ -25,6 +25,9 @@ use crate::{Manager, Reap, relay};
 /// With this as its only argument, the helper program must call [`run_chore`].
 pub const CHORE_ARGUMENT: &str = "__background";
 
+/// macOS calls the hard limit on open files unlimited, and refuses a soft one above this.
+const MOST_FILES_ON_MACOS: u64 = 10_240;
+
 /// The variables that decide which engine is reached. A helper gets no others, so it holds no secret.
 pub const ROUTING: [&str; 22] = [
     "AWS_PROFILE",
@@ -127,7 +130,8 @@ pub async fn run_chore() {
         return;
     }
     let files = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+    let most = files.maximum.or(Some(MOST_FILES_ON_MACOS));
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: most, ..files });
     // A core file would hold what passes through, secrets too.
     let _ = setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
     let call = Call::default();
