@@ -18,11 +18,12 @@ use tokio::time::timeout;
 use tokio_util::compat::TokioAsyncReadCompatExt;
 use tokio_util::io::StreamReader;
 
-/// Where Docker Desktop and Homebrew put it, for programs started without a login shell's PATH.
-const USUAL_PLACES: [&str; 3] = [
+/// Where Docker Desktop, OrbStack and Homebrew put it, for programs started without a login shell's PATH.
+const USUAL_PLACES: [&str; 4] = [
     "/usr/local/bin/docker",
     "/opt/homebrew/bin/docker",
     "/Applications/Docker.app/Contents/Resources/bin/docker",
+    "/Applications/OrbStack.app/Contents/MacOS/xbin/docker",
 ];
 
 /// Stdout, or the reason that the program gave for failing.

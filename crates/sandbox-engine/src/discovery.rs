@@ -48,15 +48,21 @@ fn context_host(caller: &Caller, name: &str) -> Option<String> {
     (!matches!(name, "" | "default")).then(|| read().unwrap_or_else(|| format!("context://{name}")))
 }
 
-/// The usual sockets that exist: Docker, rootless Docker, Docker Desktop, rootless Podman, Podman.
+/// The usual sockets that exist: Docker, rootless Docker, Docker Desktop, OrbStack, Colima, rootless Podman, Podman.
 pub fn usual_hosts(caller: &Caller) -> Vec<String> {
     let user =
         |name| caller.variable("XDG_RUNTIME_DIR").map(|folder| PathBuf::from(folder).join(name));
     let desktop = docker_folder(caller).map(|folder| folder.join("run/docker.sock"));
+    let in_home = |path| caller.home.as_ref().map(|home| home.join(path));
     let sockets = [
         Some("/var/run/docker.sock".into()),
         user("docker.sock"),
         desktop,
+        in_home(".orbstack/run/docker.sock"),
+        in_home(".colima/default/docker.sock"),
+        caller
+            .base_folder("XDG_CONFIG_HOME", ".config")
+            .map(|folder| folder.join("colima/default/docker.sock")),
         user("podman/podman.sock"),
         Some("/run/podman/podman.sock".into()),
     ];
@@ -71,4 +77,29 @@ pub fn usual_hosts(caller: &Caller) -> Vec<String> {
 /// Whether the engine at `host` sees this machine's files.
 pub fn is_local(host: &str) -> bool {
     host.starts_with("unix://")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_engines_of_a_mac_are_found_with_no_context() {
+        for socket in [
+            ".docker/run/docker.sock",
+            ".orbstack/run/docker.sock",
+            ".colima/default/docker.sock",
+            ".config/colima/default/docker.sock",
+        ] {
+            let home = tempfile::tempdir().unwrap();
+            let path = home.path().join(socket);
+            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+            std::fs::write(&path, "").unwrap();
+            let caller = Caller { home: Some(home.path().into()), ..Caller::default() };
+            assert!(
+                usual_hosts(&caller).contains(&format!("unix://{}", path.display())),
+                "{socket}"
+            );
+        }
+    }
 }
