@@ -66,7 +66,20 @@ pub(crate) fn is_running(text: &str) -> bool {
     mentions(text, &["running", "paused"])
 }
 
+/// Docker Desktop's words, and those of an engine in Colima, for a path that is not in its virtual machine.
+fn unshared(text: &str) -> Result<()> {
+    if !mentions(text, &["mounts denied", "bind source path does not exist"]) {
+        return Ok(());
+    }
+    Err(Error::new(
+        ErrorKind::StartFailed,
+        format!("the engine cannot see a path that the sandbox mounts: {text}"),
+        "if the engine runs in a virtual machine, share that folder in its settings, or keep it and `state_dir` in your home",
+    ))
+}
+
 pub fn of_create(text: &str) -> Result<Created> {
+    unshared(text)?;
     if mentions(text, &["is already in use", "that name is already"]) {
         Ok(Created::AlreadyExists)
     } else if mentions(text, &["storage-opt", "storage option", "pquota"]) {
@@ -85,6 +98,7 @@ pub fn of_create(text: &str) -> Result<Created> {
 
 /// Only a failure of the container's own set-up is its fault. For any other it is not replaced.
 pub fn of_start(text: &str) -> Result<Started> {
+    unshared(text)?;
     let own_fault = [
         "oci runtime",
         "runc",
@@ -160,4 +174,21 @@ pub fn silent(engine: &str) -> Error {
         format!("{engine} gave no answer in 5 s"),
         "restart the engine if it hangs, or try again when it is less busy",
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_that_a_virtual_machine_lacks_says_nothing_against_the_sandbox() {
+        for text in [
+            "Mounts denied: \nThe path /opt/app is not shared from the host",
+            "invalid mount config for type \"bind\": bind source path does not exist: /opt/app",
+        ] {
+            for refusal in [of_create(text).unwrap_err(), of_start(text).unwrap_err()] {
+                assert!(refusal.hint().contains("share that folder"), "{text}");
+            }
+        }
+    }
 }
