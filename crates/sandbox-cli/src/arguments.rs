@@ -5,15 +5,15 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::error::ErrorKind;
-use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches, Subcommand};
-use sandbox::internal::{ByteSize, SETTINGS, Setting, Shape, Span};
+use clap::{ArgMatches, Args, FromArgMatches, Subcommand};
+use sandbox::internal::{ByteSize, SETTINGS, Shape, Span};
 use sandbox::{Error, Settings};
 
-use crate::FAILED;
 use crate::console::Console;
 use crate::images::ImageAction;
 use crate::mcp::McpOptions;
 use crate::network::NetAction;
+use crate::{FAILED, flags};
 
 #[derive(Subcommand)]
 pub enum Action {
@@ -280,7 +280,7 @@ pub struct ExecOptions {
 }
 
 #[derive(Args)]
-#[command(about = None, long_about = None, next_help_heading = "Options of every command")]
+#[command(about = None, long_about = None, next_help_heading = flags::COMMON)]
 struct Common {
     /// The task, which has one sandbox [env: SANDBOX_TASK] [default: default]
     #[arg(long, value_name = "NAME", allow_hyphen_values = true)]
@@ -320,42 +320,12 @@ fn ports(text: &str) -> Result<(u16, u16), String> {
         .ok_or_else(|| "write PORT or LOCAL:PORT, each from 1 to 65535".into())
 }
 
-fn flag(setting: &Setting) -> Option<Arg> {
-    let help = format!("{} [default: {}]", setting.row.help, setting.row.default);
-    let flag = Arg::new(setting.key)
-        .long(setting.key.replace('_', "-"))
-        .help(help)
-        .help_heading("Settings");
-    Some(match setting.row.shape {
-        Shape::Switch => flag
-            .value_name("BOOL")
-            .num_args(0..=1)
-            .require_equals(true)
-            .default_missing_value("true"),
-        Shape::One(name) => flag.value_name(name).allow_negative_numbers(true),
-        Shape::Many(name) if setting.key == "volumes" => flag
-            .value_name(name)
-            .action(ArgAction::Append)
-            .short('v')
-            .long("volume")
-            .alias("volumes"),
-        Shape::Many(name) if setting.key == "secrets" => {
-            flag.value_name(name).action(ArgAction::Append).long("secret").alias("secrets")
-        }
-        Shape::Many(name) => flag
-            .value_name(name)
-            .action(ArgAction::Append)
-            .allow_hyphen_values(setting.key == "extra_args"),
-        Shape::NoFlag => return None,
-    })
-}
-
 fn with_settings(command: clap::Command) -> clap::Command {
     if command.has_subcommands() {
         return command.mut_subcommands(with_settings);
     }
     let about = command.get_about().cloned().unwrap_or_default();
-    Common::augment_args(command).about(about).args(SETTINGS.iter().filter_map(flag))
+    Common::augment_args(command).about(about).args(flags::of_settings())
 }
 
 /// Building every command's flags would cost each call more than its round trip, so `only` names the one that needs them.

@@ -4,6 +4,7 @@ mod arguments;
 mod changes;
 mod console;
 mod exec;
+mod flags;
 mod images;
 mod jobs;
 mod manage;

@@ -22,6 +22,10 @@ fn row(argument: &clap::Arg) -> String {
     )
 }
 
+fn is_setting(argument: &clap::Arg) -> bool {
+    SETTINGS.iter().any(|setting| argument.get_id() == setting.key)
+}
+
 fn section(prefix: &str, command: &clap::Command) -> String {
     let name = format!("{prefix} {}", command.get_name());
     if command.has_subcommands() {
@@ -43,7 +47,7 @@ fn page() -> String {
         .find_subcommand("ls")
         .unwrap()
         .get_arguments()
-        .filter(|argument| argument.get_help_heading() != Some("Settings"));
+        .filter(|argument| argument.get_help_heading().is_some() && !is_setting(argument));
     let settings = SETTINGS.iter().map(|setting| {
         let value = match setting.row.shape {
             Shape::Switch => "true or false".into(),

@@ -66,7 +66,7 @@ pub mod internal {
     pub use sandbox_core::{Excerpt, MAX_SCRIPT, Whereabouts};
     pub use sandbox_domain::printable;
     pub use sandbox_domain::remedy::{Action, Means};
-    pub use sandbox_domain::settings::{SETTINGS, Scope, Setting, Shape};
+    pub use sandbox_domain::settings::{SETTINGS, Scope, Setting, Shape, Topic};
     pub use sandbox_domain::units::{ByteSize, Span};
 
     pub use crate::background::{CHORE_ARGUMENT, run_chore};

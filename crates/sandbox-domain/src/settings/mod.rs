@@ -11,7 +11,7 @@ mod words;
 
 pub use choices::Choices;
 pub use input::Input;
-pub use row::{Row, Scope, Shape, Tag};
+pub use row::{Row, Scope, Shape, Tag, Topic};
 pub use table::{Draft, Effective, Given, Options, SETTINGS, Setting};
 pub use value::Value;
 pub use words::{

@@ -35,8 +35,22 @@ pub enum Tag {
     Cluster,
 }
 
+/// Where `--help` lists a setting, in this order.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Topic {
+    Common,
+    Files,
+    Network,
+    Variables,
+    Limits,
+    Lifecycle,
+    Engine,
+    Kubernetes,
+}
+
 #[derive(Debug, Clone, Copy)]
 pub struct Row {
+    pub topic: Topic,
     pub shape: Shape,
     /// The default, in words.
     pub default: &'static str,
@@ -47,8 +61,13 @@ pub struct Row {
 }
 
 impl Row {
-    pub(super) const fn new(shape: Shape, default: &'static str, help: &'static str) -> Self {
-        Self { shape, default, help, hermes: "", tags: &[] }
+    pub(super) const fn new(
+        topic: Topic,
+        shape: Shape,
+        default: &'static str,
+        help: &'static str,
+    ) -> Self {
+        Self { topic, shape, default, help, hermes: "", tags: &[] }
     }
 
     pub(super) const fn hermes(self, hermes: &'static str) -> Self {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::input::Input;
 use super::row::Shape::{Many, NoFlag, One, Switch};
 use super::row::Tag::{Cluster, NeverDrift, ReachesEngine, Sensitive};
-use super::row::{Row, Scope, Tag};
+use super::row::{Row, Scope, Tag, Topic};
 use super::show::Show;
 use super::words::{
     CwdMount, Entrypoint, Group, Ids, ImageName, LayoutKind, Network, Pull, Runtime, Toleration,
@@ -140,133 +140,133 @@ macro_rules! settings {
 settings! {
     Creation {
         runtime: Runtime, |i| i.value.parse(),
-            Row::new(One("NAME"), "auto", "Where sandboxes run: auto, api, cli, native or kube");
+            Row::new(Topic::Common, One("NAME"), "auto", "Where sandboxes run: auto, api, cli, native or kube");
         image: ImageName, |i| i.name("an image").map(ImageName),
-            Row::new(One("NAME"), "none", "The image that is the sandbox's root. With none, the runtime is native").hermes("docker_image");
+            Row::new(Topic::Common, One("NAME"), "none", "The image that is the sandbox's root. With none, the runtime is native").hermes("docker_image");
         platform: Platform, |i| i.value.parse(),
-            Row::new(One("OS/CPU"), "the engine's", "Which of the image's variants to use, such as linux/arm64");
+            Row::new(Topic::Engine, One("OS/CPU"), "the engine's", "Which of the image's variants to use, such as linux/arm64");
         layout: LayoutKind = LayoutKind::Workspace, |i| i.value.parse(),
-            Row::new(One("NAME"), "workspace", "workspace gives the task its own /workspace and /root; image leaves the image's folders, home and WORKDIR as they are");
+            Row::new(Topic::Files, One("NAME"), "workspace", "workspace gives the task its own /workspace and /root; image leaves the image's folders, home and WORKDIR as they are");
         entrypoint: Entrypoint = Entrypoint::Auto, |i| i.value.parse(),
-            Row::new(One("MODE"), "auto", "Whether the image's entrypoint runs: keep, replace, or auto, which keeps only an s6 init");
+            Row::new(Topic::Engine, One("MODE"), "auto", "Whether the image's entrypoint runs: keep, replace, or auto, which keeps only an s6 init");
         cpus: Cpus = Cpus(0), |i| i.value.parse(),
-            Row::new(One("N"), "no limit", "How many CPUs the sandbox may use").hermes("container_cpu");
+            Row::new(Topic::Limits, One("N"), "no limit", "How many CPUs the sandbox may use").hermes("container_cpu");
         gpus: Gpus = Gpus::Count(0), |i| i.value.parse(),
-            Row::new(One("WHICH"), "0", "NVIDIA GPUs to ask the engine or cluster for: all, a number, or device=0,1 (untested)");
+            Row::new(Topic::Limits, One("WHICH"), "0", "NVIDIA GPUs to ask the engine or cluster for: all, a number, or device=0,1 (untested)");
         disk: ByteSize = ByteSize(0), |i| i.size(ByteSize(MIB)),
-            Row::new(One("SIZE"), "no limit", "How much the sandbox may write to its root, where the runtime can enforce that").hermes("container_disk");
+            Row::new(Topic::Limits, One("SIZE"), "no limit", "How much the sandbox may write to its root, where the runtime can enforce that").hermes("container_disk");
         memory: ByteSize = ByteSize(5 * GIB), |i| i.size(LEAST_MEMORY),
-            Row::new(One("SIZE"), "5g", "The memory limit, in binary units, with no swap beyond it; 0 is no limit").hermes("container_memory");
+            Row::new(Topic::Common, One("SIZE"), "5g", "The memory limit, in binary units, with no swap beyond it; 0 is no limit").hermes("container_memory");
         pids: u32 = 4096, |i| i.pids(),
-            Row::new(One("N"), "4096", "The most processes and threads; 0 is no limit");
+            Row::new(Topic::Limits, One("N"), "4096", "The most processes and threads; 0 is no limit");
         network: Network = Network::Off, |i| i.network(),
-            Row::new(One("MODE"), "on (native: off)", "on, off, or host, which shares the host's network and its local services").hermes("docker_network");
+            Row::new(Topic::Network, One("MODE"), "on (native: off)", "on, off, or host, which shares the host's network and its local services").hermes("docker_network");
         persistent: bool = true, |i| i.value.bool(),
-            Row::new(Switch, "true (run: false)", "Keep the home and workspace in durable folders, not in memory").hermes("container_persistent");
+            Row::new(Topic::Files, Switch, "true (run: false)", "Keep the home and workspace in durable folders, not in memory").hermes("container_persistent");
         volumes: BTreeSet<Volume> = BTreeSet::new(), |i| i.volumes(),
-            Row::new(Many("SOURCE:PATH[:OPTIONS]"), "[]", "Host paths or named volumes to mount; the options are ro, rw, z, Z, cached and delegated").hermes("docker_volumes");
+            Row::new(Topic::Common, Many("SOURCE:PATH[:OPTIONS]"), "[]", "Host paths or named volumes to mount; the options are ro, rw, z, Z, cached and delegated").hermes("docker_volumes");
         mount_cwd: CwdMount = CwdMount::Off, |i| i.cwd_mount(),
-            Row::new(Switch, "false", "Mount the current folder at /workspace").hermes("docker_mount_cwd_to_workspace");
+            Row::new(Topic::Common, Switch, "false", "Mount the current folder at /workspace").hermes("docker_mount_cwd_to_workspace");
         copy_cwd: CwdMount = CwdMount::Off, |i| i.cwd_mount(),
-            Row::new(Switch, "false", "Copy the current folder to /workspace, without what git ignores; `diff` and `apply` bring changes back");
+            Row::new(Topic::Common, Switch, "false", "Copy the current folder to /workspace, without what git ignores; `diff` and `apply` bring changes back");
         copy_include: Vec<String> = Vec::new(), |i| i.patterns(),
-            Row::new(Many("PATTERN"), "[]", "Files to copy although git ignores them, written as in .gitignore");
+            Row::new(Topic::Files, Many("PATTERN"), "[]", "Files to copy although git ignores them, written as in .gitignore");
         mount_git: bool = false, |i| i.value.bool(),
-            Row::new(Switch, "false", "If the mounted current folder is a linked worktree, mount its repository's git folder too");
+            Row::new(Topic::Files, Switch, "false", "If the mounted current folder is a linked worktree, mount its repository's git folder too");
         protect_git: bool = true, |i| i.value.bool(),
-            Row::new(Switch, "true", "Make the hooks and config of each repository that is a writable mount read-only");
+            Row::new(Topic::Files, Switch, "true", "Make the hooks and config of each repository that is a writable mount read-only");
         credential_files: BTreeSet<ReadOnly> = BTreeSet::new(), |i| i.read_only(),
-            Row::new(Many("HOST:PATH"), "[]", "Files to mount read-only; a missing one is skipped with a notice").hermes("credential_files");
+            Row::new(Topic::Files, Many("HOST:PATH"), "[]", "Files to mount read-only; a missing one is skipped with a notice").hermes("credential_files");
         readonly_dirs: BTreeSet<ReadOnly> = BTreeSet::new(), |i| i.read_only(),
-            Row::new(Many("HOST:PATH"), "[]", "Folders to mount read-only; a missing one is skipped with a notice");
+            Row::new(Topic::Files, Many("HOST:PATH"), "[]", "Folders to mount read-only; a missing one is skipped with a notice");
         host_user: bool = false, |i| i.value.bool(),
-            Row::new(Switch, "false", "Run as the caller's uid and gid").hermes("docker_run_as_host_user");
+            Row::new(Topic::Files, Switch, "false", "Run as the caller's uid and gid").hermes("docker_run_as_host_user");
         oci_runtime: String, |i| i.name("a runtime"),
-            Row::new(One("NAME"), "none", "The engine's OCI runtime, such as runsc; on Kubernetes, the runtime class");
+            Row::new(Topic::Engine, One("NAME"), "none", "The engine's OCI runtime, such as runsc; on Kubernetes, the runtime class");
         extra_args: Vec<String> = Vec::new(), |i| i.texts(),
-            Row::new(Many("FLAG"), "[]", "Raw flags for the cli runtime, placed last; they can undo any hardening").hermes("docker_extra_args").tags(&[Sensitive]);
+            Row::new(Topic::Engine, Many("FLAG"), "[]", "Raw flags for the cli runtime, placed last; they can undo any hardening").hermes("docker_extra_args").tags(&[Sensitive]);
         allow_unenforced: bool = false, |i| i.value.bool(),
-            Row::new(Switch, "false", "Run although a given CPU, memory or pid limit cannot be enforced").tags(&[NeverDrift]);
+            Row::new(Topic::Limits, Switch, "false", "Run although a given CPU, memory or pid limit cannot be enforced").tags(&[NeverDrift]);
         idle_timeout: Span = Span::seconds(30 * 60), |i| i.value.parse(),
-            Row::new(One("DURATION"), "30m", "Stop after this long with no command and no process; 0 is never");
+            Row::new(Topic::Lifecycle, One("DURATION"), "30m", "Stop after this long with no command and no process; 0 is never");
         max_lifetime: Span = Span(0), |i| i.value.parse(),
-            Row::new(One("DURATION"), "0", "Stop this long after each start, whatever runs; 0 is never");
+            Row::new(Topic::Lifecycle, One("DURATION"), "0", "Stop this long after each start, whatever runs; 0 is never");
         history: bool = false, |i| i.value.bool(),
-            Row::new(Switch, "false", "Keep each command's text, time and exit code on the host, for `sandbox history`").tags(&[NeverDrift]);
+            Row::new(Topic::Lifecycle, Switch, "false", "Keep each command's text, time and exit code on the host, for `sandbox history`").tags(&[NeverDrift]);
         engine_binary: PathBuf, |i| i.program(),
-            Row::new(One("PROGRAM"), "docker or podman", "The program for the cli runtime").tags(&[ReachesEngine]);
+            Row::new(Topic::Engine, One("PROGRAM"), "docker or podman", "The program for the cli runtime").tags(&[ReachesEngine]);
         image_dir: PathBuf, |i| i.path(),
-            Row::new(One("DIR"), "images-1 in state_dir", "Where the native runtime keeps images; no sandbox may be able to write there").tags(&[ReachesEngine, NeverDrift]);
+            Row::new(Topic::Engine, One("DIR"), "images-1 in state_dir", "Where the native runtime keeps images; no sandbox may be able to write there").tags(&[ReachesEngine, NeverDrift]);
         guest_path: PathBuf, |i| i.path(),
-            Row::new(One("FILE"), "embedded", "A guest to use in place of the embedded one, as for another CPU").tags(&[ReachesEngine]);
+            Row::new(Topic::Engine, One("FILE"), "embedded", "A guest to use in place of the embedded one, as for another CPU").tags(&[ReachesEngine]);
         kube_context: String, |i| i.value.word().map(String::from),
-            Row::new(One("NAME"), "the current one", "The kubeconfig context").tags(&[Cluster, ReachesEngine]);
+            Row::new(Topic::Kubernetes, One("NAME"), "the current one", "The kubeconfig context").tags(&[Cluster, ReachesEngine]);
         kube_namespace: String, |i| i.dns_name(),
-            Row::new(One("NAME"), "the context's", "The namespace, which is also the sandboxes' owner").tags(&[Cluster, ReachesEngine]);
+            Row::new(Topic::Kubernetes, One("NAME"), "the context's", "The namespace, which is also the sandboxes' owner").tags(&[Cluster, ReachesEngine]);
         kube_storage_class: String, |i| i.dns_name(),
-            Row::new(One("NAME"), "the cluster's default", "The storage class of the durable folders' claim").tags(&[Cluster, ReachesEngine]);
+            Row::new(Topic::Kubernetes, One("NAME"), "the cluster's default", "The storage class of the durable folders' claim").tags(&[Cluster, ReachesEngine]);
         kube_storage_size: ByteSize = ByteSize(10 * GIB), |i| i.size(ByteSize(MIB)),
-            Row::new(One("SIZE"), "10g", "The size of that claim when it is first made").tags(&[Cluster, ReachesEngine]);
+            Row::new(Topic::Kubernetes, One("SIZE"), "10g", "The size of that claim when it is first made").tags(&[Cluster, ReachesEngine]);
         kube_node_selector: BTreeMap<String, String> = BTreeMap::new(), |i| i.pairs(),
-            Row::new(Many("KEY=VALUE"), "{}", "Labels that a pod's node must have").tags(&[Cluster, ReachesEngine]);
+            Row::new(Topic::Kubernetes, Many("KEY=VALUE"), "{}", "Labels that a pod's node must have").tags(&[Cluster, ReachesEngine]);
         kube_tolerations: BTreeSet<Toleration> = BTreeSet::new(), |i| i.tolerations(),
-            Row::new(Many("KEY[=VALUE][:EFFECT]"), "[]", "Taints that a pod tolerates").tags(&[Cluster, ReachesEngine]);
+            Row::new(Topic::Kubernetes, Many("KEY[=VALUE][:EFFECT]"), "[]", "Taints that a pod tolerates").tags(&[Cluster, ReachesEngine]);
         kube_pull_secrets: Vec<String> = Vec::new(), |i| i.value.words(),
-            Row::new(Many("NAME"), "[]", "Secrets for pulling the image").tags(&[Cluster, ReachesEngine]);
+            Row::new(Topic::Kubernetes, Many("NAME"), "[]", "Secrets for pulling the image").tags(&[Cluster, ReachesEngine]);
         kube_user: Ids, |i| i.value.parse(),
-            Row::new(One("UID[:GID]"), "the image's", "Who a pod runs as, for a namespace that forbids root").tags(&[Cluster, ReachesEngine]);
+            Row::new(Topic::Kubernetes, One("UID[:GID]"), "the image's", "Who a pod runs as, for a namespace that forbids root").tags(&[Cluster, ReachesEngine]);
         kube_fs_group: Group = Group::Id(1000), |i| i.value.parse(),
-            Row::new(One("GID"), "1000", "The group that is given a pod's writable volumes; none leaves that to the cluster, as OpenShift wants").tags(&[Cluster, ReachesEngine]);
+            Row::new(Topic::Kubernetes, One("GID"), "1000", "The group that is given a pod's writable volumes; none leaves that to the cluster, as OpenShift wants").tags(&[Cluster, ReachesEngine]);
         kube_requests: BTreeMap<String, String> = BTreeMap::new(), |i| i.pairs(),
-            Row::new(Many("RESOURCE=AMOUNT"), "cpu=10m, memory=64Mi", "What a pod reserves, in the cluster's own units").tags(&[Cluster, ReachesEngine]);
+            Row::new(Topic::Kubernetes, Many("RESOURCE=AMOUNT"), "cpu=10m, memory=64Mi", "What a pod reserves, in the cluster's own units").tags(&[Cluster, ReachesEngine]);
         kube_labels: BTreeMap<String, String> = BTreeMap::new(), |i| i.pairs(),
-            Row::new(Many("KEY=VALUE"), "{}", "More labels for a pod and its claim").tags(&[Cluster, ReachesEngine]);
+            Row::new(Topic::Kubernetes, Many("KEY=VALUE"), "{}", "More labels for a pod and its claim").tags(&[Cluster, ReachesEngine]);
         kube_annotations: BTreeMap<String, String> = BTreeMap::new(), |i| i.pairs(),
-            Row::new(Many("KEY=VALUE"), "{}", "More annotations for a pod").tags(&[Cluster, ReachesEngine]);
+            Row::new(Topic::Kubernetes, Many("KEY=VALUE"), "{}", "More annotations for a pod").tags(&[Cluster, ReachesEngine]);
         kube_schedule_timeout: Span = Span::seconds(5), |i| i.wait(),
-            Row::new(One("DURATION"), "5s", "How long a pod may wait for a node, as for an autoscaler; at most 25m").tags(&[Cluster, ReachesEngine, NeverDrift]);
+            Row::new(Topic::Kubernetes, One("DURATION"), "5s", "How long a pod may wait for a node, as for an autoscaler; at most 25m").tags(&[Cluster, ReachesEngine, NeverDrift]);
         kube_enforces_network_policy: bool = false, |i| i.value.bool(),
-            Row::new(Switch, "false", "The operator's word that the cluster enforces NetworkPolicy, which network = off needs").tags(&[Cluster, ReachesEngine, NeverDrift]);
+            Row::new(Topic::Kubernetes, Switch, "false", "The operator's word that the cluster enforces NetworkPolicy, which network = off needs").tags(&[Cluster, ReachesEngine, NeverDrift]);
     }
     Call {
         pull: Pull = Pull::Missing, |i| i.value.parse(),
-            Row::new(One("WHEN"), "missing", "When to pull the image for a new sandbox: missing, never or always");
+            Row::new(Topic::Engine, One("WHEN"), "missing", "When to pull the image for a new sandbox: missing, never or always");
         cwd: String, |i| i.sandbox_folder(),
-            Row::new(One("DIR"), "/workspace (layout image: WORKDIR)", "The folder in which a session starts; ~ is the sandbox's home").hermes("cwd");
+            Row::new(Topic::Files, One("DIR"), "/workspace (layout image: WORKDIR)", "The folder in which a session starts; ~ is the sandbox's home").hermes("cwd");
         timeout: Span = Span::seconds(180), |i| i.value.parse(),
-            Row::new(One("DURATION"), "180s", "How long a command may run; 0 is no limit, and a bare number is seconds").hermes("timeout");
+            Row::new(Topic::Common, One("DURATION"), "180s", "How long a command may run; 0 is no limit, and a bare number is seconds").hermes("timeout");
         env: Variables = Variables::new(), |i| i.variables(),
-            Row::new(NoFlag, "{}", "Fixed variables, for commands and the entrypoint; not for secrets").hermes("docker_env").tags(&[Sensitive]);
+            Row::new(Topic::Variables, NoFlag, "{}", "Fixed variables, for commands and the entrypoint; not for secrets").hermes("docker_env").tags(&[Sensitive]);
         forward_env: BTreeSet<EnvName> = BTreeSet::new(), |i| i.parsed_words(),
-            Row::new(Many("NAME"), "[]", "Variables to take from the caller at each command, never stored").hermes("docker_forward_env");
+            Row::new(Topic::Variables, Many("NAME"), "[]", "Variables to take from the caller at each command, never stored").hermes("docker_forward_env");
         passthrough_env: BTreeSet<EnvName> = BTreeSet::new(), |i| i.parsed_words(),
-            Row::new(Many("NAME"), "[]", "As forward_env, but a blocked name never passes").hermes("env_passthrough");
+            Row::new(Topic::Variables, Many("NAME"), "[]", "As forward_env, but a blocked name never passes").hermes("env_passthrough");
         blocked_env: BTreeSet<EnvName> = BTreeSet::new(), |i| i.parsed_words(),
-            Row::new(Many("NAME"), "[]", "Names to block, beside the built-in credentials of providers, clouds, forges and chat bots");
+            Row::new(Topic::Variables, Many("NAME"), "[]", "Names to block, beside the built-in credentials of providers, clouds, forges and chat bots");
         env_file: PathBuf, |i| i.path(),
-            Row::new(One("FILE"), "none", "A second source for forwarded values, read at each command");
+            Row::new(Topic::Variables, One("FILE"), "none", "A second source for forwarded values, read at each command");
     }
     Task {
         allow: BTreeSet<Rule>, |i| i.parsed_words(),
-            Row::new(Many("RULE"), "none", "The hosts that may be reached, with the network otherwise off: NAME, *.NAME, NAME:PORT, NAME:PORT=ADDRESS:PORT or public");
+            Row::new(Topic::Common, Many("RULE"), "none", "The hosts that may be reached, with the network otherwise off: NAME, *.NAME, NAME:PORT, NAME:PORT=ADDRESS:PORT or public");
         deny: BTreeSet<Pattern>, |i| i.parsed_words(),
-            Row::new(Many("HOST"), "[]", "Names and wildcards that beat every rule of allow");
+            Row::new(Topic::Network, Many("HOST"), "[]", "Names and wildcards that beat every rule of allow");
         allow_private: BTreeSet<Subnet>, |i| i.parsed_words(),
-            Row::new(Many("NETWORK"), "[]", "Networks, such as 10.0.0.0/8, to which an allowed name may resolve");
+            Row::new(Topic::Network, Many("NETWORK"), "[]", "Networks, such as 10.0.0.0/8, to which an allowed name may resolve");
         secrets: BTreeSet<SecretUse>, |i| i.secrets(),
-            Row::new(Many("NAME@HOST[,HOST]"), "[]", "Variables whose values stay outside, and go only into HTTPS requests to those hosts");
+            Row::new(Topic::Network, Many("NAME@HOST[,HOST]"), "[]", "Variables whose values stay outside, and go only into HTTPS requests to those hosts");
         reuse: bool = true, |i| i.value.bool(),
-            Row::new(Switch, "true", "Share one sandbox among processes; false makes every open private").hermes("docker_persist_across_processes");
+            Row::new(Topic::Lifecycle, Switch, "true", "Share one sandbox among processes; false makes every open private").hermes("docker_persist_across_processes");
         reaper: bool = true, |i| i.value.bool(),
-            Row::new(Switch, "true", "Reap now and then on open, in the background").hermes("docker_orphan_reaper");
+            Row::new(Topic::Lifecycle, Switch, "true", "Reap now and then on open, in the background").hermes("docker_orphan_reaper");
         keep_stopped: Span = Span::seconds(7 * 24 * 60 * 60), |i| i.value.parse(),
-            Row::new(One("DURATION"), "7d", "How long the reaper leaves a stopped sandbox");
+            Row::new(Topic::Lifecycle, One("DURATION"), "7d", "How long the reaper leaves a stopped sandbox");
         relay: bool = true, |i| i.value.bool(),
-            Row::new(Switch, "true", "Keep the connection warm between calls of the CLI, in a process that ends when idle");
+            Row::new(Topic::Lifecycle, Switch, "true", "Keep the connection warm between calls of the CLI, in a process that ends when idle");
         state_dir: PathBuf, |i| i.path(),
-            Row::new(One("DIR"), "sandbox in the user's data folder", "Where durable folders and records are kept").hermes("sandbox_dir");
+            Row::new(Topic::Files, One("DIR"), "sandbox in the user's data folder", "Where durable folders and records are kept").hermes("sandbox_dir");
         label_namespace: Namespace = Namespace::default(), |i| i.value.word()?.parse(),
-            Row::new(One("PREFIX"), "sandbox", "The prefix of labels and names");
+            Row::new(Topic::Lifecycle, One("PREFIX"), "sandbox", "The prefix of labels and names");
     }
 }
 
