@@ -19,7 +19,7 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + 
 const USAGE: &str = "usage: cargo xtask TASK
   test [--only SUITE,…] [FILTER]  every test that this machine can run; it names those that it cannot
   layers                          check the rules for who may depend on whom
-  docs                            write docs/reference.md and the generated Python files
+  docs                            write the reference, the man page and the generated Python files
   soak [COMMANDS]                 many clients against a private engine, under faults
   soak --snapshots ROUNDS         only the saves, rollbacks, forks and applies that are cut off
   compat [FILTER]                 check that each release's sandboxes and programs work with this one

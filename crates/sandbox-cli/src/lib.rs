@@ -7,6 +7,8 @@ mod exec;
 mod flags;
 mod images;
 mod jobs;
+#[cfg(test)]
+mod man_page;
 mod manage;
 mod mcp;
 mod network;
