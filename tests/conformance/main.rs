@@ -5,10 +5,11 @@
 
 mod cases;
 mod servers;
+mod skipping;
 mod target;
 mod world;
 
-use libtest_mimic::{Arguments, Trial};
+use libtest_mimic::{Arguments, Completion, Failed, Trial};
 use target::{Need, TARGETS, Target};
 use world::World;
 
@@ -48,7 +49,8 @@ fn main() {
                 case.name.trim_start_matches("conformance::cases::")
             );
             trials.push(
-                Trial::test(name, move || run(target, case, skipped)).with_ignored_flag(skipped),
+                Trial::ignorable_test(name, move || run(target, case, skipped))
+                    .with_ignored_flag(skipped),
             );
         }
     }
@@ -65,15 +67,16 @@ fn main() {
     libtest_mimic::run(&arguments, trials).exit();
 }
 
-fn run(target: &'static Target, case: &Case, skipped: bool) -> Result<(), libtest_mimic::Failed> {
+fn run(target: &'static Target, case: &Case, skipped: bool) -> Result<Completion, Failed> {
     if skipped {
         return Err("this target is not set up; run `cargo xtask test`".into());
     }
     // The cases of such a target share an engine that one of them restarts.
     static ENGINE: std::sync::Mutex<()> = std::sync::Mutex::new(());
     let _turn = target.has(Need::Restarts).then(|| ENGINE.lock());
-    let world = World::new(target);
-    (case.run)(&world);
-    world.assert_nothing_remains();
-    Ok(())
+    skipping::run(|| {
+        let world = World::new(target);
+        (case.run)(&world);
+        world.assert_nothing_remains();
+    })
 }

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal};
 use serde_json::Value;
 
+use crate::skipping;
 use crate::target::{Need, Target};
 
 pub const INNER: &str = "SANDBOX_TEST_INNER";
@@ -19,7 +20,9 @@ pub const INNER: &str = "SANDBOX_TEST_INNER";
 const PATIENCE: Duration = Duration::from_secs(90);
 
 pub fn registry() -> String {
-    std::fs::read_to_string(lab().join("registry/address")).unwrap().trim().into()
+    let address = std::fs::read_to_string(lab().join("registry/address"));
+    skipping::unless(address.is_ok(), "the registry needs `docker-registry` and `htpasswd`");
+    address.unwrap().trim().into()
 }
 
 pub fn lab() -> PathBuf {
@@ -272,6 +275,7 @@ impl World {
 
     /// Runs a script on the host as the caller, with `sandbox` on its PATH.
     pub fn host(&self, script: &str) -> Ran {
+        skipping::without_programs_of(script);
         let mut command = self.program("bash");
         command.args(["-c", script]).env(
             "PATH",

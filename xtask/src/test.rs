@@ -1,5 +1,7 @@
 //! `cargo xtask test`: the tests that need nothing, the conformance suite on each runtime, and Python's.
 
+use std::collections::BTreeMap;
+use std::fs;
 use std::process::Command;
 
 use crate::Result;
@@ -42,28 +44,21 @@ pub fn run(only: Option<&str>, filter: &[&str]) -> Result {
     let suite = conformance_program()?;
     for (name, prepare) in SUITES.iter().filter(|(name, _)| wanted(name)) {
         eprintln!("preparing the {name} suite");
-        let outcome =
-            require(&["git", "time", "script", "node", "javac", "openssl", "redis-server"])
-                .and_then(|()| prepare(&lab))
-                .map(|(targets, _running)| {
-                    // A cluster is reached only from inside its own network namespace.
-                    let mut command = Command::new(if *name == "kube" {
-                        lab.0.join("kube/in")
-                    } else {
-                        "env".into()
-                    });
-                    command
-                        .arg(&suite)
-                        .args(["--test-threads", "4"])
-                        .args(filter)
-                        .current_dir(root().join("tests"));
-                    execute(
-                        command
-                            .env("SANDBOX_TEST_TARGETS", targets)
-                            .env("SANDBOX_TEST_LAB", &lab.0),
-                    )
-                });
+        let outcome = prepare(&lab).map(|(targets, _running)| {
+            // A cluster is reached only from inside its own network namespace.
+            let mut command =
+                Command::new(if *name == "kube" { lab.0.join("kube/in") } else { "env".into() });
+            command
+                .arg(&suite)
+                .args(["--test-threads", "4"])
+                .args(filter)
+                .current_dir(root().join("tests"));
+            execute(command.env("SANDBOX_TEST_TARGETS", targets).env("SANDBOX_TEST_LAB", &lab.0))
+        });
         report.add(name, outcome);
+        for (why, count) in take_skipped(&lab) {
+            report.add(&format!("{name}, {count} of its cases"), Err(why.into()));
+        }
     }
     if wanted("python") {
         report.add("python", python::test_package(&lab, filter));
@@ -102,13 +97,28 @@ fn conformance_program() -> Result<String> {
     Ok(built("conformance")?)
 }
 
+/// Why cases of the last suite could not run, and how many for each reason.
+fn take_skipped(lab: &Lab) -> BTreeMap<String, usize> {
+    let (list, mut counts) = (lab.0.join("skipped"), BTreeMap::new());
+    for why in fs::read_to_string(&list).unwrap_or_default().lines() {
+        *counts.entry(why.into()).or_default() += 1;
+    }
+    let _ = fs::remove_file(list);
+    counts
+}
+
 fn registry(lab: &Lab) -> Result<Running> {
     require(&["docker-registry", "htpasswd"])?;
     lab.start("registry")
 }
 
+/// For what only some of a suite's cases need. Those then say that they were skipped.
+fn if_possible<T>(prepared: Result<T>) -> Option<T> {
+    prepared.inspect_err(|error| eprintln!("some cases will be skipped: {error}")).ok()
+}
+
 fn native(_: &Lab) -> Result<Prepared> {
-    require(&["python3", "curl", "pgrep", "strace", "unshare"])?;
+    require(&["python3", "curl", "pgrep", "unshare"])?;
     read(Command::new("unshare").args(["--user", "--map-root-user", "--mount", "true"]))
         .map_err(|error| format!("user namespaces are forbidden: {error}"))?;
     Ok((if is_root() { "native-user" } else { "native-self" }, vec![]))
@@ -129,12 +139,14 @@ fn native_with_images(lab: &Lab) -> Result<Prepared> {
 
 fn docker(lab: &Lab) -> Result<Prepared> {
     lab.docker()?;
-    read(&mut lab.script("hermes", &[]))?;
-    Ok(("docker-api,docker-cli", vec![registry(lab)?]))
+    if_possible(read(&mut lab.script("hermes", &[])));
+    Ok(("docker-api,docker-cli", Vec::from_iter(if_possible(registry(lab)))))
 }
 
 fn podman(lab: &Lab) -> Result<Prepared> {
-    Ok(("podman-api,podman-cli", vec![lab.podman()?, registry(lab)?]))
+    let mut running = vec![lab.podman()?];
+    running.extend(if_possible(registry(lab)));
+    Ok(("podman-api,podman-cli", running))
 }
 
 fn gvisor(lab: &Lab) -> Result<Prepared> {

@@ -32,6 +32,8 @@ fn files(w: &World, lines: &str, dotenv: impl AsRef<[u8]>) {
 /// What both find. We go first, since Hermes makes folders and repairs files as it starts.
 #[track_caller]
 fn compared(w: &World, lines: &str, dotenv: impl AsRef<[u8]>) -> String {
+    let is_installed = lab().join("hermes/installed").exists();
+    crate::skipping::unless(is_installed, "Hermes Agent could not be installed");
     files(w, lines, dotenv);
     let ours = w.ok(&["exec", PROBE]);
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../xtask/peers/hermes_terminal.py");

@@ -6,6 +6,7 @@ use std::process::{Child, Command};
 
 use serde_json::Value;
 
+use crate::skipping;
 use crate::target::Need;
 use crate::world::{World, eventually, first_line, run, spawn};
 
@@ -22,6 +23,7 @@ pub struct Servers {
 impl Servers {
     /// From here on, the world's host trusts them, and its calls say nothing of the network.
     pub fn start(w: &World) -> Self {
+        skipping::without(&["node", "openssl", "git"]);
         let folder = w.root.join("servers");
         std::fs::create_dir(&folder).unwrap();
         run(Command::new("bash").arg(source("prepare.sh")).current_dir(&folder)).ok();
@@ -36,6 +38,7 @@ impl Servers {
     }
 
     pub fn with_redis(mut self) -> Self {
+        skipping::without(&["redis-server"]);
         let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
         let flags = ["--bind", "127.0.0.1", "--save", "", "--port", &port.to_string()];
         self.children
@@ -61,6 +64,7 @@ impl Servers {
 
     /// Makes the default task with these flags on an image that has Node, Java and Redis's client, and gives it `Fetch.class`.
     pub fn open_with_clients(&self, w: &World, flags: &[&str]) {
+        skipping::without(&["javac"]);
         if w.target.has(Need::Images) {
             w.use_image("clients");
         }

@@ -1,0 +1,47 @@
+//! A case that lacks a program or a server says so, and the others run.
+
+use std::io::Write;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::path::Path;
+
+use libtest_mimic::{Completion, Failed};
+
+use crate::world::lab;
+
+/// What a script on the host may call that a machine with Rust and Docker need not have, and how it shows there.
+const OPTIONAL: [(&str, &str); 4] =
+    [("script", "script -q"), ("strace", "strace -"), ("time", "/usr/bin/time"), ("git", "git ")];
+
+struct Skipped(String);
+
+pub fn unless(holds: bool, why: &str) {
+    if !holds {
+        resume_unwind(Box::new(Skipped(why.into())));
+    }
+}
+
+pub fn without(programs: &[&str]) {
+    let path = std::env::var("PATH").unwrap();
+    for program in programs {
+        let is_there = path.split(':').any(|folder| Path::new(folder).join(program).exists());
+        unless(is_there, &format!("`{program}` is not installed"));
+    }
+}
+
+pub fn without_programs_of(script: &str) {
+    for (program, _) in OPTIONAL.iter().filter(|(_, sign)| script.contains(sign)) {
+        without(&[program]);
+    }
+}
+
+pub fn run(case: impl FnOnce()) -> Result<Completion, Failed> {
+    let Err(payload) = catch_unwind(AssertUnwindSafe(case)) else {
+        return Ok(Completion::Completed);
+    };
+    let Skipped(why) = *payload.downcast().unwrap_or_else(|panic| resume_unwind(panic));
+    // `cargo xtask test` reads this for its summary.
+    let mut list =
+        std::fs::File::options().create(true).append(true).open(lab().join("skipped"))?;
+    list.write_all(format!("{why}\n").as_bytes())?;
+    Ok(Completion::ignored_with(why))
+}
