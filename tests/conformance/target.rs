@@ -98,7 +98,7 @@ const LEFT_OUT: [(&str, &[&[&str]]); 7] = [
             &["commands", "images", "network", "operator", "secrets", "styles"],
         ],
     ),
-    ("podman-api", &[OF_THE_GUEST, &["doubt", "identity"]]),
+    ("podman-api", &[OF_THE_GUEST, &["doubt", "guides", "identity"]]),
     (
         "podman-cli",
         &[
@@ -145,7 +145,7 @@ const LEFT_OUT: [(&str, &[&[&str]]); 7] = [
 const OF_THE_GUEST: &[&str] = &[
     "crowds", "files", "fresh", "jobs", "library", "mcp", "ports", "repositories", "shell_state", "terminal", "wedges",
 ];
-const OF_THE_CORE: &[&str] = &["doubt", "exposure", "identity", "losses", "relay"];
+const OF_THE_CORE: &[&str] = &["doubt", "exposure", "guides", "identity", "losses", "relay"];
 /// No account has it.
 pub const ORDINARY_UID: u32 = 4321;
 

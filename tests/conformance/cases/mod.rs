@@ -8,6 +8,7 @@ mod doubt;
 mod exposure;
 mod files;
 mod fresh;
+mod guides;
 mod hardening;
 mod hermes;
 mod identity;
@@ -47,6 +48,7 @@ pub const ALL: &[&[crate::Case]] = &[
     exposure::CASES,
     files::CASES,
     fresh::CASES,
+    guides::CASES,
     hardening::CASES,
     hermes::CASES,
     identity::CASES,

@@ -6,12 +6,13 @@ import textwrap
 from pathlib import Path
 
 import yaml
+from guides import follow
 from scripted_model import scripted_model
 
 from sandbox_rs import Manager, Sandbox
 
 
-def configure(world, url=os.environ["http_proxy"], **terminal):
+def configure(world, url=os.environ["http_proxy"], plugins=("sandbox_rs",), **terminal):
     folder = world.root / "home/.hermes"
     folder.mkdir(exist_ok=True)
     config = {
@@ -22,7 +23,7 @@ def configure(world, url=os.environ["http_proxy"], **terminal):
             "api_key": "none",
             "context_length": 200000,
         },
-        "plugins": {"enabled": ["sandbox_rs"]},
+        "plugins": {"enabled": list(plugins)},
         "security": {"tirith_enabled": False, "allow_lazy_installs": False},
         "terminal": {
             "backend": "docker",
@@ -174,3 +175,12 @@ def test_a_newer_hermes_gets_a_backend_by_its_contract(docker):
         assert "[sandbox" not in environment.execute("true", bounded_capture=True)["output"]
     """
     subprocess.run([sys.executable, "-c", textwrap.dedent(code)], check=True)
+
+
+def test_the_guide_to_hermes_works(docker):
+    calls = [("terminal", {"command": "echo written by the model >/root/today.txt"})]
+    with scripted_model(calls) as (url, _):
+        configure(docker, url, plugins=[], backend="local", docker_image="absent")
+        said = follow("hermes", docker.image)
+    assert "running" in said and "\nwritten by the model\n" in said
+    assert Manager(profile="hermes").list() == []

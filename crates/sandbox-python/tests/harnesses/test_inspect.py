@@ -5,8 +5,10 @@ import sys
 from pathlib import Path
 
 import pytest
+from guides import follow
 from inspect_ai import Task, eval
 from inspect_ai.dataset import Sample
+from inspect_ai.log import read_eval_log
 from inspect_ai.model import ModelOutput, ModelUsage, get_model
 from inspect_ai.scorer import includes
 from inspect_ai.solver import generate, solver, use_tools
@@ -203,3 +205,9 @@ def test_a_killed_evaluation_leaves_no_sandbox_running(docker):
         finally:
             harness.kill()
     docker.until(lambda: not docker.containers())
+
+
+def test_the_guide_to_an_evaluation_works(docker):
+    assert follow("evaluation", docker.image).count("[True, False, False]") == 2
+    [log] = Path("logs").iterdir()
+    assert read_eval_log(log).results.scores[0].metrics["accuracy"].value == 1

@@ -1,0 +1,52 @@
+//! The `sh` blocks of the guides, run as they stand but for the image. The Python suites run the other two.
+
+use crate::world::{World, lab};
+
+crate::cases![
+    the_guide_to_a_laptop_works: Images & HostPaths & Kernel,
+    the_guide_to_a_cluster_works: Kube,
+];
+
+const DOCS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs");
+/// Stands in for `claude mcp add`: it starts the server as a client would, and lists its tools.
+const CLIENT: &str = r#"claude() {
+    shift 4
+    coproc "$@"
+    echo '{"jsonrpc":"2.0","id":1,"method":"initialize","params":{"protocolVersion":"2025-06-18","capabilities":{},"clientInfo":{"name":"guide","version":"1"}}}
+{"jsonrpc":"2.0","method":"notifications/initialized"}
+{"jsonrpc":"2.0","id":2,"method":"tools/list"}' >&"${COPROC[1]}"
+    head -n 2 <&"${COPROC[0]}" >../tools
+    kill "$COPROC_PID"
+}"#;
+
+fn commands_of(w: &World, guide: &str) -> String {
+    let page = std::fs::read_to_string(format!("{DOCS}/guides/{guide}.md")).unwrap();
+    let blocks = page.split("```sh\n").skip(1).map(|rest| rest.split_once("```").unwrap().0);
+    ["SANDBOX_IMAGE", "SANDBOX_NETWORK"].into_iter().for_each(|name| w.unset(name));
+    format!("set -ex\n{}", blocks.collect::<String>().replace("python:3.12", &w.image("debian")))
+}
+
+fn the_guide_to_a_laptop_works(w: &World) {
+    w.host("git init -q && echo .env >.gitignore && echo secret >.env && echo old >main.py").ok();
+    let said = w.host(&format!("{CLIENT}\n{}", commands_of(w, "laptop"))).ok();
+    assert!(said.contains("/workspace/.venv/bin/python") && said.contains("+print(42)"), "{said}");
+    assert_eq!(
+        w.host("ls; cat main.py answer.py .env").ok(),
+        "answer.py\nmain.py\nold\nprint(42)\nsecret"
+    );
+    let tools = w.host("cat ../tools").ok();
+    assert!(
+        tools.contains(r#""name":"rollback""#) && tools.contains(r#""name":"diff""#),
+        "{tools}"
+    );
+}
+
+fn the_guide_to_a_cluster_works(w: &World) {
+    w.unset("SANDBOX_RUNTIME");
+    w.set("KUBECONFIG", lab().join("kube/state/kubeconfig").display());
+    w.set("TMPDIR", w.folder("../temporary").display());
+    w.write("docs/role.yaml", std::fs::read(format!("{DOCS}/role.yaml")).unwrap());
+    let said = w.host(&commands_of(w, "cluster")).ok();
+    assert!(said.contains("running") && said.contains("Python 3."), "{said}");
+    assert!(w.host("cat version.txt").ok().starts_with("Python 3."));
+}
