@@ -5,7 +5,9 @@ use std::fs;
 use std::process::Command;
 
 use crate::Result;
-use crate::lab::{Lab, Running, cargo, is_root, read, require, root, run as execute};
+use crate::lab::{
+    Lab, Running, cargo, is_root, read, require, root, run as execute, target_folder,
+};
 use crate::python;
 use crate::report::Report;
 
@@ -27,7 +29,8 @@ const SUITES: &[(&str, Prepare)] = &[
 pub fn run(only: Option<&str>, filter: &[&str]) -> Result {
     let wanted = |name: &str| only.is_none_or(|only| only.split(',').any(|wanted| wanted == name));
     let runtimes = SUITES.iter().map(|suite| suite.0);
-    let names: Vec<&str> = ["unit", "python", "harnesses"].into_iter().chain(runtimes).collect();
+    let names: Vec<&str> =
+        ["unit", "example", "python", "harnesses"].into_iter().chain(runtimes).collect();
     if let Some(unknown) = only.and_then(|only| only.split(',').find(|name| !names.contains(name)))
     {
         return Err(format!("there is no suite {unknown}: choose from {}", names.join(", ")).into());
@@ -42,6 +45,9 @@ pub fn run(only: Option<&str>, filter: &[&str]) -> Result {
     }
     let lab = Lab::open()?;
     let suite = conformance_program()?;
+    if wanted("example") {
+        report.add("example", own_runtime(&lab));
+    }
     for (name, prepare) in SUITES.iter().filter(|(name, _)| wanted(name)) {
         eprintln!("preparing the {name} suite");
         let outcome = prepare(&lab).map(|(targets, _running)| {
@@ -97,6 +103,22 @@ fn conformance_program() -> Result<String> {
     Ok(built("conformance")?)
 }
 
+/// The example `own_runtime`, which the tests' build has made, runs its runtime through the public checks.
+fn own_runtime(lab: &Lab) -> Result<Result> {
+    require(&["bwrap"])?;
+    user_namespaces()?;
+    let home = tempfile::tempdir_in(lab.0.join("worlds"))?;
+    let mut example = Command::new(target_folder().join("debug/examples/own_runtime"));
+    Ok(execute(example.env("XDG_DATA_HOME", home.path())))
+}
+
+fn user_namespaces() -> Result {
+    require(&["unshare"])?;
+    read(Command::new("unshare").args(["--user", "--map-root-user", "--mount", "true"]))
+        .map(drop)
+        .map_err(|error| format!("user namespaces are forbidden: {error}").into())
+}
+
 /// Why cases of the last suite could not run, and how many for each reason.
 fn take_skipped(lab: &Lab) -> BTreeMap<String, usize> {
     let (list, mut counts) = (lab.0.join("skipped"), BTreeMap::new());
@@ -118,9 +140,8 @@ fn if_possible<T>(prepared: Result<T>) -> Option<T> {
 }
 
 fn native(_: &Lab) -> Result<Prepared> {
-    require(&["python3", "curl", "pgrep", "unshare"])?;
-    read(Command::new("unshare").args(["--user", "--map-root-user", "--mount", "true"]))
-        .map_err(|error| format!("user namespaces are forbidden: {error}"))?;
+    require(&["python3", "curl", "pgrep"])?;
+    user_namespaces()?;
     Ok((if is_root() { "native-user" } else { "native-self" }, vec![]))
 }
 

@@ -57,6 +57,11 @@ const ALLOWED: &[(&str, &[&str])] = &[
 const DOMAIN_LIBRARIES: &[&str] =
     &["async-trait", "futures-io", "secrecy", "serde", "serde_json", "sha2"];
 
+/// The crates that `sandbox` stands in front of.
+pub fn inner() -> impl Iterator<Item = &'static str> {
+    ALLOWED.iter().map(|(name, _)| *name).filter(|name| *name != "sandbox")
+}
+
 pub fn faults() -> Result<Vec<String>> {
     let metadata: Value = serde_json::from_str(&read(&mut cargo(&[
         "metadata",

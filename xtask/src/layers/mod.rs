@@ -43,6 +43,7 @@ const RUNTIMES: &[&str] = &[
 const VARIABLES: &[&str] = &["env::var", "env::home_dir", "env::temp_dir", "env::{", "getenv"];
 
 /// A file of a crate, without its comments and its tests.
+#[derive(Clone)]
 struct Source {
     /// From `crates`.
     path: String,
@@ -61,12 +62,45 @@ pub fn check() -> Result {
             faults.extend(found.map(|word| format!("{path} {rule}, but has {word}")));
         }
     }
+    faults.extend(examples_beyond_the_public_api()?);
     faults.extend(circles::find(&domain));
     faults.extend(circles::find(&core));
     faults.extend(in_one_file("Task's methods", &["impl Task {"], &core));
     let readers = facade.iter().chain(&core).chain(&engine);
     faults.extend(in_one_file("reading the process's variables", VARIABLES, readers));
     if faults.is_empty() { Ok(()) } else { Err(faults.join("\n").into()) }
+}
+
+/// An example can name all that its crate depends on, and all that is hidden from the docs. A user cannot rely on those.
+fn examples_beyond_the_public_api() -> Result<Vec<String>> {
+    let mut private: Vec<String> = crates::inner().map(|name| name.replace('-', "_")).collect();
+    private.push("::internal".into());
+    for Source { code, .. } in ["sandbox-domain", "sandbox-core", "sandbox"]
+        .map(sources)
+        .into_iter()
+        .collect::<Result<Vec<_>>>()?
+        .concat()
+    {
+        private.extend(code.split("#[doc(hidden)]").skip(1).filter_map(hidden_call));
+    }
+    let mut faults = Vec::new();
+    for example in fs::read_dir(root().join("crates/sandbox/examples"))? {
+        let path = example?.path();
+        let code = code_of(&path)?;
+        let found = private.iter().filter(|word| code.contains(*word));
+        faults.extend(found.map(|word| format!("{} may not use {word}", path.display())));
+    }
+    Ok(faults)
+}
+
+/// How a call of the function that `item` begins with is written. `new` is too common a name to go by.
+fn hidden_call(item: &str) -> Option<String> {
+    let (name, rest) = item.lines().nth(1)?.split_once("fn ")?.1.split_once('(')?;
+    match name {
+        _ if rest.trim_start_matches('&').starts_with("self") => Some(format!(".{name}(")),
+        "new" => Some("sandbox::Error::new(".into()),
+        _ => Some(format!("::{name}(")),
+    }
 }
 
 fn in_one_file<'a>(
