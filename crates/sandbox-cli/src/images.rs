@@ -41,7 +41,7 @@ pub async fn run(action: ImageAction, settings: &Settings, console: &Console) ->
             return Ok(0);
         }
     }
-    let row = |image: sandbox::StoredImage| {
+    let row = |image: sandbox::internal::StoredImage| {
         let (size, in_use) =
             (indicatif::HumanBytes(image.size), if image.in_use { "yes" } else { "no" });
         [crate::console::or_dash(image.name), size.to_string(), in_use.into(), image.id]

@@ -12,6 +12,7 @@ pub struct Images(Task);
 
 impl Manager {
     /// The images that the native runtime keeps.
+    #[doc(hidden)]
     pub fn images(&self) -> Images {
         Images(self.task.clone())
     }

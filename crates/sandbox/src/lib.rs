@@ -57,12 +57,12 @@ pub use sandbox_domain::network::log::Connection;
 pub use sandbox_domain::settings::Runtime;
 pub use sandbox_domain::{Error, ErrorKind, Notice, NoticeKind, Progress, Result};
 pub use settings::Settings;
-#[cfg(all(feature = "native", target_os = "linux"))]
-pub use {images::Images, runtime_native::StoredImage};
 
 /// For the `sandbox` binary and the Python package alone. Like all that is hidden from these docs, it may change in any release.
 #[doc(hidden)]
 pub mod internal {
+    #[cfg(all(feature = "native", target_os = "linux"))]
+    pub use runtime_native::StoredImage;
     pub use sandbox_core::{Excerpt, MAX_SCRIPT, Whereabouts};
     pub use sandbox_domain::printable;
     pub use sandbox_domain::remedy::{Action, Means};

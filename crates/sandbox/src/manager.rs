@@ -107,16 +107,19 @@ impl Manager {
     }
 
     /// Opens the sandbox with this name or id, whatever its task and profile. A private one stays its owner's: closing only disconnects.
+    #[doc(hidden)]
     pub async fn open_by_id(&self, id: &str) -> Result<Sandbox> {
         self.task.open_by_id(id).await
     }
 
     /// As [`status`](Self::status), for the sandbox with this name or id.
+    #[doc(hidden)]
     pub async fn status_by_id(&self, id: &str) -> Result<Info> {
         self.task.status_by_id(id).await
     }
 
     /// As [`remove`](Self::remove), for the sandbox with this name or id, which may be a private one.
+    #[doc(hidden)]
     pub async fn remove_by_id(&self, id: &str) -> Result<bool> {
         self.task.remove_by_id(id).await
     }
