@@ -44,11 +44,16 @@ fn many_functions_are_always_those_of_the_last_command_and_its_session(w: &World
     let all = "1 of three hundred functions\n2 of three hundred functions\nown\n/tmp kept\n0";
     for round in 0..3 {
         assert_eq!(w.sh(check), all);
+        w.sh(&format!("B={round}; ls >/dev/null"));
+        assert_eq!(w.sh("echo $B"), round.to_string());
         w.sh(&format!("f4() {{ echo round {round}; }}; unset -f f1{round}"));
         assert_eq!(w.sh(&format!("f4; type -t f1{round} || true")), format!("round {round}"));
     }
     assert_eq!(w.ok(&["exec", "--session", "other", "type -t f1 || true"]), "");
     assert_eq!(w.ok(&["exec", "--fresh", "type -t f1 || true"]), "");
+    w.sh("lazy() { lazy() { echo loaded; }; }; alias load=lazy");
+    w.sh("load");
+    assert_eq!(w.sh("lazy"), "loaded");
     let job = w.ok(&["exec", "-d", "f4"]);
     w.ok(&["job", "wait", &job]);
     assert_eq!(w.ok(&["job", "logs", &job]), "round 2");

@@ -16,9 +16,9 @@ __sandbox_dump() {
   builtin printf '\0'
   builtin alias -p
   builtin printf '\0'
-  builtin declare -F
+  [[ ${__sandbox_plain-} ]] || builtin declare -F
   builtin printf '\0'
-  builtin declare -f
+  [[ ${__sandbox_plain-} ]] || builtin declare -f
   builtin printf '\0end'
 } >&118 2>/dev/null
 

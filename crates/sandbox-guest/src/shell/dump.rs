@@ -5,6 +5,7 @@
 //! whose starting state is known writes only `\0begun` and its folder in place of the first, and one
 //! that cannot enter its folder only `\0refused`. One that cannot write its dump empties the file.
 //!
+//! After a [plain](super::plain) script, both listings of functions are empty.
 //! Where a session has many names, a dump lacks those, and follows `\0known` and their three listings.
 
 use std::collections::BTreeMap;

@@ -9,6 +9,7 @@ use std::rc::Rc;
 use sandbox_protocol::{Exec, Failure, FailureKind, Finding, Mode, Text, shell_quote};
 
 use super::dump::{Key, Report, State, is_name};
+use super::plain::is_plain;
 use super::pool::Flavour;
 use super::primer::Primer;
 use super::program::{Changes, Folder, Program};
@@ -23,6 +24,8 @@ pub struct Launch {
     pub findings: Vec<Finding>,
     /// The functions that its shell has already. They are not in `state`.
     pub primer: Rc<Primer>,
+    /// Whether its script is known to leave all functions as they are.
+    is_plain: bool,
     flavour: Flavour,
     folder: PathBuf,
     in_saved_folder: bool,
@@ -41,6 +44,7 @@ impl Launch {
             script,
             findings: Vec::new(),
             primer: Rc::default(),
+            is_plain: false,
             flavour: guest.shells.flavour(),
             folder,
             in_saved_folder: false,
@@ -69,6 +73,8 @@ impl Launch {
         launch.login = login;
         if launch.exec.mode == Mode::Foreground && launch.flavour == Flavour::Bash {
             launch.primer = Rc::new(Primer::take_from(&mut launch.state));
+            launch.is_plain = !launch.primer.functions().is_empty()
+                && is_plain(&launch.script, |name| launch.defines(name));
         }
 
         let workdir =
@@ -103,6 +109,13 @@ impl Launch {
         Ok(launch)
     }
 
+    /// Whether it has a function or an alias of this name.
+    fn defines(&self, name: &[u8]) -> bool {
+        [Key::Function(Text(name.into())), Key::Alias(Text(name.into()))]
+            .iter()
+            .any(|key| self.state.contains_key(key) || self.primer.functions().contains_key(key))
+    }
+
     pub fn folder(&self) -> String {
         self.folder.display().to_string()
     }
@@ -120,7 +133,8 @@ impl Launch {
         let previous = Key::Variable("OLDPWD".into());
         let used_cd = after.get(&previous).is_some_and(|now| before.get(&previous) != Some(now));
         let mut changes = Vec::new();
-        for key in before.keys().filter(|key| !after.contains_key(key)) {
+        let is_dumped = |key: &&Key| !(self.is_plain && matches!(key, Key::Function(_)));
+        for key in before.keys().filter(is_dumped).filter(|key| !after.contains_key(key)) {
             let change = if self.would_return(key) { Change::Remove } else { Change::Forget };
             changes.push((key.clone(), change));
         }
@@ -178,6 +192,9 @@ impl Launch {
         });
         // After the dump, of which it is no part. Under `set -a` it would be passed to every program.
         out.text("__sandbox_cmd=").quoted(std::mem::take(&mut self.script)).line("");
+        if self.is_plain {
+            out.line("__sandbox_plain=1; builtin export -n __sandbox_plain");
+        }
         if bash {
             out.line("builtin export -n __sandbox_cmd");
         }

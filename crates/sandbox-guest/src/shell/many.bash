@@ -6,9 +6,9 @@ __sandbox_dump_many() {
     builtin printf '\0known\0'
     builtin declare -p -- "${__sandbox_variables[@]}"
     builtin printf '\0'
-    builtin declare -pF -- "${__sandbox_functions[@]}"
+    [[ ${__sandbox_plain-} ]] || builtin declare -pF -- "${__sandbox_functions[@]}"
     builtin printf '\0'
-    builtin declare -pf -- "${__sandbox_functions[@]}"
+    [[ ${__sandbox_plain-} ]] || builtin declare -pf -- "${__sandbox_functions[@]}"
     builtin unset -n -- "${__sandbox_variables[@]}"
     builtin unset -v -- "${__sandbox_variables[@]}" __sandbox_variables
     builtin unset -f -- "${__sandbox_functions[@]}"

@@ -8,6 +8,7 @@ mod dump;
 mod first_login;
 mod launch;
 mod logins;
+mod plain;
 mod pool;
 mod primer;
 mod profile;
