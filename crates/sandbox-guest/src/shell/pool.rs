@@ -34,6 +34,8 @@ const AFTER_THE_FIRST: Duration = Duration::from_millis(5);
 const BASH_MAIN: &str = r#"eval "$__sandbox_lib"; . /proc/self/fd/117; builtin eval "$__sandbox_cmd"; { FUNCNEST= __sandbox_save && ((1)); } >/dev/null 2>&1"#;
 /// Follows the driver, in a shell that has a primer.
 const READ_PRIMER: &str = ". /proc/self/fd/116; exec 116<&-";
+/// The C library keeps a locale once it has read its dozen files, so a shell that waits reads the usual one.
+const LOAD_LOCALE: &str = "{ LC_ALL=C.UTF-8; unset LC_ALL; } 2>/dev/null\n";
 const POSIX_MAIN: &str = r#"eval "$__sandbox_lib"; . /proc/self/fd/117; eval "$__sandbox_cmd"; { __sandbox_save && :; } >/dev/null 2>&1"#;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -208,6 +210,9 @@ impl Shells {
         let dumps = user.as_owner(dump::new_file).map_err(failed)?;
         let mut passed = vec![(child_feed.as_raw_fd(), FEED_FD), (dumps.as_raw_fd(), DUMP_FD)];
         let mut bash_driver = include_str!("driver.bash").to_owned();
+        if guest.env.get("LANG").is_some_and(|locale| locale == "C.UTF-8") {
+            bash_driver.push_str(LOAD_LOCALE);
+        }
         let functions;
         if !primer.functions().is_empty() {
             functions = user.as_owner(|| primer.to_file()).map_err(failed)?;
