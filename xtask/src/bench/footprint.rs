@@ -68,6 +68,8 @@ fn ageing(bench: &Bench, scene: &Scene, guest: &str) -> Result<Verdict> {
 }
 
 fn idle(guest: &str) -> Result<Verdict> {
+    // The spare shells are started just after the last command.
+    std::thread::sleep(Duration::from_secs(1));
     let before = status(guest, "voluntary_ctxt_switches:")?;
     std::thread::sleep(Duration::from_secs(10));
     let (wakes, kib) =
