@@ -16,7 +16,6 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use oci_client::Reference;
 use sandbox_domain::capabilities::ImageFacts;
 use sandbox_domain::identity::{Labels, digest};
 use sandbox_domain::{Error, ErrorKind, Result, versioned};
@@ -27,6 +26,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 const FORMAT: u32 = 1;
+const HUB: &str = "docker.io";
 pub(crate) const LAYERS: &str = "layers";
 pub(crate) const IMAGES: &str = "images";
 pub(crate) const NAMES: &str = "names";
@@ -82,8 +82,20 @@ impl Drop for Lock {
 }
 
 /// One spelling for `debian` and `docker.io/library/debian:latest`.
+///
+/// The library's parser would do the same, but takes longer to build its pattern than a sandbox takes to start.
 pub(crate) fn full_name(name: &str) -> String {
-    name.parse::<Reference>().map_or_else(|_| name.into(), |reference| reference.whole())
+    if name.starts_with('/') || digits(name).is_some() {
+        return name.into();
+    }
+    let (registry, rest) = match name.split_once('/') {
+        Some(("index.docker.io", rest)) => (HUB, rest),
+        Some((first, rest)) if first.contains(['.', ':']) || first == "localhost" => (first, rest),
+        _ => (HUB, name),
+    };
+    let owner = if registry == HUB && !rest.contains('/') { "library/" } else { "" };
+    let tag = if rest.contains(':') { "" } else { ":latest" };
+    format!("{registry}/{owner}{rest}{tag}")
 }
 
 /// The digits of a SHA-256 digest, which are safe as a file's name.
@@ -198,5 +210,27 @@ impl Store {
         let named = Named { name: full_name(name), id: image.id.clone(), from_engine };
         self.write(IMAGES, &image.id, image, true)?;
         self.write(NAMES, &named.name, &named, true)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_name_is_what_the_parser_makes_of_it() {
+        let pinned = format!("@sha256:{}", "a".repeat(64));
+        for registry in ["", "docker.io/", "index.docker.io/", "localhost/", "host:5000/", "a.b/"] {
+            for path in ["app", "team/app", "a/b/c"] {
+                for version in ["", ":1.2", &pinned, &format!(":1{pinned}")] {
+                    let name = format!("{registry}{path}{version}");
+                    assert_eq!(
+                        full_name(&name),
+                        name.parse::<oci_client::Reference>().unwrap().whole()
+                    );
+                }
+            }
+        }
+        assert_eq!(full_name("/tmp/app.tar"), "/tmp/app.tar");
     }
 }
