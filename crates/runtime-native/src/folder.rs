@@ -350,6 +350,13 @@ mod tests {
         assert_eq!(fs::read(root.path().join("first").join(GUEST)).unwrap(), b"old");
     }
 
+    #[test]
+    fn a_root_of_format_1_is_read_whole() {
+        let sample = include_str!("../tests/v1/root.json").parse::<Value>().unwrap();
+        let root: ImageRoot = serde_json::from_value(sample.clone()).unwrap();
+        assert_eq!(serde_json::json!(root), sample);
+    }
+
     /// One that could not be read would be taken for damaged, and made anew.
     #[test]
     fn a_folder_of_format_1_is_read_whole() {

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! layers/KEY.OWNERS/tree   a layer's files; it gets that name only when it is whole and on the disk
-//! images/ID.json           an image's settings and layers
+//! images/HASH.json         an image's settings and layers
 //! names/HASH.json          a name, and the image that it stands for
 //! leases/HASH.json         a sandbox, and the image that it runs on
 //! unfinished/              what is being fetched or unpacked
@@ -216,6 +216,49 @@ impl Store {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    /// For a store that is only read, and whose sandboxes are all there.
+    struct Reader;
+
+    impl Unpacker for Reader {
+        fn owners(&self) -> String {
+            "1-1-1".into()
+        }
+
+        fn unpack(&self, _: &mut dyn Read, _: &Path) -> io::Result<()> {
+            Err(io::ErrorKind::Unsupported.into())
+        }
+
+        fn delete(&self, _: &Path) -> io::Result<()> {
+            Err(io::ErrorKind::Unsupported.into())
+        }
+
+        fn exists(&self, _: &Path, _: &str) -> bool {
+            true
+        }
+    }
+
+    #[test]
+    fn a_store_of_format_1_is_read_whole() {
+        let folder = tempfile::tempdir().unwrap();
+        let layer =
+            "layers/c19744ac053d8eb3b62f65a60b6dd4c494f56a0a455130986ad1008b78029ad1.1-1-1/size";
+        let files = [
+            ("names/5c973e852fd6346f7e95.json", include_str!("../tests/v1/name.json")),
+            ("images/299fc716dbc34d764476.json", include_str!("../tests/v1/image.json")),
+            ("leases/4494afe15d6f94d93c27.json", include_str!("../tests/v1/lease.json")),
+            (layer, "608880640"),
+        ];
+        for (path, content) in files.map(|(path, content)| (folder.path().join(path), content)) {
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, content).unwrap();
+        }
+        let store = Store::new(folder.path().into(), Arc::new(Reader));
+        let facts = store.find("app").unwrap().facts().unwrap();
+        assert_eq!((facts.user.as_deref(), facts.size), (Some("app"), 608_880_640));
+        assert!(store.named("app").unwrap().unwrap().from_engine);
+        assert!(store.list().unwrap()[0].in_use);
+    }
 
     #[test]
     fn a_full_name_is_what_the_parser_makes_of_it() {
