@@ -50,9 +50,14 @@ pub fn measure(bench: &Bench) -> Result<(Rows, Vec<Verdict>)> {
         (docker.id("default")?, &*bench.binary.to_string_lossy(), ["bash", "-c", "true"]);
     let laden = bench.scene("laden", &[])?;
     read(&mut laden.sandbox(&["exec", FUNCTIONS]))?;
+    // With the daemon out of its sight, root takes the way that every other user does.
+    let mut through_an_exec = docker.program("unshare", &["--pid", "--fork"]);
+    let direct = timings(&docker, 200, 0, &[]);
+    through_an_exec.arg(direct.get_program()).args(direct.get_args());
     let mut contenders = vec![
         (LOCAL, timings(&docker, 200, 0, &bash)),
-        (LIBRARY, timings(&docker, 200, 0, &[])),
+        (LIBRARY, direct),
+        ("library, Docker, through an exec", through_an_exec),
         ("library, native", timings(&native, 200, 0, &[])),
         (LOCAL_PAUSED, timings(&docker, 60, PAUSE_MILLIS, &bash)),
         (LIBRARY_PAUSED, timings(&docker, 60, PAUSE_MILLIS, &[])),
