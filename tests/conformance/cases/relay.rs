@@ -8,6 +8,7 @@ crate::cases![
     another_binary_does_not_use_this_ones_relay: Relay,
     a_relay_lets_no_drift_pass_and_ends_with_its_sandbox: Relay,
     a_relay_holds_none_of_its_callers_descriptors: Relay,
+    root_takes_the_guests_own_socket_and_follows_no_link_there: Docker & Api,
 ];
 
 fn engine_calls(ran: &Ran) -> usize {
@@ -73,4 +74,20 @@ fn a_relay_holds_none_of_its_callers_descriptors(w: &World) {
         .ok(),
         ""
     );
+}
+
+fn root_takes_the_guests_own_socket_and_follows_no_link_there(w: &World) {
+    w.set("SANDBOX_RELAY", false);
+    assert_eq!(w.count("/.sandbox/guest connect"), 0);
+    let decoy = w.root.join("decoy");
+    let listener = std::os::unix::net::UnixListener::bind(&decoy).unwrap();
+    listener.set_nonblocking(true).unwrap();
+    // From outside, so that no command's end makes the guest put its socket back.
+    let id = w.json(&["status"])["id"].as_str().unwrap().to_owned();
+    let plant = "cd /.sandbox/run; mv socket moved; ln -s moved socket";
+    w.engine(&["exec", &id, "sh", "-c", plant]).ok();
+    assert_eq!(w.count("/.sandbox/guest connect"), 1);
+    w.engine(&["exec", &id, "ln", "-sf", decoy.to_str().unwrap(), "/.sandbox/run/socket"]).ok();
+    assert_eq!(w.sh("echo mended"), "mended");
+    assert!(listener.accept().is_err());
 }
