@@ -91,6 +91,9 @@ class Settings(TypedDict, total=False):
     engine_binary: str | PathLike[str] | None
     """The program for the cli runtime. Default: docker or podman."""
 
+    image_dir: str | PathLike[str] | None
+    """Where the native runtime keeps images; it must lie outside every writable mount. Default: images-1 in state_dir."""
+
     guest_path: str | PathLike[str] | None
     """A guest to use in place of the embedded one, as for another CPU. Default: embedded."""
 
