@@ -109,7 +109,11 @@ fn own_runtime(lab: &Lab) -> Result<Result> {
     user_namespaces()?;
     let home = tempfile::tempdir_in(lab.0.join("worlds"))?;
     let mut example = Command::new(target_folder().join("debug/examples/own_runtime"));
-    Ok(execute(example.env("XDG_DATA_HOME", home.path())))
+    let mut tests = cargo(&["test", "--locked", "--workspace", "--all-features"]);
+    tests.args(["--test", "own_runtime", "--", "--ignored"]);
+    Ok([&mut example, &mut tests]
+        .into_iter()
+        .try_for_each(|command| execute(command.env("XDG_DATA_HOME", home.path()))))
 }
 
 fn user_namespaces() -> Result {

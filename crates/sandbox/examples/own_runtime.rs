@@ -34,7 +34,7 @@ const SYSTEM: [&str; 10] = [
     "/etc/ssl/certs",
 ];
 
-struct Bubblewrap;
+pub struct Bubblewrap;
 
 impl Provider for Bubblewrap {
     type Stream = UnixStream;

@@ -55,11 +55,12 @@ impl fmt::Display for Check {
 /// It takes some seconds, in a temporary state folder. The root that `settings` give needs Linux's `/proc`,
 /// and `cat`, `cp`, `grep`, `ls`, `sleep` and `touch`. Later releases may add checks.
 pub async fn check(settings: &Settings) -> Vec<Check> {
-    let abilities = settings.own.as_ref().map_or(&[][..], |own| own.abilities());
+    let lacks =
+        |ability| settings.own.as_ref().is_some_and(|own| !own.abilities().contains(ability));
     let mut checks = Vec::new();
     for (name, needs, body) in CHECKS {
         let verdict = match needs {
-            Some(ability) if !abilities.contains(ability) => Verdict::Skipped(*ability),
+            Some(ability) if lacks(ability) => Verdict::Skipped(*ability),
             _ => match run(settings, *body).await {
                 Ok(()) => Verdict::Passed,
                 Err(why) => Verdict::Failed(why.to_string()),
