@@ -206,7 +206,7 @@ impl<P: Provider> Engine for Adapter<P> {
             return Ok(Started::Running(instance.id.clone()));
         }
         self.end(&stored.spec).await?;
-        stored.spec.terms.mounts.retain(|mount| !launch.without.contains(&mount.target));
+        stored.spec.mounts.retain(|mount| !launch.without.contains(&mount.target));
         // A provider cannot say whose fault it is, and only the sandbox's own may cost it its life.
         provider.start(&stored.spec).await.map_err(|error| self.failed("start a box", error))?;
         stored.note_start()?;

@@ -116,7 +116,7 @@ impl Boxes {
                     "end that box by the runtime's own means, and delete the file",
                 )
             })?;
-        let spec = Spec { folder: self.0.join(&terms.id), terms };
+        let spec = Spec::new(self.0.join(&terms.id), terms);
         Ok(Some(StoredBox { name: name.into(), labels, created, spec }))
     }
 
@@ -193,7 +193,7 @@ mod tests {
     fn a_name_is_taken_once_and_a_removal_leaves_nothing() {
         let folder = tempfile::tempdir().unwrap();
         let boxes = Boxes(folder.path().into());
-        let mut plan = samples::strict(&crate::adapter::traits(&[])).unwrap();
+        let mut plan = samples::plain(&crate::adapter::traits(&[])).unwrap();
         let guest = GuestFiles { program: b"program".into(), boot: String::new() };
         let id = boxes.create(&plan, &guest).unwrap().unwrap();
         plan.stamp.incarnation = "0123456789ab".into();

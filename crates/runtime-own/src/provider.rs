@@ -11,33 +11,36 @@ use crate::spec::Spec;
 /// The library remembers the boxes, and gives each call the [`Spec`] of one. The calls for one box may
 /// come from several processes, so keep what you must know of it in [`Spec::folder`], not in memory.
 ///
-/// Methods that are added later will have defaults.
+/// A call may be dropped half way, at its deadline or when its process ends. Methods that are added later will have defaults.
 pub trait Provider: Send + Sync + 'static {
     /// A stream to a box's guest.
     type Stream: AsyncRead + AsyncWrite + Send + 'static;
 
-    /// Tells its boxes from another provider's, so it must never change. Use lower-case letters, digits and dashes.
+    /// Tells its boxes from another provider's, so it must never change. Use up to 32 lower-case letters, digits and dashes.
     fn name(&self) -> &str;
 
-    /// What it can do beyond the least. A setting that needs anything else is refused, or told as not enforced.
+    /// What it can do beside mounts, a user, and a network that is off. A setting that needs any other ability is refused, or told as not enforced.
     fn abilities(&self) -> &[Ability] {
         &[]
     }
 
     /// Makes the box as `spec` says, and starts the guest in it. The box must outlive this process.
     ///
+    /// Return once `is_running` would say so. It may take up to 30 minutes, as for a pull.
+    ///
     /// Its processes see no others, can gain no privileges, and have no variable of the caller's. If
     /// anything in `spec` cannot be done, fail with [`io::ErrorKind::Unsupported`]. A box that has
     /// stopped is started by this too, and keeps nothing but its mounts.
     fn start(&self, spec: &Spec) -> impl Future<Output = io::Result<()>> + Send;
 
-    /// Whether its guest lives. A guest ends by itself when it is idle. In doubt, fail: a box that does not run may be removed.
+    /// Whether its guest lives. A guest ends by itself when it is idle. If you cannot tell, return an error: after `false`, the box may be removed.
     fn is_running(&self, spec: &Spec) -> impl Future<Output = io::Result<bool>> + Send;
 
     /// Opens one more stream to the guest: see [`Spec::guest_command`].
     fn connect(&self, spec: &Spec) -> impl Future<Output = io::Result<Self::Stream>> + Send;
 
-    /// Sends the guest `SIGTERM`, kills what is left after 10 s, and frees all that `start` took.
+    /// Sends the guest `SIGTERM`, on which it ends its processes within 5 s. Kills what is left after 10 s,
+    /// and frees all that `start` took.
     ///
     /// It is also called for a box that has ended, was half started, or never ran, and must succeed then.
     fn stop(&self, spec: &Spec) -> impl Future<Output = io::Result<()>> + Send;

@@ -13,11 +13,14 @@ use serde::{Deserialize, Serialize};
 pub const GUEST_PART: &str = "guest";
 const GUEST: &str = "/.sandbox/guest";
 
-/// What one box is to be. It never changes.
+/// What one box is to be. It is the same for every call, but that a start may lack an optional mount whose source is away.
+///
+/// Whatever a later release adds that a provider must obey will come with a new [`Ability`](crate::Ability).
 #[derive(Debug, Clone)]
 pub struct Spec {
     pub(crate) folder: PathBuf,
     pub(crate) terms: Terms,
+    pub(crate) mounts: Vec<Mount>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -26,21 +29,35 @@ pub struct Terms {
     image: Option<String>,
     user: (u32, u32),
     capabilities: Vec<String>,
-    pub mounts: Vec<Mount>,
-    network: Network,
+    mounts: Vec<StoredMount>,
+    network: settings::Network,
     millicpus: Option<u32>,
     memory: Option<u64>,
     pids: Option<u32>,
 }
 
-/// What a box can reach. Every provider offers `Off`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
+struct StoredMount {
+    target: String,
+    source: StoredSource,
+    read_only: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+enum StoredSource {
+    Host(PathBuf),
+    Memory { bytes: u64, exec: bool },
+}
+
+/// What a box can reach. Every provider offers `Off`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Network {
     /// A loopback of its own, which is up, and nothing else.
     ///
-    /// For the setting `allow` to work, the guest must also be let to listen on ports 53, 80 and 443, and
+    /// For the setting `allow` to work, the guest must be able to listen on ports 53, 80 and 443, as with
+    /// `net.ipv4.ip_unprivileged_port_start = 0`, and
     /// `/etc/resolv.conf` must name no server but 127.0.0.1.
     Off,
     /// A network of its own, with a way out.
@@ -50,7 +67,7 @@ pub enum Network {
 }
 
 /// Something to put at a path in a box. No program in it is set-uid, and no file a device.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Mount {
     /// The path in the box. Folders above it are to be made.
@@ -62,23 +79,37 @@ pub struct Mount {
 }
 
 /// What is mounted. Refuse a kind that you do not know.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Debug, Clone)]
 #[non_exhaustive]
 pub enum Source {
     /// A file or folder of the host's.
-    Host(PathBuf),
+    #[non_exhaustive]
+    Host {
+        /// Its absolute path there.
+        path: PathBuf,
+    },
     /// An empty folder in memory, with mode 1777.
     #[non_exhaustive]
     Memory {
         /// Its size.
         bytes: u64,
-        /// Whether programs in it may run.
+        /// Whether programs in it may run. A provider that lacks [`NoExec`](crate::Ability::NoExec) passes over this.
         exec: bool,
     },
 }
 
 impl Spec {
+    pub(crate) fn new(folder: PathBuf, terms: Terms) -> Self {
+        let mount = |StoredMount { target, source, read_only }| {
+            let source = match source {
+                StoredSource::Host(path) => Source::Host { path },
+                StoredSource::Memory { bytes, exec } => Source::Memory { bytes, exec },
+            };
+            Mount { target, source, read_only }
+        };
+        Self { folder, mounts: terms.mounts.iter().cloned().map(mount).collect(), terms }
+    }
+
     /// Hex digits that no other box has.
     pub fn id(&self) -> &str {
         &self.terms.id
@@ -89,7 +120,9 @@ impl Spec {
         &self.folder
     }
 
-    /// The image that is its root. With none, the root is yours to choose, and needs `sh` or `bash`.
+    /// The image that is its root, which is yours to fetch. Give the guest the image's variables, and start it in its `WORKDIR`.
+    ///
+    /// With no image, the root is yours to choose. It needs `sh` or `bash`, and may be read-only.
     pub fn image(&self) -> Option<&str> {
         self.terms.image.as_deref()
     }
@@ -106,12 +139,16 @@ impl Spec {
 
     /// In the order in which to make them. They bring the guest too. A box also needs `/proc`, and a `/dev` with the harmless devices and `pts`.
     pub fn mounts(&self) -> &[Mount] {
-        &self.terms.mounts
+        &self.mounts
     }
 
     /// What it can reach.
     pub fn network(&self) -> Network {
-        self.terms.network
+        match self.terms.network {
+            settings::Network::Off => Network::Off,
+            settings::Network::On => Network::On,
+            settings::Network::Host => Network::Host,
+        }
     }
 
     /// How many CPUs it may use. As with the other limits, there is none unless the provider has that [`Ability`](crate::Ability).
@@ -171,11 +208,7 @@ impl Terms {
             },
             capabilities,
             mounts,
-            network: match plan.network {
-                settings::Network::Off => Network::Off,
-                settings::Network::On => Network::On,
-                settings::Network::Host => Network::Host,
-            },
+            network: plan.network,
             millicpus: plan.limits.cpus.map(|cpus| cpus.0),
             memory: plan.limits.memory.map(|size| size.0),
             pids: plan.limits.pids,
@@ -184,15 +217,18 @@ impl Terms {
 }
 
 /// Shell state outlasts a stop only where the task's files do.
-fn guest_mounts(guest: &Path, persistent: bool) -> Vec<Mount> {
-    let in_memory = |mib: u64| Source::Memory { bytes: mib * MIB, exec: true };
+fn guest_mounts(guest: &Path, persistent: bool) -> Vec<StoredMount> {
+    let in_memory = |mib: u64| StoredSource::Memory { bytes: mib * MIB, exec: true };
     let parts = [
-        ("", Source::Host(guest.into())),
+        ("", StoredSource::Host(guest.into())),
         ("/run", in_memory(1)),
         ("/homes", in_memory(64)),
-        ("/state", if persistent { Source::Host(guest.join("state")) } else { in_memory(512) }),
+        (
+            "/state",
+            if persistent { StoredSource::Host(guest.join("state")) } else { in_memory(512) },
+        ),
     ];
-    let mount = |(part, source): (&str, Source)| Mount {
+    let mount = |(part, source): (&str, StoredSource)| StoredMount {
         target: format!("{GUEST_FOLDER}{part}"),
         source,
         read_only: part.is_empty(),
@@ -200,12 +236,14 @@ fn guest_mounts(guest: &Path, persistent: bool) -> Vec<Mount> {
     parts.map(mount).into()
 }
 
-fn translate(mount: &mounts::Mount) -> Result<Mount> {
+fn translate(mount: &mounts::Mount) -> Result<StoredMount> {
     let source = match &mount.source {
-        mounts::Source::Scratch { size, exec } => Source::Memory { bytes: size.0, exec: *exec },
-        mounts::Source::Mask => Source::Memory { bytes: 4096, exec: false },
+        mounts::Source::Scratch { size, exec } => {
+            StoredSource::Memory { bytes: size.0, exec: *exec }
+        }
+        mounts::Source::Mask => StoredSource::Memory { bytes: 4096, exec: false },
         mounts::Source::DurableFolder(path) | mounts::Source::Host { path, .. } => {
-            Source::Host(path.clone())
+            StoredSource::Host(path.clone())
         }
         mounts::Source::Volume(_) | mounts::Source::DurableVolume { .. } => {
             let message = format!("a program's own runtime has no volume for {}", mount.target);
@@ -213,5 +251,5 @@ fn translate(mount: &mounts::Mount) -> Result<Mount> {
         }
     };
     let read_only = mount.read_only || mount.source == mounts::Source::Mask;
-    Ok(Mount { target: mount.target.clone(), source, read_only })
+    Ok(StoredMount { target: mount.target.clone(), source, read_only })
 }

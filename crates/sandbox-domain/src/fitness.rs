@@ -34,6 +34,9 @@ pub fn check(settings: &Effective, capabilities: &Capabilities) -> Result<()> {
         (false, None) if settings.layout == LayoutKind::Image || settings.platform.is_some() => {
             refuse("use an image's `layout` or `platform`", "give an image with {set image}")
         }
+        (false, _) if !traits.inspects_images && settings.platform.is_some() => {
+            refuse("choose an image's `platform`", "leave it out")
+        }
         (false, _) if settings.gpus != Gpus::Count(0) => refuse("use `gpus`", ON_AN_ENGINE),
         (false, Some(_)) if settings.entrypoint == Entrypoint::Keep => refuse(
             "keep an entrypoint",

@@ -137,15 +137,15 @@ fn bwrap(spec: &Spec) -> io::Result<Command> {
     bwrap.args(["--proc", "/proc", "--dev", "/dev"]);
     for mount in spec.mounts() {
         match &mount.source {
-            Source::Host(path) if mount.read_only => bwrap.arg("--ro-bind").arg(path),
-            Source::Host(path) => bwrap.arg("--bind").arg(path),
+            Source::Host { path, .. } if mount.read_only => bwrap.arg("--ro-bind").arg(path),
+            Source::Host { path, .. } => bwrap.arg("--bind").arg(path),
             Source::Memory { bytes, .. } => {
                 bwrap.args(["--perms", "1777", "--size", &bytes.to_string(), "--tmpfs"])
             }
             other => return Err(unsupported(format!("the mount {other:?}"))),
         };
         bwrap.arg(&mount.target);
-        if mount.read_only && !matches!(mount.source, Source::Host(_)) {
+        if mount.read_only && !matches!(mount.source, Source::Host { .. }) {
             bwrap.args(["--remount-ro", &mount.target]);
         }
     }

@@ -53,7 +53,8 @@ impl fmt::Display for Check {
 /// Tries the runtime that `settings` have registered against the promises that depend on it, from inside real sandboxes.
 ///
 /// It takes some seconds, in a temporary state folder. The root that `settings` give needs Linux's `/proc`,
-/// and `cat`, `cp`, `grep`, `ls`, `sleep` and `touch`. Later releases may add checks.
+/// and `cat`, `cp`, `grep`, `ls`, `sleep` and `touch`. If they have registered none, it tries a built-in runtime and skips nothing.
+/// Later releases may add checks, for promises that are documented already.
 pub async fn check(settings: &Settings) -> Vec<Check> {
     let lacks =
         |ability| settings.own.as_ref().is_some_and(|own| !own.abilities().contains(ability));

@@ -127,7 +127,8 @@ impl Settings {
     }
 
     /// Runs the task's gate in this `sandbox` program, so that jobs keep their network when this
-    /// process has ended. Otherwise the gate is part of this process, and ends with it.
+    /// process has ended. Otherwise the gate is part of this process, and ends with it,
+    /// as it always is with [`own_runtime`](Self::own_runtime).
     pub fn gate_helper(self, program: impl Into<PathBuf>) -> Self {
         with_gate_command(self, program.into(), Vec::new())
     }
