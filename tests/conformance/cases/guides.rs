@@ -29,10 +29,10 @@ fn commands_of(w: &World, guide: &str) -> String {
 fn the_guide_to_a_laptop_works(w: &World) {
     w.host("git init -q && echo .env >.gitignore && echo secret >.env && echo old >main.py").ok();
     let said = w.host(&format!("{CLIENT}\n{}", commands_of(w, "laptop"))).ok();
-    assert!(said.contains("/workspace/.venv/bin/python") && said.contains("+print(42)"), "{said}");
+    assert!(said.contains("/root/venv/bin/python") && said.contains("+print(42)"), "{said}");
     assert_eq!(
-        w.host("ls; cat main.py answer.py .env").ok(),
-        "answer.py\nmain.py\nold\nprint(42)\nsecret"
+        w.host("LC_ALL=C ls -A; cat main.py answer.py .env").ok(),
+        ".env\n.git\n.gitignore\nanswer.py\nmain.py\nold\nprint(42)\nsecret"
     );
     let tools = w.host("cat ../tools").ok();
     assert!(
