@@ -15,6 +15,7 @@ crate::cases![
     layers_delete_replace_and_hide_as_on_an_engine: Store,
     a_hostile_layer_reaches_nothing_and_a_bad_one_leaves_nothing: Store,
     pulls_side_by_side_killed_or_on_a_full_disk_leave_a_sound_store: Store,
+    the_store_may_not_lie_in_a_writable_mount: Store,
     a_root_is_kept_across_a_stop_and_in_a_snapshot: Store,
     a_user_with_subordinate_ids_installs_packages_and_leaves_nothing: Store,
     a_user_without_them_is_told_what_will_fail: Store,
@@ -218,6 +219,16 @@ fn pulls_side_by_side_killed_or_on_a_full_disk_leave_a_sound_store(w: &World) {
     assert_eq!(runs.map(|run| Ran::of(run).ok()), ["whole"; 3]);
     w.ok(&["reap"]);
     assert_eq!((in_store(w, "layers"), in_store(w, "unfinished")), (1, 0));
+}
+
+fn the_store_may_not_lie_in_a_writable_mount(w: &World) {
+    w.folder("store/layers");
+    for mount in [".:/mounted", "./store:/mounted", "./store/layers:/mounted"] {
+        let said = w.error("invalid_input", &["run", "--image-dir", "store", "-v", mount, "true"]);
+        assert!(said.contains("image_dir"), "{mount}: {said}");
+    }
+    w.use_image("busybox");
+    w.ok(&["run", "--image-dir", "store", "-v", ".:/mounted:ro", "true"]);
 }
 
 fn a_root_is_kept_across_a_stop_and_in_a_snapshot(w: &World) {

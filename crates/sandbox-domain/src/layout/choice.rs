@@ -43,6 +43,7 @@ pub fn writable_sources(settings: &Effective) -> Vec<PathBuf> {
 pub fn paths_to_inspect(settings: &Effective, guarded: &Guarded) -> Vec<PathBuf> {
     let mut paths = files_in_use(settings, guarded);
     paths.extend(guarded.state_dir.clone());
+    paths.extend(settings.image_dir.clone());
     paths.extend(
         settings
             .credential_files
@@ -81,6 +82,11 @@ impl Layout<'_> {
             protection::way_to_state_folder(&table, way)?;
         }
         protection::state_folder(&mut table, &host.state_dir)?;
+        if let Some(store) =
+            self.settings.image_dir.as_ref().and_then(|named| host.paths.get(named))
+        {
+            protection::image_folder(&table, store, &host.state_dir)?;
+        }
         if self.settings.protect_git {
             repositories::protect(&mut table, host, notices)?;
         }

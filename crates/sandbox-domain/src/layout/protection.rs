@@ -25,6 +25,22 @@ pub fn state_folder(table: &mut Table, state_dir: &Path) -> Result<()> {
     Ok(())
 }
 
+/// A command that could write the store of images could change every other sandbox's programs.
+pub fn image_folder(table: &Table, store: &Trace, state_dir: &Path) -> Result<()> {
+    let mut way = store.links.iter().map(|link| &link.at).chain([&store.real]);
+    let is_beneath_a_mount =
+        way.any(|path| !path.starts_with(state_dir) && !table.writable_places_of(path).is_empty());
+    let has_a_mount =
+        table.binds().any(|bind| bind.role == Role::Writable && bind.real.starts_with(&store.real));
+    if is_beneath_a_mount || has_a_mount {
+        return Err(Error::invalid(
+            format!("the sandbox could write to `image_dir`, {}", store.named.display()),
+            "set `image_dir` to a folder outside the writable mounts",
+        ));
+    }
+    Ok(())
+}
+
 /// A command that could write our settings could choose the next sandbox's mounts.
 pub fn own_files(
     table: &mut Table,

@@ -196,7 +196,7 @@ settings! {
         engine_binary: PathBuf, |i| i.program(),
             Row::new(Topic::Engine, One("PROGRAM"), "docker or podman", "The program for the cli runtime").tags(&[ReachesEngine]);
         image_dir: PathBuf, |i| i.path(),
-            Row::new(Topic::Engine, One("DIR"), "images-1 in state_dir", "Where the native runtime keeps images; no sandbox may be able to write there").tags(&[ReachesEngine, NeverDrift]);
+            Row::new(Topic::Engine, One("DIR"), "images-1 in state_dir", "Where the native runtime keeps images; it must lie outside every writable mount").tags(&[ReachesEngine, NeverDrift]);
         guest_path: PathBuf, |i| i.path(),
             Row::new(Topic::Engine, One("FILE"), "embedded", "A guest to use in place of the embedded one, as for another CPU").tags(&[ReachesEngine]);
         kube_context: String, |i| i.value.word().map(String::from),
