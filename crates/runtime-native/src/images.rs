@@ -60,7 +60,7 @@ impl Native {
         };
         let (store, own) = (&self.puller.store, self.puller.store.clone());
         let _held = blocking(move || own.hold()).await?;
-        let image = store.find(&self.puller.stored_name(name))?;
+        let image = self.puller.find(name)?;
         let root = ImageRoot {
             store: store.folder.clone(),
             image: image.id.clone(),
@@ -88,16 +88,12 @@ impl Native {
 #[async_trait]
 impl Images for Native {
     async fn describe(&self, name: &str) -> Result<ImageFacts> {
-        self.puller.store.find(&self.puller.stored_name(name))?.facts()
+        self.puller.find(name)?.facts()
     }
 
-    async fn pull(
-        &self,
-        name: &str,
-        platform: Option<&Platform>,
-        progress: OnProgress,
-    ) -> Result<()> {
-        self.puller.pull(name, platform, progress).await.map(drop)
+    /// The puller has the platform already, since it is part of a stored name.
+    async fn pull(&self, name: &str, _: Option<&Platform>, progress: OnProgress) -> Result<()> {
+        self.puller.pull(name, progress).await.map(drop)
     }
 
     async fn look_into(&self, aside: &Plan, image: &ImageFacts) -> Result<Contents> {

@@ -24,7 +24,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use sandbox_domain::caller::Caller;
 use sandbox_domain::capabilities::{Capabilities, Enforcement, Place, Traits};
-use sandbox_domain::hardware::Cpu;
+use sandbox_domain::hardware::{Cpu, Platform};
 use sandbox_domain::identity::Labels;
 use sandbox_domain::inherited::Ceiling;
 use sandbox_domain::instance::{Created, Diagnosis, HostMount, Instance, Started, State};
@@ -78,11 +78,22 @@ fn find_in(root: &Path, id: &str) -> Result<Option<Folder>> {
 
 impl Native {
     /// Both folders are closed to other users. `guest` is the one that is built in.
-    pub fn new(root: PathBuf, images: PathBuf, caller: Arc<Caller>, guest: &'static [u8]) -> Self {
+    pub fn new(
+        root: PathBuf,
+        images: PathBuf,
+        platform: Option<Platform>,
+        caller: Arc<Caller>,
+        guest: &'static [u8],
+    ) -> Self {
         chores::GUEST.get_or_init(|| guest);
         Self {
             root,
-            puller: Puller { store: images::store_at(images), caller, takes_names: false },
+            puller: Puller {
+                store: images::store_at(images),
+                caller,
+                platform,
+                takes_names: false,
+            },
         }
     }
 

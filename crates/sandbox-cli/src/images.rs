@@ -17,7 +17,7 @@ pub enum ImageAction {
     },
     /// Delete images, unless a sandbox or a snapshot has them
     Rm {
-        /// A name or an id
+        /// A name, or at least 12 digits of an id
         #[arg(value_name = "IMAGE", required = true)]
         names: Vec<String>,
     },

@@ -5,7 +5,7 @@ use crate::hardware::Gpus;
 use crate::record::Stamp;
 use crate::settings::{Entrypoint, Given, ImageName, Network, Pull, Runtime};
 use crate::volumes::Origin;
-use crate::{Error, ErrorKind, Notice};
+use crate::{Error, ErrorKind, Notice, Result};
 
 /// Stands in for the host's system folders on a machine that forbids sandboxes over them.
 pub const FALLBACK_IMAGE: &str = "docker.io/library/debian:stable-slim";
@@ -14,6 +14,13 @@ pub const FALLBACK_IMAGE: &str = "docker.io/library/debian:stable-slim";
 pub fn candidates(given: &Given, previous: Option<&Stamp>, known: &[Traits]) -> Vec<Runtime> {
     if let Some(runtime) = given.runtime {
         return vec![runtime];
+    }
+    if given.image.as_ref().is_some_and(ImageName::is_archive) {
+        return known
+            .iter()
+            .filter(|traits| takes_archives(traits))
+            .map(|traits| traits.runtime)
+            .collect();
     }
     let has_image = given.image.is_some();
     let takes_flags = |traits: &Traits| traits.drives_program || !given.needs_program();
@@ -35,6 +42,21 @@ pub fn candidates(given: &Given, previous: Option<&Stamp>, known: &[Traits]) -> 
         if traits.is_engineless { !has_image } else { !traits.cluster && takes_flags(traits) }
     };
     known.iter().filter(fits).map(|traits| traits.runtime).collect()
+}
+
+fn takes_archives(traits: &Traits) -> bool {
+    traits.is_engineless && traits.inspects_images
+}
+
+/// A path is no name, and must not be sent to an engine as one.
+pub fn check_archive(given: &Given, chosen: &Traits) -> Result<()> {
+    match &given.image {
+        Some(image) if image.is_archive() && !takes_archives(chosen) => Err(Error::unsupported(
+            format!("the {} runtime cannot run the archive {image}", chosen.runtime),
+            "use {set runtime=native}, or load it into the engine and give its name",
+        )),
+        _ => Ok(()),
+    }
 }
 
 /// The runtime for an image on a machine where no engine is installed or named.
@@ -77,7 +99,8 @@ pub fn none_works(mut failures: Vec<Error>) -> Error {
 
 /// Says so if `chosen` is not the usual runtime. An engine that stands in gets an image, and no more network than there would have been.
 pub fn stand_in(given: &mut Given, chosen: &Traits) -> Option<Notice> {
-    if given.runtime.is_some() || given.image.is_some() != chosen.is_engineless {
+    let is_archive = given.image.as_ref().is_some_and(ImageName::is_archive);
+    if given.runtime.is_some() || is_archive || given.image.is_some() != chosen.is_engineless {
         return None;
     }
     if chosen.is_engineless {

@@ -1,6 +1,6 @@
 //! An OCI archive, or one of `docker save`, as a source. Nothing of it is unpacked but its layers.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::os::unix::fs::FileExt;
@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use sandbox_domain::hardware::Platform;
 use sandbox_domain::worktrees::lexically;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::layers::uncompressed;
 use crate::manifests::{self, Recipe, Source, document};
@@ -57,7 +57,8 @@ impl Archive {
 
     fn index(file: File) -> io::Result<Self> {
         let (mut places, mut links) = (HashMap::new(), Vec::new());
-        let unreadable = |_| io::Error::other("it is no tar archive, or is cut short");
+        let unreadable =
+            |_| io::Error::other("it is cut short, or no tar archive that is plain, gzip or zstd");
         for entry in tar::Archive::new(&file).entries_with_seek()?.take(MOST_ENTRIES) {
             let entry = entry.map_err(unreadable)?;
             let name = inside(&entry.path()?);
@@ -104,22 +105,25 @@ impl Archive {
         }
         if self.size_of("index.json").is_none() {
             return Err(io::Error::other(
-                "it has neither the manifest.json of `docker save` nor the index.json of an OCI archive",
+                "it is cut short, or has neither the manifest.json of `docker save` nor the index.json of an OCI archive",
             ));
         }
+        // Entries of one name are that image's platforms.
+        let mut by_name: BTreeMap<Option<&str>, Vec<&Value>> = BTreeMap::new();
         let index = self.json("index.json")?;
-        let notes = &index["manifests"][0]["annotations"];
-        // The second is often a tag alone.
-        let whole = notes["org.opencontainers.image.ref.name"]
-            .as_str()
-            .filter(|name| name.contains([':', '/']));
-        let names = notes["io.containerd.image.name"]
-            .as_str()
-            .or(whole)
-            .map(String::from)
-            .into_iter()
-            .collect();
-        Ok(vec![(names, manifests::recipe(self, index, platform)?)])
+        for entry in index["manifests"].as_array().into_iter().flatten() {
+            let notes = &entry["annotations"];
+            let name = notes["io.containerd.image.name"].as_str();
+            let name = name.or(notes["org.opencontainers.image.ref.name"].as_str());
+            by_name.entry(name).or_default().push(entry);
+        }
+        let one = |(name, entries): (Option<&str>, _)| {
+            // The second kind of name is often a tag alone.
+            let whole = name.filter(|name| name.contains([':', '/'])).map(String::from);
+            let recipe = manifests::recipe(self, json!({ "manifests": entries }), platform)?;
+            Ok((Vec::from_iter(whole), recipe))
+        };
+        by_name.into_iter().map(one).collect()
     }
 }
 

@@ -14,6 +14,9 @@ use crate::store::{
     IMAGES, Image, LAYERS, LEASES, Lock, NAMES, Named, Store, UNFINISHED, full_name,
 };
 
+/// As many digits as Docker shows, which no two images share.
+const SHORTEST_ID: usize = 12;
+
 /// A sandbox's claim on an image. It ends with the sandbox, also if nobody takes it back.
 #[derive(Serialize, Deserialize)]
 pub struct Lease {
@@ -103,12 +106,15 @@ impl Store {
         Ok(listed)
     }
 
-    /// `name` may be an id, which takes all of that image's names.
-    pub fn remove(&self, name: &str) -> Result<()> {
-        let (listed, full) = (self.list()?, full_name(name));
-        let is_meant =
-            |image: &&StoredImage| image.id == name || image.name.as_ref() == Some(&full);
-        let meant: Vec<_> = listed.iter().filter(is_meant).collect();
+    /// `stored` is what `name` comes to. If no image has it, `name` may be the start of an id, which takes all of that image's names.
+    pub fn remove(&self, stored: &str, name: &str) -> Result<()> {
+        let (listed, start) = (self.list()?, name.trim_start_matches("sha256:"));
+        let mut meant: Vec<_> =
+            listed.iter().filter(|image| image.name.as_deref() == Some(stored)).collect();
+        if meant.is_empty() && start.len() >= SHORTEST_ID {
+            let id = format!("sha256:{start}");
+            meant.extend(listed.iter().filter(|image| image.id.starts_with(&id)));
+        }
         let Some(image) = meant.first() else {
             let message = format!("the native runtime does not have the image {name:?}");
             return Err(Error::new(

@@ -8,7 +8,7 @@ use sandbox_domain::Result;
 use sandbox_domain::identity::Labels;
 use sha2::{Digest, Sha256};
 
-use crate::store::{Image, Lock, Store, UNFINISHED};
+use crate::store::{Image, Lock, Named, Store, UNFINISHED, full_name};
 
 /// An overlay's options must fit into one page.
 pub const MOST_LAYERS: usize = 200;
@@ -106,6 +106,6 @@ impl Store {
             labels,
             ..below.clone()
         };
-        self.add(name, &image, false)
+        self.add(&Named::new(full_name(name), &image), &image)
     }
 }

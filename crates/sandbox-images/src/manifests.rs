@@ -93,13 +93,21 @@ fn choose<'a>(entries: &'a [Value], platform: Option<&Platform>) -> io::Result<&
     entries
         .iter()
         .filter(fits)
-        .min_by_key(|entry| (entry["platform"].is_null(), word(entry, "variant")))
+        .min_by_key(|entry| {
+            let own = word(entry, "variant");
+            (entry["platform"].is_null(), own != variant, own)
+        })
         .ok_or_else(|| {
             let offered: Vec<_> = entries
                 .iter()
                 .take(20)
                 .filter_map(|entry| {
-                    Some(format!("{}/{}", word(entry, "os")?, word(entry, "architecture")?))
+                    let parts = [
+                        Some(word(entry, "os")?),
+                        word(entry, "architecture"),
+                        word(entry, "variant"),
+                    ];
+                    Some(parts.into_iter().flatten().collect::<Vec<_>>().join("/"))
                 })
                 .collect();
             let wanted = platform
@@ -130,8 +138,8 @@ mod tests {
         ];
         let chosen = |platform: &str| choose(&entries, Some(&platform.parse().unwrap()));
         assert_eq!(
-            [chosen("amd64").unwrap(), chosen("linux/arm/v7").unwrap()],
-            [&entries[3], &entries[5]]
+            ["amd64", "linux/amd64/v3", "linux/arm/v7"].map(|platform| chosen(platform).unwrap()),
+            [&entries[3], &entries[2], &entries[5]]
         );
         assert!(
             chosen("riscv64")

@@ -1,6 +1,7 @@
 //! Getting an image into the store: from an archive, a local engine or a registry.
 
 use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
@@ -11,6 +12,8 @@ use sandbox_domain::caller::Caller;
 use sandbox_domain::hardware::{Cpu, Platform};
 use sandbox_domain::network::orders::WayOut;
 use sandbox_domain::ports::OnProgress;
+use sandbox_domain::settings::ImageName;
+use sandbox_domain::worktrees::lexically;
 use sandbox_domain::{Error, ErrorKind, Progress, Result};
 use sandbox_engine::refusals::failed_pull;
 use sandbox_engine::{Dialect, logins};
@@ -23,7 +26,7 @@ use crate::engines;
 use crate::layers::{MOST_LAYERS, sha256};
 use crate::manifests::{self, Recipe, Source};
 use crate::registry::Registry;
-use crate::store::{Image, Store, UNFINISHED, digits};
+use crate::store::{Image, Named, Store, UNFINISHED, digits, full_name};
 
 const LAYERS_AT_ONCE: usize = 3;
 const REPORTS: Duration = Duration::from_millis(200);
@@ -32,6 +35,8 @@ const REPORTS: Duration = Duration::from_millis(200);
 pub struct Puller {
     pub store: Store,
     pub caller: Arc<Caller>,
+    /// With none, it is this machine's.
+    pub platform: Option<Platform>,
     /// Whether an archive's images get the names that it has for them. One that a sandbox is merely to run on must change no other name.
     pub takes_names: bool,
 }
@@ -40,7 +45,6 @@ pub struct Puller {
 struct Pull {
     puller: Puller,
     name: String,
-    platform: Option<Platform>,
     runtime: Handle,
     bytes: AtomicU64,
     total: AtomicU64,
@@ -54,34 +58,56 @@ impl Read for Counted<'_> {
     }
 }
 
+/// Tells a file from what it was at another time.
+fn version_of(archive: &Path) -> Option<String> {
+    let file = archive.metadata().ok().filter(|file| file.is_file())?;
+    Some(format!("{} {}.{}", file.len(), file.mtime(), file.mtime_nsec()))
+}
+
 impl Puller {
     /// The file, if `name` is that of an archive.
     fn archive_at(&self, name: &str) -> Option<PathBuf> {
-        let spelt = ["oci-archive:", "docker-archive:"]
-            .iter()
-            .find_map(|transport| name.strip_prefix(transport));
-        let is_path = ["/", "./", "../"].iter().any(|start| name.starts_with(start));
-        let path =
-            self.caller.here.clone().unwrap_or_default().join(spelt.or(is_path.then_some(name))?);
-        Some(path.components().collect())
+        let here = self.caller.here.clone().unwrap_or_default();
+        Some(lexically(&here, ImageName::archive_in(name)?.as_ref()))
     }
 
-    /// What the store calls it. An archive's name is the same from any folder.
+    /// What the store calls it. An archive's name is the same from any folder, and another platform's image takes no name from this machine's.
     pub fn stored_name(&self, name: &str) -> String {
-        self.archive_at(name).map_or(name.into(), |path| path.display().to_string())
+        let name = self
+            .archive_at(name)
+            .map_or_else(|| full_name(name), |path| path.display().to_string());
+        let usual = std::env::consts::ARCH.parse::<Platform>().ok();
+        match &self.platform {
+            Some(platform) if self.platform != usual && digits(&name).is_none() => {
+                format!("{name} for {platform}")
+            }
+            _ => name,
+        }
+    }
+
+    /// An archive that has been written anew counts as not stored.
+    pub fn find(&self, name: &str) -> Result<Image> {
+        if let Some(saved_root) = self.store.find(name).ok().filter(|image| image.base.is_some()) {
+            return Ok(saved_root);
+        }
+        let stored = self.stored_name(name);
+        if let Some(now) = self.archive_at(name).as_deref().and_then(version_of)
+            && self.store.named(&stored)?.is_some_and(|named| named.archive != Some(now))
+        {
+            return Err(Error::new(
+                ErrorKind::ImageUnavailable,
+                format!("{name} has changed since it was read"),
+                "let `pull` be missing",
+            ));
+        }
+        self.store.find(&stored)
     }
 
     /// Gives the names that it has stored.
-    pub async fn pull(
-        &self,
-        name: &str,
-        platform: Option<&Platform>,
-        progress: OnProgress,
-    ) -> Result<Vec<String>> {
+    pub async fn pull(&self, name: &str, progress: OnProgress) -> Result<Vec<String>> {
         let pull = Arc::new(Pull {
             puller: self.clone(),
             name: name.into(),
-            platform: platform.cloned(),
             runtime: Handle::current(),
             bytes: 0.into(),
             total: 0.into(),
@@ -115,7 +141,7 @@ impl Pull {
         let (held, scratch) = (store.hold()?, store.folder.join(UNFINISHED));
         let names = match self.puller.archive_at(&self.name) {
             Some(path) => self.load(&path, &scratch)?,
-            None => self.fetch(&scratch).map(|()| vec![self.name.clone()])?,
+            None => self.fetch(&scratch).map(|()| vec![self.puller.stored_name(&self.name)])?,
         };
         drop(held);
         // The image that had the name before may be of no more use.
@@ -131,13 +157,25 @@ impl Pull {
             Error::new(ErrorKind::ImageUnavailable, message, hint)
                 .caused_by_words(&error.to_string())
         };
-        let (archive, mut stored) = (Archive::open(path, scratch).map_err(failed)?, Vec::new());
-        for (mut names, recipe) in archive.images(self.platform.as_ref()).map_err(failed)? {
+        let (version, mut stored) = (version_of(path), Vec::new());
+        let archive = Archive::open(path, scratch).map_err(failed)?;
+        let images = archive.images(self.puller.platform.as_ref()).map_err(failed)?;
+        if images.len() > 1 && !self.puller.takes_names {
+            return Err(Error::new(
+                ErrorKind::ImageUnavailable,
+                format!("{} has {} images", path.display(), images.len()),
+                "take them all with `sandbox image pull`, and then name one",
+            ));
+        }
+        for (mut names, recipe) in images {
             let image = self.assemble(&archive, &recipe).map_err(failed)?;
             names.retain(|name| self.puller.takes_names && name.parse::<Reference>().is_ok());
             names.extend(stored.is_empty().then(|| path.display().to_string()));
-            names.iter().try_for_each(|name| self.puller.store.add(name, &image, false))?;
-            stored.append(&mut names);
+            for name in names {
+                let named = Named { archive: version.clone(), ..self.named(&name, &image) };
+                self.puller.store.add(&named, &image)?;
+                stored.push(named.name);
+            }
         }
         if stored.is_empty() {
             Err(failed(io::Error::other("it has no image")))
@@ -146,19 +184,24 @@ impl Pull {
         }
     }
 
+    fn named(&self, name: &str, image: &Image) -> Named {
+        Named::new(self.puller.stored_name(name), image)
+    }
+
     fn fetch(&self, scratch: &Path) -> Result<()> {
         let (Puller { store, caller, .. }, name) = (&self.puller, &self.name);
         let failed = |error: io::Error| failed_pull(name, &error.to_string());
         let reference: Reference = name
             .parse()
             .map_err(|error: oci_client::ParseError| failed_pull(name, &error.to_string()))?;
-        if store.named(name)?.is_none_or(|named| named.from_engine)
+        if store.named(&self.puller.stored_name(name))?.is_none_or(|named| named.from_engine)
             && let Some(archive) = engines::save(caller, name, scratch).map_err(failed)?
             && let Some((_, recipe)) =
-                archive.images(self.platform.as_ref()).map_err(failed)?.first()
+                archive.images(self.puller.platform.as_ref()).map_err(failed)?.first()
             && self.is_for_the_platform(recipe)
         {
-            return store.add(name, &self.assemble(&archive, recipe).map_err(failed)?, true);
+            let image = self.assemble(&archive, recipe).map_err(failed)?;
+            return store.add(&Named { from_engine: true, ..self.named(name, &image) }, &image);
         }
         let (login, trouble) = self
             .runtime
@@ -169,7 +212,7 @@ impl Pull {
             let recipe = manifests::recipe(
                 &registry,
                 serde_json::from_slice(&top)?,
-                self.platform.as_ref(),
+                self.puller.platform.as_ref(),
             )?;
             self.assemble(&registry, &recipe)
         };
@@ -179,18 +222,22 @@ impl Pull {
             }
             None => failed(error),
         })?;
-        store.add(name, &image, false)
+        store.add(&self.named(name, &image), &image)
     }
 
     fn is_for_the_platform(&self, recipe: &Recipe) -> bool {
         let config: Value = serde_json::from_slice(&recipe.config).unwrap_or_default();
         let cpu = config["architecture"].as_str().and_then(Cpu::named);
-        self.platform.as_ref().is_none_or(|platform| !platform.excludes(cpu.as_ref()))
+        self.puller.platform.as_ref().is_none_or(|platform| !platform.excludes(cpu.as_ref()))
     }
 
     /// Stores the layers that the store lacks.
     fn assemble(&self, source: &dyn Source, recipe: &Recipe) -> io::Result<Image> {
         let config: Value = serde_json::from_slice(&recipe.config)?;
+        if !self.is_for_the_platform(recipe) {
+            let cpu = &config["architecture"];
+            return Err(io::Error::other(format!("it is for the CPU {cpu} alone")));
+        }
         let listed = config["rootfs"]["diff_ids"].as_array().into_iter().flatten();
         let keys: Option<Vec<String>> =
             listed.map(|id| Some(digits(id.as_str()?)?.into())).collect();

@@ -64,6 +64,14 @@ pub(crate) struct Named {
     pub id: String,
     /// Whether it was a local engine's, which is then asked again for a newer one.
     pub from_engine: bool,
+    /// The length and the time of the archive that it was read from.
+    pub archive: Option<String>,
+}
+
+impl Named {
+    pub fn new(name: String, image: &Image) -> Self {
+        Self { name, id: image.id.clone(), from_engine: false, archive: None }
+    }
 }
 
 #[derive(Clone)]
@@ -206,10 +214,9 @@ impl Store {
     }
 
     /// Its layers are in the store, which is held.
-    pub(crate) fn add(&self, name: &str, image: &Image, from_engine: bool) -> Result<()> {
-        let named = Named { name: full_name(name), id: image.id.clone(), from_engine };
+    pub(crate) fn add(&self, named: &Named, image: &Image) -> Result<()> {
         self.write(IMAGES, &image.id, image, true)?;
-        self.write(NAMES, &named.name, &named, true)
+        self.write(NAMES, &named.name, named, true)
     }
 }
 

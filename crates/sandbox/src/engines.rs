@@ -105,6 +105,7 @@ pub fn native(
     runtime_native::Native::new(
         state_dir.join("native"),
         images,
+        settings.platform.clone(),
         caller.clone(),
         crate::host::GUEST,
     )

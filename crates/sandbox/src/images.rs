@@ -39,19 +39,18 @@ impl Images {
     pub async fn pull(&self, name: &str) -> Result<Vec<StoredImage>> {
         let (context, mut puller) = (self.0.context(), self.native().reach(true).await?.puller);
         puller.takes_names = true;
-        let names = puller
-            .pull(name, context.choices.given.platform.as_ref(), context.call.progress.clone())
-            .await?;
-        let ids =
-            names.iter().map(|name| Ok(puller.store.find(name)?.id)).collect::<Result<Vec<_>>>()?;
-        Ok(puller.store.list()?.into_iter().filter(|image| ids.contains(&image.id)).collect())
+        let names = puller.pull(name, context.call.progress.clone()).await?;
+        let is_new =
+            |image: &StoredImage| image.name.as_ref().is_some_and(|name| names.contains(name));
+        Ok(puller.store.list()?.into_iter().filter(is_new).collect())
     }
 
-    /// Takes a name or an id. An image that a sandbox or a snapshot has is a [`Conflict`](ErrorKind::Conflict).
+    /// Takes a name, or the start of an id. An image that a sandbox or a snapshot has is a [`Conflict`](ErrorKind::Conflict).
     pub async fn remove(&self, name: &str) -> Result<()> {
         let puller = self.native().puller;
-        let name = puller.stored_name(name);
-        let removed = tokio::task::spawn_blocking(move || puller.store.remove(&name)).await;
+        let (stored, typed) = (puller.stored_name(name), name.to_owned());
+        let removed =
+            tokio::task::spawn_blocking(move || puller.store.remove(&stored, &typed)).await;
         removed
             .unwrap_or_else(|error| Err(Error::new(ErrorKind::Io, error.to_string(), "try again")))
     }

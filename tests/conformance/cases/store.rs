@@ -16,6 +16,8 @@ crate::cases![
     a_hostile_layer_reaches_nothing_and_a_bad_one_leaves_nothing: Store,
     pulls_side_by_side_killed_or_on_a_full_disk_leave_a_sound_store: Store,
     the_store_may_not_lie_in_a_writable_mount: Store,
+    an_archive_is_the_same_from_any_folder_and_is_read_again_when_it_changes: Store,
+    an_image_for_another_platform_takes_no_name_from_this_ones: Store,
     a_root_is_kept_across_a_stop_and_in_a_snapshot: Store,
     a_user_with_subordinate_ids_installs_packages_and_leaves_nothing: Store,
     a_user_without_them_is_told_what_will_fail: Store,
@@ -229,6 +231,38 @@ fn the_store_may_not_lie_in_a_writable_mount(w: &World) {
     }
     w.use_image("busybox");
     w.ok(&["run", "--image-dir", "store", "-v", ".:/mounted:ro", "true"]);
+}
+
+fn an_archive_is_the_same_from_any_folder_and_is_read_again_when_it_changes(w: &World) {
+    own_store(w);
+    w.unset("SANDBOX_RUNTIME");
+    let build = |which: &[u8]| {
+        write_image(w, &[archive(&[("which", EntryType::Regular, which)])], |_| {});
+        w.host("mkdir -p other; mv image.tar 'my app.tar'").ok();
+    };
+    build(b"first");
+    assert_eq!(w.ok(&["exec", "--image", "./my app.tar", "cat /which"]), "first");
+    let elsewhere = |flags: &str| w.host(&format!("cd other; sandbox exec {flags} 'cat /which'"));
+    assert_eq!(elsewhere("--image '../my app.tar'").ok(), "first");
+    assert_eq!(elsewhere("--json --image './my app.tar'").json()["error"]["kind"], "drift");
+    build(b"second");
+    assert_eq!(w.ok(&["run", "--image", "./my app.tar", "cat /which"]), "second");
+    assert_eq!(w.sh("cat /which"), "first");
+    let id = w.json(&["image", "pull", "./my app.tar"])[0]["id"].as_str().unwrap().to_owned();
+    w.ok(&["image", "rm", &id["sha256:".len()..][..12]]);
+    assert_eq!(in_store(w, "names"), 0);
+}
+
+fn an_image_for_another_platform_takes_no_name_from_this_ones(w: &World) {
+    own_store(w);
+    write_image(w, &[archive(&[])], |_| {});
+    let pulled = w.json(&["image", "pull", "--platform", "linux/s390x", "./image.tar"]);
+    assert_eq!(pulled[1]["name"], "example.test/made:1 for linux/s390x");
+    w.error("image_unavailable", &["run", "--pull=never", "--image=example.test/made:1", "true"]);
+    w.ok(&["image", "rm", "--platform", "linux/s390x", "example.test/made:1"]);
+    let said =
+        w.error("image_unavailable", &["image", "pull", "--platform=s390x", &w.image("busybox")]);
+    assert!(said.contains("alone"), "{said}");
 }
 
 fn a_root_is_kept_across_a_stop_and_in_a_snapshot(w: &World) {

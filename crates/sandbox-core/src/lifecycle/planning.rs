@@ -122,6 +122,7 @@ impl Planner<'_> {
         origin: Option<Origin>,
     ) -> Result<Preparation> {
         let base = origin.as_ref().and_then(|origin| Some(origin.root.as_ref()?.base.clone()));
+        choosing::check_archive(&choices.given, &engine.traits())?;
         let stand_in = choosing::stand_in(&mut choices.given, &engine.traits());
         let given = &choices.given;
         let (runtime, image) =

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use super::value::Value;
-use super::words::{CwdMount, Network, Toleration};
+use super::words::{CwdMount, ImageName, Network, Toleration};
 use crate::environment::{EnvName, Variables};
 use crate::network::rules::SecretUse;
 use crate::units::{ByteSize, Span};
@@ -83,6 +83,14 @@ impl Input<'_> {
                 format!("{name:?} is not the name of {what}"),
                 "use letters, digits and _-./:@",
             )),
+        }
+    }
+
+    /// An archive is known by its absolute path, so that it is the same from any folder.
+    pub(super) fn image(&self) -> Result<ImageName> {
+        match ImageName::archive_in(self.value.word()?) {
+            Some(path) => Ok(ImageName((self.resolve)(path)?.display().to_string())),
+            None => self.name("an image").map(ImageName),
         }
     }
 

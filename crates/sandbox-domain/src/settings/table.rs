@@ -141,7 +141,7 @@ settings! {
     Creation {
         runtime: Runtime, |i| i.value.parse(),
             Row::new(Topic::Common, One("NAME"), "auto", "Where sandboxes run: auto, api, cli, native or kube");
-        image: ImageName, |i| i.name("an image").map(ImageName),
+        image: ImageName, |i| i.image(),
             Row::new(Topic::Common, One("NAME"), "none", "The image that is the sandbox's root. With none, the runtime is native").hermes("docker_image");
         platform: Platform, |i| i.value.parse(),
             Row::new(Topic::Engine, One("OS/CPU"), "the engine's", "Which of the image's variants to use, such as linux/arm64");

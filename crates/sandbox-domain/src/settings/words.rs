@@ -78,6 +78,19 @@ pub struct Toleration {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ImageName(pub String);
 
+impl ImageName {
+    /// The path, if `name` is that of an archive.
+    pub fn archive_in(name: &str) -> Option<&str> {
+        let is_path = ["/", "./", "../"].iter().any(|start| name.starts_with(start));
+        let spelt = ["oci-archive:", "docker-archive:"].map(|kind| name.strip_prefix(kind));
+        spelt.into_iter().flatten().next().or(is_path.then_some(name))
+    }
+
+    pub fn is_archive(&self) -> bool {
+        Self::archive_in(&self.0).is_some()
+    }
+}
+
 impl PartialEq for ImageName {
     fn eq(&self, other: &Self) -> bool {
         self.0.trim_end_matches(":latest") == other.0.trim_end_matches(":latest")
