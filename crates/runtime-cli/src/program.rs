@@ -53,7 +53,7 @@ pub fn find(caller: &Caller, binary: Option<&Path>) -> Result<PathBuf> {
         }
     };
     found.ok_or_else(|| {
-        let hint = "install Docker or Podman, set `engine_binary` to its path, or leave out the image to run natively";
+        let hint = "install Docker or Podman, set `engine_binary` to its path, or use {set runtime=native}";
         Error::new(ErrorKind::EngineUnavailable, format!("the engine's program ({sought}) was not found"), hint)
     })
 }

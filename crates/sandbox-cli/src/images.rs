@@ -25,21 +25,29 @@ pub enum ImageAction {
 
 #[cfg(target_os = "linux")]
 pub async fn run(action: ImageAction, settings: &Settings, console: &Console) -> Result<u8> {
-    let (images, mut shown) = (settings.manager()?.images(), Vec::new());
-    match action {
+    let (images, mut shown, mut failures) = (settings.manager()?.images(), Vec::new(), Vec::new());
+    match &action {
         ImageAction::Ls => shown = images.list().await?,
         ImageAction::Pull { names } => {
             for name in names {
-                shown.extend(images.pull(&name).await?);
+                failures.extend(images.pull(name).await.map(|pulled| shown.extend(pulled)).err());
             }
         }
         ImageAction::Rm { names } => {
             for name in names {
-                images.remove(&name).await?;
+                failures.extend(images.remove(name).await.err());
             }
-            console.result(serde_json::json!({ "removed": true }), &[], None);
-            return Ok(0);
         }
+    }
+    // One failure does not stop the others. JSON has room for the first alone.
+    if !failures.is_empty() {
+        failures.truncate(if console.json { 1 } else { usize::MAX });
+        failures.iter().for_each(|failure| _ = console.fail(failure));
+        return Ok(crate::FAILED);
+    }
+    if let ImageAction::Rm { .. } = action {
+        console.result(serde_json::json!({ "removed": true }), &[], None);
+        return Ok(0);
     }
     let row = |image: sandbox::internal::StoredImage| {
         let (size, in_use) =

@@ -119,7 +119,7 @@ pub fn network(settings: &Effective, traits: &Traits) -> Result<Network> {
     }
     let hint = match network {
         Network::On if traits.networks.contains(&Network::Host) => {
-            "use {set network=host} to share the host's network, local services included, or use {set image} to run on an engine"
+            "name the hosts with {set allow}, use {set network=host} to share the host's network and its local services, or run an image on an engine"
         }
         Network::Off if traits.cluster => {
             "a cluster accepts a NetworkPolicy whether or not it enforces it; if yours does, set kube_enforces_network_policy = true"

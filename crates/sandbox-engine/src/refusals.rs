@@ -157,11 +157,11 @@ pub fn unreachable(engine: &str, reason: &str) -> Error {
     let (what, hint) = match mentions(reason, &["permission denied"]) {
         true => (
             "refused this user",
-            "join the engine's group (often `docker`), use a rootless engine, or leave out the image to run natively",
+            "join the engine's group (often `docker`), use a rootless engine, or use {set runtime=native}",
         ),
         false => (
             "cannot be reached",
-            "start the engine or correct DOCKER_HOST, or leave out the image to run natively",
+            "start the engine or correct DOCKER_HOST, or use {set runtime=native}",
         ),
     };
     Error::new(ErrorKind::EngineUnavailable, format!("{engine} {what}: {reason}"), hint)

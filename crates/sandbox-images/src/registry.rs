@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use docker_credential::DockerCredential;
+use futures_util::TryStreamExt;
 use oci_client::client::{ClientConfig, ClientProtocol};
 use oci_client::secrets::RegistryAuth;
 use oci_client::{Client, Reference, manifest};
@@ -109,6 +110,9 @@ impl Source for Registry {
             .runtime
             .block_on(self.client.pull_blob_stream(&self.image, digest))
             .map_err(failed)?;
+        let stream = stream.map_err(|error| {
+            io::Error::other(format!("the download broke off: {}", failed(error)))
+        });
         Ok(Box::new(SyncIoBridge::new_with_handle(StreamReader::new(stream), self.runtime.clone())))
     }
 

@@ -104,7 +104,8 @@ fn an_image_is_pulled_with_its_login_and_kept_while_anything_has_it(w: &World) {
         (&listed[0]["in_use"], &listed[1]["in_use"], in_store(w, "layers")),
         (&json!(true), &json!(false), 1)
     );
-    w.ok(&["image", "rm", &other]);
+    w.error("not_found", &["image", "rm", "absent", &other]);
+    assert_eq!(in_store(w, "names"), 1);
 
     w.ok(&["snapshot", "save", "kept"]);
     for step in ["stop", "rm"] {
@@ -235,7 +236,7 @@ fn the_store_may_not_lie_in_a_writable_mount(w: &World) {
 
 fn an_archive_is_the_same_from_any_folder_and_is_read_again_when_it_changes(w: &World) {
     own_store(w);
-    w.unset("SANDBOX_RUNTIME");
+    ["SANDBOX_RUNTIME", "SANDBOX_IMAGE"].into_iter().for_each(|name| w.unset(name));
     let build = |which: &[u8]| {
         write_image(w, &[archive(&[("which", EntryType::Regular, which)])], |_| {});
         w.host("mkdir -p other; mv image.tar 'my app.tar'").ok();
