@@ -131,7 +131,10 @@ fn it_is_the_default_with_no_image_and_no_engine(w: &World) {
         "engine_unavailable",
         &["run", "--image", "some/image", "echo never without its image"],
     );
-    w.error("unsupported", &["run", "--runtime", "native", "--image", "some/image", "true"]);
+    w.error(
+        "image_unavailable",
+        &["run", "--runtime=native", "--pull=never", "--image=some/image", "true"],
+    );
 }
 
 fn where_namespaces_are_forbidden_it_says_how_to_mend_that(w: &World) {

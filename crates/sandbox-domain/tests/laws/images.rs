@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
 use sandbox_domain::contents::{Amount, Contents, Folder, SURVEYED, Tally};
 use sandbox_domain::hardware::{Cpu, Gpus, Platform, Processors};
-use sandbox_domain::settings::{LayoutKind, Runtime};
+use sandbox_domain::settings::{ImageName, LayoutKind, Runtime};
 use sandbox_domain::sharing::{Share, Sharing};
 
 use crate::samples::*;
@@ -25,6 +25,7 @@ proptest! {
     ) {
         prop_assume!(situation.runtime.traits.inspects_images);
         situation.image.contents.folders = filled.iter().map(|path| (path.to_string(), folder(path, amount))).collect();
+        situation.given.image = Some(ImageName("image".into()));
         situation.given.layout = as_image.then_some(LayoutKind::Image);
         let plan = situation.plan_for("task")?;
         for path in filled {

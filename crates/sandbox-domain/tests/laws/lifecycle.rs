@@ -154,7 +154,7 @@ proptest! {
         let is_told = choosing::stand_in(&mut after, &traits).is_some();
         prop_assert_eq!(is_told, !is_named && has_image == traits.is_engineless);
         let fallback = Given { image: Some(ImageName(choosing::FALLBACK_IMAGE.into())), network: given.network.or(Some(Network::Off)), ..given.clone() };
-        prop_assert_eq!(after, if is_told { fallback } else { given });
+        prop_assert_eq!(after, if is_told && !has_image { fallback } else { given });
     }
 
     #[test]

@@ -176,6 +176,8 @@ proptest! {
         prop_assert_eq!(accepts(|given| given.volumes = Some([Volume::parse("named:/n", |path| Ok(path.into())).unwrap()].into())), !traits.is_engineless);
         prop_assert_eq!(accepts(|given| given.extra_args = Some(vec!["--flag".into()])), traits.drives_program);
         prop_assert_eq!(accepts(|given| given.entrypoint = Some(Entrypoint::Keep)), traits.inspects_images || traits.is_engineless);
+        let kept_with_image = |given: &mut Given| (given.image, given.entrypoint) = (Some(ImageName("image".into())), Some(Entrypoint::Keep));
+        prop_assert_eq!(accepts(kept_with_image), traits.inspects_images && !traits.is_engineless);
         prop_assert_eq!(plan.image().is_ok(), !traits.is_engineless);
     }
 

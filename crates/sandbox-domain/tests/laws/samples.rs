@@ -182,7 +182,11 @@ pub fn situation() -> impl Strategy<Value = Situation> {
                     .into(),
                 ..ImageFacts::default()
             };
-            let image = if traits.inspects_images { image } else { ImageFacts::default() };
+            let image = if traits.inspects_images && !traits.is_engineless {
+                image
+            } else {
+                ImageFacts::default()
+            };
             Situation { given: fitted(given, &traits), private, has_uids, image, runtime }
         })
 }
@@ -196,9 +200,9 @@ pub fn fitted(mut given: Given, traits: &Traits) -> Given {
             .iter_mut()
             .for_each(|volumes| volumes.retain(|volume| volume.target.as_str() != "/cache"));
     }
-    given
-        .entrypoint
-        .take_if(|entrypoint| *entrypoint == Entrypoint::Keep && !traits.inspects_images);
+    given.entrypoint.take_if(|entrypoint| {
+        *entrypoint == Entrypoint::Keep && (!traits.inspects_images || traits.is_engineless)
+    });
     given
 }
 
