@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::panic::resume_unwind;
 use std::process::Command;
 
 use crate::Result;
@@ -23,14 +24,13 @@ const SUITES: &[(&str, Prepare)] = &[
     ("podman", podman),
     ("gvisor", gvisor),
     ("restarts", restarts),
-    ("kube", kube),
 ];
 
 pub fn run(only: Option<&str>, filter: &[&str]) -> Result {
     let wanted = |name: &str| only.is_none_or(|only| only.split(',').any(|wanted| wanted == name));
     let runtimes = SUITES.iter().map(|suite| suite.0);
     let names: Vec<&str> =
-        ["unit", "example", "python", "harnesses"].into_iter().chain(runtimes).collect();
+        ["unit", "example", "kube", "python", "harnesses"].into_iter().chain(runtimes).collect();
     if let Some(unknown) = only.and_then(|only| only.split(',').find(|name| !names.contains(name)))
     {
         return Err(format!("there is no suite {unknown}: choose from {}", names.join(", ")).into());
@@ -48,31 +48,38 @@ pub fn run(only: Option<&str>, filter: &[&str]) -> Result {
     if wanted("example") {
         report.add("example", own_runtime(&lab));
     }
-    for (name, prepare) in SUITES.iter().filter(|(name, _)| wanted(name)) {
-        eprintln!("preparing the {name} suite");
-        let outcome = prepare(&lab).map(|(targets, _running)| {
-            // A cluster is reached only from inside its own network namespace.
-            let mut command =
-                Command::new(if *name == "kube" { lab.0.join("kube/in") } else { "env".into() });
-            command
-                .arg(&suite)
-                .args(["--test-threads", "4"])
-                .args(filter)
-                .current_dir(root().join("tests"));
-            execute(command.env("SANDBOX_TEST_TARGETS", targets).env("SANDBOX_TEST_LAB", &lab.0))
-        });
-        report.add(name, outcome);
-        for (why, count) in take_skipped(&lab) {
-            report.add(&format!("{name}, {count} of its cases"), Err(why.into()));
+    let conform = |name: &str, prepare: Prepare, report: &mut Report| {
+        if wanted(name) {
+            eprintln!("preparing the {name} suite");
+            let outcome = prepare(&lab)
+                .map(|(targets, _running)| run_conformance(&lab, &suite, targets, filter));
+            report.add(name, outcome);
+            for (why, count) in take_skipped(&lab) {
+                report.add(&format!("{name}, {count} of its cases"), Err(why.into()));
+            }
         }
-    }
-    if wanted("python") {
-        report.add("python", python::test_package(&lab, filter));
-    }
-    if wanted("harnesses") {
-        report.add("harnesses", python::test_harnesses(&lab, filter));
-    }
+    };
+    SUITES.iter().for_each(|(name, prepare)| conform(name, *prepare, &mut report));
+    // Python's suites use one core, and the cluster's mostly waits, so they run side by side.
+    std::thread::scope(|scope| {
+        let in_python = scope.spawn(|| {
+            let package = wanted("python").then(|| python::test_package(&lab, filter));
+            (package, wanted("harnesses").then(|| python::test_harnesses(&lab, filter)))
+        });
+        conform("kube", kube, &mut report);
+        let (package, harnesses) = in_python.join().unwrap_or_else(|panic| resume_unwind(panic));
+        package.into_iter().for_each(|outcome| report.add("python", outcome));
+        harnesses.into_iter().for_each(|outcome| report.add("harnesses", outcome));
+    });
     report.finish()
+}
+
+fn run_conformance(lab: &Lab, suite: &str, targets: &str, filter: &[&str]) -> Result {
+    // A cluster is reached only from inside its own network namespace.
+    let mut command =
+        Command::new(if targets == "kube" { lab.0.join("kube/in") } else { "env".into() });
+    command.arg(suite).args(["--test-threads", "4"]).args(filter).current_dir(root().join("tests"));
+    execute(command.env("SANDBOX_TEST_TARGETS", targets).env("SANDBOX_TEST_LAB", &lab.0))
 }
 
 /// Builds the suite and the binary in one go, so that they share their dependencies, and puts the binary in the lab.
