@@ -98,7 +98,7 @@ const LEFT_OUT: [(&str, &[&[&str]]); 7] = [
             &["commands", "images", "network", "operator", "secrets", "styles"],
         ],
     ),
-    ("podman-api", &[OF_THE_GUEST, &["doubt", "guides", "identity"]]),
+    ("podman-api", &[OF_THE_GUEST, &["doubt", "guides", "identity", "operator"]]),
     (
         "podman-cli",
         &[
@@ -121,6 +121,7 @@ const LEFT_OUT: [(&str, &[&[&str]]); 7] = [
                 "operator",
                 "repositories",
                 "secrets",
+                "shell_state",
                 "styles",
             ],
         ],
