@@ -15,7 +15,9 @@ use serde::Serialize;
 use super::metering::Usage;
 
 /// One sandbox, as `sandbox ls --json` and `sandbox status --json` give it.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+///
+/// Its usage and its notices differ from one look to the next, so they do not count when two are compared.
+#[derive(Debug, Clone, Serialize)]
 pub struct Info {
     task: String,
     profile: String,
@@ -30,6 +32,15 @@ pub struct Info {
     enforced: BTreeMap<&'static str, bool>,
     pub(crate) usage: Usage,
     pub(crate) notices: Vec<Notice>,
+}
+
+impl PartialEq for Info {
+    fn eq(&self, other: &Self) -> bool {
+        let lasting = |info: &Self| {
+            serde_json::json!(Self { usage: Usage::default(), notices: Vec::new(), ..info.clone() })
+        };
+        lasting(self) == lasting(other)
+    }
 }
 
 impl Info {
