@@ -178,6 +178,8 @@ fn a_program_started_by_exec_may_tidy_up(w: &World) {
         "exec",
         "exec sh -c 'trap \"echo tidy; exit\" TERM; echo started; while :; do sleep 600; done'",
     ]);
+    // A shell that is signalled just before it starts a program puts its trap off until that ends.
+    eventually("it sleeps", || w.count("sleep 600") == 1);
     signal(child.id(), Signal::INT);
     assert_eq!(first_line(&mut child), "tidy");
     assert_eq!((Ran::of(child).code, w.count("sleep 600")), (130, 0));
