@@ -31,8 +31,7 @@ use crate::stack::boxed;
 
 /// How long closing waits for an interrupted copy to remove what it had begun to write.
 const TIDYING: Duration = Duration::from_secs(5);
-/// A link heard from this recently is used as it is. Otherwise it is checked first, since a
-/// command sent into a dead link could never be sent again.
+/// No engine stops a sandbox this quickly.
 const RECENT: Duration = Duration::from_millis(10);
 
 /// An open sandbox. Clones share one connection, and any number of operations may run at once.
@@ -257,7 +256,7 @@ impl Sandbox {
                 .map_or_else(|| Ok(current.clone()), |_| Err(out_of_reach()));
         }
         if current.link.failure().is_some()
-            || (current.link.silence() >= RECENT && !self.answers(&mut current).await)
+            || (needs_greeting(&current) && !self.answers(&mut current).await)
         {
             if let Some(engine) = current.engine.as_ref().filter(|_| self.is_private()) {
                 engine.remove(&current.id, true).await?;
@@ -334,6 +333,14 @@ impl Sandbox {
         }
         greeting.await.ok()
     }
+}
+
+/// A command sent into a dead link could never be sent again, so the link is checked first, unless
+/// it was heard from too recently for a stop. With no engine, a stop takes next to no time.
+fn needs_greeting(attachment: &Attachment) -> bool {
+    let is_engineless =
+        attachment.engine.as_ref().is_some_and(|engine| engine.traits().is_engineless);
+    is_engineless || attachment.link.silence() >= RECENT
 }
 
 fn out_of_reach() -> Error {

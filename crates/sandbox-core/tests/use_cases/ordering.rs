@@ -230,3 +230,16 @@ async fn closing_does_not_wait_for_a_pull() {
     let (refused, ()) = tokio::join!(sandbox.exec("never"), close);
     assert!(refused.unwrap_err().message().contains("closed") && fake.commands().is_empty());
 }
+
+#[tokio::test(start_paused = true)]
+async fn with_no_engine_a_stop_in_no_time_is_found_before_a_command_is_sent() {
+    let fake = Fake::new();
+    let mut context = context(&fake, "t");
+    context.choices.given = Given { runtime: Some(Runtime::Native), ..Given::default() };
+    let sandbox = Task::new(context).open().await.unwrap();
+    sandbox.exec("before").await.unwrap();
+    fake.stop_all();
+    let output = sandbox.exec("after").await.unwrap();
+    assert!(output.notices().iter().any(|notice| notice.kind() == NoticeKind::Restarted));
+    assert_eq!(fake.commands(), ["before", "after"]);
+}
