@@ -138,13 +138,13 @@ pub fn run(quick: bool) -> Result {
     print_rows(&rows);
     verdicts.extend(footprint::measure(&bench)?);
     verdicts.push(homes::measure(&bench)?);
-    if !quick {
-        verdicts.extend(snapshots::measure(&bench)?);
-        verdicts.extend(images::measure(&bench)?);
-        verdicts.extend(network::measure(&bench)?);
-        verdicts.extend(python::measure(&bench)?);
-    }
     print_verdicts(verdicts);
+    if !quick {
+        std::fs::write(root().join("docs/latency.svg"), chart::draw(&rows))?;
+        for measure in [images::measure, snapshots::measure, network::measure, python::measure] {
+            print_verdicts(measure(&bench)?);
+        }
+    }
     let engine = read(Command::new("docker").args([
         "info",
         "--format",
@@ -154,8 +154,5 @@ pub fn run(quick: bool) -> Result {
         .lines()
         .find_map(|line| Some(line.strip_prefix("model name")?.split_once(": ")?.1.to_owned()));
     println!("\n{engine} ({}). {}.", cpu.unwrap_or_default(), latency::PEERS.join(", "));
-    if !quick {
-        std::fs::write(root().join("docs/latency.svg"), chart::draw(&rows))?;
-    }
     Ok(())
 }
