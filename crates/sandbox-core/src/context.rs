@@ -164,7 +164,8 @@ impl Context {
     /// The runtimes to try for a new sandbox on this machine, in order.
     pub fn candidates(&self, given: &Given, previous: Option<&Stamp>) -> Vec<Runtime> {
         let known = self.engines.runtimes();
-        match choosing::without_an_engine(given, &known) {
+        let choices = Choices { given: given.clone(), ..self.choices.clone() };
+        match choosing::without_an_engine(choices, &known) {
             Some(runtime)
                 if previous.is_none_or(|old| old.runtime == runtime)
                     && !self.engines.has_engine(given) =>

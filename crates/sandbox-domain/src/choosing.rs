@@ -3,7 +3,7 @@
 use crate::capabilities::{ImageFacts, Traits};
 use crate::hardware::Gpus;
 use crate::record::Stamp;
-use crate::settings::{Entrypoint, Given, ImageName, Network, Pull, Runtime};
+use crate::settings::{Choices, Entrypoint, Given, ImageName, Network, Pull, Runtime};
 use crate::volumes::Origin;
 use crate::{Error, ErrorKind, Notice, Result};
 
@@ -60,9 +60,20 @@ pub fn check_archive(given: &Given, chosen: &Traits) -> Result<()> {
 }
 
 /// The runtime for an image on a machine where no engine is installed or named.
-pub fn without_an_engine(given: &Given, known: &[Traits]) -> Option<Runtime> {
+pub fn without_an_engine(mut choices: Choices, known: &[Traits]) -> Option<Runtime> {
+    let engineless = known.iter().find(|traits| traits.is_engineless)?;
+    give_up_implied_entrypoint(&mut choices, engineless);
+    let given = &choices.given;
     let may_choose = given.runtime.is_none() && given.image.is_some() && !needs_an_engine(given);
-    known.iter().find(|traits| may_choose && traits.is_engineless).map(|traits| traits.runtime)
+    may_choose.then_some(engineless.runtime)
+}
+
+/// An adapter asks to keep the entrypoint. That holds only where it can be done, unless the user asked too.
+pub fn give_up_implied_entrypoint(choices: &mut Choices, chosen: &Traits) {
+    let can_keep = chosen.inspects_images && !chosen.is_engineless;
+    if !can_keep && choices.implied.remove("entrypoint") {
+        choices.given.entrypoint = None;
+    }
 }
 
 fn needs_an_engine(given: &Given) -> bool {

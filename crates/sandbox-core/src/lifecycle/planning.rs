@@ -123,6 +123,7 @@ impl Planner<'_> {
     ) -> Result<Preparation> {
         let base = origin.as_ref().and_then(|origin| Some(origin.root.as_ref()?.base.clone()));
         choosing::check_archive(&choices.given, &engine.traits())?;
+        choosing::give_up_implied_entrypoint(&mut choices, &engine.traits());
         let stand_in = choosing::stand_in(&mut choices.given, &engine.traits());
         let given = &choices.given;
         let (runtime, image) =

@@ -15,7 +15,7 @@ pub struct Choices {
     pub file: Option<PathBuf>,
     /// The keys whose values came from that file.
     pub from_file: BTreeSet<String>,
-    /// The keys that a file's format implied and the user never wrote.
+    /// The keys that a file's format or an adapter implied, and the user never wrote.
     pub implied: BTreeSet<String>,
 }
 

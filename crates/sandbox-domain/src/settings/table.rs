@@ -283,7 +283,7 @@ impl Given {
         if is_only_a_default("layout") && !has_image {
             self.layout = None;
         }
-        if is_only_a_default("entrypoint") && (!has_image || self.runtime == Some(Runtime::Kube)) {
+        if is_only_a_default("entrypoint") && !has_image {
             self.entrypoint = None;
         }
     }

@@ -276,13 +276,32 @@ fn when_no_runtime_works_each_is_named_unless_the_machine_is_at_fault() {
 #[test]
 fn with_no_engine_an_image_goes_to_the_native_runtime_unless_a_setting_needs_one() {
     let plain = Given { image: Some(ImageName("image".into())), ..Given::default() };
-    assert_eq!(without_an_engine(&plain, &RUNTIMES), Some(Runtime::Native));
+    assert_eq!(without_an_engine(plain.clone().into(), &RUNTIMES), Some(Runtime::Native));
     for given in [
         Given { runtime: Some(Runtime::Api), ..plain.clone() },
         Given { network: Some(sandbox_domain::settings::Network::On), ..plain.clone() },
         Given { oci_runtime: Some("runsc".into()), ..plain.clone() },
         Given { extra_args: Some(vec!["--flag".into()]), ..plain.clone() },
     ] {
-        assert_eq!(without_an_engine(&given, &RUNTIMES), None);
+        assert_eq!(without_an_engine(given.into(), &RUNTIMES), None);
+    }
+}
+
+#[test]
+fn an_entrypoint_that_only_an_adapter_asked_for_is_given_up_where_it_cannot_be_kept() {
+    let keep = Some(sandbox_domain::settings::Entrypoint::Keep);
+    let image = Some(ImageName("image".into()));
+    let by_the_user = Choices::from(Given { image, entrypoint: keep, ..Given::default() });
+    let by_an_adapter = Choices { implied: ["entrypoint".into()].into(), ..by_the_user.clone() };
+    assert_eq!(without_an_engine(by_the_user.clone(), &RUNTIMES), None);
+    assert_eq!(without_an_engine(by_an_adapter.clone(), &RUNTIMES), Some(Runtime::Native));
+    for traits in &RUNTIMES {
+        let kept = |mut choices: Choices| {
+            choosing::give_up_implied_entrypoint(&mut choices, traits);
+            choices.given.entrypoint == keep
+        };
+        let is_an_engine = matches!(traits.runtime, Runtime::Api | Runtime::Cli);
+        assert!(kept(by_the_user.clone()));
+        assert_eq!(kept(by_an_adapter.clone()), is_an_engine);
     }
 }

@@ -44,6 +44,19 @@ def test_a_task_is_built_solved_and_verified(docker):
     assert docker.containers("--all") == []
 
 
+def test_a_prebuilt_image_runs_with_no_daemon_under_the_users_rules(docker, monkeypatch):
+    monkeypatch.setenv("SANDBOX_RUNTIME", "native")
+    monkeypatch.setenv("SANDBOX_ALLOW", "index.test")
+    files = {name: text for name, text in TASK.items() if not name.endswith("Dockerfile")}
+    files["task.toml"] = f'[environment]\ndocker_image = "{docker.image}"\n'
+    files["solution/solve.sh"] = "#!/bin/bash\necho 1 > /tmp/score\n"
+    files["tests/test.sh"] = "#!/bin/bash\ncp /tmp/score /logs/verifier/reward.txt\n"
+    printed, folder = trial(files)
+    result = json.loads((folder / "result.json").read_text())
+    assert result["exception_info"] is None, printed
+    assert result["verifier_result"]["rewards"] == {"reward": 1}
+
+
 def test_a_task_with_a_compose_file_is_refused(world):
     printed, _ = trial({**TASK, "environment/docker-compose.yaml": "services: {}"})
     assert "UnsupportedError" in printed

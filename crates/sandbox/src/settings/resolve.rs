@@ -220,7 +220,7 @@ impl Settings {
             key,
             value,
             place: String::new(),
-            source: Source::Caller,
+            source: Source::Implied,
         });
         entries.splice(..0, beneath);
         let is_only_a_default =
