@@ -120,6 +120,26 @@ def test_a_dockerfile_is_built_and_has_no_network(docker):
     assert printed_by("pwd; ls ~; ls /sys/class/net", "Dockerfile") == "/app\nkept\nlo\n"
 
 
+@pytest.mark.parametrize("chosen_by", ["runtime", "archive"])
+def test_an_image_runs_with_no_daemon(docker, monkeypatch, chosen_by):
+    docker.docker("save", "--output=image.tar", docker.image)
+    if chosen_by == "runtime":
+        monkeypatch.setenv("SANDBOX_RUNTIME", "native")
+    Path("sandbox.toml").write_text('image = "./image.tar"\n')
+    with monkeypatch.context() as patch:
+        patch.setenv("DOCKER_HOST", f"unix://{docker.root}/no.sock")
+        script = "cat /tmp/a; grep -o '[a-z0-9]*:' /proc/net/dev"
+        assert printed_by(script, "sandbox.toml", files={"/tmp/a": "b "}) == "b lo:\n"
+
+
+@pytest.mark.parametrize("runtime", ["api", "native"])
+def test_the_users_rules_narrow_a_compose_files_network(docker, monkeypatch, runtime):
+    monkeypatch.setenv("SANDBOX_RUNTIME", runtime)
+    monkeypatch.setenv("SANDBOX_ALLOW", "index.test")
+    Path("compose.yaml").write_text(f"services: {{default: {{image: {docker.image}}}}}")
+    assert printed_by("grep -o '[a-z0-9]*:' /proc/net/dev", "compose.yaml") == "lo:\n"
+
+
 def test_a_toml_file_needs_no_engine(world):
     Path("sandbox.toml").write_text('runtime = "native"\n[env]\nWHO = "world"\n')
     assert printed_by("echo $WHO; cat a", "sandbox.toml", files={"a": "b c"}) == "world\nb c"

@@ -77,7 +77,9 @@ def service_of(document: Any, folder: Path) -> Service:
         raise InvalidInputError(f"services.{name} has neither `image` nor `build`")
     settings = {ours: keys[theirs] for theirs, ours in _SETTING_OF.items() if theirs in keys}
     settings |= _limits(keys.get("deploy") or {})
-    settings["network"] = _network(keys, document.get("networks") or {})
+    network = _network(keys, document.get("networks") or {})
+    if network != "on":
+        settings["network"] = network
     if "volumes" in keys:
         settings["volumes"] = [_volume(volume, folder) for volume in keys["volumes"]]
     if keys.get("pull_policy") in ("always", "never"):
@@ -88,6 +90,7 @@ def service_of(document: Any, folder: Path) -> Service:
     return Service(
         settings,
         name=str(name),
+        expects_network=network == "on",
         build=_build(keys["build"], folder) if "build" in keys else None,
         user=str(keys["user"]) if "user" in keys else None,
         env=_variables(keys.get("environment")),

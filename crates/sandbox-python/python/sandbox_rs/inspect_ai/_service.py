@@ -21,3 +21,5 @@ class Service:
     """Given with each command, since a Compose file may take secrets from the environment."""
     command: list[str] = field(default_factory=list)
     """What runs in the background from the start."""
+    expects_network: bool = False
+    """The user's own settings may narrow it, as with `allow`."""
