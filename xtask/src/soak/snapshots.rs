@@ -31,7 +31,9 @@ struct Trial<'a> {
 }
 
 pub fn run(scene: &Scene, rounds: usize) -> Result {
-    let _disk = mount_disk(&scene.folder.join("state"), "48m")?;
+    // The baseline keeps what each `apply` wrote, and what a killed one meant to.
+    let size = format!("{}m", 48 + rounds / 2);
+    let _disk = mount_disk(&scene.folder.join("state"), &size)?;
     fs::create_dir(scene.folder.join("project"))?;
     let mut trial =
         Trial { scene, saved: String::new(), times: Default::default(), outcomes: BTreeMap::new() };
