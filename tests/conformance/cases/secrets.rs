@@ -49,11 +49,17 @@ print(u.urlopen(u.Request(\"https://api.test/echo\", headers={\"Authorization\":
         assert_eq!(w.sh(script), format!("Bearer {placeholder}"));
         assert_eq!((servers.requests().len(), last_credentials(&servers)), (before + 1, format!("Bearer {value}")));
     }
-    w.sh("git init -q work && cd work && head -c 3M /dev/urandom >file && git add file && git commit -qm pushed
-        git remote add origin https://me:$TOKEN@api.test/repo.git && git push -q origin HEAD:main");
+    // With Debian 12's libcurl, git can hang on its own pipe when it streams a push over HTTP/2.
+    // So one push is streamed over HTTP/1.1, and the other goes over HTTP/2 in one piece.
+    w.sh(
+        "git init -q work && cd work && git remote add origin https://me:$TOKEN@api.test/repo.git",
+    );
+    for setting in ["http.version=HTTP/1.1", "http.postBuffer=8M"] {
+        w.sh(&format!("head -c 3M /dev/urandom >file && git add file && git commit -qm pushed && git -c {setting} push -q origin HEAD:main"));
+    }
     assert_eq!(
         w.host("git -c safe.directory='*' --git-dir ../servers/repo.git log --format=%s").ok(),
-        "pushed"
+        "pushed\npushed"
     );
 
     let inside = w.sh("env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline 2>/dev/null; grep -rah ghp_ /.sandbox/state /.sandbox/homes /workspace /tmp; true");
