@@ -9,7 +9,9 @@ from sandbox_rs import Manager, Sandbox
 
 
 def python(code):
-    code = "from sandbox_rs import *\n" + textwrap.dedent(code)
+    # Notices depend on the machine, as on which limits this user can enforce.
+    quiet = "import logging; logging.disable(logging.WARNING)\n"
+    code = quiet + "from sandbox_rs import *\n" + textwrap.dedent(code)
     return subprocess.Popen(
         [sys.executable, "-W", "ignore::DeprecationWarning", "-c", code],
         stdout=subprocess.PIPE,

@@ -160,6 +160,8 @@ async def test_each_reply_has_the_absolute_path_and_the_operator_moves_nobody(mo
 
 @served()
 async def test_output_is_as_short_as_asked_and_as_a_terminal_would_show_it(model, _):
+    # A new sandbox may have notices, such as of limits that this user cannot enforce.
+    await model.call("exec", command="true")
     said = await model.call("exec", command="seq 9999", max_output=100)
     assert len(said) < 200 and "\n1\n2\n" in said and said.endswith("9999\n")
     bar = r"printf '\e[32m%s%%\e[0m\r' $(seq 30000); printf '\e[Kdone\n'"
