@@ -48,11 +48,14 @@ pub fn check() -> Result {
 /// From a git URL. The Python suites install the wheel.
 fn check_pip(lab: &Lab, venv: &Path) -> Result {
     run(Command::new("python3").args(["-m", "venv"]).arg(venv))?;
-    run(Command::new(venv.join("bin/pip"))
+    let installed = run(Command::new(venv.join("bin/pip"))
         .args(["install", "--quiet", &format!("git+file://{}", root().display())])
         .current_dir(venv)
         .env("MATURIN_PEP517_ARGS", "--profile dev --strip")
-        .env("CARGO_TARGET_DIR", target_folder()))?;
+        .env("CARGO_TARGET_DIR", target_folder()));
+    // Cargo would take what it built from pip's clone, which is now gone, for this checkout's own.
+    run(&mut cargo(&["clean", "--workspace"]))?;
+    installed?;
     try_command(lab, venv)?;
     let scene = Scene::new(lab, "install", &venv.join("bin/sandbox"), &[])?;
     let code = "from sandbox_rs import Sandbox; print(Sandbox.private().exec('pwd').stdout)";
