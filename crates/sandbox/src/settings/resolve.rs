@@ -223,8 +223,6 @@ impl Settings {
             source: Source::Implied,
         });
         entries.splice(..0, beneath);
-        let is_only_a_default =
-            |key: &str| entries[self.defaults.len()..].iter().all(|entry| entry.key != key);
 
         // Hermes resolves relative paths from the current folder. Our file's are its own folder's, wherever it is used from.
         let file_folder = if hermes.is_some() {
@@ -233,7 +231,7 @@ impl Settings {
             file.as_deref().and_then(Path::parent)
         };
         let (mut draft, choices) = layer(&entries, file_folder, follower)?;
-        draft.given.drop_unfit_defaults(is_only_a_default);
+        draft.given.drop_unfit_defaults(|key| choices.implied.contains(key));
         let mut templates = Variables::new();
         if let Some(env) = draft.env.as_mut().filter(|_| env_is_of_hermes) {
             templates.extend(
