@@ -9,8 +9,11 @@ from sandbox_rs import Manager, Sandbox
 
 
 def python(code):
-    # Notices depend on the machine, as on which limits this user can enforce.
-    quiet = "import logging; logging.disable(logging.WARNING)\n"
+    # Which limits are enforced depends on the user. Any other warning still shows.
+    quiet = (
+        "import logging\n"
+        "logging.getLogger('sandbox_rs').addFilter(lambda r: 'not enforced' not in r.getMessage())\n"
+    )
     code = quiet + "from sandbox_rs import *\n" + textwrap.dedent(code)
     return subprocess.Popen(
         [sys.executable, "-W", "ignore::DeprecationWarning", "-c", code],
