@@ -3,6 +3,7 @@
 mod forking;
 mod handle;
 mod results;
+mod root;
 mod saving;
 
 pub use handle::Snapshots;
