@@ -32,9 +32,12 @@ pub fn strict(runtime: &Traits) -> Result<Plan> {
     sample(runtime, given, true)
 }
 
-/// A sandbox with these settings, and an image where the runtime needs one.
+/// A sandbox with these settings, and with an image and the network where the runtime has those.
 pub fn sample(runtime: &Traits, mut given: Given, private: bool) -> Result<Plan> {
     let capabilities = Capabilities::at_best(runtime);
+    if runtime.networks.contains(&Network::On) {
+        given.network.get_or_insert(Network::On);
+    }
     given.image = (!runtime.is_engineless).then(|| ImageName("image".into()));
     let identity = Identity {
         namespace: Default::default(),
@@ -54,6 +57,7 @@ pub fn sample(runtime: &Traits, mut given: Given, private: bool) -> Result<Plan>
         cwd: None,
         raw_flags: &Default::default(),
         guest_cpu: guest_cpu.as_ref(),
+        kept_defaults: &Default::default(),
         incarnation: "1",
     };
     let found = Found::Some(PathKind::Folder, FileId { device: 0, inode: 0, born: 0 });

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::core::v1::{Container, PodSpec, Volume, VolumeMount};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
-use sandbox_domain::folders::GUEST_FOLDER;
+use sandbox_domain::folders::{GUEST_FOLDER, TMP};
 use sandbox_domain::hardening::Measure;
 use sandbox_domain::hardware::{Cpu, Gpus, Processors};
 use sandbox_domain::mounts::Source;
@@ -22,6 +22,8 @@ pub const CONTAINER: &str = "sandbox";
 /// Sandboxes are mostly idle, so they reserve little and may burst to their limits.
 const RESERVED_MEMORY: ByteSize = ByteSize(64 * MIB);
 const RESERVED_CPU: &str = "10m";
+/// The folder of a task's claim that is its `/tmp`.
+const TMP_IN_CLAIM: &str = "tmp";
 const CPU_LABEL: &str = "kubernetes.io/arch";
 
 /// Which of the Pod Security Standards a pod meets.
@@ -222,6 +224,14 @@ fn storage(plan: &Plan) -> Result<(Vec<Volume>, Vec<VolumeMount>)> {
         // Shell state and jobs then outlast a stop, although the pod does not.
         if !plan.stamp.private {
             mounts.push(durable("state", &format!("{GUEST_FOLDER}/state")));
+        }
+    }
+    if plan.needs_tmp_on_disk() {
+        if claim_name(plan).is_some() && !plan.stamp.private {
+            mounts.push(durable(TMP_IN_CLAIM, TMP));
+        } else {
+            volumes.push(empty("tmp", Default::default()));
+            mounts.push(at("tmp", TMP));
         }
     }
     for (index, mount) in plan.mounts.iter().enumerate() {

@@ -5,6 +5,7 @@
 //!      process.json   its first process and its cgroups, since its last start
 //!      socket, log    made by the host, and out of the sandbox's sight
 //!      upper/, work/  its changes to its image, if it has one; only a jailed guest reads them
+//!      tmp/           its /tmp, if it has no image and no mount there; the host reads nothing below it
 //!      guest/         the sandbox's /.sandbox; the host reads nothing below it
 //! ```
 
@@ -16,6 +17,7 @@ use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use sandbox_domain::Result;
+use sandbox_domain::folders::TMP;
 use sandbox_domain::hardening::{Measure, Privilege};
 use sandbox_domain::identity::Labels;
 use sandbox_domain::instance::{Created, Instance, State};
@@ -34,6 +36,7 @@ use crate::{chores, failed};
 
 /// Of the folder and all in it.
 const FORMAT: u64 = 1;
+pub const TMP_ON_DISK: &str = "tmp";
 const GUEST: &str = "guest/guest";
 /// The guest's last line. The log's time is then the time of the stop.
 const STOPPED: &str = "stopped\n";
@@ -52,6 +55,13 @@ pub struct Description {
     /// With none, it has the host's system folders.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub root: Option<ImageRoot>,
+}
+
+impl Description {
+    /// Whether its `/tmp` is in its folder. With no image, it has no root on disk to keep that in.
+    pub fn has_tmp_folder(&self) -> bool {
+        self.root.is_none() && self.mounts.iter().all(|mount| mount.target != TMP)
+    }
 }
 
 pub struct Folder {
@@ -126,6 +136,10 @@ impl Folder {
                 content
                     .map_or_else(|| fs::create_dir(&path), |content| fs::write(&path, content))?;
                 fs::set_permissions(path, Permissions::from_mode(mode))?;
+            }
+            if description.has_tmp_folder() {
+                fs::create_dir(draft.join(TMP_ON_DISK))?;
+                fs::set_permissions(draft.join(TMP_ON_DISK), Permissions::from_mode(0o1777))?;
             }
             place_guest(root, &draft.join(GUEST), &guest.program)?;
             if let Some(image) = &description.root {

@@ -10,12 +10,12 @@ use std::path::Path;
 
 use rustix::mount::MountFlags;
 use rustix::thread::CapabilitySet;
-use sandbox_domain::folders::GUEST_FOLDER;
+use sandbox_domain::folders::{GUEST_FOLDER, TMP};
 use sandbox_domain::mounts::Source;
 use sandbox_domain::settings::Network;
 
 use crate::cgroups::Group;
-use crate::folder::Folder;
+use crate::folder::{Folder, TMP_ON_DISK};
 use crate::ids::Ids;
 use crate::overlay::{self, MOUNTED_AT, Mounting};
 use crate::program::Program;
@@ -91,6 +91,10 @@ impl Jail<'_> {
             format!("{GUEST_FOLDER}/state"),
             script.hold(&guest.join("state"), Access::Ours)?,
         ));
+        if description.has_tmp_folder() {
+            let tmp = self.folder.path.join(TMP_ON_DISK);
+            shared.push((TMP.into(), script.hold(&tmp, Access::Ours)?));
+        }
         let mut mounts: Vec<_> = description.mounts.iter().collect();
         mounts.retain(|mount| !self.without.contains(&mount.target));
         let mut planned = Vec::new();
@@ -301,7 +305,8 @@ mod tests {
             if let Step::Hold { attributes, .. } = step {
                 assert!(index < left && attributes.contains(MountAttrFlags::MOUNT_ATTR_NOSUID));
                 let writable = !attributes.contains(MountAttrFlags::MOUNT_ATTR_RDONLY);
-                assert_eq!(writable, purpose.ends_with("/guest/state"), "{purpose}");
+                let is_its_own = purpose.ends_with("/guest/state") || purpose.ends_with("/tmp");
+                assert_eq!(writable, is_its_own, "{purpose}");
             }
         }
         assert!(steps.iter().any(|(_, step)| matches!(step, Step::Loopback)));

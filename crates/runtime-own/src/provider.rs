@@ -52,7 +52,7 @@ pub trait Provider: Send + Sync + 'static {
 pub enum Ability {
     /// It can make [`Spec::image`] a box's root.
     Images,
-    /// It offers [`Network::On`](crate::Network::On), which is then the default.
+    /// It offers [`Network::On`](crate::Network::On).
     NetworkOn,
     /// It offers [`Network::Host`](crate::Network::Host).
     HostNetwork,

@@ -9,7 +9,7 @@ use sandbox_domain::network::access::Access;
 use sandbox_domain::plan::Plan;
 use sandbox_domain::ports::{Engine, Stream};
 use sandbox_domain::reaping::Sweep;
-use sandbox_domain::record::Record;
+use sandbox_domain::record::{Record, Stamp};
 use sandbox_domain::removal::Removal;
 use sandbox_domain::settings::{Choices, Runtime};
 
@@ -117,8 +117,13 @@ impl Task {
     }
 
     /// What would be created with `choices` on a runtime with these capabilities.
-    pub fn plan(&self, choices: &Choices, runtime: &Capabilities) -> Result<Plan> {
-        Planner(&self.0).sketch(choices, runtime)
+    pub fn plan(
+        &self,
+        choices: Choices,
+        predecessor: Option<&Stamp>,
+        runtime: &Capabilities,
+    ) -> Result<Plan> {
+        Planner(&self.0).sketch(choices, predecessor, runtime)
     }
 
     pub async fn reach(&self, runtime: Runtime) -> Result<Arc<dyn Engine>> {

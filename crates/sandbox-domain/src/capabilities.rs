@@ -34,6 +34,13 @@ pub struct Traits {
     pub at_best: Enforcement,
 }
 
+impl Traits {
+    /// Whether a sandbox with nothing mounted at `/tmp` gets a writable one on disk.
+    pub fn has_disk_for_tmp(&self) -> bool {
+        self.keeps_root || self.cluster
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Enforcement {
     pub cpus: bool,

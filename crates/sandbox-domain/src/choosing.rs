@@ -62,17 +62,21 @@ pub fn check_archive(given: &Given, chosen: &Traits) -> Result<()> {
 /// The runtime for an image on a machine where no engine is installed or named.
 pub fn without_an_engine(mut choices: Choices, known: &[Traits]) -> Option<Runtime> {
     let engineless = known.iter().find(|traits| traits.is_engineless)?;
-    give_up_implied_entrypoint(&mut choices, engineless);
+    give_up_implied(&mut choices, engineless);
     let given = &choices.given;
     let may_choose = given.runtime.is_none() && given.image.is_some() && !needs_an_engine(given);
     may_choose.then_some(engineless.runtime)
 }
 
-/// An adapter asks to keep the entrypoint. That holds only where it can be done, unless the user asked too.
-pub fn give_up_implied_entrypoint(choices: &mut Choices, chosen: &Traits) {
-    let can_keep = chosen.inspects_images && !chosen.is_engineless;
-    if !can_keep && choices.implied.remove("entrypoint") {
+/// Drops what only a Hermes file's or an adapter's default asks for, if the runtime cannot do it.
+pub fn give_up_implied(choices: &mut Choices, chosen: &Traits) {
+    let can_keep_entrypoint = chosen.inspects_images && !chosen.is_engineless;
+    if !can_keep_entrypoint && choices.implied.remove("entrypoint") {
         choices.given.entrypoint = None;
+    }
+    let is_open = choices.given.network == Some(Network::On);
+    if is_open && !chosen.networks.contains(&Network::On) && choices.implied.remove("network") {
+        choices.given.network = None;
     }
 }
 
@@ -108,7 +112,7 @@ pub fn none_works(mut failures: Vec<Error>) -> Error {
     Error::new(ErrorKind::EngineUnavailable, messages.join("; and "), hints.join("; or "))
 }
 
-/// Says so if `chosen` is not the usual runtime. An engine that stands in gets an image, and no more network than there would have been.
+/// Says so if `chosen` is not the usual runtime. An engine that stands in gets an image.
 pub fn stand_in(given: &mut Given, chosen: &Traits) -> Option<Notice> {
     let is_archive = given.image.as_ref().is_some_and(ImageName::is_archive);
     if given.runtime.is_some() || is_archive || given.image.is_some() != chosen.is_engineless {
@@ -116,13 +120,12 @@ pub fn stand_in(given: &mut Given, chosen: &Traits) -> Option<Notice> {
     }
     if chosen.is_engineless {
         return Some(Notice::skipped(
-            "no engine was found, so the image runs on the native runtime, where the network is off unless `allow` or `network` opens it",
+            "no engine was found, so the image runs on the native runtime",
         ));
     }
     given.image = Some(ImageName(FALLBACK_IMAGE.into()));
-    let network = *given.network.get_or_insert(Network::Off);
     Some(Notice::skipped(format!(
-        "the native runtime does not work here (`sandbox doctor` says why), so this sandbox runs on the engine, with the image {FALLBACK_IMAGE} and the network {network}"
+        "the native runtime does not work here (`sandbox doctor` says why), so this sandbox runs on the engine, with the image {FALLBACK_IMAGE}"
     )))
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use crate::record::Stamp;
-use crate::settings::{Choices, CwdMount, Given, Setting, Tag};
+use crate::settings::{Choices, CwdMount, Given, Setting, Tag, defaults};
 use crate::{Error, ErrorKind, Notice, NoticeKind, Result, hermes_cache, limits};
 
 /// What a caller wants of a sandbox that exists, or existed.
@@ -30,7 +30,7 @@ impl Wish<'_> {
     /// Not inherited are a setting since taken out of the same file, and a current folder that the
     /// caller has left.
     pub fn inherit(&self, old: &Choices) -> Choices {
-        let caller = self.choices;
+        let caller = &self.choices.deferring_to_a_task();
         let same_file = caller.file.is_some() && caller.file == old.file;
         let inherited = |key: &str| {
             let taken_out = same_file && old.from_file.contains(key);
@@ -45,12 +45,14 @@ impl Wish<'_> {
             (caller.file.clone(), caller.from_file.clone())
         };
         let heritage = hermes_cache::narrowed(&old.given).only(|setting| inherited(setting.key));
-        Choices {
-            given: caller.given.clone().or(heritage),
-            file,
-            from_file,
-            implied: &caller.implied | &kept(&old.implied),
-        }
+        // What was taken out of the file goes back to the caller's own default.
+        let reset = self
+            .choices
+            .given
+            .only(|setting| !caller.given.has(setting.key) && !inherited(setting.key));
+        let mut implied = &caller.implied | &kept(&old.implied);
+        implied.extend(reset.shown().into_keys().map(String::from));
+        Choices { given: caller.given.clone().or(heritage).or(reset), file, from_file, implied }
     }
 
     /// The settings in which the sandbox differs from what the caller would get.
@@ -98,8 +100,11 @@ impl Wish<'_> {
     /// What is in force, and what would be.
     fn sides(&self, stamp: &Stamp) -> (Given, Given) {
         let is = stamp.effective_with(hermes_cache::narrowed(&stamp.choices.given));
-        let (is, mut wanted) =
-            (is.into(), stamp.effective_with(self.inherit(&stamp.choices).given).into());
+        let is = is.into();
+        let defaults = stamp.kept_defaults().or(defaults::today(stamp.private));
+        let defaults = defaults.only(|setting| defaults::KEPT_BY_A_TASK.contains(&setting.key));
+        let mut wanted =
+            stamp.effective_with(self.inherit(&stamp.choices).given.or(defaults)).into();
         if !self.may_replace {
             hermes_cache::tolerate(&mut wanted, &is);
         }

@@ -2,7 +2,7 @@
 
 use crate::capabilities::Capabilities;
 use crate::hardware::Gpus;
-use crate::settings::{Effective, Entrypoint, LayoutKind, Runtime};
+use crate::settings::{Effective, Entrypoint, Given, LayoutKind, Runtime};
 use crate::volumes::Origin;
 use crate::{Error, ErrorKind, Result};
 
@@ -57,6 +57,17 @@ pub fn check(settings: &Effective, capabilities: &Capabilities) -> Result<()> {
         ),
         _ => Ok(()),
     }
+}
+
+/// For a sandbox that has no disk for `/tmp`: refuses settings that ask for one.
+pub fn check_tmp_in_memory(given: &Given) -> Result<()> {
+    if given.tmp_size.is_some_and(|size| size.0 == 0) {
+        return Err(Error::unsupported(
+            "/tmp cannot be on disk with a read-only root, or on a program's own runtime",
+            "give `tmp_size` a size, or leave it out",
+        ));
+    }
+    Ok(())
 }
 
 /// For a new sandbox that did not start. `reason` is empty if it was gone before it could be asked.

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 pub const WORKSPACE: &str = "/workspace";
 pub const HOME: &str = "/root";
+pub const TMP: &str = "/tmp";
 pub const SHARED_MEMORY: &str = "/dev/shm";
 /// Holds the guest and its state.
 pub const GUEST_FOLDER: &str = "/.sandbox";

@@ -122,7 +122,7 @@ pub fn network(settings: &Effective, traits: &Traits) -> Result<Network> {
             "name the hosts with {set allow}, use {set network=host} to share the host's network and its local services, or run an image on an engine"
         }
         Network::Off if traits.cluster => {
-            "a cluster accepts a NetworkPolicy whether or not it enforces it; if yours does, set kube_enforces_network_policy = true"
+            "a cluster accepts a NetworkPolicy whether or not it enforces it; if yours does, say so with {set kube_enforces_network_policy=true}, or else open the network with {set network=on}"
         }
         _ => "choose another value of `network`",
     };

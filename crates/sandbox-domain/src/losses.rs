@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::binds::Mounted;
-use crate::folders::{HOME, WORKSPACE};
+use crate::folders::{HOME, TMP, WORKSPACE};
 use crate::record::Stamp;
 use crate::{Notice, NoticeKind};
 
@@ -182,8 +182,19 @@ impl Change<'_> {
         for (what, stays) in [("shell state", keeps_state), ("installed packages", keeps_root)] {
             if stays { &mut kept } else { &mut lost }.push(what.into());
         }
-        let others = if keeps_root { "the other scratch folders" } else { "all other folders" };
-        lost.push(format!("and files in /tmp and {others}"));
+        let keeps_tmp = keeps_state && stamp.has_tmp_on_disk();
+        if keeps_tmp {
+            kept.push(TMP.into());
+        }
+        lost.push(
+            match (keeps_tmp, keeps_root) {
+                (true, true) => "and files in /var/tmp, /run and /dev/shm",
+                (true, false) => "and files in all other folders",
+                (false, true) => "and files in /tmp and the other scratch folders",
+                (false, false) => "and files in /tmp and all other folders",
+            }
+            .into(),
+        );
         Notice::new(NoticeKind::Restarted, account(&what, &kept, &lost))
     }
 }

@@ -8,7 +8,7 @@ use crate::binds::{Bind, Role};
 use crate::capabilities::{Capabilities, ImageFacts, RawFlags, Traits};
 use crate::contents::Seed;
 use crate::environment::Variables;
-use crate::folders::{HOME, WORKSPACE};
+use crate::folders::{HOME, TMP, WORKSPACE};
 use crate::hardening::{self, Measure};
 use crate::hardware::{Cpu, Gpus, Processors};
 use crate::host_paths::{HostFacts, PathKind};
@@ -51,6 +51,8 @@ pub struct Spec<'a> {
     pub guest_cpu: Option<&'a Cpu>,
     /// The snapshot that it starts from.
     pub origin: Option<&'a Origin>,
+    /// The defaults that it keeps from the sandbox that it follows.
+    pub kept_defaults: &'a Given,
     /// Random, and new for each plan.
     pub incarnation: &'a str,
 }
@@ -121,6 +123,11 @@ impl Plan {
         self.mounts.iter().find(|mount| mount.target == target)
     }
 
+    /// Whether the runtime must see to a `/tmp` on disk that every user can write.
+    pub fn needs_tmp_on_disk(&self) -> bool {
+        self.stamp.has_tmp_on_disk() && self.mount_at(TMP).is_none()
+    }
+
     /// The mount points that lie in the host's folders and are to be the caller's, each with the bind that holds it.
     pub fn mount_points(&self) -> Vec<(&Bind, PathBuf, PathKind)> {
         let bind_at =
@@ -178,7 +185,11 @@ pub fn plan(
     image: Option<&ImageFacts>,
     runtime: &Capabilities,
 ) -> Result<Plan> {
-    let defaults = defaults::today(runtime.traits.networks.contains(&Network::On), spec.private);
+    let mut defaults = defaults::for_new(spec.kept_defaults.clone(), &runtime.traits, spec.private);
+    if spec.raw_flags.read_only_root || !runtime.traits.has_disk_for_tmp() {
+        defaults.tmp_size = Some(defaults::TMP_IN_MEMORY);
+        fitness::check_tmp_in_memory(&spec.choices.given)?;
+    }
     let settings = spec.choices.given.clone().or(defaults.clone()).filled();
     fitness::check(&settings, runtime)?;
     let mut notices = Vec::new();
@@ -234,6 +245,7 @@ pub fn plan(
         image: &image,
         run_as,
         read_only_root: spec.raw_flags.read_only_root,
+        insists_on_tmp_size: spec.choices.insists_on("tmp_size"),
         root_has_homes: saved_root.is_some_and(|root| root.has_homes),
     }
     .arrange(&mut notices)?;

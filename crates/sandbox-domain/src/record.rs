@@ -64,6 +64,19 @@ impl Stamp {
         given.or(self.defaults.clone()).or(defaults::format_1(self.runtime, self.private)).filled()
     }
 
+    /// The defaults that a successor or a fork of this sandbox keeps.
+    pub fn kept_defaults(&self) -> Given {
+        let all = self.defaults.clone().or(defaults::format_1(self.runtime, self.private));
+        all.only(|setting| {
+            defaults::KEPT_BY_A_TASK.contains(&setting.key) && !self.choices.given.has(setting.key)
+        })
+    }
+
+    /// Whether its `/tmp` is on disk, and so outlasts a stop and is part of a snapshot.
+    pub fn has_tmp_on_disk(&self) -> bool {
+        self.effective().tmp_size.0 == 0
+    }
+
     /// Whether a stop leaves both its workspace and its home.
     pub fn outlasts_a_stop(&self) -> bool {
         !self.private && self.lasting.len() + self.on_root.len() == DURABLE.len()

@@ -2,7 +2,7 @@
 
 use std::io::{self, Cursor};
 
-use sandbox_domain::folders::{GUEST_FOLDER, HOME, WORKSPACE};
+use sandbox_domain::folders::{GUEST_FOLDER, HOME, TMP, WORKSPACE};
 use sandbox_domain::instance::Created;
 use sandbox_domain::mounts::Source;
 use sandbox_domain::network::RESOLVER;
@@ -116,8 +116,12 @@ fn folders(plan: &Plan) -> Vec<Item<'static>> {
         matches!(source, Some(Source::Scratch { .. } | Source::DurableVolume { .. }))
     };
     let (mut items, as_root) = (Vec::new(), plan.run_as == RunAs::Root);
-    for target in ["/tmp", HOME, WORKSPACE] {
-        if is_ours(target) && (target == "/tmp" || !as_root) {
+    // A guest that is root sees to a /tmp on disk itself.
+    if is_ours(TMP) || (plan.needs_tmp_on_disk() && !as_root) {
+        items.push(Item::roots(TMP, 0o1777, None));
+    }
+    for target in [HOME, WORKSPACE] {
+        if is_ours(target) && !as_root {
             items.push(Item::roots(target, 0o1777, None));
         }
     }

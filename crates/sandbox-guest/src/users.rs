@@ -101,6 +101,9 @@ impl Users {
         if let Some(workspace) = &boot.own_workspace {
             let _ = fs::set_permissions(workspace, Permissions::from_mode(0o1777));
         }
+        if boot.own_tmp {
+            open_tmp();
+        }
         let sandbox_home = default.as_ref().map_or(&boot.home, |user| &user.home).clone();
         Self { default: default.map(Rc::new), sandbox_home }
     }
@@ -121,6 +124,15 @@ impl Users {
             user.home = spare_home(&user);
         }
         Ok(Rc::new(user.named()))
+    }
+}
+
+/// An image may lack `/tmp`, or have it closed. Where this fails, it stays as the image has it.
+fn open_tmp() {
+    const TMP: &str = "/tmp";
+    let _ = fs::create_dir(TMP);
+    if fs::symlink_metadata(TMP).is_ok_and(|tmp| tmp.is_dir() && tmp.mode() & 0o7777 != 0o1777) {
+        let _ = fs::set_permissions(TMP, Permissions::from_mode(0o1777));
     }
 }
 

@@ -22,6 +22,9 @@ pub struct Boot {
     /// Folders of ours that the guest may chown and chmod, unlike those that the user mounted.
     pub own_home: bool,
     pub own_workspace: Option<String>,
+    /// Whether the guest is to make `/tmp`, on disk, and open it to every user.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub own_tmp: bool,
     /// In-memory folders, checked for space when a command fails.
     pub scratch: Vec<String>,
     /// Variables for every command, unless the guest's own environment has them.

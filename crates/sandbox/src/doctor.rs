@@ -100,7 +100,12 @@ async fn examine(task: Task, checkup: &mut Checkup) -> Result<()> {
         runtime: Some(runtime),
         oci_runtime: asked.oci_runtime.clone().filter(|_| image.is_some()),
         platform: asked.platform.clone().filter(|_| image.is_some()),
-        network: asked.network.filter(|network| *network == Network::Off),
+        // It only runs `true`, so it may have the network where that cannot be turned off.
+        network: if limits::offers(Network::Off, &traits, vouched) {
+            None
+        } else {
+            Some(asked.network.unwrap_or(Network::On))
+        },
         image,
         ..asked.only(|setting| setting.is(Tag::ReachesEngine))
     };

@@ -49,7 +49,7 @@ impl Manager {
             .iter()
             .find(|traits| traits.runtime == runtime)
             .ok_or_else(|| not_built(runtime))?;
-        let plan = self.task.plan(&choices, &Capabilities::at_best(traits))?;
+        let plan = self.task.plan(choices, previous.as_ref(), &Capabilities::at_best(traits))?;
         let mut items = describe(&plan);
         let stored = self.task.access().await?.filter(|_| previous.is_some());
         let rules = stored.unwrap_or_default().adapted_to(&task.call.asked).present;

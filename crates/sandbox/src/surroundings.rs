@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use sandbox_domain::Result;
 use sandbox_domain::folders::WORKSPACE;
-use sandbox_domain::settings::{LayoutKind, Network, Runtime};
+use sandbox_domain::record::Stamp;
+use sandbox_domain::settings::{LayoutKind, Network};
+use sandbox_domain::{Result, choosing};
 
 use crate::Manager;
 
@@ -31,16 +32,19 @@ pub async fn surroundings(manager: &Manager) -> Result<Surroundings> {
     let (task, context) = (&manager.task, manager.task.context());
     let previous =
         task.record().await?.filter(|_| !context.call.private).map(|record| record.stamp);
-    let given = match &previous {
-        Some(old) => context.wish(false).inherit(&old.choices).given,
-        None => context.choices.given.clone(),
+    let mut choices = match &previous {
+        Some(old) => context.wish(false).inherit(&old.choices),
+        None => context.choices.clone(),
     };
-    let runtime = context.candidates(&given, previous.as_ref()).first().copied();
-    let is_closed =
-        given.network.map_or(runtime == Some(Runtime::Native), |network| network == Network::Off);
+    let runtime = context.candidates(&choices.given, previous.as_ref()).first().copied();
+    if let Some(traits) = runtime.and_then(|runtime| context.traits_of(runtime)) {
+        choosing::give_up_implied(&mut choices, &traits);
+    }
+    let kept = previous.as_ref().map(Stamp::kept_defaults).unwrap_or_default();
+    let settings = choices.given.or(kept).filled();
+    let is_closed = settings.network == Network::Off;
     let stored = task.access().await?.filter(|_| previous.is_some());
     let rules = stored.unwrap_or_default().adapted_to(&context.call.asked).present;
-    let settings = given.filled();
     Ok(Surroundings {
         folder: context
             .call

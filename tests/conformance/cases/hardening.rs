@@ -40,7 +40,7 @@ fn scratch_folders_have_their_options(w: &World) {
     let script = r#"for d in /tmp /var/tmp /run /workspace /root /home; do cp /bin/true $d/; $d/true 2>/dev/null; echo $d $? $(grep " $d " /proc/mounts | grep -c nosuid); done
         df -m /tmp /var/tmp /run /dev/shm | awk '{print $2}' | xargs"#;
     assert_eq!(
-        w.ok(&["run", "--memory", "0", script]),
+        w.ok(&["run", "--memory", "0", "--tmp-size", "512m", script]),
         "/tmp 0 1\n/var/tmp 126 1\n/run 126 1\n/workspace 0 1\n/root 0 1\n/home 0 1\n1M-blocks 512 256 64 1024"
     );
 }

@@ -23,9 +23,9 @@ crate::cases![
 
 fn a_sandbox_removed_or_stopped_between_commands_comes_back_with_a_notice(w: &World) {
     for (action, kind, variable) in [("stop", "restarted", "1"), ("rm", "recreated", "")] {
-        w.sh("echo kept >f; touch /tmp/lost; export A=1");
+        w.sh("echo kept >f; touch /var/tmp/lost; export A=1");
         w.behind_its_back(action);
-        let result = w.json(&["exec", "cat f; ls /tmp; echo $A"]);
+        let result = w.json(&["exec", "cat f; ls /var/tmp; echo $A"]);
         assert_eq!(result["stdout"], format!("kept\n{variable}\n"), "{result}");
         assert!(notice(&result, kind).contains("Lost"));
         assert_eq!(w.json(&["exec", "true"])["notices"], serde_json::json!([]));

@@ -204,6 +204,7 @@ fn boot_file(plan: &Plan) -> String {
         home: HOME.into(),
         own_home: ours(HOME),
         own_workspace: ours(WORKSPACE).then(|| WORKSPACE.into()),
+        own_tmp: plan.needs_tmp_on_disk(),
         scratch: plan
             .mounts
             .iter()

@@ -14,7 +14,7 @@ use sandbox_domain::layout::{
 };
 use sandbox_domain::plan::{self, Plan, Root, Spec};
 use sandbox_domain::ports::Engine;
-use sandbox_domain::record::trial_name;
+use sandbox_domain::record::{Stamp, trial_name};
 use sandbox_domain::settings::{Choices, CwdMount, Given, LayoutKind, Pull};
 use sandbox_domain::snapshots::origin::Origin;
 use sandbox_domain::{Error, ErrorKind, Result, choosing, worktrees};
@@ -55,6 +55,7 @@ pub struct Facts {
     raw_flags: RawFlags,
     guest_cpu: Option<Cpu>,
     origin: Option<Origin>,
+    kept_defaults: Given,
 }
 
 impl Prepared {
@@ -68,9 +69,23 @@ impl Prepared {
 
 impl Planner<'_> {
     /// The plan as far as it can be known with no engine.
-    pub fn sketch(&self, choices: &Choices, runtime: &Capabilities) -> Result<Plan> {
-        let facts = Facts { host: self.host_facts(choices)?, ..Facts::default() };
-        self.plan(&self.0.identity, choices, &facts, runtime)
+    pub fn sketch(
+        &self,
+        mut choices: Choices,
+        predecessor: Option<&Stamp>,
+        runtime: &Capabilities,
+    ) -> Result<Plan> {
+        choosing::give_up_implied(&mut choices, &runtime.traits);
+        self.plan(&self.0.identity, &choices, &self.local_facts(&choices, predecessor)?, runtime)
+    }
+
+    /// The facts for which no engine is asked.
+    fn local_facts(&self, choices: &Choices, predecessor: Option<&Stamp>) -> Result<Facts> {
+        Ok(Facts {
+            host: self.host_facts(choices)?,
+            kept_defaults: predecessor.map(Stamp::kept_defaults).unwrap_or_default(),
+            ..Facts::default()
+        })
     }
 
     pub fn guest(&self, settings: &Given) -> Result<Cow<'static, [u8]>> {
@@ -78,13 +93,15 @@ impl Planner<'_> {
         self.0.host.guest(path.transpose()?.as_ref())
     }
 
+    /// `predecessor` is the sandbox that the new one follows, or is forked from.
     pub async fn prepare(
         &self,
         engine: Arc<dyn Engine>,
         choices: Choices,
+        predecessor: Option<&Stamp>,
         has_pulled: bool,
     ) -> Result<Preparation> {
-        boxed(|| self.prepare_for(engine, choices, has_pulled, None)).await
+        boxed(|| self.prepare_for(engine, choices, predecessor, has_pulled, None)).await
     }
 
     /// For a sandbox that starts from a snapshot, whose image no pull can bring back.
@@ -92,6 +109,7 @@ impl Planner<'_> {
         &self,
         engine: Arc<dyn Engine>,
         choices: Choices,
+        predecessor: &Stamp,
         origin: Origin,
     ) -> Result<Prepared> {
         let gone = |image: &str| {
@@ -108,7 +126,9 @@ impl Planner<'_> {
                 if error.kind() == ErrorKind::ImageUnavailable { gone(&root.image) } else { error }
             })?;
         }
-        match boxed(|| self.prepare_for(engine, choices, true, Some(origin))).await? {
+        match boxed(|| self.prepare_for(engine, choices, Some(predecessor), true, Some(origin)))
+            .await?
+        {
             Preparation::Ready(prepared) => Ok(*prepared),
             Preparation::Pull(wanted) => Err(gone(&wanted.image)),
         }
@@ -118,25 +138,27 @@ impl Planner<'_> {
         &self,
         engine: Arc<dyn Engine>,
         mut choices: Choices,
+        predecessor: Option<&Stamp>,
         has_pulled: bool,
         origin: Option<Origin>,
     ) -> Result<Preparation> {
         let base = origin.as_ref().and_then(|origin| Some(origin.root.as_ref()?.base.clone()));
         choosing::check_archive(&choices.given, &engine.traits())?;
-        choosing::give_up_implied_entrypoint(&mut choices, &engine.traits());
+        choosing::give_up_implied(&mut choices, &engine.traits());
         let stand_in = choosing::stand_in(&mut choices.given, &engine.traits());
         let given = &choices.given;
         let (runtime, image) =
             tokio::join!(engine.probe(), describe(&*engine, given, base.as_deref()));
-        let (mut runtime, host, program) =
-            (runtime?, self.host_facts(&choices)?, self.guest(given)?);
+        let mut runtime = runtime?;
+        let local = self.local_facts(&choices, predecessor)?;
+        let program = self.guest(given)?;
         let raw_flags = engine.read_flags(given.extra_args.as_deref().unwrap_or_default());
         let mut facts = Facts {
-            host,
             image: image.clone().ok().flatten().map(|image| image.under(&raw_flags)),
             raw_flags,
             guest_cpu: Cpu::of_program(&program),
             origin: origin.clone(),
+            ..local
         };
         let plan_for = |facts: &Facts, runtime: &Capabilities| {
             let mut plan = self.plan(&self.0.identity_on(&*engine), &choices, facts, runtime)?;
@@ -235,6 +257,7 @@ impl Planner<'_> {
             raw_flags: &facts.raw_flags,
             guest_cpu: facts.guest_cpu.as_ref(),
             origin: facts.origin.as_ref(),
+            kept_defaults: &facts.kept_defaults,
             incarnation: &self.0.host.token(),
         };
         let mut plan = plan::plan(&spec, &facts.host, facts.image.as_ref(), runtime)?;

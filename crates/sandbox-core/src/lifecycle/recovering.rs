@@ -75,6 +75,7 @@ impl Recovery<'_> {
             saved: before.clone(),
             event: Event::Recovered,
             choices: before.record.stamp.choices.clone(),
+            predecessor: before.record.stamp.clone(),
             engine: Finder(context).recorded_engine(&before.record).await?,
         };
         let restored =

@@ -9,7 +9,7 @@ use sandbox_copy::Baseline;
 use sandbox_domain::identity::Name;
 use sandbox_domain::opening::may_overlap;
 use sandbox_domain::ports::Engine;
-use sandbox_domain::record::{Known, Record};
+use sandbox_domain::record::{Known, Record, Stamp};
 use sandbox_domain::settings::Choices;
 use sandbox_domain::snapshots::catalogue::Saved;
 use sandbox_domain::snapshots::origin::{Event, Origin};
@@ -40,6 +40,8 @@ pub struct Start {
     pub saved: Saved,
     pub event: Event,
     pub choices: Choices,
+    /// The sandbox that those choices are inherited from.
+    pub predecessor: Stamp,
     pub engine: Arc<dyn Engine>,
 }
 
@@ -61,6 +63,7 @@ impl Start {
             saved,
             event: Event::Forked(context.identity.task.as_str().into()),
             choices,
+            predecessor: record.stamp,
             engine,
         })
     }
@@ -151,10 +154,15 @@ impl Restorer<'_> {
     }
 
     async fn prepare(&self) -> Result<Prepared> {
-        let Start { saved, event, choices, engine, .. } = self.start;
+        let Start { saved, event, choices, predecessor, engine, .. } = self.start;
         let origin = Origin { event: event.clone(), root: saved.root.clone() };
         let prepared = Planner(self.context)
-            .prepare_from(engine.clone(), starting::settings_for(saved, choices), origin)
+            .prepare_from(
+                engine.clone(),
+                starting::settings_for(saved, choices),
+                predecessor,
+                origin,
+            )
             .await?;
         starting::check_plan(saved, &prepared.plan).map(|()| prepared)
     }

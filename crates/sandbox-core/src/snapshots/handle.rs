@@ -119,6 +119,7 @@ impl Snapshots {
                 store: subject.store.clone(),
                 event: Event::RolledBack(name.as_str().into()),
                 choices: subject.attachment.record.stamp.choices.clone(),
+                predecessor: subject.attachment.record.stamp.clone(),
                 engine: subject.engine.clone(),
             };
             starting::check_settings(&start.saved, &start.choices)?;

@@ -8,7 +8,10 @@ use super::saving::Subject;
 
 impl Subject<'_> {
     /// The image that will hold the root, and the volumes and the size of the user's own image.
-    pub(super) async fn root_to_be(&self, id: &str) -> Result<(Option<SavedRoot>, Vec<String>, u64)> {
+    pub(super) async fn root_to_be(
+        &self,
+        id: &str,
+    ) -> Result<(Option<SavedRoot>, Vec<String>, u64)> {
         let image = &self.attachment.record.stamp.choices.given.image;
         let (Some(_), Some(roots), Some(images)) =
             (image, self.engine.roots(), self.engine.images())

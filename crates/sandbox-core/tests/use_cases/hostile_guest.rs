@@ -64,11 +64,12 @@ async fn an_engine_that_hangs_at_any_call_costs_a_typed_error() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_warm_command_makes_no_call_to_any_port() {
+async fn a_warm_command_only_loads_the_tasks_rules() {
     let fake = Fake::new();
     let sandbox = task(&fake, "t").open().await.unwrap();
-    let calls = fake.calls();
+    let mut calls = fake.calls();
     for pause in [0, 1, 3600] {
+        calls.push("load");
         tokio::time::sleep(Duration::from_secs(pause)).await;
         assert!(sandbox.exec("x").await.unwrap().success());
     }

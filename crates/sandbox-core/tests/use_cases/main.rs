@@ -26,7 +26,11 @@ fn context(fake: &Fake, name: &str) -> Context {
         task: name.parse().unwrap(),
     };
     let choices = Choices {
-        given: Given { image: Some(ImageName("image".into())), ..Given::default() },
+        given: Given {
+            image: Some(ImageName("image".into())),
+            kube_enforces_network_policy: Some(true),
+            ..Given::default()
+        },
         ..Choices::default()
     };
     Context {

@@ -10,7 +10,7 @@ use crate::Notice;
 use crate::accounts::RunAs;
 use crate::binds::Role;
 use crate::contents::{Amount, Folder, Seed};
-use crate::folders::{DURABLE, HOME, WORKSPACE, task_folder};
+use crate::folders::{DURABLE, HOME, TMP, WORKSPACE, task_folder};
 use crate::host_paths::PathKind;
 use crate::mounts::{Mount, Source};
 use crate::settings::{CwdMount, LayoutKind};
@@ -31,7 +31,7 @@ impl Layout<'_> {
             }
         }
         let mut uncovered = Vec::new();
-        for (target, size, exec, reason) in scratch::FOLDERS {
+        for (target, size, exec, reason) in scratch::folders(self.settings) {
             let is_the_images = match target {
                 HOME | WORKSPACE => as_image && !self.is_for_a_copy(target),
                 "/home" => as_image || persistent || self.root_has_homes,
@@ -45,6 +45,7 @@ impl Layout<'_> {
             // On the root, /var/tmp would lose its `noexec`.
             let must_cover = self.read_only_root || (target == "/var/tmp" && !as_image);
             let must_cover = must_cover || (would_hide && self.is_for_a_copy(target));
+            let must_cover = must_cover || (target == TMP && self.insists_on_tmp_size);
             if !must_cover && (would_hide || self.cannot_own_mount_points_in(target, table)) {
                 uncovered.extend([HOME, WORKSPACE].into_iter().filter(|own| *own == target));
                 continue;
@@ -52,6 +53,8 @@ impl Layout<'_> {
             if self.sources_for(target).iter().any(|folder| folder.amount > Amount::Skeleton) {
                 let why = if self.read_only_root {
                     "the root is read-only"
+                } else if target == TMP {
+                    "`tmp_size` is set"
                 } else {
                     "`layout` is not image"
                 };

@@ -1,19 +1,33 @@
 //! The folders in memory.
 
-use crate::folders::{HOME, SHARED_MEMORY, WORKSPACE};
+use crate::folders::{HOME, SHARED_MEMORY, TMP, WORKSPACE};
 use crate::mounts::{Mount, Source};
+use crate::settings::Effective;
 use crate::units::{ByteSize, GIB, MIB};
 
+/// What an engine gives `/dev/shm` when it is not asked for a size.
+const USUAL_SHARED_MEMORY: u64 = 64 * MIB;
+
 /// Target, size before shrinking, whether programs may run from it, and why it is there.
-pub const FOLDERS: [(&str, u64, bool, &str); 7] = [
-    ("/tmp", 512 * MIB, true, "temporary files, which build tools run"),
-    ("/var/tmp", 256 * MIB, false, "temporary files"),
-    ("/run", 64 * MIB, false, "sockets and pid files"),
-    (SHARED_MEMORY, GIB, false, "shared memory, of which browsers and data loaders need much"),
-    (WORKSPACE, 10 * GIB, true, "the workspace, in memory since the sandbox is not persistent"),
-    (HOME, GIB, true, "the home, in memory since the sandbox is not persistent"),
-    ("/home", GIB, true, "other homes, in memory since the sandbox is not persistent"),
-];
+pub fn folders(settings: &Effective) -> Vec<(&'static str, u64, bool, &'static str)> {
+    let shared = Some(settings.shm_size.0).filter(|size| *size > 0).unwrap_or(USUAL_SHARED_MEMORY);
+    let mut folders = vec![
+        (TMP, settings.tmp_size.0, true, "temporary files, in memory by `tmp_size`"),
+        ("/var/tmp", 256 * MIB, false, "temporary files"),
+        ("/run", 64 * MIB, false, "sockets and pid files"),
+        (
+            SHARED_MEMORY,
+            shared,
+            false,
+            "shared memory, of which browsers and data loaders need much",
+        ),
+        (WORKSPACE, 10 * GIB, true, "the workspace, in memory since the sandbox is not persistent"),
+        (HOME, GIB, true, "the home, in memory since the sandbox is not persistent"),
+        ("/home", GIB, true, "other homes, in memory since the sandbox is not persistent"),
+    ];
+    folders.retain(|(_, size, ..)| *size > 0);
+    folders
+}
 
 /// Lowers the largest sizes to one common ceiling, until all of them fit in `budget`.
 pub fn shrink(mounts: &mut [Mount], mut budget: u64) {
@@ -35,7 +49,7 @@ pub fn shrink(mounts: &mut [Mount], mut budget: u64) {
     }
 }
 
-/// Whether a sandbox may have it in memory.
-pub fn is_scratch_folder(target: &str) -> bool {
-    FOLDERS.iter().any(|folder| folder.0 == target)
+/// Whether a sandbox with these settings may have it in memory.
+pub fn is_scratch_folder(target: &str, settings: &Effective) -> bool {
+    folders(settings).iter().any(|folder| folder.0 == target)
 }

@@ -33,6 +33,8 @@ pub struct Layout<'a> {
     pub image: &'a ImageFacts,
     pub run_as: RunAs,
     pub read_only_root: bool,
+    /// The user asked for `tmp_size`, so `/tmp` is in memory even if that hides the image's files.
+    pub insists_on_tmp_size: bool,
     /// The root comes from a snapshot, and `/home` is a part of it.
     pub root_has_homes: bool,
 }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::defaults::KEPT_BY_A_TASK;
 use super::table::Given;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -23,6 +24,15 @@ impl Choices {
     /// Whether the user asked for this setting in so many words.
     pub fn insists_on(&self, key: &str) -> bool {
         self.given.has(key) && !self.implied.contains(key)
+    }
+
+    /// These choices without the implied values that must not override what a task has.
+    pub fn deferring_to_a_task(&self) -> Self {
+        let defers = |key: &str| KEPT_BY_A_TASK.contains(&key) && self.implied.contains(key);
+        let mut choices = self.clone();
+        choices.given = self.given.only(|setting| !defers(setting.key));
+        choices.implied.retain(|key| !defers(key));
+        choices
     }
 }
 

@@ -5,12 +5,25 @@
 
 use super::table::Given;
 use super::words::{CwdMount, Entrypoint, Network, Runtime};
+use crate::capabilities::Traits;
 use crate::units::{ByteSize, Cpus, Span};
 
-/// The table's defaults, and the two that depend on the sandbox.
-pub fn today(offers_network: bool, private: bool) -> Given {
-    let network = if offers_network { Network::On } else { Network::Off };
-    Given { network: Some(network), persistent: Some(!private), ..Given::default() }.filled().into()
+/// The settings whose defaults a task keeps for life, also in a successor or a fork, and also where a
+/// Hermes file or an adapter has another default.
+pub const KEPT_BY_A_TASK: [&str; 2] = ["network", "tmp_size"];
+
+/// The size of `/tmp` where it must be in memory.
+pub const TMP_IN_MEMORY: ByteSize = ByteSize(536_870_912);
+
+/// The table's defaults, and the one that depends on the sandbox.
+pub fn today(private: bool) -> Given {
+    Given { persistent: Some(!private), ..Given::default() }.filled().into()
+}
+
+/// The defaults for a new sandbox. `kept` are those of the one that it follows.
+pub fn for_new(mut kept: Given, runtime: &Traits, private: bool) -> Given {
+    kept.network.take_if(|network| !runtime.networks.contains(network));
+    kept.or(today(private))
 }
 
 /// Those of `defaults` that a stamp must store.
@@ -19,8 +32,8 @@ pub fn worth_storing(defaults: &Given, runtime: Runtime, private: bool) -> Given
     defaults.only(|setting| differing.iter().any(|other| other.key == setting.key))
 }
 
-/// Never change these. A setting that is added later is absent here, so its row's default must be
-/// what sandboxes did without it.
+/// What sandboxes of format 1 had by default. Never change these. A setting that is added later
+/// belongs here too, unless its row's default is what sandboxes did without it.
 pub fn format_1(runtime: Runtime, private: bool) -> Given {
     Given {
         entrypoint: Some(Entrypoint::Auto),
@@ -30,6 +43,7 @@ pub fn format_1(runtime: Runtime, private: bool) -> Given {
         pids: Some(4096),
         network: Some(if runtime == Runtime::Native { Network::Off } else { Network::On }),
         persistent: Some(!private),
+        tmp_size: Some(TMP_IN_MEMORY),
         volumes: Some([].into()),
         mount_cwd: Some(CwdMount::Off),
         protect_git: Some(true),

@@ -160,9 +160,13 @@ settings! {
         pids: u32 = 4096, |i| i.pids(),
             Row::new(Topic::Limits, One("N"), "4096", "The most processes and threads; 0 is no limit");
         network: Network = Network::Off, |i| i.network(),
-            Row::new(Topic::Network, One("MODE"), "on (native: off)", "on, off, or host, which shares the host's network and its local services").hermes("docker_network");
+            Row::new(Topic::Network, One("MODE"), "off", "off, on, or host, which shares the host's network and its local services").hermes("docker_network");
         persistent: bool = true, |i| i.value.bool(),
             Row::new(Topic::Files, Switch, "true (run: false)", "Keep the home and workspace in durable folders, not in memory").hermes("container_persistent");
+        tmp_size: ByteSize = ByteSize(0), |i| i.size(ByteSize(MIB)),
+            Row::new(Topic::Files, One("SIZE"), "0", "Keep /tmp in memory, at this size; 0 keeps it on disk, where it outlasts a stop");
+        shm_size: ByteSize = ByteSize(GIB), |i| i.size(ByteSize(MIB)),
+            Row::new(Topic::Files, One("SIZE"), "1g", "The size of /dev/shm; 0 is the 64m that an engine gives").hermes("docker_shm_size");
         volumes: BTreeSet<Volume> = BTreeSet::new(), |i| i.volumes(),
             Row::new(Topic::Common, Many("SOURCE:PATH[:OPTIONS]"), "[]", "Host paths or named volumes to mount; the options are ro, rw, z, Z, cached and delegated").hermes("docker_volumes");
         mount_cwd: CwdMount = CwdMount::Off, |i| i.cwd_mount(),

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::catalogue::Saved;
 use crate::capabilities::Traits;
-use crate::folders::{GUEST_FOLDER, HOME, WORKSPACE};
+use crate::folders::{GUEST_FOLDER, HOME, TMP, WORKSPACE};
 use crate::layout::is_scratch_folder;
 use crate::record::Stamp;
 use crate::settings::{CwdMount, Entrypoint, Given};
@@ -27,6 +27,7 @@ pub fn check_runtime(traits: &Traits) -> Result<()> {
 ///
 /// `image_volumes` are those that the image declares: an engine mounts a volume of its own at each.
 pub fn trees(stamp: &Stamp, image_volumes: &[String]) -> Vec<String> {
+    let settings = stamp.effective();
     let own = [HOME, WORKSPACE]
         .map(String::from)
         .into_iter()
@@ -35,9 +36,15 @@ pub fn trees(stamp: &Stamp, image_volumes: &[String]) -> Vec<String> {
         .iter()
         .filter_map(|path| Some(path.parse::<Target>().ok()?.as_str().to_owned()));
     let mut trees: Vec<String> = own
-        .chain(declared.filter(|path| !is_scratch_folder(path) || stamp.on_root.contains(path)))
+        .chain(
+            declared
+                .filter(|path| !is_scratch_folder(path, &settings) || stamp.on_root.contains(path)),
+        )
         .collect();
-    let settings = stamp.effective();
+    // With an image, it is a part of the root.
+    if settings.image.is_none() && stamp.has_tmp_on_disk() {
+        trees.push(TMP.into());
+    }
     trees
         .retain(|tree| settings.mount_targets().all(|target| !Path::new(tree).starts_with(target)));
     trees.sort();
@@ -82,7 +89,10 @@ pub fn folder_to_compare(paths: &[PathBuf], saved: &Saved) -> Result<String> {
         || (is_in("/home") && saved.root.as_ref().is_some_and(|root| root.has_homes))
         || !(folder.parent().is_none()
             || ["/proc", "/sys", "/dev", GUEST_FOLDER].into_iter().any(is_in)
-            || folder.ancestors().filter_map(Path::to_str).any(is_scratch_folder));
+            || folder
+                .ancestors()
+                .filter_map(Path::to_str)
+                .any(|above| is_scratch_folder(above, &settings)));
     let is_held =
         saved.trees.iter().any(|tree| is_in(tree)) || (saved.root.is_some() && is_on_root);
     match folder.to_str() {

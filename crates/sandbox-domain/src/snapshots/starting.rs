@@ -71,6 +71,7 @@ pub fn mounted_trees(saved: &Saved, now: &Stamp) -> Vec<String> {
 
 /// The settings for a fork: the caller's, over those of the task that it is forked from.
 pub fn for_fork(caller: &Choices, source: &Choices, private: bool) -> Result<Choices> {
+    let caller = &caller.deferring_to_a_task();
     let inherited = source.given.only(|setting| !caller.given.has(setting.key));
     let shared = [
         ("mount_cwd", inherited.mount_cwd.as_ref().is_some_and(|mount| mount.folder().is_some())),

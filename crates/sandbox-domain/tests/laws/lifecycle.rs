@@ -148,12 +148,12 @@ proptest! {
     }
 
     #[test]
-    fn an_engine_that_stands_in_is_told_and_gets_no_network_unasked(mut given in creation(), has_image: bool, is_named: bool, traits in select(&RUNTIMES)) {
+    fn an_engine_that_stands_in_is_told_and_gets_only_an_image(mut given in creation(), has_image: bool, is_named: bool, traits in select(&RUNTIMES)) {
         (given.image, given.runtime) = (given.image.filter(|_| has_image), is_named.then_some(traits.runtime));
         let mut after = given.clone();
         let is_told = choosing::stand_in(&mut after, &traits).is_some();
         prop_assert_eq!(is_told, !is_named && has_image == traits.is_engineless);
-        let fallback = Given { image: Some(ImageName(choosing::FALLBACK_IMAGE.into())), network: given.network.or(Some(Network::Off)), ..given.clone() };
+        let fallback = Given { image: Some(ImageName(choosing::FALLBACK_IMAGE.into())), ..given.clone() };
         prop_assert_eq!(after, if is_told && !has_image { fallback } else { given });
     }
 
@@ -233,7 +233,9 @@ proptest! {
         known.instance.state = if has_run { State::Stopped } else { State::Created };
         let known = Known::recognise(known.instance, &identity("task")).unwrap()?;
         let takes = |now| Sweep { profile: None, keep_stopped: Span(900_000), older_than: None }.judge(&known, now) == Verdict::Take;
-        prop_assert_eq!([599_999, 600_000, 900_000].map(takes), [false, known.stamp.private || is_on_trial || !has_run, true]);
+        let is_leftover = known.stamp.private || is_on_trial || !has_run;
+        let has_the_only_copy = !is_leftover && known.stamp.on_root.contains(&"/workspace".into());
+        prop_assert_eq!([599_999, 600_000, 900_000].map(takes), [false, is_leftover, !has_the_only_copy]);
     }
 
     #[test]
@@ -297,7 +299,7 @@ fn an_entrypoint_that_only_an_adapter_asked_for_is_given_up_where_it_cannot_be_k
     assert_eq!(without_an_engine(by_an_adapter.clone(), &RUNTIMES), Some(Runtime::Native));
     for traits in &RUNTIMES {
         let kept = |mut choices: Choices| {
-            choosing::give_up_implied_entrypoint(&mut choices, traits);
+            choosing::give_up_implied(&mut choices, traits);
             choices.given.entrypoint == keep
         };
         let is_an_engine = matches!(traits.runtime, Runtime::Api | Runtime::Cli);

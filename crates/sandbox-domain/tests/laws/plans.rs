@@ -48,7 +48,7 @@ proptest! {
     fn a_limit_is_enforced_or_refused_or_told_and_the_network_is_never_weakened(situation in situation()) {
         let Situation { given, runtime, .. } = &situation;
         let lacking = [("cpus", given.cpus > Some(Cpus(0)) && !runtime.enforces.cpus), ("memory", given.memory > Some(ByteSize(0)) && !runtime.enforces.memory), ("pids", given.pids > Some(0) && !runtime.enforces.pids)];
-        let network = given.network.unwrap_or(if !runtime.traits.is_engineless { Network::On } else { Network::Off });
+        let network = given.network.unwrap_or(Network::Off);
         let refused = !runtime.traits.networks.contains(&network) || (lacking.iter().any(|(_, lacks)| *lacks) && given.allow_unenforced != Some(true));
         match situation.plan_for("task") {
             Err(error) => prop_assert!(refused && error.kind() == ErrorKind::Unsupported, "{}", error),
@@ -82,7 +82,7 @@ proptest! {
     #[test]
     fn an_images_volume_is_made_once_and_never_where_something_is_mounted((situation, plan) in planned()) {
         let paths: Vec<&str> = plan.image_volumes.iter().map(|target| target.as_str()).collect();
-        let expected: &[&str] = if situation.image.volumes.is_empty() { &[] } else if plan.mount_at("/cache").is_some() { &["/data"] } else { &["/cache", "/data"] };
+        let expected: &[&str] = if situation.image.volumes.is_empty() { &[] } else if plan.mount_at("/cache").is_some() { &["/data", "/tmp"] } else { &["/cache", "/data", "/tmp"] };
         prop_assert_eq!(paths, expected);
     }
 
@@ -133,7 +133,7 @@ proptest! {
         let mut remote = situation.clone();
         remote.runtime.sharing = sandbox_domain::sharing::Sharing::Nothing;
         prop_assert_eq!(remote.plan_for("task").unwrap_err().kind(), ErrorKind::Unsupported);
-        remote.given = Given { image: remote.given.image, persistent: Some(true), ..Given::default() };
+        remote.given = Given { image: remote.given.image, network: remote.given.network, persistent: Some(true), ..Given::default() };
         prop_assert!(remote.plan_for("task").unwrap().mounts.iter().all(|mount| matches!(mount.source, Source::Scratch { .. } | Source::DurableVolume { .. })), "a host path");
         situation.given.volumes = Some([Volume::parse("/missing:/m", |path| Ok(path.into())).unwrap()].into());
         prop_assert_eq!(situation.plan_for("task").unwrap_err().kind(), ErrorKind::InvalidInput);
@@ -198,13 +198,27 @@ proptest! {
 
     #[test]
     fn a_sandbox_keeps_the_defaults_that_it_was_made_with((situation, mut plan) in planned()) {
-        // While this holds, a release that knows only format 1 reads a new stamp rightly.
-        prop_assert!(plan.stamp.defaults.is_empty());
-        let other = Given { pids: Some(7), ..defaults::today(!situation.runtime.traits.is_engineless, situation.private) };
+        let changed = plan.stamp.defaults.clone();
+        prop_assert!(changed.shown().keys().all(|key| defaults::KEPT_BY_A_TASK.contains(key)));
+        let other = Given { pids: Some(7), ..defaults::today(situation.private) };
         plan.stamp.defaults = defaults::worth_storing(&other, plan.stamp.runtime, situation.private);
-        prop_assert_eq!(&plan.stamp.defaults, &Given { pids: Some(7), ..Given::default() });
+        prop_assert_eq!(&plan.stamp.defaults, &Given { pids: Some(7), ..changed });
         prop_assert_eq!(plan.stamp.effective().pids, situation.given.pids.unwrap_or(7));
     }
+}
+
+#[test]
+fn a_successor_keeps_the_open_network_of_a_task_of_format_1_where_it_can() {
+    let record = include_bytes!("../v1/record.json");
+    let mut stamp = sandbox_domain::record::Record::decode(record).unwrap().unwrap().stamp;
+    (stamp.runtime, stamp.choices.given.network) = (sandbox_domain::settings::Runtime::Api, None);
+    let [native, engine, ..] = RUNTIMES;
+    let successor = |runtime| defaults::for_new(stamp.kept_defaults(), runtime, false).filled();
+    assert_eq!(
+        (successor(&engine).network, successor(&engine).tmp_size.0),
+        (Network::On, 512 * MIB)
+    );
+    assert_eq!(successor(&native).network, Network::Off);
 }
 
 #[test]

@@ -245,6 +245,7 @@ impl Situation {
             cwd: None,
             raw_flags: &Default::default(),
             guest_cpu: None,
+            kept_defaults: &Default::default(),
             incarnation: "123",
         };
         plan(&spec, &host, Some(&self.image), &self.runtime)

@@ -38,7 +38,7 @@ impl Opening<'_> {
         }
         let engine = Finder(context).engine_for_new(&context.choices.given, previous).await?;
         let prepared = match Planner(context)
-            .prepare(engine.clone(), context.choices.clone(), self.has_pulled)
+            .prepare(engine.clone(), context.choices.clone(), None, self.has_pulled)
             .await?
         {
             Preparation::Pull(image) => return Ok(Round::AgainAfterPulling(engine, image)),
@@ -156,17 +156,22 @@ impl Opening<'_> {
         let choices = previous
             .map_or_else(|| self.context.choices.clone(), |old| self.wish().inherit(&old.choices));
         let engine = self.engine_for(&choices, scene, previous).await?;
-        Ok(match Planner(self.context).prepare(engine.clone(), choices, self.has_pulled).await? {
-            Preparation::Ready(prepared) => {
-                if prepared.plan.stamp.copied_folder().is_some()
-                    && let Some(marker) = Copier(self.context).marker()?
-                {
-                    marker.check_successor(&prepared.plan.settings)?;
+        Ok(
+            match Planner(self.context)
+                .prepare(engine.clone(), choices, previous, self.has_pulled)
+                .await?
+            {
+                Preparation::Ready(prepared) => {
+                    if prepared.plan.stamp.copied_folder().is_some()
+                        && let Some(marker) = Copier(self.context).marker()?
+                    {
+                        marker.check_successor(&prepared.plan.settings)?;
+                    }
+                    Ok(*prepared)
                 }
-                Ok(*prepared)
-            }
-            Preparation::Pull(image) => Err(Round::AgainAfterPulling(engine, image)),
-        })
+                Preparation::Pull(image) => Err(Round::AgainAfterPulling(engine, image)),
+            },
+        )
     }
 
     async fn engine_for(

@@ -25,12 +25,14 @@ use yaml::Config;
 
 /// Where Hermes shows its own folder inside a sandbox.
 const INSIDE: &str = "/root/.hermes";
-const DEFAULTS: [(&str, &str); 5] = [
+const DEFAULTS: [(&str, &str); 7] = [
     ("image", "nikolaik/python-nodejs:python3.11-nodejs20"),
     ("cpus", "1"),
     ("memory", "5120m"),
     ("disk", "51200m"),
     ("pids", "256"),
+    ("network", "on"),
+    ("tmp_size", "512m"),
 ];
 
 /// Hermes reads these from the user's file as they are written.
