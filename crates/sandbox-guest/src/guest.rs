@@ -11,7 +11,7 @@ use crate::environment::{self, DEFAULT_PATH};
 use crate::jobs::Jobs;
 use crate::lifetime::Lifetime;
 use crate::limits::Limits;
-use crate::network::Network;
+use crate::network::{self, Network};
 use crate::own_files::OwnFiles;
 use crate::processes::Processes;
 use crate::shell::{FirstLogin, Logins, Sessions, Shells, Starts};
@@ -61,7 +61,7 @@ impl Guest {
         let start = boot.start.clone().or_else(here).unwrap_or_else(|| "/".into());
         let mut random = [0; 8];
         rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())?;
-        Ok(Rc::new(Self {
+        let guest = Rc::new(Self {
             boot_id: format!("{:016x}", u64::from_ne_bytes(random)),
             users: Users::prepare(&boot),
             processes: Processes::new(own_limits::settle())?,
@@ -80,6 +80,11 @@ impl Guest {
             start,
             env,
             shells,
-        }))
+        });
+        if boot.offline {
+            // Without it a lookup fails all the same, and a gate tries again and says why it cannot.
+            let _ = network::answer_lookups(&guest);
+        }
+        Ok(guest)
     }
 }

@@ -12,6 +12,9 @@ pub struct Boot {
     pub incarnation: String,
     /// The sandbox ends with its owner's stream.
     pub private: bool,
+    /// Its network is off, so the guest answers lookups from the start, to say which were refused.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub offline: bool,
     pub idle_timeout_ms: Option<u64>,
     /// It stops this long after each start, whatever runs.
     #[serde(skip_serializing_if = "Option::is_none")]

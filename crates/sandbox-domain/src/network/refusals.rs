@@ -9,6 +9,8 @@ use super::names::excerpt;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "why", content = "detail", rename_all = "snake_case")]
 pub enum Refusal {
+    /// The sandbox has no rules, and so no gate. Only a guest says this.
+    Offline,
     NoRule,
     /// By this entry of `deny`.
     Denied(String),
@@ -28,6 +30,7 @@ pub enum Refusal {
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Offline => f.write_str("the sandbox's network is off"),
             Self::NoRule => f.write_str("no rule allows it"),
             Self::Denied(pattern) => write!(f, "`deny` has {}", excerpt(pattern)),
             Self::NotAName => f.write_str("it is not a host's name"),

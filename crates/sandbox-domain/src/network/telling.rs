@@ -10,12 +10,17 @@ use crate::{Notice, NoticeKind};
 pub fn notice(refusal: &Refusal, host: &str, port: Option<u16>, stamp: &Stamp) -> Notice {
     let name = host.parse::<HostName>().ok();
     let remedy = match (refusal, &name) {
-        (Refusal::NoRule, Some(name)) => {
+        (Refusal::NoRule | Refusal::Offline, Some(name)) => {
             let rule = Rule::for_one(name, port.unwrap_or(HTTPS)).to_string();
             let how =
                 if stamp.private { format!("add --allow {rule}") } else { net_add(stamp, &rule) };
             let other = if port.is_none() { " (with :PORT, unless that is 80 or 443)" } else { "" };
-            format!("; to allow it, {how}{other}")
+            let flags = if *refusal == Refusal::Offline && !stamp.private {
+                format!(". A new task takes --allow {rule}, or --network on for every host")
+            } else {
+                String::new()
+            };
+            format!("; to allow it, {how}{other}{flags}")
         }
         (Refusal::NotPublic(address), _) => {
             format!("; if that is meant, put {address} in `allow_private`")

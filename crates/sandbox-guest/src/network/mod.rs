@@ -10,12 +10,13 @@ mod refusals;
 mod resolver;
 mod trust;
 
-use std::cell::{Cell, RefCell};
+use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
 use sandbox_protocol::gate::{MOST_CONNECTIONS, Setup};
 use sandbox_protocol::{Channel, Exec, Failure, FailureKind, Link, Reply};
+use tokio::net::UdpSocket;
 use tokio::sync::{Notify, Semaphore};
 
 use crate::guest::Guest;
@@ -29,7 +30,7 @@ pub struct Network {
     /// To the gate that came last.
     link: RefCell<Option<Link>>,
     replaced: Notify,
-    answers_lookups: Cell<bool>,
+    name_server: OnceCell<Rc<UdpSocket>>,
     placeholders: RefCell<Vec<(String, String)>>,
     trust: RefCell<Option<Trust>>,
     doors: Doors,
@@ -43,7 +44,7 @@ impl Network {
         Self {
             link: RefCell::default(),
             replaced: Notify::new(),
-            answers_lookups: Cell::new(false),
+            name_server: OnceCell::new(),
             placeholders: RefCell::default(),
             trust: RefCell::default(),
             doors: Doors::default(),
@@ -86,6 +87,16 @@ pub async fn serve(guest: &Rc<Guest>, link: Link, mut channel: Channel) {
     }
 }
 
+/// Starts the name server, unless it runs, and gives its socket.
+pub fn answer_lookups(guest: &Rc<Guest>) -> std::io::Result<&UdpSocket> {
+    let name_server = &guest.network.name_server;
+    if let Some(socket) = name_server.get() {
+        return Ok(socket);
+    }
+    let socket = resolver::start(guest)?;
+    Ok(name_server.get_or_init(|| socket))
+}
+
 fn set_up(guest: &Rc<Guest>, setup: Setup) -> Result<(), Failure> {
     let network = &guest.network;
     network.doors.forget_answers();
@@ -93,10 +104,9 @@ fn set_up(guest: &Rc<Guest>, setup: Setup) -> Result<(), Failure> {
     let trust = (!setup.roots.is_empty()).then(|| Trust::new(&setup.roots, &guest.env));
     let written = trust.as_ref().map_or(Ok(()), Trust::write);
     network.trust.replace(trust);
-    if !network.answers_lookups.get() {
-        resolver::start(guest).map_err(|error| Failure::io("the name server's port, 53", error))?;
-        network.answers_lookups.set(true);
-    }
+    answer_lookups(guest)
+        .and_then(resolver::reserve_port)
+        .map_err(|error| Failure::io("the name server's port, 53", error))?;
     written.map_err(|error| Failure::io("the certificates to trust", error))?;
     match resolver::rival() {
         None => Ok(()),

@@ -1,9 +1,11 @@
 //! Answering the sandbox's lookups.
 
 use std::io;
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddrV4};
 use std::rc::Rc;
 
+use rustix::net::sockopt::set_socket_reuseaddr;
+use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 use sandbox_protocol::Share;
 use sandbox_protocol::gate::{Answer, Ask};
 use tokio::net::UdpSocket;
@@ -17,10 +19,14 @@ use crate::storage;
 /// Further questions are dropped, and their programs ask again.
 const MOST_WAITING: usize = 1024;
 
-pub fn start(guest: &Rc<Guest>) -> io::Result<()> {
-    let socket = std::net::UdpSocket::bind((Ipv4Addr::LOCALHOST, 53))?;
-    socket.set_nonblocking(true)?;
-    let (socket, guest) = (Rc::new(UdpSocket::from_std(socket)?), guest.clone());
+/// Listens on port 53. Until [`reserve_port`], a name server that a command starts may take over.
+pub fn start(guest: &Rc<Guest>) -> io::Result<Rc<UdpSocket>> {
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    let socket = net::socket_with(AddressFamily::INET, SocketType::DGRAM, flags, None)?;
+    set_socket_reuseaddr(&socket, true)?;
+    net::bind(&socket, &SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 53))?;
+    let (socket, guest) = (Rc::new(UdpSocket::from_std(socket.into())?), guest.clone());
+    let listening = socket.clone();
     spawn_local(async move {
         let mut buffer = [0; 512];
         loop {
@@ -44,7 +50,12 @@ pub fn start(guest: &Rc<Guest>) -> io::Result<()> {
             });
         }
     });
-    Ok(())
+    Ok(listening)
+}
+
+/// Keeps commands off the port, since answers now lead to the gate.
+pub fn reserve_port(socket: &UdpSocket) -> io::Result<()> {
+    Ok(set_socket_reuseaddr(socket, false)?)
 }
 
 /// The first server in /etc/resolv.conf, if that is another. The file may be the user's own, so it is never written.
@@ -65,6 +76,9 @@ async fn look_up(guest: &Rc<Guest>, name: &str) -> Found {
     }
     let round = network.doors.round();
     let ask = async {
+        if network.link.borrow().is_none() {
+            return Some(Answer::Refused { reason: serde_json::json!({ "why": "offline" }) });
+        }
         let link = network.gate()?;
         if let Some(ports) = network.doors.ports_of(name) {
             return Some(Answer::Ports { ports });
