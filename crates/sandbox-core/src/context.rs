@@ -1,7 +1,7 @@
 //! What one caller wants of one task, and the ports to act through. It is data, and does nothing.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,6 +15,7 @@ use sandbox_domain::identity::{Identity, Name};
 use sandbox_domain::layout::Guarded;
 use sandbox_domain::network::asked::Asked;
 use sandbox_domain::network::orders::{Orders, Report};
+use sandbox_domain::network::policy::Policy;
 use sandbox_domain::ports::{Engine, Engines, Host, OnProgress, Stream};
 use sandbox_domain::record::{Record, Stamp};
 use sandbox_domain::settings::{Choices, Given, Pull, Runtime};
@@ -39,6 +40,10 @@ pub struct Call {
     pub look_up: Arc<dyn Fn(BTreeSet<EnvName>) -> Result<Variables> + Send + Sync>,
     /// What it says of the task's rules for the network.
     pub asked: Asked,
+    /// The settings file that it reads, or would if that existed.
+    pub settings_file: Option<PathBuf>,
+    /// Reads the rules that a settings file has now. `None` if there is no such file.
+    pub rules_in: Arc<dyn Fn(&Path) -> Result<Option<Policy>> + Send + Sync>,
     pub caller: Arc<Caller>,
     /// Where to remember what is in images.
     pub cache_dir: Option<PathBuf>,
@@ -67,6 +72,8 @@ impl Default for Call {
             forwarded: Arc::new(|| Ok(Variables::new())),
             look_up: Arc::new(|_| Ok(Variables::new())),
             asked: Asked::default(),
+            settings_file: None,
+            rules_in: Arc::new(|_| Ok(None)),
             caller: Arc::default(),
             guarded: Guarded::default(),
             followed: Vec::new(),

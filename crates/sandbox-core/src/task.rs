@@ -108,7 +108,8 @@ impl Task {
 
     /// The rules that this host has for the task.
     pub async fn access(&self) -> Result<Option<Access>> {
-        Keeper(&self.0).local().await
+        let keeper = Keeper(&self.0);
+        keeper.local().await?.map(|access| keeper.pruned(access)).transpose()
     }
 
     /// What was last seen of the task from this host.

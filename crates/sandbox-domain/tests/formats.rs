@@ -108,6 +108,29 @@ fn a_tasks_rules_are_read_whole_and_give_the_same_placeholder() {
 }
 
 #[test]
+fn rules_that_came_from_a_file_are_read_whole_and_go_with_their_lines() {
+    let stored = include_str!("v1/network-from-file.json");
+    let access = Access::decode(stored.as_bytes()).unwrap().unwrap();
+    assert_eq!(
+        serde_json::from_slice::<Value>(&access.encode()).unwrap(),
+        stored.parse::<Value>().unwrap()
+    );
+    let left = |found, call_uses_it| {
+        let in_file = access.from_file.as_ref().unwrap().still_given(found, call_uses_it);
+        access
+            .clone()
+            .without_deleted_lines(&in_file)
+            .present
+            .entries()
+            .map(|(_, list)| list)
+            .concat()
+    };
+    assert_eq!(left(None, true), ["mine.test"]);
+    assert_eq!(left(Some(Default::default()), false), ["mine.test", "bad.test"]);
+    assert_eq!(left(None, false), ["a.test", "mine.test", "bad.test", "T@api.test"]);
+}
+
+#[test]
 fn a_gates_log_is_read_whole() {
     let stored = include_str!("v1/log-1.jsonl");
     let lines: Vec<Value> = stored.lines().map(|line| line.parse().unwrap()).collect();

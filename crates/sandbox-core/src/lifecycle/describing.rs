@@ -68,7 +68,7 @@ pub async fn describe(context: &Context, engine: &dyn Engine, known: &Known) -> 
     if known.stamp.effective().network == Network::Off
         && let Some(access) = Keeper(context).on(engine).await?
     {
-        info.set_rules(&access.present);
+        info.set_rules(&Keeper(context).pruned(access)?.present);
     }
     let seen =
         Recorder(context).state()?.seen.filter(|seen| seen.incarnation == known.stamp.incarnation);

@@ -38,7 +38,7 @@ impl Gatekeeper<'_> {
         let (keeper, asked) = (Keeper(self.0), &self.0.call.asked);
         let has_sandbox = Recorder(self.0).local_record().await?.is_some();
         Ok(match keeper.local().await?.filter(|_| has_sandbox) {
-            Some(access) => Some(access.adapted_to(asked)),
+            Some(access) => Some(keeper.pruned(access)?.adapted_to(asked)),
             None => Access::first(asked, keeper.new_seed()),
         })
     }
@@ -50,8 +50,35 @@ impl Gatekeeper<'_> {
         }
     }
 
+    /// This host's copy of the task's rules, once those that have left their settings file are gone.
+    /// The gate hears of that at once, since the call may yet be refused.
+    pub async fn current(
+        &self,
+        attachment: &Attachment,
+        notices: &mut Vec<Notice>,
+    ) -> Result<Option<Access>> {
+        let keeper = Keeper(self.0);
+        let Some(local) = keeper.local().await? else { return Ok(None) };
+        if local.from_file.is_none() || keeper.pruned(local.clone())? == local {
+            return Ok(Some(local));
+        }
+        let engine = self.engine(attachment).await?;
+        let lock = TaskLock::take(self.0).await?;
+        let Some(before) = keeper.on(&*engine).await? else { return Ok(None) };
+        let access = keeper.pruned(before.clone())?;
+        keeper.save(&lock, &*engine, Some(&access)).await?;
+        drop(lock);
+        notices.extend(access.deleted_since(&before));
+        notices.extend(self.tend(attachment, &access).await?);
+        Ok(Some(access))
+    }
+
     /// The rules of a task that has just been opened. An error if the call asks for others.
-    pub async fn admit(&self, attachment: &Attachment) -> Result<Option<Access>> {
+    pub async fn admit(
+        &self,
+        attachment: &Attachment,
+        notices: &mut Vec<Notice>,
+    ) -> Result<Option<Access>> {
         let (keeper, call) = (Keeper(self.0), &self.0.call);
         if !is_closed(attachment) {
             // They were those of the sandbox that this one has replaced.
@@ -63,24 +90,38 @@ impl Gatekeeper<'_> {
         }
         let is_suited =
             |access: &Option<Access>| access.clone().unwrap_or_default().suits(&call.asked);
-        let local = keeper.local().await?;
-        if attachment.engine.is_none() && is_suited(&local) {
-            return Ok(local);
+        let is_settled = |access: &Option<Access>| {
+            let noted = access.clone().map(|access| access.noting_file_of(&call.asked));
+            is_suited(access) && noted == *access
+        };
+        if attachment.engine.is_none() {
+            let local = self.current(attachment, notices).await?;
+            if is_settled(&local) {
+                return Ok(local);
+            }
         }
         let engine = self.engine(attachment).await?;
-        let stored = keeper.refreshed(&*engine).await?;
-        if is_suited(&stored) {
+        let mut stored = keeper.refreshed(&*engine).await?;
+        if stored.as_ref().is_some_and(|access| access.from_file.is_some()) {
+            stored = self.current(attachment, notices).await?;
+        }
+        if is_settled(&stored) {
             return Ok(stored);
         }
         self.require_gate(attachment)?;
-        if !call.recreate {
+        if !call.recreate && !is_suited(&stored) {
             return Err(stored
                 .unwrap_or_default()
                 .drift(&call.asked, self.0.identity.task.as_str()));
         }
         let lock = TaskLock::take(self.0).await?;
         let none = || Access { seed: keeper.new_seed(), ..Access::default() };
-        let access = keeper.on(&*engine).await?.unwrap_or_else(none).adapted_to(&call.asked);
+        let access = keeper.on(&*engine).await?.unwrap_or_else(none);
+        let access = if call.recreate {
+            access.adapted_to(&call.asked)
+        } else {
+            access.noting_file_of(&call.asked)
+        };
         keeper.save(&lock, &*engine, Some(&access)).await.map(|()| Some(access))
     }
 

@@ -35,6 +35,16 @@ impl Keeper<'_> {
         load(&*self.0.host, &self.0.identity.name()).await
     }
 
+    /// `access` without the rules whose lines have been deleted from their settings file.
+    pub fn pruned(&self, access: Access) -> Result<Access> {
+        let Some(file) = &access.from_file else { return Ok(access) };
+        let call_uses_it = self.0.call.settings_file.as_ref() == Some(&file.path);
+        let found = (self.0.call.rules_in)(&file.path)
+            .map_err(|error| error.within("cannot check the task's rules against their file"))?;
+        let in_file = file.still_given(found, call_uses_it);
+        Ok(access.without_deleted_lines(&in_file))
+    }
+
     /// The rules that count.
     pub async fn on(&self, engine: &dyn Engine) -> Result<Option<Access>> {
         match engine.records() {

@@ -120,7 +120,9 @@ impl Network {
             (local, keeper.local().await?)
         };
         match record.map(|record| record.stamp.effective().network) {
-            Some(off @ settings::Network::Off) => Ok((off, access.unwrap_or_default().present)),
+            Some(off @ settings::Network::Off) => {
+                Ok((off, keeper.pruned(access.unwrap_or_default())?.present))
+            }
             Some(open) => Ok((open, Policy::default())),
             None if context.call.asked.needs_the_gate().is_some() => {
                 Ok((settings::Network::Off, context.call.asked.over(&Policy::default())))
@@ -162,7 +164,7 @@ impl Network {
         };
         let before =
             before.unwrap_or_else(|| Access { seed: keeper.new_seed(), ..Access::default() });
-        let access = change(before.clone(), &asked)?;
+        let access = keeper.pruned(change(before.clone(), &asked)?)?;
         let values = gatekeeper.values(&access.present)?;
         keeper.save(&lock, &*engine, Some(&access)).await?;
         drop(lock);

@@ -21,7 +21,6 @@ use crate::lifecycle::attach::{Attachment, connect, greet};
 use crate::lifecycle::copying::Copier;
 use crate::lifecycle::describing::moved_tag;
 use crate::lifecycle::gatekeeping::{Gatekeeper, is_closed};
-use crate::lifecycle::keeping::Keeper;
 use crate::lifecycle::mounting::Mounter;
 use crate::lifecycle::opening::{IfAbsent, Opening};
 use crate::lifecycle::recording::Recorder;
@@ -100,12 +99,13 @@ impl Sandbox {
             });
         }
         let equip = async {
+            let mut notices = Vec::new();
             let access = if context.call.private {
                 own_access.clone()
             } else {
-                boxed(|| gatekeeper.admit(&attachment)).await?
+                boxed(|| gatekeeper.admit(&attachment, &mut notices)).await?
             };
-            let mut notices = provide_copy(&context, &mut attachment).await?;
+            notices.extend(provide_copy(&context, &mut attachment).await?);
             if let Some(access) = &access {
                 notices.extend(boxed(|| gatekeeper.tend(&attachment, access)).await?);
             }
@@ -218,15 +218,19 @@ impl Sandbox {
         if !is_closed(attachment) {
             return Ok(());
         }
-        let stored = if self.is_private() { None } else { Keeper(self.context()).local().await? };
+        let (gatekeeper, mut notices) = (Gatekeeper(self.context()), Vec::new());
+        let stored = if self.is_private() {
+            None
+        } else {
+            boxed(|| gatekeeper.current(attachment, &mut notices)).await?
+        };
         let Some(access) = stored.as_ref().or(self.0.own_access.as_ref()) else { return Ok(()) };
         for variables in [&mut exec.env, &mut exec.overrides] {
             variables.0.retain(|(name, _)| {
                 access.present.secrets.iter().all(|secret| secret.name.as_str() != name)
             });
         }
-        let gatekeeper = Gatekeeper(self.context());
-        let notices = boxed(|| gatekeeper.tend(attachment, access)).await?;
+        notices.extend(boxed(|| gatekeeper.tend(attachment, access)).await?);
         self.mailbox().add_once(notices);
         Ok(())
     }

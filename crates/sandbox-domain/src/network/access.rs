@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::asked::Asked;
+use super::asked::{Asked, FileRules};
 use super::policy::Policy;
 use super::rules::SecretUse;
 use crate::settings::{Choices, Network};
@@ -21,6 +21,8 @@ pub struct Access {
     pub seed: String,
     pub created_with: Policy,
     pub present: Policy,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from_file: Option<FileRules>,
 }
 
 /// Turns the network off where the rules imply that, and notes whether the call means offline.
@@ -53,6 +55,7 @@ impl Access {
             seed,
             created_with: policy.clone(),
             present: policy,
+            from_file: asked.from_file.clone(),
         })
     }
 
@@ -92,29 +95,74 @@ impl Access {
     /// For a call that has agreed to a change, and for a fork. It is as if the task had been created so.
     pub fn adapted_to(self, asked: &Asked) -> Self {
         if self.suits(asked) {
-            return self;
+            return self.noting_file_of(asked);
         }
         let present = asked.over(&self.present);
         Self { revision: self.revision + 1, created_with: present.clone(), present, ..self }
+            .noting_file_of(asked)
+    }
+
+    /// Remembers which of the present rules the call's settings file gives.
+    pub fn noting_file_of(mut self, asked: &Asked) -> Self {
+        let Some(FileRules { path, rules }) = &asked.from_file else { return self };
+        let mut rules = shared(rules, &self.present);
+        // A flag may stand in for a list of the file's, and the file still gives that list.
+        if let Some(known) = self.from_file.as_ref().filter(|known| known.path == *path) {
+            add(&mut rules, shared(&known.rules, &self.present));
+        }
+        if rules != Policy::default() {
+            self.from_file = Some(FileRules { path: path.clone(), rules });
+        }
+        self
+    }
+
+    /// Drops the rules that came from a settings file and are not `in_file` any more.
+    pub fn without_deleted_lines(mut self, in_file: &Policy) -> Self {
+        let Some(FileRules { rules, .. }) = &mut self.from_file else { return self };
+        let deleted = without(rules, in_file);
+        if deleted == Policy::default() {
+            return self;
+        }
+        for policy in [rules, &mut self.present, &mut self.created_with] {
+            *policy = without(policy, &deleted);
+        }
+        self.from_file.take_if(|file| file.rules == Policy::default());
+        Self { revision: self.revision + 1, ..self }
+    }
+
+    /// Names the rules that [`without_deleted_lines`](Self::without_deleted_lines) took from `before`.
+    pub fn deleted_since(&self, before: &Self) -> Option<Notice> {
+        let file = before.from_file.as_ref()?.path.display();
+        let deleted = without(&before.present, &self.present).entries();
+        let lists: Vec<String> = deleted
+            .iter()
+            .filter(|(_, entries)| !entries.is_empty())
+            .map(|(key, entries)| format!("{key} {}", entries.join(", ")))
+            .collect();
+        let message =
+            format!("no longer in {file}, and so taken from the task: {}", lists.join("; "));
+        (!lists.is_empty()).then(|| Notice::skipped(message))
     }
 
     /// Replaces all that lets anything out. `deny` and `allow_private` stay unless they are given.
     pub fn set(self, asked: &Asked) -> Result<Self> {
         let present = Asked { offline: true, ..asked.clone() }.over(&self.present);
-        self.changed_to(present)
+        self.changed_to(present, asked)
     }
 
     pub fn extend(self, asked: &Asked) -> Result<Self> {
-        let (mut present, more) = (self.present.clone(), asked.over(&Policy::default()));
-        present.allow.extend(more.allow);
-        present.deny.extend(more.deny);
-        present.allow_private.extend(more.allow_private);
-        present.secrets.extend(more.secrets);
-        self.changed_to(present)
+        let mut present = self.present.clone();
+        add(&mut present, asked.over(&Policy::default()));
+        self.changed_to(present, asked)
     }
 
-    fn changed_to(self, present: Policy) -> Result<Self> {
+    /// What `asked` gives is the command line's from now on, and no file's.
+    fn changed_to(mut self, present: Policy, asked: &Asked) -> Result<Self> {
         present.check()?;
+        if let Some(FileRules { rules, .. }) = &mut self.from_file {
+            *rules = without(&shared(rules, &present), &asked.over(&Policy::default()));
+        }
+        self.from_file.take_if(|file| file.rules == Policy::default());
         Ok(Self { revision: self.revision + 1, present, ..self })
     }
 
@@ -129,6 +177,28 @@ impl Access {
         };
         before.secrets.iter().filter(is_dropped).map(notice).collect()
     }
+}
+
+fn add(policy: &mut Policy, more: Policy) {
+    policy.allow.extend(more.allow);
+    policy.deny.extend(more.deny);
+    policy.allow_private.extend(more.allow_private);
+    policy.secrets.extend(more.secrets);
+}
+
+/// The rules of `policy` that `other` lacks.
+fn without(policy: &Policy, other: &Policy) -> Policy {
+    Policy {
+        allow: &policy.allow - &other.allow,
+        deny: &policy.deny - &other.deny,
+        allow_private: &policy.allow_private - &other.allow_private,
+        secrets: &policy.secrets - &other.secrets,
+    }
+}
+
+/// The rules that both have.
+fn shared(policy: &Policy, other: &Policy) -> Policy {
+    without(policy, &without(policy, other))
 }
 
 pub fn damaged() -> Error {

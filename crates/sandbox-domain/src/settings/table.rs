@@ -301,7 +301,7 @@ impl Options {
     /// What they say of the network.
     pub fn asked(&self) -> Asked {
         let Self { allow, deny, allow_private, secrets, .. } = self.clone();
-        Asked { allow, deny, allow_private, secrets, offline: false }
+        Asked { allow, deny, allow_private, secrets, ..Asked::default() }
     }
 }
 

@@ -131,6 +131,11 @@ impl Settings {
                 .chain(secrets.unfilled())
                 .collect(),
             asked,
+            settings_file: choices.file.clone(),
+            rules_in: {
+                let (host, caller) = (host.clone(), caller.clone());
+                Arc::new(move |file| toml_file::rules_in(file, &caller, &host))
+            },
             forwarded: {
                 let secrets = secrets.clone();
                 Arc::new(move || secrets.values())
@@ -260,7 +265,13 @@ impl Settings {
         }
         let (given, options) = draft.finish();
         let mut choices = Choices { given, file: named, ..choices };
-        let asked = access::settle(options.asked(), &mut choices)?;
+        let mut asked = access::settle(options.asked(), &mut choices)?;
+        if let Some(file) = file.clone().filter(|file| toml_file::can_be_read_again(file)) {
+            let source_of = |key: &str| entries.iter().rfind(|entry| entry.key == key);
+            asked = asked.noting_file(file, |key| {
+                source_of(key).is_some_and(|entry| entry.source == Source::File)
+            });
+        }
         if let Some(key) = asked.needs_the_gate().filter(|_| !cfg!(feature = "gate")) {
             let message = format!("`{key}` needs the gate, which this build lacks");
             return Err(Error::unsupported(message, "build with the cargo feature `gate`"));

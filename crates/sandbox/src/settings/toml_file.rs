@@ -2,14 +2,18 @@
 
 use std::path::Path;
 
+use sandbox_domain::caller::Caller;
+use sandbox_domain::host_paths::PathKind;
+use sandbox_domain::network::policy::Policy;
 use sandbox_domain::settings::Value;
 use sandbox_domain::{Error, Result};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::layers::{Entry, Source};
-use super::paths::Follower;
+use super::layers::{Entry, Source, layer};
+use super::paths::{Follower, vet_read};
 use super::text_file::{self, line_at};
+use crate::host::{LocalHost, walk};
 
 pub fn read(path: &Path, follower: &Follower<'_>) -> Result<Vec<Entry>> {
     let text = text_file::read(path, follower)?;
@@ -36,6 +40,29 @@ pub fn read(path: &Path, follower: &Follower<'_>) -> Result<Vec<Entry>> {
         source: Source::File,
     };
     Ok(keys.into_iter().map(entry).collect())
+}
+
+/// Whether `path` names a regular file that a later call will find there too, and so no pipe or descriptor.
+pub fn can_be_read_again(path: &Path) -> bool {
+    !path.starts_with("/dev/fd")
+        && !path.starts_with("/dev/stdin")
+        && !path.starts_with("/proc")
+        && path.is_file()
+}
+
+/// The rules for the network that the file has now. `None` if it is gone.
+pub fn rules_in(path: &Path, caller: &Caller, host: &LocalHost) -> Result<Option<Policy>> {
+    let way = walk(path)?;
+    if way.kind() != Some(PathKind::File) {
+        return Ok(None);
+    }
+    vet_read([way], host)?;
+    let follower = Follower::new(caller);
+    let mut entries = read(path, &follower)?;
+    let keys = Policy::default().entries().map(|(key, _)| key);
+    entries.retain(|entry| keys.contains(&entry.key.as_str()));
+    let (draft, _) = layer(&entries, None, &follower)?;
+    Ok(Some(draft.finish().1.asked().over(&Policy::default())))
 }
 
 fn convert(value: &Spanned<DeValue<'_>>, text: &str) -> Value {
