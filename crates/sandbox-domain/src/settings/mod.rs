@@ -3,6 +3,7 @@
 mod choices;
 pub mod defaults;
 mod input;
+pub mod misplaced;
 mod row;
 mod show;
 mod table;

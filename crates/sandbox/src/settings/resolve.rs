@@ -1,5 +1,6 @@
 //! Reading the settings from all their sources, and wiring the result to this machine.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -11,9 +12,9 @@ use sandbox_domain::identity::{Identity, Name};
 use sandbox_domain::layout::Guarded;
 use sandbox_domain::network::access;
 use sandbox_domain::network::asked::Asked;
-use sandbox_domain::settings::{Choices, Options, SETTINGS, Value};
+use sandbox_domain::settings::{Choices, Options, SETTINGS, Value, misplaced};
 use sandbox_domain::volumes::Origin;
-use sandbox_domain::{Error, Result, hermes};
+use sandbox_domain::{Error, Notice, Result, hermes};
 
 use super::env_file::EnvFile;
 use super::hermes::Hermes;
@@ -122,6 +123,7 @@ impl Settings {
                 .iter()
                 .flat_map(|hermes| hermes.notices.clone())
                 .chain(secrets.refusals())
+                .chain(self.misspelled_variables(&caller))
                 .collect(),
             creation_notices: hermes
                 .iter()
@@ -314,7 +316,9 @@ impl Settings {
         let mut entries = Vec::new();
         for setting in SETTINGS.iter().filter(|_| self.ambient) {
             let place = setting.variable();
-            if let Some(value) = variable(caller, &place)? {
+            let is_emptied = misplaced::is_emptied_by_an_empty_variable(setting)
+                && caller.variables.contains_key(OsStr::new(&place));
+            if let Some(value) = variable(caller, &place)?.or(is_emptied.then(String::new)) {
                 entries.push(Entry {
                     key: setting.key.into(),
                     value: Value::Loose(value),
@@ -327,6 +331,13 @@ impl Settings {
             entries.push(Entry { key, value, place: String::new(), source: Source::Caller });
         }
         Ok(entries)
+    }
+
+    fn misspelled_variables(&self, caller: &Caller) -> Vec<Notice> {
+        let names = caller.variables.keys().filter(|_| self.ambient);
+        names
+            .filter_map(|name| misplaced::near_miss(name.to_str()?, strsim::osa_distance))
+            .collect()
     }
 
     /// The file, and whether it must exist. None is ever looked for in the current folder, which a sandbox may have written.

@@ -5,10 +5,10 @@ use std::path::Path;
 use sandbox_domain::caller::Caller;
 use sandbox_domain::host_paths::PathKind;
 use sandbox_domain::network::policy::Policy;
-use sandbox_domain::settings::Value;
+use sandbox_domain::settings::{Value, misplaced};
 use sandbox_domain::{Error, Result};
 use toml::Spanned;
-use toml::de::{DeTable, DeValue};
+use toml::de::{DeString, DeTable, DeValue};
 
 use super::layers::{Entry, Source, layer};
 use super::paths::{Follower, vet_read};
@@ -33,6 +33,13 @@ pub fn read(path: &Path, follower: &Follower<'_>) -> Result<Vec<Entry>> {
     keys.sort_by_key(|(key, _)| key.span().start);
     // No valid file has more, and finding each key's line would be slow.
     keys.truncate(100);
+    for (table, value) in &keys {
+        for key in bare_keys_below_a_header(value, &text) {
+            if let Some(error) = misplaced::below_a_header(key.get_ref(), table.get_ref()) {
+                return Err(error.within(place(key.span().start)));
+            }
+        }
+    }
     let entry = |(key, value): (&Spanned<_>, _)| Entry {
         key: format!("{}", key.get_ref()),
         value: convert(value, &text),
@@ -40,6 +47,21 @@ pub fn read(path: &Path, follower: &Follower<'_>) -> Result<Vec<Entry>> {
         source: Source::File,
     };
     Ok(keys.into_iter().map(entry).collect())
+}
+
+/// The keys without quotes in a table that is written as `[name]`, and so runs on to the next header.
+fn bare_keys_below_a_header<'a, 'i>(
+    value: &'a Spanned<DeValue<'i>>,
+    text: &str,
+) -> Vec<&'a Spanned<DeString<'i>>> {
+    let starts_with =
+        |at: usize, marks: &[char]| text.get(at..).is_some_and(|rest| rest.starts_with(marks));
+    match value.get_ref() {
+        DeValue::Table(entries) if starts_with(value.span().start, &['[']) => {
+            entries.keys().filter(|key| !starts_with(key.span().start, &['"', '\''])).collect()
+        }
+        _ => Vec::new(),
+    }
 }
 
 /// Whether `path` names a regular file that a later call will find there too, and so no pipe or descriptor.

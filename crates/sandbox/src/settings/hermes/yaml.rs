@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use sandbox_domain::settings::misplaced;
 use sandbox_domain::{Error, Result};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -42,7 +43,7 @@ fn is_enabled(block: &Json) -> Option<bool> {
     Some(!["false", "null", "0", "no", "off", ""].contains(&word.trim_matches('"')))
 }
 
-pub fn parse(path: &Path, text: &str) -> Result<Config> {
+fn options() -> serde_saphyr::Options {
     let mut options = serde_saphyr::Options::default();
     // A snippet could show an API key from a nearby line.
     options.with_snippet = false;
@@ -51,8 +52,12 @@ pub fn parse(path: &Path, text: &str) -> Result<Config> {
     if let Some(budget) = &mut options.budget {
         budget.max_total_scalar_bytes = text_file::LIMIT;
     }
+    options
+}
+
+pub fn parse(path: &Path, text: &str) -> Result<Config> {
     let file: Option<File> =
-        serde_saphyr::from_str_with_options(text, options).map_err(|error| {
+        serde_saphyr::from_str_with_options(text, options()).map_err(|error| {
             match error.to_string() {
                 text if ["budget", "limit"]
                     .iter()
@@ -70,6 +75,7 @@ pub fn parse(path: &Path, text: &str) -> Result<Config> {
                 ),
             }
         })?;
+    refuse_our_own_keys(path, text)?;
     let File { terminal, skills, proxy, secrets } = file.unwrap_or_default();
     let terminal = match terminal {
         None => None,
@@ -95,6 +101,30 @@ pub fn parse(path: &Path, text: &str) -> Result<Config> {
             .map(|(name, _)| name.clone())
             .collect(),
     })
+}
+
+/// Our own names mean nothing to Hermes. Its blocks `memory`, `network` and `secrets` are told by being blocks.
+fn refuse_our_own_keys(path: &Path, text: &str) -> Result<()> {
+    type Block = BTreeMap<String, Spanned<Json>>;
+    #[derive(Deserialize)]
+    struct File {
+        terminal: Block,
+    }
+    // A file that is neither has been judged already, or has no such block.
+    let top = serde_saphyr::from_str_with_options::<Block>(text, options()).unwrap_or_default();
+    let terminal = serde_saphyr::from_str_with_options::<File>(text, options());
+    let terminal = terminal.map(|file| file.terminal).unwrap_or_default();
+    let top = top.iter().filter(|(_, entry)| !entry.value.is_object());
+    for (key, entry) in top.chain(&terminal).filter(|(_, entry)| !entry.value.is_null()) {
+        if let Some(error) = misplaced::in_a_hermes_file(key) {
+            // A list may begin on a later line than its key.
+            let lines: Vec<&str> = text.lines().take(entry.referenced.line() as usize).collect();
+            let is_the_key = |line: &&str| line.contains(key.as_str());
+            let line = lines.iter().rposition(is_the_key).map_or(lines.len(), |index| index + 1);
+            return Err(error.within(format_args!("{}, line {line}", path.display())));
+        }
+    }
+    Ok(())
 }
 
 type Places = BTreeMap<String, Spanned<IgnoredAny>>;

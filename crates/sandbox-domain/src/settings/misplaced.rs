@@ -1,0 +1,60 @@
+//! Settings that were written where they would have no effect, and variables that were misspelled.
+
+use super::row::Shape;
+use super::table::{SETTINGS, Setting};
+use crate::{Error, Notice};
+
+const PREFIX: &str = "SANDBOX_";
+/// The variables that are read beside those of the settings.
+const OTHER_VARIABLES: [&str; 3] = ["SANDBOX_CONFIG", "SANDBOX_PROFILE", "SANDBOX_TASK"];
+
+/// Refuses `key` below the TOML header `[table]` if it is a setting's name.
+pub fn below_a_header(key: &str, table: &str) -> Option<Error> {
+    Setting::named(key)?;
+    Some(Error::invalid(
+        format!(
+            "`{key}` stands below [{table}], so it would be an entry of `{table}`, and not the setting"
+        ),
+        format!(
+            "move the line above the first [header]; if it is meant as an entry, write \"{key}\" in quotes"
+        ),
+    ))
+}
+
+/// Refuses `key` in a Hermes file if it is one of our settings, which Hermes does not know by that name.
+pub fn in_a_hermes_file(key: &str) -> Option<Error> {
+    let setting = Setting::named(key).filter(|setting| setting.row.hermes != key)?;
+    let hint = match setting.row.hermes {
+        "" => format!("set {} in the environment, or use a .toml file", setting.variable()),
+        name => format!("write it as `{name}` under `terminal:`, or use a .toml file"),
+    };
+    let message =
+        format!("`{key}` would have no effect, since a YAML file is read as Hermes Agent's");
+    Some(Error::invalid(message, hint))
+}
+
+/// Whether the setting's variable, if it is set and empty, is an empty list. Otherwise it counts as unset.
+///
+/// A list that forbids something is never emptied so, since a shell gives that for a name with no value.
+pub fn is_emptied_by_an_empty_variable(setting: &Setting) -> bool {
+    matches!(setting.row.shape, Shape::Many(_)) && !["deny", "blocked_env"].contains(&setting.key)
+}
+
+/// A notice if `variable` is not ours, but nearly. Other programs use the prefix too, so it must be very near.
+///
+/// `distance` counts the edits between two names.
+pub fn near_miss(variable: &str, distance: fn(&str, &str) -> usize) -> Option<Notice> {
+    let typed = variable.get(..PREFIX.len()).filter(|prefix| prefix.eq_ignore_ascii_case(PREFIX));
+    let typed = typed.map(|_| variable.to_ascii_uppercase())?;
+    let ours = || SETTINGS.iter().map(Setting::variable).chain(OTHER_VARIABLES.map(String::from));
+    if typed.len() > 64 || ours().any(|name| name == variable) {
+        return None;
+    }
+    let (edits, nearest) = ours().map(|name| (distance(&name, &typed), name)).min()?;
+    let letters = typed.len().max(nearest.len()) - PREFIX.len();
+    (edits <= if letters < 7 { 1 } else { 2 }).then(|| {
+        Notice::skipped(format!(
+            "the variable {variable} is no setting, and has no effect; did you mean {nearest}?"
+        ))
+    })
+}
