@@ -7,7 +7,6 @@ use sandbox_protocol::Link;
 use tokio_util::compat::FuturesAsyncReadCompatExt;
 
 use super::attach::{Attachment, greet};
-use super::mounting::Mounter;
 use super::recording::Recorder;
 use crate::context::{Context, Destination};
 
@@ -17,12 +16,11 @@ pub const QUICK_ANSWER: Duration = Duration::from_millis(750);
 /// `None` unless all is as it was last seen. Whatever else there is, an opening deals with.
 pub async fn through_relay(context: &Context) -> Option<Attachment> {
     let attach = async {
-        let (Destination { id, record }, stream) = context.shortcut.as_ref()?.connect().await?;
+        // Only the engine knows whether the image's tag has moved.
+        let shortcut = context.shortcut.as_ref().filter(|_| !context.call.recreate)?;
+        let (Destination { id, record }, stream) = shortcut.connect().await?;
         let seen = Recorder(context).state().ok()?.seen?;
-        let recreate = context.call.recreate;
-        if context.wish(recreate).judge(&record.stamp) != Ok(Verdict::Keep)
-            || (recreate && Mounter(context).lapsed(&seen.mounted) != Ok(None))
-        {
+        if context.wish(false).judge(&record.stamp) != Ok(Verdict::Keep) {
             return None;
         }
         let link = Link::client(stream.compat());

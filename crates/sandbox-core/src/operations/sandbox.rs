@@ -19,7 +19,6 @@ use super::mailbox::Mailbox;
 use crate::context::{Context, Destination};
 use crate::lifecycle::attach::{Attachment, connect, greet};
 use crate::lifecycle::copying::Copier;
-use crate::lifecycle::describing::moved_tag;
 use crate::lifecycle::gatekeeping::{Gatekeeper, is_closed};
 use crate::lifecycle::mounting::Mounter;
 use crate::lifecycle::opening::{IfAbsent, Opening};
@@ -108,10 +107,6 @@ impl Sandbox {
             notices.extend(provide_copy(&context, &mut attachment).await?);
             if let Some(access) = &access {
                 notices.extend(boxed(|| gatekeeper.tend(&attachment, access)).await?);
-            }
-            if context.call.recreate && !context.call.private {
-                let engine = gatekeeper.engine(&attachment).await?;
-                notices.extend(moved_tag(&*engine, &attachment.id, &attachment.record.stamp).await);
             }
             Ok::<_, Error>(notices)
         };

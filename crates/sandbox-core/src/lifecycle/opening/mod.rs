@@ -201,6 +201,9 @@ impl<'a> Opening<'a> {
                 Verdict::Replace(keys) => {
                     boxed(|| self.replace(&lock, &scene, known, Cause::Drift(keys))).await
                 }
+                Verdict::Keep if self.wish().may_replace => {
+                    boxed(|| self.resume_or_take_new_image(lock, &scene, known)).await
+                }
                 Verdict::Keep => boxed(|| self.resume(lock, &scene, known)).await,
             },
         }

@@ -7,18 +7,19 @@ use sandbox_domain::network::access::Access;
 use sandbox_domain::opening::{self, Step};
 use sandbox_domain::ports::Engine;
 use sandbox_domain::record::{Known, Record, Stamp};
-use sandbox_domain::settings::Choices;
-use sandbox_domain::{Error, Result};
+use sandbox_domain::settings::{Choices, Given};
+use sandbox_domain::{Error, Result, choosing};
 
 use super::{IfAbsent, Opening, Round};
 use crate::lifecycle::attach::Attachment;
 use crate::lifecycle::copying::Copier;
+use crate::lifecycle::describing::moved_tag;
 use crate::lifecycle::finding::{Finder, Scene};
 use crate::lifecycle::keeping::Keeper;
 use crate::lifecycle::locking::TaskLock;
 use crate::lifecycle::making::{Made, Maker};
 use crate::lifecycle::paths::Paths;
-use crate::lifecycle::planning::{Planner, Preparation, Prepared};
+use crate::lifecycle::planning::{Planner, Preparation, Prepared, Wanted};
 use crate::lifecycle::recording::Recorder;
 use crate::lifecycle::replacing::Trial;
 use crate::lifecycle::restoring::{Restorer, Start};
@@ -52,6 +53,28 @@ impl Opening<'_> {
         }
         self.news.add_start(&made.ready);
         Ok(Round::Done(Box::new(attachment)))
+    }
+
+    /// For a caller that has agreed to a replacement: replaces `old` if its tag has moved to another image.
+    pub(super) async fn resume_or_take_new_image(
+        &mut self,
+        lock: TaskLock,
+        scene: &Scene,
+        old: &Known,
+    ) -> Result<Round> {
+        let Given { image, platform, .. } = old.stamp.choices.given.clone();
+        if let (Some(image), Some(images)) = (image, scene.engine.images()) {
+            // An archive that has changed counts as missing. A tag that is gone is no reason to pull.
+            let is_missing = image.is_archive() && images.describe(&image.0).await.is_err();
+            if choosing::must_pull(self.context.call.pull, is_missing, self.has_pulled) {
+                let wanted = Wanted { image: image.0, platform };
+                return Ok(Round::AgainAfterPulling(scene.engine.clone(), wanted));
+            }
+            if moved_tag(&*scene.engine, &old.instance.id, &old.stamp).await.is_some() {
+                return self.replace(&lock, scene, old, Cause::Drift(vec!["image"])).await;
+            }
+        }
+        self.resume(lock, scene, old).await
     }
 
     /// For a sandbox whose mounts keep it from starting.
