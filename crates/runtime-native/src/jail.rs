@@ -101,6 +101,9 @@ impl Jail<'_> {
         for mount in &mounts {
             planned.push(match &mount.source {
                 Source::DurableFolder(path) => Some(script.hold(path, Access::Ours)?),
+                Source::Host { path, .. } if mount.source == Source::null_device() => {
+                    Some(script.hold(path, Access::Device)?)
+                }
                 Source::Host { path, .. } => Some(script.hold(
                     path,
                     if mount.read_only { Access::ReadOnly } else { Access::Writable },

@@ -134,7 +134,12 @@ pub struct Context {
 
 impl Context {
     pub fn wish(&self, may_replace: bool) -> Wish<'_> {
-        Wish { choices: &self.choices, here: self.call.caller.here.as_deref(), may_replace }
+        Wish {
+            choices: &self.choices,
+            here: self.call.caller.here.as_deref(),
+            env_files: &self.call.guarded.env_files,
+            may_replace,
+        }
     }
 
     /// The same caller's, for a private sandbox that does a chore with these settings alone.
@@ -154,7 +159,9 @@ impl Context {
 
     /// The same caller's, but it takes the task with whatever settings `made_with` are.
     pub(crate) fn taking(&self, made_with: &Choices) -> Self {
-        let call = Call { recreate: false, ..self.call.clone() };
+        let mut call = Call { recreate: false, ..self.call.clone() };
+        // It runs no command, so an env file that the sandbox can read is no reason to refuse it.
+        call.guarded.env_files.clear();
         Self { choices: made_with.clone(), call, ..self.clone() }
     }
 

@@ -40,7 +40,7 @@ pub struct Bind {
     pub real: PathBuf,
     /// `None` where a stamp is too old to say. `real` may then have links in it.
     pub kind: Option<PathKind>,
-    /// An empty folder is mounted over it, and it is not itself mounted.
+    /// Something empty is mounted over it, and it is not itself mounted.
     pub hidden: bool,
 }
 
@@ -92,7 +92,7 @@ impl Bind {
             ))
         };
         match (self.role, now.kind()) {
-            _ if self.hidden => return Ok(AtStart::Mount),
+            _ if self.hidden && self.kind != Some(PathKind::File) => return Ok(AtStart::Mount),
             (Role::Durable, None) => return Ok(AtStart::Make),
             (Role::Durable, Some(_)) => return Ok(AtStart::Mount),
             _ => {}

@@ -1,8 +1,9 @@
 //! Comparing what a caller asks for with what a sandbox was made with.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use crate::layout::env_files;
 use crate::record::Stamp;
 use crate::settings::{Choices, CwdMount, Given, Setting, Tag, defaults};
 use crate::{Error, ErrorKind, Notice, NoticeKind, Result, hermes_cache, limits};
@@ -13,6 +14,8 @@ pub struct Wish<'a> {
     pub choices: &'a Choices,
     /// The caller's current folder.
     pub here: Option<&'a Path>,
+    /// The env files that the caller reads, with no link in them.
+    pub env_files: &'a [PathBuf],
     /// Whether it has agreed to a replacement.
     pub may_replace: bool,
 }
@@ -69,7 +72,13 @@ impl Wish<'_> {
         let unenforced = self.insists_on_unenforced(stamp);
         let whole_cache = hermes_cache::whole(&stamp.choices.given);
         let mut keys: Vec<_> = differences.iter().map(|setting| setting.key).collect();
-        for key in unenforced.into_iter().chain(whole_cache.map(|_| "readonly_dirs")) {
+        let exposure = env_files::exposed(stamp, self.env_files);
+        let others = [
+            unenforced,
+            whole_cache.map(|_| "readonly_dirs"),
+            exposure.as_ref().map(|_| "env_file"),
+        ];
+        for key in others.into_iter().flatten() {
             if !keys.contains(&key) {
                 keys.push(key);
             }
@@ -82,6 +91,10 @@ impl Wish<'_> {
         }
         if let Some(key) = unenforced {
             return Err(limits::refusal(key, &stamp.effective(), stamp.runtime));
+        }
+        // A task keeps its mounts, so one that was made with the file in view gets only a warning.
+        if let Some(exposure) = exposure.filter(|exposure| !exposure.was_in_use) {
+            return Err(exposure.refusal());
         }
         Ok(Verdict::Keep)
     }

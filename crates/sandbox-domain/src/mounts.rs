@@ -31,6 +31,13 @@ pub enum Source {
     Mask,
 }
 
+impl Source {
+    /// What hides a file. Every machine has it at the same path.
+    pub fn null_device() -> Self {
+        Self::Host { path: "/dev/null".into(), relabel: None }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Mount {
     pub target: String,

@@ -7,11 +7,12 @@ use sandbox_copy::Baseline;
 use sandbox_domain::binds::Mounted;
 use sandbox_domain::folders::GUEST_FOLDER;
 use sandbox_domain::instance::State;
+use sandbox_domain::layout::{Guarded, env_files};
 use sandbox_domain::losses::Sighting;
 use sandbox_domain::ports::Engine;
 use sandbox_domain::record::{Record, Stamp};
 use sandbox_domain::working_copy::making::Marker;
-use sandbox_domain::{Error, ErrorKind, Result, limits};
+use sandbox_domain::{Error, ErrorKind, Notice, Result, hermes_cache, limits};
 use sandbox_protocol::{Feature, Link, LinkError, Reply, Request, Survey, VERSION, Welcome};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::compat::FuturesAsyncReadCompatExt;
@@ -109,6 +110,15 @@ impl Attachment {
             has_shell: true,
             is_first: false,
         }
+    }
+
+    /// What each caller is told of mounts that show more than a new sandbox's would.
+    pub fn warnings(&self, guarded: &Guarded) -> Vec<Notice> {
+        let stamp = &self.record.stamp;
+        let env_file =
+            env_files::exposed(stamp, &guarded.env_files).map(|exposure| exposure.warning());
+        let cache = hermes_cache::warning(&stamp.choices.given, &self.seen.mounted);
+        cache.into_iter().chain(env_file).collect()
     }
 
     pub fn require_shell(&self) -> Result<()> {

@@ -141,7 +141,8 @@ impl Copier<'_> {
         }
         let mut source =
             Source { folder: &folder, protected: Vec::new(), caller: &call.caller, ways: self };
-        let settings = call.guarded.files.iter().chain(&stamp.choices.file).map(PathBuf::as_path);
+        let settings = call.guarded.files.iter().chain(&call.guarded.env_files);
+        let settings = settings.chain(&stamp.choices.file).map(PathBuf::as_path);
         for path in settings.chain([host.state_dir()]) {
             source.protected.extend(source.inner(&host.trace(path)?.real));
         }

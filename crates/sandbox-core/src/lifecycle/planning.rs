@@ -10,7 +10,7 @@ use sandbox_domain::hardware::{Cpu, Platform};
 use sandbox_domain::host_paths::{HostFacts, Use};
 use sandbox_domain::identity::Identity;
 use sandbox_domain::layout::{
-    paths_beneath, paths_of_worktree, paths_to_inspect, writable_sources,
+    Guarded, paths_beneath, paths_of_worktree, paths_to_inspect, writable_sources,
 };
 use sandbox_domain::plan::{self, Plan, Root, Spec};
 use sandbox_domain::ports::Engine;
@@ -56,6 +56,7 @@ pub struct Facts {
     guest_cpu: Option<Cpu>,
     origin: Option<Origin>,
     kept_defaults: Given,
+    guarded: Guarded,
 }
 
 impl Prepared {
@@ -81,8 +82,10 @@ impl Planner<'_> {
 
     /// The facts for which no engine is asked.
     fn local_facts(&self, choices: &Choices, predecessor: Option<&Stamp>) -> Result<Facts> {
+        let guarded = self.0.call.guarded.clone().with_those_of(predecessor);
         Ok(Facts {
-            host: self.host_facts(choices)?,
+            host: self.host_facts(choices, &guarded)?,
+            guarded,
             kept_defaults: predecessor.map(Stamp::kept_defaults).unwrap_or_default(),
             ..Facts::default()
         })
@@ -200,13 +203,13 @@ impl Planner<'_> {
         })))
     }
 
-    fn host_facts(&self, choices: &Choices) -> Result<HostFacts> {
+    fn host_facts(&self, choices: &Choices, guarded: &Guarded) -> Result<HostFacts> {
         let (Context { host, call, .. }, paths) = (self.0, Paths(self.0));
         let mut traces = call.followed.clone();
         paths.complete(&mut traces)?;
         traces.iter().try_for_each(|trace| trace.vet(Use::Mount, host.state_dir()).map(drop))?;
         let settings = choices.given.clone().filled();
-        let mut wanted = paths_to_inspect(&settings, &call.guarded);
+        let mut wanted = paths_to_inspect(&settings, guarded);
         let (mut worktree, mut owner_of_cwd) = (None, None);
         let read = |path: &Path| String::from_utf8(host.read_small(path)?).ok();
         let mut inner_git_folders = BTreeMap::new();
@@ -252,7 +255,7 @@ impl Planner<'_> {
             private: call.private,
             pull: call.pull,
             env: &call.env,
-            guarded: &call.guarded,
+            guarded: &facts.guarded,
             cwd: call.cwd.as_deref(),
             raw_flags: &facts.raw_flags,
             guest_cpu: facts.guest_cpu.as_ref(),

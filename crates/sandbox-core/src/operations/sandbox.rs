@@ -9,7 +9,7 @@ use sandbox_domain::network::policy::Policy;
 use sandbox_domain::ports::Engine;
 use sandbox_domain::record::Known;
 use sandbox_domain::removal::Removal;
-use sandbox_domain::{Error, ErrorKind, Notice, Result, hermes_cache, losses, opening};
+use sandbox_domain::{Error, ErrorKind, Notice, Result, losses, opening};
 use sandbox_protocol::{Exec, Welcome};
 use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 use tokio::time::timeout;
@@ -80,11 +80,8 @@ impl Sandbox {
         let own_access = if context.call.private { gatekeeper.for_private().await? } else { None };
         let (mut attachment, mut notices) = match through_relay(&context).await {
             Some(attachment) => {
-                let warning = hermes_cache::warning(
-                    &attachment.record.stamp.choices.given,
-                    &attachment.seen.mounted,
-                );
-                (attachment, warning.into_iter().collect())
+                let warnings = attachment.warnings(&context.call.guarded);
+                (attachment, warnings)
             }
             // Boxed, since callers would otherwise carry this large future on the quick path too.
             None => boxed(|| Opening::new(&context, None, if_absent).run()).await?,

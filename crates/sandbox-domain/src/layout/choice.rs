@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::situation::{Guarded, Layout};
 use super::table::{Entry, Table};
-use super::{own_folders, protection, repositories, scratch};
+use super::{env_files, own_folders, protection, repositories, scratch};
 use crate::binds::{Bind, Role};
 use crate::contents::Seed;
 use crate::folders::WORKSPACE;
@@ -42,6 +42,7 @@ pub fn writable_sources(settings: &Effective) -> Vec<PathBuf> {
 /// The paths that [`Layout::arrange`] needs traces of.
 pub fn paths_to_inspect(settings: &Effective, guarded: &Guarded) -> Vec<PathBuf> {
     let mut paths = files_in_use(settings, guarded);
+    paths.extend(guarded.env_files.iter().cloned());
     paths.extend(guarded.state_dir.clone());
     paths.extend(settings.image_dir.clone());
     paths.extend(
@@ -91,6 +92,7 @@ impl Layout<'_> {
             repositories::protect(&mut table, host, notices)?;
         }
         notices.extend(self.warn_of_roots_files());
+        env_files::hide(&mut table, &self.guarded.env_files, host, notices);
         protection::own_files(
             &mut table,
             &files_in_use(self.settings, self.guarded),
@@ -101,7 +103,7 @@ impl Layout<'_> {
         if self.settings.memory.0 > 0 {
             scratch::shrink(&mut mounts, self.settings.memory.0 / 4 * 3);
         }
-        for mount in &mut mounts {
+        for mount in mounts.iter_mut().filter(|mount| mount.source != Source::null_device()) {
             if let Source::Host { path, .. } = &mut mount.source {
                 *path = self.name_for_engine(path, !mount.read_only)?;
             }

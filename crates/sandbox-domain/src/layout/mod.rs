@@ -1,6 +1,7 @@
 //! What is mounted where.
 
 mod choice;
+pub mod env_files;
 mod own_folders;
 mod protection;
 mod repositories;

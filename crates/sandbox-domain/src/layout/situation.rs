@@ -6,7 +6,8 @@ use super::table::Entry;
 use crate::accounts::RunAs;
 use crate::binds::Role;
 use crate::capabilities::{Capabilities, ImageFacts};
-use crate::host_paths::{HostFacts, Use};
+use crate::host_paths::{HostFacts, PathKind, Use};
+use crate::record::Stamp;
 use crate::settings::Effective;
 use crate::sharing::Sharing;
 use crate::{Error, Result};
@@ -14,12 +15,30 @@ use crate::{Error, Result};
 /// What a call knows of the host's paths beyond the settings.
 #[derive(Debug, Clone, Default)]
 pub struct Guarded {
-    /// The settings and env files in use, which a sandbox must not be able to change.
+    /// The settings files in use, which a sandbox must not be able to change.
     pub files: Vec<PathBuf>,
+    /// The env files in use, which it must not be able to read either. They have no link in them.
+    pub env_files: Vec<PathBuf>,
     /// `state_dir` as it was written.
     pub state_dir: Option<PathBuf>,
     /// The volumes' sources that are made if they are missing, as Hermes Agent has them made.
     pub made_if_missing: Vec<PathBuf>,
+}
+
+impl Guarded {
+    /// These, and the files that `predecessor` guarded. A call need not name them again.
+    pub fn with_those_of(mut self, predecessor: Option<&Stamp>) -> Self {
+        let binds = predecessor.into_iter().flat_map(|stamp| stamp.binds.iter().flatten());
+        for bind in
+            binds.filter(|bind| bind.role == Role::Guard && bind.kind == Some(PathKind::File))
+        {
+            let files = if bind.hidden { &mut self.env_files } else { &mut self.files };
+            if !files.contains(&bind.real) {
+                files.push(bind.real.clone());
+            }
+        }
+        self
+    }
 }
 
 pub struct Layout<'a> {

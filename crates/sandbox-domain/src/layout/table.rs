@@ -56,6 +56,15 @@ impl Entry {
         }
     }
 
+    /// Covers a file with the null device. Unlike an empty file, git never commits that.
+    pub fn hidden_file(target: &str, file: &Path, reason: &str) -> Self {
+        let bind = Self::host(target, file, PathKind::File, Role::Guard, reason).bind;
+        Self {
+            bind: bind.map(|bind| Bind { hidden: true, ..bind }),
+            ..Self::new(target, Source::null_device(), true, reason)
+        }
+    }
+
     /// Keeps the path as the user wrote it, so that a change in where it leads is noticed.
     pub fn named(self, named: &Path) -> Self {
         Self { bind: self.bind.map(|bind| Bind { named: named.into(), ..bind }), ..self }

@@ -28,7 +28,7 @@ proptest! {
     #[test]
     fn the_same_or_no_settings_are_no_drift_and_any_other_is((situation, plan) in planned(), other in creation()) {
         let differences = |given: &Given| {
-            let wish = drift::Wish { choices: &given.clone().into(), here: Some(Path::new("/here/sub")), may_replace: false };
+            let wish = drift::Wish { env_files: &[], choices: &given.clone().into(), here: Some(Path::new("/here/sub")), may_replace: false };
             wish.differences(&plan.stamp).iter().map(|setting| setting.key).collect::<BTreeSet<_>>()
         };
         prop_assert_eq!(differences(&situation.given), [].into());
@@ -90,7 +90,7 @@ proptest! {
     #[test]
     fn drift_is_refused_unless_the_caller_agrees_to_a_replacement((_, plan) in planned(), may_replace: bool, differs: bool) {
         let choices = Given { idle_timeout: None, host_user: differs.then_some(!plan.settings.host_user), ..Given::default() }.into();
-        let wish = drift::Wish { choices: &choices, here: Some(Path::new("/here")), may_replace };
+        let wish = drift::Wish { env_files: &[], choices: &choices, here: Some(Path::new("/here")), may_replace };
         match wish.judge(&plan.stamp) {
             Ok(drift::Verdict::Keep) => prop_assert!(!differs),
             Ok(drift::Verdict::Replace(keys)) => prop_assert!(differs && may_replace && keys == ["host_user"]),
@@ -103,7 +103,7 @@ proptest! {
     #[test]
     fn a_limit_that_went_unenforced_is_refused_once_it_is_asked_for((situation, plan) in planned()) {
         let choices = Given { memory: Some(plan.settings.memory), ..Given::default() }.into();
-        let verdict = drift::Wish { choices: &choices, here: Some(Path::new("/here")), may_replace: false }.judge(&plan.stamp);
+        let verdict = drift::Wish { env_files: &[], choices: &choices, here: Some(Path::new("/here")), may_replace: false }.judge(&plan.stamp);
         let in_name_only = !situation.runtime.enforces.memory && plan.settings.memory.0 > 0 && !plan.settings.allow_unenforced;
         prop_assert_eq!(verdict.err().map(|error| error.kind()), in_name_only.then_some(ErrorKind::Unsupported));
     }
@@ -115,7 +115,7 @@ proptest! {
         let given = Given { mount_cwd: Some(CwdMount::At("/here".into())), pids: Some(7), ..Given::default() };
         plan.stamp.choices = Choices { given, file: Some("/a".into()), from_file: ["pids".into()].into(), implied: ["pids".into()].into() };
         let choices = Choices { file: file.map(PathBuf::from), ..Choices::default() };
-        let wish = drift::Wish { choices: &choices, here: here.map(Path::new), may_replace };
+        let wish = drift::Wish { env_files: &[], choices: &choices, here: here.map(Path::new), may_replace };
         let (is_inside, taken_out) = (here == Some("/here/sub"), file == Some("/a"));
         let heir = wish.inherit(&plan.stamp.choices);
         prop_assert_eq!((heir.given.mount_cwd.is_some(), heir.given.pids.is_some()), (is_inside, !taken_out));
@@ -129,7 +129,7 @@ proptest! {
     fn hermes_whole_cache_is_no_drift_but_is_warned_of_and_never_inherited((_, mut plan) in planned(), implied: bool, may_replace: bool) {
         let whole = ReadOnly { implied, ..ReadOnly::parse("/h/cache:/root/.hermes/cache", |path| Ok(path.into())).unwrap() };
         plan.stamp.choices.given.readonly_dirs = Some([whole].into());
-        let wish = drift::Wish { choices: &Choices::default(), here: Some(Path::new("/here")), may_replace };
+        let wish = drift::Wish { env_files: &[], choices: &Choices::default(), here: Some(Path::new("/here")), may_replace };
         prop_assert_eq!(wish.judge(&plan.stamp)? == drift::Verdict::Keep, !(implied && may_replace));
         let sources: Vec<_> = wish.inherit(&plan.stamp.choices).given.readonly_dirs.unwrap().into_iter().map(|mount| mount.source).collect();
         prop_assert_eq!((sources.len(), sources.contains(&"/h/cache".into())), if implied { (7, false) } else { (1, true) });
@@ -248,7 +248,7 @@ proptest! {
     #[test]
     fn drift_never_shows_a_sensitive_value((_, plan) in planned()) {
         let choices = Given { extra_args: Some(vec![SECRET.into()]), ..Given::default() }.into();
-        let error = drift::Wish { choices: &choices, here: Some(Path::new("/here")), may_replace: false }.judge(&plan.stamp).unwrap_err();
+        let error = drift::Wish { env_files: &[], choices: &choices, here: Some(Path::new("/here")), may_replace: false }.judge(&plan.stamp).unwrap_err();
         prop_assert!(error.message().contains("extra_args is one list") && !error.message().contains(SECRET));
     }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use sandbox_core::{Call, Context, Gates, Shortcut, Task};
 use sandbox_domain::caller::Caller;
 use sandbox_domain::environment::{Forwarding, Variables};
-use sandbox_domain::host_paths::{Found, Trace};
+use sandbox_domain::host_paths::{Found, PathKind, Trace};
 use sandbox_domain::identity::{Identity, Name};
 use sandbox_domain::layout::Guarded;
 use sandbox_domain::network::access;
@@ -90,14 +90,12 @@ impl Settings {
         });
         secrets.read(env_file.as_ref(), &caller)?;
         let mut files = Vec::from_iter(file);
-        files.extend(secrets.file.iter().map(|file| file.path.clone()));
+        let mut env_files = Vec::from_iter(&env_file);
         if let Some(hermes) = &hermes {
             files.extend(hermes.managed_file.clone());
-            files
-                .extend([&hermes.env_file, &hermes.managed_env_file].map(|file| file.path.clone()));
-            files.sort();
-            files.dedup();
+            env_files.extend([&hermes.env_file, &hermes.managed_env_file]);
         }
+        let env_files = existing_files(&env_files)?;
         let own_folder =
             |hermes: &Hermes| hermes.own_folder_notice(&host.state_dir, identity.task.as_str());
         let call = Call {
@@ -112,7 +110,7 @@ impl Settings {
             cache_dir: caller
                 .base_folder("XDG_CACHE_HOME", ".cache")
                 .map(|folder| folder.join("sandbox")),
-            guarded: Guarded { files, state_dir: Some(state_dir), made_if_missing },
+            guarded: Guarded { files, env_files, state_dir: Some(state_dir), made_if_missing },
             followed: follower
                 .take()
                 .into_iter()
@@ -379,6 +377,18 @@ impl Settings {
             |name| name.parse().map_err(|error: Error| error.within(what)),
         )
     }
+}
+
+/// Those of `files` that are regular files, each once and with no link in its path.
+fn existing_files(files: &[&EnvFile]) -> Result<Vec<PathBuf>> {
+    let mut existing = Vec::new();
+    for file in files {
+        let way = walk(&file.path)?;
+        if way.kind() == Some(PathKind::File) && !existing.contains(&way.real) {
+            existing.push(way.real);
+        }
+    }
+    Ok(existing)
 }
 
 fn is_yaml(file: &Path) -> bool {

@@ -11,7 +11,7 @@ use sandbox_domain::losses::Cause;
 use sandbox_domain::opening::{self, Step};
 use sandbox_domain::ports::Engine;
 use sandbox_domain::record::Known;
-use sandbox_domain::{Error, ErrorKind, Notice, Result, hermes_cache, inherited};
+use sandbox_domain::{Error, ErrorKind, Notice, Result, inherited};
 use tokio::time::{Instant, sleep};
 
 use super::attach::Attachment;
@@ -101,10 +101,7 @@ impl<'a> Opening<'a> {
                 self.has_started && !self.context.call.private,
             ));
         }
-        notices.extend(hermes_cache::warning(
-            &attachment.record.stamp.choices.given,
-            &attachment.seen.mounted,
-        ));
+        notices.extend(attachment.warnings(&self.context.call.guarded));
         Ok((attachment, notices))
     }
 
