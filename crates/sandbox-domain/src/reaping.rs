@@ -43,6 +43,9 @@ impl Sweep {
             return Verdict::Keep;
         }
         let leftover = !known.is_the_tasks() || instance.state == State::Created;
+        if !leftover && stamp.works_in_its_root() {
+            return Verdict::Keep;
+        }
         let age =
             self.older_than.unwrap_or(if leftover { LEFTOVER_AGE } else { self.keep_stopped });
         let old = |time: Option<u64>| {

@@ -77,6 +77,12 @@ impl Stamp {
         self.effective().tmp_size.0 == 0
     }
 
+    /// Whether its root holds the only copy of its work, which no durable folder would keep.
+    pub fn works_in_its_root(&self) -> bool {
+        let is_as_the_image = self.choices.given.layout == Some(LayoutKind::Image);
+        self.on_root.iter().any(|folder| is_as_the_image || folder == WORKSPACE)
+    }
+
     /// Whether a stop leaves both its workspace and its home.
     pub fn outlasts_a_stop(&self) -> bool {
         !self.private && self.lasting.len() + self.on_root.len() == DURABLE.len()
