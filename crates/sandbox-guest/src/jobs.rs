@@ -125,11 +125,13 @@ pub fn start(guest: &Rc<Guest>, mut launch: Launch) -> Result<Reply, Failure> {
     let jobs = &guest.jobs;
     let number = jobs.entries.borrow().keys().next_back().map_or(1, |last| last + 1);
     jobs.forget_the_oldest();
+    let mask = launch.forwarded.mask();
+    let mut shown = [mask.push(&launch.script), mask.finish()].concat();
+    shown.truncate(SHOWN_COMMAND);
     let job = Job {
         // With the boot in it, the id of a job that was lost never names a later one.
         id: format!("{}-{number}", &guest.boot_id[..4]),
-        command: String::from_utf8_lossy(&launch.script[..launch.script.len().min(SHOWN_COMMAND)])
-            .into_owned(),
+        command: String::from_utf8_lossy(&shown).into_owned(),
         started: UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs()),
         running: true,
         finished: None,
@@ -145,7 +147,7 @@ pub fn start(guest: &Rc<Guest>, mut launch: Launch) -> Result<Reply, Failure> {
     tokio::task::spawn_local(async move {
         let _busy = guest.lifetime.busy();
         let append = async |bytes: &[u8]| {
-            entry.log.append(bytes);
+            entry.log.append(&mask.push(bytes));
             entry.job.send_modify(|_| {});
         };
         let Ran { mut finished, report, .. } = command::run(
@@ -164,6 +166,7 @@ pub fn start(guest: &Rc<Guest>, mut launch: Launch) -> Result<Reply, Failure> {
             append(format!("sandbox: {failure}\n").as_bytes()).await;
             finished.ending = Ending::Exited(126);
         }
+        entry.log.append(&mask.finish());
         if !guest.lifetime.is_stopped() {
             entry.place.set(guest.jobs.next_place());
             entry.job.send_modify(|job| (job.running, job.finished) = (false, Some(finished)));

@@ -13,6 +13,7 @@ mod command;
 mod environment;
 mod file_helper;
 mod files;
+mod forwarded;
 mod freezing;
 mod guest;
 mod job_log;

@@ -98,6 +98,9 @@ pub struct Exec {
     pub env: Variables,
     /// Variables that override the saved state and never enter it.
     pub overrides: Variables,
+    /// Those of `overrides` whose values no saved state or job log may hold.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub forwarded: Vec<String>,
     /// It starts from the state at creation, and saves none. Needs [`Feature::Fresh`].
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub fresh: bool,

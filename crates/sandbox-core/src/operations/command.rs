@@ -160,6 +160,8 @@ impl Command {
             (given, _) => given.filter(|timeout| !timeout.is_zero()),
         };
         let mut overrides = (call.forwarded)()?;
+        let forwarded = overrides.keys().filter(|name| !self.env.contains_key(name));
+        let forwarded = forwarded.map(|name| name.as_str().into()).collect();
         overrides.extend(self.env.clone());
         let exposed = |variables: &Variables| {
             sandbox_protocol::Variables(
@@ -182,6 +184,7 @@ impl Command {
             workdir: self.workdir.clone(),
             env: exposed(&call.env),
             overrides: exposed(&overrides),
+            forwarded,
             fresh: self.fresh,
             on_terminal: self.on_terminal && mode == Mode::Job,
         })

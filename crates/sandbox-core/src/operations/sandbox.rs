@@ -217,11 +217,12 @@ impl Sandbox {
             boxed(|| gatekeeper.current(attachment, &mut notices)).await?
         };
         let Some(access) = stored.as_ref().or(self.0.own_access.as_ref()) else { return Ok(()) };
+        let is_secret =
+            |name: &str| access.present.secrets.iter().any(|secret| secret.name.as_str() == name);
         for variables in [&mut exec.env, &mut exec.overrides] {
-            variables.0.retain(|(name, _)| {
-                access.present.secrets.iter().all(|secret| secret.name.as_str() != name)
-            });
+            variables.0.retain(|(name, _)| !is_secret(name));
         }
+        exec.forwarded.retain(|name| !is_secret(name));
         notices.extend(boxed(|| gatekeeper.tend(attachment, access)).await?);
         self.mailbox().add_once(notices);
         Ok(())

@@ -68,6 +68,18 @@ pub enum Key {
     SetOption(String),
 }
 
+impl Key {
+    /// What a person calls it.
+    pub fn name(&self) -> String {
+        match self {
+            Self::Folder => "the folder".into(),
+            Self::Umask => "the umask".into(),
+            Self::Variable(name) | Self::Shopt(name) | Self::SetOption(name) => name.clone(),
+            Self::Function(name) | Self::Alias(name) => String::from_utf8_lossy(&name.0).into(),
+        }
+    }
+}
+
 /// For a variable, function or alias, the statement that restores it.
 pub type State = BTreeMap<Key, Text>;
 

@@ -14,6 +14,7 @@ use super::pool::Flavour;
 use super::primer::Primer;
 use super::program::{Changes, Folder, Program};
 use super::sessions::Change;
+use crate::forwarded::Forwarded;
 use crate::guest::Guest;
 use crate::users::User;
 
@@ -22,6 +23,7 @@ pub struct Launch {
     pub exec: Exec,
     pub script: Vec<u8>,
     pub findings: Vec<Finding>,
+    pub forwarded: Forwarded,
     /// The functions that its shell has already. They are not in `state`.
     pub primer: Rc<Primer>,
     /// Whether its script is known to leave all functions as they are.
@@ -40,6 +42,7 @@ impl Launch {
         let folder = user.expand(&exec.cwd).into();
         Self {
             user,
+            forwarded: Forwarded::of(&exec),
             exec,
             script,
             findings: Vec::new(),
@@ -57,13 +60,13 @@ impl Launch {
     pub async fn prepare(guest: &Rc<Guest>, exec: Exec, script: Vec<u8>) -> Result<Self, Failure> {
         let user = guest.users.resolve(exec.user.as_deref())?;
         let mut launch = Self::bare(guest, user.clone(), exec, script);
-        let Self { exec, findings, state, .. } = &mut launch;
+        let Self { exec, findings, state, forwarded, .. } = &mut launch;
         let (login, session) = if exec.fresh {
             (guest.first_login.state(guest, &user, findings).await?, Changes::new())
         } else {
             let login = guest.logins.state(guest, &user, &exec.session, findings).await?;
             guest.first_login.keep_or_take(guest, &user, &login).await;
-            (login, guest.sessions.changes(&user, &exec.session, findings)?)
+            (login, guest.sessions.changes(&user, &exec.session, forwarded, findings)?)
         };
         for (key, value) in login.iter() {
             state.entry(key.clone()).or_insert_with(|| Some(value.clone()));
@@ -128,7 +131,8 @@ impl Launch {
     }
 
     /// What the command changed for good, from the folder and state that it began in to `after`.
-    pub fn changes(&self, folder: &Text, before: &State, after: State) -> Vec<(Key, Change)> {
+    pub fn changes(&self, folder: &Text, before: &State, mut after: State) -> Vec<(Key, Change)> {
+        self.conceal(&mut after);
         // A `cd` to where the shell already is shows only here. It counts, as the next call may have another `cwd`.
         let previous = Key::Variable("OLDPWD".into());
         let used_cd = after.get(&previous).is_some_and(|now| before.get(&previous) != Some(now));
@@ -149,6 +153,15 @@ impl Launch {
         }
         changes.retain(|(key, _)| !self.is_temporary(key));
         changes
+    }
+
+    /// Replaces the forwarded values in `state` by references.
+    pub fn conceal(&self, state: &mut State) {
+        for (key, statement) in state {
+            if matches!(key, Key::Variable(_) | Key::Function(_) | Key::Alias(_)) {
+                self.forwarded.conceal(statement);
+            }
+        }
     }
 
     /// Whether a layer beneath the session's has `key`, so that the session must remember its removal.

@@ -1,7 +1,7 @@
 //! What each session has changed since its user's login: on disk, and the latest in memory too.
 
 use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::path::PathBuf;
 
@@ -9,6 +9,7 @@ use sandbox_protocol::{Failure, FailureKind, Finding, Text};
 
 use super::dump::Key;
 use super::program::Changes;
+use crate::forwarded::Forwarded;
 use crate::storage::{self, Loaded};
 use crate::users::User;
 
@@ -32,6 +33,8 @@ struct Session {
     weight: usize,
     is_saved: bool,
     last_use: u64,
+    /// What a command has been told that it lacks, for want of a forwarded value.
+    told_missing: HashSet<Key>,
 }
 
 pub struct Sessions {
@@ -56,15 +59,30 @@ impl Sessions {
         Self { folder, lasting, in_memory: RefCell::default(), uses: Cell::new(0) }
     }
 
+    /// What the session has changed, without whatever holds a value that is not `forwarded` now.
     pub fn changes(
         &self,
         user: &User,
         name: &str,
+        forwarded: &Forwarded,
         findings: &mut Vec<Finding>,
     ) -> Result<Changes, Failure> {
         let id = (user.uid, name.to_owned());
-        let session = self.take(&id, findings)?;
-        let changes = session.changes.clone();
+        let mut session = self.take(&id, findings)?;
+        let mut changes = session.changes.clone();
+        changes.retain(|key, statement| {
+            let Some(Err(variable)) = statement.as_mut().map(|statement| forwarded.fill_in(statement))
+            else {
+                return true;
+            };
+            if session.told_missing.insert(key.clone()) {
+                let name = key.name();
+                findings.push(skipped(format!(
+                    "{name}, which holds the value of {variable}: only a call that forwards {variable} has it"
+                )));
+            }
+            false
+        });
         self.put(id, session);
         Ok(changes)
     }
@@ -146,7 +164,13 @@ impl Sessions {
                 ));
             }
         };
-        Ok(Session { weight: weight(&changes), changes, is_saved: true, last_use: 0 })
+        Ok(Session {
+            weight: weight(&changes),
+            changes,
+            is_saved: true,
+            last_use: 0,
+            told_missing: HashSet::new(),
+        })
     }
 
     /// Keeps `session` in memory, and makes room for it.

@@ -27,6 +27,7 @@ impl Starts {
     /// A forwarded value is not kept even here.
     pub fn note(&self, fingerprint: Option<u64>, launch: &Launch, mut state: State) -> Rc<State> {
         state.retain(|key, _| !launch.is_overridden(key));
+        launch.conceal(&mut state);
         let state = Rc::new(state);
         self.last.replace(fingerprint.map(|fingerprint| (fingerprint, state.clone())));
         state
