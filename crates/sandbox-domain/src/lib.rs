@@ -16,6 +16,7 @@ mod error;
 pub mod faults;
 pub mod fitness;
 pub mod folders;
+pub mod fresh;
 pub mod hardening;
 pub mod hardware;
 pub mod hermes;

@@ -276,6 +276,7 @@ pub fn plan(
         lasting,
         binds: Some(binds),
         origin: spec.origin.cloned(),
+        image_id: Some(image.id.clone()).filter(|id| !id.is_empty()),
         defaults: defaults::worth_storing(&defaults, runtime.traits.runtime, spec.private),
     };
     let settings = stamp.effective();

@@ -47,6 +47,9 @@ pub struct Stamp {
     /// The snapshot that it started from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub origin: Option<Origin>,
+    /// The id of the user's image, where the runtime can tell it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image_id: Option<String>,
 }
 
 impl Stamp {

@@ -67,7 +67,7 @@ impl Guest {
             processes: Processes::new(own_limits::settle())?,
             connections: Semaphore::new(own_limits::most_connections()),
             logins: Logins::new(),
-            first_login: FirstLogin::new(&folder, !boot.private),
+            first_login: FirstLogin::new(boot.pristine),
             sessions: Sessions::new(folder.clone(), !boot.private),
             starts: Starts::default(),
             jobs: Jobs::load(folder.clone()),

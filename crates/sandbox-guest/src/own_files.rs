@@ -90,7 +90,6 @@ impl OwnFiles {
     fn mend(&self, guest: &Guest) {
         if self.put_back().is_ok() {
             guest.sessions.save_all();
-            guest.first_login.save_again();
             self.mends.set(self.mends.get().saturating_add(1));
         }
     }

@@ -15,7 +15,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::{LocalSet, spawn_local};
 
 use crate::guest::Guest;
-use crate::{census, command, files, freezing, jobs, lifetime, network, ports, socket};
+use crate::{census, command, files, freezing, jobs, lifetime, network, ports, shell, socket};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Listener {
@@ -132,6 +132,7 @@ async fn serve_channel(guest: Rc<Guest>, link: Link, mut channel: Channel) {
                     Feature::Gate,
                     Feature::Census,
                     Feature::Conversation,
+                    Feature::Login,
                 ],
                 mends: guest.own_files.mends.get(),
                 limits: guest.cgroup_limits.clone(),
@@ -166,6 +167,9 @@ async fn serve_channel(guest: Rc<Guest>, link: Link, mut channel: Channel) {
         Request::Survey { paths } => Ok(Reply::Survey(survey(&guest, &paths))),
         Request::Usage => Ok(Reply::Usage(census::usage())),
         Request::Listeners => Ok(Reply::Listeners { listeners: census::listeners() }),
+        Request::Login => {
+            shell::for_another_sandbox(&guest).await.map(|login| Reply::Login { login })
+        }
         Request::Unknown => Err(Failure::new(
             FailureKind::Unsupported,
             "this sandbox runs an older guest, which cannot do that",

@@ -12,6 +12,9 @@ pub struct Boot {
     pub incarnation: String,
     /// The sandbox ends with its owner's stream.
     pub private: bool,
+    /// No command can have written its profiles yet, so the first login is good for fresh commands.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub pristine: bool,
     /// Its network is off, so the guest answers lookups from the start, to say which were refused.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub offline: bool,

@@ -68,6 +68,8 @@ pub enum Request {
     Usage,
     /// Needs [`Feature::Census`].
     Listeners,
+    /// Reads the default user's profile, and gives what that changes. Needs [`Feature::Login`].
+    Login,
     #[serde(other)]
     Unknown,
 }
@@ -104,6 +106,9 @@ pub struct Exec {
     /// It starts from the state at creation, and saves none. Needs [`Feature::Fresh`].
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub fresh: bool,
+    /// For a fresh command, a [`Reply::Login`] from another sandbox of the same image.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub login: Option<String>,
     /// A job's streams are a terminal. Needs [`Feature::Conversation`].
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub on_terminal: bool,
@@ -213,6 +218,10 @@ pub enum Reply {
         /// The session's folder.
         shell: String,
     },
+    /// Only a guest can read it.
+    Login {
+        login: String,
+    },
     Connected,
     Survey(Survey),
     Usage(crate::usage::Counters),
@@ -289,6 +298,8 @@ pub enum Feature {
     Census,
     /// It runs a job on a terminal, sends a log from any place, and says where a session is.
     Conversation,
+    /// It answers [`Request::Login`], and honours [`Exec::login`].
+    Login,
     #[serde(other)]
     Unknown,
 }

@@ -59,12 +59,21 @@ pub enum Unreached {
 }
 
 async fn ask(link: &Link, request: &Request) -> Result<Reply, LinkError> {
+    ask_within(link, request, GREETING).await
+}
+
+/// Sends a request that has one reply, and waits this long for that.
+pub async fn ask_within(
+    link: &Link,
+    request: &Request,
+    limit: Duration,
+) -> Result<Reply, LinkError> {
     let exchange = async {
         let mut channel = link.open(request.share()).await;
         channel.sender.message(request).await?;
         channel.receiver.message().await
     };
-    timeout(GREETING, exchange).await.unwrap_or(Err(LinkError::Silent))
+    timeout(limit, exchange).await.unwrap_or(Err(LinkError::Silent))
 }
 
 /// One question to a sandbox that runs, on a stream of its own and with no greeting.

@@ -13,7 +13,7 @@ use sandbox_domain::plan::Plan;
 use sandbox_domain::ports::{Engine, GuestFiles, Launch};
 use sandbox_domain::record::Known;
 use sandbox_domain::settings::{LayoutKind, Network};
-use sandbox_domain::{Result, fitness, limits};
+use sandbox_domain::{Result, fitness, fresh, limits};
 use sandbox_protocol::{BOOT_FORMAT, Boot};
 
 use super::attach::Attachment;
@@ -194,6 +194,7 @@ fn boot_file(plan: &Plan) -> String {
         format: BOOT_FORMAT,
         incarnation: plan.stamp.incarnation.clone(),
         private: plan.stamp.private,
+        pristine: fresh::is_pristine(&plan.stamp),
         offline: plan.network == Network::Off,
         idle_timeout_ms: plan
             .settings

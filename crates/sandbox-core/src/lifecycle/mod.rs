@@ -11,6 +11,7 @@ pub mod info;
 pub mod inventory;
 pub mod keeping;
 pub mod locking;
+pub mod logins;
 pub mod making;
 pub mod metering;
 pub mod mounting;

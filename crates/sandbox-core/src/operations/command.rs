@@ -186,6 +186,7 @@ impl Command {
             overrides: exposed(&overrides),
             forwarded,
             fresh: self.fresh,
+            login: None,
             on_terminal: self.on_terminal && mode == Mode::Job,
         })
     }

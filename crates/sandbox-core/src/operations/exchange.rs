@@ -15,6 +15,8 @@ use super::sandbox::{Need, Sandbox};
 use crate::failures::typed;
 use crate::lifecycle::attach::{Attachment, pid_limit};
 use crate::lifecycle::finding::Finder;
+use crate::lifecycle::logins::login_of_image;
+use crate::stack::boxed;
 
 /// How long a guest that lives may leave an operation without any progress.
 pub(crate) const STALL: Duration = Duration::from_secs(120);
@@ -55,6 +57,10 @@ impl Sandbox {
         }
         if let Request::Exec(exec) = &mut request {
             self.tend_gate(&attachment, exec).await?;
+            if exec.fresh && attachment.features.contains(&Feature::Login) {
+                let stamp = &attachment.record.stamp;
+                exec.login = boxed(|| login_of_image(self.context(), stamp)).await?;
+            }
         }
         let crowded = |_| {
             let message = "the sandbox has had as many operations of this kind as it can take, for two minutes";

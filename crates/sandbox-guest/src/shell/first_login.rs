@@ -1,38 +1,37 @@
 //! What a fresh command starts from: the state that the default user's profile left before anything could edit it.
 
-use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use sandbox_protocol::{Failure, FailureKind, Finding};
+use sandbox_protocol::{Exec, Failure, FailureKind, Finding, Text};
 use tokio::sync::OnceCell;
 
-use super::dump::State;
+use super::dump::{Key, State};
 use super::profile;
 use crate::guest::Guest;
-use crate::storage::{self, Loaded};
 use crate::users::User;
 
 pub struct FirstLogin {
-    file: PathBuf,
-    /// Whether it must outlast a stop. A private sandbox has only what its snapshot had.
-    lasting: bool,
+    /// Otherwise an earlier command may have written the profile, and the host sends the image's.
+    is_pristine: bool,
     state: OnceCell<Rc<State>>,
 }
 
 impl FirstLogin {
-    pub fn new(folder: &Path, lasting: bool) -> Self {
-        Self { file: folder.join("first-login.json"), lasting, state: OnceCell::new() }
+    pub fn new(is_pristine: bool) -> Self {
+        Self { is_pristine, state: OnceCell::new() }
     }
 
     /// Must come before whatever may change a file. If it fails, the next fresh command says why.
     pub async fn keep(&self, guest: &Rc<Guest>) {
-        let _ = self.of_default_user(guest, &mut Vec::new()).await;
+        if self.is_pristine {
+            let _ = self.of_default_user(guest, &mut Vec::new()).await;
+        }
     }
 
     /// As [`keep`](Self::keep), with no second reading if `login` is the default user's.
     pub async fn keep_or_take(&self, guest: &Rc<Guest>, user: &User, login: &Rc<State>) {
-        if guest.users.is_default(user) {
-            let _ = self.settle(async || Ok(login.clone())).await;
+        if self.is_pristine && guest.users.is_default(user) {
+            self.state.get_or_init(async || login.clone()).await;
         } else {
             self.keep(guest).await;
         }
@@ -44,20 +43,29 @@ impl FirstLogin {
         &self,
         guest: &Rc<Guest>,
         user: &User,
+        exec: &Exec,
         findings: &mut Vec<Finding>,
     ) -> Result<Rc<State>, Failure> {
-        if guest.users.is_default(user) {
+        let is_default = guest.users.is_default(user);
+        if is_default && self.is_pristine {
             return self.of_default_user(guest, findings).await;
         }
         self.keep(guest).await;
-        Ok(Rc::new(profile::unread(guest, user)))
-    }
-
-    /// If the disk does not take it, it lasts until the sandbox stops.
-    pub fn save_again(&self) {
-        if let Some(state) = self.state.get() {
-            self.save(state);
+        let mut state = profile::unread(guest, user);
+        if let Some(login) = exec.login.as_ref().filter(|_| is_default) {
+            let damaged = |_| {
+                Failure::new(FailureKind::InvalidInput, "the image's remembered login is damaged")
+            };
+            for (key, value) in
+                serde_json::from_str::<Vec<(Key, Option<Text>)>>(login).map_err(damaged)?
+            {
+                match value {
+                    Some(value) => state.insert(key, value),
+                    None => state.remove(&key),
+                };
+            }
         }
+        Ok(Rc::new(state))
     }
 
     async fn of_default_user(
@@ -66,37 +74,21 @@ impl FirstLogin {
         findings: &mut Vec<Finding>,
     ) -> Result<Rc<State>, Failure> {
         let user = guest.users.resolve(None)?;
-        self.settle(async || profile::read(guest, &user, findings).await.map(Rc::new)).await
+        let read = async || profile::read(guest, &user, findings).await.map(Rc::new);
+        self.state.get_or_try_init(read).await.cloned()
     }
+}
 
-    async fn settle(
-        &self,
-        read: impl AsyncFnOnce() -> Result<Rc<State>, Failure>,
-    ) -> Result<Rc<State>, Failure> {
-        let load_or_read = async || {
-            if let Some(saved) = self.load()? {
-                return Ok(Rc::new(saved));
-            }
-            read().await.inspect(|state| self.save(state))
-        };
-        self.state.get_or_try_init(load_or_read).await.cloned()
-    }
-
-    fn load(&self) -> Result<Option<State>, Failure> {
-        let subject = "cannot read the state that a fresh command starts from";
-        match storage::load::<Vec<_>>(&self.file).map_err(|error| Failure::io(subject, error))? {
-            Loaded::Found(entries) => Ok(Some(entries.into_iter().collect())),
-            Loaded::Missing => Ok(None),
-            Loaded::Damaged | Loaded::Newer => Err(Failure::new(
-                FailureKind::Unsupported,
-                format!("{subject}: it is damaged, or has a newer format"),
-            )),
-        }
-    }
-
-    fn save(&self, state: &State) {
-        if self.lasting {
-            let _ = storage::save(&self.file, &state.iter().collect::<Vec<_>>());
-        }
-    }
+/// What the default user's profile changes, for the fresh commands of another sandbox.
+///
+/// A variable that it leaves alone is left out, since that sandbox has a host name and the like of its own.
+pub async fn for_another_sandbox(guest: &Rc<Guest>) -> Result<String, Failure> {
+    let user = guest.users.resolve(None)?;
+    let (before, after) = profile::read_with_start(guest, &user, &mut Vec::new()).await?;
+    let own = profile::unread(guest, &user);
+    let is_changed = |key: &Key| !own.contains_key(key) || before.get(key) != after.get(key);
+    let keys = after.keys().chain(own.keys().filter(|key| !after.contains_key(key)));
+    let changes: Vec<_> =
+        keys.filter(|key| is_changed(key)).map(|key| (key, after.get(key))).collect();
+    serde_json::to_string(&changes).map_err(|error| Failure::io("the login", error))
 }

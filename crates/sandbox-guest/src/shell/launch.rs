@@ -62,7 +62,7 @@ impl Launch {
         let mut launch = Self::bare(guest, user.clone(), exec, script);
         let Self { exec, findings, state, forwarded, .. } = &mut launch;
         let (login, session) = if exec.fresh {
-            (guest.first_login.state(guest, &user, findings).await?, Changes::new())
+            (guest.first_login.state(guest, &user, exec, findings).await?, Changes::new())
         } else {
             let login = guest.logins.state(guest, &user, &exec.session, findings).await?;
             guest.first_login.keep_or_take(guest, &user, &login).await;

@@ -17,7 +17,7 @@ mod sessions;
 mod starts;
 
 pub use dump::{Report, State, Trouble};
-pub use first_login::FirstLogin;
+pub use first_login::{FirstLogin, for_another_sandbox};
 pub use launch::Launch;
 pub use logins::Logins;
 pub use pool::{FEED_FD, Flavour, Shell, Shells};

@@ -44,6 +44,15 @@ pub async fn read(
     user: &Rc<User>,
     findings: &mut Vec<Finding>,
 ) -> Result<State, Failure> {
+    read_with_start(guest, user, findings).await.map(|(_, state)| state)
+}
+
+/// As [`read`], after the state that the profile found.
+pub async fn read_with_start(
+    guest: &Rc<Guest>,
+    user: &Rc<User>,
+    findings: &mut Vec<Finding>,
+) -> Result<(Rc<State>, State), Failure> {
     let mut skipped = |what: String| findings.push(Finding::Skipped { what });
     let shell = guest.shells.interactive(guest, user)?;
     // The command that waits for the profile gets this one.
@@ -72,7 +81,7 @@ pub async fn read(
         }
         _ => true,
     });
-    Ok(state)
+    Ok((ran.start.unwrap_or_default(), state))
 }
 
 fn trouble(ran: &Ran) -> Option<&'static str> {
