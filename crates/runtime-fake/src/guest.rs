@@ -83,6 +83,7 @@ async fn answer(
         (Request::Hello { .. }, _) => {
             return sender
                 .message(&Reply::Welcome(Welcome {
+                    frozen: false,
                     version: VERSION,
                     boot: boot.to_string(),
                     has_shell: true,

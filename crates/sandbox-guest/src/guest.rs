@@ -5,9 +5,10 @@ use std::io;
 use std::rc::Rc;
 
 use sandbox_protocol::{BOOT_FORMAT, Boot};
-use tokio::sync::{RwLock, Semaphore};
+use tokio::sync::Semaphore;
 
 use crate::environment::{self, DEFAULT_PATH};
+use crate::freezing::Freezer;
 use crate::jobs::Jobs;
 use crate::lifetime::Lifetime;
 use crate::limits::Limits;
@@ -38,8 +39,7 @@ pub struct Guest {
     pub own_files: OwnFiles,
     pub limits: Limits,
     pub lifetime: Lifetime,
-    /// A freeze holds it, and new work waits for it.
-    pub thaw: RwLock<()>,
+    pub freezer: Freezer,
     pub network: Network,
 }
 
@@ -74,7 +74,7 @@ impl Guest {
             own_files: OwnFiles::new(boot_file, folder),
             limits: Limits::open(boot.scratch.clone()),
             lifetime: Lifetime::new(&boot),
-            thaw: RwLock::default(),
+            freezer: Freezer::default(),
             network: Network::new(),
             cgroup_limits: cgroup::limits(),
             start,

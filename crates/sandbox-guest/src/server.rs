@@ -107,11 +107,25 @@ async fn serve_stream(guest: Rc<Guest>, stream: UnixStream) {
 async fn serve_channel(guest: Rc<Guest>, link: Link, mut channel: Channel) {
     let Ok(mut request) = channel.receiver.message().await else { return };
     let _busy = (!matches!(request, Request::Gate | Request::Usage)).then(|| guest.lifetime.busy());
+    let mut in_flight = None;
+    if let Request::UnlessFrozen { request: inner } = request {
+        if guest.freezer.is_frozen() {
+            let _ = channel.sender.message(&Reply::Frozen).await;
+            return;
+        }
+        in_flight = Some(guest.freezer.admit());
+        if channel.sender.message(&Reply::Admitted).await.is_err() {
+            return;
+        }
+        request = *inner;
+    }
     if let Request::Exec(Exec { cwd, .. }) | Request::File { cwd, .. } = &mut request {
         if cwd.is_empty() {
             cwd.clone_from(&guest.start);
         }
-        drop(guest.thaw.read().await);
+        if in_flight.is_none() {
+            guest.freezer.thawed().await;
+        }
         guest.own_files.before_work(&guest);
     }
     let result = match request {
@@ -133,10 +147,12 @@ async fn serve_channel(guest: Rc<Guest>, link: Link, mut channel: Channel) {
                     Feature::Census,
                     Feature::Conversation,
                     Feature::Login,
+                    Feature::Admission,
                 ],
                 mends: guest.own_files.mends.get(),
                 limits: guest.cgroup_limits.clone(),
                 ends_at: guest.lifetime.ends_at,
+                frozen: guest.freezer.is_frozen(),
             }))
         }
         Request::Exec(exec) => command::serve(&guest, exec, &mut channel).await,
@@ -147,9 +163,13 @@ async fn serve_channel(guest: Rc<Guest>, link: Link, mut channel: Channel) {
             }
             files::serve(&guest, user.as_deref(), &cwd, &path, action, &mut channel).await
         }
-        Request::Freeze => {
+        Request::Freeze { drain } => {
             guest.own_files.before_work(&guest);
-            return freezing::serve(&guest, &channel.sender).await;
+            return freezing::serve(&guest, drain, &channel.sender).await;
+        }
+        Request::AwaitThaw => {
+            guest.freezer.thawed().await;
+            Ok(Reply::Done)
         }
         Request::Trees { trees, action } => {
             files::serve_trees(&guest, &trees, action, &mut channel).await
@@ -170,7 +190,7 @@ async fn serve_channel(guest: Rc<Guest>, link: Link, mut channel: Channel) {
         Request::Login => {
             shell::for_another_sandbox(&guest).await.map(|login| Reply::Login { login })
         }
-        Request::Unknown => Err(Failure::new(
+        Request::UnlessFrozen { .. } | Request::Unknown => Err(Failure::new(
             FailureKind::Unsupported,
             "this sandbox runs an older guest, which cannot do that",
         )),

@@ -56,7 +56,18 @@ pub enum Request {
         paths: Vec<String>,
     },
     /// Stops every process, replies, and lets them go on when the channel closes. Needs [`Feature::Snapshots`].
-    Freeze,
+    Freeze {
+        /// Commands in flight first get a moment to finish, since the sandbox is about to be replaced.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        drain: bool,
+    },
+    /// Is answered at once, with [`Reply::Frozen`] or else with [`Reply::Admitted`], which the request's
+    /// own replies follow. Needs [`Feature::Admission`].
+    UnlessFrozen {
+        request: Box<Request>,
+    },
+    /// Replies when the sandbox is not frozen. Needs [`Feature::Admission`].
+    AwaitThaw,
     /// Works on these folders with the guest's own rights, also while it is frozen. Needs [`Feature::Snapshots`].
     Trees {
         trees: Vec<String>,
@@ -222,6 +233,9 @@ pub enum Reply {
     Login {
         login: String,
     },
+    Admitted,
+    /// Nothing of the request was done, so it may be sent again.
+    Frozen,
     Connected,
     Survey(Survey),
     Usage(crate::usage::Counters),
@@ -253,6 +267,9 @@ pub struct Welcome {
     /// When this boot will reach its longest lifetime, in milliseconds since 1970.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ends_at: Option<u64>,
+    /// Whether a snapshot or a rollback holds it still.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub frozen: bool,
 }
 
 fn is_zero<T: Default + PartialEq>(count: &T) -> bool {
@@ -300,6 +317,8 @@ pub enum Feature {
     Conversation,
     /// It answers [`Request::Login`], and honours [`Exec::login`].
     Login,
+    /// It answers [`Request::UnlessFrozen`] and [`Request::AwaitThaw`].
+    Admission,
     #[serde(other)]
     Unknown,
 }

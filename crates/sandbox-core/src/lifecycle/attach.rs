@@ -22,6 +22,8 @@ const GREETING: Duration = Duration::from_secs(12);
 const STOPPING: Duration = Duration::from_secs(7);
 /// An image's own init may take this long to get to the guest.
 const ENTRYPOINT_PATIENCE: Duration = Duration::from_secs(60);
+/// A sandbox is frozen for as long as a snapshot takes. Its link fails sooner if it falls silent.
+const THAW_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
 /// An engine's exec starts a few threads of its own before it becomes the guest's bridge.
 const PIDS_FOR_EXEC: u64 = 10;
 
@@ -37,6 +39,8 @@ pub struct Attachment {
     pub features: Vec<Feature>,
     pub copy: Option<WorkingCopy>,
     pub has_shell: bool,
+    /// Whether a snapshot or a rollback held it still at its last greeting.
+    pub was_frozen: bool,
     /// Whether it is the first sandbox of its task, and this opening made it.
     pub is_first: bool,
 }
@@ -117,6 +121,7 @@ impl Attachment {
             features,
             copy: None,
             has_shell: true,
+            was_frozen: false,
             is_first: false,
         }
     }
@@ -154,6 +159,14 @@ impl Attachment {
         match ask(&self.link, &Request::Survey { paths: targets.cloned().collect() }).await {
             Ok(Reply::Survey(survey)) => Some(survey),
             _ => None,
+        }
+    }
+
+    /// Waits until the sandbox is no longer frozen, or is gone, as it is after a rollback.
+    pub async fn await_thaw(&self) {
+        if ask_within(&self.link, &Request::AwaitThaw, THAW_TIMEOUT).await.is_err() {
+            // Through a relay, a channel may end a moment before its link does.
+            self.link.close();
         }
     }
 
@@ -223,7 +236,7 @@ pub async fn connect(
         Err(error) if error.machine_fault().is_some() => return Err(error),
         Err(error) => return Ok(Err(LinkError::Ended(error.message().into()))),
     };
-    let Welcome { boot, has_shell, features, mends, limits, ends_at, .. } =
+    let Welcome { boot, has_shell, features, mends, limits, ends_at, frozen, .. } =
         match greet(&link, as_owner).await {
             Ok(welcome) => welcome,
             Err(failure) => return Ok(Err(failure)),
@@ -238,7 +251,7 @@ pub async fn connect(
     let record =
         Record { stamp: stamp.clone(), endpoint: engine.place().endpoint, boot: Some(boot) };
     let attachment = Attachment::new(link, Some(engine.clone()), id.into(), record, seen, features);
-    Ok(Ok(Attachment { has_shell, ..attachment }))
+    Ok(Ok(Attachment { has_shell, was_frozen: frozen, ..attachment }))
 }
 
 async fn is_full_of_processes(engine: &dyn Engine, id: &str, stamp: &Stamp) -> bool {

@@ -85,10 +85,11 @@ pub async fn blocking<T: Send + 'static>(
         .map_err(|error| local_failure("the copy", error.into()))?
 }
 
-/// The sandbox's processes stand still for as long as the result is held.
-pub async fn freeze(link: &Link) -> Result<Channel> {
+/// The sandbox's processes stand still for as long as the result is held. With `drain`, commands in
+/// flight first get a moment to finish.
+pub async fn freeze(link: &Link, drain: bool) -> Result<Channel> {
     let freeze = async {
-        let mut channel = open(link, &Request::Freeze).await?;
+        let mut channel = open(link, &Request::Freeze { drain }).await?;
         Ok((channel.receiver.message().await?, channel))
     };
     match timeout(SILENCE, freeze).await.unwrap_or(Err(LinkError::Silent)).map_err(lost)? {

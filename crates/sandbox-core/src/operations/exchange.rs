@@ -39,14 +39,37 @@ pub(crate) struct Exchange {
 }
 
 impl Sandbox {
-    /// Sends `request` and `body`, once.
+    /// Sends `request` and `body`. They are sent again only after the guest has said that it is frozen,
+    /// and did nothing.
     pub(crate) async fn exchange(
         &self,
-        mut request: Request,
+        request: Request,
         body: &[u8],
         effect: Effect,
     ) -> Result<Exchange> {
-        let attachment = self.attachment(need(&request)).await?;
+        let need = need(&request);
+        loop {
+            let attachment = self.attachment(need).await?;
+            if need != Need::Mounts || !attachment.features.contains(&Feature::Admission) {
+                let request = self.complete(&attachment, request).await?;
+                return self.send(attachment, &request, body, effect).await;
+            }
+            if !attachment.was_frozen {
+                let request = Box::new(self.complete(&attachment, request.clone()).await?);
+                let request = Request::UnlessFrozen { request };
+                let mut exchange = self.send(attachment.clone(), &request, body, effect).await?;
+                match exchange.reply(Some(STALL)).await? {
+                    Reply::Admitted => return Ok(exchange),
+                    Reply::Frozen => {}
+                    _ => return Err(exchange.unexpected().await),
+                }
+            }
+            attachment.await_thaw().await;
+        }
+    }
+
+    /// Adds to `request` what depends on the sandbox that it goes to.
+    async fn complete(&self, attachment: &Attachment, mut request: Request) -> Result<Request> {
         if let Request::Exec(Exec { cwd, .. }) | Request::File { cwd, .. } = &mut request
             && cwd.is_empty()
         {
@@ -56,12 +79,22 @@ impl Sandbox {
             attachment.require(feature, what)?;
         }
         if let Request::Exec(exec) = &mut request {
-            self.tend_gate(&attachment, exec).await?;
+            self.tend_gate(attachment, exec).await?;
             if exec.fresh && attachment.features.contains(&Feature::Login) {
                 let stamp = &attachment.record.stamp;
                 exec.login = boxed(|| login_of_image(self.context(), stamp)).await?;
             }
         }
+        Ok(request)
+    }
+
+    async fn send(
+        &self,
+        attachment: Arc<Attachment>,
+        request: &Request,
+        body: &[u8],
+        effect: Effect,
+    ) -> Result<Exchange> {
         let crowded = |_| {
             let message = "the sandbox has had as many operations of this kind as it can take, for two minutes";
             Error::new(
@@ -78,10 +111,10 @@ impl Sandbox {
             sender,
             receiver,
             effect,
-            if_missing: if_missing(&request),
+            if_missing: if_missing(request),
         };
         let send = async {
-            exchange.sender.message(&request).await?;
+            exchange.sender.message(request).await?;
             exchange.sender.data(body).await
         };
         match timeout(STALL, send).await.unwrap_or(Err(LinkError::Silent)) {
@@ -214,6 +247,7 @@ fn feature_for(request: &Request) -> Option<(Feature, &'static str)> {
 
 fn if_missing(request: &Request) -> &'static str {
     match request {
+        Request::UnlessFrozen { request } => if_missing(request),
         Request::Exec(_) => "name a folder and a user that the sandbox has; a uid needs no account",
         Request::File { .. } => "check the name; a relative path starts at the `cwd` setting",
         Request::Connect { .. } => "start a server on that port in the sandbox",

@@ -292,9 +292,12 @@ impl Sandbox {
     }
 
     async fn answers(&self, attachment: &mut Arc<Attachment>) -> bool {
-        let Some(Welcome { mends, .. }) = self.greet_or_resume(attachment).await else {
+        let Some(Welcome { mends, frozen, .. }) = self.greet_or_resume(attachment).await else {
             return false;
         };
+        if frozen != attachment.was_frozen {
+            Arc::make_mut(attachment).was_frozen = frozen;
+        }
         if mends > attachment.seen.mends {
             Arc::make_mut(attachment).seen.mends = mends;
             self.mailbox().add([losses::mended()]);
@@ -337,7 +340,7 @@ impl Sandbox {
 fn needs_greeting(attachment: &Attachment) -> bool {
     let is_engineless =
         attachment.engine.as_ref().is_some_and(|engine| engine.traits().is_engineless);
-    is_engineless || attachment.link.silence() >= RECENT
+    is_engineless || attachment.was_frozen || attachment.link.silence() >= RECENT
 }
 
 fn out_of_reach() -> Error {

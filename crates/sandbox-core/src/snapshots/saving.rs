@@ -107,6 +107,7 @@ impl<'a> Subject<'a> {
         let (root, volumes, base_size) = self.root_to_be(&id).await?;
         let trees = holding::trees(&self.attachment.record.stamp, &volumes);
         let base = self.store.catalogue()?.base_for(&trees).map(|base| base.id.clone());
+        let name_is_for_undo = name == before_rollback();
         let mut saved = Saved {
             name,
             id,
@@ -119,7 +120,7 @@ impl<'a> Subject<'a> {
         self.candidates.push(saved.clone());
 
         let (link, store, of_files) = (&self.attachment.link, self.store.clone(), saved.clone());
-        let (frozen, copy) = (freeze(link).await?, Copier(context).store());
+        let (frozen, copy) = (freeze(link, name_is_for_undo).await?, Copier(context).store());
         let errands = Errands::new(link, &context.call.progress, "saving the sandbox's files");
         let files = errands.run(move |guest| {
             if of_files.record.stamp.copied_folder().is_some() {
