@@ -2,6 +2,7 @@
 
 mod attributes;
 mod content;
+mod mappings;
 mod rewriting;
 mod scanning;
 mod trees;

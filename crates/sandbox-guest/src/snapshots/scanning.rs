@@ -11,6 +11,7 @@ use std::time::UNIX_EPOCH;
 use sandbox_protocol::Failure;
 use sandbox_protocol::snapshots::{self, Entry, Node, Place, Time};
 
+use super::mappings;
 use super::trees::Trees;
 
 /// A second change within one tick of the kernel's clock leaves the same time.
@@ -20,15 +21,15 @@ const COARSEST_TICK_NANOS: i128 = 2_000_000_000;
 /// Says which files' times of change can be relied on.
 struct Clock {
     now: i128,
-    /// A write through a mapping need not change any time.
-    mapped: HashSet<u64>,
+    /// A write through a mapping need not change any time. `None` if any file may be mapped.
+    mapped: Option<HashSet<u64>>,
     /// In memory, not even the first such write does.
     is_in_memory: bool,
 }
 
 pub fn scan(trees: &Trees, out: &mut impl Write) -> Result<(), Failure> {
     let now = UNIX_EPOCH.elapsed().map_or(0, |time| time.as_nanos() as i128);
-    let mut clock = Clock { now, mapped: mapped_inodes(), is_in_memory: false };
+    let mut clock = Clock { now, mapped: mappings::shared_inodes(), is_in_memory: false };
     for (tree, top) in (0..).zip(&trees.tops) {
         clock.is_in_memory = rustix::fs::statfs(top)
             .is_ok_and(|disk| disk.f_type as i128 == libc::TMPFS_MAGIC as i128);
@@ -95,23 +96,9 @@ impl Clock {
         let (seconds, nanos) = (metadata.ctime(), metadata.ctime_nsec());
         let tick = if nanos == 0 { COARSEST_TICK_NANOS } else { TICK_NANOS };
         let is_recent = i128::from(seconds) * 1_000_000_000 + i128::from(nanos) + tick > self.now;
-        let may_hide =
-            metadata.is_file() && (self.is_in_memory || self.mapped.contains(&metadata.ino()));
+        let may_be_mapped =
+            self.mapped.as_ref().is_none_or(|mapped| mapped.contains(&metadata.ino()));
+        let may_hide = metadata.is_file() && (self.is_in_memory || may_be_mapped);
         (!is_recent && !may_hide).then_some((seconds, nanos as u32))
     }
-}
-
-/// The files that some process shares through memory.
-fn mapped_inodes() -> HashSet<u64> {
-    let mut inodes = HashSet::new();
-    for process in fs::read_dir("/proc").into_iter().flatten().flatten() {
-        let maps = fs::read(process.path().join("maps")).unwrap_or_default();
-        for line in String::from_utf8_lossy(&maps).lines() {
-            let mut fields = line.split_ascii_whitespace();
-            if fields.nth(1).is_some_and(|rights| rights.ends_with('s')) {
-                inodes.extend(fields.nth(2).and_then(|inode| inode.parse::<u64>().ok()));
-            }
-        }
-    }
-    inodes
 }
