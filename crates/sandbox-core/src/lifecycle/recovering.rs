@@ -17,7 +17,7 @@ use super::finding::{Finder, Scene};
 use super::keeping::Keeper;
 use super::locking::TaskLock;
 use super::recording::Recorder;
-use super::removing::{Remover, stop_and_remove};
+use super::removing::{Remover, remove_trial, stop_and_remove};
 use super::restoring::{Restorer, Start};
 use super::shelf::Shelf;
 use crate::context::Context;
@@ -30,6 +30,23 @@ pub struct Recovery<'a> {
     pub context: &'a Context,
     pub lock: &'a TaskLock,
     pub scene: &'a Scene,
+}
+
+/// Looks at the task once whatever was cut off has been undone. Also gives the news of that.
+pub async fn survey_when_whole(context: &Context) -> Result<(TaskLock, Scene, Vec<Notice>)> {
+    let mut notices = Vec::new();
+    loop {
+        let (lock, scene) = Finder(context).lock_and_survey().await?;
+        for trial in scene.found.iter().filter(|known| known.is_on_trial()) {
+            remove_trial(&*scene.engine, trial).await?;
+        }
+        match boxed(|| Recovery { context, lock: &lock, scene: &scene }.run()).await? {
+            None => return Ok((lock, scene, notices)),
+            Some(news) => notices.extend(news),
+        }
+        drop(lock);
+        sleep(Duration::from_millis(20)).await;
+    }
 }
 
 impl Recovery<'_> {
@@ -69,6 +86,10 @@ impl Recovery<'_> {
             && self.goes_on_running(old).await?
         {
             return Ok(Vec::new());
+        }
+        if let Some(old) = old {
+            // If it is the successor, its guest may still be giving files their names.
+            scene.engine.stop(&old.instance.id).await?;
         }
         let start = Start {
             store: store.clone(),

@@ -9,16 +9,15 @@ use sandbox_domain::{Error, Notice, Result};
 
 use super::saving::Subject;
 use crate::context::Context;
-use crate::lifecycle::finding::{Finder, Scene};
+use crate::lifecycle::finding::Scene;
 use crate::lifecycle::gatekeeping::Gatekeeper;
 use crate::lifecycle::keeping::Keeper;
 use crate::lifecycle::locking::TaskLock;
 use crate::lifecycle::opening::IfAbsent;
 use crate::lifecycle::recording::Recorder;
-use crate::lifecycle::recovering::Recovery;
+use crate::lifecycle::recovering::survey_when_whole;
 use crate::lifecycle::restoring::{Restorer, Start};
 use crate::lifecycle::shelf::Shelf;
-use crate::stack::boxed;
 
 pub async fn fork(source: &Context, start: &Start, task: Name, force: bool) -> Result<Vec<Notice>> {
     if task == source.identity.task {
@@ -30,7 +29,7 @@ pub async fn fork(source: &Context, start: &Start, task: Name, force: bool) -> R
     let access = Gatekeeper(source).for_fork().await?;
     let identity = Identity { task, ..source.identity.clone() };
     let context = &Context { identity, choices: start.choices.clone(), ..source.clone() };
-    let (lock, scene) = look(context).await?;
+    let (lock, scene, _) = survey_when_whole(context).await?;
     if !exists(context, &scene).await? {
         return make(context, start, access, lock, &scene).await;
     }
@@ -48,17 +47,6 @@ pub async fn fork(source: &Context, start: &Start, task: Name, force: bool) -> R
     let replaced = replace.await;
     let notices = subject.close().await;
     replaced.map(|()| notices)
-}
-
-/// With whatever was cut off undone.
-async fn look(context: &Context) -> Result<(TaskLock, Scene)> {
-    loop {
-        let (lock, scene) = Finder(context).lock_and_survey().await?;
-        if boxed(|| Recovery { context, lock: &lock, scene: &scene }.run()).await?.is_none() {
-            return Ok((lock, scene));
-        }
-        tokio::time::sleep(std::time::Duration::from_millis(20)).await;
-    }
 }
 
 /// Also one that was removed, and has files or snapshots left.
@@ -103,7 +91,7 @@ async fn make(
         Recorder(context).amend(|state| state.take_unseen());
     } else {
         // What this cannot undo, the reaper or the next opening does.
-        let _ = look(context).await;
+        let _ = survey_when_whole(context).await;
     }
     made
 }

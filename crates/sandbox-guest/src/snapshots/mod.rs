@@ -5,6 +5,7 @@ mod content;
 mod mappings;
 mod rewriting;
 mod scanning;
+mod syncing;
 mod trees;
 
 use std::io::{self, BufRead, Write};

@@ -11,6 +11,7 @@ use sandbox_protocol::Failure;
 use sandbox_protocol::disk::{self, Locked};
 use sandbox_protocol::snapshots::{self, Entry, Node, Place, Step};
 
+use super::syncing::Changed;
 use super::trees::{STAGING, Trees};
 use super::{attributes, content};
 
@@ -62,13 +63,14 @@ pub fn rewrite(
     input.read_to_end(&mut Vec::new()).map_err(broken)?;
 
     let mut steps = BufReader::new(File::open(staging.steps()).map_err(broken)?);
-    let (mut folders, mut number) = (Vec::new(), 0);
+    let (mut folders, mut number, mut changed) = (Vec::new(), 0, Changed::default());
     while let Some(step) = snapshots::read(&mut steps).map_err(broken)? {
         number += 1;
         let Some(place) = place_of(&step) else { break };
         let path = trees.path(place);
         carry_out(&staging, &step, number, &path)
             .map_err(|error| Failure::io(path.display(), error))?;
+        changed.note(&step, &path);
         if let Step::Put(entry, attributes, _) | Step::Adjust(entry, attributes) = step
             && entry.node == Node::Folder
         {
@@ -87,7 +89,7 @@ pub fn rewrite(
             _ => {}
         }
     }
-    Ok(())
+    changed.sync(trees).map_err(broken)
 }
 
 fn place_of(step: &Step) -> Option<&Place> {

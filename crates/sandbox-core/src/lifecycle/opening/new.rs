@@ -21,8 +21,10 @@ use crate::lifecycle::making::{Made, Maker};
 use crate::lifecycle::paths::Paths;
 use crate::lifecycle::planning::{Planner, Preparation, Prepared, Wanted};
 use crate::lifecycle::recording::Recorder;
+use crate::lifecycle::recovering::survey_when_whole;
 use crate::lifecycle::replacing::Trial;
 use crate::lifecycle::restoring::{Restorer, Start};
+use crate::lifecycle::shelf::Shelf;
 use crate::lifecycle::starting::Arrival;
 use crate::stack::boxed;
 
@@ -36,6 +38,15 @@ impl Opening<'_> {
             self.has_started = true;
             self.news.add_start(&made.ready);
             return Ok(Round::Done(Box::new(attachment)));
+        }
+        // It is about to get the task's durable folders, which must not be half rolled back.
+        if context.choices.given.persistent == Some(true)
+            && Shelf::of(context).catalogue().is_ok_and(|catalogue| catalogue.unfinished.is_some())
+        {
+            let mut of_the_task = context.clone();
+            of_the_task.call.private = false;
+            let (_, _, notices) = boxed(|| survey_when_whole(&of_the_task)).await?;
+            notices.into_iter().for_each(|notice| self.news.add_recorded(notice));
         }
         let engine = Finder(context).engine_for_new(&context.choices.given, previous).await?;
         let prepared = match Planner(context)
