@@ -79,6 +79,9 @@ pub enum Action {
     Snapshot(SnapshotAction),
     /// Put the task back to a snapshot; the present is first saved as before-rollback
     Rollback {
+        /// Save nothing of the present, as when it is too large to be saved. This cannot be undone
+        #[arg(long)]
+        discard: bool,
         /// The snapshot
         name: String,
     },

@@ -105,7 +105,9 @@ async fn dispatch(Invocation { action, settings, console }: Invocation) -> Resul
         }
         Action::Apply { dry_run, paths } => changes::apply(paths, dry_run, settings, console).await,
         Action::Snapshot(action) => snapshots::run(action, settings, console).await,
-        Action::Rollback { name } => snapshots::rollback(&name, settings, console).await,
+        Action::Rollback { name, discard } => {
+            snapshots::rollback(&name, discard, settings, console).await
+        }
         Action::Fork { from, force, new_tasks } => {
             snapshots::fork(from.as_deref(), new_tasks, force, settings, console).await
         }

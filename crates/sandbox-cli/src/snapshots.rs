@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use indicatif::{HumanBytes, HumanDuration};
-use sandbox::{Result, Settings, Snapshot};
+use sandbox::{Notice, Result, Settings, Snapshot};
 use serde_json::json;
 
 use crate::FAILED;
@@ -20,7 +20,9 @@ pub async fn run(action: SnapshotAction, settings: &Settings, console: &Console)
         }
         SnapshotAction::Ls if console.json => console.print_json(&snapshots.list().await?),
         SnapshotAction::Ls => {
-            console.table(["NAME", "SAVED", "SIZE"], snapshots.list().await?.iter().map(row))
+            let saved = snapshots.list().await?;
+            console.table(["NAME", "SAVED", "SIZE"], saved.iter().map(row));
+            console.notices(&notices_of(&saved));
         }
         SnapshotAction::Rm { name } => {
             snapshots.remove(&name).await?;
@@ -28,6 +30,17 @@ pub async fn run(action: SnapshotAction, settings: &Settings, console: &Console)
         }
     }
     Ok(0)
+}
+
+/// What the snapshots lack, each thing once.
+pub fn notices_of(snapshots: &[Snapshot]) -> Vec<Notice> {
+    let mut notices = Vec::new();
+    for notice in snapshots.iter().flat_map(Snapshot::notices) {
+        if !notices.contains(notice) {
+            notices.push(notice.clone());
+        }
+    }
+    notices
 }
 
 pub fn row(snapshot: &Snapshot) -> [String; 3] {
@@ -39,8 +52,13 @@ pub fn row(snapshot: &Snapshot) -> [String; 3] {
     ]
 }
 
-pub async fn rollback(name: &str, settings: &Settings, console: &Console) -> Result<u8> {
-    let notices = settings.manager()?.snapshots().rollback(name).await?;
+pub async fn rollback(
+    name: &str,
+    discard: bool,
+    settings: &Settings,
+    console: &Console,
+) -> Result<u8> {
+    let notices = settings.manager()?.snapshots().discard(discard).rollback(name).await?;
     console.result(json!({ "snapshot": name }), &notices, None);
     Ok(0)
 }

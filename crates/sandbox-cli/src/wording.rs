@@ -7,6 +7,7 @@ pub fn for_shell(means: Means<'_>) -> String {
     match means {
         Means::Recreate => "--recreate".into(),
         Means::Force => "--force".into(),
+        Means::Discard => "`sandbox rollback --discard`".into(),
         Means::Action(action) => format!("`sandbox {}`", command(action)),
         Means::Setting(key, value) => {
             let flag = format!("--{}", key.replace('_', "-"));

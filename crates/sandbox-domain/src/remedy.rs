@@ -11,6 +11,7 @@ pub enum Means<'a> {
     Setting(&'a str, Option<&'a str>),
     Recreate,
     Force,
+    Discard,
     Action(Action),
 }
 
@@ -44,6 +45,7 @@ impl<'a> Means<'a> {
         Some(Self::Action(match term {
             "recreate" => return Some(Self::Recreate),
             "force" => return Some(Self::Force),
+            "discard" => return Some(Self::Discard),
             "snapshots" => Action::ListSnapshots,
             "rules" => Action::SetRules,
             "open" => Action::Open,
@@ -82,6 +84,7 @@ pub fn for_library(means: Means<'_>) -> String {
         Means::Setting(key, None) => return format!("the setting `{key}`"),
         Means::Recreate => "Settings::recreate",
         Means::Force => "Snapshots::force",
+        Means::Discard => "Snapshots::discard",
         Means::Action(Action::ListSnapshots) => "Snapshots::list",
         Means::Action(Action::SetRules) => "Network::set",
         Means::Action(Action::Open) => "Settings::open",

@@ -7,6 +7,7 @@ use std::rc::Rc;
 use sandbox_protocol::{BOOT_FORMAT, Boot};
 use tokio::sync::Semaphore;
 
+use crate::checkpoints::Checkpoints;
 use crate::environment::{self, DEFAULT_PATH};
 use crate::freezing::Freezer;
 use crate::jobs::Jobs;
@@ -40,6 +41,7 @@ pub struct Guest {
     pub limits: Limits,
     pub lifetime: Lifetime,
     pub freezer: Freezer,
+    pub checkpoints: Checkpoints,
     pub network: Network,
 }
 
@@ -75,6 +77,7 @@ impl Guest {
             limits: Limits::open(boot.scratch.clone()),
             lifetime: Lifetime::new(&boot),
             freezer: Freezer::default(),
+            checkpoints: Checkpoints::default(),
             network: Network::new(),
             cgroup_limits: cgroup::limits(),
             start,

@@ -9,6 +9,7 @@ mod bridge;
 mod census;
 mod cgroup;
 mod changes;
+mod checkpoints;
 mod command;
 mod environment;
 mod file_helper;

@@ -15,7 +15,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::{LocalSet, spawn_local};
 
 use crate::guest::Guest;
-use crate::{census, command, files, freezing, jobs, lifetime, network, ports, shell, socket};
+use crate::{
+    census, checkpoints, command, files, freezing, jobs, lifetime, network, ports, shell, socket,
+};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Listener {
@@ -167,6 +169,11 @@ async fn serve_channel(guest: Rc<Guest>, link: Link, mut channel: Channel) {
             guest.own_files.before_work(&guest);
             return freezing::serve(&guest, drain, &channel.sender).await;
         }
+        Request::Checkpoint { id } => {
+            checkpoints::note(&guest, id);
+            Ok(Reply::Done)
+        }
+        Request::RootUnchanged { id } => checkpoints::check(&guest, &id).await,
         Request::AwaitThaw => {
             guest.freezer.thawed().await;
             Ok(Reply::Done)

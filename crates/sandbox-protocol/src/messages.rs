@@ -68,6 +68,14 @@ pub enum Request {
     },
     /// Replies when the sandbox is not frozen. Needs [`Feature::Admission`].
     AwaitThaw,
+    /// Says that the root is now as the snapshot with this id has it.
+    Checkpoint {
+        id: String,
+    },
+    /// Succeeds only if nothing in the root has changed since that checkpoint.
+    RootUnchanged {
+        id: String,
+    },
     /// Works on these folders with the guest's own rights, also while it is frozen. Needs [`Feature::Snapshots`].
     Trees {
         trees: Vec<String>,

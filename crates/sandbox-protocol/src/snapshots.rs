@@ -29,6 +29,8 @@ pub type Attributes = Vec<(Vec<u8>, Vec<u8>)>;
 pub enum Action {
     /// Gives an [`Entry`] for all that is there, in the order of their places.
     Scan,
+    /// As `Scan`, but a folder that holds a path too long to name is a [`Node::Other`], and so is replaced whole.
+    ScanToRewrite,
     /// Takes some [`Question`]s, and then gives an [`Answer`] to each.
     Read,
     /// Takes [`Step`]s, and carries them out at the end of its input.

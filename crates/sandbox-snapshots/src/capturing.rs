@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 
 use sandbox_domain::Result;
-use sandbox_protocol::snapshots::{self, Ask, Entry, Node, Question, Told};
+use sandbox_protocol::snapshots::{self, Action, Ask, Entry, Node, Question, Told};
 use sandbox_protocol::talk::Guest;
 
 use crate::listing::{BATCH, Record, Records, Trees, next_answer, nonsense};
@@ -48,7 +48,7 @@ impl Store {
     fn write_list(&self, id: &str, trees: &Trees<'_>, base: Option<&str>) -> io::Result<Captured> {
         let was_swept = File::create_new(self.folder.join(UNSWEPT)).is_ok();
         fs::create_dir_all(self.folder.join(OBJECTS))?;
-        let mut scan = trees.scan()?;
+        let mut scan = trees.scan(Action::Scan)?;
         // Without it, all is read anew.
         let mut earlier =
             base.and_then(|base| Records::open(&self.list_of(base)).ok()).unwrap_or_default();

@@ -13,6 +13,7 @@
 
 mod baselines;
 mod capturing;
+mod comparing;
 mod listing;
 mod objects;
 mod restoring;

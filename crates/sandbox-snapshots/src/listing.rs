@@ -82,9 +82,9 @@ impl Trees<'_> {
         self.guest.begin(Request::Trees { trees, action })
     }
 
-    pub fn scan(&self) -> io::Result<Scan> {
+    pub fn scan(&self, action: Action) -> io::Result<Scan> {
         Ok(Scan {
-            talk: self.begin(Action::Scan)?,
+            talk: self.begin(action)?,
             trees: self.names.len() + 1,
             folders: Vec::new(),
             last: None,

@@ -92,7 +92,7 @@ impl Wanted {
 
 impl Restorer<'_> {
     fn run(mut self, mut records: Wanted) -> io::Result<Staged> {
-        let mut scan = self.trees.scan()?;
+        let mut scan = self.trees.scan(Action::ScanToRewrite)?;
         let (mut wanted, mut present) = (records.take()?, scan.take()?);
         let (mut batch, mut mount, mut removed) = (Vec::new(), None::<Place>, None::<Place>);
         loop {

@@ -31,7 +31,7 @@ impl Guest for Listing {
                 changed: None,
             };
             match action {
-                Action::Scan => snapshots::write(&mut output, &entry)?,
+                Action::Scan | Action::ScanToRewrite => snapshots::write(&mut output, &entry)?,
                 _ => snapshots::write(
                     &mut output,
                     &Answer { attributes: Vec::new(), content: Told::Nothing },

@@ -16,14 +16,13 @@ pub async fn list(snapshots: &Snapshots) -> Result<String> {
     let saved = snapshots.list().await?;
     let rows =
         saved.iter().map(|snapshot| printable(&crate::snapshots::row(snapshot).join("  "), false));
-    Ok(listing(rows, "There are no snapshots."))
+    let told = notices(&crate::snapshots::notices_of(&saved));
+    Ok(format!("{}\n{told}", listing(rows, "There are no snapshots.")).trim_end().into())
 }
 
 pub async fn roll_back(snapshots: &Snapshots, name: &str) -> Result<String> {
     let told = notices(&snapshots.rollback(name).await?);
-    Ok(format!(
-        "Rolled back to {name:?}. All processes have ended. To undo this, roll back to \"before-rollback\".\n{told}"
-    ))
+    Ok(format!("Rolled back to {name:?}. All processes have ended.\n{told}"))
 }
 
 /// Of a patch that is too long, it gives the files that fit, and then the list of all.

@@ -170,6 +170,17 @@ impl Attachment {
         }
     }
 
+    /// Tells the guest that its root is now as the snapshot `id` has it. If that fails, a rollback
+    /// to it saves an undo point that it did not need.
+    pub async fn checkpoint(&self, id: &str) {
+        let _ = ask(&self.link, &Request::Checkpoint { id: id.into() }).await;
+    }
+
+    /// Whether the guest is sure that nothing in its root has changed since that checkpoint.
+    pub async fn root_is_as_at(&self, id: &str) -> bool {
+        ask(&self.link, &Request::RootUnchanged { id: id.into() }).await == Ok(Reply::Done)
+    }
+
     pub fn with_mounts(mut self, mounted: Vec<Mounted>) -> Self {
         self.seen.mounted = mounted;
         self

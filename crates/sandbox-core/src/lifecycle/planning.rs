@@ -120,7 +120,7 @@ impl Planner<'_> {
             Error::new(
                 ErrorKind::ImageUnavailable,
                 message,
-                "use the engine that it was taken on; if the image was pruned, the snapshot is lost",
+                "use the engine that it was taken on; if the image was pruned, only a rollback can bring back its folders",
             )
         };
         if let (Some(root), Some(images)) = (&origin.root, engine.images()) {

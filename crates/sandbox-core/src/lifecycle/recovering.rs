@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use sandbox_domain::folders::{DURABLE, task_folder};
 use sandbox_domain::instance::State;
-use sandbox_domain::record::Known;
+use sandbox_domain::record::{Known, Record};
 use sandbox_domain::snapshots::catalogue::{Saved, Unfinished};
-use sandbox_domain::snapshots::origin::{self, Event};
+use sandbox_domain::snapshots::origin::{self, Event, Undo};
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
 use sandbox_snapshots::{Access, Store};
 use tokio::time::{Instant, sleep};
@@ -68,8 +68,13 @@ impl Recovery<'_> {
                 notices.push(origin::fork_undone());
             }
             Some(Unfinished::Replacement(before)) => {
-                notices = boxed(|| self.put_back(&store, &before)).await?;
+                let how = (Event::Recovered, Undo::Saved);
+                notices = boxed(|| self.restore(&store, &before.record, &before, how)).await?;
                 dropped = Some(*before);
+            }
+            Some(Unfinished::Discard { replaced, snapshot }) => {
+                let how = (Event::RolledBack(snapshot.name.as_str().into()), Undo::Discarded);
+                notices = boxed(|| self.restore(&store, &replaced, &snapshot, how)).await?;
             }
             None => {}
         }
@@ -78,11 +83,18 @@ impl Recovery<'_> {
         Ok(Some(notices))
     }
 
-    async fn put_back(&self, store: &Arc<Store>, before: &Saved) -> Result<Vec<Notice>> {
+    /// Gives the task `snapshot`, unless the sandbox that was being `replaced` still runs.
+    async fn restore(
+        &self,
+        store: &Arc<Store>,
+        replaced: &Record,
+        snapshot: &Saved,
+        (event, undo): (Event, Undo),
+    ) -> Result<Vec<Notice>> {
         let Self { context, lock, scene } = *self;
         let old = scene.found.iter().find(|known| known.is_the_tasks());
         // No file is changed while the old sandbox runs.
-        if let Some(old) = old.filter(|old| old.stamp == before.record.stamp)
+        if let Some(old) = old.filter(|old| old.stamp == replaced.stamp)
             && self.goes_on_running(old).await?
         {
             return Ok(Vec::new());
@@ -91,17 +103,27 @@ impl Recovery<'_> {
             // If it is the successor, its guest may still be giving files their names.
             scene.engine.stop(&old.instance.id).await?;
         }
-        let start = Start {
+        let mut start = Start {
             store: store.clone(),
-            saved: before.clone(),
-            event: Event::Recovered,
-            choices: before.record.stamp.choices.clone(),
-            predecessor: before.record.stamp.clone(),
-            engine: Finder(context).recorded_engine(&before.record).await?,
+            saved: snapshot.clone(),
+            event,
+            undo,
+            choices: replaced.stamp.choices.clone(),
+            predecessor: replaced.stamp.clone(),
+            engine: Finder(context).recorded_engine(replaced).await?,
         };
-        let restored =
-            Restorer { context, start: &start }.long_lived(lock, scene, old, &|| Ok(())).await;
-        Ok(restored.map_err(|error| error.within("cannot undo a rollback that was cut off"))?.1)
+        let restore = async {
+            let mut notices = Vec::new();
+            if start.has_lost_its_root().await? {
+                notices.push(start.use_other_root(None)?);
+            }
+            let restorer = Restorer { context, start: &start };
+            notices.extend(restorer.long_lived(lock, scene, old, &|| Ok(())).await?.1);
+            Ok(notices)
+        };
+        restore
+            .await
+            .map_err(|error: Error| error.within("cannot repair a rollback that was cut off"))
     }
 
     /// An engine carries out a stop also if whoever asked for it has died.

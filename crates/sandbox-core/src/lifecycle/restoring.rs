@@ -12,7 +12,7 @@ use sandbox_domain::ports::Engine;
 use sandbox_domain::record::{Known, Record, Stamp};
 use sandbox_domain::settings::Choices;
 use sandbox_domain::snapshots::catalogue::Saved;
-use sandbox_domain::snapshots::origin::{Event, Origin};
+use sandbox_domain::snapshots::origin::{Event, Origin, SavedRoot, Undo};
 use sandbox_domain::snapshots::starting;
 use sandbox_domain::working_copy::making::Marker;
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
@@ -39,6 +39,7 @@ pub struct Start {
     pub store: Arc<Store>,
     pub saved: Saved,
     pub event: Event,
+    pub undo: Undo,
     pub choices: Choices,
     /// The sandbox that those choices are inherited from.
     pub predecessor: Stamp,
@@ -62,10 +63,29 @@ impl Start {
             store,
             saved,
             event: Event::Forked(context.identity.task.as_str().into()),
+            undo: Undo::Saved,
             choices,
             predecessor: record.stamp,
             engine,
         })
+    }
+
+    /// Whether the snapshot has a root, and its engine no longer has that image.
+    pub async fn has_lost_its_root(&self) -> Result<bool> {
+        let (Some(root), Some(images)) = (&self.saved.root, self.engine.images()) else {
+            return Ok(false);
+        };
+        match images.describe(&root.image).await {
+            Err(error) if error.kind() == ErrorKind::ImageUnavailable => Ok(true),
+            found => found.map(|_| false),
+        }
+    }
+
+    /// Puts `present`, or else the user's image, in the place of a root that is lost. Gives the warning.
+    pub fn use_other_root(&mut self, present: Option<SavedRoot>) -> Result<Notice> {
+        let warning = starting::without_its_root(&self.saved, present.is_some())?;
+        self.saved.root = present;
+        Ok(warning)
     }
 
     /// As `of_fork`, from the snapshot of this name.
@@ -155,7 +175,8 @@ impl Restorer<'_> {
 
     async fn prepare(&self) -> Result<Prepared> {
         let Start { saved, event, choices, predecessor, engine, .. } = self.start;
-        let origin = Origin { event: event.clone(), root: saved.root.clone() };
+        let origin =
+            Origin { event: event.clone(), root: saved.root.clone(), undo: self.start.undo };
         let prepared = Planner(self.context)
             .prepare_from(
                 engine.clone(),

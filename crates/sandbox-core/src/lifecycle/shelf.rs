@@ -1,5 +1,6 @@
 //! Where a task's snapshots are kept: their store on the host, and their images on an engine.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -79,6 +80,28 @@ impl<'a> Shelf<'a> {
         if let Err(error) = blocking(move || store.sweep()).await {
             tracing::debug!(%error, "the snapshots were not swept");
         }
+    }
+
+    /// The ids of those snapshots whose images are gone. An engine that does not answer is taken to have them.
+    pub async fn without_their_images(self, snapshots: &[Saved]) -> Vec<String> {
+        let (mut images, mut gone) = (BTreeMap::new(), Vec::new());
+        for saved in snapshots {
+            let Some(root) = &saved.root else { continue };
+            let endpoint = &saved.record.endpoint;
+            if !images.contains_key(endpoint) {
+                images.insert(endpoint, self.images_beside(saved).await);
+            }
+            if images[endpoint].as_ref().is_some_and(|images| !images.contains(&root.image)) {
+                gone.push(saved.id.clone());
+            }
+        }
+        gone
+    }
+
+    /// The images of all the owner's snapshots on the engine that `saved` was taken on.
+    async fn images_beside(&self, saved: &Saved) -> Option<Vec<String>> {
+        let engine = Finder(self.context).recorded_engine(&saved.record).await.ok()?;
+        engine.roots()?.saved(&self.context.identity.owner_selector()).await.ok()
     }
 
     /// The newest first, since it may be built on an older one.

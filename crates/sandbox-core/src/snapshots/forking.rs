@@ -41,7 +41,7 @@ pub async fn fork(source: &Context, start: &Start, task: Name, force: bool) -> R
         .taking(scene.record.as_ref().map_or(&start.choices, |record| &record.stamp.choices));
     let mut subject = Subject::open(as_it_is, IfAbsent::Create).await?;
     let replace = async {
-        subject.replace_with(start).await?;
+        subject.replace_with(start.clone()).await?;
         Keeper(context).save(&TaskLock::take(context).await?, &*start.engine, access.as_ref()).await
     };
     let replaced = replace.await;

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use futures_util::{StreamExt, stream};
 use sandbox_domain::identity::Name;
-use sandbox_domain::snapshots::origin::Event;
+use sandbox_domain::snapshots::catalogue::Saved;
+use sandbox_domain::snapshots::origin::{Event, Undo};
 use sandbox_domain::snapshots::{holding, starting};
 use sandbox_domain::{Error, Notice, Result};
 use sandbox_snapshots::Access;
@@ -30,6 +31,7 @@ const FORKS_AT_ONCE: usize = 4;
 pub struct Snapshots {
     context: Context,
     force: bool,
+    discard: bool,
 }
 
 impl std::fmt::Debug for Snapshots {
@@ -47,7 +49,7 @@ fn name_of(what: &str, text: &str) -> Result<Name> {
 impl Snapshots {
     pub(crate) fn new(mut context: Context) -> Self {
         (context.shortcut, context.call.private) = (None, false);
-        Self { context, force: false }
+        Self { context, force: false, discard: false }
     }
 
     /// Lets [`save`](Self::save) replace a snapshot of the same name, and [`fork`](Self::fork) a task's sandbox.
@@ -55,15 +57,25 @@ impl Snapshots {
         Self { force, ..self }
     }
 
+    /// Lets [`rollback`](Self::rollback) save nothing of the present, for when that cannot be saved.
+    pub fn discard(self, discard: bool) -> Self {
+        Self { discard, ..self }
+    }
+
     /// The oldest first.
     pub async fn list(&self) -> Result<Vec<Snapshot>> {
         let snapshots = Shelf::of(&self.context).catalogue()?.snapshots;
-        Ok(snapshots
-            .iter()
-            .map(|saved| {
-                Snapshot::new(saved, Vec::from_iter(holding::left_out(&saved.record.stamp)))
-            })
-            .collect())
+        let without_root =
+            boxed(|| Shelf::of(&self.context).without_their_images(&snapshots)).await;
+        let describe = |saved: &Saved| {
+            let is_gone = without_root.contains(&saved.id);
+            let problem = is_gone.then(|| Notice::skipped(starting::root_is_gone(saved)));
+            Snapshot::new(
+                saved,
+                problem.into_iter().chain(holding::left_out(&saved.record.stamp)).collect(),
+            )
+        };
+        Ok(snapshots.iter().map(describe).collect())
     }
 
     /// Saves the task's sandbox as it is now, waking it if need be. Its processes stand still meanwhile.
@@ -98,7 +110,8 @@ impl Snapshots {
         removed
     }
 
-    /// Puts the task back to a snapshot, which ends its processes. The present is first saved as `before-rollback`.
+    /// Puts the task back to a snapshot, which ends its processes. The present is first saved as
+    /// `before-rollback`, unless it is the same as the snapshot. Earlier undo points stay, numbered.
     ///
     /// The task keeps its settings, and its mounts are not touched. Open handles go on, with a notice.
     pub async fn rollback(&self, name: &str) -> Result<Vec<Notice>> {
@@ -118,12 +131,13 @@ impl Snapshots {
                 saved: subject.store.catalogue()?.named(&name)?.clone(),
                 store: subject.store.clone(),
                 event: Event::RolledBack(name.as_str().into()),
+                undo: if self.discard { Undo::Discarded } else { Undo::Saved },
                 choices: subject.attachment.record.stamp.choices.clone(),
                 predecessor: subject.attachment.record.stamp.clone(),
                 engine: subject.engine.clone(),
             };
             starting::check_settings(&start.saved, &start.choices)?;
-            subject.replace_with(&start).await
+            subject.replace_with(start).await
         };
         let rolled_back = Box::pin(roll_back).await;
         let left_out = holding::left_out(&subject.attachment.record.stamp);

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use sandbox_domain::identity::Name;
 use sandbox_domain::ports::Engine;
 use sandbox_domain::snapshots::catalogue::{Saved, Unfinished, before_rollback};
-use sandbox_domain::snapshots::holding;
-use sandbox_domain::{Notice, Result};
-use sandbox_protocol::{Channel, Feature};
+use sandbox_domain::snapshots::origin::{Event, Undo};
+use sandbox_domain::snapshots::{holding, starting};
+use sandbox_domain::{ErrorKind, Notice, Result};
+use sandbox_protocol::Feature;
 use sandbox_snapshots::{Access, Captured, Store};
 
 use crate::context::Context;
@@ -66,16 +67,35 @@ impl<'a> Subject<'a> {
 
     /// It is not in the catalogue yet.
     pub async fn take(&mut self, name: Name) -> Result<Saved> {
-        let (saved, captured, frozen) = self.freeze_and_take(name).await?;
+        let frozen = freeze(&self.attachment.link, false).await?;
+        let (saved, captured) = self.capture(name).await?;
+        self.attachment.checkpoint(&saved.id).await;
         drop(frozen);
         self.make_lasting(captured).await.map(|()| saved)
     }
 
-    /// The sandbox as it is now is kept as `before-rollback`.
-    pub async fn replace_with(&mut self, start: &Start) -> Result<()> {
+    /// Replaces the sandbox. Unless `start` says to discard it, the present is kept as `before-rollback`.
+    pub async fn replace_with(&mut self, mut start: Start) -> Result<()> {
         let context = self.context;
-        let (before, captured, _frozen) = self.freeze_and_take(before_rollback()).await?;
-        self.make_lasting(captured).await?;
+        let is_rollback = matches!(start.event, Event::RolledBack(_));
+        let advise = |error| if is_rollback { starting::suggest_discard(error) } else { error };
+        let _frozen = freeze(&self.attachment.link, true).await?;
+        let mut before = None;
+        if start.undo != Undo::Discarded {
+            let saved = boxed(|| self.save_undo_point()).await;
+            before = Some(saved.map_err(|error| advise(error.within("cannot save the present")))?);
+        }
+        let mut warning = None;
+        if is_rollback && start.has_lost_its_root().await? {
+            warning =
+                Some(start.use_other_root(before.as_ref().and_then(|before| before.root.clone()))?);
+        } else if let Some(before) = &before
+            && is_rollback
+            && self.is_unchanged(before, &start.saved).await?
+        {
+            start.undo = Undo::Unchanged;
+        }
+
         let (lock, scene) = Finder(context).lock_and_survey().await?;
         let stamp = &self.attachment.record.stamp;
         let old = scene
@@ -84,16 +104,42 @@ impl<'a> Subject<'a> {
             .find(|known| known.stamp == *stamp && self.attachment.link.failure().is_none());
         let old = old.ok_or_else(disturbed)?;
         let mut catalogue = self.store.catalogue()?;
-        catalogue.unfinished = Some(Unfinished::Replacement(Box::new(before)));
-        let (restorer, store) = (Restorer { context, start }, &self.store);
+        catalogue.unfinished = Some(match before {
+            Some(before) => Unfinished::Replacement(Box::new(before)),
+            None => Unfinished::Discard {
+                replaced: Box::new(self.attachment.record.clone()),
+                snapshot: Box::new(start.saved.clone()),
+            },
+        });
+        let (restorer, store) = (Restorer { context, start: &start }, &self.store);
         let no_return = || store.publish(&catalogue);
-        let (_, notices) =
-            boxed(|| restorer.long_lived(&lock, &scene, Some(old), &no_return)).await?;
-        catalogue.finish(&start.saved.id);
+        let restored = boxed(|| restorer.long_lived(&lock, &scene, Some(old), &no_return)).await;
+        let (successor, notices) = restored.map_err(|error| {
+            let lacks_space = error.kind() == ErrorKind::LimitExceeded;
+            if lacks_space && start.undo != Undo::Discarded { advise(error) } else { error }
+        })?;
+        if warning.is_none() {
+            successor.checkpoint(&start.saved.id).await;
+        }
+        catalogue.finish(&start.saved.id, start.undo);
         self.store.publish(&catalogue)?;
-        self.notices.extend(notices);
+        self.notices.extend(notices.into_iter().chain(warning));
         release_root(context, &*self.engine, stamp).await;
         Ok(())
+    }
+
+    async fn save_undo_point(&mut self) -> Result<Saved> {
+        let (saved, captured) = self.capture(before_rollback()).await?;
+        self.make_lasting(captured).await.map(|()| saved)
+    }
+
+    /// Whether `present`, which has just been captured, has nothing that `snapshot` lacks.
+    async fn is_unchanged(&self, present: &Saved, snapshot: &Saved) -> Result<bool> {
+        let (store, ids) = (self.store.clone(), [present.id.clone(), snapshot.id.clone()]);
+        Ok(present.trees == snapshot.trees
+            && present.record.stamp.copied_folder() == snapshot.record.stamp.copied_folder()
+            && blocking(move || store.have_the_same_files(&ids[0], &ids[1])).await?
+            && (present.root.is_none() || self.attachment.root_is_as_at(&snapshot.id).await))
     }
 
     async fn make_lasting(&self, captured: Captured) -> Result<()> {
@@ -101,13 +147,12 @@ impl<'a> Subject<'a> {
         blocking(move || store.make_lasting(&captured)).await
     }
 
-    /// The sandbox stays frozen for as long as the channel is held.
-    async fn freeze_and_take(&mut self, name: Name) -> Result<(Saved, Captured, Channel)> {
+    /// The sandbox must be frozen.
+    async fn capture(&mut self, name: Name) -> Result<(Saved, Captured)> {
         let (context, id) = (self.context, self.context.host.token());
         let (root, volumes, base_size) = self.root_to_be(&id).await?;
         let trees = holding::trees(&self.attachment.record.stamp, &volumes);
         let base = self.store.catalogue()?.base_for(&trees).map(|base| base.id.clone());
-        let name_is_for_undo = name == before_rollback();
         let mut saved = Saved {
             name,
             id,
@@ -120,7 +165,7 @@ impl<'a> Subject<'a> {
         self.candidates.push(saved.clone());
 
         let (link, store, of_files) = (&self.attachment.link, self.store.clone(), saved.clone());
-        let (frozen, copy) = (freeze(link, name_is_for_undo).await?, Copier(context).store());
+        let copy = Copier(context).store();
         let errands = Errands::new(link, &context.call.progress, "saving the sandbox's files");
         let files = errands.run(move |guest| {
             if of_files.record.stamp.copied_folder().is_some() {
@@ -132,6 +177,6 @@ impl<'a> Subject<'a> {
         let captured = captured?;
         saved.size = captured.size + size?.saturating_sub(base_size);
         // With the link, the freeze would have ended too.
-        link.failure().map_or(Ok((saved, captured, frozen)), |failure| Err(lost(failure)))
+        link.failure().map_or(Ok((saved, captured)), |failure| Err(lost(failure)))
     }
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::origin::{BEFORE_ROLLBACK, SavedRoot};
+use super::origin::{BEFORE_ROLLBACK, SavedRoot, Undo};
 use crate::folders::task_folder;
 use crate::identity::{Identity, Name};
 use crate::record::Record;
@@ -42,7 +42,7 @@ pub struct Catalogue {
     pub unfinished: Option<Unfinished>,
 }
 
-/// A change that has begun. Whoever has the task's lock and finds one must undo it.
+/// A change that has begun. Whoever has the task's lock and finds one must undo it, or finish it if it has no way back.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Unfinished {
@@ -50,6 +50,8 @@ pub enum Unfinished {
     Fork(Identity),
     /// The sandbox is being replaced. This is how it was.
     Replacement(Box<Saved>),
+    /// The sandbox is being replaced by one from `snapshot`, and nothing was saved of it.
+    Discard { replaced: Box<Record>, snapshot: Box<Saved> },
 }
 
 impl Catalogue {
@@ -82,12 +84,13 @@ impl Catalogue {
 
     /// All whose files and images must stay.
     pub fn held(&self) -> impl DoubleEndedIterator<Item = &Saved> {
-        let before = if let Some(Unfinished::Replacement(before)) = &self.unfinished {
-            Some(&**before)
-        } else {
-            None
+        let needed = match &self.unfinished {
+            Some(Unfinished::Replacement(snapshot) | Unfinished::Discard { snapshot, .. }) => {
+                Some(&**snapshot)
+            }
+            _ => None,
         };
-        self.snapshots.iter().chain(before)
+        self.snapshots.iter().chain(needed)
     }
 
     /// The one that a new snapshot of these trees need only store the differences from.
@@ -111,11 +114,35 @@ impl Catalogue {
     /// The task is now as the snapshot with the id `restored` has it.
     ///
     /// The sandbox that was replaced may have lied about its files, so its account is never the base.
-    pub fn finish(&mut self, restored: &str) {
-        if let Some(Unfinished::Replacement(before)) = self.unfinished.take() {
+    pub fn finish(&mut self, restored: &str, undo: Undo) {
+        if let Some(Unfinished::Replacement(before)) = self.unfinished.take()
+            && undo == Undo::Saved
+        {
+            self.number_undo_point();
             self.add(*before);
         }
         self.base = Some(restored.into());
+    }
+
+    /// Renames `before-rollback` to `before-rollback-N`, where a later one has a higher number.
+    fn number_undo_point(&mut self) {
+        let number = |saved: &Saved| {
+            saved
+                .name
+                .as_str()
+                .strip_prefix(BEFORE_ROLLBACK)?
+                .strip_prefix('-')?
+                .parse::<u32>()
+                .ok()
+        };
+        let last = self.snapshots.iter().filter_map(number).max().map_or(0, u64::from);
+        let mut names =
+            (last + 1..).filter_map(|next| format!("{BEFORE_ROLLBACK}-{next}").parse().ok());
+        let free = names.find(|name| self.named(name).is_err());
+        let newest = self.snapshots.iter_mut().find(|saved| saved.name == before_rollback());
+        if let (Some(newest), Some(free)) = (newest, free) {
+            newest.name = free;
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::record::Stamp;
 use crate::{Notice, NoticeKind};
 
 pub const BEFORE_ROLLBACK: &str = "before-rollback";
@@ -10,6 +11,8 @@ pub const BEFORE_ROLLBACK: &str = "before-rollback";
 pub struct Origin {
     pub event: Event,
     pub root: Option<SavedRoot>,
+    #[serde(default, skip_serializing_if = "Undo::is_saved")]
+    pub undo: Undo,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -33,25 +36,46 @@ pub struct SavedRoot {
     pub has_homes: bool,
 }
 
-impl Event {
-    /// For all who knew the sandbox that was replaced.
-    pub fn notice(&self) -> Notice {
-        let what = match self {
-            Self::RolledBack(name) if name == BEFORE_ROLLBACK => {
-                "the last rollback was undone".into()
-            }
-            Self::RolledBack(name) => {
-                format!("the sandbox was rolled back to the snapshot {name:?}")
-            }
-            Self::Forked(task) => format!("the sandbox was replaced by a fork of task {task:?}"),
-            Self::Recovered => {
-                let message = "a rollback or a fork was cut off, so the sandbox's files and shell state were put back as they were before it. Lost: running processes and jobs, and files in /tmp and the other scratch folders";
-                return Notice::new(NoticeKind::RolledBack, message);
-            }
+/// What became of the files and shell state that a rollback or a forced fork replaced.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Undo {
+    /// They are in the snapshot `before-rollback`.
+    #[default]
+    Saved,
+    /// They were the same as the snapshot's, so there is no undo point.
+    Unchanged,
+    Discarded,
+}
+
+impl Undo {
+    fn is_saved(&self) -> bool {
+        *self == Self::Saved
+    }
+}
+
+impl Origin {
+    /// For all who knew the sandbox that was replaced. `stamp` is that of the new one.
+    pub fn notice(&self, stamp: &Stamp) -> Notice {
+        let scratch = if stamp.has_tmp_on_disk() {
+            "/var/tmp, /run and /dev/shm"
+        } else {
+            "/tmp and the other scratch folders"
         };
-        let message = format!(
-            "{what}. Its files and shell state until then are in the snapshot {BEFORE_ROLLBACK:?}, until the next rollback. Lost: running processes and jobs, and files in /tmp and the other scratch folders"
-        );
+        let undo = match self.undo {
+            Undo::Saved => format!(
+                "Its files and shell state until then are in the snapshot {BEFORE_ROLLBACK:?}"
+            ),
+            Undo::Unchanged => "Nothing had changed, so no undo point was saved".into(),
+            Undo::Discarded => "Its files and shell state until then were discarded".into(),
+        };
+        let what = match &self.event {
+            Event::RolledBack(name) if name == BEFORE_ROLLBACK => format!("the last rollback was undone. {undo}"),
+            Event::RolledBack(name) => format!("the sandbox was rolled back to the snapshot {name:?}. {undo}"),
+            Event::Forked(task) => format!("the sandbox was replaced by a fork of task {task:?}. {undo}"),
+            Event::Recovered => "a rollback or a fork was cut off, so the sandbox's files and shell state were put back as they were before it".into(),
+        };
+        let message = format!("{what}. Lost: running processes and jobs, and files in {scratch}");
         Notice::new(NoticeKind::RolledBack, message)
     }
 }

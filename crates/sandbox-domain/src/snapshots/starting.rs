@@ -7,7 +7,7 @@ use crate::folders::{HOME, WORKSPACE};
 use crate::plan::Plan;
 use crate::record::Stamp;
 use crate::settings::{Choices, Given};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Notice, Result};
 
 /// A snapshot's files mean nothing under other values of these.
 const BINDING: [&str; 3] = ["image", "platform", "layout"];
@@ -59,6 +59,38 @@ pub fn check_plan(saved: &Saved, plan: &Plan) -> Result<()> {
             "give the task its earlier `persistent` again, with {recreate}",
         )),
     }
+}
+
+/// For a snapshot whose image is gone: what to say of a rollback that brings back only its folders.
+/// It is refused if the work was in that image.
+pub fn without_its_root(saved: &Saved, keeps_present_root: bool) -> Result<Notice> {
+    let problem = root_is_gone(saved);
+    if saved.record.stamp.works_in_its_root() {
+        let message = format!("{problem}, and its workspace was in that");
+        return Err(Error::new(ErrorKind::ImageUnavailable, message, "use another snapshot"));
+    }
+    let root = if keeps_present_root {
+        "stays as it was before the rollback"
+    } else {
+        "is the image's own"
+    };
+    Ok(Notice::skipped(format!(
+        "{problem}, so only its shell state and {} came back. THE ROOT, with its installed packages, {root}",
+        saved.trees.join(", ")
+    )))
+}
+
+/// Says that a snapshot's image is no longer on its engine.
+pub fn root_is_gone(saved: &Saved) -> String {
+    let name = saved.name.as_str();
+    format!("the image that held the root of the snapshot {name:?} is gone, as after a prune")
+}
+
+/// For a rollback that failed for want of an undo point, or of the space that one takes.
+pub fn suggest_discard(error: Error) -> Error {
+    let hint =
+        format!("{}; or use {{discard}} to roll back without saving the present", error.remedy());
+    error.with_hint(hint)
 }
 
 /// Those of the snapshot's trees that are now in a mount of the user's, which is never touched.

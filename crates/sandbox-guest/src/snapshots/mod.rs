@@ -15,7 +15,8 @@ use sandbox_protocol::Failure;
 use sandbox_protocol::snapshots::{self, Action, Answer, Ask, Question, Told};
 
 use content::Content;
-use trees::Trees;
+use scanning::TooDeep;
+pub use trees::Trees;
 
 pub fn act(
     action: Action,
@@ -25,7 +26,8 @@ pub fn act(
 ) -> Result<(), Failure> {
     let trees = Trees::new(trees)?;
     match action {
-        Action::Scan => scanning::scan(&trees, out),
+        Action::Scan => scanning::scan(&trees, TooDeep::Refuse, out),
+        Action::ScanToRewrite => scanning::scan(&trees, TooDeep::Replace, out),
         Action::Read => read(&trees, input, out),
         Action::Rewrite => rewriting::rewrite(&trees, input, out),
     }

@@ -174,15 +174,10 @@ fn remove(trees: &Trees, path: &Path) -> io::Result<()> {
     if trees.is_mount_point(path) {
         return Ok(());
     }
-    if !fs::symlink_metadata(path)?.is_dir() {
-        return in_writable_folder(path, || fs::remove_file(path));
+    if !trees.holds_a_mount_point(path) {
+        return in_writable_folder(path, || disk::remove_all(path, Locked::Unlock));
     }
     let children: Vec<PathBuf> =
         fs::read_dir(path)?.map(|child| Ok(child?.path())).collect::<io::Result<_>>()?;
-    children.iter().try_for_each(|child| remove(trees, child))?;
-    match in_writable_folder(path, || fs::remove_dir(path)) {
-        // It is on the way to a mount.
-        Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty => Ok(()),
-        removed => removed,
-    }
+    children.iter().try_for_each(|child| remove(trees, child))
 }

@@ -5,11 +5,11 @@ use std::fs::{self, Metadata};
 use std::io::{self, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
-use sandbox_protocol::Failure;
-use sandbox_protocol::snapshots::{self, Entry, Node, Place, Time};
+use sandbox_protocol::snapshots::{self, Entry, LONGEST_PATH, Node, Place, Time};
+use sandbox_protocol::{Failure, FailureKind};
 
 use super::mappings;
 use super::trees::Trees;
@@ -27,7 +27,14 @@ struct Clock {
     is_in_memory: bool,
 }
 
-pub fn scan(trees: &Trees, out: &mut impl Write) -> Result<(), Failure> {
+/// What to do with a folder that holds a path which is too long for a system call.
+#[derive(Clone, Copy, PartialEq)]
+pub enum TooDeep {
+    Refuse,
+    Replace,
+}
+
+pub fn scan(trees: &Trees, too_deep: TooDeep, out: &mut impl Write) -> Result<(), Failure> {
     let now = UNIX_EPOCH.elapsed().map_or(0, |time| time.as_nanos() as i128);
     let mut clock = Clock { now, mapped: mappings::shared_inodes(), is_in_memory: false };
     for (tree, top) in (0..).zip(&trees.tops) {
@@ -41,10 +48,24 @@ pub fn scan(trees: &Trees, out: &mut impl Write) -> Result<(), Failure> {
             let path = trees.path(&place);
             let failed = |error| Failure::io(path.display(), error);
             let is_mount = !place.path.is_empty() && trees.is_mount_point(&path);
-            let node =
+            let mut node =
                 if is_mount { Node::Mount } else { node(&path, &metadata).map_err(failed)? };
             if node == Node::Folder {
-                waiting.extend(children(trees, &place, &path).map_err(failed)?);
+                let children = children(trees, &place, &path).map_err(failed)?;
+                let top_length = top.as_os_str().len() + 1;
+                if children.iter().all(|(child, _)| top_length + child.path.len() < LONGEST_PATH) {
+                    waiting.extend(children);
+                } else if too_deep == TooDeep::Replace {
+                    node = Node::Other;
+                } else {
+                    let start: PathBuf = path.components().take(5).collect();
+                    let message = format!(
+                        "the folders in {} are nested too deep: a path there is over the limit of {} bytes",
+                        start.display(),
+                        LONGEST_PATH - 1
+                    );
+                    return Err(Failure::new(FailureKind::LimitExceeded, message));
+                }
             }
             let entry = Entry {
                 place,

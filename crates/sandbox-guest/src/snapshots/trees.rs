@@ -46,6 +46,10 @@ impl Trees {
         self.mount_points.contains(path)
     }
 
+    pub fn holds_a_mount_point(&self, path: &Path) -> bool {
+        self.mount_points.iter().any(|point| point.starts_with(path))
+    }
+
     /// For a name in a tree's top. Jobs end with their sandbox, and their logs go too.
     pub fn passes_over(&self, tree: u16, name: &OsStr) -> bool {
         name == STAGING

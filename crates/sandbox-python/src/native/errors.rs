@@ -68,6 +68,7 @@ pub fn worded(error: &Error) -> Error {
             Means::Setting(key, None) => return format!("`{key}=`"),
             Means::Recreate => "recreate=True",
             Means::Force => "force=True",
+            Means::Discard => "rollback(discard=True)",
             Means::Action(Action::ListSnapshots) => "Manager.snapshots()",
             Means::Action(Action::SetRules) => "Manager.set_rules()",
             Means::Action(Action::Open) => "Sandbox.open()",

@@ -98,11 +98,10 @@ impl Manager {
         })
     }
 
-    fn rollback(&self, name: String) -> PyResult<Call> {
-        Call::on(
-            &self.0,
-            |manager| async move { json(&manager.snapshots().rollback(&name).await?) },
-        )
+    fn rollback(&self, name: String, discard: bool) -> PyResult<Call> {
+        Call::on(&self.0, |manager| async move {
+            json(&manager.snapshots().discard(discard).rollback(&name).await?)
+        })
     }
 
     fn fork(&self, snapshot: Option<String>, tasks: Vec<String>, force: bool) -> PyResult<Call> {

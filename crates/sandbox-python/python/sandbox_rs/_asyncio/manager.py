@@ -130,12 +130,14 @@ class AsyncManager:
         """Deletes a snapshot. Sandboxes that started from it go on."""
         await wait_in_loop(self._native.remove_snapshot(_arguments.text("name", name)))
 
-    async def rollback(self, name: str) -> builtins.list[Notice]:
+    async def rollback(self, name: str, *, discard: bool = False) -> builtins.list[Notice]:
         """Puts the task back to a snapshot, after saving the present as `before-rollback`.
 
         Its processes end. Open handles go on, and their next result has a notice.
+        `discard` saves nothing of the present, for when that cannot be saved.
         """
-        call = self._native.rollback(_arguments.text("name", name))
+        name, discard = _arguments.text("name", name), _arguments.switch("discard", discard)
+        call = self._native.rollback(name, discard)
         return notices_of(json.loads(await wait_in_loop(call)))
 
     async def fork(

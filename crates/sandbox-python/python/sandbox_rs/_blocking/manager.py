@@ -131,12 +131,14 @@ class Manager:
         """Deletes a snapshot. Sandboxes that started from it go on."""
         wait_in_thread(self._native.remove_snapshot(_arguments.text("name", name)))
 
-    def rollback(self, name: str) -> builtins.list[Notice]:
+    def rollback(self, name: str, *, discard: bool = False) -> builtins.list[Notice]:
         """Puts the task back to a snapshot, after saving the present as `before-rollback`.
 
         Its processes end. Open handles go on, and their next result has a notice.
+        `discard` saves nothing of the present, for when that cannot be saved.
         """
-        call = self._native.rollback(_arguments.text("name", name))
+        name, discard = _arguments.text("name", name), _arguments.switch("discard", discard)
+        call = self._native.rollback(name, discard)
         return notices_of(json.loads(wait_in_thread(call)))
 
     def fork(
