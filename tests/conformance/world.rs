@@ -170,9 +170,7 @@ impl World {
         if target.has(Need::Images) {
             world.use_image("debian");
         }
-        if target.has(Need::NetworkOff) {
-            world.set("SANDBOX_NETWORK", "off");
-        }
+        world.set("SANDBOX_NETWORK", if target.has(Need::NetworkOff) { "off" } else { "on" });
         let socket = |name: &str| format!("unix://{}", lab().join(name).display());
         match target.name {
             "podman-api" => world.set("DOCKER_HOST", socket("podman/api.sock")),

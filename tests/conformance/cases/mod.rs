@@ -3,6 +3,7 @@
 mod commands;
 mod copies;
 mod crowds;
+mod defaults;
 mod deployments;
 mod doubt;
 mod exposure;
@@ -15,6 +16,7 @@ mod identity;
 mod images;
 mod jobs;
 mod kube;
+mod leaks;
 mod leftovers;
 pub mod library;
 mod lifecycle;
@@ -30,6 +32,7 @@ mod pulls;
 mod relay;
 mod repositories;
 mod restarts;
+mod rollbacks;
 mod secrets;
 mod shell_state;
 mod snapshots;
@@ -43,6 +46,7 @@ pub const ALL: &[&[crate::Case]] = &[
     commands::CASES,
     copies::CASES,
     crowds::CASES,
+    defaults::CASES,
     deployments::CASES,
     doubt::CASES,
     exposure::CASES,
@@ -55,6 +59,7 @@ pub const ALL: &[&[crate::Case]] = &[
     images::CASES,
     jobs::CASES,
     kube::CASES,
+    leaks::CASES,
     leftovers::CASES,
     library::CASES,
     lifecycle::CASES,
@@ -70,6 +75,7 @@ pub const ALL: &[&[crate::Case]] = &[
     relay::CASES,
     repositories::CASES,
     restarts::CASES,
+    rollbacks::CASES,
     secrets::CASES,
     shell_state::CASES,
     snapshots::CASES,

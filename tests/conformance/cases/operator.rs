@@ -15,7 +15,6 @@ crate::cases![
     ports_are_listed_as_text_and_several_are_forwarded: Kernel,
     a_private_sandbox_is_entered_and_removed_by_its_name,
     a_terminal_is_told_of_a_new_sandbox: Kernel & HostPaths,
-    a_tag_that_has_moved_is_told_and_changes_nothing: Engine & Kernel,
     a_rootless_engine_is_found_with_only_home_and_path: Docker & Api,
 ];
 
@@ -246,24 +245,6 @@ fn a_terminal_is_told_of_a_new_sandbox(w: &World) {
     assert!(on_a_terminal().contains("created a sandbox for task \"default\", on "));
     assert!(!on_a_terminal().contains("created"));
     assert!(!w.run(&["exec", "--task", "unwatched", "true"]).stderr.contains("created"));
-}
-
-fn a_tag_that_has_moved_is_told_and_changes_nothing(w: &World) {
-    let tag = format!("localhost/{}/moving", w.namespace);
-    w.engine(&["tag", &w.image("debian"), &tag]).ok();
-    w.set("SANDBOX_IMAGE", &tag);
-    w.sh("touch /installed");
-    assert_eq!(w.json(&["status"])["notices"], json!([]));
-    w.engine(&["tag", &w.image("busybox"), &tag]).ok();
-    let again = w.json(&["exec", "--recreate", "ls /installed"]);
-    assert_eq!(again["exit_code"], 0);
-    for result in [again, w.json(&["status"])] {
-        assert!(notice(&result, "image_moved").contains("sandbox rm"));
-    }
-    w.ok(&["rm"]);
-    w.sh("! test -e /etc/debian_version");
-    w.ok(&["rm"]);
-    w.engine(&["rmi", &tag]).ok();
 }
 
 /// In a mount namespace of its own, the engine's socket is only where a rootless one's would be.

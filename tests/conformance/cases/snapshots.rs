@@ -23,7 +23,7 @@ crate::cases![
     a_cluster_has_no_snapshots: Kube,
 ];
 
-fn names(w: &World) -> Vec<String> {
+pub fn names(w: &World) -> Vec<String> {
     let listed = w.json(&["snapshot", "ls"]);
     listed.as_array().unwrap().iter().map(|one| one["name"].as_str().unwrap().into()).collect()
 }
@@ -48,7 +48,7 @@ fn a_rollback_puts_back_files_and_shell_state_and_can_be_undone(w: &World) {
 
     w.ok(&["rollback", "before-rollback"]);
     assert_eq!(w.sh(&look), "new new new new /workspace/d extra f g");
-    assert_eq!(names(w), ["ready", "before-rollback"]);
+    assert_eq!(names(w), ["ready", "before-rollback-1", "before-rollback"]);
 }
 
 fn forks_start_alike_share_nothing_and_outlive_the_snapshot(w: &World) {
@@ -144,7 +144,7 @@ fn only_what_differs_is_stored_and_rewritten_whatever_the_times_say(w: &World) {
     }
     w.sh("rm large");
     w.ok(&["snapshot", "save", "--force", "two"]);
-    for name in ["one", "before-rollback"] {
+    for name in ["one", "before-rollback-1", "before-rollback"] {
         w.ok(&["snapshot", "rm", name]);
     }
     assert!(stored_kib(w) < 100);

@@ -6,6 +6,7 @@
 mod clients;
 mod faults;
 mod leaks;
+mod renames;
 mod snapshots;
 mod verdict;
 
@@ -73,12 +74,14 @@ pub fn run_snapshots(rounds: usize) -> Result {
 
 /// A round on Docker takes as long as many native ones.
 fn disturb_snapshots(lab: &Lab, binary: &Path, host: &str, rounds: usize) -> Result {
+    renames::run(&Scene::new(lab, "renames-native", binary, &[])?, 2 + rounds / 20)?;
     snapshots::run(&Scene::new(lab, "soak-native", binary, &[])?, rounds)?;
     let env = [
         ("DOCKER_HOST", host),
         ("SANDBOX_IMAGE", "sandbox-lab/volume"),
         ("SANDBOX_NETWORK", "off"),
     ];
+    renames::run(&Scene::new(lab, "renames-docker", binary, &env)?, 1 + rounds / 60)?;
     snapshots::run(&Scene::new(lab, "soak-docker", binary, &env)?, rounds / 5)
 }
 

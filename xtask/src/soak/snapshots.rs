@@ -92,8 +92,19 @@ impl Trial<'_> {
         }
         match which {
             0 => self.saved = found,
+            1 => self.remove_older_undo_points()?,
             2 => drop(self.sandbox(&["rm", "--purge", "--task", "b"])?),
             _ => {}
+        }
+        Ok(())
+    }
+
+    /// They would fill the small disk.
+    fn remove_older_undo_points(&self) -> Result {
+        let listed = self.scene.json(&["snapshot", "ls"])?;
+        let names = listed.as_array().into_iter().flatten().filter_map(|one| one["name"].as_str());
+        for name in names.filter(|name| name.starts_with("before-rollback-")) {
+            self.sandbox(&["snapshot", "rm", name])?;
         }
         Ok(())
     }
