@@ -48,7 +48,8 @@ pub async fn serve(guest: &Guest, drain: bool, sender: &Sender) {
     let deadline = Instant::now() + STOP_TIMEOUT;
     loop {
         // Parents come first, so that no shell sees its job stop.
-        let mut moving = process_tree::all();
+        // An init needs its services running to stop, so a rollback leaves them be.
+        let mut moving = if drain { process_tree::all() } else { process_tree::all_and_services() };
         moving.retain(|pid| !process_tree::stands_still(*pid));
         guest.processes.freeze(&moving);
         if moving.is_empty() || Instant::now() > deadline {

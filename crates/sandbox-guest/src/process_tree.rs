@@ -4,10 +4,12 @@
 //! children, like those of every other command, and are told apart by their [`Mark`].
 
 use std::collections::HashMap;
+use std::os::unix::fs::MetadataExt;
 
 use rustix::process::{Pid, getpid};
 
 use crate::mark::Mark;
+use crate::storage::BOOT;
 
 /// Each process's children, and whether they live.
 struct Table(HashMap<Pid, Vec<(Pid, bool)>>);
@@ -46,6 +48,27 @@ impl Table {
 /// Every live process that the guest has started, directly or not.
 pub fn all() -> Vec<Pid> {
     Table::read().living(vec![(getpid(), false)])
+}
+
+/// As [`all`], and the services of an image's own init, such as s6. The guest's own ancestors are left out.
+pub fn all_and_services() -> Vec<Pid> {
+    let identity = |path: &str| std::fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
+    // With the host's pid namespace, process 1 is not the sandbox's.
+    let init_is_inside =
+        identity(&format!("/proc/1/root{BOOT}")).is_some_and(|boot| Some(boot) == identity(BOOT));
+    if !init_is_inside {
+        return all();
+    }
+    let mut ancestors = vec![getpid()];
+    let parent_of = |pid: &Pid| {
+        parse_stat(&std::fs::read(format!("/proc/{}/stat", pid.as_raw_nonzero())).ok()?)
+    };
+    while let Some((parent, _)) = ancestors.last().and_then(parent_of) {
+        ancestors.push(parent);
+    }
+    let mut found = Table::read().living(vec![(ancestors[ancestors.len() - 1], false)]);
+    found.retain(|pid| !ancestors.contains(pid));
+    found
 }
 
 /// The live processes that were started by the one with this mark. `first` is that one, unless it has ended.

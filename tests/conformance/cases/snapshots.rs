@@ -13,6 +13,7 @@ crate::cases![
     an_images_folder_is_compared_with_a_snapshot: Engine & Kernel & Api,
     only_what_differs_is_stored_and_rewritten_whatever_the_times_say: Native,
     a_snapshot_is_one_moment_and_processes_go_on: Native,
+    the_services_of_an_images_init_stand_still_too: Engine & Kernel & Api,
     mounts_are_named_never_touched_and_not_handed_on: Native,
     a_snapshot_outlives_its_sandbox_and_a_forced_fork_can_be_undone: Native,
     a_full_disk_leaves_the_old_state: Native & Mounting,
@@ -159,6 +160,32 @@ fn a_snapshot_is_one_moment_and_processes_go_on(w: &World) {
     eventually("it goes on", || w.sh("tail -n1 z") != now);
     w.ok(&["rollback", "s"]);
     assert!(["0", "1"].contains(&&*w.sh("echo $(($(wc -l <a) - $(wc -l <z)))")));
+}
+
+fn the_services_of_an_images_init_stand_still_too(w: &World) {
+    w.use_image("s6");
+    w.sh("head -c 20000000 /dev/urandom >m");
+    // The init starts a service beside the guest, from the next start on.
+    let service =
+        "(n=0; while :; do n=$((n+1)); echo $n >>/workspace/a; echo $n >>/workspace/z; done) &";
+    w.ok(&[
+        "exec",
+        "-e",
+        &format!("S={service}"),
+        r#"{ head -n2 /init; echo "$S"; tail -n+3 /init; } >/new; chmod +x /new; mv /new /init"#,
+    ]);
+    w.ok(&["stop"]);
+    eventually("it writes", || w.run(&["exec", "test -s /workspace/z"]).code == 0);
+    w.ok(&["snapshot", "save", "s"]);
+    let apart = w.ok(&[
+        "run",
+        "--from",
+        "s",
+        "--entrypoint",
+        "replace",
+        "echo $(($(wc -l <a) - $(wc -l <z)))",
+    ]);
+    assert!(["0", "1"].contains(&&*apart), "{apart}");
 }
 
 fn mounts_are_named_never_touched_and_not_handed_on(w: &World) {
