@@ -111,6 +111,7 @@ fn on_a_cluster(bench: &Bench) -> Result<Rows> {
         "kube",
         &[
             ("KUBECONFIG_AS", &kubeconfig),
+            ("SANDBOX_NETWORK", "on"),
             ("SANDBOX_RUNTIME", "kube"),
             ("SANDBOX_IMAGE", &format!("localhost/{IMAGE}:1")),
         ],

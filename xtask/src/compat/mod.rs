@@ -3,6 +3,7 @@
 mod hardening;
 mod stored;
 mod surface;
+mod tasks;
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -15,8 +16,10 @@ use crate::lab::{Lab, Running, read, run, target_folder};
 use crate::report::Report;
 use crate::scene::Scene;
 
-/// The commit of each release. Each also has a program in `tests/releases`.
-const RELEASES: &[&str] = &["2dfc84c"];
+/// The commit of each release.
+const RELEASES: [&str; 2] = [FIRST_RELEASE, "0dbcfa4"];
+/// It has a program in `tests/releases`, and neither snapshots nor rules.
+const FIRST_RELEASE: &str = "2dfc84c";
 
 const RUNTIMES: &[&str] =
     &["native", "docker-api", "docker-cli", "podman-api", "podman-cli", "kube"];
@@ -78,14 +81,21 @@ pub fn check(filter: &str) -> Result {
                 report.add(&name, pair_on(runtime).map(|(_running, pair)| check(&pair)));
             }
         };
+        for runtime in RUNTIMES {
+            check("sandboxes", runtime, &|pair| stored::check(pair, runtime));
+        }
+        if release != FIRST_RELEASE {
+            for runtime in ["native", "docker-api"] {
+                check("a task's own defaults", runtime, &|pair| tasks::defaults(pair, runtime));
+                check("rules and an env file", runtime, &tasks::rules_and_env_file);
+            }
+            continue;
+        }
         let program = target_folder().join(format!("debug/examples/release-{release}"));
         check("library", "native", &|pair| run(&mut pair.scene.program(&program, &[])));
         check("flags", "native", &surface::flags);
         check("MCP tools", "native", &surface::tools);
         check("JSON", "native", &surface::json);
-        for runtime in RUNTIMES {
-            check("sandboxes", runtime, &|pair| stored::check(pair, runtime));
-        }
         for runtime in ["native", "docker-api"] {
             check("a swapped link", runtime, &hardening::swapped_link);
         }
@@ -127,6 +137,7 @@ fn prepare(lab: &Lab, runtime: &str) -> Result<(Option<Running>, Variables)> {
         "kube" => {
             env.push(("SANDBOX_IMAGE", "localhost/sandbox-lab/debian:1".into()));
             env.push(("KUBECONFIG_AS", in_lab("kube/state/least.kubeconfig")));
+            env.push(("SANDBOX_NETWORK", "on".into()));
             return Ok((Some(lab.cluster()?), env));
         }
         _ => None,

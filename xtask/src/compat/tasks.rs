@@ -1,0 +1,62 @@
+//! A task that a release made keeps its network, its mounts, its snapshots and its rules.
+
+use std::fs;
+
+use super::Version::{New, Old};
+use super::{Pair, Version, ensure};
+use crate::Result;
+use crate::lab::read;
+
+/// Runs a call that says nothing of the network.
+fn call(pair: &Pair, version: Version, arguments: &[&str]) -> Result<String> {
+    read(pair.command(version, arguments).env_remove("SANDBOX_NETWORK"))
+}
+
+pub fn defaults(pair: &Pair, runtime: &str) -> Result {
+    let look = "cat f; stat -fc %T /tmp; grep -c eth0 /proc/net/dev; true";
+    let expected = format!("saved\ntmpfs\n{}", usize::from(runtime != "native"));
+    call(pair, Old, &["exec", "echo saved >f"])?;
+    call(pair, Old, &["snapshot", "save", "s"])?;
+    call(pair, Old, &["exec", "echo undone >f"])?;
+    call(pair, Old, &["rollback", "s"])?;
+    let steps: [&[&str]; 4] = [
+        &["exec", "true"],
+        &["exec", "--recreate", "--idle-timeout", "9m", "echo later >f"],
+        &["rollback", "s"],
+        &["fork", "b"],
+    ];
+    steps.iter().try_for_each(|step| call(pair, New, step).map(drop))?;
+    for task in ["default", "b"] {
+        let found = call(pair, New, &["exec", "--task", task, look])?;
+        ensure(found == expected, format!("task {task} has {found:?}, not {expected:?}"))?;
+    }
+    let undone = call(pair, New, &["run", "--from", "before-rollback-1", "cat f"])?;
+    ensure(undone == "undone", format!("the release's undo point has {undone:?}"))
+}
+
+pub fn rules_and_env_file(pair: &Pair) -> Result {
+    let project = pair.scene.folder.join("project");
+    fs::create_dir(&project)?;
+    fs::write(project.join(".env"), "T=the-real-token\n")?;
+    let settings = "volumes = [\"./project:/p\"]\nenv_file = \"project/.env\"\n";
+    let file = pair.scene.folder.join("own.toml");
+    fs::write(&file, format!("{settings}secrets = [\"T@api.test\"]\n"))?;
+    let exec = |version, more: &[&str]| {
+        call(
+            pair,
+            version,
+            &[&["exec", "--json", "--config", "own.toml"], more, &["cat /p/.env"]].concat(),
+        )
+    };
+    exec(Old, &[])?;
+    let opened = exec(New, &[])?;
+    ensure(
+        opened.contains("the-real-token") && opened.contains("--recreate"),
+        format!("it opened with {opened}"),
+    )?;
+    let replaced = exec(New, &["--recreate"])?;
+    ensure(!replaced.contains("the-real-token"), format!("--recreate gave {replaced}"))?;
+    ensure(call(pair, New, &["net", "ls"])?.contains("api.test"), "the secret was forgotten")?;
+    fs::write(&file, settings)?;
+    ensure(!call(pair, New, &["net", "ls"])?.contains("api.test"), "the secret outlived its line")
+}
