@@ -207,7 +207,7 @@ impl Passage {
         } else {
             self.is_upgrading.store(false, Ordering::Relaxed);
         }
-        scrub_response(response, scrubber).map(Ok)
+        scrub_response(response, scrubber, self.refusals.clone()).await.map(Ok)
     }
 }
 

@@ -1,12 +1,16 @@
+use std::process::Command;
+
 use rustix::process::Signal;
 
 use super::network::gates;
 use crate::servers::Servers;
-use crate::world::{World, eventually, file_has, first_line, host_processes, notice, signal};
+use crate::world::{World, eventually, file_has, first_line, host_processes, notice, run, signal};
 
 crate::cases![
     real_clients_use_a_secret_that_is_nowhere_to_be_read: Kernel,
     an_answer_that_repeats_the_value_has_the_placeholder,
+    no_spelling_and_no_long_part_of_the_value_arrives,
+    a_compressed_answer_keeps_its_bytes_unless_it_holds_the_value,
     the_value_goes_only_into_headers_for_its_own_hosts,
     the_value_is_fresh_with_each_call_and_dies_with_the_gate,
     a_fork_uses_the_placeholder_that_its_files_hold: Snapshots,
@@ -122,6 +126,57 @@ fn an_answer_that_repeats_the_value_has_the_placeholder(w: &World) {
     }
     assert_eq!(w.ok(&["exec", "--", "python3", "-c", WEBSOCKET]), said);
     assert_eq!(last_credentials(&servers), format!("Bearer {value}"));
+}
+
+/// Prints its input with every escape undone, and then each word as hex and as base64.
+const DECODE: &str = r"
+import base64, html, re, sys, urllib.parse
+text = sys.stdin.read()
+for _ in range(2):
+    text = re.sub(r'\\u(\w{4})', lambda m: chr(int(m[1], 16)), text.replace('\\/', '/'))
+    text = urllib.parse.unquote(html.unescape(text))
+print(text)
+for word in re.findall(r'[\w-]{40,}', text):
+    print(base64.urlsafe_b64decode(word[:len(word) // 4 * 4]))
+    print(bytes.fromhex(word) if re.fullmatch('([0-9A-Fa-f]{2})+', word) else '')";
+
+fn no_spelling_and_no_long_part_of_the_value_arrives(w: &World) {
+    let (servers, value) = (start(w).0, "k3Qz/9wLm+x7Rt=5vYb&2nJ8/Hc4Ue+s6DgA/1fWi0");
+    w.set("TOKEN", value);
+    for flag in ["--http1.1", "--http2"] {
+        let arrived = w.sh(&format!(
+            "curl -sS {flag} -D - -H \"Authorization: $TOKEN\" https://api.test/spellings"
+        ));
+        assert_eq!(last_credentials(&servers), value);
+        assert!(arrived.contains("x-mixed: "), "{arrived}");
+        assert!(flag == "--http1.1" || arrived.contains("x-last: "), "{arrived}");
+        let decoded = w.feed(&["exec", "-i", "--", "python3", "-c", DECODE], arrived.into()).ok();
+        for start in 0..=value.len() - 8 {
+            assert!(!decoded.contains(&value[start..start + 8]), "{flag}: {decoded}");
+        }
+        assert!(decoded.contains(&format!("x-url: {}", w.sh("echo $TOKEN"))), "{decoded}");
+    }
+}
+
+fn a_compressed_answer_keeps_its_bytes_unless_it_holds_the_value(w: &World) {
+    let (servers, value) = start(w);
+    let on_the_host = |script: &str| {
+        run(Command::new("bash").args(["-c", script]).current_dir(&servers.folder)).ok()
+    };
+    on_the_host("head -c 1300K /dev/urandom >data && tar -czf archive.tar.gz data");
+    let address = "https://api.test/archive.tar.gz";
+    // The last is the rest of a download, which does not start as gzip does.
+    for (flag, from) in [("--http1.1", 0), ("--http2", 0), ("--http2", 1_300_000)] {
+        assert_eq!(
+            w.sh(&format!("set -o pipefail; {CURL} {flag} {address}?from={from} | sha256sum")),
+            on_the_host(&format!("tail -c +{} archive.tar.gz | sha256sum", from + 1))
+        );
+    }
+    assert_eq!(w.sh(&format!("{CURL} https://api.test/gzip | gunzip")), w.sh("echo Bearer $TOKEN"));
+
+    let late = w.json(&["exec", &format!("{CURL} -o late.gz {address}?secret")]);
+    assert!(late["exit_code"] != 0 && notice(&late, "network_denied").contains("holds the secret"));
+    assert!(!w.sh("zcat late.gz 2>/dev/null | tail -c 999; true").contains(&value[..12]));
 }
 
 fn the_value_goes_only_into_headers_for_its_own_hosts(w: &World) {

@@ -11,6 +11,21 @@ const zlib = require('zlib');
 const pause = (ms) => new Promise((done) => setTimeout(done, ms));
 const note = (fields) => fs.appendFileSync('requests', JSON.stringify(fields) + '\n');
 
+const hex = (letter, digits) => letter.charCodeAt(0).toString(16).padStart(digits, '0');
+const escapes = [(c) => c, (c) => `%${hex(c, 2)}`, (c) => `\\u${hex(c, 4)}`, (c) => `&#x${hex(c, 2)};`];
+// The ways in which a server may repeat a token.
+const spellings = (token) => ({
+  url: encodeURIComponent(token),
+  twice: encodeURIComponent(encodeURIComponent(token)),
+  json: token.replaceAll('/', '\\/'),
+  html: token.replace(/\W/g, (c) => `&#${c.charCodeAt(0)};`),
+  mixed: [...token].map((c, at) => escapes[at % 4](c)).join(''),
+  shortened: token.slice(0, -1),
+  middle: token.slice(6, -6),
+  base64url: Buffer.from(`a${token.slice(0, -2)}`).toString('base64url'),
+  hex: Buffer.from(token).toString('hex').toUpperCase(),
+});
+
 async function answer(request, response) {
   const url = new URL(request.url, 'http://any');
   if (url.pathname.startsWith('/repo.git/')) return git(request, response, url);
@@ -27,6 +42,25 @@ async function answer(request, response) {
     case '/br':
       response.setHeader('content-encoding', url.pathname.slice(1));
       return response.end((url.pathname === '/br' ? zlib.brotliCompressSync : zlib.gzipSync)(said));
+    case '/spellings': {
+      const all = Object.entries(spellings(said));
+      for (const [name, text] of all) response.setHeader(`x-${name}`, text);
+      response.setHeader('trailer', 'x-last');
+      for (const piece of all.map(([, text]) => text + '\n').join('').match(/[^]{1,17}/g)) {
+        response.write(piece);
+        await pause(1);
+      }
+      response.addTrailers({ 'x-last': encodeURIComponent(said) });
+      return response.end();
+    }
+    case '/archive.tar.gz': {
+      const whole = fs.readFileSync('archive.tar.gz');
+      const rest = whole.subarray(Number(url.searchParams.get('from')));
+      // A second member of the same gzip stream.
+      const last = url.searchParams.has('secret') ? zlib.gzipSync(said) : Buffer.alloc(0);
+      response.writeHead(200, { 'content-encoding': 'gzip', 'content-length': rest.length + last.length });
+      return response.end(Buffer.concat([rest, last]));
+    }
     case '/pieces':
       for (const letter of said) {
         response.write(letter);

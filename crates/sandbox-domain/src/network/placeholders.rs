@@ -9,6 +9,8 @@ const SHORTEST: usize = 6;
 const LONGEST: usize = 16 << 10;
 /// A prefix is kept only before this many random characters, which say whose placeholder it is.
 const MARK: usize = 12;
+/// With less after it, the start of a value may be the part that is secret.
+const MIN_KEY: usize = 16;
 /// Clients tell the kind of a token by these. Of those that fit, the longest is kept.
 #[rustfmt::skip]
 const PREFIXES: &[&str] = &[
@@ -20,11 +22,31 @@ const PREFIXES: &[&str] = &[
 
 /// It is as long as `value`, and has nothing else of it but a well-known prefix.
 pub fn placeholder(seed: &str, name: &str, value: &str) -> String {
+    known_prefix(value).chars().chain(noise(seed, name)).take(value.len()).collect()
+}
+
+fn known_prefix(value: &str) -> &'static str {
     let fitting = PREFIXES
         .iter()
         .filter(|prefix| value.starts_with(**prefix) && value.len() >= prefix.len() + MARK);
-    let prefix = fitting.max_by_key(|prefix| prefix.len()).unwrap_or(&"");
-    prefix.chars().chain(noise(seed, name)).take(value.len()).collect()
+    fitting.max_by_key(|prefix| prefix.len()).unwrap_or(&"")
+}
+
+/// The length of the start of `value` that a server may rightly send without the rest: a well-known
+/// prefix, the header and claims that a JWT shares with others, or the account in `account:key`.
+pub fn public_length(value: &str) -> usize {
+    let is_account = |text: &str| {
+        text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"@._-".contains(&byte))
+    };
+    let split = if value.starts_with("eyJ") && value.matches('.').count() == 2 {
+        value.rsplit_once('.')
+    } else {
+        value.split_once(':').filter(|(account, _)| is_account(account))
+    };
+    match split {
+        Some((start, key)) if key.len() >= MIN_KEY => start.len() + 1,
+        _ => known_prefix(value).len(),
+    }
 }
 
 /// For a variable's name, in whose place a shell may have put its value.

@@ -2,6 +2,9 @@
 //! placeholder's place, and puts the placeholder back wherever the answer repeats the value.
 
 mod authority;
+mod compressed;
+mod escapes;
+mod needles;
 mod responses;
 mod scrubber;
 mod vault;

@@ -1,33 +1,42 @@
 //! Taking secrets' values out of what a server sends, without holding a stream up.
 
-use std::io::{self, Write};
+use std::collections::VecDeque;
+use std::io;
 use std::time::Duration;
 
 use bytes::Bytes;
-use flate2::write::{MultiGzDecoder, ZlibDecoder};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, StreamBody};
 use hyper::Response;
 use hyper::body::{Body as _, Frame, Incoming};
 use hyper::ext::ReasonPhrase;
-use hyper::header::{CONTENT_ENCODING, CONTENT_LENGTH, HeaderMap, HeaderValue, TRANSFER_ENCODING};
+use hyper::header::{CONTENT_LENGTH, HeaderMap, HeaderValue};
 use sandbox_domain::network::refusals::Refusal;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::sync::mpsc;
+use tokio::time::timeout;
 
+use super::compressed::{Format, Inspector, PIECE, Rewriter};
 use super::scrubber::Scrubber;
 use crate::dialing::failed;
 
 /// A message may end, by chance, as a value begins, and its sender wait for an answer.
-const HOLDING: Duration = Duration::from_millis(500);
-/// So much unpacks to 1 MiB at most.
-const PACKED_PIECE: usize = 1 << 10;
+const HOLD_TIMEOUT: Duration = Duration::from_millis(500);
+/// A compressed body is read this far, and for this long, before its headers are passed on.
+const MAX_READ_AHEAD: usize = 1 << 20;
+const READ_AHEAD_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub type Body = UnsyncBoxBody<Bytes, io::Error>;
 
-/// The request asked for no compression. What is compressed all the same is unpacked, or refused.
-pub fn scrub_response(
+/// Replaces the secrets in an answer's headers, body and trailers.
+///
+/// The request asked for no compression. A body that is compressed all the same keeps its bytes if
+/// it has no secret. If it has one near its start, it is compressed anew. A later one cannot be
+/// replaced, so the body is cut off before it, and `refusals` is told.
+pub async fn scrub_response(
     response: Response<Incoming>,
     scrubber: Scrubber,
+    refusals: mpsc::Sender<Refusal>,
 ) -> Result<Response<Body>, Refusal> {
     let (mut head, body) = response.into_parts();
     if !scrubber.is_empty() {
@@ -37,13 +46,15 @@ pub fn scrub_response(
     if scrubber.is_empty() || body.is_end_stream() {
         return Ok(Response::from_parts(head, body.map_err(io::Error::other).boxed_unsync()));
     }
-    let unpacker = Unpacker::for_body(&head.headers)?;
-    if unpacker.is_some() {
-        head.headers.remove(CONTENT_ENCODING);
+    let mut source = Source { body, unread: VecDeque::new(), trailers: None, has_ended: false };
+    let stage = match Format::declared(&head.headers)? {
+        None => Stage::Plain(scrubber.clone()),
+        Some(format) => read_ahead(&mut source, format, &scrubber).await.map_err(failed)?,
+    };
+    if matches!(stage, Stage::Rewriting(_)) {
         head.headers.remove(CONTENT_LENGTH);
     }
-    let filter =
-        Filter { body, unpacker, scrubber, packed: Bytes::new(), trailers: None, has_ended: false };
+    let filter = Filter { source, stage, scrubber, refusals, has_ended: false };
     let frames = futures_util::stream::try_unfold(filter, |mut filter| async {
         Ok(filter.next().await?.map(|frame| (frame, filter)))
     });
@@ -58,7 +69,8 @@ pub async fn copy_scrubbed(
 ) -> io::Result<()> {
     let mut buffer = vec![0; 16 << 10];
     loop {
-        let bytes = match unless_quiet(&scrubber, from.read(&mut buffer)).await.transpose()? {
+        let read = unless_quiet(scrubber.holds_little(), from.read(&mut buffer)).await;
+        let bytes = match read.transpose()? {
             Some(0) => break,
             Some(length) => scrubber.push(&buffer[..length]),
             None => scrubber.release(),
@@ -70,77 +82,89 @@ pub async fn copy_scrubbed(
     to.shutdown().await
 }
 
-/// `None` when it is time to let go of the little that `scrubber` holds.
-async fn unless_quiet<T>(scrubber: &Scrubber, next: impl Future<Output = T>) -> Option<T> {
-    if scrubber.holds_little() {
-        tokio::time::timeout(HOLDING, next).await.ok()
-    } else {
-        Some(next.await)
-    }
+/// `None` when it is time to let go of the little that is held.
+async fn unless_quiet<T>(holds_little: bool, next: impl Future<Output = T>) -> Option<T> {
+    if holds_little { timeout(HOLD_TIMEOUT, next).await.ok() } else { Some(next.await) }
 }
 
+/// A header with a secret in its name is left out.
 fn scrub_headers(headers: &mut HeaderMap, scrubber: &Scrubber) {
     for value in headers.values_mut() {
         *value = HeaderValue::from_bytes(&scrubber.whole(value.as_bytes()))
             .unwrap_or(HeaderValue::from_static(""));
     }
+    let has_secret = |name: &[u8]| scrubber.whole(name) != name;
+    let names: Vec<_> = headers.keys().filter(|name| has_secret(name.as_ref())).cloned().collect();
+    for name in names {
+        headers.remove(name);
+    }
 }
 
-enum Unpacker {
-    Gzip(MultiGzDecoder<Vec<u8>>),
-    Deflate(ZlibDecoder<Vec<u8>>),
+/// Decides by the start of a compressed body whether it can keep its bytes.
+async fn read_ahead(source: &mut Source, format: Format, scrubber: &Scrubber) -> io::Result<Stage> {
+    let mut inspector = Inspector::new(format, scrubber);
+    let read = async {
+        while !inspector.has_found()
+            && inspector.waiting_bytes() < MAX_READ_AHEAD
+            && let Some(piece) = source.next(PIECE).await?
+        {
+            inspector.push(piece);
+        }
+        io::Result::Ok(())
+    };
+    timeout(READ_AHEAD_TIMEOUT, read).await.unwrap_or(Ok(()))?;
+    if !inspector.has_found() {
+        return Ok(Stage::Inspecting(Box::new(inspector)));
+    }
+    let (rewriter, mut pieces) = inspector.into_rewriter(scrubber.clone());
+    pieces.append(&mut source.unread);
+    source.unread = pieces;
+    Ok(Stage::Rewriting(rewriter))
 }
 
-impl Unpacker {
-    fn for_body(headers: &HeaderMap) -> Result<Option<Self>, Refusal> {
-        let listed = |name| {
-            let values = headers
-                .get_all(name)
-                .iter()
-                .map(|value| String::from_utf8_lossy(value.as_bytes()).to_ascii_lowercase());
-            let mut codings = values.collect::<Vec<_>>();
-            codings.retain(|coding| !["", "identity", "chunked"].contains(&coding.trim()));
-            codings.join(",")
-        };
-        match (listed(CONTENT_ENCODING).trim(), listed(TRANSFER_ENCODING).trim()) {
-            ("", "") => Ok(None),
-            ("gzip" | "x-gzip", "") => Ok(Some(Self::Gzip(MultiGzDecoder::new(Vec::new())))),
-            ("deflate", "") => Ok(Some(Self::Deflate(ZlibDecoder::new(Vec::new())))),
-            _ => Err(failed(
-                "its answer is compressed in a way that was not asked for, and cannot be searched for the secret",
-            )),
-        }
-    }
+/// A body, in pieces of a chosen size.
+struct Source {
+    body: Incoming,
+    unread: VecDeque<Bytes>,
+    trailers: Option<HeaderMap>,
+    has_ended: bool,
+}
 
-    fn unpack(&mut self, packed: &[u8]) -> io::Result<Vec<u8>> {
-        match self {
-            Self::Gzip(gzip) => gzip
-                .write_all(packed)
-                .and_then(|()| gzip.flush())
-                .map(|()| std::mem::take(gzip.get_mut())),
-            Self::Deflate(zlib) => zlib
-                .write_all(packed)
-                .and_then(|()| zlib.flush())
-                .map(|()| std::mem::take(zlib.get_mut())),
+impl Source {
+    /// From 1 to `max` bytes, or `None` at the end. Giving up on it loses nothing.
+    async fn next(&mut self, max: usize) -> io::Result<Option<Bytes>> {
+        // A piece may decompress to a thousand times its size, and other connections must get their turn.
+        tokio::task::consume_budget().await;
+        loop {
+            while self.unread.pop_front_if(|bytes| bytes.is_empty()).is_some() {}
+            match self.unread.front_mut() {
+                Some(bytes) => return Ok(Some(bytes.split_to(bytes.len().min(max)))),
+                None if self.has_ended => return Ok(None),
+                None => {}
+            }
+            let frame = self.body.frame().await.transpose().map_err(io::Error::other)?;
+            match frame.map(Frame::into_data) {
+                Some(Ok(bytes)) => self.unread.push_back(bytes),
+                Some(Err(frame)) => self.trailers = frame.into_trailers().ok(),
+                None => self.has_ended = true,
+            }
         }
     }
+}
 
-    /// An error if the stream was cut short.
-    fn finish(&mut self) -> io::Result<()> {
-        match self {
-            Self::Gzip(gzip) => gzip.try_finish(),
-            Self::Deflate(zlib) => zlib.try_finish(),
-        }
-    }
+/// What is done with a body's bytes.
+enum Stage {
+    Plain(Scrubber),
+    Inspecting(Box<Inspector>),
+    Rewriting(Rewriter),
 }
 
 struct Filter {
-    body: Incoming,
-    unpacker: Option<Unpacker>,
+    source: Source,
+    stage: Stage,
+    /// For the trailers.
     scrubber: Scrubber,
-    /// Received, and not yet unpacked.
-    packed: Bytes,
-    trailers: Option<HeaderMap>,
+    refusals: mpsc::Sender<Refusal>,
     has_ended: bool,
 }
 
@@ -152,32 +176,45 @@ impl Filter {
                 return Ok(Some(Frame::data(bytes.into())));
             }
         }
-        Ok(self.trailers.take().map(Frame::trailers))
+        let Some(mut trailers) = self.source.trailers.take() else { return Ok(None) };
+        scrub_headers(&mut trailers, &self.scrubber);
+        Ok(Some(Frame::trailers(trailers)))
     }
 
     async fn advance(&mut self) -> io::Result<Vec<u8>> {
-        if let Some(unpacker) = self.unpacker.as_mut().filter(|_| !self.packed.is_empty()) {
-            let piece = self.packed.split_to(self.packed.len().min(PACKED_PIECE));
-            return Ok(self.scrubber.push(&unpacker.unpack(&piece)?));
+        // What was read ahead waits for nothing more.
+        if let Stage::Inspecting(inspector) = &mut self.stage {
+            let cleared = inspector.take_cleared();
+            if !cleared.is_empty() {
+                return Ok(cleared);
+            }
         }
-        let Some(frame) = unless_quiet(&self.scrubber, self.body.frame()).await else {
-            return Ok(self.scrubber.release());
+        let (holds_little, max) = match &self.stage {
+            Stage::Plain(scrubber) => (scrubber.holds_little(), usize::MAX),
+            Stage::Inspecting(inspector) => (inspector.holds_little(), PIECE),
+            Stage::Rewriting(rewriter) => (rewriter.holds_little(), PIECE),
         };
-        match frame.transpose().map_err(io::Error::other)?.map(Frame::into_data) {
-            Some(Ok(bytes)) if self.unpacker.is_none() => return Ok(self.scrubber.push(&bytes)),
-            Some(Ok(bytes)) => self.packed = bytes,
-            Some(Err(frame)) => {
-                self.trailers = frame.into_trailers().ok();
-                self.trailers
-                    .iter_mut()
-                    .for_each(|trailers| scrub_headers(trailers, &self.scrubber));
+        let next = unless_quiet(holds_little, self.source.next(max)).await.transpose()?;
+        self.has_ended = next == Some(None);
+        match (&mut self.stage, next.flatten()) {
+            (Stage::Plain(scrubber), Some(piece)) => Ok(scrubber.push(&piece)),
+            (Stage::Plain(scrubber), None) => Ok(scrubber.release()),
+            (Stage::Rewriting(rewriter), Some(piece)) => rewriter.push(&piece),
+            (Stage::Rewriting(rewriter), None) => rewriter.release(self.has_ended),
+            (Stage::Inspecting(inspector), None) => {
+                inspector.release(self.has_ended);
+                Ok(inspector.take_cleared())
             }
-            None => {
-                self.has_ended = true;
-                self.unpacker.as_mut().map_or(Ok(()), Unpacker::finish)?;
-                return Ok(self.scrubber.release());
+            (Stage::Inspecting(inspector), Some(piece)) => {
+                inspector.push(piece);
+                if !inspector.has_found() && inspector.waiting_bytes() <= 2 * MAX_READ_AHEAD {
+                    return Ok(inspector.take_cleared());
+                }
+                let why = "its compressed answer holds the secret, and was cut off before that";
+                // If the queue is full, another refusal is already ending the connection.
+                let _ = self.refusals.try_send(failed(why));
+                std::future::pending().await
             }
         }
-        Ok(Vec::new())
     }
 }

@@ -6,11 +6,12 @@ use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD, STANDARD_PAD_INDIFFERENT};
 use hyper::header::{ACCEPT_ENCODING, AUTHORIZATION, HOST, HeaderMap, HeaderValue};
 use memchr::memmem;
-use sandbox_domain::network::placeholders::{mark, placeholder};
+use sandbox_domain::network::placeholders::{mark, placeholder, public_length};
 use sandbox_domain::network::policy::Policy;
 use sandbox_domain::network::refusals::Refusal;
 use sandbox_domain::network::rules::SecretUse;
 
+use super::needles::Secret;
 use super::scrubber::Scrubber;
 use crate::dialing::failed;
 
@@ -74,11 +75,15 @@ impl Vault {
         if secrets.is_empty() {
             return Ok(Scrubber::default());
         }
-        let (mut swaps, mut needles) = (Vec::new(), Vec::new());
+        let (mut swaps, mut sought) = (Vec::new(), Vec::new());
         for (_, held) in &secrets {
             for (value, placeholder) in &held.values {
                 swaps.push((placeholder.as_bytes(), held.values[0].0.as_bytes()));
-                needles.extend(forms(value).into_iter().zip(forms(placeholder)));
+                sought.push(Secret {
+                    value: value.clone().into(),
+                    placeholder: placeholder.clone().into(),
+                    public: public_length(value),
+                });
             }
         }
         // The placeholder of a shorter value is the start of a longer one's.
@@ -110,13 +115,22 @@ impl Vault {
                 header.set_sensitive(true);
             }
         }
-        let of_values = Scrubber::new(needles.clone());
-        let encoded = |login: &[u8]| STANDARD_NO_PAD.encode(login).into_bytes();
-        needles
-            .extend(logins.iter().map(|login| (encoded(login), encoded(&of_values.whole(login)))));
         headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-        Ok(Scrubber::new(needles))
+        let of_values = Scrubber::new(&sought);
+        if logins.is_empty() {
+            return Ok(of_values);
+        }
+        sought.extend(logins.iter().map(|login| encoded_login(login, &of_values)));
+        Ok(Scrubber::new(&sought))
     }
+}
+
+/// Basic credentials as a secret of their own, so that an echo of them is just what the client sent.
+fn encoded_login(login: &[u8], of_values: &Scrubber) -> Secret {
+    let [value, placeholder] =
+        [login, &of_values.whole(login)].map(|text| STANDARD_NO_PAD.encode(text).into_bytes());
+    let public = value.iter().zip(&placeholder).take_while(|(one, other)| one == other).count();
+    Secret { value, placeholder, public }
 }
 
 fn basic_login(header: &HeaderValue) -> Option<Vec<u8>> {
@@ -125,15 +139,6 @@ fn basic_login(header: &HeaderValue) -> Option<Vec<u8>> {
         .decode(login.trim_ascii())
         .ok()
         .filter(|_| scheme.eq_ignore_ascii_case(BASIC))
-}
-
-/// `text`, and the part of base64 that depends on it alone, for each of the three places where it can start.
-fn forms(text: &str) -> Vec<Vec<u8>> {
-    let in_base64 = |before: usize| {
-        let encoded = STANDARD_NO_PAD.encode([&[0; 2][..before], text.as_bytes()].concat());
-        encoded.as_bytes()[(before * 8).div_ceil(6)..(before + text.len()) * 8 / 6].to_vec()
-    };
-    [text.into()].into_iter().chain((0..3).map(in_base64)).collect()
 }
 
 fn replaced(text: &[u8], old: &[u8], new: &[u8]) -> Vec<u8> {
