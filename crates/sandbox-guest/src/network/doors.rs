@@ -2,6 +2,7 @@
 //!
 //! While the guest listens on a port, no command can bind that port on all addresses. So the
 //! listeners that a command is apt to mind are *brief*: they last only while a client may need them.
+//! A command's server that has the port first would answer for the name, so the name then gets no address.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -11,12 +12,13 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use sandbox_protocol::Share;
-use sandbox_protocol::gate::{Ask, Carried, Traffic, carry};
+use sandbox_protocol::gate::{Answer, Ask, Carried, Traffic, carry};
 use sha1::{Digest, Sha1};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{Instant, sleep};
 
+use super::dns::Found;
 use crate::guest::Guest;
 
 /// Beyond these, the name that has gone unused the longest loses its address.
@@ -95,8 +97,8 @@ impl Doors {
     }
 }
 
-/// Listens for `host`, which is allowed on `ports`, and gives its address.
-pub fn open(guest: &Rc<Guest>, host: &str, ports: Vec<u16>, round: u64) -> Ipv4Addr {
+/// Listens for `host`, which is allowed on `ports`, and gives the answer to its lookup.
+pub fn open(guest: &Rc<Guest>, host: &str, ports: Vec<u16>, round: u64) -> Found {
     let mut names = guest.network.doors.names.borrow_mut();
     let mut name = names.remove(host).unwrap_or_else(|| Name {
         address: address_for(host, |address| names.values().any(|name| name.address == address)),
@@ -107,6 +109,8 @@ pub fn open(guest: &Rc<Guest>, host: &str, ports: Vec<u16>, round: u64) -> Ipv4A
         doors: HashMap::new(),
     });
     name.doors.retain(|port, _| ports.contains(port) || USUAL_PORTS.contains(port));
+    let were_open: Vec<u16> = name.doors.keys().copied().collect();
+    let mut taken = None;
     for &port in ports.iter().chain(&USUAL_PORTS) {
         let is_brief = port == 80 || !ports.contains(&port);
         if let Some(door) = name.doors.get_mut(&port) {
@@ -118,9 +122,19 @@ pub fn open(guest: &Rc<Guest>, host: &str, ports: Vec<u16>, round: u64) -> Ipv4A
                 let accepting = spawn_local(accept(guest.clone(), listener, host.into(), port));
                 name.doors.insert(port, Door { is_brief, has_served: false, accepting });
             }
-            Err(error) if ports.contains(&port) => guest.network.refusals.note_port(port, &error),
-            Err(_) => {}
+            Err(_) if !ports.contains(&port) => {}
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse => taken = Some(port),
+            Err(error) => guest.network.refusals.note_port(port, &error),
         }
+    }
+    if let Some(port) = taken {
+        guest.network.refusals.note(host, Some(port), Some(port_is_taken(port)));
+        // No client will come to the doors that have just been opened.
+        name.doors.retain(|port, _| were_open.contains(port));
+        if !name.doors.is_empty() {
+            names.insert(host.into(), Name { ports, round, ..name });
+        }
+        return Found::NoSuchName;
     }
     if names.len() >= MOST_NAMES {
         let oldest = names.values().map(|name| name.used).min();
@@ -128,7 +142,16 @@ pub fn open(guest: &Rc<Guest>, host: &str, ports: Vec<u16>, round: u64) -> Ipv4A
     }
     let (address, expected) = (name.address, name.expected.saturating_add(1));
     names.insert(host.into(), Name { ports, round, used: Instant::now(), expected, ..name });
-    address
+    Found::Address(address)
+}
+
+/// In the form in which the gate reports a connection that failed.
+fn port_is_taken(port: u16) -> Answer {
+    let detail = format!(
+        "a server in the sandbox listens on port {port} of every address, and would answer in its place, so its name was not resolved; \
+         bind that server to 127.0.0.1 or another port, or allow only the host's other ports, as NAME:PORT"
+    );
+    Answer::Refused { reason: serde_json::json!({ "why": "failed", "detail": detail }) }
 }
 
 /// It follows from the name, so that an address that was kept across a restart means the same host.

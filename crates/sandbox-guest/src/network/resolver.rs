@@ -88,7 +88,7 @@ async fn look_up(guest: &Rc<Guest>, name: &str) -> Found {
         channel.receiver.message().await.ok()
     };
     match ask.await {
-        Some(Answer::Ports { ports }) => Found::Address(doors::open(guest, name, ports, round)),
+        Some(Answer::Ports { ports }) => doors::open(guest, name, ports, round),
         answer => {
             network.refusals.note(name, None, answer);
             Found::NoSuchName
