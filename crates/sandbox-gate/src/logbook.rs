@@ -2,21 +2,24 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use sandbox_domain::network::log::{Connection, FILES};
+use sandbox_domain::network::log::{self, Connection, FILES, REACHED_FILE};
 use sandbox_domain::network::names::{HostName, excerpt};
 use sandbox_domain::network::refusals::Refusal;
 use sandbox_protocol::gate::Traffic;
+use sandbox_protocol::tree::Staged;
 
 /// At this size the file takes the place of the older one.
 const FULL: u64 = 4 << 20;
 /// In each period. More are only counted, so that a flood of them cannot push out what was reached.
 const MOST_REFUSALS: u32 = 300;
 const PERIOD: Duration = Duration::from_secs(60);
+const ROTATION_RETRY: Duration = Duration::from_secs(5);
 
 pub struct Logbook {
     /// Random, so that no two gates give the same id.
@@ -31,6 +34,8 @@ struct Writer {
     period_began: Instant,
     refusals: u32,
     unlogged: u64,
+    /// A rotation reads megabytes, so one that has failed is not tried again for every line.
+    rotation_failed: Option<Instant>,
 }
 
 /// A connection that the rules allow. Dropping it logs its end.
@@ -50,6 +55,7 @@ impl Logbook {
             period_began: Instant::now(),
             refusals: 0,
             unlogged: 0,
+            rotation_failed: None,
         };
         Self {
             prefix: getrandom::u32().unwrap_or_default(),
@@ -93,6 +99,24 @@ fn open(folder: &Path) -> io::Result<File> {
     File::options().create(true).append(true).open(folder.join(FILES[1]))
 }
 
+/// Puts the newer file in the older one's place, after adding the older one's hosts to the summary.
+fn rotate(folder: &Path) -> io::Result<()> {
+    let read = |name| match fs::read(folder.join(name)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+        read => read,
+    };
+    let earlier = log::read(&[read(REACHED_FILE)?, read(FILES[0])?].join(&b'\n'));
+    let mut lines = String::new();
+    for entry in log::summary(&earlier) {
+        lines += &(serde_json::to_string(&entry)? + "\n");
+    }
+    let directory = File::open(folder)?;
+    let mut staged = Staged::create(directory.as_fd())?;
+    staged.file.write_all(lines.as_bytes())?;
+    staged.commit(REACHED_FILE.as_ref(), 0o600)?;
+    fs::rename(folder.join(FILES[1]), folder.join(FILES[0]))
+}
+
 impl Writer {
     fn takes_a_refusal(&mut self) -> bool {
         if self.period_began.elapsed() > PERIOD {
@@ -105,7 +129,10 @@ impl Writer {
     fn append(&mut self, entry: &Connection) -> io::Result<()> {
         let mut file = self.file.take().map_or_else(|| open(&self.folder), Ok)?;
         if file.metadata()?.len() >= FULL {
-            fs::rename(self.folder.join(FILES[1]), self.folder.join(FILES[0]))?;
+            if self.rotation_failed.is_some_and(|failed| failed.elapsed() < ROTATION_RETRY) {
+                return Err(io::ErrorKind::StorageFull.into());
+            }
+            rotate(&self.folder).inspect_err(|_| self.rotation_failed = Some(Instant::now()))?;
             file = open(&self.folder)?;
         }
         self.file.insert(file).write_all((serde_json::to_string(entry)? + "\n").as_bytes())

@@ -13,6 +13,7 @@ use sandbox_domain::network::rules::HTTPS;
 use sandbox_domain::settings;
 use sandbox_domain::{Notice, Result};
 
+use super::log_files::LogFiles;
 use super::rules::{Allowlist, Decision, Rules};
 use crate::context::Context;
 use crate::failures::local_failure;
@@ -87,22 +88,24 @@ impl Network {
 
     /// The latest connections and refusals that this host's gate saw, the oldest first.
     pub async fn log(&self) -> Result<Vec<Connection>> {
-        let folder = gate_folder(self.0.host.state_dir(), &self.0.identity.name());
-        let read = |name| match std::fs::read(folder.join(name)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
-            read => read.map_err(|error| local_failure("cannot read the network's log", error)),
-        };
-        // In this order, no line is missed if the newer file becomes the older meanwhile.
-        let (newer, older) = (read(log::FILES[1])?, read(log::FILES[0])?);
-        if newer.is_empty() && Recorder(&self.0).local_record().await?.is_none() {
-            return Err(self.0.not_found());
-        }
-        Ok(log::read(&[older, newer].join(&b'\n')))
+        self.read_log(LogFiles::latest).await
     }
 
-    /// The fewest rules that allow all that the log shows as reached, and no other name.
+    /// The fewest rules that allow all that the task has reached, and no other name.
     pub async fn reached(&self) -> Result<Vec<String>> {
-        Ok(log::fewest_rules(&self.log().await?).iter().map(ToString::to_string).collect())
+        let log = self.read_log(LogFiles::with_earlier_hosts).await?;
+        log::check_complete(&log)?;
+        Ok(log::fewest_rules(&log).iter().map(ToString::to_string).collect())
+    }
+
+    async fn read_log(&self, read: fn(LogFiles) -> io::Result<Vec<u8>>) -> Result<Vec<Connection>> {
+        let failed = |error| local_failure("cannot read the network's log", error);
+        let folder = gate_folder(self.0.host.state_dir(), &self.0.identity.name());
+        let log = log::read(&LogFiles::open(&folder).and_then(read).map_err(failed)?);
+        if log.is_empty() && Recorder(&self.0).local_record().await?.is_none() {
+            return Err(self.0.not_found());
+        }
+        Ok(log)
     }
 
     async fn in_force(&self) -> Result<(settings::Network, Policy)> {

@@ -1,14 +1,21 @@
 //! The log of what a task reached and was refused: one JSON object a line.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
 use super::names::{HostName, Pattern};
 use super::rules::Rule;
+use crate::{Error, ErrorKind, Result};
 
 /// The older of the two files comes first. The 1 is the format.
 pub const FILES: [&str; 2] = ["log-1.old.jsonl", "log-1.jsonl"];
+/// The [`summary`] of the lines that have been rotated away, in the same format.
+pub const REACHED_FILE: &str = "reached-1.jsonl";
+/// Far more than could be rules.
+const MAX_REACHED: usize = 100_000;
+/// The id of the line that says that a summary is not complete.
+const INCOMPLETE: &str = "incomplete";
 
 /// A connection or a lookup in the log. It serializes as `sandbox net log --json` prints it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -59,10 +66,69 @@ pub fn fewest_rules(log: &[Connection]) -> BTreeSet<Rule> {
             _ => Rule::for_one(&name, port),
         })
     };
-    let was_reached =
-        |entry: &&Connection| entry.allowed && (entry.reason.is_none() || entry.bytes_received > 0);
     // Where a port has been led to several places, the last one counts.
     let mut led = BTreeSet::new();
     let is_new = |rule: &Rule| !matches!(rule, Rule::Led(pattern, port, _) if !led.insert((pattern.clone(), *port)));
     log.iter().rev().filter(was_reached).filter_map(rule_for).filter(is_new).collect()
+}
+
+fn was_reached(entry: &&Connection) -> bool {
+    entry.allowed && (entry.reason.is_none() || entry.bytes_received > 0)
+}
+
+/// Those lines of `log` that [`fewest_rules`] needs: the last for each host and port that was reached.
+pub fn summary(log: &[Connection]) -> Vec<Connection> {
+    let mut seen = HashSet::new();
+    // One that is still open may yet fail, so it does not displace one that has ended.
+    let is_last = |entry: &&Connection| seen.insert((entry.host.clone(), entry.port, entry.open));
+    let mut kept: Vec<_> = log.iter().rev().filter(was_reached).filter(is_last).cloned().collect();
+    if kept.len() > MAX_REACHED || check_complete(log).is_err() {
+        kept.truncate(MAX_REACHED);
+        kept.push(Connection { id: INCOMPLETE.into(), ..Connection::default() });
+    }
+    kept.reverse();
+    kept
+}
+
+/// Refuses a log whose summary had no room for every host.
+pub fn check_complete(log: &[Connection]) -> Result<()> {
+    if log.iter().all(|entry| entry.id != INCOMPLETE) {
+        return Ok(());
+    }
+    Err(Error::new(
+        ErrorKind::LimitExceeded,
+        format!("the task has reached more than {MAX_REACHED} hosts, which is too many to list"),
+        "use wildcards, or `public`",
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SUMMARY: &str = include_str!("../../tests/v1/reached-1.jsonl");
+
+    #[test]
+    fn a_stored_summary_keeps_a_host_although_its_open_connection_fails_later() {
+        let stored = read(SUMMARY.as_bytes());
+        assert_eq!(summary(&stored), stored);
+        let failure =
+            r#"{"id":"5c1f-9","host":"web.test","port":443,"allowed":true,"reason":"no"}"#;
+        let rules = fewest_rules(&read([SUMMARY, failure].concat().as_bytes()));
+        assert_eq!(rules, ["web.test".parse().unwrap()].into());
+    }
+
+    #[test]
+    fn a_summary_is_bounded_and_says_so_from_then_on() {
+        let entry = |number| Connection {
+            host: format!("h{number}.test"),
+            allowed: true,
+            ..Connection::default()
+        };
+        let log: Vec<_> = (0..=MAX_REACHED).map(entry).collect();
+        assert!(check_complete(&summary(&log[1..])).is_ok());
+        let full = summary(&log);
+        assert_eq!(full.len(), MAX_REACHED + 1);
+        assert!(check_complete(&summary(&full[..9])).is_err());
+    }
 }

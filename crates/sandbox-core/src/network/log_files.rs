@@ -1,0 +1,86 @@
+//! Reading a gate's log while the gate may be rotating it.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use sandbox_domain::network::log::{FILES, REACHED_FILE};
+
+/// A rotation takes megabytes of log, so one attempt seldom meets even one.
+const MAX_ATTEMPTS: usize = 100;
+
+/// The log's files as they were at one moment. A missing one is empty.
+pub struct LogFiles {
+    reached: Option<File>,
+    older: Option<File>,
+    newer: Option<File>,
+}
+
+impl LogFiles {
+    pub fn open(folder: &Path) -> io::Result<Self> {
+        let open = |name| match File::open(folder.join(name)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            opened => opened.map(Some),
+        };
+        let inode = |file: &Option<File>| {
+            file.as_ref().map(|file| file.metadata().map(|metadata| metadata.ino())).transpose()
+        };
+        for _ in 0..MAX_ATTEMPTS {
+            let older = open(FILES[0])?;
+            let newer = open(FILES[1])?;
+            let reached = open(REACHED_FILE)?;
+            // Each rotation puts another file in the older one's place.
+            if inode(&open(FILES[0])?)? == inode(&older)? {
+                return Ok(Self { reached, older, newer });
+            }
+        }
+        Err(io::Error::other("it is rotated faster than it can be opened"))
+    }
+
+    /// The lines that are still in the log, the oldest first.
+    pub fn latest(self) -> io::Result<Vec<u8>> {
+        joined([self.older, self.newer])
+    }
+
+    /// The same, after those that stand for what has been rotated away.
+    pub fn with_earlier_hosts(self) -> io::Result<Vec<u8>> {
+        joined([self.reached, self.older, self.newer])
+    }
+}
+
+fn joined(files: impl IntoIterator<Item = Option<File>>) -> io::Result<Vec<u8>> {
+    let mut text = Vec::new();
+    for mut file in files.into_iter().flatten() {
+        file.read_to_end(&mut text)?;
+        text.push(b'\n');
+    }
+    Ok(text)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_file_is_missed_or_read_twice_during_a_rotation() {
+        let folder = tempfile::tempdir().unwrap();
+        let [older, newer] = FILES.map(|name| folder.path().join(name));
+        std::fs::write(&newer, "0").unwrap();
+        let rotating = std::thread::spawn(move || {
+            for number in 1..2000 {
+                std::fs::rename(&newer, &older).unwrap();
+                std::fs::write(&newer, number.to_string()).unwrap();
+                std::thread::yield_now();
+            }
+        });
+        while !rotating.is_finished() {
+            let Ok(files) = LogFiles::open(folder.path()) else { continue };
+            let text = String::from_utf8(files.latest().unwrap()).unwrap();
+            let numbers: Vec<u32> = text.split_whitespace().map(|n| n.parse().unwrap()).collect();
+            assert!(numbers.windows(2).all(|pair| pair[0] + 1 == pair[1]), "{numbers:?}");
+            assert!(!numbers.is_empty());
+        }
+        rotating.join().unwrap();
+    }
+}
