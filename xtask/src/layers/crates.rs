@@ -55,7 +55,7 @@ const ALLOWED: &[(&str, &[&str])] = &[
 ];
 /// None of these does I/O.
 const DOMAIN_LIBRARIES: &[&str] =
-    &["async-trait", "futures-io", "secrecy", "serde", "serde_json", "sha2"];
+    &["async-trait", "futures-io", "psl", "secrecy", "serde", "serde_json", "sha2"];
 
 /// The crates that `sandbox` stands in front of.
 pub fn inner() -> impl Iterator<Item = &'static str> {

@@ -84,6 +84,16 @@ impl Pattern {
         }
     }
 
+    /// Whether it is a wildcard for a suffix such as `co.uk`, below which anyone can register a name.
+    /// A company's own, such as `github.io`, does not count.
+    pub fn is_public_suffix(&self) -> bool {
+        let Self::Below(parent) = self else { return false };
+        let child = format!("_.{parent}");
+        psl::suffix(child.as_bytes()).is_some_and(|suffix| {
+            suffix.typ() == Some(psl::Type::Icann) && suffix.as_bytes().len() >= parent.0.len()
+        })
+    }
+
     /// Of two patterns that match one name, the narrower has the greater of these.
     pub fn narrowness(&self) -> usize {
         let (Self::Exactly(name) | Self::Below(name)) = self;

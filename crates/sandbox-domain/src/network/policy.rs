@@ -90,7 +90,7 @@ impl Policy {
         self.secrets.iter().filter(move |secret| port == HTTPS && secret.is_for(name))
     }
 
-    /// Refuses rules that contradict each other, or are too many.
+    /// Refuses rules that contradict each other, are too many, or are open to anyone's host.
     pub fn check(&self) -> Result<()> {
         let hosts: usize = self.secrets.iter().map(|secret| secret.hosts.len()).sum();
         if self.allow.len() + self.deny.len() + self.allow_private.len() + hosts > MOST_RULES {
@@ -99,6 +99,14 @@ impl Policy {
                 ErrorKind::LimitExceeded,
                 message,
                 "use wildcards, or `public`",
+            ));
+        }
+        let of_secrets = self.secrets.iter().flat_map(|secret| &secret.hosts);
+        let mut patterns = self.allow.iter().filter_map(Rule::pattern).chain(of_secrets);
+        if let Some(pattern) = patterns.find(|pattern| pattern.is_public_suffix()) {
+            return Err(Error::invalid(
+                format!("\"{pattern}\" would allow a name that anyone can register"),
+                "name the site too, as in *.example.co.uk; the rule `public` allows every public host",
             ));
         }
         let mut led = BTreeMap::new();
