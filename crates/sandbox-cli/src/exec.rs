@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use rustix::stdio::{stderr, stdout};
-use sandbox::internal::MAX_SCRIPT;
+use sandbox::internal::{MAX_SCRIPT, with_gap};
 use sandbox::{Command, Error, Event, Outcome, Output, Process, Result, Sandbox, Settings};
 
 use crate::arguments::{Context, ExecOptions};
@@ -201,7 +201,7 @@ pub fn explain(output: &Output, console: &Console) {
         ("stdout", stdout(), output.stdout(), output.stdout_dropped()),
         ("stderr", stderr(), output.stderr(), output.stderr_dropped()),
     ] {
-        stdio::print(fd, bytes);
+        stdio::print(fd, &with_gap(bytes, dropped));
         if dropped > 0 {
             console.remark(format_args!("{dropped} bytes were dropped from the middle of {name}"));
         }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use sandbox::internal::gap;
 use sandbox::{ErrorKind, Job, Result, Sandbox, Settings};
 use serde_json::json;
 
@@ -40,15 +41,16 @@ pub async fn run(action: JobAction, settings: &Settings, console: &Console) -> R
                 }
                 let mut log = Vec::new();
                 let dropped = sandbox.job_log(&id, false, &mut log).await?;
-                let mut result =
-                    json!({ "id": id, "log": String::from_utf8_lossy(&log), "dropped": dropped });
+                let start = if dropped > 0 { gap(dropped) } else { String::new() };
+                let text = start + &String::from_utf8_lossy(&log);
+                let mut result = json!({ "id": id, "log": text, "dropped": dropped });
                 if str::from_utf8(&log).is_err() {
                     result["log_base64"] = BASE64_STANDARD.encode(log).into();
                 }
                 console.result(result, &sandbox.take_notices(), None);
             }
             JobAction::Logs { follow, id } => {
-                match sandbox.job_log(&id, follow, tokio::io::stdout()).await {
+                match sandbox.job_log_with_gaps(&id, follow, tokio::io::stdout()).await {
                     Ok(0) => {}
                     Ok(dropped) => console.remark(format_args!(
                         "{dropped} older bytes were dropped: a log keeps its last 16 MiB"

@@ -27,7 +27,7 @@ pub use operations::files::{FileInfo, FileKind, Files};
 pub use operations::forward::Forward;
 pub use operations::jobs::Job;
 pub use operations::listeners::Port;
-pub use operations::output::{Outcome, Output};
+pub use operations::output::{Outcome, Output, gap, with_gap};
 pub use operations::process::{Control, Event, Process};
 pub use operations::sandbox::Sandbox;
 pub use picking::Handled;

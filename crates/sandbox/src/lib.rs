@@ -63,7 +63,7 @@ pub use settings::Settings;
 pub mod internal {
     #[cfg(all(feature = "native", target_os = "linux"))]
     pub use runtime_native::StoredImage;
-    pub use sandbox_core::{Excerpt, MAX_SCRIPT, Whereabouts};
+    pub use sandbox_core::{Excerpt, MAX_SCRIPT, Whereabouts, gap, with_gap};
     pub use sandbox_domain::printable;
     pub use sandbox_domain::remedy::{Action, Means};
     pub use sandbox_domain::settings::{SETTINGS, Scope, Setting, Shape, Topic};

@@ -111,7 +111,7 @@ fn endless_output_takes_constant_memory(w: &World) {
         serde_json::from_slice(&std::fs::read(w.cwd.join("result")).unwrap()).unwrap();
     assert_eq!(
         (&result["stdout"], &result["stdout_dropped"]),
-        (&"headtail".into(), &(1 << 30).into())
+        (&"head[… 1073741824 bytes dropped …]tail".into(), &(1 << 30).into())
     );
     let streamed =
         peak_memory(w, "exec 'head -c 200000000 /dev/zero' | wc -c | grep -qx 200000000");

@@ -1,13 +1,15 @@
 //! Results in words, for a model to read.
 
 use rmcp::model::{CallToolResult, ContentBlock};
-use sandbox::internal::printable;
+use sandbox::internal::{gap, printable};
 use sandbox::{Notice, NoticeKind, Outcome, Output, Result};
 
 use super::screen::shown;
 
 /// About 12,000 tokens.
 pub const BUDGET: usize = 50_000;
+/// A screen takes many times the memory of its bytes, so of a longer log only the ends are put on one.
+const MAX_RENDERED: usize = 1 << 20;
 
 /// What a call gives back.
 pub struct Answer {
@@ -69,19 +71,21 @@ fn join(head: &[u8], dropped: u64, tail: &[u8], budget: usize) -> String {
         (&head[..head.len().min(budget / 2)], &tail[tail.len().saturating_sub(budget / 2)..]);
     let left_out = head.len() - kept_head.len() + tail.len() - kept_tail.len();
     format!(
-        "{}\n[… {} bytes dropped …]\n{}",
+        "{}{}{}",
         String::from_utf8_lossy(kept_head),
-        dropped.saturating_add(left_out as u64),
+        gap(dropped.saturating_add(left_out as u64)),
         String::from_utf8_lossy(kept_tail)
     )
 }
 
 /// As [`clip`], for what a terminal would show of them.
 pub fn on_screen(bytes: &[u8], dropped: u64, budget: usize) -> String {
-    if dropped == 0 {
+    if dropped == 0 && bytes.len() <= MAX_RENDERED {
         return clip(shown(bytes).as_bytes(), 0, budget);
     }
-    let (head, tail) = bytes.split_at(bytes.len() / 2);
+    let kept = bytes.len().min(MAX_RENDERED);
+    let (head, tail) = (&bytes[..kept.div_ceil(2)], &bytes[bytes.len() - kept / 2..]);
+    let dropped = dropped.saturating_add((bytes.len() - kept) as u64);
     join(shown(head).as_bytes(), dropped, shown(tail).as_bytes(), budget)
 }
 

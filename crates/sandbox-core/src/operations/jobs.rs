@@ -118,7 +118,29 @@ impl Sandbox {
         id: &str,
         from: u64,
         follow: bool,
+        out: impl AsyncWrite + Unpin,
+    ) -> Result<u64> {
+        self.copy_job_log(id, from, follow, out, |_| String::new()).await
+    }
+
+    /// As [`job_log`](Self::job_log), with `[… N bytes dropped …]` wherever any were.
+    #[doc(hidden)]
+    pub async fn job_log_with_gaps(
+        &self,
+        id: &str,
+        follow: bool,
+        out: impl AsyncWrite + Unpin,
+    ) -> Result<u64> {
+        self.copy_job_log(id, 0, follow, out, super::output::gap).await
+    }
+
+    async fn copy_job_log(
+        &self,
+        id: &str,
+        from: u64,
+        follow: bool,
         mut out: impl AsyncWrite + Unpin,
+        gap: fn(u64) -> String,
     ) -> Result<u64> {
         const MOST_UNFOLLOWED: usize = 32 << 20;
         let mut exchange = self
@@ -132,21 +154,23 @@ impl Sandbox {
             } else {
                 64
             });
-            match packet {
+            let bytes = match packet {
                 _ if !follow && received > MOST_UNFOLLOWED => {
                     return Err(exchange.unexpected().await);
                 }
-                Packet::Data(bytes) => {
-                    out.write_all(&bytes)
-                        .await
-                        .and(out.flush().await)
-                        .map_err(|error| local_failure("cannot write the log", error))?;
-                }
+                Packet::Data(bytes) => bytes,
                 packet => match exchange.decode(&packet).await? {
-                    Reply::Dropped { bytes } => dropped = dropped.saturating_add(bytes),
+                    Reply::Dropped { bytes } => {
+                        dropped = dropped.saturating_add(bytes);
+                        gap(bytes).into()
+                    }
                     _ => return Ok(dropped),
                 },
-            }
+            };
+            out.write_all(&bytes)
+                .await
+                .and(out.flush().await)
+                .map_err(|error| local_failure("cannot write the log", error))?;
         }
     }
 

@@ -1,5 +1,6 @@
 //! How a command ended, and what it wrote.
 
+use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::time::Duration;
 
@@ -72,6 +73,26 @@ impl Collector {
     }
 }
 
+/// What stands in a text for the bytes that were dropped there.
+///
+/// It adds no line break, so the parts of the lines that were cut are never taken for whole ones.
+pub fn gap(dropped: u64) -> String {
+    format!("[… {dropped} bytes dropped …]")
+}
+
+/// The head and the tail that a collector has kept, with a [`gap`] between them if any bytes were dropped.
+pub fn with_gap(kept: &[u8], dropped: u64) -> Cow<'_, [u8]> {
+    if dropped == 0 {
+        return kept.into();
+    }
+    let (head, tail) = kept.split_at(kept.len().div_ceil(2));
+    [head, gap(dropped).as_bytes(), tail].concat().into()
+}
+
+fn text((kept, dropped): &(Vec<u8>, u64)) -> String {
+    String::from_utf8_lossy(&with_gap(kept, *dropped)).into_owned()
+}
+
 /// A command's result. It serializes as `sandbox exec --json` prints it.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Output {
@@ -127,6 +148,16 @@ impl Output {
         &self.stderr.0
     }
 
+    /// Its stdout as text, with U+FFFD for what is not UTF-8, and `[… N bytes dropped …]` where any were.
+    pub fn stdout_text(&self) -> String {
+        text(&self.stdout)
+    }
+
+    /// Its stderr, as for [`stdout_text`](Self::stdout_text).
+    pub fn stderr_text(&self) -> String {
+        text(&self.stderr)
+    }
+
     /// How many bytes are missing from the middle of [`stdout`](Self::stdout).
     pub fn stdout_dropped(&self) -> u64 {
         self.stdout.1
@@ -158,8 +189,8 @@ impl Serialize for Output {
         let mut map = serializer.serialize_map(None)?;
         map.serialize_entry("exit_code", &self.exit_code())?;
         map.serialize_entry("outcome", &self.outcome())?;
-        for (name, (bytes, _)) in [("stdout", &self.stdout), ("stderr", &self.stderr)] {
-            map.serialize_entry(name, &String::from_utf8_lossy(bytes))?;
+        for (name, stream @ (bytes, _)) in [("stdout", &self.stdout), ("stderr", &self.stderr)] {
+            map.serialize_entry(name, &text(stream))?;
             if std::str::from_utf8(bytes).is_err() {
                 map.serialize_entry(
                     &format!("{name}_base64"),

@@ -48,13 +48,8 @@ def program_with_one_stream(words: list[str]) -> list[str]:
 
 
 def all_text(output: Output) -> str:
-    """Both streams, with a line in place of what `max_output` left out."""
-    if not output.stdout_dropped:
-        return output.stdout + output.stderr
-    half = len(output.stdout_bytes) // 2
-    head, tail = output.stdout_bytes[:half], output.stdout_bytes[half:]
-    gap = f"\n[{output.stdout_dropped} bytes left out]\n".encode()
-    return (head + gap + tail).decode(errors="replace") + output.stderr
+    """Both streams, each with a mark in place of what `max_output` left out."""
+    return output.stdout + output.stderr
 
 
 def log_notices(output: Output) -> None:

@@ -12,6 +12,17 @@ _Result = TypeVar("_Result")
 _QUOTED_CHARACTERS = 2000
 
 
+def gap(dropped: int) -> str:
+    """What stands in a text for the bytes that were dropped there, as in the CLI's JSON."""
+    return f"[… {dropped} bytes dropped …]" if dropped else ""
+
+
+def _text(kept: bytes, dropped: int) -> str:
+    head = (len(kept) + 1) // 2
+    marked = kept[:head] + gap(dropped).encode() + kept[head:] if dropped else kept
+    return marked.decode(errors="replace")
+
+
 @dataclass(frozen=True)
 class Notice:
     """Something that was lost, left out or run into."""
@@ -43,13 +54,16 @@ class Output:
 
     @cached_property
     def stdout(self) -> str:
-        """`stdout_bytes` as text, with U+FFFD for whatever is not UTF-8."""
-        return self.stdout_bytes.decode(errors="replace")
+        """`stdout_bytes` as text, with U+FFFD for whatever is not UTF-8.
+
+        Where `max_output` left bytes out, it has `[… N bytes dropped …]`.
+        """
+        return _text(self.stdout_bytes, self.stdout_dropped)
 
     @cached_property
     def stderr(self) -> str:
-        """`stderr_bytes` as text, with U+FFFD for whatever is not UTF-8."""
-        return self.stderr_bytes.decode(errors="replace")
+        """`stderr_bytes` as text, as for `stdout`."""
+        return _text(self.stderr_bytes, self.stderr_dropped)
 
     def check(self) -> "Output":
         """Returns itself if the exit code is 0, and otherwise raises `CommandError`."""
@@ -95,8 +109,8 @@ class JobLog:
 
     @property
     def text(self) -> str:
-        """`data` as text, with U+FFFD for whatever is not UTF-8."""
-        return self.data.decode(errors="replace")
+        """`data` as text, after `[… N bytes dropped …]` if any were. It is lossy."""
+        return gap(self.dropped) + self.data.decode(errors="replace")
 
 
 @dataclass(frozen=True)

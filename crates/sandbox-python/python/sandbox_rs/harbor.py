@@ -25,6 +25,7 @@ from . import (
     _dockerfile,
     _harness,
 )
+from ._results import gap
 
 __all__ = ["Environment"]
 
@@ -150,12 +151,14 @@ async def _stream(process: AsyncProcess, callback: Callable[[str, str], Awaitabl
     decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
     longest_line = 1 << 20
     kept: list[str] = []
-    size, unfinished = 0, ""
+    size, dropped, unfinished = 0, 0, ""
     async for chunk in process:
         text = decoder.decode(chunk.data)
         size += len(chunk.data)
         if size <= _harness.MOST_OUTPUT:
             kept.append(text)
+        else:
+            dropped += len(chunk.data)
         *lines, unfinished = (unfinished + text).split("\n")
         for line in lines:
             await callback(line + "\n", "stdout")
@@ -164,6 +167,4 @@ async def _stream(process: AsyncProcess, callback: Callable[[str, str], Awaitabl
             unfinished = ""
     if unfinished:
         await callback(unfinished, "stdout")
-    if size > _harness.MOST_OUTPUT:
-        kept.append("\n[the rest was left out]\n")
-    return "".join(kept)
+    return "".join(kept) + gap(dropped)

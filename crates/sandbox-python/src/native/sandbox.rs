@@ -82,7 +82,14 @@ impl Sandbox {
 
     fn job_log(&self, id: String, follow: bool, pipe: &Pipe) -> PyResult<Call> {
         let out = pipe.far_end()?;
-        Call::on(&self.0, |sandbox| async move { Ok(sandbox.job_log(&id, follow, out).await?) })
+        Call::on(&self.0, |sandbox| async move {
+            // A follower learns the count only at the end, and could not tell where the bytes are missing.
+            Ok(if follow {
+                sandbox.job_log_with_gaps(&id, true, out).await
+            } else {
+                sandbox.job_log(&id, false, out).await
+            }?)
+        })
     }
 
     fn wait_job(&self, id: String) -> PyResult<Call> {

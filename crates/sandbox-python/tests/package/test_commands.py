@@ -28,7 +28,9 @@ def test_words_bytes_and_options_arrive_as_they_are(box):
     assert box.exec("cat", stdin="é").stdout == "é"
     assert box.exec('echo "$A" $PWD', env={"A": "x  y"}, workdir="/usr").stdout == "x  y /usr\n"
     cut = box.exec("seq 100000", max_output=12)
-    assert (cut.stdout, cut.stdout_dropped) == ("1\n2\n3\n00000\n", 588895 - 12)
+    assert (cut.stdout_bytes, cut.stdout_dropped) == (b"1\n2\n3\n00000\n", 588895 - 12)
+    assert cut.stdout == "1\n2\n3\n[… 588883 bytes dropped …]00000\n"
+    assert box.exec("printf 123456 >&2", max_output=3).stderr == "12[… 3 bytes dropped …]6"
 
 
 def test_a_failure_and_a_time_out_are_results(box):

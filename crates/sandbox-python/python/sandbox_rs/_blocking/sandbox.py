@@ -251,7 +251,10 @@ class Sandbox:
             call.cancel()
 
     def follow_job(self, id: str) -> Iterator[bytes]:
-        """Gives a job's log as it grows, until the job ends."""
+        """Gives a job's log as it grows, until the job ends.
+
+        Where bytes were dropped before they could be read, it gives `[… N bytes dropped …]`.
+        """
         pipe = _native.Pipe()
         call = self._handle.native.job_log(_arguments.text("id", id), True, pipe)
         try:
