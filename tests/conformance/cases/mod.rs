@@ -9,6 +9,8 @@ mod doubt;
 mod exposure;
 mod files;
 mod fresh;
+mod gaps;
+mod gate;
 mod guides;
 mod hardening;
 mod hermes;
@@ -52,6 +54,8 @@ pub const ALL: &[&[crate::Case]] = &[
     exposure::CASES,
     files::CASES,
     fresh::CASES,
+    gaps::CASES,
+    gate::CASES,
     guides::CASES,
     hardening::CASES,
     hermes::CASES,
