@@ -20,6 +20,7 @@ pub fn typed(failure: Failure) -> Error {
             return with_cause(&failure, ErrorKind::LimitExceeded, hint).with_hint(hint);
         }
         FailureKind::NoSpace => (ErrorKind::LimitExceeded, "free some space there, and try again"),
+        FailureKind::Conflict => (ErrorKind::Conflict, "read it again, and repeat the change"),
         FailureKind::NotStarted => (
             ErrorKind::StartFailed,
             "nothing of it ran, so it is safe to try again; if it persists, use another session",

@@ -1,17 +1,22 @@
 //! `guest file ACTION PATH`: one file operation. Content is on stdin or stdout, the verdict on stderr.
 
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use rustix::fs::Access;
+use sandbox_protocol::changes::copy_and_digest;
 use sandbox_protocol::disk::{self, Locked};
 use sandbox_protocol::tree::{self, Staged, Unpacking, Vocabulary};
 use sandbox_protocol::{Failure, FailureKind, FileAction, MAX_PAYLOAD, Metadata, Reply};
 
 use crate::{changes, snapshots};
+
+/// Longer than a helper takes for the digest of the largest file that can be edited.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
 
 type Input = BufReader<Chunks<io::StdinLock<'static>>>;
 
@@ -39,7 +44,14 @@ fn act(
     let named = |result: io::Result<()>| result.map_err(|error| Failure::io(path.display(), error));
     match action {
         FileAction::Read { offset, length } => named(read(path, offset, length, output)),
-        FileAction::Write => named(write(path, input)),
+        FileAction::Write => named(write(path, None, input)),
+        FileAction::Replace { digest } => match write(path, Some(&digest), input) {
+            Err(error) if error.kind() == io::ErrorKind::StaleNetworkFileHandle => {
+                let message = format!("{} was changed by another writer meanwhile", path.display());
+                Err(Failure::new(FailureKind::Conflict, message))
+            }
+            result => named(result),
+        },
         FileAction::Stat => named(describe(path, output)),
         FileAction::List => named(list(path, output)),
         FileAction::Remove { recursive } => named(remove(path, recursive)),
@@ -128,7 +140,8 @@ fn through_link(path: &Path) -> PathBuf {
 }
 
 /// Writes through a link, as `>` does, and keeps the old file's mode.
-fn write(path: &Path, input: &mut impl Read) -> io::Result<()> {
+/// If the old file does not have the `expected` digest, it stays, and the error is `ESTALE`.
+fn write(path: &Path, expected: Option<&str>, input: &mut impl Read) -> io::Result<()> {
     let path = through_link(path);
     let mut mode = 0o644;
     if let Ok(old) = fs::metadata(&path) {
@@ -145,7 +158,29 @@ fn write(path: &Path, input: &mut impl Read) -> io::Result<()> {
     let folder = File::options().read(true).custom_flags(libc::O_PATH).open(parent)?;
     let mut staged = Staged::create(folder.as_fd())?;
     io::copy(input, &mut staged.file)?;
+    let _lock = lock_folder(parent);
+    if let Some(expected) = expected {
+        let old = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(&path)?;
+        require_file(&old.metadata()?)?;
+        if copy_and_digest(old, &mut io::sink())?.1 != expected {
+            return Err(io::Error::from_raw_os_error(libc::ESTALE));
+        }
+    }
     staged.commit(name, mode)
+}
+
+/// Keeps other helpers, also those of sandboxes that share the folder, from replacing a file in it.
+/// A write goes on without the lock if the folder cannot be locked, or a command holds it for long.
+fn lock_folder(folder: &Path) -> Option<File> {
+    let folder = File::open(folder).ok()?;
+    let started = Instant::now();
+    while matches!(folder.try_lock(), Err(TryLockError::WouldBlock)) {
+        if started.elapsed() > LOCK_TIMEOUT {
+            return None;
+        }
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    Some(folder)
 }
 
 fn describe(path: &Path, output: &mut impl Write) -> io::Result<()> {

@@ -141,6 +141,7 @@ async fn serve_channel(guest: Rc<Guest>, link: Link, mut channel: Channel) {
                 has_shell: guest.shells.exist(),
                 features: vec![
                     Feature::Pieces,
+                    Feature::Replace,
                     Feature::Survey,
                     Feature::Fresh,
                     Feature::Changes,
@@ -159,8 +160,13 @@ async fn serve_channel(guest: Rc<Guest>, link: Link, mut channel: Channel) {
         }
         Request::Exec(exec) => command::serve(&guest, exec, &mut channel).await,
         Request::File { user, cwd, path, action } => {
-            if matches!(action, FileAction::Write | FileAction::Unpack | FileAction::Remove { .. })
-            {
+            if matches!(
+                action,
+                FileAction::Write
+                    | FileAction::Replace { .. }
+                    | FileAction::Unpack
+                    | FileAction::Remove { .. }
+            ) {
                 guest.first_login.keep(&guest).await;
             }
             files::serve(&guest, user.as_deref(), &cwd, &path, action, &mut channel).await

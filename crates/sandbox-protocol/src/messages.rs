@@ -164,6 +164,11 @@ pub enum FileAction {
     },
     /// Takes the content as input.
     Write,
+    /// As `Write`, but a [`FailureKind::Conflict`] unless the file still has this SHA-256, in hex.
+    /// Needs [`Feature::Replace`].
+    Replace {
+        digest: String,
+    },
     /// Gives one [`Metadata`] as JSON.
     Stat,
     /// Gives one [`Metadata`] a line.
@@ -309,6 +314,8 @@ pub struct Survey {
 pub enum Feature {
     /// It reads a tree that has files in pieces.
     Pieces,
+    /// It answers [`FileAction::Replace`].
+    Replace,
     /// It answers [`Request::Survey`].
     Survey,
     /// It honours [`Exec::fresh`].
@@ -413,6 +420,8 @@ pub enum FailureKind {
     CutShort,
     /// The shell ended before it came to the command.
     NotStarted,
+    /// The file has changed since it was read.
+    Conflict,
     #[serde(other)]
     Other,
 }

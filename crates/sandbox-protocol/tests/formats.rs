@@ -91,6 +91,11 @@ fn the_census_and_conversations_keep_their_spelling() {
 }
 
 #[test]
+fn a_conditional_write_keeps_its_spelling() {
+    each_line_is_read_whole::<Request>(include_str!("v1/replace-requests.jsonl"));
+}
+
+#[test]
 fn a_tree_keeps_its_entries() {
     let root = tempfile::tempdir().unwrap();
     let totals = tree::unpack(

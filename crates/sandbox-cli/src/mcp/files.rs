@@ -5,11 +5,14 @@ use std::path::{Path, PathBuf};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rmcp::model::ContentBlock;
 use sandbox::internal::{Whereabouts, printable};
-use sandbox::{Error, FileInfo, FileKind, Files, Result};
+use sandbox::{Error, ErrorKind, FileInfo, FileKind, Files, Result};
 
 use super::editing::{edit, nearest};
 use super::reading::{self, Read};
 use super::results::{Answer, listing};
+
+/// An edit starts again if another writer has changed the file since it was read.
+const MAX_ATTEMPTS: usize = 30;
 
 /// A path as the model gave it, and as the sandbox takes it.
 pub struct Place {
@@ -78,13 +81,19 @@ pub async fn replace(
     new: &str,
     all: bool,
 ) -> Result<Answer> {
-    let content = files.read(&place.given).await?;
-    match edit(&place.absolute, &content, old, new, all) {
-        Ok(edited) => files
-            .write(&place.given, &edited.content)
-            .await
-            .map(|()| edited.account(&place.absolute).into()),
-        Err(error) => Ok(Answer::from(Err(error)).and(nearest(&content, old))),
+    let mut attempts = 1;
+    loop {
+        let content = files.read(&place.given).await?;
+        let edited = match edit(&place.absolute, &content, old, new, all) {
+            Ok(edited) => edited,
+            Err(error) => return Ok(Answer::from(Err(error)).and(nearest(&content, old))),
+        };
+        match files.replace(&place.given, &content, edited.content.as_bytes()).await {
+            Err(error) if error.kind() == ErrorKind::Conflict && attempts < MAX_ATTEMPTS => {
+                attempts += 1
+            }
+            written => return written.map(|()| edited.account(&place.absolute).into()),
+        }
     }
 }
 

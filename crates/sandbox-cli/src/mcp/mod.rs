@@ -55,7 +55,7 @@ struct Server {
     sandbox: Arc<OnceCell<Sandbox>>,
     /// The pull or the copy that is going on.
     progress: watch::Receiver<Option<Progress>>,
-    /// An edit reads and then writes, and two at once would lose one.
+    /// Edits take turns, since all but one of those that overlap would have to start again.
     writing: Arc<Mutex<()>>,
 }
 

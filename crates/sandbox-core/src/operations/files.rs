@@ -3,15 +3,16 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use sandbox_domain::{Error, ErrorKind, Progress, Result};
+use sandbox_protocol::changes::copy_and_digest;
 use sandbox_protocol::{
-    FileAction, Input, LinkError, MAX_PAYLOAD, Metadata, Packet, Reply, Request,
+    Feature, FileAction, Input, LinkError, MAX_PAYLOAD, Metadata, Packet, Reply, Request,
 };
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
 
 use super::command::check_text;
 use super::exchange::{Effect, Exchange, STALL};
-use super::sandbox::Sandbox;
+use super::sandbox::{Need, Sandbox};
 use crate::failures::local_failure;
 
 /// The most that an operation returns in memory.
@@ -128,6 +129,18 @@ impl Files {
         self.upload(path, FileAction::Write, content).await
     }
 
+    /// As [`write`](Self::write), but a [`Conflict`](ErrorKind::Conflict) if the file no longer holds `old`.
+    /// An older guest cannot check that, and writes.
+    #[doc(hidden)]
+    pub async fn replace(&self, path: &str, old: &[u8], new: &[u8]) -> Result<()> {
+        if !self.sandbox.attachment(Need::Mounts).await?.features.contains(&Feature::Replace) {
+            return self.write(path, new).await;
+        }
+        let (_, digest) = copy_and_digest(old, &mut std::io::sink())
+            .map_err(|error| local_failure(path, error))?;
+        self.upload(path, FileAction::Replace { digest }, new).await.map(drop)
+    }
+
     /// Describes a path, without following a link at its end.
     pub async fn stat(&self, path: &str) -> Result<FileInfo> {
         self.describe(path, FileAction::Stat).await?.pop().ok_or_else(|| unreadable(path))
@@ -151,13 +164,17 @@ impl Files {
     }
 
     async fn begin(&self, path: &str, action: FileAction) -> Result<Exchange> {
-        let effect =
-            if matches!(action, FileAction::Write | FileAction::Unpack | FileAction::Remove { .. })
-            {
-                Effect::Changes
-            } else {
-                Effect::Reads
-            };
+        let effect = if matches!(
+            action,
+            FileAction::Write
+                | FileAction::Replace { .. }
+                | FileAction::Unpack
+                | FileAction::Remove { .. }
+        ) {
+            Effect::Changes
+        } else {
+            Effect::Reads
+        };
         let user = self.user.clone().map(|user| check_text("the user", user)).transpose()?;
         let request = Request::File {
             user,
