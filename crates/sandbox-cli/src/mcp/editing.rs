@@ -1,5 +1,6 @@
 //! `edit_file`: replacing text in a file whose lines may end in CRLF, and saying what came of it.
 
+use std::borrow::Cow;
 use std::fmt::Write;
 use std::ops::Range;
 
@@ -14,11 +15,13 @@ const MOST_SHOWN: usize = 4000;
 /// The search for a near match looks at no more lines than these, nor at more of each.
 const MOST_SEARCHED: usize = 100_000;
 const LONGEST_COMPARED: usize = 200;
+const MAX_RESULT: usize = 256 << 20;
 
 pub struct Edited {
     pub content: String,
-    /// Where the new text is in it.
+    /// Where the new text is in it, for the first few of `count` places.
     places: Vec<Range<usize>>,
+    count: usize,
 }
 
 /// A model writes LF, so unless `old` has a CR of its own, the file's own line ends are matched and written.
@@ -33,7 +36,7 @@ pub fn edit(path: &str, content: &[u8], old: &str, new: &str, all: bool) -> Resu
         return refuse("`old` is empty".into(), "give the text to replace, or use write_file");
     }
     let is_literal = old.contains('\r');
-    let plain = if is_literal { text.into() } else { text.replace("\r\n", "\n") };
+    let plain = if is_literal { text.into() } else { without_returns(text) };
     match (plain.find(old), plain.rfind(old)) {
         (Some(first), Some(last)) if first == last || all => {}
         (Some(first), Some(last)) => {
@@ -51,45 +54,86 @@ pub fn edit(path: &str, content: &[u8], old: &str, new: &str, all: bool) -> Resu
             );
         }
     }
-    // The places in `plain` before which a CR was taken out.
-    let returns = text.match_indices("\r\n").filter(|_| !is_literal).enumerate();
-    let returns: Vec<usize> = returns.map(|(earlier, (at, _))| at - earlier).collect();
-    let in_text = |at: usize| at + returns.partition_point(|taken| *taken < at);
-    let line_ends: Vec<usize> = plain.match_indices('\n').map(|(at, _)| at).collect();
     // What the two share at their ends stays as it is, with whatever line ends it has.
     let (before, after) = shared_ends(old, new);
     let new = &new[before..new.len() - after];
     let with_returns = new.replace("\r\n", "\n").replace('\n', "\r\n");
-
-    let (mut edited, mut copied) = (Edited { content: String::new(), places: Vec::new() }, 0);
-    for (found, _) in plain.match_indices(old) {
-        let at = found + before;
-        let own_end =
-            line_ends.get(line_ends.partition_point(|end| *end < at)).or(line_ends.last());
-        let has_returns = own_end.is_some_and(|end| returns.binary_search(end).is_ok());
-        edited.content += &text[copied..in_text(at)];
-        let start = edited.content.len();
-        edited.content += if has_returns { &with_returns } else { new };
-        edited.places.push(start..edited.content.len());
-        copied = in_text(found + old.len() - after);
-        if edited.content.len() > 2 * text.len().max(128 << 20) {
-            return refuse("the result would be over 256 MiB".into(), "change it with exec");
-        }
+    let has_returns = plain.len() < text.len();
+    let count = plain.matches(old).count();
+    let longest = if has_returns { with_returns.len() } else { new.len() };
+    let growth = count.saturating_mul(longest.saturating_sub(old.len() - before - after));
+    if growth > MAX_RESULT.saturating_sub(text.len()) {
+        return refuse("the result would be over 256 MiB".into(), "change it with exec");
     }
-    edited.content += &text[copied..];
+
+    let mut edited =
+        Edited { content: String::with_capacity(text.len() + growth), places: Vec::new(), count };
+    let mut cursor = Cursor { text, has_returns, in_plain: 0, in_text: 0, line_end: None };
+    for (found, _) in plain.match_indices(old) {
+        edited.content += cursor.advance_to(found + before);
+        let start = edited.content.len();
+        edited.content += if cursor.line_has_return() { &with_returns } else { new };
+        if edited.places.len() < MOST_PLACES_SHOWN {
+            edited.places.push(start..edited.content.len());
+        }
+        cursor.advance_to(found + old.len() - after);
+    }
+    edited.content += &text[cursor.in_text..];
     Ok(edited)
+}
+
+/// A place in a text, and the same place in its plain form, where each CRLF is an LF. It only moves forward.
+struct Cursor<'a> {
+    text: &'a str,
+    /// Whether the two forms differ.
+    has_returns: bool,
+    in_plain: usize,
+    in_text: usize,
+    /// The last LF that was looked for, or the text's length if none follows, and whether its line has a CR.
+    line_end: Option<(usize, bool)>,
+}
+
+impl<'a> Cursor<'a> {
+    /// Gives the text that it has passed. It never stops between a CR and its LF.
+    fn advance_to(&mut self, in_plain: usize) -> &'a str {
+        let from = self.in_text;
+        if self.has_returns {
+            for _ in self.in_plain..in_plain {
+                let is_crlf = self.text.as_bytes()[self.in_text..].starts_with(b"\r\n");
+                self.in_text += 1 + usize::from(is_crlf);
+            }
+        } else {
+            self.in_text = in_plain;
+        }
+        self.in_plain = in_plain;
+        &self.text[from..self.in_text]
+    }
+
+    /// Whether its line ends in CRLF. A last line with no end counts as the one before it.
+    fn line_has_return(&mut self) -> bool {
+        if self.has_returns && self.line_end.is_none_or(|(end, _)| end < self.in_text) {
+            let next = self.text[self.in_text..].find('\n').map(|at| self.in_text + at);
+            let end = next.or_else(|| self.text.rfind('\n'));
+            let has_return = end.is_some_and(|end| self.text[..end].ends_with('\r'));
+            self.line_end = Some((next.unwrap_or(self.text.len()), has_return));
+        }
+        self.line_end.is_some_and(|(_, has_return)| has_return)
+    }
 }
 
 /// The lengths of the whole lines with which both begin, and of those with which both then end.
 fn shared_ends(old: &str, new: &str) -> (usize, usize) {
-    let [old, new] = [old, new].map(|text| text.split_inclusive('\n').collect::<Vec<_>>());
-    let first = old.iter().zip(&new).take_while(|(old, new)| old == new).count();
-    let last = old[first..]
-        .iter()
-        .rev()
-        .zip(new[first..].iter().rev())
-        .take_while(|(old, new)| old == new);
-    (old[..first].concat().len(), last.map(|(line, _)| line.len()).sum())
+    fn shared<'a>(pairs: impl Iterator<Item = (&'a str, &'a str)>) -> usize {
+        pairs.take_while(|(old, new)| old == new).map(|(line, _)| line.len()).sum()
+    }
+    let before = shared(old.split_inclusive('\n').zip(new.split_inclusive('\n')));
+    let [old, new] = [old, new].map(|text| text[before..].split_inclusive('\n').rev());
+    (before, shared(old.zip(new)))
+}
+
+/// `text` with an LF for each CRLF.
+fn without_returns(text: &str) -> Cow<'_, str> {
+    if text.contains("\r\n") { text.replace("\r\n", "\n").into() } else { text.into() }
 }
 
 fn line_at(text: &str, at: usize) -> usize {
@@ -99,7 +143,9 @@ fn line_at(text: &str, at: usize) -> usize {
 /// `lines` counts from 1.
 fn numbered(text: &str, lines: Range<usize>) -> String {
     let mut shown = String::new();
-    for (number, line) in (1..).zip(text.lines()).skip(lines.start - 1).take(lines.len()) {
+    for (number, line) in
+        (1..).zip(text.lines()).skip(lines.start - 1).take(lines.len().min(MOST_SHOWN))
+    {
         let _ = writeln!(shown, "{number:>6}\t{line}");
     }
     shown
@@ -109,12 +155,12 @@ impl Edited {
     pub fn account(&self, path: &str) -> String {
         let line = |at| line_at(&self.content, at);
         let first = self.places.first().map_or(1, |place| line(place.start));
-        let others = match self.places.len() {
+        let others = match self.count {
             1 => String::new(),
             count => format!(", and at {} more places", count - 1),
         };
         let (mut shown, mut next) = (String::new(), 1);
-        for place in self.places.iter().take(MOST_PLACES_SHOWN) {
+        for place in &self.places {
             let start = line(place.start).saturating_sub(CONTEXT).max(next);
             shown += if start > next && !shown.is_empty() { "     …\n" } else { "" };
             next = line(place.end) + CONTEXT + 1;
@@ -126,9 +172,8 @@ impl Edited {
 
 /// The lines of `content` that are most like `old`, for a model whose `old` was not found.
 pub fn nearest(content: &[u8], old: &str) -> Option<String> {
-    let text = std::str::from_utf8(content)
-        .ok()
-        .filter(|text| !text.replace("\r\n", "\n").contains(old))?;
+    let text =
+        std::str::from_utf8(content).ok().filter(|text| !without_returns(text).contains(old))?;
     let squeezed = |line: &str| -> String {
         line.chars().filter(|c| !c.is_whitespace()).take(LONGEST_COMPARED).collect()
     };
@@ -195,6 +240,16 @@ mod tests {
         ] {
             assert_eq!(edited(content, old, new).unwrap(), expected);
         }
+    }
+
+    #[test]
+    fn each_of_many_places_gets_its_own_line_end_and_too_large_a_result_is_refused() {
+        let all = |content: &str, old, new: &str| edit("f", content.as_bytes(), old, new, true);
+        let edited = all("x\r\nx x\né x\r\nx", "x", "1\n2").unwrap();
+        assert_eq!(edited.content, "1\r\n2\r\n1\n2 1\n2\né 1\r\n2\r\n1\r\n2");
+        assert_eq!(all("\r\n\n\r\r\n", "\n", ";").unwrap().content, ";;\r;");
+        let refusal = all(&"\n".repeat(9000), "\n", &"x".repeat(40_000)).err().unwrap();
+        assert!(refusal.message().contains("256 MiB"));
     }
 
     #[test]

@@ -7,6 +7,7 @@ mod editing;
 mod files;
 mod instructions;
 mod jobs;
+mod pictures;
 mod reading;
 mod results;
 mod screen;

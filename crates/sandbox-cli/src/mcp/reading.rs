@@ -6,12 +6,11 @@ use std::ops::RangeInclusive;
 use sandbox::{Error, Files, Result};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
+use super::pictures;
 use super::results::BUDGET;
 
 /// A NUL among the first of these bytes means that it is not text.
 const SNIFFED: u64 = 8192;
-/// In base64 that is 5 MB, which is the most that some models take.
-const LARGEST_PICTURE: u64 = 3_750_000;
 
 pub enum Read {
     Text(String),
@@ -47,25 +46,10 @@ async fn take_from(
 ) -> Result<Read> {
     let mut piece = Vec::new();
     let _ = (&mut reader).take(SNIFFED).read_to_end(&mut piece).await;
-    if let Some(kind) = media_type(&piece) {
-        let _ = reader.take(LARGEST_PICTURE).read_to_end(&mut piece).await;
-        if piece.len() as u64 > LARGEST_PICTURE {
-            let message = format!("{path} is a picture of over 3.75 MB");
-            return Err(Error::new(
-                sandbox::ErrorKind::LimitExceeded,
-                message,
-                "make a smaller copy with exec, and read that",
-            ));
-        }
-        if kind == "image/png" && !is_whole_and_small(&piece) {
-            let message =
-                format!("{path} is a PNG that is cut short, or over 8000 pixels wide or high");
-            return Err(Error::invalid(
-                message,
-                "make a whole, smaller copy with exec, and read that",
-            ));
-        }
-        return Ok(Read::Picture(kind, piece));
+    if let Some(format) = pictures::Format::of(&piece) {
+        let _ = reader.take(pictures::MAX_BYTES).read_to_end(&mut piece).await;
+        format.check(path, &piece)?;
+        return Ok(Read::Picture(format.media_type(), piece));
     }
     if piece.contains(&0) {
         return Err(Error::invalid(
@@ -79,23 +63,6 @@ async fn take_from(
         let _ = reader.read_buf(&mut piece).await;
     }
     selection.finish(path).map(Read::Text)
-}
-
-/// A model's provider refuses any other, and with it the whole conversation.
-fn is_whole_and_small(png: &[u8]) -> bool {
-    let sides = png.get(16..24).unwrap_or_default().as_chunks().0;
-    sides.iter().all(|side| u32::from_be_bytes(*side) <= 8000)
-        && memchr::memmem::rfind(png, b"IEND").is_some()
-}
-
-fn media_type(start: &[u8]) -> Option<&'static str> {
-    match start {
-        [0x89, b'P', b'N', b'G', b'\r', b'\n', ..] => Some("image/png"),
-        [0xff, 0xd8, 0xff, ..] => Some("image/jpeg"),
-        [b'G', b'I', b'F', b'8', b'7' | b'9', b'a', ..] if start.contains(&0) => Some("image/gif"),
-        [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => Some("image/webp"),
-        _ => None,
-    }
 }
 
 /// The start of a line, which may be of any length.
