@@ -22,6 +22,9 @@ use sandbox_domain::settings::{Choices, Given, Pull, Runtime};
 use sandbox_domain::{Error, ErrorKind, Notice, Result, choosing};
 use serde::{Deserialize, Serialize};
 
+/// Values that may have to be waited for, since an env file can be a pipe.
+type Lookup = futures_util::future::BoxFuture<'static, Result<Variables>>;
+
 /// The settings that belong to a call. Changing them is no drift.
 #[derive(Clone)]
 pub struct Call {
@@ -35,9 +38,9 @@ pub struct Call {
     pub timeout: Option<Duration>,
     pub env: Variables,
     /// Asked anew for each command, so that a rotated secret is fresh at once.
-    pub forwarded: Arc<dyn Fn() -> Result<Variables> + Send + Sync>,
+    pub forwarded: Arc<dyn Fn() -> Lookup + Send + Sync>,
     /// Gives those of these variables that have a value, from where forwarded ones come.
-    pub look_up: Arc<dyn Fn(BTreeSet<EnvName>) -> Result<Variables> + Send + Sync>,
+    pub look_up: Arc<dyn Fn(BTreeSet<EnvName>) -> Lookup + Send + Sync>,
     /// What it says of the task's rules for the network.
     pub asked: Asked,
     /// The settings file that it reads, or would if that existed.
@@ -69,8 +72,8 @@ impl Default for Call {
             cache_dir: None,
             timeout: None,
             env: Variables::new(),
-            forwarded: Arc::new(|| Ok(Variables::new())),
-            look_up: Arc::new(|_| Ok(Variables::new())),
+            forwarded: Arc::new(|| Box::pin(async { Ok(Variables::new()) })),
+            look_up: Arc::new(|_| Box::pin(async { Ok(Variables::new()) })),
             asked: Asked::default(),
             settings_file: None,
             rules_in: Arc::new(|_| Ok(None)),

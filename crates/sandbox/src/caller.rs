@@ -37,3 +37,9 @@ fn runtime_folder() -> Option<String> {
 pub fn with_present_variables<F: Future>(call: F) -> impl Future<Output = F::Output> {
     CAPTURED.scope(capture(), call)
 }
+
+/// As [`with_present_variables`], for work that is not asynchronous.
+pub fn on_any_thread<T>(work: impl FnOnce() -> T) -> impl FnOnce() -> T {
+    let caller = capture();
+    move || CAPTURED.sync_scope(caller, work)
+}

@@ -70,7 +70,7 @@ impl Manager {
                 .map(|name| variable(name.as_str(), "from `env`")),
         );
         items.extend(
-            (task.call.forwarded)()?.keys().filter(|name| !is_secret(name)).map(|name| {
+            (task.call.forwarded)().await?.keys().filter(|name| !is_secret(name)).map(|name| {
                 variable(name.as_str(), "forwarded with each command, and never stored")
             }),
         );

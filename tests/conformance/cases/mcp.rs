@@ -13,6 +13,10 @@ crate::cases![
     a_client_writes_edits_runs_and_follows_a_program,
     a_cancelled_request_ends_its_command,
     a_request_that_is_not_json_gets_an_error,
+    edits_of_one_file_through_two_servers_are_all_kept,
+    replacing_millions_of_matches_takes_memory_near_the_files_size,
+    a_picture_of_any_format_is_refused_if_it_is_too_wide_or_cut_short,
+    an_env_file_that_is_a_slow_pipe_holds_up_only_the_calls_that_need_it,
     a_pull_reports_its_progress_and_outlasts_the_call_that_began_it: Docker & Api,
 ];
 
@@ -97,6 +101,24 @@ impl Wire {
         first_line(&mut self.server).parse().unwrap()
     }
 
+    fn start_call(&mut self, id: usize, tool: &str, arguments: Value) {
+        let params = json!({"name": tool, "arguments": arguments});
+        self.send(json!({"id": id, "method": "tools/call", "params": params}));
+    }
+
+    /// The result of a call, while no other is under way.
+    fn call(&mut self, tool: &str, arguments: Value) -> Value {
+        self.start_call(2, tool, arguments);
+        self.receive()["result"].take()
+    }
+
+    /// In KiB.
+    fn peak_memory(&self) -> usize {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.server.id())).unwrap();
+        let line = status.lines().find(|line| line.starts_with("VmHWM")).unwrap();
+        line.split_whitespace().nth(1).unwrap().parse().unwrap()
+    }
+
     fn close(mut self) {
         drop(self.server.stdin.take());
         Ran::of(self.server).ok();
@@ -134,6 +156,108 @@ fn a_request_that_is_not_json_gets_an_error(w: &World) {
     wire.send(json!({"id": 9, "method": "ping"}));
     assert_eq!((wire.receive()["id"].clone(), w.listed().len()), (json!(9), 0));
     wire.close();
+}
+
+fn edits_of_one_file_through_two_servers_are_all_kept(w: &World) {
+    w.sh("seq -f 'old %g.' 50 >file");
+    let mut wires = [Wire::open(w), Wire::open(w)];
+    for line in 1..=50 {
+        let (old, new) = (format!("old {line}."), format!("new {line}."));
+        wires[line % 2].start_call(
+            1 + line,
+            "edit_file",
+            json!({"path": "file", "old": old, "new": new}),
+        );
+    }
+    for line in 1..=50 {
+        let answer = wires[line % 2].receive();
+        assert_eq!(answer["result"]["isError"], false, "{answer}");
+    }
+    assert_eq!(w.sh("cat file"), w.sh("seq -f 'new %g.' 50"));
+    wires.into_iter().for_each(Wire::close);
+}
+
+fn replacing_millions_of_matches_takes_memory_near_the_files_size(w: &World) {
+    w.sh("yes '' | head -c 3M >file");
+    let mut wire = Wire::open(w);
+    wire.call("list_files", json!({}));
+    let before = wire.peak_memory();
+    let result =
+        wire.call("edit_file", json!({"path": "file", "old": "\n", "new": ";", "all": true}));
+    assert!(result.to_string().contains("3145727 more places"), "{result}");
+    let grown = wire.peak_memory() - before;
+    assert!(grown < 30 << 10, "it took {grown} KiB");
+    assert_eq!(w.sh("wc -c <file; tr -d ';' <file"), "3145728");
+    wire.close();
+}
+
+fn a_picture_of_any_format_is_refused_if_it_is_too_wide_or_cut_short(w: &World) {
+    // Each has a true header and end, and is one pixel high.
+    let pictures = |width: u16| {
+        let (little, big) = (width.to_le_bytes(), width.to_be_bytes());
+        [
+            (
+                "gif",
+                [&b"GIF89a"[..], &little, b"\x01\0\0\0\0,\0\0\0\0\x01\0\x01\0\0\x02\x02D\x01\0;"]
+                    .concat(),
+            ),
+            (
+                "jpeg",
+                [
+                    &b"\xff\xd8\xff\xc0\0\x0b\x08\0\x01"[..],
+                    &big,
+                    b"\x01\x01\x11\0\xff\xda\0\x08\x01\x01\0\0?\0\0\xff\xd9",
+                ]
+                .concat(),
+            ),
+            (
+                "webp",
+                [
+                    &b"RIFF\x1a\0\0\0WEBPVP8 \x0e\0\0\0\x30\x01\0\x9d\x01\x2a"[..],
+                    &little,
+                    b"\x01\0\0\0\0\0",
+                ]
+                .concat(),
+            ),
+        ]
+    };
+    for ((format, fitting), (_, wide)) in pictures(8000).into_iter().zip(pictures(9000)) {
+        w.write(&format!("in/cut.{format}"), &fitting[..fitting.len() - 2]);
+        w.write(&format!("in/fitting.{format}"), fitting);
+        w.write(&format!("in/wide.{format}"), wide);
+    }
+    w.ok(&["put", "in", "in"]);
+    let mut wire = Wire::open(w);
+    for format in ["gif", "jpeg", "webp"] {
+        let mut read =
+            |name| wire.call("read_file", json!({"path": format!("in/{name}.{format}")}));
+        assert_eq!(read("fitting")["content"][0]["mimeType"], format!("image/{format}"));
+        for (name, why) in [("wide", "9000 by 1 pixels"), ("cut", "cut short")] {
+            let result = read(name);
+            assert!(result["isError"] == true && result.to_string().contains(why), "{result}");
+        }
+    }
+    wire.close();
+}
+
+fn an_env_file_that_is_a_slow_pipe_holds_up_only_the_calls_that_need_it(w: &World) {
+    w.sh("true");
+    w.host("mkfifo pipe").ok();
+    w.set("SANDBOX_ENV_FILE", "pipe");
+    w.set("SANDBOX_FORWARD_ENV", "WORD");
+    let mut wire = Wire::open(w);
+    wire.start_call(3, "exec", json!({"command": "echo got $WORD"}));
+    // This returns once the server has opened the other end.
+    let mut writer = std::fs::File::options().write(true).open(w.cwd.join("pipe")).unwrap();
+    assert_eq!(
+        wire.call("write_file", json!({"path": "meanwhile", "content": ""}))["isError"],
+        false
+    );
+    writer.write_all(b"WORD=late\n").unwrap();
+    drop(writer);
+    assert!(wire.receive().to_string().contains("got late"));
+    wire.close();
+    w.unset("SANDBOX_ENV_FILE");
 }
 
 fn a_pull_reports_its_progress_and_outlasts_the_call_that_began_it(w: &World) {

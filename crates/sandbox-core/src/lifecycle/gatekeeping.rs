@@ -23,10 +23,10 @@ pub struct Gatekeeper<'a>(pub &'a Context);
 
 impl Gatekeeper<'_> {
     /// The values that this call has for the secrets of `policy`. A bad one is an error.
-    pub fn values(&self, policy: &Policy) -> Result<BTreeMap<String, String>> {
+    pub async fn values(&self, policy: &Policy) -> Result<BTreeMap<String, String>> {
         let names = policy.secrets.iter().map(|secret| secret.name.clone()).collect();
         let mut values = BTreeMap::new();
-        for (name, value) in (self.0.call.look_up)(names)? {
+        for (name, value) in (self.0.call.look_up)(names).await? {
             check_value(name.as_str(), value.expose())?;
             values.insert(name.as_str().into(), value.expose().into());
         }
@@ -142,7 +142,7 @@ impl Gatekeeper<'_> {
         }
         let way_out = Some(WayOut::of(&self.0.call.caller)).filter(|way| *way != WayOut::default());
         let orders =
-            Orders { values: self.values(&access.present)?, access: access.clone(), way_out };
+            Orders { values: self.values(&access.present).await?, access: access.clone(), way_out };
         Ok(match self.order(attachment, orders).await {
             Ok(report) => report.notices(),
             Err(error) => vec![Notice::skipped(format!("the sandbox may be offline: {error}"))],
@@ -162,7 +162,7 @@ impl Gatekeeper<'_> {
         if self.0.traits_of(destination.record.stamp.runtime).is_some_and(|traits| traits.cluster) {
             let engine = self.engine(attachment).await?;
             orders.access = Keeper(self.0).refreshed(&*engine).await?.unwrap_or_default();
-            orders.values = self.values(&orders.access.present)?;
+            orders.values = self.values(&orders.access.present).await?;
         }
         gates.start(self.0, &destination, &orders).await
     }

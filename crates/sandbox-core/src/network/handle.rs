@@ -168,7 +168,7 @@ impl Network {
         let before =
             before.unwrap_or_else(|| Access { seed: keeper.new_seed(), ..Access::default() });
         let access = keeper.pruned(change(before.clone(), &asked)?)?;
-        let values = gatekeeper.values(&access.present)?;
+        let values = gatekeeper.values(&access.present).await?;
         keeper.save(&lock, &*engine, Some(&access)).await?;
         drop(lock);
 

@@ -152,14 +152,14 @@ impl Command {
         Reader::new(self.user.as_deref(), if self.fresh { "" } else { self.session.as_str() })
     }
 
-    pub(crate) fn request(&self, call: &Call, mode: Mode) -> Result<Exec> {
+    pub(crate) async fn request(&self, call: &Call, mode: Mode) -> Result<Exec> {
         self.check()?;
         let timeout = match (self.timeout, mode) {
             (_, Mode::Terminal { .. }) | (None, Mode::Job) => None,
             (None, _) => call.timeout,
             (given, _) => given.filter(|timeout| !timeout.is_zero()),
         };
-        let mut overrides = (call.forwarded)()?;
+        let mut overrides = (call.forwarded)().await?;
         let forwarded = overrides.keys().filter(|name| !self.env.contains_key(name));
         let forwarded = forwarded.map(|name| name.as_str().into()).collect();
         overrides.extend(self.env.clone());

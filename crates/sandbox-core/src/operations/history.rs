@@ -34,8 +34,8 @@ pub(super) async fn begin(
     let write = async {
         let stored = Keeper(context).local().await?.unwrap_or_default().present;
         let secrets = context.call.asked.over(&stored).secrets.into_iter().chain(stored.secrets);
-        let secrets = (context.call.look_up)(secrets.map(|secret| secret.name).collect())?;
-        let forwarded = (context.call.forwarded)()?;
+        let secrets = (context.call.look_up)(secrets.map(|secret| secret.name).collect()).await?;
+        let forwarded = (context.call.forwarded)().await?;
         let values: Vec<&str> =
             secrets.values().chain(forwarded.values()).map(|value| value.expose()).collect();
 

@@ -83,7 +83,7 @@ impl Sandbox {
                 "write the input to a file, and redirect from that",
             ));
         }
-        let exec = command.request(&self.context().call, Mode::Job)?;
+        let exec = command.request(&self.context().call, Mode::Job).await?;
         let mut exchange =
             self.exchange(Request::Exec(exec.clone()), &command.script, Effect::Changes).await?;
         let job = exchange.job(Some(STALL)).await?;

@@ -76,7 +76,7 @@ impl Sandbox {
     }
 
     async fn start(&self, command: Command, mode: Mode) -> Result<Process> {
-        let exec = command.request(&self.context().call, mode)?;
+        let exec = command.request(&self.context().call, mode).await?;
         let (timeout, reader) = (exec.timeout_ms.map(Duration::from_millis), command.reader());
         let request = Request::Exec(exec.clone());
         let exchange = self.exchange(request, &command.script, Effect::Changes).await?;

@@ -76,7 +76,7 @@ impl Sandbox {
     pub(crate) async fn open(context: Context, if_absent: IfAbsent) -> Result<Self> {
         let gatekeeper = Gatekeeper(&context);
         // A bad value is refused before anything is made.
-        gatekeeper.values(&context.call.asked.over(&Policy::default()))?;
+        gatekeeper.values(&context.call.asked.over(&Policy::default())).await?;
         let own_access = if context.call.private { gatekeeper.for_private().await? } else { None };
         let (mut attachment, mut notices) = match through_relay(&context).await {
             Some(attachment) => {

@@ -1,4 +1,5 @@
 import asyncio
+import os
 
 import pytest
 
@@ -51,3 +52,23 @@ def test_a_cancelled_open_leaves_nothing(docker):
 
     asyncio.run(main())
     docker.until(lambda: not docker.containers("--all"))
+
+
+def test_an_env_file_that_is_a_slow_pipe_holds_up_only_the_calls_that_need_it(anywhere):
+    async def main():
+        boxes = []
+        # There are more of them than the package has threads.
+        for number in range(5):
+            os.mkfifo(f"pipe{number}")
+            settings = {"env_file": f"pipe{number}", "forward_env": ["WORD"]}
+            boxes.append(await AsyncSandbox.open(**settings))
+        waiting = [asyncio.create_task(box.exec("echo $WORD")) for box in boxes]
+        writers = [await asyncio.to_thread(open, f"pipe{number}", "w") for number in range(5)]
+        await boxes[0].files.write("meanwhile", "")
+        assert await AsyncManager(env_file="pipe0").list()
+        for writer in writers:
+            with writer:
+                writer.write("WORD=late\n")
+        assert [output.stdout for output in await asyncio.gather(*waiting)] == ["late\n"] * 5
+
+    asyncio.run(main())

@@ -4,7 +4,9 @@ mod env_file;
 mod hermes;
 mod layers;
 mod paths;
+mod pipes;
 mod resolve;
+mod samples;
 mod secrets;
 mod text_file;
 mod toml_file;
@@ -177,7 +179,8 @@ impl Settings {
     }
 
     async fn open_for(&self, purpose: Purpose, may_create: bool) -> Result<Sandbox> {
-        let resolved = self.resolve(purpose)?;
+        let settings = self.clone();
+        let resolved = pipes::without_blocking(move || settings.resolve(purpose)).await?;
         let task = resolved.manager.task.clone();
         let sandbox = if may_create { task.open().await } else { task.open_existing().await }?;
         if resolved.reaper && self.substitute.is_none() {

@@ -21,7 +21,7 @@ use super::hermes::Hermes;
 use super::layers::{Entry, Source, layer, variable};
 use super::paths::{Follower, vet_read};
 use super::secrets::Secrets;
-use super::{Purpose, Settings, toml_file};
+use super::{Purpose, Settings, pipes, toml_file};
 use crate::Manager;
 use crate::background::Helper;
 use crate::engines::Adapters;
@@ -88,7 +88,8 @@ impl Settings {
             file: env_file.clone().or(hermes.as_ref().map(|hermes| hermes.env_file.clone())),
             host: host.clone(),
         });
-        secrets.read(env_file.as_ref(), &caller)?;
+        // A pipe is read only when a value is needed, since its writer may be slow.
+        secrets.read(env_file.as_ref().filter(|file| !pipes::is_pipe(&file.path)), &caller)?;
         let mut files = Vec::from_iter(file);
         let mut env_files = Vec::from_iter(&env_file);
         if let Some(hermes) = &hermes {
@@ -138,9 +139,16 @@ impl Settings {
             },
             forwarded: {
                 let secrets = secrets.clone();
-                Arc::new(move || secrets.values())
+                Arc::new(move || {
+                    let secrets = secrets.clone();
+                    Box::pin(pipes::without_blocking(move || secrets.values()))
+                })
             },
-            look_up: Arc::new(move |names| secrets.values_of(&names, &Variables::new())),
+            look_up: Arc::new(move |names| {
+                let secrets = secrets.clone();
+                let look_up = move || secrets.values_of(&names, &Variables::new());
+                Box::pin(pipes::without_blocking(look_up))
+            }),
         };
         let helper = self.helper.clone().map(|program| Helper {
             program,

@@ -5,6 +5,7 @@ use std::path::Path;
 use sandbox_domain::{Error, ErrorKind, Result};
 
 use super::paths::Follower;
+use super::pipes;
 use crate::host::{Patience, read_traced};
 
 pub const LIMIT: usize = 1 << 20;
@@ -32,15 +33,16 @@ pub fn read(path: &Path, follower: &Follower<'_>) -> Result<String> {
 
 /// As [`read`], and whether U+FFFD stands for any bytes that are not text.
 pub fn read_lossily(path: &Path, follower: &Follower<'_>) -> Result<(String, bool)> {
-    let bytes = read_traced(&follower.real(path)?, LIMIT as u64 + 1, Patience::OneMinute).map_err(
-        |error| {
-            Error::invalid(
-                format!("cannot read {}: {error}", path.display()),
-                "check the path and its permissions",
-            )
-            .caused_by(error)
-        },
-    )?;
+    let real = follower.real(path)?;
+    let read = || read_traced(&real, LIMIT as u64 + 1, Patience::OneMinute);
+    let bytes = if pipes::is_pipe(&real) { pipes::in_turn(&real, read) } else { read() };
+    let bytes = bytes.map_err(|error| {
+        Error::invalid(
+            format!("cannot read {}: {error}", path.display()),
+            "check the path and its permissions",
+        )
+        .caused_by(error)
+    })?;
     if bytes.len() > LIMIT {
         return Err(too_large(path));
     }
