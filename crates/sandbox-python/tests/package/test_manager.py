@@ -68,3 +68,18 @@ def test_the_command_shares_a_task_with_the_package(anywhere):
         assert box.exec("echo $WHO").stdout == "world\n"
     assert json.loads(command("status", "--json").stdout)["id"] == Manager().status().id
     assert command("rm", "--purge").returncode == 0
+
+
+def test_the_task_and_the_profile_come_from_the_environment_as_in_the_cli(anywhere, monkeypatch):
+    with Sandbox.open() as box:
+        box.files.write("whose", "default")
+    with monkeypatch.context() as patch:
+        patch.setenv("SANDBOX_TASK", "job1")
+        Sandbox.open().files.write("whose", "job1")
+        assert Sandbox.open_existing().files.read_text("whose") == "job1"
+        assert Sandbox.open("default").files.read_text("whose") == "default"
+        assert Manager().status().task == "job1"
+        assert Manager().purge()
+        patch.setenv("SANDBOX_PROFILE", "other")
+        assert not Manager("default").purge()
+    assert [info.task for info in Manager().list()] == ["default"]

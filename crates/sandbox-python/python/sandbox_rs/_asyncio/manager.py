@@ -50,7 +50,7 @@ class AsyncManager:
 
     def __init__(
         self,
-        task: str | None = "default",
+        task: str | None = None,
         *,
         profile: str | None = None,
         config: Path | None = None,

@@ -47,7 +47,7 @@ class AsyncSandbox:
     @classmethod
     async def open(
         cls,
-        task: str | None = "default",
+        task: str | None = None,
         *,
         profile: str | None = None,
         config: Path | None = None,
@@ -58,6 +58,7 @@ class AsyncSandbox:
     ) -> Self:
         """Creates, wakes or attaches to the task's long-lived sandbox. Closing only disconnects.
 
+        With no `task`, it is the one that `SANDBOX_TASK` names, or else `default`.
         Keywords beat `SANDBOX_` variables, which beat `config`: a TOML file of ours, or Hermes
         Agent's `config.yaml`. With `recreate`, a sandbox that has other settings is replaced.
         `progress` is called on another thread, during a pull or a long copy.
@@ -76,7 +77,7 @@ class AsyncSandbox:
     @classmethod
     async def open_existing(
         cls,
-        task: str | None = "default",
+        task: str | None = None,
         *,
         profile: str | None = None,
         config: Path | None = None,

@@ -51,7 +51,7 @@ class Manager:
 
     def __init__(
         self,
-        task: str | None = "default",
+        task: str | None = None,
         *,
         profile: str | None = None,
         config: Path | None = None,

@@ -48,7 +48,7 @@ class Sandbox:
     @classmethod
     def open(
         cls,
-        task: str | None = "default",
+        task: str | None = None,
         *,
         profile: str | None = None,
         config: Path | None = None,
@@ -59,6 +59,7 @@ class Sandbox:
     ) -> Self:
         """Creates, wakes or attaches to the task's long-lived sandbox. Closing only disconnects.
 
+        With no `task`, it is the one that `SANDBOX_TASK` names, or else `default`.
         Keywords beat `SANDBOX_` variables, which beat `config`: a TOML file of ours, or Hermes
         Agent's `config.yaml`. With `recreate`, a sandbox that has other settings is replaced.
         `progress` is called on another thread, during a pull or a long copy.
@@ -77,7 +78,7 @@ class Sandbox:
     @classmethod
     def open_existing(
         cls,
-        task: str | None = "default",
+        task: str | None = None,
         *,
         profile: str | None = None,
         config: Path | None = None,
