@@ -171,8 +171,27 @@ def test_a_newer_hermes_gets_a_backend_by_its_contract(docker):
         assert (provider.name, provider.skip_container_guards) == ("sandbox_rs", True)
         environment = provider.create_environment(cwd="~", timeout=30, container_config={}, later=1)
         result = environment.execute("pwd; cat; exit 2", stdin_data="in", later=1)
-        assert result == {"output": "/root\\nin", "returncode": 2, "exit_code": 2}, result
+        assert (result["output"], result["returncode"], result["exit_code"]) == ("/root\\nin", 2, 2)
         assert "[sandbox" not in environment.execute("true", bounded_capture=True)["output"]
+
+        # It starts each command where the last one that reported its folder ended.
+        moved = environment.execute("cd /tmp", cwd="/root", bounded_capture=True)
+        assert (moved.get("cwd_observed"), moved.get("cwd")) == (True, "/tmp"), moved
+        assert environment.execute("pwd", cwd=moved["cwd"])["output"] == "/tmp\\n"
+        assert "cwd_observed" not in environment.execute("cd /; sleep 9", timeout=0.2)
+
+        import pathlib, pytest, tools.environments.base as base
+        base.FileFetchError = type("FileFetchError", (RuntimeError,), {})
+        environment.execute("printf 'a\\\\0b' >~/made; ln -s ~/made link; mkfifo pipe; readlink() { :; }")
+        assert environment._remote_home == "/root"
+        assert environment.fetch_realpath(environment.cwd + "/link") == "/root/made"
+        assert environment.fetch_realpath("/no/such/file") is None
+        environment.fetch_file("/root/made", pathlib.Path("got"), max_bytes=3)
+        assert pathlib.Path("got").read_bytes() == bytes([97, 0, 98])
+        for path in ("/root/made", "/root", "/absent", "/dev/zero", environment.cwd + "/pipe"):
+            with pytest.raises(base.FileFetchError):
+                environment.fetch_file(path, pathlib.Path("refused"), max_bytes=2)
+        assert not pathlib.Path("refused").exists()
     """
     subprocess.run([sys.executable, "-c", textwrap.dedent(code)], check=True)
 

@@ -1,12 +1,14 @@
 """What Hermes's terminal, file and code tools run their commands through."""
 
+import functools
 import shlex
 import threading
 import time
+from pathlib import Path
 from typing import Any
 
 from tools.env_passthrough import get_all_passthrough
-from tools.environments.base import touch_activity_if_due
+from tools.environments import base
 from tools.interrupt import is_interrupted
 
 from .. import LimitExceededError, Output, Process, Sandbox, SandboxError, _harness
@@ -89,7 +91,42 @@ class DockerEnvironment:
             text += f"\n[Command timed out after {timeout}s]"
         elif output.outcome == "cancelled":
             text += "\n[Command interrupted]"
-        return _result(text, output.exit_code)
+        result = _result(text, output.exit_code)
+        # Hermes keeps each session's folder, and moves it only where this very command ended.
+        if output.outcome == "exited" and output.cwd:
+            result |= {"cwd": output.cwd, "cwd_observed": True}
+        return result
+
+    def fetch_realpath(self, remote_path: str) -> str | None:
+        """Where a path leads, for Hermes to judge before it sends that file as an attachment."""
+        path = self._printed_by(_harness.program(["readlink", "-f", "--", remote_path]))
+        return path if path and path.startswith("/") else None
+
+    def fetch_file(self, remote_path: str, local_dest: Path | str, *, max_bytes: int) -> None:
+        """Copies a regular file of at most `max_bytes` to the host, or raises `FileFetchError`."""
+        # Hermes 0.19 has no such class, and fetches no file.
+        failure = getattr(base, "FileFetchError", OSError)
+        try:
+            content = self._sandbox().files.read(remote_path, length=max_bytes + 1)
+        except SandboxError as error:
+            raise failure(f"cannot read {remote_path!r} in the sandbox: {error.message}") from error
+        if len(content) > max_bytes:
+            raise failure(f"{remote_path!r} is over the limit of {max_bytes} bytes")
+        Path(local_dest).write_bytes(content)
+
+    @functools.cached_property
+    def _remote_home(self) -> str | None:
+        """Without it, Hermes attaches no file that is under /root."""
+        return self._printed_by('printf "%s\\n" "$HOME"')
+
+    def _printed_by(self, command: str | list[str]) -> str | None:
+        """The line that a fresh command prints, so that no function of the model's can answer."""
+        try:
+            output = self._sandbox().exec(command, fresh=True)
+        except SandboxError:
+            return None
+        _harness.log_notices(output)
+        return output.stdout.removesuffix("\n") if output.exit_code == 0 else None
 
     def cleanup(self, force_remove: bool = False) -> None:
         """Hermes calls this after five idle minutes, so it only lets go. `execute` connects again."""
@@ -119,7 +156,7 @@ def _wait(process: Process) -> Output:
         try:
             return process.wait(_POLL_SECONDS)
         except TimeoutError:
-            touch_activity_if_due(activity, "terminal command running")
+            base.touch_activity_if_due(activity, "terminal command running")
             if is_interrupted():
                 process.cancel()
 
