@@ -72,7 +72,7 @@ pub mod internal {
     pub use crate::background::{CHORE_ARGUMENT, run_chore};
     pub use crate::caller::with_present_variables;
     pub use crate::settings::{
-        read_script, with_default, with_gate_command, with_helper, with_value,
+        for_sample, read_script, with_default, with_gate_command, with_helper, with_value,
     };
     pub use crate::surroundings::{Surroundings, surroundings};
 }

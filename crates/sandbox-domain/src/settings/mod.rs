@@ -5,6 +5,7 @@ pub mod defaults;
 mod input;
 pub mod misplaced;
 mod row;
+pub mod samples;
 mod show;
 mod table;
 mod value;

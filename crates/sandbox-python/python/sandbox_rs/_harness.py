@@ -19,15 +19,15 @@ def opening_for_sample(
 ) -> _native.Call[_native.Sandbox]:
     """Starts a private sandbox that is like the container that a harness's own backend makes.
 
-    `settings` may have `config` and `profile` too. The user's files and variables beat `defaults`.
+    `settings` are the task's, and may have `config` and `profile` too. The user's own file and
+    variables beat `defaults`, but can give the sample nothing of the host's.
     """
-    # Whatever the user's own settings say, a sample must not see the current folder, which may
-    # hold the answers, or another sample's files.
+    # A task's file may also serve for working by hand, with folders that samples must not share.
     given = {"mount_cwd": False, "persistent": False, **settings}
     config, profile = given.pop("config", None), given.pop("profile", None)
     defaults |= {"layout": "image", "entrypoint": "keep"}
     return native_settings(
-        given, task=task, profile=profile, config=config, defaults=defaults
+        given, task=task, profile=profile, config=config, defaults=defaults, sample=True
     ).open_private()
 
 

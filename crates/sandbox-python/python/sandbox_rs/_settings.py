@@ -72,8 +72,12 @@ def native_settings(
     progress: OnProgress | None = None,
     fake: Fake | None = None,
     defaults: Mapping[str, object] | None = None,
+    sample: bool = False,
 ) -> _native.Settings:
-    """`defaults` are an adapter's: every source of settings beats them."""
+    """`defaults` are an adapter's: every source of settings beats them.
+
+    A `sample` gets nothing of the host's from the user's own settings file and variables.
+    """
     if fake is not None and not isinstance(fake, Fake):
         raise _arguments.wrong_type("fake", "a Fake", fake)
     return _native.Settings(
@@ -84,6 +88,7 @@ def native_settings(
             "recreate": _arguments.switch("recreate", recreate),
             "given": _as_json(settings),
             "defaults": _as_json(defaults or {}),
+            "sample": sample,
             "progress": None if progress is None else _reporter(progress),
             "gate_command": _gate_command(),
             "fake": None if fake is None else fake._native,

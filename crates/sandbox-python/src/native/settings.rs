@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use sandbox::Progress;
-use sandbox::internal::{with_default, with_gate_command, with_value};
+use sandbox::internal::{for_sample, with_default, with_gate_command, with_value};
 use serde_json::{Map, Value};
 
 use super::call::{Call, OnCancel};
@@ -27,6 +27,8 @@ struct Arguments {
     given: String,
     /// Another, which every source of settings beats.
     defaults: String,
+    /// Whether they are those of a harness's sample.
+    sample: bool,
     progress: Option<Py<PyAny>>,
     gate_command: Option<(PathBuf, Vec<OsString>)>,
     fake: Option<Py<Fake>>,
@@ -73,6 +75,9 @@ impl Settings {
             }
             if let Some((program, words)) = arguments.gate_command {
                 settings = with_gate_command(settings, program, words);
+            }
+            if arguments.sample {
+                settings = for_sample(settings);
             }
             for (key, value) in table(&arguments.given)? {
                 settings = with_value(settings, &key, value);

@@ -44,6 +44,8 @@ pub struct Settings {
     /// A front end's own defaults, which the file beats.
     defaults: Vec<(String, Value)>,
     env: Vec<(String, String)>,
+    /// Whether the sandbox is a harness's sample, which gets nothing of the host's from the user's own settings.
+    is_sample: bool,
     recreate: bool,
     from: Option<Name>,
     progress: Option<OnProgress>,
@@ -206,6 +208,11 @@ pub fn with_gate_command(
     arguments: Vec<OsString>,
 ) -> Settings {
     Settings { gate_command: Some((program, arguments)), ..settings }
+}
+
+/// Makes these the settings of a harness's sample. What is set here, and a file that is named here, are its task's.
+pub fn for_sample(settings: Settings) -> Settings {
+    Settings { is_sample: true, ..settings }
 }
 
 /// Sets a setting to a value that has a type of its own.

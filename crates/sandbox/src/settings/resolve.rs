@@ -46,6 +46,8 @@ struct Read {
     hermes: Option<Hermes>,
     /// Those of the variables of Hermes's that refer to others.
     templates: Variables,
+    /// Names the user's settings that a sample does not get.
+    withheld: Option<sandbox_domain::Notice>,
     /// The sources of the volumes of Hermes's.
     made_if_missing: Vec<PathBuf>,
     /// The ways to the files that were read.
@@ -64,6 +66,7 @@ impl Settings {
             file,
             hermes,
             templates,
+            withheld,
             made_if_missing,
             ways_read,
         } = self.read(purpose, &follower)?;
@@ -130,6 +133,7 @@ impl Settings {
                     hermes.creation_notices.iter().cloned().chain(own_folder(hermes))
                 })
                 .chain(secrets.unfilled())
+                .chain(withheld)
                 .collect(),
             asked,
             settings_file: choices.file.clone(),
@@ -229,6 +233,7 @@ impl Settings {
         let (env_is_of_hermes, volumes_are_of_hermes) =
             (is_of_hermes("env"), is_of_hermes("volumes"));
         entries.extend(over);
+        let withheld = self.withhold_from_sample(&mut entries);
         let beneath = self.defaults.iter().cloned().map(|(key, value)| Entry {
             key,
             value,
@@ -264,7 +269,7 @@ impl Settings {
             templates.remove(&name.parse()?);
             draft.env.get_or_insert_default().insert(name.parse()?, value.parse()?);
         }
-        if let Some(hermes) = &hermes {
+        if let Some(hermes) = hermes.as_ref().filter(|_| !self.withholds_the_file()) {
             hermes.add_folders(&mut draft, follower)?;
         }
         let private = purpose == Purpose::Private || draft.reuse == Some(false);
@@ -298,6 +303,7 @@ impl Settings {
             file,
             hermes,
             templates,
+            withheld,
             made_if_missing,
             ways_read,
         })

@@ -1,0 +1,49 @@
+//! Keeping the user's own settings from a harness's sample, as the domain decides.
+
+use sandbox_domain::Notice;
+use sandbox_domain::settings::Value;
+use sandbox_domain::settings::samples::{Sample, Verdict, notice};
+
+use super::Settings;
+use super::layers::{Entry, Source};
+
+impl Settings {
+    /// Whether these are a sample's settings, and the file that was read is not one that its task named.
+    pub(super) fn withholds_the_file(&self) -> bool {
+        self.is_sample && self.file.is_none()
+    }
+
+    /// Takes out of `entries` what a sample must not get, and says which those were.
+    pub(super) fn withhold_from_sample(&self, entries: &mut Vec<Entry>) -> Option<Notice> {
+        if !self.is_sample {
+            return None;
+        }
+        let is_the_users = |entry: &Entry| match entry.source {
+            Source::Variable => true,
+            Source::File => self.withholds_the_file(),
+            Source::Implied | Source::Caller => false,
+        };
+        let own =
+            entries.iter().filter(|entry| !is_the_users(entry) && entry.source != Source::Implied);
+        let sample = Sample::new(own.map(pair));
+        let verdict = |entry: &Entry| sample.judge(&entry.key, &entry.value);
+        let withheld: Vec<Entry> = entries
+            .extract_if(.., |entry| is_the_users(entry) && verdict(entry) != Verdict::Applies)
+            .collect();
+        if withheld.iter().any(|entry| verdict(entry) == Verdict::WithheldAndOffline) {
+            let offline = Entry {
+                key: "network".into(),
+                value: Value::Bool(false),
+                place: String::new(),
+                source: Source::Implied,
+            };
+            let defaults = entries.iter().take_while(|entry| entry.source == Source::Implied);
+            entries.insert(defaults.count(), offline);
+        }
+        notice(withheld.iter().map(pair))
+    }
+}
+
+fn pair(entry: &Entry) -> (&str, &Value) {
+    (&entry.key, &entry.value)
+}
