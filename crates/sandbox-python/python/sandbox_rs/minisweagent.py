@@ -63,7 +63,7 @@ class Environment:
             "engine_binary": None if config.executable == "docker" else config.executable,
             **(config.model_extra or {}),
         }
-        self.sandbox = Sandbox._from(_harness.opening_for_sample(None, settings))
+        self.sandbox = Sandbox._from(_harness.opening_for_sample(None, settings, network=True))
         """The sandbox itself, as for copying files in."""
         if config.cwd:
             # Where there is no root to be had, each command will say what is missing.

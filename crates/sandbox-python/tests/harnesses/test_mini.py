@@ -88,3 +88,54 @@ def test_its_swebench_runner_uses_each_instances_image(docker):
     patch = json.loads(Path("out/preds.json").read_text())["six-1"]["model_patch"]
     assert patch == "/testbed\n/.sandbox\n/testbed/six.py\n"
     assert docker.containers("--all") == []
+
+
+USERS_SETTINGS = """
+copy_cwd = true
+readonly_dirs = ["{work}:/given"]
+credential_files = ["{work}/answers:/credential"]
+env_file = "{work}/answers"
+forward_env = ["ANSWER"]
+secrets = ["TOKEN@api.test"]
+[env]
+FIXED = "42"
+"""
+
+
+def test_a_sample_gets_nothing_of_the_hosts_that_its_task_does_not_name(
+    anywhere, monkeypatch, caplog
+):
+    Path("answers").write_text("ANSWER=42\n")
+    file = anywhere.root / "home/.config/sandbox/config.toml"
+    file.parent.mkdir(parents=True)
+    file.write_text(USERS_SETTINGS.format(work=Path.cwd()))
+    monkeypatch.setenv("TOKEN", "0123456789")
+    monkeypatch.setenv("SANDBOX_VOLUMES", f"{Path.cwd()}:/volume")
+    monkeypatch.delenv("SANDBOX_NETWORK", raising=False)
+    look = (
+        "cat answers /workspace/answers /given/answers /credential /volume/answers 2>/dev/null;"
+        "echo $ANSWER$FIXED$TOKEN; grep -o '[a-z0-9]*:' /proc/net/dev"
+    )
+    ours = environment()
+    assert ours.execute({"command": look})["output"] == "\nlo:\n"
+    assert "`copy_cwd`" in caplog.text and "`volumes`" in caplog.text
+    ours.cleanup()
+
+    ours = environment(forward_env=["ANSWER"], readonly_dirs=[".:/given"])
+    assert ours.execute({"command": look})["output"] == "ANSWER=42\n42\nlo:\n"
+    ours.cleanup()
+
+
+def test_it_has_the_network_unless_the_task_or_the_user_narrows_that(docker, monkeypatch):
+    def interfaces(**config):
+        ours = environment(image=docker.image, **config)
+        listed = ours.execute({"command": "ls /sys/class/net"})["output"]
+        ours.cleanup()
+        return listed.split()
+
+    assert "eth0" in interfaces()
+    monkeypatch.setenv("SANDBOX_ALLOW", "index.test")
+    assert "eth0" not in interfaces()
+    offline = environment(image=docker.image, network=False)
+    assert offline.execute({"command": "getent hosts index.test"})["returncode"] == 2
+    offline.cleanup()
