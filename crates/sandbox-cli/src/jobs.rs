@@ -50,7 +50,13 @@ pub async fn run(action: JobAction, settings: &Settings, console: &Console) -> R
                 console.result(result, &sandbox.take_notices(), None);
             }
             JobAction::Logs { follow, id } => {
-                match sandbox.job_log_with_gaps(&id, follow, tokio::io::stdout()).await {
+                // A follower that falls behind misses bytes in the middle, and must be shown where.
+                let copied = if follow {
+                    sandbox.job_log_with_gaps(&id, true, tokio::io::stdout()).await
+                } else {
+                    sandbox.job_log(&id, false, tokio::io::stdout()).await
+                };
+                match copied {
                     Ok(0) => {}
                     Ok(dropped) => console.remark(format_args!(
                         "{dropped} older bytes were dropped: a log keeps its last 16 MiB"

@@ -19,7 +19,7 @@ fn text_says_where_bytes_were_dropped_and_has_no_false_line(w: &World) {
     let job = w.ok(&["exec", "-d", "yes 123456789 | head -c 16777221"]);
     w.ok(&["job", "wait", &job]);
     let start = "[… 5 bytes dropped …]6789\n123456789\n";
-    assert!(w.ok(&["job", "logs", &job]).starts_with(start));
+    assert!(w.ok(&["job", "logs", "--follow", &job]).starts_with(start));
     let log = w.json(&["job", "logs", &job]);
     assert!(log["dropped"] == 5 && log["log"].as_str().unwrap().starts_with(start));
 }
