@@ -183,22 +183,12 @@ impl Jail<'_> {
         }
         // /proc comes last, since its links to our open descriptors do lead outside.
         script.attach(proc, "/proc")?;
-        for path in system::HIDDEN_IN_PROC.into_iter().filter(|path| Path::new(path).exists()) {
-            script.then(
-                format!("hide {path}"),
-                Step::Bind { source: text("/dev/null")?, target: text(path)? },
-            );
-        }
         if description.network == Network::Off {
             script.then("let the guest listen on ports 53, 80 and 443", Step::LowPorts);
         }
-        script.then(
-            "set /proc/sys apart",
-            Step::Bind { source: text("/proc/sys")?, target: text("/proc/sys")? },
-        );
-        for path in ["/proc/sys", if has_image { "/sys" } else { "/" }] {
-            script.then(format!("make {path} read-only"), Step::ReadOnly(text(path)?));
-        }
+        mask_kernel_files(&mut script)?;
+        let path = if has_image { "/sys" } else { "/" };
+        script.then(format!("make {path} read-only"), Step::ReadOnly(text(path)?));
 
         script.then("set the host name", Step::Hostname(system::HOSTNAME));
         if description.network == Network::Off {
@@ -254,6 +244,26 @@ impl Jail<'_> {
         script.then("link /etc/mtab", Step::Optional(link.into()));
         Ok(())
     }
+}
+
+/// Hides the parts of /proc and /sys that tell of the host, and makes the kernel's settings read-only.
+fn mask_kernel_files(script: &mut Script) -> io::Result<()> {
+    for path in system::hidden() {
+        let Ok(found) = std::fs::metadata(&path) else { continue };
+        let mask = if found.is_dir() {
+            let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::RDONLY;
+            Step::mount("tmpfs", &path, flags, "size=4k,mode=555")?
+        } else {
+            Step::Bind { source: text("/dev/null")?, target: text(&path)? }
+        };
+        script.then(format!("hide {path}"), mask);
+    }
+    for path in system::READ_ONLY_IN_PROC.into_iter().filter(|path| Path::new(path).exists()) {
+        let apart = Step::Bind { source: text(path)?, target: text(path)? };
+        script.then(format!("set {path} apart"), apart);
+        script.then(format!("make {path} read-only"), Step::ReadOnly(text(path)?));
+    }
+    Ok(())
 }
 
 #[cfg(test)]

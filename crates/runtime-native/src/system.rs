@@ -22,15 +22,24 @@ pub const LINKS: [(&str, &str); 7] = [
     ("/etc/mtab", "/proc/self/mounts"),
     ("/var/run", "/run"),
 ];
-/// These tell of the host's keys, memory and timers.
-pub const HIDDEN_IN_PROC: [&str; 6] = [
-    "/proc/keys",
-    "/proc/key-users",
+/// What Docker masks in /proc, with `key-users` and `sysrq-trigger`. These tell of the host's keys,
+/// memory, devices and timing.
+const HIDDEN_IN_PROC: [&str; 12] = [
+    "/proc/acpi",
+    "/proc/asound",
+    "/proc/interrupts",
     "/proc/kcore",
-    "/proc/timer_list",
+    "/proc/key-users",
+    "/proc/keys",
+    "/proc/latency_stats",
     "/proc/sched_debug",
+    "/proc/scsi",
     "/proc/sysrq-trigger",
+    "/proc/timer_list",
+    "/proc/timer_stats",
 ];
+/// The kernel's settings, which Docker also mounts read-only.
+pub const READ_ONLY_IN_PROC: [&str; 4] = ["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys"];
 
 /// Public data alone: the linker's cache, alternatives, trusted certificates, tables of names, and what
 /// tools in /usr keep here of their own. Never a file in which credentials are kept, as in Maven's `settings.xml`.
@@ -48,6 +57,17 @@ const ETC: &[&str] = &[
 const ETC_PREFIXES: [&str; 3] = ["ImageMagick", "java", "python3"];
 /// How many CPUs there are and of what kind, which programs size themselves by.
 pub const IN_SYS: [&str; 2] = ["/sys/devices/system/cpu", "/sys/devices/system/node"];
+
+/// The paths to mask in /proc and /sys, where the host has them.
+///
+/// A CPU's throttling counters are a side channel. Docker's other masks in /sys are outside [`IN_SYS`].
+pub fn hidden() -> impl Iterator<Item = String> {
+    let entries = std::fs::read_dir(IN_SYS[0]).into_iter().flatten().flatten();
+    let cpus = entries
+        .filter_map(|entry| entry.file_name().to_str()?.strip_prefix("cpu")?.parse::<u32>().ok());
+    let throttling = cpus.map(|cpu| format!("{}/cpu{cpu}/thermal_throttle", IN_SYS[0]));
+    HIDDEN_IN_PROC.into_iter().map(String::from).chain(throttling)
+}
 
 /// All that a sandbox with no image has of the host's.
 pub fn shared(network: Network) -> Vec<PathBuf> {

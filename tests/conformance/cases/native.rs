@@ -12,6 +12,8 @@ crate::cases![
     the_hosts_files_are_out_of_reach_or_read_only: Native,
     the_hosts_listeners_are_out_of_reach_unless_asked_for: Native,
     the_callers_processes_terminal_and_descriptors_are_out_of_reach: Native,
+    what_docker_masks_in_proc_and_sys_is_masked: Native,
+    what_docker_masks_is_masked_with_an_image_too: Store,
     dangerous_system_calls_are_refused: Native,
     it_is_never_root_on_the_host: Native,
     ordinary_tools_work_and_a_toolchain_can_be_brought_in: Native,
@@ -77,6 +79,22 @@ fn the_callers_processes_terminal_and_descriptors_are_out_of_reach(w: &World) {
         r#"trap '' INT HUP; script -qec "sandbox run -q -e CALLER=$$ -f probe 7>held" /dev/null"#,
     );
     assert_eq!(ran.ok(), "SigIgn:\t0000000000000000");
+}
+
+fn what_docker_masks_in_proc_and_sys_is_masked(w: &World) {
+    let masked = "/proc/{acpi,asound,interrupts,kcore,keys,latency_stats,sched_debug,scsi,timer_list,timer_stats} \
+        /sys/firmware /sys/devices/virtual/powercap /sys/devices/system/cpu/cpu*/thermal_throttle";
+    let in_view = format!(
+        r#"for p in {masked}; do [ ! -e $p -o $p -ef /dev/null ] || [ "$(stat -fc %T $p; ls -A $p)" = tmpfs ] || echo $p; done"#
+    );
+    assert_eq!(w.sh(&in_view), "");
+    assert_eq!(w.sh("cat /proc/interrupts; ls /proc/acpi 2>/dev/null; true"), "");
+    let writable = r#"for p in /proc/{acpi,bus,fs,irq,sys,sysrq-trigger}; do [ ! -e $p ] || grep -q " $p [^ ]* ro," /proc/mounts || echo $p; done"#;
+    assert_eq!(w.sh(writable), "");
+}
+
+fn what_docker_masks_is_masked_with_an_image_too(w: &World) {
+    what_docker_masks_in_proc_and_sys_is_masked(w);
 }
 
 fn dangerous_system_calls_are_refused(w: &World) {
