@@ -10,6 +10,7 @@ use sandbox_domain::limits::Limits;
 
 const ROOT: &str = "/sys/fs/cgroup";
 const CONTROLLERS: [&str; 3] = ["cpu", "memory", "pids"];
+const JAVA_NEEDS: [&str; 4] = ["cpu", "cpuacct", "cpuset", "memory"];
 const PERIOD_MICROS: u64 = 100_000;
 
 /// A cgroup, and the controllers that it has.
@@ -108,6 +109,43 @@ impl Hierarchy {
     }
 }
 
+/// A hierarchy of cgroup v1 in which a sandbox has no group of its own, and which Java must find mounted.
+///
+/// Java takes itself to have no limits unless the mount table has all four of [`JAVA_NEEDS`]. A group in
+/// each would add over a millisecond to a start. So the caller's group is mounted, and then covered,
+/// since the host's other cgroups are below it.
+#[derive(Debug, PartialEq)]
+pub struct Placeholder {
+    pub source: PathBuf,
+    pub target: String,
+}
+
+/// The placeholders for a sandbox that has these groups.
+pub fn placeholders<'a>(own: impl Iterator<Item = &'a Group>) -> Vec<Placeholder> {
+    let limited: Vec<_> =
+        own.filter(|group| !group.unified).flat_map(|group| &group.controllers).copied().collect();
+    if !limited.iter().any(|controller| JAVA_NEEDS.contains(controller)) {
+        return Vec::new();
+    }
+    let membership = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let mut found = placeholders_beside(&limited, &membership);
+    found.retain(|placeholder| placeholder.source.exists());
+    found
+}
+
+fn placeholders_beside(limited: &[&str], membership: &str) -> Vec<Placeholder> {
+    let placeholder = |line: &str| {
+        let (names, path) = line.split_once(':')?.1.split_once(":/")?;
+        if names.split(',').any(|name| limited.contains(&name)) {
+            return None;
+        }
+        let name = names.split(',').find(|name| JAVA_NEEDS.contains(name))?;
+        let target = format!("{ROOT}/{name}");
+        Some(Placeholder { source: Path::new(&target).join(path), target })
+    };
+    membership.lines().filter_map(placeholder).collect()
+}
+
 /// The groups that were made for the sandbox whose first process is `pid`. They are named for its id, which has an `@`.
 pub fn own_groups_of(pid: Pid) -> Vec<PathBuf> {
     let membership =
@@ -172,6 +210,17 @@ mod tests {
     use sandbox_domain::units::{ByteSize, Cpus};
 
     use super::*;
+
+    #[test]
+    fn in_v1_controllers_that_are_mounted_together_share_a_placeholder_or_a_group() {
+        let membership = "5:pids:/a\n4:memory:/a\n3:cpu,cpuacct:/a\n2:cpuset:/\n1:blkio:/\n0::/a\n";
+        let targets = |limited: &[&str]| -> Vec<String> {
+            let found = placeholders_beside(limited, membership);
+            found.iter().map(|one| one.target.replace(ROOT, "")).collect()
+        };
+        assert_eq!(targets(&["memory", "pids"]), ["/cpu", "/cpuset"]);
+        assert_eq!(targets(&["cpu"]), ["/memory", "/cpuset"]);
+    }
 
     #[test]
     fn in_v2_the_limits_go_below_the_nearest_cgroup_that_delegates() {

@@ -14,7 +14,7 @@ use sandbox_domain::folders::{GUEST_FOLDER, TMP};
 use sandbox_domain::mounts::Source;
 use sandbox_domain::settings::Network;
 
-use crate::cgroups::Group;
+use crate::cgroups::{self, Group, Placeholder};
 use crate::folder::{Folder, TMP_ON_DISK};
 use crate::ids::Ids;
 use crate::overlay::{self, MOUNTED_AT, Mounting};
@@ -85,6 +85,10 @@ impl Jail<'_> {
         {
             shared.push((target, script.hold(&group.path, Access::System)?));
         }
+        let placeholders = cgroups::placeholders(self.cgroups.iter().map(|(group, _)| group));
+        for Placeholder { source, target } in &placeholders {
+            shared.push((target.clone(), script.hold(source, Access::System)?));
+        }
         let guest = self.folder.path.join("guest");
         shared.push((GUEST_FOLDER.into(), script.hold(&guest, Access::System)?));
         shared.push((
@@ -153,6 +157,9 @@ impl Jail<'_> {
         }
         for (target, tree) in shared {
             script.attach(tree, &target)?;
+        }
+        for placeholder in &placeholders {
+            cover(&mut script, placeholder)?;
         }
         script.mount(
             "devpts",
@@ -244,6 +251,17 @@ impl Jail<'_> {
         script.then("link /etc/mtab", Step::Optional(link.into()));
         Ok(())
     }
+}
+
+/// Leaves nothing of a placeholder in view but its list of CPUs, by which Java measures their load.
+fn cover(script: &mut Script, Placeholder { source, target }: &Placeholder) -> io::Result<()> {
+    script.mount("tmpfs", target, MountFlags::NOSUID | MountFlags::NODEV, "size=64k,mode=755")?;
+    if let Ok(cpus) = std::fs::read(source.join("cpuset.cpus")) {
+        let path = format!("{target}/cpuset.cpus");
+        script.then(format!("write {path}"), Step::Write(text(&path)?, cpus));
+    }
+    script.then(format!("make {target} read-only"), Step::ReadOnly(text(target)?));
+    Ok(())
 }
 
 /// Hides the parts of /proc and /sys that tell of the host, and makes the kernel's settings read-only.

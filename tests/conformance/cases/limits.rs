@@ -1,3 +1,5 @@
+use crate::skipping;
+use crate::target::Need;
 use crate::world::{World, eventually, notice};
 
 crate::cases![
@@ -6,6 +8,7 @@ crate::cases![
     one_process_over_the_memory_limit_dies_alone: MemoryLimit,
     a_full_scratch_workspace_can_be_emptied: MemoryLimit,
     the_cpu_limit_reaches_the_kernel: MemoryLimit,
+    java_sizes_itself_by_the_limits: MemoryLimit & NetworkOff,
     a_limit_that_cannot_be_enforced_is_refused_or_told,
 ];
 
@@ -71,6 +74,20 @@ fn the_cpu_limit_reaches_the_kernel(w: &World) {
         ])
         .starts_with("50000")
     );
+}
+
+fn java_sizes_itself_by_the_limits(w: &World) {
+    if w.target.has(Need::Images) {
+        w.use_image("clients");
+    } else {
+        skipping::without(&["java"]);
+    }
+    let heap = "java -XX:+PrintFlagsFinal -version 2>/dev/null | awk '$2 == \"MaxHeapSize\" {print $4 / 2^20}'";
+    // A quarter of the memory. The host's own cgroups stay out of view.
+    let script = format!("{heap}; find /sys/fs/cgroup/*/ -mindepth 1 -type d 2>/dev/null; true");
+    assert_eq!(w.ok(&["run", "--memory", "512m", &script]), "128");
+    let cpus = "java -XshowSettings:system -version 2>&1 | grep -o 'CPU Count: .*'";
+    assert_eq!(w.ok(&["run", "--memory", "0", "--cpus", "1", cpus]), "CPU Count: 1");
 }
 
 fn a_limit_that_cannot_be_enforced_is_refused_or_told(w: &World) {
