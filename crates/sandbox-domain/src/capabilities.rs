@@ -60,6 +60,8 @@ pub struct Capabilities {
     pub sharing: Sharing,
     pub cpu: Option<Cpu>,
     pub enforces: Enforcement,
+    /// What would let it enforce the CPU, memory and pid limits that it does not.
+    pub limits_remedy: Option<&'static str>,
     pub most_cpus: Option<Cpus>,
     /// A rootless engine, where the sandbox's root already is the caller.
     pub root_is_caller: bool,
@@ -81,6 +83,7 @@ impl Capabilities {
             cpu: None,
             copies_past_read_only: true,
             enforces: traits.at_best,
+            limits_remedy: None,
             most_cpus: None,
             root_is_caller: false,
             has_one_user: false,

@@ -10,6 +10,8 @@ use crate::settings::{Choices, Effective, Given, Network, Runtime};
 use crate::units::{ByteSize, Cpus};
 use crate::{Error, Notice, NoticeKind, Result};
 
+const WITHOUT_LIMIT: &str = "or use {set allow_unenforced} to run without that limit";
+
 /// `None` is no limit. There is never any swap beyond `memory`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Limits {
@@ -57,9 +59,41 @@ pub fn enforce(
     let differing = wanted.as_settings().differing(&applied).into_iter().map(|setting| setting.key);
     let unenforced: Vec<_> = differing.filter(|key| !applied.has(key)).collect();
     match unenforced.iter().find(|key| is_required(key, choices, settings.allow_unenforced)) {
-        Some(key) => Err(refusal(key, settings, runtime.traits.runtime)),
+        Some(key) => {
+            let refusal = refusal(key, settings, runtime.traits.runtime);
+            Err(match runtime.limits_remedy {
+                Some(remedy) => refusal.with_hint(format!("{remedy}; {WITHOUT_LIMIT}")),
+                None => refusal,
+            })
+        }
         None => Ok((limits, unenforced)),
     }
+}
+
+/// What to say of the limits that [`enforce`] left out: one notice for all that a cgroup holds, and one for the disk.
+pub fn unenforced_notices(
+    keys: &[&str],
+    settings: &Effective,
+    runtime: &Capabilities,
+) -> Vec<Notice> {
+    let (disk, of_cgroup): (Vec<&str>, Vec<&str>) = keys.iter().partition(|key| **key == "disk");
+    let notice = |keys: &[&str], remedy: Option<&str>| {
+        let subject = describe_all(keys, settings)?;
+        let remedy = remedy.map(|remedy| format!("; {remedy}")).unwrap_or_default();
+        let runtime = runtime.traits.runtime;
+        let message = format!("{subject} not enforced by the {runtime} runtime here{remedy}");
+        Some(Notice::new(NoticeKind::NotEnforced, message))
+    };
+    [notice(&of_cgroup, runtime.limits_remedy), notice(&disk, None)].into_iter().flatten().collect()
+}
+
+/// Such as `memory = 5g and pids = 4096 are`. `None` for no keys.
+fn describe_all(keys: &[impl AsRef<str>], settings: &Effective) -> Option<String> {
+    let all: Vec<_> = keys.iter().map(|key| describe(key.as_ref(), settings)).collect();
+    Some(match all.split_last()? {
+        (only, []) => format!("{only} is"),
+        (last, others) => format!("{} and {last} are", others.join(", ")),
+    })
 }
 
 /// The keys of the limits that a sandbox was given and does not have. `found` is what its guest read in its cgroup.
@@ -83,15 +117,14 @@ pub fn judge_lacking(stamp: &Stamp, keys: &[String]) -> Result<Vec<Notice>> {
     let settings = stamp.effective();
     // Raw flags may have changed a limit, and another OCI runtime may keep it out of the guest's sight.
     let is_certain = settings.extra_args.is_empty() && settings.oci_runtime.is_none();
-    let judge = |key: &String| {
-        if is_certain && is_required(key, &stamp.choices, settings.allow_unenforced) {
-            return Err(refusal(key, &settings, stamp.runtime));
-        }
-        let message =
-            format!("{} is not in force in the sandbox's cgroup", describe(key, &settings));
-        Ok(Notice::new(NoticeKind::NotEnforced, message))
-    };
-    keys.iter().map(judge).collect()
+    let required =
+        keys.iter().find(|key| is_required(key, &stamp.choices, settings.allow_unenforced));
+    if let Some(key) = required.filter(|_| is_certain) {
+        return Err(refusal(key, &settings, stamp.runtime));
+    }
+    let Some(subject) = describe_all(keys, &settings) else { return Ok(Vec::new()) };
+    let message = format!("{subject} not in force in the sandbox's cgroup");
+    Ok(vec![Notice::new(NoticeKind::NotEnforced, message)])
 }
 
 /// Whether a sandbox is refused if it cannot have this limit. Few runtimes can limit the disk.
@@ -107,7 +140,7 @@ pub fn describe(key: &str, settings: &Effective) -> String {
 pub fn refusal(key: &str, settings: &Effective, runtime: Runtime) -> Error {
     Error::unsupported(
         format!("{} cannot be enforced by the {runtime} runtime here", describe(key, settings)),
-        "see {doctor}, or use {set allow_unenforced} to run without that limit",
+        format!("see {{doctor}}, {WITHOUT_LIMIT}"),
     )
 }
 

@@ -195,12 +195,7 @@ pub fn plan(
     let mut notices = Vec::new();
     let network = limits::network(&settings, &runtime.traits)?;
     let (limits, unenforced) = limits::enforce(spec.choices, &settings, runtime)?;
-    for key in &unenforced {
-        let limit = limits::describe(key, &settings);
-        let message =
-            format!("{limit} is not enforced by the {} runtime here", runtime.traits.runtime);
-        notices.push(Notice::new(NoticeKind::NotEnforced, message));
-    }
+    notices.extend(limits::unenforced_notices(&unenforced, &settings, runtime));
     if !runtime.filters_system_calls {
         let message =
             format!("system calls are not filtered by the runtime {}", runtime.description);

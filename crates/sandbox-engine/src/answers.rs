@@ -198,6 +198,7 @@ pub fn capabilities(
             disk: matches!(driver, "overlay2" | "overlay") && on_xfs && !rootless,
             mount_options: true,
         },
+        limits_remedy: None,
         most_cpus: cpus.and_then(|cpus| u32::try_from(cpus.saturating_mul(1000)).ok()).map(Cpus),
         root_is_caller: rootless,
         has_one_user: false,

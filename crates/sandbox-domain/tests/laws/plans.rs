@@ -55,7 +55,7 @@ proptest! {
             Ok(plan) => {
                 prop_assert!(!refused && plan.network == network);
                 for (key, _) in sandbox_domain::limits::Limits::wanted(&plan.settings).as_settings().shown() {
-                    let told = plan.notices.iter().any(|notice| notice.kind() == NoticeKind::NotEnforced && notice.message().starts_with(key));
+                    let told = plan.notices.iter().any(|notice| notice.kind() == NoticeKind::NotEnforced && notice.message().contains(&format!("{key} = ")));
                     prop_assert_ne!(plan.limits.as_settings().has(key), told);
                 }
             }
