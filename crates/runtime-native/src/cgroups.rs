@@ -1,4 +1,4 @@
-//! Memory, CPU and pid limits, through whichever cgroups the caller may make.
+//! The cgroups that the caller makes itself, for memory, CPU and pid limits.
 
 use std::fs::{self, File};
 use std::io;
@@ -8,8 +8,16 @@ use rustix::fs::{Access, access};
 use rustix::process::Pid;
 use sandbox_domain::limits::Limits;
 
-const ROOT: &str = "/sys/fs/cgroup";
-const CONTROLLERS: [&str; 3] = ["cpu", "memory", "pids"];
+use crate::delegation::Parent;
+
+pub const ROOT: &str = "/sys/fs/cgroup";
+pub const CONTROLLERS: [&str; 3] = ["cpu", "memory", "pids"];
+/// The file of cgroup v2 that lists a group's controllers.
+pub const AVAILABLE: &str = "cgroup.controllers";
+/// The one that lists those that its children have.
+pub const ENABLED: &str = "cgroup.subtree_control";
+/// As `sd_booted` tells.
+pub const SYSTEMD_RUNS: &str = "/run/systemd/system";
 const JAVA_NEEDS: [&str; 4] = ["cpu", "cpuacct", "cpuset", "memory"];
 const PERIOD_MICROS: u64 = 100_000;
 
@@ -18,7 +26,39 @@ const PERIOD_MICROS: u64 = 100_000;
 pub struct Group {
     pub path: PathBuf,
     controllers: Vec<&'static str>,
-    unified: bool,
+    /// In cgroup v2, the group that must hand those controllers down. `None` in v1.
+    unified: Option<Parent>,
+}
+
+pub fn is_unified() -> bool {
+    Path::new(ROOT).join(AVAILABLE).exists()
+}
+
+/// A process's group in cgroup v2, relative to [`ROOT`].
+pub fn unified_group_of(pid: Pid) -> Option<PathBuf> {
+    let membership = fs::read_to_string(format!("/proc/{}/cgroup", pid.as_raw_nonzero())).ok()?;
+    membership.lines().find_map(|line| line.strip_prefix("0::/")).map(PathBuf::from)
+}
+
+/// Those of [`CONTROLLERS`] that this file of the group names.
+pub fn listed_in(group: &Path, file: &str) -> Vec<&'static str> {
+    let listed = fs::read_to_string(group.join(file)).unwrap_or_default();
+    let is_listed = |name: &&str| listed.split_whitespace().any(|found| found == *name);
+    CONTROLLERS.into_iter().filter(is_listed).collect()
+}
+
+pub fn is_writable(group: &Path) -> bool {
+    [group, &group.join("cgroup.procs")].iter().all(|path| access(*path, Access::WRITE_OK).is_ok())
+}
+
+/// The controllers that enforce these limits.
+pub fn controllers_for(limits: &Limits) -> Vec<&'static str> {
+    let all = [
+        ("cpu", limits.cpus.is_some()),
+        ("memory", limits.memory.is_some()),
+        ("pids", limits.pids.is_some()),
+    ];
+    all.into_iter().filter_map(|(controller, is_set)| is_set.then_some(controller)).collect()
 }
 
 /// The cgroups below which the caller may make its own.
@@ -26,36 +66,20 @@ pub struct Hierarchy(Vec<Group>);
 
 impl Hierarchy {
     pub fn find() -> Self {
-        Self::within(ROOT.as_ref(), &fs::read_to_string("/proc/self/cgroup").unwrap_or_default())
+        let membership = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+        Self::within(ROOT.as_ref(), &membership, Path::new(SYSTEMD_RUNS).exists())
     }
 
-    fn within(root: &Path, membership: &str) -> Self {
-        let writable = |folder: &Path| {
-            [folder, &folder.join("cgroup.procs")]
-                .iter()
-                .all(|path| access(*path, Access::WRITE_OK).is_ok())
-        };
+    fn within(root: &Path, membership: &str, has_systemd: bool) -> Self {
         let parent = |line: &str| {
             let (names, path) = line.split_once(':')?.1.split_once(':')?;
             let path = path.trim_start_matches('/');
             if names.is_empty() {
-                // In v2 a cgroup with processes has no children with controllers, so look above our own.
-                let own = root.join(path);
-                let mut above = own
-                    .ancestors()
-                    .take_while(|folder| folder.starts_with(root))
-                    .filter(|folder| writable(folder));
-                return above.find_map(|folder| {
-                    let enabled = fs::read_to_string(folder.join("cgroup.subtree_control")).ok()?;
-                    let controllers: Vec<_> = CONTROLLERS
-                        .into_iter()
-                        .filter(|name| enabled.split_whitespace().any(|found| found == *name))
-                        .collect();
-                    controllers.contains(&"memory").then(|| Group {
-                        path: folder.into(),
-                        controllers,
-                        unified: true,
-                    })
+                let parent = Parent::find(root, &root.join(path), has_systemd)?;
+                return Some(Group {
+                    path: parent.path.clone(),
+                    controllers: listed_in(&parent.path, AVAILABLE),
+                    unified: Some(parent),
                 });
             }
             let controllers: Vec<_> = CONTROLLERS
@@ -65,9 +89,9 @@ impl Hierarchy {
             Some(Group {
                 path: root.join(controllers.first()?).join(path),
                 controllers,
-                unified: false,
+                unified: None,
             })
-            .filter(|group| writable(&group.path))
+            .filter(|group| is_writable(&group.path))
         };
         Self(membership.lines().filter_map(parent).collect())
     }
@@ -87,25 +111,13 @@ impl Hierarchy {
         self.0.iter().any(|group| group.controllers.contains(&controller))
     }
 
-    /// The groups for a sandbox, not yet made. An error names a limit that this caller cannot set.
-    pub fn groups(self, name: &str, limits: &Limits) -> Result<Vec<Group>, &'static str> {
-        let wanted = [
-            ("cpu", limits.cpus.is_some()),
-            ("memory", limits.memory.is_some()),
-            ("pids", limits.pids.is_some()),
-        ];
-        let wanted: Vec<_> = wanted
-            .into_iter()
-            .filter_map(|(controller, wanted)| wanted.then_some(controller))
-            .collect();
-        if let Some(missing) = wanted.iter().find(|controller| !self.controls(controller)) {
-            return Err(missing);
-        }
+    /// The groups that give a sandbox the `wanted` controllers, not yet made.
+    pub fn groups(self, name: &str, wanted: &[&str]) -> Vec<Group> {
         let needed = self
             .0
             .into_iter()
             .filter(|group| group.controllers.iter().any(|controller| wanted.contains(controller)));
-        Ok(needed.map(|group| Group { path: group.path.join(name), ..group }).collect())
+        needed.map(|group| Group { path: group.path.join(name), ..group }).collect()
     }
 }
 
@@ -122,8 +134,11 @@ pub struct Placeholder {
 
 /// The placeholders for a sandbox that has these groups.
 pub fn placeholders<'a>(own: impl Iterator<Item = &'a Group>) -> Vec<Placeholder> {
-    let limited: Vec<_> =
-        own.filter(|group| !group.unified).flat_map(|group| &group.controllers).copied().collect();
+    let limited: Vec<_> = own
+        .filter(|group| group.unified.is_none())
+        .flat_map(|group| &group.controllers)
+        .copied()
+        .collect();
     if !limited.iter().any(|controller| JAVA_NEEDS.contains(controller)) {
         return Vec::new();
     }
@@ -162,13 +177,16 @@ pub fn own_groups_of(pid: Pid) -> Vec<PathBuf> {
 impl Group {
     /// Makes it, and returns the file to which a process writes `0` to join.
     pub fn create(&self, limits: &Limits) -> io::Result<File> {
+        if let Some(parent) = &self.unified {
+            parent.enable(&controllers_for(limits))?;
+        }
         fs::create_dir_all(&self.path)?;
         let set = |file: &str, value: &dyn std::fmt::Display| {
             fs::write(self.path.join(file), value.to_string())
         };
         let has = |controller| self.controllers.contains(&controller);
         if let Some(memory) = limits.memory.filter(|_| has("memory")) {
-            let (limit, swap, swap_value) = if self.unified {
+            let (limit, swap, swap_value) = if self.unified.is_some() {
                 ("memory.max", "memory.swap.max", 0)
             } else {
                 ("memory.limit_in_bytes", "memory.memsw.limit_in_bytes", memory.0)
@@ -182,7 +200,7 @@ impl Group {
         if let Some(quota) =
             limits.cpus.filter(|_| has("cpu")).map(|cpus| u64::from(cpus.0) * PERIOD_MICROS / 1000)
         {
-            if self.unified {
+            if self.unified.is_some() {
                 set("cpu.max", &format!("{quota} {PERIOD_MICROS}"))
             } else {
                 set("cpu.cfs_quota_us", &quota)
@@ -192,12 +210,12 @@ impl Group {
             set("pids.max", &pids)?;
         }
         // A thread that moves itself through `tasks` spares the kernel a global lock, and us 10 ms.
-        File::create(self.path.join(if self.unified { "cgroup.procs" } else { "tasks" }))
+        File::create(self.path.join(if self.unified.is_some() { "cgroup.procs" } else { "tasks" }))
     }
 
     /// Where the guest looks for it.
     pub fn targets(&self) -> Vec<String> {
-        if self.unified {
+        if self.unified.is_some() {
             vec![ROOT.into()]
         } else {
             self.controllers.iter().map(|controller| format!("{ROOT}/{controller}")).collect()
@@ -225,24 +243,25 @@ mod tests {
     #[test]
     fn in_v2_the_limits_go_below_the_nearest_cgroup_that_delegates() {
         let root = tempfile::tempdir().unwrap();
-        for (folder, enabled) in
-            [("", "cpu memory pids"), ("user", "memory pids"), ("user/scope", "")]
+        let parent = root.path().join("user");
+        fs::create_dir_all(parent.join("own")).unwrap();
+        for (file, content) in
+            [("cgroup.procs", ""), (AVAILABLE, "cpu memory pids"), (ENABLED, "memory pids")]
         {
-            fs::create_dir_all(root.path().join(folder)).unwrap();
-            fs::write(root.path().join(folder).join("cgroup.procs"), "").unwrap();
-            fs::write(root.path().join(folder).join("cgroup.subtree_control"), enabled).unwrap();
+            fs::write(parent.join(file), content).unwrap();
         }
-        let find = || Hierarchy::within(root.path(), "0::/user/scope\n");
-        let limits = Limits { memory: Some(ByteSize(64)), pids: Some(32), ..Limits::default() };
+        let limits = Limits {
+            memory: Some(ByteSize(64)),
+            pids: Some(32),
+            cpus: Some(Cpus(500)),
+            disk: None,
+        };
+        let hierarchy = Hierarchy::within(root.path(), "0::/user/own\n", false);
+        hierarchy.groups("box", &controllers_for(&limits))[0].create(&limits).unwrap();
         assert_eq!(
-            find().groups("box", &Limits { cpus: Some(Cpus(500)), ..limits.clone() }),
-            Err("cpu")
-        );
-        find().groups("box", &limits).unwrap()[0].create(&limits).unwrap();
-        assert_eq!(
-            ["memory.max", "pids.max"]
-                .map(|file| fs::read_to_string(root.path().join("user/box").join(file)).unwrap()),
-            ["64", "32"]
+            [ENABLED, "box/memory.max", "box/pids.max", "box/cpu.max"]
+                .map(|file| fs::read_to_string(parent.join(file)).unwrap()),
+            ["+cpu", "64", "32", "50000 100000"]
         );
     }
 }

@@ -28,7 +28,9 @@ pub struct Jail<'a> {
     pub without: &'a [String],
     pub ids: Ids,
     pub cgroups: &'a [(Group, File)],
-    /// The guest's stdin, stdout and stderr: the listening socket, nothing, and the log.
+    /// Whether systemd will have put the first process into a scope, before its first step.
+    pub has_scope: bool,
+    /// The guest's stdin, stdout and stderr: the listening socket, something that it never writes to, and the log.
     pub stdio: [RawFd; 3],
 }
 
@@ -157,6 +159,11 @@ impl Jail<'_> {
         }
         for (target, tree) in shared {
             script.attach(tree, &target)?;
+        }
+        if self.has_scope {
+            // Its top is that of the sandbox's cgroup namespace, which is the scope.
+            let flags = sealed | MountFlags::NOEXEC | MountFlags::RDONLY;
+            script.mount("cgroup2", cgroups::ROOT, flags, "")?;
         }
         for placeholder in &placeholders {
             cover(&mut script, placeholder)?;
@@ -300,10 +307,17 @@ mod tests {
         let folder = Folder::open(&root.path().join(&plan.stamp.name)).unwrap().unwrap();
         let mut ids = Ids::for_caller(None);
         (ids.shifted, ids.count) = (false, 1);
-        Jail { folder: &folder, without: &[], ids, cgroups: &[], stdio: [0, 1, 2] }
-            .script()
-            .unwrap()
-            .steps
+        Jail {
+            folder: &folder,
+            without: &[],
+            ids,
+            cgroups: &[],
+            has_scope: false,
+            stdio: [0, 1, 2],
+        }
+        .script()
+        .unwrap()
+        .steps
     }
 
     #[test]

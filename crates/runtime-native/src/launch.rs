@@ -11,15 +11,15 @@ use rustix::mount::MountAttrFlags;
 use rustix::process::{Pid, WaitOptions, waitpid};
 use sandbox_domain::instance::Started;
 use sandbox_domain::settings::Network;
-use sandbox_domain::{Error, Result};
+use sandbox_domain::{Error, ErrorKind, Result};
 
-use crate::cgroups::Hierarchy;
-use crate::failed;
 use crate::folder::Folder;
 use crate::ids::Ids;
 use crate::jail::Jail;
+use crate::limiter::{Limiter, Placement};
 use crate::process::Process;
 use crate::steps::{Access, Script, Shifted, checked, set_attributes};
+use crate::{failed, systemd};
 
 const NAMESPACES: i32 = libc::CLONE_NEWUSER
     | libc::CLONE_NEWNS
@@ -33,10 +33,10 @@ pub fn start(folder: &Folder, without: &[String]) -> Result<Started> {
     let description = &folder.description;
     let io_failed = |error: io::Error| failed(&folder.path, error);
     folder.end(false)?;
-    let groups = Hierarchy::find().groups(&description.id, &description.limits).map_err(|controller| {
-        let message = format!("this sandbox has a {controller} limit, and this caller may not make cgroups for it");
-        Error::unsupported(message, "start it from where it was created, or use {remove} to have one without that limit")
-    })?;
+    let (groups, manager) = match Limiter::find().place(&description.id, &description.limits)? {
+        Placement::Groups(groups) => (groups, None),
+        Placement::Scope(manager) => (Vec::new(), Some(manager)),
+    };
     let paths: Vec<_> = groups.iter().map(|group| group.path.clone()).collect();
     // Each thing is written down before it exists, so that a crash here leaves nothing that a removal would miss.
     let log = File::create(folder.path.join("log")).map_err(io_failed)?;
@@ -50,10 +50,12 @@ pub fn start(folder: &Folder, without: &[String]) -> Result<Started> {
         cgroups.push((group, members));
     }
     let _ = std::fs::remove_file(folder.socket());
-    let (listener, null) = (
-        UnixListener::bind(folder.socket()).map_err(io_failed)?,
-        File::options().write(true).open("/dev/null").map_err(io_failed)?,
-    );
+    let listener = UnixListener::bind(folder.socket()).map_err(io_failed)?;
+    let stdout = if manager.as_ref().is_some_and(|manager| manager.needs_session) {
+        systemd::hold_session().map_err(crate::probe::forbidden)?
+    } else {
+        File::options().write(true).open("/dev/null").map_err(io_failed)?.into()
+    };
 
     let ids = folder.ids();
     let jail = Jail {
@@ -61,7 +63,8 @@ pub fn start(folder: &Folder, without: &[String]) -> Result<Started> {
         without,
         ids,
         cgroups: &cgroups,
-        stdio: [listener.as_raw_fd(), null.as_raw_fd(), log.as_raw_fd()],
+        has_scope: manager.is_some(),
+        stdio: [listener.as_raw_fd(), stdout.as_raw_fd(), log.as_raw_fd()],
     };
     let mut script = match jail.script() {
         Ok(script) => script,
@@ -69,6 +72,9 @@ pub fn start(folder: &Folder, without: &[String]) -> Result<Started> {
     };
     let newborn = Newborn::spawn(&mut script, ids, description.network == Network::Off)
         .map_err(crate::probe::forbidden)?;
+    if let Some(manager) = manager {
+        manager.start_scope(&description.id, newborn.pid, &description.limits).map_err(no_scope)?;
+    }
     for shifted in &script.shifted {
         shift(shifted, newborn.pid)?;
     }
@@ -79,6 +85,18 @@ pub fn start(folder: &Folder, without: &[String]) -> Result<Started> {
         Ok(()) => Ok(Started::Running(description.id.clone())),
         Err(error) => folder.end(false).and_then(|()| broken(error)),
     }
+}
+
+/// The sandbox does not start without its limits, and is not broken either.
+fn no_scope(error: io::Error) -> Error {
+    let is_silent = matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut);
+    let reason = if is_silent { "it does not answer".into() } else { error.to_string() };
+    Error::new(
+        ErrorKind::EngineUnavailable,
+        format!("systemd gave the sandbox no scope for its limits: {reason}"),
+        "see systemd's journal, and try again; a sandbox made with {set memory=0} and {set pids=0} needs no scope",
+    )
+    .caused_by(error)
 }
 
 /// A fault of the machine says nothing against the sandbox.

@@ -4,12 +4,15 @@
 
 mod cgroups;
 mod chores;
+mod dbus;
+mod delegation;
 mod folder;
 mod ids;
 mod images;
 mod jail;
 mod launch;
 mod leftovers;
+mod limiter;
 mod overlay;
 mod probe;
 mod process;
@@ -17,6 +20,7 @@ mod program;
 mod seccomp;
 mod steps;
 mod system;
+mod systemd;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -39,8 +43,8 @@ use sandbox_images::Puller;
 pub use sandbox_images::StoredImage;
 use tokio_util::compat::TokioAsyncReadCompatExt;
 
-use cgroups::Hierarchy;
 use folder::Folder;
+use limiter::Limiter;
 use process::Process;
 
 pub const TRAITS: Traits = Traits {
@@ -153,13 +157,14 @@ impl Engine for Native {
     }
 
     async fn probe(&self) -> Result<Capabilities> {
-        let hierarchy = Hierarchy::find();
-        let [cpus, memory, pids] = ["cpu", "memory", "pids"].map(|name| hierarchy.controls(name));
+        let limiter = Limiter::find();
+        let [cpus, memory, pids] = ["cpu", "memory", "pids"].map(|name| limiter.controls(name));
         Ok(Capabilities {
             description: format!("Linux {}", rustix::system::uname().release().to_string_lossy()),
             cpu: Cpu::named(std::env::consts::ARCH),
             has_one_user: ids::Ids::for_images().count == 1,
             enforces: Enforcement { cpus, memory, pids, ..TRAITS.at_best },
+            limits_remedy: limiter.remedy(),
             ..Capabilities::at_best(&TRAITS)
         })
     }
