@@ -200,5 +200,8 @@ fn describe(checkup: &Checkup) -> String {
             text += &format!("\n  {title} {}", names.join(", "));
         }
     }
+    if let Some(remedy) = checkup.limits_remedy {
+        text += &format!("\n  for limits: {remedy}");
+    }
     text
 }

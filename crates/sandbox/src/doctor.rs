@@ -24,6 +24,8 @@ pub struct Checkup {
     pub enforces: Vec<&'static str>,
     /// The others of those.
     pub does_not_enforce: Vec<&'static str>,
+    /// What would let it enforce `memory`, `cpus` and `pids`, where it does not and a way is known.
+    pub limits_remedy: Option<&'static str>,
     /// Why it does not work, and the remedy.
     pub error: Option<Error>,
 }
@@ -51,6 +53,7 @@ impl Manager {
                         engine: String::new(),
                         enforces: Vec::new(),
                         does_not_enforce: Vec::new(),
+                        limits_remedy: None,
                         error: None,
                     };
                     checkup.error = examine(task, &mut checkup).await.err();
@@ -83,6 +86,7 @@ async fn examine(task: Task, checkup: &mut Checkup) -> Result<()> {
     for (name, enforced) in enforced {
         if enforced { &mut checkup.enforces } else { &mut checkup.does_not_enforce }.push(name);
     }
+    checkup.limits_remedy = capabilities.limits_remedy;
     checkup.engine = capabilities.description;
 
     let image = match (&asked.image, engine.images()) {

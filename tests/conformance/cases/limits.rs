@@ -10,6 +10,7 @@ crate::cases![
     the_cpu_limit_reaches_the_kernel: MemoryLimit,
     java_sizes_itself_by_the_limits: MemoryLimit & NetworkOff,
     a_limit_that_cannot_be_enforced_is_refused_or_told,
+    the_limits_that_a_caller_cannot_set_are_one_notice_with_the_remedy: Native,
 ];
 
 /// Takes each pid that is or becomes free, and keeps it.
@@ -107,4 +108,22 @@ fn a_limit_that_cannot_be_enforced_is_refused_or_told(w: &World) {
         });
         assert_eq!(enforced[key], !told, "{key}: {result}");
     }
+}
+
+fn the_limits_that_a_caller_cannot_set_are_one_notice_with_the_remedy(w: &World) {
+    let checkup = &w.json(&["doctor"])[0];
+    let result = w.json(&["exec", "true"]);
+    let notices = result["notices"].as_array().unwrap();
+    if checkup["enforces"].to_string().contains("memory") {
+        return assert!(notices.is_empty(), "{result}");
+    }
+    assert_eq!(notices.len(), 1, "{result}");
+    let remedy = checkup["limits_remedy"].as_str().unwrap();
+    let told = notice(&result, "not_enforced");
+    assert!(
+        told.starts_with("memory = 5g and pids = 4096 are") && told.ends_with(remedy),
+        "{told}"
+    );
+    assert!(w.error("unsupported", &["run", "--memory", "1g", "true"]).contains(remedy));
+    assert!(w.ok(&["doctor"]).contains(remedy));
 }

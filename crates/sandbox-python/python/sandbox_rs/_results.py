@@ -352,6 +352,8 @@ class Checkup:
     enforces: list[str]
     does_not_enforce: list[str]
     error: SandboxError | None
+    limits_remedy: str | None = None
+    """What would let it enforce `memory`, `cpus` and `pids`, where it does not."""
 
 
 def build(kind: type[_Result], fields: dict[str, Any], **others: object) -> _Result:
