@@ -166,6 +166,67 @@ fn the_policy_comes_first_a_conflict_is_tried_again_and_a_throttled_pull_is_wait
     );
 }
 
+/// Runs a command on a pod that has long been pending, and that starts once its warning has been read.
+/// Gives the error, and whether the client went on to enter the pod.
+fn run_despite(reason: &'static str) -> (String, bool) {
+    let (mut pod, mut is_warned) = (Value::Null, false);
+    let cluster = Cluster::new(json!({}), move |head, mut body| {
+        let mut current = pod.clone();
+        let state = if is_warned {
+            json!({"running": {}})
+        } else {
+            json!({"waiting": {"reason": "ContainerCreating"}})
+        };
+        let container = json!({"name": pod["spec"]["containers"][0]["name"], "state": state, "image": "", "imageID": "", "ready": false, "restartCount": 0});
+        current["status"] = json!({"phase": "Pending", "containerStatuses": [container]});
+        let answer = match head.split(['?', ' ']).take(2).collect::<Vec<_>>()[..] {
+            ["POST", path] => {
+                body["metadata"]["uid"] = "1".into();
+                if path.ends_with("/pods") {
+                    body["metadata"]["creationTimestamp"] = "2020-01-01T00:00:00Z".into();
+                    pod = body.clone();
+                } else if path.ends_with("/configmaps") {
+                    body["metadata"]["name"] = "generated".into();
+                }
+                body
+            }
+            ["GET", path] if path.ends_with("/events") => {
+                is_warned = true;
+                let warning = json!({"metadata": {}, "involvedObject": {}, "type": "Warning", "reason": reason, "message": reason, "count": 9});
+                json!({"metadata": {}, "items": [warning]})
+            }
+            ["GET", path] if path.ends_with("/exec") => return failure(403, "Forbidden"),
+            ["GET", _] if head.contains("watch=true") => {
+                std::thread::sleep(std::time::Duration::from_millis(100));
+                json!({"type": "MODIFIED", "object": current})
+            }
+            ["GET", path] if path.ends_with("/pods") => {
+                json!({"metadata": {"resourceVersion": "1"}, "items": [current]})
+            }
+            ["GET", _] => current,
+            _ => return failure(404, "NotFound"),
+        };
+        (200, format!("{answer}\n"))
+    });
+    let result = json_of(
+        &mut cluster
+            .command("run --json --image i --network off --kube-enforces-network-policy true"),
+    );
+    let is_entered = cluster.asked.try_iter().any(|head| head.contains("/exec?"));
+    (result["error"]["message"].as_str().unwrap().into(), is_entered)
+}
+
+#[test]
+fn a_pod_is_waited_for_though_its_node_repeats_a_harmless_warning() {
+    let (error, is_entered) = run_despite("MissingClusterDNS");
+    assert!(is_entered && !error.contains("cannot start"), "{error}");
+}
+
+#[test]
+fn a_mount_that_keeps_failing_ends_the_wait() {
+    assert_eq!(run_despite("FailedMount"), ("the pod cannot start: FailedMount".into(), false));
+}
+
 #[test]
 fn a_login_plug_in_gets_none_of_our_input_and_is_run_again_when_its_token_ends() {
     let status = r#"{\"token\": \"t$$\", \"expirationTimestamp\": \"2000-01-01T00:00:00Z\"}"#;
