@@ -12,6 +12,7 @@ crate::cases![
     several_tasks_are_named_and_a_second_task_flag_is_warned_of,
     a_sandbox_stops_at_its_max_lifetime_and_says_so,
     a_history_has_each_command_and_no_value_or_output,
+    a_history_that_is_read_during_a_rotation_is_complete,
     ports_are_listed_as_text_and_several_are_forwarded: Kernel,
     a_private_sandbox_is_entered_and_removed_by_its_name,
     a_terminal_is_told_of_a_new_sandbox: Kernel & HostPaths,
@@ -193,6 +194,19 @@ servers = [socket.create_server(address) for address in [("127.0.0.1", 7001), ("
 print(flush=True)
 for server in servers: server.accept()[0].sendall(b"%d" % server.getsockname()[1])
 ' & } | head -n 1"#;
+
+fn a_history_that_is_read_during_a_rotation_is_complete(w: &World) {
+    w.ok(&["exec", "--history", "echo first"]);
+    // The older file is a pipe, which holds the reader there while the next command finds the newer full.
+    let script = r#"set -e; folder=$(echo ../state/history/*/*)
+        yes "$(printf %999s)" | head -c 2100000 >>$folder/1.jsonl
+        mkfifo $folder/1.old.jsonl
+        sandbox history --json >listed & exec 3>$folder/1.old.jsonl
+        sandbox exec 'echo second' >&2 3>&-
+        exec 3>&-; wait $!; test -f $folder/1.old.jsonl; cat listed"#;
+    let listed = w.host(script).json();
+    assert_eq!(listed[0]["command"], "echo first", "{listed}");
+}
 
 fn ports_are_listed_as_text_and_several_are_forwarded(w: &World) {
     w.error("not_found", &["ports"]);

@@ -1,7 +1,7 @@
 //! A task's history: two files, of which the newer takes the older's place when it is full.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 
@@ -30,10 +30,25 @@ pub fn add(folder: &Path, line: &str) -> io::Result<()> {
     Ok(())
 }
 
+/// Both files as they were at one moment, though a writer may move the newer meanwhile.
 pub fn read(folder: &Path) -> io::Result<Vec<u8>> {
+    let [older, newer] = FILES.map(|name| folder.join(name));
+    let files = loop {
+        let files = [unless_absent(File::open(&older))?, unless_absent(File::open(&newer))?];
+        // The open file keeps its inode from being used again. Each further round takes another full file.
+        let opened = files[0].as_ref().map(File::metadata).transpose()?;
+        let named = unless_absent(older.metadata())?;
+        if opened.map(|file| file.ino()) == named.map(|file| file.ino()) {
+            break files;
+        }
+    };
     let mut text = Vec::new();
-    for name in FILES {
-        text.extend(unless_absent(fs::read(folder.join(name)))?.unwrap_or_default());
+    for mut file in files.into_iter().flatten() {
+        // A torn last line must not spoil the next file's first.
+        if text.last().is_some_and(|last| *last != b'\n') {
+            text.push(b'\n');
+        }
+        file.read_to_end(&mut text)?;
     }
     Ok(text)
 }
@@ -41,6 +56,26 @@ pub fn read(folder: &Path) -> io::Result<Vec<u8>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_reader_finds_no_gap_while_a_writer_rotates() {
+        let folder = tempfile::tempdir().unwrap();
+        let [older, newer] = FILES.map(|name| folder.path().join(name));
+        fs::write(&older, "0\n").unwrap();
+        std::thread::scope(|scope| {
+            let writer = scope.spawn(|| {
+                for number in 1..2000 {
+                    fs::write(&newer, format!("{number}\n")).unwrap();
+                    fs::rename(&newer, &older).unwrap();
+                }
+            });
+            while !writer.is_finished() {
+                let text = String::from_utf8(read(folder.path()).unwrap()).unwrap();
+                let numbers: Vec<u32> = text.lines().map(|line| line.parse().unwrap()).collect();
+                assert!(numbers.windows(2).all(|pair| pair[1] == pair[0] + 1), "{numbers:?}");
+            }
+        });
+    }
 
     #[test]
     fn the_latest_lines_are_kept_in_bounded_space_and_a_torn_one_spoils_no_other() {
