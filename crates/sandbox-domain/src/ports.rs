@@ -257,6 +257,10 @@ pub trait Host: Records + HostPaths {
     /// With no path, the one that is built in.
     fn guest(&self, path: Option<&SafePath>) -> Result<Cow<'static, [u8]>>;
     fn try_lock(&self, name: &str) -> Result<Option<Lock>>;
+    /// The pid of a suspended process that holds this lock, on a host that can tell.
+    fn suspended_holder(&self, _name: &str) -> Option<u32> {
+        None
+    }
     /// Each with the name of its task.
     fn all_records(&self) -> Result<Vec<(String, Vec<u8>)>>;
     fn all_tombstones(&self) -> Result<Vec<(String, Vec<u8>)>>;

@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use sandbox_copy::{Baseline, Inside, Source, Ways};
 use sandbox_domain::folders::WORKSPACE;
@@ -17,6 +16,7 @@ use sandbox_protocol::talk::Guest;
 
 use super::attach::{Attachment, WorkingCopy};
 use super::errands::Errands;
+use super::locking::lock_for_copy;
 use super::paths::Paths;
 use super::recording::unless_disk_is_full;
 use crate::context::Context;
@@ -167,14 +167,8 @@ impl Copier<'_> {
 
     /// For all that reads or changes the stored baseline. Whoever has it gives up if its guest stalls.
     pub async fn take_turn(&self) -> Result<Lock> {
-        loop {
-            if let Some(lock) =
-                self.0.host.try_lock(&format!("{}.baseline", self.0.identity.name()))?
-            {
-                return Ok(lock);
-            }
-            tokio::time::sleep(Duration::from_millis(20)).await;
-        }
+        let name = format!("{}.baseline", self.0.identity.name());
+        lock_for_copy(self.0, &name, "the task's copy").await
     }
 }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 use sandbox_domain::faults::MachineFault;
 use sandbox_domain::ports::Lock;
 use sandbox_domain::{Error, ErrorKind, Result};
+use sandbox_protocol::disk::{GaveUp, LockWait};
 use tokio::time::{Instant, sleep};
 
 use crate::context::Context;
@@ -13,6 +14,8 @@ use crate::context::Context;
 const LOCK_PATIENCE: Duration = Duration::from_secs(180);
 /// How many callers go through an engine to one task at once. More would only slow each other past their deadlines.
 const TURNS: u64 = 4;
+/// For a lock that is held while files are copied or compared.
+const COPY_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 
 /// Proof that no other process of this host is changing the task's sandbox or record.
 pub struct TaskLock {
@@ -21,24 +24,10 @@ pub struct TaskLock {
 
 impl TaskLock {
     pub async fn take(context: &Context) -> Result<Self> {
-        let started = Instant::now();
-        loop {
-            if let Some(lock) = Self::try_take(context, &context.identity.name())? {
-                return Ok(lock);
-            }
-            if started.elapsed() > LOCK_PATIENCE {
-                let task = context.identity.task.as_str();
-                let message = format!(
-                    "another process has been opening or removing task {task:?} for minutes"
-                );
-                return Err(Error::new(
-                    ErrorKind::EngineUnavailable,
-                    message,
-                    "resume or end that process, and try again",
-                ));
-            }
-            sleep(pause(started, Duration::from_millis(50))).await;
-        }
+        let name = context.identity.name();
+        let what = format!("task {:?}", context.identity.task.as_str());
+        let try_take = || Self::try_take(context, &name);
+        wait_for(&what, LOCK_PATIENCE, try_take, || context.host.suspended_holder(&name)).await
     }
 
     /// For the task whose long-lived sandbox has this name.
@@ -73,6 +62,35 @@ impl Turn {
         waiting_since
             .is_some_and(|since| since.elapsed() > LOCK_PATIENCE)
             .then_some(Self { _held: None })
+    }
+}
+
+/// Takes the host's lock with this name, which guards a copy of `what`.
+pub async fn lock_for_copy(context: &Context, name: &str, what: &str) -> Result<Lock> {
+    let host = &context.host;
+    wait_for(what, COPY_TIMEOUT, || host.try_lock(name), || host.suspended_holder(name)).await
+}
+
+/// Tries for the lock on `what` until the timeout, or until its holder has been suspended for some seconds.
+pub async fn wait_for<T>(
+    what: &str,
+    timeout: Duration,
+    try_take: impl Fn() -> Result<Option<T>>,
+    suspended_holder: impl Fn() -> Option<u32>,
+) -> Result<T> {
+    let (started, mut wait) = (Instant::now(), LockWait::new(timeout));
+    loop {
+        if let Some(lock) = try_take()? {
+            return Ok(lock);
+        }
+        wait.check(started.elapsed(), &suspended_holder).map_err(|why| {
+            Error::new(
+                ErrorKind::EngineUnavailable,
+                format!("cannot use {what}: {why}"),
+                GaveUp::HINT,
+            )
+        })?;
+        sleep(pause(started, Duration::from_millis(50))).await;
     }
 }
 

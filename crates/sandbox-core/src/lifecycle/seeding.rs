@@ -1,7 +1,6 @@
 //! Finding out what an image has in a sandbox's own folders, and starting those as a copy of it.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use sandbox_domain::capabilities::ImageFacts;
 use sandbox_domain::contents::{self, Contents, Seed};
@@ -12,6 +11,7 @@ use sandbox_domain::plan::Plan;
 use sandbox_domain::ports::{Copying, Destination, Engine, Images, Lock};
 use sandbox_domain::{Notice, Result};
 
+use super::locking::lock_for_copy;
 use super::paths::Paths;
 use crate::context::Context;
 
@@ -140,12 +140,7 @@ impl<'a> Seeder<'a> {
 
     /// Whoever has it gives up if its copy stalls.
     async fn take_turn(&self, task: &str) -> Result<Lock> {
-        loop {
-            if let Some(lock) = self.context.host.try_lock(&format!("{task}.copy"))? {
-                return Ok(lock);
-            }
-            tokio::time::sleep(Duration::from_millis(50)).await;
-        }
+        lock_for_copy(self.context, &format!("{task}.copy"), "the task's durable folders").await
     }
 }
 

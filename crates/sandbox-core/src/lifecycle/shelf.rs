@@ -5,16 +5,16 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use sandbox_domain::Result;
 use sandbox_domain::ports::Engine;
 use sandbox_domain::snapshots::catalogue::{Catalogue, Saved, store_of};
 use sandbox_domain::snapshots::origin::parse_image_name;
-use sandbox_domain::{Error, ErrorKind, Result};
+use sandbox_protocol::disk;
 use sandbox_snapshots::{Access, Store};
-use tokio::time::{Instant, sleep};
 
 use super::errands::blocking;
 use super::finding::Finder;
-use super::locking::pause;
+use super::locking::wait_for;
 use crate::context::Context;
 
 const PATIENCE: Duration = Duration::from_secs(30 * 60);
@@ -54,19 +54,8 @@ impl<'a> Shelf<'a> {
     }
 
     pub async fn lock(&self, access: Access) -> Result<Arc<Store>> {
-        let started = Instant::now();
-        while started.elapsed() < PATIENCE {
-            if let Some(store) = self.try_lock(access)? {
-                return Ok(store);
-            }
-            sleep(pause(started, Duration::from_millis(50))).await;
-        }
-        let message = "another process has been using the task's snapshots for half an hour";
-        Err(Error::new(
-            ErrorKind::EngineUnavailable,
-            message,
-            "resume or end that process, and try again",
-        ))
+        let holder = || disk::suspended_holder(&self.folder.metadata().ok()?);
+        wait_for("the task's snapshots", PATIENCE, || self.try_lock(access), holder).await
     }
 
     /// Deletes what the catalogue no longer names, and the images of those `candidates` that it does not.

@@ -1,9 +1,11 @@
 //! Careful use of a disk that a sandbox can write too, or fill. The host and the guest both need it.
 
+mod lock;
 mod open;
 mod remove;
 mod replace;
 
+pub use lock::{GaveUp, LockWait, lock_within, suspended_holder};
 pub use open::{open_folder, open_without_links};
 pub use remove::{Locked, remove_all};
 pub use replace::replace;

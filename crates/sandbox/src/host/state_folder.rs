@@ -31,6 +31,7 @@ use super::{history, measuring};
 
 pub static GUEST: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/guest"));
 const RECORDS: &str = "records";
+const LOCKS: &str = "locks";
 const STATES: &str = "states";
 const LARGEST_GUEST: u64 = 256 << 20;
 
@@ -204,7 +205,7 @@ impl Host for LocalHost {
     }
 
     fn try_lock(&self, name: &str) -> Result<Option<Lock>> {
-        let path = self.private_folder("locks")?.join(name);
+        let path = self.private_folder(LOCKS)?.join(name);
         let file = File::create(&path).map_err(|error| failed(&path, error))?;
         match file.try_lock() {
             Err(TryLockError::WouldBlock) => return Ok(None),
@@ -215,6 +216,10 @@ impl Host for LocalHost {
         let current = fs::metadata(&path)
             .is_ok_and(|named| file.metadata().is_ok_and(|held| held.ino() == named.ino()));
         Ok(current.then(|| Box::new(FileLock { path, _file: file }) as Lock))
+    }
+
+    fn suspended_holder(&self, name: &str) -> Option<u32> {
+        disk::suspended_holder(&self.state_dir.join(LOCKS).join(name).metadata().ok()?)
     }
 
     fn all_records(&self) -> Result<Vec<(String, Vec<u8>)>> {
