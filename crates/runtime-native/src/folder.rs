@@ -14,7 +14,7 @@ use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use sandbox_domain::Result;
 use sandbox_domain::folders::TMP;
@@ -27,6 +27,7 @@ use sandbox_domain::plan::{Plan, RunAs};
 use sandbox_domain::ports::GuestFiles;
 use sandbox_domain::settings::Network;
 use sandbox_domain::versioned::newer;
+use sandbox_protocol::disk;
 use serde::{Deserialize, Serialize};
 
 use crate::ids::Ids;
@@ -38,6 +39,8 @@ use crate::{chores, failed};
 const FORMAT: u64 = 1;
 pub const TMP_ON_DISK: &str = "tmp";
 const GUEST: &str = "guest/guest";
+/// Less than the core gives a start or a stop, so that no thread waits on after its caller has given up.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(55);
 /// The guest's last line. The log's time is then the time of the stop.
 const STOPPED: &str = "stopped\n";
 
@@ -222,7 +225,7 @@ impl Folder {
         }
         let take = || {
             let turn = Turn(self.open.try_clone()?);
-            turn.0.lock()?;
+            disk::lock_within(LOCK_TIMEOUT, &turn.0, File::try_lock)?;
             Ok::<_, io::Error>(
                 (fs::metadata(&self.path)?.ino() == self.open.metadata()?.ino()).then_some(turn),
             )

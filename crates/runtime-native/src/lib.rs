@@ -41,6 +41,7 @@ use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_engine::creating;
 use sandbox_images::Puller;
 pub use sandbox_images::StoredImage;
+use sandbox_protocol::disk::GaveUp;
 use tokio_util::compat::TokioAsyncReadCompatExt;
 
 use folder::Folder;
@@ -138,10 +139,11 @@ async fn blocking<T: Send + 'static>(
 }
 
 fn failed(path: &Path, error: std::io::Error) -> Error {
+    let is_locked = error.get_ref().is_some_and(|cause| cause.is::<GaveUp>());
     Error::new(
         ErrorKind::EngineUnavailable,
         format!("cannot use {}: {error}", path.display()),
-        "check that `state_dir` is yours",
+        if is_locked { GaveUp::HINT } else { "check that `state_dir` is yours" },
     )
     .caused_by(error)
 }

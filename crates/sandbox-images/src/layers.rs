@@ -49,7 +49,7 @@ impl Store {
         open: impl FnOnce() -> io::Result<Box<dyn Read + 'a>>,
     ) -> io::Result<u64> {
         let turn = Lock(File::create(self.folder.join(UNFINISHED).join(key))?);
-        turn.0.lock()?;
+        turn.take(File::try_lock)?;
         if !self.layer(key).exists() {
             self.make_layer(key, |tree| {
                 let mut archive = Hashed(uncompressed(open()?)?, Sha256::new(), 0);

@@ -82,6 +82,13 @@ pub struct Store {
 
 pub(crate) struct Lock(pub File);
 
+impl Lock {
+    /// The holder may be downloading a large layer, so the wait is long unless it is suspended.
+    pub fn take(&self, try_lock: fn(&File) -> Result<(), fs::TryLockError>) -> io::Result<()> {
+        disk::lock_within(std::time::Duration::from_secs(60 * 60), &self.0, try_lock)
+    }
+}
+
 impl Drop for Lock {
     fn drop(&mut self) {
         // A sandbox that another thread is starting may have a copy of the descriptor.
@@ -138,7 +145,7 @@ impl Store {
                 DirBuilder::new().recursive(true).mode(0o700).create(self.folder.join(part))?;
             }
             let lock = Lock(File::open(&self.folder)?);
-            lock.0.lock_shared().map(|()| lock)
+            lock.take(File::try_lock_shared).map(|()| lock)
         };
         hold().map_err(|error| self.failed(error))
     }

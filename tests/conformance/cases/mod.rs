@@ -40,6 +40,7 @@ mod shell_state;
 mod snapshots;
 mod store;
 mod styles;
+mod suspended;
 mod terminal;
 mod variables;
 mod wedges;
@@ -85,6 +86,7 @@ pub const ALL: &[&[crate::Case]] = &[
     snapshots::CASES,
     store::CASES,
     styles::CASES,
+    suspended::CASES,
     terminal::CASES,
     variables::CASES,
     wedges::CASES,
