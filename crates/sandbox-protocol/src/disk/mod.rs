@@ -4,8 +4,10 @@ mod lock;
 mod open;
 mod remove;
 mod replace;
+mod sync;
 
 pub use lock::{GaveUp, LockWait, lock_within, suspended_holder};
 pub use open::{open_folder, open_without_links};
 pub use remove::{Locked, remove_all};
 pub use replace::replace;
+pub use sync::{sync_directory, sync_file_system, sync_open_directory, sync_parents};

@@ -4,7 +4,10 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::path::Path;
 
-/// Replaces the file in one step. With `sync`, the content is on the disk before it has the name.
+use super::sync_directory;
+
+/// Replaces the file in one step. With `sync`, a power cut leaves the old content or the new, and
+/// only the new once this has returned.
 ///
 /// A full disk has no room for a second copy, so an existing file is then rewritten in place.
 pub fn replace(path: &Path, content: &[u8], sync: bool) -> io::Result<()> {
@@ -18,13 +21,16 @@ pub fn replace(path: &Path, content: &[u8], sync: bool) -> io::Result<()> {
         }
         fs::rename(&temporary, path)
     };
-    let Err(error) = write_and_rename() else { return Ok(()) };
+    let Err(error) = write_and_rename() else {
+        return path.parent().filter(|_| sync).map_or(Ok(()), sync_directory);
+    };
     let _ = fs::remove_file(&temporary);
     let is_full = matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded);
     if is_full && fits_in_place(path, content.len() as u64) {
         let mut file = File::options().write(true).open(path)?;
         file.write_all(content)?;
-        return file.set_len(content.len() as u64);
+        file.set_len(content.len() as u64)?;
+        return if sync { file.sync_data() } else { Ok(()) };
     }
     Err(error)
 }

@@ -112,15 +112,22 @@ impl LocalHost {
 
     /// A lock is held, so the temporary name is not contended.
     fn write(&self, folder: &str, name: &str, content: &[u8], sync: bool) -> Result<()> {
-        self.private_folder(folder)?;
+        let is_first = sync && !self.state_dir.join(folder).exists();
+        let folder_path = self.private_folder(folder)?;
+        if is_first {
+            disk::sync_parents(&folder_path).map_err(|error| failed(&folder_path, error))?;
+        }
         let path = self.document(folder, name);
         disk::replace(&path, content, sync).map_err(|error| failed(&path, error))
     }
 
-    fn remove(&self, folder: &str, name: &str) -> Result<()> {
+    /// False if there was no such document.
+    fn remove(&self, folder: &str, name: &str) -> Result<bool> {
         let path = self.document(folder, name);
         let _ = fs::remove_file(path.with_extension("part"));
-        unless_absent(fs::remove_file(&path)).map(drop).map_err(|error| failed(&path, error))
+        let removed =
+            unless_absent(fs::remove_file(&path)).map_err(|error| failed(&path, error))?;
+        Ok(removed.is_some())
     }
 
     /// The folder itself is the lock for every state, so that a full disk has it too. A change takes
@@ -156,7 +163,12 @@ impl Records for LocalHost {
     }
 
     async fn delete(&self, name: &str) -> Result<()> {
-        self.remove(RECORDS, name)
+        // Rules that came back after a power cut would open the network again.
+        if self.remove(RECORDS, name)? {
+            let folder = self.state_dir.join(RECORDS);
+            disk::sync_directory(&folder).map_err(|error| failed(&folder, error))?;
+        }
+        Ok(())
     }
 }
 
@@ -239,9 +251,21 @@ impl Host for LocalHost {
         if !self.state_dir.exists() {
             return Ok(());
         }
-        let _turn = self.lock_states()?;
-        edit(self.read(STATES, name)?)
-            .map_or(Ok(()), |state| self.write(STATES, name, &state, false))
+        let turn = self.lock_states()?;
+        let old = self.read(STATES, name)?;
+        let Some(new) = edit(old.clone()).filter(|new| Some(new) != old.as_ref()) else {
+            return Ok(());
+        };
+        self.write(STATES, name, &new, false)?;
+        // Every task shares the lock, so nobody waits for the disk under it. A state that is cut
+        // off in between reads as none, which costs only its notices.
+        drop(turn);
+        let path = self.document(STATES, name);
+        let sync = || {
+            File::open(&path)?.sync_data()?;
+            disk::sync_directory(&self.state_dir.join(STATES))
+        };
+        unless_absent(sync()).map(drop).map_err(|error| failed(&path, error))
     }
 
     fn delete_state(&self, name: &str) -> Result<()> {
