@@ -3,7 +3,7 @@
 //! A baseline's files only grow, so a hard link to one also has all that is applied later. If the
 //! folder is copied anew, they are replaced, and the snapshot keeps those that fit its workspace.
 
-use std::fs::{self, DirBuilder};
+use std::fs::{self, DirBuilder, File};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
@@ -15,7 +15,8 @@ use sandbox_protocol::disk::{self, Locked};
 use crate::store::Store;
 
 /// In this order, a copy has an object for each line of its journal, and a marker only if it is whole.
-const FILES: [&str; 3] = ["journal", "objects", MARKER];
+/// Each step is synced before the next.
+const STEPS: [&[&str]; 2] = [&["journal", "objects"], &[MARKER]];
 
 impl Store {
     pub fn baseline_of(&self, id: &str) -> PathBuf {
@@ -44,18 +45,27 @@ impl Store {
         let transfer = |name: &str| {
             let (from, to) = (from.join(name), to.join(name));
             let inode = fs::metadata(&from)?.ino();
-            if fs::metadata(&to).is_ok_and(|there| there.ino() == inode) {
+            if !fs::metadata(&to).is_ok_and(|there| there.ino() == inode) {
+                let _ = fs::remove_file(&to);
+                make(&from, &to)?;
+            }
+            File::open(to)?.sync_data()
+        };
+        let all = || {
+            if from.join(MARKER).exists() {
+                DirBuilder::new().recursive(true).mode(0o700).create(to)?;
+                for step in STEPS {
+                    step.iter().try_for_each(|name| transfer(name))?;
+                    disk::sync_directory(to)?;
+                }
+            } else if to.exists() {
+                // The marker that is there would claim a workspace that is no longer that copy.
+                disk::remove_all(to, Locked::Unlock)?;
+            } else {
                 return Ok(());
             }
-            let _ = fs::remove_file(&to);
-            make(&from, &to)
+            to.parent().map_or(Ok(()), disk::sync_directory)
         };
-        // The marker that is there would claim a workspace that is no longer that copy.
-        if !from.join(MARKER).exists() {
-            return disk::remove_all(to, Locked::Unlock).map_err(|error| self.failed(error));
-        }
-        let made = DirBuilder::new().recursive(true).mode(0o700).create(to);
-        made.and_then(|()| FILES.into_iter().try_for_each(transfer))
-            .map_err(|error| self.failed(error))
+        all().map_err(|error| self.failed(error))
     }
 }

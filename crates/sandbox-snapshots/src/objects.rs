@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use sandbox_protocol::changes::hex;
 use sandbox_protocol::snapshots::{Digest, copy_exactly};
 
-use crate::store::{OBJECTS, Store, damaged};
+use crate::store::{CATALOGUE, OBJECTS, Store, damaged};
 
 /// Up to this, a content is held in memory until it is known to be new.
 const SMALL: u64 = 1 << 20;
@@ -18,31 +18,38 @@ impl Store {
         self.folder.join(OBJECTS).join(hex(digest))
     }
 
-    /// Gives the digest, which is never the guest's word, and whether the content is new.
+    /// Gives the digest, which is never the guest's word, and whether the object has yet to be synced.
     pub(crate) fn keep(&self, content: impl Read, length: u64) -> io::Result<(Digest, bool)> {
-        // One whose writer was killed is too short.
-        let is_new = |digest: &Digest| {
-            !fs::metadata(self.object(digest)).is_ok_and(|object| object.len() == length)
-        };
         if length > LARGEST {
             return Err(io::Error::other("a file is over the limit of 1 TiB"));
         }
         if length <= SMALL {
             let mut bytes = Vec::with_capacity(length as usize);
             let digest = copy_exactly(content, length, &mut bytes)?;
-            let is_new = is_new(&digest);
-            return if is_new { fs::write(self.object(&digest), bytes) } else { Ok(()) }
-                .map(|()| (digest, is_new));
+            if !self.has_whole(&digest, length) {
+                return fs::write(self.object(&digest), bytes).map(|()| (digest, true));
+            }
+            return Ok((digest, self.is_unpublished(&digest)));
         }
         let incoming = self.folder.join(OBJECTS).join("incoming");
         let digest = copy_exactly(content, length, &mut File::create(&incoming)?)?;
-        let is_new = is_new(&digest);
-        if is_new {
-            fs::rename(incoming, self.object(&digest))
-        } else {
-            fs::remove_file(incoming)
-        }?;
-        Ok((digest, is_new))
+        if !self.has_whole(&digest, length) {
+            return fs::rename(incoming, self.object(&digest)).map(|()| (digest, true));
+        }
+        fs::remove_file(incoming)?;
+        Ok((digest, self.is_unpublished(&digest)))
+    }
+
+    /// A save that was killed leaves an object too short, and a power cut may leave it with other bytes.
+    fn has_whole(&self, digest: &Digest, length: u64) -> bool {
+        fs::metadata(self.object(digest)).is_ok_and(|object| object.len() == length)
+            && self.give(digest, length, &mut io::sink()).is_ok()
+    }
+
+    /// Whether it was written after the catalogue, as by a save that was killed before it synced.
+    fn is_unpublished(&self, digest: &Digest) -> bool {
+        let written = |path: PathBuf| path.metadata().and_then(|file| file.modified()).ok();
+        written(self.object(digest)) >= written(self.folder.join(CATALOGUE))
     }
 
     pub(crate) fn give(

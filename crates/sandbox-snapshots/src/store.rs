@@ -50,9 +50,20 @@ impl Store {
         read_catalogue(&self.folder)
     }
 
+    /// Replaces the catalogue. The contents of the files that it names have been synced, and their names are here.
     pub fn publish(&self, catalogue: &Catalogue) -> Result<()> {
-        let path = self.folder.join(CATALOGUE);
-        disk::replace(&path, &catalogue.encode(), true).map_err(|error| failed(&path, error))
+        let (path, objects) = (self.folder.join(CATALOGUE), self.folder.join(OBJECTS));
+        let publish = || {
+            if objects.exists() {
+                disk::sync_directory(&objects)?;
+            }
+            disk::sync_open_directory(&self.open)?;
+            if !path.exists() {
+                disk::sync_parents(&self.folder)?;
+            }
+            disk::replace(&path, &catalogue.encode(), true)
+        };
+        publish().map_err(|error| failed(&path, error))
     }
 
     pub(crate) fn list_of(&self, id: &str) -> PathBuf {
