@@ -6,9 +6,10 @@ use std::path::Path;
 
 use sandbox_domain::Result;
 use sandbox_domain::identity::Labels;
+use sandbox_protocol::disk;
 use sha2::{Digest, Sha256};
 
-use crate::store::{Image, Lock, Named, Store, UNFINISHED, full_name};
+use crate::store::{Image, LAYERS, Lock, Named, Store, UNFINISHED, full_name};
 
 /// An overlay's options must fit into one page.
 pub const MOST_LAYERS: usize = 200;
@@ -74,7 +75,9 @@ impl Store {
             let size = fill(&draft.join("tree"))?;
             fs::write(draft.join("size"), size.to_string())?;
             rustix::fs::syncfs(File::open(&draft)?)?;
-            fs::rename(&draft, self.layer(key)).map(|()| size)
+            fs::rename(&draft, self.layer(key))?;
+            disk::sync_directory(&self.folder.join(LAYERS))?;
+            Ok(size)
         };
         make().inspect_err(|_| drop(self.unpacker.delete(&draft)))
     }

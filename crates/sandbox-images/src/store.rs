@@ -175,7 +175,8 @@ impl Store {
             let draft = tempfile::tempdir_in(self.folder.join(UNFINISHED))?;
             let file = draft.path().join("document");
             disk::replace(&file, &versioned::encode(FORMAT, value), sync)?;
-            fs::rename(file, self.document(part, key))
+            fs::rename(file, self.document(part, key))?;
+            if sync { disk::sync_directory(&self.folder.join(part)) } else { Ok(()) }
         };
         write().map_err(|error| self.failed(error))
     }

@@ -38,7 +38,7 @@ impl Store {
     pub fn make_lasting(&self, captured: &Captured) -> Result<()> {
         let sync = || {
             if captured.written.len() > MOST_SYNCED_SINGLY {
-                return sync_disk(&self.open);
+                return sandbox_protocol::disk::sync_file_system(&self.open);
             }
             captured.written.iter().try_for_each(|path| File::open(path)?.sync_data())
         };
@@ -132,15 +132,4 @@ fn question(entry: &Entry, known: Option<&Record>) -> Option<Question> {
         _ => Ask::Nothing,
     };
     Some(Question { place: entry.place.clone(), content })
-}
-
-#[cfg(target_os = "linux")]
-fn sync_disk(on_it: &File) -> io::Result<()> {
-    Ok(rustix::fs::syncfs(on_it)?)
-}
-
-#[cfg(not(target_os = "linux"))]
-fn sync_disk(_: &File) -> io::Result<()> {
-    rustix::fs::sync();
-    Ok(())
 }
