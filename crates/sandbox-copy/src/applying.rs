@@ -29,8 +29,9 @@ pub fn recover(source: &Source<'_>, baseline: &mut Baseline) -> Result<()> {
             written.push((path.clone(), stored.clone()));
         }
     }
+    folder.sync(written.iter().map(|(path, _)| path))?;
     baseline.make_own()?;
-    baseline.settle(written)
+    baseline.settle_apply(written)
 }
 
 pub fn apply(
@@ -72,7 +73,9 @@ pub fn apply(
     for (difference, (_, stored)) in carried.iter().zip(&entries) {
         carry(source, &folder, baseline, difference, stored.as_ref()).map_err(applying::cut_off)?;
     }
-    baseline.settle(entries).map(|()| applied)
+    // Were the baseline ahead of the folder after a power cut, the change would never be applied again.
+    folder.sync(carried.iter().map(|difference| &difference.path))?;
+    baseline.settle_apply(entries).map(|()| applied)
 }
 
 fn carry(

@@ -1,7 +1,8 @@
 //! The folder as it was copied, with all that has been applied since.
 //!
 //! It is two files that only grow. `objects` has the contents, end to end. `journal` has a line of
-//! JSON for each [`Line`]; a last line with no end was cut off, and does not count.
+//! JSON for each [`Line`]; a line with no end, or with the zeros that a power cut leaves, was cut off. It
+//! and all after it do not count.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -10,8 +11,8 @@ use std::path::{Path, PathBuf};
 
 use sandbox_domain::working_copy::{InnerPath, Kind, Version};
 use sandbox_domain::{Error, Result, versioned};
-use sandbox_protocol::Text;
 use sandbox_protocol::changes::{copy_and_digest, write_line};
+use sandbox_protocol::{Text, disk};
 use serde::{Deserialize, Serialize};
 
 use crate::content::Content;
@@ -49,6 +50,8 @@ pub struct Baseline {
     journal_length: u64,
     /// Its files are another's, and must not be changed.
     is_borrowed: bool,
+    /// Its files go with this process, so they are never synced.
+    is_temporary: bool,
     pub(crate) files: BTreeMap<InnerPath, Stored>,
     pub(crate) unsettled: Entries,
 }
@@ -66,7 +69,8 @@ impl Baseline {
 
     /// An empty one whose files have no name, and go with this process.
     pub fn temporary() -> Result<Self> {
-        Self::of(&std::env::temp_dir(), |_| tempfile::tempfile())?.begun()
+        let files = Self::of(&std::env::temp_dir(), |_| tempfile::tempfile())?;
+        Self { is_temporary: true, ..files }.begun()
     }
 
     pub fn open(folder: &Path) -> Result<Self> {
@@ -81,7 +85,7 @@ impl Baseline {
         loop {
             line.clear();
             journal.read_until(b'\n', &mut line).map_err(|error| baseline.failed(error))?;
-            if !line.ends_with(b"\n") {
+            if !line.ends_with(b"\n") || line.contains(&0) {
                 return Ok(baseline);
             }
             baseline.journal_length += line.len() as u64;
@@ -105,7 +109,7 @@ impl Baseline {
         if self.is_borrowed {
             let own = copy(&self.journal).and_then(|journal| Ok((journal, copy(&self.objects)?)));
             (self.journal, self.objects) = own.map_err(|error| self.failed(error))?;
-            self.is_borrowed = false;
+            (self.is_borrowed, self.is_temporary) = (false, true);
         }
         Ok(())
     }
@@ -118,6 +122,7 @@ impl Baseline {
             objects: open("objects")?,
             journal_length: 0,
             is_borrowed: false,
+            is_temporary: false,
             files: BTreeMap::new(),
             unsettled: Vec::new(),
         })
@@ -174,15 +179,32 @@ impl Baseline {
 
     /// Before these are written to the user's folder.
     pub(crate) fn intend(&mut self, entries: &Entries) -> Result<()> {
-        self.objects.sync_data().map_err(|error| self.failed(error))?;
+        self.sync(&self.objects, File::sync_data)?;
         let line = |(path, stored): &(InnerPath, Option<Stored>)| {
             Line::MayBe(Text(path.as_bytes().into()), stored.clone())
         };
         self.append(entries.iter().map(line).collect())?;
-        self.journal.sync_data().map_err(|error| self.failed(error))
+        self.sync(&self.journal, File::sync_data)
     }
 
-    /// These join the baseline, and no other intention stands.
+    /// Ends an `apply`, whose files are synced: these join the baseline, and no other intention stands.
+    pub(crate) fn settle_apply(&mut self, entries: Entries) -> Result<()> {
+        self.settle(entries)?;
+        self.sync(&self.journal, File::sync_data)
+    }
+
+    /// Ends the first copy. A workspace on the baseline's disk is synced too, since a file that a power cut
+    /// had emptied there would pass for a change, and be applied.
+    pub(crate) fn settle_copy(&mut self, entries: Entries) -> Result<()> {
+        self.settle(entries)?;
+        self.sync(&self.journal, disk::sync_file_system)
+    }
+
+    fn sync(&self, file: &File, sync: fn(&File) -> io::Result<()>) -> Result<()> {
+        if self.is_temporary { Ok(()) } else { sync(file).map_err(|error| self.failed(error)) }
+    }
+
+    /// These join the baseline. Nothing is synced.
     pub(crate) fn settle(&mut self, entries: Entries) -> Result<()> {
         let line = |(path, stored): (InnerPath, _)| Line::Is(Text(path.as_bytes().into()), stored);
         self.append(entries.into_iter().map(line).chain([Line::Settled]).collect())

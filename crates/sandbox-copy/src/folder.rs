@@ -91,7 +91,7 @@ pub fn text_at(path: &Path) -> io::Result<Option<Vec<u8>>> {
     Ok(None)
 }
 
-fn is_absence(error: &io::Error) -> bool {
+pub fn is_absence(error: &io::Error) -> bool {
     let absent = [Errno::NOENT, Errno::NOTDIR, Errno::LOOP, Errno::NAMETOOLONG];
     Errno::from_io_error(error).is_some_and(|errno| absent.contains(&errno))
 }

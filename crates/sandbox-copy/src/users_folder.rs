@@ -1,7 +1,7 @@
 //! Looking at and changing the user's folder, one path at a time. No link is followed.
 
 use std::cell::RefCell;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::fs::{File, Permissions};
 use std::io;
@@ -15,10 +15,11 @@ use sandbox_domain::Result;
 use sandbox_domain::working_copy::applying::{Present, STAGING_NAME, UsersFolder};
 use sandbox_domain::working_copy::{InnerPath, Kind, Version};
 use sandbox_protocol::changes::copy_and_digest;
+use sandbox_protocol::disk;
 use sandbox_protocol::tree::MAX_DEPTH;
 
 use crate::content::Content;
-use crate::folder::{Folder, mode_of, type_of};
+use crate::folder::{Folder, is_absence, mode_of, type_of};
 use crate::source::{as_path, failed};
 
 pub struct OnDisk<'a> {
@@ -108,7 +109,7 @@ impl<'a> OnDisk<'a> {
         Ok(())
     }
 
-    /// In one step, so that the path has its old content or its new one.
+    /// In one step, so that the path has its old content or its new one, also after a power cut.
     pub fn write(&self, path: &InnerPath, kind: Kind, content: Content<'_>) -> io::Result<()> {
         let (at, name) = parts(path);
         let folder = self.make_folders(at)?;
@@ -122,6 +123,23 @@ impl<'a> OnDisk<'a> {
         };
         unstage(&folder);
         write().inspect(|()| self.note(at, name, true)).inspect_err(|_| unstage(&folder))
+    }
+
+    /// Syncs the folders on the way to these paths, so that their writes and deletions last.
+    pub fn sync<'p>(&self, paths: impl Iterator<Item = &'p InnerPath>) -> Result<()> {
+        let folders: BTreeSet<&Path> =
+            paths.flat_map(|path| as_path(path).ancestors().skip(1)).collect();
+        for folder in folders {
+            let place = self.top.join(folder);
+            match Folder::open(&place) {
+                // It was deleted, which the folder above it records.
+                Err(error) if is_absence(&error) => {}
+                opened => opened
+                    .and_then(disk::sync_open_directory)
+                    .map_err(|error| failed(&place, error))?,
+            }
+        }
+        Ok(())
     }
 
     /// Removes what a write to `path` that was cut off has left.
@@ -188,7 +206,7 @@ fn gather(folder: &Folder, at: &Path, content: &mut Vec<InnerPath>) -> io::Resul
     Ok(())
 }
 
-/// A file that takes the place of `old` keeps its owner and its mode.
+/// Writes and syncs the new content under a temporary name. A file that replaces `old` keeps its owner and its mode.
 fn stage(
     folder: &Folder,
     kind: Kind,
@@ -196,11 +214,9 @@ fn stage(
     old: Option<Stat>,
 ) -> io::Result<()> {
     if kind == Kind::Link {
-        return Ok(rustix::fs::symlinkat(
-            OsStr::from_bytes(&content.to_vec()?),
-            folder,
-            STAGING_NAME,
-        )?);
+        rustix::fs::symlinkat(OsStr::from_bytes(&content.to_vec()?), folder, STAGING_NAME)?;
+        // A link cannot be opened, and is synced with its folder.
+        return disk::sync_open_directory(folder);
     }
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     let mode = Mode::from_raw_mode(if kind == Kind::Executable { 0o777 } else { 0o666 });
@@ -210,7 +226,8 @@ fn stage(
         let _ = fchown(&file, Some(old.st_uid), Some(old.st_gid));
         file.set_permissions(Permissions::from_mode(kind.mode_after(mode_of(&old))))?;
     }
-    io::copy(&mut content, &mut file).map(drop)
+    io::copy(&mut content, &mut file)?;
+    file.sync_all()
 }
 
 fn unstage(folder: &Folder) {

@@ -77,7 +77,7 @@ pub fn send(
         notices
             .push(Notice::skipped(format!("these cannot be read, and were not copied: {paths}")));
     }
-    baseline.settle(entries).map(|()| (notices, git_folders))
+    baseline.settle_copy(entries).map(|()| (notices, git_folders))
 }
 
 impl<W: Write> Sender<'_, W> {
