@@ -30,6 +30,7 @@ mod native;
 mod network;
 mod operator;
 mod ports;
+mod power_cuts;
 mod pulls;
 mod relay;
 mod repositories;
@@ -76,6 +77,7 @@ pub const ALL: &[&[crate::Case]] = &[
     network::CASES,
     operator::CASES,
     ports::CASES,
+    power_cuts::CASES,
     pulls::CASES,
     relay::CASES,
     repositories::CASES,
