@@ -180,6 +180,13 @@ pub const TARGETS: &[Target] = &[
         ],
     },
     Target { name: "native-self", runtime: "native", uid: None, lists: [NATIVE, &[]] },
+    // An ordinary user in the machine that `xtask/lab/systemd` boots.
+    Target {
+        name: "native-systemd",
+        runtime: "native",
+        uid: None,
+        lists: [NATIVE, &[MemoryLimit, PidLimit]],
+    },
     Target {
         name: "kube",
         runtime: "kube",
