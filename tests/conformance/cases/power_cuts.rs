@@ -99,10 +99,12 @@ fn a_save_does_not_trust_an_object_that_a_power_cut_left(w: &World) {
     w.ok(&["snapshot", "save", "first"]);
     w.sh("echo two >file");
     w.ok(&["snapshot", "save", "cut-off"]);
-    let object = object_with(w, "two");
+    let object = format!("../state/tasks/*/snapshots/objects/{}", object_with(w, "two"));
+    let place = w.host(&format!("echo {object}")).ok();
+    let length = w.cwd.join(&place).metadata().unwrap().len();
     w.ok(&["snapshot", "rm", "cut-off"]);
     // It has its name and its length, and its blocks were never written.
-    w.host(&format!("cd ../state/tasks/*/snapshots/objects && head -c 4 /dev/zero >{object}")).ok();
+    w.host(&format!("head -c {length} /dev/zero >{place}")).ok();
     w.ok(&["snapshot", "save", "second"]);
     w.sh("echo three >file");
     w.ok(&["rollback", "second"]);
