@@ -8,6 +8,7 @@ use crate::world::{Ran, World, eventually, file_has, first_line, signal, spawn};
 
 crate::cases![
     a_suspended_diff_does_not_hold_up_apply_for_ever,
+    a_suspended_save_does_not_hold_up_commands_for_ever: Native,
     a_suspended_holder_of_any_other_lock_is_named: Native,
     a_suspended_holder_of_the_images_is_named: Store,
 ];
@@ -69,6 +70,14 @@ fn a_suspended_diff_does_not_hold_up_apply_for_ever(w: &World) {
     caught.unwrap().is_named_by(w.spawn(&["apply", "file"]));
     w.ok(&["apply", "file"]);
     assert_eq!(w.host("cat file").ok(), "new");
+}
+
+fn a_suspended_save_does_not_hold_up_commands_for_ever(w: &World) {
+    w.sh("head -c 99M /dev/zero >large");
+    let save = w.spawn(&["snapshot", "save", "s"]);
+    eventually("it is frozen", || w.host("ls ../state/tasks/*/snapshots/*.list").code == 0);
+    Suspended::stop(save).is_named_by(w.spawn(&["exec", "touch ran"]));
+    assert_eq!(w.sh("ls"), "large");
 }
 
 fn a_suspended_holder_of_any_other_lock_is_named(w: &World) {

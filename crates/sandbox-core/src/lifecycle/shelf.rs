@@ -1,14 +1,15 @@
 //! Where a task's snapshots are kept: their store on the host, and their images on an engine.
 
 use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sandbox_domain::Result;
 use sandbox_domain::ports::Engine;
 use sandbox_domain::snapshots::catalogue::{Catalogue, Saved, store_of};
 use sandbox_domain::snapshots::origin::parse_image_name;
+use sandbox_domain::{Error, Result};
 use sandbox_protocol::disk;
 use sandbox_snapshots::{Access, Store};
 
@@ -54,8 +55,25 @@ impl<'a> Shelf<'a> {
     }
 
     pub async fn lock(&self, access: Access) -> Result<Arc<Store>> {
-        let holder = || disk::suspended_holder(&self.folder.metadata().ok()?);
-        wait_for("the task's snapshots", PATIENCE, || self.try_lock(access), holder).await
+        wait_for(
+            "the task's snapshots",
+            PATIENCE,
+            || self.try_lock(access),
+            || self.suspended_holder(),
+        )
+        .await
+    }
+
+    /// For a caller that waits for a save or a rollback to end: resolves when it should give up.
+    pub async fn until_held_too_long(self) -> Error {
+        let never = || Ok(None::<Infallible>);
+        let Err(error) =
+            wait_for("the frozen sandbox", PATIENCE, never, || self.suspended_holder()).await;
+        error
+    }
+
+    fn suspended_holder(&self) -> Option<u32> {
+        disk::suspended_holder(&self.folder.metadata().ok()?)
     }
 
     /// Deletes what the catalogue no longer names, and the images of those `candidates` that it does not.

@@ -16,6 +16,7 @@ use crate::failures::typed;
 use crate::lifecycle::attach::{Attachment, pid_limit};
 use crate::lifecycle::finding::Finder;
 use crate::lifecycle::logins::login_of_image;
+use crate::lifecycle::shelf::Shelf;
 use crate::stack::boxed;
 
 /// How long a guest that lives may leave an operation without any progress.
@@ -64,7 +65,10 @@ impl Sandbox {
                     _ => return Err(exchange.unexpected().await),
                 }
             }
-            attachment.await_thaw().await;
+            tokio::select! {
+                () = attachment.await_thaw() => {}
+                error = Shelf::of(self.context()).until_held_too_long() => return Err(error),
+            }
         }
     }
 
