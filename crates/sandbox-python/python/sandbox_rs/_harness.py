@@ -15,19 +15,32 @@ _MERGED = ["/bin/sh", "-c", 'exec "$@" 2>&1', "sh"]
 
 
 def opening_for_sample(
-    task: str | None, settings: Mapping[str, object], **defaults: object
+    task: str | None,
+    settings: Mapping[str, object],
+    *,
+    needs_network: bool = False,
+    **defaults: object,
 ) -> _native.Call[_native.Sandbox]:
     """Starts a private sandbox that is like the container that a harness's own backend makes.
 
     `settings` are the task's, and may have `config` and `profile` too. The user's own file and
-    variables beat `defaults`, but can give the sample nothing of the host's.
+    variables beat `defaults`, but can give the sample nothing of the host's. A task that
+    `needs_network` gets it, or the user's rules, or an error.
     """
     # A task's file may also serve for working by hand, with folders that samples must not share.
     given = {"mount_cwd": False, "persistent": False, **settings}
     config, profile = given.pop("config", None), given.pop("profile", None)
     defaults |= {"layout": "image", "entrypoint": "keep"}
+    if needs_network:
+        defaults["network"] = True
     return native_settings(
-        given, task=task, profile=profile, config=config, defaults=defaults, sample=True
+        given,
+        task=task,
+        profile=profile,
+        config=config,
+        defaults=defaults,
+        sample=True,
+        needs_network=needs_network,
     ).open_private()
 
 

@@ -73,10 +73,12 @@ def native_settings(
     fake: Fake | None = None,
     defaults: Mapping[str, object] | None = None,
     sample: bool = False,
+    needs_network: bool = False,
 ) -> _native.Settings:
     """`defaults` are an adapter's: every source of settings beats them.
 
     A `sample` gets nothing of the host's from the user's own settings file and variables.
+    With `needs_network`, a runtime that cannot give it its default network is refused.
     """
     if fake is not None and not isinstance(fake, Fake):
         raise _arguments.wrong_type("fake", "a Fake", fake)
@@ -89,6 +91,7 @@ def native_settings(
             "given": _as_json(settings),
             "defaults": _as_json(defaults or {}),
             "sample": sample,
+            "needs_network": needs_network,
             "progress": None if progress is None else _reporter(progress),
             "gate_command": _gate_command(),
             "fake": None if fake is None else fake._native,

@@ -88,7 +88,7 @@ class Environment(BaseEnvironment):
         }
         if self._network_disabled:
             settings["network"] = False
-        opening = _harness.opening_for_sample(self.session_id, settings, network=True)
+        opening = _harness.opening_for_sample(self.session_id, settings, needs_network=True)
         self._opened = await AsyncSandbox._from(opening)
         await self._upload_environment_dir_after_start()
         await self.ensure_dirs(self._mount_targets(writable_only=True))

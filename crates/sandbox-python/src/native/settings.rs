@@ -29,6 +29,7 @@ struct Arguments {
     defaults: String,
     /// Whether they are those of a harness's sample.
     sample: bool,
+    needs_network: bool,
     progress: Option<Py<PyAny>>,
     gate_command: Option<(PathBuf, Vec<OsString>)>,
     fake: Option<Py<Fake>>,
@@ -77,7 +78,7 @@ impl Settings {
                 settings = with_gate_command(settings, program, words);
             }
             if arguments.sample {
-                settings = for_sample(settings);
+                settings = for_sample(settings, arguments.needs_network);
             }
             for (key, value) in table(&arguments.given)? {
                 settings = with_value(settings, &key, value);

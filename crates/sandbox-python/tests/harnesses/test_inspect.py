@@ -140,6 +140,14 @@ def test_the_users_rules_narrow_a_compose_files_network(docker, monkeypatch, run
     assert printed_by("grep -o '[a-z0-9]*:' /proc/net/dev", "compose.yaml") == "lo:\n"
 
 
+def test_a_compose_file_that_expects_the_network_is_never_run_offline_unasked(docker, monkeypatch):
+    monkeypatch.setenv("SANDBOX_RUNTIME", "native")
+    monkeypatch.delenv("SANDBOX_NETWORK", raising=False)
+    Path("compose.yaml").write_text(f"services: {{default: {{image: {docker.image}}}}}")
+    with pytest.raises(AssertionError, match="network = on is not available"):
+        printed_by("true", "compose.yaml")
+
+
 def test_a_toml_file_needs_no_engine(world):
     Path("sandbox.toml").write_text('runtime = "native"\n[env]\nWHO = "world"\n')
     assert printed_by("echo $WHO; cat a", "sandbox.toml", files={"a": "b c"}) == "world\nb c"

@@ -46,6 +46,8 @@ pub struct Settings {
     env: Vec<(String, String)>,
     /// Whether the sandbox is a harness's sample, which gets nothing of the host's from the user's own settings.
     is_sample: bool,
+    /// Whether a runtime that cannot give the default network is refused. Otherwise the sandbox is offline there.
+    needs_network: bool,
     recreate: bool,
     from: Option<Name>,
     progress: Option<OnProgress>,
@@ -211,8 +213,8 @@ pub fn with_gate_command(
 }
 
 /// Makes these the settings of a harness's sample. What is set here, and a file that is named here, are its task's.
-pub fn for_sample(settings: Settings) -> Settings {
-    Settings { is_sample: true, ..settings }
+pub fn for_sample(settings: Settings, needs_network: bool) -> Settings {
+    Settings { is_sample: true, needs_network, ..settings }
 }
 
 /// Sets a setting to a value that has a type of its own.

@@ -279,6 +279,9 @@ impl Settings {
         let (given, options) = draft.finish();
         let mut choices = Choices { given, file: named, ..choices };
         let mut asked = access::settle(options.asked(), &mut choices)?;
+        if self.needs_network {
+            choices.implied.remove("network");
+        }
         if let Some(file) = file.clone().filter(|file| toml_file::can_be_read_again(file)) {
             let source_of = |key: &str| entries.iter().rfind(|entry| entry.key == key);
             asked = asked.noting_file(file, |key| {

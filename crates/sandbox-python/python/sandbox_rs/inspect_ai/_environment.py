@@ -101,7 +101,11 @@ class Environment(SandboxEnvironment):
             service.settings["image"] = _built[build]
         image = _DEFAULT_IMAGE if config is None else None
         opening = _harness.opening_for_sample(
-            task_name, service.settings, network=service.expects_network, image=image
+            task_name,
+            service.settings,
+            needs_network=service.expects_network,
+            network=False,
+            image=image,
         )
         sandbox = await AsyncSandbox._from(opening)
         if folder := service.settings.get("cwd"):
