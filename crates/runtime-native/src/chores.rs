@@ -64,7 +64,8 @@ impl Chore {
         let kept = CapabilitySet::CHOWN
             | CapabilitySet::DAC_OVERRIDE
             | CapabilitySet::FOWNER
-            | CapabilitySet::FSETID;
+            | CapabilitySet::FSETID
+            | CapabilitySet::SETFCAP;
         script.then("drop capabilities", Step::KeepOnly(kept));
         script.then("forbid new privileges", Step::NoNewPrivileges);
         for filter in seccomp::filters()? {

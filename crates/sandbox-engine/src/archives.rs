@@ -8,6 +8,7 @@ use sandbox_domain::instance::Created;
 use sandbox_domain::plan::Plan;
 use sandbox_domain::ports::Engine;
 use sandbox_domain::{Error, ErrorKind, Result};
+use sandbox_protocol::archive::{Kind, Reader};
 use tokio::io::AsyncRead;
 use tokio_util::io::SyncIoBridge;
 
@@ -93,13 +94,13 @@ pub async fn text_at(engine: &dyn Archives, id: &str, path: &str) -> Result<Opti
     const MOST: u64 = 4 << 20;
     let Some(tar) = engine.export(id, path).await? else { return Ok(None) };
     let text = read(tar, |bytes| {
-        let mut archive = tar::Archive::new(bytes);
-        let mut file = archive.entries()?.next().ok_or(io::ErrorKind::UnexpectedEof)??;
-        if !file.header().entry_type().is_file() || file.size() > MOST {
+        let mut archive = Reader::new(bytes);
+        let file = archive.next_member()?.ok_or(io::ErrorKind::UnexpectedEof)?;
+        if file.kind != Kind::File || file.size > MOST || file.extents.is_some() {
             return Ok(None);
         }
         let mut content = Vec::new();
-        file.read_to_end(&mut content).map(|_| String::from_utf8(content).ok())
+        archive.read_to_end(&mut content).map(|_| String::from_utf8(content).ok())
     });
     text.await.map_err(|error| unreadable(path, error))
 }

@@ -9,6 +9,7 @@ use sandbox_domain::folders::HOME;
 use sandbox_domain::plan::Plan;
 use sandbox_domain::worktrees::lexically;
 use sandbox_domain::{Result, accounts};
+use sandbox_protocol::archive::{Kind, Reader};
 
 use crate::archives::{self, Archives, GuestFolder};
 
@@ -80,23 +81,21 @@ async fn folder_at(engine: &dyn Archives, id: &str, path: &str) -> Result<Option
 }
 
 fn judge(bytes: &mut dyn Read, path: String) -> io::Result<Found> {
-    let mut archive = tar::Archive::new(bytes);
-    let mut entries = archive.entries()?;
-    let top = entries.next().ok_or(io::ErrorKind::UnexpectedEof)??;
-    if let Some(target) = top.link_name()? {
-        return Ok(Found::Link(target.into()));
-    }
-    if !top.header().entry_type().is_dir() {
-        return Ok(Found::Other);
+    let mut archive = Reader::new(bytes);
+    let top = archive.next_member()?.ok_or(io::ErrorKind::UnexpectedEof)?;
+    match top.kind {
+        Kind::Directory => {}
+        Kind::Symlink(target) => return Ok(Found::Link(target)),
+        _ => return Ok(Found::Other),
     }
     // Its owner would say more, but Podman gives every file in an archive to the container's user.
-    let is_open = top.header().mode()? & 1 != 0;
+    let is_open = top.mode & 1 != 0;
     let mut tally = Tally::default();
     while tally.amount != Amount::Much
-        && let Some(entry) = entries.next().transpose()?
+        && let Some(member) = archive.next_member()?
     {
-        let name: PathBuf = entry.path()?.components().skip(1).collect();
-        tally.add(&name.to_string_lossy(), entry.size());
+        let name: PathBuf = member.path.components().skip(1).collect();
+        tally.add(&name.to_string_lossy(), member.size);
     }
     Ok(Found::Folder(Folder { path, amount: tally.amount, is_open }))
 }

@@ -12,7 +12,7 @@ use sandbox_domain::mounts::Mount;
 use sandbox_domain::ports::{Copying, Destination, OnProgress};
 use sandbox_domain::worktrees::lexically;
 use sandbox_domain::{Error, ErrorKind, Progress, Result};
-use tar::{EntryType, Header};
+use sandbox_protocol::archive::{Kind, Member, Reader, Writer};
 use tokio::io::AsyncReadExt;
 use tokio_util::io::SyncIoBridge;
 
@@ -141,38 +141,37 @@ impl Rewriter {
     }
 
     fn rewrite(&self, input: &mut dyn Read, output: impl Write) -> io::Result<()> {
-        let mut archive = tar::Archive::new(Counted(input, &self.bytes));
-        let mut builder = tar::Builder::new(output);
-        for entry in archive.entries()? {
-            let mut entry = entry?;
-            let (old, kind) = (entry.header(), entry.header().entry_type());
-            let Some(name) = self.place_of(&entry.path()?, kind.is_dir()) else { continue };
-            let mut header = Header::new_gnu();
-            header.set_entry_type(kind);
-            // A durable folder is on the host, where a set-uid file of root's has no place.
-            header.set_mode(old.mode()? & if kind.is_dir() { 0o3777 } else { 0o777 });
-            header.set_mtime(old.mtime().unwrap_or(0));
-            header.set_uid(self.owner.map_or(old.uid()?, |(uid, _)| uid.into()));
-            header.set_gid(self.owner.map_or(old.gid()?, |(_, gid)| gid.into()));
-            header.set_size(if kind.is_file() { entry.size() } else { 0 });
-            match (kind, entry.link_name()?.map(|target| target.into_owned())) {
-                (EntryType::Regular | EntryType::Directory, _) => {
-                    builder.append_data(&mut header, name, &mut entry)?
-                }
-                (EntryType::Symlink, Some(target)) => {
-                    builder.append_link(&mut header, &name, self.target_of(&name, target))?
-                }
-                (EntryType::Link, Some(target)) => {
-                    if let Some(target) = self.place_of(&target, false) {
-                        builder.append_link(&mut header, name, target)?;
-                    }
-                }
-                _ => {}
+        let mut archive = Reader::new(Counted(input, &self.bytes));
+        let mut copy = Writer::new(output);
+        while let Some(member) = archive.next_member()? {
+            if let Some(member) = self.copy_of(member) {
+                copy.append(&member, &mut archive)?;
             }
         }
         // Only the stream's own end tells a whole archive from one that stopped between two entries.
-        io::copy(&mut archive.into_inner(), &mut io::sink())?;
-        builder.into_inner()?.flush()
+        archive.finish()?;
+        copy.finish()
+    }
+
+    /// `None` for what is left out.
+    fn copy_of(&self, mut member: Member) -> Option<Member> {
+        let is_folder = member.kind == Kind::Directory;
+        member.path = self.place_of(&member.path, is_folder)?;
+        member.kind = match member.kind {
+            kind @ (Kind::File | Kind::Directory) => kind,
+            Kind::Symlink(target) => Kind::Symlink(self.target_of(&member.path, target)),
+            Kind::HardLink(target) => Kind::HardLink(self.place_of(&target, false)?),
+            Kind::Pipe | Kind::CharacterDevice | Kind::BlockDevice => return None,
+        };
+        // A durable folder is on the host, where a set-uid file of root's or a capability has no place.
+        member.mode &= if is_folder { 0o3777 } else { 0o777 };
+        member.attributes.retain(|(name, _)| {
+            name.starts_with(b"user.") || name.starts_with(b"system.posix_acl_")
+        });
+        if let Some((uid, gid)) = self.owner {
+            member.owner = (uid.into(), gid.into());
+        }
+        Some(member)
     }
 
     /// A link that climbs out of the folder is made absolute. It would lead elsewhere from the copy, and Docker refuses it.
@@ -209,6 +208,8 @@ impl Read for Counted<'_> {
 
 #[cfg(test)]
 mod tests {
+    use tar::{EntryType, Header};
+
     use super::*;
 
     fn archive(entries: &[(&str, EntryType, &str)]) -> Vec<u8> {

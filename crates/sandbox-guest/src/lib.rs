@@ -17,6 +17,7 @@ mod files;
 mod forwarded;
 mod freezing;
 mod guest;
+mod holes;
 mod job_log;
 mod jobs;
 mod lifetime;

@@ -4,6 +4,7 @@
 //! operation: it starts with a [`Request`] and ends with a [`Reply`]. Neither end trusts the other,
 //! so everything received is bounded.
 
+pub mod archive;
 mod boot;
 pub mod changes;
 mod channel;

@@ -23,6 +23,8 @@ pub type Digest = [u8; 32];
 pub type Time = (i64, u32);
 /// The names and values of extended attributes, in order.
 pub type Attributes = Vec<(Vec<u8>, Vec<u8>)>;
+/// The offset and the length of a part of a file.
+pub type Extent = (u64, u64);
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -14,7 +14,7 @@ const ALLOWED: &[(&str, &[&str])] = &[
     ("sandbox-snapshots", &["sandbox-domain", "sandbox-protocol"]),
     ("sandbox-core", &["sandbox-copy", "sandbox-domain", "sandbox-protocol", "sandbox-snapshots"]),
     ("sandbox-gate", &["sandbox-domain", "sandbox-protocol"]),
-    ("sandbox-engine", &["sandbox-domain"]),
+    ("sandbox-engine", &["sandbox-domain", "sandbox-protocol"]),
     ("sandbox-images", &["sandbox-domain", "sandbox-engine", "sandbox-protocol"]),
     ("sandbox-process", &["sandbox-domain"]),
     ("runtime-bollard", &["sandbox-domain", "sandbox-engine"]),

@@ -3,28 +3,44 @@
 //! It runs with the folder that it works on as its root, so no name or link in an archive leads anywhere else.
 //! It is no child of its caller's, and so says on stderr how it ended.
 
+mod fitting;
 mod packing;
 mod unpacking;
 
-use std::io::{self, BufReader, BufWriter, Write};
+use std::io::{self, BufRead, BufReader, BufWriter, Write};
 use std::path::Path;
 
 use rustix::process::{Resource, Rlimit, setrlimit};
+use sandbox_protocol::archive::Reader;
 use sandbox_protocol::disk::{self, Locked};
 
+use crate::snapshots::attributes;
+
 const BUFFER: usize = 256 << 10;
-/// An archive can have a name of any length, which is read into memory.
+/// The name of each directory in an archive is held in memory.
 const MOST_MEMORY: u64 = 2 << 30;
 /// The attribute of a folder that hides all that lower layers have in it.
 const OPAQUE: &str = "user.overlay.opaque";
+const CAPABILITY: &[u8] = b"security.capability";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Form {
     Plain,
     /// An image's layer, in which a name that starts with `.wh.` deletes a lower layer's file.
     Layer,
-    /// An overlay's upper folder as it is: a device deletes, and a folder with a device number is opaque.
+    /// An overlay's upper folder as it is: a device deletes, and a folder may have the attribute [`OPAQUE`].
     Upper,
+    /// As `Upper`, but unpacked into a mounted overlay, by deleting what it deletes or hides.
+    Replay,
+}
+
+impl Form {
+    /// Whether files of this form keep the extended attribute `name`.
+    ///
+    /// The overlay's own attributes could redirect a lookup. A plain copy may be on the host, where a capability has no place.
+    fn keeps(self, name: &[u8]) -> bool {
+        attributes::is_layer_content(name) || (name == CAPABILITY && self != Self::Plain)
+    }
 }
 
 pub fn run() -> io::Result<()> {
@@ -37,15 +53,32 @@ pub fn run() -> io::Result<()> {
     );
     let path = Path::new(path);
     match verb.to_str().unwrap_or_default() {
-        "unpack" => unpacking::unpack(input, path, Form::Plain),
-        "unpack-layer" => unpacking::unpack(input, path, Form::Layer),
-        "unpack-upper" => unpacking::unpack(input, path, Form::Upper),
+        "unpack" => unpack_one(input, path, Form::Plain),
+        "unpack-layer" => unpack_one(input, path, Form::Layer),
+        "unpack-upper" => unpack_one(input, path, Form::Upper),
+        "replay-uppers" => replay_all(input, path),
         "pack" => packing::pack(output, path, Form::Plain),
         "pack-upper" => packing::pack(output, path, Form::Upper),
-        "empty" => {
-            path.read_dir()?.try_for_each(|entry| disk::remove_all(&entry?.path(), Locked::Unlock))
-        }
+        "empty" => empty(path),
         _ => Err(io::ErrorKind::InvalidInput.into()),
     }?;
     io::stderr().write_all(b"done")
+}
+
+fn unpack_one(input: impl BufRead, top: &Path, form: Form) -> io::Result<()> {
+    let mut archive = Reader::new(input);
+    unpacking::unpack(&mut archive, top, form)?;
+    archive.finish()
+}
+
+/// `input` has several archives, one after the other.
+fn replay_all(mut input: impl BufRead, top: &Path) -> io::Result<()> {
+    while !input.fill_buf()?.is_empty() {
+        unpacking::unpack(&mut Reader::new(&mut input), top, Form::Replay)?;
+    }
+    Ok(())
+}
+
+fn empty(directory: &Path) -> io::Result<()> {
+    directory.read_dir()?.try_for_each(|entry| disk::remove_all(&entry?.path(), Locked::Unlock))
 }

@@ -2,20 +2,24 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use tar::{EntryType, Header};
+use sandbox_protocol::archive::{Kind, Member, Writer};
 
 use super::{Form, OPAQUE};
+use crate::holes;
+use crate::snapshots::attributes;
 
 /// It writes nothing at all if there is nothing at `top`.
 pub fn pack(output: impl Write, top: &Path, form: Form) -> io::Result<()> {
     if top.symlink_metadata().is_err() {
         return Ok(());
     }
-    let (mut builder, mut linked) = (tar::Builder::new(output), HashMap::new());
+    let (mut archive, mut linked) = (Writer::new(output), HashMap::<_, PathBuf>::new());
+    let is_kept =
+        |name: &[u8]| form.keeps(name) || (form == Form::Upper && name == OPAQUE.as_bytes());
     let mut pending =
         vec![(top.to_owned(), PathBuf::from(top.file_name().unwrap_or(".".as_ref())))];
     while let Some((path, name)) = pending.pop() {
@@ -24,44 +28,50 @@ pub fn pack(output: impl Write, top: &Path, form: Form) -> io::Result<()> {
             Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
             file => file?,
         };
-        let (kind, mut header) = (file.file_type(), Header::new_gnu());
-        header.set_mode(file.mode() & 0o7777);
-        header.set_uid(file.uid().into());
-        header.set_gid(file.gid().into());
-        header.set_mtime(file.mtime().try_into().unwrap_or(0));
-        header.set_size(0);
-        if kind.is_symlink() {
-            header.set_entry_type(EntryType::Symlink);
-            builder.append_link(&mut header, name, path.read_link()?)?;
-        } else if let Some(first) = linked.get(&(file.dev(), file.ino())).filter(|_| kind.is_file())
-        {
-            header.set_entry_type(EntryType::Link);
-            builder.append_link(&mut header, name, first)?;
-        } else if kind.is_file() {
-            linked.extend((file.nlink() > 1).then(|| ((file.dev(), file.ino()), name.clone())));
-            header.set_size(file.len());
-            builder.append_data(
-                &mut header,
-                name,
-                File::open(&path)?.chain(io::repeat(0)).take(file.len()),
-            )?;
-        } else if kind.is_dir() {
-            header.set_entry_type(EntryType::Directory);
-            header.set_device_major((form == Form::Upper && is_opaque(&path)).into())?;
-            builder.append_data(&mut header, &name, io::empty())?;
+        let inode = (file.dev(), file.ino());
+        let kind = match file.file_type() {
+            kind if kind.is_file() => {
+                linked.get(&inode).cloned().map_or(Kind::File, Kind::HardLink)
+            }
+            kind if kind.is_dir() => Kind::Directory,
+            kind if kind.is_symlink() => Kind::Symlink(path.read_link()?),
+            kind if kind.is_fifo() => Kind::Pipe,
+            kind if kind.is_char_device() => Kind::CharacterDevice,
+            _ => continue,
+        };
+        let mut member = Member::new(name, kind, file.mode() & 0o7777);
+        member.owner = (file.uid().into(), file.gid().into());
+        member.modified = (file.mtime(), file.mtime_nsec() as u32);
+        if matches!(member.kind, Kind::File | Kind::Directory | Kind::Pipe) {
+            member.attributes = attributes::read_where(&path, is_kept)?;
+        }
+        if member.kind == Kind::File {
+            if file.nlink() > 1 {
+                linked.insert(inode, member.path.clone());
+            }
+            append_file(&mut archive, member, &path, file.len())?;
+            continue;
+        }
+        archive.append(&member, io::empty())?;
+        if member.kind == Kind::Directory {
             for entry in path.read_dir()? {
                 let entry = entry?;
-                pending.push((entry.path(), name.join(entry.file_name())));
+                pending.push((entry.path(), member.path.join(entry.file_name())));
             }
-        } else if kind.is_fifo() || kind.is_char_device() {
-            header.set_entry_type(if kind.is_fifo() { EntryType::Fifo } else { EntryType::Char });
-            builder.append_data(&mut header, name, io::empty())?;
         }
     }
-    builder.into_inner()?.flush()
+    archive.finish()
 }
 
-fn is_opaque(folder: &Path) -> bool {
-    let mut value = [0u8; 1];
-    rustix::fs::lgetxattr(folder, OPAQUE, &mut value[..]).is_ok() && value == *b"y"
+fn append_file(
+    archive: &mut Writer<impl Write>,
+    mut member: Member,
+    path: &Path,
+    size: u64,
+) -> io::Result<()> {
+    let file = File::open(path)?;
+    let extents = holes::extents(&file, size);
+    member.size = size;
+    member.extents = holes::is_sparse(&extents, size).then(|| extents.clone());
+    archive.append(&member, holes::Data::new(&file, &extents))
 }

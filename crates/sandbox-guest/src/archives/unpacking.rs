@@ -8,38 +8,42 @@ use std::os::unix::fs::{FileTypeExt, PermissionsExt, lchown, symlink};
 use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, FileType, Mode, Timespec, Timestamps, XattrFlags};
+use sandbox_protocol::archive::{Kind, Member, Reader};
 use sandbox_protocol::disk::{self, Locked};
-use tar::{Entry, EntryType};
+use sandbox_protocol::snapshots::Time;
 
-use super::{Form, OPAQUE};
+use super::{Form, OPAQUE, fitting};
+use crate::holes;
+use crate::snapshots::attributes;
 
 const MOST_BYTES: u64 = 32 << 30;
 const MOST_ENTRIES: usize = 2_000_000;
 /// Who owns a file whose own owner the sandbox does not have.
 const NOBODY: u32 = 65_534;
 
-pub fn unpack(input: impl Read, top: &Path, form: Form) -> io::Result<()> {
-    let (mut archive, mut folders, mut bytes) = (tar::Archive::new(input), Vec::new(), 0u64);
-    for (count, entry) in archive.entries()?.enumerate() {
-        let mut entry = entry?;
-        bytes = bytes.saturating_add(entry.size());
-        if bytes > MOST_BYTES || count >= MOST_ENTRIES {
+pub fn unpack(archive: &mut Reader<impl Read>, top: &Path, form: Form) -> io::Result<()> {
+    let (mut folders, mut bytes, mut count) = (Vec::new(), 0u64, 0);
+    while let Some(member) = archive.next_member()? {
+        bytes = bytes.saturating_add(member.data_size());
+        count += 1;
+        // Every other form is packed from files that are on the disk already.
+        if form == Form::Layer && (bytes > MOST_BYTES || count > MOST_ENTRIES) {
             return Err(io::Error::other("it is over the limit of 32 GiB and two million files"));
         }
-        let name = entry.path()?.into_owned();
         let named = |error: io::Error| {
-            io::Error::new(error.kind(), format!("{:.200}: {error}", name.to_string_lossy()))
+            io::Error::new(error.kind(), format!("{:.200}: {error}", member.path.to_string_lossy()))
         };
-        let path = beneath(top, &name).map_err(named)?;
-        let time = entry.header().mtime().unwrap_or(0);
-        if path != top && make(&mut entry, &path, top, form).map_err(named)? {
-            set_time(&path, time).map_err(named)?;
-            folders.extend(entry.header().entry_type().is_dir().then_some((path, time)));
+        let path = beneath(top, &member.path).map_err(named)?;
+        if path != top && make(&member, archive, &path, top, form).map_err(named)? {
+            set_metadata(&member, &path, form).map_err(named)?;
+            if member.kind == Kind::Directory {
+                folders.push((path, member.modified));
+            }
         }
     }
     // What went into them has changed their times. One may have been replaced since.
     folders.iter().for_each(|(path, time)| _ = set_time(path, *time));
-    io::copy(&mut archive.into_inner().take(MOST_BYTES), &mut io::sink()).map(drop)
+    Ok(())
 }
 
 fn beneath(top: &Path, name: &Path) -> io::Result<PathBuf> {
@@ -53,8 +57,14 @@ fn beneath(top: &Path, name: &Path) -> io::Result<PathBuf> {
 }
 
 /// False if there is no file of its own at `path` now.
-fn make(entry: &mut Entry<'_, impl Read>, path: &Path, top: &Path, form: Form) -> io::Result<bool> {
-    let (kind, parent) = (entry.header().entry_type(), path.parent().unwrap_or(top));
+fn make(
+    member: &Member,
+    data: &mut impl Read,
+    path: &Path,
+    top: &Path,
+    form: Form,
+) -> io::Result<bool> {
+    let (kind, parent) = (&member.kind, path.parent().unwrap_or(top));
     let name = path.file_name().unwrap_or_default().as_bytes();
     if !parent.is_dir() {
         fs::create_dir_all(parent)?;
@@ -67,46 +77,78 @@ fn make(entry: &mut Entry<'_, impl Read>, path: &Path, top: &Path, form: Form) -
         (Form::Layer, Some(deleted), _) => {
             return white_out(&parent.join(OsStr::from_bytes(deleted))).map(|()| false);
         }
-        (Form::Upper, _, EntryType::Char) => return white_out(path).map(|()| false),
+        (Form::Upper, _, Kind::CharacterDevice) => return white_out(path).map(|()| false),
+        (Form::Replay, _, Kind::CharacterDevice) => {
+            return disk::remove_all(path, Locked::Unlock).map(|()| false);
+        }
         // A sandbox has the few devices that it needs, and gets no other.
-        (_, _, EntryType::Char | EntryType::Block | EntryType::XGlobalHeader) => return Ok(false),
+        (_, _, Kind::CharacterDevice | Kind::BlockDevice) => return Ok(false),
         _ => {}
     }
+    let is_opaque = matches!(form, Form::Upper | Form::Replay)
+        && member.attributes.iter().any(|(name, value)| name == OPAQUE.as_bytes() && value == b"y");
     let found = path.symlink_metadata().ok().map(|found| found.file_type());
-    let stays = kind.is_dir() && found.is_some_and(|found| found.is_dir());
+    let stays = *kind == Kind::Directory && !is_opaque && found.is_some_and(|found| found.is_dir());
     if found.is_some() && !stays {
         disk::remove_all(path, Locked::Unlock)?;
     }
-    let target = entry.link_name()?.unwrap_or_default().into_owned();
     match kind {
-        EntryType::Directory if stays => {}
-        EntryType::Directory => fs::create_dir(path)?,
-        EntryType::Symlink => symlink(target, path)?,
-        EntryType::Link => return fs::hard_link(beneath(top, &target)?, path).map(|()| false),
-        EntryType::Fifo => rustix::fs::mknodat(CWD, path, FileType::Fifo, Mode::empty(), 0)?,
+        Kind::Directory if stays => {}
+        Kind::Directory => {
+            fs::create_dir(path)?;
+            // A mounted overlay marks it by itself.
+            if form != Form::Replay
+                && (is_opaque || found.is_some_and(|found| found.is_char_device()))
+            {
+                make_opaque(path)?;
+            }
+        }
+        Kind::Symlink(target) => symlink(target, path)?,
+        Kind::HardLink(target) => {
+            return fs::hard_link(beneath(top, target)?, path).map(|()| false);
+        }
+        Kind::Pipe => rustix::fs::mknodat(CWD, path, FileType::Fifo, Mode::empty(), 0)?,
         _ => {
-            if io::copy(entry, &mut File::create_new(path)?)? != entry.size() {
-                return Err(io::ErrorKind::UnexpectedEof.into());
+            let mut file = File::create_new(path)?;
+            match &member.extents {
+                Some(extents) => holes::fill(&file, member.size, extents, data)?,
+                None => drop(io::copy(data, &mut file)?),
             }
         }
     }
-    let header = entry.header();
-    let is_marked = form == Form::Upper && matches!(header.device_major(), Ok(Some(1)));
-    if kind.is_dir() && (is_marked || found.is_some_and(|found| found.is_char_device())) {
-        make_opaque(path)?;
-    }
-    let [uid, gid] = [header.uid(), header.gid()]
-        .map(|id| id.ok().and_then(|id| u16::try_from(id).ok()).map_or(NOBODY, u32::from));
+    Ok(true)
+}
+
+/// The owner comes first, since a change of owner clears set-id bits and capabilities.
+fn set_metadata(member: &Member, path: &Path, form: Form) -> io::Result<()> {
+    let [uid, gid] =
+        [member.owner.0, member.owner.1].map(|id| u16::try_from(id).map_or(NOBODY, u32::from));
     // Where the sandbox has one user, all is that one's.
     if let Err(error) = lchown(path, Some(uid), Some(gid))
         && error.kind() != io::ErrorKind::InvalidInput
     {
         return Err(error);
     }
-    if !kind.is_symlink() {
-        fs::set_permissions(path, fs::Permissions::from_mode(header.mode()? & 0o7777))?;
+    if !matches!(member.kind, Kind::Symlink(_)) {
+        let mode = set_attributes(member, path, form)?;
+        fs::set_permissions(path, fs::Permissions::from_mode(mode))?;
     }
-    Ok(true)
+    set_time(path, member.modified)
+}
+
+/// Gives the mode that the file must then get.
+fn set_attributes(member: &Member, path: &Path, form: Form) -> io::Result<u32> {
+    // A new file may have inherited an access list from its directory.
+    let present = attributes::read_where(path, |name| form.keeps(name))?;
+    attributes::replace(path, &present, &Vec::new())?;
+    let mut mode = member.mode;
+    for (name, value) in member.attributes.iter().filter(|(name, _)| form.keeps(name)) {
+        mode = fitting::set(path, name, value, mode).map_err(|error| {
+            let name = String::from_utf8_lossy(name);
+            io::Error::new(error.kind(), format!("its attribute {name:.100}: {error}"))
+        })?;
+    }
+    Ok(mode)
 }
 
 /// What the same layer has at that name stays, and hides what is beneath it.
@@ -122,8 +164,8 @@ fn make_opaque(folder: &Path) -> io::Result<()> {
     Ok(rustix::fs::setxattr(folder, OPAQUE, b"y", XattrFlags::empty())?)
 }
 
-fn set_time(path: &Path, seconds: u64) -> io::Result<()> {
-    let time = Timespec { tv_sec: seconds.try_into().unwrap_or(0), tv_nsec: 0 };
+fn set_time(path: &Path, (seconds, nanos): Time) -> io::Result<()> {
+    let time = Timespec { tv_sec: seconds, tv_nsec: nanos.into() };
     let times = Timestamps { last_access: time, last_modification: time };
     Ok(rustix::fs::utimensat(CWD, path, &times, AtFlags::SYMLINK_NOFOLLOW)?)
 }

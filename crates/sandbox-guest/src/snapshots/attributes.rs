@@ -1,7 +1,7 @@
 //! A file's owner, mode, time and extended attributes. No link is followed.
 
 use std::ffi::OsStr;
-use std::fs::{self, Permissions};
+use std::fs::{self, Metadata, Permissions};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown};
@@ -11,19 +11,32 @@ use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_OMIT, XattrFlags};
 use rustix::io::Errno;
 use sandbox_protocol::snapshots::{Attributes, Entry, Node};
 
-/// A sandbox has no right to set any other.
-const KINDS: [&[u8]; 2] = [b"user.", b"system.posix_acl_"];
+/// The start of the names of the attributes that hold a file's access list and a directory's default one.
+pub const ACCESS_LISTS: &[u8] = b"system.posix_acl_";
+
+/// Whether a sandbox has the right to set the attribute `name`.
+fn is_settable(name: &[u8]) -> bool {
+    name.starts_with(b"user.") || name.starts_with(ACCESS_LISTS)
+}
+
+/// As [`is_settable`], but for the attributes in which an overlay keeps its own state.
+pub fn is_layer_content(name: &[u8]) -> bool {
+    let overlays: [&[u8]; 3] = [b"user.overlay.", b"user.fuseoverlayfs.", b"user.containers."];
+    is_settable(name) && !overlays.iter().any(|prefix| name.starts_with(prefix))
+}
 
 pub fn read(path: &Path) -> io::Result<Attributes> {
+    read_where(path, is_settable)
+}
+
+/// The attributes whose names are wanted, in order.
+pub fn read_where(path: &Path, is_wanted: impl Fn(&[u8]) -> bool) -> io::Result<Attributes> {
     let names = match whole(|buffer| rustix::fs::llistxattr(path, buffer)) {
         Err(Errno::NOTSUP) => Vec::new(),
         names => names?,
     };
     let mut attributes = Attributes::new();
-    for name in names
-        .split(|byte| *byte == 0)
-        .filter(|name| KINDS.iter().any(|kind| name.starts_with(kind)))
-    {
+    for name in names.split(|byte| *byte == 0).filter(|name| is_wanted(name)) {
         attributes.push((
             name.into(),
             whole(|buffer| rustix::fs::lgetxattr(path, OsStr::from_bytes(name), buffer))?,
@@ -31,6 +44,46 @@ pub fn read(path: &Path) -> io::Result<Attributes> {
     }
     attributes.sort();
     Ok(attributes)
+}
+
+/// Removes the `present` attributes, and sets the `wanted` ones, which are in order. It may change the mode.
+pub fn replace(path: &Path, present: &Attributes, wanted: &Attributes) -> io::Result<()> {
+    for (name, _) in present {
+        match rustix::fs::lremovexattr(path, OsStr::from_bytes(name)) {
+            Err(Errno::NODATA) => {}
+            removed => removed?,
+        }
+    }
+    // An access list may take away the right to set the others, so it comes last.
+    for (name, value) in wanted.iter().rev() {
+        rustix::fs::lsetxattr(path, OsStr::from_bytes(name), value, XattrFlags::empty())?;
+    }
+    Ok(())
+}
+
+/// Runs `change` while the file's owner may read and write it, and then gives it the mode of `before` again.
+pub fn with_write_permission(
+    path: &Path,
+    before: &Metadata,
+    change: impl FnOnce() -> io::Result<()>,
+) -> io::Result<()> {
+    fs::set_permissions(path, Permissions::from_mode(before.mode() | 0o600))?;
+    let changed = change();
+    set_mode(path, before.mode() & 0o7777, before.gid()).and(changed)
+}
+
+/// Sets the mode of a file of the group `gid`. The kernel keeps a set-group-id bit only for a member of that group.
+fn set_mode(path: &Path, mode: u32, gid: u32) -> io::Result<()> {
+    let set = || fs::set_permissions(path, Permissions::from_mode(mode));
+    if mode & libc::S_ISGID == 0 {
+        return set();
+    }
+    // SAFETY: it changes only this thread's group for file access, and does nothing if that is not allowed.
+    let own = unsafe { libc::setfsgid(gid) };
+    let result = set();
+    // SAFETY: as above.
+    unsafe { libc::setfsgid(own.cast_unsigned()) };
+    result
 }
 
 /// Nearly all fit in little room, and Linux has none over 64 KiB.
@@ -55,17 +108,11 @@ pub fn adjust(path: &Path, wanted: &Entry, attributes: &Attributes) -> io::Resul
     }
     if present_attributes != *attributes && !present.is_symlink() {
         fs::set_permissions(path, Permissions::from_mode(0o700))?;
-        for (name, _) in &present_attributes {
-            rustix::fs::lremovexattr(path, OsStr::from_bytes(name))?;
-        }
-        // An access list may take away the right to set the others, so it comes last.
-        for (name, value) in attributes.iter().rev() {
-            rustix::fs::lsetxattr(path, OsStr::from_bytes(name), value, XattrFlags::empty())?;
-        }
+        replace(path, &present_attributes, attributes)?;
         mode_is_due = true;
     }
     if mode_is_due && !present.is_symlink() && !matches!(wanted.node, Node::Link(_)) {
-        fs::set_permissions(path, Permissions::from_mode(wanted.mode))?;
+        set_mode(path, wanted.mode, wanted.owner.1)?;
     }
     if (present.mtime(), present.mtime_nsec() as u32) != wanted.modified {
         let times = Timestamps {

@@ -5,8 +5,7 @@ use std::io::{self, Cursor, Read, Seek};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 
-use rustix::fs::{SeekFrom, seek};
-use rustix::io::Errno;
+use crate::holes;
 
 pub struct Content {
     file: File,
@@ -21,20 +20,8 @@ impl Content {
             .read(true)
             .custom_flags(libc::O_NONBLOCK | libc::O_NOFOLLOW)
             .open(path)?;
-        let (size, mut stretches, mut end) = (file.metadata()?.len(), Vec::new(), 0);
-        while end < size {
-            let start = match seek(&file, SeekFrom::Data(end)) {
-                Ok(start) if start < size => start,
-                Ok(_) | Err(Errno::NXIO) => break,
-                // The disk knows no holes.
-                Err(_) => end,
-            };
-            end = seek(&file, SeekFrom::Hole(start))
-                .ok()
-                .filter(|hole| *hole > start)
-                .map_or(size, |hole| hole.min(size));
-            stretches.push((start, end - start));
-        }
+        let size = file.metadata()?.len();
+        let stretches = holes::extents(&file, size);
         Ok(Self { file, size, stretches })
     }
 

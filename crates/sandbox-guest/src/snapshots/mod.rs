@@ -1,6 +1,6 @@
 //! Describing, reading and rewriting a sandbox's folders for a snapshot. It runs in the file helper.
 
-mod attributes;
+pub mod attributes;
 mod content;
 mod mappings;
 mod rewriting;
