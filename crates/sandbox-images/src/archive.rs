@@ -2,21 +2,27 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
-use std::io::{self, Read, Seek};
+use std::io::{self, BufReader, BufWriter, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use sandbox_domain::hardware::Platform;
 use sandbox_domain::worktrees::lexically;
+use sandbox_engine::archives::BUFFER;
+use sandbox_protocol::archive::{Kind, Member, Reader};
 use serde_json::{Value, json};
 
 use crate::layers::uncompressed;
 use crate::manifests::{self, Recipe, Source, document};
 use crate::store::digits;
 
-const MOST_ENTRIES: usize = 100_000;
-/// Of one that must be uncompressed first.
-const LARGEST: u64 = 64 << 30;
+const MAX_ENTRIES: usize = 100_000;
+const MAX_NAME_LENGTH: usize = 1024;
+/// The limit on an archive that must be copied to a file first.
+const MAX_SPOOLED_SIZE: u64 = 64 << 30;
+const MAX_IMAGES: usize = 1000;
+/// The limit on the configurations and lists of layers of all its images, which are in memory together.
+const MAX_RECIPES_SIZE: usize = 64 << 20;
 
 pub struct Archive {
     file: File,
@@ -37,43 +43,89 @@ fn inside(name: &Path) -> PathBuf {
     lexically("/".as_ref(), name)
 }
 
+/// Where an archive's files are, as it is being read.
+#[derive(Default)]
+struct Index {
+    places: HashMap<PathBuf, (u64, u64)>,
+    /// Each one's target and name. `docker save` writes a layer that it has already as a link.
+    links: Vec<(PathBuf, PathBuf)>,
+    entries: usize,
+}
+
+impl Index {
+    /// `start` is where the member's data begins.
+    fn add(&mut self, member: &Member, start: u64) -> io::Result<()> {
+        let name = inside(&member.path);
+        let target = match &member.kind {
+            Kind::Symlink(target) => Some(lexically(name.parent().unwrap_or(&name), target)),
+            Kind::HardLink(target) => Some(inside(target)),
+            _ => None,
+        };
+        self.entries += 1;
+        let is_too_long = |path: &PathBuf| path.as_os_str().len() > MAX_NAME_LENGTH;
+        if self.entries > MAX_ENTRIES || target.iter().chain([&name]).any(is_too_long) {
+            return Err(io::Error::other(
+                "it is over the limit of 100,000 files, or of 1,024 bytes for a name",
+            ));
+        }
+        match target {
+            Some(target) => self.links.push((target, name)),
+            None => drop(self.places.insert(name, (start, member.data_size()))),
+        }
+        Ok(())
+    }
+
+    fn into_archive(mut self, file: File) -> Archive {
+        for (target, name) in self.links {
+            if let Some(place) = self.places.get(&target).copied() {
+                self.places.insert(name, place);
+            }
+        }
+        Archive { file, places: self.places }
+    }
+}
+
 impl Archive {
     /// One that is compressed, or is a pipe, is first copied to a file in `scratch` that has no name.
     pub fn open(path: &Path, scratch: &Path) -> io::Result<Self> {
         let (file, mut magic) = (File::open(path)?, [0; 5]);
         if file.read_exact_at(&mut magic, 257).is_ok() && magic == *b"ustar" {
-            return Self::index(file);
+            return Self::in_place(file);
         }
         Self::spool(uncompressed(file)?, scratch)
     }
 
+    /// Copies the data of each member as it is read, so input that is no archive is refused at its first block.
     pub fn spool(bytes: impl Read, scratch: &Path) -> io::Result<Self> {
-        let mut file = tempfile::tempfile_in(scratch)?;
-        if io::copy(&mut bytes.take(LARGEST), &mut file)? == LARGEST {
-            return Err(io::Error::other("the archive is over the limit of 64 GiB"));
+        let mut file = BufWriter::with_capacity(BUFFER, tempfile::tempfile_in(scratch)?);
+        let mut archive = Reader::new(BufReader::with_capacity(BUFFER, bytes));
+        let (mut index, mut start) = (Index::default(), 0);
+        while let Some(member) = archive.next_member()? {
+            if member.data_size() > MAX_SPOOLED_SIZE - start {
+                return Err(io::Error::other("the archive is over the limit of 64 GiB"));
+            }
+            index.add(&member, start)?;
+            start += io::copy(&mut archive, &mut file)?;
         }
-        file.rewind().and_then(|()| Self::index(file))
+        if index.entries == 0 {
+            return Err(io::Error::other("it is empty, or no tar archive"));
+        }
+        archive.finish()?;
+        Ok(index.into_archive(file.into_inner()?))
     }
 
-    fn index(file: File) -> io::Result<Self> {
-        let (mut places, mut links) = (HashMap::new(), Vec::new());
-        let unreadable =
-            |_| io::Error::other("it is cut short, or no tar archive that is plain, gzip or zstd");
-        for entry in tar::Archive::new(&file).entries_with_seek()?.take(MOST_ENTRIES) {
-            let entry = entry.map_err(unreadable)?;
-            let name = inside(&entry.path()?);
-            match entry.link_name()? {
-                // `docker save` writes a layer that it has already as a link.
-                Some(target) => {
-                    links.push((lexically(name.parent().unwrap_or(&name), &target), name))
-                }
-                None => drop(places.insert(name, (entry.raw_file_position(), entry.size()))),
-            }
+    /// Reads only the headers.
+    fn in_place(file: File) -> io::Result<Self> {
+        let (mut index, mut position) = (Index::default(), From(&file, 0));
+        let size = file.metadata()?.len();
+        while position.1 < size {
+            let mut archive = Reader::new(&mut position);
+            let Some(member) = archive.next_member()? else { break };
+            let distance = archive.distance_to_next();
+            index.add(&member, position.1)?;
+            position.1 = position.1.saturating_add(distance);
         }
-        for (target, name) in links {
-            places.extend(places.get(&target).copied().map(|place| (name, place)));
-        }
-        Ok(Self { file, places })
+        Ok(index.into_archive(file))
     }
 
     fn json(&self, name: &str) -> io::Result<Value> {
@@ -101,30 +153,52 @@ impl Archive {
                     .map(|name| (name.clone(), self.size_of(&name).unwrap_or(0)));
                 Ok((texts(&image["RepoTags"]), Recipe { config, layers: layers.collect() }))
             };
-            return self.json("manifest.json")?.as_array().into_iter().flatten().map(one).collect();
+            return within_limits(
+                self.json("manifest.json")?.as_array().into_iter().flatten().map(one),
+            );
         }
         if self.size_of("index.json").is_none() {
             return Err(io::Error::other(
                 "it is cut short, or has neither the manifest.json of `docker save` nor the index.json of an OCI archive",
             ));
         }
-        // Entries of one name are that image's platforms.
-        let mut by_name: BTreeMap<Option<&str>, Vec<&Value>> = BTreeMap::new();
+        // Entries of one name are that image's platforms. One with no name and no platform is an image of its own.
+        let mut by_name: BTreeMap<(Option<&str>, Option<&str>), Vec<&Value>> = BTreeMap::new();
         let index = self.json("index.json")?;
         for entry in index["manifests"].as_array().into_iter().flatten() {
             let notes = &entry["annotations"];
             let name = notes["io.containerd.image.name"].as_str();
             let name = name.or(notes["org.opencontainers.image.ref.name"].as_str());
-            by_name.entry(name).or_default().push(entry);
+            let own =
+                entry["digest"].as_str().filter(|_| name.is_none() && entry["platform"].is_null());
+            by_name.entry((name, own)).or_default().push(entry);
         }
-        let one = |(name, entries): (Option<&str>, _)| {
+        let one = |((name, _), entries): ((Option<&str>, _), _)| {
             // The second kind of name is often a tag alone.
             let whole = name.filter(|name| name.contains([':', '/'])).map(String::from);
             let recipe = manifests::recipe(self, json!({ "manifests": entries }), platform)?;
             Ok((Vec::from_iter(whole), recipe))
         };
-        by_name.into_iter().map(one).collect()
+        within_limits(by_name.into_iter().map(one))
     }
+}
+
+/// Collects images, of which a small archive can list any number that share one large configuration.
+fn within_limits(
+    images: impl Iterator<Item = io::Result<(Vec<String>, Recipe)>>,
+) -> io::Result<Vec<(Vec<String>, Recipe)>> {
+    let (mut all, mut size) = (Vec::new(), 0);
+    for image in images {
+        let (names, recipe) = image?;
+        size += recipe.footprint();
+        all.push((names, recipe));
+        if all.len() > MAX_IMAGES || size > MAX_RECIPES_SIZE {
+            return Err(io::Error::other(
+                "it is over the limit of 1,000 images, or of 64 MiB for their configurations",
+            ));
+        }
+    }
+    Ok(all)
 }
 
 impl Source for Archive {

@@ -1,16 +1,17 @@
 //! Taking an image that Docker or Podman has on this machine, through their own programs.
 
-use std::io;
+use std::io::{self, BufRead, BufReader};
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use sandbox_domain::caller::Caller;
 
 use crate::archive::Archive;
+use crate::store::digits;
 
 /// An engine that takes longer to say what it has is passed over.
-const PATIENCE: Duration = Duration::from_secs(10);
+const INSPECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 fn command(caller: &Caller, program: &str, words: &[&str]) -> Command {
     let mut command = Command::new(program);
@@ -23,18 +24,22 @@ fn command(caller: &Caller, program: &str, words: &[&str]) -> Command {
     command
 }
 
-fn has(caller: &Caller, program: &str, name: &str) -> bool {
-    let Ok(mut child) =
-        command(caller, program, &["image", "inspect", name]).stdout(Stdio::null()).spawn()
-    else {
-        return false;
-    };
+/// The id of the image that `program` would run for `name`, if it has one.
+fn id_of(caller: &Caller, program: &str, name: &str) -> Option<String> {
+    let mut inspect = command(caller, program, &["image", "inspect", "--format={{.Id}}", name]);
+    let mut child = inspect.stdout(Stdio::piped()).spawn().ok()?;
     let started = Instant::now();
-    while matches!(child.try_wait(), Ok(None)) && started.elapsed() < PATIENCE {
+    while matches!(child.try_wait(), Ok(None)) && started.elapsed() < INSPECT_TIMEOUT {
         std::thread::sleep(Duration::from_millis(5));
     }
+    // It has usually ended by now.
     let _ = child.kill();
-    child.wait().is_ok_and(|status| status.success())
+    child.wait().ok().filter(ExitStatus::success)?;
+    let mut id = String::new();
+    BufReader::new(child.stdout?).read_line(&mut id).ok()?;
+    // Podman leaves out the algorithm.
+    let id = format!("sha256:{}", id.trim().trim_start_matches("sha256:"));
+    digits(&id).is_some().then_some(id)
 }
 
 /// Podman would set itself up for a user who has never used it.
@@ -50,11 +55,12 @@ fn has_used_podman(caller: &Caller) -> bool {
 /// `name` is that of an image, and so is no flag. `None` if no engine has it.
 pub fn save(caller: &Caller, name: &str, scratch: &Path) -> io::Result<Option<Archive>> {
     let programs = [Some("docker"), has_used_podman(caller).then_some("podman")];
-    let Some(program) = programs.into_iter().flatten().find(|program| has(caller, program, name))
-    else {
+    let with_id = |program| Some((program, id_of(caller, program, name)?));
+    let Some((program, id)) = programs.into_iter().flatten().find_map(with_id) else {
         return Ok(None);
     };
-    let mut child = command(caller, program, &["save", name]).stdout(Stdio::piped()).spawn()?;
+    // Given a name with no tag, Docker would save every tag of it.
+    let mut child = command(caller, program, &["save", &id]).stdout(Stdio::piped()).spawn()?;
     let archive = child.stdout.take().map(|output| Archive::spool(output, scratch)).transpose();
     let status = child.wait()?;
     let archive = archive?;

@@ -12,6 +12,8 @@ mod layers;
 mod manifests;
 mod pulling;
 mod registry;
+mod registry_login;
+mod responses;
 mod store;
 
 pub use collecting::{Lease, StoredImage};

@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 use crate::layers::sha256;
 use crate::store::digits;
 
-const LARGEST_DOCUMENT: u64 = 8 << 20;
+const MAX_DOCUMENT_SIZE: u64 = 8 << 20;
 /// How many indexes may lead to each other.
 const DEEPEST: usize = 4;
 
@@ -26,19 +26,30 @@ pub trait Source: Sync {
 /// All that an image is made of.
 pub struct Recipe {
     pub config: Vec<u8>,
-    /// Each one's key in the source, and its size there if that is known. The lowest comes first.
+    /// Each one's key in the source, and its size there. The lowest comes first.
     pub layers: Vec<(String, u64)>,
 }
 
+impl Recipe {
+    /// Roughly the memory that it takes.
+    pub fn footprint(&self) -> usize {
+        let layer = |layer: &(String, u64)| size_of_val(layer) + layer.0.len();
+        self.config.len() + self.layers.iter().map(layer).sum::<usize>()
+    }
+}
+
+/// Reads a JSON document's bytes, up to a limit.
 pub fn document(bytes: impl Read) -> io::Result<Vec<u8>> {
     let mut document = Vec::new();
-    if bytes.take(LARGEST_DOCUMENT + 1).read_to_end(&mut document)? as u64 > LARGEST_DOCUMENT {
-        return Err(io::Error::other("a manifest or configuration is over 8 MiB"));
+    if bytes.take(MAX_DOCUMENT_SIZE + 1).read_to_end(&mut document)? as u64 > MAX_DOCUMENT_SIZE {
+        return Err(io::Error::other(
+            "a manifest, configuration or token is over the limit of 8 MiB",
+        ));
     }
     Ok(document)
 }
 
-fn checked(document: Vec<u8>, digest: &str) -> io::Result<Vec<u8>> {
+pub fn checked(document: Vec<u8>, digest: &str) -> io::Result<Vec<u8>> {
     if digits(digest) != Some(&sha256(Sha256::new_with_prefix(&document))) {
         return Err(io::Error::other(format!(
             "the content of {digest} is not what its digest says"
@@ -67,9 +78,10 @@ pub fn recipe(
     }
     let layers =
         top["layers"].as_array().ok_or(io::Error::other("its manifest is not that of an image"))?;
-    let layers = layers
-        .iter()
-        .map(|layer| Ok((digest_of(layer)?.to_owned(), layer["size"].as_u64().unwrap_or(0))));
+    let layers = layers.iter().map(|layer| {
+        let size = layer["size"].as_u64().ok_or(io::Error::other("a layer has no size"))?;
+        Ok((digest_of(layer)?.to_owned(), size))
+    });
     let config = digest_of(&top["config"])?;
     Ok(Recipe {
         layers: layers.collect::<io::Result<_>>()?,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use oci_client::Reference;
+use oci_spec::distribution::{ParseError, Reference};
 use sandbox_domain::caller::Caller;
 use sandbox_domain::hardware::{Cpu, Platform};
 use sandbox_domain::network::orders::WayOut;
@@ -50,11 +50,20 @@ struct Pull {
     total: AtomicU64,
 }
 
-struct Counted<'a>(Box<dyn Read + 'a>, &'a AtomicU64);
+/// A layer's bytes, which may not be more than its manifest says.
+struct Download<'a> {
+    bytes: Box<dyn Read + 'a>,
+    left: u64,
+    progress: &'a AtomicU64,
+}
 
-impl Read for Counted<'_> {
+impl Read for Download<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read(buffer).inspect(|length| _ = self.1.fetch_add(*length as u64, Relaxed))
+        let length = self.bytes.read(buffer)?;
+        self.progress.fetch_add(length as u64, Relaxed);
+        let too_long = || io::Error::other("it is longer than its manifest says");
+        self.left = self.left.checked_sub(length as u64).ok_or_else(too_long)?;
+        Ok(length)
     }
 }
 
@@ -149,7 +158,7 @@ impl Pull {
         Ok(names)
     }
 
-    /// The first image is also named by the file's path.
+    /// An archive's only image is also named by the file's path. One of several that has no name is named by its id.
     fn load(&self, path: &Path, scratch: &Path) -> Result<Vec<String>> {
         let failed = |error: io::Error| {
             let message = format!("cannot take an image from {}: {error}", path.display());
@@ -167,10 +176,15 @@ impl Pull {
                 "take them all with `sandbox image pull`, and then name one",
             ));
         }
+        let is_single = images.len() == 1;
         for (mut names, recipe) in images {
             let image = self.assemble(&archive, &recipe).map_err(failed)?;
             names.retain(|name| self.puller.takes_names && name.parse::<Reference>().is_ok());
-            names.extend(stored.is_empty().then(|| path.display().to_string()));
+            if is_single {
+                names.push(path.display().to_string());
+            } else if names.is_empty() {
+                names.push(image.id.clone());
+            }
             for name in names {
                 let named = Named { archive: version.clone(), ..self.named(&name, &image) };
                 self.puller.store.add(&named, &image)?;
@@ -191,9 +205,8 @@ impl Pull {
     fn fetch(&self, scratch: &Path) -> Result<()> {
         let (Puller { store, caller, .. }, name) = (&self.puller, &self.name);
         let failed = |error: io::Error| failed_pull(name, &error.to_string());
-        let reference: Reference = name
-            .parse()
-            .map_err(|error: oci_client::ParseError| failed_pull(name, &error.to_string()))?;
+        let reference: Reference =
+            name.parse().map_err(|error: ParseError| failed_pull(name, &error.to_string()))?;
         if store.named(&self.puller.stored_name(name))?.is_none_or(|named| named.from_engine)
             && let Some(archive) = engines::save(caller, name, scratch).map_err(failed)?
             && let Some((_, recipe)) =
@@ -258,11 +271,14 @@ impl Pull {
         let next = AtomicUsize::new(0);
         let work = || {
             let mut size = 0;
-            while let Some((key, (blob, _))) =
+            while let Some((key, (blob, stated_size))) =
                 keys.iter().zip(&recipe.layers).nth(next.fetch_add(1, Relaxed))
             {
-                let open =
-                    || Ok(Box::new(Counted(source.blob(blob)?, &self.bytes)) as Box<dyn Read>);
+                let open = || {
+                    let bytes = source.blob(blob)?;
+                    let download = Download { bytes, left: *stated_size, progress: &self.bytes };
+                    Ok(Box::new(download) as Box<dyn Read>)
+                };
                 size += store.fetch_layer(key, open).map_err(|error| {
                     next.store(keys.len(), Relaxed);
                     io::Error::new(error.kind(), format!("the layer {key:.12}: {error}"))

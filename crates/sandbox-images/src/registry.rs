@@ -2,40 +2,36 @@
 
 use std::io::{self, Read};
 use std::net::IpAddr;
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use docker_credential::DockerCredential;
-use futures_util::TryStreamExt;
-use oci_client::client::{ClientConfig, ClientProtocol};
-use oci_client::secrets::RegistryAuth;
-use oci_client::{Client, Reference, manifest};
+use oci_spec::distribution::Reference;
+use reqwest::header::ACCEPT;
+use reqwest::{Client, NoProxy, Proxy, RequestBuilder, StatusCode, Url};
 use sandbox_domain::network::orders::WayOut;
 use tokio::runtime::Handle;
-use tokio_util::io::{StreamReader, SyncIoBridge};
 
-use crate::manifests::Source;
+use crate::manifests::{Source, checked, document};
+use crate::registry_login::Authorization;
+use crate::responses::{self, DOCUMENT_TIMEOUT, failed};
 
-const ACCEPTED: [&str; 4] = [
-    manifest::OCI_IMAGE_INDEX_MEDIA_TYPE,
-    manifest::OCI_IMAGE_MEDIA_TYPE,
-    manifest::IMAGE_MANIFEST_LIST_MEDIA_TYPE,
-    manifest::IMAGE_MANIFEST_MEDIA_TYPE,
-];
-/// Azure's registries take an identity token as this user's password.
-const TOKEN_USER: &str = "00000000-0000-0000-0000-000000000000";
+const MANIFEST_TYPES: &str = "application/vnd.oci.image.index.v1+json, \
+    application/vnd.oci.image.manifest.v1+json, \
+    application/vnd.docker.distribution.manifest.list.v2+json, \
+    application/vnd.docker.distribution.manifest.v2+json";
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+const READ_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct Registry {
     client: Client,
-    image: Reference,
-    login: RegistryAuth,
+    /// The URL beneath which the repository has its manifests and blobs.
+    url: String,
+    repository: String,
+    login: Authorization,
+    /// What the registry last asked for. A token may expire during a pull.
+    authorization: Mutex<Authorization>,
     runtime: Handle,
-}
-
-/// With its causes, since the outermost says only that a request failed.
-fn failed(error: impl std::error::Error) -> io::Error {
-    let causes =
-        std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-    io::Error::other(causes.map(ToString::to_string).collect::<Vec<_>>().join(": "))
 }
 
 fn is_on_loopback(registry: &str) -> bool {
@@ -50,6 +46,24 @@ fn is_on_loopback(registry: &str) -> bool {
             .is_ok_and(|address| address.is_loopback())
 }
 
+fn client(way: &WayOut) -> reqwest::Result<Client> {
+    // The HTTP client takes the process's provider, and a program may have chosen none.
+    #[allow(deprecated, reason = "the other provider is a large C library")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let direct = NoProxy::from_string(&format!("localhost,127.0.0.0/8,::1,{}", way.no_proxy));
+    let mut builder = Client::builder()
+        .user_agent(concat!("sandbox/", env!("CARGO_PKG_VERSION")))
+        .connect_timeout(CONNECT_TIMEOUT)
+        .read_timeout(READ_TIMEOUT);
+    if !way.https_proxy.is_empty() {
+        builder = builder.proxy(Proxy::https(&way.https_proxy)?.no_proxy(direct.clone()));
+    }
+    if !way.http_proxy.is_empty() {
+        builder = builder.proxy(Proxy::http(&way.http_proxy)?.no_proxy(direct));
+    }
+    builder.build()
+}
+
 impl Registry {
     /// Also gives the image's index or manifest. A registry on loopback may do without TLS.
     pub fn open(
@@ -58,65 +72,61 @@ impl Registry {
         way: &WayOut,
         runtime: &Handle,
     ) -> io::Result<(Self, Vec<u8>)> {
-        let login = match login {
-            Some(DockerCredential::UsernamePassword(user, password)) => {
-                RegistryAuth::Basic(user, password)
-            }
-            Some(DockerCredential::IdentityToken(token)) => {
-                RegistryAuth::Basic(TOKEN_USER.into(), token)
-            }
-            None => RegistryAuth::Anonymous,
-        };
-        // The HTTP client takes the process's provider, and a program may have chosen none.
-        #[allow(deprecated, reason = "the other provider is a large C library")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        let is_local = is_on_loopback(image.registry());
-        let attempt = |protocol| {
-            let config = ClientConfig {
-                protocol,
-                connect_timeout: Some(Duration::from_secs(30)),
-                read_timeout: Some(Duration::from_secs(120)),
-                http_proxy: Some(way.http_proxy.clone()).filter(|proxy| !proxy.is_empty()),
-                https_proxy: Some(way.https_proxy.clone()).filter(|proxy| !proxy.is_empty()),
-                no_proxy: Some(format!("localhost,127.0.0.0/8,::1,{}", way.no_proxy)),
-                ..ClientConfig::default()
-            };
-            let client = Client::try_from(config).map_err(failed)?;
+        let (client, login) = (client(way).map_err(failed)?, Authorization::of(login));
+        let attempt = |scheme: &str| {
             let registry = Self {
-                client,
-                image: image.clone(),
+                client: client.clone(),
+                url: format!("{scheme}://{}/v2/{}", image.resolve_registry(), image.repository()),
+                repository: image.repository().into(),
                 login: login.clone(),
+                authorization: Mutex::default(),
                 runtime: runtime.clone(),
             };
-            registry.manifest_of(image).map(|top| (registry, top))
+            let top = match image.digest() {
+                Some(digest) => checked(registry.manifest(digest)?, digest)?,
+                None => registry.manifest(image.tag().unwrap_or("latest"))?,
+            };
+            Ok((registry, top))
         };
-        if is_local {
-            return attempt(ClientProtocol::Http)
-                .or_else(|plain| attempt(ClientProtocol::Https).or(Err(plain)));
+        if is_on_loopback(image.registry()) {
+            return attempt("http").or_else(|plain| attempt("https").or(Err(plain)));
         }
-        attempt(ClientProtocol::Https)
+        attempt("https")
     }
 
-    fn manifest_of(&self, image: &Reference) -> io::Result<Vec<u8>> {
-        let pulled =
-            self.runtime.block_on(self.client.pull_manifest_raw(image, &self.login, &ACCEPTED));
-        Ok(pulled.map_err(failed)?.0.into())
+    /// Sends the request, and once more if the registry wants a login or a new token. Gives the body.
+    fn fetch(&self, request: impl Fn() -> RequestBuilder) -> io::Result<impl Read> {
+        let authorization = || self.authorization.lock().unwrap_or_else(PoisonError::into_inner);
+        let first = authorization().add_to(request());
+        let mut response = responses::send(first, &self.runtime)?;
+        // A host that the registry has redirected to may not ask for the login.
+        let is_from_registry =
+            self.url.parse().is_ok_and(|own: Url| own.origin() == response.url().origin());
+        if response.status() == StatusCode::UNAUTHORIZED && is_from_registry {
+            let answer = self.login.answer(
+                response.headers(),
+                &self.repository,
+                &self.client,
+                &self.runtime,
+            )?;
+            response = responses::send(answer.add_to(request()), &self.runtime)?;
+            *authorization() = answer;
+        }
+        responses::body(response, &self.runtime)
     }
 }
 
 impl Source for Registry {
     fn blob(&self, digest: &str) -> io::Result<Box<dyn Read + '_>> {
-        let stream = self
-            .runtime
-            .block_on(self.client.pull_blob_stream(&self.image, digest))
-            .map_err(failed)?;
-        let stream = stream.map_err(|error| {
-            io::Error::other(format!("the download broke off: {}", failed(error)))
-        });
-        Ok(Box::new(SyncIoBridge::new_with_handle(StreamReader::new(stream), self.runtime.clone())))
+        let url = format!("{}/blobs/{digest}", self.url);
+        Ok(Box::new(self.fetch(move || self.client.get(&url))?))
     }
 
-    fn manifest(&self, digest: &str) -> io::Result<Vec<u8>> {
-        self.manifest_of(&self.image.clone_with_digest(digest.into()))
+    /// `reference` is a digest or a tag.
+    fn manifest(&self, reference: &str) -> io::Result<Vec<u8>> {
+        let url = format!("{}/manifests/{reference}", self.url);
+        let request =
+            || self.client.get(&url).header(ACCEPT, MANIFEST_TYPES).timeout(DOCUMENT_TIMEOUT);
+        document(self.fetch(request)?)
     }
 }

@@ -284,7 +284,7 @@ mod tests {
                     let name = format!("{registry}{path}{version}");
                     assert_eq!(
                         full_name(&name),
-                        name.parse::<oci_client::Reference>().unwrap().whole()
+                        name.parse::<oci_spec::distribution::Reference>().unwrap().whole()
                     );
                 }
             }

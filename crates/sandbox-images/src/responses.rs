@@ -1,0 +1,50 @@
+//! Sending a request to a registry or its token service, and reading no more of the response than is needed.
+
+use std::io::{self, Read};
+use std::time::Duration;
+
+use futures_util::TryStreamExt;
+use reqwest::{RequestBuilder, Response};
+use serde_json::Value;
+use tokio::runtime::Handle;
+use tokio_util::io::{StreamReader, SyncIoBridge};
+
+/// The time for the whole of a small response, which a server could otherwise send a byte at a time.
+pub const DOCUMENT_TIMEOUT: Duration = Duration::from_secs(120);
+const MAX_ERROR_SIZE: u64 = 4096;
+
+/// With its causes, since the outermost says only that a request failed.
+pub fn failed(error: impl std::error::Error) -> io::Error {
+    let causes =
+        std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
+    io::Error::other(causes.map(ToString::to_string).collect::<Vec<_>>().join(": "))
+}
+
+/// Blocks until the response's headers are there.
+pub fn send(request: RequestBuilder, runtime: &Handle) -> io::Result<Response> {
+    runtime.block_on(async { request.send().await }).map_err(failed)
+}
+
+/// The body of a successful response, as it arrives. Any other response is an error that says what the server said.
+pub fn body(response: Response, runtime: &Handle) -> io::Result<impl Read + use<>> {
+    let (status, host) = (response.status(), response.url().authority().to_owned());
+    let stream = response
+        .bytes_stream()
+        .map_err(|error| io::Error::other(format!("the download broke off: {}", failed(error))));
+    let body = SyncIoBridge::new_with_handle(StreamReader::new(Box::pin(stream)), runtime.clone());
+    if status.is_success() {
+        return Ok(body);
+    }
+    let mut start = Vec::new();
+    // The status is reason enough if the rest cannot be read.
+    let _ = body.take(MAX_ERROR_SIZE).read_to_end(&mut start);
+    let message = format!("{host} answered {status}: {:.200}", reason(&start));
+    Err(io::Error::other(message.trim_end_matches([':', ' '])))
+}
+
+/// The message in a registry's JSON error, or else the text, with no control character.
+fn reason(body: &[u8]) -> String {
+    let (json, text) =
+        (serde_json::from_slice::<Value>(body).unwrap_or_default(), String::from_utf8_lossy(body));
+    json["errors"][0]["message"].as_str().unwrap_or(&text).replace(char::is_control, " ")
+}
