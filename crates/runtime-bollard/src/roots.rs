@@ -1,39 +1,41 @@
 //! A container's root as an image.
 
+use std::io;
+use std::path::Path;
+
 use async_trait::async_trait;
 use bollard::models::ContainerConfig;
 use bollard::query_parameters as query;
+use futures_util::TryStreamExt;
 use sandbox_domain::Result;
 use sandbox_domain::identity::Labels;
 use sandbox_domain::ports::Roots;
+use sandbox_domain::snapshots::origin::SavedRoot;
+use sandbox_domain::snapshots::root::Storing;
 use sandbox_engine::answers;
-use sandbox_engine::archives::Archives;
+use sandbox_engine::archives::{Archives, BUFFER, Tar};
+use sandbox_engine::roots::{self, ImageCalls};
+use serde_json::Value;
+use tokio_util::io::{ReaderStream, StreamReader};
 
-use crate::{Api, filters};
+use crate::{Api, describe, filters};
 
 #[async_trait]
 impl Roots for Api {
     async fn image_of(&self, id: &str) -> Result<String> {
-        let answer = self.answer(self.docker.inspect_container(id, None).await)?;
-        answers::image_of(&answer.map_err(|reason| self.failed("inspect", &reason))?)
+        roots::image_of(self, id).await
     }
 
     async fn shows(&self, id: &str, path: &str) -> Result<bool> {
         Ok(self.export(id, path).await?.is_some())
     }
 
-    async fn save(&self, id: &str, image: &str) -> Result<()> {
-        let (repo, tag) = image.rsplit_once(':').unzip();
-        let options = query::CommitContainerOptions {
-            container: Some(id.into()),
-            repo: repo.map(String::from),
-            tag: tag.map(String::from),
-            pause: false,
-            ..Default::default()
-        };
-        let answer =
-            self.answer(self.docker.commit_container(options, ContainerConfig::default()).await)?;
-        answer.map(drop).map_err(|reason| self.failed("commit", &reason))
+    async fn storing(&self, id: &str) -> Result<Storing> {
+        roots::storing(self, self.dialect().await?, id).await
+    }
+
+    async fn save(&self, id: &str, root: &SavedRoot, how: Storing, scratch: &Path) -> Result<()> {
+        roots::save(self, id, root, how, scratch).await
     }
 
     async fn saved(&self, labels: &Labels) -> Result<Vec<String>> {
@@ -44,8 +46,65 @@ impl Roots for Api {
     }
 
     async fn discard(&self, image: &str) -> Result<bool> {
-        Ok(self
-            .answer(self.docker.remove_image(image, None::<query::RemoveImageOptions>, None).await)?
-            .is_ok())
+        roots::discard(self, image).await
     }
+}
+
+#[async_trait]
+impl ImageCalls for Api {
+    async fn inspect_container(&self, id: &str) -> Result<Value> {
+        let answer = self.answer(self.docker.inspect_container(id, None).await)?;
+        answer.map_err(|reason| self.failed("inspect", &reason))
+    }
+
+    async fn inspect_image(&self, name: &str) -> Result<Value> {
+        let answer = self.answer(self.docker.inspect_image(name).await)?;
+        answer.map_err(|reason| self.failed("image inspect", &reason))
+    }
+
+    async fn commit(&self, id: &str, image: &str) -> Result<()> {
+        let (repo, tag) = repository_and_tag(image);
+        let options = query::CommitContainerOptions {
+            container: Some(id.into()),
+            repo,
+            tag,
+            pause: false,
+            ..Default::default()
+        };
+        let answer =
+            self.answer(self.docker.commit_container(options, ContainerConfig::default()).await)?;
+        answer.map(drop).map_err(|reason| self.failed("commit", &reason))
+    }
+
+    async fn export_root(&self, id: &str) -> Result<Tar> {
+        let chunks = self.docker.export_container(id).map_err(io::Error::other);
+        Ok(Box::pin(StreamReader::new(chunks)))
+    }
+
+    async fn load(&self, archive: Tar) -> Result<()> {
+        let options = query::ImportImageOptions { quiet: true, ..Default::default() };
+        let reports = self.docker.import_image_stream(
+            options,
+            ReaderStream::with_capacity(archive, BUFFER),
+            None,
+        );
+        let loaded = reports.try_for_each(async |_| Ok(())).await;
+        loaded.map_err(|error| self.failed("load", &describe(&error)))
+    }
+
+    async fn tag(&self, image: &str, name: &str) -> Result<()> {
+        let (repo, tag) = repository_and_tag(name);
+        let options = query::TagImageOptions { repo, tag };
+        let answer = self.answer(self.docker.tag_image(image, Some(options)).await)?;
+        answer.map(drop).map_err(|reason| self.failed("tag", &reason))
+    }
+
+    async fn remove_image(&self, name: &str) -> Result<Result<(), String>> {
+        let removed = self.docker.remove_image(name, None::<query::RemoveImageOptions>, None).await;
+        Ok(self.answer(removed)?.map(drop))
+    }
+}
+
+fn repository_and_tag(name: &str) -> (Option<String>, Option<String>) {
+    name.rsplit_once(':').map(|(repository, tag)| (repository.into(), tag.into())).unzip()
 }

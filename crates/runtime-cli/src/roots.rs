@@ -1,11 +1,15 @@
 //! A container's root as an image.
 
+use std::path::Path;
+
 use async_trait::async_trait;
 use sandbox_domain::Result;
 use sandbox_domain::identity::Labels;
 use sandbox_domain::ports::Roots;
-use sandbox_engine::answers;
-use sandbox_engine::archives::Archives;
+use sandbox_domain::snapshots::origin::SavedRoot;
+use sandbox_domain::snapshots::root::Storing;
+use sandbox_engine::archives::{Archives, Tar};
+use sandbox_engine::roots::{self, ImageCalls};
 use serde_json::Value;
 
 use crate::Cli;
@@ -13,18 +17,19 @@ use crate::Cli;
 #[async_trait]
 impl Roots for Cli {
     async fn image_of(&self, id: &str) -> Result<String> {
-        let answer = self.program.run(["container", "inspect", id]).await?;
-        let text = answer.map_err(|reason| self.failed("inspect", &reason))?;
-        answers::image_of(&serde_json::from_str::<Value>(&text).unwrap_or_default()[0])
+        roots::image_of(self, id).await
     }
 
     async fn shows(&self, id: &str, path: &str) -> Result<bool> {
         Ok(self.export(id, path).await?.is_some())
     }
 
-    async fn save(&self, id: &str, image: &str) -> Result<()> {
-        let answer = self.program.run(["commit", "--pause=false", id, image]).await?;
-        answer.map(drop).map_err(|reason| self.failed("commit", &reason))
+    async fn storing(&self, id: &str) -> Result<Storing> {
+        roots::storing(self, self.server, id).await
+    }
+
+    async fn save(&self, id: &str, root: &SavedRoot, how: Storing, scratch: &Path) -> Result<()> {
+        roots::save(self, id, root, how, scratch).await
     }
 
     async fn saved(&self, labels: &Labels) -> Result<Vec<String>> {
@@ -37,6 +42,49 @@ impl Roots for Cli {
     }
 
     async fn discard(&self, image: &str) -> Result<bool> {
-        Ok(self.program.run(["image", "rm", image]).await?.is_ok())
+        roots::discard(self, image).await
+    }
+}
+
+impl Cli {
+    /// The JSON of one thing of this `kind`: a container or an image.
+    async fn inspection(&self, kind: &str, name: &str) -> Result<Value> {
+        let answer = self.program.run([kind, "inspect", name]).await?;
+        let text = answer.map_err(|reason| self.failed("inspect", &reason))?;
+        Ok(serde_json::from_str::<Value>(&text).unwrap_or_default()[0].clone())
+    }
+}
+
+#[async_trait]
+impl ImageCalls for Cli {
+    async fn inspect_container(&self, id: &str) -> Result<Value> {
+        self.inspection("container", id).await
+    }
+
+    async fn inspect_image(&self, name: &str) -> Result<Value> {
+        self.inspection("image", name).await
+    }
+
+    async fn commit(&self, id: &str, image: &str) -> Result<()> {
+        let answer = self.program.run(["commit", "--pause=false", id, image]).await?;
+        answer.map(drop).map_err(|reason| self.failed("commit", &reason))
+    }
+
+    async fn export_root(&self, id: &str) -> Result<Tar> {
+        self.program.output(["export", id]).await?.map_err(|reason| self.failed("export", &reason))
+    }
+
+    async fn load(&self, archive: Tar) -> Result<()> {
+        let (_, failure) = self.program.run_partly(["load", "--quiet"], archive, &[]).await?;
+        failure.map_or(Ok(()), |reason| Err(self.failed("load", &reason)))
+    }
+
+    async fn tag(&self, image: &str, name: &str) -> Result<()> {
+        let answer = self.program.run(["tag", image, name]).await?;
+        answer.map(drop).map_err(|reason| self.failed("tag", &reason))
+    }
+
+    async fn remove_image(&self, name: &str) -> Result<Result<(), String>> {
+        Ok(self.program.run(["image", "rm", name]).await?.map(drop))
     }
 }

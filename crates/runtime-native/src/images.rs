@@ -14,6 +14,8 @@ use sandbox_domain::instance::Created;
 use sandbox_domain::mounts::Source;
 use sandbox_domain::plan::{Plan, Root};
 use sandbox_domain::ports::{Copying, GuestFiles, Images, OnProgress, Roots};
+use sandbox_domain::snapshots::origin::SavedRoot;
+use sandbox_domain::snapshots::root::Storing;
 use sandbox_engine::archives::{Archives, BUFFER, Clash, GuestFolder, Tar};
 use sandbox_engine::{peeking, seeding};
 use sandbox_images::{Lease, Store, Unpacker};
@@ -24,7 +26,7 @@ use crate::chores::{self, Place};
 use crate::folder::Folder;
 use crate::ids::Ids;
 use crate::overlay::{ImageRoot, Mounting, UPPER};
-use crate::{Native, blocking, failed, find_in};
+use crate::{Native, blocking, failed, find_in, saved_layers};
 
 struct Jailed;
 
@@ -172,15 +174,18 @@ impl Roots for Native {
         Ok(true)
     }
 
-    async fn save(&self, id: &str, image: &str) -> Result<()> {
-        let ((folder, root), name) = (self.with_image(id)?, image.to_owned());
+    async fn storing(&self, _: &str) -> Result<Storing> {
+        Ok(Storing::Exact)
+    }
+
+    async fn save(&self, id: &str, saved: &SavedRoot, _: Storing, _: &Path) -> Result<()> {
+        let ((folder, root), name) = (self.with_image(id)?, saved.image.clone());
         blocking(move || {
-            let (store, ids, upper) =
-                (store_at(root.store.clone()), root.ids(), folder.path.join(UPPER));
-            store.save_root(&name, &store.find(&root.image)?, folder.description.labels, |tree| {
-                ids.make_folder(tree)?;
-                let mut packed = chores::pack(&Place::Folder(&upper, ids), "pack-upper", "/")?;
-                chores::unpack(&Place::Folder(tree, ids), "unpack-upper", "/", &mut packed)
+            let (store, upper) = (store_at(root.store.clone()), folder.path.join(UPPER));
+            let below = store.find(&root.image)?;
+            store.save_root(&name, &below, folder.description.labels, |tree, merge| match merge {
+                Some(merge) => saved_layers::merge(&root, merge, &upper, tree),
+                None => saved_layers::copy(&root, &upper, tree),
             })
         })
         .await

@@ -17,6 +17,7 @@ mod overlay;
 mod probe;
 mod process;
 mod program;
+mod saved_layers;
 mod seccomp;
 mod steps;
 mod system;

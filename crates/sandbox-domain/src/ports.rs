@@ -18,6 +18,8 @@ use crate::instance::{Created, Diagnosis, HostMount, Instance, Started, Stray};
 use crate::mounts::{Mount, Source};
 use crate::plan::Plan;
 use crate::settings::{Given, Runtime};
+use crate::snapshots::origin::SavedRoot;
+use crate::snapshots::root::Storing;
 use crate::{Progress, Result};
 
 pub trait Duplex: AsyncRead + AsyncWrite + Send {}
@@ -146,8 +148,13 @@ pub trait Roots: Send + Sync {
     /// Whether the engine sees what the sandbox has at `path`. An OCI runtime may keep its writes to itself.
     async fn shows(&self, id: &str, path: &str) -> Result<bool>;
 
-    /// The image has the sandbox's labels. Nothing is paused for it.
-    async fn save(&self, id: &str, image: &str) -> Result<()>;
+    /// How the sandbox's root is to be stored.
+    async fn storing(&self, id: &str) -> Result<Storing>;
+
+    /// Makes the image of `root`, which has the sandbox's labels and keeps its base from being pruned.
+    ///
+    /// Nothing is paused for it. `scratch` is a directory for temporary files, which may be as large as the root.
+    async fn save(&self, id: &str, root: &SavedRoot, how: Storing, scratch: &Path) -> Result<()>;
 
     /// The names of the images with these labels.
     async fn saved(&self, labels: &Labels) -> Result<Vec<String>>;

@@ -5,6 +5,7 @@ use sandbox_domain::hardware::Cpu;
 use sandbox_domain::identity::Labels;
 use sandbox_domain::instance::{HostMount, Instance, State, Stray};
 use sandbox_domain::sharing::Sharing;
+use sandbox_domain::snapshots::root::Storing;
 use sandbox_domain::units::Cpus;
 use sandbox_domain::{Result, accounts};
 use serde_json::Value;
@@ -114,6 +115,24 @@ fn words(json: &Value) -> Vec<String> {
 /// The id of an inspected container's image.
 pub fn image_of(json: &Value) -> Result<String> {
     json["Image"].as_str().map(String::from).ok_or_else(|| unreadable("inspect"))
+}
+
+/// The digests of an inspected image's layers, the lowest first.
+pub fn layers(image: &Value) -> Vec<String> {
+    words(&image["RootFS"]["Layers"])
+}
+
+/// How to store the root of an inspected `container`, which was made from the inspected `image`.
+pub fn storing(container: &Value, image: &Value, dialect: Dialect) -> Storing {
+    let max_layers: usize = match dialect {
+        // It refuses more than 125.
+        Dialect::Docker => 120,
+        // Podman 4 cannot start a private sandbox once the layers' paths fill a page, which takes 45 to 60.
+        Dialect::Podman => 40,
+    };
+    let spare_layers = max_layers.saturating_sub(layers(image).len());
+    let is_overlay = container["Driver"].as_str().is_some_and(|name| name.contains("overlay"));
+    Storing::on_engine(spare_layers, time(&container["Created"]), is_overlay)
 }
 
 /// Every name in a listing of images.

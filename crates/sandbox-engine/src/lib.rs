@@ -6,10 +6,12 @@ pub mod archives;
 pub mod container;
 pub mod creating;
 pub mod discovery;
+mod flattening;
 pub mod logins;
 pub mod nesting;
 pub mod peeking;
 pub mod refusals;
+pub mod roots;
 pub mod seeding;
 
 use std::time::Duration;

@@ -146,6 +146,7 @@ async fn serve_channel(guest: Rc<Guest>, link: Link, mut channel: Channel) {
                     Feature::Fresh,
                     Feature::Changes,
                     Feature::Snapshots,
+                    Feature::RootAttributes,
                     Feature::Gate,
                     Feature::Census,
                     Feature::Conversation,

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use sandbox_domain::Result;
 use sandbox_domain::identity::Labels;
@@ -11,9 +11,19 @@ use sha2::{Digest, Sha256};
 
 use crate::store::{Image, LAYERS, Lock, Named, Store, UNFINISHED, full_name};
 
-/// An overlay's options must fit into one page.
+/// An overlay's options must fit into one page, also with one more layer for a saved root.
 pub const MOST_LAYERS: usize = 200;
+/// With so many layers of earlier saves, the next save merges them. Each slows a start, and keeps deleted files on the disk.
+const MAX_SAVED_LAYERS: usize = 32;
 const BUFFER: usize = 256 << 10;
+
+/// The directories of a saved root's layers, when those of earlier saves are to become one.
+pub struct Merge {
+    /// Those of the user's own image, the highest first.
+    pub base: Vec<PathBuf>,
+    /// Those of the earlier saves, the oldest first.
+    pub saved: Vec<PathBuf>,
+}
 
 pub fn sha256(hasher: Sha256) -> String {
     hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect()
@@ -82,30 +92,33 @@ impl Store {
         make().inspect_err(|_| drop(self.unpacker.delete(&draft)))
     }
 
-    /// Makes an image of `below` and one more layer, which `fill` makes as for [`Unpacker::unpack`](crate::Unpacker::unpack).
+    /// Makes an image of `below` and a sandbox's changes to it.
+    ///
+    /// `fill` makes a layer as for [`Unpacker::unpack`](crate::Unpacker::unpack). If it is given a [`Merge`], that
+    /// layer takes the place of those of earlier saves.
     pub fn save_root(
         &self,
         name: &str,
         below: &Image,
         labels: Labels,
-        fill: impl FnOnce(&Path) -> io::Result<u64>,
+        fill: impl FnOnce(&Path, Option<Merge>) -> io::Result<u64>,
     ) -> Result<()> {
-        if below.layers.len() >= MOST_LAYERS {
-            let message =
-                format!("the sandbox's root has {MOST_LAYERS} layers, which is the limit");
-            return Err(sandbox_domain::Error::new(
-                sandbox_domain::ErrorKind::LimitExceeded,
-                message,
-                "roll back to an earlier snapshot",
-            ));
-        }
         let (_held, key) = (self.hold()?, sha256(Sha256::new_with_prefix(name)));
-        let size = self.make_layer(&key, fill).map_err(|error| self.failed(error))?;
+        let base = below.base.as_ref().map_or_else(|| Ok(below.clone()), |base| self.find(base))?;
+        let saved = below.layers.get(base.layers.len()..).unwrap_or_default();
+        let is_full = below.layers.len() >= MOST_LAYERS && !saved.is_empty();
+        let merge = (is_full || saved.len() >= MAX_SAVED_LAYERS).then(|| Merge {
+            base: self.trees(&base),
+            saved: saved.iter().map(|key| self.layer(key).join("tree")).collect(),
+        });
+        let below = if merge.is_some() { &base } else { below };
+        let size =
+            self.make_layer(&key, |tree| fill(tree, merge)).map_err(|error| self.failed(error))?;
         let image = Image {
             id: format!("sha256:{key}"),
             layers: [&below.layers[..], &[key]].concat(),
             size: below.size + size,
-            base: Some(below.base.clone().unwrap_or(below.id.clone())),
+            base: Some(base.id.clone()),
             labels,
             ..below.clone()
         };

@@ -17,5 +17,6 @@ mod responses;
 mod store;
 
 pub use collecting::{Lease, StoredImage};
+pub use layers::Merge;
 pub use pulling::Puller;
 pub use store::{Image, Store, Unpacker};

@@ -324,6 +324,8 @@ pub enum Feature {
     Changes,
     /// It answers [`Request::Freeze`] and [`Request::Trees`].
     Snapshots,
+    /// It saves and restores the extended attributes and holes of the files in its root.
+    RootAttributes,
     /// It answers [`Request::Gate`].
     Gate,
     /// It answers [`Request::Usage`] and [`Request::Listeners`].

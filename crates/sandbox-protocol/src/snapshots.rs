@@ -37,6 +37,28 @@ pub enum Action {
     Read,
     /// Takes [`Step`]s, and carries them out at the end of its input.
     Rewrite,
+    /// Gives [`RootRecord`]s. It takes no trees, and needs [`Feature::RootAttributes`](crate::Feature::RootAttributes).
+    SaveRootAttributes(RootScan),
+    /// Takes those records, and carries them out.
+    RestoreRootAttributes,
+}
+
+/// Which files of the root to describe.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct RootScan {
+    /// Only those that have changed since this second. With none, all.
+    pub since: Option<i64>,
+    /// In an overlay, the first change beneath a directory changes the directory, so an older one is skipped.
+    pub is_overlay: bool,
+}
+
+/// What the file at an absolute path has, and an engine's image may lack.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum RootRecord {
+    /// All its attributes.
+    Attributes(Vec<u8>, Attributes),
+    /// Some of its holes.
+    Holes(Vec<u8>, Vec<Extent>),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -7,6 +7,7 @@
 //! catalogue.json   the snapshots there are, and the version of the format; all else is garbage unless it is named there
 //! ID.list          a record of each path of one snapshot, in order
 //! ID.copy/         hard links to the baseline that its workspace had
+//! ID.root-1        the extended attributes and holes in its root, if that is an engine's image
 //! objects/DIGEST   a file's content
 //! unswept          there while objects may be in no list
 //! ```
@@ -17,6 +18,7 @@ mod comparing;
 mod listing;
 mod objects;
 mod restoring;
+mod root_attributes;
 mod store;
 mod sweeping;
 

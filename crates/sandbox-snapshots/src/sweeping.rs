@@ -12,6 +12,7 @@ use sandbox_protocol::disk::{self, Locked};
 use sandbox_protocol::snapshots::Digest;
 
 use crate::listing::Records;
+use crate::root_attributes::ROOT_ATTRIBUTES;
 use crate::store::{OBJECTS, Store, UNSWEPT};
 
 impl Store {
@@ -31,11 +32,11 @@ impl Store {
             .map(|entry| Ok(entry?.path()))
             .collect::<io::Result<_>>()?;
         dead.retain(|path| {
-            path.extension().is_some_and(|ending| ending == "list" || ending == "copy")
+            ["list", "copy", ROOT_ATTRIBUTES].iter().any(|ending| has_extension(path, ending))
                 && catalogue.held().all(|saved| path.file_stem() != Some(saved.id.as_ref()))
         });
         let (mut unused, mut is_known) = (HashSet::new(), !self.folder.join(UNSWEPT).exists());
-        for list in dead.iter().filter(|path| path.is_file()) {
+        for list in dead.iter().filter(|path| has_extension(path, "list")) {
             is_known &= each_digest(list, |digest| _ = unused.insert(digest)).is_ok();
         }
         if is_known {
@@ -68,6 +69,10 @@ impl Store {
         }
         Ok(())
     }
+}
+
+fn has_extension(path: &Path, extension: &str) -> bool {
+    path.extension().is_some_and(|own| own == extension)
 }
 
 fn each_digest(list: &Path, mut each: impl FnMut(Digest)) -> io::Result<()> {

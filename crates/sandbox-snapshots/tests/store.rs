@@ -5,7 +5,9 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use sandbox_protocol::Request;
-use sandbox_protocol::snapshots::{self, Action, Answer, Entry, Node, Place, Step, Told};
+use sandbox_protocol::snapshots::{
+    self, Action, Answer, Entry, Node, Place, RootRecord, Step, Told,
+};
 use sandbox_protocol::talk::{Guest, Talk};
 use sandbox_snapshots::{Access, Store};
 
@@ -145,6 +147,25 @@ fn a_snapshot_of_format_1_is_put_back_whole() {
             "d/f File { size: 3, links: 2 } 640 (1000000000, 5) 1 hi\\n",
             "hard = d/f",
             "\\xff Link([100]) 777 (1000000000, 5) 0 ",
+        ]
+    );
+}
+
+#[test]
+fn a_roots_attributes_of_format_1_are_put_back_whole() {
+    let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/v1");
+    let (store, guest) =
+        (Store::try_lock(&sample, Access::Read).unwrap().unwrap(), Listing::default());
+    store.restore_root_attributes("0123456789ab", &guest).unwrap();
+    let sent = guest.1.lock().unwrap();
+    let mut sent = &sent[..];
+    let records: Vec<RootRecord> =
+        std::iter::from_fn(|| snapshots::read(&mut sent).unwrap()).collect();
+    assert_eq!(
+        records,
+        [
+            RootRecord::Attributes("/opt".into(), vec![("user.k".into(), "v".into())]),
+            RootRecord::Holes("/opt/f".into(), vec![(0, 4096)]),
         ]
     );
 }

@@ -1,5 +1,6 @@
 //! A deadline on every call to an engine.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,6 +16,8 @@ use sandbox_domain::ports::{
     Copying, Engine, GuestFiles, Images, Launch, OnProgress, Processes, Records, Roots, Stream,
     Volumes,
 };
+use sandbox_domain::snapshots::origin::SavedRoot;
+use sandbox_domain::snapshots::root::Storing;
 use sandbox_domain::{Error, ErrorKind, Result};
 
 /// Seconds for a call that only reads.
@@ -173,8 +176,12 @@ impl Roots for Bounded {
         within(CHANGE, "cp", part(self.0.roots())?.shows(id, path)).await
     }
 
-    async fn save(&self, id: &str, image: &str) -> Result<()> {
-        within(COMMIT, "commit", part(self.0.roots())?.save(id, image)).await
+    async fn storing(&self, id: &str) -> Result<Storing> {
+        within(READ, "inspect", part(self.0.roots())?.storing(id)).await
+    }
+
+    async fn save(&self, id: &str, root: &SavedRoot, how: Storing, scratch: &Path) -> Result<()> {
+        within(COMMIT, "commit", part(self.0.roots())?.save(id, root, how, scratch)).await
     }
 
     async fn saved(&self, labels: &Labels) -> Result<Vec<String>> {

@@ -240,6 +240,10 @@ impl Restorer<'_> {
             &self.context.call.progress,
             "putting back the snapshot's files",
         );
+        if attachment.features.contains(&Feature::RootAttributes) && saved.root.is_some() {
+            let (store, id) = (store.clone(), saved.id.clone());
+            errands.run(move |guest| store.restore_root_attributes(&id, guest)).await?;
+        }
         let staged =
             errands.run(move |guest| store.stage(&saved.id, &saved.trees, &mounted, guest)).await?;
         Ok(Waiting { staged, _errands: errands })

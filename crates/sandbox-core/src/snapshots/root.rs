@@ -1,10 +1,16 @@
 //! Saving a sandbox's root as an image.
 
 use sandbox_domain::folders::GUEST_FOLDER;
+use sandbox_domain::snapshots::catalogue::Saved;
 use sandbox_domain::snapshots::origin::{SavedRoot, image_name};
+use sandbox_domain::snapshots::root::Storing;
 use sandbox_domain::{Error, Progress, Result};
+use sandbox_protocol::Feature;
+use sandbox_protocol::snapshots::RootScan;
 
 use super::saving::Subject;
+use crate::lifecycle::errands::Errands;
+use crate::lifecycle::shelf::Shelf;
 
 impl Subject<'_> {
     /// The image that will hold the root, and the volumes and the size of the user's own image.
@@ -32,9 +38,9 @@ impl Subject<'_> {
     }
 
     /// Gives the image's size.
-    pub(super) async fn save_root(&self, root: Option<&SavedRoot>) -> Result<u64> {
+    pub(super) async fn save_root(&self, snapshot: &Saved) -> Result<u64> {
         let (Some(root), Some(roots), Some(images)) =
-            (root, self.engine.roots(), self.engine.images())
+            (&snapshot.root, self.engine.roots(), self.engine.images())
         else {
             return Ok(0);
         };
@@ -54,10 +60,36 @@ impl Subject<'_> {
                 finished,
             ))
         };
+        let how = roots.storing(id).await?;
+        let scratch = Shelf::of(self.context).folder;
         report(false);
-        let saved = roots.save(id, &root.image).await;
+        let (image, attributes) = tokio::join!(
+            roots.save(id, root, how, &scratch),
+            self.save_root_attributes(&snapshot.id, how)
+        );
         report(true);
-        saved?;
+        image.and(attributes)?;
         Ok(images.describe(&root.image).await?.size)
+    }
+
+    /// Stores the extended attributes and holes that the image of the snapshot `id` lacks.
+    async fn save_root_attributes(&self, id: &str, how: Storing) -> Result<()> {
+        let scan = match how {
+            Storing::Exact => return Ok(()),
+            Storing::Commit { since, is_overlay } => RootScan { since, is_overlay },
+            Storing::Flatten => RootScan { since: None, is_overlay: false },
+        };
+        // A sandbox of an earlier release must still be able to roll back.
+        if !self.attachment.features.contains(&Feature::RootAttributes) {
+            return Ok(());
+        }
+        let (store, id) = (self.store.clone(), id.to_owned());
+        Errands::new(
+            &self.attachment.link,
+            &self.context.call.progress,
+            "saving the root's attributes",
+        )
+        .run(move |guest| store.save_root_attributes(&id, scan, guest))
+        .await
     }
 }

@@ -173,7 +173,7 @@ impl<'a> Subject<'a> {
             }
             store.capture(&of_files.id, &of_files.trees, base.as_deref(), guest)
         });
-        let (captured, size) = tokio::join!(files, self.save_root(saved.root.as_ref()));
+        let (captured, size) = tokio::join!(files, self.save_root(&saved));
         let captured = captured?;
         saved.size = captured.size + size?.saturating_sub(base_size);
         // With the link, the freeze would have ended too.

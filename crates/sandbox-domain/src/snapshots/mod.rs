@@ -3,4 +3,5 @@
 pub mod catalogue;
 pub mod holding;
 pub mod origin;
+pub mod root;
 pub mod starting;

@@ -2,8 +2,10 @@
 
 pub mod attributes;
 mod content;
+mod copy_ups;
 mod mappings;
 mod rewriting;
+mod root_attributes;
 mod scanning;
 mod syncing;
 mod trees;
@@ -30,6 +32,8 @@ pub fn act(
         Action::ScanToRewrite => scanning::scan(&trees, TooDeep::Replace, out),
         Action::Read => read(&trees, input, out),
         Action::Rewrite => rewriting::rewrite(&trees, input, out),
+        Action::SaveRootAttributes(scan) => root_attributes::save(&trees, scan, out),
+        Action::RestoreRootAttributes => root_attributes::restore(&trees, input),
     }
 }
 

@@ -1,0 +1,60 @@
+//! Making the layer of a saved root from a sandbox's upper directory.
+
+use std::fs;
+use std::io::{self, Read};
+use std::path::Path;
+
+use sandbox_images::Merge;
+
+use crate::chores::{self, Packed, Place};
+use crate::ids::Ids;
+use crate::overlay::{ImageRoot, Mounting, UPPER, WORK};
+
+/// Makes `tree` a copy of `upper`, and gives its size.
+pub fn copy(root: &ImageRoot, upper: &Path, tree: &Path) -> io::Result<u64> {
+    let ids = root.ids();
+    ids.make_folder(tree)?;
+    chores::unpack(&Place::Folder(tree, ids), "unpack-upper", "/", &mut pack(upper, ids)?)
+}
+
+/// Makes `tree` one layer with the changes of the earlier saved layers and of `upper`, and gives its size.
+///
+/// They are replayed in a new overlay of the base, whose upper directory becomes the layer. So the kernel
+/// decides which whiteouts are still needed; it would list a needless one as a file that cannot be opened.
+pub fn merge(root: &ImageRoot, merge: Merge, upper: &Path, tree: &Path) -> io::Result<u64> {
+    let (ids, draft) = (root.ids(), tree.parent().unwrap_or(tree));
+    for part in [UPPER, WORK] {
+        ids.make_folder(&draft.join(part))?;
+    }
+    let base = ImageRoot { layers: merge.base, ..root.clone() };
+    let layers = merge.saved.iter().map(AsRef::as_ref).chain([upper]);
+    let mut archives = Concatenated { ahead: layers.map(|layer| pack(layer, ids)), current: None };
+    let overlay = Place::Root(draft, &base, Mounting::ForTheLastTime);
+    chores::unpack(&overlay, "replay-uppers", "/", &mut archives)?;
+    chores::delete(&draft.join(WORK))?;
+    fs::rename(draft.join(UPPER), tree)?;
+    io::copy(&mut pack(tree, ids)?, &mut io::sink())
+}
+
+fn pack(layer: &Path, ids: Ids) -> io::Result<Packed> {
+    chores::pack(&Place::Folder(layer, ids), "pack-upper", "/")
+}
+
+/// Archives one after the other. Each is started only when the last has ended.
+struct Concatenated<I> {
+    current: Option<Packed>,
+    ahead: I,
+}
+
+impl<I: Iterator<Item = io::Result<Packed>>> Read for Concatenated<I> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            let length = self.current.as_mut().map_or(Ok(0), |archive| archive.read(buffer))?;
+            if length > 0 || buffer.is_empty() {
+                return Ok(length);
+            }
+            let Some(next) = self.ahead.next() else { return Ok(0) };
+            self.current = Some(next?);
+        }
+    }
+}

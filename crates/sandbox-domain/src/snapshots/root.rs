@@ -1,0 +1,31 @@
+//! How a sandbox's root is stored, so that its image never runs out of layers.
+
+/// A file's time comes from a coarser clock than the engine's, and a file system may round it.
+const CLOCK_MARGIN_SECONDS: i64 = 2;
+
+/// How a runtime stores one root.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Storing {
+    /// The runtime keeps all that the files have, and sees to its layers itself.
+    Exact,
+    /// The engine adds a layer with the changed files, without their extended attributes and holes.
+    Commit {
+        /// In seconds since 1970. No file that has changed has an earlier ctime.
+        since: Option<i64>,
+        /// Whether the engine keeps the root as an overlay.
+        is_overlay: bool,
+    },
+    /// The whole root becomes an image of one layer, in which no file has those.
+    Flatten,
+}
+
+impl Storing {
+    /// For a container whose image has room for so many more layers, and which was `created` at this millisecond.
+    pub fn on_engine(spare_layers: usize, created: Option<u64>, is_overlay: bool) -> Self {
+        if spare_layers == 0 {
+            return Self::Flatten;
+        }
+        let since = created.map(|millis| (millis / 1000).cast_signed() - CLOCK_MARGIN_SECONDS);
+        Self::Commit { since, is_overlay }
+    }
+}
