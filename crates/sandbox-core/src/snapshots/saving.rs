@@ -60,6 +60,9 @@ impl<'a> Subject<'a> {
     /// Deletes all that was taken and not published, or that has been replaced. It gives the notices.
     pub async fn close(self) -> Vec<Notice> {
         Shelf::of(self.context).sweep(&self.store, self.candidates).await;
+        // Its image is not released while the store is locked. It stays if the sandbox was not replaced.
+        drop(self.store);
+        release_root(self.context, &*self.engine, &self.attachment.record.stamp).await;
         // The caller is being told, so a later one need not be. A loss stays due to each session.
         Recorder(self.context).amend(|state| state.take_unseen());
         self.notices
@@ -124,7 +127,6 @@ impl<'a> Subject<'a> {
         catalogue.finish(&start.saved.id, start.undo);
         self.store.publish(&catalogue)?;
         self.notices.extend(notices.into_iter().chain(warning));
-        release_root(context, &*self.engine, stamp).await;
         Ok(())
     }
 
