@@ -95,7 +95,7 @@ const LEFT_OUT: [(&str, &[&[&str]]); 7] = [
         &[
             OF_THE_GUEST,
             OF_THE_CORE,
-            &["commands", "images", "network", "operator", "secrets", "styles"],
+            &["commands", "images", "network", "operator", "roots", "secrets", "styles"],
         ],
     ),
     ("podman-api", &[OF_THE_GUEST, &["doubt", "guides", "identity", "operator"]]),

@@ -36,6 +36,7 @@ mod relay;
 mod repositories;
 mod restarts;
 mod rollbacks;
+mod roots;
 mod secrets;
 mod shell_state;
 mod snapshots;
@@ -83,6 +84,7 @@ pub const ALL: &[&[crate::Case]] = &[
     repositories::CASES,
     restarts::CASES,
     rollbacks::CASES,
+    roots::CASES,
     secrets::CASES,
     shell_state::CASES,
     snapshots::CASES,

@@ -1,12 +1,17 @@
 //! The native runtime's own images.
 
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
 use std::os::unix::fs::chown;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tar::{EntryType, Header};
 
+use super::roots::{access_list, with_attributes, write_images};
 use crate::target::ORDINARY_UID;
 use crate::world::{Ran, World, eventually, lab, notice, signal};
 
@@ -23,6 +28,13 @@ crate::cases![
     a_user_without_them_is_told_what_will_fail: Store,
     with_no_engine_at_all_an_image_runs_natively_and_says_so: Store,
     an_engines_image_or_its_archive_runs_natively: Docker & Api,
+    a_name_with_no_tag_is_the_engines_latest: Docker & Api,
+    no_image_of_several_in_an_archive_runs_unasked: Store,
+    sparse_files_and_a_missing_padding_are_read_as_an_engine_does: Store,
+    a_layers_attributes_are_kept_also_in_the_copy_of_the_home: Store,
+    a_response_without_end_is_refused_at_once: Store,
+    a_token_is_fetched_and_renewed_and_a_digest_is_checked: Store,
+    input_that_is_no_archive_or_lists_too_much_is_refused_at_once: Store,
 ];
 
 /// A store of the case's own.
@@ -35,7 +47,7 @@ fn in_store(w: &World, part: &str) -> usize {
 }
 
 /// Each entry has a name, a kind, and its content or the target of its link.
-fn archive(entries: &[(&str, EntryType, &[u8])]) -> Vec<u8> {
+pub fn archive(entries: &[(&str, EntryType, &[u8])]) -> Vec<u8> {
     let mut builder = tar::Builder::new(Vec::new());
     for (name, kind, content) in entries {
         let mut header = Header::new_gnu();
@@ -56,7 +68,7 @@ fn archive(entries: &[(&str, EntryType, &[u8])]) -> Vec<u8> {
     builder.into_inner().unwrap()
 }
 
-fn digits(bytes: &[u8]) -> String {
+pub fn digits(bytes: &[u8]) -> String {
     Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
@@ -345,4 +357,227 @@ fn an_engines_image_or_its_archive_runs_natively(w: &World) {
     assert_eq!(natively(&w.image("non-root")), "1000");
     w.engine(&["save", "-o", "saved.tar", &w.image("unlisted")]).ok();
     assert_eq!((natively("./saved.tar"), in_store(w, "names")), ("1001".into(), 2));
+}
+
+/// Busybox, and over it a file `/which` with this content.
+fn labelled(w: &World, which: &str) -> Vec<Vec<u8>> {
+    vec![super::roots::busybox(w), archive(&[("which", EntryType::Regular, which.as_bytes())])]
+}
+
+fn a_name_with_no_tag_is_the_engines_latest(w: &World) {
+    let name = format!("{}.test/app", w.namespace);
+    // An engine saves several in no set order, so `latest` is one of many.
+    let tags = ["1.0", "2.0", "3.0", "latest", "x", "y", "z"];
+    let images = tags.map(|tag| (format!("{name}:{tag}"), labelled(w, tag)));
+    write_images(w, &images, json!({}));
+    w.engine(&["load", "--input", "images.tar"]).ok();
+    let ran = w.run(&["run", "--runtime", "native", "--image", &name, "cat /which"]);
+    let names: Vec<_> = images.iter().map(|(name, _)| name.as_str()).collect();
+    w.engine(&[&["rmi"], &names[..]].concat()).ok();
+    assert_eq!(ran.ok(), "latest");
+}
+
+fn no_image_of_several_in_an_archive_runs_unasked(w: &World) {
+    own_store(w);
+    let images = ["a", "b"].map(|tag| (format!("example.test/app:{tag}"), labelled(w, tag)));
+    write_images(w, &images, json!({}));
+    w.ok(&["image", "pull", "./images.tar"]);
+    let said = w.error("image_unavailable", &["run", "--image", "./images.tar", "true"]);
+    assert!(said.contains("has 2 images"), "{said}");
+    assert_eq!(w.ok(&["run", "--image", "example.test/app:b", "cat /which"]), "b");
+}
+
+fn sparse_files_and_a_missing_padding_are_read_as_an_engine_does(w: &World) {
+    own_store(w);
+    // So many extents that no map fits into one block.
+    w.host("mkdir files; for n in {1..60}; do echo $n | dd of=files/sparse bs=64K seek=$n status=none; done
+        truncate -s 8M files/sparse; truncate -s 40G files/hole").ok();
+    let formats = ["gnu", "0.0", "0.1", "1.0"];
+    let mut layers = Vec::from(formats.map(|name| {
+        let flags =
+            if name == "gnu" { "gnu".into() } else { format!("posix --sparse-version={name}") };
+        w.host(&format!("tar --sparse --format={flags} --transform s/^files/{name}/ -c files"))
+            .bytes
+    }));
+    layers.push(archive(&[("last", EntryType::Regular, b"whole")])[..512 + 5].into());
+    write_image(w, &layers, |_| {});
+    let look = "ls -A; md5sum sparse; stat -c %s hole; test $(du -sk . | cut -f1) -lt 1000";
+    let expected = w.host(&format!("cd files; {look}")).ok();
+    for name in formats {
+        let seen = w.ok(&["run", "--image", "./image.tar", &format!("cd /{name}; {look}")]);
+        assert_eq!(seen, expected, "{name}");
+    }
+    assert_eq!(w.ok(&["run", "--image", "./image.tar", "cat /last"]), "whole");
+}
+
+fn a_layers_attributes_are_kept_also_in_the_copy_of_the_home(w: &World) {
+    own_store(w);
+    // The id 10 is a newline in the list, and no sandbox has the id 70000.
+    let list = access_list(&[10, 70_000]);
+    let attributes: [(&str, &[u8]); 2] = [("system.posix_acl_access", &list), ("user.k", b"a\nb")];
+    let hiding = [("user.overlay.opaque", &b"y"[..])];
+    let layers = [
+        with_attributes("etc/", &hiding),
+        with_attributes("listed", &attributes),
+        with_attributes("root/", &[]),
+        with_attributes("root/listed", &attributes),
+    ];
+    write_image(w, &[layers.concat()], |_| {});
+    w.set("SANDBOX_IMAGE", "./image.tar");
+    w.sh("chmod 755 /root; test -e /etc/passwd");
+    for file in ["/listed", "/root/listed"] {
+        let may_read = |user| w.run(&["exec", "--user", user, &format!("cat {file}")]).code == 0;
+        assert_eq!((may_read("10:10"), may_read("11:0")), (true, false), "{file}");
+    }
+    let home = w.host("echo ../state/tasks/*/home/listed").ok();
+    let mut value = [0; 3];
+    rustix::fs::getxattr(w.cwd.join(home), "user.k", &mut value[..]).unwrap();
+    assert_eq!(&value, b"a\nb");
+}
+
+/// A status with any headers, and a body. With no body, 1.5 GB of spaces are sent.
+type Response = (String, Option<Vec<u8>>);
+
+/// Serves HTTP until the suite ends. `respond` gets a request's head and the server's address.
+///
+/// Gives that address, and the number of MiB of spaces that were taken.
+fn serve(respond: impl Fn(&str, &str) -> Response + Send + 'static) -> (String, Arc<AtomicUsize>) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap().to_string();
+    let taken = Arc::new(AtomicUsize::new(0));
+    let handle = (address.clone(), taken.clone());
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let mut request = BufReader::new(&stream);
+            // The client tries TLS too.
+            if !request.fill_buf().is_ok_and(|start| start.starts_with(b"GET")) {
+                continue;
+            }
+            let head: Vec<_> =
+                request.lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+            let (status, body) = respond(&head.join("\n"), &address);
+            let head = format!("HTTP/1.1 {status}\r\nConnection: close\r\n\r\n");
+            let is_endless = body.is_none();
+            // The client may hang up at any time.
+            let _ = stream.write_all(&[head.into_bytes(), body.unwrap_or_default()].concat());
+            let spaces = vec![b' '; 1 << 20];
+            for _ in (0..1500).take_while(|_| is_endless && stream.write_all(&spaces).is_ok()) {
+                taken.fetch_add(1, Relaxed);
+            }
+        }
+    });
+    handle
+}
+
+/// What a registry has of an image of one layer: each part's name, its path's end, and its content.
+fn parts_of(layer: Vec<u8>) -> [(&'static str, String, Vec<u8>); 4] {
+    let digest = |bytes: &[u8]| format!("sha256:{}", digits(bytes));
+    let described = |bytes: &[u8]| json!({"digest": digest(bytes), "size": bytes.len()});
+    let config = json!({"os": "linux", "rootfs": {"diff_ids": [digest(&layer)]}}).to_string();
+    let manifest =
+        json!({"config": described(config.as_bytes()), "layers": [described(&layer)]}).to_string();
+    let index = json!({"manifests": [described(manifest.as_bytes())]}).to_string();
+    [
+        ("index", "latest".into(), index.into()),
+        ("manifest", digest(manifest.as_bytes()), manifest.into()),
+        ("config", digest(config.as_bytes()), config.into()),
+        ("layer", digest(&layer), layer),
+    ]
+}
+
+fn challenge(address: &str) -> Response {
+    let header =
+        format!(r#"WWW-Authenticate: Bearer realm="http://{address}/token",service="lab""#);
+    (format!("401 Unauthorized\r\n{header}"), Some(Vec::new()))
+}
+
+fn a_response_without_end_is_refused_at_once(w: &World) {
+    own_store(w);
+    for endless in ["token", "index", "manifest", "config", "layer"] {
+        for status in ["200 OK", "404 Not Found"] {
+            let parts = parts_of(archive(&[("f", EntryType::Regular, b"")]));
+            let (address, taken) = serve(move |head, address| {
+                let is_asked = |end: &str| head.contains(&format!("/{end} HTTP"));
+                let (name, content) = match parts.iter().find(|(_, end, _)| is_asked(end)) {
+                    _ if head.contains("/token") => ("token", br#"{"token": "t"}"#.into()),
+                    Some((name, _, content)) if head.contains("Bearer t") => {
+                        (*name, content.clone())
+                    }
+                    _ => return challenge(address),
+                };
+                if name == endless {
+                    (status.into(), None)
+                } else {
+                    ("200 OK".into(), Some(content))
+                }
+            });
+            let said = w.error("image_unavailable", &["image", "pull", &format!("{address}/app")]);
+            let cause = match (status, endless) {
+                ("200 OK", "layer") => "longer than its manifest says",
+                ("200 OK", _) => "8 MiB",
+                _ => "404",
+            };
+            assert!(said.len() < 1000 && said.contains(cause), "{endless}, {status}: {said:.999}");
+            assert!(taken.load(Relaxed) < 50, "{endless}, {status}: {taken:?} MiB");
+        }
+    }
+}
+
+fn a_token_is_fetched_and_renewed_and_a_digest_is_checked(w: &World) {
+    own_store(w);
+    let (parts, serial) = (parts_of(super::roots::busybox(w)), AtomicUsize::new(0));
+    let pinned = parts[1].1.clone();
+    // Each token is good for one request. Whatever is not there is answered with the index.
+    let (address, _) = serve(move |head, address| {
+        let token = format!("token-{}", serial.load(Relaxed));
+        let is_login = ["/token?scope=repository%3Aapp%3Apull&service=lab", "Basic dTpw"];
+        if is_login.iter().all(|part| head.contains(part)) {
+            return ("200 OK".into(), Some(json!({"access_token": token}).to_string().into()));
+        }
+        if !head.contains(&token) {
+            return challenge(address);
+        }
+        serial.fetch_add(1, Relaxed);
+        let part = parts.iter().find(|(_, end, _)| head.contains(end)).unwrap_or(&parts[0]);
+        ("200 OK".into(), Some(part.2.clone()))
+    });
+    let image = format!("{address}/app");
+    assert!(w.error("image_unavailable", &["image", "pull", &image]).contains("401"));
+    w.write(
+        "../home/.docker/config.json",
+        json!({"auths": {&address: {"auth": "dTpw"}}}).to_string(),
+    );
+    assert_eq!(w.ok(&["run", "--image", &image, "echo pulled"]), "pulled");
+    w.ok(&["image", "pull", &format!("{image}@{pinned}")]);
+    let other = format!("{image}@sha256:{}", digits(b"other"));
+    assert!(w.error("image_unavailable", &["image", "pull", &other]).contains("its digest says"));
+}
+
+fn input_that_is_no_archive_or_lists_too_much_is_refused_at_once(w: &World) {
+    w.set("SANDBOX_IMAGE_DIR", w.disk("small", "4m").display());
+    let claiming = |kind, size| {
+        let mut header = Header::new_gnu();
+        header.set_entry_type(kind);
+        header.set_size(size);
+        header.set_cksum();
+        header.as_bytes().to_vec()
+    };
+    w.write("name", claiming(EntryType::GNULongName, 1 << 40));
+    w.write("file", claiming(EntryType::Regular, 1 << 40));
+    w.write("start", archive(&[("f", EntryType::Regular, b"")]));
+    let list = json!(vec![json!({"Config": "config", "Layers": []}); 100]).to_string();
+    let files = [("manifest.json", list.as_bytes()), ("config", &[b' '; 1 << 20])];
+    w.write("many", archive(&files.map(|(name, content)| (name, EntryType::Regular, content))));
+    for (input, cause) in [
+        ("/dev/zero", "no tar archive"),
+        ("/dev/urandom", "no tar archive"),
+        ("<(gzip -1 </dev/zero)", "no tar archive"),
+        ("<(cat name /dev/zero)", "1 MiB"),
+        ("<(cat file /dev/zero)", "64 GiB"),
+        ("<(cat start /dev/zero)", "follow the end"),
+        ("./many", "64 MiB"),
+    ] {
+        let error = &w.host(&format!("sandbox image pull --json {input}")).json()["error"];
+        assert!(error["message"].as_str().unwrap().contains(cause), "{input}: {error}");
+    }
 }
