@@ -106,6 +106,7 @@ impl Recovery<'_> {
         let mut start = Start {
             store: store.clone(),
             saved: snapshot.clone(),
+            root_from: None,
             event,
             undo,
             choices: replaced.stamp.choices.clone(),

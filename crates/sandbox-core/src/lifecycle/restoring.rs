@@ -12,7 +12,7 @@ use sandbox_domain::ports::Engine;
 use sandbox_domain::record::{Known, Record, Stamp};
 use sandbox_domain::settings::Choices;
 use sandbox_domain::snapshots::catalogue::Saved;
-use sandbox_domain::snapshots::origin::{Event, Origin, SavedRoot, Undo};
+use sandbox_domain::snapshots::origin::{Event, Origin, Undo};
 use sandbox_domain::snapshots::starting;
 use sandbox_domain::working_copy::making::Marker;
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
@@ -38,6 +38,8 @@ use crate::stack::boxed;
 pub struct Start {
     pub store: Arc<Store>,
     pub saved: Saved,
+    /// The id of another snapshot, if the root in `saved` is that one's.
+    pub root_from: Option<String>,
     pub event: Event,
     pub undo: Undo,
     pub choices: Choices,
@@ -62,6 +64,7 @@ impl Start {
         Ok(Self {
             store,
             saved,
+            root_from: None,
             event: Event::Forked(context.identity.task.as_str().into()),
             undo: Undo::Saved,
             choices,
@@ -81,10 +84,11 @@ impl Start {
         }
     }
 
-    /// Puts `present`, or else the user's image, in the place of a root that is lost. Gives the warning.
-    pub fn use_other_root(&mut self, present: Option<SavedRoot>) -> Result<Notice> {
+    /// Puts the root of `present`, or else the user's image, in the place of a root that is lost. Gives the warning.
+    pub fn use_other_root(&mut self, present: Option<&Saved>) -> Result<Notice> {
         let warning = starting::without_its_root(&self.saved, present.is_some())?;
-        self.saved.root = present;
+        self.saved.root = present.and_then(|present| present.root.clone());
+        self.root_from = present.map(|present| present.id.clone());
         Ok(warning)
     }
 
@@ -241,7 +245,8 @@ impl Restorer<'_> {
             "putting back the snapshot's files",
         );
         if attachment.features.contains(&Feature::RootAttributes) && saved.root.is_some() {
-            let (store, id) = (store.clone(), saved.id.clone());
+            let store = store.clone();
+            let id = self.start.root_from.as_ref().unwrap_or(&saved.id).clone();
             errands.run(move |guest| store.restore_root_attributes(&id, guest)).await?;
         }
         let staged =

@@ -129,6 +129,7 @@ impl Snapshots {
         let roll_back = async {
             let start = Start {
                 saved: subject.store.catalogue()?.named(&name)?.clone(),
+                root_from: None,
                 store: subject.store.clone(),
                 event: Event::RolledBack(name.as_str().into()),
                 undo: if self.discard { Undo::Discarded } else { Undo::Saved },

@@ -90,8 +90,7 @@ impl<'a> Subject<'a> {
         }
         let mut warning = None;
         if is_rollback && start.has_lost_its_root().await? {
-            warning =
-                Some(start.use_other_root(before.as_ref().and_then(|before| before.root.clone()))?);
+            warning = Some(start.use_other_root(before.as_ref())?);
         } else if let Some(before) = &before
             && is_rollback
             && self.is_unchanged(before, &start.saved).await?
