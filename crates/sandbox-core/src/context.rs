@@ -25,6 +25,9 @@ use serde::{Deserialize, Serialize};
 /// Values that may have to be waited for, since an env file can be a pipe.
 type Lookup = futures_util::future::BoxFuture<'static, Result<Variables>>;
 
+/// Reads the rules that a settings file has now. `None` if there is no such file.
+pub type ReadRules = Arc<dyn Fn(&Path) -> Result<Option<Policy>> + Send + Sync>;
+
 /// The settings that belong to a call. Changing them is no drift.
 #[derive(Clone)]
 pub struct Call {
@@ -45,8 +48,7 @@ pub struct Call {
     pub asked: Asked,
     /// The settings file that it reads, or would if that existed.
     pub settings_file: Option<PathBuf>,
-    /// Reads the rules that a settings file has now. `None` if there is no such file.
-    pub rules_in: Arc<dyn Fn(&Path) -> Result<Option<Policy>> + Send + Sync>,
+    pub rules_in: ReadRules,
     pub caller: Arc<Caller>,
     /// Where to remember what is in images.
     pub cache_dir: Option<PathBuf>,
