@@ -94,7 +94,10 @@ impl Change<'_> {
     pub fn notice(&self, stamp: &Stamp, keeps_root: bool) -> Option<Notice> {
         if self.earlier.incarnation != self.now.incarnation {
             let origin = stamp.origin.as_ref().filter(|_| !stamp.private);
-            Some(origin.map_or_else(|| self.recreated(stamp), |origin| origin.notice(stamp)))
+            Some(origin.map_or_else(
+                || self.recreated(stamp),
+                |origin| origin.notice(stamp.has_tmp_on_disk()),
+            ))
         } else if self.earlier.boot != self.now.boot {
             Some(self.restarted(stamp, keeps_root))
         } else {

@@ -2,7 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::record::Stamp;
 use crate::{Notice, NoticeKind};
 
 pub const BEFORE_ROLLBACK: &str = "before-rollback";
@@ -55,9 +54,9 @@ impl Undo {
 }
 
 impl Origin {
-    /// For all who knew the sandbox that was replaced. `stamp` is that of the new one.
-    pub fn notice(&self, stamp: &Stamp) -> Notice {
-        let scratch = if stamp.has_tmp_on_disk() {
+    /// For all who knew the sandbox that was replaced.
+    pub fn notice(&self, has_tmp_on_disk: bool) -> Notice {
+        let scratch = if has_tmp_on_disk {
             "/var/tmp, /run and /dev/shm"
         } else {
             "/tmp and the other scratch folders"
