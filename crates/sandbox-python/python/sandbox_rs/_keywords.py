@@ -38,10 +38,16 @@ class Settings(TypedDict, total=False):
     """The most processes and threads; 0 is no limit. Default: 4096."""
 
     network: bool | str | None
-    """on, off, or host, which shares the host's network and its local services. Default: on (native: off)."""
+    """off, on, or host, which shares the host's network and its local services. Default: off."""
 
     persistent: bool | None
     """Keep the home and workspace in durable folders, not in memory. Default: true (run: false)."""
+
+    tmp_size: int | str | None
+    """Keep /tmp in memory, at this size; 0 keeps it on disk, where it outlasts a stop. Default: 0."""
+
+    shm_size: int | str | None
+    """The size of /dev/shm; 0 is the 64m that an engine gives. Default: 1g."""
 
     volumes: Sequence[str | Mapping[str, object]] | None
     """Host paths or named volumes to mount; the options are ro, rw, z, Z, cached and delegated. Default: []."""
