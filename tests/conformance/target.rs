@@ -64,44 +64,54 @@ const NATIVE: &[Need] = &[Native, HostPaths, MountOptions, NetworkOff];
 const LEFT_OUT: [(&str, &[&[&str]]); 7] = [
     (
         "native-image",
-        &[&[
-            "crowds",
-            "doubt",
-            "identity",
-            "jobs",
-            "mcp",
-            "operator",
-            "secrets",
-            "shell_state",
-            "variables",
-        ]],
+        &[
+            &["gaps", "gate", "leaks"],
+            &[
+                "crowds",
+                "doubt",
+                "identity",
+                "jobs",
+                "mcp",
+                "operator",
+                "secrets",
+                "shell_state",
+                "variables",
+            ],
+        ],
     ),
     (
         "native-root",
-        &[&[
-            "crowds",
-            "identity",
-            "jobs",
-            "mcp",
-            "network",
-            "ports",
-            "secrets",
-            "shell_state",
-            "variables",
-        ]],
+        &[
+            &["gaps", "gate", "suspended"],
+            &[
+                "crowds",
+                "identity",
+                "jobs",
+                "mcp",
+                "network",
+                "ports",
+                "secrets",
+                "shell_state",
+                "variables",
+            ],
+        ],
     ),
     (
         "docker-cli",
         &[
+            ON_ANY_ENGINE,
+            &["defaults", "leaks", "rollbacks"],
             OF_THE_GUEST,
             OF_THE_CORE,
             &["commands", "images", "network", "operator", "roots", "secrets", "styles"],
         ],
     ),
-    ("podman-api", &[OF_THE_GUEST, &["doubt", "guides", "identity", "operator"]]),
+    ("podman-api", &[ON_ANY_ENGINE, OF_THE_GUEST, &["doubt", "guides", "identity", "operator"]]),
     (
         "podman-cli",
         &[
+            ON_ANY_ENGINE,
+            &["defaults", "leaks", "rollbacks"],
             OF_THE_GUEST,
             OF_THE_CORE,
             &["commands", "images", "lifecycle", "network", "operator", "secrets", "styles"],
@@ -110,6 +120,7 @@ const LEFT_OUT: [(&str, &[&[&str]]); 7] = [
     (
         "gvisor",
         &[
+            ON_ANY_ENGINE,
             OF_THE_CORE,
             &[
                 "crowds",
@@ -128,24 +139,29 @@ const LEFT_OUT: [(&str, &[&[&str]]); 7] = [
     ),
     (
         "kube",
-        &[&[
-            "commands",
-            "crowds",
-            "doubt",
-            "fresh",
-            "identity",
-            "jobs",
-            "library",
-            "mcp",
-            "shell_state",
-            "wedges",
-        ]],
+        &[
+            ON_ANY_ENGINE,
+            &[
+                "commands",
+                "crowds",
+                "doubt",
+                "fresh",
+                "identity",
+                "jobs",
+                "library",
+                "mcp",
+                "shell_state",
+                "wedges",
+            ],
+        ],
     ),
 ];
 #[rustfmt::skip]
 const OF_THE_GUEST: &[&str] = &[
     "crowds", "files", "fresh", "jobs", "library", "mcp", "ports", "repositories", "shell_state", "terminal", "wedges",
 ];
+/// One engine shows these as well as another.
+const ON_ANY_ENGINE: &[&str] = &["gaps", "gate", "power_cuts", "suspended"];
 const OF_THE_CORE: &[&str] = &["doubt", "exposure", "guides", "identity", "losses", "relay"];
 /// No account has it.
 pub const ORDINARY_UID: u32 = 4321;
