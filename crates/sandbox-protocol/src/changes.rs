@@ -77,6 +77,7 @@ pub fn hex(bytes: &[u8]) -> String {
         .collect()
 }
 
+/// Copies all of `content`, and gives its length and its SHA-256.
 pub fn copy_and_hash(mut content: impl Read, out: &mut impl Write) -> io::Result<(u64, [u8; 32])> {
     let (mut hasher, mut size, mut buffer) = (Sha256::new(), 0, [0; 32 << 10]);
     loop {
