@@ -149,7 +149,8 @@ fn saves_and_rollbacks_never_run_out_of_layers(w: &World) {
     }
     w.set("SANDBOX_IMAGE", &name);
 
-    let look = "echo \"$ODD\"; ls -A /old /new; cat /new/kept; stat -c %h /new/kept; du -k /new/hole; ls /bin | wc -l";
+    let look =
+        "echo \"$ODD\"; ls -A /old /new; cat /new/kept; stat -c %h /new/kept; ls /bin | wc -l";
     let rounds = [
         "mkdir /new; echo 1 >/new/kept; ln /new/kept /new/twin; truncate -s 1M /new/hole; touch /new/gone; rm /bin/yes",
         "rm -r /old /new/gone /bin/tac; mkdir /old; touch /old/new",
@@ -163,6 +164,7 @@ fn saves_and_rollbacks_never_run_out_of_layers(w: &World) {
         assert!(!after.stderr.contains("ls:"), "{}", after.stderr);
         assert_eq!(after.ok(), before);
     }
+    assert_eq!(w.sh("du -k /new/hole"), "0\t/new/hole");
     let may_read = |user| w.run(&["exec", "--user", user, "cat /listed"]).code == 0;
     assert_eq!((may_read("1000:1000"), may_read("11:0")), (true, false));
     if is_engine {

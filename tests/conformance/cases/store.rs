@@ -512,13 +512,13 @@ fn a_response_without_end_is_refused_at_once(w: &World) {
                 }
             });
             let said = w.error("image_unavailable", &["image", "pull", &format!("{address}/app")]);
+            assert!(taken.load(Relaxed) < 50, "{endless}, {status}: {taken:?} MiB");
             let cause = match (status, endless) {
                 ("200 OK", "layer") => "longer than its manifest says",
                 ("200 OK", _) => "8 MiB",
                 _ => "404",
             };
             assert!(said.len() < 1000 && said.contains(cause), "{endless}, {status}: {said:.999}");
-            assert!(taken.load(Relaxed) < 50, "{endless}, {status}: {taken:?} MiB");
         }
     }
 }
