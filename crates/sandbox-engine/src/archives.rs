@@ -100,7 +100,10 @@ pub async fn text_at(engine: &dyn Archives, id: &str, path: &str) -> Result<Opti
             return Ok(None);
         }
         let mut content = Vec::new();
-        archive.read_to_end(&mut content).map(|_| String::from_utf8(content).ok())
+        archive.read_to_end(&mut content)?;
+        // Cut off, `podman cp` may be half-way through unmounting the root that the next call needs.
+        archive.finish()?;
+        Ok(String::from_utf8(content).ok())
     });
     text.await.map_err(|error| unreadable(path, error))
 }
