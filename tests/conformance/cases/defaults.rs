@@ -7,7 +7,7 @@ crate::cases![
     a_new_task_is_offline_and_is_told_what_opens_it: NetworkOff,
     a_commands_own_name_server_answers_while_there_are_no_rules: NetworkOff & Kernel,
     a_cluster_that_cannot_be_offline_names_both_ways_out: Kube,
-    a_hermes_file_keeps_its_own_defaults_and_changes_no_task: HostPaths & Kernel,
+    a_hermes_file_keeps_its_own_defaults_and_changes_no_task: Images & HostPaths & Kernel,
     a_setting_that_would_have_no_effect_is_refused_by_its_line: NetworkOff,
     an_empty_list_in_a_variable_counts_and_a_near_miss_is_told: NetworkOff,
     tmp_is_on_disk_and_outlasts_a_stop: Kernel,
@@ -52,11 +52,7 @@ fn a_cluster_that_cannot_be_offline_names_both_ways_out(w: &World) {
 fn a_hermes_file_keeps_its_own_defaults_and_changes_no_task(w: &World) {
     w.unset("SANDBOX_NETWORK");
     w.set("SANDBOX_ALLOW_UNENFORCED", true);
-    let image = if w.target.has(Need::Native) {
-        return natively_with_a_hermes_file(w);
-    } else {
-        w.image("debian")
-    };
+    let image = w.image("debian");
     w.write("h.yaml", format!("terminal:\n  docker_image: {image}\n  docker_shm_size: 96m\n"));
     let sizes = "df -m --output=size /tmp /dev/shm | tail -n2 | xargs";
     assert_eq!(w.ok(&["exec", "--config", "h.yaml", sizes]), "512 96");
@@ -67,13 +63,6 @@ fn a_hermes_file_keeps_its_own_defaults_and_changes_no_task(w: &World) {
     w.ok(&["exec", "--task", "closed", "--config", "h.yaml", "--recreate", "true"]);
     let settings = &w.json(&["status", "--task", "closed"])["settings"];
     assert_eq!((&settings["network"], &settings["shm_size"]), (&"off".into(), &"96m".into()));
-}
-
-/// A Hermes file always names an image, which this target has no source for.
-fn natively_with_a_hermes_file(w: &World) {
-    w.write("h.yaml", "terminal:\n  docker_shm_size: 96m\n");
-    let plan = w.ok(&["plan", "--config", "h.yaml"]);
-    assert!(plan.contains("96m") && plan.contains("512m"), "{plan}");
 }
 
 fn a_setting_that_would_have_no_effect_is_refused_by_its_line(w: &World) {

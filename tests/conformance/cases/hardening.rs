@@ -5,7 +5,7 @@ crate::cases![
     only_the_planned_privileges_remain,
     scratch_folders_have_their_options: MountOptions,
     with_the_network_off_there_is_only_loopback: NetworkOff,
-    the_network_is_on_by_default_on_an_engine: Engine & Kernel,
+    the_network_is_on_when_asked_for_on_an_engine: Engine & Kernel,
     orphans_are_reaped,
     doctor_tries_the_runtime_and_agrees_with_what_it_declares: Kernel,
     doctor_keeps_the_network_off: Cli,
@@ -51,8 +51,8 @@ fn with_the_network_off_there_is_only_loopback(w: &World) {
     assert_eq!(w.ok(&["run", INTERFACES]), "lo");
 }
 
-fn the_network_is_on_by_default_on_an_engine(w: &World) {
-    w.unset("SANDBOX_NETWORK");
+fn the_network_is_on_when_asked_for_on_an_engine(w: &World) {
+    w.set("SANDBOX_NETWORK", "on");
     assert_eq!(w.ok(&["run", INTERFACES]), "lo eth0");
 }
 

@@ -96,9 +96,9 @@ fn a_command_waits_for_a_sandbox_that_is_slow_to_stop(w: &World) {
 
 fn holes_are_kept_in_both_directions(w: &World) {
     w.host("truncate -s 1G sparse; echo end >>sparse; truncate -s 2G sparse").ok();
-    w.ok(&["put", "sparse", "/tmp/"]);
-    w.ok(&["get", "/tmp/sparse", "back"]);
-    let blocks = [w.sh("stat -c %b /tmp/sparse"), w.host("stat -c %b back").ok()];
+    w.ok(&["put", "sparse", "/workspace/"]);
+    w.ok(&["get", "/workspace/sparse", "back"]);
+    let blocks = [w.sh("stat -c %b /workspace/sparse"), w.host("stat -c %b back").ok()];
     assert!(blocks.iter().all(|blocks| blocks.parse::<u32>().unwrap() < 10_000), "{blocks:?}");
     assert_eq!(w.host("stat -c %s back; tail -c 1G back | head -c 3").ok(), "2147483648\nend");
 }

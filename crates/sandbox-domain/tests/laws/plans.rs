@@ -82,7 +82,8 @@ proptest! {
     #[test]
     fn an_images_volume_is_made_once_and_never_where_something_is_mounted((situation, plan) in planned()) {
         let paths: Vec<&str> = plan.image_volumes.iter().map(|target| target.as_str()).collect();
-        let expected: &[&str] = if situation.image.volumes.is_empty() { &[] } else if plan.mount_at("/cache").is_some() { &["/data", "/tmp"] } else { &["/cache", "/data", "/tmp"] };
+        let mut expected = if situation.image.volumes.is_empty() { vec![] } else { vec!["/cache", "/data", "/tmp"] };
+        expected.retain(|path| plan.mount_at(path).is_none());
         prop_assert_eq!(paths, expected);
     }
 

@@ -70,12 +70,17 @@ async fn handles(trial: Trial<'_>) -> Outcome {
 
 async fn stopping(trial: Trial<'_>) -> Outcome {
     let manager = trial.settings.manager()?;
-    trial.settings.open().await?.exec("touch kept /tmp/lost; sleep 600 >/dev/null 2>&1 &").await?;
+    trial
+        .settings
+        .open()
+        .await?
+        .exec("touch kept /var/tmp/lost; sleep 600 >/dev/null 2>&1 &")
+        .await?;
     manager.stop().await?;
     let state = manager.status().await?.state();
     require(state == State::Stopped, format!("after a stop it was {state}"))?;
     let sandbox = trial.settings.open().await?;
-    let output = expect(&sandbox, "ls; [ -e /tmp/lost ] && echo lost", "kept").await?;
+    let output = expect(&sandbox, "ls; [ -e /var/tmp/lost ] && echo lost", "kept").await?;
     let is_told = output.notices().iter().any(|notice| notice.kind() == NoticeKind::Restarted);
     require(is_told, "no notice told of the restart")
 }
