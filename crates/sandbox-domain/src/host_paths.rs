@@ -139,3 +139,11 @@ pub struct HostFacts {
     /// The uid that owns the mounted current folder.
     pub owner_of_cwd: Option<u32>,
 }
+
+impl HostFacts {
+    /// Where those of `named` lead that are regular files.
+    pub fn regular_files(&self, named: &[PathBuf]) -> impl Iterator<Item = &PathBuf> {
+        let traces = named.iter().filter_map(|file| self.paths.get(file));
+        traces.filter(|trace| trace.kind() == Some(PathKind::File)).map(|trace| &trace.real)
+    }
+}

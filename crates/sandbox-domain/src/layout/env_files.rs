@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::table::{Entry, Table};
 use crate::binds::{Bind, Role};
-use crate::host_paths::{HostFacts, PathKind};
+use crate::host_paths::HostFacts;
 use crate::record::Stamp;
 use crate::{Error, ErrorKind, Notice};
 
@@ -15,9 +15,7 @@ pub(super) fn hide(
     host: &HostFacts,
     notices: &mut Vec<Notice>,
 ) {
-    let traces = files.iter().filter_map(|file| host.paths.get(file));
-    for file in traces.filter(|trace| trace.kind() == Some(PathKind::File)).map(|trace| &trace.real)
-    {
+    for file in host.regular_files(files) {
         for (target, writable) in table.places_of(file) {
             let is_own_mount = table.has(&target);
             table.impose(Entry::hidden_file(&target, file, "hides an env file that is in use"));

@@ -48,9 +48,7 @@ pub fn own_files(
     host: &HostFacts,
     notices: &mut Vec<Notice>,
 ) {
-    let traces = files.iter().filter_map(|file| host.paths.get(file));
-    for file in traces.filter(|trace| trace.kind() == Some(PathKind::File)).map(|trace| &trace.real)
-    {
+    for file in host.regular_files(files) {
         for target in table.writable_places_of(file) {
             let is_own_mount = table.binds().any(|bind| bind.target == target);
             let reason = "read-only: the host reads or runs it";
