@@ -22,8 +22,6 @@ pub const CONTAINER: &str = "sandbox";
 /// Sandboxes are mostly idle, so they reserve little and may burst to their limits.
 const RESERVED_MEMORY: ByteSize = ByteSize(64 * MIB);
 const RESERVED_CPU: &str = "10m";
-/// The folder of a task's claim that is its `/tmp`.
-const TMP_IN_CLAIM: &str = "tmp";
 const CPU_LABEL: &str = "kubernetes.io/arch";
 
 /// Which of the Pod Security Standards a pod meets.
@@ -228,7 +226,8 @@ fn storage(plan: &Plan) -> Result<(Vec<Volume>, Vec<VolumeMount>)> {
     }
     if plan.needs_tmp_on_disk() {
         if claim_name(plan).is_some() && !plan.stamp.private {
-            mounts.push(durable(TMP_IN_CLAIM, TMP));
+            // The guest deletes that of an earlier sandbox, as it does the shell state beside it.
+            mounts.push(durable(&format!("state/{}.tmp", plan.stamp.incarnation), TMP));
         } else {
             volumes.push(empty("tmp", Default::default()));
             mounts.push(at("tmp", TMP));

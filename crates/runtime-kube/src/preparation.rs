@@ -1,7 +1,7 @@
 //! A pod's init container. It sees the image with nothing mounted over it, and copies from there.
 
 use k8s_openapi::api::core::v1::{Container, VolumeMount};
-use sandbox_domain::folders::{GUEST_FOLDER, HOME, TMP, WORKSPACE};
+use sandbox_domain::folders::{GUEST_FOLDER, HOME, WORKSPACE};
 use sandbox_domain::mounts::Source;
 use sandbox_domain::plan::{Plan, RunAs};
 use sandbox_domain::settings::LayoutKind;
@@ -22,9 +22,6 @@ pub fn container(plan: &Plan, main: &mut Container) -> Option<Container> {
             }
             (HOME | WORKSPACE | "/home", Some(Source::Scratch { size, .. })) => {
                 steps.push(format!("in_memory {target} {whole} {}", size.0 / 2048));
-            }
-            (TMP, None) if let Some(part) = &mount.sub_path => {
-                steps.push(format!("durable {target} {whole}/{part}"));
             }
             (GUEST_FOLDER, _) => {
                 mounts.push(mount.clone());

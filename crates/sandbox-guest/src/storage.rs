@@ -41,10 +41,10 @@ pub fn make_homes() {
     let _ = DirBuilder::new().mode(0o755).create(HOMES);
 }
 
-/// Deletes what earlier sandboxes of the task left, where the folder outlives them.
+/// Deletes what earlier sandboxes of the task left, where the folder outlives them. A pod has its `/tmp` there too.
 pub fn forget_all_but(folder: &Path) {
     for entry in fs::read_dir(STATE).into_iter().flatten().flatten() {
-        if entry.path() != folder {
+        if ![folder, &folder.with_extension("tmp")].contains(&entry.path().as_path()) {
             let _ = disk::remove_all(&entry.path(), Locked::Unlock);
         }
     }

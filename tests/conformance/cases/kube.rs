@@ -83,7 +83,7 @@ fn host_paths_and_an_unenforced_network_are_refused(w: &World) {
     assert!(w.error("unsupported", &["exec", "--mount-cwd", "true"]).contains("sandbox put"));
     assert!(
         w.error("unsupported", &["exec", "--network", "off", "--allow-unenforced", "true"])
-            .contains("kube_enforces_network_policy")
+            .contains("--kube-enforces-network-policy")
     );
     // This cluster enforces no policy, so all that can be seen is that the right one is there, also after a wake.
     w.ok(&["exec", "--network", "off", "--kube-enforces-network-policy", "true"]);
