@@ -94,7 +94,7 @@ USERS_SETTINGS = """
 copy_cwd = true
 readonly_dirs = ["{work}:/given"]
 credential_files = ["{work}/answers:/credential"]
-env_file = "{work}/answers"
+env_file = "{work}/values"
 forward_env = ["ANSWER"]
 secrets = ["TOKEN@api.test"]
 [env]
@@ -105,7 +105,8 @@ FIXED = "42"
 def test_a_sample_gets_nothing_of_the_hosts_that_its_task_does_not_name(
     anywhere, monkeypatch, caplog
 ):
-    Path("answers").write_text("ANSWER=42\n")
+    for name in ["answers", "values"]:
+        Path(name).write_text("ANSWER=42\n")
     file = anywhere.root / "home/.config/sandbox/config.toml"
     file.parent.mkdir(parents=True)
     file.write_text(USERS_SETTINGS.format(work=Path.cwd()))
