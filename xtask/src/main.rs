@@ -26,7 +26,8 @@ const USAGE: &str = "usage: cargo xtask TASK
   fuzz [SECONDS]                  run each parser's fuzz target, by default for 300 s
   bench [--quick|--python|--snapshots|--network|--images]
                                   measure against the peers, and draw docs/latency.svg
-  install-check                   install with cargo and with pip, in each way, and try each";
+  install-check                   install with cargo and with pip, in each way, and try each
+  release-check                   compat, a short soak and install-check, which are too slow for CI";
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -63,6 +64,9 @@ fn main() -> ExitCode {
         ["bench", "--images"] => bench::run_images(),
         ["bench", "--quick"] => bench::run(true),
         ["install-check"] => install::check(),
+        ["release-check"] => {
+            compat::check("").and_then(|()| soak::run(600)).and_then(|()| install::check())
+        }
         _ => Err(USAGE.into()),
     };
     result.map_or_else(
