@@ -1,23 +1,36 @@
 //! Keeping a command's forwarded values out of the saved shell state and out of job logs.
 //!
-//! In saved state a value is replaced by its variable's name between two NULs, which no shell text
-//! can hold. A call that forwards that variable again fills it in.
+//! In saved state a value is replaced by a reference between two NULs, which no shell text can hold.
+//! `NAME` is filled in by any call that forwards that variable. `NAME=CHECKSUM` is filled in only with
+//! the same value: it stands where the text may be the value by chance, as `postgres` is in a path.
 
 use std::cell::RefCell;
 use std::cmp::Reverse;
 use std::ops::Range;
 
+use sandbox_protocol::changes::{copy_and_hash, hex};
 use sandbox_protocol::{Exec, Text};
 
 /// A shorter value, such as `1` or `true`, would be found in much that has nothing to do with it.
 const MIN_LENGTH: usize = 6;
 /// What a log has in place of a value.
 const HIDDEN: &[u8] = b"<hidden>";
+/// Enough to tell two values apart, and too few to find a value by.
+const CHECKSUM_BYTES: usize = 2;
+
+struct Variable {
+    name: String,
+    value: Vec<u8>,
+    /// `NAME=CHECKSUM`
+    pinned: String,
+    /// Whether the script names it, and does not have its value as text of its own.
+    is_used: bool,
+}
 
 /// The forwarded variables of one command.
 #[derive(Default)]
 pub struct Forwarded {
-    values: Vec<(String, Vec<u8>)>,
+    variables: Vec<Variable>,
     /// Each way in which a shell may write a value, with that value's index.
     spellings: Vec<(Vec<u8>, usize)>,
 }
@@ -32,30 +45,55 @@ enum Quotes {
     Dollar,
 }
 
+impl Variable {
+    fn new(name: &str, value: &str, script: &[u8]) -> Self {
+        let hash = copy_and_hash(value.as_bytes(), &mut std::io::sink()).unwrap_or_default().1;
+        let mut words = script.split(|byte| !byte.is_ascii_alphanumeric() && *byte != b'_');
+        Self {
+            name: name.into(),
+            value: value.into(),
+            pinned: format!("{name}={}", hex(&hash[..CHECKSUM_BYTES])),
+            is_used: words.any(|word| word == name.as_bytes())
+                && memchr::memmem::find(script, value.as_bytes()).is_none(),
+        }
+    }
+}
+
 impl Forwarded {
-    pub fn of(exec: &Exec) -> Self {
+    pub fn of(exec: &Exec, script: &[u8]) -> Self {
         let given = exec.overrides.0.iter().filter(|(name, _)| exec.forwarded.contains(name));
-        let values: Vec<(String, Vec<u8>)> =
-            given.map(|(name, value)| (name.clone(), value.clone().into_bytes())).collect();
+        let variables: Vec<_> =
+            given.map(|(name, value)| Variable::new(name, value, script)).collect();
         let mut spellings = Vec::new();
-        for (index, (_, value)) in values.iter().enumerate() {
+        for (index, Variable { value, .. }) in variables.iter().enumerate() {
             if value.len() >= MIN_LENGTH {
                 spellings.extend(spellings_of(value).into_iter().map(|text| (text, index)));
             }
         }
-        Self { values, spellings }
+        Self { variables, spellings }
     }
 
-    /// Replaces each value in a statement by a reference to its variable.
+    /// Replaces each value in a statement by a reference to that very value.
     pub fn conceal(&self, statement: &mut Text) {
         let found = occurrences(&statement.0, self.spellings.iter().map(|(text, _)| &text[..]));
         for (place, spelling) in found.into_iter().rev() {
-            let (name, _) = &self.values[self.spellings[spelling].1];
-            statement.0.splice(place, [b"\0", name.as_bytes(), b"\0"].concat());
+            let Variable { pinned, .. } = &self.variables[self.spellings[spelling].1];
+            statement.0.splice(place, [b"\0", pinned.as_bytes(), b"\0"].concat());
         }
     }
 
-    /// Fills in the references of a saved statement. The error is a variable that is not forwarded now.
+    /// Lets the references to variables that the script used stand for any later value.
+    pub fn unpin(&self, statement: &mut Text) {
+        for variable in self.variables.iter().filter(|variable| variable.is_used) {
+            let parts = statement.0.split(|byte| *byte == 0).enumerate().map(|(index, part)| {
+                let is_its_reference = index % 2 == 1 && part == variable.pinned.as_bytes();
+                if is_its_reference { variable.name.as_bytes() } else { part }
+            });
+            statement.0 = parts.collect::<Vec<_>>().join(&0);
+        }
+    }
+
+    /// Fills in the references of a saved statement. The error names a variable that this call cannot fill in.
     pub fn fill_in(&self, statement: &mut Text) -> Result<(), String> {
         if !statement.0.contains(&0) {
             return Ok(());
@@ -65,9 +103,10 @@ impl Forwarded {
         while let Some(text) = parts.next() {
             filled.extend_from_slice(text);
             quotes = quotes.after(text);
-            let Some(name) = parts.next().map(String::from_utf8_lossy) else { break };
-            let (_, value) = self.values.iter().find(|(known, _)| *known == name).ok_or(name)?;
-            filled.extend(quotes.spell(value));
+            let Some(reference) = parts.next().map(String::from_utf8_lossy) else { break };
+            let is_meant = |known: &&Variable| known.name == reference || known.pinned == reference;
+            let name = reference.split('=').next().unwrap_or_default();
+            filled.extend(quotes.spell(&self.variables.iter().find(is_meant).ok_or(name)?.value));
         }
         statement.0 = filled;
         Ok(())
@@ -78,7 +117,8 @@ impl Forwarded {
         let mut secrets: Vec<Vec<u8>> =
             self.spellings.iter().map(|(text, _)| text.clone()).collect();
         // A terminal changes the line ends of a value that has several lines.
-        for (_, value) in self.values.iter().filter(|(_, value)| value.contains(&b'\n')) {
+        let values = self.variables.iter().map(|variable| &variable.value);
+        for value in values.filter(|value| value.contains(&b'\n')) {
             let lines = value.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii);
             secrets.extend(lines.filter(|line| line.len() >= MIN_LENGTH).map(Vec::from));
         }
@@ -215,7 +255,7 @@ mod tests {
 
     fn forwarding(value: &str) -> Forwarded {
         let overrides = Variables(vec![("T".into(), value.into())]);
-        Forwarded::of(&Exec { overrides, forwarded: vec!["T".into()], ..Exec::default() })
+        Forwarded::of(&Exec { overrides, forwarded: vec!["T".into()], ..Exec::default() }, b"$T")
     }
 
     fn bash(script: &[u8], value: &str) -> Vec<u8> {
@@ -234,6 +274,9 @@ mod tests {
             forwarding(&old).conceal(&mut statement);
             prop_assert!(!String::from_utf8_lossy(&statement.0).contains("secret"));
             prop_assert_eq!(Forwarded::default().fill_in(&mut statement.clone()), Err("T".into()));
+            prop_assert_eq!(forwarding(&old).fill_in(&mut statement.clone()), Ok(()));
+            prop_assert_eq!(forwarding("another").fill_in(&mut statement.clone()), Err("T".into()));
+            forwarding(&old).unpin(&mut statement);
             forwarding(&new).fill_in(&mut statement).unwrap();
             let shown = bash(&[&statement.0[..], br#"printf %s "$A""#].concat(), "");
             prop_assert_eq!(shown, format!("<{new}>").into_bytes());

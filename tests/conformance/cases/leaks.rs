@@ -11,6 +11,7 @@ crate::cases![
     an_env_file_is_not_brought_to_a_sandbox_that_can_read_it: HostPaths & Kernel,
     no_saved_state_holds_a_forwarded_value: Snapshots & Kernel,
     a_forwarded_value_is_found_as_a_plain_sh_quotes_it: Images,
+    text_that_is_a_forwarded_value_by_chance_is_never_rewritten: Kernel,
     no_job_log_holds_a_forwarded_value: Kernel,
 ];
 
@@ -128,6 +129,24 @@ fn a_forwarded_value_is_found_as_a_plain_sh_quotes_it(w: &World) {
     assert_eq!(
         w.ok(&["exec", "--forward-env", "T", r#"echo "$AUTH""#]),
         "Bearer t0ken's \"value\""
+    );
+}
+
+fn text_that_is_a_forwarded_value_by_chance_is_never_rewritten(w: &World) {
+    let forwarding = |script: &str| w.json(&["exec", "--forward-env", "PGUSER", script]);
+    let look = r#"echo "${BIN-unset} ${DATA-unset} $URL""#;
+    w.set("PGUSER", "postgres");
+    forwarding("BIN=/usr/lib/postgresql; echo $PGUSER");
+    forwarding("DATA=/var/lib/post''gresql");
+    forwarding("URL=db://$PGUSER@host");
+    w.set("PGUSER", "readonly");
+    let result = forwarding(look);
+    assert_eq!(result["stdout"], "unset unset db://readonly@host\n");
+    assert!(notice(&result, "skipped").contains("forwards PGUSER, with that value"));
+    w.set("PGUSER", "postgres");
+    assert_eq!(
+        forwarding(look)["stdout"],
+        "/usr/lib/postgresql /var/lib/postgresql db://postgres@host\n"
     );
 }
 

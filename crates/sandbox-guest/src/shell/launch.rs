@@ -42,7 +42,7 @@ impl Launch {
         let folder = user.expand(&exec.cwd).into();
         Self {
             user,
-            forwarded: Forwarded::of(&exec),
+            forwarded: Forwarded::of(&exec, &script),
             exec,
             script,
             findings: Vec::new(),
@@ -142,12 +142,13 @@ impl Launch {
             let change = if self.would_return(key) { Change::Remove } else { Change::Forget };
             changes.push((key.clone(), change));
         }
-        for (key, value) in after {
+        for (key, mut value) in after {
             let changed = match key {
                 Key::Folder => used_cd || value != *folder,
                 _ => before.get(&key) != Some(&value),
             };
             if changed {
+                self.forwarded.unpin(&mut value);
                 changes.push((key, Change::Set(value)));
             }
         }

@@ -78,7 +78,7 @@ impl Sessions {
             if session.told_missing.insert(key.clone()) {
                 let name = key.name();
                 findings.push(skipped(format!(
-                    "{name}, which holds the value of {variable}: only a call that forwards {variable} has it"
+                    "{name}, which holds the value of {variable}: only a call that forwards {variable}, with that value, has it"
                 )));
             }
             false
