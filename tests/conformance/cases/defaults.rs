@@ -15,6 +15,7 @@ crate::cases![
     every_user_can_write_tmp_whatever_the_image_has: Engine & Kernel,
     the_reaper_spares_a_sandbox_whose_root_is_its_workspace: Images & Snapshots,
     recreate_takes_a_rebuilt_image_and_keeps_the_rules: Engine,
+    other_rules_do_not_cost_the_work_in_a_root_whose_tag_has_moved: Engine,
 ];
 
 const INTERFACES: &str = "echo $(tail -n+3 /proc/net/dev | cut -d: -f1 | grep -e lo -e eth)";
@@ -165,4 +166,17 @@ fn recreate_takes_a_rebuilt_image_and_keeps_the_rules(w: &World) {
     assert!(notice(&status, "image_moved").contains("--recreate"));
     assert!(notice(&again, "recreated").contains("to change image"));
     assert_eq!(w.json(&["net", "ls"])["allow"][0], "web.test");
+}
+
+fn other_rules_do_not_cost_the_work_in_a_root_whose_tag_has_moved(w: &World) {
+    let tag = format!("localhost/{}/moving", w.namespace);
+    w.engine(&["tag", &w.image("debian"), &tag]).ok();
+    w.set("SANDBOX_IMAGE", &tag);
+    w.unset("SANDBOX_NETWORK");
+    w.ok(&["exec", "--layout", "image", "--allow", "web.test", "touch /work"]);
+    w.engine(&["tag", &w.image("busybox"), &tag]).ok();
+    let again = w.json(&["exec", "--allow", "api.test", "--recreate", "ls /work"]);
+    w.engine(&["rmi", &tag]).ok();
+    assert_eq!(again["exit_code"], 0);
+    assert_eq!(w.json(&["net", "ls"])["allow"][0], "api.test");
 }

@@ -73,6 +73,13 @@ impl Opening<'_> {
         scene: &Scene,
         old: &Known,
     ) -> Result<Round> {
+        // The agreement is then to other rules, and a new image would cost the task its work.
+        if old.stamp.works_in_its_root() {
+            let rules = Keeper(self.context).on(&*scene.engine).await?.unwrap_or_default();
+            if !rules.suits(&self.context.call.asked) {
+                return self.resume(lock, scene, old).await;
+            }
+        }
         let Given { image, platform, .. } = old.stamp.choices.given.clone();
         if let (Some(image), Some(images)) = (image, scene.engine.images()) {
             // An archive that has changed counts as missing. A tag that is gone is no reason to pull.
