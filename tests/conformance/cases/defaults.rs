@@ -73,6 +73,8 @@ fn a_setting_that_would_have_no_effect_is_refused_by_its_line(w: &World) {
         ("c.yaml", "model: any\nallow:\n  - web.test\n", 2),
         ("d.yml", "terminal:\n  backend: docker\n  network: false\n", 3),
         ("e.yaml", "network: off\n", 1),
+        ("f.yaml", "terminal:\n  backend: docker\ndocker_network: false\n", 3),
+        ("g.yaml", "terminal:\n  docker_env:\n    A: b\n    docker_network: false\n", 4),
     ] {
         w.write(file, text);
         let error = w.error("invalid_input", &["exec", "--pull=never", "--config", file, "true"]);

@@ -33,6 +33,17 @@ pub fn in_a_hermes_file(key: &str) -> Option<Error> {
     Some(Error::invalid(message, hint))
 }
 
+/// Refuses `key` if it is one of Hermes's settings for containers, found where `terminal:` is not its parent.
+pub fn outside_the_terminal_block(key: &str) -> Option<Error> {
+    let is_for_containers = key.starts_with("docker_") || key.starts_with("container_");
+    (is_for_containers && SETTINGS.iter().any(|setting| setting.row.hermes == key)).then(|| {
+        Error::invalid(
+            format!("`{key}` would have no effect as a setting where it stands"),
+            "indent it one level under `terminal:`",
+        )
+    })
+}
+
 /// Whether the setting's variable, if it is set and empty, is an empty list. Otherwise it counts as unset.
 ///
 /// A list that forbids something is never emptied so, since a shell gives that for a name with no value.

@@ -75,7 +75,7 @@ pub fn parse(path: &Path, text: &str) -> Result<Config> {
                 ),
             }
         })?;
-    refuse_our_own_keys(path, text)?;
+    refuse_misplaced_keys(path, text)?;
     let File { terminal, skills, proxy, secrets } = file.unwrap_or_default();
     let terminal = match terminal {
         None => None,
@@ -104,19 +104,21 @@ pub fn parse(path: &Path, text: &str) -> Result<Config> {
 }
 
 /// Our own names mean nothing to Hermes. Its blocks `memory`, `network` and `secrets` are told by being blocks.
-fn refuse_our_own_keys(path: &Path, text: &str) -> Result<()> {
+fn refuse_misplaced_keys(path: &Path, text: &str) -> Result<()> {
     type Block = BTreeMap<String, Spanned<Json>>;
-    #[derive(Deserialize)]
-    struct File {
-        terminal: Block,
-    }
-    // A file that is neither has been judged already, or has no such block.
+    // A file that does not fit has been judged already, or has no such block.
     let top = serde_saphyr::from_str_with_options::<Block>(text, options()).unwrap_or_default();
-    let terminal = serde_saphyr::from_str_with_options::<File>(text, options());
+    let terminal = serde_saphyr::from_str_with_options::<InTerminal<Block>>(text, options());
     let terminal = terminal.map(|file| file.terminal).unwrap_or_default();
-    let top = top.iter().filter(|(_, entry)| !entry.value.is_object());
-    for (key, entry) in top.chain(&terminal).filter(|(_, entry)| !entry.value.is_null()) {
-        if let Some(error) = misplaced::in_a_hermes_file(key) {
+    let env = serde_saphyr::from_str_with_options::<InTerminal<InEnv<Block>>>(text, options());
+    let env = env.map(|file| file.terminal.docker_env).unwrap_or_default();
+    let ours = top.iter().filter(|(_, entry)| !entry.value.is_object()).chain(&terminal);
+    let ours = ours.map(|(key, entry)| (key, entry, misplaced::in_a_hermes_file(key)));
+    let strays = top.iter().chain(&env);
+    let strays =
+        strays.map(|(key, entry)| (key, entry, misplaced::outside_the_terminal_block(key)));
+    for (key, entry, error) in ours.chain(strays).filter(|(_, entry, _)| !entry.value.is_null()) {
+        if let Some(error) = error {
             // A list may begin on a later line than its key.
             let lines: Vec<&str> = text.lines().take(entry.referenced.line() as usize).collect();
             let is_the_key = |line: &&str| line.contains(key.as_str());
@@ -127,24 +129,26 @@ fn refuse_our_own_keys(path: &Path, text: &str) -> Result<()> {
     Ok(())
 }
 
+#[derive(Deserialize)]
+struct InTerminal<T> {
+    terminal: T,
+}
+
+#[derive(Deserialize)]
+struct InEnv<T> {
+    docker_env: T,
+}
+
 type Places = BTreeMap<String, Spanned<IgnoredAny>>;
 
 /// Our YAML reader takes more for numbers and booleans than Hermes's does, and a value such as
 /// `022`, `1234e56` or `n` must arrive as it was written.
 fn keep_spelling(terminal: &mut Map<String, Json>, text: &str) {
-    #[derive(Deserialize)]
-    struct File<T> {
-        terminal: T,
-    }
-    #[derive(Deserialize)]
-    struct Terminal {
-        docker_env: Places,
-    }
-    if let Ok(file) = serde_saphyr::from_str::<File<Places>>(text) {
+    if let Ok(file) = serde_saphyr::from_str::<InTerminal<Places>>(text) {
         respell(terminal, file.terminal, text, false);
     }
     if let Some(Json::Object(env)) = terminal.get_mut("docker_env")
-        && let Ok(file) = serde_saphyr::from_str::<File<Terminal>>(text)
+        && let Ok(file) = serde_saphyr::from_str::<InTerminal<InEnv<Places>>>(text)
     {
         respell(env, file.terminal.docker_env, text, true);
     }
