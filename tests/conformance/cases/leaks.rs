@@ -7,6 +7,7 @@ use crate::world::{World, eventually, notice};
 crate::cases![
     a_rule_or_secret_goes_when_its_line_does: NetworkOff & Kernel,
     a_file_that_a_call_does_not_name_still_takes_its_rules_back: NetworkOff & Kernel,
+    a_rule_that_went_during_a_refused_call_is_told_to_the_next: NetworkOff & Kernel,
     an_env_file_in_use_cannot_be_read_inside: HostPaths,
     an_env_file_is_not_brought_to_a_sandbox_that_can_read_it: HostPaths & Kernel,
     no_saved_state_holds_a_forwarded_value: Snapshots & Kernel,
@@ -58,6 +59,15 @@ fn a_file_that_a_call_does_not_name_still_takes_its_rules_back(w: &World) {
     // A file that was only made for one call takes nothing with it.
     std::fs::remove_file(w.cwd.join("own.toml")).unwrap();
     w.sh(FETCH);
+}
+
+fn a_rule_that_went_during_a_refused_call_is_told_to_the_next(w: &World) {
+    w.unset("SANDBOX_NETWORK");
+    w.write("own.toml", "allow = [\"old.test\"]");
+    w.ok(&["exec", "--config", "own.toml", "true"]);
+    w.write("own.toml", "allow = [\"new.test\"]");
+    w.error("drift", &["exec", "--config", "own.toml", "true"]);
+    assert!(notice(&w.json(&["exec", "true"]), "skipped").contains("old.test"));
 }
 
 fn an_env_file_in_use_cannot_be_read_inside(w: &World) {

@@ -110,6 +110,8 @@ impl Gatekeeper<'_> {
         }
         self.require_gate(attachment)?;
         if !call.recreate && !is_suited(&stored) {
+            // An error carries no notices, so the next call is told what the file has taken back.
+            Recorder(self.0).amend(|state| notices.iter().for_each(|notice| state.post(notice)));
             return Err(stored
                 .unwrap_or_default()
                 .drift(&call.asked, self.0.identity.task.as_str()));
