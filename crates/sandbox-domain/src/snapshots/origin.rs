@@ -69,7 +69,6 @@ impl Origin {
             Undo::Discarded => "Its files and shell state until then were discarded".into(),
         };
         let what = match &self.event {
-            Event::RolledBack(name) if name == BEFORE_ROLLBACK => format!("the last rollback was undone. {undo}"),
             Event::RolledBack(name) => format!("the sandbox was rolled back to the snapshot {name:?}. {undo}"),
             Event::Forked(task) => format!("the sandbox was replaced by a fork of task {task:?}. {undo}"),
             Event::Recovered => "a rollback or a fork was cut off, so the sandbox's files and shell state were put back as they were before it".into(),
