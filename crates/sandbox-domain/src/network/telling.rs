@@ -4,6 +4,7 @@ use super::names::{HostName, excerpt};
 use super::refusals::Refusal;
 use super::rules::{HTTPS, Rule};
 use crate::record::Stamp;
+use crate::settings::Runtime;
 use crate::{Notice, NoticeKind};
 
 /// All three of `refusal`, `host` and `port` came through the guest, so no part of them is put into a command unparsed.
@@ -16,7 +17,8 @@ pub fn notice(refusal: &Refusal, host: &str, port: Option<u16>, stamp: &Stamp) -
                 if stamp.private { format!("add --allow {rule}") } else { net_add(stamp, &rule) };
             let other = if port.is_none() { " (with :PORT, unless that is 80 or 443)" } else { "" };
             let flags = if *refusal == Refusal::Offline && !stamp.private {
-                format!(". A new task takes --allow {rule}, or --network on for every host")
+                let open = if stamp.runtime == Runtime::Native { "host" } else { "on" };
+                format!(". A new task takes --allow {rule}, or --network {open} for every host")
             } else {
                 String::new()
             };
