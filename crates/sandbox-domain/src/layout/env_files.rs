@@ -23,7 +23,7 @@ pub(super) fn hide(
                 table.pin_parents(&target, file, Role::Guard);
             }
             notices.push(Notice::skipped(format!(
-                "{} is an env file in use, so {target} is empty inside",
+                "{} is an env file in use, so {target} is /dev/null inside; in a repository, have git ignore it",
                 file.display()
             )));
         }
