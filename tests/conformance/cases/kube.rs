@@ -86,7 +86,8 @@ fn host_paths_and_an_unenforced_network_are_refused(w: &World) {
             .contains("--kube-enforces-network-policy")
     );
     // This cluster enforces no policy, so all that can be seen is that the right one is there, also after a wake.
-    w.ok(&["exec", "--network", "off", "--kube-enforces-network-policy", "true"]);
+    w.unset("SANDBOX_NETWORK");
+    w.ok(&["exec", "--kube-enforces-network-policy", "true"]);
     w.ok(&["stop"]);
     w.sh("true");
     crate::world::eventually("the new pod has a policy", || {
