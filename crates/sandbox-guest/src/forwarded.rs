@@ -263,6 +263,13 @@ mod tests {
         Command::new("bash").arg("-c").arg(script).env("T", value).output().unwrap().stdout
     }
 
+    #[test]
+    fn a_sample_of_both_stored_references_is_filled_in() {
+        let mut statement = Text(b"declare -- A=\"\0T\0 \0T=2bb8\0\"".into());
+        forwarding("secret").fill_in(&mut statement).unwrap();
+        assert_eq!(statement.0, b"declare -- A=\"secret secret\"");
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
