@@ -56,7 +56,9 @@ pub fn main() -> ExitCode {
     match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("sandbox guest: {error}");
+            // In one write, since the host takes the first piece that it gets for the whole reason.
+            let reason = format!("sandbox guest: {error}\n");
+            eprint!("{reason}");
             ExitCode::FAILURE
         }
     }
