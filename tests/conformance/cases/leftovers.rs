@@ -73,7 +73,8 @@ fn a_deleted_state_folder_leaks_nothing_and_is_told(w: &World) {
     let survivors = || host_processes(|process| file_has(process.join("cmdline"), &marker)).len();
     w.sh(&format!("touch old; (exec -a {} sleep 600) &", w.namespace));
     eventually("it runs", || survivors() == 1);
-    std::fs::remove_dir_all(w.root.join("state")).unwrap();
+    // The sandbox and its relay still run, and may add a file meanwhile.
+    eventually("it is deleted", || std::fs::remove_dir_all(w.root.join("state")).is_ok());
     let result = w.json(&["exec", "touch new; ls"]);
     assert!(result["stdout"] == "new\n" && !notice_kinds(&result).is_empty(), "{result}");
     assert_eq!((survivors(), &*w.host("ls ../state/tasks/*/workspace").ok()), (0, "new"));
