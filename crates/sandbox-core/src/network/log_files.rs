@@ -2,10 +2,11 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use sandbox_domain::network::log::{FILES, REACHED_FILE};
+
+use crate::rotation::open_between_rotations;
 
 /// A rotation takes megabytes of log, so one attempt seldom meets even one.
 const MAX_ATTEMPTS: usize = 100;
@@ -19,19 +20,9 @@ pub struct LogFiles {
 
 impl LogFiles {
     pub fn open(folder: &Path) -> io::Result<Self> {
-        let open = |name| match File::open(folder.join(name)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            opened => opened.map(Some),
-        };
-        let inode = |file: &Option<File>| {
-            file.as_ref().map(|file| file.metadata().map(|metadata| metadata.ino())).transpose()
-        };
+        let names = [FILES[0], FILES[1], REACHED_FILE];
         for _ in 0..MAX_ATTEMPTS {
-            let older = open(FILES[0])?;
-            let newer = open(FILES[1])?;
-            let reached = open(REACHED_FILE)?;
-            // Each rotation puts another file in the older one's place.
-            if inode(&open(FILES[0])?)? == inode(&older)? {
+            if let Some([older, newer, reached]) = open_between_rotations(folder, names)? {
                 return Ok(Self { reached, older, newer });
             }
         }

@@ -5,9 +5,8 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 
+use sandbox_core::open_between_rotations;
 use sandbox_domain::history::{FILES, FULL};
-
-use super::files::unless_absent;
 
 /// Any number of processes may add at once, since each line is one write.
 pub fn add(folder: &Path, line: &str) -> io::Result<()> {
@@ -32,13 +31,9 @@ pub fn add(folder: &Path, line: &str) -> io::Result<()> {
 
 /// Both files as they were at one moment, though a writer may move the newer meanwhile.
 pub fn read(folder: &Path) -> io::Result<Vec<u8>> {
-    let [older, newer] = FILES.map(|name| folder.join(name));
+    // Each further round takes another full file.
     let files = loop {
-        let files = [unless_absent(File::open(&older))?, unless_absent(File::open(&newer))?];
-        // The open file keeps its inode from being used again. Each further round takes another full file.
-        let opened = files[0].as_ref().map(File::metadata).transpose()?;
-        let named = unless_absent(older.metadata())?;
-        if opened.map(|file| file.ino()) == named.map(|file| file.ino()) {
+        if let Some(files) = open_between_rotations(folder, FILES)? {
             break files;
         }
     };
