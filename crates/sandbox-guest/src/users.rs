@@ -1,14 +1,14 @@
 //! Who a command runs as. The files are read directly: a static program cannot use NSS.
 
 use std::fs::{self, DirBuilder, Permissions};
-use std::io::Write;
+use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, chown};
 use std::path::Path;
 use std::rc::Rc;
 
 use rustix::fs::{Access, access};
 use rustix::process::{DumpableBehavior, Gid, Uid, getegid, geteuid, set_dumpable_behavior};
-use rustix::thread::set_thread_res_uid;
+use rustix::thread::{set_thread_res_gid, set_thread_res_uid};
 use sandbox_protocol::{Boot, Failure, FailureKind};
 
 use crate::storage::{self, HOMES};
@@ -70,6 +70,21 @@ impl User {
             _ => path.to_owned(),
         }
     }
+}
+
+/// Runs `read` as the owner of `process`, a directory in `/proc`. A sandbox's root may not trace other
+/// users, so only the owner can read a process's mappings and descriptors.
+pub fn as_owner_of<T>(process: &Path, read: impl Fn() -> io::Result<T>) -> io::Result<T> {
+    let owner = process.metadata()?;
+    let (uid, gid) = (geteuid(), getegid());
+    set_thread_res_gid(None, Gid::from_raw(owner.gid()), None)?;
+    let became = set_thread_res_uid(None, Uid::from_raw(owner.uid()), None);
+    let result = became.map_err(io::Error::from).and_then(|()| read());
+    set_thread_res_uid(None, uid, None)?;
+    set_thread_res_gid(None, gid, None)?;
+    // A change of user has left this to the system's default.
+    set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+    result
 }
 
 pub struct Users {

@@ -3,11 +3,11 @@
 use std::collections::HashSet;
 use std::fs;
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use rustix::process::{Gid, Uid, getegid, geteuid, getppid};
-use rustix::thread::{set_thread_res_gid, set_thread_res_uid};
+use rustix::process::getppid;
+
+use crate::users::as_owner_of;
 
 /// The inodes of all shared mappings. `None` if some process cannot be looked into.
 ///
@@ -47,16 +47,4 @@ fn maps_of(process: &Path) -> io::Result<Vec<u8>> {
         }
     }
     Ok(Vec::new())
-}
-
-/// A sandbox's root may not trace other users, so only a process's owner can read its mappings.
-fn as_owner_of<T>(thread: &Path, read: impl Fn() -> io::Result<T>) -> io::Result<T> {
-    let owner = thread.metadata()?;
-    let (uid, gid) = (geteuid(), getegid());
-    set_thread_res_gid(None, Gid::from_raw(owner.gid()), None)?;
-    let became = set_thread_res_uid(None, Uid::from_raw(owner.uid()), None);
-    let result = became.map_err(io::Error::from).and_then(|()| read());
-    set_thread_res_uid(None, uid, None)?;
-    set_thread_res_gid(None, gid, None)?;
-    result
 }
