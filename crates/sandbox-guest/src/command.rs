@@ -11,6 +11,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use crate::guest::Guest;
+use crate::late_output::Stragglers;
 use crate::processes::{Child, pid_limit};
 use crate::shell::{Launch, Report, Shell, State, Trouble};
 use crate::streams::{Stream, read_input};
@@ -135,10 +136,11 @@ pub async fn run(
     let Shell { child, feed, stdin, stdout, stderr, dumps } = shell;
     let (started, counters) = (Instant::now(), guest.limits.counters());
     let refusals = guest.network.refusals.mark();
-    let over = watch::Sender::new(false);
+    let cut_off = watch::Sender::new(false);
     let fingerprint = guest.starts.fingerprint(launch);
     let known_start = guest.starts.known(fingerprint);
     let program = launch.take_program(known_start.is_some());
+    let stragglers = Stragglers::of(&child, &stdin);
     let feed = async {
         let _ = feed.write_all(&program).await;
         drop(program);
@@ -152,11 +154,21 @@ pub async fn run(
             ending = feed => ending,
             ending = watch_over(&child, launch.exec.timeout_ms, cancelled) => ending,
         };
-        over.send_replace(true);
-        (ending, started.elapsed())
+        let duration = started.elapsed();
+        // `cut_off` closes when both pipes have, which is at once if nothing was left behind.
+        let late_output = tokio::select! {
+            biased;
+            () = cut_off.closed() => None,
+            finding = stragglers.wait() => finding,
+        };
+        cut_off.send_replace(true);
+        (ending, duration, late_output)
     };
-    let ((mut ending, duration), (), ()) =
-        tokio::join!(supervise, stdout.pump(&over, on_stdout), stderr.pump(&over, on_stderr));
+    let ((mut ending, duration, late_output), (), ()) = tokio::join!(
+        supervise,
+        stdout.pump(cut_off.subscribe(), on_stdout),
+        stderr.pump(cut_off.subscribe(), on_stderr),
+    );
 
     let mut report = Report::read(&dumps);
     let dumped_start = report.before.as_mut().and_then(|before| before.state.take());
@@ -168,6 +180,7 @@ pub async fn run(
     {
         ending = Ending::OutOfMemory;
     }
+    findings.extend(late_output);
     findings.extend(launch.findings.iter().cloned());
     findings.extend(launch.mishap(&report));
     findings.extend(guest.network.refusals.since(refusals));

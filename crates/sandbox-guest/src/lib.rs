@@ -20,6 +20,7 @@ mod guest;
 mod holes;
 mod job_log;
 mod jobs;
+mod late_output;
 mod lifetime;
 mod limits;
 mod mark;

@@ -221,6 +221,11 @@ impl Child {
         }
     }
 
+    /// The live processes that it started, directly or not, also if it has ended itself.
+    pub fn descendants(&self) -> Vec<Pid> {
+        process_tree::started_by((!self.has_ended()).then_some(self.pid), self.mark)
+    }
+
     /// Ends the process and all that it started, also if the process itself has ended already.
     pub async fn kill_tree(&self) {
         self.kill_descendants().await;
@@ -250,7 +255,7 @@ impl Child {
         let mut asked = false;
         // A process in an uninterruptible call cannot be waited out; its SIGKILL is pending.
         while started.elapsed() < 10 * COMMAND_GRACE {
-            let tree = process_tree::started_by((!self.has_ended()).then_some(self.pid), self.mark);
+            let tree = self.descendants();
             if tree.is_empty() {
                 break;
             } else if !std::mem::replace(&mut asked, true) {

@@ -10,10 +10,6 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::watch;
 
-/// After `exec > >(tee log)`, the last output comes just after the shell's end. A command that leaves
-/// no process behind never waits for this.
-const STRAGGLERS: std::time::Duration = std::time::Duration::from_millis(100);
-
 /// The guest's end of a pipe or terminal.
 pub struct Stream(AsyncFd<OwnedFd>);
 
@@ -63,20 +59,20 @@ impl Stream {
         Ok(())
     }
 
-    /// Hands all output to `deliver` until the pipe closes, or until a moment after `over` is set.
+    /// Hands all output to `deliver` until the pipe closes, or until `cut_off` is set.
     ///
     /// Background processes may hold the pipe for ever. What they write later is read and dropped,
     /// since closing it would kill them with SIGPIPE.
-    pub async fn pump(self, over: &watch::Sender<bool>, mut deliver: impl AsyncFnMut(&[u8])) {
-        let (mut over, mut enlarged) = (over.subscribe(), false);
-        let mut stragglers_are_late = std::pin::pin!(async move {
-            let _ = over.wait_for(|over| *over).await;
-            tokio::time::sleep(STRAGGLERS).await;
-        });
+    pub async fn pump(
+        self,
+        mut cut_off: watch::Receiver<bool>,
+        mut deliver: impl AsyncFnMut(&[u8]),
+    ) {
+        let mut enlarged = false;
         loop {
             let bytes = tokio::select! {
                 biased;
-                () = &mut stragglers_are_late => break,
+                _ = cut_off.wait_for(|cut_off| *cut_off) => break,
                 bytes = self.read() => bytes,
             };
             if bytes.is_empty() {

@@ -14,6 +14,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
 use crate::guest::Guest;
+use crate::late_output;
 use crate::shell::{FEED_FD, Flavour, Launch};
 use crate::streams::Stream;
 use crate::users::User;
@@ -44,7 +45,8 @@ pub async fn serve(
     drop(child_feed);
 
     let Channel { sender, receiver } = channel;
-    let (started, over) = (Instant::now(), watch::Sender::new(false));
+    let started = Instant::now();
+    let cut_off = watch::Sender::new(false);
     let input = async {
         let _ = feed.write_all(&launch.rc_file()).await;
         drop(feed);
@@ -76,11 +78,13 @@ pub async fn serve(
                 Ending::Cancelled
             }
         };
-        over.send_replace(true);
+        // The screen closes by itself unless a process that was left behind holds it.
+        let _ = timeout(late_output::GRACE, cut_off.closed()).await;
+        cut_off.send_replace(true);
         ending
     };
-    let (ending, ()) =
-        tokio::join!(supervise, screen.pump(&over, async |bytes| drop(sender.data(bytes).await)));
+    let output = screen.pump(cut_off.subscribe(), async |bytes| drop(sender.data(bytes).await));
+    let (ending, ()) = tokio::join!(supervise, output);
     Ok(Reply::Finished(Finished {
         ending,
         duration_ms: started.elapsed().as_millis() as u64,

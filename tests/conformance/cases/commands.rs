@@ -15,6 +15,8 @@ crate::cases![
     scripts_may_be_long_and_words_stay_words,
     output_decides_nothing,
     a_script_behaves_as_in_a_plain_shell,
+    a_slow_filter_is_waited_for_and_a_server_is_not,
+    another_users_slow_filter_is_waited_for: Users,
     a_program_started_by_exec_may_tidy_up,
     nohup_holds_and_a_result_that_cannot_be_written_is_a_failure,
     killing_processes_does_not_kill_the_sandbox,
@@ -171,6 +173,29 @@ fn a_script_behaves_as_in_a_plain_shell(w: &World) {
         let ran = w.run(&["exec", script]);
         assert_eq!((ran.code, &*ran.stdout, &*ran.stderr), (code, stdout, ""), "{script}");
     }
+}
+
+fn slow_filters_are_waited_for(w: &World, flags: &[&str]) {
+    for script in [
+        "exec > >(sleep 0.3; sort); echo b; echo a",
+        r"printf 'b\na\n' > >((sleep 0.3; sort) | cat)",
+        "bash -c 'exec > >(sleep 0.3; sort); echo b; echo a'; sleep 600 &",
+    ] {
+        assert_eq!(w.ok(&[&["exec"], flags, &[script]].concat()), "a\nb", "{script}");
+    }
+}
+
+fn another_users_slow_filter_is_waited_for(w: &World) {
+    slow_filters_are_waited_for(w, &["--user", "nobody", "-w", "/"]);
+}
+
+fn a_slow_filter_is_waited_for_and_a_server_is_not(w: &World) {
+    slow_filters_are_waited_for(w, &[]);
+    for server in ["sleep 600 &", "sleep 600 | cat &", "setsid -f sleep 600"] {
+        assert_eq!(w.run(&["exec", server]).stderr, "", "{server}");
+    }
+    let cut_off = w.run(&["exec", "exec > >(sleep 600; cat); echo a"]);
+    assert!(cut_off.code == 0 && cut_off.stderr.contains("more than 2 s"), "{}", cut_off.stderr);
 }
 
 fn a_program_started_by_exec_may_tidy_up(w: &World) {
