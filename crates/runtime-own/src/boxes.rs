@@ -8,11 +8,11 @@
 //! ID.stopped        there from when it was first seen not to run
 //! ```
 
-use std::fs::{self, DirBuilder, Permissions};
-use std::io::{self, ErrorKind};
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use sandbox_domain::identity::Labels;
 use sandbox_domain::plan::Plan;
@@ -25,6 +25,8 @@ use serde::{Deserialize, Serialize};
 use crate::spec::{GUEST_PART, Spec, Terms};
 
 const FORMAT: u64 = 1;
+/// How long another thread's child may take between its fork and its exec.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Serialize, Deserialize)]
 struct Document {
@@ -148,10 +150,21 @@ fn put_guest(folder: &Path, guest: &GuestFiles) -> io::Result<()> {
     }
     let files = [("guest", 0o755, &*guest.program), ("boot.json", 0o644, guest.boot.as_bytes())];
     for (name, mode, content) in files {
-        fs::write(folder.join(name), content)?;
+        write_and_close(&folder.join(name), content)?;
         fs::set_permissions(folder.join(name), Permissions::from_mode(mode))?;
     }
     Ok(())
+}
+
+/// Writes a file, and waits until no process has it open for writing, which would keep it from being run.
+///
+/// A child that another thread forks meanwhile has the descriptor until its own exec, and with it the lock.
+fn write_and_close(path: &Path, content: &[u8]) -> io::Result<()> {
+    let mut file = File::create(path)?;
+    file.write_all(content)?;
+    file.try_lock()?;
+    drop(file);
+    disk::lock_within(CLOSE_TIMEOUT, &File::open(path)?, File::try_lock_shared)
 }
 
 impl StoredBox {
@@ -177,13 +190,17 @@ impl StoredBox {
 
     /// No daemon sees a box end, so it counts as stopped from when that was first noticed.
     pub fn stop_time(&self) -> Option<u64> {
-        let file = fs::File::options().create(true).append(true).open(self.stopped()).ok()?;
+        let file = File::options().create(true).append(true).open(self.stopped()).ok()?;
         file.metadata().and_then(|file| file.modified()).ok().map(millis)
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::os::unix::process::CommandExt;
+    use std::process::Command;
+    use std::sync::atomic::{AtomicBool, Ordering};
+
     use runtime_fake::samples;
     use serde_json::{Value, json};
 
@@ -203,6 +220,37 @@ mod tests {
         assert!(stored.has_run().unwrap() && stored.stop_time().is_some());
         boxes.remove(&stored).unwrap();
         assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
+    }
+
+    #[test]
+    fn a_guest_can_be_run_at_once_though_another_thread_starts_programs() {
+        let folder = tempfile::tempdir().unwrap();
+        let script = [b"#!/bin/sh\nexit 0\n".as_slice(), &vec![b'#'; 4 << 20]].concat();
+        let guest = GuestFiles { program: script.into(), boot: String::new() };
+        let is_done = AtomicBool::new(false);
+        let start_slowly = || {
+            while !is_done.load(Ordering::Relaxed) {
+                let mut command = Command::new("true");
+                let pause = || {
+                    std::thread::sleep(Duration::from_millis(5));
+                    Ok(())
+                };
+                // SAFETY: the child only sleeps before its exec.
+                unsafe { command.pre_exec(pause) }.status().unwrap();
+            }
+        };
+        let run = |round: u32| {
+            let folder = folder.path().join(round.to_string());
+            put_guest(&folder, &guest)?;
+            Command::new(folder.join("guest")).status().map(drop)
+        };
+        let ran = std::thread::scope(|scope| {
+            scope.spawn(start_slowly);
+            let ran = (0..30).try_for_each(run);
+            is_done.store(true, Ordering::Relaxed);
+            ran
+        });
+        ran.unwrap();
     }
 
     #[test]
