@@ -70,9 +70,10 @@ impl Provider for Bubblewrap {
         Ok(())
     }
 
-    /// Nothing listens once the guest has ended.
+    /// Nothing listens once the guest has ended. A connection that is made just as it ends is reset.
     async fn is_running(&self, spec: &Spec) -> io::Result<bool> {
-        let has_ended = [ErrorKind::NotFound, ErrorKind::ConnectionRefused];
+        let has_ended =
+            [ErrorKind::NotFound, ErrorKind::ConnectionRefused, ErrorKind::ConnectionReset];
         match self.connect(spec).await {
             Ok(_) => Ok(true),
             Err(error) if has_ended.contains(&error.kind()) => Ok(false),
