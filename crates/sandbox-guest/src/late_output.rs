@@ -42,7 +42,7 @@ impl<'a> Stragglers<'a> {
             }
         }
         let what = "what a process that reads a pipe may print more than 2 s after the script's \
-                    end: `wait` for it, or run it as a job";
+                    end: close its input, as with `exec >&-`, and then `wait $!`";
         Some(Finding::Skipped { what: what.into() })
     }
 

@@ -196,6 +196,8 @@ fn a_slow_filter_is_waited_for_and_a_server_is_not(w: &World) {
     }
     let cut_off = w.run(&["exec", "exec > >(sleep 600; cat); echo a"]);
     assert!(cut_off.code == 0 && cut_off.stderr.contains("more than 2 s"), "{}", cut_off.stderr);
+    // The notice's remedy.
+    assert_eq!(w.sh("exec > >(sleep 2.5; cat); echo a; exec >&-; wait $!"), "a");
 }
 
 fn a_program_started_by_exec_may_tidy_up(w: &World) {
