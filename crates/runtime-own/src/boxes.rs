@@ -148,9 +148,9 @@ fn put_guest(folder: &Path, guest: &GuestFiles) -> io::Result<()> {
         fs::create_dir_all(folder.join(part))?;
         fs::set_permissions(folder.join(part), Permissions::from_mode(mode))?;
     }
-    let files = [("guest", 0o755, &*guest.program), ("boot.json", 0o644, guest.boot.as_bytes())];
-    for (name, mode, content) in files {
-        write_and_close(&folder.join(name), content)?;
+    write_and_close(&folder.join("guest"), &guest.program)?;
+    fs::write(folder.join("boot.json"), &guest.boot)?;
+    for (name, mode) in [("guest", 0o755), ("boot.json", 0o644)] {
         fs::set_permissions(folder.join(name), Permissions::from_mode(mode))?;
     }
     Ok(())
