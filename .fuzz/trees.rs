@@ -3,7 +3,7 @@
 
 use std::fs;
 
-use sandbox_protocol::tree::{Unpacking, unpack};
+use sandbox_fs::tree::{Unpacking, unpack};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let root = tempfile::tempdir().unwrap();

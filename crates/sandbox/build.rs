@@ -18,13 +18,14 @@ fn main() {
 
 fn build() -> Result<()> {
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    let (guest, protocol) =
-        (env::var("DEP_SANDBOX_GUEST_SOURCE")?, env::var("DEP_SANDBOX_PROTOCOL_SOURCE")?);
+    let guest = env::var("DEP_SANDBOX_GUEST_SOURCE")?;
+    let protocol = env::var("DEP_SANDBOX_PROTOCOL_SOURCE")?;
+    let files = env::var("DEP_SANDBOX_FS_SOURCE")?;
     let lock = Path::new(&env::var("CARGO_MANIFEST_DIR")?)
         .ancestors()
         .map(|folder| folder.join("Cargo.lock"))
         .find(|lock| lock.exists());
-    for source in [&guest, &protocol] {
+    for source in [&guest, &protocol, &files] {
         println!(
             "cargo::rerun-if-changed={source}/src\ncargo::rerun-if-changed={source}/Cargo.toml"
         );
@@ -44,7 +45,7 @@ fn build() -> Result<()> {
         &shim.join("src/main.rs"),
         "fn main() -> std::process::ExitCode { sandbox_guest::main() }\n",
     )?;
-    update(&shim.join("Cargo.toml"), &manifest(&guest, &protocol))?;
+    update(&shim.join("Cargo.toml"), &manifest(&guest, &protocol, &files))?;
     if let Some(lock) = lock {
         fs::copy(lock, shim.join("Cargo.lock"))?;
     }
@@ -77,7 +78,7 @@ fn build() -> Result<()> {
     Ok(())
 }
 
-fn manifest(guest: &str, protocol: &str) -> String {
+fn manifest(guest: &str, protocol: &str, files: &str) -> String {
     format!(
         r#"[package]
 name = "guest"
@@ -89,6 +90,7 @@ edition = "2024"
 sandbox-guest = {{ path = {guest:?} }}
 
 [patch.crates-io]
+sandbox-fs = {{ path = {files:?} }}
 sandbox-protocol = {{ path = {protocol:?} }}
 
 [profile.release]

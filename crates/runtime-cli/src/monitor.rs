@@ -15,7 +15,7 @@ pub fn set_apart(command: &mut Command) {
     // SAFETY: `shed` makes only system calls, as is required between fork and exec.
     unsafe {
         command.pre_exec(|| {
-            sandbox_process::shed();
+            sandbox_engine::rlimits::shed();
             Ok(())
         });
     }
@@ -24,7 +24,7 @@ pub fn set_apart(command: &mut Command) {
 impl Processes for Cli {
     /// The monitor's are read, since the container's own may have been lowered on purpose.
     fn ceilings(&self, id: &str) -> Vec<Ceiling> {
-        monitor_of(id).and_then(sandbox_process::ceilings).unwrap_or_default()
+        monitor_of(id).and_then(sandbox_engine::rlimits::ceilings).unwrap_or_default()
     }
 }
 

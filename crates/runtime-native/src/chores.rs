@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 
 use rustix::fs::MemfdFlags;
 use rustix::thread::CapabilitySet;
-use sandbox_protocol::disk::{self, Locked};
+use sandbox_fs::Locked;
 
 use crate::ids::Ids;
 use crate::launch::Newborn;
@@ -134,7 +134,7 @@ impl Read for Packed {
 
 /// Also what belongs to the caller's subordinate ids, and folders that a command closed to their own owner.
 pub fn delete(path: &Path) -> io::Result<()> {
-    match disk::remove_all(path, Locked::Unlock) {
+    match sandbox_fs::remove_all(path, Locked::Unlock) {
         Err(error)
             if error.kind() == io::ErrorKind::PermissionDenied
                 && Ids::for_images().subordinate.is_some() =>

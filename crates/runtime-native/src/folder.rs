@@ -27,7 +27,6 @@ use sandbox_domain::plan::{Plan, RunAs};
 use sandbox_domain::ports::GuestFiles;
 use sandbox_domain::settings::Network;
 use sandbox_domain::versioned::newer;
-use sandbox_protocol::disk;
 use serde::{Deserialize, Serialize};
 
 use crate::ids::Ids;
@@ -225,7 +224,7 @@ impl Folder {
         }
         let take = || {
             let turn = Turn(self.open.try_clone()?);
-            disk::lock_within(LOCK_TIMEOUT, &turn.0, File::try_lock)?;
+            sandbox_fs::lock_within(LOCK_TIMEOUT, &turn.0, File::try_lock)?;
             Ok::<_, io::Error>(
                 (fs::metadata(&self.path)?.ino() == self.open.metadata()?.ino()).then_some(turn),
             )

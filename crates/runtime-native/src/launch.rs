@@ -163,7 +163,7 @@ impl Newborn {
         // A go-between that exits at once hands the sandbox to init, so it is no child of the caller's.
         let Some(go_between) = clone(0)? else {
             drop(line);
-            sandbox_process::shed();
+            sandbox_engine::rlimits::shed();
             let news = match clone(NAMESPACES | if own_network { libc::CLONE_NEWNET } else { 0 }) {
                 Ok(None) => follow(script, &theirs),
                 Ok(pid) => Pid::as_raw(pid),

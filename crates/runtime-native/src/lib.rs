@@ -40,9 +40,9 @@ use sandbox_domain::record::trial_name;
 use sandbox_domain::settings::{Network, Runtime};
 use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_engine::creating;
+use sandbox_fs::GaveUp;
 use sandbox_images::Puller;
 pub use sandbox_images::StoredImage;
-use sandbox_protocol::disk::GaveUp;
 use tokio_util::compat::TokioAsyncReadCompatExt;
 
 use folder::Folder;
@@ -302,7 +302,7 @@ impl Processes for Native {
         let name = id.rsplit_once('@').map_or(id, |(name, _)| name);
         let process = Process::load(&self.root.join(name)).ok().flatten();
         process
-            .and_then(|process| sandbox_process::ceilings(process.pid()?.as_raw_pid()))
+            .and_then(|process| sandbox_engine::rlimits::ceilings(process.pid()?.as_raw_pid()))
             .unwrap_or_default()
     }
 }

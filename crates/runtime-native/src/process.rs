@@ -8,7 +8,6 @@ use std::path::{Path, PathBuf};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use sandbox_domain::{Error, ErrorKind, Result};
-use sandbox_protocol::disk;
 use serde::{Deserialize, Serialize};
 
 const GRACE_SECONDS: i64 = 10;
@@ -61,7 +60,7 @@ impl Process {
     }
 
     pub fn save(&self, folder: &Path) -> io::Result<()> {
-        disk::replace(&folder.join("process.json"), &serde_json::to_vec(self)?, false)
+        sandbox_fs::replace(&folder.join("process.json"), &serde_json::to_vec(self)?, false)
     }
 
     pub fn pid(&self) -> Option<Pid> {

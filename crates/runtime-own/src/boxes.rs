@@ -19,7 +19,7 @@ use sandbox_domain::plan::Plan;
 use sandbox_domain::ports::GuestFiles;
 use sandbox_domain::versioned::newer;
 use sandbox_domain::{Error, Result};
-use sandbox_protocol::disk::{self, Locked};
+use sandbox_fs::Locked;
 use serde::{Deserialize, Serialize};
 
 use crate::spec::{GUEST_PART, Spec, Terms};
@@ -78,7 +78,7 @@ impl Boxes {
         };
         let claim = || {
             DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;
-            disk::replace(&draft, &serde_json::to_vec(&document)?, true)?;
+            sandbox_fs::replace(&draft, &serde_json::to_vec(&document)?, true)?;
             let claimed = fs::hard_link(&draft, &path);
             fs::remove_file(&draft).and(claimed)
         };
@@ -137,7 +137,7 @@ impl Boxes {
         let paths =
             [folder.clone(), stored.started(), stored.stopped(), self.document(&stored.name)];
         for path in paths {
-            disk::remove_all(&path, Locked::Unlock).map_err(|error| failed(&path, error))?;
+            sandbox_fs::remove_all(&path, Locked::Unlock).map_err(|error| failed(&path, error))?;
         }
         Ok(())
     }
@@ -164,7 +164,7 @@ fn write_and_close(path: &Path, content: &[u8]) -> io::Result<()> {
     file.write_all(content)?;
     file.try_lock()?;
     drop(file);
-    disk::lock_within(CLOSE_TIMEOUT, &File::open(path)?, File::try_lock_shared)
+    sandbox_fs::lock_within(CLOSE_TIMEOUT, &File::open(path)?, File::try_lock_shared)
 }
 
 impl StoredBox {

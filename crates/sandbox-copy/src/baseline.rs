@@ -11,8 +11,8 @@ use std::path::{Path, PathBuf};
 
 use sandbox_domain::working_copy::{InnerPath, Kind, Version};
 use sandbox_domain::{Error, Result, versioned};
+use sandbox_protocol::Text;
 use sandbox_protocol::changes::{copy_and_digest, write_line};
-use sandbox_protocol::{Text, disk};
 use serde::{Deserialize, Serialize};
 
 use crate::content::Content;
@@ -197,7 +197,7 @@ impl Baseline {
     /// had emptied there would pass for a change, and be applied.
     pub(crate) fn settle_copy(&mut self, entries: Entries) -> Result<()> {
         self.settle(entries)?;
-        self.sync(&self.journal, disk::sync_file_system)
+        self.sync(&self.journal, sandbox_fs::sync_file_system)
     }
 
     fn sync(&self, file: &File, sync: fn(&File) -> io::Result<()>) -> Result<()> {

@@ -9,7 +9,6 @@ use std::path::Path;
 
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
-use sandbox_protocol::disk;
 
 /// Of a file of rules or pointers.
 const LARGEST_TEXT: u64 = 4 << 20;
@@ -27,7 +26,7 @@ pub fn mode_of(stat: &Stat) -> u32 {
 
 impl Folder {
     pub fn open(path: &Path) -> io::Result<Self> {
-        Self(disk::open_folder(path, false)?).folder(".".as_ref())
+        Self(sandbox_fs::open_folder(path, false)?).folder(".".as_ref())
     }
 
     pub fn folder(&self, name: &OsStr) -> io::Result<Self> {
@@ -79,7 +78,7 @@ impl AsFd for Folder {
 
 /// The content of a small regular file, if one is there and no link is on the way.
 pub fn text_at(path: &Path) -> io::Result<Option<Vec<u8>>> {
-    let file = match disk::open_without_links(path) {
+    let file = match sandbox_fs::open_without_links(path) {
         Err(error) if is_absence(&error) => return Ok(None),
         opened => File::from(opened?),
     };

@@ -5,9 +5,9 @@ use std::io::{self, BufRead, BufReader, Read, Seek};
 
 use sandbox_domain::working_copy::InnerPath;
 use sandbox_domain::{Error, ErrorKind, Result};
+use sandbox_fs::tree::MAX_DEPTH;
 use sandbox_protocol::changes::{Fetched, Listed, Wanted, read_line, write_line};
 use sandbox_protocol::talk::{Guest, Talk};
-use sandbox_protocol::tree::MAX_DEPTH;
 use sandbox_protocol::{FileAction, Request, Text};
 
 use crate::source::failed;

@@ -14,9 +14,8 @@ use rustix::io::Errno;
 use sandbox_domain::Result;
 use sandbox_domain::working_copy::applying::{Present, STAGING_NAME, UsersFolder};
 use sandbox_domain::working_copy::{InnerPath, Kind, Version};
+use sandbox_fs::tree::MAX_DEPTH;
 use sandbox_protocol::changes::copy_and_digest;
-use sandbox_protocol::disk;
-use sandbox_protocol::tree::MAX_DEPTH;
 
 use crate::content::Content;
 use crate::folder::{Folder, is_absence, mode_of, type_of};
@@ -135,7 +134,7 @@ impl<'a> OnDisk<'a> {
                 // It was deleted, which the folder above it records.
                 Err(error) if is_absence(&error) => {}
                 opened => opened
-                    .and_then(disk::sync_open_directory)
+                    .and_then(sandbox_fs::sync_open_directory)
                     .map_err(|error| failed(&place, error))?,
             }
         }
@@ -216,7 +215,7 @@ fn stage(
     if kind == Kind::Link {
         rustix::fs::symlinkat(OsStr::from_bytes(&content.to_vec()?), folder, STAGING_NAME)?;
         // A link cannot be opened, and is synced with its folder.
-        return disk::sync_open_directory(folder);
+        return sandbox_fs::sync_open_directory(folder);
     }
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     let mode = Mode::from_raw_mode(if kind == Kind::Executable { 0o777 } else { 0o666 });

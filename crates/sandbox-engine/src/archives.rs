@@ -8,7 +8,7 @@ use sandbox_domain::instance::Created;
 use sandbox_domain::plan::Plan;
 use sandbox_domain::ports::Engine;
 use sandbox_domain::{Error, ErrorKind, Result};
-use sandbox_protocol::archive::{Kind, Reader};
+use sandbox_fs::archive::{Kind, Reader};
 use tokio::io::AsyncRead;
 use tokio_util::io::SyncIoBridge;
 

@@ -8,7 +8,7 @@ use std::io::{self, BufWriter, Read, Seek, Write};
 use std::path::Path;
 
 use sandbox_domain::{Error, ErrorKind, Result};
-use sandbox_protocol::archive::{Kind, Member, Writer};
+use sandbox_fs::archive::{Kind, Member, Writer};
 use sandbox_protocol::changes::{copy_and_hash, hex};
 use serde_json::{Value, json};
 use tokio_util::io::SyncIoBridge;

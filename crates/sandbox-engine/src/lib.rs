@@ -11,6 +11,7 @@ pub mod logins;
 pub mod nesting;
 pub mod peeking;
 pub mod refusals;
+pub mod rlimits;
 pub mod roots;
 pub mod seeding;
 

@@ -9,7 +9,7 @@ use sandbox_domain::folders::HOME;
 use sandbox_domain::plan::Plan;
 use sandbox_domain::worktrees::lexically;
 use sandbox_domain::{Result, accounts};
-use sandbox_protocol::archive::{Kind, Reader};
+use sandbox_fs::archive::{Kind, Reader};
 
 use crate::archives::{self, Archives, GuestFolder};
 

@@ -12,7 +12,7 @@ use sandbox_domain::mounts::Mount;
 use sandbox_domain::ports::{Copying, Destination, OnProgress};
 use sandbox_domain::worktrees::lexically;
 use sandbox_domain::{Error, ErrorKind, Progress, Result};
-use sandbox_protocol::archive::{Kind, Member, Reader, Writer};
+use sandbox_fs::archive::{Kind, Member, Reader, Writer};
 use tokio::io::AsyncReadExt;
 use tokio_util::io::SyncIoBridge;
 

@@ -11,8 +11,8 @@ use std::time::{Duration, Instant, UNIX_EPOCH};
 use sandbox_domain::network::log::{self, Connection, FILES, REACHED_FILE};
 use sandbox_domain::network::names::{HostName, excerpt};
 use sandbox_domain::network::refusals::Refusal;
+use sandbox_fs::tree::Staged;
 use sandbox_protocol::gate::Traffic;
-use sandbox_protocol::tree::Staged;
 
 /// At this size the file takes the place of the older one.
 const FULL: u64 = 4 << 20;

@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use rustix::fs::Access;
+use sandbox_fs::Locked;
+use sandbox_fs::tree::{self, Staged, Unpacking, Vocabulary};
 use sandbox_protocol::changes::copy_and_digest;
-use sandbox_protocol::disk::{self, Locked};
-use sandbox_protocol::tree::{self, Staged, Unpacking, Vocabulary};
 use sandbox_protocol::{Failure, FailureKind, FileAction, MAX_PAYLOAD, Metadata, Reply};
 
 use crate::{changes, snapshots};
@@ -211,6 +211,6 @@ fn remove(path: &Path, recursive: bool) -> io::Result<()> {
     match (fs::symlink_metadata(path)?.is_dir(), recursive) {
         (false, _) => fs::remove_file(path),
         (true, false) => fs::remove_dir(path),
-        (true, true) => disk::remove_all(path, Locked::Refuse),
+        (true, true) => sandbox_fs::remove_all(path, Locked::Refuse),
     }
 }

@@ -6,7 +6,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 
 use rustix::fs::{FallocateFlags, SeekFrom, fallocate, seek};
 use rustix::io::Errno;
-use sandbox_protocol::archive::MAX_EXTENTS;
+use sandbox_fs::archive::MAX_EXTENTS;
 use sandbox_protocol::snapshots::Extent;
 
 /// The most that is read at once.

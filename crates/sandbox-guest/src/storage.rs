@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use sandbox_protocol::disk::{self, Locked};
+use sandbox_fs::Locked;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -31,7 +31,7 @@ pub fn folder(incarnation: &str) -> PathBuf {
 pub fn prepare(folder: &Path) -> io::Result<()> {
     let me = rustix::process::geteuid().as_raw();
     if !fs::symlink_metadata(folder).is_ok_and(|found| found.is_dir() && found.uid() == me) {
-        disk::remove_all(folder, Locked::Unlock)?;
+        sandbox_fs::remove_all(folder, Locked::Unlock)?;
     }
     DirBuilder::new().recursive(true).mode(0o700).create(folder)
 }
@@ -45,7 +45,7 @@ pub fn make_homes() {
 pub fn forget_all_but(folder: &Path) {
     for entry in fs::read_dir(STATE).into_iter().flatten().flatten() {
         if ![folder, &folder.with_extension("tmp")].contains(&entry.path().as_path()) {
-            let _ = disk::remove_all(&entry.path(), Locked::Unlock);
+            let _ = sandbox_fs::remove_all(&entry.path(), Locked::Unlock);
         }
     }
 }
@@ -99,7 +99,7 @@ pub fn load<T: DeserializeOwned>(path: &Path) -> io::Result<Loaded<T>> {
 }
 
 pub fn save(path: &Path, content: &impl Serialize) -> io::Result<()> {
-    disk::replace(path, &serde_json::to_vec(&Versioned { format: FORMAT, content })?, false)
+    sandbox_fs::replace(path, &serde_json::to_vec(&Versioned { format: FORMAT, content })?, false)
 }
 
 #[cfg(test)]

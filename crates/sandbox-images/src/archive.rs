@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use sandbox_domain::hardware::Platform;
 use sandbox_domain::worktrees::lexically;
 use sandbox_engine::archives::BUFFER;
-use sandbox_protocol::archive::{Kind, Member, Reader};
+use sandbox_fs::archive::{Kind, Member, Reader};
 use serde_json::{Value, json};
 
 use crate::layers::uncompressed;

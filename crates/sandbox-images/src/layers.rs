@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 
 use sandbox_domain::Result;
 use sandbox_domain::identity::Labels;
-use sandbox_protocol::disk;
 use sha2::{Digest, Sha256};
 
 use crate::store::{Image, LAYERS, Lock, Named, Store, UNFINISHED, full_name};
@@ -86,7 +85,7 @@ impl Store {
             fs::write(draft.join("size"), size.to_string())?;
             rustix::fs::syncfs(File::open(&draft)?)?;
             fs::rename(&draft, self.layer(key))?;
-            disk::sync_directory(&self.folder.join(LAYERS))?;
+            sandbox_fs::sync_directory(&self.folder.join(LAYERS))?;
             Ok(size)
         };
         make().inspect_err(|_| drop(self.unpacker.delete(&draft)))

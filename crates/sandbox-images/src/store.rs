@@ -20,7 +20,6 @@ use sandbox_domain::capabilities::ImageFacts;
 use sandbox_domain::identity::{Labels, digest};
 use sandbox_domain::{Error, ErrorKind, Result, versioned};
 use sandbox_engine::answers;
-use sandbox_protocol::disk;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -85,7 +84,7 @@ pub(crate) struct Lock(pub File);
 impl Lock {
     /// The holder may be downloading a large layer, so the wait is long unless it is suspended.
     pub fn take(&self, try_lock: fn(&File) -> Result<(), fs::TryLockError>) -> io::Result<()> {
-        disk::lock_within(std::time::Duration::from_secs(60 * 60), &self.0, try_lock)
+        sandbox_fs::lock_within(std::time::Duration::from_secs(60 * 60), &self.0, try_lock)
     }
 }
 
@@ -174,9 +173,9 @@ impl Store {
         let write = || {
             let draft = tempfile::tempdir_in(self.folder.join(UNFINISHED))?;
             let file = draft.path().join("document");
-            disk::replace(&file, &versioned::encode(FORMAT, value), sync)?;
+            sandbox_fs::replace(&file, &versioned::encode(FORMAT, value), sync)?;
             fs::rename(file, self.document(part, key))?;
-            if sync { disk::sync_directory(&self.folder.join(part)) } else { Ok(()) }
+            if sync { sandbox_fs::sync_directory(&self.folder.join(part)) } else { Ok(()) }
         };
         write().map_err(|error| self.failed(error))
     }

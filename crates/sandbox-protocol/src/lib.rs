@@ -4,11 +4,9 @@
 //! operation: it starts with a [`Request`] and ends with a [`Reply`]. Neither end trusts the other,
 //! so everything received is bounded.
 
-pub mod archive;
 mod boot;
 pub mod changes;
 mod channel;
-pub mod disk;
 mod frame;
 pub mod gate;
 mod link;
@@ -16,7 +14,6 @@ mod messages;
 pub mod snapshots;
 pub mod talk;
 mod text;
-pub mod tree;
 pub mod usage;
 
 pub use boot::{BOOT_FORMAT, Boot};

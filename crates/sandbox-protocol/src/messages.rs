@@ -176,13 +176,13 @@ pub enum FileAction {
     Remove {
         recursive: bool,
     },
-    /// Gives a [`crate::tree`].
+    /// Gives a tree.
     Pack {
         /// Whether the host has [`Feature::Pieces`].
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         pieces: bool,
     },
-    /// Takes a [`crate::tree`] as input.
+    /// Takes a tree as input.
     Unpack,
     /// Gives a [`Listed`](crate::changes::Listed) for all that is in a folder, at any depth, but `.git`.
     /// Needs [`Feature::Changes`].

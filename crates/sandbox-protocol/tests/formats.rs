@@ -1,11 +1,9 @@
 //! Version 1 of the protocol. Sandboxes keep their guest across upgrades, so a host must go on
 //! writing and reading exactly this, and these samples stay as they are.
 
-use std::os::unix::fs::MetadataExt;
-
 use sandbox_protocol::changes::{Fetched, Listed, Wanted};
 use sandbox_protocol::gate::{Answer, Ask, Setup};
-use sandbox_protocol::{Boot, Finding, Input, Link, Metadata, Packet, Reply, Request, Share, tree};
+use sandbox_protocol::{Boot, Finding, Input, Link, Metadata, Packet, Reply, Request, Share};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -93,42 +91,4 @@ fn the_census_and_conversations_keep_their_spelling() {
 #[test]
 fn a_conditional_write_keeps_its_spelling() {
     each_line_is_read_whole::<Request>(include_str!("v1/replace-requests.jsonl"));
-}
-
-#[test]
-fn a_tree_keeps_its_entries() {
-    let root = tempfile::tempdir().unwrap();
-    let totals = tree::unpack(
-        &mut &include_bytes!("v1/tree")[..],
-        root.path(),
-        &tree::Unpacking { expected: Some("top".as_ref()), ..Default::default() },
-    )
-    .unwrap();
-    assert_eq!((totals.bytes, totals.skipped), (3, 1));
-    let link = root.path().join("top/link");
-    assert_eq!(std::fs::read(&link).unwrap(), b"hi\n");
-    let file = link.metadata().unwrap();
-    assert_eq!((file.mode() & 0o777, file.mtime()), (0o700, 1_000_000));
-}
-
-#[test]
-fn a_file_in_pieces_keeps_its_entries() {
-    let stream = concat!(
-        r#"{"entry":"folder","name":"top","mode":493}"#,
-        "\n",
-        r#"{"entry":"pieces","name":"f","mode":384,"modified":1000000}"#,
-        "\n",
-        r#"{"entry":"piece","offset":2,"length":2}"#,
-        "\nhi",
-        r#"{"entry":"size","size":5}"#,
-        "\n",
-        r#"{"entry":"changed","name":"gone"}"#,
-        "\n",
-        r#"{"entry":"end"}"#,
-        "\n",
-    );
-    let root = tempfile::tempdir().unwrap();
-    let totals = tree::unpack(&mut stream.as_bytes(), root.path(), &Default::default()).unwrap();
-    assert_eq!(std::fs::read(root.path().join("top/f")).unwrap(), b"\0\0hi\0");
-    assert_eq!(totals.changed.count, 1);
 }

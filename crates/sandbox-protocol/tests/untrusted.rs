@@ -5,13 +5,9 @@ use std::time::Duration;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use sandbox_protocol::{Link, LinkError, Packet, Reply, Request, Share, tree};
+use sandbox_protocol::{Link, LinkError, Packet, Reply, Request, Share};
 use serde_json::json;
 use tokio::io::AsyncWriteExt;
-
-fn expecting(name: &str) -> tree::Unpacking<'_> {
-    tree::Unpacking { expected: Some(name.as_ref()), ..Default::default() }
-}
 
 fn frame(kind: u8, channel: u32, payload: &[u8]) -> Vec<u8> {
     [&[kind][..], &channel.to_be_bytes(), &(payload.len() as u32).to_be_bytes(), payload, b"\n"]
@@ -95,32 +91,6 @@ proptest! {
         let bytes = parts.concat();
         let sent = bytes.len();
         prop_assert!(feed(bytes).1 <= sent);
-    }
-
-    #[test]
-    fn no_tree_writes_outside_its_destination(entries in vec((0..4u8, prop::sample::select(vec!["a", "b", "..", ".", "", "../outside/f", "a/f", "a\0"]), 0..3usize), 0..12), noise in vec(any::<u8>(), 0..20)) {
-        let root = tempfile::tempdir().unwrap();
-        let (outside, destination) = (root.path().join("outside"), root.path().join("destination"));
-        std::fs::create_dir(&outside).unwrap();
-        std::fs::write(outside.join("a"), "untouched").unwrap();
-        let mut stream = format!("{}\n", json!({"entry": "folder", "name": "top", "mode": 0o755})).into_bytes();
-        for (kind, name, target) in entries {
-            let target = [outside.clone(), outside.join("a"), "..".into()][target].clone();
-            stream.extend(match kind {
-                0 => format!("{}\nx", json!({"entry": "file", "name": name, "mode": 0o4777, "size": 1, "modified": i64::MAX})),
-                1 => format!("{}\n", json!({"entry": "link", "name": name, "target": target})),
-                2 => format!("{}\n", json!({"entry": "folder", "name": name, "mode": 0o700})),
-                _ => format!("{}\n", json!({"entry": "end"})),
-            }.bytes());
-        }
-        stream.extend(noise);
-        // The second copy meets the links of the first.
-        for _ in 0..2 {
-            let _ = tree::unpack(&mut &stream[..], &destination, &expecting("top"));
-        }
-        prop_assert_eq!((root.path().read_dir().unwrap().count(), outside.read_dir().unwrap().count()), (2, 1));
-        prop_assert_eq!(std::fs::read_to_string(outside.join("a")).unwrap(), "untouched");
-        prop_assert!(tree::unpack(&mut &stream[..], root.path(), &expecting("asked")).is_err());
     }
 }
 

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use sandbox_domain::Result;
 use sandbox_domain::working_copy::making::MARKER;
-use sandbox_protocol::disk::{self, Locked};
+use sandbox_fs::Locked;
 
 use crate::store::Store;
 
@@ -56,15 +56,15 @@ impl Store {
                 DirBuilder::new().recursive(true).mode(0o700).create(to)?;
                 for step in STEPS {
                     step.iter().try_for_each(|name| transfer(name))?;
-                    disk::sync_directory(to)?;
+                    sandbox_fs::sync_directory(to)?;
                 }
             } else if to.exists() {
                 // The marker that is there would claim a workspace that is no longer that copy.
-                disk::remove_all(to, Locked::Unlock)?;
+                sandbox_fs::remove_all(to, Locked::Unlock)?;
             } else {
                 return Ok(());
             }
-            to.parent().map_or(Ok(()), disk::sync_directory)
+            to.parent().map_or(Ok(()), sandbox_fs::sync_directory)
         };
         all().map_err(|error| self.failed(error))
     }

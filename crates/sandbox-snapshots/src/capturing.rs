@@ -38,7 +38,7 @@ impl Store {
     pub fn make_lasting(&self, captured: &Captured) -> Result<()> {
         let sync = || {
             if captured.written.len() > MOST_SYNCED_SINGLY {
-                return sandbox_protocol::disk::sync_file_system(&self.open);
+                return sandbox_fs::sync_file_system(&self.open);
             }
             captured.written.iter().try_for_each(|path| File::open(path)?.sync_data())
         };

@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 
 use sandbox_domain::snapshots::catalogue::Catalogue;
 use sandbox_domain::{Error, ErrorKind, Result};
-use sandbox_protocol::disk;
 
 pub const CATALOGUE: &str = "catalogue.json";
 pub(crate) const OBJECTS: &str = "objects";
@@ -55,13 +54,13 @@ impl Store {
         let (path, objects) = (self.folder.join(CATALOGUE), self.folder.join(OBJECTS));
         let publish = || {
             if objects.exists() {
-                disk::sync_directory(&objects)?;
+                sandbox_fs::sync_directory(&objects)?;
             }
-            disk::sync_open_directory(&self.open)?;
+            sandbox_fs::sync_open_directory(&self.open)?;
             if !path.exists() {
-                disk::sync_parents(&self.folder)?;
+                sandbox_fs::sync_parents(&self.folder)?;
             }
-            disk::replace(&path, &catalogue.encode(), true)
+            sandbox_fs::replace(&path, &catalogue.encode(), true)
         };
         publish().map_err(|error| failed(&path, error))
     }

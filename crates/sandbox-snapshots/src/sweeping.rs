@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use sandbox_domain::Result;
 use sandbox_domain::snapshots::catalogue::Catalogue;
+use sandbox_fs::Locked;
 use sandbox_protocol::changes::hex;
-use sandbox_protocol::disk::{self, Locked};
 use sandbox_protocol::snapshots::Digest;
 
 use crate::listing::Records;
@@ -20,7 +20,8 @@ impl Store {
     pub fn sweep(&self) -> Result<()> {
         let catalogue = self.catalogue()?;
         if catalogue.snapshots.is_empty() && catalogue.unfinished.is_none() {
-            disk::remove_all(&self.folder, Locked::Unlock).map_err(|error| self.failed(error))?;
+            sandbox_fs::remove_all(&self.folder, Locked::Unlock)
+                .map_err(|error| self.failed(error))?;
             let _ = self.folder.parent().map(fs::remove_dir);
             return Ok(());
         }
@@ -46,14 +47,14 @@ impl Store {
                     each_digest(&self.list_of(&saved.id), |digest| _ = unused.remove(&digest))?;
                 }
             }
-            unused
-                .iter()
-                .try_for_each(|digest| disk::remove_all(&self.object(digest), Locked::Unlock))?;
+            unused.iter().try_for_each(|digest| {
+                sandbox_fs::remove_all(&self.object(digest), Locked::Unlock)
+            })?;
         } else {
             self.delete_all_unused(catalogue)?;
             dead.push(self.folder.join(UNSWEPT));
         }
-        dead.iter().try_for_each(|path| disk::remove_all(path, Locked::Unlock))
+        dead.iter().try_for_each(|path| sandbox_fs::remove_all(path, Locked::Unlock))
     }
 
     fn delete_all_unused(&self, catalogue: &Catalogue) -> io::Result<()> {

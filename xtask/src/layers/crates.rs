@@ -5,53 +5,34 @@ use serde_json::Value;
 use crate::Result;
 use crate::lab::{cargo, read};
 
-/// Each crate, and the only crates of this workspace that it may depend on.
-const ALLOWED: &[(&str, &[&str])] = &[
-    ("sandbox-domain", &[]),
-    ("sandbox-protocol", &[]),
-    ("sandbox-guest", &["sandbox-protocol"]),
-    ("sandbox-copy", &["sandbox-domain", "sandbox-protocol"]),
-    ("sandbox-snapshots", &["sandbox-domain", "sandbox-protocol"]),
-    ("sandbox-core", &["sandbox-copy", "sandbox-domain", "sandbox-protocol", "sandbox-snapshots"]),
-    ("sandbox-gate", &["sandbox-domain", "sandbox-protocol"]),
-    ("sandbox-engine", &["sandbox-domain", "sandbox-protocol"]),
-    ("sandbox-images", &["sandbox-domain", "sandbox-engine", "sandbox-protocol"]),
-    ("sandbox-process", &["sandbox-domain"]),
-    ("runtime-bollard", &["sandbox-domain", "sandbox-engine"]),
-    ("runtime-cli", &["sandbox-domain", "sandbox-engine", "sandbox-process"]),
-    (
-        "runtime-native",
-        &[
-            "sandbox-domain",
-            "sandbox-engine",
-            "sandbox-images",
-            "sandbox-process",
-            "sandbox-protocol",
-        ],
-    ),
-    ("runtime-kube", &["sandbox-domain"]),
-    ("runtime-own", &["sandbox-domain", "sandbox-protocol"]),
-    ("runtime-fake", &["sandbox-domain", "sandbox-protocol"]),
+/// Each crate, and the only crates of this workspace that it may depend on, without their prefix `sandbox-`.
+const ALLOWED: &[(&str, &str)] = &[
+    ("sandbox-domain", ""),
+    ("sandbox-protocol", ""),
+    ("sandbox-fs", "protocol"),
+    ("sandbox-guest", "fs protocol"),
+    ("sandbox-copy", "domain fs protocol"),
+    ("sandbox-snapshots", "domain fs protocol"),
+    ("sandbox-core", "copy domain fs protocol snapshots"),
+    ("sandbox-gate", "domain fs protocol"),
+    ("sandbox-engine", "domain fs protocol"),
+    ("sandbox-images", "domain engine fs protocol"),
+    ("runtime-bollard", "domain engine"),
+    ("runtime-cli", "domain engine"),
+    ("runtime-native", "domain engine fs images protocol"),
+    ("runtime-kube", "domain"),
+    ("runtime-own", "domain fs protocol"),
+    ("runtime-fake", "domain protocol"),
     (
         "sandbox",
-        &[
-            "sandbox-core",
-            "sandbox-domain",
-            "sandbox-gate",
-            "sandbox-guest",
-            "sandbox-protocol",
-            "runtime-bollard",
-            "runtime-cli",
-            "runtime-native",
-            "runtime-kube",
-            "runtime-own",
-            "runtime-fake",
-        ],
+        "core domain fs gate guest protocol \
+         runtime-bollard runtime-cli runtime-fake runtime-kube runtime-native runtime-own",
     ),
-    ("sandbox-cli", &["sandbox"]),
-    ("sandbox-python", &["sandbox", "sandbox-cli"]),
-    ("sandbox-tests", &[]),
-    ("xtask", &[]),
+    ("sandbox-mcp", "sandbox"),
+    ("sandbox-cli", "sandbox mcp"),
+    ("sandbox-python", "sandbox cli"),
+    ("sandbox-tests", ""),
+    ("xtask", ""),
 ];
 /// None of these does I/O.
 const DOMAIN_LIBRARIES: &[&str] =
@@ -90,7 +71,7 @@ pub fn faults() -> Result<Vec<String>> {
         {
             let used = dependency["name"].as_str().unwrap_or_default();
             let fine = if dependency["path"].is_string() {
-                allowed.contains(&used)
+                allowed.split(' ').any(|allowed| allowed == used.trim_start_matches("sandbox-"))
             } else {
                 name != "sandbox-domain" || DOMAIN_LIBRARIES.contains(&used)
             };

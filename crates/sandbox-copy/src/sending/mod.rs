@@ -13,8 +13,8 @@ use rustix::fs::{FileType, Stat};
 use sandbox_domain::working_copy::applying::{STAGING_NAME, listed};
 use sandbox_domain::working_copy::{InnerPath, Kind};
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
+use sandbox_fs::tree::MAX_DEPTH;
 use sandbox_protocol::FileAction;
-use sandbox_protocol::tree::MAX_DEPTH;
 
 use crate::baseline::{Baseline, Entries};
 use crate::folder::{Folder, mode_of, type_of};

@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::Stat;
-use sandbox_protocol::tree::Writer;
+use sandbox_fs::tree::Writer;
 
 use crate::folder::mode_of;
 

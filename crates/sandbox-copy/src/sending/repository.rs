@@ -7,7 +7,7 @@ use std::path::Path;
 use rustix::fs::FileType;
 use sandbox_domain::working_copy::git_folder;
 use sandbox_domain::{Error, Result};
-use sandbox_protocol::tree::MAX_DEPTH;
+use sandbox_fs::tree::MAX_DEPTH;
 
 use super::outlet::Outlet;
 use crate::folder::{Folder, type_of};

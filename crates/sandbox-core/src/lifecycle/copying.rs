@@ -161,7 +161,7 @@ impl Copier<'_> {
 
     fn save_marker(&self, marker: &Marker) -> Result<()> {
         let path = self.store().join(making::MARKER);
-        sandbox_protocol::disk::replace(&path, &marker.encode(), true)
+        sandbox_fs::replace(&path, &marker.encode(), true)
             .map_err(|error| local_failure(path.display(), error))
     }
 

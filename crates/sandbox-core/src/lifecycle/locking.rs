@@ -5,7 +5,7 @@ use std::time::Duration;
 use sandbox_domain::faults::MachineFault;
 use sandbox_domain::ports::Lock;
 use sandbox_domain::{Error, ErrorKind, Result};
-use sandbox_protocol::disk::{GaveUp, LockWait};
+use sandbox_fs::{GaveUp, LockWait};
 use tokio::time::{Instant, sleep};
 
 use crate::context::Context;

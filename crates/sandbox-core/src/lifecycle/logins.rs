@@ -6,7 +6,7 @@ use sandbox_domain::fresh::Reference;
 use sandbox_domain::record::Stamp;
 use sandbox_domain::settings::Pull;
 use sandbox_domain::{Error, ErrorKind, Result};
-use sandbox_protocol::{Reply, Request, disk};
+use sandbox_protocol::{Reply, Request};
 
 use super::attach::ask_within;
 use super::errands::lost;
@@ -38,7 +38,7 @@ pub async fn login_of_image(context: &Context, stamp: &Stamp) -> Result<Option<S
         .map_err(|error| error.within("cannot read the image's profile for a fresh command"))?;
     // If this fails, the next fresh command reads it again.
     let _ = file.parent().map(|folder| context.host.make_durable_folder(folder));
-    let _ = disk::replace(&file, &reference.encode(&login), false);
+    let _ = sandbox_fs::replace(&file, &reference.encode(&login), false);
     Ok(Some(login))
 }
 

@@ -10,7 +10,6 @@ use sandbox_domain::ports::Engine;
 use sandbox_domain::snapshots::catalogue::{Catalogue, Saved, store_of};
 use sandbox_domain::snapshots::origin::parse_image_name;
 use sandbox_domain::{Error, Result};
-use sandbox_protocol::disk;
 use sandbox_snapshots::{Access, Store};
 
 use super::errands::blocking;
@@ -73,7 +72,7 @@ impl<'a> Shelf<'a> {
     }
 
     fn suspended_holder(&self) -> Option<u32> {
-        disk::suspended_holder(&self.folder.metadata().ok()?)
+        sandbox_fs::suspended_holder(&self.folder.metadata().ok()?)
     }
 
     /// Deletes what the catalogue no longer names, and the images of those `candidates` that it does not.

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use sandbox_domain::host_paths::{PathKind, Use};
 use sandbox_domain::{Notice, Result};
-use sandbox_protocol::tree::{self, Totals, Unpacking, Vocabulary};
-use sandbox_protocol::{Failure, FailureKind, Feature, FileAction, MAX_PAYLOAD, disk};
+use sandbox_fs::tree::{self, Totals, Unpacking, Vocabulary};
+use sandbox_protocol::{Failure, FailureKind, Feature, FileAction, MAX_PAYLOAD};
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio_util::io::SyncIoBridge;
 
@@ -33,7 +33,7 @@ impl Files {
     pub async fn put(&self, local: impl AsRef<Path>, remote: &str) -> Result<u64> {
         let local = PathBuf::from(local.as_ref());
         let source = Paths(self.sandbox.context()).safe(&absolute(&local)?, Use::Copy)?;
-        let opened = disk::open_without_links(source.as_path())
+        let opened = sandbox_fs::open_without_links(source.as_path())
             .map_err(|error| local_failure(local.display(), error))?;
         let reads_pieces =
             self.sandbox.attachment(Need::Mounts).await?.features.contains(&Feature::Pieces);

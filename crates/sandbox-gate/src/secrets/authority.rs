@@ -96,7 +96,7 @@ impl Authority {
         let key = KeyPair::generate().map_err(unusable)?;
         if let Some(file) = &self.key_file {
             // Without the file, the next gate has another key, and new commands trust that.
-            let _ = sandbox_protocol::disk::replace(file, key.serialized_der(), false);
+            let _ = sandbox_fs::replace(file, key.serialized_der(), false);
         }
         Ok(key)
     }

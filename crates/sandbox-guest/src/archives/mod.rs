@@ -11,8 +11,8 @@ use std::io::{self, BufRead, BufReader, BufWriter, Write};
 use std::path::Path;
 
 use rustix::process::{Resource, Rlimit, setrlimit};
-use sandbox_protocol::archive::Reader;
-use sandbox_protocol::disk::{self, Locked};
+use sandbox_fs::Locked;
+use sandbox_fs::archive::Reader;
 
 use crate::snapshots::attributes;
 
@@ -80,5 +80,7 @@ fn replay_all(mut input: impl BufRead, top: &Path) -> io::Result<()> {
 }
 
 fn empty(directory: &Path) -> io::Result<()> {
-    directory.read_dir()?.try_for_each(|entry| disk::remove_all(&entry?.path(), Locked::Unlock))
+    directory
+        .read_dir()?
+        .try_for_each(|entry| sandbox_fs::remove_all(&entry?.path(), Locked::Unlock))
 }

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use sandbox_protocol::archive::{Kind, Member, Writer};
+use sandbox_fs::archive::{Kind, Member, Writer};
 
 use super::{Form, OPAQUE};
 use crate::holes;

@@ -8,8 +8,8 @@ use std::os::unix::fs::{FileTypeExt, PermissionsExt, lchown, symlink};
 use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, FileType, Mode, Timespec, Timestamps, XattrFlags};
-use sandbox_protocol::archive::{Kind, Member, Reader};
-use sandbox_protocol::disk::{self, Locked};
+use sandbox_fs::Locked;
+use sandbox_fs::archive::{Kind, Member, Reader};
 use sandbox_protocol::snapshots::Time;
 
 use super::{Form, OPAQUE, fitting};
@@ -79,7 +79,7 @@ fn make(
         }
         (Form::Upper, _, Kind::CharacterDevice) => return white_out(path).map(|()| false),
         (Form::Replay, _, Kind::CharacterDevice) => {
-            return disk::remove_all(path, Locked::Unlock).map(|()| false);
+            return sandbox_fs::remove_all(path, Locked::Unlock).map(|()| false);
         }
         // A sandbox has the few devices that it needs, and gets no other.
         (_, _, Kind::CharacterDevice | Kind::BlockDevice) => return Ok(false),
@@ -90,7 +90,7 @@ fn make(
     let found = path.symlink_metadata().ok().map(|found| found.file_type());
     let stays = *kind == Kind::Directory && !is_opaque && found.is_some_and(|found| found.is_dir());
     if found.is_some() && !stays {
-        disk::remove_all(path, Locked::Unlock)?;
+        sandbox_fs::remove_all(path, Locked::Unlock)?;
     }
     match kind {
         Kind::Directory if stays => {}

@@ -7,7 +7,6 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use base64::Engine;
-use sandbox_protocol::disk;
 use sha1::{Digest, Sha1};
 
 use crate::storage::{self, HOMES};
@@ -90,7 +89,7 @@ impl Trust {
     pub fn write(&self) -> io::Result<()> {
         storage::make_homes();
         for (path, content) in &self.files {
-            disk::replace(path, content, false)?;
+            sandbox_fs::replace(path, content, false)?;
             fs::set_permissions(path, Permissions::from_mode(0o644))?;
         }
         Ok(())

@@ -7,8 +7,8 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, FileType, Mode};
+use sandbox_fs::Locked;
 use sandbox_protocol::Failure;
-use sandbox_protocol::disk::{self, Locked};
 use sandbox_protocol::snapshots::{self, Entry, Node, Place, Step};
 
 use super::syncing::Changed;
@@ -34,7 +34,7 @@ impl Staging<'_> {
 
     fn clear(&self) {
         for top in &self.0.tops {
-            let _ = disk::remove_all(&top.join(STAGING), Locked::Unlock);
+            let _ = sandbox_fs::remove_all(&top.join(STAGING), Locked::Unlock);
         }
     }
 }
@@ -175,7 +175,7 @@ fn remove(trees: &Trees, path: &Path) -> io::Result<()> {
         return Ok(());
     }
     if !trees.holds_a_mount_point(path) {
-        return in_writable_folder(path, || disk::remove_all(path, Locked::Unlock));
+        return in_writable_folder(path, || sandbox_fs::remove_all(path, Locked::Unlock));
     }
     let children: Vec<PathBuf> =
         fs::read_dir(path)?.map(|child| Ok(child?.path())).collect::<io::Result<_>>()?;

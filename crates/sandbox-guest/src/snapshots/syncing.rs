@@ -5,8 +5,8 @@ use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use sandbox_protocol::Boot;
 use sandbox_protocol::snapshots::{Node, Step};
-use sandbox_protocol::{Boot, disk};
 
 use super::trees::Trees;
 use crate::storage;
@@ -41,7 +41,7 @@ impl Changed {
             return Ok(());
         }
         for top in &trees.tops {
-            match disk::sync_file_system(&File::open(top)?) {
+            match sandbox_fs::sync_file_system(&File::open(top)?) {
                 // An OCI runtime with a kernel of its own may lack the call.
                 Err(error) if error.kind() == io::ErrorKind::Unsupported => {}
                 synced => synced?,

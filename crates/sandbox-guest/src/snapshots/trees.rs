@@ -6,8 +6,8 @@ use std::fs;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
+use sandbox_protocol::Failure;
 use sandbox_protocol::snapshots::Place;
-use sandbox_protocol::{Failure, disk};
 
 use crate::storage::STATE;
 
@@ -23,7 +23,8 @@ impl Trees {
     pub fn new(tops: Vec<PathBuf>) -> Result<Self, Failure> {
         for top in &tops {
             // A root that was saved may have a link there, which could lead into a mount.
-            disk::open_folder(top, true).map_err(|error| Failure::io(top.display(), error))?;
+            sandbox_fs::open_folder(top, true)
+                .map_err(|error| Failure::io(top.display(), error))?;
         }
         let table = fs::read("/proc/self/mountinfo")
             .map_err(|error| Failure::io("the table of mounts", error))?;

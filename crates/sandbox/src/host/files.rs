@@ -10,8 +10,7 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Mode, OFlags, openat};
 use sandbox_domain::host_paths::PathKind;
-use sandbox_protocol::disk;
-use sandbox_protocol::tree::Staged;
+use sandbox_fs::tree::Staged;
 
 /// How long a pipe may go without a writer.
 const FOR_A_WRITER: Duration = Duration::from_secs(5);
@@ -27,7 +26,7 @@ pub enum Patience {
 /// Up to `most` bytes of the file at `real`, which had no link in it when it was traced.
 pub fn read_traced(real: &Path, most: u64, patience: Patience) -> io::Result<Vec<u8>> {
     let (mut file, started) =
-        (File::from(disk::open_without_links(real)?).take(most), Instant::now());
+        (File::from(sandbox_fs::open_without_links(real)?).take(most), Instant::now());
     let mut bytes = Vec::new();
     // A pipe that has never had a writer reads as empty, but does not poll as ready.
     let mut is_ready = wait(file.get_ref(), FOR_A_WRITER)?;
@@ -64,7 +63,7 @@ fn wait(file: &File, time: Duration) -> io::Result<bool> {
 /// A regular file of at most 64 KiB.
 pub fn read_small(path: &Path) -> io::Result<Vec<u8>> {
     const MOST: u64 = 64 << 10;
-    let file = File::from(disk::open_without_links(path)?);
+    let file = File::from(sandbox_fs::open_without_links(path)?);
     if !file.metadata().is_ok_and(|file| file.is_file() && file.len() <= MOST) {
         return Err(io::ErrorKind::InvalidData.into());
     }
@@ -81,7 +80,7 @@ pub fn write_small(path: &Path, content: &[u8]) -> io::Result<()> {
 
 pub fn make_empty(path: &Path, kind: PathKind) -> io::Result<()> {
     if kind == PathKind::Folder {
-        return disk::open_folder(path, true).map(drop);
+        return sandbox_fs::open_folder(path, true).map(drop);
     }
     let (folder, name) = folder_for(path)?;
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
@@ -94,7 +93,7 @@ pub fn make_empty(path: &Path, kind: PathKind) -> io::Result<()> {
 /// The folder that is to hold the file `path`, made if need be, and the file's name.
 fn folder_for(path: &Path) -> io::Result<(OwnedFd, &OsStr)> {
     let (parent, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
-    Ok((disk::open_folder(parent, true)?, name))
+    Ok((sandbox_fs::open_folder(parent, true)?, name))
 }
 
 pub fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {

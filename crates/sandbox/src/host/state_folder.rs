@@ -24,7 +24,7 @@ use sandbox_domain::host_paths::SafePath;
 use sandbox_domain::ports::{Edit, Host, Lock, Records};
 use sandbox_domain::record::{TOMBSTONE, is_a_record};
 use sandbox_domain::{Error, ErrorKind, Result};
-use sandbox_protocol::disk::{self, Locked};
+use sandbox_fs::Locked;
 
 use super::files::{Patience, read_traced, unless_absent};
 use super::{history, measuring};
@@ -115,10 +115,10 @@ impl LocalHost {
         let is_first = sync && !self.state_dir.join(folder).exists();
         let folder_path = self.private_folder(folder)?;
         if is_first {
-            disk::sync_parents(&folder_path).map_err(|error| failed(&folder_path, error))?;
+            sandbox_fs::sync_parents(&folder_path).map_err(|error| failed(&folder_path, error))?;
         }
         let path = self.document(folder, name);
-        disk::replace(&path, content, sync).map_err(|error| failed(&path, error))
+        sandbox_fs::replace(&path, content, sync).map_err(|error| failed(&path, error))
     }
 
     /// False if there was no such document.
@@ -166,7 +166,7 @@ impl Records for LocalHost {
         // Rules that came back after a power cut would open the network again.
         if self.remove(RECORDS, name)? {
             let folder = self.state_dir.join(RECORDS);
-            disk::sync_directory(&folder).map_err(|error| failed(&folder, error))?;
+            sandbox_fs::sync_directory(&folder).map_err(|error| failed(&folder, error))?;
         }
         Ok(())
     }
@@ -231,7 +231,7 @@ impl Host for LocalHost {
     }
 
     fn suspended_holder(&self, name: &str) -> Option<u32> {
-        disk::suspended_holder(&self.state_dir.join(LOCKS).join(name).metadata().ok()?)
+        sandbox_fs::suspended_holder(&self.state_dir.join(LOCKS).join(name).metadata().ok()?)
     }
 
     fn all_records(&self) -> Result<Vec<(String, Vec<u8>)>> {
@@ -263,7 +263,7 @@ impl Host for LocalHost {
         let path = self.document(STATES, name);
         let sync = || {
             File::open(&path)?.sync_data()?;
-            disk::sync_directory(&self.state_dir.join(STATES))
+            sandbox_fs::sync_directory(&self.state_dir.join(STATES))
         };
         unless_absent(sync()).map(drop).map_err(|error| failed(&path, error))
     }
@@ -297,7 +297,7 @@ impl Host for LocalHost {
     async fn delete_folder(&self, path: &Path) -> Result<bool> {
         let folder = path.to_owned();
         let deleted =
-            tokio::task::spawn_blocking(move || disk::remove_all(&folder, Locked::Unlock))
+            tokio::task::spawn_blocking(move || sandbox_fs::remove_all(&folder, Locked::Unlock))
                 .await
                 .unwrap_or_else(|error| Err(error.into()));
         match deleted.map_err(|error| (error.kind(), error)) {

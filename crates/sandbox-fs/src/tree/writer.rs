@@ -5,8 +5,8 @@ use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 
 use super::Entry;
-use crate::Text;
-use crate::changes::write_line;
+use sandbox_protocol::Text;
+use sandbox_protocol::changes::write_line;
 
 pub struct Writer<W>(pub W);
 

@@ -15,7 +15,7 @@ use std::path::PathBuf;
 pub use reader::Reader;
 pub use writer::Writer;
 
-use crate::snapshots::{Attributes, Extent, Time};
+use sandbox_protocol::snapshots::{Attributes, Extent, Time};
 
 const BLOCK: u64 = 512;
 /// The most extents that a sparse file may have.

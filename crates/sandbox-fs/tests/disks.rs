@@ -6,8 +6,8 @@ use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags, mkdirat, openat};
-use sandbox_protocol::disk::{self, Locked};
-use sandbox_protocol::tree::{self, Totals, Unpacking, Vocabulary};
+use sandbox_fs::Locked;
+use sandbox_fs::tree::{self, Totals, Unpacking, Vocabulary};
 
 fn unpack(stream: &[u8], destination: &Path) -> Totals {
     tree::unpack(&mut &stream[..], destination, &Unpacking::default()).unwrap()
@@ -21,12 +21,12 @@ fn a_tree_of_any_depth_is_deleted_and_nothing_that_it_links_to() {
     fs::create_dir_all(outside.join("kept")).unwrap();
     symlink(&outside, tree.join("link")).unwrap();
     fs::set_permissions(tree.join("closed"), PermissionsExt::from_mode(0o0)).unwrap();
-    let mut folder = disk::open_folder(&tree.canonicalize().unwrap(), false).unwrap();
+    let mut folder = sandbox_fs::open_folder(&tree.canonicalize().unwrap(), false).unwrap();
     for _ in 0..5000 {
         mkdirat(&folder, "d", Mode::RWXU).unwrap();
         folder = openat(&folder, "d", OFlags::RDONLY, Mode::empty()).unwrap();
     }
-    disk::remove_all(&tree, Locked::Unlock).unwrap();
+    sandbox_fs::remove_all(&tree, Locked::Unlock).unwrap();
     assert!(!tree.exists() && outside.join("kept").exists());
 }
 
@@ -37,11 +37,11 @@ fn a_link_slipped_into_a_checked_path_is_not_followed() {
     fs::create_dir(root.join("real")).unwrap();
     fs::write(root.join("real/f"), "").unwrap();
     symlink("real", root.join("link")).unwrap();
-    assert!(disk::open_without_links(&root.join("real/f")).is_ok());
+    assert!(sandbox_fs::open_without_links(&root.join("real/f")).is_ok());
     for path in ["link", "link/f"] {
-        assert!(disk::open_without_links(&root.join(path)).is_err(), "{path}");
+        assert!(sandbox_fs::open_without_links(&root.join(path)).is_err(), "{path}");
     }
-    assert!(disk::open_folder(&root.join("link/new"), true).is_err());
+    assert!(sandbox_fs::open_folder(&root.join("link/new"), true).is_err());
     assert!(!root.join("real/new").exists());
 }
 

@@ -3,7 +3,7 @@
 use std::io::Read;
 
 use proptest::prelude::*;
-use sandbox_protocol::archive::{Kind, Member, Reader, Writer};
+use sandbox_fs::archive::{Kind, Member, Reader, Writer};
 
 fn written(members: &[Member]) -> Vec<u8> {
     let mut bytes = Vec::new();

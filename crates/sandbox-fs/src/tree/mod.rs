@@ -17,7 +17,7 @@ pub use staged::Staged;
 pub use unpack::{Unpacking, unpack};
 pub use writer::Writer;
 
-use crate::Text;
+use sandbox_protocol::Text;
 
 pub const MAX_DEPTH: usize = 200;
 
@@ -26,7 +26,7 @@ pub const MAX_DEPTH: usize = 200;
 pub enum Vocabulary {
     /// Those of protocol 1.
     Basic,
-    /// Also those of [`Feature::Pieces`](crate::Feature::Pieces).
+    /// Also those of [`Feature::Pieces`](sandbox_protocol::Feature::Pieces).
     Pieces,
 }
 

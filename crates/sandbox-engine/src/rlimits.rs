@@ -1,5 +1,5 @@
 //! The limits and priority that a sandbox would inherit from whichever caller happens to start it,
-//! where no daemon stands between. Internal to `sandbox`: not a stable API.
+//! where no daemon stands between.
 #![cfg(target_os = "linux")]
 
 use rustix::process::{self, Pid, Resource as Limit, Rlimit, getrlimit, setrlimit};

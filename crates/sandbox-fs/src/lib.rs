@@ -1,10 +1,12 @@
 //! Careful use of a disk that a sandbox can write too, or fill. The host and the guest both need it.
 
+pub mod archive;
 mod lock;
 mod open;
 mod remove;
 mod replace;
 mod sync;
+pub mod tree;
 
 pub use lock::{GaveUp, LockWait, lock_within, suspended_holder};
 pub use open::{open_folder, open_without_links};

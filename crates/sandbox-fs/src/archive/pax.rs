@@ -4,7 +4,7 @@ use std::io;
 use std::str::FromStr;
 
 use super::invalid;
-use crate::snapshots::{Attributes, Time};
+use sandbox_protocol::snapshots::{Attributes, Time};
 
 const ATTRIBUTE: &[u8] = b"SCHILY.xattr.";
 const NANOS_PER_SECOND: u32 = 1_000_000_000;

@@ -13,8 +13,8 @@ use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, SeekFrom};
 use rustix::io::Errno;
 
 use super::{Entry, MAX_DEPTH, Totals, Vocabulary};
-use crate::disk::open_without_links;
-use crate::{Failure, FailureKind, Text};
+use crate::open_without_links;
+use sandbox_protocol::{Failure, FailureKind, Text};
 
 /// A shorter file is read whole before its size is told.
 const PIECE: usize = 256 << 10;

@@ -15,8 +15,8 @@ use rustix::io::Errno;
 use super::links::leads_out;
 use super::staged::temporary_name;
 use super::{Entry, MAX_DEPTH, Staged, Totals};
-use crate::disk::open_folder;
-use crate::{Failure, FailureKind};
+use crate::open_folder;
+use sandbox_protocol::{Failure, FailureKind};
 
 const MAX_HEADER: u64 = 64 << 10;
 /// Set-id bits from the other side would be a way to run as whoever unpacked.

@@ -6,7 +6,7 @@ use tar::{GnuExtSparseHeader, GnuHeader, GnuSparseHeader};
 
 use super::pax::{self, Records};
 use super::{BLOCK, MAX_EXTENTS, invalid, padding};
-use crate::snapshots::Extent;
+use sandbox_protocol::snapshots::Extent;
 
 pub const NAME: &str = "GNU.sparse.name";
 const MAJOR: &str = "GNU.sparse.major";
