@@ -1,7 +1,7 @@
 //! Any text is read or refused, and a file that has no bad line gives the same in both modes.
 #![no_main]
 
-use sandbox_domain::env_file::parse;
+use sandbox_domain::settings::env_file::parse;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let read = |lenient| {

@@ -4,12 +4,12 @@
 
 use std::time::Duration;
 
-use sandbox_domain::network::orders::Orders;
 use sandbox_protocol::gate::Ask;
 use sandbox_protocol::{Input, Link, Reply, Share};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
 use tokio_util::compat::TokioAsyncReadCompatExt;
+use sandbox_domain::network::gate_config::Orders;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let runtime =

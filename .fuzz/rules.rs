@@ -5,7 +5,7 @@ use std::fmt::{Debug, Display};
 use std::str::FromStr;
 
 use sandbox_domain::network::addresses::Subnet;
-use sandbox_domain::network::names::{HostName, Pattern};
+use sandbox_domain::network::hostnames::{HostName, Pattern};
 use sandbox_domain::network::rules::{Rule, SecretUse};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {

@@ -4,7 +4,7 @@
 use std::fmt::{Debug, Display};
 use std::str::FromStr;
 
-use sandbox_domain::units::{ByteSize, Cpus, Span};
+use sandbox_domain::settings::units::{ByteSize, Cpus, Span};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     check::<ByteSize>(text);

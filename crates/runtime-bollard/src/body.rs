@@ -8,11 +8,11 @@ use bollard::models::{
     ContainerCreateBody, DeviceMapping, DeviceRequest, HealthConfig, HostConfig, Mount,
     MountBindOptions, MountType, MountVolumeOptions,
 };
-use sandbox_domain::folders::GUEST_FOLDER;
-use sandbox_domain::hardening::Measure;
-use sandbox_domain::hardware::Gpus;
-use sandbox_domain::identity::digest;
+use sandbox_domain::mounts::directories::GUEST_FOLDER;
 use sandbox_domain::plan::Plan;
+use sandbox_domain::plan::hardening::Measure;
+use sandbox_domain::runtime::hardware::Gpus;
+use sandbox_domain::state::identity::digest;
 use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_engine::Dialect;
 use sandbox_engine::archives::GuestFolder;

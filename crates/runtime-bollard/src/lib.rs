@@ -22,17 +22,17 @@ use bollard::models::ExecConfig;
 use bollard::query_parameters as query;
 use bollard::{API_DEFAULT_VERSION, Docker};
 use futures_util::{StreamExt, TryStreamExt};
-use sandbox_domain::caller::Caller;
-use sandbox_domain::capabilities::{Capabilities, ImageFacts, Place, Traits};
-use sandbox_domain::contents::Contents;
-use sandbox_domain::hardware::Platform;
-use sandbox_domain::identity::Labels;
-use sandbox_domain::instance::{Created, Diagnosis, HostMount, Instance, Started, State};
 use sandbox_domain::plan::Plan;
 use sandbox_domain::ports::{
     Copying, Engine, GuestFiles, Images, Launch, OnProgress, Roots, Stream, Volumes,
 };
+use sandbox_domain::runtime::capabilities::{Capabilities, ImageFacts, Place, Traits};
+use sandbox_domain::runtime::hardware::Platform;
+use sandbox_domain::runtime::image_contents::Contents;
+use sandbox_domain::runtime::instance::{Created, Diagnosis, HostMount, Instance, Started, State};
 use sandbox_domain::settings::Runtime;
+use sandbox_domain::settings::caller::Caller;
+use sandbox_domain::state::identity::Labels;
 use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_engine::{
     Dialect, PING, STOP_GRACE_SECONDS, answers, container, creating, discovery, nesting, peeking,

@@ -3,10 +3,10 @@
 use async_trait::async_trait;
 use bollard::query_parameters as query;
 use sandbox_domain::Result;
-use sandbox_domain::identity::Labels;
-use sandbox_domain::instance::Stray;
-use sandbox_domain::mounts::Source;
+use sandbox_domain::mounts::mount::Source;
 use sandbox_domain::ports::Volumes;
+use sandbox_domain::runtime::instance::Stray;
+use sandbox_domain::state::identity::Labels;
 use sandbox_engine::{answers, container, refusals};
 use serde_json::Value;
 

@@ -2,8 +2,8 @@
 
 use async_trait::async_trait;
 use sandbox_domain::Result;
-use sandbox_domain::instance::Created;
 use sandbox_domain::plan::Plan;
+use sandbox_domain::runtime::instance::Created;
 use sandbox_engine::archives::{Archives, Clash, GuestFolder, Tar};
 use sandbox_engine::{Dialect, refusals};
 

@@ -1,10 +1,10 @@
 //! A plan as a command line.
 
-use sandbox_domain::folders::GUEST_FOLDER;
-use sandbox_domain::hardening::Measure;
-use sandbox_domain::hardware::Gpus;
-use sandbox_domain::mounts::Mount;
+use sandbox_domain::mounts::directories::GUEST_FOLDER;
+use sandbox_domain::mounts::mount::Mount;
 use sandbox_domain::plan::Plan;
+use sandbox_domain::plan::hardening::Measure;
+use sandbox_domain::runtime::hardware::Gpus;
 use sandbox_domain::settings::Network;
 use sandbox_domain::{Error, Result};
 use sandbox_engine::Dialect;

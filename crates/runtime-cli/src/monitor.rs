@@ -3,8 +3,8 @@
 
 use std::fs;
 
-use sandbox_domain::inherited::Ceiling;
 use sandbox_domain::ports::Processes;
+use sandbox_domain::runtime::rlimits::Ceiling;
 use tokio::process::Command;
 
 use crate::Cli;

@@ -7,8 +7,8 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sandbox_domain::caller::Caller;
 use sandbox_domain::ports::Stream;
+use sandbox_domain::settings::caller::Caller;
 use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_engine::archives::{BUFFER, Tar};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};

@@ -1,6 +1,6 @@
 //! Reading `extra_args` for the few flags that a plan must know of.
 
-use sandbox_domain::capabilities::RawFlags;
+use sandbox_domain::runtime::capabilities::RawFlags;
 
 pub fn read(flags: &[String]) -> RawFlags {
     let (mut found, mut words) = (RawFlags::default(), flags.iter());

@@ -4,10 +4,10 @@ use std::path::Path;
 
 use async_trait::async_trait;
 use sandbox_domain::Result;
-use sandbox_domain::identity::Labels;
 use sandbox_domain::ports::Roots;
-use sandbox_domain::snapshots::origin::SavedRoot;
-use sandbox_domain::snapshots::root::Storing;
+use sandbox_domain::snapshot::origin::SavedRoot;
+use sandbox_domain::snapshot::root::Storing;
+use sandbox_domain::state::identity::Labels;
 use sandbox_engine::archives::{Archives, Tar};
 use sandbox_engine::roots::{self, ImageCalls};
 use serde_json::Value;

@@ -1,6 +1,6 @@
 //! What this workspace's own tests may do to the fake. It is a trait so that users' programs cannot call it.
 
-use sandbox_domain::instance::{Instance, State};
+use sandbox_domain::runtime::instance::{Instance, State};
 
 use crate::{Conduct, Container, Fake, Fault};
 

@@ -3,16 +3,16 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use sandbox_domain::capabilities::{Capabilities, ImageFacts, Place, Traits};
-use sandbox_domain::contents::Contents;
-use sandbox_domain::hardware::Platform;
-use sandbox_domain::identity::Labels;
-use sandbox_domain::instance::{Created, Diagnosis, Instance, Started, State};
 use sandbox_domain::plan::Plan;
 use sandbox_domain::ports::{
     Copying, Engine, Engines, GuestFiles, Images, Launch, OnProgress, Records, Stream,
 };
+use sandbox_domain::runtime::capabilities::{Capabilities, ImageFacts, Place, Traits};
+use sandbox_domain::runtime::hardware::Platform;
+use sandbox_domain::runtime::image_contents::Contents;
+use sandbox_domain::runtime::instance::{Created, Diagnosis, Instance, Started, State};
 use sandbox_domain::settings::{Given, Runtime};
+use sandbox_domain::state::identity::Labels;
 use sandbox_domain::{Error, ErrorKind, Result};
 use tokio_util::compat::TokioAsyncReadCompatExt;
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sandbox_domain::instance::State;
+use sandbox_domain::runtime::instance::State;
 use sandbox_protocol::{
     Channel, Ending, Failure, FailureKind, Finished, Link, LinkError, Packet, Reply, Request,
     VERSION, Welcome,

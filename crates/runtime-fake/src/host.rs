@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 use sandbox_domain::Result;
-use sandbox_domain::host_paths::{FileId, Found, Link, PathKind, SafePath, Trace};
+use sandbox_domain::mounts::host_paths::{FileId, Found, Link, PathKind, SafePath, Trace};
 use sandbox_domain::ports::{Edit, Host, HostPaths, Lock, Records};
-use sandbox_domain::record::{TOMBSTONE, is_a_record};
+use sandbox_domain::state::record::{TOMBSTONE, is_a_record};
 
 use crate::Fake;
 

@@ -13,8 +13,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use sandbox_domain::host_paths::FileId;
-use sandbox_domain::instance::{Instance, State};
+use sandbox_domain::mounts::host_paths::FileId;
+use sandbox_domain::runtime::instance::{Instance, State};
 use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_protocol::Link;
 

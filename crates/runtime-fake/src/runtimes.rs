@@ -1,6 +1,6 @@
 //! The runtimes that the fake stands in for.
 
-use sandbox_domain::capabilities::{Enforcement, Traits};
+use sandbox_domain::runtime::capabilities::{Enforcement, Traits};
 use sandbox_domain::settings::{Network, Runtime};
 
 pub const ENGINE: Traits = Traits {

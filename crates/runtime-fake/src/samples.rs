@@ -1,14 +1,15 @@
 //! Plans for the adapters' own tests, which check what each makes of them.
 
-use sandbox_domain::capabilities::{Capabilities, Traits};
-use sandbox_domain::hardware::Cpu;
-use sandbox_domain::host_paths::{FileId, Found, HostFacts, PathKind, Trace};
-use sandbox_domain::identity::Identity;
+use sandbox_domain::Result;
+use sandbox_domain::mounts::host_paths::{FileId, Found, HostFacts, PathKind, Trace};
+use sandbox_domain::mounts::volumes::Volume;
 use sandbox_domain::plan::{Plan, Spec, plan};
+use sandbox_domain::runtime::capabilities::{Capabilities, Traits};
+use sandbox_domain::runtime::hardware::Cpu;
+use sandbox_domain::settings::environment::Variables;
+use sandbox_domain::settings::units::{ByteSize, Cpus, GIB};
 use sandbox_domain::settings::{Choices, Given, ImageName, Network, Pull};
-use sandbox_domain::units::{ByteSize, Cpus, GIB};
-use sandbox_domain::volumes::Volume;
-use sandbox_domain::{Result, environment::Variables};
+use sandbox_domain::state::identity::Identity;
 
 /// A long-lived sandbox with the default settings.
 pub fn plain(runtime: &Traits) -> Result<Plan> {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use kube::Config;
 use kube::config::{ExecInteractiveMode, KubeConfigOptions, Kubeconfig};
-use sandbox_domain::caller::Caller;
+use sandbox_domain::settings::caller::Caller;
 
 /// Also gives the context's name, which is empty inside a cluster.
 pub async fn load(caller: &Caller, context: Option<&str>) -> Result<(Config, String), String> {

@@ -8,9 +8,9 @@ use k8s_openapi::api::networking::v1::{NetworkPolicy, NetworkPolicySpec};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
 use kube::{Resource, ResourceExt};
-use sandbox_domain::identity::Labels;
 use sandbox_domain::plan::Plan;
 use sandbox_domain::settings::Network;
+use sandbox_domain::state::identity::Labels;
 use sandbox_domain::{Error, Result};
 use serde_json::json;
 

@@ -1,6 +1,6 @@
 //! Our names as the cluster allows them.
 
-use sandbox_domain::mounts::Source;
+use sandbox_domain::mounts::mount::Source;
 use sandbox_domain::plan::Plan;
 
 /// At most 63 lower-case letters, digits and dashes. The end, which has the hash, is kept.

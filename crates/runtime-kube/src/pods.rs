@@ -9,9 +9,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::{DeleteParams, ListParams, Preconditions, WatchEvent, WatchParams};
 use kube::{Api, ResourceExt};
 use sandbox_domain::Result;
-use sandbox_domain::identity::Labels;
-use sandbox_domain::instance::{Instance, State};
-use sandbox_domain::reaping::LEFTOVER_AGE;
+use sandbox_domain::lifecycle::reap::LEFTOVER_AGE;
+use sandbox_domain::runtime::instance::{Instance, State};
+use sandbox_domain::state::identity::Labels;
 use serde::de::DeserializeOwned;
 
 use crate::Kube;

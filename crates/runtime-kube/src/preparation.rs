@@ -1,8 +1,8 @@
 //! A pod's init container. It sees the image with nothing mounted over it, and copies from there.
 
 use k8s_openapi::api::core::v1::{Container, VolumeMount};
-use sandbox_domain::folders::{GUEST_FOLDER, HOME, WORKSPACE};
-use sandbox_domain::mounts::Source;
+use sandbox_domain::mounts::directories::{GUEST_FOLDER, HOME, WORKSPACE};
+use sandbox_domain::mounts::mount::Source;
 use sandbox_domain::plan::{Plan, RunAs};
 use sandbox_domain::settings::LayoutKind;
 

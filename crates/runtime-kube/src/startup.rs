@@ -5,7 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use k8s_openapi::api::core::v1::{ContainerStateWaiting, Event, Pod};
 use kube::ResourceExt;
 use kube::api::{ListParams, Patch, PatchParams};
-use sandbox_domain::instance::{Started, State};
+use sandbox_domain::runtime::instance::{Started, State};
 use sandbox_domain::{Error, ErrorKind, Result};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{Access, access};
 use rustix::process::Pid;
-use sandbox_domain::limits::Limits;
+use sandbox_domain::plan::limits::Limits;
 
 use crate::delegation::Parent;
 
@@ -225,7 +225,7 @@ impl Group {
 
 #[cfg(test)]
 mod tests {
-    use sandbox_domain::units::{ByteSize, Cpus};
+    use sandbox_domain::settings::units::{ByteSize, Cpus};
 
     use super::*;
 

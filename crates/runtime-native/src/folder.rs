@@ -17,16 +17,16 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use sandbox_domain::Result;
-use sandbox_domain::folders::TMP;
-use sandbox_domain::hardening::{Measure, Privilege};
-use sandbox_domain::identity::Labels;
-use sandbox_domain::instance::{Created, Instance, State};
-use sandbox_domain::limits::Limits;
-use sandbox_domain::mounts::Mount;
+use sandbox_domain::mounts::directories::TMP;
+use sandbox_domain::mounts::mount::Mount;
+use sandbox_domain::plan::hardening::{Measure, Privilege};
+use sandbox_domain::plan::limits::Limits;
 use sandbox_domain::plan::{Plan, RunAs};
 use sandbox_domain::ports::GuestFiles;
+use sandbox_domain::runtime::instance::{Created, Instance, State};
 use sandbox_domain::settings::Network;
-use sandbox_domain::versioned::newer;
+use sandbox_domain::state::identity::Labels;
+use sandbox_domain::state::versioned::newer;
 use serde::{Deserialize, Serialize};
 
 use crate::ids::Ids;

@@ -10,8 +10,8 @@ use std::path::Path;
 
 use rustix::mount::MountFlags;
 use rustix::thread::CapabilitySet;
-use sandbox_domain::folders::{GUEST_FOLDER, TMP};
-use sandbox_domain::mounts::Source;
+use sandbox_domain::mounts::directories::{GUEST_FOLDER, TMP};
+use sandbox_domain::mounts::mount::Source;
 use sandbox_domain::settings::Network;
 
 use crate::cgroups::{self, Group, Placeholder};

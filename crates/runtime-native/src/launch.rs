@@ -9,7 +9,7 @@ use std::time::Duration;
 use rustix::io::Errno;
 use rustix::mount::MountAttrFlags;
 use rustix::process::{Pid, WaitOptions, waitpid};
-use sandbox_domain::instance::Started;
+use sandbox_domain::runtime::instance::Started;
 use sandbox_domain::settings::Network;
 use sandbox_domain::{Error, ErrorKind, Result};
 

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use rustix::process::Pid;
 use sandbox_domain::Result;
-use sandbox_domain::folders::GUEST_FOLDER;
-use sandbox_domain::mount_table::{self, MountPoint};
+use sandbox_domain::mounts::directories::GUEST_FOLDER;
+use sandbox_domain::mounts::mountinfo::{self, MountPoint};
 
 use crate::cgroups::{self, Hierarchy};
 use crate::failed;
@@ -69,7 +69,7 @@ pub fn sweep(root: &Path) -> Result<()> {
 fn end_orphans(root: &Path) -> Result<()> {
     let in_proc = |error| failed("/proc".as_ref(), error);
     let own_mounts = mounts_of("self").map_err(in_proc)?;
-    let Some(place) = mount_table::within_its_file_system(root, &own_mounts) else { return Ok(()) };
+    let Some(place) = mountinfo::within_its_file_system(root, &own_mounts) else { return Ok(()) };
     for entry in fs::read_dir("/proc").map_err(in_proc)?.flatten() {
         let Some(pid) =
             entry.file_name().to_str().and_then(|name| Pid::from_raw(name.parse().ok()?))
@@ -108,7 +108,5 @@ fn private_folder(path: &Path) -> io::Result<()> {
 }
 
 fn mounts_of(process: &str) -> io::Result<Vec<MountPoint>> {
-    Ok(mount_table::parse(&String::from_utf8_lossy(&fs::read(format!(
-        "/proc/{process}/mountinfo"
-    ))?)))
+    Ok(mountinfo::parse(&String::from_utf8_lossy(&fs::read(format!("/proc/{process}/mountinfo"))?)))
 }

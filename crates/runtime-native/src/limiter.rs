@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use sandbox_domain::limits::Limits;
+use sandbox_domain::plan::limits::Limits;
 use sandbox_domain::{Error, Result};
 
 use crate::cgroups::{self, Group, Hierarchy};

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, geteuid};
-use sandbox_domain::limits::Limits;
+use sandbox_domain::plan::limits::Limits;
 
 use crate::cgroups::{self, unified_group_of};
 use crate::dbus::{Call, Connection, Message, Value};

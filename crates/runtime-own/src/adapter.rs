@@ -5,12 +5,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use sandbox_domain::capabilities::{Capabilities, Enforcement, Place, Traits};
-use sandbox_domain::identity::Labels;
-use sandbox_domain::instance::{Created, Diagnosis, Instance, Started, State};
 use sandbox_domain::plan::Plan;
 use sandbox_domain::ports::{Engine, GuestFiles, Launch, Stream};
+use sandbox_domain::runtime::capabilities::{Capabilities, Enforcement, Place, Traits};
+use sandbox_domain::runtime::instance::{Created, Diagnosis, Instance, Started, State};
 use sandbox_domain::settings::{Network, Runtime};
+use sandbox_domain::state::identity::Labels;
 use sandbox_domain::{Error, ErrorKind, Result};
 use tokio_util::compat::TokioAsyncReadCompatExt;
 

@@ -14,10 +14,10 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use sandbox_domain::identity::Labels;
 use sandbox_domain::plan::Plan;
 use sandbox_domain::ports::GuestFiles;
-use sandbox_domain::versioned::newer;
+use sandbox_domain::state::identity::Labels;
+use sandbox_domain::state::versioned::newer;
 use sandbox_domain::{Error, Result};
 use sandbox_fs::Locked;
 use serde::{Deserialize, Serialize};

@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use sandbox_domain::folders::GUEST_FOLDER;
-use sandbox_domain::hardening::Measure;
+use sandbox_domain::mounts::directories::GUEST_FOLDER;
+use sandbox_domain::mounts::mount;
+use sandbox_domain::plan::hardening::Measure;
 use sandbox_domain::plan::{Plan, RunAs};
-use sandbox_domain::units::MIB;
-use sandbox_domain::{Error, Result, mounts, settings};
+use sandbox_domain::settings::units::MIB;
+use sandbox_domain::{Error, Result, settings};
 use serde::{Deserialize, Serialize};
 
 /// The part of a box's folder that is its `/.sandbox`.
@@ -236,20 +237,20 @@ fn guest_mounts(guest: &Path, persistent: bool) -> Vec<StoredMount> {
     parts.map(mount).into()
 }
 
-fn translate(mount: &mounts::Mount) -> Result<StoredMount> {
+fn translate(mount: &mount::Mount) -> Result<StoredMount> {
     let source = match &mount.source {
-        mounts::Source::Scratch { size, exec } => {
+        mount::Source::Scratch { size, exec } => {
             StoredSource::Memory { bytes: size.0, exec: *exec }
         }
-        mounts::Source::Mask => StoredSource::Memory { bytes: 4096, exec: false },
-        mounts::Source::DurableFolder(path) | mounts::Source::Host { path, .. } => {
+        mount::Source::Mask => StoredSource::Memory { bytes: 4096, exec: false },
+        mount::Source::DurableFolder(path) | mount::Source::Host { path, .. } => {
             StoredSource::Host(path.clone())
         }
-        mounts::Source::Volume(_) | mounts::Source::DurableVolume { .. } => {
+        mount::Source::Volume(_) | mount::Source::DurableVolume { .. } => {
             let message = format!("a program's own runtime has no volume for {}", mount.target);
             return Err(Error::unsupported(message, "mount a folder of the host's"));
         }
     };
-    let read_only = mount.read_only || mount.source == mounts::Source::Mask;
+    let read_only = mount.read_only || mount.source == mount::Source::Mask;
     Ok(StoredMount { target: mount.target.clone(), source, read_only })
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use sandbox_domain::working_copy::applying::{self, Reason, UsersFolder, Verdict};
+use sandbox_domain::working_copy::apply::{self, Reason, UsersFolder, Verdict};
 use sandbox_domain::working_copy::{Difference, Kind};
 use sandbox_domain::{Notice, Result};
 
@@ -41,7 +41,7 @@ pub fn apply(
     dry_run: bool,
 ) -> Result<Applied> {
     let (folder, differences) = (OnDisk::new(source.folder), &comparison.differences);
-    let verdicts = applying::judge(differences, &source.protected, &folder)?;
+    let verdicts = apply::judge(differences, &source.protected, &folder)?;
     let judged = |verdict: Verdict| -> Vec<&Difference> {
         let all = differences.iter().zip(&verdicts);
         all.filter(|(_, its)| **its == verdict).map(|(difference, _)| difference).collect()
@@ -50,7 +50,7 @@ pub fn apply(
         judged(verdict).into_iter().map(|difference| &difference.path).collect::<Vec<_>>()
     };
     if verdicts.contains(&Verdict::Conflict) {
-        return Err(applying::conflict(source.folder, &paths(Verdict::Conflict)));
+        return Err(apply::conflict(source.folder, &paths(Verdict::Conflict)));
     }
     let mut applied = Applied {
         carried: verdicts.iter().map(|verdict| *verdict == Verdict::Carry).collect(),
@@ -59,7 +59,7 @@ pub fn apply(
             .filter_map(|why| why.notice(&paths(Verdict::LeaveOut(why))))
             .collect(),
     };
-    applied.notices.extend(applying::rules_changed(&judged(Verdict::Carry)));
+    applied.notices.extend(apply::rules_changed(&judged(Verdict::Carry)));
     if dry_run || differences.is_empty() {
         return Ok(applied);
     }
@@ -71,7 +71,7 @@ pub fn apply(
         comparison.store(baseline, carried.iter().copied().chain(judged(Verdict::AlreadyThere)))?;
     baseline.intend(&entries)?;
     for (difference, (_, stored)) in carried.iter().zip(&entries) {
-        carry(source, &folder, baseline, difference, stored.as_ref()).map_err(applying::cut_off)?;
+        carry(source, &folder, baseline, difference, stored.as_ref()).map_err(apply::cut_off)?;
     }
     // Were the baseline ahead of the folder after a power cut, the change would never be applied again.
     folder.sync(carried.iter().map(|difference| &difference.path))?;
@@ -87,10 +87,10 @@ fn carry(
 ) -> Result<()> {
     let (path, place) = (&difference.path, source.path_of(&difference.path));
     // The user may have saved it just now, and a disk that ignores letter case may take two new names for one.
-    match applying::compare(difference, &folder.present(path)?, &BTreeSet::new()) {
+    match apply::compare(difference, &folder.present(path)?, &BTreeSet::new()) {
         Verdict::Carry => {}
         Verdict::AlreadyThere => return Ok(()),
-        _ => return Err(applying::taken_meanwhile(path)),
+        _ => return Err(apply::taken_meanwhile(path)),
     }
     let Some(new) = new else { return folder.delete(path).map_err(|error| failed(&place, error)) };
     if let (Kind::Link, Some(holder)) = (new.version.kind, place.parent()) {

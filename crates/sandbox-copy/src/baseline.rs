@@ -9,8 +9,9 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
+use sandbox_domain::state::versioned;
 use sandbox_domain::working_copy::{InnerPath, Kind, Version};
-use sandbox_domain::{Error, Result, versioned};
+use sandbox_domain::{Error, Result};
 use sandbox_protocol::Text;
 use sandbox_protocol::changes::{copy_and_digest, write_line};
 use serde::{Deserialize, Serialize};

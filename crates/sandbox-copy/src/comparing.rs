@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, Read, Seek};
 
-use sandbox_domain::working_copy::applying::{self, Reason};
+use sandbox_domain::working_copy::apply::{self, Reason};
 use sandbox_domain::working_copy::{Difference, InnerPath, Kind, Selection, Version};
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
 use sandbox_protocol::changes::{Fetched, Listed, copy_and_digest};
@@ -118,7 +118,7 @@ fn against(
     let is_deleted = |path: &&InnerPath| {
         selection.has(path)
             && !listing.contains_key(path)
-            && !applying::is_protected(path, original.protected())
+            && !apply::is_protected(path, original.protected())
     };
     for path in baseline.files.keys().filter(is_deleted) {
         differences.push(Difference {
@@ -139,7 +139,7 @@ fn against(
             deleted_and_ignored.push(path);
         }
     }
-    notices.extend(applying::may_have_moved(&deleted_and_ignored));
+    notices.extend(apply::may_have_moved(&deleted_and_ignored));
     Ok(Comparison { differences, notices, fetched: answers.into_inner(), offsets, own_rules })
 }
 
@@ -178,7 +178,7 @@ fn list(
         if spent > MOST_OF_NEW_PATHS {
             return Err(too_much("about 300,000 new files", &path));
         }
-        if !applying::is_protected(&path, original.protected()) {
+        if !apply::is_protected(&path, original.protected()) {
             listing.insert(path, seen);
         } else if is_new {
             protected.push(path);

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use sandbox_domain::working_copy::InnerPath;
-use sandbox_domain::working_copy::git_folder::Pointer;
+use sandbox_domain::working_copy::git_directory::Pointer;
 use sandbox_domain::{Error, Result};
 
 use crate::folder::text_at;

@@ -4,7 +4,7 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use sandbox_domain::caller::Caller;
+use sandbox_domain::settings::caller::Caller;
 use sandbox_domain::working_copy::InnerPath;
 use sandbox_domain::{Error, ErrorKind, Result};
 

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
 use sandbox_domain::Result;
-use sandbox_domain::working_copy::applying::{Present, STAGING_NAME, UsersFolder};
+use sandbox_domain::working_copy::apply::{Present, STAGING_NAME, UsersFolder};
 use sandbox_domain::working_copy::{InnerPath, Kind, Version};
 use sandbox_fs::tree::MAX_DEPTH;
 use sandbox_protocol::changes::copy_and_digest;

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use sandbox_copy::{Baseline, Inside, Source, Ways};
-use sandbox_domain::caller::Caller;
+use sandbox_domain::settings::caller::Caller;
 use sandbox_domain::working_copy::Selection;
 use sandbox_domain::{ErrorKind, Result};
 use sandbox_protocol::changes::{Fetched, Listed, Wanted, read_line, write_line};

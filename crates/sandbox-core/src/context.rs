@@ -6,20 +6,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use sandbox_domain::caller::Caller;
-use sandbox_domain::capabilities::Traits;
-use sandbox_domain::drift::Wish;
-use sandbox_domain::environment::{EnvName, Variables};
-use sandbox_domain::host_paths::Trace;
-use sandbox_domain::identity::{Identity, Name};
-use sandbox_domain::layout::Guarded;
-use sandbox_domain::network::asked::Asked;
-use sandbox_domain::network::orders::{Orders, Report};
+use sandbox_domain::lifecycle::drift::Wish;
+use sandbox_domain::mounts::host_paths::Trace;
+use sandbox_domain::mounts::layout::Guarded;
+use sandbox_domain::network::gate_config::{Orders, Report};
 use sandbox_domain::network::policy::Policy;
+use sandbox_domain::network::requested_rules::Asked;
 use sandbox_domain::ports::{Engine, Engines, Host, OnProgress, Stream};
-use sandbox_domain::record::{Record, Stamp};
+use sandbox_domain::runtime::capabilities::Traits;
+use sandbox_domain::runtime::selection;
+use sandbox_domain::settings::caller::Caller;
+use sandbox_domain::settings::environment::{EnvName, Variables};
 use sandbox_domain::settings::{Choices, Given, Pull, Runtime};
-use sandbox_domain::{Error, ErrorKind, Notice, Result, choosing};
+use sandbox_domain::state::identity::{Identity, Name};
+use sandbox_domain::state::record::{Record, Stamp};
+use sandbox_domain::{Error, ErrorKind, Notice, Result};
 use serde::{Deserialize, Serialize};
 
 /// Values that may have to be waited for, since an env file can be a pipe.
@@ -184,14 +185,14 @@ impl Context {
     pub fn candidates(&self, given: &Given, previous: Option<&Stamp>) -> Vec<Runtime> {
         let known = self.engines.runtimes();
         let choices = Choices { given: given.clone(), ..self.choices.clone() };
-        match choosing::without_an_engine(choices, &known) {
+        match selection::without_an_engine(choices, &known) {
             Some(runtime)
                 if previous.is_none_or(|old| old.runtime == runtime)
                     && !self.engines.has_engine(given) =>
             {
                 vec![runtime]
             }
-            _ => choosing::candidates(given, previous, &known),
+            _ => selection::candidates(given, previous, &known),
         }
     }
 

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
+use sandbox_domain::lifecycle::remove::Removal;
 use sandbox_domain::ports::Engine;
-use sandbox_domain::record::{Known, Stamp};
-use sandbox_domain::removal::Removal;
-use sandbox_domain::{Error, ErrorKind, Result, history};
+use sandbox_domain::session::history;
+use sandbox_domain::state::record::{Known, Stamp};
+use sandbox_domain::{Error, ErrorKind, Result};
 use serde::Serialize;
 
 use crate::context::Context;

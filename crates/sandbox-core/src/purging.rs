@@ -2,10 +2,11 @@
 
 use std::path::Path;
 
-use sandbox_domain::folders::task_folder;
-use sandbox_domain::removal::{EMPTIED_AT, Removal, emptier};
+use sandbox_domain::lifecycle::remove::{EMPTIED_AT, Removal, emptier};
+use sandbox_domain::mounts::directories::task_folder;
+use sandbox_domain::session::history;
 use sandbox_domain::settings::Given;
-use sandbox_domain::{Error, ErrorKind, Result, history};
+use sandbox_domain::{Error, ErrorKind, Result};
 
 use crate::context::Context;
 use crate::lifecycle::finding::Finder;

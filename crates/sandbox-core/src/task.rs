@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use sandbox_domain::Result;
-use sandbox_domain::capabilities::Capabilities;
-use sandbox_domain::history::PastCommand;
-use sandbox_domain::network::access::Access;
+use sandbox_domain::lifecycle::reap::Sweep;
+use sandbox_domain::lifecycle::remove::Removal;
+use sandbox_domain::network::stored_rules::Access;
 use sandbox_domain::plan::Plan;
 use sandbox_domain::ports::{Engine, Stream};
-use sandbox_domain::reaping::Sweep;
-use sandbox_domain::record::{Record, Stamp};
-use sandbox_domain::removal::Removal;
+use sandbox_domain::runtime::capabilities::Capabilities;
+use sandbox_domain::session::history::PastCommand;
 use sandbox_domain::settings::{Choices, Runtime};
+use sandbox_domain::state::record::{Record, Stamp};
 
 use crate::context::{Context, Destination};
 use crate::lifecycle::describing::{self, Listing};

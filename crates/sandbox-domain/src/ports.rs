@@ -8,18 +8,18 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures_io::{AsyncRead, AsyncWrite};
 
-use crate::capabilities::{Capabilities, ImageFacts, Place, RawFlags, Traits};
-use crate::contents::{Contents, Seed};
-use crate::hardware::Platform;
-use crate::host_paths::{FileId, Link, PathKind, SafePath, Trace};
-use crate::identity::Labels;
-use crate::inherited::Ceiling;
-use crate::instance::{Created, Diagnosis, HostMount, Instance, Started, Stray};
-use crate::mounts::{Mount, Source};
+use crate::mounts::host_paths::{FileId, Link, PathKind, SafePath, Trace};
+use crate::mounts::mount::{Mount, Source};
 use crate::plan::Plan;
+use crate::runtime::capabilities::{Capabilities, ImageFacts, Place, RawFlags, Traits};
+use crate::runtime::hardware::Platform;
+use crate::runtime::image_contents::{Contents, Seed};
+use crate::runtime::instance::{Created, Diagnosis, HostMount, Instance, Started, Stray};
+use crate::runtime::rlimits::Ceiling;
 use crate::settings::{Given, Runtime};
-use crate::snapshots::origin::SavedRoot;
-use crate::snapshots::root::Storing;
+use crate::snapshot::origin::SavedRoot;
+use crate::snapshot::root::Storing;
+use crate::state::identity::Labels;
 use crate::{Progress, Result};
 
 pub trait Duplex: AsyncRead + AsyncWrite + Send {}
@@ -172,7 +172,7 @@ pub struct Copying<'a> {
 }
 
 pub enum Destination<'a> {
-    /// A box like the source, which has each durable folder at [`filled_at`](crate::folders::filled_at).
+    /// A box like the source, which has each durable folder at [`filled_at`](crate::mounts::directories::filled_at).
     Durable(Box<Plan>),
     /// The root of the sandbox with this id and these mounts. It has not been started yet.
     Root(&'a str, &'a [Mount]),

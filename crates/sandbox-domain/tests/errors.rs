@@ -3,7 +3,7 @@
 use std::error::Error as _;
 use std::io;
 
-use sandbox_domain::remedy::Means;
+use sandbox_domain::diagnostics::hint::Means;
 use sandbox_domain::{Error, ErrorKind};
 
 #[test]

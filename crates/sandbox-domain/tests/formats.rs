@@ -3,14 +3,14 @@
 
 use std::path::Path;
 
-use sandbox_domain::folders::{DURABLE, task_folder};
-use sandbox_domain::history;
-use sandbox_domain::identity::{Identity, Labels};
-use sandbox_domain::instance::{Instance, State};
-use sandbox_domain::network::access::Access;
+use sandbox_domain::mounts::directories::{DURABLE, task_folder};
+use sandbox_domain::network::stored_rules::Access;
 use sandbox_domain::network::{log, placeholders};
-use sandbox_domain::record::{Known, Record};
-use sandbox_domain::task_state::{Reader, TaskState};
+use sandbox_domain::runtime::instance::{Instance, State};
+use sandbox_domain::session::history;
+use sandbox_domain::state::identity::{Identity, Labels};
+use sandbox_domain::state::record::{Known, Record};
+use sandbox_domain::state::task_state::{Reader, TaskState};
 use serde_json::{Value, json};
 
 const RECORD: &str = include_str!("v1/record.json");

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use sandbox_domain::Result;
-use sandbox_domain::caller::Caller;
+use sandbox_domain::settings::caller::Caller;
 use sandbox_domain::settings::{Draft, Given, Input, Options, Setting, Value};
 
 /// `text` is as a flag or variable has it.

@@ -1,13 +1,14 @@
 //! Reading the engines' JSON. It is read loosely, since the two differ and both add to it.
 
-use sandbox_domain::capabilities::{Capabilities, Enforcement, ImageFacts, Traits};
-use sandbox_domain::hardware::Cpu;
-use sandbox_domain::identity::Labels;
-use sandbox_domain::instance::{HostMount, Instance, State, Stray};
-use sandbox_domain::sharing::Sharing;
-use sandbox_domain::snapshots::root::Storing;
-use sandbox_domain::units::Cpus;
-use sandbox_domain::{Result, accounts};
+use sandbox_domain::Result;
+use sandbox_domain::mounts::engine_paths::Sharing;
+use sandbox_domain::plan::users;
+use sandbox_domain::runtime::capabilities::{Capabilities, Enforcement, ImageFacts, Traits};
+use sandbox_domain::runtime::hardware::Cpu;
+use sandbox_domain::runtime::instance::{HostMount, Instance, State, Stray};
+use sandbox_domain::settings::units::Cpus;
+use sandbox_domain::snapshot::root::Storing;
+use sandbox_domain::state::identity::Labels;
 use serde_json::Value;
 
 use crate::Dialect;
@@ -156,7 +157,7 @@ pub fn image(json: &Value) -> Result<ImageFacts> {
         ),
         contents: Default::default(),
         entrypoint: words(&config["Entrypoint"]),
-        user: config["User"].as_str().filter(|user| !accounts::is_root(user)).map(String::from),
+        user: config["User"].as_str().filter(|user| !users::is_root(user)).map(String::from),
         env: words(&config["Env"])
             .iter()
             .filter_map(|entry| entry.split_once('='))

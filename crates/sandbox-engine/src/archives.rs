@@ -4,9 +4,9 @@ use std::io::{self, BufReader, Read};
 use std::pin::Pin;
 
 use async_trait::async_trait;
-use sandbox_domain::instance::Created;
 use sandbox_domain::plan::Plan;
 use sandbox_domain::ports::Engine;
+use sandbox_domain::runtime::instance::Created;
 use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_fs::archive::{Kind, Reader};
 use tokio::io::AsyncRead;

@@ -2,13 +2,13 @@
 
 use std::hash::{BuildHasher, RandomState};
 
-use sandbox_domain::folders::{DURABLE, SHARED_MEMORY};
-use sandbox_domain::hardware::Gpus;
-use sandbox_domain::mounts::{Mount, Source};
+use sandbox_domain::mounts::directories::{DURABLE, SHARED_MEMORY};
+use sandbox_domain::mounts::mount::{Mount, Source};
+use sandbox_domain::mounts::volumes::{Relabel, Target};
 use sandbox_domain::network::RESOLVER;
 use sandbox_domain::plan::{Plan, RunAs};
+use sandbox_domain::runtime::hardware::Gpus;
 use sandbox_domain::settings::Network;
-use sandbox_domain::volumes::{Relabel, Target};
 use sandbox_domain::{Error, Result};
 
 use crate::Dialect;

@@ -2,14 +2,14 @@
 
 use std::io::{self, Cursor};
 
-use sandbox_domain::folders::{GUEST_FOLDER, HOME, TMP, WORKSPACE};
-use sandbox_domain::instance::Created;
-use sandbox_domain::mounts::Source;
+use sandbox_domain::mounts::directories::{GUEST_FOLDER, HOME, TMP, WORKSPACE};
+use sandbox_domain::mounts::mount::Source;
 use sandbox_domain::network::RESOLVER;
-use sandbox_domain::plan::{Plan, RunAs};
+use sandbox_domain::plan::{Plan, RunAs, users};
 use sandbox_domain::ports::GuestFiles;
+use sandbox_domain::runtime::instance::Created;
 use sandbox_domain::settings::Network;
-use sandbox_domain::{Error, ErrorKind, Result, accounts};
+use sandbox_domain::{Error, ErrorKind, Result};
 
 use crate::archives::{self, Archives, Clash, GuestFolder};
 use crate::{Dialect, refusals};
@@ -152,8 +152,8 @@ async fn accounts_with_user(
     let users = archives::text_at(engine, id, "/etc/passwd").await?;
     let groups = archives::text_at(engine, id, "/etc/group").await?;
     let tables = [
-        ("/etc/passwd", users.and_then(|users| accounts::with_user(&users, uid, gid))),
-        ("/etc/group", groups.and_then(|groups| accounts::with_group(&groups, gid))),
+        ("/etc/passwd", users.and_then(|users| users::with_user(&users, uid, gid))),
+        ("/etc/group", groups.and_then(|groups| users::with_group(&groups, gid))),
     ];
     Ok(tables.into_iter().filter_map(|(path, text)| Some((path, text?))).collect())
 }

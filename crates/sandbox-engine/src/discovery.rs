@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use sandbox_domain::caller::Caller;
+use sandbox_domain::settings::caller::Caller;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 

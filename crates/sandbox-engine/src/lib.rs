@@ -17,9 +17,9 @@ pub mod seeding;
 
 use std::time::Duration;
 
-use sandbox_domain::capabilities::{Enforcement, Traits};
-use sandbox_domain::instance::State;
 use sandbox_domain::ports::Engine;
+use sandbox_domain::runtime::capabilities::{Enforcement, Traits};
+use sandbox_domain::runtime::instance::State;
 use sandbox_domain::settings::{Network, Runtime};
 use sandbox_domain::{Error, ErrorKind, Result};
 

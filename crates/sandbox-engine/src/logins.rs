@@ -6,7 +6,7 @@ use docker_credential::{
     CredentialRetrievalError as Failure, DockerCredential, get_credential_from_reader,
 };
 use oci_spec::distribution::Reference;
-use sandbox_domain::caller::Caller;
+use sandbox_domain::settings::caller::Caller;
 
 use crate::{Dialect, discovery};
 

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use sandbox_domain::caller::Caller;
-use sandbox_domain::mount_table;
-use sandbox_domain::sharing::{Share, Sharing};
+use sandbox_domain::mounts::engine_paths::{Share, Sharing};
+use sandbox_domain::mounts::mountinfo;
+use sandbox_domain::settings::caller::Caller;
 use serde_json::Value;
 
 use crate::discovery;
@@ -38,7 +38,7 @@ pub async fn sharing(
 /// An engine mounts a container's /etc/hosts from a folder that is named for its id.
 fn own_container(table: &str) -> Option<String> {
     let is_id = |name: &&str| name.len() == 64 && name.bytes().all(|byte| byte.is_ascii_hexdigit());
-    let mounts = mount_table::parse(table);
+    let mounts = mountinfo::parse(table);
     let of_engine = mounts
         .iter()
         .filter(|mount| ["/etc/hosts", "/etc/hostname"].iter().any(|at| mount.at == Path::new(at)));

@@ -3,12 +3,14 @@
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use sandbox_domain::capabilities::ImageFacts;
-use sandbox_domain::contents::{Amount, Contents, Folder, SURVEYED, Tally, is_a_home};
-use sandbox_domain::folders::HOME;
-use sandbox_domain::plan::Plan;
-use sandbox_domain::worktrees::lexically;
-use sandbox_domain::{Result, accounts};
+use sandbox_domain::Result;
+use sandbox_domain::mounts::directories::HOME;
+use sandbox_domain::mounts::worktrees::lexically;
+use sandbox_domain::plan::{Plan, users};
+use sandbox_domain::runtime::capabilities::ImageFacts;
+use sandbox_domain::runtime::image_contents::{
+    Amount, Contents, Folder, SURVEYED, Tally, is_a_home,
+};
 use sandbox_fs::archive::{Kind, Reader};
 
 use crate::archives::{self, Archives, GuestFolder};
@@ -41,7 +43,7 @@ async fn survey(engine: &dyn Archives, id: &str, image: &ImageFacts) -> Result<C
     let mut home = image.variable("HOME").map(String::from);
     if let (None, Some(user)) = (&home, &image.user) {
         let passwd = archives::text_at(engine, id, "/etc/passwd").await?.unwrap_or_default();
-        home = accounts::home_of(&passwd, user);
+        home = users::home_of(&passwd, user);
     }
     match home.as_deref().map(|home| home.trim_end_matches('/')) {
         Some(HOME) => {

@@ -1,8 +1,8 @@
 //! Telling an engine's refusals apart. Podman gives most of them one status, so only the text can.
 //! This reads what the engine says of a call, never what a command wrote.
 
-use sandbox_domain::faults::MachineFault;
-use sandbox_domain::instance::{Created, Started};
+use sandbox_domain::diagnostics::machine_fault::MachineFault;
+use sandbox_domain::runtime::instance::{Created, Started};
 use sandbox_domain::{Error, ErrorKind, Result};
 
 fn mentions(text: &str, phrases: &[&str]) -> bool {

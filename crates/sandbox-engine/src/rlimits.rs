@@ -3,7 +3,7 @@
 #![cfg(target_os = "linux")]
 
 use rustix::process::{self, Pid, Resource as Limit, Rlimit, getrlimit, setrlimit};
-use sandbox_domain::inherited::{Ceiling, Resource};
+use sandbox_domain::runtime::rlimits::{Ceiling, Resource};
 
 /// A caller with fewer open files than this has lowered its limit.
 const USUAL_OPEN_FILES: u64 = 1024;

@@ -8,8 +8,8 @@ use std::path::Path;
 
 use async_trait::async_trait;
 use sandbox_domain::Result;
-use sandbox_domain::snapshots::origin::SavedRoot;
-use sandbox_domain::snapshots::root::Storing;
+use sandbox_domain::snapshot::origin::SavedRoot;
+use sandbox_domain::snapshot::root::Storing;
 use serde_json::Value;
 
 use crate::archives::Tar;

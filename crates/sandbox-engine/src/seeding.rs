@@ -6,11 +6,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use sandbox_domain::contents::{Amount, Seed};
-use sandbox_domain::folders::filled_at;
-use sandbox_domain::mounts::Mount;
+use sandbox_domain::mounts::directories::filled_at;
+use sandbox_domain::mounts::mount::Mount;
+use sandbox_domain::mounts::worktrees::lexically;
 use sandbox_domain::ports::{Copying, Destination, OnProgress};
-use sandbox_domain::worktrees::lexically;
+use sandbox_domain::runtime::image_contents::{Amount, Seed};
 use sandbox_domain::{Error, ErrorKind, Progress, Result};
 use sandbox_fs::archive::{Kind, Member, Reader, Writer};
 use tokio::io::AsyncReadExt;

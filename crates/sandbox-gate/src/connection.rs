@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use sandbox_domain::network::names::HostName;
+use sandbox_domain::network::hostnames::HostName;
 use sandbox_domain::network::policy::Route;
 use sandbox_domain::network::refusals::Refusal;
 use sandbox_domain::network::rules::{HTTP, HTTPS};

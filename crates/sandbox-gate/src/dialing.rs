@@ -11,7 +11,7 @@ use hyper::Request;
 use hyper::header::{HOST, PROXY_AUTHORIZATION};
 use hyper_util::client::proxy::matcher::Intercept;
 use hyper_util::rt::TokioIo;
-use sandbox_domain::network::names::HostName;
+use sandbox_domain::network::hostnames::HostName;
 use sandbox_domain::network::policy::Route;
 use sandbox_domain::network::refusals::Refusal;
 use sandbox_domain::network::rules::HTTP;

@@ -4,8 +4,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sandbox_domain::network::names::excerpt;
-use sandbox_domain::network::orders::{Orders, Report, WayOut};
+use sandbox_domain::network::gate_config::{Orders, Report, WayOut};
+use sandbox_domain::network::hostnames::excerpt;
 use sandbox_domain::ports::Stream;
 use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_protocol::gate::Setup;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use rustls::server::Acceptor;
-use sandbox_domain::network::names::HostName;
+use sandbox_domain::network::hostnames::HostName;
 use sandbox_domain::network::refusals::Refusal;
 use sandbox_protocol::{Packet, Receiver};
 

@@ -11,7 +11,7 @@ use hyper::upgrade::OnUpgrade;
 use hyper::{Method, Request, Response, StatusCode, client, server};
 use hyper_util::client::proxy::matcher::Intercept;
 use hyper_util::rt::TokioIo;
-use sandbox_domain::network::names::{self, HostName, excerpt};
+use sandbox_domain::network::hostnames::{self, HostName, excerpt};
 use sandbox_domain::network::refusals::Refusal;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::mpsc;
@@ -230,7 +230,7 @@ fn check_host<B>(request: &Request<B>, name: &HostName, port: u16) -> Result<(),
     let in_headers = request.headers().get_all(HOST).iter().map(|host| host.as_bytes());
     let named: Vec<_> = in_headers.chain(in_target).map(String::from_utf8_lossy).collect();
     let fits = |text: &str| {
-        names::with_port(text).is_ok_and(|(host, given)| {
+        hostnames::with_port(text).is_ok_and(|(host, given)| {
             given.unwrap_or(port) == port && host.parse().ok().as_ref() == Some(name)
         })
     };

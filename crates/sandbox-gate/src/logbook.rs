@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
+use sandbox_domain::network::hostnames::{HostName, excerpt};
 use sandbox_domain::network::log::{self, Connection, FILES, REACHED_FILE};
-use sandbox_domain::network::names::{HostName, excerpt};
 use sandbox_domain::network::refusals::Refusal;
 use sandbox_fs::tree::Staged;
 use sandbox_protocol::gate::Traffic;

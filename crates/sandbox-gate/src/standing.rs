@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use sandbox_domain::network::orders::Orders;
+use sandbox_domain::network::gate_config::Orders;
 use sandbox_domain::network::policy::Policy;
 use tokio::sync::{Semaphore, watch};
 

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use sandbox_domain::network::access::Access;
+use sandbox_domain::network::gate_config::Orders;
 use sandbox_domain::network::log::{self, Connection, FILES};
-use sandbox_domain::network::orders::Orders;
 use sandbox_domain::network::policy::Policy;
+use sandbox_domain::network::stored_rules::Access;
 use sandbox_gate::{Ending, Gate};
 use sandbox_protocol::gate::{Answer, Ask};
 use sandbox_protocol::{Channel, Link, Packet, Request, Share};

@@ -6,8 +6,8 @@ use std::io::{self, BufReader, BufWriter, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use sandbox_domain::hardware::Platform;
-use sandbox_domain::worktrees::lexically;
+use sandbox_domain::mounts::worktrees::lexically;
+use sandbox_domain::runtime::hardware::Platform;
 use sandbox_engine::archives::BUFFER;
 use sandbox_fs::archive::{Kind, Member, Reader};
 use serde_json::{Value, json};

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
-use sandbox_domain::caller::Caller;
+use sandbox_domain::settings::caller::Caller;
 
 use crate::archive::Archive;
 use crate::store::digits;

@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use sandbox_domain::Result;
-use sandbox_domain::identity::Labels;
+use sandbox_domain::state::identity::Labels;
 use sha2::{Digest, Sha256};
 
 use crate::store::{Image, LAYERS, Lock, Named, Store, UNFINISHED, full_name};

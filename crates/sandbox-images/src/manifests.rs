@@ -2,7 +2,7 @@
 
 use std::io::{self, Read};
 
-use sandbox_domain::hardware::{Cpu, Platform};
+use sandbox_domain::runtime::hardware::{Cpu, Platform};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 

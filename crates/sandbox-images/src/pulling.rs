@@ -8,12 +8,12 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use oci_spec::distribution::{ParseError, Reference};
-use sandbox_domain::caller::Caller;
-use sandbox_domain::hardware::{Cpu, Platform};
-use sandbox_domain::network::orders::WayOut;
+use sandbox_domain::mounts::worktrees::lexically;
+use sandbox_domain::network::gate_config::WayOut;
 use sandbox_domain::ports::OnProgress;
+use sandbox_domain::runtime::hardware::{Cpu, Platform};
 use sandbox_domain::settings::ImageName;
-use sandbox_domain::worktrees::lexically;
+use sandbox_domain::settings::caller::Caller;
 use sandbox_domain::{Error, ErrorKind, Progress, Result};
 use sandbox_engine::refusals::failed_pull;
 use sandbox_engine::{Dialect, logins};

@@ -9,7 +9,7 @@ use docker_credential::DockerCredential;
 use oci_spec::distribution::Reference;
 use reqwest::header::ACCEPT;
 use reqwest::{Client, NoProxy, Proxy, RequestBuilder, StatusCode, Url};
-use sandbox_domain::network::orders::WayOut;
+use sandbox_domain::network::gate_config::WayOut;
 use tokio::runtime::Handle;
 
 use crate::manifests::{Source, checked, document};

@@ -16,9 +16,10 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use sandbox_domain::capabilities::ImageFacts;
-use sandbox_domain::identity::{Labels, digest};
-use sandbox_domain::{Error, ErrorKind, Result, versioned};
+use sandbox_domain::runtime::capabilities::ImageFacts;
+use sandbox_domain::state::identity::{Labels, digest};
+use sandbox_domain::state::versioned;
+use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_engine::answers;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};

@@ -9,7 +9,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use sandbox_domain::Result;
-use sandbox_domain::working_copy::making::MARKER;
+use sandbox_domain::working_copy::marker::MARKER;
 use sandbox_fs::Locked;
 
 use crate::store::Store;

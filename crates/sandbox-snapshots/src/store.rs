@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use sandbox_domain::snapshots::catalogue::Catalogue;
+use sandbox_domain::snapshot::catalogue::Catalogue;
 use sandbox_domain::{Error, ErrorKind, Result};
 
 pub const CATALOGUE: &str = "catalogue.json";

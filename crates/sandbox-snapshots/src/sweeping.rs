@@ -6,7 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use sandbox_domain::Result;
-use sandbox_domain::snapshots::catalogue::Catalogue;
+use sandbox_domain::snapshot::catalogue::Catalogue;
 use sandbox_fs::Locked;
 use sandbox_protocol::changes::hex;
 use sandbox_protocol::snapshots::Digest;

@@ -11,11 +11,11 @@ use std::time::{Duration, SystemTime};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sandbox_core::{Call, Context, Destination, Task};
-use sandbox_domain::caller::Caller;
-use sandbox_domain::identity::{Identity, digest};
-use sandbox_domain::reaping::SWEEP_INTERVAL;
+use sandbox_domain::lifecycle::reap::SWEEP_INTERVAL;
 use sandbox_domain::settings::Choices;
-use sandbox_domain::units::Span;
+use sandbox_domain::settings::caller::Caller;
+use sandbox_domain::settings::units::Span;
+use sandbox_domain::state::identity::{Identity, digest};
 use serde::{Deserialize, Serialize};
 
 use crate::engines::Adapters;
@@ -166,7 +166,7 @@ pub fn reap_if_due(manager: &Manager, host: &LocalHost, helper: Option<&Helper>)
     let identity = &manager.task.context().identity;
     let name = digest(&[
         identity.profile.as_str().as_bytes(),
-        identity.namespace.label(sandbox_domain::identity::Label::Agent).as_bytes(),
+        identity.namespace.label(sandbox_domain::state::identity::Label::Agent).as_bytes(),
     ]);
     let interval = Duration::from_millis(SWEEP_INTERVAL.min(manager.keep_stopped).0);
     let last = std::fs::metadata(host.state_dir.join("reaped").join(&name))

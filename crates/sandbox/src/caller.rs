@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::os::unix::fs::MetadataExt;
 
-use sandbox_domain::caller::Caller;
+use sandbox_domain::settings::caller::Caller;
 
 tokio::task_local! {
     static CAPTURED: Caller;

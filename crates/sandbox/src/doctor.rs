@@ -1,9 +1,10 @@
 //! Which runtimes work here, found by trying them.
 
 use sandbox_core::Task;
-use sandbox_domain::choosing::FALLBACK_IMAGE;
+use sandbox_domain::plan::limits;
+use sandbox_domain::runtime::selection::FALLBACK_IMAGE;
 use sandbox_domain::settings::{Given, ImageName, Network, Runtime, Tag};
-use sandbox_domain::{Error, ErrorKind, Result, limits};
+use sandbox_domain::{Error, ErrorKind, Result};
 use serde::Serialize;
 
 use crate::Manager;

@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use runtime_own::Registered;
-use sandbox_domain::caller::Caller;
-use sandbox_domain::capabilities::Traits;
 use sandbox_domain::ports::{Engine, Engines};
+use sandbox_domain::runtime::capabilities::Traits;
+use sandbox_domain::settings::caller::Caller;
 use sandbox_domain::settings::{Given, Runtime};
 use sandbox_domain::{Error, Result};
 

@@ -50,10 +50,10 @@ pub use sandbox_core::{
     Handled, Info, Job, Listing, Outcome, Output, Port, Process, Reaped, Sandbox, Snapshot,
     Snapshots, Usage,
 };
-pub use sandbox_domain::history::PastCommand;
-pub use sandbox_domain::instance::State;
 #[cfg(feature = "gate")]
 pub use sandbox_domain::network::log::Connection;
+pub use sandbox_domain::runtime::instance::State;
+pub use sandbox_domain::session::history::PastCommand;
 pub use sandbox_domain::settings::Runtime;
 pub use sandbox_domain::{Error, ErrorKind, Notice, NoticeKind, Progress, Result};
 pub use settings::Settings;
@@ -64,10 +64,10 @@ pub mod internal {
     #[cfg(all(feature = "native", target_os = "linux"))]
     pub use runtime_native::StoredImage;
     pub use sandbox_core::{Excerpt, MAX_SCRIPT, Whereabouts, gap, with_gap};
+    pub use sandbox_domain::diagnostics::hint::{Action, Means};
     pub use sandbox_domain::printable;
-    pub use sandbox_domain::remedy::{Action, Means};
+    pub use sandbox_domain::settings::units::{ByteSize, Span};
     pub use sandbox_domain::settings::{SETTINGS, Scope, Setting, Shape, Topic};
-    pub use sandbox_domain::units::{ByteSize, Span};
 
     pub use crate::background::{CHORE_ARGUMENT, run_chore};
     pub use crate::caller::with_present_variables;

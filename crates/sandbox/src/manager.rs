@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use sandbox_core::{Handled, Info, Listing, Reaped, Sandbox, Snapshots, Task};
 use sandbox_domain::Result;
-use sandbox_domain::history::PastCommand;
-use sandbox_domain::reaping::Sweep;
-use sandbox_domain::removal::Removal;
-use sandbox_domain::units::Span;
+use sandbox_domain::lifecycle::reap::Sweep;
+use sandbox_domain::lifecycle::remove::Removal;
+use sandbox_domain::session::history::PastCommand;
+use sandbox_domain::settings::units::Span;
 
 /// Lists, stops, removes and reaps. Only its snapshots and a change of its rules create or wake the task's sandbox.
 ///

@@ -2,15 +2,15 @@
 
 use std::fmt;
 
-use sandbox_domain::capabilities::Capabilities;
-use sandbox_domain::choosing::none_works;
-use sandbox_domain::environment::EnvName;
-use sandbox_domain::hardening::Measure;
-use sandbox_domain::mounts::{Mount, Source};
+use sandbox_domain::mounts::mount::{Mount, Source};
 use sandbox_domain::network::policy::Policy;
+use sandbox_domain::plan::hardening::Measure;
 use sandbox_domain::plan::{Plan, Root, RunAs};
+use sandbox_domain::runtime::capabilities::Capabilities;
+use sandbox_domain::runtime::selection::none_works;
 use sandbox_domain::settings::Network;
-use sandbox_domain::units::Span;
+use sandbox_domain::settings::environment::EnvName;
+use sandbox_domain::settings::units::Span;
 use sandbox_domain::{Notice, Result, printable};
 use serde::Serialize;
 

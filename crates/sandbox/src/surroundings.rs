@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use sandbox_domain::folders::WORKSPACE;
-use sandbox_domain::record::Stamp;
+use sandbox_domain::Result;
+use sandbox_domain::mounts::directories::WORKSPACE;
+use sandbox_domain::runtime::selection;
 use sandbox_domain::settings::{LayoutKind, Network};
-use sandbox_domain::{Result, choosing};
+use sandbox_domain::state::record::Stamp;
 
 use crate::Manager;
 
@@ -38,7 +39,7 @@ pub async fn surroundings(manager: &Manager) -> Result<Surroundings> {
     };
     let runtime = context.candidates(&choices.given, previous.as_ref()).first().copied();
     if let Some(traits) = runtime.and_then(|runtime| context.traits_of(runtime)) {
-        choosing::give_up_implied(&mut choices, &traits);
+        selection::give_up_implied(&mut choices, &traits);
     }
     let kept = previous.as_ref().map(Stamp::kept_defaults).unwrap_or_default();
     let settings = choices.given.or(kept).filled();

@@ -10,7 +10,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use rustix::fs::{FileType, Stat};
-use sandbox_domain::working_copy::applying::{STAGING_NAME, listed};
+use sandbox_domain::working_copy::apply::{STAGING_NAME, listed};
 use sandbox_domain::working_copy::{InnerPath, Kind};
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
 use sandbox_fs::tree::MAX_DEPTH;

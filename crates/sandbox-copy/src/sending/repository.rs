@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use rustix::fs::FileType;
-use sandbox_domain::working_copy::git_folder;
+use sandbox_domain::working_copy::git_directory;
 use sandbox_domain::{Error, Result};
 use sandbox_fs::tree::MAX_DEPTH;
 
@@ -27,7 +27,7 @@ pub fn send(
             format!("{} is a linked worktree whose refs are in a reftable", top.display());
         return Err(Error::unsupported(message, "copy from the main worktree, or from a clone"));
     }
-    let config = git_folder::config_for_copy(&repository.config(source)?);
+    let config = git_directory::config_for_copy(&repository.config(source)?);
     outlet.text(&at.join("config"), &config).map_err(|error| failed(top, error))?;
     let mut parts = Parts { at, outlet };
     for objects in repository.alternates(source)? {
@@ -35,8 +35,8 @@ pub fn send(
             Folder::open(&objects).and_then(|folder| parts.folder(&folder, "objects".as_ref()));
         sent.map_err(|error| failed(&objects, error))?;
     }
-    let is_shared_part: fn(&str) -> bool = git_folder::is_shared_part;
-    for (folder, is_wanted) in [(shared, is_shared_part), (own, git_folder::is_own_part)] {
+    let is_shared_part: fn(&str) -> bool = git_directory::is_shared_part;
+    for (folder, is_wanted) in [(shared, is_shared_part), (own, git_directory::is_own_part)] {
         let mut names = Folder::open(folder)
             .and_then(|open| open.names())
             .map_err(|error| failed(folder, error))?;
@@ -76,7 +76,7 @@ impl<W: Write> Parts<'_, W> {
     fn entry(&mut self, folder: &Folder, name: &OsStr, path: &Path) -> io::Result<()> {
         let Some(stat) = folder.stat(name)? else { return Ok(()) };
         match type_of(&stat) {
-            _ if git_folder::is_left_behind(&path.to_string_lossy()) => Ok(()),
+            _ if git_directory::is_left_behind(&path.to_string_lossy()) => Ok(()),
             FileType::Directory => self.folder(&folder.folder(name)?, path),
             FileType::RegularFile => {
                 let file = folder.file(name)?;

@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use sandbox_copy::{Baseline, Inside, Source, Ways};
-use sandbox_domain::folders::WORKSPACE;
-use sandbox_domain::host_paths::{PathKind, Use};
+use sandbox_domain::mounts::directories::WORKSPACE;
+use sandbox_domain::mounts::host_paths::{PathKind, Use};
 use sandbox_domain::ports::Lock;
-use sandbox_domain::record::Stamp;
+use sandbox_domain::state::record::Stamp;
 use sandbox_domain::working_copy::InnerPath;
-use sandbox_domain::working_copy::making::{self, Marker, Step};
+use sandbox_domain::working_copy::marker::{self, Marker, Step};
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
 use sandbox_protocol::Feature;
 use sandbox_protocol::talk::Guest;
@@ -76,7 +76,7 @@ impl Copier<'_> {
         inside: &Inside<'_>,
     ) -> Result<Vec<Notice>> {
         let (last, mounted) =
-            (self.marker()?, making::mounts_inside(&stamp.effective(), WORKSPACE));
+            (self.marker()?, marker::mounts_inside(&stamp.effective(), WORKSPACE));
         let mut names = inside.names()?;
         names.retain(|name| {
             mounted.iter().all(|mount| mount.names().next() != Some(name.as_bytes()))
@@ -96,7 +96,7 @@ impl Copier<'_> {
         let mut notices =
             self.copy(stamp, &mut wanted, &mut Baseline::create(&self.store())?, inside)?;
         notices.extend(
-            last.filter(|last| last.is_whole).map(|_| making::copied_again(&wanted.folder)),
+            last.filter(|last| last.is_whole).map(|_| marker::copied_again(&wanted.folder)),
         );
         self.save_marker(&wanted).map(|()| notices)
     }
@@ -147,12 +147,12 @@ impl Copier<'_> {
             source.protected.extend(source.inner(&host.trace(path)?.real));
         }
         source.protected.extend(marker.git_folders.iter().cloned().filter_map(InnerPath::new));
-        source.protected.extend(making::mounts_inside(&stamp.effective(), WORKSPACE));
+        source.protected.extend(marker::mounts_inside(&stamp.effective(), WORKSPACE));
         work(&source)
     }
 
     pub fn store(&self) -> PathBuf {
-        making::store_of(self.0.host.state_dir(), &self.0.identity.name())
+        marker::store_of(self.0.host.state_dir(), &self.0.identity.name())
     }
 
     pub fn marker(&self) -> Result<Option<Marker>> {
@@ -160,7 +160,7 @@ impl Copier<'_> {
     }
 
     fn save_marker(&self, marker: &Marker) -> Result<()> {
-        let path = self.store().join(making::MARKER);
+        let path = self.store().join(marker::MARKER);
         sandbox_fs::replace(&path, &marker.encode(), true)
             .map_err(|error| local_failure(path.display(), error))
     }
@@ -173,7 +173,7 @@ impl Copier<'_> {
 }
 
 pub fn marker_in(store: &Path) -> Result<Option<Marker>> {
-    let path = store.join(making::MARKER);
+    let path = store.join(marker::MARKER);
     match std::fs::read(&path) {
         Ok(bytes) => Marker::decode(&bytes),
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),

@@ -5,19 +5,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use sandbox_domain::capabilities::{Capabilities, ImageFacts, Place, RawFlags, Traits};
-use sandbox_domain::contents::Contents;
-use sandbox_domain::hardware::Platform;
-use sandbox_domain::identity::Labels;
-use sandbox_domain::instance::{Created, Diagnosis, HostMount, Instance, Started, Stray};
-use sandbox_domain::mounts::Source;
+use sandbox_domain::mounts::mount::Source;
 use sandbox_domain::plan::Plan;
 use sandbox_domain::ports::{
     Copying, Engine, GuestFiles, Images, Launch, OnProgress, Processes, Records, Roots, Stream,
     Volumes,
 };
-use sandbox_domain::snapshots::origin::SavedRoot;
-use sandbox_domain::snapshots::root::Storing;
+use sandbox_domain::runtime::capabilities::{Capabilities, ImageFacts, Place, RawFlags, Traits};
+use sandbox_domain::runtime::hardware::Platform;
+use sandbox_domain::runtime::image_contents::Contents;
+use sandbox_domain::runtime::instance::{Created, Diagnosis, HostMount, Instance, Started, Stray};
+use sandbox_domain::snapshot::origin::SavedRoot;
+use sandbox_domain::snapshot::root::Storing;
+use sandbox_domain::state::identity::Labels;
 use sandbox_domain::{Error, ErrorKind, Result};
 
 /// Seconds for a call that only reads.

@@ -1,14 +1,15 @@
 //! Describing one sandbox, or listing them.
 
 use futures_util::{StreamExt, stream};
-use sandbox_domain::binds::git_is_protected;
-use sandbox_domain::folders::task_folder;
-use sandbox_domain::instance::State;
-use sandbox_domain::opening::{Step, next_step};
+use sandbox_domain::lifecycle::drift;
+use sandbox_domain::lifecycle::open::{Step, next_step};
+use sandbox_domain::mounts::binds::git_is_protected;
+use sandbox_domain::mounts::directories::task_folder;
 use sandbox_domain::ports::Engine;
-use sandbox_domain::record::{Known, Stamp};
+use sandbox_domain::runtime::instance::State;
 use sandbox_domain::settings::{Network, Setting};
-use sandbox_domain::{Notice, Result, drift};
+use sandbox_domain::state::record::{Known, Stamp};
+use sandbox_domain::{Notice, Result};
 
 use super::finding::Finder;
 use super::info::Info;

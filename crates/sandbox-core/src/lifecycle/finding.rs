@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use sandbox_domain::choosing::{is_worth_trying, none_works};
-use sandbox_domain::folders::task_folder;
-use sandbox_domain::instance::{Instance, State};
+use sandbox_domain::mounts::directories::task_folder;
 use sandbox_domain::ports::Engine;
-use sandbox_domain::record::{Known, Record, Stamp, trial_name};
+use sandbox_domain::runtime::instance::{Instance, State};
+use sandbox_domain::runtime::selection::{is_worth_trying, none_works};
 use sandbox_domain::settings::{Given, Runtime};
-use sandbox_domain::task_state::TaskState;
+use sandbox_domain::state::record::{Known, Record, Stamp, trial_name};
+use sandbox_domain::state::task_state::TaskState;
 use sandbox_domain::{Error, Result};
 
 use super::deadline::Bounded;

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use sandbox_domain::network::access::Access;
-use sandbox_domain::network::orders::{Orders, Report, WayOut};
+use sandbox_domain::network::gate_config::{Orders, Report, WayOut};
 use sandbox_domain::network::placeholders::check_value;
 use sandbox_domain::network::policy::Policy;
+use sandbox_domain::network::stored_rules::Access;
 use sandbox_domain::ports::Engine;
 use sandbox_domain::settings::Network;
 use sandbox_domain::{Notice, Result};

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use sandbox_domain::Notice;
-use sandbox_domain::capabilities::Traits;
-use sandbox_domain::instance::{Instance, State};
-use sandbox_domain::limits::Limits;
 use sandbox_domain::network::policy::Policy;
-use sandbox_domain::record::{Known, Stamp};
+use sandbox_domain::plan::limits::Limits;
+use sandbox_domain::runtime::capabilities::Traits;
+use sandbox_domain::runtime::instance::{Instance, State};
 use sandbox_domain::settings::{Given, Runtime, Setting, Tag};
+use sandbox_domain::state::record::{Known, Stamp};
 use serde::Serialize;
 
 use super::metering::Usage;

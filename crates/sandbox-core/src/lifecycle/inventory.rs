@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use sandbox_domain::lifecycle::reap::{Sweep, Verdict, origin};
 use sandbox_domain::ports::Engine;
-use sandbox_domain::reaping::{Sweep, Verdict, origin};
-use sandbox_domain::record::{Known, Record, Stamp};
+use sandbox_domain::state::record::{Known, Record, Stamp};
 use sandbox_domain::{Error, Result};
 use serde::Serialize;
 

@@ -3,10 +3,10 @@
 //! They are kept as its record is. Where the engine keeps records, this host's are a copy.
 
 use sandbox_domain::Result;
-use sandbox_domain::folders::gate_folder;
-use sandbox_domain::network::access::{self, Access};
+use sandbox_domain::mounts::directories::gate_folder;
+use sandbox_domain::network::stored_rules::{self, Access};
 use sandbox_domain::ports::{Engine, Records};
-use sandbox_domain::record::RULES;
+use sandbox_domain::state::record::RULES;
 
 use super::locking::TaskLock;
 use crate::context::Context;
@@ -15,7 +15,7 @@ pub struct Keeper<'a>(pub &'a Context);
 
 async fn load(records: &dyn Records, name: &str) -> Result<Option<Access>> {
     let Some(bytes) = records.load(&format!("{name}{RULES}")).await? else { return Ok(None) };
-    Access::decode(&bytes)?.ok_or_else(access::damaged).map(Some)
+    Access::decode(&bytes)?.ok_or_else(stored_rules::damaged).map(Some)
 }
 
 async fn save(records: &dyn Records, name: &str, access: Option<&Access>) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sandbox_domain::faults::MachineFault;
+use sandbox_domain::diagnostics::machine_fault::MachineFault;
 use sandbox_domain::ports::Lock;
 use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_fs::{GaveUp, LockWait};

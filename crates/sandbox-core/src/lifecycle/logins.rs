@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use sandbox_domain::fresh::Reference;
-use sandbox_domain::record::Stamp;
+use sandbox_domain::session::login::Reference;
 use sandbox_domain::settings::Pull;
+use sandbox_domain::state::record::Stamp;
 use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_protocol::{Reply, Request};
 

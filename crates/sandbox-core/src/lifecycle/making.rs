@@ -2,18 +2,20 @@
 
 use std::sync::Arc;
 
-use sandbox_domain::binds::Role;
-use sandbox_domain::capabilities::Traits;
-use sandbox_domain::folders::{HOME, WORKSPACE};
-use sandbox_domain::host_paths::PathKind;
-use sandbox_domain::instance::{Created, Instance, State};
-use sandbox_domain::losses::Inspection;
-use sandbox_domain::mounts::{Mount, Source};
-use sandbox_domain::plan::Plan;
+use sandbox_domain::Result;
+use sandbox_domain::lifecycle::losses::Inspection;
+use sandbox_domain::mounts::binds::Role;
+use sandbox_domain::mounts::directories::{HOME, WORKSPACE};
+use sandbox_domain::mounts::host_paths::PathKind;
+use sandbox_domain::mounts::mount::{Mount, Source};
+use sandbox_domain::plan::{Plan, limits};
 use sandbox_domain::ports::{Engine, GuestFiles, Launch};
-use sandbox_domain::record::Known;
+use sandbox_domain::runtime::capabilities::Traits;
+use sandbox_domain::runtime::instance::{Created, Instance, State};
+use sandbox_domain::runtime::support;
+use sandbox_domain::session::login;
 use sandbox_domain::settings::{LayoutKind, Network};
-use sandbox_domain::{Result, fitness, fresh, limits};
+use sandbox_domain::state::record::Known;
 use sandbox_protocol::{BOOT_FORMAT, Boot};
 
 use super::attach::Attachment;
@@ -160,8 +162,8 @@ impl Maker<'_> {
                     Err(refusal) => Err(refusal),
                 }
             }
-            Ok(Arrival::Failed(reason)) => Err(fitness::start_failure(&reason)),
-            Ok(Arrival::Gone) if made.known.stamp.private => Err(fitness::start_failure("")),
+            Ok(Arrival::Failed(reason)) => Err(support::start_failure(&reason)),
+            Ok(Arrival::Gone) if made.known.stamp.private => Err(support::start_failure("")),
             Ok(Arrival::Gone | Arrival::Raced(_)) => Ok(None),
             Err(error) => Err(error),
         };
@@ -194,7 +196,7 @@ fn boot_file(plan: &Plan) -> String {
         format: BOOT_FORMAT,
         incarnation: plan.stamp.incarnation.clone(),
         private: plan.stamp.private,
-        pristine: fresh::is_pristine(&plan.stamp),
+        pristine: login::is_pristine(&plan.stamp),
         offline: plan.network == Network::Off,
         idle_timeout_ms: plan
             .settings

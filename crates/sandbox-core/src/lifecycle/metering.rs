@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use sandbox_domain::folders::task_folder;
-use sandbox_domain::instance::State;
+use sandbox_domain::mounts::directories::task_folder;
 use sandbox_domain::ports::Engine;
-use sandbox_domain::record::{Known, Stamp};
+use sandbox_domain::runtime::instance::State;
+use sandbox_domain::state::record::{Known, Stamp};
 use sandbox_protocol::usage::Counters;
 use sandbox_protocol::{Reply, Request};
 use serde::Serialize;

@@ -1,12 +1,12 @@
 //! Checking a sandbox's host paths: before a start, after it, and before each command.
 
-use sandbox_domain::binds::{AtStart, Bind, Mounted, Role, may_have_been_swapped};
-use sandbox_domain::capabilities::Traits;
-use sandbox_domain::folders::task_folder;
-use sandbox_domain::host_paths::{PathKind, Trace};
-use sandbox_domain::losses::Inspection;
+use sandbox_domain::lifecycle::losses::Inspection;
+use sandbox_domain::mounts::binds::{AtStart, Bind, Mounted, Role, may_have_been_swapped};
+use sandbox_domain::mounts::directories::task_folder;
+use sandbox_domain::mounts::host_paths::{PathKind, Trace};
 use sandbox_domain::ports::Engine;
-use sandbox_domain::record::{Known, Stamp};
+use sandbox_domain::runtime::capabilities::Traits;
+use sandbox_domain::state::record::{Known, Stamp};
 use sandbox_domain::{Notice, Result};
 
 use super::paths::Paths;

@@ -1,8 +1,8 @@
 //! What an opening has to tell, and recording it together with the sandbox that it found.
 
-use sandbox_domain::losses::{Cause, Change, Inspection, Sighting};
-use sandbox_domain::record::Known;
-use sandbox_domain::task_state::is_loss;
+use sandbox_domain::lifecycle::losses::{Cause, Change, Inspection, Sighting};
+use sandbox_domain::state::record::Known;
+use sandbox_domain::state::task_state::is_loss;
 use sandbox_domain::{Notice, Result};
 
 use super::attach::Attachment;

@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use sandbox_domain::Result;
-use sandbox_domain::binds::{Bind, Role};
-use sandbox_domain::host_paths::{PathKind, SafePath, Trace, Use};
-use sandbox_domain::layout::writable_sources;
-use sandbox_domain::record::{Record, Stamp};
+use sandbox_domain::mounts::binds::{Bind, Role};
+use sandbox_domain::mounts::host_paths::{PathKind, SafePath, Trace, Use};
+use sandbox_domain::mounts::layout::writable_sources;
+use sandbox_domain::state::record::{Record, Stamp};
 
 use crate::context::Context;
 

@@ -5,19 +5,21 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use sandbox_domain::capabilities::{Capabilities, ImageFacts, RawFlags};
-use sandbox_domain::hardware::{Cpu, Platform};
-use sandbox_domain::host_paths::{HostFacts, Use};
-use sandbox_domain::identity::Identity;
-use sandbox_domain::layout::{
+use sandbox_domain::mounts::host_paths::{HostFacts, Use};
+use sandbox_domain::mounts::layout::{
     Guarded, paths_beneath, paths_of_worktree, paths_to_inspect, writable_sources,
 };
+use sandbox_domain::mounts::worktrees;
 use sandbox_domain::plan::{self, Plan, Root, Spec};
 use sandbox_domain::ports::Engine;
-use sandbox_domain::record::{Stamp, trial_name};
+use sandbox_domain::runtime::capabilities::{Capabilities, ImageFacts, RawFlags};
+use sandbox_domain::runtime::hardware::{Cpu, Platform};
+use sandbox_domain::runtime::selection;
 use sandbox_domain::settings::{Choices, CwdMount, Given, LayoutKind, Pull};
-use sandbox_domain::snapshots::origin::Origin;
-use sandbox_domain::{Error, ErrorKind, Result, choosing, worktrees};
+use sandbox_domain::snapshot::origin::Origin;
+use sandbox_domain::state::identity::Identity;
+use sandbox_domain::state::record::{Stamp, trial_name};
+use sandbox_domain::{Error, ErrorKind, Result};
 
 use super::paths::Paths;
 use super::seeding::Seeder;
@@ -76,7 +78,7 @@ impl Planner<'_> {
         predecessor: Option<&Stamp>,
         runtime: &Capabilities,
     ) -> Result<Plan> {
-        choosing::give_up_implied(&mut choices, &runtime.traits);
+        selection::give_up_implied(&mut choices, &runtime.traits);
         self.plan(&self.0.identity, &choices, &self.local_facts(&choices, predecessor)?, runtime)
     }
 
@@ -146,9 +148,9 @@ impl Planner<'_> {
         origin: Option<Origin>,
     ) -> Result<Preparation> {
         let base = origin.as_ref().and_then(|origin| Some(origin.root.as_ref()?.base.clone()));
-        choosing::check_archive(&choices.given, &engine.traits())?;
-        choosing::give_up_implied(&mut choices, &engine.traits());
-        let stand_in = choosing::stand_in(&mut choices.given, &engine.traits());
+        selection::check_archive(&choices.given, &engine.traits())?;
+        selection::give_up_implied(&mut choices, &engine.traits());
+        let stand_in = selection::stand_in(&mut choices.given, &engine.traits());
         let given = &choices.given;
         let (runtime, image) =
             tokio::join!(engine.probe(), describe(&*engine, given, base.as_deref()));
@@ -176,7 +178,7 @@ impl Planner<'_> {
         let is_missing =
             image.as_ref().is_err_and(|error| error.kind() == ErrorKind::ImageUnavailable);
         if let (Some(name), Some(_)) = (&given.image, engine.images())
-            && choosing::must_pull(self.0.call.pull, is_missing, has_pulled)
+            && selection::must_pull(self.0.call.pull, is_missing, has_pulled)
         {
             let platform = given.platform.clone();
             return Ok(Preparation::Pull(Wanted { image: name.0.clone(), platform }));
@@ -277,5 +279,5 @@ async fn describe(
 ) -> Result<Option<ImageFacts>> {
     let (Some(name), Some(images)) = (&given.image, engine.images()) else { return Ok(None) };
     let image = images.describe(pinned.unwrap_or(&name.0)).await?;
-    choosing::other_platform(given, &image).map_or(Ok(Some(image)), Err)
+    selection::other_platform(given, &image).map_or(Ok(Some(image)), Err)
 }

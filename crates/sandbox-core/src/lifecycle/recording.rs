@@ -1,10 +1,10 @@
 //! Reading and writing what is stored about a task: its record, its state and its tombstone.
 
-use sandbox_domain::faults::MachineFault;
-use sandbox_domain::losses::Sighting;
+use sandbox_domain::diagnostics::machine_fault::MachineFault;
+use sandbox_domain::lifecycle::losses::Sighting;
 use sandbox_domain::ports::{Engine, Records};
-use sandbox_domain::record::{Record, TOMBSTONE};
-use sandbox_domain::task_state::TaskState;
+use sandbox_domain::state::record::{Record, TOMBSTONE};
+use sandbox_domain::state::task_state::TaskState;
 use sandbox_domain::{Notice, Result};
 
 use super::locking::TaskLock;

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use sandbox_domain::folders::{DURABLE, task_folder};
-use sandbox_domain::instance::State;
-use sandbox_domain::record::{Known, Record};
-use sandbox_domain::snapshots::catalogue::{Saved, Unfinished};
-use sandbox_domain::snapshots::origin::{self, Event, Undo};
+use sandbox_domain::mounts::directories::{DURABLE, task_folder};
+use sandbox_domain::runtime::instance::State;
+use sandbox_domain::snapshot::catalogue::{Saved, Unfinished};
+use sandbox_domain::snapshot::origin::{self, Event, Undo};
+use sandbox_domain::state::record::{Known, Record};
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
 use sandbox_snapshots::{Access, Store};
 use tokio::time::{Instant, sleep};

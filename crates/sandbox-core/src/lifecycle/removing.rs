@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use sandbox_domain::Result;
-use sandbox_domain::folders::task_folder;
+use sandbox_domain::lifecycle::reap::origin;
+use sandbox_domain::lifecycle::remove::Removal;
+use sandbox_domain::mounts::directories::task_folder;
 use sandbox_domain::ports::Engine;
-use sandbox_domain::reaping::origin;
-use sandbox_domain::record::{Known, Record, Stamp};
-use sandbox_domain::removal::Removal;
+use sandbox_domain::state::record::{Known, Record, Stamp};
 
 use super::copying::Copier;
 use super::finding::Finder;

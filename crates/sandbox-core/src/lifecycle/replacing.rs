@@ -1,9 +1,9 @@
 //! A staged change of a task's sandbox: its successor is tried beside it, and then committed or discarded.
 
 use sandbox_domain::Result;
-use sandbox_domain::instance::Started;
-use sandbox_domain::opening::may_overlap;
-use sandbox_domain::record::{Known, Record};
+use sandbox_domain::lifecycle::open::may_overlap;
+use sandbox_domain::runtime::instance::Started;
+use sandbox_domain::state::record::{Known, Record};
 
 use super::attach::{Attachment, attach};
 use super::finding::{Finder, Scene};

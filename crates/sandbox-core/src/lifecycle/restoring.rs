@@ -6,15 +6,15 @@
 use std::sync::{Arc, Mutex};
 
 use sandbox_copy::Baseline;
-use sandbox_domain::identity::Name;
-use sandbox_domain::opening::may_overlap;
+use sandbox_domain::lifecycle::open::may_overlap;
 use sandbox_domain::ports::Engine;
-use sandbox_domain::record::{Known, Record, Stamp};
 use sandbox_domain::settings::Choices;
-use sandbox_domain::snapshots::catalogue::Saved;
-use sandbox_domain::snapshots::origin::{Event, Origin, Undo};
-use sandbox_domain::snapshots::starting;
-use sandbox_domain::working_copy::making::Marker;
+use sandbox_domain::snapshot::catalogue::Saved;
+use sandbox_domain::snapshot::origin::{Event, Origin, Undo};
+use sandbox_domain::snapshot::restore;
+use sandbox_domain::state::identity::Name;
+use sandbox_domain::state::record::{Known, Record, Stamp};
+use sandbox_domain::working_copy::marker::Marker;
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
 use sandbox_protocol::Feature;
 use sandbox_snapshots::{Access, Staged, Store};
@@ -54,8 +54,8 @@ impl Start {
         let record =
             Recorder(context).local_record().await?.unwrap_or_else(|| saved.record.clone());
         let choices =
-            starting::for_fork(&context.choices, &record.stamp.choices, context.call.private)?;
-        starting::check_settings(&saved, &choices)?;
+            restore::for_fork(&context.choices, &record.stamp.choices, context.call.private)?;
+        restore::check_settings(&saved, &choices)?;
         let engine = match choices.given.runtime.filter(|runtime| *runtime != record.stamp.runtime)
         {
             Some(_) => Finder(context).engine_for_new(&choices.given, Some(&record.stamp)).await?,
@@ -86,7 +86,7 @@ impl Start {
 
     /// Puts the root of `present`, or else the user's image, in the place of a root that is lost. Gives the warning.
     pub fn use_other_root(&mut self, present: Option<&Saved>) -> Result<Notice> {
-        let warning = starting::without_its_root(&self.saved, present.is_some())?;
+        let warning = restore::without_its_root(&self.saved, present.is_some())?;
         self.saved.root = present.and_then(|present| present.root.clone());
         self.root_from = present.map(|present| present.id.clone());
         Ok(warning)
@@ -184,12 +184,12 @@ impl Restorer<'_> {
         let prepared = Planner(self.context)
             .prepare_from(
                 engine.clone(),
-                starting::settings_for(saved, choices),
+                restore::settings_for(saved, choices),
                 predecessor,
                 origin,
             )
             .await?;
-        starting::check_plan(saved, &prepared.plan).map(|()| prepared)
+        restore::check_plan(saved, &prepared.plan).map(|()| prepared)
     }
 
     async fn create(&self, prepared: Prepared) -> Result<(Made, Attachment)> {
@@ -238,7 +238,7 @@ impl Restorer<'_> {
     async fn stage(&self, attachment: &Attachment) -> Result<Waiting> {
         attachment.require(Feature::Snapshots, "start from a snapshot")?;
         let (store, saved) = (self.start.store.clone(), self.start.saved.clone());
-        let mounted = starting::mounted_trees(&saved, &attachment.record.stamp);
+        let mounted = restore::mounted_trees(&saved, &attachment.record.stamp);
         let errands = Errands::new(
             &attachment.link,
             &self.context.call.progress,

@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
-use sandbox_domain::capabilities::ImageFacts;
-use sandbox_domain::contents::{self, Contents, Seed};
-use sandbox_domain::folders::{DURABLE, filled_at, task_folder};
-use sandbox_domain::host_paths::Use;
-use sandbox_domain::mounts::{Mount, Source};
+use sandbox_domain::mounts::directories::{DURABLE, filled_at, task_folder};
+use sandbox_domain::mounts::host_paths::Use;
+use sandbox_domain::mounts::mount::{Mount, Source};
 use sandbox_domain::plan::Plan;
 use sandbox_domain::ports::{Copying, Destination, Engine, Images, Lock};
+use sandbox_domain::runtime::capabilities::ImageFacts;
+use sandbox_domain::runtime::image_contents::{self, Contents, Seed};
 use sandbox_domain::{Notice, Result};
 
 use super::locking::lock_for_copy;
@@ -71,7 +71,7 @@ impl<'a> Seeder<'a> {
         let is_durable = |seed: &&Seed| plan.mount_at(seed.to).is_some();
         let (seeds, passed_over): (Vec<_>, Vec<_>) =
             plan.seeds.iter().filter(is_durable).cloned().partition(is_new);
-        notices.extend(passed_over.iter().filter_map(contents::not_copied_again));
+        notices.extend(passed_over.iter().filter_map(image_contents::not_copied_again));
         if seeds.is_empty() {
             return Ok(Vec::new());
         }
@@ -121,7 +121,7 @@ impl<'a> Seeder<'a> {
             let own = task_folder(host.state_dir(), &plan.identity.name());
             let (folder, is_due) = match (&mount.source, self.engine.volumes()) {
                 (Source::DurableFolder(place), _) => (
-                    own.join(contents::draft_name(part, &image.key())),
+                    own.join(image_contents::draft_name(part, &image.key())),
                     host.identify(place)?.is_none(),
                 ),
                 (volume, Some(volumes)) => {

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sandbox_domain::ports::Engine;
-use sandbox_domain::snapshots::catalogue::{Catalogue, Saved, store_of};
-use sandbox_domain::snapshots::origin::parse_image_name;
+use sandbox_domain::snapshot::catalogue::{Catalogue, Saved, store_of};
+use sandbox_domain::snapshot::origin::parse_image_name;
 use sandbox_domain::{Error, Result};
 use sandbox_snapshots::{Access, Store};
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sandbox_domain::drift::Verdict;
+use sandbox_domain::lifecycle::drift::Verdict;
 use sandbox_protocol::Link;
 use tokio_util::compat::FuturesAsyncReadCompatExt;
 

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use sandbox_domain::Result;
-use sandbox_domain::binds::Mounted;
-use sandbox_domain::instance::{Started, State};
+use sandbox_domain::mounts::binds::Mounted;
 use sandbox_domain::ports::{Engine, Launch};
-use sandbox_domain::record::Known;
+use sandbox_domain::runtime::instance::{Started, State};
+use sandbox_domain::state::record::Known;
 
 use super::attach::{Attachment, Unreached, attach};
 use super::mounting::{Mounter, Ready};

@@ -1,12 +1,12 @@
 //! The reaper's share of snapshots: what a save, a rollback or a fork left when its caller died.
 
-use sandbox_domain::folders::task_folder;
-use sandbox_domain::identity::Identity;
-use sandbox_domain::instance::State;
+use sandbox_domain::lifecycle::reap::Sweep;
+use sandbox_domain::mounts::directories::task_folder;
 use sandbox_domain::ports::Engine;
-use sandbox_domain::reaping::Sweep;
-use sandbox_domain::record::Known;
-use sandbox_domain::snapshots::catalogue::Unfinished;
+use sandbox_domain::runtime::instance::State;
+use sandbox_domain::snapshot::catalogue::Unfinished;
+use sandbox_domain::state::identity::Identity;
+use sandbox_domain::state::record::Known;
 use sandbox_domain::{Error, Result};
 use sandbox_snapshots::Access;
 

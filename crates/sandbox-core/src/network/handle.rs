@@ -2,16 +2,15 @@
 
 use std::io;
 
-use sandbox_domain::folders::gate_folder;
-use sandbox_domain::network::access::{self, Access};
-use sandbox_domain::network::asked::Asked;
+use sandbox_domain::mounts::directories::gate_folder;
+use sandbox_domain::network::gate_config::{Orders, WayOut};
+use sandbox_domain::network::hostnames::{self, HostName};
 use sandbox_domain::network::log::{self, Connection};
-use sandbox_domain::network::names::{self, HostName};
-use sandbox_domain::network::orders::{Orders, WayOut};
 use sandbox_domain::network::policy::Policy;
+use sandbox_domain::network::requested_rules::Asked;
 use sandbox_domain::network::rules::HTTPS;
-use sandbox_domain::settings;
-use sandbox_domain::{Notice, Result};
+use sandbox_domain::network::stored_rules::{self, Access};
+use sandbox_domain::{Notice, Result, settings};
 
 use super::log_files::LogFiles;
 use super::rules::{Allowlist, Decision, Rules};
@@ -54,7 +53,7 @@ impl Network {
     /// Says which of those rules decides for `HOST[:PORT]`, where the usual port is 443. It resolves nothing.
     pub async fn check(&self, target: &str) -> Result<Decision> {
         let parse = || {
-            names::with_port(target.trim())
+            hostnames::with_port(target.trim())
                 .and_then(|(host, port)| Ok((host.parse::<HostName>()?, port)))
         };
         let (name, port) = parse().map_err(|error| error.within("the host to check"))?;
@@ -130,7 +129,7 @@ impl Network {
             None if context.call.asked.needs_the_gate().is_some() => {
                 Ok((settings::Network::Off, context.call.asked.over(&Policy::default())))
             }
-            None => Err(access::no_task(context.not_found())),
+            None => Err(stored_rules::no_task(context.not_found())),
         }
     }
 
@@ -148,16 +147,17 @@ impl Network {
         let (keeper, gatekeeper) = (Keeper(context), Gatekeeper(context));
         let opening =
             Opening::new(context, None, IfAbsent::CreateIfRecorded).with_or_without_shell();
-        let (attachment, mut notices) = boxed(|| opening.run()).await.map_err(access::no_task)?;
+        let (attachment, mut notices) =
+            boxed(|| opening.run()).await.map_err(stored_rules::no_task)?;
         if !is_closed(&attachment) {
-            return Err(access::network_is_open(attachment.record.stamp.effective().network));
+            return Err(stored_rules::network_is_open(attachment.record.stamp.effective().network));
         }
         gatekeeper.require_gate(&attachment)?;
         let engine = gatekeeper.engine(&attachment).await?;
 
         let lock = TaskLock::take(context).await?;
         let before = match keeper.on(&*engine).await {
-            Err(error) if error == access::damaged() => {
+            Err(error) if error == stored_rules::damaged() => {
                 notices.push(Notice::skipped(
                     "the stored rules were damaged, so the task has only those given now",
                 ));

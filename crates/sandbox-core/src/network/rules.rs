@@ -1,7 +1,7 @@
 //! Rules as they are given, as they are listed, and what they say of one host.
 
-use sandbox_domain::network::asked::Asked;
 use sandbox_domain::network::policy::Policy;
+use sandbox_domain::network::requested_rules::Asked;
 use sandbox_domain::settings::{self, Draft, Input, Setting, Value};
 use sandbox_domain::{Error, Result};
 use serde::Serialize;

@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use std::sync::PoisonError;
 
 use sandbox_copy::{Baseline, Comparison, Inside, Source};
-use sandbox_domain::folders::WORKSPACE;
-use sandbox_domain::identity::Name;
-use sandbox_domain::snapshots::holding;
-use sandbox_domain::working_copy::{Selection, making};
+use sandbox_domain::mounts::directories::WORKSPACE;
+use sandbox_domain::snapshot::contents;
+use sandbox_domain::state::identity::Name;
+use sandbox_domain::working_copy::{Selection, marker};
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
 use sandbox_protocol::Feature;
 use sandbox_protocol::talk::Guest;
@@ -120,7 +120,7 @@ impl Changes {
         let (context, paths) = (self.sandbox.context().clone(), self.paths.clone());
         let attachment = self.sandbox.attachment(Need::Mounts).await?;
         let (copy, stamp) =
-            (attachment.copy.clone().ok_or_else(making::no_copy)?, attachment.record.stamp.clone());
+            (attachment.copy.clone().ok_or_else(marker::no_copy)?, attachment.record.stamp.clone());
         let turn = if let WorkingCopy::Stored = copy {
             Some(Copier(&context).take_turn().await?)
         } else {
@@ -136,11 +136,11 @@ impl Changes {
                     let marker = copier
                         .marker()?
                         .filter(|marker| marker.is_whole)
-                        .ok_or_else(making::no_copy)?;
+                        .ok_or_else(marker::no_copy)?;
                     (marker, std::sync::Mutex::new(Baseline::open(&copier.store())?).into())
                 }
             };
-            let mounted = making::mounts_inside(&stamp.effective(), WORKSPACE);
+            let mounted = marker::mounts_inside(&stamp.effective(), WORKSPACE);
             let selection = Selection::new(
                 &paths,
                 &marker.folder,
@@ -170,11 +170,13 @@ impl Changes {
         let (context, name): (_, Name) = (self.sandbox.context(), name.parse()?);
         let now = self.sandbox.attachment(Need::Mounts).await?;
         now.require(Feature::Changes, "compare folders")?;
-        let folder =
-            holding::folder_to_compare(&self.paths, Shelf::of(context).catalogue()?.named(&name)?)?;
-        let mounted = making::mounts_inside(&now.record.stamp.effective(), &folder);
+        let folder = contents::folder_to_compare(
+            &self.paths,
+            Shelf::of(context).catalogue()?.named(&name)?,
+        )?;
+        let mounted = marker::mounts_inside(&now.record.stamp.effective(), &folder);
         let selection = Selection::new(&[], folder.as_ref(), None, mounted)?;
-        let mut reader = context.for_helper(holding::without_mounts().into());
+        let mut reader = context.for_helper(contents::without_mounts().into());
         reader.call.from = Some(name);
         let reader = Sandbox::open(reader, IfAbsent::Create).await?;
         let compare = async {

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use sandbox_domain::environment::{EnvName, Secret, Variables};
-use sandbox_domain::identity::Name;
-use sandbox_domain::task_state::Reader;
+use sandbox_domain::settings::environment::{EnvName, Secret, Variables};
+use sandbox_domain::state::identity::Name;
+use sandbox_domain::state::task_state::Reader;
 use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_protocol::{Exec, Mode, shell_quote};
 

@@ -3,7 +3,7 @@
 use std::io::{BufReader, BufWriter};
 use std::path::{Path, PathBuf};
 
-use sandbox_domain::host_paths::{PathKind, Use};
+use sandbox_domain::mounts::host_paths::{PathKind, Use};
 use sandbox_domain::{Notice, Result};
 use sandbox_fs::tree::{self, Totals, Unpacking, Vocabulary};
 use sandbox_protocol::{Failure, FailureKind, Feature, FileAction, MAX_PAYLOAD};

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use sandbox_domain::instance::State;
-use sandbox_domain::{Error, ErrorKind, Result, losses};
+use sandbox_domain::lifecycle::losses;
+use sandbox_domain::runtime::instance::State;
+use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_protocol::{
     Channel, Exec, Failure, FailureKind, Feature, LinkError, Packet, Receiver, Reply, Request,
     Sender,

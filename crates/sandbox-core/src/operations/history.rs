@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use sandbox_domain::history::{self, PastCommand};
-use sandbox_domain::instance::State;
+use sandbox_domain::runtime::instance::State;
+use sandbox_domain::session::history::{self, PastCommand};
 use sandbox_domain::{Notice, Result};
 use sandbox_protocol::{Ending, Exec, Job, Mode, Reply, Request};
 use serde_json::json;

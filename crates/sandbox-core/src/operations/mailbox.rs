@@ -4,7 +4,7 @@
 //! every session hears of a loss. A private sandbox has that state in memory alone.
 
 use sandbox_domain::Notice;
-use sandbox_domain::task_state::{Reader, TaskState, is_loss};
+use sandbox_domain::state::task_state::{Reader, TaskState, is_loss};
 
 use crate::context::Context;
 use crate::lifecycle::recording::Recorder;

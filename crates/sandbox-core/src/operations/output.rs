@@ -5,9 +5,9 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use base64::Engine;
+use sandbox_domain::network::refusal_notice;
 use sandbox_domain::network::refusals::Refusal;
-use sandbox_domain::network::telling;
-use sandbox_domain::record::Stamp;
+use sandbox_domain::state::record::Stamp;
 use sandbox_domain::{Notice, NoticeKind};
 use sandbox_protocol::{Ending, Finding, Finished};
 use serde::ser::SerializeMap;
@@ -208,7 +208,7 @@ impl Serialize for Output {
 }
 
 fn notice(finding: Finding, stamp: &Stamp, cwd: &str) -> Option<Notice> {
-    let setting = |key| sandbox_domain::limits::describe(key, &stamp.effective());
+    let setting = |key| sandbox_domain::plan::limits::describe(key, &stamp.effective());
     let (kind, message) = match finding {
         Finding::CwdMissing { path } => (
             NoticeKind::CwdMissing,
@@ -239,7 +239,7 @@ fn notice(finding: Finding, stamp: &Stamp, cwd: &str) -> Option<Notice> {
         ),
         Finding::Skipped { what } => (NoticeKind::Skipped, format!("left out {what}")),
         Finding::Refused { host, port, reason } => {
-            return Some(telling::notice(&Refusal::heard(reason), &host, port, stamp));
+            return Some(refusal_notice::notice(&Refusal::heard(reason), &host, port, stamp));
         }
         Finding::Unknown => return None,
     };

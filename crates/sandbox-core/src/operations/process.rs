@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use sandbox_domain::task_state::Reader;
+use sandbox_domain::state::task_state::Reader;
 use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_protocol::{Ending, Input, LinkError, Mode, Packet, Reply, Request, Sender};
 use tokio::sync::watch;

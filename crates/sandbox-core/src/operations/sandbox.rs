@@ -3,13 +3,14 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use sandbox_domain::instance::State;
-use sandbox_domain::network::access::Access;
+use sandbox_domain::lifecycle::remove::Removal;
+use sandbox_domain::lifecycle::{losses, open};
 use sandbox_domain::network::policy::Policy;
+use sandbox_domain::network::stored_rules::Access;
 use sandbox_domain::ports::Engine;
-use sandbox_domain::record::Known;
-use sandbox_domain::removal::Removal;
-use sandbox_domain::{Error, ErrorKind, Notice, Result, losses, opening};
+use sandbox_domain::runtime::instance::State;
+use sandbox_domain::state::record::Known;
+use sandbox_domain::{Error, ErrorKind, Notice, Result};
 use sandbox_protocol::{Exec, Welcome};
 use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 use tokio::time::timeout;
@@ -270,7 +271,7 @@ impl Sandbox {
                 Mounter(self.context()).lapsed(&current.seen.mounted)?
         {
             if self.is_private() {
-                opening::may_restart(lapsed, is_missing, &current.record.stamp, None)?;
+                open::may_restart(lapsed, is_missing, &current.record.stamp, None)?;
             }
             *current = self
                 .reopen(

@@ -1,10 +1,10 @@
 //! Making one other task start from a snapshot.
 
-use sandbox_domain::folders::{DURABLE, task_folder};
-use sandbox_domain::identity::{Identity, Name};
-use sandbox_domain::network::access::Access;
-use sandbox_domain::snapshots::catalogue::{Catalogue, Unfinished};
-use sandbox_domain::snapshots::starting;
+use sandbox_domain::mounts::directories::{DURABLE, task_folder};
+use sandbox_domain::network::stored_rules::Access;
+use sandbox_domain::snapshot::catalogue::{Catalogue, Unfinished};
+use sandbox_domain::snapshot::restore;
+use sandbox_domain::state::identity::{Identity, Name};
 use sandbox_domain::{Error, Notice, Result};
 
 use super::saving::Subject;
@@ -34,7 +34,7 @@ pub async fn fork(source: &Context, start: &Start, task: Name, force: bool) -> R
         return make(context, start, access, lock, &scene).await;
     }
     if !force {
-        return Err(starting::task_exists(context.identity.task.as_str()));
+        return Err(restore::task_exists(context.identity.task.as_str()));
     }
     drop(lock);
     let as_it_is = &context

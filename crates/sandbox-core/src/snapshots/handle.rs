@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use futures_util::{StreamExt, stream};
-use sandbox_domain::identity::Name;
-use sandbox_domain::snapshots::catalogue::Saved;
-use sandbox_domain::snapshots::origin::{Event, Undo};
-use sandbox_domain::snapshots::{holding, starting};
+use sandbox_domain::snapshot::catalogue::Saved;
+use sandbox_domain::snapshot::origin::{Event, Undo};
+use sandbox_domain::snapshot::{contents, restore};
+use sandbox_domain::state::identity::Name;
 use sandbox_domain::{Error, Notice, Result};
 use sandbox_snapshots::Access;
 
@@ -69,10 +69,10 @@ impl Snapshots {
             boxed(|| Shelf::of(&self.context).without_their_images(&snapshots)).await;
         let describe = |saved: &Saved| {
             let is_gone = without_root.contains(&saved.id);
-            let problem = is_gone.then(|| Notice::skipped(starting::root_is_gone(saved)));
+            let problem = is_gone.then(|| Notice::skipped(restore::root_is_gone(saved)));
             Snapshot::new(
                 saved,
-                problem.into_iter().chain(holding::left_out(&saved.record.stamp)).collect(),
+                problem.into_iter().chain(contents::left_out(&saved.record.stamp)).collect(),
             )
         };
         Ok(snapshots.iter().map(describe).collect())
@@ -93,7 +93,7 @@ impl Snapshots {
         let saved = Box::pin(save).await;
         let mut notices = subject.close().await;
         let saved = saved?;
-        notices.extend(holding::left_out(&saved.record.stamp));
+        notices.extend(contents::left_out(&saved.record.stamp));
         Ok(Snapshot::new(&saved, notices))
     }
 
@@ -124,7 +124,7 @@ impl Snapshots {
                 context.choices.clone()
             }
         };
-        starting::check_settings(&saved, &choices)?;
+        restore::check_settings(&saved, &choices)?;
         let mut subject = Subject::open(&context, IfAbsent::Create).await?;
         let roll_back = async {
             let start = Start {
@@ -137,11 +137,11 @@ impl Snapshots {
                 predecessor: subject.attachment.record.stamp.clone(),
                 engine: subject.engine.clone(),
             };
-            starting::check_settings(&start.saved, &start.choices)?;
+            restore::check_settings(&start.saved, &start.choices)?;
             subject.replace_with(start).await
         };
         let rolled_back = Box::pin(roll_back).await;
-        let left_out = holding::left_out(&subject.attachment.record.stamp);
+        let left_out = contents::left_out(&subject.attachment.record.stamp);
         let notices = subject.close().await;
         rolled_back.map(|()| notices.into_iter().chain(left_out).collect())
     }
@@ -167,7 +167,7 @@ impl Snapshots {
             return Ok(boxed(|| self.fork_all(&start, tasks)).await);
         }
         let record = Recorder(context).local_record().await?.ok_or_else(|| context.not_found())?;
-        starting::for_fork(&context.choices, &record.stamp.choices, false)?;
+        restore::for_fork(&context.choices, &record.stamp.choices, false)?;
         let as_it_is = context.taking(&record.stamp.choices);
         let mut subject = Subject::open(&as_it_is, IfAbsent::CreateIfRecorded).await?;
         let fork = async {
@@ -192,7 +192,7 @@ impl Snapshots {
                 .iter()
                 .flatten()
                 .cloned()
-                .chain(holding::left_out(&start.saved.record.stamp))
+                .chain(contents::left_out(&start.saved.record.stamp))
                 .collect();
             Fork { task: name, error: forked.err(), notices }
         };

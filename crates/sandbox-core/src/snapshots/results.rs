@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use sandbox_domain::snapshots::catalogue::Saved;
+use sandbox_domain::snapshot::catalogue::Saved;
 use sandbox_domain::{Error, Notice};
 use serde::Serialize;
 

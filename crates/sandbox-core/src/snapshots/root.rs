@@ -1,9 +1,9 @@
 //! Saving a sandbox's root as an image.
 
-use sandbox_domain::folders::GUEST_FOLDER;
-use sandbox_domain::snapshots::catalogue::Saved;
-use sandbox_domain::snapshots::origin::{SavedRoot, image_name};
-use sandbox_domain::snapshots::root::Storing;
+use sandbox_domain::mounts::directories::GUEST_FOLDER;
+use sandbox_domain::snapshot::catalogue::Saved;
+use sandbox_domain::snapshot::origin::{SavedRoot, image_name};
+use sandbox_domain::snapshot::root::Storing;
 use sandbox_domain::{Error, Progress, Result};
 use sandbox_protocol::Feature;
 use sandbox_protocol::snapshots::RootScan;

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use sandbox_domain::identity::Name;
 use sandbox_domain::ports::Engine;
-use sandbox_domain::snapshots::catalogue::{Saved, Unfinished, before_rollback};
-use sandbox_domain::snapshots::origin::{Event, Undo};
-use sandbox_domain::snapshots::{holding, starting};
+use sandbox_domain::snapshot::catalogue::{Saved, Unfinished, before_rollback};
+use sandbox_domain::snapshot::origin::{Event, Undo};
+use sandbox_domain::snapshot::{contents, restore};
+use sandbox_domain::state::identity::Name;
 use sandbox_domain::{ErrorKind, Notice, Result};
 use sandbox_protocol::Feature;
 use sandbox_snapshots::{Access, Captured, Store};
@@ -37,7 +37,7 @@ pub struct Subject<'a> {
 impl<'a> Subject<'a> {
     /// `context` has no shortcut, since the engine is needed too.
     pub async fn open(context: &'a Context, if_absent: IfAbsent) -> Result<Self> {
-        holding::check_runtime(&Finder(context).engine_of_task().await?.traits())?;
+        contents::check_runtime(&Finder(context).engine_of_task().await?.traits())?;
         let (attachment, mut notices) =
             boxed(|| Opening::new(context, None, if_absent).with_or_without_shell().run()).await?;
         attachment.require(Feature::Snapshots, "take a snapshot")?;
@@ -81,7 +81,7 @@ impl<'a> Subject<'a> {
     pub async fn replace_with(&mut self, mut start: Start) -> Result<()> {
         let context = self.context;
         let is_rollback = matches!(start.event, Event::RolledBack(_));
-        let advise = |error| if is_rollback { starting::suggest_discard(error) } else { error };
+        let advise = |error| if is_rollback { restore::suggest_discard(error) } else { error };
         let _frozen = freeze(&self.attachment.link, true).await?;
         let mut before = None;
         if start.undo != Undo::Discarded {
@@ -152,7 +152,7 @@ impl<'a> Subject<'a> {
     async fn capture(&mut self, name: Name) -> Result<(Saved, Captured)> {
         let (context, id) = (self.context, self.context.host.token());
         let (root, volumes, base_size) = self.root_to_be(&id).await?;
-        let trees = holding::trees(&self.attachment.record.stamp, &volumes);
+        let trees = contents::trees(&self.attachment.record.stamp, &volumes);
         let base = self.store.catalogue()?.base_for(&trees).map(|base| base.id.clone());
         let mut saved = Saved {
             name,

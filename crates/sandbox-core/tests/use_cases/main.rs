@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use runtime_fake::Fake;
 use sandbox_core::{Call, Context, Task};
-use sandbox_domain::identity::Identity;
 use sandbox_domain::settings::{Choices, Given, ImageName, Pull};
+use sandbox_domain::state::identity::Identity;
 
 fn task(fake: &Fake, name: &str) -> Task {
     Task::new(context(fake, name))

@@ -12,11 +12,11 @@ use proptest::test_runner::RngSeed;
 use runtime_fake::{Backstage, Fake, Fault, Gentle};
 use sandbox_core::{Context, Sandbox, Task};
 use sandbox_domain::ErrorKind;
-use sandbox_domain::instance::{Instance, State};
-use sandbox_domain::reaping::Sweep;
-use sandbox_domain::removal::Removal;
+use sandbox_domain::lifecycle::reap::Sweep;
+use sandbox_domain::lifecycle::remove::Removal;
+use sandbox_domain::runtime::instance::{Instance, State};
 use sandbox_domain::settings::Runtime;
-use sandbox_domain::units::{ByteSize, Span};
+use sandbox_domain::settings::units::{ByteSize, Span};
 use tokio::task::{LocalSet, spawn_local};
 use tokio::time::{sleep, timeout};
 

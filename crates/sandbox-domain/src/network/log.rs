@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::names::{HostName, Pattern};
+use super::hostnames::{HostName, Pattern};
 use super::rules::Rule;
 use crate::{Error, ErrorKind, Result};
 

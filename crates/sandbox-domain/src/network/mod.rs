@@ -1,16 +1,16 @@
 //! Which hosts a sandbox with its network off may reach through the gate, and with which secrets.
 
-pub mod access;
 pub mod addresses;
-pub mod asked;
+pub mod gate_config;
+pub mod hostnames;
 pub mod log;
-pub mod names;
-pub mod orders;
 pub mod placeholders;
 pub mod policy;
+pub mod refusal_notice;
 pub mod refusals;
+pub mod requested_rules;
 pub mod rules;
-pub mod telling;
+pub mod stored_rules;
 
 /// A sandbox with its network off asks this address for names, and the guest answers there.
 pub const RESOLVER: &str = "127.0.0.1";
@@ -31,4 +31,10 @@ macro_rules! stored_as_text {
         }
     )+};
 }
-stored_as_text!(names::HostName, names::Pattern, rules::Rule, rules::SecretUse, addresses::Subnet);
+stored_as_text!(
+    hostnames::HostName,
+    hostnames::Pattern,
+    rules::Rule,
+    rules::SecretUse,
+    addresses::Subnet
+);

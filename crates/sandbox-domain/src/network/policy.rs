@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::addresses::{self, Subnet};
-use super::names::{HostName, Pattern};
+use super::hostnames::{HostName, Pattern};
 use super::refusals::Refusal;
 use super::rules::{HTTPS, Rule, SecretUse, Target};
 use crate::{Error, ErrorKind, Result};

@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 
-use super::names::{self, HostName, Pattern, excerpt};
+use super::hostnames::{self, HostName, Pattern, excerpt};
 use super::placeholders::looks_like_a_token;
-use crate::environment::EnvName;
+use crate::settings::environment::EnvName;
 use crate::{Error, Result};
 
 pub const HTTP: u16 = 80;
@@ -65,7 +65,7 @@ impl Rule {
         }
         let (inside, target) =
             text.split_once('=').map_or((text, None), |(inside, target)| (inside, Some(target)));
-        let (pattern, port) = names::with_port(inside)?;
+        let (pattern, port) = hostnames::with_port(inside)?;
         let pattern = reachable(pattern)?;
         match (port, target) {
             (None, None) if pattern.to_string() == PUBLIC => Err(Error::invalid(
@@ -118,7 +118,7 @@ impl FromStr for Target {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let (host, port) = names::with_port(text)?;
+        let (host, port) = hostnames::with_port(text)?;
         let bare = host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host);
         let host = match bare.parse::<IpAddr>() {
             Ok(address) => address.to_string(),
@@ -160,7 +160,7 @@ impl FromStr for SecretUse {
         let (name, hosts) = text.split_once('@').ok_or_else(misspelt)?;
         let name: EnvName =
             name.parse().ok().filter(|_| !looks_like_a_token(name)).ok_or_else(misspelt)?;
-        let host = |text: &str| match names::with_port(text.trim())? {
+        let host = |text: &str| match hostnames::with_port(text.trim())? {
             (host, None | Some(HTTPS))
                 if !host.trim_end_matches('.').eq_ignore_ascii_case(PUBLIC) =>
             {

@@ -4,9 +4,9 @@
 //! defaults of format 1, which are frozen here.
 
 use super::table::Given;
-use super::words::{CwdMount, Entrypoint, Network, Runtime};
-use crate::capabilities::Traits;
-use crate::units::{ByteSize, Cpus, Span};
+use super::types::{CwdMount, Entrypoint, Network, Runtime};
+use super::units::{ByteSize, Cpus, Span};
+use crate::runtime::capabilities::Traits;
 
 /// The settings whose defaults a task keeps for life, also in a successor or a fork, and also where a
 /// Hermes file or an adapter has another default.

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::str::FromStr;
 
+use super::environment::{EnvName, Variables};
+use super::types::{CwdMount, ImageName, Network, Toleration};
+use super::units::{ByteSize, Span};
 use super::value::Value;
-use super::words::{CwdMount, ImageName, Network, Toleration};
-use crate::environment::{EnvName, Variables};
+use crate::mounts::volumes::{Origin, ReadOnly, Volume};
 use crate::network::rules::SecretUse;
-use crate::units::{ByteSize, Span};
-use crate::volumes::{Origin, ReadOnly, Volume};
 use crate::{Error, Result};
 
 /// With fewer, a sandbox cannot start a shell.

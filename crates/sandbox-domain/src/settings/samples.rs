@@ -5,8 +5,8 @@
 
 use super::row::Topic;
 use super::table::Setting;
+use super::types::Network;
 use super::value::Value;
-use super::words::Network;
 use crate::Notice;
 
 /// Of the settings for files and variables, and the common ones, those that let nothing in.

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use super::words::{
+use super::types::{
     CwdMount, Entrypoint, Group, Ids, ImageName, LayoutKind, Network, Runtime, Toleration,
 };
-use crate::hardware::{Gpus, Platform};
-use crate::units::{ByteSize, Cpus, Span};
-use crate::volumes::{ReadOnly, Volume};
+use super::units::{ByteSize, Cpus, Span};
+use crate::mounts::volumes::{ReadOnly, Volume};
+use crate::runtime::hardware::{Gpus, Platform};
 
 pub trait Show {
     fn show(&self) -> String;

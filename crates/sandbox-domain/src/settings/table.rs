@@ -7,24 +7,24 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::environment::{EnvName, Variables};
 use super::input::Input;
 use super::row::Shape::{Many, NoFlag, One, Switch};
-use super::row::Tag::{Cluster, NeverDrift, ReachesEngine, Sensitive};
-use super::row::{Row, Scope, Tag, Topic};
+use super::row::Tag::{self, Cluster, NeverDrift, ReachesEngine, Sensitive};
+use super::row::{Row, Scope, Topic};
 use super::show::Show;
-use super::words::{
+use super::types::{
     CwdMount, Entrypoint, Group, Ids, ImageName, LayoutKind, Network, Pull, Runtime, Toleration,
 };
+use super::units::{ByteSize, Cpus, GIB, MIB, Span};
 use crate::Result;
-use crate::environment::{EnvName, Variables};
-use crate::hardware::{Gpus, Platform};
-use crate::identity::Namespace;
+use crate::mounts::volumes::{ReadOnly, Volume};
 use crate::network::addresses::Subnet;
-use crate::network::asked::Asked;
-use crate::network::names::Pattern;
+use crate::network::hostnames::Pattern;
+use crate::network::requested_rules::Asked;
 use crate::network::rules::{Rule, SecretUse};
-use crate::units::{ByteSize, Cpus, GIB, MIB, Span};
-use crate::volumes::{ReadOnly, Volume};
+use crate::runtime::hardware::{Gpus, Platform};
+use crate::state::identity::Namespace;
 
 /// Below this a sandbox cannot start a shell.
 const LEAST_MEMORY: ByteSize = ByteSize(16 * MIB);
@@ -310,7 +310,7 @@ impl Effective {
     pub fn mount_targets(&self) -> impl Iterator<Item = &str> {
         let read_only = self.credential_files.iter().chain(&self.readonly_dirs);
         let volumes = self.volumes.iter().map(|volume| volume.target.as_str());
-        let cwd = self.mount_cwd.folder().map(|_| crate::folders::WORKSPACE);
+        let cwd = self.mount_cwd.folder().map(|_| crate::mounts::directories::WORKSPACE);
         cwd.into_iter().chain(volumes).chain(read_only.map(|mount| mount.target.as_str()))
     }
 }

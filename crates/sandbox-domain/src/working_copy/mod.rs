@@ -1,10 +1,10 @@
 //! Working on a copy of the user's folder: when the copy is made, and what may be written back.
 
-pub mod applying;
-pub mod git_folder;
+pub mod apply;
+pub mod git_directory;
 mod inner_path;
 mod links;
-pub mod making;
+pub mod marker;
 mod selection;
 mod versions;
 

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::InnerPath;
-use crate::folders::WORKSPACE;
-use crate::worktrees::lexically;
+use crate::mounts::directories::WORKSPACE;
+use crate::mounts::worktrees::lexically;
 use crate::{Error, ErrorKind, Result};
 
 #[derive(Debug, Clone, Default)]

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::{collection, option};
-use sandbox_domain::binds::{self, AtStart, Bind, Mounted, Role};
-use sandbox_domain::host_paths::{Found, Link, PathKind, Trace, Use};
-use sandbox_domain::instance::HostMount;
+use sandbox_domain::mounts::binds::{self, AtStart, Bind, Mounted, Role};
+use sandbox_domain::mounts::host_paths::{Found, Link, PathKind, Trace, Use};
+use sandbox_domain::runtime::instance::HostMount;
 
 use crate::samples::{bind, file, role};
 use crate::seeded;

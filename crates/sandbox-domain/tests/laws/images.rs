@@ -4,10 +4,10 @@ use std::path::Path;
 
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
-use sandbox_domain::contents::{Amount, Contents, Folder, SURVEYED, Tally};
-use sandbox_domain::hardware::{Cpu, Gpus, Platform, Processors};
+use sandbox_domain::mounts::engine_paths::{Share, Sharing};
+use sandbox_domain::runtime::hardware::{Cpu, Gpus, Platform, Processors};
+use sandbox_domain::runtime::image_contents::{Amount, Contents, Folder, SURVEYED, Tally};
 use sandbox_domain::settings::{ImageName, LayoutKind, Runtime};
-use sandbox_domain::sharing::{Share, Sharing};
 
 use crate::samples::*;
 use crate::seeded;
@@ -77,7 +77,7 @@ fn a_folder_is_judged_by_its_names_and_its_size() {
 
 #[test]
 fn what_is_remembered_of_one_image_is_never_taken_for_anothers() {
-    let image = |id: &str| sandbox_domain::contents::ImageKey::new(id, None);
+    let image = |id: &str| sandbox_domain::runtime::image_contents::ImageKey::new(id, None);
     let contents =
         Contents { home: Some(folder("/home/app", Amount::Much)), ..Contents::default() };
     let bytes = contents.encode(&image("a"));

@@ -2,13 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use sandbox_domain::capabilities::Capabilities;
-use sandbox_domain::host_paths::{Found, HostFacts, Link, PathKind, Trace};
-use sandbox_domain::layout::{Arrangement, Guarded, Layout, paths_to_inspect};
-use sandbox_domain::mounts::Source;
+use sandbox_domain::mounts::host_paths::{Found, HostFacts, Link, PathKind, Trace};
+use sandbox_domain::mounts::layout::{Arrangement, Guarded, Layout, paths_to_inspect};
+use sandbox_domain::mounts::mount::Source;
+use sandbox_domain::mounts::volumes::{ReadOnly, Volume};
 use sandbox_domain::plan::RunAs;
+use sandbox_domain::runtime::capabilities::Capabilities;
 use sandbox_domain::settings::Given;
-use sandbox_domain::volumes::{ReadOnly, Volume};
 use sandbox_domain::{ErrorKind, Result};
 
 use crate::samples::{ENGINE, file};

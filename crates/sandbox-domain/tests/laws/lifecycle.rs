@@ -7,17 +7,20 @@ use std::time::Duration;
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::{collection, option};
-use sandbox_domain::binds::{Bind, Mounted, Role};
-use sandbox_domain::choosing::{candidates, without_an_engine};
-use sandbox_domain::instance::{Instance, State};
-use sandbox_domain::opening::{self, AfterFailedStart, Step, next_step};
-use sandbox_domain::reaping::{Sweep, Verdict};
-use sandbox_domain::record::{Known, Record, trial_name};
-use sandbox_domain::removal::{self, Removal};
-use sandbox_domain::settings::{Choices, CwdMount, Given, ImageName, Network, Pull, Runtime};
-use sandbox_domain::units::Span;
-use sandbox_domain::volumes::{ReadOnly, Volume};
-use sandbox_domain::{Error, ErrorKind, choosing, drift, hermes_cache};
+use sandbox_domain::lifecycle::drift;
+use sandbox_domain::lifecycle::open::{self, AfterFailedStart, Step, next_step};
+use sandbox_domain::lifecycle::reap::{Sweep, Verdict};
+use sandbox_domain::lifecycle::remove::{self, Removal};
+use sandbox_domain::mounts::binds::{Bind, Mounted, Role};
+use sandbox_domain::mounts::volumes::{ReadOnly, Volume};
+use sandbox_domain::runtime::instance::{Instance, State};
+use sandbox_domain::runtime::selection::{self, candidates, without_an_engine};
+use sandbox_domain::settings::units::Span;
+use sandbox_domain::settings::{
+    Choices, CwdMount, Given, ImageName, Network, Pull, Runtime, hermes_cache,
+};
+use sandbox_domain::state::record::{Known, Record, trial_name};
+use sandbox_domain::{Error, ErrorKind};
 
 use crate::samples::*;
 use crate::seeded;
@@ -151,16 +154,16 @@ proptest! {
     fn an_engine_that_stands_in_is_told_and_gets_only_an_image(mut given in creation(), has_image: bool, is_named: bool, traits in select(&RUNTIMES)) {
         (given.image, given.runtime) = (given.image.filter(|_| has_image), is_named.then_some(traits.runtime));
         let mut after = given.clone();
-        let is_told = choosing::stand_in(&mut after, &traits).is_some();
+        let is_told = selection::stand_in(&mut after, &traits).is_some();
         prop_assert_eq!(is_told, !is_named && has_image == traits.is_engineless);
-        let fallback = Given { image: Some(ImageName(choosing::FALLBACK_IMAGE.into())), ..given.clone() };
+        let fallback = Given { image: Some(ImageName(selection::FALLBACK_IMAGE.into())), ..given.clone() };
         prop_assert_eq!(after, if is_told && !has_image { fallback } else { given });
     }
 
     #[test]
     fn an_image_is_pulled_once_at_most_and_only_as_the_setting_says(setting in select(vec![Pull::Always, Pull::Missing, Pull::Never]), is_missing: bool) {
-        prop_assert!(!choosing::must_pull(setting, is_missing, true));
-        prop_assert_eq!(choosing::must_pull(setting, is_missing, false), setting == Pull::Always || (setting == Pull::Missing && is_missing));
+        prop_assert!(!selection::must_pull(setting, is_missing, true));
+        prop_assert_eq!(selection::must_pull(setting, is_missing, false), setting == Pull::Always || (setting == Pull::Missing && is_missing));
     }
 
     #[test]
@@ -168,15 +171,15 @@ proptest! {
         let present = if has_socket { vec![Runtime::Api] } else { vec![] };
         let failure = kind.map(|kind| Error::new(kind, "", ""));
         let is_same_engine = next.runtime == Runtime::Cli && has_socket && kind == Some(ErrorKind::EngineUnavailable);
-        prop_assert_ne!(choosing::is_worth_trying(&next, &present, failure.as_ref()), is_same_engine);
+        prop_assert_ne!(selection::is_worth_trying(&next, &present, failure.as_ref()), is_same_engine);
     }
 
     #[test]
     fn a_trial_is_never_adopted_and_is_cleared_away_unless_another_machine_may_be_at_it(mut known in known(), traits in select(&RUNTIMES)) {
-        prop_assert!(!opening::is_abandoned(&known, &traits, u64::MAX));
+        prop_assert!(!open::is_abandoned(&known, &traits, u64::MAX));
         known.instance.name = trial_name(&known.stamp.name);
         let is_old = known.instance.created.is_some_and(|created| created < 900_000);
-        prop_assert_eq!(opening::is_abandoned(&known, &traits, 1_500_000), !traits.cluster || is_old);
+        prop_assert_eq!(open::is_abandoned(&known, &traits, 1_500_000), !traits.cluster || is_old);
         let found = [known];
         prop_assert_eq!(next_step(&found), Step::Create);
     }
@@ -184,7 +187,7 @@ proptest! {
     #[test]
     fn a_failed_start_is_tried_again_with_pauses_and_for_under_a_minute(each_takes in 0..20_000u64) {
         let (mut failures, mut spent) = (1, Duration::ZERO);
-        while let AfterFailedStart::RetryIn(pause) = opening::after_failed_start(failures, spent) {
+        while let AfterFailedStart::RetryIn(pause) = open::after_failed_start(failures, spent) {
             prop_assert!(pause >= Duration::from_millis(250));
             (failures, spent) = (failures + 1, spent + pause + Duration::from_millis(each_takes));
         }
@@ -194,9 +197,9 @@ proptest! {
     #[test]
     fn two_sandboxes_of_a_task_overlap_only_where_they_cannot_clash((situation, mut plan) in planned()) {
         let traits = situation.runtime.traits;
-        prop_assert_eq!(opening::may_overlap(&plan, &traits), plan.entrypoint.is_empty() && !traits.cluster);
+        prop_assert_eq!(open::may_overlap(&plan, &traits), plan.entrypoint.is_empty() && !traits.cluster);
         plan.settings.extra_args.push("--publish=80".into());
-        prop_assert!(!opening::may_overlap(&plan, &traits));
+        prop_assert!(!open::may_overlap(&plan, &traits));
     }
 
     #[test]
@@ -205,7 +208,7 @@ proptest! {
         let lapsed = Mounted { bind: bind(role, "/a"), file: None, sound: true };
         let would_stop_anyway = plan.stamp.lasting.len() == 2 && !plan.stamp.private && idle_timeout != Some(0) && is_busy == Some(false);
         let is_dead = role == Role::Durable && is_missing && !plan.stamp.private;
-        prop_assert_eq!(opening::may_restart(&lapsed, is_missing, &plan.stamp, is_busy).is_ok(), would_stop_anyway || is_dead);
+        prop_assert_eq!(open::may_restart(&lapsed, is_missing, &plan.stamp, is_busy).is_ok(), would_stop_anyway || is_dead);
     }
 
     #[test]
@@ -219,7 +222,7 @@ proptest! {
         let given = Given { runtime: Some(Runtime::Cli), engine_binary: Some("podman".into()), ..given };
         let volumes = Some([Volume::parse("/state/tasks/t:/purged", |path| Ok(path.into()))?].into());
         let Given { runtime, image, engine_binary, .. } = given.clone();
-        prop_assert_eq!(removal::emptier(Path::new("/state/tasks/t"), &given)?, Given { runtime, image, engine_binary, volumes, network: Some(Network::Off), ..Given::default() });
+        prop_assert_eq!(remove::emptier(Path::new("/state/tasks/t"), &given)?, Given { runtime, image, engine_binary, volumes, network: Some(Network::Off), ..Given::default() });
     }
 }
 
@@ -241,7 +244,7 @@ proptest! {
     #[test]
     fn only_the_deletion_of_a_durable_folder_restarts_a_busy_sandbox((_, plan) in planned(), role in role()) {
         let lapsed = Mounted { bind: bind(role, "/a"), file: None, sound: true };
-        let restarts = |is_missing| opening::may_restart(&lapsed, is_missing, &plan.stamp, Some(true)).is_ok();
+        let restarts = |is_missing| open::may_restart(&lapsed, is_missing, &plan.stamp, Some(true)).is_ok();
         prop_assert_eq!([false, true].map(restarts), [false, role == Role::Durable && !plan.stamp.private]);
     }
 
@@ -264,15 +267,15 @@ proptest! {
 #[test]
 fn when_no_runtime_works_each_is_named_unless_the_machine_is_at_fault() {
     let failure = |text| Error::unsupported(text, text);
-    assert_eq!(choosing::none_works(vec![]).kind(), ErrorKind::Unsupported);
-    assert_eq!(choosing::none_works(vec![failure("a")]), failure("a"));
-    let both = choosing::none_works(vec![failure("a"), failure("b")]);
+    assert_eq!(selection::none_works(vec![]).kind(), ErrorKind::Unsupported);
+    assert_eq!(selection::none_works(vec![failure("a")]), failure("a"));
+    let both = selection::none_works(vec![failure("a"), failure("b")]);
     assert_eq!(
         (both.kind(), both.message(), both.hint()),
         (ErrorKind::EngineUnavailable, "a; and b", "a; or b")
     );
     let full = failure("b").caused_by(std::io::Error::from_raw_os_error(28));
-    assert_eq!(choosing::none_works(vec![failure("a"), full.clone()]), full);
+    assert_eq!(selection::none_works(vec![failure("a"), full.clone()]), full);
 }
 
 #[test]
@@ -299,7 +302,7 @@ fn an_entrypoint_that_only_an_adapter_asked_for_is_given_up_where_it_cannot_be_k
     assert_eq!(without_an_engine(by_an_adapter.clone(), &RUNTIMES), Some(Runtime::Native));
     for traits in &RUNTIMES {
         let kept = |mut choices: Choices| {
-            choosing::give_up_implied(&mut choices, traits);
+            selection::give_up_implied(&mut choices, traits);
             choices.given.entrypoint == keep
         };
         let is_an_engine = matches!(traits.runtime, Runtime::Api | Runtime::Cli);

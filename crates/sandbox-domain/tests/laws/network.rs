@@ -4,14 +4,14 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use proptest::collection::{btree_set, vec};
 use proptest::prelude::*;
 use proptest::sample::select;
-use sandbox_domain::network::access::Access;
 use sandbox_domain::network::addresses::is_public;
-use sandbox_domain::network::asked::Asked;
+use sandbox_domain::network::hostnames::{HostName, Pattern};
 use sandbox_domain::network::log::{Connection, fewest_rules};
-use sandbox_domain::network::names::{HostName, Pattern};
 use sandbox_domain::network::placeholders::placeholder;
 use sandbox_domain::network::policy::{Policy, Route};
+use sandbox_domain::network::requested_rules::Asked;
 use sandbox_domain::network::rules::{Rule, SecretUse};
+use sandbox_domain::network::stored_rules::Access;
 
 /// Few and alike, so that rules and names often meet or nearly do.
 const NAME: &str = "((a|b|ab)\\.){1,3}test";

@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::{collection, option};
-use sandbox_domain::binds::{Bind, Mounted, Role};
-use sandbox_domain::host_paths::FileId;
-use sandbox_domain::inherited::{self, Ceiling, Resource};
-use sandbox_domain::losses::{self, Cause, Change, Inspection, Sighting};
-use sandbox_domain::task_state::{Reader, TaskState};
+use sandbox_domain::lifecycle::losses::{self, Cause, Change, Inspection, Sighting};
+use sandbox_domain::mounts::binds::{Bind, Mounted, Role};
+use sandbox_domain::mounts::host_paths::FileId;
+use sandbox_domain::runtime::rlimits::{self, Ceiling, Resource};
+use sandbox_domain::state::task_state::{Reader, TaskState};
 use sandbox_domain::{Notice, NoticeKind};
 
 use crate::samples::{bind, file, planned};
@@ -124,7 +124,7 @@ proptest! {
         below in [0..3u64, 0..3u64], has_just_started: bool,
     ) {
         let [sandbox, caller] = below.map(|below| ample - below);
-        let is_told = inherited::notice(&[Ceiling { resource, sandbox, caller }], has_just_started).is_some();
+        let is_told = rlimits::notice(&[Ceiling { resource, sandbox, caller }], has_just_started).is_some();
         prop_assert_eq!(is_told, sandbox < ample && (sandbox < caller || (has_just_started && resource != Resource::Priority)));
     }
 }

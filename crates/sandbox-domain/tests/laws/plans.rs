@@ -3,13 +3,13 @@
 use std::path::Path;
 
 use proptest::prelude::*;
-use sandbox_domain::binds::Role;
-use sandbox_domain::hardening::{Measure, Privilege};
-use sandbox_domain::mounts::Source;
+use sandbox_domain::mounts::binds::Role;
+use sandbox_domain::mounts::mount::Source;
+use sandbox_domain::mounts::volumes::Volume;
 use sandbox_domain::plan::RunAs;
+use sandbox_domain::plan::hardening::{Measure, Privilege};
+use sandbox_domain::settings::units::{ByteSize, Cpus, MIB};
 use sandbox_domain::settings::{CwdMount, Entrypoint, Given, ImageName, Network, defaults};
-use sandbox_domain::units::{ByteSize, Cpus, MIB};
-use sandbox_domain::volumes::Volume;
 use sandbox_domain::{ErrorKind, NoticeKind};
 
 use crate::samples::*;
@@ -54,7 +54,7 @@ proptest! {
             Err(error) => prop_assert!(refused && error.kind() == ErrorKind::Unsupported, "{}", error),
             Ok(plan) => {
                 prop_assert!(!refused && plan.network == network);
-                for (key, _) in sandbox_domain::limits::Limits::wanted(&plan.settings).as_settings().shown() {
+                for (key, _) in sandbox_domain::plan::limits::Limits::wanted(&plan.settings).as_settings().shown() {
                     let told = plan.notices.iter().any(|notice| notice.kind() == NoticeKind::NotEnforced && notice.message().contains(&format!("{key} = ")));
                     prop_assert_ne!(plan.limits.as_settings().has(key), told);
                 }
@@ -132,7 +132,7 @@ proptest! {
     #[test]
     fn a_missing_source_or_a_host_path_on_a_remote_engine_is_refused((mut situation, _) in planned()) {
         let mut remote = situation.clone();
-        remote.runtime.sharing = sandbox_domain::sharing::Sharing::Nothing;
+        remote.runtime.sharing = sandbox_domain::mounts::engine_paths::Sharing::Nothing;
         prop_assert_eq!(remote.plan_for("task").unwrap_err().kind(), ErrorKind::Unsupported);
         remote.given = Given { image: remote.given.image, network: remote.given.network, persistent: Some(true), ..Given::default() };
         prop_assert!(remote.plan_for("task").unwrap().mounts.iter().all(|mount| matches!(mount.source, Source::Scratch { .. } | Source::DurableVolume { .. })), "a host path");
@@ -211,7 +211,7 @@ proptest! {
 #[test]
 fn a_successor_keeps_the_open_network_of_a_task_of_format_1_where_it_can() {
     let record = include_bytes!("../v1/record.json");
-    let mut stamp = sandbox_domain::record::Record::decode(record).unwrap().unwrap().stamp;
+    let mut stamp = sandbox_domain::state::record::Record::decode(record).unwrap().unwrap().stamp;
     (stamp.runtime, stamp.choices.given.network) = (sandbox_domain::settings::Runtime::Api, None);
     let [native, engine, ..] = RUNTIMES;
     let successor = |runtime| defaults::for_new(stamp.kept_defaults(), runtime, false).filled();
@@ -227,7 +227,7 @@ fn an_operators_word_opens_only_a_clusters_network_off() {
     let [native, .., cluster] = RUNTIMES;
     let offered = |traits, vouched| {
         [Network::On, Network::Off, Network::Host]
-            .map(|network| sandbox_domain::limits::offers(network, traits, vouched))
+            .map(|network| sandbox_domain::plan::limits::offers(network, traits, vouched))
     };
     assert_eq!(offered(&cluster, false), [true, false, false]);
     assert_eq!(offered(&cluster, true), [true, true, false]);

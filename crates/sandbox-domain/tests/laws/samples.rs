@@ -6,20 +6,20 @@ use proptest::option;
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
 use sandbox_domain::Result;
-use sandbox_domain::binds::{Bind, Role};
-use sandbox_domain::capabilities::{Capabilities, Enforcement, ImageFacts, Traits};
-use sandbox_domain::environment::Variables;
-use sandbox_domain::host_paths::{FileId, Found, HostFacts, PathKind, Trace};
-use sandbox_domain::identity::Identity;
-use sandbox_domain::instance::{Instance, State};
-use sandbox_domain::layout::{self, Guarded};
+use sandbox_domain::mounts::binds::{Bind, Role};
+use sandbox_domain::mounts::host_paths::{FileId, Found, HostFacts, PathKind, Trace};
+use sandbox_domain::mounts::layout::{self, Guarded};
+use sandbox_domain::mounts::volumes::{ReadOnly, Volume};
 use sandbox_domain::plan::{Plan, Spec, plan};
-use sandbox_domain::record::Known;
+use sandbox_domain::runtime::capabilities::{Capabilities, Enforcement, ImageFacts, Traits};
+use sandbox_domain::runtime::instance::{Instance, State};
+use sandbox_domain::settings::environment::Variables;
+use sandbox_domain::settings::units::{ByteSize, Cpus, MIB};
 use sandbox_domain::settings::{
     Choices, CwdMount, Entrypoint, Given, ImageName, Network, Pull, Runtime,
 };
-use sandbox_domain::units::{ByteSize, Cpus, MIB};
-use sandbox_domain::volumes::{ReadOnly, Volume};
+use sandbox_domain::state::identity::Identity;
+use sandbox_domain::state::record::Known;
 
 pub const SECRET: &str = "a-secret-value";
 
@@ -167,7 +167,7 @@ pub fn situation() -> impl Strategy<Value = Situation> {
             };
             let mut runtime = Capabilities {
                 enforces,
-                sharing: sandbox_domain::sharing::Sharing::All,
+                sharing: sandbox_domain::mounts::engine_paths::Sharing::All,
                 ..Capabilities::at_best(&traits)
             };
             if !network_off && !traits.is_engineless {

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use proptest::prelude::*;
 use proptest::sample::subsequence;
-use sandbox_domain::environment::{EnvName, Forwarding, Variables};
+use sandbox_domain::mounts::volumes::Volume;
 use sandbox_domain::printable;
-use sandbox_domain::units::{ByteSize, Cpus, MIB, Span};
-use sandbox_domain::volumes::Volume;
+use sandbox_domain::settings::environment::{EnvName, Forwarding, Variables};
+use sandbox_domain::settings::units::{ByteSize, Cpus, MIB, Span};
 
 use crate::seeded;
 
@@ -72,7 +72,7 @@ fn ordinary_spellings_mean_what_they_do_to_docker() {
 #[test]
 fn a_name_is_any_text_of_up_to_a_kibibyte() {
     let parse = |text: &str| {
-        text.parse::<sandbox_domain::identity::Name>().map(|name| name.as_str().to_owned())
+        text.parse::<sandbox_domain::state::identity::Name>().map(|name| name.as_str().to_owned())
     };
     assert_eq!(parse(&"é".repeat(512)), Ok("é".repeat(512)));
     assert!(

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use sandbox_domain::Result;
-use sandbox_domain::working_copy::applying::{Present, UsersFolder, Verdict, judge};
-use sandbox_domain::working_copy::git_folder::config_for_copy;
-use sandbox_domain::working_copy::making::Marker;
+use sandbox_domain::working_copy::apply::{Present, UsersFolder, Verdict, judge};
+use sandbox_domain::working_copy::git_directory::config_for_copy;
+use sandbox_domain::working_copy::marker::Marker;
 use sandbox_domain::working_copy::{Difference, InnerPath, Kind, Version};
 
 fn path(text: &str) -> InnerPath {

@@ -10,7 +10,7 @@ use rcgen::{
 };
 use rustls::ServerConfig;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use sandbox_domain::network::names::HostName;
+use sandbox_domain::network::hostnames::HostName;
 use sandbox_domain::{Error, ErrorKind, Result};
 
 use crate::way_out::cryptography;

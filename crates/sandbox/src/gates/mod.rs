@@ -11,7 +11,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use sandbox_core::{Context, Destination, Gates, Task};
 use sandbox_domain::Result;
-use sandbox_domain::network::orders::{Orders, Report};
+use sandbox_domain::network::gate_config::{Orders, Report};
 use sandbox_domain::settings::Choices;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use sandbox_core::{Destination, Task};
 use sandbox_domain::Result;
-use sandbox_domain::network::orders::{Orders, Report};
+use sandbox_domain::network::gate_config::{Orders, Report};
 use sandbox_gate::{Ending, Gate};
 
 /// A stream that breaks sooner is not opened again, so that no guest can keep a gate busy with that.

@@ -5,9 +5,9 @@ use std::os::unix::fs::DirBuilderExt;
 use std::time::Duration;
 
 use sandbox_core::{Destination, Task};
-use sandbox_domain::folders::{GATES, gate_folder};
-use sandbox_domain::identity::Identity;
-use sandbox_domain::network::orders::{Orders, Report};
+use sandbox_domain::mounts::directories::{GATES, gate_folder};
+use sandbox_domain::network::gate_config::{Orders, Report};
+use sandbox_domain::state::identity::Identity;
 use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_gate::Ending;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};

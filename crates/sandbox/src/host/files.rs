@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Mode, OFlags, openat};
-use sandbox_domain::host_paths::PathKind;
+use sandbox_domain::mounts::host_paths::PathKind;
 use sandbox_fs::tree::Staged;
 
 /// How long a pipe may go without a writer.

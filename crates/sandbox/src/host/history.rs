@@ -6,7 +6,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 
 use sandbox_core::open_between_rotations;
-use sandbox_domain::history::{FILES, FULL};
+use sandbox_domain::session::history::{FILES, FULL};
 
 /// Any number of processes may add at once, since each line is one write.
 pub fn add(folder: &Path, line: &str) -> io::Result<()> {

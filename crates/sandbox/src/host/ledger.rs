@@ -8,10 +8,11 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::path::{Path, PathBuf};
 
-use sandbox_domain::host_paths::{FileId, Found, Link, PathKind, SafePath, Trace};
-use sandbox_domain::identity::digest;
+use sandbox_domain::mounts::host_paths::{FileId, Found, Link, PathKind, SafePath, Trace};
+use sandbox_domain::mounts::mountinfo;
 use sandbox_domain::ports::HostPaths;
-use sandbox_domain::{Error, Result, mount_table};
+use sandbox_domain::state::identity::digest;
+use sandbox_domain::{Error, Result};
 
 use super::files;
 use super::state_folder::{LocalHost, failed};
@@ -120,7 +121,7 @@ impl HostPaths for LocalHost {
 
     fn mount_points(&self) -> Vec<PathBuf> {
         let table = fs::read("/proc/self/mountinfo").unwrap_or_default();
-        mount_table::parse(&String::from_utf8_lossy(&table))
+        mountinfo::parse(&String::from_utf8_lossy(&table))
             .into_iter()
             .map(|mount| mount.at)
             .collect()

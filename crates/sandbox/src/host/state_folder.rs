@@ -20,9 +20,9 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
 use async_trait::async_trait;
-use sandbox_domain::host_paths::SafePath;
+use sandbox_domain::mounts::host_paths::SafePath;
 use sandbox_domain::ports::{Edit, Host, Lock, Records};
-use sandbox_domain::record::{TOMBSTONE, is_a_record};
+use sandbox_domain::state::record::{TOMBSTONE, is_a_record};
 use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_fs::Locked;
 
@@ -308,7 +308,7 @@ impl Host for LocalHost {
     }
 
     fn add_to_history(&self, folder: &Path, line: &str) -> Result<()> {
-        self.private_folder(sandbox_domain::history::FOLDER)?;
+        self.private_folder(sandbox_domain::session::history::FOLDER)?;
         history::add(folder, line).map_err(|error| failed(folder, error))
     }
 

@@ -8,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
 use rustix::io::Errno;
-use sandbox_domain::host_paths::{FileId, Found, Link, PathKind, Trace};
+use sandbox_domain::mounts::host_paths::{FileId, Found, Link, PathKind, Trace};
 use sandbox_domain::{Error, Result};
 
 /// As many as Linux follows.

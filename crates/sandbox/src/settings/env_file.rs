@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use sandbox_domain::Result;
-use sandbox_domain::env_file::{Lines, parse};
-use sandbox_domain::host_paths::PathKind;
+use sandbox_domain::mounts::host_paths::PathKind;
+use sandbox_domain::settings::env_file::{Lines, parse};
 
 use super::paths::Follower;
 use super::text_file;

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use sandbox_domain::caller::Caller;
+use sandbox_domain::settings::caller::Caller;
 use sandbox_domain::settings::{Choices, Draft, Input, Runtime, SETTINGS, Setting, Value};
 use sandbox_domain::{Error, Result};
 

@@ -17,10 +17,10 @@ use std::sync::Arc;
 
 use runtime_own::{Provider, Registered};
 use sandbox_core::Sandbox;
-use sandbox_domain::host_paths::Trace;
-use sandbox_domain::identity::Name;
+use sandbox_domain::mounts::host_paths::Trace;
 use sandbox_domain::ports::{Engines, Host, OnProgress};
 use sandbox_domain::settings::{Runtime, Value};
+use sandbox_domain::state::identity::Name;
 use sandbox_domain::{Error, Progress, Result};
 
 use crate::Manager;

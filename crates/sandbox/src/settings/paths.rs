@@ -3,8 +3,8 @@
 use std::cell::RefCell;
 use std::path::{Component, Path, PathBuf};
 
-use sandbox_domain::caller::Caller;
-use sandbox_domain::host_paths::{Trace, Use};
+use sandbox_domain::mounts::host_paths::{Trace, Use};
+use sandbox_domain::settings::caller::Caller;
 use sandbox_domain::{Error, Result};
 
 use crate::host::{LocalHost, walk};

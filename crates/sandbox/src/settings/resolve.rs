@@ -5,16 +5,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use sandbox_core::{Call, Context, Gates, Shortcut, Task};
-use sandbox_domain::caller::Caller;
-use sandbox_domain::environment::{Forwarding, Variables};
-use sandbox_domain::host_paths::{Found, PathKind, Trace};
-use sandbox_domain::identity::{Identity, Name};
-use sandbox_domain::layout::Guarded;
-use sandbox_domain::network::access;
-use sandbox_domain::network::asked::Asked;
-use sandbox_domain::settings::{Choices, Options, SETTINGS, Value, misplaced};
-use sandbox_domain::volumes::Origin;
-use sandbox_domain::{Error, Notice, Result, hermes};
+use sandbox_domain::mounts::host_paths::{Found, PathKind, Trace};
+use sandbox_domain::mounts::layout::Guarded;
+use sandbox_domain::mounts::volumes::Origin;
+use sandbox_domain::network::requested_rules::Asked;
+use sandbox_domain::network::stored_rules;
+use sandbox_domain::settings::caller::Caller;
+use sandbox_domain::settings::environment::{Forwarding, Variables};
+use sandbox_domain::settings::{Choices, Options, SETTINGS, Value, hermes, misplaced};
+use sandbox_domain::state::identity::{Identity, Name};
+use sandbox_domain::{Error, Notice, Result};
 
 use super::env_file::EnvFile;
 use super::hermes::Hermes;
@@ -278,7 +278,7 @@ impl Settings {
         }
         let (given, options) = draft.finish();
         let mut choices = Choices { given, file: named, ..choices };
-        let mut asked = access::settle(options.asked(), &mut choices)?;
+        let mut asked = stored_rules::settle(options.asked(), &mut choices)?;
         if self.needs_network {
             choices.implied.remove("network");
         }

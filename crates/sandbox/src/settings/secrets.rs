@@ -2,10 +2,11 @@
 
 use std::cell::OnceCell;
 
-use sandbox_domain::caller::Caller;
-use sandbox_domain::env_file::Lines;
-use sandbox_domain::environment::{EnvName, Forwarding, Variables};
-use sandbox_domain::{Notice, Result, hermes};
+use sandbox_domain::settings::caller::Caller;
+use sandbox_domain::settings::env_file::Lines;
+use sandbox_domain::settings::environment::{EnvName, Forwarding, Variables};
+use sandbox_domain::settings::hermes;
+use sandbox_domain::{Notice, Result};
 
 use super::env_file::EnvFile;
 use super::layers::variable;

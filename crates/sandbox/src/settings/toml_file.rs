@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use sandbox_domain::caller::Caller;
-use sandbox_domain::host_paths::PathKind;
+use sandbox_domain::mounts::host_paths::PathKind;
 use sandbox_domain::network::policy::Policy;
+use sandbox_domain::settings::caller::Caller;
 use sandbox_domain::settings::{Value, misplaced};
 use sandbox_domain::{Error, Result};
 use toml::Spanned;

@@ -1,10 +1,10 @@
 //! The steps for a sandbox that is there: attaching to it, putting its mounts right, and waking it.
 
-use sandbox_domain::instance::State;
-use sandbox_domain::losses::{self, Cause};
-use sandbox_domain::opening::{self, AfterFailedStart};
+use sandbox_domain::lifecycle::losses::{self, Cause};
+use sandbox_domain::lifecycle::open::{self, AfterFailedStart};
 use sandbox_domain::ports::Launch;
-use sandbox_domain::record::Known;
+use sandbox_domain::runtime::instance::State;
+use sandbox_domain::state::record::Known;
 use sandbox_domain::{Error, ErrorKind, Result};
 use tokio::time::Instant;
 
@@ -111,7 +111,7 @@ impl Opening<'_> {
         }
         if !self.wish().may_replace {
             let is_busy = attachment.survey([].iter()).await.map(|survey| survey.busy);
-            opening::may_restart(lapsed, is_missing, &known.stamp, is_busy)?;
+            open::may_restart(lapsed, is_missing, &known.stamp, is_busy)?;
         }
         self.stop_for(scene, known, cause).await
     }
@@ -148,8 +148,7 @@ impl Opening<'_> {
             )),
         };
         self.failed_starts.push(Instant::now());
-        match opening::after_failed_start(self.failed_starts.len(), self.failed_starts[0].elapsed())
-        {
+        match open::after_failed_start(self.failed_starts.len(), self.failed_starts[0].elapsed()) {
             AfterFailedStart::RetryIn(pause) => Ok(Round::AgainAfter(pause)),
             AfterFailedStart::TrySuccessor => {
                 self.news.cause = failure?;

@@ -6,12 +6,13 @@ mod new;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sandbox_domain::drift::{Verdict, Wish};
-use sandbox_domain::losses::Cause;
-use sandbox_domain::opening::{self, Step};
+use sandbox_domain::lifecycle::drift::{Verdict, Wish};
+use sandbox_domain::lifecycle::losses::Cause;
+use sandbox_domain::lifecycle::open::{self, Step};
 use sandbox_domain::ports::Engine;
-use sandbox_domain::record::Known;
-use sandbox_domain::{Error, ErrorKind, Notice, Result, inherited};
+use sandbox_domain::runtime::rlimits;
+use sandbox_domain::state::record::Known;
+use sandbox_domain::{Error, ErrorKind, Notice, Result};
 use tokio::time::{Instant, sleep};
 
 use super::attach::Attachment;
@@ -96,7 +97,7 @@ impl<'a> Opening<'a> {
         }
         let mut notices = self.news.for_caller(self.context, self.last, &attachment);
         if let Some(processes) = attachment.engine.as_ref().and_then(|engine| engine.processes()) {
-            notices.extend(inherited::notice(
+            notices.extend(rlimits::notice(
                 &processes.ceilings(&attachment.id),
                 self.has_started && !self.context.call.private,
             ));
@@ -177,7 +178,7 @@ impl<'a> Opening<'a> {
         let (lock, scene) = Finder(self.context).lock_and_survey().await?;
         let (engine, now) = (&scene.engine, self.context.host.now());
         for trial in
-            scene.found.iter().filter(|known| opening::is_abandoned(known, &engine.traits(), now))
+            scene.found.iter().filter(|known| open::is_abandoned(known, &engine.traits(), now))
         {
             remove_trial(&**engine, trial).await?;
         }
@@ -186,7 +187,7 @@ impl<'a> Opening<'a> {
             notices.into_iter().for_each(|notice| self.news.add_recorded(notice));
             return Ok(Round::Again);
         }
-        match opening::next_step(&scene.found) {
+        match open::next_step(&scene.found) {
             Step::Wait(_) => Ok(Round::Again),
             // Another caller has made it meanwhile, and many may be waiting with us.
             Step::Attach(_) if !has_turn => Ok(Round::Again),

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use sandbox_domain::losses::{self, Cause};
-use sandbox_domain::network::access::Access;
-use sandbox_domain::opening::{self, Step};
+use sandbox_domain::lifecycle::losses::{self, Cause};
+use sandbox_domain::lifecycle::open::{self, Step};
+use sandbox_domain::network::stored_rules::Access;
 use sandbox_domain::ports::Engine;
-use sandbox_domain::record::{Known, Record, Stamp};
+use sandbox_domain::runtime::selection;
 use sandbox_domain::settings::{Choices, Given};
-use sandbox_domain::{Error, Result, choosing};
+use sandbox_domain::state::record::{Known, Record, Stamp};
+use sandbox_domain::{Error, Result};
 
 use super::{IfAbsent, Opening, Round};
 use crate::lifecycle::attach::Attachment;
@@ -84,7 +85,7 @@ impl Opening<'_> {
         if let (Some(image), Some(images)) = (image, scene.engine.images()) {
             // An archive that has changed counts as missing. A tag that is gone is no reason to pull.
             let is_missing = image.is_archive() && images.describe(&image.0).await.is_err();
-            if choosing::must_pull(self.context.call.pull, is_missing, self.has_pulled) {
+            if selection::must_pull(self.context.call.pull, is_missing, self.has_pulled) {
                 let wanted = Wanted { image: image.0, platform };
                 return Ok(Round::AgainAfterPulling(scene.engine.clone(), wanted));
             }
@@ -274,7 +275,7 @@ impl Opening<'_> {
                     && Finder(self.context)
                         .long_lived_on(&*engine)
                         .await
-                        .is_ok_and(|found| opening::next_step(&found) == Step::Create) =>
+                        .is_ok_and(|found| open::next_step(&found) == Step::Create) =>
             {
                 if is_new {
                     keeper.save(lock, &*engine, None).await?;

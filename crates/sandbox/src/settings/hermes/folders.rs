@@ -2,12 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use sandbox_domain::folders::{HOME, WORKSPACE};
-use sandbox_domain::hermes_cache::{self, PARTS, SKILLS};
-use sandbox_domain::host_paths::PathKind;
-use sandbox_domain::settings::{CwdMount, Draft, LayoutKind};
-use sandbox_domain::volumes::ReadOnly;
-use sandbox_domain::{Notice, Result, hermes};
+use sandbox_domain::mounts::directories::{HOME, WORKSPACE};
+use sandbox_domain::mounts::host_paths::PathKind;
+use sandbox_domain::mounts::volumes::ReadOnly;
+use sandbox_domain::settings::hermes_cache::{self, PARTS, SKILLS};
+use sandbox_domain::settings::{CwdMount, Draft, LayoutKind, hermes};
+use sandbox_domain::{Notice, Result};
 
 use super::{Hermes, INSIDE};
 use crate::host::walk;

@@ -9,11 +9,11 @@ mod yaml;
 
 use std::path::{Path, PathBuf};
 
-use sandbox_domain::caller::Caller;
-use sandbox_domain::env_file::Lines;
-use sandbox_domain::host_paths::Found;
-use sandbox_domain::settings::{SETTINGS, Setting, Value};
-use sandbox_domain::{Notice, Result, hermes};
+use sandbox_domain::mounts::host_paths::Found;
+use sandbox_domain::settings::caller::Caller;
+use sandbox_domain::settings::env_file::Lines;
+use sandbox_domain::settings::{SETTINGS, Setting, Value, hermes};
+use sandbox_domain::{Notice, Result};
 use serde_json::Value as Json;
 
 use super::env_file::EnvFile;

@@ -2,9 +2,9 @@
 
 use std::path::{Component, Path};
 
-use sandbox_domain::environment::EnvName;
-use sandbox_domain::settings::{Setting, Shape, Value};
-use sandbox_domain::{Error, Notice, Result, hermes};
+use sandbox_domain::settings::environment::EnvName;
+use sandbox_domain::settings::{Setting, Shape, Value, hermes};
+use sandbox_domain::{Error, Notice, Result};
 
 use super::{Hermes, INSIDE};
 use crate::host::walk;

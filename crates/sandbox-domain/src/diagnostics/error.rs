@@ -1,0 +1,190 @@
+//! The one error type.
+
+use std::fmt;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::hint::{self, Wording};
+use super::machine_fault::MachineFault;
+use super::text::printable;
+
+/// The result of anything that a sandbox is asked to do.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, for a program to act on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A setting or argument is wrong, or the handle is closed. The call changed nothing.
+    InvalidInput,
+    /// The engine or cluster, or the guest behind it, cannot be reached or understood.
+    EngineUnavailable,
+    /// The image is not there, and could not be pulled.
+    ImageUnavailable,
+    /// The sandbox could not be created or started.
+    StartFailed,
+    /// The task's sandbox exists with other settings than were asked for.
+    Drift,
+    /// The runtime cannot do what was asked, or stored data has a newer format.
+    Unsupported,
+    /// There is no such sandbox, job, user or path.
+    NotFound,
+    /// The user may not do that.
+    PermissionDenied,
+    /// A folder is where a file was expected.
+    IsADirectory,
+    /// An input is too large, or the sandbox or the host is out of pids, space, memory or descriptors.
+    LimitExceeded,
+    /// The command may have run, in part or in whole. It was not sent again.
+    OutcomeUnknown,
+    /// A disk or mount failed to read or write.
+    Io,
+    /// The user and the sandbox have both changed a file, so it was not applied.
+    Conflict,
+}
+
+/// What failed, on what, and what to do about it. A command's own failure is not an error.
+///
+/// Where the system or a library gave a cause, [`source`](std::error::Error::source) has it. Two
+/// errors are equal if their kinds, messages and hints are.
+#[derive(Debug, Clone, Serialize)]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+    hint: String,
+    /// The hint before a front end spelled it out.
+    #[serde(skip)]
+    remedy: Box<str>,
+    #[serde(skip)]
+    fault: Option<MachineFault>,
+    #[serde(skip)]
+    source: Option<Arc<Source>>,
+}
+
+/// It is only ever read, so no panic can leave it half changed.
+type Source = AssertUnwindSafe<Box<dyn std::error::Error + Send + Sync>>;
+
+impl Error {
+    /// `hint` may name a means in braces: see the module `remedy`.
+    #[doc(hidden)]
+    pub fn new(kind: ErrorKind, message: impl AsRef<str>, hint: impl AsRef<str>) -> Self {
+        let remedy = printable(hint.as_ref(), true);
+        Self {
+            kind,
+            message: printable(message.as_ref(), true),
+            hint: hint::spell(&remedy, hint::for_library),
+            remedy: remedy.into(),
+            fault: None,
+            source: None,
+        }
+    }
+
+    #[doc(hidden)]
+    pub fn invalid(message: impl AsRef<str>, hint: impl AsRef<str>) -> Self {
+        Self::new(ErrorKind::InvalidInput, message, hint)
+    }
+
+    #[doc(hidden)]
+    pub fn unsupported(message: impl AsRef<str>, hint: impl AsRef<str>) -> Self {
+        Self::new(ErrorKind::Unsupported, message, hint)
+    }
+
+    /// The error of ours that `error` carries or, if it has none, what `otherwise` makes of it.
+    #[doc(hidden)]
+    pub fn carried_by(
+        error: std::io::Error,
+        otherwise: impl FnOnce(std::io::Error) -> Self,
+    ) -> Self {
+        error.downcast().unwrap_or_else(otherwise)
+    }
+
+    /// Says where the error arose.
+    #[doc(hidden)]
+    pub fn within(self, place: impl fmt::Display) -> Self {
+        Self { message: printable(&format!("{place}: {}", self.message), true), ..self }
+    }
+
+    /// Keeps the cause. If that is a fault of the machine, the kind and the hint become the fault's.
+    #[doc(hidden)]
+    pub fn caused_by(self, cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        let cause = cause.into();
+        let blamed = self.blaming(MachineFault::behind(&*cause));
+        Self { source: Some(Arc::new(AssertUnwindSafe(cause))), ..blamed }
+    }
+
+    /// As `caused_by`, for a reason that another program gave in words.
+    #[doc(hidden)]
+    pub fn caused_by_words(self, reason: &str) -> Self {
+        self.blaming(MachineFault::named_in(reason)).caused_by(reason)
+    }
+
+    fn blaming(self, fault: Option<MachineFault>) -> Self {
+        let kind = match fault {
+            None => return self,
+            Some(MachineFault::Device) => ErrorKind::Io,
+            Some(_) => ErrorKind::LimitExceeded,
+        };
+        Self { kind, fault, ..self }.with_hint(fault.map_or("", MachineFault::hint))
+    }
+
+    #[doc(hidden)]
+    pub fn with_hint(self, hint: impl AsRef<str>) -> Self {
+        let Self { hint, remedy, .. } = Self::new(self.kind, "", hint);
+        Self { hint, remedy, ..self }
+    }
+
+    /// The same error, with its hint in a front end's own terms.
+    #[doc(hidden)]
+    pub fn worded(&self, wording: Wording) -> Self {
+        Self { hint: hint::spell(&self.remedy, wording), ..self.clone() }
+    }
+
+    /// The hint with its means still in braces, to build another hint from.
+    #[doc(hidden)]
+    pub fn remedy(&self) -> &str {
+        &self.remedy
+    }
+
+    #[doc(hidden)]
+    pub fn machine_fault(&self) -> Option<MachineFault> {
+        self.fault
+    }
+
+    /// What went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// The cause, for a person.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
+    /// The remedy, for a person.
+    pub fn hint(&self) -> &str {
+        &self.hint
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.source.as_ref().map(|source| &*source.0 as _)
+    }
+}
+
+impl PartialEq for Error {
+    fn eq(&self, other: &Self) -> bool {
+        (self.kind, &self.message, &self.hint) == (other.kind, &other.message, &other.hint)
+    }
+}
+
+impl Eq for Error {}

@@ -1,0 +1,11 @@
+//! What users are told: errors, notices, and the hints in both.
+
+mod error;
+pub mod hint;
+pub mod machine_fault;
+mod notice;
+mod text;
+
+pub use error::{Error, ErrorKind, Result};
+pub use notice::{Notice, NoticeKind, Progress};
+pub use text::printable;

@@ -1,0 +1,190 @@
+//! Comparing what a caller asks for with what a sandbox was made with.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use crate::mounts::layout::env_files;
+use crate::plan::limits;
+use crate::settings::{Choices, CwdMount, Given, Setting, Tag, defaults, hermes_cache};
+use crate::state::record::Stamp;
+use crate::{Error, ErrorKind, Notice, NoticeKind, Result};
+
+/// What a caller wants of a sandbox that exists, or existed.
+#[derive(Clone, Copy)]
+pub struct Wish<'a> {
+    pub choices: &'a Choices,
+    /// The caller's current folder.
+    pub here: Option<&'a Path>,
+    /// The env files that the caller reads, with no link in them.
+    pub env_files: &'a [PathBuf],
+    /// Whether it has agreed to a replacement.
+    pub may_replace: bool,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Verdict {
+    Keep,
+    /// These settings are to change.
+    Replace(Vec<&'static str>),
+}
+
+impl Wish<'_> {
+    /// The settings for a sandbox that follows `old`: the caller's, and those that it inherits.
+    ///
+    /// Not inherited are a setting since taken out of the same file, and a current folder that the
+    /// caller has left.
+    pub fn inherit(&self, old: &Choices) -> Choices {
+        let caller = &self.choices.deferring_to_a_task();
+        let same_file = caller.file.is_some() && caller.file == old.file;
+        let inherited = |key: &str| {
+            let taken_out = same_file && old.from_file.contains(key);
+            let folder_left = key == "mount_cwd" && self.left_folder(old).is_some();
+            !caller.given.has(key) && !taken_out && !folder_left
+        };
+        let kept =
+            |keys: &BTreeSet<String>| keys.iter().filter(|key| inherited(key)).cloned().collect();
+        let (file, from_file) = if caller.from_file.is_empty() && !same_file {
+            (old.file.clone(), kept(&old.from_file))
+        } else {
+            (caller.file.clone(), caller.from_file.clone())
+        };
+        let heritage = hermes_cache::narrowed(&old.given).only(|setting| inherited(setting.key));
+        // What was taken out of the file goes back to the caller's own default.
+        let reset = self
+            .choices
+            .given
+            .only(|setting| !caller.given.has(setting.key) && !inherited(setting.key));
+        let mut implied = &caller.implied | &kept(&old.implied);
+        implied.extend(reset.shown().into_keys().map(String::from));
+        Choices { given: caller.given.clone().or(heritage).or(reset), file, from_file, implied }
+    }
+
+    /// The settings in which the sandbox differs from what the caller would get.
+    pub fn differences(&self, stamp: &Stamp) -> Vec<&'static Setting> {
+        let (is, wanted) = self.sides(stamp);
+        let mut differing = is.differing(&wanted);
+        differing.retain(|setting| !setting.is(Tag::NeverDrift));
+        differing
+    }
+
+    /// What to do with the task's sandbox. An error is a refusal to use it.
+    pub fn judge(&self, stamp: &Stamp) -> Result<Verdict> {
+        let differences = self.differences(stamp);
+        let unenforced = self.insists_on_unenforced(stamp);
+        let whole_cache = hermes_cache::whole(&stamp.choices.given);
+        let mut keys: Vec<_> = differences.iter().map(|setting| setting.key).collect();
+        let exposure = env_files::exposed(stamp, self.env_files);
+        let others = [
+            unenforced,
+            whole_cache.map(|_| "readonly_dirs"),
+            exposure.as_ref().map(|_| "env_file"),
+        ];
+        for key in others.into_iter().flatten() {
+            if !keys.contains(&key) {
+                keys.push(key);
+            }
+        }
+        if self.may_replace && !keys.is_empty() {
+            return Ok(Verdict::Replace(keys));
+        }
+        if !differences.is_empty() {
+            return Err(self.refusal(stamp, &differences));
+        }
+        if let Some(key) = unenforced {
+            return Err(limits::refusal(key, &stamp.effective(), stamp.runtime));
+        }
+        // A task keeps its mounts, so one that was made with the file in view gets only a warning.
+        if let Some(exposure) = exposure.filter(|exposure| !exposure.was_in_use) {
+            return Err(exposure.refusal());
+        }
+        Ok(Verdict::Keep)
+    }
+
+    /// With nothing to replace, only a change that the caller did not ask for needs its consent.
+    pub fn check_successor_of(&self, gone: &Stamp) -> Result<()> {
+        let mut unasked = self.differences(gone);
+        unasked.retain(|setting| !self.choices.given.has(setting.key));
+        if unasked.is_empty() || self.may_replace {
+            Ok(())
+        } else {
+            Err(self.refusal(gone, &unasked))
+        }
+    }
+
+    /// What is in force, and what would be.
+    fn sides(&self, stamp: &Stamp) -> (Given, Given) {
+        let is = stamp.effective_with(hermes_cache::narrowed(&stamp.choices.given));
+        let is = is.into();
+        let defaults = stamp.kept_defaults().or(defaults::today(stamp.private));
+        let defaults = defaults.only(|setting| defaults::KEPT_BY_A_TASK.contains(&setting.key));
+        let mut wanted =
+            stamp.effective_with(self.inherit(&stamp.choices).given.or(defaults)).into();
+        if !self.may_replace {
+            hermes_cache::tolerate(&mut wanted, &is);
+        }
+        (is, wanted)
+    }
+
+    /// A limit that the sandbox has in name only, and that a new one would be refused for.
+    fn insists_on_unenforced(&self, stamp: &Stamp) -> Option<&'static str> {
+        let allow_unenforced = self.inherit(&stamp.choices).given.allow_unenforced == Some(true);
+        let unenforced = stamp.unenforced.iter().filter_map(|key| Setting::named(key));
+        unenforced
+            .map(|setting| setting.key)
+            .find(|key| limits::is_required(key, self.choices, allow_unenforced))
+    }
+
+    /// The folder that `old` mounts as the current one, if the caller is not in it.
+    fn left_folder<'a>(&self, old: &'a Choices) -> Option<&'a Path> {
+        let Some(CwdMount::At(folder)) = &old.given.mount_cwd else { return None };
+        self.here.is_none_or(|here| !here.starts_with(folder)).then_some(folder)
+    }
+
+    fn refusal(&self, stamp: &Stamp, differences: &[&'static Setting]) -> Error {
+        let (is, wanted) = self.sides(stamp);
+        let (is, wanted) = (is.shown(), wanted.shown());
+        let unasked = self.choices.given.mount_cwd.is_none();
+        let mut message = format!(
+            "the sandbox of task {:?} was created with other settings:",
+            stamp.task.as_str()
+        );
+        for setting in differences {
+            let key = setting.key;
+            let [is, wanted] =
+                [&is, &wanted].map(|side| side.get(key).map_or("unset", String::as_str));
+            message += &match self.left_folder(&stamp.choices) {
+                _ if setting.is(Tag::Sensitive) => {
+                    format!("\n  {key} is one list, but another was asked for")
+                }
+                Some(folder) if key == "mount_cwd" && unasked => {
+                    format!(
+                        "\n  mount_cwd has {} mounted, but you are outside that folder",
+                        folder.display()
+                    )
+                }
+                _ => format!("\n  {key} is {is}, but {wanted} was asked for"),
+            };
+        }
+        let replace =
+            "use {recreate} to replace it and keep its durable folders, or use another task";
+        let hint = match (&stamp.choices.given.mount_cwd, differences) {
+            (Some(CwdMount::At(folder)), [only]) if only.key == "mount_cwd" => {
+                format!(
+                    "to use it as it is, call from {} with `mount_cwd`; else {replace}",
+                    folder.display()
+                )
+            }
+            _ => replace.into(),
+        };
+        Error::new(ErrorKind::Drift, message, hint)
+    }
+}
+
+/// `runs_on` and `tagged` are ids. A tag that has moved is no drift, since a new sandbox loses what was installed.
+pub fn moved_tag(tag: &str, runs_on: &str, tagged: &str) -> Option<Notice> {
+    let message = format!(
+        "the tag {tag} has moved to another image, and the sandbox stays on its own; `--recreate` takes the new one, which keeps the durable folders and the rules, and loses all that was written to the root"
+    );
+    let [runs_on, tagged] = [runs_on, tagged].map(|id| id.trim_start_matches("sha256:"));
+    (runs_on != tagged).then(|| Notice::new(NoticeKind::ImageMoved, message))
+}

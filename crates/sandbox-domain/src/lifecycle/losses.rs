@@ -1,0 +1,250 @@
+//! What was lost between two sightings of a task's sandbox, in words that claim only what was checked.
+
+use serde::{Deserialize, Serialize};
+
+use crate::mounts::binds::Mounted;
+use crate::mounts::directories::{HOME, TMP, WORKSPACE};
+use crate::state::record::Stamp;
+use crate::{Notice, NoticeKind};
+
+/// One boot of a sandbox, as this host saw it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Sighting {
+    pub incarnation: String,
+    pub boot: String,
+    /// The folders that were to outlive it.
+    pub lasting: Vec<String>,
+    pub mounted: Vec<Mounted>,
+    /// How often its guest had put back its own files.
+    pub mends: u32,
+    /// The keys of the limits that it was given, and that its guest did not find.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unenforced: Vec<String>,
+    /// When its guest said that it would reach `max_lifetime`, in milliseconds since 1970.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ends_at: Option<u64>,
+}
+
+impl Sighting {
+    pub fn new(stamp: &Stamp, boot: &str, mounted: Vec<Mounted>) -> Self {
+        Self {
+            incarnation: stamp.incarnation.clone(),
+            boot: boot.into(),
+            lasting: stamp.lasting.clone(),
+            mounted,
+            mends: 0,
+            unenforced: Vec::new(),
+            ends_at: None,
+        }
+    }
+
+    /// Whether a boot that ended at this time had reached `max_lifetime`. Some runtimes keep only whole seconds.
+    pub fn had_expired(&self, ended: u64) -> bool {
+        self.ends_at.is_some_and(|ends_at| ended >= ends_at - ends_at % 1000)
+    }
+
+    fn at(&self, target: &str) -> Option<&Mounted> {
+        self.mounted.iter().find(|mounted| mounted.bind.target == target)
+    }
+}
+
+/// Why a sandbox is not the one that was last seen.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub enum Cause {
+    /// It stopped or vanished, and we do not know why.
+    #[default]
+    Unknown,
+    /// These settings were to change.
+    Drift(Vec<&'static str>),
+    CannotStart(String),
+    /// The host's path with this name was no longer what the sandbox had mounted.
+    Remount(String),
+    /// Its guest could no longer be reached.
+    Damaged,
+    /// It reached `max_lifetime`.
+    Expired,
+}
+
+/// The lasting folders as they were found just before a start, by target. One in neither list was not checked.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Inspection {
+    pub present: Vec<String>,
+    pub missing: Vec<String>,
+}
+
+#[derive(Debug, PartialEq)]
+enum Fate {
+    Kept,
+    Lost,
+    /// Other settings may have put something else at its place.
+    Unmounted,
+    Unchecked,
+}
+
+/// All that is known of the step from one sighting to the next.
+pub struct Change<'a> {
+    pub earlier: &'a Sighting,
+    pub now: &'a Sighting,
+    pub cause: &'a Cause,
+    pub inspection: &'a Inspection,
+}
+
+impl Change<'_> {
+    /// `stamp` is that of the sandbox as it is now, and `keeps_root` its runtime's trait.
+    pub fn notice(&self, stamp: &Stamp, keeps_root: bool) -> Option<Notice> {
+        if self.earlier.incarnation != self.now.incarnation {
+            let origin = stamp.origin.as_ref().filter(|_| !stamp.private);
+            Some(origin.map_or_else(
+                || self.recreated(stamp),
+                |origin| origin.notice(stamp.has_tmp_on_disk()),
+            ))
+        } else if self.earlier.boot != self.now.boot {
+            Some(self.restarted(stamp, keeps_root))
+        } else {
+            (self.now.mends > self.earlier.mends).then(mended)
+        }
+    }
+
+    fn fate(&self, target: &String) -> Fate {
+        let (before, after) = (self.earlier.at(target), self.now.at(target));
+        let may_remount =
+            |key: &&str| ["persistent", "mount_cwd", "volumes", "runtime"].contains(key);
+        let is_same_source = match (before, after, self.cause) {
+            (Some(before), Some(after), _) => before.bind.named == after.bind.named,
+            (_, _, Cause::Drift(keys)) => !keys.iter().any(may_remount),
+            _ => self.now.lasting.contains(target),
+        };
+        // A device's number may change when the host restarts, and without a birth so may an inode's.
+        let identity = |mounted: Option<&Mounted>| {
+            mounted?.file.filter(|file| file.born > 0).map(|file| (file.inode, file.born))
+        };
+        match identity(before).zip(identity(after)) {
+            _ if !is_same_source => Fate::Unmounted,
+            _ if self.inspection.missing.contains(target) => Fate::Lost,
+            Some((before, after)) if before != after => Fate::Lost,
+            Some(_) => Fate::Kept,
+            None if self.inspection.present.contains(target) => Fate::Kept,
+            None => Fate::Unchecked,
+        }
+    }
+
+    fn folders(&self, fate: Fate) -> Vec<String> {
+        self.earlier.lasting.iter().filter(|target| self.fate(target) == fate).cloned().collect()
+    }
+
+    fn lost_folders(&self) -> Vec<String> {
+        let describe =
+            |target| format!("what was in {target} (its folder was deleted or replaced)");
+        self.folders(Fate::Lost).into_iter().map(describe).collect()
+    }
+
+    fn recreated(&self, stamp: &Stamp) -> Notice {
+        let what = match self.cause {
+            Cause::Drift(keys) => format!("the sandbox was replaced to change {}", keys.join(", ")),
+            Cause::CannotStart(reason) => {
+                format!("the sandbox could not start ({}), and was replaced", shortened(reason))
+            }
+            Cause::Remount(path) => {
+                format!("the sandbox was replaced, since {path} had changed on the host")
+            }
+            Cause::Expired => format!("the sandbox {}, and this is a new one", expired(stamp)),
+            Cause::Unknown | Cause::Damaged => "the sandbox was gone, and this is a new one".into(),
+        };
+        let mut lost = self.lost_folders();
+        lost.push("processes, jobs, shell state, installed packages and all other files".into());
+        let mut message = account(&what, &self.folders(Fate::Kept), &lost);
+        if let unmounted @ [_, ..] = &self.folders(Fate::Unmounted)[..] {
+            message += &format!(
+                ". What was in {} was not deleted, but the new settings may mount something else there",
+                unmounted.join(", ")
+            );
+        }
+        Notice::new(NoticeKind::Recreated, message)
+    }
+
+    fn restarted(&self, stamp: &Stamp, keeps_root: bool) -> Notice {
+        let what = match self.cause {
+            Cause::Remount(path) => format!(
+                "{path} had changed on the host, so the sandbox was started again to mount it anew"
+            ),
+            Cause::Damaged => {
+                "the sandbox's guest could not be reached, so it was started again".into()
+            }
+            Cause::Expired => format!("the sandbox {}, and was started again", expired(stamp)),
+            _ => "the sandbox had stopped, and was started again".into(),
+        };
+        let (mut kept, mut lost) = (self.folders(Fate::Kept), self.lost_folders());
+        lost.push("running processes and jobs".into());
+        lost.extend(
+            [WORKSPACE, HOME].map(String::from).into_iter().filter(|folder| {
+                !stamp.lasting.contains(folder) && !stamp.on_root.contains(folder)
+            }),
+        );
+        kept.extend(stamp.on_root.iter().cloned());
+        let keeps_state = keeps_root || stamp.effective().persistent;
+        for (what, stays) in [("shell state", keeps_state), ("installed packages", keeps_root)] {
+            if stays { &mut kept } else { &mut lost }.push(what.into());
+        }
+        let keeps_tmp = keeps_state && stamp.has_tmp_on_disk();
+        if keeps_tmp {
+            kept.push(TMP.into());
+        }
+        lost.push(
+            match (keeps_tmp, keeps_root) {
+                (true, true) => "and files in /var/tmp, /run and /dev/shm",
+                (true, false) => "and files in all other folders",
+                (false, true) => "and files in /tmp and the other scratch folders",
+                (false, false) => "and files in /tmp and all other folders",
+            }
+            .into(),
+        );
+        Notice::new(NoticeKind::Restarted, account(&what, &kept, &lost))
+    }
+}
+
+pub fn expired(stamp: &Stamp) -> String {
+    format!("stopped at its max_lifetime of {}", stamp.effective().max_lifetime)
+}
+
+fn account(what: &str, kept: &[String], lost: &[String]) -> String {
+    if kept.is_empty() {
+        format!("{what}. Lost: {}", lost.join(", "))
+    } else {
+        format!("{what}. Kept: {}. Lost: {}", kept.join(", "), lost.join(", "))
+    }
+}
+
+/// An engine's reason must not crowd out the list of what was lost.
+fn shortened(reason: &str) -> String {
+    reason.chars().take(1000).collect()
+}
+
+pub fn resumed() -> Notice {
+    Notice::new(
+        NoticeKind::Restarted,
+        "the sandbox was paused, and was resumed. Nothing was lost, but its connections may have timed out",
+    )
+}
+
+pub fn mended() -> Notice {
+    Notice::skipped(
+        "a command deleted the sandbox's own files in /.sandbox, and they were put back. Saved shell state and the logs of earlier jobs may be lost",
+    )
+}
+
+/// For a sandbox of which nothing is left to compare with.
+pub fn state_was_deleted() -> Notice {
+    Notice::new(
+        NoticeKind::Recreated,
+        "the sandbox's files in `state_dir` were deleted or damaged, so it was ended, and this is a new one. Lost: processes, jobs, shell state, and any durable folder that was deleted too",
+    )
+}
+
+/// `folders` had content before the task had this sandbox or any that we know of.
+pub fn adopted(folders: &[String]) -> Option<Notice> {
+    let message = format!(
+        "this is a new sandbox, but an earlier one's files are still in {}; a purge deletes them",
+        folders.join(" and ")
+    );
+    (!folders.is_empty()).then(|| Notice::new(NoticeKind::Adopted, message))
+}

@@ -1,0 +1,107 @@
+//! What to do on finding, or not finding, a task's sandbox.
+
+use std::time::Duration;
+
+use crate::mounts::binds::{Mounted, Role};
+use crate::plan::Plan;
+use crate::runtime::capabilities::Traits;
+use crate::runtime::instance::State;
+use crate::state::record::{Known, Stamp};
+use crate::{Error, Result};
+
+/// Between the tries to start a sandbox that has run before.
+const PAUSES_MS: [u64; 6] = [250, 500, 1000, 2000, 3000, 4000];
+/// With a successor's trial after it, a caller still has its answer within a minute.
+const LONGEST_RETRYING: Duration = Duration::from_secs(20);
+/// On a cluster, a trial may be the work of a caller on another machine for this long.
+const LONGEST_TRIAL_MS: u64 = 10 * 60 * 1000;
+
+#[derive(Debug, PartialEq)]
+pub enum Step<'a> {
+    Create,
+    Attach(&'a Known),
+    Wake(&'a Known),
+    /// It never ran: whoever created it died, or it would hold the task's lock.
+    Discard(&'a Known),
+    /// It is on its way out, or in a state that we do not know.
+    Wait(&'a Known),
+}
+
+pub fn next_step(found: &[Known]) -> Step<'_> {
+    use State::*;
+    let preferred = [Running, Starting, Paused, Stopped, Created, Removing, Unknown];
+    let Some(best) = preferred.into_iter().find_map(|state| {
+        found.iter().find(|known| known.is_the_tasks() && known.instance.state == state)
+    }) else {
+        return Step::Create;
+    };
+    match best.instance.state {
+        Running => Step::Attach(best),
+        Starting | Paused | Stopped => Step::Wake(best),
+        Created => Step::Discard(best),
+        Removing | Unknown | Stored => Step::Wait(best),
+    }
+}
+
+/// Whether `known` is a trial that its maker has left behind. The task's lock must be held.
+pub fn is_abandoned(known: &Known, traits: &Traits, now: u64) -> bool {
+    let is_old = known.instance.created.is_some_and(|created| created + LONGEST_TRIAL_MS < now);
+    known.is_on_trial() && (!traits.cluster || is_old)
+}
+
+#[derive(Debug, PartialEq)]
+pub enum AfterFailedStart {
+    RetryIn(Duration),
+    /// If a new sandbox starts where this one does not, the fault is this one's own.
+    TrySuccessor,
+}
+
+/// `failures` counts this one, and `spent` is the time since the first.
+pub fn after_failed_start(failures: usize, spent: Duration) -> AfterFailedStart {
+    match PAUSES_MS.get(failures.saturating_sub(1)) {
+        Some(pause) if spent < LONGEST_RETRYING => {
+            AfterFailedStart::RetryIn(Duration::from_millis(*pause))
+        }
+        _ => AfterFailedStart::TrySuccessor,
+    }
+}
+
+/// Whether the old sandbox may run on while its successor is tried, so that a failure costs it nothing.
+///
+/// Not if the two could want the same port or volume.
+pub fn may_overlap(successor: &Plan, traits: &Traits) -> bool {
+    successor.settings.extra_args.is_empty() && successor.entrypoint.is_empty() && !traits.cluster
+}
+
+/// Whether to restart a sandbox one of whose mounts has `lapsed`. An error refuses the command.
+///
+/// `is_busy` is `None` if its guest cannot say. Unasked, a restart may cost only what an idle stop would.
+pub fn may_restart(
+    lapsed: &Mounted,
+    is_missing: bool,
+    stamp: &Stamp,
+    is_busy: Option<bool>,
+) -> Result<()> {
+    let stops_when_idle =
+        stamp.outlasts_a_stop() && stamp.effective().idle_timeout.limit().is_some();
+    // All that still runs is writing into a folder that nobody can reach any more.
+    let is_dead = lapsed.bind.role == Role::Durable && is_missing && !stamp.private;
+    if is_dead || (stops_when_idle && is_busy == Some(false)) {
+        return Ok(());
+    }
+    let (named, target) = (lapsed.bind.named.display(), &lapsed.bind.target);
+    let consequence = match lapsed.bind.role {
+        Role::Git | Role::Worktrees => format!("`protect_git` no longer covers {target}"),
+        Role::Guard => format!("{target} is no longer protected"),
+        _ => format!("the sandbox still has the old one at {target}"),
+    };
+    let hint = if stamp.private {
+        "close this sandbox, and open another"
+    } else {
+        "use {stop}, which ends its processes and empties its folders in memory; the next command mounts it anew"
+    };
+    Err(Error::invalid(
+        format!("{named} has changed on the host since the sandbox started, and {consequence}"),
+        hint,
+    ))
+}

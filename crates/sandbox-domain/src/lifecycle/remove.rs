@@ -1,0 +1,42 @@
+//! What removing a task takes.
+
+use std::path::Path;
+
+use crate::Result;
+use crate::mounts::volumes::{Origin, Volume};
+use crate::settings::{Given, Network, Tag};
+use crate::state::record::Known;
+
+/// Where the sandbox that empties a task's folder has it.
+pub const EMPTIED_AT: &str = "/purged";
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Removal {
+    KeepFolders,
+    Purge,
+}
+
+impl Removal {
+    /// A private sandbox is its owner's, unless it has the folders that are about to go.
+    pub fn takes(self, known: &Known) -> bool {
+        !known.stamp.private || (self == Self::Purge && known.stamp.effective().persistent)
+    }
+}
+
+/// The settings for a sandbox that can delete what the root of one `made_with` these left in `folder`.
+pub fn emptier(folder: &Path, made_with: &Given) -> Result<Given> {
+    let volume = Volume {
+        source: Origin::Host(folder.into()),
+        target: EMPTIED_AT.parse()?,
+        read_only: false,
+        relabel: None,
+    };
+    Ok(Given {
+        runtime: made_with.runtime,
+        image: made_with.image.clone(),
+        platform: made_with.platform.clone(),
+        network: Some(Network::Off),
+        volumes: Some([volume].into()),
+        ..made_with.only(|setting| setting.is(Tag::ReachesEngine))
+    })
+}

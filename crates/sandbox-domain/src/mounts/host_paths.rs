@@ -1,0 +1,149 @@
+//! Which of the host's paths may be used. This is the one place that decides it.
+//!
+//! A sandbox can leave a link anywhere beneath a folder that it can write, and the link stays after the
+//! sandbox is gone. So the host remembers every such folder, and follows a link beneath one only if it
+//! had followed that very link before any sandbox could have made it.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::worktrees::Worktree;
+use crate::{Error, ErrorKind, Result};
+
+/// Tells a file from any other that has had its path.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct FileId {
+    pub device: u64,
+    pub inode: u64,
+    /// In nanoseconds, or 0 where that is not known. An inode's number is used again.
+    pub born: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PathKind {
+    File,
+    Folder,
+    Other,
+}
+
+/// What a path leads to.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Found {
+    Nothing,
+    /// The caller may not look.
+    Closed,
+    Some(PathKind, FileId),
+}
+
+/// A link on the way to a path.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Link {
+    /// Its own path, which has no other link in it.
+    pub at: PathBuf,
+    pub target: PathBuf,
+    /// The innermost folder above it that a sandbox can write, or could.
+    pub writable: Option<PathBuf>,
+    /// Whether the host followed it, with this target, before any sandbox could have made it.
+    pub trusted: bool,
+}
+
+/// The way from a path as it was written to what it names. Only [`vet`](Self::vet) gives a path to use.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Trace {
+    pub named: PathBuf,
+    /// With every link resolved, as far as the path exists.
+    pub real: PathBuf,
+    pub found: Found,
+    pub links: Vec<Link>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Use {
+    /// No sandbox's link is followed: even within its folder, one could lead round a read-only mount.
+    Mount,
+    /// To read or write a file once. A sandbox's link is followed to what that sandbox has anyway.
+    Copy,
+}
+
+/// A path with no link in it, to which no sandbox has steered the host. Whoever opens it must follow no link.
+#[derive(Debug, Clone, PartialEq)]
+pub struct SafePath(PathBuf);
+
+impl SafePath {
+    pub fn as_path(&self) -> &Path {
+        &self.0
+    }
+}
+
+impl Trace {
+    pub fn kind(&self) -> Option<PathKind> {
+        if let Found::Some(kind, _) = self.found { Some(kind) } else { None }
+    }
+
+    pub fn file(&self) -> Option<FileId> {
+        if let Found::Some(_, file) = self.found { Some(file) } else { None }
+    }
+
+    /// Takes into account that a sandbox can write `folder` too.
+    pub fn also_writable(&mut self, folder: &Path) {
+        for link in &mut self.links {
+            let is_beneath = link.at.parent().is_some_and(|parent| parent.starts_with(folder));
+            if is_beneath && link.writable.as_ref().is_none_or(|outer| folder.starts_with(outer)) {
+                link.writable = Some(folder.into());
+            }
+        }
+    }
+
+    pub fn vet(&self, purpose: Use, state_dir: &Path) -> Result<SafePath> {
+        for link in self.links.iter().filter(|link| !link.trusted) {
+            let Some(folder) = &link.writable else { continue };
+            if purpose == Use::Copy && self.stays_within(folder, state_dir) {
+                continue;
+            }
+            let message = format!(
+                "{} leads through the link {} -> {}, which a sandbox could have made, since one could write {}",
+                self.named.display(),
+                link.at.display(),
+                link.target.display(),
+                folder.display()
+            );
+            let hint = "if the link is not yours, delete it; if it is, name its target instead";
+            return Err(Error::new(ErrorKind::PermissionDenied, message, hint));
+        }
+        Ok(SafePath(self.real.clone()))
+    }
+
+    /// A repository's own folder and the state folder may lie in a sandbox's folder, and yet be closed to it.
+    fn stays_within(&self, folder: &Path, state_dir: &Path) -> bool {
+        let Ok(rest) = self.real.strip_prefix(folder) else { return false };
+        let enters_state = self.real.starts_with(state_dir) && !folder.starts_with(state_dir);
+        !enters_state && !rest.iter().any(|name| name.eq_ignore_ascii_case(".git"))
+    }
+}
+
+/// What a plan needs to know of the host.
+#[derive(Debug, Clone, Default)]
+pub struct HostFacts {
+    /// The caller's uid and gid, on a platform that has them.
+    pub user: Option<(u32, u32)>,
+    pub state_dir: PathBuf,
+    pub paths: BTreeMap<PathBuf, Trace>,
+    pub mount_points: Vec<PathBuf>,
+    /// What the mounted current folder's `.git` points at, if it is a pointer.
+    pub worktree: Option<Result<Worktree>>,
+    /// For each writable source whose `.git` points at a git folder inside it, the way from the one to the other.
+    pub inner_git_folders: BTreeMap<PathBuf, PathBuf>,
+    /// The uid that owns the mounted current folder.
+    pub owner_of_cwd: Option<u32>,
+}
+
+impl HostFacts {
+    /// Where those of `named` lead that are regular files.
+    pub fn regular_files(&self, named: &[PathBuf]) -> impl Iterator<Item = &PathBuf> {
+        let traces = named.iter().filter_map(|file| self.paths.get(file));
+        traces.filter(|trace| trace.kind() == Some(PathKind::File)).map(|trace| &trace.real)
+    }
+}

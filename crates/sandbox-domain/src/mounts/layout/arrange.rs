@@ -1,0 +1,246 @@
+//! Choosing the mounts: the user's first, then our own, and last those that protect.
+
+use std::path::PathBuf;
+
+use super::inputs::{Guarded, Layout};
+use super::table::{Entry, Table};
+use super::{env_files, own_directories, protection, repositories, scratch};
+use crate::mounts::binds::{Bind, Role};
+use crate::mounts::directories::WORKSPACE;
+use crate::mounts::host_paths::{Found, PathKind, Trace, Use};
+use crate::mounts::mount::{Mount, Source};
+use crate::mounts::volumes::{Origin, ReadOnly};
+use crate::runtime::image_contents::Seed;
+use crate::settings::{CwdMount, Effective};
+use crate::working_copy::marker;
+use crate::{Error, Notice, Result};
+
+/// The parts of a plan of the same names, and the binds of its stamp.
+pub struct Arrangement {
+    pub mounts: Vec<Mount>,
+    pub binds: Vec<Bind>,
+    pub seeds: Vec<Seed>,
+    pub uncovered: Vec<&'static str>,
+    pub mount_parents: Vec<String>,
+    pub is_sealed: bool,
+}
+
+/// The folders that a sandbox with these settings can write, as the user named them.
+pub fn writable_sources(settings: &Effective) -> Vec<PathBuf> {
+    let mut sources = Vec::new();
+    for volume in settings.volumes.iter().filter(|volume| !volume.read_only) {
+        if let Origin::Host(path) = &volume.source {
+            sources.push(path.clone());
+        }
+    }
+    if let CwdMount::At(folder) = &settings.mount_cwd {
+        sources.push(folder.clone());
+    }
+    sources
+}
+
+/// The paths that [`Layout::arrange`] needs traces of.
+pub fn paths_to_inspect(settings: &Effective, guarded: &Guarded) -> Vec<PathBuf> {
+    let mut paths = files_in_use(settings, guarded);
+    paths.extend(guarded.env_files.iter().cloned());
+    paths.extend(guarded.state_dir.clone());
+    paths.extend(settings.image_dir.clone());
+    paths.extend(
+        settings
+            .credential_files
+            .iter()
+            .chain(&settings.readonly_dirs)
+            .map(|mount| mount.source.clone()),
+    );
+    for volume in &settings.volumes {
+        if let Origin::Host(path) = &volume.source {
+            paths.push(path.clone());
+        }
+    }
+    for source in writable_sources(settings) {
+        paths.extend(repositories::paths_beneath(&source));
+        paths.push(source);
+    }
+    paths
+}
+
+fn files_in_use(settings: &Effective, guarded: &Guarded) -> Vec<PathBuf> {
+    let programs =
+        settings.engine_binary.iter().chain(&settings.guest_path).filter(|path| path.is_absolute());
+    guarded.files.iter().chain(programs).cloned().collect()
+}
+
+impl Layout<'_> {
+    pub fn arrange(&self, notices: &mut Vec<Notice>) -> Result<Arrangement> {
+        marker::check_settings(self.settings)?;
+        let (mut table, host) = (Table::default(), self.host);
+        self.add_volumes(&mut table, notices)?;
+        self.add_repository_of_worktree(&mut table, notices)?;
+        self.add_optional(&mut table, notices)?;
+        let uncovered = self.add_own_folders(&mut table, notices);
+        self.tell_of_nested_mounts(&table, notices);
+        if let Some(way) = self.guarded.state_dir.as_ref().and_then(|named| host.paths.get(named)) {
+            protection::way_to_state_folder(&table, way)?;
+        }
+        protection::state_folder(&mut table, &host.state_dir)?;
+        if let Some(store) =
+            self.settings.image_dir.as_ref().and_then(|named| host.paths.get(named))
+        {
+            protection::image_folder(&table, store, &host.state_dir)?;
+        }
+        if self.settings.protect_git {
+            repositories::protect(&mut table, host, notices)?;
+        }
+        notices.extend(self.warn_of_roots_files());
+        env_files::hide(&mut table, &self.guarded.env_files, host, notices);
+        protection::own_files(
+            &mut table,
+            &files_in_use(self.settings, self.guarded),
+            host,
+            notices,
+        );
+        let (mut mounts, binds) = table.finish();
+        if self.settings.memory.0 > 0 {
+            scratch::shrink(&mut mounts, self.settings.memory.0 / 4 * 3);
+        }
+        for mount in mounts.iter_mut().filter(|mount| mount.source != Source::null_device()) {
+            if let Source::Host { path, .. } = &mut mount.source {
+                *path = self.name_for_engine(path, !mount.read_only)?;
+            }
+        }
+        let has_read_only = mounts
+            .iter()
+            .any(|mount| mount.read_only && matches!(mount.source, Source::Host { .. }));
+        let is_sealed =
+            self.read_only_root || (has_read_only && !self.runtime.copies_past_read_only);
+        Ok(Arrangement {
+            seeds: self.seeds(&mounts, &uncovered, is_sealed, notices),
+            mount_parents: own_directories::mount_parents(&mounts, &uncovered),
+            mounts,
+            binds,
+            uncovered,
+            is_sealed,
+        })
+    }
+
+    fn source_to_make(&self, named: &PathBuf) -> Result<Option<PathBuf>> {
+        match self.host.paths.get(named) {
+            Some(trace)
+                if trace.found == Found::Nothing
+                    && self.guarded.made_if_missing.contains(named) =>
+            {
+                Ok(Some(trace.vet(Use::Mount, &self.host.state_dir)?.as_path().into()))
+            }
+            _ => Ok(None),
+        }
+    }
+
+    fn add_volumes(&self, table: &mut Table, notices: &mut Vec<Notice>) -> Result<()> {
+        for volume in &self.settings.volumes {
+            let (target, reason) = (volume.target.as_str(), "from `volumes`");
+            let role = if volume.read_only { Role::ReadOnly } else { Role::Writable };
+            let mut entry = match &volume.source {
+                Origin::Host(path) => match self.source_to_make(path)? {
+                    Some(real) => {
+                        notices.push(Notice::skipped(format!(
+                            "{} did not exist, so {target} is a new, empty folder there",
+                            path.display()
+                        )));
+                        Entry::host(target, &real, PathKind::Folder, role, reason).named(path)
+                    }
+                    None => self.required_entry(path, target, role, reason)?,
+                },
+                Origin::Named(name) => {
+                    Entry::new(target, Source::Volume(name.clone()), volume.read_only, reason)
+                }
+            };
+            if let Source::Host { relabel, .. } = &mut entry.mount.source {
+                *relabel = volume.relabel;
+            }
+            if volume.relabel.is_some()
+                && let Some(nested) = self.nested_mount(entry.bind.as_ref())
+            {
+                let message = format!(
+                    "cannot mount {volume}: {} is mounted inside it, and would be writable",
+                    nested.display()
+                );
+                return Err(Error::unsupported(message, "leave out the z or Z option"));
+            }
+            table.insist(entry)?;
+        }
+        if let CwdMount::At(folder) = &self.settings.mount_cwd {
+            let entry = self.required_entry(
+                folder,
+                WORKSPACE,
+                Role::Writable,
+                "the current folder, from `mount_cwd`",
+            )?;
+            if !table.offer(entry) {
+                notices.push(Notice::skipped(
+                    "the current folder is not mounted, since a volume is at /workspace",
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn add_optional(&self, table: &mut Table, notices: &mut Vec<Notice>) -> Result<()> {
+        let kinds = [
+            (&self.settings.credential_files, PathKind::File, "credential_files", "file"),
+            (&self.settings.readonly_dirs, PathKind::Folder, "readonly_dirs", "folder"),
+        ];
+        for (mounts, kind, key, noun) in kinds {
+            for ReadOnly { source, target, implied } in mounts {
+                let trace = self.host.paths.get(source);
+                let found = trace.and_then(Trace::kind);
+                match self.name_for_engine(trace.map_or(source, |trace| &trace.real), false) {
+                    _ if *implied && found.is_none() => continue,
+                    Err(error) if *implied => {
+                        notices.push(Notice::skipped(error.message()));
+                        continue;
+                    }
+                    name => drop(name?),
+                }
+                match self.host_entry(
+                    source,
+                    target.as_str(),
+                    Role::Optional,
+                    &format!("from `{key}`"),
+                ) {
+                    Ok(Some(entry)) if found == Some(kind) => table.insist(entry)?,
+                    Ok(_) => notices.push(Notice::skipped(format!(
+                        "{key}: {} is missing or not a {noun}, and is not mounted",
+                        source.display()
+                    ))),
+                    Err(unsafe_link) => notices.push(Notice::skipped(format!(
+                        "{key}: {unsafe_link}, so it is not mounted"
+                    ))),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// A mount of the host's inside a read-only bind, on a runtime that cannot make that read-only too.
+    fn nested_mount(&self, bind: Option<&Bind>) -> Option<&PathBuf> {
+        let bind = bind.filter(|bind| {
+            matches!(bind.role, Role::ReadOnly | Role::Optional) && !self.runtime.traits.direct
+        })?;
+        self.host
+            .mount_points
+            .iter()
+            .find(|point| point.starts_with(&bind.real) && **point != bind.real)
+    }
+
+    fn tell_of_nested_mounts(&self, table: &Table, notices: &mut Vec<Notice>) {
+        for bind in table.binds() {
+            if let Some(nested) = self.nested_mount(Some(bind)) {
+                notices.push(Notice::skipped(format!(
+                    "{} lacks what the host has mounted inside it, such as {}, since the engine would leave that writable; mount it by itself",
+                    bind.target,
+                    nested.display()
+                )));
+            }
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! Keeping the env files that a call reads its secrets from out of the sandbox's sight.
+
+use std::path::{Path, PathBuf};
+
+use super::table::{Entry, Table};
+use crate::mounts::binds::{Bind, Role};
+use crate::mounts::host_paths::HostFacts;
+use crate::state::record::Stamp;
+use crate::{Error, ErrorKind, Notice};
+
+/// Covers each of `files` wherever a mount shows it.
+pub(super) fn hide(
+    table: &mut Table,
+    files: &[PathBuf],
+    host: &HostFacts,
+    notices: &mut Vec<Notice>,
+) {
+    for file in host.regular_files(files) {
+        for (target, writable) in table.places_of(file) {
+            let is_own_mount = table.has(&target);
+            table.impose(Entry::hidden_file(&target, file, "hides an env file that is in use"));
+            if writable && !is_own_mount {
+                table.pin_parents(&target, file, Role::Guard);
+            }
+            notices.push(Notice::skipped(format!(
+                "{} is an env file in use, so {target} is /dev/null inside; in a repository, have git ignore it",
+                file.display()
+            )));
+        }
+    }
+}
+
+/// An env file that a sandbox which exists can read.
+#[derive(Debug, PartialEq)]
+pub struct Exposure<'a> {
+    file: &'a Path,
+    place: PathBuf,
+    /// It was in use when the sandbox was made, by a release that only made it read-only.
+    pub was_in_use: bool,
+}
+
+/// The first of `files`, which have no link in them, that the sandbox's mounts show.
+pub fn exposed<'a>(stamp: &Stamp, files: &'a [PathBuf]) -> Option<Exposure<'a>> {
+    let binds = stamp.binds.as_deref().unwrap_or_default();
+    let shows = |bind: &Bind, file: &'a PathBuf| {
+        let place: PathBuf = Path::new(&bind.target)
+            .join(file.strip_prefix(&bind.real).ok()?)
+            .components()
+            .collect();
+        let above = binds.iter().filter(|other| place.starts_with(&other.target));
+        let innermost = above.max_by_key(|other| other.target.len())?;
+        let was_in_use = bind.role == Role::Guard && bind.real == *file;
+        (innermost == bind && !bind.hidden).then_some(Exposure { file, place, was_in_use })
+    };
+    files.iter().find_map(|file| binds.iter().find_map(|bind| shows(bind, file)))
+}
+
+impl Exposure<'_> {
+    fn message(&self) -> String {
+        let (file, place) = (self.file.display(), self.place.display());
+        format!("the task's sandbox can read the env file {file}, as {place}")
+    }
+
+    pub fn refusal(&self) -> Error {
+        let hint =
+            "use {recreate} for a sandbox in which it is hidden, or move it out of the mount";
+        Error::new(ErrorKind::Drift, self.message(), hint)
+    }
+
+    pub fn warning(&self) -> Notice {
+        Notice::skipped(format!("{}; --recreate makes one in which it is hidden", self.message()))
+    }
+}

@@ -1,0 +1,98 @@
+//! All that a layout is chosen from, and the mount that a path of the host's comes to.
+
+use std::path::{Path, PathBuf};
+
+use super::table::Entry;
+use crate::mounts::binds::Role;
+use crate::mounts::engine_paths::Sharing;
+use crate::mounts::host_paths::{HostFacts, PathKind, Use};
+use crate::plan::users::RunAs;
+use crate::runtime::capabilities::{Capabilities, ImageFacts};
+use crate::settings::Effective;
+use crate::state::record::Stamp;
+use crate::{Error, Result};
+
+/// What a call knows of the host's paths beyond the settings.
+#[derive(Debug, Clone, Default)]
+pub struct Guarded {
+    /// The settings files in use, which a sandbox must not be able to change.
+    pub files: Vec<PathBuf>,
+    /// The env files in use, which it must not be able to read either. They have no link in them.
+    pub env_files: Vec<PathBuf>,
+    /// `state_dir` as it was written.
+    pub state_dir: Option<PathBuf>,
+    /// The volumes' sources that are made if they are missing, as Hermes Agent has them made.
+    pub made_if_missing: Vec<PathBuf>,
+}
+
+impl Guarded {
+    /// These, and the files that `predecessor` guarded. A call need not name them again.
+    pub fn with_those_of(mut self, predecessor: Option<&Stamp>) -> Self {
+        let binds = predecessor.into_iter().flat_map(|stamp| stamp.binds.iter().flatten());
+        for bind in
+            binds.filter(|bind| bind.role == Role::Guard && bind.kind == Some(PathKind::File))
+        {
+            let files = if bind.hidden { &mut self.env_files } else { &mut self.files };
+            if !files.contains(&bind.real) {
+                files.push(bind.real.clone());
+            }
+        }
+        self
+    }
+}
+
+pub struct Layout<'a> {
+    pub settings: &'a Effective,
+    /// The long-lived sandbox's name, which names the durable folders.
+    pub task: &'a str,
+    pub guarded: &'a Guarded,
+    pub exec_in_run: bool,
+    pub host: &'a HostFacts,
+    pub runtime: &'a Capabilities,
+    pub image: &'a ImageFacts,
+    pub run_as: RunAs,
+    pub read_only_root: bool,
+    /// The user asked for `tmp_size`, so `/tmp` is in memory even if that hides the image's files.
+    pub insists_on_tmp_size: bool,
+    /// The root comes from a snapshot, and `/home` is a part of it.
+    pub root_has_homes: bool,
+}
+
+impl Layout<'_> {
+    pub(super) fn name_for_engine(&self, path: &Path, writable: bool) -> Result<PathBuf> {
+        self.runtime.sharing.name_of(path, writable, self.runtime.traits.runtime)
+    }
+
+    /// The mount of a path that the user named, if that exists.
+    pub(super) fn host_entry(
+        &self,
+        named: &Path,
+        target: &str,
+        role: Role,
+        reason: &str,
+    ) -> Result<Option<Entry>> {
+        let Some(trace) = self.host.paths.get(named) else { return Ok(None) };
+        let safe = trace.vet(Use::Mount, &self.host.state_dir)?;
+        Ok(trace
+            .kind()
+            .map(|kind| Entry::host(target, safe.as_path(), kind, role, reason).named(named)))
+    }
+
+    pub(super) fn required_entry(
+        &self,
+        named: &Path,
+        target: &str,
+        role: Role,
+        reason: &str,
+    ) -> Result<Entry> {
+        if self.runtime.sharing == Sharing::Nothing {
+            self.name_for_engine(named, false)?;
+        }
+        self.host_entry(named, target, role, reason)?.ok_or_else(|| {
+            Error::invalid(
+                format!("cannot mount {}: it does not exist", named.display()),
+                "create it first, or correct the path",
+            )
+        })
+    }
+}

@@ -1,0 +1,174 @@
+//! The folders that a sandbox gets of its own, and what becomes of the image's files at those places.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use super::inputs::Layout;
+use super::scratch;
+use super::table::{Entry, Table};
+use crate::Notice;
+use crate::mounts::binds::Role;
+use crate::mounts::directories::{DURABLE, HOME, TMP, WORKSPACE, task_folder};
+use crate::mounts::host_paths::PathKind;
+use crate::mounts::mount::{Mount, Source};
+use crate::plan::users::RunAs;
+use crate::runtime::image_contents::{Amount, Folder, Seed};
+use crate::settings::units::ByteSize;
+use crate::settings::{CwdMount, LayoutKind};
+
+impl Layout<'_> {
+    /// Gives those of the home and the workspace that stay plain folders of the root, although they are ours.
+    pub(super) fn add_own_folders(
+        &self,
+        table: &mut Table,
+        notices: &mut Vec<Notice>,
+    ) -> Vec<&'static str> {
+        let as_image = self.settings.layout == LayoutKind::Image;
+        let persistent = self.settings.persistent && !as_image;
+        for (part, target) in DURABLE {
+            if persistent || (self.settings.persistent && self.is_for_a_copy(target)) {
+                table.offer(self.durable(part, target));
+            }
+        }
+        let mut uncovered = Vec::new();
+        for (target, size, exec, reason) in scratch::folders(self.settings) {
+            let is_the_images = match target {
+                HOME | WORKSPACE => as_image && !self.is_for_a_copy(target),
+                "/home" => as_image || persistent || self.root_has_homes,
+                _ => false,
+            };
+            if is_the_images || table.has(target) {
+                continue;
+            }
+            let would_hide = self.image.contents.folders.contains_key(target)
+                || (target == HOME && self.image.contents.home.is_some());
+            // On the root, /var/tmp would lose its `noexec`.
+            let must_cover = self.read_only_root || (target == "/var/tmp" && !as_image);
+            let must_cover = must_cover || (would_hide && self.is_for_a_copy(target));
+            let must_cover = must_cover || (target == TMP && self.insists_on_tmp_size);
+            if !must_cover && (would_hide || self.cannot_own_mount_points_in(target, table)) {
+                uncovered.extend([HOME, WORKSPACE].into_iter().filter(|own| *own == target));
+                continue;
+            }
+            if self.sources_for(target).iter().any(|folder| folder.amount > Amount::Skeleton) {
+                let why = if self.read_only_root {
+                    "the root is read-only"
+                } else if target == TMP {
+                    "`tmp_size` is set"
+                } else {
+                    "`layout` is not image"
+                };
+                notices.push(Notice::skipped(format!(
+                    "what the image has for {target} is hidden by a folder in memory, since {why}"
+                )));
+            }
+            let exec = exec
+                || (target == "/run" && self.exec_in_run)
+                || (target == "/var/tmp" && as_image);
+            table.offer(Entry::new(
+                target,
+                Source::Scratch { size: ByteSize(size), exec },
+                false,
+                reason,
+            ));
+        }
+        uncovered
+    }
+
+    /// A copy of the user's folder hides the image's files, as a mount of it does.
+    fn is_for_a_copy(&self, target: &str) -> bool {
+        target == WORKSPACE && self.settings.copy_cwd != CwdMount::Off
+    }
+
+    fn durable(&self, part: &str, target: &str) -> Entry {
+        let reason = format!("the task's durable {part}");
+        let folder = task_folder(&self.host.state_dir, self.task).join(part);
+        if self.runtime.sharing.has_as_it_is(&self.host.state_dir) {
+            return Entry::host(target, &folder, PathKind::Folder, Role::Durable, &reason);
+        }
+        let volume = Source::DurableVolume { task: self.task.into(), part: part.into() };
+        Entry::new(target, volume, false, &reason)
+    }
+
+    /// In a folder in memory, an engine makes the way to a mount as root at each start, and only root can mend that.
+    fn cannot_own_mount_points_in(&self, target: &str, table: &Table) -> bool {
+        let is_root = matches!(self.run_as, RunAs::Root | RunAs::HostUser { uid: 0, .. });
+        [HOME, WORKSPACE].contains(&target)
+            && self.runtime.traits.inspects_images
+            && !self.runtime.traits.is_engineless
+            && !is_root
+            && table.has_any_beneath(target)
+    }
+
+    /// The folders of the image's that a terminal's user would have for `target`. A later one's files win.
+    fn sources_for(&self, target: &str) -> Vec<&Folder> {
+        let contents = &self.image.contents;
+        let there = contents.folders.get(target).filter(|_| !self.is_for_a_copy(target));
+        if target != HOME {
+            return there.into_iter().collect();
+        }
+        let is_visible = |folder: &&Folder| self.image.user.is_none() || folder.is_open;
+        there.filter(is_visible).into_iter().chain(&contents.home).collect()
+    }
+
+    pub(super) fn seeds(
+        &self,
+        mounts: &[Mount],
+        uncovered: &[&str],
+        is_sealed: bool,
+        notices: &mut Vec<Notice>,
+    ) -> Vec<Seed> {
+        let owner =
+            if let RunAs::HostUser { uid, gid } = self.run_as { Some((uid, gid)) } else { None };
+        let mut seeds = Vec::new();
+        for (_, to) in DURABLE {
+            let is_durable = mounts.iter().any(|mount| mount.target == to && mount.is_durable());
+            for from in self.sources_for(to) {
+                let seed = Seed { from: from.clone(), to, owner };
+                // What is in its place already needs a copy only to change hands.
+                let is_in_place = self.image.contents.folders.get(to) == Some(from);
+                if is_durable {
+                    seeds.push(seed);
+                } else if !uncovered.contains(&to)
+                    || (is_in_place && owner.is_none_or(|(uid, _)| uid == 0))
+                {
+                    continue;
+                } else if is_in_place && from.amount == Amount::Much {
+                    notices.push(Notice::skipped(format!(
+                        "the image's files in {to} keep their owners, so this user may be unable to change them; with `persistent` it gets a copy of its own"
+                    )));
+                } else if is_sealed {
+                    notices.push(Notice::skipped(format!(
+                        "the image's {} is not copied to {to}, since this engine copies nothing into a sandbox with read-only mounts; use `persistent`, or set `layout` to image",
+                        from.path
+                    )));
+                } else {
+                    seeds.push(seed);
+                }
+            }
+        }
+        seeds
+    }
+}
+
+/// The folders on the way from the home or the workspace, if that is ours, to the mounts inside it.
+pub fn mount_parents(mounts: &[Mount], uncovered: &[&str]) -> Vec<String> {
+    let mount_at = |path: &Path| mounts.iter().find(|mount| path == Path::new(&mount.target));
+    let mut parents = BTreeSet::new();
+    for mount in mounts {
+        let mut way = Vec::new();
+        for above in Path::new(&mount.target).ancestors().skip(1) {
+            let (name, holder) = (above.to_string_lossy(), mount_at(above));
+            if uncovered.contains(&&*name)
+                || ([HOME, WORKSPACE].contains(&&*name) && holder.is_some_and(Mount::is_ours))
+            {
+                parents.extend(way.drain(..));
+            }
+            if holder.is_some() {
+                break;
+            }
+            way.push(name.into_owned());
+        }
+    }
+    parents.into_iter().collect()
+}

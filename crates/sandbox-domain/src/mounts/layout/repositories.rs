@@ -1,0 +1,230 @@
+//! Mounted repositories: making git work inside, and keeping a sandbox from changing what the host's git will run.
+
+use std::path::{Path, PathBuf};
+
+use super::inputs::Layout;
+use super::table::{Entry, Table};
+use crate::mounts::binds::{Bind, PROTECTED_IN_GIT, Role};
+use crate::mounts::directories::WORKSPACE;
+use crate::mounts::host_paths::{Found, HostFacts, PathKind, Trace};
+use crate::mounts::mount::{Mount, Source};
+use crate::mounts::volumes::Target;
+use crate::mounts::worktrees::{Worktree, lexically};
+use crate::plan::users::RunAs;
+use crate::settings::CwdMount;
+use crate::{Error, ErrorKind, Notice, Result};
+
+/// A folder that has all of these is a git folder itself.
+const SIGNS_OF_GIT: [&str; 3] = ["HEAD", "objects", "refs"];
+const WORKTREES: &str = "worktrees";
+/// In a worktree's entry, these say which repository, folder and settings are its own.
+const PROTECTED_IN_ENTRY: [&str; 3] = ["commondir", "config.worktree", "gitdir"];
+const READ_ONLY: &str = "read-only by `protect_git`: the host's git would run what is put there";
+
+/// The paths beneath a writable mount that say whether it is a repository, bare or not.
+pub fn paths_beneath(root: &Path) -> Vec<PathBuf> {
+    let mut paths = vec![root.join(".git")];
+    paths.extend(SIGNS_OF_GIT.map(|part| root.join(part)));
+    for part in PROTECTED_IN_GIT.into_iter().chain([WORKTREES]) {
+        paths.extend([root.join(part), root.join(".git").join(part)]);
+    }
+    paths
+}
+
+/// The paths that mounting its repository needs traces of.
+pub fn paths_of_worktree(worktree: &Worktree) -> Vec<PathBuf> {
+    let mut paths = paths_beneath(&worktree.repository);
+    paths.extend(PROTECTED_IN_ENTRY.map(|part| worktree.entry.join(part)));
+    paths.extend([worktree.repository.clone(), worktree.entry.clone()]);
+    paths
+}
+
+/// Git is to accept repositories that belong to the host's user, and not to take the host's worktrees for lost.
+pub fn git_variables(mounts: &[Mount]) -> Vec<(String, String)> {
+    let has_hosts = mounts.iter().any(|mount| matches!(mount.source, Source::Host { .. }));
+    let mut settings = vec![("safe.directory", if has_hosts { "*" } else { WORKSPACE })];
+    if has_hosts {
+        settings.push(("gc.worktreePruneExpire", "never"));
+    }
+    // `git gc` would fail at the logs of worktrees that it cannot write.
+    if mounts.iter().any(|mount| mount.read_only && Path::new(&mount.target).ends_with(WORKTREES)) {
+        settings.extend([("gc.reflogExpire", "never"), ("gc.reflogExpireUnreachable", "never")]);
+    }
+    let mut variables = vec![("GIT_CONFIG_COUNT".into(), settings.len().to_string())];
+    for (index, (key, value)) in settings.iter().enumerate() {
+        variables.push((format!("GIT_CONFIG_KEY_{index}"), (*key).into()));
+        variables.push((format!("GIT_CONFIG_VALUE_{index}"), (*value).into()));
+    }
+    variables
+}
+
+impl Layout<'_> {
+    pub(super) fn add_repository_of_worktree(
+        &self,
+        table: &mut Table,
+        notices: &mut Vec<Notice>,
+    ) -> Result<()> {
+        let CwdMount::At(folder) = &self.settings.mount_cwd else { return Ok(()) };
+        let is_mounted = |bind: &&Bind| bind.target == WORKSPACE && bind.named == *folder;
+        let own = table.binds().find(is_mounted).map(|bind| bind.real.join(".git"));
+        let (Some(own), Some(found)) = (own, &self.host.worktree) else { return Ok(()) };
+        if self.host.inner_git_folders.contains_key(folder) {
+            return Ok(());
+        }
+        if !self.settings.mount_git {
+            notices.push(Notice::skipped(match found {
+                Ok(_) => "the current folder is a linked worktree, so git does not find its repository inside; `mount_git` mounts that too, and `copy_cwd` works on a copy".into(),
+                Err(error) => format!("git may not find its repository inside, and `mount_git` cannot help: {}", error.message()),
+            }));
+            return Ok(());
+        }
+        let worktree = found.as_ref().map_err(|error| error.clone().within("mount_git"))?;
+        let target = |path: &Path| {
+            path.to_string_lossy().parse::<Target>().map_err(|error| error.within("mount_git"))
+        };
+        let entry = lexically(WORKSPACE.as_ref(), &worktree.pointer);
+        let repository = target(&lexically(&entry, "../..".as_ref()))?;
+        let reason = "the worktree's repository, from `mount_git`";
+        table.insist(self.required_entry(
+            &worktree.repository,
+            repository.as_str(),
+            Role::Writable,
+            reason,
+        )?)?;
+        // Git prunes an entry, index and all, unless the file that it points back at is there.
+        let back = target(&lexically(&entry, &worktree.back))?;
+        let reason = "where the repository expects this worktree, from `mount_git`";
+        table.offer(Entry::host(back.as_str(), &own, PathKind::File, Role::Git, reason));
+        Ok(())
+    }
+
+    /// On a rootful engine, the sandbox's root is the host's.
+    pub(super) fn warn_of_roots_files(&self) -> Option<Notice> {
+        let CwdMount::At(folder) = &self.settings.mount_cwd else { return None };
+        let writes_as_root = self.run_as == RunAs::Root
+            && self.image.user.is_none()
+            && !self.runtime.root_is_caller
+            && !self.runtime.traits.direct;
+        (writes_as_root && self.host.owner_of_cwd? != 0).then(|| {
+            Notice::skipped(format!(
+                "files that commands make in {} will belong to root; with `host_user` they are the caller's",
+                folder.display()
+            ))
+        })
+    }
+}
+
+/// The host's git would run whatever a command put in a repository's hooks or named in its config.
+pub fn protect(table: &mut Table, host: &HostFacts, notices: &mut Vec<Notice>) -> Result<()> {
+    let is_root = |bind: &&Bind| bind.role == Role::Writable && bind.kind == Some(PathKind::Folder);
+    let roots: Vec<Bind> = table.binds().filter(is_root).cloned().collect();
+    let mut has_any = false;
+    for root in &roots {
+        let repository = Repository { root, host };
+        let git = if repository.protect(".git", table, notices)? {
+            ".git/".into()
+        } else if let Some(inner) = host.inner_git_folders.get(&root.named) {
+            format!("{}/", inner.display())
+        } else if SIGNS_OF_GIT.iter().all(|part| repository.kind(part).is_some()) {
+            String::new()
+        } else {
+            continue;
+        };
+        has_any = true;
+        for part in PROTECTED_IN_GIT {
+            repository.protect(&format!("{git}{part}"), table, notices)?;
+        }
+        repository.keep_own_entry_writable(table, notices)?;
+        repository.protect(&format!("{git}{WORKTREES}"), table, notices)?;
+    }
+    if has_any {
+        notices.push(Notice::skipped(
+            "`protect_git` keeps the repository's config and hooks read-only, so `git config`, `git remote add` and setting a branch's upstream fail inside. Use `git config --global`, `git -c` and `--no-track`, do it on the host, or set protect_git to false",
+        ));
+    }
+    Ok(())
+}
+
+struct Repository<'a> {
+    root: &'a Bind,
+    host: &'a HostFacts,
+}
+
+impl Repository<'_> {
+    fn trace(&self, part: &str) -> Option<&Trace> {
+        self.host.paths.get(&self.root.named.join(part))
+    }
+
+    fn kind(&self, part: &str) -> Option<PathKind> {
+        self.trace(part)?.kind()
+    }
+
+    /// The mounted worktree's entry has its index and HEAD.
+    fn keep_own_entry_writable(&self, table: &mut Table, notices: &mut Vec<Notice>) -> Result<()> {
+        let Some(Ok(Worktree { repository, entry, .. })) = &self.host.worktree else {
+            return Ok(());
+        };
+        let (true, Ok(part)) = (*repository == self.root.named, entry.strip_prefix(repository))
+        else {
+            return Ok(());
+        };
+        for target in table.writable_places_of(entry) {
+            table.offer(Entry::pin(&target, entry, Role::Git, "the worktree's own entry"));
+        }
+        for name in PROTECTED_IN_ENTRY {
+            self.protect(&part.join(name).to_string_lossy(), table, notices)?;
+        }
+        Ok(())
+    }
+
+    /// Protects `part` wherever the sandbox could write it. True if it is `.git`, and a folder to go on with.
+    fn protect(&self, part: &str, table: &mut Table, notices: &mut Vec<Notice>) -> Result<bool> {
+        let (path, Some(trace)) = (self.root.real.join(part), self.trace(part)) else {
+            return Ok(false);
+        };
+        let mut unprotected = |why: &str| {
+            notices.push(Notice::skipped(format!(
+                "protect_git: {} {why}, and is not protected",
+                path.display()
+            )));
+            Ok(false)
+        };
+        // Mounting a link would bring in whatever it points to on the host.
+        if trace.links.iter().any(|link| link.at == path) {
+            return unprotected("is a link");
+        }
+        let is_git_folder = part == ".git" && trace.kind() == Some(PathKind::Folder);
+        for target in table.writable_places_of(&path) {
+            let entry = match trace.found {
+                Found::Some(..) if is_git_folder => Entry::pin(
+                    &target,
+                    &path,
+                    Role::Git,
+                    "pinned by `protect_git`, so that it cannot be swapped",
+                ),
+                Found::Some(kind, _) if part.ends_with(WORKTREES) => {
+                    let reason =
+                        "read-only by `protect_git`: inside, the host's worktrees look lost";
+                    Entry::host(&target, &path, kind, Role::Worktrees, reason)
+                }
+                Found::Some(kind, _) => Entry::host(&target, &path, kind, Role::Git, READ_ONLY),
+                Found::Nothing if part.ends_with("hooks") => {
+                    Entry::mask(&target, &path, Role::Git, "kept empty by `protect_git`")
+                }
+                Found::Nothing => continue,
+                Found::Closed if part == ".git" => return unprotected("cannot be looked for"),
+                // An earlier command may have closed the folder for just this.
+                Found::Closed => {
+                    let message = format!("protect_git: {} cannot be looked at", path.display());
+                    let hint = "open its folder to yourself again, or use {set protect_git=false}";
+                    return Err(Error::new(ErrorKind::PermissionDenied, message, hint));
+                }
+            };
+            // A mount that the user asked for at that very place stands.
+            if table.offer(entry) {
+                table.pin_parents(&target, &path, Role::Git);
+            }
+        }
+        Ok(is_git_folder)
+    }
+}

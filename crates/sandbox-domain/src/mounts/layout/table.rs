@@ -1,0 +1,149 @@
+//! The mounts of a plan, while they are being chosen.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use crate::mounts::binds::{Bind, Role};
+use crate::mounts::host_paths::PathKind;
+use crate::mounts::mount::{Mount, Source};
+use crate::{Error, Result};
+
+/// A mount, and the host's path behind it if it has one.
+pub struct Entry {
+    pub mount: Mount,
+    pub bind: Option<Bind>,
+}
+
+impl Entry {
+    pub fn new(target: &str, source: Source, read_only: bool, reason: &str) -> Self {
+        Self {
+            mount: Mount { target: target.into(), source, read_only, reason: reason.into() },
+            bind: None,
+        }
+    }
+
+    /// Mounts a path that has no link in it.
+    pub fn host(target: &str, path: &Path, kind: PathKind, role: Role, reason: &str) -> Self {
+        let source = match role {
+            Role::Durable => Source::DurableFolder(path.into()),
+            _ => Source::Host { path: path.into(), relabel: None },
+        };
+        let read_only = !matches!(role, Role::Writable | Role::Durable);
+        let bind = Bind {
+            target: target.into(),
+            role,
+            named: path.into(),
+            real: path.into(),
+            kind: Some(kind),
+            hidden: false,
+        };
+        Self { bind: Some(bind), ..Self::new(target, source, read_only, reason) }
+    }
+
+    /// Mounts a folder on itself. It stays writable, but can no longer be renamed or replaced.
+    pub fn pin(target: &str, folder: &Path, role: Role, reason: &str) -> Self {
+        let mut entry = Self::host(target, folder, PathKind::Folder, role, reason);
+        entry.mount.read_only = false;
+        entry
+    }
+
+    /// Covers a folder with an empty one.
+    pub fn mask(target: &str, folder: &Path, role: Role, reason: &str) -> Self {
+        let bind = Self::host(target, folder, PathKind::Folder, role, reason).bind;
+        Self {
+            bind: bind.map(|bind| Bind { hidden: true, ..bind }),
+            ..Self::new(target, Source::Mask, true, reason)
+        }
+    }
+
+    /// Covers a file with the null device. Unlike an empty file, git never commits that.
+    pub fn hidden_file(target: &str, file: &Path, reason: &str) -> Self {
+        let bind = Self::host(target, file, PathKind::File, Role::Guard, reason).bind;
+        Self {
+            bind: bind.map(|bind| Bind { hidden: true, ..bind }),
+            ..Self::new(target, Source::null_device(), true, reason)
+        }
+    }
+
+    /// Keeps the path as the user wrote it, so that a change in where it leads is noticed.
+    pub fn named(self, named: &Path) -> Self {
+        Self { bind: self.bind.map(|bind| Bind { named: named.into(), ..bind }), ..self }
+    }
+
+    fn source_path(&self) -> Option<&PathBuf> {
+        self.bind.as_ref().filter(|bind| !bind.hidden).map(|bind| &bind.real)
+    }
+}
+
+/// By target. In that order a parent comes before what is mounted inside it.
+#[derive(Default)]
+pub struct Table(BTreeMap<String, Entry>);
+
+impl Table {
+    /// Adds a mount unless its target is taken.
+    pub fn offer(&mut self, entry: Entry) -> bool {
+        let free = !self.0.contains_key(&entry.mount.target);
+        self.0.entry(entry.mount.target.clone()).or_insert(entry);
+        free
+    }
+
+    pub fn insist(&mut self, entry: Entry) -> Result<()> {
+        let message = format!("two mounts have the target {}", entry.mount.target);
+        if self.offer(entry) {
+            Ok(())
+        } else {
+            Err(Error::invalid(message, "remove one of them, or give it another path"))
+        }
+    }
+
+    /// Adds a mount, in place of any at its target.
+    pub fn impose(&mut self, entry: Entry) {
+        self.0.insert(entry.mount.target.clone(), entry);
+    }
+
+    pub fn has(&self, target: &str) -> bool {
+        self.0.contains_key(target)
+    }
+
+    pub fn has_any_beneath(&self, target: &str) -> bool {
+        self.0.keys().any(|other| other != target && Path::new(other).starts_with(target))
+    }
+
+    pub fn binds(&self) -> impl Iterator<Item = &Bind> {
+        self.0.values().filter_map(|entry| entry.bind.as_ref())
+    }
+
+    /// Where in the sandbox the host's `path` can be seen, and whether it is writable there.
+    pub fn places_of(&self, path: &Path) -> Vec<(String, bool)> {
+        let place = |entry: &Entry| {
+            let rest = path.strip_prefix(entry.source_path()?).ok()?;
+            let place: PathBuf = Path::new(&entry.mount.target).join(rest).components().collect();
+            let innermost = place.ancestors().find_map(|above| self.0.get(above.to_str()?))?;
+            (innermost.mount.target == entry.mount.target)
+                .then_some((place.to_str()?.to_owned(), !entry.mount.read_only))
+        };
+        self.0.values().filter_map(place).collect()
+    }
+
+    pub fn writable_places_of(&self, path: &Path) -> Vec<String> {
+        self.places_of(path)
+            .into_iter()
+            .filter_map(|(place, writable)| writable.then_some(place))
+            .collect()
+    }
+
+    /// Pins each folder on the way to `path`, which is at `target`, up to the mount that it is in.
+    pub fn pin_parents(&mut self, target: &str, path: &Path, role: Role) {
+        let reason = "pinned, so that what it holds cannot be swapped";
+        for (target, folder) in Path::new(target).ancestors().zip(path.ancestors()).skip(1) {
+            if !self.offer(Entry::pin(&target.to_string_lossy(), folder, role, reason)) {
+                break;
+            }
+        }
+    }
+
+    pub fn finish(self) -> (Vec<Mount>, Vec<Bind>) {
+        let binds = self.binds().cloned().collect();
+        (self.0.into_values().map(|entry| entry.mount).collect(), binds)
+    }
+}

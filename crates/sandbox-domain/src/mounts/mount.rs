@@ -1,0 +1,62 @@
+//! What can be mounted in a sandbox.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::volumes::Relabel;
+use crate::settings::units::ByteSize;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Source {
+    /// In memory, never set-uid, and gone at each stop.
+    Scratch {
+        size: ByteSize,
+        exec: bool,
+    },
+    /// One of the task's durable folders, on the host.
+    DurableFolder(PathBuf),
+    /// One of the task's durable folders, where the runtime cannot reach the host's.
+    DurableVolume {
+        task: String,
+        part: String,
+    },
+    Host {
+        path: PathBuf,
+        relabel: Option<Relabel>,
+    },
+    Volume(String),
+    /// An empty folder that hides what is beneath it.
+    Mask,
+}
+
+impl Source {
+    /// What hides a file. Every machine has it at the same path.
+    pub fn null_device() -> Self {
+        Self::Host { path: "/dev/null".into(), relabel: None }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Mount {
+    pub target: String,
+    pub source: Source,
+    pub read_only: bool,
+    pub reason: String,
+}
+
+impl Mount {
+    pub fn is_scratch(&self) -> bool {
+        matches!(self.source, Source::Scratch { .. })
+    }
+
+    pub fn is_durable(&self) -> bool {
+        matches!(self.source, Source::DurableFolder(_) | Source::DurableVolume { .. })
+    }
+
+    /// Whether we made it, and so may change its owner and mode.
+    pub fn is_ours(&self) -> bool {
+        self.is_scratch() || self.is_durable()
+    }
+}

@@ -1,0 +1,196 @@
+//! The mounts that a user asks for.
+
+use std::cmp::Ordering;
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use super::directories::GUEST_FOLDER;
+use crate::{Error, Result};
+
+/// An absolute path in a sandbox, in its one spelling.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Target(String);
+
+impl Target {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for Target {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let parts: Vec<&str> = text.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
+        let problem = match parts.first() {
+            _ if !text.starts_with('/') => "it is not an absolute path",
+            _ if parts.contains(&"..") || text.contains(char::is_control) => {
+                "it holds `..` or a control character"
+            }
+            None => "that is the sandbox's root",
+            Some(first) if ["proc", &GUEST_FOLDER[1..]].contains(first) => {
+                "the sandbox needs that folder for itself"
+            }
+            Some(_) => return Ok(Self(format!("/{}", parts.join("/")))),
+        };
+        Err(Error::invalid(
+            format!("cannot mount at {text:?}: {problem}"),
+            "give a path in the sandbox, such as /data",
+        ))
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Origin {
+    Host(PathBuf),
+    Named(String),
+}
+
+impl Origin {
+    /// As Docker reads it: a bare word names a volume, and all else is a path for `resolve`.
+    pub fn parse(text: &str, resolve: impl Fn(&str) -> Result<PathBuf>) -> Result<Self> {
+        if text.starts_with(['.', '~']) || text.contains('/') {
+            return resolve(text).map(Self::Host);
+        }
+        if text.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && text.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
+        {
+            return Ok(Self::Named(text.into()));
+        }
+        Err(Error::invalid(
+            format!("{text:?} is neither a host path nor a volume's name"),
+            "start a host path with /, ./ or ~/",
+        ))
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Relabel {
+    Shared,
+    Private,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Volume {
+    pub target: Target,
+    pub source: Origin,
+    pub read_only: bool,
+    pub relabel: Option<Relabel>,
+}
+
+/// Splits `SOURCE:/PATH[:OPTIONS]` at the last `:/`, so that the source may hold colons.
+fn split(text: &str) -> Result<(&str, &str, Option<&str>)> {
+    let error = || {
+        Error::invalid(
+            format!("{text:?} is not SOURCE:/PATH"),
+            "write a mount such as ./data:/data, or ./data:/data:ro",
+        )
+    };
+    let at = text.rfind(":/").filter(|at| *at > 0).ok_or_else(error)?;
+    let (source, rest) = (&text[..at], &text[at + 1..]);
+    Ok(rest
+        .split_once(':')
+        .map_or((source, rest, None), |(target, options)| (source, target, Some(options))))
+}
+
+impl Volume {
+    pub fn parse(text: &str, resolve: impl Fn(&str) -> Result<PathBuf>) -> Result<Self> {
+        let (source, target, options) = split(text.trim())?;
+        let options: Vec<&str> =
+            options.into_iter().flat_map(|options| options.split(',')).collect();
+        let has = |option| options.contains(&option);
+        let hint = "the options are ro or rw, z or Z, cached and delegated";
+        if let Some(other) = options
+            .iter()
+            .find(|option| !["ro", "rw", "z", "Z", "cached", "delegated"].contains(option))
+        {
+            return Err(Error::invalid(format!("{text:?} has the unknown option {other:?}"), hint));
+        }
+        if (has("ro") && has("rw")) || (has("z") && has("Z")) {
+            return Err(Error::invalid(
+                format!("{text:?} has options that contradict each other"),
+                hint,
+            ));
+        }
+        let relabel = has("z").then_some(Relabel::Shared).or(has("Z").then_some(Relabel::Private));
+        Ok(Self {
+            source: Origin::parse(source, resolve)?,
+            target: target.parse()?,
+            read_only: has("ro"),
+            relabel,
+        })
+    }
+}
+
+impl fmt::Display for Volume {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.source {
+            Origin::Host(path) => write!(f, "{}", path.display())?,
+            Origin::Named(name) => f.write_str(name)?,
+        }
+        let relabel =
+            self.relabel.map(|relabel| if relabel == Relabel::Shared { "z" } else { "Z" });
+        let options: Vec<&str> =
+            self.read_only.then_some("ro").into_iter().chain(relabel).collect();
+        write!(
+            f,
+            ":{}{}{}",
+            self.target.0,
+            if options.is_empty() { "" } else { ":" },
+            options.join(",")
+        )
+    }
+}
+
+/// A credential file or a read-only folder.
+#[derive(Debug, Clone, Eq, Serialize, Deserialize)]
+pub struct ReadOnly {
+    pub target: Target,
+    pub source: PathBuf,
+    /// Not named by the user, so its absence needs no notice.
+    pub implied: bool,
+}
+
+/// Who named a mount makes no difference to the sandbox.
+impl Ord for ReadOnly {
+    fn cmp(&self, other: &Self) -> Ordering {
+        (&self.target, &self.source).cmp(&(&other.target, &other.source))
+    }
+}
+
+impl PartialOrd for ReadOnly {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for ReadOnly {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl ReadOnly {
+    pub fn parse(text: &str, resolve: impl Fn(&str) -> Result<PathBuf>) -> Result<Self> {
+        match split(text.trim())? {
+            (source, target, None | Some("ro")) => {
+                Ok(Self { source: resolve(source)?, target: target.parse()?, implied: false })
+            }
+            _ => Err(Error::invalid(
+                format!("{text:?} takes no options: it is always read-only"),
+                "use `volumes` for other mounts",
+            )),
+        }
+    }
+}
+
+impl fmt::Display for ReadOnly {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.source.display(), self.target.0)
+    }
+}

@@ -1,0 +1,91 @@
+//! What each call tells the gate.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::stored_rules::Access;
+use crate::Notice;
+use crate::settings::caller::Caller;
+
+/// It holds secrets, so it has no `Debug`, and is never stored.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Orders {
+    pub access: Access,
+    /// By name. A secret that is left out keeps the value that the gate has.
+    pub values: BTreeMap<String, String>,
+    /// With `None`, the gate keeps the one that it has.
+    pub way_out: Option<WayOut>,
+}
+
+/// How the host reaches the internet, by the usual variables. An empty text is one that is not set.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct WayOut {
+    pub https_proxy: String,
+    pub http_proxy: String,
+    pub no_proxy: String,
+    pub cert_file: String,
+    pub cert_dirs: String,
+}
+
+impl WayOut {
+    pub fn of(caller: &Caller) -> Self {
+        let either = |name: &str| {
+            caller
+                .text(&name.to_ascii_lowercase())
+                .or(caller.text(name))
+                .unwrap_or_default()
+                .to_owned()
+        };
+        let absolute =
+            |path: &str| caller.here.clone().unwrap_or_default().join(path).display().to_string();
+        let folders =
+            caller.text("SSL_CERT_DIR").into_iter().flat_map(|folders| folders.split(':'));
+        Self {
+            https_proxy: either("HTTPS_PROXY"),
+            http_proxy: either("HTTP_PROXY"),
+            no_proxy: either("NO_PROXY"),
+            cert_file: caller.text("SSL_CERT_FILE").map(absolute).unwrap_or_default(),
+            cert_dirs: folders
+                .filter(|folder| !folder.is_empty())
+                .map(absolute)
+                .collect::<Vec<_>>()
+                .join(":"),
+        }
+    }
+
+    /// Whether servers may show certificates that an image's own roots do not vouch for.
+    pub fn is_unusual(&self) -> bool {
+        [&self.https_proxy, &self.http_proxy, &self.cert_file, &self.cert_dirs]
+            .iter()
+            .any(|text| !text.is_empty())
+    }
+}
+
+/// What the gate says to its orders.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Report {
+    /// The names of the secrets that have no value.
+    pub without_value: Vec<String>,
+    /// What keeps it from serving the sandbox in full.
+    pub troubles: Vec<String>,
+}
+
+impl Report {
+    pub fn notices(&self) -> Vec<Notice> {
+        let unset = |name| {
+            format!(
+                "the secret {name} has no value: set that variable for a call, or put it in `env_file`"
+            )
+        };
+        let trouble = |trouble| format!("the gate cannot serve this sandbox in full: {trouble}");
+        self.without_value
+            .iter()
+            .map(unset)
+            .chain(self.troubles.iter().map(trouble))
+            .map(Notice::skipped)
+            .collect()
+    }
+}

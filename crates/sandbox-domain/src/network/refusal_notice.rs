@@ -1,0 +1,54 @@
+//! What the caller is told of a refusal.
+
+use super::hostnames::{HostName, excerpt};
+use super::refusals::Refusal;
+use super::rules::{HTTPS, Rule};
+use crate::settings::Runtime;
+use crate::state::record::Stamp;
+use crate::{Notice, NoticeKind};
+
+/// All three of `refusal`, `host` and `port` came through the guest, so no part of them is put into a command unparsed.
+pub fn notice(refusal: &Refusal, host: &str, port: Option<u16>, stamp: &Stamp) -> Notice {
+    let name = host.parse::<HostName>().ok();
+    let remedy = match (refusal, &name) {
+        (Refusal::NoRule | Refusal::Offline, Some(name)) => {
+            let rule = Rule::for_one(name, port.unwrap_or(HTTPS)).to_string();
+            let how =
+                if stamp.private { format!("add --allow {rule}") } else { net_add(stamp, &rule) };
+            let other = if port.is_none() { " (with :PORT, unless that is 80 or 443)" } else { "" };
+            let flags = if *refusal == Refusal::Offline && !stamp.private {
+                let open = if stamp.runtime == Runtime::Native { "host" } else { "on" };
+                format!(". A new task takes --allow {rule}, or --network {open} for every host")
+            } else {
+                String::new()
+            };
+            format!("; to allow it, {how}{other}{flags}")
+        }
+        (Refusal::NotPublic(address), _) => {
+            format!("; if that is meant, put {address} in `allow_private`")
+        }
+        (Refusal::NoValue(_), _) => "; any call that has the variable set supplies it".into(),
+        _ => String::new(),
+    };
+    let host = name.map_or_else(|| format!("{:?}", excerpt(host)), |name| name.to_string());
+    let port = port.map(|port| format!(":{port}")).unwrap_or_default();
+    let verb =
+        if matches!(refusal, Refusal::Failed(_)) { "could not be reached" } else { "was refused" };
+    Notice::new(NoticeKind::NetworkDenied, format!("{host}{port} {verb}: {refusal}{remedy}"))
+}
+
+fn net_add(stamp: &Stamp, rule: &str) -> String {
+    let mut command = format!(
+        "run `sandbox net add {}{rule}",
+        if rule.starts_with('-') { "--allow=" } else { "" }
+    );
+    for (flag, name) in [("task", &stamp.task), ("profile", &stamp.profile)] {
+        let text = name.as_str();
+        if text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)) {
+            command.extend((*name != Default::default()).then(|| format!(" --{flag} {text}")));
+        } else {
+            command += &format!(" --{flag} '{}'", text.replace('\'', r"'\''"));
+        }
+    }
+    command + "` on the host"
+}

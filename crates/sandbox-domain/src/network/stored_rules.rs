@@ -1,0 +1,227 @@
+//! A task's rules as they are stored, and what a call that gives its own makes of them.
+//!
+//! They are no part of a sandbox's stamp, so they change with no new sandbox, no snapshot holds them,
+//! and a release that does not know them sees a sandbox with its network off.
+
+use serde::{Deserialize, Serialize};
+
+use super::policy::Policy;
+use super::requested_rules::{Asked, FileRules};
+use super::rules::SecretUse;
+use crate::settings::{Choices, Network};
+use crate::state::versioned;
+use crate::{Error, ErrorKind, Notice, Result};
+
+pub const ACCESS_FORMAT: u32 = 1;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Access {
+    /// It grows with each change, so that a gate never goes back to older rules.
+    pub revision: u64,
+    /// Random. The placeholders come from it.
+    pub seed: String,
+    pub created_with: Policy,
+    pub present: Policy,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from_file: Option<FileRules>,
+}
+
+/// Turns the network off where the rules imply that, and notes whether the call means offline.
+pub fn settle(mut asked: Asked, choices: &mut Choices) -> Result<Asked> {
+    asked.over(&Policy::default()).check()?;
+    let said = choices.given.network.filter(|_| choices.insists_on("network"));
+    match (asked.needs_the_gate(), said) {
+        (Some(key), Some(network @ (Network::On | Network::Host))) => {
+            return Err(Error::invalid(
+                format!("`{key}` cannot hold with network = {network}, which reaches every host"),
+                "leave out one of the two; the rule `public` allows every public host",
+            ));
+        }
+        (Some(_), None) => {
+            choices.given.network = Some(Network::Off);
+            choices.implied.remove("network");
+        }
+        _ => {}
+    }
+    asked.offline = said == Some(Network::Off) && !asked.opens();
+    Ok(asked)
+}
+
+impl Access {
+    /// For a new task. With `None`, it has no gate.
+    pub fn first(asked: &Asked, seed: String) -> Option<Self> {
+        let policy = asked.over(&Policy::default());
+        (asked.allow.is_some() || policy != Policy::default()).then(|| Self {
+            revision: 1,
+            seed,
+            created_with: policy.clone(),
+            present: policy,
+            from_file: asked.from_file.clone(),
+        })
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        versioned::encode(ACCESS_FORMAT, self)
+    }
+
+    /// `None` if it is damaged, an error if it is from a newer release.
+    pub fn decode(bytes: &[u8]) -> Result<Option<Self>> {
+        versioned::decode(ACCESS_FORMAT, "the task's list of rules", bytes)
+    }
+
+    /// Whether a call that says this gets the present rules.
+    pub fn suits(&self, asked: &Asked) -> bool {
+        let is_kept = |policy: &Policy| asked.over(policy) == *policy;
+        is_kept(&self.present)
+            || (is_kept(&self.created_with) && !(asked.offline && self.present.has_rules()))
+    }
+
+    pub fn drift(&self, asked: &Asked, task: &str) -> Error {
+        let mut message = format!("task {task:?} has other rules for the network:");
+        if asked.offline && self.present.has_rules() {
+            message += "\n  network = off with no `allow` or `secrets` means offline";
+        }
+        for ((key, is), (_, wanted)) in
+            self.present.entries().into_iter().zip(asked.over(&self.present).entries())
+        {
+            if is != wanted {
+                message += &format!("\n  {key} is {is:?}, but {wanted:?} was asked for");
+            }
+        }
+        let hint =
+            "change them with {rules}, which needs no new sandbox, or leave these settings out";
+        Error::new(ErrorKind::Drift, message, hint)
+    }
+
+    /// For a call that has agreed to a change, and for a fork. It is as if the task had been created so.
+    pub fn adapted_to(self, asked: &Asked) -> Self {
+        if self.suits(asked) {
+            return self.noting_file_of(asked);
+        }
+        let present = asked.over(&self.present);
+        Self { revision: self.revision + 1, created_with: present.clone(), present, ..self }
+            .noting_file_of(asked)
+    }
+
+    /// Remembers which of the present rules the call's settings file gives.
+    pub fn noting_file_of(mut self, asked: &Asked) -> Self {
+        let Some(FileRules { path, rules }) = &asked.from_file else { return self };
+        let mut rules = shared(rules, &self.present);
+        // A flag may stand in for a list of the file's, and the file still gives that list.
+        if let Some(known) = self.from_file.as_ref().filter(|known| known.path == *path) {
+            add(&mut rules, shared(&known.rules, &self.present));
+        }
+        if rules != Policy::default() {
+            self.from_file = Some(FileRules { path: path.clone(), rules });
+        }
+        self
+    }
+
+    /// Drops the rules that came from a settings file and are not `in_file` any more.
+    pub fn without_deleted_lines(mut self, in_file: &Policy) -> Self {
+        let Some(FileRules { rules, .. }) = &mut self.from_file else { return self };
+        let deleted = without(rules, in_file);
+        if deleted == Policy::default() {
+            return self;
+        }
+        for policy in [rules, &mut self.present, &mut self.created_with] {
+            *policy = without(policy, &deleted);
+        }
+        self.from_file.take_if(|file| file.rules == Policy::default());
+        Self { revision: self.revision + 1, ..self }
+    }
+
+    /// Names the rules that [`without_deleted_lines`](Self::without_deleted_lines) took from `before`.
+    pub fn deleted_since(&self, before: &Self) -> Option<Notice> {
+        let file = before.from_file.as_ref()?.path.display();
+        let deleted = without(&before.present, &self.present).entries();
+        let lists: Vec<String> = deleted
+            .iter()
+            .filter(|(_, entries)| !entries.is_empty())
+            .map(|(key, entries)| format!("{key} {}", entries.join(", ")))
+            .collect();
+        let message =
+            format!("no longer in {file}, and so taken from the task: {}", lists.join("; "));
+        (!lists.is_empty()).then(|| Notice::skipped(message))
+    }
+
+    /// Replaces all that lets anything out. `deny` and `allow_private` stay unless they are given.
+    pub fn set(self, asked: &Asked) -> Result<Self> {
+        let present = Asked { offline: true, ..asked.clone() }.over(&self.present);
+        self.changed_to(present, asked)
+    }
+
+    pub fn extend(self, asked: &Asked) -> Result<Self> {
+        let mut present = self.present.clone();
+        add(&mut present, asked.over(&Policy::default()));
+        self.changed_to(present, asked)
+    }
+
+    /// What `asked` gives is the command line's from now on, and no file's.
+    fn changed_to(mut self, present: Policy, asked: &Asked) -> Result<Self> {
+        present.check()?;
+        if let Some(FileRules { rules, .. }) = &mut self.from_file {
+            *rules = without(&shared(rules, &present), &asked.over(&Policy::default()));
+        }
+        self.from_file.take_if(|file| file.rules == Policy::default());
+        Ok(Self { revision: self.revision + 1, present, ..self })
+    }
+
+    /// Names the secrets that the task had `before`, and has no more.
+    pub fn dropped_since(&self, before: &Policy) -> Vec<Notice> {
+        let is_dropped =
+            |old: &&SecretUse| self.present.secrets.iter().all(|secret| secret.name != old.name);
+        let notice = |old| {
+            Notice::skipped(format!(
+                "the secret {old} was not given again, so the task has it no more"
+            ))
+        };
+        before.secrets.iter().filter(is_dropped).map(notice).collect()
+    }
+}
+
+fn add(policy: &mut Policy, more: Policy) {
+    policy.allow.extend(more.allow);
+    policy.deny.extend(more.deny);
+    policy.allow_private.extend(more.allow_private);
+    policy.secrets.extend(more.secrets);
+}
+
+/// The rules of `policy` that `other` lacks.
+fn without(policy: &Policy, other: &Policy) -> Policy {
+    Policy {
+        allow: &policy.allow - &other.allow,
+        deny: &policy.deny - &other.deny,
+        allow_private: &policy.allow_private - &other.allow_private,
+        secrets: &policy.secrets - &other.secrets,
+    }
+}
+
+/// The rules that both have.
+fn shared(policy: &Policy, other: &Policy) -> Policy {
+    without(policy, &without(policy, other))
+}
+
+pub fn damaged() -> Error {
+    Error::invalid(
+        "the task's stored rules for the network are damaged",
+        "give them again with {rules}",
+    )
+}
+
+pub fn network_is_open(network: Network) -> Error {
+    Error::unsupported(
+        format!("the task's sandbox has network = {network}, so no rule can hold it back"),
+        "give {set allow} with {recreate}, which replaces the sandbox and keeps its durable folders",
+    )
+}
+
+/// Words a `not_found` for one who came to see or change rules. Any other error stays as it is.
+pub fn no_task(error: Error) -> Error {
+    if error.kind() != ErrorKind::NotFound {
+        return error;
+    }
+    error.with_hint(
+        "rules belong to a task that exists: give its first ones to {open}, with {set allow}",
+    )
+}

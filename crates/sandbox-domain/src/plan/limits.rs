@@ -1,0 +1,171 @@
+//! Which limits a sandbox gets, and what happens to one that its runtime cannot enforce.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::runtime::capabilities::{Capabilities, Traits};
+use crate::settings::units::{ByteSize, Cpus};
+use crate::settings::{Choices, Effective, Given, Network, Runtime};
+use crate::state::record::Stamp;
+use crate::{Error, Notice, NoticeKind, Result};
+
+const WITHOUT_LIMIT: &str = "or use {set allow_unenforced} to run without that limit";
+
+/// `None` is no limit. There is never any swap beyond `memory`.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Limits {
+    pub cpus: Option<Cpus>,
+    pub memory: Option<ByteSize>,
+    pub pids: Option<u32>,
+    pub disk: Option<ByteSize>,
+}
+
+impl Limits {
+    pub fn wanted(settings: &Effective) -> Self {
+        Self {
+            cpus: Some(settings.cpus).filter(|cpus| cpus.0 > 0),
+            memory: Some(settings.memory).filter(|size| size.0 > 0),
+            pids: Some(settings.pids).filter(|pids| *pids > 0),
+            disk: Some(settings.disk).filter(|size| size.0 > 0),
+        }
+    }
+
+    /// The limits that are set, as the settings that they come from.
+    pub fn as_settings(&self) -> Given {
+        let Self { cpus, memory, pids, disk } = self.clone();
+        Given { cpus, memory, pids, disk, ..Given::default() }
+    }
+}
+
+/// The limits to apply, and the keys of those that had to be left out.
+pub fn enforce(
+    choices: &Choices,
+    settings: &Effective,
+    runtime: &Capabilities,
+) -> Result<(Limits, Vec<&'static str>)> {
+    let wanted = Limits::wanted(settings);
+    let limits = Limits {
+        // Engines refuse more CPUs than they have, though all that they have is within the limit.
+        cpus: wanted
+            .cpus
+            .filter(|_| runtime.enforces.cpus)
+            .map(|cpus| runtime.most_cpus.map_or(cpus, |most| cpus.min(most))),
+        memory: wanted.memory.filter(|_| runtime.enforces.memory),
+        pids: wanted.pids.filter(|_| runtime.enforces.pids),
+        disk: wanted.disk.filter(|_| runtime.enforces.disk),
+    };
+    let applied = limits.as_settings();
+    let differing = wanted.as_settings().differing(&applied).into_iter().map(|setting| setting.key);
+    let unenforced: Vec<_> = differing.filter(|key| !applied.has(key)).collect();
+    match unenforced.iter().find(|key| is_required(key, choices, settings.allow_unenforced)) {
+        Some(key) => {
+            let refusal = refusal(key, settings, runtime.traits.runtime);
+            Err(match runtime.limits_remedy {
+                Some(remedy) => refusal.with_hint(format!("{remedy}; {WITHOUT_LIMIT}")),
+                None => refusal,
+            })
+        }
+        None => Ok((limits, unenforced)),
+    }
+}
+
+/// What to say of the limits that [`enforce`] left out: one notice for all that a cgroup holds, and one for the disk.
+pub fn unenforced_notices(
+    keys: &[&str],
+    settings: &Effective,
+    runtime: &Capabilities,
+) -> Vec<Notice> {
+    let (disk, of_cgroup): (Vec<&str>, Vec<&str>) = keys.iter().partition(|key| **key == "disk");
+    let notice = |keys: &[&str], remedy: Option<&str>| {
+        let subject = describe_all(keys, settings)?;
+        let remedy = remedy.map(|remedy| format!("; {remedy}")).unwrap_or_default();
+        let runtime = runtime.traits.runtime;
+        let message = format!("{subject} not enforced by the {runtime} runtime here{remedy}");
+        Some(Notice::new(NoticeKind::NotEnforced, message))
+    };
+    [notice(&of_cgroup, runtime.limits_remedy), notice(&disk, None)].into_iter().flatten().collect()
+}
+
+/// Such as `memory = 5g and pids = 4096 are`. `None` for no keys.
+fn describe_all(keys: &[impl AsRef<str>], settings: &Effective) -> Option<String> {
+    let all: Vec<_> = keys.iter().map(|key| describe(key.as_ref(), settings)).collect();
+    Some(match all.split_last()? {
+        (only, []) => format!("{only} is"),
+        (last, others) => format!("{} and {last} are", others.join(", ")),
+    })
+}
+
+/// The keys of the limits that a sandbox was given and does not have. `found` is what its guest read in its cgroup.
+pub fn not_found(stamp: &Stamp, found: &BTreeMap<String, Option<u64>>) -> Vec<String> {
+    let Limits { cpus, memory, pids, .. } = Limits::wanted(&stamp.effective());
+    let wanted = [
+        ("cpus", cpus.map(|cpus| cpus.0.into())),
+        ("memory", memory.map(|size| size.0)),
+        ("pids", pids.map(u64::from)),
+    ];
+    let is_lacking = |(key, wanted): &(&str, Option<u64>)| match (wanted, found.get(*key)) {
+        (Some(wanted), Some(found)) => found.is_none_or(|found| found > *wanted),
+        _ => false,
+    };
+    let keys = wanted.into_iter().filter(is_lacking).map(|(key, _)| key.to_owned());
+    keys.filter(|key| !stamp.unenforced.contains(key)).collect()
+}
+
+/// What to say of a new sandbox that lacks these limits. An error if one of them was insisted on.
+pub fn judge_lacking(stamp: &Stamp, keys: &[String]) -> Result<Vec<Notice>> {
+    let settings = stamp.effective();
+    // Raw flags may have changed a limit, and another OCI runtime may keep it out of the guest's sight.
+    let is_certain = settings.extra_args.is_empty() && settings.oci_runtime.is_none();
+    let required =
+        keys.iter().find(|key| is_required(key, &stamp.choices, settings.allow_unenforced));
+    if let Some(key) = required.filter(|_| is_certain) {
+        return Err(refusal(key, &settings, stamp.runtime));
+    }
+    let Some(subject) = describe_all(keys, &settings) else { return Ok(Vec::new()) };
+    let message = format!("{subject} not in force in the sandbox's cgroup");
+    Ok(vec![Notice::new(NoticeKind::NotEnforced, message)])
+}
+
+/// Whether a sandbox is refused if it cannot have this limit. Few runtimes can limit the disk.
+pub fn is_required(key: &str, choices: &Choices, allow_unenforced: bool) -> bool {
+    key != "disk" && choices.insists_on(key) && !allow_unenforced
+}
+
+/// Such as `memory = 5g`.
+pub fn describe(key: &str, settings: &Effective) -> String {
+    format!("{key} = {}", Given::from(settings.clone()).shown().remove(key).unwrap_or_default())
+}
+
+pub fn refusal(key: &str, settings: &Effective, runtime: Runtime) -> Error {
+    Error::unsupported(
+        format!("{} cannot be enforced by the {runtime} runtime here", describe(key, settings)),
+        format!("see {{doctor}}, {WITHOUT_LIMIT}"),
+    )
+}
+
+/// The network is as asked or the sandbox is refused: `allow_unenforced` never covers it.
+pub fn network(settings: &Effective, traits: &Traits) -> Result<Network> {
+    let network = settings.network;
+    if offers(network, traits, settings.kube_enforces_network_policy) {
+        return Ok(network);
+    }
+    let hint = match network {
+        Network::On if traits.networks.contains(&Network::Host) => {
+            "name the hosts with {set allow}, use {set network=host} to share the host's network and its local services, or run an image on an engine"
+        }
+        Network::Off if traits.cluster => {
+            "a cluster accepts a NetworkPolicy whether or not it enforces it; if yours does, say so with {set kube_enforces_network_policy=true}, or else open the network with {set network=on}"
+        }
+        _ => "choose another value of `network`",
+    };
+    Err(Error::unsupported(
+        format!("network = {network} is not available on the {} runtime", traits.runtime),
+        hint,
+    ))
+}
+
+/// A cluster cannot say whether it turns the network off, so its operator must have `vouched` for that.
+pub fn offers(network: Network, traits: &Traits, vouched: bool) -> bool {
+    traits.networks.contains(&network) || (network == Network::Off && traits.cluster && vouched)
+}

@@ -1,0 +1,390 @@
+//! From settings and facts to all that a runtime needs to make a sandbox, or to a refusal.
+
+pub mod hardening;
+pub mod limits;
+pub mod users;
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use crate::mounts::binds::{Bind, Role};
+use crate::mounts::directories::{HOME, TMP, WORKSPACE};
+use crate::mounts::host_paths::{HostFacts, PathKind};
+use crate::mounts::layout::{Arrangement, Guarded, Layout, git_variables};
+use crate::mounts::mount::{Mount, Source};
+use crate::mounts::volumes::Target;
+use crate::runtime::capabilities::{Capabilities, ImageFacts, RawFlags, Traits};
+use crate::runtime::hardware::{Cpu, Gpus, Processors};
+use crate::runtime::image_contents::Seed;
+use crate::runtime::support;
+use crate::settings::environment::Variables;
+use crate::settings::{
+    Choices, Effective, Entrypoint, Given, Ids, LayoutKind, Network, Pull, defaults,
+};
+use crate::snapshot::origin::Origin;
+use crate::state::identity::{Identity, Labels};
+use crate::state::record::Stamp;
+use crate::{Notice, NoticeKind, Result};
+use hardening::Measure;
+use limits::Limits;
+pub use users::RunAs;
+
+const HOSTNAME: &str = "sandbox";
+const S6_INITS: [&str; 2] = ["/init", "/package/admin/s6-overlay/command/init"];
+
+/// What a sandbox's root file system is.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Root {
+    Image {
+        name: String,
+        pull: Pull,
+    },
+    /// The host's system folders, read-only.
+    HostSystem,
+}
+
+pub struct Spec<'a> {
+    pub identity: &'a Identity,
+    pub choices: &'a Choices,
+    pub private: bool,
+    pub pull: Pull,
+    pub env: &'a Variables,
+    pub guarded: &'a Guarded,
+    /// The `cwd` setting, if it was given.
+    pub cwd: Option<&'a str>,
+    pub raw_flags: &'a RawFlags,
+    pub guest_cpu: Option<&'a Cpu>,
+    /// The snapshot that it starts from.
+    pub origin: Option<&'a Origin>,
+    /// The defaults that it keeps from the sandbox that it follows.
+    pub kept_defaults: &'a Given,
+    /// Random, and new for each plan.
+    pub incarnation: &'a str,
+}
+
+#[derive(Debug, Clone)]
+pub struct Plan {
+    pub identity: Identity,
+    pub stamp: Stamp,
+    pub labels: Labels,
+    /// The name to create it under. While it is on trial, that is not yet its stamp's.
+    pub name: String,
+    pub settings: Effective,
+    pub root: Root,
+    /// The image's entrypoint, if it is kept. The guest's command line then follows it.
+    pub entrypoint: Vec<String>,
+    /// Empty unless there is an entrypoint: commands get their own call's.
+    pub entrypoint_env: Variables,
+    pub run_as: RunAs,
+    /// Who runs commands by default, if not the first process's user.
+    pub command_user: Option<String>,
+    /// Variables that every command starts from.
+    pub base_env: Vec<(String, String)>,
+    pub hardening: Vec<Measure>,
+    /// Parents come first.
+    pub mounts: Vec<Mount>,
+    /// Where the engine would add a volume of its own. Made with `labels`, one that strays can be found.
+    pub image_volumes: BTreeSet<Target>,
+    /// What is copied from the image before the first start. A durable folder gets it only when it is new.
+    pub seeds: Vec<Seed>,
+    /// Those of the home and the workspace that are plain folders of the root, and the default user's to write.
+    pub uncovered: Vec<&'static str>,
+    /// The folders between those or our own mounts and the mounts inside them. They are the default user's.
+    pub mount_parents: Vec<String>,
+    /// The host's folders that are mounted and must be made first.
+    pub new_sources: Vec<PathBuf>,
+    /// Where sessions start. `None` if only the runtime knows the image's.
+    pub workdir: Option<String>,
+    /// Nothing can be copied into its root, so the guest comes on a volume.
+    pub is_sealed: bool,
+    /// A host name, where the runtime's own would not resolve.
+    pub hostname: Option<String>,
+    pub guest_cpu: Option<Cpu>,
+    pub limits: Limits,
+    pub network: Network,
+    pub notices: Vec<Notice>,
+}
+
+impl Plan {
+    /// The image, for a runtime that has nothing else to offer as a root.
+    pub fn image(&self) -> Result<(&str, Pull)> {
+        match &self.root {
+            Root::Image { name, pull } => Ok((name, *pull)),
+            Root::HostSystem => Err(support::needs_an_image(self.stamp.runtime)),
+        }
+    }
+
+    /// Mounts each optional source through its [stand-in](crate::mounts::binds::Bind::stand_in), if the sandbox needs those.
+    pub fn use_stand_ins(&mut self, traits: &Traits, state_dir: &Path) {
+        for bind in self.stamp.binds.iter().flatten().filter(|_| self.stamp.has_stand_ins(traits)) {
+            let mount = self.mounts.iter_mut().find(|mount| mount.target == bind.target);
+            if let (Some(mount), Some(path)) = (mount, bind.stand_in(state_dir)) {
+                mount.source = Source::Host { path, relabel: None };
+            }
+        }
+    }
+
+    pub fn mount_at(&self, target: &str) -> Option<&Mount> {
+        self.mounts.iter().find(|mount| mount.target == target)
+    }
+
+    /// Whether the runtime must see to a `/tmp` on disk that every user can write.
+    pub fn needs_tmp_on_disk(&self) -> bool {
+        self.stamp.has_tmp_on_disk() && self.mount_at(TMP).is_none()
+    }
+
+    /// The mount points that lie in the host's folders and are to be the caller's, each with the bind that holds it.
+    pub fn mount_points(&self) -> Vec<(&Bind, PathBuf, PathKind)> {
+        let bind_at =
+            |target: &str| self.stamp.binds.iter().flatten().find(|bind| bind.target == target);
+        let is_host_user = matches!(self.run_as, RunAs::HostUser { .. });
+        let point = |mount: &Mount| {
+            let target = Path::new(&mount.target);
+            let holder =
+                target.ancestors().skip(1).find_map(|above| self.mount_at(above.to_str()?))?;
+            let bind = bind_at(&holder.target)
+                .filter(|bind| !holder.read_only && (bind.role != Role::Durable || is_host_user))?;
+            let kind =
+                bind_at(&mount.target).and_then(|bind| bind.kind).unwrap_or(PathKind::Folder);
+            Some((bind, bind.real.join(target.strip_prefix(&holder.target).ok()?), kind))
+        };
+        self.mounts.iter().filter_map(point).collect()
+    }
+
+    /// A box of the same image that is never started, and serves to copy from or into `mounts`.
+    /// It is a private sandbox of the task, so that the reaper takes one that is left behind.
+    pub fn aside(&self, name: String, mounts: Vec<Mount>) -> Self {
+        let Given { image, platform, persistent, .. } = self.settings.clone().into();
+        let given =
+            Given { image, platform, persistent, gpus: Some(Gpus::Count(0)), ..Given::default() };
+        let stamp = Stamp {
+            name: name.clone(),
+            private: true,
+            choices: given.into(),
+            lasting: Vec::new(),
+            binds: Some(Vec::new()),
+            origin: None,
+            ..self.stamp.clone()
+        };
+        Self {
+            name,
+            labels: stamp.labels(&self.identity),
+            settings: stamp.effective(),
+            stamp,
+            entrypoint: Vec::new(),
+            entrypoint_env: Variables::new(),
+            // Podman gives what is copied to the box's own user.
+            run_as: if self.command_user.is_some() { RunAs::ImageUser } else { self.run_as },
+            mounts,
+            limits: Limits::default(),
+            network: Network::Off,
+            ..self.clone()
+        }
+    }
+}
+
+/// `image` is `None` where the image was not, or cannot be, inspected.
+pub fn plan(
+    spec: &Spec<'_>,
+    host: &HostFacts,
+    image: Option<&ImageFacts>,
+    runtime: &Capabilities,
+) -> Result<Plan> {
+    let mut defaults = defaults::for_new(spec.kept_defaults.clone(), &runtime.traits, spec.private);
+    if spec.raw_flags.read_only_root || !runtime.traits.has_disk_for_tmp() {
+        defaults.tmp_size = Some(defaults::TMP_IN_MEMORY);
+        support::check_tmp_in_memory(&spec.choices.given)?;
+    }
+    let settings = spec.choices.given.clone().or(defaults.clone()).filled();
+    support::check(&settings, runtime)?;
+    let mut notices = Vec::new();
+    let network = limits::network(&settings, &runtime.traits)?;
+    let (limits, unenforced) = limits::enforce(spec.choices, &settings, runtime)?;
+    notices.extend(limits::unenforced_notices(&unenforced, &settings, runtime));
+    if !runtime.filters_system_calls {
+        let message =
+            format!("system calls are not filtered by the runtime {}", runtime.description);
+        notices.push(Notice::new(NoticeKind::NotEnforced, message));
+    }
+
+    let mut image = image.cloned().unwrap_or_default();
+    if runtime.has_one_user && settings.image.is_some() && !settings.host_user {
+        notices.push(users::only_root(image.user.take()));
+    }
+    let processors = Processors {
+        guest: spec.guest_cpu,
+        engine: runtime.cpu.as_ref(),
+        image: image.cpu.as_ref(),
+        platform: settings.platform.as_ref(),
+    };
+    notices.extend(processors.check()?);
+    let entrypoint = entrypoint(&image, settings.entrypoint, &runtime.traits, &mut notices);
+    let given_user = given_user(&settings, host, runtime, &mut notices);
+    let run_as = match (given_user, &spec.raw_flags.user) {
+        (_, Some(user)) if users::is_root(user) => RunAs::Root,
+        (_, Some(user)) => match user.parse() {
+            // An engine gives a bare uid the group that the image has for it, and raw flags come last.
+            Ok(Ids(uid, gid)) => RunAs::HostUser { uid, gid },
+            Err(_) => RunAs::ImageUser,
+        },
+        (Some(Ids(uid, gid)), None) => RunAs::HostUser { uid, gid },
+        (None, None) if !entrypoint.is_empty() && image.user.is_some() => RunAs::ImageUser,
+        (None, None) => RunAs::Root,
+    };
+    notices.extend(ignored_by_layout(spec, &settings, &image));
+
+    let task = spec.identity.name();
+    let saved_root = spec.origin.and_then(|origin| origin.root.as_ref());
+    let Arrangement { mounts, binds, seeds, uncovered, mount_parents, is_sealed } = Layout {
+        settings: &settings,
+        task: &task,
+        guarded: spec.guarded,
+        exec_in_run: is_s6(&entrypoint),
+        host,
+        runtime,
+        image: &image,
+        run_as,
+        read_only_root: spec.raw_flags.read_only_root,
+        insists_on_tmp_size: spec.choices.insists_on("tmp_size"),
+        root_has_homes: saved_root.is_some_and(|root| root.has_homes),
+    }
+    .arrange(&mut notices)?;
+    let lasts =
+        |target: &&str| mounts.iter().any(|mount| mount.target == *target && !mount.is_scratch());
+    let lasting: Vec<String> =
+        [WORKSPACE, HOME].into_iter().filter(lasts).map(String::from).collect();
+    let on_root = [WORKSPACE, HOME].into_iter().filter(|target| {
+        runtime.traits.keeps_root && mounts.iter().all(|mount| mount.target != *target)
+    });
+    let is_missing = |bind: &&Bind| {
+        spec.guarded.made_if_missing.contains(&bind.named)
+            && host.paths.get(&bind.named).is_some_and(|trace| trace.kind().is_none())
+    };
+    let new_sources = binds.iter().filter(is_missing).map(|bind| bind.real.clone()).collect();
+
+    let stamp = Stamp {
+        on_root: on_root.map(String::from).collect(),
+        name: if spec.private { format!("{task}-{}", spec.incarnation) } else { task },
+        profile: spec.identity.profile.clone(),
+        task: spec.identity.task.clone(),
+        private: spec.private,
+        runtime: runtime.traits.runtime,
+        incarnation: spec.incarnation.into(),
+        choices: spec.choices.clone(),
+        under_entrypoint: !entrypoint.is_empty(),
+        unenforced: unenforced.into_iter().map(String::from).collect(),
+        lasting,
+        binds: Some(binds),
+        origin: spec.origin.cloned(),
+        image_id: Some(image.id.clone()).filter(|id| !id.is_empty()),
+        defaults: defaults::worth_storing(&defaults, runtime.traits.runtime, spec.private),
+    };
+    let settings = stamp.effective();
+    Ok(Plan {
+        identity: spec.identity.clone(),
+        labels: stamp.labels(spec.identity),
+        name: stamp.name.clone(),
+        stamp,
+        root: match (saved_root, &settings.image) {
+            (Some(saved), _) => Root::Image { name: saved.image.clone(), pull: Pull::Never },
+            (None, Some(image)) => Root::Image { name: image.0.clone(), pull: spec.pull },
+            (None, None) => Root::HostSystem,
+        },
+        entrypoint_env: if entrypoint.is_empty() { Variables::new() } else { spec.env.clone() },
+        entrypoint,
+        command_user: image.user.filter(|_| run_as == RunAs::Root),
+        run_as,
+        base_env: git_variables(&mounts).into_iter().chain(image.env).collect(),
+        hardening: hardening::due(given_user.is_none()),
+        image_volumes: image_volumes(&image.volumes, &mounts, &settings),
+        mounts,
+        // A snapshot has all that was copied for the first sandbox.
+        seeds: if spec.origin.is_some() { Vec::new() } else { seeds },
+        uncovered,
+        mount_parents,
+        new_sources,
+        workdir: match settings.layout {
+            LayoutKind::Workspace => Some(WORKSPACE.into()),
+            LayoutKind::Image => image.workdir,
+        },
+        is_sealed,
+        hostname: (network == Network::Off)
+            .then(|| spec.raw_flags.hostname.clone().unwrap_or_else(|| HOSTNAME.into())),
+        guest_cpu: spec.guest_cpu.cloned(),
+        limits,
+        network,
+        settings,
+        notices,
+    })
+}
+
+fn is_s6(entrypoint: &[String]) -> bool {
+    entrypoint.first().is_some_and(|program| S6_INITS.contains(&program.as_str()))
+}
+
+/// The image's, if it is kept.
+fn entrypoint(
+    image: &ImageFacts,
+    setting: Entrypoint,
+    traits: &Traits,
+    notices: &mut Vec<Notice>,
+) -> Vec<String> {
+    match (setting, image.entrypoint.first()) {
+        (Entrypoint::Keep, _) => return image.entrypoint.clone(),
+        (Entrypoint::Auto, Some(program)) if traits.is_engineless => notices.push(Notice::skipped(format!(
+            "the image's entrypoint ({program}) was not run; only an engine can keep one"
+        ))),
+        (Entrypoint::Auto, _) if is_s6(&image.entrypoint) => return image.entrypoint.clone(),
+        (Entrypoint::Auto, Some(program)) => notices.push(Notice::skipped(format!(
+            "the image's entrypoint ({program}) was not run; set `entrypoint` to keep if it is needed"
+        ))),
+        _ => {}
+    }
+    Vec::new()
+}
+
+/// The user that the settings put in the place of the image's.
+fn given_user(
+    settings: &Effective,
+    host: &HostFacts,
+    runtime: &Capabilities,
+    notices: &mut Vec<Notice>,
+) -> Option<Ids> {
+    match (settings.kube_user, host.user) {
+        (Some(ids), _) if runtime.traits.cluster => Some(ids),
+        _ if !settings.host_user => None,
+        (_, Some(_)) if runtime.root_is_caller => Some(Ids(0, 0)),
+        (_, Some((uid, gid))) => Some(Ids(uid, gid)),
+        (_, None) => {
+            notices.push(Notice::skipped(
+                "host_user: this platform has no uids, so commands run as the image's user",
+            ));
+            None
+        }
+    }
+}
+
+/// Each layout passes over something that the other would honour.
+fn ignored_by_layout(spec: &Spec<'_>, settings: &Effective, image: &ImageFacts) -> Option<Notice> {
+    if settings.layout == LayoutKind::Image {
+        let notice = "`persistent` has no effect with layout = image: files last only as long as the sandbox's root";
+        return (settings.persistent && spec.choices.insists_on("persistent"))
+            .then(|| Notice::skipped(notice));
+    }
+    let workdir = image.workdir.as_deref()?;
+    let start = spec.cwd.unwrap_or(WORKSPACE);
+    (!["/", HOME, WORKSPACE, start].contains(&workdir)).then(|| {
+        Notice::skipped(format!(
+            "the image's WORKDIR is {workdir}, but sessions start in {start}; set `layout` to image to use the image as it is"
+        ))
+    })
+}
+
+fn image_volumes(declared: &[String], mounts: &[Mount], settings: &Effective) -> BTreeSet<Target> {
+    // They may mount something at the same path, and an engine refuses two mounts there.
+    if !settings.extra_args.is_empty() {
+        return BTreeSet::new();
+    }
+    let targets = declared.iter().filter_map(|path| path.parse::<Target>().ok());
+    targets.filter(|target| mounts.iter().all(|mount| mount.target != target.as_str())).collect()
+}

@@ -1,0 +1,65 @@
+//! A sandbox's users, and an image's /etc/passwd and /etc/group.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Notice;
+use crate::mounts::directories::HOME;
+
+/// Who the sandbox's first process is.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RunAs {
+    /// The guest then gives each command its own user.
+    Root,
+    /// A kept entrypoint must not gain rights that its image withholds.
+    ImageUser,
+    HostUser {
+        uid: u32,
+        gid: u32,
+    },
+}
+
+/// `user` is as an image's `USER` spells it.
+pub fn is_root(user: &str) -> bool {
+    user.split(':').all(|part| matches!(part, "" | "0" | "root"))
+}
+
+/// For an image in a sandbox that has no other ids to give. `own_user` is the image's.
+pub fn only_root(own_user: Option<String>) -> Notice {
+    let instead = own_user
+        .map(|user| format!("commands run as root and not as the image's {user}, "))
+        .unwrap_or_default();
+    Notice::skipped(format!(
+        "you have no subordinate ids, so the sandbox has only its root: {instead}`chown` changes nothing, and `su`, `--user` and packages that add a user fail. So does `apt-get`, unless it is given `-o APT::Sandbox::User=root`. To mend that, install uidmap, and give your user 65536 ids in /etc/subuid and /etc/subgid"
+    ))
+}
+
+fn rows(table: &str) -> impl Iterator<Item = Vec<&str>> {
+    table.lines().map(|line| line.split(':').collect::<Vec<_>>()).filter(|row| row.len() >= 3)
+}
+
+/// `user` is as an image's `USER` spells it.
+pub fn home_of(passwd: &str, user: &str) -> Option<String> {
+    let who = user.split(':').next()?;
+    Some((*rows(passwd).find(|row| row[0] == who || row[2] == who)?.get(5)?).into())
+}
+
+/// `passwd` with a name for this user. `None` if it has one.
+pub fn with_user(passwd: &str, uid: u32, gid: u32) -> Option<String> {
+    with_row(passwd, uid, &format!("{gid}::{HOME}:/bin/sh"))
+}
+
+/// `groups` with a name for this group. `None` if it has one.
+pub fn with_group(groups: &str, gid: u32) -> Option<String> {
+    with_row(groups, gid, "")
+}
+
+fn with_row(table: &str, id: u32, rest: &str) -> Option<String> {
+    if rows(table).any(|row| row[2] == id.to_string()) {
+        return None;
+    }
+    let is_taken = rows(table).any(|row| row[0] == "user");
+    let name = if is_taken { format!("user{id}") } else { "user".into() };
+    let lines = table.lines().map(|line| format!("{line}\n")).collect::<String>();
+    Some(format!("{lines}{name}:x:{id}:{rest}\n"))
+}

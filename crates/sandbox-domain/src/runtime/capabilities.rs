@@ -1,0 +1,151 @@
+//! What a runtime can do. Decisions rest on these facts, and never on a runtime's name.
+
+use serde::{Deserialize, Serialize};
+
+use super::hardware::Cpu;
+use super::image_contents::{Contents, ImageKey};
+use crate::mounts::engine_paths::Sharing;
+use crate::plan::users;
+use crate::settings::units::Cpus;
+use crate::settings::{Ids, Network, Runtime};
+
+/// What holds of a runtime wherever it runs. Each adapter states its own in full: nothing is assumed.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Traits {
+    pub runtime: Runtime,
+    /// Whether it runs sandboxes with no engine. It can then do without an image, over the host's system
+    /// folders, and has no named volumes, OCI runtimes, GPUs or entrypoints.
+    pub is_engineless: bool,
+    /// Whether it can read an image's entrypoint before it starts one.
+    pub inspects_images: bool,
+    /// Whether it drives an engine's own program, and so takes `engine_binary` and `extra_args`.
+    pub drives_program: bool,
+    /// The runtime that reaches the same engines by another way.
+    pub second_route_to: Option<Runtime>,
+    /// Whether its sandboxes run on other machines, and callers on other machines reach them too.
+    pub cluster: bool,
+    /// Whether installed packages outlast a stop.
+    pub keeps_root: bool,
+    /// Whether this process itself starts a sandbox and connects to it. There is then no daemon to
+    /// relay around, and a mount is made from the very file that was checked.
+    pub direct: bool,
+    pub networks: &'static [Network],
+    /// What it enforces where the machine allows it.
+    pub at_best: Enforcement,
+}
+
+impl Traits {
+    /// Whether a sandbox with nothing mounted at `/tmp` gets a writable one on disk.
+    pub fn has_disk_for_tmp(&self) -> bool {
+        self.keeps_root || self.cluster
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Enforcement {
+    pub cpus: bool,
+    pub memory: bool,
+    pub pids: bool,
+    pub disk: bool,
+    /// Whether `noexec` and `nosuid` hold on scratch folders.
+    pub mount_options: bool,
+}
+
+/// What a runtime can do on this machine.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Capabilities {
+    pub traits: Traits,
+    /// Such as `Docker 28.2`.
+    pub description: String,
+    pub sharing: Sharing,
+    pub cpu: Option<Cpu>,
+    pub enforces: Enforcement,
+    /// What would let it enforce the CPU, memory and pid limits that it does not.
+    pub limits_remedy: Option<&'static str>,
+    pub most_cpus: Option<Cpus>,
+    /// A rootless engine, where the sandbox's root already is the caller.
+    pub root_is_caller: bool,
+    /// Whether a sandbox has no user but its root, for want of other ids.
+    pub has_one_user: bool,
+    /// False if nothing can be copied into a sandbox that has a read-only mount of the host's.
+    pub copies_past_read_only: bool,
+    pub runs_images: bool,
+    pub filters_system_calls: bool,
+}
+
+impl Capabilities {
+    /// What a runtime can do at best, where there is no engine to ask.
+    pub fn at_best(traits: &Traits) -> Self {
+        Self {
+            traits: *traits,
+            description: traits.runtime.to_string(),
+            sharing: if traits.cluster { Sharing::Nothing } else { Sharing::All },
+            cpu: None,
+            copies_past_read_only: true,
+            enforces: traits.at_best,
+            limits_remedy: None,
+            most_cpus: None,
+            root_is_caller: false,
+            has_one_user: false,
+            runs_images: true,
+            filters_system_calls: true,
+        }
+    }
+}
+
+/// Which engine of a runtime's.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Place {
+    pub runtime: Runtime,
+    /// Enough for the adapter to find this engine again.
+    pub endpoint: String,
+    /// The owner of sandboxes here, if it is not the local user.
+    pub owner: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct ImageFacts {
+    /// It changes whenever the image does.
+    pub id: String,
+    /// In bytes.
+    pub size: u64,
+    pub cpu: Option<Cpu>,
+    pub workdir: Option<String>,
+    /// Nothing, until the image has been looked into.
+    pub contents: Contents,
+    pub entrypoint: Vec<String>,
+    /// `None` is root.
+    pub user: Option<String>,
+    pub env: Vec<(String, String)>,
+    /// The paths that it declares as `VOLUME`.
+    pub volumes: Vec<String>,
+}
+
+/// What `extra_args` changes of the things that a plan rests on.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct RawFlags {
+    pub read_only_root: bool,
+    /// As an image's `USER` would spell it.
+    pub user: Option<String>,
+    pub hostname: Option<String>,
+}
+
+impl ImageFacts {
+    /// The image as it runs under these flags. A user by number takes over the image's home, as with `host_user`.
+    pub fn under(mut self, flags: &RawFlags) -> Self {
+        match &flags.user {
+            Some(user) if users::is_root(user) => self.user = None,
+            Some(user) if user.parse::<Ids>().is_err() => self.user = Some(user.clone()),
+            _ => {}
+        }
+        self
+    }
+
+    pub fn key(&self) -> ImageKey {
+        ImageKey::new(&self.id, self.user.as_deref())
+    }
+
+    pub fn variable(&self, name: &str) -> Option<&str> {
+        self.env.iter().find(|(found, _)| found == name).map(|(_, value)| value.as_str())
+    }
+}

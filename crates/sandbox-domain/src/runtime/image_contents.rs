@@ -1,0 +1,146 @@
+//! What an image has in the folders that a sandbox would cover with its own.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Notice;
+use crate::mounts::directories::{HOME, WORKSPACE};
+use crate::state::identity::digest;
+use crate::state::versioned;
+
+/// The folders that are looked into, beside the home of the image's user.
+pub const SURVEYED: [&str; 5] = [HOME, WORKSPACE, "/home", "/tmp", "/var/tmp"];
+const FORMAT: u32 = 1;
+/// Up to this much is copied without a thought, and may be held in memory meanwhile.
+const LITTLE: u64 = 4 << 20;
+/// What a distribution puts into every home.
+const SKELETON: [&str; 7] =
+    [".bash_logout", ".bash_profile", ".bashrc", ".cshrc", ".profile", ".ssh", ".tcshrc"];
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, PartialOrd, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Amount {
+    #[default]
+    Nothing,
+    Skeleton,
+    Little,
+    Much,
+}
+
+/// Judges a folder by its entries. Once that is [`Amount::Much`], the others need not be read.
+#[derive(Default)]
+pub struct Tally {
+    pub amount: Amount,
+    bytes: u64,
+}
+
+impl Tally {
+    /// `name` starts beneath the folder.
+    pub fn add(&mut self, name: &str, size: u64) {
+        self.bytes = self.bytes.saturating_add(size).saturating_add(4096);
+        self.amount = if self.bytes > LITTLE {
+            Amount::Much
+        } else if self.amount <= Amount::Skeleton && SKELETON.contains(&name) {
+            Amount::Skeleton
+        } else {
+            Amount::Little
+        };
+    }
+}
+
+/// A folder of an image's.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Folder {
+    /// Where it is, if its name is a link.
+    pub path: String,
+    pub amount: Amount,
+    /// Whether the image's user may enter it, as far as can be told.
+    pub is_open: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Contents {
+    /// Those of [`SURVEYED`] that have something in them.
+    pub folders: BTreeMap<String, Folder>,
+    /// The home of the image's user, if that is another folder than /root and has something in it.
+    pub home: Option<Folder>,
+}
+
+/// Whether the folder that an image names as its user's home is one, and not a daemon's `/bin`.
+pub fn is_a_home(path: &str) -> bool {
+    const SHARED: [&str; 12] = [
+        "/",
+        "/bin",
+        "/dev",
+        "/etc",
+        "/run",
+        "/sbin",
+        "/tmp",
+        "/usr",
+        "/usr/bin",
+        "/usr/sbin",
+        "/var",
+        WORKSPACE,
+    ];
+    path.starts_with('/') && !SHARED.contains(&path)
+}
+
+/// One folder of the image's that a new sandbox starts with.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Seed {
+    pub from: Folder,
+    pub to: &'static str,
+    /// Whose all its files become. With none, each keeps its owner.
+    pub owner: Option<(u32, u32)>,
+}
+
+/// Tells an image, as one user has it, from all others.
+pub struct ImageKey(String);
+
+impl ImageKey {
+    pub fn new(id: &str, user: Option<&str>) -> Self {
+        Self(digest(&[id.as_bytes(), user.unwrap_or_default().as_bytes()]))
+    }
+}
+
+/// What a durable folder is called until its copy is whole. A try with another image does not build on it.
+pub fn draft_name(part: &str, image: &ImageKey) -> String {
+    format!("{part}.unfinished-{}", &image.0[..12])
+}
+
+/// For a seed whose durable folder was there already.
+pub fn not_copied_again(seed: &Seed) -> Option<Notice> {
+    let Seed { from, to, .. } = seed;
+    (from.amount > Amount::Skeleton).then(|| {
+        Notice::skipped(format!(
+            "the task already has its own {to}, so the image's {} is not copied there now; after a purge it would be",
+            from.path
+        ))
+    })
+}
+
+#[derive(Serialize, Deserialize)]
+struct Remembered {
+    key: String,
+    contents: Contents,
+}
+
+impl Contents {
+    /// The name of the file that may remember `image`. Images share the few names that there are, so the cache stays small.
+    pub fn cache_file(image: &ImageKey) -> String {
+        format!("images-{FORMAT}/{}.json", &image.0[..3])
+    }
+
+    pub fn encode(&self, image: &ImageKey) -> Vec<u8> {
+        versioned::encode(FORMAT, &Remembered { key: image.0.clone(), contents: self.clone() })
+    }
+
+    /// `None` if the file is of another image, or cannot be read.
+    pub fn decode(bytes: &[u8], image: &ImageKey) -> Option<Self> {
+        let remembered: Remembered = versioned::decode(FORMAT, "", bytes).ok()??;
+        let Self { folders, home } = &remembered.contents;
+        let is_sound = folders.values().chain(home).all(|folder| folder.path.starts_with('/'));
+        (is_sound && remembered.key == image.0).then_some(remembered.contents)
+    }
+}

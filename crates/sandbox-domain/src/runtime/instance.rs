@@ -1,0 +1,88 @@
+//! What an engine says of the sandboxes and volumes that it has.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::state::identity::Labels;
+
+/// The state of a sandbox.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum State {
+    /// It takes commands.
+    Running,
+    /// It is on its way to running.
+    Starting,
+    /// Its processes are frozen. The next command resumes them.
+    Paused,
+    /// It has no processes. The next command starts it.
+    Stopped,
+    /// It has never run.
+    Created,
+    /// It is being removed.
+    Removing,
+    /// The engine gave a state that this release does not know.
+    Unknown,
+    /// The task has no sandbox, but its durable folders or snapshots are left. Only a listing of those has it.
+    Stored,
+}
+
+impl std::fmt::Display for State {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Instance {
+    pub id: String,
+    pub name: String,
+    pub labels: Labels,
+    pub state: State,
+    /// Milliseconds since 1970, where known.
+    pub created: Option<u64>,
+    pub finished: Option<u64>,
+    /// Why it stopped, where known.
+    pub cause: Option<String>,
+}
+
+/// A volume that was made for an image's `VOLUME`, and stayed when its sandbox went.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Stray {
+    pub name: String,
+    pub labels: Labels,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Created {
+    New(String),
+    AlreadyExists,
+    /// Only trying could show that the disk limit is not to be had. Nothing was made.
+    NoDiskLimit,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Started {
+    /// With its id, which is new on a runtime that starts a sandbox by replacing it.
+    Running(String),
+    Gone,
+    /// The sandbox's own fault, not the engine's.
+    Broken(String),
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Diagnosis {
+    pub pids: Option<u64>,
+    /// The end of what its first process wrote.
+    pub log: String,
+}
+
+/// A path of the host's that a sandbox was created with.
+#[derive(Debug, Clone, PartialEq)]
+pub struct HostMount {
+    pub source: PathBuf,
+    pub target: String,
+    pub read_only: bool,
+}

@@ -1,0 +1,154 @@
+//! Which runtime a new sandbox goes to, with which image, and whether that must be pulled first.
+
+use super::capabilities::{ImageFacts, Traits};
+use super::hardware::Gpus;
+use crate::mounts::volumes::Origin;
+use crate::settings::{Choices, Entrypoint, Given, ImageName, Network, Pull, Runtime};
+use crate::state::record::Stamp;
+use crate::{Error, ErrorKind, Notice, Result};
+
+/// Stands in for the host's system folders on a machine that forbids sandboxes over them.
+pub const FALLBACK_IMAGE: &str = "docker.io/library/debian:stable-slim";
+
+/// The runtimes to try for a new sandbox, in order. Of those `known`, the earlier are preferred.
+pub fn candidates(given: &Given, previous: Option<&Stamp>, known: &[Traits]) -> Vec<Runtime> {
+    if let Some(runtime) = given.runtime {
+        return vec![runtime];
+    }
+    if given.image.as_ref().is_some_and(ImageName::is_archive) {
+        return known
+            .iter()
+            .filter(|traits| takes_archives(traits))
+            .map(|traits| traits.runtime)
+            .collect();
+    }
+    let has_image = given.image.is_some();
+    let takes_flags = |traits: &Traits| traits.drives_program || !given.needs_program();
+    let last =
+        known.iter().find(|traits| Some(traits.runtime) == previous.map(|stamp| stamp.runtime));
+    let had_image = previous.is_some_and(|stamp| stamp.choices.given.image.is_some());
+    let still_fits = |last: &&Traits| {
+        if last.is_engineless {
+            has_image == had_image && !(has_image && needs_an_engine(given))
+        } else {
+            has_image
+        }
+    };
+    if let Some(last) = last.filter(|last| still_fits(last) && takes_flags(last)) {
+        return vec![last.runtime];
+    }
+    // An image goes to an engine, and with none an engine may stand in. A cluster must be asked for.
+    let fits = |traits: &&Traits| {
+        if traits.is_engineless { !has_image } else { !traits.cluster && takes_flags(traits) }
+    };
+    known.iter().filter(fits).map(|traits| traits.runtime).collect()
+}
+
+fn takes_archives(traits: &Traits) -> bool {
+    traits.is_engineless && traits.inspects_images
+}
+
+/// A path is no name, and must not be sent to an engine as one.
+pub fn check_archive(given: &Given, chosen: &Traits) -> Result<()> {
+    match &given.image {
+        Some(image) if image.is_archive() && !takes_archives(chosen) => Err(Error::unsupported(
+            format!("the {} runtime cannot run the archive {image}", chosen.runtime),
+            "use {set runtime=native}, or load it into the engine and give its name",
+        )),
+        _ => Ok(()),
+    }
+}
+
+/// The runtime for an image on a machine where no engine is installed or named.
+pub fn without_an_engine(mut choices: Choices, known: &[Traits]) -> Option<Runtime> {
+    let engineless = known.iter().find(|traits| traits.is_engineless)?;
+    give_up_implied(&mut choices, engineless);
+    let given = &choices.given;
+    let may_choose = given.runtime.is_none() && given.image.is_some() && !needs_an_engine(given);
+    may_choose.then_some(engineless.runtime)
+}
+
+/// Drops what only a Hermes file's or an adapter's default asks for, if the runtime cannot do it.
+pub fn give_up_implied(choices: &mut Choices, chosen: &Traits) {
+    let can_keep_entrypoint = chosen.inspects_images && !chosen.is_engineless;
+    if !can_keep_entrypoint && choices.implied.remove("entrypoint") {
+        choices.given.entrypoint = None;
+    }
+    let is_open = choices.given.network == Some(Network::On);
+    if is_open && !chosen.networks.contains(&Network::On) && choices.implied.remove("network") {
+        choices.given.network = None;
+    }
+}
+
+fn needs_an_engine(given: &Given) -> bool {
+    given.needs_program()
+        || given.network == Some(Network::On)
+        || given.entrypoint == Some(Entrypoint::Keep)
+        || given.oci_runtime.is_some()
+        || given.gpus.as_ref().is_some_and(|gpus| *gpus != Gpus::Count(0))
+        || given.volumes.iter().flatten().any(|volume| matches!(volume.source, Origin::Named(_)))
+}
+
+/// False if `next` would only wait again for the engine that has just failed to answer.
+pub fn is_worth_trying(next: &Traits, present: &[Runtime], last_failure: Option<&Error>) -> bool {
+    let same_engine = next.second_route_to.is_some_and(|first| present.contains(&first));
+    !(same_engine && last_failure.is_some_and(|error| error.kind() == ErrorKind::EngineUnavailable))
+}
+
+/// The one error for candidates that all failed.
+pub fn none_works(mut failures: Vec<Error>) -> Error {
+    let of_the_machine = failures.iter().position(|error| error.machine_fault().is_some());
+    if let Some(index) = of_the_machine.or((failures.len() == 1).then_some(0)) {
+        return failures.swap_remove(index);
+    }
+    if failures.is_empty() {
+        return Error::unsupported(
+            "this build has no runtime for these settings",
+            "build it with more cargo features",
+        );
+    }
+    let messages: Vec<_> = failures.iter().map(Error::message).collect();
+    let hints: Vec<_> = failures.iter().map(Error::remedy).collect();
+    Error::new(ErrorKind::EngineUnavailable, messages.join("; and "), hints.join("; or "))
+}
+
+/// Says so if `chosen` is not the usual runtime. An engine that stands in gets an image.
+pub fn stand_in(given: &mut Given, chosen: &Traits) -> Option<Notice> {
+    let is_archive = given.image.as_ref().is_some_and(ImageName::is_archive);
+    if given.runtime.is_some() || is_archive || given.image.is_some() != chosen.is_engineless {
+        return None;
+    }
+    if chosen.is_engineless {
+        return Some(Notice::skipped(
+            "no engine was found, so the image runs on the native runtime",
+        ));
+    }
+    given.image = Some(ImageName(FALLBACK_IMAGE.into()));
+    Some(Notice::skipped(format!(
+        "the native runtime does not work here (`sandbox doctor` says why), so this sandbox runs on the engine, with the image {FALLBACK_IMAGE}"
+    )))
+}
+
+/// Whether the engine has an image of the wanted name, but for another platform.
+pub fn other_platform(given: &Given, image: &ImageFacts) -> Option<Error> {
+    let platform =
+        given.platform.as_ref().filter(|platform| platform.excludes(image.cpu.as_ref()))?;
+    Some(Error::new(
+        ErrorKind::ImageUnavailable,
+        format!(
+            "the engine has {} for an {} CPU, and not for {platform}",
+            given.image.as_ref()?,
+            image.cpu.as_ref()?
+        ),
+        "check that the image has that variant and that `pull` allows getting it, or leave out `platform`",
+    ))
+}
+
+/// An opening pulls once at most.
+pub fn must_pull(setting: Pull, is_missing: bool, has_pulled: bool) -> bool {
+    match setting {
+        Pull::Always => !has_pulled,
+        Pull::Missing => is_missing && !has_pulled,
+        Pull::Never => false,
+    }
+}

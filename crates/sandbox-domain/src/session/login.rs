@@ -1,0 +1,103 @@
+//! What a fresh command starts from: the login of the image, as no command can have changed it.
+//!
+//! A guest may read that itself only if nothing has run in its files yet. For any other sandbox the
+//! host has it read in a private sandbox of the same image, and remembers the answer.
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::mounts::directories::{HOME, WORKSPACE};
+use crate::runtime::capabilities::Traits;
+use crate::settings::{Entrypoint, Given, ImageName, Network, Tag};
+use crate::state::identity::digest;
+use crate::state::record::Stamp;
+use crate::state::versioned;
+
+const FORMAT: u32 = 1;
+/// Where profiles are, and the files that they tend to read.
+const PROFILE_FOLDERS: [&str; 4] = ["/etc", "/home", HOME, WORKSPACE];
+
+/// Whether the sandbox starts only once, with profiles that no command can have written.
+pub fn is_pristine(stamp: &Stamp) -> bool {
+    let settings = stamp.effective();
+    let writable = settings.volumes.iter().filter(|volume| !volume.read_only);
+    let mut targets = writable.map(|volume| Path::new(volume.target.as_str()));
+    let holds_profiles =
+        |target: &Path| PROFILE_FOLDERS.iter().any(|folder| target.starts_with(folder));
+    stamp.private
+        && stamp.origin.is_none()
+        && stamp.lasting.is_empty()
+        && !targets.any(holds_profiles)
+}
+
+/// A private sandbox in which to read the login for another.
+pub struct Reference {
+    pub settings: Given,
+    /// The same for all sandboxes that have the same login.
+    key: String,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Remembered {
+    key: String,
+    login: String,
+}
+
+impl Reference {
+    /// `None` if the sandbox's own guest knows the login, or there is no image to have a profile.
+    pub fn for_sandbox(stamp: &Stamp, runtime: &Traits) -> Option<Self> {
+        let given = &stamp.choices.given;
+        let image = given.image.clone().filter(|_| !is_pristine(stamp))?;
+        // An entrypoint may set variables, and may need the network for that.
+        let keeps_network = stamp.under_entrypoint || !runtime.networks.contains(&Network::Off);
+        let settings = Given {
+            runtime: Some(stamp.runtime),
+            image: Some(stamp.image_id.clone().map_or(image, ImageName)),
+            platform: given.platform.clone(),
+            layout: given.layout,
+            host_user: given.host_user,
+            oci_runtime: given.oci_runtime.clone(),
+            entrypoint: Some(if stamp.under_entrypoint {
+                Entrypoint::Keep
+            } else {
+                Entrypoint::Replace
+            }),
+            network: keeps_network.then(|| stamp.effective().network),
+            ..given.only(|setting| setting.is(Tag::ReachesEngine))
+        };
+        // With no id, the tag may mean another image in the next sandbox.
+        let is_shared = stamp.image_id.is_some() && !stamp.under_entrypoint;
+        let scope = if is_shared { "" } else { &stamp.incarnation };
+        let key = digest(&[&serde_json::to_vec(&settings).ok()?, scope.as_bytes()]);
+        Some(Self { settings, key })
+    }
+
+    /// The file that may remember the login. All share the few names that there are, so the cache stays small.
+    pub fn cache_file(&self, state_dir: &Path) -> PathBuf {
+        state_dir.join(format!("logins-{FORMAT}/{}.json", &self.key[..2]))
+    }
+
+    pub fn encode(&self, login: &str) -> Vec<u8> {
+        versioned::encode(FORMAT, &Remembered { key: self.key.clone(), login: login.into() })
+    }
+
+    /// `None` if the file is for other sandboxes, or cannot be read.
+    pub fn decode(&self, bytes: &[u8]) -> Option<String> {
+        let remembered: Remembered = versioned::decode(FORMAT, "", bytes).ok()??;
+        (remembered.key == self.key).then_some(remembered.login)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_login_of_format_1_is_read_only_under_its_own_key() {
+        let sample = include_bytes!("../../tests/v1/login.json");
+        let reference = |key: &str| Reference { settings: Given::default(), key: key.into() };
+        assert!(reference("0f1e2d").decode(sample).unwrap().contains("/opt/conda/bin"));
+        assert_eq!(reference("0f0000").decode(sample), None);
+    }
+}

@@ -1,0 +1,78 @@
+//! Hermes Agent's `cache` folder also holds secrets in plain text, so only parts of it are mounted.
+//!
+//! Release 0.1 mounted all of it, and sandboxes from then still have that in their settings.
+
+use super::Given;
+use crate::Notice;
+use crate::mounts::binds::Mounted;
+use crate::mounts::volumes::{ReadOnly, Target};
+
+pub const TARGET: &str = "/root/.hermes/cache";
+pub const SKILLS: &str = "/root/.hermes/skills";
+/// Those that Hermes itself mounts, each with the name that it once had beside `cache`.
+pub const PARTS: [(&str, &str); 7] = [
+    ("documents", "document_cache"),
+    ("images", "image_cache"),
+    ("audio", "audio_cache"),
+    ("videos", "video_cache"),
+    ("screenshots", "browser_screenshots"),
+    ("web", "web_cache"),
+    ("delegation", "delegation_cache"),
+];
+
+/// The mount of the whole cache, if these settings have it and the user did not ask for it.
+pub fn whole(given: &Given) -> Option<&ReadOnly> {
+    given
+        .readonly_dirs
+        .iter()
+        .flatten()
+        .find(|mount| mount.implied && mount.target.as_str() == TARGET)
+}
+
+/// The same settings with the parts in place of the whole.
+pub fn narrowed(given: &Given) -> Given {
+    let mut narrowed = given.clone();
+    let (Some(whole), Some(mounts)) = (whole(given), &mut narrowed.readonly_dirs) else {
+        return narrowed;
+    };
+    mounts.remove(whole);
+    let volumes = given.volumes.iter().flatten().map(|volume| volume.target.clone());
+    let taken: Vec<Target> =
+        volumes.chain(mounts.iter().map(|mount| mount.target.clone())).collect();
+    for (part, _) in PARTS {
+        if let Ok(target) = format!("{TARGET}/{part}").parse()
+            && !taken.contains(&target)
+        {
+            mounts.insert(ReadOnly { source: whole.source.join(part), target, implied: true });
+        }
+    }
+    narrowed
+}
+
+/// Which of Hermes's folders there are changes as it runs. For the same Hermes, one that a sandbox
+/// lacks or has from another place is no reason to refuse it, so `wanted` is made to agree with `is`.
+pub fn tolerate(wanted: &mut Given, is: &Given) {
+    let (Some(wanted), Some(is)) = (&mut wanted.readonly_dirs, &is.readonly_dirs) else { return };
+    let at = |target: &str| is.iter().find(|mount| mount.target.as_str() == target);
+    if !at(SKILLS).is_some_and(|skills| wanted.contains(skills)) {
+        return;
+    }
+    let as_it_is = |mount: &ReadOnly| match at(mount.target.as_str()) {
+        None if mount.implied => None,
+        Some(old) if mount.implied && old.implied && old.target.as_str().starts_with(TARGET) => {
+            Some(old.clone())
+        }
+        _ => Some(mount.clone()),
+    };
+    *wanted = wanted.iter().filter_map(as_it_is).collect();
+}
+
+/// For each call to a sandbox that was `given` these settings, if it has the whole cache among its mounts.
+pub fn warning(given: &Given, mounted: &[Mounted]) -> Option<Notice> {
+    let whole =
+        whole(given).filter(|_| mounted.iter().any(|mounted| mounted.bind.target == TARGET))?;
+    Some(Notice::skipped(format!(
+        "this sandbox can read all of {}, where Hermes keeps secrets too; --recreate replaces it with one that cannot",
+        whole.source.display()
+    )))
+}

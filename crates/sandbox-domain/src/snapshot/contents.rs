@@ -1,0 +1,116 @@
+//! What a snapshot holds, and what it leaves out.
+
+use std::path::{Path, PathBuf};
+
+use super::catalogue::Saved;
+use crate::mounts::directories::{GUEST_FOLDER, HOME, TMP, WORKSPACE};
+use crate::mounts::layout::is_scratch_folder;
+use crate::mounts::volumes::Target;
+use crate::mounts::worktrees::lexically;
+use crate::runtime::capabilities::Traits;
+use crate::settings::{CwdMount, Entrypoint, Given};
+use crate::state::record::Stamp;
+use crate::{Error, Notice, Result};
+
+pub fn check_runtime(traits: &Traits) -> Result<()> {
+    if traits.cluster || !traits.keeps_root {
+        let message = format!("the {} runtime has no snapshots", traits.runtime);
+        return Err(Error::unsupported(
+            message,
+            "prepare an image instead, or use another runtime",
+        ));
+    }
+    Ok(())
+}
+
+/// The folders that are no part of the root's image, and that are the sandbox's own.
+///
+/// `image_volumes` are those that the image declares: an engine mounts a volume of its own at each.
+pub fn trees(stamp: &Stamp, image_volumes: &[String]) -> Vec<String> {
+    let settings = stamp.effective();
+    let own = [HOME, WORKSPACE]
+        .map(String::from)
+        .into_iter()
+        .filter(|folder| !stamp.on_root.contains(folder));
+    let declared = image_volumes
+        .iter()
+        .filter_map(|path| Some(path.parse::<Target>().ok()?.as_str().to_owned()));
+    let mut trees: Vec<String> = own
+        .chain(
+            declared
+                .filter(|path| !is_scratch_folder(path, &settings) || stamp.on_root.contains(path)),
+        )
+        .collect();
+    // With an image, it is a part of the root.
+    if settings.image.is_none() && stamp.has_tmp_on_disk() {
+        trees.push(TMP.into());
+    }
+    trees
+        .retain(|tree| settings.mount_targets().all(|target| !Path::new(tree).starts_with(target)));
+    trees.sort();
+    trees.dedup();
+    trees
+}
+
+/// Names the mounts, which a rollback never touches.
+pub fn left_out(stamp: &Stamp) -> Option<Notice> {
+    let settings = stamp.effective();
+    let mut mounts: Vec<&str> = settings.mount_targets().collect();
+    mounts.sort_unstable();
+    mounts.dedup();
+    let list = mounts.join(", ");
+    if mounts.contains(&WORKSPACE) {
+        return Some(Notice::skipped(format!(
+            "THE WORKSPACE IS NOT IN THE SNAPSHOT, since it is mounted: no rollback can undo what is done there. Use `copy_cwd` in place of a mount. Left out: {list}"
+        )));
+    }
+    (!mounts.is_empty()).then(|| {
+        Notice::skipped(format!(
+            "mounts are not in a snapshot, and a rollback leaves them as they are: {list}"
+        ))
+    })
+}
+
+/// The one folder that `paths` names, if the snapshot holds it.
+pub fn folder_to_compare(paths: &[PathBuf], saved: &Saved) -> Result<String> {
+    let folder = match paths {
+        [] => WORKSPACE.into(),
+        [path] => lexically(WORKSPACE.as_ref(), path),
+        _ => {
+            return Err(Error::invalid(
+                "a snapshot is compared in one folder at a time",
+                "name one folder",
+            ));
+        }
+    };
+    let (stamp, settings) = (&saved.record.stamp, saved.record.stamp.effective());
+    let is_in = |outer: &str| folder.starts_with(outer);
+    let is_on_root = stamp.on_root.iter().any(|outer| is_in(outer))
+        || (is_in("/home") && saved.root.as_ref().is_some_and(|root| root.has_homes))
+        || !(folder.parent().is_none()
+            || ["/proc", "/sys", "/dev", GUEST_FOLDER].into_iter().any(is_in)
+            || folder
+                .ancestors()
+                .filter_map(Path::to_str)
+                .any(|above| is_scratch_folder(above, &settings)));
+    let is_held =
+        saved.trees.iter().any(|tree| is_in(tree)) || (saved.root.is_some() && is_on_root);
+    match folder.to_str() {
+        Some(folder) if is_held && !settings.mount_targets().any(is_in) => Ok(folder.into()),
+        _ => Err(Error::invalid(
+            format!("the snapshot {:?} does not hold {}", saved.name.as_str(), folder.display()),
+            "name a folder that is no mount or scratch folder",
+        )),
+    }
+}
+
+/// For a sandbox that only reads a snapshot.
+pub fn without_mounts() -> Given {
+    Given {
+        volumes: Some(Default::default()),
+        mount_cwd: Some(CwdMount::Off),
+        extra_args: Some(Vec::new()),
+        entrypoint: Some(Entrypoint::Replace),
+        ..Given::default()
+    }
+}

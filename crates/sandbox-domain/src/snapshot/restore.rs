@@ -1,0 +1,134 @@
+//! With which settings a sandbox may start from a snapshot.
+
+use std::path::Path;
+
+use super::catalogue::Saved;
+use crate::mounts::directories::{HOME, WORKSPACE};
+use crate::plan::Plan;
+use crate::settings::{Choices, Given};
+use crate::state::record::Stamp;
+use crate::{Error, ErrorKind, Notice, Result};
+
+/// A snapshot's files mean nothing under other values of these.
+const BINDING: [&str; 3] = ["image", "platform", "layout"];
+
+pub fn check_settings(saved: &Saved, choices: &Choices) -> Result<()> {
+    let stamp = &saved.record.stamp;
+    let (then, now): (Given, Given) =
+        (stamp.effective().into(), stamp.effective_with(choices.given.clone()).into());
+    let Some(setting) =
+        then.differing(&now).into_iter().find(|setting| BINDING.contains(&setting.key))
+    else {
+        return Ok(());
+    };
+    let [then, now] =
+        [then, now].map(|side| side.shown().remove(setting.key).unwrap_or_else(|| "unset".into()));
+    Err(Error::new(
+        ErrorKind::Drift,
+        format!(
+            "the snapshot {:?} was taken when {} was {then}, and now it is {now}",
+            saved.name.as_str(),
+            setting.key
+        ),
+        "give the task that setting again, with {recreate}",
+    ))
+}
+
+/// Which folder a workspace is a copy of belongs to its files, so that one setting is the snapshot's.
+pub fn settings_for(saved: &Saved, choices: &Choices) -> Choices {
+    let mut choices = choices.clone();
+    choices.given.copy_cwd.clone_from(&saved.record.stamp.choices.given.copy_cwd);
+    choices
+}
+
+/// A folder that the snapshot has in its root must not be hidden now.
+pub fn check_plan(saved: &Saved, plan: &Plan) -> Result<()> {
+    let is_hidden = |folder: &&str| {
+        saved.record.stamp.on_root.iter().any(|then| then == folder)
+            && !saved.trees.iter().any(|tree| tree == folder)
+            && plan.mount_at(folder).is_some_and(|mount| mount.is_ours())
+    };
+    match [HOME, WORKSPACE].into_iter().find(is_hidden) {
+        None => Ok(()),
+        Some(folder) => Err(Error::new(
+            ErrorKind::Drift,
+            format!(
+                "the snapshot {:?} has {folder} in its root, which these settings would hide",
+                saved.name.as_str()
+            ),
+            "give the task its earlier `persistent` again, with {recreate}",
+        )),
+    }
+}
+
+/// For a snapshot whose image is gone: what to say of a rollback that brings back only its folders.
+/// It is refused if the work was in that image.
+pub fn without_its_root(saved: &Saved, keeps_present_root: bool) -> Result<Notice> {
+    let problem = root_is_gone(saved);
+    if saved.record.stamp.works_in_its_root() {
+        let message = format!("{problem}, and its workspace was in that");
+        return Err(Error::new(ErrorKind::ImageUnavailable, message, "use another snapshot"));
+    }
+    let root = if keeps_present_root {
+        "stays as it was before the rollback"
+    } else {
+        "is the image's own"
+    };
+    Ok(Notice::skipped(format!(
+        "{problem}, so only its shell state and {} came back. THE ROOT, with its installed packages, {root}",
+        saved.trees.join(", ")
+    )))
+}
+
+/// Says that a snapshot's image is no longer on its engine.
+pub fn root_is_gone(saved: &Saved) -> String {
+    let name = saved.name.as_str();
+    format!("the image that held the root of the snapshot {name:?} is gone, as after a prune")
+}
+
+/// For a rollback that failed for want of an undo point, or of the space that one takes.
+pub fn suggest_discard(error: Error) -> Error {
+    let hint =
+        format!("{}; or use {{discard}} to roll back without saving the present", error.remedy());
+    error.with_hint(hint)
+}
+
+/// Those of the snapshot's trees that are now in a mount of the user's, which is never touched.
+pub fn mounted_trees(saved: &Saved, now: &Stamp) -> Vec<String> {
+    let settings = now.effective();
+    let is_mounted =
+        |tree: &&String| settings.mount_targets().any(|target| Path::new(tree).starts_with(target));
+    saved.trees.iter().filter(is_mounted).cloned().collect()
+}
+
+/// The settings for a fork: the caller's, over those of the task that it is forked from.
+pub fn for_fork(caller: &Choices, source: &Choices, private: bool) -> Result<Choices> {
+    let caller = &caller.deferring_to_a_task();
+    let inherited = source.given.only(|setting| !caller.given.has(setting.key));
+    let shared = [
+        ("mount_cwd", inherited.mount_cwd.as_ref().is_some_and(|mount| mount.folder().is_some())),
+        ("volumes", inherited.volumes.iter().flatten().any(|volume| !volume.read_only)),
+        ("extra_args", inherited.extra_args.as_ref().is_some_and(|flags| !flags.is_empty())),
+    ];
+    if let Some((key, _)) = shared.into_iter().find(|(_, is_shared)| *is_shared) {
+        return Err(Error::invalid(
+            format!("the task's `{key}` may give a fork something to write that is not its own"),
+            format!("give {{set {key}}} again, to share it or to change it"),
+        ));
+    }
+    let mut implied = caller.implied.clone();
+    implied.extend(source.implied.iter().filter(|key| inherited.has(key)).cloned());
+    let mut given = caller.given.clone().or(inherited);
+    // It has its source's name, and would otherwise be given that task's own durable folders.
+    if private {
+        given.persistent = Some(false);
+    }
+    Ok(Choices { given, implied, ..caller.clone() })
+}
+
+pub fn task_exists(task: &str) -> Error {
+    Error::invalid(
+        format!("task {task:?} exists already"),
+        "choose another name, or use {force} to replace its sandbox",
+    )
+}

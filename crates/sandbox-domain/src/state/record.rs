@@ -1,0 +1,215 @@
+//! What is stored about a sandbox: on it, in its labels, and beside it, in its record.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::identity::{Identity, Label, Labels, Name, readable};
+use super::versioned::{self, newer};
+use crate::mounts::binds::Bind;
+use crate::mounts::directories::{DURABLE, WORKSPACE};
+use crate::runtime::capabilities::Traits;
+use crate::runtime::instance::Instance;
+use crate::settings::units::Span;
+use crate::settings::{Choices, Effective, Given, LayoutKind, Runtime, defaults};
+use crate::snapshot::origin::{Origin, SavedRoot};
+use crate::{Error, Result};
+
+pub const LABEL_FORMAT: u32 = 1;
+pub const RECORD_FORMAT: u32 = 1;
+
+/// How a sandbox was made. It never changes.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Stamp {
+    pub name: String,
+    pub profile: Name,
+    pub task: Name,
+    pub private: bool,
+    pub runtime: Runtime,
+    /// Random. It stays the same across stops, also where the runtime's own id does not.
+    pub incarnation: String,
+    pub choices: Choices,
+    /// The guest starts only once the image's own entrypoint lets it.
+    pub under_entrypoint: bool,
+    /// The keys of the limits that are not enforced.
+    pub unenforced: Vec<String>,
+    /// The folders that outlive the sandbox.
+    pub lasting: Vec<String>,
+    /// Those of its home and workspace that are part of a root that outlasts a stop.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub on_root: Vec<String>,
+    /// The defaults that it was made with, where they were not those of format 1.
+    #[serde(default, skip_serializing_if = "Given::is_empty")]
+    pub defaults: Given,
+    /// The host's paths that it depends on. Release 0.1 stored none, and the engine must be asked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub binds: Option<Vec<Bind>>,
+    /// The snapshot that it started from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<Origin>,
+    /// The id of the user's image, where the runtime can tell it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image_id: Option<String>,
+}
+
+impl Stamp {
+    /// The settings in force. This is the one rule for a plan, a status and drift.
+    pub fn effective(&self) -> Effective {
+        self.effective_with(self.choices.given.clone())
+    }
+
+    /// What would be in force had it been made with `given`.
+    pub fn effective_with(&self, mut given: Given) -> Effective {
+        if self.private || (given.idle_timeout.is_none() && !self.outlasts_a_stop()) {
+            given.idle_timeout = Some(Span(0));
+        }
+        given.runtime.get_or_insert(self.runtime);
+        given.or(self.defaults.clone()).or(defaults::format_1(self.runtime, self.private)).filled()
+    }
+
+    /// The defaults that a successor or a fork of this sandbox keeps.
+    pub fn kept_defaults(&self) -> Given {
+        let all = self.defaults.clone().or(defaults::format_1(self.runtime, self.private));
+        all.only(|setting| {
+            defaults::KEPT_BY_A_TASK.contains(&setting.key) && !self.choices.given.has(setting.key)
+        })
+    }
+
+    /// Whether its `/tmp` is on disk, and so outlasts a stop and is part of a snapshot.
+    pub fn has_tmp_on_disk(&self) -> bool {
+        self.effective().tmp_size.0 == 0
+    }
+
+    /// Whether its root holds the only copy of its work, which no durable folder would keep.
+    pub fn works_in_its_root(&self) -> bool {
+        let is_as_the_image = self.choices.given.layout == Some(LayoutKind::Image);
+        self.on_root.iter().any(|folder| is_as_the_image || folder == WORKSPACE)
+    }
+
+    /// Whether a stop leaves both its workspace and its home.
+    pub fn outlasts_a_stop(&self) -> bool {
+        !self.private && self.lasting.len() + self.on_root.len() == DURABLE.len()
+    }
+
+    /// Where a session starts when the call does not say. Empty is where the image says.
+    pub fn start_folder(&self) -> &'static str {
+        if self.choices.given.layout == Some(LayoutKind::Image) { "" } else { WORKSPACE }
+    }
+
+    /// The user's folder, if the workspace is a copy of it.
+    pub fn copied_folder(&self) -> Option<&Path> {
+        self.choices.given.copy_cwd.as_ref()?.folder()
+    }
+
+    /// The snapshot's image that it runs on.
+    pub fn saved_root(&self) -> Option<&SavedRoot> {
+        self.origin.as_ref()?.root.as_ref()
+    }
+
+    /// Only an engine needs them, and only for a sandbox that may start again.
+    pub fn has_stand_ins(&self, traits: &Traits) -> bool {
+        !traits.direct && !self.private
+    }
+
+    pub fn labels(&self, identity: &Identity) -> Labels {
+        let labels = [
+            (Label::Agent, "1".into()),
+            (Label::Task, readable(identity.task.as_str())),
+            (Label::Profile, readable(identity.profile.as_str())),
+            (Label::Owner, identity.owner.clone()),
+            (Label::Identity, identity.hash()),
+            (Label::Format, LABEL_FORMAT.to_string()),
+            (Label::Kind, if self.private { "private" } else { "long-lived" }.into()),
+            (Label::Settings, serde_json::to_string(self).unwrap_or_default()),
+        ];
+        labels.into_iter().map(|(label, value)| (identity.namespace.label(label), value)).collect()
+    }
+
+    /// From the labels of the `kind` of thing called `name`. `None` if it is not `identity`'s owner's.
+    pub(crate) fn read(
+        labels: &Labels,
+        identity: &Identity,
+        kind: &str,
+        name: &str,
+    ) -> Option<Result<Self>> {
+        let label = |label| labels.get(&identity.namespace.label(label));
+        let format = label(Label::Format)?;
+        label(Label::Owner).filter(|owner| **owner == identity.owner)?;
+        if format.parse() != Ok(LABEL_FORMAT) {
+            return Some(Err(newer(&format!("the {kind} {name}"), format)));
+        }
+        let stamp = label(Label::Settings).and_then(|json| serde_json::from_str(json).ok());
+        Some(stamp.ok_or_else(|| {
+            Error::unsupported(
+                format!("the labels of the {kind} {name} cannot be read"),
+                "upgrade sandbox, or remove that one with the engine's own tools",
+            )
+        }))
+    }
+}
+
+/// What follows a task's name in the names of its tombstone, and of its rules for the network.
+pub const TOMBSTONE: &str = ".removed";
+pub const RULES: &str = ".network";
+
+/// Whether the document of this name, among the records, is one itself.
+pub fn is_a_record(name: &str) -> bool {
+    !name.ends_with(TOMBSTONE) && !name.ends_with(RULES)
+}
+
+/// The name that a successor has until its predecessor is gone.
+pub fn trial_name(name: &str) -> String {
+    format!("{name}-next")
+}
+
+/// One of our own sandboxes, as a runtime lists it.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Known {
+    pub instance: Instance,
+    pub stamp: Stamp,
+}
+
+impl Known {
+    /// `None` for what is not `identity`'s owner's. An error for what is, but cannot be read.
+    pub fn recognise(instance: Instance, identity: &Identity) -> Option<Result<Self>> {
+        let stamp = match Stamp::read(&instance.labels, identity, "sandbox", &instance.name)? {
+            Ok(stamp) => stamp,
+            Err(error) => return Some(Err(error)),
+        };
+        // An image committed from a sandbox hands its labels to containers that are not ours.
+        let is_ours = instance.name == stamp.name || instance.name == trial_name(&stamp.name);
+        is_ours.then_some(Ok(Self { instance, stamp }))
+    }
+
+    /// Whether it is a successor that has not taken over. No command has run in it.
+    pub fn is_on_trial(&self) -> bool {
+        self.instance.name != self.stamp.name
+    }
+
+    /// Whether it is, or was, the one sandbox of its task.
+    pub fn is_the_tasks(&self) -> bool {
+        !self.stamp.private && !self.is_on_trial()
+    }
+}
+
+/// What was last seen of a task's long-lived sandbox. It outlasts the sandbox, so that one removed
+/// behind our back comes back as it was, and so that a loss can be told.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    pub stamp: Stamp,
+    /// Which engine has it, in the words of its adapter.
+    pub endpoint: String,
+    /// The guest's boot. `None` until the sandbox first answers.
+    pub boot: Option<String>,
+}
+
+impl Record {
+    pub fn encode(&self) -> Vec<u8> {
+        versioned::encode(RECORD_FORMAT, self)
+    }
+
+    /// `None` if the record is damaged, an error if it is from a newer release.
+    pub fn decode(bytes: &[u8]) -> Result<Option<Self>> {
+        versioned::decode(RECORD_FORMAT, "the task's record", bytes)
+    }
+}

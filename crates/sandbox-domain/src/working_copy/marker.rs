@@ -1,0 +1,122 @@
+//! Whether the folder must be copied before a sandbox is used.
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::InnerPath;
+use crate::mounts::directories::{WORKSPACE, task_folder};
+use crate::settings::{CwdMount, Effective};
+use crate::state::versioned;
+use crate::{Error, Notice, NoticeKind, Result};
+
+const FORMAT: u32 = 1;
+/// Its file, beside the baseline's.
+pub const MARKER: &str = "marker.json";
+
+/// What the host remembers of a task's copy. It is small, since every call reads it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Marker {
+    pub folder: PathBuf,
+    /// The sandbox that the copy was last seen in, and its boot.
+    pub incarnation: String,
+    pub boot: String,
+    pub is_whole: bool,
+    /// The git folders in it that have another name than `.git`.
+    pub git_folders: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Step {
+    /// The copy is still there, so only its marker changes.
+    Keep,
+    Copy,
+    /// A copy into this very sandbox was cut off, and no command can have run since.
+    ClearAndCopy,
+    /// The workspace has files that no copy from this host explains, and the caller asked for none.
+    UseAsItIs,
+}
+
+impl Marker {
+    pub fn encode(&self) -> Vec<u8> {
+        versioned::encode(FORMAT, self)
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Option<Self>> {
+        versioned::decode(FORMAT, "the record of the task's copy", bytes)
+    }
+
+    pub fn is_of_the_same_copy_and_boot(&self, other: &Self) -> bool {
+        self.is_whole && (&self.folder, &self.boot) == (&other.folder, &other.boot)
+    }
+
+    /// Comes before a sandbox is made with `settings`, so that a refusal leaves the task as it was.
+    pub fn check_successor(&self, settings: &Effective) -> Result<()> {
+        match settings.copy_cwd.folder() {
+            Some(folder) if settings.persistent && self.is_whole && folder != self.folder => {
+                Err(cannot_copy(folder, &format!("it holds a copy of {}", self.folder.display())))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// `self` is the marker that is wanted now. A workspace that was lost is always empty, and must
+    /// be copied anew: to `apply`, it would look as if every file had been deleted.
+    pub fn step(&self, last: Option<&Self>, is_empty: bool, was_asked_for: bool) -> Result<Step> {
+        let message = match last {
+            Some(last) if last.is_of_the_same_copy_and_boot(self) => return Ok(Step::Keep),
+            _ if is_empty => return Ok(Step::Copy),
+            Some(last) if last.is_whole && last.folder == self.folder => return Ok(Step::Keep),
+            Some(last) if !last.is_whole && last.incarnation == self.incarnation => {
+                return Ok(Step::ClearAndCopy);
+            }
+            None if !was_asked_for => return Ok(Step::UseAsItIs),
+            Some(last) if last.is_whole => format!("it holds a copy of {}", last.folder.display()),
+            Some(_) => "it holds a copy that was cut off".into(),
+            None => "it has files already".into(),
+        };
+        Err(cannot_copy(&self.folder, &message))
+    }
+}
+
+/// What is mounted inside a folder of the sandbox's is no part of it.
+pub fn mounts_inside(settings: &Effective, folder: &str) -> Vec<InnerPath> {
+    let inner = |target: &str| InnerPath::new(target.strip_prefix(folder)?.strip_prefix('/')?);
+    settings.mount_targets().filter_map(inner).collect()
+}
+
+/// A copy into a mount would overwrite the very files that it is meant to spare.
+pub fn check_settings(settings: &Effective) -> Result<()> {
+    let is_mounted = settings.mount_targets().any(|target| target == WORKSPACE);
+    if settings.copy_cwd != CwdMount::Off && is_mounted {
+        return Err(Error::invalid(
+            format!("`copy_cwd` needs {WORKSPACE} for itself, but something is mounted there"),
+            "use {set mount_cwd=false}, and mount volumes elsewhere",
+        ));
+    }
+    Ok(())
+}
+
+/// Holds the marker and the baseline of the task whose long-lived sandbox is named `task`.
+pub fn store_of(state_dir: &Path, task: &str) -> PathBuf {
+    task_folder(state_dir, task).join("copy")
+}
+
+fn cannot_copy(folder: &Path, why: &str) -> Error {
+    Error::invalid(
+        format!("cannot copy {} to this task's {WORKSPACE}: {why}", folder.display()),
+        "leave out {set copy_cwd} to use the task as it is, or use another task; {purge} deletes this one's files",
+    )
+}
+
+pub fn copied_again(folder: &Path) -> Notice {
+    let message = format!("{WORKSPACE} was empty, so {} was copied to it again", folder.display());
+    Notice::new(NoticeKind::Copied, message)
+}
+
+pub fn no_copy() -> Error {
+    Error::invalid(
+        format!("this task's {WORKSPACE} is not a copy that was made from this machine"),
+        "start a task with {set copy_cwd}",
+    )
+}
