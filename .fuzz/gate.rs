@@ -9,7 +9,7 @@ use sandbox_protocol::{Input, Link, Reply, Share};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
 use tokio_util::compat::TokioAsyncReadCompatExt;
-use sandbox_domain::network::gate_config::Orders;
+use sandbox_domain::network::gate_config::GateConfig;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let runtime =
@@ -21,7 +21,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
 async fn visit(bytes: &[u8]) {
     let server = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let rule = |port| format!("a.test:{port}={}", server.local_addr().unwrap()).parse().unwrap();
-    let (mut gate, mut orders) = (sandbox_gate::Gate::new(None), Orders::default());
+    let (mut gate, mut orders) = (sandbox_gate::Gate::new(None), GateConfig::default());
     (orders.access.revision, orders.access.present.allow) = (1, [rule(80), rule(443)].into());
     gate.take(orders);
     tokio::spawn(serve(server));

@@ -4,11 +4,11 @@
 use std::fmt::{Debug, Display};
 use std::str::FromStr;
 
-use sandbox_domain::settings::units::{ByteSize, Cpus, Span};
+use sandbox_domain::settings::units::{ByteSize, Cpus, TimeSpan};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     check::<ByteSize>(text);
-    check::<Span>(text);
+    check::<TimeSpan>(text);
     check::<Cpus>(text);
 });
 

@@ -61,7 +61,7 @@ fn host_config(
 ) -> Result<HostConfig> {
     let memory = plan.limits.memory.map(|size| size.0 as i64);
     let mut config = HostConfig {
-        auto_remove: Some(plan.stamp.private),
+        auto_remove: Some(plan.metadata.private),
         network_mode: container::network(plan).map(String::from),
         cpu_period: plan.limits.cpus.map(|_| 100_000),
         cpu_quota: plan.limits.cpus.map(|cpus| i64::from(cpus.0) * 100),

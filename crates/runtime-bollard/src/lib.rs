@@ -24,11 +24,13 @@ use bollard::{API_DEFAULT_VERSION, Docker};
 use futures_util::{StreamExt, TryStreamExt};
 use sandbox_domain::plan::Plan;
 use sandbox_domain::ports::{
-    Copying, Engine, GuestFiles, Images, Launch, OnProgress, Roots, Stream, Volumes,
+    Engine, GuestFiles, ImageCopy, Images, OnProgress, Roots, StartOptions, Stream, Volumes,
 };
-use sandbox_domain::runtime::capabilities::{Capabilities, ImageFacts, Place, Traits};
+use sandbox_domain::runtime::capabilities::{
+    Capabilities, EngineAddress, ImageFacts, RuntimeTraits,
+};
 use sandbox_domain::runtime::hardware::Platform;
-use sandbox_domain::runtime::image_contents::Contents;
+use sandbox_domain::runtime::image_contents::ImageContents;
 use sandbox_domain::runtime::instance::{Created, Diagnosis, HostMount, Instance, Started, State};
 use sandbox_domain::settings::Runtime;
 use sandbox_domain::settings::caller::Caller;
@@ -46,7 +48,7 @@ use tokio_util::io::StreamReader;
 /// The use cases keep the deadlines. bollard's own would cut a slow pull short.
 const CLIENT_TIMEOUT_SECONDS: u64 = 24 * 60 * 60;
 
-pub const TRAITS: Traits = sandbox_engine::traits(Runtime::Api);
+pub const TRAITS: RuntimeTraits = sandbox_engine::traits(Runtime::Api);
 
 pub struct Api {
     docker: Docker,
@@ -199,12 +201,12 @@ fn describe(mut error: &dyn std::error::Error) -> String {
 
 #[async_trait]
 impl Engine for Api {
-    fn traits(&self) -> Traits {
+    fn traits(&self) -> RuntimeTraits {
         TRAITS
     }
 
-    fn place(&self) -> Place {
-        Place { runtime: Runtime::Api, endpoint: self.host.clone(), owner: None }
+    fn place(&self) -> EngineAddress {
+        EngineAddress { runtime: Runtime::Api, endpoint: self.host.clone(), owner: None }
     }
 
     async fn probe(&self) -> Result<Capabilities> {
@@ -251,7 +253,7 @@ impl Engine for Api {
         }
     }
 
-    async fn promote(&self, id: &str, name: &str, _: &Launch) -> Result<Started> {
+    async fn promote(&self, id: &str, name: &str, _: &StartOptions) -> Result<Started> {
         let options = query::RenameContainerOptions { name: name.into() };
         match self.answer(self.docker.rename_container(id, options).await)? {
             Ok(_) => Ok(Started::Running(id.into())),
@@ -260,7 +262,7 @@ impl Engine for Api {
         }
     }
 
-    async fn start(&self, instance: &Instance, _: &Launch) -> Result<Started> {
+    async fn start(&self, instance: &Instance, _: &StartOptions) -> Result<Started> {
         let id = &instance.id;
         if instance.state == State::Paused {
             // Whatever else it has become, attaching will tell.
@@ -389,11 +391,11 @@ impl Images for Api {
         pull::pull(self, name, platform, progress).await
     }
 
-    async fn look_into(&self, aside: &Plan, image: &ImageFacts) -> Result<Contents> {
-        peeking::look_into(self, aside, image).await
+    async fn look_into(&self, helper: &Plan, image: &ImageFacts) -> Result<ImageContents> {
+        peeking::look_into(self, helper, image).await
     }
 
-    async fn copy(&self, copying: &Copying<'_>, progress: OnProgress) -> Result<()> {
+    async fn copy(&self, copying: &ImageCopy<'_>, progress: OnProgress) -> Result<()> {
         seeding::copy(self, copying, progress).await
     }
 }

@@ -10,7 +10,7 @@ use futures_util::TryStreamExt;
 use sandbox_domain::Result;
 use sandbox_domain::ports::Roots;
 use sandbox_domain::snapshot::origin::SavedRoot;
-use sandbox_domain::snapshot::root::Storing;
+use sandbox_domain::snapshot::root::RootStorage;
 use sandbox_domain::state::identity::Labels;
 use sandbox_engine::answers;
 use sandbox_engine::archives::{Archives, BUFFER, Tar};
@@ -30,11 +30,17 @@ impl Roots for Api {
         Ok(self.export(id, path).await?.is_some())
     }
 
-    async fn storing(&self, id: &str) -> Result<Storing> {
+    async fn storing(&self, id: &str) -> Result<RootStorage> {
         roots::storing(self, self.dialect().await?, id).await
     }
 
-    async fn save(&self, id: &str, root: &SavedRoot, how: Storing, scratch: &Path) -> Result<()> {
+    async fn save(
+        &self,
+        id: &str,
+        root: &SavedRoot,
+        how: RootStorage,
+        scratch: &Path,
+    ) -> Result<()> {
         roots::save(self, id, root, how, scratch).await
     }
 

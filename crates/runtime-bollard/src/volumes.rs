@@ -3,9 +3,9 @@
 use async_trait::async_trait;
 use bollard::query_parameters as query;
 use sandbox_domain::Result;
-use sandbox_domain::mounts::mount::Source;
+use sandbox_domain::mounts::mount::MountSource;
 use sandbox_domain::ports::Volumes;
-use sandbox_domain::runtime::instance::Stray;
+use sandbox_domain::runtime::instance::StrayVolume;
 use sandbox_domain::state::identity::Labels;
 use sandbox_engine::{answers, container, refusals};
 use serde_json::Value;
@@ -20,7 +20,7 @@ impl Api {
 
 #[async_trait]
 impl Volumes for Api {
-    async fn exists(&self, volume: &Source) -> Result<bool> {
+    async fn exists(&self, volume: &MountSource) -> Result<bool> {
         let Some(name) = container::volume_name(volume) else { return Ok(false) };
         match self.answer(self.docker.inspect_volume(&name).await)? {
             Ok(_) => Ok(true),
@@ -41,7 +41,7 @@ impl Volumes for Api {
         Ok(())
     }
 
-    async fn strays(&self, labels: &Labels) -> Result<Vec<Stray>> {
+    async fn strays(&self, labels: &Labels) -> Result<Vec<StrayVolume>> {
         let mut filters = filters(labels);
         filters.insert("dangling".into(), vec!["true".into()]);
         let options = query::ListVolumesOptions { filters: Some(filters) };

@@ -117,7 +117,7 @@ fn common(plan: &Plan, spelling: Spelling) -> Result<Vec<String>> {
             Measure::SystemCallFilter => {}
         }
     }
-    flags.extend(plan.stamp.private.then(|| "--rm".into()));
+    flags.extend(plan.metadata.private.then(|| "--rm".into()));
     flags.extend(container::user(plan).map(|user| format!("--user={user}")));
     flags.extend(container::network(plan).map(|network| format!("--network={network}")));
     flags.extend(plan.limits.cpus.map(|cpus| format!("--cpus={cpus}")));

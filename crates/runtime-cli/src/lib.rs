@@ -14,14 +14,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use sandbox_domain::mounts::engine_paths::Sharing;
+use sandbox_domain::mounts::engine_paths::EnginePaths;
 use sandbox_domain::plan::Plan;
 use sandbox_domain::ports::{
-    Copying, Engine, GuestFiles, Images, Launch, OnProgress, Roots, Stream, Volumes,
+    Engine, GuestFiles, ImageCopy, Images, OnProgress, Roots, StartOptions, Stream, Volumes,
 };
-use sandbox_domain::runtime::capabilities::{Capabilities, ImageFacts, Place, RawFlags, Traits};
+use sandbox_domain::runtime::capabilities::{
+    Capabilities, EngineAddress, ImageFacts, RawFlags, RuntimeTraits,
+};
 use sandbox_domain::runtime::hardware::Platform;
-use sandbox_domain::runtime::image_contents::Contents;
+use sandbox_domain::runtime::image_contents::ImageContents;
 use sandbox_domain::runtime::instance::{Created, Diagnosis, HostMount, Instance, Started, State};
 use sandbox_domain::settings::Runtime;
 use sandbox_domain::settings::caller::Caller;
@@ -43,7 +45,7 @@ const PULL_SILENCE: Duration = Duration::from_secs(60 * 60);
 /// Keeps a command line short.
 const INSPECTED_AT_ONCE: usize = 1000;
 
-pub const TRAITS: Traits = Traits {
+pub const TRAITS: RuntimeTraits = RuntimeTraits {
     drives_program: true,
     second_route_to: Some(Runtime::Api),
     ..sandbox_engine::traits(Runtime::Cli)
@@ -171,12 +173,12 @@ impl Cli {
 
 #[async_trait]
 impl Engine for Cli {
-    fn traits(&self) -> Traits {
+    fn traits(&self) -> RuntimeTraits {
         TRAITS
     }
 
-    fn place(&self) -> Place {
-        Place {
+    fn place(&self) -> EngineAddress {
+        EngineAddress {
             runtime: Runtime::Cli,
             endpoint: self.program.path.display().to_string(),
             owner: None,
@@ -195,7 +197,7 @@ impl Engine for Cli {
         };
         let sharing = match self.address().await? {
             Some(host) => nesting::sharing(&self.program.caller, &host, inspect).await,
-            None => Sharing::All,
+            None => EnginePaths::All,
         };
         answers::capabilities(
             &serde_json::from_str(&text).unwrap_or_default(),
@@ -241,7 +243,7 @@ impl Engine for Cli {
         answers::host_mounts(&json[0])
     }
 
-    async fn promote(&self, id: &str, name: &str, _: &Launch) -> Result<Started> {
+    async fn promote(&self, id: &str, name: &str, _: &StartOptions) -> Result<Started> {
         match self.program.run(["rename", id, name]).await? {
             Ok(_) => Ok(Started::Running(id.into())),
             Err(reason) if refusals::is_gone(&reason) => Ok(Started::Gone),
@@ -249,7 +251,7 @@ impl Engine for Cli {
         }
     }
 
-    async fn start(&self, instance: &Instance, _: &Launch) -> Result<Started> {
+    async fn start(&self, instance: &Instance, _: &StartOptions) -> Result<Started> {
         let id = &instance.id;
         match self
             .starter()
@@ -337,11 +339,11 @@ impl Images for Cli {
         }
     }
 
-    async fn look_into(&self, aside: &Plan, image: &ImageFacts) -> Result<Contents> {
-        peeking::look_into(self, aside, image).await
+    async fn look_into(&self, helper: &Plan, image: &ImageFacts) -> Result<ImageContents> {
+        peeking::look_into(self, helper, image).await
     }
 
-    async fn copy(&self, copying: &Copying<'_>, progress: OnProgress) -> Result<()> {
+    async fn copy(&self, copying: &ImageCopy<'_>, progress: OnProgress) -> Result<()> {
         seeding::copy(self, copying, progress).await
     }
 

@@ -4,7 +4,7 @@
 use std::fs;
 
 use sandbox_domain::ports::Processes;
-use sandbox_domain::runtime::rlimits::Ceiling;
+use sandbox_domain::runtime::rlimits::ResourceLimit;
 use tokio::process::Command;
 
 use crate::Cli;
@@ -23,7 +23,7 @@ pub fn set_apart(command: &mut Command) {
 
 impl Processes for Cli {
     /// The monitor's are read, since the container's own may have been lowered on purpose.
-    fn ceilings(&self, id: &str) -> Vec<Ceiling> {
+    fn ceilings(&self, id: &str) -> Vec<ResourceLimit> {
         monitor_of(id).and_then(sandbox_engine::rlimits::ceilings).unwrap_or_default()
     }
 }

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use sandbox_domain::Result;
 use sandbox_domain::ports::Roots;
 use sandbox_domain::snapshot::origin::SavedRoot;
-use sandbox_domain::snapshot::root::Storing;
+use sandbox_domain::snapshot::root::RootStorage;
 use sandbox_domain::state::identity::Labels;
 use sandbox_engine::archives::{Archives, Tar};
 use sandbox_engine::roots::{self, ImageCalls};
@@ -24,11 +24,17 @@ impl Roots for Cli {
         Ok(self.export(id, path).await?.is_some())
     }
 
-    async fn storing(&self, id: &str) -> Result<Storing> {
+    async fn storing(&self, id: &str) -> Result<RootStorage> {
         roots::storing(self, self.server, id).await
     }
 
-    async fn save(&self, id: &str, root: &SavedRoot, how: Storing, scratch: &Path) -> Result<()> {
+    async fn save(
+        &self,
+        id: &str,
+        root: &SavedRoot,
+        how: RootStorage,
+        scratch: &Path,
+    ) -> Result<()> {
         roots::save(self, id, root, how, scratch).await
     }
 

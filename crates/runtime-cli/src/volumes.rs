@@ -2,9 +2,9 @@
 
 use async_trait::async_trait;
 use sandbox_domain::Result;
-use sandbox_domain::mounts::mount::Source;
+use sandbox_domain::mounts::mount::MountSource;
 use sandbox_domain::ports::Volumes;
-use sandbox_domain::runtime::instance::Stray;
+use sandbox_domain::runtime::instance::StrayVolume;
 use sandbox_domain::state::identity::Labels;
 use sandbox_engine::{Dialect, answers, container, refusals};
 use serde_json::Value;
@@ -31,7 +31,7 @@ impl Cli {
 
 #[async_trait]
 impl Volumes for Cli {
-    async fn exists(&self, volume: &Source) -> Result<bool> {
+    async fn exists(&self, volume: &MountSource) -> Result<bool> {
         let Some(name) = container::volume_name(volume) else { return Ok(false) };
         Ok(self.inspect_volume(&name).await?.is_some())
     }
@@ -48,7 +48,7 @@ impl Volumes for Cli {
         Ok(())
     }
 
-    async fn strays(&self, labels: &Labels) -> Result<Vec<Stray>> {
+    async fn strays(&self, labels: &Labels) -> Result<Vec<StrayVolume>> {
         if self.server == Dialect::Podman {
             return Ok(Vec::new());
         }

@@ -5,11 +5,13 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use sandbox_domain::plan::Plan;
 use sandbox_domain::ports::{
-    Copying, Engine, Engines, GuestFiles, Images, Launch, OnProgress, Records, Stream,
+    Engine, Engines, GuestFiles, ImageCopy, Images, OnProgress, Records, StartOptions, Stream,
 };
-use sandbox_domain::runtime::capabilities::{Capabilities, ImageFacts, Place, Traits};
+use sandbox_domain::runtime::capabilities::{
+    Capabilities, EngineAddress, ImageFacts, RuntimeTraits,
+};
 use sandbox_domain::runtime::hardware::Platform;
-use sandbox_domain::runtime::image_contents::Contents;
+use sandbox_domain::runtime::image_contents::ImageContents;
 use sandbox_domain::runtime::instance::{Created, Diagnosis, Instance, Started, State};
 use sandbox_domain::settings::{Given, Runtime};
 use sandbox_domain::state::identity::Labels;
@@ -38,7 +40,7 @@ pub struct Gentle(pub Fake);
 
 #[async_trait]
 impl Engines for Gentle {
-    fn runtimes(&self) -> Vec<Traits> {
+    fn runtimes(&self) -> Vec<RuntimeTraits> {
         runtimes::ALL.into()
     }
 
@@ -53,7 +55,7 @@ impl Engines for Gentle {
 
 #[async_trait]
 impl Engines for Fake {
-    fn runtimes(&self) -> Vec<Traits> {
+    fn runtimes(&self) -> Vec<RuntimeTraits> {
         runtimes::ALL.into()
     }
 
@@ -68,15 +70,15 @@ impl Engines for Fake {
 
 #[async_trait]
 impl Engine for As {
-    fn traits(&self) -> Traits {
+    fn traits(&self) -> RuntimeTraits {
         runtimes::ALL
             .into_iter()
             .find(|traits| traits.runtime == self.1)
             .unwrap_or(runtimes::ENGINE)
     }
 
-    fn place(&self) -> Place {
-        Place { runtime: self.1, endpoint: "fake".into(), owner: None }
+    fn place(&self) -> EngineAddress {
+        EngineAddress { runtime: self.1, endpoint: "fake".into(), owner: None }
     }
 
     async fn probe(&self) -> Result<Capabilities> {
@@ -108,7 +110,7 @@ impl Engine for As {
             world.boxes.push(Container {
                 instance,
                 boot: 0,
-                private: plan.stamp.private,
+                private: plan.metadata.private,
                 links: Vec::new(),
             });
             Ok(Created::New(id))
@@ -131,7 +133,7 @@ impl Engine for As {
         self.0.call("inspect", |world| Ok(world.find(id).map(|found| found.instance.clone()))).await
     }
 
-    async fn start(&self, instance: &Instance, _: &Launch) -> Result<Started> {
+    async fn start(&self, instance: &Instance, _: &StartOptions) -> Result<Started> {
         let start = |world: &mut crate::World, fault| {
             let boot = world.next();
             let Some(found) = world.find(&instance.id) else { return Ok(Started::Gone) };
@@ -150,7 +152,7 @@ impl Engine for As {
         self.0.call_knowing_fault("start", start).await
     }
 
-    async fn promote(&self, id: &str, name: &str, _: &Launch) -> Result<Started> {
+    async fn promote(&self, id: &str, name: &str, _: &StartOptions) -> Result<Started> {
         let rename = |world: &mut crate::World| {
             if world.boxes.iter().any(|found| found.instance.name == name) {
                 return Err(Error::new(
@@ -235,11 +237,11 @@ impl Images for As {
     }
 
     /// Its images have no files.
-    async fn look_into(&self, _: &Plan, _: &ImageFacts) -> Result<Contents> {
-        Ok(Contents::default())
+    async fn look_into(&self, _: &Plan, _: &ImageFacts) -> Result<ImageContents> {
+        Ok(ImageContents::default())
     }
 
-    async fn copy(&self, _: &Copying<'_>, _: OnProgress) -> Result<()> {
+    async fn copy(&self, _: &ImageCopy<'_>, _: OnProgress) -> Result<()> {
         Ok(())
     }
 }

@@ -88,7 +88,7 @@ async fn answer(
                     boot: boot.to_string(),
                     has_shell: true,
                     features: vec![sandbox_protocol::Feature::Fresh],
-                    mends: 0,
+                    repairs: 0,
                     limits: Default::default(),
                     ends_at: None,
                 }))

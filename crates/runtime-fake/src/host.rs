@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 use sandbox_domain::Result;
-use sandbox_domain::mounts::host_paths::{FileId, Found, Link, PathKind, SafePath, Trace};
+use sandbox_domain::mounts::host_paths::{
+    FileId, PathKind, PathLookup, PathTrace, SafePath, Symlink,
+};
 use sandbox_domain::ports::{Edit, Host, HostPaths, Lock, Records};
 use sandbox_domain::state::record::{TOMBSTONE, is_a_record};
 
@@ -134,10 +136,11 @@ impl Host for Fake {
 
 /// Its only paths are the durable folders, which are always empty.
 impl HostPaths for Fake {
-    fn trace(&self, path: &Path) -> Result<Trace> {
-        let found =
-            self.identify(path)?.map_or(Found::Nothing, |file| Found::Some(PathKind::Folder, file));
-        Ok(Trace { named: path.into(), real: path.into(), found, links: Vec::new() })
+    fn trace(&self, path: &Path) -> Result<PathTrace> {
+        let found = self
+            .identify(path)?
+            .map_or(PathLookup::Nothing, |file| PathLookup::Some(PathKind::Folder, file));
+        Ok(PathTrace { named: path.into(), real: path.into(), found, links: Vec::new() })
     }
 
     fn identify(&self, path: &Path) -> Result<Option<FileId>> {
@@ -178,7 +181,7 @@ impl HostPaths for Fake {
         Ok(())
     }
 
-    fn note_trusted(&self, _: &Link) -> Result<()> {
+    fn note_trusted(&self, _: &Symlink) -> Result<()> {
         Ok(())
     }
 

@@ -1,9 +1,9 @@
 //! The runtimes that the fake stands in for.
 
-use sandbox_domain::runtime::capabilities::{Enforcement, Traits};
+use sandbox_domain::runtime::capabilities::{Enforcement, RuntimeTraits};
 use sandbox_domain::settings::{Network, Runtime};
 
-pub const ENGINE: Traits = Traits {
+pub const ENGINE: RuntimeTraits = RuntimeTraits {
     runtime: Runtime::Api,
     is_engineless: false,
     inspects_images: true,
@@ -16,8 +16,8 @@ pub const ENGINE: Traits = Traits {
     at_best: Enforcement { cpus: true, memory: true, pids: true, disk: false, mount_options: true },
 };
 
-pub const ALL: [Traits; 4] = [
-    Traits {
+pub const ALL: [RuntimeTraits; 4] = [
+    RuntimeTraits {
         runtime: Runtime::Native,
         is_engineless: true,
         direct: true,
@@ -25,13 +25,13 @@ pub const ALL: [Traits; 4] = [
         ..ENGINE
     },
     ENGINE,
-    Traits {
+    RuntimeTraits {
         runtime: Runtime::Cli,
         drives_program: true,
         second_route_to: Some(Runtime::Api),
         ..ENGINE
     },
-    Traits {
+    RuntimeTraits {
         runtime: Runtime::Kube,
         inspects_images: false,
         cluster: true,

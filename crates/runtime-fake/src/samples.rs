@@ -1,10 +1,10 @@
 //! Plans for the adapters' own tests, which check what each makes of them.
 
 use sandbox_domain::Result;
-use sandbox_domain::mounts::host_paths::{FileId, Found, HostFacts, PathKind, Trace};
+use sandbox_domain::mounts::host_paths::{FileId, HostFacts, PathKind, PathLookup, PathTrace};
 use sandbox_domain::mounts::volumes::Volume;
-use sandbox_domain::plan::{Plan, Spec, plan};
-use sandbox_domain::runtime::capabilities::{Capabilities, Traits};
+use sandbox_domain::plan::{Plan, PlanInputs, plan};
+use sandbox_domain::runtime::capabilities::{Capabilities, RuntimeTraits};
 use sandbox_domain::runtime::hardware::Cpu;
 use sandbox_domain::settings::environment::Variables;
 use sandbox_domain::settings::units::{ByteSize, Cpus, GIB};
@@ -12,13 +12,13 @@ use sandbox_domain::settings::{Choices, Given, ImageName, Network, Pull};
 use sandbox_domain::state::identity::Identity;
 
 /// A long-lived sandbox with the default settings.
-pub fn plain(runtime: &Traits) -> Result<Plan> {
+pub fn plain(runtime: &RuntimeTraits) -> Result<Plan> {
     sample(runtime, Given::default(), false)
 }
 
 /// A private sandbox of the user 1000:100 with no network, 1 GiB and half a CPU. At `/data` it has,
 /// read-only, the host's `/usr` or else the volume `data`.
-pub fn strict(runtime: &Traits) -> Result<Plan> {
+pub fn strict(runtime: &RuntimeTraits) -> Result<Plan> {
     let host_paths = !runtime.cluster;
     let volume = if host_paths { "/usr:/data:ro" } else { "data:/data:ro" };
     let given = Given {
@@ -34,7 +34,7 @@ pub fn strict(runtime: &Traits) -> Result<Plan> {
 }
 
 /// A sandbox with these settings, and with an image and the network where the runtime has those.
-pub fn sample(runtime: &Traits, mut given: Given, private: bool) -> Result<Plan> {
+pub fn sample(runtime: &RuntimeTraits, mut given: Given, private: bool) -> Result<Plan> {
     let capabilities = Capabilities::at_best(runtime);
     if runtime.networks.contains(&Network::On) {
         given.network.get_or_insert(Network::On);
@@ -47,7 +47,7 @@ pub fn sample(runtime: &Traits, mut given: Given, private: bool) -> Result<Plan>
         task: Default::default(),
     };
     let guest_cpu = Cpu::named("amd64");
-    let spec = Spec {
+    let spec = PlanInputs {
         origin: None,
         identity: &identity,
         choices: &Choices { given, ..Choices::default() },
@@ -61,8 +61,8 @@ pub fn sample(runtime: &Traits, mut given: Given, private: bool) -> Result<Plan>
         kept_defaults: &Default::default(),
         incarnation: "1",
     };
-    let found = Found::Some(PathKind::Folder, FileId { device: 0, inode: 0, born: 0 });
-    let usr = Trace { named: "/usr".into(), real: "/usr".into(), found, links: Vec::new() };
+    let found = PathLookup::Some(PathKind::Folder, FileId { device: 0, inode: 0, born: 0 });
+    let usr = PathTrace { named: "/usr".into(), real: "/usr".into(), found, links: Vec::new() };
     let host = HostFacts {
         user: Some((1000, 100)),
         state_dir: "/state".into(),

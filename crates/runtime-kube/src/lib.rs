@@ -22,10 +22,12 @@ use async_trait::async_trait;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use kube::Api;
 use kube::api::{DeleteParams, ListParams, LogParams, Patch, PatchParams, PostParams};
-use sandbox_domain::mounts::mount::Source;
+use sandbox_domain::mounts::mount::MountSource;
 use sandbox_domain::plan::Plan;
-use sandbox_domain::ports::{Engine, GuestFiles, Launch, Records, Stream, Volumes};
-use sandbox_domain::runtime::capabilities::{Capabilities, Enforcement, Place, Traits};
+use sandbox_domain::ports::{Engine, GuestFiles, Records, StartOptions, Stream, Volumes};
+use sandbox_domain::runtime::capabilities::{
+    Capabilities, Enforcement, EngineAddress, RuntimeTraits,
+};
 use sandbox_domain::runtime::instance::{Created, Diagnosis, Instance, Started, State};
 use sandbox_domain::settings::caller::Caller;
 use sandbox_domain::settings::{Given, Network, Runtime};
@@ -39,7 +41,7 @@ use startup::Remake;
 const PING: Duration = Duration::from_secs(5);
 const PAGE: u32 = 500;
 
-pub const TRAITS: Traits = Traits {
+pub const TRAITS: RuntimeTraits = RuntimeTraits {
     runtime: Runtime::Kube,
     is_engineless: false,
     // The node pulls, as the pod starts.
@@ -132,12 +134,12 @@ impl Kube {
 
 #[async_trait]
 impl Engine for Kube {
-    fn traits(&self) -> Traits {
+    fn traits(&self) -> RuntimeTraits {
         TRAITS
     }
 
-    fn place(&self) -> Place {
-        Place {
+    fn place(&self) -> EngineAddress {
+        EngineAddress {
             runtime: Runtime::Kube,
             endpoint: format!("{}/{}", self.context, self.namespace),
             owner: Some(self.namespace.clone()),
@@ -186,13 +188,13 @@ impl Engine for Kube {
         Ok(self.pod(id).await?.as_ref().map(pods::instance))
     }
 
-    async fn start(&self, instance: &Instance, launch: &Launch) -> Result<Started> {
+    async fn start(&self, instance: &Instance, launch: &StartOptions) -> Result<Started> {
         let remake = (instance.state == State::Stopped).then_some(Remake::AsItIs);
         self.bring_up(&instance.id, remake, &launch.guest).await
     }
 
     /// A pod cannot be renamed, so it is made again, as at a wake.
-    async fn promote(&self, id: &str, name: &str, launch: &Launch) -> Result<Started> {
+    async fn promote(&self, id: &str, name: &str, launch: &StartOptions) -> Result<Started> {
         self.bring_up(id, Some(Remake::Named(name)), &launch.guest).await
     }
 
@@ -262,10 +264,10 @@ impl Engine for Kube {
 
 #[async_trait]
 impl Volumes for Kube {
-    async fn exists(&self, volume: &Source) -> Result<bool> {
+    async fn exists(&self, volume: &MountSource) -> Result<bool> {
         let name = match volume {
-            Source::DurableVolume { task, .. } => names::fit_name(task),
-            Source::Volume(claim) => claim.clone(),
+            MountSource::DurableVolume { task, .. } => names::fit_name(task),
+            MountSource::Volume(claim) => claim.clone(),
             _ => return Ok(false),
         };
         // The Role allows a listing of claims, and no `get`.

@@ -1,6 +1,6 @@
 //! Our names as the cluster allows them.
 
-use sandbox_domain::mounts::mount::Source;
+use sandbox_domain::mounts::mount::MountSource;
 use sandbox_domain::plan::Plan;
 
 /// At most 63 lower-case letters, digits and dashes. The end, which has the hash, is kept.
@@ -19,9 +19,9 @@ pub fn fit_name(name: &str) -> String {
 /// The name of the claim that holds the task's durable folders, if it has any.
 pub fn claim_name(plan: &Plan) -> Option<String> {
     let durable = plan.mounts.iter().find_map(|mount| {
-        if let Source::DurableVolume { task, .. } = &mount.source { Some(task) } else { None }
+        if let MountSource::DurableVolume { task, .. } = &mount.source { Some(task) } else { None }
     });
     durable
-        .or((plan.settings.persistent && !plan.stamp.private).then_some(&plan.stamp.name))
+        .or((plan.settings.persistent && !plan.metadata.private).then_some(&plan.metadata.name))
         .map(|task| fit_name(task))
 }

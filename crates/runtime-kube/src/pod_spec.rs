@@ -6,11 +6,11 @@ use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::core::v1::{Container, PodSpec, Volume, VolumeMount};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use sandbox_domain::mounts::directories::{GUEST_FOLDER, TMP};
-use sandbox_domain::mounts::mount::Source;
+use sandbox_domain::mounts::mount::MountSource;
 use sandbox_domain::network::RESOLVER;
 use sandbox_domain::plan::hardening::Measure;
 use sandbox_domain::plan::{Plan, RunAs};
-use sandbox_domain::runtime::hardware::{Cpu, Gpus, Processors};
+use sandbox_domain::runtime::hardware::{Cpu, CpuCheck, Gpus};
 use sandbox_domain::settings::units::{ByteSize, MIB};
 use sandbox_domain::settings::{Group, Network, Pull, Toleration};
 use sandbox_domain::{Error, Result};
@@ -72,14 +72,14 @@ fn node_selector(plan: &Plan) -> Result<BTreeMap<String, String>> {
     let Some(guest) = &plan.guest_cpu else { return Ok(selector) };
     let asked = selector.insert(CPU_LABEL.into(), guest.to_string());
     let engine = asked.and_then(|name| Cpu::named(&name));
-    Processors { guest: Some(guest), engine: engine.as_ref(), image: None, platform: None }
+    CpuCheck { guest: Some(guest), engine: engine.as_ref(), image: None, platform: None }
         .check()?;
     Ok(selector)
 }
 
 fn container(plan: &Plan, boot: &str) -> Result<Container> {
     let (image, pull) = plan.image()?;
-    let patience = if plan.stamp.private { "30" } else { "120" };
+    let patience = if plan.metadata.private { "30" } else { "120" };
     let command = ["sh", "-c", include_str!("bootstrap.sh"), "sh", boot, patience];
     let uid = core::ObjectFieldSelector { field_path: "metadata.uid".into(), api_version: None };
     let uid = core::EnvVarSource { field_ref: Some(uid), ..Default::default() };
@@ -220,14 +220,14 @@ fn storage(plan: &Plan) -> Result<(Vec<Volume>, Vec<VolumeMount>)> {
     if let Some(claim) = claim_name(plan) {
         volumes.push(claimed("durable", claim, false));
         // Shell state and jobs then outlast a stop, although the pod does not.
-        if !plan.stamp.private {
+        if !plan.metadata.private {
             mounts.push(durable("state", &format!("{GUEST_FOLDER}/state")));
         }
     }
     if plan.needs_tmp_on_disk() {
-        if claim_name(plan).is_some() && !plan.stamp.private {
+        if claim_name(plan).is_some() && !plan.metadata.private {
             // The guest deletes that of an earlier sandbox, as it does the shell state beside it.
-            mounts.push(durable(&format!("state/{}.tmp", plan.stamp.incarnation), TMP));
+            mounts.push(durable(&format!("state/{}.tmp", plan.metadata.incarnation), TMP));
         } else {
             volumes.push(empty("tmp", Default::default()));
             mounts.push(at("tmp", TMP));
@@ -236,18 +236,18 @@ fn storage(plan: &Plan) -> Result<(Vec<Volume>, Vec<VolumeMount>)> {
     for (index, mount) in plan.mounts.iter().enumerate() {
         let name = format!("mount-{index}");
         volumes.push(match &mount.source {
-            Source::DurableVolume { part, .. } => {
+            MountSource::DurableVolume { part, .. } => {
                 mounts.push(durable(part, &mount.target));
                 continue;
             }
-            Source::Scratch { size, .. } => empty(
+            MountSource::Scratch { size, .. } => empty(
                 &name,
                 core::EmptyDirVolumeSource {
                     medium: Some("Memory".into()),
                     size_limit: Some(bytes(*size)),
                 },
             ),
-            Source::Volume(claim) => claimed(&name, claim.clone(), mount.read_only),
+            MountSource::Volume(claim) => claimed(&name, claim.clone(), mount.read_only),
             _ => {
                 let message = format!("a pod cannot mount the host's files at {}", mount.target);
                 return Err(Error::unsupported(message, "copy them in with {put}"));

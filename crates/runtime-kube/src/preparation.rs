@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::{Container, VolumeMount};
 use sandbox_domain::mounts::directories::{GUEST_FOLDER, HOME, WORKSPACE};
-use sandbox_domain::mounts::mount::Source;
+use sandbox_domain::mounts::mount::MountSource;
 use sandbox_domain::plan::{Plan, RunAs};
 use sandbox_domain::settings::LayoutKind;
 
@@ -17,10 +17,10 @@ pub fn container(plan: &Plan, main: &mut Container) -> Option<Container> {
         let (target, whole) = (&mount.mount_path, format!("{VOLUMES}/{}", mount.name));
         let source = plan.mount_at(target).map(|mount| &mount.source);
         match (target.as_str(), source) {
-            (HOME | WORKSPACE, Some(Source::DurableVolume { part, .. })) => {
+            (HOME | WORKSPACE, Some(MountSource::DurableVolume { part, .. })) => {
                 steps.push(format!("durable {target} {whole}/{part}"));
             }
-            (HOME | WORKSPACE | "/home", Some(Source::Scratch { size, .. })) => {
+            (HOME | WORKSPACE | "/home", Some(MountSource::Scratch { size, .. })) => {
                 steps.push(format!("in_memory {target} {whole} {}", size.0 / 2048));
             }
             (GUEST_FOLDER, _) => {

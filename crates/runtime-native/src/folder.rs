@@ -19,7 +19,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use sandbox_domain::Result;
 use sandbox_domain::mounts::directories::TMP;
 use sandbox_domain::mounts::mount::Mount;
-use sandbox_domain::plan::hardening::{Measure, Privilege};
+use sandbox_domain::plan::hardening::{LinuxCapability, Measure};
 use sandbox_domain::plan::limits::Limits;
 use sandbox_domain::plan::{Plan, RunAs};
 use sandbox_domain::ports::GuestFiles;
@@ -50,7 +50,7 @@ pub struct Description {
     pub labels: Labels,
     created: u64,
     pub run_as: RunAs,
-    pub privileges: Vec<Privilege>,
+    pub privileges: Vec<LinuxCapability>,
     pub mounts: Vec<Mount>,
     pub limits: Limits,
     pub network: Network,
@@ -86,7 +86,7 @@ pub enum Found {
 
 impl Folder {
     pub fn id_for(plan: &Plan) -> String {
-        format!("{}@{}", plan.stamp.name, plan.stamp.incarnation)
+        format!("{}@{}", plan.metadata.name, plan.metadata.incarnation)
     }
 
     pub fn ids(&self) -> Ids {
@@ -124,7 +124,7 @@ impl Folder {
             network: plan.network,
             root: image,
         };
-        let draft = root.join(format!(".new-{}", plan.stamp.incarnation));
+        let draft = root.join(format!(".new-{}", plan.metadata.incarnation));
         let make = || {
             DirBuilder::new().recursive(true).mode(0o700).create(&draft)?;
             let parts = [

@@ -6,15 +6,15 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use sandbox_domain::Result;
-use sandbox_domain::mounts::mount::Source;
+use sandbox_domain::mounts::mount::MountSource;
 use sandbox_domain::plan::{Plan, Root};
-use sandbox_domain::ports::{Copying, GuestFiles, Images, OnProgress, Roots};
+use sandbox_domain::ports::{GuestFiles, ImageCopy, Images, OnProgress, Roots};
 use sandbox_domain::runtime::capabilities::ImageFacts;
 use sandbox_domain::runtime::hardware::Platform;
-use sandbox_domain::runtime::image_contents::Contents;
+use sandbox_domain::runtime::image_contents::ImageContents;
 use sandbox_domain::runtime::instance::Created;
 use sandbox_domain::snapshot::origin::SavedRoot;
-use sandbox_domain::snapshot::root::Storing;
+use sandbox_domain::snapshot::root::RootStorage;
 use sandbox_domain::state::identity::Labels;
 use sandbox_engine::archives::{Archives, BUFFER, Clash, GuestFolder, Tar};
 use sandbox_engine::{peeking, seeding};
@@ -68,7 +68,7 @@ impl Native {
             image: image.id.clone(),
             layers: store.trees(&image),
             subordinate: Ids::for_images().subordinate,
-            is_throwaway: plan.stamp.private,
+            is_throwaway: plan.metadata.private,
         };
         store.lend(&Lease {
             sandboxes: self.root.clone(),
@@ -98,11 +98,11 @@ impl Images for Native {
         self.puller.pull(name, progress).await.map(drop)
     }
 
-    async fn look_into(&self, aside: &Plan, image: &ImageFacts) -> Result<Contents> {
-        peeking::look_into(self, aside, image).await
+    async fn look_into(&self, helper: &Plan, image: &ImageFacts) -> Result<ImageContents> {
+        peeking::look_into(self, helper, image).await
     }
 
-    async fn copy(&self, copying: &Copying<'_>, progress: OnProgress) -> Result<()> {
+    async fn copy(&self, copying: &ImageCopy<'_>, progress: OnProgress) -> Result<()> {
         seeding::copy(self, copying, progress).await
     }
 }
@@ -150,7 +150,7 @@ impl Archives for Native {
         blocking(move || {
             let mount = folder.description.mounts.iter().find(|mount| mount.target == path);
             let (place, path) = match mount.map(|mount| &mount.source) {
-                Some(Source::DurableFolder(durable)) => {
+                Some(MountSource::DurableFolder(durable)) => {
                     (Place::Folder(durable, root.ids().unshifted()), "/")
                 }
                 _ => (Place::Root(&folder.path, &root, Mounting::Writable), &*path),
@@ -174,11 +174,11 @@ impl Roots for Native {
         Ok(true)
     }
 
-    async fn storing(&self, _: &str) -> Result<Storing> {
-        Ok(Storing::Exact)
+    async fn storing(&self, _: &str) -> Result<RootStorage> {
+        Ok(RootStorage::Exact)
     }
 
-    async fn save(&self, id: &str, saved: &SavedRoot, _: Storing, _: &Path) -> Result<()> {
+    async fn save(&self, id: &str, saved: &SavedRoot, _: RootStorage, _: &Path) -> Result<()> {
         let ((folder, root), name) = (self.with_image(id)?, saved.image.clone());
         blocking(move || {
             let (store, upper) = (store_at(root.store.clone()), folder.path.join(UPPER));

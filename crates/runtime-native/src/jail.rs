@@ -11,7 +11,7 @@ use std::path::Path;
 use rustix::mount::MountFlags;
 use rustix::thread::CapabilitySet;
 use sandbox_domain::mounts::directories::{GUEST_FOLDER, TMP};
-use sandbox_domain::mounts::mount::Source;
+use sandbox_domain::mounts::mount::MountSource;
 use sandbox_domain::settings::Network;
 
 use crate::cgroups::{self, Group, Placeholder};
@@ -106,11 +106,11 @@ impl Jail<'_> {
         let mut planned = Vec::new();
         for mount in &mounts {
             planned.push(match &mount.source {
-                Source::DurableFolder(path) => Some(script.hold(path, Access::Ours)?),
-                Source::Host { path, .. } if mount.source == Source::null_device() => {
+                MountSource::DurableFolder(path) => Some(script.hold(path, Access::Ours)?),
+                MountSource::Host { path, .. } if mount.source == MountSource::null_device() => {
                     Some(script.hold(path, Access::Device)?)
                 }
-                Source::Host { path, .. } => Some(script.hold(
+                MountSource::Host { path, .. } => Some(script.hold(
                     path,
                     if mount.read_only { Access::ReadOnly } else { Access::Writable },
                 )?),
@@ -178,7 +178,7 @@ impl Jail<'_> {
         for (mount, tree) in mounts.into_iter().zip(planned) {
             match (tree, &mount.source) {
                 (Some(tree), _) => script.attach(tree, &mount.target)?,
-                (None, Source::Scratch { size, exec }) => {
+                (None, MountSource::Scratch { size, exec }) => {
                     let flags = if *exec { sealed } else { sealed | MountFlags::NOEXEC };
                     script.mount(
                         "tmpfs",
@@ -304,7 +304,7 @@ mod tests {
         let (root, plan) = (tempfile::tempdir().unwrap(), samples::strict(&crate::TRAITS).unwrap());
         let guest = GuestFiles { program: Vec::new().into(), boot: String::new() };
         Folder::create(root.path(), &plan, &guest, None).unwrap();
-        let folder = Folder::open(&root.path().join(&plan.stamp.name)).unwrap().unwrap();
+        let folder = Folder::open(&root.path().join(&plan.metadata.name)).unwrap().unwrap();
         let mut ids = Ids::for_caller(None);
         (ids.shifted, ids.count) = (false, 1);
         Jail {

@@ -27,13 +27,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use sandbox_domain::mounts::mount::Source;
+use sandbox_domain::mounts::mount::MountSource;
 use sandbox_domain::plan::Plan;
-use sandbox_domain::ports::{Engine, GuestFiles, Images, Launch, Processes, Roots, Stream};
-use sandbox_domain::runtime::capabilities::{Capabilities, Enforcement, Place, Traits};
+use sandbox_domain::ports::{Engine, GuestFiles, Images, Processes, Roots, StartOptions, Stream};
+use sandbox_domain::runtime::capabilities::{
+    Capabilities, Enforcement, EngineAddress, RuntimeTraits,
+};
 use sandbox_domain::runtime::hardware::{Cpu, Platform};
 use sandbox_domain::runtime::instance::{Created, Diagnosis, HostMount, Instance, Started, State};
-use sandbox_domain::runtime::rlimits::Ceiling;
+use sandbox_domain::runtime::rlimits::ResourceLimit;
 use sandbox_domain::settings::caller::Caller;
 use sandbox_domain::settings::{Network, Runtime};
 use sandbox_domain::state::identity::Labels;
@@ -49,7 +51,7 @@ use folder::Folder;
 use limiter::Limiter;
 use process::Process;
 
-pub const TRAITS: Traits = Traits {
+pub const TRAITS: RuntimeTraits = RuntimeTraits {
     runtime: Runtime::Native,
     is_engineless: true,
     inspects_images: true,
@@ -151,12 +153,12 @@ fn failed(path: &Path, error: std::io::Error) -> Error {
 
 #[async_trait]
 impl Engine for Native {
-    fn traits(&self) -> Traits {
+    fn traits(&self) -> RuntimeTraits {
         TRAITS
     }
 
-    fn place(&self) -> Place {
-        Place { runtime: Runtime::Native, endpoint: "native".into(), owner: None }
+    fn place(&self) -> EngineAddress {
+        EngineAddress { runtime: Runtime::Native, endpoint: "native".into(), owner: None }
     }
 
     async fn probe(&self) -> Result<Capabilities> {
@@ -205,7 +207,7 @@ impl Engine for Native {
     async fn host_mounts(&self, id: &str) -> Result<Vec<HostMount>> {
         let mounts = self.find(id)?.into_iter().flat_map(|folder| folder.description.mounts);
         let of_host = mounts.filter_map(|mount| match mount.source {
-            Source::Host { path, .. } | Source::DurableFolder(path) => {
+            MountSource::Host { path, .. } | MountSource::DurableFolder(path) => {
                 Some(HostMount { source: path, target: mount.target, read_only: mount.read_only })
             }
             _ => None,
@@ -213,7 +215,7 @@ impl Engine for Native {
         Ok(of_host.collect())
     }
 
-    async fn start(&self, instance: &Instance, launch: &Launch) -> Result<Started> {
+    async fn start(&self, instance: &Instance, launch: &StartOptions) -> Result<Started> {
         let Some(folder) = self.find(&instance.id)? else { return Ok(Started::Gone) };
         let without = launch.without.clone();
         blocking(move || {
@@ -227,7 +229,7 @@ impl Engine for Native {
         .await
     }
 
-    async fn promote(&self, id: &str, name: &str, _: &Launch) -> Result<Started> {
+    async fn promote(&self, id: &str, name: &str, _: &StartOptions) -> Result<Started> {
         let Some(folder) = self.find(id)? else { return Ok(Started::Gone) };
         std::fs::rename(&folder.path, self.root.join(name))
             .map_err(|error| failed(&folder.path, error))?;
@@ -298,7 +300,7 @@ impl Processes for Native {
         blocking(move || leftovers::sweep(&root).and_then(|()| store.collect())).await
     }
 
-    fn ceilings(&self, id: &str) -> Vec<Ceiling> {
+    fn ceilings(&self, id: &str) -> Vec<ResourceLimit> {
         let name = id.rsplit_once('@').map_or(id, |(name, _)| name);
         let process = Process::load(&self.root.join(name)).ok().flatten();
         process

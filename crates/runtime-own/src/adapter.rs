@@ -6,8 +6,10 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use sandbox_domain::plan::Plan;
-use sandbox_domain::ports::{Engine, GuestFiles, Launch, Stream};
-use sandbox_domain::runtime::capabilities::{Capabilities, Enforcement, Place, Traits};
+use sandbox_domain::ports::{Engine, GuestFiles, StartOptions, Stream};
+use sandbox_domain::runtime::capabilities::{
+    Capabilities, Enforcement, EngineAddress, RuntimeTraits,
+};
 use sandbox_domain::runtime::instance::{Created, Diagnosis, Instance, Started, State};
 use sandbox_domain::settings::{Network, Runtime};
 use sandbox_domain::state::identity::Labels;
@@ -25,7 +27,7 @@ pub trait Registered: Send + Sync {
     /// The provider's.
     fn abilities(&self) -> &[Ability];
     /// What follows from its abilities.
-    fn traits(&self) -> Traits {
+    fn traits(&self) -> RuntimeTraits {
         traits(self.abilities())
     }
     /// Each provider keeps its boxes in a part of `folder`.
@@ -52,9 +54,9 @@ pub fn absent(folder: &Path, name: &str) -> Result<Arc<dyn Engine>> {
     Adapter::<Absent>::in_folder(folder, name.into(), None)
 }
 
-pub fn traits(abilities: &[Ability]) -> Traits {
+pub fn traits(abilities: &[Ability]) -> RuntimeTraits {
     let can = |ability| abilities.contains(&ability);
-    Traits {
+    RuntimeTraits {
         runtime: Runtime::Own,
         is_engineless: true,
         inspects_images: false,
@@ -161,12 +163,12 @@ impl<P: Provider> Adapter<P> {
 
 #[async_trait]
 impl<P: Provider> Engine for Adapter<P> {
-    fn traits(&self) -> Traits {
+    fn traits(&self) -> RuntimeTraits {
         traits(self.provider.as_ref().map_or(&[], |provider| Provider::abilities(&**provider)))
     }
 
-    fn place(&self) -> Place {
-        Place { runtime: Runtime::Own, endpoint: self.name.clone(), owner: None }
+    fn place(&self) -> EngineAddress {
+        EngineAddress { runtime: Runtime::Own, endpoint: self.name.clone(), owner: None }
     }
 
     async fn probe(&self) -> Result<Capabilities> {
@@ -199,7 +201,7 @@ impl<P: Provider> Engine for Adapter<P> {
         self.instance(stored).await.map(Some)
     }
 
-    async fn start(&self, instance: &Instance, launch: &Launch) -> Result<Started> {
+    async fn start(&self, instance: &Instance, launch: &StartOptions) -> Result<Started> {
         let provider = self.provider()?;
         let Some(mut stored) = self.boxes.with_id(&instance.id)? else { return Ok(Started::Gone) };
         if self.state(&stored).await? == State::Running {
@@ -213,7 +215,7 @@ impl<P: Provider> Engine for Adapter<P> {
         Ok(Started::Running(instance.id.clone()))
     }
 
-    async fn promote(&self, id: &str, name: &str, _: &Launch) -> Result<Started> {
+    async fn promote(&self, id: &str, name: &str, _: &StartOptions) -> Result<Started> {
         let Some(stored) = self.boxes.with_id(id)? else { return Ok(Started::Gone) };
         self.boxes.rename(&stored, name)?;
         Ok(Started::Running(id.into()))

@@ -68,7 +68,7 @@ impl Boxes {
 
     /// The new box's id, or `None` if its name is taken. The document comes first, so that a crash leaves nothing that cannot be listed.
     pub fn create(&self, plan: &Plan, guest: &GuestFiles) -> Result<Option<String>> {
-        let (id, path) = (&plan.stamp.incarnation, self.document(&plan.name));
+        let (id, path) = (&plan.metadata.incarnation, self.document(&plan.name));
         let (folder, draft) = (self.0.join(id), self.0.join(format!("{id}.new")));
         let document = Document {
             format: FORMAT,
@@ -213,7 +213,7 @@ mod tests {
         let mut plan = samples::plain(&crate::adapter::traits(&[])).unwrap();
         let guest = GuestFiles { program: b"program".into(), boot: String::new() };
         let id = boxes.create(&plan, &guest).unwrap().unwrap();
-        plan.stamp.incarnation = "0123456789ab".into();
+        plan.metadata.incarnation = "0123456789ab".into();
         assert_eq!(boxes.create(&plan, &guest).unwrap(), None);
         let stored = boxes.with_id(&id).unwrap().unwrap();
         stored.note_start().unwrap();

@@ -201,7 +201,7 @@ impl Terms {
             mounts.push(translate(mount)?);
         }
         Ok(Self {
-            id: plan.stamp.incarnation.clone(),
+            id: plan.metadata.incarnation.clone(),
             image: plan.settings.image.as_ref().map(ToString::to_string),
             user: match plan.run_as {
                 RunAs::HostUser { uid, gid } => (uid, gid),
@@ -239,18 +239,18 @@ fn guest_mounts(guest: &Path, persistent: bool) -> Vec<StoredMount> {
 
 fn translate(mount: &mount::Mount) -> Result<StoredMount> {
     let source = match &mount.source {
-        mount::Source::Scratch { size, exec } => {
+        mount::MountSource::Scratch { size, exec } => {
             StoredSource::Memory { bytes: size.0, exec: *exec }
         }
-        mount::Source::Mask => StoredSource::Memory { bytes: 4096, exec: false },
-        mount::Source::DurableFolder(path) | mount::Source::Host { path, .. } => {
+        mount::MountSource::Mask => StoredSource::Memory { bytes: 4096, exec: false },
+        mount::MountSource::DurableFolder(path) | mount::MountSource::Host { path, .. } => {
             StoredSource::Host(path.clone())
         }
-        mount::Source::Volume(_) | mount::Source::DurableVolume { .. } => {
+        mount::MountSource::Volume(_) | mount::MountSource::DurableVolume { .. } => {
             let message = format!("a program's own runtime has no volume for {}", mount.target);
             return Err(Error::unsupported(message, "mount a folder of the host's"));
         }
     };
-    let read_only = mount.read_only || mount.source == mount::Source::Mask;
+    let read_only = mount.read_only || mount.source == mount::MountSource::Mask;
     Ok(StoredMount { target: mount.target.clone(), source, read_only })
 }

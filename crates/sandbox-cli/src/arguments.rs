@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::error::ErrorKind;
 use clap::{ArgMatches, Args, FromArgMatches, Subcommand};
-use sandbox::internal::{ByteSize, SETTINGS, Shape, Span};
+use sandbox::internal::{ByteSize, SETTINGS, Shape, TimeSpan};
 use sandbox::{Error, Settings};
 
 use crate::console::Console;
@@ -153,7 +153,7 @@ pub enum Action {
     Reap {
         /// Use this age in place of `keep_stopped` and of the 10 minutes that leftovers get
         #[arg(long, value_name = "DURATION")]
-        older_than: Option<Span>,
+        older_than: Option<TimeSpan>,
         /// Only say what would be removed
         #[arg(long)]
         dry_run: bool,
@@ -380,7 +380,7 @@ pub fn parse(words: &[OsString]) -> Result<Invocation, u8> {
 /// Adds what the parser does not say of an action.
 fn complete(action: &mut Action, words: &[OsString], matches: &ArgMatches) -> Result<(), Error> {
     let timeout_flag = || {
-        let span = matches.get_one::<String>("timeout").map(|text| text.parse::<Span>());
+        let span = matches.get_one::<String>("timeout").map(|text| text.parse::<TimeSpan>());
         let span = span.transpose().map_err(|error| error.within("timeout"))?;
         Ok::<_, Error>(span.map(|span| Duration::from_millis(span.0)))
     };

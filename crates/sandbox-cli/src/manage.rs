@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use indicatif::HumanBytes;
-use sandbox::internal::{Span, printable};
+use sandbox::internal::{TimeSpan, printable};
 use sandbox::{Checkup, Info, Listing, Manager, PastCommand, Reap, Result};
 use serde_json::json;
 
@@ -118,7 +118,7 @@ pub async fn history(manager: &Manager, console: &Console) -> Result<u8> {
 
 pub async fn reap(
     manager: &Manager,
-    older_than: Option<Span>,
+    older_than: Option<TimeSpan>,
     dry_run: bool,
     all_profiles: bool,
     console: &Console,

@@ -1,15 +1,15 @@
 //! How the CLI and the MCP server spell what a hint tells their reader to reach for.
 
-use sandbox::internal::{Action, Means, SETTINGS, Shape};
+use sandbox::internal::{Action, HintTerm, SETTINGS, Shape};
 
 /// For a person at a shell: commands and flags.
-pub fn for_shell(means: Means<'_>) -> String {
+pub fn for_shell(means: HintTerm<'_>) -> String {
     match means {
-        Means::Recreate => "--recreate".into(),
-        Means::Force => "--force".into(),
-        Means::Discard => "`sandbox rollback --discard`".into(),
-        Means::Action(action) => format!("`sandbox {}`", command(action)),
-        Means::Setting(key, value) => {
+        HintTerm::Recreate => "--recreate".into(),
+        HintTerm::Force => "--force".into(),
+        HintTerm::Discard => "`sandbox rollback --discard`".into(),
+        HintTerm::Action(action) => format!("`sandbox {}`", command(action)),
+        HintTerm::Setting(key, value) => {
             let flag = format!("--{}", key.replace('_', "-"));
             let is_switch = SETTINGS
                 .iter()
@@ -24,12 +24,12 @@ pub fn for_shell(means: Means<'_>) -> String {
 }
 
 /// For a model, which has only its tools and must ask its operator for all else.
-pub fn for_model(means: Means<'_>) -> String {
+pub fn for_model(means: HintTerm<'_>) -> String {
     match means {
-        Means::Action(Action::ListJobs) => "list_jobs".into(),
-        Means::Action(Action::ListSnapshots) => "list_snapshots".into(),
-        Means::Action(Action::Put) => "write_file".into(),
-        Means::Action(Action::Open) => "exec".into(),
+        HintTerm::Action(Action::ListJobs) => "list_jobs".into(),
+        HintTerm::Action(Action::ListSnapshots) => "list_snapshots".into(),
+        HintTerm::Action(Action::Put) => "write_file".into(),
+        HintTerm::Action(Action::Open) => "exec".into(),
         _ => format!("the operator's {}", for_shell(means)),
     }
 }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use sandbox_domain::working_copy::apply::{self, Reason, UsersFolder, Verdict};
-use sandbox_domain::working_copy::{Difference, Kind};
+use sandbox_domain::working_copy::apply::{self, ApplyVerdict, SkipReason, UsersFolder};
+use sandbox_domain::working_copy::{Difference, VersionKind};
 use sandbox_domain::{Notice, Result};
 
 use crate::baseline::{Baseline, Entries, Stored};
@@ -42,33 +42,33 @@ pub fn apply(
 ) -> Result<Applied> {
     let (folder, differences) = (OnDisk::new(source.folder), &comparison.differences);
     let verdicts = apply::judge(differences, &source.protected, &folder)?;
-    let judged = |verdict: Verdict| -> Vec<&Difference> {
+    let judged = |verdict: ApplyVerdict| -> Vec<&Difference> {
         let all = differences.iter().zip(&verdicts);
         all.filter(|(_, its)| **its == verdict).map(|(difference, _)| difference).collect()
     };
     let paths = |verdict| {
         judged(verdict).into_iter().map(|difference| &difference.path).collect::<Vec<_>>()
     };
-    if verdicts.contains(&Verdict::Conflict) {
-        return Err(apply::conflict(source.folder, &paths(Verdict::Conflict)));
+    if verdicts.contains(&ApplyVerdict::Conflict) {
+        return Err(apply::conflict(source.folder, &paths(ApplyVerdict::Conflict)));
     }
     let mut applied = Applied {
-        carried: verdicts.iter().map(|verdict| *verdict == Verdict::Carry).collect(),
-        notices: Reason::ALL
+        carried: verdicts.iter().map(|verdict| *verdict == ApplyVerdict::Carry).collect(),
+        notices: SkipReason::ALL
             .into_iter()
-            .filter_map(|why| why.notice(&paths(Verdict::LeaveOut(why))))
+            .filter_map(|why| why.notice(&paths(ApplyVerdict::LeaveOut(why))))
             .collect(),
     };
-    applied.notices.extend(apply::rules_changed(&judged(Verdict::Carry)));
+    applied.notices.extend(apply::rules_changed(&judged(ApplyVerdict::Carry)));
     if dry_run || differences.is_empty() {
         return Ok(applied);
     }
-    let mut carried = judged(Verdict::Carry);
+    let mut carried = judged(ApplyVerdict::Carry);
     // Deletions make room for the rest.
     carried.sort_by_key(|difference| difference.new.is_some());
     baseline.make_own()?;
-    let entries =
-        comparison.store(baseline, carried.iter().copied().chain(judged(Verdict::AlreadyThere)))?;
+    let entries = comparison
+        .store(baseline, carried.iter().copied().chain(judged(ApplyVerdict::AlreadyThere)))?;
     baseline.intend(&entries)?;
     for (difference, (_, stored)) in carried.iter().zip(&entries) {
         carry(source, &folder, baseline, difference, stored.as_ref()).map_err(apply::cut_off)?;
@@ -88,12 +88,12 @@ fn carry(
     let (path, place) = (&difference.path, source.path_of(&difference.path));
     // The user may have saved it just now, and a disk that ignores letter case may take two new names for one.
     match apply::compare(difference, &folder.present(path)?, &BTreeSet::new()) {
-        Verdict::Carry => {}
-        Verdict::AlreadyThere => return Ok(()),
+        ApplyVerdict::Carry => {}
+        ApplyVerdict::AlreadyThere => return Ok(()),
         _ => return Err(apply::taken_meanwhile(path)),
     }
     let Some(new) = new else { return folder.delete(path).map_err(|error| failed(&place, error)) };
-    if let (Kind::Link, Some(holder)) = (new.version.kind, place.parent()) {
+    if let (VersionKind::Link, Some(holder)) = (new.version.kind, place.parent()) {
         source.ways.note_writable(holder)?;
     }
     folder

@@ -10,7 +10,7 @@ use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use sandbox_domain::state::versioned;
-use sandbox_domain::working_copy::{InnerPath, Kind, Version};
+use sandbox_domain::working_copy::{FileVersion, InnerPath, VersionKind};
 use sandbox_domain::{Error, Result};
 use sandbox_protocol::Text;
 use sandbox_protocol::changes::{copy_and_digest, write_line};
@@ -24,7 +24,7 @@ const FORMAT: u32 = 1;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Stored {
     #[serde(flatten)]
-    pub version: Version,
+    pub version: FileVersion,
     offset: u64,
 }
 
@@ -163,11 +163,11 @@ impl Baseline {
     }
 
     /// Adds a content, which no path has yet.
-    pub(crate) fn store(&self, kind: Kind, content: impl Read) -> io::Result<Stored> {
+    pub(crate) fn store(&self, kind: VersionKind, content: impl Read) -> io::Result<Stored> {
         let mut objects = &self.objects;
         let offset = objects.seek(SeekFrom::End(0))?;
         let (size, digest) = copy_and_digest(content, &mut objects)?;
-        Ok(Stored { version: Version { kind, size, digest }, offset })
+        Ok(Stored { version: FileVersion { kind, size, digest }, offset })
     }
 
     pub(crate) fn content(&self, stored: &Stored) -> Content<'_> {

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, Read, Seek};
 
-use sandbox_domain::working_copy::apply::{self, Reason};
-use sandbox_domain::working_copy::{Difference, InnerPath, Kind, Selection, Version};
+use sandbox_domain::working_copy::apply::{self, SkipReason};
+use sandbox_domain::working_copy::{Difference, FileVersion, InnerPath, Selection, VersionKind};
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
 use sandbox_protocol::changes::{Fetched, Listed, copy_and_digest};
 
@@ -33,7 +33,7 @@ pub struct Comparison {
 
 /// A file or a link, as the guest listed it.
 struct Seen {
-    kind: Kind,
+    kind: VersionKind,
     size: u64,
     target: Option<Vec<u8>>,
 }
@@ -78,8 +78,9 @@ fn against(
 
     let old = |path: &InnerPath| baseline.files.get(path).map(|stored| stored.version.clone());
     let files = || listing.iter().filter(|(_, seen)| seen.target.is_none());
-    let known =
-        |path, seen: &Seen| old(path).filter(|old| old.kind != Kind::Link && old.size == seen.size);
+    let known = |path, seen: &Seen| {
+        old(path).filter(|old| old.kind != VersionKind::Link && old.size == seen.size)
+    };
     check_size(files().filter(|(path, seen)| known(path, seen).is_none()))?;
     let wanted = files().map(|(path, seen)| (path, known(path, seen).map(|old| old.digest)));
     let mut answers = inside.fetch(wanted, 2 * MOST_CONTENT)?;
@@ -93,7 +94,7 @@ fn against(
                 Fetched::Same => {
                     let same = known(path, seen)
                         .ok_or_else(|| nonsense(io::ErrorKind::InvalidData.into()))?;
-                    Some(Version { kind: seen.kind, ..same })
+                    Some(FileVersion { kind: seen.kind, ..same })
                 }
                 Fetched::Content { size } => {
                     offsets.insert(path.clone(), answers.stream_position().map_err(nonsense)?);
@@ -131,7 +132,7 @@ fn against(
     differences.sort_by(|a, b| a.path.cmp(&b.path));
     let mut protected: Vec<_> = protected.iter().filter(|path| selection.has(path)).collect();
     protected.sort();
-    let mut notices = Vec::from_iter(Reason::Protected.notice(&protected));
+    let mut notices = Vec::from_iter(SkipReason::Protected.notice(&protected));
     let mut deleted_and_ignored = Vec::new();
     for Difference { path, .. } in differences.iter().filter(|difference| difference.new.is_none())
     {
@@ -154,10 +155,10 @@ fn list(
     inside.walk(|listed| {
         let (path, seen) = match listed {
             Listed::File { path, mode, size } => {
-                (path, Seen { kind: Kind::of_file(mode), size, target: None })
+                (path, Seen { kind: VersionKind::of_file(mode), size, target: None })
             }
             Listed::Link { path, target } => {
-                (path, Seen { kind: Kind::Link, size: 0, target: Some(target.0) })
+                (path, Seen { kind: VersionKind::Link, size: 0, target: Some(target.0) })
             }
             Listed::Closed { path, why } => {
                 let path = inner(path)?;
@@ -233,8 +234,12 @@ fn check_size<'a>(files: impl Iterator<Item = (&'a InnerPath, &'a Seen)> + Clone
     }
 }
 
-fn version_of(kind: Kind, content: impl Read) -> io::Result<Version> {
-    copy_and_digest(content, &mut io::sink()).map(|(size, digest)| Version { kind, size, digest })
+fn version_of(kind: VersionKind, content: impl Read) -> io::Result<FileVersion> {
+    copy_and_digest(content, &mut io::sink()).map(|(size, digest)| FileVersion {
+        kind,
+        size,
+        digest,
+    })
 }
 
 fn closed(folder: &InnerPath, why: &str) -> Error {
@@ -261,7 +266,8 @@ impl Comparison {
         differences: impl Iterator<Item = &'a Difference>,
     ) -> Result<Entries> {
         let entry = |difference: &Difference| {
-            let store = |new: &Version| baseline.store(new.kind, self.after(baseline, difference));
+            let store =
+                |new: &FileVersion| baseline.store(new.kind, self.after(baseline, difference));
             Ok((difference.path.clone(), difference.new.as_ref().map(store).transpose()?))
         };
         differences.map(entry).collect::<io::Result<_>>().map_err(|error| baseline.failed(error))

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use sandbox_domain::working_copy::InnerPath;
-use sandbox_domain::working_copy::git_directory::Pointer;
+use sandbox_domain::working_copy::git_directory::GitPointer;
 use sandbox_domain::{Error, Result};
 
 use crate::folder::text_at;
@@ -166,5 +166,5 @@ fn check<'a>(
 ) -> Result<()> {
     known.push(source.folder);
     let could_be_forged = source.ways.could_be_written(file)?;
-    Pointer { file, target, could_be_forged }.check(&known)
+    GitPointer { file, target, could_be_forged }.check(&known)
 }

@@ -12,8 +12,8 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
 use sandbox_domain::Result;
-use sandbox_domain::working_copy::apply::{Present, STAGING_NAME, UsersFolder};
-use sandbox_domain::working_copy::{InnerPath, Kind, Version};
+use sandbox_domain::working_copy::apply::{STAGING_NAME, UsersFile, UsersFolder};
+use sandbox_domain::working_copy::{FileVersion, InnerPath, VersionKind};
 use sandbox_fs::tree::MAX_DEPTH;
 use sandbox_protocol::changes::copy_and_digest;
 
@@ -41,12 +41,12 @@ impl<'a> OnDisk<'a> {
         Self { top, spellings: RefCell::default() }
     }
 
-    fn look(&self, path: &InnerPath) -> io::Result<Present> {
+    fn look(&self, path: &InnerPath) -> io::Result<UsersFile> {
         let (mut folder, mut here) = (Folder::open(self.top)?, PathBuf::new());
         for name in as_path(path) {
-            let Some(stat) = folder.stat(name)? else { return Ok(Present::Nothing) };
+            let Some(stat) = folder.stat(name)? else { return Ok(UsersFile::Nothing) };
             if let Some(other) = self.other_spelling(&folder, &here, name, &stat)? {
-                return Ok(Present::SpelledOtherwise(inner(&here.join(other))?));
+                return Ok(UsersFile::SpelledOtherwise(inner(&here.join(other))?));
             }
             here.push(name);
             if here == as_path(path) {
@@ -57,7 +57,7 @@ impl<'a> OnDisk<'a> {
             }
             folder = folder.folder(name)?;
         }
-        Ok(Present::Behind(inner(&here)?))
+        Ok(UsersFile::Behind(inner(&here)?))
     }
 
     fn other_spelling(
@@ -109,7 +109,12 @@ impl<'a> OnDisk<'a> {
     }
 
     /// In one step, so that the path has its old content or its new one, also after a power cut.
-    pub fn write(&self, path: &InnerPath, kind: Kind, content: Content<'_>) -> io::Result<()> {
+    pub fn write(
+        &self,
+        path: &InnerPath,
+        kind: VersionKind,
+        content: Content<'_>,
+    ) -> io::Result<()> {
         let (at, name) = parts(path);
         let folder = self.make_folders(at)?;
         let write = || {
@@ -164,7 +169,7 @@ impl<'a> OnDisk<'a> {
 }
 
 impl UsersFolder for OnDisk<'_> {
-    fn present(&self, path: &InnerPath) -> Result<Present> {
+    fn present(&self, path: &InnerPath) -> Result<UsersFile> {
         self.look(path).map_err(|error| failed(&self.top.join(as_path(path)), error))
     }
 
@@ -174,22 +179,23 @@ impl UsersFolder for OnDisk<'_> {
     }
 }
 
-fn describe(folder: &Folder, name: &OsStr, stat: &Stat, path: &Path) -> io::Result<Present> {
+fn describe(folder: &Folder, name: &OsStr, stat: &Stat, path: &Path) -> io::Result<UsersFile> {
     let (kind, (size, digest)) = match type_of(stat) {
-        FileType::RegularFile => {
-            (Kind::of_file(mode_of(stat)), copy_and_digest(folder.file(name)?, &mut io::sink())?)
-        }
+        FileType::RegularFile => (
+            VersionKind::of_file(mode_of(stat)),
+            copy_and_digest(folder.file(name)?, &mut io::sink())?,
+        ),
         FileType::Symlink => {
-            (Kind::Link, copy_and_digest(&folder.link(name)?[..], &mut io::sink())?)
+            (VersionKind::Link, copy_and_digest(&folder.link(name)?[..], &mut io::sink())?)
         }
         FileType::Directory => {
             let mut content = Vec::new();
             gather(&folder.folder(name)?, path, &mut content)?;
-            return Ok(Present::Folder(content));
+            return Ok(UsersFile::Folder(content));
         }
-        _ => return Ok(Present::Special),
+        _ => return Ok(UsersFile::Special),
     };
-    Ok(Present::Is(Version { kind, size, digest }))
+    Ok(UsersFile::Is(FileVersion { kind, size, digest }))
 }
 
 fn gather(folder: &Folder, at: &Path, content: &mut Vec<InnerPath>) -> io::Result<()> {
@@ -208,17 +214,17 @@ fn gather(folder: &Folder, at: &Path, content: &mut Vec<InnerPath>) -> io::Resul
 /// Writes and syncs the new content under a temporary name. A file that replaces `old` keeps its owner and its mode.
 fn stage(
     folder: &Folder,
-    kind: Kind,
+    kind: VersionKind,
     mut content: Content<'_>,
     old: Option<Stat>,
 ) -> io::Result<()> {
-    if kind == Kind::Link {
+    if kind == VersionKind::Link {
         rustix::fs::symlinkat(OsStr::from_bytes(&content.to_vec()?), folder, STAGING_NAME)?;
         // A link cannot be opened, and is synced with its folder.
         return sandbox_fs::sync_open_directory(folder);
     }
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-    let mode = Mode::from_raw_mode(if kind == Kind::Executable { 0o777 } else { 0o666 });
+    let mode = Mode::from_raw_mode(if kind == VersionKind::Executable { 0o777 } else { 0o666 });
     let mut file = File::from(rustix::fs::openat(folder, STAGING_NAME, flags, mode)?);
     if let Some(old) = old {
         // Only root may give a file away, and only root's would otherwise lock the owner out.

@@ -6,20 +6,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use sandbox_domain::lifecycle::drift::Wish;
-use sandbox_domain::mounts::host_paths::Trace;
-use sandbox_domain::mounts::layout::Guarded;
-use sandbox_domain::network::gate_config::{Orders, Report};
+use sandbox_domain::lifecycle::drift::DriftCheck;
+use sandbox_domain::mounts::host_paths::PathTrace;
+use sandbox_domain::mounts::layout::ProtectedPaths;
+use sandbox_domain::network::gate_config::{GateConfig, GateReport};
 use sandbox_domain::network::policy::Policy;
-use sandbox_domain::network::requested_rules::Asked;
+use sandbox_domain::network::requested_rules::RequestedRules;
 use sandbox_domain::ports::{Engine, Engines, Host, OnProgress, Stream};
-use sandbox_domain::runtime::capabilities::Traits;
+use sandbox_domain::runtime::capabilities::RuntimeTraits;
 use sandbox_domain::runtime::selection;
 use sandbox_domain::settings::caller::Caller;
 use sandbox_domain::settings::environment::{EnvName, Variables};
 use sandbox_domain::settings::{Choices, Given, Pull, Runtime};
 use sandbox_domain::state::identity::{Identity, Name};
-use sandbox_domain::state::record::{Record, Stamp};
+use sandbox_domain::state::record::{CreationMetadata, Record};
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
 use serde::{Deserialize, Serialize};
 
@@ -46,16 +46,16 @@ pub struct Call {
     /// Gives those of these variables that have a value, from where forwarded ones come.
     pub look_up: Arc<dyn Fn(BTreeSet<EnvName>) -> Lookup + Send + Sync>,
     /// What it says of the task's rules for the network.
-    pub asked: Asked,
+    pub asked: RequestedRules,
     /// The settings file that it reads, or would if that existed.
     pub settings_file: Option<PathBuf>,
     pub rules_in: ReadRules,
     pub caller: Arc<Caller>,
     /// Where to remember what is in images.
     pub cache_dir: Option<PathBuf>,
-    pub guarded: Guarded,
+    pub guarded: ProtectedPaths,
     /// The ways that were followed to give the settings' paths their one spelling.
-    pub followed: Vec<Trace>,
+    pub followed: Vec<PathTrace>,
     pub progress: OnProgress,
     /// What reading the settings gave.
     pub notices: Vec<Notice>,
@@ -77,11 +77,11 @@ impl Default for Call {
             env: Variables::new(),
             forwarded: Arc::new(|| Box::pin(async { Ok(Variables::new()) })),
             look_up: Arc::new(|_| Box::pin(async { Ok(Variables::new()) })),
-            asked: Asked::default(),
+            asked: RequestedRules::default(),
             settings_file: None,
             rules_in: Arc::new(|_| Ok(None)),
             caller: Arc::default(),
-            guarded: Guarded::default(),
+            guarded: ProtectedPaths::default(),
             followed: Vec::new(),
             progress: Arc::new(|_| {}),
             notices: Vec::new(),
@@ -114,15 +114,15 @@ pub trait Gates: Send + Sync {
         &self,
         context: &Context,
         destination: &Destination,
-        orders: &Orders,
-    ) -> Result<Option<Report>>;
+        orders: &GateConfig,
+    ) -> Result<Option<GateReport>>;
 
     async fn start(
         &self,
         context: &Context,
         destination: &Destination,
-        orders: &Orders,
-    ) -> Result<Report>;
+        orders: &GateConfig,
+    ) -> Result<GateReport>;
 }
 
 #[derive(Clone)]
@@ -139,8 +139,8 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn wish(&self, may_replace: bool) -> Wish<'_> {
-        Wish {
+    pub fn drift_check(&self, may_replace: bool) -> DriftCheck<'_> {
+        DriftCheck {
             choices: &self.choices,
             here: self.call.caller.here.as_deref(),
             env_files: &self.call.guarded.env_files,
@@ -171,18 +171,22 @@ impl Context {
         Self { choices: made_with.clone(), call, ..self.clone() }
     }
 
-    /// The same caller's, for the task that `stamp` is of, as that is.
-    pub(crate) fn for_task_of(&self, stamp: &Stamp) -> Self {
-        let mut choices = stamp.choices.clone();
-        choices.given.runtime = Some(stamp.runtime);
+    /// The same caller's, for the task that `metadata` is of, as that is.
+    pub(crate) fn for_task_of(&self, metadata: &CreationMetadata) -> Self {
+        let mut choices = metadata.choices.clone();
+        choices.given.runtime = Some(metadata.runtime);
         choices.given.history = self.choices.given.history.or(choices.given.history);
-        let call =
-            Call { private: false, recreate: false, asked: Asked::default(), ..self.call.clone() };
-        Self { identity: self.identity_of(stamp), choices, call, shortcut: None, ..self.clone() }
+        let call = Call {
+            private: false,
+            recreate: false,
+            asked: RequestedRules::default(),
+            ..self.call.clone()
+        };
+        Self { identity: self.identity_of(metadata), choices, call, shortcut: None, ..self.clone() }
     }
 
     /// The runtimes to try for a new sandbox on this machine, in order.
-    pub fn candidates(&self, given: &Given, previous: Option<&Stamp>) -> Vec<Runtime> {
+    pub fn candidates(&self, given: &Given, previous: Option<&CreationMetadata>) -> Vec<Runtime> {
         let known = self.engines.runtimes();
         let choices = Choices { given: given.clone(), ..self.choices.clone() };
         match selection::without_an_engine(choices, &known) {
@@ -197,7 +201,7 @@ impl Context {
     }
 
     /// `None` for a runtime that this build lacks.
-    pub fn traits_of(&self, runtime: Runtime) -> Option<Traits> {
+    pub fn traits_of(&self, runtime: Runtime) -> Option<RuntimeTraits> {
         self.engines.runtimes().into_iter().find(|traits| traits.runtime == runtime)
     }
 
@@ -208,11 +212,11 @@ impl Context {
         }
     }
 
-    /// This owner's identity for the task that `stamp` is of.
-    pub(crate) fn identity_of(&self, stamp: &Stamp) -> Identity {
+    /// This owner's identity for the task that `metadata` is of.
+    pub(crate) fn identity_of(&self, metadata: &CreationMetadata) -> Identity {
         Identity {
-            profile: stamp.profile.clone(),
-            task: stamp.task.clone(),
+            profile: metadata.profile.clone(),
+            task: metadata.task.clone(),
             ..self.identity.clone()
         }
     }

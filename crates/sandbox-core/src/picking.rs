@@ -7,7 +7,7 @@ use futures_util::{StreamExt, stream};
 use sandbox_domain::lifecycle::remove::Removal;
 use sandbox_domain::ports::Engine;
 use sandbox_domain::session::history;
-use sandbox_domain::state::record::{Known, Stamp};
+use sandbox_domain::state::record::{CreationMetadata, ManagedSandbox};
 use sandbox_domain::{Error, ErrorKind, Result};
 use serde::Serialize;
 
@@ -44,15 +44,15 @@ impl Handled {
 }
 
 /// `id` is a sandbox's name or id, in any profile. The context is that of its task.
-async fn pick(context: &Context, id: &str) -> Result<(Context, Arc<dyn Engine>, Known)> {
-    let is_it = |known: &Known| known.instance.name == id || known.instance.id == id;
+async fn pick(context: &Context, id: &str) -> Result<(Context, Arc<dyn Engine>, ManagedSandbox)> {
+    let is_it = |known: &ManagedSandbox| known.instance.name == id || known.instance.id == id;
     let found = sandboxes(context, true).await?.into_iter().find(|(_, known)| is_it(known));
     let missing = || {
         let message = format!("no sandbox has the name or id {id:?}");
         Error::new(ErrorKind::NotFound, message, "{list} gives the names")
     };
     let (engine, known) = found.ok_or_else(missing)?;
-    Ok((context.for_task_of(&known.stamp), engine, known))
+    Ok((context.for_task_of(&known.metadata), engine, known))
 }
 
 pub async fn status(context: &Context, id: &str) -> Result<Info> {
@@ -62,7 +62,7 @@ pub async fn status(context: &Context, id: &str) -> Result<Info> {
 
 pub async fn enter(context: &Context, id: &str) -> Result<Sandbox> {
     let (context, engine, known) = pick(context, id).await?;
-    if known.stamp.private {
+    if known.metadata.private {
         return Sandbox::visit(context, &engine, &known).await;
     }
     Sandbox::open(context, IfAbsent::CreateIfRecorded).await
@@ -70,15 +70,19 @@ pub async fn enter(context: &Context, id: &str) -> Result<Sandbox> {
 
 pub async fn remove(context: &Context, id: &str) -> Result<bool> {
     let (context, engine, known) = pick(context, id).await?;
-    if known.stamp.private {
+    if known.metadata.private {
         return remove_private(&context, &*engine, &known).await.map(|()| true);
     }
     Ok(Remover(&context).remove(Removal::KeepFolders).await?.any)
 }
 
-async fn remove_private(context: &Context, engine: &dyn Engine, known: &Known) -> Result<()> {
+async fn remove_private(
+    context: &Context,
+    engine: &dyn Engine,
+    known: &ManagedSandbox,
+) -> Result<()> {
     stop_and_remove(engine, &known.instance.id).await?;
-    release_root(context, engine, &known.stamp).await;
+    release_root(context, engine, &known.metadata).await;
     Ok(())
 }
 
@@ -86,10 +90,10 @@ async fn remove_private(context: &Context, engine: &dyn Engine, known: &Known) -
 pub async fn stop_all(context: &Context) -> Result<Vec<Handled>> {
     let found = sandboxes(context, false).await?;
     let mut stops = Vec::new();
-    for (_, known) in found.iter().filter(|(_, known)| !known.stamp.private) {
+    for (_, known) in found.iter().filter(|(_, known)| !known.metadata.private) {
         stops.push(async move {
-            let stopped = Remover(&context.for_task_of(&known.stamp)).stop().await;
-            Handled::new(known.stamp.task.as_str(), stopped)
+            let stopped = Remover(&context.for_task_of(&known.metadata)).stop().await;
+            Handled::new(known.metadata.task.as_str(), stopped)
         });
     }
     Ok(side_by_side(stops).await)
@@ -98,15 +102,16 @@ pub async fn stop_all(context: &Context) -> Result<Vec<Handled>> {
 pub async fn remove_all(context: &Context, removal: Removal) -> Result<Vec<Handled>> {
     let (found, remembered) = (sandboxes(context, false).await?, remembered(context, false)?);
     // For each task, the stamp of its long-lived sandbox comes last, and counts.
-    let mut stamps: Vec<&Stamp> =
-        remembered.iter().chain(found.iter().map(|(_, known)| &known.stamp)).collect();
-    stamps.sort_by_key(|stamp| !stamp.private);
-    let tasks: BTreeMap<_, _> = stamps.into_iter().map(|stamp| (&stamp.task, stamp)).collect();
+    let mut stamps: Vec<&CreationMetadata> =
+        remembered.iter().chain(found.iter().map(|(_, known)| &known.metadata)).collect();
+    stamps.sort_by_key(|metadata| !metadata.private);
+    let tasks: BTreeMap<_, _> =
+        stamps.into_iter().map(|metadata| (&metadata.task, metadata)).collect();
     let mut removals = Vec::new();
-    for (task, stamp) in tasks {
+    for (task, metadata) in tasks {
         let found = &found;
         removals.push(async move {
-            let context = context.for_task_of(stamp);
+            let context = context.for_task_of(metadata);
             Handled::new(task.as_str(), boxed(|| remove_task(&context, found, removal)).await)
         });
     }
@@ -124,12 +129,12 @@ pub async fn remove_all(context: &Context, removal: Removal) -> Result<Vec<Handl
 /// With those of its private sandboxes that are among `found`.
 async fn remove_task(
     context: &Context,
-    found: &[(Arc<dyn Engine>, Known)],
+    found: &[(Arc<dyn Engine>, ManagedSandbox)],
     removal: Removal,
 ) -> Result<bool> {
     let mut any = false;
     for (engine, known) in found {
-        if known.stamp.private && known.stamp.task == context.identity.task {
+        if known.metadata.private && known.metadata.task == context.identity.task {
             remove_private(context, &**engine, known).await?;
             any = true;
         }

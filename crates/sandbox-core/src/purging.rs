@@ -36,7 +36,7 @@ async fn purge(context: &Context) -> Result<bool> {
     }
     let folder = task_folder(context.host.state_dir(), &context.identity.name());
     let had_folder = context.host.identify(&folder)?.is_some();
-    let made_with = last.as_ref().map_or(&context.choices, |last| &last.stamp.choices);
+    let made_with = last.as_ref().map_or(&context.choices, |last| &last.metadata.choices);
     let shelf = Shelf::of(context);
     let snapshots = shelf.catalogue().unwrap_or_default();
     // Gone first and in one step, so that a purge that is cut off leaves no snapshot without its files.

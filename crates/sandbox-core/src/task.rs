@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use sandbox_domain::Result;
-use sandbox_domain::lifecycle::reap::Sweep;
+use sandbox_domain::lifecycle::reap::ReapPolicy;
 use sandbox_domain::lifecycle::remove::Removal;
-use sandbox_domain::network::stored_rules::Access;
+use sandbox_domain::network::stored_rules::StoredRules;
 use sandbox_domain::plan::Plan;
 use sandbox_domain::ports::{Engine, Stream};
 use sandbox_domain::runtime::capabilities::Capabilities;
 use sandbox_domain::session::history::PastCommand;
 use sandbox_domain::settings::{Choices, Runtime};
-use sandbox_domain::state::record::{Record, Stamp};
+use sandbox_domain::state::record::{CreationMetadata, Record};
 
 use crate::context::{Context, Destination};
 use crate::lifecycle::describing::{self, Listing};
@@ -60,7 +60,7 @@ impl Task {
         describing::list(&self.0, listing).await
     }
 
-    pub async fn reap(&self, sweep: &Sweep, dry_run: bool) -> Reaped {
+    pub async fn reap(&self, sweep: &ReapPolicy, dry_run: bool) -> Reaped {
         inventory::reap(&self.0, sweep, dry_run).await
     }
 
@@ -107,7 +107,7 @@ impl Task {
     }
 
     /// The rules that this host has for the task.
-    pub async fn access(&self) -> Result<Option<Access>> {
+    pub async fn access(&self) -> Result<Option<StoredRules>> {
         let keeper = Keeper(&self.0);
         keeper.local().await?.map(|access| keeper.pruned(access)).transpose()
     }
@@ -121,7 +121,7 @@ impl Task {
     pub fn plan(
         &self,
         choices: Choices,
-        predecessor: Option<&Stamp>,
+        predecessor: Option<&CreationMetadata>,
         runtime: &Capabilities,
     ) -> Result<Plan> {
         Planner(&self.0).sketch(choices, predecessor, runtime)

@@ -8,17 +8,19 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures_io::{AsyncRead, AsyncWrite};
 
-use crate::mounts::host_paths::{FileId, Link, PathKind, SafePath, Trace};
-use crate::mounts::mount::{Mount, Source};
+use crate::mounts::host_paths::{FileId, PathKind, PathTrace, SafePath, Symlink};
+use crate::mounts::mount::{Mount, MountSource};
 use crate::plan::Plan;
-use crate::runtime::capabilities::{Capabilities, ImageFacts, Place, RawFlags, Traits};
+use crate::runtime::capabilities::{
+    Capabilities, EngineAddress, ImageFacts, RawFlags, RuntimeTraits,
+};
 use crate::runtime::hardware::Platform;
-use crate::runtime::image_contents::{Contents, Seed};
-use crate::runtime::instance::{Created, Diagnosis, HostMount, Instance, Started, Stray};
-use crate::runtime::rlimits::Ceiling;
+use crate::runtime::image_contents::{ImageContents, Seed};
+use crate::runtime::instance::{Created, Diagnosis, HostMount, Instance, Started, StrayVolume};
+use crate::runtime::rlimits::ResourceLimit;
 use crate::settings::{Given, Runtime};
 use crate::snapshot::origin::SavedRoot;
-use crate::snapshot::root::Storing;
+use crate::snapshot::root::RootStorage;
 use crate::state::identity::Labels;
 use crate::{Progress, Result};
 
@@ -36,7 +38,7 @@ pub struct GuestFiles {
 
 /// What a start needs beside the sandbox.
 #[derive(Default)]
-pub struct Launch {
+pub struct StartOptions {
     /// For a runtime whose sandboxes lose the guest at a stop.
     pub guest: Cow<'static, [u8]>,
     /// The targets of the mounts to do without, for a runtime that makes its mounts itself.
@@ -49,9 +51,9 @@ pub struct Launch {
 /// touch the replacement. The caller puts a deadline on every call but a pull and a copy.
 #[async_trait]
 pub trait Engine: Send + Sync {
-    fn traits(&self) -> Traits;
+    fn traits(&self) -> RuntimeTraits;
 
-    fn place(&self) -> Place;
+    fn place(&self) -> EngineAddress;
 
     async fn probe(&self) -> Result<Capabilities>;
 
@@ -80,10 +82,10 @@ pub trait Engine: Send + Sync {
     }
 
     /// Starts or resumes it, unless it runs.
-    async fn start(&self, instance: &Instance, launch: &Launch) -> Result<Started>;
+    async fn start(&self, instance: &Instance, launch: &StartOptions) -> Result<Started>;
 
     /// Gives a sandbox that runs on trial its lasting name, which is free by now.
-    async fn promote(&self, id: &str, name: &str, launch: &Launch) -> Result<Started>;
+    async fn promote(&self, id: &str, name: &str, launch: &StartOptions) -> Result<Started>;
 
     async fn connect(&self, id: &str) -> Result<Stream>;
 
@@ -132,11 +134,11 @@ pub trait Images: Send + Sync {
         progress: OnProgress,
     ) -> Result<()>;
 
-    /// `aside` is a box to make for the purpose, and to remove again.
-    async fn look_into(&self, aside: &Plan, image: &ImageFacts) -> Result<Contents>;
+    /// `helper` is a box to make for the purpose, and to remove again.
+    async fn look_into(&self, helper: &Plan, image: &ImageFacts) -> Result<ImageContents>;
 
     /// It may take as long as it makes progress. A copy that fails may be partly there.
-    async fn copy(&self, copying: &Copying<'_>, progress: OnProgress) -> Result<()>;
+    async fn copy(&self, copying: &ImageCopy<'_>, progress: OnProgress) -> Result<()>;
 }
 
 /// The part of an engine that can keep a sandbox's root as an image.
@@ -149,12 +151,18 @@ pub trait Roots: Send + Sync {
     async fn shows(&self, id: &str, path: &str) -> Result<bool>;
 
     /// How the sandbox's root is to be stored.
-    async fn storing(&self, id: &str) -> Result<Storing>;
+    async fn storing(&self, id: &str) -> Result<RootStorage>;
 
     /// Makes the image of `root`, which has the sandbox's labels and keeps its base from being pruned.
     ///
     /// Nothing is paused for it. `scratch` is a directory for temporary files, which may be as large as the root.
-    async fn save(&self, id: &str, root: &SavedRoot, how: Storing, scratch: &Path) -> Result<()>;
+    async fn save(
+        &self,
+        id: &str,
+        root: &SavedRoot,
+        how: RootStorage,
+        scratch: &Path,
+    ) -> Result<()>;
 
     /// The names of the images with these labels.
     async fn saved(&self, labels: &Labels) -> Result<Vec<String>>;
@@ -164,14 +172,14 @@ pub trait Roots: Send + Sync {
 }
 
 /// Folders of an image's, on their way to a new sandbox.
-pub struct Copying<'a> {
+pub struct ImageCopy<'a> {
     pub seeds: &'a [Seed],
     /// A box to read them from. It takes the place of any of its name.
     pub source: Plan,
-    pub destination: Destination<'a>,
+    pub destination: CopyDestination<'a>,
 }
 
-pub enum Destination<'a> {
+pub enum CopyDestination<'a> {
     /// A box like the source, which has each durable folder at [`filled_at`](crate::mounts::directories::filled_at).
     Durable(Box<Plan>),
     /// The root of the sandbox with this id and these mounts. It has not been started yet.
@@ -182,13 +190,13 @@ pub enum Destination<'a> {
 #[async_trait]
 pub trait Volumes: Send + Sync {
     /// Whether the named or durable volume is there.
-    async fn exists(&self, volume: &Source) -> Result<bool>;
+    async fn exists(&self, volume: &MountSource) -> Result<bool>;
 
     /// Deletes the durable volumes of the task whose long-lived sandbox has this name.
     async fn purge(&self, task: &str) -> Result<()>;
 
     /// The volumes with these labels that no sandbox uses.
-    async fn strays(&self, _labels: &Labels) -> Result<Vec<Stray>> {
+    async fn strays(&self, _labels: &Labels) -> Result<Vec<StrayVolume>> {
         Ok(Vec::new())
     }
 
@@ -212,14 +220,14 @@ pub trait Processes: Send + Sync {
     }
 
     /// What a running sandbox and this process are each allowed.
-    fn ceilings(&self, id: &str) -> Vec<Ceiling>;
+    fn ceilings(&self, id: &str) -> Vec<ResourceLimit>;
 }
 
 /// Finds engines.
 #[async_trait]
 pub trait Engines: Send + Sync {
     /// The runtimes of this build, the preferred ones first.
-    fn runtimes(&self) -> Vec<Traits>;
+    fn runtimes(&self) -> Vec<RuntimeTraits>;
 
     /// An engine that answers. `endpoint` is where the task's sandbox was last seen.
     async fn reach(
@@ -292,7 +300,7 @@ pub trait Host: Records + HostPaths {
 
 /// The host's files, and its memory of where sandboxes could write. All paths are absolute.
 pub trait HostPaths: Send + Sync {
-    fn trace(&self, path: &Path) -> Result<Trace>;
+    fn trace(&self, path: &Path) -> Result<PathTrace>;
     /// What `path` names, through any links. It is quick, and good only for noticing a change.
     fn identify(&self, path: &Path) -> Result<Option<FileId>>;
     /// The times of change from the outermost folder that a sandbox could write down to `path`.
@@ -310,7 +318,7 @@ pub trait HostPaths: Send + Sync {
     /// Remembers for good that a sandbox could write beneath `folder`.
     fn note_writable(&self, folder: &Path) -> Result<()>;
     /// Remembers for good that `link` is the user's own.
-    fn note_trusted(&self, link: &Link) -> Result<()>;
+    fn note_trusted(&self, link: &Symlink) -> Result<()>;
     /// Makes `link` lead to `source` or, with none, to something empty of this kind.
     fn point_stand_in(&self, link: &Path, source: Option<&Path>, kind: PathKind) -> Result<()>;
 }

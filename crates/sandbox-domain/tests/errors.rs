@@ -3,7 +3,7 @@
 use std::error::Error as _;
 use std::io;
 
-use sandbox_domain::diagnostics::hint::Means;
+use sandbox_domain::diagnostics::hint::HintTerm;
 use sandbox_domain::{Error, ErrorKind};
 
 #[test]
@@ -34,7 +34,7 @@ fn each_front_end_words_the_remedy_and_other_braces_stay() {
         error.hint(),
         "use `Manager::stop`, the setting `a = b` or the setting `c`, not { d = 1 } or {"
     );
-    let shout = |means: Means<'_>| format!("{means:?}");
+    let shout = |means: HintTerm<'_>| format!("{means:?}");
     assert!(
         error.worded(shout).hint().starts_with("use Action(Stop), Setting(\"a\", Some(\"b\"))")
     );

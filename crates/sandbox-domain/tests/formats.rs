@@ -4,13 +4,13 @@
 use std::path::Path;
 
 use sandbox_domain::mounts::directories::{DURABLE, task_folder};
-use sandbox_domain::network::stored_rules::Access;
+use sandbox_domain::network::stored_rules::StoredRules;
 use sandbox_domain::network::{log, placeholders};
 use sandbox_domain::runtime::instance::{Instance, State};
 use sandbox_domain::session::history;
 use sandbox_domain::state::identity::{Identity, Labels};
-use sandbox_domain::state::record::{Known, Record};
-use sandbox_domain::state::task_state::{Reader, TaskState};
+use sandbox_domain::state::record::{ManagedSandbox, Record};
+use sandbox_domain::state::task_state::{SessionId, TaskState};
 use serde_json::{Value, json};
 
 const RECORD: &str = include_str!("v1/record.json");
@@ -63,8 +63,8 @@ fn a_sandbox_is_found_and_recognised_by_its_labels() {
         finished: None,
         cause: None,
     };
-    let known = Known::recognise(instance, &identity()).unwrap().unwrap();
-    assert_eq!(known.stamp, Record::decode(RECORD.as_bytes()).unwrap().unwrap().stamp);
+    let known = ManagedSandbox::recognise(instance, &identity()).unwrap().unwrap();
+    assert_eq!(known.metadata, Record::decode(RECORD.as_bytes()).unwrap().unwrap().metadata);
 }
 
 #[test]
@@ -87,15 +87,15 @@ fn a_tasks_state_is_read_whole_and_a_newer_one_is_refused() {
         serde_json::from_slice::<Value>(&state.encode()).unwrap(),
         stored.parse::<Value>().unwrap()
     );
-    assert_eq!(state.take_for(&Reader::new(None, "other")), []);
-    assert_eq!(state.take_for(&Reader::new(Some("app"), "one"))[0].message(), "lost");
+    assert_eq!(state.take_for(&SessionId::new(None, "other")), []);
+    assert_eq!(state.take_for(&SessionId::new(Some("app"), "one"))[0].message(), "lost");
     assert!(TaskState::decode(br#"{"format": 2}"#).is_err());
 }
 
 #[test]
 fn a_tasks_rules_are_read_whole_and_give_the_same_placeholder() {
     let stored = include_str!("v1/network.json");
-    let access = Access::decode(stored.as_bytes()).unwrap().unwrap();
+    let access = StoredRules::decode(stored.as_bytes()).unwrap().unwrap();
     assert_eq!(
         serde_json::from_slice::<Value>(&access.encode()).unwrap(),
         stored.parse::<Value>().unwrap()
@@ -104,13 +104,13 @@ fn a_tasks_rules_are_read_whole_and_give_the_same_placeholder() {
         placeholders::placeholder(&access.seed, "TOKEN", "ghp_0123456789abcdef"),
         "ghp_4vb87oQBfHNH6ZYp"
     );
-    assert!(Access::decode(br#"{"format": 2}"#).is_err());
+    assert!(StoredRules::decode(br#"{"format": 2}"#).is_err());
 }
 
 #[test]
 fn rules_that_came_from_a_file_are_read_whole_and_go_with_their_lines() {
     let stored = include_str!("v1/network-from-file.json");
-    let access = Access::decode(stored.as_bytes()).unwrap().unwrap();
+    let access = StoredRules::decode(stored.as_bytes()).unwrap().unwrap();
     assert_eq!(
         serde_json::from_slice::<Value>(&access.encode()).unwrap(),
         stored.parse::<Value>().unwrap()

@@ -1,13 +1,13 @@
 //! Reading the engines' JSON. It is read loosely, since the two differ and both add to it.
 
 use sandbox_domain::Result;
-use sandbox_domain::mounts::engine_paths::Sharing;
+use sandbox_domain::mounts::engine_paths::EnginePaths;
 use sandbox_domain::plan::users;
-use sandbox_domain::runtime::capabilities::{Capabilities, Enforcement, ImageFacts, Traits};
+use sandbox_domain::runtime::capabilities::{Capabilities, Enforcement, ImageFacts, RuntimeTraits};
 use sandbox_domain::runtime::hardware::Cpu;
-use sandbox_domain::runtime::instance::{HostMount, Instance, State, Stray};
+use sandbox_domain::runtime::instance::{HostMount, Instance, State, StrayVolume};
 use sandbox_domain::settings::units::Cpus;
-use sandbox_domain::snapshot::root::Storing;
+use sandbox_domain::snapshot::root::RootStorage;
 use sandbox_domain::state::identity::Labels;
 use serde_json::Value;
 
@@ -88,9 +88,9 @@ pub fn host_mounts(json: &Value) -> Result<Vec<HostMount>> {
 }
 
 /// From an entry of a listing of volumes, or from an inspection of one.
-pub fn stray(json: &Value) -> Result<Stray> {
+pub fn stray(json: &Value) -> Result<StrayVolume> {
     let name = json["Name"].as_str().ok_or_else(|| unreadable("volume ls"))?;
-    Ok(Stray { name: name.into(), labels: labels(json) })
+    Ok(StrayVolume { name: name.into(), labels: labels(json) })
 }
 
 fn labels(json: &Value) -> Labels {
@@ -124,7 +124,7 @@ pub fn layers(image: &Value) -> Vec<String> {
 }
 
 /// How to store the root of an inspected `container`, which was made from the inspected `image`.
-pub fn storing(container: &Value, image: &Value, dialect: Dialect) -> Storing {
+pub fn storing(container: &Value, image: &Value, dialect: Dialect) -> RootStorage {
     let max_layers: usize = match dialect {
         // It refuses more than 125.
         Dialect::Docker => 120,
@@ -133,7 +133,7 @@ pub fn storing(container: &Value, image: &Value, dialect: Dialect) -> Storing {
     };
     let spare_layers = max_layers.saturating_sub(layers(image).len());
     let is_overlay = container["Driver"].as_str().is_some_and(|name| name.contains("overlay"));
-    Storing::on_engine(spare_layers, time(&container["Created"]), is_overlay)
+    RootStorage::on_engine(spare_layers, time(&container["Created"]), is_overlay)
 }
 
 /// Every name in a listing of images.
@@ -173,9 +173,9 @@ pub fn image(json: &Value) -> Result<ImageFacts> {
 /// From the answer to `info`, in Docker's form or in Podman's own.
 pub fn capabilities(
     info: &Value,
-    traits: Traits,
+    traits: RuntimeTraits,
     dialect: Dialect,
-    sharing: Sharing,
+    sharing: EnginePaths,
 ) -> Result<Capabilities> {
     let host = &info["host"];
     let version = info["ServerVersion"]
@@ -256,15 +256,17 @@ mod tests {
     #[test]
     fn rootless_podman_on_cgroup_v2_is_given_a_cpu_limit_whatever_its_api_says() {
         let info = json!({"ServerVersion": "5", "SecurityOptions": ["name=rootless"], "CgroupVersion": "2", "CpuCfsQuota": false});
-        let found = capabilities(&info, crate::traits(Runtime::Api), Dialect::Podman, Sharing::All);
+        let found =
+            capabilities(&info, crate::traits(Runtime::Api), Dialect::Podman, EnginePaths::All);
         assert!(found.unwrap().enforces.cpus);
     }
 
     #[test]
     fn a_rootless_engine_on_cgroup_v1_enforces_no_limit() {
         let info = json!({"version": {"Version": "4"}, "host": {"security": {"rootless": true}, "cgroupVersion": "v1"}});
-        let found = capabilities(&info, crate::traits(Runtime::Cli), Dialect::Podman, Sharing::All)
-            .unwrap();
+        let found =
+            capabilities(&info, crate::traits(Runtime::Cli), Dialect::Podman, EnginePaths::All)
+                .unwrap();
         assert!(
             found.root_is_caller
                 && !found.enforces.memory

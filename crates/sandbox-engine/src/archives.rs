@@ -56,21 +56,21 @@ pub enum GuestFolder<'a> {
 }
 
 /// Makes a box that is never started, in the place of any of its name. The caller removes it.
-pub async fn make_aside(
+pub async fn make_helper(
     engine: &dyn Archives,
-    aside: &Plan,
+    helper: &Plan,
     guest_folder: GuestFolder<'_>,
 ) -> Result<String> {
     for _ in 0..2 {
-        if let Created::New(id) = engine.make(aside, guest_folder).await? {
+        if let Created::New(id) = engine.make(helper, guest_folder).await? {
             return Ok(id);
         }
-        let found = engine.list(&aside.identity.selector()).await?;
-        for leftover in found.iter().filter(|found| found.name == aside.name) {
+        let found = engine.list(&helper.identity.selector()).await?;
+        for leftover in found.iter().filter(|found| found.name == helper.name) {
             engine.remove(&leftover.id, false).await?;
         }
     }
-    let message = format!("something that is not ours has the name {}", aside.name);
+    let message = format!("something that is not ours has the name {}", helper.name);
     Err(Error::new(ErrorKind::StartFailed, message, "look at it with the engine's own tools"))
 }
 

@@ -3,8 +3,8 @@
 use std::hash::{BuildHasher, RandomState};
 
 use sandbox_domain::mounts::directories::{DURABLE, SHARED_MEMORY};
-use sandbox_domain::mounts::mount::{Mount, Source};
-use sandbox_domain::mounts::volumes::{Relabel, Target};
+use sandbox_domain::mounts::mount::{Mount, MountSource};
+use sandbox_domain::mounts::volumes::{MountTarget, Relabel};
 use sandbox_domain::network::RESOLVER;
 use sandbox_domain::plan::{Plan, RunAs};
 use sandbox_domain::runtime::hardware::Gpus;
@@ -104,24 +104,24 @@ pub fn attachment(mount: &Mount, dialect: Dialect) -> Result<Attachment> {
         Ok(Attachment::Bind { source: source.into(), label })
     };
     match &mount.source {
-        Source::Scratch { size, .. } if mount.target == SHARED_MEMORY => {
+        MountSource::Scratch { size, .. } if mount.target == SHARED_MEMORY => {
             Ok(Attachment::SharedMemory(size.0))
         }
-        Source::Scratch { size, exec } => Ok(Attachment::Tmpfs {
+        MountSource::Scratch { size, exec } => Ok(Attachment::Tmpfs {
             options: format!(
                 "rw,{},nosuid,nodev,size={size}{empty}",
                 if *exec { "exec" } else { "noexec" }
             ),
         }),
-        Source::Mask if mount.target.contains(':') => Err(unspellable(&mount.target)),
-        Source::Mask => {
+        MountSource::Mask if mount.target.contains(':') => Err(unspellable(&mount.target)),
+        MountSource::Mask => {
             Ok(Attachment::Tmpfs { options: format!("ro,noexec,nosuid,size=4k{empty}") })
         }
-        Source::DurableFolder(path) => bind(path, selinux_is_on().then_some("z")),
-        Source::Host { path, relabel } => {
+        MountSource::DurableFolder(path) => bind(path, selinux_is_on().then_some("z")),
+        MountSource::Host { path, relabel } => {
             bind(path, relabel.map(|relabel| if relabel == Relabel::Shared { "z" } else { "Z" }))
         }
-        volume @ (Source::DurableVolume { .. } | Source::Volume(_)) => {
+        volume @ (MountSource::DurableVolume { .. } | MountSource::Volume(_)) => {
             Ok(Attachment::Volume { name: volume_name(volume).unwrap_or_default() })
         }
     }
@@ -129,20 +129,20 @@ pub fn attachment(mount: &Mount, dialect: Dialect) -> Result<Attachment> {
 
 /// Docker would fill a new durable volume by itself, with no sign of whether it finished.
 pub fn starts_empty(mount: &Mount, dialect: Dialect) -> bool {
-    dialect == Dialect::Docker && matches!(mount.source, Source::DurableVolume { .. })
+    dialect == Dialect::Docker && matches!(mount.source, MountSource::DurableVolume { .. })
 }
 
-pub fn volume_name(source: &Source) -> Option<String> {
+pub fn volume_name(source: &MountSource) -> Option<String> {
     match source {
-        Source::DurableVolume { task, part } => Some(format!("{task}-{part}")),
-        Source::Volume(name) => Some(name.clone()),
+        MountSource::DurableVolume { task, part } => Some(format!("{task}-{part}")),
+        MountSource::Volume(name) => Some(name.clone()),
         _ => None,
     }
 }
 
 /// Where to mount an anonymous volume with the plan's labels. Podman cannot label one.
 pub fn labelled_volumes(plan: &Plan, dialect: Dialect) -> impl Iterator<Item = &str> {
-    plan.image_volumes.iter().filter(move |_| dialect == Dialect::Docker).map(Target::as_str)
+    plan.image_volumes.iter().filter(move |_| dialect == Dialect::Docker).map(MountTarget::as_str)
 }
 
 /// `SOURCE:TARGET:OPTIONS`. Engines create a missing source that is given so, hence it is the last resort.
@@ -166,7 +166,7 @@ pub fn colon_form(
 
 /// Engines make only the top of a bind read-only, and what is mounted below it would be writable.
 pub fn leaves_out_nested_mounts(mount: &Mount) -> bool {
-    mount.read_only && matches!(mount.source, Source::Host { .. })
+    mount.read_only && matches!(mount.source, MountSource::Host { .. })
 }
 
 fn unspellable(path: &str) -> Error {

@@ -3,7 +3,7 @@
 use std::io::{self, Cursor};
 
 use sandbox_domain::mounts::directories::{GUEST_FOLDER, HOME, TMP, WORKSPACE};
-use sandbox_domain::mounts::mount::Source;
+use sandbox_domain::mounts::mount::MountSource;
 use sandbox_domain::network::RESOLVER;
 use sandbox_domain::plan::{Plan, RunAs, users};
 use sandbox_domain::ports::GuestFiles;
@@ -60,10 +60,10 @@ pub async fn create(
 
 /// The guest goes onto a volume of another box's, which the sandbox then takes over.
 async fn create_sealed(engine: &dyn Archives, plan: &Plan, guest: &GuestFiles) -> Result<Created> {
-    let mut aside =
-        plan.aside(format!("{}-{}-to", plan.identity.name(), plan.stamp.incarnation), Vec::new());
-    aside.image_volumes.clear();
-    let carrier = archives::make_aside(engine, &aside, GuestFolder::OnNewVolume).await?;
+    let mut helper = plan
+        .helper(format!("{}-{}-to", plan.identity.name(), plan.metadata.incarnation), Vec::new());
+    helper.image_volumes.clear();
+    let carrier = archives::make_helper(engine, &helper, GuestFolder::OnNewVolume).await?;
     let create = async {
         put(engine, &carrier, GUEST_FOLDER, &guest_files(plan, guest, "")).await?;
         engine.make(plan, GuestFolder::SharedWith(&carrier)).await
@@ -113,7 +113,7 @@ fn guest_files<'a>(plan: &Plan, guest: &'a GuestFiles, prefix: &str) -> Vec<Item
 fn folders(plan: &Plan) -> Vec<Item<'static>> {
     let is_ours = |target: &str| {
         let source = plan.mount_at(target).map(|mount| &mount.source);
-        matches!(source, Some(Source::Scratch { .. } | Source::DurableVolume { .. }))
+        matches!(source, Some(MountSource::Scratch { .. } | MountSource::DurableVolume { .. }))
     };
     let (mut items, as_root) = (Vec::new(), plan.run_as == RunAs::Root);
     // A guest that is root sees to a /tmp on disk itself.

@@ -18,7 +18,7 @@ pub mod seeding;
 use std::time::Duration;
 
 use sandbox_domain::ports::Engine;
-use sandbox_domain::runtime::capabilities::{Enforcement, Traits};
+use sandbox_domain::runtime::capabilities::{Enforcement, RuntimeTraits};
 use sandbox_domain::runtime::instance::State;
 use sandbox_domain::settings::{Network, Runtime};
 use sandbox_domain::{Error, ErrorKind, Result};
@@ -29,8 +29,8 @@ pub const PING: Duration = Duration::from_secs(5);
 pub const STOP_GRACE_SECONDS: i32 = 10;
 
 /// What holds of Docker and Podman, reached as `runtime`.
-pub const fn traits(runtime: Runtime) -> Traits {
-    Traits {
+pub const fn traits(runtime: Runtime) -> RuntimeTraits {
+    RuntimeTraits {
         runtime,
         is_engineless: false,
         inspects_images: true,

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use sandbox_domain::mounts::engine_paths::{Share, Sharing};
+use sandbox_domain::mounts::engine_paths::{ContainerMount, EnginePaths};
 use sandbox_domain::mounts::mountinfo;
 use sandbox_domain::settings::caller::Caller;
 use serde_json::Value;
@@ -14,25 +14,25 @@ pub async fn sharing(
     caller: &Caller,
     host: &str,
     inspect: impl AsyncFnOnce(&str) -> Option<Value>,
-) -> Sharing {
+) -> EnginePaths {
     if !discovery::is_local(host) {
-        return Sharing::Nothing;
+        return EnginePaths::Nothing;
     }
     let table = std::fs::read("/proc/self/mountinfo").unwrap_or_default();
     let own = own_container(&String::from_utf8_lossy(&table));
     if let Some(id) = &own
         && let Some(json) = inspect(id).await
     {
-        return Sharing::Through(shares(&json));
+        return EnginePaths::Through(shares(&json));
     }
     let is_in_container = own.is_some()
         || caller.variable("KUBERNETES_SERVICE_HOST").is_some()
         || ["/.dockerenv", "/run/.containerenv"].iter().any(|sign| Path::new(sign).exists());
     // An engine that runs in the same container has the same files.
     if is_in_container && is_out_of_sight(host.trim_start_matches("unix://")).await {
-        return Sharing::Through(Vec::new());
+        return EnginePaths::Through(Vec::new());
     }
-    Sharing::All
+    EnginePaths::All
 }
 
 /// An engine mounts a container's /etc/hosts from a folder that is named for its id.
@@ -54,9 +54,9 @@ async fn is_out_of_sight(socket: &str) -> bool {
     stream.and_then(|stream| stream.peer_cred()).is_ok_and(|peer| peer.pid() == Some(0))
 }
 
-fn shares(container: &Value) -> Vec<Share> {
+fn shares(container: &Value) -> Vec<ContainerMount> {
     let share = |mount: &Value| {
-        Some(Share {
+        Some(ContainerMount {
             inside: mount["Destination"].as_str()?.into(),
             outside: mount["Source"]
                 .as_str()
@@ -66,8 +66,11 @@ fn shares(container: &Value) -> Vec<Share> {
         })
     };
     let in_memory = container["HostConfig"]["Tmpfs"].as_object().into_iter().flatten();
-    let in_memory =
-        in_memory.map(|(path, _)| Share { inside: path.into(), outside: None, read_only: false });
+    let in_memory = in_memory.map(|(path, _)| ContainerMount {
+        inside: path.into(),
+        outside: None,
+        read_only: false,
+    });
     container["Mounts"]
         .as_array()
         .into_iter()

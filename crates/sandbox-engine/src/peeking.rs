@@ -9,7 +9,7 @@ use sandbox_domain::mounts::worktrees::lexically;
 use sandbox_domain::plan::{Plan, users};
 use sandbox_domain::runtime::capabilities::ImageFacts;
 use sandbox_domain::runtime::image_contents::{
-    Amount, Contents, Folder, SURVEYED, Tally, is_a_home,
+    Amount, ImageContents, ImageDirectory, SURVEYED, SizeTally, is_a_home,
 };
 use sandbox_fs::archive::{Kind, Reader};
 
@@ -18,23 +18,23 @@ use crate::archives::{self, Archives, GuestFolder};
 const MOST_LINKS: usize = 8;
 
 enum Found {
-    Folder(Folder),
+    Folder(ImageDirectory),
     Link(PathBuf),
     Other,
 }
 
 pub async fn look_into(
     engine: &dyn Archives,
-    aside: &Plan,
+    helper: &Plan,
     image: &ImageFacts,
-) -> Result<Contents> {
-    let id = archives::make_aside(engine, aside, GuestFolder::OnItsRoot).await?;
+) -> Result<ImageContents> {
+    let id = archives::make_helper(engine, helper, GuestFolder::OnItsRoot).await?;
     let contents = survey(engine, &id, image).await;
     engine.remove(&id, true).await.and(contents)
 }
 
-async fn survey(engine: &dyn Archives, id: &str, image: &ImageFacts) -> Result<Contents> {
-    let mut contents = Contents::default();
+async fn survey(engine: &dyn Archives, id: &str, image: &ImageFacts) -> Result<ImageContents> {
+    let mut contents = ImageContents::default();
     for target in SURVEYED {
         contents
             .folders
@@ -61,7 +61,7 @@ async fn survey(engine: &dyn Archives, id: &str, image: &ImageFacts) -> Result<C
 }
 
 /// `None` unless `path` leads to a folder that has something in it.
-async fn folder_at(engine: &dyn Archives, id: &str, path: &str) -> Result<Option<Folder>> {
+async fn folder_at(engine: &dyn Archives, id: &str, path: &str) -> Result<Option<ImageDirectory>> {
     let mut path = lexically("/".as_ref(), path.as_ref());
     for _ in 0..MOST_LINKS {
         let name = path.to_string_lossy().into_owned();
@@ -92,12 +92,12 @@ fn judge(bytes: &mut dyn Read, path: String) -> io::Result<Found> {
     }
     // Its owner would say more, but Podman gives every file in an archive to the container's user.
     let is_open = top.mode & 1 != 0;
-    let mut tally = Tally::default();
+    let mut tally = SizeTally::default();
     while tally.amount != Amount::Much
         && let Some(member) = archive.next_member()?
     {
         let name: PathBuf = member.path.components().skip(1).collect();
         tally.add(&name.to_string_lossy(), member.size);
     }
-    Ok(Found::Folder(Folder { path, amount: tally.amount, is_open }))
+    Ok(Found::Folder(ImageDirectory { path, amount: tally.amount, is_open }))
 }

@@ -3,7 +3,7 @@
 #![cfg(target_os = "linux")]
 
 use rustix::process::{self, Pid, Resource as Limit, Rlimit, getrlimit, setrlimit};
-use sandbox_domain::runtime::rlimits::{Ceiling, Resource};
+use sandbox_domain::runtime::rlimits::{Resource, ResourceLimit};
 
 /// A caller with fewer open files than this has lowered its limit.
 const USUAL_OPEN_FILES: u64 = 1024;
@@ -68,7 +68,7 @@ pub fn shed() {
 }
 
 /// What the process `sandbox` and this one are each allowed. `None` if it is gone.
-pub fn ceilings(sandbox: i32) -> Option<Vec<Ceiling>> {
+pub fn ceilings(sandbox: i32) -> Option<Vec<ResourceLimit>> {
     let read = |process: &str| std::fs::read_to_string(format!("/proc/{process}/limits")).ok();
     let (theirs, ours) = (read(&sandbox.to_string())?, read("self")?);
     let hard = |table: &str, title: &str| {
@@ -77,13 +77,13 @@ pub fn ceilings(sandbox: i32) -> Option<Vec<Ceiling>> {
     };
     let priority = |pid| process::getpriority_process(pid).ok().map(|nice| (20 - nice) as u64);
     let mut ceilings: Vec<_> = LINES
-        .map(|(resource, title)| Ceiling {
+        .map(|(resource, title)| ResourceLimit {
             resource,
             sandbox: hard(&theirs, title),
             caller: hard(&ours, title),
         })
         .into();
-    ceilings.push(Ceiling {
+    ceilings.push(ResourceLimit {
         resource: Resource::Priority,
         sandbox: priority(Some(Pid::from_raw(sandbox)?))?,
         caller: priority(None)?,

@@ -9,7 +9,7 @@ use std::path::Path;
 use async_trait::async_trait;
 use sandbox_domain::Result;
 use sandbox_domain::snapshot::origin::SavedRoot;
-use sandbox_domain::snapshot::root::Storing;
+use sandbox_domain::snapshot::root::RootStorage;
 use serde_json::Value;
 
 use crate::archives::Tar;
@@ -41,7 +41,7 @@ pub async fn image_of(engine: &dyn ImageCalls, id: &str) -> Result<String> {
     answers::image_of(&engine.inspect_container(id).await?)
 }
 
-pub async fn storing(engine: &dyn ImageCalls, dialect: Dialect, id: &str) -> Result<Storing> {
+pub async fn storing(engine: &dyn ImageCalls, dialect: Dialect, id: &str) -> Result<RootStorage> {
     let (container, image) = inspect_both(engine, id).await?;
     Ok(answers::storing(&container, &image, dialect))
 }
@@ -50,10 +50,10 @@ pub async fn save(
     engine: &dyn ImageCalls,
     id: &str,
     root: &SavedRoot,
-    how: Storing,
+    how: RootStorage,
     scratch: &Path,
 ) -> Result<()> {
-    if how == Storing::Flatten {
+    if how == RootStorage::Flatten {
         let (container, image) = inspect_both(engine, id).await?;
         let config = flattening::config(&container, &image);
         let files = engine.export_root(id).await?;

@@ -9,7 +9,7 @@ use std::time::Duration;
 use sandbox_domain::mounts::directories::filled_at;
 use sandbox_domain::mounts::mount::Mount;
 use sandbox_domain::mounts::worktrees::lexically;
-use sandbox_domain::ports::{Copying, Destination, OnProgress};
+use sandbox_domain::ports::{CopyDestination, ImageCopy, OnProgress};
 use sandbox_domain::runtime::image_contents::{Amount, Seed};
 use sandbox_domain::{Error, ErrorKind, Progress, Result};
 use sandbox_fs::archive::{Kind, Member, Reader, Writer};
@@ -24,7 +24,7 @@ const MOST_IDLE_REPORTS: u32 = 1500;
 
 pub async fn copy(
     engine: &dyn Archives,
-    copying: &Copying<'_>,
+    copying: &ImageCopy<'_>,
     progress: OnProgress,
 ) -> Result<()> {
     let mut boxes = Vec::new();
@@ -39,18 +39,18 @@ pub async fn copy(
 async fn copy_through(
     boxes: &mut Vec<String>,
     engine: &dyn Archives,
-    copying: &Copying<'_>,
+    copying: &ImageCopy<'_>,
     progress: &OnProgress,
 ) -> Result<()> {
-    let mut make = async |aside| {
-        let id = archives::make_aside(engine, aside, GuestFolder::OnItsRoot).await?;
+    let mut make = async |helper| {
+        let id = archives::make_helper(engine, helper, GuestFolder::OnItsRoot).await?;
         boxes.push(id.clone());
         Ok::<_, Error>(id)
     };
     let is_little = copying.seeds.iter().all(|seed| seed.from.amount < Amount::Much);
     let (to, mounts) = match &copying.destination {
-        Destination::Durable(aside) => (make(aside).await?, None),
-        Destination::Root(id, mounts) => (id.to_string(), Some(*mounts)),
+        CopyDestination::Durable(helper) => (make(helper).await?, None),
+        CopyDestination::Root(id, mounts) => (id.to_string(), Some(*mounts)),
     };
     // A container serves one archive at a time, so one box will do only for what fits in memory.
     let from =

@@ -99,7 +99,7 @@ async fn withdrawn(
     route: &Route,
     address: Option<IpAddr>,
 ) {
-    let is_led = |route: &Route| matches!(route, Route::Led(_));
+    let is_led = |route: &Route| matches!(route, Route::Redirected(_));
     while changes.changed().await.is_ok() {
         let policy = &changes.borrow().policy;
         let same_way = policy

@@ -45,7 +45,7 @@ pub async fn dial(
     route: &Route,
 ) -> Result<Dialed, Refusal> {
     let dial = async {
-        if let Route::Led(target) = route {
+        if let Route::Redirected(target) = route {
             let (stream, _) = connect(resolve(shared, &target.host, target.port).await?).await?;
             return Ok(Dialed { stream, checked: None, proxy: None });
         }

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sandbox_domain::network::gate_config::{Orders, Report, WayOut};
+use sandbox_domain::network::gate_config::{GateConfig, GateReport, ProxySettings};
 use sandbox_domain::network::hostnames::excerpt;
 use sandbox_domain::ports::Stream;
 use sandbox_domain::{Error, ErrorKind, Result};
@@ -38,7 +38,7 @@ struct Session {
 }
 
 /// It differs whenever a guest would have to be told anything.
-type Version = ((String, u64), Variables, WayOut);
+type Version = ((String, u64), Variables, ProxySettings);
 
 #[derive(Debug, PartialEq)]
 pub enum Ending {
@@ -60,7 +60,7 @@ impl Gate {
     }
 
     /// They hold at once. [`tell_guest`](Self::tell_guest) must follow.
-    pub fn take(&self, orders: Orders) {
+    pub fn take(&self, orders: GateConfig) {
         self.shared.take(orders);
     }
 
@@ -91,7 +91,7 @@ impl Gate {
     }
 
     /// Once this returns, a new command has the present placeholders and roots.
-    pub async fn tell_guest(&mut self) -> Result<Report> {
+    pub async fn tell_guest(&mut self) -> Result<GateReport> {
         let standing = self.shared.now();
         let mut session = self.session.take().ok_or_else(|| unreached(LinkError::ChannelClosed))?;
         let placeholders = Variables(standing.vault.placeholders());
@@ -123,7 +123,7 @@ impl Gate {
         }
         let troubles = session.told.iter().filter_map(|(_, trouble)| trouble.clone()).collect();
         self.session = Some(session);
-        Ok(Report { without_value: standing.vault.without_value(), troubles })
+        Ok(GateReport { without_value: standing.vault.without_value(), troubles })
     }
 
     /// Waits until it no longer serves its guest, and for ever if it has none.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use sandbox_domain::network::gate_config::Orders;
+use sandbox_domain::network::gate_config::GateConfig;
 use sandbox_domain::network::policy::Policy;
 use tokio::sync::{Semaphore, watch};
 
@@ -44,8 +44,8 @@ impl Shared {
     }
 
     /// Rules older than those in force come from a call that has been overtaken, and are passed over.
-    pub fn take(&self, orders: Orders) {
-        let Orders { access, values, way_out } = orders;
+    pub fn take(&self, orders: GateConfig) {
+        let GateConfig { access, values, way_out } = orders;
         let mut next = Standing::clone(&self.now());
         let is_newer = access.seed != next.edition.0 || access.revision > next.edition.1;
         if is_newer {

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::{ClientConfig, RootCertStore};
-use sandbox_domain::network::gate_config::WayOut;
+use sandbox_domain::network::gate_config::ProxySettings;
 use sandbox_domain::network::hostnames::HostName;
 use sandbox_domain::network::refusals::Refusal;
 use sandbox_domain::network::rules::HTTP;
@@ -18,7 +18,7 @@ use crate::io::Io;
 
 #[derive(Default)]
 pub struct Way {
-    pub settings: WayOut,
+    pub settings: ProxySettings,
     roots: OnceLock<Vec<CertificateDer<'static>>>,
     store: OnceLock<Arc<RootCertStore>>,
 }
@@ -32,13 +32,13 @@ pub fn cryptography() -> Arc<rustls::crypto::CryptoProvider> {
 }
 
 impl Way {
-    pub fn new(settings: WayOut) -> Self {
+    pub fn new(settings: ProxySettings) -> Self {
         Self { settings, ..Self::default() }
     }
 
     /// A proxy that cannot be understood is an error, so that it is never gone round.
     pub fn proxy_for(&self, name: &HostName, port: u16) -> Result<Option<Intercept>, Refusal> {
-        let WayOut { https_proxy, http_proxy, no_proxy, .. } = &self.settings;
+        let ProxySettings { https_proxy, http_proxy, no_proxy, .. } = &self.settings;
         let (variable, proxy) =
             if port == HTTP { ("HTTP_PROXY", http_proxy) } else { ("HTTPS_PROXY", https_proxy) };
         if proxy.is_empty() {
@@ -61,7 +61,7 @@ impl Way {
     pub fn roots(&self) -> &[CertificateDer<'static>] {
         use rustls_native_certs::{load_certs_from_paths, load_native_certs};
         self.roots.get_or_init(|| {
-            let WayOut { cert_file, cert_dirs, .. } = &self.settings;
+            let ProxySettings { cert_file, cert_dirs, .. } = &self.settings;
             if cert_file.is_empty() && cert_dirs.is_empty() {
                 return load_native_certs().certs;
             }

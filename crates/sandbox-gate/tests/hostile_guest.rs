@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use sandbox_domain::network::gate_config::Orders;
+use sandbox_domain::network::gate_config::GateConfig;
 use sandbox_domain::network::log::{self, Connection, FILES};
 use sandbox_domain::network::policy::Policy;
-use sandbox_domain::network::stored_rules::Access;
+use sandbox_domain::network::stored_rules::StoredRules;
 use sandbox_gate::{Ending, Gate};
 use sandbox_protocol::gate::{Answer, Ask};
 use sandbox_protocol::{Channel, Link, Packet, Request, Share};
@@ -23,10 +23,13 @@ struct Scene {
     _control: Channel,
 }
 
-fn orders(revision: u64, allow: &[String]) -> Orders {
+fn orders(revision: u64, allow: &[String]) -> GateConfig {
     let allow = allow.iter().map(|rule| rule.parse().unwrap()).collect();
     let present = Policy { allow, ..Policy::default() };
-    Orders { access: Access { revision, present, ..Access::default() }, ..Orders::default() }
+    GateConfig {
+        access: StoredRules { revision, present, ..StoredRules::default() },
+        ..GateConfig::default()
+    }
 }
 
 impl Scene {

@@ -25,7 +25,7 @@ pub struct OwnFiles {
     listens_anew: Notify,
     in_use: Cell<bool>,
     /// How often something was put back since this boot. The host tells the user.
-    pub mends: Cell<u32>,
+    pub repairs: Cell<u32>,
 }
 
 fn shape(path: &str) -> Shape {
@@ -41,7 +41,7 @@ impl OwnFiles {
             new_listener: Cell::default(),
             listens_anew: Notify::new(),
             in_use: Cell::new(false),
-            mends: Cell::new(0),
+            repairs: Cell::new(0),
         }
     }
 
@@ -90,7 +90,7 @@ impl OwnFiles {
     fn mend(&self, guest: &Guest) {
         if self.put_back().is_ok() {
             guest.sessions.save_all();
-            self.mends.set(self.mends.get().saturating_add(1));
+            self.repairs.set(self.repairs.get().saturating_add(1));
         }
     }
 

@@ -153,7 +153,7 @@ async fn serve_channel(guest: Rc<Guest>, link: Link, mut channel: Channel) {
                     Feature::Login,
                     Feature::Admission,
                 ],
-                mends: guest.own_files.mends.get(),
+                repairs: guest.own_files.repairs.get(),
                 limits: guest.cgroup_limits.clone(),
                 ends_at: guest.lifetime.ends_at,
                 frozen: guest.freezer.is_frozen(),

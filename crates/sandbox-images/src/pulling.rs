@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use oci_spec::distribution::{ParseError, Reference};
 use sandbox_domain::mounts::worktrees::lexically;
-use sandbox_domain::network::gate_config::WayOut;
+use sandbox_domain::network::gate_config::ProxySettings;
 use sandbox_domain::ports::OnProgress;
 use sandbox_domain::runtime::hardware::{Cpu, Platform};
 use sandbox_domain::settings::ImageName;
@@ -221,7 +221,7 @@ impl Pull {
             .block_on(logins::search(logins::files(caller, Dialect::Docker), reference.clone()));
         let pull = || {
             let (registry, top) =
-                Registry::open(&reference, login, &WayOut::of(caller), &self.runtime)?;
+                Registry::open(&reference, login, &ProxySettings::of(caller), &self.runtime)?;
             let recipe = manifests::recipe(
                 &registry,
                 serde_json::from_slice(&top)?,

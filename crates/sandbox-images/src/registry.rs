@@ -9,7 +9,7 @@ use docker_credential::DockerCredential;
 use oci_spec::distribution::Reference;
 use reqwest::header::ACCEPT;
 use reqwest::{Client, NoProxy, Proxy, RequestBuilder, StatusCode, Url};
-use sandbox_domain::network::gate_config::WayOut;
+use sandbox_domain::network::gate_config::ProxySettings;
 use tokio::runtime::Handle;
 
 use crate::manifests::{Source, checked, document};
@@ -46,7 +46,7 @@ fn is_on_loopback(registry: &str) -> bool {
             .is_ok_and(|address| address.is_loopback())
 }
 
-fn client(way: &WayOut) -> reqwest::Result<Client> {
+fn client(way: &ProxySettings) -> reqwest::Result<Client> {
     // The HTTP client takes the process's provider, and a program may have chosen none.
     #[allow(deprecated, reason = "the other provider is a large C library")]
     let _ = rustls::crypto::ring::default_provider().install_default();
@@ -69,7 +69,7 @@ impl Registry {
     pub fn open(
         image: &Reference,
         login: Option<DockerCredential>,
-        way: &WayOut,
+        way: &ProxySettings,
         runtime: &Handle,
     ) -> io::Result<(Self, Vec<u8>)> {
         let (client, login) = (client(way).map_err(failed)?, Authorization::of(login));

@@ -271,8 +271,8 @@ pub struct Welcome {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub features: Vec<Feature>,
     /// How often since this boot it has had to put back its own files.
-    #[serde(default, skip_serializing_if = "is_zero")]
-    pub mends: u32,
+    #[serde(default, rename = "mends", skip_serializing_if = "is_zero")]
+    pub repairs: u32,
     /// What its cgroup said at this boot of `memory`, `pids` and `cpus`, as far as it could be read.
     /// They are in bytes, processes and thousandths of a CPU, and `None` is no limit.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]

@@ -14,7 +14,7 @@ use sandbox_core::{Call, Context, Destination, Task};
 use sandbox_domain::lifecycle::reap::SWEEP_INTERVAL;
 use sandbox_domain::settings::Choices;
 use sandbox_domain::settings::caller::Caller;
-use sandbox_domain::settings::units::Span;
+use sandbox_domain::settings::units::TimeSpan;
 use sandbox_domain::state::identity::{Identity, digest};
 use serde::{Deserialize, Serialize};
 
@@ -61,7 +61,7 @@ pub enum Work {
         destination: Box<Destination>,
     },
     Reap {
-        keep_stopped: Span,
+        keep_stopped: TimeSpan,
     },
     #[cfg(feature = "gate")]
     Gate,
@@ -170,7 +170,7 @@ pub fn reap_if_due(manager: &Manager, host: &LocalHost, helper: Option<&Helper>)
     ]);
     let interval = Duration::from_millis(SWEEP_INTERVAL.min(manager.keep_stopped).0);
     let last = std::fs::metadata(host.state_dir.join("reaped").join(&name))
-        .and_then(|stamp| stamp.modified());
+        .and_then(|metadata| metadata.modified());
     if last.is_ok_and(|last| last.elapsed().is_ok_and(|passed| passed < interval)) {
         return;
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use runtime_own::Registered;
 use sandbox_domain::ports::{Engine, Engines};
-use sandbox_domain::runtime::capabilities::Traits;
+use sandbox_domain::runtime::capabilities::RuntimeTraits;
 use sandbox_domain::settings::caller::Caller;
 use sandbox_domain::settings::{Given, Runtime};
 use sandbox_domain::{Error, Result};
@@ -15,7 +15,7 @@ use sandbox_domain::{Error, Result};
 type Reaching<'a> = Pin<Box<dyn Future<Output = Result<Arc<dyn Engine>>> + Send + 'a>>;
 
 struct Registration {
-    traits: Traits,
+    traits: RuntimeTraits,
     /// Finds an engine that answers. The last argument is where the task's sandbox was last seen.
     reach: for<'a> fn(&'a Adapters, &'a Given, Option<&'a str>) -> Reaching<'a>,
     /// Whether a sandbox of this user's could be there, with no record to say so.
@@ -126,7 +126,7 @@ pub fn not_built(runtime: Runtime) -> Error {
 
 #[async_trait]
 impl Engines for Adapters {
-    fn runtimes(&self) -> Vec<Traits> {
+    fn runtimes(&self) -> Vec<RuntimeTraits> {
         let built_in = RUNTIMES.iter().map(|registration| registration.traits);
         built_in.chain(self.own.as_ref().map(|own| own.traits())).collect()
     }

@@ -64,9 +64,9 @@ pub mod internal {
     #[cfg(all(feature = "native", target_os = "linux"))]
     pub use runtime_native::StoredImage;
     pub use sandbox_core::{Excerpt, MAX_SCRIPT, Whereabouts, gap, with_gap};
-    pub use sandbox_domain::diagnostics::hint::{Action, Means};
+    pub use sandbox_domain::diagnostics::hint::{Action, HintTerm};
     pub use sandbox_domain::printable;
-    pub use sandbox_domain::settings::units::{ByteSize, Span};
+    pub use sandbox_domain::settings::units::{ByteSize, TimeSpan};
     pub use sandbox_domain::settings::{SETTINGS, Scope, Setting, Shape, Topic};
 
     pub use crate::background::{CHORE_ARGUMENT, run_chore};

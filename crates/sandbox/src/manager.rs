@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use sandbox_core::{Handled, Info, Listing, Reaped, Sandbox, Snapshots, Task};
 use sandbox_domain::Result;
-use sandbox_domain::lifecycle::reap::Sweep;
+use sandbox_domain::lifecycle::reap::ReapPolicy;
 use sandbox_domain::lifecycle::remove::Removal;
 use sandbox_domain::session::history::PastCommand;
-use sandbox_domain::settings::units::Span;
+use sandbox_domain::settings::units::TimeSpan;
 
 /// Lists, stops, removes and reaps. Only its snapshots and a change of its rules create or wake the task's sandbox.
 ///
@@ -15,7 +15,7 @@ use sandbox_domain::settings::units::Span;
 #[derive(Clone)]
 pub struct Manager {
     pub(crate) task: Task,
-    pub(crate) keep_stopped: Span,
+    pub(crate) keep_stopped: TimeSpan,
 }
 
 /// What [`Manager::reap`] should take. The default is what opening a sandbox reaps now and then.
@@ -126,12 +126,12 @@ impl Manager {
 
     /// Removes old stopped sandboxes and leftovers. It never takes a running sandbox or a durable folder.
     pub async fn reap(&self, options: Reap) -> Reaped {
-        let sweep = Sweep {
+        let sweep = ReapPolicy {
             profile: (!options.all_profiles).then(|| self.task.context().identity.profile.clone()),
             keep_stopped: self.keep_stopped,
             older_than: options
                 .older_than
-                .map(|age| Span(age.as_millis().try_into().unwrap_or(u64::MAX))),
+                .map(|age| TimeSpan(age.as_millis().try_into().unwrap_or(u64::MAX))),
         };
         self.task.reap(&sweep, options.dry_run).await
     }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use sandbox_domain::mounts::mount::{Mount, Source};
+use sandbox_domain::mounts::mount::{Mount, MountSource};
 use sandbox_domain::network::policy::Policy;
 use sandbox_domain::plan::hardening::Measure;
 use sandbox_domain::plan::{Plan, Root, RunAs};
@@ -10,7 +10,7 @@ use sandbox_domain::runtime::capabilities::Capabilities;
 use sandbox_domain::runtime::selection::none_works;
 use sandbox_domain::settings::Network;
 use sandbox_domain::settings::environment::EnvName;
-use sandbox_domain::settings::units::Span;
+use sandbox_domain::settings::units::TimeSpan;
 use sandbox_domain::{Notice, Result, printable};
 use serde::Serialize;
 
@@ -38,10 +38,11 @@ impl Manager {
     pub async fn plan(&self) -> Result<Preview> {
         let task = self.task.context();
         let previous =
-            self.task.record().await?.filter(|_| !task.call.private).map(|record| record.stamp);
-        let choices = previous
-            .as_ref()
-            .map_or_else(|| task.choices.clone(), |old| task.wish(false).inherit(&old.choices));
+            self.task.record().await?.filter(|_| !task.call.private).map(|record| record.metadata);
+        let choices = previous.as_ref().map_or_else(
+            || task.choices.clone(),
+            |old| task.drift_check(false).inherit(&old.choices),
+        );
         let known = task.engines.runtimes();
         let runtime = task.candidates(&choices.given, previous.as_ref()).into_iter().next();
         let runtime = runtime.ok_or_else(|| none_works(Vec::new()))?;
@@ -90,15 +91,15 @@ impl Manager {
 }
 
 fn describe(plan: &Plan) -> Vec<Item> {
-    let given = &plan.stamp.choices.given;
+    let given = &plan.metadata.choices.given;
     let origin = |key: &str| {
         if given.has(key) { format!("from `{key}`") } else { format!("the default of `{key}`") }
     };
     let mut items = Vec::new();
     let mut add =
         |kind, value: String, reason: &str| items.push(Item { kind, value, reason: reason.into() });
-    add("name", plan.stamp.name.clone(), "the task, and a hash of its exact identity");
-    add("runtime", plan.stamp.runtime.to_string(), &origin("runtime"));
+    add("name", plan.metadata.name.clone(), "the task, and a hash of its exact identity");
+    add("runtime", plan.metadata.runtime.to_string(), &origin("runtime"));
     match &plan.root {
         Root::Image { name, .. } => add("root", name.clone(), &origin("image")),
         Root::HostSystem => {
@@ -117,9 +118,11 @@ fn describe(plan: &Plan) -> Vec<Item> {
         add("max_lifetime", plan.settings.max_lifetime.to_string(), &origin("max_lifetime"));
     }
     match plan.settings.idle_timeout.limit() {
-        Some(timeout) => {
-            add("idle_stop", Span(timeout.as_millis() as u64).to_string(), &origin("idle_timeout"))
-        }
+        Some(timeout) => add(
+            "idle_stop",
+            TimeSpan(timeout.as_millis() as u64).to_string(),
+            &origin("idle_timeout"),
+        ),
         None => add(
             "idle_stop",
             "never".into(),
@@ -141,7 +144,7 @@ fn describe(plan: &Plan) -> Vec<Item> {
     for mount in &plan.mounts {
         add("mount", describe_mount(mount), &mount.reason);
     }
-    if let Some(folder) = plan.stamp.copied_folder() {
+    if let Some(folder) = plan.metadata.copied_folder() {
         add("copy", format!("/workspace: {}", folder.display()), "from `copy_cwd`");
     }
     if !plan.settings.extra_args.is_empty() {
@@ -172,13 +175,15 @@ fn describe_rules(rules: &Policy) -> Vec<Item> {
 
 fn describe_mount(mount: &Mount) -> String {
     let source = match &mount.source {
-        Source::Scratch { size, exec } => {
+        MountSource::Scratch { size, exec } => {
             format!("scratch, {size}, {}", if *exec { "exec" } else { "noexec" })
         }
-        Source::DurableFolder(path) | Source::Host { path, .. } => path.display().to_string(),
-        Source::DurableVolume { .. } => "a volume of the task's".into(),
-        Source::Volume(name) => format!("the volume {name}"),
-        Source::Mask => "empty".into(),
+        MountSource::DurableFolder(path) | MountSource::Host { path, .. } => {
+            path.display().to_string()
+        }
+        MountSource::DurableVolume { .. } => "a volume of the task's".into(),
+        MountSource::Volume(name) => format!("the volume {name}"),
+        MountSource::Mask => "empty".into(),
     };
     format!("{}: {source}{}", mount.target, if mount.read_only { ", read-only" } else { "" })
 }

@@ -6,7 +6,7 @@ use sandbox_domain::Result;
 use sandbox_domain::mounts::directories::WORKSPACE;
 use sandbox_domain::runtime::selection;
 use sandbox_domain::settings::{LayoutKind, Network};
-use sandbox_domain::state::record::Stamp;
+use sandbox_domain::state::record::CreationMetadata;
 
 use crate::Manager;
 
@@ -32,16 +32,16 @@ pub struct Surroundings {
 pub async fn surroundings(manager: &Manager) -> Result<Surroundings> {
     let (task, context) = (&manager.task, manager.task.context());
     let previous =
-        task.record().await?.filter(|_| !context.call.private).map(|record| record.stamp);
+        task.record().await?.filter(|_| !context.call.private).map(|record| record.metadata);
     let mut choices = match &previous {
-        Some(old) => context.wish(false).inherit(&old.choices),
+        Some(old) => context.drift_check(false).inherit(&old.choices),
         None => context.choices.clone(),
     };
     let runtime = context.candidates(&choices.given, previous.as_ref()).first().copied();
     if let Some(traits) = runtime.and_then(|runtime| context.traits_of(runtime)) {
         selection::give_up_implied(&mut choices, &traits);
     }
-    let kept = previous.as_ref().map(Stamp::kept_defaults).unwrap_or_default();
+    let kept = previous.as_ref().map(CreationMetadata::kept_defaults).unwrap_or_default();
     let settings = choices.given.or(kept).filled();
     let is_closed = settings.network == Network::Off;
     let stored = task.access().await?.filter(|_| previous.is_some());

@@ -6,7 +6,7 @@ mod text;
 use std::io::{self, Write};
 
 use sandbox_domain::Result;
-use sandbox_domain::working_copy::{Difference, InnerPath, Kind};
+use sandbox_domain::working_copy::{Difference, InnerPath, VersionKind};
 use sha1::{Digest, Sha1};
 
 use crate::baseline::Baseline;
@@ -15,7 +15,7 @@ use crate::content::Content;
 use text::Lines;
 
 /// A path on one side of a section.
-type Side<'a> = Option<(Kind, Content<'a>)>;
+type Side<'a> = Option<(VersionKind, Content<'a>)>;
 
 fn sides<'a>(
     comparison: &'a Comparison,
@@ -51,7 +51,9 @@ pub fn write_patch(
     for difference in &comparison.differences {
         match sides(comparison, baseline, difference) {
             // Git has no way to say that a file became a link.
-            [Some(old), Some(new)] if (old.0 == Kind::Link) != (new.0 == Kind::Link) => {
+            [Some(old), Some(new)]
+                if (old.0 == VersionKind::Link) != (new.0 == VersionKind::Link) =>
+            {
                 section(&difference.path, Some(old), None, out)?;
                 section(&difference.path, None, Some(new), out)?;
             }
@@ -94,11 +96,11 @@ fn section(path: &InnerPath, old: Side<'_>, new: Side<'_>, out: &mut impl Write)
     lines.write_hunks(out)
 }
 
-fn mode(kind: Kind) -> &'static str {
+fn mode(kind: VersionKind) -> &'static str {
     match kind {
-        Kind::File => "100644",
-        Kind::Executable => "100755",
-        Kind::Link => "120000",
+        VersionKind::File => "100644",
+        VersionKind::Executable => "100755",
+        VersionKind::Link => "120000",
     }
 }
 

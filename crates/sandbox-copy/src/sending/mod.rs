@@ -11,7 +11,7 @@ use std::path::Path;
 
 use rustix::fs::{FileType, Stat};
 use sandbox_domain::working_copy::apply::{STAGING_NAME, listed};
-use sandbox_domain::working_copy::{InnerPath, Kind};
+use sandbox_domain::working_copy::{InnerPath, VersionKind};
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
 use sandbox_fs::tree::MAX_DEPTH;
 use sandbox_protocol::FileAction;
@@ -205,7 +205,9 @@ impl<W: Write> Sender<'_, W> {
                     return Ok(());
                 };
                 self.outlet.link(at, OsStr::from_bytes(&target)).map_err(failed)?;
-                baseline.store(Kind::Link, &target[..]).map_err(|error| baseline.failed(error))?
+                baseline
+                    .store(VersionKind::Link, &target[..])
+                    .map_err(|error| baseline.failed(error))?
             }
             FileType::RegularFile => {
                 let Some(file) = self.unless_unreadable(&path, folder.file(name))? else {
@@ -214,7 +216,8 @@ impl<W: Write> Sender<'_, W> {
                 if !is_compared {
                     return self.outlet.file(at, stat, stat.st_size as u64, file).map_err(failed);
                 }
-                let stored = baseline.store(Kind::of_file(mode_of(stat)), file).map_err(failed)?;
+                let stored =
+                    baseline.store(VersionKind::of_file(mode_of(stat)), file).map_err(failed)?;
                 self.outlet
                     .file(at, stat, stored.version.size, baseline.content(&stored))
                     .map_err(failed)?;

@@ -4,16 +4,16 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use sandbox_copy::Baseline;
-use sandbox_domain::lifecycle::losses::Sighting;
-use sandbox_domain::mounts::binds::Mounted;
+use sandbox_domain::lifecycle::losses::SeenBoot;
+use sandbox_domain::mounts::binds::MountedBind;
 use sandbox_domain::mounts::directories::GUEST_FOLDER;
-use sandbox_domain::mounts::layout::{Guarded, env_files};
+use sandbox_domain::mounts::layout::{ProtectedPaths, env_files};
 use sandbox_domain::plan::limits;
 use sandbox_domain::ports::Engine;
 use sandbox_domain::runtime::instance::State;
 use sandbox_domain::settings::hermes_cache;
-use sandbox_domain::state::record::{Record, Stamp};
-use sandbox_domain::working_copy::marker::Marker;
+use sandbox_domain::state::record::{CreationMetadata, Record};
+use sandbox_domain::working_copy::marker::CopyMarker;
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
 use sandbox_protocol::{Feature, Link, LinkError, Reply, Request, Survey, VERSION, Welcome};
 use tokio::time::{Instant, sleep, timeout};
@@ -37,7 +37,7 @@ pub struct Attachment {
     pub engine: Option<Arc<dyn Engine>>,
     pub id: String,
     pub record: Record,
-    pub seen: Sighting,
+    pub seen: SeenBoot,
     pub features: Vec<Feature>,
     pub copy: Option<WorkingCopy>,
     pub has_shell: bool,
@@ -53,7 +53,7 @@ pub enum WorkingCopy {
     /// Its marker and its baseline are in the task's folder.
     Stored,
     /// A private sandbox's.
-    Temporary(Marker, Arc<Mutex<Baseline>>),
+    Temporary(CopyMarker, Arc<Mutex<Baseline>>),
 }
 
 pub enum Unreached {
@@ -111,7 +111,7 @@ impl Attachment {
         engine: Option<Arc<dyn Engine>>,
         id: String,
         record: Record,
-        seen: Sighting,
+        seen: SeenBoot,
         features: Vec<Feature>,
     ) -> Self {
         Self {
@@ -129,11 +129,11 @@ impl Attachment {
     }
 
     /// What each caller is told of mounts that show more than a new sandbox's would.
-    pub fn warnings(&self, guarded: &Guarded) -> Vec<Notice> {
-        let stamp = &self.record.stamp;
+    pub fn warnings(&self, guarded: &ProtectedPaths) -> Vec<Notice> {
+        let metadata = &self.record.metadata;
         let env_file =
-            env_files::exposed(stamp, &guarded.env_files).map(|exposure| exposure.warning());
-        let cache = hermes_cache::warning(&stamp.choices.given, &self.seen.mounted);
+            env_files::exposed(metadata, &guarded.env_files).map(|exposure| exposure.warning());
+        let cache = hermes_cache::warning(&metadata.choices.given, &self.seen.mounted);
         cache.into_iter().chain(env_file).collect()
     }
 
@@ -183,7 +183,7 @@ impl Attachment {
         ask(&self.link, &Request::RootUnchanged { id: id.into() }).await == Ok(Reply::Done)
     }
 
-    pub fn with_mounts(mut self, mounted: Vec<Mounted>) -> Self {
+    pub fn with_mounts(mut self, mounted: Vec<MountedBind>) -> Self {
         self.seen.mounted = mounted;
         self
     }
@@ -192,12 +192,12 @@ impl Attachment {
 pub async fn attach(
     engine: &Arc<dyn Engine>,
     id: &str,
-    stamp: &Stamp,
+    metadata: &CreationMetadata,
 ) -> Result<Result<Attachment, Unreached>> {
     let (started, mut attempt) = (Instant::now(), 0);
     loop {
         attempt += 1;
-        let failure = match connect(engine, id, stamp, stamp.private).await? {
+        let failure = match connect(engine, id, metadata, metadata.private).await? {
             Ok(attachment) => return Ok(Ok(attachment)),
             Err(failure) => failure,
         };
@@ -213,11 +213,13 @@ pub async fn attach(
             }
             _ => return Ok(Err(Unreached::Changed)),
         }
-        if attempt == 2 && is_full_of_processes(&**engine, id, stamp).await {
-            return Err(pid_limit(stamp));
+        if attempt == 2 && is_full_of_processes(&**engine, id, metadata).await {
+            return Err(pid_limit(metadata));
         }
         let give_up = match failure {
-            LinkError::Silent => !stamp.under_entrypoint || started.elapsed() > ENTRYPOINT_PATIENCE,
+            LinkError::Silent => {
+                !metadata.under_entrypoint || started.elapsed() > ENTRYPOINT_PATIENCE
+            }
             _ => attempt >= 2 && started.elapsed() > STOPPING,
         };
         if give_up {
@@ -241,7 +243,7 @@ pub async fn attach(
 pub async fn connect(
     engine: &Arc<dyn Engine>,
     id: &str,
-    stamp: &Stamp,
+    metadata: &CreationMetadata,
     as_owner: bool,
 ) -> Result<Result<Attachment, LinkError>> {
     let link = match engine.connect(id).await {
@@ -249,32 +251,34 @@ pub async fn connect(
         Err(error) if error.machine_fault().is_some() => return Err(error),
         Err(error) => return Ok(Err(LinkError::Ended(error.message().into()))),
     };
-    let Welcome { boot, has_shell, features, mends, limits, ends_at, frozen, .. } =
+    let Welcome { boot, has_shell, features, repairs, limits, ends_at, frozen, .. } =
         match greet(&link, as_owner).await {
             Ok(welcome) => welcome,
             Err(failure) => return Ok(Err(failure)),
         };
 
-    let seen = Sighting {
-        mends,
+    let seen = SeenBoot {
+        repairs,
         ends_at,
-        unenforced: limits::not_found(stamp, &limits),
-        ..Sighting::new(stamp, &boot, Vec::new())
+        unenforced: limits::not_found(metadata, &limits),
+        ..SeenBoot::new(metadata, &boot, Vec::new())
     };
     let record =
-        Record { stamp: stamp.clone(), endpoint: engine.place().endpoint, boot: Some(boot) };
+        Record { metadata: metadata.clone(), endpoint: engine.place().endpoint, boot: Some(boot) };
     let attachment = Attachment::new(link, Some(engine.clone()), id.into(), record, seen, features);
     Ok(Ok(Attachment { has_shell, was_frozen: frozen, ..attachment }))
 }
 
-async fn is_full_of_processes(engine: &dyn Engine, id: &str, stamp: &Stamp) -> bool {
-    let limit = u64::from(stamp.effective().pids);
+async fn is_full_of_processes(engine: &dyn Engine, id: &str, metadata: &CreationMetadata) -> bool {
+    let limit = u64::from(metadata.effective().pids);
     limit > 0 && engine.diagnose(id).await.pids.is_some_and(|used| used + PIDS_FOR_EXEC > limit)
 }
 
-pub fn pid_limit(stamp: &Stamp) -> Error {
-    let message =
-        format!("the sandbox's processes fill its pid limit (pids = {})", stamp.effective().pids);
+pub fn pid_limit(metadata: &CreationMetadata) -> Error {
+    let message = format!(
+        "the sandbox's processes fill its pid limit (pids = {})",
+        metadata.effective().pids
+    );
     Error::new(
         ErrorKind::LimitExceeded,
         message,

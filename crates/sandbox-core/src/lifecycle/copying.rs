@@ -5,11 +5,11 @@ use std::sync::{Arc, Mutex};
 
 use sandbox_copy::{Baseline, Inside, Source, Ways};
 use sandbox_domain::mounts::directories::WORKSPACE;
-use sandbox_domain::mounts::host_paths::{PathKind, Use};
+use sandbox_domain::mounts::host_paths::{PathKind, PathUse};
 use sandbox_domain::ports::Lock;
-use sandbox_domain::state::record::Stamp;
+use sandbox_domain::state::record::CreationMetadata;
 use sandbox_domain::working_copy::InnerPath;
-use sandbox_domain::working_copy::marker::{self, Marker, Step};
+use sandbox_domain::working_copy::marker::{self, CopyMarker, CopyStep};
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
 use sandbox_protocol::Feature;
 use sandbox_protocol::talk::Guest;
@@ -31,15 +31,15 @@ impl Copier<'_> {
         attachment: &Attachment,
         folder: &Path,
     ) -> Result<(WorkingCopy, Vec<Notice>)> {
-        let stamp = attachment.record.stamp.clone();
-        let mut wanted = Marker {
+        let metadata = attachment.record.metadata.clone();
+        let mut wanted = CopyMarker {
             folder: folder.into(),
-            incarnation: stamp.incarnation.clone(),
+            incarnation: metadata.incarnation.clone(),
             boot: attachment.seen.boot.clone(),
             is_whole: true,
             git_folders: Vec::new(),
         };
-        let is_stored = !stamp.private || stamp.effective().persistent;
+        let is_stored = !metadata.private || metadata.effective().persistent;
         if is_stored
             && self.marker()?.is_some_and(|last| last.is_of_the_same_copy_and_boot(&wanted))
         {
@@ -59,11 +59,11 @@ impl Copier<'_> {
             if is_stored {
                 return Ok((
                     WorkingCopy::Stored,
-                    copier.bring_up_to_date(&stamp, wanted, &inside)?,
+                    copier.bring_up_to_date(&metadata, wanted, &inside)?,
                 ));
             }
             let mut baseline = Baseline::temporary()?;
-            let notices = copier.copy(&stamp, &mut wanted, &mut baseline, &inside)?;
+            let notices = copier.copy(&metadata, &mut wanted, &mut baseline, &inside)?;
             Ok((WorkingCopy::Temporary(wanted, Arc::new(Mutex::new(baseline))), notices))
         };
         errands.run(copy).await
@@ -71,30 +71,30 @@ impl Copier<'_> {
 
     fn bring_up_to_date(
         &self,
-        stamp: &Stamp,
-        mut wanted: Marker,
+        metadata: &CreationMetadata,
+        mut wanted: CopyMarker,
         inside: &Inside<'_>,
     ) -> Result<Vec<Notice>> {
         let (last, mounted) =
-            (self.marker()?, marker::mounts_inside(&stamp.effective(), WORKSPACE));
+            (self.marker()?, marker::mounts_inside(&metadata.effective(), WORKSPACE));
         let mut names = inside.names()?;
         names.retain(|name| {
             mounted.iter().all(|mount| mount.names().next() != Some(name.as_bytes()))
         });
         let was_asked_for = self.0.choices.given.has("copy_cwd");
         match wanted.step(last.as_ref(), names.is_empty(), was_asked_for)? {
-            Step::UseAsItIs => return Ok(Vec::new()),
-            Step::Keep => {
+            CopyStep::UseAsItIs => return Ok(Vec::new()),
+            CopyStep::Keep => {
                 wanted.git_folders = last.map(|last| last.git_folders).unwrap_or_default();
                 return unless_disk_is_full(self.save_marker(&wanted)).map(|()| Vec::new());
             }
-            Step::ClearAndCopy => names.iter().try_for_each(|name| inside.remove(name))?,
-            Step::Copy => {}
+            CopyStep::ClearAndCopy => names.iter().try_for_each(|name| inside.remove(name))?,
+            CopyStep::Copy => {}
         }
         self.0.host.make_durable_folder(&self.store())?;
-        self.save_marker(&Marker { is_whole: false, ..wanted.clone() })?;
+        self.save_marker(&CopyMarker { is_whole: false, ..wanted.clone() })?;
         let mut notices =
-            self.copy(stamp, &mut wanted, &mut Baseline::create(&self.store())?, inside)?;
+            self.copy(metadata, &mut wanted, &mut Baseline::create(&self.store())?, inside)?;
         notices.extend(
             last.filter(|last| last.is_whole).map(|_| marker::copied_again(&wanted.folder)),
         );
@@ -103,13 +103,13 @@ impl Copier<'_> {
 
     fn copy(
         &self,
-        stamp: &Stamp,
-        marker: &mut Marker,
+        metadata: &CreationMetadata,
+        marker: &mut CopyMarker,
         baseline: &mut Baseline,
         inside: &Inside<'_>,
     ) -> Result<Vec<Notice>> {
-        let include = stamp.effective().copy_include;
-        let (notices, git_folders) = self.with_source(stamp, marker, |source| {
+        let include = metadata.effective().copy_include;
+        let (notices, git_folders) = self.with_source(metadata, marker, |source| {
             sandbox_copy::send(source, &include, baseline, inside)
         })?;
         marker.git_folders = git_folders
@@ -122,8 +122,8 @@ impl Copier<'_> {
     /// Does `work` on the folder that `marker` names.
     pub fn with_source<T>(
         &self,
-        stamp: &Stamp,
-        marker: &Marker,
+        metadata: &CreationMetadata,
+        marker: &CopyMarker,
         work: impl FnOnce(&Source<'_>) -> Result<T>,
     ) -> Result<T> {
         let Context { call, host, .. } = self.0;
@@ -142,12 +142,12 @@ impl Copier<'_> {
         let mut source =
             Source { folder: &folder, protected: Vec::new(), caller: &call.caller, ways: self };
         let settings = call.guarded.files.iter().chain(&call.guarded.env_files);
-        let settings = settings.chain(&stamp.choices.file).map(PathBuf::as_path);
+        let settings = settings.chain(&metadata.choices.file).map(PathBuf::as_path);
         for path in settings.chain([host.state_dir()]) {
             source.protected.extend(source.inner(&host.trace(path)?.real));
         }
         source.protected.extend(marker.git_folders.iter().cloned().filter_map(InnerPath::new));
-        source.protected.extend(marker::mounts_inside(&stamp.effective(), WORKSPACE));
+        source.protected.extend(marker::mounts_inside(&metadata.effective(), WORKSPACE));
         work(&source)
     }
 
@@ -155,11 +155,11 @@ impl Copier<'_> {
         marker::store_of(self.0.host.state_dir(), &self.0.identity.name())
     }
 
-    pub fn marker(&self) -> Result<Option<Marker>> {
+    pub fn marker(&self) -> Result<Option<CopyMarker>> {
         marker_in(&self.store())
     }
 
-    fn save_marker(&self, marker: &Marker) -> Result<()> {
+    fn save_marker(&self, marker: &CopyMarker) -> Result<()> {
         let path = self.store().join(marker::MARKER);
         sandbox_fs::replace(&path, &marker.encode(), true)
             .map_err(|error| local_failure(path.display(), error))
@@ -172,10 +172,10 @@ impl Copier<'_> {
     }
 }
 
-pub fn marker_in(store: &Path) -> Result<Option<Marker>> {
+pub fn marker_in(store: &Path) -> Result<Option<CopyMarker>> {
     let path = store.join(marker::MARKER);
     match std::fs::read(&path) {
-        Ok(bytes) => Marker::decode(&bytes),
+        Ok(bytes) => CopyMarker::decode(&bytes),
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
         Err(error) => Err(local_failure(path.display(), error)),
     }
@@ -183,7 +183,7 @@ pub fn marker_in(store: &Path) -> Result<Option<Marker>> {
 
 impl Ways for Copier<'_> {
     fn resolve(&self, path: &Path) -> Result<PathBuf> {
-        Ok(Paths(self.0).safe(path, Use::Mount)?.as_path().into())
+        Ok(Paths(self.0).safe(path, PathUse::Mount)?.as_path().into())
     }
 
     fn could_be_written(&self, path: &Path) -> Result<bool> {

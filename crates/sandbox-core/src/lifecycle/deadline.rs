@@ -5,18 +5,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use sandbox_domain::mounts::mount::Source;
+use sandbox_domain::mounts::mount::MountSource;
 use sandbox_domain::plan::Plan;
 use sandbox_domain::ports::{
-    Copying, Engine, GuestFiles, Images, Launch, OnProgress, Processes, Records, Roots, Stream,
-    Volumes,
+    Engine, GuestFiles, ImageCopy, Images, OnProgress, Processes, Records, Roots, StartOptions,
+    Stream, Volumes,
 };
-use sandbox_domain::runtime::capabilities::{Capabilities, ImageFacts, Place, RawFlags, Traits};
+use sandbox_domain::runtime::capabilities::{
+    Capabilities, EngineAddress, ImageFacts, RawFlags, RuntimeTraits,
+};
 use sandbox_domain::runtime::hardware::Platform;
-use sandbox_domain::runtime::image_contents::Contents;
-use sandbox_domain::runtime::instance::{Created, Diagnosis, HostMount, Instance, Started, Stray};
+use sandbox_domain::runtime::image_contents::ImageContents;
+use sandbox_domain::runtime::instance::{
+    Created, Diagnosis, HostMount, Instance, Started, StrayVolume,
+};
 use sandbox_domain::snapshot::origin::SavedRoot;
-use sandbox_domain::snapshot::root::Storing;
+use sandbox_domain::snapshot::root::RootStorage;
 use sandbox_domain::state::identity::Labels;
 use sandbox_domain::{Error, ErrorKind, Result};
 
@@ -58,11 +62,11 @@ impl Bounded {
 
 #[async_trait]
 impl Engine for Bounded {
-    fn traits(&self) -> Traits {
+    fn traits(&self) -> RuntimeTraits {
         self.0.traits()
     }
 
-    fn place(&self) -> Place {
+    fn place(&self) -> EngineAddress {
         self.0.place()
     }
 
@@ -94,11 +98,11 @@ impl Engine for Bounded {
         within(READ, "inspect", self.0.host_mounts(id)).await
     }
 
-    async fn start(&self, instance: &Instance, launch: &Launch) -> Result<Started> {
+    async fn start(&self, instance: &Instance, launch: &StartOptions) -> Result<Started> {
         within(self.seconds_to_start(), "start", self.0.start(instance, launch)).await
     }
 
-    async fn promote(&self, id: &str, name: &str, launch: &Launch) -> Result<Started> {
+    async fn promote(&self, id: &str, name: &str, launch: &StartOptions) -> Result<Started> {
         within(self.seconds_to_start(), "rename", self.0.promote(id, name, launch)).await
     }
 
@@ -157,11 +161,11 @@ impl Images for Bounded {
         part(self.0.images())?.pull(name, platform, progress).await
     }
 
-    async fn look_into(&self, aside: &Plan, image: &ImageFacts) -> Result<Contents> {
-        within(2 * CHANGE, "read image", part(self.0.images())?.look_into(aside, image)).await
+    async fn look_into(&self, helper: &Plan, image: &ImageFacts) -> Result<ImageContents> {
+        within(2 * CHANGE, "read image", part(self.0.images())?.look_into(helper, image)).await
     }
 
-    async fn copy(&self, copying: &Copying<'_>, progress: OnProgress) -> Result<()> {
+    async fn copy(&self, copying: &ImageCopy<'_>, progress: OnProgress) -> Result<()> {
         part(self.0.images())?.copy(copying, progress).await
     }
 }
@@ -176,11 +180,17 @@ impl Roots for Bounded {
         within(CHANGE, "cp", part(self.0.roots())?.shows(id, path)).await
     }
 
-    async fn storing(&self, id: &str) -> Result<Storing> {
+    async fn storing(&self, id: &str) -> Result<RootStorage> {
         within(READ, "inspect", part(self.0.roots())?.storing(id)).await
     }
 
-    async fn save(&self, id: &str, root: &SavedRoot, how: Storing, scratch: &Path) -> Result<()> {
+    async fn save(
+        &self,
+        id: &str,
+        root: &SavedRoot,
+        how: RootStorage,
+        scratch: &Path,
+    ) -> Result<()> {
         within(COMMIT, "commit", part(self.0.roots())?.save(id, root, how, scratch)).await
     }
 
@@ -195,7 +205,7 @@ impl Roots for Bounded {
 
 #[async_trait]
 impl Volumes for Bounded {
-    async fn exists(&self, volume: &Source) -> Result<bool> {
+    async fn exists(&self, volume: &MountSource) -> Result<bool> {
         within(READ, "inspect volume", part(self.0.volumes())?.exists(volume)).await
     }
 
@@ -203,7 +213,7 @@ impl Volumes for Bounded {
         within(2 * CHANGE, "purge", part(self.0.volumes())?.purge(task)).await
     }
 
-    async fn strays(&self, labels: &Labels) -> Result<Vec<Stray>> {
+    async fn strays(&self, labels: &Labels) -> Result<Vec<StrayVolume>> {
         within(READ, "list volumes", part(self.0.volumes())?.strays(labels)).await
     }
 

@@ -2,13 +2,13 @@
 
 use futures_util::{StreamExt, stream};
 use sandbox_domain::lifecycle::drift;
-use sandbox_domain::lifecycle::open::{Step, next_step};
+use sandbox_domain::lifecycle::open::{OpenStep, next_step};
 use sandbox_domain::mounts::binds::git_is_protected;
 use sandbox_domain::mounts::directories::task_folder;
 use sandbox_domain::ports::Engine;
 use sandbox_domain::runtime::instance::State;
 use sandbox_domain::settings::{Network, Setting};
-use sandbox_domain::state::record::{Known, Stamp};
+use sandbox_domain::state::record::{CreationMetadata, ManagedSandbox};
 use sandbox_domain::{Notice, Result};
 
 use super::finding::Finder;
@@ -51,28 +51,36 @@ impl Listing {
 pub async fn status(context: &Context) -> Result<Info> {
     let engine = Finder(context).engine_of_task().await?;
     let found = Finder(context).long_lived_on(&*engine).await?;
-    let (Step::Attach(known) | Step::Wake(known) | Step::Discard(known) | Step::Wait(known)) =
-        next_step(&found)
+    let (OpenStep::Attach(known)
+    | OpenStep::Wake(known)
+    | OpenStep::Discard(known)
+    | OpenStep::Wait(known)) = next_step(&found)
     else {
         return Err(context.not_found());
     };
     describe(context, &*engine, known).await
 }
 
-pub async fn describe(context: &Context, engine: &dyn Engine, known: &Known) -> Result<Info> {
+pub async fn describe(
+    context: &Context,
+    engine: &dyn Engine,
+    known: &ManagedSandbox,
+) -> Result<Info> {
     let mut info = Info::new(known, &engine.traits());
     info.usage = usage(context, engine, known, Effort::Full).await;
-    if known.stamp.private {
+    if known.metadata.private {
         return Ok(info);
     }
-    info.notices.extend(moved_tag(engine, &known.instance.id, &known.stamp).await);
-    if known.stamp.effective().network == Network::Off
+    info.notices.extend(moved_tag(engine, &known.instance.id, &known.metadata).await);
+    if known.metadata.effective().network == Network::Off
         && let Some(access) = Keeper(context).on(engine).await?
     {
         info.set_rules(&Keeper(context).pruned(access)?.present);
     }
-    let seen =
-        Recorder(context).state()?.seen.filter(|seen| seen.incarnation == known.stamp.incarnation);
+    let seen = Recorder(context)
+        .state()?
+        .seen
+        .filter(|seen| seen.incarnation == known.metadata.incarnation);
     for key in seen.iter().flat_map(|seen| &seen.unenforced) {
         if let Some(setting) = Setting::named(key) {
             info.set_enforced(setting.key, false);
@@ -81,7 +89,7 @@ pub async fn describe(context: &Context, engine: &dyn Engine, known: &Known) -> 
     // A start mounts everything anew, so only a running sandbox's protection can have lapsed.
     if let Some(seen) = seen
         && known.instance.state == State::Running
-        && known.stamp.effective().protect_git
+        && known.metadata.effective().protect_git
         && let Some(holds) =
             git_is_protected(&seen.mounted, |path| context.host.identify(path).ok().flatten())
     {
@@ -91,9 +99,13 @@ pub async fn describe(context: &Context, engine: &dyn Engine, known: &Known) -> 
 }
 
 /// It pulls nothing, and says nothing if the engine cannot tell.
-pub async fn moved_tag(engine: &dyn Engine, id: &str, stamp: &Stamp) -> Option<Notice> {
-    let (tag, images) = (&stamp.choices.given.image.as_ref()?.0, engine.images()?);
-    let runs_on = match stamp.saved_root() {
+pub async fn moved_tag(
+    engine: &dyn Engine,
+    id: &str,
+    metadata: &CreationMetadata,
+) -> Option<Notice> {
+    let (tag, images) = (&metadata.choices.given.image.as_ref()?.0, engine.images()?);
+    let runs_on = match metadata.saved_root() {
         Some(root) => root.base.clone(),
         None => engine.roots()?.image_of(id).await.ok()?,
     };
@@ -113,7 +125,7 @@ pub async fn list(context: &Context, listing: &Listing) -> Result<Vec<Info>> {
     }
     let mut infos: Vec<Info> = stream::iter(measuring).buffer_unordered(AT_ONCE).collect().await;
     if listing.stored {
-        let running: Vec<&Known> = found.iter().map(|(_, known)| known).collect();
+        let running: Vec<&ManagedSandbox> = found.iter().map(|(_, known)| known).collect();
         infos.extend(stored(context, listing.all_profiles, &running).await?);
     }
     infos.sort_by(|a, b| (a.profile(), a.task(), a.name()).cmp(&(b.profile(), b.task(), b.name())));
@@ -121,19 +133,23 @@ pub async fn list(context: &Context, listing: &Listing) -> Result<Vec<Info>> {
 }
 
 /// The tasks that have left something, and have none of these sandboxes.
-async fn stored(context: &Context, all_profiles: bool, sandboxes: &[&Known]) -> Result<Vec<Info>> {
+async fn stored(
+    context: &Context,
+    all_profiles: bool,
+    sandboxes: &[&ManagedSandbox],
+) -> Result<Vec<Info>> {
     let mut infos = Vec::new();
-    for stamp in remembered(context, all_profiles)? {
-        let name = context.identity_of(&stamp).name();
-        let has_it = |known: &&Known| {
-            (&known.stamp.profile, &known.stamp.task) == (&stamp.profile, &stamp.task)
-                && (!known.stamp.private || known.stamp.effective().persistent)
+    for metadata in remembered(context, all_profiles)? {
+        let name = context.identity_of(&metadata).name();
+        let has_it = |known: &&ManagedSandbox| {
+            (&known.metadata.profile, &known.metadata.task) == (&metadata.profile, &metadata.task)
+                && (!known.metadata.private || known.metadata.effective().persistent)
         };
         let has_folder =
             context.host.identify(&task_folder(context.host.state_dir(), &name))?.is_some();
-        if (has_folder || stamp.effective().persistent) && !sandboxes.iter().any(has_it) {
-            let mut info = Info::stored(&stamp, name, context.traits_of(stamp.runtime));
-            info.usage.disk_bytes = disk_bytes(context, &stamp).await;
+        if (has_folder || metadata.effective().persistent) && !sandboxes.iter().any(has_it) {
+            let mut info = Info::stored(&metadata, name, context.traits_of(metadata.runtime));
+            info.usage.disk_bytes = disk_bytes(context, &metadata).await;
             infos.push(info);
         }
     }

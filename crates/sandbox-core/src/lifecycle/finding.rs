@@ -7,7 +7,7 @@ use sandbox_domain::ports::Engine;
 use sandbox_domain::runtime::instance::{Instance, State};
 use sandbox_domain::runtime::selection::{is_worth_trying, none_works};
 use sandbox_domain::settings::{Given, Runtime};
-use sandbox_domain::state::record::{Known, Record, Stamp, trial_name};
+use sandbox_domain::state::record::{CreationMetadata, ManagedSandbox, Record, trial_name};
 use sandbox_domain::state::task_state::TaskState;
 use sandbox_domain::{Error, Result};
 
@@ -27,15 +27,15 @@ pub struct Scene {
     pub local_record: Option<Record>,
     pub state: TaskState,
     /// Its long-lived sandbox, and a successor on trial. Private ones may be among them.
-    pub found: Vec<Known>,
+    pub found: Vec<ManagedSandbox>,
 }
 
 impl Scene {
     /// Whether the records and the state all tell of one boot of this sandbox.
-    pub fn is_recorded(&self, known: &Known) -> bool {
+    pub fn is_recorded(&self, known: &ManagedSandbox) -> bool {
         let boot = self.state.seen.as_ref().map(|seen| &seen.boot);
         let is_current = |record: &Record| {
-            record.stamp == known.stamp && boot.is_some() && record.boot.as_ref() == boot
+            record.metadata == known.metadata && boot.is_some() && record.boot.as_ref() == boot
         };
         [&self.record, &self.local_record]
             .iter()
@@ -54,14 +54,15 @@ impl Finder<'_> {
     }
 
     pub async fn recorded_engine(&self, record: &Record) -> Result<Arc<dyn Engine>> {
-        self.reach(record.stamp.runtime, &record.stamp.choices.given, Some(&record.endpoint)).await
+        self.reach(record.metadata.runtime, &record.metadata.choices.given, Some(&record.endpoint))
+            .await
     }
 
     /// The first runtime for a new sandbox that answers.
     pub async fn engine_for_new(
         &self,
         settings: &Given,
-        previous: Option<&Stamp>,
+        previous: Option<&CreationMetadata>,
     ) -> Result<Arc<dyn Engine>> {
         let mut failures: Vec<Error> = Vec::new();
         let (known, present) = (self.0.engines.runtimes(), self.0.engines.present(settings));
@@ -94,7 +95,7 @@ impl Finder<'_> {
                         self.long_lived_on(&*engine)
                             .await?
                             .iter()
-                            .any(Known::is_the_tasks)
+                            .any(ManagedSandbox::is_the_tasks)
                             .then_some(engine),
                     )
                 };
@@ -109,12 +110,12 @@ impl Finder<'_> {
     }
 
     /// The task's sandboxes on `engine`, private ones too.
-    pub async fn all_on(&self, engine: &dyn Engine) -> Result<Vec<Known>> {
+    pub async fn all_on(&self, engine: &dyn Engine) -> Result<Vec<ManagedSandbox>> {
         self.recognise(engine, engine.list(&self.0.identity_on(engine).selector()).await?)
     }
 
     /// As [`all_on`](Self::all_on), but it may leave the private ones out, and is then quicker.
-    pub async fn long_lived_on(&self, engine: &dyn Engine) -> Result<Vec<Known>> {
+    pub async fn long_lived_on(&self, engine: &dyn Engine) -> Result<Vec<ManagedSandbox>> {
         let identity = self.0.identity_on(engine);
         let names = [identity.name(), trial_name(&identity.name())];
         let mut instances = engine.list_named(&identity.selector(), &names).await?;
@@ -130,9 +131,16 @@ impl Finder<'_> {
         self.recognise(engine, instances)
     }
 
-    fn recognise(&self, engine: &dyn Engine, instances: Vec<Instance>) -> Result<Vec<Known>> {
+    fn recognise(
+        &self,
+        engine: &dyn Engine,
+        instances: Vec<Instance>,
+    ) -> Result<Vec<ManagedSandbox>> {
         let identity = self.0.identity_on(engine);
-        instances.into_iter().filter_map(|instance| Known::recognise(instance, &identity)).collect()
+        instances
+            .into_iter()
+            .filter_map(|instance| ManagedSandbox::recognise(instance, &identity))
+            .collect()
     }
 
     pub async fn lock_and_survey(&self) -> Result<(TaskLock, Scene)> {
@@ -142,7 +150,7 @@ impl Finder<'_> {
         let local_record = recorder.local_record().await?;
         let place = engine.place();
         if let Some(record) = &local_record
-            && (record.stamp.runtime, &record.endpoint) != (place.runtime, &place.endpoint)
+            && (record.metadata.runtime, &record.endpoint) != (place.runtime, &place.endpoint)
         {
             engine = self.recorded_engine(record).await?;
         }

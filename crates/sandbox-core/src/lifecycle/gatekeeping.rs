@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use sandbox_domain::network::gate_config::{Orders, Report, WayOut};
+use sandbox_domain::network::gate_config::{GateConfig, GateReport, ProxySettings};
 use sandbox_domain::network::placeholders::check_value;
 use sandbox_domain::network::policy::Policy;
-use sandbox_domain::network::stored_rules::Access;
+use sandbox_domain::network::stored_rules::StoredRules;
 use sandbox_domain::ports::Engine;
 use sandbox_domain::settings::Network;
 use sandbox_domain::{Notice, Result};
@@ -34,19 +34,19 @@ impl Gatekeeper<'_> {
     }
 
     /// The rules for a new task or a private sandbox that starts from this task: its own, under this call's.
-    pub async fn for_fork(&self) -> Result<Option<Access>> {
+    pub async fn for_fork(&self) -> Result<Option<StoredRules>> {
         let (keeper, asked) = (Keeper(self.0), &self.0.call.asked);
         let has_sandbox = Recorder(self.0).local_record().await?.is_some();
         Ok(match keeper.local().await?.filter(|_| has_sandbox) {
             Some(access) => Some(keeper.pruned(access)?.adapted_to(asked)),
-            None => Access::first(asked, keeper.new_seed()),
+            None => StoredRules::first(asked, keeper.new_seed()),
         })
     }
 
-    pub async fn for_private(&self) -> Result<Option<Access>> {
+    pub async fn for_private(&self) -> Result<Option<StoredRules>> {
         match self.0.call.from {
             Some(_) => self.for_fork().await,
-            None => Ok(Access::first(&self.0.call.asked, Keeper(self.0).new_seed())),
+            None => Ok(StoredRules::first(&self.0.call.asked, Keeper(self.0).new_seed())),
         }
     }
 
@@ -56,7 +56,7 @@ impl Gatekeeper<'_> {
         &self,
         attachment: &Attachment,
         notices: &mut Vec<Notice>,
-    ) -> Result<Option<Access>> {
+    ) -> Result<Option<StoredRules>> {
         let keeper = Keeper(self.0);
         let Some(local) = keeper.local().await? else { return Ok(None) };
         if local.from_file.is_none() || keeper.pruned(local.clone())? == local {
@@ -78,7 +78,7 @@ impl Gatekeeper<'_> {
         &self,
         attachment: &Attachment,
         notices: &mut Vec<Notice>,
-    ) -> Result<Option<Access>> {
+    ) -> Result<Option<StoredRules>> {
         let (keeper, call) = (Keeper(self.0), &self.0.call);
         if !is_closed(attachment) {
             // They were those of the sandbox that this one has replaced.
@@ -89,8 +89,8 @@ impl Gatekeeper<'_> {
             return Ok(None);
         }
         let is_suited =
-            |access: &Option<Access>| access.clone().unwrap_or_default().suits(&call.asked);
-        let is_settled = |access: &Option<Access>| {
+            |access: &Option<StoredRules>| access.clone().unwrap_or_default().suits(&call.asked);
+        let is_settled = |access: &Option<StoredRules>| {
             let noted = access.clone().map(|access| access.noting_file_of(&call.asked));
             is_suited(access) && noted == *access
         };
@@ -117,7 +117,7 @@ impl Gatekeeper<'_> {
                 .drift(&call.asked, self.0.identity.task.as_str()));
         }
         let lock = TaskLock::take(self.0).await?;
-        let none = || Access { seed: keeper.new_seed(), ..Access::default() };
+        let none = || StoredRules { seed: keeper.new_seed(), ..StoredRules::default() };
         let access = keeper.on(&*engine).await?.unwrap_or_else(none);
         let access = if call.recreate {
             access.adapted_to(&call.asked)
@@ -135,16 +135,20 @@ impl Gatekeeper<'_> {
     }
 
     /// Without its gate a sandbox is offline, and can still run commands. So that is a notice, and no error.
-    pub async fn tend(&self, attachment: &Attachment, access: &Access) -> Result<Vec<Notice>> {
+    pub async fn tend(&self, attachment: &Attachment, access: &StoredRules) -> Result<Vec<Notice>> {
         if !is_closed(attachment) {
             return Ok(Vec::new());
         }
         if self.0.call.asked.needs_the_gate().is_some() {
             self.require_gate(attachment)?;
         }
-        let way_out = Some(WayOut::of(&self.0.call.caller)).filter(|way| *way != WayOut::default());
-        let orders =
-            Orders { values: self.values(&access.present).await?, access: access.clone(), way_out };
+        let way_out = Some(ProxySettings::of(&self.0.call.caller))
+            .filter(|way| *way != ProxySettings::default());
+        let orders = GateConfig {
+            values: self.values(&access.present).await?,
+            access: access.clone(),
+            way_out,
+        };
         Ok(match self.order(attachment, orders).await {
             Ok(report) => report.notices(),
             Err(error) => vec![Notice::skipped(format!("the sandbox may be offline: {error}"))],
@@ -152,8 +156,12 @@ impl Gatekeeper<'_> {
     }
 
     /// Starts a gate if none runs.
-    pub async fn order(&self, attachment: &Attachment, mut orders: Orders) -> Result<Report> {
-        let Some(gates) = &self.0.gates else { return Ok(Report::default()) };
+    pub async fn order(
+        &self,
+        attachment: &Attachment,
+        mut orders: GateConfig,
+    ) -> Result<GateReport> {
+        let Some(gates) = &self.0.gates else { return Ok(GateReport::default()) };
         self.require_gate(attachment)?;
         let destination =
             Destination { id: attachment.id.clone(), record: attachment.record.clone() };
@@ -161,7 +169,11 @@ impl Gatekeeper<'_> {
             return Ok(report);
         }
         // On a cluster, the gate may have made way for that of a worker who changed the rules.
-        if self.0.traits_of(destination.record.stamp.runtime).is_some_and(|traits| traits.cluster) {
+        if self
+            .0
+            .traits_of(destination.record.metadata.runtime)
+            .is_some_and(|traits| traits.cluster)
+        {
             let engine = self.engine(attachment).await?;
             orders.access = Keeper(self.0).refreshed(&*engine).await?.unwrap_or_default();
             orders.values = self.values(&orders.access.present).await?;
@@ -178,5 +190,5 @@ impl Gatekeeper<'_> {
 }
 
 pub fn is_closed(attachment: &Attachment) -> bool {
-    attachment.record.stamp.effective().network == Network::Off
+    attachment.record.metadata.effective().network == Network::Off
 }

@@ -6,10 +6,10 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use sandbox_domain::Notice;
 use sandbox_domain::network::policy::Policy;
 use sandbox_domain::plan::limits::Limits;
-use sandbox_domain::runtime::capabilities::Traits;
+use sandbox_domain::runtime::capabilities::RuntimeTraits;
 use sandbox_domain::runtime::instance::{Instance, State};
 use sandbox_domain::settings::{Given, Runtime, Setting, Tag};
-use sandbox_domain::state::record::{Known, Stamp};
+use sandbox_domain::state::record::{CreationMetadata, ManagedSandbox};
 use serde::Serialize;
 
 use super::metering::Usage;
@@ -36,20 +36,24 @@ pub struct Info {
 
 impl PartialEq for Info {
     fn eq(&self, other: &Self) -> bool {
-        let lasting = |info: &Self| {
+        let persistent_dirs = |info: &Self| {
             serde_json::json!(Self { usage: Usage::default(), notices: Vec::new(), ..info.clone() })
         };
-        lasting(self) == lasting(other)
+        persistent_dirs(self) == persistent_dirs(other)
     }
 }
 
 impl Info {
-    pub(crate) fn new(known: &Known, traits: &Traits) -> Self {
-        Self::of(&known.instance, &known.stamp, traits.cluster)
+    pub(crate) fn new(known: &ManagedSandbox, traits: &RuntimeTraits) -> Self {
+        Self::of(&known.instance, &known.metadata, traits.cluster)
     }
 
-    /// For a task that has no sandbox. `stamp` is that of its last.
-    pub(crate) fn stored(stamp: &Stamp, name: String, traits: Option<Traits>) -> Self {
+    /// For a task that has no sandbox. `metadata` is that of its last.
+    pub(crate) fn stored(
+        metadata: &CreationMetadata,
+        name: String,
+        traits: Option<RuntimeTraits>,
+    ) -> Self {
         let instance = Instance {
             id: String::new(),
             name,
@@ -61,12 +65,12 @@ impl Info {
         };
         Self {
             private: false,
-            ..Self::of(&instance, stamp, traits.is_some_and(|traits| traits.cluster))
+            ..Self::of(&instance, metadata, traits.is_some_and(|traits| traits.cluster))
         }
     }
 
-    fn of(instance: &Instance, stamp: &Stamp, on_cluster: bool) -> Self {
-        let effective = stamp.effective();
+    fn of(instance: &Instance, metadata: &CreationMetadata, on_cluster: bool) -> Self {
+        let effective = metadata.effective();
         let is_relevant = |setting: &Setting| on_cluster || !setting.is(Tag::Cluster);
         let mut settings = Given::from(effective.clone()).only(is_relevant).shown();
         for (key, value) in &mut settings {
@@ -78,20 +82,22 @@ impl Info {
         }
         let limits = Limits::wanted(&effective).as_settings().shown().into_iter();
         Self {
-            task: stamp.task.as_str().into(),
-            profile: stamp.profile.as_str().into(),
-            runtime: stamp.runtime,
+            task: metadata.task.as_str().into(),
+            profile: metadata.profile.as_str().into(),
+            runtime: metadata.runtime,
             image: effective.image.map(|image| image.0),
             state: instance.state,
             id: instance.id.clone(),
             name: instance.name.clone(),
-            private: stamp.private,
+            private: metadata.private,
             created: instance.created.map(|millis| millis / 1000),
             settings,
             usage: Usage::default(),
             notices: Vec::new(),
             enforced: limits
-                .map(|(key, _)| (key, !stamp.unenforced.iter().any(|unenforced| unenforced == key)))
+                .map(|(key, _)| {
+                    (key, !metadata.unenforced.iter().any(|unenforced| unenforced == key))
+                })
                 .collect(),
         }
     }

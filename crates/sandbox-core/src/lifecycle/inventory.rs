@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use sandbox_domain::lifecycle::reap::{Sweep, Verdict, origin};
+use sandbox_domain::lifecycle::reap::{ReapPolicy, ReapVerdict, origin};
 use sandbox_domain::ports::Engine;
-use sandbox_domain::state::record::{Known, Record, Stamp};
+use sandbox_domain::state::record::{CreationMetadata, ManagedSandbox, Record};
 use sandbox_domain::{Error, Result};
 use serde::Serialize;
 
@@ -33,7 +33,7 @@ pub struct Reaped {
 struct Inventory {
     /// Those that answered, each once.
     engines: Vec<Arc<dyn Engine>>,
-    found: Vec<(Arc<dyn Engine>, Known)>,
+    found: Vec<(Arc<dyn Engine>, ManagedSandbox)>,
     failures: Vec<Error>,
 }
 
@@ -41,36 +41,37 @@ struct Inventory {
 pub async fn sandboxes(
     context: &Context,
     all_profiles: bool,
-) -> Result<Vec<(Arc<dyn Engine>, Known)>> {
+) -> Result<Vec<(Arc<dyn Engine>, ManagedSandbox)>> {
     let Inventory { mut found, failures, .. } = inventory(context, all_profiles).await;
     if let Some(failure) = failures.into_iter().next() {
         return Err(failure);
     }
     found.retain(|(_, known)| {
-        (all_profiles || known.stamp.profile == context.identity.profile) && !known.is_on_trial()
+        (all_profiles || known.metadata.profile == context.identity.profile) && !known.is_on_trial()
     });
     Ok(found)
 }
 
 /// The last stamp of each task that this host has a record or a tombstone of.
-pub fn remembered(context: &Context, all_profiles: bool) -> Result<Vec<Stamp>> {
+pub fn remembered(context: &Context, all_profiles: bool) -> Result<Vec<CreationMetadata>> {
     let stored = [context.host.all_records()?, context.host.all_tombstones()?].concat();
     let mut names = BTreeSet::new();
     let stamps = stored.into_iter().filter_map(|(name, bytes)| {
-        let stamp = Record::decode(&bytes).ok()??.stamp;
+        let metadata = Record::decode(&bytes).ok()??.metadata;
         // Those of another `label_namespace` have other names.
-        let is_ours = name == context.identity_of(&stamp).name();
-        let is_wanted = all_profiles || stamp.profile == context.identity.profile;
-        (is_ours && is_wanted && names.insert(name)).then_some(stamp)
+        let is_ours = name == context.identity_of(&metadata).name();
+        let is_wanted = all_profiles || metadata.profile == context.identity.profile;
+        (is_ours && is_wanted && names.insert(name)).then_some(metadata)
     });
     Ok(stamps.collect())
 }
 
-pub async fn reap(context: &Context, sweep: &Sweep, dry_run: bool) -> Reaped {
+pub async fn reap(context: &Context, sweep: &ReapPolicy, dry_run: bool) -> Reaped {
     let Inventory { engines, found, failures } = inventory(context, sweep.profile.is_none()).await;
     let mut reaped = Reaped { failures, ..Reaped::default() };
-    for (engine, known) in
-        found.iter().filter(|(_, known)| sweep.judge(known, context.host.now()) != Verdict::Keep)
+    for (engine, known) in found
+        .iter()
+        .filter(|(_, known)| sweep.judge(known, context.host.now()) != ReapVerdict::Keep)
     {
         match reap_one(context, &**engine, known, sweep, dry_run).await {
             Ok(taken) => reaped.removed.extend(taken.then(|| Info::new(known, &engine.traits()))),
@@ -111,7 +112,7 @@ async fn sweep_processes(context: &Context) -> Result<()> {
 async fn reap_strays(
     context: &Context,
     engine: &dyn Engine,
-    sweep: &Sweep,
+    sweep: &ReapPolicy,
     dry_run: bool,
     reaped: &mut Reaped,
 ) {
@@ -124,7 +125,7 @@ async fn reap_strays(
     for stray in strays {
         // Two runtimes may lead to one engine.
         if reaped.volumes.contains(&stray.name)
-            || !origin(&stray, &identity).is_some_and(|stamp| sweep.covers(&stamp))
+            || !origin(&stray, &identity).is_some_and(|metadata| sweep.covers(&metadata))
         {
             continue;
         }
@@ -138,18 +139,19 @@ async fn reap_strays(
 async fn reap_one(
     context: &Context,
     engine: &dyn Engine,
-    known: &Known,
-    sweep: &Sweep,
+    known: &ManagedSandbox,
+    sweep: &ReapPolicy,
     dry_run: bool,
 ) -> Result<bool> {
-    let lock = TaskLock::try_take(context, &context.identity_of(&known.stamp).name())?;
-    if lock.is_none() && !known.stamp.private {
+    let lock = TaskLock::try_take(context, &context.identity_of(&known.metadata).name())?;
+    if lock.is_none() && !known.metadata.private {
         return Ok(false);
     }
     // It may have run since it was listed. Should it start even now, the engine refuses.
     let Some(instance) = engine.inspect(&known.instance.id).await? else { return Ok(false) };
-    let due = sweep.judge(&Known { instance, stamp: known.stamp.clone() }, context.host.now())
-        == Verdict::Take;
+    let due = sweep
+        .judge(&ManagedSandbox { instance, metadata: known.metadata.clone() }, context.host.now())
+        == ReapVerdict::Take;
     Ok(due && (dry_run || engine.remove(&known.instance.id, false).await?))
 }
 
@@ -167,7 +169,7 @@ async fn inventory(context: &Context, all_profiles: bool) -> Inventory {
             all.engines.push(engine.clone());
             for instance in instances.into_iter().filter(|instance| ids.insert(instance.id.clone()))
             {
-                match Known::recognise(instance, &identity) {
+                match ManagedSandbox::recognise(instance, &identity) {
                     Some(Ok(known)) => all.found.push((engine.clone(), known)),
                     Some(Err(error)) => tracing::warn!("{error}"),
                     None => {}
@@ -202,8 +204,8 @@ async fn engines_to_ask(
         Err(error) => return vec![(Err(error), true)],
     };
     for record in records.iter().filter_map(|(_, bytes)| Record::decode(bytes).ok()?) {
-        if (all_profiles || record.stamp.profile == context.identity.profile)
-            && recorded.insert((record.stamp.runtime, record.endpoint.clone()))
+        if (all_profiles || record.metadata.profile == context.identity.profile)
+            && recorded.insert((record.metadata.runtime, record.endpoint.clone()))
         {
             engines.push((Finder(context).recorded_engine(&record).await, true));
         }

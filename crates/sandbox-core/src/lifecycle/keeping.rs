@@ -4,7 +4,7 @@
 
 use sandbox_domain::Result;
 use sandbox_domain::mounts::directories::gate_folder;
-use sandbox_domain::network::stored_rules::{self, Access};
+use sandbox_domain::network::stored_rules::{self, StoredRules};
 use sandbox_domain::ports::{Engine, Records};
 use sandbox_domain::state::record::RULES;
 
@@ -13,12 +13,12 @@ use crate::context::Context;
 
 pub struct Keeper<'a>(pub &'a Context);
 
-async fn load(records: &dyn Records, name: &str) -> Result<Option<Access>> {
+async fn load(records: &dyn Records, name: &str) -> Result<Option<StoredRules>> {
     let Some(bytes) = records.load(&format!("{name}{RULES}")).await? else { return Ok(None) };
-    Access::decode(&bytes)?.ok_or_else(stored_rules::damaged).map(Some)
+    StoredRules::decode(&bytes)?.ok_or_else(stored_rules::damaged).map(Some)
 }
 
-async fn save(records: &dyn Records, name: &str, access: Option<&Access>) -> Result<()> {
+async fn save(records: &dyn Records, name: &str, access: Option<&StoredRules>) -> Result<()> {
     let name = format!("{name}{RULES}");
     match access {
         Some(access) => records.save(&name, &access.encode()).await,
@@ -31,12 +31,12 @@ impl Keeper<'_> {
         self.0.host.token() + &self.0.host.token()
     }
 
-    pub async fn local(&self) -> Result<Option<Access>> {
+    pub async fn local(&self) -> Result<Option<StoredRules>> {
         load(&*self.0.host, &self.0.identity.name()).await
     }
 
     /// `access` without the rules whose lines have been deleted from their settings file.
-    pub fn pruned(&self, access: Access) -> Result<Access> {
+    pub fn pruned(&self, access: StoredRules) -> Result<StoredRules> {
         let Some(file) = &access.from_file else { return Ok(access) };
         let call_uses_it = self.0.call.settings_file.as_ref() == Some(&file.path);
         let found = (self.0.call.rules_in)(&file.path)
@@ -46,7 +46,7 @@ impl Keeper<'_> {
     }
 
     /// The rules that count.
-    pub async fn on(&self, engine: &dyn Engine) -> Result<Option<Access>> {
+    pub async fn on(&self, engine: &dyn Engine) -> Result<Option<StoredRules>> {
         match engine.records() {
             Some(records) => load(records, &self.0.identity_on(engine).name()).await,
             None => self.local().await,
@@ -54,7 +54,7 @@ impl Keeper<'_> {
     }
 
     /// As [`on`](Self::on), and it brings this host's copy up to date.
-    pub async fn refreshed(&self, engine: &dyn Engine) -> Result<Option<Access>> {
+    pub async fn refreshed(&self, engine: &dyn Engine) -> Result<Option<StoredRules>> {
         let access = self.on(engine).await?;
         if engine.records().is_none() || self.local().await.is_ok_and(|local| local == access) {
             return Ok(access);
@@ -69,7 +69,7 @@ impl Keeper<'_> {
         &self,
         _: &TaskLock,
         engine: &dyn Engine,
-        access: Option<&Access>,
+        access: Option<&StoredRules>,
     ) -> Result<()> {
         let (host, name) = (&self.0.host, self.0.identity.name());
         if let Some(records) = engine.records() {

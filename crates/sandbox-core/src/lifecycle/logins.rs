@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use sandbox_domain::session::login::Reference;
+use sandbox_domain::session::login::LoginSource;
 use sandbox_domain::settings::Pull;
-use sandbox_domain::state::record::Stamp;
+use sandbox_domain::state::record::CreationMetadata;
 use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_protocol::{Reply, Request};
 
@@ -20,9 +20,12 @@ use crate::stack::boxed;
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// What the image's profile changes, in the guest's own form. `None` if the guest needs no telling.
-pub async fn login_of_image(context: &Context, stamp: &Stamp) -> Result<Option<String>> {
-    let runtime = context.traits_of(stamp.runtime);
-    let Some(reference) = runtime.and_then(|runtime| Reference::for_sandbox(stamp, &runtime))
+pub async fn login_of_image(
+    context: &Context,
+    metadata: &CreationMetadata,
+) -> Result<Option<String>> {
+    let runtime = context.traits_of(metadata.runtime);
+    let Some(reference) = runtime.and_then(|runtime| LoginSource::for_sandbox(metadata, &runtime))
     else {
         return Ok(None);
     };
@@ -32,7 +35,7 @@ pub async fn login_of_image(context: &Context, stamp: &Stamp) -> Result<Option<S
     }
     let mut helper = context.for_helper(reference.settings.clone().into());
     helper.call.env = context.call.env.clone();
-    helper.call.pull = if stamp.image_id.is_some() { Pull::Never } else { Pull::Missing };
+    helper.call.pull = if metadata.image_id.is_some() { Pull::Never } else { Pull::Missing };
     let login = boxed(|| read_in(&helper)).await;
     let login = login
         .map_err(|error| error.within("cannot read the image's profile for a fresh command"))?;

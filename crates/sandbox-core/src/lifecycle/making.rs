@@ -4,18 +4,18 @@ use std::sync::Arc;
 
 use sandbox_domain::Result;
 use sandbox_domain::lifecycle::losses::Inspection;
-use sandbox_domain::mounts::binds::Role;
+use sandbox_domain::mounts::binds::BindRole;
 use sandbox_domain::mounts::directories::{HOME, WORKSPACE};
 use sandbox_domain::mounts::host_paths::PathKind;
-use sandbox_domain::mounts::mount::{Mount, Source};
+use sandbox_domain::mounts::mount::{Mount, MountSource};
 use sandbox_domain::plan::{Plan, limits};
-use sandbox_domain::ports::{Engine, GuestFiles, Launch};
-use sandbox_domain::runtime::capabilities::Traits;
+use sandbox_domain::ports::{Engine, GuestFiles, StartOptions};
+use sandbox_domain::runtime::capabilities::RuntimeTraits;
 use sandbox_domain::runtime::instance::{Created, Instance, State};
 use sandbox_domain::runtime::support;
 use sandbox_domain::session::login;
 use sandbox_domain::settings::{LayoutKind, Network};
-use sandbox_domain::state::record::Known;
+use sandbox_domain::state::record::ManagedSandbox;
 use sandbox_protocol::{BOOT_FORMAT, Boot};
 
 use super::attach::Attachment;
@@ -32,8 +32,8 @@ pub struct Maker<'a>(pub &'a Context);
 /// A sandbox that has been created.
 pub struct Made {
     pub engine: Arc<dyn Engine>,
-    pub known: Known,
-    pub launch: Launch,
+    pub known: ManagedSandbox,
+    pub launch: StartOptions,
     /// Its notices are the plan's too.
     pub ready: Ready,
     /// The durable folders that had content already.
@@ -44,7 +44,7 @@ impl Maker<'_> {
     /// `None` if someone else took the name.
     pub async fn create(&self, prepared: Prepared) -> Result<Option<Made>> {
         let Prepared { engine, mut plan, without_disk_limit, facts, program } = prepared;
-        let binds = plan.stamp.binds.clone().unwrap_or_default();
+        let binds = plan.metadata.binds.clone().unwrap_or_default();
         Paths(self.0).trust(facts.host.paths.values())?;
         let (seeder, mut of_seeding, mut fresh) =
             (Seeder::on(self.0, &*engine), Vec::new(), Vec::new());
@@ -59,7 +59,7 @@ impl Maker<'_> {
         occupied.retain(|target| !fresh.contains(target));
         inspection.missing.extend(fresh);
         self.make_mount_points(&plan, &engine.traits(), &mut inspection)?;
-        let mut ready = Mounter(self.0).prepare(&plan.stamp, &binds, &engine.traits())?;
+        let mut ready = Mounter(self.0).prepare(&plan.metadata, &binds, &engine.traits())?;
         ready.inspection.missing.extend(inspection.missing);
         ready.inspection.present.extend(inspection.present);
         ready.notices.extend(of_seeding);
@@ -77,11 +77,11 @@ impl Maker<'_> {
             Ok(Created::New(id)) => id,
             Ok(_) => return Ok(None),
             Err(error) => {
-                self.remove_half_made(&*engine, &plan.stamp.incarnation).await;
+                self.remove_half_made(&*engine, &plan.metadata.incarnation).await;
                 return Err(error);
             }
         };
-        let Plan { name, labels, stamp, notices, .. } = plan;
+        let Plan { name, labels, metadata, notices, .. } = plan;
         let instance = Instance {
             id,
             name,
@@ -92,8 +92,14 @@ impl Maker<'_> {
             cause: None,
         };
         ready.notices.splice(0..0, notices);
-        let launch = Launch { guest: program, without: ready.without.clone() };
-        Ok(Some(Made { engine, known: Known { instance, stamp }, launch, ready, occupied }))
+        let launch = StartOptions { guest: program, without: ready.without.clone() };
+        Ok(Some(Made {
+            engine,
+            known: ManagedSandbox { instance, metadata },
+            launch,
+            ready,
+            occupied,
+        }))
     }
 
     /// Sees which of the lasting folders that are volumes are there. Gives the durable folders that have content.
@@ -103,15 +109,17 @@ impl Maker<'_> {
         plan: &Plan,
     ) -> Result<(Inspection, Vec<String>)> {
         let (mut inspection, mut occupied) = (Inspection::default(), Vec::new());
-        for bind in plan.stamp.binds.iter().flatten().filter(|bind| bind.role == Role::Durable) {
+        for bind in
+            plan.metadata.binds.iter().flatten().filter(|bind| bind.role == BindRole::Durable)
+        {
             if !self.0.host.is_empty(&bind.real)? {
                 occupied.push(bind.target.clone());
             }
         }
         for Mount { target, source, .. } in
-            plan.stamp.lasting.iter().filter_map(|target| plan.mount_at(target))
+            plan.metadata.persistent_dirs.iter().filter_map(|target| plan.mount_at(target))
         {
-            let (Source::DurableVolume { .. } | Source::Volume(_), Some(volumes)) =
+            let (MountSource::DurableVolume { .. } | MountSource::Volume(_), Some(volumes)) =
                 (source, engine.volumes())
             else {
                 continue;
@@ -121,7 +129,7 @@ impl Maker<'_> {
                 continue;
             }
             inspection.present.push(target.clone());
-            if matches!(source, Source::DurableVolume { .. }) {
+            if matches!(source, MountSource::DurableVolume { .. }) {
                 occupied.push(target.clone());
             }
         }
@@ -132,12 +140,12 @@ impl Maker<'_> {
     fn make_mount_points(
         &self,
         plan: &Plan,
-        traits: &Traits,
+        traits: &RuntimeTraits,
         inspection: &mut Inspection,
     ) -> Result<()> {
         let host = &self.0.host;
         for (holder, path, kind) in plan.mount_points().into_iter().filter(|_| !traits.direct) {
-            if holder.role == Role::Durable && host.identify(&holder.real)?.is_none() {
+            if holder.role == BindRole::Durable && host.identify(&holder.real)?.is_none() {
                 host.make_durable_folder(&holder.real)?;
                 inspection.missing.push(holder.target.clone());
             }
@@ -153,7 +161,8 @@ impl Maker<'_> {
             starting::start(self.0, &made.engine, &made.known, &made.launch, &mut made.ready).await;
         let result = match arrival {
             Ok(Arrival::Answered(attachment)) => {
-                let lacking = limits::judge_lacking(&made.known.stamp, &attachment.seen.unenforced);
+                let lacking =
+                    limits::judge_lacking(&made.known.metadata, &attachment.seen.unenforced);
                 match attachment.require_shell().and(lacking) {
                     Ok(notices) => {
                         made.ready.notices.extend(notices);
@@ -163,7 +172,7 @@ impl Maker<'_> {
                 }
             }
             Ok(Arrival::Failed(reason)) => Err(support::start_failure(&reason)),
-            Ok(Arrival::Gone) if made.known.stamp.private => Err(support::start_failure("")),
+            Ok(Arrival::Gone) if made.known.metadata.private => Err(support::start_failure("")),
             Ok(Arrival::Gone | Arrival::Raced(_)) => Ok(None),
             Err(error) => Err(error),
         };
@@ -174,7 +183,7 @@ impl Maker<'_> {
     /// A failed call may have made the sandbox all the same. Its incarnation tells it from a rival's.
     async fn remove_half_made(&self, engine: &dyn Engine, incarnation: &str) {
         for known in Finder(self.0).all_on(engine).await.unwrap_or_default() {
-            if known.stamp.incarnation == incarnation {
+            if known.metadata.incarnation == incarnation {
                 let _ = engine.remove(&known.instance.id, true).await;
             }
         }
@@ -194,9 +203,9 @@ fn boot_file(plan: &Plan) -> String {
     };
     let boot = Boot {
         format: BOOT_FORMAT,
-        incarnation: plan.stamp.incarnation.clone(),
-        private: plan.stamp.private,
-        pristine: login::is_pristine(&plan.stamp),
+        incarnation: plan.metadata.incarnation.clone(),
+        private: plan.metadata.private,
+        pristine: login::is_pristine(&plan.metadata),
         offline: plan.network == Network::Off,
         idle_timeout_ms: plan
             .settings

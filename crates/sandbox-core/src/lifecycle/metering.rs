@@ -5,7 +5,7 @@ use std::time::Duration;
 use sandbox_domain::mounts::directories::task_folder;
 use sandbox_domain::ports::Engine;
 use sandbox_domain::runtime::instance::State;
-use sandbox_domain::state::record::{Known, Stamp};
+use sandbox_domain::state::record::{CreationMetadata, ManagedSandbox};
 use sandbox_protocol::usage::Counters;
 use sandbox_protocol::{Reply, Request};
 use serde::Serialize;
@@ -34,7 +34,12 @@ pub enum Effort {
     Full,
 }
 
-pub async fn usage(context: &Context, engine: &dyn Engine, known: &Known, effort: Effort) -> Usage {
+pub async fn usage(
+    context: &Context,
+    engine: &dyn Engine,
+    known: &ManagedSandbox,
+    effort: Effort,
+) -> Usage {
     let Counters { memory_bytes, cpu_millis, pids } =
         counters(context, engine, known, effort).await;
     Usage {
@@ -42,33 +47,33 @@ pub async fn usage(context: &Context, engine: &dyn Engine, known: &Known, effort
         cpu_seconds: cpu_millis.map(|millis| millis as f64 / 1000.0),
         pids,
         disk_bytes: if effort == Effort::Full {
-            disk_bytes(context, &known.stamp).await
+            disk_bytes(context, &known.metadata).await
         } else {
             None
         },
     }
 }
 
-pub async fn disk_bytes(context: &Context, stamp: &Stamp) -> Option<u64> {
-    let folder = task_folder(context.host.state_dir(), &context.identity_of(stamp).name());
-    (!stamp.private || stamp.effective().persistent).then_some(())?;
+pub async fn disk_bytes(context: &Context, metadata: &CreationMetadata) -> Option<u64> {
+    let folder = task_folder(context.host.state_dir(), &context.identity_of(metadata).name());
+    (!metadata.private || metadata.effective().persistent).then_some(())?;
     context.host.size_of(&folder).await
 }
 
 async fn counters(
     context: &Context,
     engine: &dyn Engine,
-    known: &Known,
+    known: &ManagedSandbox,
     effort: Effort,
 ) -> Counters {
-    let Known { instance, stamp } = known;
+    let ManagedSandbox { instance, metadata } = known;
     let cgroup = context
         .host
         .cgroup_of(&instance.id)
         .filter(|_| matches!(instance.state, State::Running | State::Paused));
     let seen = cgroup.map(|(top, group)| Counters::of_cgroup(top, &group)).unwrap_or_default();
     // The guest of release 0.1, which stored no binds, would take the question for work.
-    if seen.memory_bytes.is_some() || instance.state != State::Running || stamp.binds.is_none() {
+    if seen.memory_bytes.is_some() || instance.state != State::Running || metadata.binds.is_none() {
         return seen;
     }
     let seconds = match effort {

@@ -1,7 +1,7 @@
 //! What an opening has to tell, and recording it together with the sandbox that it found.
 
-use sandbox_domain::lifecycle::losses::{Cause, Change, Inspection, Sighting};
-use sandbox_domain::state::record::Known;
+use sandbox_domain::lifecycle::losses::{Inspection, RestartCause, SeenBoot, Transition};
+use sandbox_domain::state::record::ManagedSandbox;
 use sandbox_domain::state::task_state::is_loss;
 use sandbox_domain::{Notice, Result};
 
@@ -15,7 +15,7 @@ use crate::context::Context;
 #[derive(Default)]
 pub struct News {
     /// Why the sandbox is about to be, or has been, started again or replaced.
-    pub cause: Cause,
+    pub cause: RestartCause,
     inspection: Inspection,
     unrecorded: Vec<Notice>,
     recorded: Vec<Notice>,
@@ -46,7 +46,7 @@ impl News {
         context: &Context,
         lock: &TaskLock,
         scene: &Scene,
-        old: Option<&Known>,
+        old: Option<&ManagedSandbox>,
         now: &Attachment,
     ) -> Result<()> {
         if let Some(loss) =
@@ -86,24 +86,24 @@ impl News {
         notices
     }
 
-    fn loss(&self, context: &Context, earlier: &Sighting, now: &Attachment) -> Option<Notice> {
+    fn loss(&self, context: &Context, earlier: &SeenBoot, now: &Attachment) -> Option<Notice> {
         // A private sandbox leaves nothing that would say when it stopped.
         let has_expired = context.call.private && earlier.had_expired(context.host.now());
-        let cause = if has_expired { &Cause::Expired } else { &self.cause };
-        let change = Change { earlier, now: &now.seen, cause, inspection: &self.inspection };
+        let cause = if has_expired { &RestartCause::Expired } else { &self.cause };
+        let change = Transition { earlier, now: &now.seen, cause, inspection: &self.inspection };
         change.notice(
-            &now.record.stamp,
-            context.traits_of(now.record.stamp.runtime).is_some_and(|traits| traits.keeps_root),
+            &now.record.metadata,
+            context.traits_of(now.record.metadata.runtime).is_some_and(|traits| traits.keeps_root),
         )
     }
 }
 
-fn last_sighting(scene: &Scene, old: Option<&Known>) -> Option<Sighting> {
-    let is_known = scene.record.is_some() || scene.found.iter().any(Known::is_the_tasks);
+fn last_sighting(scene: &Scene, old: Option<&ManagedSandbox>) -> Option<SeenBoot> {
+    let is_known = scene.record.is_some() || scene.found.iter().any(ManagedSandbox::is_the_tasks);
     let recorded = || {
         let record = scene.record.as_ref()?;
-        Some(Sighting::new(&record.stamp, record.boot.as_ref()?, Vec::new()))
+        Some(SeenBoot::new(&record.metadata, record.boot.as_ref()?, Vec::new()))
     };
-    let of_old = || old.map(|old| Sighting::new(&old.stamp, "", Vec::new()));
+    let of_old = || old.map(|old| SeenBoot::new(&old.metadata, "", Vec::new()));
     scene.state.seen.clone().filter(|_| is_known).or_else(recorded).or_else(of_old)
 }

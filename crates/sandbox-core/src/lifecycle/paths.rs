@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use sandbox_domain::Result;
-use sandbox_domain::mounts::binds::{Bind, Role};
-use sandbox_domain::mounts::host_paths::{PathKind, SafePath, Trace, Use};
+use sandbox_domain::mounts::binds::{Bind, BindRole};
+use sandbox_domain::mounts::host_paths::{PathKind, PathTrace, PathUse, SafePath};
 use sandbox_domain::mounts::layout::writable_sources;
-use sandbox_domain::state::record::{Record, Stamp};
+use sandbox_domain::state::record::{CreationMetadata, Record};
 
 use crate::context::Context;
 
@@ -14,26 +14,29 @@ pub struct Paths<'a>(pub &'a Context);
 
 impl Paths<'_> {
     /// `path` is absolute.
-    pub fn safe(&self, path: &Path, purpose: Use) -> Result<SafePath> {
+    pub fn safe(&self, path: &Path, purpose: PathUse) -> Result<SafePath> {
         let mut traces = [self.0.host.trace(path)?];
         self.complete(&mut traces)?;
         traces[0].vet(purpose, self.0.host.state_dir())
     }
 
-    pub fn traces<'p>(&self, paths: impl IntoIterator<Item = &'p PathBuf>) -> Result<Vec<Trace>> {
+    pub fn traces<'p>(
+        &self,
+        paths: impl IntoIterator<Item = &'p PathBuf>,
+    ) -> Result<Vec<PathTrace>> {
         let mut traces =
             paths.into_iter().map(|path| self.0.host.trace(path)).collect::<Result<Vec<_>>>()?;
         self.complete(&mut traces).map(|()| traces)
     }
 
     /// Release 0.1 did not note its sandboxes' writable folders, so they are taken from its records.
-    pub fn complete(&self, traces: &mut [Trace]) -> Result<()> {
+    pub fn complete(&self, traces: &mut [PathTrace]) -> Result<()> {
         if traces.iter().flat_map(|trace| &trace.links).all(|link| link.trusted) {
             return Ok(());
         }
         for (_, bytes) in self.0.host.all_records()? {
             let Ok(Some(record)) = Record::decode(&bytes) else { continue };
-            for folder in self.unnoted_folders(&record.stamp) {
+            for folder in self.unnoted_folders(&record.metadata) {
                 traces.iter_mut().for_each(|trace| trace.also_writable(&folder));
             }
         }
@@ -41,9 +44,12 @@ impl Paths<'_> {
     }
 
     /// The writable folders of a sandbox whose stamp lists no binds.
-    fn unnoted_folders(&self, stamp: &Stamp) -> Vec<PathBuf> {
-        let named =
-            if stamp.binds.is_none() { writable_sources(&stamp.effective()) } else { Vec::new() };
+    fn unnoted_folders(&self, metadata: &CreationMetadata) -> Vec<PathBuf> {
+        let named = if metadata.binds.is_none() {
+            writable_sources(&metadata.effective())
+        } else {
+            Vec::new()
+        };
         // One that cannot be followed today is taken as it is written.
         named
             .into_iter()
@@ -52,19 +58,21 @@ impl Paths<'_> {
     }
 
     /// Before such a sandbox's record goes.
-    pub fn note_folders_of(&self, stamp: &Stamp) -> Result<()> {
-        self.unnoted_folders(stamp).iter().try_for_each(|folder| self.0.host.note_writable(folder))
+    pub fn note_folders_of(&self, metadata: &CreationMetadata) -> Result<()> {
+        self.unnoted_folders(metadata)
+            .iter()
+            .try_for_each(|folder| self.0.host.note_writable(folder))
     }
 
     /// Before a sandbox with these binds runs. The links that led to them must have been trusted first.
     pub fn note_writable(&self, binds: &[Bind]) -> Result<()> {
         let is_writable =
-            |bind: &&Bind| bind.role == Role::Writable && bind.kind != Some(PathKind::File);
+            |bind: &&Bind| bind.role == BindRole::Writable && bind.kind != Some(PathKind::File);
         binds.iter().filter(is_writable).try_for_each(|bind| self.0.host.note_writable(&bind.real))
     }
 
     /// Trusts the links that no sandbox could have made so far.
-    pub fn trust<'t>(&self, traces: impl IntoIterator<Item = &'t Trace>) -> Result<()> {
+    pub fn trust<'t>(&self, traces: impl IntoIterator<Item = &'t PathTrace>) -> Result<()> {
         let links = traces.into_iter().flat_map(|trace| &trace.links);
         links
             .filter(|link| link.writable.is_none() && !link.trusted)

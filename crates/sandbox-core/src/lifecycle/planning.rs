@@ -5,20 +5,20 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use sandbox_domain::mounts::host_paths::{HostFacts, Use};
+use sandbox_domain::mounts::host_paths::{HostFacts, PathUse};
 use sandbox_domain::mounts::layout::{
-    Guarded, paths_beneath, paths_of_worktree, paths_to_inspect, writable_sources,
+    ProtectedPaths, paths_beneath, paths_of_worktree, paths_to_inspect, writable_sources,
 };
 use sandbox_domain::mounts::worktrees;
-use sandbox_domain::plan::{self, Plan, Root, Spec};
+use sandbox_domain::plan::{self, Plan, PlanInputs, Root};
 use sandbox_domain::ports::Engine;
 use sandbox_domain::runtime::capabilities::{Capabilities, ImageFacts, RawFlags};
 use sandbox_domain::runtime::hardware::{Cpu, Platform};
 use sandbox_domain::runtime::selection;
 use sandbox_domain::settings::{Choices, CwdMount, Given, LayoutKind, Pull};
-use sandbox_domain::snapshot::origin::Origin;
+use sandbox_domain::snapshot::origin::SnapshotOrigin;
 use sandbox_domain::state::identity::Identity;
-use sandbox_domain::state::record::{Stamp, trial_name};
+use sandbox_domain::state::record::{CreationMetadata, trial_name};
 use sandbox_domain::{Error, ErrorKind, Result};
 
 use super::paths::Paths;
@@ -56,16 +56,16 @@ pub struct Facts {
     pub image: Option<ImageFacts>,
     raw_flags: RawFlags,
     guest_cpu: Option<Cpu>,
-    origin: Option<Origin>,
+    origin: Option<SnapshotOrigin>,
     kept_defaults: Given,
-    guarded: Guarded,
+    guarded: ProtectedPaths,
 }
 
 impl Prepared {
     /// Makes it a successor, beside a sandbox that still has the task's name.
     pub fn put_on_trial(&mut self) {
         for plan in self.without_disk_limit.iter_mut().chain([&mut self.plan]) {
-            plan.name = trial_name(&plan.stamp.name);
+            plan.name = trial_name(&plan.metadata.name);
         }
     }
 }
@@ -75,7 +75,7 @@ impl Planner<'_> {
     pub fn sketch(
         &self,
         mut choices: Choices,
-        predecessor: Option<&Stamp>,
+        predecessor: Option<&CreationMetadata>,
         runtime: &Capabilities,
     ) -> Result<Plan> {
         selection::give_up_implied(&mut choices, &runtime.traits);
@@ -83,18 +83,22 @@ impl Planner<'_> {
     }
 
     /// The facts for which no engine is asked.
-    fn local_facts(&self, choices: &Choices, predecessor: Option<&Stamp>) -> Result<Facts> {
+    fn local_facts(
+        &self,
+        choices: &Choices,
+        predecessor: Option<&CreationMetadata>,
+    ) -> Result<Facts> {
         let guarded = self.0.call.guarded.clone().with_those_of(predecessor);
         Ok(Facts {
             host: self.host_facts(choices, &guarded)?,
             guarded,
-            kept_defaults: predecessor.map(Stamp::kept_defaults).unwrap_or_default(),
+            kept_defaults: predecessor.map(CreationMetadata::kept_defaults).unwrap_or_default(),
             ..Facts::default()
         })
     }
 
     pub fn guest(&self, settings: &Given) -> Result<Cow<'static, [u8]>> {
-        let path = settings.guest_path.as_ref().map(|path| Paths(self.0).safe(path, Use::Copy));
+        let path = settings.guest_path.as_ref().map(|path| Paths(self.0).safe(path, PathUse::Copy));
         self.0.host.guest(path.transpose()?.as_ref())
     }
 
@@ -103,7 +107,7 @@ impl Planner<'_> {
         &self,
         engine: Arc<dyn Engine>,
         choices: Choices,
-        predecessor: Option<&Stamp>,
+        predecessor: Option<&CreationMetadata>,
         has_pulled: bool,
     ) -> Result<Preparation> {
         boxed(|| self.prepare_for(engine, choices, predecessor, has_pulled, None)).await
@@ -114,8 +118,8 @@ impl Planner<'_> {
         &self,
         engine: Arc<dyn Engine>,
         choices: Choices,
-        predecessor: &Stamp,
-        origin: Origin,
+        predecessor: &CreationMetadata,
+        origin: SnapshotOrigin,
     ) -> Result<Prepared> {
         let gone = |image: &str| {
             let message = format!("the snapshot's image, {image}, is not on this engine");
@@ -143,9 +147,9 @@ impl Planner<'_> {
         &self,
         engine: Arc<dyn Engine>,
         mut choices: Choices,
-        predecessor: Option<&Stamp>,
+        predecessor: Option<&CreationMetadata>,
         has_pulled: bool,
-        origin: Option<Origin>,
+        origin: Option<SnapshotOrigin>,
     ) -> Result<Preparation> {
         let base = origin.as_ref().and_then(|origin| Some(origin.root.as_ref()?.base.clone()));
         selection::check_archive(&choices.given, &engine.traits())?;
@@ -205,11 +209,13 @@ impl Planner<'_> {
         })))
     }
 
-    fn host_facts(&self, choices: &Choices, guarded: &Guarded) -> Result<HostFacts> {
+    fn host_facts(&self, choices: &Choices, guarded: &ProtectedPaths) -> Result<HostFacts> {
         let (Context { host, call, .. }, paths) = (self.0, Paths(self.0));
         let mut traces = call.followed.clone();
         paths.complete(&mut traces)?;
-        traces.iter().try_for_each(|trace| trace.vet(Use::Mount, host.state_dir()).map(drop))?;
+        traces
+            .iter()
+            .try_for_each(|trace| trace.vet(PathUse::Mount, host.state_dir()).map(drop))?;
         let settings = choices.given.clone().filled();
         let mut wanted = paths_to_inspect(&settings, guarded);
         let (mut worktree, mut owner_of_cwd) = (None, None);
@@ -224,7 +230,7 @@ impl Planner<'_> {
         if let CwdMount::At(folder) = &settings.mount_cwd {
             let real = host.trace(folder)?.real;
             worktree = worktrees::find(&real, &read, &|path| {
-                Ok(paths.safe(path, Use::Mount)?.as_path().into())
+                Ok(paths.safe(path, PathUse::Mount)?.as_path().into())
             });
             owner_of_cwd = host.owner(&real);
         }
@@ -251,7 +257,7 @@ impl Planner<'_> {
         runtime: &Capabilities,
     ) -> Result<Plan> {
         let call = &self.0.call;
-        let spec = Spec {
+        let spec = PlanInputs {
             identity,
             choices,
             private: call.private,

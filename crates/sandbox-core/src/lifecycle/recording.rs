@@ -1,7 +1,7 @@
 //! Reading and writing what is stored about a task: its record, its state and its tombstone.
 
 use sandbox_domain::diagnostics::machine_fault::MachineFault;
-use sandbox_domain::lifecycle::losses::Sighting;
+use sandbox_domain::lifecycle::losses::SeenBoot;
 use sandbox_domain::ports::{Engine, Records};
 use sandbox_domain::state::record::{Record, TOMBSTONE};
 use sandbox_domain::state::task_state::TaskState;
@@ -79,7 +79,7 @@ impl Recorder<'_> {
     }
 
     /// Stores a sighting together with the news that it brings, so that neither is kept without the other.
-    pub fn note(&self, _: &TaskLock, seen: &Sighting, news: &[Notice]) -> Result<()> {
+    pub fn note(&self, _: &TaskLock, seen: &SeenBoot, news: &[Notice]) -> Result<()> {
         unless_disk_is_full(self.0.host.change_state(&self.name(), &mut |stored| {
             let mut state = stored
                 .map_or(Ok(None), |bytes| TaskState::decode(&bytes))

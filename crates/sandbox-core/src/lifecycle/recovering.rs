@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use sandbox_domain::mounts::directories::{DURABLE, task_folder};
 use sandbox_domain::runtime::instance::State;
-use sandbox_domain::snapshot::catalogue::{Saved, Unfinished};
-use sandbox_domain::snapshot::origin::{self, Event, Undo};
-use sandbox_domain::state::record::{Known, Record};
+use sandbox_domain::snapshot::catalogue::{PendingChange, SavedSnapshot};
+use sandbox_domain::snapshot::origin::{self, OriginEvent, Undo};
+use sandbox_domain::state::record::{ManagedSandbox, Record};
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
 use sandbox_snapshots::{Access, Store};
 use tokio::time::{Instant, sleep};
@@ -63,17 +63,17 @@ impl Recovery<'_> {
         let mut catalogue = store.catalogue()?;
         let (mut notices, mut dropped) = (Vec::new(), None);
         match catalogue.unfinished.take() {
-            Some(Unfinished::Fork(_)) => {
+            Some(PendingChange::Fork(_)) => {
                 self.undo_fork().await?;
                 notices.push(origin::fork_undone());
             }
-            Some(Unfinished::Replacement(before)) => {
-                let how = (Event::Recovered, Undo::Saved);
+            Some(PendingChange::Replacement(before)) => {
+                let how = (OriginEvent::Recovered, Undo::Saved);
                 notices = boxed(|| self.restore(&store, &before.record, &before, how)).await?;
                 dropped = Some(*before);
             }
-            Some(Unfinished::Discard { replaced, snapshot }) => {
-                let how = (Event::RolledBack(snapshot.name.as_str().into()), Undo::Discarded);
+            Some(PendingChange::Discard { replaced, snapshot }) => {
+                let how = (OriginEvent::RolledBack(snapshot.name.as_str().into()), Undo::Discarded);
                 notices = boxed(|| self.restore(&store, &replaced, &snapshot, how)).await?;
             }
             None => {}
@@ -88,13 +88,13 @@ impl Recovery<'_> {
         &self,
         store: &Arc<Store>,
         replaced: &Record,
-        snapshot: &Saved,
-        (event, undo): (Event, Undo),
+        snapshot: &SavedSnapshot,
+        (event, undo): (OriginEvent, Undo),
     ) -> Result<Vec<Notice>> {
         let Self { context, lock, scene } = *self;
         let old = scene.found.iter().find(|known| known.is_the_tasks());
         // No file is changed while the old sandbox runs.
-        if let Some(old) = old.filter(|old| old.stamp == replaced.stamp)
+        if let Some(old) = old.filter(|old| old.metadata == replaced.metadata)
             && self.goes_on_running(old).await?
         {
             return Ok(Vec::new());
@@ -109,8 +109,8 @@ impl Recovery<'_> {
             root_from: None,
             event,
             undo,
-            choices: replaced.stamp.choices.clone(),
-            predecessor: replaced.stamp.clone(),
+            choices: replaced.metadata.choices.clone(),
+            predecessor: replaced.metadata.clone(),
             engine: Finder(context).recorded_engine(replaced).await?,
         };
         let restore = async {
@@ -128,7 +128,7 @@ impl Recovery<'_> {
     }
 
     /// An engine carries out a stop also if whoever asked for it has died.
-    async fn goes_on_running(&self, old: &Known) -> Result<bool> {
+    async fn goes_on_running(&self, old: &ManagedSandbox) -> Result<bool> {
         let started = Instant::now();
         while started.elapsed() < LONGEST_STOP {
             let now = self.scene.engine.inspect(&old.instance.id).await?;
@@ -143,7 +143,7 @@ impl Recovery<'_> {
     /// Its list of snapshots goes last, since that says that the rest does not count.
     async fn undo_fork(&self) -> Result<()> {
         let Self { context, lock, scene } = *self;
-        for known in scene.found.iter().filter(|known| !known.stamp.private) {
+        for known in scene.found.iter().filter(|known| !known.metadata.private) {
             stop_and_remove(&*scene.engine, &known.instance.id).await?;
         }
         Remover(context).purge_volumes(lock, &*scene.engine).await?;

@@ -7,7 +7,7 @@ use sandbox_domain::lifecycle::reap::origin;
 use sandbox_domain::lifecycle::remove::Removal;
 use sandbox_domain::mounts::directories::task_folder;
 use sandbox_domain::ports::Engine;
-use sandbox_domain::state::record::{Known, Record, Stamp};
+use sandbox_domain::state::record::{CreationMetadata, ManagedSandbox, Record};
 
 use super::copying::Copier;
 use super::finding::Finder;
@@ -39,16 +39,16 @@ pub async fn stop_and_remove(engine: &dyn Engine, id: &str) -> Result<()> {
 }
 
 /// One that was being given a snapshot's files needs a moment to remove them from the task's folders.
-pub async fn remove_trial(engine: &dyn Engine, trial: &Known) -> Result<()> {
-    if trial.stamp.origin.is_some() {
+pub async fn remove_trial(engine: &dyn Engine, trial: &ManagedSandbox) -> Result<()> {
+    if trial.metadata.origin.is_some() {
         return stop_and_remove(engine, &trial.instance.id).await;
     }
     engine.remove(&trial.instance.id, true).await.map(drop)
 }
 
 /// After a sandbox has gone. It may have been the last to run on the image of a snapshot that was removed.
-pub async fn release_root(context: &Context, engine: &dyn Engine, stamp: &Stamp) {
-    if let Some(root) = stamp.saved_root() {
+pub async fn release_root(context: &Context, engine: &dyn Engine, metadata: &CreationMetadata) {
+    if let Some(root) = metadata.saved_root() {
         let _ = release_image(context, engine, &root.image, false).await;
     }
 }
@@ -58,7 +58,7 @@ impl Remover<'_> {
     pub async fn stop(&self) -> Result<bool> {
         let (_lock, scene) = Finder(self.0).lock_and_survey().await?;
         let mut any = false;
-        for known in scene.found.iter().filter(|known| !known.stamp.private) {
+        for known in scene.found.iter().filter(|known| !known.metadata.private) {
             scene.engine.stop(&known.instance.id).await?;
             any = true;
         }
@@ -71,16 +71,18 @@ impl Remover<'_> {
         let (engine, mut last, mut any) = (scene.engine, scene.record, false);
         let found =
             if removal == Removal::Purge { finder.all_on(&*engine).await? } else { scene.found };
-        for stamp in
-            found.iter().map(|known| &known.stamp).chain(last.iter().map(|record| &record.stamp))
+        for metadata in found
+            .iter()
+            .map(|known| &known.metadata)
+            .chain(last.iter().map(|record| &record.metadata))
         {
-            unless_disk_is_full(Paths(self.0).note_folders_of(stamp))?;
+            unless_disk_is_full(Paths(self.0).note_folders_of(metadata))?;
         }
         for known in found.iter().filter(|known| removal.takes(known)) {
             stop_and_remove(&*engine, &known.instance.id).await?;
-            release_root(self.0, &*engine, &known.stamp).await;
+            release_root(self.0, &*engine, &known.metadata).await;
             last = Some(Record {
-                stamp: known.stamp.clone(),
+                metadata: known.metadata.clone(),
                 endpoint: engine.place().endpoint,
                 boot: None,
             });
@@ -89,13 +91,13 @@ impl Remover<'_> {
         if !any && let Some(processes) = engine.processes() {
             any = processes.make_way(&self.0.identity.name()).await?;
         }
-        if last.as_ref().is_some_and(|last| !last.stamp.effective().persistent) {
+        if last.as_ref().is_some_and(|last| !last.metadata.effective().persistent) {
             self.forget_copy().await?;
         }
         // It may have snapshots, though it had no durable folders.
         let folder = task_folder(self.0.host.state_dir(), &self.0.identity.name());
         let has_folder = self.0.host.identify(&folder)?.is_some();
-        let last = last.filter(|last| has_folder || last.stamp.effective().persistent);
+        let last = last.filter(|last| has_folder || last.metadata.effective().persistent);
         if last.is_some() {
             recorder.save_tombstone(&lock, last.as_ref()).await?;
         }
@@ -123,8 +125,8 @@ impl Remover<'_> {
         let identity = self.0.identity_on(engine);
         volumes.purge(&identity.name()).await?;
         for stray in volumes.strays(&identity.selector()).await? {
-            if origin(&stray, &identity).is_some_and(|stamp| {
-                stamp.profile == identity.profile && stamp.task == identity.task
+            if origin(&stray, &identity).is_some_and(|metadata| {
+                metadata.profile == identity.profile && metadata.task == identity.task
             }) {
                 volumes.remove_stray(&stray.name).await?;
             }

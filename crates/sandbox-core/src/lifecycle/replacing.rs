@@ -3,7 +3,7 @@
 use sandbox_domain::Result;
 use sandbox_domain::lifecycle::open::may_overlap;
 use sandbox_domain::runtime::instance::Started;
-use sandbox_domain::state::record::{Known, Record};
+use sandbox_domain::state::record::{ManagedSandbox, Record};
 
 use super::attach::{Attachment, attach};
 use super::finding::{Finder, Scene};
@@ -29,7 +29,7 @@ impl<'a> Trial<'a> {
         context: &'a Context,
         lock: &'a TaskLock,
         scene: &Scene,
-        old: &Known,
+        old: &ManagedSandbox,
         mut prepared: Prepared,
     ) -> Result<Option<Self>> {
         let (maker, engine) = (Maker(context), prepared.engine.clone());
@@ -61,7 +61,11 @@ impl<'a> Trial<'a> {
     }
 
     /// Removes `old`, and gives its name to the successor. `None` if that vanished in between.
-    pub async fn commit(self, scene: &Scene, old: &Known) -> Result<Option<(Made, Attachment)>> {
+    pub async fn commit(
+        self,
+        scene: &Scene,
+        old: &ManagedSandbox,
+    ) -> Result<Option<(Made, Attachment)>> {
         if let Err(error) = self.remove_predecessor(scene, old).await {
             self.discard().await;
             return Err(error);
@@ -69,7 +73,7 @@ impl<'a> Trial<'a> {
         let Self { made, attachment, .. } = self;
         let Made { engine, known, launch, .. } = &made;
         let Started::Running(id) =
-            engine.promote(&attachment.id, &known.stamp.name, launch).await?
+            engine.promote(&attachment.id, &known.metadata.name, launch).await?
         else {
             return Ok(None);
         };
@@ -77,17 +81,19 @@ impl<'a> Trial<'a> {
         let attachment = if id == attachment.id {
             Some(attachment)
         } else {
-            attach(engine, &id, &known.stamp).await?.ok()
+            attach(engine, &id, &known.metadata).await?.ok()
         };
         Ok(attachment
             .map(|attachment| attachment.with_mounts(made.ready.mounted.clone()))
             .map(|attachment| (made, attachment)))
     }
 
-    async fn remove_predecessor(&self, scene: &Scene, old: &Known) -> Result<()> {
+    async fn remove_predecessor(&self, scene: &Scene, old: &ManagedSandbox) -> Result<()> {
         // A try at starting it may have given it another id.
         let found = Finder(self.context).long_lived_on(&*scene.engine).await?;
-        for known in found.iter().filter(|known| known.stamp.incarnation == old.stamp.incarnation) {
+        for known in
+            found.iter().filter(|known| known.metadata.incarnation == old.metadata.incarnation)
+        {
             stop_and_remove(&*scene.engine, &known.instance.id).await?;
         }
         if self.made.engine.place() != scene.engine.place() {

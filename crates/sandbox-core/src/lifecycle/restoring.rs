@@ -9,12 +9,12 @@ use sandbox_copy::Baseline;
 use sandbox_domain::lifecycle::open::may_overlap;
 use sandbox_domain::ports::Engine;
 use sandbox_domain::settings::Choices;
-use sandbox_domain::snapshot::catalogue::Saved;
-use sandbox_domain::snapshot::origin::{Event, Origin, Undo};
+use sandbox_domain::snapshot::catalogue::SavedSnapshot;
+use sandbox_domain::snapshot::origin::{OriginEvent, SnapshotOrigin, Undo};
 use sandbox_domain::snapshot::restore;
 use sandbox_domain::state::identity::Name;
-use sandbox_domain::state::record::{Known, Record, Stamp};
-use sandbox_domain::working_copy::marker::Marker;
+use sandbox_domain::state::record::{CreationMetadata, ManagedSandbox, Record};
+use sandbox_domain::working_copy::marker::CopyMarker;
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
 use sandbox_protocol::Feature;
 use sandbox_snapshots::{Access, Staged, Store};
@@ -37,38 +37,44 @@ use crate::stack::boxed;
 #[derive(Clone)]
 pub struct Start {
     pub store: Arc<Store>,
-    pub saved: Saved,
+    pub saved: SavedSnapshot,
     /// The id of another snapshot, if the root in `saved` is that one's.
     pub root_from: Option<String>,
-    pub event: Event,
+    pub event: OriginEvent,
     pub undo: Undo,
     pub choices: Choices,
     /// The sandbox that those choices are inherited from.
-    pub predecessor: Stamp,
+    pub predecessor: CreationMetadata,
     pub engine: Arc<dyn Engine>,
 }
 
 impl Start {
     /// For a fork of the caller's task, which has the task's present settings or else the snapshot's.
-    pub async fn of_fork(context: &Context, store: Arc<Store>, saved: Saved) -> Result<Self> {
+    pub async fn of_fork(
+        context: &Context,
+        store: Arc<Store>,
+        saved: SavedSnapshot,
+    ) -> Result<Self> {
         let record =
             Recorder(context).local_record().await?.unwrap_or_else(|| saved.record.clone());
         let choices =
-            restore::for_fork(&context.choices, &record.stamp.choices, context.call.private)?;
+            restore::for_fork(&context.choices, &record.metadata.choices, context.call.private)?;
         restore::check_settings(&saved, &choices)?;
-        let engine = match choices.given.runtime.filter(|runtime| *runtime != record.stamp.runtime)
-        {
-            Some(_) => Finder(context).engine_for_new(&choices.given, Some(&record.stamp)).await?,
-            None => Finder(context).recorded_engine(&record).await?,
-        };
+        let engine =
+            match choices.given.runtime.filter(|runtime| *runtime != record.metadata.runtime) {
+                Some(_) => {
+                    Finder(context).engine_for_new(&choices.given, Some(&record.metadata)).await?
+                }
+                None => Finder(context).recorded_engine(&record).await?,
+            };
         Ok(Self {
             store,
             saved,
             root_from: None,
-            event: Event::Forked(context.identity.task.as_str().into()),
+            event: OriginEvent::Forked(context.identity.task.as_str().into()),
             undo: Undo::Saved,
             choices,
-            predecessor: record.stamp,
+            predecessor: record.metadata,
             engine,
         })
     }
@@ -85,7 +91,7 @@ impl Start {
     }
 
     /// Puts the root of `present`, or else the user's image, in the place of a root that is lost. Gives the warning.
-    pub fn use_other_root(&mut self, present: Option<&Saved>) -> Result<Notice> {
+    pub fn use_other_root(&mut self, present: Option<&SavedSnapshot>) -> Result<Notice> {
         let warning = restore::without_its_root(&self.saved, present.is_some())?;
         self.saved.root = present.and_then(|present| present.root.clone());
         self.root_from = present.map(|present| present.id.clone());
@@ -126,7 +132,7 @@ impl Restorer<'_> {
         let store = self.start.store.baseline_of(&self.start.saved.id);
         let copy = || {
             // One of an earlier boot may be that of a workspace which was lost.
-            let fits = |marker: &Marker| {
+            let fits = |marker: &CopyMarker| {
                 marker.is_whole && self.start.saved.record.boot.as_ref() == Some(&marker.boot)
             };
             let Some(marker) = marker_in(&store)?.filter(fits) else { return Ok(None) };
@@ -150,7 +156,7 @@ impl Restorer<'_> {
         &self,
         lock: &TaskLock,
         scene: &Scene,
-        old: Option<&Known>,
+        old: Option<&ManagedSandbox>,
         no_return: &(dyn Fn() -> Result<()> + Sync),
     ) -> Result<(Attachment, Vec<Notice>)> {
         let (context, prepared) = (self.context, self.prepare().await?);
@@ -159,10 +165,10 @@ impl Restorer<'_> {
             None => {
                 no_return()?;
                 // Should we die from here on, this says on which engine to look.
-                let (stamp, endpoint) =
-                    (prepared.plan.stamp.clone(), prepared.engine.place().endpoint);
+                let (metadata, endpoint) =
+                    (prepared.plan.metadata.clone(), prepared.engine.place().endpoint);
                 Recorder(context)
-                    .save_local(lock, Some(&Record { stamp, endpoint, boot: None }))
+                    .save_local(lock, Some(&Record { metadata, endpoint, boot: None }))
                     .await?;
                 boxed(|| self.create(prepared)).await?
             }
@@ -179,8 +185,11 @@ impl Restorer<'_> {
 
     async fn prepare(&self) -> Result<Prepared> {
         let Start { saved, event, choices, predecessor, engine, .. } = self.start;
-        let origin =
-            Origin { event: event.clone(), root: saved.root.clone(), undo: self.start.undo };
+        let origin = SnapshotOrigin {
+            event: event.clone(),
+            root: saved.root.clone(),
+            undo: self.start.undo,
+        };
         let prepared = Planner(self.context)
             .prepare_from(
                 engine.clone(),
@@ -208,7 +217,7 @@ impl Restorer<'_> {
         &self,
         lock: &TaskLock,
         scene: &Scene,
-        old: &Known,
+        old: &ManagedSandbox,
         prepared: Prepared,
         no_return: &(dyn Fn() -> Result<()> + Sync),
     ) -> Result<(Made, Attachment)> {
@@ -238,7 +247,7 @@ impl Restorer<'_> {
     async fn stage(&self, attachment: &Attachment) -> Result<Waiting> {
         attachment.require(Feature::Snapshots, "start from a snapshot")?;
         let (store, saved) = (self.start.store.clone(), self.start.saved.clone());
-        let mounted = restore::mounted_trees(&saved, &attachment.record.stamp);
+        let mounted = restore::mounted_trees(&saved, &attachment.record.metadata);
         let errands = Errands::new(
             &attachment.link,
             &self.context.call.progress,

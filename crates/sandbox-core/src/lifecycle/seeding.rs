@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 
 use sandbox_domain::mounts::directories::{DURABLE, filled_at, task_folder};
-use sandbox_domain::mounts::host_paths::Use;
-use sandbox_domain::mounts::mount::{Mount, Source};
+use sandbox_domain::mounts::host_paths::PathUse;
+use sandbox_domain::mounts::mount::{Mount, MountSource};
 use sandbox_domain::plan::Plan;
-use sandbox_domain::ports::{Copying, Destination, Engine, Images, Lock};
+use sandbox_domain::ports::{CopyDestination, Engine, ImageCopy, Images, Lock};
 use sandbox_domain::runtime::capabilities::ImageFacts;
-use sandbox_domain::runtime::image_contents::{self, Contents, Seed};
+use sandbox_domain::runtime::image_contents::{self, ImageContents, Seed};
 use sandbox_domain::{Notice, Result};
 
 use super::locking::lock_for_copy;
@@ -35,13 +35,16 @@ impl<'a> Seeder<'a> {
     }
 
     /// An image never changes, so this is remembered where it can be.
-    pub async fn contents(&self, plan: &Plan, image: &ImageFacts) -> Result<Contents> {
+    pub async fn contents(&self, plan: &Plan, image: &ImageFacts) -> Result<ImageContents> {
         let Context { host, call, .. } = self.context;
-        let file =
-            call.cache_dir.as_ref().map(|folder| folder.join(Contents::cache_file(&image.key())));
-        let file = file.and_then(|file| Paths(self.context).safe(&file, Use::Mount).ok());
+        let file = call
+            .cache_dir
+            .as_ref()
+            .map(|folder| folder.join(ImageContents::cache_file(&image.key())));
+        let file = file.and_then(|file| Paths(self.context).safe(&file, PathUse::Mount).ok());
         let remembered = file.as_ref().and_then(|file| host.read_small(file.as_path()));
-        if let Some(contents) = remembered.and_then(|bytes| Contents::decode(&bytes, &image.key()))
+        if let Some(contents) =
+            remembered.and_then(|bytes| ImageContents::decode(&bytes, &image.key()))
         {
             return Ok(contents);
         }
@@ -79,21 +82,23 @@ impl<'a> Seeder<'a> {
         for Draft { mount, folder } in &drafts {
             host.make_durable_folder(folder)?;
             let source = match &mount.source {
-                Source::DurableFolder(_) => Source::DurableFolder(folder.clone()),
+                MountSource::DurableFolder(_) => MountSource::DurableFolder(folder.clone()),
                 volume => volume.clone(),
             };
             mounts.push(Mount { target: filled_at(&mount.target), source, ..(*mount).clone() });
         }
         // Under these names, the next try clears away the boxes of one that was killed.
-        let copying = Copying {
+        let copying = ImageCopy {
             seeds: &seeds,
-            source: plan.aside(format!("{task}-from"), Vec::new()),
-            destination: Destination::Durable(Box::new(plan.aside(format!("{task}-to"), mounts))),
+            source: plan.helper(format!("{task}-from"), Vec::new()),
+            destination: CopyDestination::Durable(Box::new(
+                plan.helper(format!("{task}-to"), mounts),
+            )),
         };
         self.images.copy(&copying, self.context.call.progress.clone()).await?;
         for Draft { mount, folder } in &drafts {
             match &mount.source {
-                Source::DurableFolder(place) => host.rename_folder(folder, place)?,
+                MountSource::DurableFolder(place) => host.rename_folder(folder, place)?,
                 _ => drop(host.delete_folder(folder).await?),
             }
         }
@@ -107,8 +112,8 @@ impl<'a> Seeder<'a> {
         if seeds.is_empty() {
             return Ok(());
         }
-        let destination = Destination::Root(id, &plan.mounts);
-        let copying = Copying { seeds: &seeds, source: own_aside(plan), destination };
+        let destination = CopyDestination::Root(id, &plan.mounts);
+        let copying = ImageCopy { seeds: &seeds, source: own_aside(plan), destination };
         self.images.copy(&copying, self.context.call.progress.clone()).await
     }
 
@@ -120,7 +125,7 @@ impl<'a> Seeder<'a> {
             let Some(mount) = plan.mount_at(target).filter(|_| is_seeded) else { continue };
             let own = task_folder(host.state_dir(), &plan.identity.name());
             let (folder, is_due) = match (&mount.source, self.engine.volumes()) {
-                (Source::DurableFolder(place), _) => (
+                (MountSource::DurableFolder(place), _) => (
                     own.join(image_contents::draft_name(part, &image.key())),
                     host.identify(place)?.is_none(),
                 ),
@@ -146,5 +151,5 @@ impl<'a> Seeder<'a> {
 
 /// A box to read the image from, with a name that no other caller has.
 fn own_aside(plan: &Plan) -> Plan {
-    plan.aside(format!("{}-{}-from", plan.identity.name(), plan.stamp.incarnation), Vec::new())
+    plan.helper(format!("{}-{}-from", plan.identity.name(), plan.metadata.incarnation), Vec::new())
 }

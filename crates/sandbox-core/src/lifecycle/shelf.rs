@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sandbox_domain::ports::Engine;
-use sandbox_domain::snapshot::catalogue::{Catalogue, Saved, store_of};
+use sandbox_domain::snapshot::catalogue::{Catalogue, SavedSnapshot, store_of};
 use sandbox_domain::snapshot::origin::parse_image_name;
 use sandbox_domain::{Error, Result};
 use sandbox_snapshots::{Access, Store};
@@ -78,9 +78,13 @@ impl<'a> Shelf<'a> {
     /// Deletes what the catalogue no longer names, and the images of those `candidates` that it does not.
     ///
     /// What stays, for a failure or because a sandbox runs on it, is the reaper's.
-    pub async fn sweep(&self, store: &Arc<Store>, candidates: impl IntoIterator<Item = Saved>) {
+    pub async fn sweep(
+        &self,
+        store: &Arc<Store>,
+        candidates: impl IntoIterator<Item = SavedSnapshot>,
+    ) {
         let Ok(catalogue) = store.catalogue() else { return };
-        let is_dropped = |saved: &Saved| catalogue.held().all(|held| held.id != saved.id);
+        let is_dropped = |saved: &SavedSnapshot| catalogue.held().all(|held| held.id != saved.id);
         self.discard_images(candidates.into_iter().filter(is_dropped).collect()).await;
         let store = store.clone();
         if let Err(error) = blocking(move || store.sweep()).await {
@@ -89,7 +93,7 @@ impl<'a> Shelf<'a> {
     }
 
     /// The ids of those snapshots whose images are gone. An engine that does not answer is taken to have them.
-    pub async fn without_their_images(self, snapshots: &[Saved]) -> Vec<String> {
+    pub async fn without_their_images(self, snapshots: &[SavedSnapshot]) -> Vec<String> {
         let (mut images, mut gone) = (BTreeMap::new(), Vec::new());
         for saved in snapshots {
             let Some(root) = &saved.root else { continue };
@@ -105,13 +109,13 @@ impl<'a> Shelf<'a> {
     }
 
     /// The images of all the owner's snapshots on the engine that `saved` was taken on.
-    async fn images_beside(&self, saved: &Saved) -> Option<Vec<String>> {
+    async fn images_beside(&self, saved: &SavedSnapshot) -> Option<Vec<String>> {
         let engine = Finder(self.context).recorded_engine(&saved.record).await.ok()?;
         engine.roots()?.saved(&self.context.identity.owner_selector()).await.ok()
     }
 
     /// The newest first, since it may be built on an older one.
-    pub async fn discard_images(&self, dropped: Vec<Saved>) {
+    pub async fn discard_images(&self, dropped: Vec<SavedSnapshot>) {
         for saved in dropped.iter().rev() {
             let Some(root) = &saved.root else { continue };
             if let Ok(engine) = Finder(self.context).recorded_engine(&saved.record).await

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sandbox_domain::lifecycle::drift::Verdict;
+use sandbox_domain::lifecycle::drift::DriftVerdict;
 use sandbox_protocol::Link;
 use tokio_util::compat::FuturesAsyncReadCompatExt;
 
@@ -20,13 +20,13 @@ pub async fn through_relay(context: &Context) -> Option<Attachment> {
         let shortcut = context.shortcut.as_ref().filter(|_| !context.call.recreate)?;
         let (Destination { id, record }, stream) = shortcut.connect().await?;
         let seen = Recorder(context).state().ok()?.seen?;
-        if context.wish(false).judge(&record.stamp) != Ok(Verdict::Keep) {
+        if context.drift_check(false).judge(&record.metadata) != Ok(DriftVerdict::Keep) {
             return None;
         }
         let link = Link::client(stream.compat());
         let welcome = greet(&link, false).await.ok()?;
         let is_as_seen = record.boot.as_ref() == Some(&welcome.boot)
-            && (&seen.boot, seen.mends) == (&welcome.boot, welcome.mends);
+            && (&seen.boot, seen.repairs) == (&welcome.boot, welcome.repairs);
         let attachment = Attachment::new(link, None, id, record, seen, welcome.features);
         is_as_seen.then_some(Attachment { was_frozen: welcome.frozen, ..attachment })
     };

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use sandbox_domain::Result;
-use sandbox_domain::mounts::binds::Mounted;
-use sandbox_domain::ports::{Engine, Launch};
+use sandbox_domain::mounts::binds::MountedBind;
+use sandbox_domain::ports::{Engine, StartOptions};
 use sandbox_domain::runtime::instance::{Started, State};
-use sandbox_domain::state::record::Known;
+use sandbox_domain::state::record::ManagedSandbox;
 
 use super::attach::{Attachment, Unreached, attach};
 use super::mounting::{Mounter, Ready};
@@ -25,8 +25,8 @@ pub enum Arrival {
 pub async fn start(
     context: &Context,
     engine: &Arc<dyn Engine>,
-    known: &Known,
-    launch: &Launch,
+    known: &ManagedSandbox,
+    launch: &StartOptions,
     ready: &mut Ready,
 ) -> Result<Arrival> {
     let id = match engine.start(&known.instance, launch).await? {
@@ -34,7 +34,7 @@ pub async fn start(
         Started::Gone => return Ok(Arrival::Gone),
         Started::Broken(reason) => return Ok(Arrival::Failed(reason)),
     };
-    let raced = async |mounted: &Mounted| {
+    let raced = async |mounted: &MountedBind| {
         engine.stop(&id).await.map(|()| Arrival::Raced(mounted.bind.named.display().to_string()))
     };
     let doubtful = Mounter(context).doubtful(ready)?;
@@ -42,7 +42,7 @@ pub async fn start(
     if let (Some(mounted), false) = (doubtful.first(), known.instance.state == State::Created) {
         return raced(mounted).await;
     }
-    let attachment = match attach(engine, &id, &known.stamp).await? {
+    let attachment = match attach(engine, &id, &known.metadata).await? {
         Ok(attachment) => attachment,
         Err(Unreached::Stopped(reason)) => return Ok(Arrival::Failed(reason)),
         Err(Unreached::Damaged(error)) => return Err(error),

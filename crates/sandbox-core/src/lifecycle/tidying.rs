@@ -1,12 +1,12 @@
 //! The reaper's share of snapshots: what a save, a rollback or a fork left when its caller died.
 
-use sandbox_domain::lifecycle::reap::Sweep;
+use sandbox_domain::lifecycle::reap::ReapPolicy;
 use sandbox_domain::mounts::directories::task_folder;
 use sandbox_domain::ports::Engine;
 use sandbox_domain::runtime::instance::State;
-use sandbox_domain::snapshot::catalogue::Unfinished;
+use sandbox_domain::snapshot::catalogue::PendingChange;
 use sandbox_domain::state::identity::Identity;
-use sandbox_domain::state::record::Known;
+use sandbox_domain::state::record::ManagedSandbox;
 use sandbox_domain::{Error, Result};
 use sandbox_snapshots::Access;
 
@@ -21,24 +21,31 @@ use crate::stack::boxed;
 
 pub struct Tidier<'a> {
     pub context: &'a Context,
-    pub sweep: &'a Sweep,
+    pub sweep: &'a ReapPolicy,
     pub dry_run: bool,
 }
 
 impl Tidier<'_> {
     /// A rollback's successor, or a fork that is not finished, is taken at once. Its maker would hold the task's lock, and nothing has run in it.
-    pub async fn abandoned_trial(&self, engine: &dyn Engine, known: &Known) -> Result<bool> {
+    pub async fn abandoned_trial(
+        &self,
+        engine: &dyn Engine,
+        known: &ManagedSandbox,
+    ) -> Result<bool> {
         let is_unfinished = || {
-            let catalogue = Shelf::named(self.context, &known.stamp.name).catalogue();
+            let catalogue = Shelf::named(self.context, &known.metadata.name).catalogue();
             known.is_on_trial()
                 || catalogue.is_ok_and(|catalogue| {
-                    matches!(catalogue.unfinished, Some(Unfinished::Fork(_)))
+                    matches!(catalogue.unfinished, Some(PendingChange::Fork(_)))
                 })
         };
-        if known.stamp.origin.is_none() || !self.sweep.covers(&known.stamp) || !is_unfinished() {
+        if known.metadata.origin.is_none()
+            || !self.sweep.covers(&known.metadata)
+            || !is_unfinished()
+        {
             return Ok(false);
         }
-        let Some(_lock) = TaskLock::try_take(self.context, &known.stamp.name)? else {
+        let Some(_lock) = TaskLock::try_take(self.context, &known.metadata.name)? else {
             return Ok(false);
         };
         // It may have taken over since it was listed.
@@ -68,7 +75,7 @@ impl Tidier<'_> {
         if !shelf.exists()? {
             return Ok(());
         }
-        if let Some(Unfinished::Fork(identity)) = shelf.catalogue()?.unfinished {
+        if let Some(PendingChange::Fork(identity)) = shelf.catalogue()?.unfinished {
             return self.fork(identity).await;
         }
         let Some(store) = shelf.try_lock(Access::Change)? else { return Ok(()) };

@@ -3,13 +3,13 @@
 use std::io;
 
 use sandbox_domain::mounts::directories::gate_folder;
-use sandbox_domain::network::gate_config::{Orders, WayOut};
+use sandbox_domain::network::gate_config::{GateConfig, ProxySettings};
 use sandbox_domain::network::hostnames::{self, HostName};
 use sandbox_domain::network::log::{self, Connection};
 use sandbox_domain::network::policy::Policy;
-use sandbox_domain::network::requested_rules::Asked;
+use sandbox_domain::network::requested_rules::RequestedRules;
 use sandbox_domain::network::rules::HTTPS;
-use sandbox_domain::network::stored_rules::{self, Access};
+use sandbox_domain::network::stored_rules::{self, StoredRules};
 use sandbox_domain::{Notice, Result, settings};
 
 use super::log_files::LogFiles;
@@ -77,12 +77,12 @@ impl Network {
     /// Replaces `allow` and `secrets` at once, and cuts the connections that are no longer allowed.
     /// `deny` and `allow_private` stay unless they are given. It wakes the sandbox.
     pub async fn set(&self, rules: Rules) -> Result<Vec<Notice>> {
-        boxed(|| self.change(rules, Access::set)).await
+        boxed(|| self.change(rules, StoredRules::set)).await
     }
 
     /// As [`set`](Self::set), but it keeps the rules that there are.
     pub async fn add(&self, rules: Rules) -> Result<Vec<Notice>> {
-        boxed(|| self.change(rules, Access::extend)).await
+        boxed(|| self.change(rules, StoredRules::extend)).await
     }
 
     /// The latest connections and refusals that this host's gate saw, the oldest first.
@@ -111,7 +111,7 @@ impl Network {
         let (context, keeper) = (&self.0, Keeper(&self.0));
         let local = Recorder(context).local_record().await?;
         let runtime =
-            local.as_ref().map(|record| record.stamp.runtime).or(context.choices.given.runtime);
+            local.as_ref().map(|record| record.metadata.runtime).or(context.choices.given.runtime);
         let (record, access) = if runtime
             .and_then(|runtime| context.traits_of(runtime))
             .is_some_and(|traits| traits.cluster)
@@ -121,7 +121,7 @@ impl Network {
         } else {
             (local, keeper.local().await?)
         };
-        match record.map(|record| record.stamp.effective().network) {
+        match record.map(|record| record.metadata.effective().network) {
             Some(off @ settings::Network::Off) => {
                 Ok((off, keeper.pruned(access.unwrap_or_default())?.present))
             }
@@ -136,21 +136,24 @@ impl Network {
     async fn change(
         &self,
         rules: Rules,
-        change: fn(Access, &Asked) -> Result<Access>,
+        change: fn(StoredRules, &RequestedRules) -> Result<StoredRules>,
     ) -> Result<Vec<Notice>> {
         let asked = rules.read()?;
-        change(Access::default(), &asked)?;
+        change(StoredRules::default(), &asked)?;
         // No drift in other settings may keep a rule from being taken away.
         let record = Recorder(&self.0).local_record().await?;
-        let context =
-            &self.0.taking(record.as_ref().map_or(&self.0.choices, |record| &record.stamp.choices));
+        let context = &self
+            .0
+            .taking(record.as_ref().map_or(&self.0.choices, |record| &record.metadata.choices));
         let (keeper, gatekeeper) = (Keeper(context), Gatekeeper(context));
         let opening =
             Opening::new(context, None, IfAbsent::CreateIfRecorded).with_or_without_shell();
         let (attachment, mut notices) =
             boxed(|| opening.run()).await.map_err(stored_rules::no_task)?;
         if !is_closed(&attachment) {
-            return Err(stored_rules::network_is_open(attachment.record.stamp.effective().network));
+            return Err(stored_rules::network_is_open(
+                attachment.record.metadata.effective().network,
+            ));
         }
         gatekeeper.require_gate(&attachment)?;
         let engine = gatekeeper.engine(&attachment).await?;
@@ -165,15 +168,16 @@ impl Network {
             }
             stored => stored?,
         };
-        let before =
-            before.unwrap_or_else(|| Access { seed: keeper.new_seed(), ..Access::default() });
+        let before = before
+            .unwrap_or_else(|| StoredRules { seed: keeper.new_seed(), ..StoredRules::default() });
         let access = keeper.pruned(change(before.clone(), &asked)?)?;
         let values = gatekeeper.values(&access.present).await?;
         keeper.save(&lock, &*engine, Some(&access)).await?;
         drop(lock);
 
         notices.extend(access.dropped_since(&before.present));
-        let orders = Orders { access, values, way_out: Some(WayOut::of(&context.call.caller)) };
+        let orders =
+            GateConfig { access, values, way_out: Some(ProxySettings::of(&context.call.caller)) };
         let report = gatekeeper.order(&attachment, orders).await;
         notices.extend(
             report

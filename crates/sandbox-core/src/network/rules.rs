@@ -1,7 +1,7 @@
 //! Rules as they are given, as they are listed, and what they say of one host.
 
 use sandbox_domain::network::policy::Policy;
-use sandbox_domain::network::requested_rules::Asked;
+use sandbox_domain::network::requested_rules::RequestedRules;
 use sandbox_domain::settings::{self, Draft, Input, Setting, Value};
 use sandbox_domain::{Error, Result};
 use serde::Serialize;
@@ -47,7 +47,7 @@ impl Rules {
         self
     }
 
-    pub(super) fn read(&self) -> Result<Asked> {
+    pub(super) fn read(&self) -> Result<RequestedRules> {
         let (mut draft, no_path) =
             (Draft::default(), || Err(Error::invalid("no rule has a path", "leave it out")));
         for (setting, entries) in

@@ -119,8 +119,10 @@ impl Changes {
     async fn in_the_copy(&self, aim: Aim) -> Result<Found> {
         let (context, paths) = (self.sandbox.context().clone(), self.paths.clone());
         let attachment = self.sandbox.attachment(Need::Mounts).await?;
-        let (copy, stamp) =
-            (attachment.copy.clone().ok_or_else(marker::no_copy)?, attachment.record.stamp.clone());
+        let (copy, metadata) = (
+            attachment.copy.clone().ok_or_else(marker::no_copy)?,
+            attachment.record.metadata.clone(),
+        );
         let turn = if let WorkingCopy::Stored = copy {
             Some(Copier(&context).take_turn().await?)
         } else {
@@ -140,7 +142,7 @@ impl Changes {
                     (marker, std::sync::Mutex::new(Baseline::open(&copier.store())?).into())
                 }
             };
-            let mounted = marker::mounts_inside(&stamp.effective(), WORKSPACE);
+            let mounted = marker::mounts_inside(&metadata.effective(), WORKSPACE);
             let selection = Selection::new(
                 &paths,
                 &marker.folder,
@@ -148,7 +150,7 @@ impl Changes {
                 mounted,
             )?;
             let mut baseline = baseline.lock().unwrap_or_else(PoisonError::into_inner);
-            copier.with_source(&stamp, &marker, |source| {
+            copier.with_source(&metadata, &marker, |source| {
                 sandbox_copy::recover(source, &mut baseline)?;
                 let comparison = sandbox_copy::compare(
                     source,
@@ -174,7 +176,7 @@ impl Changes {
             &self.paths,
             Shelf::of(context).catalogue()?.named(&name)?,
         )?;
-        let mounted = marker::mounts_inside(&now.record.stamp.effective(), &folder);
+        let mounted = marker::mounts_inside(&now.record.metadata.effective(), &folder);
         let selection = Selection::new(&[], folder.as_ref(), None, mounted)?;
         let mut reader = context.for_helper(contents::without_mounts().into());
         reader.call.from = Some(name);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use sandbox_domain::settings::environment::{EnvName, Secret, Variables};
 use sandbox_domain::state::identity::Name;
-use sandbox_domain::state::task_state::Reader;
+use sandbox_domain::state::task_state::SessionId;
 use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_protocol::{Exec, Mode, shell_quote};
 
@@ -147,9 +147,9 @@ impl Command {
         self
     }
 
-    pub(crate) fn reader(&self) -> Reader {
+    pub(crate) fn reader(&self) -> SessionId {
         // A fresh command must not use up what a session has yet to hear. No session has an empty name.
-        Reader::new(self.user.as_deref(), if self.fresh { "" } else { self.session.as_str() })
+        SessionId::new(self.user.as_deref(), if self.fresh { "" } else { self.session.as_str() })
     }
 
     pub(crate) async fn request(&self, call: &Call, mode: Mode) -> Result<Exec> {

@@ -3,7 +3,7 @@
 use std::io::{BufReader, BufWriter};
 use std::path::{Path, PathBuf};
 
-use sandbox_domain::mounts::host_paths::{PathKind, Use};
+use sandbox_domain::mounts::host_paths::{PathKind, PathUse};
 use sandbox_domain::{Notice, Result};
 use sandbox_fs::tree::{self, Totals, Unpacking, Vocabulary};
 use sandbox_protocol::{Failure, FailureKind, Feature, FileAction, MAX_PAYLOAD};
@@ -32,7 +32,7 @@ impl Files {
     /// It refuses a `local` that leads, by a link, out of a folder that a sandbox could write.
     pub async fn put(&self, local: impl AsRef<Path>, remote: &str) -> Result<u64> {
         let local = PathBuf::from(local.as_ref());
-        let source = Paths(self.sandbox.context()).safe(&absolute(&local)?, Use::Copy)?;
+        let source = Paths(self.sandbox.context()).safe(&absolute(&local)?, PathUse::Copy)?;
         let opened = sandbox_fs::open_without_links(source.as_path())
             .map_err(|error| local_failure(local.display(), error))?;
         let reads_pieces =
@@ -96,7 +96,7 @@ impl Files {
             Some(parts) if !is_folder => parts,
             _ => (path.as_path(), "".as_ref()),
         };
-        Ok(Paths(context).safe(folder, Use::Copy)?.as_path().join(name))
+        Ok(Paths(context).safe(folder, PathUse::Copy)?.as_path().join(name))
     }
 
     /// When one side of a copy fails, the other sees only a broken stream. The first has the cause.

@@ -78,7 +78,7 @@ impl Sandbox {
         if let Request::Exec(Exec { cwd, .. }) | Request::File { cwd, .. } = &mut request
             && cwd.is_empty()
         {
-            cwd.push_str(attachment.record.stamp.start_folder());
+            cwd.push_str(attachment.record.metadata.start_folder());
         }
         if let Some((feature, what)) = feature_for(&request) {
             attachment.require(feature, what)?;
@@ -86,8 +86,8 @@ impl Sandbox {
         if let Request::Exec(exec) = &mut request {
             self.tend_gate(attachment, exec).await?;
             if exec.fresh && attachment.features.contains(&Feature::Login) {
-                let stamp = &attachment.record.stamp;
-                exec.login = boxed(|| login_of_image(self.context(), stamp)).await?;
+                let metadata = &attachment.record.metadata;
+                exec.login = boxed(|| login_of_image(self.context(), metadata)).await?;
             }
         }
         Ok(request)
@@ -162,7 +162,7 @@ impl Exchange {
     fn refusal(&self, failure: Failure) -> Error {
         match failure.kind {
             FailureKind::NotFound => typed(failure).with_hint(self.if_missing),
-            FailureKind::PidLimit => pid_limit(&self.attachment.record.stamp),
+            FailureKind::PidLimit => pid_limit(&self.attachment.record.metadata),
             _ => typed(failure),
         }
     }
@@ -183,7 +183,7 @@ impl Exchange {
                 None
             }
             _ if self.attachment.seen.had_expired(self.sandbox.context().host.now()) => {
-                Some(format!("it {}", losses::expired(&self.attachment.record.stamp)))
+                Some(format!("it {}", losses::expired(&self.attachment.record.metadata)))
             }
             _ => timeout(Duration::from_secs(5), Box::pin(self.cause()))
                 .await

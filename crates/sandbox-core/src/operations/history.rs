@@ -28,7 +28,7 @@ pub(super) async fn begin(
     job: Option<&Job>,
 ) -> Option<String> {
     let context = exchange.sandbox.context();
-    if !history::is_kept(&context.choices.given, &exchange.attachment.record.stamp) {
+    if !history::is_kept(&context.choices.given, &exchange.attachment.record.metadata) {
         return None;
     }
     let write = async {

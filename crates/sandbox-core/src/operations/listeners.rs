@@ -35,7 +35,7 @@ impl Sandbox {
             return Err(exchange.unexpected().await);
         };
         // On the host's network, the host's own are seen too.
-        if exchange.attachment.record.stamp.effective().network == Network::Host {
+        if exchange.attachment.record.metadata.effective().network == Network::Host {
             listeners.retain(|listener| listener.process.is_some());
         }
         let ports = listeners.into_iter().take(MOST_LISTENERS).map(|listener| {

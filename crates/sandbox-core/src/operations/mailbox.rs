@@ -4,7 +4,7 @@
 //! every session hears of a loss. A private sandbox has that state in memory alone.
 
 use sandbox_domain::Notice;
-use sandbox_domain::state::task_state::{Reader, TaskState, is_loss};
+use sandbox_domain::state::task_state::{SessionId, TaskState, is_loss};
 
 use crate::context::Context;
 use crate::lifecycle::recording::Recorder;
@@ -18,7 +18,7 @@ pub struct Mailbox {
     /// Losses that the caller has taken with no command. Its next command does not repeat them.
     shown: Vec<Notice>,
     /// The sessions that have started a job, which has no result to carry their notices.
-    owed: Vec<Reader>,
+    owed: Vec<SessionId>,
 }
 
 impl Mailbox {
@@ -44,7 +44,7 @@ impl Mailbox {
         self.add(notices);
     }
 
-    pub fn owe(&mut self, reader: Reader) {
+    pub fn owe(&mut self, reader: SessionId) {
         if !self.owed.contains(&reader) {
             self.owed.push(reader);
         }
@@ -67,13 +67,13 @@ impl Mailbox {
     }
 
     /// For the result of a command of `reader`'s.
-    pub fn take_for(&mut self, context: &Context, reader: &Reader) -> Vec<Notice> {
+    pub fn take_for(&mut self, context: &Context, reader: &SessionId) -> Vec<Notice> {
         let due = self.due_to(context, reader);
         self.shown.clear();
         merged(std::mem::take(&mut self.own), due)
     }
 
-    fn due_to(&mut self, context: &Context, reader: &Reader) -> Vec<Notice> {
+    fn due_to(&mut self, context: &Context, reader: &SessionId) -> Vec<Notice> {
         if !self.state.concerns(reader) {
             return Vec::new();
         }

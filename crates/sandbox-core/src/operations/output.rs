@@ -7,7 +7,7 @@ use std::time::Duration;
 use base64::Engine;
 use sandbox_domain::network::refusal_notice;
 use sandbox_domain::network::refusals::Refusal;
-use sandbox_domain::state::record::Stamp;
+use sandbox_domain::state::record::CreationMetadata;
 use sandbox_domain::{Notice, NoticeKind};
 use sandbox_protocol::{Ending, Finding, Finished};
 use serde::ser::SerializeMap;
@@ -105,13 +105,17 @@ pub struct Output {
 }
 
 impl Output {
-    pub(crate) fn new(finished: Finished, stamp: &Stamp, mut notices: Vec<Notice>) -> Self {
+    pub(crate) fn new(
+        finished: Finished,
+        metadata: &CreationMetadata,
+        mut notices: Vec<Notice>,
+    ) -> Self {
         notices.extend(
             finished
                 .findings
                 .into_iter()
                 .take(MOST_FINDINGS)
-                .filter_map(|finding| notice(finding, stamp, &finished.cwd)),
+                .filter_map(|finding| notice(finding, metadata, &finished.cwd)),
         );
         Self {
             ending: finished.ending,
@@ -207,8 +211,8 @@ impl Serialize for Output {
     }
 }
 
-fn notice(finding: Finding, stamp: &Stamp, cwd: &str) -> Option<Notice> {
-    let setting = |key| sandbox_domain::plan::limits::describe(key, &stamp.effective());
+fn notice(finding: Finding, metadata: &CreationMetadata, cwd: &str) -> Option<Notice> {
+    let setting = |key| sandbox_domain::plan::limits::describe(key, &metadata.effective());
     let (kind, message) = match finding {
         Finding::CwdMissing { path } => (
             NoticeKind::CwdMissing,
@@ -239,7 +243,7 @@ fn notice(finding: Finding, stamp: &Stamp, cwd: &str) -> Option<Notice> {
         ),
         Finding::Skipped { what } => (NoticeKind::Skipped, format!("left out {what}")),
         Finding::Refused { host, port, reason } => {
-            return Some(refusal_notice::notice(&Refusal::heard(reason), &host, port, stamp));
+            return Some(refusal_notice::notice(&Refusal::heard(reason), &host, port, metadata));
         }
         Finding::Unknown => return None,
     };

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use sandbox_domain::state::task_state::Reader;
+use sandbox_domain::state::task_state::SessionId;
 use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_protocol::{Ending, Input, LinkError, Mode, Packet, Reply, Request, Sender};
 use tokio::sync::watch;
@@ -37,7 +37,7 @@ pub enum Event {
 pub struct Process {
     exchange: Exchange,
     control: Control,
-    reader: Reader,
+    reader: SessionId,
     due: Option<Instant>,
     overtime: Duration,
     overflow: usize,
@@ -145,7 +145,7 @@ impl Process {
             self.result = match self.exchange.decode(&packet).await {
                 Ok(Reply::Finished(finished)) => Some(Ok(Output::new(
                     finished,
-                    &attachment.record.stamp,
+                    &attachment.record.metadata,
                     sandbox.mailbox().take_for(sandbox.context(), &self.reader),
                 ))),
                 Ok(Reply::Unknown) => None,

@@ -6,10 +6,10 @@ use std::time::Duration;
 use sandbox_domain::lifecycle::remove::Removal;
 use sandbox_domain::lifecycle::{losses, open};
 use sandbox_domain::network::policy::Policy;
-use sandbox_domain::network::stored_rules::Access;
+use sandbox_domain::network::stored_rules::StoredRules;
 use sandbox_domain::ports::Engine;
 use sandbox_domain::runtime::instance::State;
-use sandbox_domain::state::record::Known;
+use sandbox_domain::state::record::ManagedSandbox;
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
 use sandbox_protocol::{Exec, Welcome};
 use tokio::sync::{OwnedRwLockReadGuard, RwLock};
@@ -46,7 +46,7 @@ struct Shared {
     context: Context,
     attachment: tokio::sync::Mutex<Arc<Attachment>>,
     /// A private sandbox's rules for the network. A task's are stored.
-    own_access: Option<Access>,
+    own_access: Option<StoredRules>,
     /// It is in a private sandbox of another's, which it neither mends nor removes.
     is_visitor: bool,
     closed: CancellationToken,
@@ -134,10 +134,10 @@ impl Sandbox {
     pub(crate) async fn visit(
         mut context: Context,
         engine: &Arc<dyn Engine>,
-        known: &Known,
+        known: &ManagedSandbox,
     ) -> Result<Self> {
         context.call.private = true;
-        let attachment = connect(engine, &known.instance.id, &known.stamp, false).await?;
+        let attachment = connect(engine, &known.instance.id, &known.metadata, false).await?;
         Ok(Self(Arc::new(Shared {
             context,
             attachment: Arc::new(attachment.map_err(|_| out_of_reach())?).into(),
@@ -158,14 +158,14 @@ impl Sandbox {
     #[doc(hidden)]
     pub async fn first_of_its_task(&self) -> Option<String> {
         let attachment = self.0.attachment.lock().await;
-        let stamp = attachment.is_first.then_some(&attachment.record.stamp)?;
-        let root = stamp
+        let metadata = attachment.is_first.then_some(&attachment.record.metadata)?;
+        let root = metadata
             .choices
             .given
             .image
             .as_ref()
             .map_or("this machine's own programs", |image| &image.0);
-        Some(format!("task {:?}, on {root} (runtime {})", stamp.task.as_str(), stamp.runtime))
+        Some(format!("task {:?}, on {root} (runtime {})", metadata.task.as_str(), metadata.runtime))
     }
 
     /// Whether it ends when it is closed, as with `open_private` or with the `reuse` setting off.
@@ -184,7 +184,7 @@ impl Sandbox {
             attachment.engine.as_ref().filter(|_| self.is_private() && !self.0.is_visitor)
         {
             stop_and_remove(&**engine, &attachment.id).await?;
-            release_root(self.context(), &**engine, &attachment.record.stamp).await;
+            release_root(self.context(), &**engine, &attachment.record.metadata).await;
         }
         Ok(())
     }
@@ -271,7 +271,7 @@ impl Sandbox {
                 Mounter(self.context()).lapsed(&current.seen.mounted)?
         {
             if self.is_private() {
-                open::may_restart(lapsed, is_missing, &current.record.stamp, None)?;
+                open::may_restart(lapsed, is_missing, &current.record.metadata, None)?;
             }
             *current = self
                 .reopen(
@@ -293,14 +293,14 @@ impl Sandbox {
     }
 
     async fn answers(&self, attachment: &mut Arc<Attachment>) -> bool {
-        let Some(Welcome { mends, frozen, .. }) = self.greet_or_resume(attachment).await else {
+        let Some(Welcome { repairs, frozen, .. }) = self.greet_or_resume(attachment).await else {
             return false;
         };
         if frozen != attachment.was_frozen {
             Arc::make_mut(attachment).was_frozen = frozen;
         }
-        if mends > attachment.seen.mends {
-            Arc::make_mut(attachment).seen.mends = mends;
+        if repairs > attachment.seen.repairs {
+            Arc::make_mut(attachment).seen.repairs = repairs;
             self.mailbox().add([losses::mended()]);
             if !self.is_private() {
                 Recorder(self.context()).amend(|state| {
@@ -308,7 +308,7 @@ impl Sandbox {
                         .seen
                         .iter_mut()
                         .filter(|seen| seen.boot == attachment.seen.boot)
-                        .for_each(|seen| seen.mends = mends);
+                        .for_each(|seen| seen.repairs = repairs);
                 });
             }
         }
@@ -353,11 +353,12 @@ fn out_of_reach() -> Error {
 }
 
 fn lacks_copy(attachment: &Attachment) -> bool {
-    attachment.copy.is_none() && attachment.record.stamp.copied_folder().is_some()
+    attachment.copy.is_none() && attachment.record.metadata.copied_folder().is_some()
 }
 
 async fn provide_copy(context: &Context, attachment: &mut Attachment) -> Result<Vec<Notice>> {
-    let Some(folder) = attachment.record.stamp.copied_folder().filter(|_| lacks_copy(attachment))
+    let Some(folder) =
+        attachment.record.metadata.copied_folder().filter(|_| lacks_copy(attachment))
     else {
         return Ok(Vec::new());
     };

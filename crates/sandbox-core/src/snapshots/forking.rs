@@ -1,8 +1,8 @@
 //! Making one other task start from a snapshot.
 
 use sandbox_domain::mounts::directories::{DURABLE, task_folder};
-use sandbox_domain::network::stored_rules::Access;
-use sandbox_domain::snapshot::catalogue::{Catalogue, Unfinished};
+use sandbox_domain::network::stored_rules::StoredRules;
+use sandbox_domain::snapshot::catalogue::{Catalogue, PendingChange};
 use sandbox_domain::snapshot::restore;
 use sandbox_domain::state::identity::{Identity, Name};
 use sandbox_domain::{Error, Notice, Result};
@@ -38,7 +38,7 @@ pub async fn fork(source: &Context, start: &Start, task: Name, force: bool) -> R
     }
     drop(lock);
     let as_it_is = &context
-        .taking(scene.record.as_ref().map_or(&start.choices, |record| &record.stamp.choices));
+        .taking(scene.record.as_ref().map_or(&start.choices, |record| &record.metadata.choices));
     let mut subject = Subject::open(as_it_is, IfAbsent::Create).await?;
     let replace = async {
         subject.replace_with(start.clone()).await?;
@@ -58,7 +58,7 @@ async fn exists(context: &Context, scene: &Scene) -> Result<bool> {
     }
     Ok(has_folders
         || scene.record.is_some()
-        || scene.found.iter().any(|known| !known.stamp.private)
+        || scene.found.iter().any(|known| !known.metadata.private)
         || Recorder(context).tombstone().await?.is_some()
         || !Shelf::of(context).catalogue()?.snapshots.is_empty())
 }
@@ -66,14 +66,14 @@ async fn exists(context: &Context, scene: &Scene) -> Result<bool> {
 async fn make(
     context: &Context,
     start: &Start,
-    access: Option<Access>,
+    access: Option<StoredRules>,
     lock: TaskLock,
     scene: &Scene,
 ) -> Result<Vec<Notice>> {
     let shelf = Shelf::of(context);
     let store = shelf.lock(sandbox_snapshots::Access::Change).await?;
     let unfinished = Catalogue {
-        unfinished: Some(Unfinished::Fork(context.identity.clone())),
+        unfinished: Some(PendingChange::Fork(context.identity.clone())),
         ..Catalogue::default()
     };
     let make = async {

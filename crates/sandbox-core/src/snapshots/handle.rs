@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use futures_util::{StreamExt, stream};
-use sandbox_domain::snapshot::catalogue::Saved;
-use sandbox_domain::snapshot::origin::{Event, Undo};
+use sandbox_domain::snapshot::catalogue::SavedSnapshot;
+use sandbox_domain::snapshot::origin::{OriginEvent, Undo};
 use sandbox_domain::snapshot::{contents, restore};
 use sandbox_domain::state::identity::Name;
 use sandbox_domain::{Error, Notice, Result};
@@ -67,12 +67,12 @@ impl Snapshots {
         let snapshots = Shelf::of(&self.context).catalogue()?.snapshots;
         let without_root =
             boxed(|| Shelf::of(&self.context).without_their_images(&snapshots)).await;
-        let describe = |saved: &Saved| {
+        let describe = |saved: &SavedSnapshot| {
             let is_gone = without_root.contains(&saved.id);
             let problem = is_gone.then(|| Notice::skipped(restore::root_is_gone(saved)));
             Snapshot::new(
                 saved,
-                problem.into_iter().chain(contents::left_out(&saved.record.stamp)).collect(),
+                problem.into_iter().chain(contents::left_out(&saved.record.metadata)).collect(),
             )
         };
         Ok(snapshots.iter().map(describe).collect())
@@ -93,7 +93,7 @@ impl Snapshots {
         let saved = Box::pin(save).await;
         let mut notices = subject.close().await;
         let saved = saved?;
-        notices.extend(contents::left_out(&saved.record.stamp));
+        notices.extend(contents::left_out(&saved.record.metadata));
         Ok(Snapshot::new(&saved, notices))
     }
 
@@ -118,9 +118,10 @@ impl Snapshots {
         let (name, mut context) = (name_of("the snapshot's name", name)?, self.context.clone());
         let saved = Shelf::of(&context).catalogue()?.named(&name)?.clone();
         let choices = match Recorder(&context).local_record().await? {
-            Some(record) => context.wish(false).inherit(&record.stamp.choices),
+            Some(record) => context.drift_check(false).inherit(&record.metadata.choices),
             None => {
-                context.choices = context.wish(false).inherit(&saved.record.stamp.choices);
+                context.choices =
+                    context.drift_check(false).inherit(&saved.record.metadata.choices);
                 context.choices.clone()
             }
         };
@@ -131,17 +132,17 @@ impl Snapshots {
                 saved: subject.store.catalogue()?.named(&name)?.clone(),
                 root_from: None,
                 store: subject.store.clone(),
-                event: Event::RolledBack(name.as_str().into()),
+                event: OriginEvent::RolledBack(name.as_str().into()),
                 undo: if self.discard { Undo::Discarded } else { Undo::Saved },
-                choices: subject.attachment.record.stamp.choices.clone(),
-                predecessor: subject.attachment.record.stamp.clone(),
+                choices: subject.attachment.record.metadata.choices.clone(),
+                predecessor: subject.attachment.record.metadata.clone(),
                 engine: subject.engine.clone(),
             };
             restore::check_settings(&start.saved, &start.choices)?;
             subject.replace_with(start).await
         };
         let rolled_back = Box::pin(roll_back).await;
-        let left_out = contents::left_out(&subject.attachment.record.stamp);
+        let left_out = contents::left_out(&subject.attachment.record.metadata);
         let notices = subject.close().await;
         rolled_back.map(|()| notices.into_iter().chain(left_out).collect())
     }
@@ -167,8 +168,8 @@ impl Snapshots {
             return Ok(boxed(|| self.fork_all(&start, tasks)).await);
         }
         let record = Recorder(context).local_record().await?.ok_or_else(|| context.not_found())?;
-        restore::for_fork(&context.choices, &record.stamp.choices, false)?;
-        let as_it_is = context.taking(&record.stamp.choices);
+        restore::for_fork(&context.choices, &record.metadata.choices, false)?;
+        let as_it_is = context.taking(&record.metadata.choices);
         let mut subject = Subject::open(&as_it_is, IfAbsent::CreateIfRecorded).await?;
         let fork = async {
             let saved = subject.take(name_of("", "the present")?).await?;
@@ -192,7 +193,7 @@ impl Snapshots {
                 .iter()
                 .flatten()
                 .cloned()
-                .chain(contents::left_out(&start.saved.record.stamp))
+                .chain(contents::left_out(&start.saved.record.metadata))
                 .collect();
             Fork { task: name, error: forked.err(), notices }
         };

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use sandbox_domain::snapshot::catalogue::Saved;
+use sandbox_domain::snapshot::catalogue::SavedSnapshot;
 use sandbox_domain::{Error, Notice};
 use serde::Serialize;
 
@@ -17,7 +17,7 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    pub(super) fn new(saved: &Saved, notices: Vec<Notice>) -> Self {
+    pub(super) fn new(saved: &SavedSnapshot, notices: Vec<Notice>) -> Self {
         Self {
             name: saved.name.as_str().into(),
             created: saved.created / 1000,

@@ -1,9 +1,9 @@
 //! Saving a sandbox's root as an image.
 
 use sandbox_domain::mounts::directories::GUEST_FOLDER;
-use sandbox_domain::snapshot::catalogue::Saved;
+use sandbox_domain::snapshot::catalogue::SavedSnapshot;
 use sandbox_domain::snapshot::origin::{SavedRoot, image_name};
-use sandbox_domain::snapshot::root::Storing;
+use sandbox_domain::snapshot::root::RootStorage;
 use sandbox_domain::{Error, Progress, Result};
 use sandbox_protocol::Feature;
 use sandbox_protocol::snapshots::RootScan;
@@ -18,35 +18,35 @@ impl Subject<'_> {
         &self,
         id: &str,
     ) -> Result<(Option<SavedRoot>, Vec<String>, u64)> {
-        let image = &self.attachment.record.stamp.choices.given.image;
+        let image = &self.attachment.record.metadata.choices.given.image;
         let (Some(_), Some(roots), Some(images)) =
             (image, self.engine.roots(), self.engine.images())
         else {
             return Ok((None, Vec::new(), 0));
         };
-        let (identity, sandbox, stamp) =
-            (&self.context.identity, &self.attachment.id, &self.attachment.record.stamp);
-        let base = match stamp.saved_root() {
+        let (identity, sandbox, metadata) =
+            (&self.context.identity, &self.attachment.id, &self.attachment.record.metadata);
+        let base = match metadata.saved_root() {
             Some(root) => root.base.clone(),
             None => roots.image_of(sandbox).await?,
         };
         let facts = images.describe(&base).await?;
-        let has_homes =
-            stamp.effective().persistent || stamp.saved_root().is_some_and(|root| root.has_homes);
+        let has_homes = metadata.effective().persistent
+            || metadata.saved_root().is_some_and(|root| root.has_homes);
         let image = image_name(&identity.owner, &identity.name(), id);
         Ok((Some(SavedRoot { image, base, has_homes }), facts.volumes, facts.size))
     }
 
     /// Gives the image's size.
-    pub(super) async fn save_root(&self, snapshot: &Saved) -> Result<u64> {
+    pub(super) async fn save_root(&self, snapshot: &SavedSnapshot) -> Result<u64> {
         let (Some(root), Some(roots), Some(images)) =
             (&snapshot.root, self.engine.roots(), self.engine.images())
         else {
             return Ok(0);
         };
-        let (id, stamp) = (&self.attachment.id, &self.attachment.record.stamp);
+        let (id, metadata) = (&self.attachment.id, &self.attachment.record.metadata);
         // The guest made this folder when it started.
-        if !roots.shows(id, &format!("{GUEST_FOLDER}/state/{}", stamp.incarnation)).await? {
+        if !roots.shows(id, &format!("{GUEST_FOLDER}/state/{}", metadata.incarnation)).await? {
             return Err(Error::unsupported(
                 "the engine cannot see the changes to this sandbox's root, so a snapshot would miss them",
                 "use an OCI runtime that keeps no overlay of its own; gVisor has `--overlay2=none`",
@@ -73,11 +73,11 @@ impl Subject<'_> {
     }
 
     /// Stores the extended attributes and holes that the image of the snapshot `id` lacks.
-    async fn save_root_attributes(&self, id: &str, how: Storing) -> Result<()> {
+    async fn save_root_attributes(&self, id: &str, how: RootStorage) -> Result<()> {
         let scan = match how {
-            Storing::Exact => return Ok(()),
-            Storing::Commit { since, is_overlay } => RootScan { since, is_overlay },
-            Storing::Flatten => RootScan { since: None, is_overlay: false },
+            RootStorage::Exact => return Ok(()),
+            RootStorage::Commit { since, is_overlay } => RootScan { since, is_overlay },
+            RootStorage::Flatten => RootScan { since: None, is_overlay: false },
         };
         // A sandbox of an earlier release must still be able to roll back.
         if !self.attachment.features.contains(&Feature::RootAttributes) {

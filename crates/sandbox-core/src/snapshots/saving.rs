@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use sandbox_domain::ports::Engine;
-use sandbox_domain::snapshot::catalogue::{Saved, Unfinished, before_rollback};
-use sandbox_domain::snapshot::origin::{Event, Undo};
+use sandbox_domain::snapshot::catalogue::{PendingChange, SavedSnapshot, before_rollback};
+use sandbox_domain::snapshot::origin::{OriginEvent, Undo};
 use sandbox_domain::snapshot::{contents, restore};
 use sandbox_domain::state::identity::Name;
 use sandbox_domain::{ErrorKind, Notice, Result};
@@ -31,7 +31,7 @@ pub struct Subject<'a> {
     pub store: Arc<Store>,
     pub notices: Vec<Notice>,
     /// Those whose images may no longer be needed when this ends.
-    candidates: Vec<Saved>,
+    candidates: Vec<SavedSnapshot>,
 }
 
 impl<'a> Subject<'a> {
@@ -42,7 +42,7 @@ impl<'a> Subject<'a> {
             boxed(|| Opening::new(context, None, if_absent).with_or_without_shell().run()).await?;
         attachment.require(Feature::Snapshots, "take a snapshot")?;
         if let Some(folder) =
-            attachment.record.stamp.copied_folder().filter(|_| attachment.has_shell)
+            attachment.record.metadata.copied_folder().filter(|_| attachment.has_shell)
         {
             // A copy that cannot be made must not stand in the way of a rollback.
             let provided = Copier(context).provide(&attachment, folder).await;
@@ -62,14 +62,14 @@ impl<'a> Subject<'a> {
         Shelf::of(self.context).sweep(&self.store, self.candidates).await;
         // Its image is not released while the store is locked. It stays if the sandbox was not replaced.
         drop(self.store);
-        release_root(self.context, &*self.engine, &self.attachment.record.stamp).await;
+        release_root(self.context, &*self.engine, &self.attachment.record.metadata).await;
         // The caller is being told, so a later one need not be. A loss stays due to each session.
         Recorder(self.context).amend(|state| state.take_unseen());
         self.notices
     }
 
     /// It is not in the catalogue yet.
-    pub async fn take(&mut self, name: Name) -> Result<Saved> {
+    pub async fn take(&mut self, name: Name) -> Result<SavedSnapshot> {
         let frozen = freeze(&self.attachment.link, false).await?;
         let (saved, captured) = self.capture(name).await?;
         self.attachment.checkpoint(&saved.id).await;
@@ -80,7 +80,7 @@ impl<'a> Subject<'a> {
     /// Replaces the sandbox. Unless `start` says to discard it, the present is kept as `before-rollback`.
     pub async fn replace_with(&mut self, mut start: Start) -> Result<()> {
         let context = self.context;
-        let is_rollback = matches!(start.event, Event::RolledBack(_));
+        let is_rollback = matches!(start.event, OriginEvent::RolledBack(_));
         let advise = |error| if is_rollback { restore::suggest_discard(error) } else { error };
         let _frozen = freeze(&self.attachment.link, true).await?;
         let mut before = None;
@@ -99,16 +99,16 @@ impl<'a> Subject<'a> {
         }
 
         let (lock, scene) = Finder(context).lock_and_survey().await?;
-        let stamp = &self.attachment.record.stamp;
+        let metadata = &self.attachment.record.metadata;
         let old = scene
             .found
             .iter()
-            .find(|known| known.stamp == *stamp && self.attachment.link.failure().is_none());
+            .find(|known| known.metadata == *metadata && self.attachment.link.failure().is_none());
         let old = old.ok_or_else(disturbed)?;
         let mut catalogue = self.store.catalogue()?;
         catalogue.unfinished = Some(match before {
-            Some(before) => Unfinished::Replacement(Box::new(before)),
-            None => Unfinished::Discard {
+            Some(before) => PendingChange::Replacement(Box::new(before)),
+            None => PendingChange::Discard {
                 replaced: Box::new(self.attachment.record.clone()),
                 snapshot: Box::new(start.saved.clone()),
             },
@@ -129,16 +129,20 @@ impl<'a> Subject<'a> {
         Ok(())
     }
 
-    async fn save_undo_point(&mut self) -> Result<Saved> {
+    async fn save_undo_point(&mut self) -> Result<SavedSnapshot> {
         let (saved, captured) = self.capture(before_rollback()).await?;
         self.make_lasting(captured).await.map(|()| saved)
     }
 
     /// Whether `present`, which has just been captured, has nothing that `snapshot` lacks.
-    async fn is_unchanged(&self, present: &Saved, snapshot: &Saved) -> Result<bool> {
+    async fn is_unchanged(
+        &self,
+        present: &SavedSnapshot,
+        snapshot: &SavedSnapshot,
+    ) -> Result<bool> {
         let (store, ids) = (self.store.clone(), [present.id.clone(), snapshot.id.clone()]);
         Ok(present.trees == snapshot.trees
-            && present.record.stamp.copied_folder() == snapshot.record.stamp.copied_folder()
+            && present.record.metadata.copied_folder() == snapshot.record.metadata.copied_folder()
             && blocking(move || store.have_the_same_files(&ids[0], &ids[1])).await?
             && (present.root.is_none() || self.attachment.root_is_as_at(&snapshot.id).await))
     }
@@ -149,12 +153,12 @@ impl<'a> Subject<'a> {
     }
 
     /// The sandbox must be frozen.
-    async fn capture(&mut self, name: Name) -> Result<(Saved, Captured)> {
+    async fn capture(&mut self, name: Name) -> Result<(SavedSnapshot, Captured)> {
         let (context, id) = (self.context, self.context.host.token());
         let (root, volumes, base_size) = self.root_to_be(&id).await?;
-        let trees = contents::trees(&self.attachment.record.stamp, &volumes);
+        let trees = contents::trees(&self.attachment.record.metadata, &volumes);
         let base = self.store.catalogue()?.base_for(&trees).map(|base| base.id.clone());
-        let mut saved = Saved {
+        let mut saved = SavedSnapshot {
             name,
             id,
             created: context.host.now(),
@@ -169,7 +173,7 @@ impl<'a> Subject<'a> {
         let copy = Copier(context).store();
         let errands = Errands::new(link, &context.call.progress, "saving the sandbox's files");
         let files = errands.run(move |guest| {
-            if of_files.record.stamp.copied_folder().is_some() {
+            if of_files.record.metadata.copied_folder().is_some() {
                 store.keep_baseline(&of_files.id, &copy)?;
             }
             store.capture(&of_files.id, &of_files.trees, base.as_deref(), guest)

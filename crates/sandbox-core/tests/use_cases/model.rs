@@ -12,16 +12,17 @@ use proptest::test_runner::RngSeed;
 use runtime_fake::{Backstage, Fake, Fault, Gentle};
 use sandbox_core::{Context, Sandbox, Task};
 use sandbox_domain::ErrorKind;
-use sandbox_domain::lifecycle::reap::Sweep;
+use sandbox_domain::lifecycle::reap::ReapPolicy;
 use sandbox_domain::lifecycle::remove::Removal;
 use sandbox_domain::runtime::instance::{Instance, State};
 use sandbox_domain::settings::Runtime;
-use sandbox_domain::settings::units::{ByteSize, Span};
+use sandbox_domain::settings::units::{ByteSize, TimeSpan};
 use tokio::task::{LocalSet, spawn_local};
 use tokio::time::{sleep, timeout};
 
 const TASKS: [&str; 2] = ["a", "b"];
-const EVERYTHING: Sweep = Sweep { profile: None, keep_stopped: Span(0), older_than: Some(Span(0)) };
+const EVERYTHING: ReapPolicy =
+    ReapPolicy { profile: None, keep_stopped: TimeSpan(0), older_than: Some(TimeSpan(0)) };
 
 #[derive(Debug, Clone)]
 enum Operation {

@@ -8,12 +8,14 @@ use mockall::{Sequence, mock};
 use runtime_fake::runtimes::ENGINE;
 use runtime_fake::{Backstage, Fake, Fault};
 use sandbox_core::{Context, Task};
-use sandbox_domain::lifecycle::reap::Sweep;
+use sandbox_domain::lifecycle::reap::ReapPolicy;
 use sandbox_domain::plan::Plan;
-use sandbox_domain::ports::{Engine, Engines, GuestFiles, Launch, Stream};
-use sandbox_domain::runtime::capabilities::{Capabilities, Enforcement, Place, Traits};
+use sandbox_domain::ports::{Engine, Engines, GuestFiles, StartOptions, Stream};
+use sandbox_domain::runtime::capabilities::{
+    Capabilities, Enforcement, EngineAddress, RuntimeTraits,
+};
 use sandbox_domain::runtime::instance::{Created, Diagnosis, Instance, Started, State};
-use sandbox_domain::settings::units::{ByteSize, Span};
+use sandbox_domain::settings::units::{ByteSize, TimeSpan};
 use sandbox_domain::settings::{Given, ImageName, Pull, Runtime};
 use sandbox_domain::state::identity::Labels;
 use sandbox_domain::{Error, ErrorKind, Notice, NoticeKind, Result};
@@ -25,14 +27,14 @@ mock! {
     Docker {}
     #[async_trait]
     impl Engine for Docker {
-        fn traits(&self) -> Traits;
-        fn place(&self) -> Place;
+        fn traits(&self) -> RuntimeTraits;
+        fn place(&self) -> EngineAddress;
         async fn probe(&self) -> Result<Capabilities>;
         async fn create(&self, plan: &Plan, guest: &GuestFiles) -> Result<Created>;
         async fn list(&self, labels: &Labels) -> Result<Vec<Instance>>;
         async fn inspect(&self, id: &str) -> Result<Option<Instance>>;
-        async fn start(&self, instance: &Instance, launch: &Launch) -> Result<Started>;
-        async fn promote(&self, id: &str, name: &str, launch: &Launch) -> Result<Started>;
+        async fn start(&self, instance: &Instance, launch: &StartOptions) -> Result<Started>;
+        async fn promote(&self, id: &str, name: &str, launch: &StartOptions) -> Result<Started>;
         async fn connect(&self, id: &str) -> Result<Stream>;
         async fn diagnose(&self, id: &str) -> Diagnosis;
         async fn stop(&self, id: &str) -> Result<()>;
@@ -44,7 +46,7 @@ struct Only(Arc<dyn Engine>);
 
 #[async_trait]
 impl Engines for Only {
-    fn runtimes(&self) -> Vec<Traits> {
+    fn runtimes(&self) -> Vec<RuntimeTraits> {
         vec![ENGINE]
     }
 
@@ -60,7 +62,7 @@ impl Engines for Only {
 /// An engine that has `listed`. A call that a test does not expect fails the test.
 fn engine(listed: Vec<Instance>) -> MockDocker {
     let mut engine = MockDocker::new();
-    engine.expect_place().return_const(Place {
+    engine.expect_place().return_const(EngineAddress {
         runtime: Runtime::Api,
         endpoint: "fake".into(),
         owner: None,
@@ -95,7 +97,7 @@ async fn a_disk_limit_is_dropped_if_refused_and_a_failed_start_is_removed() {
         .expect_create()
         .once()
         .in_sequence(&mut order)
-        .withf(|plan, _| plan.stamp.unenforced == ["disk"])
+        .withf(|plan, _| plan.metadata.unenforced == ["disk"])
         .return_const(Ok(Created::New("new".into())));
     engine
         .expect_start()
@@ -154,7 +156,7 @@ async fn a_sweep_goes_on_after_a_failure_and_spares_what_has_started_since_the_l
         .withf(move |id, force| id == old.id && !force)
         .return_const(Ok(true));
     let reaped = on(engine, context(&fake, "t"))
-        .reap(&Sweep { profile: None, keep_stopped: Span(0), older_than: None }, false)
+        .reap(&ReapPolicy { profile: None, keep_stopped: TimeSpan(0), older_than: None }, false)
         .await;
     assert_eq!(
         (reaped.removed[0].task(), reaped.removed.len(), reaped.failures.len()),

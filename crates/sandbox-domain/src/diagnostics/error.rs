@@ -61,11 +61,11 @@ pub struct Error {
     #[serde(skip)]
     fault: Option<MachineFault>,
     #[serde(skip)]
-    source: Option<Arc<Source>>,
+    source: Option<Arc<Cause>>,
 }
 
 /// It is only ever read, so no panic can leave it half changed.
-type Source = AssertUnwindSafe<Box<dyn std::error::Error + Send + Sync>>;
+type Cause = AssertUnwindSafe<Box<dyn std::error::Error + Send + Sync>>;
 
 impl Error {
     /// `hint` may name a means in braces: see the module `remedy`.

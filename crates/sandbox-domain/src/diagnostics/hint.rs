@@ -6,7 +6,7 @@
 
 /// What a hint tells the user to reach for.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Means<'a> {
+pub enum HintTerm<'a> {
     /// A setting, by its key, and the value to give it.
     Setting(&'a str, Option<&'a str>),
     Recreate,
@@ -32,9 +32,9 @@ pub enum Action {
 }
 
 /// How one front end spells a means.
-pub type Wording = fn(Means<'_>) -> String;
+pub type Wording = fn(HintTerm<'_>) -> String;
 
-impl<'a> Means<'a> {
+impl<'a> HintTerm<'a> {
     fn parse(term: &'a str) -> Option<Self> {
         if let Some(setting) = term.strip_prefix("set ") {
             return Some(match setting.split_once('=') {
@@ -69,7 +69,7 @@ pub fn spell(hint: &str, wording: Wording) -> String {
     let mut spelled = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
         let term = piece.split_once('}');
-        match term.and_then(|(term, rest)| Some((Means::parse(term)?, rest))) {
+        match term.and_then(|(term, rest)| Some((HintTerm::parse(term)?, rest))) {
             Some((means, rest)) => spelled += &(wording(means) + rest),
             None => spelled += &format!("{{{piece}"),
         }
@@ -78,25 +78,25 @@ pub fn spell(hint: &str, wording: Wording) -> String {
 }
 
 /// The library's own wording.
-pub fn for_library(means: Means<'_>) -> String {
+pub fn for_library(means: HintTerm<'_>) -> String {
     let method = match means {
-        Means::Setting(key, Some(value)) => return format!("the setting `{key} = {value}`"),
-        Means::Setting(key, None) => return format!("the setting `{key}`"),
-        Means::Recreate => "Settings::recreate",
-        Means::Force => "Snapshots::force",
-        Means::Discard => "Snapshots::discard",
-        Means::Action(Action::ListSnapshots) => "Snapshots::list",
-        Means::Action(Action::SetRules) => "Network::set",
-        Means::Action(Action::Open) => "Settings::open",
-        Means::Action(Action::Put) => "Files::put",
-        Means::Action(Action::ListJobs) => "Sandbox::jobs",
-        Means::Action(Action::List) => "Manager::list",
-        Means::Action(Action::Status) => "Manager::status",
-        Means::Action(Action::Plan) => "Manager::plan",
-        Means::Action(Action::Doctor) => "Manager::doctor",
-        Means::Action(Action::Stop) => "Manager::stop",
-        Means::Action(Action::Remove) => "Manager::remove",
-        Means::Action(Action::Purge) => "Manager::purge",
+        HintTerm::Setting(key, Some(value)) => return format!("the setting `{key} = {value}`"),
+        HintTerm::Setting(key, None) => return format!("the setting `{key}`"),
+        HintTerm::Recreate => "Settings::recreate",
+        HintTerm::Force => "Snapshots::force",
+        HintTerm::Discard => "Snapshots::discard",
+        HintTerm::Action(Action::ListSnapshots) => "Snapshots::list",
+        HintTerm::Action(Action::SetRules) => "Network::set",
+        HintTerm::Action(Action::Open) => "Settings::open",
+        HintTerm::Action(Action::Put) => "Files::put",
+        HintTerm::Action(Action::ListJobs) => "Sandbox::jobs",
+        HintTerm::Action(Action::List) => "Manager::list",
+        HintTerm::Action(Action::Status) => "Manager::status",
+        HintTerm::Action(Action::Plan) => "Manager::plan",
+        HintTerm::Action(Action::Doctor) => "Manager::doctor",
+        HintTerm::Action(Action::Stop) => "Manager::stop",
+        HintTerm::Action(Action::Remove) => "Manager::remove",
+        HintTerm::Action(Action::Purge) => "Manager::purge",
     };
     format!("`{method}`")
 }

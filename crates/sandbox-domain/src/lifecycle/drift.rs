@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use crate::mounts::layout::env_files;
 use crate::plan::limits;
 use crate::settings::{Choices, CwdMount, Given, Setting, Tag, defaults, hermes_cache};
-use crate::state::record::Stamp;
+use crate::state::record::CreationMetadata;
 use crate::{Error, ErrorKind, Notice, NoticeKind, Result};
 
 /// What a caller wants of a sandbox that exists, or existed.
 #[derive(Clone, Copy)]
-pub struct Wish<'a> {
+pub struct DriftCheck<'a> {
     pub choices: &'a Choices,
     /// The caller's current folder.
     pub here: Option<&'a Path>,
@@ -22,13 +22,13 @@ pub struct Wish<'a> {
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Verdict {
+pub enum DriftVerdict {
     Keep,
     /// These settings are to change.
     Replace(Vec<&'static str>),
 }
 
-impl Wish<'_> {
+impl DriftCheck<'_> {
     /// The settings for a sandbox that follows `old`: the caller's, and those that it inherits.
     ///
     /// Not inherited are a setting since taken out of the same file, and a current folder that the
@@ -60,20 +60,20 @@ impl Wish<'_> {
     }
 
     /// The settings in which the sandbox differs from what the caller would get.
-    pub fn differences(&self, stamp: &Stamp) -> Vec<&'static Setting> {
-        let (is, wanted) = self.sides(stamp);
+    pub fn differences(&self, metadata: &CreationMetadata) -> Vec<&'static Setting> {
+        let (is, wanted) = self.sides(metadata);
         let mut differing = is.differing(&wanted);
         differing.retain(|setting| !setting.is(Tag::NeverDrift));
         differing
     }
 
     /// What to do with the task's sandbox. An error is a refusal to use it.
-    pub fn judge(&self, stamp: &Stamp) -> Result<Verdict> {
-        let differences = self.differences(stamp);
-        let unenforced = self.insists_on_unenforced(stamp);
-        let whole_cache = hermes_cache::whole(&stamp.choices.given);
+    pub fn judge(&self, metadata: &CreationMetadata) -> Result<DriftVerdict> {
+        let differences = self.differences(metadata);
+        let unenforced = self.insists_on_unenforced(metadata);
+        let whole_cache = hermes_cache::whole(&metadata.choices.given);
         let mut keys: Vec<_> = differences.iter().map(|setting| setting.key).collect();
-        let exposure = env_files::exposed(stamp, self.env_files);
+        let exposure = env_files::exposed(metadata, self.env_files);
         let others = [
             unenforced,
             whole_cache.map(|_| "readonly_dirs"),
@@ -85,23 +85,23 @@ impl Wish<'_> {
             }
         }
         if self.may_replace && !keys.is_empty() {
-            return Ok(Verdict::Replace(keys));
+            return Ok(DriftVerdict::Replace(keys));
         }
         if !differences.is_empty() {
-            return Err(self.refusal(stamp, &differences));
+            return Err(self.refusal(metadata, &differences));
         }
         if let Some(key) = unenforced {
-            return Err(limits::refusal(key, &stamp.effective(), stamp.runtime));
+            return Err(limits::refusal(key, &metadata.effective(), metadata.runtime));
         }
         // A task keeps its mounts, so one that was made with the file in view gets only a warning.
         if let Some(exposure) = exposure.filter(|exposure| !exposure.was_in_use) {
             return Err(exposure.refusal());
         }
-        Ok(Verdict::Keep)
+        Ok(DriftVerdict::Keep)
     }
 
     /// With nothing to replace, only a change that the caller did not ask for needs its consent.
-    pub fn check_successor_of(&self, gone: &Stamp) -> Result<()> {
+    pub fn check_successor_of(&self, gone: &CreationMetadata) -> Result<()> {
         let mut unasked = self.differences(gone);
         unasked.retain(|setting| !self.choices.given.has(setting.key));
         if unasked.is_empty() || self.may_replace {
@@ -112,13 +112,13 @@ impl Wish<'_> {
     }
 
     /// What is in force, and what would be.
-    fn sides(&self, stamp: &Stamp) -> (Given, Given) {
-        let is = stamp.effective_with(hermes_cache::narrowed(&stamp.choices.given));
+    fn sides(&self, metadata: &CreationMetadata) -> (Given, Given) {
+        let is = metadata.effective_with(hermes_cache::narrowed(&metadata.choices.given));
         let is = is.into();
-        let defaults = stamp.kept_defaults().or(defaults::today(stamp.private));
+        let defaults = metadata.kept_defaults().or(defaults::today(metadata.private));
         let defaults = defaults.only(|setting| defaults::KEPT_BY_A_TASK.contains(&setting.key));
         let mut wanted =
-            stamp.effective_with(self.inherit(&stamp.choices).given.or(defaults)).into();
+            metadata.effective_with(self.inherit(&metadata.choices).given.or(defaults)).into();
         if !self.may_replace {
             hermes_cache::tolerate(&mut wanted, &is);
         }
@@ -126,9 +126,9 @@ impl Wish<'_> {
     }
 
     /// A limit that the sandbox has in name only, and that a new one would be refused for.
-    fn insists_on_unenforced(&self, stamp: &Stamp) -> Option<&'static str> {
-        let allow_unenforced = self.inherit(&stamp.choices).given.allow_unenforced == Some(true);
-        let unenforced = stamp.unenforced.iter().filter_map(|key| Setting::named(key));
+    fn insists_on_unenforced(&self, metadata: &CreationMetadata) -> Option<&'static str> {
+        let allow_unenforced = self.inherit(&metadata.choices).given.allow_unenforced == Some(true);
+        let unenforced = metadata.unenforced.iter().filter_map(|key| Setting::named(key));
         unenforced
             .map(|setting| setting.key)
             .find(|key| limits::is_required(key, self.choices, allow_unenforced))
@@ -140,19 +140,19 @@ impl Wish<'_> {
         self.here.is_none_or(|here| !here.starts_with(folder)).then_some(folder)
     }
 
-    fn refusal(&self, stamp: &Stamp, differences: &[&'static Setting]) -> Error {
-        let (is, wanted) = self.sides(stamp);
+    fn refusal(&self, metadata: &CreationMetadata, differences: &[&'static Setting]) -> Error {
+        let (is, wanted) = self.sides(metadata);
         let (is, wanted) = (is.shown(), wanted.shown());
         let unasked = self.choices.given.mount_cwd.is_none();
         let mut message = format!(
             "the sandbox of task {:?} was created with other settings:",
-            stamp.task.as_str()
+            metadata.task.as_str()
         );
         for setting in differences {
             let key = setting.key;
             let [is, wanted] =
                 [&is, &wanted].map(|side| side.get(key).map_or("unset", String::as_str));
-            message += &match self.left_folder(&stamp.choices) {
+            message += &match self.left_folder(&metadata.choices) {
                 _ if setting.is(Tag::Sensitive) => {
                     format!("\n  {key} is one list, but another was asked for")
                 }
@@ -167,7 +167,7 @@ impl Wish<'_> {
         }
         let replace =
             "use {recreate} to replace it and keep its durable folders, or use another task";
-        let hint = match (&stamp.choices.given.mount_cwd, differences) {
+        let hint = match (&metadata.choices.given.mount_cwd, differences) {
             (Some(CwdMount::At(folder)), [only]) if only.key == "mount_cwd" => {
                 format!(
                     "to use it as it is, call from {} with `mount_cwd`; else {replace}",

@@ -2,21 +2,23 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::mounts::binds::Mounted;
+use crate::mounts::binds::MountedBind;
 use crate::mounts::directories::{HOME, TMP, WORKSPACE};
-use crate::state::record::Stamp;
+use crate::state::record::CreationMetadata;
 use crate::{Notice, NoticeKind};
 
 /// One boot of a sandbox, as this host saw it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Sighting {
+pub struct SeenBoot {
     pub incarnation: String,
     pub boot: String,
     /// The folders that were to outlive it.
-    pub lasting: Vec<String>,
-    pub mounted: Vec<Mounted>,
+    #[serde(rename = "lasting")]
+    pub persistent_dirs: Vec<String>,
+    pub mounted: Vec<MountedBind>,
     /// How often its guest had put back its own files.
-    pub mends: u32,
+    #[serde(rename = "mends")]
+    pub repairs: u32,
     /// The keys of the limits that it was given, and that its guest did not find.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unenforced: Vec<String>,
@@ -25,14 +27,14 @@ pub struct Sighting {
     pub ends_at: Option<u64>,
 }
 
-impl Sighting {
-    pub fn new(stamp: &Stamp, boot: &str, mounted: Vec<Mounted>) -> Self {
+impl SeenBoot {
+    pub fn new(metadata: &CreationMetadata, boot: &str, mounted: Vec<MountedBind>) -> Self {
         Self {
-            incarnation: stamp.incarnation.clone(),
+            incarnation: metadata.incarnation.clone(),
             boot: boot.into(),
-            lasting: stamp.lasting.clone(),
+            persistent_dirs: metadata.persistent_dirs.clone(),
             mounted,
-            mends: 0,
+            repairs: 0,
             unenforced: Vec::new(),
             ends_at: None,
         }
@@ -43,14 +45,14 @@ impl Sighting {
         self.ends_at.is_some_and(|ends_at| ended >= ends_at - ends_at % 1000)
     }
 
-    fn at(&self, target: &str) -> Option<&Mounted> {
+    fn at(&self, target: &str) -> Option<&MountedBind> {
         self.mounted.iter().find(|mounted| mounted.bind.target == target)
     }
 }
 
 /// Why a sandbox is not the one that was last seen.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub enum Cause {
+pub enum RestartCause {
     /// It stopped or vanished, and we do not know why.
     #[default]
     Unknown,
@@ -82,26 +84,26 @@ enum Fate {
 }
 
 /// All that is known of the step from one sighting to the next.
-pub struct Change<'a> {
-    pub earlier: &'a Sighting,
-    pub now: &'a Sighting,
-    pub cause: &'a Cause,
+pub struct Transition<'a> {
+    pub earlier: &'a SeenBoot,
+    pub now: &'a SeenBoot,
+    pub cause: &'a RestartCause,
     pub inspection: &'a Inspection,
 }
 
-impl Change<'_> {
-    /// `stamp` is that of the sandbox as it is now, and `keeps_root` its runtime's trait.
-    pub fn notice(&self, stamp: &Stamp, keeps_root: bool) -> Option<Notice> {
+impl Transition<'_> {
+    /// `metadata` is that of the sandbox as it is now, and `keeps_root` its runtime's trait.
+    pub fn notice(&self, metadata: &CreationMetadata, keeps_root: bool) -> Option<Notice> {
         if self.earlier.incarnation != self.now.incarnation {
-            let origin = stamp.origin.as_ref().filter(|_| !stamp.private);
+            let origin = metadata.origin.as_ref().filter(|_| !metadata.private);
             Some(origin.map_or_else(
-                || self.recreated(stamp),
-                |origin| origin.notice(stamp.has_tmp_on_disk()),
+                || self.recreated(metadata),
+                |origin| origin.notice(metadata.has_tmp_on_disk()),
             ))
         } else if self.earlier.boot != self.now.boot {
-            Some(self.restarted(stamp, keeps_root))
+            Some(self.restarted(metadata, keeps_root))
         } else {
-            (self.now.mends > self.earlier.mends).then(mended)
+            (self.now.repairs > self.earlier.repairs).then(mended)
         }
     }
 
@@ -111,11 +113,11 @@ impl Change<'_> {
             |key: &&str| ["persistent", "mount_cwd", "volumes", "runtime"].contains(key);
         let is_same_source = match (before, after, self.cause) {
             (Some(before), Some(after), _) => before.bind.named == after.bind.named,
-            (_, _, Cause::Drift(keys)) => !keys.iter().any(may_remount),
-            _ => self.now.lasting.contains(target),
+            (_, _, RestartCause::Drift(keys)) => !keys.iter().any(may_remount),
+            _ => self.now.persistent_dirs.contains(target),
         };
         // A device's number may change when the host restarts, and without a birth so may an inode's.
-        let identity = |mounted: Option<&Mounted>| {
+        let identity = |mounted: Option<&MountedBind>| {
             mounted?.file.filter(|file| file.born > 0).map(|file| (file.inode, file.born))
         };
         match identity(before).zip(identity(after)) {
@@ -129,7 +131,12 @@ impl Change<'_> {
     }
 
     fn folders(&self, fate: Fate) -> Vec<String> {
-        self.earlier.lasting.iter().filter(|target| self.fate(target) == fate).cloned().collect()
+        self.earlier
+            .persistent_dirs
+            .iter()
+            .filter(|target| self.fate(target) == fate)
+            .cloned()
+            .collect()
     }
 
     fn lost_folders(&self) -> Vec<String> {
@@ -138,17 +145,23 @@ impl Change<'_> {
         self.folders(Fate::Lost).into_iter().map(describe).collect()
     }
 
-    fn recreated(&self, stamp: &Stamp) -> Notice {
+    fn recreated(&self, metadata: &CreationMetadata) -> Notice {
         let what = match self.cause {
-            Cause::Drift(keys) => format!("the sandbox was replaced to change {}", keys.join(", ")),
-            Cause::CannotStart(reason) => {
+            RestartCause::Drift(keys) => {
+                format!("the sandbox was replaced to change {}", keys.join(", "))
+            }
+            RestartCause::CannotStart(reason) => {
                 format!("the sandbox could not start ({}), and was replaced", shortened(reason))
             }
-            Cause::Remount(path) => {
+            RestartCause::Remount(path) => {
                 format!("the sandbox was replaced, since {path} had changed on the host")
             }
-            Cause::Expired => format!("the sandbox {}, and this is a new one", expired(stamp)),
-            Cause::Unknown | Cause::Damaged => "the sandbox was gone, and this is a new one".into(),
+            RestartCause::Expired => {
+                format!("the sandbox {}, and this is a new one", expired(metadata))
+            }
+            RestartCause::Unknown | RestartCause::Damaged => {
+                "the sandbox was gone, and this is a new one".into()
+            }
         };
         let mut lost = self.lost_folders();
         lost.push("processes, jobs, shell state, installed packages and all other files".into());
@@ -162,30 +175,30 @@ impl Change<'_> {
         Notice::new(NoticeKind::Recreated, message)
     }
 
-    fn restarted(&self, stamp: &Stamp, keeps_root: bool) -> Notice {
+    fn restarted(&self, metadata: &CreationMetadata, keeps_root: bool) -> Notice {
         let what = match self.cause {
-            Cause::Remount(path) => format!(
+            RestartCause::Remount(path) => format!(
                 "{path} had changed on the host, so the sandbox was started again to mount it anew"
             ),
-            Cause::Damaged => {
+            RestartCause::Damaged => {
                 "the sandbox's guest could not be reached, so it was started again".into()
             }
-            Cause::Expired => format!("the sandbox {}, and was started again", expired(stamp)),
+            RestartCause::Expired => {
+                format!("the sandbox {}, and was started again", expired(metadata))
+            }
             _ => "the sandbox had stopped, and was started again".into(),
         };
         let (mut kept, mut lost) = (self.folders(Fate::Kept), self.lost_folders());
         lost.push("running processes and jobs".into());
-        lost.extend(
-            [WORKSPACE, HOME].map(String::from).into_iter().filter(|folder| {
-                !stamp.lasting.contains(folder) && !stamp.on_root.contains(folder)
-            }),
-        );
-        kept.extend(stamp.on_root.iter().cloned());
-        let keeps_state = keeps_root || stamp.effective().persistent;
+        lost.extend([WORKSPACE, HOME].map(String::from).into_iter().filter(|folder| {
+            !metadata.persistent_dirs.contains(folder) && !metadata.on_root.contains(folder)
+        }));
+        kept.extend(metadata.on_root.iter().cloned());
+        let keeps_state = keeps_root || metadata.effective().persistent;
         for (what, stays) in [("shell state", keeps_state), ("installed packages", keeps_root)] {
             if stays { &mut kept } else { &mut lost }.push(what.into());
         }
-        let keeps_tmp = keeps_state && stamp.has_tmp_on_disk();
+        let keeps_tmp = keeps_state && metadata.has_tmp_on_disk();
         if keeps_tmp {
             kept.push(TMP.into());
         }
@@ -202,8 +215,8 @@ impl Change<'_> {
     }
 }
 
-pub fn expired(stamp: &Stamp) -> String {
-    format!("stopped at its max_lifetime of {}", stamp.effective().max_lifetime)
+pub fn expired(metadata: &CreationMetadata) -> String {
+    format!("stopped at its max_lifetime of {}", metadata.effective().max_lifetime)
 }
 
 fn account(what: &str, kept: &[String], lost: &[String]) -> String {

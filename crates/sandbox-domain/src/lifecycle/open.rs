@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use crate::mounts::binds::{Mounted, Role};
+use crate::mounts::binds::{BindRole, MountedBind};
 use crate::plan::Plan;
-use crate::runtime::capabilities::Traits;
+use crate::runtime::capabilities::RuntimeTraits;
 use crate::runtime::instance::State;
-use crate::state::record::{Known, Stamp};
+use crate::state::record::{CreationMetadata, ManagedSandbox};
 use crate::{Error, Result};
 
 /// Between the tries to start a sandbox that has run before.
@@ -17,34 +17,34 @@ const LONGEST_RETRYING: Duration = Duration::from_secs(20);
 const LONGEST_TRIAL_MS: u64 = 10 * 60 * 1000;
 
 #[derive(Debug, PartialEq)]
-pub enum Step<'a> {
+pub enum OpenStep<'a> {
     Create,
-    Attach(&'a Known),
-    Wake(&'a Known),
+    Attach(&'a ManagedSandbox),
+    Wake(&'a ManagedSandbox),
     /// It never ran: whoever created it died, or it would hold the task's lock.
-    Discard(&'a Known),
+    Discard(&'a ManagedSandbox),
     /// It is on its way out, or in a state that we do not know.
-    Wait(&'a Known),
+    Wait(&'a ManagedSandbox),
 }
 
-pub fn next_step(found: &[Known]) -> Step<'_> {
+pub fn next_step(found: &[ManagedSandbox]) -> OpenStep<'_> {
     use State::*;
     let preferred = [Running, Starting, Paused, Stopped, Created, Removing, Unknown];
     let Some(best) = preferred.into_iter().find_map(|state| {
         found.iter().find(|known| known.is_the_tasks() && known.instance.state == state)
     }) else {
-        return Step::Create;
+        return OpenStep::Create;
     };
     match best.instance.state {
-        Running => Step::Attach(best),
-        Starting | Paused | Stopped => Step::Wake(best),
-        Created => Step::Discard(best),
-        Removing | Unknown | Stored => Step::Wait(best),
+        Running => OpenStep::Attach(best),
+        Starting | Paused | Stopped => OpenStep::Wake(best),
+        Created => OpenStep::Discard(best),
+        Removing | Unknown | Stored => OpenStep::Wait(best),
     }
 }
 
 /// Whether `known` is a trial that its maker has left behind. The task's lock must be held.
-pub fn is_abandoned(known: &Known, traits: &Traits, now: u64) -> bool {
+pub fn is_abandoned(known: &ManagedSandbox, traits: &RuntimeTraits, now: u64) -> bool {
     let is_old = known.instance.created.is_some_and(|created| created + LONGEST_TRIAL_MS < now);
     known.is_on_trial() && (!traits.cluster || is_old)
 }
@@ -69,7 +69,7 @@ pub fn after_failed_start(failures: usize, spent: Duration) -> AfterFailedStart 
 /// Whether the old sandbox may run on while its successor is tried, so that a failure costs it nothing.
 ///
 /// Not if the two could want the same port or volume.
-pub fn may_overlap(successor: &Plan, traits: &Traits) -> bool {
+pub fn may_overlap(successor: &Plan, traits: &RuntimeTraits) -> bool {
     successor.settings.extra_args.is_empty() && successor.entrypoint.is_empty() && !traits.cluster
 }
 
@@ -77,25 +77,25 @@ pub fn may_overlap(successor: &Plan, traits: &Traits) -> bool {
 ///
 /// `is_busy` is `None` if its guest cannot say. Unasked, a restart may cost only what an idle stop would.
 pub fn may_restart(
-    lapsed: &Mounted,
+    lapsed: &MountedBind,
     is_missing: bool,
-    stamp: &Stamp,
+    metadata: &CreationMetadata,
     is_busy: Option<bool>,
 ) -> Result<()> {
     let stops_when_idle =
-        stamp.outlasts_a_stop() && stamp.effective().idle_timeout.limit().is_some();
+        metadata.outlasts_a_stop() && metadata.effective().idle_timeout.limit().is_some();
     // All that still runs is writing into a folder that nobody can reach any more.
-    let is_dead = lapsed.bind.role == Role::Durable && is_missing && !stamp.private;
+    let is_dead = lapsed.bind.role == BindRole::Durable && is_missing && !metadata.private;
     if is_dead || (stops_when_idle && is_busy == Some(false)) {
         return Ok(());
     }
     let (named, target) = (lapsed.bind.named.display(), &lapsed.bind.target);
     let consequence = match lapsed.bind.role {
-        Role::Git | Role::Worktrees => format!("`protect_git` no longer covers {target}"),
-        Role::Guard => format!("{target} is no longer protected"),
+        BindRole::Git | BindRole::Worktrees => format!("`protect_git` no longer covers {target}"),
+        BindRole::Guard => format!("{target} is no longer protected"),
         _ => format!("the sandbox still has the old one at {target}"),
     };
-    let hint = if stamp.private {
+    let hint = if metadata.private {
         "close this sandbox, and open another"
     } else {
         "use {stop}, which ends its processes and empties its folders in memory; the next command mounts it anew"

@@ -1,25 +1,25 @@
 //! Which leftovers may be removed.
 
-use crate::runtime::instance::{State, Stray};
-use crate::settings::units::Span;
+use crate::runtime::instance::{State, StrayVolume};
+use crate::settings::units::TimeSpan;
 use crate::state::identity::{Identity, Name};
-use crate::state::record::{Known, Stamp};
+use crate::state::record::{CreationMetadata, ManagedSandbox};
 
 /// For private sandboxes and those that never started.
-pub const LEFTOVER_AGE: Span = Span::seconds(10 * 60);
+pub const LEFTOVER_AGE: TimeSpan = TimeSpan::seconds(10 * 60);
 /// How often opening a sandbox also starts a sweep.
-pub const SWEEP_INTERVAL: Span = Span::seconds(10 * 60);
+pub const SWEEP_INTERVAL: TimeSpan = TimeSpan::seconds(10 * 60);
 
 #[derive(Debug, Clone)]
-pub struct Sweep {
+pub struct ReapPolicy {
     /// `None` is every profile.
     pub profile: Option<Name>,
-    pub keep_stopped: Span,
-    pub older_than: Option<Span>,
+    pub keep_stopped: TimeSpan,
+    pub older_than: Option<TimeSpan>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Verdict {
+pub enum ReapVerdict {
     Keep,
     Take,
     /// It was created long enough ago, but the listing does not say when it stopped.
@@ -27,24 +27,24 @@ pub enum Verdict {
 }
 
 /// How the sandbox that left this volume was made, if that was one of `identity`'s owner's.
-pub fn origin(stray: &Stray, identity: &Identity) -> Option<Stamp> {
-    Stamp::read(&stray.labels, identity, "volume", &stray.name)?.ok()
+pub fn origin(stray: &StrayVolume, identity: &Identity) -> Option<CreationMetadata> {
+    CreationMetadata::read(&stray.labels, identity, "volume", &stray.name)?.ok()
 }
 
-impl Sweep {
-    pub fn covers(&self, stamp: &Stamp) -> bool {
-        self.profile.as_ref().is_none_or(|profile| *profile == stamp.profile)
+impl ReapPolicy {
+    pub fn covers(&self, metadata: &CreationMetadata) -> bool {
+        self.profile.as_ref().is_none_or(|profile| *profile == metadata.profile)
     }
 
     /// `now` is in milliseconds since 1970, as an instance's times are.
-    pub fn judge(&self, known: &Known, now: u64) -> Verdict {
-        let Known { instance, stamp } = known;
-        if !self.covers(stamp) {
-            return Verdict::Keep;
+    pub fn judge(&self, known: &ManagedSandbox, now: u64) -> ReapVerdict {
+        let ManagedSandbox { instance, metadata } = known;
+        if !self.covers(metadata) {
+            return ReapVerdict::Keep;
         }
         let leftover = !known.is_the_tasks() || instance.state == State::Created;
-        if !leftover && stamp.works_in_its_root() {
-            return Verdict::Keep;
+        if !leftover && metadata.works_in_its_root() {
+            return ReapVerdict::Keep;
         }
         let age =
             self.older_than.unwrap_or(if leftover { LEFTOVER_AGE } else { self.keep_stopped });
@@ -52,12 +52,12 @@ impl Sweep {
             time.and_then(|time| now.checked_sub(time)).is_some_and(|passed| passed >= age.0)
         };
         match instance.state {
-            State::Created if old(instance.created) => Verdict::Take,
-            State::Stopped if old(instance.finished) => Verdict::Take,
+            State::Created if old(instance.created) => ReapVerdict::Take,
+            State::Stopped if old(instance.finished) => ReapVerdict::Take,
             State::Stopped if instance.finished.is_none() && old(instance.created) => {
-                Verdict::AskWhenItStopped
+                ReapVerdict::AskWhenItStopped
             }
-            _ => Verdict::Keep,
+            _ => ReapVerdict::Keep,
         }
     }
 }

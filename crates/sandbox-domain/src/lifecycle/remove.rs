@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use crate::Result;
-use crate::mounts::volumes::{Origin, Volume};
+use crate::mounts::volumes::{Volume, VolumeSource};
 use crate::settings::{Given, Network, Tag};
-use crate::state::record::Known;
+use crate::state::record::ManagedSandbox;
 
 /// Where the sandbox that empties a task's folder has it.
 pub const EMPTIED_AT: &str = "/purged";
@@ -18,15 +18,15 @@ pub enum Removal {
 
 impl Removal {
     /// A private sandbox is its owner's, unless it has the folders that are about to go.
-    pub fn takes(self, known: &Known) -> bool {
-        !known.stamp.private || (self == Self::Purge && known.stamp.effective().persistent)
+    pub fn takes(self, known: &ManagedSandbox) -> bool {
+        !known.metadata.private || (self == Self::Purge && known.metadata.effective().persistent)
     }
 }
 
 /// The settings for a sandbox that can delete what the root of one `made_with` these left in `folder`.
 pub fn emptier(folder: &Path, made_with: &Given) -> Result<Given> {
     let volume = Volume {
-        source: Origin::Host(folder.into()),
+        source: VolumeSource::Host(folder.into()),
         target: EMPTIED_AT.parse()?,
         read_only: false,
         relabel: None,

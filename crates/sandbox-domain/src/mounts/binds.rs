@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::host_paths::{FileId, PathKind, Trace, Use};
+use super::host_paths::{FileId, PathKind, PathTrace, PathUse};
 use crate::runtime::instance::HostMount;
 use crate::state::identity::digest;
 use crate::{Error, Notice, Result};
@@ -17,7 +17,7 @@ pub(crate) const PROTECTED_IN_GIT: [&str; 3] = ["config", "config.worktree", "ho
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Role {
+pub enum BindRole {
     Writable,
     ReadOnly,
     /// Read-only, and a sandbox can start without it.
@@ -34,7 +34,7 @@ pub enum Role {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Bind {
     pub target: String,
-    pub role: Role,
+    pub role: BindRole,
     /// As the user wrote it.
     pub named: PathBuf,
     pub real: PathBuf,
@@ -46,7 +46,7 @@ pub struct Bind {
 
 /// What a start does about one bind.
 #[derive(Debug, PartialEq)]
-pub enum AtStart {
+pub enum BindAction {
     Mount,
     /// A durable folder is not there, and is made.
     Make,
@@ -60,10 +60,10 @@ impl Bind {
     pub fn from_engine(mount: HostMount, task_folder: &Path) -> Self {
         let HostMount { source, target, read_only } = mount;
         let role = match (source.starts_with(task_folder), read_only) {
-            (true, _) => Role::Durable,
-            _ if Path::new(&target).iter().any(|name| name == ".git") => Role::Git,
-            (false, true) => Role::ReadOnly,
-            (false, false) => Role::Writable,
+            (true, _) => BindRole::Durable,
+            _ if Path::new(&target).iter().any(|name| name == ".git") => BindRole::Git,
+            (false, true) => BindRole::ReadOnly,
+            (false, false) => BindRole::Writable,
         };
         Self { target, role, named: source.clone(), real: source, kind: None, hidden: false }
     }
@@ -72,15 +72,15 @@ impl Bind {
     /// start points at the source or at something empty.
     pub fn stand_in(&self, state_dir: &Path) -> Option<PathBuf> {
         let name = digest(&[b"optional", self.real.as_os_str().as_encoded_bytes()]);
-        (self.role == Role::Optional).then(|| state_dir.join("links").join(name))
+        (self.role == BindRole::Optional).then(|| state_dir.join("links").join(name))
     }
 
     /// `now` is where its name leads today. An error keeps the sandbox from starting, and costs nothing else.
-    pub fn at_start(&self, now: &Trace, state_dir: &Path) -> Result<AtStart> {
+    pub fn at_start(&self, now: &PathTrace, state_dir: &Path) -> Result<BindAction> {
         let (named, target) = (self.named.display(), &self.target);
         let without = |why: &str| {
             let message = format!("{why}, so {target} is left empty until that is mended");
-            Ok(AtStart::DoWithout(Notice::skipped(message)))
+            Ok(BindAction::DoWithout(Notice::skipped(message)))
         };
         let refuse = |what: String, remedy: &str| {
             let message = format!("{named}, which the sandbox has at {target}, {what}");
@@ -92,19 +92,19 @@ impl Bind {
             ))
         };
         match (self.role, now.kind()) {
-            _ if self.hidden && self.kind != Some(PathKind::File) => return Ok(AtStart::Mount),
-            (Role::Durable, None) => return Ok(AtStart::Make),
-            (Role::Durable, Some(_)) => return Ok(AtStart::Mount),
+            _ if self.hidden && self.kind != Some(PathKind::File) => return Ok(BindAction::Mount),
+            (BindRole::Durable, None) => return Ok(BindAction::Make),
+            (BindRole::Durable, Some(_)) => return Ok(BindAction::Mount),
             _ => {}
         }
-        let safe = match now.vet(Use::Mount, state_dir) {
-            Err(error) if self.role == Role::Optional => return without(error.message()),
+        let safe = match now.vet(PathUse::Mount, state_dir) {
+            Err(error) if self.role == BindRole::Optional => return without(error.message()),
             safe => safe?,
         };
         match (now.kind(), self.kind) {
-            (None, _) if self.role == Role::Optional => without(&format!("{named} is missing")),
-            (None, _) if self.role == Role::Worktrees && safe.as_path() == self.real => {
-                Ok(AtStart::MakeEmpty)
+            (None, _) if self.role == BindRole::Optional => without(&format!("{named} is missing")),
+            (None, _) if self.role == BindRole::Worktrees && safe.as_path() == self.real => {
+                Ok(BindAction::MakeEmpty)
             }
             (None, _) => refuse("is missing".into(), "put it back"),
             (_, Some(_)) if safe.as_path() != self.real => {
@@ -118,14 +118,14 @@ impl Bind {
             (Some(is), Some(was)) if is != was => {
                 refuse("is another kind of file now".into(), "change it back")
             }
-            _ => Ok(AtStart::Mount),
+            _ => Ok(BindAction::Mount),
         }
     }
 }
 
 /// A bind as it was when the sandbox started.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Mounted {
+pub struct MountedBind {
     pub bind: Bind,
     /// What its name led to.
     pub file: Option<FileId>,
@@ -133,10 +133,10 @@ pub struct Mounted {
     pub sound: bool,
 }
 
-impl Mounted {
+impl MountedBind {
     /// `now` is what its name leads to today.
     pub fn holds(&self, now: Option<FileId>) -> bool {
-        (self.sound && self.file == now) || (self.bind.role == Role::Worktrees && now.is_none())
+        (self.sound && self.file == now) || (self.bind.role == BindRole::Worktrees && now.is_none())
     }
 
     /// Whether the guest sees this very file. Not every runtime shows it the host's own numbers.
@@ -165,22 +165,22 @@ pub fn may_have_been_swapped(before: &[i128], after: &[i128]) -> bool {
 ///
 /// `look` gives what a path names today.
 pub fn git_is_protected(
-    mounted: &[Mounted],
+    mounted: &[MountedBind],
     look: impl Fn(&Path) -> Option<FileId>,
 ) -> Option<bool> {
     let with_role = |role| mounted.iter().filter(move |mounted| mounted.bind.role == role);
-    let mut gits = with_role(Role::Writable)
+    let mut gits = with_role(BindRole::Writable)
         .map(|root| root.bind.real.join(".git"))
         .filter(|git| look(git).is_some())
         .peekable();
     gits.peek()?;
-    let is_covered = |path: &Path| with_role(Role::Git).any(|guard| guard.bind.real == path);
+    let is_covered = |path: &Path| with_role(BindRole::Git).any(|guard| guard.bind.real == path);
     let parts_are_covered = |git: &Path| {
         PROTECTED_IN_GIT
             .iter()
             .map(|part| git.join(part))
             .all(|part| look(&part).is_none() || is_covered(&part))
     };
-    let all_hold = with_role(Role::Git).all(|guard| guard.holds(look(&guard.bind.named)));
+    let all_hold = with_role(BindRole::Git).all(|guard| guard.holds(look(&guard.bind.named)));
     Some(all_hold && gits.all(|git| is_covered(&git) && parts_are_covered(&git)))
 }

@@ -6,24 +6,24 @@ use crate::settings::Runtime;
 use crate::{Error, Result};
 
 #[derive(Debug, Clone, PartialEq)]
-pub enum Sharing {
+pub enum EnginePaths {
     All,
     /// The engine is on another machine.
     Nothing,
     /// The caller is in a container and the engine is outside it. These are that container's mounts, if they are known.
-    Through(Vec<Share>),
+    Through(Vec<ContainerMount>),
 }
 
 /// A mount of the container that the caller is in.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Share {
+pub struct ContainerMount {
     pub inside: PathBuf,
     /// What the engine calls it. `None` for one that is in memory.
     pub outside: Option<PathBuf>,
     pub read_only: bool,
 }
 
-impl Sharing {
+impl EnginePaths {
     /// What the engine calls the caller's `path`, which has no link in it.
     pub fn name_of(&self, path: &Path, writable: bool, runtime: Runtime) -> Result<PathBuf> {
         let refuse = |why: &str, remedy: &str| {
@@ -43,11 +43,11 @@ impl Sharing {
         let holding =
             shares.iter().filter_map(|share| Some((share, path.strip_prefix(&share.inside).ok()?)));
         match holding.min_by_key(|(_, rest)| rest.as_os_str().len()) {
-            Some((Share { read_only: true, .. }, _)) if writable => refuse(
+            Some((ContainerMount { read_only: true, .. }, _)) if writable => refuse(
                 "it is read-only in the container that this program runs in",
                 "mount it read-only, ",
             ),
-            Some((Share { outside: Some(outside), .. }, rest)) => {
+            Some((ContainerMount { outside: Some(outside), .. }, rest)) => {
                 Ok(outside.join(rest).components().collect())
             }
             _ => refuse(

@@ -31,7 +31,7 @@ pub enum PathKind {
 
 /// What a path leads to.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Found {
+pub enum PathLookup {
     Nothing,
     /// The caller may not look.
     Closed,
@@ -40,7 +40,7 @@ pub enum Found {
 
 /// A link on the way to a path.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Link {
+pub struct Symlink {
     /// Its own path, which has no other link in it.
     pub at: PathBuf,
     pub target: PathBuf,
@@ -52,16 +52,16 @@ pub struct Link {
 
 /// The way from a path as it was written to what it names. Only [`vet`](Self::vet) gives a path to use.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Trace {
+pub struct PathTrace {
     pub named: PathBuf,
     /// With every link resolved, as far as the path exists.
     pub real: PathBuf,
-    pub found: Found,
-    pub links: Vec<Link>,
+    pub found: PathLookup,
+    pub links: Vec<Symlink>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Use {
+pub enum PathUse {
     /// No sandbox's link is followed: even within its folder, one could lead round a read-only mount.
     Mount,
     /// To read or write a file once. A sandbox's link is followed to what that sandbox has anyway.
@@ -78,13 +78,13 @@ impl SafePath {
     }
 }
 
-impl Trace {
+impl PathTrace {
     pub fn kind(&self) -> Option<PathKind> {
-        if let Found::Some(kind, _) = self.found { Some(kind) } else { None }
+        if let PathLookup::Some(kind, _) = self.found { Some(kind) } else { None }
     }
 
     pub fn file(&self) -> Option<FileId> {
-        if let Found::Some(_, file) = self.found { Some(file) } else { None }
+        if let PathLookup::Some(_, file) = self.found { Some(file) } else { None }
     }
 
     /// Takes into account that a sandbox can write `folder` too.
@@ -97,10 +97,10 @@ impl Trace {
         }
     }
 
-    pub fn vet(&self, purpose: Use, state_dir: &Path) -> Result<SafePath> {
+    pub fn vet(&self, purpose: PathUse, state_dir: &Path) -> Result<SafePath> {
         for link in self.links.iter().filter(|link| !link.trusted) {
             let Some(folder) = &link.writable else { continue };
-            if purpose == Use::Copy && self.stays_within(folder, state_dir) {
+            if purpose == PathUse::Copy && self.stays_within(folder, state_dir) {
                 continue;
             }
             let message = format!(
@@ -130,7 +130,7 @@ pub struct HostFacts {
     /// The caller's uid and gid, on a platform that has them.
     pub user: Option<(u32, u32)>,
     pub state_dir: PathBuf,
-    pub paths: BTreeMap<PathBuf, Trace>,
+    pub paths: BTreeMap<PathBuf, PathTrace>,
     pub mount_points: Vec<PathBuf>,
     /// What the mounted current folder's `.git` points at, if it is a pointer.
     pub worktree: Option<Result<Worktree>>,

@@ -9,7 +9,7 @@ use crate::settings::units::ByteSize;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Source {
+pub enum MountSource {
     /// In memory, never set-uid, and gone at each stop.
     Scratch {
         size: ByteSize,
@@ -31,7 +31,7 @@ pub enum Source {
     Mask,
 }
 
-impl Source {
+impl MountSource {
     /// What hides a file. Every machine has it at the same path.
     pub fn null_device() -> Self {
         Self::Host { path: "/dev/null".into(), relabel: None }
@@ -41,18 +41,18 @@ impl Source {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Mount {
     pub target: String,
-    pub source: Source,
+    pub source: MountSource,
     pub read_only: bool,
     pub reason: String,
 }
 
 impl Mount {
     pub fn is_scratch(&self) -> bool {
-        matches!(self.source, Source::Scratch { .. })
+        matches!(self.source, MountSource::Scratch { .. })
     }
 
     pub fn is_durable(&self) -> bool {
-        matches!(self.source, Source::DurableFolder(_) | Source::DurableVolume { .. })
+        matches!(self.source, MountSource::DurableFolder(_) | MountSource::DurableVolume { .. })
     }
 
     /// Whether we made it, and so may change its owner and mode.

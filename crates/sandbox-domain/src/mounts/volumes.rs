@@ -12,15 +12,15 @@ use crate::{Error, Result};
 
 /// An absolute path in a sandbox, in its one spelling.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Target(String);
+pub struct MountTarget(String);
 
-impl Target {
+impl MountTarget {
     pub fn as_str(&self) -> &str {
         &self.0
     }
 }
 
-impl FromStr for Target {
+impl FromStr for MountTarget {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
@@ -45,12 +45,12 @@ impl FromStr for Target {
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Origin {
+pub enum VolumeSource {
     Host(PathBuf),
     Named(String),
 }
 
-impl Origin {
+impl VolumeSource {
     /// As Docker reads it: a bare word names a volume, and all else is a path for `resolve`.
     pub fn parse(text: &str, resolve: impl Fn(&str) -> Result<PathBuf>) -> Result<Self> {
         if text.starts_with(['.', '~']) || text.contains('/') {
@@ -77,8 +77,8 @@ pub enum Relabel {
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Volume {
-    pub target: Target,
-    pub source: Origin,
+    pub target: MountTarget,
+    pub source: VolumeSource,
     pub read_only: bool,
     pub relabel: Option<Relabel>,
 }
@@ -119,7 +119,7 @@ impl Volume {
         }
         let relabel = has("z").then_some(Relabel::Shared).or(has("Z").then_some(Relabel::Private));
         Ok(Self {
-            source: Origin::parse(source, resolve)?,
+            source: VolumeSource::parse(source, resolve)?,
             target: target.parse()?,
             read_only: has("ro"),
             relabel,
@@ -130,8 +130,8 @@ impl Volume {
 impl fmt::Display for Volume {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.source {
-            Origin::Host(path) => write!(f, "{}", path.display())?,
-            Origin::Named(name) => f.write_str(name)?,
+            VolumeSource::Host(path) => write!(f, "{}", path.display())?,
+            VolumeSource::Named(name) => f.write_str(name)?,
         }
         let relabel =
             self.relabel.map(|relabel| if relabel == Relabel::Shared { "z" } else { "Z" });
@@ -149,33 +149,33 @@ impl fmt::Display for Volume {
 
 /// A credential file or a read-only folder.
 #[derive(Debug, Clone, Eq, Serialize, Deserialize)]
-pub struct ReadOnly {
-    pub target: Target,
+pub struct ReadOnlyMount {
+    pub target: MountTarget,
     pub source: PathBuf,
     /// Not named by the user, so its absence needs no notice.
     pub implied: bool,
 }
 
 /// Who named a mount makes no difference to the sandbox.
-impl Ord for ReadOnly {
+impl Ord for ReadOnlyMount {
     fn cmp(&self, other: &Self) -> Ordering {
         (&self.target, &self.source).cmp(&(&other.target, &other.source))
     }
 }
 
-impl PartialOrd for ReadOnly {
+impl PartialOrd for ReadOnlyMount {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }
 }
 
-impl PartialEq for ReadOnly {
+impl PartialEq for ReadOnlyMount {
     fn eq(&self, other: &Self) -> bool {
         self.cmp(other).is_eq()
     }
 }
 
-impl ReadOnly {
+impl ReadOnlyMount {
     pub fn parse(text: &str, resolve: impl Fn(&str) -> Result<PathBuf>) -> Result<Self> {
         match split(text.trim())? {
             (source, target, None | Some("ro")) => {
@@ -189,7 +189,7 @@ impl ReadOnly {
     }
 }
 
-impl fmt::Display for ReadOnly {
+impl fmt::Display for ReadOnlyMount {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.source.display(), self.target.0)
     }

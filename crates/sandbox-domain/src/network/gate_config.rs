@@ -4,24 +4,24 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::stored_rules::Access;
+use super::stored_rules::StoredRules;
 use crate::Notice;
 use crate::settings::caller::Caller;
 
 /// It holds secrets, so it has no `Debug`, and is never stored.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Orders {
-    pub access: Access,
+pub struct GateConfig {
+    pub access: StoredRules,
     /// By name. A secret that is left out keeps the value that the gate has.
     pub values: BTreeMap<String, String>,
     /// With `None`, the gate keeps the one that it has.
-    pub way_out: Option<WayOut>,
+    pub way_out: Option<ProxySettings>,
 }
 
 /// How the host reaches the internet, by the usual variables. An empty text is one that is not set.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct WayOut {
+pub struct ProxySettings {
     pub https_proxy: String,
     pub http_proxy: String,
     pub no_proxy: String,
@@ -29,7 +29,7 @@ pub struct WayOut {
     pub cert_dirs: String,
 }
 
-impl WayOut {
+impl ProxySettings {
     pub fn of(caller: &Caller) -> Self {
         let either = |name: &str| {
             caller
@@ -66,14 +66,14 @@ impl WayOut {
 /// What the gate says to its orders.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Report {
+pub struct GateReport {
     /// The names of the secrets that have no value.
     pub without_value: Vec<String>,
     /// What keeps it from serving the sandbox in full.
     pub troubles: Vec<String>,
 }
 
-impl Report {
+impl GateReport {
     pub fn notices(&self) -> Vec<Notice> {
         let unset = |name| {
             format!(

@@ -62,13 +62,15 @@ pub fn fewest_rules(log: &[Connection]) -> BTreeSet<Rule> {
     let rule_for = |entry: &Connection| {
         let (name, port): (HostName, _) = (entry.host.parse().ok()?, entry.port?);
         Some(match entry.rule.as_ref()?.parse() {
-            Ok(Rule::Led(_, port, target)) => Rule::Led(Pattern::Exactly(name), port, target),
+            Ok(Rule::Redirected(_, port, target)) => {
+                Rule::Redirected(Pattern::Exactly(name), port, target)
+            }
             _ => Rule::for_one(&name, port),
         })
     };
     // Where a port has been led to several places, the last one counts.
     let mut led = BTreeSet::new();
-    let is_new = |rule: &Rule| !matches!(rule, Rule::Led(pattern, port, _) if !led.insert((pattern.clone(), *port)));
+    let is_new = |rule: &Rule| !matches!(rule, Rule::Redirected(pattern, port, _) if !led.insert((pattern.clone(), *port)));
     log.iter().rev().filter(was_reached).filter_map(rule_for).filter(is_new).collect()
 }
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::addresses::{self, Subnet};
 use super::hostnames::{HostName, Pattern};
 use super::refusals::Refusal;
-use super::rules::{HTTPS, Rule, SecretUse, Target};
+use super::rules::{HTTPS, Redirect, Rule, SecretUse};
 use crate::{Error, ErrorKind, Result};
 
 /// Of all kinds together. Each call sends them to the gate.
@@ -38,7 +38,7 @@ pub enum Route {
     /// The same, for a name that no user has vouched for.
     Unlisted,
     /// To where the user said, whatever address that is.
-    Led(Target),
+    Redirected(Redirect),
 }
 
 impl Policy {
@@ -54,14 +54,14 @@ impl Policy {
         }
         let fitting = self.allow.iter().filter(|rule| rule.ports_for(name).contains(&port));
         let rule = fitting.max_by_key(|rule| {
-            (rule.pattern().map(Pattern::narrowness), matches!(rule, Rule::Led(..)))
+            (rule.pattern().map(Pattern::narrowness), matches!(rule, Rule::Redirected(..)))
         });
         let (rule, route) = match (rule, self.secrets_for(name, port).next()) {
             (None | Some(Rule::Public), Some(secret)) => (secret.to_string(), Route::Named),
             (None, None) => return Err(Refusal::NoRule),
             (Some(rule @ Rule::Public), None) => (rule.to_string(), Route::Unlisted),
-            (Some(rule @ Rule::Led(.., target)), _) => {
-                (rule.to_string(), Route::Led(target.clone()))
+            (Some(rule @ Rule::Redirected(.., target)), _) => {
+                (rule.to_string(), Route::Redirected(target.clone()))
             }
             (Some(rule), _) => (rule.to_string(), Route::Named),
         };
@@ -111,7 +111,7 @@ impl Policy {
         }
         let mut led = BTreeMap::new();
         for rule in &self.allow {
-            if let Rule::Led(pattern, port, _) = rule
+            if let Rule::Redirected(pattern, port, _) = rule
                 && let Some(other) = led.insert((pattern, port), rule)
             {
                 let message =

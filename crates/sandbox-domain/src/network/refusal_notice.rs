@@ -4,20 +4,28 @@ use super::hostnames::{HostName, excerpt};
 use super::refusals::Refusal;
 use super::rules::{HTTPS, Rule};
 use crate::settings::Runtime;
-use crate::state::record::Stamp;
+use crate::state::record::CreationMetadata;
 use crate::{Notice, NoticeKind};
 
 /// All three of `refusal`, `host` and `port` came through the guest, so no part of them is put into a command unparsed.
-pub fn notice(refusal: &Refusal, host: &str, port: Option<u16>, stamp: &Stamp) -> Notice {
+pub fn notice(
+    refusal: &Refusal,
+    host: &str,
+    port: Option<u16>,
+    metadata: &CreationMetadata,
+) -> Notice {
     let name = host.parse::<HostName>().ok();
     let remedy = match (refusal, &name) {
         (Refusal::NoRule | Refusal::Offline, Some(name)) => {
             let rule = Rule::for_one(name, port.unwrap_or(HTTPS)).to_string();
-            let how =
-                if stamp.private { format!("add --allow {rule}") } else { net_add(stamp, &rule) };
+            let how = if metadata.private {
+                format!("add --allow {rule}")
+            } else {
+                net_add(metadata, &rule)
+            };
             let other = if port.is_none() { " (with :PORT, unless that is 80 or 443)" } else { "" };
-            let flags = if *refusal == Refusal::Offline && !stamp.private {
-                let open = if stamp.runtime == Runtime::Native { "host" } else { "on" };
+            let flags = if *refusal == Refusal::Offline && !metadata.private {
+                let open = if metadata.runtime == Runtime::Native { "host" } else { "on" };
                 format!(". A new task takes --allow {rule}, or --network {open} for every host")
             } else {
                 String::new()
@@ -37,12 +45,12 @@ pub fn notice(refusal: &Refusal, host: &str, port: Option<u16>, stamp: &Stamp) -
     Notice::new(NoticeKind::NetworkDenied, format!("{host}{port} {verb}: {refusal}{remedy}"))
 }
 
-fn net_add(stamp: &Stamp, rule: &str) -> String {
+fn net_add(metadata: &CreationMetadata, rule: &str) -> String {
     let mut command = format!(
         "run `sandbox net add {}{rule}",
         if rule.starts_with('-') { "--allow=" } else { "" }
     );
-    for (flag, name) in [("task", &stamp.task), ("profile", &stamp.profile)] {
+    for (flag, name) in [("task", &metadata.task), ("profile", &metadata.profile)] {
         let text = name.as_str();
         if text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)) {
             command.extend((*name != Default::default()).then(|| format!(" --{flag} {text}")));

@@ -12,7 +12,7 @@ use super::rules::{Rule, SecretUse};
 
 /// What a call says of the network. `None` is a setting that it leaves out.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Asked {
+pub struct RequestedRules {
     pub allow: Option<BTreeSet<Rule>>,
     pub deny: Option<BTreeSet<Pattern>>,
     pub allow_private: Option<BTreeSet<Subnet>>,
@@ -44,7 +44,7 @@ impl FileRules {
     }
 }
 
-impl Asked {
+impl RequestedRules {
     /// Notes that the settings with these keys were read from the file at `path`.
     pub fn noting_file(self, path: PathBuf, is_from_it: impl Fn(&str) -> bool) -> Self {
         let given = Self {

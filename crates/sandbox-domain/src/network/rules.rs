@@ -19,14 +19,14 @@ pub enum Rule {
     /// On ports 80 and 443.
     Web(Pattern),
     Port(Pattern, u16),
-    Led(Pattern, u16, Target),
+    Redirected(Pattern, u16, Redirect),
     /// Any name that resolves to a public address, on ports 80 and 443.
     Public,
 }
 
 /// Where a rule's `=` leads, as the host sees it.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Target {
+pub struct Redirect {
     /// An address with no brackets, or a name.
     pub host: String,
     pub port: u16,
@@ -35,7 +35,9 @@ pub struct Target {
 impl Rule {
     pub fn pattern(&self) -> Option<&Pattern> {
         match self {
-            Self::Web(pattern) | Self::Port(pattern, _) | Self::Led(pattern, ..) => Some(pattern),
+            Self::Web(pattern) | Self::Port(pattern, _) | Self::Redirected(pattern, ..) => {
+                Some(pattern)
+            }
             Self::Public => None,
         }
     }
@@ -45,7 +47,7 @@ impl Rule {
         match self {
             _ if self.pattern().is_some_and(|pattern| !pattern.matches(name)) => &[],
             Self::Web(_) | Self::Public => &[HTTP, HTTPS],
-            Self::Port(_, port) | Self::Led(_, port, _) => std::slice::from_ref(port),
+            Self::Port(_, port) | Self::Redirected(_, port, _) => std::slice::from_ref(port),
         }
     }
 
@@ -74,7 +76,7 @@ impl Rule {
             )),
             (None, None) => Ok(Self::Web(pattern)),
             (Some(port), None) => Ok(Self::Port(pattern, port)),
-            (Some(port), Some(target)) => Ok(Self::Led(pattern, port, target.parse()?)),
+            (Some(port), Some(target)) => Ok(Self::Redirected(pattern, port, target.parse()?)),
             (None, Some(_)) => Err(lacks_a_port()),
         }
     }
@@ -108,13 +110,13 @@ impl fmt::Display for Rule {
         match self {
             Self::Web(pattern) => pattern.fmt(f),
             Self::Port(pattern, port) => write!(f, "{pattern}:{port}"),
-            Self::Led(pattern, port, target) => write!(f, "{pattern}:{port}={target}"),
+            Self::Redirected(pattern, port, target) => write!(f, "{pattern}:{port}={target}"),
             Self::Public => f.write_str(PUBLIC),
         }
     }
 }
 
-impl FromStr for Target {
+impl FromStr for Redirect {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
@@ -128,7 +130,7 @@ impl FromStr for Target {
     }
 }
 
-impl fmt::Display for Target {
+impl fmt::Display for Redirect {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { host, port } = self;
         if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }

@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::policy::Policy;
-use super::requested_rules::{Asked, FileRules};
+use super::requested_rules::{FileRules, RequestedRules};
 use super::rules::SecretUse;
 use crate::settings::{Choices, Network};
 use crate::state::versioned;
@@ -15,7 +15,7 @@ use crate::{Error, ErrorKind, Notice, Result};
 pub const ACCESS_FORMAT: u32 = 1;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Access {
+pub struct StoredRules {
     /// It grows with each change, so that a gate never goes back to older rules.
     pub revision: u64,
     /// Random. The placeholders come from it.
@@ -27,7 +27,7 @@ pub struct Access {
 }
 
 /// Turns the network off where the rules imply that, and notes whether the call means offline.
-pub fn settle(mut asked: Asked, choices: &mut Choices) -> Result<Asked> {
+pub fn settle(mut asked: RequestedRules, choices: &mut Choices) -> Result<RequestedRules> {
     asked.over(&Policy::default()).check()?;
     let said = choices.given.network.filter(|_| choices.insists_on("network"));
     match (asked.needs_the_gate(), said) {
@@ -47,9 +47,9 @@ pub fn settle(mut asked: Asked, choices: &mut Choices) -> Result<Asked> {
     Ok(asked)
 }
 
-impl Access {
+impl StoredRules {
     /// For a new task. With `None`, it has no gate.
-    pub fn first(asked: &Asked, seed: String) -> Option<Self> {
+    pub fn first(asked: &RequestedRules, seed: String) -> Option<Self> {
         let policy = asked.over(&Policy::default());
         (asked.allow.is_some() || policy != Policy::default()).then(|| Self {
             revision: 1,
@@ -70,13 +70,13 @@ impl Access {
     }
 
     /// Whether a call that says this gets the present rules.
-    pub fn suits(&self, asked: &Asked) -> bool {
+    pub fn suits(&self, asked: &RequestedRules) -> bool {
         let is_kept = |policy: &Policy| asked.over(policy) == *policy;
         is_kept(&self.present)
             || (is_kept(&self.created_with) && !(asked.offline && self.present.has_rules()))
     }
 
-    pub fn drift(&self, asked: &Asked, task: &str) -> Error {
+    pub fn drift(&self, asked: &RequestedRules, task: &str) -> Error {
         let mut message = format!("task {task:?} has other rules for the network:");
         if asked.offline && self.present.has_rules() {
             message += "\n  network = off with no `allow` or `secrets` means offline";
@@ -94,7 +94,7 @@ impl Access {
     }
 
     /// For a call that has agreed to a change, and for a fork. It is as if the task had been created so.
-    pub fn adapted_to(self, asked: &Asked) -> Self {
+    pub fn adapted_to(self, asked: &RequestedRules) -> Self {
         if self.suits(asked) {
             return self.noting_file_of(asked);
         }
@@ -104,7 +104,7 @@ impl Access {
     }
 
     /// Remembers which of the present rules the call's settings file gives.
-    pub fn noting_file_of(mut self, asked: &Asked) -> Self {
+    pub fn noting_file_of(mut self, asked: &RequestedRules) -> Self {
         let Some(FileRules { path, rules }) = &asked.from_file else { return self };
         let mut rules = shared(rules, &self.present);
         // A flag may stand in for a list of the file's, and the file still gives that list.
@@ -146,19 +146,19 @@ impl Access {
     }
 
     /// Replaces all that lets anything out. `deny` and `allow_private` stay unless they are given.
-    pub fn set(self, asked: &Asked) -> Result<Self> {
-        let present = Asked { offline: true, ..asked.clone() }.over(&self.present);
+    pub fn set(self, asked: &RequestedRules) -> Result<Self> {
+        let present = RequestedRules { offline: true, ..asked.clone() }.over(&self.present);
         self.changed_to(present, asked)
     }
 
-    pub fn extend(self, asked: &Asked) -> Result<Self> {
+    pub fn extend(self, asked: &RequestedRules) -> Result<Self> {
         let mut present = self.present.clone();
         add(&mut present, asked.over(&Policy::default()));
         self.changed_to(present, asked)
     }
 
     /// What `asked` gives is the command line's from now on, and no file's.
-    fn changed_to(mut self, present: Policy, asked: &Asked) -> Result<Self> {
+    fn changed_to(mut self, present: Policy, asked: &RequestedRules) -> Result<Self> {
         present.check()?;
         if let Some(FileRules { rules, .. }) = &mut self.from_file {
             *rules = without(&shared(rules, &present), &asked.over(&Policy::default()));

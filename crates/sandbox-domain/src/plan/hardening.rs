@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Clone, PartialEq)]
 pub enum Measure {
     /// Every capability is dropped but these.
-    KeepOnly(Vec<Privilege>),
+    KeepOnly(Vec<LinuxCapability>),
     NoNewPrivileges,
     /// The system calls of Docker's default profile, or fewer.
     SystemCallFilter,
@@ -13,9 +13,10 @@ pub enum Measure {
 
 /// Only a sandbox that `changes_user` can give each command a user of its own.
 pub fn due(changes_user: bool) -> Vec<Measure> {
-    let mut kept = vec![Privilege::DacOverride, Privilege::Chown, Privilege::Fowner];
+    let mut kept =
+        vec![LinuxCapability::DacOverride, LinuxCapability::Chown, LinuxCapability::Fowner];
     if changes_user {
-        kept.extend([Privilege::Setuid, Privilege::Setgid, Privilege::Kill]);
+        kept.extend([LinuxCapability::Setuid, LinuxCapability::Setgid, LinuxCapability::Kill]);
     }
     vec![Measure::KeepOnly(kept), Measure::NoNewPrivileges, Measure::SystemCallFilter]
 }
@@ -23,7 +24,7 @@ pub fn due(changes_user: bool) -> Vec<Measure> {
 /// The only capabilities that a sandbox ever has.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
-pub enum Privilege {
+pub enum LinuxCapability {
     DacOverride,
     Chown,
     Fowner,
@@ -32,7 +33,7 @@ pub enum Privilege {
     Kill,
 }
 
-impl Privilege {
+impl LinuxCapability {
     /// As capabilities(7) has it, without `CAP_`.
     pub fn name(self) -> &'static str {
         match self {

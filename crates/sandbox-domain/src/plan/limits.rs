@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::runtime::capabilities::{Capabilities, Traits};
+use crate::runtime::capabilities::{Capabilities, RuntimeTraits};
 use crate::settings::units::{ByteSize, Cpus};
 use crate::settings::{Choices, Effective, Given, Network, Runtime};
-use crate::state::record::Stamp;
+use crate::state::record::CreationMetadata;
 use crate::{Error, Notice, NoticeKind, Result};
 
 const WITHOUT_LIMIT: &str = "or use {set allow_unenforced} to run without that limit";
@@ -97,8 +97,11 @@ fn describe_all(keys: &[impl AsRef<str>], settings: &Effective) -> Option<String
 }
 
 /// The keys of the limits that a sandbox was given and does not have. `found` is what its guest read in its cgroup.
-pub fn not_found(stamp: &Stamp, found: &BTreeMap<String, Option<u64>>) -> Vec<String> {
-    let Limits { cpus, memory, pids, .. } = Limits::wanted(&stamp.effective());
+pub fn not_found(
+    metadata: &CreationMetadata,
+    found: &BTreeMap<String, Option<u64>>,
+) -> Vec<String> {
+    let Limits { cpus, memory, pids, .. } = Limits::wanted(&metadata.effective());
     let wanted = [
         ("cpus", cpus.map(|cpus| cpus.0.into())),
         ("memory", memory.map(|size| size.0)),
@@ -109,18 +112,18 @@ pub fn not_found(stamp: &Stamp, found: &BTreeMap<String, Option<u64>>) -> Vec<St
         _ => false,
     };
     let keys = wanted.into_iter().filter(is_lacking).map(|(key, _)| key.to_owned());
-    keys.filter(|key| !stamp.unenforced.contains(key)).collect()
+    keys.filter(|key| !metadata.unenforced.contains(key)).collect()
 }
 
 /// What to say of a new sandbox that lacks these limits. An error if one of them was insisted on.
-pub fn judge_lacking(stamp: &Stamp, keys: &[String]) -> Result<Vec<Notice>> {
-    let settings = stamp.effective();
+pub fn judge_lacking(metadata: &CreationMetadata, keys: &[String]) -> Result<Vec<Notice>> {
+    let settings = metadata.effective();
     // Raw flags may have changed a limit, and another OCI runtime may keep it out of the guest's sight.
     let is_certain = settings.extra_args.is_empty() && settings.oci_runtime.is_none();
     let required =
-        keys.iter().find(|key| is_required(key, &stamp.choices, settings.allow_unenforced));
+        keys.iter().find(|key| is_required(key, &metadata.choices, settings.allow_unenforced));
     if let Some(key) = required.filter(|_| is_certain) {
-        return Err(refusal(key, &settings, stamp.runtime));
+        return Err(refusal(key, &settings, metadata.runtime));
     }
     let Some(subject) = describe_all(keys, &settings) else { return Ok(Vec::new()) };
     let message = format!("{subject} not in force in the sandbox's cgroup");
@@ -145,7 +148,7 @@ pub fn refusal(key: &str, settings: &Effective, runtime: Runtime) -> Error {
 }
 
 /// The network is as asked or the sandbox is refused: `allow_unenforced` never covers it.
-pub fn network(settings: &Effective, traits: &Traits) -> Result<Network> {
+pub fn network(settings: &Effective, traits: &RuntimeTraits) -> Result<Network> {
     let network = settings.network;
     if offers(network, traits, settings.kube_enforces_network_policy) {
         return Ok(network);
@@ -166,6 +169,6 @@ pub fn network(settings: &Effective, traits: &Traits) -> Result<Network> {
 }
 
 /// A cluster cannot say whether it turns the network off, so its operator must have `vouched` for that.
-pub fn offers(network: Network, traits: &Traits, vouched: bool) -> bool {
+pub fn offers(network: Network, traits: &RuntimeTraits, vouched: bool) -> bool {
     traits.networks.contains(&network) || (network == Network::Off && traits.cluster && vouched)
 }

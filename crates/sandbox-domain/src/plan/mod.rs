@@ -7,23 +7,23 @@ pub mod users;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use crate::mounts::binds::{Bind, Role};
+use crate::mounts::binds::{Bind, BindRole};
 use crate::mounts::directories::{HOME, TMP, WORKSPACE};
 use crate::mounts::host_paths::{HostFacts, PathKind};
-use crate::mounts::layout::{Arrangement, Guarded, Layout, git_variables};
-use crate::mounts::mount::{Mount, Source};
-use crate::mounts::volumes::Target;
-use crate::runtime::capabilities::{Capabilities, ImageFacts, RawFlags, Traits};
-use crate::runtime::hardware::{Cpu, Gpus, Processors};
+use crate::mounts::layout::{Arrangement, Layout, ProtectedPaths, git_variables};
+use crate::mounts::mount::{Mount, MountSource};
+use crate::mounts::volumes::MountTarget;
+use crate::runtime::capabilities::{Capabilities, ImageFacts, RawFlags, RuntimeTraits};
+use crate::runtime::hardware::{Cpu, CpuCheck, Gpus};
 use crate::runtime::image_contents::Seed;
 use crate::runtime::support;
 use crate::settings::environment::Variables;
 use crate::settings::{
     Choices, Effective, Entrypoint, Given, Ids, LayoutKind, Network, Pull, defaults,
 };
-use crate::snapshot::origin::Origin;
+use crate::snapshot::origin::SnapshotOrigin;
 use crate::state::identity::{Identity, Labels};
-use crate::state::record::Stamp;
+use crate::state::record::CreationMetadata;
 use crate::{Notice, NoticeKind, Result};
 use hardening::Measure;
 use limits::Limits;
@@ -43,19 +43,19 @@ pub enum Root {
     HostSystem,
 }
 
-pub struct Spec<'a> {
+pub struct PlanInputs<'a> {
     pub identity: &'a Identity,
     pub choices: &'a Choices,
     pub private: bool,
     pub pull: Pull,
     pub env: &'a Variables,
-    pub guarded: &'a Guarded,
+    pub guarded: &'a ProtectedPaths,
     /// The `cwd` setting, if it was given.
     pub cwd: Option<&'a str>,
     pub raw_flags: &'a RawFlags,
     pub guest_cpu: Option<&'a Cpu>,
     /// The snapshot that it starts from.
-    pub origin: Option<&'a Origin>,
+    pub origin: Option<&'a SnapshotOrigin>,
     /// The defaults that it keeps from the sandbox that it follows.
     pub kept_defaults: &'a Given,
     /// Random, and new for each plan.
@@ -65,7 +65,7 @@ pub struct Spec<'a> {
 #[derive(Debug, Clone)]
 pub struct Plan {
     pub identity: Identity,
-    pub stamp: Stamp,
+    pub metadata: CreationMetadata,
     pub labels: Labels,
     /// The name to create it under. While it is on trial, that is not yet its stamp's.
     pub name: String,
@@ -84,7 +84,7 @@ pub struct Plan {
     /// Parents come first.
     pub mounts: Vec<Mount>,
     /// Where the engine would add a volume of its own. Made with `labels`, one that strays can be found.
-    pub image_volumes: BTreeSet<Target>,
+    pub image_volumes: BTreeSet<MountTarget>,
     /// What is copied from the image before the first start. A durable folder gets it only when it is new.
     pub seeds: Vec<Seed>,
     /// Those of the home and the workspace that are plain folders of the root, and the default user's to write.
@@ -110,16 +110,18 @@ impl Plan {
     pub fn image(&self) -> Result<(&str, Pull)> {
         match &self.root {
             Root::Image { name, pull } => Ok((name, *pull)),
-            Root::HostSystem => Err(support::needs_an_image(self.stamp.runtime)),
+            Root::HostSystem => Err(support::needs_an_image(self.metadata.runtime)),
         }
     }
 
     /// Mounts each optional source through its [stand-in](crate::mounts::binds::Bind::stand_in), if the sandbox needs those.
-    pub fn use_stand_ins(&mut self, traits: &Traits, state_dir: &Path) {
-        for bind in self.stamp.binds.iter().flatten().filter(|_| self.stamp.has_stand_ins(traits)) {
+    pub fn use_stand_ins(&mut self, traits: &RuntimeTraits, state_dir: &Path) {
+        for bind in
+            self.metadata.binds.iter().flatten().filter(|_| self.metadata.has_stand_ins(traits))
+        {
             let mount = self.mounts.iter_mut().find(|mount| mount.target == bind.target);
             if let (Some(mount), Some(path)) = (mount, bind.stand_in(state_dir)) {
-                mount.source = Source::Host { path, relabel: None };
+                mount.source = MountSource::Host { path, relabel: None };
             }
         }
     }
@@ -130,20 +132,21 @@ impl Plan {
 
     /// Whether the runtime must see to a `/tmp` on disk that every user can write.
     pub fn needs_tmp_on_disk(&self) -> bool {
-        self.stamp.has_tmp_on_disk() && self.mount_at(TMP).is_none()
+        self.metadata.has_tmp_on_disk() && self.mount_at(TMP).is_none()
     }
 
     /// The mount points that lie in the host's folders and are to be the caller's, each with the bind that holds it.
     pub fn mount_points(&self) -> Vec<(&Bind, PathBuf, PathKind)> {
         let bind_at =
-            |target: &str| self.stamp.binds.iter().flatten().find(|bind| bind.target == target);
+            |target: &str| self.metadata.binds.iter().flatten().find(|bind| bind.target == target);
         let is_host_user = matches!(self.run_as, RunAs::HostUser { .. });
         let point = |mount: &Mount| {
             let target = Path::new(&mount.target);
             let holder =
                 target.ancestors().skip(1).find_map(|above| self.mount_at(above.to_str()?))?;
-            let bind = bind_at(&holder.target)
-                .filter(|bind| !holder.read_only && (bind.role != Role::Durable || is_host_user))?;
+            let bind = bind_at(&holder.target).filter(|bind| {
+                !holder.read_only && (bind.role != BindRole::Durable || is_host_user)
+            })?;
             let kind =
                 bind_at(&mount.target).and_then(|bind| bind.kind).unwrap_or(PathKind::Folder);
             Some((bind, bind.real.join(target.strip_prefix(&holder.target).ok()?), kind))
@@ -153,24 +156,24 @@ impl Plan {
 
     /// A box of the same image that is never started, and serves to copy from or into `mounts`.
     /// It is a private sandbox of the task, so that the reaper takes one that is left behind.
-    pub fn aside(&self, name: String, mounts: Vec<Mount>) -> Self {
+    pub fn helper(&self, name: String, mounts: Vec<Mount>) -> Self {
         let Given { image, platform, persistent, .. } = self.settings.clone().into();
         let given =
             Given { image, platform, persistent, gpus: Some(Gpus::Count(0)), ..Given::default() };
-        let stamp = Stamp {
+        let metadata = CreationMetadata {
             name: name.clone(),
             private: true,
             choices: given.into(),
-            lasting: Vec::new(),
+            persistent_dirs: Vec::new(),
             binds: Some(Vec::new()),
             origin: None,
-            ..self.stamp.clone()
+            ..self.metadata.clone()
         };
         Self {
             name,
-            labels: stamp.labels(&self.identity),
-            settings: stamp.effective(),
-            stamp,
+            labels: metadata.labels(&self.identity),
+            settings: metadata.effective(),
+            metadata,
             entrypoint: Vec::new(),
             entrypoint_env: Variables::new(),
             // Podman gives what is copied to the box's own user.
@@ -185,7 +188,7 @@ impl Plan {
 
 /// `image` is `None` where the image was not, or cannot be, inspected.
 pub fn plan(
-    spec: &Spec<'_>,
+    spec: &PlanInputs<'_>,
     host: &HostFacts,
     image: Option<&ImageFacts>,
     runtime: &Capabilities,
@@ -211,7 +214,7 @@ pub fn plan(
     if runtime.has_one_user && settings.image.is_some() && !settings.host_user {
         notices.push(users::only_root(image.user.take()));
     }
-    let processors = Processors {
+    let processors = CpuCheck {
         guest: spec.guest_cpu,
         engine: runtime.cpu.as_ref(),
         image: image.cpu.as_ref(),
@@ -251,7 +254,7 @@ pub fn plan(
     .arrange(&mut notices)?;
     let lasts =
         |target: &&str| mounts.iter().any(|mount| mount.target == *target && !mount.is_scratch());
-    let lasting: Vec<String> =
+    let persistent_dirs: Vec<String> =
         [WORKSPACE, HOME].into_iter().filter(lasts).map(String::from).collect();
     let on_root = [WORKSPACE, HOME].into_iter().filter(|target| {
         runtime.traits.keeps_root && mounts.iter().all(|mount| mount.target != *target)
@@ -262,7 +265,7 @@ pub fn plan(
     };
     let new_sources = binds.iter().filter(is_missing).map(|bind| bind.real.clone()).collect();
 
-    let stamp = Stamp {
+    let metadata = CreationMetadata {
         on_root: on_root.map(String::from).collect(),
         name: if spec.private { format!("{task}-{}", spec.incarnation) } else { task },
         profile: spec.identity.profile.clone(),
@@ -273,18 +276,18 @@ pub fn plan(
         choices: spec.choices.clone(),
         under_entrypoint: !entrypoint.is_empty(),
         unenforced: unenforced.into_iter().map(String::from).collect(),
-        lasting,
+        persistent_dirs,
         binds: Some(binds),
         origin: spec.origin.cloned(),
         image_id: Some(image.id.clone()).filter(|id| !id.is_empty()),
         defaults: defaults::worth_storing(&defaults, runtime.traits.runtime, spec.private),
     };
-    let settings = stamp.effective();
+    let settings = metadata.effective();
     Ok(Plan {
         identity: spec.identity.clone(),
-        labels: stamp.labels(spec.identity),
-        name: stamp.name.clone(),
-        stamp,
+        labels: metadata.labels(spec.identity),
+        name: metadata.name.clone(),
+        metadata,
         root: match (saved_root, &settings.image) {
             (Some(saved), _) => Root::Image { name: saved.image.clone(), pull: Pull::Never },
             (None, Some(image)) => Root::Image { name: image.0.clone(), pull: spec.pull },
@@ -326,7 +329,7 @@ fn is_s6(entrypoint: &[String]) -> bool {
 fn entrypoint(
     image: &ImageFacts,
     setting: Entrypoint,
-    traits: &Traits,
+    traits: &RuntimeTraits,
     notices: &mut Vec<Notice>,
 ) -> Vec<String> {
     match (setting, image.entrypoint.first()) {
@@ -365,7 +368,11 @@ fn given_user(
 }
 
 /// Each layout passes over something that the other would honour.
-fn ignored_by_layout(spec: &Spec<'_>, settings: &Effective, image: &ImageFacts) -> Option<Notice> {
+fn ignored_by_layout(
+    spec: &PlanInputs<'_>,
+    settings: &Effective,
+    image: &ImageFacts,
+) -> Option<Notice> {
     if settings.layout == LayoutKind::Image {
         let notice = "`persistent` has no effect with layout = image: files last only as long as the sandbox's root";
         return (settings.persistent && spec.choices.insists_on("persistent"))
@@ -380,11 +387,15 @@ fn ignored_by_layout(spec: &Spec<'_>, settings: &Effective, image: &ImageFacts) 
     })
 }
 
-fn image_volumes(declared: &[String], mounts: &[Mount], settings: &Effective) -> BTreeSet<Target> {
+fn image_volumes(
+    declared: &[String],
+    mounts: &[Mount],
+    settings: &Effective,
+) -> BTreeSet<MountTarget> {
     // They may mount something at the same path, and an engine refuses two mounts there.
     if !settings.extra_args.is_empty() {
         return BTreeSet::new();
     }
-    let targets = declared.iter().filter_map(|path| path.parse::<Target>().ok());
+    let targets = declared.iter().filter_map(|path| path.parse::<MountTarget>().ok());
     targets.filter(|target| mounts.iter().all(|mount| mount.target != target.as_str())).collect()
 }

@@ -3,15 +3,15 @@
 use serde::{Deserialize, Serialize};
 
 use super::hardware::Cpu;
-use super::image_contents::{Contents, ImageKey};
-use crate::mounts::engine_paths::Sharing;
+use super::image_contents::{ImageContents, ImageKey};
+use crate::mounts::engine_paths::EnginePaths;
 use crate::plan::users;
 use crate::settings::units::Cpus;
 use crate::settings::{Ids, Network, Runtime};
 
 /// What holds of a runtime wherever it runs. Each adapter states its own in full: nothing is assumed.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Traits {
+pub struct RuntimeTraits {
     pub runtime: Runtime,
     /// Whether it runs sandboxes with no engine. It can then do without an image, over the host's system
     /// folders, and has no named volumes, OCI runtimes, GPUs or entrypoints.
@@ -34,7 +34,7 @@ pub struct Traits {
     pub at_best: Enforcement,
 }
 
-impl Traits {
+impl RuntimeTraits {
     /// Whether a sandbox with nothing mounted at `/tmp` gets a writable one on disk.
     pub fn has_disk_for_tmp(&self) -> bool {
         self.keeps_root || self.cluster
@@ -54,10 +54,10 @@ pub struct Enforcement {
 /// What a runtime can do on this machine.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Capabilities {
-    pub traits: Traits,
+    pub traits: RuntimeTraits,
     /// Such as `Docker 28.2`.
     pub description: String,
-    pub sharing: Sharing,
+    pub sharing: EnginePaths,
     pub cpu: Option<Cpu>,
     pub enforces: Enforcement,
     /// What would let it enforce the CPU, memory and pid limits that it does not.
@@ -75,11 +75,11 @@ pub struct Capabilities {
 
 impl Capabilities {
     /// What a runtime can do at best, where there is no engine to ask.
-    pub fn at_best(traits: &Traits) -> Self {
+    pub fn at_best(traits: &RuntimeTraits) -> Self {
         Self {
             traits: *traits,
             description: traits.runtime.to_string(),
-            sharing: if traits.cluster { Sharing::Nothing } else { Sharing::All },
+            sharing: if traits.cluster { EnginePaths::Nothing } else { EnginePaths::All },
             cpu: None,
             copies_past_read_only: true,
             enforces: traits.at_best,
@@ -95,7 +95,7 @@ impl Capabilities {
 
 /// Which engine of a runtime's.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Place {
+pub struct EngineAddress {
     pub runtime: Runtime,
     /// Enough for the adapter to find this engine again.
     pub endpoint: String,
@@ -112,7 +112,7 @@ pub struct ImageFacts {
     pub cpu: Option<Cpu>,
     pub workdir: Option<String>,
     /// Nothing, until the image has been looked into.
-    pub contents: Contents,
+    pub contents: ImageContents,
     pub entrypoint: Vec<String>,
     /// `None` is root.
     pub user: Option<String>,

@@ -92,14 +92,14 @@ impl fmt::Display for Platform {
 }
 
 /// Each is `None` where it is not known.
-pub struct Processors<'a> {
+pub struct CpuCheck<'a> {
     pub guest: Option<&'a Cpu>,
     pub engine: Option<&'a Cpu>,
     pub image: Option<&'a Cpu>,
     pub platform: Option<&'a Platform>,
 }
 
-impl Processors<'_> {
+impl CpuCheck<'_> {
     /// The guest must run on the engine's CPU, or under the emulator that the image needs anyway.
     pub fn check(&self) -> Result<Option<Notice>> {
         let asked = self.platform.and_then(Platform::cpu);

@@ -30,12 +30,12 @@ pub enum Amount {
 
 /// Judges a folder by its entries. Once that is [`Amount::Much`], the others need not be read.
 #[derive(Default)]
-pub struct Tally {
+pub struct SizeTally {
     pub amount: Amount,
     bytes: u64,
 }
 
-impl Tally {
+impl SizeTally {
     /// `name` starts beneath the folder.
     pub fn add(&mut self, name: &str, size: u64) {
         self.bytes = self.bytes.saturating_add(size).saturating_add(4096);
@@ -51,7 +51,7 @@ impl Tally {
 
 /// A folder of an image's.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Folder {
+pub struct ImageDirectory {
     /// Where it is, if its name is a link.
     pub path: String,
     pub amount: Amount,
@@ -60,11 +60,11 @@ pub struct Folder {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Contents {
+pub struct ImageContents {
     /// Those of [`SURVEYED`] that have something in them.
-    pub folders: BTreeMap<String, Folder>,
+    pub folders: BTreeMap<String, ImageDirectory>,
     /// The home of the image's user, if that is another folder than /root and has something in it.
-    pub home: Option<Folder>,
+    pub home: Option<ImageDirectory>,
 }
 
 /// Whether the folder that an image names as its user's home is one, and not a daemon's `/bin`.
@@ -89,7 +89,7 @@ pub fn is_a_home(path: &str) -> bool {
 /// One folder of the image's that a new sandbox starts with.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Seed {
-    pub from: Folder,
+    pub from: ImageDirectory,
     pub to: &'static str,
     /// Whose all its files become. With none, each keeps its owner.
     pub owner: Option<(u32, u32)>,
@@ -121,24 +121,24 @@ pub fn not_copied_again(seed: &Seed) -> Option<Notice> {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Remembered {
+struct CacheEntry {
     key: String,
-    contents: Contents,
+    contents: ImageContents,
 }
 
-impl Contents {
+impl ImageContents {
     /// The name of the file that may remember `image`. Images share the few names that there are, so the cache stays small.
     pub fn cache_file(image: &ImageKey) -> String {
         format!("images-{FORMAT}/{}.json", &image.0[..3])
     }
 
     pub fn encode(&self, image: &ImageKey) -> Vec<u8> {
-        versioned::encode(FORMAT, &Remembered { key: image.0.clone(), contents: self.clone() })
+        versioned::encode(FORMAT, &CacheEntry { key: image.0.clone(), contents: self.clone() })
     }
 
     /// `None` if the file is of another image, or cannot be read.
     pub fn decode(bytes: &[u8], image: &ImageKey) -> Option<Self> {
-        let remembered: Remembered = versioned::decode(FORMAT, "", bytes).ok()??;
+        let remembered: CacheEntry = versioned::decode(FORMAT, "", bytes).ok()??;
         let Self { folders, home } = &remembered.contents;
         let is_sound = folders.values().chain(home).all(|folder| folder.path.starts_with('/'));
         (is_sound && remembered.key == image.0).then_some(remembered.contents)

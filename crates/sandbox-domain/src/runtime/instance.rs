@@ -50,7 +50,7 @@ pub struct Instance {
 
 /// A volume that was made for an image's `VOLUME`, and stayed when its sandbox went.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Stray {
+pub struct StrayVolume {
     pub name: String,
     pub labels: Labels,
 }

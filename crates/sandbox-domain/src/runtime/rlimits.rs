@@ -18,7 +18,7 @@ pub enum Resource {
 
 /// The most of a resource that each can have. No limit is `u64::MAX`.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Ceiling {
+pub struct ResourceLimit {
     pub resource: Resource,
     pub sandbox: u64,
     pub caller: u64,
@@ -41,9 +41,9 @@ impl Resource {
 }
 
 /// For a caller that is freer than the sandbox, or that `has_just_started` it and so binds others.
-pub fn notice(ceilings: &[Ceiling], has_just_started: bool) -> Option<Notice> {
+pub fn notice(ceilings: &[ResourceLimit], has_just_started: bool) -> Option<Notice> {
     let mut binding = Vec::new();
-    for Ceiling { resource, sandbox, caller } in ceilings {
+    for ResourceLimit { resource, sandbox, caller } in ceilings {
         let (ample, name) = resource.ample();
         // Whoever runs all its work at a low priority wants the sandbox there too.
         let warns_starter = has_just_started && *resource != Resource::Priority;

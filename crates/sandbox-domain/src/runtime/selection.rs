@@ -1,17 +1,21 @@
 //! Which runtime a new sandbox goes to, with which image, and whether that must be pulled first.
 
-use super::capabilities::{ImageFacts, Traits};
+use super::capabilities::{ImageFacts, RuntimeTraits};
 use super::hardware::Gpus;
-use crate::mounts::volumes::Origin;
+use crate::mounts::volumes::VolumeSource;
 use crate::settings::{Choices, Entrypoint, Given, ImageName, Network, Pull, Runtime};
-use crate::state::record::Stamp;
+use crate::state::record::CreationMetadata;
 use crate::{Error, ErrorKind, Notice, Result};
 
 /// Stands in for the host's system folders on a machine that forbids sandboxes over them.
 pub const FALLBACK_IMAGE: &str = "docker.io/library/debian:stable-slim";
 
 /// The runtimes to try for a new sandbox, in order. Of those `known`, the earlier are preferred.
-pub fn candidates(given: &Given, previous: Option<&Stamp>, known: &[Traits]) -> Vec<Runtime> {
+pub fn candidates(
+    given: &Given,
+    previous: Option<&CreationMetadata>,
+    known: &[RuntimeTraits],
+) -> Vec<Runtime> {
     if let Some(runtime) = given.runtime {
         return vec![runtime];
     }
@@ -23,11 +27,12 @@ pub fn candidates(given: &Given, previous: Option<&Stamp>, known: &[Traits]) -> 
             .collect();
     }
     let has_image = given.image.is_some();
-    let takes_flags = |traits: &Traits| traits.drives_program || !given.needs_program();
-    let last =
-        known.iter().find(|traits| Some(traits.runtime) == previous.map(|stamp| stamp.runtime));
-    let had_image = previous.is_some_and(|stamp| stamp.choices.given.image.is_some());
-    let still_fits = |last: &&Traits| {
+    let takes_flags = |traits: &RuntimeTraits| traits.drives_program || !given.needs_program();
+    let last = known
+        .iter()
+        .find(|traits| Some(traits.runtime) == previous.map(|metadata| metadata.runtime));
+    let had_image = previous.is_some_and(|metadata| metadata.choices.given.image.is_some());
+    let still_fits = |last: &&RuntimeTraits| {
         if last.is_engineless {
             has_image == had_image && !(has_image && needs_an_engine(given))
         } else {
@@ -38,18 +43,18 @@ pub fn candidates(given: &Given, previous: Option<&Stamp>, known: &[Traits]) -> 
         return vec![last.runtime];
     }
     // An image goes to an engine, and with none an engine may stand in. A cluster must be asked for.
-    let fits = |traits: &&Traits| {
+    let fits = |traits: &&RuntimeTraits| {
         if traits.is_engineless { !has_image } else { !traits.cluster && takes_flags(traits) }
     };
     known.iter().filter(fits).map(|traits| traits.runtime).collect()
 }
 
-fn takes_archives(traits: &Traits) -> bool {
+fn takes_archives(traits: &RuntimeTraits) -> bool {
     traits.is_engineless && traits.inspects_images
 }
 
 /// A path is no name, and must not be sent to an engine as one.
-pub fn check_archive(given: &Given, chosen: &Traits) -> Result<()> {
+pub fn check_archive(given: &Given, chosen: &RuntimeTraits) -> Result<()> {
     match &given.image {
         Some(image) if image.is_archive() && !takes_archives(chosen) => Err(Error::unsupported(
             format!("the {} runtime cannot run the archive {image}", chosen.runtime),
@@ -60,7 +65,7 @@ pub fn check_archive(given: &Given, chosen: &Traits) -> Result<()> {
 }
 
 /// The runtime for an image on a machine where no engine is installed or named.
-pub fn without_an_engine(mut choices: Choices, known: &[Traits]) -> Option<Runtime> {
+pub fn without_an_engine(mut choices: Choices, known: &[RuntimeTraits]) -> Option<Runtime> {
     let engineless = known.iter().find(|traits| traits.is_engineless)?;
     give_up_implied(&mut choices, engineless);
     let given = &choices.given;
@@ -69,7 +74,7 @@ pub fn without_an_engine(mut choices: Choices, known: &[Traits]) -> Option<Runti
 }
 
 /// Drops what only a Hermes file's or an adapter's default asks for, if the runtime cannot do it.
-pub fn give_up_implied(choices: &mut Choices, chosen: &Traits) {
+pub fn give_up_implied(choices: &mut Choices, chosen: &RuntimeTraits) {
     let can_keep_entrypoint = chosen.inspects_images && !chosen.is_engineless;
     if !can_keep_entrypoint && choices.implied.remove("entrypoint") {
         choices.given.entrypoint = None;
@@ -86,11 +91,19 @@ fn needs_an_engine(given: &Given) -> bool {
         || given.entrypoint == Some(Entrypoint::Keep)
         || given.oci_runtime.is_some()
         || given.gpus.as_ref().is_some_and(|gpus| *gpus != Gpus::Count(0))
-        || given.volumes.iter().flatten().any(|volume| matches!(volume.source, Origin::Named(_)))
+        || given
+            .volumes
+            .iter()
+            .flatten()
+            .any(|volume| matches!(volume.source, VolumeSource::Named(_)))
 }
 
 /// False if `next` would only wait again for the engine that has just failed to answer.
-pub fn is_worth_trying(next: &Traits, present: &[Runtime], last_failure: Option<&Error>) -> bool {
+pub fn is_worth_trying(
+    next: &RuntimeTraits,
+    present: &[Runtime],
+    last_failure: Option<&Error>,
+) -> bool {
     let same_engine = next.second_route_to.is_some_and(|first| present.contains(&first));
     !(same_engine && last_failure.is_some_and(|error| error.kind() == ErrorKind::EngineUnavailable))
 }
@@ -113,7 +126,7 @@ pub fn none_works(mut failures: Vec<Error>) -> Error {
 }
 
 /// Says so if `chosen` is not the usual runtime. An engine that stands in gets an image.
-pub fn stand_in(given: &mut Given, chosen: &Traits) -> Option<Notice> {
+pub fn stand_in(given: &mut Given, chosen: &RuntimeTraits) -> Option<Notice> {
     let is_archive = given.image.as_ref().is_some_and(ImageName::is_archive);
     if given.runtime.is_some() || is_archive || given.image.is_some() != chosen.is_engineless {
         return None;

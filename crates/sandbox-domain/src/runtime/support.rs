@@ -2,7 +2,7 @@
 
 use super::capabilities::Capabilities;
 use super::hardware::Gpus;
-use crate::mounts::volumes::Origin;
+use crate::mounts::volumes::VolumeSource;
 use crate::settings::{Effective, Entrypoint, Given, LayoutKind, Runtime};
 use crate::{Error, ErrorKind, Result};
 
@@ -22,7 +22,7 @@ pub fn check(settings: &Effective, capabilities: &Capabilities) -> Result<()> {
         Err(Error::unsupported(format!("the {runtime} runtime cannot {what}"), hint))
     };
     let named_volume =
-        settings.volumes.iter().any(|volume| matches!(volume.source, Origin::Named(_)));
+        settings.volumes.iter().any(|volume| matches!(volume.source, VolumeSource::Named(_)));
     match (!traits.is_engineless, &settings.image) {
         (true, None) => Err(needs_an_image(runtime)),
         (_, Some(_)) if !capabilities.runs_images => {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::settings::Given;
 use crate::state::identity::Identity;
-use crate::state::record::Stamp;
+use crate::state::record::CreationMetadata;
 
 /// In the state folder.
 pub const FOLDER: &str = "history";
@@ -45,8 +45,8 @@ pub struct PastCommand {
 }
 
 /// A call's own word counts, and otherwise the sandbox's.
-pub fn is_kept(call: &Given, stamp: &Stamp) -> bool {
-    call.history.or(stamp.choices.given.history).unwrap_or(false)
+pub fn is_kept(call: &Given, metadata: &CreationMetadata) -> bool {
+    call.history.or(metadata.choices.given.history).unwrap_or(false)
 }
 
 /// Holds a folder for each task of the profile that has a history.

@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::mounts::directories::{HOME, WORKSPACE};
-use crate::runtime::capabilities::Traits;
+use crate::runtime::capabilities::RuntimeTraits;
 use crate::settings::{Entrypoint, Given, ImageName, Network, Tag};
 use crate::state::identity::digest;
-use crate::state::record::Stamp;
+use crate::state::record::CreationMetadata;
 use crate::state::versioned;
 
 const FORMAT: u32 = 1;
@@ -19,56 +19,56 @@ const FORMAT: u32 = 1;
 const PROFILE_FOLDERS: [&str; 4] = ["/etc", "/home", HOME, WORKSPACE];
 
 /// Whether the sandbox starts only once, with profiles that no command can have written.
-pub fn is_pristine(stamp: &Stamp) -> bool {
-    let settings = stamp.effective();
+pub fn is_pristine(metadata: &CreationMetadata) -> bool {
+    let settings = metadata.effective();
     let writable = settings.volumes.iter().filter(|volume| !volume.read_only);
     let mut targets = writable.map(|volume| Path::new(volume.target.as_str()));
     let holds_profiles =
         |target: &Path| PROFILE_FOLDERS.iter().any(|folder| target.starts_with(folder));
-    stamp.private
-        && stamp.origin.is_none()
-        && stamp.lasting.is_empty()
+    metadata.private
+        && metadata.origin.is_none()
+        && metadata.persistent_dirs.is_empty()
         && !targets.any(holds_profiles)
 }
 
 /// A private sandbox in which to read the login for another.
-pub struct Reference {
+pub struct LoginSource {
     pub settings: Given,
     /// The same for all sandboxes that have the same login.
     key: String,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Remembered {
+struct CacheEntry {
     key: String,
     login: String,
 }
 
-impl Reference {
+impl LoginSource {
     /// `None` if the sandbox's own guest knows the login, or there is no image to have a profile.
-    pub fn for_sandbox(stamp: &Stamp, runtime: &Traits) -> Option<Self> {
-        let given = &stamp.choices.given;
-        let image = given.image.clone().filter(|_| !is_pristine(stamp))?;
+    pub fn for_sandbox(metadata: &CreationMetadata, runtime: &RuntimeTraits) -> Option<Self> {
+        let given = &metadata.choices.given;
+        let image = given.image.clone().filter(|_| !is_pristine(metadata))?;
         // An entrypoint may set variables, and may need the network for that.
-        let keeps_network = stamp.under_entrypoint || !runtime.networks.contains(&Network::Off);
+        let keeps_network = metadata.under_entrypoint || !runtime.networks.contains(&Network::Off);
         let settings = Given {
-            runtime: Some(stamp.runtime),
-            image: Some(stamp.image_id.clone().map_or(image, ImageName)),
+            runtime: Some(metadata.runtime),
+            image: Some(metadata.image_id.clone().map_or(image, ImageName)),
             platform: given.platform.clone(),
             layout: given.layout,
             host_user: given.host_user,
             oci_runtime: given.oci_runtime.clone(),
-            entrypoint: Some(if stamp.under_entrypoint {
+            entrypoint: Some(if metadata.under_entrypoint {
                 Entrypoint::Keep
             } else {
                 Entrypoint::Replace
             }),
-            network: keeps_network.then(|| stamp.effective().network),
+            network: keeps_network.then(|| metadata.effective().network),
             ..given.only(|setting| setting.is(Tag::ReachesEngine))
         };
         // With no id, the tag may mean another image in the next sandbox.
-        let is_shared = stamp.image_id.is_some() && !stamp.under_entrypoint;
-        let scope = if is_shared { "" } else { &stamp.incarnation };
+        let is_shared = metadata.image_id.is_some() && !metadata.under_entrypoint;
+        let scope = if is_shared { "" } else { &metadata.incarnation };
         let key = digest(&[&serde_json::to_vec(&settings).ok()?, scope.as_bytes()]);
         Some(Self { settings, key })
     }
@@ -79,12 +79,12 @@ impl Reference {
     }
 
     pub fn encode(&self, login: &str) -> Vec<u8> {
-        versioned::encode(FORMAT, &Remembered { key: self.key.clone(), login: login.into() })
+        versioned::encode(FORMAT, &CacheEntry { key: self.key.clone(), login: login.into() })
     }
 
     /// `None` if the file is for other sandboxes, or cannot be read.
     pub fn decode(&self, bytes: &[u8]) -> Option<String> {
-        let remembered: Remembered = versioned::decode(FORMAT, "", bytes).ok()??;
+        let remembered: CacheEntry = versioned::decode(FORMAT, "", bytes).ok()??;
         (remembered.key == self.key).then_some(remembered.login)
     }
 }
@@ -96,7 +96,7 @@ mod tests {
     #[test]
     fn a_login_of_format_1_is_read_only_under_its_own_key() {
         let sample = include_bytes!("../../tests/v1/login.json");
-        let reference = |key: &str| Reference { settings: Given::default(), key: key.into() };
+        let reference = |key: &str| LoginSource { settings: Given::default(), key: key.into() };
         assert!(reference("0f1e2d").decode(sample).unwrap().contains("/opt/conda/bin"));
         assert_eq!(reference("0f0000").decode(sample), None);
     }

@@ -5,8 +5,8 @@
 
 use super::table::Given;
 use super::types::{CwdMount, Entrypoint, Network, Runtime};
-use super::units::{ByteSize, Cpus, Span};
-use crate::runtime::capabilities::Traits;
+use super::units::{ByteSize, Cpus, TimeSpan};
+use crate::runtime::capabilities::RuntimeTraits;
 
 /// The settings whose defaults a task keeps for life, also in a successor or a fork, and also where a
 /// Hermes file or an adapter has another default.
@@ -21,7 +21,7 @@ pub fn today(private: bool) -> Given {
 }
 
 /// The defaults for a new sandbox. `kept` are those of the one that it follows.
-pub fn for_new(mut kept: Given, runtime: &Traits, private: bool) -> Given {
+pub fn for_new(mut kept: Given, runtime: &RuntimeTraits, private: bool) -> Given {
     kept.network.take_if(|network| !runtime.networks.contains(network));
     kept.or(today(private))
 }
@@ -52,7 +52,7 @@ pub fn format_1(runtime: Runtime, private: bool) -> Given {
         host_user: Some(false),
         extra_args: Some(Vec::new()),
         allow_unenforced: Some(false),
-        idle_timeout: Some(Span(1_800_000)),
+        idle_timeout: Some(TimeSpan(1_800_000)),
         kube_storage_size: Some(ByteSize(10_737_418_240)),
         kube_node_selector: Some([].into()),
         kube_tolerations: Some([].into()),

@@ -8,7 +8,7 @@ use crate::{Error, Result};
 
 /// What a file says. A damaged line is an error only to whoever needs its value.
 #[derive(Default)]
-pub struct Lines {
+pub struct ParsedEnvFile {
     pub variables: Variables,
     /// The line and the problem, by the name that the line starts with or has swallowed.
     damaged: BTreeMap<String, (usize, &'static str)>,
@@ -18,7 +18,7 @@ pub struct Lines {
 
 const GLUED: &str = "another NAME=value seems to follow with no line break before it";
 
-impl Lines {
+impl ParsedEnvFile {
     pub fn get(&self, name: &str) -> Result<Option<&Secret>> {
         let value = name.parse().ok().and_then(|name| self.variables.get(&name));
         // Where the swallowed name begins cannot be told.
@@ -41,8 +41,8 @@ fn bad_line(path: &Path, line: usize, problem: &str) -> Error {
 
 /// Reads `text`, whose lines end in `\n`. With `lenient`, a bad line spoils only its own variable,
 /// and U+FFFD stands for bytes that were not text.
-pub fn parse(text: &str, path: &Path, lenient: bool) -> Result<Lines> {
-    let mut lines = Lines { path: path.into(), ..Lines::default() };
+pub fn parse(text: &str, path: &Path, lenient: bool) -> Result<ParsedEnvFile> {
+    let mut lines = ParsedEnvFile { path: path.into(), ..ParsedEnvFile::default() };
     let (mut rest, mut number, mut counted) = (text.trim_start(), 1, 0);
     while !rest.is_empty() {
         let start = text.len() - rest.len();

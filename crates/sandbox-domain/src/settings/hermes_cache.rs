@@ -4,8 +4,8 @@
 
 use super::Given;
 use crate::Notice;
-use crate::mounts::binds::Mounted;
-use crate::mounts::volumes::{ReadOnly, Target};
+use crate::mounts::binds::MountedBind;
+use crate::mounts::volumes::{MountTarget, ReadOnlyMount};
 
 pub const TARGET: &str = "/root/.hermes/cache";
 pub const SKILLS: &str = "/root/.hermes/skills";
@@ -21,7 +21,7 @@ pub const PARTS: [(&str, &str); 7] = [
 ];
 
 /// The mount of the whole cache, if these settings have it and the user did not ask for it.
-pub fn whole(given: &Given) -> Option<&ReadOnly> {
+pub fn whole(given: &Given) -> Option<&ReadOnlyMount> {
     given
         .readonly_dirs
         .iter()
@@ -37,13 +37,13 @@ pub fn narrowed(given: &Given) -> Given {
     };
     mounts.remove(whole);
     let volumes = given.volumes.iter().flatten().map(|volume| volume.target.clone());
-    let taken: Vec<Target> =
+    let taken: Vec<MountTarget> =
         volumes.chain(mounts.iter().map(|mount| mount.target.clone())).collect();
     for (part, _) in PARTS {
         if let Ok(target) = format!("{TARGET}/{part}").parse()
             && !taken.contains(&target)
         {
-            mounts.insert(ReadOnly { source: whole.source.join(part), target, implied: true });
+            mounts.insert(ReadOnlyMount { source: whole.source.join(part), target, implied: true });
         }
     }
     narrowed
@@ -57,7 +57,7 @@ pub fn tolerate(wanted: &mut Given, is: &Given) {
     if !at(SKILLS).is_some_and(|skills| wanted.contains(skills)) {
         return;
     }
-    let as_it_is = |mount: &ReadOnly| match at(mount.target.as_str()) {
+    let as_it_is = |mount: &ReadOnlyMount| match at(mount.target.as_str()) {
         None if mount.implied => None,
         Some(old) if mount.implied && old.implied && old.target.as_str().starts_with(TARGET) => {
             Some(old.clone())
@@ -68,7 +68,7 @@ pub fn tolerate(wanted: &mut Given, is: &Given) {
 }
 
 /// For each call to a sandbox that was `given` these settings, if it has the whole cache among its mounts.
-pub fn warning(given: &Given, mounted: &[Mounted]) -> Option<Notice> {
+pub fn warning(given: &Given, mounted: &[MountedBind]) -> Option<Notice> {
     let whole =
         whole(given).filter(|_| mounted.iter().any(|mounted| mounted.bind.target == TARGET))?;
     Some(Notice::skipped(format!(

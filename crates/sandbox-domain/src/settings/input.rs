@@ -6,9 +6,9 @@ use std::str::FromStr;
 
 use super::environment::{EnvName, Variables};
 use super::types::{CwdMount, ImageName, Network, Toleration};
-use super::units::{ByteSize, Span};
+use super::units::{ByteSize, TimeSpan};
 use super::value::Value;
-use crate::mounts::volumes::{Origin, ReadOnly, Volume};
+use crate::mounts::volumes::{ReadOnlyMount, Volume, VolumeSource};
 use crate::network::rules::SecretUse;
 use crate::{Error, Result};
 
@@ -129,9 +129,9 @@ impl Input<'_> {
     }
 
     /// A wait that is part of a start, which has half an hour in all.
-    pub(super) fn wait(&self) -> Result<Span> {
-        let wait: Span = self.value.parse()?;
-        if wait.0 == 0 || wait.0 > Span::seconds(25 * 60).0 {
+    pub(super) fn wait(&self) -> Result<TimeSpan> {
+        let wait: TimeSpan = self.value.parse()?;
+        if wait.0 == 0 || wait.0 > TimeSpan::seconds(25 * 60).0 {
             return Err(Error::invalid("it is 0, or over 25m", "give a wait such as 5m"));
         }
         Ok(wait)
@@ -168,8 +168,8 @@ impl Input<'_> {
         self.value.table()?.into_iter().map(variable).collect()
     }
 
-    pub(super) fn read_only(&self) -> Result<BTreeSet<ReadOnly>> {
-        self.each(|entry| ReadOnly::parse(entry.text()?, self.resolve))
+    pub(super) fn read_only(&self) -> Result<BTreeSet<ReadOnlyMount>> {
+        self.each(|entry| ReadOnlyMount::parse(entry.text()?, self.resolve))
     }
 
     fn volume(&self, entry: &Value) -> Result<Volume> {
@@ -181,7 +181,7 @@ impl Input<'_> {
         })?;
         let read_only = read_only.map_or(Ok(false), Value::bool)?;
         Ok(Volume {
-            source: Origin::parse(source.text()?, resolve)?,
+            source: VolumeSource::parse(source.text()?, resolve)?,
             target: target.parse()?,
             read_only,
             relabel: None,

@@ -19,7 +19,7 @@ const HARMLESS: [&str; 13] = [
 
 /// What becomes of one of the user's settings.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Verdict {
+pub enum SampleVerdict {
     Applies,
     Withheld,
     /// It is withheld, but the network stays closed, as it would have been with it.
@@ -39,17 +39,17 @@ impl Sample {
     }
 
     /// An unknown key applies, so that it is refused as it is elsewhere.
-    pub fn judge(&self, key: &str, value: &Value) -> Verdict {
-        let Some(setting) = Setting::named(key) else { return Verdict::Applies };
+    pub fn judge(&self, key: &str, value: &Value) -> SampleVerdict {
+        let Some(setting) = Setting::named(key) else { return SampleVerdict::Applies };
         let applies = match (key, setting.row.topic) {
-            ("secrets", _) if !is_nothing(value) => return Verdict::WithheldAndOffline,
+            ("secrets", _) if !is_nothing(value) => return SampleVerdict::WithheldAndOffline,
             ("secrets" | "extra_args", _) => false,
             ("allow" | "network", _) if self.is_offline => false,
             ("network", _) => value.parse() != Ok(Network::Host),
             (_, Topic::Common | Topic::Files | Topic::Variables) => HARMLESS.contains(&key),
             _ => true,
         };
-        if applies { Verdict::Applies } else { Verdict::Withheld }
+        if applies { SampleVerdict::Applies } else { SampleVerdict::Withheld }
     }
 }
 
@@ -84,15 +84,15 @@ mod tests {
                     persistent host_user extra_args env forward_env passthrough_env"
                 .split_whitespace()
         {
-            assert_eq!(sample.judge(key, &text("x")), Verdict::Withheld, "{key}");
+            assert_eq!(sample.judge(key, &text("x")), SampleVerdict::Withheld, "{key}");
         }
         for key in ["runtime", "memory", "pids", "oci_runtime", "kube_namespace", "allow", "deny"] {
-            assert_eq!(sample.judge(key, &text("x")), Verdict::Applies, "{key}");
+            assert_eq!(sample.judge(key, &text("x")), SampleVerdict::Applies, "{key}");
         }
-        assert_eq!(sample.judge("network", &text("on")), Verdict::Applies);
-        assert_eq!(sample.judge("network", &text("host")), Verdict::Withheld);
-        assert_eq!(sample.judge("secrets", &text("T@api.test")), Verdict::WithheldAndOffline);
+        assert_eq!(sample.judge("network", &text("on")), SampleVerdict::Applies);
+        assert_eq!(sample.judge("network", &text("host")), SampleVerdict::Withheld);
+        assert_eq!(sample.judge("secrets", &text("T@api.test")), SampleVerdict::WithheldAndOffline);
         let offline = Sample::new([("network", &Value::Bool(false))]);
-        assert_eq!(offline.judge("allow", &text("public")), Verdict::Withheld);
+        assert_eq!(offline.judge("allow", &text("public")), SampleVerdict::Withheld);
     }
 }

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use super::types::{
     CwdMount, Entrypoint, Group, Ids, ImageName, LayoutKind, Network, Runtime, Toleration,
 };
-use super::units::{ByteSize, Cpus, Span};
-use crate::mounts::volumes::{ReadOnly, Volume};
+use super::units::{ByteSize, Cpus, TimeSpan};
+use crate::mounts::volumes::{ReadOnlyMount, Volume};
 use crate::runtime::hardware::{Gpus, Platform};
 
 pub trait Show {
@@ -18,8 +18,23 @@ macro_rules! show_by_display {
     ($($kind:ty),+) => { $(impl Show for $kind { fn show(&self) -> String { self.to_string() } })+ };
 }
 show_by_display!(
-    bool, u32, String, ByteSize, Cpus, Span, Runtime, Network, Entrypoint, ImageName, Volume,
-    ReadOnly, LayoutKind, Platform, Gpus, Ids, Group
+    bool,
+    u32,
+    String,
+    ByteSize,
+    Cpus,
+    TimeSpan,
+    Runtime,
+    Network,
+    Entrypoint,
+    ImageName,
+    Volume,
+    ReadOnlyMount,
+    LayoutKind,
+    Platform,
+    Gpus,
+    Ids,
+    Group
 );
 
 impl Show for PathBuf {

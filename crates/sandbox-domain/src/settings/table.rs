@@ -16,12 +16,12 @@ use super::show::Show;
 use super::types::{
     CwdMount, Entrypoint, Group, Ids, ImageName, LayoutKind, Network, Pull, Runtime, Toleration,
 };
-use super::units::{ByteSize, Cpus, GIB, MIB, Span};
+use super::units::{ByteSize, Cpus, GIB, MIB, TimeSpan};
 use crate::Result;
-use crate::mounts::volumes::{ReadOnly, Volume};
+use crate::mounts::volumes::{ReadOnlyMount, Volume};
 use crate::network::addresses::Subnet;
 use crate::network::hostnames::Pattern;
-use crate::network::requested_rules::Asked;
+use crate::network::requested_rules::RequestedRules;
 use crate::network::rules::{Rule, SecretUse};
 use crate::runtime::hardware::{Gpus, Platform};
 use crate::state::identity::Namespace;
@@ -179,9 +179,9 @@ settings! {
             Row::new(Topic::Files, Switch, "false", "If the mounted current folder is a linked worktree, mount its repository's git folder too");
         protect_git: bool = true, |i| i.value.bool(),
             Row::new(Topic::Files, Switch, "true", "Make the hooks and config of each repository that is a writable mount read-only");
-        credential_files: BTreeSet<ReadOnly> = BTreeSet::new(), |i| i.read_only(),
+        credential_files: BTreeSet<ReadOnlyMount> = BTreeSet::new(), |i| i.read_only(),
             Row::new(Topic::Files, Many("HOST:PATH"), "[]", "Files to mount read-only; a missing one is skipped with a notice").hermes("credential_files");
-        readonly_dirs: BTreeSet<ReadOnly> = BTreeSet::new(), |i| i.read_only(),
+        readonly_dirs: BTreeSet<ReadOnlyMount> = BTreeSet::new(), |i| i.read_only(),
             Row::new(Topic::Files, Many("HOST:PATH"), "[]", "Folders to mount read-only; a missing one is skipped with a notice");
         host_user: bool = false, |i| i.value.bool(),
             Row::new(Topic::Files, Switch, "false", "Run as the caller's uid and gid").hermes("docker_run_as_host_user");
@@ -191,9 +191,9 @@ settings! {
             Row::new(Topic::Engine, Many("FLAG"), "[]", "Raw flags for the cli runtime, placed last; they can undo any hardening").hermes("docker_extra_args").tags(&[Sensitive]);
         allow_unenforced: bool = false, |i| i.value.bool(),
             Row::new(Topic::Limits, Switch, "false", "Run although a given CPU, memory or pid limit cannot be enforced").tags(&[NeverDrift]);
-        idle_timeout: Span = Span::seconds(30 * 60), |i| i.value.parse(),
+        idle_timeout: TimeSpan = TimeSpan::seconds(30 * 60), |i| i.value.parse(),
             Row::new(Topic::Lifecycle, One("DURATION"), "30m", "Stop after this long with no command and no process; 0 is never");
-        max_lifetime: Span = Span(0), |i| i.value.parse(),
+        max_lifetime: TimeSpan = TimeSpan(0), |i| i.value.parse(),
             Row::new(Topic::Lifecycle, One("DURATION"), "0", "Stop this long after each start, whatever runs; 0 is never");
         history: bool = false, |i| i.value.bool(),
             Row::new(Topic::Lifecycle, Switch, "false", "Keep each command's text, time and exit code on the host, for `sandbox history`").tags(&[NeverDrift]);
@@ -227,7 +227,7 @@ settings! {
             Row::new(Topic::Kubernetes, Many("KEY=VALUE"), "{}", "More labels for a pod and its claim").tags(&[Cluster, ReachesEngine]);
         kube_annotations: BTreeMap<String, String> = BTreeMap::new(), |i| i.pairs(),
             Row::new(Topic::Kubernetes, Many("KEY=VALUE"), "{}", "More annotations for a pod").tags(&[Cluster, ReachesEngine]);
-        kube_schedule_timeout: Span = Span::seconds(5), |i| i.wait(),
+        kube_schedule_timeout: TimeSpan = TimeSpan::seconds(5), |i| i.wait(),
             Row::new(Topic::Kubernetes, One("DURATION"), "5s", "How long a pod may wait for a node, as for an autoscaler; at most 25m").tags(&[Cluster, ReachesEngine, NeverDrift]);
         kube_enforces_network_policy: bool = false, |i| i.value.bool(),
             Row::new(Topic::Kubernetes, Switch, "false", "The operator's word that the cluster enforces NetworkPolicy, which network = off needs").tags(&[Cluster, ReachesEngine, NeverDrift]);
@@ -237,7 +237,7 @@ settings! {
             Row::new(Topic::Engine, One("WHEN"), "missing", "When to pull the image for a new sandbox: missing, never or always");
         cwd: String, |i| i.sandbox_folder(),
             Row::new(Topic::Files, One("DIR"), "/workspace (layout image: WORKDIR)", "The folder in which a session starts; ~ is the sandbox's home").hermes("cwd");
-        timeout: Span = Span::seconds(180), |i| i.value.parse(),
+        timeout: TimeSpan = TimeSpan::seconds(180), |i| i.value.parse(),
             Row::new(Topic::Common, One("DURATION"), "180s", "How long a command may run; 0 is no limit, and a bare number is seconds").hermes("timeout");
         env: Variables = Variables::new(), |i| i.variables(),
             Row::new(Topic::Variables, NoFlag, "{}", "Fixed variables, for commands and the entrypoint; not for secrets").hermes("docker_env").tags(&[Sensitive]);
@@ -263,7 +263,7 @@ settings! {
             Row::new(Topic::Lifecycle, Switch, "true", "Share one sandbox among processes; false makes every open private").hermes("docker_persist_across_processes");
         reaper: bool = true, |i| i.value.bool(),
             Row::new(Topic::Lifecycle, Switch, "true", "Reap now and then on open, in the background").hermes("docker_orphan_reaper");
-        keep_stopped: Span = Span::seconds(7 * 24 * 60 * 60), |i| i.value.parse(),
+        keep_stopped: TimeSpan = TimeSpan::seconds(7 * 24 * 60 * 60), |i| i.value.parse(),
             Row::new(Topic::Lifecycle, One("DURATION"), "7d", "How long the reaper leaves a stopped sandbox");
         relay: bool = true, |i| i.value.bool(),
             Row::new(Topic::Lifecycle, Switch, "true", "Keep the connection warm between calls of the CLI, in a process that ends when idle");
@@ -299,9 +299,9 @@ impl Given {
 
 impl Options {
     /// What they say of the network.
-    pub fn asked(&self) -> Asked {
+    pub fn asked(&self) -> RequestedRules {
         let Self { allow, deny, allow_private, secrets, .. } = self.clone();
-        Asked { allow, deny, allow_private, secrets, ..Asked::default() }
+        RequestedRules { allow, deny, allow_private, secrets, ..RequestedRules::default() }
     }
 }
 

@@ -55,9 +55,9 @@ impl fmt::Display for ByteSize {
 
 /// A duration in milliseconds. A bare number is read as seconds.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Span(pub u64);
+pub struct TimeSpan(pub u64);
 
-impl Span {
+impl TimeSpan {
     pub const fn seconds(seconds: u64) -> Self {
         Self(seconds * 1000)
     }
@@ -77,7 +77,7 @@ const TIME_UNITS: [(u64, &[&str]); 6] = [
     (1, &["ms"]),
 ];
 
-impl FromStr for Span {
+impl FromStr for TimeSpan {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
@@ -115,7 +115,7 @@ impl FromStr for Span {
     }
 }
 
-impl fmt::Display for Span {
+impl fmt::Display for TimeSpan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match TIME_UNITS[1..].iter().find(|(unit, _)| self.0 > 0 && self.0.is_multiple_of(*unit)) {
             Some((unit, names)) => write!(f, "{}{}", self.0 / unit, names[0]),

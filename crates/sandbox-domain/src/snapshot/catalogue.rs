@@ -19,7 +19,7 @@ pub fn store_of(state_dir: &Path, task: &str) -> PathBuf {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Saved {
+pub struct SavedSnapshot {
     pub name: Name,
     /// Random. Its files are named for it.
     pub id: String,
@@ -37,22 +37,22 @@ pub struct Saved {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Catalogue {
     /// The oldest first.
-    pub snapshots: Vec<Saved>,
+    pub snapshots: Vec<SavedSnapshot>,
     /// The id of the one that the task's files were last the same as.
     pub base: Option<String>,
-    pub unfinished: Option<Unfinished>,
+    pub unfinished: Option<PendingChange>,
 }
 
 /// A change that has begun. Whoever has the task's lock and finds one must undo it, or finish it if it has no way back.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Unfinished {
+pub enum PendingChange {
     /// The task is being made, so nothing of it counts yet.
     Fork(Identity),
     /// The sandbox is being replaced. This is how it was.
-    Replacement(Box<Saved>),
+    Replacement(Box<SavedSnapshot>),
     /// The sandbox is being replaced by one from `snapshot`, and nothing was saved of it.
-    Discard { replaced: Box<Record>, snapshot: Box<Saved> },
+    Discard { replaced: Box<Record>, snapshot: Box<SavedSnapshot> },
 }
 
 impl Catalogue {
@@ -64,11 +64,12 @@ impl Catalogue {
     pub fn decode(bytes: &[u8]) -> Result<Option<Self>> {
         let catalogue: Option<Self> =
             versioned::decode(FORMAT, "the list of the task's snapshots", bytes)?;
-        let is_plain = |saved: &Saved| saved.id.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let is_plain =
+            |saved: &SavedSnapshot| saved.id.bytes().all(|byte| byte.is_ascii_hexdigit());
         Ok(catalogue.filter(|catalogue| catalogue.held().all(is_plain)))
     }
 
-    pub fn named(&self, name: &Name) -> Result<&Saved> {
+    pub fn named(&self, name: &Name) -> Result<&SavedSnapshot> {
         self.snapshots.iter().find(|saved| saved.name == *name).ok_or_else(|| {
             let message = format!("the task has no snapshot {:?}", name.as_str());
             Error::new(ErrorKind::NotFound, message, "{snapshots} lists those there are")
@@ -84,25 +85,25 @@ impl Catalogue {
     }
 
     /// All whose files and images must stay.
-    pub fn held(&self) -> impl DoubleEndedIterator<Item = &Saved> {
+    pub fn held(&self) -> impl DoubleEndedIterator<Item = &SavedSnapshot> {
         let needed = match &self.unfinished {
-            Some(Unfinished::Replacement(snapshot) | Unfinished::Discard { snapshot, .. }) => {
-                Some(&**snapshot)
-            }
+            Some(
+                PendingChange::Replacement(snapshot) | PendingChange::Discard { snapshot, .. },
+            ) => Some(&**snapshot),
             _ => None,
         };
         self.snapshots.iter().chain(needed)
     }
 
     /// The one that a new snapshot of these trees need only store the differences from.
-    pub fn base_for(&self, trees: &[String]) -> Option<&Saved> {
+    pub fn base_for(&self, trees: &[String]) -> Option<&SavedSnapshot> {
         self.snapshots
             .iter()
             .find(|saved| Some(&saved.id) == self.base.as_ref() && saved.trees == trees)
     }
 
     /// In place of any of its name.
-    pub fn add(&mut self, saved: Saved) {
+    pub fn add(&mut self, saved: SavedSnapshot) {
         self.remove(&saved.name);
         self.base = Some(saved.id.clone());
         self.snapshots.push(saved);
@@ -116,7 +117,7 @@ impl Catalogue {
     ///
     /// The sandbox that was replaced may have lied about its files, so its account is never the base.
     pub fn finish(&mut self, restored: &str, undo: Undo) {
-        if let Some(Unfinished::Replacement(before)) = self.unfinished.take()
+        if let Some(PendingChange::Replacement(before)) = self.unfinished.take()
             && undo == Undo::Saved
         {
             self.number_undo_point();
@@ -127,7 +128,7 @@ impl Catalogue {
 
     /// Renames `before-rollback` to `before-rollback-N`, where a later one has a higher number.
     fn number_undo_point(&mut self) {
-        let number = |saved: &Saved| {
+        let number = |saved: &SavedSnapshot| {
             saved
                 .name
                 .as_str()

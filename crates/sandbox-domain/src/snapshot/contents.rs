@@ -2,17 +2,17 @@
 
 use std::path::{Path, PathBuf};
 
-use super::catalogue::Saved;
+use super::catalogue::SavedSnapshot;
 use crate::mounts::directories::{GUEST_FOLDER, HOME, TMP, WORKSPACE};
 use crate::mounts::layout::is_scratch_folder;
-use crate::mounts::volumes::Target;
+use crate::mounts::volumes::MountTarget;
 use crate::mounts::worktrees::lexically;
-use crate::runtime::capabilities::Traits;
+use crate::runtime::capabilities::RuntimeTraits;
 use crate::settings::{CwdMount, Entrypoint, Given};
-use crate::state::record::Stamp;
+use crate::state::record::CreationMetadata;
 use crate::{Error, Notice, Result};
 
-pub fn check_runtime(traits: &Traits) -> Result<()> {
+pub fn check_runtime(traits: &RuntimeTraits) -> Result<()> {
     if traits.cluster || !traits.keeps_root {
         let message = format!("the {} runtime has no snapshots", traits.runtime);
         return Err(Error::unsupported(
@@ -26,23 +26,24 @@ pub fn check_runtime(traits: &Traits) -> Result<()> {
 /// The folders that are no part of the root's image, and that are the sandbox's own.
 ///
 /// `image_volumes` are those that the image declares: an engine mounts a volume of its own at each.
-pub fn trees(stamp: &Stamp, image_volumes: &[String]) -> Vec<String> {
-    let settings = stamp.effective();
+pub fn trees(metadata: &CreationMetadata, image_volumes: &[String]) -> Vec<String> {
+    let settings = metadata.effective();
     let own = [HOME, WORKSPACE]
         .map(String::from)
         .into_iter()
-        .filter(|folder| !stamp.on_root.contains(folder));
+        .filter(|folder| !metadata.on_root.contains(folder));
     let declared = image_volumes
         .iter()
-        .filter_map(|path| Some(path.parse::<Target>().ok()?.as_str().to_owned()));
+        .filter_map(|path| Some(path.parse::<MountTarget>().ok()?.as_str().to_owned()));
     let mut trees: Vec<String> = own
         .chain(
-            declared
-                .filter(|path| !is_scratch_folder(path, &settings) || stamp.on_root.contains(path)),
+            declared.filter(|path| {
+                !is_scratch_folder(path, &settings) || metadata.on_root.contains(path)
+            }),
         )
         .collect();
     // With an image, it is a part of the root.
-    if settings.image.is_none() && stamp.has_tmp_on_disk() {
+    if settings.image.is_none() && metadata.has_tmp_on_disk() {
         trees.push(TMP.into());
     }
     trees
@@ -53,8 +54,8 @@ pub fn trees(stamp: &Stamp, image_volumes: &[String]) -> Vec<String> {
 }
 
 /// Names the mounts, which a rollback never touches.
-pub fn left_out(stamp: &Stamp) -> Option<Notice> {
-    let settings = stamp.effective();
+pub fn left_out(metadata: &CreationMetadata) -> Option<Notice> {
+    let settings = metadata.effective();
     let mut mounts: Vec<&str> = settings.mount_targets().collect();
     mounts.sort_unstable();
     mounts.dedup();
@@ -72,7 +73,7 @@ pub fn left_out(stamp: &Stamp) -> Option<Notice> {
 }
 
 /// The one folder that `paths` names, if the snapshot holds it.
-pub fn folder_to_compare(paths: &[PathBuf], saved: &Saved) -> Result<String> {
+pub fn folder_to_compare(paths: &[PathBuf], saved: &SavedSnapshot) -> Result<String> {
     let folder = match paths {
         [] => WORKSPACE.into(),
         [path] => lexically(WORKSPACE.as_ref(), path),
@@ -83,9 +84,9 @@ pub fn folder_to_compare(paths: &[PathBuf], saved: &Saved) -> Result<String> {
             ));
         }
     };
-    let (stamp, settings) = (&saved.record.stamp, saved.record.stamp.effective());
+    let (metadata, settings) = (&saved.record.metadata, saved.record.metadata.effective());
     let is_in = |outer: &str| folder.starts_with(outer);
-    let is_on_root = stamp.on_root.iter().any(|outer| is_in(outer))
+    let is_on_root = metadata.on_root.iter().any(|outer| is_in(outer))
         || (is_in("/home") && saved.root.as_ref().is_some_and(|root| root.has_homes))
         || !(folder.parent().is_none()
             || ["/proc", "/sys", "/dev", GUEST_FOLDER].into_iter().any(is_in)

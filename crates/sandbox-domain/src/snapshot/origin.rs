@@ -7,8 +7,8 @@ use crate::{Notice, NoticeKind};
 pub const BEFORE_ROLLBACK: &str = "before-rollback";
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Origin {
-    pub event: Event,
+pub struct SnapshotOrigin {
+    pub event: OriginEvent,
     pub root: Option<SavedRoot>,
     #[serde(default, skip_serializing_if = "Undo::is_saved")]
     pub undo: Undo,
@@ -16,7 +16,7 @@ pub struct Origin {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Event {
+pub enum OriginEvent {
     /// To the snapshot of this name.
     RolledBack(String),
     /// From this task.
@@ -53,7 +53,7 @@ impl Undo {
     }
 }
 
-impl Origin {
+impl SnapshotOrigin {
     /// For all who knew the sandbox that was replaced.
     pub fn notice(&self, has_tmp_on_disk: bool) -> Notice {
         let scratch = if has_tmp_on_disk {
@@ -69,9 +69,9 @@ impl Origin {
             Undo::Discarded => "Its files and shell state until then were discarded".into(),
         };
         let what = match &self.event {
-            Event::RolledBack(name) => format!("the sandbox was rolled back to the snapshot {name:?}. {undo}"),
-            Event::Forked(task) => format!("the sandbox was replaced by a fork of task {task:?}. {undo}"),
-            Event::Recovered => "a rollback or a fork was cut off, so the sandbox's files and shell state were put back as they were before it".into(),
+            OriginEvent::RolledBack(name) => format!("the sandbox was rolled back to the snapshot {name:?}. {undo}"),
+            OriginEvent::Forked(task) => format!("the sandbox was replaced by a fork of task {task:?}. {undo}"),
+            OriginEvent::Recovered => "a rollback or a fork was cut off, so the sandbox's files and shell state were put back as they were before it".into(),
         };
         let message = format!("{what}. Lost: running processes and jobs, and files in {scratch}");
         Notice::new(NoticeKind::RolledBack, message)

@@ -2,20 +2,20 @@
 
 use std::path::Path;
 
-use super::catalogue::Saved;
+use super::catalogue::SavedSnapshot;
 use crate::mounts::directories::{HOME, WORKSPACE};
 use crate::plan::Plan;
 use crate::settings::{Choices, Given};
-use crate::state::record::Stamp;
+use crate::state::record::CreationMetadata;
 use crate::{Error, ErrorKind, Notice, Result};
 
 /// A snapshot's files mean nothing under other values of these.
 const BINDING: [&str; 3] = ["image", "platform", "layout"];
 
-pub fn check_settings(saved: &Saved, choices: &Choices) -> Result<()> {
-    let stamp = &saved.record.stamp;
+pub fn check_settings(saved: &SavedSnapshot, choices: &Choices) -> Result<()> {
+    let metadata = &saved.record.metadata;
     let (then, now): (Given, Given) =
-        (stamp.effective().into(), stamp.effective_with(choices.given.clone()).into());
+        (metadata.effective().into(), metadata.effective_with(choices.given.clone()).into());
     let Some(setting) =
         then.differing(&now).into_iter().find(|setting| BINDING.contains(&setting.key))
     else {
@@ -35,16 +35,16 @@ pub fn check_settings(saved: &Saved, choices: &Choices) -> Result<()> {
 }
 
 /// Which folder a workspace is a copy of belongs to its files, so that one setting is the snapshot's.
-pub fn settings_for(saved: &Saved, choices: &Choices) -> Choices {
+pub fn settings_for(saved: &SavedSnapshot, choices: &Choices) -> Choices {
     let mut choices = choices.clone();
-    choices.given.copy_cwd.clone_from(&saved.record.stamp.choices.given.copy_cwd);
+    choices.given.copy_cwd.clone_from(&saved.record.metadata.choices.given.copy_cwd);
     choices
 }
 
 /// A folder that the snapshot has in its root must not be hidden now.
-pub fn check_plan(saved: &Saved, plan: &Plan) -> Result<()> {
+pub fn check_plan(saved: &SavedSnapshot, plan: &Plan) -> Result<()> {
     let is_hidden = |folder: &&str| {
-        saved.record.stamp.on_root.iter().any(|then| then == folder)
+        saved.record.metadata.on_root.iter().any(|then| then == folder)
             && !saved.trees.iter().any(|tree| tree == folder)
             && plan.mount_at(folder).is_some_and(|mount| mount.is_ours())
     };
@@ -63,9 +63,9 @@ pub fn check_plan(saved: &Saved, plan: &Plan) -> Result<()> {
 
 /// For a snapshot whose image is gone: what to say of a rollback that brings back only its folders.
 /// It is refused if the work was in that image.
-pub fn without_its_root(saved: &Saved, keeps_present_root: bool) -> Result<Notice> {
+pub fn without_its_root(saved: &SavedSnapshot, keeps_present_root: bool) -> Result<Notice> {
     let problem = root_is_gone(saved);
-    if saved.record.stamp.works_in_its_root() {
+    if saved.record.metadata.works_in_its_root() {
         let message = format!("{problem}, and its workspace was in that");
         return Err(Error::new(ErrorKind::ImageUnavailable, message, "use another snapshot"));
     }
@@ -81,7 +81,7 @@ pub fn without_its_root(saved: &Saved, keeps_present_root: bool) -> Result<Notic
 }
 
 /// Says that a snapshot's image is no longer on its engine.
-pub fn root_is_gone(saved: &Saved) -> String {
+pub fn root_is_gone(saved: &SavedSnapshot) -> String {
     let name = saved.name.as_str();
     format!("the image that held the root of the snapshot {name:?} is gone, as after a prune")
 }
@@ -94,7 +94,7 @@ pub fn suggest_discard(error: Error) -> Error {
 }
 
 /// Those of the snapshot's trees that are now in a mount of the user's, which is never touched.
-pub fn mounted_trees(saved: &Saved, now: &Stamp) -> Vec<String> {
+pub fn mounted_trees(saved: &SavedSnapshot, now: &CreationMetadata) -> Vec<String> {
     let settings = now.effective();
     let is_mounted =
         |tree: &&String| settings.mount_targets().any(|target| Path::new(tree).starts_with(target));

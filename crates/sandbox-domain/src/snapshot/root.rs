@@ -5,7 +5,7 @@ const CLOCK_MARGIN_SECONDS: i64 = 2;
 
 /// How a runtime stores one root.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Storing {
+pub enum RootStorage {
     /// The runtime keeps all that the files have, and sees to its layers itself.
     Exact,
     /// The engine adds a layer with the changed files, without their extended attributes and holes.
@@ -19,7 +19,7 @@ pub enum Storing {
     Flatten,
 }
 
-impl Storing {
+impl RootStorage {
     /// For a container whose image has room for so many more layers, and which was `created` at this millisecond.
     pub fn on_engine(spare_layers: usize, created: Option<u64>, is_overlay: bool) -> Self {
         if spare_layers == 0 {

@@ -8,11 +8,11 @@ use super::identity::{Identity, Label, Labels, Name, readable};
 use super::versioned::{self, newer};
 use crate::mounts::binds::Bind;
 use crate::mounts::directories::{DURABLE, WORKSPACE};
-use crate::runtime::capabilities::Traits;
+use crate::runtime::capabilities::RuntimeTraits;
 use crate::runtime::instance::Instance;
-use crate::settings::units::Span;
+use crate::settings::units::TimeSpan;
 use crate::settings::{Choices, Effective, Given, LayoutKind, Runtime, defaults};
-use crate::snapshot::origin::{Origin, SavedRoot};
+use crate::snapshot::origin::{SavedRoot, SnapshotOrigin};
 use crate::{Error, Result};
 
 pub const LABEL_FORMAT: u32 = 1;
@@ -20,7 +20,7 @@ pub const RECORD_FORMAT: u32 = 1;
 
 /// How a sandbox was made. It never changes.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Stamp {
+pub struct CreationMetadata {
     pub name: String,
     pub profile: Name,
     pub task: Name,
@@ -34,7 +34,8 @@ pub struct Stamp {
     /// The keys of the limits that are not enforced.
     pub unenforced: Vec<String>,
     /// The folders that outlive the sandbox.
-    pub lasting: Vec<String>,
+    #[serde(rename = "lasting")]
+    pub persistent_dirs: Vec<String>,
     /// Those of its home and workspace that are part of a root that outlasts a stop.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub on_root: Vec<String>,
@@ -46,13 +47,13 @@ pub struct Stamp {
     pub binds: Option<Vec<Bind>>,
     /// The snapshot that it started from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub origin: Option<Origin>,
+    pub origin: Option<SnapshotOrigin>,
     /// The id of the user's image, where the runtime can tell it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image_id: Option<String>,
 }
 
-impl Stamp {
+impl CreationMetadata {
     /// The settings in force. This is the one rule for a plan, a status and drift.
     pub fn effective(&self) -> Effective {
         self.effective_with(self.choices.given.clone())
@@ -61,7 +62,7 @@ impl Stamp {
     /// What would be in force had it been made with `given`.
     pub fn effective_with(&self, mut given: Given) -> Effective {
         if self.private || (given.idle_timeout.is_none() && !self.outlasts_a_stop()) {
-            given.idle_timeout = Some(Span(0));
+            given.idle_timeout = Some(TimeSpan(0));
         }
         given.runtime.get_or_insert(self.runtime);
         given.or(self.defaults.clone()).or(defaults::format_1(self.runtime, self.private)).filled()
@@ -88,7 +89,7 @@ impl Stamp {
 
     /// Whether a stop leaves both its workspace and its home.
     pub fn outlasts_a_stop(&self) -> bool {
-        !self.private && self.lasting.len() + self.on_root.len() == DURABLE.len()
+        !self.private && self.persistent_dirs.len() + self.on_root.len() == DURABLE.len()
     }
 
     /// Where a session starts when the call does not say. Empty is where the image says.
@@ -107,7 +108,7 @@ impl Stamp {
     }
 
     /// Only an engine needs them, and only for a sandbox that may start again.
-    pub fn has_stand_ins(&self, traits: &Traits) -> bool {
+    pub fn has_stand_ins(&self, traits: &RuntimeTraits) -> bool {
         !traits.direct && !self.private
     }
 
@@ -138,8 +139,8 @@ impl Stamp {
         if format.parse() != Ok(LABEL_FORMAT) {
             return Some(Err(newer(&format!("the {kind} {name}"), format)));
         }
-        let stamp = label(Label::Settings).and_then(|json| serde_json::from_str(json).ok());
-        Some(stamp.ok_or_else(|| {
+        let metadata = label(Label::Settings).and_then(|json| serde_json::from_str(json).ok());
+        Some(metadata.ok_or_else(|| {
             Error::unsupported(
                 format!("the labels of the {kind} {name} cannot be read"),
                 "upgrade sandbox, or remove that one with the engine's own tools",
@@ -164,31 +165,32 @@ pub fn trial_name(name: &str) -> String {
 
 /// One of our own sandboxes, as a runtime lists it.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Known {
+pub struct ManagedSandbox {
     pub instance: Instance,
-    pub stamp: Stamp,
+    pub metadata: CreationMetadata,
 }
 
-impl Known {
+impl ManagedSandbox {
     /// `None` for what is not `identity`'s owner's. An error for what is, but cannot be read.
     pub fn recognise(instance: Instance, identity: &Identity) -> Option<Result<Self>> {
-        let stamp = match Stamp::read(&instance.labels, identity, "sandbox", &instance.name)? {
-            Ok(stamp) => stamp,
-            Err(error) => return Some(Err(error)),
-        };
+        let metadata =
+            match CreationMetadata::read(&instance.labels, identity, "sandbox", &instance.name)? {
+                Ok(metadata) => metadata,
+                Err(error) => return Some(Err(error)),
+            };
         // An image committed from a sandbox hands its labels to containers that are not ours.
-        let is_ours = instance.name == stamp.name || instance.name == trial_name(&stamp.name);
-        is_ours.then_some(Ok(Self { instance, stamp }))
+        let is_ours = instance.name == metadata.name || instance.name == trial_name(&metadata.name);
+        is_ours.then_some(Ok(Self { instance, metadata }))
     }
 
     /// Whether it is a successor that has not taken over. No command has run in it.
     pub fn is_on_trial(&self) -> bool {
-        self.instance.name != self.stamp.name
+        self.instance.name != self.metadata.name
     }
 
     /// Whether it is, or was, the one sandbox of its task.
     pub fn is_the_tasks(&self) -> bool {
-        !self.stamp.private && !self.is_on_trial()
+        !self.metadata.private && !self.is_on_trial()
     }
 }
 
@@ -196,7 +198,8 @@ impl Known {
 /// behind our back comes back as it was, and so that a loss can be told.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Record {
-    pub stamp: Stamp,
+    #[serde(rename = "stamp")]
+    pub metadata: CreationMetadata,
     /// Which engine has it, in the words of its adapter.
     pub endpoint: String,
     /// The guest's boot. `None` until the sandbox first answers.

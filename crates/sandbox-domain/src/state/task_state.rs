@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::identity::digest;
 use super::versioned;
-use crate::lifecycle::losses::Sighting;
+use crate::lifecycle::losses::SeenBoot;
 use crate::{Notice, NoticeKind, Result};
 
 pub const STATE_FORMAT: u32 = 1;
@@ -14,9 +14,9 @@ const MOST_DUE: usize = 64;
 
 /// One user's session. Each has shell state of its own to lose.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Reader(String);
+pub struct SessionId(String);
 
-impl Reader {
+impl SessionId {
     pub fn new(user: Option<&str>, session: &str) -> Self {
         Self(digest(&[user.unwrap_or_default().as_bytes(), session.as_bytes()])[..12].into())
     }
@@ -25,15 +25,15 @@ impl Reader {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct TaskState {
-    pub seen: Option<Sighting>,
+    pub seen: Option<SeenBoot>,
     /// Those that have run a command.
-    sessions: Vec<Reader>,
-    due: Vec<Due>,
+    sessions: Vec<SessionId>,
+    due: Vec<PendingNotice>,
 }
 
 /// A notice that has not reached all whom it concerns.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-struct Due {
+struct PendingNotice {
     kind: NoticeKind,
     message: String,
     /// Nobody has been given it yet.
@@ -41,15 +41,15 @@ struct Due {
     /// The next command gets it, whatever its session.
     for_next_command: bool,
     /// The next command of each of these gets it.
-    waiting: Vec<Reader>,
+    waiting: Vec<SessionId>,
 }
 
-impl Due {
+impl PendingNotice {
     fn notice(&self) -> Notice {
         Notice::new(self.kind, &self.message)
     }
 
-    fn is_for(&self, reader: &Reader) -> bool {
+    fn is_for(&self, reader: &SessionId) -> bool {
         self.unseen || self.for_next_command || self.waiting.contains(reader)
     }
 }
@@ -72,7 +72,7 @@ impl TaskState {
     /// Makes `notice` due. The same one twice is told once.
     pub fn post(&mut self, notice: &Notice) {
         self.due.retain(|due| due.notice() != *notice);
-        self.due.push(Due {
+        self.due.push(PendingNotice {
             kind: notice.kind(),
             message: notice.message().into(),
             unseen: true,
@@ -88,20 +88,21 @@ impl TaskState {
 
     /// For a caller that runs no command. A loss stays due to the sessions.
     pub fn take_unseen(&mut self) -> Vec<Notice> {
-        let unseen = self.due.iter().filter(|due| due.unseen).map(Due::notice).collect();
+        let unseen = self.due.iter().filter(|due| due.unseen).map(PendingNotice::notice).collect();
         self.due.iter_mut().for_each(|due| due.unseen = false);
         self.forget_the_delivered();
         unseen
     }
 
     /// False if [`take_for`](Self::take_for) would give and change nothing.
-    pub fn concerns(&self, reader: &Reader) -> bool {
+    pub fn concerns(&self, reader: &SessionId) -> bool {
         !self.sessions.contains(reader) || self.due.iter().any(|due| due.is_for(reader))
     }
 
     /// For a command of `reader`'s whose result is being handed over.
-    pub fn take_for(&mut self, reader: &Reader) -> Vec<Notice> {
-        let notices = self.due.iter().filter(|due| due.is_for(reader)).map(Due::notice).collect();
+    pub fn take_for(&mut self, reader: &SessionId) -> Vec<Notice> {
+        let notices =
+            self.due.iter().filter(|due| due.is_for(reader)).map(PendingNotice::notice).collect();
         if !self.sessions.contains(reader) {
             self.sessions.push(reader.clone());
             self.sessions.drain(..self.sessions.len().saturating_sub(MOST_SESSIONS));

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use super::{Difference, InnerPath, Version, links};
+use super::{Difference, FileVersion, InnerPath, links};
 use crate::{Error, ErrorKind, Notice, Result};
 
 /// Where a file is written before it gets its name.
@@ -12,9 +12,9 @@ const MOST_NAMED: usize = 40;
 
 /// What the user's folder has at a path. No link was followed to see it.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Present {
+pub enum UsersFile {
     Nothing,
-    Is(Version),
+    Is(FileVersion),
     /// With all that is in it but folders, at any depth.
     Folder(Vec<InnerPath>),
     /// This, on the way there, is not a folder.
@@ -25,9 +25,9 @@ pub enum Present {
     Special,
 }
 
-impl Present {
+impl UsersFile {
     /// Whether it is what an `apply` that was to write `version` leaves.
-    pub fn shows(&self, version: Option<&Version>) -> bool {
+    pub fn shows(&self, version: Option<&FileVersion>) -> bool {
         match self {
             Self::Is(present) => Some(present) == version,
             _ => version.is_none(),
@@ -36,27 +36,27 @@ impl Present {
 }
 
 pub trait UsersFolder {
-    fn present(&self, path: &InnerPath) -> Result<Present>;
+    fn present(&self, path: &InnerPath) -> Result<UsersFile>;
     fn link_at(&self, path: &InnerPath) -> Option<Vec<u8>>;
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Verdict {
+pub enum ApplyVerdict {
     /// Write it, or delete it.
     Carry,
     /// The folder agrees with the sandbox, so only the baseline changes.
     AlreadyThere,
     Conflict,
-    LeaveOut(Reason),
+    LeaveOut(SkipReason),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Reason {
+pub enum SkipReason {
     Protected,
     OutwardLink,
 }
 
-impl Reason {
+impl SkipReason {
     pub const ALL: [Self; 2] = [Self::Protected, Self::OutwardLink];
 
     pub fn notice(self, paths: &[&InnerPath]) -> Option<Notice> {
@@ -75,8 +75,8 @@ pub fn judge(
     differences: &[Difference],
     protected: &[InnerPath],
     folder: &dyn UsersFolder,
-) -> Result<Vec<Verdict>> {
-    let mut verdicts = vec![Verdict::Conflict; differences.len()];
+) -> Result<Vec<ApplyVerdict>> {
+    let mut verdicts = vec![ApplyVerdict::Conflict; differences.len()];
     let mut deleted = BTreeSet::new();
     // Deletions come first, since they make room: a file may become a folder, or the reverse.
     for is_deletion in [true, false] {
@@ -85,11 +85,11 @@ pub fn judge(
                 continue;
             }
             *verdict = if is_protected(&difference.path, protected) {
-                Verdict::LeaveOut(Reason::Protected)
+                ApplyVerdict::LeaveOut(SkipReason::Protected)
             } else {
                 compare(difference, &folder.present(&difference.path)?, &deleted)
             };
-            if is_deletion && *verdict == Verdict::Carry {
+            if is_deletion && *verdict == ApplyVerdict::Carry {
                 deleted.insert(&difference.path);
             }
         }
@@ -107,32 +107,33 @@ pub fn is_protected(path: &InnerPath, protected: &[InnerPath]) -> bool {
 /// `deleted` are the paths that will have gone by the time that this one is written.
 pub fn compare(
     difference: &Difference,
-    present: &Present,
+    present: &UsersFile,
     deleted: &BTreeSet<&InnerPath>,
-) -> Verdict {
+) -> ApplyVerdict {
     let (old, new) = (difference.old.as_ref(), difference.new.as_ref());
     let is_free = match present {
-        Present::Is(version) if Some(version) == new => return Verdict::AlreadyThere,
-        Present::Is(version) if Some(version) == old => return Verdict::Carry,
-        Present::Is(_) | Present::Special => false,
-        Present::Folder(_) if new.is_none() => false,
-        _ if new.is_none() => return Verdict::AlreadyThere,
-        Present::Nothing => true,
-        Present::Folder(content) => content.iter().all(|path| deleted.contains(path)),
-        Present::Behind(other) | Present::SpelledOtherwise(other) => deleted.contains(other),
+        UsersFile::Is(version) if Some(version) == new => return ApplyVerdict::AlreadyThere,
+        UsersFile::Is(version) if Some(version) == old => return ApplyVerdict::Carry,
+        UsersFile::Is(_) | UsersFile::Special => false,
+        UsersFile::Folder(_) if new.is_none() => false,
+        _ if new.is_none() => return ApplyVerdict::AlreadyThere,
+        UsersFile::Nothing => true,
+        UsersFile::Folder(content) => content.iter().all(|path| deleted.contains(path)),
+        UsersFile::Behind(other) | UsersFile::SpelledOtherwise(other) => deleted.contains(other),
     };
-    if is_free && old.is_none() { Verdict::Carry } else { Verdict::Conflict }
+    if is_free && old.is_none() { ApplyVerdict::Carry } else { ApplyVerdict::Conflict }
 }
 
 /// Leaving one out changes where others lead, so this goes on until nothing changes.
 fn leave_out_outward_links(
     differences: &[Difference],
-    verdicts: &mut [Verdict],
+    verdicts: &mut [ApplyVerdict],
     folder: &dyn UsersFolder,
 ) {
     loop {
-        let carried =
-            || differences.iter().enumerate().filter(|(at, _)| verdicts[*at] == Verdict::Carry);
+        let carried = || {
+            differences.iter().enumerate().filter(|(at, _)| verdicts[*at] == ApplyVerdict::Carry)
+        };
         let coming: BTreeMap<_, _> = carried().map(|(_, one)| (&one.path, &one.target)).collect();
         let link_at = |path: &InnerPath| match coming.get(path) {
             Some(target) => (*target).clone(),
@@ -147,7 +148,7 @@ fn leave_out_outward_links(
             return;
         }
         for at in outward {
-            verdicts[at] = Verdict::LeaveOut(Reason::OutwardLink);
+            verdicts[at] = ApplyVerdict::LeaveOut(SkipReason::OutwardLink);
         }
     }
 }

@@ -7,14 +7,14 @@ use std::path::Path;
 use crate::{Error, ErrorKind, Result};
 
 /// A file that tells git where a part of a repository is.
-pub struct Pointer<'a> {
+pub struct GitPointer<'a> {
     pub file: &'a Path,
     pub target: &'a Path,
     /// Whether a sandbox could have written the file.
     pub could_be_forged: bool,
 }
 
-impl Pointer<'_> {
+impl GitPointer<'_> {
     /// A forged one would bring any repository of the user's into the copy. `known` may be read anyway.
     pub fn check(&self, known: &[&Path]) -> Result<()> {
         if !self.could_be_forged || known.iter().any(|folder| self.target.starts_with(folder)) {

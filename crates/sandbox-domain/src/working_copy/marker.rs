@@ -16,7 +16,7 @@ pub const MARKER: &str = "marker.json";
 
 /// What the host remembers of a task's copy. It is small, since every call reads it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Marker {
+pub struct CopyMarker {
     pub folder: PathBuf,
     /// The sandbox that the copy was last seen in, and its boot.
     pub incarnation: String,
@@ -27,7 +27,7 @@ pub struct Marker {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Step {
+pub enum CopyStep {
     /// The copy is still there, so only its marker changes.
     Keep,
     Copy,
@@ -37,7 +37,7 @@ pub enum Step {
     UseAsItIs,
 }
 
-impl Marker {
+impl CopyMarker {
     pub fn encode(&self) -> Vec<u8> {
         versioned::encode(FORMAT, self)
     }
@@ -62,15 +62,20 @@ impl Marker {
 
     /// `self` is the marker that is wanted now. A workspace that was lost is always empty, and must
     /// be copied anew: to `apply`, it would look as if every file had been deleted.
-    pub fn step(&self, last: Option<&Self>, is_empty: bool, was_asked_for: bool) -> Result<Step> {
+    pub fn step(
+        &self,
+        last: Option<&Self>,
+        is_empty: bool,
+        was_asked_for: bool,
+    ) -> Result<CopyStep> {
         let message = match last {
-            Some(last) if last.is_of_the_same_copy_and_boot(self) => return Ok(Step::Keep),
-            _ if is_empty => return Ok(Step::Copy),
-            Some(last) if last.is_whole && last.folder == self.folder => return Ok(Step::Keep),
+            Some(last) if last.is_of_the_same_copy_and_boot(self) => return Ok(CopyStep::Keep),
+            _ if is_empty => return Ok(CopyStep::Copy),
+            Some(last) if last.is_whole && last.folder == self.folder => return Ok(CopyStep::Keep),
             Some(last) if !last.is_whole && last.incarnation == self.incarnation => {
-                return Ok(Step::ClearAndCopy);
+                return Ok(CopyStep::ClearAndCopy);
             }
-            None if !was_asked_for => return Ok(Step::UseAsItIs),
+            None if !was_asked_for => return Ok(CopyStep::UseAsItIs),
             Some(last) if last.is_whole => format!("it holds a copy of {}", last.folder.display()),
             Some(_) => "it holds a copy that was cut off".into(),
             None => "it has files already".into(),

@@ -10,4 +10,4 @@ mod versions;
 
 pub use inner_path::InnerPath;
 pub use selection::Selection;
-pub use versions::{Difference, Kind, Version};
+pub use versions::{Difference, FileVersion, VersionKind};

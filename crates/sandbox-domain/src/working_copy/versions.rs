@@ -6,14 +6,14 @@ use super::InnerPath;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Kind {
+pub enum VersionKind {
     File,
     Executable,
     /// Its content is its target.
     Link,
 }
 
-impl Kind {
+impl VersionKind {
     pub fn of_file(mode: u32) -> Self {
         if mode & 0o100 == 0 { Self::File } else { Self::Executable }
     }
@@ -30,8 +30,8 @@ impl Kind {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Version {
-    pub kind: Kind,
+pub struct FileVersion {
+    pub kind: VersionKind,
     pub size: u64,
     /// The content's SHA-256, in hex.
     pub digest: String,
@@ -41,8 +41,8 @@ pub struct Version {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Difference {
     pub path: InnerPath,
-    pub old: Option<Version>,
-    pub new: Option<Version>,
+    pub old: Option<FileVersion>,
+    pub new: Option<FileVersion>,
     /// The target, if `new` is a link.
     pub target: Option<Vec<u8>>,
 }

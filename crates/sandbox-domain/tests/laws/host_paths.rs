@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::{collection, option};
-use sandbox_domain::mounts::binds::{self, AtStart, Bind, Mounted, Role};
-use sandbox_domain::mounts::host_paths::{Found, Link, PathKind, Trace, Use};
+use sandbox_domain::mounts::binds::{self, Bind, BindAction, BindRole, MountedBind};
+use sandbox_domain::mounts::host_paths::{PathKind, PathLookup, PathTrace, PathUse, Symlink};
 use sandbox_domain::runtime::instance::HostMount;
 
 use crate::samples::{bind, file, role};
@@ -14,13 +14,13 @@ use crate::seeded;
 
 const STATE: &str = "/project/state";
 
-fn trace(real: &str, kind: Option<PathKind>, links: Vec<Link>) -> Trace {
-    let found = kind.map_or(Found::Nothing, |kind| Found::Some(kind, file(1)));
-    Trace { named: "/named".into(), real: real.into(), found, links }
+fn trace(real: &str, kind: Option<PathKind>, links: Vec<Symlink>) -> PathTrace {
+    let found = kind.map_or(PathLookup::Nothing, |kind| PathLookup::Some(kind, file(1)));
+    PathTrace { named: "/named".into(), real: real.into(), found, links }
 }
 
-fn link(writable: Option<&str>, trusted: bool) -> Link {
-    Link {
+fn link(writable: Option<&str>, trusted: bool) -> Symlink {
+    Symlink {
         at: "/project/sub/link".into(),
         target: "anywhere".into(),
         writable: writable.map(PathBuf::from),
@@ -28,12 +28,12 @@ fn link(writable: Option<&str>, trusted: bool) -> Link {
     }
 }
 
-fn links() -> impl Strategy<Value = Vec<Link>> {
+fn links() -> impl Strategy<Value = Vec<Symlink>> {
     let one = (option::of(Just("/project")), any::<bool>());
     collection::vec(one.prop_map(|(writable, trusted)| link(writable, trusted)), 0..3)
 }
 
-fn any_is_suspect(links: &[Link]) -> bool {
+fn any_is_suspect(links: &[Symlink]) -> bool {
     links.iter().any(|link| link.writable.is_some() && !link.trusted)
 }
 
@@ -47,8 +47,8 @@ proptest! {
     ) {
         let (is_suspect, trace) = (any_is_suspect(&links), trace(real, Some(PathKind::File), links));
         let vetted = |purpose| trace.vet(purpose, Path::new(STATE)).ok().map(|safe| safe.as_path().to_owned());
-        prop_assert_eq!(vetted(Use::Mount), (!is_suspect).then(|| real.into()));
-        prop_assert_eq!(vetted(Use::Copy), (!is_suspect || real == "/project/f").then(|| real.into()));
+        prop_assert_eq!(vetted(PathUse::Mount), (!is_suspect).then(|| real.into()));
+        prop_assert_eq!(vetted(PathUse::Copy), (!is_suspect || real == "/project/f").then(|| real.into()));
     }
 
     #[test]
@@ -66,15 +66,15 @@ proptest! {
     ) {
         let is_suspect = any_is_suspect(&links);
         let now = trace(if has_moved { "/b" } else { "/a" }, is, links);
-        let is_ours = hidden || role == Role::Durable;
+        let is_ours = hidden || role == BindRole::Durable;
         let is_unusable = is_suspect || is.is_none();
         let is_another = was.is_some() && (has_moved || is != was);
         match (Bind { hidden, kind: was, ..bind(role, "/a") }).at_start(&now, Path::new(STATE)) {
-            Ok(AtStart::Mount) => prop_assert!(hidden || (is_ours && is.is_some()) || !(is_unusable || is_another)),
-            Ok(AtStart::Make) => prop_assert!(!hidden && role == Role::Durable && is.is_none()),
-            Ok(AtStart::MakeEmpty) => prop_assert!(!hidden && role == Role::Worktrees && is.is_none() && !is_suspect),
-            Ok(AtStart::DoWithout(_)) => prop_assert!(!hidden && role == Role::Optional && is_unusable),
-            Err(_) => prop_assert!(!is_ours && if is_unusable { role != Role::Optional } else { is_another }, "refused"),
+            Ok(BindAction::Mount) => prop_assert!(hidden || (is_ours && is.is_some()) || !(is_unusable || is_another)),
+            Ok(BindAction::Make) => prop_assert!(!hidden && role == BindRole::Durable && is.is_none()),
+            Ok(BindAction::MakeEmpty) => prop_assert!(!hidden && role == BindRole::Worktrees && is.is_none() && !is_suspect),
+            Ok(BindAction::DoWithout(_)) => prop_assert!(!hidden && role == BindRole::Optional && is_unusable),
+            Err(_) => prop_assert!(!is_ours && if is_unusable { role != BindRole::Optional } else { is_another }, "refused"),
         }
     }
 
@@ -82,7 +82,7 @@ proptest! {
     fn a_mount_holds_and_is_confirmed_only_by_the_very_file(
         inode in option::of(1..3u64), now in option::of(1..3u64), inside in option::of((1..3u64, 1..3u64)), sound: bool, hidden: bool,
     ) {
-        let mounted = Mounted { bind: Bind { hidden, ..bind(Role::Writable, "/a") }, file: inode.map(file), sound };
+        let mounted = MountedBind { bind: Bind { hidden, ..bind(BindRole::Writable, "/a") }, file: inode.map(file), sound };
         prop_assert_eq!(mounted.holds(now.map(file)), sound && inode == now);
         let on_its_device = inode.zip(inside).filter(|(_, (device, _))| *device == 1).map(|(inode, (_, seen))| inode == seen);
         prop_assert_eq!(mounted.is_confirmed_by(inside), on_its_device == Some(true));
@@ -101,9 +101,9 @@ proptest! {
     #[test]
     fn git_is_said_to_be_protected_only_while_each_part_that_exists_is_the_one_that_was_mounted(exists in [prop::bool::weighted(0.8); 3], guarded in [prop::bool::weighted(0.8); 3], was_replaced: bool) {
         let parts = ["/repo/.git", "/repo/.git/config", "/repo/.git/hooks"];
-        let mounted = |role, path| Mounted { bind: bind(role, path), file: Some(file(1)), sound: true };
-        let mut mounts = vec![mounted(Role::Writable, "/repo"), mounted(Role::ReadOnly, parts[1])];
-        mounts.extend((0..3).filter(|at| exists[*at] && guarded[*at]).map(|at| mounted(Role::Git, parts[at])));
+        let mounted = |role, path| MountedBind { bind: bind(role, path), file: Some(file(1)), sound: true };
+        let mut mounts = vec![mounted(BindRole::Writable, "/repo"), mounted(BindRole::ReadOnly, parts[1])];
+        mounts.extend((0..3).filter(|at| exists[*at] && guarded[*at]).map(|at| mounted(BindRole::Git, parts[at])));
         let look = |path: &Path| parts.iter().position(|part| Path::new(part) == path).filter(|at| exists[*at]).map(|_| file(1 + u64::from(was_replaced)));
         let is_protected = !was_replaced && (0..3).all(|at| guarded[at] || !exists[at]);
         prop_assert_eq!(binds::git_is_protected(&mounts, look), exists[0].then_some(is_protected));
@@ -112,17 +112,17 @@ proptest! {
 
 #[test]
 fn a_durable_folder_that_is_gone_is_made_again() {
-    let at_start = |now: &Trace| bind(Role::Durable, "/a").at_start(now, Path::new(STATE));
+    let at_start = |now: &PathTrace| bind(BindRole::Durable, "/a").at_start(now, Path::new(STATE));
     let (gone, there) = (trace("/a", None, vec![]), trace("/a", Some(PathKind::Folder), vec![]));
-    assert_eq!((gone.file(), at_start(&gone)), (None, Ok(AtStart::Make)));
-    assert_eq!((there.file(), at_start(&there)), (Some(file(1)), Ok(AtStart::Mount)));
+    assert_eq!((gone.file(), at_start(&gone)), (None, Ok(BindAction::Make)));
+    assert_eq!((there.file(), at_start(&there)), (Some(file(1)), Ok(BindAction::Mount)));
 }
 
 #[test]
 fn a_link_within_a_durable_folder_may_be_copied_from() {
     let workspace = "/project/state/tasks/t/workspace";
     let within = trace(&format!("{workspace}/f"), None, vec![link(Some(workspace), false)]);
-    assert!(within.vet(Use::Copy, Path::new(STATE)).is_ok());
+    assert!(within.vet(PathUse::Copy, Path::new(STATE)).is_ok());
 }
 
 #[test]
@@ -134,7 +134,10 @@ fn the_mounts_of_a_sandbox_without_binds_get_their_roles_back() {
         )
         .role
     };
-    assert_eq!(role("/t/home", "/root", false), Role::Durable);
-    assert_eq!(role("/a/.git/config", "/workspace/.git/config", true), Role::Git);
-    assert_eq!([role("/a", "/a", true), role("/a", "/a", false)], [Role::ReadOnly, Role::Writable]);
+    assert_eq!(role("/t/home", "/root", false), BindRole::Durable);
+    assert_eq!(role("/a/.git/config", "/workspace/.git/config", true), BindRole::Git);
+    assert_eq!(
+        [role("/a", "/a", true), role("/a", "/a", false)],
+        [BindRole::ReadOnly, BindRole::Writable]
+    );
 }

@@ -4,16 +4,18 @@ use std::path::Path;
 
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
-use sandbox_domain::mounts::engine_paths::{Share, Sharing};
-use sandbox_domain::runtime::hardware::{Cpu, Gpus, Platform, Processors};
-use sandbox_domain::runtime::image_contents::{Amount, Contents, Folder, SURVEYED, Tally};
+use sandbox_domain::mounts::engine_paths::{ContainerMount, EnginePaths};
+use sandbox_domain::runtime::hardware::{Cpu, CpuCheck, Gpus, Platform};
+use sandbox_domain::runtime::image_contents::{
+    Amount, ImageContents, ImageDirectory, SURVEYED, SizeTally,
+};
 use sandbox_domain::settings::{ImageName, LayoutKind, Runtime};
 
 use crate::samples::*;
 use crate::seeded;
 
-fn folder(path: &str, amount: Amount) -> Folder {
-    Folder { path: path.into(), amount, is_open: true }
+fn folder(path: &str, amount: Amount) -> ImageDirectory {
+    ImageDirectory { path: path.into(), amount, is_open: true }
 }
 
 proptest! {
@@ -42,7 +44,7 @@ proptest! {
     #[test]
     fn the_guest_must_fit_the_engine_or_the_image(cpus in [(); 3].map(|()| select(vec!["x86_64", "amd64", "aarch64", ""]))) {
         let [guest, engine, image] = cpus.map(Cpu::named);
-        let checked = Processors { guest: guest.as_ref(), engine: engine.as_ref(), image: image.as_ref(), platform: None }.check();
+        let checked = CpuCheck { guest: guest.as_ref(), engine: engine.as_ref(), image: image.as_ref(), platform: None }.check();
         let differ = |a: &Option<Cpu>, b: &Option<Cpu>| a.is_some() && b.is_some() && a != b;
         prop_assert_eq!(checked.is_err(), differ(&guest, &engine) && guest != image);
         prop_assert!(checked.is_err() || checked.unwrap().is_some() == differ(&engine, &image));
@@ -66,7 +68,7 @@ fn a_platform_and_gpus_are_read_as_docker_spells_them() {
 #[test]
 fn a_folder_is_judged_by_its_names_and_its_size() {
     let amount = |entries: &[(&str, u64)]| {
-        let mut tally = Tally::default();
+        let mut tally = SizeTally::default();
         entries.iter().for_each(|(name, size)| tally.add(name, *size));
         tally.amount
     };
@@ -79,23 +81,23 @@ fn a_folder_is_judged_by_its_names_and_its_size() {
 fn what_is_remembered_of_one_image_is_never_taken_for_anothers() {
     let image = |id: &str| sandbox_domain::runtime::image_contents::ImageKey::new(id, None);
     let contents =
-        Contents { home: Some(folder("/home/app", Amount::Much)), ..Contents::default() };
+        ImageContents { home: Some(folder("/home/app", Amount::Much)), ..ImageContents::default() };
     let bytes = contents.encode(&image("a"));
     assert_eq!(
-        [&bytes[..], b"{"].map(|bytes| Contents::decode(bytes, &image("a"))),
+        [&bytes[..], b"{"].map(|bytes| ImageContents::decode(bytes, &image("a"))),
         [Some(contents), None]
     );
-    assert_eq!(Contents::decode(&bytes, &image("b")), None);
+    assert_eq!(ImageContents::decode(&bytes, &image("b")), None);
 }
 
 #[test]
 fn a_caller_in_a_container_names_a_path_by_its_innermost_mount() {
-    let share = |inside: &str, outside: Option<&str>, read_only| Share {
+    let share = |inside: &str, outside: Option<&str>, read_only| ContainerMount {
         inside: inside.into(),
         outside: outside.map(Into::into),
         read_only,
     };
-    let sharing = Sharing::Through(vec![
+    let sharing = EnginePaths::Through(vec![
         share("/a/ro", Some("/r"), true),
         share("/a", Some("/host/a"), false),
         share("/a/tmp", None, false),

@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use sandbox_domain::mounts::host_paths::{Found, HostFacts, Link, PathKind, Trace};
-use sandbox_domain::mounts::layout::{Arrangement, Guarded, Layout, paths_to_inspect};
-use sandbox_domain::mounts::mount::Source;
-use sandbox_domain::mounts::volumes::{ReadOnly, Volume};
+use sandbox_domain::mounts::host_paths::{HostFacts, PathKind, PathLookup, PathTrace, Symlink};
+use sandbox_domain::mounts::layout::{Arrangement, Layout, ProtectedPaths, paths_to_inspect};
+use sandbox_domain::mounts::mount::MountSource;
+use sandbox_domain::mounts::volumes::{ReadOnlyMount, Volume};
 use sandbox_domain::plan::RunAs;
 use sandbox_domain::runtime::capabilities::Capabilities;
 use sandbox_domain::settings::Given;
@@ -27,19 +27,23 @@ struct Case {
 }
 
 impl Case {
-    fn trace(&self, path: PathBuf) -> Trace {
+    fn trace(&self, path: PathBuf) -> PathTrace {
         let is = |mark: &str| self.paths.contains(&format!("{}{mark}", path.display()).as_str());
         let is_volume =
             self.volumes.iter().any(|volume| volume.starts_with(&format!("{}:", path.display())));
         let found = match () {
-            () if is("/") || is("@") || is_volume => Found::Some(PathKind::Folder, file(1)),
-            () if is("") => Found::Some(PathKind::File, file(1)),
-            () if is("?") => Found::Closed,
-            () => Found::Nothing,
+            () if is("/") || is("@") || is_volume => PathLookup::Some(PathKind::Folder, file(1)),
+            () if is("") => PathLookup::Some(PathKind::File, file(1)),
+            () if is("?") => PathLookup::Closed,
+            () => PathLookup::Nothing,
         };
-        let link =
-            Link { at: path.clone(), target: "elsewhere".into(), writable: None, trusted: false };
-        Trace {
+        let link = Symlink {
+            at: path.clone(),
+            target: "elsewhere".into(),
+            writable: None,
+            trusted: false,
+        };
+        PathTrace {
             links: Vec::from_iter(is("@").then_some(link)),
             named: path.clone(),
             real: path,
@@ -50,7 +54,8 @@ impl Case {
     /// Each mount of the host's as `target:mode`, and the notices.
     fn lay_out(&self) -> Result<(String, String)> {
         let resolve = |path: &str| Ok(path.into());
-        let implied = |text| ReadOnly { implied: true, ..ReadOnly::parse(text, resolve).unwrap() };
+        let implied =
+            |text| ReadOnlyMount { implied: true, ..ReadOnlyMount::parse(text, resolve).unwrap() };
         let settings = Given {
             volumes: Some(
                 self.volumes.iter().map(|text| Volume::parse(text, resolve).unwrap()).collect(),
@@ -61,10 +66,10 @@ impl Case {
         }
         .filled();
         let state_dir = Path::new(self.state_dir.unwrap_or("/state"));
-        let guarded = Guarded {
+        let guarded = ProtectedPaths {
             files: Vec::from_iter(self.settings_file.map(PathBuf::from)),
             state_dir: Some(state_dir.into()),
-            ..Guarded::default()
+            ..ProtectedPaths::default()
         };
         let host = HostFacts {
             user: None,
@@ -93,7 +98,10 @@ impl Case {
         let Arrangement { mounts, binds, .. } = layout.arrange(&mut notices)?;
         let mut shown = Vec::new();
         for (mount, bind) in mounts.iter().filter(|mount| !mount.is_scratch()).zip(binds) {
-            assert_eq!((&bind.target, bind.hidden), (&mount.target, mount.source == Source::Mask));
+            assert_eq!(
+                (&bind.target, bind.hidden),
+                (&mount.target, mount.source == MountSource::Mask)
+            );
             let mode = if mount.read_only { "ro" } else { "rw" };
             shown.push(format!("{}:{}", mount.target, if bind.hidden { "empty" } else { mode }));
         }
@@ -187,13 +195,13 @@ fn a_bind_keeps_the_path_as_it_was_named_beside_where_it_led() {
     let settings =
         Given { volumes: Some([volume].into()), persistent: Some(false), ..Given::default() }
             .filled();
-    let way = Trace { real: "/real".into(), ..project(&["/link/"]).trace("/link".into()) };
+    let way = PathTrace { real: "/real".into(), ..project(&["/link/"]).trace("/link".into()) };
     let host = HostFacts {
         state_dir: "/state".into(),
         paths: [("/link".into(), way)].into(),
         ..HostFacts::default()
     };
-    let (guarded, runtime) = (&Guarded::default(), &Capabilities::at_best(&ENGINE));
+    let (guarded, runtime) = (&ProtectedPaths::default(), &Capabilities::at_best(&ENGINE));
     let layout = Layout {
         settings: &settings,
         task: "t",

@@ -8,18 +8,18 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::{collection, option};
 use sandbox_domain::lifecycle::drift;
-use sandbox_domain::lifecycle::open::{self, AfterFailedStart, Step, next_step};
-use sandbox_domain::lifecycle::reap::{Sweep, Verdict};
+use sandbox_domain::lifecycle::open::{self, AfterFailedStart, OpenStep, next_step};
+use sandbox_domain::lifecycle::reap::{ReapPolicy, ReapVerdict};
 use sandbox_domain::lifecycle::remove::{self, Removal};
-use sandbox_domain::mounts::binds::{Bind, Mounted, Role};
-use sandbox_domain::mounts::volumes::{ReadOnly, Volume};
+use sandbox_domain::mounts::binds::{Bind, BindRole, MountedBind};
+use sandbox_domain::mounts::volumes::{ReadOnlyMount, Volume};
 use sandbox_domain::runtime::instance::{Instance, State};
 use sandbox_domain::runtime::selection::{self, candidates, without_an_engine};
-use sandbox_domain::settings::units::Span;
+use sandbox_domain::settings::units::TimeSpan;
 use sandbox_domain::settings::{
     Choices, CwdMount, Given, ImageName, Network, Pull, Runtime, hermes_cache,
 };
-use sandbox_domain::state::record::{Known, Record, trial_name};
+use sandbox_domain::state::record::{ManagedSandbox, Record, trial_name};
 use sandbox_domain::{Error, ErrorKind};
 
 use crate::samples::*;
@@ -31,8 +31,8 @@ proptest! {
     #[test]
     fn the_same_or_no_settings_are_no_drift_and_any_other_is((situation, plan) in planned(), other in creation()) {
         let differences = |given: &Given| {
-            let wish = drift::Wish { env_files: &[], choices: &given.clone().into(), here: Some(Path::new("/here/sub")), may_replace: false };
-            wish.differences(&plan.stamp).iter().map(|setting| setting.key).collect::<BTreeSet<_>>()
+            let drift_check = drift::DriftCheck { env_files: &[], choices: &given.clone().into(), here: Some(Path::new("/here/sub")), may_replace: false };
+            drift_check.differences(&plan.metadata).iter().map(|setting| setting.key).collect::<BTreeSet<_>>()
         };
         prop_assert_eq!(differences(&situation.given), [].into());
         prop_assert_eq!(differences(&Given::default()), [].into());
@@ -52,21 +52,21 @@ proptest! {
 
     #[test]
     fn a_private_sandbox_is_never_adopted_and_a_running_one_is_preferred(found in collection::vec(known(), 0..4)) {
-        let running = found.iter().any(|known| !known.stamp.private && known.instance.state == State::Running);
+        let running = found.iter().any(|known| !known.metadata.private && known.instance.state == State::Running);
         match next_step(&found) {
-            Step::Create => prop_assert!(found.iter().all(|known| known.stamp.private)),
-            Step::Attach(known) => prop_assert!(running && !known.stamp.private),
-            Step::Wake(known) | Step::Discard(known) | Step::Wait(known) => prop_assert!(!running && !known.stamp.private),
+            OpenStep::Create => prop_assert!(found.iter().all(|known| known.metadata.private)),
+            OpenStep::Attach(known) => prop_assert!(running && !known.metadata.private),
+            OpenStep::Wake(known) | OpenStep::Discard(known) | OpenStep::Wait(known) => prop_assert!(!running && !known.metadata.private),
         }
     }
 
     #[test]
     fn the_reaper_takes_only_what_is_known_to_have_been_dead_long_enough(known in known(), older_than in option::of(0..1_000_000u64), same_profile: bool) {
-        let sweep = Sweep { profile: Some(if same_profile { "default" } else { "other" }.parse().unwrap()), keep_stopped: Span(900_000), older_than: older_than.map(Span) };
+        let sweep = ReapPolicy { profile: Some(if same_profile { "default" } else { "other" }.parse().unwrap()), keep_stopped: TimeSpan(900_000), older_than: older_than.map(TimeSpan) };
         let Instance { state, created, finished, .. } = known.instance;
         let since = match state { State::Created => created, State::Stopped => finished, _ => None };
-        let age = older_than.unwrap_or(if known.stamp.private || state == State::Created { 600_000 } else { 900_000 });
-        prop_assert_eq!(sweep.judge(&known, 1_500_000) == Verdict::Take, same_profile && since.is_some_and(|since| since + age <= 1_500_000));
+        let age = older_than.unwrap_or(if known.metadata.private || state == State::Created { 600_000 } else { 900_000 });
+        prop_assert_eq!(sweep.judge(&known, 1_500_000) == ReapVerdict::Take, same_profile && since.is_some_and(|since| since + age <= 1_500_000));
     }
 
     #[test]
@@ -74,7 +74,7 @@ proptest! {
         let recognise = |change: &dyn Fn(&mut Instance)| {
             let mut instance = known.instance.clone();
             change(&mut instance);
-            Known::recognise(instance, &identity("task"))
+            ManagedSandbox::recognise(instance, &identity("task"))
         };
         prop_assert_eq!(recognise(&|_| {}), Some(Ok(known.clone())));
         prop_assert_eq!(recognise(&|instance| _ = instance.labels.remove(label)), None);
@@ -84,7 +84,7 @@ proptest! {
 
     #[test]
     fn a_record_comes_back_whole_or_is_seen_to_be_damaged(known in known(), cut: prop::sample::Index) {
-        let record = Record { stamp: known.stamp, endpoint: "e".into(), boot: Some("b".into()) };
+        let record = Record { metadata: known.metadata, endpoint: "e".into(), boot: Some("b".into()) };
         let bytes = record.encode();
         prop_assert_eq!(Record::decode(&bytes[..cut.index(bytes.len())]), Ok(None));
         prop_assert_eq!(Record::decode(&bytes), Ok(Some(record)));
@@ -93,20 +93,20 @@ proptest! {
     #[test]
     fn drift_is_refused_unless_the_caller_agrees_to_a_replacement((_, plan) in planned(), may_replace: bool, differs: bool) {
         let choices = Given { idle_timeout: None, host_user: differs.then_some(!plan.settings.host_user), ..Given::default() }.into();
-        let wish = drift::Wish { env_files: &[], choices: &choices, here: Some(Path::new("/here")), may_replace };
-        match wish.judge(&plan.stamp) {
-            Ok(drift::Verdict::Keep) => prop_assert!(!differs),
-            Ok(drift::Verdict::Replace(keys)) => prop_assert!(differs && may_replace && keys == ["host_user"]),
+        let drift_check = drift::DriftCheck { env_files: &[], choices: &choices, here: Some(Path::new("/here")), may_replace };
+        match drift_check.judge(&plan.metadata) {
+            Ok(drift::DriftVerdict::Keep) => prop_assert!(!differs),
+            Ok(drift::DriftVerdict::Replace(keys)) => prop_assert!(differs && may_replace && keys == ["host_user"]),
             Err(error) => prop_assert!(differs && !may_replace && error.kind() == ErrorKind::Drift && error.message().contains("host_user is")),
         }
         // With nothing to replace, what was asked for needs no consent.
-        prop_assert!(wish.check_successor_of(&plan.stamp).is_ok());
+        prop_assert!(drift_check.check_successor_of(&plan.metadata).is_ok());
     }
 
     #[test]
     fn a_limit_that_went_unenforced_is_refused_once_it_is_asked_for((situation, plan) in planned()) {
         let choices = Given { memory: Some(plan.settings.memory), ..Given::default() }.into();
-        let verdict = drift::Wish { env_files: &[], choices: &choices, here: Some(Path::new("/here")), may_replace: false }.judge(&plan.stamp);
+        let verdict = drift::DriftCheck { env_files: &[], choices: &choices, here: Some(Path::new("/here")), may_replace: false }.judge(&plan.metadata);
         let in_name_only = !situation.runtime.enforces.memory && plan.settings.memory.0 > 0 && !plan.settings.allow_unenforced;
         prop_assert_eq!(verdict.err().map(|error| error.kind()), in_name_only.then_some(ErrorKind::Unsupported));
     }
@@ -116,38 +116,38 @@ proptest! {
         (_, mut plan) in planned(), here in select(vec![None, Some("/here/sub"), Some("/hereafter")]), file in select(vec![None, Some("/a"), Some("/b")]), may_replace: bool,
     ) {
         let given = Given { mount_cwd: Some(CwdMount::At("/here".into())), pids: Some(7), ..Given::default() };
-        plan.stamp.choices = Choices { given, file: Some("/a".into()), from_file: ["pids".into()].into(), implied: ["pids".into()].into() };
+        plan.metadata.choices = Choices { given, file: Some("/a".into()), from_file: ["pids".into()].into(), implied: ["pids".into()].into() };
         let choices = Choices { file: file.map(PathBuf::from), ..Choices::default() };
-        let wish = drift::Wish { env_files: &[], choices: &choices, here: here.map(Path::new), may_replace };
+        let drift_check = drift::DriftCheck { env_files: &[], choices: &choices, here: here.map(Path::new), may_replace };
         let (is_inside, taken_out) = (here == Some("/here/sub"), file == Some("/a"));
-        let heir = wish.inherit(&plan.stamp.choices);
+        let heir = drift_check.inherit(&plan.metadata.choices);
         prop_assert_eq!((heir.given.mount_cwd.is_some(), heir.given.pids.is_some()), (is_inside, !taken_out));
         prop_assert_eq!((heir.from_file.is_empty(), heir.implied.is_empty(), heir.file), (taken_out, taken_out, Some("/a".into())));
-        let refusal = wish.check_successor_of(&plan.stamp).err();
+        let refusal = drift_check.check_successor_of(&plan.metadata).err();
         prop_assert_eq!(refusal.is_some(), !may_replace && (taken_out || !is_inside));
         prop_assert!(refusal.is_none_or(|error| error.message().contains("you are outside") != is_inside));
     }
 
     #[test]
     fn hermes_whole_cache_is_no_drift_but_is_warned_of_and_never_inherited((_, mut plan) in planned(), implied: bool, may_replace: bool) {
-        let whole = ReadOnly { implied, ..ReadOnly::parse("/h/cache:/root/.hermes/cache", |path| Ok(path.into())).unwrap() };
-        plan.stamp.choices.given.readonly_dirs = Some([whole].into());
-        let wish = drift::Wish { env_files: &[], choices: &Choices::default(), here: Some(Path::new("/here")), may_replace };
-        prop_assert_eq!(wish.judge(&plan.stamp)? == drift::Verdict::Keep, !(implied && may_replace));
-        let sources: Vec<_> = wish.inherit(&plan.stamp.choices).given.readonly_dirs.unwrap().into_iter().map(|mount| mount.source).collect();
+        let whole = ReadOnlyMount { implied, ..ReadOnlyMount::parse("/h/cache:/root/.hermes/cache", |path| Ok(path.into())).unwrap() };
+        plan.metadata.choices.given.readonly_dirs = Some([whole].into());
+        let drift_check = drift::DriftCheck { env_files: &[], choices: &Choices::default(), here: Some(Path::new("/here")), may_replace };
+        prop_assert_eq!(drift_check.judge(&plan.metadata)? == drift::DriftVerdict::Keep, !(implied && may_replace));
+        let sources: Vec<_> = drift_check.inherit(&plan.metadata.choices).given.readonly_dirs.unwrap().into_iter().map(|mount| mount.source).collect();
         prop_assert_eq!((sources.len(), sources.contains(&"/h/cache".into())), if implied { (7, false) } else { (1, true) });
-        let mounted = Mounted { bind: Bind { target: "/root/.hermes/cache".into(), ..bind(Role::Optional, "/h/cache") }, file: None, sound: true };
-        prop_assert_eq!(hermes_cache::warning(&plan.stamp.choices.given, &[mounted]).is_some(), implied);
-        prop_assert_eq!(hermes_cache::warning(&plan.stamp.choices.given, &[]), None);
+        let mounted = MountedBind { bind: Bind { target: "/root/.hermes/cache".into(), ..bind(BindRole::Optional, "/h/cache") }, file: None, sound: true };
+        prop_assert_eq!(hermes_cache::warning(&plan.metadata.choices.given, &[mounted]).is_some(), implied);
+        prop_assert_eq!(hermes_cache::warning(&plan.metadata.choices.given, &[]), None);
     }
 
     #[test]
     fn a_task_stays_on_its_runtime_while_that_can_run_it(known in known(), has_image: bool, needs_cli: bool) {
         let given = Given { image: has_image.then(|| ImageName("image".into())), engine_binary: needs_cli.then(|| "podman".into()), ..Given::default() };
-        let last = known.stamp.runtime;
+        let last = known.metadata.runtime;
         let fits = has_image == (last != Runtime::Native) && (!needs_cli || last == Runtime::Cli);
-        prop_assert_eq!(candidates(&given, Some(&known.stamp), &RUNTIMES), if fits { vec![last] } else { candidates(&given, None, &RUNTIMES) });
-        prop_assert_eq!(candidates(&Given { runtime: Some(Runtime::Kube), ..given }, Some(&known.stamp), &RUNTIMES), [Runtime::Kube]);
+        prop_assert_eq!(candidates(&given, Some(&known.metadata), &RUNTIMES), if fits { vec![last] } else { candidates(&given, None, &RUNTIMES) });
+        prop_assert_eq!(candidates(&Given { runtime: Some(Runtime::Kube), ..given }, Some(&known.metadata), &RUNTIMES), [Runtime::Kube]);
     }
 
     #[test]
@@ -177,11 +177,11 @@ proptest! {
     #[test]
     fn a_trial_is_never_adopted_and_is_cleared_away_unless_another_machine_may_be_at_it(mut known in known(), traits in select(&RUNTIMES)) {
         prop_assert!(!open::is_abandoned(&known, &traits, u64::MAX));
-        known.instance.name = trial_name(&known.stamp.name);
+        known.instance.name = trial_name(&known.metadata.name);
         let is_old = known.instance.created.is_some_and(|created| created < 900_000);
         prop_assert_eq!(open::is_abandoned(&known, &traits, 1_500_000), !traits.cluster || is_old);
         let found = [known];
-        prop_assert_eq!(next_step(&found), Step::Create);
+        prop_assert_eq!(next_step(&found), OpenStep::Create);
     }
 
     #[test]
@@ -204,17 +204,17 @@ proptest! {
 
     #[test]
     fn an_unasked_restart_costs_no_more_than_an_idle_stop((_, mut plan) in planned(), role in role(), is_missing: bool, is_busy: Option<bool>, idle_timeout in option::of(0..2u64)) {
-        plan.stamp.choices.given.idle_timeout = idle_timeout.map(Span);
-        let lapsed = Mounted { bind: bind(role, "/a"), file: None, sound: true };
-        let would_stop_anyway = plan.stamp.lasting.len() == 2 && !plan.stamp.private && idle_timeout != Some(0) && is_busy == Some(false);
-        let is_dead = role == Role::Durable && is_missing && !plan.stamp.private;
-        prop_assert_eq!(open::may_restart(&lapsed, is_missing, &plan.stamp, is_busy).is_ok(), would_stop_anyway || is_dead);
+        plan.metadata.choices.given.idle_timeout = idle_timeout.map(TimeSpan);
+        let lapsed = MountedBind { bind: bind(role, "/a"), file: None, sound: true };
+        let would_stop_anyway = plan.metadata.persistent_dirs.len() == 2 && !plan.metadata.private && idle_timeout != Some(0) && is_busy == Some(false);
+        let is_dead = role == BindRole::Durable && is_missing && !plan.metadata.private;
+        prop_assert_eq!(open::may_restart(&lapsed, is_missing, &plan.metadata, is_busy).is_ok(), would_stop_anyway || is_dead);
     }
 
     #[test]
     fn a_private_sandbox_is_removed_only_with_the_folders_that_it_uses(known in known()) {
-        prop_assert_eq!(Removal::KeepFolders.takes(&known), !known.stamp.private);
-        prop_assert_eq!(Removal::Purge.takes(&known), !known.stamp.private || known.stamp.effective().persistent);
+        prop_assert_eq!(Removal::KeepFolders.takes(&known), !known.metadata.private);
+        prop_assert_eq!(Removal::Purge.takes(&known), !known.metadata.private || known.metadata.effective().persistent);
     }
 
     #[test]
@@ -231,36 +231,36 @@ proptest! {
 
     #[test]
     fn a_tasks_stopped_sandbox_is_kept_for_longer_than_a_leftover(mut known in known(), is_on_trial: bool, has_run: bool) {
-        known.instance.name = if is_on_trial { format!("{}-next", known.stamp.name) } else { known.stamp.name.clone() };
+        known.instance.name = if is_on_trial { format!("{}-next", known.metadata.name) } else { known.metadata.name.clone() };
         (known.instance.created, known.instance.finished) = (Some(0), Some(0));
         known.instance.state = if has_run { State::Stopped } else { State::Created };
-        let known = Known::recognise(known.instance, &identity("task")).unwrap()?;
-        let takes = |now| Sweep { profile: None, keep_stopped: Span(900_000), older_than: None }.judge(&known, now) == Verdict::Take;
-        let is_leftover = known.stamp.private || is_on_trial || !has_run;
-        let has_the_only_copy = !is_leftover && known.stamp.on_root.contains(&"/workspace".into());
+        let known = ManagedSandbox::recognise(known.instance, &identity("task")).unwrap()?;
+        let takes = |now| ReapPolicy { profile: None, keep_stopped: TimeSpan(900_000), older_than: None }.judge(&known, now) == ReapVerdict::Take;
+        let is_leftover = known.metadata.private || is_on_trial || !has_run;
+        let has_the_only_copy = !is_leftover && known.metadata.on_root.contains(&"/workspace".into());
         prop_assert_eq!([599_999, 600_000, 900_000].map(takes), [false, is_leftover, !has_the_only_copy]);
     }
 
     #[test]
     fn only_the_deletion_of_a_durable_folder_restarts_a_busy_sandbox((_, plan) in planned(), role in role()) {
-        let lapsed = Mounted { bind: bind(role, "/a"), file: None, sound: true };
-        let restarts = |is_missing| open::may_restart(&lapsed, is_missing, &plan.stamp, Some(true)).is_ok();
-        prop_assert_eq!([false, true].map(restarts), [false, role == Role::Durable && !plan.stamp.private]);
+        let lapsed = MountedBind { bind: bind(role, "/a"), file: None, sound: true };
+        let restarts = |is_missing| open::may_restart(&lapsed, is_missing, &plan.metadata, Some(true)).is_ok();
+        prop_assert_eq!([false, true].map(restarts), [false, role == BindRole::Durable && !plan.metadata.private]);
     }
 
     #[test]
     fn drift_never_shows_a_sensitive_value((_, plan) in planned()) {
         let choices = Given { extra_args: Some(vec![SECRET.into()]), ..Given::default() }.into();
-        let error = drift::Wish { env_files: &[], choices: &choices, here: Some(Path::new("/here")), may_replace: false }.judge(&plan.stamp).unwrap_err();
+        let error = drift::DriftCheck { env_files: &[], choices: &choices, here: Some(Path::new("/here")), may_replace: false }.judge(&plan.metadata).unwrap_err();
         prop_assert!(error.message().contains("extra_args is one list") && !error.message().contains(SECRET));
     }
 
     #[test]
     fn the_reaper_asks_when_a_sandbox_stopped_only_if_it_could_be_old_enough(known in known()) {
-        let sweep = Sweep { profile: None, keep_stopped: Span(0), older_than: Some(Span(900_000)) };
+        let sweep = ReapPolicy { profile: None, keep_stopped: TimeSpan(0), older_than: Some(TimeSpan(900_000)) };
         let Instance { state, created, finished, .. } = known.instance;
         let could_be = state == State::Stopped && finished.is_none() && created.is_some_and(|created| created <= 600_000);
-        prop_assert_eq!(sweep.judge(&known, 1_500_000) == Verdict::AskWhenItStopped, could_be);
+        prop_assert_eq!(sweep.judge(&known, 1_500_000) == ReapVerdict::AskWhenItStopped, could_be);
     }
 }
 

@@ -9,9 +9,9 @@ use sandbox_domain::network::hostnames::{HostName, Pattern};
 use sandbox_domain::network::log::{Connection, fewest_rules};
 use sandbox_domain::network::placeholders::placeholder;
 use sandbox_domain::network::policy::{Policy, Route};
-use sandbox_domain::network::requested_rules::Asked;
+use sandbox_domain::network::requested_rules::RequestedRules;
 use sandbox_domain::network::rules::{Rule, SecretUse};
-use sandbox_domain::network::stored_rules::Access;
+use sandbox_domain::network::stored_rules::StoredRules;
 
 /// Few and alike, so that rules and names often meet or nearly do.
 const NAME: &str = "((a|b|ab)\\.){1,3}test";
@@ -37,9 +37,14 @@ fn policy() -> impl Strategy<Value = Policy> {
         .prop_map(|(allow, deny, secrets)| Policy { allow, deny, secrets, ..Policy::default() })
 }
 
-fn asking_for(policy: &Policy) -> Asked {
+fn asking_for(policy: &Policy) -> RequestedRules {
     let Policy { allow, deny, secrets, .. } = policy.clone();
-    Asked { allow: Some(allow), deny: Some(deny), secrets: Some(secrets), ..Asked::default() }
+    RequestedRules {
+        allow: Some(allow),
+        deny: Some(deny),
+        secrets: Some(secrets),
+        ..RequestedRules::default()
+    }
 }
 
 /// What the manual says of a pattern, by whole labels.
@@ -80,7 +85,7 @@ proptest! {
     #[test]
     fn only_a_rule_with_a_target_spares_a_connection_the_check_of_its_address(policy in policy(), name in name(), port in select(PORTS)) {
         if let Ok(permit) = policy.decide(&name, port) {
-            prop_assert_eq!(matches!(permit.route, Route::Led(_)), permit.rule.contains('='));
+            prop_assert_eq!(matches!(permit.route, Route::Redirected(_)), permit.rule.contains('='));
         }
     }
 
@@ -117,13 +122,13 @@ proptest! {
 
     #[test]
     fn after_a_change_the_first_settings_still_open_the_task_and_bring_no_rule_back(first in policy(), second in policy()) {
-        let before = Access::first(&asking_for(&first), "seed".into()).unwrap();
+        let before = StoredRules::first(&asking_for(&first), "seed".into()).unwrap();
         let after = before.clone().set(&asking_for(&second)).unwrap();
         prop_assert!(after.revision > before.revision);
-        for asked in [Asked::default(), asking_for(&first), asking_for(&second)] {
+        for asked in [RequestedRules::default(), asking_for(&first), asking_for(&second)] {
             prop_assert_eq!(&after.clone().adapted_to(&asked).present, &second);
         }
-        prop_assert_eq!(after.suits(&Asked { offline: true, ..Asked::default() }), !second.has_rules());
+        prop_assert_eq!(after.suits(&RequestedRules { offline: true, ..RequestedRules::default() }), !second.has_rules());
     }
 
     #[test]

@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::{collection, option};
-use sandbox_domain::lifecycle::losses::{self, Cause, Change, Inspection, Sighting};
-use sandbox_domain::mounts::binds::{Bind, Mounted, Role};
+use sandbox_domain::lifecycle::losses::{self, Inspection, RestartCause, SeenBoot, Transition};
+use sandbox_domain::mounts::binds::{Bind, BindRole, MountedBind};
 use sandbox_domain::mounts::host_paths::FileId;
-use sandbox_domain::runtime::rlimits::{self, Ceiling, Resource};
-use sandbox_domain::state::task_state::{Reader, TaskState};
+use sandbox_domain::runtime::rlimits::{self, Resource, ResourceLimit};
+use sandbox_domain::state::task_state::{SessionId, TaskState};
 use sandbox_domain::{Notice, NoticeKind};
 
 use crate::samples::{bind, file, planned};
@@ -17,15 +17,15 @@ use crate::seeded;
 
 const WORKSPACE: &str = "/workspace";
 
-fn sighting(incarnation: &str, boot: &str, source: &str, file: Option<FileId>) -> Sighting {
-    let bind = Bind { target: WORKSPACE.into(), ..bind(Role::Durable, source) };
-    let mounted = file.map(|file| Mounted { bind, file: Some(file), sound: true });
-    Sighting {
+fn sighting(incarnation: &str, boot: &str, source: &str, file: Option<FileId>) -> SeenBoot {
+    let bind = Bind { target: WORKSPACE.into(), ..bind(BindRole::Durable, source) };
+    let mounted = file.map(|file| MountedBind { bind, file: Some(file), sound: true });
+    SeenBoot {
         incarnation: incarnation.into(),
         boot: boot.into(),
-        lasting: vec![WORKSPACE.into()],
+        persistent_dirs: vec![WORKSPACE.into()],
         mounted: mounted.into_iter().collect(),
-        mends: 0,
+        repairs: 0,
         unenforced: Vec::new(),
         ends_at: None,
     }
@@ -52,10 +52,10 @@ proptest! {
     #[test]
     fn each_change_is_told_as_what_it_is((_, plan) in planned(), changes: [bool; 3], keeps_root: bool) {
         let [is_new, has_booted, has_mended] = changes;
-        let earlier = Sighting::new(&plan.stamp, "1", Vec::new());
-        let mut now = Sighting { mends: has_mended.into(), ..Sighting::new(&plan.stamp, if has_booted { "2" } else { "1" }, Vec::new()) };
+        let earlier = SeenBoot::new(&plan.metadata, "1", Vec::new());
+        let mut now = SeenBoot { repairs: has_mended.into(), ..SeenBoot::new(&plan.metadata, if has_booted { "2" } else { "1" }, Vec::new()) };
         now.incarnation += if is_new { "new" } else { "" };
-        let notice = Change { earlier: &earlier, now: &now, cause: &Cause::Unknown, inspection: &Inspection::default() }.notice(&plan.stamp, keeps_root);
+        let notice = Transition { earlier: &earlier, now: &now, cause: &RestartCause::Unknown, inspection: &Inspection::default() }.notice(&plan.metadata, keeps_root);
         let kinds = [NoticeKind::Recreated, NoticeKind::Restarted, NoticeKind::Skipped];
         prop_assert_eq!(notice.as_ref().map(Notice::kind), changes.iter().position(|changed| *changed).map(|first| kinds[first]));
         if let Some((kept, lost)) = notice.as_ref().filter(|_| is_new || has_booted).map(lists) {
@@ -69,15 +69,15 @@ proptest! {
     #[test]
     fn a_folder_is_called_kept_or_lost_only_if_that_was_seen(
         (_, plan) in planned(), inodes in [option::weighted(0.8, 1..3u64), option::weighted(0.8, 1..3u64)], has_birth: bool, is_there: Option<bool>, same_source: bool,
-        cause in select(vec![Cause::Unknown, Cause::Drift(vec!["memory"]), Cause::Drift(vec!["volumes"])]),
+        cause in select(vec![RestartCause::Unknown, RestartCause::Drift(vec!["memory"]), RestartCause::Drift(vec!["volumes"])]),
     ) {
         let [before, after] = inodes.map(|inode| inode.map(|inode| FileId { born: has_birth.into(), ..file(inode) }));
         let (earlier, now) = (sighting("a", "1", "/a", before), sighting("b", "2", if same_source { "/a" } else { "/b" }, after));
         let list = |wanted| if is_there == Some(wanted) { vec![WORKSPACE.to_owned()] } else { vec![] };
         let inspection = Inspection { present: list(true), missing: list(false) };
-        let notice = Change { earlier: &earlier, now: &now, cause: &cause, inspection: &inspection }.notice(&plan.stamp, true).unwrap();
+        let notice = Transition { earlier: &earlier, now: &now, cause: &cause, inspection: &inspection }.notice(&plan.metadata, true).unwrap();
         let both = before.zip(after);
-        let is_unmounted = if both.is_some() { !same_source } else { cause == Cause::Drift(vec!["volumes"]) };
+        let is_unmounted = if both.is_some() { !same_source } else { cause == RestartCause::Drift(vec!["volumes"]) };
         let is_same_file = both.filter(|_| has_birth).map(|(before, after)| before == after);
         let seen = if is_there == Some(false) { is_there } else { is_same_file.or(is_there) }.filter(|_| !is_unmounted);
         let (kept, lost) = lists(&notice);
@@ -105,7 +105,7 @@ proptest! {
                     to_anyone.insert(number);
                 }
                 Event::Command(session) => {
-                    let (reader, earlier) = (Reader::new(None, &session.to_string()), owed[session].replace(BTreeSet::new()));
+                    let (reader, earlier) = (SessionId::new(None, &session.to_string()), owed[session].replace(BTreeSet::new()));
                     let is_new = earlier.is_none();
                     let due = &earlier.unwrap_or_default() | &(&std::mem::take(&mut to_next_command) | &std::mem::take(&mut to_anyone));
                     prop_assert_eq!(state.concerns(&reader), is_new || !due.is_empty());
@@ -124,7 +124,7 @@ proptest! {
         below in [0..3u64, 0..3u64], has_just_started: bool,
     ) {
         let [sandbox, caller] = below.map(|below| ample - below);
-        let is_told = rlimits::notice(&[Ceiling { resource, sandbox, caller }], has_just_started).is_some();
+        let is_told = rlimits::notice(&[ResourceLimit { resource, sandbox, caller }], has_just_started).is_some();
         prop_assert_eq!(is_told, sandbox < ample && (sandbox < caller || (has_just_started && resource != Resource::Priority)));
     }
 }
@@ -137,7 +137,7 @@ fn an_earlier_sandboxs_files_are_told_only_if_there_are_any() {
 
 #[test]
 fn what_is_due_stays_bounded_and_what_was_delivered_is_not_stored() {
-    let (mut state, reader) = (TaskState::default(), Reader::new(None, ""));
+    let (mut state, reader) = (TaskState::default(), SessionId::new(None, ""));
     state.take_for(&reader);
     let before = state.clone();
     (0..100).for_each(|number| state.post(&Notice::new(NoticeKind::Recreated, number.to_string())));

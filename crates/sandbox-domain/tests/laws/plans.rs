@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use proptest::prelude::*;
-use sandbox_domain::mounts::binds::Role;
-use sandbox_domain::mounts::mount::Source;
+use sandbox_domain::mounts::binds::BindRole;
+use sandbox_domain::mounts::mount::MountSource;
 use sandbox_domain::mounts::volumes::Volume;
 use sandbox_domain::plan::RunAs;
-use sandbox_domain::plan::hardening::{Measure, Privilege};
+use sandbox_domain::plan::hardening::{LinuxCapability, Measure};
 use sandbox_domain::settings::units::{ByteSize, Cpus, MIB};
 use sandbox_domain::settings::{CwdMount, Entrypoint, Given, ImageName, Network, defaults};
 use sandbox_domain::{ErrorKind, NoticeKind};
@@ -21,7 +21,7 @@ proptest! {
     #[test]
     fn privileges_are_the_fixed_few_and_the_host_user_cannot_change_user((situation, plan) in planned()) {
         let as_host = situation.given.host_user == Some(true) && situation.has_uids;
-        let all = [Privilege::DacOverride, Privilege::Chown, Privilege::Fowner, Privilege::Setuid, Privilege::Setgid, Privilege::Kill];
+        let all = [LinuxCapability::DacOverride, LinuxCapability::Chown, LinuxCapability::Fowner, LinuxCapability::Setuid, LinuxCapability::Setgid, LinuxCapability::Kill];
         prop_assert_eq!(&plan.hardening, &[Measure::KeepOnly(all[..if as_host { 3 } else { 6 }].into()), Measure::NoNewPrivileges, Measure::SystemCallFilter]);
         prop_assert_eq!(plan.run_as == RunAs::HostUser { uid: 1000, gid: 100 }, as_host);
         prop_assert_eq!(plan.notices.iter().any(|notice| notice.message().contains("no uids")), situation.given.host_user == Some(true) && !as_host);
@@ -32,10 +32,10 @@ proptest! {
         let s6 = situation.image.entrypoint.first().is_some_and(|program| program.ends_with("/init"));
         let kept = match situation.given.entrypoint { Some(Entrypoint::Keep) => true, Some(Entrypoint::Replace) => false, _ => s6 };
         prop_assert_eq!(&plan.entrypoint[..], if kept { &situation.image.entrypoint[..] } else { &[] });
-        prop_assert_eq!(matches!(plan.mount_at("/run").unwrap().source, Source::Scratch { exec: true, .. }), kept && s6);
+        prop_assert_eq!(matches!(plan.mount_at("/run").unwrap().source, MountSource::Scratch { exec: true, .. }), kept && s6);
         prop_assert!(plan.entrypoint.is_empty() || situation.image.user.is_none() || plan.run_as != RunAs::Root);
         let runs = !plan.entrypoint.is_empty();
-        prop_assert_eq!((plan.stamp.under_entrypoint, plan.entrypoint_env.is_empty()), (runs, !runs));
+        prop_assert_eq!((plan.metadata.under_entrypoint, plan.entrypoint_env.is_empty()), (runs, !runs));
         if !matches!(plan.run_as, RunAs::HostUser { .. }) {
             // Commands get the image's user either way: from the first process, or from the guest.
             let as_image = runs && situation.image.user.is_some();
@@ -76,7 +76,7 @@ proptest! {
         prop_assert_eq!(limits.memory.map(|size| size.0), applied(settings.memory.0, can.memory));
         prop_assert_eq!(limits.pids.map(u64::from), applied(settings.pids.into(), can.pids));
         prop_assert_eq!(limits.disk.map(|size| size.0), applied(settings.disk.0, can.disk));
-        prop_assert_eq!(plan.stamp.unenforced.contains(&"disk".into()), settings.disk.0 != 0 && !can.disk);
+        prop_assert_eq!(plan.metadata.unenforced.contains(&"disk".into()), settings.disk.0 != 0 && !can.disk);
     }
 
     #[test]
@@ -89,12 +89,12 @@ proptest! {
 
     #[test]
     fn scratch_fits_in_three_quarters_of_memory((_, plan) in planned()) {
-        let sizes: Vec<u64> = plan.mounts.iter().filter_map(|mount| if let Source::Scratch { size, .. } = mount.source { Some(size.0) } else { None }).collect();
+        let sizes: Vec<u64> = plan.mounts.iter().filter_map(|mount| if let MountSource::Scratch { size, .. } = mount.source { Some(size.0) } else { None }).collect();
         let memory = plan.settings.memory.0;
         prop_assert!(!sizes.contains(&0) && (memory == 0 || sizes.iter().sum::<u64>() <= memory / 4 * 3));
         prop_assert!(memory != 0 || sizes.iter().all(|size| *size >= 64 * MIB));
         // The largest shrink first, so the smallest is whole while there is room for all to be that large.
-        let run_is_whole = plan.mount_at("/run").is_some_and(|mount| matches!(mount.source, Source::Scratch { size, .. } if size.0 == 64 * MIB));
+        let run_is_whole = plan.mount_at("/run").is_some_and(|mount| matches!(mount.source, MountSource::Scratch { size, .. } if size.0 == 64 * MIB));
         prop_assert!(run_is_whole || (1..=128 * MIB).contains(&memory));
     }
 
@@ -104,16 +104,16 @@ proptest! {
         // A user who is not root gets a plain folder where a mount lies inside.
         prop_assume!(plan.uncovered != ["/workspace"] || plan.run_as == RunAs::Root);
         let source = &plan.mount_at("/workspace").unwrap().source;
-        let is_host = |wanted: &str| matches!(source, Source::Host { path, .. } if path == wanted);
+        let is_host = |wanted: &str| matches!(source, MountSource::Host { path, .. } if path == wanted);
         let right = match (&situation.given, situation.given.persistent.unwrap_or(!situation.private)) {
             (given, _) if given.volumes.iter().flatten().any(|volume| volume.target.as_str() == "/workspace") => is_host("/src"),
             (Given { mount_cwd: Some(CwdMount::At(_)), .. }, _) => is_host("/here"),
-            (_, true) => matches!(source, Source::DurableFolder(_)),
-            (_, false) => matches!(source, Source::Scratch { exec: true, .. }),
+            (_, true) => matches!(source, MountSource::DurableFolder(_)),
+            (_, false) => matches!(source, MountSource::Scratch { exec: true, .. }),
         };
         prop_assert!(right);
         // The guest takes over only a folder of our own, never one of the user's.
-        prop_assert_eq!(plan.mount_at("/workspace").unwrap().is_ours(), !matches!(source, Source::Host { .. }));
+        prop_assert_eq!(plan.mount_at("/workspace").unwrap().is_ours(), !matches!(source, MountSource::Host { .. }));
         let is_told = plan.notices.iter().any(|notice| notice.message().contains("the current folder is not mounted"));
         prop_assert_eq!(is_told, plan.settings.mount_cwd != CwdMount::Off && !is_host("/here"));
     }
@@ -123,7 +123,7 @@ proptest! {
         let read_only = |target| plan.mount_at(target).map(|mount| mount.read_only);
         prop_assert_eq!(["/c/key", "/c/dir", "/c/missing", "/c/not-a-folder"].map(read_only), [Some(true), Some(true), None, None]);
         prop_assert_eq!(plan.notices.iter().filter(|notice| notice.message().contains("is not mounted") && notice.message().contains("missing or")).count(), 2);
-        if let Some(Source::Host { path, .. }) = plan.mount_at("/workspace").map(|mount| &mount.source) {
+        if let Some(MountSource::Host { path, .. }) = plan.mount_at("/workspace").map(|mount| &mount.source) {
             prop_assert_eq!(["/workspace/.git", "/workspace/.git/config", "/workspace/.git/hooks"].map(read_only), [Some(false), Some(true), Some(true)]);
             prop_assert_eq!(read_only("/workspace/conf/settings.file"), (path == "/here").then_some(true));
         }
@@ -132,10 +132,10 @@ proptest! {
     #[test]
     fn a_missing_source_or_a_host_path_on_a_remote_engine_is_refused((mut situation, _) in planned()) {
         let mut remote = situation.clone();
-        remote.runtime.sharing = sandbox_domain::mounts::engine_paths::Sharing::Nothing;
+        remote.runtime.sharing = sandbox_domain::mounts::engine_paths::EnginePaths::Nothing;
         prop_assert_eq!(remote.plan_for("task").unwrap_err().kind(), ErrorKind::Unsupported);
         remote.given = Given { image: remote.given.image, network: remote.given.network, persistent: Some(true), ..Given::default() };
-        prop_assert!(remote.plan_for("task").unwrap().mounts.iter().all(|mount| matches!(mount.source, Source::Scratch { .. } | Source::DurableVolume { .. })), "a host path");
+        prop_assert!(remote.plan_for("task").unwrap().mounts.iter().all(|mount| matches!(mount.source, MountSource::Scratch { .. } | MountSource::DurableVolume { .. })), "a host path");
         situation.given.volumes = Some([Volume::parse("/missing:/m", |path| Ok(path.into())).unwrap()].into());
         prop_assert_eq!(situation.plan_for("task").unwrap_err().kind(), ErrorKind::InvalidInput);
     }
@@ -151,12 +151,12 @@ proptest! {
     fn different_tasks_share_no_name_or_folder_and_all_stay_inside_the_state_folder((mut situation, _) in planned(), a in "[ab/._\\-任 ]{1,70}", b in "[ab/._\\-任 ]{0,2}") {
         situation.given.persistent = Some(true);
         let plans = [a.clone(), a.replace('/', "_") + &b].map(|task| situation.plan_for(&task).unwrap());
-        prop_assert_eq!(plans[0].stamp.name == plans[1].stamp.name, plans[0].stamp.task == plans[1].stamp.task);
+        prop_assert_eq!(plans[0].metadata.name == plans[1].metadata.name, plans[0].metadata.task == plans[1].metadata.task);
         for plan in plans {
             let plain = |text: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c));
-            prop_assert!(plain(&plan.stamp.name) && plain(&plan.labels["sandbox-task-id"]) && plan.labels["sandbox-task-id"].len() <= 63);
+            prop_assert!(plain(&plan.metadata.name) && plain(&plan.labels["sandbox-task-id"]) && plan.labels["sandbox-task-id"].len() <= 63);
             for mount in &plan.mounts {
-                if let Source::DurableFolder(path) = &mount.source {
+                if let MountSource::DurableFolder(path) = &mount.source {
                     prop_assert!(path.starts_with("/state/tasks") && path.components().count() == 5);
                 }
             }
@@ -184,37 +184,39 @@ proptest! {
 
     #[test]
     fn each_path_of_the_hosts_that_is_mounted_is_a_bind_and_only_an_optional_one_has_a_stand_in((situation, mut plan) in planned()) {
-        let binds = plan.stamp.binds.clone().unwrap();
+        let binds = plan.metadata.binds.clone().unwrap();
         let before = plan.mounts.clone();
         plan.use_stand_ins(&situation.runtime.traits, Path::new("/state"));
         for (mount, later) in before.iter().zip(&plan.mounts) {
-            let (Source::Host { path, .. } | Source::DurableFolder(path)) = &mount.source else { continue };
+            let (MountSource::Host { path, .. } | MountSource::DurableFolder(path)) = &mount.source else { continue };
             let bind = binds.iter().find(|bind| bind.target == mount.target).unwrap();
-            prop_assert!(bind.real == *path && (mount.read_only || matches!(bind.role, Role::Writable | Role::Durable | Role::Git | Role::Guard)));
-            let has_stand_in = matches!(&later.source, Source::Host { path, .. } if Some(path) == bind.stand_in(Path::new("/state")).as_ref());
+            prop_assert!(bind.real == *path && (mount.read_only || matches!(bind.role, BindRole::Writable | BindRole::Durable | BindRole::Git | BindRole::Guard)));
+            let has_stand_in = matches!(&later.source, MountSource::Host { path, .. } if Some(path) == bind.stand_in(Path::new("/state")).as_ref());
             prop_assert!(has_stand_in || mount.source == later.source);
-            prop_assert_eq!(has_stand_in, bind.role == Role::Optional && !situation.private && !situation.runtime.traits.direct);
+            prop_assert_eq!(has_stand_in, bind.role == BindRole::Optional && !situation.private && !situation.runtime.traits.direct);
         }
     }
 
     #[test]
     fn a_sandbox_keeps_the_defaults_that_it_was_made_with((situation, mut plan) in planned()) {
-        let changed = plan.stamp.defaults.clone();
+        let changed = plan.metadata.defaults.clone();
         prop_assert!(changed.shown().keys().all(|key| defaults::KEPT_BY_A_TASK.contains(key)));
         let other = Given { pids: Some(7), ..defaults::today(situation.private) };
-        plan.stamp.defaults = defaults::worth_storing(&other, plan.stamp.runtime, situation.private);
-        prop_assert_eq!(&plan.stamp.defaults, &Given { pids: Some(7), ..changed });
-        prop_assert_eq!(plan.stamp.effective().pids, situation.given.pids.unwrap_or(7));
+        plan.metadata.defaults = defaults::worth_storing(&other, plan.metadata.runtime, situation.private);
+        prop_assert_eq!(&plan.metadata.defaults, &Given { pids: Some(7), ..changed });
+        prop_assert_eq!(plan.metadata.effective().pids, situation.given.pids.unwrap_or(7));
     }
 }
 
 #[test]
 fn a_successor_keeps_the_open_network_of_a_task_of_format_1_where_it_can() {
     let record = include_bytes!("../v1/record.json");
-    let mut stamp = sandbox_domain::state::record::Record::decode(record).unwrap().unwrap().stamp;
-    (stamp.runtime, stamp.choices.given.network) = (sandbox_domain::settings::Runtime::Api, None);
+    let mut metadata =
+        sandbox_domain::state::record::Record::decode(record).unwrap().unwrap().metadata;
+    (metadata.runtime, metadata.choices.given.network) =
+        (sandbox_domain::settings::Runtime::Api, None);
     let [native, engine, ..] = RUNTIMES;
-    let successor = |runtime| defaults::for_new(stamp.kept_defaults(), runtime, false).filled();
+    let successor = |runtime| defaults::for_new(metadata.kept_defaults(), runtime, false).filled();
     assert_eq!(
         (successor(&engine).network, successor(&engine).tmp_size.0),
         (Network::On, 512 * MIB)

@@ -6,12 +6,12 @@ use proptest::option;
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
 use sandbox_domain::Result;
-use sandbox_domain::mounts::binds::{Bind, Role};
-use sandbox_domain::mounts::host_paths::{FileId, Found, HostFacts, PathKind, Trace};
-use sandbox_domain::mounts::layout::{self, Guarded};
-use sandbox_domain::mounts::volumes::{ReadOnly, Volume};
-use sandbox_domain::plan::{Plan, Spec, plan};
-use sandbox_domain::runtime::capabilities::{Capabilities, Enforcement, ImageFacts, Traits};
+use sandbox_domain::mounts::binds::{Bind, BindRole};
+use sandbox_domain::mounts::host_paths::{FileId, HostFacts, PathKind, PathLookup, PathTrace};
+use sandbox_domain::mounts::layout::{self, ProtectedPaths};
+use sandbox_domain::mounts::volumes::{ReadOnlyMount, Volume};
+use sandbox_domain::plan::{Plan, PlanInputs, plan};
+use sandbox_domain::runtime::capabilities::{Capabilities, Enforcement, ImageFacts, RuntimeTraits};
 use sandbox_domain::runtime::instance::{Instance, State};
 use sandbox_domain::settings::environment::Variables;
 use sandbox_domain::settings::units::{ByteSize, Cpus, MIB};
@@ -19,11 +19,11 @@ use sandbox_domain::settings::{
     Choices, CwdMount, Entrypoint, Given, ImageName, Network, Pull, Runtime,
 };
 use sandbox_domain::state::identity::Identity;
-use sandbox_domain::state::record::Known;
+use sandbox_domain::state::record::ManagedSandbox;
 
 pub const SECRET: &str = "a-secret-value";
 
-pub const ENGINE: Traits = Traits {
+pub const ENGINE: RuntimeTraits = RuntimeTraits {
     runtime: Runtime::Api,
     is_engineless: false,
     inspects_images: true,
@@ -35,8 +35,8 @@ pub const ENGINE: Traits = Traits {
     networks: &[Network::On, Network::Off, Network::Host],
     at_best: Enforcement { cpus: true, memory: true, pids: true, disk: true, mount_options: true },
 };
-pub const RUNTIMES: [Traits; 4] = [
-    Traits {
+pub const RUNTIMES: [RuntimeTraits; 4] = [
+    RuntimeTraits {
         runtime: Runtime::Native,
         is_engineless: true,
         direct: true,
@@ -44,13 +44,13 @@ pub const RUNTIMES: [Traits; 4] = [
         ..ENGINE
     },
     ENGINE,
-    Traits {
+    RuntimeTraits {
         runtime: Runtime::Cli,
         drives_program: true,
         second_route_to: Some(Runtime::Api),
         ..ENGINE
     },
-    Traits {
+    RuntimeTraits {
         runtime: Runtime::Kube,
         inspects_images: false,
         cluster: true,
@@ -106,7 +106,9 @@ pub fn creation() -> impl Strategy<Value = Given> {
         )| {
             let read_only = |texts: [&str; 2]| {
                 Some(
-                    texts.map(|text| ReadOnly::parse(text, |path| Ok(path.into())).unwrap()).into(),
+                    texts
+                        .map(|text| ReadOnlyMount::parse(text, |path| Ok(path.into())).unwrap())
+                        .into(),
                 )
             };
             Given {
@@ -167,7 +169,7 @@ pub fn situation() -> impl Strategy<Value = Situation> {
             };
             let mut runtime = Capabilities {
                 enforces,
-                sharing: sandbox_domain::mounts::engine_paths::Sharing::All,
+                sharing: sandbox_domain::mounts::engine_paths::EnginePaths::All,
                 ..Capabilities::at_best(&traits)
             };
             if !network_off && !traits.is_engineless {
@@ -192,7 +194,7 @@ pub fn situation() -> impl Strategy<Value = Situation> {
 }
 
 /// Without what such a runtime refuses outright.
-pub fn fitted(mut given: Given, traits: &Traits) -> Given {
+pub fn fitted(mut given: Given, traits: &RuntimeTraits) -> Given {
     if traits.is_engineless {
         given.image = None;
         given
@@ -208,16 +210,18 @@ pub fn fitted(mut given: Given, traits: &Traits) -> Given {
 
 impl Situation {
     pub fn plan_for(&self, task: &str) -> Result<Plan> {
-        let guarded =
-            Guarded { files: vec!["/here/conf/settings.file".into()], ..Guarded::default() };
+        let guarded = ProtectedPaths {
+            files: vec!["/here/conf/settings.file".into()],
+            ..ProtectedPaths::default()
+        };
         let fact = |path: PathBuf| {
             let kind = if path.extension().is_some() || path.ends_with("config") {
                 PathKind::File
             } else {
                 PathKind::Folder
             };
-            let found = Found::Some(kind, FileId { device: 1, inode: 1, born: 1 });
-            (path.clone(), Trace { named: path.clone(), real: path, found, links: Vec::new() })
+            let found = PathLookup::Some(kind, FileId { device: 1, inode: 1, born: 1 });
+            (path.clone(), PathTrace { named: path.clone(), real: path, found, links: Vec::new() })
         };
         let paths = layout::paths_to_inspect(&self.given.clone().filled(), &guarded)
             .into_iter()
@@ -234,7 +238,7 @@ impl Situation {
             Choices { given: self.given.clone(), ..Choices::default() },
             Variables::from([("A".parse()?, SECRET.parse()?)]),
         );
-        let spec = Spec {
+        let spec = PlanInputs {
             origin: None,
             identity: &identity(task),
             choices: &choices,
@@ -258,7 +262,7 @@ pub fn planned() -> impl Strategy<Value = (Situation, Plan)> {
     })
 }
 
-pub fn known() -> impl Strategy<Value = Known> {
+pub fn known() -> impl Strategy<Value = ManagedSandbox> {
     let state = select(vec![
         State::Running,
         State::Starting,
@@ -269,22 +273,22 @@ pub fn known() -> impl Strategy<Value = Known> {
         State::Unknown,
     ]);
     (planned(), state, option::of(0..2_000_000u64), option::of(0..2_000_000u64)).prop_map(
-        |((_, plan), state, created, finished)| Known {
+        |((_, plan), state, created, finished)| ManagedSandbox {
             instance: Instance {
                 id: "id".into(),
-                name: plan.stamp.name.clone(),
+                name: plan.metadata.name.clone(),
                 labels: plan.labels,
                 state,
                 created,
                 finished,
                 cause: None,
             },
-            stamp: plan.stamp,
+            metadata: plan.metadata,
         },
     )
 }
 
-pub fn bind(role: Role, path: &str) -> Bind {
+pub fn bind(role: BindRole, path: &str) -> Bind {
     Bind {
         target: "/target".into(),
         role,
@@ -299,13 +303,13 @@ pub fn file(inode: u64) -> FileId {
     FileId { device: 1, inode, born: 1 }
 }
 
-pub fn role() -> impl Strategy<Value = Role> {
+pub fn role() -> impl Strategy<Value = BindRole> {
     select(vec![
-        Role::Writable,
-        Role::ReadOnly,
-        Role::Optional,
-        Role::Durable,
-        Role::Git,
-        Role::Guard,
+        BindRole::Writable,
+        BindRole::ReadOnly,
+        BindRole::Optional,
+        BindRole::Durable,
+        BindRole::Git,
+        BindRole::Guard,
     ])
 }

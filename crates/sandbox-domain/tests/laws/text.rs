@@ -7,7 +7,7 @@ use proptest::sample::subsequence;
 use sandbox_domain::mounts::volumes::Volume;
 use sandbox_domain::printable;
 use sandbox_domain::settings::environment::{EnvName, Forwarding, Variables};
-use sandbox_domain::settings::units::{ByteSize, Cpus, MIB, Span};
+use sandbox_domain::settings::units::{ByteSize, Cpus, MIB, TimeSpan};
 
 use crate::seeded;
 
@@ -31,12 +31,12 @@ proptest! {
     #[test]
     fn sizes_and_durations_read_back_as_they_are_shown(number in 0..1u64 << 40) {
         prop_assert_eq!(ByteSize(number).to_string().parse(), Ok(ByteSize(number)));
-        prop_assert_eq!(Span(number).to_string().parse(), Ok(Span(number)));
+        prop_assert_eq!(TimeSpan(number).to_string().parse(), Ok(TimeSpan(number)));
     }
 
     #[test]
     fn no_text_panics_a_parser_or_reaches_a_terminal_as_a_control(text in "[0-9a-z.:/,~ \\-\\x00\\x1b\\né]{0,12}") {
-        let errors = [text.parse::<ByteSize>().err(), text.parse::<Span>().err(), text.parse::<Cpus>().err(), text.parse::<EnvName>().err(), Volume::parse(&text, |path| Ok(path.into())).err()];
+        let errors = [text.parse::<ByteSize>().err(), text.parse::<TimeSpan>().err(), text.parse::<Cpus>().err(), text.parse::<EnvName>().err(), Volume::parse(&text, |path| Ok(path.into())).err()];
         for shown in errors.iter().flatten().map(|error| error.to_string()).chain([printable(&text, false)]) {
             prop_assert!(!shown.contains(['\x1b', '\0']));
         }
@@ -62,10 +62,10 @@ fn ordinary_spellings_mean_what_they_do_to_docker() {
         assert_eq!(text.parse(), Ok(ByteSize(512 * MIB)), "{text}");
     }
     for text in ["90", "90s", "1.5m", "1m30s", "1 min 30 sec", "90000ms"] {
-        assert_eq!(text.parse(), Ok(Span::seconds(90)), "{text}");
+        assert_eq!(text.parse(), Ok(TimeSpan::seconds(90)), "{text}");
     }
     for text in ["", "-1", "1,5", "1e3", "1m30", "nan", "5 parsecs"] {
-        assert!(text.parse::<Span>().is_err() && text.parse::<ByteSize>().is_err(), "{text}");
+        assert!(text.parse::<TimeSpan>().is_err() && text.parse::<ByteSize>().is_err(), "{text}");
     }
 }
 

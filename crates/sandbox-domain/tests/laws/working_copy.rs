@@ -3,33 +3,33 @@
 use std::collections::BTreeMap;
 
 use sandbox_domain::Result;
-use sandbox_domain::working_copy::apply::{Present, UsersFolder, Verdict, judge};
+use sandbox_domain::working_copy::apply::{ApplyVerdict, UsersFile, UsersFolder, judge};
 use sandbox_domain::working_copy::git_directory::config_for_copy;
-use sandbox_domain::working_copy::marker::Marker;
-use sandbox_domain::working_copy::{Difference, InnerPath, Kind, Version};
+use sandbox_domain::working_copy::marker::CopyMarker;
+use sandbox_domain::working_copy::{Difference, FileVersion, InnerPath, VersionKind};
 
 fn path(text: &str) -> InnerPath {
     InnerPath::new(text).unwrap()
 }
 
-fn version(digest: &str) -> Option<Version> {
-    Some(Version { kind: Kind::File, size: 1, digest: digest.into() })
+fn version(digest: &str) -> Option<FileVersion> {
+    Some(FileVersion { kind: VersionKind::File, size: 1, digest: digest.into() })
 }
 
 /// One that ignores letter case.
-struct Disk(BTreeMap<InnerPath, Version>);
+struct Disk(BTreeMap<InnerPath, FileVersion>);
 
 impl UsersFolder for Disk {
-    fn present(&self, path: &InnerPath) -> Result<Present> {
+    fn present(&self, path: &InnerPath) -> Result<UsersFile> {
         Ok(
             match self
                 .0
                 .iter()
                 .find(|(there, _)| there.as_bytes().eq_ignore_ascii_case(path.as_bytes()))
             {
-                Some((there, version)) if there == path => Present::Is(version.clone()),
-                Some((there, _)) => Present::SpelledOtherwise(there.clone()),
-                None => Present::Nothing,
+                Some((there, version)) if there == path => UsersFile::Is(version.clone()),
+                Some((there, _)) => UsersFile::SpelledOtherwise(there.clone()),
+                None => UsersFile::Nothing,
             },
         )
     }
@@ -52,7 +52,12 @@ fn where_case_is_ignored_a_rename_is_carried_but_no_other_file_is_overwritten() 
     let verdicts = judge(&changes, &[path("sandbox.toml")], &disk).unwrap();
     assert!(matches!(
         verdicts[..],
-        [Verdict::Conflict, Verdict::Carry, Verdict::Carry, Verdict::LeaveOut(_)]
+        [
+            ApplyVerdict::Conflict,
+            ApplyVerdict::Carry,
+            ApplyVerdict::Carry,
+            ApplyVerdict::LeaveOut(_)
+        ]
     ));
 }
 
@@ -86,5 +91,5 @@ fn no_credential_or_program_of_a_repositorys_config_goes_into_the_copy() {
 #[test]
 fn a_marker_of_format_1_is_read() {
     let sample = br#"{"format": 1, "folder": "/p", "incarnation": "i", "boot": "b", "is_whole": true, "git_folders": [".bare"]}"#;
-    assert_eq!(Marker::decode(sample).unwrap().unwrap().git_folders, [".bare"]);
+    assert_eq!(CopyMarker::decode(sample).unwrap().unwrap().git_folders, [".bare"]);
 }

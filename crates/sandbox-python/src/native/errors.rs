@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use pyo3::prelude::*;
 use sandbox::Error;
-use sandbox::internal::{Action, Means};
+use sandbox::internal::{Action, HintTerm};
 use serde::Serialize;
 
 #[derive(Debug)]
@@ -62,25 +62,25 @@ pub fn json(value: &impl Serialize) -> Result<String, Failure> {
 pub fn worded(error: &Error) -> Error {
     error.worded(|means| {
         let name = match means {
-            Means::Setting(key, Some("true")) => return format!("`{key}=True`"),
-            Means::Setting(key, Some("false")) => return format!("`{key}=False`"),
-            Means::Setting(key, Some(value)) => return format!("`{key}={value:?}`"),
-            Means::Setting(key, None) => return format!("`{key}=`"),
-            Means::Recreate => "recreate=True",
-            Means::Force => "force=True",
-            Means::Discard => "rollback(discard=True)",
-            Means::Action(Action::ListSnapshots) => "Manager.snapshots()",
-            Means::Action(Action::SetRules) => "Manager.set_rules()",
-            Means::Action(Action::Open) => "Sandbox.open()",
-            Means::Action(Action::Put) => "files.put()",
-            Means::Action(Action::ListJobs) => "jobs()",
-            Means::Action(Action::List) => "Manager.list()",
-            Means::Action(Action::Status) => "Manager.status()",
-            Means::Action(Action::Plan) => "Manager.plan()",
-            Means::Action(Action::Doctor) => "Manager.doctor()",
-            Means::Action(Action::Stop) => "Manager.stop()",
-            Means::Action(Action::Remove) => "Manager.remove()",
-            Means::Action(Action::Purge) => "Manager.purge()",
+            HintTerm::Setting(key, Some("true")) => return format!("`{key}=True`"),
+            HintTerm::Setting(key, Some("false")) => return format!("`{key}=False`"),
+            HintTerm::Setting(key, Some(value)) => return format!("`{key}={value:?}`"),
+            HintTerm::Setting(key, None) => return format!("`{key}=`"),
+            HintTerm::Recreate => "recreate=True",
+            HintTerm::Force => "force=True",
+            HintTerm::Discard => "rollback(discard=True)",
+            HintTerm::Action(Action::ListSnapshots) => "Manager.snapshots()",
+            HintTerm::Action(Action::SetRules) => "Manager.set_rules()",
+            HintTerm::Action(Action::Open) => "Sandbox.open()",
+            HintTerm::Action(Action::Put) => "files.put()",
+            HintTerm::Action(Action::ListJobs) => "jobs()",
+            HintTerm::Action(Action::List) => "Manager.list()",
+            HintTerm::Action(Action::Status) => "Manager.status()",
+            HintTerm::Action(Action::Plan) => "Manager.plan()",
+            HintTerm::Action(Action::Doctor) => "Manager.doctor()",
+            HintTerm::Action(Action::Stop) => "Manager.stop()",
+            HintTerm::Action(Action::Remove) => "Manager.remove()",
+            HintTerm::Action(Action::Purge) => "Manager.purge()",
         };
         format!("`{name}`")
     })

@@ -11,7 +11,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use sandbox_core::{Context, Destination, Gates, Task};
 use sandbox_domain::Result;
-use sandbox_domain::network::gate_config::{Orders, Report};
+use sandbox_domain::network::gate_config::{GateConfig, GateReport};
 use sandbox_domain::settings::Choices;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
@@ -59,8 +59,8 @@ impl Gates for LocalGates {
         &self,
         context: &Context,
         destination: &Destination,
-        orders: &Orders,
-    ) -> Result<Option<Report>> {
+        orders: &GateConfig,
+    ) -> Result<Option<GateReport>> {
         if context.call.private {
             let task = Task::new(context.clone());
             return self
@@ -78,8 +78,8 @@ impl Gates for LocalGates {
         &self,
         context: &Context,
         destination: &Destination,
-        orders: &Orders,
-    ) -> Result<Report> {
+        orders: &GateConfig,
+    ) -> Result<GateReport> {
         socket::make_folder(&self.host, &context.identity)?;
         let (started, mut launched) = (Instant::now(), None::<Instant>);
         while started.elapsed() < STARTING {

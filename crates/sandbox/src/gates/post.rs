@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use sandbox_core::{Destination, Task};
 use sandbox_domain::Result;
-use sandbox_domain::network::gate_config::{Orders, Report};
+use sandbox_domain::network::gate_config::{GateConfig, GateReport};
 use sandbox_gate::{Ending, Gate};
 
 /// A stream that breaks sooner is not opened again, so that no guest can keep a gate busy with that.
@@ -35,8 +35,8 @@ impl Post {
         &mut self,
         task: &Task,
         destination: Destination,
-        orders: Orders,
-    ) -> Result<Report> {
+        orders: GateConfig,
+    ) -> Result<GateReport> {
         self.serving.take_if(|serving| serving.destination.record.boot != destination.record.boot);
         let new = || Serving {
             gate: Gate::new(self.folder.as_deref()),

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use sandbox_core::{Destination, Task};
 use sandbox_domain::mounts::directories::{GATES, gate_folder};
-use sandbox_domain::network::gate_config::{Orders, Report};
+use sandbox_domain::network::gate_config::{GateConfig, GateReport};
 use sandbox_domain::state::identity::Identity;
 use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_gate::Ending;
@@ -45,14 +45,14 @@ pub async fn call(
     host: &LocalHost,
     identity: &Identity,
     destination: &Destination,
-    orders: &Orders,
-) -> Result<Option<Report>> {
+    orders: &GateConfig,
+) -> Result<Option<GateReport>> {
     let exchange = async {
         let address = Address::of(&gate_folder(&host.state_dir, &identity.name()), SOCKET).ok()?;
         let mut stream = UnixStream::connect(&address.path).await.ok().filter(is_own)?;
         let line = serde_json::to_string(&(destination, orders)).ok()? + "\n";
         stream.write_all(line.as_bytes()).await.ok()?;
-        read_line::<Result<Report, String>>(&mut stream).await
+        read_line::<Result<GateReport, String>>(&mut stream).await
     };
     let answer = timeout(PATIENCE, exchange).await.map_err(|_| failed("it does not answer"))?;
     answer.transpose().map_err(failed)
@@ -94,7 +94,10 @@ pub async fn serve(task: &Task, host: &LocalHost) -> Option<()> {
 }
 
 /// Each call is read on its own, so that a caller that is suspended holds up no other.
-async fn accept(listener: UnixListener, calls: mpsc::Sender<(UnixStream, (Destination, Orders))>) {
+async fn accept(
+    listener: UnixListener,
+    calls: mpsc::Sender<(UnixStream, (Destination, GateConfig))>,
+) {
     let mut reading = JoinSet::new();
     loop {
         let Ok((mut caller, _)) = listener.accept().await else {

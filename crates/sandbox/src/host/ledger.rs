@@ -8,7 +8,9 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::path::{Path, PathBuf};
 
-use sandbox_domain::mounts::host_paths::{FileId, Found, Link, PathKind, SafePath, Trace};
+use sandbox_domain::mounts::host_paths::{
+    FileId, PathKind, PathLookup, PathTrace, SafePath, Symlink,
+};
 use sandbox_domain::mounts::mountinfo;
 use sandbox_domain::ports::HostPaths;
 use sandbox_domain::state::identity::digest;
@@ -25,7 +27,7 @@ fn bytes(path: &Path) -> &[u8] {
     path.as_os_str().as_encoded_bytes()
 }
 
-fn trusted_entry(link: &Link) -> String {
+fn trusted_entry(link: &Symlink) -> String {
     format!("trusted-{}", digest(&[bytes(&link.at), bytes(&link.target)]))
 }
 
@@ -88,7 +90,7 @@ impl LocalHost {
     }
 
     /// Says of each link of a [`walk`] whether a sandbox could have made it.
-    pub fn judge(&self, mut trace: Trace) -> Result<Trace> {
+    pub fn judge(&self, mut trace: PathTrace) -> Result<PathTrace> {
         for link in &mut trace.links {
             link.writable = self.writable_above(&link.at)?.first().map(PathBuf::from);
             link.trusted = self.has(&trusted_entry(link))?;
@@ -98,12 +100,12 @@ impl LocalHost {
 }
 
 impl HostPaths for LocalHost {
-    fn trace(&self, path: &Path) -> Result<Trace> {
+    fn trace(&self, path: &Path) -> Result<PathTrace> {
         self.judge(walk(path)?)
     }
 
     fn identify(&self, path: &Path) -> Result<Option<FileId>> {
-        Ok(if let Found::Some(_, file) = look(path)? { Some(file) } else { None })
+        Ok(if let PathLookup::Some(_, file) = look(path)? { Some(file) } else { None })
     }
 
     fn times_of_change(&self, path: &Path) -> Result<Vec<i128>> {
@@ -131,7 +133,7 @@ impl HostPaths for LocalHost {
         match fs::read_dir(folder) {
             Ok(mut entries) => Ok(entries.next().is_none()),
             // A sandbox's own root has closed it, so it has been in use.
-            Err(error) => Ok(absence(folder, error)? == Found::Nothing),
+            Err(error) => Ok(absence(folder, error)? == PathLookup::Nothing),
         }
     }
 
@@ -162,7 +164,7 @@ impl HostPaths for LocalHost {
         writable_entries(folder).iter().try_for_each(|entry| self.enter(entry, folder))
     }
 
-    fn note_trusted(&self, link: &Link) -> Result<()> {
+    fn note_trusted(&self, link: &Symlink) -> Result<()> {
         self.enter(&trusted_entry(link), &link.at)
     }
 

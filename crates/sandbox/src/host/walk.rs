@@ -8,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
 use rustix::io::Errno;
-use sandbox_domain::mounts::host_paths::{FileId, Found, Link, PathKind, Trace};
+use sandbox_domain::mounts::host_paths::{FileId, PathKind, PathLookup, PathTrace, Symlink};
 use sandbox_domain::{Error, Result};
 
 /// As many as Linux follows.
@@ -30,10 +30,12 @@ pub fn change_time(file: &Metadata) -> i128 {
 }
 
 /// Only an answer that says so means that nothing is there. Any other error may pass.
-pub fn absence(path: &Path, error: io::Error) -> Result<Found> {
+pub fn absence(path: &Path, error: io::Error) -> Result<PathLookup> {
     match Errno::from_io_error(&error) {
-        Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::NAMETOOLONG) => Ok(Found::Nothing),
-        Some(Errno::ACCESS | Errno::PERM) => Ok(Found::Closed),
+        Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::NAMETOOLONG) => {
+            Ok(PathLookup::Nothing)
+        }
+        Some(Errno::ACCESS | Errno::PERM) => Ok(PathLookup::Closed),
         _ => Err(Error::invalid(
             format!("cannot look at {}: {error}", path.display()),
             "check the path",
@@ -43,11 +45,11 @@ pub fn absence(path: &Path, error: io::Error) -> Result<Found> {
 }
 
 /// What `path` names, through any links.
-pub fn look(path: &Path) -> Result<Found> {
+pub fn look(path: &Path) -> Result<PathLookup> {
     fs::metadata(path).map_or_else(|error| absence(path, error), |file| Ok(found(&file)))
 }
 
-fn found(file: &Metadata) -> Found {
+fn found(file: &Metadata) -> PathLookup {
     let kind = if file.is_dir() {
         PathKind::Folder
     } else if file.is_file() {
@@ -55,7 +57,7 @@ fn found(file: &Metadata) -> Found {
     } else {
         PathKind::Other
     };
-    Found::Some(kind, file_id(file))
+    PathLookup::Some(kind, file_id(file))
 }
 
 /// Last name first.
@@ -65,11 +67,11 @@ fn names(path: &Path) -> impl Iterator<Item = OsString> {
 }
 
 /// Its links are not yet judged: none is `writable`, and none `trusted`.
-pub fn walk(path: &Path) -> Result<Trace> {
-    let mut trace = Trace {
+pub fn walk(path: &Path) -> Result<PathTrace> {
+    let mut trace = PathTrace {
         named: path.into(),
         real: PathBuf::from("/"),
-        found: Found::Nothing,
+        found: PathLookup::Nothing,
         links: Vec::new(),
     };
     let mut pending: Vec<OsString> = names(path).collect();
@@ -86,7 +88,7 @@ pub fn walk(path: &Path) -> Result<Trace> {
             }
             // A descriptor of this process, as `<(…)` gives one, need not lead to any path.
             Ok(_) if pending.is_empty() && is_descriptor(&trace.real) => {
-                return Ok(Trace { found: look(&trace.real)?, ..trace });
+                return Ok(PathTrace { found: look(&trace.real)?, ..trace });
             }
             Ok(_) if trace.links.len() == MOST_LINKS => Err(Errno::LOOP.into()),
             Ok(_) => fs::read_link(&trace.real),
@@ -95,7 +97,7 @@ pub fn walk(path: &Path) -> Result<Trace> {
         match step {
             Ok(target) => {
                 pending.extend(names(&target));
-                trace.links.push(Link {
+                trace.links.push(Symlink {
                     at: trace.real.clone(),
                     target,
                     writable: None,
@@ -114,7 +116,7 @@ fn is_descriptor(link: &Path) -> bool {
 }
 
 /// The rest is kept as far as it goes down. A `..` behind a name that is not there could lead anywhere once that is made.
-fn dead_end(mut trace: Trace, pending: Vec<OsString>, error: io::Error) -> Result<Trace> {
+fn dead_end(mut trace: PathTrace, pending: Vec<OsString>, error: io::Error) -> Result<PathTrace> {
     trace.found = absence(&trace.real, error)?;
     trace.real.extend(pending.iter().rev().take_while(|name| *name != ".."));
     Ok(trace)
@@ -137,9 +139,9 @@ mod tests {
         let trace = walk(&root.join("./far/b/new/file")).unwrap();
         let links: Vec<_> = trace.links.iter().map(|link| link.at.clone()).collect();
         assert_eq!(links, [root.join("far"), root.join("near")]);
-        assert_eq!((trace.real, trace.found), (root.join("a/b/new/file"), Found::Nothing));
+        assert_eq!((trace.real, trace.found), (root.join("a/b/new/file"), PathLookup::Nothing));
         assert_eq!(walk(&root.join("far")).unwrap().found, look(&root.join("a")).unwrap());
-        assert_eq!(walk(&root.join("circle")).unwrap().found, Found::Nothing);
+        assert_eq!(walk(&root.join("circle")).unwrap().found, PathLookup::Nothing);
         assert_eq!(walk(&root.join("absent/../far")).unwrap().real, root.join("absent"));
     }
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use sandbox_domain::Result;
 use sandbox_domain::mounts::host_paths::PathKind;
-use sandbox_domain::settings::env_file::{Lines, parse};
+use sandbox_domain::settings::env_file::{ParsedEnvFile, parse};
 
 use super::paths::Follower;
 use super::text_file;
@@ -18,12 +18,12 @@ pub struct EnvFile {
 }
 
 impl EnvFile {
-    pub fn read(&self, follower: &Follower<'_>) -> Result<Lines> {
+    pub fn read(&self, follower: &Follower<'_>) -> Result<ParsedEnvFile> {
         if !self.lenient {
             return parse(&text_file::read(&self.path, follower)?, &self.path, false);
         }
         if walk(&self.path)?.kind() != Some(PathKind::File) {
-            return Ok(Lines::default());
+            return Ok(ParsedEnvFile::default());
         }
         parse(&text_file::read_lossily(&self.path, follower)?.0, &self.path, true)
     }

@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 use runtime_own::{Provider, Registered};
 use sandbox_core::Sandbox;
-use sandbox_domain::mounts::host_paths::Trace;
+use sandbox_domain::mounts::host_paths::PathTrace;
 use sandbox_domain::ports::{Engines, Host, OnProgress};
 use sandbox_domain::settings::{Runtime, Value};
 use sandbox_domain::state::identity::Name;
@@ -55,7 +55,7 @@ pub struct Settings {
     /// A program and its arguments that run a gate, where that is not `helper`.
     gate_command: Option<(PathBuf, Vec<OsString>)>,
     /// The ways to files that were read for this call, to be vetted once the state folder is known.
-    ways_read: Vec<Trace>,
+    ways_read: Vec<PathTrace>,
     pub(crate) own: Option<Arc<dyn Registered>>,
     /// Stands in for this machine and its engines.
     substitute: Option<(Arc<dyn Host>, Arc<dyn Engines>)>,

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::path::{Component, Path, PathBuf};
 
-use sandbox_domain::mounts::host_paths::{Trace, Use};
+use sandbox_domain::mounts::host_paths::{PathTrace, PathUse};
 use sandbox_domain::settings::caller::Caller;
 use sandbox_domain::{Error, Result};
 
@@ -12,7 +12,7 @@ use crate::host::{LocalHost, walk};
 /// Follows paths before the state folder is known, and keeps the ways for when they can be vetted.
 pub struct Follower<'a> {
     pub caller: &'a Caller,
-    followed: RefCell<Vec<Trace>>,
+    followed: RefCell<Vec<PathTrace>>,
 }
 
 impl<'a> Follower<'a> {
@@ -77,12 +77,13 @@ impl<'a> Follower<'a> {
     }
 
     /// The ways that had a link in them, since this was last called.
-    pub fn take(&self) -> Vec<Trace> {
+    pub fn take(&self) -> Vec<PathTrace> {
         self.followed.take()
     }
 }
 
 /// Refuses what was read if a sandbox could have steered the way to it.
-pub fn vet_read(ways: impl IntoIterator<Item = Trace>, host: &LocalHost) -> Result<()> {
-    ways.into_iter().try_for_each(|way| host.judge(way)?.vet(Use::Copy, &host.state_dir).map(drop))
+pub fn vet_read(ways: impl IntoIterator<Item = PathTrace>, host: &LocalHost) -> Result<()> {
+    ways.into_iter()
+        .try_for_each(|way| host.judge(way)?.vet(PathUse::Copy, &host.state_dir).map(drop))
 }

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use sandbox_core::{Call, Context, Gates, Shortcut, Task};
-use sandbox_domain::mounts::host_paths::{Found, PathKind, Trace};
-use sandbox_domain::mounts::layout::Guarded;
-use sandbox_domain::mounts::volumes::Origin;
-use sandbox_domain::network::requested_rules::Asked;
+use sandbox_domain::mounts::host_paths::{PathKind, PathLookup, PathTrace};
+use sandbox_domain::mounts::layout::ProtectedPaths;
+use sandbox_domain::mounts::volumes::VolumeSource;
+use sandbox_domain::network::requested_rules::RequestedRules;
 use sandbox_domain::network::stored_rules;
 use sandbox_domain::settings::caller::Caller;
 use sandbox_domain::settings::environment::{Forwarding, Variables};
@@ -39,7 +39,7 @@ pub(super) struct Resolved {
 struct Read {
     choices: Choices,
     options: Options,
-    asked: Asked,
+    asked: RequestedRules,
     private: bool,
     /// The settings file, if it exists.
     file: Option<PathBuf>,
@@ -51,7 +51,7 @@ struct Read {
     /// The sources of the volumes of Hermes's.
     made_if_missing: Vec<PathBuf>,
     /// The ways to the files that were read.
-    ways_read: Vec<Trace>,
+    ways_read: Vec<PathTrace>,
 }
 
 impl Settings {
@@ -114,7 +114,12 @@ impl Settings {
             cache_dir: caller
                 .base_folder("XDG_CACHE_HOME", ".cache")
                 .map(|folder| folder.join("sandbox")),
-            guarded: Guarded { files, env_files, state_dir: Some(state_dir), made_if_missing },
+            guarded: ProtectedPaths {
+                files,
+                env_files,
+                state_dir: Some(state_dir),
+                made_if_missing,
+            },
             followed: follower
                 .take()
                 .into_iter()
@@ -210,7 +215,7 @@ impl Settings {
     fn read(&self, purpose: Purpose, follower: &Follower<'_>) -> Result<Read> {
         let (named, required) = self.settings_file(follower)?;
         let file = match &named {
-            Some(file) if required || matches!(walk(file)?.found, Found::Some(..)) => {
+            Some(file) if required || matches!(walk(file)?.found, PathLookup::Some(..)) => {
                 Some(file.clone())
             }
             _ => None,
@@ -259,7 +264,7 @@ impl Settings {
         let mut made_if_missing = Vec::new();
         for volume in draft.given.volumes.iter().flatten().filter(|_| volumes_are_of_hermes) {
             // Hermes does not fill in `$HOME`, and nobody wants a folder of that name.
-            if let Origin::Host(path) = &volume.source
+            if let VolumeSource::Host(path) = &volume.source
                 && !path.to_string_lossy().contains('$')
             {
                 made_if_missing.push(path.clone());

@@ -2,7 +2,7 @@
 
 use sandbox_domain::Notice;
 use sandbox_domain::settings::Value;
-use sandbox_domain::settings::samples::{Sample, Verdict, notice};
+use sandbox_domain::settings::samples::{Sample, SampleVerdict, notice};
 
 use super::Settings;
 use super::layers::{Entry, Source};
@@ -28,9 +28,9 @@ impl Settings {
         let sample = Sample::new(own.map(pair));
         let verdict = |entry: &Entry| sample.judge(&entry.key, &entry.value);
         let withheld: Vec<Entry> = entries
-            .extract_if(.., |entry| is_the_users(entry) && verdict(entry) != Verdict::Applies)
+            .extract_if(.., |entry| is_the_users(entry) && verdict(entry) != SampleVerdict::Applies)
             .collect();
-        if withheld.iter().any(|entry| verdict(entry) == Verdict::WithheldAndOffline) {
+        if withheld.iter().any(|entry| verdict(entry) == SampleVerdict::WithheldAndOffline) {
             let offline = Entry {
                 key: "network".into(),
                 value: Value::Bool(false),

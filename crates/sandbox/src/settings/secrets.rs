@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 
 use sandbox_domain::settings::caller::Caller;
-use sandbox_domain::settings::env_file::Lines;
+use sandbox_domain::settings::env_file::ParsedEnvFile;
 use sandbox_domain::settings::environment::{EnvName, Forwarding, Variables};
 use sandbox_domain::settings::hermes;
 use sandbox_domain::{Notice, Result};
@@ -67,7 +67,8 @@ impl Secrets {
         let managed = self.read(self.managed_file.as_ref(), &caller)?;
         let file = OnceCell::new();
         let value_of = |name: &str| {
-            let found = |lines: &Lines| Ok(lines.get(name)?.map(|value| value.expose().to_owned()));
+            let found =
+                |lines: &ParsedEnvFile| Ok(lines.get(name)?.map(|value| value.expose().to_owned()));
             match found(&managed)?.or(variable(&caller, name)?) {
                 Some(value) => Ok(Some(value)),
                 None => found(
@@ -92,9 +93,9 @@ impl Secrets {
         Ok(values)
     }
 
-    pub fn read(&self, file: Option<&EnvFile>, caller: &Caller) -> Result<Lines> {
+    pub fn read(&self, file: Option<&EnvFile>, caller: &Caller) -> Result<ParsedEnvFile> {
         let follower = Follower::new(caller);
-        let read = file.map_or_else(|| Ok(Lines::default()), |file| file.read(&follower));
+        let read = file.map_or_else(|| Ok(ParsedEnvFile::default()), |file| file.read(&follower));
         vet_read(follower.take(), &self.host).and(read)
     }
 }

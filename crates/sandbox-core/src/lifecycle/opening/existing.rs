@@ -1,10 +1,10 @@
 //! The steps for a sandbox that is there: attaching to it, putting its mounts right, and waking it.
 
-use sandbox_domain::lifecycle::losses::{self, Cause};
+use sandbox_domain::lifecycle::losses::{self, RestartCause};
 use sandbox_domain::lifecycle::open::{self, AfterFailedStart};
-use sandbox_domain::ports::Launch;
+use sandbox_domain::ports::StartOptions;
 use sandbox_domain::runtime::instance::State;
-use sandbox_domain::state::record::Known;
+use sandbox_domain::state::record::ManagedSandbox;
 use sandbox_domain::{Error, ErrorKind, Result};
 use tokio::time::Instant;
 
@@ -22,7 +22,7 @@ impl Opening<'_> {
         &mut self,
         lock: TaskLock,
         scene: &Scene,
-        known: &Known,
+        known: &ManagedSandbox,
     ) -> Result<Round> {
         match known.instance.state {
             State::Running
@@ -34,7 +34,7 @@ impl Opening<'_> {
             }
             State::Running => self.attach_and_record(&lock, scene, known).await,
             State::Paused => {
-                scene.engine.start(&known.instance, &Launch::default()).await?;
+                scene.engine.start(&known.instance, &StartOptions::default()).await?;
                 self.news.add(losses::resumed());
                 self.keeps_lock = true;
                 self.attach_and_record(&lock, scene, known).await
@@ -43,11 +43,12 @@ impl Opening<'_> {
         }
     }
 
-    async fn attach_as_recorded(&mut self, scene: &Scene, known: &Known) -> Result<Round> {
-        let attached = attach(&scene.engine, &known.instance.id, &known.stamp).await?;
+    async fn attach_as_recorded(&mut self, scene: &Scene, known: &ManagedSandbox) -> Result<Round> {
+        let attached = attach(&scene.engine, &known.instance.id, &known.metadata).await?;
         match (attached, &scene.state.seen) {
             (Ok(attachment), Some(seen))
-                if (&seen.boot, seen.mends) == (&attachment.seen.boot, attachment.seen.mends) =>
+                if (&seen.boot, seen.repairs)
+                    == (&attachment.seen.boot, attachment.seen.repairs) =>
             {
                 Ok(Round::Done(Box::new(attachment.with_mounts(seen.mounted.clone()))))
             }
@@ -62,15 +63,17 @@ impl Opening<'_> {
         &mut self,
         lock: &TaskLock,
         scene: &Scene,
-        known: &Known,
+        known: &ManagedSandbox,
     ) -> Result<Round> {
         let mounter = Mounter(self.context);
-        let attachment = match attach(&scene.engine, &known.instance.id, &known.stamp).await? {
+        let attachment = match attach(&scene.engine, &known.instance.id, &known.metadata).await? {
             Ok(attachment) => attachment,
-            Err(Unreached::Damaged(error)) if self.news.cause == Cause::Damaged => {
+            Err(Unreached::Damaged(error)) if self.news.cause == RestartCause::Damaged => {
                 return Err(error);
             }
-            Err(Unreached::Damaged(_)) => return self.stop_for(scene, known, Cause::Damaged).await,
+            Err(Unreached::Damaged(_)) => {
+                return self.stop_for(scene, known, RestartCause::Damaged).await;
+            }
             Err(Unreached::Stopped(_) | Unreached::Changed) => return Ok(Round::Again),
         };
         let mounted =
@@ -96,49 +99,59 @@ impl Opening<'_> {
         &mut self,
         lock: &TaskLock,
         scene: &Scene,
-        known: &Known,
+        known: &ManagedSandbox,
         attachment: Attachment,
     ) -> Result<Round> {
         let mounter = Mounter(self.context);
         let Some((lapsed, is_missing)) = mounter.lapsed(&attachment.seen.mounted)? else {
             return Ok(Round::Done(Box::new(attachment)));
         };
-        let cause = Cause::Remount(lapsed.bind.named.display().to_string());
+        let cause = RestartCause::Remount(lapsed.bind.named.display().to_string());
         let binds: Vec<_> =
             attachment.seen.mounted.iter().map(|mounted| mounted.bind.clone()).collect();
         if let Err(refusal) = mounter.check(&binds) {
             return self.replace_if_agreed(lock, scene, known, refusal).await;
         }
-        if !self.wish().may_replace {
+        if !self.drift_check().may_replace {
             let is_busy = attachment.survey([].iter()).await.map(|survey| survey.busy);
-            open::may_restart(lapsed, is_missing, &known.stamp, is_busy)?;
+            open::may_restart(lapsed, is_missing, &known.metadata, is_busy)?;
         }
         self.stop_for(scene, known, cause).await
     }
 
-    async fn stop_for(&mut self, scene: &Scene, known: &Known, cause: Cause) -> Result<Round> {
+    async fn stop_for(
+        &mut self,
+        scene: &Scene,
+        known: &ManagedSandbox,
+        cause: RestartCause,
+    ) -> Result<Round> {
         scene.engine.stop(&known.instance.id).await?;
         self.news.cause = cause;
         Ok(Round::Again)
     }
 
-    async fn wake(&mut self, lock: &TaskLock, scene: &Scene, known: &Known) -> Result<Round> {
-        if let cause @ Cause::CannotStart(_) = self.news.cause.clone() {
+    async fn wake(
+        &mut self,
+        lock: &TaskLock,
+        scene: &Scene,
+        known: &ManagedSandbox,
+    ) -> Result<Round> {
+        if let cause @ RestartCause::CannotStart(_) = self.news.cause.clone() {
             return boxed(|| self.replace(lock, scene, known, cause)).await;
         }
         let binds = Mounter(self.context).binds_of(&*scene.engine, known).await?;
         if let Err(refusal) = Mounter(self.context).check(&binds) {
             return self.replace_if_agreed(lock, scene, known, refusal).await;
         }
-        if self.news.cause == Cause::Unknown && has_expired(scene, known).await? {
-            self.news.cause = Cause::Expired;
+        if self.news.cause == RestartCause::Unknown && has_expired(scene, known).await? {
+            self.news.cause = RestartCause::Expired;
         }
         let failure = match self.start_again(scene, known).await? {
             Arrival::Answered(attachment) => {
                 return self.record(lock, scene, Some(known), *attachment).await;
             }
             Arrival::Gone => return Ok(Round::Again),
-            Arrival::Failed(reason) => Ok(Cause::CannotStart(reason)),
+            Arrival::Failed(reason) => Ok(RestartCause::CannotStart(reason)),
             Arrival::Raced(path) => Err(Error::new(
                 ErrorKind::StartFailed,
                 format!(
@@ -157,24 +170,28 @@ impl Opening<'_> {
         }
     }
 
-    pub(super) async fn start_again(&mut self, scene: &Scene, known: &Known) -> Result<Arrival> {
+    pub(super) async fn start_again(
+        &mut self,
+        scene: &Scene,
+        known: &ManagedSandbox,
+    ) -> Result<Arrival> {
         let (context, engine) = (self.context, &scene.engine);
         let binds = Mounter(context).binds_of(&**engine, known).await?;
-        let mut ready = Mounter(context).prepare(&known.stamp, &binds, &engine.traits())?;
+        let mut ready = Mounter(context).prepare(&known.metadata, &binds, &engine.traits())?;
         let guest = Planner(context)
-            .guest(&known.stamp.choices.given)
+            .guest(&known.metadata.choices.given)
             .or_else(|_| context.host.guest(None))?;
-        let launch = Launch { guest, without: ready.without.clone() };
+        let launch = StartOptions { guest, without: ready.without.clone() };
         let arrival = starting::start(context, engine, known, &launch, &mut ready).await?;
         // A sandbox that exists holds on to its volumes.
-        ready.inspection.present.clone_from(&known.stamp.lasting);
+        ready.inspection.present.clone_from(&known.metadata.persistent_dirs);
         self.news.add_start(&ready);
         self.has_started = true;
         Ok(arrival)
     }
 }
 
-async fn has_expired(scene: &Scene, known: &Known) -> Result<bool> {
+async fn has_expired(scene: &Scene, known: &ManagedSandbox) -> Result<bool> {
     let Some(seen) = scene.state.seen.as_ref().filter(|seen| seen.ends_at.is_some()) else {
         return Ok(false);
     };

@@ -6,12 +6,12 @@ mod new;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sandbox_domain::lifecycle::drift::{Verdict, Wish};
-use sandbox_domain::lifecycle::losses::Cause;
-use sandbox_domain::lifecycle::open::{self, Step};
+use sandbox_domain::lifecycle::drift::{DriftCheck, DriftVerdict};
+use sandbox_domain::lifecycle::losses::RestartCause;
+use sandbox_domain::lifecycle::open::{self, OpenStep};
 use sandbox_domain::ports::Engine;
 use sandbox_domain::runtime::rlimits;
-use sandbox_domain::state::record::Known;
+use sandbox_domain::state::record::ManagedSandbox;
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
 use tokio::time::{Instant, sleep};
 
@@ -138,14 +138,14 @@ impl<'a> Opening<'a> {
     }
 
     /// `recreate` holds for the first opening alone, or two handles would undo each other for ever.
-    fn wish(&self) -> Wish<'a> {
-        self.context.wish(self.context.call.recreate && self.last.is_none())
+    fn drift_check(&self) -> DriftCheck<'a> {
+        self.context.drift_check(self.context.call.recreate && self.last.is_none())
     }
 
     /// Waits for a turn at the engine, unless a relay comes up meanwhile.
     async fn in_turn(&mut self) -> Result<Round> {
         let context = self.context;
-        let runtime = Recorder(context).local_record().await?.map(|record| record.stamp.runtime);
+        let runtime = Recorder(context).local_record().await?.map(|record| record.metadata.runtime);
         if runtime
             .and_then(|runtime| context.traits_of(runtime))
             .is_some_and(|traits| traits.direct)
@@ -188,22 +188,25 @@ impl<'a> Opening<'a> {
             return Ok(Round::Again);
         }
         match open::next_step(&scene.found) {
-            Step::Wait(_) => Ok(Round::Again),
+            OpenStep::Wait(_) => Ok(Round::Again),
             // Another caller has made it meanwhile, and many may be waiting with us.
-            Step::Attach(_) if !has_turn => Ok(Round::Again),
-            Step::Discard(known) if !engine.remove(&known.instance.id, false).await? => {
+            OpenStep::Attach(_) if !has_turn => Ok(Round::Again),
+            OpenStep::Discard(known) if !engine.remove(&known.instance.id, false).await? => {
                 Ok(Round::Again)
             }
-            Step::Discard(_) | Step::Create => boxed(|| self.create(&lock, &scene)).await,
-            Step::Attach(known) | Step::Wake(known) => match self.wish().judge(&known.stamp)? {
-                Verdict::Replace(keys) => {
-                    boxed(|| self.replace(&lock, &scene, known, Cause::Drift(keys))).await
+            OpenStep::Discard(_) | OpenStep::Create => boxed(|| self.create(&lock, &scene)).await,
+            OpenStep::Attach(known) | OpenStep::Wake(known) => {
+                match self.drift_check().judge(&known.metadata)? {
+                    DriftVerdict::Replace(keys) => {
+                        boxed(|| self.replace(&lock, &scene, known, RestartCause::Drift(keys)))
+                            .await
+                    }
+                    DriftVerdict::Keep if self.drift_check().may_replace => {
+                        boxed(|| self.resume_or_take_new_image(lock, &scene, known)).await
+                    }
+                    DriftVerdict::Keep => boxed(|| self.resume(lock, &scene, known)).await,
                 }
-                Verdict::Keep if self.wish().may_replace => {
-                    boxed(|| self.resume_or_take_new_image(lock, &scene, known)).await
-                }
-                Verdict::Keep => boxed(|| self.resume(lock, &scene, known)).await,
-            },
+            }
         }
     }
 
@@ -212,7 +215,7 @@ impl<'a> Opening<'a> {
         &mut self,
         lock: &TaskLock,
         scene: &Scene,
-        old: Option<&Known>,
+        old: Option<&ManagedSandbox>,
         attachment: Attachment,
     ) -> Result<Round> {
         self.news.record(self.context, lock, scene, old, &attachment).await?;

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use sandbox_domain::lifecycle::losses::{self, Cause};
-use sandbox_domain::lifecycle::open::{self, Step};
-use sandbox_domain::network::stored_rules::Access;
+use sandbox_domain::lifecycle::losses::{self, RestartCause};
+use sandbox_domain::lifecycle::open::{self, OpenStep};
+use sandbox_domain::network::stored_rules::StoredRules;
 use sandbox_domain::ports::Engine;
 use sandbox_domain::runtime::selection;
 use sandbox_domain::settings::{Choices, Given};
-use sandbox_domain::state::record::{Known, Record, Stamp};
+use sandbox_domain::state::record::{CreationMetadata, ManagedSandbox, Record};
 use sandbox_domain::{Error, Result};
 
 use super::{IfAbsent, Opening, Round};
@@ -31,7 +31,7 @@ use crate::stack::boxed;
 
 impl Opening<'_> {
     pub(super) async fn private(&mut self) -> Result<Round> {
-        let (context, previous) = (self.context, self.last.map(|last| &last.record.stamp));
+        let (context, previous) = (self.context, self.last.map(|last| &last.record.metadata));
         if let Some(name) = &context.call.from {
             let start = Start::of_fork_from(context, name).await?;
             let (made, attachment) =
@@ -60,7 +60,7 @@ impl Opening<'_> {
         let Some((made, attachment)) = boxed(|| self.create_and_start(prepared)).await? else {
             return Ok(Round::Again);
         };
-        if attachment.record.stamp.effective().persistent {
+        if attachment.record.metadata.effective().persistent {
             Recorder(context).remember_folders(&attachment.record).await?;
         }
         self.news.add_start(&made.ready);
@@ -72,16 +72,16 @@ impl Opening<'_> {
         &mut self,
         lock: TaskLock,
         scene: &Scene,
-        old: &Known,
+        old: &ManagedSandbox,
     ) -> Result<Round> {
         // The agreement is then to other rules, and a new image would cost the task its work.
-        if old.stamp.works_in_its_root() {
+        if old.metadata.works_in_its_root() {
             let rules = Keeper(self.context).on(&*scene.engine).await?.unwrap_or_default();
             if !rules.suits(&self.context.call.asked) {
                 return self.resume(lock, scene, old).await;
             }
         }
-        let Given { image, platform, .. } = old.stamp.choices.given.clone();
+        let Given { image, platform, .. } = old.metadata.choices.given.clone();
         if let (Some(image), Some(images)) = (image, scene.engine.images()) {
             // An archive that has changed counts as missing. A tag that is gone is no reason to pull.
             let is_missing = image.is_archive() && images.describe(&image.0).await.is_err();
@@ -89,8 +89,8 @@ impl Opening<'_> {
                 let wanted = Wanted { image: image.0, platform };
                 return Ok(Round::AgainAfterPulling(scene.engine.clone(), wanted));
             }
-            if moved_tag(&*scene.engine, &old.instance.id, &old.stamp).await.is_some() {
-                return self.replace(&lock, scene, old, Cause::Drift(vec!["image"])).await;
+            if moved_tag(&*scene.engine, &old.instance.id, &old.metadata).await.is_some() {
+                return self.replace(&lock, scene, old, RestartCause::Drift(vec!["image"])).await;
             }
         }
         self.resume(lock, scene, old).await
@@ -101,13 +101,13 @@ impl Opening<'_> {
         &mut self,
         lock: &TaskLock,
         scene: &Scene,
-        old: &Known,
+        old: &ManagedSandbox,
         refusal: Error,
     ) -> Result<Round> {
-        if !self.wish().may_replace || refusal.machine_fault().is_some() {
+        if !self.drift_check().may_replace || refusal.machine_fault().is_some() {
             return Err(refusal);
         }
-        self.replace(lock, scene, old, Cause::Remount("a path that it mounted".into())).await
+        self.replace(lock, scene, old, RestartCause::Remount("a path that it mounted".into())).await
     }
 
     /// `old` goes only once its successor has answered.
@@ -115,11 +115,11 @@ impl Opening<'_> {
         &mut self,
         lock: &TaskLock,
         scene: &Scene,
-        old: &Known,
-        cause: Cause,
+        old: &ManagedSandbox,
+        cause: RestartCause,
     ) -> Result<Round> {
-        Paths(self.context).note_folders_of(&old.stamp)?;
-        let prepared = match self.prepare(scene, Some(&old.stamp)).await? {
+        Paths(self.context).note_folders_of(&old.metadata)?;
+        let prepared = match self.prepare(scene, Some(&old.metadata)).await? {
             Ok(prepared) => prepared,
             Err(round) => return Ok(round),
         };
@@ -127,13 +127,13 @@ impl Opening<'_> {
         else {
             return Ok(Round::Again);
         };
-        if let Cause::CannotStart(_) = cause {
+        if let RestartCause::CannotStart(_) = cause {
             // What kept it from starting may have passed just now.
             match self.start_again(scene, old).await {
                 Ok(Arrival::Failed(_)) => {}
                 recovered => {
                     trial.discard().await;
-                    self.news.cause = Cause::Unknown;
+                    self.news.cause = RestartCause::Unknown;
                     let Arrival::Answered(attachment) = recovered? else { return Ok(Round::Again) };
                     return self.record(lock, scene, Some(old), *attachment).await;
                 }
@@ -154,9 +154,10 @@ impl Opening<'_> {
         if recorded.is_none() && self.if_absent == IfAbsent::CreateIfRecorded {
             return Err(context.not_found());
         }
-        let previous = recorded.or(self.last.map(|last| &last.record)).map(|record| &record.stamp);
+        let previous =
+            recorded.or(self.last.map(|last| &last.record)).map(|record| &record.metadata);
         if let Some(gone) = previous {
-            self.wish().check_successor_of(gone)?;
+            self.drift_check().check_successor_of(gone)?;
             Paths(context).note_folders_of(gone)?;
         }
         let prepared = match self.prepare(scene, previous).await? {
@@ -193,10 +194,12 @@ impl Opening<'_> {
     async fn prepare(
         &self,
         scene: &Scene,
-        previous: Option<&Stamp>,
+        previous: Option<&CreationMetadata>,
     ) -> Result<Result<Prepared, Round>> {
-        let choices = previous
-            .map_or_else(|| self.context.choices.clone(), |old| self.wish().inherit(&old.choices));
+        let choices = previous.map_or_else(
+            || self.context.choices.clone(),
+            |old| self.drift_check().inherit(&old.choices),
+        );
         let engine = self.engine_for(&choices, scene, previous).await?;
         Ok(
             match Planner(self.context)
@@ -204,7 +207,7 @@ impl Opening<'_> {
                 .await?
             {
                 Preparation::Ready(prepared) => {
-                    if prepared.plan.stamp.copied_folder().is_some()
+                    if prepared.plan.metadata.copied_folder().is_some()
                         && let Some(marker) = Copier(self.context).marker()?
                     {
                         marker.check_successor(&prepared.plan.settings)?;
@@ -220,10 +223,10 @@ impl Opening<'_> {
         &self,
         choices: &Choices,
         scene: &Scene,
-        previous: Option<&Stamp>,
+        previous: Option<&CreationMetadata>,
     ) -> Result<Arc<dyn Engine>> {
         let stays = match previous {
-            Some(old) => self.wish().differences(old).is_empty(),
+            Some(old) => self.drift_check().differences(old).is_empty(),
             None => {
                 let preferred = self.context.candidates(&choices.given, None);
                 scene.local_record.is_none()
@@ -250,7 +253,7 @@ impl Opening<'_> {
             moves || scene.local_record.as_ref().is_none_or(|record| record.boot.is_none());
         if announces {
             let pending = Record {
-                stamp: prepared.plan.stamp.clone(),
+                metadata: prepared.plan.metadata.clone(),
                 endpoint: engine.place().endpoint,
                 boot: None,
             };
@@ -263,7 +266,7 @@ impl Opening<'_> {
         );
         if is_new {
             keeper.save(lock, &*engine, None).await?;
-            if let Some(access) = Access::first(&self.context.call.asked, keeper.new_seed()) {
+            if let Some(access) = StoredRules::first(&self.context.call.asked, keeper.new_seed()) {
                 keeper.save(lock, &*engine, Some(&access)).await?;
             }
         }
@@ -275,7 +278,7 @@ impl Opening<'_> {
                     && Finder(self.context)
                         .long_lived_on(&*engine)
                         .await
-                        .is_ok_and(|found| open::next_step(&found) == Step::Create) =>
+                        .is_ok_and(|found| open::next_step(&found) == OpenStep::Create) =>
             {
                 if is_new {
                     keeper.save(lock, &*engine, None).await?;

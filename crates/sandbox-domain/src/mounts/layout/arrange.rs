@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 
-use super::inputs::{Guarded, Layout};
-use super::table::{Entry, Table};
+use super::inputs::{Layout, ProtectedPaths};
+use super::table::{MountEntry, MountTable};
 use super::{env_files, own_directories, protection, repositories, scratch};
-use crate::mounts::binds::{Bind, Role};
+use crate::mounts::binds::{Bind, BindRole};
 use crate::mounts::directories::WORKSPACE;
-use crate::mounts::host_paths::{Found, PathKind, Trace, Use};
-use crate::mounts::mount::{Mount, Source};
-use crate::mounts::volumes::{Origin, ReadOnly};
+use crate::mounts::host_paths::{PathKind, PathLookup, PathTrace, PathUse};
+use crate::mounts::mount::{Mount, MountSource};
+use crate::mounts::volumes::{ReadOnlyMount, VolumeSource};
 use crate::runtime::image_contents::Seed;
 use crate::settings::{CwdMount, Effective};
 use crate::working_copy::marker;
@@ -29,7 +29,7 @@ pub struct Arrangement {
 pub fn writable_sources(settings: &Effective) -> Vec<PathBuf> {
     let mut sources = Vec::new();
     for volume in settings.volumes.iter().filter(|volume| !volume.read_only) {
-        if let Origin::Host(path) = &volume.source {
+        if let VolumeSource::Host(path) = &volume.source {
             sources.push(path.clone());
         }
     }
@@ -40,7 +40,7 @@ pub fn writable_sources(settings: &Effective) -> Vec<PathBuf> {
 }
 
 /// The paths that [`Layout::arrange`] needs traces of.
-pub fn paths_to_inspect(settings: &Effective, guarded: &Guarded) -> Vec<PathBuf> {
+pub fn paths_to_inspect(settings: &Effective, guarded: &ProtectedPaths) -> Vec<PathBuf> {
     let mut paths = files_in_use(settings, guarded);
     paths.extend(guarded.env_files.iter().cloned());
     paths.extend(guarded.state_dir.clone());
@@ -53,7 +53,7 @@ pub fn paths_to_inspect(settings: &Effective, guarded: &Guarded) -> Vec<PathBuf>
             .map(|mount| mount.source.clone()),
     );
     for volume in &settings.volumes {
-        if let Origin::Host(path) = &volume.source {
+        if let VolumeSource::Host(path) = &volume.source {
             paths.push(path.clone());
         }
     }
@@ -64,7 +64,7 @@ pub fn paths_to_inspect(settings: &Effective, guarded: &Guarded) -> Vec<PathBuf>
     paths
 }
 
-fn files_in_use(settings: &Effective, guarded: &Guarded) -> Vec<PathBuf> {
+fn files_in_use(settings: &Effective, guarded: &ProtectedPaths) -> Vec<PathBuf> {
     let programs =
         settings.engine_binary.iter().chain(&settings.guest_path).filter(|path| path.is_absolute());
     guarded.files.iter().chain(programs).cloned().collect()
@@ -73,7 +73,7 @@ fn files_in_use(settings: &Effective, guarded: &Guarded) -> Vec<PathBuf> {
 impl Layout<'_> {
     pub fn arrange(&self, notices: &mut Vec<Notice>) -> Result<Arrangement> {
         marker::check_settings(self.settings)?;
-        let (mut table, host) = (Table::default(), self.host);
+        let (mut table, host) = (MountTable::default(), self.host);
         self.add_volumes(&mut table, notices)?;
         self.add_repository_of_worktree(&mut table, notices)?;
         self.add_optional(&mut table, notices)?;
@@ -103,14 +103,14 @@ impl Layout<'_> {
         if self.settings.memory.0 > 0 {
             scratch::shrink(&mut mounts, self.settings.memory.0 / 4 * 3);
         }
-        for mount in mounts.iter_mut().filter(|mount| mount.source != Source::null_device()) {
-            if let Source::Host { path, .. } = &mut mount.source {
+        for mount in mounts.iter_mut().filter(|mount| mount.source != MountSource::null_device()) {
+            if let MountSource::Host { path, .. } = &mut mount.source {
                 *path = self.name_for_engine(path, !mount.read_only)?;
             }
         }
         let has_read_only = mounts
             .iter()
-            .any(|mount| mount.read_only && matches!(mount.source, Source::Host { .. }));
+            .any(|mount| mount.read_only && matches!(mount.source, MountSource::Host { .. }));
         let is_sealed =
             self.read_only_root || (has_read_only && !self.runtime.copies_past_read_only);
         Ok(Arrangement {
@@ -126,35 +126,38 @@ impl Layout<'_> {
     fn source_to_make(&self, named: &PathBuf) -> Result<Option<PathBuf>> {
         match self.host.paths.get(named) {
             Some(trace)
-                if trace.found == Found::Nothing
+                if trace.found == PathLookup::Nothing
                     && self.guarded.made_if_missing.contains(named) =>
             {
-                Ok(Some(trace.vet(Use::Mount, &self.host.state_dir)?.as_path().into()))
+                Ok(Some(trace.vet(PathUse::Mount, &self.host.state_dir)?.as_path().into()))
             }
             _ => Ok(None),
         }
     }
 
-    fn add_volumes(&self, table: &mut Table, notices: &mut Vec<Notice>) -> Result<()> {
+    fn add_volumes(&self, table: &mut MountTable, notices: &mut Vec<Notice>) -> Result<()> {
         for volume in &self.settings.volumes {
             let (target, reason) = (volume.target.as_str(), "from `volumes`");
-            let role = if volume.read_only { Role::ReadOnly } else { Role::Writable };
+            let role = if volume.read_only { BindRole::ReadOnly } else { BindRole::Writable };
             let mut entry = match &volume.source {
-                Origin::Host(path) => match self.source_to_make(path)? {
+                VolumeSource::Host(path) => match self.source_to_make(path)? {
                     Some(real) => {
                         notices.push(Notice::skipped(format!(
                             "{} did not exist, so {target} is a new, empty folder there",
                             path.display()
                         )));
-                        Entry::host(target, &real, PathKind::Folder, role, reason).named(path)
+                        MountEntry::host(target, &real, PathKind::Folder, role, reason).named(path)
                     }
                     None => self.required_entry(path, target, role, reason)?,
                 },
-                Origin::Named(name) => {
-                    Entry::new(target, Source::Volume(name.clone()), volume.read_only, reason)
-                }
+                VolumeSource::Named(name) => MountEntry::new(
+                    target,
+                    MountSource::Volume(name.clone()),
+                    volume.read_only,
+                    reason,
+                ),
             };
-            if let Source::Host { relabel, .. } = &mut entry.mount.source {
+            if let MountSource::Host { relabel, .. } = &mut entry.mount.source {
                 *relabel = volume.relabel;
             }
             if volume.relabel.is_some()
@@ -172,7 +175,7 @@ impl Layout<'_> {
             let entry = self.required_entry(
                 folder,
                 WORKSPACE,
-                Role::Writable,
+                BindRole::Writable,
                 "the current folder, from `mount_cwd`",
             )?;
             if !table.offer(entry) {
@@ -184,15 +187,15 @@ impl Layout<'_> {
         Ok(())
     }
 
-    fn add_optional(&self, table: &mut Table, notices: &mut Vec<Notice>) -> Result<()> {
+    fn add_optional(&self, table: &mut MountTable, notices: &mut Vec<Notice>) -> Result<()> {
         let kinds = [
             (&self.settings.credential_files, PathKind::File, "credential_files", "file"),
             (&self.settings.readonly_dirs, PathKind::Folder, "readonly_dirs", "folder"),
         ];
         for (mounts, kind, key, noun) in kinds {
-            for ReadOnly { source, target, implied } in mounts {
+            for ReadOnlyMount { source, target, implied } in mounts {
                 let trace = self.host.paths.get(source);
-                let found = trace.and_then(Trace::kind);
+                let found = trace.and_then(PathTrace::kind);
                 match self.name_for_engine(trace.map_or(source, |trace| &trace.real), false) {
                     _ if *implied && found.is_none() => continue,
                     Err(error) if *implied => {
@@ -204,7 +207,7 @@ impl Layout<'_> {
                 match self.host_entry(
                     source,
                     target.as_str(),
-                    Role::Optional,
+                    BindRole::Optional,
                     &format!("from `{key}`"),
                 ) {
                     Ok(Some(entry)) if found == Some(kind) => table.insist(entry)?,
@@ -224,7 +227,8 @@ impl Layout<'_> {
     /// A mount of the host's inside a read-only bind, on a runtime that cannot make that read-only too.
     fn nested_mount(&self, bind: Option<&Bind>) -> Option<&PathBuf> {
         let bind = bind.filter(|bind| {
-            matches!(bind.role, Role::ReadOnly | Role::Optional) && !self.runtime.traits.direct
+            matches!(bind.role, BindRole::ReadOnly | BindRole::Optional)
+                && !self.runtime.traits.direct
         })?;
         self.host
             .mount_points
@@ -232,7 +236,7 @@ impl Layout<'_> {
             .find(|point| point.starts_with(&bind.real) && **point != bind.real)
     }
 
-    fn tell_of_nested_mounts(&self, table: &Table, notices: &mut Vec<Notice>) {
+    fn tell_of_nested_mounts(&self, table: &MountTable, notices: &mut Vec<Notice>) {
         for bind in table.binds() {
             if let Some(nested) = self.nested_mount(Some(bind)) {
                 notices.push(Notice::skipped(format!(

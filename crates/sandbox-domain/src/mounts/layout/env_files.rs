@@ -2,15 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
-use super::table::{Entry, Table};
-use crate::mounts::binds::{Bind, Role};
+use super::table::{MountEntry, MountTable};
+use crate::mounts::binds::{Bind, BindRole};
 use crate::mounts::host_paths::HostFacts;
-use crate::state::record::Stamp;
+use crate::state::record::CreationMetadata;
 use crate::{Error, ErrorKind, Notice};
 
 /// Covers each of `files` wherever a mount shows it.
 pub(super) fn hide(
-    table: &mut Table,
+    table: &mut MountTable,
     files: &[PathBuf],
     host: &HostFacts,
     notices: &mut Vec<Notice>,
@@ -18,9 +18,13 @@ pub(super) fn hide(
     for file in host.regular_files(files) {
         for (target, writable) in table.places_of(file) {
             let is_own_mount = table.has(&target);
-            table.impose(Entry::hidden_file(&target, file, "hides an env file that is in use"));
+            table.impose(MountEntry::hidden_file(
+                &target,
+                file,
+                "hides an env file that is in use",
+            ));
             if writable && !is_own_mount {
-                table.pin_parents(&target, file, Role::Guard);
+                table.pin_parents(&target, file, BindRole::Guard);
             }
             notices.push(Notice::skipped(format!(
                 "{} is an env file in use, so {target} is /dev/null inside; in a repository, have git ignore it",
@@ -40,8 +44,8 @@ pub struct Exposure<'a> {
 }
 
 /// The first of `files`, which have no link in them, that the sandbox's mounts show.
-pub fn exposed<'a>(stamp: &Stamp, files: &'a [PathBuf]) -> Option<Exposure<'a>> {
-    let binds = stamp.binds.as_deref().unwrap_or_default();
+pub fn exposed<'a>(metadata: &CreationMetadata, files: &'a [PathBuf]) -> Option<Exposure<'a>> {
+    let binds = metadata.binds.as_deref().unwrap_or_default();
     let shows = |bind: &Bind, file: &'a PathBuf| {
         let place: PathBuf = Path::new(&bind.target)
             .join(file.strip_prefix(&bind.real).ok()?)
@@ -49,7 +53,7 @@ pub fn exposed<'a>(stamp: &Stamp, files: &'a [PathBuf]) -> Option<Exposure<'a>> 
             .collect();
         let above = binds.iter().filter(|other| place.starts_with(&other.target));
         let innermost = above.max_by_key(|other| other.target.len())?;
-        let was_in_use = bind.role == Role::Guard && bind.real == *file;
+        let was_in_use = bind.role == BindRole::Guard && bind.real == *file;
         (innermost == bind && !bind.hidden).then_some(Exposure { file, place, was_in_use })
     };
     files.iter().find_map(|file| binds.iter().find_map(|bind| shows(bind, file)))

@@ -2,19 +2,19 @@
 
 use std::path::{Path, PathBuf};
 
-use super::table::Entry;
-use crate::mounts::binds::Role;
-use crate::mounts::engine_paths::Sharing;
-use crate::mounts::host_paths::{HostFacts, PathKind, Use};
+use super::table::MountEntry;
+use crate::mounts::binds::BindRole;
+use crate::mounts::engine_paths::EnginePaths;
+use crate::mounts::host_paths::{HostFacts, PathKind, PathUse};
 use crate::plan::users::RunAs;
 use crate::runtime::capabilities::{Capabilities, ImageFacts};
 use crate::settings::Effective;
-use crate::state::record::Stamp;
+use crate::state::record::CreationMetadata;
 use crate::{Error, Result};
 
 /// What a call knows of the host's paths beyond the settings.
 #[derive(Debug, Clone, Default)]
-pub struct Guarded {
+pub struct ProtectedPaths {
     /// The settings files in use, which a sandbox must not be able to change.
     pub files: Vec<PathBuf>,
     /// The env files in use, which it must not be able to read either. They have no link in them.
@@ -25,12 +25,12 @@ pub struct Guarded {
     pub made_if_missing: Vec<PathBuf>,
 }
 
-impl Guarded {
+impl ProtectedPaths {
     /// These, and the files that `predecessor` guarded. A call need not name them again.
-    pub fn with_those_of(mut self, predecessor: Option<&Stamp>) -> Self {
-        let binds = predecessor.into_iter().flat_map(|stamp| stamp.binds.iter().flatten());
+    pub fn with_those_of(mut self, predecessor: Option<&CreationMetadata>) -> Self {
+        let binds = predecessor.into_iter().flat_map(|metadata| metadata.binds.iter().flatten());
         for bind in
-            binds.filter(|bind| bind.role == Role::Guard && bind.kind == Some(PathKind::File))
+            binds.filter(|bind| bind.role == BindRole::Guard && bind.kind == Some(PathKind::File))
         {
             let files = if bind.hidden { &mut self.env_files } else { &mut self.files };
             if !files.contains(&bind.real) {
@@ -45,7 +45,7 @@ pub struct Layout<'a> {
     pub settings: &'a Effective,
     /// The long-lived sandbox's name, which names the durable folders.
     pub task: &'a str,
-    pub guarded: &'a Guarded,
+    pub guarded: &'a ProtectedPaths,
     pub exec_in_run: bool,
     pub host: &'a HostFacts,
     pub runtime: &'a Capabilities,
@@ -68,24 +68,24 @@ impl Layout<'_> {
         &self,
         named: &Path,
         target: &str,
-        role: Role,
+        role: BindRole,
         reason: &str,
-    ) -> Result<Option<Entry>> {
+    ) -> Result<Option<MountEntry>> {
         let Some(trace) = self.host.paths.get(named) else { return Ok(None) };
-        let safe = trace.vet(Use::Mount, &self.host.state_dir)?;
+        let safe = trace.vet(PathUse::Mount, &self.host.state_dir)?;
         Ok(trace
             .kind()
-            .map(|kind| Entry::host(target, safe.as_path(), kind, role, reason).named(named)))
+            .map(|kind| MountEntry::host(target, safe.as_path(), kind, role, reason).named(named)))
     }
 
     pub(super) fn required_entry(
         &self,
         named: &Path,
         target: &str,
-        role: Role,
+        role: BindRole,
         reason: &str,
-    ) -> Result<Entry> {
-        if self.runtime.sharing == Sharing::Nothing {
+    ) -> Result<MountEntry> {
+        if self.runtime.sharing == EnginePaths::Nothing {
             self.name_for_engine(named, false)?;
         }
         self.host_entry(named, target, role, reason)?.ok_or_else(|| {

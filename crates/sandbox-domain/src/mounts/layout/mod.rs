@@ -10,6 +10,6 @@ mod scratch;
 mod table;
 
 pub use arrange::{Arrangement, paths_to_inspect, writable_sources};
-pub use inputs::{Guarded, Layout};
+pub use inputs::{Layout, ProtectedPaths};
 pub use repositories::{git_variables, paths_beneath, paths_of_worktree};
 pub use scratch::is_scratch_folder;

@@ -5,14 +5,14 @@ use std::path::Path;
 
 use super::inputs::Layout;
 use super::scratch;
-use super::table::{Entry, Table};
+use super::table::{MountEntry, MountTable};
 use crate::Notice;
-use crate::mounts::binds::Role;
+use crate::mounts::binds::BindRole;
 use crate::mounts::directories::{DURABLE, HOME, TMP, WORKSPACE, task_folder};
 use crate::mounts::host_paths::PathKind;
-use crate::mounts::mount::{Mount, Source};
+use crate::mounts::mount::{Mount, MountSource};
 use crate::plan::users::RunAs;
-use crate::runtime::image_contents::{Amount, Folder, Seed};
+use crate::runtime::image_contents::{Amount, ImageDirectory, Seed};
 use crate::settings::units::ByteSize;
 use crate::settings::{CwdMount, LayoutKind};
 
@@ -20,7 +20,7 @@ impl Layout<'_> {
     /// Gives those of the home and the workspace that stay plain folders of the root, although they are ours.
     pub(super) fn add_own_folders(
         &self,
-        table: &mut Table,
+        table: &mut MountTable,
         notices: &mut Vec<Notice>,
     ) -> Vec<&'static str> {
         let as_image = self.settings.layout == LayoutKind::Image;
@@ -65,9 +65,9 @@ impl Layout<'_> {
             let exec = exec
                 || (target == "/run" && self.exec_in_run)
                 || (target == "/var/tmp" && as_image);
-            table.offer(Entry::new(
+            table.offer(MountEntry::new(
                 target,
-                Source::Scratch { size: ByteSize(size), exec },
+                MountSource::Scratch { size: ByteSize(size), exec },
                 false,
                 reason,
             ));
@@ -80,18 +80,18 @@ impl Layout<'_> {
         target == WORKSPACE && self.settings.copy_cwd != CwdMount::Off
     }
 
-    fn durable(&self, part: &str, target: &str) -> Entry {
+    fn durable(&self, part: &str, target: &str) -> MountEntry {
         let reason = format!("the task's durable {part}");
         let folder = task_folder(&self.host.state_dir, self.task).join(part);
         if self.runtime.sharing.has_as_it_is(&self.host.state_dir) {
-            return Entry::host(target, &folder, PathKind::Folder, Role::Durable, &reason);
+            return MountEntry::host(target, &folder, PathKind::Folder, BindRole::Durable, &reason);
         }
-        let volume = Source::DurableVolume { task: self.task.into(), part: part.into() };
-        Entry::new(target, volume, false, &reason)
+        let volume = MountSource::DurableVolume { task: self.task.into(), part: part.into() };
+        MountEntry::new(target, volume, false, &reason)
     }
 
     /// In a folder in memory, an engine makes the way to a mount as root at each start, and only root can mend that.
-    fn cannot_own_mount_points_in(&self, target: &str, table: &Table) -> bool {
+    fn cannot_own_mount_points_in(&self, target: &str, table: &MountTable) -> bool {
         let is_root = matches!(self.run_as, RunAs::Root | RunAs::HostUser { uid: 0, .. });
         [HOME, WORKSPACE].contains(&target)
             && self.runtime.traits.inspects_images
@@ -101,13 +101,13 @@ impl Layout<'_> {
     }
 
     /// The folders of the image's that a terminal's user would have for `target`. A later one's files win.
-    fn sources_for(&self, target: &str) -> Vec<&Folder> {
+    fn sources_for(&self, target: &str) -> Vec<&ImageDirectory> {
         let contents = &self.image.contents;
         let there = contents.folders.get(target).filter(|_| !self.is_for_a_copy(target));
         if target != HOME {
             return there.into_iter().collect();
         }
-        let is_visible = |folder: &&Folder| self.image.user.is_none() || folder.is_open;
+        let is_visible = |folder: &&ImageDirectory| self.image.user.is_none() || folder.is_open;
         there.filter(is_visible).into_iter().chain(&contents.home).collect()
     }
 

@@ -2,16 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
-use super::table::{Entry, Table};
-use crate::mounts::binds::Role;
-use crate::mounts::host_paths::{HostFacts, PathKind, Trace};
+use super::table::{MountEntry, MountTable};
+use crate::mounts::binds::BindRole;
+use crate::mounts::host_paths::{HostFacts, PathKind, PathTrace};
 use crate::{Error, Notice, Result};
 
 /// The state folder has other tasks' files and sockets, and records that choose the next sandbox's mounts.
-pub fn state_folder(table: &mut Table, state_dir: &Path) -> Result<()> {
+pub fn state_folder(table: &mut MountTable, state_dir: &Path) -> Result<()> {
     let reason = "hides `state_dir`, with its records and other tasks' folders";
     for (target, writable) in table.places_of(state_dir) {
-        if !table.offer(Entry::mask(&target, state_dir, Role::Guard, reason)) {
+        if !table.offer(MountEntry::mask(&target, state_dir, BindRole::Guard, reason)) {
             let message = format!("cannot mount {}: it is the state folder", state_dir.display());
             return Err(Error::invalid(
                 message,
@@ -19,19 +19,20 @@ pub fn state_folder(table: &mut Table, state_dir: &Path) -> Result<()> {
             ));
         }
         if writable {
-            table.pin_parents(&target, state_dir, Role::Guard);
+            table.pin_parents(&target, state_dir, BindRole::Guard);
         }
     }
     Ok(())
 }
 
 /// A command that could write the store of images could change every other sandbox's programs.
-pub fn image_folder(table: &Table, store: &Trace, state_dir: &Path) -> Result<()> {
+pub fn image_folder(table: &MountTable, store: &PathTrace, state_dir: &Path) -> Result<()> {
     let mut way = store.links.iter().map(|link| &link.at).chain([&store.real]);
     let is_beneath_a_mount =
         way.any(|path| !path.starts_with(state_dir) && !table.writable_places_of(path).is_empty());
-    let has_a_mount =
-        table.binds().any(|bind| bind.role == Role::Writable && bind.real.starts_with(&store.real));
+    let has_a_mount = table
+        .binds()
+        .any(|bind| bind.role == BindRole::Writable && bind.real.starts_with(&store.real));
     if is_beneath_a_mount || has_a_mount {
         return Err(Error::invalid(
             format!("the sandbox could write to `image_dir`, {}", store.named.display()),
@@ -43,7 +44,7 @@ pub fn image_folder(table: &Table, store: &Trace, state_dir: &Path) -> Result<()
 
 /// A command that could write our settings could choose the next sandbox's mounts.
 pub fn own_files(
-    table: &mut Table,
+    table: &mut MountTable,
     files: &[PathBuf],
     host: &HostFacts,
     notices: &mut Vec<Notice>,
@@ -52,9 +53,9 @@ pub fn own_files(
         for target in table.writable_places_of(file) {
             let is_own_mount = table.binds().any(|bind| bind.target == target);
             let reason = "read-only: the host reads or runs it";
-            table.impose(Entry::host(&target, file, PathKind::File, Role::Guard, reason));
+            table.impose(MountEntry::host(&target, file, PathKind::File, BindRole::Guard, reason));
             if !is_own_mount {
-                table.pin_parents(&target, file, Role::Guard);
+                table.pin_parents(&target, file, BindRole::Guard);
             }
             let advice = "is in use and lies in a writable mount, so it is read-only inside; move it out of the mount";
             notices.push(Notice::skipped(format!("{} {advice}", file.display())));
@@ -63,7 +64,7 @@ pub fn own_files(
 }
 
 /// The record of which links to trust is in the state folder, so the way there cannot rest on it.
-pub fn way_to_state_folder(table: &Table, way: &Trace) -> Result<()> {
+pub fn way_to_state_folder(table: &MountTable, way: &PathTrace) -> Result<()> {
     let Some(link) = way.links.iter().find(|link| !table.writable_places_of(&link.at).is_empty())
     else {
         return Ok(());

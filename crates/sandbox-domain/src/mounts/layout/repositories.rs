@@ -3,12 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use super::inputs::Layout;
-use super::table::{Entry, Table};
-use crate::mounts::binds::{Bind, PROTECTED_IN_GIT, Role};
+use super::table::{MountEntry, MountTable};
+use crate::mounts::binds::{Bind, BindRole, PROTECTED_IN_GIT};
 use crate::mounts::directories::WORKSPACE;
-use crate::mounts::host_paths::{Found, HostFacts, PathKind, Trace};
-use crate::mounts::mount::{Mount, Source};
-use crate::mounts::volumes::Target;
+use crate::mounts::host_paths::{HostFacts, PathKind, PathLookup, PathTrace};
+use crate::mounts::mount::{Mount, MountSource};
+use crate::mounts::volumes::MountTarget;
 use crate::mounts::worktrees::{Worktree, lexically};
 use crate::plan::users::RunAs;
 use crate::settings::CwdMount;
@@ -41,7 +41,7 @@ pub fn paths_of_worktree(worktree: &Worktree) -> Vec<PathBuf> {
 
 /// Git is to accept repositories that belong to the host's user, and not to take the host's worktrees for lost.
 pub fn git_variables(mounts: &[Mount]) -> Vec<(String, String)> {
-    let has_hosts = mounts.iter().any(|mount| matches!(mount.source, Source::Host { .. }));
+    let has_hosts = mounts.iter().any(|mount| matches!(mount.source, MountSource::Host { .. }));
     let mut settings = vec![("safe.directory", if has_hosts { "*" } else { WORKSPACE })];
     if has_hosts {
         settings.push(("gc.worktreePruneExpire", "never"));
@@ -61,7 +61,7 @@ pub fn git_variables(mounts: &[Mount]) -> Vec<(String, String)> {
 impl Layout<'_> {
     pub(super) fn add_repository_of_worktree(
         &self,
-        table: &mut Table,
+        table: &mut MountTable,
         notices: &mut Vec<Notice>,
     ) -> Result<()> {
         let CwdMount::At(folder) = &self.settings.mount_cwd else { return Ok(()) };
@@ -80,7 +80,7 @@ impl Layout<'_> {
         }
         let worktree = found.as_ref().map_err(|error| error.clone().within("mount_git"))?;
         let target = |path: &Path| {
-            path.to_string_lossy().parse::<Target>().map_err(|error| error.within("mount_git"))
+            path.to_string_lossy().parse::<MountTarget>().map_err(|error| error.within("mount_git"))
         };
         let entry = lexically(WORKSPACE.as_ref(), &worktree.pointer);
         let repository = target(&lexically(&entry, "../..".as_ref()))?;
@@ -88,13 +88,13 @@ impl Layout<'_> {
         table.insist(self.required_entry(
             &worktree.repository,
             repository.as_str(),
-            Role::Writable,
+            BindRole::Writable,
             reason,
         )?)?;
         // Git prunes an entry, index and all, unless the file that it points back at is there.
         let back = target(&lexically(&entry, &worktree.back))?;
         let reason = "where the repository expects this worktree, from `mount_git`";
-        table.offer(Entry::host(back.as_str(), &own, PathKind::File, Role::Git, reason));
+        table.offer(MountEntry::host(back.as_str(), &own, PathKind::File, BindRole::Git, reason));
         Ok(())
     }
 
@@ -115,8 +115,9 @@ impl Layout<'_> {
 }
 
 /// The host's git would run whatever a command put in a repository's hooks or named in its config.
-pub fn protect(table: &mut Table, host: &HostFacts, notices: &mut Vec<Notice>) -> Result<()> {
-    let is_root = |bind: &&Bind| bind.role == Role::Writable && bind.kind == Some(PathKind::Folder);
+pub fn protect(table: &mut MountTable, host: &HostFacts, notices: &mut Vec<Notice>) -> Result<()> {
+    let is_root =
+        |bind: &&Bind| bind.role == BindRole::Writable && bind.kind == Some(PathKind::Folder);
     let roots: Vec<Bind> = table.binds().filter(is_root).cloned().collect();
     let mut has_any = false;
     for root in &roots {
@@ -151,7 +152,7 @@ struct Repository<'a> {
 }
 
 impl Repository<'_> {
-    fn trace(&self, part: &str) -> Option<&Trace> {
+    fn trace(&self, part: &str) -> Option<&PathTrace> {
         self.host.paths.get(&self.root.named.join(part))
     }
 
@@ -160,7 +161,11 @@ impl Repository<'_> {
     }
 
     /// The mounted worktree's entry has its index and HEAD.
-    fn keep_own_entry_writable(&self, table: &mut Table, notices: &mut Vec<Notice>) -> Result<()> {
+    fn keep_own_entry_writable(
+        &self,
+        table: &mut MountTable,
+        notices: &mut Vec<Notice>,
+    ) -> Result<()> {
         let Some(Ok(Worktree { repository, entry, .. })) = &self.host.worktree else {
             return Ok(());
         };
@@ -169,7 +174,7 @@ impl Repository<'_> {
             return Ok(());
         };
         for target in table.writable_places_of(entry) {
-            table.offer(Entry::pin(&target, entry, Role::Git, "the worktree's own entry"));
+            table.offer(MountEntry::pin(&target, entry, BindRole::Git, "the worktree's own entry"));
         }
         for name in PROTECTED_IN_ENTRY {
             self.protect(&part.join(name).to_string_lossy(), table, notices)?;
@@ -178,7 +183,12 @@ impl Repository<'_> {
     }
 
     /// Protects `part` wherever the sandbox could write it. True if it is `.git`, and a folder to go on with.
-    fn protect(&self, part: &str, table: &mut Table, notices: &mut Vec<Notice>) -> Result<bool> {
+    fn protect(
+        &self,
+        part: &str,
+        table: &mut MountTable,
+        notices: &mut Vec<Notice>,
+    ) -> Result<bool> {
         let (path, Some(trace)) = (self.root.real.join(part), self.trace(part)) else {
             return Ok(false);
         };
@@ -196,25 +206,27 @@ impl Repository<'_> {
         let is_git_folder = part == ".git" && trace.kind() == Some(PathKind::Folder);
         for target in table.writable_places_of(&path) {
             let entry = match trace.found {
-                Found::Some(..) if is_git_folder => Entry::pin(
+                PathLookup::Some(..) if is_git_folder => MountEntry::pin(
                     &target,
                     &path,
-                    Role::Git,
+                    BindRole::Git,
                     "pinned by `protect_git`, so that it cannot be swapped",
                 ),
-                Found::Some(kind, _) if part.ends_with(WORKTREES) => {
+                PathLookup::Some(kind, _) if part.ends_with(WORKTREES) => {
                     let reason =
                         "read-only by `protect_git`: inside, the host's worktrees look lost";
-                    Entry::host(&target, &path, kind, Role::Worktrees, reason)
+                    MountEntry::host(&target, &path, kind, BindRole::Worktrees, reason)
                 }
-                Found::Some(kind, _) => Entry::host(&target, &path, kind, Role::Git, READ_ONLY),
-                Found::Nothing if part.ends_with("hooks") => {
-                    Entry::mask(&target, &path, Role::Git, "kept empty by `protect_git`")
+                PathLookup::Some(kind, _) => {
+                    MountEntry::host(&target, &path, kind, BindRole::Git, READ_ONLY)
                 }
-                Found::Nothing => continue,
-                Found::Closed if part == ".git" => return unprotected("cannot be looked for"),
+                PathLookup::Nothing if part.ends_with("hooks") => {
+                    MountEntry::mask(&target, &path, BindRole::Git, "kept empty by `protect_git`")
+                }
+                PathLookup::Nothing => continue,
+                PathLookup::Closed if part == ".git" => return unprotected("cannot be looked for"),
                 // An earlier command may have closed the folder for just this.
-                Found::Closed => {
+                PathLookup::Closed => {
                     let message = format!("protect_git: {} cannot be looked at", path.display());
                     let hint = "open its folder to yourself again, or use {set protect_git=false}";
                     return Err(Error::new(ErrorKind::PermissionDenied, message, hint));
@@ -222,7 +234,7 @@ impl Repository<'_> {
             };
             // A mount that the user asked for at that very place stands.
             if table.offer(entry) {
-                table.pin_parents(&target, &path, Role::Git);
+                table.pin_parents(&target, &path, BindRole::Git);
             }
         }
         Ok(is_git_folder)

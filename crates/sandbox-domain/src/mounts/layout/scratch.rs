@@ -1,7 +1,7 @@
 //! The folders in memory.
 
 use crate::mounts::directories::{HOME, SHARED_MEMORY, TMP, WORKSPACE};
-use crate::mounts::mount::{Mount, Source};
+use crate::mounts::mount::{Mount, MountSource};
 use crate::settings::Effective;
 use crate::settings::units::{ByteSize, GIB, MIB};
 
@@ -35,7 +35,11 @@ pub fn shrink(mounts: &mut [Mount], mut budget: u64) {
     let mut sizes: Vec<&mut ByteSize> = mounts
         .iter_mut()
         .filter_map(|mount| {
-            if let Source::Scratch { size, .. } = &mut mount.source { Some(size) } else { None }
+            if let MountSource::Scratch { size, .. } = &mut mount.source {
+                Some(size)
+            } else {
+                None
+            }
         })
         .collect();
     sizes.sort();

@@ -3,19 +3,19 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use crate::mounts::binds::{Bind, Role};
+use crate::mounts::binds::{Bind, BindRole};
 use crate::mounts::host_paths::PathKind;
-use crate::mounts::mount::{Mount, Source};
+use crate::mounts::mount::{Mount, MountSource};
 use crate::{Error, Result};
 
 /// A mount, and the host's path behind it if it has one.
-pub struct Entry {
+pub struct MountEntry {
     pub mount: Mount,
     pub bind: Option<Bind>,
 }
 
-impl Entry {
-    pub fn new(target: &str, source: Source, read_only: bool, reason: &str) -> Self {
+impl MountEntry {
+    pub fn new(target: &str, source: MountSource, read_only: bool, reason: &str) -> Self {
         Self {
             mount: Mount { target: target.into(), source, read_only, reason: reason.into() },
             bind: None,
@@ -23,12 +23,12 @@ impl Entry {
     }
 
     /// Mounts a path that has no link in it.
-    pub fn host(target: &str, path: &Path, kind: PathKind, role: Role, reason: &str) -> Self {
+    pub fn host(target: &str, path: &Path, kind: PathKind, role: BindRole, reason: &str) -> Self {
         let source = match role {
-            Role::Durable => Source::DurableFolder(path.into()),
-            _ => Source::Host { path: path.into(), relabel: None },
+            BindRole::Durable => MountSource::DurableFolder(path.into()),
+            _ => MountSource::Host { path: path.into(), relabel: None },
         };
-        let read_only = !matches!(role, Role::Writable | Role::Durable);
+        let read_only = !matches!(role, BindRole::Writable | BindRole::Durable);
         let bind = Bind {
             target: target.into(),
             role,
@@ -41,27 +41,27 @@ impl Entry {
     }
 
     /// Mounts a folder on itself. It stays writable, but can no longer be renamed or replaced.
-    pub fn pin(target: &str, folder: &Path, role: Role, reason: &str) -> Self {
+    pub fn pin(target: &str, folder: &Path, role: BindRole, reason: &str) -> Self {
         let mut entry = Self::host(target, folder, PathKind::Folder, role, reason);
         entry.mount.read_only = false;
         entry
     }
 
     /// Covers a folder with an empty one.
-    pub fn mask(target: &str, folder: &Path, role: Role, reason: &str) -> Self {
+    pub fn mask(target: &str, folder: &Path, role: BindRole, reason: &str) -> Self {
         let bind = Self::host(target, folder, PathKind::Folder, role, reason).bind;
         Self {
             bind: bind.map(|bind| Bind { hidden: true, ..bind }),
-            ..Self::new(target, Source::Mask, true, reason)
+            ..Self::new(target, MountSource::Mask, true, reason)
         }
     }
 
     /// Covers a file with the null device. Unlike an empty file, git never commits that.
     pub fn hidden_file(target: &str, file: &Path, reason: &str) -> Self {
-        let bind = Self::host(target, file, PathKind::File, Role::Guard, reason).bind;
+        let bind = Self::host(target, file, PathKind::File, BindRole::Guard, reason).bind;
         Self {
             bind: bind.map(|bind| Bind { hidden: true, ..bind }),
-            ..Self::new(target, Source::null_device(), true, reason)
+            ..Self::new(target, MountSource::null_device(), true, reason)
         }
     }
 
@@ -77,17 +77,17 @@ impl Entry {
 
 /// By target. In that order a parent comes before what is mounted inside it.
 #[derive(Default)]
-pub struct Table(BTreeMap<String, Entry>);
+pub struct MountTable(BTreeMap<String, MountEntry>);
 
-impl Table {
+impl MountTable {
     /// Adds a mount unless its target is taken.
-    pub fn offer(&mut self, entry: Entry) -> bool {
+    pub fn offer(&mut self, entry: MountEntry) -> bool {
         let free = !self.0.contains_key(&entry.mount.target);
         self.0.entry(entry.mount.target.clone()).or_insert(entry);
         free
     }
 
-    pub fn insist(&mut self, entry: Entry) -> Result<()> {
+    pub fn insist(&mut self, entry: MountEntry) -> Result<()> {
         let message = format!("two mounts have the target {}", entry.mount.target);
         if self.offer(entry) {
             Ok(())
@@ -97,7 +97,7 @@ impl Table {
     }
 
     /// Adds a mount, in place of any at its target.
-    pub fn impose(&mut self, entry: Entry) {
+    pub fn impose(&mut self, entry: MountEntry) {
         self.0.insert(entry.mount.target.clone(), entry);
     }
 
@@ -115,7 +115,7 @@ impl Table {
 
     /// Where in the sandbox the host's `path` can be seen, and whether it is writable there.
     pub fn places_of(&self, path: &Path) -> Vec<(String, bool)> {
-        let place = |entry: &Entry| {
+        let place = |entry: &MountEntry| {
             let rest = path.strip_prefix(entry.source_path()?).ok()?;
             let place: PathBuf = Path::new(&entry.mount.target).join(rest).components().collect();
             let innermost = place.ancestors().find_map(|above| self.0.get(above.to_str()?))?;
@@ -133,10 +133,10 @@ impl Table {
     }
 
     /// Pins each folder on the way to `path`, which is at `target`, up to the mount that it is in.
-    pub fn pin_parents(&mut self, target: &str, path: &Path, role: Role) {
+    pub fn pin_parents(&mut self, target: &str, path: &Path, role: BindRole) {
         let reason = "pinned, so that what it holds cannot be swapped";
         for (target, folder) in Path::new(target).ancestors().zip(path.ancestors()).skip(1) {
-            if !self.offer(Entry::pin(&target.to_string_lossy(), folder, role, reason)) {
+            if !self.offer(MountEntry::pin(&target.to_string_lossy(), folder, role, reason)) {
                 break;
             }
         }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use sandbox_domain::mounts::directories::{HOME, WORKSPACE};
 use sandbox_domain::mounts::host_paths::PathKind;
-use sandbox_domain::mounts::volumes::ReadOnly;
+use sandbox_domain::mounts::volumes::ReadOnlyMount;
 use sandbox_domain::settings::hermes_cache::{self, PARTS, SKILLS};
 use sandbox_domain::settings::{CwdMount, Draft, LayoutKind, hermes};
 use sandbox_domain::{Notice, Result};
@@ -42,7 +42,7 @@ impl Hermes {
             let in_own_cache = target.starts_with(hermes_cache::TARGET)
                 && taken.iter().any(|own| own == hermes_cache::TARGET);
             if !taken.contains(&target) && !in_own_cache {
-                dirs.insert(ReadOnly { source, target: target.parse()?, implied: true });
+                dirs.insert(ReadOnlyMount { source, target: target.parse()?, implied: true });
             }
         }
         Ok(())

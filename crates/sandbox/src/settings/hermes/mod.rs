@@ -9,9 +9,9 @@ mod yaml;
 
 use std::path::{Path, PathBuf};
 
-use sandbox_domain::mounts::host_paths::Found;
+use sandbox_domain::mounts::host_paths::PathLookup;
 use sandbox_domain::settings::caller::Caller;
-use sandbox_domain::settings::env_file::Lines;
+use sandbox_domain::settings::env_file::ParsedEnvFile;
 use sandbox_domain::settings::{SETTINGS, Setting, Value, hermes};
 use sandbox_domain::{Notice, Result};
 use serde_json::Value as Json;
@@ -58,7 +58,7 @@ pub struct Hermes {
 /// The variables as Hermes has them once it has started.
 struct Environment<'a> {
     /// The stronger comes first.
-    files: [Lines; 2],
+    files: [ParsedEnvFile; 2],
     caller: &'a Caller,
 }
 
@@ -102,7 +102,7 @@ impl Hermes {
             follower.caller.here.as_deref(),
         )?;
         let managed_path = managed_folder.join("config.yaml");
-        let is_managed = walk(&managed_path)?.found != Found::Nothing;
+        let is_managed = walk(&managed_path)?.found != PathLookup::Nothing;
         let load = |path: &Path| yaml::parse(path, &text_file::read(path, follower)?);
         let (own, managed) =
             (load(path)?, if is_managed { load(&managed_path)? } else { Config::default() });
