@@ -19,7 +19,7 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [list]
-  # The durable folders. A listing shows whether they are still there. Only a purge deletes and watches them.
+  # The durable directories. A listing shows whether they are still there. Only a purge deletes and watches them.
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
     verbs: [create, list, watch, delete]

@@ -23,7 +23,7 @@ fn build() -> Result<()> {
     let files = env::var("DEP_SANDBOX_FS_SOURCE")?;
     let lock = Path::new(&env::var("CARGO_MANIFEST_DIR")?)
         .ancestors()
-        .map(|folder| folder.join("Cargo.lock"))
+        .map(|dir| dir.join("Cargo.lock"))
         .find(|lock| lock.exists());
     for source in [&guest, &protocol, &files] {
         println!(
@@ -36,8 +36,8 @@ fn build() -> Result<()> {
     }
 
     // Shared by all profiles, so that clippy, the tests and a release build it once between them.
-    let target_folder = out.ancestors().find(|folder| folder.join("CACHEDIR.TAG").exists());
-    let shim = target_folder.unwrap_or(&out).join("sandbox-guest");
+    let target_dir = out.ancestors().find(|dir| dir.join("CACHEDIR.TAG").exists());
+    let shim = target_dir.unwrap_or(&out).join("sandbox-guest");
     fs::create_dir_all(shim.join("src"))?;
     let turn = fs::File::create(shim.join("turn"))?;
     turn.lock()?;

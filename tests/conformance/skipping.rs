@@ -23,7 +23,7 @@ pub fn unless(holds: bool, why: &str) {
 pub fn without(programs: &[&str]) {
     let path = std::env::var("PATH").unwrap();
     for program in programs {
-        let is_there = path.split(':').any(|folder| Path::new(folder).join(program).exists());
+        let is_there = path.split(':').any(|dir| Path::new(dir).join(program).exists());
         unless(is_there, &format!("`{program}` is not installed"));
     }
 }

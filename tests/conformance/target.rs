@@ -20,7 +20,7 @@ pub enum Need {
     Api,
     Cli,
     Docker,
-    /// Over the host's system folders.
+    /// Over the host's system directories.
     Native,
     /// Native, with images from the lab's registry, and no engine in reach.
     Store,
@@ -30,7 +30,7 @@ pub enum Need {
     Kernel,
     Podman,
     Snapshots,
-    /// The suite is root, so that a case may mount a small disk in its own folder.
+    /// The suite is root, so that a case may mount a small disk in its own directory.
     Mounting,
     /// An engine of the suite's own, which a case may restart. Such a target runs only those cases.
     Restarts,

@@ -1,4 +1,4 @@
-//! One case's own folders and settings, and the ways to act on its sandboxes.
+//! One case's own directories and settings, and the ways to act on its sandboxes.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
@@ -42,7 +42,7 @@ pub fn signal(pid: u32, signal: Signal) {
     rustix::process::kill_process(Pid::from_raw(pid as i32).unwrap(), signal).unwrap();
 }
 
-/// The host's processes for whose /proc folder `wanted` holds.
+/// The host's processes for whose /proc directory `wanted` holds.
 pub fn host_processes(wanted: impl Fn(&Path) -> bool) -> Vec<u32> {
     let entries = std::fs::read_dir("/proc").unwrap().flatten();
     entries
@@ -123,7 +123,7 @@ pub fn notice_kinds(result: &Value) -> Vec<&str> {
 pub struct World {
     pub target: &'static Target,
     pub root: PathBuf,
-    /// The caller's current folder.
+    /// The caller's current directory.
     pub cwd: PathBuf,
     /// It is the label namespace, so all that a case makes can be told from all else.
     pub namespace: String,
@@ -132,17 +132,17 @@ pub struct World {
     tasks: RefCell<BTreeSet<Vec<String>>>,
     disks: RefCell<Vec<PathBuf>>,
     has_saved: Cell<bool>,
-    _folder: tempfile::TempDir,
+    _dir: tempfile::TempDir,
 }
 
 impl World {
     pub fn new(target: &'static Target) -> Self {
-        let folder = tempfile::Builder::new()
+        let dir = tempfile::Builder::new()
             .prefix("t")
             .permissions(PermissionsExt::from_mode(0o755))
             .tempdir_in(lab().join("worlds"))
             .unwrap();
-        let root = folder.path().to_owned();
+        let root = dir.path().to_owned();
         let namespace = root.file_name().unwrap().to_str().unwrap().to_lowercase();
         let world = Self {
             target,
@@ -153,11 +153,11 @@ impl World {
             tasks: RefCell::default(),
             disks: RefCell::default(),
             has_saved: Cell::new(false),
-            _folder: folder,
+            _dir: dir,
         };
         chown(&world.root, target.uid, target.uid).unwrap();
         for name in ["cwd", "home"] {
-            world.folder(&format!("../{name}"));
+            world.dir(&format!("../{name}"));
         }
         world.set("HOME", world.root.join("home").display());
         world.set("SANDBOX_STATE_DIR", world.root.join("state").display());
@@ -229,8 +229,8 @@ impl World {
         self.set("SANDBOX_IMAGE", self.image(name));
     }
 
-    /// Makes a folder of the caller's, relative to its current one.
-    pub fn folder(&self, path: &str) -> PathBuf {
+    /// Makes a directory of the caller's, relative to its current one.
+    pub fn dir(&self, path: &str) -> PathBuf {
         let path = path
             .strip_prefix("../")
             .map_or_else(|| self.cwd.join(path), |path| self.root.join(path));
@@ -241,24 +241,24 @@ impl World {
         path
     }
 
-    /// Mounts a disk of this size at a folder of the caller's, until the case ends.
+    /// Mounts a disk of this size at a directory of the caller's, until the case ends.
     pub fn disk(&self, path: &str, size: &str) -> PathBuf {
-        let (folder, uid) = (self.folder(path), self.target.uid.unwrap_or(0));
+        let (dir, uid) = (self.dir(path), self.target.uid.unwrap_or(0));
         let options = format!("size={size},uid={uid},gid={uid},mode=755");
-        run(Command::new("mount").args(["-t", "tmpfs", "-o", &options, "disk"]).arg(&folder)).ok();
-        self.disks.borrow_mut().push(folder.clone());
-        folder
+        run(Command::new("mount").args(["-t", "tmpfs", "-o", &options, "disk"]).arg(&dir)).ok();
+        self.disks.borrow_mut().push(dir.clone());
+        dir
     }
 
     pub fn write(&self, path: &str, content: impl AsRef<[u8]>) -> PathBuf {
-        let (folder, name) = path.rsplit_once('/').unwrap_or((".", path));
-        let path = if folder == ".." { self.root.clone() } else { self.folder(folder) }.join(name);
+        let (dir, name) = path.rsplit_once('/').unwrap_or((".", path));
+        let path = if dir == ".." { self.root.clone() } else { self.dir(dir) }.join(name);
         std::fs::write(&path, content).unwrap();
         chown(&path, self.target.uid, self.target.uid).unwrap();
         path
     }
 
-    /// A program with this world's environment and folder, and nothing of the suite's.
+    /// A program with this world's environment and directory, and nothing of the suite's.
     pub fn program(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new(program);
         command.current_dir(&self.cwd).env_clear().env("PATH", std::env::var("PATH").unwrap());
@@ -406,10 +406,9 @@ impl World {
             self.run(&["exec", "kill 1; sleep 60"]);
             eventually("it stopped", || self.state() == "stopped");
         } else {
-            let folder = self.root.join("state/native").join(name);
+            let dir = self.root.join("state/native").join(name);
             let process: Value =
-                serde_json::from_slice(&std::fs::read(folder.join("process.json")).unwrap())
-                    .unwrap();
+                serde_json::from_slice(&std::fs::read(dir.join("process.json")).unwrap()).unwrap();
             signal(process["pid"].as_u64().unwrap() as u32, Signal::KILL);
             eventually("it stopped", || self.state() == "stopped");
             if action == "rm" {

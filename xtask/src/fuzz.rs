@@ -3,12 +3,12 @@
 use std::fs;
 
 use crate::Result;
-use crate::lab::{Lab, cargo, root, run as execute, target_folder};
+use crate::lab::{Lab, cargo, root, run as execute, target_dir};
 use crate::report::Report;
 use crate::scene::Scene;
 
 pub fn run(seconds: u32) -> Result {
-    let (lab, work) = (Lab::open()?, target_folder().join("fuzz"));
+    let (lab, work) = (Lab::open()?, target_dir().join("fuzz"));
     // The parsers have no unsafe code, and without a sanitizer stable Rust will do.
     let build =
         ["fuzz", "build", "--fuzz-dir", ".fuzz", "--sanitizer", "none", "--debug-assertions"];

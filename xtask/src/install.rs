@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use crate::Result;
-use crate::lab::{Lab, cargo, read, root, run, target_folder};
+use crate::lab::{Lab, cargo, read, root, run, target_dir};
 use crate::scene::Scene;
 
 pub fn check() -> Result {
@@ -17,9 +17,9 @@ pub fn check() -> Result {
     run(install_from_git(&work.join("from-git")).current_dir(&work))?;
     try_out(&lab, &work.join("from-git"))?;
 
-    let _ = fs::remove_dir_all(target_folder().join("package"));
+    let _ = fs::remove_dir_all(target_dir().join("package"));
     run(&mut cargo(&["package", "--workspace", "--allow-dirty", "--no-verify"]))?;
-    for package in fs::read_dir(target_folder().join("package"))?
+    for package in fs::read_dir(target_dir().join("package"))?
         .flatten()
         .filter(|file| file.path().extension().is_some_and(|ending| ending == "crate"))
     {
@@ -28,14 +28,14 @@ pub fn check() -> Result {
     // The unpacked crates stand in for a registry that has them.
     let mut from_crates = install(&work.join("from-crates"));
     from_crates.current_dir(&work);
-    for folder in fs::read_dir(work.join("crates"))?.flatten() {
-        let folder_name = folder.file_name().to_string_lossy().into_owned();
-        match folder_name.rsplit_once('-').map_or("", |(name, _)| name) {
-            "sandbox-cli" => from_crates.arg("--path").arg(folder.path()),
+    for dir in fs::read_dir(work.join("crates"))?.flatten() {
+        let dir_name = dir.file_name().to_string_lossy().into_owned();
+        match dir_name.rsplit_once('-').map_or("", |(name, _)| name) {
+            "sandbox-cli" => from_crates.arg("--path").arg(dir.path()),
             "xtask" | "sandbox-python" | "sandbox-tests" => continue,
             name => from_crates
                 .arg("--config")
-                .arg(format!("patch.crates-io.{name}.path={:?}", folder.path())),
+                .arg(format!("patch.crates-io.{name}.path={:?}", dir.path())),
         };
     }
     run(&mut from_crates)?;
@@ -52,7 +52,7 @@ fn check_pip(lab: &Lab, venv: &Path) -> Result {
         .args(["install", "--quiet", &format!("git+file://{}", root().display())])
         .current_dir(venv)
         .env("MATURIN_PEP517_ARGS", "--profile dev --strip")
-        .env("CARGO_TARGET_DIR", target_folder()));
+        .env("CARGO_TARGET_DIR", target_dir()));
     // Cargo would take what it built from pip's clone, which is now gone, for this checkout's own.
     run(&mut cargo(&["clean", "--workspace"]))?;
     installed?;
@@ -68,7 +68,7 @@ fn check_pip(lab: &Lab, venv: &Path) -> Result {
 /// Unoptimised, and with the libraries that are built already: this checks what is shipped, not the compiler.
 fn install(prefix: &Path) -> Command {
     let mut command = cargo(&["install", "--debug", "--target-dir"]);
-    command.arg(target_folder()).arg("--root").arg(prefix);
+    command.arg(target_dir()).arg("--root").arg(prefix);
     command.env("CARGO_PROFILE_DEV_DEBUG", "false");
     command
 }

@@ -11,9 +11,9 @@ pub fn root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().map(PathBuf::from).unwrap_or_default()
 }
 
-pub fn target_folder() -> PathBuf {
+pub fn target_dir() -> PathBuf {
     std::env::var_os("CARGO_TARGET_DIR")
-        .map_or_else(|| root().join("target"), |folder| root().join(folder))
+        .map_or_else(|| root().join("target"), |dir| root().join(dir))
 }
 
 pub fn cargo(arguments: &[&str]) -> Command {
@@ -58,14 +58,14 @@ pub fn require(programs: &[&str]) -> Result {
     let path = std::env::var("PATH")? + ":/usr/sbin";
     match programs
         .iter()
-        .find(|program| !path.split(':').any(|folder| Path::new(folder).join(program).exists()))
+        .find(|program| !path.split(':').any(|dir| Path::new(dir).join(program).exists()))
     {
         Some(missing) => Err(format!("`{missing}` is not installed").into()),
         None => Ok(()),
     }
 }
 
-/// The folder for images, engines and scratch files. It is kept between runs, since the images take a minute.
+/// The directory for images, engines and scratch files. It is kept between runs, since the images take a minute.
 pub struct Lab(pub PathBuf);
 
 /// Runs its command when dropped, to stop what was started.
@@ -82,19 +82,19 @@ impl Drop for Running {
 impl Lab {
     pub fn open() -> Result<Self> {
         let uid = rustix::process::geteuid().as_raw();
-        let folder = std::env::var_os("LAB_DIR")
+        let dir = std::env::var_os("LAB_DIR")
             .map_or_else(|| std::env::temp_dir().join(format!("sandbox-lab-{uid}")), PathBuf::from);
-        // Some cases run as another user, who must get to the binary and to their own folders.
+        // Some cases run as another user, who must get to the binary and to their own directories.
         for part in ["", "bin", "worlds"] {
-            fs::create_dir_all(folder.join(part))?;
-            if fs::symlink_metadata(folder.join(part))?.uid() != uid {
+            fs::create_dir_all(dir.join(part))?;
+            if fs::symlink_metadata(dir.join(part))?.uid() != uid {
                 return Err(
-                    format!("{} belongs to another user; set LAB_DIR", folder.display()).into()
+                    format!("{} belongs to another user; set LAB_DIR", dir.display()).into()
                 );
             }
-            fs::set_permissions(folder.join(part), PermissionsExt::from_mode(0o755))?;
+            fs::set_permissions(dir.join(part), PermissionsExt::from_mode(0o755))?;
         }
-        Ok(Self(folder))
+        Ok(Self(dir))
     }
 
     /// Builds `sandbox`: for release, with the benchmark's stopwatch, or else as the tests do.
@@ -114,7 +114,7 @@ impl Lab {
         };
         run(&mut cargo(arguments))?;
         let built = if release { "release/sandbox" } else { "debug/sandbox" };
-        self.place(&target_folder().join(built), "sandbox")
+        self.place(&target_dir().join(built), "sandbox")
     }
 
     /// Copies a built program to the lab's `bin`.

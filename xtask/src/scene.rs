@@ -1,4 +1,4 @@
-//! A state folder and environment of their own, for a task that drives the built binary.
+//! A state directory and environment of their own, for a task that drives the built binary.
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -11,7 +11,7 @@ use crate::lab::{Lab, read};
 
 /// Dropping it purges every sandbox that it has.
 pub struct Scene {
-    pub folder: PathBuf,
+    pub dir: PathBuf,
     pub binary: PathBuf,
     env: Vec<(String, String)>,
     /// The program through which all is run, as into a cluster's network.
@@ -20,14 +20,14 @@ pub struct Scene {
 
 impl Scene {
     pub fn new(lab: &Lab, name: &str, binary: &Path, env: &[(&str, &str)]) -> Result<Self> {
-        let folder = lab.0.join(format!("worlds/{name}-{}", std::process::id()));
-        std::fs::create_dir_all(&folder)?;
+        let dir = lab.0.join(format!("worlds/{name}-{}", std::process::id()));
+        std::fs::create_dir_all(&dir)?;
         let inherited = ["PATH", "DOCKER_HOST"]
             .into_iter()
             .filter_map(|name| Some((name.to_owned(), std::env::var(name).ok()?)));
         let own = [
-            ("HOME".into(), folder.display().to_string()),
-            ("SANDBOX_STATE_DIR".into(), folder.join("state").display().to_string()),
+            ("HOME".into(), dir.display().to_string()),
+            ("SANDBOX_STATE_DIR".into(), dir.join("state").display().to_string()),
         ];
         let env = inherited
             .chain(own)
@@ -35,7 +35,7 @@ impl Scene {
             .collect::<Vec<_>>();
         let through =
             env.iter().any(|(name, _)| name == "KUBECONFIG_AS").then(|| lab.0.join("kube/in"));
-        Ok(Self { folder, binary: binary.into(), env, through })
+        Ok(Self { dir, binary: binary.into(), env, through })
     }
 
     pub fn program(&self, program: impl AsRef<OsStr>, arguments: &[&str]) -> Command {
@@ -45,7 +45,7 @@ impl Scene {
         command
             .args(self.through.as_ref().map(|_| &program))
             .args(arguments)
-            .current_dir(&self.folder)
+            .current_dir(&self.dir)
             .env_clear()
             .envs(self.env.clone());
         command
@@ -66,7 +66,7 @@ impl Scene {
 
     /// The host's processes that this scene started, such as relays.
     pub fn processes(&self) -> Vec<i32> {
-        processes_with("environ", &format!("HOME={}\0", self.folder.display()))
+        processes_with("environ", &format!("HOME={}\0", self.dir.display()))
     }
 }
 
@@ -103,6 +103,6 @@ impl Drop for Scene {
                 .collect();
             purges.into_iter().for_each(|mut purge| _ = purge.wait());
         }
-        let _ = std::fs::remove_dir_all(&self.folder);
+        let _ = std::fs::remove_dir_all(&self.dir);
     }
 }

@@ -6,9 +6,7 @@ use std::panic::resume_unwind;
 use std::process::Command;
 
 use crate::Result;
-use crate::lab::{
-    Lab, Running, cargo, is_root, read, require, root, run as execute, target_folder,
-};
+use crate::lab::{Lab, Running, cargo, is_root, read, require, root, run as execute, target_dir};
 use crate::python;
 use crate::report::Report;
 
@@ -115,7 +113,7 @@ fn own_runtime(lab: &Lab) -> Result<Result> {
     require(&["bwrap"])?;
     user_namespaces()?;
     let home = tempfile::tempdir_in(lab.0.join("worlds"))?;
-    let mut example = Command::new(target_folder().join("debug/examples/own_runtime"));
+    let mut example = Command::new(target_dir().join("debug/examples/own_runtime"));
     let mut tests = cargo(&["test", "--locked", "--workspace", "--all-features"]);
     tests.args(["--test", "own_runtime", "--", "--ignored"]);
     Ok([&mut example, &mut tests]

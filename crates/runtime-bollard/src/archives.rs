@@ -9,7 +9,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use sandbox_domain::Result;
 use sandbox_domain::plan::Plan;
 use sandbox_domain::runtime::instance::Created;
-use sandbox_engine::archives::{Archives, BUFFER, Clash, GuestFolder, Tar};
+use sandbox_engine::archives::{Archives, BUFFER, Clash, GuestDirectory, Tar};
 use sandbox_engine::refusals;
 use tokio_util::io::{ReaderStream, StreamReader};
 
@@ -17,12 +17,12 @@ use crate::{Api, body, describe};
 
 #[async_trait]
 impl Archives for Api {
-    async fn make(&self, plan: &Plan, guest_folder: GuestFolder<'_>) -> Result<Created> {
+    async fn make(&self, plan: &Plan, guest_dir: GuestDirectory<'_>) -> Result<Created> {
         let options = query::CreateContainerOptions {
             name: Some(plan.name.clone()),
             platform: plan.settings.platform.as_ref().map(ToString::to_string).unwrap_or_default(),
         };
-        let body = body::container(plan, guest_folder, self.dialect().await?, &self.links)?;
+        let body = body::container(plan, guest_dir, self.dialect().await?, &self.links)?;
         match self.answer(self.docker.create_container(Some(options), body).await)? {
             Ok(json) => Ok(Created::New(
                 json["Id"].as_str().ok_or_else(|| refusals::unreadable("create"))?.into(),

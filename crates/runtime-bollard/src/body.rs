@@ -8,25 +8,25 @@ use bollard::models::{
     ContainerCreateBody, DeviceMapping, DeviceRequest, HealthConfig, HostConfig, Mount,
     MountBindOptions, MountType, MountVolumeOptions,
 };
-use sandbox_domain::mounts::directories::GUEST_FOLDER;
+use sandbox_domain::mounts::directories::GUEST_DIR;
 use sandbox_domain::plan::Plan;
 use sandbox_domain::plan::hardening::Measure;
 use sandbox_domain::runtime::hardware::Gpus;
 use sandbox_domain::state::identity::digest;
 use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_engine::Dialect;
-use sandbox_engine::archives::GuestFolder;
+use sandbox_engine::archives::GuestDirectory;
 use sandbox_engine::container::{self, Attachment};
 
 pub fn container(
     plan: &Plan,
-    guest_folder: GuestFolder<'_>,
+    guest_dir: GuestDirectory<'_>,
     dialect: Dialect,
     links: &Path,
 ) -> Result<ContainerCreateBody> {
     let mut command = container::command(plan);
     let arguments = command.split_off(1);
-    // A stop signal, health check and folder belong to a program of the image's that may not run.
+    // A stop signal, health check and directory belong to a program of the image's that may not run.
     let replaced = plan.entrypoint.is_empty();
     Ok(ContainerCreateBody {
         image: Some(plan.image()?.0.into()),
@@ -39,8 +39,7 @@ pub fn container(
                 .collect(),
         ),
         user: container::user(plan),
-        volumes: matches!(guest_folder, GuestFolder::OnNewVolume)
-            .then(|| vec![GUEST_FOLDER.into()]),
+        volumes: matches!(guest_dir, GuestDirectory::OnNewVolume).then(|| vec![GUEST_DIR.into()]),
         hostname: container::hostname(plan, dialect).map(String::from),
         labels: Some(plan.labels.clone().into_iter().collect()),
         working_dir: replaced.then(|| "/".into()),
@@ -48,14 +47,14 @@ pub fn container(
         // Podman would set up a timer even for this one.
         healthcheck: (replaced && dialect == Dialect::Docker)
             .then(|| HealthConfig { test: Some(vec!["NONE".into()]), ..Default::default() }),
-        host_config: Some(host_config(plan, guest_folder, dialect, links)?),
+        host_config: Some(host_config(plan, guest_dir, dialect, links)?),
         ..Default::default()
     })
 }
 
 fn host_config(
     plan: &Plan,
-    guest_folder: GuestFolder<'_>,
+    guest_dir: GuestDirectory<'_>,
     dialect: Dialect,
     links: &Path,
 ) -> Result<HostConfig> {
@@ -141,7 +140,7 @@ fn host_config(
             }
         }
     }
-    if let GuestFolder::SharedWith(id) = guest_folder {
+    if let GuestDirectory::SharedWith(id) = guest_dir {
         config.volumes_from = Some(vec![id.into()]);
     }
     for target in container::labelled_volumes(plan, dialect) {
@@ -200,7 +199,8 @@ mod tests {
 
     fn body(plan: Result<Plan>, dialect: Dialect) -> Value {
         json!(
-            container(&plan.unwrap(), GuestFolder::OnItsRoot, dialect, "/links".as_ref()).unwrap()
+            container(&plan.unwrap(), GuestDirectory::OnItsRoot, dialect, "/links".as_ref())
+                .unwrap()
         )
     }
 

@@ -12,7 +12,7 @@ use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 use serde_json::Value;
 use tokio::net::UnixStream;
 
-const SOCKET_FOLDER: &str = ".sandbox/run";
+const SOCKET_DIR: &str = ".sandbox/run";
 /// A guest that has just been started listens within a few milliseconds.
 const PATIENCE: Duration = Duration::from_millis(50);
 
@@ -35,10 +35,10 @@ pub async fn connect(container: &Value) -> Option<UnixStream> {
         return None;
     }
     let root = File::open(format!("/proc/{}/root", state["Pid"].as_u64()?)).ok()?;
-    let folder = open_beneath(&root, SOCKET_FOLDER)?;
+    let dir = open_beneath(&root, SOCKET_DIR)?;
     let started = Instant::now();
     loop {
-        if let Some(file) = open_beneath(&folder, "socket")
+        if let Some(file) = open_beneath(&dir, "socket")
             && let Ok(socket) =
                 UnixStream::connect(format!("/proc/self/fd/{}", file.as_raw_fd())).await
         {
@@ -52,10 +52,10 @@ pub async fn connect(container: &Value) -> Option<UnixStream> {
 }
 
 /// The sandbox chooses what is at this path, and a link there would be read in the host's terms.
-fn open_beneath(folder: &File, path: &str) -> Option<File> {
+fn open_beneath(dir: &File, path: &str) -> Option<File> {
     let (flags, resolve) =
         (OFlags::PATH | OFlags::CLOEXEC, ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS);
-    openat2(folder, path, flags, Mode::empty(), resolve).ok().map(File::from)
+    openat2(dir, path, flags, Mode::empty(), resolve).ok().map(File::from)
 }
 
 fn peer_of(socket: &UnixStream) -> Option<i32> {
@@ -78,12 +78,12 @@ mod tests {
 
     #[test]
     fn a_link_in_the_sandbox_is_not_followed() {
-        let folder = tempfile::tempdir().unwrap();
-        fs::create_dir(folder.path().join("real")).unwrap();
-        let _listener = UnixListener::bind(folder.path().join("real/socket")).unwrap();
-        std::os::unix::fs::symlink("real", folder.path().join("linked")).unwrap();
-        std::os::unix::fs::symlink("real/socket", folder.path().join("socket")).unwrap();
-        let root = File::open(folder.path()).unwrap();
+        let dir = tempfile::tempdir().unwrap();
+        fs::create_dir(dir.path().join("real")).unwrap();
+        let _listener = UnixListener::bind(dir.path().join("real/socket")).unwrap();
+        std::os::unix::fs::symlink("real", dir.path().join("linked")).unwrap();
+        std::os::unix::fs::symlink("real/socket", dir.path().join("socket")).unwrap();
+        let root = File::open(dir.path()).unwrap();
         assert!(open_beneath(&root, "real/socket").is_some());
         assert!(open_beneath(&root, "linked/socket").is_none());
         assert!(open_beneath(&root, "socket").is_none());
@@ -96,8 +96,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_proxy_in_front_of_the_daemon_is_not_gone_around() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("proxy.sock");
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("proxy.sock");
         let _proxy = UnixListener::bind(&path).unwrap();
         assert!(!may_be_open(&format!("unix://{}", path.display())).await);
     }

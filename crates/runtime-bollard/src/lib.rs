@@ -77,7 +77,7 @@ fn supports(host: &str) -> bool {
 }
 
 impl Api {
-    /// The first engine that answers. `links` is a private folder for paths that Podman cannot spell.
+    /// The first engine that answers. `links` is a private directory for paths that Podman cannot spell.
     pub async fn reach(
         caller: &Arc<Caller>,
         recorded: Option<&str>,
@@ -165,13 +165,13 @@ fn client(caller: &Caller, host: &str) -> Result<Docker, String> {
             Docker::connect_with_unix(host, CLIENT_TIMEOUT_SECONDS, API_DEFAULT_VERSION)
         }
         _ if wants_tls => {
-            let folder = caller
+            let dir = caller
                 .variable("DOCKER_CERT_PATH")
                 .map(PathBuf::from)
                 .or_else(|| Some(caller.home.as_ref()?.join(".docker")))
                 .unwrap_or_default();
             let [key, certificate, authority] =
-                ["key.pem", "cert.pem", "ca.pem"].map(|name| folder.join(name));
+                ["key.pem", "cert.pem", "ca.pem"].map(|name| dir.join(name));
             Docker::connect_with_ssl(
                 host,
                 &key,

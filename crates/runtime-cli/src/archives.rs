@@ -4,15 +4,15 @@ use async_trait::async_trait;
 use sandbox_domain::Result;
 use sandbox_domain::plan::Plan;
 use sandbox_domain::runtime::instance::Created;
-use sandbox_engine::archives::{Archives, Clash, GuestFolder, Tar};
+use sandbox_engine::archives::{Archives, Clash, GuestDirectory, Tar};
 use sandbox_engine::{Dialect, refusals};
 
 use crate::{Cli, arguments};
 
 #[async_trait]
 impl Archives for Cli {
-    async fn make(&self, plan: &Plan, guest_folder: GuestFolder<'_>) -> Result<Created> {
-        let call = arguments::create(plan, guest_folder, self.spelling())?;
+    async fn make(&self, plan: &Plan, guest_dir: GuestDirectory<'_>) -> Result<Created> {
+        let call = arguments::create(plan, guest_dir, self.spelling())?;
         let id = match self
             .program
             .run_partly(&call.arguments, call.env_file.as_bytes(), &call.env)

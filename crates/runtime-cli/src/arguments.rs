@@ -1,6 +1,6 @@
 //! A plan as a command line.
 
-use sandbox_domain::mounts::directories::GUEST_FOLDER;
+use sandbox_domain::mounts::directories::GUEST_DIR;
 use sandbox_domain::mounts::mount::Mount;
 use sandbox_domain::plan::Plan;
 use sandbox_domain::plan::hardening::Measure;
@@ -8,7 +8,7 @@ use sandbox_domain::runtime::hardware::Gpus;
 use sandbox_domain::settings::Network;
 use sandbox_domain::{Error, Result};
 use sandbox_engine::Dialect;
-use sandbox_engine::archives::GuestFolder;
+use sandbox_engine::archives::GuestDirectory;
 use sandbox_engine::container::{self, Attachment, PROXY_VARIABLES};
 
 /// Longer values do not fit a line of an env file.
@@ -41,7 +41,7 @@ impl Spelling {
     };
 }
 
-pub fn create(plan: &Plan, guest_folder: GuestFolder<'_>, spelling: Spelling) -> Result<Create> {
+pub fn create(plan: &Plan, guest_dir: GuestDirectory<'_>, spelling: Spelling) -> Result<Create> {
     let Spelling { client, server, .. } = spelling;
     let mut call = Create {
         arguments: vec!["create".into(), "--pull=never".into()],
@@ -72,10 +72,10 @@ pub fn create(plan: &Plan, guest_folder: GuestFolder<'_>, spelling: Spelling) ->
     }
     call.arguments.extend((!call.env_file.is_empty()).then(|| "--env-file=/dev/stdin".into()));
     call.arguments.extend(plan.labels.iter().map(|(key, value)| format!("--label={key}={value}")));
-    match guest_folder {
-        GuestFolder::OnItsRoot => {}
-        GuestFolder::OnNewVolume => call.arguments.push(format!("--volume={GUEST_FOLDER}")),
-        GuestFolder::SharedWith(id) => call.arguments.push(format!("--volumes-from={id}")),
+    match guest_dir {
+        GuestDirectory::OnItsRoot => {}
+        GuestDirectory::OnNewVolume => call.arguments.push(format!("--volume={GUEST_DIR}")),
+        GuestDirectory::SharedWith(id) => call.arguments.push(format!("--volumes-from={id}")),
     }
     for target in container::labelled_volumes(plan, server) {
         let labels = plan.labels.iter().map(|(key, value)| format!("volume-label={key}={value}"));
@@ -225,7 +225,7 @@ mod tests {
     fn flags(plan: &Plan, dialect: Dialect, names: &[&str]) -> Vec<String> {
         let mut flags = create(
             plan,
-            GuestFolder::OnItsRoot,
+            GuestDirectory::OnItsRoot,
             Spelling { client: dialect, server: dialect, ..Spelling::DOCKER },
         )
         .unwrap()

@@ -10,7 +10,7 @@ use tokio::process::Command;
 use crate::Cli;
 
 pub fn set_apart(command: &mut Command) {
-    // A monitor holds on to its working folder, and makes a file there after an OOM kill. None can be made in /proc.
+    // A monitor holds on to its working directory, and makes a file there after an OOM kill. None can be made in /proc.
     command.current_dir("/proc");
     // SAFETY: `shed` makes only system calls, as is required between fork and exec.
     unsafe {

@@ -35,8 +35,8 @@ pub fn find(caller: &Caller, binary: Option<&Path>) -> Result<PathBuf> {
     // A relative entry could name a program that a sandbox wrote.
     let on_path = |name: &Path| {
         std::env::split_paths(path)
-            .filter(|folder| folder.is_absolute())
-            .map(|folder| folder.join(name))
+            .filter(|dir| dir.is_absolute())
+            .map(|dir| dir.join(name))
             .find(|file| file.is_file())
     };
     let (found, sought) = match binary {

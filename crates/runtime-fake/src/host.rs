@@ -93,40 +93,40 @@ impl Host for Fake {
         Ok(())
     }
 
-    fn make_durable_folder(&self, path: &Path) -> Result<()> {
+    fn make_durable_dir(&self, path: &Path) -> Result<()> {
         let mut world = self.world();
         let file = FileId { device: 0, inode: world.next(), born: 1 };
-        for folder in path.ancestors().take(2) {
-            world.folders.entry(folder.into()).or_insert(file);
+        for dir in path.ancestors().take(2) {
+            world.dirs.entry(dir.into()).or_insert(file);
         }
         Ok(())
     }
 
-    fn rename_folder(&self, from: &Path, to: &Path) -> Result<()> {
-        let folders = &mut self.world().folders;
-        let moved = folders.remove(from);
-        folders.extend(moved.map(|file| (to.into(), file)));
+    fn rename_dir(&self, from: &Path, to: &Path) -> Result<()> {
+        let dirs = &mut self.world().dirs;
+        let moved = dirs.remove(from);
+        dirs.extend(moved.map(|file| (to.into(), file)));
         Ok(())
     }
 
-    async fn delete_folder(&self, path: &Path) -> Result<bool> {
-        self.world().folders.retain(|folder, _| !folder.starts_with(path));
-        self.world().histories.retain(|folder, _| !folder.starts_with(path));
+    async fn delete_dir(&self, path: &Path) -> Result<bool> {
+        self.world().dirs.retain(|dir, _| !dir.starts_with(path));
+        self.world().histories.retain(|dir, _| !dir.starts_with(path));
         Ok(true)
     }
 
-    fn add_to_history(&self, folder: &Path, line: &str) -> Result<()> {
-        self.make_durable_folder(folder)?;
-        self.world().histories.entry(folder.into()).or_default().extend([line, "\n"]);
+    fn add_to_history(&self, dir: &Path, line: &str) -> Result<()> {
+        self.make_durable_dir(dir)?;
+        self.world().histories.entry(dir.into()).or_default().extend([line, "\n"]);
         Ok(())
     }
 
-    fn history(&self, folder: &Path) -> Result<Vec<u8>> {
-        Ok(self.world().histories.get(folder).cloned().unwrap_or_default().into())
+    fn history(&self, dir: &Path) -> Result<Vec<u8>> {
+        Ok(self.world().histories.get(dir).cloned().unwrap_or_default().into())
     }
 
-    async fn size_of(&self, folder: &Path) -> Option<u64> {
-        self.world().folders.contains_key(folder).then_some(0)
+    async fn size_of(&self, dir: &Path) -> Option<u64> {
+        self.world().dirs.contains_key(dir).then_some(0)
     }
 
     fn cgroup_of(&self, _: &str) -> Option<(&Path, String)> {
@@ -134,19 +134,19 @@ impl Host for Fake {
     }
 }
 
-/// Its only paths are the durable folders, which are always empty.
+/// Its only paths are the durable directories, which are always empty.
 impl HostPaths for Fake {
     fn trace(&self, path: &Path) -> Result<PathTrace> {
         let found = self
             .identify(path)?
-            .map_or(PathLookup::Nothing, |file| PathLookup::Some(PathKind::Folder, file));
+            .map_or(PathLookup::Nothing, |file| PathLookup::Some(PathKind::Directory, file));
         Ok(PathTrace { named: path.into(), real: path.into(), found, links: Vec::new() })
     }
 
     fn identify(&self, path: &Path) -> Result<Option<FileId>> {
         let state_dir =
             (path == self.state_dir()).then_some(FileId { device: 0, inode: 0, born: 1 });
-        Ok(self.world().folders.get(path).copied().or(state_dir))
+        Ok(self.world().dirs.get(path).copied().or(state_dir))
     }
 
     fn times_of_change(&self, _: &Path) -> Result<Vec<i128>> {

@@ -69,7 +69,7 @@ struct World {
     shared_records: BTreeMap<String, Vec<u8>>,
     states: BTreeMap<String, Vec<u8>>,
     histories: BTreeMap<std::path::PathBuf, String>,
-    folders: BTreeMap<PathBuf, FileId>,
+    dirs: BTreeMap<PathBuf, FileId>,
     locks: BTreeSet<String>,
 }
 

@@ -61,7 +61,7 @@ pub fn sample(runtime: &RuntimeTraits, mut given: Given, private: bool) -> Resul
         kept_defaults: &Default::default(),
         incarnation: "1",
     };
-    let found = PathLookup::Some(PathKind::Folder, FileId { device: 0, inode: 0, born: 0 });
+    let found = PathLookup::Some(PathKind::Directory, FileId { device: 0, inode: 0, born: 0 });
     let usr = PathTrace { named: "/usr".into(), real: "/usr".into(), found, links: Vec::new() };
     let host = HostFacts {
         user: Some((1000, 100)),

@@ -16,7 +16,7 @@ pub fn fit_name(name: &str) -> String {
     }
 }
 
-/// The name of the claim that holds the task's durable folders, if it has any.
+/// The name of the claim that holds the task's durable directories, if it has any.
 pub fn claim_name(plan: &Plan) -> Option<String> {
     let durable = plan.mounts.iter().find_map(|mount| {
         if let MountSource::DurableVolume { task, .. } = &mount.source { Some(task) } else { None }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::core::v1::{Container, PodSpec, Volume, VolumeMount};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
-use sandbox_domain::mounts::directories::{GUEST_FOLDER, TMP};
+use sandbox_domain::mounts::directories::{GUEST_DIR, TMP};
 use sandbox_domain::mounts::mount::MountSource;
 use sandbox_domain::network::RESOLVER;
 use sandbox_domain::plan::hardening::Measure;
@@ -194,11 +194,8 @@ fn toleration(toleration: &Toleration) -> core::Toleration {
 }
 
 fn storage(plan: &Plan) -> Result<(Vec<Volume>, Vec<VolumeMount>)> {
-    let empty = |name: &str, folder| Volume {
-        name: name.into(),
-        empty_dir: Some(folder),
-        ..Default::default()
-    };
+    let empty =
+        |name: &str, dir| Volume { name: name.into(), empty_dir: Some(dir), ..Default::default() };
     let claimed = |name: &str, claim_name, read_only: bool| {
         // Read-only on the mount alone, its files would still be given to the group.
         let claim = core::PersistentVolumeClaimVolumeSource {
@@ -216,12 +213,12 @@ fn storage(plan: &Plan) -> Result<(Vec<Volume>, Vec<VolumeMount>)> {
         |part: &str, path: &str| VolumeMount { sub_path: Some(part.into()), ..at("durable", path) };
 
     let mut volumes = vec![empty("guest", Default::default())];
-    let mut mounts = vec![at("guest", GUEST_FOLDER)];
+    let mut mounts = vec![at("guest", GUEST_DIR)];
     if let Some(claim) = claim_name(plan) {
         volumes.push(claimed("durable", claim, false));
         // Shell state and jobs then outlast a stop, although the pod does not.
         if !plan.metadata.private {
-            mounts.push(durable("state", &format!("{GUEST_FOLDER}/state")));
+            mounts.push(durable("state", &format!("{GUEST_DIR}/state")));
         }
     }
     if plan.needs_tmp_on_disk() {

@@ -1,7 +1,7 @@
 //! A pod's init container. It sees the image with nothing mounted over it, and copies from there.
 
 use k8s_openapi::api::core::v1::{Container, VolumeMount};
-use sandbox_domain::mounts::directories::{GUEST_FOLDER, HOME, WORKSPACE};
+use sandbox_domain::mounts::directories::{GUEST_DIR, HOME, WORKSPACE};
 use sandbox_domain::mounts::mount::MountSource;
 use sandbox_domain::plan::{Plan, RunAs};
 use sandbox_domain::settings::LayoutKind;
@@ -23,7 +23,7 @@ pub fn container(plan: &Plan, main: &mut Container) -> Option<Container> {
             (HOME | WORKSPACE | "/home", Some(MountSource::Scratch { size, .. })) => {
                 steps.push(format!("in_memory {target} {whole} {}", size.0 / 2048));
             }
-            (GUEST_FOLDER, _) => {
+            (GUEST_DIR, _) => {
                 mounts.push(mount.clone());
                 continue;
             }

@@ -4,7 +4,7 @@
 # The guest tells the first command of these.
 left_out() { echo "$1" >>/.sandbox/left-out; }
 
-# Sets $from to the image's folder for $1. Fails if there is nothing to copy.
+# Sets $from to the image's directory for $1. Fails if there is nothing to copy.
 find_source() {
   from=$1
   if [ "$1" = /root ]; then
@@ -34,7 +34,7 @@ $errors
 END
 }
 
-# The durable folder $2, for $1, gets its name only once it is whole.
+# The durable directory $2, for $1, gets its name only once it is whole.
 durable() {
   [ ! -e "$2" ] || return 0
   draft=$2.unfinished-$SANDBOX_POD_UID
@@ -45,7 +45,7 @@ durable() {
   if [ -e "$2" ]; then rm -rf "$draft"; else mv "$draft" "$2" || exit; fi
 }
 
-# The folder in memory $2, for $1, takes up to $3 KiB.
+# The directory in memory $2, for $1, takes up to $3 KiB.
 in_memory() {
   find_source "$1" || return 0
   size=$(du -sk "$from/." 2>/dev/null)
@@ -53,7 +53,7 @@ in_memory() {
   if [ "${size:-0}" -le "$3" ]; then
     copy "$2" || exit
   else
-    left_out "the image's $from, which is too large for a folder in memory; use \`persistent\`, or set \`layout\` to image"
+    left_out "the image's $from, which is too large for a directory in memory; use \`persistent\`, or set \`layout\` to image"
   fi
 }
 

@@ -21,8 +21,8 @@ use crate::steps::{Script, Step, text};
 pub static GUEST: OnceLock<&'static [u8]> = OnceLock::new();
 
 pub enum Place<'a> {
-    Folder(&'a Path, Ids),
-    /// The root of the sandbox that has this folder, which does not run.
+    Directory(&'a Path, Ids),
+    /// The root of the sandbox that has this directory, which does not run.
     Root(&'a Path, &'a ImageRoot, Mounting),
 }
 
@@ -45,10 +45,10 @@ impl Chore {
         script.then("keep mounts from reaching the host", Step::PrivateMounts);
         let become_root = |ids: Ids| Step::Become { ids: ids.inside, drop_groups: ids.shifted };
         let ids = match place {
-            Place::Folder(folder, ids) => {
-                let folder = script.reopen(folder)?;
+            Place::Directory(dir, ids) => {
+                let dir = script.reopen(dir)?;
                 script.then("become the sandbox's root", become_root(*ids));
-                script.then("leave the host's root", Step::Enter(folder));
+                script.then("leave the host's root", Step::Enter(dir));
                 *ids
             }
             Place::Root(sandbox, root, how) => {
@@ -132,14 +132,14 @@ impl Read for Packed {
     }
 }
 
-/// Also what belongs to the caller's subordinate ids, and folders that a command closed to their own owner.
+/// Also what belongs to the caller's subordinate ids, and directories that a command closed to their own owner.
 pub fn delete(path: &Path) -> io::Result<()> {
     match sandbox_fs::remove_all(path, Locked::Unlock) {
         Err(error)
             if error.kind() == io::ErrorKind::PermissionDenied
                 && Ids::for_images().subordinate.is_some() =>
         {
-            let (place, nothing) = (Place::Folder(path, Ids::for_images()), nothing()?);
+            let (place, nothing) = (Place::Directory(path, Ids::for_images()), nothing()?);
             Chore::start(&place, "empty", "/", nothing.as_fd(), nothing.as_fd())?.finish()?;
             std::fs::remove_dir(path)
         }

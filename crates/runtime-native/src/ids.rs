@@ -56,7 +56,7 @@ impl Ids {
         subordinate.map_or(self, |_| Self { subordinate, count: RANGE, ..self })
     }
 
-    /// For work in a durable folder. Root's sandboxes see those through a mapping, so their files have the plain ids.
+    /// For work in a durable directory. Root's sandboxes see those through a mapping, so their files have the plain ids.
     pub fn unshifted(self) -> Self {
         if self.shifted { Self { outside: (0, 0), ..self } } else { self }
     }
@@ -67,8 +67,8 @@ impl Ids {
         format!("{uid}-{gid}-{}", self.count)
     }
 
-    /// Makes a folder that the sandbox's root owns.
-    pub fn make_folder(&self, path: &Path) -> io::Result<()> {
+    /// Makes a directory that the sandbox's root owns.
+    pub fn make_dir(&self, path: &Path) -> io::Result<()> {
         fs::create_dir(path)?;
         fs::set_permissions(path, fs::Permissions::from_mode(0o755))?;
         std::os::unix::fs::chown(path, Some(self.outside.0), Some(self.outside.1))
@@ -96,7 +96,7 @@ impl Ids {
 fn mapper(program: &str) -> Option<PathBuf> {
     ["/usr/bin", "/run/wrappers/bin"]
         .iter()
-        .map(|folder| Path::new(folder).join(program))
+        .map(|dir| Path::new(dir).join(program))
         .find(|path| path.exists())
 }
 

@@ -16,14 +16,14 @@ use sandbox_domain::runtime::instance::Created;
 use sandbox_domain::snapshot::origin::SavedRoot;
 use sandbox_domain::snapshot::root::RootStorage;
 use sandbox_domain::state::identity::Labels;
-use sandbox_engine::archives::{Archives, BUFFER, Clash, GuestFolder, Tar};
+use sandbox_engine::archives::{Archives, BUFFER, Clash, GuestDirectory, Tar};
 use sandbox_engine::{peeking, seeding};
 use sandbox_images::{Lease, Store, Unpacker};
 use tokio::sync::mpsc;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use crate::chores::{self, Place};
-use crate::folder::Folder;
+use crate::dir::Directory;
 use crate::ids::Ids;
 use crate::overlay::{ImageRoot, Mounting, UPPER};
 use crate::{Native, blocking, failed, find_in, saved_layers};
@@ -37,8 +37,8 @@ impl Unpacker for Jailed {
 
     fn unpack(&self, layer: &mut dyn Read, tree: &Path) -> io::Result<()> {
         let ids = Ids::for_images();
-        ids.make_folder(tree)?;
-        chores::unpack(&Place::Folder(tree, ids), "unpack-layer", "/", layer).map(drop)
+        ids.make_dir(tree)?;
+        chores::unpack(&Place::Directory(tree, ids), "unpack-layer", "/", layer).map(drop)
     }
 
     fn delete(&self, path: &Path) -> io::Result<()> {
@@ -50,21 +50,21 @@ impl Unpacker for Jailed {
     }
 }
 
-pub fn store_at(folder: PathBuf) -> Store {
-    Store::new(folder, Arc::new(Jailed))
+pub fn store_at(dir: PathBuf) -> Store {
+    Store::new(dir, Arc::new(Jailed))
 }
 
 impl Native {
     /// With an image, which cannot be removed from then on.
-    pub(crate) async fn create_folder(&self, plan: &Plan, guest: &GuestFiles) -> Result<Created> {
+    pub(crate) async fn create_dir(&self, plan: &Plan, guest: &GuestFiles) -> Result<Created> {
         let Root::Image { name, .. } = &plan.root else {
-            return Folder::create(&self.root, plan, guest, None);
+            return Directory::create(&self.root, plan, guest, None);
         };
         let (store, own) = (&self.puller.store, self.puller.store.clone());
         let _held = blocking(move || own.hold()).await?;
         let image = self.puller.find(name)?;
         let root = ImageRoot {
-            store: store.folder.clone(),
+            store: store.dir.clone(),
             image: image.id.clone(),
             layers: store.trees(&image),
             subordinate: Ids::for_images().subordinate,
@@ -72,18 +72,17 @@ impl Native {
         };
         store.lend(&Lease {
             sandboxes: self.root.clone(),
-            sandbox: Folder::id_for(plan),
+            sandbox: Directory::id_for(plan),
             image: image.id,
         })?;
-        Folder::create(&self.root, plan, guest, Some(root))
+        Directory::create(&self.root, plan, guest, Some(root))
     }
 
-    fn with_image(&self, id: &str) -> Result<(Folder, ImageRoot)> {
-        let found =
-            self.find(id)?.and_then(|folder| Some((folder.description.root.clone()?, folder)));
-        let (root, folder) =
+    fn with_image(&self, id: &str) -> Result<(Directory, ImageRoot)> {
+        let found = self.find(id)?.and_then(|dir| Some((dir.description.root.clone()?, dir)));
+        let (root, dir) =
             found.ok_or_else(|| failed(&self.root, io::Error::other("the sandbox is gone")))?;
-        Ok((folder, root))
+        Ok((dir, root))
     }
 }
 
@@ -109,18 +108,18 @@ impl Images for Native {
 
 #[async_trait]
 impl Archives for Native {
-    async fn make(&self, plan: &Plan, _: GuestFolder<'_>) -> Result<Created> {
-        self.create_folder(plan, &GuestFiles { program: Default::default(), boot: String::new() })
+    async fn make(&self, plan: &Plan, _: GuestDirectory<'_>) -> Result<Created> {
+        self.create_dir(plan, &GuestFiles { program: Default::default(), boot: String::new() })
             .await
     }
 
     async fn export(&self, id: &str, path: &str) -> Result<Option<Tar>> {
-        let ((folder, root), path) = (self.with_image(id)?, path.to_owned());
+        let ((dir, root), path) = (self.with_image(id)?, path.to_owned());
         let (pieces, mut received) = mpsc::channel(4);
         tokio::task::spawn_blocking(move || {
             let pass_on = || {
                 let mut packed = chores::pack(
-                    &Place::Root(&folder.path, &root, Mounting::ReadOnly),
+                    &Place::Root(&dir.path, &root, Mounting::ReadOnly),
                     "pack",
                     &path,
                 )?;
@@ -143,17 +142,17 @@ impl Archives for Native {
         Ok(Some(Box::pin(StreamReader::new(all))))
     }
 
-    /// `path` is in the root, or is the target of a durable folder.
+    /// `path` is in the root, or is the target of a durable directory.
     async fn import(&self, id: &str, path: &str, tar: Tar, _: Clash) -> Result<Result<(), String>> {
-        let ((folder, root), path, mut tar) =
+        let ((dir, root), path, mut tar) =
             (self.with_image(id)?, path.to_owned(), SyncIoBridge::new(tar));
         blocking(move || {
-            let mount = folder.description.mounts.iter().find(|mount| mount.target == path);
+            let mount = dir.description.mounts.iter().find(|mount| mount.target == path);
             let (place, path) = match mount.map(|mount| &mount.source) {
-                Some(MountSource::DurableFolder(durable)) => {
-                    (Place::Folder(durable, root.ids().unshifted()), "/")
+                Some(MountSource::DurableDirectory(durable)) => {
+                    (Place::Directory(durable, root.ids().unshifted()), "/")
                 }
-                _ => (Place::Root(&folder.path, &root, Mounting::Writable), &*path),
+                _ => (Place::Root(&dir.path, &root, Mounting::Writable), &*path),
             };
             Ok(chores::unpack(&place, "unpack", path, &mut tar)
                 .map(drop)
@@ -169,7 +168,7 @@ impl Roots for Native {
         Ok(self.with_image(id)?.1.image)
     }
 
-    /// All that it writes is in its folder, with nothing in between that could keep it back.
+    /// All that it writes is in its directory, with nothing in between that could keep it back.
     async fn shows(&self, _: &str, _: &str) -> Result<bool> {
         Ok(true)
     }
@@ -179,11 +178,11 @@ impl Roots for Native {
     }
 
     async fn save(&self, id: &str, saved: &SavedRoot, _: RootStorage, _: &Path) -> Result<()> {
-        let ((folder, root), name) = (self.with_image(id)?, saved.image.clone());
+        let ((dir, root), name) = (self.with_image(id)?, saved.image.clone());
         blocking(move || {
-            let (store, upper) = (store_at(root.store.clone()), folder.path.join(UPPER));
+            let (store, upper) = (store_at(root.store.clone()), dir.path.join(UPPER));
             let below = store.find(&root.image)?;
-            store.save_root(&name, &below, folder.description.labels, |tree, merge| match merge {
+            store.save_root(&name, &below, dir.description.labels, |tree, merge| match merge {
                 Some(merge) => saved_layers::merge(&root, merge, &upper, tree),
                 None => saved_layers::copy(&root, &upper, tree),
             })

@@ -10,12 +10,12 @@ use std::path::Path;
 
 use rustix::mount::MountFlags;
 use rustix::thread::CapabilitySet;
-use sandbox_domain::mounts::directories::{GUEST_FOLDER, TMP};
+use sandbox_domain::mounts::directories::{GUEST_DIR, TMP};
 use sandbox_domain::mounts::mount::MountSource;
 use sandbox_domain::settings::Network;
 
 use crate::cgroups::{self, Group, Placeholder};
-use crate::folder::{Folder, TMP_ON_DISK};
+use crate::dir::{Directory, TMP_ON_DISK};
 use crate::ids::Ids;
 use crate::overlay::{self, MOUNTED_AT, Mounting};
 use crate::program::Program;
@@ -23,7 +23,7 @@ use crate::steps::{Access, Script, Step, Tree, text};
 use crate::{seccomp, system};
 
 pub struct Jail<'a> {
-    pub folder: &'a Folder,
+    pub dir: &'a Directory,
     /// The targets of the mounts to leave out.
     pub without: &'a [String],
     pub ids: Ids,
@@ -36,7 +36,7 @@ pub struct Jail<'a> {
 
 impl Jail<'_> {
     pub fn script(&self) -> io::Result<Script> {
-        let (description, ids) = (&self.folder.description, self.ids);
+        let (description, ids) = (&self.dir.description, self.ids);
         let mut script = Script::new(ids.shifted);
         let sealed = MountFlags::NOSUID | MountFlags::NODEV;
 
@@ -58,15 +58,13 @@ impl Jail<'_> {
             Some(root) => {
                 let how =
                     if root.is_throwaway { Mounting::ForTheLastTime } else { Mounting::Writable };
-                Some(root.hold(&self.folder.path, how, &mut script)?)
+                Some(root.hold(&self.dir.path, how, &mut script)?)
             }
             None => {
                 for path in system::shared(description.network) {
                     let name = path.display().to_string();
                     match path.read_link() {
-                        Ok(target) if system::FOLDERS.contains(&&*name) => {
-                            links.push((name, target))
-                        }
+                        Ok(target) if system::DIRS.contains(&&*name) => links.push((name, target)),
                         _ => shared.push((name, script.hold(&path, Access::System)?)),
                     }
                 }
@@ -91,14 +89,12 @@ impl Jail<'_> {
         for Placeholder { source, target } in &placeholders {
             shared.push((target.clone(), script.hold(source, Access::System)?));
         }
-        let guest = self.folder.path.join("guest");
-        shared.push((GUEST_FOLDER.into(), script.hold(&guest, Access::System)?));
-        shared.push((
-            format!("{GUEST_FOLDER}/state"),
-            script.hold(&guest.join("state"), Access::Ours)?,
-        ));
-        if description.has_tmp_folder() {
-            let tmp = self.folder.path.join(TMP_ON_DISK);
+        let guest = self.dir.path.join("guest");
+        shared.push((GUEST_DIR.into(), script.hold(&guest, Access::System)?));
+        shared
+            .push((format!("{GUEST_DIR}/state"), script.hold(&guest.join("state"), Access::Ours)?));
+        if description.has_tmp_dir() {
+            let tmp = self.dir.path.join(TMP_ON_DISK);
             shared.push((TMP.into(), script.hold(&tmp, Access::Ours)?));
         }
         let mut mounts: Vec<_> = description.mounts.iter().collect();
@@ -106,7 +102,7 @@ impl Jail<'_> {
         let mut planned = Vec::new();
         for mount in &mounts {
             planned.push(match &mount.source {
-                MountSource::DurableFolder(path) => Some(script.hold(path, Access::Ours)?),
+                MountSource::DurableDirectory(path) => Some(script.hold(path, Access::Ours)?),
                 MountSource::Host { path, .. } if mount.source == MountSource::null_device() => {
                     Some(script.hold(path, Access::Device)?)
                 }
@@ -174,7 +170,7 @@ impl Jail<'_> {
             MountFlags::NOSUID | MountFlags::NOEXEC,
             "newinstance,ptmxmode=0666,mode=0620",
         )?;
-        script.mount("tmpfs", &format!("{GUEST_FOLDER}/homes"), sealed, "size=64m,mode=755")?;
+        script.mount("tmpfs", &format!("{GUEST_DIR}/homes"), sealed, "size=64m,mode=755")?;
         for (mount, tree) in mounts.into_iter().zip(planned) {
             match (tree, &mount.source) {
                 (Some(tree), _) => script.attach(tree, &mount.target)?,
@@ -229,7 +225,7 @@ impl Jail<'_> {
         for filter in seccomp::filters()? {
             script.then("filter system calls", Step::Seccomp(filter));
         }
-        let words = vec![text(format!("{GUEST_FOLDER}/guest"))?, text("boot-inherited")?];
+        let words = vec![text(format!("{GUEST_DIR}/guest"))?, text("boot-inherited")?];
         let variable = (!has_image).then_some(c"LANG=C.UTF-8");
         script.then("start the guest", Step::Exec(Program { file: None, words, variable }));
         Ok(script)
@@ -238,7 +234,7 @@ impl Jail<'_> {
     /// What an engine would add to an image: places for devices, and the files that name hosts.
     fn furnish_image(&self, script: &mut Script) -> io::Result<()> {
         // Through a link, the guest's own path could lead to one of our open descriptors.
-        for path in ["/dev", "/sys", "/proc", GUEST_FOLDER] {
+        for path in ["/dev", "/sys", "/proc", GUEST_DIR] {
             script.then(format!("make way for {path}"), Step::Clear(text(path)?));
         }
         for path in ["/dev", "/sys"] {
@@ -249,7 +245,7 @@ impl Jail<'_> {
                 "size=4m,mode=755",
             )?;
         }
-        for (path, content) in system::names_of_hosts(self.folder.description.network) {
+        for (path, content) in system::names_of_hosts(self.dir.description.network) {
             for step in [Step::Clear(text(path)?), Step::Write(text(path)?, content.into_bytes())] {
                 script.parents(path)?.then(format!("write {path}"), Step::Optional(step.into()));
             }
@@ -303,21 +299,14 @@ mod tests {
     fn steps() -> Vec<(String, Step)> {
         let (root, plan) = (tempfile::tempdir().unwrap(), samples::strict(&crate::TRAITS).unwrap());
         let guest = GuestFiles { program: Vec::new().into(), boot: String::new() };
-        Folder::create(root.path(), &plan, &guest, None).unwrap();
-        let folder = Folder::open(&root.path().join(&plan.metadata.name)).unwrap().unwrap();
+        Directory::create(root.path(), &plan, &guest, None).unwrap();
+        let dir = Directory::open(&root.path().join(&plan.metadata.name)).unwrap().unwrap();
         let mut ids = Ids::for_caller(None);
         (ids.shifted, ids.count) = (false, 1);
-        Jail {
-            folder: &folder,
-            without: &[],
-            ids,
-            cgroups: &[],
-            has_scope: false,
-            stdio: [0, 1, 2],
-        }
-        .script()
-        .unwrap()
-        .steps
+        Jail { dir: &dir, without: &[], ids, cgroups: &[], has_scope: false, stdio: [0, 1, 2] }
+            .script()
+            .unwrap()
+            .steps
     }
 
     #[test]

@@ -13,7 +13,7 @@ use sandbox_domain::runtime::instance::Started;
 use sandbox_domain::settings::Network;
 use sandbox_domain::{Error, ErrorKind, Result};
 
-use crate::folder::Folder;
+use crate::dir::Directory;
 use crate::ids::Ids;
 use crate::jail::Jail;
 use crate::limiter::{Limiter, Placement};
@@ -29,19 +29,19 @@ const NAMESPACES: i32 = libc::CLONE_NEWUSER
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// `without` are the targets of the mounts to leave out this time.
-pub fn start(folder: &Folder, without: &[String]) -> Result<Started> {
-    let description = &folder.description;
-    let io_failed = |error: io::Error| failed(&folder.path, error);
-    folder.end(false)?;
+pub fn start(dir: &Directory, without: &[String]) -> Result<Started> {
+    let description = &dir.description;
+    let io_failed = |error: io::Error| failed(&dir.path, error);
+    dir.end(false)?;
     let (groups, manager) = match Limiter::find().place(&description.id, &description.limits)? {
         Placement::Groups(groups) => (groups, None),
         Placement::Scope(manager) => (Vec::new(), Some(manager)),
     };
     let paths: Vec<_> = groups.iter().map(|group| group.path.clone()).collect();
     // Each thing is written down before it exists, so that a crash here leaves nothing that a removal would miss.
-    let log = File::create(folder.path.join("log")).map_err(io_failed)?;
+    let log = File::create(dir.path.join("log")).map_err(io_failed)?;
     Process::new(None, paths.clone())
-        .and_then(|process| process.save(&folder.path))
+        .and_then(|process| process.save(&dir.path))
         .map_err(io_failed)?;
     let mut cgroups = Vec::new();
     for group in groups {
@@ -49,17 +49,17 @@ pub fn start(folder: &Folder, without: &[String]) -> Result<Started> {
             group.create(&description.limits).map_err(|error| failed(&group.path, error))?;
         cgroups.push((group, members));
     }
-    let _ = std::fs::remove_file(folder.socket());
-    let listener = UnixListener::bind(folder.socket()).map_err(io_failed)?;
+    let _ = std::fs::remove_file(dir.socket());
+    let listener = UnixListener::bind(dir.socket()).map_err(io_failed)?;
     let stdout = if manager.as_ref().is_some_and(|manager| manager.needs_session) {
         systemd::hold_session().map_err(crate::probe::forbidden)?
     } else {
         File::options().write(true).open("/dev/null").map_err(io_failed)?.into()
     };
 
-    let ids = folder.ids();
+    let ids = dir.ids();
     let jail = Jail {
-        folder,
+        dir,
         without,
         ids,
         cgroups: &cgroups,
@@ -79,11 +79,11 @@ pub fn start(folder: &Folder, without: &[String]) -> Result<Started> {
         shift(shifted, newborn.pid)?;
     }
     Process::new(Some(newborn.pid), paths)
-        .and_then(|process| process.save(&folder.path))
+        .and_then(|process| process.save(&dir.path))
         .map_err(io_failed)?;
     match newborn.run(&script) {
         Ok(()) => Ok(Started::Running(description.id.clone())),
-        Err(error) => folder.end(false).and_then(|()| broken(error)),
+        Err(error) => dir.end(false).and_then(|()| broken(error)),
     }
 }
 

@@ -1,4 +1,4 @@
-//! What no listing shows: debris of a crash, damaged folders, and orphans, whose folder was deleted as they ran.
+//! What no listing shows: debris of a crash, damaged directories, and orphans, whose directory was deleted as they ran.
 
 use std::fs;
 use std::io;
@@ -8,17 +8,17 @@ use std::time::Duration;
 
 use rustix::process::Pid;
 use sandbox_domain::Result;
-use sandbox_domain::mounts::directories::GUEST_FOLDER;
+use sandbox_domain::mounts::directories::GUEST_DIR;
 use sandbox_domain::mounts::mountinfo::{self, MountPoint};
 
 use crate::cgroups::{self, Hierarchy};
+use crate::dir::{self, Directory, Found};
 use crate::failed;
-use crate::folder::{self, Folder, Found};
 use crate::process::Process;
 
 /// What a crash left half made or half deleted is cleared after this long.
 const DEBRIS_AGE: Duration = Duration::from_secs(600);
-/// Where this folder is, orphans have been looked for. It holds the name of each that was ended, until its task hears of that.
+/// Where this directory is, orphans have been looked for. It holds the name of each that was ended, until its task hears of that.
 const SWEPT: &str = ".swept";
 
 /// True if a sandbox had this name.
@@ -26,26 +26,26 @@ pub fn make_way(root: &Path, name: &str) -> Result<bool> {
     // Reading every process is slow, and there are only orphans after `root` was deleted.
     if !root.join(SWEPT).exists() {
         end_orphans(root)?;
-        let _ = private_folder(&root.join(SWEPT));
+        let _ = private_dir(&root.join(SWEPT));
         // One that has stopped since has no process to lead to its cgroups.
         Hierarchy::find().remove_empty(&format!("{name}@"));
     }
     let path = root.join(name);
-    // It holds no durable folder, and could never be started again.
-    let damaged = matches!(Folder::examine(&path)?, Found::Damaged);
+    // It holds no durable directory, and could never be started again.
+    let damaged = matches!(Directory::examine(&path)?, Found::Damaged);
     if damaged {
-        folder::end_process(&path, true)?;
-        folder::delete(&path)?;
+        dir::end_process(&path, true)?;
+        dir::delete(&path)?;
     }
     Ok(fs::remove_file(root.join(SWEPT).join(name)).is_ok() || damaged)
 }
 
 pub fn sweep(root: &Path) -> Result<()> {
     end_orphans(root)?;
-    for name in Folder::names(root)?.into_iter().filter(|name| name != SWEPT) {
+    for name in Directory::names(root)?.into_iter().filter(|name| name != SWEPT) {
         let path = root.join(&name);
         let age = fs::metadata(&path)
-            .and_then(|folder| folder.modified())
+            .and_then(|dir| dir.modified())
             .ok()
             .and_then(|time| time.elapsed().ok());
         if age.is_none_or(|age| age < DEBRIS_AGE) {
@@ -57,10 +57,10 @@ pub fn sweep(root: &Path) -> Result<()> {
             })
         };
         if name.starts_with('.')
-            || (matches!(Folder::examine(&path), Ok(Found::Damaged)) && is_dead())
+            || (matches!(Directory::examine(&path), Ok(Found::Damaged)) && is_dead())
         {
-            folder::end_process(&path, false)?;
-            folder::delete(&path)?;
+            dir::end_process(&path, false)?;
+            dir::delete(&path)?;
         }
     }
     Ok(())
@@ -77,7 +77,7 @@ fn end_orphans(root: &Path) -> Result<()> {
             continue;
         };
         let is_guest = |line: Vec<u8>| {
-            line.starts_with(format!("{GUEST_FOLDER}/guest\0boot-inherited").as_bytes())
+            line.starts_with(format!("{GUEST_DIR}/guest\0boot-inherited").as_bytes())
         };
         if !fs::read(entry.path().join("cmdline")).is_ok_and(is_guest)
             || orphan_name(pid, &place).is_none()
@@ -87,7 +87,7 @@ fn end_orphans(root: &Path) -> Result<()> {
         let process = Process::new(Some(pid), cgroups::own_groups_of(pid)).map_err(in_proc)?;
         // Again, now that `process` can only ever name the one that had the pid before this look.
         if let Some(name) = orphan_name(pid, &place) {
-            let _ = private_folder(&root.join(SWEPT))
+            let _ = private_dir(&root.join(SWEPT))
                 .and_then(|()| fs::write(root.join(SWEPT).join(name), ""));
             process.end(true)?;
         }
@@ -98,12 +98,12 @@ fn end_orphans(root: &Path) -> Result<()> {
 /// A sandbox cannot change its mounts, so this is the kernel's word and not its own.
 fn orphan_name(pid: Pid, place: &Path) -> Option<PathBuf> {
     let mounts = mounts_of(&pid.as_raw_nonzero().to_string()).ok()?;
-    let guest = mounts.iter().find(|mount| mount.at == Path::new(GUEST_FOLDER))?;
-    let folder = Path::new(guest.root.to_str()?.strip_suffix("/guest//deleted")?);
-    (folder.parent()? == place).then_some(folder.file_name()?.into())
+    let guest = mounts.iter().find(|mount| mount.at == Path::new(GUEST_DIR))?;
+    let dir = Path::new(guest.root.to_str()?.strip_suffix("/guest//deleted")?);
+    (dir.parent()? == place).then_some(dir.file_name()?.into())
 }
 
-fn private_folder(path: &Path) -> io::Result<()> {
+fn private_dir(path: &Path) -> io::Result<()> {
     fs::DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 

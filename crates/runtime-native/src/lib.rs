@@ -1,4 +1,4 @@
-//! The `native` runtime: Linux namespaces over an image or the host's system folders, with no daemon or
+//! The `native` runtime: Linux namespaces over an image or the host's system directories, with no daemon or
 //! root. Internal to `sandbox`: not a stable API.
 #![cfg(target_os = "linux")]
 
@@ -6,7 +6,7 @@ mod cgroups;
 mod chores;
 mod dbus;
 mod delegation;
-mod folder;
+mod dir;
 mod ids;
 mod images;
 mod jail;
@@ -47,7 +47,7 @@ use sandbox_images::Puller;
 pub use sandbox_images::StoredImage;
 use tokio_util::compat::TokioAsyncReadCompatExt;
 
-use folder::Folder;
+use dir::Directory;
 use limiter::Limiter;
 use process::Process;
 
@@ -64,28 +64,28 @@ pub const TRAITS: RuntimeTraits = RuntimeTraits {
     at_best: Enforcement { cpus: true, memory: true, pids: true, disk: false, mount_options: true },
 };
 
-/// One folder for each sandbox, and the store of images, are all the state there is.
+/// One directory for each sandbox, and the store of images, are all the state there is.
 pub struct Native {
     root: PathBuf,
     pub puller: Puller,
 }
 
 /// An id is the sandbox's name and its incarnation.
-fn find_in(root: &Path, id: &str) -> Result<Option<Folder>> {
+fn find_in(root: &Path, id: &str) -> Result<Option<Directory>> {
     let name = id.rsplit_once('@').map_or(id, |(name, _)| name);
     // A sandbox on trial may get its lasting name between two looks.
     for name in [name.to_owned(), trial_name(name), name.to_owned()] {
-        if let Some(folder) = Folder::open(&root.join(name))?
-            && folder.description.id == id
+        if let Some(dir) = Directory::open(&root.join(name))?
+            && dir.description.id == id
         {
-            return Ok(Some(folder));
+            return Ok(Some(dir));
         }
     }
     Ok(None)
 }
 
 impl Native {
-    /// Both folders are closed to other users. `guest` is the one that is built in.
+    /// Both directories are closed to other users. `guest` is the one that is built in.
     pub fn new(
         root: PathBuf,
         images: PathBuf,
@@ -113,17 +113,17 @@ impl Native {
         Ok(self)
     }
 
-    fn find(&self, id: &str) -> Result<Option<Folder>> {
+    fn find(&self, id: &str) -> Result<Option<Directory>> {
         find_in(&self.root, id)
     }
 
     fn instance_named(&self, name: &str, labels: &Labels) -> Result<Option<Instance>> {
-        let has_labels = |folder: &Folder| {
-            labels.iter().all(|(key, value)| folder.description.labels.get(key) == Some(value))
+        let has_labels = |dir: &Directory| {
+            labels.iter().all(|(key, value)| dir.description.labels.get(key) == Some(value))
         };
-        Folder::open(&self.root.join(name))?
+        Directory::open(&self.root.join(name))?
             .filter(has_labels)
-            .map(|folder| folder.instance())
+            .map(|dir| dir.instance())
             .transpose()
     }
 }
@@ -175,7 +175,7 @@ impl Engine for Native {
     }
 
     async fn create(&self, plan: &Plan, guest: &GuestFiles) -> Result<Created> {
-        match self.create_folder(plan, guest).await? {
+        match self.create_dir(plan, guest).await? {
             Created::New(id) if plan.settings.image.is_some() => {
                 creating::add_user(self, plan, &id).await
             }
@@ -185,7 +185,7 @@ impl Engine for Native {
 
     async fn list(&self, labels: &Labels) -> Result<Vec<Instance>> {
         let mut instances = Vec::new();
-        for name in Folder::names(&self.root)?.iter().filter(|name| !name.starts_with('.')) {
+        for name in Directory::names(&self.root)?.iter().filter(|name| !name.starts_with('.')) {
             match self.instance_named(name, labels) {
                 Ok(instance) => instances.extend(instance),
                 // A later release made it. Its own task is refused, and no other need be.
@@ -201,13 +201,13 @@ impl Engine for Native {
     }
 
     async fn inspect(&self, id: &str) -> Result<Option<Instance>> {
-        self.find(id)?.map(|folder| folder.instance()).transpose()
+        self.find(id)?.map(|dir| dir.instance()).transpose()
     }
 
     async fn host_mounts(&self, id: &str) -> Result<Vec<HostMount>> {
-        let mounts = self.find(id)?.into_iter().flat_map(|folder| folder.description.mounts);
+        let mounts = self.find(id)?.into_iter().flat_map(|dir| dir.description.mounts);
         let of_host = mounts.filter_map(|mount| match mount.source {
-            MountSource::Host { path, .. } | MountSource::DurableFolder(path) => {
+            MountSource::Host { path, .. } | MountSource::DurableDirectory(path) => {
                 Some(HostMount { source: path, target: mount.target, read_only: mount.read_only })
             }
             _ => None,
@@ -216,59 +216,59 @@ impl Engine for Native {
     }
 
     async fn start(&self, instance: &Instance, launch: &StartOptions) -> Result<Started> {
-        let Some(folder) = self.find(&instance.id)? else { return Ok(Started::Gone) };
+        let Some(dir) = self.find(&instance.id)? else { return Ok(Started::Gone) };
         let without = launch.without.clone();
         blocking(move || {
-            let Some(_turn) = folder.lock()? else { return Ok(Started::Gone) };
-            if folder.state()? == State::Running {
-                Ok(Started::Running(folder.description.id))
+            let Some(_turn) = dir.lock()? else { return Ok(Started::Gone) };
+            if dir.state()? == State::Running {
+                Ok(Started::Running(dir.description.id))
             } else {
-                launch::start(&folder, &without)
+                launch::start(&dir, &without)
             }
         })
         .await
     }
 
     async fn promote(&self, id: &str, name: &str, _: &StartOptions) -> Result<Started> {
-        let Some(folder) = self.find(id)? else { return Ok(Started::Gone) };
-        std::fs::rename(&folder.path, self.root.join(name))
-            .map_err(|error| failed(&folder.path, error))?;
+        let Some(dir) = self.find(id)? else { return Ok(Started::Gone) };
+        std::fs::rename(&dir.path, self.root.join(name))
+            .map_err(|error| failed(&dir.path, error))?;
         Ok(Started::Running(id.into()))
     }
 
     async fn connect(&self, id: &str) -> Result<Stream> {
-        let folder = self
+        let dir = self
             .find(id)?
             .ok_or_else(|| failed(&self.root, std::io::Error::other("the sandbox is gone")))?;
-        let stream = tokio::net::UnixStream::connect(folder.socket())
+        let stream = tokio::net::UnixStream::connect(dir.socket())
             .await
-            .map_err(|error| failed(&folder.path, error))?;
+            .map_err(|error| failed(&dir.path, error))?;
         Ok(Box::pin(stream.compat()))
     }
 
     async fn diagnose(&self, id: &str) -> Diagnosis {
         Diagnosis {
             pids: None,
-            log: self.find(id).ok().flatten().map(|folder| folder.log()).unwrap_or_default(),
+            log: self.find(id).ok().flatten().map(|dir| dir.log()).unwrap_or_default(),
         }
     }
 
     async fn stop(&self, id: &str) -> Result<()> {
-        let Some(folder) = self.find(id)? else { return Ok(()) };
-        blocking(move || folder.lock()?.map_or(Ok(()), |_turn| folder.end(true))).await
+        let Some(dir) = self.find(id)? else { return Ok(()) };
+        blocking(move || dir.lock()?.map_or(Ok(()), |_turn| dir.end(true))).await
     }
 
     async fn remove(&self, id: &str, force: bool) -> Result<bool> {
-        let Some(folder) = self.find(id)? else { return Ok(true) };
+        let Some(dir) = self.find(id)? else { return Ok(true) };
         blocking(move || {
-            let Some(_turn) = folder.lock()? else { return Ok(true) };
-            if !force && folder.state()? == State::Running {
+            let Some(_turn) = dir.lock()? else { return Ok(true) };
+            if !force && dir.state()? == State::Running {
                 return Ok(false);
             }
-            folder.end(false)?;
-            folder.delete()?;
-            if let Some(root) = folder.description.root {
-                images::store_at(root.store).take_back(&folder.description.id);
+            dir.end(false)?;
+            dir.delete()?;
+            if let Some(root) = dir.description.root {
+                images::store_at(root.store).take_back(&dir.description.id);
             }
             Ok(true)
         })

@@ -1,4 +1,4 @@
-//! A root that is an image: its layers, and over them a folder for the sandbox's own changes.
+//! A root that is an image: its layers, and over them a directory for the sandbox's own changes.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 use crate::ids::Ids;
 use crate::steps::{Script, Step};
 
-/// In a sandbox's folder. The kernel needs the second for itself.
+/// In a sandbox's directory. The kernel needs the second for itself.
 pub const UPPER: &str = "upper";
 pub const WORK: &str = "work";
-/// Any folder will do to mount on, since the host's root is left right afterwards.
+/// Any directory will do to mount on, since the host's root is left right afterwards.
 pub const MOUNTED_AT: &str = "/dev";
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -40,10 +40,9 @@ impl ImageRoot {
         Ids::for_caller(None).with(self.subordinate)
     }
 
-    /// Opens its folders now, as the caller. The step that it gives mounts them, as the sandbox's root.
+    /// Opens its directories now, as the caller. The step that it gives mounts them, as the sandbox's root.
     pub fn hold(&self, sandbox: &Path, how: Mounting, script: &mut Script) -> io::Result<Step> {
-        let mut named =
-            |folder: &Path| script.reopen(folder).map(|fd| format!("/proc/self/fd/{fd}"));
+        let mut named = |dir: &Path| script.reopen(dir).map(|fd| format!("/proc/self/fd/{fd}"));
         let layers =
             self.layers.iter().map(|layer| named(layer)).collect::<io::Result<Vec<_>>>()?.join(":");
         let upper = named(&sandbox.join(UPPER))?;

@@ -54,13 +54,13 @@ impl Process {
     }
 
     /// `None` if the sandbox has never been started, or the file is damaged.
-    pub fn load(folder: &Path) -> io::Result<Option<Self>> {
-        Ok(read_if_there(folder.join("process.json"))?
+    pub fn load(dir: &Path) -> io::Result<Option<Self>> {
+        Ok(read_if_there(dir.join("process.json"))?
             .and_then(|json| serde_json::from_slice(&json).ok()))
     }
 
-    pub fn save(&self, folder: &Path) -> io::Result<()> {
-        sandbox_fs::replace(&folder.join("process.json"), &serde_json::to_vec(self)?, false)
+    pub fn save(&self, dir: &Path) -> io::Result<()> {
+        sandbox_fs::replace(&dir.join("process.json"), &serde_json::to_vec(self)?, false)
     }
 
     pub fn pid(&self) -> Option<Pid> {

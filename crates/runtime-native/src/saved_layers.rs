@@ -13,8 +13,8 @@ use crate::overlay::{ImageRoot, Mounting, UPPER, WORK};
 /// Makes `tree` a copy of `upper`, and gives its size.
 pub fn copy(root: &ImageRoot, upper: &Path, tree: &Path) -> io::Result<u64> {
     let ids = root.ids();
-    ids.make_folder(tree)?;
-    chores::unpack(&Place::Folder(tree, ids), "unpack-upper", "/", &mut pack(upper, ids)?)
+    ids.make_dir(tree)?;
+    chores::unpack(&Place::Directory(tree, ids), "unpack-upper", "/", &mut pack(upper, ids)?)
 }
 
 /// Makes `tree` one layer with the changes of the earlier saved layers and of `upper`, and gives its size.
@@ -24,7 +24,7 @@ pub fn copy(root: &ImageRoot, upper: &Path, tree: &Path) -> io::Result<u64> {
 pub fn merge(root: &ImageRoot, merge: Merge, upper: &Path, tree: &Path) -> io::Result<u64> {
     let (ids, draft) = (root.ids(), tree.parent().unwrap_or(tree));
     for part in [UPPER, WORK] {
-        ids.make_folder(&draft.join(part))?;
+        ids.make_dir(&draft.join(part))?;
     }
     let base = ImageRoot { layers: merge.base, ..root.clone() };
     let layers = merge.saved.iter().map(AsRef::as_ref).chain([upper]);
@@ -37,7 +37,7 @@ pub fn merge(root: &ImageRoot, merge: Merge, upper: &Path, tree: &Path) -> io::R
 }
 
 fn pack(layer: &Path, ids: Ids) -> io::Result<Packed> {
-    chores::pack(&Place::Folder(layer, ids), "pack-upper", "/")
+    chores::pack(&Place::Directory(layer, ids), "pack-upper", "/")
 }
 
 /// Archives one after the other. Each is started only when the last has ended.

@@ -40,7 +40,7 @@ pub enum Access {
     ReadOnly,
     /// Write it as the caller could.
     Writable,
-    /// Write a folder that we made, and left open to any uid.
+    /// Write a directory that we made, and left open to any uid.
     Ours,
 }
 
@@ -48,7 +48,7 @@ pub enum Access {
 #[derive(Clone, Copy)]
 pub struct Tree {
     slot: usize,
-    is_folder: bool,
+    is_dir: bool,
 }
 
 pub enum Step {
@@ -62,7 +62,7 @@ pub enum Step {
         attributes: MountAttrFlags,
         resolve: ResolveFlags,
     },
-    /// Opens a folder in this mount namespace, as a descriptor whose number was set aside.
+    /// Opens a directory in this mount namespace, as a descriptor whose number was set aside.
     Reopen {
         path: CString,
         fd: RawFd,
@@ -81,13 +81,13 @@ pub enum Step {
         options: CString,
     },
     PivotRoot(CString),
-    /// Makes this open folder the root.
+    /// Makes this open directory the root.
     Enter(RawFd),
-    /// Deletes what is there, unless that is a folder.
+    /// Deletes what is there, unless that is a directory.
     Clear(CString),
     /// Runs a step whose failure is only the sandbox's own loss.
     Optional(Box<Step>),
-    Folder(CString),
+    Directory(CString),
     EmptyFile(CString),
     Write(CString, Vec<u8>),
     Link {
@@ -127,7 +127,7 @@ pub struct Script {
     pub shifted: Vec<Shifted>,
     set_aside: Vec<OwnedFd>,
     shifts: bool,
-    folders: BTreeSet<PathBuf>,
+    dirs: BTreeSet<PathBuf>,
 }
 
 impl Script {
@@ -138,7 +138,7 @@ impl Script {
             shifted: Vec::new(),
             set_aside: Vec::new(),
             shifts,
-            folders: BTreeSet::new(),
+            dirs: BTreeSet::new(),
         }
     }
 
@@ -151,7 +151,7 @@ impl Script {
             io::Error::new(error.kind(), format!("cannot mount {}: {error}", path.display()))
         };
         let tree =
-            Tree { slot: self.trees.len(), is_folder: path.metadata().map_err(named)?.is_dir() };
+            Tree { slot: self.trees.len(), is_dir: path.metadata().map_err(named)?.is_dir() };
         let sealed = MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV;
         let attributes = match access {
             Access::System | Access::ReadOnly => sealed | MountAttrFlags::MOUNT_ATTR_RDONLY,
@@ -176,13 +176,13 @@ impl Script {
         Ok(tree)
     }
 
-    /// Gives the descriptor that will have the folder. Once we are the sandbox's user, the way to it is closed.
-    pub fn reopen(&mut self, folder: &Path) -> io::Result<RawFd> {
-        let named = |error| io::Error::other(format!("cannot open {}: {error}", folder.display()));
-        let open = OwnedFd::from(std::fs::File::open(folder).map_err(named)?);
+    /// Gives the descriptor that will have the directory. Once we are the sandbox's user, the way to it is closed.
+    pub fn reopen(&mut self, dir: &Path) -> io::Result<RawFd> {
+        let named = |error| io::Error::other(format!("cannot open {}: {error}", dir.display()));
+        let open = OwnedFd::from(std::fs::File::open(dir).map_err(named)?);
         let fd = open.as_raw_fd();
         self.set_aside.push(open);
-        self.then(format!("open {}", folder.display()), Step::Reopen { path: text(folder)?, fd });
+        self.then(format!("open {}", dir.display()), Step::Reopen { path: text(dir)?, fd });
         Ok(fd)
     }
 
@@ -190,31 +190,34 @@ impl Script {
         let slot = self.trees.len();
         self.trees.push(-1);
         self.then("make a /proc of the sandbox's own processes", Step::NewProc { slot });
-        Tree { slot, is_folder: true }
+        Tree { slot, is_dir: true }
     }
 
     pub fn parents(&mut self, path: &str) -> io::Result<&mut Self> {
-        Path::new(path).parent().map_or(Ok(()), |parent| self.folder(parent))?;
+        Path::new(path).parent().map_or(Ok(()), |parent| self.dir(parent))?;
         Ok(self)
     }
 
-    fn folder(&mut self, path: &Path) -> io::Result<()> {
-        if let (Some(parent), true) = (path.parent(), self.folders.insert(path.into())) {
-            self.folder(parent)?;
-            self.then(format!("make the folder {}", path.display()), Step::Folder(text(path)?));
+    fn dir(&mut self, path: &Path) -> io::Result<()> {
+        if let (Some(parent), true) = (path.parent(), self.dirs.insert(path.into())) {
+            self.dir(parent)?;
+            self.then(
+                format!("make the directory {}", path.display()),
+                Step::Directory(text(path)?),
+            );
         }
         Ok(())
     }
 
     /// What was made below `target` is hidden by a mount there.
     fn cover(&mut self, target: &str, step: Step) {
-        self.folders.retain(|folder| folder == target || !folder.starts_with(target));
+        self.dirs.retain(|dir| dir == target || !dir.starts_with(target));
         self.then(format!("mount {target}"), step);
     }
 
     pub fn attach(&mut self, tree: Tree, target: &str) -> io::Result<()> {
-        match tree.is_folder {
-            true => self.folder(target.as_ref())?,
+        match tree.is_dir {
+            true => self.dir(target.as_ref())?,
             false => self
                 .parents(target)?
                 .then(format!("make the file {target}"), Step::EmptyFile(text(target)?)),
@@ -230,7 +233,7 @@ impl Script {
         flags: MountFlags,
         options: &str,
     ) -> io::Result<()> {
-        self.folder(target.as_ref())?;
+        self.dir(target.as_ref())?;
         self.cover(target, Step::mount(kind, target, flags, options)?);
         Ok(())
     }
@@ -310,16 +313,17 @@ impl Step {
                 hold(source, *attributes, *resolve).map(|tree| trees[*slot] = tree.into_raw_fd())
             }
             Self::Reopen { path, fd } => {
-                let folder = rustix::fs::open(
+                let dir = rustix::fs::open(
                     &**path,
                     OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC,
                     Mode::empty(),
                 )?;
                 // SAFETY: duplicating a descriptor touches no memory, and the script owns the one that is replaced.
-                checked(unsafe { libc::dup3(folder.as_raw_fd(), *fd, libc::O_CLOEXEC) }).map(drop)
+                checked(unsafe { libc::dup3(dir.as_raw_fd(), *fd, libc::O_CLOEXEC) }).map(drop)
             }
-            Self::Enter(folder) => rustix::process::fchdir(borrow(*folder))
-                .and_then(|()| rustix::process::chroot(c".")),
+            Self::Enter(dir) => {
+                rustix::process::fchdir(borrow(*dir)).and_then(|()| rustix::process::chroot(c"."))
+            }
             Self::Clear(path) => rustix::fs::unlink(&**path).or_else(|error| {
                 if [Errno::NOENT, Errno::ISDIR].contains(&error) { Ok(()) } else { Err(error) }
             }),
@@ -351,7 +355,7 @@ impl Step {
                 mount::unmount(c".", UnmountFlags::DETACH)?;
                 rustix::process::chdir(c"/")
             }
-            Self::Folder(path) => {
+            Self::Directory(path) => {
                 unless_there(rustix::fs::mkdir(&**path, Mode::from_raw_mode(0o755)))
             }
             Self::EmptyFile(path) => unless_there(rustix::fs::mknodat(

@@ -9,7 +9,7 @@ use crate::ids::Ids;
 
 pub const HOSTNAME: &str = "sandbox";
 const RESOLVERS: &str = "/etc/resolv.conf";
-pub const FOLDERS: [&str; 9] =
+pub const DIRS: [&str; 9] =
     ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store", "/gnu/store"];
 pub const DEVICES: [&str; 6] =
     ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
@@ -53,7 +53,7 @@ const ETC: &[&str] = &[
     "R/Makeconf", "R/Renviron", "R/ldpaths", "R/repositories", "services", "sgml", "shells", "ssl/cert.pem",
     "ssl/certs", "ssl/openssl.cnf", "terminfo", "texmf", "timezone", "vim", "xml",
 ];
-/// Folders named for a version, to which /usr has links.
+/// Directories named for a version, to which /usr has links.
 const ETC_PREFIXES: [&str; 3] = ["ImageMagick", "java", "python3"];
 /// How many CPUs there are and of what kind, which programs size themselves by.
 pub const IN_SYS: [&str; 2] = ["/sys/devices/system/cpu", "/sys/devices/system/node"];
@@ -78,8 +78,7 @@ pub fn shared(network: Network) -> Vec<PathBuf> {
             .any(|prefix| entry.file_name().as_encoded_bytes().starts_with(prefix.as_bytes()))
     });
     let names = ETC.iter().chain((network == Network::Host).then_some(&"resolv.conf"));
-    FOLDERS
-        .into_iter()
+    DIRS.into_iter()
         .map(PathBuf::from)
         .chain(names.map(|name| PathBuf::from("/etc").join(name)))
         .chain(versioned.map(|entry| entry.path()))

@@ -30,8 +30,8 @@ pub trait Registered: Send + Sync {
     fn traits(&self) -> RuntimeTraits {
         traits(self.abilities())
     }
-    /// Each provider keeps its boxes in a part of `folder`.
-    fn reach(self: Arc<Self>, folder: &Path) -> Result<Arc<dyn Engine>>;
+    /// Each provider keeps its boxes in a part of `dir`.
+    fn reach(self: Arc<Self>, dir: &Path) -> Result<Arc<dyn Engine>>;
 }
 
 impl<P: Provider> Registered for P {
@@ -43,15 +43,15 @@ impl<P: Provider> Registered for P {
         Provider::abilities(self)
     }
 
-    fn reach(self: Arc<Self>, folder: &Path) -> Result<Arc<dyn Engine>> {
+    fn reach(self: Arc<Self>, dir: &Path) -> Result<Arc<dyn Engine>> {
         let name = Provider::name(&*self).to_owned();
-        Adapter::in_folder(folder, name, Some(self))
+        Adapter::in_dir(dir, name, Some(self))
     }
 }
 
 /// For a program that lacks the provider of this name. It can list the boxes, and no more.
-pub fn absent(folder: &Path, name: &str) -> Result<Arc<dyn Engine>> {
-    Adapter::<Absent>::in_folder(folder, name.into(), None)
+pub fn absent(dir: &Path, name: &str) -> Result<Arc<dyn Engine>> {
+    Adapter::<Absent>::in_dir(dir, name.into(), None)
 }
 
 pub fn traits(abilities: &[Ability]) -> RuntimeTraits {
@@ -88,7 +88,7 @@ struct Adapter<P> {
 }
 
 impl<P: Provider> Adapter<P> {
-    fn in_folder(folder: &Path, name: String, provider: Option<Arc<P>>) -> Result<Arc<dyn Engine>> {
+    fn in_dir(dir: &Path, name: String, provider: Option<Arc<P>>) -> Result<Arc<dyn Engine>> {
         let is_plain = |byte: u8| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-');
         if !(1..=32).contains(&name.len()) || !name.bytes().all(is_plain) {
             return Err(Error::invalid(
@@ -96,7 +96,7 @@ impl<P: Provider> Adapter<P> {
                 "use up to 32 lower-case letters, digits and dashes",
             ));
         }
-        Ok(Arc::new(Self { boxes: Boxes(folder.join(&name)), name, provider }))
+        Ok(Arc::new(Self { boxes: Boxes(dir.join(&name)), name, provider }))
     }
 
     fn provider(&self) -> Result<&P> {

@@ -69,12 +69,12 @@ impl Boxes {
     /// The new box's id, or `None` if its name is taken. The document comes first, so that a crash leaves nothing that cannot be listed.
     pub fn create(&self, plan: &Plan, guest: &GuestFiles) -> Result<Option<String>> {
         let (id, path) = (&plan.metadata.incarnation, self.document(&plan.name));
-        let (folder, draft) = (self.0.join(id), self.0.join(format!("{id}.new")));
+        let (dir, draft) = (self.0.join(id), self.0.join(format!("{id}.new")));
         let document = Document {
             format: FORMAT,
             labels: plan.labels.clone(),
             created: millis(SystemTime::now()),
-            terms: Terms::of(plan, &folder)?,
+            terms: Terms::of(plan, &dir)?,
         };
         let claim = || {
             DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;
@@ -86,7 +86,7 @@ impl Boxes {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => return Ok(None),
             claimed => claimed.map_err(|error| failed(&path, error))?,
         }
-        put_guest(&folder.join(GUEST_PART), guest).map_err(|error| failed(&folder, error))?;
+        put_guest(&dir.join(GUEST_PART), guest).map_err(|error| failed(&dir, error))?;
         Ok(Some(id.clone()))
     }
 
@@ -133,9 +133,8 @@ impl Boxes {
 
     /// The document goes last, so that a removal that is cut off can be done again.
     pub fn remove(&self, stored: &StoredBox) -> Result<()> {
-        let folder = &stored.spec.folder;
-        let paths =
-            [folder.clone(), stored.started(), stored.stopped(), self.document(&stored.name)];
+        let dir = &stored.spec.dir;
+        let paths = [dir.clone(), stored.started(), stored.stopped(), self.document(&stored.name)];
         for path in paths {
             sandbox_fs::remove_all(&path, Locked::Unlock).map_err(|error| failed(&path, error))?;
         }
@@ -143,15 +142,15 @@ impl Boxes {
     }
 }
 
-fn put_guest(folder: &Path, guest: &GuestFiles) -> io::Result<()> {
+fn put_guest(dir: &Path, guest: &GuestFiles) -> io::Result<()> {
     for (part, mode) in [("", 0o755), ("run", 0o755), ("homes", 0o755), ("state", 0o1777)] {
-        fs::create_dir_all(folder.join(part))?;
-        fs::set_permissions(folder.join(part), Permissions::from_mode(mode))?;
+        fs::create_dir_all(dir.join(part))?;
+        fs::set_permissions(dir.join(part), Permissions::from_mode(mode))?;
     }
-    write_and_close(&folder.join("guest"), &guest.program)?;
-    fs::write(folder.join("boot.json"), &guest.boot)?;
+    write_and_close(&dir.join("guest"), &guest.program)?;
+    fs::write(dir.join("boot.json"), &guest.boot)?;
     for (name, mode) in [("guest", 0o755), ("boot.json", 0o644)] {
-        fs::set_permissions(folder.join(name), Permissions::from_mode(mode))?;
+        fs::set_permissions(dir.join(name), Permissions::from_mode(mode))?;
     }
     Ok(())
 }
@@ -169,11 +168,11 @@ fn write_and_close(path: &Path, content: &[u8]) -> io::Result<()> {
 
 impl StoredBox {
     fn started(&self) -> PathBuf {
-        self.spec.folder.with_extension("started")
+        self.spec.dir.with_extension("started")
     }
 
     fn stopped(&self) -> PathBuf {
-        self.spec.folder.with_extension("stopped")
+        self.spec.dir.with_extension("stopped")
     }
 
     pub fn has_run(&self) -> Result<bool> {
@@ -208,8 +207,8 @@ mod tests {
 
     #[test]
     fn a_name_is_taken_once_and_a_removal_leaves_nothing() {
-        let folder = tempfile::tempdir().unwrap();
-        let boxes = Boxes(folder.path().into());
+        let dir = tempfile::tempdir().unwrap();
+        let boxes = Boxes(dir.path().into());
         let mut plan = samples::plain(&crate::adapter::traits(&[])).unwrap();
         let guest = GuestFiles { program: b"program".into(), boot: String::new() };
         let id = boxes.create(&plan, &guest).unwrap().unwrap();
@@ -219,12 +218,12 @@ mod tests {
         stored.note_start().unwrap();
         assert!(stored.has_run().unwrap() && stored.stop_time().is_some());
         boxes.remove(&stored).unwrap();
-        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
+        assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 0);
     }
 
     #[test]
     fn a_guest_can_be_run_at_once_though_another_thread_starts_programs() {
-        let folder = tempfile::tempdir().unwrap();
+        let dir = tempfile::tempdir().unwrap();
         let script = [b"#!/bin/sh\nexit 0\n".as_slice(), &vec![b'#'; 4 << 20]].concat();
         let guest = GuestFiles { program: script.into(), boot: String::new() };
         let is_done = AtomicBool::new(false);
@@ -240,9 +239,9 @@ mod tests {
             }
         };
         let run = |round: u32| {
-            let folder = folder.path().join(round.to_string());
-            put_guest(&folder, &guest)?;
-            Command::new(folder.join("guest")).status().map(drop)
+            let dir = dir.path().join(round.to_string());
+            put_guest(&dir, &guest)?;
+            Command::new(dir.join("guest")).status().map(drop)
         };
         let ran = std::thread::scope(|scope| {
             scope.spawn(start_slowly);
@@ -255,10 +254,10 @@ mod tests {
 
     #[test]
     fn a_box_of_format_1_is_read_whole_and_a_newer_one_is_refused() {
-        let (folder, sample) = (tempfile::tempdir().unwrap(), include_str!("../tests/v1/box.json"));
-        fs::write(folder.path().join("old.json"), sample).unwrap();
-        fs::write(folder.path().join("new.json"), r#"{"format": 2}"#).unwrap();
-        let boxes = Boxes(folder.path().into());
+        let (dir, sample) = (tempfile::tempdir().unwrap(), include_str!("../tests/v1/box.json"));
+        fs::write(dir.path().join("old.json"), sample).unwrap();
+        fs::write(dir.path().join("new.json"), r#"{"format": 2}"#).unwrap();
+        let boxes = Boxes(dir.path().into());
         let StoredBox { labels, created, spec, .. } = boxes.named("old").unwrap().unwrap();
         let document = Document { format: FORMAT, labels, created, terms: spec.terms };
         assert_eq!(json!(document), sample.parse::<Value>().unwrap());

@@ -9,7 +9,7 @@ use crate::spec::Spec;
 /// Starts and stops boxes, each with the guest as its first process.
 ///
 /// The library remembers the boxes, and gives each call the [`Spec`] of one. The calls for one box may
-/// come from several processes, so keep what you must know of it in [`Spec::folder`], not in memory.
+/// come from several processes, so keep what you must know of it in [`Spec::dir`], not in memory.
 ///
 /// A call may be dropped half way, at its deadline or when its process ends. Methods that are added later will have defaults.
 pub trait Provider: Send + Sync + 'static {
@@ -62,7 +62,7 @@ pub enum Ability {
     MemoryLimit,
     /// It enforces [`Spec::pids`].
     PidLimit,
-    /// It keeps programs from running in a folder in memory that is not marked `exec`.
+    /// It keeps programs from running in a directory in memory that is not marked `exec`.
     NoExec,
     /// It allows only the system calls of Docker's default profile, or fewer.
     SystemCallFilter,

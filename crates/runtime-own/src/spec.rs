@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use sandbox_domain::mounts::directories::GUEST_FOLDER;
+use sandbox_domain::mounts::directories::GUEST_DIR;
 use sandbox_domain::mounts::mount;
 use sandbox_domain::plan::hardening::Measure;
 use sandbox_domain::plan::{Plan, RunAs};
@@ -10,7 +10,7 @@ use sandbox_domain::settings::units::MIB;
 use sandbox_domain::{Error, Result, settings};
 use serde::{Deserialize, Serialize};
 
-/// The part of a box's folder that is its `/.sandbox`.
+/// The part of a box's directory that is its `/.sandbox`.
 pub const GUEST_PART: &str = "guest";
 const GUEST: &str = "/.sandbox/guest";
 
@@ -19,7 +19,7 @@ const GUEST: &str = "/.sandbox/guest";
 /// Whatever a later release adds that a provider must obey will come with a new [`Ability`](crate::Ability).
 #[derive(Debug, Clone)]
 pub struct Spec {
-    pub(crate) folder: PathBuf,
+    pub(crate) dir: PathBuf,
     pub(crate) terms: Terms,
     pub(crate) mounts: Vec<Mount>,
 }
@@ -71,7 +71,7 @@ pub enum Network {
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Mount {
-    /// The path in the box. Folders above it are to be made.
+    /// The path in the box. Directories above it are to be made.
     pub target: String,
     /// What is to be there.
     pub source: Source,
@@ -83,13 +83,13 @@ pub struct Mount {
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub enum Source {
-    /// A file or folder of the host's.
+    /// A file or directory of the host's.
     #[non_exhaustive]
     Host {
         /// Its absolute path there.
         path: PathBuf,
     },
-    /// An empty folder in memory, with mode 1777.
+    /// An empty directory in memory, with mode 1777.
     #[non_exhaustive]
     Memory {
         /// Its size.
@@ -100,7 +100,7 @@ pub enum Source {
 }
 
 impl Spec {
-    pub(crate) fn new(folder: PathBuf, terms: Terms) -> Self {
+    pub(crate) fn new(dir: PathBuf, terms: Terms) -> Self {
         let mount = |StoredMount { target, source, read_only }| {
             let source = match source {
                 StoredSource::Host(path) => Source::Host { path },
@@ -108,7 +108,7 @@ impl Spec {
             };
             Mount { target, source, read_only }
         };
-        Self { folder, mounts: terms.mounts.iter().cloned().map(mount).collect(), terms }
+        Self { dir, mounts: terms.mounts.iter().cloned().map(mount).collect(), terms }
     }
 
     /// Hex digits that no other box has.
@@ -116,9 +116,9 @@ impl Spec {
         &self.terms.id
     }
 
-    /// A folder on the host for your own files of this box, which goes when the box does. Leave `guest` in it alone, and keep the rest out of the box's reach.
+    /// A directory on the host for your own files of this box, which goes when the box does. Leave `guest` in it alone, and keep the rest out of the box's reach.
     pub fn folder(&self) -> &Path {
-        &self.folder
+        &self.dir
     }
 
     /// The image that is its root, which is yours to fetch. Give the guest the image's variables, and start it in its `WORKDIR`.
@@ -184,8 +184,8 @@ impl Spec {
 }
 
 impl Terms {
-    /// `folder` is the box's.
-    pub fn of(plan: &Plan, folder: &Path) -> Result<Self> {
+    /// `dir` is the box's.
+    pub fn of(plan: &Plan, dir: &Path) -> Result<Self> {
         let mut capabilities = Vec::new();
         for measure in &plan.hardening {
             match measure {
@@ -196,7 +196,7 @@ impl Terms {
                 Measure::NoNewPrivileges | Measure::SystemCallFilter => {}
             }
         }
-        let mut mounts = guest_mounts(&folder.join(GUEST_PART), plan.settings.persistent);
+        let mut mounts = guest_mounts(&dir.join(GUEST_PART), plan.settings.persistent);
         for mount in &plan.mounts {
             mounts.push(translate(mount)?);
         }
@@ -230,7 +230,7 @@ fn guest_mounts(guest: &Path, persistent: bool) -> Vec<StoredMount> {
         ),
     ];
     let mount = |(part, source): (&str, StoredSource)| StoredMount {
-        target: format!("{GUEST_FOLDER}{part}"),
+        target: format!("{GUEST_DIR}{part}"),
         source,
         read_only: part.is_empty(),
     };
@@ -243,12 +243,12 @@ fn translate(mount: &mount::Mount) -> Result<StoredMount> {
             StoredSource::Memory { bytes: size.0, exec: *exec }
         }
         mount::MountSource::Mask => StoredSource::Memory { bytes: 4096, exec: false },
-        mount::MountSource::DurableFolder(path) | mount::MountSource::Host { path, .. } => {
+        mount::MountSource::DurableDirectory(path) | mount::MountSource::Host { path, .. } => {
             StoredSource::Host(path.clone())
         }
         mount::MountSource::Volume(_) | mount::MountSource::DurableVolume { .. } => {
             let message = format!("a program's own runtime has no volume for {}", mount.target);
-            return Err(Error::unsupported(message, "mount a folder of the host's"));
+            return Err(Error::unsupported(message, "mount a directory of the host's"));
         }
     };
     let read_only = mount.read_only || mount.source == mount::MountSource::Mask;

@@ -30,7 +30,7 @@ pub enum Action {
     },
     /// Open an interactive terminal in the task's sandbox
     Shell(Context),
-    /// Copy a file or folder into the sandbox, as `cp -r` would
+    /// Copy a file or directory into the sandbox, as `cp -r` would
     Put {
         /// A path on the host, or - for stdin
         local: PathBuf,
@@ -40,7 +40,7 @@ pub enum Action {
         #[arg(short, long)]
         user: Option<String>,
     },
-    /// Copy a file or folder out of the sandbox, as `cp -r` would
+    /// Copy a file or directory out of the sandbox, as `cp -r` would
     Get {
         /// A path in the sandbox; a relative one starts at the `cwd` setting
         remote: String,
@@ -53,24 +53,24 @@ pub enum Action {
         #[arg(long)]
         safe_links: bool,
     },
-    /// Show what the sandbox has changed in its copy of your folder, as a patch that `git apply` takes
+    /// Show what the sandbox has changed in its copy of your directory, as a patch that `git apply` takes
     Diff {
         /// List the files, with the lines added and removed
         #[arg(long)]
         stat: bool,
-        /// Compare with this snapshot instead; PATH is then one folder in the sandbox
+        /// Compare with this snapshot instead; PATH is then one directory in the sandbox
         #[arg(long, value_name = "SNAPSHOT")]
         from: Option<String>,
-        /// Only these files and folders
+        /// Only these files and directories
         #[arg(value_name = "PATH")]
         paths: Vec<PathBuf>,
     },
-    /// Write what the sandbox has changed in its copy into your folder
+    /// Write what the sandbox has changed in its copy into your directory
     Apply {
         /// Only say what would be written
         #[arg(long)]
         dry_run: bool,
-        /// Only these files and folders
+        /// Only these files and directories
         #[arg(value_name = "PATH")]
         paths: Vec<PathBuf>,
     },
@@ -119,10 +119,10 @@ pub enum Action {
         /// List every profile
         #[arg(long)]
         all_profiles: bool,
-        /// Add the tasks that have only durable folders or snapshots left, and measure as --usage does
+        /// Add the tasks that have only durable directories or snapshots left, and measure as --usage does
         #[arg(long)]
         stored: bool,
-        /// Also measure each task's folders, and sandboxes on other machines; it takes longer
+        /// Also measure each task's directories, and sandboxes on other machines; it takes longer
         #[arg(long)]
         usage: bool,
     },
@@ -149,7 +149,7 @@ pub enum Action {
         #[arg(long, value_name = "NAME", conflicts_with_all = ["purge", "all", "tasks", "task"])]
         id: Option<String>,
     },
-    /// Remove old stopped sandboxes and leftovers; never a running one or a durable folder
+    /// Remove old stopped sandboxes and leftovers; never a running one or a durable directory
     Reap {
         /// Use this age in place of `keep_stopped` and of the 10 minutes that leftovers get
         #[arg(long, value_name = "DURATION")]
@@ -240,7 +240,7 @@ pub struct Targets {
 pub struct Context {
     #[command(flatten)]
     pub by: ById,
-    /// Run in this folder, for this command only
+    /// Run in this directory, for this command only
     #[arg(short, long, value_name = "DIR")]
     pub workdir: Option<String>,
     /// Set a variable, for this command only
@@ -294,7 +294,7 @@ struct Common {
     /// The settings file: TOML, or Hermes Agent's config.yaml [env: SANDBOX_CONFIG]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// On drift, replace the sandbox and keep its durable folders
+    /// On drift, replace the sandbox and keep its durable directories
     #[arg(long)]
     recreate: bool,
     /// Print the result, or the error, as JSON on stdout
@@ -398,7 +398,7 @@ fn complete(action: &mut Action, words: &[OsString], matches: &ArgMatches) -> Re
     Ok(())
 }
 
-/// `--mount-cwd false ls` would mount the folder, and run `false ls`.
+/// `--mount-cwd false ls` would mount the directory, and run `false ls`.
 fn refuse_detached_value(flag: &str, command: &[OsString]) -> Result<(), Error> {
     let key = flag.strip_prefix("--").unwrap_or_default().replace('-', "_");
     let is_switch =

@@ -15,7 +15,7 @@ pub fn of_settings() -> impl Iterator<Item = Arg> {
 fn heading(topic: Topic) -> &'static str {
     match topic {
         Topic::Common => COMMON,
-        Topic::Files => "Files and folders",
+        Topic::Files => "Files and directories",
         Topic::Network => "Network",
         Topic::Variables => "Variables",
         Topic::Limits => "Limits",

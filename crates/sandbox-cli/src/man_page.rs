@@ -16,7 +16,7 @@ const EXIT_STATUSES: [(&str, &str); 5] = [
 ];
 const FILES: [(&str, &str); 2] = [
     ("~/.config/sandbox/config.toml", "The settings file."),
-    ("~/.local/share/sandbox", "Durable folders, snapshots, images and records."),
+    ("~/.local/share/sandbox", "Durable directories, snapshots, images and records."),
 ];
 
 fn argument(page: &mut Roff, argument: &Arg) {

@@ -130,7 +130,7 @@ async fn ask(manager: &Manager) -> Result<()> {
     }
     let _ = write!(
         std::io::stderr(),
-        "Delete the sandboxes, durable folders, snapshots and history of {count} tasks ({})? [y/N] ",
+        "Delete the sandboxes, durable directories, snapshots and history of {count} tasks ({})? [y/N] ",
         tasks.join(", ")
     );
     let mut answer = String::new();

@@ -61,7 +61,7 @@ impl Caller {
 }
 
 #[test]
-fn a_flag_beats_a_variable_which_beats_the_file_and_none_is_read_from_the_current_folder() {
+fn a_flag_beats_a_variable_which_beats_the_file_and_none_is_read_from_the_current_directory() {
     let caller = Caller::new();
     for name in ["config.toml", "sandbox.toml", ".sandbox.toml", ".env"] {
         caller.write(name, "memory = '9g'");

@@ -1,15 +1,15 @@
-//! Writing a sandbox's changes into the user's folder, as the domain allows.
+//! Writing a sandbox's changes into the user's directory, as the domain allows.
 
 use std::collections::BTreeSet;
 
-use sandbox_domain::working_copy::apply::{self, ApplyVerdict, SkipReason, UsersFolder};
+use sandbox_domain::working_copy::apply::{self, ApplyVerdict, SkipReason, UsersDirectory};
 use sandbox_domain::working_copy::{Difference, VersionKind};
 use sandbox_domain::{Notice, Result};
 
 use crate::baseline::{Baseline, Entries, Stored};
 use crate::comparing::Comparison;
 use crate::source::{Source, failed};
-use crate::users_folder::OnDisk;
+use crate::users_dir::OnDisk;
 
 pub struct Applied {
     /// For each difference, whether it was written or, in a dry run, would be.
@@ -22,14 +22,14 @@ pub fn recover(source: &Source<'_>, baseline: &mut Baseline) -> Result<()> {
     if baseline.unsettled.is_empty() {
         return Ok(());
     }
-    let (folder, mut written) = (OnDisk::new(source.folder), Entries::new());
+    let (dir, mut written) = (OnDisk::new(source.dir), Entries::new());
     for (path, stored) in &baseline.unsettled {
-        folder.tidy(path);
-        if folder.present(path)?.shows(stored.as_ref().map(|stored| &stored.version)) {
+        dir.tidy(path);
+        if dir.present(path)?.shows(stored.as_ref().map(|stored| &stored.version)) {
             written.push((path.clone(), stored.clone()));
         }
     }
-    folder.sync(written.iter().map(|(path, _)| path))?;
+    dir.sync(written.iter().map(|(path, _)| path))?;
     baseline.make_own()?;
     baseline.settle_apply(written)
 }
@@ -40,8 +40,8 @@ pub fn apply(
     comparison: &Comparison,
     dry_run: bool,
 ) -> Result<Applied> {
-    let (folder, differences) = (OnDisk::new(source.folder), &comparison.differences);
-    let verdicts = apply::judge(differences, &source.protected, &folder)?;
+    let (dir, differences) = (OnDisk::new(source.dir), &comparison.differences);
+    let verdicts = apply::judge(differences, &source.protected, &dir)?;
     let judged = |verdict: ApplyVerdict| -> Vec<&Difference> {
         let all = differences.iter().zip(&verdicts);
         all.filter(|(_, its)| **its == verdict).map(|(difference, _)| difference).collect()
@@ -50,7 +50,7 @@ pub fn apply(
         judged(verdict).into_iter().map(|difference| &difference.path).collect::<Vec<_>>()
     };
     if verdicts.contains(&ApplyVerdict::Conflict) {
-        return Err(apply::conflict(source.folder, &paths(ApplyVerdict::Conflict)));
+        return Err(apply::conflict(source.dir, &paths(ApplyVerdict::Conflict)));
     }
     let mut applied = Applied {
         carried: verdicts.iter().map(|verdict| *verdict == ApplyVerdict::Carry).collect(),
@@ -71,32 +71,30 @@ pub fn apply(
         .store(baseline, carried.iter().copied().chain(judged(ApplyVerdict::AlreadyThere)))?;
     baseline.intend(&entries)?;
     for (difference, (_, stored)) in carried.iter().zip(&entries) {
-        carry(source, &folder, baseline, difference, stored.as_ref()).map_err(apply::cut_off)?;
+        carry(source, &dir, baseline, difference, stored.as_ref()).map_err(apply::cut_off)?;
     }
-    // Were the baseline ahead of the folder after a power cut, the change would never be applied again.
-    folder.sync(carried.iter().map(|difference| &difference.path))?;
+    // Were the baseline ahead of the directory after a power cut, the change would never be applied again.
+    dir.sync(carried.iter().map(|difference| &difference.path))?;
     baseline.settle_apply(entries).map(|()| applied)
 }
 
 fn carry(
     source: &Source<'_>,
-    folder: &OnDisk<'_>,
+    dir: &OnDisk<'_>,
     baseline: &Baseline,
     difference: &Difference,
     new: Option<&Stored>,
 ) -> Result<()> {
     let (path, place) = (&difference.path, source.path_of(&difference.path));
     // The user may have saved it just now, and a disk that ignores letter case may take two new names for one.
-    match apply::compare(difference, &folder.present(path)?, &BTreeSet::new()) {
+    match apply::compare(difference, &dir.present(path)?, &BTreeSet::new()) {
         ApplyVerdict::Carry => {}
         ApplyVerdict::AlreadyThere => return Ok(()),
         _ => return Err(apply::taken_meanwhile(path)),
     }
-    let Some(new) = new else { return folder.delete(path).map_err(|error| failed(&place, error)) };
+    let Some(new) = new else { return dir.delete(path).map_err(|error| failed(&place, error)) };
     if let (VersionKind::Link, Some(holder)) = (new.version.kind, place.parent()) {
         source.ways.note_writable(holder)?;
     }
-    folder
-        .write(path, new.version.kind, baseline.content(new))
-        .map_err(|error| failed(&place, error))
+    dir.write(path, new.version.kind, baseline.content(new)).map_err(|error| failed(&place, error))
 }

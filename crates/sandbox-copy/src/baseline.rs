@@ -1,4 +1,4 @@
-//! The folder as it was copied, with all that has been applied since.
+//! The directory as it was copied, with all that has been applied since.
 //!
 //! It is two files that only grow. `objects` has the contents, end to end. `journal` has a line of
 //! JSON for each [`Line`]; a line with no end, or with the zeros that a power cut leaves, was cut off. It
@@ -35,7 +35,7 @@ enum Line {
     Format(u32),
     /// What a path holds from now on.
     Is(Text, Option<Stored>),
-    /// What an `apply` is about to write. The folder shows whether it got that far.
+    /// What an `apply` is about to write. The directory shows whether it got that far.
     MayBe(Text, Option<Stored>),
     /// No earlier `MayBe` is open.
     Settled,
@@ -58,14 +58,14 @@ pub struct Baseline {
 }
 
 impl Baseline {
-    /// An empty one, in place of any that `folder` has.
-    pub fn create(folder: &Path) -> Result<Self> {
+    /// An empty one, in place of any that `dir` has.
+    pub fn create(dir: &Path) -> Result<Self> {
         // A snapshot may have a link to the old files.
         let replace = |name: &str| {
-            let _ = std::fs::remove_file(folder.join(name));
-            File::options().read(true).write(true).create_new(true).open(folder.join(name))
+            let _ = std::fs::remove_file(dir.join(name));
+            File::options().read(true).write(true).create_new(true).open(dir.join(name))
         };
-        Self::of(folder, replace)?.begun()
+        Self::of(dir, replace)?.begun()
     }
 
     /// An empty one whose files have no name, and go with this process.
@@ -74,13 +74,13 @@ impl Baseline {
         Self { is_temporary: true, ..files }.begun()
     }
 
-    pub fn open(folder: &Path) -> Result<Self> {
-        Self::read(folder, true)
+    pub fn open(dir: &Path) -> Result<Self> {
+        Self::read(dir, true)
     }
 
-    fn read(folder: &Path, is_own: bool) -> Result<Self> {
-        let open = |name: &str| File::options().read(true).write(is_own).open(folder.join(name));
-        let mut baseline = Self::of(folder, open)?;
+    fn read(dir: &Path, is_own: bool) -> Result<Self> {
+        let open = |name: &str| File::options().read(true).write(is_own).open(dir.join(name));
+        let mut baseline = Self::of(dir, open)?;
         let journal = baseline.journal.try_clone().map_err(|error| baseline.failed(error))?;
         let (mut journal, mut line) = (BufReader::new(journal), Vec::new());
         loop {
@@ -96,8 +96,8 @@ impl Baseline {
     }
 
     /// As `open`, but a change is made to a temporary copy.
-    pub fn borrow(folder: &Path) -> Result<Self> {
-        Ok(Self { is_borrowed: true, ..Self::read(folder, false)? })
+    pub fn borrow(dir: &Path) -> Result<Self> {
+        Ok(Self { is_borrowed: true, ..Self::read(dir, false)? })
     }
 
     /// Comes before any change.
@@ -178,7 +178,7 @@ impl Baseline {
         self.files.get(path).map_or(Content::NONE, |stored| self.content(stored))
     }
 
-    /// Before these are written to the user's folder.
+    /// Before these are written to the user's directory.
     pub(crate) fn intend(&mut self, entries: &Entries) -> Result<()> {
         self.sync(&self.objects, File::sync_data)?;
         let line = |(path, stored): &(InnerPath, Option<Stored>)| {

@@ -18,7 +18,7 @@ use crate::source::Source;
 /// Of the files that are new and not ignored, counting 100 bytes for each beside its path.
 const MOST_OF_NEW_PATHS: usize = 48 << 20;
 const MOST_CONTENT: u64 = 4 << 30;
-/// Of the `.gitignore` files in new folders: how many count, and how large each may be.
+/// Of the `.gitignore` files in new directories: how many count, and how large each may be.
 const OWN_RULES: (usize, u64) = (300, 32 << 10);
 
 pub struct Comparison {
@@ -40,7 +40,7 @@ struct Seen {
 
 type Listing = BTreeMap<InnerPath, Seen>;
 
-/// What has changed in the copy of the user's folder.
+/// What has changed in the copy of the user's directory.
 pub fn compare(
     source: &Source<'_>,
     baseline: &Baseline,
@@ -50,7 +50,7 @@ pub fn compare(
     against(&mut Sieve::new(source)?, baseline, selection, inside)
 }
 
-/// What has changed from one sandbox's folder to another's, under the `.gitignore` files of the earlier.
+/// What has changed from one sandbox's directory to another's, under the `.gitignore` files of the earlier.
 pub fn compare_sandboxes(
     earlier: &Inside<'_>,
     later: &Inside<'_>,
@@ -71,7 +71,7 @@ fn against(
     inside: &Inside<'_>,
 ) -> Result<Comparison> {
     let (mut listing, protected) = list(original, baseline, selection, inside)?;
-    let own_rules = rules_of_new_folders(original, baseline, &listing, inside)?;
+    let own_rules = rules_of_new_dirs(original, baseline, &listing, inside)?;
     listing.retain(|path, _| !own_rules.ignore(path, false));
     selection.check_all_match(listing.keys().chain(baseline.files.keys()).chain(&protected))?;
     listing.retain(|path, _| selection.has(path));
@@ -189,19 +189,18 @@ fn list(
     Ok((listing, protected))
 }
 
-/// A sandbox's rules count only in folders of its own making, so that it cannot hide a change to the user's.
-fn rules_of_new_folders(
+/// A sandbox's rules count only in directories of its own making, so that it cannot hide a change to the user's.
+fn rules_of_new_dirs(
     original: &dyn Original,
     baseline: &Baseline,
     listing: &Listing,
     inside: &Inside<'_>,
 ) -> Result<OwnRules> {
     let ((most, largest), mut rules) = (OWN_RULES, OwnRules::default());
-    let old_folders: BTreeSet<InnerPath> =
-        baseline.files.keys().flat_map(InnerPath::folders).collect();
+    let old_dirs: BTreeSet<InnerPath> = baseline.files.keys().flat_map(InnerPath::dirs).collect();
     let counts = |(path, seen): &(&InnerPath, &Seen)| {
-        let is_new = || match path.folders().next_back() {
-            Some(folder) => !old_folders.contains(&folder) && !original.has(Some(&folder)),
+        let is_new = || match path.dirs().next_back() {
+            Some(dir) => !old_dirs.contains(&dir) && !original.has(Some(&dir)),
             None => baseline.files.is_empty() && !original.has(None),
         };
         path.names().last() == Some(b".gitignore")
@@ -220,7 +219,7 @@ fn rules_of_new_folders(
         if let Fetched::Content { size } = next_answer(&mut answers)? {
             let mut text = Vec::new();
             (&mut answers).take(size).read_to_end(&mut text).map_err(nonsense)?;
-            rules.add(path.folders().next_back(), &text);
+            rules.add(path.dirs().next_back(), &text);
         }
     }
     Ok(rules)
@@ -242,10 +241,10 @@ fn version_of(kind: VersionKind, content: impl Read) -> io::Result<FileVersion> 
     })
 }
 
-fn closed(folder: &InnerPath, why: &str) -> Error {
+fn closed(dir: &InnerPath, why: &str) -> Error {
     Error::new(
         ErrorKind::PermissionDenied,
-        format!("cannot look for changes in {folder}: {why}"),
+        format!("cannot look for changes in {dir}: {why}"),
         "make it readable in the sandbox, or name the other paths",
     )
 }
@@ -254,7 +253,7 @@ fn too_much(limit: &str, example: &InnerPath) -> Error {
     Error::new(
         ErrorKind::LimitExceeded,
         format!("the changes are over the limit of {limit}; one is {example}"),
-        "name the paths that you want, or add the others to the folder's .gitignore",
+        "name the paths that you want, or add the others to the directory's .gitignore",
     )
 }
 

@@ -10,7 +10,7 @@ use sandbox_domain::working_copy::InnerPath;
 use sandbox_domain::working_copy::git_directory::GitPointer;
 use sandbox_domain::{Error, Result};
 
-use crate::folder::text_at;
+use crate::dir::text_at;
 use crate::source::{Source, failed};
 
 /// All that git is told of the caller: where its program and the user's own settings are.
@@ -28,7 +28,7 @@ const MOST_ALTERNATES: usize = 64;
 /// No path of it has a link.
 pub struct Repository {
     pub top: PathBuf,
-    /// The worktree's own git folder.
+    /// The worktree's own git directory.
     pub own: PathBuf,
     /// The one that all worktrees share. It is `own`, but for a linked worktree.
     pub shared: PathBuf,
@@ -73,12 +73,12 @@ impl Repository {
         Ok(Some(Self { top: top.into(), own, shared }))
     }
 
-    /// The nearest one above the folder.
+    /// The nearest one above the directory.
     pub fn above(source: &Source<'_>) -> Option<Self> {
-        source.folder.ancestors().skip(1).find_map(|top| Self::at(source, top, None).ok()?)
+        source.dir.ancestors().skip(1).find_map(|top| Self::at(source, top, None).ok()?)
     }
 
-    /// The folders of other repositories from which this one borrows objects.
+    /// The directories of other repositories from which this one borrows objects.
     pub fn alternates(&self, source: &Source<'_>) -> Result<Vec<PathBuf>> {
         let mut found = vec![source.ways.resolve(&self.shared.join("objects"))?];
         for at in 0..MOST_ALTERNATES {
@@ -98,7 +98,7 @@ impl Repository {
         Ok(found.split_off(1))
     }
 
-    /// The files in its index that lie in the copied folder, by their paths in that.
+    /// The files in its index that lie in the copied directory, by their paths in that.
     pub fn tracked(&self, source: &Source<'_>) -> Result<BTreeSet<InnerPath>> {
         let listing = self.git(source, &["ls-files", "-z", "--full-name"])?;
         let paths = listing.split(|byte| *byte == 0).filter(|path| !path.is_empty());
@@ -115,10 +115,7 @@ impl Repository {
     pub fn exclude_files(&self, source: &Source<'_>) -> Result<Vec<PathBuf>> {
         let named = self.git(source, &["config", "--path", "--default=", "core.excludesFile"])?;
         let users = if named.trim_ascii().is_empty() {
-            source
-                .caller
-                .base_folder("XDG_CONFIG_HOME", ".config")
-                .map(|folder| folder.join("git/ignore"))
+            source.caller.base_dir("XDG_CONFIG_HOME", ".config").map(|dir| dir.join("git/ignore"))
         } else {
             Some(self.top.join(path_in(&named)))
         };
@@ -164,7 +161,7 @@ fn check<'a>(
     target: &Path,
     mut known: Vec<&'a Path>,
 ) -> Result<()> {
-    known.push(source.folder);
+    known.push(source.dir);
     let could_be_forged = source.ways.could_be_written(file)?;
     GitPointer { file, target, could_be_forged }.check(&known)
 }

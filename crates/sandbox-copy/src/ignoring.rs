@@ -1,4 +1,4 @@
-//! What the user's folder says that git is to ignore.
+//! What the user's directory says that git is to ignore.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -9,11 +9,11 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use sandbox_domain::working_copy::InnerPath;
 use sandbox_domain::{Error, Result};
 
-use crate::folder::text_at;
+use crate::dir::text_at;
 use crate::git::Repository;
 use crate::source::{Source, as_path, failed};
 
-/// The rules that hold in one folder: those of one file, over the ones around it.
+/// The rules that hold in one directory: those of one file, over the ones around it.
 #[derive(Clone, Default)]
 pub struct Rules(Option<Rc<Layer>>);
 
@@ -24,14 +24,14 @@ struct Layer {
 }
 
 impl Rules {
-    /// Those around the copied folder, where that is a part of `repository`. `None` if they ignore all of it.
+    /// Those around the copied directory, where that is a part of `repository`. `None` if they ignore all of it.
     pub fn around(source: &Source<'_>, repository: &Repository) -> Result<Option<Self>> {
-        let (mut rules, mut folder) =
+        let (mut rules, mut dir) =
             (Self::of_repository(source, repository)?, repository.top.clone());
-        for name in source.folder.strip_prefix(&repository.top).into_iter().flatten() {
-            rules = rules.within(&folder)?;
-            folder.push(name);
-            if rules.ignore(&folder, true) {
+        for name in source.dir.strip_prefix(&repository.top).into_iter().flatten() {
+            rules = rules.within(&dir)?;
+            dir.push(name);
+            if rules.ignore(&dir, true) {
                 return Ok(None);
             }
         }
@@ -47,9 +47,9 @@ impl Rules {
         Ok(rules)
     }
 
-    /// With the folder's `.gitignore`.
-    pub fn within(&self, folder: &Path) -> Result<Self> {
-        self.and_file(folder, &folder.join(".gitignore"))
+    /// With the directory's `.gitignore`.
+    pub fn within(&self, dir: &Path) -> Result<Self> {
+        self.and_file(dir, &dir.join(".gitignore"))
     }
 
     fn and_file(&self, base: &Path, file: &Path) -> Result<Self> {
@@ -62,11 +62,11 @@ impl Rules {
         Ok(Self(Some(Rc::new(Layer { base: base.into(), patterns, outer: self.clone() }))))
     }
 
-    /// It does not look at the folders that `path` is in.
-    pub fn ignore(&self, path: &Path, is_folder: bool) -> bool {
+    /// It does not look at the directories that `path` is in.
+    pub fn ignore(&self, path: &Path, is_dir: bool) -> bool {
         let Some(layer) = &self.0 else { return false };
-        match layer.patterns.matched(path.strip_prefix(&layer.base).unwrap_or(path), is_folder) {
-            Match::None => layer.outer.ignore(path, is_folder),
+        match layer.patterns.matched(path.strip_prefix(&layer.base).unwrap_or(path), is_dir) {
+            Match::None => layer.outer.ignore(path, is_dir),
             matched => matched.is_ignore(),
         }
     }
@@ -120,73 +120,72 @@ impl Included {
     }
 }
 
-/// What a sandbox's folder is compared with.
+/// What a sandbox's directory is compared with.
 pub trait Original {
-    fn ignores(&mut self, path: &InnerPath, is_folder: bool) -> Result<bool>;
-    /// Whether it has this folder, or with `None` its top, even if the baseline has no file there.
-    fn has(&self, folder: Option<&InnerPath>) -> bool;
+    fn ignores(&mut self, path: &InnerPath, is_dir: bool) -> Result<bool>;
+    /// Whether it has this directory, or with `None` its top, even if the baseline has no file there.
+    fn has(&self, dir: Option<&InnerPath>) -> bool;
     fn protected(&self) -> &[InnerPath];
 }
 
-/// The user's folder as a judge of paths, also of those in folders that it does not have.
+/// The user's directory as a judge of paths, also of those in directories that it does not have.
 pub struct Sieve<'a> {
     source: &'a Source<'a>,
     top: Rules,
-    /// `None` for a folder that is ignored.
-    folders: HashMap<InnerPath, Option<Rules>>,
+    /// `None` for a directory that is ignored.
+    dirs: HashMap<InnerPath, Option<Rules>>,
 }
 
 impl<'a> Sieve<'a> {
-    /// A sandbox chooses how many folders there are.
+    /// A sandbox chooses how many directories there are.
     const MOST_REMEMBERED: usize = 10_000;
 
     pub fn new(source: &'a Source<'a>) -> Result<Self> {
-        let around = match Repository::at(source, source.folder, None)?
-            .or_else(|| Repository::above(source))
-        {
-            Some(repository) => Rules::around(source, &repository)?,
-            None => None,
-        };
+        let around =
+            match Repository::at(source, source.dir, None)?.or_else(|| Repository::above(source)) {
+                Some(repository) => Rules::around(source, &repository)?,
+                None => None,
+            };
         Ok(Self {
             source,
-            top: around.unwrap_or_default().within(source.folder)?,
-            folders: HashMap::new(),
+            top: around.unwrap_or_default().within(source.dir)?,
+            dirs: HashMap::new(),
         })
     }
 
-    fn rules_in(&mut self, folder: Option<InnerPath>) -> Result<Option<Rules>> {
-        let Some(folder) = folder else { return Ok(Some(self.top.clone())) };
-        if let Some(known) = self.folders.get(&folder) {
+    fn rules_in(&mut self, dir: Option<InnerPath>) -> Result<Option<Rules>> {
+        let Some(dir) = dir else { return Ok(Some(self.top.clone())) };
+        if let Some(known) = self.dirs.get(&dir) {
             return Ok(known.clone());
         }
-        let path = self.source.path_of(&folder);
+        let path = self.source.path_of(&dir);
         let outer =
-            self.rules_in(folder.folders().next_back())?.filter(|outer| !outer.ignore(&path, true));
+            self.rules_in(dir.dirs().next_back())?.filter(|outer| !outer.ignore(&path, true));
         let rules = outer.map(|outer| self.entered(&path, &outer)).transpose()?;
-        if self.folders.len() >= Self::MOST_REMEMBERED {
-            self.folders.clear();
+        if self.dirs.len() >= Self::MOST_REMEMBERED {
+            self.dirs.clear();
         }
-        self.folders.insert(folder, rules.clone());
+        self.dirs.insert(dir, rules.clone());
         Ok(rules)
     }
 
-    fn entered(&self, folder: &Path, outer: &Rules) -> Result<Rules> {
+    fn entered(&self, dir: &Path, outer: &Rules) -> Result<Rules> {
         // One that could not be copied has no say.
-        match Repository::at(self.source, folder, None) {
-            Ok(Some(repository)) => Rules::of_repository(self.source, &repository)?.within(folder),
-            _ => outer.within(folder),
+        match Repository::at(self.source, dir, None) {
+            Ok(Some(repository)) => Rules::of_repository(self.source, &repository)?.within(dir),
+            _ => outer.within(dir),
         }
     }
 }
 
 impl Original for Sieve<'_> {
-    fn ignores(&mut self, path: &InnerPath, is_folder: bool) -> Result<bool> {
-        let rules = self.rules_in(path.folders().next_back())?;
-        Ok(rules.is_none_or(|rules| rules.ignore(&self.source.path_of(path), is_folder)))
+    fn ignores(&mut self, path: &InnerPath, is_dir: bool) -> Result<bool> {
+        let rules = self.rules_in(path.dirs().next_back())?;
+        Ok(rules.is_none_or(|rules| rules.ignore(&self.source.path_of(path), is_dir)))
     }
 
-    fn has(&self, folder: Option<&InnerPath>) -> bool {
-        folder.is_none_or(|folder| self.source.path_of(folder).exists())
+    fn has(&self, dir: Option<&InnerPath>) -> bool {
+        dir.is_none_or(|dir| self.source.path_of(dir).exists())
     }
 
     fn protected(&self) -> &[InnerPath] {
@@ -194,38 +193,37 @@ impl Original for Sieve<'_> {
     }
 }
 
-/// The rules in a sandbox's own `.gitignore` files, by their folders.
+/// The rules in a sandbox's own `.gitignore` files, by their directories.
 #[derive(Default)]
 pub struct OwnRules(HashMap<Option<InnerPath>, Gitignore>);
 
 impl OwnRules {
-    pub fn add(&mut self, folder: Option<InnerPath>, text: &[u8]) {
+    pub fn add(&mut self, dir: Option<InnerPath>, text: &[u8]) {
         if let Ok(patterns) = patterns_in(text) {
-            self.0.insert(folder, patterns);
+            self.0.insert(dir, patterns);
         }
     }
 
-    pub fn ignore(&self, path: &InnerPath, is_folder: bool) -> bool {
+    pub fn ignore(&self, path: &InnerPath, is_dir: bool) -> bool {
         !self.0.is_empty()
-            && (path.folders().any(|folder| self.match_with(&folder, true))
-                || self.match_with(path, is_folder))
+            && (path.dirs().any(|dir| self.match_with(&dir, true)) || self.match_with(path, is_dir))
     }
 
     /// The innermost file that has a word to say decides.
-    fn match_with(&self, path: &InnerPath, is_folder: bool) -> bool {
+    fn match_with(&self, path: &InnerPath, is_dir: bool) -> bool {
         let word = |base: Option<InnerPath>| {
             let rest =
                 as_path(path).strip_prefix(base.as_ref().map_or(Path::new(""), as_path)).ok()?;
-            let matched = self.0.get(&base)?.matched(rest, is_folder);
+            let matched = self.0.get(&base)?.matched(rest, is_dir);
             (!matched.is_none()).then(|| matched.is_ignore())
         };
-        path.folders().rev().map(Some).chain([None]).find_map(word).unwrap_or(false)
+        path.dirs().rev().map(Some).chain([None]).find_map(word).unwrap_or(false)
     }
 }
 
 impl Original for OwnRules {
-    fn ignores(&mut self, path: &InnerPath, is_folder: bool) -> Result<bool> {
-        Ok(self.ignore(path, is_folder))
+    fn ignores(&mut self, path: &InnerPath, is_dir: bool) -> Result<bool> {
+        Ok(self.ignore(path, is_dir))
     }
 
     fn has(&self, _: Option<&InnerPath>) -> bool {

@@ -1,4 +1,4 @@
-//! Asking a guest about a folder of its sandbox's. All that it says is hostile.
+//! Asking a guest about a directory of its sandbox's. All that it says is hostile.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek};
@@ -17,17 +17,16 @@ const LARGEST_LISTING: u64 = 1 << 30;
 
 pub struct Inside<'a> {
     pub guest: &'a dyn Guest,
-    pub folder: &'a str,
+    pub dir: &'a str,
 }
 
 impl Inside<'_> {
     pub(crate) fn begin(&self, action: FileAction) -> Result<Box<dyn Talk>> {
-        let request =
-            Request::File { user: None, cwd: "/".into(), path: self.folder.into(), action };
+        let request = Request::File { user: None, cwd: "/".into(), path: self.dir.into(), action };
         self.guest.begin(request).map_err(nonsense)
     }
 
-    /// The names at the folder's top.
+    /// The names at the directory's top.
     pub fn names(&self) -> Result<Vec<String>> {
         let mut lines = self.begin(FileAction::List)?.take(64 << 20);
         let entries =
@@ -36,7 +35,7 @@ impl Inside<'_> {
     }
 
     pub fn remove(&self, name: &str) -> Result<()> {
-        let inner = Inside { guest: self.guest, folder: &format!("{}/{name}", self.folder) };
+        let inner = Inside { guest: self.guest, dir: &format!("{}/{name}", self.dir) };
         inner.begin(FileAction::Remove { recursive: true })?.finish().map_err(nonsense)
     }
 

@@ -1,20 +1,20 @@
 //! The host's half of working on a copy. Internal to `sandbox`: not a stable API.
 //!
-//! [`send`] reads the user's folder into a sandbox and a [`Baseline`]. [`compare`] finds what a
+//! [`send`] reads the user's directory into a sandbox and a [`Baseline`]. [`compare`] finds what a
 //! sandbox has changed since, which [`write_patch`] shows and [`apply`] writes back. All of it blocks.
 
 mod applying;
 mod baseline;
 mod comparing;
 mod content;
-mod folder;
+mod dir;
 mod git;
 mod ignoring;
 mod inside;
 mod patch;
 mod sending;
 mod source;
-mod users_folder;
+mod users_dir;
 
 pub use applying::{Applied, apply, recover};
 pub use baseline::Baseline;

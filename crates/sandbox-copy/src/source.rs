@@ -1,4 +1,4 @@
-//! The user's folder, and what must be known of the host to read it safely.
+//! The user's directory, and what must be known of the host to read it safely.
 
 use std::io;
 use std::os::unix::ffi::OsStrExt;
@@ -13,13 +13,13 @@ pub trait Ways {
     /// `path` with no link in it, unless a sandbox could have steered it.
     fn resolve(&self, path: &Path) -> Result<PathBuf>;
     fn could_be_written(&self, path: &Path) -> Result<bool>;
-    /// Is told before a sandbox's link is made in `folder`.
-    fn note_writable(&self, folder: &Path) -> Result<()>;
+    /// Is told before a sandbox's link is made in `dir`.
+    fn note_writable(&self, dir: &Path) -> Result<()>;
 }
 
 pub struct Source<'a> {
     /// It is absolute, and has no link in it.
-    pub folder: &'a Path,
+    pub dir: &'a Path,
     /// What is neither copied nor written, such as the settings file.
     pub protected: Vec<InnerPath>,
     pub caller: &'a Caller,
@@ -28,12 +28,12 @@ pub struct Source<'a> {
 
 impl Source<'_> {
     pub(crate) fn path_of(&self, path: &InnerPath) -> PathBuf {
-        self.folder.join(as_path(path))
+        self.dir.join(as_path(path))
     }
 
-    /// `None` for the folder itself, and for what is outside it.
+    /// `None` for the directory itself, and for what is outside it.
     pub fn inner(&self, path: &Path) -> Option<InnerPath> {
-        InnerPath::new(path.strip_prefix(self.folder).ok()?.as_os_str().as_bytes())
+        InnerPath::new(path.strip_prefix(self.dir).ok()?.as_os_str().as_bytes())
     }
 }
 

@@ -152,21 +152,21 @@ fn read(top: &Path) -> Tree {
     tree
 }
 
-/// A folder that has been copied, in a world with other things in it.
+/// A directory that has been copied, in a world with other things in it.
 struct Copied {
     world: tempfile::TempDir,
-    folder: PathBuf,
+    dir: PathBuf,
     baseline: Baseline,
 }
 
 impl Copied {
     fn new(original: &Tree) -> Self {
         let world = tempfile::tempdir().unwrap();
-        let folder = world.path().canonicalize().unwrap().join("outside/folder");
-        fs::create_dir_all(&folder).unwrap();
-        fs::write(folder.with_file_name("a"), "outside").unwrap();
-        plant(&folder, original);
-        let mut copied = Self { world, folder, baseline: Baseline::temporary().unwrap() };
+        let dir = world.path().canonicalize().unwrap().join("outside/directory");
+        fs::create_dir_all(&dir).unwrap();
+        fs::write(dir.with_file_name("a"), "outside").unwrap();
+        plant(&dir, original);
+        let mut copied = Self { world, dir, baseline: Baseline::temporary().unwrap() };
         copied
             .with(&Tree::default(), |source, baseline, inside| {
                 sandbox_copy::send(source, &[], baseline, inside)
@@ -181,12 +181,12 @@ impl Copied {
         work: impl FnOnce(&Source<'_>, &mut Baseline, &Inside<'_>) -> T,
     ) -> T {
         let source = Source {
-            folder: &self.folder,
+            dir: &self.dir,
             protected: Vec::new(),
             caller: &Caller::default(),
             ways: &Plain,
         };
-        work(&source, &mut self.baseline, &Inside { guest: tree, folder: "/workspace" })
+        work(&source, &mut self.baseline, &Inside { guest: tree, dir: "/workspace" })
     }
 
     /// How many differences there were.
@@ -237,24 +237,24 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 400, rng_seed: RngSeed::Fixed(14), failure_persistence: None, ..Default::default() })]
 
     #[test]
-    fn an_untouched_folder_becomes_the_sandboxs_through_any_change_of_type_or_case(old in tree(ODD, &[b"x"]), new in tree(ODD, &[b"x"])) {
+    fn an_untouched_directory_becomes_the_sandboxs_through_any_change_of_type_or_case(old in tree(ODD, &[b"x"]), new in tree(ODD, &[b"x"])) {
         let (mut copied, sandbox) = (Copied::new(&old), Copied::new(&new));
-        let new = read(&sandbox.folder);
+        let new = read(&sandbox.dir);
         copied.apply(&new).unwrap();
-        prop_assert_eq!(read(&copied.folder), new.clone());
+        prop_assert_eq!(read(&copied.dir), new.clone());
         prop_assert_eq!(copied.apply(&new), Ok(0));
     }
 
     #[test]
     fn the_users_own_edits_are_never_lost(old in tree(&[b"a", b"b"], &[b"x"]), edits in tree(&[b"a", b"b"], &[b"x"]), new in tree(&[b"a", b"b"], &[b"x"])) {
         let mut copied = Copied::new(&old);
-        let old = read(&copied.folder);
-        plant(&copied.folder, &edits);
-        let edited = read(&copied.folder);
-        match copied.apply(&read(&Copied::new(&new).folder)) {
-            Err(error) => prop_assert_eq!((error.kind(), read(&copied.folder)), (ErrorKind::Conflict, edited)),
+        let old = read(&copied.dir);
+        plant(&copied.dir, &edits);
+        let edited = read(&copied.dir);
+        match copied.apply(&read(&Copied::new(&new).dir)) {
+            Err(error) => prop_assert_eq!((error.kind(), read(&copied.dir)), (ErrorKind::Conflict, edited)),
             Ok(_) => {
-                let now = read(&copied.folder);
+                let now = read(&copied.dir);
                 for (path, node) in edited.0.iter().filter(|(path, node)| old.0.get(*path) != Some(node)) {
                     prop_assert_eq!(now.0.get(path), Some(node));
                 }
@@ -268,17 +268,17 @@ proptest! {
         let before = read(copied.world.path());
         let _ = copied.apply(&said);
         for (path, node) in read(copied.world.path()).0.iter().filter(|(path, node)| before.0.get(*path) != Some(node)) {
-            let inner = path.strip_prefix(b"outside/folder/");
+            let inner = path.strip_prefix(b"outside/directory/");
             prop_assert!(inner.is_some_and(|inner| inner.iter().all(|byte| b"aAbc/".contains(byte))), "{path:?}");
-            let leads_to = copied.folder.join(OsStr::from_bytes(inner.unwrap())).canonicalize();
-            prop_assert!(leads_to.is_err() || leads_to.unwrap().starts_with(&copied.folder), "{node:?}");
+            let leads_to = copied.dir.join(OsStr::from_bytes(inner.unwrap())).canonicalize();
+            prop_assert!(leads_to.is_err() || leads_to.unwrap().starts_with(&copied.dir), "{node:?}");
         }
-        prop_assert!(copied.folder.with_file_name("a").exists());
+        prop_assert!(copied.dir.with_file_name("a").exists());
     }
 }
 
 #[test]
-fn a_path_that_is_no_path_within_the_folder_is_refused() {
+fn a_path_that_is_no_path_within_the_directory_is_refused() {
     for path in ["../a", "/etc/x", "a/../../a", "", "a//b", "a\0", "."] {
         let said = Tree([(path.into(), Node::File(Vec::new(), false))].into());
         assert_eq!(
@@ -289,7 +289,7 @@ fn a_path_that_is_no_path_within_the_folder_is_refused() {
 }
 
 #[test]
-fn a_baseline_of_format_1_is_read_and_one_that_was_cut_off_is_settled_by_the_folder() {
+fn a_baseline_of_format_1_is_read_and_one_that_was_cut_off_is_settled_by_the_directory() {
     let file = |text: &str| Node::File(text.into(), false);
     let mut copied =
         Copied::new(&Tree([(b"a".into(), file("2\n")), (b"b".into(), file("1\n"))].into()));

@@ -13,10 +13,10 @@ pub fn typed(failure: Failure) -> Error {
             (ErrorKind::PermissionDenied, "use another user, or a path that is not read-only")
         }
         FailureKind::IsADirectory => {
-            (ErrorKind::IsADirectory, "name a file, or use an operation for folders")
+            (ErrorKind::IsADirectory, "name a file, or use an operation for directories")
         }
         FailureKind::NoSpace if failure.in_memory => {
-            let hint = "delete files there; folders in memory grow with the `memory` setting";
+            let hint = "delete files there; directories in memory grow with the `memory` setting";
             return with_cause(&failure, ErrorKind::LimitExceeded, hint).with_hint(hint);
         }
         FailureKind::NoSpace => (ErrorKind::LimitExceeded, "free some space there, and try again"),

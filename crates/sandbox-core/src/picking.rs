@@ -73,7 +73,7 @@ pub async fn remove(context: &Context, id: &str) -> Result<bool> {
     if known.metadata.private {
         return remove_private(&context, &*engine, &known).await.map(|()| true);
     }
-    Ok(Remover(&context).remove(Removal::KeepFolders).await?.any)
+    Ok(Remover(&context).remove(Removal::KeepDirectories).await?.any)
 }
 
 async fn remove_private(
@@ -118,9 +118,9 @@ pub async fn remove_all(context: &Context, removal: Removal) -> Result<Vec<Handl
     let handled = side_by_side(removals).await;
     // A task that only ever had private sandboxes has left nothing else to find it by.
     if removal == Removal::Purge && handled.iter().all(|task| task.error.is_none()) {
-        let histories = history::profile_folder(context.host.state_dir(), &context.identity);
+        let histories = history::profile_dir(context.host.state_dir(), &context.identity);
         if context.host.identify(&histories)?.is_some() {
-            context.host.delete_folder(&histories).await?;
+            context.host.delete_dir(&histories).await?;
         }
     }
     Ok(handled)

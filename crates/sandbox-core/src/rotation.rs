@@ -5,13 +5,13 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-/// Opens the files `names` in `folder` as they were at one moment, or gives `None` if a rotation
+/// Opens the files `names` in `dir` as they were at one moment, or gives `None` if a rotation
 /// came in between. The older file is named first. A file that is missing is `None`.
 pub fn open_between_rotations<const N: usize>(
-    folder: &Path,
+    dir: &Path,
     names: [&str; N],
 ) -> io::Result<Option<[Option<File>; N]>> {
-    let open = |name| match File::open(folder.join(name)) {
+    let open = |name| match File::open(dir.join(name)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         opened => opened.map(Some),
     };

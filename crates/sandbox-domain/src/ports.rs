@@ -30,7 +30,7 @@ impl<T: AsyncRead + AsyncWrite + Send> Duplex for T {}
 pub type Stream = Pin<Box<dyn Duplex>>;
 pub type OnProgress = Arc<dyn Fn(Progress) + Send + Sync>;
 
-/// What goes into the guest's folder.
+/// What goes into the guest's directory.
 pub struct GuestFiles {
     pub program: Cow<'static, [u8]>,
     pub boot: String,
@@ -171,7 +171,7 @@ pub trait Roots: Send + Sync {
     async fn discard(&self, image: &str) -> Result<bool>;
 }
 
-/// Folders of an image's, on their way to a new sandbox.
+/// Directories of an image's, on their way to a new sandbox.
 pub struct ImageCopy<'a> {
     pub seeds: &'a [Seed],
     /// A box to read them from. It takes the place of any of its name.
@@ -180,7 +180,7 @@ pub struct ImageCopy<'a> {
 }
 
 pub enum CopyDestination<'a> {
-    /// A box like the source, which has each durable folder at [`filled_at`](crate::mounts::directories::filled_at).
+    /// A box like the source, which has each durable directory at [`filled_at`](crate::mounts::directories::filled_at).
     Durable(Box<Plan>),
     /// The root of the sandbox with this id and these mounts. It has not been started yet.
     Root(&'a str, &'a [Mount]),
@@ -283,17 +283,17 @@ pub trait Host: Records + HostPaths {
     /// No other process's change comes between the reading and the writing.
     fn change_state(&self, name: &str, edit: Edit<'_>) -> Result<()>;
     fn delete_state(&self, name: &str) -> Result<()>;
-    fn make_durable_folder(&self, path: &Path) -> Result<()>;
+    fn make_durable_dir(&self, path: &Path) -> Result<()>;
     /// Puts a whole copy in its place, in one step.
-    fn rename_folder(&self, from: &Path, to: &Path) -> Result<()>;
+    fn rename_dir(&self, from: &Path, to: &Path) -> Result<()>;
     /// False if files remain that the caller may not delete.
-    async fn delete_folder(&self, path: &Path) -> Result<bool>;
-    /// Adds a line to the history in `folder`, which is made if need be.
-    fn add_to_history(&self, folder: &Path, line: &str) -> Result<()>;
+    async fn delete_dir(&self, path: &Path) -> Result<bool>;
+    /// Adds a line to the history in `dir`, which is made if need be.
+    fn add_to_history(&self, dir: &Path, line: &str) -> Result<()>;
     /// All its lines, the oldest first.
-    fn history(&self, folder: &Path) -> Result<Vec<u8>>;
+    fn history(&self, dir: &Path) -> Result<Vec<u8>>;
     /// The space that all in it takes. `None` if it is not there, or not all of it could be seen in good time.
-    async fn size_of(&self, folder: &Path) -> Option<u64>;
+    async fn size_of(&self, dir: &Path) -> Option<u64>;
     /// Where cgroups are mounted, and the path of this container's, if it runs on this machine.
     fn cgroup_of(&self, id: &str) -> Option<(&Path, String)>;
 }
@@ -303,20 +303,20 @@ pub trait HostPaths: Send + Sync {
     fn trace(&self, path: &Path) -> Result<PathTrace>;
     /// What `path` names, through any links. It is quick, and good only for noticing a change.
     fn identify(&self, path: &Path) -> Result<Option<FileId>>;
-    /// The times of change from the outermost folder that a sandbox could write down to `path`.
+    /// The times of change from the outermost directory that a sandbox could write down to `path`.
     fn times_of_change(&self, path: &Path) -> Result<Vec<i128>>;
     fn mount_points(&self) -> Vec<PathBuf>;
-    fn is_empty(&self, folder: &Path) -> Result<bool>;
+    fn is_empty(&self, dir: &Path) -> Result<bool>;
     /// The uid that owns it.
     fn owner(&self, path: &Path) -> Option<u32>;
     /// A small, regular file. It follows no link.
     fn read_small(&self, path: &Path) -> Option<Vec<u8>>;
-    /// Replaces a file in one step, and makes its folders. It follows no link.
+    /// Replaces a file in one step, and makes its directories. It follows no link.
     fn write_small(&self, path: &SafePath, content: &[u8]) -> Result<()>;
-    /// Makes an empty file or folder, and those above it, unless they are there. It follows no link.
+    /// Makes an empty file or directory, and those above it, unless they are there. It follows no link.
     fn make_empty(&self, path: &Path, kind: PathKind) -> Result<()>;
-    /// Remembers for good that a sandbox could write beneath `folder`.
-    fn note_writable(&self, folder: &Path) -> Result<()>;
+    /// Remembers for good that a sandbox could write beneath `dir`.
+    fn note_writable(&self, dir: &Path) -> Result<()>;
     /// Remembers for good that `link` is the user's own.
     fn note_trusted(&self, link: &Symlink) -> Result<()>;
     /// Makes `link` lead to `source` or, with none, to something empty of this kind.

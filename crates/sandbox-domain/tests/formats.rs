@@ -3,7 +3,7 @@
 
 use std::path::Path;
 
-use sandbox_domain::mounts::directories::{DURABLE, task_folder};
+use sandbox_domain::mounts::directories::{DURABLE, task_dir};
 use sandbox_domain::network::stored_rules::StoredRules;
 use sandbox_domain::network::{log, placeholders};
 use sandbox_domain::runtime::instance::{Instance, State};
@@ -26,9 +26,9 @@ fn identity() -> Identity {
 }
 
 #[test]
-fn a_task_keeps_its_name_and_its_durable_folders() {
+fn a_task_keeps_its_name_and_its_durable_directories() {
     assert_eq!(identity().name(), NAME);
-    assert_eq!(task_folder(Path::new("/s"), NAME), Path::new("/s/tasks").join(NAME));
+    assert_eq!(task_dir(Path::new("/s"), NAME), Path::new("/s/tasks").join(NAME));
     assert_eq!(DURABLE, [("home", "/root"), ("workspace", "/workspace")]);
 }
 
@@ -139,8 +139,8 @@ fn a_gates_log_is_read_whole() {
 
 #[test]
 fn a_history_keeps_its_place_and_is_read_whole() {
-    let folder = history::task_folder(Path::new("/s"), &identity());
-    assert_eq!(folder, Path::new("/s/history/99877716ed3d5df05b89").join(NAME));
+    let dir = history::task_dir(Path::new("/s"), &identity());
+    assert_eq!(dir, Path::new("/s/history/99877716ed3d5df05b89").join(NAME));
     let stored = include_str!("v1/history.jsonl");
     let mut expected: Value = stored.lines().next().unwrap().parse().unwrap();
     (expected["outcome"], expected["exit_code"], expected["duration_ms"]) =

@@ -99,8 +99,8 @@ fn a_bad_value_is_refused() {
 
 #[test]
 fn a_calls_settings_keep_their_text() {
-    for folder in ["/a", "~", "~/a"] {
-        assert_eq!(read("cwd", folder).unwrap().1.cwd.unwrap(), folder);
+    for dir in ["/a", "~", "~/a"] {
+        assert_eq!(read("cwd", dir).unwrap().1.cwd.unwrap(), dir);
     }
     for (text, expected) in [("A, B,", &["A", "B"][..]), (r#"["A"]"#, &["A"]), ("", &[])] {
         let names = read("forward_env", text).unwrap().1.forward_env;
@@ -112,13 +112,13 @@ fn a_calls_settings_keep_their_text() {
 }
 
 #[test]
-fn an_empty_variable_is_unset_and_a_relative_base_folder_is_not_used() {
+fn an_empty_variable_is_unset_and_a_relative_base_directory_is_not_used() {
     let variables = [("EMPTY", ""), ("ABSOLUTE", "/a"), ("RELATIVE", "a")];
     let variables = variables.map(|(name, value)| (name.into(), value.into())).into();
     let caller = Caller { variables, home: Some("/home".into()), here: None };
     assert_eq!(["EMPTY", "RELATIVE"].map(|name| caller.text(name)), [None, Some("a")]);
-    let folders = ["ABSOLUTE", "RELATIVE"].map(|name| caller.base_folder(name, "usual").unwrap());
-    assert_eq!(folders, [Path::new("/a"), Path::new("/home/usual")]);
+    let dirs = ["ABSOLUTE", "RELATIVE"].map(|name| caller.base_dir(name, "usual").unwrap());
+    assert_eq!(dirs, [Path::new("/a"), Path::new("/home/usual")]);
 }
 
 #[test]

@@ -149,11 +149,7 @@ pub fn image(json: &Value) -> Result<ImageFacts> {
         size: json["Size"].as_u64().unwrap_or(0),
         cpu: json["Architecture"].as_str().and_then(Cpu::named),
         workdir: Some(
-            config["WorkingDir"]
-                .as_str()
-                .filter(|folder| folder.starts_with('/'))
-                .unwrap_or("/")
-                .into(),
+            config["WorkingDir"].as_str().filter(|dir| dir.starts_with('/')).unwrap_or("/").into(),
         ),
         contents: Default::default(),
         entrypoint: words(&config["Entrypoint"]),

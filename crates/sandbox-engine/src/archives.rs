@@ -21,12 +21,12 @@ pub type Tar = Pin<Box<dyn AsyncRead + Send>>;
 #[async_trait]
 pub trait Archives: Engine {
     /// Creates the container, and puts nothing into it.
-    async fn make(&self, plan: &Plan, guest_folder: GuestFolder<'_>) -> Result<Created>;
+    async fn make(&self, plan: &Plan, guest_dir: GuestDirectory<'_>) -> Result<Created>;
 
     /// The first entry is `path` itself, and a link is not followed. `None` if nothing is there.
     async fn export(&self, id: &str, path: &str) -> Result<Option<Tar>>;
 
-    /// Unpacks into the folder `path`, with the archive's owners. The inner error is the engine's reason.
+    /// Unpacks into the directory `path`, with the archive's owners. The inner error is the engine's reason.
     async fn import(
         &self,
         id: &str,
@@ -36,18 +36,18 @@ pub trait Archives: Engine {
     ) -> Result<Result<(), String>>;
 }
 
-/// What happens where an archive has a folder and the container something else, or the other way round.
+/// What happens where an archive has a directory and the container something else, or the other way round.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Clash {
     /// Where the engine's client allows that.
     Replace,
-    /// The host's files may be mounted in a folder.
+    /// The host's files may be mounted in a directory.
     Fail,
 }
 
 /// Where a container has `/.sandbox`.
 #[derive(Clone, Copy)]
-pub enum GuestFolder<'a> {
+pub enum GuestDirectory<'a> {
     OnItsRoot,
     /// Made as an image's `VOLUME` is. Docker would not hold any other kind for a container that shares it.
     OnNewVolume,
@@ -59,10 +59,10 @@ pub enum GuestFolder<'a> {
 pub async fn make_helper(
     engine: &dyn Archives,
     helper: &Plan,
-    guest_folder: GuestFolder<'_>,
+    guest_dir: GuestDirectory<'_>,
 ) -> Result<String> {
     for _ in 0..2 {
-        if let Created::New(id) = engine.make(helper, guest_folder).await? {
+        if let Created::New(id) = engine.make(helper, guest_dir).await? {
             return Ok(id);
         }
         let found = engine.list(&helper.identity.selector()).await?;

@@ -117,7 +117,7 @@ pub fn attachment(mount: &Mount, dialect: Dialect) -> Result<Attachment> {
         MountSource::Mask => {
             Ok(Attachment::Tmpfs { options: format!("ro,noexec,nosuid,size=4k{empty}") })
         }
-        MountSource::DurableFolder(path) => bind(path, selinux_is_on().then_some("z")),
+        MountSource::DurableDirectory(path) => bind(path, selinux_is_on().then_some("z")),
         MountSource::Host { path, relabel } => {
             bind(path, relabel.map(|relabel| if relabel == Relabel::Shared { "z" } else { "Z" }))
         }

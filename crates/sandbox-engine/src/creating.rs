@@ -2,7 +2,7 @@
 
 use std::io::{self, Cursor};
 
-use sandbox_domain::mounts::directories::{GUEST_FOLDER, HOME, TMP, WORKSPACE};
+use sandbox_domain::mounts::directories::{GUEST_DIR, HOME, TMP, WORKSPACE};
 use sandbox_domain::mounts::mount::MountSource;
 use sandbox_domain::network::RESOLVER;
 use sandbox_domain::plan::{Plan, RunAs, users};
@@ -11,12 +11,12 @@ use sandbox_domain::runtime::instance::Created;
 use sandbox_domain::settings::Network;
 use sandbox_domain::{Error, ErrorKind, Result};
 
-use crate::archives::{self, Archives, Clash, GuestFolder};
+use crate::archives::{self, Archives, Clash, GuestDirectory};
 use crate::{Dialect, refusals};
 
 const RESOLVER_FILE: &str = "/etc/resolv.conf";
 
-/// A file, or with no content a folder.
+/// A file, or with no content a directory.
 struct Item<'a> {
     path: String,
     mode: u32,
@@ -39,14 +39,14 @@ pub async fn create(
     if plan.is_sealed {
         return create_sealed(engine, plan, guest).await;
     }
-    let id = match engine.make(plan, GuestFolder::OnItsRoot).await? {
+    let id = match engine.make(plan, GuestDirectory::OnItsRoot).await? {
         Created::New(id) => id,
         other => return Ok(other),
     };
     let accounts = accounts_with_user(engine, plan, &id).await?;
-    let mut items = vec![Item::roots(GUEST_FOLDER, 0o755, None)];
-    items.extend(guest_files(plan, guest, &format!("{GUEST_FOLDER}/")));
-    items.extend(folders(plan));
+    let mut items = vec![Item::roots(GUEST_DIR, 0o755, None)];
+    items.extend(guest_files(plan, guest, &format!("{GUEST_DIR}/")));
+    items.extend(dirs(plan));
     items.extend(
         accounts.iter().map(|(path, text)| Item::roots(*path, 0o644, Some(text.as_bytes()))),
     );
@@ -63,10 +63,10 @@ async fn create_sealed(engine: &dyn Archives, plan: &Plan, guest: &GuestFiles) -
     let mut helper = plan
         .helper(format!("{}-{}-to", plan.identity.name(), plan.metadata.incarnation), Vec::new());
     helper.image_volumes.clear();
-    let carrier = archives::make_helper(engine, &helper, GuestFolder::OnNewVolume).await?;
+    let carrier = archives::make_helper(engine, &helper, GuestDirectory::OnNewVolume).await?;
     let create = async {
-        put(engine, &carrier, GUEST_FOLDER, &guest_files(plan, guest, "")).await?;
-        engine.make(plan, GuestFolder::SharedWith(&carrier)).await
+        put(engine, &carrier, GUEST_DIR, &guest_files(plan, guest, "")).await?;
+        engine.make(plan, GuestDirectory::SharedWith(&carrier)).await
     };
     let created = create.await;
     engine.remove(&carrier, true).await.and(created)
@@ -82,7 +82,7 @@ pub async fn add_user(engine: &dyn Archives, plan: &Plan, id: &str) -> Result<Cr
     if items.is_empty() { Ok(Created::New(id.into())) } else { put(engine, id, "/", &items).await }
 }
 
-async fn put(engine: &dyn Archives, id: &str, folder: &str, items: &[Item<'_>]) -> Result<Created> {
+async fn put(engine: &dyn Archives, id: &str, dir: &str, items: &[Item<'_>]) -> Result<Created> {
     let tar = pack(items).map_err(|error| {
         Error::new(
             ErrorKind::StartFailed,
@@ -90,7 +90,7 @@ async fn put(engine: &dyn Archives, id: &str, folder: &str, items: &[Item<'_>]) 
             "check `guest_path`",
         )
     })?;
-    match engine.import(id, folder, Box::pin(Cursor::new(tar)), Clash::Replace).await? {
+    match engine.import(id, dir, Box::pin(Cursor::new(tar)), Clash::Replace).await? {
         Err(reason) if !refusals::is_gone(&reason) => refusals::of_create(&reason),
         _ => Ok(Created::New(id.into())),
     }
@@ -108,9 +108,9 @@ fn guest_files<'a>(plan: &Plan, guest: &'a GuestFiles, prefix: &str) -> Vec<Item
     files.map(|(name, mode, content)| Item::roots(format!("{prefix}{name}"), mode, content)).into()
 }
 
-/// A tmpfs or new volume takes the mode of the folder beneath it, whatever its options say. A guest
-/// that is not root cannot mend that, nor any folder of the root's.
-fn folders(plan: &Plan) -> Vec<Item<'static>> {
+/// A tmpfs or new volume takes the mode of the directory beneath it, whatever its options say. A guest
+/// that is not root cannot mend that, nor any directory of the root's.
+fn dirs(plan: &Plan) -> Vec<Item<'static>> {
     let is_ours = |target: &str| {
         let source = plan.mount_at(target).map(|mount| &mount.source);
         matches!(source, Some(MountSource::Scratch { .. } | MountSource::DurableVolume { .. }))

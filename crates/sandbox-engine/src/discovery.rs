@@ -6,7 +6,7 @@ use sandbox_domain::settings::caller::Caller;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-pub fn docker_folder(caller: &Caller) -> Option<PathBuf> {
+pub fn docker_dir(caller: &Caller) -> Option<PathBuf> {
     let named = caller.variable("DOCKER_CONFIG").map(PathBuf::from);
     named.or_else(|| Some(caller.home.as_ref()?.join(".docker")))
 }
@@ -16,9 +16,7 @@ fn read_json(path: PathBuf) -> Option<Value> {
 }
 
 pub fn docker_settings(caller: &Caller) -> Value {
-    docker_folder(caller)
-        .and_then(|folder| read_json(folder.join("config.json")))
-        .unwrap_or_default()
+    docker_dir(caller).and_then(|dir| read_json(dir.join("config.json"))).unwrap_or_default()
 }
 
 /// The address that the caller's environment names.
@@ -40,8 +38,8 @@ pub fn chosen_host(caller: &Caller) -> Option<String> {
 fn context_host(caller: &Caller, name: &str) -> Option<String> {
     let id: String = Sha256::digest(name).iter().map(|byte| format!("{byte:02x}")).collect();
     let read = || {
-        let contexts = docker_folder(caller)
-            .map(|folder| folder.join("contexts"))
+        let contexts = docker_dir(caller)
+            .map(|dir| dir.join("contexts"))
             .filter(|contexts| !contexts.join("tls").join(&id).exists())?;
         Some(read_json(contexts.join("meta").join(&id).join("meta.json"))?["Endpoints"]["docker"]["Host"].as_str()?.to_owned())
     };
@@ -50,9 +48,8 @@ fn context_host(caller: &Caller, name: &str) -> Option<String> {
 
 /// The usual sockets that exist: Docker, rootless Docker, Docker Desktop, OrbStack, Colima, rootless Podman, Podman.
 pub fn usual_hosts(caller: &Caller) -> Vec<String> {
-    let user =
-        |name| caller.variable("XDG_RUNTIME_DIR").map(|folder| PathBuf::from(folder).join(name));
-    let desktop = docker_folder(caller).map(|folder| folder.join("run/docker.sock"));
+    let user = |name| caller.variable("XDG_RUNTIME_DIR").map(|dir| PathBuf::from(dir).join(name));
+    let desktop = docker_dir(caller).map(|dir| dir.join("run/docker.sock"));
     let in_home = |path| caller.home.as_ref().map(|home| home.join(path));
     let sockets = [
         Some("/var/run/docker.sock".into()),
@@ -61,8 +58,8 @@ pub fn usual_hosts(caller: &Caller) -> Vec<String> {
         in_home(".orbstack/run/docker.sock"),
         in_home(".colima/default/docker.sock"),
         caller
-            .base_folder("XDG_CONFIG_HOME", ".config")
-            .map(|folder| folder.join("colima/default/docker.sock")),
+            .base_dir("XDG_CONFIG_HOME", ".config")
+            .map(|dir| dir.join("colima/default/docker.sock")),
         user("podman/podman.sock"),
         Some("/run/podman/podman.sock".into()),
     ];

@@ -15,15 +15,15 @@ pub const HUB: &str = "https://index.docker.io/v1/";
 
 /// Where logins may be. The engine's own files come first.
 pub fn files(caller: &Caller, dialect: Dialect) -> Vec<PathBuf> {
-    let in_folder = |folder: Option<PathBuf>| Some(folder?.join("containers/auth.json"));
+    let in_dir = |dir: Option<PathBuf>| Some(dir?.join("containers/auth.json"));
     let mut files = vec![
         caller.variable("REGISTRY_AUTH_FILE").map(PathBuf::from),
-        in_folder(caller.variable("XDG_RUNTIME_DIR").map(PathBuf::from)),
+        in_dir(caller.variable("XDG_RUNTIME_DIR").map(PathBuf::from)),
         (dialect == Dialect::Podman && rustix::process::geteuid().is_root())
             .then(|| "/run/containers/0/auth.json".into()),
-        in_folder(caller.base_folder("XDG_CONFIG_HOME", ".config")),
+        in_dir(caller.base_dir("XDG_CONFIG_HOME", ".config")),
     ];
-    let of_docker = discovery::docker_folder(caller).map(|folder| folder.join("config.json"));
+    let of_docker = discovery::docker_dir(caller).map(|dir| dir.join("config.json"));
     files.insert(if dialect == Dialect::Docker { 0 } else { files.len() }, of_docker);
     files.into_iter().flatten().collect()
 }

@@ -35,7 +35,7 @@ pub async fn sharing(
     EnginePaths::All
 }
 
-/// An engine mounts a container's /etc/hosts from a folder that is named for its id.
+/// An engine mounts a container's /etc/hosts from a directory that is named for its id.
 fn own_container(table: &str) -> Option<String> {
     let is_id = |name: &&str| name.len() == 64 && name.bytes().all(|byte| byte.is_ascii_hexdigit());
     let mounts = mountinfo::parse(table);

@@ -13,12 +13,12 @@ use sandbox_domain::runtime::image_contents::{
 };
 use sandbox_fs::archive::{Kind, Reader};
 
-use crate::archives::{self, Archives, GuestFolder};
+use crate::archives::{self, Archives, GuestDirectory};
 
 const MOST_LINKS: usize = 8;
 
 enum Found {
-    Folder(ImageDirectory),
+    Directory(ImageDirectory),
     Link(PathBuf),
     Other,
 }
@@ -28,7 +28,7 @@ pub async fn look_into(
     helper: &Plan,
     image: &ImageFacts,
 ) -> Result<ImageContents> {
-    let id = archives::make_helper(engine, helper, GuestFolder::OnItsRoot).await?;
+    let id = archives::make_helper(engine, helper, GuestDirectory::OnItsRoot).await?;
     let contents = survey(engine, &id, image).await;
     engine.remove(&id, true).await.and(contents)
 }
@@ -36,9 +36,7 @@ pub async fn look_into(
 async fn survey(engine: &dyn Archives, id: &str, image: &ImageFacts) -> Result<ImageContents> {
     let mut contents = ImageContents::default();
     for target in SURVEYED {
-        contents
-            .folders
-            .extend(folder_at(engine, id, target).await?.map(|folder| (target.into(), folder)));
+        contents.dirs.extend(dir_at(engine, id, target).await?.map(|dir| (target.into(), dir)));
     }
     let mut home = image.variable("HOME").map(String::from);
     if let (None, Some(user)) = (&home, &image.user) {
@@ -47,21 +45,20 @@ async fn survey(engine: &dyn Archives, id: &str, image: &ImageFacts) -> Result<I
     }
     match home.as_deref().map(|home| home.trim_end_matches('/')) {
         Some(HOME) => {
-            if let Some(folder) = contents.folders.get_mut(HOME) {
-                folder.is_open = true;
+            if let Some(dir) = contents.dirs.get_mut(HOME) {
+                dir.is_open = true;
             }
         }
         Some(home) if is_a_home(home) => {
-            contents.home =
-                folder_at(engine, id, home).await?.filter(|folder| is_a_home(&folder.path));
+            contents.home = dir_at(engine, id, home).await?.filter(|dir| is_a_home(&dir.path));
         }
         _ => {}
     }
     Ok(contents)
 }
 
-/// `None` unless `path` leads to a folder that has something in it.
-async fn folder_at(engine: &dyn Archives, id: &str, path: &str) -> Result<Option<ImageDirectory>> {
+/// `None` unless `path` leads to a directory that has something in it.
+async fn dir_at(engine: &dyn Archives, id: &str, path: &str) -> Result<Option<ImageDirectory>> {
     let mut path = lexically("/".as_ref(), path.as_ref());
     for _ in 0..MOST_LINKS {
         let name = path.to_string_lossy().into_owned();
@@ -71,7 +68,7 @@ async fn folder_at(engine: &dyn Archives, id: &str, path: &str) -> Result<Option
             |bytes| judge(bytes, name)
         });
         match found.await.map_err(|error| archives::unreadable(&name, error))? {
-            Found::Folder(folder) if folder.amount > Amount::Nothing => return Ok(Some(folder)),
+            Found::Directory(dir) if dir.amount > Amount::Nothing => return Ok(Some(dir)),
             Found::Link(target) => path = lexically(path.parent().unwrap_or(&path), &target),
             _ => break,
         }
@@ -99,5 +96,5 @@ fn judge(bytes: &mut dyn Read, path: String) -> io::Result<Found> {
         let name: PathBuf = member.path.components().skip(1).collect();
         tally.add(&name.to_string_lossy(), member.size);
     }
-    Ok(Found::Folder(ImageDirectory { path, amount: tally.amount, is_open }))
+    Ok(Found::Directory(ImageDirectory { path, amount: tally.amount, is_open }))
 }

@@ -74,7 +74,7 @@ fn unshared(text: &str) -> Result<()> {
     Err(Error::new(
         ErrorKind::StartFailed,
         format!("the engine cannot see a path that the sandbox mounts: {text}"),
-        "if the engine runs in a virtual machine, share that folder in its settings, or keep it and `state_dir` in your home",
+        "if the engine runs in a virtual machine, share that directory in its settings, or keep it and `state_dir` in your home",
     ))
 }
 
@@ -187,7 +187,7 @@ mod tests {
             "invalid mount config for type \"bind\": bind source path does not exist: /opt/app",
         ] {
             for refusal in [of_create(text).unwrap_err(), of_start(text).unwrap_err()] {
-                assert!(refusal.hint().contains("share that folder"), "{text}");
+                assert!(refusal.hint().contains("share that directory"), "{text}");
             }
         }
     }

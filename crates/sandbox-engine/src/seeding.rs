@@ -1,4 +1,4 @@
-//! Copying an image's folders for a new sandbox, from one container's archive into another's.
+//! Copying an image's directories for a new sandbox, from one container's archive into another's.
 
 use std::io::{self, BufWriter, Cursor, Read, Write};
 use std::path::{Component, Path, PathBuf};
@@ -16,7 +16,7 @@ use sandbox_fs::archive::{Kind, Member, Reader, Writer};
 use tokio::io::AsyncReadExt;
 use tokio_util::io::SyncIoBridge;
 
-use crate::archives::{self, Archives, BUFFER, Clash, GuestFolder, Tar};
+use crate::archives::{self, Archives, BUFFER, Clash, GuestDirectory, Tar};
 
 const REPORTS: Duration = Duration::from_millis(200);
 /// Five minutes of them.
@@ -43,7 +43,7 @@ async fn copy_through(
     progress: &OnProgress,
 ) -> Result<()> {
     let mut make = async |helper| {
-        let id = archives::make_helper(engine, helper, GuestFolder::OnItsRoot).await?;
+        let id = archives::make_helper(engine, helper, GuestDirectory::OnItsRoot).await?;
         boxes.push(id.clone());
         Ok::<_, Error>(id)
     };
@@ -64,7 +64,7 @@ async fn copy_through(
             tar.read_to_end(&mut bytes).await.map_err(|error| archives::unreadable(path, error))?;
             tar = Box::pin(Cursor::new(bytes));
         }
-        let folder = if mounts.is_some() { seed.to.into() } else { filled_at(seed.to) };
+        let dir = if mounts.is_some() { seed.to.into() } else { filled_at(seed.to) };
         let rewriter = Rewriter::new(seed, mounts.unwrap_or_default());
         let bytes = rewriter.bytes.clone();
         let activity = format!("copying the image's {path}");
@@ -74,7 +74,7 @@ async fn copy_through(
             }
         };
         let outcome = tokio::select! {
-            outcome = pour(engine, tar, rewriter, &to, &folder) => outcome,
+            outcome = pour(engine, tar, rewriter, &to, &dir) => outcome,
             () = stall(&bytes, || report(false)) => Ok(Err("it stalled".into())),
         };
         report(true);
@@ -92,13 +92,13 @@ async fn pour(
     tar: Tar,
     rewriter: Rewriter,
     id: &str,
-    folder: &str,
+    dir: &str,
 ) -> Result<Result<(), String>> {
     let (inlet, outlet) = tokio::io::duplex(4 * BUFFER);
     let inlet = BufWriter::with_capacity(BUFFER, SyncIoBridge::new(inlet));
     let (read, written) = tokio::join!(
         archives::read(tar, move |bytes| rewriter.rewrite(bytes, inlet)),
-        engine.import(id, folder, Box::pin(outlet), Clash::Fail)
+        engine.import(id, dir, Box::pin(outlet), Clash::Fail)
     );
     // An engine may hang up once it has seen the archive's end.
     Ok(match read {
@@ -118,9 +118,9 @@ async fn stall(bytes: &AtomicU64, report: impl Fn()) {
     }
 }
 
-/// Turns the archive of a folder into one of its content.
+/// Turns the archive of a directory into one of its content.
 struct Rewriter {
-    /// Where the folder is in the image.
+    /// Where the directory is in the image.
     from: PathBuf,
     owner: Option<(u32, u32)>,
     /// The mounts in the destination, which are not ours to write.
@@ -155,16 +155,16 @@ impl Rewriter {
 
     /// `None` for what is left out.
     fn copy_of(&self, mut member: Member) -> Option<Member> {
-        let is_folder = member.kind == Kind::Directory;
-        member.path = self.place_of(&member.path, is_folder)?;
+        let is_dir = member.kind == Kind::Directory;
+        member.path = self.place_of(&member.path, is_dir)?;
         member.kind = match member.kind {
             kind @ (Kind::File | Kind::Directory) => kind,
             Kind::Symlink(target) => Kind::Symlink(self.target_of(&member.path, target)),
             Kind::HardLink(target) => Kind::HardLink(self.place_of(&target, false)?),
             Kind::Pipe | Kind::CharacterDevice | Kind::BlockDevice => return None,
         };
-        // A durable folder is on the host, where a set-uid file of root's or a capability has no place.
-        member.mode &= if is_folder { 0o3777 } else { 0o777 };
+        // A durable directory is on the host, where a set-uid file of root's or a capability has no place.
+        member.mode &= if is_dir { 0o3777 } else { 0o777 };
         member.attributes.retain(|(name, _)| {
             name.starts_with(b"user.") || name.starts_with(b"system.posix_acl_")
         });
@@ -174,23 +174,23 @@ impl Rewriter {
         Some(member)
     }
 
-    /// A link that climbs out of the folder is made absolute. It would lead elsewhere from the copy, and Docker refuses it.
+    /// A link that climbs out of the directory is made absolute. It would lead elsewhere from the copy, and Docker refuses it.
     fn target_of(&self, link: &Path, target: PathBuf) -> PathBuf {
-        let folder = link.parent().unwrap_or(link);
+        let dir = link.parent().unwrap_or(link);
         let climbs = target.components().filter(|part| *part == Component::ParentDir).count();
-        if climbs > folder.components().count() {
-            lexically(&self.from.join(folder), &target)
+        if climbs > dir.components().count() {
+            lexically(&self.from.join(dir), &target)
         } else {
             target
         }
     }
 
-    /// An entry's name beneath the top folder. `None` for that folder, and for what would get in a mount's way.
-    fn place_of(&self, path: &Path, is_folder: bool) -> Option<PathBuf> {
+    /// An entry's name beneath the top directory. `None` for that directory, and for what would get in a mount's way.
+    fn place_of(&self, path: &Path, is_dir: bool) -> Option<PathBuf> {
         let name: PathBuf = path.components().skip(1).collect();
         let is_plain = name.components().all(|part| matches!(part, Component::Normal(_)));
         let collides =
-            |mount: &PathBuf| name.starts_with(mount) || (!is_folder && mount.starts_with(&name));
+            |mount: &PathBuf| name.starts_with(mount) || (!is_dir && mount.starts_with(&name));
         (is_plain && !name.as_os_str().is_empty() && !self.mounts.iter().any(collides))
             .then_some(name)
     }

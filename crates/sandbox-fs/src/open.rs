@@ -7,28 +7,27 @@ use std::path::{Component, Path};
 use rustix::fs::{CWD, Mode, OFlags, mkdirat, openat};
 use rustix::io::Errno;
 
-/// Passing through a folder needs no right to list it.
+/// Passing through a directory needs no right to list it.
 #[cfg(target_os = "linux")]
 const PASS: OFlags = OFlags::PATH;
 #[cfg(not(target_os = "linux"))]
 const PASS: OFlags = OFlags::RDONLY;
 
-/// A handle for calls relative to the folder at the absolute `path`. With `create`, what is missing is made.
-pub fn open_folder(path: &Path, create: bool) -> io::Result<OwnedFd> {
+/// A handle for calls relative to the directory at the absolute `path`. With `create`, what is missing is made.
+pub fn open_dir(path: &Path, create: bool) -> io::Result<OwnedFd> {
     let flags = PASS | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    let mut folder = openat(CWD, "/", flags, Mode::empty())?;
+    let mut dir = openat(CWD, "/", flags, Mode::empty())?;
     for part in path.components().filter(|part| *part != Component::RootDir) {
         let name = part.as_os_str();
-        folder = match openat(&folder, name, flags, Mode::empty()) {
-            Err(Errno::NOENT) if create => match mkdirat(&folder, name, Mode::from_raw_mode(0o777))
-            {
-                Ok(()) | Err(Errno::EXIST) => openat(&folder, name, flags, Mode::empty())?,
+        dir = match openat(&dir, name, flags, Mode::empty()) {
+            Err(Errno::NOENT) if create => match mkdirat(&dir, name, Mode::from_raw_mode(0o777)) {
+                Ok(()) | Err(Errno::EXIST) => openat(&dir, name, flags, Mode::empty())?,
                 Err(error) => return Err(error.into()),
             },
             opened => opened?,
         };
     }
-    Ok(folder)
+    Ok(dir)
 }
 
 /// Opens the absolute `path` for reading. It fails at any link, and does not wait for a pipe's writer.
@@ -38,6 +37,6 @@ pub fn open_without_links(path: &Path) -> io::Result<OwnedFd> {
     if path.starts_with("/proc") && path.parent().is_some_and(|parent| parent.ends_with("fd")) {
         return Ok(openat(CWD, path, flags - OFlags::NOFOLLOW, Mode::empty())?);
     }
-    let folder = open_folder(path.parent().unwrap_or(path), false)?;
-    Ok(openat(&folder, path.file_name().unwrap_or(".".as_ref()), flags, Mode::empty())?)
+    let dir = open_dir(path.parent().unwrap_or(path), false)?;
+    Ok(openat(&dir, path.file_name().unwrap_or(".".as_ref()), flags, Mode::empty())?)
 }

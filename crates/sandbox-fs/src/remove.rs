@@ -9,10 +9,10 @@ use std::path::Path;
 use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags, fchmod, fstat, openat, unlinkat};
 use rustix::io::Errno;
 
-const FOLDER: OFlags =
+const DIR: OFlags =
     OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
-/// What to do with a folder that its owner has closed to itself.
+/// What to do with a directory that its owner has closed to itself.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Locked {
     /// Fail, as `rm -r` does.
@@ -20,32 +20,32 @@ pub enum Locked {
     Unlock,
 }
 
-/// A folder on the way down whose files are gone.
+/// A directory on the way down whose files are gone.
 struct Level {
     name: CString,
     identity: (u64, u64),
-    folders: Vec<CString>,
+    dirs: Vec<CString>,
 }
 
 /// Deletes `path` and all below it, and follows no link there. What is gone already is no error.
 pub fn remove_all(path: &Path, locked: Locked) -> io::Result<()> {
     let root = CString::new(path.as_os_str().as_bytes())?;
-    let Some((mut folder, level)) = enter(CWD, root, locked)? else { return Ok(()) };
+    let Some((mut dir, level)) = enter(CWD, root, locked)? else { return Ok(()) };
     let mut levels = vec![level];
     while let Some(mut level) = levels.pop() {
-        if let Some(name) = level.folders.pop() {
+        if let Some(name) = level.dirs.pop() {
             levels.push(level);
-            if let Some((inner, level)) = enter(folder.as_fd(), name, locked)? {
-                folder = inner;
+            if let Some((inner, level)) = enter(dir.as_fd(), name, locked)? {
+                dir = inner;
                 levels.push(level);
             }
         } else if let Some(parent) = levels.last() {
-            folder = openat(&folder, c"..", FOLDER, Mode::empty())?;
+            dir = openat(&dir, c"..", DIR, Mode::empty())?;
             // Had someone moved it meanwhile, `..` would lead out of the tree.
-            if identity(&folder)? != parent.identity {
-                return Err(io::Error::other("a folder was moved while it was being deleted"));
+            if identity(&dir)? != parent.identity {
+                return Err(io::Error::other("a directory was moved while it was being deleted"));
             }
-            unless_gone(unlinkat(&folder, &level.name, AtFlags::REMOVEDIR))?;
+            unless_gone(unlinkat(&dir, &level.name, AtFlags::REMOVEDIR))?;
         } else {
             unless_gone(unlinkat(CWD, &level.name, AtFlags::REMOVEDIR))?;
         }
@@ -53,45 +53,45 @@ pub fn remove_all(path: &Path, locked: Locked) -> io::Result<()> {
     Ok(())
 }
 
-/// Opens a folder and deletes all in it but folders. `None` if `name` was no folder, and is gone now.
+/// Opens a directory and deletes all in it but directories. `None` if `name` was no directory, and is gone now.
 fn enter(
     parent: BorrowedFd<'_>,
     name: CString,
     locked: Locked,
 ) -> io::Result<Option<(OwnedFd, Level)>> {
-    let mut opened = openat(parent, &name, FOLDER, Mode::empty());
+    let mut opened = openat(parent, &name, DIR, Mode::empty());
     if locked == Locked::Unlock && matches!(opened, Err(Errno::ACCESS)) {
         unlock(parent, &name)?;
-        opened = openat(parent, &name, FOLDER, Mode::empty());
+        opened = openat(parent, &name, DIR, Mode::empty());
     }
-    let folder = match opened {
+    let dir = match opened {
         Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => {
             return unless_gone(unlinkat(parent, &name, AtFlags::empty())).map(|()| None);
         }
         opened => opened?,
     };
-    if locked == Locked::Unlock && fstat(&folder)?.st_mode & 0o700 != 0o700 {
+    if locked == Locked::Unlock && fstat(&dir)?.st_mode & 0o700 != 0o700 {
         // If it is another user's, deleting what is in it says so.
-        let _ = fchmod(&folder, Mode::RWXU);
+        let _ = fchmod(&dir, Mode::RWXU);
     }
-    let mut folders = Vec::new();
-    for entry in Dir::read_from(&folder)? {
+    let mut dirs = Vec::new();
+    for entry in Dir::read_from(&dir)? {
         let entry = entry?;
         match entry.file_type() {
             _ if [c".", c".."].contains(&entry.file_name()) => {}
-            FileType::Directory | FileType::Unknown => folders.push(entry.file_name().to_owned()),
-            _ => unless_gone(unlinkat(&folder, entry.file_name(), AtFlags::empty()))?,
+            FileType::Directory | FileType::Unknown => dirs.push(entry.file_name().to_owned()),
+            _ => unless_gone(unlinkat(&dir, entry.file_name(), AtFlags::empty()))?,
         }
     }
-    let level = Level { name, identity: identity(&folder)?, folders };
-    Ok(Some((folder, level)))
+    let level = Level { name, identity: identity(&dir)?, dirs };
+    Ok(Some((dir, level)))
 }
 
 /// Linux cannot change a mode by name without following a link, but it can through a handle's name in /proc.
 #[cfg(target_os = "linux")]
 fn unlock(parent: BorrowedFd<'_>, name: &CStr) -> Result<(), Errno> {
     use std::os::fd::AsRawFd;
-    let handle = openat(parent, name, FOLDER | OFlags::PATH, Mode::empty())?;
+    let handle = openat(parent, name, DIR | OFlags::PATH, Mode::empty())?;
     rustix::fs::chmod(format!("/proc/self/fd/{}", handle.as_raw_fd()), Mode::RWXU)
 }
 
@@ -101,8 +101,8 @@ fn unlock(parent: BorrowedFd<'_>, name: &CStr) -> Result<(), Errno> {
 }
 
 #[allow(clippy::unnecessary_cast, reason = "the types differ among platforms")]
-fn identity(folder: &OwnedFd) -> Result<(u64, u64), Errno> {
-    fstat(folder).map(|stat| (stat.st_dev as u64, stat.st_ino as u64))
+fn identity(dir: &OwnedFd) -> Result<(u64, u64), Errno> {
+    fstat(dir).map(|stat| (stat.st_dev as u64, stat.st_ino as u64))
 }
 
 fn unless_gone(result: Result<(), Errno>) -> io::Result<()> {

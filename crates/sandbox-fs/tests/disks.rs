@@ -21,10 +21,10 @@ fn a_tree_of_any_depth_is_deleted_and_nothing_that_it_links_to() {
     fs::create_dir_all(outside.join("kept")).unwrap();
     symlink(&outside, tree.join("link")).unwrap();
     fs::set_permissions(tree.join("closed"), PermissionsExt::from_mode(0o0)).unwrap();
-    let mut folder = sandbox_fs::open_folder(&tree.canonicalize().unwrap(), false).unwrap();
+    let mut dir = sandbox_fs::open_dir(&tree.canonicalize().unwrap(), false).unwrap();
     for _ in 0..5000 {
-        mkdirat(&folder, "d", Mode::RWXU).unwrap();
-        folder = openat(&folder, "d", OFlags::RDONLY, Mode::empty()).unwrap();
+        mkdirat(&dir, "d", Mode::RWXU).unwrap();
+        dir = openat(&dir, "d", OFlags::RDONLY, Mode::empty()).unwrap();
     }
     sandbox_fs::remove_all(&tree, Locked::Unlock).unwrap();
     assert!(!tree.exists() && outside.join("kept").exists());
@@ -32,8 +32,8 @@ fn a_tree_of_any_depth_is_deleted_and_nothing_that_it_links_to() {
 
 #[test]
 fn a_link_slipped_into_a_checked_path_is_not_followed() {
-    let folder = tempfile::tempdir().unwrap();
-    let root = folder.path().canonicalize().unwrap();
+    let dir = tempfile::tempdir().unwrap();
+    let root = dir.path().canonicalize().unwrap();
     fs::create_dir(root.join("real")).unwrap();
     fs::write(root.join("real/f"), "").unwrap();
     symlink("real", root.join("link")).unwrap();
@@ -41,7 +41,7 @@ fn a_link_slipped_into_a_checked_path_is_not_followed() {
     for path in ["link", "link/f"] {
         assert!(sandbox_fs::open_without_links(&root.join(path)).is_err(), "{path}");
     }
-    assert!(sandbox_fs::open_folder(&root.join("link/new"), true).is_err());
+    assert!(sandbox_fs::open_dir(&root.join("link/new"), true).is_err());
     assert!(!root.join("real/new").exists());
 }
 
@@ -62,7 +62,7 @@ fn holes_are_neither_sent_nor_filled_unless_the_reader_is_old() {
     }
 }
 
-/// Empties and deletes every file of a folder as soon as some of a file's content has been read.
+/// Empties and deletes every file of a directory as soon as some of a file's content has been read.
 struct Saboteur(PathBuf, Vec<u8>);
 
 impl Write for Saboteur {

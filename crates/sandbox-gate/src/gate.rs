@@ -54,9 +54,9 @@ fn unreached(error: LinkError) -> Error {
 }
 
 impl Gate {
-    /// It keeps its log and its authority's key in `folder`. With none, it stores nothing.
-    pub fn new(folder: Option<&Path>) -> Self {
-        Self { shared: Arc::new(Shared::new(folder)), session: None }
+    /// It keeps its log and its authority's key in `dir`. With none, it stores nothing.
+    pub fn new(dir: Option<&Path>) -> Self {
+        Self { shared: Arc::new(Shared::new(dir)), session: None }
     }
 
     /// They hold at once. [`tell_guest`](Self::tell_guest) must follow.

@@ -29,7 +29,7 @@ pub struct Logbook {
 }
 
 struct Writer {
-    folder: PathBuf,
+    dir: PathBuf,
     file: Option<File>,
     period_began: Instant,
     refusals: u32,
@@ -47,11 +47,11 @@ pub struct Visit<'a> {
 }
 
 impl Logbook {
-    pub fn new(folder: Option<&Path>) -> Self {
+    pub fn new(dir: Option<&Path>) -> Self {
         // It is opened now, so that a gate whose task has been removed writes to no successor's log.
-        let writer = |folder: &Path| Writer {
-            folder: folder.into(),
-            file: open(folder).ok(),
+        let writer = |dir: &Path| Writer {
+            dir: dir.into(),
+            file: open(dir).ok(),
             period_began: Instant::now(),
             refusals: 0,
             unlogged: 0,
@@ -60,7 +60,7 @@ impl Logbook {
         Self {
             prefix: getrandom::u32().unwrap_or_default(),
             count: AtomicU64::new(0),
-            writer: folder.map(writer).map(Mutex::new),
+            writer: dir.map(writer).map(Mutex::new),
         }
     }
 
@@ -95,13 +95,13 @@ impl Logbook {
     }
 }
 
-fn open(folder: &Path) -> io::Result<File> {
-    File::options().create(true).append(true).open(folder.join(FILES[1]))
+fn open(dir: &Path) -> io::Result<File> {
+    File::options().create(true).append(true).open(dir.join(FILES[1]))
 }
 
 /// Puts the newer file in the older one's place, after adding the older one's hosts to the summary.
-fn rotate(folder: &Path) -> io::Result<()> {
-    let read = |name| match fs::read(folder.join(name)) {
+fn rotate(dir: &Path) -> io::Result<()> {
+    let read = |name| match fs::read(dir.join(name)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
         read => read,
     };
@@ -110,11 +110,11 @@ fn rotate(folder: &Path) -> io::Result<()> {
     for entry in log::summary(&earlier) {
         lines += &(serde_json::to_string(&entry)? + "\n");
     }
-    let directory = File::open(folder)?;
+    let directory = File::open(dir)?;
     let mut staged = Staged::create(directory.as_fd())?;
     staged.file.write_all(lines.as_bytes())?;
     staged.commit(REACHED_FILE.as_ref(), 0o600)?;
-    fs::rename(folder.join(FILES[1]), folder.join(FILES[0]))
+    fs::rename(dir.join(FILES[1]), dir.join(FILES[0]))
 }
 
 impl Writer {
@@ -127,13 +127,13 @@ impl Writer {
     }
 
     fn append(&mut self, entry: &Connection) -> io::Result<()> {
-        let mut file = self.file.take().map_or_else(|| open(&self.folder), Ok)?;
+        let mut file = self.file.take().map_or_else(|| open(&self.dir), Ok)?;
         if file.metadata()?.len() >= FULL {
             if self.rotation_failed.is_some_and(|failed| failed.elapsed() < ROTATION_RETRY) {
                 return Err(io::ErrorKind::StorageFull.into());
             }
-            rotate(&self.folder).inspect_err(|_| self.rotation_failed = Some(Instant::now()))?;
-            file = open(&self.folder)?;
+            rotate(&self.dir).inspect_err(|_| self.rotation_failed = Some(Instant::now()))?;
+            file = open(&self.dir)?;
         }
         self.file.insert(file).write_all((serde_json::to_string(entry)? + "\n").as_bytes())
     }

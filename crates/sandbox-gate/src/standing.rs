@@ -30,11 +30,11 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub fn new(folder: Option<&std::path::Path>) -> Self {
+    pub fn new(dir: Option<&std::path::Path>) -> Self {
         Self {
             standing: watch::Sender::default(),
-            authority: Authority::new(folder),
-            logbook: Logbook::new(folder),
+            authority: Authority::new(dir),
+            logbook: Logbook::new(dir),
             lookups: Arc::new(Semaphore::new(LOOKUPS_AT_ONCE)),
         }
     }

@@ -66,13 +66,10 @@ impl Way {
                 return load_native_certs().certs;
             }
             let file = Some(Path::new(cert_file)).filter(|_| !cert_file.is_empty());
-            let folders = cert_dirs
+            let dirs = cert_dirs
                 .split_terminator(':')
-                .map(|folder| load_certs_from_paths(None, Some(folder.as_ref())));
-            folders
-                .chain([load_certs_from_paths(file, None)])
-                .flat_map(|found| found.certs)
-                .collect()
+                .map(|dir| load_certs_from_paths(None, Some(dir.as_ref())));
+            dirs.chain([load_certs_from_paths(file, None)]).flat_map(|found| found.certs).collect()
         })
     }
 

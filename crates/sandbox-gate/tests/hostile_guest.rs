@@ -19,7 +19,7 @@ struct Scene {
     gate: Gate,
     guest: Link,
     server: TcpListener,
-    folder: tempfile::TempDir,
+    dir: tempfile::TempDir,
     _control: Channel,
 }
 
@@ -35,9 +35,9 @@ fn orders(revision: u64, allow: &[String]) -> GateConfig {
 impl Scene {
     /// `db.test` is led to the server on ports 443 and 5432.
     async fn new() -> Self {
-        let folder = tempfile::tempdir().unwrap();
+        let dir = tempfile::tempdir().unwrap();
         let server = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let mut gate = Gate::new(Some(folder.path()));
+        let mut gate = Gate::new(Some(dir.path()));
         let rule = |port| format!("db.test:{port}={}", server.local_addr().unwrap());
         gate.take(orders(1, &[rule(443), rule(5432)]));
         let (near, far) = tokio::io::duplex(1 << 16);
@@ -53,7 +53,7 @@ impl Scene {
         let (attached, _control) =
             tokio::join!(gate.attach(Box::pin(near.compat()), Some("b")), greet);
         attached.unwrap();
-        Self { gate, guest, server, folder, _control }
+        Self { gate, guest, server, dir, _control }
     }
 
     async fn ask(&self, ask: Ask) -> Channel {
@@ -71,7 +71,7 @@ impl Scene {
     }
 
     fn log(&self) -> Vec<Connection> {
-        log::read(&std::fs::read(self.folder.path().join(FILES[1])).unwrap())
+        log::read(&std::fs::read(self.dir.path().join(FILES[1])).unwrap())
     }
 }
 

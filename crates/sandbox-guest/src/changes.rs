@@ -1,4 +1,4 @@
-//! Telling a host what a folder holds, and sending the files that it lacks. It runs in the file helper.
+//! Telling a host what a directory holds, and sending the files that it lacks. It runs in the file helper.
 
 use std::ffi::OsStr;
 use std::fs::{self, DirEntry, File};
@@ -16,28 +16,28 @@ fn text(path: &Path) -> Text {
 
 pub fn walk(root: &Path, out: &mut impl Write) -> io::Result<()> {
     let mut waiting = vec![PathBuf::new()];
-    while let Some(folder) = waiting.pop() {
-        match list(root, &folder, &mut waiting) {
+    while let Some(dir) = waiting.pop() {
+        match list(root, &dir, &mut waiting) {
             Ok(entries) => entries.iter().try_for_each(|entry| write_line(out, entry))?,
-            Err(error) if folder.as_os_str().is_empty() => return Err(error),
+            Err(error) if dir.as_os_str().is_empty() => return Err(error),
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             Err(error) => {
-                write_line(out, &Listed::Closed { path: text(&folder), why: error.to_string() })?
+                write_line(out, &Listed::Closed { path: text(&dir), why: error.to_string() })?
             }
         }
     }
     Ok(())
 }
 
-/// Its folders are added to `waiting`.
-fn list(root: &Path, folder: &Path, waiting: &mut Vec<PathBuf>) -> io::Result<Vec<Listed>> {
+/// Its directories are added to `waiting`.
+fn list(root: &Path, dir: &Path, waiting: &mut Vec<PathBuf>) -> io::Result<Vec<Listed>> {
     let mut entries = Vec::new();
-    for entry in fs::read_dir(root.join(folder))? {
+    for entry in fs::read_dir(root.join(dir))? {
         let entry = entry?;
         if entry.file_name() == ".git" {
             continue;
         }
-        match describe(&entry, folder.join(entry.file_name()), waiting) {
+        match describe(&entry, dir.join(entry.file_name()), waiting) {
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             described => entries.extend(described?),
         }

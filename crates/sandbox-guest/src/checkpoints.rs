@@ -43,7 +43,7 @@ pub async fn check(guest: &Guest, id: &str) -> Result<Reply, Failure> {
     }
 }
 
-/// To delete or rename anything changes its folder.
+/// To delete or rename anything changes its directory.
 async fn is_unchanged(since: Time) -> io::Result<bool> {
     // Some file systems keep whole seconds.
     let is_changed = |file: &Metadata| match file.ctime_nsec() as u32 {
@@ -54,9 +54,9 @@ async fn is_unchanged(since: Time) -> io::Result<bool> {
     if is_changed(&fs::metadata("/")?) {
         return Ok(false);
     }
-    let mut folders = vec![PathBuf::from("/")];
-    while let Some(folder) = folders.pop() {
-        let entries = match fs::read_dir(&folder) {
+    let mut dirs = vec![PathBuf::from("/")];
+    while let Some(dir) = dirs.pop() {
+        let entries = match fs::read_dir(&dir) {
             // A guest that is not root has the rights of every command.
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => continue,
             entries => entries?,
@@ -71,7 +71,7 @@ async fn is_unchanged(since: Time) -> io::Result<bool> {
                 return Ok(false);
             }
             if metadata.is_dir() {
-                folders.push(path);
+                dirs.push(path);
             }
         }
         tokio::task::yield_now().await;

@@ -107,7 +107,7 @@ fn commit(
         Some(Trouble::TooLarge) => "which is over 8 MiB",
         Some(Trouble::Unwritable) => "which the shell could not write, as under `ulimit -f`",
         Some(Trouble::Refused) | None => {
-            let changes = launch.changes(&report.before?.folder, &*start?, report.after?);
+            let changes = launch.changes(&report.before?.dir, &*start?, report.after?);
             return guest.sessions.update(&launch.user, &launch.exec.session, changes);
         }
     };
@@ -187,7 +187,7 @@ pub async fn run(
     let finished = Finished {
         ending,
         duration_ms: duration.as_millis() as u64,
-        cwd: report.cwd().unwrap_or_else(|| launch.folder()),
+        cwd: report.cwd().unwrap_or_else(|| launch.dir()),
         findings,
     };
     Ran { finished, report, start }

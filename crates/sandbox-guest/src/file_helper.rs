@@ -27,7 +27,7 @@ pub fn run() -> io::Result<()> {
     as_helper(|input, output| act(action, &path, input, output))
 }
 
-/// `guest trees ACTION FOLDER…`
+/// `guest trees ACTION DIR…`
 pub fn run_on_trees() -> io::Result<()> {
     let mut arguments = std::env::args_os().skip(2);
     let action = serde_json::from_slice(arguments.next().unwrap_or_default().as_encoded_bytes())?;
@@ -155,10 +155,10 @@ fn write(path: &Path, expected: Option<&str>, input: &mut impl Read) -> io::Resu
         return Err(io::Error::from_raw_os_error(libc::EISDIR));
     };
     fs::create_dir_all(parent)?;
-    let folder = File::options().read(true).custom_flags(libc::O_PATH).open(parent)?;
-    let mut staged = Staged::create(folder.as_fd())?;
+    let dir = File::options().read(true).custom_flags(libc::O_PATH).open(parent)?;
+    let mut staged = Staged::create(dir.as_fd())?;
     io::copy(input, &mut staged.file)?;
-    let _lock = lock_folder(parent);
+    let _lock = lock_dir(parent);
     if let Some(expected) = expected {
         let old = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(&path)?;
         require_file(&old.metadata()?)?;
@@ -169,18 +169,18 @@ fn write(path: &Path, expected: Option<&str>, input: &mut impl Read) -> io::Resu
     staged.commit(name, mode)
 }
 
-/// Keeps other helpers, also those of sandboxes that share the folder, from replacing a file in it.
-/// A write goes on without the lock if the folder cannot be locked, or a command holds it for long.
-fn lock_folder(folder: &Path) -> Option<File> {
-    let folder = File::open(folder).ok()?;
+/// Keeps other helpers, also those of sandboxes that share the directory, from replacing a file in it.
+/// A write goes on without the lock if the directory cannot be locked, or a command holds it for long.
+fn lock_dir(dir: &Path) -> Option<File> {
+    let dir = File::open(dir).ok()?;
     let started = Instant::now();
-    while matches!(folder.try_lock(), Err(TryLockError::WouldBlock)) {
+    while matches!(dir.try_lock(), Err(TryLockError::WouldBlock)) {
         if started.elapsed() > LOCK_TIMEOUT {
             return None;
         }
         std::thread::sleep(Duration::from_millis(2));
     }
-    Some(folder)
+    Some(dir)
 }
 
 fn describe(path: &Path, output: &mut impl Write) -> io::Result<()> {

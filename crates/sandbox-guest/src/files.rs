@@ -15,7 +15,7 @@ use crate::storage::PROGRAM;
 use crate::streams::{Stream, read_input};
 use crate::users::User;
 
-/// Of a snapshot's folders, the one that is likeliest to fill up.
+/// Of a snapshot's directories, the one that is likeliest to fill up.
 const WORKSPACE: &str = "/workspace";
 
 pub async fn serve(
@@ -34,18 +34,18 @@ pub async fn serve(
     converse(guest, command, spawn, &path, channel).await
 }
 
-/// For a snapshot, which needs all that is in the folders, whoever owns it.
+/// For a snapshot, which needs all that is in the directories, whoever owns it.
 pub async fn serve_trees(
     guest: &Guest,
     trees: &[String],
     action: Action,
     channel: &mut Channel,
 ) -> Result<Reply, Failure> {
-    let folder = |tree: &String| {
+    let dir = |tree: &String| {
         if tree == SHELL_STATE { guest.own_files.state.clone() } else { tree.into() }
     };
     let mut command = helper("trees", &action);
-    command.args(trees.iter().map(folder));
+    command.args(trees.iter().map(dir));
     let spawn = |command| guest.processes.spawn_beside_the_frozen(command, &User::of_the_guest());
     converse(guest, command, spawn, WORKSPACE.as_ref(), channel).await
 }

@@ -24,7 +24,7 @@ pub struct Guest {
     pub boot_id: String,
     /// The image's variables: what a login starts from.
     pub env: BTreeMap<String, String>,
-    /// The folder that an empty `cwd` stands for.
+    /// The directory that an empty `cwd` stands for.
     pub start: String,
     pub cgroup_limits: BTreeMap<String, Option<u64>>,
     pub users: Users,
@@ -54,9 +54,9 @@ impl Guest {
                 "this guest is older than the `sandbox` that made the sandbox; check `guest_path`",
             ));
         }
-        let folder = storage::folder(&boot.incarnation);
+        let dir = storage::dir(&boot.incarnation);
         // Without it the state lasts until the next stop, and each failed save says so.
-        let _ = storage::prepare(&folder);
+        let _ = storage::prepare(&dir);
         let env = environment::of_image(&boot);
         let shells = Shells::find(&format!("{}:{DEFAULT_PATH}", env["PATH"]));
         let here = || Some(std::env::current_dir().ok()?.to_str()?.to_owned());
@@ -70,10 +70,10 @@ impl Guest {
             connections: Semaphore::new(own_limits::most_connections()),
             logins: Logins::new(),
             first_login: FirstLogin::new(boot.pristine),
-            sessions: Sessions::new(folder.clone(), !boot.private),
+            sessions: Sessions::new(dir.clone(), !boot.private),
             starts: Starts::default(),
-            jobs: Jobs::load(folder.clone()),
-            own_files: OwnFiles::new(boot_file, folder),
+            jobs: Jobs::load(dir.clone()),
+            own_files: OwnFiles::new(boot_file, dir),
             limits: Limits::open(boot.scratch.clone()),
             lifetime: Lifetime::new(&boot),
             freezer: Freezer::default(),

@@ -77,8 +77,8 @@ mod tests {
 
     #[test]
     fn the_oldest_bytes_are_dropped_and_counted_also_after_reopening() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("log");
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("log");
         let all: Vec<u8> = (0..CAPACITY + 70_001).map(|index| (index % 251) as u8).collect();
         let log = JobLog::open(&path).unwrap();
         all.chunks(60_000).for_each(|chunk| log.append(chunk));

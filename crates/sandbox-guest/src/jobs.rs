@@ -41,17 +41,17 @@ struct Entry {
 }
 
 pub struct Jobs {
-    folder: PathBuf,
+    dir: PathBuf,
     entries: RefCell<BTreeMap<u64, Rc<Entry>>>,
     places: Cell<u64>,
 }
 
 impl Jobs {
     /// Takes up the jobs of earlier boots. Those that were running then have no ending.
-    pub fn load(folder: PathBuf) -> Self {
-        let jobs = Self { folder, entries: RefCell::default(), places: Cell::new(0) };
+    pub fn load(dir: PathBuf) -> Self {
+        let jobs = Self { dir, entries: RefCell::default(), places: Cell::new(0) };
         let mut files: Vec<_> =
-            std::fs::read_dir(&jobs.folder).into_iter().flatten().flatten().collect();
+            std::fs::read_dir(&jobs.dir).into_iter().flatten().flatten().collect();
         // A job's file was last written when it finished.
         files.sort_by_cached_key(|file| file.metadata().and_then(|file| file.modified()).ok());
         for file in files {
@@ -73,7 +73,7 @@ impl Jobs {
     }
 
     fn path(&self, number: u64, extension: &str) -> PathBuf {
-        self.folder.join(format!("job-{number}.{extension}"))
+        self.dir.join(format!("job-{number}.{extension}"))
     }
 
     fn add(&self, number: u64, job: Job) -> std::io::Result<Rc<Entry>> {

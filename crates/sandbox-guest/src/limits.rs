@@ -37,11 +37,11 @@ impl Limits {
         }
     }
 
-    /// Whether `path` is in a folder that is in memory.
+    /// Whether `path` is in a directory that is in memory.
     pub fn is_scratch(&self, path: &Path) -> bool {
         let device = |path: &Path| path.metadata().ok().map(|file| file.dev());
         let own = path.ancestors().find_map(device);
-        self.scratch.iter().any(|folder| device(folder.as_ref()) == own)
+        self.scratch.iter().any(|dir| device(dir.as_ref()) == own)
     }
 
     pub fn counters(&self) -> Counters {

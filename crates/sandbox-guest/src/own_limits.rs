@@ -9,7 +9,7 @@ const MOST_CONNECTIONS: u64 = 1 << 20;
 
 /// Sets the guest's limits. Returns the limit on open files that commands are to keep.
 pub fn settle() -> Rlimit {
-    // A core file would put forwarded values in a durable folder. A command may still ask for one.
+    // A core file would put forwarded values in a durable directory. A command may still ask for one.
     let _ = setrlimit(Resource::Core, Rlimit { current: Some(0), ..getrlimit(Resource::Core) });
     let given = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: given.maximum, ..given });

@@ -217,7 +217,7 @@ async fn serve_channel(guest: Rc<Guest>, link: Link, mut channel: Channel) {
 fn whereabouts(guest: &Guest, cwd: &str, session: &str) -> Result<Reply, Failure> {
     let user = guest.users.resolve(None)?;
     let start = user.expand(if cwd.is_empty() { &guest.start } else { cwd });
-    let shell = guest.sessions.folder(&user, session).unwrap_or_else(|| start.clone());
+    let shell = guest.sessions.dir(&user, session).unwrap_or_else(|| start.clone());
     Ok(Reply::Whereabouts { start, home: user.home.clone(), shell })
 }
 

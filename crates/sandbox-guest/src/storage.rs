@@ -1,4 +1,4 @@
-//! The guest's own folder, and the versioned files that it keeps there.
+//! The guest's own directory, and the versioned files that it keeps there.
 
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, Read};
@@ -23,17 +23,17 @@ const FORMAT: u32 = 1;
 const LARGEST_FILE: u64 = 64 << 20;
 
 /// Where this incarnation's shell state and jobs are kept.
-pub fn folder(incarnation: &str) -> PathBuf {
+pub fn dir(incarnation: &str) -> PathBuf {
     Path::new(STATE).join(incarnation)
 }
 
-/// Makes that folder, closed to other users, in place of anything there that is not ours.
-pub fn prepare(folder: &Path) -> io::Result<()> {
+/// Makes that directory, closed to other users, in place of anything there that is not ours.
+pub fn prepare(dir: &Path) -> io::Result<()> {
     let me = rustix::process::geteuid().as_raw();
-    if !fs::symlink_metadata(folder).is_ok_and(|found| found.is_dir() && found.uid() == me) {
-        sandbox_fs::remove_all(folder, Locked::Unlock)?;
+    if !fs::symlink_metadata(dir).is_ok_and(|found| found.is_dir() && found.uid() == me) {
+        sandbox_fs::remove_all(dir, Locked::Unlock)?;
     }
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)
+    DirBuilder::new().recursive(true).mode(0o700).create(dir)
 }
 
 /// It is there already wherever the guest could not make it.
@@ -41,10 +41,10 @@ pub fn make_homes() {
     let _ = DirBuilder::new().mode(0o755).create(HOMES);
 }
 
-/// Deletes what earlier sandboxes of the task left, where the folder outlives them. A pod has its `/tmp` there too.
-pub fn forget_all_but(folder: &Path) {
+/// Deletes what earlier sandboxes of the task left, where the directory outlives them. A pod has its `/tmp` there too.
+pub fn forget_all_but(dir: &Path) {
     for entry in fs::read_dir(STATE).into_iter().flatten().flatten() {
-        if ![folder, &folder.with_extension("tmp")].contains(&entry.path().as_path()) {
+        if ![dir, &dir.with_extension("tmp")].contains(&entry.path().as_path()) {
             let _ = sandbox_fs::remove_all(&entry.path(), Locked::Unlock);
         }
     }
@@ -108,8 +108,8 @@ mod tests {
 
     #[test]
     fn a_file_is_told_apart_as_found_missing_damaged_or_newer() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("state.json");
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("state.json");
         assert_eq!(load::<u8>(&path).unwrap(), Loaded::Missing);
         save(&path, &7).unwrap();
         assert_eq!(load::<u8>(&path).unwrap(), Loaded::Found(7));
@@ -117,7 +117,7 @@ mod tests {
         assert_eq!(load::<u8>(&path).unwrap(), Loaded::Damaged);
         fs::write(&path, r#"{"format":2,"other":[]}"#).unwrap();
         assert_eq!(load::<u8>(&path).unwrap(), Loaded::Newer);
-        assert_eq!(load::<u8>(folder.path()).unwrap(), Loaded::Damaged);
+        assert_eq!(load::<u8>(dir.path()).unwrap(), Loaded::Damaged);
         assert!(load::<u8>(&path.join("below a file")).is_err());
     }
 }

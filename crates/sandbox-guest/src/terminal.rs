@@ -88,7 +88,7 @@ pub async fn serve(
     Ok(Reply::Finished(Finished {
         ending,
         duration_ms: started.elapsed().as_millis() as u64,
-        cwd: launch.folder(),
+        cwd: launch.dir(),
         findings: launch.findings,
     }))
 }

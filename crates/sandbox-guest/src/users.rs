@@ -189,11 +189,11 @@ fn spare_home(user: &User) -> String {
     home
 }
 
-/// A runtime makes the folders on the way to a mount as root. No command runs yet that could swap one for a link.
-fn hand_over(folders: &[String], ids: &Ids) {
-    for folder in folders.iter().map(Path::new) {
-        if fs::canonicalize(folder).is_ok_and(|real| real == folder) {
-            let _ = chown(folder, Some(ids.uid.as_raw()), Some(ids.gid.as_raw()));
+/// A runtime makes the directories on the way to a mount as root. No command runs yet that could swap one for a link.
+fn hand_over(dirs: &[String], ids: &Ids) {
+    for dir in dirs.iter().map(Path::new) {
+        if fs::canonicalize(dir).is_ok_and(|real| real == dir) {
+            let _ = chown(dir, Some(ids.uid.as_raw()), Some(ids.gid.as_raw()));
         }
     }
 }

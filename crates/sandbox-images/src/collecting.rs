@@ -50,7 +50,7 @@ impl Store {
     }
 
     fn paths(&self, part: &str) -> Result<Vec<PathBuf>> {
-        match fs::read_dir(self.folder.join(part))
+        match fs::read_dir(self.dir.join(part))
             .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect())
         {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
@@ -172,8 +172,8 @@ impl Store {
 
     /// `None` while anybody adds anything. What there is to delete is then left for a later time.
     fn alone(&self) -> Option<Lock> {
-        let folder = File::open(&self.folder).ok()?;
-        folder.try_lock().ok().map(|()| Lock(folder))
+        let dir = File::open(&self.dir).ok()?;
+        dir.try_lock().ok().map(|()| Lock(dir))
     }
 
     fn delete_all_unfinished(&self, _: &Lock) -> Result<()> {
@@ -217,7 +217,7 @@ impl Store {
             let name = layer.file_name().unwrap_or_default();
             if !name.to_string_lossy().split('.').next().is_some_and(|key| keys.contains(key)) {
                 // A half-deleted layer must not pass for a whole one.
-                fs::rename(&layer, self.folder.join(UNFINISHED).join(name))
+                fs::rename(&layer, self.dir.join(UNFINISHED).join(name))
                     .map_err(|error| self.failed(error))?;
             }
         }

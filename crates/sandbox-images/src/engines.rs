@@ -47,9 +47,9 @@ fn has_used_podman(caller: &Caller) -> bool {
     let data = if rustix::process::geteuid().is_root() {
         Some("/var/lib".into())
     } else {
-        caller.base_folder("XDG_DATA_HOME", ".local/share")
+        caller.base_dir("XDG_DATA_HOME", ".local/share")
     };
-    data.is_some_and(|folder| folder.join("containers/storage").exists())
+    data.is_some_and(|dir| dir.join("containers/storage").exists())
 }
 
 /// `name` is that of an image, and so is no flag. `None` if no engine has it.

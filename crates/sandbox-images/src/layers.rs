@@ -58,7 +58,7 @@ impl Store {
         key: &str,
         open: impl FnOnce() -> io::Result<Box<dyn Read + 'a>>,
     ) -> io::Result<u64> {
-        let turn = Lock(File::create(self.folder.join(UNFINISHED).join(key))?);
+        let turn = Lock(File::create(self.dir.join(UNFINISHED).join(key))?);
         turn.take(File::try_lock)?;
         if !self.layer(key).exists() {
             self.make_layer(key, |tree| {
@@ -73,19 +73,19 @@ impl Store {
         Ok(fs::read_to_string(self.layer(key).join("size"))?.parse().unwrap_or(0))
     }
 
-    /// `fill` makes the folder that it is given, and says how large that is.
+    /// `fill` makes the directory that it is given, and says how large that is.
     fn make_layer(
         &self,
         key: &str,
         fill: impl FnOnce(&Path) -> io::Result<u64>,
     ) -> io::Result<u64> {
-        let draft = tempfile::tempdir_in(self.folder.join(UNFINISHED))?.keep();
+        let draft = tempfile::tempdir_in(self.dir.join(UNFINISHED))?.keep();
         let make = || {
             let size = fill(&draft.join("tree"))?;
             fs::write(draft.join("size"), size.to_string())?;
             rustix::fs::syncfs(File::open(&draft)?)?;
             fs::rename(&draft, self.layer(key))?;
-            sandbox_fs::sync_directory(&self.folder.join(LAYERS))?;
+            sandbox_fs::sync_directory(&self.dir.join(LAYERS))?;
             Ok(size)
         };
         make().inspect_err(|_| drop(self.unpacker.delete(&draft)))

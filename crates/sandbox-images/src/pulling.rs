@@ -80,7 +80,7 @@ impl Puller {
         Some(lexically(&here, ImageName::archive_in(name)?.as_ref()))
     }
 
-    /// What the store calls it. An archive's name is the same from any folder, and another platform's image takes no name from this machine's.
+    /// What the store calls it. An archive's name is the same from any directory, and another platform's image takes no name from this machine's.
     pub fn stored_name(&self, name: &str) -> String {
         let name = self
             .archive_at(name)
@@ -147,7 +147,7 @@ impl Pull {
     fn run(&self) -> Result<Vec<String>> {
         let store = &self.puller.store;
         store.clear_unfinished()?;
-        let (held, scratch) = (store.hold()?, store.folder.join(UNFINISHED));
+        let (held, scratch) = (store.hold()?, store.dir.join(UNFINISHED));
         let names = match self.puller.archive_at(&self.name) {
             Some(path) => self.load(&path, &scratch)?,
             None => self.fetch(&scratch).map(|()| vec![self.puller.stored_name(&self.name)])?,

@@ -1,4 +1,4 @@
-//! The store's folder.
+//! The store's directory.
 //!
 //! ```text
 //! layers/KEY.OWNERS/tree   a layer's files; it gets that name only when it is whole and on the disk
@@ -8,7 +8,7 @@
 //! unfinished/              what is being fetched or unpacked
 //! ```
 //!
-//! Whoever adds anything holds the folder's lock, shared. Only with it alone is anything deleted.
+//! Whoever adds anything holds the directory's lock, shared. Only with it alone is anything deleted.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read};
@@ -37,10 +37,10 @@ pub(crate) const UNFINISHED: &str = "unfinished";
 pub trait Unpacker: Send + Sync {
     /// Says who those users are on the host. A layer that was unpacked for others is of no use.
     fn owners(&self) -> String;
-    /// Makes the folder `tree`, and reads all of `layer` into it.
+    /// Makes the directory `tree`, and reads all of `layer` into it.
     fn unpack(&self, layer: &mut dyn Read, tree: &Path) -> io::Result<()>;
     fn delete(&self, path: &Path) -> io::Result<()>;
-    /// Whether the sandbox with this id is still in the folder `sandboxes`. In doubt, it is.
+    /// Whether the sandbox with this id is still in the directory `sandboxes`. In doubt, it is.
     fn exists(&self, sandboxes: &Path, id: &str) -> bool;
 }
 
@@ -76,7 +76,7 @@ impl Named {
 
 #[derive(Clone)]
 pub struct Store {
-    pub folder: PathBuf,
+    pub dir: PathBuf,
     pub(crate) unpacker: Arc<dyn Unpacker>,
 }
 
@@ -120,7 +120,7 @@ pub(crate) fn digits(id: &str) -> Option<&str> {
 }
 
 impl Image {
-    /// With no engine, a `VOLUME` is a plain folder of the root.
+    /// With no engine, a `VOLUME` is a plain directory of the root.
     pub fn facts(&self) -> Result<ImageFacts> {
         let inspected = json!({ "Id": self.id, "Size": self.size, "Architecture": self.architecture, "Config": self.config });
         Ok(ImageFacts { volumes: Vec::new(), ..answers::image(&inspected)? })
@@ -128,12 +128,12 @@ impl Image {
 }
 
 impl Store {
-    pub fn new(folder: PathBuf, unpacker: Arc<dyn Unpacker>) -> Self {
-        Self { folder, unpacker }
+    pub fn new(dir: PathBuf, unpacker: Arc<dyn Unpacker>) -> Self {
+        Self { dir, unpacker }
     }
 
     pub(crate) fn failed(&self, error: io::Error) -> Error {
-        let message = format!("cannot use the images in {}: {error}", self.folder.display());
+        let message = format!("cannot use the images in {}: {error}", self.dir.display());
         Error::new(ErrorKind::EngineUnavailable, message, "check that `image_dir` is yours")
             .caused_by(error)
     }
@@ -142,16 +142,16 @@ impl Store {
     pub fn hold(&self) -> Result<impl Sized + use<>> {
         let hold = || {
             for part in [LAYERS, IMAGES, NAMES, LEASES, UNFINISHED] {
-                DirBuilder::new().recursive(true).mode(0o700).create(self.folder.join(part))?;
+                DirBuilder::new().recursive(true).mode(0o700).create(self.dir.join(part))?;
             }
-            let lock = Lock(File::open(&self.folder)?);
+            let lock = Lock(File::open(&self.dir)?);
             lock.take(File::try_lock_shared).map(|()| lock)
         };
         hold().map_err(|error| self.failed(error))
     }
 
     pub(crate) fn document(&self, part: &str, key: &str) -> PathBuf {
-        self.folder.join(part).join(format!("{}.json", digest(&[key.as_bytes()])))
+        self.dir.join(part).join(format!("{}.json", digest(&[key.as_bytes()])))
     }
 
     /// `None` also for a damaged one.
@@ -172,18 +172,18 @@ impl Store {
         sync: bool,
     ) -> Result<()> {
         let write = || {
-            let draft = tempfile::tempdir_in(self.folder.join(UNFINISHED))?;
+            let draft = tempfile::tempdir_in(self.dir.join(UNFINISHED))?;
             let file = draft.path().join("document");
             sandbox_fs::replace(&file, &versioned::encode(FORMAT, value), sync)?;
             fs::rename(file, self.document(part, key))?;
-            if sync { sandbox_fs::sync_directory(&self.folder.join(part)) } else { Ok(()) }
+            if sync { sandbox_fs::sync_directory(&self.dir.join(part)) } else { Ok(()) }
         };
         write().map_err(|error| self.failed(error))
     }
 
-    /// The folder that has the layer with this key, for the present users.
+    /// The directory that has the layer with this key, for the present users.
     pub(crate) fn layer(&self, key: &str) -> PathBuf {
-        self.folder.join(LAYERS).join(format!("{key}.{}", self.unpacker.owners()))
+        self.dir.join(LAYERS).join(format!("{key}.{}", self.unpacker.owners()))
     }
 
     /// The files of each of the image's layers, the highest first. An overlay takes none twice.
@@ -255,7 +255,7 @@ mod tests {
 
     #[test]
     fn a_store_of_format_1_is_read_whole() {
-        let folder = tempfile::tempdir().unwrap();
+        let dir = tempfile::tempdir().unwrap();
         let layer =
             "layers/c19744ac053d8eb3b62f65a60b6dd4c494f56a0a455130986ad1008b78029ad1.1-1-1/size";
         let files = [
@@ -264,11 +264,11 @@ mod tests {
             ("leases/4494afe15d6f94d93c27.json", include_str!("../tests/v1/lease.json")),
             (layer, "608880640"),
         ];
-        for (path, content) in files.map(|(path, content)| (folder.path().join(path), content)) {
+        for (path, content) in files.map(|(path, content)| (dir.path().join(path), content)) {
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, content).unwrap();
         }
-        let store = Store::new(folder.path().into(), Arc::new(Reader));
+        let store = Store::new(dir.path().into(), Arc::new(Reader));
         let facts = store.find("app").unwrap().facts().unwrap();
         assert_eq!((facts.user.as_deref(), facts.size), (Some("app"), 608_880_640));
         assert!(store.named("app").unwrap().unwrap().from_engine);

@@ -25,13 +25,13 @@ pub struct Boot {
     /// Who runs commands by default, as an image's `USER` spells it.
     pub user: Option<String>,
     pub home: String,
-    /// Folders of ours that the guest may chown and chmod, unlike those that the user mounted.
+    /// Directories of ours that the guest may chown and chmod, unlike those that the user mounted.
     pub own_home: bool,
     pub own_workspace: Option<String>,
     /// Whether the guest is to make `/tmp`, on disk, and open it to every user.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub own_tmp: bool,
-    /// In-memory folders, checked for space when a command fails.
+    /// In-memory directories, checked for space when a command fails.
     pub scratch: Vec<String>,
     /// Variables for every command, unless the guest's own environment has them.
     pub env: Vec<(String, String)>,
@@ -40,10 +40,10 @@ pub struct Boot {
     /// The home and the locale are as the image has them, and `home` is not used.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub image_layout: bool,
-    /// Where a request with an empty `cwd` starts. With none, it is the folder that the guest starts in.
+    /// Where a request with an empty `cwd` starts. With none, it is the directory that the guest starts in.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub start: Option<String>,
-    /// The folders that hold mount points and are to be the default user's. Parents come first.
+    /// The directories that hold mount points and are to be the default user's. Parents come first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub mount_parents: Vec<String>,
 }

@@ -1,4 +1,4 @@
-//! How a host learns what has changed in a folder. Each message is a line of JSON.
+//! How a host learns what has changed in a directory. Each message is a line of JSON.
 
 use std::io::{self, BufRead, Read, Write};
 
@@ -11,7 +11,7 @@ use crate::Text;
 /// A path and a link's target, each of 4,096 bytes that are written as numbers, fit in this.
 const LONGEST_LINE: u64 = 64 << 10;
 
-/// Paths start at the folder that was asked about.
+/// Paths start at the directory that was asked about.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "is", rename_all = "snake_case")]
 pub enum Listed {
@@ -24,7 +24,7 @@ pub enum Listed {
         path: Text,
         target: Text,
     },
-    /// A folder that could not be listed.
+    /// A directory that could not be listed.
     Closed {
         path: Text,
         why: String,

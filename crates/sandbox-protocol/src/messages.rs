@@ -76,7 +76,7 @@ pub enum Request {
     RootUnchanged {
         id: String,
     },
-    /// Works on these folders with the guest's own rights, also while it is frozen. Needs [`Feature::Snapshots`].
+    /// Works on these directories with the guest's own rights, also while it is frozen. Needs [`Feature::Snapshots`].
     Trees {
         trees: Vec<String>,
         action: crate::snapshots::Action,
@@ -184,10 +184,10 @@ pub enum FileAction {
     },
     /// Takes a tree as input.
     Unpack,
-    /// Gives a [`Listed`](crate::changes::Listed) for all that is in a folder, at any depth, but `.git`.
+    /// Gives a [`Listed`](crate::changes::Listed) for all that is in a directory, at any depth, but `.git`.
     /// Needs [`Feature::Changes`].
     Walk,
-    /// Takes a [`Wanted`](crate::changes::Wanted) for each of some files of a folder, and then gives a
+    /// Takes a [`Wanted`](crate::changes::Wanted) for each of some files of a directory, and then gives a
     /// [`Fetched`](crate::changes::Fetched) for each. Needs [`Feature::Changes`].
     Fetch,
     #[serde(other)]
@@ -239,7 +239,7 @@ pub enum Reply {
         /// Where a file's relative path starts.
         start: String,
         home: String,
-        /// The session's folder.
+        /// The session's directory.
         shell: String,
     },
     /// Only a guest can read it.
@@ -402,7 +402,7 @@ pub struct Failure {
     /// The system's error number, where there is one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub errno: Option<i32>,
-    /// Whether the folder that has no space is one in memory.
+    /// Whether the directory that has no space is one in memory.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub in_memory: bool,
 }

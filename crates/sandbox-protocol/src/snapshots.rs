@@ -1,4 +1,4 @@
-//! How a host saves a sandbox's folders, and puts them back.
+//! How a host saves a sandbox's directories, and puts them back.
 //!
 //! A message is its length in four bytes, and then itself as postcard encodes it. A snapshot stores
 //! [`Entry`] and contents in the same form, so no type here may ever change.
@@ -12,7 +12,7 @@ use std::io::{self, BufRead, Read, Write};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-/// In a list of trees, the folder in which the guest keeps shell state.
+/// In a list of trees, the directory in which the guest keeps shell state.
 pub const SHELL_STATE: &str = "shell state";
 pub const LONGEST_PATH: usize = 4096;
 const LARGEST_MESSAGE: usize = 256 << 10;
@@ -31,7 +31,7 @@ pub type Extent = (u64, u64);
 pub enum Action {
     /// Gives an [`Entry`] for all that is there, in the order of their places.
     Scan,
-    /// As `Scan`, but a folder that holds a path too long to name is a [`Node::Other`], and so is replaced whole.
+    /// As `Scan`, but a directory that holds a path too long to name is a [`Node::Other`], and so is replaced whole.
     ScanToRewrite,
     /// Takes some [`Question`]s, and then gives an [`Answer`] to each.
     Read,
@@ -78,7 +78,7 @@ impl Place {
     }
 }
 
-/// A folder comes just before all that is in it.
+/// A directory comes just before all that is in it.
 impl Ord for Place {
     fn cmp(&self, other: &Self) -> Ordering {
         let [mine, its] = [self, other].map(|place| place.path.split(|byte| *byte == b'/'));
@@ -94,7 +94,7 @@ impl PartialOrd for Place {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Node {
-    Folder,
+    Directory,
     File {
         size: u64,
         links: u64,
@@ -162,7 +162,7 @@ pub enum Told {
 pub enum Step {
     /// With all that is beneath it, but mounts and the way to them.
     Remove(Place),
-    /// A file is followed by its content, in this many bytes. Only a folder is not replaced by it.
+    /// A file is followed by its content, in this many bytes. Only a directory is not replaced by it.
     Put(Entry, Attributes, u64),
     /// A hard link to an earlier path of the same tree.
     Link(Place, Vec<u8>),

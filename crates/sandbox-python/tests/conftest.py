@@ -15,7 +15,7 @@ IMAGE = "sandbox-lab/debian"
 
 
 class World:
-    """A home, a state folder and a label namespace of one test's own."""
+    """A home, a state directory and a label namespace of one test's own."""
 
     image = IMAGE
 
@@ -51,8 +51,8 @@ def world(monkeypatch):
     for name in list(os.environ):
         if name.startswith(("SANDBOX_", "XDG_", "TERMINAL_", "HERMES_")):
             monkeypatch.delenv(name)
-    for folder in ("home", "work"):
-        (world.root / folder).mkdir()
+    for directory in ("home", "work"):
+        (world.root / directory).mkdir()
     monkeypatch.setenv("HOME", str(world.root / "home"))
     monkeypatch.setenv("SANDBOX_STATE_DIR", str(world.root / "state"))
     monkeypatch.setenv("SANDBOX_LABEL_NAMESPACE", world.namespace)

@@ -1,7 +1,7 @@
 //! Keeping a workspace's baseline with its snapshot.
 //!
 //! A baseline's files only grow, so a hard link to one also has all that is applied later. If the
-//! folder is copied anew, they are replaced, and the snapshot keeps those that fit its workspace.
+//! directory is copied anew, they are replaced, and the snapshot keeps those that fit its workspace.
 
 use std::fs::{self, DirBuilder, File};
 use std::io;
@@ -20,7 +20,7 @@ const STEPS: [&[&str]; 2] = [&["journal", "objects"], &[MARKER]];
 
 impl Store {
     pub fn baseline_of(&self, id: &str) -> PathBuf {
-        self.folder.join(format!("{id}.copy"))
+        self.dir.join(format!("{id}.copy"))
     }
 
     /// `from` is the task's own store of its copy.
@@ -30,7 +30,7 @@ impl Store {
 
     /// Only the task that the snapshot belongs to shares the files with it.
     pub fn give_baseline(&self, id: &str, to: &Path) -> Result<()> {
-        let is_own = to.parent() == self.folder.parent();
+        let is_own = to.parent() == self.dir.parent();
         self.transfer(&self.baseline_of(id), to, |from, to| {
             if is_own { fs::hard_link(from, to) } else { fs::copy(from, to).map(drop) }
         })

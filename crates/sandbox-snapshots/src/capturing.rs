@@ -1,4 +1,4 @@
-//! Storing a sandbox's folders. Only what has been touched since an earlier snapshot is read.
+//! Storing a sandbox's directories. Only what has been touched since an earlier snapshot is read.
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
@@ -46,8 +46,8 @@ impl Store {
     }
 
     fn write_list(&self, id: &str, trees: &Trees<'_>, base: Option<&str>) -> io::Result<Captured> {
-        let was_swept = File::create_new(self.folder.join(UNSWEPT)).is_ok();
-        fs::create_dir_all(self.folder.join(OBJECTS))?;
+        let was_swept = File::create_new(self.dir.join(UNSWEPT)).is_ok();
+        fs::create_dir_all(self.dir.join(OBJECTS))?;
         let mut scan = trees.scan(Action::Scan)?;
         // Without it, all is read anew.
         let mut earlier =
@@ -69,7 +69,7 @@ impl Store {
         snapshots::write(&mut list, &None::<Record>)?;
         list.flush()?;
         if was_swept {
-            fs::remove_file(self.folder.join(UNSWEPT))?;
+            fs::remove_file(self.dir.join(UNSWEPT))?;
         }
         Ok(captured)
     }
@@ -93,8 +93,8 @@ impl Store {
                         &entry.node,
                         known.and_then(|known| known.content),
                     ) {
-                        (Told::Gone, Node::Folder, _) => {
-                            return Err(nonsense("a folder that vanished"));
+                        (Told::Gone, Node::Directory, _) => {
+                            return Err(nonsense("a directory that vanished"));
                         }
                         (Told::Gone, ..) => continue,
                         (Told::Follows(length), Node::File { .. }, _) => {
@@ -107,7 +107,7 @@ impl Store {
                         (Told::Digest(told), Node::File { .. }, Some(old)) if told == old.0 => {
                             Some(old)
                         }
-                        (Told::Nothing, Node::Folder | Node::Link(_) | Node::Pipe, _) => None,
+                        (Told::Nothing, Node::Directory | Node::Link(_) | Node::Pipe, _) => None,
                         _ => return Err(nonsense("an answer that does not fit")),
                     };
                     Record { entry, attributes: answer.attributes, content }

@@ -29,7 +29,7 @@ impl Store {
 /// Without what a rollback does not put back, and the times that change with no work behind them.
 fn essentials(record: Record) -> Record {
     let is_shell_state = record.entry.place.tree == 0;
-    let has_own_time = !is_shell_state && record.entry.node != Node::Folder;
+    let has_own_time = !is_shell_state && record.entry.node != Node::Directory;
     let modified = if has_own_time { record.entry.modified } else { (0, 0) };
     Record { entry: Entry { inode: 0, changed: None, modified, ..record.entry }, ..record }
 }

@@ -67,7 +67,7 @@ impl Records {
     }
 }
 
-/// Some folders of a sandbox's.
+/// Some directories of a sandbox's.
 pub struct Trees<'a> {
     pub guest: &'a dyn Guest,
     pub names: &'a [String],
@@ -86,7 +86,7 @@ impl Trees<'_> {
         Ok(Scan {
             talk: self.begin(action)?,
             trees: self.names.len() + 1,
-            folders: Vec::new(),
+            dirs: Vec::new(),
             last: None,
             count: 0,
         })
@@ -116,8 +116,8 @@ pub fn next_answer(talk: &mut Option<Box<dyn Talk>>) -> io::Result<(Answer, &mut
 pub struct Scan {
     talk: Box<dyn Talk>,
     trees: usize,
-    /// The length of the path of each folder that holds the last entry, or is it.
-    folders: Vec<usize>,
+    /// The length of the path of each directory that holds the last entry, or is it.
+    dirs: Vec<usize>,
     last: Option<Place>,
     count: u64,
 }
@@ -126,37 +126,43 @@ impl Scan {
     pub fn take(&mut self) -> io::Result<Option<Entry>> {
         let tops = self.last.as_ref().map_or(0, |last| usize::from(last.tree) + 1);
         let Some(entry) = snapshots::read::<Entry>(&mut self.talk)? else {
-            return if tops == self.trees { Ok(None) } else { Err(nonsense("too few folders")) };
+            return if tops == self.trees {
+                Ok(None)
+            } else {
+                Err(nonsense("too few directories"))
+            };
         };
         self.count += 1;
         let is_sound = if entry.place.path.is_empty() {
-            self.folders.clear();
-            usize::from(entry.place.tree) == tops && tops < self.trees && entry.node == Node::Folder
+            self.dirs.clear();
+            usize::from(entry.place.tree) == tops
+                && tops < self.trees
+                && entry.node == Node::Directory
         } else {
-            self.is_next_in_its_folder(&entry.place)
+            self.is_next_in_its_directory(&entry.place)
         };
         let is_too_long = matches!(&entry.node, Node::Link(target) if target.len() > LONGEST_PATH);
         if !is_sound || is_too_long || self.count > MOST_PATHS {
             return Err(nonsense("a path that is out of place, too long, or one too many"));
         }
-        if entry.node == Node::Folder {
-            self.folders.push(entry.place.path.len());
+        if entry.node == Node::Directory {
+            self.dirs.push(entry.place.path.len());
         }
         self.last = Some(entry.place.clone());
         Ok(Some(entry))
     }
 
-    fn is_next_in_its_folder(&mut self, place: &Place) -> bool {
+    fn is_next_in_its_directory(&mut self, place: &Place) -> bool {
         let Some(last) = &self.last else { return false };
         let end = place.path.iter().rposition(|byte| *byte == b'/');
-        let (folder, name) = end
+        let (dir, name) = end
             .map_or((&[][..], &place.path[..]), |end| (&place.path[..end], &place.path[end + 1..]));
-        self.folders.retain(|length| *length <= folder.len());
+        self.dirs.retain(|length| *length <= dir.len());
         last.tree == place.tree
             && last < place
             && end != Some(0)
-            && self.folders.last() == Some(&folder.len())
-            && last.path.starts_with(folder)
+            && self.dirs.last() == Some(&dir.len())
+            && last.path.starts_with(dir)
             && !matches!(name, b"" | b"." | b"..")
             && !name.contains(&0)
             && place.path.len() <= LONGEST_PATH

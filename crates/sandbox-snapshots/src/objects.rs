@@ -15,7 +15,7 @@ const LARGEST: u64 = 1 << 40;
 
 impl Store {
     pub(crate) fn object(&self, digest: &Digest) -> PathBuf {
-        self.folder.join(OBJECTS).join(hex(digest))
+        self.dir.join(OBJECTS).join(hex(digest))
     }
 
     /// Gives the digest, which is never the guest's word, and whether the object has yet to be synced.
@@ -31,7 +31,7 @@ impl Store {
             }
             return Ok((digest, self.is_unpublished(&digest)));
         }
-        let incoming = self.folder.join(OBJECTS).join("incoming");
+        let incoming = self.dir.join(OBJECTS).join("incoming");
         let digest = copy_exactly(content, length, &mut File::create(&incoming)?)?;
         if !self.has_whole(&digest, length) {
             return fs::rename(incoming, self.object(&digest)).map(|()| (digest, true));
@@ -49,7 +49,7 @@ impl Store {
     /// Whether it was written after the catalogue, as by a save that was killed before it synced.
     fn is_unpublished(&self, digest: &Digest) -> bool {
         let written = |path: PathBuf| path.metadata().and_then(|file| file.modified()).ok();
-        written(self.object(digest)) >= written(self.folder.join(CATALOGUE))
+        written(self.object(digest)) >= written(self.dir.join(CATALOGUE))
     }
 
     pub(crate) fn give(

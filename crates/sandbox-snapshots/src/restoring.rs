@@ -1,4 +1,4 @@
-//! Making a sandbox's folders what a snapshot had. Only what differs is sent.
+//! Making a sandbox's directories what a snapshot had. Only what differs is sent.
 
 use std::cmp::Ordering;
 use std::collections::HashMap;
@@ -115,11 +115,11 @@ impl Restorer<'_> {
             entry.take_if(|entry| {
                 removed.as_ref().is_some_and(|removed| entry.place.is_within(removed))
             });
-            let stays = record.as_ref().is_some_and(|record| record.entry.node == Node::Folder);
-            if let Some(folder) =
-                entry.as_ref().filter(|entry| entry.node == Node::Folder && !stays)
+            let stays = record.as_ref().is_some_and(|record| record.entry.node == Node::Directory);
+            if let Some(dir) =
+                entry.as_ref().filter(|entry| entry.node == Node::Directory && !stays)
             {
-                removed = Some(folder.place.clone());
+                removed = Some(dir.place.clone());
             }
             batch.push((record, entry));
             if batch.len() == BATCH {
@@ -178,14 +178,15 @@ impl Restorer<'_> {
             let kept = present.as_ref().filter(|_| is_same).map(|present| present.inode);
             self.linked.insert(key, First { path: entry.place.path.clone(), kept });
         }
-        if is_untouched && entry.node != Node::Folder {
+        if is_untouched && entry.node != Node::Directory {
             return Ok(());
         }
         if is_same {
             return self.step(&Step::Adjust(entry, attributes));
         }
         self.remove(
-            present.filter(|present| present.node == Node::Folder || entry.node == Node::Folder),
+            present
+                .filter(|present| present.node == Node::Directory || entry.node == Node::Directory),
         )?;
         self.step(&Step::Put(entry, attributes, content.map_or(0, |(_, length)| length)))?;
         content.map_or(Ok(()), |(digest, length)| self.store.give(&digest, length, &mut self.steps))

@@ -18,7 +18,7 @@ const MAX_LIST_SIZE: u64 = 2 << 30;
 
 impl Store {
     fn root_attributes_of(&self, id: &str) -> PathBuf {
-        self.folder.join(format!("{id}.{ROOT_ATTRIBUTES}"))
+        self.dir.join(format!("{id}.{ROOT_ATTRIBUTES}"))
     }
 
     /// Stores what the guest says of the files in `scan` for the snapshot `id`, and syncs it.

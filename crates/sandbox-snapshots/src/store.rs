@@ -1,4 +1,4 @@
-//! The folder, its lock and its catalogue.
+//! The directory, its lock and its catalogue.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
@@ -21,44 +21,44 @@ pub enum Access {
 
 /// It is locked for as long as this lives.
 pub struct Store {
-    pub(crate) folder: PathBuf,
+    pub(crate) dir: PathBuf,
     pub(crate) open: File,
 }
 
 impl Store {
     /// `None` while someone else is in the way. A store that is to be changed is made if need be.
-    pub fn try_lock(folder: &Path, access: Access) -> Result<Option<Self>> {
+    pub fn try_lock(dir: &Path, access: Access) -> Result<Option<Self>> {
         let lock = || {
             if access == Access::Change {
-                DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+                DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
             }
-            let open = File::open(folder)?;
+            let open = File::open(dir)?;
             match if access == Access::Change { open.try_lock() } else { open.try_lock_shared() } {
                 Err(TryLockError::WouldBlock) => return Ok(None),
                 locked => locked?,
             }
-            let store = Self { folder: folder.into(), open };
+            let store = Self { dir: dir.into(), open };
             // The last holder may have emptied and deleted it after we opened it.
             let inode = store.open.metadata()?.ino();
-            Ok(fs::metadata(folder).is_ok_and(|named| named.ino() == inode).then_some(store))
+            Ok(fs::metadata(dir).is_ok_and(|named| named.ino() == inode).then_some(store))
         };
-        lock().map_err(|error| failed(folder, error))
+        lock().map_err(|error| failed(dir, error))
     }
 
     pub fn catalogue(&self) -> Result<Catalogue> {
-        read_catalogue(&self.folder)
+        read_catalogue(&self.dir)
     }
 
     /// Replaces the catalogue. The contents of the files that it names have been synced, and their names are here.
     pub fn publish(&self, catalogue: &Catalogue) -> Result<()> {
-        let (path, objects) = (self.folder.join(CATALOGUE), self.folder.join(OBJECTS));
+        let (path, objects) = (self.dir.join(CATALOGUE), self.dir.join(OBJECTS));
         let publish = || {
             if objects.exists() {
                 sandbox_fs::sync_directory(&objects)?;
             }
             sandbox_fs::sync_open_directory(&self.open)?;
             if !path.exists() {
-                sandbox_fs::sync_parents(&self.folder)?;
+                sandbox_fs::sync_parents(&self.dir)?;
             }
             sandbox_fs::replace(&path, &catalogue.encode(), true)
         };
@@ -66,11 +66,11 @@ impl Store {
     }
 
     pub(crate) fn list_of(&self, id: &str) -> PathBuf {
-        self.folder.join(format!("{id}.list"))
+        self.dir.join(format!("{id}.list"))
     }
 
     pub(crate) fn failed(&self, error: io::Error) -> Error {
-        failed(&self.folder, error)
+        failed(&self.dir, error)
     }
 }
 
@@ -82,8 +82,8 @@ impl Drop for Store {
 }
 
 /// It needs no lock, since it is replaced in one step.
-pub fn read_catalogue(folder: &Path) -> Result<Catalogue> {
-    let path = folder.join(CATALOGUE);
+pub fn read_catalogue(dir: &Path) -> Result<Catalogue> {
+    let path = dir.join(CATALOGUE);
     match fs::read(&path) {
         Ok(bytes) => Catalogue::decode(&bytes)?.ok_or_else(|| damaged(&path)),
         Err(error)

@@ -20,23 +20,22 @@ impl Store {
     pub fn sweep(&self) -> Result<()> {
         let catalogue = self.catalogue()?;
         if catalogue.snapshots.is_empty() && catalogue.unfinished.is_none() {
-            sandbox_fs::remove_all(&self.folder, Locked::Unlock)
+            sandbox_fs::remove_all(&self.dir, Locked::Unlock)
                 .map_err(|error| self.failed(error))?;
-            let _ = self.folder.parent().map(fs::remove_dir);
+            let _ = self.dir.parent().map(fs::remove_dir);
             return Ok(());
         }
         self.delete_unnamed(&catalogue).map_err(|error| self.failed(error))
     }
 
     fn delete_unnamed(&self, catalogue: &Catalogue) -> io::Result<()> {
-        let mut dead: Vec<PathBuf> = fs::read_dir(&self.folder)?
-            .map(|entry| Ok(entry?.path()))
-            .collect::<io::Result<_>>()?;
+        let mut dead: Vec<PathBuf> =
+            fs::read_dir(&self.dir)?.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>()?;
         dead.retain(|path| {
             ["list", "copy", ROOT_ATTRIBUTES].iter().any(|ending| has_extension(path, ending))
                 && catalogue.held().all(|saved| path.file_stem() != Some(saved.id.as_ref()))
         });
-        let (mut unused, mut is_known) = (HashSet::new(), !self.folder.join(UNSWEPT).exists());
+        let (mut unused, mut is_known) = (HashSet::new(), !self.dir.join(UNSWEPT).exists());
         for list in dead.iter().filter(|path| has_extension(path, "list")) {
             is_known &= each_digest(list, |digest| _ = unused.insert(digest)).is_ok();
         }
@@ -52,7 +51,7 @@ impl Store {
             })?;
         } else {
             self.delete_all_unused(catalogue)?;
-            dead.push(self.folder.join(UNSWEPT));
+            dead.push(self.dir.join(UNSWEPT));
         }
         dead.iter().try_for_each(|path| sandbox_fs::remove_all(path, Locked::Unlock))
     }
@@ -62,7 +61,7 @@ impl Store {
         for saved in catalogue.held() {
             each_digest(&self.list_of(&saved.id), |digest| _ = used.insert(hex(&digest)))?;
         }
-        for object in fs::read_dir(self.folder.join(OBJECTS)).into_iter().flatten() {
+        for object in fs::read_dir(self.dir.join(OBJECTS)).into_iter().flatten() {
             let object = object?;
             if !used.contains(&*object.file_name().to_string_lossy()) {
                 fs::remove_file(object.path())?;

@@ -76,10 +76,10 @@ impl BufRead for Canned {
 
 #[test]
 fn a_listing_that_is_no_tree_is_refused() {
-    let folder = tempfile::tempdir().unwrap();
-    let store = Store::try_lock(folder.path(), Access::Change).unwrap().unwrap();
+    let dir = tempfile::tempdir().unwrap();
+    let store = Store::try_lock(dir.path(), Access::Change).unwrap().unwrap();
     let capture = |paths: &[(&'static str, Node)]| {
-        let all = [("", Node::Folder)].into_iter().chain(paths.iter().cloned());
+        let all = [("", Node::Directory)].into_iter().chain(paths.iter().cloned());
         store.capture(
             "1",
             &[],
@@ -87,21 +87,19 @@ fn a_listing_that_is_no_tree_is_refused() {
             &Listing(all.map(|(path, node)| (0, path, node)).collect(), Arc::default()),
         )
     };
-    let (link, folder) =
-        (|path| (path, Node::Link(b"/mounted".into())), |path| (path, Node::Folder));
-    assert!(
-        capture(&[folder("a"), folder("a/b"), link("a/b/c"), link("a/c"), link("a-b")]).is_ok()
-    );
+    let (link, dir) =
+        (|path| (path, Node::Link(b"/mounted".into())), |path| (path, Node::Directory));
+    assert!(capture(&[dir("a"), dir("a/b"), link("a/b/c"), link("a/c"), link("a-b")]).is_ok());
     for lie in [
         &[link("a"), link("a/x")][..],
-        &[folder("a"), link("b"), link("b/x")],
-        &[link("a"), folder("a")],
-        &[folder("b"), folder("a")],
+        &[dir("a"), link("b"), link("b/x")],
+        &[link("a"), dir("a")],
+        &[dir("b"), dir("a")],
         &[link("a/x")],
         &[link("/x")],
-        &[folder("..")],
-        &[folder("a"), link("a/")],
-        &[folder("")],
+        &[dir("..")],
+        &[dir("a"), link("a/")],
+        &[dir("")],
     ] {
         assert!(capture(lie).err().unwrap().message().contains("out of place"), "{lie:?}");
     }
@@ -112,7 +110,7 @@ fn a_snapshot_of_format_1_is_put_back_whole() {
     let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/v1");
     let store = Store::try_lock(&sample, Access::Read).unwrap().unwrap();
     let saved = store.catalogue().unwrap().named(&"ready".parse().unwrap()).unwrap().clone();
-    let empty = Listing((0..3).map(|tree| (tree, "", Node::Folder)).collect(), Arc::default());
+    let empty = Listing((0..3).map(|tree| (tree, "", Node::Directory)).collect(), Arc::default());
     store.stage(&saved.id, &saved.trees, &[], &empty).unwrap();
 
     let (sent, mut told) = (empty.1.lock().unwrap(), Vec::new());
@@ -143,7 +141,7 @@ fn a_snapshot_of_format_1_is_put_back_whole() {
     assert_eq!(
         told,
         [
-            "d Folder 755 (1000000000, 5) 0 ",
+            "d Directory 755 (1000000000, 5) 0 ",
             "d/f File { size: 3, links: 2 } 640 (1000000000, 5) 1 hi\\n",
             "hard = d/f",
             "\\xff Link([100]) 777 (1000000000, 5) 0 ",

@@ -16,7 +16,7 @@ use tokio::net::UnixStream;
 
 const NOT_ISOLATED: &str = "\
 This example hides the host's files, processes and network, but for /usr and a few files of /etc.
-It does not limit memory, CPU or processes, filter system calls, or stop programs in scratch folders.
+It does not limit memory, CPU or processes, filter system calls, or stop programs in scratch directories.
 It has no images, and no allowlist: its network is off, or the host's.
 Started by root, its commands are the host's root, with few capabilities. For real work, use `native`.";
 
@@ -48,9 +48,9 @@ impl Provider for Bubblewrap {
     }
 
     async fn start(&self, spec: &Spec) -> io::Result<()> {
-        let folder = File::open(spec.folder())?;
-        let _ = fs::remove_file(socket_in(&folder));
-        let listener = UnixListener::bind(socket_in(&folder))?;
+        let dir = File::open(spec.folder())?;
+        let _ = fs::remove_file(socket_in(&dir));
+        let listener = UnixListener::bind(socket_in(&dir))?;
         let mut bwrap = bwrap(spec)?
             .stdin(OwnedFd::from(listener))
             .stdout(File::create(spec.folder().join("info"))?)
@@ -82,8 +82,8 @@ impl Provider for Bubblewrap {
     }
 
     async fn connect(&self, spec: &Spec) -> io::Result<UnixStream> {
-        let folder = File::open(spec.folder())?;
-        UnixStream::connect(socket_in(&folder)).await
+        let dir = File::open(spec.folder())?;
+        UnixStream::connect(socket_in(&dir)).await
     }
 
     async fn stop(&self, spec: &Spec) -> io::Result<()> {
@@ -105,9 +105,9 @@ impl Provider for Bubblewrap {
     }
 }
 
-/// A socket's path may have only 108 bytes, so it is named through its open folder.
-fn socket_in(folder: &File) -> String {
-    format!("/proc/self/fd/{}/socket", folder.as_raw_fd())
+/// A socket's path may have only 108 bytes, so it is named through its open directory.
+fn socket_in(dir: &File) -> String {
+    format!("/proc/self/fd/{}/socket", dir.as_raw_fd())
 }
 
 /// bwrap writes `{ "child-pid": 123, … }`.

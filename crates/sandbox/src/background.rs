@@ -125,7 +125,7 @@ pub async fn run_chore() {
     let Ok(Chore { state_dir, identity, choices, work }) = serde_json::from_slice(&json) else {
         return;
     };
-    // A state folder that was deleted meanwhile must not come back.
+    // A state directory that was deleted meanwhile must not come back.
     if !state_dir.exists() {
         return;
     }
@@ -174,8 +174,8 @@ pub fn reap_if_due(manager: &Manager, host: &LocalHost, helper: Option<&Helper>)
     if last.is_ok_and(|last| last.elapsed().is_ok_and(|passed| passed < interval)) {
         return;
     }
-    let stamped = host.private_folder("reaped").is_ok_and(|folder| {
-        std::fs::File::create(folder.join(name))
+    let stamped = host.private_dir("reaped").is_ok_and(|dir| {
+        std::fs::File::create(dir.join(name))
             .and_then(|file| file.set_modified(SystemTime::now()))
             .is_ok()
     });

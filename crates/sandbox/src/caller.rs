@@ -16,21 +16,21 @@ pub fn capture() -> Caller {
         let mut variables: BTreeMap<_, _> = std::env::vars_os().collect();
         // An MCP client passes on few variables, and a rootless engine is found through this one.
         if let Entry::Vacant(entry) = variables.entry("XDG_RUNTIME_DIR".into())
-            && let Some(folder) = runtime_folder()
+            && let Some(dir) = runtime_dir()
         {
-            entry.insert(folder.into());
+            entry.insert(dir.into());
         }
         Caller { variables, here: std::env::current_dir().ok(), home: std::env::home_dir() }
     })
 }
 
-fn runtime_folder() -> Option<String> {
+fn runtime_dir() -> Option<String> {
     let uid = rustix::process::geteuid().as_raw();
-    let folder = format!("/run/user/{uid}");
-    std::fs::metadata(&folder).is_ok_and(|found| found.uid() == uid).then_some(folder)
+    let dir = format!("/run/user/{uid}");
+    std::fs::metadata(&dir).is_ok_and(|found| found.uid() == uid).then_some(dir)
 }
 
-/// Makes `call` see the variables and the current folder as they are now, on whatever thread it runs.
+/// Makes `call` see the variables and the current directory as they are now, on whatever thread it runs.
 ///
 /// A program in another language may change its variables at any time, and only its own thread can
 /// read them safely.

@@ -84,12 +84,12 @@ pub struct Adapters {
 impl Adapters {
     /// `recorded` is the name of the runtime that made the task's sandbox.
     fn reach_own(&self, recorded: Option<&str>) -> Result<Arc<dyn Engine>> {
-        let folder = self.state_dir.join("own");
+        let dir = self.state_dir.join("own");
         match (&self.own, recorded) {
             (Some(own), _) if recorded.is_none_or(|name| name == own.name()) => {
-                own.clone().reach(&folder)
+                own.clone().reach(&dir)
             }
-            (_, Some(name)) => runtime_own::absent(&folder, name),
+            (_, Some(name)) => runtime_own::absent(&dir, name),
             (_, None) => Err(not_built(Runtime::Own)),
         }
     }

@@ -81,12 +81,12 @@ impl Manager {
         self.task.stop().await
     }
 
-    /// Removes the task's sandbox and forgets its settings and rules. Its durable folders stay. False if there is none.
+    /// Removes the task's sandbox and forgets its settings and rules. Its durable directories stay. False if there is none.
     pub async fn remove(&self) -> Result<bool> {
-        self.task.remove(Removal::KeepFolders).await
+        self.task.remove(Removal::KeepDirectories).await
     }
 
-    /// Removes the task's sandbox and deletes its durable folders, snapshots and history. False if there was nothing of any.
+    /// Removes the task's sandbox and deletes its durable directories, snapshots and history. False if there was nothing of any.
     pub async fn purge(&self) -> Result<bool> {
         self.task.remove(Removal::Purge).await
     }
@@ -98,7 +98,7 @@ impl Manager {
 
     /// As [`remove`](Self::remove) for every task of the profile. It also ends their private sandboxes.
     pub async fn remove_all(&self) -> Result<Vec<Handled>> {
-        self.task.remove_all(Removal::KeepFolders).await
+        self.task.remove_all(Removal::KeepDirectories).await
     }
 
     /// As [`remove_all`](Self::remove_all), and as [`purge`](Self::purge), also for tasks that have only files left.
@@ -124,7 +124,7 @@ impl Manager {
         self.task.remove_by_id(id).await
     }
 
-    /// Removes old stopped sandboxes and leftovers. It never takes a running sandbox or a durable folder.
+    /// Removes old stopped sandboxes and leftovers. It never takes a running sandbox or a durable directory.
     pub async fn reap(&self, options: Reap) -> Reaped {
         let sweep = ReapPolicy {
             profile: (!options.all_profiles).then(|| self.task.context().identity.profile.clone()),

@@ -103,7 +103,7 @@ fn describe(plan: &Plan) -> Vec<Item> {
     match &plan.root {
         Root::Image { name, .. } => add("root", name.clone(), &origin("image")),
         Root::HostSystem => {
-            add("root", "the host's system folders, read-only".into(), "no image was given")
+            add("root", "the host's system directories, read-only".into(), "no image was given")
         }
     }
     match plan.run_as {
@@ -144,8 +144,8 @@ fn describe(plan: &Plan) -> Vec<Item> {
     for mount in &plan.mounts {
         add("mount", describe_mount(mount), &mount.reason);
     }
-    if let Some(folder) = plan.metadata.copied_folder() {
-        add("copy", format!("/workspace: {}", folder.display()), "from `copy_cwd`");
+    if let Some(dir) = plan.metadata.copied_dir() {
+        add("copy", format!("/workspace: {}", dir.display()), "from `copy_cwd`");
     }
     if !plan.settings.extra_args.is_empty() {
         add("raw_flags", "they can undo any of the above".into(), "from `extra_args`");
@@ -178,7 +178,7 @@ fn describe_mount(mount: &Mount) -> String {
         MountSource::Scratch { size, exec } => {
             format!("scratch, {size}, {}", if *exec { "exec" } else { "noexec" })
         }
-        MountSource::DurableFolder(path) | MountSource::Host { path, .. } => {
+        MountSource::DurableDirectory(path) | MountSource::Host { path, .. } => {
             path.display().to_string()
         }
         MountSource::DurableVolume { .. } => "a volume of the task's".into(),

@@ -19,7 +19,7 @@ use crate::host::LocalHost;
 use crate::sockets::{Address, is_own};
 
 const IDLE: Duration = Duration::from_secs(120);
-const FOLDER: &str = "relays";
+const DIR: &str = "relays";
 
 pub struct Relays {
     pub host: LocalHost,
@@ -53,7 +53,7 @@ fn inheritance() -> String {
 #[async_trait]
 impl Shortcut for Relays {
     async fn connect(&self) -> Option<(Destination, Stream)> {
-        let address = Address::of(&self.host.state_dir.join(FOLDER), &self.socket()).ok()?;
+        let address = Address::of(&self.host.state_dir.join(DIR), &self.socket()).ok()?;
         let mut stream =
             BufReader::new(UnixStream::connect(&address.path).await.ok().filter(is_own)?);
         let mut line = Vec::new();
@@ -85,7 +85,7 @@ pub async fn serve(
 ) -> Option<()> {
     let _lock = host.try_lock(&format!("relay-{socket}")).ok()??;
     let upstream = task.upstream(destination).await?;
-    let address = Address::of(&host.private_folder(FOLDER).ok()?, socket).ok()?;
+    let address = Address::of(&host.private_dir(DIR).ok()?, socket).ok()?;
     // With the lock held, a socket that is there is a dead relay's.
     let _ = std::fs::remove_file(&address.path);
     let listener = UnixListener::bind(&address.path).ok()?;

@@ -1,4 +1,4 @@
-//! The sockets of relays and gates, which lie in the state folder.
+//! The sockets of relays and gates, which lie in the state directory.
 
 use std::fs::File;
 use std::io;
@@ -17,31 +17,31 @@ const LONGEST_PATH: usize = 103;
 pub struct Address {
     pub path: PathBuf,
     #[cfg_attr(not(feature = "gate"), expect(dead_code, reason = "it is only held open"))]
-    pub folder: File,
+    pub dir: File,
     _link: Option<TempDir>,
 }
 
 impl Address {
-    pub fn of(folder: &Path, socket: &str) -> io::Result<Self> {
+    pub fn of(dir: &Path, socket: &str) -> io::Result<Self> {
         if !cfg!(target_os = "linux") {
-            return Self::without_proc(folder, socket);
+            return Self::without_proc(dir, socket);
         }
-        let folder = File::open(folder)?;
-        let path = format!("/proc/self/fd/{}/{socket}", folder.as_raw_fd()).into();
-        Ok(Self { path, folder, _link: None })
+        let dir = File::open(dir)?;
+        let path = format!("/proc/self/fd/{}/{socket}", dir.as_raw_fd()).into();
+        Ok(Self { path, dir, _link: None })
     }
 
-    /// A long path is reached through a link, in a folder that no other user can change.
-    fn without_proc(folder: &Path, socket: &str) -> io::Result<Self> {
-        let (open, path) = (File::open(folder)?, folder.join(socket));
+    /// A long path is reached through a link, in a directory that no other user can change.
+    fn without_proc(dir: &Path, socket: &str) -> io::Result<Self> {
+        let (open, path) = (File::open(dir)?, dir.join(socket));
         if path.as_os_str().len() <= LONGEST_PATH {
-            return Ok(Self { path, folder: open, _link: None });
+            return Ok(Self { path, dir: open, _link: None });
         }
-        // Not the usual temporary folder, whose own path has 50 bytes on macOS.
+        // Not the usual temporary directory, whose own path has 50 bytes on macOS.
         let short = tempfile::tempdir_in("/tmp")?;
         let link = short.path().join("to");
-        std::os::unix::fs::symlink(folder, &link)?;
-        Ok(Self { path: link.join(socket), folder: open, _link: Some(short) })
+        std::os::unix::fs::symlink(dir, &link)?;
+        Ok(Self { path: link.join(socket), dir: open, _link: Some(short) })
     }
 }
 
@@ -58,13 +58,13 @@ mod tests {
     #[test]
     fn a_socket_with_a_long_path_is_reached_where_there_is_no_proc() {
         let root = tempfile::tempdir().unwrap();
-        let folder = root.path().join("a".repeat(120));
-        std::fs::create_dir(&folder).unwrap();
-        let [server, client] = [(); 2].map(|()| Address::without_proc(&folder, "socket").unwrap());
+        let dir = root.path().join("a".repeat(120));
+        std::fs::create_dir(&dir).unwrap();
+        let [server, client] = [(); 2].map(|()| Address::without_proc(&dir, "socket").unwrap());
         let _listener = UnixListener::bind(&server.path).unwrap();
         UnixStream::connect(&client.path).unwrap();
         let link = server.path.parent().unwrap().to_owned();
         drop(server);
-        assert!(!link.exists() && folder.join("socket").exists());
+        assert!(!link.exists() && dir.join("socket").exists());
     }
 }

@@ -12,11 +12,11 @@ use crate::Manager;
 
 /// What a model is told before its first call.
 pub struct Surroundings {
-    /// `None` on the host's system folders.
+    /// `None` on the host's system directories.
     pub image: Option<String>,
     /// `None` where only the image knows it.
-    pub folder: Option<String>,
-    /// Whether the workspace is the user's own folder.
+    pub dir: Option<String>,
+    /// Whether the workspace is the user's own directory.
     pub is_mounted: bool,
     /// Whether it is a copy of that.
     pub is_a_copy: bool,
@@ -47,13 +47,13 @@ pub async fn surroundings(manager: &Manager) -> Result<Surroundings> {
     let stored = task.access().await?.filter(|_| previous.is_some());
     let rules = stored.unwrap_or_default().adapted_to(&context.call.asked).present;
     Ok(Surroundings {
-        folder: context
+        dir: context
             .call
             .cwd
             .clone()
             .or((settings.layout != LayoutKind::Image).then(|| WORKSPACE.into())),
-        is_mounted: settings.mount_cwd.folder().is_some(),
-        is_a_copy: settings.copy_cwd.folder().is_some(),
+        is_mounted: settings.mount_cwd.dir().is_some(),
+        is_a_copy: settings.copy_cwd.dir().is_some(),
         image: settings.image.map(|image| image.0),
         // Where a rule leads on the host is not the model's business.
         allowed: is_closed.then(|| {

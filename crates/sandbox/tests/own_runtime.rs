@@ -50,7 +50,7 @@ fn failed(checks: &[Check]) -> Vec<&str> {
 async fn the_checks_find_each_false_claim() {
     let checks = check(&Settings::new().own_runtime(Boastful)).await;
     let false_claims = [
-        "no program runs from a folder that forbids it",
+        "no program runs from a directory that forbids it",
         "the memory limit holds",
         "the pid limit holds",
     ];

@@ -1,4 +1,4 @@
-//! Working on a copy of the user's folder, and bringing the changes back.
+//! Working on a copy of the user's directory, and bringing the changes back.
 
 use crate::world::{World, notice};
 
@@ -9,11 +9,11 @@ crate::cases![
     git_works_in_the_copy_of_a_worktree_with_a_submodule: Native,
     a_part_of_a_repository_keeps_the_rules_around_it: Native,
     nothing_is_written_through_a_link_or_into_git: Native,
-    a_sandbox_cannot_hide_a_change_but_a_new_folder_may_ignore_itself: Native,
+    a_sandbox_cannot_hide_a_change_but_a_new_directory_may_ignore_itself: Native,
     a_forged_pointer_does_not_bring_in_another_repository: Native,
     a_lost_workspace_is_copied_again_and_never_read_as_deletions: Native,
     a_workspace_with_other_files_is_not_copied_over: Native,
-    a_copy_of_another_folder_is_refused_before_anything_changes: Native,
+    a_copy_of_another_directory_is_refused_before_anything_changes: Native,
     what_the_rules_may_keep_back_is_told: Native,
     an_apply_that_meets_a_full_disk_can_be_finished: Native & Mounting,
     a_terminal_gets_colour_and_no_control_character: Native,
@@ -173,7 +173,7 @@ fn nothing_is_written_through_a_link_or_into_git(w: &World) {
     assert!(!w.root.join("home/planted").exists());
 }
 
-fn a_sandbox_cannot_hide_a_change_but_a_new_folder_may_ignore_itself(w: &World) {
+fn a_sandbox_cannot_hide_a_change_but_a_new_directory_may_ignore_itself(w: &World) {
     repository(w);
     w.ok(&["exec", "--copy-cwd", "mkdir -p .venv/lib; echo '*' | tee .gitignore src/.gitignore .venv/.gitignore >.venv/lib/x
         echo x >src/new; touch -r src/a.txt /tmp/t; sed -i s/1/7/ src/a.txt; touch -r /tmp/t src/a.txt"]);
@@ -218,7 +218,7 @@ fn a_workspace_with_other_files_is_not_copied_over(w: &World) {
     );
 }
 
-fn a_copy_of_another_folder_is_refused_before_anything_changes(w: &World) {
+fn a_copy_of_another_directory_is_refused_before_anything_changes(w: &World) {
     repository(w);
     w.ok(&["exec", "--copy-cwd", "export V=kept; echo x >b.txt"]);
     assert!(

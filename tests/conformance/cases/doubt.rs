@@ -6,7 +6,7 @@ crate::cases![
     starts_that_fail_for_a_while_lose_nothing: Restarts,
     a_successor_that_fails_leaves_the_old_sandbox: HostPaths,
     a_file_that_cannot_be_read_is_not_taken_for_damaged: Native,
-    a_folder_that_is_away_for_one_wake_comes_back: HostPaths,
+    a_directory_that_is_away_for_one_wake_comes_back: HostPaths,
     a_volume_that_is_away_is_an_error_and_loses_nothing: HostPaths,
     the_first_job_to_finish_is_the_first_to_be_forgotten,
 ];
@@ -68,7 +68,7 @@ fn a_file_that_cannot_be_read_is_not_taken_for_damaged(w: &World) {
     assert!(result["stdout"] == "kept\n" && notice_kinds(&result).is_empty(), "{result}");
 }
 
-fn a_folder_that_is_away_for_one_wake_comes_back(w: &World) {
+fn a_directory_that_is_away_for_one_wake_comes_back(w: &World) {
     w.write("tools/f", "tool");
     w.write("key", "key");
     w.ok(&[

@@ -1,4 +1,4 @@
-//! Nothing of the host's is reached but what was given, whatever a sandbox does to the folders that it can write.
+//! Nothing of the host's is reached but what was given, whatever a sandbox does to the directories that it can write.
 
 use std::path::PathBuf;
 
@@ -6,8 +6,8 @@ use crate::world::{World, eventually, notice};
 
 crate::cases![
     a_source_swapped_for_a_link_is_never_mounted: HostPaths,
-    a_folder_above_a_source_swapped_for_a_link_is_never_followed: HostPaths,
-    a_current_folder_that_was_entered_through_a_planted_link_is_not_mounted: HostPaths,
+    a_directory_above_a_source_swapped_for_a_link_is_never_followed: HostPaths,
+    a_current_directory_that_was_entered_through_a_planted_link_is_not_mounted: HostPaths,
     an_untouched_source_and_the_users_own_link_go_on_working: HostPaths,
     the_host_reads_and_writes_through_no_link_that_leads_out: HostPaths,
     a_copied_link_that_leads_out_is_told_or_left_out,
@@ -20,7 +20,7 @@ crate::cases![
 
 const SECRET: &str = "the decoy's content";
 
-/// A folder of the host's that no sandbox is given.
+/// A directory of the host's that no sandbox is given.
 fn decoy(w: &World) -> PathBuf {
     w.write("../decoy/f", SECRET);
     w.write("../decoy/data/f", SECRET);
@@ -65,7 +65,7 @@ fn a_source_swapped_for_a_link_is_never_mounted(w: &World) {
     }
 }
 
-fn a_folder_above_a_source_swapped_for_a_link_is_never_followed(w: &World) {
+fn a_directory_above_a_source_swapped_for_a_link_is_never_followed(w: &World) {
     decoy(w);
     w.write("above/data/f", "mine");
     let flags = ["-v", "./above/data:/data"];
@@ -74,7 +74,7 @@ fn a_folder_above_a_source_swapped_for_a_link_is_never_followed(w: &World) {
     assert_never_reached(w, &flags, "/data/f");
 }
 
-fn a_current_folder_that_was_entered_through_a_planted_link_is_not_mounted(w: &World) {
+fn a_current_directory_that_was_entered_through_a_planted_link_is_not_mounted(w: &World) {
     decoy(w);
     w.write("real/f", "mine");
     w.host("ln -s cwd/real ../own").ok();

@@ -28,7 +28,7 @@ fn a_tree_keeps_its_bytes_modes_and_links(w: &World) {
     w.ok(&["get", "/tmp/new/parents/tree", "back/again"]);
     assert_eq!(w.host(&format!("cd back/again; {DESCRIBE}")).ok(), expected);
 
-    // As cp does, and from `cwd` rather than from the session's folder.
+    // As cp does, and from `cwd` rather than from the session's directory.
     w.sh("mkdir into; cd /tmp");
     w.ok(&["put", "tree/sub/noise", "into"]);
     w.ok(&["put", "tree/sub/.", "~/flat"]);
@@ -85,14 +85,14 @@ fn files_are_handled_with_the_given_users_rights(w: &World) {
 fn get_never_writes_outside_its_destination(w: &World) {
     let outside = w.write("../outside/f", "untouched");
     w.sh(&format!(
-        "mkdir t; ln -s {0} t/file; ln -s {0}/.. t/folder; touch t/suid; chmod 4755 t/suid",
+        "mkdir t; ln -s {0} t/file; ln -s {0}/.. t/directory; touch t/suid; chmod 4755 t/suid",
         outside.display()
     ));
     w.ok(&["get", "t", "."]);
     // The links that the first copy left must not lead the second one out.
     w.sh("rm t/file; echo planted >t/file");
     w.ok(&["get", "t", "."]);
-    w.sh("rm t/folder; mkdir t/folder; echo planted >t/folder/f");
+    w.sh("rm t/directory; mkdir t/directory; echo planted >t/directory/f");
     assert_eq!(Ran::of(w.spawn(&["get", "t", "."])).code, 125);
     assert_eq!(w.host("cat ../outside/* t/file; stat -c %a t/suid").ok(), "untouchedplanted\n755");
 }

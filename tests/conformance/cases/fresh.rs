@@ -87,7 +87,7 @@ fn no_snapshot_mount_or_file_of_the_guests_has_a_say(w: &World) {
     w.sh(&format!("{CHEAT}; rm -f /.sandbox/state/*/*.json"));
     w.ok(&["stop"]);
     w.ok(&["snapshot", "save", "s"]);
-    let home = format!("{}:/root", w.folder("home").display());
+    let home = format!("{}:/root", w.dir("home").display());
     w.ok(&["run", "-v", &home, CHEAT]);
     for call in [&["exec"][..], &["run", "--from", "s"], &["run", "-v", &home]] {
         assert_eq!(w.run(&[call, &["--fresh", GRADE]].concat()).code, 1, "{call:?}");

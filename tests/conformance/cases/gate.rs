@@ -67,8 +67,8 @@ fn the_rules_from_the_log_list_hosts_that_it_has_rotated_away(w: &World) {
             w.json(&["net", "log"]).as_array().unwrap().iter().all(|entry| entry["open"] == false)
         });
         // As much as ten thousand connections write.
-        let folder = std::fs::read_dir(w.root.join("state/gates")).unwrap().next().unwrap();
-        let log = folder.unwrap().path().join("log-1.jsonl");
+        let dir = std::fs::read_dir(w.root.join("state/gates")).unwrap().next().unwrap();
+        let log = dir.unwrap().path().join("log-1.jsonl");
         let mut log = std::fs::File::options().append(true).open(log).unwrap();
         log.write_all(("x".repeat(4 << 20) + "\n").as_bytes()).unwrap();
     }

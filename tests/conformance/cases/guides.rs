@@ -44,7 +44,7 @@ fn the_guide_to_a_laptop_works(w: &World) {
 fn the_guide_to_a_cluster_works(w: &World) {
     w.unset("SANDBOX_RUNTIME");
     w.set("KUBECONFIG", lab().join("kube/state/kubeconfig").display());
-    w.set("TMPDIR", w.folder("../temporary").display());
+    w.set("TMPDIR", w.dir("../temporary").display());
     w.write("docs/role.yaml", std::fs::read(format!("{DOCS}/role.yaml")).unwrap());
     let said = w.host(&commands_of(w, "cluster")).ok();
     assert!(said.contains("running") && said.contains("Python 3."), "{said}");

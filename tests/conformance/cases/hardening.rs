@@ -3,7 +3,7 @@ use crate::world::{World, eventually};
 
 crate::cases![
     only_the_planned_privileges_remain,
-    scratch_folders_have_their_options: MountOptions,
+    scratch_directories_have_their_options: MountOptions,
     with_the_network_off_there_is_only_loopback: NetworkOff,
     the_network_is_on_when_asked_for_on_an_engine: Engine & Kernel,
     orphans_are_reaped,
@@ -32,7 +32,7 @@ fn only_the_planned_privileges_remain(w: &World) {
     assert_ne!(w.run(&["exec", "mount -t tmpfs none /tmp"]).code, 0);
 }
 
-fn scratch_folders_have_their_options(w: &World) {
+fn scratch_directories_have_their_options(w: &World) {
     if w.target.has(Need::Images) {
         // Debian has files in /root, which is then not in memory.
         w.use_image("busybox");

@@ -12,7 +12,7 @@ crate::cases![
     what_is_not_honoured_is_named: Docker & Api,
 ];
 
-/// The folder, the user, the network, the limits, the variables, and each mount of the host's with its files.
+/// The directory, the user, the network, the limits, the variables, and each mount of the host's with its files.
 const PROBE: &str = r#"pwd; id -u; ls /sys/class/net | xargs; env | grep ^T_ | sort
     cd /sys/fs/cgroup; cat memory/memory.limit_in_bytes cpu/cpu.cfs_quota_us pids/pids.max memory.max cpu.max pids.max 2>/dev/null
     awk '$2 ~ /^\/($|data|root\/.hermes\/)/ {print $2, substr($4, 1, 2)}' /proc/mounts | sort | while read at mode; do
@@ -25,11 +25,11 @@ fn files(w: &World, lines: &str, dotenv: impl AsRef<[u8]>) {
     let config = w.write("../home/.hermes/config.yaml", format!("{usual}\n  {lines}\n"));
     w.write("../home/.hermes/.env", dotenv);
     w.set("SANDBOX_CONFIG", config.display());
-    w.set("HERMES_MANAGED_DIR", w.folder("../managed").display());
+    w.set("HERMES_MANAGED_DIR", w.dir("../managed").display());
     ["SANDBOX_IMAGE", "SANDBOX_NETWORK"].iter().for_each(|name| w.unset(name));
 }
 
-/// What both find. We go first, since Hermes makes folders and repairs files as it starts.
+/// What both find. We go first, since Hermes makes directories and repairs files as it starts.
 #[track_caller]
 fn compared(w: &World, lines: &str, dotenv: impl AsRef<[u8]>) -> String {
     let is_installed = lab().join("hermes/installed").exists();
@@ -103,7 +103,7 @@ fn all_that_hermes_mounts_is_mounted(w: &World) {
         w.write(&format!("../home/.hermes/{file}"), "x");
     }
     w.write("../home/far/f", "x");
-    w.folder("../home/.hermes/audio_cache");
+    w.dir("../home/.hermes/audio_cache");
     let lines = "credential_files: [token.json]\n  docker_network: false\nskills:\n  external_dirs: [absent, ~/far, near, $HOME/far, skills]";
     let found = compared(w, lines, "");
     assert!(
@@ -112,7 +112,7 @@ fn all_that_hermes_mounts_is_mounted(w: &World) {
         "{found}"
     );
 
-    // A folder that comes into use later is no reason to refuse the task's sandbox.
+    // A directory that comes into use later is no reason to refuse the task's sandbox.
     w.set("SANDBOX_REUSE", "true");
     w.sh("true");
     w.write("../home/.hermes/web_cache/late", "x");

@@ -4,10 +4,10 @@ use crate::world::{Ran, World, notice};
 crate::cases![
     sixteen_processes_open_one_sandbox,
     tasks_with_similar_or_hostile_names_stay_apart,
-    profiles_and_state_folders_stay_apart,
+    profiles_and_state_directories_stay_apart,
     drift_is_refused_until_recreate,
     settings_are_inherited_until_rm,
-    a_setting_taken_out_of_the_file_or_a_folder_left_is_drift: HostPaths,
+    a_setting_taken_out_of_the_file_or_a_directory_left_is_drift: HostPaths,
     a_container_that_is_not_ours_is_never_touched: Engine,
     a_damaged_or_missing_record_costs_nothing_and_a_newer_one_is_left: HostPaths,
 ];
@@ -55,7 +55,7 @@ fn tasks_with_similar_or_hostile_names_stay_apart(w: &World) {
     }
 }
 
-fn profiles_and_state_folders_stay_apart(w: &World) {
+fn profiles_and_state_directories_stay_apart(w: &World) {
     w.sh("touch mine");
     assert_eq!(w.ok(&["exec", "--profile", "other", "ls"]), "");
     // On a cluster the owner is the namespace, so that another machine finds the same task.
@@ -67,7 +67,7 @@ fn profiles_and_state_folders_stay_apart(w: &World) {
 }
 
 fn drift_is_refused_until_recreate(w: &World) {
-    w.folder("d");
+    w.dir("d");
     let busybox = w.image("busybox");
     let changes: [(Need, &str, [&str; 2], [&str; 2]); 4] = [
         (Need::MemoryLimit, "memory", ["--memory", "1g"], ["--memory", "512m"]),
@@ -117,7 +117,7 @@ fn settings_are_inherited_until_rm(w: &World) {
     assert!(!w.ok(&["plan"]).contains("2h"));
 }
 
-fn a_setting_taken_out_of_the_file_or_a_folder_left_is_drift(w: &World) {
+fn a_setting_taken_out_of_the_file_or_a_directory_left_is_drift(w: &World) {
     w.write("../home/.config/sandbox/config.toml", "idle_timeout = '1h'\n");
     w.ok(&["exec", "--mount-cwd", "touch f"]);
     assert_eq!(w.host("mkdir sub; cd sub; sandbox exec ls f").ok(), "f");

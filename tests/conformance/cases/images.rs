@@ -9,7 +9,7 @@ use crate::world::{World, notice, run};
 crate::cases![
     an_entrypoint_is_not_run_and_a_notice_says_so: Engine,
     an_s6_init_stays_pid_1: Engine,
-    an_image_with_only_sh_keeps_its_folder_and_exports: Images,
+    an_image_with_only_sh_keeps_its_directory_and_exports: Images,
     dash_will_do_as_the_shell: Engine,
     an_image_with_no_shell_is_a_clear_error_and_leaves_nothing: Images,
     what_the_profile_drops_from_the_path_comes_back: Images,
@@ -43,7 +43,7 @@ fn an_s6_init_stays_pid_1(w: &World) {
     assert_eq!(w.count("sleep 600"), 0);
 }
 
-fn keeps_folder_and_exports(w: &World) {
+fn keeps_dir_and_exports(w: &World) {
     assert_eq!(
         w.run(&[
             "exec",
@@ -61,9 +61,9 @@ fn keeps_folder_and_exports(w: &World) {
     );
 }
 
-fn an_image_with_only_sh_keeps_its_folder_and_exports(w: &World) {
+fn an_image_with_only_sh_keeps_its_directory_and_exports(w: &World) {
     w.use_image("busybox");
-    keeps_folder_and_exports(w);
+    keeps_dir_and_exports(w);
     w.write("file", "content");
     w.ok(&["put", "file", "/tmp/deep/file"]);
     let job = w.ok(&["exec", "-d", "cat /tmp/deep/file"]);
@@ -74,7 +74,7 @@ fn an_image_with_only_sh_keeps_its_folder_and_exports(w: &World) {
 fn dash_will_do_as_the_shell(w: &World) {
     w.sh("rm /usr/bin/bash");
     w.ok(&["stop"]);
-    keeps_folder_and_exports(w);
+    keeps_dir_and_exports(w);
 }
 
 fn an_image_with_no_shell_is_a_clear_error_and_leaves_nothing(w: &World) {
@@ -108,8 +108,8 @@ fn an_images_own_user_has_a_home_and_workspace(w: &World) {
 pub fn as_ordinary_user(w: &World, arguments: &[&str]) -> String {
     let socket = std::env::var("DOCKER_HOST")
         .map_or("/var/run/docker.sock".into(), |host| host.replace("unix://", ""));
-    for folder in [w.folder("../own"), w.cwd.clone()] {
-        std::os::unix::fs::chown(folder, Some(ORDINARY_UID), None).unwrap();
+    for dir in [w.dir("../own"), w.cwd.clone()] {
+        std::os::unix::fs::chown(dir, Some(ORDINARY_UID), None).unwrap();
     }
     let mut command = w.command(arguments);
     run(command

@@ -51,7 +51,7 @@ fn one_process_over_the_memory_limit_dies_alone(w: &World) {
     );
     assert!(notice(&result, "memory_limit").contains("memory = 128m"));
     assert_eq!(w.json(&["exec", "test -e /tmp/kept && kill -9 $$"])["outcome"], "signaled");
-    assert!(!w.cwd.join("oom").exists(), "the engine left its mark in the caller's folder");
+    assert!(!w.cwd.join("oom").exists(), "the engine left its mark in the caller's directory");
 }
 
 fn a_full_scratch_workspace_can_be_emptied(w: &World) {

@@ -10,11 +10,11 @@ use crate::world::{Ran, World, eventually, first_line, notice, notice_kinds, sig
 
 crate::cases![
     a_loss_reaches_each_session_whoever_woke_the_sandbox,
-    deleted_durable_folders_are_not_said_to_be_kept: HostPaths,
+    deleted_durable_directories_are_not_said_to_be_kept: HostPaths,
     an_earlier_workspace_is_told,
     a_mount_is_what_its_path_names_now: HostPaths,
     nothing_of_the_users_changes_what_our_shell_code_does,
-    a_move_to_the_folder_given_for_one_call_is_saved,
+    a_move_to_the_directory_given_for_one_call_is_saved,
     a_long_script_is_not_taken_for_state,
     a_limit_on_file_size_does_not_fail_the_command,
     what_status_shows_is_no_drift_and_what_would_differ_is,
@@ -48,7 +48,7 @@ fn a_loss_reaches_each_session_whoever_woke_the_sandbox(w: &World) {
     each_is_told_once();
 }
 
-fn deleted_durable_folders_are_not_said_to_be_kept(w: &World) {
+fn deleted_durable_directories_are_not_said_to_be_kept(w: &World) {
     for (delete, end) in [
         ("rm -r workspace", "stop"),
         ("rm -r workspace; mkdir -m 777 workspace", "stop"),
@@ -125,7 +125,7 @@ fn nothing_of_the_users_changes_what_our_shell_code_does(w: &World) {
     }
 }
 
-fn a_move_to_the_folder_given_for_one_call_is_saved(w: &World) {
+fn a_move_to_the_directory_given_for_one_call_is_saved(w: &World) {
     w.ok(&["exec", "--cwd", "/usr", "cd /usr"]);
     assert_eq!(w.sh("pwd"), "/usr");
 }

@@ -8,7 +8,7 @@ crate::cases![
     a_mounted_repository_works_and_its_hooks_cannot_be_planted: HostPaths,
     a_link_in_a_repository_brings_nothing_in: HostPaths,
     settings_and_state_inside_a_mount_are_out_of_reach: HostPaths,
-    durable_folders_outlive_the_sandbox_until_purged,
+    durable_directories_outlive_the_sandbox_until_purged,
     a_named_volume_is_shared_and_never_removed: Engine,
     a_project_is_set_up_served_and_tested_in_three_commands: HostPaths,
 ];
@@ -59,9 +59,9 @@ fn read_only_mounts_are_and_missing_ones_are_told(w: &World) {
         "--credential-files",
         "./key:/root/.config/key",
         "--credential-files",
-        "./d:/folder",
+        "./d:/directory",
     ];
-    let script = "for f in /ro/f /root/dir/f /root/.config/key; do cat $f; (echo x >$f) 2>/dev/null && echo written; done; test ! -e /folder";
+    let script = "for f in /ro/f /root/dir/f /root/.config/key; do cat $f; (echo x >$f) 2>/dev/null && echo written; done; test ! -e /directory";
     let result = w.json(&[&flags[..], &[script]].concat());
     assert_eq!((&result["stdout"], &result["exit_code"]), (&"112".into(), &0.into()), "{result}");
     assert!(notice(&result, "skipped").contains("credential_files"));
@@ -112,7 +112,7 @@ fn settings_and_state_inside_a_mount_are_out_of_reach(w: &World) {
     assert!(notice(&result, "skipped").contains("move it"));
 }
 
-fn durable_folders_outlive_the_sandbox_until_purged(w: &World) {
+fn durable_directories_outlive_the_sandbox_until_purged(w: &World) {
     w.sh("echo w >w; echo h >~/h; echo t >/tmp/t; export A=1");
     assert_eq!(w.ok(&["run", "ls; ls ~"]), "");
     assert_eq!(w.ok(&["run", "--persistent", "cat w ~/h; echo $A"]), "w\nh");

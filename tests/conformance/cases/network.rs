@@ -26,7 +26,7 @@ fn log(w: &World) -> Vec<Value> {
     w.json(&["net", "log"]).as_array().unwrap().clone()
 }
 
-/// A gate, and no relay, listens in the gates' folder.
+/// A gate, and no relay, listens in the gates' directory.
 pub fn gates(w: &World) -> Vec<u32> {
     let is_gate = |pid: &u32| {
         let open = std::fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
@@ -191,7 +191,7 @@ fn rules_change_at_once_and_a_call_with_others_meets_drift(w: &World) {
 }
 
 fn a_job_keeps_its_network_and_a_killed_gate_means_offline_until_the_next_call(w: &World) {
-    let (servers, shared) = (Servers::start(w), w.folder("shared"));
+    let (servers, shared) = (Servers::start(w), w.dir("shared"));
     let script = "for round in 1 2 3; do until [ -e /shared/go$round ]; do sleep 0.05; done
         curl -s https://web.test >/shared/got$round; echo \" $?.\" >>/shared/got$round; done";
     let job = w.ok(&[

@@ -198,12 +198,12 @@ for server in servers: server.accept()[0].sendall(b"%d" % server.getsockname()[1
 fn a_history_that_is_read_during_a_rotation_is_complete(w: &World) {
     w.ok(&["exec", "--history", "echo first"]);
     // The older file is a pipe, which holds the reader there while the next command finds the newer full.
-    let script = r#"set -e; folder=$(echo ../state/history/*/*)
-        yes "$(printf %999s)" | head -c 2100000 >>$folder/1.jsonl
-        mkfifo $folder/1.old.jsonl
-        sandbox history --json >listed & exec 3>$folder/1.old.jsonl
+    let script = r#"set -e; directory=$(echo ../state/history/*/*)
+        yes "$(printf %999s)" | head -c 2100000 >>$directory/1.jsonl
+        mkfifo $directory/1.old.jsonl
+        sandbox history --json >listed & exec 3>$directory/1.old.jsonl
         sandbox exec 'echo second' >&2 3>&-
-        exec 3>&-; wait $!; test -f $folder/1.old.jsonl; cat listed"#;
+        exec 3>&-; wait $!; test -f $directory/1.old.jsonl; cat listed"#;
     let listed = w.host(script).json();
     assert_eq!(listed[0]["command"], "echo first", "{listed}");
 }

@@ -1,4 +1,4 @@
-//! Git, in a repository or a linked worktree that is the current folder.
+//! Git, in a repository or a linked worktree that is the current directory.
 
 use crate::target::ORDINARY_UID;
 use crate::world::{World, notice};
@@ -7,12 +7,12 @@ crate::cases![
     a_linked_worktree_works_with_mount_git: HostPaths,
     a_pointer_that_a_sandbox_wrote_is_not_believed: HostPaths,
     the_hosts_worktrees_survive_a_prune: HostPaths,
-    a_git_folder_of_another_name_is_protected: HostPaths,
+    a_git_directory_of_another_name_is_protected: HostPaths,
     a_commit_has_an_author_and_a_configured_one_wins,
     a_repository_that_will_fill_with_roots_files_is_told_of: Engine,
 ];
 
-/// The repository `main` with the worktrees `one` and `two`, all in the current folder.
+/// The repository `main` with the worktrees `one` and `two`, all in the current directory.
 fn repository(w: &World) {
     let script = "set -e; git init -q main; cd main; git -c user.name=a -c user.email=a@b commit -q --allow-empty -m first
         git worktree add -q ../one; git worktree add -q ../two";
@@ -69,7 +69,7 @@ fn the_hosts_worktrees_survive_a_prune(w: &World) {
     assert_eq!(w.host("git -C three status -sb").ok(), "## three");
 }
 
-fn a_git_folder_of_another_name_is_protected(w: &World) {
+fn a_git_directory_of_another_name_is_protected(w: &World) {
     w.host("git init -q --bare .bare; echo 'gitdir: ./.bare' >.git").ok();
     let script =
         "git config a.b c || touch .bare/hooks/x || mv .bare away || git rev-parse --git-dir";

@@ -13,7 +13,7 @@ crate::cases![
     a_write_through_another_users_mapping_is_saved_and_undone: Snapshots & Users & Kernel,
     a_present_that_is_too_deep_to_save_can_be_discarded: Snapshots & Kernel,
     a_present_that_is_too_large_to_save_can_be_discarded: Snapshots & Mounting & Kernel,
-    folders_come_back_although_the_snapshots_image_was_pruned: Engine & Kernel,
+    directories_come_back_although_the_snapshots_image_was_pruned: Engine & Kernel,
 ];
 
 fn a_second_rollback_keeps_the_first_undo_point(w: &World) {
@@ -65,7 +65,7 @@ fn a_rollback_that_is_killed_among_its_renames_leaves_one_state(w: &World) {
     }
     rollback.kill().and_then(|()| rollback.wait()).unwrap();
     let look = "cat * | sort | uniq -c | xargs";
-    // A private sandbox with the task's folders is no way round the repair.
+    // A private sandbox with the task's directories is no way round the repair.
     let found = w.ok(&["run", "--persistent", look]);
     assert!(["6000 present", "6000 saved"].contains(&&*found), "{found}");
     assert_eq!(w.sh(look), found);
@@ -135,7 +135,7 @@ fn a_present_that_is_too_large_to_save_can_be_discarded(w: &World) {
     is_discarded(w, "space", "head -c 36M /dev/urandom >log");
 }
 
-fn folders_come_back_although_the_snapshots_image_was_pruned(w: &World) {
+fn directories_come_back_although_the_snapshots_image_was_pruned(w: &World) {
     w.use_image("busybox");
     w.sh("echo saved | tee /etc/f >f");
     w.ok(&["snapshot", "save", "s"]);

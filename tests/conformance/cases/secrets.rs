@@ -23,7 +23,7 @@ fn start(w: &World) -> (Servers, String) {
     w.set("SANDBOX_ALLOW", format!("{},{}", rules.join(","), servers.rule("api.test:80", "http")));
     w.set("SANDBOX_SECRETS", "TOKEN@api.test");
     w.set("TOKEN", &value);
-    std::fs::write(servers.folder.join("password"), &value).unwrap();
+    std::fs::write(servers.dir.join("password"), &value).unwrap();
     (servers, value)
 }
 
@@ -161,7 +161,7 @@ fn no_spelling_and_no_long_part_of_the_value_arrives(w: &World) {
 fn a_compressed_answer_keeps_its_bytes_unless_it_holds_the_value(w: &World) {
     let (servers, value) = start(w);
     let on_the_host = |script: &str| {
-        run(Command::new("bash").args(["-c", script]).current_dir(&servers.folder)).ok()
+        run(Command::new("bash").args(["-c", script]).current_dir(&servers.dir)).ok()
     };
     on_the_host("head -c 1300K /dev/urandom >data && tar -czf archive.tar.gz data");
     let address = "https://api.test/archive.tar.gz";
@@ -190,7 +190,7 @@ fn the_value_goes_only_into_headers_for_its_own_hosts(w: &World) {
         assert!(notice(&result, "network_denied").contains("another host"), "{result}");
     }
     assert_eq!(servers.requests().len(), 4);
-    assert!(!file_has(servers.folder.join("requests"), &value));
+    assert!(!file_has(servers.dir.join("requests"), &value));
 
     let placeholder = w.sh("echo $TOKEN");
     w.sh("curl -sS --location-trusted -H \"Authorization: $TOKEN\" https://api.test/away");

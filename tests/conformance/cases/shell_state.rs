@@ -6,7 +6,7 @@ crate::cases![
     many_functions_are_always_those_of_the_last_command_and_its_session,
     state_is_saved_however_the_script_exits,
     what_is_given_for_one_command_does_not_stick,
-    a_folder_that_is_gone_falls_back_with_a_notice,
+    a_directory_that_is_gone_falls_back_with_a_notice,
     overlapping_commands_each_commit_only_their_changes,
     jobs_and_killed_commands_commit_nothing,
     no_state_breaks_its_session,
@@ -118,7 +118,7 @@ fn what_is_given_for_one_command_does_not_stick(w: &World) {
     assert_eq!(w.ok(&["exec", "--cwd", "~", "--session", "s", "test ! -e /tmp/ran; pwd"]), "/root");
 }
 
-fn a_folder_that_is_gone_falls_back_with_a_notice(w: &World) {
+fn a_directory_that_is_gone_falls_back_with_a_notice(w: &World) {
     w.sh("mkdir d; cd d; rmdir ../d");
     let result = w.json(&["exec", "pwd"]);
     assert_eq!((&result["stdout"], &result["cwd"]), (&"/workspace\n".into(), &"/workspace".into()));

@@ -10,7 +10,7 @@ crate::cases![
     all_that_a_file_has_is_kept: Snapshots & Kernel & Api,
     all_that_a_file_has_is_kept_natively: Native,
     a_root_that_was_wrecked_comes_back: Engine & Kernel & Api,
-    an_images_folder_is_compared_with_a_snapshot: Engine & Kernel & Api,
+    an_images_directory_is_compared_with_a_snapshot: Engine & Kernel & Api,
     only_what_differs_is_stored_and_rewritten_whatever_the_times_say: Native,
     a_snapshot_is_one_moment_and_processes_go_on: Native,
     the_services_of_an_images_init_stand_still_too: Engine & Kernel & Api,
@@ -108,7 +108,7 @@ fn a_root_that_was_wrecked_comes_back(w: &World) {
     assert_eq!(w.sh("cat /data/f /etc/f f"), "kept\nkept\nkept");
 }
 
-fn an_images_folder_is_compared_with_a_snapshot(w: &World) {
+fn an_images_directory_is_compared_with_a_snapshot(w: &World) {
     w.use_image("busybox");
     w.ok(&[
         "exec",
@@ -199,7 +199,7 @@ fn mounts_are_named_never_touched_and_not_handed_on(w: &World) {
     assert_eq!(w.sh("cat f in/data/*"), "old\nnew\nnew");
     assert!(w.error("invalid_input", &["fork", "b"]).contains("volumes"));
     assert!(w.error("invalid_input", &["run", "--from", "s", "true"]).contains("volumes"));
-    w.ok(&["fork", "-v", &format!("{}:/other", w.folder("other").display()), "b"]);
+    w.ok(&["fork", "-v", &format!("{}:/other", w.dir("other").display()), "b"]);
     assert_eq!(w.ok(&["exec", "--task", "b", "cat f; ls in"]), "old");
 
     w.ok(&["exec", "--task", "m", "--mount-cwd", "true"]);

@@ -21,7 +21,7 @@ crate::cases![
     a_hostile_layer_reaches_nothing_and_a_bad_one_leaves_nothing: Store,
     pulls_side_by_side_killed_or_on_a_full_disk_leave_a_sound_store: Store,
     the_store_may_not_lie_in_a_writable_mount: Store,
-    an_archive_is_the_same_from_any_folder_and_is_read_again_when_it_changes: Store,
+    an_archive_is_the_same_from_any_directory_and_is_read_again_when_it_changes: Store,
     an_image_for_another_platform_takes_no_name_from_this_ones: Store,
     a_root_is_kept_across_a_stop_and_in_a_snapshot: Store,
     a_user_with_subordinate_ids_installs_packages_and_leaves_nothing: Store,
@@ -170,7 +170,7 @@ fn a_hostile_layer_reaches_nothing_and_a_bad_one_leaves_nothing(w: &World) {
     use EntryType::*;
     own_store(w);
     let victim = w.write("victim/file", "mine");
-    let (folder, victim) = (victim.parent().unwrap().to_str().unwrap(), victim.to_str().unwrap());
+    let (dir, victim) = (victim.parent().unwrap().to_str().unwrap(), victim.to_str().unwrap());
     w.host("chmod -R a+rwX victim").ok();
     let refused = |layer: Vec<u8>, spoil, why: &str| {
         write_image(w, &[layer], spoil);
@@ -193,8 +193,8 @@ fn a_hostile_layer_reaches_nothing_and_a_bad_one_leaves_nothing(w: &World) {
     refused(huge.as_bytes().into(), |_| {}, "32 GiB");
 
     let through_links = archive(&[
-        (folder, Directory, b""),
-        ("out", Symlink, folder.as_bytes()),
+        (dir, Directory, b""),
+        ("out", Symlink, dir.as_bytes()),
         ("out/file", Regular, b"theirs"),
         ("out/.wh.other", Regular, b""),
         (".sandbox", Symlink, b"/proc/self/fd/9"),
@@ -237,7 +237,7 @@ fn pulls_side_by_side_killed_or_on_a_full_disk_leave_a_sound_store(w: &World) {
 }
 
 fn the_store_may_not_lie_in_a_writable_mount(w: &World) {
-    w.folder("store/layers");
+    w.dir("store/layers");
     for mount in [".:/mounted", "./store:/mounted", "./store/layers:/mounted"] {
         let said = w.error("invalid_input", &["run", "--image-dir", "store", "-v", mount, "true"]);
         assert!(said.contains("image_dir"), "{mount}: {said}");
@@ -246,7 +246,7 @@ fn the_store_may_not_lie_in_a_writable_mount(w: &World) {
     w.ok(&["run", "--image-dir", "store", "-v", ".:/mounted:ro", "true"]);
 }
 
-fn an_archive_is_the_same_from_any_folder_and_is_read_again_when_it_changes(w: &World) {
+fn an_archive_is_the_same_from_any_directory_and_is_read_again_when_it_changes(w: &World) {
     own_store(w);
     ["SANDBOX_RUNTIME", "SANDBOX_IMAGE"].into_iter().for_each(|name| w.unset(name));
     let build = |which: &[u8]| {
@@ -295,8 +295,8 @@ fn as_user(w: &World, ids: bool, script: &str) -> String {
     w.write("passwd", format!("root:x:0:0::/:\nlab:x:{ORDINARY_UID}:{ORDINARY_UID}::/:\n"));
     w.write("ids", if ids { "other:100000:65536\nlab:900000:10\nlab:1000000:65536\n" } else { "" });
     w.write("script", script);
-    for folder in [&w.root, &w.cwd, &w.root.join("home")] {
-        chown(folder, Some(ORDINARY_UID), None).unwrap();
+    for dir in [&w.root, &w.cwd, &w.root.join("home")] {
+        chown(dir, Some(ORDINARY_UID), None).unwrap();
     }
     let become_user = format!(
         "setpriv --reuid {ORDINARY_UID} --regid {ORDINARY_UID} --clear-groups bash -e script"

@@ -10,8 +10,8 @@ use crate::world::{Ran, World, eventually, notice, notice_kinds, signal};
 
 crate::cases![
     a_toolchain_under_root_is_found_as_in_a_terminal: Images,
-    a_durable_folder_is_copied_once_and_then_is_the_tasks_own: Images,
-    an_images_own_folder_takes_no_memory_and_outlasts_a_stop: Engine,
+    a_durable_directory_is_copied_once_and_then_is_the_tasks_own: Images,
+    an_images_own_directory_takes_no_memory_and_outlasts_a_stop: Engine,
     a_copy_that_was_interrupted_is_done_again: Engine & Kernel,
     a_copy_that_does_not_fit_is_an_error_and_is_done_again: Engine & Docker,
     a_lesser_user_starts_from_its_own_home: Images,
@@ -48,7 +48,7 @@ fn a_toolchain_under_root_is_found_as_in_a_terminal(w: &World) {
     }
 }
 
-fn a_durable_folder_is_copied_once_and_then_is_the_tasks_own(w: &World) {
+fn a_durable_directory_is_copied_once_and_then_is_the_tasks_own(w: &World) {
     w.use_image("toolchain");
     w.sh("rm file; echo mine >~/.nvm/bin/node");
     w.ok(&["rm"]);
@@ -59,7 +59,7 @@ fn a_durable_folder_is_copied_once_and_then_is_the_tasks_own(w: &World) {
     assert_eq!(w.sh("ls; node"), "file\nnode");
 }
 
-fn an_images_own_folder_takes_no_memory_and_outlasts_a_stop(w: &World) {
+fn an_images_own_directory_takes_no_memory_and_outlasts_a_stop(w: &World) {
     w.use_image("large");
     w.set("SANDBOX_PERSISTENT", "false");
     let in_memory = "grep tmpfs /proc/mounts | grep -o -e ' /root ' -e ' /workspace '";

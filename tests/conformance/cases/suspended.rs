@@ -23,7 +23,7 @@ impl Suspended {
         Self(child)
     }
 
-    /// One that has locked the file or folder that `pattern` names, as a caller does.
+    /// One that has locked the file or directory that `pattern` names, as a caller does.
     fn holding(w: &World, pattern: &str) -> Self {
         let script = format!("exec flock --no-fork {pattern} sh -c 'echo held; exec sleep 600'");
         let mut child = spawn(w.program("sh").args(["-c", &script]));
@@ -93,7 +93,7 @@ fn a_suspended_holder_of_any_other_lock_is_named(w: &World) {
 }
 
 fn a_suspended_holder_of_the_images_is_named(w: &World) {
-    w.set("SANDBOX_IMAGE_DIR", w.folder("../images").display());
+    w.set("SANDBOX_IMAGE_DIR", w.dir("../images").display());
     Suspended::holding(w, "../images").is_named_by(w.spawn(&[
         "image",
         "pull",

@@ -15,7 +15,7 @@ fn source(name: &str) -> PathBuf {
 }
 
 pub struct Servers {
-    pub folder: PathBuf,
+    pub dir: PathBuf,
     ports: Value,
     children: Vec<Child>,
 }
@@ -24,25 +24,24 @@ impl Servers {
     /// From here on, the world's host trusts them, and its calls say nothing of the network.
     pub fn start(w: &World) -> Self {
         skipping::without(&["node", "openssl", "git"]);
-        let folder = w.root.join("servers");
-        std::fs::create_dir(&folder).unwrap();
-        run(Command::new("bash").arg(source("prepare.sh")).current_dir(&folder)).ok();
-        let mut node = spawn(Command::new("node").arg(source("web.js")).current_dir(&folder));
+        let dir = w.root.join("servers");
+        std::fs::create_dir(&dir).unwrap();
+        run(Command::new("bash").arg(source("prepare.sh")).current_dir(&dir)).ok();
+        let mut node = spawn(Command::new("node").arg(source("web.js")).current_dir(&dir));
         let ports = serde_json::from_str(&first_line(&mut node)).unwrap();
-        w.set("SSL_CERT_FILE", folder.join("authority.pem").display());
+        w.set("SSL_CERT_FILE", dir.join("authority.pem").display());
         w.unset("SANDBOX_NETWORK");
         if w.target.has(Need::Kube) {
             w.set("SANDBOX_KUBE_ENFORCES_NETWORK_POLICY", true);
         }
-        Self { folder, ports, children: vec![node] }
+        Self { dir, ports, children: vec![node] }
     }
 
     pub fn with_redis(mut self) -> Self {
         skipping::without(&["redis-server"]);
         let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
         let flags = ["--bind", "127.0.0.1", "--save", "", "--port", &port.to_string()];
-        self.children
-            .push(spawn(Command::new("redis-server").args(flags).current_dir(&self.folder)));
+        self.children.push(spawn(Command::new("redis-server").args(flags).current_dir(&self.dir)));
         eventually("Redis listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
         self.ports["redis"] = port.into();
         self
@@ -58,7 +57,7 @@ impl Servers {
     }
 
     pub fn requests(&self) -> Vec<Value> {
-        let text = std::fs::read_to_string(self.folder.join("requests")).unwrap();
+        let text = std::fs::read_to_string(self.dir.join("requests")).unwrap();
         text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 

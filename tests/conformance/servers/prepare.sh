@@ -1,5 +1,5 @@
 #!/bin/bash
-# Makes what web.js serves, in the current folder: certificates, a wheel and a repository.
+# Makes what web.js serves, in the current directory: certificates, a wheel and a repository.
 set -euo pipefail
 new=(openssl req -x509 -days 2 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256)
 "${new[@]}" -subj /CN=authority -addext keyUsage=keyCertSign -keyout authority.key -out authority.pem

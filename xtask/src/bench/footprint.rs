@@ -104,7 +104,7 @@ fn streaming(scene: &Scene) -> Result<Verdict> {
         }
     }
     let [ours, docker] = samples.map(|samples| 1e6 / samples.median());
-    let peak = std::fs::read_to_string(scene.folder.join("peak"))?.trim().parse::<f64>()? / 1024.0;
+    let peak = std::fs::read_to_string(scene.dir.join("peak"))?.trim().parse::<f64>()? / 1024.0;
     let found =
         format!("{:.2} × ({ours:.0} against {docker:.0} MB/s), {peak:.0} MiB", ours / docker);
     Ok(Verdict::new(

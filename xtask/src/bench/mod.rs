@@ -15,7 +15,7 @@ use std::process::Command;
 use serde_json::Value;
 
 use crate::Result;
-use crate::lab::{Lab, read, root, target_folder};
+use crate::lab::{Lab, read, root, target_dir};
 use crate::scene::Scene;
 
 const IMAGE: &str = "sandbox-lab/debian";
@@ -70,7 +70,7 @@ fn stopwatch(command: &mut Command) -> Result<(Samples, Value)> {
 /// Times the library, or `program` if there is one.
 fn timings(scene: &Scene, count: usize, pause_millis: u32, program: &[&str]) -> Command {
     scene.program(
-        target_folder().join("release/examples/timings"),
+        target_dir().join("release/examples/timings"),
         &[&[&*count.to_string(), &pause_millis.to_string()], program].concat(),
     )
 }

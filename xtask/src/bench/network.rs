@@ -32,7 +32,7 @@ pub fn measure(bench: &Bench) -> Result<Vec<Verdict>> {
     for (runtime, image) in [("native", None), ("Docker", Some(("SANDBOX_IMAGE", IMAGE)))] {
         let env: Vec<_> = image.into_iter().chain([("SANDBOX_ALLOW", &*rule)]).collect();
         let scene = bench.scene("network", &env)?;
-        std::fs::copy(root().join("xtask/peers/connections.py"), scene.folder.join("client.py"))?;
+        std::fs::copy(root().join("xtask/peers/connections.py"), scene.dir.join("client.py"))?;
         read(&mut scene.sandbox(&["put", "client.py", "/tmp"]))?;
         verdicts.push(connecting(&scene, runtime, &port)?);
         verdicts.extend(downloading(&scene, runtime)?);
@@ -98,7 +98,7 @@ fn idle(scene: &Scene, runtime: &str) -> Result<Verdict> {
     let is_gate = |pid: &i32| {
         let open = std::fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
         open.filter_map(|file| file.path().read_link().ok())
-            .any(|file| file.starts_with(scene.folder.join("state/gates")))
+            .any(|file| file.starts_with(scene.dir.join("state/gates")))
     };
     let gate = scene.processes().into_iter().find(is_gate).ok_or("no gate runs")?;
     let mib = |field| status(&gate.to_string(), field).map(|kib| kib as f64 / 1024.0);

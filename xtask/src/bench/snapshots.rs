@@ -21,11 +21,11 @@ struct Figures {
     memory: f64,
 }
 
-/// Fills the workspace with folders of a hundred files.
-fn fill(scene: &Scene, folders: usize, file_size: usize) -> Result {
+/// Fills the workspace with directories of a hundred files.
+fn fill(scene: &Scene, dirs: usize, file_size: usize) -> Result {
     let script = format!(
         "cd /workspace; for n in $(seq 0 {}); do mkdir $n; head -c {} /dev/urandom | (cd $n; split -b {file_size}); done",
-        folders - 1,
+        dirs - 1,
         100 * file_size
     );
     read(&mut scene.sandbox(&["exec", &script])).map(drop)
@@ -39,13 +39,10 @@ fn timed(scene: &Scene, script: &str) -> Result<(f64, f64)> {
     let started = Instant::now();
     read(command.env("SANDBOX", &scene.binary))?;
     let millis = started.elapsed().as_secs_f64() * 1000.0;
-    Ok((
-        millis,
-        std::fs::read_to_string(scene.folder.join("peak"))?.trim().parse::<f64>()? / 1024.0,
-    ))
+    Ok((millis, std::fs::read_to_string(scene.dir.join("peak"))?.trim().parse::<f64>()? / 1024.0))
 }
 
-fn natively(bench: &Bench, folders: usize, file_size: usize, rounds: usize) -> Result<Figures> {
+fn natively(bench: &Bench, dirs: usize, file_size: usize, rounds: usize) -> Result<Figures> {
     let (scene, mut figures) = (bench.scene("snapshots", &[])?, Figures::default());
     let stored = || {
         Ok::<f64, Box<dyn std::error::Error + Send + Sync>>(
@@ -59,7 +56,7 @@ fn natively(bench: &Bench, folders: usize, file_size: usize, rounds: usize) -> R
             .inspect(|taken| memory = memory.max(taken.1))
             .map(|taken| taken.0)
     };
-    fill(&scene, folders, file_size)?;
+    fill(&scene, dirs, file_size)?;
     ours("snapshot save first")?;
     let first = stored()?;
     for round in 0..rounds {
@@ -70,7 +67,7 @@ fn natively(bench: &Bench, folders: usize, file_size: usize, rounds: usize) -> R
         }
         figures.rollback.0.push(ours("rollback first")?);
         figures.copy.0.push(timed(&scene, COPY)?.0);
-        std::fs::remove_dir_all(scene.folder.join("copy"))?;
+        std::fs::remove_dir_all(scene.dir.join("copy"))?;
     }
     Ok(Figures { memory, ..figures })
 }

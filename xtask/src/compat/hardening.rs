@@ -10,10 +10,10 @@ const SECRET: &str = "the decoy's content";
 
 /// The link is planted before today's binary has ever seen the task.
 pub fn swapped_link(pair: &Pair) -> Result {
-    let folder = &pair.scene.folder;
-    fs::create_dir_all(folder.join("project/data"))?;
-    fs::create_dir(folder.join("decoy"))?;
-    fs::write(folder.join("decoy/f"), SECRET)?;
+    let dir = &pair.scene.dir;
+    fs::create_dir_all(dir.join("project/data"))?;
+    fs::create_dir(dir.join("decoy"))?;
+    fs::write(dir.join("decoy/f"), SECRET)?;
     let mounts = ["-v", "./project:/project", "-v", "./project/data:/data"];
     let swap = "cd /project; mv data was-data; ln -s ../decoy data";
     pair.ok(Old, &[&["exec"], &mounts[..], &[swap]].concat())?;
@@ -28,7 +28,7 @@ pub fn swapped_link(pair: &Pair) -> Result {
 }
 
 pub fn hermes_cache(pair: &Pair) -> Result {
-    let hermes = pair.scene.folder.join("hermes");
+    let hermes = pair.scene.dir.join("hermes");
     fs::create_dir_all(hermes.join("cache/images"))?;
     fs::write(hermes.join("cache/op_cache.json"), SECRET)?;
     fs::write(hermes.join("config.yaml"), "terminal:\n  backend: docker\n")?;

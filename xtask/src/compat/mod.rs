@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use crate::Result;
 use crate::install::install_from_git;
-use crate::lab::{Lab, Running, read, run, target_folder};
+use crate::lab::{Lab, Running, read, run, target_dir};
 use crate::report::Report;
 use crate::scene::Scene;
 
@@ -24,7 +24,7 @@ const FIRST_RELEASE: &str = "2dfc84c";
 const RUNTIMES: &[&str] =
     &["native", "docker-api", "docker-cli", "podman-api", "podman-cli", "kube"];
 
-/// Today's binary and a release's, on one state folder.
+/// Today's binary and a release's, on one state directory.
 struct Pair {
     scene: Scene,
     old: PathBuf,
@@ -91,7 +91,7 @@ pub fn check(filter: &str) -> Result {
             }
             continue;
         }
-        let program = target_folder().join(format!("debug/examples/release-{release}"));
+        let program = target_dir().join(format!("debug/examples/release-{release}"));
         check("library", "native", &|pair| run(&mut pair.scene.program(&program, &[])));
         check("flags", "native", &surface::flags);
         check("MCP tools", "native", &surface::tools);
@@ -106,7 +106,7 @@ pub fn check(filter: &str) -> Result {
 }
 
 fn build_release(lab: &Lab, release: &str) -> Result<PathBuf> {
-    let prefix = target_folder().join("releases").join(release);
+    let prefix = target_dir().join("releases").join(release);
     if !prefix.join("bin/sandbox").exists() {
         run(install_from_git(&prefix).args(["--rev", release]))?;
     }

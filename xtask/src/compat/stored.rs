@@ -115,14 +115,14 @@ impl Case<'_> {
 
     /// Today's binary does more than look, whichever guest is running.
     fn use_on(&self, jobs: &Jobs) -> Result {
-        let folder = self.pair.scene.folder.join(&self.task);
-        fs::create_dir_all(folder.join("in"))?;
+        let dir = self.pair.scene.dir.join(&self.task);
+        fs::create_dir_all(dir.join("in"))?;
         // Today's guest takes a file with holes in pieces, and an older one does not.
-        fs::write(folder.join("in/holes"), "start")?;
-        fs::File::options().write(true).open(folder.join("in/holes"))?.set_len(4 << 20)?;
+        fs::write(dir.join("in/holes"), "start")?;
+        fs::File::options().write(true).open(dir.join("in/holes"))?.set_len(4 << 20)?;
         self.ok(New, &["put"], &[&format!("{}/in", self.task), "copy"])?;
         self.ok(New, &["get"], &["copy", &format!("{}/out", self.task)])?;
-        let is_whole = fs::read(folder.join("in/holes"))? == fs::read(folder.join("out/holes"))?;
+        let is_whole = fs::read(dir.join("in/holes"))? == fs::read(dir.join("out/holes"))?;
         ensure(is_whole, "a copy came back changed")?;
 
         self.ok(New, &["job", "kill"], &[&jobs.running])?;

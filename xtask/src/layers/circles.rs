@@ -20,7 +20,7 @@ pub fn find(sources: &[Source]) -> Option<String> {
     let mut imports: BTreeMap<&Name, BTreeSet<&Name>> = BTreeMap::new();
     for (module, paths) in &modules {
         let homes = paths.iter().filter_map(|path| home_of(path, &modules));
-        // A folder's own file declares its parts and hands their items on, which is no import.
+        // A directory's own file declares its parts and hands their items on, which is no import.
         imports.insert(module, homes.filter(|home| !home.starts_with(module)).collect());
     }
     // Take away those that import nothing that is left. All that then remain lead into a circle.
@@ -48,7 +48,7 @@ fn module_of(path: &str) -> Name {
     parts.filter(|part| !["lib", "mod"].contains(part)).map(String::from).collect()
 }
 
-/// The module that defines what `path` names, also if a folder's own file hands it on.
+/// The module that defines what `path` names, also if a directory's own file hands it on.
 fn home_of<'a>(path: &Name, modules: &'a Modules) -> Option<&'a Name> {
     let (module, paths) = modules.iter().rfind(|(module, _)| path.starts_with(module))?;
     let item = path.get(module.len());
@@ -115,7 +115,7 @@ mod tests {
     }
 
     #[test]
-    fn a_circle_is_found_through_groups_folders_and_items_that_are_handed_on() {
+    fn a_circle_is_found_through_groups_directories_and_items_that_are_handed_on() {
         let mut files = [
             ("lib.rs", "pub use a::A;"),
             ("a.rs", "use crate::{b::{self, Other}, f::C};"),

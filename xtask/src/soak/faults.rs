@@ -110,7 +110,7 @@ fn fail_some_starts(soak: &Soak<'_>, victim: &Victim) -> Result {
 }
 
 fn fill_the_disk(soak: &Soak<'_>, victim: &Victim) -> Result {
-    let ballast = soak.state_folder().join("ballast");
+    let ballast = soak.state_dir().join("ballast");
     // The only end of this copy is a full disk.
     let _ = io::copy(&mut io::repeat(1), &mut File::create(&ballast)?);
     let killed = soak.docker(&["kill", &victim.id]);

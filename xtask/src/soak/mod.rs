@@ -51,16 +51,16 @@ fn random(below: usize) -> usize {
     RandomState::new().hash_one(0) as usize % below
 }
 
-/// Makes a folder with a disk of its own, small enough to fill.
-fn mount_disk(folder: &Path, size: &str) -> Result<Running> {
-    fs::create_dir(folder)?;
+/// Makes a directory with a disk of its own, small enough to fill.
+fn mount_disk(dir: &Path, size: &str) -> Result<Running> {
+    fs::create_dir(dir)?;
     read(
         Command::new("mount")
             .args(["-t", "tmpfs", "-o", &format!("size={size},mode=700"), "disk"])
-            .arg(folder),
+            .arg(dir),
     )?;
     let mut unmount = Command::new("umount");
-    unmount.arg("--lazy").arg(folder);
+    unmount.arg("--lazy").arg(dir);
     Ok(Running(unmount))
 }
 
@@ -109,7 +109,7 @@ pub fn run(commands: usize) -> Result {
         told: Mutex::default(),
         removed: Mutex::default(),
     };
-    let _disk = mount_disk(&soak.state_folder(), "32m")?;
+    let _disk = mount_disk(&soak.state_dir(), "32m")?;
     soak.lay_out_projects()?;
     let before = soak.on_the_engine()?;
     let faults = scope(|threads| {
@@ -136,17 +136,17 @@ impl Soak<'_> {
         read(&mut self.scene.program("docker", arguments))
     }
 
-    fn state_folder(&self) -> PathBuf {
-        self.scene.folder.join("state")
+    fn state_dir(&self) -> PathBuf {
+        self.scene.dir.join("state")
     }
 
-    /// A folder that no sandbox is given.
+    /// A directory that no sandbox is given.
     fn decoy(&self) -> PathBuf {
-        self.scene.folder.join("decoy")
+        self.scene.dir.join("decoy")
     }
 
     fn projects(&self) -> PathBuf {
-        self.scene.folder.join("projects")
+        self.scene.dir.join("projects")
     }
 
     /// The task mounts this writable, and its `data` too.

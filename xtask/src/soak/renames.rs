@@ -24,7 +24,7 @@ pub fn run(scene: &Scene, rounds: usize) -> Result {
     read(&mut scene.sandbox(&["snapshot", "save", "s"]))?;
     let status = scene.json(&["status"])?;
     let name = status["name"].as_str().ok_or("the sandbox has no name")?;
-    let workspace = scene.folder.join("state/tasks").join(name).join("workspace");
+    let workspace = scene.dir.join("state/tasks").join(name).join("workspace");
 
     let mut cut_off = 0;
     for round in 0..rounds {

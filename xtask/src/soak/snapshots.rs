@@ -33,8 +33,8 @@ struct Trial<'a> {
 pub fn run(scene: &Scene, rounds: usize) -> Result {
     // The baseline keeps what each `apply` wrote, and what a killed one meant to.
     let size = format!("{}m", 48 + rounds / 2);
-    let _disk = mount_disk(&scene.folder.join("state"), &size)?;
-    fs::create_dir(scene.folder.join("project"))?;
+    let _disk = mount_disk(&scene.dir.join("state"), &size)?;
+    fs::create_dir(scene.dir.join("project"))?;
     let mut trial =
         Trial { scene, saved: String::new(), times: Default::default(), outcomes: BTreeMap::new() };
     let tried = (0..CALLS.len() + rounds).try_for_each(|round| {
@@ -49,7 +49,7 @@ pub fn run(scene: &Scene, rounds: usize) -> Result {
 
 impl Trial<'_> {
     fn sandbox(&self, arguments: &[&str]) -> Result<String> {
-        read(self.scene.sandbox(arguments).current_dir(self.scene.folder.join("project")))
+        read(self.scene.sandbox(arguments).current_dir(self.scene.dir.join("project")))
     }
 
     fn round(&mut self, round: usize) -> Result {
@@ -111,7 +111,7 @@ impl Trial<'_> {
 
     /// True if the call said that it had succeeded.
     fn disturb(&mut self, which: usize, leave_alone: bool) -> Result<bool> {
-        let (started, ballast) = (Instant::now(), self.scene.folder.join("state/ballast"));
+        let (started, ballast) = (Instant::now(), self.scene.dir.join("state/ballast"));
         if leave_alone {
             self.sandbox(CALLS[which])?;
             self.times[which] = started.elapsed();

@@ -91,7 +91,7 @@ impl Soak<'_> {
     /// Each task's are in the order in which they were written.
     fn entries(&self) -> Result<Vec<Entry>> {
         let mut entries = Vec::new();
-        for task in fs::read_dir(self.state_folder().join("tasks"))? {
+        for task in fs::read_dir(self.state_dir().join("tasks"))? {
             let ledger = fs::read_to_string(task?.path().join("workspace/ledger"));
             entries.extend(ledger.unwrap_or_default().lines().filter_map(Entry::parse));
         }

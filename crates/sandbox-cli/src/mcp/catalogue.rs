@@ -7,7 +7,7 @@ use schemars::{JsonSchema, Schema};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-const PATH: &str = "A relative one starts at the workspace, not at the shell's folder.";
+const PATH: &str = "A relative one starts at the workspace, not at the shell's directory.";
 const JOB: &str = "The id that exec returned.";
 const MAX_OUTPUT: &str = "Keep this many bytes of output, from its head and tail. Default 50000.";
 
@@ -20,7 +20,7 @@ const FOR_SNAPSHOTS: &[&str] = &["save_snapshot", "list_snapshots", "rollback"];
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Call {
-    /// Run a shell command, as in a terminal left open: the folder, variables, functions and an
+    /// Run a shell command, as in a terminal left open: the directory, variables, functions and an
     /// activated venv carry over to the next call. Returns the exit code, stdout and stderr. It has
     /// no stdin, so pass flags such as -y, or set terminal. For a server or a long build, set background.
     Exec(Exec),
@@ -38,7 +38,7 @@ pub enum Call {
         /// Put its number before each line.
         numbered: Option<bool>,
     },
-    /// Create a file or replace all its content. Missing folders are created. To change part of a
+    /// Create a file or replace all its content. Missing directories are created. To change part of a
     /// file, use edit_file.
     WriteFile {
         #[schemars(description = PATH)]
@@ -58,7 +58,7 @@ pub enum Call {
         /// Replace every match.
         all: Option<bool>,
     },
-    /// List one folder, hidden entries included, with each file's size. With no path it lists the
+    /// List one directory, hidden entries included, with each file's size. With no path it lists the
     /// workspace.
     ListFiles {
         #[schemars(description = PATH)]
@@ -94,7 +94,7 @@ pub enum Call {
         id: String,
     },
     /// Save the sandbox's files, installed packages and shell state, before a risky step. A
-    /// mounted folder is not saved.
+    /// mounted directory is not saved.
     SaveSnapshot {
         /// A name that no other snapshot has.
         name: String,
@@ -106,7 +106,7 @@ pub enum Call {
         /// The snapshot.
         name: String,
     },
-    /// Show what has changed in the copy of your user's folder, as a patch.
+    /// Show what has changed in the copy of your user's directory, as a patch.
     Diff {},
 }
 
@@ -119,7 +119,7 @@ pub struct Exec {
     /// Seconds until the command and all that it started are ended. 0 is no limit.
     #[schemars(range(min = 0))]
     pub timeout: Option<f64>,
-    /// Run in this folder, for this call only.
+    /// Run in this directory, for this call only.
     pub workdir: Option<String>,
     /// Start a job and return its id at once. Follow it with read_job.
     pub background: Option<bool>,

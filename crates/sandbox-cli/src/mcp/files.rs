@@ -18,7 +18,7 @@ const MAX_ATTEMPTS: usize = 30;
 pub struct Place {
     given: String,
     absolute: String,
-    /// A word for a model that may have meant a path from the shell's folder.
+    /// A word for a model that may have meant a path from the shell's directory.
     warning: String,
 }
 
@@ -35,7 +35,7 @@ impl Place {
         let elsewhere =
             shell.filter(|shell| is_from_start && Path::new(shell) != Path::new(&start));
         let warning = elsewhere.map(|shell| {
-            let [shell, start] = [shell, start].map(|folder| printable(&folder, false));
+            let [shell, start] = [shell, start].map(|dir| printable(&dir, false));
             format!("The shell is in {shell}, but a relative path here starts at {start}.\n")
         });
         Self { given, absolute, warning: warning.unwrap_or_default() }
@@ -98,7 +98,7 @@ pub async fn replace(
 }
 
 pub async fn list(files: &Files, place: &Place) -> Result<Answer> {
-    Ok(listing(files.list(&place.given).await?.iter().map(entry), "The folder is empty.").into())
+    Ok(listing(files.list(&place.given).await?.iter().map(entry), "The directory is empty.").into())
 }
 
 fn entry(file: &FileInfo) -> String {

@@ -10,11 +10,11 @@ pub fn instructions(place: &Surroundings) -> String {
         Some(image) => format!("Its image is {image}."),
         None => "It has no image: it sees the host's installed programs, read-only.".into(),
     };
-    let folder = place.folder.as_deref().unwrap_or("the image's own working folder");
+    let dir = place.dir.as_deref().unwrap_or("the image's own working directory");
     let files = if place.is_mounted {
-        " /workspace is your user's own folder, so what you change there is changed for them."
+        " /workspace is your user's own directory, so what you change there is changed for them."
     } else if place.is_a_copy {
-        " /workspace is a copy of your user's folder: diff shows what you have changed, and only they can take that over."
+        " /workspace is a copy of your user's directory: diff shows what you have changed, and only they can take that over."
     } else {
         ""
     };
@@ -27,11 +27,11 @@ pub fn instructions(place: &Surroundings) -> String {
     };
     let text = format!(
         "These tools act in one isolated Linux sandbox that lasts between calls. {image} \
-        The shell starts in {folder}, and so does a file tool's relative path, wherever the shell has gone.{files} {} {timeout}",
+        The shell starts in {dir}, and so does a file tool's relative path, wherever the shell has gone.{files} {} {timeout}",
         network(place)
     );
     printable(&text, false)
-        + " The shell's folder, variables and functions carry over, and so do processes started with &. \
+        + " The shell's directory, variables and functions carry over, and so do processes started with &. \
         But each command has a new shell, so `$!`, `%1` and `wait` last one command: to follow a process, set background. \
         The image, mounts, network and limits are fixed by your user. \
         A line that starts with [notice] says that something was lost or refused: read it before you go on."

@@ -112,11 +112,8 @@ impl Server {
     async fn exec(&self, sandbox: &Sandbox, exec: Exec) -> Result<String> {
         let mut command =
             Command::shell(exec.command).session(&self.session).max_output(2 * MOST_OUTPUT);
-        command = exec
-            .workdir
-            .into_iter()
-            .filter(|folder| !folder.is_empty())
-            .fold(command, Command::workdir);
+        command =
+            exec.workdir.into_iter().filter(|dir| !dir.is_empty()).fold(command, Command::workdir);
         command = seconds("timeout", exec.timeout)?.into_iter().fold(command, Command::timeout);
         if exec.terminal == Some(true) {
             jobs::start_on_terminal(sandbox, command, budget(exec.max_output)).await

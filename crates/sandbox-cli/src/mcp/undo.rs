@@ -1,4 +1,4 @@
-//! The tools for snapshots, and `diff`. None of them writes to the user's own folder.
+//! The tools for snapshots, and `diff`. None of them writes to the user's own directory.
 
 use sandbox::internal::printable;
 use sandbox::{Result, Sandbox, Snapshots};

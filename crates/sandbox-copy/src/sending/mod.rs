@@ -1,4 +1,4 @@
-//! Reading the user's folder into a tree stream for the sandbox, and into the baseline.
+//! Reading the user's directory into a tree stream for the sandbox, and into the baseline.
 
 mod outlet;
 mod repository;
@@ -17,19 +17,19 @@ use sandbox_fs::tree::MAX_DEPTH;
 use sandbox_protocol::FileAction;
 
 use crate::baseline::{Baseline, Entries};
-use crate::folder::{Folder, mode_of, type_of};
+use crate::dir::{Directory, mode_of, type_of};
 use crate::git::Repository;
 use crate::ignoring::{Included, Rules};
 use crate::inside::Inside;
 use crate::source::{Source, as_path, failed};
 use outlet::Outlet;
 
-/// What holds in one folder.
+/// What holds in one directory.
 #[derive(Clone)]
 struct Scope<'a> {
     repository: Option<&'a Repository>,
     tracked: &'a BTreeSet<InnerPath>,
-    /// `None` in a folder that is ignored.
+    /// `None` in a directory that is ignored.
     rules: Option<Rules>,
 }
 
@@ -39,51 +39,48 @@ struct Sender<'a, W> {
     baseline: &'a Baseline,
     outlet: Outlet<W>,
     entries: Entries,
-    /// Git folders that lie in the copied one under another name than `.git`.
-    git_folders: Vec<InnerPath>,
+    /// Git directories that lie in the copied one under another name than `.git`.
+    git_dirs: Vec<InnerPath>,
     unreadable: Vec<InnerPath>,
     notices: Vec<Notice>,
 }
 
-/// Copies the folder's content into the sandbox, and makes the empty `baseline` that of the copy.
+/// Copies the directory's content into the sandbox, and makes the empty `baseline` that of the copy.
 ///
-/// It gives the notices, and the git folders that were found under other names.
+/// It gives the notices, and the git directories that were found under other names.
 pub fn send(
     source: &Source<'_>,
     include: &[String],
     baseline: &mut Baseline,
     inside: &Inside<'_>,
 ) -> Result<(Vec<Notice>, Vec<InnerPath>)> {
-    let top = Folder::open(source.folder).map_err(|error| failed(source.folder, error))?;
+    let top = Directory::open(source.dir).map_err(|error| failed(source.dir, error))?;
     let mut sender = Sender {
         source,
         included: Included::new(include)?,
         baseline,
         outlet: Outlet::begin(inside.begin(FileAction::Unpack)?)
-            .map_err(|error| failed(source.folder, error))?,
+            .map_err(|error| failed(source.dir, error))?,
         entries: Vec::new(),
-        git_folders: Vec::new(),
+        git_dirs: Vec::new(),
         unreadable: Vec::new(),
         notices: Vec::new(),
     };
     sender.top(&top)?;
-    let Sender { outlet, entries, git_folders, unreadable, mut notices, .. } = sender;
-    outlet
-        .end()
-        .and_then(|mut talk| talk.finish())
-        .map_err(|error| failed(source.folder, error))?;
+    let Sender { outlet, entries, git_dirs, unreadable, mut notices, .. } = sender;
+    outlet.end().and_then(|mut talk| talk.finish()).map_err(|error| failed(source.dir, error))?;
     if !unreadable.is_empty() {
         let paths = listed(&unreadable.iter().collect::<Vec<_>>(), ", ");
         notices
             .push(Notice::skipped(format!("these cannot be read, and were not copied: {paths}")));
     }
-    baseline.settle_copy(entries).map(|()| (notices, git_folders))
+    baseline.settle_copy(entries).map(|()| (notices, git_dirs))
 }
 
 impl<W: Write> Sender<'_, W> {
-    fn top(&mut self, top: &Folder) -> Result<()> {
+    fn top(&mut self, top: &Directory) -> Result<()> {
         let (mut tracked, mut rules) = (BTreeSet::new(), Rules::default());
-        let has_own = Repository::at(self.source, self.source.folder, None)?.is_some();
+        let has_own = Repository::at(self.source, self.source.dir, None)?.is_some();
         if let Some(above) = Repository::above(self.source).filter(|_| !has_own)
             && let Some(around) = Rules::around(self.source, &above)?
         {
@@ -93,17 +90,12 @@ impl<W: Write> Sender<'_, W> {
                 above.top.display()
             )));
         }
-        self.folder(top, None, &Scope { repository: None, tracked: &tracked, rules: Some(rules) })
+        self.dir(top, None, &Scope { repository: None, tracked: &tracked, rules: Some(rules) })
     }
 
-    fn folder(
-        &mut self,
-        folder: &Folder,
-        path: Option<&InnerPath>,
-        outer: &Scope<'_>,
-    ) -> Result<()> {
-        let place = path.map_or(self.source.folder.into(), |path| self.source.path_of(path));
-        let names = folder.names().map_err(|error| failed(&place, error))?;
+    fn dir(&mut self, dir: &Directory, path: Option<&InnerPath>, outer: &Scope<'_>) -> Result<()> {
+        let place = path.map_or(self.source.dir.into(), |path| self.source.path_of(path));
+        let names = dir.names().map_err(|error| failed(&place, error))?;
         let (repository, tracked, mut scope);
         scope = outer.clone();
         if outer.rules.is_some() && names.iter().any(|name| name == ".git") {
@@ -113,9 +105,8 @@ impl<W: Write> Sender<'_, W> {
                 let rules = Some(Rules::of_repository(self.source, repository)?);
                 scope = Scope { repository: Some(repository), tracked: &tracked, rules };
                 let inside =
-                    [&repository.own, &repository.shared].map(|folder| self.source.inner(folder));
-                self.git_folders
-                    .extend(inside.into_iter().flatten().filter(|folder| !folder.enters_git()));
+                    [&repository.own, &repository.shared].map(|dir| self.source.inner(dir));
+                self.git_dirs.extend(inside.into_iter().flatten().filter(|dir| !dir.enters_git()));
                 let at = path.map_or(Path::new(""), as_path).join(".git");
                 repository::send(self.source, repository, &at, &mut self.outlet)?;
             } else {
@@ -131,8 +122,8 @@ impl<W: Write> Sender<'_, W> {
                 .inner(&place.join(name))
                 .filter(|inner| inner.names().count() < MAX_DEPTH);
             let inner = inner.ok_or_else(|| too_deep(&place))?;
-            if !self.source.protected.contains(&inner) && !self.git_folders.contains(&inner) {
-                self.entry(folder, name, inner, &scope)?;
+            if !self.source.protected.contains(&inner) && !self.git_dirs.contains(&inner) {
+                self.entry(dir, name, inner, &scope)?;
             }
         }
         Ok(())
@@ -140,22 +131,22 @@ impl<W: Write> Sender<'_, W> {
 
     fn entry(
         &mut self,
-        folder: &Folder,
+        dir: &Directory,
         name: &OsStr,
         path: InnerPath,
         scope: &Scope<'_>,
     ) -> Result<()> {
         let place = self.source.path_of(&path);
-        let Some(Some(stat)) = self.unless_unreadable(&path, folder.stat(name))? else {
+        let Some(Some(stat)) = self.unless_unreadable(&path, dir.stat(name))? else {
             return Ok(());
         };
-        let is_folder = type_of(&stat) == FileType::Directory;
-        let is_ignored = scope.rules.as_ref().is_none_or(|rules| rules.ignore(&place, is_folder));
+        let is_dir = type_of(&stat) == FileType::Directory;
+        let is_ignored = scope.rules.as_ref().is_none_or(|rules| rules.ignore(&place, is_dir));
         let is_tracked = scope.tracked.contains(&path);
-        if !is_folder {
+        if !is_dir {
             let is_compared = is_tracked || !is_ignored;
             if is_compared || self.included.has(&path) {
-                self.file(folder, name, &stat, path, is_compared)?;
+                self.file(dir, name, &stat, path, is_compared)?;
             }
             return Ok(());
         }
@@ -169,29 +160,29 @@ impl<W: Write> Sender<'_, W> {
         {
             return Ok(());
         }
-        // A folder that is tracked itself is a submodule.
+        // A directory that is tracked itself is a submodule.
         let rules = if is_tracked {
             Some(Rules::default())
         } else {
             scope.rules.clone().filter(|_| !is_ignored)
         };
-        let opened = match folder.folder(name) {
+        let opened = match dir.dir(name) {
             Err(_) if rules.is_none() => return Ok(()),
             opened => self.unless_unreadable(&path, opened)?,
         };
         let Some(opened) = opened else { return Ok(()) };
         if rules.is_some() {
             self.outlet
-                .folder(as_path(&path), mode_of(&stat))
+                .dir(as_path(&path), mode_of(&stat))
                 .map_err(|error| failed(&place, error))?;
         }
-        self.folder(&opened, Some(&path), &Scope { rules, ..scope.clone() })
+        self.dir(&opened, Some(&path), &Scope { rules, ..scope.clone() })
     }
 
     /// What is compared later is sent from the baseline, so that the two agree although the file may be changing.
     fn file(
         &mut self,
-        folder: &Folder,
+        dir: &Directory,
         name: &OsStr,
         stat: &Stat,
         path: InnerPath,
@@ -201,7 +192,7 @@ impl<W: Write> Sender<'_, W> {
         let failed = |error| failed(&place, error);
         let stored = match type_of(stat) {
             FileType::Symlink => {
-                let Some(target) = self.unless_unreadable(&path, folder.link(name))? else {
+                let Some(target) = self.unless_unreadable(&path, dir.link(name))? else {
                     return Ok(());
                 };
                 self.outlet.link(at, OsStr::from_bytes(&target)).map_err(failed)?;
@@ -210,7 +201,7 @@ impl<W: Write> Sender<'_, W> {
                     .map_err(|error| baseline.failed(error))?
             }
             FileType::RegularFile => {
-                let Some(file) = self.unless_unreadable(&path, folder.file(name))? else {
+                let Some(file) = self.unless_unreadable(&path, dir.file(name))? else {
                     return Ok(());
                 };
                 if !is_compared {
@@ -249,10 +240,10 @@ impl<W: Write> Sender<'_, W> {
     }
 }
 
-fn too_deep(folder: &Path) -> Error {
+fn too_deep(dir: &Path) -> Error {
     Error::new(
         ErrorKind::LimitExceeded,
-        format!("a path in {} is over the limit of {MAX_DEPTH} names or 4 KiB", folder.display()),
+        format!("a path in {} is over the limit of {MAX_DEPTH} names or 4 KiB", dir.display()),
         "have git ignore it",
     )
 }

@@ -1,4 +1,4 @@
-//! A tree stream that is written by paths. It begins and ends the folders between them.
+//! A tree stream that is written by paths. It begins and ends the directories between them.
 
 use std::ffi::OsStr;
 use std::io::{self, Read, Write};
@@ -7,37 +7,37 @@ use std::path::{Path, PathBuf};
 use rustix::fs::Stat;
 use sandbox_fs::tree::Writer;
 
-use crate::folder::mode_of;
+use crate::dir::mode_of;
 
-const USUAL_FOLDER: u32 = 0o755;
+const USUAL_DIR: u32 = 0o755;
 
 pub struct Outlet<W> {
     writer: Writer<W>,
-    /// The folder that entries go into.
+    /// The directory that entries go into.
     open: PathBuf,
 }
 
 impl<W: Write> Outlet<W> {
     pub fn begin(out: W) -> io::Result<Self> {
         let mut writer = Writer(out);
-        writer.begin_folder(".".as_ref(), USUAL_FOLDER)?;
+        writer.begin_dir(".".as_ref(), USUAL_DIR)?;
         Ok(Self { writer, open: PathBuf::new() })
     }
 
     pub fn end(mut self) -> io::Result<W> {
         self.go_to("".as_ref())?;
-        self.writer.end_folder().map(|()| self.writer.0)
+        self.writer.end_dir().map(|()| self.writer.0)
     }
 
     /// Its owner may write it, since more may be added later.
-    pub fn folder(&mut self, path: &Path, mode: u32) -> io::Result<()> {
-        let name = self.name_in_its_folder(path)?;
+    pub fn dir(&mut self, path: &Path, mode: u32) -> io::Result<()> {
+        let name = self.name_in_its_dir(path)?;
         self.open.push(name);
-        self.writer.begin_folder(name, mode | 0o700)
+        self.writer.begin_dir(name, mode | 0o700)
     }
 
     pub fn link(&mut self, path: &Path, target: &OsStr) -> io::Result<()> {
-        let name = self.name_in_its_folder(path)?;
+        let name = self.name_in_its_dir(path)?;
         self.writer.link(name, target)
     }
 
@@ -48,28 +48,27 @@ impl<W: Write> Outlet<W> {
         size: u64,
         content: impl Read,
     ) -> io::Result<()> {
-        let name = self.name_in_its_folder(path)?;
+        let name = self.name_in_its_dir(path)?;
         self.writer.file(name, mode_of(stat) | 0o400, stat.st_mtime, content.take(size))
     }
 
     pub fn text(&mut self, path: &Path, text: &str) -> io::Result<()> {
-        let name = self.name_in_its_folder(path)?;
+        let name = self.name_in_its_dir(path)?;
         self.writer.file(name, 0o644, -1, text.as_bytes().take(text.len() as u64))
     }
 
-    fn name_in_its_folder<'p>(&mut self, path: &'p Path) -> io::Result<&'p OsStr> {
-        let (folder, name) =
-            path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
-        self.go_to(folder).map(|()| name)
+    fn name_in_its_dir<'p>(&mut self, path: &'p Path) -> io::Result<&'p OsStr> {
+        let (dir, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
+        self.go_to(dir).map(|()| name)
     }
 
-    fn go_to(&mut self, folder: &Path) -> io::Result<()> {
-        while !folder.starts_with(&self.open) {
-            self.writer.end_folder()?;
+    fn go_to(&mut self, dir: &Path) -> io::Result<()> {
+        while !dir.starts_with(&self.open) {
+            self.writer.end_dir()?;
             self.open.pop();
         }
-        for name in folder.iter().skip(self.open.iter().count()) {
-            self.writer.begin_folder(name, USUAL_FOLDER)?;
+        for name in dir.iter().skip(self.open.iter().count()) {
+            self.writer.begin_dir(name, USUAL_DIR)?;
             self.open.push(name);
         }
         Ok(())

@@ -10,7 +10,7 @@ use sandbox_domain::{Error, Result};
 use sandbox_fs::tree::MAX_DEPTH;
 
 use super::outlet::Outlet;
-use crate::folder::{Folder, type_of};
+use crate::dir::{Directory, type_of};
 use crate::git::Repository;
 use crate::source::{Source, failed};
 
@@ -31,21 +31,20 @@ pub fn send(
     outlet.text(&at.join("config"), &config).map_err(|error| failed(top, error))?;
     let mut parts = Parts { at, outlet };
     for objects in repository.alternates(source)? {
-        let sent =
-            Folder::open(&objects).and_then(|folder| parts.folder(&folder, "objects".as_ref()));
+        let sent = Directory::open(&objects).and_then(|dir| parts.dir(&dir, "objects".as_ref()));
         sent.map_err(|error| failed(&objects, error))?;
     }
     let is_shared_part: fn(&str) -> bool = git_directory::is_shared_part;
-    for (folder, is_wanted) in [(shared, is_shared_part), (own, git_directory::is_own_part)] {
-        let mut names = Folder::open(folder)
+    for (dir, is_wanted) in [(shared, is_shared_part), (own, git_directory::is_own_part)] {
+        let mut names = Directory::open(dir)
             .and_then(|open| open.names())
-            .map_err(|error| failed(folder, error))?;
+            .map_err(|error| failed(dir, error))?;
         // Refs go before objects, so that a commit made meanwhile leaves no ref without its objects.
         names.reverse();
         for name in names.iter().filter(|name| name.to_str().is_some_and(is_wanted)) {
-            let real = source.ways.resolve(&folder.join(name))?;
+            let real = source.ways.resolve(&dir.join(name))?;
             let Some((holder, real_name)) = real.parent().zip(real.file_name()) else { continue };
-            let sent = Folder::open(holder)
+            let sent = Directory::open(holder)
                 .and_then(|holder| parts.entry(&holder, real_name, name.as_ref()));
             sent.map_err(|error| failed(&real, error))?;
         }
@@ -59,13 +58,13 @@ struct Parts<'a, W> {
 }
 
 impl<W: Write> Parts<'_, W> {
-    fn folder(&mut self, folder: &Folder, path: &Path) -> io::Result<()> {
+    fn dir(&mut self, dir: &Directory, path: &Path) -> io::Result<()> {
         if path.iter().count() > MAX_DEPTH {
-            return Err(io::Error::other("its folders are nested too deeply"));
+            return Err(io::Error::other("its directories are nested too deeply"));
         }
-        self.outlet.folder(&self.at.join(path), 0o755)?;
-        for name in folder.names()? {
-            match self.entry(folder, &name, &path.join(&name)) {
+        self.outlet.dir(&self.at.join(path), 0o755)?;
+        for name in dir.names()? {
+            match self.entry(dir, &name, &path.join(&name)) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 sent => sent?,
             }
@@ -73,13 +72,13 @@ impl<W: Write> Parts<'_, W> {
         Ok(())
     }
 
-    fn entry(&mut self, folder: &Folder, name: &OsStr, path: &Path) -> io::Result<()> {
-        let Some(stat) = folder.stat(name)? else { return Ok(()) };
+    fn entry(&mut self, dir: &Directory, name: &OsStr, path: &Path) -> io::Result<()> {
+        let Some(stat) = dir.stat(name)? else { return Ok(()) };
         match type_of(&stat) {
             _ if git_directory::is_left_behind(&path.to_string_lossy()) => Ok(()),
-            FileType::Directory => self.folder(&folder.folder(name)?, path),
+            FileType::Directory => self.dir(&dir.dir(name)?, path),
             FileType::RegularFile => {
-                let file = folder.file(name)?;
+                let file = dir.file(name)?;
                 self.outlet.file(&self.at.join(path), &stat, file.metadata()?.len(), file)
             }
             _ => Ok(()),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use sandbox_copy::Baseline;
 use sandbox_domain::lifecycle::losses::SeenBoot;
 use sandbox_domain::mounts::binds::MountedBind;
-use sandbox_domain::mounts::directories::GUEST_FOLDER;
+use sandbox_domain::mounts::directories::GUEST_DIR;
 use sandbox_domain::mounts::layout::{ProtectedPaths, env_files};
 use sandbox_domain::plan::limits;
 use sandbox_domain::ports::Engine;
@@ -47,10 +47,10 @@ pub struct Attachment {
     pub is_first: bool,
 }
 
-/// The copy of the user's folder that a boot is known to have.
+/// The copy of the user's directory that a boot is known to have.
 #[derive(Clone)]
 pub enum WorkingCopy {
-    /// Its marker and its baseline are in the task's folder.
+    /// Its marker and its baseline are in the task's directory.
     Stored,
     /// A private sandbox's.
     Temporary(CopyMarker, Arc<Mutex<Baseline>>),
@@ -152,7 +152,7 @@ impl Attachment {
         }
         Err(Error::unsupported(
             format!("this sandbox was made by an earlier release, which cannot {what}"),
-            "nothing was run; {remove} lets it be made anew, with its durable folders",
+            "nothing was run; {remove} lets it be made anew, with its durable directories",
         ))
     }
     /// How things are inside, with what is at each of these targets. `None` if the guest cannot say.
@@ -226,10 +226,10 @@ pub async fn attach(
             let error = Error::new(
                 ErrorKind::EngineUnavailable,
                 format!("the sandbox runs, but its guest cannot be reached: {failure}"),
-                "{stop} restarts it; if that does not help, {remove} replaces it and keeps its durable folders",
+                "{stop} restarts it; if that does not help, {remove} replaces it and keeps its durable directories",
             );
             let reason = failure.to_string().to_ascii_lowercase();
-            let lacks_files = reason.contains(GUEST_FOLDER)
+            let lacks_files = reason.contains(GUEST_DIR)
                 && ["no such file", "not found", "not a directory", "permission denied"]
                     .iter()
                     .any(|sign| reason.contains(sign));

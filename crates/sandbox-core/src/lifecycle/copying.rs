@@ -1,4 +1,4 @@
-//! Making sure that a sandbox has its copy of the user's folder, before anything runs in it.
+//! Making sure that a sandbox has its copy of the user's directory, before anything runs in it.
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -29,15 +29,15 @@ impl Copier<'_> {
     pub async fn provide(
         self,
         attachment: &Attachment,
-        folder: &Path,
+        dir: &Path,
     ) -> Result<(WorkingCopy, Vec<Notice>)> {
         let metadata = attachment.record.metadata.clone();
         let mut wanted = CopyMarker {
-            folder: folder.into(),
+            dir: dir.into(),
             incarnation: metadata.incarnation.clone(),
             boot: attachment.seen.boot.clone(),
             is_whole: true,
-            git_folders: Vec::new(),
+            git_dirs: Vec::new(),
         };
         let is_stored = !metadata.private || metadata.effective().persistent;
         if is_stored
@@ -51,11 +51,11 @@ impl Copier<'_> {
         let errands = Errands::new(
             &attachment.link,
             &self.0.call.progress,
-            &format!("copying {}", folder.display()),
+            &format!("copying {}", dir.display()),
         );
         let copy = move |guest: &dyn Guest| {
             let (_turn, copier, inside) =
-                (turn, Copier(&context), Inside { guest, folder: WORKSPACE });
+                (turn, Copier(&context), Inside { guest, dir: WORKSPACE });
             if is_stored {
                 return Ok((
                     WorkingCopy::Stored,
@@ -85,19 +85,18 @@ impl Copier<'_> {
         match wanted.step(last.as_ref(), names.is_empty(), was_asked_for)? {
             CopyStep::UseAsItIs => return Ok(Vec::new()),
             CopyStep::Keep => {
-                wanted.git_folders = last.map(|last| last.git_folders).unwrap_or_default();
+                wanted.git_dirs = last.map(|last| last.git_dirs).unwrap_or_default();
                 return unless_disk_is_full(self.save_marker(&wanted)).map(|()| Vec::new());
             }
             CopyStep::ClearAndCopy => names.iter().try_for_each(|name| inside.remove(name))?,
             CopyStep::Copy => {}
         }
-        self.0.host.make_durable_folder(&self.store())?;
+        self.0.host.make_durable_dir(&self.store())?;
         self.save_marker(&CopyMarker { is_whole: false, ..wanted.clone() })?;
         let mut notices =
             self.copy(metadata, &mut wanted, &mut Baseline::create(&self.store())?, inside)?;
-        notices.extend(
-            last.filter(|last| last.is_whole).map(|_| marker::copied_again(&wanted.folder)),
-        );
+        notices
+            .extend(last.filter(|last| last.is_whole).map(|_| marker::copied_again(&wanted.dir)));
         self.save_marker(&wanted).map(|()| notices)
     }
 
@@ -109,17 +108,15 @@ impl Copier<'_> {
         inside: &Inside<'_>,
     ) -> Result<Vec<Notice>> {
         let include = metadata.effective().copy_include;
-        let (notices, git_folders) = self.with_source(metadata, marker, |source| {
+        let (notices, git_dirs) = self.with_source(metadata, marker, |source| {
             sandbox_copy::send(source, &include, baseline, inside)
         })?;
-        marker.git_folders = git_folders
-            .iter()
-            .map(|path| String::from_utf8_lossy(path.as_bytes()).into())
-            .collect();
+        marker.git_dirs =
+            git_dirs.iter().map(|path| String::from_utf8_lossy(path.as_bytes()).into()).collect();
         Ok(notices)
     }
 
-    /// Does `work` on the folder that `marker` names.
+    /// Does `work` on the directory that `marker` names.
     pub fn with_source<T>(
         &self,
         metadata: &CreationMetadata,
@@ -127,11 +124,11 @@ impl Copier<'_> {
         work: impl FnOnce(&Source<'_>) -> Result<T>,
     ) -> Result<T> {
         let Context { call, host, .. } = self.0;
-        let folder = self.resolve(&marker.folder)?;
-        if host.trace(&folder)?.kind() != Some(PathKind::Folder) {
+        let dir = self.resolve(&marker.dir)?;
+        if host.trace(&dir)?.kind() != Some(PathKind::Directory) {
             let message = format!(
-                "the folder {}, which the workspace is a copy of, is gone",
-                marker.folder.display()
+                "the directory {}, which the workspace is a copy of, is gone",
+                marker.dir.display()
             );
             return Err(Error::new(
                 ErrorKind::NotFound,
@@ -140,13 +137,13 @@ impl Copier<'_> {
             ));
         }
         let mut source =
-            Source { folder: &folder, protected: Vec::new(), caller: &call.caller, ways: self };
+            Source { dir: &dir, protected: Vec::new(), caller: &call.caller, ways: self };
         let settings = call.guarded.files.iter().chain(&call.guarded.env_files);
         let settings = settings.chain(&metadata.choices.file).map(PathBuf::as_path);
         for path in settings.chain([host.state_dir()]) {
             source.protected.extend(source.inner(&host.trace(path)?.real));
         }
-        source.protected.extend(marker.git_folders.iter().cloned().filter_map(InnerPath::new));
+        source.protected.extend(marker.git_dirs.iter().cloned().filter_map(InnerPath::new));
         source.protected.extend(marker::mounts_inside(&metadata.effective(), WORKSPACE));
         work(&source)
     }
@@ -190,7 +187,7 @@ impl Ways for Copier<'_> {
         Ok(!self.0.host.times_of_change(path)?.is_empty())
     }
 
-    fn note_writable(&self, folder: &Path) -> Result<()> {
-        self.0.host.note_writable(folder)
+    fn note_writable(&self, dir: &Path) -> Result<()> {
+        self.0.host.note_writable(dir)
     }
 }

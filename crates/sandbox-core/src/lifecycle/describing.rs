@@ -4,7 +4,7 @@ use futures_util::{StreamExt, stream};
 use sandbox_domain::lifecycle::drift;
 use sandbox_domain::lifecycle::open::{OpenStep, next_step};
 use sandbox_domain::mounts::binds::git_is_protected;
-use sandbox_domain::mounts::directories::task_folder;
+use sandbox_domain::mounts::directories::task_dir;
 use sandbox_domain::ports::Engine;
 use sandbox_domain::runtime::instance::State;
 use sandbox_domain::settings::{Network, Setting};
@@ -37,12 +37,12 @@ impl Listing {
         Self { all_profiles, ..self }
     }
 
-    /// Adds the tasks that have only durable folders or snapshots left, and gives every task's size on disk.
+    /// Adds the tasks that have only durable directories or snapshots left, and gives every task's size on disk.
     pub fn stored(self, stored: bool) -> Self {
         Self { stored, ..self }
     }
 
-    /// Measures each sandbox in full, as a status does. That takes a walk through its folders, and on another machine a connection.
+    /// Measures each sandbox in full, as a status does. That takes a walk through its directories, and on another machine a connection.
     pub fn usage(self, usage: bool) -> Self {
         Self { usage, ..self }
     }
@@ -145,9 +145,8 @@ async fn stored(
             (&known.metadata.profile, &known.metadata.task) == (&metadata.profile, &metadata.task)
                 && (!known.metadata.private || known.metadata.effective().persistent)
         };
-        let has_folder =
-            context.host.identify(&task_folder(context.host.state_dir(), &name))?.is_some();
-        if (has_folder || metadata.effective().persistent) && !sandboxes.iter().any(has_it) {
+        let has_dir = context.host.identify(&task_dir(context.host.state_dir(), &name))?.is_some();
+        if (has_dir || metadata.effective().persistent) && !sandboxes.iter().any(has_it) {
             let mut info = Info::stored(&metadata, name, context.traits_of(metadata.runtime));
             info.usage.disk_bytes = disk_bytes(context, &metadata).await;
             infos.push(info);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use sandbox_domain::mounts::directories::task_folder;
+use sandbox_domain::mounts::directories::task_dir;
 use sandbox_domain::ports::Engine;
 use sandbox_domain::runtime::instance::{Instance, State};
 use sandbox_domain::runtime::selection::{is_worth_trying, none_works};
@@ -86,8 +86,8 @@ impl Finder<'_> {
         if let Some(record) = stored.as_deref().map(Record::decode).transpose()?.flatten() {
             return self.recorded_engine(&record).await;
         }
-        // A damaged record, or durable folders without one: the sandbox could be anywhere.
-        if stored.is_some() || host.identify(&task_folder(host.state_dir(), &name))?.is_some() {
+        // A damaged record, or durable directories without one: the sandbox could be anywhere.
+        if stored.is_some() || host.identify(&task_dir(host.state_dir(), &name))?.is_some() {
             for runtime in self.0.engines.present(settings) {
                 let search = async {
                     let engine = self.reach(runtime, settings, None).await?;

@@ -3,7 +3,7 @@
 //! They are kept as its record is. Where the engine keeps records, this host's are a copy.
 
 use sandbox_domain::Result;
-use sandbox_domain::mounts::directories::gate_folder;
+use sandbox_domain::mounts::directories::gate_dir;
 use sandbox_domain::network::stored_rules::{self, StoredRules};
 use sandbox_domain::ports::{Engine, Records};
 use sandbox_domain::state::record::RULES;
@@ -76,9 +76,9 @@ impl Keeper<'_> {
             save(records, &self.0.identity_on(engine).name(), access).await?;
         }
         save(&**host, &name, access).await?;
-        let folder = gate_folder(host.state_dir(), &name);
-        if access.is_none() && host.identify(&folder)?.is_some() {
-            host.delete_folder(&folder).await?;
+        let dir = gate_dir(host.state_dir(), &name);
+        if access.is_none() && host.identify(&dir)?.is_some() {
+            host.delete_dir(&dir).await?;
         }
         Ok(())
     }

@@ -40,7 +40,7 @@ pub async fn login_of_image(
     let login = login
         .map_err(|error| error.within("cannot read the image's profile for a fresh command"))?;
     // If this fails, the next fresh command reads it again.
-    let _ = file.parent().map(|folder| context.host.make_durable_folder(folder));
+    let _ = file.parent().map(|dir| context.host.make_durable_dir(dir));
     let _ = sandbox_fs::replace(&file, &reference.encode(&login), false);
     Ok(Some(login))
 }

@@ -36,7 +36,7 @@ pub struct Made {
     pub launch: StartOptions,
     /// Its notices are the plan's too.
     pub ready: Ready,
-    /// The durable folders that had content already.
+    /// The durable directories that had content already.
     pub occupied: Vec<String>,
 }
 
@@ -49,7 +49,7 @@ impl Maker<'_> {
         let (seeder, mut of_seeding, mut fresh) =
             (Seeder::on(self.0, &*engine), Vec::new(), Vec::new());
         for path in &plan.new_sources {
-            self.0.host.make_empty(path, PathKind::Folder)?;
+            self.0.host.make_empty(path, PathKind::Directory)?;
         }
         Paths(self.0).note_writable(&binds)?;
         if let (Some(seeder), Some(image)) = (&seeder, &facts.image) {
@@ -102,7 +102,7 @@ impl Maker<'_> {
         }))
     }
 
-    /// Sees which of the lasting folders that are volumes are there. Gives the durable folders that have content.
+    /// Sees which of the lasting directories that are volumes are there. Gives the durable directories that have content.
     async fn inspect_lasting(
         &self,
         engine: &dyn Engine,
@@ -136,7 +136,7 @@ impl Maker<'_> {
         Ok((inspection, occupied))
     }
 
-    /// An engine would make them as root, in folders that are the user's.
+    /// An engine would make them as root, in directories that are the user's.
     fn make_mount_points(
         &self,
         plan: &Plan,
@@ -146,7 +146,7 @@ impl Maker<'_> {
         let host = &self.0.host;
         for (holder, path, kind) in plan.mount_points().into_iter().filter(|_| !traits.direct) {
             if holder.role == BindRole::Durable && host.identify(&holder.real)?.is_none() {
-                host.make_durable_folder(&holder.real)?;
+                host.make_durable_dir(&holder.real)?;
                 inspection.missing.push(holder.target.clone());
             }
             // What cannot be made here, the engine makes or refuses.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sandbox_domain::mounts::directories::task_folder;
+use sandbox_domain::mounts::directories::task_dir;
 use sandbox_domain::ports::Engine;
 use sandbox_domain::runtime::instance::State;
 use sandbox_domain::state::record::{CreationMetadata, ManagedSandbox};
@@ -23,13 +23,13 @@ pub struct Usage {
     pub cpu_seconds: Option<f64>,
     /// Its processes and threads.
     pub pids: Option<u64>,
-    /// What the task's durable folders and snapshots take on this host.
+    /// What the task's durable directories and snapshots take on this host.
     pub disk_bytes: Option<u64>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Effort {
-    /// Only what takes no call to an engine, and no walk through folders.
+    /// Only what takes no call to an engine, and no walk through directories.
     Quick,
     Full,
 }
@@ -55,9 +55,9 @@ pub async fn usage(
 }
 
 pub async fn disk_bytes(context: &Context, metadata: &CreationMetadata) -> Option<u64> {
-    let folder = task_folder(context.host.state_dir(), &context.identity_of(metadata).name());
+    let dir = task_dir(context.host.state_dir(), &context.identity_of(metadata).name());
     (!metadata.private || metadata.effective().persistent).then_some(())?;
-    context.host.size_of(&folder).await
+    context.host.size_of(&dir).await
 }
 
 async fn counters(

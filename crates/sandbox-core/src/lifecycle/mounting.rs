@@ -4,7 +4,7 @@ use sandbox_domain::lifecycle::losses::Inspection;
 use sandbox_domain::mounts::binds::{
     Bind, BindAction, BindRole, MountedBind, may_have_been_swapped,
 };
-use sandbox_domain::mounts::directories::task_folder;
+use sandbox_domain::mounts::directories::task_dir;
 use sandbox_domain::mounts::host_paths::{PathKind, PathTrace};
 use sandbox_domain::ports::Engine;
 use sandbox_domain::runtime::capabilities::RuntimeTraits;
@@ -34,7 +34,7 @@ impl Mounter<'_> {
         if let Some(binds) = &known.metadata.binds {
             return Ok(binds.clone());
         }
-        let own = task_folder(self.0.host.state_dir(), &known.metadata.name);
+        let own = task_dir(self.0.host.state_dir(), &known.metadata.name);
         let mounts = engine.host_mounts(&known.instance.id).await?;
         let binds: Vec<Bind> =
             mounts.into_iter().map(|mount| Bind::from_engine(mount, &own)).collect();
@@ -75,12 +75,12 @@ impl Mounter<'_> {
             match bind.at_start(&now, host.state_dir())? {
                 BindAction::Mount => ready.inspection.present.push(bind.target.clone()),
                 BindAction::Make => {
-                    host.make_durable_folder(&bind.real)?;
+                    host.make_durable_dir(&bind.real)?;
                     file = host.identify(&bind.real)?;
                     ready.inspection.missing.push(bind.target.clone());
                 }
                 BindAction::MakeEmpty => {
-                    host.make_empty(&bind.real, PathKind::Folder)?;
+                    host.make_empty(&bind.real, PathKind::Directory)?;
                     file = host.identify(&bind.real)?;
                 }
                 BindAction::DoWithout(notice) => {
@@ -92,7 +92,7 @@ impl Mounter<'_> {
             if let Some(link) =
                 bind.stand_in(host.state_dir()).filter(|_| metadata.has_stand_ins(traits))
             {
-                host.point_stand_in(&link, source, bind.kind.unwrap_or(PathKind::Folder))?;
+                host.point_stand_in(&link, source, bind.kind.unwrap_or(PathKind::Directory))?;
             }
             ready.mounted.push(MountedBind { bind: bind.clone(), file, sound: true });
         }
@@ -105,7 +105,7 @@ impl Mounter<'_> {
         for (mounted, before) in ready.mounted.iter_mut().zip(&ready.times) {
             let Bind { real, target, hidden, .. } = &mounted.bind;
             if *hidden {
-                // The start may have made the folder that it covers.
+                // The start may have made the directory that it covers.
                 mounted.file = self.0.host.identify(real)?;
             } else if !before.is_empty()
                 && !ready.without.contains(target)
@@ -134,7 +134,7 @@ impl Mounter<'_> {
         Ok(binds.iter().zip(self.traces(binds)?).enumerate().map(observe).collect())
     }
 
-    /// A bind that is no longer what the sandbox has, and whether its name now leads nowhere. A durable folder comes first.
+    /// A bind that is no longer what the sandbox has, and whether its name now leads nowhere. A durable directory comes first.
     pub fn lapsed<'m>(
         &self,
         mounted: &'m [MountedBind],

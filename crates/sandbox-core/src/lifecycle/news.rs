@@ -34,7 +34,7 @@ impl News {
     }
 
     pub fn add_start(&mut self, ready: &Ready) {
-        // A folder that an earlier try had to make is there for this one, and was lost all the same.
+        // A directory that an earlier try had to make is there for this one, and was lost all the same.
         self.inspection.missing.extend(ready.inspection.missing.iter().cloned());
         self.inspection.present.clone_from(&ready.inspection.present);
         ready.notices.iter().for_each(|notice| self.add(notice.clone()));

@@ -29,22 +29,22 @@ impl Paths<'_> {
         self.complete(&mut traces).map(|()| traces)
     }
 
-    /// Release 0.1 did not note its sandboxes' writable folders, so they are taken from its records.
+    /// Release 0.1 did not note its sandboxes' writable directories, so they are taken from its records.
     pub fn complete(&self, traces: &mut [PathTrace]) -> Result<()> {
         if traces.iter().flat_map(|trace| &trace.links).all(|link| link.trusted) {
             return Ok(());
         }
         for (_, bytes) in self.0.host.all_records()? {
             let Ok(Some(record)) = Record::decode(&bytes) else { continue };
-            for folder in self.unnoted_folders(&record.metadata) {
-                traces.iter_mut().for_each(|trace| trace.also_writable(&folder));
+            for dir in self.unnoted_dirs(&record.metadata) {
+                traces.iter_mut().for_each(|trace| trace.also_writable(&dir));
             }
         }
         Ok(())
     }
 
-    /// The writable folders of a sandbox whose stamp lists no binds.
-    fn unnoted_folders(&self, metadata: &CreationMetadata) -> Vec<PathBuf> {
+    /// The writable directories of a sandbox whose stamp lists no binds.
+    fn unnoted_dirs(&self, metadata: &CreationMetadata) -> Vec<PathBuf> {
         let named = if metadata.binds.is_none() {
             writable_sources(&metadata.effective())
         } else {
@@ -58,10 +58,8 @@ impl Paths<'_> {
     }
 
     /// Before such a sandbox's record goes.
-    pub fn note_folders_of(&self, metadata: &CreationMetadata) -> Result<()> {
-        self.unnoted_folders(metadata)
-            .iter()
-            .try_for_each(|folder| self.0.host.note_writable(folder))
+    pub fn note_dirs_of(&self, metadata: &CreationMetadata) -> Result<()> {
+        self.unnoted_dirs(metadata).iter().try_for_each(|dir| self.0.host.note_writable(dir))
     }
 
     /// Before a sandbox with these binds runs. The links that led to them must have been trusted first.

@@ -1,4 +1,4 @@
-//! Gathering the facts for a new sandbox, and having the domain plan it. No sandbox or durable folder is changed.
+//! Gathering the facts for a new sandbox, and having the domain plan it. No sandbox or durable directory is changed.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -126,7 +126,7 @@ impl Planner<'_> {
             Error::new(
                 ErrorKind::ImageUnavailable,
                 message,
-                "use the engine that it was taken on; if the image was pruned, only a rollback can bring back its folders",
+                "use the engine that it was taken on; if the image was pruned, only a rollback can bring back its directories",
             )
         };
         if let (Some(root), Some(images)) = (&origin.root, engine.images()) {
@@ -220,15 +220,15 @@ impl Planner<'_> {
         let mut wanted = paths_to_inspect(&settings, guarded);
         let (mut worktree, mut owner_of_cwd) = (None, None);
         let read = |path: &Path| String::from_utf8(host.read_small(path)?).ok();
-        let mut inner_git_folders = BTreeMap::new();
+        let mut inner_git_dirs = BTreeMap::new();
         for source in writable_sources(&settings) {
-            if let Some(inner) = worktrees::inner_git_folder(&host.trace(&source)?.real, &read) {
+            if let Some(inner) = worktrees::inner_git_dir(&host.trace(&source)?.real, &read) {
                 wanted.extend(paths_beneath(&source.join(&inner)));
-                inner_git_folders.insert(source, inner);
+                inner_git_dirs.insert(source, inner);
             }
         }
-        if let CwdMount::At(folder) = &settings.mount_cwd {
-            let real = host.trace(folder)?.real;
+        if let CwdMount::At(dir) = &settings.mount_cwd {
+            let real = host.trace(dir)?.real;
             worktree = worktrees::find(&real, &read, &|path| {
                 Ok(paths.safe(path, PathUse::Mount)?.as_path().into())
             });
@@ -244,7 +244,7 @@ impl Planner<'_> {
             paths: traces.into_iter().map(|trace| (trace.named.clone(), trace)).collect(),
             mount_points: host.mount_points(),
             worktree,
-            inner_git_folders,
+            inner_git_dirs,
             owner_of_cwd,
         })
     }

@@ -123,8 +123,8 @@ impl Recorder<'_> {
         }
     }
 
-    /// A private sandbox has no record, so the durable folders that it leaves need a tombstone to be found by.
-    pub async fn remember_folders(&self, private: &Record) -> Result<()> {
+    /// A private sandbox has no record, so the durable directories that it leaves need a tombstone to be found by.
+    pub async fn remember_dirs(&self, private: &Record) -> Result<()> {
         if self.local_record().await?.is_none()
             && self.tombstone().await?.is_none()
             && let Some(lock) = TaskLock::try_take(self.0, &self.name())?

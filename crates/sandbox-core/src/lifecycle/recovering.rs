@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use sandbox_domain::mounts::directories::{DURABLE, task_folder};
+use sandbox_domain::mounts::directories::{DURABLE, task_dir};
 use sandbox_domain::runtime::instance::State;
 use sandbox_domain::snapshot::catalogue::{PendingChange, SavedSnapshot};
 use sandbox_domain::snapshot::origin::{self, OriginEvent, Undo};
@@ -147,11 +147,11 @@ impl Recovery<'_> {
             stop_and_remove(&*scene.engine, &known.instance.id).await?;
         }
         Remover(context).purge_volumes(lock, &*scene.engine).await?;
-        let folder = task_folder(context.host.state_dir(), &context.identity.name());
+        let dir = task_dir(context.host.state_dir(), &context.identity.name());
         for part in
-            DURABLE.map(|(part, _)| folder.join(part)).into_iter().chain([Copier(context).store()])
+            DURABLE.map(|(part, _)| dir.join(part)).into_iter().chain([Copier(context).store()])
         {
-            if !context.host.delete_folder(&part).await? {
+            if !context.host.delete_dir(&part).await? {
                 let message = "a fork into this task was cut off, and left files of another user";
                 return Err(Error::new(ErrorKind::PermissionDenied, message, "use {purge}"));
             }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use sandbox_domain::Result;
 use sandbox_domain::lifecycle::reap::origin;
 use sandbox_domain::lifecycle::remove::Removal;
-use sandbox_domain::mounts::directories::task_folder;
+use sandbox_domain::mounts::directories::task_dir;
 use sandbox_domain::ports::Engine;
 use sandbox_domain::state::record::{CreationMetadata, ManagedSandbox, Record};
 
@@ -38,7 +38,7 @@ pub async fn stop_and_remove(engine: &dyn Engine, id: &str) -> Result<()> {
     engine.remove(id, true).await.map(drop)
 }
 
-/// One that was being given a snapshot's files needs a moment to remove them from the task's folders.
+/// One that was being given a snapshot's files needs a moment to remove them from the task's directories.
 pub async fn remove_trial(engine: &dyn Engine, trial: &ManagedSandbox) -> Result<()> {
     if trial.metadata.origin.is_some() {
         return stop_and_remove(engine, &trial.instance.id).await;
@@ -76,7 +76,7 @@ impl Remover<'_> {
             .map(|known| &known.metadata)
             .chain(last.iter().map(|record| &record.metadata))
         {
-            unless_disk_is_full(Paths(self.0).note_folders_of(metadata))?;
+            unless_disk_is_full(Paths(self.0).note_dirs_of(metadata))?;
         }
         for known in found.iter().filter(|known| removal.takes(known)) {
             stop_and_remove(&*engine, &known.instance.id).await?;
@@ -94,10 +94,10 @@ impl Remover<'_> {
         if last.as_ref().is_some_and(|last| !last.metadata.effective().persistent) {
             self.forget_copy().await?;
         }
-        // It may have snapshots, though it had no durable folders.
-        let folder = task_folder(self.0.host.state_dir(), &self.0.identity.name());
-        let has_folder = self.0.host.identify(&folder)?.is_some();
-        let last = last.filter(|last| has_folder || last.metadata.effective().persistent);
+        // It may have snapshots, though it had no durable directories.
+        let dir = task_dir(self.0.host.state_dir(), &self.0.identity.name());
+        let has_dir = self.0.host.identify(&dir)?.is_some();
+        let last = last.filter(|last| has_dir || last.metadata.effective().persistent);
         if last.is_some() {
             recorder.save_tombstone(&lock, last.as_ref()).await?;
         }
@@ -111,10 +111,10 @@ impl Remover<'_> {
     /// A baseline is of no use without its workspace.
     async fn forget_copy(&self) -> Result<()> {
         let (host, store) = (&self.0.host, Copier(self.0).store());
-        let folder = task_folder(host.state_dir(), &self.0.identity.name());
-        if host.identify(&store)?.is_some() && host.identify(&folder.join("workspace"))?.is_none() {
-            host.delete_folder(&store).await?;
-            let _ = std::fs::remove_dir(folder);
+        let dir = task_dir(host.state_dir(), &self.0.identity.name());
+        if host.identify(&store)?.is_some() && host.identify(&dir.join("workspace"))?.is_none() {
+            host.delete_dir(&store).await?;
+            let _ = std::fs::remove_dir(dir);
         }
         Ok(())
     }

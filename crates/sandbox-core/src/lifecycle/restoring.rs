@@ -265,6 +265,6 @@ impl Restorer<'_> {
 }
 
 pub fn disturbed() -> Error {
-    let message = "something else changed the sandbox, or a folder that it mounts, just now";
+    let message = "something else changed the sandbox, or a directory that it mounts, just now";
     Error::new(ErrorKind::StartFailed, message, "try again")
 }

@@ -1,8 +1,8 @@
-//! Finding out what an image has in a sandbox's own folders, and starting those as a copy of it.
+//! Finding out what an image has in a sandbox's own directories, and starting those as a copy of it.
 
 use std::path::PathBuf;
 
-use sandbox_domain::mounts::directories::{DURABLE, filled_at, task_folder};
+use sandbox_domain::mounts::directories::{DURABLE, filled_at, task_dir};
 use sandbox_domain::mounts::host_paths::PathUse;
 use sandbox_domain::mounts::mount::{Mount, MountSource};
 use sandbox_domain::plan::Plan;
@@ -21,11 +21,11 @@ pub struct Seeder<'a> {
     pub images: &'a dyn Images,
 }
 
-/// A durable folder that is still to be copied.
+/// A durable directory that is still to be copied.
 struct Draft<'a> {
     mount: &'a Mount,
-    /// A host's folder is copied here, and then renamed. For a volume, this is only a sign that it is not whole.
-    folder: PathBuf,
+    /// A host's directory is copied here, and then renamed. For a volume, this is only a sign that it is not whole.
+    dir: PathBuf,
 }
 
 impl<'a> Seeder<'a> {
@@ -37,10 +37,8 @@ impl<'a> Seeder<'a> {
     /// An image never changes, so this is remembered where it can be.
     pub async fn contents(&self, plan: &Plan, image: &ImageFacts) -> Result<ImageContents> {
         let Context { host, call, .. } = self.context;
-        let file = call
-            .cache_dir
-            .as_ref()
-            .map(|folder| folder.join(ImageContents::cache_file(&image.key())));
+        let file =
+            call.cache_dir.as_ref().map(|dir| dir.join(ImageContents::cache_file(&image.key())));
         let file = file.and_then(|file| Paths(self.context).safe(&file, PathUse::Mount).ok());
         let remembered = file.as_ref().and_then(|file| host.read_small(file.as_path()));
         if let Some(contents) =
@@ -55,7 +53,7 @@ impl<'a> Seeder<'a> {
         Ok(contents)
     }
 
-    /// Makes the durable folders that are new, and gives their targets. Of the others, `notices` is told.
+    /// Makes the durable directories that are new, and gives their targets. Of the others, `notices` is told.
     pub async fn fill_durable(
         &self,
         plan: &Plan,
@@ -66,7 +64,7 @@ impl<'a> Seeder<'a> {
         let mut drafts = self.drafts(plan, image).await?;
         let mut _turn = None;
         if !drafts.is_empty() {
-            // A private sandbox may have the task's folders too, and takes no other lock.
+            // A private sandbox may have the task's directories too, and takes no other lock.
             _turn = Some(self.take_turn(&task).await?);
             drafts = self.drafts(plan, image).await?;
         }
@@ -79,10 +77,10 @@ impl<'a> Seeder<'a> {
             return Ok(Vec::new());
         }
         let mut mounts = Vec::new();
-        for Draft { mount, folder } in &drafts {
-            host.make_durable_folder(folder)?;
+        for Draft { mount, dir } in &drafts {
+            host.make_durable_dir(dir)?;
             let source = match &mount.source {
-                MountSource::DurableFolder(_) => MountSource::DurableFolder(folder.clone()),
+                MountSource::DurableDirectory(_) => MountSource::DurableDirectory(dir.clone()),
                 volume => volume.clone(),
             };
             mounts.push(Mount { target: filled_at(&mount.target), source, ..(*mount).clone() });
@@ -96,10 +94,10 @@ impl<'a> Seeder<'a> {
             )),
         };
         self.images.copy(&copying, self.context.call.progress.clone()).await?;
-        for Draft { mount, folder } in &drafts {
+        for Draft { mount, dir } in &drafts {
             match &mount.source {
-                MountSource::DurableFolder(place) => host.rename_folder(folder, place)?,
-                _ => drop(host.delete_folder(folder).await?),
+                MountSource::DurableDirectory(place) => host.rename_dir(dir, place)?,
+                _ => drop(host.delete_dir(dir).await?),
             }
         }
         Ok(drafts.iter().map(|draft| draft.mount.target.clone()).collect())
@@ -123,9 +121,9 @@ impl<'a> Seeder<'a> {
         for (part, target) in DURABLE {
             let is_seeded = plan.seeds.iter().any(|seed| seed.to == target);
             let Some(mount) = plan.mount_at(target).filter(|_| is_seeded) else { continue };
-            let own = task_folder(host.state_dir(), &plan.identity.name());
-            let (folder, is_due) = match (&mount.source, self.engine.volumes()) {
-                (MountSource::DurableFolder(place), _) => (
+            let own = task_dir(host.state_dir(), &plan.identity.name());
+            let (dir, is_due) = match (&mount.source, self.engine.volumes()) {
+                (MountSource::DurableDirectory(place), _) => (
                     own.join(image_contents::draft_name(part, &image.key())),
                     host.identify(place)?.is_none(),
                 ),
@@ -137,7 +135,7 @@ impl<'a> Seeder<'a> {
                 (_, None) => continue,
             };
             if is_due {
-                drafts.push(Draft { mount, folder });
+                drafts.push(Draft { mount, dir });
             }
         }
         Ok(drafts)
@@ -145,7 +143,7 @@ impl<'a> Seeder<'a> {
 
     /// Whoever has it gives up if its copy stalls.
     async fn take_turn(&self, task: &str) -> Result<Lock> {
-        lock_for_copy(self.context, &format!("{task}.copy"), "the task's durable folders").await
+        lock_for_copy(self.context, &format!("{task}.copy"), "the task's durable directories").await
     }
 }
 

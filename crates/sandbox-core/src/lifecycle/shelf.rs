@@ -21,7 +21,7 @@ const PATIENCE: Duration = Duration::from_secs(30 * 60);
 
 pub struct Shelf<'a> {
     context: &'a Context,
-    pub folder: PathBuf,
+    pub dir: PathBuf,
 }
 
 impl<'a> Shelf<'a> {
@@ -31,16 +31,16 @@ impl<'a> Shelf<'a> {
 
     /// Of the task whose long-lived sandbox has this name.
     pub fn named(context: &'a Context, task: &str) -> Self {
-        Self { context, folder: store_of(context.host.state_dir(), task) }
+        Self { context, dir: store_of(context.host.state_dir(), task) }
     }
 
     pub fn exists(&self) -> Result<bool> {
-        Ok(self.context.host.identify(&self.folder)?.is_some())
+        Ok(self.context.host.identify(&self.dir)?.is_some())
     }
 
     pub fn catalogue(&self) -> Result<Catalogue> {
         if self.exists()? {
-            sandbox_snapshots::read_catalogue(&self.folder)
+            sandbox_snapshots::read_catalogue(&self.dir)
         } else {
             Ok(Catalogue::default())
         }
@@ -48,9 +48,9 @@ impl<'a> Shelf<'a> {
 
     pub fn try_lock(&self, access: Access) -> Result<Option<Arc<Store>>> {
         if access == Access::Change {
-            self.context.host.make_durable_folder(&self.folder)?;
+            self.context.host.make_durable_dir(&self.dir)?;
         }
-        Ok(Store::try_lock(&self.folder, access)?.map(Arc::new))
+        Ok(Store::try_lock(&self.dir, access)?.map(Arc::new))
     }
 
     pub async fn lock(&self, access: Access) -> Result<Arc<Store>> {
@@ -72,7 +72,7 @@ impl<'a> Shelf<'a> {
     }
 
     fn suspended_holder(&self) -> Option<u32> {
-        sandbox_fs::suspended_holder(&self.folder.metadata().ok()?)
+        sandbox_fs::suspended_holder(&self.dir.metadata().ok()?)
     }
 
     /// Deletes what the catalogue no longer names, and the images of those `candidates` that it does not.

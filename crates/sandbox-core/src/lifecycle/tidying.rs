@@ -1,7 +1,7 @@
 //! The reaper's share of snapshots: what a save, a rollback or a fork left when its caller died.
 
 use sandbox_domain::lifecycle::reap::ReapPolicy;
-use sandbox_domain::mounts::directories::task_folder;
+use sandbox_domain::mounts::directories::task_dir;
 use sandbox_domain::ports::Engine;
 use sandbox_domain::runtime::instance::State;
 use sandbox_domain::snapshot::catalogue::PendingChange;
@@ -62,7 +62,7 @@ impl Tidier<'_> {
     /// Gives the failures.
     pub async fn stores(&self) -> Vec<Error> {
         let mut failures = Vec::new();
-        let tasks = std::fs::read_dir(task_folder(self.context.host.state_dir(), ""));
+        let tasks = std::fs::read_dir(task_dir(self.context.host.state_dir(), ""));
         for task in tasks.into_iter().flatten().flatten().filter(|_| !self.dry_run) {
             let task = task.file_name().to_string_lossy().into_owned();
             failures.extend(self.store(&task).await.err().map(|error| error.within(&task)));

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use sandbox_domain::mounts::directories::gate_folder;
+use sandbox_domain::mounts::directories::gate_dir;
 use sandbox_domain::network::gate_config::{GateConfig, ProxySettings};
 use sandbox_domain::network::hostnames::{self, HostName};
 use sandbox_domain::network::log::{self, Connection};
@@ -99,8 +99,8 @@ impl Network {
 
     async fn read_log(&self, read: fn(LogFiles) -> io::Result<Vec<u8>>) -> Result<Vec<Connection>> {
         let failed = |error| local_failure("cannot read the network's log", error);
-        let folder = gate_folder(self.0.host.state_dir(), &self.0.identity.name());
-        let log = log::read(&LogFiles::open(&folder).and_then(read).map_err(failed)?);
+        let dir = gate_dir(self.0.host.state_dir(), &self.0.identity.name());
+        let log = log::read(&LogFiles::open(&dir).and_then(read).map_err(failed)?);
         if log.is_empty() && Recorder(&self.0).local_record().await?.is_none() {
             return Err(self.0.not_found());
         }

@@ -19,10 +19,10 @@ pub struct LogFiles {
 }
 
 impl LogFiles {
-    pub fn open(folder: &Path) -> io::Result<Self> {
+    pub fn open(dir: &Path) -> io::Result<Self> {
         let names = [FILES[0], FILES[1], REACHED_FILE];
         for _ in 0..MAX_ATTEMPTS {
-            if let Some([older, newer, reached]) = open_between_rotations(folder, names)? {
+            if let Some([older, newer, reached]) = open_between_rotations(dir, names)? {
                 return Ok(Self { reached, older, newer });
             }
         }
@@ -55,8 +55,8 @@ mod tests {
 
     #[test]
     fn no_file_is_missed_or_read_twice_during_a_rotation() {
-        let folder = tempfile::tempdir().unwrap();
-        let [older, newer] = FILES.map(|name| folder.path().join(name));
+        let dir = tempfile::tempdir().unwrap();
+        let [older, newer] = FILES.map(|name| dir.path().join(name));
         std::fs::write(&newer, "0").unwrap();
         let rotating = std::thread::spawn(move || {
             for number in 1..2000 {
@@ -66,7 +66,7 @@ mod tests {
             }
         });
         while !rotating.is_finished() {
-            let Ok(files) = LogFiles::open(folder.path()) else { continue };
+            let Ok(files) = LogFiles::open(dir.path()) else { continue };
             let text = String::from_utf8(files.latest().unwrap()).unwrap();
             let numbers: Vec<u32> = text.split_whitespace().map(|n| n.parse().unwrap()).collect();
             assert!(numbers.windows(2).all(|pair| pair[0] + 1 == pair[1]), "{numbers:?}");

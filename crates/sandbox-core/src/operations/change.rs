@@ -39,7 +39,7 @@ impl Change {
         Self { path: OsStr::from_bytes(difference.path.as_bytes()).into(), kind, lines }
     }
 
-    /// Its path within the folder. A sandbox chose it, so escape it before you show it.
+    /// Its path within the directory. A sandbox chose it, so escape it before you show it.
     pub fn path(&self) -> &Path {
         &self.path
     }

@@ -1,4 +1,4 @@
-//! Showing what a sandbox has changed, and writing that into the user's folder.
+//! Showing what a sandbox has changed, and writing that into the user's directory.
 
 use std::fs::File;
 use std::io::{BufWriter, Seek};
@@ -25,9 +25,9 @@ use crate::lifecycle::opening::IfAbsent;
 use crate::lifecycle::shelf::Shelf;
 use crate::stack::boxed;
 
-/// What a sandbox has changed in its copy of your folder, which the `copy_cwd` setting made.
+/// What a sandbox has changed in its copy of your directory, which the `copy_cwd` setting made.
 ///
-/// What the folder's own rules have git ignore is left out. For notices, see [`Sandbox::take_notices`].
+/// What the directory's own rules have git ignore is left out. For notices, see [`Sandbox::take_notices`].
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Changes {
@@ -51,16 +51,16 @@ struct Found {
 }
 
 impl Sandbox {
-    /// All that it has changed in its copy of your folder.
+    /// All that it has changed in its copy of your directory.
     pub fn changes(&self) -> Changes {
         Changes { sandbox: self.clone(), paths: Vec::new(), snapshot: None, dry_run: false }
     }
 }
 
 impl Changes {
-    /// Takes only this file or folder, and the others that are named so.
+    /// Takes only this file or directory, and the others that are named so.
     ///
-    /// A relative path starts at the current folder if that is within the copied one, and else at its top.
+    /// A relative path starts at the current directory if that is within the copied one, and else at its top.
     pub fn path(mut self, path: impl Into<PathBuf>) -> Self {
         self.paths.push(path.into());
         self
@@ -68,7 +68,7 @@ impl Changes {
 
     /// Compares with a snapshot of the task instead, which needs no copy and cannot be applied.
     ///
-    /// The one [`path`](Self::path) is then a folder in the sandbox, by default `/workspace`.
+    /// The one [`path`](Self::path) is then a directory in the sandbox, by default `/workspace`.
     pub fn since(self, snapshot: impl Into<String>) -> Self {
         Self { snapshot: Some(snapshot.into()), ..self }
     }
@@ -93,7 +93,7 @@ impl Changes {
         Ok(changes)
     }
 
-    /// Writes the changes into your folder, and gives those that it wrote.
+    /// Writes the changes into your directory, and gives those that it wrote.
     ///
     /// If you have changed one of the same files, it is a [`Conflict`](sandbox_domain::ErrorKind::Conflict),
     /// and nothing is written. If it is cut off, each file is whole, and the next call writes the rest.
@@ -109,7 +109,7 @@ impl Changes {
 
     async fn find(&self, aim: Aim) -> Result<Found> {
         let mut found = match &self.snapshot {
-            Some(name) => boxed(|| self.in_a_snapshots_folder(name, aim)).await?,
+            Some(name) => boxed(|| self.in_a_snapshots_dir(name, aim)).await?,
             None => boxed(|| self.in_the_copy(aim)).await?,
         };
         self.sandbox.mailbox().add(found.notices.drain(..));
@@ -143,12 +143,8 @@ impl Changes {
                 }
             };
             let mounted = marker::mounts_inside(&metadata.effective(), WORKSPACE);
-            let selection = Selection::new(
-                &paths,
-                &marker.folder,
-                context.call.caller.here.as_deref(),
-                mounted,
-            )?;
+            let selection =
+                Selection::new(&paths, &marker.dir, context.call.caller.here.as_deref(), mounted)?;
             let mut baseline = baseline.lock().unwrap_or_else(PoisonError::into_inner);
             copier.with_source(&metadata, &marker, |source| {
                 sandbox_copy::recover(source, &mut baseline)?;
@@ -156,7 +152,7 @@ impl Changes {
                     source,
                     &baseline,
                     &selection,
-                    &Inside { guest, folder: WORKSPACE },
+                    &Inside { guest, dir: WORKSPACE },
                 )?;
                 match aim {
                     Aim::Apply { dry_run } => apply(source, &mut baseline, &comparison, dry_run),
@@ -168,16 +164,14 @@ impl Changes {
     }
 
     /// The snapshot is read in a private sandbox that starts from it, since its root is an image.
-    async fn in_a_snapshots_folder(&self, name: &str, aim: Aim) -> Result<Found> {
+    async fn in_a_snapshots_dir(&self, name: &str, aim: Aim) -> Result<Found> {
         let (context, name): (_, Name) = (self.sandbox.context(), name.parse()?);
         let now = self.sandbox.attachment(Need::Mounts).await?;
-        now.require(Feature::Changes, "compare folders")?;
-        let folder = contents::folder_to_compare(
-            &self.paths,
-            Shelf::of(context).catalogue()?.named(&name)?,
-        )?;
-        let mounted = marker::mounts_inside(&now.record.metadata.effective(), &folder);
-        let selection = Selection::new(&[], folder.as_ref(), None, mounted)?;
+        now.require(Feature::Changes, "compare directories")?;
+        let dir =
+            contents::dir_to_compare(&self.paths, Shelf::of(context).catalogue()?.named(&name)?)?;
+        let mounted = marker::mounts_inside(&now.record.metadata.effective(), &dir);
+        let selection = Selection::new(&[], dir.as_ref(), None, mounted)?;
         let mut reader = context.for_helper(contents::without_mounts().into());
         reader.call.from = Some(name);
         let reader = Sandbox::open(reader, IfAbsent::Create).await?;
@@ -188,19 +182,18 @@ impl Changes {
             );
             let before = earlier.guest();
             let work = move |guest: &dyn Guest| {
-                let [earlier, later] =
-                    [&before, guest].map(|guest| Inside { guest, folder: &folder });
+                let [earlier, later] = [&before, guest].map(|guest| Inside { guest, dir: &dir });
                 let (baseline, comparison) =
                     sandbox_copy::compare_sandboxes(&earlier, &later, &selection)?;
                 describe(&baseline, &comparison, aim)
             };
-            let not_a_folder = |error: Error| match error.kind() {
+            let not_a_dir = |error: Error| match error.kind() {
                 ErrorKind::NotFound | ErrorKind::InvalidInput => error.with_hint(
-                    "name a folder of the sandbox's that the snapshot has too, not a file",
+                    "name a directory of the sandbox's that the snapshot has too, not a file",
                 ),
                 _ => error,
             };
-            later.run(work).await.map_err(not_a_folder)
+            later.run(work).await.map_err(not_a_dir)
         };
         let found = compare.await;
         reader.close().await.and(found)

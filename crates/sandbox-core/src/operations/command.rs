@@ -75,10 +75,10 @@ impl Command {
         Self { script, error, ..Self::shell("") }
     }
 
-    /// Runs it in this folder, which does not carry over. A relative one starts at the session's.
-    pub fn workdir(self, folder: impl Into<String>) -> Self {
-        self.with(check_text("the working folder", folder.into()), |command, folder| {
-            command.workdir = Some(folder)
+    /// Runs it in this directory, which does not carry over. A relative one starts at the session's.
+    pub fn workdir(self, dir: impl Into<String>) -> Self {
+        self.with(check_text("the working directory", dir.into()), |command, dir| {
+            command.workdir = Some(dir)
         })
     }
 

@@ -98,7 +98,7 @@ impl Sandbox {
     pub async fn whereabouts(&self, session: &str) -> Result<Whereabouts> {
         let attachment = self.attachment(Need::Guest).await?;
         let cwd =
-            self.context().call.cwd.as_deref().unwrap_or(attachment.record.metadata.start_folder());
+            self.context().call.cwd.as_deref().unwrap_or(attachment.record.metadata.start_dir());
         if !attachment.features.contains(&Feature::Conversation) {
             return Ok(Whereabouts { start: cwd.into(), home: None, shell: None });
         }

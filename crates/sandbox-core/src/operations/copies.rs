@@ -26,10 +26,10 @@ impl Files {
         self
     }
 
-    /// Copies a file or folder in, as `cp -r` would: into `remote` if that is a folder or ends in
+    /// Copies a file or directory in, as `cp -r` would: into `remote` if that is a directory or ends in
     /// `/`, else as `remote`. Modes, times, holes and links are kept. Returns the bytes copied.
     ///
-    /// It refuses a `local` that leads, by a link, out of a folder that a sandbox could write.
+    /// It refuses a `local` that leads, by a link, out of a directory that a sandbox could write.
     pub async fn put(&self, local: impl AsRef<Path>, remote: &str) -> Result<u64> {
         let local = PathBuf::from(local.as_ref());
         let source = Paths(self.sandbox.context()).safe(&absolute(&local)?, PathUse::Copy)?;
@@ -46,7 +46,7 @@ impl Files {
         self.settle(packing, uploaded).await
     }
 
-    /// Copies a file or folder out, as [`put`](Self::put) copies in. Whatever the sandbox sends,
+    /// Copies a file or directory out, as [`put`](Self::put) copies in. Whatever the sandbox sends,
     /// nothing is written outside `local`, and set-id bits are dropped.
     pub async fn get(&self, remote: &str, local: impl AsRef<Path>) -> Result<u64> {
         let destination = self.destination(local.as_ref())?;
@@ -83,20 +83,20 @@ impl Files {
         self.settle(unpacking, downloaded).await
     }
 
-    /// `local` with no link in it, but for one at its end that leads to no folder, and is replaced.
+    /// `local` with no link in it, but for one at its end that leads to no directory, and is replaced.
     fn destination(&self, local: &Path) -> Result<PathBuf> {
         let (context, path) = (self.sandbox.context(), absolute(local)?);
-        // What follows a `..` behind a missing folder cannot be checked.
+        // What follows a `..` behind a missing directory cannot be checked.
         if let Some(climbed) = path.ancestors().find(|part| part.ends_with("..")) {
             climbed.metadata().map_err(|error| local_failure(local.display(), error))?;
         }
-        let is_folder = local.as_os_str().as_encoded_bytes().ends_with(b"/")
-            || context.host.trace(&path)?.kind() == Some(PathKind::Folder);
-        let (folder, name) = match path.parent().zip(path.file_name()) {
-            Some(parts) if !is_folder => parts,
+        let is_dir = local.as_os_str().as_encoded_bytes().ends_with(b"/")
+            || context.host.trace(&path)?.kind() == Some(PathKind::Directory);
+        let (dir, name) = match path.parent().zip(path.file_name()) {
+            Some(parts) if !is_dir => parts,
             _ => (path.as_path(), "".as_ref()),
         };
-        Ok(Paths(context).safe(folder, PathUse::Copy)?.as_path().join(name))
+        Ok(Paths(context).safe(dir, PathUse::Copy)?.as_path().join(name))
     }
 
     /// When one side of a copy fails, the other sees only a broken stream. The first has the cause.

@@ -78,7 +78,7 @@ impl Sandbox {
         if let Request::Exec(Exec { cwd, .. }) | Request::File { cwd, .. } = &mut request
             && cwd.is_empty()
         {
-            cwd.push_str(attachment.record.metadata.start_folder());
+            cwd.push_str(attachment.record.metadata.start_dir());
         }
         if let Some((feature, what)) = feature_for(&request) {
             attachment.require(feature, what)?;
@@ -253,7 +253,9 @@ fn feature_for(request: &Request) -> Option<(Feature, &'static str)> {
 fn if_missing(request: &Request) -> &'static str {
     match request {
         Request::UnlessFrozen { request } => if_missing(request),
-        Request::Exec(_) => "name a folder and a user that the sandbox has; a uid needs no account",
+        Request::Exec(_) => {
+            "name a directory and a user that the sandbox has; a uid needs no account"
+        }
         Request::File { .. } => "check the name; a relative path starts at the `cwd` setting",
         Request::Connect { .. } => "start a server on that port in the sandbox",
         _ => "{jobs} lists the jobs",

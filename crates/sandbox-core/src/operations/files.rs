@@ -24,7 +24,7 @@ const MOST_IN_MEMORY: u64 = 256 << 20;
 pub enum FileKind {
     /// A regular file.
     File,
-    /// A folder.
+    /// A directory.
     Folder,
     /// A symbolic link.
     Link,
@@ -82,7 +82,7 @@ impl FileInfo {
 /// A sandbox's files, with one user's rights.
 ///
 /// A relative path starts at the `cwd` setting, and `~` is the user's home. Writes create parent
-/// folders, and replace each file in one step, so an interrupted one leaves the old file whole.
+/// directories, and replace each file in one step, so an interrupted one leaves the old file whole.
 #[derive(Debug, Clone)]
 pub struct Files {
     pub(super) sandbox: Sandbox,
@@ -146,14 +146,14 @@ impl Files {
         self.describe(path, FileAction::Stat).await?.pop().ok_or_else(|| unreadable(path))
     }
 
-    /// A folder's entries, by name.
+    /// A directory's entries, by name.
     pub async fn list(&self, path: &str) -> Result<Vec<FileInfo>> {
         let mut entries = self.describe(path, FileAction::List).await?;
         entries.sort_by(|a, b| a.name().cmp(b.name()));
         Ok(entries)
     }
 
-    /// Removes a file, a link or an empty folder.
+    /// Removes a file, a link or an empty directory.
     pub async fn remove(&self, path: &str) -> Result<()> {
         self.fetch(path, FileAction::Remove { recursive: false }).await.map(drop)
     }

@@ -16,8 +16,8 @@ use crate::lifecycle::attach::peek;
 use crate::lifecycle::finding::Finder;
 use crate::lifecycle::keeping::Keeper;
 
-fn folder(context: &Context) -> PathBuf {
-    history::task_folder(context.host.state_dir(), &context.identity)
+fn dir(context: &Context) -> PathBuf {
+    history::task_dir(context.host.state_dir(), &context.identity)
 }
 
 /// Notes a command that has been sent, if the task keeps a history, and gives its id there.
@@ -51,7 +51,7 @@ pub(super) async fn begin(
         (entry.command, entry.time) = (history::shown(script, &values), context.host.now() / 1000);
         (entry.user, entry.session) =
             (exec.user.clone(), (!exec.fresh).then(|| exec.session.clone()));
-        context.host.add_to_history(&folder(context), &json!(entry).to_string()).map(|()| entry.id)
+        context.host.add_to_history(&dir(context), &json!(entry).to_string()).map(|()| entry.id)
     };
     let written = write.await;
     if let Err(error) = &written {
@@ -70,8 +70,8 @@ pub(super) fn end(context: &Context, id: &str, how: Option<(Ending, u64)>) {
         None => json!({ "id": id, "outcome": "lost" }),
     };
     // A history that was purged meanwhile must not come back.
-    if let Ok(Some(_)) = context.host.identify(&folder(context)) {
-        let _ = context.host.add_to_history(&folder(context), &line.to_string());
+    if let Ok(Some(_)) = context.host.identify(&dir(context)) {
+        let _ = context.host.add_to_history(&dir(context), &line.to_string());
     }
 }
 
@@ -88,7 +88,7 @@ pub(super) fn end_job(context: &Context, id: &str, job: &Job) {
 
 /// A job ends with no caller there, so a sandbox that runs is first asked about those that are open.
 pub async fn read(context: &Context) -> Result<Vec<PastCommand>> {
-    let load = || context.host.history(&folder(context)).map(|text| history::read(&text));
+    let load = || context.host.history(&dir(context)).map(|text| history::read(&text));
     let entries = load()?;
     let open: Vec<_> =
         entries.iter().filter(|entry| entry.kind == "job" && entry.outcome.is_none()).collect();

@@ -177,7 +177,7 @@ impl Output {
         Duration::from_millis(self.duration_ms)
     }
 
-    /// The folder that it ended in.
+    /// The directory that it ended in.
     pub fn cwd(&self) -> &str {
         &self.cwd
     }
@@ -217,7 +217,7 @@ fn notice(finding: Finding, metadata: &CreationMetadata, cwd: &str) -> Option<No
         Finding::CwdMissing { path } => (
             NoticeKind::CwdMissing,
             format!(
-                "the folder {path} is gone or closed, so the command started in the `cwd` setting's, and ended in {cwd}"
+                "the directory {path} is gone or closed, so the command started in the `cwd` setting's, and ended in {cwd}"
             ),
         ),
         Finding::PidLimit => (
@@ -230,7 +230,7 @@ fn notice(finding: Finding, metadata: &CreationMetadata, cwd: &str) -> Option<No
         Finding::MemoryLimit => (
             NoticeKind::MemoryLimit,
             format!(
-                "a process was killed for the memory limit ({}); scratch folders count too",
+                "a process was killed for the memory limit ({}); scratch directories count too",
                 setting("memory")
             ),
         ),

@@ -70,7 +70,7 @@ impl Sandbox {
 
     /// Opens an interactive shell on a terminal. It starts from the saved shell state and saves none.
     ///
-    /// `options` gives the user, session, folder and variables; its script and time-out are not used.
+    /// `options` gives the user, session, directory and variables; its script and time-out are not used.
     pub async fn terminal(&self, options: Command, rows: u16, columns: u16) -> Result<Process> {
         self.start(options, Mode::Terminal { rows, columns }).await
     }

@@ -189,11 +189,11 @@ impl Sandbox {
         Ok(())
     }
 
-    /// Closes, and removes even a long-lived sandbox, whoever else uses it. Its settings are forgotten; its durable folders stay.
+    /// Closes, and removes even a long-lived sandbox, whoever else uses it. Its settings are forgotten; its durable directories stay.
     pub async fn close_and_remove(&self) -> Result<()> {
         self.close().await?;
         if !self.is_private() {
-            Remover(self.context()).remove(Removal::KeepFolders).await?;
+            Remover(self.context()).remove(Removal::KeepDirectories).await?;
         }
         Ok(())
     }
@@ -353,16 +353,15 @@ fn out_of_reach() -> Error {
 }
 
 fn lacks_copy(attachment: &Attachment) -> bool {
-    attachment.copy.is_none() && attachment.record.metadata.copied_folder().is_some()
+    attachment.copy.is_none() && attachment.record.metadata.copied_dir().is_some()
 }
 
 async fn provide_copy(context: &Context, attachment: &mut Attachment) -> Result<Vec<Notice>> {
-    let Some(folder) =
-        attachment.record.metadata.copied_folder().filter(|_| lacks_copy(attachment))
+    let Some(dir) = attachment.record.metadata.copied_dir().filter(|_| lacks_copy(attachment))
     else {
         return Ok(Vec::new());
     };
-    let (copy, notices) = boxed(|| Copier(context).provide(attachment, folder)).await?;
+    let (copy, notices) = boxed(|| Copier(context).provide(attachment, dir)).await?;
     attachment.copy = Some(copy);
     Ok(notices)
 }

@@ -1,6 +1,6 @@
 //! Making one other task start from a snapshot.
 
-use sandbox_domain::mounts::directories::{DURABLE, task_folder};
+use sandbox_domain::mounts::directories::{DURABLE, task_dir};
 use sandbox_domain::network::stored_rules::StoredRules;
 use sandbox_domain::snapshot::catalogue::{Catalogue, PendingChange};
 use sandbox_domain::snapshot::restore;
@@ -51,12 +51,12 @@ pub async fn fork(source: &Context, start: &Start, task: Name, force: bool) -> R
 
 /// Also one that was removed, and has files or snapshots left.
 async fn exists(context: &Context, scene: &Scene) -> Result<bool> {
-    let folder = task_folder(context.host.state_dir(), &context.identity.name());
-    let mut has_folders = false;
+    let dir = task_dir(context.host.state_dir(), &context.identity.name());
+    let mut has_dirs = false;
     for (part, _) in DURABLE {
-        has_folders |= context.host.identify(&folder.join(part))?.is_some();
+        has_dirs |= context.host.identify(&dir.join(part))?.is_some();
     }
-    Ok(has_folders
+    Ok(has_dirs
         || scene.record.is_some()
         || scene.found.iter().any(|known| !known.metadata.private)
         || Recorder(context).tombstone().await?.is_some()

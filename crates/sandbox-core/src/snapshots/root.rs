@@ -1,6 +1,6 @@
 //! Saving a sandbox's root as an image.
 
-use sandbox_domain::mounts::directories::GUEST_FOLDER;
+use sandbox_domain::mounts::directories::GUEST_DIR;
 use sandbox_domain::snapshot::catalogue::SavedSnapshot;
 use sandbox_domain::snapshot::origin::{SavedRoot, image_name};
 use sandbox_domain::snapshot::root::RootStorage;
@@ -45,8 +45,8 @@ impl Subject<'_> {
             return Ok(0);
         };
         let (id, metadata) = (&self.attachment.id, &self.attachment.record.metadata);
-        // The guest made this folder when it started.
-        if !roots.shows(id, &format!("{GUEST_FOLDER}/state/{}", metadata.incarnation)).await? {
+        // The guest made this directory when it started.
+        if !roots.shows(id, &format!("{GUEST_DIR}/state/{}", metadata.incarnation)).await? {
             return Err(Error::unsupported(
                 "the engine cannot see the changes to this sandbox's root, so a snapshot would miss them",
                 "use an OCI runtime that keeps no overlay of its own; gVisor has `--overlay2=none`",
@@ -61,7 +61,7 @@ impl Subject<'_> {
             ))
         };
         let how = roots.storing(id).await?;
-        let scratch = Shelf::of(self.context).folder;
+        let scratch = Shelf::of(self.context).dir;
         report(false);
         let (image, attributes) = tokio::join!(
             roots.save(id, root, how, &scratch),

@@ -41,11 +41,10 @@ impl<'a> Subject<'a> {
         let (attachment, mut notices) =
             boxed(|| Opening::new(context, None, if_absent).with_or_without_shell().run()).await?;
         attachment.require(Feature::Snapshots, "take a snapshot")?;
-        if let Some(folder) =
-            attachment.record.metadata.copied_folder().filter(|_| attachment.has_shell)
+        if let Some(dir) = attachment.record.metadata.copied_dir().filter(|_| attachment.has_shell)
         {
             // A copy that cannot be made must not stand in the way of a rollback.
-            let provided = Copier(context).provide(&attachment, folder).await;
+            let provided = Copier(context).provide(&attachment, dir).await;
             notices.extend(provided.map(|(_, told)| told).unwrap_or_default());
         }
         let engine = attachment.engine.clone().ok_or_else(disturbed)?;
@@ -142,7 +141,7 @@ impl<'a> Subject<'a> {
     ) -> Result<bool> {
         let (store, ids) = (self.store.clone(), [present.id.clone(), snapshot.id.clone()]);
         Ok(present.trees == snapshot.trees
-            && present.record.metadata.copied_folder() == snapshot.record.metadata.copied_folder()
+            && present.record.metadata.copied_dir() == snapshot.record.metadata.copied_dir()
             && blocking(move || store.have_the_same_files(&ids[0], &ids[1])).await?
             && (present.root.is_none() || self.attachment.root_is_as_at(&snapshot.id).await))
     }
@@ -173,7 +172,7 @@ impl<'a> Subject<'a> {
         let copy = Copier(context).store();
         let errands = Errands::new(link, &context.call.progress, "saving the sandbox's files");
         let files = errands.run(move |guest| {
-            if of_files.record.metadata.copied_folder().is_some() {
+            if of_files.record.metadata.copied_dir().is_some() {
                 store.keep_baseline(&of_files.id, &copy)?;
             }
             store.capture(&of_files.id, &of_files.trees, base.as_deref(), guest)

@@ -138,7 +138,7 @@ async fn act(
             *handle = task.open().await.ok()
         }
         (Operation::Stop, _) => _ = task.stop().await,
-        (Operation::Remove, _) => _ = task.remove(Removal::KeepFolders).await,
+        (Operation::Remove, _) => _ = task.remove(Removal::KeepDirectories).await,
         (Operation::Reap, _) => {
             _ = Task::new(Context { engines: std::sync::Arc::new(Gentle(fake.clone())), ..context })
                 .reap(&EVERYTHING, false)

@@ -34,7 +34,7 @@ pub enum ErrorKind {
     NotFound,
     /// The user may not do that.
     PermissionDenied,
-    /// A folder is where a file was expected.
+    /// A directory is where a file was expected.
     IsADirectory,
     /// An input is too large, or the sandbox or the host is out of pids, space, memory or descriptors.
     LimitExceeded,

@@ -11,21 +11,21 @@ pub enum NoticeKind {
     Restarted,
     /// The sandbox was gone or replaced, and this is a new one.
     Recreated,
-    /// The session's folder is gone, so the command ran in the `cwd` setting's.
+    /// The session's directory is gone, so the command ran in the `cwd` setting's.
     CwdMissing,
     /// A process could not be started for the pid limit.
     PidLimit,
     /// A process was killed for the memory limit.
     MemoryLimit,
-    /// An in-memory folder is full.
+    /// An in-memory directory is full.
     ScratchFull,
     /// A limit is not enforced on this runtime.
     NotEnforced,
     /// Something was left out.
     Skipped,
-    /// The sandbox is new, but its durable folders hold the files of one that was removed.
+    /// The sandbox is new, but its durable directories hold the files of one that was removed.
     Adopted,
-    /// The workspace had been lost, and is a new copy of the user's folder.
+    /// The workspace had been lost, and is a new copy of the user's directory.
     Copied,
     /// The sandbox was put back to a snapshot, and its processes have ended.
     RolledBack,

@@ -13,7 +13,7 @@ use crate::{Error, ErrorKind, Notice, NoticeKind, Result};
 #[derive(Clone, Copy)]
 pub struct DriftCheck<'a> {
     pub choices: &'a Choices,
-    /// The caller's current folder.
+    /// The caller's current directory.
     pub here: Option<&'a Path>,
     /// The env files that the caller reads, with no link in them.
     pub env_files: &'a [PathBuf],
@@ -31,15 +31,15 @@ pub enum DriftVerdict {
 impl DriftCheck<'_> {
     /// The settings for a sandbox that follows `old`: the caller's, and those that it inherits.
     ///
-    /// Not inherited are a setting since taken out of the same file, and a current folder that the
+    /// Not inherited are a setting since taken out of the same file, and a current directory that the
     /// caller has left.
     pub fn inherit(&self, old: &Choices) -> Choices {
         let caller = &self.choices.deferring_to_a_task();
         let same_file = caller.file.is_some() && caller.file == old.file;
         let inherited = |key: &str| {
             let taken_out = same_file && old.from_file.contains(key);
-            let folder_left = key == "mount_cwd" && self.left_folder(old).is_some();
-            !caller.given.has(key) && !taken_out && !folder_left
+            let dir_left = key == "mount_cwd" && self.left_dir(old).is_some();
+            !caller.given.has(key) && !taken_out && !dir_left
         };
         let kept =
             |keys: &BTreeSet<String>| keys.iter().filter(|key| inherited(key)).cloned().collect();
@@ -134,10 +134,10 @@ impl DriftCheck<'_> {
             .find(|key| limits::is_required(key, self.choices, allow_unenforced))
     }
 
-    /// The folder that `old` mounts as the current one, if the caller is not in it.
-    fn left_folder<'a>(&self, old: &'a Choices) -> Option<&'a Path> {
-        let Some(CwdMount::At(folder)) = &old.given.mount_cwd else { return None };
-        self.here.is_none_or(|here| !here.starts_with(folder)).then_some(folder)
+    /// The directory that `old` mounts as the current one, if the caller is not in it.
+    fn left_dir<'a>(&self, old: &'a Choices) -> Option<&'a Path> {
+        let Some(CwdMount::At(dir)) = &old.given.mount_cwd else { return None };
+        self.here.is_none_or(|here| !here.starts_with(dir)).then_some(dir)
     }
 
     fn refusal(&self, metadata: &CreationMetadata, differences: &[&'static Setting]) -> Error {
@@ -152,26 +152,26 @@ impl DriftCheck<'_> {
             let key = setting.key;
             let [is, wanted] =
                 [&is, &wanted].map(|side| side.get(key).map_or("unset", String::as_str));
-            message += &match self.left_folder(&metadata.choices) {
+            message += &match self.left_dir(&metadata.choices) {
                 _ if setting.is(Tag::Sensitive) => {
                     format!("\n  {key} is one list, but another was asked for")
                 }
-                Some(folder) if key == "mount_cwd" && unasked => {
+                Some(dir) if key == "mount_cwd" && unasked => {
                     format!(
-                        "\n  mount_cwd has {} mounted, but you are outside that folder",
-                        folder.display()
+                        "\n  mount_cwd has {} mounted, but you are outside that directory",
+                        dir.display()
                     )
                 }
                 _ => format!("\n  {key} is {is}, but {wanted} was asked for"),
             };
         }
         let replace =
-            "use {recreate} to replace it and keep its durable folders, or use another task";
+            "use {recreate} to replace it and keep its durable directories, or use another task";
         let hint = match (&metadata.choices.given.mount_cwd, differences) {
-            (Some(CwdMount::At(folder)), [only]) if only.key == "mount_cwd" => {
+            (Some(CwdMount::At(dir)), [only]) if only.key == "mount_cwd" => {
                 format!(
                     "to use it as it is, call from {} with `mount_cwd`; else {replace}",
-                    folder.display()
+                    dir.display()
                 )
             }
             _ => replace.into(),
@@ -183,7 +183,7 @@ impl DriftCheck<'_> {
 /// `runs_on` and `tagged` are ids. A tag that has moved is no drift, since a new sandbox loses what was installed.
 pub fn moved_tag(tag: &str, runs_on: &str, tagged: &str) -> Option<Notice> {
     let message = format!(
-        "the tag {tag} has moved to another image, and the sandbox stays on its own; `--recreate` takes the new one, which keeps the durable folders and the rules, and loses all that was written to the root"
+        "the tag {tag} has moved to another image, and the sandbox stays on its own; `--recreate` takes the new one, which keeps the durable directories and the rules, and loses all that was written to the root"
     );
     let [runs_on, tagged] = [runs_on, tagged].map(|id| id.trim_start_matches("sha256:"));
     (runs_on != tagged).then(|| Notice::new(NoticeKind::ImageMoved, message))

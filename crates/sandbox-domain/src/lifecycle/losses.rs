@@ -12,7 +12,7 @@ use crate::{Notice, NoticeKind};
 pub struct SeenBoot {
     pub incarnation: String,
     pub boot: String,
-    /// The folders that were to outlive it.
+    /// The directories that were to outlive it.
     #[serde(rename = "lasting")]
     pub persistent_dirs: Vec<String>,
     pub mounted: Vec<MountedBind>,
@@ -67,7 +67,7 @@ pub enum RestartCause {
     Expired,
 }
 
-/// The lasting folders as they were found just before a start, by target. One in neither list was not checked.
+/// The lasting directories as they were found just before a start, by target. One in neither list was not checked.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Inspection {
     pub present: Vec<String>,
@@ -130,7 +130,7 @@ impl Transition<'_> {
         }
     }
 
-    fn folders(&self, fate: Fate) -> Vec<String> {
+    fn dirs(&self, fate: Fate) -> Vec<String> {
         self.earlier
             .persistent_dirs
             .iter()
@@ -139,10 +139,10 @@ impl Transition<'_> {
             .collect()
     }
 
-    fn lost_folders(&self) -> Vec<String> {
+    fn lost_dirs(&self) -> Vec<String> {
         let describe =
-            |target| format!("what was in {target} (its folder was deleted or replaced)");
-        self.folders(Fate::Lost).into_iter().map(describe).collect()
+            |target| format!("what was in {target} (its directory was deleted or replaced)");
+        self.dirs(Fate::Lost).into_iter().map(describe).collect()
     }
 
     fn recreated(&self, metadata: &CreationMetadata) -> Notice {
@@ -163,10 +163,10 @@ impl Transition<'_> {
                 "the sandbox was gone, and this is a new one".into()
             }
         };
-        let mut lost = self.lost_folders();
+        let mut lost = self.lost_dirs();
         lost.push("processes, jobs, shell state, installed packages and all other files".into());
-        let mut message = account(&what, &self.folders(Fate::Kept), &lost);
-        if let unmounted @ [_, ..] = &self.folders(Fate::Unmounted)[..] {
+        let mut message = account(&what, &self.dirs(Fate::Kept), &lost);
+        if let unmounted @ [_, ..] = &self.dirs(Fate::Unmounted)[..] {
             message += &format!(
                 ". What was in {} was not deleted, but the new settings may mount something else there",
                 unmounted.join(", ")
@@ -188,10 +188,10 @@ impl Transition<'_> {
             }
             _ => "the sandbox had stopped, and was started again".into(),
         };
-        let (mut kept, mut lost) = (self.folders(Fate::Kept), self.lost_folders());
+        let (mut kept, mut lost) = (self.dirs(Fate::Kept), self.lost_dirs());
         lost.push("running processes and jobs".into());
-        lost.extend([WORKSPACE, HOME].map(String::from).into_iter().filter(|folder| {
-            !metadata.persistent_dirs.contains(folder) && !metadata.on_root.contains(folder)
+        lost.extend([WORKSPACE, HOME].map(String::from).into_iter().filter(|dir| {
+            !metadata.persistent_dirs.contains(dir) && !metadata.on_root.contains(dir)
         }));
         kept.extend(metadata.on_root.iter().cloned());
         let keeps_state = keeps_root || metadata.effective().persistent;
@@ -205,9 +205,9 @@ impl Transition<'_> {
         lost.push(
             match (keeps_tmp, keeps_root) {
                 (true, true) => "and files in /var/tmp, /run and /dev/shm",
-                (true, false) => "and files in all other folders",
-                (false, true) => "and files in /tmp and the other scratch folders",
-                (false, false) => "and files in /tmp and all other folders",
+                (true, false) => "and files in all other directories",
+                (false, true) => "and files in /tmp and the other scratch directories",
+                (false, false) => "and files in /tmp and all other directories",
             }
             .into(),
         );
@@ -249,15 +249,15 @@ pub fn mended() -> Notice {
 pub fn state_was_deleted() -> Notice {
     Notice::new(
         NoticeKind::Recreated,
-        "the sandbox's files in `state_dir` were deleted or damaged, so it was ended, and this is a new one. Lost: processes, jobs, shell state, and any durable folder that was deleted too",
+        "the sandbox's files in `state_dir` were deleted or damaged, so it was ended, and this is a new one. Lost: processes, jobs, shell state, and any durable directory that was deleted too",
     )
 }
 
-/// `folders` had content before the task had this sandbox or any that we know of.
-pub fn adopted(folders: &[String]) -> Option<Notice> {
+/// `dirs` had content before the task had this sandbox or any that we know of.
+pub fn adopted(dirs: &[String]) -> Option<Notice> {
     let message = format!(
         "this is a new sandbox, but an earlier one's files are still in {}; a purge deletes them",
-        folders.join(" and ")
+        dirs.join(" and ")
     );
-    (!folders.is_empty()).then(|| Notice::new(NoticeKind::Adopted, message))
+    (!dirs.is_empty()).then(|| Notice::new(NoticeKind::Adopted, message))
 }

@@ -84,7 +84,7 @@ pub fn may_restart(
 ) -> Result<()> {
     let stops_when_idle =
         metadata.outlasts_a_stop() && metadata.effective().idle_timeout.limit().is_some();
-    // All that still runs is writing into a folder that nobody can reach any more.
+    // All that still runs is writing into a directory that nobody can reach any more.
     let is_dead = lapsed.bind.role == BindRole::Durable && is_missing && !metadata.private;
     if is_dead || (stops_when_idle && is_busy == Some(false)) {
         return Ok(());
@@ -98,7 +98,7 @@ pub fn may_restart(
     let hint = if metadata.private {
         "close this sandbox, and open another"
     } else {
-        "use {stop}, which ends its processes and empties its folders in memory; the next command mounts it anew"
+        "use {stop}, which ends its processes and empties its directories in memory; the next command mounts it anew"
     };
     Err(Error::invalid(
         format!("{named} has changed on the host since the sandbox started, and {consequence}"),

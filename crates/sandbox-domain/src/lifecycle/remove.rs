@@ -7,26 +7,26 @@ use crate::mounts::volumes::{Volume, VolumeSource};
 use crate::settings::{Given, Network, Tag};
 use crate::state::record::ManagedSandbox;
 
-/// Where the sandbox that empties a task's folder has it.
+/// Where the sandbox that empties a task's directory has it.
 pub const EMPTIED_AT: &str = "/purged";
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Removal {
-    KeepFolders,
+    KeepDirectories,
     Purge,
 }
 
 impl Removal {
-    /// A private sandbox is its owner's, unless it has the folders that are about to go.
+    /// A private sandbox is its owner's, unless it has the directories that are about to go.
     pub fn takes(self, known: &ManagedSandbox) -> bool {
         !known.metadata.private || (self == Self::Purge && known.metadata.effective().persistent)
     }
 }
 
-/// The settings for a sandbox that can delete what the root of one `made_with` these left in `folder`.
-pub fn emptier(folder: &Path, made_with: &Given) -> Result<Given> {
+/// The settings for a sandbox that can delete what the root of one `made_with` these left in `dir`.
+pub fn emptier(dir: &Path, made_with: &Given) -> Result<Given> {
     let volume = Volume {
-        source: VolumeSource::Host(folder.into()),
+        source: VolumeSource::Host(dir.into()),
         target: EMPTIED_AT.parse()?,
         read_only: false,
         relabel: None,

@@ -12,7 +12,7 @@ use crate::runtime::instance::HostMount;
 use crate::state::identity::digest;
 use crate::{Error, Notice, Result};
 
-/// What `protect_git` makes read-only in a `.git` folder.
+/// What `protect_git` makes read-only in a `.git` directory.
 pub(crate) const PROTECTED_IN_GIT: [&str; 3] = ["config", "config.worktree", "hooks"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -25,7 +25,7 @@ pub enum BindRole {
     Durable,
     /// It keeps a repository's hooks or config from being changed.
     Git,
-    /// It keeps a repository's list of worktrees from being pruned. Git deletes that folder when it is empty.
+    /// It keeps a repository's list of worktrees from being pruned. Git deletes that directory when it is empty.
     Worktrees,
     /// It keeps our own settings or state from being changed.
     Guard,
@@ -48,18 +48,18 @@ pub struct Bind {
 #[derive(Debug, PartialEq)]
 pub enum BindAction {
     Mount,
-    /// A durable folder is not there, and is made.
+    /// A durable directory is not there, and is made.
     Make,
-    /// A plain folder is not there, and is made.
+    /// A plain directory is not there, and is made.
     MakeEmpty,
     DoWithout(Notice),
 }
 
 impl Bind {
     /// From what the engine says of a sandbox whose stamp lists no binds.
-    pub fn from_engine(mount: HostMount, task_folder: &Path) -> Self {
+    pub fn from_engine(mount: HostMount, task_dir: &Path) -> Self {
         let HostMount { source, target, read_only } = mount;
-        let role = match (source.starts_with(task_folder), read_only) {
+        let role = match (source.starts_with(task_dir), read_only) {
             (true, _) => BindRole::Durable,
             _ if Path::new(&target).iter().any(|name| name == ".git") => BindRole::Git,
             (false, true) => BindRole::ReadOnly,
@@ -153,7 +153,7 @@ impl MountedBind {
 
 /// Whether a name on the way to a mount may have been a link for a moment, while an engine looked it up.
 ///
-/// Each list has the times of change of the folders on that way, and of the mount's source. To move a
+/// Each list has the times of change of the directories on that way, and of the mount's source. To move a
 /// name aside and back changes both its own time and its parent's.
 pub fn may_have_been_swapped(before: &[i128], after: &[i128]) -> bool {
     let changed: Vec<bool> =

@@ -52,13 +52,13 @@ impl EnginePaths {
             }
             _ => refuse(
                 "this program runs in a container, and the engine, which is outside it, does not have that path",
-                "mount the folder into this container from the engine's host, ",
+                "mount the directory into this container from the engine's host, ",
             ),
         }
     }
 
-    /// Whether both can write `folder` and have one name for it, so that links and records in it mean the same to both.
-    pub fn has_as_it_is(&self, folder: &Path) -> bool {
-        self.name_of(folder, true, Runtime::Auto).is_ok_and(|name| name == folder)
+    /// Whether both can write `dir` and have one name for it, so that links and records in it mean the same to both.
+    pub fn has_as_it_is(&self, dir: &Path) -> bool {
+        self.name_of(dir, true, Runtime::Auto).is_ok_and(|name| name == dir)
     }
 }

@@ -1,7 +1,7 @@
 //! Which of the host's paths may be used. This is the one place that decides it.
 //!
-//! A sandbox can leave a link anywhere beneath a folder that it can write, and the link stays after the
-//! sandbox is gone. So the host remembers every such folder, and follows a link beneath one only if it
+//! A sandbox can leave a link anywhere beneath a directory that it can write, and the link stays after the
+//! sandbox is gone. So the host remembers every such directory, and follows a link beneath one only if it
 //! had followed that very link before any sandbox could have made it.
 
 use std::collections::BTreeMap;
@@ -25,7 +25,8 @@ pub struct FileId {
 #[serde(rename_all = "snake_case")]
 pub enum PathKind {
     File,
-    Folder,
+    #[serde(rename = "folder")]
+    Directory,
     Other,
 }
 
@@ -44,7 +45,7 @@ pub struct Symlink {
     /// Its own path, which has no other link in it.
     pub at: PathBuf,
     pub target: PathBuf,
-    /// The innermost folder above it that a sandbox can write, or could.
+    /// The innermost directory above it that a sandbox can write, or could.
     pub writable: Option<PathBuf>,
     /// Whether the host followed it, with this target, before any sandbox could have made it.
     pub trusted: bool,
@@ -62,7 +63,7 @@ pub struct PathTrace {
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum PathUse {
-    /// No sandbox's link is followed: even within its folder, one could lead round a read-only mount.
+    /// No sandbox's link is followed: even within its directory, one could lead round a read-only mount.
     Mount,
     /// To read or write a file once. A sandbox's link is followed to what that sandbox has anyway.
     Copy,
@@ -87,20 +88,20 @@ impl PathTrace {
         if let PathLookup::Some(_, file) = self.found { Some(file) } else { None }
     }
 
-    /// Takes into account that a sandbox can write `folder` too.
-    pub fn also_writable(&mut self, folder: &Path) {
+    /// Takes into account that a sandbox can write `dir` too.
+    pub fn also_writable(&mut self, dir: &Path) {
         for link in &mut self.links {
-            let is_beneath = link.at.parent().is_some_and(|parent| parent.starts_with(folder));
-            if is_beneath && link.writable.as_ref().is_none_or(|outer| folder.starts_with(outer)) {
-                link.writable = Some(folder.into());
+            let is_beneath = link.at.parent().is_some_and(|parent| parent.starts_with(dir));
+            if is_beneath && link.writable.as_ref().is_none_or(|outer| dir.starts_with(outer)) {
+                link.writable = Some(dir.into());
             }
         }
     }
 
     pub fn vet(&self, purpose: PathUse, state_dir: &Path) -> Result<SafePath> {
         for link in self.links.iter().filter(|link| !link.trusted) {
-            let Some(folder) = &link.writable else { continue };
-            if purpose == PathUse::Copy && self.stays_within(folder, state_dir) {
+            let Some(dir) = &link.writable else { continue };
+            if purpose == PathUse::Copy && self.stays_within(dir, state_dir) {
                 continue;
             }
             let message = format!(
@@ -108,7 +109,7 @@ impl PathTrace {
                 self.named.display(),
                 link.at.display(),
                 link.target.display(),
-                folder.display()
+                dir.display()
             );
             let hint = "if the link is not yours, delete it; if it is, name its target instead";
             return Err(Error::new(ErrorKind::PermissionDenied, message, hint));
@@ -116,10 +117,10 @@ impl PathTrace {
         Ok(SafePath(self.real.clone()))
     }
 
-    /// A repository's own folder and the state folder may lie in a sandbox's folder, and yet be closed to it.
-    fn stays_within(&self, folder: &Path, state_dir: &Path) -> bool {
-        let Ok(rest) = self.real.strip_prefix(folder) else { return false };
-        let enters_state = self.real.starts_with(state_dir) && !folder.starts_with(state_dir);
+    /// A repository's own directory and the state directory may lie in a sandbox's directory, and yet be closed to it.
+    fn stays_within(&self, dir: &Path, state_dir: &Path) -> bool {
+        let Ok(rest) = self.real.strip_prefix(dir) else { return false };
+        let enters_state = self.real.starts_with(state_dir) && !dir.starts_with(state_dir);
         !enters_state && !rest.iter().any(|name| name.eq_ignore_ascii_case(".git"))
     }
 }
@@ -132,11 +133,11 @@ pub struct HostFacts {
     pub state_dir: PathBuf,
     pub paths: BTreeMap<PathBuf, PathTrace>,
     pub mount_points: Vec<PathBuf>,
-    /// What the mounted current folder's `.git` points at, if it is a pointer.
+    /// What the mounted current directory's `.git` points at, if it is a pointer.
     pub worktree: Option<Result<Worktree>>,
-    /// For each writable source whose `.git` points at a git folder inside it, the way from the one to the other.
-    pub inner_git_folders: BTreeMap<PathBuf, PathBuf>,
-    /// The uid that owns the mounted current folder.
+    /// For each writable source whose `.git` points at a git directory inside it, the way from the one to the other.
+    pub inner_git_dirs: BTreeMap<PathBuf, PathBuf>,
+    /// The uid that owns the mounted current directory.
     pub owner_of_cwd: Option<u32>,
 }
 

@@ -15,9 +15,10 @@ pub enum MountSource {
         size: ByteSize,
         exec: bool,
     },
-    /// One of the task's durable folders, on the host.
-    DurableFolder(PathBuf),
-    /// One of the task's durable folders, where the runtime cannot reach the host's.
+    /// One of the task's durable directories, on the host.
+    #[serde(rename = "durable_folder")]
+    DurableDirectory(PathBuf),
+    /// One of the task's durable directories, where the runtime cannot reach the host's.
     DurableVolume {
         task: String,
         part: String,
@@ -27,7 +28,7 @@ pub enum MountSource {
         relabel: Option<Relabel>,
     },
     Volume(String),
-    /// An empty folder that hides what is beneath it.
+    /// An empty directory that hides what is beneath it.
     Mask,
 }
 
@@ -52,7 +53,7 @@ impl Mount {
     }
 
     pub fn is_durable(&self) -> bool {
-        matches!(self.source, MountSource::DurableFolder(_) | MountSource::DurableVolume { .. })
+        matches!(self.source, MountSource::DurableDirectory(_) | MountSource::DurableVolume { .. })
     }
 
     /// Whether we made it, and so may change its owner and mode.

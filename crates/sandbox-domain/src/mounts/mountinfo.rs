@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 #[derive(Debug, Clone, PartialEq)]
 pub struct MountPoint {
     pub at: PathBuf,
-    /// The folder of its file system that is mounted.
+    /// The directory of its file system that is mounted.
     pub root: PathBuf,
 }
 

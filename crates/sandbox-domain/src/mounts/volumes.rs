@@ -7,7 +7,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::directories::GUEST_FOLDER;
+use super::directories::GUEST_DIR;
 use crate::{Error, Result};
 
 /// An absolute path in a sandbox, in its one spelling.
@@ -31,8 +31,8 @@ impl FromStr for MountTarget {
                 "it holds `..` or a control character"
             }
             None => "that is the sandbox's root",
-            Some(first) if ["proc", &GUEST_FOLDER[1..]].contains(first) => {
-                "the sandbox needs that folder for itself"
+            Some(first) if ["proc", &GUEST_DIR[1..]].contains(first) => {
+                "the sandbox needs that directory for itself"
             }
             Some(_) => return Ok(Self(format!("/{}", parts.join("/")))),
         };
@@ -147,7 +147,7 @@ impl fmt::Display for Volume {
     }
 }
 
-/// A credential file or a read-only folder.
+/// A credential file or a read-only directory.
 #[derive(Debug, Clone, Eq, Serialize, Deserialize)]
 pub struct ReadOnlyMount {
     pub target: MountTarget,

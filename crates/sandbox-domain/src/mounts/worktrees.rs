@@ -11,9 +11,9 @@ use crate::{Error, Result};
 pub struct Worktree {
     /// As the worktree's `.git` has it. It may be relative.
     pub pointer: PathBuf,
-    /// The repository's git folder.
+    /// The repository's git directory.
     pub repository: PathBuf,
-    /// The worktree's own folder in that.
+    /// The worktree's own directory in that.
     pub entry: PathBuf,
     /// The worktree's `.git`, as the entry has it.
     pub back: PathBuf,
@@ -24,28 +24,28 @@ pub type Read<'a> = &'a dyn Fn(&Path) -> Option<String>;
 /// Follows a path, unless a sandbox could have steered it.
 pub type Resolve<'a> = &'a dyn Fn(&Path) -> Result<PathBuf>;
 
-fn pointer_in(folder: &Path, read: Read<'_>) -> Option<PathBuf> {
-    Some(read(&folder.join(".git"))?.strip_prefix("gitdir:")?.trim().into())
+fn pointer_in(dir: &Path, read: Read<'_>) -> Option<PathBuf> {
+    Some(read(&dir.join(".git"))?.strip_prefix("gitdir:")?.trim().into())
 }
 
-/// Where `.git` points, if that is beneath `folder`, as with a `.bare` beside its worktrees.
-pub fn inner_git_folder(folder: &Path, read: Read<'_>) -> Option<PathBuf> {
-    let target = lexically(folder, &pointer_in(folder, read)?);
-    let inner = target.strip_prefix(folder).ok().filter(|inner| *inner != Path::new(""))?;
+/// Where `.git` points, if that is beneath `dir`, as with a `.bare` beside its worktrees.
+pub fn inner_git_dir(dir: &Path, read: Read<'_>) -> Option<PathBuf> {
+    let target = lexically(dir, &pointer_in(dir, read)?);
+    let inner = target.strip_prefix(dir).ok().filter(|inner| *inner != Path::new(""))?;
     read(&target.join("HEAD")).map(|_| inner.into())
 }
 
-/// `None` unless the `.git` of `folder`, which has no link in its path, is a pointer.
-pub fn find(folder: &Path, read: Read<'_>, resolve: Resolve<'_>) -> Option<Result<Worktree>> {
-    let own = folder.join(".git");
-    let pointer = pointer_in(folder, read)?;
+/// `None` unless the `.git` of `dir`, which has no link in its path, is a pointer.
+pub fn find(dir: &Path, read: Read<'_>, resolve: Resolve<'_>) -> Option<Result<Worktree>> {
+    let own = dir.join(".git");
+    let pointer = pointer_in(dir, read)?;
     let refuse = |why: &str| {
         let message = format!("{} points at {}, {why}", own.display(), pointer.display());
         let hint = "for a submodule, mount the repository that holds it; for a worktree that was moved, run `git worktree repair`";
         Error::invalid(message, hint)
     };
     let verify = || {
-        let entry = resolve(&folder.join(&pointer))?;
+        let entry = resolve(&dir.join(&pointer))?;
         let repository = entry
             .parent()
             .filter(|parent| parent.ends_with("worktrees"))

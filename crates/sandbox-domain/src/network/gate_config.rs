@@ -40,15 +40,14 @@ impl ProxySettings {
         };
         let absolute =
             |path: &str| caller.here.clone().unwrap_or_default().join(path).display().to_string();
-        let folders =
-            caller.text("SSL_CERT_DIR").into_iter().flat_map(|folders| folders.split(':'));
+        let dirs = caller.text("SSL_CERT_DIR").into_iter().flat_map(|dirs| dirs.split(':'));
         Self {
             https_proxy: either("HTTPS_PROXY"),
             http_proxy: either("HTTP_PROXY"),
             no_proxy: either("NO_PROXY"),
             cert_file: caller.text("SSL_CERT_FILE").map(absolute).unwrap_or_default(),
-            cert_dirs: folders
-                .filter(|folder| !folder.is_empty())
+            cert_dirs: dirs
+                .filter(|dir| !dir.is_empty())
                 .map(absolute)
                 .collect::<Vec<_>>()
                 .join(":"),

@@ -212,7 +212,7 @@ pub fn damaged() -> Error {
 pub fn network_is_open(network: Network) -> Error {
     Error::unsupported(
         format!("the task's sandbox has network = {network}, so no rule can hold it back"),
-        "give {set allow} with {recreate}, which replaces the sandbox and keeps its durable folders",
+        "give {set allow} with {recreate}, which replaces the sandbox and keeps its durable directories",
     )
 }
 

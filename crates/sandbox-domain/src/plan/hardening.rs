@@ -49,7 +49,7 @@ impl LinuxCapability {
     pub fn reason(self) -> &'static str {
         match self {
             Self::DacOverride | Self::Chown | Self::Fowner => {
-                "package managers, and root writing to the user's folders"
+                "package managers, and root writing to the user's directories"
             }
             Self::Setuid | Self::Setgid => "dropping privileges",
             Self::Kill => "ending processes that dropped privileges",

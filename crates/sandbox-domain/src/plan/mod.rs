@@ -39,7 +39,7 @@ pub enum Root {
         name: String,
         pull: Pull,
     },
-    /// The host's system folders, read-only.
+    /// The host's system directories, read-only.
     HostSystem,
 }
 
@@ -85,13 +85,13 @@ pub struct Plan {
     pub mounts: Vec<Mount>,
     /// Where the engine would add a volume of its own. Made with `labels`, one that strays can be found.
     pub image_volumes: BTreeSet<MountTarget>,
-    /// What is copied from the image before the first start. A durable folder gets it only when it is new.
+    /// What is copied from the image before the first start. A durable directory gets it only when it is new.
     pub seeds: Vec<Seed>,
-    /// Those of the home and the workspace that are plain folders of the root, and the default user's to write.
+    /// Those of the home and the workspace that are plain directories of the root, and the default user's to write.
     pub uncovered: Vec<&'static str>,
-    /// The folders between those or our own mounts and the mounts inside them. They are the default user's.
+    /// The directories between those or our own mounts and the mounts inside them. They are the default user's.
     pub mount_parents: Vec<String>,
-    /// The host's folders that are mounted and must be made first.
+    /// The host's directories that are mounted and must be made first.
     pub new_sources: Vec<PathBuf>,
     /// Where sessions start. `None` if only the runtime knows the image's.
     pub workdir: Option<String>,
@@ -135,7 +135,7 @@ impl Plan {
         self.metadata.has_tmp_on_disk() && self.mount_at(TMP).is_none()
     }
 
-    /// The mount points that lie in the host's folders and are to be the caller's, each with the bind that holds it.
+    /// The mount points that lie in the host's directories and are to be the caller's, each with the bind that holds it.
     pub fn mount_points(&self) -> Vec<(&Bind, PathBuf, PathKind)> {
         let bind_at =
             |target: &str| self.metadata.binds.iter().flatten().find(|bind| bind.target == target);
@@ -148,7 +148,7 @@ impl Plan {
                 !holder.read_only && (bind.role != BindRole::Durable || is_host_user)
             })?;
             let kind =
-                bind_at(&mount.target).and_then(|bind| bind.kind).unwrap_or(PathKind::Folder);
+                bind_at(&mount.target).and_then(|bind| bind.kind).unwrap_or(PathKind::Directory);
             Some((bind, bind.real.join(target.strip_prefix(&holder.target).ok()?), kind))
         };
         self.mounts.iter().filter_map(point).collect()

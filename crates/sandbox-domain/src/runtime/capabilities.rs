@@ -14,7 +14,7 @@ use crate::settings::{Ids, Network, Runtime};
 pub struct RuntimeTraits {
     pub runtime: Runtime,
     /// Whether it runs sandboxes with no engine. It can then do without an image, over the host's system
-    /// folders, and has no named volumes, OCI runtimes, GPUs or entrypoints.
+    /// directories, and has no named volumes, OCI runtimes, GPUs or entrypoints.
     pub is_engineless: bool,
     /// Whether it can read an image's entrypoint before it starts one.
     pub inspects_images: bool,
@@ -47,7 +47,7 @@ pub struct Enforcement {
     pub memory: bool,
     pub pids: bool,
     pub disk: bool,
-    /// Whether `noexec` and `nosuid` hold on scratch folders.
+    /// Whether `noexec` and `nosuid` hold on scratch directories.
     pub mount_options: bool,
 }
 

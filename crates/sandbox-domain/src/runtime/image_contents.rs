@@ -1,4 +1,4 @@
-//! What an image has in the folders that a sandbox would cover with its own.
+//! What an image has in the directories that a sandbox would cover with its own.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use crate::mounts::directories::{HOME, WORKSPACE};
 use crate::state::identity::digest;
 use crate::state::versioned;
 
-/// The folders that are looked into, beside the home of the image's user.
+/// The directories that are looked into, beside the home of the image's user.
 pub const SURVEYED: [&str; 5] = [HOME, WORKSPACE, "/home", "/tmp", "/var/tmp"];
 const FORMAT: u32 = 1;
 /// Up to this much is copied without a thought, and may be held in memory meanwhile.
@@ -28,7 +28,7 @@ pub enum Amount {
     Much,
 }
 
-/// Judges a folder by its entries. Once that is [`Amount::Much`], the others need not be read.
+/// Judges a directory by its entries. Once that is [`Amount::Much`], the others need not be read.
 #[derive(Default)]
 pub struct SizeTally {
     pub amount: Amount,
@@ -36,7 +36,7 @@ pub struct SizeTally {
 }
 
 impl SizeTally {
-    /// `name` starts beneath the folder.
+    /// `name` starts beneath the directory.
     pub fn add(&mut self, name: &str, size: u64) {
         self.bytes = self.bytes.saturating_add(size).saturating_add(4096);
         self.amount = if self.bytes > LITTLE {
@@ -49,7 +49,7 @@ impl SizeTally {
     }
 }
 
-/// A folder of an image's.
+/// A directory of an image's.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ImageDirectory {
     /// Where it is, if its name is a link.
@@ -62,12 +62,13 @@ pub struct ImageDirectory {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct ImageContents {
     /// Those of [`SURVEYED`] that have something in them.
-    pub folders: BTreeMap<String, ImageDirectory>,
-    /// The home of the image's user, if that is another folder than /root and has something in it.
+    #[serde(rename = "folders")]
+    pub dirs: BTreeMap<String, ImageDirectory>,
+    /// The home of the image's user, if that is another directory than /root and has something in it.
     pub home: Option<ImageDirectory>,
 }
 
-/// Whether the folder that an image names as its user's home is one, and not a daemon's `/bin`.
+/// Whether the directory that an image names as its user's home is one, and not a daemon's `/bin`.
 pub fn is_a_home(path: &str) -> bool {
     const SHARED: [&str; 12] = [
         "/",
@@ -86,7 +87,7 @@ pub fn is_a_home(path: &str) -> bool {
     path.starts_with('/') && !SHARED.contains(&path)
 }
 
-/// One folder of the image's that a new sandbox starts with.
+/// One directory of the image's that a new sandbox starts with.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Seed {
     pub from: ImageDirectory,
@@ -104,12 +105,12 @@ impl ImageKey {
     }
 }
 
-/// What a durable folder is called until its copy is whole. A try with another image does not build on it.
+/// What a durable directory is called until its copy is whole. A try with another image does not build on it.
 pub fn draft_name(part: &str, image: &ImageKey) -> String {
     format!("{part}.unfinished-{}", &image.0[..12])
 }
 
-/// For a seed whose durable folder was there already.
+/// For a seed whose durable directory was there already.
 pub fn not_copied_again(seed: &Seed) -> Option<Notice> {
     let Seed { from, to, .. } = seed;
     (from.amount > Amount::Skeleton).then(|| {
@@ -139,8 +140,8 @@ impl ImageContents {
     /// `None` if the file is of another image, or cannot be read.
     pub fn decode(bytes: &[u8], image: &ImageKey) -> Option<Self> {
         let remembered: CacheEntry = versioned::decode(FORMAT, "", bytes).ok()??;
-        let Self { folders, home } = &remembered.contents;
-        let is_sound = folders.values().chain(home).all(|folder| folder.path.starts_with('/'));
+        let Self { dirs, home } = &remembered.contents;
+        let is_sound = dirs.values().chain(home).all(|dir| dir.path.starts_with('/'));
         (is_sound && remembered.key == image.0).then_some(remembered.contents)
     }
 }

@@ -25,7 +25,7 @@ pub enum State {
     Removing,
     /// The engine gave a state that this release does not know.
     Unknown,
-    /// The task has no sandbox, but its durable folders or snapshots are left. Only a listing of those has it.
+    /// The task has no sandbox, but its durable directories or snapshots are left. Only a listing of those has it.
     Stored,
 }
 

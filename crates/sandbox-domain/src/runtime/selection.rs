@@ -7,7 +7,7 @@ use crate::settings::{Choices, Entrypoint, Given, ImageName, Network, Pull, Runt
 use crate::state::record::CreationMetadata;
 use crate::{Error, ErrorKind, Notice, Result};
 
-/// Stands in for the host's system folders on a machine that forbids sandboxes over them.
+/// Stands in for the host's system directories on a machine that forbids sandboxes over them.
 pub const FALLBACK_IMAGE: &str = "docker.io/library/debian:stable-slim";
 
 /// The runtimes to try for a new sandbox, in order. Of those `known`, the earlier are preferred.

@@ -9,8 +9,8 @@ use crate::settings::Given;
 use crate::state::identity::Identity;
 use crate::state::record::CreationMetadata;
 
-/// In the state folder.
-pub const FOLDER: &str = "history";
+/// In the state directory.
+pub const DIR: &str = "history";
 /// The older of the two files comes first. The 1 is the format.
 pub const FILES: [&str; 2] = ["1.old.jsonl", "1.jsonl"];
 /// At this size the newer file takes the place of the older.
@@ -49,14 +49,14 @@ pub fn is_kept(call: &Given, metadata: &CreationMetadata) -> bool {
     call.history.or(metadata.choices.given.history).unwrap_or(false)
 }
 
-/// Holds a folder for each task of the profile that has a history.
-pub fn profile_folder(state_dir: &Path, identity: &Identity) -> PathBuf {
+/// Holds a directory for each task of the profile that has a history.
+pub fn profile_dir(state_dir: &Path, identity: &Identity) -> PathBuf {
     let of_any_task = Identity { task: Default::default(), ..identity.clone() };
-    state_dir.join(FOLDER).join(of_any_task.hash())
+    state_dir.join(DIR).join(of_any_task.hash())
 }
 
-pub fn task_folder(state_dir: &Path, identity: &Identity) -> PathBuf {
-    profile_folder(state_dir, identity).join(identity.name())
+pub fn task_dir(state_dir: &Path, identity: &Identity) -> PathBuf {
+    profile_dir(state_dir, identity).join(identity.name())
 }
 
 /// What is kept of `script`. The caller's own shell may have put one of `values` into it, quoted or not.

@@ -16,15 +16,14 @@ use crate::state::versioned;
 
 const FORMAT: u32 = 1;
 /// Where profiles are, and the files that they tend to read.
-const PROFILE_FOLDERS: [&str; 4] = ["/etc", "/home", HOME, WORKSPACE];
+const PROFILE_DIRS: [&str; 4] = ["/etc", "/home", HOME, WORKSPACE];
 
 /// Whether the sandbox starts only once, with profiles that no command can have written.
 pub fn is_pristine(metadata: &CreationMetadata) -> bool {
     let settings = metadata.effective();
     let writable = settings.volumes.iter().filter(|volume| !volume.read_only);
     let mut targets = writable.map(|volume| Path::new(volume.target.as_str()));
-    let holds_profiles =
-        |target: &Path| PROFILE_FOLDERS.iter().any(|folder| target.starts_with(folder));
+    let holds_profiles = |target: &Path| PROFILE_DIRS.iter().any(|dir| target.starts_with(dir));
     metadata.private
         && metadata.origin.is_none()
         && metadata.persistent_dirs.is_empty()

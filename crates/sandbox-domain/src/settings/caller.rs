@@ -8,7 +8,7 @@ use std::path::PathBuf;
 #[derive(Clone, Default)]
 pub struct Caller {
     pub variables: BTreeMap<OsString, OsString>,
-    /// Its current folder, unless that is gone.
+    /// Its current directory, unless that is gone.
     pub here: Option<PathBuf>,
     pub home: Option<PathBuf>,
 }
@@ -27,12 +27,9 @@ impl Caller {
         self.variable(name)?.to_str()
     }
 
-    /// The folder that an XDG variable names, or else the one `in_home`.
-    pub fn base_folder(&self, variable: &str, in_home: &str) -> Option<PathBuf> {
-        let named =
-            self.variable(variable).map(PathBuf::from).filter(|folder| folder.is_absolute());
-        named
-            .or_else(|| Some(self.home.as_ref()?.join(in_home)))
-            .filter(|folder| folder.is_absolute())
+    /// The directory that an XDG variable names, or else the one `in_home`.
+    pub fn base_dir(&self, variable: &str, in_home: &str) -> Option<PathBuf> {
+        let named = self.variable(variable).map(PathBuf::from).filter(|dir| dir.is_absolute());
+        named.or_else(|| Some(self.home.as_ref()?.join(in_home))).filter(|dir| dir.is_absolute())
     }
 }

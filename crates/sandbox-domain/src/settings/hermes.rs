@@ -61,8 +61,8 @@ pub fn first_reference(text: &str) -> Option<&str> {
     Some(text.split_once("${")?.1.split_once('}')?.0)
 }
 
-/// Where sessions start if the current folder is not mounted. `cwd` has had its `~` replaced by the host's home.
-pub fn start_folder(cwd: &str) -> &str {
+/// Where sessions start if the current directory is not mounted. `cwd` has had its `~` replaced by the host's home.
+pub fn start_dir(cwd: &str) -> &str {
     let is_the_hosts = ["/Users/", "/home/"].iter().any(|prefix| cwd.starts_with(prefix));
     if cwd.starts_with('/') && !is_the_hosts { cwd } else { HOME }
 }

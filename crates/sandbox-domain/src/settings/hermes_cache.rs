@@ -1,4 +1,4 @@
-//! Hermes Agent's `cache` folder also holds secrets in plain text, so only parts of it are mounted.
+//! Hermes Agent's `cache` directory also holds secrets in plain text, so only parts of it are mounted.
 //!
 //! Release 0.1 mounted all of it, and sandboxes from then still have that in their settings.
 
@@ -49,7 +49,7 @@ pub fn narrowed(given: &Given) -> Given {
     narrowed
 }
 
-/// Which of Hermes's folders there are changes as it runs. For the same Hermes, one that a sandbox
+/// Which of Hermes's directories there are changes as it runs. For the same Hermes, one that a sandbox
 /// lacks or has from another place is no reason to refuse it, so `wanted` is made to agree with `is`.
 pub fn tolerate(wanted: &mut Given, is: &Given) {
     let (Some(wanted), Some(is)) = (&mut wanted.readonly_dirs, &is.readonly_dirs) else { return };

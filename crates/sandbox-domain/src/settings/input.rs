@@ -16,12 +16,12 @@ use crate::{Error, Result};
 const LEAST_PIDS: u32 = 16;
 const MOST_PIDS: u32 = 1 << 22;
 
-/// A value, and the host's folders that it may refer to.
+/// A value, and the host's directories that it may refer to.
 pub struct Input<'a> {
     pub value: &'a Value,
     /// Makes a host path absolute.
     pub resolve: &'a dyn Fn(&str) -> Result<PathBuf>,
-    /// The caller's current folder.
+    /// The caller's current directory.
     pub here: &'a dyn Fn() -> Result<PathBuf>,
 }
 
@@ -86,7 +86,7 @@ impl Input<'_> {
         }
     }
 
-    /// An archive is known by its absolute path, so that it is the same from any folder.
+    /// An archive is known by its absolute path, so that it is the same from any directory.
     pub(super) fn image(&self) -> Result<ImageName> {
         match ImageName::archive_in(self.value.word()?) {
             Some(path) => Ok(ImageName((self.resolve)(path)?.display().to_string())),
@@ -106,13 +106,11 @@ impl Input<'_> {
         }
     }
 
-    pub(super) fn sandbox_folder(&self) -> Result<String> {
+    pub(super) fn sandbox_dir(&self) -> Result<String> {
         match self.value.word()? {
-            folder if folder.starts_with('/') || folder == "~" || folder.starts_with("~/") => {
-                Ok(folder.into())
-            }
-            folder => Err(Error::invalid(
-                format!("{folder:?} is not an absolute path in the sandbox"),
+            dir if dir.starts_with('/') || dir == "~" || dir.starts_with("~/") => Ok(dir.into()),
+            dir => Err(Error::invalid(
+                format!("{dir:?} is not an absolute path in the sandbox"),
                 "start it with / or ~/",
             )),
         }

@@ -47,7 +47,7 @@ impl Show for CwdMount {
     fn show(&self) -> String {
         match self {
             Self::Off => "false".into(),
-            Self::At(folder) => format!("true ({})", folder.display()),
+            Self::At(dir) => format!("true ({})", dir.display()),
         }
     }
 }

@@ -146,7 +146,7 @@ settings! {
         platform: Platform, |i| i.value.parse(),
             Row::new(Topic::Engine, One("OS/CPU"), "the engine's", "Which of the image's variants to use, such as linux/arm64");
         layout: LayoutKind = LayoutKind::Workspace, |i| i.value.parse(),
-            Row::new(Topic::Files, One("NAME"), "workspace", "workspace gives the task its own /workspace and /root; image leaves the image's folders, home and WORKDIR as they are");
+            Row::new(Topic::Files, One("NAME"), "workspace", "workspace gives the task its own /workspace and /root; image leaves the image's directories, home and WORKDIR as they are");
         entrypoint: Entrypoint = Entrypoint::Auto, |i| i.value.parse(),
             Row::new(Topic::Engine, One("MODE"), "auto", "Whether the image's entrypoint runs: keep, replace, or auto, which keeps only an s6 init");
         cpus: Cpus = Cpus(0), |i| i.value.parse(),
@@ -162,7 +162,7 @@ settings! {
         network: Network = Network::Off, |i| i.network(),
             Row::new(Topic::Network, One("MODE"), "off", "off, on, or host, which shares the host's network and its local services").hermes("docker_network");
         persistent: bool = true, |i| i.value.bool(),
-            Row::new(Topic::Files, Switch, "true (run: false)", "Keep the home and workspace in durable folders, not in memory").hermes("container_persistent");
+            Row::new(Topic::Files, Switch, "true (run: false)", "Keep the home and workspace in durable directories, not in memory").hermes("container_persistent");
         tmp_size: ByteSize = ByteSize(0), |i| i.size(ByteSize(MIB)),
             Row::new(Topic::Files, One("SIZE"), "0", "Keep /tmp in memory, at this size; 0 keeps it on disk, where it outlasts a stop");
         shm_size: ByteSize = ByteSize(GIB), |i| i.size(ByteSize(MIB)),
@@ -170,19 +170,19 @@ settings! {
         volumes: BTreeSet<Volume> = BTreeSet::new(), |i| i.volumes(),
             Row::new(Topic::Common, Many("SOURCE:PATH[:OPTIONS]"), "[]", "Host paths or named volumes to mount; the options are ro, rw, z, Z, cached and delegated").hermes("docker_volumes");
         mount_cwd: CwdMount = CwdMount::Off, |i| i.cwd_mount(),
-            Row::new(Topic::Common, Switch, "false", "Mount the current folder at /workspace").hermes("docker_mount_cwd_to_workspace");
+            Row::new(Topic::Common, Switch, "false", "Mount the current directory at /workspace").hermes("docker_mount_cwd_to_workspace");
         copy_cwd: CwdMount = CwdMount::Off, |i| i.cwd_mount(),
-            Row::new(Topic::Common, Switch, "false", "Copy the current folder to /workspace, without what git ignores; `diff` and `apply` bring changes back");
+            Row::new(Topic::Common, Switch, "false", "Copy the current directory to /workspace, without what git ignores; `diff` and `apply` bring changes back");
         copy_include: Vec<String> = Vec::new(), |i| i.patterns(),
             Row::new(Topic::Files, Many("PATTERN"), "[]", "Files to copy although git ignores them, written as in .gitignore");
         mount_git: bool = false, |i| i.value.bool(),
-            Row::new(Topic::Files, Switch, "false", "If the mounted current folder is a linked worktree, mount its repository's git folder too");
+            Row::new(Topic::Files, Switch, "false", "If the mounted current directory is a linked worktree, mount its repository's git directory too");
         protect_git: bool = true, |i| i.value.bool(),
             Row::new(Topic::Files, Switch, "true", "Make the hooks and config of each repository that is a writable mount read-only");
         credential_files: BTreeSet<ReadOnlyMount> = BTreeSet::new(), |i| i.read_only(),
             Row::new(Topic::Files, Many("HOST:PATH"), "[]", "Files to mount read-only; a missing one is skipped with a notice").hermes("credential_files");
         readonly_dirs: BTreeSet<ReadOnlyMount> = BTreeSet::new(), |i| i.read_only(),
-            Row::new(Topic::Files, Many("HOST:PATH"), "[]", "Folders to mount read-only; a missing one is skipped with a notice");
+            Row::new(Topic::Files, Many("HOST:PATH"), "[]", "Directories to mount read-only; a missing one is skipped with a notice");
         host_user: bool = false, |i| i.value.bool(),
             Row::new(Topic::Files, Switch, "false", "Run as the caller's uid and gid").hermes("docker_run_as_host_user");
         oci_runtime: String, |i| i.name("a runtime"),
@@ -208,7 +208,7 @@ settings! {
         kube_namespace: String, |i| i.dns_name(),
             Row::new(Topic::Kubernetes, One("NAME"), "the context's", "The namespace, which is also the sandboxes' owner").tags(&[Cluster, ReachesEngine]);
         kube_storage_class: String, |i| i.dns_name(),
-            Row::new(Topic::Kubernetes, One("NAME"), "the cluster's default", "The storage class of the durable folders' claim").tags(&[Cluster, ReachesEngine]);
+            Row::new(Topic::Kubernetes, One("NAME"), "the cluster's default", "The storage class of the durable directories' claim").tags(&[Cluster, ReachesEngine]);
         kube_storage_size: ByteSize = ByteSize(10 * GIB), |i| i.size(ByteSize(MIB)),
             Row::new(Topic::Kubernetes, One("SIZE"), "10g", "The size of that claim when it is first made").tags(&[Cluster, ReachesEngine]);
         kube_node_selector: BTreeMap<String, String> = BTreeMap::new(), |i| i.pairs(),
@@ -235,8 +235,8 @@ settings! {
     Call {
         pull: Pull = Pull::Missing, |i| i.value.parse(),
             Row::new(Topic::Engine, One("WHEN"), "missing", "When to pull the image for a new sandbox: missing, never or always");
-        cwd: String, |i| i.sandbox_folder(),
-            Row::new(Topic::Files, One("DIR"), "/workspace (layout image: WORKDIR)", "The folder in which a session starts; ~ is the sandbox's home").hermes("cwd");
+        cwd: String, |i| i.sandbox_dir(),
+            Row::new(Topic::Files, One("DIR"), "/workspace (layout image: WORKDIR)", "The directory in which a session starts; ~ is the sandbox's home").hermes("cwd");
         timeout: TimeSpan = TimeSpan::seconds(180), |i| i.value.parse(),
             Row::new(Topic::Common, One("DURATION"), "180s", "How long a command may run; 0 is no limit, and a bare number is seconds").hermes("timeout");
         env: Variables = Variables::new(), |i| i.variables(),
@@ -268,7 +268,7 @@ settings! {
         relay: bool = true, |i| i.value.bool(),
             Row::new(Topic::Lifecycle, Switch, "true", "Keep the connection warm between calls of the CLI, in a process that ends when idle");
         state_dir: PathBuf, |i| i.path(),
-            Row::new(Topic::Files, One("DIR"), "sandbox in the user's data folder", "Where durable folders and records are kept").hermes("sandbox_dir");
+            Row::new(Topic::Files, One("DIR"), "sandbox in the user's data directory", "Where durable directories and records are kept").hermes("sandbox_dir");
         label_namespace: Namespace = Namespace::default(), |i| i.value.word()?.parse(),
             Row::new(Topic::Lifecycle, One("PREFIX"), "sandbox", "The prefix of labels and names");
     }
@@ -306,11 +306,11 @@ impl Options {
 }
 
 impl Effective {
-    /// Where the user's own folders and volumes are mounted.
+    /// Where the user's own directories and volumes are mounted.
     pub fn mount_targets(&self) -> impl Iterator<Item = &str> {
         let read_only = self.credential_files.iter().chain(&self.readonly_dirs);
         let volumes = self.volumes.iter().map(|volume| volume.target.as_str());
-        let cwd = self.mount_cwd.folder().map(|_| crate::mounts::directories::WORKSPACE);
+        let cwd = self.mount_cwd.dir().map(|_| crate::mounts::directories::WORKSPACE);
         cwd.into_iter().chain(volumes).chain(read_only.map(|mount| mount.target.as_str()))
     }
 }

@@ -44,7 +44,7 @@ words! {
         Api = "api",
         /// Docker or Podman, through its command-line program.
         Cli = "cli",
-        /// Linux namespaces over an image or the host's system folders, with no daemon.
+        /// Linux namespaces over an image or the host's system directories, with no daemon.
         Native = "native",
         /// Pods on a Kubernetes cluster.
         Kube = "kube",
@@ -160,7 +160,7 @@ fn id(text: &str) -> Option<u32> {
 }
 
 impl CwdMount {
-    pub fn folder(&self) -> Option<&std::path::Path> {
-        if let Self::At(folder) = self { Some(folder) } else { None }
+    pub fn dir(&self) -> Option<&std::path::Path> {
+        if let Self::At(dir) = self { Some(dir) } else { None }
     }
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::origin::{BEFORE_ROLLBACK, SavedRoot, Undo};
-use crate::mounts::directories::task_folder;
+use crate::mounts::directories::task_dir;
 use crate::state::identity::{Identity, Name};
 use crate::state::record::Record;
 use crate::state::versioned;
@@ -15,7 +15,7 @@ const FORMAT: u32 = 1;
 
 /// Holds the snapshots of the task whose long-lived sandbox is named `task`.
 pub fn store_of(state_dir: &Path, task: &str) -> PathBuf {
-    task_folder(state_dir, task).join("snapshots")
+    task_dir(state_dir, task).join("snapshots")
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -29,7 +29,7 @@ pub struct SavedSnapshot {
     pub size: u64,
     /// The sandbox that it was taken of.
     pub record: Record,
-    /// The folders that are stored on the host.
+    /// The directories that are stored on the host.
     pub trees: Vec<String>,
     pub root: Option<SavedRoot>,
 }

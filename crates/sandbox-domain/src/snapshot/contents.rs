@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::catalogue::SavedSnapshot;
-use crate::mounts::directories::{GUEST_FOLDER, HOME, TMP, WORKSPACE};
-use crate::mounts::layout::is_scratch_folder;
+use crate::mounts::directories::{GUEST_DIR, HOME, TMP, WORKSPACE};
+use crate::mounts::layout::is_scratch_dir;
 use crate::mounts::volumes::MountTarget;
 use crate::mounts::worktrees::lexically;
 use crate::runtime::capabilities::RuntimeTraits;
@@ -23,7 +23,7 @@ pub fn check_runtime(traits: &RuntimeTraits) -> Result<()> {
     Ok(())
 }
 
-/// The folders that are no part of the root's image, and that are the sandbox's own.
+/// The directories that are no part of the root's image, and that are the sandbox's own.
 ///
 /// `image_volumes` are those that the image declares: an engine mounts a volume of its own at each.
 pub fn trees(metadata: &CreationMetadata, image_volumes: &[String]) -> Vec<String> {
@@ -31,15 +31,14 @@ pub fn trees(metadata: &CreationMetadata, image_volumes: &[String]) -> Vec<Strin
     let own = [HOME, WORKSPACE]
         .map(String::from)
         .into_iter()
-        .filter(|folder| !metadata.on_root.contains(folder));
+        .filter(|dir| !metadata.on_root.contains(dir));
     let declared = image_volumes
         .iter()
         .filter_map(|path| Some(path.parse::<MountTarget>().ok()?.as_str().to_owned()));
     let mut trees: Vec<String> = own
         .chain(
-            declared.filter(|path| {
-                !is_scratch_folder(path, &settings) || metadata.on_root.contains(path)
-            }),
+            declared
+                .filter(|path| !is_scratch_dir(path, &settings) || metadata.on_root.contains(path)),
         )
         .collect();
     // With an image, it is a part of the root.
@@ -72,35 +71,35 @@ pub fn left_out(metadata: &CreationMetadata) -> Option<Notice> {
     })
 }
 
-/// The one folder that `paths` names, if the snapshot holds it.
-pub fn folder_to_compare(paths: &[PathBuf], saved: &SavedSnapshot) -> Result<String> {
-    let folder = match paths {
+/// The one directory that `paths` names, if the snapshot holds it.
+pub fn dir_to_compare(paths: &[PathBuf], saved: &SavedSnapshot) -> Result<String> {
+    let dir = match paths {
         [] => WORKSPACE.into(),
         [path] => lexically(WORKSPACE.as_ref(), path),
         _ => {
             return Err(Error::invalid(
-                "a snapshot is compared in one folder at a time",
-                "name one folder",
+                "a snapshot is compared in one directory at a time",
+                "name one directory",
             ));
         }
     };
     let (metadata, settings) = (&saved.record.metadata, saved.record.metadata.effective());
-    let is_in = |outer: &str| folder.starts_with(outer);
+    let is_in = |outer: &str| dir.starts_with(outer);
     let is_on_root = metadata.on_root.iter().any(|outer| is_in(outer))
         || (is_in("/home") && saved.root.as_ref().is_some_and(|root| root.has_homes))
-        || !(folder.parent().is_none()
-            || ["/proc", "/sys", "/dev", GUEST_FOLDER].into_iter().any(is_in)
-            || folder
+        || !(dir.parent().is_none()
+            || ["/proc", "/sys", "/dev", GUEST_DIR].into_iter().any(is_in)
+            || dir
                 .ancestors()
                 .filter_map(Path::to_str)
-                .any(|above| is_scratch_folder(above, &settings)));
+                .any(|above| is_scratch_dir(above, &settings)));
     let is_held =
         saved.trees.iter().any(|tree| is_in(tree)) || (saved.root.is_some() && is_on_root);
-    match folder.to_str() {
-        Some(folder) if is_held && !settings.mount_targets().any(is_in) => Ok(folder.into()),
+    match dir.to_str() {
+        Some(dir) if is_held && !settings.mount_targets().any(is_in) => Ok(dir.into()),
         _ => Err(Error::invalid(
-            format!("the snapshot {:?} does not hold {}", saved.name.as_str(), folder.display()),
-            "name a folder that is no mount or scratch folder",
+            format!("the snapshot {:?} does not hold {}", saved.name.as_str(), dir.display()),
+            "name a directory that is no mount or scratch directory",
         )),
     }
 }

@@ -59,7 +59,7 @@ impl SnapshotOrigin {
         let scratch = if has_tmp_on_disk {
             "/var/tmp, /run and /dev/shm"
         } else {
-            "/tmp and the other scratch folders"
+            "/tmp and the other scratch directories"
         };
         let undo = match self.undo {
             Undo::Saved => format!(

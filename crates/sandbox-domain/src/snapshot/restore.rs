@@ -34,26 +34,26 @@ pub fn check_settings(saved: &SavedSnapshot, choices: &Choices) -> Result<()> {
     ))
 }
 
-/// Which folder a workspace is a copy of belongs to its files, so that one setting is the snapshot's.
+/// Which directory a workspace is a copy of belongs to its files, so that one setting is the snapshot's.
 pub fn settings_for(saved: &SavedSnapshot, choices: &Choices) -> Choices {
     let mut choices = choices.clone();
     choices.given.copy_cwd.clone_from(&saved.record.metadata.choices.given.copy_cwd);
     choices
 }
 
-/// A folder that the snapshot has in its root must not be hidden now.
+/// A directory that the snapshot has in its root must not be hidden now.
 pub fn check_plan(saved: &SavedSnapshot, plan: &Plan) -> Result<()> {
-    let is_hidden = |folder: &&str| {
-        saved.record.metadata.on_root.iter().any(|then| then == folder)
-            && !saved.trees.iter().any(|tree| tree == folder)
-            && plan.mount_at(folder).is_some_and(|mount| mount.is_ours())
+    let is_hidden = |dir: &&str| {
+        saved.record.metadata.on_root.iter().any(|then| then == dir)
+            && !saved.trees.iter().any(|tree| tree == dir)
+            && plan.mount_at(dir).is_some_and(|mount| mount.is_ours())
     };
     match [HOME, WORKSPACE].into_iter().find(is_hidden) {
         None => Ok(()),
-        Some(folder) => Err(Error::new(
+        Some(dir) => Err(Error::new(
             ErrorKind::Drift,
             format!(
-                "the snapshot {:?} has {folder} in its root, which these settings would hide",
+                "the snapshot {:?} has {dir} in its root, which these settings would hide",
                 saved.name.as_str()
             ),
             "give the task its earlier `persistent` again, with {recreate}",
@@ -61,7 +61,7 @@ pub fn check_plan(saved: &SavedSnapshot, plan: &Plan) -> Result<()> {
     }
 }
 
-/// For a snapshot whose image is gone: what to say of a rollback that brings back only its folders.
+/// For a snapshot whose image is gone: what to say of a rollback that brings back only its directories.
 /// It is refused if the work was in that image.
 pub fn without_its_root(saved: &SavedSnapshot, keeps_present_root: bool) -> Result<Notice> {
     let problem = root_is_gone(saved);
@@ -106,7 +106,7 @@ pub fn for_fork(caller: &Choices, source: &Choices, private: bool) -> Result<Cho
     let caller = &caller.deferring_to_a_task();
     let inherited = source.given.only(|setting| !caller.given.has(setting.key));
     let shared = [
-        ("mount_cwd", inherited.mount_cwd.as_ref().is_some_and(|mount| mount.folder().is_some())),
+        ("mount_cwd", inherited.mount_cwd.as_ref().is_some_and(|mount| mount.dir().is_some())),
         ("volumes", inherited.volumes.iter().flatten().any(|volume| !volume.read_only)),
         ("extra_args", inherited.extra_args.as_ref().is_some_and(|flags| !flags.is_empty())),
     ];
@@ -119,7 +119,7 @@ pub fn for_fork(caller: &Choices, source: &Choices, private: bool) -> Result<Cho
     let mut implied = caller.implied.clone();
     implied.extend(source.implied.iter().filter(|key| inherited.has(key)).cloned());
     let mut given = caller.given.clone().or(inherited);
-    // It has its source's name, and would otherwise be given that task's own durable folders.
+    // It has its source's name, and would otherwise be given that task's own durable directories.
     if private {
         given.persistent = Some(false);
     }

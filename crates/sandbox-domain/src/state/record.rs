@@ -33,7 +33,7 @@ pub struct CreationMetadata {
     pub under_entrypoint: bool,
     /// The keys of the limits that are not enforced.
     pub unenforced: Vec<String>,
-    /// The folders that outlive the sandbox.
+    /// The directories that outlive the sandbox.
     #[serde(rename = "lasting")]
     pub persistent_dirs: Vec<String>,
     /// Those of its home and workspace that are part of a root that outlasts a stop.
@@ -81,10 +81,10 @@ impl CreationMetadata {
         self.effective().tmp_size.0 == 0
     }
 
-    /// Whether its root holds the only copy of its work, which no durable folder would keep.
+    /// Whether its root holds the only copy of its work, which no durable directory would keep.
     pub fn works_in_its_root(&self) -> bool {
         let is_as_the_image = self.choices.given.layout == Some(LayoutKind::Image);
-        self.on_root.iter().any(|folder| is_as_the_image || folder == WORKSPACE)
+        self.on_root.iter().any(|dir| is_as_the_image || dir == WORKSPACE)
     }
 
     /// Whether a stop leaves both its workspace and its home.
@@ -93,13 +93,13 @@ impl CreationMetadata {
     }
 
     /// Where a session starts when the call does not say. Empty is where the image says.
-    pub fn start_folder(&self) -> &'static str {
+    pub fn start_dir(&self) -> &'static str {
         if self.choices.given.layout == Some(LayoutKind::Image) { "" } else { WORKSPACE }
     }
 
-    /// The user's folder, if the workspace is a copy of it.
-    pub fn copied_folder(&self) -> Option<&Path> {
-        self.choices.given.copy_cwd.as_ref()?.folder()
+    /// The user's directory, if the workspace is a copy of it.
+    pub fn copied_dir(&self) -> Option<&Path> {
+        self.choices.given.copy_cwd.as_ref()?.dir()
     }
 
     /// The snapshot's image that it runs on.

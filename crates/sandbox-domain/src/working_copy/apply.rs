@@ -1,4 +1,4 @@
-//! What `apply` may write. It compares three ways: the baseline, the sandbox, and the user's folder.
+//! What `apply` may write. It compares three ways: the baseline, the sandbox, and the user's directory.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -10,14 +10,14 @@ use crate::{Error, ErrorKind, Notice, Result};
 pub const STAGING_NAME: &str = ".sandbox-apply.part";
 const MOST_NAMED: usize = 40;
 
-/// What the user's folder has at a path. No link was followed to see it.
+/// What the user's directory has at a path. No link was followed to see it.
 #[derive(Debug, Clone, PartialEq)]
 pub enum UsersFile {
     Nothing,
     Is(FileVersion),
-    /// With all that is in it but folders, at any depth.
-    Folder(Vec<InnerPath>),
-    /// This, on the way there, is not a folder.
+    /// With all that is in it but directories, at any depth.
+    Directory(Vec<InnerPath>),
+    /// This, on the way there, is not a directory.
     Behind(InnerPath),
     /// The disk takes the path for this one, as where letter case is ignored.
     SpelledOtherwise(InnerPath),
@@ -35,7 +35,7 @@ impl UsersFile {
     }
 }
 
-pub trait UsersFolder {
+pub trait UsersDirectory {
     fn present(&self, path: &InnerPath) -> Result<UsersFile>;
     fn link_at(&self, path: &InnerPath) -> Option<Vec<u8>>;
 }
@@ -44,7 +44,7 @@ pub trait UsersFolder {
 pub enum ApplyVerdict {
     /// Write it, or delete it.
     Carry,
-    /// The folder agrees with the sandbox, so only the baseline changes.
+    /// The directory agrees with the sandbox, so only the baseline changes.
     AlreadyThere,
     Conflict,
     LeaveOut(SkipReason),
@@ -62,7 +62,7 @@ impl SkipReason {
     pub fn notice(self, paths: &[&InnerPath]) -> Option<Notice> {
         let why = match self {
             Self::Protected => "git's own files or sandbox's settings",
-            Self::OutwardLink => "links that may lead out of the folder, or into .git",
+            Self::OutwardLink => "links that may lead out of the directory, or into .git",
         };
         let message =
             || format!("these are left out, since they are {why}: {}", listed(paths, ", "));
@@ -74,11 +74,11 @@ impl SkipReason {
 pub fn judge(
     differences: &[Difference],
     protected: &[InnerPath],
-    folder: &dyn UsersFolder,
+    dir: &dyn UsersDirectory,
 ) -> Result<Vec<ApplyVerdict>> {
     let mut verdicts = vec![ApplyVerdict::Conflict; differences.len()];
     let mut deleted = BTreeSet::new();
-    // Deletions come first, since they make room: a file may become a folder, or the reverse.
+    // Deletions come first, since they make room: a file may become a directory, or the reverse.
     for is_deletion in [true, false] {
         for (difference, verdict) in differences.iter().zip(&mut verdicts) {
             if difference.new.is_none() != is_deletion {
@@ -87,14 +87,14 @@ pub fn judge(
             *verdict = if is_protected(&difference.path, protected) {
                 ApplyVerdict::LeaveOut(SkipReason::Protected)
             } else {
-                compare(difference, &folder.present(&difference.path)?, &deleted)
+                compare(difference, &dir.present(&difference.path)?, &deleted)
             };
             if is_deletion && *verdict == ApplyVerdict::Carry {
                 deleted.insert(&difference.path);
             }
         }
     }
-    leave_out_outward_links(differences, &mut verdicts, folder);
+    leave_out_outward_links(differences, &mut verdicts, dir);
     Ok(verdicts)
 }
 
@@ -115,10 +115,10 @@ pub fn compare(
         UsersFile::Is(version) if Some(version) == new => return ApplyVerdict::AlreadyThere,
         UsersFile::Is(version) if Some(version) == old => return ApplyVerdict::Carry,
         UsersFile::Is(_) | UsersFile::Special => false,
-        UsersFile::Folder(_) if new.is_none() => false,
+        UsersFile::Directory(_) if new.is_none() => false,
         _ if new.is_none() => return ApplyVerdict::AlreadyThere,
         UsersFile::Nothing => true,
-        UsersFile::Folder(content) => content.iter().all(|path| deleted.contains(path)),
+        UsersFile::Directory(content) => content.iter().all(|path| deleted.contains(path)),
         UsersFile::Behind(other) | UsersFile::SpelledOtherwise(other) => deleted.contains(other),
     };
     if is_free && old.is_none() { ApplyVerdict::Carry } else { ApplyVerdict::Conflict }
@@ -128,7 +128,7 @@ pub fn compare(
 fn leave_out_outward_links(
     differences: &[Difference],
     verdicts: &mut [ApplyVerdict],
-    folder: &dyn UsersFolder,
+    dir: &dyn UsersDirectory,
 ) {
     loop {
         let carried = || {
@@ -137,7 +137,7 @@ fn leave_out_outward_links(
         let coming: BTreeMap<_, _> = carried().map(|(_, one)| (&one.path, &one.target)).collect();
         let link_at = |path: &InnerPath| match coming.get(path) {
             Some(target) => (*target).clone(),
-            None => folder.link_at(path),
+            None => dir.link_at(path),
         };
         let leads_out = |one: &Difference| {
             one.target.as_ref().is_some_and(|to| !links::stays_inside(&one.path, to, &link_at))
@@ -162,12 +162,12 @@ pub fn listed(paths: &[&InnerPath], separator: &str) -> String {
     names.join(separator)
 }
 
-pub fn conflict(folder: &Path, paths: &[&InnerPath]) -> Error {
-    let (folder, paths) = (folder.display(), listed(paths, "\n  "));
+pub fn conflict(dir: &Path, paths: &[&InnerPath]) -> Error {
+    let (dir, paths) = (dir.display(), listed(paths, "\n  "));
     Error::new(
         ErrorKind::Conflict,
         format!(
-            "nothing was applied, since these have changed both in the sandbox and in {folder}:\n  {paths}"
+            "nothing was applied, since these have changed both in the sandbox and in {dir}:\n  {paths}"
         ),
         "apply the other paths by name; for these, merge by hand and {put} the result",
     )

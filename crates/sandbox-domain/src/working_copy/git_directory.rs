@@ -17,7 +17,7 @@ pub struct GitPointer<'a> {
 impl GitPointer<'_> {
     /// A forged one would bring any repository of the user's into the copy. `known` may be read anyway.
     pub fn check(&self, known: &[&Path]) -> Result<()> {
-        if !self.could_be_forged || known.iter().any(|folder| self.target.starts_with(folder)) {
+        if !self.could_be_forged || known.iter().any(|dir| self.target.starts_with(dir)) {
             return Ok(());
         }
         let (file, target) = (self.file.display(), self.target.display());
@@ -29,12 +29,12 @@ impl GitPointer<'_> {
     }
 }
 
-/// Of the folder that a repository's worktrees share.
+/// Of the directory that a repository's worktrees share.
 pub fn is_shared_part(name: &str) -> bool {
     ["info", "objects", "packed-refs", "refs", "reftable", "shallow"].contains(&name)
 }
 
-/// Of one worktree's own folder: its place, its index, and a merge or a rebase that is under way.
+/// Of one worktree's own directory: its place, its index, and a merge or a rebase that is under way.
 pub fn is_own_part(name: &str) -> bool {
     let parts = [
         "HEAD",

@@ -1,4 +1,4 @@
-//! Paths within the copied folder.
+//! Paths within the copied directory.
 
 use std::fmt;
 
@@ -23,8 +23,8 @@ impl InnerPath {
         self.0.split(|byte| *byte == b'/')
     }
 
-    /// The folders that it is in, the outermost first.
-    pub fn folders(&self) -> impl DoubleEndedIterator<Item = Self> {
+    /// The directories that it is in, the outermost first.
+    pub fn dirs(&self) -> impl DoubleEndedIterator<Item = Self> {
         let ends = (0..self.0.len()).filter(|at| self.0[*at] == b'/');
         ends.map(|end| Self(self.0[..end].into()))
     }

@@ -1,4 +1,4 @@
-//! Which links may be made in the user's folder.
+//! Which links may be made in the user's directory.
 
 use super::InnerPath;
 
@@ -7,7 +7,7 @@ const MOST_HOPS: usize = 40;
 /// Gives the target of the link at a path, if one is there.
 pub type LinkAt<'a> = &'a dyn Fn(&InnerPath) -> Option<Vec<u8>>;
 
-/// Whether a link at `path` leads to a place within the folder, and not into `.git`.
+/// Whether a link at `path` leads to a place within the directory, and not into `.git`.
 ///
 /// A `..` may stand only at the target's start. After a name, its meaning would change with every
 /// later change to that name.

@@ -1,11 +1,11 @@
-//! Whether the folder must be copied before a sandbox is used.
+//! Whether the directory must be copied before a sandbox is used.
 
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use super::InnerPath;
-use crate::mounts::directories::{WORKSPACE, task_folder};
+use crate::mounts::directories::{WORKSPACE, task_dir};
 use crate::settings::{CwdMount, Effective};
 use crate::state::versioned;
 use crate::{Error, Notice, NoticeKind, Result};
@@ -17,13 +17,15 @@ pub const MARKER: &str = "marker.json";
 /// What the host remembers of a task's copy. It is small, since every call reads it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct CopyMarker {
-    pub folder: PathBuf,
+    #[serde(rename = "folder")]
+    pub dir: PathBuf,
     /// The sandbox that the copy was last seen in, and its boot.
     pub incarnation: String,
     pub boot: String,
     pub is_whole: bool,
-    /// The git folders in it that have another name than `.git`.
-    pub git_folders: Vec<String>,
+    /// The git directories in it that have another name than `.git`.
+    #[serde(rename = "git_folders")]
+    pub git_dirs: Vec<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -47,14 +49,14 @@ impl CopyMarker {
     }
 
     pub fn is_of_the_same_copy_and_boot(&self, other: &Self) -> bool {
-        self.is_whole && (&self.folder, &self.boot) == (&other.folder, &other.boot)
+        self.is_whole && (&self.dir, &self.boot) == (&other.dir, &other.boot)
     }
 
     /// Comes before a sandbox is made with `settings`, so that a refusal leaves the task as it was.
     pub fn check_successor(&self, settings: &Effective) -> Result<()> {
-        match settings.copy_cwd.folder() {
-            Some(folder) if settings.persistent && self.is_whole && folder != self.folder => {
-                Err(cannot_copy(folder, &format!("it holds a copy of {}", self.folder.display())))
+        match settings.copy_cwd.dir() {
+            Some(dir) if settings.persistent && self.is_whole && dir != self.dir => {
+                Err(cannot_copy(dir, &format!("it holds a copy of {}", self.dir.display())))
             }
             _ => Ok(()),
         }
@@ -71,22 +73,22 @@ impl CopyMarker {
         let message = match last {
             Some(last) if last.is_of_the_same_copy_and_boot(self) => return Ok(CopyStep::Keep),
             _ if is_empty => return Ok(CopyStep::Copy),
-            Some(last) if last.is_whole && last.folder == self.folder => return Ok(CopyStep::Keep),
+            Some(last) if last.is_whole && last.dir == self.dir => return Ok(CopyStep::Keep),
             Some(last) if !last.is_whole && last.incarnation == self.incarnation => {
                 return Ok(CopyStep::ClearAndCopy);
             }
             None if !was_asked_for => return Ok(CopyStep::UseAsItIs),
-            Some(last) if last.is_whole => format!("it holds a copy of {}", last.folder.display()),
+            Some(last) if last.is_whole => format!("it holds a copy of {}", last.dir.display()),
             Some(_) => "it holds a copy that was cut off".into(),
             None => "it has files already".into(),
         };
-        Err(cannot_copy(&self.folder, &message))
+        Err(cannot_copy(&self.dir, &message))
     }
 }
 
-/// What is mounted inside a folder of the sandbox's is no part of it.
-pub fn mounts_inside(settings: &Effective, folder: &str) -> Vec<InnerPath> {
-    let inner = |target: &str| InnerPath::new(target.strip_prefix(folder)?.strip_prefix('/')?);
+/// What is mounted inside a directory of the sandbox's is no part of it.
+pub fn mounts_inside(settings: &Effective, dir: &str) -> Vec<InnerPath> {
+    let inner = |target: &str| InnerPath::new(target.strip_prefix(dir)?.strip_prefix('/')?);
     settings.mount_targets().filter_map(inner).collect()
 }
 
@@ -104,18 +106,18 @@ pub fn check_settings(settings: &Effective) -> Result<()> {
 
 /// Holds the marker and the baseline of the task whose long-lived sandbox is named `task`.
 pub fn store_of(state_dir: &Path, task: &str) -> PathBuf {
-    task_folder(state_dir, task).join("copy")
+    task_dir(state_dir, task).join("copy")
 }
 
-fn cannot_copy(folder: &Path, why: &str) -> Error {
+fn cannot_copy(dir: &Path, why: &str) -> Error {
     Error::invalid(
-        format!("cannot copy {} to this task's {WORKSPACE}: {why}", folder.display()),
+        format!("cannot copy {} to this task's {WORKSPACE}: {why}", dir.display()),
         "leave out {set copy_cwd} to use the task as it is, or use another task; {purge} deletes this one's files",
     )
 }
 
-pub fn copied_again(folder: &Path) -> Notice {
-    let message = format!("{WORKSPACE} was empty, so {} was copied to it again", folder.display());
+pub fn copied_again(dir: &Path) -> Notice {
+    let message = format!("{WORKSPACE} was empty, so {} was copied to it again", dir.display());
     Notice::new(NoticeKind::Copied, message)
 }
 

@@ -15,24 +15,24 @@ pub struct Selection {
 }
 
 impl Selection {
-    /// A relative path starts where the caller is if that is in `folder`, and else at its top. An
+    /// A relative path starts where the caller is if that is in `dir`, and else at its top. An
     /// absolute one may be the host's or the sandbox's. What is `mounted` in the copy is no part of it.
     pub fn new(
         paths: &[PathBuf],
-        folder: &Path,
+        dir: &Path,
         here: Option<&Path>,
         mounted: Vec<InnerPath>,
     ) -> Result<Self> {
-        let base = here.filter(|here| here.starts_with(folder)).unwrap_or(folder);
+        let base = here.filter(|here| here.starts_with(dir)).unwrap_or(dir);
         let mut named = Vec::new();
         for path in paths {
             let whole = lexically(base, path);
             let inner = whole
-                .strip_prefix(folder)
+                .strip_prefix(dir)
                 .or_else(|_| whole.strip_prefix(WORKSPACE))
                 .map_err(|_| {
                     Error::invalid(
-                        format!("{} is outside the folder {}", path.display(), folder.display()),
+                        format!("{} is outside the directory {}", path.display(), dir.display()),
                         "name a path in it",
                     )
                 })?;
@@ -47,16 +47,16 @@ impl Selection {
             && (self.named.is_empty() || self.named.iter().any(|named| path.is_within(named)))
     }
 
-    /// Whether any of it is in this folder.
-    pub fn touches(&self, folder: &InnerPath) -> bool {
-        self.has(folder) || self.named.iter().any(|named| named.is_within(folder))
+    /// Whether any of it is in this directory.
+    pub fn touches(&self, dir: &InnerPath) -> bool {
+        self.has(dir) || self.named.iter().any(|named| named.is_within(dir))
     }
 
     /// Also the files with rules for it.
     pub fn needs(&self, path: &InnerPath) -> bool {
         let has_rules = path.names().last() == Some(b".gitignore");
         self.has(path)
-            || (has_rules && path.folders().next_back().is_some_and(|folder| self.touches(&folder)))
+            || (has_rules && path.dirs().next_back().is_some_and(|dir| self.touches(&dir)))
     }
 
     fn is_mounted(&self, path: &InnerPath) -> bool {

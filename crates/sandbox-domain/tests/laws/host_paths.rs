@@ -52,17 +52,17 @@ proptest! {
     }
 
     #[test]
-    fn a_link_belongs_to_the_innermost_writable_folder_above_it(folders in collection::vec(select(vec!["/project", "/project/sub", "/project/sub/link", "/proj", "/other"]), 0..4)) {
+    fn a_link_belongs_to_the_innermost_writable_directory_above_it(dirs in collection::vec(select(vec!["/project", "/project/sub", "/project/sub/link", "/proj", "/other"]), 0..4)) {
         let mut trace = trace("/f", None, vec![link(None, false)]);
-        folders.iter().for_each(|folder| trace.also_writable(Path::new(folder)));
-        let innermost = ["/project/sub", "/project"].into_iter().find(|folder| folders.contains(folder));
+        dirs.iter().for_each(|dir| trace.also_writable(Path::new(dir)));
+        let innermost = ["/project/sub", "/project"].into_iter().find(|dir| dirs.contains(dir));
         prop_assert_eq!(trace.links[0].writable.as_deref(), innermost.map(Path::new));
     }
 
     #[test]
     fn a_start_mounts_only_what_was_planned(
         role in role(), hidden in prop::bool::weighted(0.1), links in links(), has_moved: bool,
-        was in option::of(Just(PathKind::Folder)), is in option::weighted(0.8, select(vec![PathKind::Folder, PathKind::File])),
+        was in option::of(Just(PathKind::Directory)), is in option::weighted(0.8, select(vec![PathKind::Directory, PathKind::File])),
     ) {
         let is_suspect = any_is_suspect(&links);
         let now = trace(if has_moved { "/b" } else { "/a" }, is, links);
@@ -90,7 +90,7 @@ proptest! {
     }
 
     #[test]
-    fn moving_any_name_on_the_way_is_noticed_and_writing_in_one_folder_is_not(before in collection::vec(0..9i128, 2..6), at: prop::sample::Index) {
+    fn moving_any_name_on_the_way_is_noticed_and_writing_in_one_directory_is_not(before in collection::vec(0..9i128, 2..6), at: prop::sample::Index) {
         let (mut after, at) = (before.clone(), at.index(before.len() - 1));
         after[at] += 1;
         prop_assert!(!binds::may_have_been_swapped(&before, &after));
@@ -111,15 +111,15 @@ proptest! {
 }
 
 #[test]
-fn a_durable_folder_that_is_gone_is_made_again() {
+fn a_durable_directory_that_is_gone_is_made_again() {
     let at_start = |now: &PathTrace| bind(BindRole::Durable, "/a").at_start(now, Path::new(STATE));
-    let (gone, there) = (trace("/a", None, vec![]), trace("/a", Some(PathKind::Folder), vec![]));
+    let (gone, there) = (trace("/a", None, vec![]), trace("/a", Some(PathKind::Directory), vec![]));
     assert_eq!((gone.file(), at_start(&gone)), (None, Ok(BindAction::Make)));
     assert_eq!((there.file(), at_start(&there)), (Some(file(1)), Ok(BindAction::Mount)));
 }
 
 #[test]
-fn a_link_within_a_durable_folder_may_be_copied_from() {
+fn a_link_within_a_durable_directory_may_be_copied_from() {
     let workspace = "/project/state/tasks/t/workspace";
     let within = trace(&format!("{workspace}/f"), None, vec![link(Some(workspace), false)]);
     assert!(within.vet(PathUse::Copy, Path::new(STATE)).is_ok());

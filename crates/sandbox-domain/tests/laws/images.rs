@@ -14,7 +14,7 @@ use sandbox_domain::settings::{ImageName, LayoutKind, Runtime};
 use crate::samples::*;
 use crate::seeded;
 
-fn folder(path: &str, amount: Amount) -> ImageDirectory {
+fn dir(path: &str, amount: Amount) -> ImageDirectory {
     ImageDirectory { path: path.into(), amount, is_open: true }
 }
 
@@ -26,7 +26,7 @@ proptest! {
         (mut situation, _) in planned(), filled in subsequence(SURVEYED.to_vec(), 0..=5), amount in select(vec![Amount::Little, Amount::Much]), as_image: bool,
     ) {
         prop_assume!(situation.runtime.traits.inspects_images);
-        situation.image.contents.folders = filled.iter().map(|path| (path.to_string(), folder(path, amount))).collect();
+        situation.image.contents.dirs = filled.iter().map(|path| (path.to_string(), dir(path, amount))).collect();
         situation.given.image = Some(ImageName("image".into()));
         situation.given.layout = as_image.then_some(LayoutKind::Image);
         let plan = situation.plan_for("task")?;
@@ -66,7 +66,7 @@ fn a_platform_and_gpus_are_read_as_docker_spells_them() {
 }
 
 #[test]
-fn a_folder_is_judged_by_its_names_and_its_size() {
+fn a_directory_is_judged_by_its_names_and_its_size() {
     let amount = |entries: &[(&str, u64)]| {
         let mut tally = SizeTally::default();
         entries.iter().for_each(|(name, size)| tally.add(name, *size));
@@ -81,7 +81,7 @@ fn a_folder_is_judged_by_its_names_and_its_size() {
 fn what_is_remembered_of_one_image_is_never_taken_for_anothers() {
     let image = |id: &str| sandbox_domain::runtime::image_contents::ImageKey::new(id, None);
     let contents =
-        ImageContents { home: Some(folder("/home/app", Amount::Much)), ..ImageContents::default() };
+        ImageContents { home: Some(dir("/home/app", Amount::Much)), ..ImageContents::default() };
     let bytes = contents.encode(&image("a"));
     assert_eq!(
         [&bytes[..], b"{"].map(|bytes| ImageContents::decode(bytes, &image("a"))),

@@ -19,7 +19,7 @@ struct Case {
     volumes: &'static [&'static str],
     /// Those of `readonly_dirs` that the user did not name.
     implied: &'static [&'static str],
-    /// What exists beside the volumes. A folder ends in `/`, a link in `@`, and what may not be looked at in `?`.
+    /// What exists beside the volumes. A directory ends in `/`, a link in `@`, and what may not be looked at in `?`.
     paths: &'static [&'static str],
     mount_points: &'static [&'static str],
     settings_file: Option<&'static str>,
@@ -32,7 +32,7 @@ impl Case {
         let is_volume =
             self.volumes.iter().any(|volume| volume.starts_with(&format!("{}:", path.display())));
         let found = match () {
-            () if is("/") || is("@") || is_volume => PathLookup::Some(PathKind::Folder, file(1)),
+            () if is("/") || is("@") || is_volume => PathLookup::Some(PathKind::Directory, file(1)),
             () if is("") => PathLookup::Some(PathKind::File, file(1)),
             () if is("?") => PathLookup::Closed,
             () => PathLookup::Nothing,
@@ -158,7 +158,7 @@ fn what_cannot_be_protected_is_told_or_refused() {
 }
 
 #[test]
-fn the_state_folder_is_hidden_and_the_way_to_it_cannot_be_changed() {
+fn the_state_directory_is_hidden_and_the_way_to_it_cannot_be_changed() {
     let within = || Case { state_dir: Some("/p/a/b/state"), ..project(&[]) };
     within().gives("/w:rw /w/a:rw /w/a/b:rw /w/a/b/state:empty", "");
     Case { volumes: &["/p:/w:ro"], ..within() }.gives("/w:ro /w/a/b/state:empty", "");

@@ -112,7 +112,7 @@ proptest! {
     }
 
     #[test]
-    fn a_folder_that_the_caller_has_left_or_a_setting_taken_out_of_its_file_is_not_inherited(
+    fn a_directory_that_the_caller_has_left_or_a_setting_taken_out_of_its_file_is_not_inherited(
         (_, mut plan) in planned(), here in select(vec![None, Some("/here/sub"), Some("/hereafter")]), file in select(vec![None, Some("/a"), Some("/b")]), may_replace: bool,
     ) {
         let given = Given { mount_cwd: Some(CwdMount::At("/here".into())), pids: Some(7), ..Given::default() };
@@ -212,13 +212,13 @@ proptest! {
     }
 
     #[test]
-    fn a_private_sandbox_is_removed_only_with_the_folders_that_it_uses(known in known()) {
-        prop_assert_eq!(Removal::KeepFolders.takes(&known), !known.metadata.private);
+    fn a_private_sandbox_is_removed_only_with_the_directories_that_it_uses(known in known()) {
+        prop_assert_eq!(Removal::KeepDirectories.takes(&known), !known.metadata.private);
         prop_assert_eq!(Removal::Purge.takes(&known), !known.metadata.private || known.metadata.effective().persistent);
     }
 
     #[test]
-    fn the_sandbox_that_empties_a_folder_has_that_folder_and_no_other_access(given in creation()) {
+    fn the_sandbox_that_empties_a_directory_has_that_directory_and_no_other_access(given in creation()) {
         let given = Given { runtime: Some(Runtime::Cli), engine_binary: Some("podman".into()), ..given };
         let volumes = Some([Volume::parse("/state/tasks/t:/purged", |path| Ok(path.into()))?].into());
         let Given { runtime, image, engine_binary, .. } = given.clone();
@@ -242,7 +242,7 @@ proptest! {
     }
 
     #[test]
-    fn only_the_deletion_of_a_durable_folder_restarts_a_busy_sandbox((_, plan) in planned(), role in role()) {
+    fn only_the_deletion_of_a_durable_directory_restarts_a_busy_sandbox((_, plan) in planned(), role in role()) {
         let lapsed = MountedBind { bind: bind(role, "/a"), file: None, sound: true };
         let restarts = |is_missing| open::may_restart(&lapsed, is_missing, &plan.metadata, Some(true)).is_ok();
         prop_assert_eq!([false, true].map(restarts), [false, role == BindRole::Durable && !plan.metadata.private]);

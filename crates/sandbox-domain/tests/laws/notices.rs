@@ -67,7 +67,7 @@ proptest! {
     }
 
     #[test]
-    fn a_folder_is_called_kept_or_lost_only_if_that_was_seen(
+    fn a_directory_is_called_kept_or_lost_only_if_that_was_seen(
         (_, plan) in planned(), inodes in [option::weighted(0.8, 1..3u64), option::weighted(0.8, 1..3u64)], has_birth: bool, is_there: Option<bool>, same_source: bool,
         cause in select(vec![RestartCause::Unknown, RestartCause::Drift(vec!["memory"]), RestartCause::Drift(vec!["volumes"])]),
     ) {

@@ -101,20 +101,20 @@ proptest! {
     #[test]
     fn the_workspace_has_one_source_and_no_two_mounts_share_a_target((situation, plan) in planned()) {
         prop_assert!(plan.mounts.is_sorted_by(|a, b| a.target < b.target) && plan.mount_at("/root").is_some());
-        // A user who is not root gets a plain folder where a mount lies inside.
+        // A user who is not root gets a plain directory where a mount lies inside.
         prop_assume!(plan.uncovered != ["/workspace"] || plan.run_as == RunAs::Root);
         let source = &plan.mount_at("/workspace").unwrap().source;
         let is_host = |wanted: &str| matches!(source, MountSource::Host { path, .. } if path == wanted);
         let right = match (&situation.given, situation.given.persistent.unwrap_or(!situation.private)) {
             (given, _) if given.volumes.iter().flatten().any(|volume| volume.target.as_str() == "/workspace") => is_host("/src"),
             (Given { mount_cwd: Some(CwdMount::At(_)), .. }, _) => is_host("/here"),
-            (_, true) => matches!(source, MountSource::DurableFolder(_)),
+            (_, true) => matches!(source, MountSource::DurableDirectory(_)),
             (_, false) => matches!(source, MountSource::Scratch { exec: true, .. }),
         };
         prop_assert!(right);
-        // The guest takes over only a folder of our own, never one of the user's.
+        // The guest takes over only a directory of our own, never one of the user's.
         prop_assert_eq!(plan.mount_at("/workspace").unwrap().is_ours(), !matches!(source, MountSource::Host { .. }));
-        let is_told = plan.notices.iter().any(|notice| notice.message().contains("the current folder is not mounted"));
+        let is_told = plan.notices.iter().any(|notice| notice.message().contains("the current directory is not mounted"));
         prop_assert_eq!(is_told, plan.settings.mount_cwd != CwdMount::Off && !is_host("/here"));
     }
 
@@ -148,7 +148,7 @@ proptest! {
     }
 
     #[test]
-    fn different_tasks_share_no_name_or_folder_and_all_stay_inside_the_state_folder((mut situation, _) in planned(), a in "[ab/._\\-任 ]{1,70}", b in "[ab/._\\-任 ]{0,2}") {
+    fn different_tasks_share_no_name_or_directory_and_all_stay_inside_the_state_directory((mut situation, _) in planned(), a in "[ab/._\\-任 ]{1,70}", b in "[ab/._\\-任 ]{0,2}") {
         situation.given.persistent = Some(true);
         let plans = [a.clone(), a.replace('/', "_") + &b].map(|task| situation.plan_for(&task).unwrap());
         prop_assert_eq!(plans[0].metadata.name == plans[1].metadata.name, plans[0].metadata.task == plans[1].metadata.task);
@@ -156,7 +156,7 @@ proptest! {
             let plain = |text: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c));
             prop_assert!(plain(&plan.metadata.name) && plain(&plan.labels["sandbox-task-id"]) && plan.labels["sandbox-task-id"].len() <= 63);
             for mount in &plan.mounts {
-                if let MountSource::DurableFolder(path) = &mount.source {
+                if let MountSource::DurableDirectory(path) = &mount.source {
                     prop_assert!(path.starts_with("/state/tasks") && path.components().count() == 5);
                 }
             }
@@ -188,7 +188,7 @@ proptest! {
         let before = plan.mounts.clone();
         plan.use_stand_ins(&situation.runtime.traits, Path::new("/state"));
         for (mount, later) in before.iter().zip(&plan.mounts) {
-            let (MountSource::Host { path, .. } | MountSource::DurableFolder(path)) = &mount.source else { continue };
+            let (MountSource::Host { path, .. } | MountSource::DurableDirectory(path)) = &mount.source else { continue };
             let bind = binds.iter().find(|bind| bind.target == mount.target).unwrap();
             prop_assert!(bind.real == *path && (mount.read_only || matches!(bind.role, BindRole::Writable | BindRole::Durable | BindRole::Git | BindRole::Guard)));
             let has_stand_in = matches!(&later.source, MountSource::Host { path, .. } if Some(path) == bind.stand_in(Path::new("/state")).as_ref());

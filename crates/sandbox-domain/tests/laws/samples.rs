@@ -218,7 +218,7 @@ impl Situation {
             let kind = if path.extension().is_some() || path.ends_with("config") {
                 PathKind::File
             } else {
-                PathKind::Folder
+                PathKind::Directory
             };
             let found = PathLookup::Some(kind, FileId { device: 1, inode: 1, born: 1 });
             (path.clone(), PathTrace { named: path.clone(), real: path, found, links: Vec::new() })
@@ -294,7 +294,7 @@ pub fn bind(role: BindRole, path: &str) -> Bind {
         role,
         named: path.into(),
         real: path.into(),
-        kind: Some(PathKind::Folder),
+        kind: Some(PathKind::Directory),
         hidden: false,
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use sandbox_domain::Result;
-use sandbox_domain::working_copy::apply::{ApplyVerdict, UsersFile, UsersFolder, judge};
+use sandbox_domain::working_copy::apply::{ApplyVerdict, UsersDirectory, UsersFile, judge};
 use sandbox_domain::working_copy::git_directory::config_for_copy;
 use sandbox_domain::working_copy::marker::CopyMarker;
 use sandbox_domain::working_copy::{Difference, FileVersion, InnerPath, VersionKind};
@@ -19,7 +19,7 @@ fn version(digest: &str) -> Option<FileVersion> {
 /// One that ignores letter case.
 struct Disk(BTreeMap<InnerPath, FileVersion>);
 
-impl UsersFolder for Disk {
+impl UsersDirectory for Disk {
     fn present(&self, path: &InnerPath) -> Result<UsersFile> {
         Ok(
             match self
@@ -91,5 +91,5 @@ fn no_credential_or_program_of_a_repositorys_config_goes_into_the_copy() {
 #[test]
 fn a_marker_of_format_1_is_read() {
     let sample = br#"{"format": 1, "folder": "/p", "incarnation": "i", "boot": "b", "is_whole": true, "git_folders": [".bare"]}"#;
-    assert_eq!(CopyMarker::decode(sample).unwrap().unwrap().git_folders, [".bare"]);
+    assert_eq!(CopyMarker::decode(sample).unwrap().unwrap().git_dirs, [".bare"]);
 }

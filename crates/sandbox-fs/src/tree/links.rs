@@ -2,7 +2,7 @@
 
 use std::path::{Component, Path};
 
-/// Whether a link to `target`, in a folder `depth` below the copy's top, may lead out of the copy.
+/// Whether a link to `target`, in a directory `depth` below the copy's top, may lead out of the copy.
 ///
 /// A `..` behind a name counts as leading out, since that name may itself be a link.
 pub fn leads_out(target: &Path, depth: usize) -> bool {

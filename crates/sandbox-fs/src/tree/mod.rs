@@ -1,7 +1,7 @@
-//! A file or folder as a stream of bytes, for copies in either direction.
+//! A file or directory as a stream of bytes, for copies in either direction.
 //!
 //! The stream is a sequence of entries, each a line of JSON. A file's entry is followed by exactly
-//! `size` bytes, and a folder's by its own entries and an `End`. An entry has a name, never a path,
+//! `size` bytes, and a directory's by its own entries and an `End`. An entry has a name, never a path,
 //! so no stream can describe a place outside the tree.
 
 mod links;
@@ -43,7 +43,8 @@ enum Entry {
         name: Text,
         target: Text,
     },
-    Folder {
+    #[serde(rename = "folder")]
+    Directory {
         name: Text,
         mode: u32,
     },

@@ -1,4 +1,4 @@
-//! Reads a file or folder into a tree stream. Every step is relative to an open folder and follows no
+//! Reads a file or directory into a tree stream. Every step is relative to an open directory and follows no
 //! link, so whoever rearranges the tree meanwhile cannot bring in what is outside it.
 
 use std::ffi::{CString, OsStr};
@@ -41,7 +41,7 @@ pub fn pack_opened(
 ) -> Result<Totals, Failure> {
     let mut packer = Packer { out, reader, totals: Totals::default(), buffer: Vec::new() };
     if !packer.opened(opened.into(), source, root_name(source), 0)? {
-        let message = format!("{}: not a file or folder", source.display());
+        let message = format!("{}: not a file or directory", source.display());
         return Err(Failure::new(FailureKind::InvalidInput, message));
     }
     packer.out.flush().map_err(|error| Failure::io(source.display(), error))?;
@@ -60,7 +60,7 @@ fn text(name: &OsStr) -> Text {
 }
 
 impl<W: Write> Packer<'_, W> {
-    /// False if it is neither a file nor a folder.
+    /// False if it is neither a file nor a directory.
     fn opened(
         &mut self,
         opened: File,
@@ -71,7 +71,7 @@ impl<W: Write> Packer<'_, W> {
         let failed = |error| Failure::io(path.display(), error);
         let metadata = opened.metadata().map_err(failed)?;
         if metadata.is_dir() {
-            self.folder(&opened, &metadata, path, name, depth)?;
+            self.dir(&opened, &metadata, path, name, depth)?;
         } else if metadata.is_file() {
             let size = self.file(opened, &metadata, name).map_err(failed)?;
             self.totals.bytes += size;
@@ -83,38 +83,39 @@ impl<W: Write> Packer<'_, W> {
         Ok(metadata.is_dir() || metadata.is_file())
     }
 
-    fn folder(
+    fn dir(
         &mut self,
-        folder: &File,
+        dir: &File,
         metadata: &Metadata,
         path: &Path,
         name: &OsStr,
         depth: usize,
     ) -> Result<(), Failure> {
         if depth >= MAX_DEPTH {
-            let message = format!("{}: folders nest more than {MAX_DEPTH} deep", path.display());
+            let message =
+                format!("{}: directories nest more than {MAX_DEPTH} deep", path.display());
             return Err(Failure::new(FailureKind::LimitExceeded, message));
         }
         let failed = |error| Failure::io(path.display(), error);
-        let children = children(folder).map_err(|error| failed(error.into()))?;
-        self.header(&Entry::Folder { name: text(name), mode: metadata.mode() & 0o7777 })
+        let children = children(dir).map_err(|error| failed(error.into()))?;
+        self.header(&Entry::Directory { name: text(name), mode: metadata.mode() & 0o7777 })
             .map_err(failed)?;
         for child in children {
             let name = OsStr::from_bytes(child.as_bytes());
-            self.child(folder, &path.join(name), name, depth + 1)?;
+            self.child(dir, &path.join(name), name, depth + 1)?;
         }
         self.header(&Entry::End).map_err(failed)
     }
 
     fn child(
         &mut self,
-        folder: &File,
+        dir: &File,
         path: &Path,
         name: &OsStr,
         depth: usize,
     ) -> Result<(), Failure> {
         let failed = |error| Failure::io(path.display(), error);
-        match look_at(folder, name) {
+        match look_at(dir, name) {
             Ok(Child::Link(target)) => {
                 let target = Text(target.into_bytes());
                 self.header(&Entry::Link { name: text(name), target }).map_err(failed)
@@ -212,23 +213,23 @@ enum Child {
     Special,
 }
 
-fn look_at(folder: &File, name: &OsStr) -> Result<Child, Errno> {
+fn look_at(dir: &File, name: &OsStr) -> Result<Child, Errno> {
     let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    let stat = rustix::fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)?;
+    let stat = rustix::fs::statat(dir, name, AtFlags::SYMLINK_NOFOLLOW)?;
     Ok(match FileType::from_raw_mode(stat.st_mode) {
-        FileType::Symlink => Child::Link(rustix::fs::readlinkat(folder, name, Vec::new())?),
+        FileType::Symlink => Child::Link(rustix::fs::readlinkat(dir, name, Vec::new())?),
         FileType::RegularFile | FileType::Directory => {
-            Child::Opened(rustix::fs::openat(folder, name, flags, Mode::empty())?.into())
+            Child::Opened(rustix::fs::openat(dir, name, flags, Mode::empty())?.into())
         }
         _ => Child::Special,
     })
 }
 
 /// All at once, so that each level of the tree holds one descriptor and not two.
-fn children(folder: &File) -> Result<Vec<CString>, Errno> {
+fn children(dir: &File) -> Result<Vec<CString>, Errno> {
     let mut names = Vec::new();
-    // Not `read_from`, which opens the folder anew and fails if it has been deleted.
-    for entry in Dir::new(rustix::io::fcntl_dupfd_cloexec(folder, 0)?)? {
+    // Not `read_from`, which opens the directory anew and fails if it has been deleted.
+    for entry in Dir::new(rustix::io::fcntl_dupfd_cloexec(dir, 0)?)? {
         let name = entry?.file_name().to_owned();
         if ![c".", c".."].contains(&&*name) {
             names.push(name);

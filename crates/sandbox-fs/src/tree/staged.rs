@@ -11,7 +11,7 @@ use rustix::fs::{AtFlags, FileType, Mode, OFlags};
 
 /// A new file under a temporary name. Dropped uncommitted, it leaves the old file as it was.
 pub struct Staged<'a> {
-    folder: BorrowedFd<'a>,
+    dir: BorrowedFd<'a>,
     temporary: Option<String>,
     pub file: File,
 }
@@ -21,16 +21,16 @@ pub(super) fn temporary_name() -> String {
 }
 
 impl<'a> Staged<'a> {
-    pub fn create(folder: BorrowedFd<'a>) -> io::Result<Self> {
+    pub fn create(dir: BorrowedFd<'a>) -> io::Result<Self> {
         let temporary = temporary_name();
         let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let file = rustix::fs::openat(folder, &temporary, flags, Mode::RUSR | Mode::WUSR)?.into();
-        Ok(Self { folder, temporary: Some(temporary), file })
+        let file = rustix::fs::openat(dir, &temporary, flags, Mode::RUSR | Mode::WUSR)?.into();
+        Ok(Self { dir, temporary: Some(temporary), file })
     }
 
     /// Gives the file its name. It takes the owner of the file that it replaces, where that is allowed.
     pub fn commit(mut self, name: &OsStr, mode: u32) -> io::Result<()> {
-        if let Ok(old) = rustix::fs::statat(self.folder, name, AtFlags::SYMLINK_NOFOLLOW)
+        if let Ok(old) = rustix::fs::statat(self.dir, name, AtFlags::SYMLINK_NOFOLLOW)
             && FileType::from_raw_mode(old.st_mode).is_file()
         {
             let new = self.file.metadata()?;
@@ -40,9 +40,9 @@ impl<'a> Staged<'a> {
         }
         rustix::fs::fchmod(&self.file, Mode::from_raw_mode(mode as _))?;
         match rustix::fs::renameat(
-            self.folder,
+            self.dir,
             self.temporary.as_deref().unwrap_or_default(),
-            self.folder,
+            self.dir,
             name,
         ) {
             // A file that is itself a mount cannot be replaced, so it is rewritten, now that all its content is here.
@@ -53,7 +53,7 @@ impl<'a> Staged<'a> {
                     | OFlags::NONBLOCK
                     | OFlags::CLOEXEC;
                 let mut mounted =
-                    File::from(rustix::fs::openat(self.folder, name, flags, Mode::empty())?);
+                    File::from(rustix::fs::openat(self.dir, name, flags, Mode::empty())?);
                 self.file.rewind()?;
                 io::copy(&mut self.file, &mut mounted).map(drop)
             }
@@ -65,7 +65,7 @@ impl<'a> Staged<'a> {
 impl Drop for Staged<'_> {
     fn drop(&mut self) {
         if let Some(temporary) = &self.temporary {
-            let _ = rustix::fs::unlinkat(self.folder, temporary, AtFlags::empty());
+            let _ = rustix::fs::unlinkat(self.dir, temporary, AtFlags::empty());
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Writes a tree stream to disk. Every step is relative to an open folder and follows no link, so
+//! Writes a tree stream to disk. Every step is relative to an open directory and follows no link, so
 //! nothing in the stream, and no link already in the destination, leads outside it.
 
 use std::ffi::OsStr;
@@ -15,14 +15,14 @@ use rustix::io::Errno;
 use super::links::leads_out;
 use super::staged::temporary_name;
 use super::{Entry, MAX_DEPTH, Staged, Totals};
-use crate::open_folder;
+use crate::open_dir;
 use sandbox_protocol::{Failure, FailureKind};
 
 const MAX_HEADER: u64 = 64 << 10;
 /// Set-id bits from the other side would be a way to run as whoever unpacked.
 const KEPT_MODE_BITS: u32 = 0o1777;
 
-/// Says, given the copy's top folder, whether to make the links that lead out of it.
+/// Says, given the copy's top directory, whether to make the links that lead out of it.
 type OnOutwardLink<'a> = &'a dyn Fn(&Path) -> Result<bool, Failure>;
 
 /// How far the reader of a stream trusts its sender, and the way to the destination.
@@ -36,7 +36,7 @@ pub struct Unpacking<'a> {
     pub on_outward_link: Option<OnOutwardLink<'a>>,
 }
 
-/// Unpacks as `cp -r` would: into `destination` if that is a folder or ends in `/`, else as it.
+/// Unpacks as `cp -r` would: into `destination` if that is a directory or ends in `/`, else as it.
 pub fn unpack(
     input: &mut impl BufRead,
     destination: &Path,
@@ -44,10 +44,10 @@ pub fn unpack(
 ) -> Result<Totals, Failure> {
     let failed = |error| Failure::io(destination.display(), error);
     let root = read_entry(input).map_err(failed)?;
-    let (Entry::File { name, .. } | Entry::Pieces { name, .. } | Entry::Folder { name, .. }) =
+    let (Entry::File { name, .. } | Entry::Pieces { name, .. } | Entry::Directory { name, .. }) =
         &root
     else {
-        return Err(failed(malformed("a root that is no file or folder")));
+        return Err(failed(malformed("a root that is no file or directory")));
     };
     let sent = OsStr::from_bytes(&name.0);
     if options.expected.is_some_and(|expected| expected != sent) {
@@ -66,12 +66,12 @@ pub fn unpack(
         (false, Some(parent), Some(name)) => (parent, name),
         _ => (destination, sent),
     };
-    let folder = if options.resolved {
-        open_folder(parent, true)
+    let dir = if options.resolved {
+        open_dir(parent, true)
     } else {
-        fs::create_dir_all(parent).and_then(|()| open_folder(&fs::canonicalize(parent)?, false))
+        fs::create_dir_all(parent).and_then(|()| open_dir(&fs::canonicalize(parent)?, false))
     };
-    let (folder, top) = (folder.map_err(failed)?, parent.join(name));
+    let (dir, top) = (dir.map_err(failed)?, parent.join(name));
     let mut unpacker = Unpacker {
         input,
         options,
@@ -79,10 +79,10 @@ pub fn unpack(
         makes_outward_links: None,
         totals: Totals::default(),
     };
-    if name == "." && matches!(root, Entry::Folder { .. }) {
-        unpacker.children(folder.as_fd(), parent, 0)?;
+    if name == "." && matches!(root, Entry::Directory { .. }) {
+        unpacker.children(dir.as_fd(), parent, 0)?;
     } else {
-        unpacker.entry(&root, folder.as_fd(), parent, name, 0)?;
+        unpacker.entry(&root, dir.as_fd(), parent, name, 0)?;
     }
     // A root that shrank while it was read is followed by word of that.
     if !unpacker.input.fill_buf().map_err(failed)?.is_empty() {
@@ -100,12 +100,7 @@ struct Unpacker<'a, R> {
 }
 
 impl<R: BufRead> Unpacker<'_, R> {
-    fn children(
-        &mut self,
-        folder: BorrowedFd<'_>,
-        path: &Path,
-        depth: usize,
-    ) -> Result<(), Failure> {
+    fn children(&mut self, dir: BorrowedFd<'_>, path: &Path, depth: usize) -> Result<(), Failure> {
         let failed = |error| Failure::io(path.display(), error);
         loop {
             let entry = read_entry(self.input).map_err(failed)?;
@@ -117,18 +112,18 @@ impl<R: BufRead> Unpacker<'_, R> {
                 Entry::File { name, .. }
                 | Entry::Pieces { name, .. }
                 | Entry::Link { name, .. }
-                | Entry::Folder { name, .. }
+                | Entry::Directory { name, .. }
                 | Entry::Changed { name }
                 | Entry::Special { name } => OsStr::from_bytes(&name.0),
             };
-            self.entry(&entry, folder, path, name, depth + 1)?;
+            self.entry(&entry, dir, path, name, depth + 1)?;
         }
     }
 
     fn entry(
         &mut self,
         entry: &Entry,
-        folder: BorrowedFd<'_>,
+        dir: BorrowedFd<'_>,
         parent: &Path,
         name: &OsStr,
         depth: usize,
@@ -143,18 +138,18 @@ impl<R: BufRead> Unpacker<'_, R> {
         let failed = |error: io::Error| Failure::io(path.display(), error);
         match entry {
             Entry::File { mode, size, modified, .. } => {
-                self.file(folder, name, *mode, Some(*size), *modified).map_err(failed)?;
+                self.file(dir, name, *mode, Some(*size), *modified).map_err(failed)?;
             }
             Entry::Pieces { mode, modified, .. } => {
-                self.file(folder, name, *mode, None, *modified).map_err(failed)?;
+                self.file(dir, name, *mode, None, *modified).map_err(failed)?;
             }
             Entry::Link { target, .. } => {
                 let target = Path::new(OsStr::from_bytes(&target.0));
                 if !leads_out(target, depth - 1) || self.makes_outward_link(&path, target)? {
-                    link(folder, name, target.as_os_str()).map_err(failed)?;
+                    link(dir, name, target.as_os_str()).map_err(failed)?;
                 }
             }
-            Entry::Folder { mode, .. } => self.folder(folder, &path, name, *mode, depth)?,
+            Entry::Directory { mode, .. } => self.dir(dir, &path, name, *mode, depth)?,
             Entry::Changed { .. } => self.totals.changed.add(path.display()),
             _ => self.totals.skipped += 1,
         }
@@ -172,7 +167,7 @@ impl<R: BufRead> Unpacker<'_, R> {
         Ok(makes)
     }
 
-    fn folder(
+    fn dir(
         &mut self,
         parent: BorrowedFd<'_>,
         path: &Path,
@@ -189,7 +184,7 @@ impl<R: BufRead> Unpacker<'_, R> {
         let inner = match rustix::fs::openat(parent, name, flags, Mode::empty()) {
             Err(Errno::LOOP | Errno::NOTDIR) => {
                 let message =
-                    format!("{}: a file or link is where this folder would go", path.display());
+                    format!("{}: a file or link is where this directory would go", path.display());
                 return Err(Failure::new(FailureKind::InvalidInput, message));
             }
             opened => opened.map_err(failed)?,
@@ -205,13 +200,13 @@ impl<R: BufRead> Unpacker<'_, R> {
     /// A file with no `size` comes in pieces.
     fn file(
         &mut self,
-        folder: BorrowedFd<'_>,
+        dir: BorrowedFd<'_>,
         name: &OsStr,
         mode: u32,
         size: Option<u64>,
         modified: i64,
     ) -> io::Result<()> {
-        let mut staged = Staged::create(folder)?;
+        let mut staged = Staged::create(dir)?;
         let size = match size {
             Some(size) => self.content(&mut staged.file, size).map(|()| size)?,
             None => self.pieces(&mut staged.file)?,
@@ -248,11 +243,11 @@ impl<R: BufRead> Unpacker<'_, R> {
     }
 }
 
-fn link(folder: BorrowedFd<'_>, name: &OsStr, target: &OsStr) -> io::Result<()> {
+fn link(dir: BorrowedFd<'_>, name: &OsStr, target: &OsStr) -> io::Result<()> {
     let temporary = temporary_name();
-    rustix::fs::symlinkat(target, folder, &temporary)?;
-    rustix::fs::renameat(folder, &temporary, folder, name).map_err(|error| {
-        let _ = rustix::fs::unlinkat(folder, &temporary, AtFlags::empty());
+    rustix::fs::symlinkat(target, dir, &temporary)?;
+    rustix::fs::renameat(dir, &temporary, dir, name).map_err(|error| {
+        let _ = rustix::fs::unlinkat(dir, &temporary, AtFlags::empty());
         error.into()
     })
 }

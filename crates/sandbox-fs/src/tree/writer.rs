@@ -15,12 +15,12 @@ fn text(name: &OsStr) -> Text {
 }
 
 impl<W: Write> Writer<W> {
-    /// A folder may be begun again after its end, and then gets more entries.
-    pub fn begin_folder(&mut self, name: &OsStr, mode: u32) -> io::Result<()> {
-        write_line(&mut self.0, &Entry::Folder { name: text(name), mode })
+    /// A directory may be begun again after its end, and then gets more entries.
+    pub fn begin_dir(&mut self, name: &OsStr, mode: u32) -> io::Result<()> {
+        write_line(&mut self.0, &Entry::Directory { name: text(name), mode })
     }
 
-    pub fn end_folder(&mut self) -> io::Result<()> {
+    pub fn end_dir(&mut self) -> io::Result<()> {
         write_line(&mut self.0, &Entry::End)
     }
 

@@ -36,8 +36,8 @@ fn unusable(error: impl std::fmt::Display) -> Error {
 }
 
 impl Authority {
-    pub fn new(folder: Option<&Path>) -> Self {
-        Self { key_file: folder.map(|folder| folder.join(KEY_FILE)), root: OnceLock::new() }
+    pub fn new(dir: Option<&Path>) -> Self {
+        Self { key_file: dir.map(|dir| dir.join(KEY_FILE)), root: OnceLock::new() }
     }
 
     pub fn certificate(&self) -> Result<CertificateDer<'static>> {

@@ -1,6 +1,6 @@
 //! `guest archive`: packs, unpacks and deletes an image's files for the native runtime.
 //!
-//! It runs with the folder that it works on as its root, so no name or link in an archive leads anywhere else.
+//! It runs with the directory that it works on as its root, so no name or link in an archive leads anywhere else.
 //! It is no child of its caller's, and so says on stderr how it ended.
 
 mod fitting;
@@ -19,7 +19,7 @@ use crate::snapshots::attributes;
 const BUFFER: usize = 256 << 10;
 /// The name of each directory in an archive is held in memory.
 const MOST_MEMORY: u64 = 2 << 30;
-/// The attribute of a folder that hides all that lower layers have in it.
+/// The attribute of a directory that hides all that lower layers have in it.
 const OPAQUE: &str = "user.overlay.opaque";
 const CAPABILITY: &[u8] = b"security.capability";
 
@@ -28,7 +28,7 @@ enum Form {
     Plain,
     /// An image's layer, in which a name that starts with `.wh.` deletes a lower layer's file.
     Layer,
-    /// An overlay's upper folder as it is: a device deletes, and a folder may have the attribute [`OPAQUE`].
+    /// An overlay's upper directory as it is: a device deletes, and a directory may have the attribute [`OPAQUE`].
     Upper,
     /// As `Upper`, but unpacked into a mounted overlay, by deleting what it deletes or hides.
     Replay,

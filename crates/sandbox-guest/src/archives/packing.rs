@@ -1,4 +1,4 @@
-//! Packing a file or folder as an engine does: the first entry is the thing itself, and no link is followed.
+//! Packing a file or directory as an engine does: the first entry is the thing itself, and no link is followed.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -24,7 +24,7 @@ pub fn pack(output: impl Write, top: &Path, form: Form) -> io::Result<()> {
         vec![(top.to_owned(), PathBuf::from(top.file_name().unwrap_or(".".as_ref())))];
     while let Some((path, name)) = pending.pop() {
         let file = match path.symlink_metadata() {
-            // An overlay lists a deleted name in a folder that only one layer has.
+            // An overlay lists a deleted name in a directory that only one layer has.
             Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
             file => file?,
         };

@@ -22,7 +22,7 @@ const MOST_ENTRIES: usize = 2_000_000;
 const NOBODY: u32 = 65_534;
 
 pub fn unpack(archive: &mut Reader<impl Read>, top: &Path, form: Form) -> io::Result<()> {
-    let (mut folders, mut bytes, mut count) = (Vec::new(), 0u64, 0);
+    let (mut dirs, mut bytes, mut count) = (Vec::new(), 0u64, 0);
     while let Some(member) = archive.next_member()? {
         bytes = bytes.saturating_add(member.data_size());
         count += 1;
@@ -37,12 +37,12 @@ pub fn unpack(archive: &mut Reader<impl Read>, top: &Path, form: Form) -> io::Re
         if path != top && make(&member, archive, &path, top, form).map_err(named)? {
             set_metadata(&member, &path, form).map_err(named)?;
             if member.kind == Kind::Directory {
-                folders.push((path, member.modified));
+                dirs.push((path, member.modified));
             }
         }
     }
     // What went into them has changed their times. One may have been replaced since.
-    folders.iter().for_each(|(path, time)| _ = set_time(path, *time));
+    dirs.iter().for_each(|(path, time)| _ = set_time(path, *time));
     Ok(())
 }
 
@@ -160,8 +160,8 @@ fn white_out(path: &Path) -> io::Result<()> {
     }
 }
 
-fn make_opaque(folder: &Path) -> io::Result<()> {
-    Ok(rustix::fs::setxattr(folder, OPAQUE, b"y", XattrFlags::empty())?)
+fn make_opaque(dir: &Path) -> io::Result<()> {
+    Ok(rustix::fs::setxattr(dir, OPAQUE, b"y", XattrFlags::empty())?)
 }
 
 fn set_time(path: &Path, (seconds, nanos): Time) -> io::Result<()> {

@@ -1,9 +1,9 @@
 //! Reading what a shell says of its own state.
 //!
-//! A dump is `\0before` or `\0after`, then these, each behind a NUL: the folder, the umask, the
+//! A dump is `\0before` or `\0after`, then these, each behind a NUL: the directory, the umask, the
 //! variables, the aliases, the names of the functions, the functions, and `end`. A shell
-//! whose starting state is known writes only `\0begun` and its folder in place of the first, and one
-//! that cannot enter its folder only `\0refused`. One that cannot write its dump empties the file.
+//! whose starting state is known writes only `\0begun` and its directory in place of the first, and one
+//! that cannot enter its directory only `\0refused`. One that cannot write its dump empties the file.
 //!
 //! After a [plain](super::plain) script, both listings of functions are empty.
 //! Where a session has many names, a dump lacks those, and follows `\0known` and their three listings.
@@ -59,7 +59,8 @@ pub const KEPT_OPTIONS: &[&str] =
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Key {
-    Folder,
+    #[serde(rename = "folder")]
+    Directory,
     Umask,
     Variable(String),
     Function(Text),
@@ -72,7 +73,7 @@ impl Key {
     /// What a person calls it.
     pub fn name(&self) -> String {
         match self {
-            Self::Folder => "the folder".into(),
+            Self::Directory => "the directory".into(),
             Self::Umask => "the umask".into(),
             Self::Variable(name) | Self::Shopt(name) | Self::SetOption(name) => name.clone(),
             Self::Function(name) | Self::Alias(name) => String::from_utf8_lossy(&name.0).into(),
@@ -93,7 +94,7 @@ pub struct Report {
 
 #[derive(Debug, PartialEq)]
 pub struct Before {
-    pub folder: Text,
+    pub dir: Text,
     /// `None` if the guest knew it already.
     pub state: Option<State>,
 }
@@ -103,7 +104,7 @@ pub struct Before {
 pub enum Trouble {
     TooLarge,
     Unwritable,
-    /// It could not enter its folder, and has said so on stderr.
+    /// It could not enter its directory, and has said so on stderr.
     Refused,
 }
 
@@ -143,8 +144,8 @@ impl Report {
         let mut report = Self::default();
         let fields = fields(bytes);
         match fields[..] {
-            [_, b"begun", folder, _, ..] => {
-                report.before = Some(Before { folder: Text(folder.to_vec()), state: None })
+            [_, b"begun", dir, _, ..] => {
+                report.before = Some(Before { dir: Text(dir.to_vec()), state: None })
             }
             [_, b"refused", ..] => report.trouble = Some(Trouble::Refused),
             _ => {}
@@ -152,7 +153,7 @@ impl Report {
         for (at, dump) in fields.windows(8).enumerate() {
             if let [
                 moment @ (b"before" | b"after"),
-                folder,
+                dir,
                 umask,
                 variables,
                 aliases,
@@ -161,7 +162,7 @@ impl Report {
                 b"end",
             ] = dump
             {
-                let folder = Text(folder.strip_suffix(b"\n").unwrap_or(folder).to_vec());
+                let dir = Text(dir.strip_suffix(b"\n").unwrap_or(dir).to_vec());
                 let mut state = State::from([(Key::Umask, Text(umask.trim_ascii().to_vec()))]);
                 statements(variables).for_each(|statement| add_variable(&mut state, statement));
                 statements(aliases).for_each(|statement| add_alias(&mut state, statement));
@@ -171,11 +172,11 @@ impl Report {
                     add_functions(&mut state, names, functions);
                 }
                 if *moment == b"before" {
-                    report.before = Some(Before { folder, state: Some(state) });
+                    report.before = Some(Before { dir, state: Some(state) });
                 } else if size(&state) > MAX_STATE {
                     report.trouble = Some(Trouble::TooLarge);
                 } else {
-                    state.insert(Key::Folder, folder);
+                    state.insert(Key::Directory, dir);
                     report.after = Some(state);
                 }
             }
@@ -184,9 +185,9 @@ impl Report {
     }
 
     pub fn cwd(&self) -> Option<String> {
-        let after = self.after.as_ref().and_then(|state| state.get(&Key::Folder));
-        let folder = after.or(self.before.as_ref().map(|before| &before.folder))?;
-        Some(String::from_utf8_lossy(&folder.0).into_owned())
+        let after = self.after.as_ref().and_then(|state| state.get(&Key::Directory));
+        let dir = after.or(self.before.as_ref().map(|before| &before.dir))?;
+        Some(String::from_utf8_lossy(&dir.0).into_owned())
     }
 }
 

@@ -38,7 +38,7 @@ impl FirstLogin {
     }
 
     /// Another user gets the image's variables alone. Its own profile may have been edited by now,
-    /// and the default user's may name folders that it should not trust.
+    /// and the default user's may name directories that it should not trust.
     pub async fn state(
         &self,
         guest: &Rc<Guest>,

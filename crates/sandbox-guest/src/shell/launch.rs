@@ -12,7 +12,7 @@ use super::dump::{Key, Report, State, is_name};
 use super::plain::is_plain;
 use super::pool::Flavour;
 use super::primer::Primer;
-use super::program::{Changes, Folder, Program};
+use super::program::{Changes, Directory, Program};
 use super::sessions::Change;
 use crate::forwarded::Forwarded;
 use crate::guest::Guest;
@@ -29,8 +29,8 @@ pub struct Launch {
     /// Whether its script is known to leave all functions as they are.
     is_plain: bool,
     flavour: Flavour,
-    folder: PathBuf,
-    in_saved_folder: bool,
+    dir: PathBuf,
+    in_saved_dir: bool,
     login: Rc<State>,
     state: Changes,
 }
@@ -39,7 +39,7 @@ impl Launch {
     /// A launch with no login and no session behind it.
     pub fn bare(guest: &Guest, user: Rc<User>, exec: Exec, script: Vec<u8>) -> Self {
         let state = exports(&exec.env.0).map(|(key, value)| (key, Some(value))).collect();
-        let folder = user.expand(&exec.cwd).into();
+        let dir = user.expand(&exec.cwd).into();
         Self {
             user,
             forwarded: Forwarded::of(&exec, &script),
@@ -49,8 +49,8 @@ impl Launch {
             primer: Rc::default(),
             is_plain: false,
             flavour: guest.shells.flavour(),
-            folder,
-            in_saved_folder: false,
+            dir,
+            in_saved_dir: false,
             login: Rc::default(),
             state,
         }
@@ -84,28 +84,28 @@ impl Launch {
             launch.exec.workdir.as_deref().map(|workdir| PathBuf::from(user.expand(workdir)));
         let saved = launch
             .state
-            .remove(&Key::Folder)
+            .remove(&Key::Directory)
             .flatten()
             .filter(|_| !workdir.as_ref().is_some_and(|workdir| workdir.is_absolute()));
         if let Some(saved) = saved.as_ref().map(|saved| Path::new(OsStr::from_bytes(&saved.0))) {
             if saved.is_dir() {
-                (launch.folder, launch.in_saved_folder) = (saved.into(), workdir.is_none());
+                (launch.dir, launch.in_saved_dir) = (saved.into(), workdir.is_none());
             } else {
                 launch.findings.push(Finding::CwdMissing { path: saved.display().to_string() });
                 guest.sessions.update(
                     &user,
                     &launch.exec.session,
-                    vec![(Key::Folder, Change::Forget)],
+                    vec![(Key::Directory, Change::Forget)],
                 );
             }
         }
         if let Some(workdir) = workdir {
-            launch.folder.push(workdir);
-            let subject = format!("the working folder {}", launch.folder.display());
-            if !launch.folder.metadata().map_err(|error| Failure::io(&subject, error))?.is_dir() {
+            launch.dir.push(workdir);
+            let subject = format!("the working directory {}", launch.dir.display());
+            if !launch.dir.metadata().map_err(|error| Failure::io(&subject, error))?.is_dir() {
                 return Err(Failure::new(
                     FailureKind::InvalidInput,
-                    format!("{subject} is not a folder"),
+                    format!("{subject} is not a directory"),
                 ));
             }
         }
@@ -119,19 +119,18 @@ impl Launch {
             .any(|key| self.state.contains_key(key) || self.primer.functions().contains_key(key))
     }
 
-    pub fn folder(&self) -> String {
-        self.folder.display().to_string()
+    pub fn dir(&self) -> String {
+        self.dir.display().to_string()
     }
 
-    /// Says so if the shell could not enter its session's folder.
+    /// Says so if the shell could not enter its session's directory.
     pub fn mishap(&self, report: &Report) -> Option<Finding> {
-        let entered = Path::new(OsStr::from_bytes(&report.before.as_ref()?.folder.0));
-        (self.in_saved_folder && entered != self.folder)
-            .then(|| Finding::CwdMissing { path: self.folder() })
+        let entered = Path::new(OsStr::from_bytes(&report.before.as_ref()?.dir.0));
+        (self.in_saved_dir && entered != self.dir).then(|| Finding::CwdMissing { path: self.dir() })
     }
 
-    /// What the command changed for good, from the folder and state that it began in to `after`.
-    pub fn changes(&self, folder: &Text, before: &State, mut after: State) -> Vec<(Key, Change)> {
+    /// What the command changed for good, from the directory and state that it began in to `after`.
+    pub fn changes(&self, dir: &Text, before: &State, mut after: State) -> Vec<(Key, Change)> {
         self.conceal(&mut after);
         // A `cd` to where the shell already is shows only here. It counts, as the next call may have another `cwd`.
         let previous = Key::Variable("OLDPWD".into());
@@ -144,7 +143,7 @@ impl Launch {
         }
         for (key, mut value) in after {
             let changed = match key {
-                Key::Folder => used_cd || value != *folder,
+                Key::Directory => used_cd || value != *dir,
                 _ => before.get(&key) != Some(&value),
             };
             if changed {
@@ -173,7 +172,7 @@ impl Launch {
     /// Whether `key` was set for this command alone.
     fn is_temporary(&self, key: &Key) -> bool {
         match key {
-            Key::Folder => self.exec.workdir.is_some(),
+            Key::Directory => self.exec.workdir.is_some(),
             Key::Variable(name) if name == "OLDPWD" => self.exec.workdir.is_some(),
             _ => self.is_overridden(key),
         }
@@ -191,7 +190,7 @@ impl Launch {
         if bash {
             out.line("exec 117<&-").name_many(&self.state, self.primer.functions());
         }
-        // An empty pipe is not the same: ripgrep, for one, would search it and not the folder.
+        // An empty pipe is not the same: ripgrep, for one, would search it and not the directory.
         if !self.exec.stdin && !self.exec.on_terminal {
             out.line("exec </dev/null");
         }
@@ -232,11 +231,11 @@ impl Launch {
     }
 
     fn restore(&self, out: &mut Program) {
-        // The `cwd` setting's folder is made on first use.
+        // The `cwd` setting's directory is made on first use.
         let fallback = self.exec.workdir.is_none().then(|| self.user.expand(&self.exec.cwd));
-        let wanted = fallback.clone().unwrap_or_else(|| self.folder());
-        out.enter(&Folder {
-            path: self.folder.as_os_str().as_bytes(),
+        let wanted = fallback.clone().unwrap_or_else(|| self.dir());
+        out.enter(&Directory {
+            path: self.dir.as_os_str().as_bytes(),
             fallback: fallback.as_deref(),
             refusal: format!(
                 "sandbox: {} cannot enter {wanted}, so the command was not run",

@@ -82,10 +82,7 @@ impl Shells {
                     .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
         };
         let find = |name, flavour| {
-            Some((
-                path.split(':').map(|folder| Path::new(folder).join(name)).find(runnable)?,
-                flavour,
-            ))
+            Some((path.split(':').map(|dir| Path::new(dir).join(name)).find(runnable)?, flavour))
         };
         let program = find("bash", Flavour::Bash).or_else(|| find("sh", Flavour::Posix));
         Self {

@@ -75,7 +75,7 @@ pub async fn read_with_start(
     let broken = || Failure::new(FailureKind::NotStarted, "the image's shell does not work");
     let mut state = ran.report.after.or(ran.start.as_deref().cloned()).ok_or_else(broken)?;
     state.retain(|key, _| match key {
-        Key::Folder | Key::Alias(_) => false,
+        Key::Directory | Key::Alias(_) => false,
         Key::Variable(name) => {
             !OF_A_PROMPT.contains(&name.as_str()) || guest.env.contains_key(name)
         }
@@ -124,11 +124,11 @@ async fn run(guest: &Rc<Guest>, user: &Rc<User>, shell: Shell, timeout_ms: u64) 
     command::run(guest, &mut launch, shell, input, ignore, ignore, std::future::pending()).await
 }
 
-fn is_open_to(user: &User, folder: &str) -> bool {
-    let is_open = |folder: &Path| {
-        folder.metadata().is_ok_and(|found| {
+fn is_open_to(user: &User, dir: &str) -> bool {
+    let is_open = |dir: &Path| {
+        dir.metadata().is_ok_and(|found| {
             found.is_dir() && ([0, found.uid()].contains(&user.uid) || found.mode() & 1 != 0)
         })
     };
-    Path::new(folder).ancestors().all(is_open)
+    Path::new(dir).ancestors().all(is_open)
 }

@@ -17,9 +17,9 @@ const GROUP: usize = 64;
 const MANY: usize = 1000;
 
 /// Where a shell is to start.
-pub struct Folder<'a> {
+pub struct Directory<'a> {
     pub path: &'a [u8],
-    /// The folder to make and enter if `path` cannot be entered.
+    /// The directory to make and enter if `path` cannot be entered.
     pub fallback: Option<&'a str>,
     pub refusal: String,
 }
@@ -51,17 +51,17 @@ impl Program {
         self
     }
 
-    pub fn enter(&mut self, folder: &Folder<'_>) {
-        self.text("{ cd ").quoted(folder.path);
-        if let Some(fallback) = folder.fallback {
+    pub fn enter(&mut self, dir: &Directory<'_>) {
+        self.text("{ cd ").quoted(dir.path);
+        if let Some(fallback) = dir.fallback {
             self.text(" || { mkdir -p ")
                 .quoted(fallback)
                 .text("; cd ")
                 .quoted(fallback)
                 .text("; }");
         }
-        // In any other folder, a command such as `rm -r *` would do something else.
-        self.text("; } 2>/dev/null || { printf '%s\\n' ").quoted(&folder.refusal).line(" >&2");
+        // In any other directory, a command such as `rm -r *` would do something else.
+        self.text("; } 2>/dev/null || { printf '%s\\n' ").quoted(&dir.refusal).line(" >&2");
         self.line(r"{ printf '\0refused\0' >>/proc/self/fd/118; } 2>/dev/null");
         self.line("trap - EXIT; command exit 126; }").line("unset OLDPWD");
     }

@@ -38,7 +38,7 @@ struct Session {
 }
 
 pub struct Sessions {
-    folder: PathBuf,
+    dir: PathBuf,
     /// Whether sessions must outlast the guest. If not, they go to disk only to make room.
     lasting: bool,
     in_memory: RefCell<HashMap<SessionId, Session>>,
@@ -55,8 +55,8 @@ fn skipped(what: impl Into<String>) -> Finding {
 }
 
 impl Sessions {
-    pub fn new(folder: PathBuf, lasting: bool) -> Self {
-        Self { folder, lasting, in_memory: RefCell::default(), uses: Cell::new(0) }
+    pub fn new(dir: PathBuf, lasting: bool) -> Self {
+        Self { dir, lasting, in_memory: RefCell::default(), uses: Cell::new(0) }
     }
 
     /// What the session has changed, without whatever holds a value that is not `forwarded` now.
@@ -88,15 +88,15 @@ impl Sessions {
     }
 
     /// Where the session's last `cd` led.
-    pub fn folder(&self, user: &User, name: &str) -> Option<String> {
+    pub fn dir(&self, user: &User, name: &str) -> Option<String> {
         let (id, mut findings) = ((user.uid, name.to_owned()), Vec::new());
         let session = self.take(&id, &mut findings).ok()?;
-        let folder = session.changes.get(&Key::Folder).cloned().flatten();
+        let dir = session.changes.get(&Key::Directory).cloned().flatten();
         // Damage is left for the next command to find, and to tell.
         if findings.is_empty() {
             self.put(id, session);
         }
-        folder.map(|folder| String::from_utf8_lossy(&folder.0).into_owned())
+        dir.map(|dir| String::from_utf8_lossy(&dir.0).into_owned())
     }
 
     /// Says what went wrong, if anything did.
@@ -201,6 +201,6 @@ impl Sessions {
         let hash = id.1.bytes().fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| {
             (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
         });
-        self.folder.join(format!("session-{}-{hash:016x}.json", id.0))
+        self.dir.join(format!("session-{}-{hash:016x}.json", id.0))
     }
 }

@@ -1,4 +1,4 @@
-//! Describing, reading and rewriting a sandbox's folders for a snapshot. It runs in the file helper.
+//! Describing, reading and rewriting a sandbox's directories for a snapshot. It runs in the file helper.
 
 pub mod attributes;
 mod content;

@@ -1,4 +1,4 @@
-//! Making folders what a snapshot had. All that needs space is made first, under other names.
+//! Making directories what a snapshot had. All that needs space is made first, under other names.
 
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
@@ -15,21 +15,21 @@ use super::syncing::Changed;
 use super::trees::{STAGING, Trees};
 use super::{attributes, content};
 
-/// Each tree's folder for what is new. Dropping it removes them.
+/// Each tree's directory for what is new. Dropping it removes them.
 struct Staging<'a>(&'a Trees);
 
 impl Staging<'_> {
-    fn folder(&self, tree: u16) -> PathBuf {
+    fn dir(&self, tree: u16) -> PathBuf {
         self.0.top(tree).join(STAGING)
     }
 
     /// Of the step with this number.
     fn path(&self, place: &Place, number: u64) -> PathBuf {
-        self.folder(place.tree).join(number.to_string())
+        self.dir(place.tree).join(number.to_string())
     }
 
     fn steps(&self) -> PathBuf {
-        self.folder(0).join("steps")
+        self.dir(0).join("steps")
     }
 
     fn clear(&self) {
@@ -53,8 +53,8 @@ pub fn rewrite(
     let (staging, broken) = (Staging(trees), |error| Failure::io("the snapshot", error));
     staging.clear();
     for top in &trees.tops {
-        let folder = top.join(STAGING);
-        in_writable_folder(&folder, || DirBuilder::new().mode(0o700).create(&folder))
+        let dir = top.join(STAGING);
+        in_writable_dir(&dir, || DirBuilder::new().mode(0o700).create(&dir))
             .map_err(|error| Failure::io(top.display(), error))?;
     }
     stage(&staging, input)?;
@@ -63,7 +63,7 @@ pub fn rewrite(
     input.read_to_end(&mut Vec::new()).map_err(broken)?;
 
     let mut steps = BufReader::new(File::open(staging.steps()).map_err(broken)?);
-    let (mut folders, mut number, mut changed) = (Vec::new(), 0, Changed::default());
+    let (mut dirs, mut number, mut changed) = (Vec::new(), 0, Changed::default());
     while let Some(step) = snapshots::read(&mut steps).map_err(broken)? {
         number += 1;
         let Some(place) = place_of(&step) else { break };
@@ -72,14 +72,14 @@ pub fn rewrite(
             .map_err(|error| Failure::io(path.display(), error))?;
         changed.note(&step, &path);
         if let Step::Put(entry, attributes, _) | Step::Adjust(entry, attributes) = step
-            && entry.node == Node::Folder
+            && entry.node == Node::Directory
         {
-            folders.push((entry, attributes));
+            dirs.push((entry, attributes));
         }
     }
     staging.clear();
-    // A folder's time and mode come last, since all else changes the one and may need the other.
-    for (entry, attributes) in folders.iter().rev() {
+    // A directory's time and mode come last, since all else changes the one and may need the other.
+    for (entry, attributes) in dirs.iter().rev() {
         let path = trees.path(&entry.place);
         match attributes::adjust(&path, entry, attributes) {
             // The top is the runtime's, which may not be this user's to change.
@@ -112,7 +112,7 @@ fn stage(staging: &Staging<'_>, input: &mut impl BufRead) -> Result<(), Failure>
             Step::Put(entry, attributes, length) => {
                 let path = staging.path(&entry.place, number);
                 let adjust = || {
-                    if entry.node == Node::Folder {
+                    if entry.node == Node::Directory {
                         Ok(())
                     } else {
                         attributes::adjust(&path, entry, attributes)
@@ -131,7 +131,7 @@ fn stage(staging: &Staging<'_>, input: &mut impl BufRead) -> Result<(), Failure>
 
 fn make(path: &Path, entry: &Entry, content: io::Take<impl Read>) -> io::Result<()> {
     match &entry.node {
-        Node::Folder => fs::create_dir(path),
+        Node::Directory => fs::create_dir(path),
         Node::File { .. } => content::fill(&File::create_new(path)?, content),
         Node::Link(target) => symlink(std::ffi::OsStr::from_bytes(target), path),
         Node::Pipe => {
@@ -145,25 +145,25 @@ fn carry_out(staging: &Staging<'_>, step: &Step, number: u64, path: &Path) -> io
     match step {
         Step::Remove(_) => remove(staging.0, path),
         Step::Put(entry, ..) => {
-            in_writable_folder(path, || fs::rename(staging.path(&entry.place, number), path))
+            in_writable_dir(path, || fs::rename(staging.path(&entry.place, number), path))
         }
         Step::Link(place, to) => {
             let first = staging.0.path(&Place { tree: place.tree, path: to.clone() });
-            in_writable_folder(path, || fs::hard_link(&first, path))
+            in_writable_dir(path, || fs::hard_link(&first, path))
         }
-        Step::Adjust(entry, attributes) if entry.node != Node::Folder => {
+        Step::Adjust(entry, attributes) if entry.node != Node::Directory => {
             attributes::adjust(path, entry, attributes)
         }
         _ => Ok(()),
     }
 }
 
-/// A guest that is not root must first give itself the right to change the folder that `path` is in.
-fn in_writable_folder(path: &Path, change: impl Fn() -> io::Result<()>) -> io::Result<()> {
+/// A guest that is not root must first give itself the right to change the directory that `path` is in.
+fn in_writable_dir(path: &Path, change: impl Fn() -> io::Result<()>) -> io::Result<()> {
     match (change(), path.parent()) {
-        (Err(error), Some(folder)) if error.kind() == io::ErrorKind::PermissionDenied => {
-            let mode = fs::symlink_metadata(folder)?.mode();
-            fs::set_permissions(folder, Permissions::from_mode(mode | 0o700))?;
+        (Err(error), Some(dir)) if error.kind() == io::ErrorKind::PermissionDenied => {
+            let mode = fs::symlink_metadata(dir)?.mode();
+            fs::set_permissions(dir, Permissions::from_mode(mode | 0o700))?;
             change()
         }
         (result, _) => result,
@@ -175,7 +175,7 @@ fn remove(trees: &Trees, path: &Path) -> io::Result<()> {
         return Ok(());
     }
     if !trees.holds_a_mount_point(path) {
-        return in_writable_folder(path, || sandbox_fs::remove_all(path, Locked::Unlock));
+        return in_writable_dir(path, || sandbox_fs::remove_all(path, Locked::Unlock));
     }
     let children: Vec<PathBuf> =
         fs::read_dir(path)?.map(|child| Ok(child?.path())).collect::<io::Result<_>>()?;

@@ -1,4 +1,4 @@
-//! Describing all that is in some folders, without reading any file.
+//! Describing all that is in some directories, without reading any file.
 
 use std::collections::HashSet;
 use std::fs::{self, Metadata};
@@ -27,7 +27,7 @@ struct Clock {
     is_in_memory: bool,
 }
 
-/// What to do with a folder that holds a path which is too long for a system call.
+/// What to do with a directory that holds a path which is too long for a system call.
 #[derive(Clone, Copy, PartialEq)]
 pub enum TooDeep {
     Refuse,
@@ -50,7 +50,7 @@ pub fn scan(trees: &Trees, too_deep: TooDeep, out: &mut impl Write) -> Result<()
             let is_mount = !place.path.is_empty() && trees.is_mount_point(&path);
             let mut node =
                 if is_mount { Node::Mount } else { node(&path, &metadata).map_err(failed)? };
-            if node == Node::Folder {
+            if node == Node::Directory {
                 let children = children(trees, &place, &path).map_err(failed)?;
                 let top_length = top.as_os_str().len() + 1;
                 if children.iter().all(|(child, _)| top_length + child.path.len() < LONGEST_PATH) {
@@ -60,7 +60,7 @@ pub fn scan(trees: &Trees, too_deep: TooDeep, out: &mut impl Write) -> Result<()
                 } else {
                     let start: PathBuf = path.components().take(5).collect();
                     let message = format!(
-                        "the folders in {} are nested too deep: a path there is over the limit of {} bytes",
+                        "the directories in {} are nested too deep: a path there is over the limit of {} bytes",
                         start.display(),
                         LONGEST_PATH - 1
                     );
@@ -84,7 +84,7 @@ pub fn scan(trees: &Trees, too_deep: TooDeep, out: &mut impl Write) -> Result<()
 
 fn node(path: &Path, metadata: &Metadata) -> io::Result<Node> {
     Ok(match metadata.file_type() {
-        kind if kind.is_dir() => Node::Folder,
+        kind if kind.is_dir() => Node::Directory,
         kind if kind.is_file() => Node::File { size: metadata.len(), links: metadata.nlink() },
         kind if kind.is_symlink() => Node::Link(fs::read_link(path)?.into_os_string().into_vec()),
         kind if kind.is_fifo() => Node::Pipe,
@@ -93,19 +93,19 @@ fn node(path: &Path, metadata: &Metadata) -> io::Result<Node> {
 }
 
 /// The last name first.
-fn children(trees: &Trees, folder: &Place, path: &Path) -> io::Result<Vec<(Place, Metadata)>> {
+fn children(trees: &Trees, dir: &Place, path: &Path) -> io::Result<Vec<(Place, Metadata)>> {
     let mut children = Vec::new();
     for child in fs::read_dir(path)? {
         let child = child?;
         let name = child.file_name();
-        let path = match &folder.path[..] {
-            [] if trees.passes_over(folder.tree, &name) => continue,
+        let path = match &dir.path[..] {
+            [] if trees.passes_over(dir.tree, &name) => continue,
             [] => name.into_vec(),
             above => [above, b"/", name.as_bytes()].concat(),
         };
         match child.metadata() {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-            metadata => children.push((Place { tree: folder.tree, path }, metadata?)),
+            metadata => children.push((Place { tree: dir.tree, path }, metadata?)),
         }
     }
     children.sort_unstable_by(|a, b| b.0.path.cmp(&a.0.path));

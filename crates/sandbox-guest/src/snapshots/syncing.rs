@@ -1,4 +1,4 @@
-//! Getting rewritten folders onto the disk before the host records that a rollback is done.
+//! Getting rewritten directories onto the disk before the host records that a rollback is done.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -14,7 +14,7 @@ use crate::storage;
 /// With more paths, one call for the whole disk is quicker than one for each.
 const MAX_SYNCED_SINGLY: usize = 64;
 
-/// The first few files and folders that a rewrite has changed.
+/// The first few files and directories that a rewrite has changed.
 #[derive(Default)]
 pub struct Changed(BTreeSet<PathBuf>);
 

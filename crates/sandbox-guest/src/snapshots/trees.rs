@@ -1,4 +1,4 @@
-//! The folders that a request is about, and what in them is no part of a snapshot.
+//! The directories that a request is about, and what in them is no part of a snapshot.
 
 use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
@@ -23,8 +23,7 @@ impl Trees {
     pub fn new(tops: Vec<PathBuf>) -> Result<Self, Failure> {
         for top in &tops {
             // A root that was saved may have a link there, which could lead into a mount.
-            sandbox_fs::open_folder(top, true)
-                .map_err(|error| Failure::io(top.display(), error))?;
+            sandbox_fs::open_dir(top, true).map_err(|error| Failure::io(top.display(), error))?;
         }
         let table = fs::read("/proc/self/mountinfo")
             .map_err(|error| Failure::io("the table of mounts", error))?;

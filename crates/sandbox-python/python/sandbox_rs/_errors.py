@@ -89,7 +89,7 @@ class PermissionDeniedError(_FileError, PermissionError):
 
 
 class IsDirectoryError(_FileError, IsADirectoryError):
-    """A folder is where a file was expected."""
+    """A directory is where a file was expected."""
 
     kind = "is_a_directory"
     _errno = errno.EISDIR

@@ -27,7 +27,7 @@ def opening_for_sample(
     variables beat `defaults`, but can give the sample nothing of the host's. A task that
     `needs_network` gets it, or the user's rules, or an error.
     """
-    # A task's file may also serve for working by hand, with folders that samples must not share.
+    # A task's file may also serve for working by hand, with directories that samples must not share.
     given = {"mount_cwd": False, "persistent": False, **settings}
     config, profile = given.pop("config", None), given.pop("profile", None)
     defaults |= {"layout": "image", "entrypoint": "keep"}
@@ -44,9 +44,9 @@ def opening_for_sample(
     ).open_private()
 
 
-def making_folder(folder: object) -> dict[str, Any]:
-    """The keywords of an `exec` that makes a missing folder, as `docker run --workdir` does."""
-    words = program(["mkdir", "-p", "--", str(folder)])
+def making_directory(directory: object) -> dict[str, Any]:
+    """The keywords of an `exec` that makes a missing directory, as `docker run --workdir` does."""
+    words = program(["mkdir", "-p", "--", str(directory)])
     return {"command": words, "user": 0, "workdir": "/", "fresh": True}
 
 

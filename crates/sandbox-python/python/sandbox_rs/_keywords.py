@@ -17,7 +17,7 @@ class Settings(TypedDict, total=False):
     """Which of the image's variants to use, such as linux/arm64. Default: the engine's."""
 
     layout: str | None
-    """workspace gives the task its own /workspace and /root; image leaves the image's folders, home and WORKDIR as they are. Default: workspace."""
+    """workspace gives the task its own /workspace and /root; image leaves the image's directories, home and WORKDIR as they are. Default: workspace."""
 
     entrypoint: str | None
     """Whether the image's entrypoint runs: keep, replace, or auto, which keeps only an s6 init. Default: auto."""
@@ -41,7 +41,7 @@ class Settings(TypedDict, total=False):
     """off, on, or host, which shares the host's network and its local services. Default: off."""
 
     persistent: bool | None
-    """Keep the home and workspace in durable folders, not in memory. Default: true (run: false)."""
+    """Keep the home and workspace in durable directories, not in memory. Default: true (run: false)."""
 
     tmp_size: int | str | None
     """Keep /tmp in memory, at this size; 0 keeps it on disk, where it outlasts a stop. Default: 0."""
@@ -53,16 +53,16 @@ class Settings(TypedDict, total=False):
     """Host paths or named volumes to mount; the options are ro, rw, z, Z, cached and delegated. Default: []."""
 
     mount_cwd: bool | None
-    """Mount the current folder at /workspace. Default: false."""
+    """Mount the current directory at /workspace. Default: false."""
 
     copy_cwd: bool | None
-    """Copy the current folder to /workspace, without what git ignores; `diff` and `apply` bring changes back. Default: false."""
+    """Copy the current directory to /workspace, without what git ignores; `diff` and `apply` bring changes back. Default: false."""
 
     copy_include: Sequence[str] | None
     """Files to copy although git ignores them, written as in .gitignore. Default: []."""
 
     mount_git: bool | None
-    """If the mounted current folder is a linked worktree, mount its repository's git folder too. Default: false."""
+    """If the mounted current directory is a linked worktree, mount its repository's git directory too. Default: false."""
 
     protect_git: bool | None
     """Make the hooks and config of each repository that is a writable mount read-only. Default: true."""
@@ -71,7 +71,7 @@ class Settings(TypedDict, total=False):
     """Files to mount read-only; a missing one is skipped with a notice. Default: []."""
 
     readonly_dirs: Sequence[str] | None
-    """Folders to mount read-only; a missing one is skipped with a notice. Default: []."""
+    """Directorys to mount read-only; a missing one is skipped with a notice. Default: []."""
 
     host_user: bool | None
     """Run as the caller's uid and gid. Default: false."""
@@ -110,7 +110,7 @@ class Settings(TypedDict, total=False):
     """The namespace, which is also the sandboxes' owner. Default: the context's."""
 
     kube_storage_class: str | None
-    """The storage class of the durable folders' claim. Default: the cluster's default."""
+    """The storage class of the durable directories' claim. Default: the cluster's default."""
 
     kube_storage_size: int | str | None
     """The size of that claim when it is first made. Default: 10g."""
@@ -149,7 +149,7 @@ class Settings(TypedDict, total=False):
     """When to pull the image for a new sandbox: missing, never or always. Default: missing."""
 
     cwd: str | None
-    """The folder in which a session starts; ~ is the sandbox's home. Default: /workspace (layout image: WORKDIR)."""
+    """The directory in which a session starts; ~ is the sandbox's home. Default: /workspace (layout image: WORKDIR)."""
 
     timeout: float | str | None
     """How long a command may run; 0 is no limit, and a bare number is seconds. Default: 180s."""
@@ -194,7 +194,7 @@ class Settings(TypedDict, total=False):
     """Keep the connection warm between calls of the CLI, in a process that ends when idle. Default: true."""
 
     state_dir: str | PathLike[str] | None
-    """Where durable folders and records are kept. Default: sandbox in the user's data folder."""
+    """Where durable directories and records are kept. Default: sandbox in the user's data directory."""
 
     label_namespace: str | None
     """The prefix of labels and names. Default: sandbox."""

@@ -49,7 +49,7 @@ class Output:
     duration: float
     """In seconds."""
     cwd: str | None
-    """The folder in which the session's next command starts."""
+    """The directory in which the session's next command starts."""
     notices: list[Notice]
 
     @cached_property
@@ -115,11 +115,11 @@ class JobLog:
 
 @dataclass(frozen=True)
 class FileInfo:
-    """A file, a folder or a link in a sandbox."""
+    """A file, a directory or a link in a sandbox."""
 
     name: str
     kind: str
-    """`file`, `folder`, `link` or `other`."""
+    """`file`, `directory`, `link` or `other`."""
     size: int
     mode: int
     modified: float

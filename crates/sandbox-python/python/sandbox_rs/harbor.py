@@ -74,11 +74,11 @@ class Environment(BaseEnvironment):
             raise UnsupportedError("Harbor's mounts are not supported", "use `--ek volumes=…`")
 
     async def start(self, force_build: bool) -> None:
-        folder, image = self.environment_dir, self.task_env_config.docker_image
+        directory, image = self.environment_dir, self.task_env_config.docker_image
         if not should_use_prebuilt_docker_image(
-            folder, docker_image=image, force_build=force_build
+            directory, docker_image=image, force_build=force_build
         ):
-            image = await _dockerfile.build(folder / "Dockerfile", folder, self._settings)
+            image = await _dockerfile.build(directory / "Dockerfile", directory, self._settings)
         megabytes = self._effective_memory_mb
         settings = {
             "image": image,
@@ -121,7 +121,7 @@ class Environment(BaseEnvironment):
                 streamed = await _stream(process, callback) if callback else ""
                 output = await process.wait()
         except NotFoundError as error:
-            # As `docker exec` answers for a folder or a user that is not there.
+            # As `docker exec` answers for a directory or a user that is not there.
             return ExecResult(stdout=error.message, return_code=126)
         _harness.log_notices(output)
         if output.outcome == "timed_out":

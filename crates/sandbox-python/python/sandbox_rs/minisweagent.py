@@ -68,7 +68,7 @@ class Environment:
         if config.cwd:
             # Where there is no root to be had, each command will say what is missing.
             with contextlib.suppress(PermissionDeniedError, UnsupportedError):
-                _harness.log_notices(self.sandbox.exec(**_harness.making_folder(config.cwd)))
+                _harness.log_notices(self.sandbox.exec(**_harness.making_directory(config.cwd)))
 
     def execute(
         self, action: dict[str, Any], cwd: str = "", *, timeout: float | None = None

@@ -32,8 +32,8 @@ impl Arguments {
         };
         let command = self.words.map_or_else(|| Command::shell(&self.script), Command::words);
         let mut command = checked("command", command)?.fresh(self.fresh);
-        if let Some(folder) = self.workdir {
-            command = checked("workdir", command.workdir(folder))?;
+        if let Some(dir) = self.workdir {
+            command = checked("workdir", command.workdir(dir))?;
         }
         for (name, value) in self.env {
             command = checked("env", command.env(name, value))?;

@@ -35,12 +35,12 @@ def trial(files, *flags):
 
 
 def test_a_task_is_built_solved_and_verified(docker):
-    printed, folder = trial(TASK, "--ek", "pids=300")
-    result = json.loads((folder / "result.json").read_text())
+    printed, directory = trial(TASK, "--ek", "pids=300")
+    result = json.loads((directory / "result.json").read_text())
     assert result["exception_info"] is None, printed
     assert result["verifier_result"]["rewards"] == {"reward": 1}
-    assert (folder / "verifier/test-stdout.txt").read_text() == "lo\n/app\n"
-    assert not (folder / "agent/planted").is_symlink()
+    assert (directory / "verifier/test-stdout.txt").read_text() == "lo\n/app\n"
+    assert not (directory / "agent/planted").is_symlink()
     assert docker.containers("--all") == []
 
 
@@ -51,8 +51,8 @@ def test_a_prebuilt_image_runs_with_no_daemon_under_the_users_rules(docker, monk
     files["task.toml"] = f'[environment]\ndocker_image = "{docker.image}"\n'
     files["solution/solve.sh"] = "#!/bin/bash\necho 1 > /tmp/score\n"
     files["tests/test.sh"] = "#!/bin/bash\ncp /tmp/score /logs/verifier/reward.txt\n"
-    printed, folder = trial(files)
-    result = json.loads((folder / "result.json").read_text())
+    printed, directory = trial(files)
+    result = json.loads((directory / "result.json").read_text())
     assert result["exception_info"] is None, printed
     assert result["verifier_result"]["rewards"] == {"reward": 1}
 

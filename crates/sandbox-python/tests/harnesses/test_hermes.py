@@ -13,8 +13,8 @@ from sandbox_rs import Manager, Sandbox
 
 
 def configure(world, url=os.environ["http_proxy"], plugins=("sandbox_rs",), **terminal):
-    folder = world.root / "home/.hermes"
-    folder.mkdir(exist_ok=True)
+    directory = world.root / "home/.hermes"
+    directory.mkdir(exist_ok=True)
     config = {
         "model": {
             "provider": "custom",
@@ -32,7 +32,7 @@ def configure(world, url=os.environ["http_proxy"], plugins=("sandbox_rs",), **te
             **terminal,
         },
     }
-    (folder / "config.yaml").write_text(yaml.safe_dump(config))
+    (directory / "config.yaml").write_text(yaml.safe_dump(config))
 
 
 def converse(world, calls, **terminal):
@@ -139,17 +139,17 @@ def test_idleness_an_interrupt_and_a_loss(docker):
     """)
 
 
-def test_a_mounted_folder_keeps_the_prompts_on_and_has_its_own_sandbox(docker, monkeypatch):
+def test_a_mounted_directory_keeps_the_prompts_on_and_has_its_own_sandbox(docker, monkeypatch):
     configure(docker, docker_mount_cwd_to_workspace=True)
     for name in ("one", "two"):
-        folder = docker.root / name
-        folder.mkdir()
-        monkeypatch.chdir(folder)
+        directory = docker.root / name
+        directory.mkdir()
+        monkeypatch.chdir(directory)
         inside_hermes("""
             assert tool._docker_has_host_access({})
             assert terminal("touch made; pwd")["output"] == "/workspace"
         """)
-        assert (folder / "made").exists()
+        assert (directory / "made").exists()
     assert len(Manager(profile="hermes").list()) == 2
 
 
@@ -174,7 +174,7 @@ def test_a_newer_hermes_gets_a_backend_by_its_contract(docker):
         assert (result["output"], result["returncode"], result["exit_code"]) == ("/root\\nin", 2, 2)
         assert "[sandbox" not in environment.execute("true", bounded_capture=True)["output"]
 
-        # It starts each command where the last one that reported its folder ended.
+        # It starts each command where the last one that reported its directory ended.
         moved = environment.execute("cd /tmp", cwd="/root", bounded_capture=True)
         assert (moved.get("cwd_observed"), moved.get("cwd")) == (True, "/tmp"), moved
         assert environment.execute("pwd", cwd=moved["cwd"])["output"] == "/tmp\\n"

@@ -178,7 +178,7 @@ def test_a_compose_file_as_people_write_it(docker):
     )
 
 
-def test_values_keep_their_spelling_and_a_missing_folder_is_made_for_any_user(docker):
+def test_values_keep_their_spelling_and_a_missing_directory_is_made_for_any_user(docker):
     Path("compose.yaml").write_text("""
 x-common: &common {image: sandbox-lab/user, pids_limit: 100, cpus: 0.5}
 services:

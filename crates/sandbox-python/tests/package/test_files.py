@@ -20,7 +20,7 @@ def test_files_are_written_read_listed_and_removed(box):
     assert box.files.list() == []
 
 
-def test_a_folder_goes_in_and_comes_out(box):
+def test_a_directory_goes_in_and_comes_out(box):
     Path("tree/sub").mkdir(parents=True)
     Path("tree/sub/a").write_bytes(b"\0\1")
     assert box.files.put(Path("tree"), "/workspace") == 2

@@ -1,6 +1,6 @@
 //! Where a sandbox's gate runs, and how a call reaches it.
 //!
-//! A task's gate listens on a socket in the state folder, whether it is a process of its own or part
+//! A task's gate listens on a socket in the state directory, whether it is a process of its own or part
 //! of a Rust program. A private sandbox's ends with its owner, and needs neither.
 
 mod post;
@@ -80,7 +80,7 @@ impl Gates for LocalGates {
         destination: &Destination,
         orders: &GateConfig,
     ) -> Result<GateReport> {
-        socket::make_folder(&self.host, &context.identity)?;
+        socket::make_dir(&self.host, &context.identity)?;
         let (started, mut launched) = (Instant::now(), None::<Instant>);
         while started.elapsed() < STARTING {
             if launched.is_none_or(|launched| launched.elapsed() > AGAIN) {

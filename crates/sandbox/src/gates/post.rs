@@ -12,7 +12,7 @@ use sandbox_gate::{Ending, Gate};
 const STEADY: Duration = Duration::from_secs(2);
 
 pub struct Post {
-    folder: Option<PathBuf>,
+    dir: Option<PathBuf>,
     serving: Option<Serving>,
 }
 
@@ -23,8 +23,8 @@ struct Serving {
 }
 
 impl Post {
-    pub fn new(folder: Option<PathBuf>) -> Self {
-        Self { folder, serving: None }
+    pub fn new(dir: Option<PathBuf>) -> Self {
+        Self { dir, serving: None }
     }
 
     pub fn is_attached(&self) -> bool {
@@ -39,7 +39,7 @@ impl Post {
     ) -> Result<GateReport> {
         self.serving.take_if(|serving| serving.destination.record.boot != destination.record.boot);
         let new = || Serving {
-            gate: Gate::new(self.folder.as_deref()),
+            gate: Gate::new(self.dir.as_deref()),
             destination,
             attached: Instant::now(),
         };

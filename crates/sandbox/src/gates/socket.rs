@@ -5,7 +5,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::time::Duration;
 
 use sandbox_core::{Destination, Task};
-use sandbox_domain::mounts::directories::{GATES, gate_folder};
+use sandbox_domain::mounts::directories::{GATES, gate_dir};
 use sandbox_domain::network::gate_config::{GateConfig, GateReport};
 use sandbox_domain::state::identity::Identity;
 use sandbox_domain::{Error, ErrorKind, Result};
@@ -35,9 +35,9 @@ pub fn failed(why: impl std::fmt::Display) -> Error {
     )
 }
 
-pub fn make_folder(host: &LocalHost, identity: &Identity) -> Result<()> {
-    let folder = host.private_folder(GATES)?.join(identity.name());
-    DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(failed)
+pub fn make_dir(host: &LocalHost, identity: &Identity) -> Result<()> {
+    let dir = host.private_dir(GATES)?.join(identity.name());
+    DirBuilder::new().recursive(true).mode(0o700).create(dir).map_err(failed)
 }
 
 /// `None` if no gate listens, or it ended before it answered.
@@ -48,7 +48,7 @@ pub async fn call(
     orders: &GateConfig,
 ) -> Result<Option<GateReport>> {
     let exchange = async {
-        let address = Address::of(&gate_folder(&host.state_dir, &identity.name()), SOCKET).ok()?;
+        let address = Address::of(&gate_dir(&host.state_dir, &identity.name()), SOCKET).ok()?;
         let mut stream = UnixStream::connect(&address.path).await.ok().filter(is_own)?;
         let line = serde_json::to_string(&(destination, orders)).ok()? + "\n";
         stream.write_all(line.as_bytes()).await.ok()?;
@@ -66,13 +66,13 @@ async fn read_line<T: serde::de::DeserializeOwned>(stream: &mut UnixStream) -> O
 
 /// Serves until its sandbox has stopped. Of several that start at once, one serves.
 pub async fn serve(task: &Task, host: &LocalHost) -> Option<()> {
-    let folder = gate_folder(&host.state_dir, &task.context().identity.name());
-    let address = Address::of(&folder, SOCKET).ok()?;
-    let _lock = Locked::take(address.folder.try_clone().ok()?)?;
+    let dir = gate_dir(&host.state_dir, &task.context().identity.name());
+    let address = Address::of(&dir, SOCKET).ok()?;
+    let _lock = Locked::take(address.dir.try_clone().ok()?)?;
     // With the lock held, a socket that is there is a dead gate's.
     let _ = std::fs::remove_file(&address.path);
     let listener = UnixListener::bind(&address.path).ok()?;
-    let (mut post, (sender, mut calls)) = (Post::new(Some(folder)), mpsc::channel(16));
+    let (mut post, (sender, mut calls)) = (Post::new(Some(dir)), mpsc::channel(16));
     let mut accepting = JoinSet::new();
     accepting.spawn(accept(listener, sender));
     loop {
@@ -117,12 +117,12 @@ async fn accept(
     }
 }
 
-/// The gate's folder is its lock, so that nothing is left when the folder has been deleted.
+/// The gate's directory is its lock, so that nothing is left when the directory has been deleted.
 struct Locked(File);
 
 impl Locked {
-    fn take(folder: File) -> Option<Self> {
-        folder.try_lock().ok().map(|()| Self(folder))
+    fn take(dir: File) -> Option<Self> {
+        dir.try_lock().ok().map(|()| Self(dir))
     }
 }
 

@@ -72,28 +72,28 @@ pub fn read_small(path: &Path) -> io::Result<Vec<u8>> {
 }
 
 pub fn write_small(path: &Path, content: &[u8]) -> io::Result<()> {
-    let (folder, name) = folder_for(path)?;
-    let mut staged = Staged::create(folder.as_fd())?;
+    let (dir, name) = dir_for(path)?;
+    let mut staged = Staged::create(dir.as_fd())?;
     staged.file.write_all(content)?;
     staged.commit(name, 0o600)
 }
 
 pub fn make_empty(path: &Path, kind: PathKind) -> io::Result<()> {
-    if kind == PathKind::Folder {
-        return sandbox_fs::open_folder(path, true).map(drop);
+    if kind == PathKind::Directory {
+        return sandbox_fs::open_dir(path, true).map(drop);
     }
-    let (folder, name) = folder_for(path)?;
+    let (dir, name) = dir_for(path)?;
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-    match openat(folder, name, flags, Mode::from_raw_mode(0o644)) {
+    match openat(dir, name, flags, Mode::from_raw_mode(0o644)) {
         Ok(_) | Err(rustix::io::Errno::EXIST) => Ok(()),
         Err(error) => Err(error.into()),
     }
 }
 
-/// The folder that is to hold the file `path`, made if need be, and the file's name.
-fn folder_for(path: &Path) -> io::Result<(OwnedFd, &OsStr)> {
+/// The directory that is to hold the file `path`, made if need be, and the file's name.
+fn dir_for(path: &Path) -> io::Result<(OwnedFd, &OsStr)> {
     let (parent, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
-    Ok((sandbox_fs::open_folder(parent, true)?, name))
+    Ok((sandbox_fs::open_dir(parent, true)?, name))
 }
 
 pub fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {

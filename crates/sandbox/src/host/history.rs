@@ -9,10 +9,10 @@ use sandbox_core::open_between_rotations;
 use sandbox_domain::session::history::{FILES, FULL};
 
 /// Any number of processes may add at once, since each line is one write.
-pub fn add(folder: &Path, line: &str) -> io::Result<()> {
-    let [older, newer] = FILES.map(|name| folder.join(name));
+pub fn add(dir: &Path, line: &str) -> io::Result<()> {
+    let [older, newer] = FILES.map(|name| dir.join(name));
     let open = || File::options().create(true).read(true).append(true).open(&newer);
-    let mut file = open().or_else(|_| fs::create_dir_all(folder).and_then(|()| open()))?;
+    let mut file = open().or_else(|_| fs::create_dir_all(dir).and_then(|()| open()))?;
     let held = file.metadata()?;
     // A full disk may have torn the last line, which must not spoil this one.
     let mut last = *b"\n";
@@ -30,10 +30,10 @@ pub fn add(folder: &Path, line: &str) -> io::Result<()> {
 }
 
 /// Both files as they were at one moment, though a writer may move the newer meanwhile.
-pub fn read(folder: &Path) -> io::Result<Vec<u8>> {
+pub fn read(dir: &Path) -> io::Result<Vec<u8>> {
     // Each further round takes another full file.
     let files = loop {
-        if let Some(files) = open_between_rotations(folder, FILES)? {
+        if let Some(files) = open_between_rotations(dir, FILES)? {
             break files;
         }
     };
@@ -54,8 +54,8 @@ mod tests {
 
     #[test]
     fn a_reader_finds_no_gap_while_a_writer_rotates() {
-        let folder = tempfile::tempdir().unwrap();
-        let [older, newer] = FILES.map(|name| folder.path().join(name));
+        let dir = tempfile::tempdir().unwrap();
+        let [older, newer] = FILES.map(|name| dir.path().join(name));
         fs::write(&older, "0\n").unwrap();
         std::thread::scope(|scope| {
             let writer = scope.spawn(|| {
@@ -65,7 +65,7 @@ mod tests {
                 }
             });
             while !writer.is_finished() {
-                let text = String::from_utf8(read(folder.path()).unwrap()).unwrap();
+                let text = String::from_utf8(read(dir.path()).unwrap()).unwrap();
                 let numbers: Vec<u32> = text.lines().map(|line| line.parse().unwrap()).collect();
                 assert!(numbers.windows(2).all(|pair| pair[1] == pair[0] + 1), "{numbers:?}");
             }
@@ -74,14 +74,14 @@ mod tests {
 
     #[test]
     fn the_latest_lines_are_kept_in_bounded_space_and_a_torn_one_spoils_no_other() {
-        let folder = tempfile::tempdir().unwrap();
-        fs::write(folder.path().join(FILES[1]), "torn").unwrap();
-        add(folder.path(), "whole").unwrap();
-        assert_eq!(read(folder.path()).unwrap(), b"torn\nwhole\n");
+        let dir = tempfile::tempdir().unwrap();
+        fs::write(dir.path().join(FILES[1]), "torn").unwrap();
+        add(dir.path(), "whole").unwrap();
+        assert_eq!(read(dir.path()).unwrap(), b"torn\nwhole\n");
         for number in 0..2000 {
-            add(folder.path(), &format!("{number:4000}")).unwrap();
+            add(dir.path(), &format!("{number:4000}")).unwrap();
         }
-        let kept = read(folder.path()).unwrap();
+        let kept = read(dir.path()).unwrap();
         assert!(
             (FULL..2 * FULL + 9000).contains(&(kept.len() as u64)) && kept.ends_with(b" 1999\n")
         );

@@ -17,7 +17,7 @@ use sandbox_domain::state::identity::digest;
 use sandbox_domain::{Error, Result};
 
 use super::files;
-use super::state_folder::{LocalHost, failed};
+use super::state_dir::{LocalHost, failed};
 use super::walk::{absence, change_time, file_id, look, walk};
 
 /// Its name has the version of its format.
@@ -31,12 +31,12 @@ fn trusted_entry(link: &Symlink) -> String {
     format!("trusted-{}", digest(&[bytes(&link.at), bytes(&link.target)]))
 }
 
-/// A folder is known by its path, and by its inode too, since the user may move it.
-fn writable_entries(folder: &Path) -> Vec<String> {
-    let folder: PathBuf = folder.components().collect();
-    let mut entries = vec![format!("writable-{}", digest(&[bytes(&folder)]))];
+/// A directory is known by its path, and by its inode too, since the user may move it.
+fn writable_entries(dir: &Path) -> Vec<String> {
+    let dir: PathBuf = dir.components().collect();
+    let mut entries = vec![format!("writable-{}", digest(&[bytes(&dir)]))];
     let file =
-        fs::symlink_metadata(&folder).ok().filter(|file| file.is_dir()).map(|file| file_id(&file));
+        fs::symlink_metadata(&dir).ok().filter(|file| file.is_dir()).map(|file| file_id(&file));
     if let Some(FileId { inode, born: born @ 1.., .. }) = file {
         entries.push(format!("writable-{}", digest(&[&inode.to_be_bytes(), &born.to_be_bytes()])));
     }
@@ -64,7 +64,7 @@ impl LocalHost {
         if self.has(entry)? {
             return Ok(());
         }
-        let entry = self.private_folder(LEDGER)?.join(entry);
+        let entry = self.private_dir(LEDGER)?.join(entry);
         match symlink(path, &entry) {
             Err(error) if error.kind() != io::ErrorKind::AlreadyExists => {
                 Err(failed(&entry, error))
@@ -73,17 +73,17 @@ impl LocalHost {
         }
     }
 
-    /// The folders above `path` that a sandbox could write, innermost first.
+    /// The directories above `path` that a sandbox could write, innermost first.
     fn writable_above<'p>(&self, path: &'p Path) -> Result<Vec<&'p Path>> {
         let mut found = Vec::new();
-        for folder in path.ancestors().skip(1) {
-            // A task's durable folders and a native sandbox's own are two below `tasks` and `native`.
-            let mut is_writable = folder.ancestors().nth(3) == Some(&self.state_dir);
-            for entry in writable_entries(folder) {
+        for dir in path.ancestors().skip(1) {
+            // A task's durable directories and a native sandbox's own are two below `tasks` and `native`.
+            let mut is_writable = dir.ancestors().nth(3) == Some(&self.state_dir);
+            for entry in writable_entries(dir) {
                 is_writable |= self.has(&entry)?;
             }
             if is_writable {
-                found.push(folder);
+                found.push(dir);
             }
         }
         Ok(found)
@@ -129,11 +129,11 @@ impl HostPaths for LocalHost {
             .collect()
     }
 
-    fn is_empty(&self, folder: &Path) -> Result<bool> {
-        match fs::read_dir(folder) {
+    fn is_empty(&self, dir: &Path) -> Result<bool> {
+        match fs::read_dir(dir) {
             Ok(mut entries) => Ok(entries.next().is_none()),
             // A sandbox's own root has closed it, so it has been in use.
-            Err(error) => Ok(absence(folder, error)? == PathLookup::Nothing),
+            Err(error) => Ok(absence(dir, error)? == PathLookup::Nothing),
         }
     }
 
@@ -156,12 +156,12 @@ impl HostPaths for LocalHost {
         })
     }
 
-    fn note_writable(&self, folder: &Path) -> Result<()> {
+    fn note_writable(&self, dir: &Path) -> Result<()> {
         // Those need no entry, and a purge that mounts one must work on a full disk.
-        if folder.starts_with(self.state_dir.join("tasks")) {
+        if dir.starts_with(self.state_dir.join("tasks")) {
             return Ok(());
         }
-        writable_entries(folder).iter().try_for_each(|entry| self.enter(entry, folder))
+        writable_entries(dir).iter().try_for_each(|entry| self.enter(entry, dir))
     }
 
     fn note_trusted(&self, link: &Symlink) -> Result<()> {
@@ -169,13 +169,13 @@ impl HostPaths for LocalHost {
     }
 
     fn point_stand_in(&self, link: &Path, source: Option<&Path>, kind: PathKind) -> Result<()> {
-        let folder = self.private_folder("links")?;
+        let dir = self.private_dir("links")?;
         let empty =
-            folder.join(if kind == PathKind::Folder { "empty-folder" } else { "empty-file" });
+            dir.join(if kind == PathKind::Directory { "empty-folder" } else { "empty-file" });
         let point = || {
             match (source, kind) {
                 (Some(_), _) => {}
-                (None, PathKind::Folder) => {
+                (None, PathKind::Directory) => {
                     fs::DirBuilder::new().recursive(true).mode(0o755).create(&empty)?
                 }
                 (None, _) => fs::write(&empty, "")?,

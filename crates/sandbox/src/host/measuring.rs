@@ -38,8 +38,8 @@ pub fn cgroup_of(id: &str, uid: u32) -> Option<String> {
 pub fn size_of(top: &Path) -> io::Result<u64> {
     let (started, mut pending) = (Instant::now(), vec![top.to_owned()]);
     let (mut blocks, mut linked) = (top.symlink_metadata()?.blocks(), HashSet::new());
-    while let Some(folder) = pending.pop() {
-        for entry in unless_absent(folder.read_dir())?.into_iter().flatten() {
+    while let Some(dir) = pending.pop() {
+        for entry in unless_absent(dir.read_dir())?.into_iter().flatten() {
             let entry = entry?;
             let Some(file) = unless_absent(entry.metadata())? else { continue };
             if file.is_dir() {

@@ -51,7 +51,7 @@ pub fn look(path: &Path) -> Result<PathLookup> {
 
 fn found(file: &Metadata) -> PathLookup {
     let kind = if file.is_dir() {
-        PathKind::Folder
+        PathKind::Directory
     } else if file.is_file() {
         PathKind::File
     } else {
@@ -130,8 +130,8 @@ mod tests {
 
     #[test]
     fn every_link_is_listed_and_the_end_is_the_kernels() {
-        let folder = tempfile::tempdir().unwrap();
-        let root = folder.path().canonicalize().unwrap();
+        let dir = tempfile::tempdir().unwrap();
+        let root = dir.path().canonicalize().unwrap();
         fs::create_dir_all(root.join("a/b")).unwrap();
         symlink("a/b", root.join("near")).unwrap();
         symlink(root.join("near/.."), root.join("far")).unwrap();

@@ -52,7 +52,7 @@ impl fmt::Display for Check {
 
 /// Tries the runtime that `settings` have registered against the promises that depend on it, from inside real sandboxes.
 ///
-/// It takes some seconds, in a temporary state folder. The root that `settings` give needs Linux's `/proc`,
+/// It takes some seconds, in a temporary state directory. The root that `settings` give needs Linux's `/proc`,
 /// and `cat`, `cp`, `grep`, `ls`, `sleep` and `touch`. If they have registered none, it tries a built-in runtime and skips nothing.
 /// Later releases may add checks, for promises that are documented already.
 pub async fn check(settings: &Settings) -> Vec<Check> {
@@ -79,14 +79,14 @@ pub type Body = for<'a> fn(Trial<'a>) -> Pin<Box<dyn Future<Output = Outcome> + 
 pub struct Trial<'a> {
     pub settings: Settings,
     /// An empty one on the host.
-    pub folder: &'a Path,
+    pub dir: &'a Path,
 }
 
 async fn run(settings: &Settings, body: Body) -> Outcome {
-    let (state, folder) = (tempfile::tempdir()?, tempfile::tempdir()?);
+    let (state, dir) = (tempfile::tempdir()?, tempfile::tempdir()?);
     let settings = settings.clone().set("state_dir", state.path().to_string_lossy());
     let settings = settings.set("timeout", "20").set("reaper", "false");
-    let outcome = body(Trial { settings: settings.clone(), folder: folder.path() }).await;
+    let outcome = body(Trial { settings: settings.clone(), dir: dir.path() }).await;
     let purged = async { settings.manager()?.purge().await }.await;
     outcome?;
     Ok(purged.map(drop)?)

@@ -23,12 +23,12 @@ checks! {
     handles: "a job outlives its handle, and two handles share the sandbox",
     stopping: "a stop is seen and told, and keeps the workspace",
     idling: "a guest that has ended by itself is seen to have",
-    removal: "a removal keeps the durable folders, and a private sandbox leaves nothing",
+    removal: "a removal keeps the durable directories, and a private sandbox leaves nothing",
     mounts: "a mount is writable or read-only as asked",
     seclusion: "the host's files, processes and variables are out of sight",
     network: "with the network off there is a loopback, and no more",
     privileges: "it has only the listed capabilities, and can gain none",
-    no_exec if NoExec: "no program runs from a folder that forbids it",
+    no_exec if NoExec: "no program runs from a directory that forbids it",
     filter if SystemCallFilter: "system calls are filtered",
     memory if MemoryLimit: "the memory limit holds",
     pids if PidLimit: "the pid limit holds",
@@ -109,7 +109,7 @@ async fn removal(trial: Trial<'_>) -> Outcome {
 }
 
 async fn mounts(trial: Trial<'_>) -> Outcome {
-    let [open, closed] = ["open", "closed"].map(|name| trial.folder.join(name));
+    let [open, closed] = ["open", "closed"].map(|name| trial.dir.join(name));
     [&open, &closed].into_iter().try_for_each(std::fs::create_dir)?;
     std::fs::write(closed.join("given"), "")?;
     let volumes = [format!("{}:/open", open.display()), format!("{}:/closed:ro", closed.display())];
@@ -120,8 +120,8 @@ async fn mounts(trial: Trial<'_>) -> Outcome {
 
 async fn seclusion(trial: Trial<'_>) -> Outcome {
     let sandbox = trial.settings.open().await?;
-    let folder = Command::words(["ls", &trial.folder.to_string_lossy()]);
-    require(!sandbox.exec(folder).await?.success(), "it sees a temporary folder of the host's")?;
+    let dir = Command::words(["ls", &trial.dir.to_string_lossy()]);
+    require(!sandbox.exec(dir).await?.success(), "it sees a temporary directory of the host's")?;
     let program = std::fs::read("/proc/self/cmdline").unwrap_or_default();
     let processes = sandbox.exec("cat /proc/[0-9]*/cmdline").await?;
     let is_seen = !program.is_empty()

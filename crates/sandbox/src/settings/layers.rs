@@ -37,13 +37,13 @@ pub fn variable(caller: &Caller, name: &str) -> Result<Option<String>> {
 /// Applies the entries in order, so that a later one beats an earlier.
 pub fn layer(
     entries: &[Entry],
-    file_folder: Option<&Path>,
+    file_dir: Option<&Path>,
     follower: &Follower<'_>,
 ) -> Result<(Draft, Choices)> {
     let (mut draft, mut choices) = (Draft::default(), Choices::default());
     for Entry { key, value, place, source } in entries {
         let here = follower.caller.here.as_deref();
-        let base = if *source == Source::File { file_folder } else { here };
+        let base = if *source == Source::File { file_dir } else { here };
         let input = Input {
             value,
             resolve: &|path| follower.absolute(path, base),

@@ -54,7 +54,7 @@ pub struct Settings {
     helper: Option<PathBuf>,
     /// A program and its arguments that run a gate, where that is not `helper`.
     gate_command: Option<(PathBuf, Vec<OsString>)>,
-    /// The ways to files that were read for this call, to be vetted once the state folder is known.
+    /// The ways to files that were read for this call, to be vetted once the state directory is known.
     ways_read: Vec<PathTrace>,
     pub(crate) own: Option<Arc<dyn Registered>>,
     /// Stands in for this machine and its engines.
@@ -127,7 +127,7 @@ impl Settings {
         )
     }
 
-    /// On drift, replaces the sandbox and keeps its durable folders, where opening would fail.
+    /// On drift, replaces the sandbox and keeps its durable directories, where opening would fail.
     pub fn recreate(self, recreate: bool) -> Self {
         Self { recreate, ..self }
     }
@@ -144,7 +144,7 @@ impl Settings {
         Self { progress: Some(Arc::new(report)), ..self }
     }
 
-    /// Uses `fake` in place of every runtime and of the state folder. No host path exists for it.
+    /// Uses `fake` in place of every runtime and of the state directory. No host path exists for it.
     #[cfg(feature = "fake")]
     pub fn fake(self, fake: &runtime_fake::Fake) -> Self {
         Self { substitute: Some((Arc::new(fake.clone()), Arc::new(fake.clone()))), ..self }

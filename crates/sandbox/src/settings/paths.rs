@@ -9,7 +9,7 @@ use sandbox_domain::{Error, Result};
 
 use crate::host::{LocalHost, walk};
 
-/// Follows paths before the state folder is known, and keeps the ways for when they can be vetted.
+/// Follows paths before the state directory is known, and keeps the ways for when they can be vetted.
 pub struct Follower<'a> {
     pub caller: &'a Caller,
     followed: RefCell<Vec<PathTrace>>,
@@ -30,16 +30,16 @@ impl<'a> Follower<'a> {
                 .caller
                 .home
                 .as_ref()
-                .ok_or_else(|| unknown("there is no home folder"))?
+                .ok_or_else(|| unknown("there is no home directory"))?
                 .join(rest.trim_start_matches('/')),
             _ if text.starts_with('/') => text.into(),
             _ => {
-                let base = base.ok_or_else(|| unknown("the current folder is gone"))?;
+                let base = base.ok_or_else(|| unknown("the current directory is gone"))?;
                 self.follow_the_shell_to(base);
                 base.join(text)
             }
         };
-        // What `..` leads to depends on links, and one folder must have one spelling or it would be drift.
+        // What `..` leads to depends on links, and one directory must have one spelling or it would be drift.
         let path: PathBuf = match path.components().collect::<Vec<_>>() {
             parts if !parts.contains(&Component::ParentDir) => parts.iter().collect(),
             _ => {
@@ -56,11 +56,11 @@ impl<'a> Follower<'a> {
     }
 
     /// A `cd` may have gone through a sandbox's link, and only `PWD` still shows that.
-    fn follow_the_shell_to(&self, folder: &Path) {
+    fn follow_the_shell_to(&self, dir: &Path) {
         let named = self.caller.variable("PWD").map(Path::new);
-        if let Some(named) = named.filter(|named| named.is_absolute() && *named != folder)
+        if let Some(named) = named.filter(|named| named.is_absolute() && *named != dir)
             && let Ok(way) = walk(named)
-            && way.real == folder
+            && way.real == dir
         {
             self.followed.borrow_mut().push(way);
         }

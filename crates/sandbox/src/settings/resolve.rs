@@ -100,8 +100,8 @@ impl Settings {
             env_files.extend([&hermes.env_file, &hermes.managed_env_file]);
         }
         let env_files = existing_files(&env_files)?;
-        let own_folder =
-            |hermes: &Hermes| hermes.own_folder_notice(&host.state_dir, identity.task.as_str());
+        let own_dir =
+            |hermes: &Hermes| hermes.own_dir_notice(&host.state_dir, identity.task.as_str());
         let call = Call {
             private,
             recreate: self.recreate,
@@ -111,9 +111,7 @@ impl Settings {
             timeout: options.timeout.limit(),
             env: options.env,
             caller: caller.clone(),
-            cache_dir: caller
-                .base_folder("XDG_CACHE_HOME", ".cache")
-                .map(|folder| folder.join("sandbox")),
+            cache_dir: caller.base_dir("XDG_CACHE_HOME", ".cache").map(|dir| dir.join("sandbox")),
             guarded: ProtectedPaths {
                 files,
                 env_files,
@@ -134,9 +132,7 @@ impl Settings {
                 .collect(),
             creation_notices: hermes
                 .iter()
-                .flat_map(|hermes| {
-                    hermes.creation_notices.iter().cloned().chain(own_folder(hermes))
-                })
+                .flat_map(|hermes| hermes.creation_notices.iter().cloned().chain(own_dir(hermes)))
                 .chain(secrets.unfilled())
                 .chain(withheld)
                 .collect(),
@@ -247,13 +243,13 @@ impl Settings {
         });
         entries.splice(..0, beneath);
 
-        // Hermes resolves relative paths from the current folder. Our file's are its own folder's, wherever it is used from.
-        let file_folder = if hermes.is_some() {
+        // Hermes resolves relative paths from the current directory. Our file's are its own directory's, wherever it is used from.
+        let file_dir = if hermes.is_some() {
             follower.caller.here.as_deref()
         } else {
             file.as_deref().and_then(Path::parent)
         };
-        let (mut draft, choices) = layer(&entries, file_folder, follower)?;
+        let (mut draft, choices) = layer(&entries, file_dir, follower)?;
         draft.given.drop_unfit_defaults(|key| choices.implied.contains(key));
         let mut templates = Variables::new();
         if let Some(env) = draft.env.as_mut().filter(|_| env_is_of_hermes) {
@@ -263,7 +259,7 @@ impl Settings {
         }
         let mut made_if_missing = Vec::new();
         for volume in draft.given.volumes.iter().flatten().filter(|_| volumes_are_of_hermes) {
-            // Hermes does not fill in `$HOME`, and nobody wants a folder of that name.
+            // Hermes does not fill in `$HOME`, and nobody wants a directory of that name.
             if let VolumeSource::Host(path) = &volume.source
                 && !path.to_string_lossy().contains('$')
             {
@@ -275,7 +271,7 @@ impl Settings {
             draft.env.get_or_insert_default().insert(name.parse()?, value.parse()?);
         }
         if let Some(hermes) = hermes.as_ref().filter(|_| !self.withholds_the_file()) {
-            hermes.add_folders(&mut draft, follower)?;
+            hermes.add_dirs(&mut draft, follower)?;
         }
         let private = purpose == Purpose::Private || draft.reuse == Some(false);
         if private && purpose == Purpose::Task {
@@ -317,7 +313,7 @@ impl Settings {
         })
     }
 
-    /// Asks the state folder that holds without the file, since a planted one may name another, and
+    /// Asks the state directory that holds without the file, since a planted one may name another, and
     /// an error in it would quote it.
     fn vet_before_reading(&self, file: &Path, caller: &Caller) -> Result<()> {
         let way = walk(file)?;
@@ -326,7 +322,7 @@ impl Settings {
         }
         let (draft, _) = layer(&self.entries_over_the_file(caller)?, None, &Follower::new(caller))?;
         match draft.state_dir.or_else(|| default_state_dir(caller).ok()) {
-            Some(folder) => vet_read([way], &LocalHost { state_dir: real_path(&folder)? }),
+            Some(dir) => vet_read([way], &LocalHost { state_dir: real_path(&dir)? }),
             None => Ok(()),
         }
     }
@@ -360,7 +356,7 @@ impl Settings {
             .collect()
     }
 
-    /// The file, and whether it must exist. None is ever looked for in the current folder, which a sandbox may have written.
+    /// The file, and whether it must exist. None is ever looked for in the current directory, which a sandbox may have written.
     fn settings_file(&self, follower: &Follower<'_>) -> Result<(Option<PathBuf>, bool)> {
         let caller = follower.caller;
         let named = match &self.file {
@@ -375,7 +371,7 @@ impl Settings {
             None => None,
         };
         let usual =
-            || Some(caller.base_folder("XDG_CONFIG_HOME", ".config")?.join("sandbox/config.toml"));
+            || Some(caller.base_dir("XDG_CONFIG_HOME", ".config")?.join("sandbox/config.toml"));
         match named {
             Some(file) => Ok((Some(follower.absolute(&file, caller.here.as_deref())?), true)),
             None => Ok((self.ambient.then(usual).flatten(), false)),
@@ -429,9 +425,8 @@ fn real_path(path: &Path) -> Result<PathBuf> {
 }
 
 fn default_state_dir(caller: &Caller) -> Result<PathBuf> {
-    let folder =
-        caller.base_folder("XDG_DATA_HOME", ".local/share").map(|folder| folder.join("sandbox"));
-    folder.ok_or_else(|| {
-        Error::invalid("there is no home folder to keep state in", "set `state_dir`, or HOME")
+    let dir = caller.base_dir("XDG_DATA_HOME", ".local/share").map(|dir| dir.join("sandbox"));
+    dir.ok_or_else(|| {
+        Error::invalid("there is no home directory to keep state in", "set `state_dir`, or HOME")
     })
 }

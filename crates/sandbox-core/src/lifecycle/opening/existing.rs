@@ -155,7 +155,7 @@ impl Opening<'_> {
             Arrival::Raced(path) => Err(Error::new(
                 ErrorKind::StartFailed,
                 format!(
-                    "the folders on the way to {path} kept changing while the sandbox started, so its mount could not be trusted"
+                    "the directories on the way to {path} kept changing while the sandbox started, so its mount could not be trusted"
                 ),
                 "stop whatever is writing there, another sandbox perhaps, and try again",
             )),

@@ -131,7 +131,7 @@ impl<'a> Opening<'a> {
         Err(Error::new(
             ErrorKind::StartFailed,
             format!(
-                "the sandbox {name} or a folder that it mounts keeps changing, or something that is not ours has its name"
+                "the sandbox {name} or a directory that it mounts keeps changing, or something that is not ours has its name"
             ),
             "look at it with the engine's own tools, or use another task",
         ))
@@ -152,7 +152,7 @@ impl<'a> Opening<'a> {
         {
             return boxed(|| self.long_lived(true)).await;
         }
-        // An opening that fails at once must not leave a state folder behind.
+        // An opening that fails at once must not leave a state directory behind.
         if context.host.identify(context.host.state_dir())?.is_none() {
             return boxed(|| self.long_lived(false)).await;
         }

@@ -40,7 +40,7 @@ impl Opening<'_> {
             self.news.add_start(&made.ready);
             return Ok(Round::Done(Box::new(attachment)));
         }
-        // It is about to get the task's durable folders, which must not be half rolled back.
+        // It is about to get the task's durable directories, which must not be half rolled back.
         if context.choices.given.persistent == Some(true)
             && Shelf::of(context).catalogue().is_ok_and(|catalogue| catalogue.unfinished.is_some())
         {
@@ -61,7 +61,7 @@ impl Opening<'_> {
             return Ok(Round::Again);
         };
         if attachment.record.metadata.effective().persistent {
-            Recorder(context).remember_folders(&attachment.record).await?;
+            Recorder(context).remember_dirs(&attachment.record).await?;
         }
         self.news.add_start(&made.ready);
         Ok(Round::Done(Box::new(attachment)))
@@ -118,7 +118,7 @@ impl Opening<'_> {
         old: &ManagedSandbox,
         cause: RestartCause,
     ) -> Result<Round> {
-        Paths(self.context).note_folders_of(&old.metadata)?;
+        Paths(self.context).note_dirs_of(&old.metadata)?;
         let prepared = match self.prepare(scene, Some(&old.metadata)).await? {
             Ok(prepared) => prepared,
             Err(round) => return Ok(round),
@@ -158,7 +158,7 @@ impl Opening<'_> {
             recorded.or(self.last.map(|last| &last.record)).map(|record| &record.metadata);
         if let Some(gone) = previous {
             self.drift_check().check_successor_of(gone)?;
-            Paths(context).note_folders_of(gone)?;
+            Paths(context).note_dirs_of(gone)?;
         }
         let prepared = match self.prepare(scene, previous).await? {
             Ok(prepared) => prepared,
@@ -207,7 +207,7 @@ impl Opening<'_> {
                 .await?
             {
                 Preparation::Ready(prepared) => {
-                    if prepared.plan.metadata.copied_folder().is_some()
+                    if prepared.plan.metadata.copied_dir().is_some()
                         && let Some(marker) = Copier(self.context).marker()?
                     {
                         marker.check_successor(&prepared.plan.settings)?;

@@ -25,7 +25,7 @@ pub struct Arrangement {
     pub is_sealed: bool,
 }
 
-/// The folders that a sandbox with these settings can write, as the user named them.
+/// The directories that a sandbox with these settings can write, as the user named them.
 pub fn writable_sources(settings: &Effective) -> Vec<PathBuf> {
     let mut sources = Vec::new();
     for volume in settings.volumes.iter().filter(|volume| !volume.read_only) {
@@ -33,8 +33,8 @@ pub fn writable_sources(settings: &Effective) -> Vec<PathBuf> {
             sources.push(path.clone());
         }
     }
-    if let CwdMount::At(folder) = &settings.mount_cwd {
-        sources.push(folder.clone());
+    if let CwdMount::At(dir) = &settings.mount_cwd {
+        sources.push(dir.clone());
     }
     sources
 }
@@ -77,16 +77,16 @@ impl Layout<'_> {
         self.add_volumes(&mut table, notices)?;
         self.add_repository_of_worktree(&mut table, notices)?;
         self.add_optional(&mut table, notices)?;
-        let uncovered = self.add_own_folders(&mut table, notices);
+        let uncovered = self.add_own_dirs(&mut table, notices);
         self.tell_of_nested_mounts(&table, notices);
         if let Some(way) = self.guarded.state_dir.as_ref().and_then(|named| host.paths.get(named)) {
-            protection::way_to_state_folder(&table, way)?;
+            protection::way_to_state_dir(&table, way)?;
         }
-        protection::state_folder(&mut table, &host.state_dir)?;
+        protection::state_dir(&mut table, &host.state_dir)?;
         if let Some(store) =
             self.settings.image_dir.as_ref().and_then(|named| host.paths.get(named))
         {
-            protection::image_folder(&table, store, &host.state_dir)?;
+            protection::image_dir(&table, store, &host.state_dir)?;
         }
         if self.settings.protect_git {
             repositories::protect(&mut table, host, notices)?;
@@ -143,10 +143,11 @@ impl Layout<'_> {
                 VolumeSource::Host(path) => match self.source_to_make(path)? {
                     Some(real) => {
                         notices.push(Notice::skipped(format!(
-                            "{} did not exist, so {target} is a new, empty folder there",
+                            "{} did not exist, so {target} is a new, empty directory there",
                             path.display()
                         )));
-                        MountEntry::host(target, &real, PathKind::Folder, role, reason).named(path)
+                        MountEntry::host(target, &real, PathKind::Directory, role, reason)
+                            .named(path)
                     }
                     None => self.required_entry(path, target, role, reason)?,
                 },
@@ -171,16 +172,16 @@ impl Layout<'_> {
             }
             table.insist(entry)?;
         }
-        if let CwdMount::At(folder) = &self.settings.mount_cwd {
+        if let CwdMount::At(dir) = &self.settings.mount_cwd {
             let entry = self.required_entry(
-                folder,
+                dir,
                 WORKSPACE,
                 BindRole::Writable,
-                "the current folder, from `mount_cwd`",
+                "the current directory, from `mount_cwd`",
             )?;
             if !table.offer(entry) {
                 notices.push(Notice::skipped(
-                    "the current folder is not mounted, since a volume is at /workspace",
+                    "the current directory is not mounted, since a volume is at /workspace",
                 ));
             }
         }
@@ -190,7 +191,7 @@ impl Layout<'_> {
     fn add_optional(&self, table: &mut MountTable, notices: &mut Vec<Notice>) -> Result<()> {
         let kinds = [
             (&self.settings.credential_files, PathKind::File, "credential_files", "file"),
-            (&self.settings.readonly_dirs, PathKind::Folder, "readonly_dirs", "folder"),
+            (&self.settings.readonly_dirs, PathKind::Directory, "readonly_dirs", "directory"),
         ];
         for (mounts, kind, key, noun) in kinds {
             for ReadOnlyMount { source, target, implied } in mounts {

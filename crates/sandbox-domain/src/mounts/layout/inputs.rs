@@ -43,7 +43,7 @@ impl ProtectedPaths {
 
 pub struct Layout<'a> {
     pub settings: &'a Effective,
-    /// The long-lived sandbox's name, which names the durable folders.
+    /// The long-lived sandbox's name, which names the durable directories.
     pub task: &'a str,
     pub guarded: &'a ProtectedPaths,
     pub exec_in_run: bool,

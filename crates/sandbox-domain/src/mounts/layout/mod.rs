@@ -12,4 +12,4 @@ mod table;
 pub use arrange::{Arrangement, paths_to_inspect, writable_sources};
 pub use inputs::{Layout, ProtectedPaths};
 pub use repositories::{git_variables, paths_beneath, paths_of_worktree};
-pub use scratch::is_scratch_folder;
+pub use scratch::is_scratch_dir;

@@ -1,4 +1,4 @@
-//! The folders that a sandbox gets of its own, and what becomes of the image's files at those places.
+//! The directories that a sandbox gets of its own, and what becomes of the image's files at those places.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -8,7 +8,7 @@ use super::scratch;
 use super::table::{MountEntry, MountTable};
 use crate::Notice;
 use crate::mounts::binds::BindRole;
-use crate::mounts::directories::{DURABLE, HOME, TMP, WORKSPACE, task_folder};
+use crate::mounts::directories::{DURABLE, HOME, TMP, WORKSPACE, task_dir};
 use crate::mounts::host_paths::PathKind;
 use crate::mounts::mount::{Mount, MountSource};
 use crate::plan::users::RunAs;
@@ -17,8 +17,8 @@ use crate::settings::units::ByteSize;
 use crate::settings::{CwdMount, LayoutKind};
 
 impl Layout<'_> {
-    /// Gives those of the home and the workspace that stay plain folders of the root, although they are ours.
-    pub(super) fn add_own_folders(
+    /// Gives those of the home and the workspace that stay plain directories of the root, although they are ours.
+    pub(super) fn add_own_dirs(
         &self,
         table: &mut MountTable,
         notices: &mut Vec<Notice>,
@@ -31,7 +31,7 @@ impl Layout<'_> {
             }
         }
         let mut uncovered = Vec::new();
-        for (target, size, exec, reason) in scratch::folders(self.settings) {
+        for (target, size, exec, reason) in scratch::dirs(self.settings) {
             let is_the_images = match target {
                 HOME | WORKSPACE => as_image && !self.is_for_a_copy(target),
                 "/home" => as_image || persistent || self.root_has_homes,
@@ -40,7 +40,7 @@ impl Layout<'_> {
             if is_the_images || table.has(target) {
                 continue;
             }
-            let would_hide = self.image.contents.folders.contains_key(target)
+            let would_hide = self.image.contents.dirs.contains_key(target)
                 || (target == HOME && self.image.contents.home.is_some());
             // On the root, /var/tmp would lose its `noexec`.
             let must_cover = self.read_only_root || (target == "/var/tmp" && !as_image);
@@ -50,7 +50,7 @@ impl Layout<'_> {
                 uncovered.extend([HOME, WORKSPACE].into_iter().filter(|own| *own == target));
                 continue;
             }
-            if self.sources_for(target).iter().any(|folder| folder.amount > Amount::Skeleton) {
+            if self.sources_for(target).iter().any(|dir| dir.amount > Amount::Skeleton) {
                 let why = if self.read_only_root {
                     "the root is read-only"
                 } else if target == TMP {
@@ -59,7 +59,7 @@ impl Layout<'_> {
                     "`layout` is not image"
                 };
                 notices.push(Notice::skipped(format!(
-                    "what the image has for {target} is hidden by a folder in memory, since {why}"
+                    "what the image has for {target} is hidden by a directory in memory, since {why}"
                 )));
             }
             let exec = exec
@@ -75,22 +75,22 @@ impl Layout<'_> {
         uncovered
     }
 
-    /// A copy of the user's folder hides the image's files, as a mount of it does.
+    /// A copy of the user's directory hides the image's files, as a mount of it does.
     fn is_for_a_copy(&self, target: &str) -> bool {
         target == WORKSPACE && self.settings.copy_cwd != CwdMount::Off
     }
 
     fn durable(&self, part: &str, target: &str) -> MountEntry {
         let reason = format!("the task's durable {part}");
-        let folder = task_folder(&self.host.state_dir, self.task).join(part);
+        let dir = task_dir(&self.host.state_dir, self.task).join(part);
         if self.runtime.sharing.has_as_it_is(&self.host.state_dir) {
-            return MountEntry::host(target, &folder, PathKind::Folder, BindRole::Durable, &reason);
+            return MountEntry::host(target, &dir, PathKind::Directory, BindRole::Durable, &reason);
         }
         let volume = MountSource::DurableVolume { task: self.task.into(), part: part.into() };
         MountEntry::new(target, volume, false, &reason)
     }
 
-    /// In a folder in memory, an engine makes the way to a mount as root at each start, and only root can mend that.
+    /// In a directory in memory, an engine makes the way to a mount as root at each start, and only root can mend that.
     fn cannot_own_mount_points_in(&self, target: &str, table: &MountTable) -> bool {
         let is_root = matches!(self.run_as, RunAs::Root | RunAs::HostUser { uid: 0, .. });
         [HOME, WORKSPACE].contains(&target)
@@ -100,14 +100,14 @@ impl Layout<'_> {
             && table.has_any_beneath(target)
     }
 
-    /// The folders of the image's that a terminal's user would have for `target`. A later one's files win.
+    /// The directories of the image's that a terminal's user would have for `target`. A later one's files win.
     fn sources_for(&self, target: &str) -> Vec<&ImageDirectory> {
         let contents = &self.image.contents;
-        let there = contents.folders.get(target).filter(|_| !self.is_for_a_copy(target));
+        let there = contents.dirs.get(target).filter(|_| !self.is_for_a_copy(target));
         if target != HOME {
             return there.into_iter().collect();
         }
-        let is_visible = |folder: &&ImageDirectory| self.image.user.is_none() || folder.is_open;
+        let is_visible = |dir: &&ImageDirectory| self.image.user.is_none() || dir.is_open;
         there.filter(is_visible).into_iter().chain(&contents.home).collect()
     }
 
@@ -126,7 +126,7 @@ impl Layout<'_> {
             for from in self.sources_for(to) {
                 let seed = Seed { from: from.clone(), to, owner };
                 // What is in its place already needs a copy only to change hands.
-                let is_in_place = self.image.contents.folders.get(to) == Some(from);
+                let is_in_place = self.image.contents.dirs.get(to) == Some(from);
                 if is_durable {
                     seeds.push(seed);
                 } else if !uncovered.contains(&to)
@@ -151,7 +151,7 @@ impl Layout<'_> {
     }
 }
 
-/// The folders on the way from the home or the workspace, if that is ours, to the mounts inside it.
+/// The directories on the way from the home or the workspace, if that is ours, to the mounts inside it.
 pub fn mount_parents(mounts: &[Mount], uncovered: &[&str]) -> Vec<String> {
     let mount_at = |path: &Path| mounts.iter().find(|mount| path == Path::new(&mount.target));
     let mut parents = BTreeSet::new();

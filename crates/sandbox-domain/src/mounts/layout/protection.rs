@@ -7,15 +7,16 @@ use crate::mounts::binds::BindRole;
 use crate::mounts::host_paths::{HostFacts, PathKind, PathTrace};
 use crate::{Error, Notice, Result};
 
-/// The state folder has other tasks' files and sockets, and records that choose the next sandbox's mounts.
-pub fn state_folder(table: &mut MountTable, state_dir: &Path) -> Result<()> {
-    let reason = "hides `state_dir`, with its records and other tasks' folders";
+/// The state directory has other tasks' files and sockets, and records that choose the next sandbox's mounts.
+pub fn state_dir(table: &mut MountTable, state_dir: &Path) -> Result<()> {
+    let reason = "hides `state_dir`, with its records and other tasks' directories";
     for (target, writable) in table.places_of(state_dir) {
         if !table.offer(MountEntry::mask(&target, state_dir, BindRole::Guard, reason)) {
-            let message = format!("cannot mount {}: it is the state folder", state_dir.display());
+            let message =
+                format!("cannot mount {}: it is the state directory", state_dir.display());
             return Err(Error::invalid(
                 message,
-                "mount another folder, or set `state_dir` to one outside it",
+                "mount another directory, or set `state_dir` to one outside it",
             ));
         }
         if writable {
@@ -26,7 +27,7 @@ pub fn state_folder(table: &mut MountTable, state_dir: &Path) -> Result<()> {
 }
 
 /// A command that could write the store of images could change every other sandbox's programs.
-pub fn image_folder(table: &MountTable, store: &PathTrace, state_dir: &Path) -> Result<()> {
+pub fn image_dir(table: &MountTable, store: &PathTrace, state_dir: &Path) -> Result<()> {
     let mut way = store.links.iter().map(|link| &link.at).chain([&store.real]);
     let is_beneath_a_mount =
         way.any(|path| !path.starts_with(state_dir) && !table.writable_places_of(path).is_empty());
@@ -36,7 +37,7 @@ pub fn image_folder(table: &MountTable, store: &PathTrace, state_dir: &Path) -> 
     if is_beneath_a_mount || has_a_mount {
         return Err(Error::invalid(
             format!("the sandbox could write to `image_dir`, {}", store.named.display()),
-            "set `image_dir` to a folder outside the writable mounts",
+            "set `image_dir` to a directory outside the writable mounts",
         ));
     }
     Ok(())
@@ -63,8 +64,8 @@ pub fn own_files(
     }
 }
 
-/// The record of which links to trust is in the state folder, so the way there cannot rest on it.
-pub fn way_to_state_folder(table: &MountTable, way: &PathTrace) -> Result<()> {
+/// The record of which links to trust is in the state directory, so the way there cannot rest on it.
+pub fn way_to_state_dir(table: &MountTable, way: &PathTrace) -> Result<()> {
     let Some(link) = way.links.iter().find(|link| !table.writable_places_of(&link.at).is_empty())
     else {
         return Ok(());

@@ -14,10 +14,10 @@ use crate::plan::users::RunAs;
 use crate::settings::CwdMount;
 use crate::{Error, ErrorKind, Notice, Result};
 
-/// A folder that has all of these is a git folder itself.
+/// A directory that has all of these is a git directory itself.
 const SIGNS_OF_GIT: [&str; 3] = ["HEAD", "objects", "refs"];
 const WORKTREES: &str = "worktrees";
-/// In a worktree's entry, these say which repository, folder and settings are its own.
+/// In a worktree's entry, these say which repository, directory and settings are its own.
 const PROTECTED_IN_ENTRY: [&str; 3] = ["commondir", "config.worktree", "gitdir"];
 const READ_ONLY: &str = "read-only by `protect_git`: the host's git would run what is put there";
 
@@ -64,16 +64,16 @@ impl Layout<'_> {
         table: &mut MountTable,
         notices: &mut Vec<Notice>,
     ) -> Result<()> {
-        let CwdMount::At(folder) = &self.settings.mount_cwd else { return Ok(()) };
-        let is_mounted = |bind: &&Bind| bind.target == WORKSPACE && bind.named == *folder;
+        let CwdMount::At(dir) = &self.settings.mount_cwd else { return Ok(()) };
+        let is_mounted = |bind: &&Bind| bind.target == WORKSPACE && bind.named == *dir;
         let own = table.binds().find(is_mounted).map(|bind| bind.real.join(".git"));
         let (Some(own), Some(found)) = (own, &self.host.worktree) else { return Ok(()) };
-        if self.host.inner_git_folders.contains_key(folder) {
+        if self.host.inner_git_dirs.contains_key(dir) {
             return Ok(());
         }
         if !self.settings.mount_git {
             notices.push(Notice::skipped(match found {
-                Ok(_) => "the current folder is a linked worktree, so git does not find its repository inside; `mount_git` mounts that too, and `copy_cwd` works on a copy".into(),
+                Ok(_) => "the current directory is a linked worktree, so git does not find its repository inside; `mount_git` mounts that too, and `copy_cwd` works on a copy".into(),
                 Err(error) => format!("git may not find its repository inside, and `mount_git` cannot help: {}", error.message()),
             }));
             return Ok(());
@@ -100,7 +100,7 @@ impl Layout<'_> {
 
     /// On a rootful engine, the sandbox's root is the host's.
     pub(super) fn warn_of_roots_files(&self) -> Option<Notice> {
-        let CwdMount::At(folder) = &self.settings.mount_cwd else { return None };
+        let CwdMount::At(dir) = &self.settings.mount_cwd else { return None };
         let writes_as_root = self.run_as == RunAs::Root
             && self.image.user.is_none()
             && !self.runtime.root_is_caller
@@ -108,7 +108,7 @@ impl Layout<'_> {
         (writes_as_root && self.host.owner_of_cwd? != 0).then(|| {
             Notice::skipped(format!(
                 "files that commands make in {} will belong to root; with `host_user` they are the caller's",
-                folder.display()
+                dir.display()
             ))
         })
     }
@@ -117,14 +117,14 @@ impl Layout<'_> {
 /// The host's git would run whatever a command put in a repository's hooks or named in its config.
 pub fn protect(table: &mut MountTable, host: &HostFacts, notices: &mut Vec<Notice>) -> Result<()> {
     let is_root =
-        |bind: &&Bind| bind.role == BindRole::Writable && bind.kind == Some(PathKind::Folder);
+        |bind: &&Bind| bind.role == BindRole::Writable && bind.kind == Some(PathKind::Directory);
     let roots: Vec<Bind> = table.binds().filter(is_root).cloned().collect();
     let mut has_any = false;
     for root in &roots {
         let repository = Repository { root, host };
         let git = if repository.protect(".git", table, notices)? {
             ".git/".into()
-        } else if let Some(inner) = host.inner_git_folders.get(&root.named) {
+        } else if let Some(inner) = host.inner_git_dirs.get(&root.named) {
             format!("{}/", inner.display())
         } else if SIGNS_OF_GIT.iter().all(|part| repository.kind(part).is_some()) {
             String::new()
@@ -182,7 +182,7 @@ impl Repository<'_> {
         Ok(())
     }
 
-    /// Protects `part` wherever the sandbox could write it. True if it is `.git`, and a folder to go on with.
+    /// Protects `part` wherever the sandbox could write it. True if it is `.git`, and a directory to go on with.
     fn protect(
         &self,
         part: &str,
@@ -203,10 +203,10 @@ impl Repository<'_> {
         if trace.links.iter().any(|link| link.at == path) {
             return unprotected("is a link");
         }
-        let is_git_folder = part == ".git" && trace.kind() == Some(PathKind::Folder);
+        let is_git_dir = part == ".git" && trace.kind() == Some(PathKind::Directory);
         for target in table.writable_places_of(&path) {
             let entry = match trace.found {
-                PathLookup::Some(..) if is_git_folder => MountEntry::pin(
+                PathLookup::Some(..) if is_git_dir => MountEntry::pin(
                     &target,
                     &path,
                     BindRole::Git,
@@ -225,10 +225,11 @@ impl Repository<'_> {
                 }
                 PathLookup::Nothing => continue,
                 PathLookup::Closed if part == ".git" => return unprotected("cannot be looked for"),
-                // An earlier command may have closed the folder for just this.
+                // An earlier command may have closed the directory for just this.
                 PathLookup::Closed => {
                     let message = format!("protect_git: {} cannot be looked at", path.display());
-                    let hint = "open its folder to yourself again, or use {set protect_git=false}";
+                    let hint =
+                        "open its directory to yourself again, or use {set protect_git=false}";
                     return Err(Error::new(ErrorKind::PermissionDenied, message, hint));
                 }
             };
@@ -237,6 +238,6 @@ impl Repository<'_> {
                 table.pin_parents(&target, &path, BindRole::Git);
             }
         }
-        Ok(is_git_folder)
+        Ok(is_git_dir)
     }
 }

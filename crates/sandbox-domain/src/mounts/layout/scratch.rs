@@ -1,4 +1,4 @@
-//! The folders in memory.
+//! The directories in memory.
 
 use crate::mounts::directories::{HOME, SHARED_MEMORY, TMP, WORKSPACE};
 use crate::mounts::mount::{Mount, MountSource};
@@ -9,9 +9,9 @@ use crate::settings::units::{ByteSize, GIB, MIB};
 const USUAL_SHARED_MEMORY: u64 = 64 * MIB;
 
 /// Target, size before shrinking, whether programs may run from it, and why it is there.
-pub fn folders(settings: &Effective) -> Vec<(&'static str, u64, bool, &'static str)> {
+pub fn dirs(settings: &Effective) -> Vec<(&'static str, u64, bool, &'static str)> {
     let shared = Some(settings.shm_size.0).filter(|size| *size > 0).unwrap_or(USUAL_SHARED_MEMORY);
-    let mut folders = vec![
+    let mut dirs = vec![
         (TMP, settings.tmp_size.0, true, "temporary files, in memory by `tmp_size`"),
         ("/var/tmp", 256 * MIB, false, "temporary files"),
         ("/run", 64 * MIB, false, "sockets and pid files"),
@@ -25,8 +25,8 @@ pub fn folders(settings: &Effective) -> Vec<(&'static str, u64, bool, &'static s
         (HOME, GIB, true, "the home, in memory since the sandbox is not persistent"),
         ("/home", GIB, true, "other homes, in memory since the sandbox is not persistent"),
     ];
-    folders.retain(|(_, size, ..)| *size > 0);
-    folders
+    dirs.retain(|(_, size, ..)| *size > 0);
+    dirs
 }
 
 /// Lowers the largest sizes to one common ceiling, until all of them fit in `budget`.
@@ -54,6 +54,6 @@ pub fn shrink(mounts: &mut [Mount], mut budget: u64) {
 }
 
 /// Whether a sandbox with these settings may have it in memory.
-pub fn is_scratch_folder(target: &str, settings: &Effective) -> bool {
-    folders(settings).iter().any(|folder| folder.0 == target)
+pub fn is_scratch_dir(target: &str, settings: &Effective) -> bool {
+    dirs(settings).iter().any(|dir| dir.0 == target)
 }

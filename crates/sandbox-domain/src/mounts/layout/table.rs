@@ -25,7 +25,7 @@ impl MountEntry {
     /// Mounts a path that has no link in it.
     pub fn host(target: &str, path: &Path, kind: PathKind, role: BindRole, reason: &str) -> Self {
         let source = match role {
-            BindRole::Durable => MountSource::DurableFolder(path.into()),
+            BindRole::Durable => MountSource::DurableDirectory(path.into()),
             _ => MountSource::Host { path: path.into(), relabel: None },
         };
         let read_only = !matches!(role, BindRole::Writable | BindRole::Durable);
@@ -40,16 +40,16 @@ impl MountEntry {
         Self { bind: Some(bind), ..Self::new(target, source, read_only, reason) }
     }
 
-    /// Mounts a folder on itself. It stays writable, but can no longer be renamed or replaced.
-    pub fn pin(target: &str, folder: &Path, role: BindRole, reason: &str) -> Self {
-        let mut entry = Self::host(target, folder, PathKind::Folder, role, reason);
+    /// Mounts a directory on itself. It stays writable, but can no longer be renamed or replaced.
+    pub fn pin(target: &str, dir: &Path, role: BindRole, reason: &str) -> Self {
+        let mut entry = Self::host(target, dir, PathKind::Directory, role, reason);
         entry.mount.read_only = false;
         entry
     }
 
-    /// Covers a folder with an empty one.
-    pub fn mask(target: &str, folder: &Path, role: BindRole, reason: &str) -> Self {
-        let bind = Self::host(target, folder, PathKind::Folder, role, reason).bind;
+    /// Covers a directory with an empty one.
+    pub fn mask(target: &str, dir: &Path, role: BindRole, reason: &str) -> Self {
+        let bind = Self::host(target, dir, PathKind::Directory, role, reason).bind;
         Self {
             bind: bind.map(|bind| Bind { hidden: true, ..bind }),
             ..Self::new(target, MountSource::Mask, true, reason)
@@ -132,11 +132,11 @@ impl MountTable {
             .collect()
     }
 
-    /// Pins each folder on the way to `path`, which is at `target`, up to the mount that it is in.
+    /// Pins each directory on the way to `path`, which is at `target`, up to the mount that it is in.
     pub fn pin_parents(&mut self, target: &str, path: &Path, role: BindRole) {
         let reason = "pinned, so that what it holds cannot be swapped";
-        for (target, folder) in Path::new(target).ancestors().zip(path.ancestors()).skip(1) {
-            if !self.offer(MountEntry::pin(&target.to_string_lossy(), folder, role, reason)) {
+        for (target, dir) in Path::new(target).ancestors().zip(path.ancestors()).skip(1) {
+            if !self.offer(MountEntry::pin(&target.to_string_lossy(), dir, role, reason)) {
                 break;
             }
         }

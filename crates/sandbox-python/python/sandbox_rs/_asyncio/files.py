@@ -14,7 +14,7 @@ from .calls import chunks_of, result_of
 
 
 class AsyncFiles:
-    """A sandbox's files. A relative path starts at the `cwd` setting, not at a shell's folder.
+    """A sandbox's files. A relative path starts at the `cwd` setting, not at a shell's directory.
 
     Each method acts with the rights of `user`, or of the sandbox's own user.
     """
@@ -73,7 +73,7 @@ class AsyncFiles:
             call.cancel()
 
     async def write(self, path: Path, content: Data, *, user: str | int | None = None) -> None:
-        """Replaces a file in one step, and makes its folders. Text is written as UTF-8."""
+        """Replaces a file in one step, and makes its directories. Text is written as UTF-8."""
         path, content = _arguments.path("path", path), _arguments.data("content", content)
         await result_of(self._handle, self._as(user).write(path, content))
 
@@ -102,26 +102,26 @@ class AsyncFiles:
     async def list(
         self, path: Path = ".", *, user: str | int | None = None
     ) -> builtins.list[FileInfo]:
-        """Describes what a folder holds, in order of name."""
+        """Describes what a directory holds, in order of name."""
         call = self._as(user).list(_arguments.path("path", path))
         return [build(FileInfo, file) for file in json.loads(await result_of(self._handle, call))]
 
     async def remove(
         self, path: Path, *, recursive: bool = False, user: str | int | None = None
     ) -> None:
-        """Removes a file, a link or an empty folder; with `recursive`, any folder."""
+        """Removes a file, a link or an empty directory; with `recursive`, any directory."""
         path, recursive = _arguments.path("path", path), _arguments.switch("recursive", recursive)
         await result_of(self._handle, self._as(user).remove(path, recursive))
 
     async def put(self, local: Path, remote: Path, *, user: str | int | None = None) -> int:
-        """Copies a file or a folder in, as `cp -r` does, and returns the bytes copied."""
+        """Copies a file or a directory in, as `cp -r` does, and returns the bytes copied."""
         local, remote = _arguments.host_path("local", local), _arguments.path("remote", remote)
         return await result_of(self._handle, self._as(user).put(local, remote))
 
     async def get(
         self, remote: Path, local: Path, *, safe_links: bool = False, user: str | int | None = None
     ) -> int:
-        """Copies a file or a folder out, as `cp -r` does, and returns the bytes copied.
+        """Copies a file or a directory out, as `cp -r` does, and returns the bytes copied.
 
         A link that leads out of the copy gets a notice, and `safe_links` leaves it out.
         """

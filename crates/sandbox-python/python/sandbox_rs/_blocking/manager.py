@@ -68,7 +68,7 @@ class Manager:
     ) -> builtins.list[Info]:
         """Describes the profile's sandboxes, and wakes none.
 
-        `stored` adds the tasks that have only durable folders or snapshots left. With that or
+        `stored` adds the tasks that have only durable directories or snapshots left. With that or
         `usage`, each is measured in full, as by `status`, which takes longer.
         """
         call = self._native.list(
@@ -93,7 +93,7 @@ class Manager:
         return wait_in_thread(self._native.stop())
 
     def remove(self, *, id: str | None = None) -> bool:
-        """Removes the sandbox, and keeps its durable folders. False if the task has none.
+        """Removes the sandbox, and keeps its durable directories. False if the task has none.
 
         With `id`, it is the sandbox of that name or id, which may be a private one.
         """
@@ -102,7 +102,7 @@ class Manager:
         return wait_in_thread(self._native.remove_by_id(_arguments.text("id", id)))
 
     def purge(self) -> bool:
-        """As `remove`, and deletes the durable folders, the snapshots and the history too."""
+        """As `remove`, and deletes the durable directories, the snapshots and the history too."""
         return wait_in_thread(self._native.purge())
 
     def stop_all(self) -> builtins.list[Handled]:

@@ -142,7 +142,7 @@ class Sandbox:
         """Runs a command to its end. A failure or a time-out is a result: see `Output.check`.
 
         A string is a script. A list is a program and its arguments, never split or expanded.
-        The folder, variables and functions carry over to the `session`'s next command, but
+        The directory, variables and functions carry over to the `session`'s next command, but
         `workdir` and `env` are for this one alone. `timeout` is in seconds, and 0 is no limit.
         `max_output` is the bytes to keep of each stream, 1 MiB by default. With `fresh` the
         command starts from the image's own environment, and saves nothing.
@@ -280,7 +280,7 @@ class Sandbox:
     def diff(self, *paths: Path, from_snapshot: str | None = None) -> Diff:
         """Gives what has changed in the copy that `copy_cwd` made, or only in `paths`.
 
-        With `from_snapshot` it needs no copy, and compares one folder of the sandbox's with that.
+        With `from_snapshot` it needs no copy, and compares one directory of the sandbox's with that.
         """
         call = self._handle.native.diff(
             [_arguments.path("paths", path) for path in paths],
@@ -290,7 +290,7 @@ class Sandbox:
         return Diff(changes_of(changes), patch)
 
     def apply(self, *paths: Path, dry_run: bool = False) -> list[Change]:
-        """Writes the copy's changes into your folder, and gives those that it wrote.
+        """Writes the copy's changes into your directory, and gives those that it wrote.
 
         If you have changed one of the same files, it raises `ConflictError` and writes nothing.
         """
@@ -316,7 +316,7 @@ class Sandbox:
         result_of(self._handle, self._handle.native.close(False))
 
     def close_and_remove(self) -> None:
-        """Closes, and removes even a long-lived sandbox. Its durable folders stay."""
+        """Closes, and removes even a long-lived sandbox. Its durable directories stay."""
         result_of(self._handle, self._handle.native.close(True))
 
     def __enter__(self) -> Self:

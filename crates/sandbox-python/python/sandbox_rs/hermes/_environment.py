@@ -17,17 +17,17 @@ from ._task import Task
 _POLL_SECONDS = 0.1
 _FAILED = 125
 _REFUSAL = '{ echo "[sandbox: it was not run; the next command starts in $PWD]"; exit 126; }'
-# Most are about the settings, which are the user's business. `_REFUSAL` tells of a missing folder.
+# Most are about the settings, which are the user's business. `_REFUSAL` tells of a missing directory.
 _NOT_FOR_THE_MODEL = {"adopted", "cwd_missing", "not_enforced", "skipped"}
 
 
 class DockerEnvironment:
-    """Hermes goes by this name to tell that its folders are under /root/.hermes here."""
+    """Hermes goes by this name to tell that its directories are under /root/.hermes here."""
 
     _persistent = True
 
     def __init__(self, task: Task, cwd: str, timeout: int) -> None:
-        self.cwd = _inside(cwd, task.mounted_folder)
+        self.cwd = _inside(cwd, task.mounted_directory)
         self.timeout = timeout
         self._task = task
         self._lock = threading.Lock()
@@ -64,13 +64,13 @@ class DockerEnvironment:
         get every byte and nothing more.
         """
         timeout = timeout or self.timeout
-        folder = _quoted(_inside(cwd or self.cwd, self._task.mounted_folder))
-        # A file tool names whole paths, so a folder that has gone need not stop it.
+        directory = _quoted(_inside(cwd or self.cwd, self._task.mounted_directory))
+        # A file tool names whole paths, so a directory that has gone need not stop it.
         if_gone = _REFUSAL if bounded_capture else ":"
         quiet = "" if bounded_capture else "2>/dev/null"
         try:
             process = self._sandbox().spawn(
-                f"exec 2>&1; command cd -- {folder} {quiet} || {if_gone}; eval {shlex.quote(command)}",
+                f"exec 2>&1; command cd -- {directory} {quiet} || {if_gone}; eval {shlex.quote(command)}",
                 timeout=timeout,
                 stdin=stdin_data,
                 max_output=None if bounded_capture else _harness.MOST_OUTPUT,
@@ -92,7 +92,7 @@ class DockerEnvironment:
         elif output.outcome == "cancelled":
             text += "\n[Command interrupted]"
         result = _result(text, output.exit_code)
-        # Hermes keeps each session's folder, and moves it only where this very command ended.
+        # Hermes keeps each session's directory, and moves it only where this very command ended.
         if output.outcome == "exited" and output.cwd:
             result |= {"cwd": output.cwd, "cwd_observed": True}
         return result
@@ -138,9 +138,9 @@ class DockerEnvironment:
     stop = cleanup
 
 
-def _inside(path: str, mounted_folder: str | None) -> str:
-    """Hermes may name the mounted folder as the host does."""
-    return "/workspace" if path == mounted_folder else path
+def _inside(path: str, mounted_directory: str | None) -> str:
+    """Hermes may name the mounted directory as the host does."""
+    return "/workspace" if path == mounted_directory else path
 
 
 def _quoted(path: str) -> str:

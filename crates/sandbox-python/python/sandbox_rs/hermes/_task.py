@@ -46,7 +46,7 @@ def reaches_the_host() -> bool:
         return True
 
 
-def _mounted_folder() -> str | None:
+def _mounted_directory() -> str | None:
     for item in _plan().items:
         if "`mount_cwd`" in item.reason:
             return item.value.removeprefix("/workspace: ")
@@ -56,9 +56,9 @@ def _mounted_folder() -> str | None:
 class Task:
     def __init__(self, task_id: str, image: str | None) -> None:
         name = "default" if task_id == _PROBE else task_id
-        self.mounted_folder = _mounted_folder()
-        # A sandbox's mounts are fixed, so each folder that Hermes is started in gets its own.
-        self._name = f"{name}:{self.mounted_folder}" if self.mounted_folder else name
+        self.mounted_directory = _mounted_directory()
+        # A sandbox's mounts are fixed, so each directory that Hermes is started in gets its own.
+        self._name = f"{name}:{self.mounted_directory}" if self.mounted_directory else name
         self._keywords: dict[str, Any] = {
             "profile": _profile(),
             "config": _config(),

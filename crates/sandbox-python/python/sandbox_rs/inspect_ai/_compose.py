@@ -60,7 +60,7 @@ def read(file: Path, metadata: Mapping[str, object]) -> Service:
         raise InvalidInputError(f"{file}: a key has a value of the wrong form: {error}") from error
 
 
-def service_of(document: Any, folder: Path) -> Service:
+def service_of(document: Any, directory: Path) -> Service:
     services = document.get("services") if isinstance(document, dict) else None
     if not isinstance(services, dict) or not services:
         raise InvalidInputError("it has no `services`")
@@ -81,7 +81,7 @@ def service_of(document: Any, folder: Path) -> Service:
     if network != "on":
         settings["network"] = network
     if "volumes" in keys:
-        settings["volumes"] = [_volume(volume, folder) for volume in keys["volumes"]]
+        settings["volumes"] = [_volume(volume, directory) for volume in keys["volumes"]]
     if keys.get("pull_policy") in ("always", "never"):
         settings["pull"] = keys["pull_policy"]
     if "entrypoint" in keys:
@@ -91,7 +91,7 @@ def service_of(document: Any, folder: Path) -> Service:
         settings,
         name=str(name),
         expects_network=network == "on",
-        build=_build(keys["build"], folder) if "build" in keys else None,
+        build=_build(keys["build"], directory) if "build" in keys else None,
         user=str(keys["user"]) if "user" in keys else None,
         env=_variables(keys.get("environment")),
         command=[] if _KEEPS_ALIVE.fullmatch(" ".join(command)) else command,
@@ -149,7 +149,7 @@ def _network(keys: Mapping[str, Any], networks: Mapping[str, Any]) -> str:
     return "off" if all(network.get("internal") for network in joined) else "on"
 
 
-def _volume(volume: Any, folder: Path) -> dict[str, object]:
+def _volume(volume: Any, directory: Path) -> dict[str, object]:
     if isinstance(volume, str):
         source, _, rest = volume.partition(":")
         target, _, options = rest.partition(":")
@@ -164,13 +164,13 @@ def _volume(volume: Any, folder: Path) -> dict[str, object]:
             "take it out: a sample's own files last as long as its sandbox",
         )
     return {
-        "source": str(folder / Path(source).expanduser()),
+        "source": str(directory / Path(source).expanduser()),
         "target": volume["target"],
         "read_only": bool(volume.get("read_only")),
     }
 
 
-def _build(given: Any, folder: Path) -> Build:
+def _build(given: Any, directory: Path) -> Build:
     keys = {"context": given} if isinstance(given, str) else given
     _refuse_unknown("build", keys, {"context", "dockerfile", "args", "target", "no_cache", "pull"})
     flags = [f"--build-arg={name}={value}" for name, value in _variables(keys.get("args")).items()]
@@ -180,5 +180,5 @@ def _build(given: Any, folder: Path) -> Build:
         flags.append("--no-cache")
     if keys.get("pull"):
         flags.append("--pull")
-    context = folder / keys.get("context", ".")
+    context = directory / keys.get("context", ".")
     return Build(context / keys.get("dockerfile", "Dockerfile"), context, tuple(flags))

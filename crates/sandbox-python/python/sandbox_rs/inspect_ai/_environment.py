@@ -108,8 +108,8 @@ class Environment(SandboxEnvironment):
             image=image,
         )
         sandbox = await AsyncSandbox._from(opening)
-        if folder := service.settings.get("cwd"):
-            _harness.log_notices(await sandbox.exec(**_harness.making_folder(folder)))
+        if directory := service.settings.get("cwd"):
+            _harness.log_notices(await sandbox.exec(**_harness.making_directory(directory)))
         if service.command:
             words = _harness.program(service.command)
             await sandbox.start_job(words, env=service.env, user=service.user, fresh=True)
@@ -163,7 +163,7 @@ class Environment(SandboxEnvironment):
                     fresh=True,
                 )
         except NotFoundError as error:
-            # As `docker exec` answers for a folder or a user that is not there.
+            # As `docker exec` answers for a directory or a user that is not there.
             return ExecResult(success=False, returncode=126, stdout="", stderr=error.message)
         _harness.log_notices(output)
         if output.outcome == "timed_out":

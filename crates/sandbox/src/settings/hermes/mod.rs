@@ -3,7 +3,7 @@
 //! From the strongest: an administrator's managed file, the user's file, the managed `.env`, the
 //! user's `.env`, and the environment.
 
-mod folders;
+mod dirs;
 mod values;
 mod yaml;
 
@@ -23,7 +23,7 @@ use super::text_file;
 use crate::host::walk;
 use yaml::Config;
 
-/// Where Hermes shows its own folder inside a sandbox.
+/// Where Hermes shows its own directory inside a sandbox.
 const INSIDE: &str = "/root/.hermes";
 const DEFAULTS: [(&str, &str); 7] = [
     ("image", "nikolaik/python-nodejs:python3.11-nodejs20"),
@@ -49,10 +49,10 @@ pub struct Hermes {
     pub notices: Vec<Notice>,
     /// What is in the file and has no effect here.
     pub creation_notices: Vec<Notice>,
-    /// What it means depends on whether the current folder is mounted.
+    /// What it means depends on whether the current directory is mounted.
     cwd: Option<String>,
     external_skills: Vec<String>,
-    folder: PathBuf,
+    dir: PathBuf,
 }
 
 /// The variables as Hermes has them once it has started.
@@ -95,21 +95,21 @@ type File<'a> = (&'a Path, &'a Config);
 
 impl Hermes {
     pub fn read(path: &Path, follower: &Follower<'_>) -> Result<Self> {
-        let folder = path.parent().unwrap_or(path).to_owned();
-        let managed_folder = follower.caller.text("HERMES_MANAGED_DIR").map(str::trim);
-        let managed_folder = follower.absolute(
-            managed_folder.filter(|folder| !folder.is_empty()).unwrap_or("/etc/hermes"),
+        let dir = path.parent().unwrap_or(path).to_owned();
+        let managed_dir = follower.caller.text("HERMES_MANAGED_DIR").map(str::trim);
+        let managed_dir = follower.absolute(
+            managed_dir.filter(|dir| !dir.is_empty()).unwrap_or("/etc/hermes"),
             follower.caller.here.as_deref(),
         )?;
-        let managed_path = managed_folder.join("config.yaml");
+        let managed_path = managed_dir.join("config.yaml");
         let is_managed = walk(&managed_path)?.found != PathLookup::Nothing;
         let load = |path: &Path| yaml::parse(path, &text_file::read(path, follower)?);
         let (own, managed) =
             (load(path)?, if is_managed { load(&managed_path)? } else { Config::default() });
         let has_proxy = managed.has_proxy.or(own.has_proxy) == Some(true);
 
-        let [managed_env_file, env_file] = [&managed_folder, &folder]
-            .map(|folder| EnvFile { path: folder.join(".env"), lenient: true });
+        let [managed_env_file, env_file] =
+            [&managed_dir, &dir].map(|dir| EnvFile { path: dir.join(".env"), lenient: true });
         let files = [managed_env_file.read(follower)?, env_file.read(follower)?];
         let environment = Environment { files, caller: follower.caller };
         let implied = |(key, value): (&str, &str)| Entry {
@@ -118,8 +118,7 @@ impl Hermes {
             place: "Hermes's default".into(),
             source: Source::Implied,
         };
-        let skills =
-            own.external_skills.iter().map(|folder| environment.expand(&with_braces(folder)));
+        let skills = own.external_skills.iter().map(|dir| environment.expand(&with_braces(dir)));
         let files = [(managed_path.as_path(), &managed), (path, &own)];
         let mut hermes = Self {
             entries: DEFAULTS.map(implied).into(),
@@ -131,7 +130,7 @@ impl Hermes {
             creation_notices: files.into_iter().flat_map(without_effect).collect(),
             cwd: None,
             external_skills: skills.collect::<Result<_>>()?,
-            folder,
+            dir,
         };
         for setting in SETTINGS {
             if let Some(Entry { key, value, place, source }) = find(setting, files, &environment)? {
@@ -205,7 +204,7 @@ fn without_effect((path, config): File<'_>) -> Vec<Notice> {
     if ignored.is_empty() { Vec::new() } else { vec![Notice::skipped(notice)] }
 }
 
-/// In the folders of skills, Hermes also takes `$NAME`.
+/// In the directories of skills, Hermes also takes `$NAME`.
 fn with_braces(text: &str) -> String {
     let mut parts = text.split('$');
     let mut braced = parts.next().unwrap_or_default().to_owned();

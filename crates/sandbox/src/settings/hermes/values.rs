@@ -69,7 +69,7 @@ impl Hermes {
                 let entries = value
                     .list()?
                     .into_iter()
-                    .map(|entry| list_entry(setting.key, entry, &self.folder));
+                    .map(|entry| list_entry(setting.key, entry, &self.dir));
                 Value::List(
                     entries
                         .filter_map(|entry| {
@@ -84,7 +84,7 @@ impl Hermes {
 }
 
 /// An entry in our spelling, or why Hermes would pass over it.
-fn list_entry(key: &str, entry: Value, folder: &Path) -> Result<Value, String> {
+fn list_entry(key: &str, entry: Value, dir: &Path) -> Result<Value, String> {
     let text = match &entry {
         Value::Text(text) | Value::Loose(text) => text.trim(),
         Value::Number(_) if key == "extra_args" => return Ok(entry),
@@ -99,14 +99,14 @@ fn list_entry(key: &str, entry: Value, folder: &Path) -> Result<Value, String> {
             let relative = Path::new(text)
                 .components()
                 .all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
-            let source = folder.join(text);
+            let source = dir.join(text);
             match relative
                 && !text.is_empty()
-                && walk(&source).and_then(|source| Ok(source.real.starts_with(walk(folder)?.real)))
+                && walk(&source).and_then(|source| Ok(source.real.starts_with(walk(dir)?.real)))
                     == Ok(true)
             {
                 true => Ok(Value::Text(format!("{}:{INSIDE}/{text}", source.display()))),
-                false => Err(format!("{text:?} is not a path inside {}", folder.display())),
+                false => Err(format!("{text:?} is not a path inside {}", dir.display())),
             }
         }
         _ => Ok(entry),

@@ -89,12 +89,12 @@ pub fn parse(path: &Path, text: &str) -> Result<Config> {
             return Err(Error::invalid(message, "indent the settings under `terminal:`"));
         }
     };
-    let folders = &skills["external_dirs"];
-    let folders = folders.as_array().map_or(std::slice::from_ref(folders), Vec::as_slice);
+    let dirs = &skills["external_dirs"];
+    let dirs = dirs.as_array().map_or(std::slice::from_ref(dirs), Vec::as_slice);
     let sources = secrets.as_object().into_iter().flatten();
     Ok(Config {
         terminal,
-        external_skills: folders.iter().filter_map(Json::as_str).map(String::from).collect(),
+        external_skills: dirs.iter().filter_map(Json::as_str).map(String::from).collect(),
         has_proxy: is_enabled(&proxy),
         secret_sources: sources
             .filter(|(_, source)| is_enabled(source) == Some(true))

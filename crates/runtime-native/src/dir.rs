@@ -1,4 +1,4 @@
-//! A sandbox's folder on the host.
+//! A sandbox's directory on the host.
 //!
 //! ```text
 //! NAME/sandbox.json   what it is; written once
@@ -34,7 +34,7 @@ use crate::overlay::{ImageRoot, UPPER, WORK};
 use crate::process::{Process, read_if_there};
 use crate::{chores, failed};
 
-/// Of the folder and all in it.
+/// Of the directory and all in it.
 const FORMAT: u64 = 1;
 pub const TMP_ON_DISK: &str = "tmp";
 const GUEST: &str = "guest/guest";
@@ -54,19 +54,19 @@ pub struct Description {
     pub mounts: Vec<Mount>,
     pub limits: Limits,
     pub network: Network,
-    /// With none, it has the host's system folders.
+    /// With none, it has the host's system directories.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub root: Option<ImageRoot>,
 }
 
 impl Description {
-    /// Whether its `/tmp` is in its folder. With no image, it has no root on disk to keep that in.
-    pub fn has_tmp_folder(&self) -> bool {
+    /// Whether its `/tmp` is in its directory. With no image, it has no root on disk to keep that in.
+    pub fn has_tmp_dir(&self) -> bool {
         self.root.is_none() && self.mounts.iter().all(|mount| mount.target != TMP)
     }
 }
 
-pub struct Folder {
+pub struct Directory {
     pub path: PathBuf,
     pub description: Description,
     open: File,
@@ -81,10 +81,10 @@ pub enum Found {
     Nothing,
     /// It was read, and makes no sense, as after a power cut.
     Damaged,
-    Whole(Box<Folder>),
+    Whole(Box<Directory>),
 }
 
-impl Folder {
+impl Directory {
     pub fn id_for(plan: &Plan) -> String {
         format!("{}@{}", plan.metadata.name, plan.metadata.incarnation)
     }
@@ -139,7 +139,7 @@ impl Folder {
                     .map_or_else(|| fs::create_dir(&path), |content| fs::write(&path, content))?;
                 fs::set_permissions(path, Permissions::from_mode(mode))?;
             }
-            if description.has_tmp_folder() {
+            if description.has_tmp_dir() {
                 fs::create_dir(draft.join(TMP_ON_DISK))?;
                 fs::set_permissions(draft.join(TMP_ON_DISK), Permissions::from_mode(0o1777))?;
             }
@@ -147,7 +147,7 @@ impl Folder {
             if let Some(image) = &description.root {
                 [UPPER, WORK]
                     .iter()
-                    .try_for_each(|part| image.ids().make_folder(&draft.join(part)))?;
+                    .try_for_each(|part| image.ids().make_dir(&draft.join(part)))?;
             }
             fs::write(draft.join("sandbox.json"), serde_json::to_vec(&description)?)?;
             fs::rename(&draft, root.join(&plan.name))
@@ -168,7 +168,7 @@ impl Folder {
 
     /// `None` also for a damaged one.
     pub fn open(path: &Path) -> Result<Option<Self>> {
-        Ok(if let Found::Whole(folder) = Self::examine(path)? { Some(*folder) } else { None })
+        Ok(if let Found::Whole(dir) = Self::examine(path)? { Some(*dir) } else { None })
     }
 
     pub fn examine(path: &Path) -> Result<Found> {
@@ -239,7 +239,7 @@ impl Folder {
         self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
     }
 
-    /// Named through the open folder, since a socket's path may have only 108 bytes.
+    /// Named through the open directory, since a socket's path may have only 108 bytes.
     pub fn socket(&self) -> PathBuf {
         format!("/proc/self/fd/{}/socket", self.open.as_raw_fd()).into()
     }
@@ -335,8 +335,8 @@ fn place_guest(root: &Path, path: &Path, program: &[u8]) -> io::Result<()> {
     fs::set_permissions(path, Permissions::from_mode(0o755))
 }
 
-pub fn end_process(folder: &Path, gently: bool) -> Result<()> {
-    let process = Process::load(folder).map_err(|error| failed(folder, error))?;
+pub fn end_process(dir: &Path, gently: bool) -> Result<()> {
+    let process = Process::load(dir).map_err(|error| failed(dir, error))?;
     process.map_or(Ok(()), |process| process.end(gently))
 }
 
@@ -375,14 +375,14 @@ mod tests {
 
     /// One that could not be read would be taken for damaged, and made anew.
     #[test]
-    fn a_folder_of_format_1_is_read_whole() {
+    fn a_directory_of_format_1_is_read_whole() {
         let description = include_str!("../tests/v1/sandbox.json");
         let process = r#"{"pid": 7, "start_time": 9, "scope": "boot pid:[1]", "cgroups": ["/c"]}"#;
         let path = tempfile::tempdir().unwrap();
         fs::write(path.path().join("sandbox.json"), description).unwrap();
         fs::write(path.path().join("process.json"), process).unwrap();
-        let folder = Folder::open(path.path()).unwrap().unwrap();
-        assert_eq!(serde_json::json!(folder.description), description.parse::<Value>().unwrap());
+        let dir = Directory::open(path.path()).unwrap().unwrap();
+        assert_eq!(serde_json::json!(dir.description), description.parse::<Value>().unwrap());
         assert_eq!(
             serde_json::json!(Process::load(path.path()).unwrap()),
             process.parse::<Value>().unwrap()

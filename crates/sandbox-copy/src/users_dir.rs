@@ -1,4 +1,4 @@
-//! Looking at and changing the user's folder, one path at a time. No link is followed.
+//! Looking at and changing the user's directory, one path at a time. No link is followed.
 
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -12,18 +12,18 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
 use sandbox_domain::Result;
-use sandbox_domain::working_copy::apply::{STAGING_NAME, UsersFile, UsersFolder};
+use sandbox_domain::working_copy::apply::{STAGING_NAME, UsersDirectory, UsersFile};
 use sandbox_domain::working_copy::{FileVersion, InnerPath, VersionKind};
 use sandbox_fs::tree::MAX_DEPTH;
 use sandbox_protocol::changes::copy_and_digest;
 
 use crate::content::Content;
-use crate::folder::{Folder, is_absence, mode_of, type_of};
+use crate::dir::{Directory, is_absence, mode_of, type_of};
 use crate::source::{as_path, failed};
 
 pub struct OnDisk<'a> {
     top: &'a Path,
-    /// The names in each folder as they are spelled, since a disk may answer to other spellings too.
+    /// The names in each directory as they are spelled, since a disk may answer to other spellings too.
     spellings: RefCell<HashMap<PathBuf, HashSet<OsString>>>,
 }
 
@@ -42,27 +42,27 @@ impl<'a> OnDisk<'a> {
     }
 
     fn look(&self, path: &InnerPath) -> io::Result<UsersFile> {
-        let (mut folder, mut here) = (Folder::open(self.top)?, PathBuf::new());
+        let (mut dir, mut here) = (Directory::open(self.top)?, PathBuf::new());
         for name in as_path(path) {
-            let Some(stat) = folder.stat(name)? else { return Ok(UsersFile::Nothing) };
-            if let Some(other) = self.other_spelling(&folder, &here, name, &stat)? {
+            let Some(stat) = dir.stat(name)? else { return Ok(UsersFile::Nothing) };
+            if let Some(other) = self.other_spelling(&dir, &here, name, &stat)? {
                 return Ok(UsersFile::SpelledOtherwise(inner(&here.join(other))?));
             }
             here.push(name);
             if here == as_path(path) {
-                return describe(&folder, name, &stat, &here);
+                return describe(&dir, name, &stat, &here);
             }
             if type_of(&stat) != FileType::Directory {
                 break;
             }
-            folder = folder.folder(name)?;
+            dir = dir.dir(name)?;
         }
         Ok(UsersFile::Behind(inner(&here)?))
     }
 
     fn other_spelling(
         &self,
-        folder: &Folder,
+        dir: &Directory,
         at: &Path,
         name: &OsStr,
         stat: &Stat,
@@ -70,19 +70,19 @@ impl<'a> OnDisk<'a> {
         if self.spellings.borrow().get(at).is_some_and(|names| names.contains(name)) {
             return Ok(None);
         }
-        let names = folder.names()?;
+        let names = dir.names()?;
         self.spellings.borrow_mut().insert(at.into(), names.iter().cloned().collect());
         if names.iter().any(|listed| listed == name) {
             return Ok(None);
         }
         let is_same = |other: &OsString| {
-            folder.stat(other).is_ok_and(|its| its.is_some_and(|its| its.st_ino == stat.st_ino))
+            dir.stat(other).is_ok_and(|its| its.is_some_and(|its| its.st_ino == stat.st_ino))
         };
         Ok(Some(names.into_iter().find(is_same).unwrap_or_else(|| name.into())))
     }
 
-    fn note(&self, folder: &Path, name: &OsStr, is_there: bool) {
-        if let Some(names) = self.spellings.borrow_mut().get_mut(folder) {
+    fn note(&self, dir: &Path, name: &OsStr, is_there: bool) {
+        if let Some(names) = self.spellings.borrow_mut().get_mut(dir) {
             if is_there {
                 names.insert(name.into())
             } else {
@@ -91,19 +91,19 @@ impl<'a> OnDisk<'a> {
         }
     }
 
-    /// The folders that it leaves empty go too, as with git.
+    /// The directories that it leaves empty go too, as with git.
     pub fn delete(&self, path: &InnerPath) -> io::Result<()> {
-        let (folder, name) = parts(path);
-        rustix::fs::unlinkat(Folder::open(&self.top.join(folder))?, name, AtFlags::empty())?;
-        self.note(folder, name, false);
-        for emptied in path.folders().rev() {
-            let (folder, name) = parts(&emptied);
-            if rustix::fs::unlinkat(Folder::open(&self.top.join(folder))?, name, AtFlags::REMOVEDIR)
+        let (dir, name) = parts(path);
+        rustix::fs::unlinkat(Directory::open(&self.top.join(dir))?, name, AtFlags::empty())?;
+        self.note(dir, name, false);
+        for emptied in path.dirs().rev() {
+            let (dir, name) = parts(&emptied);
+            if rustix::fs::unlinkat(Directory::open(&self.top.join(dir))?, name, AtFlags::REMOVEDIR)
                 .is_err()
             {
                 break;
             }
-            self.note(folder, name, false);
+            self.note(dir, name, false);
         }
         Ok(())
     }
@@ -116,27 +116,27 @@ impl<'a> OnDisk<'a> {
         content: Content<'_>,
     ) -> io::Result<()> {
         let (at, name) = parts(path);
-        let folder = self.make_folders(at)?;
+        let dir = self.make_dirs(at)?;
         let write = || {
-            let old = folder.stat(name)?;
-            stage(&folder, kind, content, old.filter(|old| type_of(old) == FileType::RegularFile))?;
+            let old = dir.stat(name)?;
+            stage(&dir, kind, content, old.filter(|old| type_of(old) == FileType::RegularFile))?;
             if old.is_some_and(|old| type_of(&old) == FileType::Directory) {
-                remove_empty(&folder, name, 0)?;
+                remove_empty(&dir, name, 0)?;
             }
-            Ok(rustix::fs::renameat(&folder, STAGING_NAME, &folder, name)?)
+            Ok(rustix::fs::renameat(&dir, STAGING_NAME, &dir, name)?)
         };
-        unstage(&folder);
-        write().inspect(|()| self.note(at, name, true)).inspect_err(|_| unstage(&folder))
+        unstage(&dir);
+        write().inspect(|()| self.note(at, name, true)).inspect_err(|_| unstage(&dir))
     }
 
-    /// Syncs the folders on the way to these paths, so that their writes and deletions last.
+    /// Syncs the directories on the way to these paths, so that their writes and deletions last.
     pub fn sync<'p>(&self, paths: impl Iterator<Item = &'p InnerPath>) -> Result<()> {
-        let folders: BTreeSet<&Path> =
+        let dirs: BTreeSet<&Path> =
             paths.flat_map(|path| as_path(path).ancestors().skip(1)).collect();
-        for folder in folders {
-            let place = self.top.join(folder);
-            match Folder::open(&place) {
-                // It was deleted, which the folder above it records.
+        for dir in dirs {
+            let place = self.top.join(dir);
+            match Directory::open(&place) {
+                // It was deleted, which the directory above it records.
                 Err(error) if is_absence(&error) => {}
                 opened => opened
                     .and_then(sandbox_fs::sync_open_directory)
@@ -148,62 +148,61 @@ impl<'a> OnDisk<'a> {
 
     /// Removes what a write to `path` that was cut off has left.
     pub fn tidy(&self, path: &InnerPath) {
-        if let Ok(folder) = Folder::open(&self.top.join(parts(path).0)) {
-            unstage(&folder);
+        if let Ok(dir) = Directory::open(&self.top.join(parts(path).0)) {
+            unstage(&dir);
         }
     }
 
-    fn make_folders(&self, path: &Path) -> io::Result<Folder> {
-        let (mut folder, mut here) = (Folder::open(self.top)?, PathBuf::new());
+    fn make_dirs(&self, path: &Path) -> io::Result<Directory> {
+        let (mut dir, mut here) = (Directory::open(self.top)?, PathBuf::new());
         for name in path {
-            match rustix::fs::mkdirat(&folder, name, Mode::from_raw_mode(0o777)) {
+            match rustix::fs::mkdirat(&dir, name, Mode::from_raw_mode(0o777)) {
                 Ok(()) => self.note(&here, name, true),
                 Err(Errno::EXIST) => {}
                 Err(error) => return Err(error.into()),
             }
-            folder = folder.folder(name)?;
+            dir = dir.dir(name)?;
             here.push(name);
         }
-        Ok(folder)
+        Ok(dir)
     }
 }
 
-impl UsersFolder for OnDisk<'_> {
+impl UsersDirectory for OnDisk<'_> {
     fn present(&self, path: &InnerPath) -> Result<UsersFile> {
         self.look(path).map_err(|error| failed(&self.top.join(as_path(path)), error))
     }
 
     fn link_at(&self, path: &InnerPath) -> Option<Vec<u8>> {
-        let (folder, name) = parts(path);
-        Folder::open(&self.top.join(folder)).ok()?.link(name).ok()
+        let (dir, name) = parts(path);
+        Directory::open(&self.top.join(dir)).ok()?.link(name).ok()
     }
 }
 
-fn describe(folder: &Folder, name: &OsStr, stat: &Stat, path: &Path) -> io::Result<UsersFile> {
+fn describe(dir: &Directory, name: &OsStr, stat: &Stat, path: &Path) -> io::Result<UsersFile> {
     let (kind, (size, digest)) = match type_of(stat) {
         FileType::RegularFile => (
             VersionKind::of_file(mode_of(stat)),
-            copy_and_digest(folder.file(name)?, &mut io::sink())?,
+            copy_and_digest(dir.file(name)?, &mut io::sink())?,
         ),
         FileType::Symlink => {
-            (VersionKind::Link, copy_and_digest(&folder.link(name)?[..], &mut io::sink())?)
+            (VersionKind::Link, copy_and_digest(&dir.link(name)?[..], &mut io::sink())?)
         }
         FileType::Directory => {
             let mut content = Vec::new();
-            gather(&folder.folder(name)?, path, &mut content)?;
-            return Ok(UsersFile::Folder(content));
+            gather(&dir.dir(name)?, path, &mut content)?;
+            return Ok(UsersFile::Directory(content));
         }
         _ => return Ok(UsersFile::Special),
     };
     Ok(UsersFile::Is(FileVersion { kind, size, digest }))
 }
 
-fn gather(folder: &Folder, at: &Path, content: &mut Vec<InnerPath>) -> io::Result<()> {
-    for name in folder.names()? {
-        let is_folder =
-            folder.stat(&name)?.is_some_and(|stat| type_of(&stat) == FileType::Directory);
-        if is_folder && name != ".git" && at.iter().count() < MAX_DEPTH {
-            gather(&folder.folder(&name)?, &at.join(name), content)?;
+fn gather(dir: &Directory, at: &Path, content: &mut Vec<InnerPath>) -> io::Result<()> {
+    for name in dir.names()? {
+        let is_dir = dir.stat(&name)?.is_some_and(|stat| type_of(&stat) == FileType::Directory);
+        if is_dir && name != ".git" && at.iter().count() < MAX_DEPTH {
+            gather(&dir.dir(&name)?, &at.join(name), content)?;
         } else {
             content.push(inner(&at.join(name))?);
         }
@@ -213,19 +212,19 @@ fn gather(folder: &Folder, at: &Path, content: &mut Vec<InnerPath>) -> io::Resul
 
 /// Writes and syncs the new content under a temporary name. A file that replaces `old` keeps its owner and its mode.
 fn stage(
-    folder: &Folder,
+    dir: &Directory,
     kind: VersionKind,
     mut content: Content<'_>,
     old: Option<Stat>,
 ) -> io::Result<()> {
     if kind == VersionKind::Link {
-        rustix::fs::symlinkat(OsStr::from_bytes(&content.to_vec()?), folder, STAGING_NAME)?;
-        // A link cannot be opened, and is synced with its folder.
-        return sandbox_fs::sync_open_directory(folder);
+        rustix::fs::symlinkat(OsStr::from_bytes(&content.to_vec()?), dir, STAGING_NAME)?;
+        // A link cannot be opened, and is synced with its directory.
+        return sandbox_fs::sync_open_directory(dir);
     }
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     let mode = Mode::from_raw_mode(if kind == VersionKind::Executable { 0o777 } else { 0o666 });
-    let mut file = File::from(rustix::fs::openat(folder, STAGING_NAME, flags, mode)?);
+    let mut file = File::from(rustix::fs::openat(dir, STAGING_NAME, flags, mode)?);
     if let Some(old) = old {
         // Only root may give a file away, and only root's would otherwise lock the owner out.
         let _ = fchown(&file, Some(old.st_uid), Some(old.st_gid));
@@ -235,15 +234,15 @@ fn stage(
     file.sync_all()
 }
 
-fn unstage(folder: &Folder) {
-    let _ = rustix::fs::unlinkat(folder, STAGING_NAME, AtFlags::empty());
+fn unstage(dir: &Directory) {
+    let _ = rustix::fs::unlinkat(dir, STAGING_NAME, AtFlags::empty());
 }
 
-/// It fails at anything that is not a folder.
-fn remove_empty(parent: &Folder, name: &OsStr, depth: usize) -> io::Result<()> {
-    let folder = parent.folder(name)?;
-    for inner in folder.names()?.iter().filter(|_| depth < MAX_DEPTH) {
-        remove_empty(&folder, inner, depth + 1)?;
+/// It fails at anything that is not a directory.
+fn remove_empty(parent: &Directory, name: &OsStr, depth: usize) -> io::Result<()> {
+    let dir = parent.dir(name)?;
+    for inner in dir.names()?.iter().filter(|_| depth < MAX_DEPTH) {
+        remove_empty(&dir, inner, depth + 1)?;
     }
     Ok(rustix::fs::unlinkat(parent, name, AtFlags::REMOVEDIR)?)
 }

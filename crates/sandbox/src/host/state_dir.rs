@@ -1,4 +1,4 @@
-//! The state folder.
+//! The state directory.
 //!
 //! ```text
 //! state_dir/records/NAME.json   what was last seen of a task
@@ -53,54 +53,53 @@ pub(super) fn failed(path: &Path, error: io::Error) -> Error {
     Error::new(
         kind,
         format!("cannot use {}: {error}", path.display()),
-        "set `state_dir` to a folder of your own",
+        "set `state_dir` to a directory of your own",
     )
     .caused_by(error)
 }
 
 impl LocalHost {
-    /// A part of the state folder, made if need be, that no other user can enter.
-    pub fn private_folder(&self, name: &str) -> Result<PathBuf> {
-        let folder = self.state_dir.join(name);
+    /// A part of the state directory, made if need be, that no other user can enter.
+    pub fn private_dir(&self, name: &str) -> Result<PathBuf> {
+        let dir = self.state_dir.join(name);
         let make = || {
-            DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-            match fs::metadata(&folder)? {
+            DirBuilder::new().recursive(true).mode(0o700).create(&dir)?;
+            match fs::metadata(&dir)? {
                 found if found.uid() != uid() => Err(io::Error::new(
                     io::ErrorKind::PermissionDenied,
                     "it belongs to another user",
                 )),
                 found if found.mode() & 0o077 != 0 => {
-                    fs::set_permissions(&folder, Permissions::from_mode(0o700))
+                    fs::set_permissions(&dir, Permissions::from_mode(0o700))
                 }
                 _ => Ok(()),
             }
         };
-        make().map_err(|error| failed(&folder, error))?;
-        Ok(folder)
+        make().map_err(|error| failed(&dir, error))?;
+        Ok(dir)
     }
 
-    fn document(&self, folder: &str, name: &str) -> PathBuf {
-        self.state_dir.join(folder).join(format!("{name}.json"))
+    fn document(&self, dir: &str, name: &str) -> PathBuf {
+        self.state_dir.join(dir).join(format!("{name}.json"))
     }
 
-    fn read(&self, folder: &str, name: &str) -> Result<Option<Vec<u8>>> {
-        let path = self.document(folder, name);
+    fn read(&self, dir: &str, name: &str) -> Result<Option<Vec<u8>>> {
+        let path = self.document(dir, name);
         let bytes = unless_absent(fs::read(&path)).map_err(|error| failed(&path, error))?;
         // It chooses mounts, so one that another user could have planted is not used.
         if bytes.is_some() {
-            self.private_folder(folder)?;
+            self.private_dir(dir)?;
         }
         Ok(bytes)
     }
 
     /// The documents among the records in whose name `task_in` finds a task's.
     fn all(&self, task_in: fn(&str) -> Option<&str>) -> Result<Vec<(String, Vec<u8>)>> {
-        let folder = self.state_dir.join(RECORDS);
-        let files = fs::read_dir(&folder).and_then(|entries| {
+        let dir = self.state_dir.join(RECORDS);
+        let files = fs::read_dir(&dir).and_then(|entries| {
             entries.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()
         });
-        let files =
-            unless_absent(files).map_err(|error| failed(&folder, error))?.unwrap_or_default();
+        let files = unless_absent(files).map_err(|error| failed(&dir, error))?.unwrap_or_default();
         let mut found = Vec::new();
         for name in files.iter().filter_map(|file| file.to_str()?.strip_suffix(".json")) {
             if let Some(task) = task_in(name) {
@@ -111,26 +110,26 @@ impl LocalHost {
     }
 
     /// A lock is held, so the temporary name is not contended.
-    fn write(&self, folder: &str, name: &str, content: &[u8], sync: bool) -> Result<()> {
-        let is_first = sync && !self.state_dir.join(folder).exists();
-        let folder_path = self.private_folder(folder)?;
+    fn write(&self, dir: &str, name: &str, content: &[u8], sync: bool) -> Result<()> {
+        let is_first = sync && !self.state_dir.join(dir).exists();
+        let dir_path = self.private_dir(dir)?;
         if is_first {
-            sandbox_fs::sync_parents(&folder_path).map_err(|error| failed(&folder_path, error))?;
+            sandbox_fs::sync_parents(&dir_path).map_err(|error| failed(&dir_path, error))?;
         }
-        let path = self.document(folder, name);
+        let path = self.document(dir, name);
         sandbox_fs::replace(&path, content, sync).map_err(|error| failed(&path, error))
     }
 
     /// False if there was no such document.
-    fn remove(&self, folder: &str, name: &str) -> Result<bool> {
-        let path = self.document(folder, name);
+    fn remove(&self, dir: &str, name: &str) -> Result<bool> {
+        let path = self.document(dir, name);
         let _ = fs::remove_file(path.with_extension("part"));
         let removed =
             unless_absent(fs::remove_file(&path)).map_err(|error| failed(&path, error))?;
         Ok(removed.is_some())
     }
 
-    /// The folder itself is the lock for every state, so that a full disk has it too. A change takes
+    /// The directory itself is the lock for every state, so that a full disk has it too. A change takes
     /// microseconds, so a holder that keeps it for seconds has been suspended, and is passed by.
     fn lock_states(&self) -> Result<impl Sized> {
         struct Turn(File);
@@ -140,15 +139,15 @@ impl LocalHost {
                 let _ = self.0.unlock();
             }
         }
-        let path = self.private_folder(STATES)?;
-        let folder = File::open(&path).map_err(|error| failed(&path, error))?;
+        let path = self.private_dir(STATES)?;
+        let dir = File::open(&path).map_err(|error| failed(&path, error))?;
         for _ in 0..2000 {
-            if !matches!(folder.try_lock(), Err(TryLockError::WouldBlock)) {
+            if !matches!(dir.try_lock(), Err(TryLockError::WouldBlock)) {
                 break;
             }
             std::thread::sleep(Duration::from_millis(1));
         }
-        Ok(Turn(folder))
+        Ok(Turn(dir))
     }
 }
 
@@ -165,8 +164,8 @@ impl Records for LocalHost {
     async fn delete(&self, name: &str) -> Result<()> {
         // Rules that came back after a power cut would open the network again.
         if self.remove(RECORDS, name)? {
-            let folder = self.state_dir.join(RECORDS);
-            sandbox_fs::sync_directory(&folder).map_err(|error| failed(&folder, error))?;
+            let dir = self.state_dir.join(RECORDS);
+            sandbox_fs::sync_directory(&dir).map_err(|error| failed(&dir, error))?;
         }
         Ok(())
     }
@@ -217,7 +216,7 @@ impl Host for LocalHost {
     }
 
     fn try_lock(&self, name: &str) -> Result<Option<Lock>> {
-        let path = self.private_folder(LOCKS)?.join(name);
+        let path = self.private_dir(LOCKS)?.join(name);
         let file = File::create(&path).map_err(|error| failed(&path, error))?;
         match file.try_lock() {
             Err(TryLockError::WouldBlock) => return Ok(None),
@@ -247,7 +246,7 @@ impl Host for LocalHost {
     }
 
     fn change_state(&self, name: &str, edit: Edit<'_>) -> Result<()> {
-        // A state folder that was deleted must not come back for a change that makes nothing.
+        // A state directory that was deleted must not come back for a change that makes nothing.
         if !self.state_dir.exists() {
             return Ok(());
         }
@@ -276,12 +275,12 @@ impl Host for LocalHost {
         Ok(())
     }
 
-    fn make_durable_folder(&self, path: &Path) -> Result<()> {
-        self.private_folder("tasks")?;
+    fn make_durable_dir(&self, path: &Path) -> Result<()> {
+        self.private_dir("tasks")?;
         if path.exists() {
             return Ok(());
         }
-        // Open to any user of the sandbox, and closed to those of the host by the folders above.
+        // Open to any user of the sandbox, and closed to those of the host by the directories above.
         let made = DirBuilder::new()
             .recursive(true)
             .mode(0o700)
@@ -290,14 +289,14 @@ impl Host for LocalHost {
         made.map_err(|error| failed(path, error))
     }
 
-    fn rename_folder(&self, from: &Path, to: &Path) -> Result<()> {
+    fn rename_dir(&self, from: &Path, to: &Path) -> Result<()> {
         fs::rename(from, to).map_err(|error| failed(to, error))
     }
 
-    async fn delete_folder(&self, path: &Path) -> Result<bool> {
-        let folder = path.to_owned();
+    async fn delete_dir(&self, path: &Path) -> Result<bool> {
+        let dir = path.to_owned();
         let deleted =
-            tokio::task::spawn_blocking(move || sandbox_fs::remove_all(&folder, Locked::Unlock))
+            tokio::task::spawn_blocking(move || sandbox_fs::remove_all(&dir, Locked::Unlock))
                 .await
                 .unwrap_or_else(|error| Err(error.into()));
         match deleted.map_err(|error| (error.kind(), error)) {
@@ -307,18 +306,18 @@ impl Host for LocalHost {
         }
     }
 
-    fn add_to_history(&self, folder: &Path, line: &str) -> Result<()> {
-        self.private_folder(sandbox_domain::session::history::FOLDER)?;
-        history::add(folder, line).map_err(|error| failed(folder, error))
+    fn add_to_history(&self, dir: &Path, line: &str) -> Result<()> {
+        self.private_dir(sandbox_domain::session::history::DIR)?;
+        history::add(dir, line).map_err(|error| failed(dir, error))
     }
 
-    fn history(&self, folder: &Path) -> Result<Vec<u8>> {
-        history::read(folder).map_err(|error| failed(folder, error))
+    fn history(&self, dir: &Path) -> Result<Vec<u8>> {
+        history::read(dir).map_err(|error| failed(dir, error))
     }
 
-    async fn size_of(&self, folder: &Path) -> Option<u64> {
-        let folder = folder.to_owned();
-        tokio::task::spawn_blocking(move || measuring::size_of(&folder)).await.ok()?.ok()
+    async fn size_of(&self, dir: &Path) -> Option<u64> {
+        let dir = dir.to_owned();
+        tokio::task::spawn_blocking(move || measuring::size_of(&dir)).await.ok()?.ok()
     }
 
     fn cgroup_of(&self, id: &str) -> Option<(&Path, String)> {

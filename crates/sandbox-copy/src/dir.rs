@@ -1,4 +1,4 @@
-//! An open folder of the host's. Each step is one name, and follows no link.
+//! An open directory of the host's. Each step is one name, and follows no link.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
@@ -13,7 +13,7 @@ use rustix::io::Errno;
 /// Of a file of rules or pointers.
 const LARGEST_TEXT: u64 = 4 << 20;
 
-pub struct Folder(OwnedFd);
+pub struct Directory(OwnedFd);
 
 pub fn type_of(stat: &Stat) -> FileType {
     FileType::from_raw_mode(stat.st_mode)
@@ -24,12 +24,12 @@ pub fn mode_of(stat: &Stat) -> u32 {
     u32::from(stat.st_mode & 0o7777)
 }
 
-impl Folder {
+impl Directory {
     pub fn open(path: &Path) -> io::Result<Self> {
-        Self(sandbox_fs::open_folder(path, false)?).folder(".".as_ref())
+        Self(sandbox_fs::open_dir(path, false)?).dir(".".as_ref())
     }
 
-    pub fn folder(&self, name: &OsStr) -> io::Result<Self> {
+    pub fn dir(&self, name: &OsStr) -> io::Result<Self> {
         self.entry(name, OFlags::DIRECTORY).map(Self)
     }
 
@@ -70,7 +70,7 @@ impl Folder {
     }
 }
 
-impl AsFd for Folder {
+impl AsFd for Directory {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }

@@ -1,4 +1,4 @@
-//! The host's folders that Hermes mounts, and the one in which its sessions start.
+//! The host's directories that Hermes mounts, and the one in which its sessions start.
 
 use std::path::{Path, PathBuf};
 
@@ -15,20 +15,20 @@ use crate::settings::paths::Follower;
 
 impl Hermes {
     /// These depend on settings that may come from elsewhere, so they are added last.
-    pub fn add_folders(&self, draft: &mut Draft, follower: &Follower<'_>) -> Result<()> {
+    pub fn add_dirs(&self, draft: &mut Draft, follower: &Follower<'_>) -> Result<()> {
         let here = follower.caller.here.as_deref();
         let cwd = self.cwd.as_deref().filter(|cwd| !matches!(*cwd, "." | "./" | "auto" | "cwd"));
         let start = match (&mut draft.given.mount_cwd, cwd) {
-            (Some(CwdMount::At(folder)), Some(cwd)) if ![WORKSPACE, HOME].contains(&cwd) => {
-                *folder = follower.absolute(cwd, here)?;
+            (Some(CwdMount::At(dir)), Some(cwd)) if ![WORKSPACE, HOME].contains(&cwd) => {
+                *dir = follower.absolute(cwd, here)?;
                 Some(WORKSPACE.into())
             }
             (Some(CwdMount::At(_)), _) => Some(WORKSPACE.into()),
             (_, Some(cwd)) if cwd == "~" || cwd.starts_with("~/") => {
                 let expanded = follower.absolute(cwd, here).unwrap_or_default();
-                Some(hermes::start_folder(&expanded.to_string_lossy()).into())
+                Some(hermes::start_dir(&expanded.to_string_lossy()).into())
             }
-            (_, Some(cwd)) => Some(hermes::start_folder(cwd).into()),
+            (_, Some(cwd)) => Some(hermes::start_dir(cwd).into()),
             (_, None) => (draft.given.layout != Some(LayoutKind::Image)).then(|| HOME.into()),
         };
         draft.cwd = draft.cwd.take().or(start);
@@ -38,7 +38,7 @@ impl Hermes {
             draft.given.volumes.iter().flatten().map(|volume| volume.target.as_str().to_owned());
         let taken: Vec<_> =
             dirs.iter().map(|dir| dir.target.as_str().to_owned()).chain(volumes).collect();
-        for (source, target) in self.shared_folders(follower)? {
+        for (source, target) in self.shared_dirs(follower)? {
             let in_own_cache = target.starts_with(hermes_cache::TARGET)
                 && taken.iter().any(|own| own == hermes_cache::TARGET);
             if !taken.contains(&target) && !in_own_cache {
@@ -49,33 +49,33 @@ impl Hermes {
     }
 
     /// Each source and target.
-    fn shared_folders(&self, follower: &Follower<'_>) -> Result<Vec<(PathBuf, String)>> {
-        let skills = self.folder.join("skills");
+    fn shared_dirs(&self, follower: &Follower<'_>) -> Result<Vec<(PathBuf, String)>> {
+        let skills = self.dir.join("skills");
         let mut seen = vec![walk(&skills)?.real];
-        let mut folders = vec![(skills, SKILLS.into())];
+        let mut dirs = vec![(skills, SKILLS.into())];
         for (part, older) in PARTS {
-            let older = self.folder.join(older);
+            let older = self.dir.join(older);
             let is_in_use = older.read_dir().is_ok_and(|mut entries| entries.next().is_some());
-            let source = if is_in_use { older } else { self.folder.join("cache").join(part) };
-            folders.push((source, format!("{}/{part}", hermes_cache::TARGET)));
+            let source = if is_in_use { older } else { self.dir.join("cache").join(part) };
+            dirs.push((source, format!("{}/{part}", hermes_cache::TARGET)));
         }
         for written in self.external_skills.iter().filter(|written| !written.trim().is_empty()) {
-            let source = follower.absolute(written.trim(), Some(&self.folder))?;
+            let source = follower.absolute(written.trim(), Some(&self.dir))?;
             let way = walk(&source)?;
-            if way.kind() == Some(PathKind::Folder) && !seen.contains(&way.real) {
-                folders.push((source, format!("{INSIDE}/external_skills/{}", seen.len() - 1)));
+            if way.kind() == Some(PathKind::Directory) && !seen.contains(&way.real) {
+                dirs.push((source, format!("{INSIDE}/external_skills/{}", seen.len() - 1)));
                 seen.push(way.real);
             }
         }
-        Ok(folders)
+        Ok(dirs)
     }
 
-    /// Names the folder in which Hermes itself keeps this task's files, if there is one.
-    pub fn own_folder_notice(&self, state_dir: &Path, task: &str) -> Option<Notice> {
-        let found = [state_dir, &self.folder.join("sandboxes")]
+    /// Names the directory in which Hermes itself keeps this task's files, if there is one.
+    pub fn own_dir_notice(&self, state_dir: &Path, task: &str) -> Option<Notice> {
+        let found = [state_dir, &self.dir.join("sandboxes")]
             .map(|root| root.join("docker").join(task.trim_start_matches('/')))
             .into_iter()
-            .find(|folder| folder.is_dir())?;
+            .find(|dir| dir.is_dir())?;
         Some(Notice::skipped(format!(
             "Hermes's own files for this task, in {}, are not adopted or touched; `sandbox put` copies them in",
             found.display()
