@@ -12,7 +12,7 @@ use sandbox_engine::archives::GuestDirectory;
 use sandbox_engine::container::{self, Attachment, PROXY_VARIABLES};
 
 /// Longer values do not fit a line of an env file.
-const LONGEST_LINE: usize = 32 << 10;
+const MAX_LINE: usize = 32 << 10;
 
 /// No variable's value is in `arguments`.
 pub struct Create {
@@ -63,7 +63,7 @@ pub fn create(plan: &Plan, guest_dir: GuestDirectory<'_>, spelling: Spelling) ->
     for (name, value) in &plan.entrypoint_env {
         let (name, value) = (name.as_str(), value.expose());
         // The file is the rule: in the program's own environment, a name such as DOCKER_HOST would act on it.
-        if value.contains(['\n', '\r']) || value.len() > LONGEST_LINE {
+        if value.contains(['\n', '\r']) || value.len() > MAX_LINE {
             call.arguments.push(format!("--env={name}"));
             call.env.push((name.into(), Some(value.into())));
         } else {

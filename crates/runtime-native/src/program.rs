@@ -6,7 +6,7 @@ use std::os::fd::RawFd;
 use rustix::io::Errno;
 
 /// Of the program's name and its arguments together.
-const MOST_WORDS: usize = 4;
+const MAX_WORDS: usize = 4;
 
 pub struct Program {
     /// With none, the first word is its path.
@@ -18,10 +18,10 @@ pub struct Program {
 impl Program {
     /// It allocates nothing, and returns only if it fails.
     pub fn exec(&self) -> Result<(), Errno> {
-        let mut words = [std::ptr::null(); MOST_WORDS + 1];
+        let mut words = [std::ptr::null(); MAX_WORDS + 1];
         words
             .iter_mut()
-            .zip(self.words.iter().take(MOST_WORDS))
+            .zip(self.words.iter().take(MAX_WORDS))
             .for_each(|(place, word)| *place = word.as_ptr());
         let env = [self.variable.map_or(std::ptr::null(), CStr::as_ptr), std::ptr::null()];
         let (at, path, flags) = self.file.map_or((libc::AT_FDCWD, words[0], 0), |file| {

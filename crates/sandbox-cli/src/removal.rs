@@ -12,7 +12,7 @@ use crate::console::Console;
 use crate::wording::for_shell;
 
 /// A question names no more tasks than these.
-const MOST_NAMED: usize = 20;
+const MAX_NAMED: usize = 20;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Deed {
@@ -125,8 +125,8 @@ async fn ask(manager: &Manager) -> Result<()> {
     let mut tasks: Vec<_> = listed.iter().map(|info| printable(info.task(), false)).collect();
     tasks.dedup();
     let count = tasks.len();
-    if count > MOST_NAMED {
-        tasks.splice(MOST_NAMED.., ["…".into()]);
+    if count > MAX_NAMED {
+        tasks.splice(MAX_NAMED.., ["…".into()]);
     }
     let _ = write!(
         std::io::stderr(),

@@ -16,8 +16,8 @@ use crate::inside::{Inside, inner, next_answer, nonsense};
 use crate::source::Source;
 
 /// Of the files that are new and not ignored, counting 100 bytes for each beside its path.
-const MOST_OF_NEW_PATHS: usize = 48 << 20;
-const MOST_CONTENT: u64 = 4 << 30;
+const MAX_OF_NEW_PATHS: usize = 48 << 20;
+const MAX_CONTENT: u64 = 4 << 30;
 /// Of the `.gitignore` files in new directories: how many count, and how large each may be.
 const OWN_RULES: (usize, u64) = (300, 32 << 10);
 
@@ -83,7 +83,7 @@ fn against(
     };
     check_size(files().filter(|(path, seen)| known(path, seen).is_none()))?;
     let wanted = files().map(|(path, seen)| (path, known(path, seen).map(|old| old.digest)));
-    let mut answers = inside.fetch(wanted, 2 * MOST_CONTENT)?;
+    let mut answers = inside.fetch(wanted, 2 * MAX_CONTENT)?;
 
     let (mut offsets, mut differences) = (BTreeMap::new(), Vec::new());
     for (path, seen) in &listing {
@@ -176,7 +176,7 @@ fn list(
         }
         spent += seen.target.as_ref().map_or(0, Vec::len)
             + if is_new { path.as_bytes().len() + 100 } else { 0 };
-        if spent > MOST_OF_NEW_PATHS {
+        if spent > MAX_OF_NEW_PATHS {
             return Err(too_much("about 300,000 new files", &path));
         }
         if !apply::is_protected(&path, original.protected()) {
@@ -228,7 +228,7 @@ fn rules_of_new_dirs(
 fn check_size<'a>(files: impl Iterator<Item = (&'a InnerPath, &'a Seen)> + Clone) -> Result<()> {
     let total = files.clone().fold(0, |total: u64, (_, seen)| total.saturating_add(seen.size));
     match files.max_by_key(|(_, seen)| seen.size) {
-        Some((largest, _)) if total > MOST_CONTENT => Err(too_much("4 GiB", largest)),
+        Some((largest, _)) if total > MAX_CONTENT => Err(too_much("4 GiB", largest)),
         _ => Ok(()),
     }
 }

@@ -11,7 +11,7 @@ use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
 
 /// Of a file of rules or pointers.
-const LARGEST_TEXT: u64 = 4 << 20;
+const MAX_TEXT: u64 = 4 << 20;
 
 pub struct Directory(OwnedFd);
 
@@ -84,7 +84,7 @@ pub fn text_at(path: &Path) -> io::Result<Option<Vec<u8>>> {
     };
     let mut bytes = Vec::new();
     if file.metadata()?.is_file() {
-        file.take(LARGEST_TEXT).read_to_end(&mut bytes)?;
+        file.take(MAX_TEXT).read_to_end(&mut bytes)?;
         return Ok(Some(bytes));
     }
     Ok(None)

@@ -23,7 +23,7 @@ const VARIABLES: [&str; 6] = [
     "GIT_CONFIG_NOSYSTEM",
 ];
 /// As many as git follows.
-const MOST_ALTERNATES: usize = 64;
+const MAX_ALTERNATES: usize = 64;
 
 /// No path of it has a link.
 pub struct Repository {
@@ -81,7 +81,7 @@ impl Repository {
     /// The directories of other repositories from which this one borrows objects.
     pub fn alternates(&self, source: &Source<'_>) -> Result<Vec<PathBuf>> {
         let mut found = vec![source.ways.resolve(&self.shared.join("objects"))?];
-        for at in 0..MOST_ALTERNATES {
+        for at in 0..MAX_ALTERNATES {
             let Some(objects) = found.get(at).cloned() else { break };
             let list = objects.join("info/alternates");
             let lines = text(&list)?.unwrap_or_default();

@@ -138,7 +138,7 @@ pub struct Sieve<'a> {
 
 impl<'a> Sieve<'a> {
     /// A sandbox chooses how many directories there are.
-    const MOST_REMEMBERED: usize = 10_000;
+    const MAX_REMEMBERED: usize = 10_000;
 
     pub fn new(source: &'a Source<'a>) -> Result<Self> {
         let around =
@@ -162,7 +162,7 @@ impl<'a> Sieve<'a> {
         let outer =
             self.rules_in(dir.dirs().next_back())?.filter(|outer| !outer.ignore(&path, true));
         let rules = outer.map(|outer| self.entered(&path, &outer)).transpose()?;
-        if self.dirs.len() >= Self::MOST_REMEMBERED {
+        if self.dirs.len() >= Self::MAX_REMEMBERED {
             self.dirs.clear();
         }
         self.dirs.insert(dir, rules.clone());

@@ -13,7 +13,7 @@ use sandbox_protocol::{FileAction, Request, Text};
 use crate::source::failed;
 
 /// About ten million paths.
-const LARGEST_LISTING: u64 = 1 << 30;
+const MAX_LISTING: u64 = 1 << 30;
 
 pub struct Inside<'a> {
     pub guest: &'a dyn Guest,
@@ -40,7 +40,7 @@ impl Inside<'_> {
     }
 
     pub(crate) fn walk(&self, mut each: impl FnMut(Listed) -> Result<()>) -> Result<()> {
-        let mut lines = self.begin(FileAction::Walk)?.take(LARGEST_LISTING);
+        let mut lines = self.begin(FileAction::Walk)?.take(MAX_LISTING);
         while let Some(listed) = read_line(&mut lines).map_err(nonsense)? {
             each(listed)?;
         }

@@ -15,7 +15,7 @@ use sandbox_fs::archive::{Kind, Reader};
 
 use crate::archives::{self, Archives, GuestDirectory};
 
-const MOST_LINKS: usize = 8;
+const MAX_LINKS: usize = 8;
 
 enum Found {
     Directory(ImageDirectory),
@@ -60,7 +60,7 @@ async fn survey(engine: &dyn Archives, id: &str, image: &ImageFacts) -> Result<I
 /// `None` unless `path` leads to a directory that has something in it.
 async fn dir_at(engine: &dyn Archives, id: &str, path: &str) -> Result<Option<ImageDirectory>> {
     let mut path = lexically("/".as_ref(), path.as_ref());
-    for _ in 0..MOST_LINKS {
+    for _ in 0..MAX_LINKS {
         let name = path.to_string_lossy().into_owned();
         let Some(tar) = engine.export(id, &name).await? else { break };
         let found = archives::read(tar, {

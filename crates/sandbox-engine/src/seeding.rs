@@ -20,7 +20,7 @@ use crate::archives::{self, Archives, BUFFER, Clash, GuestDirectory, Tar};
 
 const REPORTS: Duration = Duration::from_millis(200);
 /// Five minutes of them.
-const MOST_IDLE_REPORTS: u32 = 1500;
+const MAX_IDLE_REPORTS: u32 = 1500;
 
 pub async fn copy(
     engine: &dyn Archives,
@@ -110,7 +110,7 @@ async fn pour(
 /// Ends once `bytes` has stood still for long.
 async fn stall(bytes: &AtomicU64, report: impl Fn()) {
     let (mut last, mut idle) = (0, 0);
-    while idle < MOST_IDLE_REPORTS {
+    while idle < MAX_IDLE_REPORTS {
         report();
         tokio::time::sleep(REPORTS).await;
         let now = bytes.load(Ordering::Relaxed);

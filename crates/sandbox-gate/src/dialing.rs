@@ -24,7 +24,7 @@ use crate::standing::Shared;
 pub const PATIENCE: Duration = Duration::from_secs(30);
 /// The next address is tried beside one that has not answered in this time.
 const HEAD_START: Duration = Duration::from_millis(250);
-const MOST_ADDRESSES: usize = 16;
+const MAX_ADDRESSES: usize = 16;
 
 pub struct Dialed {
     pub stream: Io,
@@ -105,7 +105,7 @@ async fn connect(addresses: Vec<SocketAddr>) -> Result<(Io, IpAddr), Refusal> {
             Ok((Io::new(stream), address.ip()))
         })
     };
-    select_ok(addresses.into_iter().take(MOST_ADDRESSES).zip(0..).map(attempt))
+    select_ok(addresses.into_iter().take(MAX_ADDRESSES).zip(0..).map(attempt))
         .await
         .map(|(first, _)| first)
 }

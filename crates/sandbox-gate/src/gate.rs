@@ -21,7 +21,7 @@ use crate::standing::Shared;
 
 const PATIENCE: Duration = Duration::from_secs(12);
 /// The most lookups and connections that are taken up in a second.
-const MOST_A_SECOND: u32 = 4000;
+const MAX_A_SECOND: u32 = 4000;
 
 /// Dropping it cuts all its connections.
 pub struct Gate {
@@ -157,7 +157,7 @@ async fn accept(shared: Arc<Shared>, mut incoming: Incoming) {
     let mut serving = JoinSet::new();
     loop {
         let second_ends = Instant::now() + Duration::from_secs(1);
-        for _ in 0..MOST_A_SECOND {
+        for _ in 0..MAX_A_SECOND {
             let Some(channel) = incoming.recv().await else { return };
             while serving.try_join_next().is_some() {}
             serving.spawn(connection::serve(shared.clone(), channel));

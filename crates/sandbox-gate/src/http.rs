@@ -23,8 +23,8 @@ use crate::secrets::{Body, Scrubber, copy_scrubbed, scrub_response};
 use crate::standing::Shared;
 
 /// The most that a request's line and headers may hold.
-const LARGEST_HEAD: usize = 128 << 10;
-const MOST_STREAMS: u32 = 100;
+const MAX_HEAD: usize = 128 << 10;
+const MAX_STREAMS: u32 = 100;
 
 /// Whom a connection is for.
 pub struct Site {
@@ -117,8 +117,8 @@ async fn answer(
         let mut builder = server::conn::http2::Builder::new(tasks);
         builder
             .auto_date_header(false)
-            .max_concurrent_streams(MOST_STREAMS)
-            .max_header_list_size(LARGEST_HEAD as u32);
+            .max_concurrent_streams(MAX_STREAMS)
+            .max_header_list_size(MAX_HEAD as u32);
         let mut connection = std::pin::pin!(builder.serve_connection(inside, service));
         if upstream_ended.run_until_cancelled(&mut connection).await.is_none() {
             connection.as_mut().graceful_shutdown();
@@ -131,7 +131,7 @@ async fn answer(
         .auto_date_header(false)
         .preserve_header_case(true)
         .half_close(true)
-        .max_buf_size(LARGEST_HEAD);
+        .max_buf_size(MAX_HEAD);
     let mut connection = std::pin::pin!(builder.serve_connection(inside, service).with_upgrades());
     if upstream_ended.run_until_cancelled(&mut connection).await.is_none() {
         if !passage.is_upgrading.load(Ordering::Relaxed) {

@@ -17,7 +17,7 @@ use sandbox_protocol::gate::Traffic;
 /// At this size the file takes the place of the older one.
 const FULL: u64 = 4 << 20;
 /// In each period. More are only counted, so that a flood of them cannot push out what was reached.
-const MOST_REFUSALS: u32 = 300;
+const MAX_REFUSALS: u32 = 300;
 const PERIOD: Duration = Duration::from_secs(60);
 const ROTATION_RETRY: Duration = Duration::from_secs(5);
 
@@ -123,7 +123,7 @@ impl Writer {
             (self.period_began, self.refusals) = (Instant::now(), 0);
         }
         self.refusals = self.refusals.saturating_add(1);
-        self.refusals <= MOST_REFUSALS
+        self.refusals <= MAX_REFUSALS
     }
 
     fn append(&mut self, entry: &Connection) -> io::Result<()> {

@@ -6,7 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use rustix::process::{Pid, getpid};
 use sandbox_protocol::usage::Counters;
-use sandbox_protocol::{Listener, MOST_LISTENERS};
+use sandbox_protocol::{Listener, MAX_LISTENERS};
 
 use crate::{cgroup, process_tree};
 
@@ -91,7 +91,7 @@ pub fn listeners() -> Vec<Listener> {
     let mut listeners: Vec<_> = sockets.into_values().collect();
     listeners.sort_by_key(|listener| (listener.address.port(), listener.address.ip()));
     listeners.dedup_by_key(|listener| listener.address);
-    listeners.truncate(MOST_LISTENERS);
+    listeners.truncate(MAX_LISTENERS);
     listeners
 }
 

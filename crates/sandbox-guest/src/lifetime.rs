@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 use crate::guest::Guest;
 
 /// How long a private sandbox waits for its owner to connect.
-const OWNER_PATIENCE: Duration = Duration::from_secs(30);
+const OWNER_TIMEOUT: Duration = Duration::from_secs(30);
 /// However short the idle time-out, whoever started the sandbox gets this long to reach it.
 const FIRST_CONTACT: Duration = Duration::from_secs(10);
 
@@ -92,7 +92,7 @@ pub fn end_with(guest: &Rc<Guest>, link: Link) {
 pub async fn expired(guest: &Guest) {
     let lifetime = &guest.lifetime;
     let unowned = async {
-        sleep(OWNER_PATIENCE).await;
+        sleep(OWNER_TIMEOUT).await;
         !lifetime.owned.get()
     };
     tokio::select! {

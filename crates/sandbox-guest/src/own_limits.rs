@@ -5,7 +5,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 /// Kept from forwarded connections, so that commands can still start.
 const RESERVED_DESCRIPTORS: u64 = 256;
 /// Above this, no host's link has room for more connections anyway.
-const MOST_CONNECTIONS: u64 = 1 << 20;
+const MAX_CONNECTIONS: u64 = 1 << 20;
 
 /// Sets the guest's limits. Returns the limit on open files that commands are to keep.
 pub fn settle() -> Rlimit {
@@ -20,7 +20,7 @@ pub fn settle() -> Rlimit {
 /// How many forwarded connections the guest has descriptors for.
 pub fn most_connections() -> usize {
     let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-    descriptors.saturating_sub(RESERVED_DESCRIPTORS).max(descriptors / 2).min(MOST_CONNECTIONS)
+    descriptors.saturating_sub(RESERVED_DESCRIPTORS).max(descriptors / 2).min(MAX_CONNECTIONS)
         as usize
 }
 

@@ -20,7 +20,7 @@ pub const STATE: &str = "/.sandbox/state";
 const FORMAT: u32 = 1;
 
 /// Larger than any that the guest writes.
-const LARGEST_FILE: u64 = 64 << 20;
+const MAX_FILE: u64 = 64 << 20;
 
 /// Where this incarnation's shell state and jobs are kept.
 pub fn dir(incarnation: &str) -> PathBuf {
@@ -61,8 +61,8 @@ pub fn open_file(options: &mut OpenOptions, path: &Path) -> io::Result<File> {
 
 pub fn read(path: &Path) -> io::Result<Vec<u8>> {
     let file = open_file(File::options().read(true), path)?;
-    let mut bytes = Vec::with_capacity(file.metadata()?.len().min(LARGEST_FILE) as usize);
-    file.take(LARGEST_FILE).read_to_end(&mut bytes).map(|_| bytes)
+    let mut bytes = Vec::with_capacity(file.metadata()?.len().min(MAX_FILE) as usize);
+    file.take(MAX_FILE).read_to_end(&mut bytes).map(|_| bytes)
 }
 
 #[derive(Serialize, Deserialize)]

@@ -15,7 +15,7 @@ use crate::store::{
 };
 
 /// As many digits as Docker shows, which no two images share.
-const SHORTEST_ID: usize = 12;
+const MIN_ID: usize = 12;
 
 /// A sandbox's claim on an image. It ends with the sandbox, also if nobody takes it back.
 #[derive(Serialize, Deserialize)]
@@ -111,7 +111,7 @@ impl Store {
         let (listed, start) = (self.list()?, name.trim_start_matches("sha256:"));
         let mut meant: Vec<_> =
             listed.iter().filter(|image| image.name.as_deref() == Some(stored)).collect();
-        if meant.is_empty() && start.len() >= SHORTEST_ID {
+        if meant.is_empty() && start.len() >= MIN_ID {
             let id = format!("sha256:{start}");
             meant.extend(listed.iter().filter(|image| image.id.starts_with(&id)));
         }

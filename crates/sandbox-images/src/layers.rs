@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 use crate::store::{Image, LAYERS, Lock, Named, Store, UNFINISHED, full_name};
 
 /// An overlay's options must fit into one page, also with one more layer for a saved root.
-pub const MOST_LAYERS: usize = 200;
+pub const MAX_LAYERS: usize = 200;
 /// With so many layers of earlier saves, the next save merges them. Each slows a start, and keeps deleted files on the disk.
 const MAX_SAVED_LAYERS: usize = 32;
 const BUFFER: usize = 256 << 10;
@@ -105,7 +105,7 @@ impl Store {
         let (_held, key) = (self.hold()?, sha256(Sha256::new_with_prefix(name)));
         let base = below.base.as_ref().map_or_else(|| Ok(below.clone()), |base| self.find(base))?;
         let saved = below.layers.get(base.layers.len()..).unwrap_or_default();
-        let is_full = below.layers.len() >= MOST_LAYERS && !saved.is_empty();
+        let is_full = below.layers.len() >= MAX_LAYERS && !saved.is_empty();
         let merge = (is_full || saved.len() >= MAX_SAVED_LAYERS).then(|| Merge {
             base: self.trees(&base),
             saved: saved.iter().map(|key| self.layer(key).join("tree")).collect(),

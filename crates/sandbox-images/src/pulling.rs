@@ -23,7 +23,7 @@ use tokio::runtime::Handle;
 
 use crate::archive::Archive;
 use crate::engines;
-use crate::layers::{MOST_LAYERS, sha256};
+use crate::layers::{MAX_LAYERS, sha256};
 use crate::manifests::{self, Recipe, Source};
 use crate::registry::Registry;
 use crate::store::{Image, Named, Store, UNFINISHED, digits, full_name};
@@ -257,11 +257,11 @@ impl Pull {
         let keys = keys
             .filter(|keys| keys.len() == recipe.layers.len())
             .ok_or(io::Error::other("its configuration does not list its layers"))?;
-        if !(1..=MOST_LAYERS).contains(&keys.len())
+        if !(1..=MAX_LAYERS).contains(&keys.len())
             || config["os"].as_str().is_some_and(|os| os != "linux")
         {
             return Err(io::Error::other(format!(
-                "it is not an image for Linux of 1 to {MOST_LAYERS} layers"
+                "it is not an image for Linux of 1 to {MAX_LAYERS} layers"
             )));
         }
         let store = &self.puller.store;

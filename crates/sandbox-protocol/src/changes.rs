@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 use crate::Text;
 
 /// A path and a link's target, each of 4,096 bytes that are written as numbers, fit in this.
-const LONGEST_LINE: u64 = 64 << 10;
+const MAX_LINE: u64 = 64 << 10;
 
 /// Paths start at the directory that was asked about.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -58,7 +58,7 @@ pub fn write_line(out: &mut impl Write, message: &impl Serialize) -> io::Result<
 /// `None` at the end of the stream.
 pub fn read_line<T: DeserializeOwned>(input: &mut impl BufRead) -> io::Result<Option<T>> {
     let mut line = Vec::new();
-    if input.take(LONGEST_LINE).read_until(b'\n', &mut line)? == 0 {
+    if input.take(MAX_LINE).read_until(b'\n', &mut line)? == 0 {
         return Ok(None);
     }
     Ok(Some(serde_json::from_slice(&line)?))

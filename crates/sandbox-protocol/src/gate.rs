@@ -12,7 +12,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use crate::{Channel, Input, MAX_PAYLOAD, Packet, Variables};
 
 /// A guest holds further connections back, since a gate would close them.
-pub const MOST_CONNECTIONS: usize = 1024;
+pub const MAX_CONNECTIONS: usize = 1024;
 /// A connection that has ended in one direction is freed when the other has been quiet this long.
 const HALF_CLOSED: Duration = Duration::from_secs(120);
 

@@ -18,7 +18,7 @@ const GUESTS_WINDOW: usize = 160 << 10;
 /// The most that a guest's control message may hold, on a channel of its own.
 const GUESTS_CONTROL: usize = 4 << 10;
 /// A gate closes at once a channel beyond these. An honest guest stays well below.
-const GUESTS_CHANNELS: usize = crate::gate::MOST_CONNECTIONS + 256;
+const GUESTS_CHANNELS: usize = crate::gate::MAX_CONNECTIONS + 256;
 /// Frames that close and repay wait for no credit, so only a guest that does not read lets this much pile up.
 const UNREAD: usize = 4 << 20;
 /// What may wait to be written, over all channels.

@@ -290,7 +290,7 @@ fn is_zero<T: Default + PartialEq>(count: &T) -> bool {
 }
 
 /// A guest reports no more than these, and a host takes no more.
-pub const MOST_LISTENERS: usize = 1024;
+pub const MAX_LISTENERS: usize = 1024;
 
 /// A TCP socket that listens.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

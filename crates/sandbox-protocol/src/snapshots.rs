@@ -14,8 +14,8 @@ use serde::{Deserialize, Serialize};
 
 /// In a list of trees, the directory in which the guest keeps shell state.
 pub const SHELL_STATE: &str = "shell state";
-pub const LONGEST_PATH: usize = 4096;
-const LARGEST_MESSAGE: usize = 256 << 10;
+pub const MAX_PATH: usize = 4096;
+const MAX_MESSAGE: usize = 256 << 10;
 
 /// A content's SHA-256.
 pub type Digest = [u8; 32];
@@ -174,7 +174,7 @@ pub enum Step {
 
 pub fn write(out: &mut impl Write, message: &impl Serialize) -> io::Result<()> {
     let bytes = postcard::to_stdvec(message).map_err(io::Error::other)?;
-    if bytes.len() > LARGEST_MESSAGE {
+    if bytes.len() > MAX_MESSAGE {
         return Err(io::Error::other("its extended attributes are over the limit of 256 KiB"));
     }
     out.write_all(&(bytes.len() as u32).to_le_bytes())?;
@@ -188,7 +188,7 @@ pub fn read<T: DeserializeOwned>(input: &mut impl BufRead) -> io::Result<Option<
     }
     let mut length = [0; 4];
     input.read_exact(&mut length)?;
-    let mut bytes = vec![0; (u32::from_le_bytes(length) as usize).min(LARGEST_MESSAGE)];
+    let mut bytes = vec![0; (u32::from_le_bytes(length) as usize).min(MAX_MESSAGE)];
     input.read_exact(&mut bytes)?;
     postcard::from_bytes(&bytes)
         .map(Some)

@@ -12,7 +12,7 @@ use crate::listing::{BATCH, Record, Records, Trees, next_answer, nonsense};
 use crate::store::{OBJECTS, Store, UNSWEPT};
 
 /// With more new files, one call for the whole disk is quicker than one for each.
-const MOST_SYNCED_SINGLY: usize = 64;
+const MAX_SYNCED_SINGLY: usize = 64;
 
 /// Written, but perhaps not on the disk yet.
 pub struct Captured {
@@ -37,7 +37,7 @@ impl Store {
     /// Must come before the snapshot is published, so that a power cut cannot damage it.
     pub fn make_lasting(&self, captured: &Captured) -> Result<()> {
         let sync = || {
-            if captured.written.len() > MOST_SYNCED_SINGLY {
+            if captured.written.len() > MAX_SYNCED_SINGLY {
                 return sandbox_fs::sync_file_system(&self.open);
             }
             captured.written.iter().try_for_each(|path| File::open(path)?.sync_data())
@@ -99,7 +99,7 @@ impl Store {
                         (Told::Gone, ..) => continue,
                         (Told::Follows(length), Node::File { .. }, _) => {
                             let (digest, is_new) = self.keep(talk, length)?;
-                            if is_new && captured.written.len() <= MOST_SYNCED_SINGLY {
+                            if is_new && captured.written.len() <= MAX_SYNCED_SINGLY {
                                 captured.written.push(self.object(&digest));
                             }
                             Some((digest, length))

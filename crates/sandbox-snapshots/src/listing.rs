@@ -7,14 +7,14 @@ use std::path::Path;
 use sandbox_domain::{Error, ErrorKind};
 use sandbox_protocol::Request;
 use sandbox_protocol::snapshots::{
-    self, Action, Answer, Attributes, Digest, Entry, LONGEST_PATH, Node, Place, Question,
+    self, Action, Answer, Attributes, Digest, Entry, MAX_PATH, Node, Place, Question,
 };
 use sandbox_protocol::talk::{Guest, Talk};
 use serde::{Deserialize, Serialize};
 
 /// So many paths are dealt with at a time, which bounds the memory.
 pub const BATCH: usize = 4096;
-const MOST_PATHS: u64 = 20_000_000;
+const MAX_PATHS: u64 = 20_000_000;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Record {
@@ -141,8 +141,8 @@ impl Scan {
         } else {
             self.is_next_in_its_directory(&entry.place)
         };
-        let is_too_long = matches!(&entry.node, Node::Link(target) if target.len() > LONGEST_PATH);
-        if !is_sound || is_too_long || self.count > MOST_PATHS {
+        let is_too_long = matches!(&entry.node, Node::Link(target) if target.len() > MAX_PATH);
+        if !is_sound || is_too_long || self.count > MAX_PATHS {
             return Err(nonsense("a path that is out of place, too long, or one too many"));
         }
         if entry.node == Node::Directory {
@@ -165,7 +165,7 @@ impl Scan {
             && last.path.starts_with(dir)
             && !matches!(name, b"" | b"." | b"..")
             && !name.contains(&0)
-            && place.path.len() <= LONGEST_PATH
+            && place.path.len() <= MAX_PATH
     }
 }
 

@@ -26,7 +26,7 @@ use crate::{Manager, Reap, relay};
 pub const CHORE_ARGUMENT: &str = "__background";
 
 /// macOS calls the hard limit on open files unlimited, and refuses a soft one above this.
-const MOST_FILES_ON_MACOS: u64 = 10_240;
+const MAX_FILES_ON_MACOS: u64 = 10_240;
 
 /// The variables that decide which engine is reached. A helper gets no others, so it holds no secret.
 pub const ROUTING: [&str; 22] = [
@@ -130,7 +130,7 @@ pub async fn run_chore() {
         return;
     }
     let files = getrlimit(Resource::Nofile);
-    let most = files.maximum.or(Some(MOST_FILES_ON_MACOS));
+    let most = files.maximum.or(Some(MAX_FILES_ON_MACOS));
     let _ = setrlimit(Resource::Nofile, Rlimit { current: most, ..files });
     // A core file would hold what passes through, secrets too.
     let _ = setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });

@@ -11,7 +11,7 @@ use tokio::net::UnixStream;
 use crate::host::uid;
 
 /// On macOS; Linux takes four bytes more.
-const LONGEST_PATH: usize = 103;
+const MAX_PATH: usize = 103;
 
 /// A path to a socket that is short enough to bind and connect to, for as long as this lives.
 pub struct Address {
@@ -34,7 +34,7 @@ impl Address {
     /// A long path is reached through a link, in a directory that no other user can change.
     fn without_proc(dir: &Path, socket: &str) -> io::Result<Self> {
         let (open, path) = (File::open(dir)?, dir.join(socket));
-        if path.as_os_str().len() <= LONGEST_PATH {
+        if path.as_os_str().len() <= MAX_PATH {
             return Ok(Self { path, dir: open, _link: None });
         }
         // Not the usual temporary directory, whose own path has 50 bytes on macOS.

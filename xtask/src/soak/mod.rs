@@ -27,7 +27,7 @@ use clients::Told;
 
 const CLIENTS: usize = 16;
 const TASKS: usize = 20;
-const LONGEST_RUN: Duration = Duration::from_secs(30 * 60);
+const MAX_RUN: Duration = Duration::from_secs(30 * 60);
 
 struct Soak<'a> {
     lab: &'a Lab,
@@ -129,7 +129,7 @@ pub fn run(commands: usize) -> Result {
 
 impl Soak<'_> {
     fn is_over(&self) -> bool {
-        self.next.load(Relaxed) >= self.commands || self.started.elapsed() > LONGEST_RUN
+        self.next.load(Relaxed) >= self.commands || self.started.elapsed() > MAX_RUN
     }
 
     fn docker(&self, arguments: &[&str]) -> Result<String> {

@@ -10,11 +10,11 @@ use super::results::clip;
 
 /// Lines that are shown before and after a change.
 const CONTEXT: usize = 2;
-const MOST_PLACES_SHOWN: usize = 5;
-const MOST_SHOWN: usize = 4000;
+const MAX_PLACES_SHOWN: usize = 5;
+const MAX_SHOWN: usize = 4000;
 /// The search for a near match looks at no more lines than these, nor at more of each.
-const MOST_SEARCHED: usize = 100_000;
-const LONGEST_COMPARED: usize = 200;
+const MAX_SEARCHED: usize = 100_000;
+const MAX_COMPARED: usize = 200;
 const MAX_RESULT: usize = 256 << 20;
 
 pub struct Edited {
@@ -73,7 +73,7 @@ pub fn edit(path: &str, content: &[u8], old: &str, new: &str, all: bool) -> Resu
         edited.content += cursor.advance_to(found + before);
         let start = edited.content.len();
         edited.content += if cursor.line_has_return() { &with_returns } else { new };
-        if edited.places.len() < MOST_PLACES_SHOWN {
+        if edited.places.len() < MAX_PLACES_SHOWN {
             edited.places.push(start..edited.content.len());
         }
         cursor.advance_to(found + old.len() - after);
@@ -144,7 +144,7 @@ fn line_at(text: &str, at: usize) -> usize {
 fn numbered(text: &str, lines: Range<usize>) -> String {
     let mut shown = String::new();
     for (number, line) in
-        (1..).zip(text.lines()).skip(lines.start - 1).take(lines.len().min(MOST_SHOWN))
+        (1..).zip(text.lines()).skip(lines.start - 1).take(lines.len().min(MAX_SHOWN))
     {
         let _ = writeln!(shown, "{number:>6}\t{line}");
     }
@@ -166,7 +166,7 @@ impl Edited {
             next = line(place.end) + CONTEXT + 1;
             shown += &numbered(&self.content, start..next);
         }
-        format!("Edited {path} at line {first}{others}\n{}", clip(shown.as_bytes(), 0, MOST_SHOWN))
+        format!("Edited {path} at line {first}{others}\n{}", clip(shown.as_bytes(), 0, MAX_SHOWN))
     }
 }
 
@@ -175,10 +175,10 @@ pub fn nearest(content: &[u8], old: &str) -> Option<String> {
     let text =
         std::str::from_utf8(content).ok().filter(|text| !without_returns(text).contains(old))?;
     let squeezed = |line: &str| -> String {
-        line.chars().filter(|c| !c.is_whitespace()).take(LONGEST_COMPARED).collect()
+        line.chars().filter(|c| !c.is_whitespace()).take(MAX_COMPARED).collect()
     };
     let wanted: Vec<String> = old.lines().take(50).map(squeezed).collect();
-    let lines: Vec<String> = text.lines().take(MOST_SEARCHED).map(squeezed).collect();
+    let lines: Vec<String> = text.lines().take(MAX_SEARCHED).map(squeezed).collect();
     let likeness = |line: &str, wanted: &str| {
         if line.contains(wanted) { 1.0 } else { strsim::sorensen_dice(line, wanted) }
     };
@@ -208,7 +208,7 @@ pub fn nearest(content: &[u8], old: &str) -> Option<String> {
     Some(format!(
         "The nearest match is at line {}:\n{}",
         start + 1,
-        clip(shown.as_bytes(), 0, MOST_SHOWN)
+        clip(shown.as_bytes(), 0, MAX_SHOWN)
     ))
 }
 

@@ -3,7 +3,7 @@
 use sandbox::internal::{Surroundings, printable};
 
 /// The others are only counted.
-const MOST_NAMED: usize = 30;
+const MAX_NAMED: usize = 30;
 
 pub fn instructions(place: &Surroundings) -> String {
     let image = match &place.image {
@@ -57,7 +57,7 @@ fn network(place: &Surroundings) -> String {
 }
 
 fn some_of(all: &[String]) -> String {
-    match all.split_at_checked(MOST_NAMED) {
+    match all.split_at_checked(MAX_NAMED) {
         Some((named, others @ [_, ..])) => {
             format!("{} and {} more", named.join(", "), others.len())
         }

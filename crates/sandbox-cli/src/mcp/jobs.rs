@@ -16,10 +16,10 @@ const AT_A_PROMPT: Duration = Duration::from_millis(300);
 /// Any other output is taken to be all after this long.
 const QUIET: Duration = Duration::from_secs(2);
 /// A program that prints without end is not listened to beyond this.
-const MOST_HEARD: usize = 1 << 20;
+const MAX_HEARD: usize = 1 << 20;
 
 /// The kernel drops the rest, unless the program reads key by key.
-const LONGEST_LINE: usize = 4095;
+const MAX_LINE: usize = 4095;
 
 pub async fn start(sandbox: &Sandbox, command: Command) -> Result<String> {
     let job = sandbox.start_job(command).await?;
@@ -67,7 +67,7 @@ pub async fn send_input(
     if lacks_enter && heard.job.is_running() {
         said += "\n[Enter was not pressed; for that, end the text with a newline]";
     }
-    if keys.split('\r').any(|line| line.len() > LONGEST_LINE) {
+    if keys.split('\r').any(|line| line.len() > MAX_LINE) {
         said += "\n[A terminal passes on only 4095 bytes of a line to most programs; put long input in a file]";
     }
     Ok(said)
@@ -83,7 +83,7 @@ async fn listen(
 ) -> Result<Excerpt> {
     let started = Instant::now();
     let mut heard = sandbox.read_job(id, offset, wait).await?;
-    while heard.job.is_running() && heard.bytes.len() < MOST_HEARD && started.elapsed() < wait {
+    while heard.job.is_running() && heard.bytes.len() < MAX_HEARD && started.elapsed() < wait {
         let lines = heard.bytes.iter().filter(|byte| **byte == b'\n').count();
         let patience = match heard.bytes.last() {
             _ if lines < typed => QUIET,

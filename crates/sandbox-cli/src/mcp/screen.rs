@@ -3,8 +3,8 @@
 use vte::{Params, Parser, Perform};
 
 /// The cursor is moved up or right by no more than these, so a few bytes cannot make much text.
-const MOST_UP: usize = 200;
-const MOST_RIGHT: usize = 400;
+const MAX_UP: usize = 200;
+const MAX_RIGHT: usize = 400;
 
 pub fn shown(bytes: &[u8]) -> String {
     if !bytes.iter().any(|byte| byte.is_ascii_control() && !b"\n\t".contains(byte)) {
@@ -14,7 +14,7 @@ pub fn shown(bytes: &[u8]) -> String {
         lines: vec![Vec::new()],
         row: 0,
         column: 0,
-        spare_padding: bytes.len() + MOST_RIGHT,
+        spare_padding: bytes.len() + MAX_RIGHT,
     };
     Parser::new().advance(&mut screen, bytes);
     screen.lines.iter().map(String::from_iter).collect::<Vec<_>>().join("\n")
@@ -70,12 +70,12 @@ impl Perform for Screen {
         let (count, last_row) = (first.max(1), self.lines.len() - 1);
         match (action, first) {
             ('A' | 'F', _) => {
-                self.row = self.row.saturating_sub(count).max(last_row.saturating_sub(MOST_UP))
+                self.row = self.row.saturating_sub(count).max(last_row.saturating_sub(MAX_UP))
             }
             ('B' | 'E', _) => self.row = last_row.min(self.row + count),
-            ('C', _) => self.column += count.min(MOST_RIGHT),
+            ('C', _) => self.column += count.min(MAX_RIGHT),
             ('D', _) => self.column = self.column.saturating_sub(count),
-            ('G', _) => self.column = count.min(MOST_RIGHT) - 1,
+            ('G', _) => self.column = count.min(MAX_RIGHT) - 1,
             ('K', 0) => self.lines[self.row].truncate(self.column),
             ('K', _) => self.lines[self.row].clear(),
             ('J', 0) => {

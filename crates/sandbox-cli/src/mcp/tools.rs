@@ -12,9 +12,9 @@ use super::{Server, jobs, undo};
 use crate::jobs::job_state;
 
 /// The most output that a model may ask for. Twice as much is collected, since a progress bar shrinks to a line.
-const MOST_OUTPUT: usize = 512 << 10;
+const MAX_OUTPUT: usize = 512 << 10;
 /// No clock overflows with this.
-const LONGEST_WAIT: Duration = Duration::from_secs(24 * 60 * 60);
+const MAX_WAIT: Duration = Duration::from_secs(24 * 60 * 60);
 
 fn parse(name: &str, mut arguments: Map<String, Value>) -> Result<Call> {
     // Some clients have only one kind of number.
@@ -43,11 +43,11 @@ fn seconds(name: &str, given: Option<f64>) -> Result<Option<Duration>> {
 }
 
 fn wait_of(given: Option<f64>, usual: Duration) -> Result<Duration> {
-    Ok(seconds("wait", given)?.unwrap_or(usual).min(LONGEST_WAIT))
+    Ok(seconds("wait", given)?.unwrap_or(usual).min(MAX_WAIT))
 }
 
 fn budget(max_output: Option<usize>) -> usize {
-    max_output.unwrap_or(BUDGET).min(MOST_OUTPUT)
+    max_output.unwrap_or(BUDGET).min(MAX_OUTPUT)
 }
 
 impl Server {
@@ -111,7 +111,7 @@ impl Server {
 
     async fn exec(&self, sandbox: &Sandbox, exec: Exec) -> Result<String> {
         let mut command =
-            Command::shell(exec.command).session(&self.session).max_output(2 * MOST_OUTPUT);
+            Command::shell(exec.command).session(&self.session).max_output(2 * MAX_OUTPUT);
         command =
             exec.workdir.into_iter().filter(|dir| !dir.is_empty()).fold(command, Command::workdir);
         command = seconds("timeout", exec.timeout)?.into_iter().fold(command, Command::timeout);

@@ -7,7 +7,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, DuplexS
 use tokio::sync::Mutex;
 
 /// The protocol's library refuses a longer line by itself.
-const LONGEST_LINE: u64 = rmcp::transport::async_rw::DEFAULT_MAX_LINE_LENGTH as u64 + 2;
+const MAX_LINE: u64 = rmcp::transport::async_rw::DEFAULT_MAX_LINE_LENGTH as u64 + 2;
 
 /// Passes lines between this process's streams and `server`, until that has ended.
 pub async fn join(server: DuplexStream) {
@@ -20,10 +20,9 @@ pub async fn join(server: DuplexStream) {
     let inward = async {
         let (mut stdin, mut line, mut is_within_a_line) =
             (BufReader::new(tokio::io::stdin()), Vec::new(), false);
-        while let Ok(length @ 1..) =
-            (&mut stdin).take(LONGEST_LINE).read_until(b'\n', &mut line).await
+        while let Ok(length @ 1..) = (&mut stdin).take(MAX_LINE).read_until(b'\n', &mut line).await
         {
-            let is_long = is_within_a_line || length as u64 == LONGEST_LINE;
+            let is_long = is_within_a_line || length as u64 == MAX_LINE;
             let _ = match refusal(&line).filter(|_| !is_long) {
                 Some(refusal) => send(format!("{refusal}\n").as_bytes()).await,
                 None => to_server.write_all(&line).await,

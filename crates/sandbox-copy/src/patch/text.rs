@@ -9,7 +9,7 @@ use crate::content::Content;
 
 /// A file with more bytes or lines is sent whole, as a binary one is.
 const LARGEST: u64 = 8 << 20;
-const MOST_LINES: usize = 300_000;
+const MAX_LINES: usize = 300_000;
 const CONTEXT: usize = 3;
 
 pub struct Lines {
@@ -29,7 +29,7 @@ fn split(text: &[u8]) -> Vec<&[u8]> {
 }
 
 fn is_text(bytes: &[u8]) -> bool {
-    !bytes.contains(&0) && bytes.iter().filter(|byte| **byte == b'\n').count() <= MOST_LINES
+    !bytes.contains(&0) && bytes.iter().filter(|byte| **byte == b'\n').count() <= MAX_LINES
 }
 
 impl Lines {

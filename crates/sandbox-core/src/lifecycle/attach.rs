@@ -23,7 +23,7 @@ const GREETING: Duration = Duration::from_secs(12);
 /// A guest that is stopping takes no new caller, and gives its processes 5 s.
 const STOPPING: Duration = Duration::from_secs(7);
 /// An image's own init may take this long to get to the guest.
-const ENTRYPOINT_PATIENCE: Duration = Duration::from_secs(60);
+const ENTRYPOINT_TIMEOUT: Duration = Duration::from_secs(60);
 /// A sandbox is frozen for as long as a snapshot takes. Its link fails sooner if it falls silent.
 const THAW_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
 /// An engine's exec starts a few threads of its own before it becomes the guest's bridge.
@@ -218,7 +218,7 @@ pub async fn attach(
         }
         let give_up = match failure {
             LinkError::Silent => {
-                !metadata.under_entrypoint || started.elapsed() > ENTRYPOINT_PATIENCE
+                !metadata.under_entrypoint || started.elapsed() > ENTRYPOINT_TIMEOUT
             }
             _ => attempt >= 2 && started.elapsed() > STOPPING,
         };

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 use crate::context::Context;
 
 /// Longer than any holder's own deadlines. Pulls happen without the lock; only the copy of a very large home can outlast this.
-const LOCK_PATIENCE: Duration = Duration::from_secs(180);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(180);
 /// How many callers go through an engine to one task at once. More would only slow each other past their deadlines.
 const TURNS: u64 = 4;
 /// For a lock that is held while files are copied or compared.
@@ -27,7 +27,7 @@ impl TaskLock {
         let name = context.identity.name();
         let what = format!("task {:?}", context.identity.task.as_str());
         let try_take = || Self::try_take(context, &name);
-        wait_for(&what, LOCK_PATIENCE, try_take, || context.host.suspended_holder(&name)).await
+        wait_for(&what, LOCK_TIMEOUT, try_take, || context.host.suspended_holder(&name)).await
     }
 
     /// For the task whose long-lived sandbox has this name.
@@ -60,7 +60,7 @@ impl Turn {
             }
         }
         waiting_since
-            .is_some_and(|since| since.elapsed() > LOCK_PATIENCE)
+            .is_some_and(|since| since.elapsed() > LOCK_TIMEOUT)
             .then_some(Self { _held: None })
     }
 }

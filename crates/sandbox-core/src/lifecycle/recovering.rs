@@ -24,7 +24,7 @@ use crate::context::Context;
 use crate::stack::boxed;
 
 /// An engine gives a sandbox's processes 10 s.
-const LONGEST_STOP: Duration = Duration::from_secs(12);
+const MAX_STOP: Duration = Duration::from_secs(12);
 
 pub struct Recovery<'a> {
     pub context: &'a Context,
@@ -130,7 +130,7 @@ impl Recovery<'_> {
     /// An engine carries out a stop also if whoever asked for it has died.
     async fn goes_on_running(&self, old: &ManagedSandbox) -> Result<bool> {
         let started = Instant::now();
-        while started.elapsed() < LONGEST_STOP {
+        while started.elapsed() < MAX_STOP {
             let now = self.scene.engine.inspect(&old.instance.id).await?;
             if now.is_none_or(|now| now.state != State::Running) {
                 return Ok(false);

@@ -16,7 +16,7 @@ use super::sandbox::{Need, Sandbox};
 use crate::failures::local_failure;
 
 /// The most that an operation returns in memory.
-const MOST_IN_MEMORY: u64 = 256 << 20;
+const MAX_IN_MEMORY: u64 = 256 << 20;
 
 /// What a path names.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -187,7 +187,7 @@ impl Files {
 
     async fn fetch(&self, path: &str, action: FileAction) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        self.download(path, action, &mut bytes, MOST_IN_MEMORY).await?;
+        self.download(path, action, &mut bytes, MAX_IN_MEMORY).await?;
         Ok(bytes)
     }
 

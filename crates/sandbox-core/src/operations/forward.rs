@@ -14,7 +14,7 @@ use super::exchange::{Effect, Exchange, STALL};
 use super::sandbox::Sandbox;
 
 /// Further connections wait in the listener's queue, which is as long again.
-const MOST_CONNECTIONS: usize = Share::Connections.size();
+const MAX_CONNECTIONS: usize = Share::Connections.size();
 
 /// A port that is being forwarded. Dropping it closes the listener and its connections.
 #[derive(Debug)]
@@ -76,7 +76,7 @@ fn listen(port: u16) -> std::io::Result<TcpListener> {
     let socket = TcpSocket::new_v4()?;
     socket.set_reuseaddr(true)?;
     socket.bind((Ipv4Addr::LOCALHOST, port).into())?;
-    socket.listen(MOST_CONNECTIONS as u32)
+    socket.listen(MAX_CONNECTIONS as u32)
 }
 
 /// Serves connections until the task is removed.
@@ -85,7 +85,7 @@ async fn accept(sandbox: Sandbox, listener: TcpListener, port: u16) -> Error {
     loop {
         tokio::select! {
             Some(ended) = connections.join_next() => if let Ok(Some(removed)) = ended { return removed },
-            accepted = listener.accept(), if connections.len() < MOST_CONNECTIONS => match accepted {
+            accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
                 Ok((socket, _)) => drop(connections.spawn(serve(sandbox.clone(), socket, port))),
                 // Out of descriptors, most likely, until some connection ends.
                 Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,

@@ -142,7 +142,7 @@ impl Sandbox {
         mut out: impl AsyncWrite + Unpin,
         gap: fn(u64) -> String,
     ) -> Result<u64> {
-        const MOST_UNFOLLOWED: usize = 32 << 20;
+        const MAX_UNFOLLOWED: usize = 32 << 20;
         let mut exchange = self
             .exchange(Request::JobLog { id: job_id(id)?, follow, from }, &[], Effect::Reads)
             .await?;
@@ -155,7 +155,7 @@ impl Sandbox {
                 64
             });
             let bytes = match packet {
-                _ if !follow && received > MOST_UNFOLLOWED => {
+                _ if !follow && received > MAX_UNFOLLOWED => {
                     return Err(exchange.unexpected().await);
                 }
                 Packet::Data(bytes) => bytes,

@@ -4,14 +4,14 @@ use std::net::IpAddr;
 
 use sandbox_domain::Result;
 use sandbox_domain::settings::Network;
-use sandbox_protocol::{MOST_LISTENERS, Reply, Request};
+use sandbox_protocol::{MAX_LISTENERS, Reply, Request};
 use serde::Serialize;
 
 use super::exchange::{Effect, STALL};
 use super::sandbox::Sandbox;
 
 /// The kernel keeps 15 bytes of a process's name.
-const LONGEST_NAME: usize = 64;
+const MAX_NAME: usize = 64;
 
 /// A TCP port that something in the sandbox listens on. It serializes as `sandbox ports --json` prints it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -38,9 +38,9 @@ impl Sandbox {
         if exchange.attachment.record.metadata.effective().network == Network::Host {
             listeners.retain(|listener| listener.process.is_some());
         }
-        let ports = listeners.into_iter().take(MOST_LISTENERS).map(|listener| {
+        let ports = listeners.into_iter().take(MAX_LISTENERS).map(|listener| {
             let (pid, name) = listener.process.unzip();
-            let program = name.map(|name| name.chars().take(LONGEST_NAME).collect());
+            let program = name.map(|name| name.chars().take(MAX_NAME).collect());
             Port { port: listener.address.port(), address: listener.address.ip(), pid, program }
         });
         Ok(ports.collect())

@@ -14,7 +14,7 @@ use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
 /// No honest guest reports more beside one command.
-const MOST_FINDINGS: usize = 32;
+const MAX_FINDINGS: usize = 32;
 
 /// Why a command is over.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize)]
@@ -114,7 +114,7 @@ impl Output {
             finished
                 .findings
                 .into_iter()
-                .take(MOST_FINDINGS)
+                .take(MAX_FINDINGS)
                 .filter_map(|finding| notice(finding, metadata, &finished.cwd)),
         );
         Self {

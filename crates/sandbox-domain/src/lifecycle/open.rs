@@ -12,9 +12,9 @@ use crate::{Error, Result};
 /// Between the tries to start a sandbox that has run before.
 const PAUSES_MS: [u64; 6] = [250, 500, 1000, 2000, 3000, 4000];
 /// With a successor's trial after it, a caller still has its answer within a minute.
-const LONGEST_RETRYING: Duration = Duration::from_secs(20);
+const MAX_RETRYING: Duration = Duration::from_secs(20);
 /// On a cluster, a trial may be the work of a caller on another machine for this long.
-const LONGEST_TRIAL_MS: u64 = 10 * 60 * 1000;
+const MAX_TRIAL_MS: u64 = 10 * 60 * 1000;
 
 #[derive(Debug, PartialEq)]
 pub enum OpenStep<'a> {
@@ -45,7 +45,7 @@ pub fn next_step(found: &[ManagedSandbox]) -> OpenStep<'_> {
 
 /// Whether `known` is a trial that its maker has left behind. The task's lock must be held.
 pub fn is_abandoned(known: &ManagedSandbox, traits: &RuntimeTraits, now: u64) -> bool {
-    let is_old = known.instance.created.is_some_and(|created| created + LONGEST_TRIAL_MS < now);
+    let is_old = known.instance.created.is_some_and(|created| created + MAX_TRIAL_MS < now);
     known.is_on_trial() && (!traits.cluster || is_old)
 }
 
@@ -59,7 +59,7 @@ pub enum AfterFailedStart {
 /// `failures` counts this one, and `spent` is the time since the first.
 pub fn after_failed_start(failures: usize, spent: Duration) -> AfterFailedStart {
     match PAUSES_MS.get(failures.saturating_sub(1)) {
-        Some(pause) if spent < LONGEST_RETRYING => {
+        Some(pause) if spent < MAX_RETRYING => {
             AfterFailedStart::RetryIn(Duration::from_millis(*pause))
         }
         _ => AfterFailedStart::TrySuccessor,

@@ -5,8 +5,8 @@ use std::str::FromStr;
 
 use crate::{Error, Result};
 
-const LONGEST_NAME: usize = 253;
-const LONGEST_LABEL: usize = 63;
+const MAX_NAME: usize = 253;
+const MAX_LABEL: usize = 63;
 
 /// Lower-case ASCII labels with no dot at the end. It is never an address.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -20,7 +20,7 @@ impl HostName {
 
 /// The start of a text that may be of any length, for a message.
 pub fn excerpt(text: &str) -> String {
-    text.chars().take(LONGEST_NAME + 64).collect()
+    text.chars().take(MAX_NAME + 64).collect()
 }
 
 impl FromStr for HostName {
@@ -31,7 +31,7 @@ impl FromStr for HostName {
             |why: &str, hint| Err(Error::invalid(format!("{:?} {why}", excerpt(text)), hint));
         let name = text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase();
         let is_label = |label: &str| {
-            (1..=LONGEST_LABEL).contains(&label.len())
+            (1..=MAX_LABEL).contains(&label.len())
                 && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
         };
         if !name.is_ascii() {
@@ -41,7 +41,7 @@ impl FromStr for HostName {
             let hint = "give it a name, and lead that there: db.test:5432=10.0.0.5:5432";
             return refuse("is an address, and only names are served", hint);
         }
-        if name.len() > LONGEST_NAME || !name.split('.').all(is_label) {
+        if name.len() > MAX_NAME || !name.split('.').all(is_label) {
             return refuse(
                 "is not a host's name",
                 "write a name such as example.com, with no scheme or path",

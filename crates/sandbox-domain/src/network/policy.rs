@@ -12,7 +12,7 @@ use super::rules::{HTTPS, Redirect, Rule, SecretUse};
 use crate::{Error, ErrorKind, Result};
 
 /// Of all kinds together. Each call sends them to the gate.
-pub const MOST_RULES: usize = 4096;
+pub const MAX_RULES: usize = 4096;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -93,8 +93,8 @@ impl Policy {
     /// Refuses rules that contradict each other, are too many, or are open to anyone's host.
     pub fn check(&self) -> Result<()> {
         let hosts: usize = self.secrets.iter().map(|secret| secret.hosts.len()).sum();
-        if self.allow.len() + self.deny.len() + self.allow_private.len() + hosts > MOST_RULES {
-            let message = format!("there are more than {MOST_RULES} rules");
+        if self.allow.len() + self.deny.len() + self.allow_private.len() + hosts > MAX_RULES {
+            let message = format!("there are more than {MAX_RULES} rules");
             return Err(Error::new(
                 ErrorKind::LimitExceeded,
                 message,

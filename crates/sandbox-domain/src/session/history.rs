@@ -15,9 +15,9 @@ pub const DIR: &str = "history";
 pub const FILES: [&str; 2] = ["1.old.jsonl", "1.jsonl"];
 /// At this size the newer file takes the place of the older.
 pub const FULL: u64 = 2 << 20;
-const LONGEST_COMMAND: usize = 4096;
+const MAX_COMMAND: usize = 4096;
 /// A shorter value, such as `1`, is in most commands by chance.
-const SHORTEST_HIDDEN: usize = 4;
+const MIN_HIDDEN: usize = 4;
 
 /// A command that was sent to a sandbox. It serializes as `sandbox history --json` prints it.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,13 +63,13 @@ pub fn task_dir(state_dir: &Path, identity: &Identity) -> PathBuf {
 pub fn shown(script: &[u8], values: &[&str]) -> String {
     let mut forms: Vec<String> = values
         .iter()
-        .filter(|value| value.len() >= SHORTEST_HIDDEN)
+        .filter(|value| value.len() >= MIN_HIDDEN)
         .flat_map(|value| [value.to_string(), value.replace('\'', r"'\''")])
         .collect();
     forms.sort_by_key(|form| std::cmp::Reverse(form.len()));
     let (mut kept, mut rest) = (Vec::new(), script);
     while let Some((first, after)) = rest.split_first() {
-        if kept.len() >= LONGEST_COMMAND {
+        if kept.len() >= MAX_COMMAND {
             kept.extend("…".bytes());
             break;
         }

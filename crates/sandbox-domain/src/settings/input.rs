@@ -13,8 +13,8 @@ use crate::network::rules::SecretUse;
 use crate::{Error, Result};
 
 /// With fewer, a sandbox cannot start a shell.
-const LEAST_PIDS: u32 = 16;
-const MOST_PIDS: u32 = 1 << 22;
+const MIN_PIDS: u32 = 16;
+const MAX_PIDS: u32 = 1 << 22;
 
 /// A value, and the host's directories that it may refer to.
 pub struct Input<'a> {
@@ -138,10 +138,10 @@ impl Input<'_> {
     pub(super) fn pids(&self) -> Result<u32> {
         let text = self.value.word()?;
         let pids =
-            text.parse().ok().filter(|pids| *pids == 0 || (LEAST_PIDS..=MOST_PIDS).contains(pids));
+            text.parse().ok().filter(|pids| *pids == 0 || (MIN_PIDS..=MAX_PIDS).contains(pids));
         pids.ok_or_else(|| {
             Error::invalid(
-                format!("{text:?} is not a whole number from {LEAST_PIDS} to {MOST_PIDS}"),
+                format!("{text:?} is not a whole number from {MIN_PIDS} to {MAX_PIDS}"),
                 "give one, or 0 for no limit",
             )
         })

@@ -27,7 +27,7 @@ use crate::runtime::hardware::{Gpus, Platform};
 use crate::state::identity::Namespace;
 
 /// Below this a sandbox cannot start a shell.
-const LEAST_MEMORY: ByteSize = ByteSize(16 * MIB);
+const MIN_MEMORY: ByteSize = ByteSize(16 * MIB);
 
 pub struct Setting {
     pub key: &'static str,
@@ -155,7 +155,7 @@ settings! {
             Row::new(Topic::Limits, One("WHICH"), "0", "NVIDIA GPUs to ask the engine or cluster for: all, a number, or device=0,1 (untested)");
         disk: ByteSize = ByteSize(0), |i| i.size(ByteSize(MIB)),
             Row::new(Topic::Limits, One("SIZE"), "no limit", "How much the sandbox may write to its root, where the runtime can enforce that").hermes("container_disk");
-        memory: ByteSize = ByteSize(5 * GIB), |i| i.size(LEAST_MEMORY),
+        memory: ByteSize = ByteSize(5 * GIB), |i| i.size(MIN_MEMORY),
             Row::new(Topic::Common, One("SIZE"), "5g", "The memory limit, in binary units, with no swap beyond it; 0 is no limit").hermes("container_memory");
         pids: u32 = 4096, |i| i.pids(),
             Row::new(Topic::Limits, One("N"), "4096", "The most processes and threads; 0 is no limit");

@@ -9,8 +9,8 @@ use crate::{Notice, NoticeKind, Result};
 
 pub const STATE_FORMAT: u32 = 1;
 /// Beyond these, the oldest are forgotten.
-const MOST_SESSIONS: usize = 1024;
-const MOST_DUE: usize = 64;
+const MAX_SESSIONS: usize = 1024;
+const MAX_DUE: usize = 64;
 
 /// One user's session. Each has shell state of its own to lose.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -79,7 +79,7 @@ impl TaskState {
             for_next_command: is_loss(notice),
             waiting: if is_loss(notice) { self.sessions.clone() } else { Vec::new() },
         });
-        self.due.drain(..self.due.len().saturating_sub(MOST_DUE));
+        self.due.drain(..self.due.len().saturating_sub(MAX_DUE));
     }
 
     pub fn has_unseen(&self) -> bool {
@@ -105,7 +105,7 @@ impl TaskState {
             self.due.iter().filter(|due| due.is_for(reader)).map(PendingNotice::notice).collect();
         if !self.sessions.contains(reader) {
             self.sessions.push(reader.clone());
-            self.sessions.drain(..self.sessions.len().saturating_sub(MOST_SESSIONS));
+            self.sessions.drain(..self.sessions.len().saturating_sub(MAX_SESSIONS));
         }
         for due in &mut self.due {
             (due.unseen, due.for_next_command) = (false, false);

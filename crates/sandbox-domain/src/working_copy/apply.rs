@@ -8,7 +8,7 @@ use crate::{Error, ErrorKind, Notice, Result};
 
 /// Where a file is written before it gets its name.
 pub const STAGING_NAME: &str = ".sandbox-apply.part";
-const MOST_NAMED: usize = 40;
+const MAX_NAMED: usize = 40;
 
 /// What the user's directory has at a path. No link was followed to see it.
 #[derive(Debug, Clone, PartialEq)]
@@ -155,9 +155,9 @@ fn leave_out_outward_links(
 
 /// The first few, for a message.
 pub fn listed(paths: &[&InnerPath], separator: &str) -> String {
-    let mut names: Vec<String> = paths.iter().take(MOST_NAMED).map(ToString::to_string).collect();
-    if paths.len() > MOST_NAMED {
-        names.push(format!("and {} more", paths.len() - MOST_NAMED));
+    let mut names: Vec<String> = paths.iter().take(MAX_NAMED).map(ToString::to_string).collect();
+    if paths.len() > MAX_NAMED {
+        names.push(format!("and {} more", paths.len() - MAX_NAMED));
     }
     names.join(separator)
 }

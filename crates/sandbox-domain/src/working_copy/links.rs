@@ -2,7 +2,7 @@
 
 use super::InnerPath;
 
-const MOST_HOPS: usize = 40;
+const MAX_HOPS: usize = 40;
 
 /// Gives the target of the link at a path, if one is there.
 pub type LinkAt<'a> = &'a dyn Fn(&InnerPath) -> Option<Vec<u8>>;
@@ -17,7 +17,7 @@ pub fn stays_inside(path: &InnerPath, target: &[u8], link_at: LinkAt<'_>) -> boo
     loop {
         if let Some(target) = link.take() {
             hops += 1;
-            let Some(names) = names_of(&target).filter(|_| hops <= MOST_HOPS) else { return false };
+            let Some(names) = names_of(&target).filter(|_| hops <= MAX_HOPS) else { return false };
             here.pop();
             ahead.extend(names.into_iter().rev());
         }

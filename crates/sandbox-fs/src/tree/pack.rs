@@ -18,7 +18,7 @@ use sandbox_protocol::{Failure, FailureKind, Text};
 
 /// A shorter file is read whole before its size is told.
 const PIECE: usize = 256 << 10;
-const MOST_UNSIZED: u64 = 8 << 20;
+const MAX_UNSIZED: u64 = 8 << 20;
 
 /// The name that a copy of `source` gets. `dir/.` has none, so its content lands directly in the destination.
 pub fn root_name(source: &Path) -> &OsStr {
@@ -156,10 +156,10 @@ impl<W: Write> Packer<'_, W> {
             return Ok(metadata.len());
         }
         // A file of /proc says that it is empty, and only reading tells its size.
-        let most = if metadata.len() == 0 { MOST_UNSIZED + 1 } else { metadata.len() };
+        let most = if metadata.len() == 0 { MAX_UNSIZED + 1 } else { metadata.len() };
         self.buffer.clear();
         let size = Read::by_ref(&mut file).take(most).read_to_end(&mut self.buffer)? as u64;
-        if size > MOST_UNSIZED {
+        if size > MAX_UNSIZED {
             return Err(io::Error::other("it has no size and is long; stream it to - instead"));
         }
         self.header(&Entry::File { name, mode, size, modified })?;

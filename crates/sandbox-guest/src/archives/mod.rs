@@ -18,7 +18,7 @@ use crate::snapshots::attributes;
 
 const BUFFER: usize = 256 << 10;
 /// The name of each directory in an archive is held in memory.
-const MOST_MEMORY: u64 = 2 << 30;
+const MAX_MEMORY: u64 = 2 << 30;
 /// The attribute of a directory that hides all that lower layers have in it.
 const OPAQUE: &str = "user.overlay.opaque";
 const CAPABILITY: &[u8] = b"security.capability";
@@ -44,7 +44,7 @@ impl Form {
 }
 
 pub fn run() -> io::Result<()> {
-    setrlimit(Resource::As, Rlimit { current: Some(MOST_MEMORY), maximum: Some(MOST_MEMORY) })?;
+    setrlimit(Resource::As, Rlimit { current: Some(MAX_MEMORY), maximum: Some(MAX_MEMORY) })?;
     let words: Vec<_> = std::env::args_os().skip(2).collect();
     let [verb, path] = &words[..] else { return Err(io::ErrorKind::InvalidInput.into()) };
     let (input, output) = (

@@ -16,8 +16,8 @@ use super::{Form, OPAQUE, fitting};
 use crate::holes;
 use crate::snapshots::attributes;
 
-const MOST_BYTES: u64 = 32 << 30;
-const MOST_ENTRIES: usize = 2_000_000;
+const MAX_BYTES: u64 = 32 << 30;
+const MAX_ENTRIES: usize = 2_000_000;
 /// Who owns a file whose own owner the sandbox does not have.
 const NOBODY: u32 = 65_534;
 
@@ -27,7 +27,7 @@ pub fn unpack(archive: &mut Reader<impl Read>, top: &Path, form: Form) -> io::Re
         bytes = bytes.saturating_add(member.data_size());
         count += 1;
         // Every other form is packed from files that are on the disk already.
-        if form == Form::Layer && (bytes > MOST_BYTES || count > MOST_ENTRIES) {
+        if form == Form::Layer && (bytes > MAX_BYTES || count > MAX_ENTRIES) {
             return Err(io::Error::other("it is over the limit of 32 GiB and two million files"));
         }
         let named = |error: io::Error| {

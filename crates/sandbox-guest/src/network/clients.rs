@@ -17,7 +17,7 @@ const SHELLS: [&str; 4] = ["ash", "bash", "dash", "sh"];
 /// For a lookup that only a shell can have made.
 const FOR_A_SHELL: Duration = Duration::from_secs(1);
 /// With more processes, looking at each would slow every lookup, and only time closes the doors.
-const MOST_PROCESSES: usize = 64;
+const MAX_PROCESSES: usize = 64;
 const FOR_A_CROWD: Duration = Duration::from_secs(75);
 const LOOK: Duration = Duration::from_millis(5);
 
@@ -50,7 +50,7 @@ impl Clients {
 /// Any program that runs now may be the one that has just been given an address.
 pub fn note_lookup(guest: &Rc<Guest>) {
     let (clients, all) = (&guest.network.clients, process_tree::all());
-    if all.len() > MOST_PROCESSES {
+    if all.len() > MAX_PROCESSES {
         clients.allow_for_unlisted(FOR_A_CROWD);
     } else {
         let program = |pid: Pid| {

@@ -22,7 +22,7 @@ use super::dns::Found;
 use crate::guest::Guest;
 
 /// Beyond these, the name that has gone unused the longest loses its address.
-const MOST_NAMES: usize = 512;
+const MAX_NAMES: usize = 512;
 /// Listened on for every allowed name, so that a refusal on these ports can be told.
 const USUAL_PORTS: [u16; 3] = [22, 80, 443];
 /// Longer than curl and Java remember an address.
@@ -136,7 +136,7 @@ pub fn open(guest: &Rc<Guest>, host: &str, ports: Vec<u16>, round: u64) -> Found
         }
         return Found::NoSuchName;
     }
-    if names.len() >= MOST_NAMES {
+    if names.len() >= MAX_NAMES {
         let oldest = names.values().map(|name| name.used).min();
         names.retain(|_, name| Some(name.used) != oldest);
     }

@@ -14,7 +14,7 @@ use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use sandbox_protocol::gate::{MOST_CONNECTIONS, Setup};
+use sandbox_protocol::gate::{MAX_CONNECTIONS, Setup};
 use sandbox_protocol::{Channel, Exec, Failure, FailureKind, Link, Reply};
 use tokio::net::UdpSocket;
 use tokio::sync::{Notify, Semaphore};
@@ -50,7 +50,7 @@ impl Network {
             doors: Doors::default(),
             clients: Clients::default(),
             connections: Arc::new(Semaphore::new(
-                MOST_CONNECTIONS.min(own_limits::most_connections()),
+                MAX_CONNECTIONS.min(own_limits::most_connections()),
             )),
             refusals: Refusals::default(),
         }

@@ -7,7 +7,7 @@ use sandbox_protocol::Finding;
 use sandbox_protocol::gate::Answer;
 
 /// The log on the host has the others.
-const MOST_KEPT: usize = 8;
+const MAX_KEPT: usize = 8;
 
 #[derive(Default)]
 pub struct Refusals {
@@ -42,7 +42,7 @@ impl Refusals {
     fn keep(&self, finding: Finding) {
         let mut kept = self.kept.borrow_mut();
         kept.retain(|(_, other)| *other != finding);
-        if kept.len() == MOST_KEPT {
+        if kept.len() == MAX_KEPT {
             kept.pop_front();
         }
         kept.push_back((self.count.replace(self.count.get() + 1), finding));

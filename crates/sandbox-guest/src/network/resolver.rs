@@ -17,7 +17,7 @@ use crate::guest::Guest;
 use crate::storage;
 
 /// Further questions are dropped, and their programs ask again.
-const MOST_WAITING: usize = 1024;
+const MAX_WAITING: usize = 1024;
 
 /// Listens on port 53. Until [`reserve_port`], a name server that a command starts may take over.
 pub fn start(guest: &Rc<Guest>) -> io::Result<Rc<UdpSocket>> {
@@ -31,7 +31,7 @@ pub fn start(guest: &Rc<Guest>) -> io::Result<Rc<UdpSocket>> {
         let mut buffer = [0; 512];
         loop {
             let Ok((length, asker)) = socket.recv_from(&mut buffer).await else { continue };
-            if Rc::strong_count(&socket) > MOST_WAITING {
+            if Rc::strong_count(&socket) > MAX_WAITING {
                 continue;
             }
             let (socket, guest, packet) =

@@ -17,9 +17,9 @@ use crate::storage::{self, LEFT_OUT};
 use crate::users::User;
 
 /// Beyond any of these, a session may start from a later reading of the profile than it did before.
-const MOST_USERS: usize = 64;
-const MOST_READINGS: usize = 4;
-const MOST_SESSIONS: usize = 4096;
+const MAX_USERS: usize = 64;
+const MAX_READINGS: usize = 4;
+const MAX_SESSIONS: usize = 4096;
 
 /// A path that is not absolute is in the user's home.
 const PROFILES: [&str; 7] = [
@@ -77,7 +77,7 @@ impl Logins {
 
     fn reading_for(&self, user: &User, session: &str) -> Rc<OnceCell<Rc<State>>> {
         let (mut users, session) = (self.readings.borrow_mut(), self.keys.hash_one(session));
-        if users.len() > MOST_USERS {
+        if users.len() > MAX_USERS {
             users.clear();
         }
         let readings = users.entry(user.uid).or_default();
@@ -90,9 +90,9 @@ impl Logins {
         }));
         if readings.front().is_none_or(|latest| latest.files != files) {
             readings.push_front(Reading { files, state: Rc::default(), sessions: HashSet::new() });
-            readings.truncate(MOST_READINGS);
+            readings.truncate(MAX_READINGS);
         }
-        if readings[0].sessions.len() < MOST_SESSIONS {
+        if readings[0].sessions.len() < MAX_SESSIONS {
             readings[0].sessions.insert(session);
         }
         readings[0].state.clone()

@@ -16,7 +16,7 @@ use crate::users::User;
 /// Beyond this many bytes, the sessions that were used longest ago are kept on disk alone.
 const IN_MEMORY: usize = 8 << 20;
 /// The most that is kept in memory for want of a disk that takes it.
-const MOST_UNSAVED: usize = 24 << 20;
+const MAX_UNSAVED: usize = 24 << 20;
 
 type SessionId = (u32, String);
 
@@ -110,7 +110,7 @@ impl Sessions {
             Err(failure) => return Some(skipped(format!("saving the shell state: {failure}"))),
         };
         let others: usize = self.in_memory.borrow().values().map(|other| other.weight).sum();
-        if others > MOST_UNSAVED {
+        if others > MAX_UNSAVED {
             self.put(id, session);
             return Some(skipped(
                 "saving the shell state, for which neither the disk nor the memory has room",

@@ -8,7 +8,7 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
-use sandbox_protocol::snapshots::{self, Entry, LONGEST_PATH, Node, Place, Time};
+use sandbox_protocol::snapshots::{self, Entry, MAX_PATH, Node, Place, Time};
 use sandbox_protocol::{Failure, FailureKind};
 
 use super::mappings;
@@ -53,7 +53,7 @@ pub fn scan(trees: &Trees, too_deep: TooDeep, out: &mut impl Write) -> Result<()
             if node == Node::Directory {
                 let children = children(trees, &place, &path).map_err(failed)?;
                 let top_length = top.as_os_str().len() + 1;
-                if children.iter().all(|(child, _)| top_length + child.path.len() < LONGEST_PATH) {
+                if children.iter().all(|(child, _)| top_length + child.path.len() < MAX_PATH) {
                     waiting.extend(children);
                 } else if too_deep == TooDeep::Replace {
                     node = Node::Other;
@@ -62,7 +62,7 @@ pub fn scan(trees: &Trees, too_deep: TooDeep, out: &mut impl Write) -> Result<()
                     let message = format!(
                         "the directories in {} are nested too deep: a path there is over the limit of {} bytes",
                         start.display(),
-                        LONGEST_PATH - 1
+                        MAX_PATH - 1
                     );
                     return Err(Failure::new(FailureKind::LimitExceeded, message));
                 }

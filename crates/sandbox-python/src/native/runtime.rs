@@ -6,7 +6,7 @@ use std::sync::{Mutex, PoisonError};
 use sandbox::{Error, Result};
 use tokio::net::UnixDatagram;
 
-const MOST_THREADS: usize = 4;
+const MAX_THREADS: usize = 4;
 
 /// One for each process. It is never shut down, since the interpreter may end at any moment.
 pub struct Runtime {
@@ -44,7 +44,7 @@ impl Runtime {
     fn start() -> std::io::Result<Self> {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let tokio = tokio::runtime::Builder::new_multi_thread()
-            .worker_threads(cores.clamp(2, MOST_THREADS))
+            .worker_threads(cores.clamp(2, MAX_THREADS))
             .thread_name("sandbox")
             .enable_all()
             .build()?;

@@ -33,7 +33,7 @@ pub static GUEST: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/guest"));
 const RECORDS: &str = "records";
 const LOCKS: &str = "locks";
 const STATES: &str = "states";
-const LARGEST_GUEST: u64 = 256 << 20;
+const MAX_GUEST: u64 = 256 << 20;
 
 #[derive(Clone)]
 pub struct LocalHost {
@@ -205,7 +205,7 @@ impl Host for LocalHost {
 
     fn guest(&self, path: Option<&SafePath>) -> Result<Cow<'static, [u8]>> {
         let Some(path) = path.map(SafePath::as_path) else { return Ok(GUEST.into()) };
-        let program = read_traced(path, LARGEST_GUEST, Patience::OneMinute).map_err(|error| {
+        let program = read_traced(path, MAX_GUEST, Patience::OneMinute).map_err(|error| {
             Error::invalid(
                 format!("guest_path: cannot read {}: {error}", path.display()),
                 "correct it, or leave it out for the embedded guest",

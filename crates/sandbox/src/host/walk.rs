@@ -12,7 +12,7 @@ use sandbox_domain::mounts::host_paths::{FileId, PathKind, PathLookup, PathTrace
 use sandbox_domain::{Error, Result};
 
 /// As many as Linux follows.
-const MOST_LINKS: usize = 40;
+const MAX_LINKS: usize = 40;
 
 pub fn file_id(file: &Metadata) -> FileId {
     let born = file.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
@@ -90,7 +90,7 @@ pub fn walk(path: &Path) -> Result<PathTrace> {
             Ok(_) if pending.is_empty() && is_descriptor(&trace.real) => {
                 return Ok(PathTrace { found: look(&trace.real)?, ..trace });
             }
-            Ok(_) if trace.links.len() == MOST_LINKS => Err(Errno::LOOP.into()),
+            Ok(_) if trace.links.len() == MAX_LINKS => Err(Errno::LOOP.into()),
             Ok(_) => fs::read_link(&trace.real),
             Err(error) => Err(error),
         };
