@@ -63,8 +63,9 @@ pub fn check() -> Result {
         }
     }
     faults.extend(examples_beyond_the_public_api()?);
-    faults.extend(circles::find(&domain));
-    faults.extend(circles::find(&core));
+    for package in fs::read_dir(root().join("crates"))? {
+        faults.extend(circles::find(&sources(&package?.file_name().to_string_lossy())?));
+    }
     faults.extend(in_one_file("Task's methods", &["impl Task {"], &core));
     let readers = facade.iter().chain(&core).chain(&engine);
     faults.extend(in_one_file("reading the process's variables", VARIABLES, readers));
