@@ -16,4 +16,6 @@ pub mod snapshot;
 pub mod state;
 pub mod working_copy;
 
-pub use diagnostics::{Error, ErrorKind, Notice, NoticeKind, Progress, Result, printable};
+pub use diagnostics::{
+    Error, ErrorKind, Notice, NoticeKind, NoticeLevel, Progress, Result, printable,
+};

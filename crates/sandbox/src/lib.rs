@@ -55,7 +55,7 @@ pub use sandbox_domain::network::log::Connection;
 pub use sandbox_domain::runtime::instance::State;
 pub use sandbox_domain::session::history::PastCommand;
 pub use sandbox_domain::settings::Runtime;
-pub use sandbox_domain::{Error, ErrorKind, Notice, NoticeKind, Progress, Result};
+pub use sandbox_domain::{Error, ErrorKind, Notice, NoticeKind, NoticeLevel, Progress, Result};
 pub use settings::Settings;
 
 /// For the `sandbox` binary and the Python package alone. Like all that is hidden from these docs, it may change in any release.

@@ -44,6 +44,12 @@ pub enum ErrorKind {
     Io,
     /// The user and the sandbox have both changed a file, so it was not applied.
     Conflict,
+    /// Another call or process holds the task, its copy or its snapshots. The same call may work later.
+    Busy,
+    /// Stored data is damaged: a snapshot, a copy's baseline, an image, or a task's labels or rules.
+    Corrupt,
+    /// A task or a snapshot has that name already. The call changed nothing.
+    AlreadyExists,
 }
 
 /// What failed, on what, and what to do about it. A command's own failure is not an error.

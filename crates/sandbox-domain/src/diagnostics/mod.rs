@@ -7,5 +7,5 @@ mod notice;
 mod text;
 
 pub use error::{Error, ErrorKind, Result};
-pub use notice::{Notice, NoticeKind, Progress};
+pub use notice::{Notice, NoticeKind, NoticeLevel, Progress};
 pub use text::printable;

@@ -2,6 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::hint::{self, Wording};
+use super::text::printable;
+
 /// What a [`Notice`] is about.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -21,7 +24,7 @@ pub enum NoticeKind {
     ScratchFull,
     /// A limit is not enforced on this runtime.
     NotEnforced,
-    /// Something was left out.
+    /// Some files were left out of a copy, a diff or an apply.
     Skipped,
     /// The sandbox is new, but its durable directories hold the files of one that was removed.
     Adopted,
@@ -33,19 +36,72 @@ pub enum NoticeKind {
     NetworkDenied,
     /// The image's tag now names another image than the one that the sandbox runs on.
     ImageMoved,
+    /// A setting or a variable was given, and has no effect.
+    SettingIgnored,
+    /// A part of the image is not used: its entrypoint, its `WORKDIR`, or its files in some directory.
+    ImageIgnored,
+    /// The machine lacks something, so the sandbox runs another way than usual.
+    Fallback,
+    /// A host path is not mounted, or is mounted empty.
+    NotMounted,
+    /// A host file is hidden or read-only inside, for the host's safety.
+    Protected,
+    /// The sandbox can read or change something of the host's that is normally kept from it.
+    Exposed,
+    /// A snapshot does not hold something, or a rollback could not bring it back.
+    NotInSnapshot,
+    /// The task has lost a network rule or a secret.
+    RulesChanged,
+    /// The gate does not serve the sandbox in full, or has no value for a secret.
+    GateDegraded,
+    /// The sandbox is bound by a resource limit of the process that started it.
+    InheritedLimit,
+    /// Shell state, a job's log or a line of history was lost or could not be saved.
+    StateLost,
+}
+
+/// Whether a [`Notice`] needs attention.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum NoticeLevel {
+    /// Things work as they are meant to, in a way that may surprise.
+    Info,
+    /// Something was lost, exposed, or not done as asked.
+    Warning,
+}
+
+impl NoticeKind {
+    /// The level of every notice of this kind.
+    pub fn level(self) -> NoticeLevel {
+        match self {
+            Self::Adopted
+            | Self::ImageMoved
+            | Self::ImageIgnored
+            | Self::Fallback
+            | Self::Protected => NoticeLevel::Info,
+            _ => NoticeLevel::Warning,
+        }
+    }
 }
 
 /// Something that was lost, left out or run into.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Notice {
     kind: NoticeKind,
+    level: NoticeLevel,
     message: String,
+    /// The message's two parts: what happened, and the hint with its terms still in braces.
+    #[serde(skip)]
+    parts: Box<(String, String)>,
 }
 
 impl Notice {
     #[doc(hidden)]
     pub fn new(kind: NoticeKind, message: impl AsRef<str>) -> Self {
-        Self { kind, message: crate::printable(message.as_ref(), false) }
+        let message = printable(message.as_ref(), false);
+        let parts = Box::new((message.clone(), String::new()));
+        Self { kind, level: kind.level(), message, parts }
     }
 
     #[doc(hidden)]
@@ -53,12 +109,39 @@ impl Notice {
         Self::new(NoticeKind::Skipped, message)
     }
 
+    /// Adds what to do about it. Like an error's hint, that may name terms in braces.
+    #[doc(hidden)]
+    pub fn with_hint(mut self, hint: impl AsRef<str>) -> Self {
+        self.parts.1 = printable(hint.as_ref(), false);
+        self.worded(hint::for_library)
+    }
+
+    /// The same notice, with its hint in a front end's own terms.
+    #[doc(hidden)]
+    pub fn worded(mut self, wording: Wording) -> Self {
+        let (fact, hint) = &*self.parts;
+        if !hint.is_empty() {
+            self.message = format!("{fact}; {}", hint::spell(hint, wording));
+        }
+        self
+    }
+
+    /// What happened, and the hint with its terms still in braces.
+    pub(crate) fn parts(&self) -> (&str, &str) {
+        (&self.parts.0, &self.parts.1)
+    }
+
     /// What it is about.
     pub fn kind(&self) -> NoticeKind {
         self.kind
     }
 
-    /// The details, for a person or a model.
+    /// Whether it needs attention.
+    pub fn level(&self) -> NoticeLevel {
+        self.level
+    }
+
+    /// What happened and what to do about it, for a person or a model.
     pub fn message(&self) -> &str {
         &self.message
     }
@@ -87,6 +170,6 @@ pub struct Progress {
 impl Progress {
     #[doc(hidden)]
     pub fn new(activity: &str, bytes: u64, total: Option<u64>, finished: bool) -> Self {
-        Self { activity: crate::printable(activity, false), bytes, total, finished }
+        Self { activity: printable(activity, false), bytes, total, finished }
     }
 }

@@ -36,6 +36,8 @@ pub struct TaskState {
 struct PendingNotice {
     kind: NoticeKind,
     message: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    hint: String,
     /// Nobody has been given it yet.
     unseen: bool,
     /// The next command gets it, whatever its session.
@@ -46,7 +48,7 @@ struct PendingNotice {
 
 impl PendingNotice {
     fn notice(&self) -> Notice {
-        Notice::new(self.kind, &self.message)
+        Notice::new(self.kind, &self.message).with_hint(&self.hint)
     }
 
     fn is_for(&self, reader: &SessionId) -> bool {
@@ -71,10 +73,12 @@ impl TaskState {
 
     /// Makes `notice` due. The same one twice is told once.
     pub fn post(&mut self, notice: &Notice) {
-        self.due.retain(|due| due.notice() != *notice);
+        let (message, hint) = notice.parts();
+        self.due.retain(|due| due.notice().parts() != (message, hint));
         self.due.push(PendingNotice {
             kind: notice.kind(),
-            message: notice.message().into(),
+            message: message.into(),
+            hint: hint.into(),
             unseen: true,
             for_next_command: is_loss(notice),
             waiting: if is_loss(notice) { self.sessions.clone() } else { Vec::new() },
