@@ -4,8 +4,8 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use base64::Engine;
-use sandbox::internal::printable;
-use sandbox::{Change, ChangeKind, Changes, Result, Sandbox, Settings};
+use sandbox::internal::{change_summary, printable};
+use sandbox::{Change, Changes, Result, Sandbox, Settings};
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
 
@@ -76,18 +76,7 @@ fn report(changes: &[Change], mut json: serde_json::Value, sandbox: &Sandbox, co
         json["changes"] = json!(changes);
         return console.result(json, &sandbox.take_notices(), None);
     }
-    changes.iter().for_each(|change| console.text(summary(change)));
-}
-
-pub fn summary(change: &Change) -> String {
-    let kind = match change.kind() {
-        ChangeKind::Added => "added",
-        ChangeKind::Deleted => "deleted",
-        _ => "modified",
-    };
-    let lines =
-        change.lines().map_or("binary".into(), |(added, removed)| format!("+{added} -{removed}"));
-    format!("{kind:<8}  {lines:<11}  {}", printable(&change.path().to_string_lossy(), false))
+    changes.iter().for_each(|change| console.text(change_summary(change)));
 }
 
 /// For a person: in colour, with all escaped that a terminal would act on, and without binary content.

@@ -5,8 +5,8 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use comfy_table::Table;
-use indicatif::{HumanBytes, ProgressBar};
-use sandbox::internal::printable;
+use indicatif::ProgressBar;
+use sandbox::internal::{for_shell, printable, progress_text};
 use sandbox::{Error, Notice, Progress};
 use serde::Serialize;
 use tracing_subscriber::EnvFilter;
@@ -17,16 +17,6 @@ pub struct Console {
     pub json: bool,
     pub quiet: bool,
     pub verbose: bool,
-}
-
-pub fn describe(Progress { activity, bytes, total, .. }: &Progress) -> String {
-    match (*bytes, total) {
-        (0, _) => activity.clone(),
-        (bytes, None) => format!("{activity}: {}", HumanBytes(bytes)),
-        (bytes, Some(total)) => {
-            format!("{activity}: {} of {}", HumanBytes(bytes), HumanBytes(*total))
-        }
-    }
 }
 
 /// `seconds` are since 1970.
@@ -107,7 +97,7 @@ impl Console {
 
     /// What had been lost before the failure is still news.
     pub fn fail_after(&self, notices: &[Notice], error: &Error) -> u8 {
-        let error = error.worded(crate::wording::for_shell);
+        let error = error.worded(for_shell);
         let json = serde_json::json!({ "error": error });
         match (self.json, notices) {
             (true, []) => self.print_json(&json),
@@ -129,7 +119,7 @@ impl Console {
             }
             let bar = bar.get_or_insert_with(ProgressBar::new_spinner);
             bar.enable_steady_tick(Duration::from_millis(100));
-            bar.set_message(describe(&progress));
+            bar.set_message(progress_text(&progress));
         }
     }
 }

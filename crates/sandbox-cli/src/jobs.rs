@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use sandbox::internal::gap;
+use sandbox::internal::{gap, job_state};
 use sandbox::{ErrorKind, Job, Result, Sandbox, Settings};
 use serde_json::json;
 
@@ -12,16 +12,6 @@ use crate::console::Console;
 use crate::session::{interruptible, quietly_without_reader};
 
 const TIMED_OUT: u8 = 124;
-
-pub fn job_state(job: &Job) -> String {
-    match (job.is_running(), job.outcome().zip(job.exit_code())) {
-        (true, _) => "running".into(),
-        (false, Some((outcome, code))) => {
-            format!("{} ({code})", json!(outcome).as_str().unwrap_or_default())
-        }
-        (false, None) => "lost when the sandbox stopped".into(),
-    }
-}
 
 pub async fn run(action: JobAction, settings: &Settings, console: &Console) -> Result<u8> {
     let list = |jobs: &[Job]| match console.json {

@@ -21,7 +21,6 @@ mod shell;
 mod signals;
 mod snapshots;
 mod stdio;
-mod wording;
 
 use std::ffi::OsString;
 use std::path::PathBuf;

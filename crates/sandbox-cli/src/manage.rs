@@ -3,13 +3,12 @@
 use std::time::Duration;
 
 use indicatif::HumanBytes;
-use sandbox::internal::{TimeSpan, printable};
+use sandbox::internal::{TimeSpan, for_shell, printable};
 use sandbox::{Checkup, Info, Listing, Manager, PastCommand, Reap, Result};
 use serde_json::json;
 
 use crate::FAILED;
 use crate::console::{Console, or_dash, time};
-use crate::wording::for_shell;
 
 fn usage(info: &Info) -> [(&'static str, Option<String>); 4] {
     let (usage, size) = (info.usage(), |bytes| HumanBytes(bytes).to_string());

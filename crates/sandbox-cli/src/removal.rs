@@ -2,14 +2,13 @@
 
 use std::io::{IsTerminal, Write};
 
-use sandbox::internal::printable;
+use sandbox::internal::{for_shell, printable};
 use sandbox::{Error, Handled, Listing, Manager, Result, Settings};
 use serde_json::json;
 
 use crate::FAILED;
 use crate::arguments::Targets;
 use crate::console::Console;
-use crate::wording::for_shell;
 
 /// A question names no more tasks than these.
 const MAX_NAMED: usize = 20;

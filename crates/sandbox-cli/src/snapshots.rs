@@ -1,15 +1,12 @@
 //! `snapshot`, `rollback` and `fork`. A signal ends these at once, which they are made to survive.
 
-use std::time::SystemTime;
-
-use indicatif::{HumanBytes, HumanDuration};
-use sandbox::{Notice, Result, Settings, Snapshot};
+use sandbox::internal::{for_shell, snapshot_notices, snapshot_row};
+use sandbox::{Result, Settings};
 use serde_json::json;
 
 use crate::FAILED;
 use crate::arguments::SnapshotAction;
 use crate::console::Console;
-use crate::wording::for_shell;
 
 pub async fn run(action: SnapshotAction, settings: &Settings, console: &Console) -> Result<u8> {
     let snapshots = settings.manager()?.snapshots();
@@ -21,8 +18,8 @@ pub async fn run(action: SnapshotAction, settings: &Settings, console: &Console)
         SnapshotAction::Ls if console.json => console.print_json(&snapshots.list().await?),
         SnapshotAction::Ls => {
             let saved = snapshots.list().await?;
-            console.table(["NAME", "SAVED", "SIZE"], saved.iter().map(row));
-            console.notices(&notices_of(&saved));
+            console.table(["NAME", "SAVED", "SIZE"], saved.iter().map(snapshot_row));
+            console.notices(&snapshot_notices(&saved));
         }
         SnapshotAction::Rm { name } => {
             snapshots.remove(&name).await?;
@@ -30,26 +27,6 @@ pub async fn run(action: SnapshotAction, settings: &Settings, console: &Console)
         }
     }
     Ok(0)
-}
-
-/// What the snapshots lack, each thing once.
-pub fn notices_of(snapshots: &[Snapshot]) -> Vec<Notice> {
-    let mut notices = Vec::new();
-    for notice in snapshots.iter().flat_map(Snapshot::notices) {
-        if !notices.contains(notice) {
-            notices.push(notice.clone());
-        }
-    }
-    notices
-}
-
-pub fn row(snapshot: &Snapshot) -> [String; 3] {
-    let age = SystemTime::now().duration_since(snapshot.created()).unwrap_or_default();
-    [
-        snapshot.name().into(),
-        format!("{} ago", HumanDuration(age)),
-        HumanBytes(snapshot.size()).to_string(),
-    ]
 }
 
 pub async fn rollback(

@@ -25,6 +25,8 @@ mod background;
 mod caller;
 mod doctor;
 mod engines;
+#[cfg(feature = "frontend")]
+mod frontend;
 #[cfg(feature = "gate")]
 mod gates;
 mod host;
@@ -71,6 +73,8 @@ pub mod internal {
 
     pub use crate::background::{CHORE_ARGUMENT, run_chore};
     pub use crate::caller::with_present_variables;
+    #[cfg(feature = "frontend")]
+    pub use crate::frontend::*;
     pub use crate::settings::{
         for_sample, read_script, with_default, with_gate_command, with_helper, with_value,
     };

@@ -6,8 +6,8 @@ use std::ops::RangeInclusive;
 use sandbox::{Error, Files, Result};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use super::pictures;
-use super::results::BUDGET;
+use crate::pictures;
+use crate::results::BUDGET;
 
 /// A NUL among the first of these bytes means that it is not text.
 const SNIFFED: u64 = 8192;

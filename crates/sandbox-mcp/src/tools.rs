@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
+use sandbox::internal::job_state;
 use sandbox::{Command, Error, Result, Sandbox};
 use serde_json::{Map, Value, json};
 
-use super::catalogue::{Call, Exec};
-use super::files::{self, Place};
-use super::results::{self, Answer, BUDGET};
-use super::{Server, jobs, undo};
-use crate::jobs::job_state;
+use crate::catalogue::{Call, Exec};
+use crate::files::{self, Place};
+use crate::results::{self, Answer, BUDGET};
+use crate::server::Server;
+use crate::{jobs, undo};
 
 /// The most output that a model may ask for. Twice as much is collected, since a progress bar shrinks to a line.
 const MAX_OUTPUT: usize = 512 << 10;
@@ -51,7 +52,7 @@ fn budget(max_output: Option<usize>) -> usize {
 }
 
 impl Server {
-    pub async fn call(&self, name: &str, arguments: Map<String, Value>) -> Result<Answer> {
+    pub(crate) async fn call(&self, name: &str, arguments: Map<String, Value>) -> Result<Answer> {
         let call = parse(name, arguments)?;
         let sandbox = &self.sandbox().await?;
         let snapshots = || self.settings.manager().map(|manager| manager.snapshots());

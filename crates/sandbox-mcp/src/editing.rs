@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use sandbox::{Error, Result};
 
-use super::results::clip;
+use crate::results::clip;
 
 /// Lines that are shown before and after a change.
 const CONTEXT: usize = 2;

@@ -1,10 +1,11 @@
-//! How the CLI and the MCP server spell what a hint tells their reader to reach for.
+//! The terms of a hint, as the CLI's commands and flags.
 
-use sandbox::internal::{Action, HintTerm, SETTINGS, Shape};
+use sandbox_domain::diagnostics::hint::{Action, HintTerm};
+use sandbox_domain::settings::{SETTINGS, Shape};
 
-/// For a person at a shell: commands and flags.
-pub fn for_shell(means: HintTerm<'_>) -> String {
-    match means {
+/// Words a term for a person at a shell.
+pub fn for_shell(term: HintTerm<'_>) -> String {
+    match term {
         HintTerm::Recreate => "--recreate".into(),
         HintTerm::Force => "--force".into(),
         HintTerm::Discard => "`sandbox rollback --discard`".into(),
@@ -20,17 +21,6 @@ pub fn for_shell(means: HintTerm<'_>) -> String {
                 Some(value) => format!("{flag} {value}"),
             }
         }
-    }
-}
-
-/// For a model, which has only its tools and must ask its operator for all else.
-pub fn for_model(means: HintTerm<'_>) -> String {
-    match means {
-        HintTerm::Action(Action::ListJobs) => "list_jobs".into(),
-        HintTerm::Action(Action::ListSnapshots) => "list_snapshots".into(),
-        HintTerm::Action(Action::Put) => "write_file".into(),
-        HintTerm::Action(Action::Open) => "exec".into(),
-        _ => format!("the operator's {}", for_shell(means)),
     }
 }
 

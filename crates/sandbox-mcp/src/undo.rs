@@ -1,11 +1,10 @@
 //! The tools for snapshots, and `diff`. None of them writes to the user's own directory.
 
-use sandbox::internal::printable;
+use sandbox::internal::{change_summary, printable, snapshot_notices, snapshot_row};
 use sandbox::{Result, Sandbox, Snapshots};
 use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
 
-use super::results::{BUDGET, listing, notices};
-use crate::changes::summary;
+use crate::results::{BUDGET, listing, notices};
 
 pub async fn save(snapshots: &Snapshots, name: &str) -> Result<String> {
     let saved = snapshots.save(name).await?;
@@ -14,9 +13,8 @@ pub async fn save(snapshots: &Snapshots, name: &str) -> Result<String> {
 
 pub async fn list(snapshots: &Snapshots) -> Result<String> {
     let saved = snapshots.list().await?;
-    let rows =
-        saved.iter().map(|snapshot| printable(&crate::snapshots::row(snapshot).join("  "), false));
-    let told = notices(&crate::snapshots::notices_of(&saved));
+    let rows = saved.iter().map(|snapshot| printable(&snapshot_row(snapshot).join("  "), false));
+    let told = notices(&snapshot_notices(&saved));
     Ok(format!("{}\n{told}", listing(rows, "There are no snapshots.")).trim_end().into())
 }
 
@@ -40,7 +38,7 @@ pub async fn diff(sandbox: &Sandbox) -> Result<String> {
     };
     Ok(format!(
         "{patch}{preface}{}",
-        listing(changes.iter().map(summary), "Nothing has been changed.")
+        listing(changes.iter().map(change_summary), "Nothing has been changed.")
     ))
 }
 

@@ -7,9 +7,9 @@ use rmcp::model::ContentBlock;
 use sandbox::internal::{Whereabouts, printable};
 use sandbox::{Error, ErrorKind, FileInfo, FileKind, Files, Result};
 
-use super::editing::{edit, nearest};
-use super::reading::{self, Read};
-use super::results::{Answer, listing};
+use crate::editing::{edit, nearest};
+use crate::reading::{self, Read};
+use crate::results::{Answer, listing};
 
 /// An edit starts again if another writer has changed the file since it was read.
 const MAX_ATTEMPTS: usize = 30;

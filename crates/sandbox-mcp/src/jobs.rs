@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
-use sandbox::internal::Excerpt;
+use sandbox::internal::{Excerpt, job_state};
 use sandbox::{Command, ErrorKind, Result, Sandbox};
 use tokio::time::Instant;
 
-use super::results::{listing, on_screen};
-use crate::jobs::job_state;
+use crate::results::{listing, on_screen};
 
 /// How long a program on a terminal is waited for, unless the model says.
 pub const USUAL_WAIT: Duration = Duration::from_secs(10);

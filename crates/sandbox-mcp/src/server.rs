@@ -1,55 +1,28 @@
-//! `mcp`: the task's sandbox as tools for a model.
-//!
-//! The operator's settings fix the policy. No tool takes a setting or a host path.
-
-mod catalogue;
-mod editing;
-mod files;
-mod instructions;
-mod jobs;
-mod pictures;
-mod reading;
-mod results;
-mod screen;
-mod tools;
-mod undo;
-mod wire;
+//! The protocol's side of the server: its greeting, its list of tools, and progress and cancellation of a call.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use clap::Args;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, Implementation, ListToolsResult,
     PaginatedRequestParams, ProgressNotificationParam, ServerCapabilities, ServerConfig, Tool,
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
-use sandbox::internal::surroundings;
+use sandbox::internal::{progress_text, surroundings};
 use sandbox::{Command, Error, ErrorKind, Progress, Result, Sandbox, Settings};
 use tokio::sync::{Mutex, OnceCell, watch};
 
-use crate::console::describe;
-use crate::signals::Signals;
-use results::Answer;
+use crate::results::{self, Answer};
+use crate::{catalogue, instructions, wire};
 
 /// Clients give up on a call that they hear nothing of.
 const HEARTBEAT: Duration = Duration::from_secs(2);
 
-#[derive(Args)]
-pub struct McpOptions {
-    /// Give the model an independent shell state, so that your own `cd` does not move it
-    #[arg(long, value_name = "NAME", allow_hyphen_values = true, default_value = "default")]
-    session: String,
-    /// Let the model save snapshots of the task, and roll back to them
-    #[arg(long)]
-    snapshots: bool,
-}
-
 #[derive(Clone)]
-struct Server {
-    settings: Settings,
-    session: String,
+pub struct Server {
+    pub(crate) settings: Settings,
+    pub(crate) session: String,
     instructions: String,
     tools: Arc<Vec<Tool>>,
     /// Opened by the first tool call, so that `initialize` never waits for a pull.
@@ -57,12 +30,12 @@ struct Server {
     /// The pull or the copy that is going on.
     progress: watch::Receiver<Option<Progress>>,
     /// Edits take turns, since all but one of those that overlap would have to start again.
-    writing: Arc<Mutex<()>>,
+    pub(crate) writing: Arc<Mutex<()>>,
 }
 
 impl Server {
     /// The opening goes on if the call is given up, so that the next call need not pull from the start.
-    async fn sandbox(&self) -> Result<Sandbox> {
+    pub(crate) async fn sandbox(&self) -> Result<Sandbox> {
         let Self { sandbox, settings, .. } = self.clone();
         let opening =
             tokio::spawn(async move { sandbox.get_or_try_init(|| settings.open()).await.cloned() });
@@ -84,7 +57,8 @@ impl Server {
         loop {
             tokio::time::sleep(HEARTBEAT).await;
             waited += HEARTBEAT;
-            let activity = self.progress.borrow().as_ref().map_or("still running".into(), describe);
+            let activity =
+                self.progress.borrow().as_ref().map_or("still running".into(), progress_text);
             let report = ProgressNotificationParam::new(token.clone(), waited.as_secs_f64())
                 .with_message(activity);
             // The call must not wait for a client that reads slowly.
@@ -130,43 +104,45 @@ impl ServerHandler for Server {
     }
 }
 
-pub async fn serve(
-    McpOptions { session, snapshots }: McpOptions,
-    settings: &Settings,
-) -> Result<u8> {
-    // Bad settings are the operator's to hear of, now, and not the model's at its first call.
-    let place = surroundings(&settings.manager()?).await?;
-    Command::shell("").session(&session).check()?;
-    let (mut signals, (going_on, progress)) = (Signals::new()?, watch::channel(None));
-    let note = move |progress: Progress| {
-        drop(going_on.send_replace((!progress.finished).then_some(progress)))
-    };
-    let server = Server {
-        settings: settings.clone().on_progress(note),
-        session,
-        instructions: instructions::instructions(&place),
-        tools: catalogue::tools(snapshots, place.is_a_copy).into(),
-        sandbox: Arc::default(),
-        progress,
-        writing: Arc::default(),
-    };
-    let (near, far) = tokio::io::duplex(64 << 10);
-    let serving = async {
-        let hint = "start `sandbox mcp` from an MCP client, which speaks to it on stdin and stdout";
-        let running = server
-            .clone()
-            .serve(tokio::io::split(near))
-            .await
-            .map_err(|error| Error::invalid(format!("no MCP session began: {error}"), hint))?;
-        let _ = running.waiting().await;
-        Ok(0)
-    };
-    let result = tokio::select! {
-        (result, ()) = async { tokio::join!(serving, wire::join(far)) } => result,
-        code = signals.next() => Ok(code),
-    };
-    if let Some(sandbox) = server.sandbox.get() {
-        sandbox.close().await?;
+impl Server {
+    pub async fn new(settings: &Settings, session: String, has_snapshots: bool) -> Result<Self> {
+        // Bad settings are the operator's to hear of, now, and not the model's at its first call.
+        let place = surroundings(&settings.manager()?).await?;
+        Command::shell("").session(&session).check()?;
+        let (going_on, progress) = watch::channel(None);
+        let note = move |progress: Progress| {
+            drop(going_on.send_replace((!progress.finished).then_some(progress)))
+        };
+        Ok(Self {
+            settings: settings.clone().on_progress(note),
+            session,
+            instructions: instructions::instructions(&place),
+            tools: catalogue::tools(has_snapshots, place.is_a_copy).into(),
+            sandbox: Arc::default(),
+            progress,
+            writing: Arc::default(),
+        })
     }
-    result
+
+    pub async fn serve_stdio(&self) -> Result<()> {
+        let (near, far) = tokio::io::duplex(64 << 10);
+        let serving = async {
+            let hint =
+                "start `sandbox mcp` from an MCP client, which speaks to it on stdin and stdout";
+            let running =
+                self.clone().serve(tokio::io::split(near)).await.map_err(|error| {
+                    Error::invalid(format!("no MCP session began: {error}"), hint)
+                })?;
+            let _ = running.waiting().await;
+            Ok(())
+        };
+        tokio::join!(serving, wire::join(far)).0
+    }
+
+    pub async fn close(&self) -> Result<()> {
+        match self.sandbox.get() {
+            Some(sandbox) => sandbox.close().await,
+            None => Ok(()),
+        }
+    }
 }

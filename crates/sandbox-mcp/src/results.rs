@@ -1,10 +1,10 @@
 //! Results in words, for a model to read.
 
 use rmcp::model::{CallToolResult, ContentBlock};
-use sandbox::internal::{gap, printable};
+use sandbox::internal::{Action, HintTerm, for_shell, gap, printable};
 use sandbox::{Notice, NoticeKind, Outcome, Output, Result};
 
-use super::screen::shown;
+use crate::screen::shown;
 
 /// About 12,000 tokens.
 pub const BUDGET: usize = 50_000;
@@ -46,7 +46,7 @@ impl From<Result<Self>> for Answer {
     fn from(result: Result<Self>) -> Self {
         result.unwrap_or_else(|error| {
             let kind = serde_json::json!(error.kind());
-            let remedy = error.worded(crate::wording::for_model);
+            let remedy = error.worded(for_model);
             let text = format!(
                 "{}: {error}\nRemedy: {}\n",
                 kind.as_str().unwrap_or_default(),
@@ -54,6 +54,17 @@ impl From<Result<Self>> for Answer {
             );
             Self { has_failed: true, ..text.into() }
         })
+    }
+}
+
+/// Words a hint's term for a model, which has only its tools and must ask its operator for all else.
+pub fn for_model(term: HintTerm<'_>) -> String {
+    match term {
+        HintTerm::Action(Action::ListJobs) => "list_jobs".into(),
+        HintTerm::Action(Action::ListSnapshots) => "list_snapshots".into(),
+        HintTerm::Action(Action::Put) => "write_file".into(),
+        HintTerm::Action(Action::Open) => "exec".into(),
+        _ => format!("the operator's {}", for_shell(term)),
     }
 }
 

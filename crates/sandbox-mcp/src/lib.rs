@@ -1,0 +1,19 @@
+//! The server behind `sandbox mcp`: a task's sandbox as tools for a model, by the Model Context Protocol.
+//!
+//! The operator's settings fix the policy. No tool takes a setting or a host path.
+
+mod catalogue;
+mod editing;
+mod files;
+mod instructions;
+mod jobs;
+mod pictures;
+mod reading;
+mod results;
+mod screen;
+mod server;
+mod tools;
+mod undo;
+mod wire;
+
+pub use server::Server;

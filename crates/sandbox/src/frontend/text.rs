@@ -1,0 +1,64 @@
+//! Results as text, where more than one front end shows them alike.
+
+use std::time::SystemTime;
+
+use indicatif::{HumanBytes, HumanDuration};
+use sandbox_domain::printable;
+use serde_json::json;
+
+use crate::{Change, ChangeKind, Job, Notice, Progress, Snapshot};
+
+/// The activity, and how far it has come.
+pub fn progress_text(Progress { activity, bytes, total, .. }: &Progress) -> String {
+    match (*bytes, total) {
+        (0, _) => activity.clone(),
+        (bytes, None) => format!("{activity}: {}", HumanBytes(bytes)),
+        (bytes, Some(total)) => {
+            format!("{activity}: {} of {}", HumanBytes(bytes), HumanBytes(*total))
+        }
+    }
+}
+
+/// `running`, or how the job ended.
+pub fn job_state(job: &Job) -> String {
+    match (job.is_running(), job.outcome().zip(job.exit_code())) {
+        (true, _) => "running".into(),
+        (false, Some((outcome, code))) => {
+            format!("{} ({code})", json!(outcome).as_str().unwrap_or_default())
+        }
+        (false, None) => "lost when the sandbox stopped".into(),
+    }
+}
+
+/// One line with the kind of change, the counts of lines and the path.
+pub fn change_summary(change: &Change) -> String {
+    let kind = match change.kind() {
+        ChangeKind::Added => "added",
+        ChangeKind::Deleted => "deleted",
+        _ => "modified",
+    };
+    let lines =
+        change.lines().map_or("binary".into(), |(added, removed)| format!("+{added} -{removed}"));
+    format!("{kind:<8}  {lines:<11}  {}", printable(&change.path().to_string_lossy(), false))
+}
+
+/// What the snapshots lack, each thing once.
+pub fn snapshot_notices(snapshots: &[Snapshot]) -> Vec<Notice> {
+    let mut notices = Vec::new();
+    for notice in snapshots.iter().flat_map(Snapshot::notices) {
+        if !notices.contains(notice) {
+            notices.push(notice.clone());
+        }
+    }
+    notices
+}
+
+/// A snapshot's name, age and size.
+pub fn snapshot_row(snapshot: &Snapshot) -> [String; 3] {
+    let age = SystemTime::now().duration_since(snapshot.created()).unwrap_or_default();
+    [
+        snapshot.name().into(),
+        format!("{} ago", HumanDuration(age)),
+        HumanBytes(snapshot.size()).to_string(),
+    ]
+}
