@@ -22,7 +22,7 @@ pub enum NoticeKind {
     MemoryLimit,
     /// An in-memory directory is full.
     ScratchFull,
-    /// A limit is not enforced on this runtime.
+    /// A limit or a protection is not enforced on this runtime.
     NotEnforced,
     /// Some files were left out of a copy, a diff or an apply.
     Skipped,

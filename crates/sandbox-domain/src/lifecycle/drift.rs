@@ -182,9 +182,9 @@ impl DriftCheck<'_> {
 
 /// `runs_on` and `tagged` are ids. A tag that has moved is no drift, since a new sandbox loses what was installed.
 pub fn moved_tag(tag: &str, runs_on: &str, tagged: &str) -> Option<Notice> {
-    let message = format!(
-        "the tag {tag} has moved to another image, and the sandbox stays on its own; `--recreate` takes the new one, which keeps the durable directories and the rules, and loses all that was written to the root"
-    );
+    let message =
+        format!("the tag {tag} has moved to another image, and the sandbox stays on its own");
+    let hint = "{recreate} takes the new one, which keeps the durable directories and the rules, and loses all that was written to the root";
     let [runs_on, tagged] = [runs_on, tagged].map(|id| id.trim_start_matches("sha256:"));
-    (runs_on != tagged).then(|| Notice::new(NoticeKind::ImageMoved, message))
+    (runs_on != tagged).then(|| Notice::new(NoticeKind::ImageMoved, message).with_hint(hint))
 }

@@ -240,9 +240,8 @@ pub fn resumed() -> Notice {
 }
 
 pub fn mended() -> Notice {
-    Notice::skipped(
-        "a command deleted the sandbox's own files in /.sandbox, and they were put back. Saved shell state and the logs of earlier jobs may be lost",
-    )
+    let message = "a command deleted the sandbox's own files in /.sandbox, and they were put back. Saved shell state and the logs of earlier jobs may be lost";
+    Notice::new(NoticeKind::StateLost, message)
 }
 
 /// For a sandbox of which nothing is left to compare with.
@@ -255,9 +254,8 @@ pub fn state_was_deleted() -> Notice {
 
 /// `dirs` had content before the task had this sandbox or any that we know of.
 pub fn adopted(dirs: &[String]) -> Option<Notice> {
-    let message = format!(
-        "this is a new sandbox, but an earlier one's files are still in {}; a purge deletes them",
-        dirs.join(" and ")
-    );
-    (!dirs.is_empty()).then(|| Notice::new(NoticeKind::Adopted, message))
+    let list = dirs.join(" and ");
+    let message = format!("this is a new sandbox, but an earlier one's files are still in {list}");
+    let hint = "{purge} deletes them";
+    (!dirs.is_empty()).then(|| Notice::new(NoticeKind::Adopted, message).with_hint(hint))
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::host_paths::{FileId, PathKind, PathTrace, PathUse};
 use crate::runtime::instance::HostMount;
 use crate::state::identity::digest;
-use crate::{Error, Notice, Result};
+use crate::{Error, Notice, NoticeKind, Result};
 
 /// What `protect_git` makes read-only in a `.git` directory.
 pub(crate) const PROTECTED_IN_GIT: [&str; 3] = ["config", "config.worktree", "hooks"];
@@ -79,8 +79,8 @@ impl Bind {
     pub fn at_start(&self, now: &PathTrace, state_dir: &Path) -> Result<BindAction> {
         let (named, target) = (self.named.display(), &self.target);
         let without = |why: &str| {
-            let message = format!("{why}, so {target} is left empty until that is mended");
-            Ok(BindAction::DoWithout(Notice::skipped(message)))
+            let message = format!("{why}, so {target} is left empty until that is fixed");
+            Ok(BindAction::DoWithout(Notice::new(NoticeKind::NotMounted, message)))
         };
         let refuse = |what: String, remedy: &str| {
             let message = format!("{named}, which the sandbox has at {target}, {what}");

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::stored_rules::StoredRules;
-use crate::Notice;
 use crate::settings::caller::Caller;
+use crate::{Notice, NoticeKind};
 
 /// It holds secrets, so it has no `Debug`, and is never stored.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -74,17 +74,14 @@ pub struct GateReport {
 
 impl GateReport {
     pub fn notices(&self) -> Vec<Notice> {
-        let unset = |name| {
-            format!(
-                "the secret {name} has no value: set that variable for a call, or put it in `env_file`"
-            )
-        };
-        let trouble = |trouble| format!("the gate cannot serve this sandbox in full: {trouble}");
-        self.without_value
-            .iter()
-            .map(unset)
-            .chain(self.troubles.iter().map(trouble))
-            .map(Notice::skipped)
-            .collect()
+        let notice = |message| Notice::new(NoticeKind::GateDegraded, message);
+        let unset = self.without_value.iter().map(|name| {
+            notice(format!("the secret {name} has no value"))
+                .with_hint("set that variable for a call, or put it in `env_file`")
+        });
+        let troubles = self.troubles.iter().map(|trouble| {
+            notice(format!("the gate cannot serve this sandbox in full: {trouble}"))
+        });
+        unset.chain(troubles).collect()
     }
 }

@@ -15,34 +15,36 @@ pub fn notice(
     metadata: &CreationMetadata,
 ) -> Notice {
     let name = host.parse::<HostName>().ok();
-    let remedy = match (refusal, &name) {
+    // It quotes the names of the task and the profile, which may hold braces, so it is no part of the hint.
+    let mut command = String::new();
+    let hint = match (refusal, &name) {
         (Refusal::NoRule | Refusal::Offline, Some(name)) => {
             let rule = Rule::for_one(name, port.unwrap_or(HTTPS)).to_string();
-            let how = if metadata.private {
-                format!("add --allow {rule}")
-            } else {
-                net_add(metadata, &rule)
-            };
             let other = if port.is_none() { " (with :PORT, unless that is 80 or 443)" } else { "" };
-            let flags = if *refusal == Refusal::Offline && !metadata.private {
-                let open = if metadata.runtime == Runtime::Native { "host" } else { "on" };
-                format!(". A new task takes --allow {rule}, or --network {open} for every host")
-            } else {
-                String::new()
-            };
-            format!("; to allow it, {how}{other}{flags}")
+            let open = if metadata.runtime == Runtime::Native { "host" } else { "on" };
+            if !metadata.private {
+                command = format!("; to allow it, {}{other}", net_add(metadata, &rule));
+            }
+            match refusal {
+                _ if metadata.private => format!("to allow it, add {{set allow={rule}}}{other}"),
+                Refusal::Offline => format!(
+                    "a new task takes {{set allow={rule}}}, or {{set network={open}}} for every host"
+                ),
+                _ => String::new(),
+            }
         }
         (Refusal::NotPublic(address), _) => {
-            format!("; if that is meant, put {address} in `allow_private`")
+            format!("if that is meant, put {address} in `allow_private`")
         }
-        (Refusal::NoValue(_), _) => "; any call that has the variable set supplies it".into(),
+        (Refusal::NoValue(_), _) => "any call that has the variable set supplies it".into(),
         _ => String::new(),
     };
     let host = name.map_or_else(|| format!("{:?}", excerpt(host)), |name| name.to_string());
     let port = port.map(|port| format!(":{port}")).unwrap_or_default();
     let verb =
         if matches!(refusal, Refusal::Failed(_)) { "could not be reached" } else { "was refused" };
-    Notice::new(NoticeKind::NetworkDenied, format!("{host}{port} {verb}: {refusal}{remedy}"))
+    Notice::new(NoticeKind::NetworkDenied, format!("{host}{port} {verb}: {refusal}{command}"))
+        .with_hint(hint)
 }
 
 fn net_add(metadata: &CreationMetadata, rule: &str) -> String {

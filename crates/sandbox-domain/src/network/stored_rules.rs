@@ -10,7 +10,7 @@ use super::requested_rules::{FileRules, RequestedRules};
 use super::rules::SecretUse;
 use crate::settings::{Choices, Network};
 use crate::state::versioned;
-use crate::{Error, ErrorKind, Notice, Result};
+use crate::{Error, ErrorKind, Notice, NoticeKind, Result};
 
 pub const ACCESS_FORMAT: u32 = 1;
 
@@ -142,7 +142,7 @@ impl StoredRules {
             .collect();
         let message =
             format!("no longer in {file}, and so taken from the task: {}", lists.join("; "));
-        (!lists.is_empty()).then(|| Notice::skipped(message))
+        (!lists.is_empty()).then(|| Notice::new(NoticeKind::RulesChanged, message))
     }
 
     /// Replaces all that lets anything out. `deny` and `allow_private` stay unless they are given.
@@ -172,9 +172,9 @@ impl StoredRules {
         let is_dropped =
             |old: &&SecretUse| self.present.secrets.iter().all(|secret| secret.name != old.name);
         let notice = |old| {
-            Notice::skipped(format!(
-                "the secret {old} was not given again, so the task has it no more"
-            ))
+            let message =
+                format!("the secret {old} was not given again, so the task has it no more");
+            Notice::new(NoticeKind::RulesChanged, message)
         };
         before.secrets.iter().filter(is_dropped).map(notice).collect()
     }

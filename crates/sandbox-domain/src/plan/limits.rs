@@ -79,10 +79,9 @@ pub fn unenforced_notices(
     let (disk, of_cgroup): (Vec<&str>, Vec<&str>) = keys.iter().partition(|key| **key == "disk");
     let notice = |keys: &[&str], remedy: Option<&str>| {
         let subject = describe_all(keys, settings)?;
-        let remedy = remedy.map(|remedy| format!("; {remedy}")).unwrap_or_default();
         let runtime = runtime.traits.runtime;
-        let message = format!("{subject} not enforced by the {runtime} runtime here{remedy}");
-        Some(Notice::new(NoticeKind::NotEnforced, message))
+        let message = format!("{subject} not enforced by the {runtime} runtime here");
+        Some(Notice::new(NoticeKind::NotEnforced, message).with_hint(remedy.unwrap_or_default()))
     };
     [notice(&of_cgroup, runtime.limits_remedy), notice(&disk, None)].into_iter().flatten().collect()
 }

@@ -332,16 +332,19 @@ fn entrypoint(
     traits: &RuntimeTraits,
     notices: &mut Vec<Notice>,
 ) -> Vec<String> {
-    match (setting, image.entrypoint.first()) {
-        (Entrypoint::Keep, _) => return image.entrypoint.clone(),
-        (Entrypoint::Auto, Some(program)) if traits.is_engineless => notices.push(Notice::skipped(format!(
-            "the image's entrypoint ({program}) was not run; only an engine can keep one"
-        ))),
-        (Entrypoint::Auto, _) if is_s6(&image.entrypoint) => return image.entrypoint.clone(),
-        (Entrypoint::Auto, Some(program)) => notices.push(Notice::skipped(format!(
-            "the image's entrypoint ({program}) was not run; set `entrypoint` to keep if it is needed"
-        ))),
-        _ => {}
+    let is_needed =
+        setting == Entrypoint::Auto && is_s6(&image.entrypoint) && !traits.is_engineless;
+    if setting == Entrypoint::Keep || is_needed {
+        return image.entrypoint.clone();
+    }
+    if let (Entrypoint::Auto, Some(program)) = (setting, image.entrypoint.first()) {
+        let message = format!("the image's entrypoint ({program}) was not run");
+        let hint = if traits.is_engineless {
+            "only an engine can keep one"
+        } else {
+            "set `entrypoint` to keep if it is needed"
+        };
+        notices.push(Notice::new(NoticeKind::ImageIgnored, message).with_hint(hint));
     }
     Vec::new()
 }
@@ -359,9 +362,9 @@ fn given_user(
         (_, Some(_)) if runtime.root_is_caller => Some(Ids(0, 0)),
         (_, Some((uid, gid))) => Some(Ids(uid, gid)),
         (_, None) => {
-            notices.push(Notice::skipped(
-                "host_user: this platform has no uids, so commands run as the image's user",
-            ));
+            let message =
+                "host_user: this platform has no uids, so commands run as the image's user";
+            notices.push(Notice::new(NoticeKind::SettingIgnored, message));
             None
         }
     }
@@ -374,16 +377,16 @@ fn ignored_by_layout(
     image: &ImageFacts,
 ) -> Option<Notice> {
     if settings.layout == LayoutKind::Image {
-        let notice = "`persistent` has no effect with layout = image: files last only as long as the sandbox's root";
+        let message = "`persistent` has no effect with layout = image: files last only as long as the sandbox's root";
         return (settings.persistent && spec.choices.insists_on("persistent"))
-            .then(|| Notice::skipped(notice));
+            .then(|| Notice::new(NoticeKind::SettingIgnored, message));
     }
     let workdir = image.workdir.as_deref()?;
     let start = spec.cwd.unwrap_or(WORKSPACE);
     (!["/", HOME, WORKSPACE, start].contains(&workdir)).then(|| {
-        Notice::skipped(format!(
-            "the image's WORKDIR is {workdir}, but sessions start in {start}; set `layout` to image to use the image as it is"
-        ))
+        let message = format!("the image's WORKDIR is {workdir}, but sessions start in {start}");
+        Notice::new(NoticeKind::ImageIgnored, message)
+            .with_hint("set `layout` to image to use the image as it is")
     })
 }
 

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Notice;
 use crate::mounts::directories::HOME;
+use crate::{Notice, NoticeKind};
 
 /// Who the sandbox's first process is.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -26,12 +26,20 @@ pub fn is_root(user: &str) -> bool {
 
 /// For an image in a sandbox that has no other ids to give. `own_user` is the image's.
 pub fn only_root(own_user: Option<String>) -> Notice {
-    let instead = own_user
-        .map(|user| format!("commands run as root and not as the image's {user}, "))
-        .unwrap_or_default();
-    Notice::skipped(format!(
-        "you have no subordinate ids, so the sandbox has only its root: {instead}`chown` changes nothing, and `su`, `--user` and packages that add a user fail. So does `apt-get`, unless it is given `-o APT::Sandbox::User=root`. To mend that, install uidmap, and give your user 65536 ids in /etc/subuid and /etc/subgid"
-    ))
+    // To run as root what its image would not is a protection lost, and so a warning.
+    let (kind, instead) = match own_user {
+        Some(user) => (
+            NoticeKind::NotEnforced,
+            format!("commands run as root and not as the image's {user}, "),
+        ),
+        None => (NoticeKind::Fallback, String::new()),
+    };
+    let message = format!(
+        "you have no subordinate ids, so the sandbox has only its root: {instead}`chown` changes nothing, and `su`, `--user` and packages that add a user fail. So does `apt-get`, unless it is given `-o APT::Sandbox::User=root`"
+    );
+    let hint =
+        "to fix that, install uidmap, and give your user 65536 ids in /etc/subuid and /etc/subgid";
+    Notice::new(kind, message).with_hint(hint)
 }
 
 fn rows(table: &str) -> impl Iterator<Item = Vec<&str>> {

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Notice, Result};
+use crate::{Error, Notice, NoticeKind, Result};
 
 /// A kind of CPU, by the name that images and clusters give it.
 #[derive(Debug, Clone, PartialEq)]
@@ -120,9 +120,11 @@ impl CpuCheck<'_> {
         }
         Ok(match (self.engine, image) {
             (Some(engine), Some(image)) if engine != image && asked.is_none() => {
-                Some(Notice::skipped(format!(
-                    "the image is for an {image} CPU and the engine has an {engine} one, so its programs run only if the engine emulates that; `platform` chooses among an image's variants"
-                )))
+                let message = format!(
+                    "the image is for an {image} CPU and the engine has an {engine} one, so its programs run only if the engine emulates that"
+                );
+                let hint = "`platform` chooses among an image's variants";
+                Some(Notice::new(NoticeKind::Fallback, message).with_hint(hint))
             }
             _ => None,
         })

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Notice;
 use crate::mounts::directories::{HOME, WORKSPACE};
 use crate::state::identity::digest;
 use crate::state::versioned;
+use crate::{Notice, NoticeKind};
 
 /// The directories that are looked into, beside the home of the image's user.
 pub const SURVEYED: [&str; 5] = [HOME, WORKSPACE, "/home", "/tmp", "/var/tmp"];
@@ -112,13 +112,11 @@ pub fn draft_name(part: &str, image: &ImageKey) -> String {
 
 /// For a seed whose durable directory was there already.
 pub fn not_copied_again(seed: &Seed) -> Option<Notice> {
-    let Seed { from, to, .. } = seed;
-    (from.amount > Amount::Skeleton).then(|| {
-        Notice::skipped(format!(
-            "the task already has its own {to}, so the image's {} is not copied there now; after a purge it would be",
-            from.path
-        ))
-    })
+    let Seed { from: ImageDirectory { path, amount, .. }, to, .. } = seed;
+    let message =
+        format!("the task already has its own {to}, so the image's {path} is not copied there now");
+    let notice = Notice::new(NoticeKind::ImageIgnored, message);
+    (*amount > Amount::Skeleton).then(|| notice.with_hint("after {purge} it would be"))
 }
 
 #[derive(Serialize, Deserialize)]

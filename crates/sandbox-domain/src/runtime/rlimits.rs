@@ -53,9 +53,10 @@ pub fn notice(ceilings: &[ResourceLimit], has_just_started: bool) -> Option<Noti
     }
     (!binding.is_empty()).then(|| {
         let message = format!(
-            "the process that started this sandbox had a hard limit on {}, which cannot be raised and binds every command; to lift it, stop the sandbox and start it from a process without that limit",
+            "the process that started this sandbox had a hard limit on {}, which cannot be raised and binds every command",
             binding.join(", ")
         );
-        Notice::new(NoticeKind::Skipped, message)
+        let hint = "to lift it, stop the sandbox and start it from a process without that limit";
+Notice::new(NoticeKind::InheritedLimit, message).with_hint(hint)
     })
 }

@@ -5,7 +5,7 @@ use super::hardware::Gpus;
 use crate::mounts::volumes::VolumeSource;
 use crate::settings::{Choices, Entrypoint, Given, ImageName, Network, Pull, Runtime};
 use crate::state::record::CreationMetadata;
-use crate::{Error, ErrorKind, Notice, Result};
+use crate::{Error, ErrorKind, Notice, NoticeKind, Result};
 
 /// Stands in for the host's system directories on a machine that forbids sandboxes over them.
 pub const FALLBACK_IMAGE: &str = "docker.io/library/debian:stable-slim";
@@ -132,14 +132,14 @@ pub fn stand_in(given: &mut Given, chosen: &RuntimeTraits) -> Option<Notice> {
         return None;
     }
     if chosen.is_engineless {
-        return Some(Notice::skipped(
-            "no engine was found, so the image runs on the native runtime",
-        ));
+        let message = "no engine was found, so the image runs on the native runtime";
+        return Some(Notice::new(NoticeKind::Fallback, message));
     }
     given.image = Some(ImageName(FALLBACK_IMAGE.into()));
-    Some(Notice::skipped(format!(
-        "the native runtime does not work here (`sandbox doctor` says why), so this sandbox runs on the engine, with the image {FALLBACK_IMAGE}"
-    )))
+    let message = format!(
+        "the native runtime does not work here, so this sandbox runs on the engine, with the image {FALLBACK_IMAGE}"
+    );
+    Some(Notice::new(NoticeKind::Fallback, message).with_hint("{doctor} says why"))
 }
 
 /// Whether the engine has an image of the wanted name, but for another platform.

@@ -3,9 +3,9 @@
 //! Release 0.1 mounted all of it, and sandboxes from then still have that in their settings.
 
 use super::Given;
-use crate::Notice;
 use crate::mounts::binds::MountedBind;
 use crate::mounts::volumes::{MountTarget, ReadOnlyMount};
+use crate::{Notice, NoticeKind};
 
 pub const TARGET: &str = "/root/.hermes/cache";
 pub const SKILLS: &str = "/root/.hermes/skills";
@@ -71,8 +71,8 @@ pub fn tolerate(wanted: &mut Given, is: &Given) {
 pub fn warning(given: &Given, mounted: &[MountedBind]) -> Option<Notice> {
     let whole =
         whole(given).filter(|_| mounted.iter().any(|mounted| mounted.bind.target == TARGET))?;
-    Some(Notice::skipped(format!(
-        "this sandbox can read all of {}, where Hermes keeps secrets too; --recreate replaces it with one that cannot",
-        whole.source.display()
-    )))
+    let cache = whole.source.display();
+    let message = format!("this sandbox can read all of {cache}, where Hermes keeps secrets too");
+    let hint = "{recreate} replaces it with one that cannot";
+    Some(Notice::new(NoticeKind::Exposed, message).with_hint(hint))
 }

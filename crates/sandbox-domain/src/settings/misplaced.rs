@@ -2,7 +2,7 @@
 
 use super::row::Shape;
 use super::table::{SETTINGS, Setting};
-use crate::{Error, Notice};
+use crate::{Error, Notice, NoticeKind};
 
 const PREFIX: &str = "SANDBOX_";
 /// The variables that are read beside those of the settings.
@@ -64,8 +64,8 @@ pub fn near_miss(variable: &str, distance: fn(&str, &str) -> usize) -> Option<No
     let (edits, nearest) = ours().map(|name| (distance(&name, &typed), name)).min()?;
     let letters = typed.len().max(nearest.len()) - PREFIX.len();
     (edits <= if letters < 7 { 1 } else { 2 }).then(|| {
-        Notice::skipped(format!(
-            "the variable {variable} is no setting, and has no effect; did you mean {nearest}?"
-        ))
+        let message = format!("the variable {variable} is no setting, and has no effect");
+        Notice::new(NoticeKind::SettingIgnored, message)
+            .with_hint(format!("did you mean {nearest}?"))
     })
 }

@@ -7,7 +7,7 @@ use super::row::Topic;
 use super::table::Setting;
 use super::types::Network;
 use super::value::Value;
-use crate::Notice;
+use crate::{Notice, NoticeKind};
 
 /// Of the settings for files and variables, and the common ones, those that let nothing in.
 /// `env_file` is only a source for the variables that a task names.
@@ -64,10 +64,8 @@ pub fn notice<'a>(withheld: impl IntoIterator<Item = (&'a str, &'a Value)>) -> O
     keys.sort();
     keys.dedup();
     (!keys.is_empty()).then(|| {
-        Notice::skipped(format!(
-            "a sample does not get {} from your own settings; give its task what it needs",
-            keys.join(", ")
-        ))
+        let message = format!("a sample does not get {} from your own settings", keys.join(", "));
+        Notice::new(NoticeKind::SettingIgnored, message).with_hint("give its task what it needs")
     })
 }
 

@@ -10,7 +10,7 @@ use crate::mounts::worktrees::lexically;
 use crate::runtime::capabilities::RuntimeTraits;
 use crate::settings::{CwdMount, Entrypoint, Given};
 use crate::state::record::CreationMetadata;
-use crate::{Error, Notice, Result};
+use crate::{Error, Notice, NoticeKind, Result};
 
 pub fn check_runtime(traits: &RuntimeTraits) -> Result<()> {
     if traits.cluster || !traits.keeps_root {
@@ -60,15 +60,15 @@ pub fn left_out(metadata: &CreationMetadata) -> Option<Notice> {
     mounts.dedup();
     let list = mounts.join(", ");
     if mounts.contains(&WORKSPACE) {
-        return Some(Notice::skipped(format!(
-            "THE WORKSPACE IS NOT IN THE SNAPSHOT, since it is mounted: no rollback can undo what is done there. Use `copy_cwd` in place of a mount. Left out: {list}"
-        )));
+        let message = format!(
+            "THE WORKSPACE IS NOT IN THE SNAPSHOT, since it is mounted: no rollback can undo what is done there. Left out: {list}"
+        );
+        let hint = "use `copy_cwd` in place of a mount";
+        return Some(Notice::new(NoticeKind::NotInSnapshot, message).with_hint(hint));
     }
-    (!mounts.is_empty()).then(|| {
-        Notice::skipped(format!(
-            "mounts are not in a snapshot, and a rollback leaves them as they are: {list}"
-        ))
-    })
+    let message =
+        format!("mounts are not in a snapshot, and a rollback leaves them as they are: {list}");
+    (!mounts.is_empty()).then(|| Notice::new(NoticeKind::NotInSnapshot, message))
 }
 
 /// The one directory that `paths` names, if the snapshot holds it.

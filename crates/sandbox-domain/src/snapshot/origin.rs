@@ -79,8 +79,8 @@ impl SnapshotOrigin {
 }
 
 pub fn fork_undone() -> Notice {
-    let message = "a fork into this task was cut off, and has been undone, so this sandbox has nothing of its source; force a fork to replace it";
-    Notice::new(NoticeKind::Recreated, message)
+    let message = "a fork into this task was cut off, and has been undone, so this sandbox has nothing of its source";
+    Notice::new(NoticeKind::Recreated, message).with_hint("fork with {force} to replace it")
 }
 
 /// An image's name says whose it is, so that one that no snapshot has can be found and removed.

@@ -7,7 +7,7 @@ use crate::mounts::directories::{HOME, WORKSPACE};
 use crate::plan::Plan;
 use crate::settings::{Choices, Given};
 use crate::state::record::CreationMetadata;
-use crate::{Error, ErrorKind, Notice, Result};
+use crate::{Error, ErrorKind, Notice, NoticeKind, Result};
 
 /// A snapshot's files mean nothing under other values of these.
 const BINDING: [&str; 3] = ["image", "platform", "layout"];
@@ -74,10 +74,11 @@ pub fn without_its_root(saved: &SavedSnapshot, keeps_present_root: bool) -> Resu
     } else {
         "is the image's own"
     };
-    Ok(Notice::skipped(format!(
+    let message = format!(
         "{problem}, so only its shell state and {} came back. THE ROOT, with its installed packages, {root}",
         saved.trees.join(", ")
-    )))
+    );
+    Ok(Notice::new(NoticeKind::NotInSnapshot, message))
 }
 
 /// Says that a snapshot's image is no longer on its engine.

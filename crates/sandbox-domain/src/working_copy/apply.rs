@@ -194,6 +194,7 @@ pub fn may_have_moved(paths: &[&InnerPath]) -> Option<Notice> {
 pub fn rules_changed(carried: &[&Difference]) -> Option<Notice> {
     let is_rules =
         |one: &&Difference| one.old.is_some() && one.path.names().last() == Some(b".gitignore");
-    let message = "this changes a .gitignore, and what the old one ignored is still left out; look at the changes again afterwards";
-    carried.iter().any(is_rules).then(|| Notice::skipped(message))
+    let message = "this changes a .gitignore, and what the old one ignored is still left out";
+    let hint = "look at the changes again afterwards";
+    carried.iter().any(is_rules).then(|| Notice::skipped(message).with_hint(hint))
 }

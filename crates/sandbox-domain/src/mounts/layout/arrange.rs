@@ -13,7 +13,7 @@ use crate::mounts::volumes::{ReadOnlyMount, VolumeSource};
 use crate::runtime::image_contents::Seed;
 use crate::settings::{CwdMount, Effective};
 use crate::working_copy::marker;
-use crate::{Error, Notice, Result};
+use crate::{Error, Notice, NoticeKind, Result};
 
 /// The parts of a plan of the same names, and the binds of its stamp.
 pub struct Arrangement {
@@ -142,10 +142,11 @@ impl Layout<'_> {
             let mut entry = match &volume.source {
                 VolumeSource::Host(path) => match self.source_to_make(path)? {
                     Some(real) => {
-                        notices.push(Notice::skipped(format!(
+                        let message = format!(
                             "{} did not exist, so {target} is a new, empty directory there",
                             path.display()
-                        )));
+                        );
+                        notices.push(not_mounted(message));
                         MountEntry::host(target, &real, PathKind::Directory, role, reason)
                             .named(path)
                     }
@@ -180,9 +181,9 @@ impl Layout<'_> {
                 "the current directory, from `mount_cwd`",
             )?;
             if !table.offer(entry) {
-                notices.push(Notice::skipped(
-                    "the current directory is not mounted, since a volume is at /workspace",
-                ));
+                let message =
+                    "the current directory is not mounted, since a volume is at /workspace";
+                notices.push(not_mounted(message));
             }
         }
         Ok(())
@@ -200,7 +201,7 @@ impl Layout<'_> {
                 match self.name_for_engine(trace.map_or(source, |trace| &trace.real), false) {
                     _ if *implied && found.is_none() => continue,
                     Err(error) if *implied => {
-                        notices.push(Notice::skipped(error.message()));
+                        notices.push(not_mounted(error.message()));
                         continue;
                     }
                     name => drop(name?),
@@ -212,13 +213,12 @@ impl Layout<'_> {
                     &format!("from `{key}`"),
                 ) {
                     Ok(Some(entry)) if found == Some(kind) => table.insist(entry)?,
-                    Ok(_) => notices.push(Notice::skipped(format!(
+                    Ok(_) => notices.push(not_mounted(format!(
                         "{key}: {} is missing or not a {noun}, and is not mounted",
                         source.display()
                     ))),
-                    Err(unsafe_link) => notices.push(Notice::skipped(format!(
-                        "{key}: {unsafe_link}, so it is not mounted"
-                    ))),
+                    Err(unsafe_link) => notices
+                        .push(not_mounted(format!("{key}: {unsafe_link}, so it is not mounted"))),
                 }
             }
         }
@@ -240,12 +240,16 @@ impl Layout<'_> {
     fn tell_of_nested_mounts(&self, table: &MountTable, notices: &mut Vec<Notice>) {
         for bind in table.binds() {
             if let Some(nested) = self.nested_mount(Some(bind)) {
-                notices.push(Notice::skipped(format!(
-                    "{} lacks what the host has mounted inside it, such as {}, since the engine would leave that writable; mount it by itself",
-                    bind.target,
-                    nested.display()
-                )));
+                let (target, nested) = (&bind.target, nested.display());
+                let message = format!(
+                    "{target} lacks what the host has mounted inside it, such as {nested}, since the engine would leave that writable"
+                );
+                notices.push(not_mounted(message).with_hint("mount it by itself"));
             }
         }
     }
+}
+
+fn not_mounted(message: impl AsRef<str>) -> Notice {
+    Notice::new(NoticeKind::NotMounted, message)
 }

@@ -6,7 +6,7 @@ use super::table::{MountEntry, MountTable};
 use crate::mounts::binds::{Bind, BindRole};
 use crate::mounts::host_paths::HostFacts;
 use crate::state::record::CreationMetadata;
-use crate::{Error, ErrorKind, Notice};
+use crate::{Error, ErrorKind, Notice, NoticeKind};
 
 /// Covers each of `files` wherever a mount shows it.
 pub(super) fn hide(
@@ -26,10 +26,12 @@ pub(super) fn hide(
             if writable && !is_own_mount {
                 table.pin_parents(&target, file, BindRole::Guard);
             }
-            notices.push(Notice::skipped(format!(
-                "{} is an env file in use, so {target} is /dev/null inside; in a repository, have git ignore it",
+            let message = format!(
+                "{} is an env file in use, so {target} is /dev/null inside",
                 file.display()
-            )));
+            );
+            let hint = "in a repository, have git ignore it";
+            notices.push(Notice::new(NoticeKind::Protected, message).with_hint(hint));
         }
     }
 }
@@ -72,6 +74,7 @@ impl Exposure<'_> {
     }
 
     pub fn warning(&self) -> Notice {
-        Notice::skipped(format!("{}; --recreate makes one in which it is hidden", self.message()))
+        Notice::new(NoticeKind::Exposed, self.message())
+            .with_hint("{recreate} makes one in which it is hidden")
     }
 }

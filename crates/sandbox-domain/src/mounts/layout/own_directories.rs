@@ -6,7 +6,6 @@ use std::path::Path;
 use super::inputs::Layout;
 use super::scratch;
 use super::table::{MountEntry, MountTable};
-use crate::Notice;
 use crate::mounts::binds::BindRole;
 use crate::mounts::directories::{DURABLE, HOME, TMP, WORKSPACE, task_dir};
 use crate::mounts::host_paths::PathKind;
@@ -15,6 +14,7 @@ use crate::plan::users::RunAs;
 use crate::runtime::image_contents::{Amount, ImageDirectory, Seed};
 use crate::settings::units::ByteSize;
 use crate::settings::{CwdMount, LayoutKind};
+use crate::{Notice, NoticeKind};
 
 impl Layout<'_> {
     /// Gives those of the home and the workspace that stay plain directories of the root, although they are ours.
@@ -58,9 +58,10 @@ impl Layout<'_> {
                 } else {
                     "`layout` is not image"
                 };
-                notices.push(Notice::skipped(format!(
+                let message = format!(
                     "what the image has for {target} is hidden by a directory in memory, since {why}"
-                )));
+                );
+                notices.push(Notice::new(NoticeKind::ImageIgnored, message));
             }
             let exec = exec
                 || (target == "/run" && self.exec_in_run)
@@ -134,14 +135,18 @@ impl Layout<'_> {
                 {
                     continue;
                 } else if is_in_place && from.amount == Amount::Much {
-                    notices.push(Notice::skipped(format!(
-                        "the image's files in {to} keep their owners, so this user may be unable to change them; with `persistent` it gets a copy of its own"
-                    )));
+                    let message = format!(
+                        "the image's files in {to} keep their owners, so this user may be unable to change them"
+                    );
+                    let hint = "with `persistent` it gets a copy of its own";
+                    notices.push(Notice::new(NoticeKind::Fallback, message).with_hint(hint));
                 } else if is_sealed {
-                    notices.push(Notice::skipped(format!(
-                        "the image's {} is not copied to {to}, since this engine copies nothing into a sandbox with read-only mounts; use `persistent`, or set `layout` to image",
+                    let message = format!(
+                        "the image's {} is not copied to {to}, since this engine copies nothing into a sandbox with read-only mounts",
                         from.path
-                    )));
+                    );
+                    let hint = "use `persistent`, or set `layout` to image";
+                    notices.push(Notice::new(NoticeKind::ImageIgnored, message).with_hint(hint));
                 } else {
                     seeds.push(seed);
                 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::table::{MountEntry, MountTable};
 use crate::mounts::binds::BindRole;
 use crate::mounts::host_paths::{HostFacts, PathKind, PathTrace};
-use crate::{Error, Notice, Result};
+use crate::{Error, Notice, NoticeKind, Result};
 
 /// The state directory has other tasks' files and sockets, and records that choose the next sandbox's mounts.
 pub fn state_dir(table: &mut MountTable, state_dir: &Path) -> Result<()> {
@@ -58,8 +58,9 @@ pub fn own_files(
             if !is_own_mount {
                 table.pin_parents(&target, file, BindRole::Guard);
             }
-            let advice = "is in use and lies in a writable mount, so it is read-only inside; move it out of the mount";
-            notices.push(Notice::skipped(format!("{} {advice}", file.display())));
+            let why = "is in use and lies in a writable mount, so it is read-only inside";
+            let notice = Notice::new(NoticeKind::Protected, format!("{} {why}", file.display()));
+            notices.push(notice.with_hint("move it out of the mount"));
         }
     }
 }

@@ -12,7 +12,7 @@ use crate::mounts::volumes::MountTarget;
 use crate::mounts::worktrees::{Worktree, lexically};
 use crate::plan::users::RunAs;
 use crate::settings::CwdMount;
-use crate::{Error, ErrorKind, Notice, Result};
+use crate::{Error, ErrorKind, Notice, NoticeKind, Result};
 
 /// A directory that has all of these is a git directory itself.
 const SIGNS_OF_GIT: [&str; 3] = ["HEAD", "objects", "refs"];
@@ -72,10 +72,11 @@ impl Layout<'_> {
             return Ok(());
         }
         if !self.settings.mount_git {
-            notices.push(Notice::skipped(match found {
-                Ok(_) => "the current directory is a linked worktree, so git does not find its repository inside; `mount_git` mounts that too, and `copy_cwd` works on a copy".into(),
-                Err(error) => format!("git may not find its repository inside, and `mount_git` cannot help: {}", error.message()),
-            }));
+            let (message, hint) = match found {
+                Ok(_) => ("the current directory is a linked worktree, so git does not find its repository inside".into(), "`mount_git` mounts that too, and `copy_cwd` works on a copy"),
+                Err(error) => (format!("git may not find its repository inside, and `mount_git` cannot help: {error}"), ""),
+            };
+            notices.push(Notice::new(NoticeKind::NotMounted, message).with_hint(hint));
             return Ok(());
         }
         let worktree = found.as_ref().map_err(|error| error.clone().within("mount_git"))?;
@@ -106,10 +107,10 @@ impl Layout<'_> {
             && !self.runtime.root_is_caller
             && !self.runtime.traits.direct;
         (writes_as_root && self.host.owner_of_cwd? != 0).then(|| {
-            Notice::skipped(format!(
-                "files that commands make in {} will belong to root; with `host_user` they are the caller's",
-                dir.display()
-            ))
+            let message =
+                format!("files that commands make in {} will belong to root", dir.display());
+            Notice::new(NoticeKind::Exposed, message)
+                .with_hint("with `host_user` they are the caller's")
         })
     }
 }
@@ -139,9 +140,9 @@ pub fn protect(table: &mut MountTable, host: &HostFacts, notices: &mut Vec<Notic
         repository.protect(&format!("{git}{WORKTREES}"), table, notices)?;
     }
     if has_any {
-        notices.push(Notice::skipped(
-            "`protect_git` keeps the repository's config and hooks read-only, so `git config`, `git remote add` and setting a branch's upstream fail inside. Use `git config --global`, `git -c` and `--no-track`, do it on the host, or set protect_git to false",
-        ));
+        let message = "`protect_git` keeps the repository's config and hooks read-only, so `git config`, `git remote add` and setting a branch's upstream fail inside";
+        let hint = "use `git config --global`, `git -c` and `--no-track`, do it on the host, or use {set protect_git=false}";
+        notices.push(Notice::new(NoticeKind::Protected, message).with_hint(hint));
     }
     Ok(())
 }
@@ -193,10 +194,8 @@ impl Repository<'_> {
             return Ok(false);
         };
         let mut unprotected = |why: &str| {
-            notices.push(Notice::skipped(format!(
-                "protect_git: {} {why}, and is not protected",
-                path.display()
-            )));
+            let message = format!("protect_git: {} {why}, and is not protected", path.display());
+            notices.push(Notice::new(NoticeKind::Exposed, message));
             Ok(false)
         };
         // Mounting a link would bring in whatever it points to on the host.
