@@ -1,10 +1,15 @@
-//! An error keeps its cause, and its hint suits whoever reads it.
+//! An error keeps its cause and its promise, and the hint of an error or a notice suits whoever reads it.
 
 use std::error::Error as _;
 use std::io;
 
 use sandbox_domain::diagnostics::hint::HintTerm;
-use sandbox_domain::{Error, ErrorKind};
+use sandbox_domain::lifecycle::{drift, losses};
+use sandbox_domain::network::stored_rules;
+use sandbox_domain::snapshot::restore;
+use sandbox_domain::state::task_state::TaskState;
+use sandbox_domain::working_copy::apply;
+use sandbox_domain::{Error, ErrorKind, Notice};
 
 #[test]
 fn a_fault_of_the_machine_is_never_blamed_on_the_input() {
@@ -48,4 +53,41 @@ fn no_mark_of_a_remedy_reaches_a_reader() {
     let error = Error::invalid("what failed", "").with_hint(marks);
     assert!(!error.hint().contains('{') && error.to_string() == "what failed", "{error:?}");
     assert_eq!(error.worded(|_| "x".into()).hint(), ["x"; 11].join(" "));
+}
+
+#[test]
+fn an_apply_that_was_cut_off_never_promises_that_nothing_changed() {
+    let kind_after = |kind| apply::cut_off(Error::new(kind, "m", "h")).kind();
+    assert_eq!(kind_after(ErrorKind::InvalidInput), ErrorKind::Io);
+    assert_eq!(kind_after(ErrorKind::AlreadyExists), ErrorKind::Io);
+    assert_eq!(kind_after(ErrorKind::Conflict), ErrorKind::Conflict);
+}
+
+#[test]
+fn damaged_rules_and_a_taken_name_have_kinds_of_their_own() {
+    assert_eq!(stored_rules::damaged().kind(), ErrorKind::Corrupt);
+    assert_eq!(restore::task_exists("a").kind(), ErrorKind::AlreadyExists);
+}
+
+fn stored_and_read(notice: &Notice) -> Notice {
+    let mut state = TaskState::default();
+    state.post(notice);
+    TaskState::decode(&state.encode()).unwrap().unwrap().take_unseen().remove(0)
+}
+
+#[test]
+fn a_stored_notice_is_worded_by_the_front_end_that_reads_it() {
+    let posted = drift::moved_tag("debian", "1", "2").unwrap().worded(|_| "FIRST".into());
+    let read = stored_and_read(&posted);
+    assert!(read.message().contains("; `Settings::recreate` takes the new one"), "{read}");
+    assert!(read.worded(|term| format!("{term:?}")).message().contains("; Recreate takes"));
+}
+
+#[test]
+fn braces_in_a_path_stay_text() {
+    let notice = losses::adopted(&["/{stop}".into()]).unwrap();
+    for notice in [stored_and_read(&notice), notice] {
+        let worded = notice.worded(|_| "PURGE".into());
+        assert!(worded.message().ends_with("in /{stop}; PURGE deletes them"), "{worded}");
+    }
 }

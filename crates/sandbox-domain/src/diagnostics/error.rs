@@ -113,6 +113,15 @@ impl Error {
         Self { message: printable(&format!("{place}: {}", self.message), true), ..self }
     }
 
+    /// The same error for a call that has changed something. A kind that promises otherwise becomes `Io`.
+    #[doc(hidden)]
+    pub fn after_a_change(mut self) -> Self {
+        if matches!(self.kind, ErrorKind::InvalidInput | ErrorKind::AlreadyExists) {
+            self.kind = ErrorKind::Io;
+        }
+        self
+    }
+
     /// Keeps the cause. If that is a fault of the machine, the kind and the hint become the fault's.
     #[doc(hidden)]
     pub fn caused_by(self, cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {

@@ -203,10 +203,8 @@ fn shared(policy: &Policy, other: &Policy) -> Policy {
 }
 
 pub fn damaged() -> Error {
-    Error::invalid(
-        "the task's stored rules for the network are damaged",
-        "give them again with {rules}",
-    )
+    let message = "the task's stored rules for the network are damaged";
+    Error::new(ErrorKind::Corrupt, message, "give them again with {rules}")
 }
 
 pub fn network_is_open(network: Network) -> Error {

@@ -81,7 +81,8 @@ impl Catalogue {
             return Ok(());
         }
         let message = format!("the task has a snapshot {:?} already", name.as_str());
-        Err(Error::invalid(message, "choose another name, or use {force} to replace it"))
+        let hint = "choose another name, or use {force} to replace it";
+        Err(Error::new(ErrorKind::AlreadyExists, message, hint))
     }
 
     /// All whose files and images must stay.

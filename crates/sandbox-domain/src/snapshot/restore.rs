@@ -128,8 +128,6 @@ pub fn for_fork(caller: &Choices, source: &Choices, private: bool) -> Result<Cho
 }
 
 pub fn task_exists(task: &str) -> Error {
-    Error::invalid(
-        format!("task {task:?} exists already"),
-        "choose another name, or use {force} to replace its sandbox",
-    )
+    let hint = "choose another name, or use {force} to replace its sandbox";
+    Error::new(ErrorKind::AlreadyExists, format!("task {task:?} exists already"), hint)
 }

@@ -13,7 +13,7 @@ use crate::runtime::instance::Instance;
 use crate::settings::units::TimeSpan;
 use crate::settings::{Choices, Effective, Given, LayoutKind, Runtime, defaults};
 use crate::snapshot::origin::{SavedRoot, SnapshotOrigin};
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 pub const LABEL_FORMAT: u32 = 1;
 pub const RECORD_FORMAT: u32 = 1;
@@ -141,10 +141,9 @@ impl CreationMetadata {
         }
         let metadata = label(Label::Settings).and_then(|json| serde_json::from_str(json).ok());
         Some(metadata.ok_or_else(|| {
-            Error::unsupported(
-                format!("the labels of the {kind} {name} cannot be read"),
-                "upgrade sandbox, or remove that one with the engine's own tools",
-            )
+            let message = format!("the labels of the {kind} {name} cannot be read");
+            let hint = "upgrade sandbox, or remove that one with the engine's own tools";
+            Error::new(ErrorKind::Corrupt, message, hint)
         }))
     }
 }

@@ -182,7 +182,7 @@ pub fn taken_meanwhile(path: &InnerPath) -> Error {
 /// For an error that comes when some files may have been written.
 pub fn cut_off(error: Error) -> Error {
     let hint = format!("{}; then apply again to write the rest", error.remedy());
-    error.within("only some changes were applied").with_hint(hint)
+    error.after_a_change().within("only some changes were applied").with_hint(hint)
 }
 
 /// For tracked files that were deleted, and that the rules would ignore if they were new.
