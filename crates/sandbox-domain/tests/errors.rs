@@ -3,7 +3,7 @@
 use std::error::Error as _;
 use std::io;
 
-use sandbox_domain::diagnostics::hint::HintTerm;
+use sandbox_domain::diagnostics::hint::{self, HintTerm};
 use sandbox_domain::lifecycle::{drift, losses};
 use sandbox_domain::network::stored_rules;
 use sandbox_domain::snapshot::restore;
@@ -90,4 +90,7 @@ fn braces_in_a_path_stay_text() {
         let worded = notice.worded(|_| "PURGE".into());
         assert!(worded.message().ends_with("in /{stop}; PURGE deletes them"), "{worded}");
     }
+    let path = hint::literal("/{stop}/{{".as_ref());
+    let error = Error::invalid("m", format!("{path}{{force}}"));
+    assert_eq!(error.worded(|_| "FORCE".into()).hint(), "/{stop}/{{FORCE");
 }

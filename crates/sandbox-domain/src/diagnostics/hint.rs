@@ -4,6 +4,8 @@
 //! such as `{set image}` or `{set network=host}`. The CLI turns these into commands and flags, and
 //! the library into its methods and keys.
 
+use std::path::Path;
+
 /// What a hint tells the user to reach for.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum HintTerm<'a> {
@@ -63,18 +65,28 @@ impl<'a> HintTerm<'a> {
     }
 }
 
-/// `hint` with each means spelled out. Other text in braces stays as it is.
+/// Escapes a path for a hint, so that no part of it is taken for a term.
+pub fn literal(path: &Path) -> String {
+    path.to_string_lossy().replace('{', "{{")
+}
+
+/// Replaces each term in `hint` by its wording. `{{` becomes `{`, and other text in braces stays as it is.
 pub fn spell(hint: &str, wording: Wording) -> String {
-    let mut pieces = hint.split('{');
-    let mut spelled = pieces.next().unwrap_or_default().to_owned();
-    for piece in pieces {
-        let term = piece.split_once('}');
-        match term.and_then(|(term, rest)| Some((HintTerm::parse(term)?, rest))) {
-            Some((means, rest)) => spelled += &(wording(means) + rest),
-            None => spelled += &format!("{{{piece}"),
+    let (mut spelled, mut rest) = (String::new(), hint);
+    while let Some((before, after)) = rest.split_once('{') {
+        spelled += before;
+        let braced = after.split_once('}').filter(|(term, _)| !term.contains('{'));
+        if let Some((term, after)) = braced
+            && let Some(term) = HintTerm::parse(term)
+        {
+            spelled += &wording(term);
+            rest = after;
+        } else {
+            spelled.push('{');
+            rest = after.strip_prefix('{').unwrap_or(after);
         }
     }
-    spelled
+    spelled + rest
 }
 
 /// The library's own wording.

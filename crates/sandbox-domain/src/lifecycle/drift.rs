@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use crate::diagnostics::hint;
 use crate::mounts::layout::env_files;
 use crate::plan::limits;
 use crate::settings::{Choices, CwdMount, Given, Setting, Tag, defaults, hermes_cache};
@@ -169,10 +170,8 @@ impl DriftCheck<'_> {
             "use {recreate} to replace it and keep its durable directories, or use another task";
         let hint = match (&metadata.choices.given.mount_cwd, differences) {
             (Some(CwdMount::At(dir)), [only]) if only.key == "mount_cwd" => {
-                format!(
-                    "to use it as it is, call from {} with `mount_cwd`; else {replace}",
-                    dir.display()
-                )
+                let dir = hint::literal(dir);
+                format!("to use it as it is, call from {dir} with `mount_cwd`; else {replace}")
             }
             _ => replace.into(),
         };

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::table::{MountEntry, MountTable};
+use crate::diagnostics::hint;
 use crate::mounts::binds::BindRole;
 use crate::mounts::host_paths::{HostFacts, PathKind, PathTrace};
 use crate::{Error, Notice, NoticeKind, Result};
@@ -75,5 +76,5 @@ pub fn way_to_state_dir(table: &MountTable, way: &PathTrace) -> Result<()> {
         "`state_dir` leads through the link {}, which the sandbox could replace",
         link.at.display()
     );
-    Err(Error::invalid(message, format!("set `state_dir` to {}", way.real.display())))
+    Err(Error::invalid(message, format!("set `state_dir` to {}", hint::literal(&way.real))))
 }
