@@ -1,15 +1,29 @@
-//! Careful use of a disk that a sandbox can write too, or fill. The host and the guest both need it.
+//! File handling for a disk that a sandbox can write too, or fill. The host and the guest both use it.
+//!
+//! Start at [`Directory`], a handle that follows no link. [`Walk`] visits a tree, [`AtomicFile`] and [`write_atomic`]
+//! replace a file, [`FileLock`] locks one, and [`RotatingLog`] keeps lines in bounded space. [`tree`] and [`archive`]
+//! carry files as a stream: the first between host and guest, the second as tar, for engines and images.
 
 pub mod archive;
+mod atomic;
+mod directory;
 mod lock;
+mod lock_wait;
 mod open;
 mod remove;
 mod replace;
+mod rotating_log;
 mod sync;
 pub mod tree;
+mod walk;
 
-pub use lock::{GaveUp, LockWait, lock_within, suspended_holder};
+pub use atomic::{AtomicFile, Durability, replace_link, write_atomic, write_program};
+pub use directory::{Directory, Entry, mode_of, type_of, unless_absent};
+pub use lock::{FileLock, LockMode, is_at, lock_within, suspended_holder};
+pub use lock_wait::{GaveUp, LockWait};
 pub use open::{open_dir, open_without_links};
 pub use remove::{Locked, remove_all};
 pub use replace::replace;
+pub use rotating_log::{RotatingLog, open_log, read_log};
 pub use sync::{sync_directory, sync_file_system, sync_open_directory, sync_parents};
+pub use walk::{Step, Walk};

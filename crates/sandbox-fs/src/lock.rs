@@ -1,73 +1,113 @@
-//! Waiting for a file lock, but never for ever.
-//!
-//! A holder that works may take minutes, and one that was suspended with Ctrl-Z never ends. So a wait has
-//! a long timeout, and on Linux a short one for as long as the holder is suspended.
+//! An advisory lock on a file or directory, among processes and among threads.
 
 use std::fs::{self, File, Metadata, TryLockError};
 use std::io;
 use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-const SUSPENDED_TIMEOUT: Duration = Duration::from_secs(3);
-const LOOK_INTERVAL: Duration = Duration::from_millis(250);
+use crate::directory::unless_absent;
+use crate::lock_wait::LockWait;
 
-/// Why a wait ended without the lock.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum GaveUp {
-    /// The process with this pid holds it.
-    Suspended(u32),
-    TimedOut(Duration),
+pub enum LockMode {
+    Shared,
+    Exclusive,
 }
 
-impl std::fmt::Display for GaveUp {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Suspended(pid) => write!(f, "process {pid} is suspended, and holds its lock"),
-            Self::TimedOut(timeout) => {
-                write!(f, "another process has held its lock for {} s", timeout.as_secs())
-            }
+/// A `flock` that is held until this is dropped.
+///
+/// The last holder may delete the file after the next has opened it. So a lock that is taken by path counts
+/// only if the path still leads to the locked file.
+#[derive(Debug)]
+pub struct FileLock {
+    file: File,
+    delete_on_drop: Option<PathBuf>,
+}
+
+impl FileLock {
+    /// Locks an existing file or directory. `None` if someone else holds it, or has just deleted it.
+    pub fn try_acquire(path: &Path, mode: LockMode) -> io::Result<Option<Self>> {
+        Self::try_at(File::open(path)?, path, mode)
+    }
+
+    /// Makes and exclusively locks a file that exists only to be locked, and is deleted on drop. `None` if it is held.
+    pub fn try_create(path: &Path) -> io::Result<Option<Self>> {
+        let mut lock = Self::try_at(File::create(path)?, path, LockMode::Exclusive)?;
+        if let Some(lock) = &mut lock {
+            lock.delete_on_drop = Some(path.into());
         }
+        Ok(lock)
+    }
+
+    /// Blocks until it has locked an existing file or directory. It fails with `NotFound` if that is deleted meanwhile.
+    ///
+    /// Giving up, as [`LockWait`] decides, is an error of the kind `TimedOut` that holds a [`GaveUp`](crate::GaveUp).
+    pub fn acquire(path: &Path, mode: LockMode, timeout: Duration) -> io::Result<Self> {
+        wait_for(timeout, || fs::metadata(path), || Self::try_acquire(path, mode))
+    }
+
+    /// As [`acquire`](Self::acquire), for a file that is open already. [`is_at`] tells whether it still has its name.
+    pub fn acquire_open(file: &File, mode: LockMode, timeout: Duration) -> io::Result<Self> {
+        wait_for(timeout, || file.metadata(), || Self::try_acquire_open(file.try_clone()?, mode))
+    }
+
+    pub(crate) fn try_acquire_open(file: File, mode: LockMode) -> io::Result<Option<Self>> {
+        let locked = match mode {
+            LockMode::Shared => file.try_lock_shared(),
+            LockMode::Exclusive => file.try_lock(),
+        };
+        match locked {
+            Ok(()) => Ok(Some(Self { file, delete_on_drop: None })),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error),
+        }
+    }
+
+    fn try_at(file: File, path: &Path, mode: LockMode) -> io::Result<Option<Self>> {
+        let Some(lock) = Self::try_acquire_open(file, mode)? else { return Ok(None) };
+        Ok(is_at(&lock.file, path)?.then_some(lock))
+    }
+
+    /// The file or directory that is locked.
+    pub fn file(&self) -> &File {
+        &self.file
     }
 }
 
-impl std::error::Error for GaveUp {}
-
-impl GaveUp {
-    pub const HINT: &str = "resume or end that process, and try again";
+impl Drop for FileLock {
+    fn drop(&mut self) {
+        if let Some(path) = &self.delete_on_drop {
+            // A file that stays is used by the next holder.
+            let _ = fs::remove_file(path);
+        }
+        // Closing is not enough: a child that another thread has forked may have a copy of the descriptor.
+        // If this fails, the lock ends when the last copy is closed.
+        let _ = self.file.unlock();
+    }
 }
 
-/// One wait for a lock.
-pub struct LockWait {
+/// Whether `path` still leads to the open `file`.
+pub fn is_at(file: &File, path: &Path) -> io::Result<bool> {
+    let open = file.metadata()?;
+    Ok(unless_absent(fs::metadata(path))?.is_some_and(|named| named.ino() == open.ino()))
+}
+
+fn wait_for(
     timeout: Duration,
-    last_look: Duration,
-    /// The holder that every look has found suspended, and since when.
-    suspended: Option<(u32, Duration)>,
-}
-
-impl LockWait {
-    pub fn new(timeout: Duration) -> Self {
-        Self { timeout, last_look: Duration::ZERO, suspended: None }
-    }
-
-    /// Whether to try again, having `waited` in vain. `look` gives the [`suspended_holder`].
-    pub fn check(
-        &mut self,
-        waited: Duration,
-        look: impl FnOnce() -> Option<u32>,
-    ) -> Result<(), GaveUp> {
-        if waited >= self.last_look + LOOK_INTERVAL {
-            self.last_look = waited;
-            let earlier = self.suspended;
-            self.suspended =
-                look().map(|pid| earlier.filter(|(same, _)| *same == pid).unwrap_or((pid, waited)));
+    metadata: impl Fn() -> io::Result<Metadata>,
+    try_acquire: impl Fn() -> io::Result<Option<FileLock>>,
+) -> io::Result<FileLock> {
+    let started = Instant::now();
+    let mut wait = LockWait::new(timeout);
+    loop {
+        if let Some(lock) = try_acquire()? {
+            return Ok(lock);
         }
-        match self.suspended {
-            Some((pid, since)) if self.last_look >= since + SUSPENDED_TIMEOUT => {
-                Err(GaveUp::Suspended(pid))
-            }
-            _ if waited > self.timeout => Err(GaveUp::TimedOut(self.timeout)),
-            _ => Ok(()),
-        }
+        wait.check(started.elapsed(), || suspended_holder(&metadata().ok()?))
+            .map_err(|why| io::Error::new(io::ErrorKind::TimedOut, why))?;
+        let pause = started.elapsed() / 8;
+        std::thread::sleep(pause.clamp(Duration::from_millis(1), Duration::from_millis(50)));
     }
 }
 
@@ -90,11 +130,11 @@ pub fn lock_within(
     }
 }
 
-/// A process that has locked this file and is stopped, by a signal or a debugger. Only Linux tells.
+/// Finds a process that has locked this file and is stopped, by a signal or a debugger. Only Linux tells.
 pub fn suspended_holder(file: &Metadata) -> Option<u32> {
     let holder = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
         // The device before the inode is not the one that `stat` gives on Btrfs or an overlay.
-        [_, "FLOCK", _, _, pid, place, ..] if place.ends_with(&format!(":{}", file.ino())) => {
+        [_, "FLOCK", _, _, pid, inode, ..] if inode.ends_with(&format!(":{}", file.ino())) => {
             pid.parse().ok()
         }
         _ => None,
@@ -105,39 +145,4 @@ pub fn suspended_holder(file: &Metadata) -> Option<u32> {
         matches!(after_name, [b' ', b'T' | b't', ..])
     };
     fs::read_to_string("/proc/locks").ok()?.lines().filter_map(holder).find(is_stopped)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// Gives the second at which the wait ends, and why.
-    fn outcome(holder_at: impl Fn(u64) -> Option<u32>) -> (u64, GaveUp) {
-        let mut wait = LockWait::new(Duration::from_secs(60));
-        let check = |second| {
-            let checked = wait.check(Duration::from_secs(second), || holder_at(second));
-            Some((second, checked.err()?))
-        };
-        (1..).find_map(check).unwrap()
-    }
-
-    #[test]
-    fn only_a_holder_that_stays_suspended_ends_the_wait_early() {
-        let timed_out = (61, GaveUp::TimedOut(Duration::from_secs(60)));
-        assert_eq!(outcome(|_| None), timed_out);
-        assert_eq!(outcome(|second| (second % 3 > 0).then_some(7)), timed_out);
-        assert_eq!(outcome(|second| Some(second as u32)), timed_out);
-        assert_eq!(outcome(|second| (second >= 10).then_some(7)), (13, GaveUp::Suspended(7)));
-    }
-
-    #[test]
-    fn a_lock_that_is_held_times_out_and_a_free_one_is_taken() {
-        let path = tempfile::NamedTempFile::new().unwrap();
-        let [held, wanted] = [(); 2].map(|()| File::open(&path).unwrap());
-        held.lock().unwrap();
-        let take = || lock_within(Duration::from_millis(20), &wanted, File::try_lock);
-        assert_eq!(take().unwrap_err().kind(), io::ErrorKind::TimedOut);
-        held.unlock().unwrap();
-        take().unwrap();
-    }
 }
