@@ -72,7 +72,11 @@ async fn answer(
     channel: Channel,
 ) -> Result<(), LinkError> {
     let Channel { sender, mut receiver } = channel;
-    let request = receiver.message().await?;
+    let mut request = receiver.message().await?;
+    if let Request::UnlessFrozen { request: inner } = request {
+        sender.message(&Reply::Admitted).await?;
+        request = *inner;
+    }
     while fake.world().find(&id).is_some_and(|found| found.instance.state == State::Paused) {
         tokio::select! {
             () = sleep(Duration::from_millis(100)) => {}
@@ -87,7 +91,7 @@ async fn answer(
                     version: VERSION,
                     boot: boot.to_string(),
                     has_shell: true,
-                    features: vec![sandbox_protocol::Feature::Fresh],
+                    features: Vec::new(),
                     repairs: 0,
                     limits: Default::default(),
                     ends_at: None,

@@ -39,7 +39,7 @@ pub struct GuestFiles {
 /// What a start needs beside the sandbox.
 #[derive(Default)]
 pub struct StartOptions {
-    /// For a runtime whose sandboxes lose the guest at a stop.
+    /// The current guest, which replaces that of a stopped sandbox. It is empty when a paused one is resumed.
     pub guest: Cow<'static, [u8]>,
     /// The targets of the mounts to do without, for a runtime that makes its mounts itself.
     pub without: Vec<String>,

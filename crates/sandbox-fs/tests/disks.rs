@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags, mkdirat, openat};
 use sandbox_fs::Locked;
-use sandbox_fs::tree::{self, Totals, Unpacking, Vocabulary};
+use sandbox_fs::tree::{self, Totals, Unpacking};
 
 fn unpack(stream: &[u8], destination: &Path) -> Totals {
     tree::unpack(&mut &stream[..], destination, &Unpacking::default()).unwrap()
@@ -52,14 +52,11 @@ fn holes_are_neither_sent_nor_filled_unless_the_reader_is_old() {
     let file = File::create(&source).unwrap();
     file.write_all_at(b"middle", 3 << 20).unwrap();
     file.set_len(8 << 20).unwrap();
-    for (reader, name) in [(Vocabulary::Pieces, "new"), (Vocabulary::Basic, "old")] {
-        let (mut stream, copy) = (Vec::new(), root.path().join(name));
-        tree::pack(&source, reader, &mut stream).unwrap();
-        assert_eq!(unpack(&stream, &copy), Totals { bytes: 8 << 20, ..Totals::default() });
-        assert!(fs::read(&copy).unwrap() == fs::read(&source).unwrap());
-        let small = stream.len() < 1 << 20 && copy.metadata().unwrap().blocks() < 2048;
-        assert_eq!(small, reader == Vocabulary::Pieces);
-    }
+    let (mut stream, copy) = (Vec::new(), root.path().join("copy"));
+    tree::pack(&source, &mut stream).unwrap();
+    assert_eq!(unpack(&stream, &copy), Totals { bytes: 8 << 20, ..Totals::default() });
+    assert!(fs::read(&copy).unwrap() == fs::read(&source).unwrap());
+    assert!(stream.len() < 1 << 20 && copy.metadata().unwrap().blocks() < 2048);
 }
 
 /// Empties and deletes every file of a directory as soon as some of a file's content has been read.
@@ -90,7 +87,7 @@ fn a_file_that_vanishes_or_shrinks_is_named_and_the_copy_goes_on() {
         fs::write(source.join(name), vec![1; 1 << 20]).unwrap();
     }
     let mut stream = Saboteur(source.clone(), Vec::new());
-    assert_eq!(tree::pack(&source, Vocabulary::Pieces, &mut stream).unwrap().changed.count, 2);
+    assert_eq!(tree::pack(&source, &mut stream).unwrap().changed.count, 2);
     let changed = unpack(&stream.1, &root.path().join("copy")).changed.to_string();
     assert!(changed.contains("copy/a") && changed.contains("copy/b"), "{changed}");
 }

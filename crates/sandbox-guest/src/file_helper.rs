@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use rustix::fs::Access;
 use sandbox_fs::Locked;
-use sandbox_fs::tree::{self, Staged, Unpacking, Vocabulary};
+use sandbox_fs::tree::{self, Staged, Unpacking};
 use sandbox_protocol::changes::copy_and_digest;
 use sandbox_protocol::{Failure, FailureKind, FileAction, MAX_PAYLOAD, Metadata, Reply};
 
@@ -55,10 +55,7 @@ fn act(
         FileAction::Stat => named(describe(path, output)),
         FileAction::List => named(list(path, output)),
         FileAction::Remove { recursive } => named(remove(path, recursive)),
-        FileAction::Pack { pieces } => {
-            let reader = if pieces { Vocabulary::Pieces } else { Vocabulary::Basic };
-            tree::pack(path, reader, output).map(drop)
-        }
+        FileAction::Pack { .. } => tree::pack(path, output).map(drop),
         FileAction::Unpack => {
             tree::unpack(input, &through_link(path), &Unpacking::default()).map(drop)
         }

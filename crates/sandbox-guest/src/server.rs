@@ -7,8 +7,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use sandbox_protocol::{
-    Channel, Exec, Failure, FailureKind, Feature, FileAction, Link, Reply, Request, Survey,
-    VERSION, Welcome,
+    Channel, Exec, Failure, FailureKind, FileAction, Link, Reply, Request, Survey, VERSION, Welcome,
 };
 use tokio::net::{UnixListener, UnixStream};
 use tokio::signal::unix::{SignalKind, signal};
@@ -139,20 +138,7 @@ async fn serve_channel(guest: Rc<Guest>, link: Link, mut channel: Channel) {
                 version: VERSION,
                 boot: guest.boot_id.clone(),
                 has_shell: guest.shells.exist(),
-                features: vec![
-                    Feature::Pieces,
-                    Feature::Replace,
-                    Feature::Survey,
-                    Feature::Fresh,
-                    Feature::Changes,
-                    Feature::Snapshots,
-                    Feature::RootAttributes,
-                    Feature::Gate,
-                    Feature::Census,
-                    Feature::Conversation,
-                    Feature::Login,
-                    Feature::Admission,
-                ],
+                features: Vec::new(),
                 repairs: guest.own_files.repairs.get(),
                 limits: guest.cgroup_limits.clone(),
                 ends_at: guest.lifetime.ends_at,

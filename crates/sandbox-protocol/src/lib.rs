@@ -23,5 +23,5 @@ pub use link::{Incoming, Link, LinkError, Share};
 pub use messages::*;
 pub use text::{Text, shell_quote};
 
-/// Sent both ways in the handshake. It grows when an end learns something that the other must know of.
-pub const VERSION: u32 = 1;
+/// The version of this guest, which its greeting gives. It grows with each release that teaches the guest a request.
+pub const VERSION: u32 = 3;

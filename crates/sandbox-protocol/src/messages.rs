@@ -28,16 +28,15 @@ pub enum Request {
     JobLog {
         id: String,
         follow: bool,
-        /// How many of all the bytes ever written to leave out. Needs [`Feature::Conversation`].
+        /// How many of all the bytes ever written to leave out.
         #[serde(default, skip_serializing_if = "is_zero")]
         from: u64,
     },
-    /// Types on the job's terminal. Needs [`Feature::Conversation`].
+    /// Types on the job's terminal.
     JobInput {
         id: String,
         text: String,
     },
-    /// Needs [`Feature::Conversation`].
     Whereabouts {
         cwd: String,
         session: String,
@@ -51,22 +50,21 @@ pub enum Request {
     Connect {
         port: u16,
     },
-    /// Needs [`Feature::Survey`].
     Survey {
         paths: Vec<String>,
     },
-    /// Stops every process, replies, and lets them go on when the channel closes. Needs [`Feature::Snapshots`].
+    /// Stops every process, replies, and lets them go on when the channel closes.
     Freeze {
         /// Commands in flight first get a moment to finish, since the sandbox is about to be replaced.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         drain: bool,
     },
     /// Is answered at once, with [`Reply::Frozen`] or else with [`Reply::Admitted`], which the request's
-    /// own replies follow. Needs [`Feature::Admission`].
+    /// own replies follow.
     UnlessFrozen {
         request: Box<Request>,
     },
-    /// Replies when the sandbox is not frozen. Needs [`Feature::Admission`].
+    /// Replies when the sandbox is not frozen.
     AwaitThaw,
     /// Says that the root is now as the snapshot with this id has it.
     Checkpoint {
@@ -76,18 +74,17 @@ pub enum Request {
     RootUnchanged {
         id: String,
     },
-    /// Works on these directories with the guest's own rights, also while it is frozen. Needs [`Feature::Snapshots`].
+    /// Works on these directories with the guest's own rights, also while it is frozen.
     Trees {
         trees: Vec<String>,
         action: crate::snapshots::Action,
     },
-    /// Makes this link the sandbox's way out: see [`crate::gate`]. Needs [`Feature::Gate`].
+    /// Makes this link the sandbox's way out: see [`crate::gate`].
     Gate,
-    /// It needs no greeting, and does not keep the sandbox awake. A guest without [`Feature::Census`] refuses it.
+    /// It needs no greeting, and does not keep the sandbox awake.
     Usage,
-    /// Needs [`Feature::Census`].
     Listeners,
-    /// Reads the default user's profile, and gives what that changes. Needs [`Feature::Login`].
+    /// Reads the default user's profile, and gives what that changes.
     Login,
     #[serde(other)]
     Unknown,
@@ -99,6 +96,34 @@ impl Request {
             Self::Connect { .. } => Share::Connections,
             Self::Hello { .. } | Self::Survey { .. } => Share::Greetings,
             _ => Share::Operations,
+        }
+    }
+
+    /// The oldest version of the guest that carries this out in full.
+    pub fn min_version(&self) -> u32 {
+        use FileAction::{List, Pack, Read, Remove, Stat, Write};
+        match self {
+            Self::Exec(Exec { fresh: false, on_terminal: false, .. })
+            | Self::File {
+                action: Read { .. } | Write | Stat | List | Remove { .. } | Pack { .. },
+                ..
+            }
+            | Self::JobLog { from: 0, .. }
+            | Self::Hello { .. }
+            | Self::JobList
+            | Self::JobWait { .. }
+            | Self::JobKill { .. }
+            | Self::Connect { .. } => 1,
+            Self::Exec(Exec { fresh: false, .. })
+            | Self::File { action: FileAction::Unpack, .. }
+            | Self::JobLog { .. }
+            | Self::JobInput { .. }
+            | Self::Whereabouts { .. }
+            | Self::Survey { .. }
+            | Self::Gate
+            | Self::Usage
+            | Self::Listeners => 2,
+            _ => 3,
         }
     }
 }
@@ -122,13 +147,13 @@ pub struct Exec {
     /// Those of `overrides` whose values no saved state or job log may hold.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub forwarded: Vec<String>,
-    /// It starts from the state at creation, and saves none. Needs [`Feature::Fresh`].
+    /// It starts from the state at creation, and saves none.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub fresh: bool,
     /// For a fresh command, a [`Reply::Login`] from another sandbox of the same image.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub login: Option<String>,
-    /// A job's streams are a terminal. Needs [`Feature::Conversation`].
+    /// A job's streams are a terminal.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub on_terminal: bool,
 }
@@ -165,7 +190,6 @@ pub enum FileAction {
     /// Takes the content as input.
     Write,
     /// As `Write`, but a [`FailureKind::Conflict`] unless the file still has this SHA-256, in hex.
-    /// Needs [`Feature::Replace`].
     Replace {
         digest: String,
     },
@@ -178,17 +202,16 @@ pub enum FileAction {
     },
     /// Gives a tree.
     Pack {
-        /// Whether the host has [`Feature::Pieces`].
+        /// Allows sparse and growing files to come in pieces. From version 3 on, they always may.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         pieces: bool,
     },
     /// Takes a tree as input.
     Unpack,
     /// Gives a [`Listed`](crate::changes::Listed) for all that is in a directory, at any depth, but `.git`.
-    /// Needs [`Feature::Changes`].
     Walk,
     /// Takes a [`Wanted`](crate::changes::Wanted) for each of some files of a directory, and then gives a
-    /// [`Fetched`](crate::changes::Fetched) for each. Needs [`Feature::Changes`].
+    /// [`Fetched`](crate::changes::Fetched) for each.
     Fetch,
     #[serde(other)]
     Unknown,
@@ -267,9 +290,9 @@ pub struct Welcome {
     /// New at each start of the guest.
     pub boot: String,
     pub has_shell: bool,
-    /// What it can do beyond protocol 1. A host asks for nothing that is not listed.
+    /// Only a guest of version 2 sends these, and it gives its `version` as 1.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub features: Vec<Feature>,
+    pub features: Vec<String>,
     /// How often since this boot it has had to put back its own files.
     #[serde(default, rename = "mends", skip_serializing_if = "is_zero")]
     pub repairs: u32,
@@ -283,6 +306,13 @@ pub struct Welcome {
     /// Whether a snapshot or a rollback holds it still.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub frozen: bool,
+}
+
+impl Welcome {
+    /// The guest's version, to compare with [`Request::min_version`].
+    pub fn guest_version(&self) -> u32 {
+        if self.features.is_empty() { self.version } else { 2 }
+    }
 }
 
 fn is_zero<T: Default + PartialEq>(count: &T) -> bool {
@@ -307,37 +337,6 @@ pub struct Survey {
     pub busy: bool,
     /// The device and inode at each path that was asked about.
     pub files: Vec<Option<(u64, u64)>>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Feature {
-    /// It reads a tree that has files in pieces.
-    Pieces,
-    /// It answers [`FileAction::Replace`].
-    Replace,
-    /// It answers [`Request::Survey`].
-    Survey,
-    /// It honours [`Exec::fresh`].
-    Fresh,
-    /// It answers [`FileAction::Walk`] and [`FileAction::Fetch`].
-    Changes,
-    /// It answers [`Request::Freeze`] and [`Request::Trees`].
-    Snapshots,
-    /// It saves and restores the extended attributes and holes of the files in its root.
-    RootAttributes,
-    /// It answers [`Request::Gate`].
-    Gate,
-    /// It answers [`Request::Usage`] and [`Request::Listeners`].
-    Census,
-    /// It runs a job on a terminal, sends a log from any place, and says where a session is.
-    Conversation,
-    /// It answers [`Request::Login`], and honours [`Exec::login`].
-    Login,
-    /// It answers [`Request::UnlessFrozen`] and [`Request::AwaitThaw`].
-    Admission,
-    #[serde(other)]
-    Unknown,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -37,7 +37,7 @@ pub enum Action {
     Read,
     /// Takes [`Step`]s, and carries them out at the end of its input.
     Rewrite,
-    /// Gives [`RootRecord`]s. It takes no trees, and needs [`Feature::RootAttributes`](crate::Feature::RootAttributes).
+    /// Gives [`RootRecord`]s. It takes no trees.
     SaveRootAttributes(RootScan),
     /// Takes those records, and carries them out.
     RestoreRootAttributes,

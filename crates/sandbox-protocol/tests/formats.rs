@@ -1,4 +1,4 @@
-//! Version 1 of the protocol. Sandboxes keep their guest across upgrades, so a host must go on
+//! Version 1 of the protocol. A running sandbox keeps its guest across an upgrade, so a host must go on
 //! writing and reading exactly this, and these samples stay as they are.
 
 use sandbox_protocol::changes::{Fetched, Listed, Wanted};

@@ -15,7 +15,9 @@ use sandbox_domain::settings::hermes_cache;
 use sandbox_domain::state::record::{CreationMetadata, Record};
 use sandbox_domain::working_copy::marker::CopyMarker;
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
-use sandbox_protocol::{Feature, Link, LinkError, Reply, Request, Survey, VERSION, Welcome};
+use sandbox_protocol::{
+    Ending, Exec, Link, LinkError, Reply, Request, Share, Survey, VERSION, Welcome,
+};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::compat::FuturesAsyncReadCompatExt;
 
@@ -29,6 +31,14 @@ const THAW_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
 /// An engine's exec starts a few threads of its own before it becomes the guest's bridge.
 const PIDS_FOR_EXEC: u64 = 10;
 
+/// A script for a guest of version 1, which has no survey. It fails if any process is there but the
+/// first, the guest's own, and the spare shells, which wait on descriptor 117.
+const IS_IDLE: &str = r#"exec >/dev/null 2>&1; [ -e /proc/$$ ] || exit 1
+for p in /proc/[0-9]*; do
+    read -r name <$p/comm || continue
+    [ $p = /proc/1 ] || [ $p = /proc/$$ ] || [ "$name" = guest ] || [ -e $p/fd/117 ] || exit 1
+done"#;
+
 /// A link to one boot of one sandbox.
 #[derive(Clone)]
 pub struct Attachment {
@@ -38,7 +48,8 @@ pub struct Attachment {
     pub id: String,
     pub record: Record,
     pub seen: SeenBoot,
-    pub features: Vec<Feature>,
+    /// The version of its guest. See [`Request::min_version`].
+    pub guest_version: u32,
     pub copy: Option<WorkingCopy>,
     pub has_shell: bool,
     /// Whether a snapshot or a rollback held it still at its last greeting.
@@ -112,7 +123,7 @@ impl Attachment {
         id: String,
         record: Record,
         seen: SeenBoot,
-        features: Vec<Feature>,
+        guest_version: u32,
     ) -> Self {
         Self {
             link,
@@ -120,7 +131,7 @@ impl Attachment {
             id,
             record,
             seen,
-            features,
+            guest_version,
             copy: None,
             has_shell: true,
             was_frozen: false,
@@ -145,19 +156,26 @@ impl Attachment {
         Err(Error::new(ErrorKind::StartFailed, "the image has no shell", hint))
     }
 
-    /// `what` is something that only a guest with `feature` can do.
-    pub fn require(&self, feature: Feature, what: &str) -> Result<()> {
-        if self.features.contains(&feature) {
-            return Ok(());
+    /// Whether a stop would end any process. `None` if that cannot be told.
+    pub async fn is_busy(&self) -> Option<bool> {
+        if let Some(survey) = self.survey([].iter()).await {
+            return Some(survey.busy);
         }
-        Err(Error::unsupported(
-            format!("this sandbox was made by an earlier release, which cannot {what}"),
-            "nothing was run; {remove} lets it be made anew, with its durable directories",
-        ))
+        let exec = Exec { script_len: IS_IDLE.len() as u64, cwd: "/".into(), ..Exec::default() };
+        let exchange = async {
+            let mut channel = self.link.open(Share::Operations).await;
+            channel.sender.message(&Request::Exec(exec)).await?;
+            channel.sender.data(IS_IDLE.as_bytes()).await?;
+            channel.receiver.message().await
+        };
+        match timeout(GREETING, exchange).await {
+            Ok(Ok(Reply::Finished(finished))) => Some(finished.ending != Ending::Exited(0)),
+            _ => None,
+        }
     }
+
     /// How things are inside, with what is at each of these targets. `None` if the guest cannot say.
     pub async fn survey(&self, targets: impl Iterator<Item = &String>) -> Option<Survey> {
-        self.features.contains(&Feature::Survey).then_some(())?;
         match ask(&self.link, &Request::Survey { paths: targets.cloned().collect() }).await {
             Ok(Reply::Survey(survey)) => Some(survey),
             _ => None,
@@ -251,12 +269,12 @@ pub async fn connect(
         Err(error) if error.machine_fault().is_some() => return Err(error),
         Err(error) => return Ok(Err(LinkError::Ended(error.message().into()))),
     };
-    let Welcome { boot, has_shell, features, repairs, limits, ends_at, frozen, .. } =
-        match greet(&link, as_owner).await {
-            Ok(welcome) => welcome,
-            Err(failure) => return Ok(Err(failure)),
-        };
-
+    let welcome = match greet(&link, as_owner).await {
+        Ok(welcome) => welcome,
+        Err(failure) => return Ok(Err(failure)),
+    };
+    let version = welcome.guest_version();
+    let Welcome { boot, has_shell, repairs, limits, ends_at, frozen, .. } = welcome;
     let seen = SeenBoot {
         repairs,
         ends_at,
@@ -265,7 +283,7 @@ pub async fn connect(
     };
     let record =
         Record { metadata: metadata.clone(), endpoint: engine.place().endpoint, boot: Some(boot) };
-    let attachment = Attachment::new(link, Some(engine.clone()), id.into(), record, seen, features);
+    let attachment = Attachment::new(link, Some(engine.clone()), id.into(), record, seen, version);
     Ok(Ok(Attachment { has_shell, was_frozen: frozen, ..attachment }))
 }
 

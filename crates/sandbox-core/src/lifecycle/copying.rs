@@ -11,7 +11,6 @@ use sandbox_domain::state::record::CreationMetadata;
 use sandbox_domain::working_copy::InnerPath;
 use sandbox_domain::working_copy::marker::{self, CopyMarker, CopyStep};
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
-use sandbox_protocol::Feature;
 use sandbox_protocol::talk::Guest;
 
 use super::attach::{Attachment, WorkingCopy};
@@ -45,7 +44,6 @@ impl Copier<'_> {
         {
             return Ok((WorkingCopy::Stored, Vec::new()));
         }
-        attachment.require(Feature::Changes, "work on a copy")?;
         let turn = if is_stored { Some(self.take_turn().await?) } else { None };
         let context = self.0.clone();
         let errands = Errands::new(

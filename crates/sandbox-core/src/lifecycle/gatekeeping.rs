@@ -10,7 +10,6 @@ use sandbox_domain::network::stored_rules::StoredRules;
 use sandbox_domain::ports::Engine;
 use sandbox_domain::settings::Network;
 use sandbox_domain::{Notice, Result};
-use sandbox_protocol::Feature;
 
 use super::attach::Attachment;
 use super::finding::Finder;
@@ -108,7 +107,6 @@ impl Gatekeeper<'_> {
         if is_settled(&stored) {
             return Ok(stored);
         }
-        self.require_gate(attachment)?;
         if !call.recreate && !is_suited(&stored) {
             // An error carries no notices, so the next call is told what the file has taken back.
             Recorder(self.0).amend(|state| notices.iter().for_each(|notice| state.post(notice)));
@@ -127,20 +125,10 @@ impl Gatekeeper<'_> {
         keeper.save(&lock, &*engine, Some(&access)).await.map(|()| Some(access))
     }
 
-    pub fn require_gate(&self, attachment: &Attachment) -> Result<()> {
-        match self.0.gates {
-            Some(_) => attachment.require(Feature::Gate, "have rules for the network"),
-            None => Ok(()),
-        }
-    }
-
     /// Without its gate a sandbox is offline, and can still run commands. So that is a notice, and no error.
     pub async fn tend(&self, attachment: &Attachment, access: &StoredRules) -> Result<Vec<Notice>> {
         if !is_closed(attachment) {
             return Ok(Vec::new());
-        }
-        if self.0.call.asked.needs_the_gate().is_some() {
-            self.require_gate(attachment)?;
         }
         let way_out = Some(ProxySettings::of(&self.0.call.caller))
             .filter(|way| *way != ProxySettings::default());
@@ -162,7 +150,6 @@ impl Gatekeeper<'_> {
         mut orders: GateConfig,
     ) -> Result<GateReport> {
         let Some(gates) = &self.0.gates else { return Ok(GateReport::default()) };
-        self.require_gate(attachment)?;
         let destination =
             Destination { id: attachment.id.clone(), record: attachment.record.clone() };
         if let Some(report) = gates.order(self.0, &destination, &orders).await? {

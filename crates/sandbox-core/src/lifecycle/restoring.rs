@@ -16,7 +16,6 @@ use sandbox_domain::state::identity::Name;
 use sandbox_domain::state::record::{CreationMetadata, ManagedSandbox, Record};
 use sandbox_domain::working_copy::marker::CopyMarker;
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
-use sandbox_protocol::Feature;
 use sandbox_snapshots::{Access, Staged, Store};
 
 use super::attach::{Attachment, WorkingCopy};
@@ -245,7 +244,6 @@ impl Restorer<'_> {
     }
 
     async fn stage(&self, attachment: &Attachment) -> Result<Waiting> {
-        attachment.require(Feature::Snapshots, "start from a snapshot")?;
         let (store, saved) = (self.start.store.clone(), self.start.saved.clone());
         let mounted = restore::mounted_trees(&saved, &attachment.record.metadata);
         let errands = Errands::new(
@@ -253,7 +251,7 @@ impl Restorer<'_> {
             &self.context.call.progress,
             "putting back the snapshot's files",
         );
-        if attachment.features.contains(&Feature::RootAttributes) && saved.root.is_some() {
+        if saved.root.is_some() {
             let store = store.clone();
             let id = self.start.root_from.as_ref().unwrap_or(&saved.id).clone();
             errands.run(move |guest| store.restore_root_attributes(&id, guest)).await?;

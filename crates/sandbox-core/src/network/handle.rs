@@ -11,6 +11,7 @@ use sandbox_domain::network::requested_rules::RequestedRules;
 use sandbox_domain::network::rules::HTTPS;
 use sandbox_domain::network::stored_rules::{self, StoredRules};
 use sandbox_domain::{Notice, Result, settings};
+use sandbox_protocol::Request;
 
 use super::log_files::LogFiles;
 use super::rules::{Allowlist, Decision, Rules};
@@ -146,8 +147,9 @@ impl Network {
             .0
             .taking(record.as_ref().map_or(&self.0.choices, |record| &record.metadata.choices));
         let (keeper, gatekeeper) = (Keeper(context), Gatekeeper(context));
-        let opening =
-            Opening::new(context, None, IfAbsent::CreateIfRecorded).with_or_without_shell();
+        let opening = Opening::new(context, None, IfAbsent::CreateIfRecorded)
+            .with_or_without_shell()
+            .needing_guest(Request::Gate.min_version());
         let (attachment, mut notices) =
             boxed(|| opening.run()).await.map_err(stored_rules::no_task)?;
         if !is_closed(&attachment) {
@@ -155,7 +157,6 @@ impl Network {
                 attachment.record.metadata.effective().network,
             ));
         }
-        gatekeeper.require_gate(&attachment)?;
         let engine = gatekeeper.engine(&attachment).await?;
 
         let lock = TaskLock::take(context).await?;

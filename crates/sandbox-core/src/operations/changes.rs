@@ -11,7 +11,6 @@ use sandbox_domain::snapshot::contents;
 use sandbox_domain::state::identity::Name;
 use sandbox_domain::working_copy::{Selection, marker};
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
-use sandbox_protocol::Feature;
 use sandbox_protocol::talk::Guest;
 use tokio::io::AsyncWrite;
 
@@ -24,6 +23,9 @@ use crate::lifecycle::errands::Errands;
 use crate::lifecycle::opening::IfAbsent;
 use crate::lifecycle::shelf::Shelf;
 use crate::stack::boxed;
+
+/// The oldest guest that can scan a directory.
+const MIN_GUEST_VERSION: u32 = 2;
 
 /// What a sandbox has changed in its copy of your directory, which the `copy_cwd` setting made.
 ///
@@ -118,7 +120,7 @@ impl Changes {
 
     async fn in_the_copy(&self, aim: Aim) -> Result<Found> {
         let (context, paths) = (self.sandbox.context().clone(), self.paths.clone());
-        let attachment = self.sandbox.attachment(Need::Mounts).await?;
+        let attachment = self.sandbox.attachment(Need::Mounts, MIN_GUEST_VERSION).await?;
         let (copy, metadata) = (
             attachment.copy.clone().ok_or_else(marker::no_copy)?,
             attachment.record.metadata.clone(),
@@ -166,8 +168,7 @@ impl Changes {
     /// The snapshot is read in a private sandbox that starts from it, since its root is an image.
     async fn in_a_snapshots_dir(&self, name: &str, aim: Aim) -> Result<Found> {
         let (context, name): (_, Name) = (self.sandbox.context(), name.parse()?);
-        let now = self.sandbox.attachment(Need::Mounts).await?;
-        now.require(Feature::Changes, "compare directories")?;
+        let now = self.sandbox.attachment(Need::Mounts, MIN_GUEST_VERSION).await?;
         let dir =
             contents::dir_to_compare(&self.paths, Shelf::of(context).catalogue()?.named(&name)?)?;
         let mounted = marker::mounts_inside(&now.record.metadata.effective(), &dir);
@@ -177,7 +178,7 @@ impl Changes {
         let reader = Sandbox::open(reader, IfAbsent::Create).await?;
         let compare = async {
             let (earlier, later) = (
-                self.errands(&reader.attachment(Need::Guest).await?.link),
+                self.errands(&reader.attachment(Need::Guest, MIN_GUEST_VERSION).await?.link),
                 self.errands(&now.link),
             );
             let before = earlier.guest();

@@ -3,15 +3,12 @@
 use std::time::Duration;
 
 use sandbox_domain::{Error, ErrorKind, Result};
-use sandbox_protocol::{Feature, Reply, Request};
+use sandbox_protocol::{Reply, Request};
 use tokio::io::AsyncReadExt;
 
 use super::exchange::{Effect, STALL};
 use super::jobs::{Job, job_id};
 use super::sandbox::{Need, Sandbox};
-
-/// An older guest cannot be asked to wait for more, so it is asked again after this time.
-const POLL: Duration = Duration::from_millis(500);
 
 /// A part of a job's log.
 pub struct Excerpt {
@@ -28,17 +25,12 @@ pub struct Excerpt {
 pub struct Whereabouts {
     /// Where a file's relative path starts.
     pub start: String,
-    /// An older guest says neither of these.
     pub home: Option<String>,
     pub shell: Option<String>,
 }
 
 #[doc(hidden)]
 impl Sandbox {
-    async fn converses(&self) -> Result<bool> {
-        Ok(self.attachment(Need::Guest).await?.features.contains(&Feature::Conversation))
-    }
-
     /// The log from `offset` on. If there is none yet and the job runs, it waits for some, up to `patience`.
     pub async fn read_job(&self, id: &str, offset: u64, patience: Duration) -> Result<Excerpt> {
         let excerpt = self.excerpt(id, offset).await?;
@@ -60,28 +52,17 @@ impl Sandbox {
             )
         };
         let (job, mut bytes) = (job.ok_or_else(missing)?, Vec::new());
-        let from = if self.converses().await? { offset } else { 0 };
-        let first = from.saturating_add(self.job_log_from(id, from, false, &mut bytes).await?);
-        let next = first.saturating_add(bytes.len() as u64).max(offset);
-        bytes.drain(..offset.saturating_sub(first).min(bytes.len() as u64) as usize);
-        Ok(Excerpt { job, dropped: first.saturating_sub(offset), bytes, next })
+        let dropped = self.job_log_from(id, offset, false, &mut bytes).await?;
+        let next = offset.saturating_add(dropped).saturating_add(bytes.len() as u64);
+        Ok(Excerpt { job, dropped, bytes, next })
     }
 
     /// Waits until the log is longer than `offset`, or the job is over.
     async fn more_from(&self, id: &str, offset: u64) -> Result<()> {
-        if self.converses().await? {
-            let (mut first, writer) = tokio::io::duplex(1);
-            return tokio::select! {
-                ended = self.job_log_from(id, offset, true, writer) => ended.map(drop),
-                Ok(_) = first.read_u8() => Ok(()),
-            };
-        }
-        loop {
-            tokio::time::sleep(POLL).await;
-            let excerpt = self.excerpt(id, offset).await?;
-            if excerpt.next > offset || !excerpt.job.is_running() {
-                return Ok(());
-            }
+        let (mut first, writer) = tokio::io::duplex(1);
+        tokio::select! {
+            ended = self.job_log_from(id, offset, true, writer) => ended.map(drop),
+            Ok(_) = first.read_u8() => Ok(()),
         }
     }
 
@@ -96,12 +77,9 @@ impl Sandbox {
     }
 
     pub async fn whereabouts(&self, session: &str) -> Result<Whereabouts> {
-        let attachment = self.attachment(Need::Guest).await?;
+        let attachment = self.attachment(Need::Guest, 1).await?;
         let cwd =
             self.context().call.cwd.as_deref().unwrap_or(attachment.record.metadata.start_dir());
-        if !attachment.features.contains(&Feature::Conversation) {
-            return Ok(Whereabouts { start: cwd.into(), home: None, shell: None });
-        }
         let request = Request::Whereabouts { cwd: cwd.into(), session: session.into() };
         let mut exchange = self.exchange(request, &[], Effect::Reads).await?;
         match exchange.reply(Some(STALL)).await? {

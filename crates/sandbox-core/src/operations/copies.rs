@@ -5,13 +5,12 @@ use std::path::{Path, PathBuf};
 
 use sandbox_domain::mounts::host_paths::{PathKind, PathUse};
 use sandbox_domain::{Notice, Result};
-use sandbox_fs::tree::{self, Totals, Unpacking, Vocabulary};
-use sandbox_protocol::{Failure, FailureKind, Feature, FileAction, MAX_PAYLOAD};
+use sandbox_fs::tree::{self, Totals, Unpacking};
+use sandbox_protocol::{Failure, FailureKind, FileAction, MAX_PAYLOAD};
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio_util::io::SyncIoBridge;
 
 use super::files::Files;
-use super::sandbox::Need;
 use crate::failures::{local_failure, on_the_host};
 use crate::lifecycle::paths::Paths;
 
@@ -35,13 +34,9 @@ impl Files {
         let source = Paths(self.sandbox.context()).safe(&absolute(&local)?, PathUse::Copy)?;
         let opened = sandbox_fs::open_without_links(source.as_path())
             .map_err(|error| local_failure(local.display(), error))?;
-        let reads_pieces =
-            self.sandbox.attachment(Need::Mounts).await?.features.contains(&Feature::Pieces);
-        let vocabulary = if reads_pieces { Vocabulary::Pieces } else { Vocabulary::Basic };
         let (reader, writer) = tokio::io::duplex(BUFFER);
         let mut writer = BufWriter::with_capacity(MAX_PAYLOAD, SyncIoBridge::new(writer));
-        let packing =
-            spawn_blocking(move || tree::pack_opened(opened, &local, vocabulary, &mut writer));
+        let packing = spawn_blocking(move || tree::pack_opened(opened, &local, &mut writer));
         let uploaded = self.upload(remote, FileAction::Unpack, reader).await;
         self.settle(packing, uploaded).await
     }

@@ -7,8 +7,7 @@ use sandbox_domain::lifecycle::losses;
 use sandbox_domain::runtime::instance::State;
 use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_protocol::{
-    Channel, Exec, Failure, FailureKind, Feature, LinkError, Packet, Receiver, Reply, Request,
-    Sender,
+    Channel, Exec, Failure, FailureKind, LinkError, Packet, Receiver, Reply, Request, Sender,
 };
 use tokio::time::{sleep, timeout};
 
@@ -51,8 +50,8 @@ impl Sandbox {
     ) -> Result<Exchange> {
         let need = need(&request);
         loop {
-            let attachment = self.attachment(need).await?;
-            if need != Need::Mounts || !attachment.features.contains(&Feature::Admission) {
+            let attachment = self.attachment(need, request.min_version()).await?;
+            if need != Need::Mounts || attachment.guest_version < Request::AwaitThaw.min_version() {
                 let request = self.complete(&attachment, request).await?;
                 return self.send(attachment, &request, body, effect).await;
             }
@@ -80,12 +79,9 @@ impl Sandbox {
         {
             cwd.push_str(attachment.record.metadata.start_dir());
         }
-        if let Some((feature, what)) = feature_for(&request) {
-            attachment.require(feature, what)?;
-        }
         if let Request::Exec(exec) = &mut request {
             self.tend_gate(attachment, exec).await?;
-            if exec.fresh && attachment.features.contains(&Feature::Login) {
+            if exec.fresh {
                 let metadata = &attachment.record.metadata;
                 exec.login = boxed(|| login_of_image(self.context(), metadata)).await?;
             }
@@ -235,18 +231,6 @@ fn need(request: &Request) -> Need {
         Request::Exec(_) | Request::File { .. } => Need::Mounts,
         Request::Connect { .. } => Need::ExistingTask,
         _ => Need::Guest,
-    }
-}
-
-/// What an older guest lacks for `request`, and what it then cannot do.
-fn feature_for(request: &Request) -> Option<(Feature, &'static str)> {
-    match request {
-        Request::Exec(Exec { fresh: true, .. }) => Some((Feature::Fresh, "run a fresh command")),
-        Request::Exec(Exec { on_terminal: true, .. }) | Request::JobInput { .. } => {
-            Some((Feature::Conversation, "run a job on a terminal"))
-        }
-        Request::Listeners => Some((Feature::Census, "list its ports")),
-        _ => None,
     }
 }
 

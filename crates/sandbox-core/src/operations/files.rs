@@ -5,14 +5,14 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use sandbox_domain::{Error, ErrorKind, Progress, Result};
 use sandbox_protocol::changes::copy_and_digest;
 use sandbox_protocol::{
-    Feature, FileAction, Input, LinkError, MAX_PAYLOAD, Metadata, Packet, Reply, Request,
+    FileAction, Input, LinkError, MAX_PAYLOAD, Metadata, Packet, Reply, Request,
 };
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
 
 use super::command::check_text;
 use super::exchange::{Effect, Exchange, STALL};
-use super::sandbox::{Need, Sandbox};
+use super::sandbox::Sandbox;
 use crate::failures::local_failure;
 
 /// The most that an operation returns in memory.
@@ -130,12 +130,8 @@ impl Files {
     }
 
     /// As [`write`](Self::write), but a [`Conflict`](ErrorKind::Conflict) if the file no longer holds `old`.
-    /// An older guest cannot check that, and writes.
     #[doc(hidden)]
     pub async fn replace(&self, path: &str, old: &[u8], new: &[u8]) -> Result<()> {
-        if !self.sandbox.attachment(Need::Mounts).await?.features.contains(&Feature::Replace) {
-            return self.write(path, new).await;
-        }
         let (_, digest) = copy_and_digest(old, &mut std::io::sink())
             .map_err(|error| local_failure(path, error))?;
         self.upload(path, FileAction::Replace { digest }, new).await.map(drop)

@@ -112,7 +112,7 @@ impl Sandbox {
         self.job_log_from(id, 0, follow, out).await
     }
 
-    /// `from` counts the bytes that were dropped too. An older guest sends all, whatever it is.
+    /// `from` counts the bytes that were dropped too.
     pub(super) async fn job_log_from(
         &self,
         id: &str,

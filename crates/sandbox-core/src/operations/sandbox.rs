@@ -11,7 +11,7 @@ use sandbox_domain::ports::Engine;
 use sandbox_domain::runtime::instance::State;
 use sandbox_domain::state::record::ManagedSandbox;
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
-use sandbox_protocol::{Exec, Welcome};
+use sandbox_protocol::{Exec, Request, Welcome};
 use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -85,7 +85,13 @@ impl Sandbox {
                 (attachment, warnings)
             }
             // Boxed, since callers would otherwise carry this large future on the quick path too.
-            None => boxed(|| Opening::new(&context, None, if_absent).run()).await?,
+            None => {
+                let changes_rules =
+                    context.call.recreate && context.call.asked.needs_the_gate().is_some();
+                let version = if changes_rules { Request::Gate.min_version() } else { 1 };
+                boxed(|| Opening::new(&context, None, if_absent).needing_guest(version).run())
+                    .await?
+            }
         };
         if let (Some(shortcut), Some(engine)) = (&context.shortcut, &attachment.engine)
             && !engine.traits().direct
@@ -234,19 +240,22 @@ impl Sandbox {
         self.0.copies.clone().read_owned().await
     }
 
-    /// A link whose guest has just been heard from.
-    pub(crate) async fn attachment(&self, need: Need) -> Result<Arc<Attachment>> {
+    /// A link whose guest has just been heard from, and has at least `version`.
+    pub(crate) async fn attachment(&self, need: Need, version: u32) -> Result<Arc<Attachment>> {
         tokio::select! {
             biased;
             () = self.0.closed.cancelled() => Err(Error::invalid("this sandbox has been closed", "open it again")),
-            attachment = self.check_or_reopen(need) => attachment,
+            attachment = self.check_or_reopen(need, version) => attachment,
         }
     }
 
-    async fn check_or_reopen(&self, need: Need) -> Result<Arc<Attachment>> {
+    async fn check_or_reopen(&self, need: Need, version: u32) -> Result<Arc<Attachment>> {
         let mut current = self.0.attachment.lock().await;
         // The end of a link may have arrived, and not have been read yet.
         tokio::task::yield_now().await;
+        if current.guest_version < version && self.is_private() {
+            return Err(open::outdated_guest(&current.record.metadata));
+        }
         if self.0.is_visitor {
             return current
                 .link
@@ -254,6 +263,7 @@ impl Sandbox {
                 .map_or_else(|| Ok(current.clone()), |_| Err(out_of_reach()));
         }
         if current.link.failure().is_some()
+            || current.guest_version < version
             || (needs_greeting(&current) && !self.answers(&mut current).await)
         {
             if let Some(engine) = current.engine.as_ref().filter(|_| self.is_private()) {
@@ -264,7 +274,8 @@ impl Sandbox {
             } else {
                 IfAbsent::Create
             };
-            *current = self.reopen(Opening::new(self.context(), Some(&current), if_absent)).await?;
+            let opening = Opening::new(self.context(), Some(&current), if_absent);
+            *current = self.reopen(opening.needing_guest(version)).await?;
         }
         if need == Need::Mounts
             && let Some((lapsed, is_missing)) =

@@ -5,7 +5,6 @@ use sandbox_domain::snapshot::catalogue::SavedSnapshot;
 use sandbox_domain::snapshot::origin::{SavedRoot, image_name};
 use sandbox_domain::snapshot::root::RootStorage;
 use sandbox_domain::{Error, Progress, Result};
-use sandbox_protocol::Feature;
 use sandbox_protocol::snapshots::RootScan;
 
 use super::saving::Subject;
@@ -79,10 +78,6 @@ impl Subject<'_> {
             RootStorage::Commit { since, is_overlay } => RootScan { since, is_overlay },
             RootStorage::Flatten => RootScan { since: None, is_overlay: false },
         };
-        // A sandbox of an earlier release must still be able to roll back.
-        if !self.attachment.features.contains(&Feature::RootAttributes) {
-            return Ok(());
-        }
         let (store, id) = (self.store.clone(), id.to_owned());
         Errands::new(
             &self.attachment.link,

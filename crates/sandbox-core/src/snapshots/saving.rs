@@ -8,7 +8,7 @@ use sandbox_domain::snapshot::origin::{OriginEvent, Undo};
 use sandbox_domain::snapshot::{contents, restore};
 use sandbox_domain::state::identity::Name;
 use sandbox_domain::{ErrorKind, Notice, Result};
-use sandbox_protocol::Feature;
+use sandbox_protocol::VERSION;
 use sandbox_snapshots::{Access, Captured, Store};
 
 use crate::context::Context;
@@ -38,9 +38,13 @@ impl<'a> Subject<'a> {
     /// `context` has no shortcut, since the engine is needed too.
     pub async fn open(context: &'a Context, if_absent: IfAbsent) -> Result<Self> {
         contents::check_runtime(&Finder(context).engine_of_task().await?.traits())?;
-        let (attachment, mut notices) =
-            boxed(|| Opening::new(context, None, if_absent).with_or_without_shell().run()).await?;
-        attachment.require(Feature::Snapshots, "take a snapshot")?;
+        let (attachment, mut notices) = boxed(|| {
+            Opening::new(context, None, if_absent)
+                .with_or_without_shell()
+                .needing_guest(VERSION)
+                .run()
+        })
+        .await?;
         if let Some(dir) = attachment.record.metadata.copied_dir().filter(|_| attachment.has_shell)
         {
             // A copy that cannot be made must not stand in the way of a rollback.

@@ -65,6 +65,8 @@ pub enum RestartCause {
     Damaged,
     /// It reached `max_lifetime`.
     Expired,
+    /// Its guest was too old for a call.
+    OutdatedGuest,
 }
 
 /// The lasting directories as they were found just before a start, by target. One in neither list was not checked.
@@ -159,7 +161,7 @@ impl Transition<'_> {
             RestartCause::Expired => {
                 format!("the sandbox {}, and this is a new one", expired(metadata))
             }
-            RestartCause::Unknown | RestartCause::Damaged => {
+            RestartCause::Unknown | RestartCause::Damaged | RestartCause::OutdatedGuest => {
                 "the sandbox was gone, and this is a new one".into()
             }
         };
@@ -186,6 +188,7 @@ impl Transition<'_> {
             RestartCause::Expired => {
                 format!("the sandbox {}, and was started again", expired(metadata))
             }
+RestartCause::OutdatedGuest => "the sandbox was idle and ran an earlier release's guest, so it was started again with the current one".into(),
             _ => "the sandbox had stopped, and was started again".into(),
         };
         let (mut kept, mut lost) = (self.dirs(Fate::Kept), self.lost_dirs());

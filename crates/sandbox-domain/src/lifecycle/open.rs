@@ -75,18 +75,16 @@ pub fn may_overlap(successor: &Plan, traits: &RuntimeTraits) -> bool {
 
 /// Whether to restart a sandbox one of whose mounts has `lapsed`. An error refuses the command.
 ///
-/// `is_busy` is `None` if its guest cannot say. Unasked, a restart may cost only what an idle stop would.
+/// `is_busy` is `None` if its guest cannot say.
 pub fn may_restart(
     lapsed: &MountedBind,
     is_missing: bool,
     metadata: &CreationMetadata,
     is_busy: Option<bool>,
 ) -> Result<()> {
-    let stops_when_idle =
-        metadata.outlasts_a_stop() && metadata.effective().idle_timeout.limit().is_some();
     // All that still runs is writing into a directory that nobody can reach any more.
     let is_dead = lapsed.bind.role == BindRole::Durable && is_missing && !metadata.private;
-    if is_dead || (stops_when_idle && is_busy == Some(false)) {
+    if is_dead || may_stop_unasked(metadata, is_busy) {
         return Ok(());
     }
     let (named, target) = (lapsed.bind.named.display(), &lapsed.bind.target);
@@ -104,4 +102,33 @@ pub fn may_restart(
         format!("{named} has changed on the host since the sandbox started, and {consequence}"),
         hint,
     ))
+}
+
+/// Whether a sandbox may be restarted without its user's consent: only if that costs no more than an idle stop.
+fn may_stop_unasked(metadata: &CreationMetadata, is_busy: Option<bool>) -> bool {
+    let stops_when_idle =
+        metadata.outlasts_a_stop() && metadata.effective().idle_timeout.limit().is_some();
+    stops_when_idle && is_busy == Some(false)
+}
+
+/// Whether to restart a sandbox whose guest is too old for a call, so that it gets the current one. An error refuses the call.
+pub fn may_update_guest(metadata: &CreationMetadata, is_busy: Option<bool>) -> Result<()> {
+    if may_stop_unasked(metadata, is_busy) { Ok(()) } else { Err(outdated_guest(metadata)) }
+}
+
+/// The error for a call that the sandbox's running guest is too old for.
+pub fn outdated_guest(metadata: &CreationMetadata) -> Error {
+    let hint = if metadata.private {
+        "close this sandbox, and open another"
+    } else if metadata.choices.given.guest_path.is_some() {
+        "build the guest that `guest_path` names anew, and use {stop}"
+    } else if metadata.outlasts_a_stop() {
+        "use {stop}, which ends its processes and keeps its files; the next call starts it with the current guest"
+    } else {
+        "copy out what you need, since its directories are in memory, and use {stop}; the next call starts it with the current guest"
+    };
+    Error::unsupported(
+        "the sandbox runs the guest of an earlier release, which cannot do this",
+        hint,
+    )
 }

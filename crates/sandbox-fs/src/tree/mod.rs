@@ -21,15 +21,6 @@ use sandbox_protocol::Text;
 
 pub const MAX_DEPTH: usize = 200;
 
-/// Which entries the reader of a stream understands.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Vocabulary {
-    /// Those of protocol 1.
-    Basic,
-    /// Also those of [`Feature::Pieces`](sandbox_protocol::Feature::Pieces).
-    Pieces,
-}
-
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "entry", rename_all = "snake_case")]
 enum Entry {

@@ -12,7 +12,7 @@ use std::path::Path;
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, SeekFrom};
 use rustix::io::Errno;
 
-use super::{Entry, MAX_DEPTH, Totals, Vocabulary};
+use super::{Entry, MAX_DEPTH, Totals};
 use crate::open_without_links;
 use sandbox_protocol::{Failure, FailureKind, Text};
 
@@ -27,19 +27,18 @@ pub fn root_name(source: &Path) -> &OsStr {
 }
 
 /// Writes what `source` names to `out`. A link is followed only on the way to `source` itself.
-pub fn pack(source: &Path, reader: Vocabulary, out: &mut impl Write) -> Result<Totals, Failure> {
+pub fn pack(source: &Path, out: &mut impl Write) -> Result<Totals, Failure> {
     let opened = fs::canonicalize(source).and_then(|real| open_without_links(&real));
-    pack_opened(opened.map_err(|error| Failure::io(source.display(), error))?, source, reader, out)
+    pack_opened(opened.map_err(|error| Failure::io(source.display(), error))?, source, out)
 }
 
 /// As [`pack`], for a `source` that is open already.
 pub fn pack_opened(
     opened: OwnedFd,
     source: &Path,
-    reader: Vocabulary,
     out: &mut impl Write,
 ) -> Result<Totals, Failure> {
-    let mut packer = Packer { out, reader, totals: Totals::default(), buffer: Vec::new() };
+    let mut packer = Packer { out, totals: Totals::default(), buffer: Vec::new() };
     if !packer.opened(opened.into(), source, root_name(source), 0)? {
         let message = format!("{}: not a file or directory", source.display());
         return Err(Failure::new(FailureKind::InvalidInput, message));
@@ -50,7 +49,6 @@ pub fn pack_opened(
 
 struct Packer<'a, W> {
     out: &'a mut W,
-    reader: Vocabulary,
     totals: Totals,
     buffer: Vec<u8>,
 }
@@ -143,7 +141,7 @@ impl<W: Write> Packer<'_, W> {
         let (name, mode, modified) = (text(name), metadata.mode() & 0o7777, metadata.mtime());
         let has_holes = metadata.blocks() * 512 + 4096 < metadata.len();
         let is_long = metadata.len() >= PIECE as u64;
-        if self.reader == Vocabulary::Pieces && (is_long || has_holes) {
+        if is_long || has_holes {
             self.header(&Entry::Pieces { name, mode, modified })?;
             let size = self.pieces(&file, metadata.len(), has_holes)?;
             return self.header(&Entry::Size { size }).map(|()| size);
@@ -194,11 +192,7 @@ impl<W: Write> Packer<'_, W> {
 
     fn changed(&mut self, path: &Path, name: &OsStr) -> io::Result<()> {
         self.totals.changed.add(path.display());
-        match self.reader {
-            Vocabulary::Pieces => self.header(&Entry::Changed { name: text(name) }),
-            // The nearest that such a reader knows. It tells its user that something was left out.
-            Vocabulary::Basic => self.header(&Entry::Special { name: text(name) }),
-        }
+        self.header(&Entry::Changed { name: text(name) })
     }
 
     fn header(&mut self, entry: &Entry) -> io::Result<()> {

@@ -48,7 +48,8 @@ impl Opening<'_> {
         match (attached, &scene.state.seen) {
             (Ok(attachment), Some(seen))
                 if (&seen.boot, seen.repairs)
-                    == (&attachment.seen.boot, attachment.seen.repairs) =>
+                    == (&attachment.seen.boot, attachment.seen.repairs)
+                    && attachment.guest_version >= self.min_guest_version =>
             {
                 Ok(Round::Done(Box::new(attachment.with_mounts(seen.mounted.clone()))))
             }
@@ -88,6 +89,10 @@ impl Opening<'_> {
             };
         let attachment = attachment.with_mounts(mounted);
         self.news.record(self.context, lock, scene, None, &attachment).await?;
+        if attachment.guest_version < self.min_guest_version {
+            open::may_update_guest(&known.metadata, attachment.is_busy().await)?;
+            return self.stop_for(scene, known, RestartCause::OutdatedGuest).await;
+        }
         if self.mends_mounts {
             return self.mend_mounts(lock, scene, known, attachment).await;
         }
@@ -113,8 +118,7 @@ impl Opening<'_> {
             return self.replace_if_agreed(lock, scene, known, refusal).await;
         }
         if !self.drift_check().may_replace {
-            let is_busy = attachment.survey([].iter()).await.map(|survey| survey.busy);
-            open::may_restart(lapsed, is_missing, &known.metadata, is_busy)?;
+            open::may_restart(lapsed, is_missing, &known.metadata, attachment.is_busy().await)?;
         }
         self.stop_for(scene, known, cause).await
     }

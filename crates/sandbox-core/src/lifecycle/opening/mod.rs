@@ -57,6 +57,8 @@ pub struct Opening<'a> {
     /// Set once a running sandbox has turned out not to be as recorded.
     keeps_lock: bool,
     needs_shell: bool,
+    /// The oldest version of the guest that will do.
+    min_guest_version: u32,
     has_pulled: bool,
     has_started: bool,
     /// When each try to start the old sandbox failed.
@@ -73,6 +75,7 @@ impl<'a> Opening<'a> {
             mends_mounts: context.call.recreate && last.is_none(),
             keeps_lock: false,
             needs_shell: true,
+            min_guest_version: 1,
             has_pulled: false,
             has_started: false,
             failed_starts: Vec::new(),
@@ -89,9 +92,17 @@ impl<'a> Opening<'a> {
         Self { needs_shell: false, ..self }
     }
 
+    /// Restarts an idle sandbox whose guest is older than `version`, and refuses any other that has one.
+    pub fn needing_guest(self, version: u32) -> Self {
+        Self { min_guest_version: version, ..self }
+    }
+
     /// Also gives what this caller must be told.
     pub async fn run(mut self) -> Result<(Attachment, Vec<Notice>)> {
         let attachment = self.rounds().await?;
+        if attachment.guest_version < self.min_guest_version {
+            return Err(open::outdated_guest(&attachment.record.metadata));
+        }
         if self.needs_shell {
             attachment.require_shell()?;
         }
@@ -168,6 +179,7 @@ impl<'a> Opening<'a> {
             .await;
             if !self.mends_mounts
                 && let Some(attachment) = through_relay(context).await
+                && attachment.guest_version >= self.min_guest_version
             {
                 return Ok(Round::Done(Box::new(attachment)));
             }
