@@ -3,9 +3,13 @@
 //! `cargo xtask test` starts the engines and names them in `SANDBOX_TEST_TARGETS`. A case of a target
 //! that is not named is reported as ignored, so plain `cargo test` passes on a machine with no engine.
 
+mod archives;
 mod cases;
+mod lab;
+mod notices;
+mod process;
 mod servers;
-mod skipping;
+mod skip;
 mod target;
 mod world;
 
@@ -32,7 +36,7 @@ macro_rules! cases {
 }
 
 fn main() {
-    if let Ok(name) = std::env::var(world::INNER) {
+    if let Ok(name) = std::env::var(cases::library::INNER) {
         return cases::library::run_inner(&name);
     }
     let available = std::env::var("SANDBOX_TEST_TARGETS").unwrap_or_default();
@@ -74,7 +78,7 @@ fn run(target: &'static Target, case: &Case, skipped: bool) -> Result<Completion
     // The cases of such a target share an engine that one of them restarts.
     static ENGINE: std::sync::Mutex<()> = std::sync::Mutex::new(());
     let _turn = target.has(Need::Restarts).then(|| ENGINE.lock());
-    skipping::run(|| {
+    skip::run(|| {
         let world = World::new(target);
         (case.run)(&world);
         world.assert_nothing_remains();

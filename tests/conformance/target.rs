@@ -65,14 +65,14 @@ const LEFT_OUT: [(&str, &[&[&str]]); 7] = [
     (
         "native-image",
         &[
-            &["gaps", "gate", "leaks"],
+            &["dropped_output", "gate", "token_leaks"],
             &[
-                "crowds",
-                "doubt",
+                "load",
+                "transient_errors",
                 "identity",
                 "jobs",
                 "mcp",
-                "operator",
+                "admin",
                 "secrets",
                 "shell_state",
                 "variables",
@@ -82,9 +82,9 @@ const LEFT_OUT: [(&str, &[&[&str]]); 7] = [
     (
         "native-root",
         &[
-            &["gaps", "gate", "suspended"],
+            &["dropped_output", "gate", "suspended_callers"],
             &[
-                "crowds",
+                "load",
                 "identity",
                 "jobs",
                 "mcp",
@@ -100,21 +100,32 @@ const LEFT_OUT: [(&str, &[&[&str]]); 7] = [
         "docker-cli",
         &[
             ON_ANY_ENGINE,
-            &["defaults", "leaks", "rollbacks"],
+            &["defaults", "token_leaks", "rollbacks"],
             OF_THE_GUEST,
             OF_THE_CORE,
-            &["commands", "images", "network", "operator", "roots", "secrets", "styles"],
+            &[
+                "commands",
+                "images",
+                "network",
+                "admin",
+                "snapshot_roots",
+                "secrets",
+                "image_layouts",
+            ],
         ],
     ),
-    ("podman-api", &[ON_ANY_ENGINE, OF_THE_GUEST, &["doubt", "guides", "identity", "operator"]]),
+    (
+        "podman-api",
+        &[ON_ANY_ENGINE, OF_THE_GUEST, &["transient_errors", "guides", "identity", "admin"]],
+    ),
     (
         "podman-cli",
         &[
             ON_ANY_ENGINE,
-            &["defaults", "leaks", "rollbacks"],
+            &["defaults", "token_leaks", "rollbacks"],
             OF_THE_GUEST,
             OF_THE_CORE,
-            &["commands", "images", "lifecycle", "network", "operator", "secrets", "styles"],
+            &["commands", "images", "lifecycle", "network", "admin", "secrets", "image_layouts"],
         ],
     ),
     (
@@ -123,17 +134,17 @@ const LEFT_OUT: [(&str, &[&[&str]]); 7] = [
             ON_ANY_ENGINE,
             OF_THE_CORE,
             &[
-                "crowds",
+                "load",
                 "images",
                 "library",
                 "lifecycle",
                 "mcp",
                 "mounts",
-                "operator",
+                "admin",
                 "repositories",
                 "secrets",
                 "shell_state",
-                "styles",
+                "image_layouts",
             ],
         ],
     ),
@@ -143,26 +154,27 @@ const LEFT_OUT: [(&str, &[&[&str]]); 7] = [
             ON_ANY_ENGINE,
             &[
                 "commands",
-                "crowds",
-                "doubt",
-                "fresh",
+                "load",
+                "transient_errors",
+                "fresh_commands",
                 "identity",
                 "jobs",
                 "library",
                 "mcp",
                 "shell_state",
-                "wedges",
+                "resilience",
             ],
         ],
     ),
 ];
 #[rustfmt::skip]
 const OF_THE_GUEST: &[&str] = &[
-    "crowds", "files", "fresh", "jobs", "library", "mcp", "ports", "repositories", "shell_state", "terminal", "wedges",
+    "load", "files", "fresh_commands", "jobs", "library", "mcp", "ports", "repositories", "shell_state", "terminal", "resilience",
 ];
 /// One engine shows these as well as another.
-const ON_ANY_ENGINE: &[&str] = &["gaps", "gate", "power_cuts", "suspended"];
-const OF_THE_CORE: &[&str] = &["doubt", "exposure", "guides", "identity", "losses", "relay"];
+const ON_ANY_ENGINE: &[&str] = &["dropped_output", "gate", "power_cuts", "suspended_callers"];
+const OF_THE_CORE: &[&str] =
+    &["transient_errors", "host_isolation", "guides", "identity", "notices", "relay"];
 /// No account has it.
 pub const ORDINARY_UID: u32 = 4321;
 

@@ -2,122 +2,24 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
-use std::io::{BufRead, BufReader, Write};
+use std::io::Write;
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
+use std::path::PathBuf;
+use std::process::{Child, Command};
 
-use rustix::process::{Pid, Signal};
+use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::skipping;
+use crate::lab::lab;
+use crate::process::{Ran, eventually, file_has, first_line, host_processes, run, signal, spawn};
+use crate::skip;
 use crate::target::{Need, Target};
-
-pub const INNER: &str = "SANDBOX_TEST_INNER";
-/// Only a hang takes this long.
-const PATIENCE: Duration = Duration::from_secs(90);
 
 pub fn registry() -> String {
     let address = std::fs::read_to_string(lab().join("registry/address"));
-    skipping::unless(address.is_ok(), "the registry needs `docker-registry` and `htpasswd`");
+    skip::unless(address.is_ok(), "the registry needs `docker-registry` and `htpasswd`");
     address.unwrap().trim().into()
-}
-
-pub fn lab() -> PathBuf {
-    std::env::var("SANDBOX_TEST_LAB").unwrap().into()
-}
-
-#[track_caller]
-pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let started = Instant::now();
-    while !holds() {
-        assert!(started.elapsed() < PATIENCE, "this never came true: {what}");
-        std::thread::sleep(Duration::from_millis(50));
-    }
-}
-
-pub fn signal(pid: u32, signal: Signal) {
-    rustix::process::kill_process(Pid::from_raw(pid as i32).unwrap(), signal).unwrap();
-}
-
-/// The host's processes for whose /proc directory `wanted` holds.
-pub fn host_processes(wanted: impl Fn(&Path) -> bool) -> Vec<u32> {
-    let entries = std::fs::read_dir("/proc").unwrap().flatten();
-    entries
-        .filter_map(|entry| {
-            entry.file_name().to_str()?.parse().ok().filter(|_| wanted(&entry.path()))
-        })
-        .collect()
-}
-
-pub fn file_has(path: impl AsRef<Path>, text: &str) -> bool {
-    std::fs::read(path).is_ok_and(|bytes| String::from_utf8_lossy(&bytes).contains(text))
-}
-
-#[derive(Debug)]
-pub struct Ran {
-    pub code: i32,
-    pub bytes: Vec<u8>,
-    pub stdout: String,
-    pub stderr: String,
-}
-
-impl Ran {
-    pub fn of(child: Child) -> Self {
-        let output = child.wait_with_output().unwrap();
-        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim_end().to_owned();
-        Self {
-            code: output.status.code().unwrap_or(-1),
-            stdout: text(&output.stdout),
-            stderr: text(&output.stderr),
-            bytes: output.stdout,
-        }
-    }
-
-    #[track_caller]
-    pub fn ok(self) -> String {
-        assert_eq!(self.code, 0, "{}\n{}", self.stdout, self.stderr);
-        self.stdout
-    }
-
-    #[track_caller]
-    pub fn json(&self) -> Value {
-        serde_json::from_str(&self.stdout)
-            .unwrap_or_else(|_| panic!("not JSON: {}\n{}", self.stdout, self.stderr))
-    }
-}
-
-pub fn spawn(command: &mut Command) -> Child {
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
-}
-
-pub fn run(command: &mut Command) -> Ran {
-    Ran::of(spawn(command))
-}
-
-pub fn first_line(child: &mut Child) -> String {
-    let mut line = String::new();
-    BufReader::with_capacity(1, child.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
-    line.trim_end().into()
-}
-
-/// The message of the result's notice of this kind.
-#[track_caller]
-pub fn notice<'a>(result: &'a Value, kind: &str) -> &'a str {
-    let found =
-        result["notices"].as_array().into_iter().flatten().find(|notice| notice["kind"] == kind);
-    found.unwrap_or_else(|| panic!("no {kind} notice in {result}"))["message"].as_str().unwrap()
-}
-
-pub fn notice_kinds(result: &Value) -> Vec<&str> {
-    let notices = result["notices"].as_array().into_iter().flatten();
-    // Which limits can be enforced depends on the machine.
-    notices
-        .filter_map(|notice| notice["kind"].as_str())
-        .filter(|kind| *kind != "not_enforced")
-        .collect()
 }
 
 pub struct World {
@@ -273,7 +175,7 @@ impl World {
 
     /// Runs a script on the host as the caller, with `sandbox` on its PATH.
     pub fn host(&self, script: &str) -> Ran {
-        skipping::without_programs_of(script);
+        skip::without_programs_of(script);
         let mut command = self.program("bash");
         command.args(["-c", script]).env(
             "PATH",
@@ -386,7 +288,7 @@ impl World {
     }
 
     /// Does `rm`, `stop` or `pause` to the default task's sandbox behind the product's back.
-    pub fn behind_its_back(&self, action: &str) {
+    pub fn out_of_band(&self, action: &str) {
         let status = self.json(&["status"]);
         let (id, name) = (status["id"].as_str().unwrap(), status["name"].as_str().unwrap());
         if self.target.has(Need::Engine) {

@@ -3,7 +3,8 @@ use std::io::Write;
 use rustix::process::Signal;
 
 use super::{noise, peak_memory};
-use crate::world::{Ran, World, eventually, first_line, signal};
+use crate::process::{Ran, eventually, first_line, signal};
+use crate::world::World;
 
 crate::cases![
     a_time_out_ends_the_whole_tree_and_spares_earlier_processes,

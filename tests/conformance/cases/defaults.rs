@@ -1,7 +1,9 @@
 //! What a sandbox is like when nothing is said, or when what was said is easy to get wrong.
 
+use crate::notices::{notice, notice_kinds};
+use crate::process::eventually;
 use crate::target::Need;
-use crate::world::{World, eventually, notice, notice_kinds};
+use crate::world::World;
 
 crate::cases![
     a_new_task_is_offline_and_is_told_what_opens_it: NetworkOff,

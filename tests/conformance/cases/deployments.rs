@@ -1,6 +1,8 @@
 //! Engines and callers that are not the usual ones. A program in the engine's place plays those that the lab lacks.
 
-use crate::world::{World, lab, notice};
+use crate::lab::lab;
+use crate::notices::notice;
+use crate::world::World;
 
 crate::cases![
     a_caller_in_a_container_gets_its_own_files_or_an_error: Docker & Api,

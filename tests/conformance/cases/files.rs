@@ -3,7 +3,8 @@ use std::io::Write;
 use rustix::process::Signal;
 
 use super::{noise, peak_memory};
-use crate::world::{Ran, World, eventually, signal};
+use crate::process::{Ran, eventually, signal};
+use crate::world::World;
 
 crate::cases![
     a_tree_keeps_its_bytes_modes_and_links,

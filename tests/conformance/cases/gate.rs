@@ -2,8 +2,10 @@ use std::io::Write;
 
 use serde_json::json;
 
+use crate::notices::notice;
+use crate::process::eventually;
 use crate::servers::Servers;
-use crate::world::{World, eventually, notice};
+use crate::world::World;
 
 crate::cases![
     a_server_of_the_sandboxs_own_never_answers_for_an_allowed_host,

@@ -1,6 +1,7 @@
 //! The `sh` blocks of the guides, run as they stand but for the image. The Python suites run the other two.
 
-use crate::world::{World, lab};
+use crate::lab::lab;
+use crate::world::World;
 
 crate::cases![
     the_guide_to_a_laptop_works: Images & HostPaths & Kernel,

@@ -1,5 +1,6 @@
+use crate::process::eventually;
 use crate::target::Need;
-use crate::world::{World, eventually};
+use crate::world::World;
 
 crate::cases![
     only_the_planned_privileges_remain,

@@ -1,6 +1,8 @@
 //! Hermes Agent's files. Each row is read by Hermes itself and by us, and the two containers are compared from inside.
 
-use crate::world::{World, lab, notice};
+use crate::lab::lab;
+use crate::notices::notice;
+use crate::world::World;
 
 crate::cases![
     variables_in_the_file_are_filled_in_as_by_hermes: Docker & Api,
@@ -33,14 +35,14 @@ fn files(w: &World, lines: &str, dotenv: impl AsRef<[u8]>) {
 #[track_caller]
 fn compared(w: &World, lines: &str, dotenv: impl AsRef<[u8]>) -> String {
     let is_installed = lab().join("hermes/installed").exists();
-    crate::skipping::unless(is_installed, "Hermes Agent could not be installed");
+    crate::skip::unless(is_installed, "Hermes Agent could not be installed");
     files(w, lines, dotenv);
     let ours = w.ok(&["exec", PROBE]);
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../xtask/peers/hermes_terminal.py");
     // With no network of its own, Hermes can reach nothing but the engine's socket.
     let mut hermes = w.program("unshare");
     hermes.arg("--net").arg(lab().join("hermes/bin/python")).args([script, PROBE]);
-    assert_eq!(ours, crate::world::run(&mut hermes).ok(), "{lines}");
+    assert_eq!(ours, crate::process::run(&mut hermes).ok(), "{lines}");
     ours
 }
 

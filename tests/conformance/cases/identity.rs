@@ -1,5 +1,7 @@
+use crate::notices::notice;
+use crate::process::Ran;
 use crate::target::Need;
-use crate::world::{Ran, World, notice};
+use crate::world::World;
 
 crate::cases![
     sixteen_processes_open_one_sandbox,
@@ -106,7 +108,7 @@ fn settings_are_inherited_until_rm(w: &World) {
     ["SANDBOX_IMAGE", "SANDBOX_RUNTIME", "SANDBOX_ENGINE_BINARY", "SANDBOX_OCI_RUNTIME"]
         .iter()
         .for_each(|name| w.unset(name));
-    w.behind_its_back("rm");
+    w.out_of_band("rm");
     notice(&w.json(&["exec", "--timeout", "60", "true"]), "recreated");
     let status = w.json(&["status"]);
     assert_eq!(

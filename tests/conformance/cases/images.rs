@@ -3,8 +3,10 @@ use std::os::unix::process::CommandExt;
 
 use serde_json::json;
 
+use crate::notices::notice;
+use crate::process::run;
 use crate::target::{Need, ORDINARY_UID};
-use crate::world::{World, notice, run};
+use crate::world::World;
 
 crate::cases![
     an_entrypoint_is_not_run_and_a_notice_says_so: Engine,
@@ -180,7 +182,7 @@ fn a_volume_that_outlived_its_sandbox_is_reaped_or_purged(w: &World) {
     let stray = images_volume(w);
     w.ok(&["stop"]);
     assert_eq!(w.json(&["reap"])["volumes"], json!([]), "a stopped sandbox still uses it");
-    w.behind_its_back("rm");
+    w.out_of_band("rm");
     let in_use = images_volume(w);
 
     assert_eq!(w.json(&["reap", "--profile", "other"])["volumes"], json!([]));
@@ -190,7 +192,7 @@ fn a_volume_that_outlived_its_sandbox_is_reaped_or_purged(w: &World) {
     assert!(w.run(&["reap"]).stderr.contains(&stray));
     assert!(!exists(w, &stray) && exists(w, &in_use));
 
-    w.behind_its_back("rm");
+    w.out_of_band("rm");
     w.ok(&["rm", "--purge", "--task", "other"]);
     assert!(exists(w, &in_use));
     w.ok(&["rm", "--purge"]);

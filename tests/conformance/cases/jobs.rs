@@ -1,4 +1,5 @@
-use crate::world::{Ran, World, eventually, first_line};
+use crate::process::{Ran, eventually, first_line};
+use crate::world::World;
 
 crate::cases![
     a_job_outlives_its_caller_and_keeps_its_log_and_status,

@@ -2,7 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::world::{Ran, World, notice};
+use crate::notices::notice;
+use crate::process::Ran;
+use crate::world::World;
 
 crate::cases![
     a_pod_is_hardened_and_placed_as_asked: Kube,
@@ -70,7 +72,7 @@ fn another_machine_attaches_to_the_same_task(w: &World) {
     w.unset("SANDBOX_IMAGE");
     assert_eq!(w.ok(&["exec", "--state-dir", "../state2", "cat f; echo $A"]), "kept\n1");
     w.error("drift", &["exec", "--state-dir", "../state3", "--memory", "1g", "true"]);
-    w.behind_its_back("rm");
+    w.out_of_band("rm");
     let result = w.json(&["exec", "--state-dir", "../state4", "cat f"]);
     assert!(
         result["stdout"] == "kept\n" && notice(&result, "recreated").contains("/workspace"),
@@ -90,7 +92,7 @@ fn host_paths_and_an_unenforced_network_are_refused(w: &World) {
     w.ok(&["exec", "--kube-enforces-network-policy", "true"]);
     w.ok(&["stop"]);
     w.sh("true");
-    crate::world::eventually("the new pod has a policy", || {
+    crate::process::eventually("the new pod has a policy", || {
         get(w, "networkpolicies")["metadata"]["ownerReferences"][0]["uid"]
             == get(w, "pods")["metadata"]["uid"]
     });
@@ -197,7 +199,7 @@ fn own_namespace(w: &World) -> &str {
     {
         w.engine(&[&["-n", &w.namespace], arguments].concat()).ok();
     }
-    crate::world::eventually("it has its account", || {
+    crate::process::eventually("it has its account", || {
         w.engine(&["-n", &w.namespace, "get", "serviceaccount/default"]).code == 0
     });
     &w.namespace

@@ -4,7 +4,11 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use sandbox::{Command, ErrorKind, Event, FileKind, NoticeKind, Outcome, Settings, State};
 
-use crate::world::{INNER, World, run};
+use crate::process::run;
+use crate::world::World;
+
+/// Names the case that this process runs, in place of the suite.
+pub const INNER: &str = "SANDBOX_TEST_INNER";
 
 macro_rules! library_cases {
     ($($name:ident),+ $(,)?) => {

@@ -3,8 +3,10 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 
+use crate::notices::notice;
+use crate::process::{Ran, eventually, file_has, host_processes, run, signal};
 use crate::target::Need;
-use crate::world::{Ran, World, eventually, file_has, host_processes, notice, run, signal};
+use crate::world::World;
 
 crate::cases![
     a_sandbox_removed_or_stopped_between_commands_comes_back_with_a_notice,
@@ -24,7 +26,7 @@ crate::cases![
 fn a_sandbox_removed_or_stopped_between_commands_comes_back_with_a_notice(w: &World) {
     for (action, kind, variable) in [("stop", "restarted", "1"), ("rm", "recreated", "")] {
         w.sh("echo kept >f; touch /var/tmp/lost; export A=1");
-        w.behind_its_back(action);
+        w.out_of_band(action);
         let result = w.json(&["exec", "cat f; ls /var/tmp; echo $A"]);
         assert_eq!(result["stdout"], format!("kept\n{variable}\n"), "{result}");
         assert!(notice(&result, kind).contains("Lost"));
@@ -35,13 +37,13 @@ fn a_sandbox_removed_or_stopped_between_commands_comes_back_with_a_notice(w: &Wo
 fn a_paused_sandbox_is_resumed(w: &World) {
     w.sh("touch /tmp/kept");
     eventually("a relay is warm", || w.host("ls ../state/relays/*").code == 0);
-    w.behind_its_back("pause");
+    w.out_of_band("pause");
     let result = w.json(&["exec", "echo x >>/tmp/kept; cat /tmp/kept"]);
     assert!(
         result["stdout"] == "x\n" && notice(&result, "restarted").contains("paused"),
         "{result}"
     );
-    w.behind_its_back("pause");
+    w.out_of_band("pause");
 }
 
 pub fn assert_lost_during_a_command(w: &World, lose: impl Fn()) {
@@ -60,12 +62,12 @@ pub fn assert_lost_during_a_command(w: &World, lose: impl Fn()) {
 
 fn a_sandbox_lost_during_a_command_is_outcome_unknown(w: &World) {
     for action in ["stop", "rm"] {
-        assert_lost_during_a_command(w, || w.behind_its_back(action));
+        assert_lost_during_a_command(w, || w.out_of_band(action));
     }
 }
 
 fn a_sandbox_paused_during_a_command_is_outcome_unknown(w: &World) {
-    assert_lost_during_a_command(w, || w.behind_its_back("pause"));
+    assert_lost_during_a_command(w, || w.out_of_band("pause"));
     eventually("the command's processes ended", || w.count("sleep 600") == 0);
 }
 
@@ -74,7 +76,7 @@ fn a_dead_or_silent_engine_is_an_error(w: &World) {
     for (socket, expected) in [("dead", "cannot be reached"), ("silent", "no answer")] {
         let host = format!("unix://{}", w.root.join(socket).display());
         let children = ["exec --json true", "ls --json"].map(|line| {
-            crate::world::spawn(
+            crate::process::spawn(
                 w.command(&line.split(' ').collect::<Vec<_>>())
                     .env("DOCKER_HOST", &host)
                     .env("CONTAINER_HOST", &host)

@@ -1,6 +1,8 @@
-use crate::skipping;
+use crate::notices::notice;
+use crate::process::eventually;
+use crate::skip;
 use crate::target::Need;
-use crate::world::{World, eventually, notice};
+use crate::world::World;
 
 crate::cases![
     a_full_pid_limit_is_named_and_the_next_command_works: PidLimit,
@@ -81,7 +83,7 @@ fn java_sizes_itself_by_the_limits(w: &World) {
     if w.target.has(Need::Images) {
         w.use_image("clients");
     } else {
-        skipping::without(&["java"]);
+        skip::without(&["java"]);
     }
     let heap = "java -XX:+PrintFlagsFinal -version 2>/dev/null | awk '$2 == \"MaxHeapSize\" {print $4 / 2^20}'";
     // A quarter of the memory. The host's own cgroups stay out of view.

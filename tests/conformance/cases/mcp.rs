@@ -7,7 +7,8 @@ use rmcp::transport::TokioChildProcess;
 use rmcp::{Peer, RoleClient, ServiceExt};
 use serde_json::{Value, json};
 
-use crate::world::{Ran, World, eventually, first_line};
+use crate::process::{Ran, eventually, first_line};
+use crate::world::World;
 
 crate::cases![
     a_client_writes_edits_runs_and_follows_a_program,

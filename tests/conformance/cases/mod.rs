@@ -1,99 +1,103 @@
 //! The cases. A name is the promise that it checks.
 
+mod admin;
+mod cleanup;
 mod commands;
-mod copies;
-mod crowds;
 mod defaults;
 mod deployments;
-mod doubt;
-mod exposure;
+mod dropped_output;
 mod files;
-mod fresh;
-mod gaps;
+mod fresh_commands;
 mod gate;
 mod guides;
 mod hardening;
 mod hermes;
+mod host_isolation;
 mod identity;
+mod image_archives;
+mod image_layouts;
+mod image_store;
 mod images;
 mod jobs;
 mod kube;
-mod leaks;
-mod leftovers;
 pub mod library;
 mod lifecycle;
 mod limits;
-mod losses;
+mod load;
 mod mcp;
 mod mounts;
 mod native;
 mod network;
-mod operator;
+mod notices;
 mod ports;
 mod power_cuts;
+mod private_engine;
 mod pulls;
+mod registries;
 mod relay;
 mod repositories;
-mod restarts;
+mod resilience;
 mod rollbacks;
-mod roots;
 mod secrets;
 mod shell_state;
+mod snapshot_roots;
 mod snapshots;
-mod store;
-mod styles;
-mod suspended;
+mod suspended_callers;
 mod terminal;
+mod token_leaks;
+mod transient_errors;
 mod variables;
-mod wedges;
+mod working_copy;
 
 pub const ALL: &[&[crate::Case]] = &[
+    admin::CASES,
+    cleanup::CASES,
     commands::CASES,
-    copies::CASES,
-    crowds::CASES,
     defaults::CASES,
     deployments::CASES,
-    doubt::CASES,
-    exposure::CASES,
+    dropped_output::CASES,
     files::CASES,
-    fresh::CASES,
-    gaps::CASES,
+    fresh_commands::CASES,
     gate::CASES,
     guides::CASES,
     hardening::CASES,
     hermes::CASES,
+    host_isolation::CASES,
     identity::CASES,
+    image_archives::CASES,
+    image_layouts::CASES,
+    image_store::CASES,
     images::CASES,
     jobs::CASES,
     kube::CASES,
-    leaks::CASES,
-    leftovers::CASES,
     library::CASES,
     lifecycle::CASES,
     limits::CASES,
-    losses::CASES,
+    load::CASES,
     mcp::CASES,
     mounts::CASES,
     native::CASES,
     network::CASES,
-    operator::CASES,
+    notices::CASES,
     ports::CASES,
     power_cuts::CASES,
+    private_engine::CASES,
     pulls::CASES,
+    registries::CASES,
     relay::CASES,
     repositories::CASES,
-    restarts::CASES,
+    resilience::CASES,
     rollbacks::CASES,
-    roots::CASES,
     secrets::CASES,
     shell_state::CASES,
+    snapshot_roots::CASES,
     snapshots::CASES,
-    store::CASES,
-    styles::CASES,
-    suspended::CASES,
+    suspended_callers::CASES,
     terminal::CASES,
+    token_leaks::CASES,
+    transient_errors::CASES,
     variables::CASES,
-    wedges::CASES,
+    working_copy::CASES,
 ];
 
 /// Bytes of every value, in an order that does not repeat soon.

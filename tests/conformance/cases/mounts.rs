@@ -1,5 +1,6 @@
+use crate::notices::notice;
 use crate::target::Need;
-use crate::world::{World, notice};
+use crate::world::World;
 
 crate::cases![
     the_workspace_keeps_its_mount_beside_similar_ones: HostPaths,

@@ -1,8 +1,10 @@
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
+use crate::notices::{notice, notice_kinds};
+use crate::process::{Ran, eventually, file_has, first_line, signal};
 use crate::servers::Servers;
-use crate::world::{Ran, World, eventually, file_has, first_line, notice, notice_kinds, signal};
+use crate::world::World;
 
 crate::cases![
     real_clients_reach_what_is_allowed_with_no_step_of_the_users: Kernel,

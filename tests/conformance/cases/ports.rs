@@ -4,7 +4,8 @@ use std::net::{Shutdown, SocketAddr, TcpStream};
 use rustix::process::Signal;
 
 use super::noise;
-use crate::world::{Ran, World, eventually, first_line, signal};
+use crate::process::{Ran, eventually, first_line, signal};
+use crate::world::World;
 
 crate::cases![a_port_serves_many_connections_on_loopback_alone];
 

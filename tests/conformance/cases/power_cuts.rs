@@ -2,8 +2,9 @@
 
 use std::os::unix::fs::FileExt;
 
+use crate::lab::lab;
 use crate::target::Need;
-use crate::world::{World, lab};
+use crate::world::World;
 
 crate::cases![
     a_save_syncs_all_that_the_catalogue_names_before_the_catalogue,

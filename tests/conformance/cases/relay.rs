@@ -1,6 +1,8 @@
 use rustix::process::Signal;
 
-use crate::world::{Ran, World, eventually, notice, signal};
+use crate::notices::notice;
+use crate::process::{Ran, eventually, signal};
+use crate::world::World;
 
 crate::cases![
     racing_calls_leave_one_relay_and_a_warm_call_asks_the_engine_nothing: Relay,

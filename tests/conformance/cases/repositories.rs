@@ -1,7 +1,8 @@
 //! Git, in a repository or a linked worktree that is the current directory.
 
+use crate::notices::notice;
 use crate::target::ORDINARY_UID;
-use crate::world::{World, notice};
+use crate::world::World;
 
 crate::cases![
     a_linked_worktree_works_with_mount_git: HostPaths,

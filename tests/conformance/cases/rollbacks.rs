@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 
 use super::snapshots::names;
-use crate::world::{Ran, World, eventually, file_has, notice};
+use crate::notices::notice;
+use crate::process::{Ran, eventually, file_has};
+use crate::world::World;
 
 crate::cases![
     a_second_rollback_keeps_the_first_undo_point: Snapshots & Kernel,

@@ -3,8 +3,10 @@ use std::process::Command;
 use rustix::process::Signal;
 
 use super::network::gates;
+use crate::notices::notice;
+use crate::process::{eventually, file_has, first_line, host_processes, run, signal};
 use crate::servers::Servers;
-use crate::world::{World, eventually, file_has, first_line, host_processes, notice, run, signal};
+use crate::world::World;
 
 crate::cases![
     real_clients_use_a_secret_that_is_nowhere_to_be_read: Kernel,

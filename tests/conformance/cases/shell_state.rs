@@ -1,4 +1,6 @@
-use crate::world::{Ran, World, notice};
+use crate::notices::notice;
+use crate::process::Ran;
+use crate::world::World;
 
 crate::cases![
     all_that_a_terminal_keeps_carries_over,

@@ -1,8 +1,10 @@
 //! Snapshots, rollbacks and forks.
 
-use super::copies::{changes, host, repository};
+use super::working_copy::{changes, host, repository};
+use crate::notices::{notice, notice_kinds};
+use crate::process::eventually;
 use crate::target::Need;
-use crate::world::{World, eventually, notice, notice_kinds};
+use crate::world::World;
 
 crate::cases![
     a_rollback_puts_back_files_and_shell_state_and_can_be_undone: Snapshots,

@@ -8,7 +8,8 @@ use rustix::process::Signal;
 use rustix::pty::{OpenptFlags, openpt, ptsname, unlockpt};
 use rustix::termios::{LocalModes, Winsize, tcgetattr, tcsetwinsize};
 
-use crate::world::{World, eventually, signal};
+use crate::process::{eventually, signal};
+use crate::world::World;
 
 crate::cases![a_shell_is_a_real_terminal, the_users_terminal_is_restored_however_the_shell_ends];
 

@@ -1,5 +1,7 @@
+use crate::notices::notice;
+use crate::process::{Ran, file_has, host_processes};
 use crate::target::Need;
-use crate::world::{Ran, World, file_has, host_processes, notice};
+use crate::world::World;
 
 crate::cases![
     a_forwarded_value_is_fresh_and_leaves_no_trace,

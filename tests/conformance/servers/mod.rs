@@ -6,9 +6,10 @@ use std::process::{Child, Command};
 
 use serde_json::Value;
 
-use crate::skipping;
+use crate::process::{eventually, first_line, run, spawn};
+use crate::skip;
 use crate::target::Need;
-use crate::world::{World, eventually, first_line, run, spawn};
+use crate::world::World;
 
 fn source(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("conformance/servers").join(name)
@@ -23,7 +24,7 @@ pub struct Servers {
 impl Servers {
     /// From here on, the world's host trusts them, and its calls say nothing of the network.
     pub fn start(w: &World) -> Self {
-        skipping::without(&["node", "openssl", "git"]);
+        skip::without(&["node", "openssl", "git"]);
         let dir = w.root.join("servers");
         std::fs::create_dir(&dir).unwrap();
         run(Command::new("bash").arg(source("prepare.sh")).current_dir(&dir)).ok();
@@ -38,7 +39,7 @@ impl Servers {
     }
 
     pub fn with_redis(mut self) -> Self {
-        skipping::without(&["redis-server"]);
+        skip::without(&["redis-server"]);
         let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
         let flags = ["--bind", "127.0.0.1", "--save", "", "--port", &port.to_string()];
         self.children.push(spawn(Command::new("redis-server").args(flags).current_dir(&self.dir)));
@@ -63,7 +64,7 @@ impl Servers {
 
     /// Makes the default task with these flags on an image that has Node, Java and Redis's client, and gives it `Fetch.class`.
     pub fn open_with_clients(&self, w: &World, flags: &[&str]) {
-        skipping::without(&["javac"]);
+        skip::without(&["javac"]);
         if w.target.has(Need::Images) {
             w.use_image("clients");
         }

@@ -3,7 +3,10 @@ use std::os::unix::net::UnixStream;
 use std::process::Command;
 
 use super::lifecycle::assert_lost_during_a_command;
-use crate::world::{World, lab, notice, run};
+use crate::lab::lab;
+use crate::notices::notice;
+use crate::process::run;
+use crate::world::World;
 
 crate::cases![an_engine_restart_is_told_and_repeats_no_command: Restarts,
     a_remote_engine_has_durable_volumes_and_no_host_paths: Restarts,

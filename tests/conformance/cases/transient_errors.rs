@@ -1,6 +1,8 @@
 //! An error that may pass costs nothing.
 
-use crate::world::{World, lab, notice, notice_kinds};
+use crate::lab::lab;
+use crate::notices::{notice, notice_kinds};
+use crate::world::World;
 
 crate::cases![
     starts_that_fail_for_a_while_lose_nothing: Restarts,

@@ -1,6 +1,8 @@
 //! No state that a command can reach keeps the next one from running.
 
-use crate::world::{World, eventually, notice, notice_kinds};
+use crate::notices::{notice, notice_kinds};
+use crate::process::eventually;
+use crate::world::World;
 
 crate::cases![
     a_session_with_very_many_names_goes_on_working: Kernel,

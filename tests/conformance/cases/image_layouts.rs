@@ -5,8 +5,10 @@ use std::os::unix::fs::MetadataExt;
 use rustix::process::Signal;
 
 use super::images::as_ordinary_user;
+use crate::notices::{notice, notice_kinds};
+use crate::process::{Ran, eventually, signal};
 use crate::target::{Need, ORDINARY_UID};
-use crate::world::{Ran, World, eventually, notice, notice_kinds, signal};
+use crate::world::World;
 
 crate::cases![
     a_toolchain_under_root_is_found_as_in_a_terminal: Images,

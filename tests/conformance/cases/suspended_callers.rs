@@ -4,7 +4,8 @@ use std::process::Child;
 
 use rustix::process::Signal;
 
-use crate::world::{Ran, World, eventually, file_has, first_line, signal, spawn};
+use crate::process::{Ran, eventually, file_has, first_line, signal, spawn};
+use crate::world::World;
 
 crate::cases![
     a_suspended_diff_does_not_hold_up_apply_for_ever,

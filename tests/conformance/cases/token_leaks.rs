@@ -1,8 +1,10 @@
 //! Tokens that must not stay within a sandbox's reach.
 
+use crate::notices::notice;
+use crate::process::eventually;
 use crate::servers::Servers;
 use crate::target::Need;
-use crate::world::{World, eventually, notice};
+use crate::world::World;
 
 crate::cases![
     a_rule_or_secret_goes_when_its_line_does: NetworkOff & Kernel,

@@ -1,7 +1,8 @@
 //! Commands that start from the image's own environment, whatever has happened since.
 
+use crate::notices::{notice, notice_kinds};
 use crate::target::Need;
-use crate::world::{World, notice, notice_kinds};
+use crate::world::World;
 
 crate::cases![
     a_fresh_command_owes_nothing_to_a_session_or_an_edited_profile,
@@ -61,7 +62,7 @@ fn another_users_profile_has_no_say(w: &World) {
 
 fn a_fresh_command_leaves_a_session_its_notices(w: &World) {
     w.sh("export KEPT=1");
-    w.behind_its_back("rm");
+    w.out_of_band("rm");
     assert!(notice_kinds(&w.json(&["exec", "--fresh", "true"])).contains(&"recreated"));
     assert!(!notice(&w.json(&["exec", "true"]), "recreated").is_empty());
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use libtest_mimic::{Completion, Failed};
 
-use crate::world::lab;
+use crate::lab::lab;
 
 /// What a script on the host may call that a machine with Rust and Docker need not have, and how it shows there.
 const OPTIONAL: [(&str, &str); 4] =

@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
-use crate::world::{World, eventually, notice};
+use crate::notices::notice;
+use crate::process::eventually;
+use crate::world::World;
 
 crate::cases![
     a_source_swapped_for_a_link_is_never_mounted: HostPaths,

@@ -2,8 +2,10 @@ use std::io::{BufRead, BufReader, Read};
 
 use serde_json::{Value, json};
 
+use crate::notices::notice;
+use crate::process::{Ran, eventually};
 use crate::target::Need;
-use crate::world::{Ran, World, eventually, notice};
+use crate::world::World;
 
 crate::cases![
     usage_is_shown_and_asking_neither_wakes_nor_keeps_awake,

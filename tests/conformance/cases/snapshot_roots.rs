@@ -1,67 +1,16 @@
 //! What a snapshot keeps of the root, and for how long.
 
-use serde_json::{Value, json};
-use tar::{EntryType, Header};
+use serde_json::json;
+use tar::EntryType;
 
-use super::store::{archive, digits};
+use crate::archives::{access_list, archive, busybox, with_attributes, write_images};
 use crate::target::Need;
-use crate::world::{World, lab};
+use crate::world::World;
 
 crate::cases![
     access_lists_attributes_and_holes_in_the_root_are_kept: Images & Snapshots & Kernel,
     saves_and_rollbacks_never_run_out_of_layers: Images & Snapshots & Kernel,
 ];
-
-/// A layer with the lab's busybox.
-pub fn busybox(w: &World) -> Vec<u8> {
-    w.host(&format!("tar -C {} -c .", lab().join("small/busybox").display())).bytes
-}
-
-/// Writes `images.tar` as `docker save` would. Each image has a name and layers, and all have the `settings`.
-pub fn write_images(w: &World, images: &[(String, Vec<Vec<u8>>)], settings: Value) {
-    let cpu = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
-    let (mut files, mut manifest) = (std::collections::BTreeMap::new(), Vec::new());
-    for (name, layers) in images {
-        let names: Vec<_> = layers.iter().map(|layer| digits(layer)).collect();
-        let ids: Vec<_> = names.iter().map(|name| format!("sha256:{name}")).collect();
-        let config = json!({
-            "os": "linux", "architecture": cpu, "config": settings,
-            "rootfs": {"type": "layers", "diff_ids": ids}, "history": vec![json!({}); ids.len()],
-        });
-        let config = config.to_string().into_bytes();
-        manifest.push(json!({"Config": digits(&config), "RepoTags": [name], "Layers": names}));
-        files.insert(digits(&config), config);
-        files.extend(names.into_iter().zip(layers.iter().cloned()));
-    }
-    files.insert("manifest.json".into(), json!(manifest).to_string().into());
-    let entries: Vec<_> =
-        files.iter().map(|(name, content)| (&**name, EntryType::Regular, &**content)).collect();
-    w.write("images.tar", archive(&entries));
-}
-
-/// An access list that lets the owner and these users read, and not the group.
-pub fn access_list(users: &[u32]) -> Vec<u8> {
-    let named = users.iter().map(|user| (2, 4, *user));
-    let entries = [(1, 6, 0)].into_iter().chain(named).chain([(4, 0, 0), (16, 4, 0), (32, 0, 0)]);
-    let encode =
-        |(tag, rights, id): (u8, u8, u32)| [[tag, 0, rights, 0], id.to_le_bytes()].concat();
-    [2, 0, 0, 0].into_iter().chain(entries.flat_map(encode)).collect()
-}
-
-/// The blocks of an empty file of mode 640, or of a directory if `name` ends with a slash. They are no whole archive.
-pub fn with_attributes(name: &str, attributes: &[(&str, &[u8])]) -> Vec<u8> {
-    let mut builder = tar::Builder::new(Vec::new());
-    let keys: Vec<_> = attributes.iter().map(|(name, _)| format!("SCHILY.xattr.{name}")).collect();
-    let records = keys.iter().zip(attributes).map(|(key, (_, value))| (key.as_str(), *value));
-    builder.append_pax_extensions(records).unwrap();
-    let mut header = Header::new_ustar();
-    let is_directory = name.ends_with('/');
-    header.set_entry_type(if is_directory { EntryType::Directory } else { EntryType::Regular });
-    header.set_mode(if is_directory { 0o755 } else { 0o640 });
-    header.set_size(0);
-    builder.append_data(&mut header, name, &[][..]).unwrap();
-    builder.get_ref().clone()
-}
 
 /// The list lets user 10 write, and the group only read. Its mask, which is the mode's, lets both.
 const SET: &str = r#"python3 - <<'END'

@@ -5,8 +5,10 @@ use std::net::TcpStream;
 
 use rustix::process::Signal;
 
+use crate::notices::{notice, notice_kinds};
+use crate::process::{Ran, eventually, first_line, signal};
 use crate::target::Need;
-use crate::world::{Ran, World, eventually, first_line, notice, notice_kinds, signal};
+use crate::world::World;
 
 crate::cases![
     a_loss_reaches_each_session_whoever_woke_the_sandbox,
@@ -59,8 +61,10 @@ fn deleted_durable_directories_are_not_said_to_be_kept(w: &World) {
         if end == "reap" {
             w.ok(&["reap", "--older-than", "0"]);
         }
-        crate::world::run(w.program("sh").args(["-c", &format!("cd ../state/tasks/*; {delete}")]))
-            .ok();
+        crate::process::run(
+            w.program("sh").args(["-c", &format!("cd ../state/tasks/*; {delete}")]),
+        )
+        .ok();
         let result = w.json(&["exec", "ls . ~"]);
         let told = notice(&result, if end == "reap" { "recreated" } else { "restarted" });
         let (kept, lost) = told.split_once("Lost").unwrap();

@@ -6,8 +6,9 @@ use std::process::Child;
 
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 
+use crate::process::{Ran, eventually, first_line, signal};
 use crate::target::Need;
-use crate::world::{Ran, World, eventually, first_line, signal};
+use crate::world::World;
 
 crate::cases![
     connections_are_not_bound_by_the_commands_descriptor_limit: HostPaths,

@@ -1,6 +1,7 @@
 //! Working on a copy of the user's directory, and bringing the changes back.
 
-use crate::world::{World, notice};
+use crate::notices::notice;
+use crate::world::World;
 
 crate::cases![
     a_copy_is_changed_compared_and_applied_and_the_users_own_things_are_untouched,

@@ -5,9 +5,9 @@ use std::net::TcpStream;
 
 use rustix::process::Signal;
 
-use crate::world::{
-    Ran, World, eventually, file_has, first_line, host_processes, notice_kinds, signal,
-};
+use crate::notices::notice_kinds;
+use crate::process::{Ran, eventually, file_has, first_line, host_processes, signal};
+use crate::world::World;
 
 crate::cases![
     killing_a_job_ends_what_its_shell_left_behind,

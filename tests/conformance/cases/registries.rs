@@ -1,0 +1,136 @@
+//! How the native runtime pulls from registries that misbehave. Each case serves its own, on loopback.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use serde_json::json;
+use tar::EntryType;
+
+use super::image_store::own_store;
+use crate::archives::{archive, busybox, sha256};
+use crate::world::World;
+
+crate::cases![
+    a_response_without_end_is_refused_at_once: Store,
+    a_token_is_fetched_and_renewed_and_a_digest_is_checked: Store,
+];
+
+/// A status with any headers, and a body. With no body, 1.5 GB of spaces are sent.
+type Response = (String, Option<Vec<u8>>);
+
+/// Serves HTTP until the suite ends. `respond` gets a request's head and the server's address.
+///
+/// Gives that address, and the number of MiB of spaces that were taken.
+fn serve(respond: impl Fn(&str, &str) -> Response + Send + 'static) -> (String, Arc<AtomicUsize>) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap().to_string();
+    let taken = Arc::new(AtomicUsize::new(0));
+    let handle = (address.clone(), taken.clone());
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let mut request = BufReader::new(&stream);
+            // The client tries TLS too.
+            if !request.fill_buf().is_ok_and(|start| start.starts_with(b"GET")) {
+                continue;
+            }
+            let head: Vec<_> =
+                request.lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+            let (status, body) = respond(&head.join("\n"), &address);
+            let head = format!("HTTP/1.1 {status}\r\nConnection: close\r\n\r\n");
+            let is_endless = body.is_none();
+            // The client may hang up at any time.
+            let _ = stream.write_all(&[head.into_bytes(), body.unwrap_or_default()].concat());
+            let spaces = vec![b' '; 1 << 20];
+            for _ in (0..1500).take_while(|_| is_endless && stream.write_all(&spaces).is_ok()) {
+                taken.fetch_add(1, Relaxed);
+            }
+        }
+    });
+    handle
+}
+
+/// What a registry has of an image of one layer: each part's name, its path's end, and its content.
+fn parts_of(layer: Vec<u8>) -> [(&'static str, String, Vec<u8>); 4] {
+    let digest = |bytes: &[u8]| format!("sha256:{}", sha256(bytes));
+    let described = |bytes: &[u8]| json!({"digest": digest(bytes), "size": bytes.len()});
+    let config = json!({"os": "linux", "rootfs": {"diff_ids": [digest(&layer)]}}).to_string();
+    let manifest =
+        json!({"config": described(config.as_bytes()), "layers": [described(&layer)]}).to_string();
+    let index = json!({"manifests": [described(manifest.as_bytes())]}).to_string();
+    [
+        ("index", "latest".into(), index.into()),
+        ("manifest", digest(manifest.as_bytes()), manifest.into()),
+        ("config", digest(config.as_bytes()), config.into()),
+        ("layer", digest(&layer), layer),
+    ]
+}
+
+fn challenge(address: &str) -> Response {
+    let header =
+        format!(r#"WWW-Authenticate: Bearer realm="http://{address}/token",service="lab""#);
+    (format!("401 Unauthorized\r\n{header}"), Some(Vec::new()))
+}
+
+fn a_response_without_end_is_refused_at_once(w: &World) {
+    own_store(w);
+    for endless in ["token", "index", "manifest", "config", "layer"] {
+        for status in ["200 OK", "404 Not Found"] {
+            let parts = parts_of(archive(&[("f", EntryType::Regular, b"")]));
+            let (address, taken) = serve(move |head, address| {
+                let is_asked = |end: &str| head.contains(&format!("/{end} HTTP"));
+                let (name, content) = match parts.iter().find(|(_, end, _)| is_asked(end)) {
+                    _ if head.contains("/token") => ("token", br#"{"token": "t"}"#.into()),
+                    Some((name, _, content)) if head.contains("Bearer t") => {
+                        (*name, content.clone())
+                    }
+                    _ => return challenge(address),
+                };
+                if name == endless {
+                    (status.into(), None)
+                } else {
+                    ("200 OK".into(), Some(content))
+                }
+            });
+            let said = w.error("image_unavailable", &["image", "pull", &format!("{address}/app")]);
+            assert!(taken.load(Relaxed) < 50, "{endless}, {status}: {taken:?} MiB");
+            let cause = match (status, endless) {
+                ("200 OK", "layer") => "longer than its manifest says",
+                ("200 OK", _) => "8 MiB",
+                _ => "404",
+            };
+            assert!(said.len() < 1000 && said.contains(cause), "{endless}, {status}: {said:.999}");
+        }
+    }
+}
+
+fn a_token_is_fetched_and_renewed_and_a_digest_is_checked(w: &World) {
+    own_store(w);
+    let (parts, serial) = (parts_of(busybox(w)), AtomicUsize::new(0));
+    let pinned = parts[1].1.clone();
+    // Each token is good for one request. Whatever is not there is answered with the index.
+    let (address, _) = serve(move |head, address| {
+        let token = format!("token-{}", serial.load(Relaxed));
+        let is_login = ["/token?scope=repository%3Aapp%3Apull&service=lab", "Basic dTpw"];
+        if is_login.iter().all(|part| head.contains(part)) {
+            return ("200 OK".into(), Some(json!({"access_token": token}).to_string().into()));
+        }
+        if !head.contains(&token) {
+            return challenge(address);
+        }
+        serial.fetch_add(1, Relaxed);
+        let part = parts.iter().find(|(_, end, _)| head.contains(end)).unwrap_or(&parts[0]);
+        ("200 OK".into(), Some(part.2.clone()))
+    });
+    let image = format!("{address}/app");
+    assert!(w.error("image_unavailable", &["image", "pull", &image]).contains("401"));
+    w.write(
+        "../home/.docker/config.json",
+        json!({"auths": {&address: {"auth": "dTpw"}}}).to_string(),
+    );
+    assert_eq!(w.ok(&["run", "--image", &image, "echo pulled"]), "pulled");
+    w.ok(&["image", "pull", &format!("{image}@{pinned}")]);
+    let other = format!("{image}@sha256:{}", sha256(b"other"));
+    assert!(w.error("image_unavailable", &["image", "pull", &other]).contains("its digest says"));
+}
