@@ -5,14 +5,10 @@ use std::path::{Path, PathBuf};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rmcp::model::ContentBlock;
 use sandbox::internal::{Whereabouts, printable};
-use sandbox::{Error, ErrorKind, FileInfo, FileKind, Files, Result};
+use sandbox::tools::{self, Content, EditOutcome, EditRefusal, Edited, Line, Matches, ReadOptions};
+use sandbox::{Error, FileInfo, FileKind, Files, Result};
 
-use crate::editing::{edit, nearest};
-use crate::reading::{self, Read};
 use crate::results::{Answer, listing};
-
-/// An edit starts again if another writer has changed the file since it was read.
-const MAX_ATTEMPTS: usize = 30;
 
 /// A path as the model gave it, and as the sandbox takes it.
 pub struct Place {
@@ -47,26 +43,35 @@ impl Place {
     }
 }
 
-pub async fn read(
-    files: &Files,
-    place: &Place,
-    first: Option<usize>,
-    last: Option<usize>,
-    numbered: bool,
-) -> Result<Answer> {
-    let lines = first.unwrap_or(1)..=last.unwrap_or(usize::MAX);
-    if lines.is_empty() || first == Some(0) {
-        return Err(Error::invalid(
-            "that is no range of lines",
-            "lines count from 1, and end_line is not before start_line",
-        ));
-    }
-    Ok(match reading::read(files, &place.given, lines, numbered).await? {
-        Read::Text(text) => text.into(),
-        Read::Picture(kind, bytes) => {
-            Answer::of(ContentBlock::image(BASE64_STANDARD.encode(bytes), kind))
+pub async fn read(files: &Files, place: &Place, options: ReadOptions) -> Result<Answer> {
+    Ok(match tools::read(files, &place.given, options).await? {
+        Content::Text(lines) => join_lines(&lines).into(),
+        Content::Image(image) => {
+            Answer::of(ContentBlock::image(BASE64_STANDARD.encode(image.bytes), image.media_type))
         }
     })
+}
+
+/// The lines as one text, with a marker wherever something is left out.
+fn join_lines(lines: &[Line]) -> String {
+    let mut joined = String::new();
+    let mut next = lines.first().map_or(1, |line| line.number);
+    for Line { number, text, dropped, .. } in lines {
+        if *number > next {
+            let last = number - 1;
+            joined += &format!(
+                "[… lines {next} to {last} are left out; read them with start_line and end_line …]\n"
+            );
+        }
+        joined += text;
+        if *dropped > 0 {
+            joined += &format!(
+                "[… line {number} has {dropped} more bytes; see them with exec and `cut -b` …]\n"
+            );
+        }
+        next = number + 1;
+    }
+    joined
 }
 
 pub async fn write(files: &Files, place: &Place, content: &str) -> Result<Answer> {
@@ -74,27 +79,39 @@ pub async fn write(files: &Files, place: &Place, content: &str) -> Result<Answer
     Ok(format!("Wrote {} bytes to {}\n", content.len(), place.absolute).into())
 }
 
-pub async fn replace(
+pub async fn edit(
     files: &Files,
     place: &Place,
     old: &str,
     new: &str,
-    all: bool,
+    matches: Matches,
 ) -> Result<Answer> {
-    let mut attempts = 1;
-    loop {
-        let content = files.read(&place.given).await?;
-        let edited = match edit(&place.absolute, &content, old, new, all) {
-            Ok(edited) => edited,
-            Err(error) => return Ok(Answer::from(Err(error)).and(nearest(&content, old))),
-        };
-        match files.replace(&place.given, &content, edited.content.as_bytes()).await {
-            Err(error) if error.kind() == ErrorKind::Conflict && attempts < MAX_ATTEMPTS => {
-                attempts += 1
-            }
-            written => return written.map(|()| edited.account(&place.absolute).into()),
+    let path = &place.absolute;
+    Ok(match tools::edit(files, &place.given, old, new, matches).await? {
+        EditOutcome::Edited(Edited { count: 1, line, preview, .. }) => {
+            format!("Edited {path} at line {line}\n{preview}").into()
         }
-    }
+        EditOutcome::Edited(Edited { count, line, preview, .. }) => {
+            format!("Edited {path} at line {line}, and at {} more places\n{preview}", count - 1)
+                .into()
+        }
+        EditOutcome::Refused(refusal) => refused(path, refusal),
+    })
+}
+
+fn refused(path: &str, refusal: EditRefusal) -> Answer {
+    let hint = match refusal {
+        EditRefusal::EmptyOld => "give the text to replace, or use write_file",
+        EditRefusal::NotFound(_) => "copy the text exactly, whitespace included",
+        EditRefusal::Ambiguous { .. } => {
+            "add some of the text around the one that you mean, or set all"
+        }
+        _ => "change it with exec",
+    };
+    let reply =
+        Answer::from(Err(Error::invalid(format!("{path} was not changed: {refusal}"), hint)));
+    let EditRefusal::NotFound(Some(near)) = refusal else { return reply };
+    reply.and(Some(format!("The nearest match is at line {}:\n{}", near.line, near.preview)))
 }
 
 pub async fn list(files: &Files, place: &Place) -> Result<Answer> {

@@ -3,14 +3,10 @@
 //! The operator's settings fix the policy. No tool takes a setting or a host path.
 
 mod catalogue;
-mod editing;
 mod files;
 mod instructions;
 mod jobs;
-mod pictures;
-mod reading;
 mod results;
-mod screen;
 mod server;
 mod tools;
 mod undo;

@@ -1,15 +1,9 @@
 //! Results in words, for a model to read.
 
 use rmcp::model::{CallToolResult, ContentBlock};
-use sandbox::internal::{Action, HintTerm, for_shell, gap, printable};
+use sandbox::internal::{Action, HintTerm, clip, for_shell, printable};
+use sandbox::tools::{DEFAULT_MAX_BYTES, output_text};
 use sandbox::{Notice, NoticeKind, Outcome, Output, Result};
-
-use crate::screen::shown;
-
-/// About 12,000 tokens.
-pub const BUDGET: usize = 50_000;
-/// A screen takes many times the memory of its bytes, so of a longer log only the ends are put on one.
-const MAX_RENDERED: usize = 1 << 20;
 
 /// What a call gives back.
 pub struct Answer {
@@ -68,44 +62,12 @@ pub fn for_model(term: HintTerm<'_>) -> String {
     }
 }
 
-/// The head and tail of `bytes`, from whose middle `dropped` more are already missing.
-pub fn clip(bytes: &[u8], dropped: u64, budget: usize) -> String {
-    let (head, tail) = bytes.split_at(bytes.len() / 2);
-    if bytes.len() <= budget && dropped == 0 {
-        return String::from_utf8_lossy(bytes).into_owned();
-    }
-    join(head, dropped, tail, budget)
-}
-
-fn join(head: &[u8], dropped: u64, tail: &[u8], budget: usize) -> String {
-    let (kept_head, kept_tail) =
-        (&head[..head.len().min(budget / 2)], &tail[tail.len().saturating_sub(budget / 2)..]);
-    let left_out = head.len() - kept_head.len() + tail.len() - kept_tail.len();
-    format!(
-        "{}{}{}",
-        String::from_utf8_lossy(kept_head),
-        gap(dropped.saturating_add(left_out as u64)),
-        String::from_utf8_lossy(kept_tail)
-    )
-}
-
-/// As [`clip`], for what a terminal would show of them.
-pub fn on_screen(bytes: &[u8], dropped: u64, budget: usize) -> String {
-    if dropped == 0 && bytes.len() <= MAX_RENDERED {
-        return clip(shown(bytes).as_bytes(), 0, budget);
-    }
-    let kept = bytes.len().min(MAX_RENDERED);
-    let (head, tail) = (&bytes[..kept.div_ceil(2)], &bytes[bytes.len() - kept / 2..]);
-    let dropped = dropped.saturating_add((bytes.len() - kept) as u64);
-    join(shown(head).as_bytes(), dropped, shown(tail).as_bytes(), budget)
-}
-
 pub fn listing(lines: impl Iterator<Item = String>, empty: &str) -> String {
     let text = lines.map(|line| line + "\n").collect::<String>();
-    if text.is_empty() { format!("{empty}\n") } else { clip(text.as_bytes(), 0, BUDGET) }
+    if text.is_empty() { format!("{empty}\n") } else { clip(&text, DEFAULT_MAX_BYTES) }
 }
 
-pub fn output(output: &Output, budget: usize) -> String {
+pub fn output(output: &Output, max_bytes: usize) -> String {
     let ending = match output.outcome() {
         Outcome::TimedOut => {
             " (timed out, and all its processes were ended; give a longer timeout, or set background)"
@@ -119,17 +81,14 @@ pub fn output(output: &Output, budget: usize) -> String {
         output.exit_code(),
         printable(output.cwd(), false)
     );
-    // Each stream gets half, and what the other does not need.
-    let share = |other: &[u8]| budget - shown(other).len().min(budget / 2);
-    let streams = [
-        ("stdout", output.stdout(), output.stdout_dropped(), share(output.stderr())),
-        ("stderr", output.stderr(), output.stderr_dropped(), share(output.stdout())),
-    ];
-    for (name, bytes, dropped, budget) in
-        streams.into_iter().filter(|(_, bytes, ..)| !bytes.is_empty())
+    let shown = output_text(output, max_bytes);
+    for (name, bytes, shown) in
+        [("stdout", output.stdout(), shown.stdout), ("stderr", output.stderr(), shown.stderr)]
     {
-        text += &format!("--- {name} ---\n{}", on_screen(bytes, dropped, budget));
-        text.extend((!text.ends_with('\n')).then_some('\n'));
+        if !bytes.is_empty() {
+            text += &format!("--- {name} ---\n{shown}");
+            text += if text.ends_with('\n') { "" } else { "\n" };
+        }
     }
     text + &notices(output.notices())
 }

@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use sandbox::internal::job_state;
+use sandbox::tools::{self, DEFAULT_MAX_BYTES, Matches, ReadOptions};
 use sandbox::{Command, Error, Result, Sandbox};
 use serde_json::{Map, Value, json};
 
 use crate::catalogue::{Call, Exec};
 use crate::files::{self, Place};
-use crate::results::{self, Answer, BUDGET};
+use crate::results::{self, Answer};
 use crate::server::Server;
 use crate::{jobs, undo};
 
@@ -48,7 +49,7 @@ fn wait_of(given: Option<f64>, usual: Duration) -> Result<Duration> {
 }
 
 fn budget(max_output: Option<usize>) -> usize {
-    max_output.unwrap_or(BUDGET).min(MAX_OUTPUT)
+    max_output.unwrap_or(DEFAULT_MAX_BYTES).min(MAX_OUTPUT)
 }
 
 impl Server {
@@ -58,11 +59,12 @@ impl Server {
         let snapshots = || self.settings.manager().map(|manager| manager.snapshots());
         let text = match call {
             Call::ReadFile { path, start_line, end_line, numbered } => {
-                let (place, numbered) = (self.place(sandbox, path).await?, numbered == Some(true));
-                return Ok(at(
-                    &place,
-                    files::read(&sandbox.files(), &place, start_line, end_line, numbered).await,
-                ));
+                let place = self.place(sandbox, path).await?;
+                let options = ReadOptions::default()
+                    .start_line(start_line.unwrap_or(1))
+                    .end_line(end_line.unwrap_or(usize::MAX))
+                    .numbered(numbered == Some(true));
+                return Ok(at(&place, files::read(&sandbox.files(), &place, options).await));
             }
             Call::WriteFile { path, content } => {
                 let (place, _writing) =
@@ -74,7 +76,14 @@ impl Server {
                     (self.place(sandbox, path).await?, self.writing.lock().await);
                 return Ok(at(
                     &place,
-                    files::replace(&sandbox.files(), &place, &old, &new, all == Some(true)).await,
+                    files::edit(
+                        &sandbox.files(),
+                        &place,
+                        &old,
+                        &new,
+                        if all == Some(true) { Matches::All } else { Matches::ExactlyOne },
+                    )
+                    .await,
                 ));
             }
             Call::ListFiles { path } => {
@@ -86,14 +95,17 @@ impl Server {
             Call::Exec(exec) => self.exec(sandbox, exec).await?,
             Call::ListJobs {} => jobs::list(sandbox).await?,
             Call::ReadJob { id, offset, wait, max_output } => {
-                let excerpt = sandbox
-                    .read_job(&id, offset.unwrap_or(0), wait_of(wait, Duration::ZERO)?)
-                    .await?;
-                jobs::account(&excerpt, budget(max_output))
+                let excerpt = tools::read_job(
+                    sandbox,
+                    &id,
+                    offset.unwrap_or(0),
+                    wait_of(wait, Duration::ZERO)?,
+                )
+                .await?;
+                jobs::describe(&excerpt, budget(max_output))
             }
             Call::SendInput { id, text, wait } => {
-                jobs::send_input(sandbox, &id, &text, wait_of(wait, jobs::USUAL_WAIT)?, BUDGET)
-                    .await?
+                jobs::send_input(sandbox, &id, &text, wait_of(wait, jobs::ANSWER_TIMEOUT)?).await?
             }
             Call::KillJob { id } => {
                 format!("job {id}: {}", job_state(&sandbox.kill_job(&id).await?))

@@ -1,10 +1,11 @@
 //! The tools for snapshots, and `diff`. None of them writes to the user's own directory.
 
 use sandbox::internal::{change_summary, printable, snapshot_notices, snapshot_row};
+use sandbox::tools::DEFAULT_MAX_BYTES;
 use sandbox::{Result, Sandbox, Snapshots};
 use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
 
-use crate::results::{BUDGET, listing, notices};
+use crate::results::{listing, notices};
 
 pub async fn save(snapshots: &Snapshots, name: &str) -> Result<String> {
     let saved = snapshots.save(name).await?;
@@ -52,7 +53,7 @@ async fn files_that_fit(patch: impl AsyncRead + Unpin) -> (Vec<u8>, bool) {
         if line.starts_with(b"diff --git ") {
             start = Some(kept.len());
         }
-        if let Some(at) = start.take_if(|_| kept.len() + line.len() >= BUDGET) {
+        if let Some(at) = start.take_if(|_| kept.len() + line.len() >= DEFAULT_MAX_BYTES) {
             kept.truncate(at);
             is_whole = false;
         }

@@ -18,7 +18,7 @@
 //!
 //! Each runtime is a cargo feature, on by default: `api`, `cli`, `native` and `kube`. So is `gate`,
 //! which the settings `allow` and `secrets` need. The feature `fake` adds an in-memory runtime for your own tests.
-//! [`runtime`] is for writing another.
+//! [`runtime`] is for writing another. [`tools`] has a file reader, an editor and a job reader to offer to a model.
 #![warn(missing_docs)]
 
 mod background;
@@ -39,6 +39,7 @@ pub mod runtime;
 mod settings;
 mod sockets;
 mod surroundings;
+pub mod tools;
 
 pub use doctor::Checkup;
 pub use manager::{Manager, Reap};
@@ -65,7 +66,7 @@ pub use settings::Settings;
 pub mod internal {
     #[cfg(all(feature = "native", target_os = "linux"))]
     pub use runtime_native::StoredImage;
-    pub use sandbox_core::{Excerpt, MAX_SCRIPT, Whereabouts, gap, with_gap};
+    pub use sandbox_core::{MAX_SCRIPT, Whereabouts, gap, with_gap};
     pub use sandbox_domain::diagnostics::hint::{Action, HintTerm};
     pub use sandbox_domain::printable;
     pub use sandbox_domain::settings::units::{ByteSize, TimeSpan};
@@ -79,4 +80,5 @@ pub mod internal {
         for_sample, read_script, with_default, with_gate_command, with_helper, with_value,
     };
     pub use crate::surroundings::{Surroundings, surroundings};
+    pub use crate::tools::output::clip;
 }

@@ -6,7 +6,7 @@ use vte::{Params, Parser, Perform};
 const MAX_UP: usize = 200;
 const MAX_RIGHT: usize = 400;
 
-pub fn shown(bytes: &[u8]) -> String {
+pub fn render(bytes: &[u8]) -> String {
     if !bytes.iter().any(|byte| byte.is_ascii_control() && !b"\n\t".contains(byte)) {
         return String::from_utf8_lossy(bytes).into_owned();
     }
@@ -20,10 +20,10 @@ pub fn shown(bytes: &[u8]) -> String {
     screen.lines.iter().map(String::from_iter).collect::<Vec<_>>().join("\n")
 }
 
-/// It has no width and no end, so nothing is wrapped, and nothing scrolls away.
+/// A terminal's lines and cursor. It has no width and no end, so nothing is wrapped, and nothing scrolls away.
 struct Screen {
     lines: Vec<Vec<char>>,
-    /// Always one of the lines.
+    /// The index of the line that the cursor is on, which always exists.
     row: usize,
     column: usize,
     /// How many spaces may still be made up, where the cursor has jumped past a line's end.
@@ -109,13 +109,13 @@ mod tests {
             ("-\x08|\x08ok\tyes", "ok\tyes"),
             ("before\x1b[H\x1b[2Jafter", "before\nafter"),
         ] {
-            assert_eq!(shown(raw.as_bytes()), text);
+            assert_eq!(render(raw.as_bytes()), text);
         }
     }
 
     #[test]
     fn moving_the_cursor_cannot_make_much_of_little() {
         let raw = "\x1b[65535C\x1b[65535Bx\n".repeat(1000);
-        assert!(shown(raw.as_bytes()).len() < 2 * raw.len());
+        assert!(render(raw.as_bytes()).len() < 2 * raw.len());
     }
 }
