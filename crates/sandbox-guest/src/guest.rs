@@ -7,18 +7,20 @@ use std::rc::Rc;
 use sandbox_protocol::{BOOT_FORMAT, Boot};
 use tokio::sync::Semaphore;
 
-use crate::checkpoints::Checkpoints;
-use crate::environment::{self, DEFAULT_PATH};
-use crate::freezing::Freezer;
-use crate::jobs::Jobs;
-use crate::lifetime::Lifetime;
-use crate::limits::Limits;
+use crate::command::first_login::FirstLogin;
+use crate::jobs::requests::Jobs;
 use crate::network::{self, Network};
-use crate::own_files::OwnFiles;
-use crate::processes::Processes;
-use crate::shell::{FirstLogin, Logins, Sessions, Shells, Starts};
-use crate::users::Users;
-use crate::{cgroup, own_limits, storage};
+use crate::process::children::Processes;
+use crate::resources::limit_monitor::Limits;
+use crate::resources::{cgroup, rlimits};
+use crate::server::lifetime::Lifetime;
+use crate::shell::environment::{self, DEFAULT_PATH};
+use crate::shell::{Logins, Sessions, Shells, Starts};
+use crate::snapshot::checkpoints::Checkpoints;
+use crate::snapshot::freeze::Freezer;
+use crate::storage::repair::OwnFiles;
+use crate::storage::state_files;
+use crate::users::setup::Users;
 
 pub struct Guest {
     pub boot_id: String,
@@ -47,16 +49,16 @@ pub struct Guest {
 
 impl Guest {
     pub fn start() -> io::Result<Rc<Self>> {
-        let boot_file = storage::read(storage::BOOT.as_ref())?;
+        let boot_file = state_files::read(state_files::BOOT.as_ref())?;
         let boot: Boot = serde_json::from_slice(&boot_file)?;
         if boot.format > BOOT_FORMAT {
             return Err(io::Error::other(
                 "this guest is older than the `sandbox` that made the sandbox; check `guest_path`",
             ));
         }
-        let dir = storage::dir(&boot.incarnation);
+        let dir = state_files::dir(&boot.incarnation);
         // Without it the state lasts until the next stop, and each failed save says so.
-        let _ = storage::prepare(&dir);
+        let _ = state_files::prepare(&dir);
         let env = environment::of_image(&boot);
         let shells = Shells::find(&format!("{}:{DEFAULT_PATH}", env["PATH"]));
         let here = || Some(std::env::current_dir().ok()?.to_str()?.to_owned());
@@ -66,8 +68,8 @@ impl Guest {
         let guest = Rc::new(Self {
             boot_id: format!("{:016x}", u64::from_ne_bytes(random)),
             users: Users::prepare(&boot),
-            processes: Processes::new(own_limits::settle())?,
-            connections: Semaphore::new(own_limits::most_connections()),
+            processes: Processes::new(rlimits::settle())?,
+            connections: Semaphore::new(rlimits::most_connections()),
             logins: Logins::new(),
             first_login: FirstLogin::new(boot.pristine),
             sessions: Sessions::new(dir.clone(), !boot.private),

@@ -10,7 +10,7 @@ use rustix::process::{Pid, test_kill_process};
 use tokio::time::{Instant, sleep};
 
 use crate::guest::Guest;
-use crate::process_tree;
+use crate::process::tree;
 
 /// They outlive the programs that they start, and seldom look anything up themselves.
 const SHELLS: [&str; 4] = ["ash", "bash", "dash", "sh"];
@@ -49,7 +49,7 @@ impl Clients {
 
 /// Any program that runs now may be the one that has just been given an address.
 pub fn note_lookup(guest: &Rc<Guest>) {
-    let (clients, all) = (&guest.network.clients, process_tree::all());
+    let (clients, all) = (&guest.network.clients, tree::all());
     if all.len() > MAX_PROCESSES {
         clients.allow_for_unlisted(FOR_A_CROWD);
     } else {

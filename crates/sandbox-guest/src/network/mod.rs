@@ -3,12 +3,12 @@
 //! The guest is the sandbox's name server. It answers an allowed name with a loopback address that
 //! stands for it, listens there, and turns each connection into a channel to the gate.
 
-mod clients;
-mod dns;
-mod doors;
-mod refusals;
-mod resolver;
-mod trust;
+pub mod clients;
+pub mod dns;
+pub mod listeners;
+pub mod refusals;
+pub mod resolver;
+pub mod trust;
 
 use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
@@ -20,9 +20,9 @@ use tokio::net::UdpSocket;
 use tokio::sync::{Notify, Semaphore};
 
 use crate::guest::Guest;
-use crate::own_limits;
+use crate::resources::rlimits;
 use clients::Clients;
-use doors::Doors;
+use listeners::Doors;
 use refusals::Refusals;
 use trust::Trust;
 
@@ -49,9 +49,7 @@ impl Network {
             trust: RefCell::default(),
             doors: Doors::default(),
             clients: Clients::default(),
-            connections: Arc::new(Semaphore::new(
-                MAX_CONNECTIONS.min(own_limits::most_connections()),
-            )),
+            connections: Arc::new(Semaphore::new(MAX_CONNECTIONS.min(rlimits::most_connections()))),
             refusals: Refusals::default(),
         }
     }

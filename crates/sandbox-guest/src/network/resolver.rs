@@ -12,9 +12,9 @@ use tokio::net::UdpSocket;
 use tokio::task::spawn_local;
 
 use super::dns::{Found, Question};
-use super::{clients, doors};
+use super::{clients, listeners};
 use crate::guest::Guest;
-use crate::storage;
+use crate::storage::state_files;
 
 /// Further questions are dropped, and their programs ask again.
 const MAX_WAITING: usize = 1024;
@@ -60,7 +60,7 @@ pub fn reserve_port(socket: &UdpSocket) -> io::Result<()> {
 
 /// The first server in /etc/resolv.conf, if that is another. The file may be the user's own, so it is never written.
 pub fn rival() -> Option<String> {
-    let text = String::from_utf8(storage::read("/etc/resolv.conf".as_ref()).ok()?).ok()?;
+    let text = String::from_utf8(state_files::read("/etc/resolv.conf".as_ref()).ok()?).ok()?;
     let first = text.lines().find_map(|line| line.strip_prefix("nameserver"))?.trim();
     (first != Ipv4Addr::LOCALHOST.to_string()).then(|| first.into())
 }
@@ -88,7 +88,7 @@ async fn look_up(guest: &Rc<Guest>, name: &str) -> Found {
         channel.receiver.message().await.ok()
     };
     match ask.await {
-        Some(Answer::Ports { ports }) => doors::open(guest, name, ports, round),
+        Some(Answer::Ports { ports }) => listeners::open(guest, name, ports, round),
         answer => {
             network.refusals.note(name, None, answer);
             Found::NoSuchName

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use base64::Engine;
 use sha1::{Digest, Sha1};
 
-use crate::storage::{self, HOMES};
+use crate::storage::state_files::{self, HOMES};
 
 /// Where Debian and Alpine, Fedora, SUSE and others keep their roots.
 const USUAL_BUNDLES: [&str; 4] = [
@@ -43,7 +43,7 @@ impl Trust {
     pub fn new(roots: &str, env: &BTreeMap<String, String>) -> Self {
         let named = BUNDLE_VARIABLES.iter().filter_map(|name| env.get(*name).map(String::as_str));
         let usual = USUAL_BUNDLES.into_iter().find(|path| Path::new(path).exists());
-        let own = named.chain(usual).filter_map(|path| storage::read(path.as_ref()).ok());
+        let own = named.chain(usual).filter_map(|path| state_files::read(path.as_ref()).ok());
         let text: String = own
             .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
             .chain([roots.into()])
@@ -71,8 +71,9 @@ impl Trust {
             env.get("APT_CONFIG").map(|own| format!("#include \"{own}\";\n")).unwrap_or_default();
         // With GnuTLS, wget heeds no variable for its roots.
         variables.push(("SYSTEM_WGETRC".into(), wget.clone()));
-        let wgets_own =
-            storage::read(env.get("SYSTEM_WGETRC").map_or("/etc/wgetrc", String::as_str).as_ref());
+        let wgets_own = state_files::read(
+            env.get("SYSTEM_WGETRC").map_or("/etc/wgetrc", String::as_str).as_ref(),
+        );
         let for_wget =
             [wgets_own.unwrap_or_default(), format!("\nca_certificate = {bundle}\n").into_bytes()];
         let pem: String =
@@ -87,7 +88,7 @@ impl Trust {
     }
 
     pub fn write(&self) -> io::Result<()> {
-        storage::make_homes();
+        state_files::make_homes();
         for (path, content) in &self.files {
             sandbox_fs::replace(path, content, false)?;
             fs::set_permissions(path, Permissions::from_mode(0o644))?;

@@ -9,14 +9,14 @@ use std::rc::Rc;
 use sandbox_protocol::{Exec, Failure, FailureKind, Finding, Mode, Text, shell_quote};
 
 use super::dump::{Key, Report, State, is_name};
+use super::forwarded::Forwarded;
 use super::plain::is_plain;
 use super::pool::Flavour;
 use super::primer::Primer;
 use super::program::{Changes, Directory, Program};
 use super::sessions::Change;
-use crate::forwarded::Forwarded;
 use crate::guest::Guest;
-use crate::users::User;
+use crate::users::setup::User;
 
 pub struct Launch {
     pub user: Rc<User>,

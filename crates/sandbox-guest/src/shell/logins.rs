@@ -11,10 +11,10 @@ use sandbox_protocol::{Failure, Finding};
 use tokio::sync::OnceCell;
 
 use super::dump::State;
-use super::profile;
+use crate::command::profile;
 use crate::guest::Guest;
-use crate::storage::{self, LEFT_OUT};
-use crate::users::User;
+use crate::storage::state_files::{self, LEFT_OUT};
+use crate::users::setup::User;
 
 /// Beyond any of these, a session may start from a later reading of the profile than it did before.
 const MAX_USERS: usize = 64;
@@ -51,7 +51,7 @@ pub struct Logins {
 
 impl Logins {
     pub fn new() -> Self {
-        let lines = storage::read(LEFT_OUT.as_ref()).unwrap_or_default();
+        let lines = state_files::read(LEFT_OUT.as_ref()).unwrap_or_default();
         let finding = |line: &str| Finding::Skipped { what: line.into() };
         Self {
             readings: RefCell::default(),

@@ -4,22 +4,21 @@
 //! session and holds the script, and it dumps its state to another, before the script and after.
 //! The difference between the two dumps is all that the command commits.
 
-mod dump;
-mod first_login;
-mod launch;
-mod logins;
-mod plain;
-mod pool;
-mod primer;
-mod profile;
-mod program;
-mod sessions;
-mod starts;
+pub mod dump;
+pub mod environment;
+pub mod forwarded;
+pub mod launch;
+pub mod logins;
+pub mod plain;
+pub mod pool;
+pub mod primer;
+pub mod program;
+pub mod sessions;
+pub mod start_cache;
 
 pub use dump::{Report, State, Trouble};
-pub use first_login::{FirstLogin, for_another_sandbox};
 pub use launch::Launch;
 pub use logins::Logins;
 pub use pool::{FEED_FD, Flavour, Shell, Shells};
 pub use sessions::Sessions;
-pub use starts::Starts;
+pub use start_cache::Starts;

@@ -16,9 +16,9 @@ use sandbox_protocol::{Failure, FailureKind};
 use super::dump::{self, is_name};
 use super::primer::Primer;
 use crate::guest::Guest;
-use crate::processes::Child;
-use crate::streams::Stream;
-use crate::users::User;
+use crate::process::children::Child;
+use crate::process::stream::Stream;
+use crate::users::setup::User;
 
 /// High enough to be out of the way of scripts' own descriptors.
 pub const FEED_FD: RawFd = 117;

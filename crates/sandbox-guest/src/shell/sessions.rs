@@ -8,10 +8,10 @@ use std::path::PathBuf;
 use sandbox_protocol::{Failure, FailureKind, Finding, Text};
 
 use super::dump::Key;
+use super::forwarded::Forwarded;
 use super::program::Changes;
-use crate::forwarded::Forwarded;
-use crate::storage::{self, Loaded};
-use crate::users::User;
+use crate::storage::state_files::{self, Loaded};
+use crate::users::setup::User;
 
 /// Beyond this many bytes, the sessions that were used longest ago are kept on disk alone.
 const IN_MEMORY: usize = 8 << 20;
@@ -146,7 +146,7 @@ impl Sessions {
         if let Some(session) = self.in_memory.borrow_mut().remove(id) {
             return Ok(session);
         }
-        let loaded = storage::load::<(String, Vec<_>)>(&self.path(id))
+        let loaded = state_files::load::<(String, Vec<_>)>(&self.path(id))
             .map_err(|error| Failure::io("cannot read the saved shell state", error))?;
         let changes: Changes = match loaded {
             Loaded::Found((name, entries)) if name == id.1 => entries.into_iter().collect(),
@@ -191,7 +191,7 @@ impl Sessions {
     }
 
     fn save(&self, id: &SessionId, session: &mut Session) -> io::Result<()> {
-        storage::save(&self.path(id), &(&id.1, session.changes.iter().collect::<Vec<_>>()))?;
+        state_files::save(&self.path(id), &(&id.1, session.changes.iter().collect::<Vec<_>>()))?;
         session.is_saved = true;
         Ok(())
     }

@@ -1,0 +1,86 @@
+//! `guest archive`: packs, unpacks and deletes an image's files for the native runtime.
+//!
+//! It runs with the directory that it works on as its root, so no name or link in an archive leads anywhere else.
+//! It is no child of its caller's, and so says on stderr how it ended.
+
+pub mod access_lists;
+pub mod pack;
+pub mod unpack;
+
+use std::io::{self, BufRead, BufReader, BufWriter, Write};
+use std::path::Path;
+
+use rustix::process::{Resource, Rlimit, setrlimit};
+use sandbox_fs::Locked;
+use sandbox_fs::archive::Reader;
+
+use crate::files::attributes;
+
+const BUFFER: usize = 256 << 10;
+/// The name of each directory in an archive is held in memory.
+const MAX_MEMORY: u64 = 2 << 30;
+/// The attribute of a directory that hides all that lower layers have in it.
+const OPAQUE: &str = "user.overlay.opaque";
+const CAPABILITY: &[u8] = b"security.capability";
+
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
+    Plain,
+    /// An image's layer, in which a name that starts with `.wh.` deletes a lower layer's file.
+    Layer,
+    /// An overlay's upper directory as it is: a device deletes, and a directory may have the attribute [`OPAQUE`].
+    Upper,
+    /// As `Upper`, but unpacked into a mounted overlay, by deleting what it deletes or hides.
+    Replay,
+}
+
+impl Form {
+    /// Whether files of this form keep the extended attribute `name`.
+    ///
+    /// The overlay's own attributes could redirect a lookup. A plain copy may be on the host, where a capability has no place.
+    fn keeps(self, name: &[u8]) -> bool {
+        attributes::is_layer_content(name) || (name == CAPABILITY && self != Self::Plain)
+    }
+}
+
+pub fn run() -> io::Result<()> {
+    setrlimit(Resource::As, Rlimit { current: Some(MAX_MEMORY), maximum: Some(MAX_MEMORY) })?;
+    let words: Vec<_> = std::env::args_os().skip(2).collect();
+    let [verb, path] = &words[..] else { return Err(io::ErrorKind::InvalidInput.into()) };
+    let (input, output) = (
+        BufReader::with_capacity(BUFFER, io::stdin().lock()),
+        BufWriter::with_capacity(BUFFER, std::fs::File::from(rustix::io::dup(io::stdout())?)),
+    );
+    let path = Path::new(path);
+    match verb.to_str().unwrap_or_default() {
+        "unpack" => unpack_one(input, path, Form::Plain),
+        "unpack-layer" => unpack_one(input, path, Form::Layer),
+        "unpack-upper" => unpack_one(input, path, Form::Upper),
+        "replay-uppers" => replay_all(input, path),
+        "pack" => pack::pack(output, path, Form::Plain),
+        "pack-upper" => pack::pack(output, path, Form::Upper),
+        "empty" => empty(path),
+        _ => Err(io::ErrorKind::InvalidInput.into()),
+    }?;
+    io::stderr().write_all(b"done")
+}
+
+fn unpack_one(input: impl BufRead, top: &Path, form: Form) -> io::Result<()> {
+    let mut archive = Reader::new(input);
+    unpack::unpack(&mut archive, top, form)?;
+    archive.finish()
+}
+
+/// `input` has several archives, one after the other.
+fn replay_all(mut input: impl BufRead, top: &Path) -> io::Result<()> {
+    while !input.fill_buf()?.is_empty() {
+        unpack::unpack(&mut Reader::new(&mut input), top, Form::Replay)?;
+    }
+    Ok(())
+}
+
+fn empty(directory: &Path) -> io::Result<()> {
+    directory
+        .read_dir()?
+        .try_for_each(|entry| sandbox_fs::remove_all(&entry?.path(), Locked::Unlock))
+}

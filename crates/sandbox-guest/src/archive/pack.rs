@@ -1,0 +1,76 @@
+//! Packing a file or directory as an engine does: the first entry is the thing itself, and no link is followed.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use sandbox_fs::archive::{Kind, Member, Writer};
+
+use super::{Form, OPAQUE};
+use crate::files::{attributes, holes};
+
+/// It writes nothing at all if there is nothing at `top`.
+pub fn pack(output: impl Write, top: &Path, form: Form) -> io::Result<()> {
+    if top.symlink_metadata().is_err() {
+        return Ok(());
+    }
+    let (mut archive, mut linked) = (Writer::new(output), HashMap::<_, PathBuf>::new());
+    let is_kept =
+        |name: &[u8]| form.keeps(name) || (form == Form::Upper && name == OPAQUE.as_bytes());
+    let mut pending =
+        vec![(top.to_owned(), PathBuf::from(top.file_name().unwrap_or(".".as_ref())))];
+    while let Some((path, name)) = pending.pop() {
+        let file = match path.symlink_metadata() {
+            // An overlay lists a deleted name in a directory that only one layer has.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+            file => file?,
+        };
+        let inode = (file.dev(), file.ino());
+        let kind = match file.file_type() {
+            kind if kind.is_file() => {
+                linked.get(&inode).cloned().map_or(Kind::File, Kind::HardLink)
+            }
+            kind if kind.is_dir() => Kind::Directory,
+            kind if kind.is_symlink() => Kind::Symlink(path.read_link()?),
+            kind if kind.is_fifo() => Kind::Pipe,
+            kind if kind.is_char_device() => Kind::CharacterDevice,
+            _ => continue,
+        };
+        let mut member = Member::new(name, kind, file.mode() & 0o7777);
+        member.owner = (file.uid().into(), file.gid().into());
+        member.modified = (file.mtime(), file.mtime_nsec() as u32);
+        if matches!(member.kind, Kind::File | Kind::Directory | Kind::Pipe) {
+            member.attributes = attributes::read_where(&path, is_kept)?;
+        }
+        if member.kind == Kind::File {
+            if file.nlink() > 1 {
+                linked.insert(inode, member.path.clone());
+            }
+            append_file(&mut archive, member, &path, file.len())?;
+            continue;
+        }
+        archive.append(&member, io::empty())?;
+        if member.kind == Kind::Directory {
+            for entry in path.read_dir()? {
+                let entry = entry?;
+                pending.push((entry.path(), member.path.join(entry.file_name())));
+            }
+        }
+    }
+    archive.finish()
+}
+
+fn append_file(
+    archive: &mut Writer<impl Write>,
+    mut member: Member,
+    path: &Path,
+    size: u64,
+) -> io::Result<()> {
+    let file = File::open(path)?;
+    let extents = holes::extents(&file, size);
+    member.size = size;
+    member.extents = holes::is_sparse(&extents, size).then(|| extents.clone());
+    archive.append(&member, holes::Data::new(&file, &extents))
+}

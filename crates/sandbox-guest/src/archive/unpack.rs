@@ -1,0 +1,170 @@
+//! Unpacking an archive that may be hostile.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileTypeExt, PermissionsExt, lchown, symlink};
+use std::path::{Component, Path, PathBuf};
+
+use rustix::fs::{AtFlags, CWD, FileType, Mode, Timespec, Timestamps, XattrFlags};
+use sandbox_fs::Locked;
+use sandbox_fs::archive::{Kind, Member, Reader};
+use sandbox_protocol::snapshots::Time;
+
+use super::{Form, OPAQUE, access_lists};
+use crate::files::{attributes, holes};
+
+const MAX_BYTES: u64 = 32 << 30;
+const MAX_ENTRIES: usize = 2_000_000;
+/// Who owns a file whose own owner the sandbox does not have.
+const NOBODY: u32 = 65_534;
+
+pub fn unpack(archive: &mut Reader<impl Read>, top: &Path, form: Form) -> io::Result<()> {
+    let (mut dirs, mut bytes, mut count) = (Vec::new(), 0u64, 0);
+    while let Some(member) = archive.next_member()? {
+        bytes = bytes.saturating_add(member.data_size());
+        count += 1;
+        // Every other form is packed from files that are on the disk already.
+        if form == Form::Layer && (bytes > MAX_BYTES || count > MAX_ENTRIES) {
+            return Err(io::Error::other("it is over the limit of 32 GiB and two million files"));
+        }
+        let named = |error: io::Error| {
+            io::Error::new(error.kind(), format!("{:.200}: {error}", member.path.to_string_lossy()))
+        };
+        let path = beneath(top, &member.path).map_err(named)?;
+        if path != top && make(&member, archive, &path, top, form).map_err(named)? {
+            set_metadata(&member, &path, form).map_err(named)?;
+            if member.kind == Kind::Directory {
+                dirs.push((path, member.modified));
+            }
+        }
+    }
+    // What went into them has changed their times. One may have been replaced since.
+    dirs.iter().for_each(|(path, time)| _ = set_time(path, *time));
+    Ok(())
+}
+
+fn beneath(top: &Path, name: &Path) -> io::Result<PathBuf> {
+    if name.components().any(|part| part == Component::ParentDir) {
+        return Err(io::Error::other("a name in it has `..`"));
+    }
+    Ok(top
+        .components()
+        .chain(name.components().filter(|part| matches!(part, Component::Normal(_))))
+        .collect())
+}
+
+/// False if there is no file of its own at `path` now.
+fn make(
+    member: &Member,
+    data: &mut impl Read,
+    path: &Path,
+    top: &Path,
+    form: Form,
+) -> io::Result<bool> {
+    let (kind, parent) = (&member.kind, path.parent().unwrap_or(top));
+    let name = path.file_name().unwrap_or_default().as_bytes();
+    if !parent.is_dir() {
+        fs::create_dir_all(parent)?;
+    }
+    match (form, name.strip_prefix(b".wh."), kind) {
+        (Form::Layer, Some(b".wh..opq"), _) => return make_opaque(parent).map(|()| false),
+        (Form::Layer, Some(b"" | b"." | b".."), _) => {
+            return Err(io::Error::other("it deletes no file"));
+        }
+        (Form::Layer, Some(deleted), _) => {
+            return white_out(&parent.join(OsStr::from_bytes(deleted))).map(|()| false);
+        }
+        (Form::Upper, _, Kind::CharacterDevice) => return white_out(path).map(|()| false),
+        (Form::Replay, _, Kind::CharacterDevice) => {
+            return sandbox_fs::remove_all(path, Locked::Unlock).map(|()| false);
+        }
+        // A sandbox has the few devices that it needs, and gets no other.
+        (_, _, Kind::CharacterDevice | Kind::BlockDevice) => return Ok(false),
+        _ => {}
+    }
+    let is_opaque = matches!(form, Form::Upper | Form::Replay)
+        && member.attributes.iter().any(|(name, value)| name == OPAQUE.as_bytes() && value == b"y");
+    let found = path.symlink_metadata().ok().map(|found| found.file_type());
+    let stays = *kind == Kind::Directory && !is_opaque && found.is_some_and(|found| found.is_dir());
+    if found.is_some() && !stays {
+        sandbox_fs::remove_all(path, Locked::Unlock)?;
+    }
+    match kind {
+        Kind::Directory if stays => {}
+        Kind::Directory => {
+            fs::create_dir(path)?;
+            // A mounted overlay marks it by itself.
+            if form != Form::Replay
+                && (is_opaque || found.is_some_and(|found| found.is_char_device()))
+            {
+                make_opaque(path)?;
+            }
+        }
+        Kind::Symlink(target) => symlink(target, path)?,
+        Kind::HardLink(target) => {
+            return fs::hard_link(beneath(top, target)?, path).map(|()| false);
+        }
+        Kind::Pipe => rustix::fs::mknodat(CWD, path, FileType::Fifo, Mode::empty(), 0)?,
+        _ => {
+            let mut file = File::create_new(path)?;
+            match &member.extents {
+                Some(extents) => holes::fill(&file, member.size, extents, data)?,
+                None => drop(io::copy(data, &mut file)?),
+            }
+        }
+    }
+    Ok(true)
+}
+
+/// The owner comes first, since a change of owner clears set-id bits and capabilities.
+fn set_metadata(member: &Member, path: &Path, form: Form) -> io::Result<()> {
+    let [uid, gid] =
+        [member.owner.0, member.owner.1].map(|id| u16::try_from(id).map_or(NOBODY, u32::from));
+    // Where the sandbox has one user, all is that one's.
+    if let Err(error) = lchown(path, Some(uid), Some(gid))
+        && error.kind() != io::ErrorKind::InvalidInput
+    {
+        return Err(error);
+    }
+    if !matches!(member.kind, Kind::Symlink(_)) {
+        let mode = set_attributes(member, path, form)?;
+        fs::set_permissions(path, fs::Permissions::from_mode(mode))?;
+    }
+    set_time(path, member.modified)
+}
+
+/// Gives the mode that the file must then get.
+fn set_attributes(member: &Member, path: &Path, form: Form) -> io::Result<u32> {
+    // A new file may have inherited an access list from its directory.
+    let present = attributes::read_where(path, |name| form.keeps(name))?;
+    attributes::replace(path, &present, &Vec::new())?;
+    let mut mode = member.mode;
+    for (name, value) in member.attributes.iter().filter(|(name, _)| form.keeps(name)) {
+        mode = access_lists::set(path, name, value, mode).map_err(|error| {
+            let name = String::from_utf8_lossy(name);
+            io::Error::new(error.kind(), format!("its attribute {name:.100}: {error}"))
+        })?;
+    }
+    Ok(mode)
+}
+
+/// What the same layer has at that name stays, and hides what is beneath it.
+fn white_out(path: &Path) -> io::Result<()> {
+    match path.symlink_metadata() {
+        Ok(found) if found.is_dir() => make_opaque(path),
+        Ok(_) => Ok(()),
+        Err(_) => Ok(rustix::fs::mknodat(CWD, path, FileType::CharacterDevice, Mode::empty(), 0)?),
+    }
+}
+
+fn make_opaque(dir: &Path) -> io::Result<()> {
+    Ok(rustix::fs::setxattr(dir, OPAQUE, b"y", XattrFlags::empty())?)
+}
+
+fn set_time(path: &Path, (seconds, nanos): Time) -> io::Result<()> {
+    let time = Timespec { tv_sec: seconds, tv_nsec: nanos.into() };
+    let times = Timestamps { last_access: time, last_modification: time };
+    Ok(rustix::fs::utimensat(CWD, path, &times, AtFlags::SYMLINK_NOFOLLOW)?)
+}

@@ -1,0 +1,65 @@
+//! How long a command's output is still read after its shell has exited.
+//!
+//! A background process may hold the output open for ever, so it gets only a moment. A filter, as in
+//! `exec > >(sort)`, prints the command's own output and ends by itself, so it gets longer.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use rustix::process::Pid;
+use sandbox_protocol::Finding;
+use tokio::time::{Instant, sleep};
+
+use crate::process::children::Child;
+use crate::process::stream::Stream;
+use crate::users::setup::as_owner_of;
+
+/// The time that any process gets which the command left behind.
+pub const GRACE: Duration = Duration::from_millis(100);
+/// The time that a filter gets. It has a limit because `echo x | server &` looks like a filter.
+const FILTER_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// The processes that one command may leave behind.
+pub struct Stragglers<'a> {
+    shell: &'a Child,
+    /// The command's own stdin, which a daemon inherits and which makes it no filter.
+    stdin: Option<PathBuf>,
+}
+
+impl<'a> Stragglers<'a> {
+    pub fn of(shell: &'a Child, stdin: &Stream) -> Self {
+        let stdin = rustix::fs::fstat(stdin.fd()).ok();
+        Self { shell, stdin: stdin.map(|pipe| format!("pipe:[{}]", pipe.st_ino).into()) }
+    }
+
+    /// Waits until their output is no longer worth waiting for. Gives a finding if a filter is cut off.
+    pub async fn wait(&self) -> Option<Finding> {
+        let deadline = Instant::now() + FILTER_TIMEOUT;
+        while Instant::now() < deadline {
+            sleep(GRACE).await;
+            if !self.has_filter() {
+                return None;
+            }
+        }
+        let what = "what a process that reads a pipe may print more than 2 s after the script's \
+                    end: close its input, as with `exec >&-`, and then `wait $!`";
+        Some(Finding::Skipped { what: what.into() })
+    }
+
+    /// Whether one of them reads a pipe to which none of them writes, and so has had all of its input.
+    fn has_filter(&self) -> bool {
+        let processes = self.shell.descendants();
+        let pipes_at =
+            |fd| processes.iter().filter_map(|pid| pipe_at(*pid, fd)).collect::<Vec<_>>();
+        let written = [pipes_at(1), pipes_at(2)].concat();
+        pipes_at(0).iter().any(|pipe| Some(pipe) != self.stdin.as_ref() && !written.contains(pipe))
+    }
+}
+
+/// The name, such as `pipe:[42]`, of the pipe that a process has open as `fd`.
+fn pipe_at(pid: Pid, fd: i32) -> Option<PathBuf> {
+    let process = PathBuf::from(format!("/proc/{pid}"));
+    let read = || process.join(format!("fd/{fd}")).read_link();
+    let name = read().or_else(|_| as_owner_of(&process, read)).ok()?;
+    name.to_str()?.starts_with("pipe:").then_some(name)
+}

@@ -1,0 +1,134 @@
+//! Reading a user's profile as a terminal would, and doing with less where that goes wrong.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::rc::Rc;
+
+use sandbox_protocol::{Ending, Exec, Failure, FailureKind, Finding, Variables};
+
+use super::exec::{self, Ran};
+use crate::guest::Guest;
+use crate::process::stream::Stream;
+use crate::shell::dump::{Key, State, is_name};
+use crate::shell::launch::{Launch, exports};
+use crate::shell::pool::Shell;
+use crate::shell::primer::Primer;
+use crate::users::setup::User;
+
+const TIMEOUT_MS: u64 = 10_000;
+/// For the second reading, which may hang just as the first did.
+const SHORT_TIMEOUT_MS: u64 = 3_000;
+/// How login.sh ends.
+const FINISHED: Ending = Ending::Exited(70);
+const READ_INPUT: Ending = Ending::Exited(71);
+/// They serve a person at a prompt.
+const OF_A_PROMPT: [&str; 13] = [
+    "PS0",
+    "PS1",
+    "PS2",
+    "PS3",
+    "PROMPT_COMMAND",
+    "COLUMNS",
+    "LINES",
+    "MAILCHECK",
+    "HISTCONTROL",
+    "HISTFILE",
+    "HISTFILESIZE",
+    "HISTSIZE",
+    "HISTTIMEFORMAT",
+];
+
+/// The state that the profile leaves. `findings` is told of what went wrong.
+pub async fn read(
+    guest: &Rc<Guest>,
+    user: &Rc<User>,
+    findings: &mut Vec<Finding>,
+) -> Result<State, Failure> {
+    read_with_start(guest, user, findings).await.map(|(_, state)| state)
+}
+
+/// As [`read`], after the state that the profile found.
+pub async fn read_with_start(
+    guest: &Rc<Guest>,
+    user: &Rc<User>,
+    findings: &mut Vec<Finding>,
+) -> Result<(Rc<State>, State), Failure> {
+    let mut skipped = |what: String| findings.push(Finding::Skipped { what });
+    let shell = guest.shells.interactive(guest, user)?;
+    // The command that waits for the profile gets this one.
+    guest.shells.add_spare(guest, user, &Rc::default());
+    let mut ran = run(guest, user, shell, TIMEOUT_MS).await;
+    if let Some(trouble) = trouble(&ran) {
+        // What hangs or starts another shell is mostly behind a test for an interactive one.
+        ran =
+            run(guest, user, guest.shells.take(guest, user, &Primer::default())?, SHORT_TIMEOUT_MS)
+                .await;
+        skipped(match ran.report.after {
+            Some(_) => format!(
+                "the login profile's part for terminals, such as ~/.bashrc, which {trouble}"
+            ),
+            None => format!("the login profile, which {trouble}"),
+        });
+    } else if ran.finished.ending == READ_INPUT {
+        skipped("an answer to the login profile, which read its input".into());
+    }
+    let broken = || Failure::new(FailureKind::NotStarted, "the image's shell does not work");
+    let mut state = ran.report.after.or(ran.start.as_deref().cloned()).ok_or_else(broken)?;
+    state.retain(|key, _| match key {
+        Key::Directory | Key::Alias(_) => false,
+        Key::Variable(name) => {
+            !OF_A_PROMPT.contains(&name.as_str()) || guest.env.contains_key(name)
+        }
+        _ => true,
+    });
+    Ok((ran.start.unwrap_or_default(), state))
+}
+
+fn trouble(ran: &Ran) -> Option<&'static str> {
+    match ran.finished.ending {
+        FINISHED | READ_INPUT if ran.report.after.is_some() => None,
+        Ending::TimedOut => Some("did not finish in 10 s"),
+        _ => Some("did not finish: it ended its shell, or started another in its place"),
+    }
+}
+
+/// The state of a shell that has read no profile.
+pub fn unread(guest: &Guest, user: &User) -> State {
+    exports(&variables(guest, user).0).collect()
+}
+
+fn variables(guest: &Guest, user: &User) -> Variables {
+    let mut env = guest.env.clone();
+    env.retain(|name, _| {
+        is_name(name.as_bytes()) && !["PWD", "OLDPWD", "SHLVL", "_"].contains(&name.as_str())
+    });
+    env.extend(
+        [("HOME", &user.home), ("USER", &user.name), ("LOGNAME", &user.name)]
+            .map(|(name, value)| (name.into(), value.clone())),
+    );
+    Variables(env.into_iter().collect())
+}
+
+async fn run(guest: &Rc<Guest>, user: &Rc<User>, shell: Shell, timeout_ms: u64) -> Ran {
+    let exec = Exec {
+        // A terminal starts there too, and a profile may name a file from there.
+        cwd: if is_open_to(user, &guest.start) { guest.start.clone() } else { "/".into() },
+        stdin: true,
+        env: variables(guest, user),
+        timeout_ms: Some(timeout_ms),
+        ..Exec::default()
+    };
+    let mut launch = Launch::bare(guest, user.clone(), exec, include_bytes!("login.sh").to_vec());
+    let input = async |stdin: Stream| drop(stdin.write_all(b" ").await);
+    let ignore = async |_: &[u8]| {};
+    exec::run(guest, &mut launch, shell, input, ignore, ignore, std::future::pending()).await
+}
+
+fn is_open_to(user: &User, dir: &str) -> bool {
+    let is_open = |dir: &Path| {
+        dir.metadata().is_ok_and(|found| {
+            found.is_dir() && ([0, found.uid()].contains(&user.uid) || found.mode() & 1 != 0)
+        })
+    };
+    Path::new(dir).ancestors().all(is_open)
+}

@@ -1,0 +1,7 @@
+//! File operations. Each runs in a helper process, which has the given user's rights and may block.
+
+pub mod attributes;
+pub mod changes;
+pub mod holes;
+pub mod operations;
+pub mod requests;

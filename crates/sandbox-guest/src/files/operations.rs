@@ -1,0 +1,214 @@
+//! `guest file ACTION PATH`: one file operation. Content is on stdin or stdout, the verdict on stderr.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use rustix::fs::Access;
+use sandbox_fs::Locked;
+use sandbox_fs::tree::{self, Staged, Unpacking};
+use sandbox_protocol::changes::copy_and_digest;
+use sandbox_protocol::{Failure, FailureKind, FileAction, MAX_PAYLOAD, Metadata, Reply};
+
+use super::changes;
+use crate::snapshot;
+
+/// Longer than a helper takes for the digest of the largest file that can be edited.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
+
+type Input = BufReader<Chunks<io::StdinLock<'static>>>;
+
+pub fn run() -> io::Result<()> {
+    let mut arguments = std::env::args_os().skip(2);
+    let action = serde_json::from_slice(arguments.next().unwrap_or_default().as_encoded_bytes())?;
+    let path = PathBuf::from(arguments.next().unwrap_or_default());
+    as_helper(|input, output| act(action, &path, input, output))
+}
+
+/// `guest trees ACTION DIR…`
+pub fn run_on_trees() -> io::Result<()> {
+    let mut arguments = std::env::args_os().skip(2);
+    let action = serde_json::from_slice(arguments.next().unwrap_or_default().as_encoded_bytes())?;
+    let trees: Vec<PathBuf> = arguments.map(PathBuf::from).collect();
+    as_helper(|input, output| snapshot::act(action, trees, input, output))
+}
+
+fn act(
+    action: FileAction,
+    path: &Path,
+    input: &mut Input,
+    output: &mut impl Write,
+) -> Result<(), Failure> {
+    let named = |result: io::Result<()>| result.map_err(|error| Failure::io(path.display(), error));
+    match action {
+        FileAction::Read { offset, length } => named(read(path, offset, length, output)),
+        FileAction::Write => named(write(path, None, input)),
+        FileAction::Replace { digest } => match write(path, Some(&digest), input) {
+            Err(error) if error.kind() == io::ErrorKind::StaleNetworkFileHandle => {
+                let message = format!("{} was changed by another writer meanwhile", path.display());
+                Err(Failure::new(FailureKind::Conflict, message))
+            }
+            result => named(result),
+        },
+        FileAction::Stat => named(describe(path, output)),
+        FileAction::List => named(list(path, output)),
+        FileAction::Remove { recursive } => named(remove(path, recursive)),
+        FileAction::Pack { .. } => tree::pack(path, output).map(drop),
+        FileAction::Unpack => {
+            tree::unpack(input, &through_link(path), &Unpacking::default()).map(drop)
+        }
+        FileAction::Walk => named(changes::walk(path, output)),
+        FileAction::Fetch => changes::fetch(path, input, output),
+        FileAction::Unknown => Err(Failure::new(
+            FailureKind::Unsupported,
+            "this sandbox runs an older guest, which cannot do that",
+        )),
+    }
+}
+
+fn as_helper(
+    work: impl FnOnce(&mut Input, &mut BufWriter<File>) -> Result<(), Failure>,
+) -> io::Result<()> {
+    // A stop closes its pipes, and it then removes what it had begun to write. The signal would not let it.
+    // SAFETY: ignoring a signal runs no code of ours.
+    unsafe { libc::signal(libc::SIGTERM, libc::SIG_IGN) };
+    let mut input =
+        BufReader::with_capacity(MAX_PAYLOAD, Chunks { input: io::stdin().lock(), left: Some(0) });
+    let mut output = BufWriter::with_capacity(
+        MAX_PAYLOAD,
+        File::from(io::stdout().as_fd().try_clone_to_owned()?),
+    );
+    let result = work(&mut input, &mut output);
+    output.flush()?;
+    // The guest reads the verdict only after the end of the content.
+    drop(output);
+    rustix::stdio::dup2_stdout(io::stderr())?;
+    io::stderr()
+        .write_all(&serde_json::to_vec(&result.map_or_else(Reply::Failed, |()| Reply::Done))?)
+}
+
+/// Length-prefixed chunks up to an empty one. Any other end is an error.
+struct Chunks<R> {
+    input: R,
+    left: Option<usize>,
+}
+
+impl<R: Read> Read for Chunks<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.left == Some(0) {
+            let mut length = [0; 4];
+            self.input.read_exact(&mut length)?;
+            self.left = Some(u32::from_le_bytes(length) as usize).filter(|length| *length > 0);
+        }
+        let Some(left) = self.left else { return Ok(0) };
+        let length = left.min(buffer.len());
+        self.input.read_exact(&mut buffer[..length])?;
+        self.left = Some(left - length);
+        Ok(length)
+    }
+}
+
+/// Refuses pipes and devices, which could block or never end.
+fn require_file(metadata: &fs::Metadata) -> io::Result<()> {
+    match metadata {
+        _ if metadata.is_file() => Ok(()),
+        _ if metadata.is_dir() => Err(io::Error::from_raw_os_error(libc::EISDIR)),
+        _ => Err(io::Error::other("not a regular file")),
+    }
+}
+
+fn read(path: &Path, offset: u64, length: Option<u64>, output: &mut impl Write) -> io::Result<()> {
+    let mut file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+    require_file(&file.metadata()?)?;
+    if offset > 0 {
+        file.seek(SeekFrom::Start(offset))?;
+    }
+    io::copy(&mut file.take(length.unwrap_or(u64::MAX)), output).map(drop)
+}
+
+/// Where a write to `path` belongs, even if that is a link to a file that is not there yet.
+fn through_link(path: &Path) -> PathBuf {
+    match fs::read_link(path) {
+        Ok(target) => fs::canonicalize(path).unwrap_or_else(|_| path.with_file_name(target)),
+        Err(_) => path.to_owned(),
+    }
+}
+
+/// Writes through a link, as `>` does, and keeps the old file's mode.
+/// If the old file does not have the `expected` digest, it stays, and the error is `ESTALE`.
+fn write(path: &Path, expected: Option<&str>, input: &mut impl Read) -> io::Result<()> {
+    let path = through_link(path);
+    let mut mode = 0o644;
+    if let Ok(old) = fs::metadata(&path) {
+        require_file(&old)?;
+        rustix::fs::access(&path, Access::WRITE_OK)?;
+        mode = old.mode() & 0o7777;
+    }
+    let (Some(parent), Some(name), false) =
+        (path.parent(), path.file_name(), path.as_os_str().as_encoded_bytes().ends_with(b"/"))
+    else {
+        return Err(io::Error::from_raw_os_error(libc::EISDIR));
+    };
+    fs::create_dir_all(parent)?;
+    let dir = File::options().read(true).custom_flags(libc::O_PATH).open(parent)?;
+    let mut staged = Staged::create(dir.as_fd())?;
+    io::copy(input, &mut staged.file)?;
+    let _lock = lock_dir(parent);
+    if let Some(expected) = expected {
+        let old = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(&path)?;
+        require_file(&old.metadata()?)?;
+        if copy_and_digest(old, &mut io::sink())?.1 != expected {
+            return Err(io::Error::from_raw_os_error(libc::ESTALE));
+        }
+    }
+    staged.commit(name, mode)
+}
+
+/// Keeps other helpers, also those of sandboxes that share the directory, from replacing a file in it.
+/// A write goes on without the lock if the directory cannot be locked, or a command holds it for long.
+fn lock_dir(dir: &Path) -> Option<File> {
+    let dir = File::open(dir).ok()?;
+    let started = Instant::now();
+    while matches!(dir.try_lock(), Err(TryLockError::WouldBlock)) {
+        if started.elapsed() > LOCK_TIMEOUT {
+            return None;
+        }
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    Some(dir)
+}
+
+fn describe(path: &Path, output: &mut impl Write) -> io::Result<()> {
+    let metadata = fs::symlink_metadata(path)?;
+    let description = Metadata {
+        name: path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned(),
+        mode: metadata.mode(),
+        size: metadata.len(),
+        modified: metadata.mtime(),
+        link: metadata
+            .is_symlink()
+            .then(|| fs::read_link(path))
+            .transpose()?
+            .map(|target| target.display().to_string()),
+    };
+    serde_json::to_writer(&mut *output, &description)?;
+    output.write_all(b"\n")
+}
+
+fn list(path: &Path, output: &mut impl Write) -> io::Result<()> {
+    fs::read_dir(path)?.try_for_each(|entry| match describe(&entry?.path(), output) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        result => result,
+    })
+}
+
+fn remove(path: &Path, recursive: bool) -> io::Result<()> {
+    match (fs::symlink_metadata(path)?.is_dir(), recursive) {
+        (false, _) => fs::remove_file(path),
+        (true, false) => fs::remove_dir(path),
+        (true, true) => sandbox_fs::remove_all(path, Locked::Refuse),
+    }
+}

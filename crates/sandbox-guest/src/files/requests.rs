@@ -1,0 +1,123 @@
+//! File operations. Each runs in a helper process, which has the given user's rights and may block.
+
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+use rustix::process::Signal;
+use sandbox_protocol::{Channel, Failure, FailureKind, FileAction, Reply};
+
+use sandbox_protocol::snapshots::{Action, SHELL_STATE};
+
+use crate::guest::Guest;
+use crate::process::children::Child;
+use crate::process::stream::{Stream, read_input};
+use crate::storage::state_files::PROGRAM;
+use crate::users::setup::User;
+
+/// Of a snapshot's directories, the one that is likeliest to fill up.
+const WORKSPACE: &str = "/workspace";
+
+pub async fn serve(
+    guest: &Guest,
+    user: Option<&str>,
+    cwd: &str,
+    path: &str,
+    action: FileAction,
+    channel: &mut Channel,
+) -> Result<Reply, Failure> {
+    let user = guest.users.resolve(user)?;
+    let path = Path::new(&user.expand(cwd)).join(user.expand(path));
+    let mut command = helper("file", &action);
+    command.arg(&path);
+    let spawn = |command| guest.processes.spawn(command, &user, &[], false);
+    converse(guest, command, spawn, &path, channel).await
+}
+
+/// For a snapshot, which needs all that is in the directories, whoever owns it.
+pub async fn serve_trees(
+    guest: &Guest,
+    trees: &[String],
+    action: Action,
+    channel: &mut Channel,
+) -> Result<Reply, Failure> {
+    let dir = |tree: &String| {
+        if tree == SHELL_STATE { guest.own_files.state.clone() } else { tree.into() }
+    };
+    let mut command = helper("trees", &action);
+    command.args(trees.iter().map(dir));
+    let spawn = |command| guest.processes.spawn_beside_the_frozen(command, &User::of_the_guest());
+    converse(guest, command, spawn, WORKSPACE.as_ref(), channel).await
+}
+
+fn helper(word: &str, action: &impl serde::Serialize) -> Command {
+    let mut command = Command::new(PROGRAM);
+    command.arg(word).arg(serde_json::to_string(action).unwrap_or_default()).env_clear();
+    command
+}
+
+/// Joins the channel to a helper that works on `path`.
+async fn converse(
+    guest: &Guest,
+    mut command: Command,
+    spawn: impl FnOnce(Command) -> Result<Child, Failure>,
+    path: &Path,
+    channel: &mut Channel,
+) -> Result<Reply, Failure> {
+    let failed = |error| Failure::io(path.display(), error);
+    let (stdin, child_stdin) = Stream::to_child().map_err(failed)?;
+    let (stdout, child_stdout) = Stream::from_child().map_err(failed)?;
+    let (stderr, child_stderr) = Stream::from_child().map_err(failed)?;
+    command.stdin(child_stdin).stdout(child_stdout).stderr(child_stderr);
+    let child = spawn(command)?;
+
+    let Channel { sender, receiver } = channel;
+    // The helper's input comes in counted chunks, so that it can tell an end from an interruption.
+    let input = async move {
+        let chunk = async |bytes: &[u8]| {
+            stdin.write_all(&(bytes.len() as u32).to_le_bytes()).await?;
+            stdin.write_all(bytes).await
+        };
+        if read_input(
+            receiver,
+            async |bytes| if bytes.is_empty() { Ok(()) } else { chunk(bytes).await },
+        )
+        .await
+        {
+            let _ = chunk(&[]).await;
+        }
+        drop(stdin);
+        std::future::pending().await
+    };
+    let output = async {
+        while let bytes @ [_, ..] = &stdout.read().await[..] {
+            sender.data(bytes).await.ok()?;
+        }
+        let mut verdict = Vec::new();
+        while let bytes @ [_, ..] = &stderr.read().await[..] {
+            verdict.extend_from_slice(bytes);
+        }
+        serde_json::from_slice::<Reply>(&verdict).ok()
+    };
+    let verdict = tokio::select! {
+        verdict = input => verdict,
+        verdict = output => verdict,
+        () = sender.interrupted() => None,
+    };
+    if verdict.is_none() {
+        // With its pipes closed, the helper removes what it had begun to write.
+        drop((stdout, stderr));
+        let _ = tokio::time::timeout(Duration::from_secs(5), child.wait()).await;
+        child.signal(Signal::KILL);
+    }
+    match verdict {
+        Some(Reply::Failed(failure)) if failure.kind == FailureKind::NoSpace => {
+            Err(Failure { in_memory: guest.limits.is_scratch(path), ..failure })
+        }
+        Some(verdict) => Ok(verdict),
+        None => Err(Failure::new(
+            FailureKind::Other,
+            format!("{}: the operation was killed before its end", path.display()),
+        )),
+    }
+}

@@ -1,0 +1,93 @@
+//! A job's log: a ring in a file, behind the count of all bytes ever written.
+
+use std::cell::Cell;
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use sandbox_protocol::MAX_PAYLOAD;
+
+const CAPACITY: u64 = 16 << 20;
+/// Two little-endian u64: the bytes written, and the first that is still kept.
+const HEADER: u64 = 16;
+
+pub struct JobLog {
+    file: File,
+    written: Cell<u64>,
+    first: Cell<u64>,
+}
+
+impl JobLog {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        let file = crate::storage::state_files::open_file(
+            File::options().read(true).write(true).create(true).truncate(false),
+            path,
+        )?;
+        let number = |offset| {
+            let mut bytes = [0; 8];
+            Cell::new(
+                file.read_exact_at(&mut bytes, offset).map_or(0, |()| u64::from_le_bytes(bytes)),
+            )
+        };
+        Ok(Self { written: number(0), first: number(8), file })
+    }
+
+    pub fn written(&self) -> u64 {
+        self.written.get()
+    }
+
+    /// Never fails the job: what cannot be written counts as dropped, with all before it.
+    pub fn append(&self, bytes: &[u8]) {
+        let at = self.written() % CAPACITY;
+        let (before_wrap, after_wrap) = bytes.split_at(bytes.len().min((CAPACITY - at) as usize));
+        let stored = self
+            .file
+            .write_all_at(before_wrap, HEADER + at)
+            .and_then(|()| self.file.write_all_at(after_wrap, HEADER));
+        let written = self.written() + bytes.len() as u64;
+        self.written.set(written);
+        self.first.set(if stored.is_ok() {
+            self.first.get().max(written.saturating_sub(CAPACITY))
+        } else {
+            written
+        });
+        let _ = self
+            .file
+            .write_all_at(&[written.to_le_bytes(), self.first.get().to_le_bytes()].concat(), 0);
+    }
+
+    /// Some bytes from `position` on, and how many before them are no longer kept.
+    pub fn read(&self, position: u64) -> io::Result<(u64, Vec<u8>)> {
+        let start = position.max(self.first.get());
+        let at = start % CAPACITY;
+        let mut bytes = vec![
+            0;
+            self.written().saturating_sub(start).min(CAPACITY - at).min(MAX_PAYLOAD as u64)
+                as usize
+        ];
+        self.file.read_exact_at(&mut bytes, HEADER + at)?;
+        Ok((start - position, bytes))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_oldest_bytes_are_dropped_and_counted_also_after_reopening() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("log");
+        let all: Vec<u8> = (0..CAPACITY + 70_001).map(|index| (index % 251) as u8).collect();
+        let log = JobLog::open(&path).unwrap();
+        all.chunks(60_000).for_each(|chunk| log.append(chunk));
+        let log = JobLog::open(&path).unwrap();
+        let (dropped, mut kept) = log.read(0).unwrap();
+        while dropped + (kept.len() as u64) < log.written() {
+            kept.extend(log.read(dropped + kept.len() as u64).unwrap().1);
+        }
+        assert_eq!(dropped, 70_001);
+        assert!(kept == all[70_001..]);
+    }
+}

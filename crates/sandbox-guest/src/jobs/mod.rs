@@ -1,0 +1,4 @@
+//! Background jobs: commands that outlive their caller.
+
+pub mod log;
+pub mod requests;

@@ -1,0 +1,3 @@
+//! The ports on which the sandbox's programs listen.
+
+pub mod forward;

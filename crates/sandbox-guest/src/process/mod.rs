@@ -1,0 +1,6 @@
+//! Starting, finding and killing processes, and the guest's ends of their pipes and terminals.
+
+pub mod children;
+pub mod mark;
+pub mod stream;
+pub mod tree;

@@ -1,0 +1,123 @@
+//! Finding the processes that a command started.
+//!
+//! While its first process lives, they are all below it. Once that has ended they are the guest's
+//! children, like those of every other command, and are told apart by their [`Mark`].
+
+use std::collections::HashMap;
+use std::os::unix::fs::MetadataExt;
+
+use rustix::process::{Pid, getpid};
+
+use super::mark::Mark;
+use crate::storage::state_files::BOOT;
+
+/// Each process's children, and whether they live.
+struct Table(HashMap<Pid, Vec<(Pid, bool)>>);
+
+impl Table {
+    fn read() -> Self {
+        let mut children: HashMap<Pid, Vec<(Pid, bool)>> = HashMap::new();
+        for entry in std::fs::read_dir("/proc").into_iter().flatten().flatten() {
+            let Some(pid) =
+                entry.file_name().to_str().and_then(|name| Pid::from_raw(name.parse().ok()?))
+            else {
+                continue;
+            };
+            if let Some((parent, alive)) =
+                std::fs::read(entry.path().join("stat")).ok().and_then(|stat| parse_stat(&stat))
+            {
+                children.entry(parent).or_default().push((pid, alive));
+            }
+        }
+        Self(children)
+    }
+
+    /// Those that live, of `roots` and all below them.
+    fn living(mut self, mut pending: Vec<(Pid, bool)>) -> Vec<Pid> {
+        let mut found = Vec::new();
+        while let Some((pid, alive)) = pending.pop() {
+            pending.extend(self.0.remove(&pid).unwrap_or_default());
+            if alive {
+                found.push(pid);
+            }
+        }
+        found
+    }
+}
+
+/// Every live process that the guest has started, directly or not.
+pub fn all() -> Vec<Pid> {
+    Table::read().living(vec![(getpid(), false)])
+}
+
+/// As [`all`], and the services of an image's own init, such as s6. The guest's own ancestors are left out.
+pub fn all_and_services() -> Vec<Pid> {
+    let identity = |path: &str| std::fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
+    // With the host's pid namespace, process 1 is not the sandbox's.
+    let init_is_inside =
+        identity(&format!("/proc/1/root{BOOT}")).is_some_and(|boot| Some(boot) == identity(BOOT));
+    if !init_is_inside {
+        return all();
+    }
+    let mut ancestors = vec![getpid()];
+    let parent_of = |pid: &Pid| {
+        parse_stat(&std::fs::read(format!("/proc/{}/stat", pid.as_raw_nonzero())).ok()?)
+    };
+    while let Some((parent, _)) = ancestors.last().and_then(parent_of) {
+        ancestors.push(parent);
+    }
+    let mut found = Table::read().living(vec![(ancestors[ancestors.len() - 1], false)]);
+    found.retain(|pid| !ancestors.contains(pid));
+    found
+}
+
+/// The live processes that were started by the one with this mark. `first` is that one, unless it has ended.
+pub fn started_by(first: Option<Pid>, mark: Mark) -> Vec<Pid> {
+    let table = Table::read();
+    let mut adopters = vec![getpid(), Pid::INIT];
+    adopters.dedup();
+    let adopted = adopters.iter().filter_map(|adopter| table.0.get(adopter)).flatten().copied();
+    let orphans = adopted.filter(|(pid, _)| Some(*pid) != first && Mark::of(*pid) == Some(mark));
+    let roots = orphans.chain(first.map(|pid| (pid, false))).collect();
+    table.living(roots)
+}
+
+/// Whether each of its threads is stopped or dead.
+pub fn stands_still(pid: Pid) -> bool {
+    let threads = std::fs::read_dir(format!("/proc/{}/task", pid.as_raw_nonzero()));
+    threads.into_iter().flatten().flatten().all(|thread| {
+        let stat = std::fs::read(thread.path().join("stat")).unwrap_or_default();
+        let state = stat.rsplit(|byte| *byte == b')').next().and_then(|rest| rest.get(1));
+        state.is_none_or(|state| b"TtZX".contains(state))
+    })
+}
+
+/// The parent, and whether the process lives. A zombie whose other threads run on still does.
+fn parse_stat(stat: &[u8]) -> Option<(Pid, bool)> {
+    let after_name = std::str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?;
+    let mut fields = after_name.split_ascii_whitespace();
+    let (state, parent) = (fields.next()?, Pid::from_raw(fields.next()?.parse().ok()?)?);
+    Some((
+        parent,
+        !matches!(state, "Z" | "X")
+            || fields.nth(15).is_some_and(|threads| threads != "1" && threads != "0"),
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_process_cannot_hide_behind_its_name() {
+        let stat = b"7 (a) Z 1 (\xff) S 42 7 7 0 -1 0 0 0 0 0 0 0 0 0 20 0 1 0";
+        assert_eq!(parse_stat(stat), Some((Pid::from_raw(42).unwrap(), true)));
+    }
+
+    #[test]
+    fn a_zombie_is_dead_unless_its_threads_run() {
+        let stat = |threads| format!("7 (a) Z 42 7 7 0 -1 0 0 0 0 0 0 0 0 0 20 0 {threads} 0");
+        assert!(!parse_stat(stat(1).as_bytes()).unwrap().1);
+        assert!(parse_stat(stat(3).as_bytes()).unwrap().1);
+    }
+}

@@ -1,0 +1,92 @@
+//! `guest connect`: joins the stream of an engine's exec to the serving guest.
+
+use std::io::{self, ErrorKind};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::{Errno, ioctl_fionbio, read, write};
+
+use crate::storage::state_files::SOCKET;
+
+/// Under an image's own init, the guest starts some time after the container.
+const PATIENCE: Duration = Duration::from_secs(45);
+
+/// Bytes on their way in one direction.
+struct Flow<'a> {
+    from: BorrowedFd<'a>,
+    to: BorrowedFd<'a>,
+    buffer: Vec<u8>,
+    pending: std::ops::Range<usize>,
+}
+
+impl<'a> Flow<'a> {
+    fn new(from: BorrowedFd<'a>, to: BorrowedFd<'a>) -> Self {
+        Self { from, to, buffer: vec![0; 256 << 10], pending: 0..0 }
+    }
+
+    fn interest(&self) -> PollFd<'a> {
+        match self.pending.is_empty() {
+            true => PollFd::from_borrowed_fd(self.from, PollFlags::IN),
+            false => PollFd::from_borrowed_fd(self.to, PollFlags::OUT),
+        }
+    }
+
+    /// Moves what it can without blocking. False at the end of the stream.
+    fn advance(&mut self) -> Result<bool, Errno> {
+        if self.pending.is_empty() {
+            self.pending = 0..read(self.from, &mut self.buffer[..])?;
+            if self.pending.is_empty() {
+                return Ok(false);
+            }
+        }
+        self.pending.start += write(self.to, &self.buffer[self.pending.clone()])?;
+        Ok(true)
+    }
+}
+
+pub fn run() -> io::Result<()> {
+    let socket = connect()?;
+    let (stdin, stdout) = (rustix::stdio::stdin(), rustix::stdio::stdout());
+    ioctl_fionbio(&socket, true)?;
+    ioctl_fionbio(stdout, true)?;
+    let _ = rustix::pipe::fcntl_setpipe_size(stdout, 1 << 20);
+    let mut flows = [Flow::new(stdin, socket.as_fd()), Flow::new(socket.as_fd(), stdout)];
+    loop {
+        let mut ready = [flows[0].interest(), flows[1].interest()];
+        rustix::io::retry_on_intr(|| poll(&mut ready, None))?;
+        for (flow, ready) in flows.iter_mut().zip(&ready) {
+            if !ready.revents().is_empty()
+                && !matches!(flow.advance(), Ok(true) | Err(Errno::AGAIN | Errno::INTR))
+            {
+                return Ok(());
+            }
+        }
+    }
+}
+
+fn connect() -> io::Result<UnixStream> {
+    let started = Instant::now();
+    // If the guest is pid 1 it listens within moments, or its socket was deleted.
+    let guest_is_init = std::fs::read("/proc/1/cmdline")
+        .is_ok_and(|line| line.starts_with(crate::storage::state_files::PROGRAM.as_bytes()));
+    let patience = if guest_is_init { Duration::from_secs(3) } else { PATIENCE };
+    loop {
+        match UnixStream::connect(SOCKET) {
+            Err(error)
+                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused)
+                    && started.elapsed() < patience =>
+            {
+                std::thread::sleep(
+                    (started.elapsed() / 10)
+                        .clamp(Duration::from_millis(1), Duration::from_millis(100)),
+                );
+            }
+            result => {
+                return result
+                    .map_err(|error| io::Error::new(error.kind(), format!("{SOCKET}: {error}")));
+            }
+        }
+    }
+}

@@ -1,0 +1,6 @@
+//! Accepting streams from hosts, dispatching their requests, and deciding when to exit.
+
+pub mod bridge;
+pub mod lifetime;
+pub mod listener;
+pub mod socket;

@@ -1,0 +1,84 @@
+//! A file's content without its holes, in the form that [`sandbox_protocol::snapshots`] describes.
+
+use std::fs::File;
+use std::io::{self, Cursor, Read, Seek};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::Path;
+
+use crate::files::holes;
+
+pub struct Content {
+    file: File,
+    size: u64,
+    /// Each one's offset and length.
+    stretches: Vec<(u64, u64)>,
+}
+
+impl Content {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        let file = File::options()
+            .read(true)
+            .custom_flags(libc::O_NONBLOCK | libc::O_NOFOLLOW)
+            .open(path)?;
+        let size = file.metadata()?.len();
+        let stretches = holes::extents(&file, size);
+        Ok(Self { file, size, stretches })
+    }
+
+    pub fn length(&self) -> u64 {
+        8 + self.stretches.iter().map(|(_, length)| 16 + length).sum::<u64>()
+    }
+
+    pub fn reader(&self) -> impl Read {
+        let numbers = Cursor::new(self.size.to_le_bytes().to_vec());
+        Reader { file: &self.file, numbers, stretch: (0, 0), ahead: &self.stretches }
+    }
+}
+
+struct Reader<'a> {
+    file: &'a File,
+    /// These come before what is left of `stretch`.
+    numbers: Cursor<Vec<u8>>,
+    stretch: (u64, u64),
+    ahead: &'a [(u64, u64)],
+}
+
+impl Read for Reader<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if let length @ 1.. = self.numbers.read(buffer)? {
+            return Ok(length);
+        }
+        if let (offset, left @ 1..) = self.stretch {
+            let length = left.min(buffer.len() as u64);
+            self.file.read_exact_at(&mut buffer[..length as usize], offset)?;
+            self.stretch = (offset + length, left - length);
+            return Ok(length as usize);
+        }
+        let Some(&(offset, length)) = self.ahead.split_off_first() else { return Ok(0) };
+        self.stretch = (offset, length);
+        self.numbers = Cursor::new([offset, length].map(u64::to_le_bytes).concat());
+        self.numbers.read(buffer)
+    }
+}
+
+/// Gives the empty `file` all of `content`.
+pub fn fill(mut file: &File, mut content: io::Take<impl Read>) -> io::Result<()> {
+    let size = number(&mut content)?;
+    let mut end = 0;
+    while content.limit() > 0 {
+        let (offset, length) = (number(&mut content)?, number(&mut content)?);
+        if offset != end {
+            file.seek(io::SeekFrom::Start(offset))?;
+        }
+        if io::copy(&mut (&mut content).take(length), &mut file)? != length {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        end = offset.saturating_add(length);
+    }
+    if end == size { Ok(()) } else { file.set_len(size) }
+}
+
+fn number(input: &mut impl Read) -> io::Result<u64> {
+    let mut bytes = [0; 8];
+    input.read_exact(&mut bytes).map(|()| u64::from_le_bytes(bytes))
+}

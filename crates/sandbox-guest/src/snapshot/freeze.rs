@@ -1,0 +1,66 @@
+//! Holding every process still while a snapshot is taken, and holding new work back meanwhile.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use sandbox_protocol::{Reply, Sender};
+use tokio::sync::RwLock;
+use tokio::time::{Instant, sleep};
+
+use crate::guest::Guest;
+use crate::process::tree;
+
+/// A process in an uninterruptible call stops only when that ends, and writes nothing more after it.
+const STOP_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long a rollback waits for commands in flight. It cuts off those that take longer.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct Freezer {
+    /// A freeze holds it.
+    lock: RwLock<()>,
+    /// Each operation in flight has a clone.
+    in_flight: Rc<()>,
+}
+
+impl Freezer {
+    pub fn is_frozen(&self) -> bool {
+        self.lock.try_read().is_err()
+    }
+
+    pub async fn thawed(&self) {
+        drop(self.lock.read().await);
+    }
+
+    /// Counts an operation as in flight until the result is dropped.
+    pub fn admit(&self) -> Rc<()> {
+        self.in_flight.clone()
+    }
+}
+
+/// Until the host closes the channel, as it also does by dying.
+pub async fn serve(guest: &Guest, drain: bool, sender: &Sender) {
+    let _held = guest.freezer.lock.write().await;
+    let deadline = Instant::now() + DRAIN_TIMEOUT;
+    while drain && Rc::strong_count(&guest.freezer.in_flight) > 1 && Instant::now() < deadline {
+        sleep(Duration::from_millis(1)).await;
+    }
+    let deadline = Instant::now() + STOP_TIMEOUT;
+    loop {
+        // Parents come first, so that no shell sees its job stop.
+        // An init needs its services running to stop, so a rollback leaves them be.
+        let mut moving = if drain { tree::all() } else { tree::all_and_services() };
+        moving.retain(|pid| !tree::stands_still(*pid));
+        guest.processes.freeze(&moving);
+        if moving.is_empty() || Instant::now() > deadline {
+            break;
+        }
+        sleep(Duration::from_millis(1)).await;
+    }
+    if sender.message(&Reply::Done).await.is_ok() {
+        sender.interrupted().await;
+    }
+    if !guest.lifetime.is_stopped() {
+        guest.processes.thaw();
+    }
+}

@@ -1,0 +1,184 @@
+//! Making directories what a snapshot had. All that needs space is made first, under other names.
+
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{CWD, FileType, Mode};
+use sandbox_fs::Locked;
+use sandbox_protocol::Failure;
+use sandbox_protocol::snapshots::{self, Entry, Node, Place, Step};
+
+use super::content;
+use super::sync::Changed;
+use super::trees::{STAGING, Trees};
+use crate::files::attributes;
+
+/// Each tree's directory for what is new. Dropping it removes them.
+struct Staging<'a>(&'a Trees);
+
+impl Staging<'_> {
+    fn dir(&self, tree: u16) -> PathBuf {
+        self.0.top(tree).join(STAGING)
+    }
+
+    /// Of the step with this number.
+    fn path(&self, place: &Place, number: u64) -> PathBuf {
+        self.dir(place.tree).join(number.to_string())
+    }
+
+    fn steps(&self) -> PathBuf {
+        self.dir(0).join("steps")
+    }
+
+    fn clear(&self) {
+        for top in &self.0.tops {
+            let _ = sandbox_fs::remove_all(&top.join(STAGING), Locked::Unlock);
+        }
+    }
+}
+
+impl Drop for Staging<'_> {
+    fn drop(&mut self) {
+        self.clear();
+    }
+}
+
+pub fn rewrite(
+    trees: &Trees,
+    input: &mut impl BufRead,
+    out: &mut impl Write,
+) -> Result<(), Failure> {
+    let (staging, broken) = (Staging(trees), |error| Failure::io("the snapshot", error));
+    staging.clear();
+    for top in &trees.tops {
+        let dir = top.join(STAGING);
+        in_writable_dir(&dir, || DirBuilder::new().mode(0o700).create(&dir))
+            .map_err(|error| Failure::io(top.display(), error))?;
+    }
+    stage(&staging, input)?;
+    out.write_all(b"!").and_then(|()| out.flush()).map_err(broken)?;
+    // Any end but the host's own is an error.
+    input.read_to_end(&mut Vec::new()).map_err(broken)?;
+
+    let mut steps = BufReader::new(File::open(staging.steps()).map_err(broken)?);
+    let (mut dirs, mut number, mut changed) = (Vec::new(), 0, Changed::default());
+    while let Some(step) = snapshots::read(&mut steps).map_err(broken)? {
+        number += 1;
+        let Some(place) = place_of(&step) else { break };
+        let path = trees.path(place);
+        carry_out(&staging, &step, number, &path)
+            .map_err(|error| Failure::io(path.display(), error))?;
+        changed.note(&step, &path);
+        if let Step::Put(entry, attributes, _) | Step::Adjust(entry, attributes) = step
+            && entry.node == Node::Directory
+        {
+            dirs.push((entry, attributes));
+        }
+    }
+    staging.clear();
+    // A directory's time and mode come last, since all else changes the one and may need the other.
+    for (entry, attributes) in dirs.iter().rev() {
+        let path = trees.path(&entry.place);
+        match attributes::adjust(&path, entry, attributes) {
+            // The top is the runtime's, which may not be this user's to change.
+            Err(error) if !entry.place.path.is_empty() => {
+                return Err(Failure::io(path.display(), error));
+            }
+            _ => {}
+        }
+    }
+    changed.sync(trees).map_err(broken)
+}
+
+fn place_of(step: &Step) -> Option<&Place> {
+    match step {
+        Step::Remove(place) | Step::Link(place, _) => Some(place),
+        Step::Put(entry, ..) | Step::Adjust(entry, _) => Some(&entry.place),
+        Step::Ready => None,
+    }
+}
+
+fn stage(staging: &Staging<'_>, input: &mut impl BufRead) -> Result<(), Failure> {
+    let broken = |error| Failure::io("the snapshot", error);
+    let mut steps = BufWriter::new(File::create_new(staging.steps()).map_err(broken)?);
+    for number in 1.. {
+        let step = snapshots::read(input)
+            .and_then(|step| step.ok_or(io::ErrorKind::UnexpectedEof.into()))
+            .map_err(broken)?;
+        match &step {
+            Step::Ready => break,
+            Step::Put(entry, attributes, length) => {
+                let path = staging.path(&entry.place, number);
+                let adjust = || {
+                    if entry.node == Node::Directory {
+                        Ok(())
+                    } else {
+                        attributes::adjust(&path, entry, attributes)
+                    }
+                };
+                make(&path, entry, input.take(*length))
+                    .and_then(|()| adjust())
+                    .map_err(|error| Failure::io(staging.0.path(&entry.place).display(), error))?;
+            }
+            _ => {}
+        }
+        snapshots::write(&mut steps, &step).map_err(broken)?;
+    }
+    steps.flush().map_err(broken)
+}
+
+fn make(path: &Path, entry: &Entry, content: io::Take<impl Read>) -> io::Result<()> {
+    match &entry.node {
+        Node::Directory => fs::create_dir(path),
+        Node::File { .. } => content::fill(&File::create_new(path)?, content),
+        Node::Link(target) => symlink(std::ffi::OsStr::from_bytes(target), path),
+        Node::Pipe => {
+            Ok(rustix::fs::mknodat(CWD, path, FileType::Fifo, Mode::RUSR | Mode::WUSR, 0)?)
+        }
+        Node::Other | Node::Mount => Err(io::ErrorKind::InvalidData.into()),
+    }
+}
+
+fn carry_out(staging: &Staging<'_>, step: &Step, number: u64, path: &Path) -> io::Result<()> {
+    match step {
+        Step::Remove(_) => remove(staging.0, path),
+        Step::Put(entry, ..) => {
+            in_writable_dir(path, || fs::rename(staging.path(&entry.place, number), path))
+        }
+        Step::Link(place, to) => {
+            let first = staging.0.path(&Place { tree: place.tree, path: to.clone() });
+            in_writable_dir(path, || fs::hard_link(&first, path))
+        }
+        Step::Adjust(entry, attributes) if entry.node != Node::Directory => {
+            attributes::adjust(path, entry, attributes)
+        }
+        _ => Ok(()),
+    }
+}
+
+/// A guest that is not root must first give itself the right to change the directory that `path` is in.
+fn in_writable_dir(path: &Path, change: impl Fn() -> io::Result<()>) -> io::Result<()> {
+    match (change(), path.parent()) {
+        (Err(error), Some(dir)) if error.kind() == io::ErrorKind::PermissionDenied => {
+            let mode = fs::symlink_metadata(dir)?.mode();
+            fs::set_permissions(dir, Permissions::from_mode(mode | 0o700))?;
+            change()
+        }
+        (result, _) => result,
+    }
+}
+
+fn remove(trees: &Trees, path: &Path) -> io::Result<()> {
+    if trees.is_mount_point(path) {
+        return Ok(());
+    }
+    if !trees.holds_a_mount_point(path) {
+        return in_writable_dir(path, || sandbox_fs::remove_all(path, Locked::Unlock));
+    }
+    let children: Vec<PathBuf> =
+        fs::read_dir(path)?.map(|child| Ok(child?.path())).collect::<io::Result<_>>()?;
+    children.iter().try_for_each(|child| remove(trees, child))
+}

@@ -1,0 +1,70 @@
+//! The directories that a request is about, and what in them is no part of a snapshot.
+
+use std::collections::HashSet;
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+use sandbox_protocol::Failure;
+use sandbox_protocol::snapshots::Place;
+
+use crate::storage::state_files::STATE;
+
+/// In a tree's top, while it is rewritten.
+pub const STAGING: &str = ".sandbox-restore.part";
+
+pub struct Trees {
+    pub tops: Vec<PathBuf>,
+    mount_points: HashSet<PathBuf>,
+}
+
+impl Trees {
+    pub fn new(tops: Vec<PathBuf>) -> Result<Self, Failure> {
+        for top in &tops {
+            // A root that was saved may have a link there, which could lead into a mount.
+            sandbox_fs::open_dir(top, true).map_err(|error| Failure::io(top.display(), error))?;
+        }
+        let table = fs::read("/proc/self/mountinfo")
+            .map_err(|error| Failure::io("the table of mounts", error))?;
+        let points = table
+            .split(|byte| *byte == b'\n')
+            .filter_map(|line| line.split(|byte| *byte == b' ').nth(4));
+        Ok(Self { tops, mount_points: points.map(unescaped).collect() })
+    }
+
+    pub fn top(&self, tree: u16) -> &Path {
+        self.tops.get(usize::from(tree)).map_or("/nowhere".as_ref(), PathBuf::as_path)
+    }
+
+    pub fn path(&self, place: &Place) -> PathBuf {
+        let top = self.top(place.tree);
+        if place.path.is_empty() { top.into() } else { top.join(OsStr::from_bytes(&place.path)) }
+    }
+
+    pub fn is_mount_point(&self, path: &Path) -> bool {
+        self.mount_points.contains(path)
+    }
+
+    pub fn holds_a_mount_point(&self, path: &Path) -> bool {
+        self.mount_points.iter().any(|point| point.starts_with(path))
+    }
+
+    /// For a name in a tree's top. Jobs end with their sandbox, and their logs go too.
+    pub fn passes_over(&self, tree: u16, name: &OsStr) -> bool {
+        name == STAGING
+            || (self.top(tree).starts_with(STATE) && name.as_bytes().starts_with(b"job-"))
+    }
+}
+
+/// The table writes a space, and a few others, as a backslash and three octal digits.
+fn unescaped(field: &[u8]) -> PathBuf {
+    let mut pieces = field.split(|byte| *byte == b'\\');
+    let mut path = pieces.next().unwrap_or_default().to_vec();
+    for piece in pieces {
+        let (digits, rest) = piece.split_at(piece.len().min(3));
+        path.extend(u8::from_str_radix(&String::from_utf8_lossy(digits), 8));
+        path.extend(rest);
+    }
+    OsString::from_vec(path).into()
+}

@@ -1,0 +1,3 @@
+//! The users that commands run as.
+
+pub mod setup;
