@@ -7,14 +7,15 @@ use std::rc::Rc;
 use sandbox_protocol::{BOOT_FORMAT, Boot};
 use tokio::sync::Semaphore;
 
-use crate::command::first_login::FirstLogin;
-use crate::jobs::requests::Jobs;
-use crate::network::{self, Network};
+use crate::jobs::table::Jobs;
+use crate::network::resolver;
+use crate::network::state::Network;
 use crate::process::children::Processes;
+use crate::process::tree;
 use crate::resources::limit_monitor::Limits;
 use crate::resources::{cgroup, rlimits};
 use crate::server::lifetime::Lifetime;
-use crate::shell::environment::{self, DEFAULT_PATH};
+use crate::shell::environment;
 use crate::shell::{Logins, Sessions, Shells, Starts};
 use crate::snapshot::checkpoints::Checkpoints;
 use crate::snapshot::freeze::Freezer;
@@ -25,26 +26,25 @@ use crate::users::setup::Users;
 pub struct Guest {
     pub boot_id: String,
     /// The image's variables: what a login starts from.
-    pub env: BTreeMap<String, String>,
+    pub env: Rc<BTreeMap<String, String>>,
     /// The directory that an empty `cwd` stands for.
     pub start: String,
     pub cgroup_limits: BTreeMap<String, Option<u64>>,
     pub users: Users,
-    pub processes: Processes,
+    pub processes: Rc<Processes>,
     /// A permit for each forwarded connection.
     pub connections: Semaphore,
-    pub shells: Shells,
+    pub shells: Rc<Shells>,
     pub logins: Logins,
-    pub first_login: FirstLogin,
     pub sessions: Sessions,
     pub starts: Starts,
     pub jobs: Jobs,
     pub own_files: OwnFiles,
-    pub limits: Limits,
-    pub lifetime: Lifetime,
+    pub limits: Rc<Limits>,
+    pub lifetime: Rc<Lifetime>,
     pub freezer: Freezer,
     pub checkpoints: Checkpoints,
-    pub network: Network,
+    pub network: Rc<Network>,
 }
 
 impl Guest {
@@ -59,8 +59,9 @@ impl Guest {
         let dir = state_files::dir(&boot.incarnation);
         // Without it the state lasts until the next stop, and each failed save says so.
         let _ = state_files::prepare(&dir);
-        let env = environment::of_image(&boot);
-        let shells = Shells::find(&format!("{}:{DEFAULT_PATH}", env["PATH"]));
+        let env = Rc::new(environment::of_image(&boot));
+        let processes = Rc::new(Processes::new(rlimits::settle())?);
+        let limits = Rc::new(Limits::open(boot.scratch.clone()));
         let here = || Some(std::env::current_dir().ok()?.to_str()?.to_owned());
         let start = boot.start.clone().or_else(here).unwrap_or_else(|| "/".into());
         let mut random = [0; 8];
@@ -68,28 +69,33 @@ impl Guest {
         let guest = Rc::new(Self {
             boot_id: format!("{:016x}", u64::from_ne_bytes(random)),
             users: Users::prepare(&boot),
-            processes: Processes::new(rlimits::settle())?,
+            shells: Rc::new(Shells::new(env.clone(), processes.clone(), limits.clone())),
             connections: Semaphore::new(rlimits::most_connections()),
-            logins: Logins::new(),
-            first_login: FirstLogin::new(boot.pristine),
+            logins: Logins::new(boot.pristine),
             sessions: Sessions::new(dir.clone(), !boot.private),
             starts: Starts::default(),
             jobs: Jobs::load(dir.clone()),
             own_files: OwnFiles::new(boot_file, dir),
-            limits: Limits::open(boot.scratch.clone()),
-            lifetime: Lifetime::new(&boot),
+            lifetime: Rc::new(Lifetime::new(&boot)),
             freezer: Freezer::default(),
             checkpoints: Checkpoints::default(),
-            network: Network::new(),
+            network: Rc::new(Network::new()),
             cgroup_limits: cgroup::limits(),
             start,
             env,
-            shells,
+            processes,
+            limits,
         });
         if boot.offline {
             // Without it a lookup fails all the same, and a gate tries again and says why it cannot.
-            let _ = network::answer_lookups(&guest);
+            let _ = resolver::ensure_started(&guest.network);
         }
         Ok(guest)
+    }
+
+    /// Whether any process runs, apart from the spare shells.
+    pub fn has_processes(&self) -> bool {
+        let spares = self.shells.spare_pids();
+        tree::all().iter().any(|pid| !spares.contains(pid))
     }
 }

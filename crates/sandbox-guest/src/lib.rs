@@ -31,7 +31,7 @@ pub fn main() -> ExitCode {
         Some("archive") => archive::run(),
         Some("connect") => server::bridge::run(),
         Some("file") => files::operations::run(),
-        Some("trees") => files::operations::run_on_trees(),
+        Some("trees") => snapshot::run(),
         _ => Err(std::io::Error::other("this program is started by `sandbox`, not by hand")),
     };
     match result {

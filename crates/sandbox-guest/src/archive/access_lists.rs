@@ -10,7 +10,7 @@ use std::path::Path;
 use rustix::fs::XattrFlags;
 use rustix::io::Errno;
 
-use super::CAPABILITY;
+use super::form::CAPABILITY;
 use crate::files::attributes::ACCESS_LISTS;
 
 const ACCESS_LIST: &[u8] = b"system.posix_acl_access";

@@ -4,6 +4,7 @@
 //! It is no child of its caller's, and so says on stderr how it ended.
 
 pub mod access_lists;
+pub mod form;
 pub mod pack;
 pub mod unpack;
 
@@ -14,34 +15,11 @@ use rustix::process::{Resource, Rlimit, setrlimit};
 use sandbox_fs::Locked;
 use sandbox_fs::archive::Reader;
 
-use crate::files::attributes;
+use form::Form;
 
 const BUFFER: usize = 256 << 10;
 /// The name of each directory in an archive is held in memory.
 const MAX_MEMORY: u64 = 2 << 30;
-/// The attribute of a directory that hides all that lower layers have in it.
-const OPAQUE: &str = "user.overlay.opaque";
-const CAPABILITY: &[u8] = b"security.capability";
-
-#[derive(Clone, Copy, PartialEq)]
-enum Form {
-    Plain,
-    /// An image's layer, in which a name that starts with `.wh.` deletes a lower layer's file.
-    Layer,
-    /// An overlay's upper directory as it is: a device deletes, and a directory may have the attribute [`OPAQUE`].
-    Upper,
-    /// As `Upper`, but unpacked into a mounted overlay, by deleting what it deletes or hides.
-    Replay,
-}
-
-impl Form {
-    /// Whether files of this form keep the extended attribute `name`.
-    ///
-    /// The overlay's own attributes could redirect a lookup. A plain copy may be on the host, where a capability has no place.
-    fn keeps(self, name: &[u8]) -> bool {
-        attributes::is_layer_content(name) || (name == CAPABILITY && self != Self::Plain)
-    }
-}
 
 pub fn run() -> io::Result<()> {
     setrlimit(Resource::As, Rlimit { current: Some(MAX_MEMORY), maximum: Some(MAX_MEMORY) })?;

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use sandbox_fs::archive::{Kind, Member, Writer};
 
-use super::{Form, OPAQUE};
+use super::form::{Form, OPAQUE};
 use crate::files::{attributes, holes};
 
 /// It writes nothing at all if there is nothing at `top`.

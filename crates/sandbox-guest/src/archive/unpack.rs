@@ -12,7 +12,8 @@ use sandbox_fs::Locked;
 use sandbox_fs::archive::{Kind, Member, Reader};
 use sandbox_protocol::snapshots::Time;
 
-use super::{Form, OPAQUE, access_lists};
+use super::access_lists;
+use super::form::{Form, OPAQUE};
 use crate::files::{attributes, holes};
 
 const MAX_BYTES: u64 = 32 << 30;

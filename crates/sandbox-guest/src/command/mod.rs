@@ -1,7 +1,8 @@
 //! Running a command or a terminal, and the login that it starts from.
 
 pub mod exec;
-pub mod first_login;
 pub mod late_output;
+pub mod login;
 pub mod profile;
+pub mod run;
 pub mod terminal;

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use sandbox_protocol::{Ending, Exec, Failure, FailureKind, Finding, Variables};
 
-use super::exec::{self, Ran};
+use super::run::{self, Ran};
 use crate::guest::Guest;
 use crate::process::stream::Stream;
 use crate::shell::dump::{Key, State, is_name};
@@ -40,7 +40,7 @@ const OF_A_PROMPT: [&str; 13] = [
 
 /// The state that the profile leaves. `findings` is told of what went wrong.
 pub async fn read(
-    guest: &Rc<Guest>,
+    guest: &Guest,
     user: &Rc<User>,
     findings: &mut Vec<Finding>,
 ) -> Result<State, Failure> {
@@ -49,20 +49,19 @@ pub async fn read(
 
 /// As [`read`], after the state that the profile found.
 pub async fn read_with_start(
-    guest: &Rc<Guest>,
+    guest: &Guest,
     user: &Rc<User>,
     findings: &mut Vec<Finding>,
 ) -> Result<(Rc<State>, State), Failure> {
     let mut skipped = |what: String| findings.push(Finding::Skipped { what });
-    let shell = guest.shells.interactive(guest, user)?;
+    let shell = guest.shells.interactive(user)?;
     // The command that waits for the profile gets this one.
-    guest.shells.add_spare(guest, user, &Rc::default());
+    guest.shells.add_spare(user, &Rc::default());
     let mut ran = run(guest, user, shell, TIMEOUT_MS).await;
     if let Some(trouble) = trouble(&ran) {
         // What hangs or starts another shell is mostly behind a test for an interactive one.
         ran =
-            run(guest, user, guest.shells.take(guest, user, &Primer::default())?, SHORT_TIMEOUT_MS)
-                .await;
+            run(guest, user, guest.shells.take(user, &Primer::default())?, SHORT_TIMEOUT_MS).await;
         skipped(match ran.report.after {
             Some(_) => format!(
                 "the login profile's part for terminals, such as ~/.bashrc, which {trouble}"
@@ -98,7 +97,7 @@ pub fn unread(guest: &Guest, user: &User) -> State {
 }
 
 fn variables(guest: &Guest, user: &User) -> Variables {
-    let mut env = guest.env.clone();
+    let mut env = (*guest.env).clone();
     env.retain(|name, _| {
         is_name(name.as_bytes()) && !["PWD", "OLDPWD", "SHLVL", "_"].contains(&name.as_str())
     });
@@ -109,7 +108,7 @@ fn variables(guest: &Guest, user: &User) -> Variables {
     Variables(env.into_iter().collect())
 }
 
-async fn run(guest: &Rc<Guest>, user: &Rc<User>, shell: Shell, timeout_ms: u64) -> Ran {
+async fn run(guest: &Guest, user: &Rc<User>, shell: Shell, timeout_ms: u64) -> Ran {
     let exec = Exec {
         // A terminal starts there too, and a profile may name a file from there.
         cwd: if is_open_to(user, &guest.start) { guest.start.clone() } else { "/".into() },
@@ -118,10 +117,15 @@ async fn run(guest: &Rc<Guest>, user: &Rc<User>, shell: Shell, timeout_ms: u64) 
         timeout_ms: Some(timeout_ms),
         ..Exec::default()
     };
-    let mut launch = Launch::bare(guest, user.clone(), exec, include_bytes!("login.sh").to_vec());
+    let mut launch = Launch::bare(
+        guest.shells.flavour(),
+        user.clone(),
+        exec,
+        include_bytes!("login.sh").to_vec(),
+    );
     let input = async |stdin: Stream| drop(stdin.write_all(b" ").await);
     let ignore = async |_: &[u8]| {};
-    exec::run(guest, &mut launch, shell, input, ignore, ignore, std::future::pending()).await
+    run::run(guest, &mut launch, shell, input, ignore, ignore, std::future::pending()).await
 }
 
 fn is_open_to(user: &User, dir: &str) -> bool {

@@ -1,36 +1,31 @@
 //! An interactive shell on a pseudo-terminal. It starts from the saved state and commits nothing.
 
-use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
-use std::rc::Rc;
+use std::os::fd::AsRawFd;
 use std::time::Duration;
 
-use rustix::fs::{Mode, OFlags};
 use rustix::process::Signal;
-use rustix::pty::{OpenptFlags, openpt, ptsname, unlockpt};
-use rustix::termios::{Winsize, tcsetwinsize};
 use sandbox_protocol::{Channel, Ending, Failure, Finished, Input, Packet, Reply};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
 use super::late_output;
 use crate::guest::Guest;
+use crate::process::pty::{self, failed};
 use crate::process::stream::Stream;
 use crate::shell::{FEED_FD, Flavour, Launch};
-use crate::users::setup::User;
 
 const END_OF_FILE: &[u8] = b"\x04";
 
 pub async fn serve(
-    guest: &Rc<Guest>,
+    guest: &Guest,
     launch: Launch,
     rows: u16,
     columns: u16,
     channel: &mut Channel,
 ) -> Result<Reply, Failure> {
-    let (keyboard, screen, slave) = open(&launch.user, rows, columns)?;
+    let (keyboard, screen, slave) = pty::open(&launch.user, rows, columns)?;
     let (feed, child_feed) = launch.user.as_owner(Stream::to_child).map_err(failed)?;
-    let mut command = guest.shells.command(guest, &launch.user)?;
+    let mut command = guest.shells.command(&launch.user)?;
     let rc_file = format!("/proc/self/fd/{FEED_FD}");
     match guest.shells.flavour() {
         Flavour::Bash => command.args(["--rcfile", &rc_file, "-i"]),
@@ -53,7 +48,7 @@ pub async fn serve(
         while let Ok(packet) = receiver.next().await {
             match (&packet, packet.message()) {
                 (Packet::Data(bytes), _) => drop(keyboard.write_all(bytes).await),
-                (_, Ok(Input::Resize { rows, columns })) => resize(&keyboard, rows, columns),
+                (_, Ok(Input::Resize { rows, columns })) => pty::resize(&keyboard, rows, columns),
                 // Typed before the shell is at its prompt, the key is lost, so it is repeated.
                 (_, Ok(Input::End)) => {
                     while keyboard.write_all(END_OF_FILE).await.is_ok() {
@@ -91,39 +86,4 @@ pub async fn serve(
         cwd: launch.dir(),
         findings: launch.findings,
     }))
-}
-
-/// Gives the keyboard, the screen, and the end for a child.
-pub fn open(user: &User, rows: u16, columns: u16) -> Result<(Stream, Stream, OwnedFd), Failure> {
-    let streams = pair(user).and_then(|(master, slave)| {
-        Ok((Stream::new(master.try_clone()?)?, Stream::new(master)?, slave))
-    });
-    let (keyboard, screen, slave) = streams.map_err(failed)?;
-    resize(&keyboard, rows, columns);
-    Ok((keyboard, screen, slave))
-}
-
-fn failed(error: io::Error) -> Failure {
-    Failure::io("cannot open a terminal", error)
-}
-
-fn pair(user: &User) -> io::Result<(OwnedFd, OwnedFd)> {
-    let master = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
-    unlockpt(&master)?;
-    let slave = rustix::fs::open(
-        ptsname(&master, Vec::new())?,
-        OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC,
-        Mode::empty(),
-    )?;
-    if let Some(ids) = &user.switch {
-        rustix::fs::fchown(&slave, Some(ids.uid), None)?;
-    }
-    Ok((master, slave))
-}
-
-fn resize(terminal: &Stream, rows: u16, columns: u16) {
-    let _ = tcsetwinsize(
-        terminal.fd(),
-        Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 },
-    );
 }

@@ -2,6 +2,7 @@
 
 pub mod attributes;
 pub mod changes;
+pub mod helper;
 pub mod holes;
 pub mod operations;
 pub mod requests;

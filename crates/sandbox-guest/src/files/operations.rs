@@ -1,7 +1,7 @@
-//! `guest file ACTION PATH`: one file operation. Content is on stdin or stdout, the verdict on stderr.
+//! `guest file ACTION PATH`: one file operation.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -11,29 +11,18 @@ use rustix::fs::Access;
 use sandbox_fs::Locked;
 use sandbox_fs::tree::{self, Staged, Unpacking};
 use sandbox_protocol::changes::copy_and_digest;
-use sandbox_protocol::{Failure, FailureKind, FileAction, MAX_PAYLOAD, Metadata, Reply};
+use sandbox_protocol::{Failure, FailureKind, FileAction, Metadata};
 
 use super::changes;
-use crate::snapshot;
+use super::helper::{self, Input};
 
 /// Longer than a helper takes for the digest of the largest file that can be edited.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
 
-type Input = BufReader<Chunks<io::StdinLock<'static>>>;
-
 pub fn run() -> io::Result<()> {
-    let mut arguments = std::env::args_os().skip(2);
-    let action = serde_json::from_slice(arguments.next().unwrap_or_default().as_encoded_bytes())?;
-    let path = PathBuf::from(arguments.next().unwrap_or_default());
-    as_helper(|input, output| act(action, &path, input, output))
-}
-
-/// `guest trees ACTION DIR…`
-pub fn run_on_trees() -> io::Result<()> {
-    let mut arguments = std::env::args_os().skip(2);
-    let action = serde_json::from_slice(arguments.next().unwrap_or_default().as_encoded_bytes())?;
-    let trees: Vec<PathBuf> = arguments.map(PathBuf::from).collect();
-    as_helper(|input, output| snapshot::act(action, trees, input, output))
+    helper::run(|action, mut paths, input, output| {
+        act(action, &paths.pop().unwrap_or_default(), input, output)
+    })
 }
 
 fn act(
@@ -66,48 +55,6 @@ fn act(
             FailureKind::Unsupported,
             "this sandbox runs an older guest, which cannot do that",
         )),
-    }
-}
-
-fn as_helper(
-    work: impl FnOnce(&mut Input, &mut BufWriter<File>) -> Result<(), Failure>,
-) -> io::Result<()> {
-    // A stop closes its pipes, and it then removes what it had begun to write. The signal would not let it.
-    // SAFETY: ignoring a signal runs no code of ours.
-    unsafe { libc::signal(libc::SIGTERM, libc::SIG_IGN) };
-    let mut input =
-        BufReader::with_capacity(MAX_PAYLOAD, Chunks { input: io::stdin().lock(), left: Some(0) });
-    let mut output = BufWriter::with_capacity(
-        MAX_PAYLOAD,
-        File::from(io::stdout().as_fd().try_clone_to_owned()?),
-    );
-    let result = work(&mut input, &mut output);
-    output.flush()?;
-    // The guest reads the verdict only after the end of the content.
-    drop(output);
-    rustix::stdio::dup2_stdout(io::stderr())?;
-    io::stderr()
-        .write_all(&serde_json::to_vec(&result.map_or_else(Reply::Failed, |()| Reply::Done))?)
-}
-
-/// Length-prefixed chunks up to an empty one. Any other end is an error.
-struct Chunks<R> {
-    input: R,
-    left: Option<usize>,
-}
-
-impl<R: Read> Read for Chunks<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.left == Some(0) {
-            let mut length = [0; 4];
-            self.input.read_exact(&mut length)?;
-            self.left = Some(u32::from_le_bytes(length) as usize).filter(|length| *length > 0);
-        }
-        let Some(left) = self.left else { return Ok(0) };
-        let length = left.min(buffer.len());
-        self.input.read_exact(&mut buffer[..length])?;
-        self.left = Some(left - length);
-        Ok(length)
     }
 }
 

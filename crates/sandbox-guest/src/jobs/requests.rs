@@ -1,25 +1,17 @@
-//! Commands that outlive their caller.
+//! Starting a job, typing on its terminal, waiting for it, and sending its log.
 
-use std::cell::{Cell, OnceCell, RefCell};
-use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use sandbox_protocol::{Ending, Failure, FailureKind, Job, Reply, Sender};
-use tokio::sync::{Notify, watch};
 
-use super::log::JobLog;
-use crate::command::exec::{self, Ran};
-use crate::command::terminal;
+use super::table::Entry;
+use crate::command::run::{Ran, not_started, run};
 use crate::guest::Guest;
-use crate::process::children::Child;
-use crate::process::stream::Stream;
+use crate::process::pty;
 use crate::shell::{Launch, Shell};
-use crate::storage::state_files::{self, Loaded};
+use crate::storage::state_files;
 
-/// Older finished jobs are forgotten, which bounds the space that logs take.
-const KEPT_FINISHED: usize = 64;
 const SHOWN_COMMAND: usize = 200;
 /// A job's terminal has no window, so it is wide enough for few lines to be broken.
 const ROWS: u16 = 50;
@@ -27,103 +19,9 @@ const COLUMNS: u16 = 200;
 /// How long a terminal that is full may take to make room.
 const TYPING: Duration = Duration::from_secs(10);
 
-struct Entry {
-    /// Also changes with each write to the log.
-    job: watch::Sender<Job>,
-    log: JobLog,
-    kill: Notify,
-    /// Its shell, by which all that it started is found. A job of an earlier boot has none.
-    shell: OnceCell<Child>,
-    /// Of its terminal, while it runs on one.
-    keyboard: RefCell<Option<Rc<Stream>>>,
-    /// Grows with the time at which it finished.
-    place: Cell<u64>,
-}
-
-pub struct Jobs {
-    dir: PathBuf,
-    entries: RefCell<BTreeMap<u64, Rc<Entry>>>,
-    places: Cell<u64>,
-}
-
-impl Jobs {
-    /// Takes up the jobs of earlier boots. Those that were running then have no ending.
-    pub fn load(dir: PathBuf) -> Self {
-        let jobs = Self { dir, entries: RefCell::default(), places: Cell::new(0) };
-        let mut files: Vec<_> =
-            std::fs::read_dir(&jobs.dir).into_iter().flatten().flatten().collect();
-        // A job's file was last written when it finished.
-        files.sort_by_cached_key(|file| file.metadata().and_then(|file| file.modified()).ok());
-        for file in files {
-            let number = file
-                .file_name()
-                .to_str()
-                .and_then(|name| name.strip_prefix("job-")?.strip_suffix(".json")?.parse().ok());
-            if let Some(number) = number
-                && let Ok(Loaded::Found(job)) = state_files::load::<Job>(&file.path())
-            {
-                let _ = jobs.add(number, Job { running: false, ..job });
-            }
-        }
-        jobs
-    }
-
-    pub fn list(&self) -> Vec<Job> {
-        self.entries.borrow().values().map(|entry| entry.job.borrow().clone()).collect()
-    }
-
-    fn path(&self, number: u64, extension: &str) -> PathBuf {
-        self.dir.join(format!("job-{number}.{extension}"))
-    }
-
-    fn add(&self, number: u64, job: Job) -> std::io::Result<Rc<Entry>> {
-        let entry = Rc::new(Entry {
-            job: watch::Sender::new(job),
-            log: JobLog::open(&self.path(number, "log"))?,
-            kill: Notify::new(),
-            shell: OnceCell::new(),
-            keyboard: RefCell::default(),
-            place: Cell::new(self.next_place()),
-        });
-        self.entries.borrow_mut().insert(number, entry.clone());
-        Ok(entry)
-    }
-
-    fn next_place(&self) -> u64 {
-        self.places.replace(self.places.get() + 1)
-    }
-
-    /// The first to have finished go first, so a long job's result outlasts the short ones beside it.
-    fn forget_the_oldest(&self) {
-        let mut finished: Vec<(u64, u64)> = Vec::new();
-        for (number, entry) in self.entries.borrow().iter() {
-            if !entry.job.borrow().running {
-                finished.push((entry.place.get(), *number));
-            }
-        }
-        finished.sort();
-        finished.iter().rev().skip(KEPT_FINISHED).for_each(|(_, number)| self.forget(*number));
-    }
-
-    fn forget(&self, number: u64) {
-        self.entries.borrow_mut().remove(&number);
-        for extension in ["json", "log"] {
-            let _ = std::fs::remove_file(self.path(number, extension));
-        }
-    }
-
-    fn get(&self, id: &str) -> Result<Rc<Entry>, Failure> {
-        let entry =
-            self.entries.borrow().values().find(|entry| entry.job.borrow().id == id).cloned();
-        entry.ok_or_else(|| {
-            Failure::new(FailureKind::NotFound, format!("this sandbox has no job {id:?}"))
-        })
-    }
-}
-
 pub fn start(guest: &Rc<Guest>, mut launch: Launch) -> Result<Reply, Failure> {
     let jobs = &guest.jobs;
-    let number = jobs.entries.borrow().keys().next_back().map_or(1, |last| last + 1);
+    let number = jobs.next_number();
     jobs.forget_the_oldest();
     let mask = launch.forwarded.mask();
     let mut shown = [mask.push(&launch.script), mask.finish()].concat();
@@ -150,19 +48,12 @@ pub fn start(guest: &Rc<Guest>, mut launch: Launch) -> Result<Reply, Failure> {
             entry.log.append(&mask.push(bytes));
             entry.job.send_modify(|_| {});
         };
-        let Ran { mut finished, report, .. } = exec::run(
-            &guest,
-            &mut launch,
-            shell,
-            async |_| {},
-            append,
-            append,
-            entry.kill.notified(),
-        )
-        .await;
+        let Ran { mut finished, report, .. } =
+            run(&guest, &mut launch, shell, async |_| {}, append, append, entry.kill.notified())
+                .await;
         entry.keyboard.take();
         // Its caller is long gone, so the log and the status must say it.
-        if let Some(failure) = exec::not_started(&finished, &report) {
+        if let Some(failure) = not_started(&finished, &report) {
             append(format!("sandbox: {failure}\n").as_bytes()).await;
             finished.ending = Ending::Exited(126);
         }
@@ -178,11 +69,11 @@ pub fn start(guest: &Rc<Guest>, mut launch: Launch) -> Result<Reply, Failure> {
 
 fn shell_for(guest: &Guest, launch: &Launch, entry: &Entry) -> Result<Shell, Failure> {
     if !launch.exec.on_terminal {
-        return guest.shells.take(guest, &launch.user, &launch.primer);
+        return guest.shells.take(&launch.user, &launch.primer);
     }
-    let (keyboard, screen, terminal) = terminal::open(&launch.user, ROWS, COLUMNS)?;
+    let (keyboard, screen, terminal) = pty::open(&launch.user, ROWS, COLUMNS)?;
     entry.keyboard.replace(Some(keyboard.into()));
-    guest.shells.on_terminal(guest, &launch.user, screen, terminal)
+    guest.shells.on_terminal(&launch.user, screen, terminal)
 }
 
 pub async fn type_in(guest: &Guest, id: &str, text: &str) -> Result<Reply, Failure> {

@@ -3,13 +3,12 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
-use std::rc::Rc;
 use std::time::Duration;
 
 use rustix::process::{Pid, test_kill_process};
 use tokio::time::{Instant, sleep};
 
-use crate::guest::Guest;
+use super::listeners::Doors;
 use crate::process::tree;
 
 /// They outlive the programs that they start, and seldom look anything up themselves.
@@ -45,34 +44,34 @@ impl Clients {
     fn allow_for_unlisted(&self, time: Duration) {
         self.unlisted.set(self.unlisted.get().max(Some(Instant::now() + time)));
     }
-}
 
-/// Any program that runs now may be the one that has just been given an address.
-pub fn note_lookup(guest: &Rc<Guest>) {
-    let (clients, all) = (&guest.network.clients, tree::all());
-    if all.len() > MAX_PROCESSES {
-        clients.allow_for_unlisted(FOR_A_CROWD);
-    } else {
-        let program = |pid: Pid| {
-            let name = std::fs::read_to_string(format!("/proc/{pid}/comm")).ok()?;
-            (!SHELLS.contains(&name.trim())).then(|| (pid, name.trim().to_owned()))
-        };
-        let programs: Vec<_> = all.into_iter().filter_map(program).collect();
-        if programs.is_empty() {
-            clients.allow_for_unlisted(FOR_A_SHELL);
+    /// Any program that runs now may be the one that has just been given an address.
+    pub fn note_lookup(&self) {
+        let all = tree::all();
+        if all.len() > MAX_PROCESSES {
+            self.allow_for_unlisted(FOR_A_CROWD);
+        } else {
+            let program = |pid: Pid| {
+                let name = std::fs::read_to_string(format!("/proc/{pid}/comm")).ok()?;
+                (!SHELLS.contains(&name.trim())).then(|| (pid, name.trim().to_owned()))
+            };
+            let programs: Vec<_> = all.into_iter().filter_map(program).collect();
+            if programs.is_empty() {
+                self.allow_for_unlisted(FOR_A_SHELL);
+            }
+            self.running.borrow_mut().extend(programs);
         }
-        clients.running.borrow_mut().extend(programs);
     }
-    if !clients.is_watched.replace(true) {
-        tokio::task::spawn_local(watch(guest.clone()));
-    }
-}
 
-async fn watch(guest: Rc<Guest>) {
-    let clients = &guest.network.clients;
-    while guest.network.doors.close_brief(clients.any()) {
-        sleep(LOOK).await;
+    /// Closes the brief listeners as their clients end, and returns when none is left. Only one call watches at a time.
+    pub async fn watch(&self, doors: &Doors) {
+        if self.is_watched.replace(true) {
+            return;
+        }
+        while doors.close_brief(self.any()) {
+            sleep(LOOK).await;
+        }
+        self.running.borrow_mut().clear();
+        self.is_watched.set(false);
     }
-    clients.running.borrow_mut().clear();
-    clients.is_watched.set(false);
 }

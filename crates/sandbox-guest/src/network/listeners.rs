@@ -8,18 +8,16 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::io;
 use std::net::Ipv4Addr;
-use std::rc::Rc;
 use std::time::Duration;
 
-use sandbox_protocol::Share;
-use sandbox_protocol::gate::{Answer, Ask, Carried, Traffic, carry};
+use sandbox_protocol::gate::Answer;
 use sha1::{Digest, Sha1};
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio::task::{JoinHandle, spawn_local};
-use tokio::time::{Instant, sleep};
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::task::JoinHandle;
+use tokio::time::Instant;
 
 use super::dns::Found;
-use crate::guest::Guest;
+use super::refusals::Refusals;
 
 /// Beyond these, the name that has gone unused the longest loses its address.
 const MAX_NAMES: usize = 512;
@@ -72,6 +70,63 @@ impl Doors {
         names.get(name).filter(|name| name.round == self.round()).map(|name| name.ports.clone())
     }
 
+    /// Listens for `host`, which is allowed on `ports`, and gives the answer to its lookup. `accept` serves each new listener.
+    pub fn open(
+        &self,
+        host: &str,
+        ports: Vec<u16>,
+        round: u64,
+        refusals: &Refusals,
+        accept: impl Fn(TcpListener, u16) -> JoinHandle<()>,
+    ) -> Found {
+        let mut names = self.names.borrow_mut();
+        let mut name = names.remove(host).unwrap_or_else(|| Name {
+            address: address_for(host, |address| {
+                names.values().any(|name| name.address == address)
+            }),
+            ports: Vec::new(),
+            round,
+            used: Instant::now(),
+            expected: 0,
+            doors: HashMap::new(),
+        });
+        name.doors.retain(|port, _| ports.contains(port) || USUAL_PORTS.contains(port));
+        let were_open: Vec<u16> = name.doors.keys().copied().collect();
+        let mut taken = None;
+        for &port in ports.iter().chain(&USUAL_PORTS) {
+            let is_brief = port == 80 || !ports.contains(&port);
+            if let Some(door) = name.doors.get_mut(&port) {
+                door.is_brief = is_brief;
+                continue;
+            }
+            match listen(name.address, port) {
+                Ok(listener) => {
+                    let accepting = accept(listener, port);
+                    name.doors.insert(port, Door { is_brief, has_served: false, accepting });
+                }
+                Err(_) if !ports.contains(&port) => {}
+                Err(error) if error.kind() == io::ErrorKind::AddrInUse => taken = Some(port),
+                Err(error) => refusals.note_port(port, &error),
+            }
+        }
+        if let Some(port) = taken {
+            refusals.note(host, Some(port), Some(port_is_taken(port)));
+            // No client will come to the doors that have just been opened.
+            name.doors.retain(|port, _| were_open.contains(port));
+            if !name.doors.is_empty() {
+                names.insert(host.into(), Name { ports, round, ..name });
+            }
+            return Found::NoSuchName;
+        }
+        if names.len() >= MAX_NAMES {
+            let oldest = names.values().map(|name| name.used).min();
+            names.retain(|_, name| Some(name.used) != oldest);
+        }
+        let (address, expected) = (name.address, name.expected.saturating_add(1));
+        names.insert(host.into(), Name { ports, round, used: Instant::now(), expected, ..name });
+        Found::Address(address)
+    }
+
     /// Closes the brief doors that no client can need any more. True if any is left.
     pub fn close_brief(&self, has_clients: bool) -> bool {
         let mut any_is_left = false;
@@ -86,7 +141,7 @@ impl Doors {
     }
 
     /// Once every client has come, the brief doors that none came to are of no use.
-    fn note_connection(&self, name: &str, port: u16, may_come_again: bool) {
+    pub fn note_connection(&self, name: &str, port: u16, may_come_again: bool) {
         if let Some(name) = self.names.borrow_mut().get_mut(name) {
             (name.used, name.expected) = (Instant::now(), name.expected.saturating_sub(1));
             name.doors.entry(port).and_modify(|door| door.has_served = true);
@@ -95,54 +150,6 @@ impl Doors {
             }
         }
     }
-}
-
-/// Listens for `host`, which is allowed on `ports`, and gives the answer to its lookup.
-pub fn open(guest: &Rc<Guest>, host: &str, ports: Vec<u16>, round: u64) -> Found {
-    let mut names = guest.network.doors.names.borrow_mut();
-    let mut name = names.remove(host).unwrap_or_else(|| Name {
-        address: address_for(host, |address| names.values().any(|name| name.address == address)),
-        ports: Vec::new(),
-        round,
-        used: Instant::now(),
-        expected: 0,
-        doors: HashMap::new(),
-    });
-    name.doors.retain(|port, _| ports.contains(port) || USUAL_PORTS.contains(port));
-    let were_open: Vec<u16> = name.doors.keys().copied().collect();
-    let mut taken = None;
-    for &port in ports.iter().chain(&USUAL_PORTS) {
-        let is_brief = port == 80 || !ports.contains(&port);
-        if let Some(door) = name.doors.get_mut(&port) {
-            door.is_brief = is_brief;
-            continue;
-        }
-        match listen(name.address, port) {
-            Ok(listener) => {
-                let accepting = spawn_local(accept(guest.clone(), listener, host.into(), port));
-                name.doors.insert(port, Door { is_brief, has_served: false, accepting });
-            }
-            Err(_) if !ports.contains(&port) => {}
-            Err(error) if error.kind() == io::ErrorKind::AddrInUse => taken = Some(port),
-            Err(error) => guest.network.refusals.note_port(port, &error),
-        }
-    }
-    if let Some(port) = taken {
-        guest.network.refusals.note(host, Some(port), Some(port_is_taken(port)));
-        // No client will come to the doors that have just been opened.
-        name.doors.retain(|port, _| were_open.contains(port));
-        if !name.doors.is_empty() {
-            names.insert(host.into(), Name { ports, round, ..name });
-        }
-        return Found::NoSuchName;
-    }
-    if names.len() >= MAX_NAMES {
-        let oldest = names.values().map(|name| name.used).min();
-        names.retain(|_, name| Some(name.used) != oldest);
-    }
-    let (address, expected) = (name.address, name.expected.saturating_add(1));
-    names.insert(host.into(), Name { ports, round, used: Instant::now(), expected, ..name });
-    Found::Address(address)
 }
 
 /// In the form in which the gate reports a connection that failed.
@@ -172,44 +179,6 @@ fn listen(address: Ipv4Addr, port: u16) -> io::Result<TcpListener> {
     socket.set_reuseaddr(true)?;
     socket.bind((address, port).into())?;
     socket.listen(1024)
-}
-
-async fn accept(guest: Rc<Guest>, listener: TcpListener, host: Rc<str>, port: u16) {
-    let network = &guest.network;
-    loop {
-        let Ok((socket, _)) = listener.accept().await else {
-            // Out of descriptors, most likely, until some connection ends.
-            sleep(Duration::from_millis(100)).await;
-            continue;
-        };
-        network.doors.note_connection(&host, port, network.clients.remember_addresses());
-        // Further connections wait in the listener's queue.
-        let Ok(turn) = network.connections.clone().acquire_owned().await else { return };
-        let (guest, host) = (guest.clone(), host.clone());
-        spawn_local(async move {
-            pass_on(&guest, socket, &host, port).await;
-            drop(turn);
-        });
-    }
-}
-
-async fn pass_on(guest: &Guest, mut socket: TcpStream, host: &str, port: u16) {
-    let refusals = &guest.network.refusals;
-    let _ = socket.set_nodelay(true);
-    if let Some(link) = guest.network.gate() {
-        let mut channel = link.open(Share::Connections).await;
-        let _ = channel.sender.message(&Ask::Connect { name: host.into(), port }).await;
-        let (reader, writer) = socket.split();
-        match carry(&mut channel, reader, writer, &Traffic::default()).await {
-            Carried::Whole => return,
-            Carried::Cut(None) if link.failure().is_none() => {}
-            Carried::Cut(answer) => refusals.note(host, Some(port), answer),
-        }
-    } else {
-        refusals.note(host, Some(port), None);
-    }
-    // A reset, so that a download that was cut does not look whole.
-    let _ = rustix::net::sockopt::set_socket_linger(&socket, Some(Duration::ZERO));
 }
 
 #[cfg(test)]

@@ -11,46 +11,52 @@ use sandbox_protocol::gate::{Answer, Ask};
 use tokio::net::UdpSocket;
 use tokio::task::spawn_local;
 
+use super::connections::accept;
 use super::dns::{Found, Question};
-use super::{clients, listeners};
-use crate::guest::Guest;
+use super::state::Network;
 use crate::storage::state_files;
 
 /// Further questions are dropped, and their programs ask again.
 const MAX_WAITING: usize = 1024;
 
-/// Listens on port 53. Until [`reserve_port`], a name server that a command starts may take over.
-pub fn start(guest: &Rc<Guest>) -> io::Result<Rc<UdpSocket>> {
+/// Starts the name server, unless it runs, and gives its socket. Until [`reserve_port`], a command's own server may take over.
+pub fn ensure_started(network: &Rc<Network>) -> io::Result<&UdpSocket> {
+    if let Some(socket) = network.name_server.get() {
+        return Ok(socket);
+    }
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
     let socket = net::socket_with(AddressFamily::INET, SocketType::DGRAM, flags, None)?;
     set_socket_reuseaddr(&socket, true)?;
     net::bind(&socket, &SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 53))?;
-    let (socket, guest) = (Rc::new(UdpSocket::from_std(socket.into())?), guest.clone());
-    let listening = socket.clone();
-    spawn_local(async move {
-        let mut buffer = [0; 512];
-        loop {
-            let Ok((length, asker)) = socket.recv_from(&mut buffer).await else { continue };
-            if Rc::strong_count(&socket) > MAX_WAITING {
-                continue;
-            }
-            let (socket, guest, packet) =
-                (socket.clone(), guest.clone(), buffer[..length].to_vec());
-            spawn_local(async move {
-                let Some(question) = Question::read(&packet) else { return };
-                let found = if question.is_for_an_address() {
-                    look_up(&guest, &question.name).await
-                } else {
-                    Found::Nothing
-                };
-                let _ = socket.send_to(&question.answer(found), asker).await;
-                if matches!(found, Found::Address(_)) {
-                    clients::note_lookup(&guest);
-                }
-            });
+    let socket = Rc::new(UdpSocket::from_std(socket.into())?);
+    spawn_local(serve(network.clone(), socket.clone()));
+    Ok(network.name_server.get_or_init(|| socket))
+}
+
+async fn serve(network: Rc<Network>, socket: Rc<UdpSocket>) {
+    let mut buffer = [0; 512];
+    loop {
+        let Ok((length, asker)) = socket.recv_from(&mut buffer).await else { continue };
+        if Rc::strong_count(&socket) > MAX_WAITING {
+            continue;
         }
-    });
-    Ok(listening)
+        let (socket, network, packet) =
+            (socket.clone(), network.clone(), buffer[..length].to_vec());
+        spawn_local(async move {
+            let Some(question) = Question::read(&packet) else { return };
+            let found = if question.is_for_an_address() {
+                look_up(&network, &question.name).await
+            } else {
+                Found::Nothing
+            };
+            // A program that gets no answer asks again.
+            let _ = socket.send_to(&question.answer(found), asker).await;
+            if matches!(found, Found::Address(_)) {
+                network.clients.note_lookup();
+                network.clients.watch(&network.doors).await;
+            }
+        });
+    }
 }
 
 /// Keeps commands off the port, since answers now lead to the gate.
@@ -65,8 +71,7 @@ pub fn rival() -> Option<String> {
     (first != Ipv4Addr::LOCALHOST.to_string()).then(|| first.into())
 }
 
-async fn look_up(guest: &Rc<Guest>, name: &str) -> Found {
-    let network = &guest.network;
+async fn look_up(network: &Rc<Network>, name: &str) -> Found {
     // No rule is for these, so that a lookup of one is worth no notice.
     let own = rustix::system::uname();
     if name.rsplit('.').next() == Some("localhost")
@@ -88,7 +93,11 @@ async fn look_up(guest: &Rc<Guest>, name: &str) -> Found {
         channel.receiver.message().await.ok()
     };
     match ask.await {
-        Some(Answer::Ports { ports }) => listeners::open(guest, name, ports, round),
+        Some(Answer::Ports { ports }) => {
+            let accept =
+                |listener, port| spawn_local(accept(network.clone(), listener, name.into(), port));
+            network.doors.open(name, ports, round, &network.refusals, accept)
+        }
         answer => {
             network.refusals.note(name, None, answer);
             Found::NoSuchName

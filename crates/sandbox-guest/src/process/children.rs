@@ -162,10 +162,6 @@ impl Processes {
         }
     }
 
-    pub fn any_but(&self, spared: &[Pid]) -> bool {
-        tree::all().iter().any(|pid| !spared.contains(pid))
-    }
-
     pub async fn terminate_all(&self) {
         let deadline = Instant::now() + STOP_GRACE;
         // A rollback has saved the files as they are, so nothing more may be written.

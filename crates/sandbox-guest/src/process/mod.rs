@@ -2,5 +2,6 @@
 
 pub mod children;
 pub mod mark;
+pub mod pty;
 pub mod stream;
 pub mod tree;

@@ -8,8 +8,6 @@ use sandbox_protocol::{Boot, Link};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep};
 
-use crate::guest::Guest;
-
 /// How long a private sandbox waits for its owner to connect.
 const OWNER_TIMEOUT: Duration = Duration::from_secs(30);
 /// However short the idle time-out, whoever started the sandbox gets this long to reach it.
@@ -75,52 +73,48 @@ impl Lifetime {
     pub async fn stopped(&self) {
         let _ = self.stopped.subscribe().wait_for(|stopped| *stopped).await;
     }
-}
 
-/// Makes `link` the owner's stream of a private sandbox.
-pub fn end_with(guest: &Rc<Guest>, link: Link) {
-    if guest.lifetime.private && !guest.lifetime.owned.replace(true) {
-        let guest = guest.clone();
-        tokio::task::spawn_local(async move {
-            link.ended().await;
-            guest.lifetime.stop();
-        });
+    /// Makes `link` the owner's stream of a private sandbox.
+    pub fn end_with(self: &Rc<Self>, link: Link) {
+        if self.private && !self.owned.replace(true) {
+            let lifetime = self.clone();
+            tokio::task::spawn_local(async move {
+                link.ended().await;
+                lifetime.stop();
+            });
+        }
     }
-}
 
-/// Resolves when the guest should end.
-pub async fn expired(guest: &Guest) {
-    let lifetime = &guest.lifetime;
-    let unowned = async {
-        sleep(OWNER_TIMEOUT).await;
-        !lifetime.owned.get()
-    };
-    tokio::select! {
-        () = lifetime.stopped() => {}
-        true = unowned, if lifetime.private => {}
-        () = idle(guest) => {}
-        () = sleep(lifetime.longest.unwrap_or_default()), if lifetime.longest.is_some() => {}
+    /// Resolves when the guest should end.
+    pub async fn expired(&self, has_processes: impl Fn() -> bool) {
+        let unowned = async {
+            sleep(OWNER_TIMEOUT).await;
+            !self.owned.get()
+        };
+        tokio::select! {
+            () = self.stopped() => {}
+            true = unowned, if self.private => {}
+            () = self.idle(has_processes) => {}
+            () = sleep(self.longest.unwrap_or_default()), if self.longest.is_some() => {}
+        }
     }
-}
 
-async fn idle(guest: &Guest) {
-    let lifetime = &guest.lifetime;
-    let Some(timeout) = lifetime.idle_timeout else { return std::future::pending().await };
-    let _ = tokio::time::timeout(timeout.max(FIRST_CONTACT), lifetime.touched.notified()).await;
-    loop {
-        let left = lifetime
-            .active
-            .get()
-            .map_or(Duration::ZERO, |active| timeout.saturating_sub(active.elapsed()));
-        if !left.is_zero() {
-            sleep(left).await;
-        } else if lifetime.operations.get() > 0
-            || guest.processes.any_but(&guest.shells.spare_pids())
-        {
-            // Every process is the guest's descendant, so the end of the last one is a touch.
-            lifetime.touched.notified().await;
-        } else {
-            return;
+    async fn idle(&self, has_processes: impl Fn() -> bool) {
+        let Some(timeout) = self.idle_timeout else { return std::future::pending().await };
+        let _ = tokio::time::timeout(timeout.max(FIRST_CONTACT), self.touched.notified()).await;
+        loop {
+            let left = self
+                .active
+                .get()
+                .map_or(Duration::ZERO, |active| timeout.saturating_sub(active.elapsed()));
+            if !left.is_zero() {
+                sleep(left).await;
+            } else if self.operations.get() > 0 || has_processes() {
+                // Every process is the guest's descendant, so the end of the last one is a touch.
+                self.touched.notified().await;
+            } else {
+                return;
+            }
         }
     }
 }

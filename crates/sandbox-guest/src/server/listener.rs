@@ -13,12 +13,11 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::{LocalSet, spawn_local};
 
-use super::{lifetime, socket};
-use crate::command::exec;
+use super::socket;
+use crate::command::{exec, login};
 use crate::guest::Guest;
-use crate::ports::forward;
+use crate::ports::{forward, listening};
 use crate::resources::usage;
-use crate::snapshot::{checkpoints, freeze};
 use crate::{files, jobs, network};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -44,13 +43,13 @@ pub fn run(kind: Listener) -> io::Result<()> {
         spawn_local(async move {
             let reaped = || {
                 reaper.lifetime.touch();
-                reaper.own_files.after_an_exit(&reaper);
+                reaper.own_files.after_an_exit(&reaper.sessions);
             };
             reaper.processes.reap(reaped).await
         });
         tokio::select! {
             () = accept(&guest, listener, kind) => {}
-            () = lifetime::expired(&guest) => {}
+            () = guest.lifetime.expired(|| guest.has_processes()) => {}
             _ = terminate.recv() => {}
         }
         // Streams go first: a command ended by a stop has no result that a host should believe.
@@ -130,12 +129,12 @@ async fn serve_channel(guest: Rc<Guest>, link: Link, mut channel: Channel) {
         if in_flight.is_none() {
             guest.freezer.thawed().await;
         }
-        guest.own_files.before_work(&guest);
+        guest.own_files.before_work(&guest.sessions);
     }
     let result = match request {
         Request::Hello { owner, .. } => {
             if owner {
-                lifetime::end_with(&guest, link);
+                guest.lifetime.end_with(link);
             }
             Ok(Reply::Welcome(Welcome {
                 version: VERSION,
@@ -157,19 +156,25 @@ async fn serve_channel(guest: Rc<Guest>, link: Link, mut channel: Channel) {
                     | FileAction::Unpack
                     | FileAction::Remove { .. }
             ) {
-                guest.first_login.keep(&guest).await;
+                login::keep_first(&guest).await;
             }
             files::requests::serve(&guest, user.as_deref(), &cwd, &path, action, &mut channel).await
         }
         Request::Freeze { drain } => {
-            guest.own_files.before_work(&guest);
-            return freeze::serve(&guest, drain, &channel.sender).await;
+            guest.own_files.before_work(&guest.sessions);
+            return guest
+                .freezer
+                .serve(&guest.processes, &guest.lifetime, drain, &channel.sender)
+                .await;
         }
         Request::Checkpoint { id } => {
-            checkpoints::note(&guest, id);
+            // A process that has a file mapped can write to it without changing its times.
+            if !guest.has_processes() {
+                guest.checkpoints.record(id);
+            }
             Ok(Reply::Done)
         }
-        Request::RootUnchanged { id } => checkpoints::check(&guest, &id).await,
+        Request::RootUnchanged { id } => guest.checkpoints.check(&id).await,
         Request::AwaitThaw => {
             guest.freezer.thawed().await;
             Ok(Reply::Done)
@@ -186,13 +191,13 @@ async fn serve_channel(guest: Rc<Guest>, link: Link, mut channel: Channel) {
         Request::JobWait { id } => jobs::requests::wait(&guest, &id, false, &channel.sender).await,
         Request::JobKill { id } => jobs::requests::wait(&guest, &id, true, &channel.sender).await,
         Request::Connect { port } => return forward::serve(&guest, port, channel).await,
-        Request::Gate => return network::serve(&guest, link, channel).await,
+        Request::Gate => return network::gate::serve(&guest, link, channel).await,
         Request::Survey { paths } => Ok(Reply::Survey(survey(&guest, &paths))),
         Request::Usage => Ok(Reply::Usage(usage::usage())),
-        Request::Listeners => Ok(Reply::Listeners { listeners: usage::listeners() }),
-        Request::Login => crate::command::first_login::for_another_sandbox(&guest)
-            .await
-            .map(|login| Reply::Login { login }),
+        Request::Listeners => Ok(Reply::Listeners { listeners: listening::listeners() }),
+        Request::Login => {
+            login::for_another_sandbox(&guest).await.map(|login| Reply::Login { login })
+        }
         Request::UnlessFrozen { .. } | Request::Unknown => Err(Failure::new(
             FailureKind::Unsupported,
             "this sandbox runs an older guest, which cannot do that",
@@ -212,8 +217,5 @@ fn whereabouts(guest: &Guest, cwd: &str, session: &str) -> Result<Reply, Failure
 
 fn survey(guest: &Guest, paths: &[String]) -> Survey {
     let file = |path| std::fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
-    Survey {
-        busy: guest.processes.any_but(&guest.shells.spare_pids()),
-        files: paths.iter().map(file).collect(),
-    }
+    Survey { busy: guest.has_processes(), files: paths.iter().map(file).collect() }
 }

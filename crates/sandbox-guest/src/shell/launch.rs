@@ -11,11 +11,9 @@ use sandbox_protocol::{Exec, Failure, FailureKind, Finding, Mode, Text, shell_qu
 use super::dump::{Key, Report, State, is_name};
 use super::forwarded::Forwarded;
 use super::plain::is_plain;
-use super::pool::Flavour;
 use super::primer::Primer;
-use super::program::{Changes, Directory, Program};
-use super::sessions::Change;
-use crate::guest::Guest;
+use super::program::{Changes, Directory, Flavour, Program};
+use super::sessions::{Change, Sessions};
 use crate::users::setup::User;
 
 pub struct Launch {
@@ -37,7 +35,7 @@ pub struct Launch {
 
 impl Launch {
     /// A launch with no login and no session behind it.
-    pub fn bare(guest: &Guest, user: Rc<User>, exec: Exec, script: Vec<u8>) -> Self {
+    pub fn bare(flavour: Flavour, user: Rc<User>, exec: Exec, script: Vec<u8>) -> Self {
         let state = exports(&exec.env.0).map(|(key, value)| (key, Some(value))).collect();
         let dir = user.expand(&exec.cwd).into();
         Self {
@@ -48,7 +46,7 @@ impl Launch {
             findings: Vec::new(),
             primer: Rc::default(),
             is_plain: false,
-            flavour: guest.shells.flavour(),
+            flavour,
             dir,
             in_saved_dir: false,
             login: Rc::default(),
@@ -56,60 +54,49 @@ impl Launch {
         }
     }
 
-    /// Layers, from the weakest: the login, the call's `env`, the session, the call's overrides.
-    pub async fn prepare(guest: &Rc<Guest>, exec: Exec, script: Vec<u8>) -> Result<Self, Failure> {
-        let user = guest.users.resolve(exec.user.as_deref())?;
-        let mut launch = Self::bare(guest, user.clone(), exec, script);
-        let Self { exec, findings, state, forwarded, .. } = &mut launch;
-        let (login, session) = if exec.fresh {
-            (guest.first_login.state(guest, &user, exec, findings).await?, Changes::new())
-        } else {
-            let login = guest.logins.state(guest, &user, &exec.session, findings).await?;
-            guest.first_login.keep_or_take(guest, &user, &login).await;
-            (login, guest.sessions.changes(&user, &exec.session, forwarded, findings)?)
-        };
+    /// Sets the starting state. From the weakest, its layers are the login, the call's `env`, the session and the call's overrides.
+    pub fn set_state(&mut self, login: Rc<State>, session: Changes) {
         for (key, value) in login.iter() {
-            state.entry(key.clone()).or_insert_with(|| Some(value.clone()));
+            self.state.entry(key.clone()).or_insert_with(|| Some(value.clone()));
         }
-        state.extend(session);
-        state.extend(exports(&exec.overrides.0).map(|(key, value)| (key, Some(value))));
-        launch.login = login;
-        if launch.exec.mode == Mode::Foreground && launch.flavour == Flavour::Bash {
-            launch.primer = Rc::new(Primer::take_from(&mut launch.state));
-            launch.is_plain = !launch.primer.functions().is_empty()
-                && is_plain(&launch.script, |name| launch.defines(name));
+        self.state.extend(session);
+        self.state.extend(exports(&self.exec.overrides.0).map(|(key, value)| (key, Some(value))));
+        self.login = login;
+        if self.exec.mode == Mode::Foreground && self.flavour == Flavour::Bash {
+            self.primer = Rc::new(Primer::take_from(&mut self.state));
+            self.is_plain = !self.primer.functions().is_empty()
+                && is_plain(&self.script, |name| self.defines(name));
         }
+    }
 
+    /// Chooses the starting directory, from `cwd`, the session's last `cd` and `workdir`. Call it after `set_state`.
+    pub fn choose_dir(&mut self, sessions: &Sessions) -> Result<(), Failure> {
         let workdir =
-            launch.exec.workdir.as_deref().map(|workdir| PathBuf::from(user.expand(workdir)));
-        let saved = launch
+            self.exec.workdir.as_deref().map(|workdir| PathBuf::from(self.user.expand(workdir)));
+        let saved = self
             .state
             .remove(&Key::Directory)
             .flatten()
             .filter(|_| !workdir.as_ref().is_some_and(|workdir| workdir.is_absolute()));
         if let Some(saved) = saved.as_ref().map(|saved| Path::new(OsStr::from_bytes(&saved.0))) {
             if saved.is_dir() {
-                (launch.dir, launch.in_saved_dir) = (saved.into(), workdir.is_none());
+                self.dir = saved.into();
+                self.in_saved_dir = workdir.is_none();
             } else {
-                launch.findings.push(Finding::CwdMissing { path: saved.display().to_string() });
-                guest.sessions.update(
-                    &user,
-                    &launch.exec.session,
-                    vec![(Key::Directory, Change::Forget)],
-                );
+                self.findings.push(Finding::CwdMissing { path: saved.display().to_string() });
+                let forget = vec![(Key::Directory, Change::Forget)];
+                sessions.update(&self.user, &self.exec.session, forget);
             }
         }
         if let Some(workdir) = workdir {
-            launch.dir.push(workdir);
-            let subject = format!("the working directory {}", launch.dir.display());
-            if !launch.dir.metadata().map_err(|error| Failure::io(&subject, error))?.is_dir() {
-                return Err(Failure::new(
-                    FailureKind::InvalidInput,
-                    format!("{subject} is not a directory"),
-                ));
+            self.dir.push(workdir);
+            let subject = format!("the working directory {}", self.dir.display());
+            if !self.dir.metadata().map_err(|error| Failure::io(&subject, error))?.is_dir() {
+                let message = format!("{subject} is not a directory");
+                return Err(Failure::new(FailureKind::InvalidInput, message));
             }
         }
-        Ok(launch)
+        Ok(())
     }
 
     /// Whether it has a function or an alias of this name.

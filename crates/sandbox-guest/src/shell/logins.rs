@@ -7,12 +7,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::rc::Rc;
 
-use sandbox_protocol::{Failure, Finding};
+use sandbox_protocol::Finding;
 use tokio::sync::OnceCell;
 
 use super::dump::State;
-use crate::command::profile;
-use crate::guest::Guest;
 use crate::storage::state_files::{self, LEFT_OUT};
 use crate::users::setup::User;
 
@@ -46,15 +44,21 @@ pub struct Logins {
     readings: RefCell<HashMap<u32, VecDeque<Reading>>>,
     keys: RandomState,
     /// For the first command to tell.
-    left_out: RefCell<Vec<Finding>>,
+    pub left_out: RefCell<Vec<Finding>>,
+    /// Whether no command can have written the profile before this boot. Otherwise the host sends the image's login.
+    pub is_pristine: bool,
+    /// The default user's first login, for fresh commands.
+    pub first: OnceCell<Rc<State>>,
 }
 
 impl Logins {
-    pub fn new() -> Self {
+    pub fn new(is_pristine: bool) -> Self {
         let lines = state_files::read(LEFT_OUT.as_ref()).unwrap_or_default();
         let finding = |line: &str| Finding::Skipped { what: line.into() };
         Self {
             readings: RefCell::default(),
+            is_pristine,
+            first: OnceCell::new(),
             keys: RandomState::new(),
             left_out: RefCell::new(
                 String::from_utf8_lossy(&lines).lines().take(8).map(finding).collect(),
@@ -62,20 +66,8 @@ impl Logins {
         }
     }
 
-    /// The first caller runs the profile. A new session runs it again if its files have changed.
-    pub async fn state(
-        &self,
-        guest: &Rc<Guest>,
-        user: &Rc<User>,
-        session: &str,
-        findings: &mut Vec<Finding>,
-    ) -> Result<Rc<State>, Failure> {
-        findings.append(&mut self.left_out.borrow_mut());
-        let read = async || profile::read(guest, user, findings).await.map(Rc::new);
-        self.reading_for(user, session).get_or_try_init(read).await.cloned()
-    }
-
-    fn reading_for(&self, user: &User, session: &str) -> Rc<OnceCell<Rc<State>>> {
+    /// The cell for a session's login. It is empty if the profile has yet to be run.
+    pub fn of_session(&self, user: &User, session: &str) -> Rc<OnceCell<Rc<State>>> {
         let (mut users, session) = (self.readings.borrow_mut(), self.keys.hash_one(session));
         if users.len() > MAX_USERS {
             users.clear();

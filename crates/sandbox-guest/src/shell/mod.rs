@@ -19,6 +19,7 @@ pub mod start_cache;
 pub use dump::{Report, State, Trouble};
 pub use launch::Launch;
 pub use logins::Logins;
-pub use pool::{FEED_FD, Flavour, Shell, Shells};
+pub use pool::{FEED_FD, Shell, Shells};
+pub use program::Flavour;
 pub use sessions::Sessions;
 pub use start_cache::Starts;

@@ -1,7 +1,7 @@
 //! Starting shells, ahead of time where that can be done.
 
 use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::fs::File;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::PermissionsExt;
@@ -14,10 +14,12 @@ use rustix::process::{Pid, Signal};
 use sandbox_protocol::{Failure, FailureKind};
 
 use super::dump::{self, is_name};
+use super::environment::DEFAULT_PATH;
 use super::primer::Primer;
-use crate::guest::Guest;
-use crate::process::children::Child;
+use super::program::Flavour;
+use crate::process::children::{Child, Processes};
 use crate::process::stream::Stream;
+use crate::resources::limit_monitor::Limits;
 use crate::users::setup::User;
 
 /// High enough to be out of the way of scripts' own descriptors.
@@ -37,12 +39,6 @@ const READ_PRIMER: &str = ". /proc/self/fd/116; exec 116<&-";
 /// The C library keeps a locale once it has read its dozen files, so a shell that waits reads the usual one.
 const LOAD_LOCALE: &str = "{ LC_ALL=C.UTF-8; unset LC_ALL; } 2>/dev/null\n";
 const POSIX_MAIN: &str = r#"eval "$__sandbox_lib"; . /proc/self/fd/117; eval "$__sandbox_cmd"; { __sandbox_save && :; } >/dev/null 2>&1"#;
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Flavour {
-    Bash,
-    Posix,
-}
 
 /// A shell that waits for its program. It holds no secret, and no state but its primer.
 pub struct Shell {
@@ -71,10 +67,19 @@ pub struct Shells {
     spares: RefCell<VecDeque<Spare>>,
     replenishing: Cell<bool>,
     has_replenished: Cell<bool>,
+    is_closed: Cell<bool>,
+    env: Rc<BTreeMap<String, String>>,
+    processes: Rc<Processes>,
+    limits: Rc<Limits>,
 }
 
 impl Shells {
-    pub fn find(path: &str) -> Self {
+    pub fn new(
+        env: Rc<BTreeMap<String, String>>,
+        processes: Rc<Processes>,
+        limits: Rc<Limits>,
+    ) -> Self {
+        let path = format!("{}:{DEFAULT_PATH}", env["PATH"]);
         let runnable = |file: &PathBuf| {
             file.is_absolute()
                 && file
@@ -90,6 +95,10 @@ impl Shells {
             spares: RefCell::default(),
             replenishing: Cell::new(false),
             has_replenished: Cell::new(false),
+            is_closed: Cell::new(false),
+            env,
+            processes,
+            limits,
         }
     }
 
@@ -102,7 +111,7 @@ impl Shells {
     }
 
     /// The shell with an environment that is all but empty: its program sets the variables.
-    pub fn command(&self, guest: &Guest, user: &User) -> Result<Command, Failure> {
+    pub fn command(&self, user: &User) -> Result<Command, Failure> {
         let (path, _) = self
             .program
             .as_ref()
@@ -111,34 +120,33 @@ impl Shells {
         // With SHELL and HOME set, bash does not look the user up.
         command.env_clear().env("SHELL", path).env("HOME", &user.home).current_dir("/");
         // A shell can pass on, but cannot set, a variable such as `java.home`.
-        command.envs(guest.env.iter().filter(|(name, _)| !is_name(name.as_bytes())));
+        command.envs(self.env.iter().filter(|(name, _)| !is_name(name.as_bytes())));
         Ok(command)
     }
 
-    pub fn take(&self, guest: &Guest, user: &Rc<User>, primer: &Primer) -> Result<Shell, Failure> {
-        guest.processes.collect();
+    pub fn take(&self, user: &Rc<User>, primer: &Primer) -> Result<Shell, Failure> {
+        self.processes.collect();
         let mut spares = self.spares.borrow_mut();
         spares.retain(|spare| !spare.shell.child.has_ended());
         let index = spares.iter().position(|spare| spare.suits(user, primer));
         match index.and_then(|index| spares.remove(index)) {
             Some(spare) => Ok(spare.shell),
-            None => self.start(guest, user, primer, &[], None),
+            None => self.start(user, primer, &[], None),
         }
     }
 
     /// Starts shells for the next commands of `user`, once what is ready to run has run.
-    pub fn replenish(&self, guest: &Rc<Guest>, user: &Rc<User>, primer: &Rc<Primer>) {
+    pub fn replenish(self: &Rc<Self>, user: &Rc<User>, primer: &Rc<Primer>) {
         if self.replenishing.replace(true) {
             return;
         }
-        let (guest, user, primer) = (guest.clone(), user.clone(), primer.clone());
+        let (shells, user, primer) = (self.clone(), user.clone(), primer.clone());
         tokio::task::spawn_local(async move {
-            let shells = &guest.shells;
             if !shells.has_replenished.replace(true) {
                 tokio::time::sleep(AFTER_THE_FIRST).await;
             }
             tokio::task::yield_now().await;
-            while shells.add_spare(&guest, &user, &primer) {
+            while shells.add_spare(&user, &primer) {
                 tokio::task::yield_now().await;
             }
             shells.replenishing.set(false);
@@ -146,15 +154,15 @@ impl Shells {
     }
 
     /// False if there are enough, or there is no room for one.
-    pub fn add_spare(&self, guest: &Guest, user: &Rc<User>, primer: &Rc<Primer>) -> bool {
+    pub fn add_spare(&self, user: &Rc<User>, primer: &Rc<Primer>) -> bool {
         let mut spares = self.spares.borrow_mut();
         if spares.iter().filter(|spare| spare.suits(user, primer)).count() >= SPARES
-            || guest.lifetime.is_stopped()
-            || guest.limits.free_pids().is_some_and(|free| free < PID_HEADROOM)
+            || self.is_closed.get()
+            || self.limits.free_pids().is_some_and(|free| free < PID_HEADROOM)
         {
             return false;
         }
-        let Ok(shell) = self.start(guest, user, primer, &[], None) else { return false };
+        let Ok(shell) = self.start(user, primer, &[], None) else { return false };
         spares.push_back(Spare { user: user.clone(), primer: primer.clone(), shell });
         if spares.len() > 2 * SPARES
             && let Some(oldest) = spares.pop_front()
@@ -169,31 +177,27 @@ impl Shells {
     }
 
     pub fn discard_spares(&self) {
+        self.is_closed.set(true);
         self.spares.take().iter().for_each(|spare| spare.shell.child.signal(Signal::KILL));
     }
 
     /// A shell that passes a profile's test for an interactive one, if it is bash.
-    pub fn interactive(&self, guest: &Guest, user: &User) -> Result<Shell, Failure> {
-        self.start(guest, user, &Primer::default(), &["--noediting", "-i"], None)
+    pub fn interactive(&self, user: &User) -> Result<Shell, Failure> {
+        self.start(user, &Primer::default(), &["--noediting", "-i"], None)
     }
 
     /// A shell whose own streams are `terminal`. Its `stdout` is the `screen`, and its other two are at their end.
     pub fn on_terminal(
         &self,
-        guest: &Guest,
         user: &User,
         screen: Stream,
         terminal: OwnedFd,
     ) -> Result<Shell, Failure> {
-        Ok(Shell {
-            stdout: screen,
-            ..self.start(guest, user, &Primer::default(), &[], Some(terminal))?
-        })
+        Ok(Shell { stdout: screen, ..self.start(user, &Primer::default(), &[], Some(terminal))? })
     }
 
     fn start(
         &self,
-        guest: &Guest,
         user: &User,
         primer: &Primer,
         bash_flags: &[&str],
@@ -207,7 +211,7 @@ impl Shells {
         let dumps = user.as_owner(dump::new_file).map_err(failed)?;
         let mut passed = vec![(child_feed.as_raw_fd(), FEED_FD), (dumps.as_raw_fd(), DUMP_FD)];
         let mut bash_driver = include_str!("driver.bash").to_owned();
-        if guest.env.get("LANG").is_some_and(|locale| locale == "C.UTF-8") {
+        if self.env.get("LANG").is_some_and(|locale| locale == "C.UTF-8") {
             bash_driver.push_str(LOAD_LOCALE);
         }
         let functions;
@@ -216,7 +220,7 @@ impl Shells {
             passed.push((functions.as_raw_fd(), PRIMER_FD));
             bash_driver.push_str(READ_PRIMER);
         }
-        let mut command = self.command(guest, user)?;
+        let mut command = self.command(user)?;
         match self.flavour() {
             Flavour::Bash => command
                 .arg("--norc")
@@ -234,7 +238,7 @@ impl Shells {
             }
             None => command.stdin(child_stdin).stdout(child_stdout).stderr(child_stderr),
         };
-        let child = guest.processes.spawn(command, user, &passed, terminal.is_some())?;
+        let child = self.processes.spawn(command, user, &passed, terminal.is_some())?;
         Ok(Shell { child, feed, stdin, stdout, stderr, dumps })
     }
 }

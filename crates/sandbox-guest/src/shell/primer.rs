@@ -9,8 +9,7 @@ use std::io::{self, Write};
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::dump::Key;
-use super::pool::Flavour;
-use super::program::{Changes, Program};
+use super::program::{Changes, Flavour, Program};
 
 /// Fewer bytes are not worth a spare that other sessions cannot use. More would take too much memory in a shell that only waits.
 const WORTH_IT: std::ops::Range<usize> = 8 << 10..512 << 10;

@@ -6,7 +6,6 @@
 use sandbox_protocol::{Text, shell_quote};
 
 use super::dump::Key;
-use super::pool::Flavour;
 
 /// `None` is something that the session removed.
 pub type Changes = std::collections::BTreeMap<Key, Option<Text>>;
@@ -15,6 +14,12 @@ pub type Changes = std::collections::BTreeMap<Key, Option<Text>>;
 const GROUP: usize = 64;
 /// With more names than this, a dump is quicker for knowing them: see many.bash.
 const MANY: usize = 1000;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Flavour {
+    Bash,
+    Posix,
+}
 
 /// Where a shell is to start.
 pub struct Directory<'a> {

@@ -13,8 +13,7 @@ use rustix::time::{ClockId, clock_gettime};
 use sandbox_protocol::snapshots::Time;
 use sandbox_protocol::{Failure, FailureKind, Reply};
 
-use super::Trees;
-use crate::guest::Guest;
+use super::trees::Trees;
 
 const MAX_KEPT: usize = 16;
 
@@ -22,24 +21,23 @@ const MAX_KEPT: usize = 16;
 #[derive(Default)]
 pub struct Checkpoints(RefCell<VecDeque<(String, Time)>>);
 
-pub fn note(guest: &Guest, id: String) {
-    // A process that has a file mapped can write to it without changing its times.
-    if guest.processes.any_but(&guest.shells.spare_pids()) {
-        return;
+impl Checkpoints {
+    /// Records that the root is now as the snapshot `id` has it.
+    pub fn record(&self, id: String) {
+        // Files get their times from this clock, which lags behind the exact one.
+        let now = clock_gettime(ClockId::RealtimeCoarse);
+        let mut kept = self.0.borrow_mut();
+        kept.push_front((id, (now.tv_sec, now.tv_nsec as u32)));
+        kept.truncate(MAX_KEPT);
     }
-    // Files get their times from this clock, which lags behind the exact one.
-    let now = clock_gettime(ClockId::RealtimeCoarse);
-    let mut kept = guest.checkpoints.0.borrow_mut();
-    kept.push_front((id, (now.tv_sec, now.tv_nsec as u32)));
-    kept.truncate(MAX_KEPT);
-}
 
-pub async fn check(guest: &Guest, id: &str) -> Result<Reply, Failure> {
-    let since =
-        guest.checkpoints.0.borrow().iter().find(|(known, _)| known == id).map(|found| found.1);
-    match since {
-        Some(since) if is_unchanged(since).await.unwrap_or(false) => Ok(Reply::Done),
-        _ => Err(Failure::new(FailureKind::Other, "the root may have changed")),
+    /// Succeeds only if the root has not changed since the checkpoint `id`.
+    pub async fn check(&self, id: &str) -> Result<Reply, Failure> {
+        let since = self.0.borrow().iter().find(|(known, _)| known == id).map(|found| found.1);
+        match since {
+            Some(since) if is_unchanged(since).await.unwrap_or(false) => Ok(Reply::Done),
+            _ => Err(Failure::new(FailureKind::Other, "the root may have changed")),
+        }
     }
 }
 

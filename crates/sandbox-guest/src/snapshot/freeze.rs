@@ -7,8 +7,9 @@ use sandbox_protocol::{Reply, Sender};
 use tokio::sync::RwLock;
 use tokio::time::{Instant, sleep};
 
-use crate::guest::Guest;
+use crate::process::children::Processes;
 use crate::process::tree;
+use crate::server::lifetime::Lifetime;
 
 /// A process in an uninterruptible call stops only when that ends, and writes nothing more after it.
 const STOP_TIMEOUT: Duration = Duration::from_secs(2);
@@ -36,31 +37,37 @@ impl Freezer {
     pub fn admit(&self) -> Rc<()> {
         self.in_flight.clone()
     }
-}
 
-/// Until the host closes the channel, as it also does by dying.
-pub async fn serve(guest: &Guest, drain: bool, sender: &Sender) {
-    let _held = guest.freezer.lock.write().await;
-    let deadline = Instant::now() + DRAIN_TIMEOUT;
-    while drain && Rc::strong_count(&guest.freezer.in_flight) > 1 && Instant::now() < deadline {
-        sleep(Duration::from_millis(1)).await;
-    }
-    let deadline = Instant::now() + STOP_TIMEOUT;
-    loop {
-        // Parents come first, so that no shell sees its job stop.
-        // An init needs its services running to stop, so a rollback leaves them be.
-        let mut moving = if drain { tree::all() } else { tree::all_and_services() };
-        moving.retain(|pid| !tree::stands_still(*pid));
-        guest.processes.freeze(&moving);
-        if moving.is_empty() || Instant::now() > deadline {
-            break;
+    /// Until the host closes the channel, as it also does by dying.
+    pub async fn serve(
+        &self,
+        processes: &Processes,
+        lifetime: &Lifetime,
+        drain: bool,
+        sender: &Sender,
+    ) {
+        let _held = self.lock.write().await;
+        let deadline = Instant::now() + DRAIN_TIMEOUT;
+        while drain && Rc::strong_count(&self.in_flight) > 1 && Instant::now() < deadline {
+            sleep(Duration::from_millis(1)).await;
         }
-        sleep(Duration::from_millis(1)).await;
-    }
-    if sender.message(&Reply::Done).await.is_ok() {
-        sender.interrupted().await;
-    }
-    if !guest.lifetime.is_stopped() {
-        guest.processes.thaw();
+        let deadline = Instant::now() + STOP_TIMEOUT;
+        loop {
+            // Parents come first, so that no shell sees its job stop.
+            // An init needs its services running to stop, so a rollback leaves them be.
+            let mut moving = if drain { tree::all() } else { tree::all_and_services() };
+            moving.retain(|pid| !tree::stands_still(*pid));
+            processes.freeze(&moving);
+            if moving.is_empty() || Instant::now() > deadline {
+                break;
+            }
+            sleep(Duration::from_millis(1)).await;
+        }
+        if sender.message(&Reply::Done).await.is_ok() {
+            sender.interrupted().await;
+        }
+        if !lifetime.is_stopped() {
+            processes.thaw();
+        }
     }
 }

@@ -11,7 +11,7 @@ use tokio::net::UnixListener;
 use tokio::sync::Notify;
 
 use super::state_files::{self, BOOT, PROGRAM, SOCKET};
-use crate::guest::Guest;
+use crate::shell::Sessions;
 
 /// A file's type, mode and length. `None` if it is not there.
 type Shape = Option<(u32, u64)>;
@@ -65,20 +65,20 @@ impl OwnFiles {
     }
 
     /// Without its socket, no request could arrive to set off [`before_work`](Self::before_work).
-    pub fn after_an_exit(&self, guest: &Guest) {
+    pub fn after_an_exit(&self, sessions: &Sessions) {
         if self.is_damaged(SOCKET) {
-            self.mend(guest);
+            self.mend(sessions);
         }
     }
 
-    pub fn before_work(&self, guest: &Guest) {
+    pub fn before_work(&self, sessions: &Sessions) {
         // Not at boot: a sandbox on trial must leave its predecessor's state alone.
         if !self.in_use.replace(true) {
             state_files::forget_all_but(&self.state);
         }
         if !self.state.is_dir() || [PROGRAM, BOOT, SOCKET].iter().any(|path| self.is_damaged(path))
         {
-            self.mend(guest);
+            self.mend(sessions);
         }
     }
 
@@ -87,9 +87,9 @@ impl OwnFiles {
     }
 
     /// What cannot be put back now, as on a full disk, is tried again before the next request.
-    fn mend(&self, guest: &Guest) {
+    fn mend(&self, sessions: &Sessions) {
         if self.put_back().is_ok() {
-            guest.sessions.save_all();
+            sessions.save_all();
             self.repairs.set(self.repairs.get().saturating_add(1));
         }
     }

@@ -1,0 +1,27 @@
+//! The kinds of archive, which differ in how they record deletions and in the attributes that they keep.
+
+use crate::files::attributes;
+
+/// The attribute of a directory that hides all that lower layers have in it.
+pub const OPAQUE: &str = "user.overlay.opaque";
+pub const CAPABILITY: &[u8] = b"security.capability";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Form {
+    Plain,
+    /// An image's layer, in which a name that starts with `.wh.` deletes a lower layer's file.
+    Layer,
+    /// An overlay's upper directory as it is: a device deletes, and a directory may have the attribute [`OPAQUE`].
+    Upper,
+    /// As `Upper`, but unpacked into a mounted overlay, by deleting what it deletes or hides.
+    Replay,
+}
+
+impl Form {
+    /// Whether files of this form keep the extended attribute `name`.
+    ///
+    /// The overlay's own attributes could redirect a lookup. A plain copy may be on the host, where a capability has no place.
+    pub fn keeps(self, name: &[u8]) -> bool {
+        attributes::is_layer_content(name) || (name == CAPABILITY && self != Self::Plain)
+    }
+}

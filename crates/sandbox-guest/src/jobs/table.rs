@@ -1,0 +1,115 @@
+//! The sandbox's jobs, running and finished. Each has a record and a log on disk.
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use sandbox_protocol::{Failure, FailureKind, Job};
+use tokio::sync::{Notify, watch};
+
+use super::log::JobLog;
+use crate::process::children::Child;
+use crate::process::stream::Stream;
+use crate::storage::state_files::{self, Loaded};
+
+/// Older finished jobs are forgotten, which bounds the space that logs take.
+const KEPT_FINISHED: usize = 64;
+
+pub struct Entry {
+    /// Also changes with each write to the log.
+    pub job: watch::Sender<Job>,
+    pub log: JobLog,
+    pub kill: Notify,
+    /// Its shell, by which all that it started is found. A job of an earlier boot has none.
+    pub shell: OnceCell<Child>,
+    /// Of its terminal, while it runs on one.
+    pub keyboard: RefCell<Option<Rc<Stream>>>,
+    /// Grows with the time at which it finished.
+    pub place: Cell<u64>,
+}
+
+pub struct Jobs {
+    dir: PathBuf,
+    entries: RefCell<BTreeMap<u64, Rc<Entry>>>,
+    places: Cell<u64>,
+}
+
+impl Jobs {
+    /// Takes up the jobs of earlier boots. Those that were running then have no ending.
+    pub fn load(dir: PathBuf) -> Self {
+        let jobs = Self { dir, entries: RefCell::default(), places: Cell::new(0) };
+        let mut files: Vec<_> =
+            std::fs::read_dir(&jobs.dir).into_iter().flatten().flatten().collect();
+        // A job's file was last written when it finished.
+        files.sort_by_cached_key(|file| file.metadata().and_then(|file| file.modified()).ok());
+        for file in files {
+            let number = file
+                .file_name()
+                .to_str()
+                .and_then(|name| name.strip_prefix("job-")?.strip_suffix(".json")?.parse().ok());
+            if let Some(number) = number
+                && let Ok(Loaded::Found(job)) = state_files::load::<Job>(&file.path())
+            {
+                let _ = jobs.add(number, Job { running: false, ..job });
+            }
+        }
+        jobs
+    }
+
+    pub fn list(&self) -> Vec<Job> {
+        self.entries.borrow().values().map(|entry| entry.job.borrow().clone()).collect()
+    }
+
+    pub fn path(&self, number: u64, extension: &str) -> PathBuf {
+        self.dir.join(format!("job-{number}.{extension}"))
+    }
+
+    pub fn add(&self, number: u64, job: Job) -> std::io::Result<Rc<Entry>> {
+        let entry = Rc::new(Entry {
+            job: watch::Sender::new(job),
+            log: JobLog::open(&self.path(number, "log"))?,
+            kill: Notify::new(),
+            shell: OnceCell::new(),
+            keyboard: RefCell::default(),
+            place: Cell::new(self.next_place()),
+        });
+        self.entries.borrow_mut().insert(number, entry.clone());
+        Ok(entry)
+    }
+
+    pub fn next_number(&self) -> u64 {
+        self.entries.borrow().keys().next_back().map_or(1, |last| last + 1)
+    }
+
+    pub fn next_place(&self) -> u64 {
+        self.places.replace(self.places.get() + 1)
+    }
+
+    /// The first to have finished go first, so a long job's result outlasts the short ones beside it.
+    pub fn forget_the_oldest(&self) {
+        let mut finished: Vec<(u64, u64)> = Vec::new();
+        for (number, entry) in self.entries.borrow().iter() {
+            if !entry.job.borrow().running {
+                finished.push((entry.place.get(), *number));
+            }
+        }
+        finished.sort();
+        finished.iter().rev().skip(KEPT_FINISHED).for_each(|(_, number)| self.forget(*number));
+    }
+
+    pub fn forget(&self, number: u64) {
+        self.entries.borrow_mut().remove(&number);
+        for extension in ["json", "log"] {
+            let _ = std::fs::remove_file(self.path(number, extension));
+        }
+    }
+
+    pub fn get(&self, id: &str) -> Result<Rc<Entry>, Failure> {
+        let entry =
+            self.entries.borrow().values().find(|entry| entry.job.borrow().id == id).cloned();
+        entry.ok_or_else(|| {
+            Failure::new(FailureKind::NotFound, format!("this sandbox has no job {id:?}"))
+        })
+    }
+}

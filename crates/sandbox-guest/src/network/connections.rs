@@ -1,0 +1,49 @@
+//! Carrying a program's connection to the gate, on a channel of its own.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use sandbox_protocol::Share;
+use sandbox_protocol::gate::{Ask, Carried, Traffic, carry};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::spawn_local;
+use tokio::time::sleep;
+
+use super::state::Network;
+
+pub async fn accept(network: Rc<Network>, listener: TcpListener, host: Rc<str>, port: u16) {
+    loop {
+        let Ok((socket, _)) = listener.accept().await else {
+            // Out of descriptors, most likely, until some connection ends.
+            sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        network.doors.note_connection(&host, port, network.clients.remember_addresses());
+        // Further connections wait in the listener's queue.
+        let Ok(turn) = network.connections.clone().acquire_owned().await else { return };
+        let (network, host) = (network.clone(), host.clone());
+        spawn_local(async move {
+            pass_on(&network, socket, &host, port).await;
+            drop(turn);
+        });
+    }
+}
+
+async fn pass_on(network: &Network, mut socket: TcpStream, host: &str, port: u16) {
+    let refusals = &network.refusals;
+    let _ = socket.set_nodelay(true);
+    if let Some(link) = network.gate() {
+        let mut channel = link.open(Share::Connections).await;
+        let _ = channel.sender.message(&Ask::Connect { name: host.into(), port }).await;
+        let (reader, writer) = socket.split();
+        match carry(&mut channel, reader, writer, &Traffic::default()).await {
+            Carried::Whole => return,
+            Carried::Cut(None) if link.failure().is_none() => {}
+            Carried::Cut(answer) => refusals.note(host, Some(port), answer),
+        }
+    } else {
+        refusals.note(host, Some(port), None);
+    }
+    // A reset, so that a download that was cut does not look whole.
+    let _ = rustix::net::sockopt::set_socket_linger(&socket, Some(Duration::ZERO));
+}

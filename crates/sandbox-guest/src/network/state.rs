@@ -1,0 +1,58 @@
+//! What the guest knows of its gate, and of the names that it has answered for.
+
+use std::cell::{OnceCell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use sandbox_protocol::gate::MAX_CONNECTIONS;
+use sandbox_protocol::{Exec, Link};
+use tokio::net::UdpSocket;
+use tokio::sync::{Notify, Semaphore};
+
+use super::clients::Clients;
+use super::listeners::Doors;
+use super::refusals::Refusals;
+use super::trust::Trust;
+use crate::resources::rlimits;
+
+pub struct Network {
+    /// To the gate that came last.
+    pub(super) link: RefCell<Option<Link>>,
+    pub(super) replaced: Notify,
+    pub(super) name_server: OnceCell<Rc<UdpSocket>>,
+    pub(super) placeholders: RefCell<Vec<(String, String)>>,
+    pub(super) trust: RefCell<Option<Trust>>,
+    pub(super) doors: Doors,
+    pub(super) clients: Clients,
+    pub(super) connections: Arc<Semaphore>,
+    pub refusals: Refusals,
+}
+
+impl Network {
+    pub fn new() -> Self {
+        Self {
+            link: RefCell::default(),
+            replaced: Notify::new(),
+            name_server: OnceCell::new(),
+            placeholders: RefCell::default(),
+            trust: RefCell::default(),
+            doors: Doors::default(),
+            clients: Clients::default(),
+            connections: Arc::new(Semaphore::new(MAX_CONNECTIONS.min(rlimits::most_connections()))),
+            refusals: Refusals::default(),
+        }
+    }
+
+    pub(super) fn gate(&self) -> Option<Link> {
+        self.link.borrow().clone().filter(|link| link.failure().is_none())
+    }
+
+    /// Puts the variables for trust beneath the call's own, and the placeholders beneath the command's.
+    pub fn equip(&self, exec: &mut Exec) {
+        if let Some(trust) = &*self.trust.borrow() {
+            trust.put_back();
+            exec.env.0.splice(..0, trust.variables.iter().cloned());
+        }
+        exec.overrides.0.splice(..0, self.placeholders.borrow().iter().cloned());
+    }
+}

@@ -1,0 +1,47 @@
+//! Pseudo-terminals.
+
+use std::io;
+use std::os::fd::OwnedFd;
+
+use rustix::fs::{Mode, OFlags};
+use rustix::pty::{OpenptFlags, openpt, ptsname, unlockpt};
+use rustix::termios::{Winsize, tcsetwinsize};
+use sandbox_protocol::Failure;
+
+use super::stream::Stream;
+use crate::users::setup::User;
+
+/// Gives the keyboard, the screen, and the end for a child.
+pub fn open(user: &User, rows: u16, columns: u16) -> Result<(Stream, Stream, OwnedFd), Failure> {
+    let streams = pair(user).and_then(|(master, slave)| {
+        Ok((Stream::new(master.try_clone()?)?, Stream::new(master)?, slave))
+    });
+    let (keyboard, screen, slave) = streams.map_err(failed)?;
+    resize(&keyboard, rows, columns);
+    Ok((keyboard, screen, slave))
+}
+
+pub fn failed(error: io::Error) -> Failure {
+    Failure::io("cannot open a terminal", error)
+}
+
+fn pair(user: &User) -> io::Result<(OwnedFd, OwnedFd)> {
+    let master = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
+    unlockpt(&master)?;
+    let slave = rustix::fs::open(
+        ptsname(&master, Vec::new())?,
+        OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC,
+        Mode::empty(),
+    )?;
+    if let Some(ids) = &user.switch {
+        rustix::fs::fchown(&slave, Some(ids.uid), None)?;
+    }
+    Ok((master, slave))
+}
+
+pub fn resize(terminal: &Stream, rows: u16, columns: u16) {
+    let _ = tcsetwinsize(
+        terminal.fd(),
+        Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 },
+    );
+}
