@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::process::children::Child;
 use crate::process::stream::Stream;
-use crate::users::setup::as_owner_of;
+use crate::users::impersonate::read_process;
 
 /// The time that any process gets which the command left behind.
 pub const GRACE: Duration = Duration::from_millis(100);
@@ -60,6 +60,6 @@ impl<'a> Stragglers<'a> {
 fn pipe_at(pid: Pid, fd: i32) -> Option<PathBuf> {
     let process = PathBuf::from(format!("/proc/{pid}"));
     let read = || process.join(format!("fd/{fd}")).read_link();
-    let name = read().or_else(|_| as_owner_of(&process, read)).ok()?;
+    let name = read_process(&process, read).ok()?;
     name.to_str()?.starts_with("pipe:").then_some(name)
 }

@@ -10,7 +10,7 @@ use sandbox_protocol::{Exec, Failure, FailureKind, Finding, Text};
 use super::profile;
 use crate::guest::Guest;
 use crate::shell::dump::{Key, State};
-use crate::users::setup::User;
+use crate::users::user::User;
 
 /// The login of a session. The first caller runs the profile, and a new session runs it again if its files have changed.
 pub async fn for_session(

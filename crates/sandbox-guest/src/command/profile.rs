@@ -13,7 +13,7 @@ use crate::shell::dump::{Key, State, is_name};
 use crate::shell::launch::{Launch, exports};
 use crate::shell::pool::Shell;
 use crate::shell::primer::Primer;
-use crate::users::setup::User;
+use crate::users::user::User;
 
 const TIMEOUT_MS: u64 = 10_000;
 /// For the second reading, which may hang just as the first did.

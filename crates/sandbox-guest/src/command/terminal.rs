@@ -24,7 +24,9 @@ pub async fn serve(
     channel: &mut Channel,
 ) -> Result<Reply, Failure> {
     let (keyboard, screen, slave) = pty::open(&launch.user, rows, columns)?;
-    let (feed, child_feed) = launch.user.as_owner(Stream::to_child).map_err(failed)?;
+    let as_user = launch.user.impersonate();
+    let (feed, child_feed) = Stream::to_child().map_err(failed)?;
+    drop(as_user);
     let mut command = guest.shells.command(&launch.user)?;
     let rc_file = format!("/proc/self/fd/{FEED_FD}");
     match guest.shells.flavour() {

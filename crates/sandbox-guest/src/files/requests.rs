@@ -13,7 +13,7 @@ use crate::guest::Guest;
 use crate::process::children::Child;
 use crate::process::stream::{Stream, read_input};
 use crate::storage::state_files::PROGRAM;
-use crate::users::setup::User;
+use crate::users::user::User;
 
 /// Of a snapshot's directories, the one that is likeliest to fill up.
 const WORKSPACE: &str = "/workspace";

@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep};
 
 use super::mark::Mark;
 use super::tree;
-use crate::users::setup::User;
+use crate::users::user::User;
 
 /// Between SIGTERM and SIGKILL for a command's processes: enough to drop a lock file.
 const COMMAND_GRACE: Duration = Duration::from_millis(500);

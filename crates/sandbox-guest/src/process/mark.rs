@@ -6,8 +6,9 @@
 
 use std::fs;
 
-use rustix::process::{Pid, Resource, Rlimit, getgid, getuid, setrlimit};
-use rustix::thread::{Gid, Uid, set_thread_res_gid, set_thread_res_uid};
+use rustix::process::{Gid, Pid, Resource, Rlimit, Uid, setrlimit};
+
+use crate::users::impersonate::{IdKind, impersonate};
 
 /// Far above any limit that a program would set.
 const FIRST: u64 = 1 << 40;
@@ -28,7 +29,7 @@ impl Mark {
 
     pub fn of(pid: Pid) -> Option<Self> {
         let Ok(limits) = fs::read_to_string(format!("/proc/{pid}/limits")) else {
-            return memory_limit(pid).or_else(|| as_owner_of(pid, memory_limit)).map(Self);
+            return memory_limit(pid).or_else(|| memory_limit_of_other_user(pid)).map(Self);
         };
         let line = limits.lines().find_map(|line| line.strip_prefix("Max file locks"))?;
         line.split_whitespace().nth(1)?.parse().ok().map(Self)
@@ -43,19 +44,15 @@ fn memory_limit(pid: Pid) -> Option<u64> {
     (status == 0).then_some(limit.rlim_max)
 }
 
-/// Only a process with the same real ids may ask for another's limits. Root keeps its rights meanwhile.
-fn as_owner_of(pid: Pid, ask: fn(Pid) -> Option<u64>) -> Option<u64> {
+/// Only a process with the same real ids may ask for another's limits.
+fn memory_limit_of_other_user(pid: Pid) -> Option<u64> {
     let status = fs::read(format!("/proc/{pid}/status")).ok()?;
     let status = String::from_utf8_lossy(&status);
     let id = |key| {
         let ids = status.lines().rev().find_map(|line| line.strip_prefix(key))?;
         ids.split_whitespace().next()?.parse().ok().filter(|id| *id != u32::MAX)
     };
-    let take = |uid: Uid, gid: Gid| {
-        set_thread_res_gid(gid, None, None).and_then(|()| set_thread_res_uid(uid, None, None))
-    };
-    let (uid, gid) = (getuid(), getgid());
-    let answer = take(Uid::from_raw(id("Uid:")?), Gid::from_raw(id("Gid:")?)).map(|()| ask(pid));
-    let _ = take(uid, gid);
-    answer.ok()?
+    let _guard =
+        impersonate(IdKind::Real, Uid::from_raw(id("Uid:")?), Gid::from_raw(id("Gid:")?)).ok()?;
+    memory_limit(pid)
 }

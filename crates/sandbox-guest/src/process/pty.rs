@@ -9,7 +9,7 @@ use rustix::termios::{Winsize, tcsetwinsize};
 use sandbox_protocol::Failure;
 
 use super::stream::Stream;
-use crate::users::setup::User;
+use crate::users::user::User;
 
 /// Gives the keyboard, the screen, and the end for a child.
 pub fn open(user: &User, rows: u16, columns: u16) -> Result<(Stream, Stream, OwnedFd), Failure> {

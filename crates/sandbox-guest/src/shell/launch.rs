@@ -14,7 +14,7 @@ use super::plain::is_plain;
 use super::primer::Primer;
 use super::program::{Changes, Directory, Flavour, Program};
 use super::sessions::{Change, Sessions};
-use crate::users::setup::User;
+use crate::users::user::User;
 
 pub struct Launch {
     pub user: Rc<User>,

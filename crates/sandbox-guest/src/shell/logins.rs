@@ -12,7 +12,7 @@ use tokio::sync::OnceCell;
 
 use super::dump::State;
 use crate::storage::state_files::{self, LEFT_OUT};
-use crate::users::setup::User;
+use crate::users::user::User;
 
 /// Beyond any of these, a session may start from a later reading of the profile than it did before.
 const MAX_USERS: usize = 64;

@@ -20,7 +20,7 @@ use super::program::Flavour;
 use crate::process::children::{Child, Processes};
 use crate::process::stream::Stream;
 use crate::resources::limit_monitor::Limits;
-use crate::users::setup::User;
+use crate::users::user::User;
 
 /// High enough to be out of the way of scripts' own descriptors.
 pub const FEED_FD: RawFd = 117;
@@ -204,11 +204,12 @@ impl Shells {
         terminal: Option<OwnedFd>,
     ) -> Result<Shell, Failure> {
         let failed = |error| Failure::io("cannot make a command's pipes", error);
-        let (feed, child_feed) = user.as_owner(Stream::to_child).map_err(failed)?;
-        let (stdin, child_stdin) = user.as_owner(Stream::to_child).map_err(failed)?;
-        let (stdout, child_stdout) = user.as_owner(Stream::from_child).map_err(failed)?;
-        let (stderr, child_stderr) = user.as_owner(Stream::from_child).map_err(failed)?;
-        let dumps = user.as_owner(dump::new_file).map_err(failed)?;
+        let as_user = user.impersonate();
+        let (feed, child_feed) = Stream::to_child().map_err(failed)?;
+        let (stdin, child_stdin) = Stream::to_child().map_err(failed)?;
+        let (stdout, child_stdout) = Stream::from_child().map_err(failed)?;
+        let (stderr, child_stderr) = Stream::from_child().map_err(failed)?;
+        let dumps = dump::new_file().map_err(failed)?;
         let mut passed = vec![(child_feed.as_raw_fd(), FEED_FD), (dumps.as_raw_fd(), DUMP_FD)];
         let mut bash_driver = include_str!("driver.bash").to_owned();
         if self.env.get("LANG").is_some_and(|locale| locale == "C.UTF-8") {
@@ -216,10 +217,11 @@ impl Shells {
         }
         let functions;
         if !primer.functions().is_empty() {
-            functions = user.as_owner(|| primer.to_file()).map_err(failed)?;
+            functions = primer.to_file().map_err(failed)?;
             passed.push((functions.as_raw_fd(), PRIMER_FD));
             bash_driver.push_str(READ_PRIMER);
         }
+        drop(as_user);
         let mut command = self.command(user)?;
         match self.flavour() {
             Flavour::Bash => command

@@ -11,7 +11,7 @@ use super::dump::Key;
 use super::forwarded::Forwarded;
 use super::program::Changes;
 use crate::storage::state_files::{self, Loaded};
-use crate::users::setup::User;
+use crate::users::user::User;
 
 /// Beyond this many bytes, the sessions that were used longest ago are kept on disk alone.
 const IN_MEMORY: usize = 8 << 20;

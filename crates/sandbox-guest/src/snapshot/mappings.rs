@@ -7,7 +7,7 @@ use std::path::Path;
 
 use rustix::process::getppid;
 
-use crate::users::setup::as_owner_of;
+use crate::users::impersonate::read_process;
 
 /// The inodes of all shared mappings. `None` if some process cannot be looked into.
 ///
@@ -41,7 +41,7 @@ fn maps_of(process: &Path) -> io::Result<Vec<u8>> {
     for thread in fs::read_dir(process.join("task"))? {
         let thread = thread?.path();
         let read = || fs::read(thread.join("maps"));
-        let maps = read().or_else(|_| as_owner_of(&thread, read))?;
+        let maps = read_process(&thread, read)?;
         if !maps.is_empty() {
             return Ok(maps);
         }

@@ -1,3 +1,5 @@
 //! The users that commands run as.
 
+pub mod impersonate;
 pub mod setup;
+pub mod user;

@@ -1,91 +1,16 @@
-//! Who a command runs as. The files are read directly: a static program cannot use NSS.
+//! Choosing the default user at boot, and giving each user a home.
 
 use std::fs::{self, DirBuilder, Permissions};
-use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, chown};
 use std::path::Path;
 use std::rc::Rc;
 
 use rustix::fs::{Access, access};
-use rustix::process::{DumpableBehavior, Gid, Uid, getegid, geteuid, set_dumpable_behavior};
-use rustix::thread::{set_thread_res_gid, set_thread_res_uid};
-use sandbox_protocol::{Boot, Failure, FailureKind};
+use rustix::process::{getegid, geteuid};
+use sandbox_protocol::{Boot, Failure};
 
+use super::user::{Ids, User, look_up, table};
 use crate::storage::state_files::{self, HOMES};
-
-#[derive(Debug, Clone, PartialEq)]
-pub struct Ids {
-    pub uid: Uid,
-    pub gid: Gid,
-    pub groups: Vec<Gid>,
-}
-
-#[derive(Debug, PartialEq)]
-pub struct User {
-    pub name: String,
-    pub uid: u32,
-    pub home: String,
-    /// The ids to take, unless they are the guest's own.
-    pub switch: Option<Ids>,
-}
-
-impl User {
-    pub fn of_the_guest() -> Self {
-        Self { name: "the guest".into(), uid: geteuid().as_raw(), home: "/".into(), switch: None }
-    }
-    /// Many programs fail for a user who is only a number.
-    fn named(mut self) -> Self {
-        let Self { uid, home, .. } = &self;
-        let (name, gid) = (
-            if *uid == 0 { "root".into() } else { format!("user{uid}") },
-            self.switch.as_ref().map_or(getegid(), |ids| ids.gid).as_raw(),
-        );
-        if self.name == uid.to_string()
-            && enrol("/etc/passwd", *uid, &format!("{name}:x:{uid}:{gid}::{home}:/bin/sh"))
-        {
-            enrol("/etc/group", gid, &format!("{name}:x:{gid}:"));
-            self.name = name;
-        }
-        self
-    }
-
-    /// What `make` creates is this user's. Under gVisor, only a pipe's maker can open it again by a path.
-    pub fn as_owner<T>(&self, make: impl FnOnce() -> T) -> T {
-        let Some(ids) = &self.switch else { return make() };
-        let own = geteuid();
-        let _ = set_thread_res_uid(None, ids.uid, None);
-        let made = make();
-        let _ = set_thread_res_uid(None, own, None);
-        // A change of user has left this to the system's default.
-        let _ = set_dumpable_behavior(DumpableBehavior::NotDumpable);
-        made
-    }
-
-    /// Resolves a leading `~`.
-    pub fn expand(&self, path: &str) -> String {
-        match path.strip_prefix('~') {
-            Some(rest) if rest.is_empty() || rest.starts_with('/') => {
-                format!("{}{rest}", self.home)
-            }
-            _ => path.to_owned(),
-        }
-    }
-}
-
-/// Runs `read` as the owner of `process`, a directory in `/proc`. A sandbox's root may not trace other
-/// users, so only the owner can read a process's mappings and descriptors.
-pub fn as_owner_of<T>(process: &Path, read: impl Fn() -> io::Result<T>) -> io::Result<T> {
-    let owner = process.metadata()?;
-    let (uid, gid) = (geteuid(), getegid());
-    set_thread_res_gid(None, Gid::from_raw(owner.gid()), None)?;
-    let became = set_thread_res_uid(None, Uid::from_raw(owner.uid()), None);
-    let result = became.map_err(io::Error::from).and_then(|()| read());
-    set_thread_res_uid(None, uid, None)?;
-    set_thread_res_gid(None, gid, None)?;
-    // A change of user has left this to the system's default.
-    set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
-    result
-}
 
 pub struct Users {
     default: Result<Rc<User>, Failure>,
@@ -196,79 +121,4 @@ fn hand_over(dirs: &[String], ids: &Ids) {
             let _ = chown(dir, Some(ids.uid.as_raw()), Some(ids.gid.as_raw()));
         }
     }
-}
-
-/// Adds `row` to a table of accounts, unless it has that id. False if the guest may not write it.
-fn enrol(path: &str, id: u32, row: &str) -> bool {
-    let append = || {
-        let ends_a_line =
-            state_files::read(path.as_ref())?.last().is_none_or(|byte| *byte == b'\n');
-        let mut file = state_files::open_file(fs::File::options().append(true), path.as_ref())?;
-        writeln!(file, "{}{row}", if ends_a_line { "" } else { "\n" })
-    };
-    table(path).iter().any(|row| row[2] == id.to_string()) || append().is_ok()
-}
-
-fn table(path: &str) -> Vec<Vec<String>> {
-    let text = state_files::read(path.as_ref()).unwrap_or_default();
-    String::from_utf8_lossy(&text)
-        .lines()
-        .map(|line| line.split(':').map(str::to_owned).collect::<Vec<_>>())
-        .filter(|row| row.len() >= 4)
-        .collect()
-}
-
-/// Reads `name`, `uid`, or either with `:group` or `:gid`.
-fn look_up(spec: &str) -> Result<User, Failure> {
-    let (who, group) = spec.split_once(':').map_or((spec, None), |(who, group)| (who, Some(group)));
-    let number = |text: &str| text.parse::<u32>().ok().filter(|id| *id != u32::MAX);
-    let unknown = |what, name| {
-        Failure::new(FailureKind::NotFound, format!("the sandbox has no {what} {name:?}"))
-    };
-    let (users, groups) = (table("/etc/passwd"), table("/etc/group"));
-    let row =
-        users.iter().find(|row| row[0] == who).or_else(|| users.iter().find(|row| row[2] == who));
-    let uid = number(row.map_or(who, |row| &row[2]))
-        .or((who == "root").then_some(0))
-        .ok_or_else(|| unknown("user", who))?;
-    let gid = match group {
-        Some(group) => {
-            number(groups.iter().find(|row| row[0] == group).map_or(group, |row| &row[2]))
-                .ok_or_else(|| unknown("group", group))?
-        }
-        None => row.and_then(|row| number(&row[3])).unwrap_or(uid),
-    };
-    let name = row.map_or(who, |row| &row[0]).to_owned();
-    let same = uid == geteuid().as_raw() && (gid == getegid().as_raw() || group.is_none());
-    if !same && !may_become(uid) {
-        let message =
-            format!("cannot run as {spec:?}: this sandbox has the one user {}", geteuid().as_raw());
-        return Err(Failure::new(FailureKind::Unsupported, message));
-    }
-    let member_of = groups
-        .iter()
-        .filter(|row| row[3].split(',').any(|member| member == name))
-        .filter_map(|row| number(&row[2]));
-    let switch = (!same).then(|| Ids {
-        uid: Uid::from_raw(uid),
-        gid: Gid::from_raw(gid),
-        groups: member_of.chain([gid]).map(Gid::from_raw).collect(),
-    });
-    Ok(User {
-        home: row.and_then(|row| row.get(5).cloned()).unwrap_or_default(),
-        name,
-        uid,
-        switch,
-    })
-}
-
-/// Only root can switch, and in a user namespace only to an id that is mapped.
-fn may_become(uid: u32) -> bool {
-    let covers = |line: &str| {
-        let numbers: Vec<u64> =
-            line.split_whitespace().filter_map(|field| field.parse().ok()).collect();
-        matches!(numbers[..], [first, _, count] if (first..first + count).contains(&uid.into()))
-    };
-    geteuid().is_root()
-        && fs::read_to_string("/proc/self/uid_map").map_or(true, |map| map.lines().any(covers))
 }
