@@ -13,23 +13,23 @@ use sandbox_domain::session::history::PastCommand;
 use sandbox_domain::settings::{Choices, Runtime};
 use sandbox_domain::state::record::{CreationMetadata, Record};
 
+use crate::admin::by_listing::{self, Handled};
+use crate::admin::info::Info;
+use crate::admin::status::{self, Listing};
 use crate::context::{Context, Destination};
-use crate::lifecycle::describing::{self, Listing};
-use crate::lifecycle::finding::Finder;
-use crate::lifecycle::info::Info;
-use crate::lifecycle::inventory::{self, Reaped};
-use crate::lifecycle::keeping::Keeper;
-use crate::lifecycle::opening::IfAbsent;
-use crate::lifecycle::planning::Planner;
-use crate::lifecycle::recording::Recorder;
-use crate::lifecycle::removing::Remover;
-use crate::network::Network;
-use crate::operations::history;
-use crate::operations::sandbox::Sandbox;
-use crate::picking::{self, Handled};
-use crate::purging;
-use crate::relay::Upstream;
-use crate::snapshots::Snapshots;
+use crate::guest::relay::Upstream;
+use crate::lifecycle::find::Finder;
+use crate::lifecycle::open::IfAbsent;
+use crate::lifecycle::plan::Planner;
+use crate::lifecycle::purge;
+use crate::lifecycle::reap::{self, Reaped};
+use crate::lifecycle::remove::Remover;
+use crate::network::handle::Network;
+use crate::network::rule_store::Keeper;
+use crate::session::history;
+use crate::session::sandbox::Sandbox;
+use crate::snapshot::handle::Snapshots;
+use crate::state::records::Recorder;
 
 #[derive(Clone)]
 pub struct Task(Context);
@@ -53,15 +53,15 @@ impl Task {
     }
 
     pub async fn status(&self) -> Result<Info> {
-        describing::status(&self.0).await
+        status::status(&self.0).await
     }
 
     pub async fn list(&self, listing: &Listing) -> Result<Vec<Info>> {
-        describing::list(&self.0, listing).await
+        status::list(&self.0, listing).await
     }
 
     pub async fn reap(&self, sweep: &ReapPolicy, dry_run: bool) -> Reaped {
-        inventory::reap(&self.0, sweep, dry_run).await
+        reap::reap(&self.0, sweep, dry_run).await
     }
 
     /// False if the task has no sandbox.
@@ -71,27 +71,27 @@ impl Task {
 
     /// False if there was nothing to remove.
     pub async fn remove(&self, removal: Removal) -> Result<bool> {
-        purging::remove(&self.0, removal).await
+        purge::remove(&self.0, removal).await
     }
 
     pub async fn stop_all(&self) -> Result<Vec<Handled>> {
-        picking::stop_all(&self.0).await
+        by_listing::stop_all(&self.0).await
     }
 
     pub async fn remove_all(&self, removal: Removal) -> Result<Vec<Handled>> {
-        picking::remove_all(&self.0, removal).await
+        by_listing::remove_all(&self.0, removal).await
     }
 
     pub async fn status_by_id(&self, id: &str) -> Result<Info> {
-        picking::status(&self.0, id).await
+        by_listing::status(&self.0, id).await
     }
 
     pub async fn open_by_id(&self, id: &str) -> Result<Sandbox> {
-        picking::enter(&self.0, id).await
+        by_listing::enter(&self.0, id).await
     }
 
     pub async fn remove_by_id(&self, id: &str) -> Result<bool> {
-        picking::remove(&self.0, id).await
+        by_listing::remove(&self.0, id).await
     }
 
     pub async fn history(&self) -> Result<Vec<PastCommand>> {

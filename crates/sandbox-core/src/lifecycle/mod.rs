@@ -1,31 +1,12 @@
-//! Finding, making, starting, replacing and removing a task's sandbox.
+//! Finding, creating, starting, replacing, removing and reaping a task's sandbox. Start at `open`.
 
-pub mod attach;
-pub mod copying;
-pub mod deadline;
-pub mod describing;
-pub mod errands;
-pub mod finding;
-pub mod gatekeeping;
-pub mod info;
-pub mod inventory;
-pub mod keeping;
-pub mod locking;
-pub mod logins;
-pub mod making;
-pub mod metering;
-pub mod mounting;
-pub mod news;
-pub mod opening;
-pub mod paths;
-pub mod planning;
-pub mod recording;
-pub mod recovering;
-pub mod removing;
-pub mod replacing;
-pub mod restoring;
-mod seeding;
-pub mod shelf;
-pub mod shortcut;
-pub mod starting;
-mod tidying;
+pub mod create;
+pub mod find;
+pub mod open;
+pub mod plan;
+pub mod purge;
+pub mod reap;
+pub mod remove;
+pub mod replace;
+pub mod seed;
+pub mod start;

@@ -13,17 +13,17 @@ use sandbox_domain::network::stored_rules::{self, StoredRules};
 use sandbox_domain::{Notice, Result, settings};
 use sandbox_protocol::Request;
 
+use super::gate::{Gatekeeper, is_closed};
 use super::log_files::LogFiles;
+use super::rule_store::Keeper;
 use super::rules::{Allowlist, Decision, Rules};
 use crate::context::Context;
-use crate::failures::local_failure;
-use crate::lifecycle::finding::Finder;
-use crate::lifecycle::gatekeeping::{Gatekeeper, is_closed};
-use crate::lifecycle::keeping::Keeper;
-use crate::lifecycle::locking::TaskLock;
-use crate::lifecycle::opening::{IfAbsent, Opening};
-use crate::lifecycle::recording::Recorder;
+use crate::guest::errors::local_failure;
+use crate::lifecycle::find::Finder;
+use crate::lifecycle::open::{IfAbsent, Opening};
 use crate::stack::boxed;
+use crate::state::lock::TaskLock;
+use crate::state::records::Recorder;
 
 /// The hosts that a task's sandbox may reach with its network off, and the log of what it did reach.
 ///

@@ -1,8 +1,7 @@
-//! The public handle to a task's rules for the network.
+//! A task's network rules: storing them, changing them, and keeping its gate up to date.
 
-mod handle;
-mod log_files;
-mod rules;
-
-pub use handle::Network;
-pub use rules::{Allowlist, Decision, Rules};
+pub mod gate;
+pub mod handle;
+pub mod log_files;
+pub mod rule_store;
+pub mod rules;

@@ -1,0 +1,149 @@
+//! Acting on sandboxes that a listing found: on one by its name, or on all of a profile.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures_util::{StreamExt, stream};
+use sandbox_domain::lifecycle::remove::Removal;
+use sandbox_domain::ports::Engine;
+use sandbox_domain::session::history;
+use sandbox_domain::state::record::{CreationMetadata, ManagedSandbox};
+use sandbox_domain::{Error, ErrorKind, Result};
+use serde::Serialize;
+
+use super::info::Info;
+use super::status::describe;
+use crate::context::Context;
+use crate::lifecycle::open::IfAbsent;
+use crate::lifecycle::purge;
+use crate::lifecycle::reap::{remembered, sandboxes};
+use crate::lifecycle::remove::{Remover, release_root, stop_and_remove};
+use crate::session::sandbox::Sandbox;
+use crate::stack::boxed;
+
+/// More would only slow the engine past its deadlines.
+const AT_ONCE: usize = 4;
+
+/// How stopping or removing one of several tasks went.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Handled {
+    /// The task's name.
+    pub task: String,
+    /// False if it had nothing to stop or remove, or if that failed.
+    pub done: bool,
+    /// Why it failed. The others are dealt with all the same.
+    pub error: Option<Error>,
+}
+
+impl Handled {
+    #[doc(hidden)]
+    pub fn new(task: &str, result: Result<bool>) -> Self {
+        Self { task: task.into(), done: result == Ok(true), error: result.err() }
+    }
+}
+
+/// `id` is a sandbox's name or id, in any profile. The context is that of its task.
+async fn pick(context: &Context, id: &str) -> Result<(Context, Arc<dyn Engine>, ManagedSandbox)> {
+    let is_it = |known: &ManagedSandbox| known.instance.name == id || known.instance.id == id;
+    let found = sandboxes(context, true).await?.into_iter().find(|(_, known)| is_it(known));
+    let missing = || {
+        let message = format!("no sandbox has the name or id {id:?}");
+        Error::new(ErrorKind::NotFound, message, "{list} gives the names")
+    };
+    let (engine, known) = found.ok_or_else(missing)?;
+    Ok((context.for_task_of(&known.metadata), engine, known))
+}
+
+pub async fn status(context: &Context, id: &str) -> Result<Info> {
+    let (context, engine, known) = pick(context, id).await?;
+    describe(&context, &*engine, &known).await
+}
+
+pub async fn enter(context: &Context, id: &str) -> Result<Sandbox> {
+    let (context, engine, known) = pick(context, id).await?;
+    if known.metadata.private {
+        return Sandbox::visit(context, &engine, &known).await;
+    }
+    Sandbox::open(context, IfAbsent::CreateIfRecorded).await
+}
+
+pub async fn remove(context: &Context, id: &str) -> Result<bool> {
+    let (context, engine, known) = pick(context, id).await?;
+    if known.metadata.private {
+        return remove_private(&context, &*engine, &known).await.map(|()| true);
+    }
+    Ok(Remover(&context).remove(Removal::KeepDirectories).await?.any)
+}
+
+async fn remove_private(
+    context: &Context,
+    engine: &dyn Engine,
+    known: &ManagedSandbox,
+) -> Result<()> {
+    stop_and_remove(engine, &known.instance.id).await?;
+    release_root(context, engine, &known.metadata).await;
+    Ok(())
+}
+
+/// A stop would be the end of a private sandbox, so those are left.
+pub async fn stop_all(context: &Context) -> Result<Vec<Handled>> {
+    let found = sandboxes(context, false).await?;
+    let mut stops = Vec::new();
+    for (_, known) in found.iter().filter(|(_, known)| !known.metadata.private) {
+        stops.push(async move {
+            let stopped = Remover(&context.for_task_of(&known.metadata)).stop().await;
+            Handled::new(known.metadata.task.as_str(), stopped)
+        });
+    }
+    Ok(side_by_side(stops).await)
+}
+
+pub async fn remove_all(context: &Context, removal: Removal) -> Result<Vec<Handled>> {
+    let (found, remembered) = (sandboxes(context, false).await?, remembered(context, false)?);
+    // For each task, the stamp of its long-lived sandbox comes last, and counts.
+    let mut stamps: Vec<&CreationMetadata> =
+        remembered.iter().chain(found.iter().map(|(_, known)| &known.metadata)).collect();
+    stamps.sort_by_key(|metadata| !metadata.private);
+    let tasks: BTreeMap<_, _> =
+        stamps.into_iter().map(|metadata| (&metadata.task, metadata)).collect();
+    let mut removals = Vec::new();
+    for (task, metadata) in tasks {
+        let found = &found;
+        removals.push(async move {
+            let context = context.for_task_of(metadata);
+            Handled::new(task.as_str(), boxed(|| remove_task(&context, found, removal)).await)
+        });
+    }
+    let handled = side_by_side(removals).await;
+    // A task that only ever had private sandboxes has left nothing else to find it by.
+    if removal == Removal::Purge && handled.iter().all(|task| task.error.is_none()) {
+        let histories = history::profile_dir(context.host.state_dir(), &context.identity);
+        if context.host.identify(&histories)?.is_some() {
+            context.host.delete_dir(&histories).await?;
+        }
+    }
+    Ok(handled)
+}
+
+/// With those of its private sandboxes that are among `found`.
+async fn remove_task(
+    context: &Context,
+    found: &[(Arc<dyn Engine>, ManagedSandbox)],
+    removal: Removal,
+) -> Result<bool> {
+    let mut any = false;
+    for (engine, known) in found {
+        if known.metadata.private && known.metadata.task == context.identity.task {
+            remove_private(context, &**engine, known).await?;
+            any = true;
+        }
+    }
+    Ok(any | purge::remove(context, removal).await?)
+}
+
+async fn side_by_side(work: Vec<impl Future<Output = Handled>>) -> Vec<Handled> {
+    let mut handled: Vec<_> = stream::iter(work).buffer_unordered(AT_ONCE).collect().await;
+    handled.sort_by(|a, b| a.task.cmp(&b.task));
+    handled
+}

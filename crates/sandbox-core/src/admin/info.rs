@@ -1,0 +1,181 @@
+//! What is known of a sandbox without entering it.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use sandbox_domain::Notice;
+use sandbox_domain::network::policy::Policy;
+use sandbox_domain::plan::limits::Limits;
+use sandbox_domain::runtime::capabilities::RuntimeTraits;
+use sandbox_domain::runtime::instance::{Instance, State};
+use sandbox_domain::settings::{Given, Runtime, Setting, Tag};
+use sandbox_domain::state::record::{CreationMetadata, ManagedSandbox};
+use serde::Serialize;
+
+use super::usage::Usage;
+
+/// One sandbox, as `sandbox ls --json` and `sandbox status --json` give it.
+///
+/// Its usage and its notices differ from one look to the next, so they do not count when two are compared.
+#[derive(Debug, Clone, Serialize)]
+pub struct Info {
+    task: String,
+    profile: String,
+    runtime: Runtime,
+    image: Option<String>,
+    state: State,
+    id: String,
+    name: String,
+    private: bool,
+    created: Option<u64>,
+    settings: BTreeMap<&'static str, String>,
+    enforced: BTreeMap<&'static str, bool>,
+    pub(crate) usage: Usage,
+    pub(crate) notices: Vec<Notice>,
+}
+
+impl PartialEq for Info {
+    fn eq(&self, other: &Self) -> bool {
+        let persistent_dirs = |info: &Self| {
+            serde_json::json!(Self { usage: Usage::default(), notices: Vec::new(), ..info.clone() })
+        };
+        persistent_dirs(self) == persistent_dirs(other)
+    }
+}
+
+impl Info {
+    pub(crate) fn new(known: &ManagedSandbox, traits: &RuntimeTraits) -> Self {
+        Self::of(&known.instance, &known.metadata, traits.cluster)
+    }
+
+    /// For a task that has no sandbox. `metadata` is that of its last.
+    pub(crate) fn stored(
+        metadata: &CreationMetadata,
+        name: String,
+        traits: Option<RuntimeTraits>,
+    ) -> Self {
+        let instance = Instance {
+            id: String::new(),
+            name,
+            labels: Default::default(),
+            state: State::Stored,
+            created: None,
+            finished: None,
+            cause: None,
+        };
+        Self {
+            private: false,
+            ..Self::of(&instance, metadata, traits.is_some_and(|traits| traits.cluster))
+        }
+    }
+
+    fn of(instance: &Instance, metadata: &CreationMetadata, on_cluster: bool) -> Self {
+        let effective = metadata.effective();
+        let is_relevant = |setting: &Setting| on_cluster || !setting.is(Tag::Cluster);
+        let mut settings = Given::from(effective.clone()).only(is_relevant).shown();
+        for (key, value) in &mut settings {
+            if Setting::named(key).is_some_and(|setting| setting.is(Tag::Sensitive))
+                && value != "[]"
+            {
+                *value = "(hidden)".into();
+            }
+        }
+        let limits = Limits::wanted(&effective).as_settings().shown().into_iter();
+        Self {
+            task: metadata.task.as_str().into(),
+            profile: metadata.profile.as_str().into(),
+            runtime: metadata.runtime,
+            image: effective.image.map(|image| image.0),
+            state: instance.state,
+            id: instance.id.clone(),
+            name: instance.name.clone(),
+            private: metadata.private,
+            created: instance.created.map(|millis| millis / 1000),
+            settings,
+            usage: Usage::default(),
+            notices: Vec::new(),
+            enforced: limits
+                .map(|(key, _)| {
+                    (key, !metadata.unenforced.iter().any(|unenforced| unenforced == key))
+                })
+                .collect(),
+        }
+    }
+
+    pub(crate) fn set_rules(&mut self, policy: &Policy) {
+        self.settings.extend(policy.entries().map(|(key, entries)| (key, format!("{entries:?}"))));
+    }
+
+    pub(crate) fn set_enforced(&mut self, key: &'static str, is_enforced: bool) {
+        self.enforced.insert(key, is_enforced);
+    }
+
+    /// The task's name, exactly as given.
+    pub fn task(&self) -> &str {
+        &self.task
+    }
+
+    /// The profile's name, exactly as given.
+    pub fn profile(&self) -> &str {
+        &self.profile
+    }
+
+    /// The runtime that made it. Never [`Runtime::Auto`].
+    pub fn runtime(&self) -> Runtime {
+        self.runtime
+    }
+
+    /// `None` on the native runtime.
+    pub fn image(&self) -> Option<&str> {
+        self.image.as_deref()
+    }
+
+    /// Whether it runs.
+    pub fn state(&self) -> State {
+        self.state
+    }
+
+    /// The engine's own id for it.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// The engine's own name for it.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Whether it ends with its owner.
+    pub fn is_private(&self) -> bool {
+        self.private
+    }
+
+    /// When it was made, to the second, if the runtime says.
+    pub fn created(&self) -> Option<SystemTime> {
+        UNIX_EPOCH.checked_add(Duration::from_secs(self.created?))
+    }
+
+    /// The creation settings in force, by key, as a person would write them.
+    ///
+    /// The status of a task with rules for the network also has `allow`, `deny`, `allow_private` and `secrets`.
+    pub fn settings(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.settings.iter().map(|(key, value)| (*key, value.as_str()))
+    }
+
+    /// What it uses. A listing has the size on disk, and asks a sandbox on another machine, only if it is told to.
+    pub fn usage(&self) -> Usage {
+        self.usage
+    }
+
+    /// What a status has to tell, such as that the image's tag has moved.
+    pub fn notices(&self) -> &[Notice] {
+        &self.notices
+    }
+
+    /// Whether the limit with this key, such as `memory`, is enforced. `None` if it is not set.
+    ///
+    /// The status of a running sandbox that mounts a repository also answers for `protect_git`.
+    pub fn is_enforced(&self, key: &str) -> Option<bool> {
+        self.enforced.get(key).copied()
+    }
+}

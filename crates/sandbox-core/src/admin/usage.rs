@@ -1,0 +1,88 @@
+//! What a sandbox uses. Asking neither wakes it nor keeps it awake.
+
+use std::time::Duration;
+
+use sandbox_domain::mounts::directories::task_dir;
+use sandbox_domain::ports::Engine;
+use sandbox_domain::runtime::instance::State;
+use sandbox_domain::state::record::{CreationMetadata, ManagedSandbox};
+use sandbox_protocol::usage::Counters;
+use sandbox_protocol::{Reply, Request};
+use serde::Serialize;
+
+use crate::context::Context;
+use crate::guest::connect::peek;
+
+/// What a sandbox uses, as far as that is known.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Usage {
+    /// Its memory, without the cache that the kernel would drop first.
+    pub memory_bytes: Option<u64>,
+    /// The time that it has had of all CPUs since it last started.
+    pub cpu_seconds: Option<f64>,
+    /// Its processes and threads.
+    pub pids: Option<u64>,
+    /// What the task's durable directories and snapshots take on this host.
+    pub disk_bytes: Option<u64>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Effort {
+    /// Only what takes no call to an engine, and no walk through directories.
+    Quick,
+    Full,
+}
+
+pub async fn usage(
+    context: &Context,
+    engine: &dyn Engine,
+    known: &ManagedSandbox,
+    effort: Effort,
+) -> Usage {
+    let Counters { memory_bytes, cpu_millis, pids } =
+        counters(context, engine, known, effort).await;
+    Usage {
+        memory_bytes,
+        cpu_seconds: cpu_millis.map(|millis| millis as f64 / 1000.0),
+        pids,
+        disk_bytes: if effort == Effort::Full {
+            disk_bytes(context, &known.metadata).await
+        } else {
+            None
+        },
+    }
+}
+
+pub async fn disk_bytes(context: &Context, metadata: &CreationMetadata) -> Option<u64> {
+    let dir = task_dir(context.host.state_dir(), &context.identity_of(metadata).name());
+    (!metadata.private || metadata.effective().persistent).then_some(())?;
+    context.host.size_of(&dir).await
+}
+
+async fn counters(
+    context: &Context,
+    engine: &dyn Engine,
+    known: &ManagedSandbox,
+    effort: Effort,
+) -> Counters {
+    let ManagedSandbox { instance, metadata } = known;
+    let cgroup = context
+        .host
+        .cgroup_of(&instance.id)
+        .filter(|_| matches!(instance.state, State::Running | State::Paused));
+    let seen = cgroup.map(|(top, group)| Counters::of_cgroup(top, &group)).unwrap_or_default();
+    // The guest of release 0.1, which stored no binds, would take the question for work.
+    if seen.memory_bytes.is_some() || instance.state != State::Running || metadata.binds.is_none() {
+        return seen;
+    }
+    let seconds = match effort {
+        Effort::Full => 10,
+        Effort::Quick if engine.traits().direct => 1,
+        Effort::Quick => return seen,
+    };
+    match peek(engine, &instance.id, &Request::Usage, Duration::from_secs(seconds)).await {
+        Some(Reply::Usage(told)) => seen.or(told),
+        _ => seen,
+    }
+}

@@ -1,0 +1,218 @@
+//! Work that blocks, and asks things of one boot of a sandbox as it goes. It never mends the link.
+
+use std::io::{self, BufRead, Read, Write};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use sandbox_domain::ports::OnProgress;
+use sandbox_domain::{Error, ErrorKind, Progress, Result};
+use sandbox_protocol::talk::{Guest, Talk};
+use sandbox_protocol::{Channel, Input, Link, LinkError, MAX_PAYLOAD, Packet, Reply, Request};
+use tokio::runtime::Handle;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use super::errors::{local_failure, typed};
+
+/// A guest may read a very large file before it has anything to say.
+const SILENCE: Duration = Duration::from_secs(600);
+
+/// Dropping it makes all that it has begun fail at its next step.
+pub struct Errands {
+    guest: Remote,
+}
+
+#[derive(Clone)]
+struct Remote {
+    link: Link,
+    runtime: Handle,
+    cancelled: CancellationToken,
+    meter: Arc<Meter>,
+}
+
+/// Counts the bytes that pass, and reports each further MiB.
+struct Meter {
+    activity: String,
+    report: OnProgress,
+    bytes: AtomicU64,
+}
+
+impl Errands {
+    /// `activity` is for the reports of progress.
+    pub fn new(link: &Link, report: &OnProgress, activity: &str) -> Self {
+        let meter = Meter { activity: activity.into(), report: report.clone(), bytes: 0.into() };
+        let guest = Remote {
+            link: link.clone(),
+            runtime: Handle::current(),
+            cancelled: CancellationToken::new(),
+            meter: meter.into(),
+        };
+        Self { guest }
+    }
+
+    /// For work that needs two sandboxes.
+    pub fn guest(&self) -> impl Guest + Send + use<> {
+        self.guest.clone()
+    }
+
+    pub async fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&dyn Guest) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let guest = self.guest.clone();
+        blocking(move || work(&guest)).await
+    }
+}
+
+impl Drop for Errands {
+    fn drop(&mut self) {
+        self.guest.cancelled.cancel();
+        let Meter { activity, report, bytes } = &*self.guest.meter;
+        let bytes = bytes.load(Relaxed);
+        if bytes >> 20 > 0 {
+            report(Progress::new(activity, bytes, None, true));
+        }
+    }
+}
+
+pub async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|error| local_failure("the copy", error.into()))?
+}
+
+/// The sandbox's processes stand still for as long as the result is held. With `drain`, commands in
+/// flight first get a moment to finish.
+pub async fn freeze(link: &Link, drain: bool) -> Result<Channel> {
+    let freeze = async {
+        let mut channel = open(link, &Request::Freeze { drain }).await?;
+        Ok((channel.receiver.message().await?, channel))
+    };
+    match timeout(SILENCE, freeze).await.unwrap_or(Err(LinkError::Silent)).map_err(lost)? {
+        (Reply::Done, channel) => Ok(channel),
+        (reply, _) => Err(refusal(reply)),
+    }
+}
+
+async fn open(link: &Link, request: &Request) -> Result<Channel, LinkError> {
+    let channel = link.open(request.share()).await;
+    channel.sender.message(request).await.map(|()| channel)
+}
+
+pub fn lost(error: LinkError) -> Error {
+    Error::new(ErrorKind::EngineUnavailable, format!("the sandbox was lost: {error}"), "try again")
+}
+
+fn refusal(reply: Reply) -> Error {
+    match reply {
+        Reply::Failed(failure) => typed(failure).within("in the sandbox"),
+        _ => lost(LinkError::Violation("an answer that does not fit the request".into())),
+    }
+}
+
+impl Remote {
+    /// The error holds one of ours.
+    fn wait<T>(&self, step: impl Future<Output = Result<T, LinkError>>) -> io::Result<T> {
+        let result = self
+            .runtime
+            .block_on(self.cancelled.run_until_cancelled(async { timeout(SILENCE, step).await }));
+        let result =
+            result.unwrap_or(Ok(Err(LinkError::ChannelClosed))).unwrap_or(Err(LinkError::Silent));
+        result.map_err(|error| io::Error::other(lost(error)))
+    }
+
+    fn count(&self, more: usize) {
+        let Meter { activity, report, bytes } = &*self.meter;
+        let before = bytes.fetch_add(more as u64, Relaxed);
+        let now = before + more as u64;
+        if now >> 20 > before >> 20 && !self.cancelled.is_cancelled() {
+            report(Progress::new(activity, now, None, false));
+        }
+    }
+}
+
+impl Guest for Remote {
+    fn begin(&self, request: Request) -> io::Result<Box<dyn Talk>> {
+        let channel = self.wait(open(&self.link, &request))?;
+        let (unsent, unread) = Default::default();
+        Ok(Box::new(Errand { remote: self.clone(), channel, unsent, unread, is_done: false }))
+    }
+}
+
+struct Errand {
+    remote: Remote,
+    channel: Channel,
+    unsent: Vec<u8>,
+    unread: io::Cursor<Vec<u8>>,
+    is_done: bool,
+}
+
+impl Errand {
+    /// A guest that has closed the channel has said why.
+    fn check(&mut self, sent: Result<(), LinkError>) -> io::Result<()> {
+        let Err(error) = sent else { return Ok(()) };
+        if error == LinkError::ChannelClosed {
+            self.fill_buf()?;
+        }
+        Err(io::Error::other(lost(error)))
+    }
+}
+
+impl Talk for Errand {
+    fn end_input(&mut self) -> io::Result<()> {
+        self.flush()?;
+        // Whatever became of it, reading will tell.
+        self.remote.wait(async { Ok(self.channel.sender.message(&Input::End).await) }).map(drop)
+    }
+}
+
+impl Write for Errand {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.unsent.len() >= MAX_PAYLOAD {
+            self.flush()?;
+        }
+        let length = bytes.len().min(MAX_PAYLOAD - self.unsent.len());
+        self.unsent.extend_from_slice(&bytes[..length]);
+        Ok(length)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        let sent = self.remote.wait(async { Ok(self.channel.sender.data(&self.unsent).await) })?;
+        self.remote.count(self.unsent.len());
+        self.unsent.clear();
+        self.check(sent)
+    }
+}
+
+impl BufRead for Errand {
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+        while !self.is_done && self.unread.fill_buf()?.is_empty() {
+            match self.remote.wait(self.channel.receiver.next())? {
+                Packet::Data(bytes) => {
+                    self.remote.count(bytes.len());
+                    self.unread = io::Cursor::new(bytes);
+                }
+                packet => match packet.message().map_err(|error| io::Error::other(lost(error)))? {
+                    Reply::Done => self.is_done = true,
+                    reply => return Err(io::Error::other(refusal(reply))),
+                },
+            }
+        }
+        self.unread.fill_buf()
+    }
+
+    fn consume(&mut self, length: usize) {
+        self.unread.consume(length);
+    }
+}
+
+impl Read for Errand {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.fill_buf()?;
+        self.unread.read(buffer)
+    }
+}

@@ -1,0 +1,7 @@
+//! Talking to a guest: connecting, blocking requests, and the relay that shares a link.
+
+pub mod blocking;
+pub mod connect;
+pub mod errors;
+pub mod relay;
+pub mod relay_client;

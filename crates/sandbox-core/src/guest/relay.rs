@@ -1,0 +1,90 @@
+//! Sharing one warm link among short-lived processes.
+//!
+//! A relay passes packets on and decides nothing. Its clients check for drift and greet the guest
+//! themselves, so whatever is wrong with a relay only sends them the usual way, through the engine.
+
+use std::time::Duration;
+
+use sandbox_protocol::{Channel, Link, Receiver, Request, Sender, Share};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::time::timeout;
+use tokio_util::compat::FuturesAsyncReadCompatExt;
+
+use super::connect::greet;
+use crate::context::{Context, Destination};
+use crate::lifecycle::find::Finder;
+
+/// Longer than a link ever goes without a ping. Looks are counted, so that a host that slept blames nobody.
+const LOOK: Duration = Duration::from_secs(15);
+const MISSED_LOOKS: u32 = 2;
+
+/// A relay's link to its guest.
+#[derive(Clone)]
+pub struct Upstream(Link);
+
+impl Upstream {
+    pub(crate) async fn connect(context: &Context, destination: &Destination) -> Option<Self> {
+        let engine = Finder(context).recorded_engine(&destination.record).await.ok()?;
+        let link = Link::client(engine.connect(&destination.id).await.ok()?.compat());
+        (Some(greet(&link, false).await.ok()?.boot) == destination.record.boot)
+            .then_some(Self(link))
+    }
+
+    /// An engine may leave the stream open when the sandbox is gone. Its pings then go unanswered.
+    pub async fn ended(&self) {
+        let mut missed = 0;
+        while missed < MISSED_LOOKS && timeout(LOOK, self.0.ended()).await.is_err() {
+            missed = if self.0.silence() > LOOK { missed + 1 } else { 0 };
+        }
+    }
+
+    /// Serves one client until it leaves. Its commands end then, as they would on a link of its own.
+    pub async fn serve(&self, client: impl AsyncRead + AsyncWrite + Send + 'static) {
+        let (_link, mut incoming) = Link::server(client);
+        while let Some(channel) = incoming.recv().await {
+            tokio::spawn(take_up(channel, self.0.clone()));
+        }
+    }
+}
+
+/// All clients share the link's channels, so each request waits for one of its kind.
+async fn take_up(mut client: Channel, link: Link) {
+    let Ok(request) = client.receiver.next().await else { return };
+    let share = request.message::<Request>().map_or(Share::Operations, |request| request.share());
+    let guest = tokio::select! {
+        biased;
+        guest = link.open(share) => guest,
+        () = client.sender.interrupted() => return,
+    };
+    if guest.sender.packet(&request).await.is_ok() {
+        drop(request);
+        splice(client, guest).await;
+    }
+}
+
+async fn splice(mut client: Channel, mut guest: Channel) {
+    let cancel = async {
+        client.sender.interrupted().await;
+        guest.sender.interrupt();
+        std::future::pending::<()>().await;
+    };
+    let inward = async {
+        pass_on(&mut client.receiver, &guest.sender).await;
+        // The guest may have closed with its last words still on their way out.
+        while client.receiver.next().await.is_ok() {}
+    };
+    tokio::select! {
+        biased;
+        () = inward => {}
+        () = pass_on(&mut guest.receiver, &client.sender) => {}
+        () = cancel => {}
+    }
+}
+
+async fn pass_on(from: &mut Receiver, to: &Sender) {
+    while let Ok(packet) = from.next().await {
+        if to.packet(&packet).await.is_err() {
+            return;
+        }
+    }
+}

@@ -1,0 +1,34 @@
+//! Reaching a guest through the task's relay, without asking the engine anything.
+
+use std::time::Duration;
+
+use sandbox_domain::lifecycle::drift::DriftVerdict;
+use sandbox_protocol::Link;
+use tokio_util::compat::FuturesAsyncReadCompatExt;
+
+use super::connect::{Attachment, greet};
+use crate::context::{Context, Destination};
+use crate::state::records::Recorder;
+
+/// After this, asking the engine is the better bet: the sandbox may be paused.
+pub const QUICK_ANSWER: Duration = Duration::from_millis(750);
+
+/// `None` unless all is as it was last seen. Whatever else there is, an opening deals with.
+pub async fn through_relay(context: &Context) -> Option<Attachment> {
+    let attach = async {
+        // Only the engine knows whether the image's tag has moved.
+        let shortcut = context.shortcut.as_ref().filter(|_| !context.call.recreate)?;
+        let (Destination { id, record }, stream) = shortcut.connect().await?;
+        let seen = Recorder(context).state().ok()?.seen?;
+        if context.drift_check(false).judge(&record.metadata) != Ok(DriftVerdict::Keep) {
+            return None;
+        }
+        let link = Link::client(stream.compat());
+        let welcome = greet(&link, false).await.ok()?;
+        let is_as_seen = record.boot.as_ref() == Some(&welcome.boot)
+            && (&seen.boot, seen.repairs) == (&welcome.boot, welcome.repairs);
+        let attachment = Attachment::new(link, None, id, record, seen, welcome.guest_version());
+        is_as_seen.then_some(Attachment { was_frozen: welcome.frozen, ..attachment })
+    };
+    tokio::time::timeout(QUICK_ANSWER, attach).await.ok()?
+}

@@ -1,0 +1,236 @@
+//! Opening: attach, wake, replace or create, as the domain decides.
+
+mod existing;
+mod new;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use sandbox_domain::lifecycle::drift::{DriftCheck, DriftVerdict};
+use sandbox_domain::lifecycle::losses::RestartCause;
+use sandbox_domain::lifecycle::open::{self, OpenStep};
+use sandbox_domain::ports::Engine;
+use sandbox_domain::runtime::rlimits;
+use sandbox_domain::state::record::ManagedSandbox;
+use sandbox_domain::{Error, ErrorKind, Notice, Result};
+use tokio::time::{Instant, sleep};
+
+use super::find::{Finder, Scene};
+use super::plan::Wanted;
+use super::remove::remove_trial;
+use crate::context::Context;
+use crate::guest::connect::Attachment;
+use crate::guest::relay_client::through_relay;
+use crate::snapshot::recover::Recovery;
+use crate::stack::boxed;
+use crate::state::lock::{TaskLock, Turn, pause};
+use crate::state::notices::News;
+use crate::state::records::Recorder;
+
+/// Each round but the last ends because someone else changed the sandbox, or it was still changing.
+const ROUNDS: u32 = 30;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum IfAbsent {
+    Create,
+    /// Only a sandbox that vanished comes back. A task that was removed, or never was, is `not_found`.
+    CreateIfRecorded,
+}
+
+/// How one look at the task ended.
+enum Round {
+    Done(Box<Attachment>),
+    Again,
+    /// Without the lock, and without a turn.
+    AgainAfter(Duration),
+    AgainAfterPulling(Arc<dyn Engine>, Wanted),
+}
+
+/// One attempt to get a link, which may take several rounds.
+pub struct Opening<'a> {
+    context: &'a Context,
+    /// What this handle had before. `None` on its first opening.
+    last: Option<&'a Attachment>,
+    if_absent: IfAbsent,
+    /// Whether a running sandbox's mounts are to be checked, and put right.
+    mends_mounts: bool,
+    /// Set once a running sandbox has turned out not to be as recorded.
+    keeps_lock: bool,
+    needs_shell: bool,
+    /// The oldest version of the guest that will do.
+    min_guest_version: u32,
+    has_pulled: bool,
+    has_started: bool,
+    /// When each try to start the old sandbox failed.
+    failed_starts: Vec<Instant>,
+    news: News,
+}
+
+impl<'a> Opening<'a> {
+    pub fn new(context: &'a Context, last: Option<&'a Attachment>, if_absent: IfAbsent) -> Self {
+        Self {
+            context,
+            last,
+            if_absent,
+            mends_mounts: context.call.recreate && last.is_none(),
+            keeps_lock: false,
+            needs_shell: true,
+            min_guest_version: 1,
+            has_pulled: false,
+            has_started: false,
+            failed_starts: Vec::new(),
+            news: News::default(),
+        }
+    }
+
+    pub fn mending_mounts(self) -> Self {
+        Self { mends_mounts: true, ..self }
+    }
+
+    /// For work that runs no command, such as undoing one that deleted the shell.
+    pub fn with_or_without_shell(self) -> Self {
+        Self { needs_shell: false, ..self }
+    }
+
+    /// Restarts an idle sandbox whose guest is older than `version`, and refuses any other that has one.
+    pub fn needing_guest(self, version: u32) -> Self {
+        Self { min_guest_version: version, ..self }
+    }
+
+    /// Also gives what this caller must be told.
+    pub async fn run(mut self) -> Result<(Attachment, Vec<Notice>)> {
+        let attachment = self.rounds().await?;
+        if attachment.guest_version < self.min_guest_version {
+            return Err(open::outdated_guest(&attachment.record.metadata));
+        }
+        if self.needs_shell {
+            attachment.require_shell()?;
+        }
+        let mut notices = self.news.for_caller(self.context, self.last, &attachment);
+        if let Some(processes) = attachment.engine.as_ref().and_then(|engine| engine.processes()) {
+            notices.extend(rlimits::notice(
+                &processes.ceilings(&attachment.id),
+                self.has_started && !self.context.call.private,
+            ));
+        }
+        notices.extend(attachment.warnings(&self.context.call.guarded));
+        Ok((attachment, notices))
+    }
+
+    async fn rounds(&mut self) -> Result<Attachment> {
+        for number in 0..ROUNDS {
+            let round = if self.context.call.private {
+                boxed(|| self.private()).await?
+            } else {
+                boxed(|| self.in_turn()).await?
+            };
+            match round {
+                Round::Done(attachment) => return Ok(*attachment),
+                Round::Again => sleep(Duration::from_millis(40) * number).await,
+                Round::AgainAfter(pause) => sleep(pause).await,
+                Round::AgainAfterPulling(engine, Wanted { image, platform }) => {
+                    if let Some(images) = engine.images() {
+                        images
+                            .pull(&image, platform.as_ref(), self.context.call.progress.clone())
+                            .await?;
+                    }
+                    self.has_pulled = true;
+                }
+            }
+        }
+        let name = self.context.identity.name();
+        Err(Error::new(
+            ErrorKind::StartFailed,
+            format!(
+                "the sandbox {name} or a directory that it mounts keeps changing, or something that is not ours has its name"
+            ),
+            "look at it with the engine's own tools, or use another task",
+        ))
+    }
+
+    /// `recreate` holds for the first opening alone, or two handles would undo each other for ever.
+    fn drift_check(&self) -> DriftCheck<'a> {
+        self.context.drift_check(self.context.call.recreate && self.last.is_none())
+    }
+
+    /// Waits for a turn at the engine, unless a relay comes up meanwhile.
+    async fn in_turn(&mut self) -> Result<Round> {
+        let context = self.context;
+        let runtime = Recorder(context).local_record().await?.map(|record| record.metadata.runtime);
+        if runtime
+            .and_then(|runtime| context.traits_of(runtime))
+            .is_some_and(|traits| traits.direct)
+        {
+            return boxed(|| self.long_lived(true)).await;
+        }
+        // An opening that fails at once must not leave a state directory behind.
+        if context.host.identify(context.host.state_dir())?.is_none() {
+            return boxed(|| self.long_lived(false)).await;
+        }
+        let mut waiting_since = None;
+        loop {
+            if let Some(_turn) = Turn::try_take(context, waiting_since) {
+                return boxed(|| self.long_lived(true)).await;
+            }
+            sleep(pause(
+                *waiting_since.get_or_insert_with(Instant::now),
+                Duration::from_millis(400),
+            ))
+            .await;
+            if !self.mends_mounts
+                && let Some(attachment) = through_relay(context).await
+                && attachment.guest_version >= self.min_guest_version
+            {
+                return Ok(Round::Done(Box::new(attachment)));
+            }
+        }
+    }
+
+    async fn long_lived(&mut self, has_turn: bool) -> Result<Round> {
+        let (lock, scene) = Finder(self.context).lock_and_survey().await?;
+        let (engine, now) = (&scene.engine, self.context.host.now());
+        for trial in
+            scene.found.iter().filter(|known| open::is_abandoned(known, &engine.traits(), now))
+        {
+            remove_trial(&**engine, trial).await?;
+        }
+        let recovery = Recovery { context: self.context, lock: &lock, scene: &scene };
+        if let Some(notices) = boxed(|| recovery.run()).await? {
+            notices.into_iter().for_each(|notice| self.news.add_recorded(notice));
+            return Ok(Round::Again);
+        }
+        match open::next_step(&scene.found) {
+            OpenStep::Wait(_) => Ok(Round::Again),
+            // Another caller has made it meanwhile, and many may be waiting with us.
+            OpenStep::Attach(_) if !has_turn => Ok(Round::Again),
+            OpenStep::Discard(known) if !engine.remove(&known.instance.id, false).await? => {
+                Ok(Round::Again)
+            }
+            OpenStep::Discard(_) | OpenStep::Create => boxed(|| self.create(&lock, &scene)).await,
+            OpenStep::Attach(known) | OpenStep::Wake(known) => {
+                match self.drift_check().judge(&known.metadata)? {
+                    DriftVerdict::Replace(keys) => {
+                        boxed(|| self.replace(&lock, &scene, known, RestartCause::Drift(keys)))
+                            .await
+                    }
+                    DriftVerdict::Keep if self.drift_check().may_replace => {
+                        boxed(|| self.resume_or_take_new_image(lock, &scene, known)).await
+                    }
+                    DriftVerdict::Keep => boxed(|| self.resume(lock, &scene, known)).await,
+                }
+            }
+        }
+    }
+
+    /// `old` is the sandbox that was started again or replaced.
+    async fn record(
+        &mut self,
+        lock: &TaskLock,
+        scene: &Scene,
+        old: Option<&ManagedSandbox>,
+        attachment: Attachment,
+    ) -> Result<Round> {
+        self.news.record(self.context, lock, scene, old, &attachment).await?;
+        Ok(Round::Done(Box::new(attachment)))
+    }
+}

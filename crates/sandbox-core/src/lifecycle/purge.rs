@@ -1,0 +1,91 @@
+//! Deleting all of a task. It may need a sandbox of its own for that, so it stands above both halves of this crate.
+
+use std::path::Path;
+
+use sandbox_domain::lifecycle::remove::{EMPTIED_AT, Removal, emptier};
+use sandbox_domain::mounts::directories::task_dir;
+use sandbox_domain::session::history;
+use sandbox_domain::settings::Given;
+use sandbox_domain::{Error, ErrorKind, Result};
+
+use super::find::Finder;
+use super::open::IfAbsent;
+use super::remove::{Removed, Remover};
+use crate::context::Context;
+use crate::session::sandbox::Sandbox;
+use crate::snapshot::store::Shelf;
+use crate::state::records::Recorder;
+
+/// False if there was nothing to remove.
+pub async fn remove(context: &Context, removal: Removal) -> Result<bool> {
+    match removal {
+        Removal::KeepDirectories => Ok(Remover(context).remove(removal).await?.any),
+        Removal::Purge => purge(context).await,
+    }
+}
+
+async fn purge(context: &Context) -> Result<bool> {
+    let (remover, recorder) = (Remover(context), Recorder(context));
+    let Removed { lock, engine, any, mut last } = remover.remove(Removal::Purge).await?;
+    if last.is_none() {
+        last = recorder.tombstone().await?;
+    }
+    remover.purge_volumes(&lock, &*engine).await?;
+    if let Some(last) = last.as_ref().filter(|last| last.endpoint != engine.place().endpoint) {
+        remover.purge_volumes(&lock, &*Finder(context).recorded_engine(last).await?).await?;
+    }
+    let dir = task_dir(context.host.state_dir(), &context.identity.name());
+    let had_dir = context.host.identify(&dir)?.is_some();
+    let made_with = last.as_ref().map_or(&context.choices, |last| &last.metadata.choices);
+    let shelf = Shelf::of(context);
+    let snapshots = shelf.catalogue().unwrap_or_default();
+    // Gone first and in one step, so that a purge that is cut off leaves no snapshot without its files.
+    let _ = std::fs::remove_file(shelf.dir.join(sandbox_snapshots::CATALOGUE));
+    shelf.discard_images(snapshots.held().cloned().collect()).await;
+    delete_dir(context, &dir, &made_with.given).await?;
+    recorder.save_tombstone(&lock, None).await?;
+    let had_history = delete_history(context).await?;
+    Ok(any || had_dir || had_history || last.is_some())
+}
+
+async fn delete_history(context: &Context) -> Result<bool> {
+    let (host, identity) = (&context.host, &context.identity);
+    let dir = history::task_dir(host.state_dir(), identity);
+    let is_there = host.identify(&dir)?.is_some();
+    if is_there {
+        host.delete_dir(&dir).await?;
+        let _ = std::fs::remove_dir(history::profile_dir(host.state_dir(), identity));
+    }
+    Ok(is_there)
+}
+
+async fn delete_dir(context: &Context, dir: &Path, made_with: &Given) -> Result<()> {
+    if context.host.delete_dir(dir).await? {
+        return Ok(());
+    }
+    let emptied = empty_from_inside(context, dir, made_with).await;
+    if context.host.delete_dir(dir).await? {
+        return Ok(());
+    }
+    let why = emptied.err().map(|error| format!(" ({error})")).unwrap_or_default();
+    Err(Error::new(
+        ErrorKind::PermissionDenied,
+        format!("{} holds files of another user, which could not be deleted{why}", dir.display()),
+        "purge again with {set image}, to do it in a container, or delete the directory as root",
+    ))
+}
+
+/// What a sandbox's root made, only a sandbox's root may be able to delete.
+async fn empty_from_inside(context: &Context, dir: &Path, made_with: &Given) -> Result<()> {
+    let sandbox =
+        Sandbox::open(context.for_helper(emptier(dir, made_with)?.into()), IfAbsent::Create)
+            .await?;
+    let files = sandbox.files().user("0");
+    let emptied = async {
+        for entry in files.list(EMPTIED_AT).await? {
+            files.remove_all(&format!("{EMPTIED_AT}/{}", entry.name())).await?;
+        }
+        Ok(())
+    };
+    emptied.await.and(sandbox.close().await)
+}

@@ -1,0 +1,61 @@
+//! One try at starting a sandbox, up to its guest's answer.
+
+use std::sync::Arc;
+
+use sandbox_domain::Result;
+use sandbox_domain::mounts::binds::MountedBind;
+use sandbox_domain::ports::{Engine, StartOptions};
+use sandbox_domain::runtime::instance::{Started, State};
+use sandbox_domain::state::record::ManagedSandbox;
+
+use crate::context::Context;
+use crate::guest::connect::{Attachment, Unreached, attach};
+use crate::mounts::binds::{Mounter, Ready};
+
+pub enum Arrival {
+    Answered(Box<Attachment>),
+    /// Someone else removed or changed it.
+    Gone,
+    /// The sandbox did not start, for this reason.
+    Failed(String),
+    /// The way to this mount was changed during the start, so the sandbox was stopped again.
+    Raced(String),
+}
+
+pub async fn start(
+    context: &Context,
+    engine: &Arc<dyn Engine>,
+    known: &ManagedSandbox,
+    launch: &StartOptions,
+    ready: &mut Ready,
+) -> Result<Arrival> {
+    let id = match engine.start(&known.instance, launch).await? {
+        Started::Running(id) => id,
+        Started::Gone => return Ok(Arrival::Gone),
+        Started::Broken(reason) => return Ok(Arrival::Failed(reason)),
+    };
+    let raced = async |mounted: &MountedBind| {
+        engine.stop(&id).await.map(|()| Arrival::Raced(mounted.bind.named.display().to_string()))
+    };
+    let doubtful = Mounter(context).doubtful(ready)?;
+    // A command may have replaced the guest of a sandbox that has run before, so only a new one's word settles a doubt.
+    if let (Some(mounted), false) = (doubtful.first(), known.instance.state == State::Created) {
+        return raced(mounted).await;
+    }
+    let attachment = match attach(engine, &id, &known.metadata).await? {
+        Ok(attachment) => attachment,
+        Err(Unreached::Stopped(reason)) => return Ok(Arrival::Failed(reason)),
+        Err(Unreached::Damaged(error)) => return Err(error),
+        Err(Unreached::Changed) => return Ok(Arrival::Gone),
+    };
+    if !doubtful.is_empty() {
+        let survey = attachment.survey(doubtful.iter().map(|mounted| &mounted.bind.target)).await;
+        let mut inside = survey.into_iter().flat_map(|survey| survey.files);
+        if let Some(mounted) =
+            doubtful.iter().find(|mounted| !mounted.is_confirmed_by(inside.next().flatten()))
+        {
+            return raced(mounted).await;
+        }
+    }
+    Ok(Arrival::Answered(Box::new(attachment.with_mounts(ready.mounted.clone()))))
+}

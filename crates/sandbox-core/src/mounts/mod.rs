@@ -1,0 +1,4 @@
+//! Checking the host paths that a sandbox mounts.
+
+pub mod binds;
+pub mod paths;

@@ -1,0 +1,3 @@
+//! Choosing an engine, and bounding each call to it.
+
+pub mod timeout;

@@ -1,0 +1,247 @@
+//! One request to the guest, and the errors that can come of it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use sandbox_domain::lifecycle::losses;
+use sandbox_domain::runtime::instance::State;
+use sandbox_domain::{Error, ErrorKind, Result};
+use sandbox_protocol::{
+    Channel, Exec, Failure, FailureKind, LinkError, Packet, Receiver, Reply, Request, Sender,
+};
+use tokio::time::{sleep, timeout};
+
+use super::login::login_of_image;
+use super::sandbox::{Need, Sandbox};
+use crate::guest::connect::{Attachment, pid_limit};
+use crate::guest::errors::typed;
+use crate::lifecycle::find::Finder;
+use crate::snapshot::store::Shelf;
+use crate::stack::boxed;
+
+/// How long a guest that lives may leave an operation without any progress.
+pub(crate) const STALL: Duration = Duration::from_secs(120);
+
+/// Whether an operation that breaks off may have changed anything.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Effect {
+    Reads,
+    Changes,
+}
+
+pub(crate) struct Exchange {
+    pub sandbox: Sandbox,
+    pub attachment: Arc<Attachment>,
+    pub sender: Sender,
+    pub receiver: Receiver,
+    effect: Effect,
+    /// The remedy if what the request names is not there.
+    if_missing: &'static str,
+}
+
+impl Sandbox {
+    /// Sends `request` and `body`. They are sent again only after the guest has said that it is frozen,
+    /// and did nothing.
+    pub(crate) async fn exchange(
+        &self,
+        request: Request,
+        body: &[u8],
+        effect: Effect,
+    ) -> Result<Exchange> {
+        let need = need(&request);
+        loop {
+            let attachment = self.attachment(need, request.min_version()).await?;
+            if need != Need::Mounts || attachment.guest_version < Request::AwaitThaw.min_version() {
+                let request = self.complete(&attachment, request).await?;
+                return self.send(attachment, &request, body, effect).await;
+            }
+            if !attachment.was_frozen {
+                let request = Box::new(self.complete(&attachment, request.clone()).await?);
+                let request = Request::UnlessFrozen { request };
+                let mut exchange = self.send(attachment.clone(), &request, body, effect).await?;
+                match exchange.reply(Some(STALL)).await? {
+                    Reply::Admitted => return Ok(exchange),
+                    Reply::Frozen => {}
+                    _ => return Err(exchange.unexpected().await),
+                }
+            }
+            tokio::select! {
+                () = attachment.await_thaw() => {}
+                error = Shelf::of(self.context()).until_held_too_long() => return Err(error),
+            }
+        }
+    }
+
+    /// Adds to `request` what depends on the sandbox that it goes to.
+    async fn complete(&self, attachment: &Attachment, mut request: Request) -> Result<Request> {
+        if let Request::Exec(Exec { cwd, .. }) | Request::File { cwd, .. } = &mut request
+            && cwd.is_empty()
+        {
+            cwd.push_str(attachment.record.metadata.start_dir());
+        }
+        if let Request::Exec(exec) = &mut request {
+            self.tend_gate(attachment, exec).await?;
+            if exec.fresh {
+                let metadata = &attachment.record.metadata;
+                exec.login = boxed(|| login_of_image(self.context(), metadata)).await?;
+            }
+        }
+        Ok(request)
+    }
+
+    async fn send(
+        &self,
+        attachment: Arc<Attachment>,
+        request: &Request,
+        body: &[u8],
+        effect: Effect,
+    ) -> Result<Exchange> {
+        let crowded = |_| {
+            let message = "the sandbox has had as many operations of this kind as it can take, for two minutes";
+            Error::new(
+                ErrorKind::LimitExceeded,
+                message,
+                "nothing was sent; try again when some have ended",
+            )
+        };
+        let Channel { sender, receiver } =
+            timeout(STALL, attachment.link.open(request.share())).await.map_err(crowded)?;
+        let exchange = Exchange {
+            sandbox: self.clone(),
+            attachment,
+            sender,
+            receiver,
+            effect,
+            if_missing: if_missing(request),
+        };
+        let send = async {
+            exchange.sender.message(request).await?;
+            exchange.sender.data(body).await
+        };
+        match timeout(STALL, send).await.unwrap_or(Err(LinkError::Silent)) {
+            // The guest may have refused already, and its reason is waiting.
+            Ok(()) | Err(LinkError::ChannelClosed) => Ok(exchange),
+            Err(error @ LinkError::TooLarge) => Err(Error::new(
+                ErrorKind::LimitExceeded,
+                error.to_string(),
+                "pass fewer or shorter variables",
+            )),
+            Err(error) => Err(exchange.broken(error).await),
+        }
+    }
+}
+
+impl Exchange {
+    /// The next packet. `patience` is `None` where only the command decides how long it takes.
+    pub async fn next(&mut self, patience: Option<Duration>) -> Result<Packet> {
+        let next = match patience {
+            Some(patience) => {
+                timeout(patience, self.receiver.next()).await.unwrap_or(Err(LinkError::Silent))
+            }
+            None => self.receiver.next().await,
+        };
+        match next {
+            Ok(packet) => Ok(packet),
+            Err(error) => Err(self.broken(error).await),
+        }
+    }
+
+    /// Reads `packet` as a reply, of which a failure is an error.
+    pub async fn decode(&self, packet: &Packet) -> Result<Reply> {
+        match packet.message() {
+            Ok(Reply::Failed(failure)) => Err(self.refusal(failure)),
+            Ok(reply) => Ok(reply),
+            Err(error) => Err(self.broken(error).await),
+        }
+    }
+
+    fn refusal(&self, failure: Failure) -> Error {
+        match failure.kind {
+            FailureKind::NotFound => typed(failure).with_hint(self.if_missing),
+            FailureKind::PidLimit => pid_limit(&self.attachment.record.metadata),
+            _ => typed(failure),
+        }
+    }
+
+    pub async fn reply(&mut self, patience: Option<Duration>) -> Result<Reply> {
+        let packet = self.next(patience).await?;
+        self.decode(&packet).await
+    }
+
+    pub async fn unexpected(&self) -> Error {
+        self.broken(LinkError::Violation("an answer that does not fit the request".into())).await
+    }
+
+    pub async fn broken(&self, error: LinkError) -> Error {
+        let cause = match error {
+            LinkError::Violation(_) | LinkError::TooLarge => {
+                self.attachment.link.close();
+                None
+            }
+            _ if self.attachment.seen.had_expired(self.sandbox.context().host.now()) => {
+                Some(format!("it {}", losses::expired(&self.attachment.record.metadata)))
+            }
+            _ => timeout(Duration::from_secs(5), Box::pin(self.cause()))
+                .await
+                .unwrap_or(Some("the engine does not answer".into())),
+        };
+        let cause = cause.unwrap_or_else(|| error.to_string());
+        match self.effect {
+            Effect::Reads => Error::new(
+                ErrorKind::EngineUnavailable,
+                format!("the sandbox was lost: {cause}"),
+                "try again",
+            ),
+            Effect::Changes => Error::new(
+                ErrorKind::OutcomeUnknown,
+                format!("the sandbox was lost while the command ran: {cause}"),
+                "it may have run in part or in whole, and was not sent again; check its effects before you repeat it",
+            ),
+        }
+    }
+
+    /// What the engine knows. Its state trails the end of a stream, so it is given a moment.
+    async fn cause(&self) -> Option<String> {
+        let Attachment { engine, record, id, .. } = &*self.attachment;
+        let ask = async {
+            let engine = match engine {
+                Some(engine) => engine.clone(),
+                None => Finder(self.sandbox.context()).recorded_engine(record).await?,
+            };
+            for wait in [50, 250, 500] {
+                sleep(Duration::from_millis(wait)).await;
+                return Ok(Some(match engine.inspect(id).await? {
+                    Some(instance) if instance.state == State::Running => continue,
+                    Some(instance) if instance.state != State::Removing => {
+                        format!("it is {}. {}", instance.state, instance.cause.unwrap_or_default())
+                            .trim()
+                            .into()
+                    }
+                    _ => "it was removed".into(),
+                }));
+            }
+            Ok(None)
+        };
+        ask.await.unwrap_or_else(|error: Error| Some(error.message().into()))
+    }
+}
+
+fn need(request: &Request) -> Need {
+    match request {
+        Request::Exec(_) | Request::File { .. } => Need::Mounts,
+        Request::Connect { .. } => Need::ExistingTask,
+        _ => Need::Guest,
+    }
+}
+
+fn if_missing(request: &Request) -> &'static str {
+    match request {
+        Request::UnlessFrozen { request } => if_missing(request),
+        Request::Exec(_) => {
+            "name a directory and a user that the sandbox has; a uid needs no account"
+        }
+        Request::File { .. } => "check the name; a relative path starts at the `cwd` setting",
+        Request::Connect { .. } => "start a server on that port in the sandbox",
+        _ => "{jobs} lists the jobs",
+    }
+}

@@ -1,0 +1,306 @@
+//! Reading, writing and copying files.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use sandbox_domain::{Error, ErrorKind, Progress, Result};
+use sandbox_protocol::changes::copy_and_digest;
+use sandbox_protocol::{
+    FileAction, Input, LinkError, MAX_PAYLOAD, Metadata, Packet, Reply, Request,
+};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::time::timeout;
+
+use super::command::check_text;
+use super::exchange::{Effect, Exchange, STALL};
+use super::sandbox::Sandbox;
+use crate::guest::errors::local_failure;
+
+/// The most that an operation returns in memory.
+const MAX_IN_MEMORY: u64 = 256 << 20;
+
+/// What a path names.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum FileKind {
+    /// A regular file.
+    File,
+    /// A directory.
+    Folder,
+    /// A symbolic link.
+    Link,
+    /// A socket, pipe or device.
+    Other,
+}
+
+/// A file in a sandbox, as `lstat` sees it.
+#[derive(Debug, Clone, PartialEq)]
+pub struct FileInfo(Metadata);
+
+impl FileInfo {
+    /// The last part of its path. Bytes that are not UTF-8 are replaced.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// What it is.
+    pub fn kind(&self) -> FileKind {
+        match self.0.mode & 0o170_000 {
+            0o100_000 => FileKind::File,
+            0o040_000 => FileKind::Folder,
+            0o120_000 => FileKind::Link,
+            _ => FileKind::Other,
+        }
+    }
+
+    /// Its size in bytes.
+    pub fn size(&self) -> u64 {
+        self.0.size
+    }
+
+    /// Its permission bits, such as `0o644`.
+    pub fn mode(&self) -> u32 {
+        self.0.mode & 0o7777
+    }
+
+    /// When it was last written, to the second.
+    pub fn modified(&self) -> SystemTime {
+        let span = Duration::from_secs(self.0.modified.unsigned_abs());
+        let time = if self.0.modified < 0 {
+            UNIX_EPOCH.checked_sub(span)
+        } else {
+            UNIX_EPOCH.checked_add(span)
+        };
+        time.unwrap_or(UNIX_EPOCH)
+    }
+
+    /// Where it points, if it is a link.
+    pub fn link_target(&self) -> Option<&str> {
+        self.0.link.as_deref()
+    }
+}
+
+/// A sandbox's files, with one user's rights.
+///
+/// A relative path starts at the `cwd` setting, and `~` is the user's home. Writes create parent
+/// directories, and replace each file in one step, so an interrupted one leaves the old file whole.
+#[derive(Debug, Clone)]
+pub struct Files {
+    pub(super) sandbox: Sandbox,
+    user: Option<String>,
+    pub(super) safe_links: bool,
+}
+
+impl Sandbox {
+    /// Its files, with the default user's rights.
+    pub fn files(&self) -> Files {
+        Files { sandbox: self.clone(), user: None, safe_links: false }
+    }
+}
+
+impl Files {
+    /// Acts with this user's rights.
+    #[must_use]
+    pub fn user(self, user: impl Into<String>) -> Self {
+        Self { user: Some(user.into()), ..self }
+    }
+
+    /// A whole file of up to 256 MiB. [`read_to`](Self::read_to) has no limit.
+    pub async fn read(&self, path: &str) -> Result<Vec<u8>> {
+        self.fetch(path, FileAction::Read { offset: 0, length: None }).await
+    }
+
+    /// Up to `length` bytes from `offset` on.
+    pub async fn read_range(&self, path: &str, offset: u64, length: u64) -> Result<Vec<u8>> {
+        self.fetch(path, FileAction::Read { offset, length: Some(length) }).await
+    }
+
+    /// Streams a file to `out`, and returns its size.
+    pub async fn read_to(&self, path: &str, out: impl AsyncWrite + Unpin) -> Result<u64> {
+        self.download(path, FileAction::Read { offset: 0, length: None }, out, u64::MAX).await
+    }
+
+    /// Makes `content` the file's content. An existing file keeps its mode, and a link is written through.
+    pub async fn write(&self, path: &str, content: impl AsRef<[u8]>) -> Result<()> {
+        self.write_from(path, content.as_ref()).await.map(drop)
+    }
+
+    /// As [`write`](Self::write), from a stream. Returns the size.
+    pub async fn write_from(&self, path: &str, content: impl AsyncRead + Unpin) -> Result<u64> {
+        self.upload(path, FileAction::Write, content).await
+    }
+
+    /// As [`write`](Self::write), but a [`Conflict`](ErrorKind::Conflict) if the file no longer holds `old`.
+    #[doc(hidden)]
+    pub async fn replace(&self, path: &str, old: &[u8], new: &[u8]) -> Result<()> {
+        let (_, digest) = copy_and_digest(old, &mut std::io::sink())
+            .map_err(|error| local_failure(path, error))?;
+        self.upload(path, FileAction::Replace { digest }, new).await.map(drop)
+    }
+
+    /// Describes a path, without following a link at its end.
+    pub async fn stat(&self, path: &str) -> Result<FileInfo> {
+        self.describe(path, FileAction::Stat).await?.pop().ok_or_else(|| unreadable(path))
+    }
+
+    /// A directory's entries, by name.
+    pub async fn list(&self, path: &str) -> Result<Vec<FileInfo>> {
+        let mut entries = self.describe(path, FileAction::List).await?;
+        entries.sort_by(|a, b| a.name().cmp(b.name()));
+        Ok(entries)
+    }
+
+    /// Removes a file, a link or an empty directory.
+    pub async fn remove(&self, path: &str) -> Result<()> {
+        self.fetch(path, FileAction::Remove { recursive: false }).await.map(drop)
+    }
+
+    /// Removes a path and all that is below it.
+    pub async fn remove_all(&self, path: &str) -> Result<()> {
+        self.fetch(path, FileAction::Remove { recursive: true }).await.map(drop)
+    }
+
+    async fn begin(&self, path: &str, action: FileAction) -> Result<Exchange> {
+        let effect = if matches!(
+            action,
+            FileAction::Write
+                | FileAction::Replace { .. }
+                | FileAction::Unpack
+                | FileAction::Remove { .. }
+        ) {
+            Effect::Changes
+        } else {
+            Effect::Reads
+        };
+        let user = self.user.clone().map(|user| check_text("the user", user)).transpose()?;
+        let request = Request::File {
+            user,
+            cwd: self.sandbox.context().call.cwd.clone().unwrap_or_default(),
+            path: check_text("the path", path.into())?,
+            action,
+        };
+        self.sandbox.exchange(request, &[], effect).await
+    }
+
+    async fn fetch(&self, path: &str, action: FileAction) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.download(path, action, &mut bytes, MAX_IN_MEMORY).await?;
+        Ok(bytes)
+    }
+
+    async fn describe(&self, path: &str, action: FileAction) -> Result<Vec<FileInfo>> {
+        let lines = self.fetch(path, action).await?;
+        serde_json::Deserializer::from_slice(&lines)
+            .into_iter()
+            .map(|entry| entry.map(FileInfo).map_err(|_| unreadable(path)))
+            .collect()
+    }
+
+    pub(super) async fn download(
+        &self,
+        path: &str,
+        action: FileAction,
+        mut out: impl AsyncWrite + Unpin,
+        most: u64,
+    ) -> Result<u64> {
+        let mut exchange = self.begin(path, action).await?;
+        let mut meter = Meter::new(&self.sandbox, path);
+        let failed = |error| local_failure(format_args!("cannot pass on {path}"), error);
+        loop {
+            match exchange.next(Some(STALL)).await? {
+                Packet::Data(bytes) if meter.add(bytes.len()) > most => {
+                    return Err(Error::new(
+                        ErrorKind::LimitExceeded,
+                        format!("{path} is over the limit of 256 MiB"),
+                        "read a range of it, or stream it",
+                    ));
+                }
+                Packet::Data(bytes) => out.write_all(&bytes).await.map_err(failed)?,
+                packet if exchange.decode(&packet).await? == Reply::Done => {
+                    return out.flush().await.map(|()| meter.bytes).map_err(failed);
+                }
+                _ => return Err(exchange.unexpected().await),
+            }
+        }
+    }
+
+    pub(super) async fn upload(
+        &self,
+        path: &str,
+        action: FileAction,
+        mut content: impl AsyncRead + Unpin,
+    ) -> Result<u64> {
+        let mut exchange = self.begin(path, action).await?;
+        let mut meter = Meter::new(&self.sandbox, path);
+        let mut buffer = vec![0; MAX_PAYLOAD];
+        loop {
+            let length = tokio::select! {
+                read = content.read(&mut buffer) => read.map_err(|error| local_failure(format_args!("cannot read what is meant for {path}"), error))?,
+                () = exchange.sender.interrupted() => break,
+            };
+            let send = async {
+                if length == 0 {
+                    exchange.sender.message(&Input::End).await
+                } else {
+                    exchange.sender.data(&buffer[..length]).await
+                }
+            };
+            match timeout(STALL, send).await {
+                Ok(Ok(())) if length > 0 => drop(meter.add(length)),
+                // If the guest has closed the channel, its reply says why.
+                Ok(_) => break,
+                Err(_) => return Err(exchange.broken(LinkError::Silent).await),
+            }
+        }
+        match exchange.reply(Some(STALL)).await? {
+            Reply::Done => Ok(meter.bytes),
+            _ => Err(exchange.unexpected().await),
+        }
+    }
+}
+
+/// Counts a transfer's bytes, and reports each further MiB.
+struct Meter<'a> {
+    sandbox: &'a Sandbox,
+    path: &'a str,
+    bytes: u64,
+}
+
+impl<'a> Meter<'a> {
+    fn new(sandbox: &'a Sandbox, path: &'a str) -> Self {
+        Self { sandbox, path, bytes: 0 }
+    }
+
+    fn add(&mut self, bytes: usize) -> u64 {
+        let before = self.bytes;
+        self.bytes += bytes as u64;
+        if self.bytes >> 20 > before >> 20 {
+            self.report(false);
+        }
+        self.bytes
+    }
+
+    fn report(&self, finished: bool) {
+        (self.sandbox.context().call.progress)(Progress::new(
+            &format!("copying {}", self.path),
+            self.bytes,
+            None,
+            finished,
+        ));
+    }
+}
+
+impl Drop for Meter<'_> {
+    fn drop(&mut self) {
+        if self.bytes >> 20 > 0 {
+            self.report(true);
+        }
+    }
+}
+
+fn unreadable(path: &str) -> Error {
+    Error::new(
+        ErrorKind::EngineUnavailable,
+        format!("the guest's description of {path} cannot be read"),
+        "{stop} restarts the sandbox",
+    )
+}

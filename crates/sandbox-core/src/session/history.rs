@@ -1,0 +1,117 @@
+//! Writing a task's history as its commands begin and end, and reading it.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use sandbox_domain::runtime::instance::State;
+use sandbox_domain::session::history::{self, PastCommand};
+use sandbox_domain::{Notice, Result};
+use sandbox_protocol::{Ending, Exec, Job, Mode, Reply, Request};
+use serde_json::json;
+
+use super::exchange::Exchange;
+use super::output::outcome;
+use crate::context::Context;
+use crate::guest::connect::peek;
+use crate::lifecycle::find::Finder;
+use crate::network::rule_store::Keeper;
+
+fn dir(context: &Context) -> PathBuf {
+    history::task_dir(context.host.state_dir(), &context.identity)
+}
+
+/// Notes a command that has been sent, if the task keeps a history, and gives its id there.
+pub(super) async fn begin(
+    exchange: &Exchange,
+    exec: &Exec,
+    script: &[u8],
+    job: Option<&Job>,
+) -> Option<String> {
+    let context = exchange.sandbox.context();
+    if !history::is_kept(&context.choices.given, &exchange.attachment.record.metadata) {
+        return None;
+    }
+    let write = async {
+        let stored = Keeper(context).local().await?.unwrap_or_default().present;
+        let secrets = context.call.asked.over(&stored).secrets.into_iter().chain(stored.secrets);
+        let secrets = (context.call.look_up)(secrets.map(|secret| secret.name).collect()).await?;
+        let forwarded = (context.call.forwarded)().await?;
+        let values: Vec<&str> =
+            secrets.values().chain(forwarded.values()).map(|value| value.expose()).collect();
+
+        let mut entry = PastCommand::default();
+        entry.id =
+            job.map_or_else(|| context.host.token(), |job| job.id.chars().take(64).collect());
+        entry.kind = match exec.mode {
+            Mode::Foreground => "command",
+            Mode::Job => "job",
+            Mode::Terminal { .. } => "shell",
+        }
+        .into();
+        (entry.command, entry.time) = (history::shown(script, &values), context.host.now() / 1000);
+        (entry.user, entry.session) =
+            (exec.user.clone(), (!exec.fresh).then(|| exec.session.clone()));
+        context.host.add_to_history(&dir(context), &json!(entry).to_string()).map(|()| entry.id)
+    };
+    let written = write.await;
+    if let Err(error) = &written {
+        let notice = Notice::skipped(format!("this command is not in the history: {error}"));
+        exchange.sandbox.mailbox().add([notice]);
+    }
+    written.ok()
+}
+
+/// `how` is the ending and the milliseconds. With none, the sandbox was lost beneath the command.
+pub(super) fn end(context: &Context, id: &str, how: Option<(Ending, u64)>) {
+    let line = match how.map(|(ending, millis)| (outcome(ending), millis)) {
+        Some(((outcome, code), millis)) => {
+            json!({ "id": id, "outcome": outcome, "exit_code": code, "duration_ms": millis })
+        }
+        None => json!({ "id": id, "outcome": "lost" }),
+    };
+    // A history that was purged meanwhile must not come back.
+    if let Ok(Some(_)) = context.host.identify(&dir(context)) {
+        let _ = context.host.add_to_history(&dir(context), &line.to_string());
+    }
+}
+
+/// For a job that somebody has asked about.
+pub(super) fn end_job(context: &Context, id: &str, job: &Job) {
+    if !job.running {
+        end(
+            context,
+            id,
+            job.finished.as_ref().map(|finished| (finished.ending, finished.duration_ms)),
+        );
+    }
+}
+
+/// A job ends with no caller there, so a sandbox that runs is first asked about those that are open.
+pub async fn read(context: &Context) -> Result<Vec<PastCommand>> {
+    let load = || context.host.history(&dir(context)).map(|text| history::read(&text));
+    let entries = load()?;
+    let open: Vec<_> =
+        entries.iter().filter(|entry| entry.kind == "job" && entry.outcome.is_none()).collect();
+    if open.is_empty() {
+        return Ok(entries);
+    }
+    let jobs = present_jobs(context).await.unwrap_or_default();
+    for entry in open {
+        if let Some(job) = jobs.iter().find(|job| job.id == entry.id) {
+            end_job(context, &entry.id, job);
+        }
+    }
+    load()
+}
+
+async fn present_jobs(context: &Context) -> Option<Vec<Job>> {
+    let engine = Finder(context).engine_of_task().await.ok()?;
+    let found = Finder(context).long_lived_on(&*engine).await.ok()?;
+    let known = found
+        .iter()
+        .find(|known| known.is_the_tasks() && known.instance.state == State::Running)?;
+    match peek(&*engine, &known.instance.id, &Request::JobList, Duration::from_secs(10)).await? {
+        Reply::Jobs { jobs } => Some(jobs),
+        _ => None,
+    }
+}

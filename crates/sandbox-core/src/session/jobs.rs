@@ -1,0 +1,214 @@
+//! Commands that outlive their caller.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use sandbox_domain::{Error, ErrorKind, Result};
+use sandbox_protocol::{Mode, Packet, Reply, Request};
+use serde::Serialize;
+use tokio::io::{AsyncWrite, AsyncWriteExt};
+
+use super::command::{Command, check_text};
+use super::exchange::{Effect, Exchange, STALL};
+use super::history;
+use super::output::{Outcome, Output, outcome};
+use super::sandbox::Sandbox;
+use crate::guest::errors::local_failure;
+
+/// A job as it was when asked about. It serializes as `sandbox job ls --json` prints it.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Job {
+    id: String,
+    command: String,
+    state: &'static str,
+    exit_code: Option<u8>,
+    outcome: Option<Outcome>,
+    started: u64,
+}
+
+impl Job {
+    fn new(job: sandbox_protocol::Job) -> Self {
+        let (outcome, exit_code) = job.finished.map(|finished| outcome(finished.ending)).unzip();
+        let state = match (job.running, outcome) {
+            (true, _) => "running",
+            (false, Some(_)) => "finished",
+            (false, None) => "lost",
+        };
+        Self { id: job.id, command: job.command, state, exit_code, outcome, started: job.started }
+    }
+
+    /// What names it, in any process.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// The start of its script.
+    pub fn command(&self) -> &str {
+        &self.command
+    }
+
+    /// When it began, to the second, by the sandbox's clock.
+    pub fn started(&self) -> SystemTime {
+        UNIX_EPOCH.checked_add(Duration::from_secs(self.started)).unwrap_or(UNIX_EPOCH)
+    }
+
+    /// Whether it still runs.
+    pub fn is_running(&self) -> bool {
+        self.state == "running"
+    }
+
+    /// Whether the sandbox stopped beneath it, so that it has no outcome.
+    pub fn is_lost(&self) -> bool {
+        self.state == "lost"
+    }
+
+    /// `None` while it runs, and if the sandbox stopped beneath it.
+    pub fn outcome(&self) -> Option<Outcome> {
+        self.outcome
+    }
+
+    /// `None` whenever [`outcome`](Self::outcome) is.
+    pub fn exit_code(&self) -> Option<u8> {
+        self.exit_code
+    }
+}
+
+impl Sandbox {
+    /// Starts a job. It has no input, no time-out unless the command sets one, and saves no shell
+    /// state. It keeps the sandbox awake.
+    pub async fn start_job(&self, command: impl Into<Command>) -> Result<Job> {
+        let command = command.into();
+        if command.input.is_some() {
+            return Err(Error::invalid(
+                "a job cannot take stdin",
+                "write the input to a file, and redirect from that",
+            ));
+        }
+        let exec = command.request(&self.context().call, Mode::Job).await?;
+        let mut exchange =
+            self.exchange(Request::Exec(exec.clone()), &command.script, Effect::Changes).await?;
+        let job = exchange.job(Some(STALL)).await?;
+        history::begin(&exchange, &exec, &command.script, Some(&job)).await;
+        self.mailbox().owe(command.reader());
+        Ok(Job::new(job))
+    }
+
+    /// The running jobs and the last finished ones, oldest first.
+    pub async fn jobs(&self) -> Result<Vec<Job>> {
+        let mut exchange = self.exchange(Request::JobList, &[], Effect::Reads).await?;
+        match exchange.reply(Some(STALL)).await? {
+            Reply::Jobs { jobs } => Ok(jobs.into_iter().map(Job::new).collect()),
+            _ => Err(exchange.unexpected().await),
+        }
+    }
+
+    /// Writes a job's log, stdout and stderr together, to `out`; with `follow`, until the job ends.
+    /// Returns how many bytes had been dropped, since a log keeps its last 16 MiB.
+    pub async fn job_log(
+        &self,
+        id: &str,
+        follow: bool,
+        out: impl AsyncWrite + Unpin,
+    ) -> Result<u64> {
+        self.job_log_from(id, 0, follow, out).await
+    }
+
+    /// `from` counts the bytes that were dropped too.
+    pub(super) async fn job_log_from(
+        &self,
+        id: &str,
+        from: u64,
+        follow: bool,
+        out: impl AsyncWrite + Unpin,
+    ) -> Result<u64> {
+        self.copy_job_log(id, from, follow, out, |_| String::new()).await
+    }
+
+    /// As [`job_log`](Self::job_log), with `[… N bytes dropped …]` wherever any were.
+    #[doc(hidden)]
+    pub async fn job_log_with_gaps(
+        &self,
+        id: &str,
+        follow: bool,
+        out: impl AsyncWrite + Unpin,
+    ) -> Result<u64> {
+        self.copy_job_log(id, 0, follow, out, super::output::gap).await
+    }
+
+    async fn copy_job_log(
+        &self,
+        id: &str,
+        from: u64,
+        follow: bool,
+        mut out: impl AsyncWrite + Unpin,
+        gap: fn(u64) -> String,
+    ) -> Result<u64> {
+        const MAX_UNFOLLOWED: usize = 32 << 20;
+        let mut exchange = self
+            .exchange(Request::JobLog { id: job_id(id)?, follow, from }, &[], Effect::Reads)
+            .await?;
+        let (mut dropped, mut received) = (0u64, 0usize);
+        loop {
+            let packet = exchange.next((!follow).then_some(STALL)).await?;
+            received = received.saturating_add(if let Packet::Data(bytes) = &packet {
+                bytes.len()
+            } else {
+                64
+            });
+            let bytes = match packet {
+                _ if !follow && received > MAX_UNFOLLOWED => {
+                    return Err(exchange.unexpected().await);
+                }
+                Packet::Data(bytes) => bytes,
+                packet => match exchange.decode(&packet).await? {
+                    Reply::Dropped { bytes } => {
+                        dropped = dropped.saturating_add(bytes);
+                        gap(bytes).into()
+                    }
+                    _ => return Ok(dropped),
+                },
+            };
+            out.write_all(&bytes)
+                .await
+                .and(out.flush().await)
+                .map_err(|error| local_failure("cannot write the log", error))?;
+        }
+    }
+
+    /// Waits for a job to end. The result has no output: that is in the log.
+    pub async fn wait_job(&self, id: &str) -> Result<Output> {
+        let mut exchange =
+            self.exchange(Request::JobWait { id: job_id(id)? }, &[], Effect::Changes).await?;
+        let lost = || {
+            Error::new(
+                ErrorKind::OutcomeUnknown,
+                format!("the sandbox stopped while job {id} ran"),
+                "its log shows how far it came",
+            )
+        };
+        let job = exchange.job(None).await?;
+        history::end_job(self.context(), id, &job);
+        let finished = job.finished.ok_or_else(lost)?;
+        Ok(Output::new(finished, &exchange.attachment.record.metadata, self.take_notices()))
+    }
+
+    /// Ends a job and all its processes, also those that a finished one left in the background.
+    pub async fn kill_job(&self, id: &str) -> Result<Job> {
+        let request = Request::JobKill { id: job_id(id)? };
+        let job = self.exchange(request, &[], Effect::Changes).await?.job(Some(STALL)).await?;
+        history::end_job(self.context(), id, &job);
+        Ok(Job::new(job))
+    }
+}
+
+impl Exchange {
+    async fn job(&mut self, patience: Option<Duration>) -> Result<sandbox_protocol::Job> {
+        match self.reply(patience).await? {
+            Reply::Job(job) => Ok(job),
+            _ => Err(self.unexpected().await),
+        }
+    }
+}
+
+pub(super) fn job_id(id: &str) -> Result<String> {
+    check_text("the job's id", id.into())
+}

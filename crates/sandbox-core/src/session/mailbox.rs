@@ -1,0 +1,104 @@
+//! A handle's notices, until they are handed to its caller.
+//!
+//! What an opening found is also due in the task's state, so a caller that dies uses nothing up, and
+//! every session hears of a loss. A private sandbox has that state in memory alone.
+
+use sandbox_domain::Notice;
+use sandbox_domain::state::task_state::{SessionId, TaskState, is_loss};
+
+use crate::context::Context;
+use crate::state::records::Recorder;
+
+#[derive(Default)]
+pub struct Mailbox {
+    /// As it was when last read, which tells whether it is worth reading again.
+    state: TaskState,
+    /// For this handle's caller, whoever else is told.
+    own: Vec<Notice>,
+    /// Losses that the caller has taken with no command. Its next command does not repeat them.
+    shown: Vec<Notice>,
+    /// The sessions that have started a job, which has no result to carry their notices.
+    owed: Vec<SessionId>,
+}
+
+impl Mailbox {
+    pub fn add(&mut self, notices: impl IntoIterator<Item = Notice>) {
+        self.own.extend(notices);
+    }
+
+    /// For what each command finds anew.
+    pub fn add_once(&mut self, mut notices: Vec<Notice>) {
+        notices.retain(|notice| !self.own.contains(notice));
+        self.add(notices);
+    }
+
+    pub fn after_opening(&mut self, context: &Context, notices: Vec<Notice>) {
+        if context.call.private {
+            notices
+                .iter()
+                .filter(|notice| is_loss(notice))
+                .for_each(|notice| self.state.post(notice));
+        } else if let Ok(state) = Recorder(context).state() {
+            self.state = state;
+        }
+        self.add(notices);
+    }
+
+    pub fn owe(&mut self, reader: SessionId) {
+        if !self.owed.contains(&reader) {
+            self.owed.push(reader);
+        }
+    }
+
+    /// For a caller that asks with no command.
+    pub fn take(&mut self, context: &Context) -> Vec<Notice> {
+        let mut due = Vec::new();
+        if self.state.has_unseen() {
+            due = self.amend(context, TaskState::take_unseen);
+        }
+        for reader in std::mem::take(&mut self.owed) {
+            let more = self.due_to(context, &reader);
+            due = merged(due, more);
+        }
+        let notices = merged(std::mem::take(&mut self.own), due);
+        let losses = notices.iter().filter(|notice| is_loss(notice)).cloned().collect();
+        self.shown = merged(std::mem::take(&mut self.shown), losses);
+        notices
+    }
+
+    /// For the result of a command of `reader`'s.
+    pub fn take_for(&mut self, context: &Context, reader: &SessionId) -> Vec<Notice> {
+        let due = self.due_to(context, reader);
+        self.shown.clear();
+        merged(std::mem::take(&mut self.own), due)
+    }
+
+    fn due_to(&mut self, context: &Context, reader: &SessionId) -> Vec<Notice> {
+        if !self.state.concerns(reader) {
+            return Vec::new();
+        }
+        let mut due = self.amend(context, |state| state.take_for(reader));
+        due.retain(|notice| !self.shown.contains(notice));
+        due
+    }
+
+    fn amend(
+        &mut self,
+        context: &Context,
+        take: impl Fn(&mut TaskState) -> Vec<Notice>,
+    ) -> Vec<Notice> {
+        let stored = if context.call.private { None } else { Recorder(context).amend(&take) };
+        let Some((state, notices)) = stored else { return take(&mut self.state) };
+        self.state = state;
+        notices
+    }
+}
+
+/// A handle may have its own, poorer account of a loss that is also `due`.
+fn merged(mut own: Vec<Notice>, due: Vec<Notice>) -> Vec<Notice> {
+    own.retain(|own| {
+        !due.iter().any(|due| due == own || (is_loss(own) && due.kind() == own.kind()))
+    });
+    own.extend(due);
+    own
+}

@@ -1,0 +1,16 @@
+//! What is done in an open sandbox: commands, files, jobs and ports. Start at `sandbox`.
+
+pub mod command;
+pub mod exchange;
+pub mod files;
+pub mod forward;
+pub mod history;
+pub mod job_io;
+pub mod jobs;
+pub mod login;
+pub mod mailbox;
+pub mod output;
+pub mod ports;
+pub mod process;
+pub mod sandbox;
+pub mod transfer;

@@ -1,0 +1,378 @@
+//! The handle to an open sandbox, which mends its link between operations.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use sandbox_domain::lifecycle::remove::Removal;
+use sandbox_domain::lifecycle::{losses, open};
+use sandbox_domain::network::policy::Policy;
+use sandbox_domain::network::stored_rules::StoredRules;
+use sandbox_domain::ports::Engine;
+use sandbox_domain::runtime::instance::State;
+use sandbox_domain::state::record::ManagedSandbox;
+use sandbox_domain::{Error, ErrorKind, Notice, Result};
+use sandbox_protocol::{Exec, Request, Welcome};
+use tokio::sync::{OwnedRwLockReadGuard, RwLock};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use super::mailbox::Mailbox;
+use crate::context::{Context, Destination};
+use crate::guest::connect::{Attachment, connect, greet};
+use crate::guest::relay_client::{QUICK_ANSWER, through_relay};
+use crate::lifecycle::open::{IfAbsent, Opening};
+use crate::lifecycle::remove::{Remover, release_root, stop_and_remove};
+use crate::mounts::binds::Mounter;
+use crate::network::gate::{Gatekeeper, is_closed};
+use crate::stack::boxed;
+use crate::state::records::Recorder;
+use crate::working_copy::provide::Copier;
+
+/// How long closing waits for an interrupted copy to remove what it had begun to write.
+const TIDYING: Duration = Duration::from_secs(5);
+/// No engine stops a sandbox this quickly.
+const RECENT: Duration = Duration::from_millis(10);
+
+/// An open sandbox. Clones share one connection, and any number of operations may run at once.
+///
+/// A sandbox found stopped or gone before an operation is started or made again, with a
+/// [`Notice`] of what was lost. A command that may have started is never sent again.
+///
+/// Dropping the last clone leaves a long-lived sandbox running, and lets a private one end.
+#[derive(Clone)]
+pub struct Sandbox(Arc<Shared>);
+
+struct Shared {
+    context: Context,
+    attachment: tokio::sync::Mutex<Arc<Attachment>>,
+    /// A private sandbox's rules for the network. A task's are stored.
+    own_access: Option<StoredRules>,
+    /// It is in a private sandbox of another's, which it neither mends nor removes.
+    is_visitor: bool,
+    closed: CancellationToken,
+    mailbox: Mutex<Mailbox>,
+    /// Each copy's thread holds it for reading.
+    copies: Arc<RwLock<()>>,
+}
+
+/// What an operation needs of the sandbox.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Need {
+    /// It may touch files, so each mount must still be what its path names.
+    Mounts,
+    Guest,
+    /// As `Guest`, but it is no reason to bring back a task that was removed.
+    ExistingTask,
+}
+
+impl std::fmt::Debug for Sandbox {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Sandbox")
+            .field("task", &self.0.context.identity.task.as_str())
+            .finish_non_exhaustive()
+    }
+}
+
+impl Sandbox {
+    pub(crate) async fn open(context: Context, if_absent: IfAbsent) -> Result<Self> {
+        let gatekeeper = Gatekeeper(&context);
+        // A bad value is refused before anything is made.
+        gatekeeper.values(&context.call.asked.over(&Policy::default())).await?;
+        let own_access = if context.call.private { gatekeeper.for_private().await? } else { None };
+        let (mut attachment, mut notices) = match through_relay(&context).await {
+            Some(attachment) => {
+                let warnings = attachment.warnings(&context.call.guarded);
+                (attachment, warnings)
+            }
+            // Boxed, since callers would otherwise carry this large future on the quick path too.
+            None => {
+                let changes_rules =
+                    context.call.recreate && context.call.asked.needs_the_gate().is_some();
+                let version = if changes_rules { Request::Gate.min_version() } else { 1 };
+                boxed(|| Opening::new(&context, None, if_absent).needing_guest(version).run())
+                    .await?
+            }
+        };
+        if let (Some(shortcut), Some(engine)) = (&context.shortcut, &attachment.engine)
+            && !engine.traits().direct
+        {
+            shortcut.offer(Destination {
+                id: attachment.id.clone(),
+                record: attachment.record.clone(),
+            });
+        }
+        let equip = async {
+            let mut notices = Vec::new();
+            let access = if context.call.private {
+                own_access.clone()
+            } else {
+                boxed(|| gatekeeper.admit(&attachment, &mut notices)).await?
+            };
+            notices.extend(provide_copy(&context, &mut attachment).await?);
+            if let Some(access) = &access {
+                notices.extend(boxed(|| gatekeeper.tend(&attachment, access)).await?);
+            }
+            Ok::<_, Error>(notices)
+        };
+        match equip.await {
+            Ok(more) => notices.extend(more),
+            Err(error) => {
+                if let Some(engine) = attachment.engine.as_ref().filter(|_| context.call.private) {
+                    let _ = engine.remove(&attachment.id, true).await;
+                }
+                return Err(error);
+            }
+        }
+        let mut mailbox = Mailbox::default();
+        mailbox.add(context.call.notices.clone());
+        mailbox.after_opening(&context, notices);
+        Ok(Self(Arc::new(Shared {
+            context,
+            attachment: Arc::new(attachment).into(),
+            own_access,
+            is_visitor: false,
+            closed: CancellationToken::new(),
+            mailbox: mailbox.into(),
+            copies: Arc::default(),
+        })))
+    }
+
+    pub(crate) async fn visit(
+        mut context: Context,
+        engine: &Arc<dyn Engine>,
+        known: &ManagedSandbox,
+    ) -> Result<Self> {
+        context.call.private = true;
+        let attachment = connect(engine, &known.instance.id, &known.metadata, false).await?;
+        Ok(Self(Arc::new(Shared {
+            context,
+            attachment: Arc::new(attachment.map_err(|_| out_of_reach())?).into(),
+            own_access: None,
+            is_visitor: true,
+            closed: CancellationToken::new(),
+            mailbox: Mutex::default(),
+            copies: Arc::default(),
+        })))
+    }
+
+    /// Takes the notices that no command's [`Output`](crate::Output) has carried yet.
+    pub fn take_notices(&self) -> Vec<Notice> {
+        self.mailbox().take(self.context())
+    }
+
+    /// Says for which task and on what, if opening this handle gave the task its first sandbox.
+    #[doc(hidden)]
+    pub async fn first_of_its_task(&self) -> Option<String> {
+        let attachment = self.0.attachment.lock().await;
+        let metadata = attachment.is_first.then_some(&attachment.record.metadata)?;
+        let root = metadata
+            .choices
+            .given
+            .image
+            .as_ref()
+            .map_or("this machine's own programs", |image| &image.0);
+        Some(format!("task {:?}, on {root} (runtime {})", metadata.task.as_str(), metadata.runtime))
+    }
+
+    /// Whether it ends when it is closed, as with `open_private` or with the `reuse` setting off.
+    pub fn is_private(&self) -> bool {
+        self.context().call.private
+    }
+
+    /// Disconnects. A long-lived sandbox runs on, background processes and all. A private one is
+    /// stopped and removed. It is bounded in time, and safe to call twice.
+    pub async fn close(&self) -> Result<()> {
+        self.0.closed.cancel();
+        let attachment = self.0.attachment.lock().await;
+        attachment.link.close();
+        let _ = timeout(TIDYING, self.0.copies.write()).await;
+        if let Some(engine) =
+            attachment.engine.as_ref().filter(|_| self.is_private() && !self.0.is_visitor)
+        {
+            stop_and_remove(&**engine, &attachment.id).await?;
+            release_root(self.context(), &**engine, &attachment.record.metadata).await;
+        }
+        Ok(())
+    }
+
+    /// Closes, and removes even a long-lived sandbox, whoever else uses it. Its settings are forgotten; its durable directories stay.
+    pub async fn close_and_remove(&self) -> Result<()> {
+        self.close().await?;
+        if !self.is_private() {
+            Remover(self.context()).remove(Removal::KeepDirectories).await?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn context(&self) -> &Context {
+        &self.0.context
+    }
+
+    pub(crate) fn mailbox(&self) -> MutexGuard<'_, Mailbox> {
+        self.0.mailbox.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Gives the gate this moment's secrets, and keeps their values out of `exec`.
+    pub(crate) async fn tend_gate(&self, attachment: &Attachment, exec: &mut Exec) -> Result<()> {
+        if !is_closed(attachment) {
+            return Ok(());
+        }
+        let (gatekeeper, mut notices) = (Gatekeeper(self.context()), Vec::new());
+        let stored = if self.is_private() {
+            None
+        } else {
+            boxed(|| gatekeeper.current(attachment, &mut notices)).await?
+        };
+        let Some(access) = stored.as_ref().or(self.0.own_access.as_ref()) else { return Ok(()) };
+        let is_secret =
+            |name: &str| access.present.secrets.iter().any(|secret| secret.name.as_str() == name);
+        for variables in [&mut exec.env, &mut exec.overrides] {
+            variables.0.retain(|(name, _)| !is_secret(name));
+        }
+        exec.forwarded.retain(|name| !is_secret(name));
+        notices.extend(boxed(|| gatekeeper.tend(attachment, access)).await?);
+        self.mailbox().add_once(notices);
+        Ok(())
+    }
+
+    /// Closing waits a moment for whoever holds this.
+    pub(crate) async fn copying(&self) -> OwnedRwLockReadGuard<()> {
+        self.0.copies.clone().read_owned().await
+    }
+
+    /// A link whose guest has just been heard from, and has at least `version`.
+    pub(crate) async fn attachment(&self, need: Need, version: u32) -> Result<Arc<Attachment>> {
+        tokio::select! {
+            biased;
+            () = self.0.closed.cancelled() => Err(Error::invalid("this sandbox has been closed", "open it again")),
+            attachment = self.check_or_reopen(need, version) => attachment,
+        }
+    }
+
+    async fn check_or_reopen(&self, need: Need, version: u32) -> Result<Arc<Attachment>> {
+        let mut current = self.0.attachment.lock().await;
+        // The end of a link may have arrived, and not have been read yet.
+        tokio::task::yield_now().await;
+        if current.guest_version < version && self.is_private() {
+            return Err(open::outdated_guest(&current.record.metadata));
+        }
+        if self.0.is_visitor {
+            return current
+                .link
+                .failure()
+                .map_or_else(|| Ok(current.clone()), |_| Err(out_of_reach()));
+        }
+        if current.link.failure().is_some()
+            || current.guest_version < version
+            || (needs_greeting(&current) && !self.answers(&mut current).await)
+        {
+            if let Some(engine) = current.engine.as_ref().filter(|_| self.is_private()) {
+                engine.remove(&current.id, true).await?;
+            }
+            let if_absent = if need == Need::ExistingTask {
+                IfAbsent::CreateIfRecorded
+            } else {
+                IfAbsent::Create
+            };
+            let opening = Opening::new(self.context(), Some(&current), if_absent);
+            *current = self.reopen(opening.needing_guest(version)).await?;
+        }
+        if need == Need::Mounts
+            && let Some((lapsed, is_missing)) =
+                Mounter(self.context()).lapsed(&current.seen.mounted)?
+        {
+            if self.is_private() {
+                open::may_restart(lapsed, is_missing, &current.record.metadata, None)?;
+            }
+            *current = self
+                .reopen(
+                    Opening::new(self.context(), Some(&current), IfAbsent::Create).mending_mounts(),
+                )
+                .await?;
+        }
+        if need == Need::Mounts && lacks_copy(&current) {
+            let notices = provide_copy(self.context(), Arc::make_mut(&mut current)).await?;
+            self.mailbox().add(notices);
+        }
+        Ok(current.clone())
+    }
+
+    async fn reopen(&self, opening: Opening<'_>) -> Result<Arc<Attachment>> {
+        let (attachment, notices) = boxed(|| opening.run()).await?;
+        self.mailbox().after_opening(self.context(), notices);
+        Ok(Arc::new(attachment))
+    }
+
+    async fn answers(&self, attachment: &mut Arc<Attachment>) -> bool {
+        let Some(Welcome { repairs, frozen, .. }) = self.greet_or_resume(attachment).await else {
+            return false;
+        };
+        if frozen != attachment.was_frozen {
+            Arc::make_mut(attachment).was_frozen = frozen;
+        }
+        if repairs > attachment.seen.repairs {
+            Arc::make_mut(attachment).seen.repairs = repairs;
+            self.mailbox().add([losses::mended()]);
+            if !self.is_private() {
+                Recorder(self.context()).amend(|state| {
+                    state
+                        .seen
+                        .iter_mut()
+                        .filter(|seen| seen.boot == attachment.seen.boot)
+                        .for_each(|seen| seen.repairs = repairs);
+                });
+            }
+        }
+        true
+    }
+
+    async fn greet_or_resume(&self, attachment: &Attachment) -> Option<Welcome> {
+        let mut greeting = std::pin::pin!(greet(&attachment.link, false));
+        if let Ok(answer) = timeout(QUICK_ANSWER, &mut greeting).await {
+            return answer.ok();
+        }
+        let engine = attachment.engine.as_ref()?;
+        match engine.inspect(&attachment.id).await {
+            Ok(Some(instance)) if instance.state == State::Paused => {
+                if engine.start(&instance, &Default::default()).await.is_ok() {
+                    self.mailbox().add([losses::resumed()]);
+                }
+            }
+            Ok(Some(instance)) if instance.state == State::Running => {}
+            Ok(_) => return None,
+            // A busy engine is no reason to give up a link, least of all a private sandbox's.
+            Err(_) => {}
+        }
+        greeting.await.ok()
+    }
+}
+
+/// A command sent into a dead link could never be sent again, so the link is checked first, unless
+/// it was heard from too recently for a stop. With no engine, a stop takes next to no time.
+fn needs_greeting(attachment: &Attachment) -> bool {
+    let is_engineless =
+        attachment.engine.as_ref().is_some_and(|engine| engine.traits().is_engineless);
+    is_engineless || attachment.was_frozen || attachment.link.silence() >= RECENT
+}
+
+fn out_of_reach() -> Error {
+    Error::new(
+        ErrorKind::NotFound,
+        "that private sandbox has ended, or does not answer",
+        "{list} shows whether it is still there, and it can be removed by its name",
+    )
+}
+
+fn lacks_copy(attachment: &Attachment) -> bool {
+    attachment.copy.is_none() && attachment.record.metadata.copied_dir().is_some()
+}
+
+async fn provide_copy(context: &Context, attachment: &mut Attachment) -> Result<Vec<Notice>> {
+    let Some(dir) = attachment.record.metadata.copied_dir().filter(|_| lacks_copy(attachment))
+    else {
+        return Ok(Vec::new());
+    };
+    let (copy, notices) = boxed(|| Copier(context).provide(attachment, dir)).await?;
+    attachment.copy = Some(copy);
+    Ok(notices)
+}

@@ -1,0 +1,202 @@
+//! The public handle to a task's snapshots.
+
+use std::collections::BTreeSet;
+
+use futures_util::{StreamExt, stream};
+use sandbox_domain::snapshot::catalogue::SavedSnapshot;
+use sandbox_domain::snapshot::origin::{OriginEvent, Undo};
+use sandbox_domain::snapshot::{contents, restore};
+use sandbox_domain::state::identity::Name;
+use sandbox_domain::{Error, Notice, Result};
+use sandbox_snapshots::Access;
+
+use super::fork;
+use super::restore::Start;
+use super::results::{Fork, Snapshot};
+use super::save::Subject;
+use super::store::Shelf;
+use crate::context::Context;
+use crate::lifecycle::open::IfAbsent;
+use crate::stack::boxed;
+use crate::state::records::Recorder;
+
+const FORKS_AT_ONCE: usize = 4;
+
+/// A task's snapshots: its root, home, workspace and shell state at one moment.
+///
+/// They hold no process and nothing of a mount. They outlive the task's sandbox, and go with a purge.
+/// A save, a rollback or a fork that fails or is killed leaves the old state or the new one.
+#[derive(Clone)]
+#[must_use]
+pub struct Snapshots {
+    context: Context,
+    force: bool,
+    discard: bool,
+}
+
+impl std::fmt::Debug for Snapshots {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Snapshots")
+            .field("task", &self.context.identity.task.as_str())
+            .finish_non_exhaustive()
+    }
+}
+
+fn name_of(what: &str, text: &str) -> Result<Name> {
+    text.parse().map_err(|error: Error| error.within(what))
+}
+
+impl Snapshots {
+    pub(crate) fn new(mut context: Context) -> Self {
+        (context.shortcut, context.call.private) = (None, false);
+        Self { context, force: false, discard: false }
+    }
+
+    /// Lets [`save`](Self::save) replace a snapshot of the same name, and [`fork`](Self::fork) a task's sandbox.
+    pub fn force(self, force: bool) -> Self {
+        Self { force, ..self }
+    }
+
+    /// Lets [`rollback`](Self::rollback) save nothing of the present, for when that cannot be saved.
+    pub fn discard(self, discard: bool) -> Self {
+        Self { discard, ..self }
+    }
+
+    /// The oldest first.
+    pub async fn list(&self) -> Result<Vec<Snapshot>> {
+        let snapshots = Shelf::of(&self.context).catalogue()?.snapshots;
+        let without_root =
+            boxed(|| Shelf::of(&self.context).without_their_images(&snapshots)).await;
+        let describe = |saved: &SavedSnapshot| {
+            let is_gone = without_root.contains(&saved.id);
+            let problem = is_gone.then(|| Notice::skipped(restore::root_is_gone(saved)));
+            Snapshot::new(
+                saved,
+                problem.into_iter().chain(contents::left_out(&saved.record.metadata)).collect(),
+            )
+        };
+        Ok(snapshots.iter().map(describe).collect())
+    }
+
+    /// Saves the task's sandbox as it is now, waking it if need be. Its processes stand still meanwhile.
+    pub async fn save(&self, name: &str) -> Result<Snapshot> {
+        let name = name_of("the snapshot's name", name)?;
+        Shelf::of(&self.context).catalogue()?.check_free(&name, self.force)?;
+        let mut subject = Subject::open(&self.context, IfAbsent::CreateIfRecorded).await?;
+        let save = async {
+            let mut catalogue = subject.store.catalogue()?;
+            catalogue.check_free(&name, self.force)?;
+            let saved = subject.take(name).await?;
+            catalogue.add(saved.clone());
+            subject.store.publish(&catalogue).map(|()| saved)
+        };
+        let saved = Box::pin(save).await;
+        let mut notices = subject.close().await;
+        let saved = saved?;
+        notices.extend(contents::left_out(&saved.record.metadata));
+        Ok(Snapshot::new(&saved, notices))
+    }
+
+    /// Deletes a snapshot. Sandboxes that started from it go on.
+    pub async fn remove(&self, name: &str) -> Result<()> {
+        let (name, shelf) = (name_of("the snapshot's name", name)?, Shelf::of(&self.context));
+        shelf.catalogue()?.named(&name)?;
+        let store = shelf.lock(Access::Change).await?;
+        let mut catalogue = store.catalogue()?;
+        let dropped = catalogue.named(&name).cloned();
+        catalogue.remove(&name);
+        let removed = dropped.clone().and_then(|_| store.publish(&catalogue));
+        shelf.sweep(&store, dropped.ok()).await;
+        removed
+    }
+
+    /// Puts the task back to a snapshot, which ends its processes. The present is first saved as
+    /// `before-rollback`, unless it is the same as the snapshot. Earlier undo points stay, numbered.
+    ///
+    /// The task keeps its settings, and its mounts are not touched. Open handles go on, with a notice.
+    pub async fn rollback(&self, name: &str) -> Result<Vec<Notice>> {
+        let (name, mut context) = (name_of("the snapshot's name", name)?, self.context.clone());
+        let saved = Shelf::of(&context).catalogue()?.named(&name)?.clone();
+        let choices = match Recorder(&context).local_record().await? {
+            Some(record) => context.drift_check(false).inherit(&record.metadata.choices),
+            None => {
+                context.choices =
+                    context.drift_check(false).inherit(&saved.record.metadata.choices);
+                context.choices.clone()
+            }
+        };
+        restore::check_settings(&saved, &choices)?;
+        let mut subject = Subject::open(&context, IfAbsent::Create).await?;
+        let roll_back = async {
+            let start = Start {
+                saved: subject.store.catalogue()?.named(&name)?.clone(),
+                root_from: None,
+                store: subject.store.clone(),
+                event: OriginEvent::RolledBack(name.as_str().into()),
+                undo: if self.discard { Undo::Discarded } else { Undo::Saved },
+                choices: subject.attachment.record.metadata.choices.clone(),
+                predecessor: subject.attachment.record.metadata.clone(),
+                engine: subject.engine.clone(),
+            };
+            restore::check_settings(&start.saved, &start.choices)?;
+            subject.replace_with(start).await
+        };
+        let rolled_back = Box::pin(roll_back).await;
+        let left_out = contents::left_out(&subject.attachment.record.metadata);
+        let notices = subject.close().await;
+        rolled_back.map(|()| notices.into_iter().chain(left_out).collect())
+    }
+
+    /// Makes each of `tasks` start from a snapshot or, with none, from this task as it is now.
+    ///
+    /// They get this task's settings, under those that were given. A writable mount is not handed on: give it again.
+    pub async fn fork(
+        &self,
+        snapshot: Option<&str>,
+        tasks: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Result<Vec<Fork>> {
+        let mut tasks = tasks
+            .into_iter()
+            .map(|task| name_of("task", task.as_ref()))
+            .collect::<Result<Vec<_>>>()?;
+        let mut seen = BTreeSet::new();
+        tasks.retain(|task| seen.insert(task.clone()));
+        let context = &self.context;
+        if let Some(name) = snapshot {
+            let start =
+                Start::of_fork_from(context, &name_of("the snapshot's name", name)?).await?;
+            return Ok(boxed(|| self.fork_all(&start, tasks)).await);
+        }
+        let record = Recorder(context).local_record().await?.ok_or_else(|| context.not_found())?;
+        restore::for_fork(&context.choices, &record.metadata.choices, false)?;
+        let as_it_is = context.taking(&record.metadata.choices);
+        let mut subject = Subject::open(&as_it_is, IfAbsent::CreateIfRecorded).await?;
+        let fork = async {
+            let saved = subject.take(name_of("", "the present")?).await?;
+            let start = Start::of_fork(context, subject.store.clone(), saved).await?;
+            Ok::<_, Error>(self.fork_all(&start, tasks).await)
+        };
+        let forks = Box::pin(fork).await;
+        let notices = subject.close().await;
+        let mut forks = forks?;
+        forks.iter_mut().for_each(|fork| fork.notices.extend(notices.iter().cloned()));
+        Ok(forks)
+    }
+
+    async fn fork_all(&self, start: &Start, tasks: Vec<Name>) -> Vec<Fork> {
+        let one = |task: Name| async move {
+            let (name, forked) = (
+                task.as_str().into(),
+                boxed(|| fork::fork(&self.context, start, task, self.force)).await,
+            );
+            let notices = forked
+                .iter()
+                .flatten()
+                .cloned()
+                .chain(contents::left_out(&start.saved.record.metadata))
+                .collect();
+            Fork { task: name, error: forked.err(), notices }
+        };
+        stream::iter(tasks).map(one).buffered(FORKS_AT_ONCE).collect().await
+    }
+}

@@ -1,0 +1,268 @@
+//! Making a sandbox that starts from a snapshot.
+//!
+//! It is always a new one, whose guest no command has touched. The task's old one goes only once the
+//! new one has room for all its files.
+
+use std::sync::{Arc, Mutex};
+
+use sandbox_copy::Baseline;
+use sandbox_domain::lifecycle::open::may_overlap;
+use sandbox_domain::ports::Engine;
+use sandbox_domain::settings::Choices;
+use sandbox_domain::snapshot::catalogue::SavedSnapshot;
+use sandbox_domain::snapshot::origin::{OriginEvent, SnapshotOrigin, Undo};
+use sandbox_domain::snapshot::restore;
+use sandbox_domain::state::identity::Name;
+use sandbox_domain::state::record::{CreationMetadata, ManagedSandbox, Record};
+use sandbox_domain::working_copy::marker::CopyMarker;
+use sandbox_domain::{Error, ErrorKind, Notice, Result};
+use sandbox_snapshots::{Access, Staged, Store};
+
+use super::store::Shelf;
+use crate::context::Context;
+use crate::guest::blocking::{Errands, blocking};
+use crate::guest::connect::{Attachment, WorkingCopy};
+use crate::lifecycle::create::{Made, Maker};
+use crate::lifecycle::find::{Finder, Scene};
+use crate::lifecycle::plan::{Planner, Prepared};
+use crate::lifecycle::replace::Trial;
+use crate::stack::boxed;
+use crate::state::lock::TaskLock;
+use crate::state::notices::News;
+use crate::state::records::Recorder;
+use crate::working_copy::provide::{Copier, marker_in};
+
+/// A snapshot, and how the sandbox that starts from it is to be made.
+#[derive(Clone)]
+pub struct Start {
+    pub store: Arc<Store>,
+    pub saved: SavedSnapshot,
+    /// The id of another snapshot, if the root in `saved` is that one's.
+    pub root_from: Option<String>,
+    pub event: OriginEvent,
+    pub undo: Undo,
+    pub choices: Choices,
+    /// The sandbox that those choices are inherited from.
+    pub predecessor: CreationMetadata,
+    pub engine: Arc<dyn Engine>,
+}
+
+impl Start {
+    /// For a fork of the caller's task, which has the task's present settings or else the snapshot's.
+    pub async fn of_fork(
+        context: &Context,
+        store: Arc<Store>,
+        saved: SavedSnapshot,
+    ) -> Result<Self> {
+        let record =
+            Recorder(context).local_record().await?.unwrap_or_else(|| saved.record.clone());
+        let choices =
+            restore::for_fork(&context.choices, &record.metadata.choices, context.call.private)?;
+        restore::check_settings(&saved, &choices)?;
+        let engine =
+            match choices.given.runtime.filter(|runtime| *runtime != record.metadata.runtime) {
+                Some(_) => {
+                    Finder(context).engine_for_new(&choices.given, Some(&record.metadata)).await?
+                }
+                None => Finder(context).recorded_engine(&record).await?,
+            };
+        Ok(Self {
+            store,
+            saved,
+            root_from: None,
+            event: OriginEvent::Forked(context.identity.task.as_str().into()),
+            undo: Undo::Saved,
+            choices,
+            predecessor: record.metadata,
+            engine,
+        })
+    }
+
+    /// Whether the snapshot has a root, and its engine no longer has that image.
+    pub async fn has_lost_its_root(&self) -> Result<bool> {
+        let (Some(root), Some(images)) = (&self.saved.root, self.engine.images()) else {
+            return Ok(false);
+        };
+        match images.describe(&root.image).await {
+            Err(error) if error.kind() == ErrorKind::ImageUnavailable => Ok(true),
+            found => found.map(|_| false),
+        }
+    }
+
+    /// Puts the root of `present`, or else the user's image, in the place of a root that is lost. Gives the warning.
+    pub fn use_other_root(&mut self, present: Option<&SavedSnapshot>) -> Result<Notice> {
+        let warning = restore::without_its_root(&self.saved, present.is_some())?;
+        self.saved.root = present.and_then(|present| present.root.clone());
+        self.root_from = present.map(|present| present.id.clone());
+        Ok(warning)
+    }
+
+    /// As `of_fork`, from the snapshot of this name.
+    pub async fn of_fork_from(context: &Context, name: &Name) -> Result<Self> {
+        let shelf = Shelf::of(context);
+        shelf.catalogue()?.named(name)?;
+        let store = shelf.lock(Access::Read).await?;
+        let saved = store.catalogue()?.named(name)?.clone();
+        Self::of_fork(context, store, saved).await
+    }
+}
+
+pub struct Restorer<'a> {
+    pub context: &'a Context,
+    pub start: &'a Start,
+}
+
+/// Files that are ready in a sandbox, and not yet in their places.
+struct Waiting {
+    staged: Staged,
+    _errands: Errands,
+}
+
+impl Waiting {
+    async fn commit(self) -> Result<()> {
+        let staged = self.staged;
+        blocking(move || staged.commit()).await
+    }
+}
+
+impl Restorer<'_> {
+    pub async fn private(self) -> Result<(Made, Attachment)> {
+        let (made, mut attachment) = self.create(self.prepare().await?).await?;
+        let store = self.start.store.baseline_of(&self.start.saved.id);
+        let copy = || {
+            // One of an earlier boot may be that of a workspace which was lost.
+            let fits = |marker: &CopyMarker| {
+                marker.is_whole && self.start.saved.record.boot.as_ref() == Some(&marker.boot)
+            };
+            let Some(marker) = marker_in(&store)?.filter(fits) else { return Ok(None) };
+            Ok(Some(WorkingCopy::Temporary(
+                marker,
+                Arc::new(Mutex::new(Baseline::borrow(&store)?)),
+            )))
+        };
+        match copy() {
+            Ok(copy) => attachment.copy = copy,
+            Err(error) => {
+                made.discard().await;
+                return Err(error);
+            }
+        }
+        Ok((made, attachment))
+    }
+
+    /// Makes it the task's sandbox, and records that. `no_return` comes before the first step that cannot be taken back.
+    pub async fn long_lived(
+        &self,
+        lock: &TaskLock,
+        scene: &Scene,
+        old: Option<&ManagedSandbox>,
+        no_return: &(dyn Fn() -> Result<()> + Sync),
+    ) -> Result<(Attachment, Vec<Notice>)> {
+        let (context, prepared) = (self.context, self.prepare().await?);
+        let (made, attachment) = match old {
+            Some(old) => boxed(|| self.replace(lock, scene, old, prepared, no_return)).await?,
+            None => {
+                no_return()?;
+                // Should we die from here on, this says on which engine to look.
+                let (metadata, endpoint) =
+                    (prepared.plan.metadata.clone(), prepared.engine.place().endpoint);
+                Recorder(context)
+                    .save_local(lock, Some(&Record { metadata, endpoint, boot: None }))
+                    .await?;
+                boxed(|| self.create(prepared)).await?
+            }
+        };
+        let (store, id, to) =
+            (self.start.store.clone(), self.start.saved.id.clone(), Copier(context).store());
+        blocking(move || store.give_baseline(&id, &to)).await?;
+        let mut news = News::default();
+        news.add_start(&made.ready);
+        news.record(context, lock, scene, old, &attachment).await?;
+        let notices = news.for_caller(context, None, &attachment);
+        Ok((attachment, notices))
+    }
+
+    async fn prepare(&self) -> Result<Prepared> {
+        let Start { saved, event, choices, predecessor, engine, .. } = self.start;
+        let origin = SnapshotOrigin {
+            event: event.clone(),
+            root: saved.root.clone(),
+            undo: self.start.undo,
+        };
+        let prepared = Planner(self.context)
+            .prepare_from(
+                engine.clone(),
+                restore::settings_for(saved, choices),
+                predecessor,
+                origin,
+            )
+            .await?;
+        restore::check_plan(saved, &prepared.plan).map(|()| prepared)
+    }
+
+    async fn create(&self, prepared: Prepared) -> Result<(Made, Attachment)> {
+        let maker = Maker(self.context);
+        let mut made = boxed(|| maker.create(prepared)).await?.ok_or_else(disturbed)?;
+        let attachment = boxed(|| maker.start(&mut made)).await?.ok_or_else(disturbed)?;
+        if let Err(error) = async { self.stage(&attachment).await?.commit().await }.await {
+            let _ = made.engine.stop(&attachment.id).await;
+            made.discard().await;
+            return Err(error);
+        }
+        Ok((made, attachment))
+    }
+
+    async fn replace(
+        &self,
+        lock: &TaskLock,
+        scene: &Scene,
+        old: &ManagedSandbox,
+        prepared: Prepared,
+        no_return: &(dyn Fn() -> Result<()> + Sync),
+    ) -> Result<(Made, Attachment)> {
+        let overlaps = may_overlap(&prepared.plan, &prepared.engine.traits());
+        if !overlaps {
+            no_return()?;
+        }
+        let trial = boxed(|| Trial::begin(self.context, lock, scene, old, prepared))
+            .await?
+            .ok_or_else(disturbed)?;
+        let waiting = self.stage(trial.attachment()).await;
+        let waiting = match waiting
+            .and_then(|waiting| if overlaps { no_return().map(|()| waiting) } else { Ok(waiting) })
+        {
+            Ok(waiting) => waiting,
+            Err(error) => {
+                // A stop gives its guest time to remove what it had made ready.
+                let _ = self.start.engine.stop(&trial.attachment().id).await;
+                trial.discard().await;
+                return Err(error);
+            }
+        };
+        let committed = trial.commit(scene, old).await?.ok_or_else(disturbed)?;
+        waiting.commit().await.map(|()| committed)
+    }
+
+    async fn stage(&self, attachment: &Attachment) -> Result<Waiting> {
+        let (store, saved) = (self.start.store.clone(), self.start.saved.clone());
+        let mounted = restore::mounted_trees(&saved, &attachment.record.metadata);
+        let errands = Errands::new(
+            &attachment.link,
+            &self.context.call.progress,
+            "putting back the snapshot's files",
+        );
+        if saved.root.is_some() {
+            let store = store.clone();
+            let id = self.start.root_from.as_ref().unwrap_or(&saved.id).clone();
+            errands.run(move |guest| store.restore_root_attributes(&id, guest)).await?;
+        }
+        let staged =
+            errands.run(move |guest| store.stage(&saved.id, &saved.trees, &mounted, guest)).await?;
+        Ok(Waiting { staged, _errands: errands })
+    }
+}
+
+pub fn disturbed() -> Error {
+    let message = "something else changed the sandbox, or a directory that it mounts, just now";
+    Error::new(ErrorKind::StartFailed, message, "try again")
+}

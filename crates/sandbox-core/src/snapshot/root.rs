@@ -1,0 +1,90 @@
+//! Saving a sandbox's root as an image.
+
+use sandbox_domain::mounts::directories::GUEST_DIR;
+use sandbox_domain::snapshot::catalogue::SavedSnapshot;
+use sandbox_domain::snapshot::origin::{SavedRoot, image_name};
+use sandbox_domain::snapshot::root::RootStorage;
+use sandbox_domain::{Error, Progress, Result};
+use sandbox_protocol::snapshots::RootScan;
+
+use super::save::Subject;
+use super::store::Shelf;
+use crate::guest::blocking::Errands;
+
+impl Subject<'_> {
+    /// The image that will hold the root, and the volumes and the size of the user's own image.
+    pub(super) async fn root_to_be(
+        &self,
+        id: &str,
+    ) -> Result<(Option<SavedRoot>, Vec<String>, u64)> {
+        let image = &self.attachment.record.metadata.choices.given.image;
+        let (Some(_), Some(roots), Some(images)) =
+            (image, self.engine.roots(), self.engine.images())
+        else {
+            return Ok((None, Vec::new(), 0));
+        };
+        let (identity, sandbox, metadata) =
+            (&self.context.identity, &self.attachment.id, &self.attachment.record.metadata);
+        let base = match metadata.saved_root() {
+            Some(root) => root.base.clone(),
+            None => roots.image_of(sandbox).await?,
+        };
+        let facts = images.describe(&base).await?;
+        let has_homes = metadata.effective().persistent
+            || metadata.saved_root().is_some_and(|root| root.has_homes);
+        let image = image_name(&identity.owner, &identity.name(), id);
+        Ok((Some(SavedRoot { image, base, has_homes }), facts.volumes, facts.size))
+    }
+
+    /// Gives the image's size.
+    pub(super) async fn save_root(&self, snapshot: &SavedSnapshot) -> Result<u64> {
+        let (Some(root), Some(roots), Some(images)) =
+            (&snapshot.root, self.engine.roots(), self.engine.images())
+        else {
+            return Ok(0);
+        };
+        let (id, metadata) = (&self.attachment.id, &self.attachment.record.metadata);
+        // The guest made this directory when it started.
+        if !roots.shows(id, &format!("{GUEST_DIR}/state/{}", metadata.incarnation)).await? {
+            return Err(Error::unsupported(
+                "the engine cannot see the changes to this sandbox's root, so a snapshot would miss them",
+                "use an OCI runtime that keeps no overlay of its own; gVisor has `--overlay2=none`",
+            ));
+        }
+        let report = |finished| {
+            (self.context.call.progress)(Progress::new(
+                "saving the sandbox's root",
+                0,
+                None,
+                finished,
+            ))
+        };
+        let how = roots.storing(id).await?;
+        let scratch = Shelf::of(self.context).dir;
+        report(false);
+        let (image, attributes) = tokio::join!(
+            roots.save(id, root, how, &scratch),
+            self.save_root_attributes(&snapshot.id, how)
+        );
+        report(true);
+        image.and(attributes)?;
+        Ok(images.describe(&root.image).await?.size)
+    }
+
+    /// Stores the extended attributes and holes that the image of the snapshot `id` lacks.
+    async fn save_root_attributes(&self, id: &str, how: RootStorage) -> Result<()> {
+        let scan = match how {
+            RootStorage::Exact => return Ok(()),
+            RootStorage::Commit { since, is_overlay } => RootScan { since, is_overlay },
+            RootStorage::Flatten => RootScan { since: None, is_overlay: false },
+        };
+        let (store, id) = (self.store.clone(), id.to_owned());
+        Errands::new(
+            &self.attachment.link,
+            &self.context.call.progress,
+            "saving the root's attributes",
+        )
+        .run(move |guest| store.save_root_attributes(&id, scan, guest))
+        .await
+    }
+}

@@ -1,0 +1,190 @@
+//! Taking a snapshot of a running sandbox, and replacing that sandbox with one from another snapshot.
+
+use std::sync::Arc;
+
+use sandbox_domain::ports::Engine;
+use sandbox_domain::snapshot::catalogue::{PendingChange, SavedSnapshot, before_rollback};
+use sandbox_domain::snapshot::origin::{OriginEvent, Undo};
+use sandbox_domain::snapshot::{contents, restore};
+use sandbox_domain::state::identity::Name;
+use sandbox_domain::{ErrorKind, Notice, Result};
+use sandbox_protocol::VERSION;
+use sandbox_snapshots::{Access, Captured, Store};
+
+use super::restore::{Restorer, Start, disturbed};
+use super::store::Shelf;
+use crate::context::Context;
+use crate::guest::blocking::{Errands, blocking, freeze, lost};
+use crate::guest::connect::Attachment;
+use crate::lifecycle::find::Finder;
+use crate::lifecycle::open::{IfAbsent, Opening};
+use crate::lifecycle::remove::release_root;
+use crate::stack::boxed;
+use crate::state::records::Recorder;
+use crate::working_copy::provide::Copier;
+
+/// A task's running sandbox, with the right to change the task's snapshots.
+pub struct Subject<'a> {
+    pub(super) context: &'a Context,
+    pub attachment: Attachment,
+    pub engine: Arc<dyn Engine>,
+    pub store: Arc<Store>,
+    pub notices: Vec<Notice>,
+    /// Those whose images may no longer be needed when this ends.
+    candidates: Vec<SavedSnapshot>,
+}
+
+impl<'a> Subject<'a> {
+    /// `context` has no shortcut, since the engine is needed too.
+    pub async fn open(context: &'a Context, if_absent: IfAbsent) -> Result<Self> {
+        contents::check_runtime(&Finder(context).engine_of_task().await?.traits())?;
+        let (attachment, mut notices) = boxed(|| {
+            Opening::new(context, None, if_absent)
+                .with_or_without_shell()
+                .needing_guest(VERSION)
+                .run()
+        })
+        .await?;
+        if let Some(dir) = attachment.record.metadata.copied_dir().filter(|_| attachment.has_shell)
+        {
+            // A copy that cannot be made must not stand in the way of a rollback.
+            let provided = Copier(context).provide(&attachment, dir).await;
+            notices.extend(provided.map(|(_, told)| told).unwrap_or_default());
+        }
+        let engine = attachment.engine.clone().ok_or_else(disturbed)?;
+        let store = Shelf::of(context).lock(Access::Change).await?;
+        let catalogue = store.catalogue()?;
+        if catalogue.unfinished.is_some() {
+            return Err(disturbed());
+        }
+        Ok(Self { context, attachment, engine, store, notices, candidates: catalogue.snapshots })
+    }
+
+    /// Deletes all that was taken and not published, or that has been replaced. It gives the notices.
+    pub async fn close(self) -> Vec<Notice> {
+        Shelf::of(self.context).sweep(&self.store, self.candidates).await;
+        // Its image is not released while the store is locked. It stays if the sandbox was not replaced.
+        drop(self.store);
+        release_root(self.context, &*self.engine, &self.attachment.record.metadata).await;
+        // The caller is being told, so a later one need not be. A loss stays due to each session.
+        Recorder(self.context).amend(|state| state.take_unseen());
+        self.notices
+    }
+
+    /// It is not in the catalogue yet.
+    pub async fn take(&mut self, name: Name) -> Result<SavedSnapshot> {
+        let frozen = freeze(&self.attachment.link, false).await?;
+        let (saved, captured) = self.capture(name).await?;
+        self.attachment.checkpoint(&saved.id).await;
+        drop(frozen);
+        self.make_lasting(captured).await.map(|()| saved)
+    }
+
+    /// Replaces the sandbox. Unless `start` says to discard it, the present is kept as `before-rollback`.
+    pub async fn replace_with(&mut self, mut start: Start) -> Result<()> {
+        let context = self.context;
+        let is_rollback = matches!(start.event, OriginEvent::RolledBack(_));
+        let advise = |error| if is_rollback { restore::suggest_discard(error) } else { error };
+        let _frozen = freeze(&self.attachment.link, true).await?;
+        let mut before = None;
+        if start.undo != Undo::Discarded {
+            let saved = boxed(|| self.save_undo_point()).await;
+            before = Some(saved.map_err(|error| advise(error.within("cannot save the present")))?);
+        }
+        let mut warning = None;
+        if is_rollback && start.has_lost_its_root().await? {
+            warning = Some(start.use_other_root(before.as_ref())?);
+        } else if let Some(before) = &before
+            && is_rollback
+            && self.is_unchanged(before, &start.saved).await?
+        {
+            start.undo = Undo::Unchanged;
+        }
+
+        let (lock, scene) = Finder(context).lock_and_survey().await?;
+        let metadata = &self.attachment.record.metadata;
+        let old = scene
+            .found
+            .iter()
+            .find(|known| known.metadata == *metadata && self.attachment.link.failure().is_none());
+        let old = old.ok_or_else(disturbed)?;
+        let mut catalogue = self.store.catalogue()?;
+        catalogue.unfinished = Some(match before {
+            Some(before) => PendingChange::Replacement(Box::new(before)),
+            None => PendingChange::Discard {
+                replaced: Box::new(self.attachment.record.clone()),
+                snapshot: Box::new(start.saved.clone()),
+            },
+        });
+        let (restorer, store) = (Restorer { context, start: &start }, &self.store);
+        let no_return = || store.publish(&catalogue);
+        let restored = boxed(|| restorer.long_lived(&lock, &scene, Some(old), &no_return)).await;
+        let (successor, notices) = restored.map_err(|error| {
+            let lacks_space = error.kind() == ErrorKind::LimitExceeded;
+            if lacks_space && start.undo != Undo::Discarded { advise(error) } else { error }
+        })?;
+        if warning.is_none() {
+            successor.checkpoint(&start.saved.id).await;
+        }
+        catalogue.finish(&start.saved.id, start.undo);
+        self.store.publish(&catalogue)?;
+        self.notices.extend(notices.into_iter().chain(warning));
+        Ok(())
+    }
+
+    async fn save_undo_point(&mut self) -> Result<SavedSnapshot> {
+        let (saved, captured) = self.capture(before_rollback()).await?;
+        self.make_lasting(captured).await.map(|()| saved)
+    }
+
+    /// Whether `present`, which has just been captured, has nothing that `snapshot` lacks.
+    async fn is_unchanged(
+        &self,
+        present: &SavedSnapshot,
+        snapshot: &SavedSnapshot,
+    ) -> Result<bool> {
+        let (store, ids) = (self.store.clone(), [present.id.clone(), snapshot.id.clone()]);
+        Ok(present.trees == snapshot.trees
+            && present.record.metadata.copied_dir() == snapshot.record.metadata.copied_dir()
+            && blocking(move || store.have_the_same_files(&ids[0], &ids[1])).await?
+            && (present.root.is_none() || self.attachment.root_is_as_at(&snapshot.id).await))
+    }
+
+    async fn make_lasting(&self, captured: Captured) -> Result<()> {
+        let store = self.store.clone();
+        blocking(move || store.make_lasting(&captured)).await
+    }
+
+    /// The sandbox must be frozen.
+    async fn capture(&mut self, name: Name) -> Result<(SavedSnapshot, Captured)> {
+        let (context, id) = (self.context, self.context.host.token());
+        let (root, volumes, base_size) = self.root_to_be(&id).await?;
+        let trees = contents::trees(&self.attachment.record.metadata, &volumes);
+        let base = self.store.catalogue()?.base_for(&trees).map(|base| base.id.clone());
+        let mut saved = SavedSnapshot {
+            name,
+            id,
+            created: context.host.now(),
+            size: 0,
+            record: self.attachment.record.clone(),
+            trees,
+            root,
+        };
+        self.candidates.push(saved.clone());
+
+        let (link, store, of_files) = (&self.attachment.link, self.store.clone(), saved.clone());
+        let copy = Copier(context).store();
+        let errands = Errands::new(link, &context.call.progress, "saving the sandbox's files");
+        let files = errands.run(move |guest| {
+            if of_files.record.metadata.copied_dir().is_some() {
+                store.keep_baseline(&of_files.id, &copy)?;
+            }
+            store.capture(&of_files.id, &of_files.trees, base.as_deref(), guest)
+        });
+        let (captured, size) = tokio::join!(files, self.save_root(&saved));
+        let captured = captured?;
+        saved.size = captured.size + size?.saturating_sub(base_size);
+        // With the link, the freeze would have ended too.
+        link.failure().map_or(Ok((saved, captured)), |failure| Err(lost(failure)))
+    }
+}

@@ -1,0 +1,5 @@
+//! What is stored about a task, its lock, and the notices that are pending for it.
+
+pub mod lock;
+pub mod notices;
+pub mod records;

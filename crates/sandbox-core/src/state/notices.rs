@@ -1,0 +1,109 @@
+//! What an opening has to tell, and recording it together with the sandbox that it found.
+
+use sandbox_domain::lifecycle::losses::{Inspection, RestartCause, SeenBoot, Transition};
+use sandbox_domain::state::record::ManagedSandbox;
+use sandbox_domain::state::task_state::is_loss;
+use sandbox_domain::{Notice, Result};
+
+use super::lock::TaskLock;
+use super::records::Recorder;
+use crate::context::Context;
+use crate::guest::connect::Attachment;
+use crate::lifecycle::find::Scene;
+use crate::mounts::binds::Ready;
+
+#[derive(Default)]
+pub struct News {
+    /// Why the sandbox is about to be, or has been, started again or replaced.
+    pub cause: RestartCause,
+    inspection: Inspection,
+    unrecorded: Vec<Notice>,
+    recorded: Vec<Notice>,
+}
+
+impl News {
+    pub fn add(&mut self, notice: Notice) {
+        if !self.unrecorded.contains(&notice) {
+            self.unrecorded.push(notice);
+        }
+    }
+
+    /// For a notice that is due in the task's state already.
+    pub fn add_recorded(&mut self, notice: Notice) {
+        self.recorded.push(notice);
+    }
+
+    pub fn add_start(&mut self, ready: &Ready) {
+        // A directory that an earlier try had to make is there for this one, and was lost all the same.
+        self.inspection.missing.extend(ready.inspection.missing.iter().cloned());
+        self.inspection.present.clone_from(&ready.inspection.present);
+        ready.notices.iter().for_each(|notice| self.add(notice.clone()));
+    }
+
+    /// `old` is the sandbox that was started again or replaced, if this opening did that.
+    pub async fn record(
+        &mut self,
+        context: &Context,
+        lock: &TaskLock,
+        scene: &Scene,
+        old: Option<&ManagedSandbox>,
+        now: &Attachment,
+    ) -> Result<()> {
+        if let Some(loss) =
+            last_sighting(scene, old).and_then(|earlier| self.loss(context, &earlier, now))
+        {
+            self.add(loss);
+        }
+        // The state first: dying between the two then tells nothing twice, and leaves nothing untold.
+        let recorder = Recorder(context);
+        if !self.unrecorded.is_empty() || scene.state.seen.as_ref() != Some(&now.seen) {
+            recorder.note(lock, &now.seen, &self.unrecorded)?;
+        }
+        self.recorded.append(&mut self.unrecorded);
+        if let Some(engine) = &now.engine
+            && scene.record.as_ref().is_none_or(|record| record.boot != now.record.boot)
+        {
+            recorder.save_on(lock, &**engine, Some(&now.record)).await?;
+        }
+        if scene.local_record.as_ref() != Some(&now.record) {
+            recorder.save_local(lock, Some(&now.record)).await?;
+        }
+        Ok(())
+    }
+
+    /// A handle hears of its own loss, also if another process found that first and has been told.
+    pub fn for_caller(
+        &self,
+        context: &Context,
+        last: Option<&Attachment>,
+        now: &Attachment,
+    ) -> Vec<Notice> {
+        let mut notices = [&self.recorded[..], &self.unrecorded].concat();
+        let own = last.and_then(|last| self.loss(context, &last.seen, now));
+        notices.extend(own.filter(|own| {
+            !notices.iter().any(|told| told == own || (is_loss(own) && told.kind() == own.kind()))
+        }));
+        notices
+    }
+
+    fn loss(&self, context: &Context, earlier: &SeenBoot, now: &Attachment) -> Option<Notice> {
+        // A private sandbox leaves nothing that would say when it stopped.
+        let has_expired = context.call.private && earlier.had_expired(context.host.now());
+        let cause = if has_expired { &RestartCause::Expired } else { &self.cause };
+        let change = Transition { earlier, now: &now.seen, cause, inspection: &self.inspection };
+        change.notice(
+            &now.record.metadata,
+            context.traits_of(now.record.metadata.runtime).is_some_and(|traits| traits.keeps_root),
+        )
+    }
+}
+
+fn last_sighting(scene: &Scene, old: Option<&ManagedSandbox>) -> Option<SeenBoot> {
+    let is_known = scene.record.is_some() || scene.found.iter().any(ManagedSandbox::is_the_tasks);
+    let recorded = || {
+        let record = scene.record.as_ref()?;
+        Some(SeenBoot::new(&record.metadata, record.boot.as_ref()?, Vec::new()))
+    };
+    let of_old = || old.map(|old| SeenBoot::new(&old.metadata, "", Vec::new()));
+    scene.state.seen.clone().filter(|_| is_known).or_else(recorded).or_else(of_old)
+}
