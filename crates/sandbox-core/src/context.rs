@@ -98,7 +98,7 @@ pub struct Destination {
 }
 
 #[async_trait]
-pub trait Shortcut: Send + Sync {
+pub trait Relay: Send + Sync {
     /// A stream to the task's relay, if one runs.
     async fn connect(&self) -> Option<(Destination, Stream)>;
 
@@ -114,14 +114,14 @@ pub trait Gates: Send + Sync {
         &self,
         context: &Context,
         destination: &Destination,
-        orders: &GateConfig,
+        config: &GateConfig,
     ) -> Result<Option<GateReport>>;
 
     async fn start(
         &self,
         context: &Context,
         destination: &Destination,
-        orders: &GateConfig,
+        config: &GateConfig,
     ) -> Result<GateReport>;
 }
 
@@ -133,7 +133,7 @@ pub struct Context {
     pub call: Call,
     pub host: Arc<dyn Host>,
     pub engines: Arc<dyn Engines>,
-    pub shortcut: Option<Arc<dyn Shortcut>>,
+    pub relay: Option<Arc<dyn Relay>>,
     /// With none, rules are kept and nothing is reached.
     pub gates: Option<Arc<dyn Gates>>,
 }
@@ -160,7 +160,7 @@ impl Context {
             progress: self.call.progress.clone(),
             ..Call::default()
         };
-        Self { choices, call, shortcut: None, ..self.clone() }
+        Self { choices, call, relay: None, ..self.clone() }
     }
 
     /// The same caller's, but it takes the task with whatever settings `made_with` are.
@@ -182,7 +182,7 @@ impl Context {
             asked: RequestedRules::default(),
             ..self.call.clone()
         };
-        Self { identity: self.identity_of(metadata), choices, call, shortcut: None, ..self.clone() }
+        Self { identity: self.identity_of(metadata), choices, call, relay: None, ..self.clone() }
     }
 
     /// The runtimes to try for a new sandbox on this machine, in order.

@@ -17,19 +17,17 @@ use crate::admin::by_listing::{self, Handled};
 use crate::admin::info::Info;
 use crate::admin::status::{self, Listing};
 use crate::context::{Context, Destination};
-use crate::guest::relay::Upstream;
-use crate::lifecycle::find::Finder;
+use crate::guest::relay::RelayLink;
 use crate::lifecycle::open::IfAbsent;
-use crate::lifecycle::plan::Planner;
-use crate::lifecycle::purge;
 use crate::lifecycle::reap::{self, Reaped};
-use crate::lifecycle::remove::Remover;
+use crate::lifecycle::{plan, purge, remove};
 use crate::network::handle::Network;
-use crate::network::rule_store::Keeper;
+use crate::network::rule_store;
+use crate::runtime::select;
 use crate::session::history;
 use crate::session::sandbox::Sandbox;
 use crate::snapshot::handle::Snapshots;
-use crate::state::records::Recorder;
+use crate::state::records;
 
 #[derive(Clone)]
 pub struct Task(Context);
@@ -66,7 +64,7 @@ impl Task {
 
     /// False if the task has no sandbox.
     pub async fn stop(&self) -> Result<bool> {
-        Remover(&self.0).stop().await
+        remove::stop_task(&self.0).await
     }
 
     /// False if there was nothing to remove.
@@ -108,13 +106,15 @@ impl Task {
 
     /// The rules that this host has for the task.
     pub async fn access(&self) -> Result<Option<StoredRules>> {
-        let keeper = Keeper(&self.0);
-        keeper.local().await?.map(|access| keeper.pruned(access)).transpose()
+        rule_store::load_local(&self.0)
+            .await?
+            .map(|access| rule_store::prune(&self.0, access))
+            .transpose()
     }
 
     /// What was last seen of the task from this host.
     pub async fn record(&self) -> Result<Option<Record>> {
-        Recorder(&self.0).local_record().await
+        records::load_local(&self.0).await
     }
 
     /// What would be created with `choices` on a runtime with these capabilities.
@@ -124,20 +124,20 @@ impl Task {
         predecessor: Option<&CreationMetadata>,
         runtime: &Capabilities,
     ) -> Result<Plan> {
-        Planner(&self.0).sketch(choices, predecessor, runtime)
+        plan::preview(&self.0, choices, predecessor, runtime)
     }
 
     pub async fn reach(&self, runtime: Runtime) -> Result<Arc<dyn Engine>> {
-        Finder(&self.0).reach(runtime, &self.0.choices.given, None).await
+        select::reach(&self.0, runtime, &self.0.choices.given, None).await
     }
 
     /// A stream to a sandbox that runs, for its gate. It never creates or wakes one.
     pub async fn stream_to(&self, destination: &Destination) -> Result<Stream> {
-        Finder(&self.0).recorded_engine(&destination.record).await?.connect(&destination.id).await
+        select::recorded_engine(&self.0, &destination.record).await?.connect(&destination.id).await
     }
 
     /// Connects a relay to that very boot of that sandbox. It never creates or wakes one.
-    pub async fn upstream(&self, destination: &Destination) -> Option<Upstream> {
-        Upstream::connect(&self.0, destination).await
+    pub async fn upstream(&self, destination: &Destination) -> Option<RelayLink> {
+        RelayLink::connect(&self.0, destination).await
     }
 }

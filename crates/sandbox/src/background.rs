@@ -146,7 +146,7 @@ pub async fn run_chore() {
             caller: Arc::new(crate::caller::capture()),
             own: None,
         }),
-        shortcut: None,
+        relay: None,
         gates: None,
     });
     match work {

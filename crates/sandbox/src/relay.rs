@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use rustix::process::{Resource, getrlimit};
-use sandbox_core::{Destination, Shortcut, Task};
+use sandbox_core::{Destination, Relay, Task};
 use sandbox_domain::ports::{Host, Stream};
 use sandbox_domain::settings::Choices;
 use sandbox_domain::state::identity::{Identity, digest};
@@ -51,7 +51,7 @@ fn inheritance() -> String {
 }
 
 #[async_trait]
-impl Shortcut for Relays {
+impl Relay for Relays {
     async fn connect(&self) -> Option<(Destination, Stream)> {
         let address = Address::of(&self.host.state_dir.join(DIR), &self.socket()).ok()?;
         let mut stream =

@@ -17,7 +17,7 @@ use crate::context::Context;
 use crate::lifecycle::open::IfAbsent;
 use crate::lifecycle::purge;
 use crate::lifecycle::reap::{remembered, sandboxes};
-use crate::lifecycle::remove::{Remover, release_root, stop_and_remove};
+use crate::lifecycle::remove::{self, release_root, stop_and_remove};
 use crate::session::sandbox::Sandbox;
 use crate::stack::boxed;
 
@@ -73,7 +73,7 @@ pub async fn remove(context: &Context, id: &str) -> Result<bool> {
     if known.metadata.private {
         return remove_private(&context, &*engine, &known).await.map(|()| true);
     }
-    Ok(Remover(&context).remove(Removal::KeepDirectories).await?.any)
+    Ok(remove::remove_task(&context, Removal::KeepDirectories).await?.any)
 }
 
 async fn remove_private(
@@ -92,7 +92,7 @@ pub async fn stop_all(context: &Context) -> Result<Vec<Handled>> {
     let mut stops = Vec::new();
     for (_, known) in found.iter().filter(|(_, known)| !known.metadata.private) {
         stops.push(async move {
-            let stopped = Remover(&context.for_task_of(&known.metadata)).stop().await;
+            let stopped = remove::stop_task(&context.for_task_of(&known.metadata)).await;
             Handled::new(known.metadata.task.as_str(), stopped)
         });
     }
@@ -102,11 +102,11 @@ pub async fn stop_all(context: &Context) -> Result<Vec<Handled>> {
 pub async fn remove_all(context: &Context, removal: Removal) -> Result<Vec<Handled>> {
     let (found, remembered) = (sandboxes(context, false).await?, remembered(context, false)?);
     // For each task, the stamp of its long-lived sandbox comes last, and counts.
-    let mut stamps: Vec<&CreationMetadata> =
+    let mut all_metadata: Vec<&CreationMetadata> =
         remembered.iter().chain(found.iter().map(|(_, known)| &known.metadata)).collect();
-    stamps.sort_by_key(|metadata| !metadata.private);
+    all_metadata.sort_by_key(|metadata| !metadata.private);
     let tasks: BTreeMap<_, _> =
-        stamps.into_iter().map(|metadata| (&metadata.task, metadata)).collect();
+        all_metadata.into_iter().map(|metadata| (&metadata.task, metadata)).collect();
     let mut removals = Vec::new();
     for (task, metadata) in tasks {
         let found = &found;

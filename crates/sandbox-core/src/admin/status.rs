@@ -14,10 +14,10 @@ use sandbox_domain::{Notice, Result};
 use super::info::Info;
 use super::usage::{Effort, disk_bytes, usage};
 use crate::context::Context;
-use crate::lifecycle::find::Finder;
+use crate::lifecycle::find;
 use crate::lifecycle::reap::{remembered, sandboxes};
-use crate::network::rule_store::Keeper;
-use crate::state::records::Recorder;
+use crate::network::rule_store;
+use crate::state::records;
 
 /// How many sandboxes are measured side by side.
 const AT_ONCE: usize = 8;
@@ -49,8 +49,8 @@ impl Listing {
 }
 
 pub async fn status(context: &Context) -> Result<Info> {
-    let engine = Finder(context).engine_of_task().await?;
-    let found = Finder(context).long_lived_on(&*engine).await?;
+    let engine = find::engine_of_task(context).await?;
+    let found = find::long_lived(context, &*engine).await?;
     let (OpenStep::Attach(known)
     | OpenStep::Wake(known)
     | OpenStep::Discard(known)
@@ -73,12 +73,11 @@ pub async fn describe(
     }
     info.notices.extend(moved_tag(engine, &known.instance.id, &known.metadata).await);
     if known.metadata.effective().network == Network::Off
-        && let Some(access) = Keeper(context).on(engine).await?
+        && let Some(access) = rule_store::load(context, engine).await?
     {
-        info.set_rules(&Keeper(context).pruned(access)?.present);
+        info.set_rules(&rule_store::prune(context, access)?.present);
     }
-    let seen = Recorder(context)
-        .state()?
+    let seen = records::load_state(context)?
         .seen
         .filter(|seen| seen.incarnation == known.metadata.incarnation);
     for key in seen.iter().flat_map(|seen| &seen.unenforced) {

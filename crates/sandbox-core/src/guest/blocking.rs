@@ -14,18 +14,18 @@ use tokio::runtime::Handle;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::errors::{local_failure, typed};
+use super::errors::{guest_error, host_error};
 
 /// A guest may read a very large file before it has anything to say.
-const SILENCE: Duration = Duration::from_secs(600);
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// Dropping it makes all that it has begun fail at its next step.
-pub struct Errands {
-    guest: Remote,
+pub struct BlockingRunner {
+    guest: GuestLink,
 }
 
 #[derive(Clone)]
-struct Remote {
+struct GuestLink {
     link: Link,
     runtime: Handle,
     cancelled: CancellationToken,
@@ -39,11 +39,11 @@ struct Meter {
     bytes: AtomicU64,
 }
 
-impl Errands {
+impl BlockingRunner {
     /// `activity` is for the reports of progress.
     pub fn new(link: &Link, report: &OnProgress, activity: &str) -> Self {
         let meter = Meter { activity: activity.into(), report: report.clone(), bytes: 0.into() };
-        let guest = Remote {
+        let guest = GuestLink {
             link: link.clone(),
             runtime: Handle::current(),
             cancelled: CancellationToken::new(),
@@ -66,7 +66,7 @@ impl Errands {
     }
 }
 
-impl Drop for Errands {
+impl Drop for BlockingRunner {
     fn drop(&mut self) {
         self.guest.cancelled.cancel();
         let Meter { activity, report, bytes } = &*self.guest.meter;
@@ -80,9 +80,7 @@ impl Drop for Errands {
 pub async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    tokio::task::spawn_blocking(work)
-        .await
-        .map_err(|error| local_failure("the copy", error.into()))?
+    tokio::task::spawn_blocking(work).await.map_err(|error| host_error("the copy", error.into()))?
 }
 
 /// The sandbox's processes stand still for as long as the result is held. With `drain`, commands in
@@ -92,7 +90,7 @@ pub async fn freeze(link: &Link, drain: bool) -> Result<Channel> {
         let mut channel = open(link, &Request::Freeze { drain }).await?;
         Ok((channel.receiver.message().await?, channel))
     };
-    match timeout(SILENCE, freeze).await.unwrap_or(Err(LinkError::Silent)).map_err(lost)? {
+    match timeout(SILENCE_TIMEOUT, freeze).await.unwrap_or(Err(LinkError::Silent)).map_err(lost)? {
         (Reply::Done, channel) => Ok(channel),
         (reply, _) => Err(refusal(reply)),
     }
@@ -109,17 +107,17 @@ pub fn lost(error: LinkError) -> Error {
 
 fn refusal(reply: Reply) -> Error {
     match reply {
-        Reply::Failed(failure) => typed(failure).within("in the sandbox"),
+        Reply::Failed(failure) => guest_error(failure).within("in the sandbox"),
         _ => lost(LinkError::Violation("an answer that does not fit the request".into())),
     }
 }
 
-impl Remote {
+impl GuestLink {
     /// The error holds one of ours.
     fn wait<T>(&self, step: impl Future<Output = Result<T, LinkError>>) -> io::Result<T> {
-        let result = self
-            .runtime
-            .block_on(self.cancelled.run_until_cancelled(async { timeout(SILENCE, step).await }));
+        let result = self.runtime.block_on(
+            self.cancelled.run_until_cancelled(async { timeout(SILENCE_TIMEOUT, step).await }),
+        );
         let result =
             result.unwrap_or(Ok(Err(LinkError::ChannelClosed))).unwrap_or(Err(LinkError::Silent));
         result.map_err(|error| io::Error::other(lost(error)))
@@ -135,23 +133,23 @@ impl Remote {
     }
 }
 
-impl Guest for Remote {
+impl Guest for GuestLink {
     fn begin(&self, request: Request) -> io::Result<Box<dyn Talk>> {
         let channel = self.wait(open(&self.link, &request))?;
         let (unsent, unread) = Default::default();
-        Ok(Box::new(Errand { remote: self.clone(), channel, unsent, unread, is_done: false }))
+        Ok(Box::new(OpenRequest { remote: self.clone(), channel, unsent, unread, is_done: false }))
     }
 }
 
-struct Errand {
-    remote: Remote,
+struct OpenRequest {
+    remote: GuestLink,
     channel: Channel,
     unsent: Vec<u8>,
     unread: io::Cursor<Vec<u8>>,
     is_done: bool,
 }
 
-impl Errand {
+impl OpenRequest {
     /// A guest that has closed the channel has said why.
     fn check(&mut self, sent: Result<(), LinkError>) -> io::Result<()> {
         let Err(error) = sent else { return Ok(()) };
@@ -162,7 +160,7 @@ impl Errand {
     }
 }
 
-impl Talk for Errand {
+impl Talk for OpenRequest {
     fn end_input(&mut self) -> io::Result<()> {
         self.flush()?;
         // Whatever became of it, reading will tell.
@@ -170,7 +168,7 @@ impl Talk for Errand {
     }
 }
 
-impl Write for Errand {
+impl Write for OpenRequest {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if self.unsent.len() >= MAX_PAYLOAD {
             self.flush()?;
@@ -188,7 +186,7 @@ impl Write for Errand {
     }
 }
 
-impl BufRead for Errand {
+impl BufRead for OpenRequest {
     fn fill_buf(&mut self) -> io::Result<&[u8]> {
         while !self.is_done && self.unread.fill_buf()?.is_empty() {
             match self.remote.wait(self.channel.receiver.next())? {
@@ -210,7 +208,7 @@ impl BufRead for Errand {
     }
 }
 
-impl Read for Errand {
+impl Read for OpenRequest {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.fill_buf()?;
         self.unread.read(buffer)

@@ -21,9 +21,9 @@ use sandbox_protocol::{
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::compat::FuturesAsyncReadCompatExt;
 
-const GREETING: Duration = Duration::from_secs(12);
+const GREETING_TIMEOUT: Duration = Duration::from_secs(12);
 /// A guest that is stopping takes no new caller, and gives its processes 5 s.
-const STOPPING: Duration = Duration::from_secs(7);
+const STOP_TIMEOUT: Duration = Duration::from_secs(7);
 /// An image's own init may take this long to get to the guest.
 const ENTRYPOINT_TIMEOUT: Duration = Duration::from_secs(60);
 /// A sandbox is frozen for as long as a snapshot takes. Its link fails sooner if it falls silent.
@@ -67,7 +67,7 @@ pub enum WorkingCopy {
     Temporary(CopyMarker, Arc<Mutex<Baseline>>),
 }
 
-pub enum Unreached {
+pub enum Unreachable {
     Stopped(String),
     /// It is gone or paused: look again.
     Changed,
@@ -76,7 +76,7 @@ pub enum Unreached {
 }
 
 async fn ask(link: &Link, request: &Request) -> Result<Reply, LinkError> {
-    ask_within(link, request, GREETING).await
+    ask_within(link, request, GREETING_TIMEOUT).await
 }
 
 /// Sends a request that has one reply, and waits this long for that.
@@ -98,7 +98,7 @@ pub async fn peek(
     engine: &dyn Engine,
     id: &str,
     request: &Request,
-    patience: Duration,
+    limit: Duration,
 ) -> Option<Reply> {
     let exchange = async {
         let link = Link::client(engine.connect(id).await.ok()?.compat());
@@ -106,7 +106,7 @@ pub async fn peek(
         link.close();
         reply
     };
-    timeout(patience, exchange).await.ok()?
+    timeout(limit, exchange).await.ok()?
 }
 
 pub async fn greet(link: &Link, owner: bool) -> Result<Welcome, LinkError> {
@@ -168,7 +168,7 @@ impl Attachment {
             channel.sender.data(IS_IDLE.as_bytes()).await?;
             channel.receiver.message().await
         };
-        match timeout(GREETING, exchange).await {
+        match timeout(GREETING_TIMEOUT, exchange).await {
             Ok(Ok(Reply::Finished(finished))) => Some(finished.ending != Ending::Exited(0)),
             _ => None,
         }
@@ -211,7 +211,7 @@ pub async fn attach(
     engine: &Arc<dyn Engine>,
     id: &str,
     metadata: &CreationMetadata,
-) -> Result<Result<Attachment, Unreached>> {
+) -> Result<Result<Attachment, Unreachable>> {
     let (started, mut attempt) = (Instant::now(), 0);
     loop {
         attempt += 1;
@@ -227,9 +227,9 @@ pub async fn attach(
                     instance.cause.unwrap_or_else(|| "it stopped.".into()),
                     engine.diagnose(id).await.log,
                 );
-                return Ok(Err(Unreached::Stopped(format!("{cause} {log}").trim().into())));
+                return Ok(Err(Unreachable::Stopped(format!("{cause} {log}").trim().into())));
             }
-            _ => return Ok(Err(Unreached::Changed)),
+            _ => return Ok(Err(Unreachable::Changed)),
         }
         if attempt == 2 && is_full_of_processes(&**engine, id, metadata).await {
             return Err(pid_limit(metadata));
@@ -238,7 +238,7 @@ pub async fn attach(
             LinkError::Silent => {
                 !metadata.under_entrypoint || started.elapsed() > ENTRYPOINT_TIMEOUT
             }
-            _ => attempt >= 2 && started.elapsed() > STOPPING,
+            _ => attempt >= 2 && started.elapsed() > STOP_TIMEOUT,
         };
         if give_up {
             let error = Error::new(
@@ -251,7 +251,7 @@ pub async fn attach(
                 && ["no such file", "not found", "not a directory", "permission denied"]
                     .iter()
                     .any(|sign| reason.contains(sign));
-            return if lacks_files { Ok(Err(Unreached::Damaged(error))) } else { Err(error) };
+            return if lacks_files { Ok(Err(Unreachable::Damaged(error))) } else { Err(error) };
         }
         sleep(Duration::from_millis(25 << attempt.min(4))).await;
     }

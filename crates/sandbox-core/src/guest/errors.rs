@@ -5,7 +5,7 @@ use std::io;
 use sandbox_domain::{Error, ErrorKind};
 use sandbox_protocol::{Failure, FailureKind};
 
-pub fn typed(failure: Failure) -> Error {
+pub fn guest_error(failure: Failure) -> Error {
     let (kind, hint) = match failure.kind {
         FailureKind::InvalidInput => (ErrorKind::InvalidInput, "check the path or argument"),
         FailureKind::NotFound => (ErrorKind::NotFound, "check the name"),
@@ -47,12 +47,12 @@ fn with_cause(failure: &Failure, kind: ErrorKind, hint: &str) -> Error {
     }
 }
 
-pub fn local_failure(subject: impl std::fmt::Display, error: io::Error) -> Error {
+pub fn host_error(subject: impl std::fmt::Display, error: io::Error) -> Error {
     on_the_host(Failure::io(subject, error))
 }
 
 pub fn on_the_host(failure: Failure) -> Error {
-    let error = typed(failure);
+    let error = guest_error(failure);
     if error.machine_fault().is_some() {
         return error;
     }

@@ -12,7 +12,7 @@ use tokio_util::compat::FuturesAsyncReadCompatExt;
 
 use super::connect::greet;
 use crate::context::{Context, Destination};
-use crate::lifecycle::find::Finder;
+use crate::runtime::select;
 
 /// Longer than a link ever goes without a ping. Looks are counted, so that a host that slept blames nobody.
 const LOOK: Duration = Duration::from_secs(15);
@@ -20,11 +20,11 @@ const MISSED_LOOKS: u32 = 2;
 
 /// A relay's link to its guest.
 #[derive(Clone)]
-pub struct Upstream(Link);
+pub struct RelayLink(Link);
 
-impl Upstream {
+impl RelayLink {
     pub(crate) async fn connect(context: &Context, destination: &Destination) -> Option<Self> {
-        let engine = Finder(context).recorded_engine(&destination.record).await.ok()?;
+        let engine = select::recorded_engine(context, &destination.record).await.ok()?;
         let link = Link::client(engine.connect(&destination.id).await.ok()?.compat());
         (Some(greet(&link, false).await.ok()?.boot) == destination.record.boot)
             .then_some(Self(link))

@@ -8,18 +8,18 @@ use tokio_util::compat::FuturesAsyncReadCompatExt;
 
 use super::connect::{Attachment, greet};
 use crate::context::{Context, Destination};
-use crate::state::records::Recorder;
+use crate::state::records;
 
 /// After this, asking the engine is the better bet: the sandbox may be paused.
-pub const QUICK_ANSWER: Duration = Duration::from_millis(750);
+pub const QUICK_ANSWER_TIMEOUT: Duration = Duration::from_millis(750);
 
 /// `None` unless all is as it was last seen. Whatever else there is, an opening deals with.
 pub async fn through_relay(context: &Context) -> Option<Attachment> {
     let attach = async {
         // Only the engine knows whether the image's tag has moved.
-        let shortcut = context.shortcut.as_ref().filter(|_| !context.call.recreate)?;
-        let (Destination { id, record }, stream) = shortcut.connect().await?;
-        let seen = Recorder(context).state().ok()?.seen?;
+        let relay = context.relay.as_ref().filter(|_| !context.call.recreate)?;
+        let (Destination { id, record }, stream) = relay.connect().await?;
+        let seen = records::load_state(context).ok()?.seen?;
         if context.drift_check(false).judge(&record.metadata) != Ok(DriftVerdict::Keep) {
             return None;
         }
@@ -30,5 +30,5 @@ pub async fn through_relay(context: &Context) -> Option<Attachment> {
         let attachment = Attachment::new(link, None, id, record, seen, welcome.guest_version());
         is_as_seen.then_some(Attachment { was_frozen: welcome.frozen, ..attachment })
     };
-    tokio::time::timeout(QUICK_ANSWER, attach).await.ok()?
+    tokio::time::timeout(QUICK_ANSWER_TIMEOUT, attach).await.ok()?
 }

@@ -18,179 +18,172 @@ use sandbox_domain::settings::{LayoutKind, Network};
 use sandbox_domain::state::record::ManagedSandbox;
 use sandbox_protocol::{BOOT_FORMAT, Boot};
 
-use super::find::Finder;
+use super::find;
 use super::plan::Prepared;
 use super::seed::Seeder;
-use super::start::{self, Arrival};
+use super::start::{self, StartOutcome};
 use crate::context::Context;
 use crate::guest::connect::Attachment;
-use crate::mounts::binds::{Mounter, Ready};
-use crate::mounts::paths::Paths;
-
-pub struct Maker<'a>(pub &'a Context);
+use crate::mounts::binds::{self, PreparedMounts};
+use crate::mounts::paths;
 
 /// A sandbox that has been created.
-pub struct Made {
+pub struct NewSandbox {
     pub engine: Arc<dyn Engine>,
     pub known: ManagedSandbox,
     pub launch: StartOptions,
     /// Its notices are the plan's too.
-    pub ready: Ready,
+    pub mounts: PreparedMounts,
     /// The durable directories that had content already.
     pub occupied: Vec<String>,
 }
 
-impl Maker<'_> {
-    /// `None` if someone else took the name.
-    pub async fn create(&self, prepared: Prepared) -> Result<Option<Made>> {
-        let Prepared { engine, mut plan, without_disk_limit, facts, program } = prepared;
-        let binds = plan.metadata.binds.clone().unwrap_or_default();
-        Paths(self.0).trust(facts.host.paths.values())?;
-        let (seeder, mut of_seeding, mut fresh) =
-            (Seeder::on(self.0, &*engine), Vec::new(), Vec::new());
-        for path in &plan.new_sources {
-            self.0.host.make_empty(path, PathKind::Directory)?;
-        }
-        Paths(self.0).note_writable(&binds)?;
-        if let (Some(seeder), Some(image)) = (&seeder, &facts.image) {
-            fresh = seeder.fill_durable(&plan, image, &mut of_seeding).await?;
-        }
-        let (mut inspection, mut occupied) = self.inspect_lasting(&*engine, &plan).await?;
-        occupied.retain(|target| !fresh.contains(target));
-        inspection.missing.extend(fresh);
-        self.make_mount_points(&plan, &engine.traits(), &mut inspection)?;
-        let mut ready = Mounter(self.0).prepare(&plan.metadata, &binds, &engine.traits())?;
-        ready.inspection.missing.extend(inspection.missing);
-        ready.inspection.present.extend(inspection.present);
-        ready.notices.extend(of_seeding);
+/// `None` if someone else took the name.
+pub async fn new_sandbox(context: &Context, prepared: Prepared) -> Result<Option<NewSandbox>> {
+    let Prepared { engine, mut plan, without_disk_limit, facts, program } = prepared;
+    let binds = plan.metadata.binds.clone().unwrap_or_default();
+    paths::trust_links(context, facts.host.paths.values())?;
+    let (seeder, mut of_seeding, mut fresh) =
+        (Seeder::on(context, &*engine), Vec::new(), Vec::new());
+    for path in &plan.new_sources {
+        context.host.make_empty(path, PathKind::Directory)?;
+    }
+    paths::note_writable(context, &binds)?;
+    if let (Some(seeder), Some(image)) = (&seeder, &facts.image) {
+        fresh = seeder.fill_durable(&plan, image, &mut of_seeding).await?;
+    }
+    let (mut inspection, mut occupied) = inspect_persistent_dirs(context, &*engine, &plan).await?;
+    occupied.retain(|target| !fresh.contains(target));
+    inspection.missing.extend(fresh);
+    make_mount_points(context, &plan, &engine.traits(), &mut inspection)?;
+    let mut mounts = binds::prepare(context, &plan.metadata, &binds, &engine.traits())?;
+    mounts.inspection.missing.extend(inspection.missing);
+    mounts.inspection.present.extend(inspection.present);
+    mounts.notices.extend(of_seeding);
 
-        let files = |plan: &Plan| GuestFiles { program: program.clone(), boot: boot_file(plan) };
-        let mut created = engine.create(&plan, &files(&plan)).await;
-        if let (Ok(Created::NoDiskLimit), Some(other)) = (&created, without_disk_limit) {
-            plan = other;
-            created = engine.create(&plan, &files(&plan)).await;
+    let files = |plan: &Plan| GuestFiles { program: program.clone(), boot: boot_file(plan) };
+    let mut created = engine.create(&plan, &files(&plan)).await;
+    if let (Ok(Created::NoDiskLimit), Some(other)) = (&created, without_disk_limit) {
+        plan = other;
+        created = engine.create(&plan, &files(&plan)).await;
+    }
+    if let (Ok(Created::New(id)), Some(seeder)) = (&created, &seeder) {
+        created = seeder.fill_root(&plan, id).await.and(created);
+    }
+    let id = match created {
+        Ok(Created::New(id)) => id,
+        Ok(_) => return Ok(None),
+        Err(error) => {
+            remove_half_made(context, &*engine, &plan.metadata.incarnation).await;
+            return Err(error);
         }
-        if let (Ok(Created::New(id)), Some(seeder)) = (&created, &seeder) {
-            created = seeder.fill_root(&plan, id).await.and(created);
+    };
+    let Plan { name, labels, metadata, notices, .. } = plan;
+    let instance = Instance {
+        id,
+        name,
+        labels,
+        state: State::Created,
+        created: None,
+        finished: None,
+        cause: None,
+    };
+    mounts.notices.splice(0..0, notices);
+    let launch = StartOptions { guest: program, without: mounts.without.clone() };
+    Ok(Some(NewSandbox {
+        engine,
+        known: ManagedSandbox { instance, metadata },
+        launch,
+        mounts,
+        occupied,
+    }))
+}
+
+/// Sees which of the lasting directories that are volumes are there. Gives the durable directories that have content.
+async fn inspect_persistent_dirs(
+    context: &Context,
+    engine: &dyn Engine,
+    plan: &Plan,
+) -> Result<(Inspection, Vec<String>)> {
+    let (mut inspection, mut occupied) = (Inspection::default(), Vec::new());
+    for bind in plan.metadata.binds.iter().flatten().filter(|bind| bind.role == BindRole::Durable) {
+        if !context.host.is_empty(&bind.real)? {
+            occupied.push(bind.target.clone());
         }
-        let id = match created {
-            Ok(Created::New(id)) => id,
-            Ok(_) => return Ok(None),
-            Err(error) => {
-                self.remove_half_made(&*engine, &plan.metadata.incarnation).await;
-                return Err(error);
-            }
+    }
+    for Mount { target, source, .. } in
+        plan.metadata.persistent_dirs.iter().filter_map(|target| plan.mount_at(target))
+    {
+        let (MountSource::DurableVolume { .. } | MountSource::Volume(_), Some(volumes)) =
+            (source, engine.volumes())
+        else {
+            continue;
         };
-        let Plan { name, labels, metadata, notices, .. } = plan;
-        let instance = Instance {
-            id,
-            name,
-            labels,
-            state: State::Created,
-            created: None,
-            finished: None,
-            cause: None,
-        };
-        ready.notices.splice(0..0, notices);
-        let launch = StartOptions { guest: program, without: ready.without.clone() };
-        Ok(Some(Made {
-            engine,
-            known: ManagedSandbox { instance, metadata },
-            launch,
-            ready,
-            occupied,
-        }))
-    }
-
-    /// Sees which of the lasting directories that are volumes are there. Gives the durable directories that have content.
-    async fn inspect_lasting(
-        &self,
-        engine: &dyn Engine,
-        plan: &Plan,
-    ) -> Result<(Inspection, Vec<String>)> {
-        let (mut inspection, mut occupied) = (Inspection::default(), Vec::new());
-        for bind in
-            plan.metadata.binds.iter().flatten().filter(|bind| bind.role == BindRole::Durable)
-        {
-            if !self.0.host.is_empty(&bind.real)? {
-                occupied.push(bind.target.clone());
-            }
+        if !volumes.exists(source).await? {
+            inspection.missing.push(target.clone());
+            continue;
         }
-        for Mount { target, source, .. } in
-            plan.metadata.persistent_dirs.iter().filter_map(|target| plan.mount_at(target))
-        {
-            let (MountSource::DurableVolume { .. } | MountSource::Volume(_), Some(volumes)) =
-                (source, engine.volumes())
-            else {
-                continue;
-            };
-            if !volumes.exists(source).await? {
-                inspection.missing.push(target.clone());
-                continue;
-            }
-            inspection.present.push(target.clone());
-            if matches!(source, MountSource::DurableVolume { .. }) {
-                occupied.push(target.clone());
-            }
+        inspection.present.push(target.clone());
+        if matches!(source, MountSource::DurableVolume { .. }) {
+            occupied.push(target.clone());
         }
-        Ok((inspection, occupied))
     }
+    Ok((inspection, occupied))
+}
 
-    /// An engine would make them as root, in directories that are the user's.
-    fn make_mount_points(
-        &self,
-        plan: &Plan,
-        traits: &RuntimeTraits,
-        inspection: &mut Inspection,
-    ) -> Result<()> {
-        let host = &self.0.host;
-        for (holder, path, kind) in plan.mount_points().into_iter().filter(|_| !traits.direct) {
-            if holder.role == BindRole::Durable && host.identify(&holder.real)?.is_none() {
-                host.make_durable_dir(&holder.real)?;
-                inspection.missing.push(holder.target.clone());
-            }
-            // What cannot be made here, the engine makes or refuses.
-            let _ = host.make_empty(&path, kind);
+/// An engine would make them as root, in directories that are the user's.
+fn make_mount_points(
+    context: &Context,
+    plan: &Plan,
+    traits: &RuntimeTraits,
+    inspection: &mut Inspection,
+) -> Result<()> {
+    let host = &context.host;
+    for (holder, path, kind) in plan.mount_points().into_iter().filter(|_| !traits.direct) {
+        if holder.role == BindRole::Durable && host.identify(&holder.real)?.is_none() {
+            host.make_durable_dir(&holder.real)?;
+            inspection.missing.push(holder.target.clone());
         }
-        Ok(())
+        // What cannot be made here, the engine makes or refuses.
+        let _ = host.make_empty(&path, kind);
     }
+    Ok(())
+}
 
-    /// Starts it, and removes it unless it answers. `None` if it is worth trying anew.
-    pub async fn start(&self, made: &mut Made) -> Result<Option<Attachment>> {
-        let arrival =
-            start::start(self.0, &made.engine, &made.known, &made.launch, &mut made.ready).await;
-        let result = match arrival {
-            Ok(Arrival::Answered(attachment)) => {
-                let lacking =
-                    limits::judge_lacking(&made.known.metadata, &attachment.seen.unenforced);
-                match attachment.require_shell().and(lacking) {
-                    Ok(notices) => {
-                        made.ready.notices.extend(notices);
-                        return Ok(Some(*attachment));
-                    }
-                    Err(refusal) => Err(refusal),
+/// Starts it, and removes it unless it answers. `None` if it is worth trying anew.
+pub async fn first_start(context: &Context, made: &mut NewSandbox) -> Result<Option<Attachment>> {
+    let outcome =
+        start::start(context, &made.engine, &made.known, &made.launch, &mut made.mounts).await;
+    let result = match outcome {
+        Ok(StartOutcome::Answered(attachment)) => {
+            let lacking = limits::judge_lacking(&made.known.metadata, &attachment.seen.unenforced);
+            match attachment.require_shell().and(lacking) {
+                Ok(notices) => {
+                    made.mounts.notices.extend(notices);
+                    return Ok(Some(*attachment));
                 }
+                Err(refusal) => Err(refusal),
             }
-            Ok(Arrival::Failed(reason)) => Err(support::start_failure(&reason)),
-            Ok(Arrival::Gone) if made.known.metadata.private => Err(support::start_failure("")),
-            Ok(Arrival::Gone | Arrival::Raced(_)) => Ok(None),
-            Err(error) => Err(error),
-        };
-        made.discard().await;
-        result
-    }
+        }
+        Ok(StartOutcome::Failed(reason)) => Err(support::start_failure(&reason)),
+        Ok(StartOutcome::Gone) if made.known.metadata.private => Err(support::start_failure("")),
+        Ok(StartOutcome::Gone | StartOutcome::Raced(_)) => Ok(None),
+        Err(error) => Err(error),
+    };
+    made.discard().await;
+    result
+}
 
-    /// A failed call may have made the sandbox all the same. Its incarnation tells it from a rival's.
-    async fn remove_half_made(&self, engine: &dyn Engine, incarnation: &str) {
-        for known in Finder(self.0).all_on(engine).await.unwrap_or_default() {
-            if known.metadata.incarnation == incarnation {
-                let _ = engine.remove(&known.instance.id, true).await;
-            }
+/// A failed call may have made the sandbox all the same. Its incarnation tells it from a rival's.
+async fn remove_half_made(context: &Context, engine: &dyn Engine, incarnation: &str) {
+    for known in find::all_sandboxes(context, engine).await.unwrap_or_default() {
+        if known.metadata.incarnation == incarnation {
+            let _ = engine.remove(&known.instance.id, true).await;
         }
     }
 }
 
-impl Made {
+impl NewSandbox {
     /// No command has run in it. Should this fail, the next opening or the reaper takes it.
     pub async fn discard(&self) {
         let _ = self.engine.remove(&self.known.instance.id, true).await;

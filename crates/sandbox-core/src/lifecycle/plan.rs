@@ -10,7 +10,7 @@ use sandbox_domain::mounts::layout::{
     ProtectedPaths, paths_beneath, paths_of_worktree, paths_to_inspect, writable_sources,
 };
 use sandbox_domain::mounts::worktrees;
-use sandbox_domain::plan::{self, Plan, PlanInputs, Root};
+use sandbox_domain::plan::{Plan, PlanInputs, Root};
 use sandbox_domain::ports::Engine;
 use sandbox_domain::runtime::capabilities::{Capabilities, ImageFacts, RawFlags};
 use sandbox_domain::runtime::hardware::{Cpu, Platform};
@@ -23,10 +23,8 @@ use sandbox_domain::{Error, ErrorKind, Result};
 
 use super::seed::Seeder;
 use crate::context::Context;
-use crate::mounts::paths::Paths;
+use crate::mounts::paths;
 use crate::stack::boxed;
-
-pub struct Planner<'a>(pub &'a Context);
 
 /// All that can fail before anything is changed has been done.
 pub struct Prepared {
@@ -41,10 +39,10 @@ pub struct Prepared {
 pub enum Preparation {
     Ready(Box<Prepared>),
     /// The image must be pulled first, which may take too long to hold a lock for.
-    Pull(Wanted),
+    Pull(ImageToPull),
 }
 
-pub struct Wanted {
+pub struct ImageToPull {
     pub image: String,
     pub platform: Option<Platform>,
 }
@@ -70,211 +68,204 @@ impl Prepared {
     }
 }
 
-impl Planner<'_> {
-    /// The plan as far as it can be known with no engine.
-    pub fn sketch(
-        &self,
-        mut choices: Choices,
-        predecessor: Option<&CreationMetadata>,
-        runtime: &Capabilities,
-    ) -> Result<Plan> {
-        selection::give_up_implied(&mut choices, &runtime.traits);
-        self.plan(&self.0.identity, &choices, &self.local_facts(&choices, predecessor)?, runtime)
-    }
+/// The plan as far as it can be known with no engine.
+pub fn preview(
+    context: &Context,
+    mut choices: Choices,
+    predecessor: Option<&CreationMetadata>,
+    runtime: &Capabilities,
+) -> Result<Plan> {
+    selection::give_up_implied(&mut choices, &runtime.traits);
+    build(
+        context,
+        &context.identity,
+        &choices,
+        &local_facts(context, &choices, predecessor)?,
+        runtime,
+    )
+}
 
-    /// The facts for which no engine is asked.
-    fn local_facts(
-        &self,
-        choices: &Choices,
-        predecessor: Option<&CreationMetadata>,
-    ) -> Result<Facts> {
-        let guarded = self.0.call.guarded.clone().with_those_of(predecessor);
-        Ok(Facts {
-            host: self.host_facts(choices, &guarded)?,
-            guarded,
-            kept_defaults: predecessor.map(CreationMetadata::kept_defaults).unwrap_or_default(),
-            ..Facts::default()
-        })
-    }
+/// The facts for which no engine is asked.
+fn local_facts(
+    context: &Context,
+    choices: &Choices,
+    predecessor: Option<&CreationMetadata>,
+) -> Result<Facts> {
+    let guarded = context.call.guarded.clone().with_those_of(predecessor);
+    Ok(Facts {
+        host: host_facts(context, choices, &guarded)?,
+        guarded,
+        kept_defaults: predecessor.map(CreationMetadata::kept_defaults).unwrap_or_default(),
+        ..Facts::default()
+    })
+}
 
-    pub fn guest(&self, settings: &Given) -> Result<Cow<'static, [u8]>> {
-        let path = settings.guest_path.as_ref().map(|path| Paths(self.0).safe(path, PathUse::Copy));
-        self.0.host.guest(path.transpose()?.as_ref())
-    }
+pub fn guest_program(context: &Context, settings: &Given) -> Result<Cow<'static, [u8]>> {
+    let path = settings.guest_path.as_ref().map(|path| paths::vet(context, path, PathUse::Copy));
+    context.host.guest(path.transpose()?.as_ref())
+}
 
-    /// `predecessor` is the sandbox that the new one follows, or is forked from.
-    pub async fn prepare(
-        &self,
-        engine: Arc<dyn Engine>,
-        choices: Choices,
-        predecessor: Option<&CreationMetadata>,
-        has_pulled: bool,
-    ) -> Result<Preparation> {
-        boxed(|| self.prepare_for(engine, choices, predecessor, has_pulled, None)).await
-    }
+/// `predecessor` is the sandbox that the new one follows, or is forked from.
+pub async fn prepare(
+    context: &Context,
+    engine: Arc<dyn Engine>,
+    choices: Choices,
+    predecessor: Option<&CreationMetadata>,
+    has_pulled: bool,
+) -> Result<Preparation> {
+    boxed(|| prepare_for(context, engine, choices, predecessor, has_pulled, None)).await
+}
 
-    /// For a sandbox that starts from a snapshot, whose image no pull can bring back.
-    pub async fn prepare_from(
-        &self,
-        engine: Arc<dyn Engine>,
-        choices: Choices,
-        predecessor: &CreationMetadata,
-        origin: SnapshotOrigin,
-    ) -> Result<Prepared> {
-        let gone = |image: &str| {
-            let message = format!("the snapshot's image, {image}, is not on this engine");
-            Error::new(
-                ErrorKind::ImageUnavailable,
-                message,
-                "use the engine that it was taken on; if the image was pruned, only a rollback can bring back its directories",
-            )
-        };
-        if let (Some(root), Some(images)) = (&origin.root, engine.images()) {
-            let found = images.describe(&root.image).await;
-            found.map_err(|error| {
-                if error.kind() == ErrorKind::ImageUnavailable { gone(&root.image) } else { error }
-            })?;
-        }
-        match boxed(|| self.prepare_for(engine, choices, Some(predecessor), true, Some(origin)))
-            .await?
-        {
-            Preparation::Ready(prepared) => Ok(*prepared),
-            Preparation::Pull(wanted) => Err(gone(&wanted.image)),
-        }
+/// For a sandbox that starts from a snapshot, whose image no pull can bring back.
+pub async fn prepare_from_snapshot(
+    context: &Context,
+    engine: Arc<dyn Engine>,
+    choices: Choices,
+    predecessor: &CreationMetadata,
+    origin: SnapshotOrigin,
+) -> Result<Prepared> {
+    let gone = |image: &str| {
+        let message = format!("the snapshot's image, {image}, is not on this engine");
+        Error::new(
+            ErrorKind::ImageUnavailable,
+            message,
+            "use the engine that it was taken on; if the image was pruned, only a rollback can bring back its directories",
+        )
+    };
+    if let (Some(root), Some(images)) = (&origin.root, engine.images()) {
+        let found = images.describe(&root.image).await;
+        found.map_err(|error| {
+            if error.kind() == ErrorKind::ImageUnavailable { gone(&root.image) } else { error }
+        })?;
     }
+    match boxed(|| prepare_for(context, engine, choices, Some(predecessor), true, Some(origin)))
+        .await?
+    {
+        Preparation::Ready(prepared) => Ok(*prepared),
+        Preparation::Pull(wanted) => Err(gone(&wanted.image)),
+    }
+}
 
-    async fn prepare_for(
-        &self,
-        engine: Arc<dyn Engine>,
-        mut choices: Choices,
-        predecessor: Option<&CreationMetadata>,
-        has_pulled: bool,
-        origin: Option<SnapshotOrigin>,
-    ) -> Result<Preparation> {
-        let base = origin.as_ref().and_then(|origin| Some(origin.root.as_ref()?.base.clone()));
-        selection::check_archive(&choices.given, &engine.traits())?;
-        selection::give_up_implied(&mut choices, &engine.traits());
-        let stand_in = selection::stand_in(&mut choices.given, &engine.traits());
-        let given = &choices.given;
-        let (runtime, image) =
-            tokio::join!(engine.probe(), describe(&*engine, given, base.as_deref()));
-        let mut runtime = runtime?;
-        let local = self.local_facts(&choices, predecessor)?;
-        let program = self.guest(given)?;
-        let raw_flags = engine.read_flags(given.extra_args.as_deref().unwrap_or_default());
-        let mut facts = Facts {
-            image: image.clone().ok().flatten().map(|image| image.under(&raw_flags)),
-            raw_flags,
-            guest_cpu: Cpu::of_program(&program),
-            origin: origin.clone(),
-            ..local
-        };
-        let plan_for = |facts: &Facts, runtime: &Capabilities| {
-            let mut plan = self.plan(&self.0.identity_on(&*engine), &choices, facts, runtime)?;
-            plan.notices.splice(0..0, stand_in.clone());
-            if runtime.sharing.has_as_it_is(&facts.host.state_dir) {
-                plan.use_stand_ins(&runtime.traits, &facts.host.state_dir);
-            }
-            Ok::<_, Error>(plan)
-        };
-        // A refusal comes before a long pull, not after it.
-        let mut plan = plan_for(&facts, &runtime)?;
-        let is_missing =
-            image.as_ref().is_err_and(|error| error.kind() == ErrorKind::ImageUnavailable);
-        if let (Some(name), Some(_)) = (&given.image, engine.images())
-            && selection::must_pull(self.0.call.pull, is_missing, has_pulled)
-        {
-            let platform = given.platform.clone();
-            return Ok(Preparation::Pull(Wanted { image: name.0.clone(), platform }));
+async fn prepare_for(
+    context: &Context,
+    engine: Arc<dyn Engine>,
+    mut choices: Choices,
+    predecessor: Option<&CreationMetadata>,
+    has_pulled: bool,
+    origin: Option<SnapshotOrigin>,
+) -> Result<Preparation> {
+    let base = origin.as_ref().and_then(|origin| Some(origin.root.as_ref()?.base.clone()));
+    selection::check_archive(&choices.given, &engine.traits())?;
+    selection::give_up_implied(&mut choices, &engine.traits());
+    let stand_in = selection::stand_in(&mut choices.given, &engine.traits());
+    let given = &choices.given;
+    let (runtime, image) = tokio::join!(engine.probe(), describe(&*engine, given, base.as_deref()));
+    let mut runtime = runtime?;
+    let local = local_facts(context, &choices, predecessor)?;
+    let program = guest_program(context, given)?;
+    let raw_flags = engine.read_flags(given.extra_args.as_deref().unwrap_or_default());
+    let mut facts = Facts {
+        image: image.clone().ok().flatten().map(|image| image.under(&raw_flags)),
+        raw_flags,
+        guest_cpu: Cpu::of_program(&program),
+        origin: origin.clone(),
+        ..local
+    };
+    let plan_for = |facts: &Facts, runtime: &Capabilities| {
+        let mut plan = build(context, &context.identity_on(&*engine), &choices, facts, runtime)?;
+        plan.notices.splice(0..0, stand_in.clone());
+        if runtime.sharing.has_as_it_is(&facts.host.state_dir) {
+            plan.use_stand_ins(&runtime.traits, &facts.host.state_dir);
         }
-        image?;
-        if let (Some(image), Some(seeder)) = (&mut facts.image, Seeder::on(self.0, &*engine))
-            && plan.settings.layout == LayoutKind::Workspace
-        {
-            if let Some(name) = base {
-                plan.root = Root::Image { name, pull: Pull::Never };
-            }
-            image.contents = seeder.contents(&plan, image).await?;
-            plan = plan_for(&facts, &runtime)?;
-        }
-        runtime.enforces.disk = false;
-        let without_disk_limit =
-            plan.limits.disk.map(|_| plan_for(&facts, &runtime)).transpose()?;
-        Ok(Preparation::Ready(Box::new(Prepared {
-            engine,
-            plan,
-            without_disk_limit,
-            facts,
-            program,
-        })))
+        Ok::<_, Error>(plan)
+    };
+    // A refusal comes before a long pull, not after it.
+    let mut plan = plan_for(&facts, &runtime)?;
+    let is_missing = image.as_ref().is_err_and(|error| error.kind() == ErrorKind::ImageUnavailable);
+    if let (Some(name), Some(_)) = (&given.image, engine.images())
+        && selection::must_pull(context.call.pull, is_missing, has_pulled)
+    {
+        let platform = given.platform.clone();
+        return Ok(Preparation::Pull(ImageToPull { image: name.0.clone(), platform }));
     }
+    image?;
+    if let (Some(image), Some(seeder)) = (&mut facts.image, Seeder::on(context, &*engine))
+        && plan.settings.layout == LayoutKind::Workspace
+    {
+        if let Some(name) = base {
+            plan.root = Root::Image { name, pull: Pull::Never };
+        }
+        image.contents = seeder.contents(&plan, image).await?;
+        plan = plan_for(&facts, &runtime)?;
+    }
+    runtime.enforces.disk = false;
+    let without_disk_limit = plan.limits.disk.map(|_| plan_for(&facts, &runtime)).transpose()?;
+    Ok(Preparation::Ready(Box::new(Prepared { engine, plan, without_disk_limit, facts, program })))
+}
 
-    fn host_facts(&self, choices: &Choices, guarded: &ProtectedPaths) -> Result<HostFacts> {
-        let (Context { host, call, .. }, paths) = (self.0, Paths(self.0));
-        let mut traces = call.followed.clone();
-        paths.complete(&mut traces)?;
-        traces
-            .iter()
-            .try_for_each(|trace| trace.vet(PathUse::Mount, host.state_dir()).map(drop))?;
-        let settings = choices.given.clone().filled();
-        let mut wanted = paths_to_inspect(&settings, guarded);
-        let (mut worktree, mut owner_of_cwd) = (None, None);
-        let read = |path: &Path| String::from_utf8(host.read_small(path)?).ok();
-        let mut inner_git_dirs = BTreeMap::new();
-        for source in writable_sources(&settings) {
-            if let Some(inner) = worktrees::inner_git_dir(&host.trace(&source)?.real, &read) {
-                wanted.extend(paths_beneath(&source.join(&inner)));
-                inner_git_dirs.insert(source, inner);
-            }
+fn host_facts(context: &Context, choices: &Choices, guarded: &ProtectedPaths) -> Result<HostFacts> {
+    let Context { host, call, .. } = context;
+    let mut traces = call.followed.clone();
+    paths::add_unnoted_dirs(context, &mut traces)?;
+    traces.iter().try_for_each(|trace| trace.vet(PathUse::Mount, host.state_dir()).map(drop))?;
+    let settings = choices.given.clone().filled();
+    let mut wanted = paths_to_inspect(&settings, guarded);
+    let (mut worktree, mut owner_of_cwd) = (None, None);
+    let read = |path: &Path| String::from_utf8(host.read_small(path)?).ok();
+    let mut inner_git_dirs = BTreeMap::new();
+    for source in writable_sources(&settings) {
+        if let Some(inner) = worktrees::inner_git_dir(&host.trace(&source)?.real, &read) {
+            wanted.extend(paths_beneath(&source.join(&inner)));
+            inner_git_dirs.insert(source, inner);
         }
-        if let CwdMount::At(dir) = &settings.mount_cwd {
-            let real = host.trace(dir)?.real;
-            worktree = worktrees::find(&real, &read, &|path| {
-                Ok(paths.safe(path, PathUse::Mount)?.as_path().into())
-            });
-            owner_of_cwd = host.owner(&real);
-        }
-        if let Some(Ok(worktree)) = &worktree {
-            wanted.extend(paths_of_worktree(worktree));
-        }
-        traces.extend(paths.traces(&wanted)?);
-        Ok(HostFacts {
-            user: host.user(),
-            state_dir: host.state_dir().into(),
-            paths: traces.into_iter().map(|trace| (trace.named.clone(), trace)).collect(),
-            mount_points: host.mount_points(),
-            worktree,
-            inner_git_dirs,
-            owner_of_cwd,
-        })
     }
+    if let CwdMount::At(dir) = &settings.mount_cwd {
+        let real = host.trace(dir)?.real;
+        worktree = worktrees::find(&real, &read, &|path| {
+            Ok(paths::vet(context, path, PathUse::Mount)?.as_path().into())
+        });
+        owner_of_cwd = host.owner(&real);
+    }
+    if let Some(Ok(worktree)) = &worktree {
+        wanted.extend(paths_of_worktree(worktree));
+    }
+    traces.extend(paths::trace_all(context, &wanted)?);
+    Ok(HostFacts {
+        user: host.user(),
+        state_dir: host.state_dir().into(),
+        paths: traces.into_iter().map(|trace| (trace.named.clone(), trace)).collect(),
+        mount_points: host.mount_points(),
+        worktree,
+        inner_git_dirs,
+        owner_of_cwd,
+    })
+}
 
-    fn plan(
-        &self,
-        identity: &Identity,
-        choices: &Choices,
-        facts: &Facts,
-        runtime: &Capabilities,
-    ) -> Result<Plan> {
-        let call = &self.0.call;
-        let spec = PlanInputs {
-            identity,
-            choices,
-            private: call.private,
-            pull: call.pull,
-            env: &call.env,
-            guarded: &facts.guarded,
-            cwd: call.cwd.as_deref(),
-            raw_flags: &facts.raw_flags,
-            guest_cpu: facts.guest_cpu.as_ref(),
-            origin: facts.origin.as_ref(),
-            kept_defaults: &facts.kept_defaults,
-            incarnation: &self.0.host.token(),
-        };
-        let mut plan = plan::plan(&spec, &facts.host, facts.image.as_ref(), runtime)?;
-        plan.notices.extend(call.creation_notices.iter().cloned());
-        Ok(plan)
-    }
+fn build(
+    context: &Context,
+    identity: &Identity,
+    choices: &Choices,
+    facts: &Facts,
+    runtime: &Capabilities,
+) -> Result<Plan> {
+    let call = &context.call;
+    let spec = PlanInputs {
+        identity,
+        choices,
+        private: call.private,
+        pull: call.pull,
+        env: &call.env,
+        guarded: &facts.guarded,
+        cwd: call.cwd.as_deref(),
+        raw_flags: &facts.raw_flags,
+        guest_cpu: facts.guest_cpu.as_ref(),
+        origin: facts.origin.as_ref(),
+        kept_defaults: &facts.kept_defaults,
+        incarnation: &context.host.token(),
+    };
+    let mut plan = sandbox_domain::plan::plan(&spec, &facts.host, facts.image.as_ref(), runtime)?;
+    plan.notices.extend(call.creation_notices.iter().cloned());
+    Ok(plan)
 }
 
 /// `None` where there is no image, or no way to inspect one.

@@ -8,31 +8,32 @@ use sandbox_domain::session::history;
 use sandbox_domain::settings::Given;
 use sandbox_domain::{Error, ErrorKind, Result};
 
-use super::find::Finder;
 use super::open::IfAbsent;
-use super::remove::{Removed, Remover};
+use super::remove::{self, Removed};
 use crate::context::Context;
+use crate::runtime::select;
 use crate::session::sandbox::Sandbox;
 use crate::snapshot::store::Shelf;
-use crate::state::records::Recorder;
+use crate::state::records;
 
 /// False if there was nothing to remove.
 pub async fn remove(context: &Context, removal: Removal) -> Result<bool> {
     match removal {
-        Removal::KeepDirectories => Ok(Remover(context).remove(removal).await?.any),
+        Removal::KeepDirectories => Ok(remove::remove_task(context, removal).await?.any),
         Removal::Purge => purge(context).await,
     }
 }
 
 async fn purge(context: &Context) -> Result<bool> {
-    let (remover, recorder) = (Remover(context), Recorder(context));
-    let Removed { lock, engine, any, mut last } = remover.remove(Removal::Purge).await?;
+    let Removed { lock, engine, any, mut last } =
+        remove::remove_task(context, Removal::Purge).await?;
     if last.is_none() {
-        last = recorder.tombstone().await?;
+        last = records::load_tombstone(context).await?;
     }
-    remover.purge_volumes(&lock, &*engine).await?;
+    remove::purge_volumes(context, &lock, &*engine).await?;
     if let Some(last) = last.as_ref().filter(|last| last.endpoint != engine.place().endpoint) {
-        remover.purge_volumes(&lock, &*Finder(context).recorded_engine(last).await?).await?;
+        remove::purge_volumes(context, &lock, &*select::recorded_engine(context, last).await?)
+            .await?;
     }
     let dir = task_dir(context.host.state_dir(), &context.identity.name());
     let had_dir = context.host.identify(&dir)?.is_some();
@@ -43,7 +44,7 @@ async fn purge(context: &Context) -> Result<bool> {
     let _ = std::fs::remove_file(shelf.dir.join(sandbox_snapshots::CATALOGUE));
     shelf.discard_images(snapshots.held().cloned().collect()).await;
     delete_dir(context, &dir, &made_with.given).await?;
-    recorder.save_tombstone(&lock, None).await?;
+    records::save_tombstone(context, &lock, None).await?;
     let had_history = delete_history(context).await?;
     Ok(any || had_dir || had_history || last.is_some())
 }

@@ -9,9 +9,9 @@ use sandbox_domain::state::record::{CreationMetadata, ManagedSandbox, Record};
 use sandbox_domain::{Error, Result};
 use serde::Serialize;
 
-use super::find::Finder;
 use crate::admin::info::Info;
 use crate::context::Context;
+use crate::runtime::select;
 use crate::snapshot::gc::Tidier;
 use crate::state::lock::TaskLock;
 
@@ -56,14 +56,14 @@ pub async fn sandboxes(
 pub fn remembered(context: &Context, all_profiles: bool) -> Result<Vec<CreationMetadata>> {
     let stored = [context.host.all_records()?, context.host.all_tombstones()?].concat();
     let mut names = BTreeSet::new();
-    let stamps = stored.into_iter().filter_map(|(name, bytes)| {
+    let all_metadata = stored.into_iter().filter_map(|(name, bytes)| {
         let metadata = Record::decode(&bytes).ok()??.metadata;
         // Those of another `label_namespace` have other names.
         let is_ours = name == context.identity_of(&metadata).name();
         let is_wanted = all_profiles || metadata.profile == context.identity.profile;
         (is_ours && is_wanted && names.insert(name)).then_some(metadata)
     });
-    Ok(stamps.collect())
+    Ok(all_metadata.collect())
 }
 
 pub async fn reap(context: &Context, sweep: &ReapPolicy, dry_run: bool) -> Reaped {
@@ -99,9 +99,13 @@ pub async fn reap(context: &Context, sweep: &ReapPolicy, dry_run: bool) -> Reape
 async fn sweep_processes(context: &Context) -> Result<()> {
     // No listing leads to these, so each runtime that can have them is asked.
     for traits in context.engines.runtimes().iter().filter(|traits| traits.direct) {
-        let engine = Finder(context)
-            .reach(traits.runtime, &context.choices.given, Some(&traits.runtime.to_string()))
-            .await?;
+        let engine = select::reach(
+            context,
+            traits.runtime,
+            &context.choices.given,
+            Some(&traits.runtime.to_string()),
+        )
+        .await?;
         if let Some(processes) = engine.processes() {
             processes.sweep().await?;
         }
@@ -195,7 +199,7 @@ async fn engines_to_ask(
 ) -> Vec<(Result<Arc<dyn Engine>>, bool)> {
     let settings = &context.choices.given;
     if settings.runtime.is_some() {
-        return vec![(Finder(context).engine_for_new(settings, None).await, true)];
+        return vec![(select::engine_for_new(context, settings, None).await, true)];
     }
     let mut engines = Vec::new();
     let mut recorded = BTreeSet::new();
@@ -207,7 +211,7 @@ async fn engines_to_ask(
         if (all_profiles || record.metadata.profile == context.identity.profile)
             && recorded.insert((record.metadata.runtime, record.endpoint.clone()))
         {
-            engines.push((Finder(context).recorded_engine(&record).await, true));
+            engines.push((select::recorded_engine(context, &record).await, true));
         }
     }
     let known = context.engines.runtimes();
@@ -216,13 +220,13 @@ async fn engines_to_ask(
         |runtime| known.iter().any(|traits| traits.runtime == runtime && traits.direct);
     let engines_are_optional = wanted.iter().copied().any(needs_no_engine);
     if !engines_are_optional && !recorded.iter().any(|(runtime, _)| wanted.contains(runtime)) {
-        engines.push((Finder(context).engine_for_new(settings, None).await, true));
+        engines.push((select::engine_for_new(context, settings, None).await, true));
     }
     for runtime in context.engines.present(settings) {
         if !recorded.iter().any(|(recorded, _)| *recorded == runtime)
             && (needs_no_engine(runtime) || engines_are_optional)
         {
-            engines.push((Finder(context).reach(runtime, settings, None).await, false));
+            engines.push((select::reach(context, runtime, settings, None).await, false));
         }
     }
     engines

@@ -9,16 +9,14 @@ use sandbox_domain::mounts::directories::task_dir;
 use sandbox_domain::ports::Engine;
 use sandbox_domain::state::record::{CreationMetadata, ManagedSandbox, Record};
 
-use super::find::Finder;
+use super::find;
 use crate::context::Context;
-use crate::mounts::paths::Paths;
-use crate::network::rule_store::Keeper;
+use crate::mounts::paths;
+use crate::network::rule_store;
 use crate::snapshot::store::release_image;
 use crate::state::lock::TaskLock;
-use crate::state::records::{Recorder, unless_disk_is_full};
+use crate::state::records::{self, unless_disk_is_full};
 use crate::working_copy::provide::Copier;
-
-pub struct Remover<'a>(pub &'a Context);
 
 /// A task that has just lost its sandbox and its record, and is still locked.
 pub struct Removed {
@@ -39,11 +37,11 @@ pub async fn stop_and_remove(engine: &dyn Engine, id: &str) -> Result<()> {
 }
 
 /// One that was being given a snapshot's files needs a moment to remove them from the task's directories.
-pub async fn remove_trial(engine: &dyn Engine, trial: &ManagedSandbox) -> Result<()> {
-    if trial.metadata.origin.is_some() {
-        return stop_and_remove(engine, &trial.instance.id).await;
+pub async fn remove_trial(engine: &dyn Engine, successor: &ManagedSandbox) -> Result<()> {
+    if successor.metadata.origin.is_some() {
+        return stop_and_remove(engine, &successor.instance.id).await;
     }
-    engine.remove(&trial.instance.id, true).await.map(drop)
+    engine.remove(&successor.instance.id, true).await.map(drop)
 }
 
 /// After a sandbox has gone. It may have been the last to run on the image of a snapshot that was removed.
@@ -53,84 +51,82 @@ pub async fn release_root(context: &Context, engine: &dyn Engine, metadata: &Cre
     }
 }
 
-impl Remover<'_> {
-    /// False if the task has no sandbox.
-    pub async fn stop(&self) -> Result<bool> {
-        let (_lock, scene) = Finder(self.0).lock_and_survey().await?;
-        let mut any = false;
-        for known in scene.found.iter().filter(|known| !known.metadata.private) {
-            scene.engine.stop(&known.instance.id).await?;
-            any = true;
-        }
-        Ok(any)
+/// False if the task has no sandbox.
+pub async fn stop_task(context: &Context) -> Result<bool> {
+    let (_lock, task) = find::lock_task(context).await?;
+    let mut any = false;
+    for known in task.found.iter().filter(|known| !known.metadata.private) {
+        task.engine.stop(&known.instance.id).await?;
+        any = true;
     }
+    Ok(any)
+}
 
-    pub async fn remove(&self, removal: Removal) -> Result<Removed> {
-        let (finder, recorder) = (Finder(self.0), Recorder(self.0));
-        let (lock, scene) = finder.lock_and_survey().await?;
-        let (engine, mut last, mut any) = (scene.engine, scene.record, false);
-        let found =
-            if removal == Removal::Purge { finder.all_on(&*engine).await? } else { scene.found };
-        for metadata in found
-            .iter()
-            .map(|known| &known.metadata)
-            .chain(last.iter().map(|record| &record.metadata))
-        {
-            unless_disk_is_full(Paths(self.0).note_dirs_of(metadata))?;
-        }
-        for known in found.iter().filter(|known| removal.takes(known)) {
-            stop_and_remove(&*engine, &known.instance.id).await?;
-            release_root(self.0, &*engine, &known.metadata).await;
-            last = Some(Record {
-                metadata: known.metadata.clone(),
-                endpoint: engine.place().endpoint,
-                boot: None,
-            });
-            any = true;
-        }
-        if !any && let Some(processes) = engine.processes() {
-            any = processes.make_way(&self.0.identity.name()).await?;
-        }
-        if last.as_ref().is_some_and(|last| !last.metadata.effective().persistent) {
-            self.forget_copy().await?;
-        }
-        // It may have snapshots, though it had no durable directories.
-        let dir = task_dir(self.0.host.state_dir(), &self.0.identity.name());
-        let has_dir = self.0.host.identify(&dir)?.is_some();
-        let last = last.filter(|last| has_dir || last.metadata.effective().persistent);
-        if last.is_some() {
-            recorder.save_tombstone(&lock, last.as_ref()).await?;
-        }
-        Keeper(self.0).save(&lock, &*engine, None).await?;
-        recorder.save_on(&lock, &*engine, None).await?;
-        recorder.save_local(&lock, None).await?;
-        recorder.forget_state(&lock)?;
-        Ok(Removed { lock, engine, any, last })
+pub async fn remove_task(context: &Context, removal: Removal) -> Result<Removed> {
+    let (lock, task) = find::lock_task(context).await?;
+    let (engine, mut last, mut any) = (task.engine, task.record, false);
+    let found = if removal == Removal::Purge {
+        find::all_sandboxes(context, &*engine).await?
+    } else {
+        task.found
+    };
+    for metadata in
+        found.iter().map(|known| &known.metadata).chain(last.iter().map(|record| &record.metadata))
+    {
+        unless_disk_is_full(paths::note_dirs_of(context, metadata))?;
     }
+    for known in found.iter().filter(|known| removal.takes(known)) {
+        stop_and_remove(&*engine, &known.instance.id).await?;
+        release_root(context, &*engine, &known.metadata).await;
+        last = Some(Record {
+            metadata: known.metadata.clone(),
+            endpoint: engine.place().endpoint,
+            boot: None,
+        });
+        any = true;
+    }
+    if !any && let Some(processes) = engine.processes() {
+        any = processes.make_way(&context.identity.name()).await?;
+    }
+    if last.as_ref().is_some_and(|last| !last.metadata.effective().persistent) {
+        delete_baseline(context).await?;
+    }
+    // It may have snapshots, though it had no durable directories.
+    let dir = task_dir(context.host.state_dir(), &context.identity.name());
+    let has_dir = context.host.identify(&dir)?.is_some();
+    let last = last.filter(|last| has_dir || last.metadata.effective().persistent);
+    if last.is_some() {
+        records::save_tombstone(context, &lock, last.as_ref()).await?;
+    }
+    rule_store::save(context, &lock, &*engine, None).await?;
+    records::save_on_engine(context, &lock, &*engine, None).await?;
+    records::save_local(context, &lock, None).await?;
+    records::delete_state(context, &lock)?;
+    Ok(Removed { lock, engine, any, last })
+}
 
-    /// A baseline is of no use without its workspace.
-    async fn forget_copy(&self) -> Result<()> {
-        let (host, store) = (&self.0.host, Copier(self.0).store());
-        let dir = task_dir(host.state_dir(), &self.0.identity.name());
-        if host.identify(&store)?.is_some() && host.identify(&dir.join("workspace"))?.is_none() {
-            host.delete_dir(&store).await?;
-            let _ = std::fs::remove_dir(dir);
-        }
-        Ok(())
+/// A baseline is of no use without its workspace.
+async fn delete_baseline(context: &Context) -> Result<()> {
+    let (host, store) = (&context.host, Copier(context).store());
+    let dir = task_dir(host.state_dir(), &context.identity.name());
+    if host.identify(&store)?.is_some() && host.identify(&dir.join("workspace"))?.is_none() {
+        host.delete_dir(&store).await?;
+        let _ = std::fs::remove_dir(dir);
     }
+    Ok(())
+}
 
-    /// The task's durable volumes on `engine`, and those that its images left there.
-    pub async fn purge_volumes(&self, _: &TaskLock, engine: &dyn Engine) -> Result<()> {
-        let Some(volumes) = engine.volumes() else { return Ok(()) };
-        let identity = self.0.identity_on(engine);
-        volumes.purge(&identity.name()).await?;
-        for stray in volumes.strays(&identity.selector()).await? {
-            if origin(&stray, &identity).is_some_and(|metadata| {
-                metadata.profile == identity.profile && metadata.task == identity.task
-            }) {
-                volumes.remove_stray(&stray.name).await?;
-            }
+/// The task's durable volumes on `engine`, and those that its images left there.
+pub async fn purge_volumes(context: &Context, _: &TaskLock, engine: &dyn Engine) -> Result<()> {
+    let Some(volumes) = engine.volumes() else { return Ok(()) };
+    let identity = context.identity_on(engine);
+    volumes.purge(&identity.name()).await?;
+    for stray in volumes.strays(&identity.selector()).await? {
+        if origin(&stray, &identity).is_some_and(|metadata| {
+            metadata.profile == identity.profile && metadata.task == identity.task
+        }) {
+            volumes.remove_stray(&stray.name).await?;
         }
-        Ok(())
     }
+    Ok(())
 }

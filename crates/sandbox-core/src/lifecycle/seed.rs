@@ -12,7 +12,7 @@ use sandbox_domain::runtime::image_contents::{self, ImageContents, Seed};
 use sandbox_domain::{Notice, Result};
 
 use crate::context::Context;
-use crate::mounts::paths::Paths;
+use crate::mounts::paths;
 use crate::state::lock::lock_for_copy;
 
 pub struct Seeder<'a> {
@@ -39,14 +39,14 @@ impl<'a> Seeder<'a> {
         let Context { host, call, .. } = self.context;
         let file =
             call.cache_dir.as_ref().map(|dir| dir.join(ImageContents::cache_file(&image.key())));
-        let file = file.and_then(|file| Paths(self.context).safe(&file, PathUse::Mount).ok());
+        let file = file.and_then(|file| paths::vet(self.context, &file, PathUse::Mount).ok());
         let remembered = file.as_ref().and_then(|file| host.read_small(file.as_path()));
         if let Some(contents) =
             remembered.and_then(|bytes| ImageContents::decode(&bytes, &image.key()))
         {
             return Ok(contents);
         }
-        let contents = self.images.look_into(&own_aside(plan), image).await?;
+        let contents = self.images.look_into(&source_helper(plan), image).await?;
         if let Some(file) = file {
             let _ = host.write_small(&file, &contents.encode(&image.key()));
         }
@@ -62,10 +62,10 @@ impl<'a> Seeder<'a> {
     ) -> Result<Vec<String>> {
         let (host, task) = (&self.context.host, plan.identity.name());
         let mut drafts = self.drafts(plan, image).await?;
-        let mut _turn = None;
+        let mut _slot = None;
         if !drafts.is_empty() {
             // A private sandbox may have the task's directories too, and takes no other lock.
-            _turn = Some(self.take_turn(&task).await?);
+            _slot = Some(self.take_turn(&task).await?);
             drafts = self.drafts(plan, image).await?;
         }
         let is_new = |seed: &Seed| drafts.iter().any(|draft| draft.mount.target == seed.to);
@@ -111,7 +111,7 @@ impl<'a> Seeder<'a> {
             return Ok(());
         }
         let destination = CopyDestination::Root(id, &plan.mounts);
-        let copying = ImageCopy { seeds: &seeds, source: own_aside(plan), destination };
+        let copying = ImageCopy { seeds: &seeds, source: source_helper(plan), destination };
         self.images.copy(&copying, self.context.call.progress.clone()).await
     }
 
@@ -148,6 +148,6 @@ impl<'a> Seeder<'a> {
 }
 
 /// A box to read the image from, with a name that no other caller has.
-fn own_aside(plan: &Plan) -> Plan {
+fn source_helper(plan: &Plan) -> Plan {
     plan.helper(format!("{}-{}-from", plan.identity.name(), plan.metadata.incarnation), Vec::new())
 }

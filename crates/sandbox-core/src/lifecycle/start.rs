@@ -9,10 +9,10 @@ use sandbox_domain::runtime::instance::{Started, State};
 use sandbox_domain::state::record::ManagedSandbox;
 
 use crate::context::Context;
-use crate::guest::connect::{Attachment, Unreached, attach};
-use crate::mounts::binds::{Mounter, Ready};
+use crate::guest::connect::{Attachment, Unreachable, attach};
+use crate::mounts::binds::{self, PreparedMounts};
 
-pub enum Arrival {
+pub enum StartOutcome {
     Answered(Box<Attachment>),
     /// Someone else removed or changed it.
     Gone,
@@ -27,35 +27,38 @@ pub async fn start(
     engine: &Arc<dyn Engine>,
     known: &ManagedSandbox,
     launch: &StartOptions,
-    ready: &mut Ready,
-) -> Result<Arrival> {
+    mounts: &mut PreparedMounts,
+) -> Result<StartOutcome> {
     let id = match engine.start(&known.instance, launch).await? {
         Started::Running(id) => id,
-        Started::Gone => return Ok(Arrival::Gone),
-        Started::Broken(reason) => return Ok(Arrival::Failed(reason)),
+        Started::Gone => return Ok(StartOutcome::Gone),
+        Started::Broken(reason) => return Ok(StartOutcome::Failed(reason)),
     };
     let raced = async |mounted: &MountedBind| {
-        engine.stop(&id).await.map(|()| Arrival::Raced(mounted.bind.named.display().to_string()))
+        engine
+            .stop(&id)
+            .await
+            .map(|()| StartOutcome::Raced(mounted.bind.named.display().to_string()))
     };
-    let doubtful = Mounter(context).doubtful(ready)?;
+    let suspect = binds::possibly_swapped(context, mounts)?;
     // A command may have replaced the guest of a sandbox that has run before, so only a new one's word settles a doubt.
-    if let (Some(mounted), false) = (doubtful.first(), known.instance.state == State::Created) {
+    if let (Some(mounted), false) = (suspect.first(), known.instance.state == State::Created) {
         return raced(mounted).await;
     }
     let attachment = match attach(engine, &id, &known.metadata).await? {
         Ok(attachment) => attachment,
-        Err(Unreached::Stopped(reason)) => return Ok(Arrival::Failed(reason)),
-        Err(Unreached::Damaged(error)) => return Err(error),
-        Err(Unreached::Changed) => return Ok(Arrival::Gone),
+        Err(Unreachable::Stopped(reason)) => return Ok(StartOutcome::Failed(reason)),
+        Err(Unreachable::Damaged(error)) => return Err(error),
+        Err(Unreachable::Changed) => return Ok(StartOutcome::Gone),
     };
-    if !doubtful.is_empty() {
-        let survey = attachment.survey(doubtful.iter().map(|mounted| &mounted.bind.target)).await;
+    if !suspect.is_empty() {
+        let survey = attachment.survey(suspect.iter().map(|mounted| &mounted.bind.target)).await;
         let mut inside = survey.into_iter().flat_map(|survey| survey.files);
         if let Some(mounted) =
-            doubtful.iter().find(|mounted| !mounted.is_confirmed_by(inside.next().flatten()))
+            suspect.iter().find(|mounted| !mounted.is_confirmed_by(inside.next().flatten()))
         {
             return raced(mounted).await;
         }
     }
-    Ok(Arrival::Answered(Box::new(attachment.with_mounts(ready.mounted.clone()))))
+    Ok(StartOutcome::Answered(Box::new(attachment.with_mounts(mounts.mounted.clone()))))
 }

@@ -11,15 +11,13 @@ use sandbox_domain::runtime::capabilities::RuntimeTraits;
 use sandbox_domain::state::record::{CreationMetadata, ManagedSandbox};
 use sandbox_domain::{Notice, Result};
 
-use super::paths::Paths;
+use super::paths;
 use crate::context::Context;
 use crate::state::records::unless_disk_is_full;
 
-pub struct Mounter<'a>(pub &'a Context);
-
 /// Binds that have been checked, and made ready for one start.
 #[derive(Default)]
-pub struct Ready {
+pub struct PreparedMounts {
     pub mounted: Vec<MountedBind>,
     /// The targets of those that this start does without.
     pub without: Vec<String>,
@@ -29,123 +27,127 @@ pub struct Ready {
     times: Vec<Vec<i128>>,
 }
 
-impl Mounter<'_> {
-    pub async fn binds_of(&self, engine: &dyn Engine, known: &ManagedSandbox) -> Result<Vec<Bind>> {
-        if let Some(binds) = &known.metadata.binds {
-            return Ok(binds.clone());
-        }
-        let own = task_dir(self.0.host.state_dir(), &known.metadata.name);
-        let mounts = engine.host_mounts(&known.instance.id).await?;
-        let binds: Vec<Bind> =
-            mounts.into_iter().map(|mount| Bind::from_engine(mount, &own)).collect();
-        unless_disk_is_full(Paths(self.0).note_writable(&binds)).map(|()| binds)
+pub async fn of_sandbox(
+    context: &Context,
+    engine: &dyn Engine,
+    known: &ManagedSandbox,
+) -> Result<Vec<Bind>> {
+    if let Some(binds) = &known.metadata.binds {
+        return Ok(binds.clone());
     }
+    let own = task_dir(context.host.state_dir(), &known.metadata.name);
+    let mounts = engine.host_mounts(&known.instance.id).await?;
+    let binds: Vec<Bind> = mounts.into_iter().map(|mount| Bind::from_engine(mount, &own)).collect();
+    unless_disk_is_full(paths::note_writable(context, &binds)).map(|()| binds)
+}
 
-    fn traces(&self, binds: &[Bind]) -> Result<Vec<PathTrace>> {
-        Paths(self.0).traces(binds.iter().map(|bind| &bind.named))
+fn traces(context: &Context, binds: &[Bind]) -> Result<Vec<PathTrace>> {
+    paths::trace_all(context, binds.iter().map(|bind| &bind.named))
+}
+
+/// Says why a start would be refused, and changes nothing.
+pub fn check(context: &Context, binds: &[Bind]) -> Result<()> {
+    let state_dir = context.host.state_dir();
+    binds
+        .iter()
+        .zip(traces(context, binds)?)
+        .try_for_each(|(bind, now)| bind.at_start(&now, state_dir).map(drop))
+}
+
+pub fn prepare(
+    context: &Context,
+    metadata: &CreationMetadata,
+    binds: &[Bind],
+    traits: &RuntimeTraits,
+) -> Result<PreparedMounts> {
+    let (host, mut prepared) = (&context.host, PreparedMounts::default());
+    // The times come first, so that a swap during the check itself shows too.
+    for bind in binds {
+        let is_looked_up = !traits.direct && !bind.hidden && bind.role != BindRole::Durable;
+        prepared.times.push(if is_looked_up {
+            host.times_of_change(&bind.real)?
+        } else {
+            Vec::new()
+        });
     }
-
-    /// Says why a start would be refused, and changes nothing.
-    pub fn check(&self, binds: &[Bind]) -> Result<()> {
-        let state_dir = self.0.host.state_dir();
-        binds
-            .iter()
-            .zip(self.traces(binds)?)
-            .try_for_each(|(bind, now)| bind.at_start(&now, state_dir).map(drop))
-    }
-
-    pub fn prepare(
-        &self,
-        metadata: &CreationMetadata,
-        binds: &[Bind],
-        traits: &RuntimeTraits,
-    ) -> Result<Ready> {
-        let (host, mut ready) = (&self.0.host, Ready::default());
-        // The times come first, so that a swap during the check itself shows too.
-        for bind in binds {
-            let is_looked_up = !traits.direct && !bind.hidden && bind.role != BindRole::Durable;
-            ready.times.push(if is_looked_up {
-                host.times_of_change(&bind.real)?
-            } else {
-                Vec::new()
-            });
-        }
-        for (bind, now) in binds.iter().zip(self.traces(binds)?) {
-            let (mut file, mut source) = (now.file(), Some(bind.real.as_path()));
-            match bind.at_start(&now, host.state_dir())? {
-                BindAction::Mount => ready.inspection.present.push(bind.target.clone()),
-                BindAction::Make => {
-                    host.make_durable_dir(&bind.real)?;
-                    file = host.identify(&bind.real)?;
-                    ready.inspection.missing.push(bind.target.clone());
-                }
-                BindAction::MakeEmpty => {
-                    host.make_empty(&bind.real, PathKind::Directory)?;
-                    file = host.identify(&bind.real)?;
-                }
-                BindAction::DoWithout(notice) => {
-                    source = None;
-                    ready.without.push(bind.target.clone());
-                    ready.notices.push(notice);
-                }
+    for (bind, now) in binds.iter().zip(traces(context, binds)?) {
+        let (mut file, mut source) = (now.file(), Some(bind.real.as_path()));
+        match bind.at_start(&now, host.state_dir())? {
+            BindAction::Mount => prepared.inspection.present.push(bind.target.clone()),
+            BindAction::Make => {
+                host.make_durable_dir(&bind.real)?;
+                file = host.identify(&bind.real)?;
+                prepared.inspection.missing.push(bind.target.clone());
             }
-            if let Some(link) =
-                bind.stand_in(host.state_dir()).filter(|_| metadata.has_stand_ins(traits))
-            {
-                host.point_stand_in(&link, source, bind.kind.unwrap_or(PathKind::Directory))?;
+            BindAction::MakeEmpty => {
+                host.make_empty(&bind.real, PathKind::Directory)?;
+                file = host.identify(&bind.real)?;
             }
-            ready.mounted.push(MountedBind { bind: bind.clone(), file, sound: true });
-        }
-        Ok(ready)
-    }
-
-    /// After the start: the binds for which an engine may have found something else than was checked.
-    pub fn doubtful(&self, ready: &mut Ready) -> Result<Vec<MountedBind>> {
-        let mut doubtful = Vec::new();
-        for (mounted, before) in ready.mounted.iter_mut().zip(&ready.times) {
-            let Bind { real, target, hidden, .. } = &mounted.bind;
-            if *hidden {
-                // The start may have made the directory that it covers.
-                mounted.file = self.0.host.identify(real)?;
-            } else if !before.is_empty()
-                && !ready.without.contains(target)
-                && may_have_been_swapped(before, &self.0.host.times_of_change(real)?)
-            {
-                doubtful.push(mounted.clone());
+            BindAction::DoWithout(notice) => {
+                source = None;
+                prepared.without.push(bind.target.clone());
+                prepared.notices.push(notice);
             }
         }
-        Ok(doubtful)
-    }
-
-    /// For a sandbox that runs, and whose start we did not see. `inside` is what its guest finds at each target.
-    pub fn observe(
-        &self,
-        binds: &[Bind],
-        inside: &[Option<(u64, u64)>],
-    ) -> Result<Vec<MountedBind>> {
-        let observe = |(index, (bind, now)): (usize, (&Bind, PathTrace))| {
-            let sound = bind.at_start(&now, self.0.host.state_dir()) == Ok(BindAction::Mount);
-            let mounted = MountedBind { bind: bind.clone(), file: now.file(), sound };
-            MountedBind {
-                sound: sound && !mounted.is_refuted_by(inside.get(index).copied().flatten()),
-                ..mounted
-            }
-        };
-        Ok(binds.iter().zip(self.traces(binds)?).enumerate().map(observe).collect())
-    }
-
-    /// A bind that is no longer what the sandbox has, and whether its name now leads nowhere. A durable directory comes first.
-    pub fn lapsed<'m>(
-        &self,
-        mounted: &'m [MountedBind],
-    ) -> Result<Option<(&'m MountedBind, bool)>> {
-        let mut lapsed = Vec::new();
-        for mounted in mounted {
-            let now = self.0.host.identify(&mounted.bind.named)?;
-            if !mounted.holds(now) {
-                lapsed.push((mounted, now.is_none()));
-            }
+        if let Some(link) =
+            bind.stand_in(host.state_dir()).filter(|_| metadata.has_stand_ins(traits))
+        {
+            host.point_stand_in(&link, source, bind.kind.unwrap_or(PathKind::Directory))?;
         }
-        Ok(lapsed.into_iter().min_by_key(|(mounted, _)| mounted.bind.role != BindRole::Durable))
+        prepared.mounted.push(MountedBind { bind: bind.clone(), file, sound: true });
     }
+    Ok(prepared)
+}
+
+/// After the start: the binds for which an engine may have found something else than was checked.
+pub fn possibly_swapped(
+    context: &Context,
+    prepared: &mut PreparedMounts,
+) -> Result<Vec<MountedBind>> {
+    let mut suspect = Vec::new();
+    for (mounted, before) in prepared.mounted.iter_mut().zip(&prepared.times) {
+        let Bind { real, target, hidden, .. } = &mounted.bind;
+        if *hidden {
+            // The start may have made the directory that it covers.
+            mounted.file = context.host.identify(real)?;
+        } else if !before.is_empty()
+            && !prepared.without.contains(target)
+            && may_have_been_swapped(before, &context.host.times_of_change(real)?)
+        {
+            suspect.push(mounted.clone());
+        }
+    }
+    Ok(suspect)
+}
+
+/// For a sandbox that runs, and whose start we did not see. `inside` is what its guest finds at each target.
+pub fn observe(
+    context: &Context,
+    binds: &[Bind],
+    inside: &[Option<(u64, u64)>],
+) -> Result<Vec<MountedBind>> {
+    let observe = |(index, (bind, now)): (usize, (&Bind, PathTrace))| {
+        let sound = bind.at_start(&now, context.host.state_dir()) == Ok(BindAction::Mount);
+        let mounted = MountedBind { bind: bind.clone(), file: now.file(), sound };
+        MountedBind {
+            sound: sound && !mounted.is_refuted_by(inside.get(index).copied().flatten()),
+            ..mounted
+        }
+    };
+    Ok(binds.iter().zip(traces(context, binds)?).enumerate().map(observe).collect())
+}
+
+/// A bind that is no longer what the sandbox has, and whether its name now leads nowhere. A durable directory comes first.
+pub fn find_stale<'m>(
+    context: &Context,
+    mounted: &'m [MountedBind],
+) -> Result<Option<(&'m MountedBind, bool)>> {
+    let mut stale = Vec::new();
+    for mounted in mounted {
+        let now = context.host.identify(&mounted.bind.named)?;
+        if !mounted.holds(now) {
+            stale.push((mounted, now.is_none()));
+        }
+    }
+    Ok(stale.into_iter().min_by_key(|(mounted, _)| mounted.bind.role != BindRole::Durable))
 }

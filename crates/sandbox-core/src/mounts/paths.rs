@@ -10,70 +10,66 @@ use sandbox_domain::state::record::{CreationMetadata, Record};
 
 use crate::context::Context;
 
-pub struct Paths<'a>(pub &'a Context);
+/// `path` is absolute.
+pub fn vet(context: &Context, path: &Path, purpose: PathUse) -> Result<SafePath> {
+    let mut traces = [context.host.trace(path)?];
+    add_unnoted_dirs(context, &mut traces)?;
+    traces[0].vet(purpose, context.host.state_dir())
+}
 
-impl Paths<'_> {
-    /// `path` is absolute.
-    pub fn safe(&self, path: &Path, purpose: PathUse) -> Result<SafePath> {
-        let mut traces = [self.0.host.trace(path)?];
-        self.complete(&mut traces)?;
-        traces[0].vet(purpose, self.0.host.state_dir())
+pub fn trace_all<'p>(
+    context: &Context,
+    paths: impl IntoIterator<Item = &'p PathBuf>,
+) -> Result<Vec<PathTrace>> {
+    let mut traces =
+        paths.into_iter().map(|path| context.host.trace(path)).collect::<Result<Vec<_>>>()?;
+    add_unnoted_dirs(context, &mut traces).map(|()| traces)
+}
+
+/// Release 0.1 did not note its sandboxes' writable directories, so they are taken from its records.
+pub fn add_unnoted_dirs(context: &Context, traces: &mut [PathTrace]) -> Result<()> {
+    if traces.iter().flat_map(|trace| &trace.links).all(|link| link.trusted) {
+        return Ok(());
     }
-
-    pub fn traces<'p>(
-        &self,
-        paths: impl IntoIterator<Item = &'p PathBuf>,
-    ) -> Result<Vec<PathTrace>> {
-        let mut traces =
-            paths.into_iter().map(|path| self.0.host.trace(path)).collect::<Result<Vec<_>>>()?;
-        self.complete(&mut traces).map(|()| traces)
-    }
-
-    /// Release 0.1 did not note its sandboxes' writable directories, so they are taken from its records.
-    pub fn complete(&self, traces: &mut [PathTrace]) -> Result<()> {
-        if traces.iter().flat_map(|trace| &trace.links).all(|link| link.trusted) {
-            return Ok(());
+    for (_, bytes) in context.host.all_records()? {
+        let Ok(Some(record)) = Record::decode(&bytes) else { continue };
+        for dir in unnoted_dirs(context, &record.metadata) {
+            traces.iter_mut().for_each(|trace| trace.also_writable(&dir));
         }
-        for (_, bytes) in self.0.host.all_records()? {
-            let Ok(Some(record)) = Record::decode(&bytes) else { continue };
-            for dir in self.unnoted_dirs(&record.metadata) {
-                traces.iter_mut().for_each(|trace| trace.also_writable(&dir));
-            }
-        }
-        Ok(())
     }
+    Ok(())
+}
 
-    /// The writable directories of a sandbox whose stamp lists no binds.
-    fn unnoted_dirs(&self, metadata: &CreationMetadata) -> Vec<PathBuf> {
-        let named = if metadata.binds.is_none() {
-            writable_sources(&metadata.effective())
-        } else {
-            Vec::new()
-        };
-        // One that cannot be followed today is taken as it is written.
-        named
-            .into_iter()
-            .map(|path| self.0.host.trace(&path).map_or(path, |trace| trace.real))
-            .collect()
-    }
+/// The writable directories of a sandbox whose stamp lists no binds.
+fn unnoted_dirs(context: &Context, metadata: &CreationMetadata) -> Vec<PathBuf> {
+    let named =
+        if metadata.binds.is_none() { writable_sources(&metadata.effective()) } else { Vec::new() };
+    // One that cannot be followed today is taken as it is written.
+    named
+        .into_iter()
+        .map(|path| context.host.trace(&path).map_or(path, |trace| trace.real))
+        .collect()
+}
 
-    /// Before such a sandbox's record goes.
-    pub fn note_dirs_of(&self, metadata: &CreationMetadata) -> Result<()> {
-        self.unnoted_dirs(metadata).iter().try_for_each(|dir| self.0.host.note_writable(dir))
-    }
+/// Before such a sandbox's record goes.
+pub fn note_dirs_of(context: &Context, metadata: &CreationMetadata) -> Result<()> {
+    unnoted_dirs(context, metadata).iter().try_for_each(|dir| context.host.note_writable(dir))
+}
 
-    /// Before a sandbox with these binds runs. The links that led to them must have been trusted first.
-    pub fn note_writable(&self, binds: &[Bind]) -> Result<()> {
-        let is_writable =
-            |bind: &&Bind| bind.role == BindRole::Writable && bind.kind != Some(PathKind::File);
-        binds.iter().filter(is_writable).try_for_each(|bind| self.0.host.note_writable(&bind.real))
-    }
+/// Before a sandbox with these binds runs. The links that led to them must have been trusted first.
+pub fn note_writable(context: &Context, binds: &[Bind]) -> Result<()> {
+    let is_writable =
+        |bind: &&Bind| bind.role == BindRole::Writable && bind.kind != Some(PathKind::File);
+    binds.iter().filter(is_writable).try_for_each(|bind| context.host.note_writable(&bind.real))
+}
 
-    /// Trusts the links that no sandbox could have made so far.
-    pub fn trust<'t>(&self, traces: impl IntoIterator<Item = &'t PathTrace>) -> Result<()> {
-        let links = traces.into_iter().flat_map(|trace| &trace.links);
-        links
-            .filter(|link| link.writable.is_none() && !link.trusted)
-            .try_for_each(|link| self.0.host.note_trusted(link))
-    }
+/// Trusts the links that no sandbox could have made so far.
+pub fn trust_links<'t>(
+    context: &Context,
+    traces: impl IntoIterator<Item = &'t PathTrace>,
+) -> Result<()> {
+    let links = traces.into_iter().flat_map(|trace| &trace.links);
+    links
+        .filter(|link| link.writable.is_none() && !link.trusted)
+        .try_for_each(|link| context.host.note_trusted(link))
 }

@@ -13,17 +13,17 @@ use sandbox_domain::network::stored_rules::{self, StoredRules};
 use sandbox_domain::{Notice, Result, settings};
 use sandbox_protocol::Request;
 
-use super::gate::{Gatekeeper, is_closed};
+use super::gate::{self, is_closed};
 use super::log_files::LogFiles;
-use super::rule_store::Keeper;
+use super::rule_store;
 use super::rules::{Allowlist, Decision, Rules};
 use crate::context::Context;
-use crate::guest::errors::local_failure;
-use crate::lifecycle::find::Finder;
+use crate::guest::errors::host_error;
+use crate::lifecycle::find;
 use crate::lifecycle::open::{IfAbsent, Opening};
 use crate::stack::boxed;
 use crate::state::lock::TaskLock;
-use crate::state::records::Recorder;
+use crate::state::records;
 
 /// The hosts that a task's sandbox may reach with its network off, and the log of what it did reach.
 ///
@@ -42,7 +42,7 @@ impl std::fmt::Debug for Network {
 
 impl Network {
     pub(crate) fn new(mut context: Context) -> Self {
-        (context.shortcut, context.call.private) = (None, false);
+        (context.relay, context.call.private) = (None, false);
         Self(context)
     }
 
@@ -99,32 +99,35 @@ impl Network {
     }
 
     async fn read_log(&self, read: fn(LogFiles) -> io::Result<Vec<u8>>) -> Result<Vec<Connection>> {
-        let failed = |error| local_failure("cannot read the network's log", error);
+        let failed = |error| host_error("cannot read the network's log", error);
         let dir = gate_dir(self.0.host.state_dir(), &self.0.identity.name());
         let log = log::read(&LogFiles::open(&dir).and_then(read).map_err(failed)?);
-        if log.is_empty() && Recorder(&self.0).local_record().await?.is_none() {
+        if log.is_empty() && records::load_local(&self.0).await?.is_none() {
             return Err(self.0.not_found());
         }
         Ok(log)
     }
 
     async fn in_force(&self) -> Result<(settings::Network, Policy)> {
-        let (context, keeper) = (&self.0, Keeper(&self.0));
-        let local = Recorder(context).local_record().await?;
+        let context = &self.0;
+        let local = records::load_local(context).await?;
         let runtime =
             local.as_ref().map(|record| record.metadata.runtime).or(context.choices.given.runtime);
         let (record, access) = if runtime
             .and_then(|runtime| context.traits_of(runtime))
             .is_some_and(|traits| traits.cluster)
         {
-            let engine = Finder(context).engine_of_task().await?;
-            (Recorder(context).record_on(&*engine, None).await?, keeper.on(&*engine).await?)
+            let engine = find::engine_of_task(context).await?;
+            (
+                records::load(context, &*engine, None).await?,
+                rule_store::load(&self.0, &*engine).await?,
+            )
         } else {
-            (local, keeper.local().await?)
+            (local, rule_store::load_local(&self.0).await?)
         };
         match record.map(|record| record.metadata.effective().network) {
             Some(off @ settings::Network::Off) => {
-                Ok((off, keeper.pruned(access.unwrap_or_default())?.present))
+                Ok((off, rule_store::prune(&self.0, access.unwrap_or_default())?.present))
             }
             Some(open) => Ok((open, Policy::default())),
             None if context.call.asked.needs_the_gate().is_some() => {
@@ -142,11 +145,10 @@ impl Network {
         let asked = rules.read()?;
         change(StoredRules::default(), &asked)?;
         // No drift in other settings may keep a rule from being taken away.
-        let record = Recorder(&self.0).local_record().await?;
+        let record = records::load_local(&self.0).await?;
         let context = &self
             .0
             .taking(record.as_ref().map_or(&self.0.choices, |record| &record.metadata.choices));
-        let (keeper, gatekeeper) = (Keeper(context), Gatekeeper(context));
         let opening = Opening::new(context, None, IfAbsent::CreateIfRecorded)
             .with_or_without_shell()
             .needing_guest(Request::Gate.min_version());
@@ -157,10 +159,10 @@ impl Network {
                 attachment.record.metadata.effective().network,
             ));
         }
-        let engine = gatekeeper.engine(&attachment).await?;
+        let engine = gate::attached_engine(context, &attachment).await?;
 
         let lock = TaskLock::take(context).await?;
-        let before = match keeper.on(&*engine).await {
+        let before = match rule_store::load(context, &*engine).await {
             Err(error) if error == stored_rules::damaged() => {
                 notices.push(Notice::skipped(
                     "the stored rules were damaged, so the task has only those given now",
@@ -169,23 +171,25 @@ impl Network {
             }
             stored => stored?,
         };
-        let before = before
-            .unwrap_or_else(|| StoredRules { seed: keeper.new_seed(), ..StoredRules::default() });
-        let access = keeper.pruned(change(before.clone(), &asked)?)?;
-        let values = gatekeeper.values(&access.present).await?;
-        keeper.save(&lock, &*engine, Some(&access)).await?;
+        let before = before.unwrap_or_else(|| StoredRules {
+            seed: rule_store::new_seed(context),
+            ..StoredRules::default()
+        });
+        let access = rule_store::prune(context, change(before.clone(), &asked)?)?;
+        let values = gate::secret_values(context, &access.present).await?;
+        rule_store::save(context, &lock, &*engine, Some(&access)).await?;
         drop(lock);
 
         notices.extend(access.dropped_since(&before.present));
-        let orders =
+        let config =
             GateConfig { access, values, way_out: Some(ProxySettings::of(&context.call.caller)) };
-        let report = gatekeeper.order(&attachment, orders).await;
+        let report = gate::configure(context, &attachment, config).await;
         notices.extend(
             report
                 .map_err(|error| error.within("the rules are stored, but not yet in force"))?
                 .notices(),
         );
-        Recorder(context).amend(|state| state.take_unseen());
+        records::update_state(context, |state| state.take_unseen());
         Ok(notices)
     }
 }

@@ -11,14 +11,12 @@ use sandbox_domain::state::record::RULES;
 use crate::context::Context;
 use crate::state::lock::TaskLock;
 
-pub struct Keeper<'a>(pub &'a Context);
-
-async fn load(records: &dyn Records, name: &str) -> Result<Option<StoredRules>> {
+async fn read(records: &dyn Records, name: &str) -> Result<Option<StoredRules>> {
     let Some(bytes) = records.load(&format!("{name}{RULES}")).await? else { return Ok(None) };
     StoredRules::decode(&bytes)?.ok_or_else(stored_rules::damaged).map(Some)
 }
 
-async fn save(records: &dyn Records, name: &str, access: Option<&StoredRules>) -> Result<()> {
+async fn write(records: &dyn Records, name: &str, access: Option<&StoredRules>) -> Result<()> {
     let name = format!("{name}{RULES}");
     match access {
         Some(access) => records.save(&name, &access.encode()).await,
@@ -26,60 +24,58 @@ async fn save(records: &dyn Records, name: &str, access: Option<&StoredRules>) -
     }
 }
 
-impl Keeper<'_> {
-    pub fn new_seed(&self) -> String {
-        self.0.host.token() + &self.0.host.token()
-    }
+pub fn new_seed(context: &Context) -> String {
+    context.host.token() + &context.host.token()
+}
 
-    pub async fn local(&self) -> Result<Option<StoredRules>> {
-        load(&*self.0.host, &self.0.identity.name()).await
-    }
+pub async fn load_local(context: &Context) -> Result<Option<StoredRules>> {
+    read(&*context.host, &context.identity.name()).await
+}
 
-    /// `access` without the rules whose lines have been deleted from their settings file.
-    pub fn pruned(&self, access: StoredRules) -> Result<StoredRules> {
-        let Some(file) = &access.from_file else { return Ok(access) };
-        let call_uses_it = self.0.call.settings_file.as_ref() == Some(&file.path);
-        let found = (self.0.call.rules_in)(&file.path)
-            .map_err(|error| error.within("cannot check the task's rules against their file"))?;
-        let in_file = file.still_given(found, call_uses_it);
-        Ok(access.without_deleted_lines(&in_file))
-    }
+/// `access` without the rules whose lines have been deleted from their settings file.
+pub fn prune(context: &Context, access: StoredRules) -> Result<StoredRules> {
+    let Some(file) = &access.from_file else { return Ok(access) };
+    let call_uses_it = context.call.settings_file.as_ref() == Some(&file.path);
+    let found = (context.call.rules_in)(&file.path)
+        .map_err(|error| error.within("cannot check the task's rules against their file"))?;
+    let in_file = file.still_given(found, call_uses_it);
+    Ok(access.without_deleted_lines(&in_file))
+}
 
-    /// The rules that count.
-    pub async fn on(&self, engine: &dyn Engine) -> Result<Option<StoredRules>> {
-        match engine.records() {
-            Some(records) => load(records, &self.0.identity_on(engine).name()).await,
-            None => self.local().await,
-        }
+/// The rules that count.
+pub async fn load(context: &Context, engine: &dyn Engine) -> Result<Option<StoredRules>> {
+    match engine.records() {
+        Some(records) => read(records, &context.identity_on(engine).name()).await,
+        None => load_local(context).await,
     }
+}
 
-    /// As [`on`](Self::on), and it brings this host's copy up to date.
-    pub async fn refreshed(&self, engine: &dyn Engine) -> Result<Option<StoredRules>> {
-        let access = self.on(engine).await?;
-        if engine.records().is_none() || self.local().await.is_ok_and(|local| local == access) {
-            return Ok(access);
-        }
-        let _lock = TaskLock::take(self.0).await?;
-        let access = self.on(engine).await?;
-        save(&*self.0.host, &self.0.identity.name(), access.as_ref()).await.map(|()| access)
+/// As [`load`], and it brings this host's copy up to date.
+pub async fn refresh(context: &Context, engine: &dyn Engine) -> Result<Option<StoredRules>> {
+    let access = load(context, engine).await?;
+    if engine.records().is_none() || load_local(context).await.is_ok_and(|local| local == access) {
+        return Ok(access);
     }
+    let _lock = TaskLock::take(context).await?;
+    let access = load(context, engine).await?;
+    write(&*context.host, &context.identity.name(), access.as_ref()).await.map(|()| access)
+}
 
-    /// With `None`, the gate's log and key go too.
-    pub async fn save(
-        &self,
-        _: &TaskLock,
-        engine: &dyn Engine,
-        access: Option<&StoredRules>,
-    ) -> Result<()> {
-        let (host, name) = (&self.0.host, self.0.identity.name());
-        if let Some(records) = engine.records() {
-            save(records, &self.0.identity_on(engine).name(), access).await?;
-        }
-        save(&**host, &name, access).await?;
-        let dir = gate_dir(host.state_dir(), &name);
-        if access.is_none() && host.identify(&dir)?.is_some() {
-            host.delete_dir(&dir).await?;
-        }
-        Ok(())
+/// With `None`, the gate's log and key go too.
+pub async fn save(
+    context: &Context,
+    _: &TaskLock,
+    engine: &dyn Engine,
+    access: Option<&StoredRules>,
+) -> Result<()> {
+    let (host, name) = (&context.host, context.identity.name());
+    if let Some(records) = engine.records() {
+        write(records, &context.identity_on(engine).name(), access).await?;
     }
+    write(&**host, &name, access).await?;
+    let dir = gate_dir(host.state_dir(), &name);
+    if access.is_none() && host.identify(&dir)?.is_some() {
+        host.delete_dir(&dir).await?;
+    }
+    Ok(())
 }

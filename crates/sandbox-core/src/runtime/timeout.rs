@@ -34,7 +34,7 @@ const START: u64 = 30 * 60;
 /// An engine says nothing while it saves a root, however large.
 const COMMIT: u64 = 60 * 60;
 
-pub struct Bounded(pub Arc<dyn Engine>);
+pub struct TimedEngine(pub Arc<dyn Engine>);
 
 async fn within<T>(seconds: u64, what: &str, call: impl Future<Output = Result<T>>) -> Result<T> {
     tracing::debug!(call = what, "engine call");
@@ -53,7 +53,7 @@ fn part<T>(part: Option<T>) -> Result<T> {
     part.ok_or_else(|| Error::unsupported("the runtime cannot do that", "choose another runtime"))
 }
 
-impl Bounded {
+impl TimedEngine {
     fn seconds_to_start(&self) -> u64 {
         let traits = self.traits();
         if !traits.inspects_images { START } else { CHANGE }
@@ -61,7 +61,7 @@ impl Bounded {
 }
 
 #[async_trait]
-impl Engine for Bounded {
+impl Engine for TimedEngine {
     fn traits(&self) -> RuntimeTraits {
         self.0.traits()
     }
@@ -147,7 +147,7 @@ impl Engine for Bounded {
 }
 
 #[async_trait]
-impl Images for Bounded {
+impl Images for TimedEngine {
     async fn describe(&self, name: &str) -> Result<ImageFacts> {
         within(READ, "image", part(self.0.images())?.describe(name)).await
     }
@@ -171,7 +171,7 @@ impl Images for Bounded {
 }
 
 #[async_trait]
-impl Roots for Bounded {
+impl Roots for TimedEngine {
     async fn image_of(&self, id: &str) -> Result<String> {
         within(READ, "inspect", part(self.0.roots())?.image_of(id)).await
     }
@@ -204,7 +204,7 @@ impl Roots for Bounded {
 }
 
 #[async_trait]
-impl Volumes for Bounded {
+impl Volumes for TimedEngine {
     async fn exists(&self, volume: &MountSource) -> Result<bool> {
         within(READ, "inspect volume", part(self.0.volumes())?.exists(volume)).await
     }
@@ -223,7 +223,7 @@ impl Volumes for Bounded {
 }
 
 #[async_trait]
-impl Records for Bounded {
+impl Records for TimedEngine {
     async fn load(&self, name: &str) -> Result<Option<Vec<u8>>> {
         within(READ, "load record", part(self.0.records())?.load(name)).await
     }

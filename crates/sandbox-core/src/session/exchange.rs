@@ -14,13 +14,13 @@ use tokio::time::{sleep, timeout};
 use super::login::login_of_image;
 use super::sandbox::{Need, Sandbox};
 use crate::guest::connect::{Attachment, pid_limit};
-use crate::guest::errors::typed;
-use crate::lifecycle::find::Finder;
+use crate::guest::errors::guest_error;
+use crate::runtime::select;
 use crate::snapshot::store::Shelf;
 use crate::stack::boxed;
 
 /// How long a guest that lives may leave an operation without any progress.
-pub(crate) const STALL: Duration = Duration::from_secs(120);
+pub(crate) const STALL_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Whether an operation that breaks off may have changed anything.
 #[derive(Clone, Copy, PartialEq)]
@@ -59,7 +59,7 @@ impl Sandbox {
                 let request = Box::new(self.complete(&attachment, request.clone()).await?);
                 let request = Request::UnlessFrozen { request };
                 let mut exchange = self.send(attachment.clone(), &request, body, effect).await?;
-                match exchange.reply(Some(STALL)).await? {
+                match exchange.reply(Some(STALL_TIMEOUT)).await? {
                     Reply::Admitted => return Ok(exchange),
                     Reply::Frozen => {}
                     _ => return Err(exchange.unexpected().await),
@@ -80,7 +80,7 @@ impl Sandbox {
             cwd.push_str(attachment.record.metadata.start_dir());
         }
         if let Request::Exec(exec) = &mut request {
-            self.tend_gate(attachment, exec).await?;
+            self.sync_gate(attachment, exec).await?;
             if exec.fresh {
                 let metadata = &attachment.record.metadata;
                 exec.login = boxed(|| login_of_image(self.context(), metadata)).await?;
@@ -105,7 +105,7 @@ impl Sandbox {
             )
         };
         let Channel { sender, receiver } =
-            timeout(STALL, attachment.link.open(request.share())).await.map_err(crowded)?;
+            timeout(STALL_TIMEOUT, attachment.link.open(request.share())).await.map_err(crowded)?;
         let exchange = Exchange {
             sandbox: self.clone(),
             attachment,
@@ -118,7 +118,7 @@ impl Sandbox {
             exchange.sender.message(request).await?;
             exchange.sender.data(body).await
         };
-        match timeout(STALL, send).await.unwrap_or(Err(LinkError::Silent)) {
+        match timeout(STALL_TIMEOUT, send).await.unwrap_or(Err(LinkError::Silent)) {
             // The guest may have refused already, and its reason is waiting.
             Ok(()) | Err(LinkError::ChannelClosed) => Ok(exchange),
             Err(error @ LinkError::TooLarge) => Err(Error::new(
@@ -132,11 +132,11 @@ impl Sandbox {
 }
 
 impl Exchange {
-    /// The next packet. `patience` is `None` where only the command decides how long it takes.
-    pub async fn next(&mut self, patience: Option<Duration>) -> Result<Packet> {
-        let next = match patience {
-            Some(patience) => {
-                timeout(patience, self.receiver.next()).await.unwrap_or(Err(LinkError::Silent))
+    /// The next packet. `limit` is `None` where only the command decides how long it takes.
+    pub async fn next(&mut self, limit: Option<Duration>) -> Result<Packet> {
+        let next = match limit {
+            Some(limit) => {
+                timeout(limit, self.receiver.next()).await.unwrap_or(Err(LinkError::Silent))
             }
             None => self.receiver.next().await,
         };
@@ -157,14 +157,14 @@ impl Exchange {
 
     fn refusal(&self, failure: Failure) -> Error {
         match failure.kind {
-            FailureKind::NotFound => typed(failure).with_hint(self.if_missing),
+            FailureKind::NotFound => guest_error(failure).with_hint(self.if_missing),
             FailureKind::PidLimit => pid_limit(&self.attachment.record.metadata),
-            _ => typed(failure),
+            _ => guest_error(failure),
         }
     }
 
-    pub async fn reply(&mut self, patience: Option<Duration>) -> Result<Reply> {
-        let packet = self.next(patience).await?;
+    pub async fn reply(&mut self, limit: Option<Duration>) -> Result<Reply> {
+        let packet = self.next(limit).await?;
         self.decode(&packet).await
     }
 
@@ -206,7 +206,7 @@ impl Exchange {
         let ask = async {
             let engine = match engine {
                 Some(engine) => engine.clone(),
-                None => Finder(self.sandbox.context()).recorded_engine(record).await?,
+                None => select::recorded_engine(self.sandbox.context(), record).await?,
             };
             for wait in [50, 250, 500] {
                 sleep(Duration::from_millis(wait)).await;

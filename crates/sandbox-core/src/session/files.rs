@@ -11,9 +11,9 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
 
 use super::command::check_text;
-use super::exchange::{Effect, Exchange, STALL};
+use super::exchange::{Effect, Exchange, STALL_TIMEOUT};
 use super::sandbox::Sandbox;
-use crate::guest::errors::local_failure;
+use crate::guest::errors::host_error;
 
 /// The most that an operation returns in memory.
 const MAX_IN_MEMORY: u64 = 256 << 20;
@@ -132,8 +132,8 @@ impl Files {
     /// As [`write`](Self::write), but a [`Conflict`](ErrorKind::Conflict) if the file no longer holds `old`.
     #[doc(hidden)]
     pub async fn replace(&self, path: &str, old: &[u8], new: &[u8]) -> Result<()> {
-        let (_, digest) = copy_and_digest(old, &mut std::io::sink())
-            .map_err(|error| local_failure(path, error))?;
+        let (_, digest) =
+            copy_and_digest(old, &mut std::io::sink()).map_err(|error| host_error(path, error))?;
         self.upload(path, FileAction::Replace { digest }, new).await.map(drop)
     }
 
@@ -204,9 +204,9 @@ impl Files {
     ) -> Result<u64> {
         let mut exchange = self.begin(path, action).await?;
         let mut meter = Meter::new(&self.sandbox, path);
-        let failed = |error| local_failure(format_args!("cannot pass on {path}"), error);
+        let failed = |error| host_error(format_args!("cannot pass on {path}"), error);
         loop {
-            match exchange.next(Some(STALL)).await? {
+            match exchange.next(Some(STALL_TIMEOUT)).await? {
                 Packet::Data(bytes) if meter.add(bytes.len()) > most => {
                     return Err(Error::new(
                         ErrorKind::LimitExceeded,
@@ -234,7 +234,7 @@ impl Files {
         let mut buffer = vec![0; MAX_PAYLOAD];
         loop {
             let length = tokio::select! {
-                read = content.read(&mut buffer) => read.map_err(|error| local_failure(format_args!("cannot read what is meant for {path}"), error))?,
+                read = content.read(&mut buffer) => read.map_err(|error| host_error(format_args!("cannot read what is meant for {path}"), error))?,
                 () = exchange.sender.interrupted() => break,
             };
             let send = async {
@@ -244,14 +244,14 @@ impl Files {
                     exchange.sender.data(&buffer[..length]).await
                 }
             };
-            match timeout(STALL, send).await {
+            match timeout(STALL_TIMEOUT, send).await {
                 Ok(Ok(())) if length > 0 => drop(meter.add(length)),
                 // If the guest has closed the channel, its reply says why.
                 Ok(_) => break,
                 Err(_) => return Err(exchange.broken(LinkError::Silent).await),
             }
         }
-        match exchange.reply(Some(STALL)).await? {
+        match exchange.reply(Some(STALL_TIMEOUT)).await? {
             Reply::Done => Ok(meter.bytes),
             _ => Err(exchange.unexpected().await),
         }

@@ -10,7 +10,7 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use super::exchange::{Effect, Exchange, STALL};
+use super::exchange::{Effect, Exchange, STALL_TIMEOUT};
 use super::sandbox::Sandbox;
 
 /// Further connections wait in the listener's queue, which is as long again.
@@ -112,7 +112,7 @@ async fn serve(sandbox: Sandbox, socket: TcpStream, port: u16) -> Option<Error> 
 }
 
 async fn join(mut exchange: Exchange, mut socket: TcpStream) -> Result<()> {
-    if exchange.reply(Some(STALL)).await? != Reply::Connected {
+    if exchange.reply(Some(STALL_TIMEOUT)).await? != Reply::Connected {
         return Err(exchange.unexpected().await);
     }
     let _ = socket.set_nodelay(true);

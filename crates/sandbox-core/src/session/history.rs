@@ -13,8 +13,8 @@ use super::exchange::Exchange;
 use super::output::outcome;
 use crate::context::Context;
 use crate::guest::connect::peek;
-use crate::lifecycle::find::Finder;
-use crate::network::rule_store::Keeper;
+use crate::lifecycle::find;
+use crate::network::rule_store;
 
 fn dir(context: &Context) -> PathBuf {
     history::task_dir(context.host.state_dir(), &context.identity)
@@ -32,7 +32,7 @@ pub(super) async fn begin(
         return None;
     }
     let write = async {
-        let stored = Keeper(context).local().await?.unwrap_or_default().present;
+        let stored = rule_store::load_local(context).await?.unwrap_or_default().present;
         let secrets = context.call.asked.over(&stored).secrets.into_iter().chain(stored.secrets);
         let secrets = (context.call.look_up)(secrets.map(|secret| secret.name).collect()).await?;
         let forwarded = (context.call.forwarded)().await?;
@@ -56,7 +56,7 @@ pub(super) async fn begin(
     let written = write.await;
     if let Err(error) = &written {
         let notice = Notice::skipped(format!("this command is not in the history: {error}"));
-        exchange.sandbox.mailbox().add([notice]);
+        exchange.sandbox.notice_queue().add([notice]);
     }
     written.ok()
 }
@@ -105,8 +105,8 @@ pub async fn read(context: &Context) -> Result<Vec<PastCommand>> {
 }
 
 async fn present_jobs(context: &Context) -> Option<Vec<Job>> {
-    let engine = Finder(context).engine_of_task().await.ok()?;
-    let found = Finder(context).long_lived_on(&*engine).await.ok()?;
+    let engine = find::engine_of_task(context).await.ok()?;
+    let found = find::long_lived(context, &*engine).await.ok()?;
     let known = found
         .iter()
         .find(|known| known.is_the_tasks() && known.instance.state == State::Running)?;

@@ -6,7 +6,7 @@ use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_protocol::{Reply, Request};
 use tokio::io::AsyncReadExt;
 
-use super::exchange::{Effect, STALL};
+use super::exchange::{Effect, STALL_TIMEOUT};
 use super::jobs::{Job, job_id};
 use super::sandbox::{Need, Sandbox};
 
@@ -31,13 +31,13 @@ pub struct Whereabouts {
 
 #[doc(hidden)]
 impl Sandbox {
-    /// The log from `offset` on. If there is none yet and the job runs, it waits for some, up to `patience`.
-    pub async fn read_job(&self, id: &str, offset: u64, patience: Duration) -> Result<Excerpt> {
+    /// The log from `offset` on. If there is none yet and the job runs, it waits for some, up to `limit`.
+    pub async fn read_job(&self, id: &str, offset: u64, limit: Duration) -> Result<Excerpt> {
         let excerpt = self.excerpt(id, offset).await?;
-        if excerpt.next > offset || !excerpt.job.is_running() || patience.is_zero() {
+        if excerpt.next > offset || !excerpt.job.is_running() || limit.is_zero() {
             return Ok(excerpt);
         }
-        tokio::time::timeout(patience, self.more_from(id, offset)).await.unwrap_or(Ok(()))?;
+        tokio::time::timeout(limit, self.more_from(id, offset)).await.unwrap_or(Ok(()))?;
         self.excerpt(id, offset).await
     }
 
@@ -70,7 +70,7 @@ impl Sandbox {
     pub async fn type_in_job(&self, id: &str, text: &str) -> Result<u64> {
         let request = Request::JobInput { id: job_id(id)?, text: text.into() };
         let mut exchange = self.exchange(request, &[], Effect::Changes).await?;
-        match exchange.reply(Some(STALL)).await? {
+        match exchange.reply(Some(STALL_TIMEOUT)).await? {
             Reply::Typed { at } => Ok(at),
             _ => Err(exchange.unexpected().await),
         }
@@ -82,7 +82,7 @@ impl Sandbox {
             self.context().call.cwd.as_deref().unwrap_or(attachment.record.metadata.start_dir());
         let request = Request::Whereabouts { cwd: cwd.into(), session: session.into() };
         let mut exchange = self.exchange(request, &[], Effect::Reads).await?;
-        match exchange.reply(Some(STALL)).await? {
+        match exchange.reply(Some(STALL_TIMEOUT)).await? {
             Reply::Whereabouts { start, home, shell } => {
                 Ok(Whereabouts { start, home: Some(home), shell: Some(shell) })
             }

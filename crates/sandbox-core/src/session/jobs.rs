@@ -8,11 +8,11 @@ use serde::Serialize;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use super::command::{Command, check_text};
-use super::exchange::{Effect, Exchange, STALL};
+use super::exchange::{Effect, Exchange, STALL_TIMEOUT};
 use super::history;
 use super::output::{Outcome, Output, outcome};
 use super::sandbox::Sandbox;
-use crate::guest::errors::local_failure;
+use crate::guest::errors::host_error;
 
 /// A job as it was when asked about. It serializes as `sandbox job ls --json` prints it.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -86,16 +86,16 @@ impl Sandbox {
         let exec = command.request(&self.context().call, Mode::Job).await?;
         let mut exchange =
             self.exchange(Request::Exec(exec.clone()), &command.script, Effect::Changes).await?;
-        let job = exchange.job(Some(STALL)).await?;
+        let job = exchange.job(Some(STALL_TIMEOUT)).await?;
         history::begin(&exchange, &exec, &command.script, Some(&job)).await;
-        self.mailbox().owe(command.reader());
+        self.notice_queue().owe(command.reader());
         Ok(Job::new(job))
     }
 
     /// The running jobs and the last finished ones, oldest first.
     pub async fn jobs(&self) -> Result<Vec<Job>> {
         let mut exchange = self.exchange(Request::JobList, &[], Effect::Reads).await?;
-        match exchange.reply(Some(STALL)).await? {
+        match exchange.reply(Some(STALL_TIMEOUT)).await? {
             Reply::Jobs { jobs } => Ok(jobs.into_iter().map(Job::new).collect()),
             _ => Err(exchange.unexpected().await),
         }
@@ -148,7 +148,7 @@ impl Sandbox {
             .await?;
         let (mut dropped, mut received) = (0u64, 0usize);
         loop {
-            let packet = exchange.next((!follow).then_some(STALL)).await?;
+            let packet = exchange.next((!follow).then_some(STALL_TIMEOUT)).await?;
             received = received.saturating_add(if let Packet::Data(bytes) = &packet {
                 bytes.len()
             } else {
@@ -170,7 +170,7 @@ impl Sandbox {
             out.write_all(&bytes)
                 .await
                 .and(out.flush().await)
-                .map_err(|error| local_failure("cannot write the log", error))?;
+                .map_err(|error| host_error("cannot write the log", error))?;
         }
     }
 
@@ -194,15 +194,16 @@ impl Sandbox {
     /// Ends a job and all its processes, also those that a finished one left in the background.
     pub async fn kill_job(&self, id: &str) -> Result<Job> {
         let request = Request::JobKill { id: job_id(id)? };
-        let job = self.exchange(request, &[], Effect::Changes).await?.job(Some(STALL)).await?;
+        let job =
+            self.exchange(request, &[], Effect::Changes).await?.job(Some(STALL_TIMEOUT)).await?;
         history::end_job(self.context(), id, &job);
         Ok(Job::new(job))
     }
 }
 
 impl Exchange {
-    async fn job(&mut self, patience: Option<Duration>) -> Result<sandbox_protocol::Job> {
-        match self.reply(patience).await? {
+    async fn job(&mut self, limit: Option<Duration>) -> Result<sandbox_protocol::Job> {
+        match self.reply(limit).await? {
             Reply::Job(job) => Ok(job),
             _ => Err(self.unexpected().await),
         }

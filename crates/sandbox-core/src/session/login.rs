@@ -11,7 +11,7 @@ use sandbox_protocol::{Reply, Request};
 use crate::context::Context;
 use crate::guest::blocking::lost;
 use crate::guest::connect::ask_within;
-use crate::guest::errors::typed;
+use crate::guest::errors::guest_error;
 use crate::lifecycle::open::{IfAbsent, Opening};
 use crate::lifecycle::remove::stop_and_remove;
 use crate::stack::boxed;
@@ -54,7 +54,7 @@ async fn read_in(helper: &Context) -> Result<String> {
     }
     match reply.map_err(lost)? {
         Reply::Login { login } => Ok(login),
-        Reply::Failed(failure) => Err(typed(failure)),
+        Reply::Failed(failure) => Err(guest_error(failure)),
         _ => Err(Error::new(ErrorKind::EngineUnavailable, "the guest gave no login", "try again")),
     }
 }

@@ -8,7 +8,7 @@ pub mod history;
 pub mod job_io;
 pub mod jobs;
 pub mod login;
-pub mod mailbox;
+pub mod notice_queue;
 pub mod output;
 pub mod ports;
 pub mod process;

@@ -7,7 +7,7 @@ use sandbox_domain::settings::Network;
 use sandbox_protocol::{MAX_LISTENERS, Reply, Request};
 use serde::Serialize;
 
-use super::exchange::{Effect, STALL};
+use super::exchange::{Effect, STALL_TIMEOUT};
 use super::sandbox::Sandbox;
 
 /// The kernel keeps 15 bytes of a process's name.
@@ -31,7 +31,7 @@ impl Sandbox {
     /// The TCP ports that its processes listen on, the lowest first, and at most 1,024.
     pub async fn ports(&self) -> Result<Vec<Port>> {
         let mut exchange = self.exchange(Request::Listeners, &[], Effect::Reads).await?;
-        let Reply::Listeners { mut listeners } = exchange.reply(Some(STALL)).await? else {
+        let Reply::Listeners { mut listeners } = exchange.reply(Some(STALL_TIMEOUT)).await? else {
             return Err(exchange.unexpected().await);
         };
         // On the host's network, the host's own are seen too.

@@ -146,7 +146,7 @@ impl Process {
                 Ok(Reply::Finished(finished)) => Some(Ok(Output::new(
                     finished,
                     &attachment.record.metadata,
-                    sandbox.mailbox().take_for(sandbox.context(), &self.reader),
+                    sandbox.notice_queue().take_for(sandbox.context(), &self.reader),
                 ))),
                 Ok(Reply::Unknown) => None,
                 Ok(_) => Some(Err(self.exchange.unexpected().await)),

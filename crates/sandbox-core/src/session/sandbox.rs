@@ -16,20 +16,20 @@ use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::mailbox::Mailbox;
+use super::notice_queue::NoticeQueue;
 use crate::context::{Context, Destination};
 use crate::guest::connect::{Attachment, connect, greet};
-use crate::guest::relay_client::{QUICK_ANSWER, through_relay};
+use crate::guest::relay_client::{QUICK_ANSWER_TIMEOUT, through_relay};
 use crate::lifecycle::open::{IfAbsent, Opening};
-use crate::lifecycle::remove::{Remover, release_root, stop_and_remove};
-use crate::mounts::binds::Mounter;
-use crate::network::gate::{Gatekeeper, is_closed};
+use crate::lifecycle::remove::{self, release_root, stop_and_remove};
+use crate::mounts::binds;
+use crate::network::gate::{self, is_closed};
 use crate::stack::boxed;
-use crate::state::records::Recorder;
+use crate::state::records;
 use crate::working_copy::provide::Copier;
 
 /// How long closing waits for an interrupted copy to remove what it had begun to write.
-const TIDYING: Duration = Duration::from_secs(5);
+const CLEANUP_TIMEOUT: Duration = Duration::from_secs(5);
 /// No engine stops a sandbox this quickly.
 const RECENT: Duration = Duration::from_millis(10);
 
@@ -46,11 +46,11 @@ struct Shared {
     context: Context,
     attachment: tokio::sync::Mutex<Arc<Attachment>>,
     /// A private sandbox's rules for the network. A task's are stored.
-    own_access: Option<StoredRules>,
+    own_rules: Option<StoredRules>,
     /// It is in a private sandbox of another's, which it neither mends nor removes.
     is_visitor: bool,
     closed: CancellationToken,
-    mailbox: Mutex<Mailbox>,
+    notice_queue: Mutex<NoticeQueue>,
     /// Each copy's thread holds it for reading.
     copies: Arc<RwLock<()>>,
 }
@@ -75,10 +75,10 @@ impl std::fmt::Debug for Sandbox {
 
 impl Sandbox {
     pub(crate) async fn open(context: Context, if_absent: IfAbsent) -> Result<Self> {
-        let gatekeeper = Gatekeeper(&context);
         // A bad value is refused before anything is made.
-        gatekeeper.values(&context.call.asked.over(&Policy::default())).await?;
-        let own_access = if context.call.private { gatekeeper.for_private().await? } else { None };
+        gate::secret_values(&context, &context.call.asked.over(&Policy::default())).await?;
+        let own_rules =
+            if context.call.private { gate::rules_for_private(&context).await? } else { None };
         let (mut attachment, mut notices) = match through_relay(&context).await {
             Some(attachment) => {
                 let warnings = attachment.warnings(&context.call.guarded);
@@ -93,10 +93,10 @@ impl Sandbox {
                     .await?
             }
         };
-        if let (Some(shortcut), Some(engine)) = (&context.shortcut, &attachment.engine)
+        if let (Some(relay), Some(engine)) = (&context.relay, &attachment.engine)
             && !engine.traits().direct
         {
-            shortcut.offer(Destination {
+            relay.offer(Destination {
                 id: attachment.id.clone(),
                 record: attachment.record.clone(),
             });
@@ -104,13 +104,13 @@ impl Sandbox {
         let equip = async {
             let mut notices = Vec::new();
             let access = if context.call.private {
-                own_access.clone()
+                own_rules.clone()
             } else {
-                boxed(|| gatekeeper.admit(&attachment, &mut notices)).await?
+                boxed(|| gate::check_rules(&context, &attachment, &mut notices)).await?
             };
             notices.extend(provide_copy(&context, &mut attachment).await?);
             if let Some(access) = &access {
-                notices.extend(boxed(|| gatekeeper.tend(&attachment, access)).await?);
+                notices.extend(boxed(|| gate::sync(&context, &attachment, access)).await?);
             }
             Ok::<_, Error>(notices)
         };
@@ -123,16 +123,16 @@ impl Sandbox {
                 return Err(error);
             }
         }
-        let mut mailbox = Mailbox::default();
-        mailbox.add(context.call.notices.clone());
-        mailbox.after_opening(&context, notices);
+        let mut notice_queue = NoticeQueue::default();
+        notice_queue.add(context.call.notices.clone());
+        notice_queue.after_opening(&context, notices);
         Ok(Self(Arc::new(Shared {
             context,
             attachment: Arc::new(attachment).into(),
-            own_access,
+            own_rules,
             is_visitor: false,
             closed: CancellationToken::new(),
-            mailbox: mailbox.into(),
+            notice_queue: notice_queue.into(),
             copies: Arc::default(),
         })))
     }
@@ -147,17 +147,17 @@ impl Sandbox {
         Ok(Self(Arc::new(Shared {
             context,
             attachment: Arc::new(attachment.map_err(|_| out_of_reach())?).into(),
-            own_access: None,
+            own_rules: None,
             is_visitor: true,
             closed: CancellationToken::new(),
-            mailbox: Mutex::default(),
+            notice_queue: Mutex::default(),
             copies: Arc::default(),
         })))
     }
 
     /// Takes the notices that no command's [`Output`](crate::Output) has carried yet.
     pub fn take_notices(&self) -> Vec<Notice> {
-        self.mailbox().take(self.context())
+        self.notice_queue().take(self.context())
     }
 
     /// Says for which task and on what, if opening this handle gave the task its first sandbox.
@@ -185,7 +185,7 @@ impl Sandbox {
         self.0.closed.cancel();
         let attachment = self.0.attachment.lock().await;
         attachment.link.close();
-        let _ = timeout(TIDYING, self.0.copies.write()).await;
+        let _ = timeout(CLEANUP_TIMEOUT, self.0.copies.write()).await;
         if let Some(engine) =
             attachment.engine.as_ref().filter(|_| self.is_private() && !self.0.is_visitor)
         {
@@ -199,7 +199,7 @@ impl Sandbox {
     pub async fn close_and_remove(&self) -> Result<()> {
         self.close().await?;
         if !self.is_private() {
-            Remover(self.context()).remove(Removal::KeepDirectories).await?;
+            remove::remove_task(self.context(), Removal::KeepDirectories).await?;
         }
         Ok(())
     }
@@ -208,30 +208,30 @@ impl Sandbox {
         &self.0.context
     }
 
-    pub(crate) fn mailbox(&self) -> MutexGuard<'_, Mailbox> {
-        self.0.mailbox.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(crate) fn notice_queue(&self) -> MutexGuard<'_, NoticeQueue> {
+        self.0.notice_queue.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Gives the gate this moment's secrets, and keeps their values out of `exec`.
-    pub(crate) async fn tend_gate(&self, attachment: &Attachment, exec: &mut Exec) -> Result<()> {
+    pub(crate) async fn sync_gate(&self, attachment: &Attachment, exec: &mut Exec) -> Result<()> {
         if !is_closed(attachment) {
             return Ok(());
         }
-        let (gatekeeper, mut notices) = (Gatekeeper(self.context()), Vec::new());
+        let mut notices = Vec::new();
         let stored = if self.is_private() {
             None
         } else {
-            boxed(|| gatekeeper.current(attachment, &mut notices)).await?
+            boxed(|| gate::current_rules(self.context(), attachment, &mut notices)).await?
         };
-        let Some(access) = stored.as_ref().or(self.0.own_access.as_ref()) else { return Ok(()) };
+        let Some(access) = stored.as_ref().or(self.0.own_rules.as_ref()) else { return Ok(()) };
         let is_secret =
             |name: &str| access.present.secrets.iter().any(|secret| secret.name.as_str() == name);
         for variables in [&mut exec.env, &mut exec.overrides] {
             variables.0.retain(|(name, _)| !is_secret(name));
         }
         exec.forwarded.retain(|name| !is_secret(name));
-        notices.extend(boxed(|| gatekeeper.tend(attachment, access)).await?);
-        self.mailbox().add_once(notices);
+        notices.extend(boxed(|| gate::sync(self.context(), attachment, access)).await?);
+        self.notice_queue().add_once(notices);
         Ok(())
     }
 
@@ -278,28 +278,29 @@ impl Sandbox {
             *current = self.reopen(opening.needing_guest(version)).await?;
         }
         if need == Need::Mounts
-            && let Some((lapsed, is_missing)) =
-                Mounter(self.context()).lapsed(&current.seen.mounted)?
+            && let Some((stale, is_missing)) =
+                binds::find_stale(self.context(), &current.seen.mounted)?
         {
             if self.is_private() {
-                open::may_restart(lapsed, is_missing, &current.record.metadata, None)?;
+                open::may_restart(stale, is_missing, &current.record.metadata, None)?;
             }
             *current = self
                 .reopen(
-                    Opening::new(self.context(), Some(&current), IfAbsent::Create).mending_mounts(),
+                    Opening::new(self.context(), Some(&current), IfAbsent::Create)
+                        .checking_mounts(),
                 )
                 .await?;
         }
         if need == Need::Mounts && lacks_copy(&current) {
             let notices = provide_copy(self.context(), Arc::make_mut(&mut current)).await?;
-            self.mailbox().add(notices);
+            self.notice_queue().add(notices);
         }
         Ok(current.clone())
     }
 
     async fn reopen(&self, opening: Opening<'_>) -> Result<Arc<Attachment>> {
         let (attachment, notices) = boxed(|| opening.run()).await?;
-        self.mailbox().after_opening(self.context(), notices);
+        self.notice_queue().after_opening(self.context(), notices);
         Ok(Arc::new(attachment))
     }
 
@@ -312,9 +313,9 @@ impl Sandbox {
         }
         if repairs > attachment.seen.repairs {
             Arc::make_mut(attachment).seen.repairs = repairs;
-            self.mailbox().add([losses::mended()]);
+            self.notice_queue().add([losses::mended()]);
             if !self.is_private() {
-                Recorder(self.context()).amend(|state| {
+                records::update_state(self.context(), |state| {
                     state
                         .seen
                         .iter_mut()
@@ -328,14 +329,14 @@ impl Sandbox {
 
     async fn greet_or_resume(&self, attachment: &Attachment) -> Option<Welcome> {
         let mut greeting = std::pin::pin!(greet(&attachment.link, false));
-        if let Ok(answer) = timeout(QUICK_ANSWER, &mut greeting).await {
+        if let Ok(answer) = timeout(QUICK_ANSWER_TIMEOUT, &mut greeting).await {
             return answer.ok();
         }
         let engine = attachment.engine.as_ref()?;
         match engine.inspect(&attachment.id).await {
             Ok(Some(instance)) if instance.state == State::Paused => {
                 if engine.start(&instance, &Default::default()).await.is_ok() {
-                    self.mailbox().add([losses::resumed()]);
+                    self.notice_queue().add([losses::resumed()]);
                 }
             }
             Ok(Some(instance)) if instance.state == State::Running => {}

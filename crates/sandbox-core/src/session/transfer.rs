@@ -11,8 +11,8 @@ use tokio::task::{JoinHandle, spawn_blocking};
 use tokio_util::io::SyncIoBridge;
 
 use super::files::Files;
-use crate::guest::errors::{local_failure, on_the_host};
-use crate::mounts::paths::Paths;
+use crate::guest::errors::{host_error, on_the_host};
+use crate::mounts::paths;
 
 const BUFFER: usize = 4 * MAX_PAYLOAD;
 
@@ -31,9 +31,9 @@ impl Files {
     /// It refuses a `local` that leads, by a link, out of a directory that a sandbox could write.
     pub async fn put(&self, local: impl AsRef<Path>, remote: &str) -> Result<u64> {
         let local = PathBuf::from(local.as_ref());
-        let source = Paths(self.sandbox.context()).safe(&absolute(&local)?, PathUse::Copy)?;
+        let source = paths::vet(self.sandbox.context(), &absolute(&local)?, PathUse::Copy)?;
         let opened = sandbox_fs::open_without_links(source.as_path())
-            .map_err(|error| local_failure(local.display(), error))?;
+            .map_err(|error| host_error(local.display(), error))?;
         let (reader, writer) = tokio::io::duplex(BUFFER);
         let mut writer = BufWriter::with_capacity(MAX_PAYLOAD, SyncIoBridge::new(writer));
         let packing = spawn_blocking(move || tree::pack_opened(opened, &local, &mut writer));
@@ -83,7 +83,7 @@ impl Files {
         let (context, path) = (self.sandbox.context(), absolute(local)?);
         // What follows a `..` behind a missing directory cannot be checked.
         if let Some(climbed) = path.ancestors().find(|part| part.ends_with("..")) {
-            climbed.metadata().map_err(|error| local_failure(local.display(), error))?;
+            climbed.metadata().map_err(|error| host_error(local.display(), error))?;
         }
         let is_dir = local.as_os_str().as_encoded_bytes().ends_with(b"/")
             || context.host.trace(&path)?.kind() == Some(PathKind::Directory);
@@ -91,7 +91,7 @@ impl Files {
             Some(parts) if !is_dir => parts,
             _ => (path.as_path(), "".as_ref()),
         };
-        Ok(Paths(context).safe(dir, PathUse::Copy)?.as_path().join(name))
+        Ok(paths::vet(context, dir, PathUse::Copy)?.as_path().join(name))
     }
 
     /// When one side of a copy fails, the other sees only a broken stream. The first has the cause.
@@ -100,7 +100,7 @@ impl Files {
         local: JoinHandle<Result<Totals, Failure>>,
         remote: Result<u64>,
     ) -> Result<u64> {
-        let local = local.await.map_err(|error| local_failure("the copy", error.into()))?;
+        let local = local.await.map_err(|error| host_error("the copy", error.into()))?;
         let totals = match (local, remote) {
             (Ok(totals), Ok(_)) => totals,
             (Err(failure), Err(error)) if failure.kind == FailureKind::CutShort => {
@@ -124,11 +124,11 @@ impl Files {
             ),
         ];
         let due = remarks.into_iter().filter(|(count, _)| *count > 0);
-        self.sandbox.mailbox().add(due.map(|(_, message)| Notice::skipped(message)));
+        self.sandbox.notice_queue().add(due.map(|(_, message)| Notice::skipped(message)));
         Ok(bytes)
     }
 }
 
 fn absolute(path: &Path) -> Result<PathBuf> {
-    std::path::absolute(path).map_err(|error| local_failure(path.display(), error))
+    std::path::absolute(path).map_err(|error| host_error(path.display(), error))
 }

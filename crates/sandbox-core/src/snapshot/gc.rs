@@ -14,7 +14,7 @@ use super::recover::Recovery;
 use super::store::{Shelf, release_image};
 use crate::context::Context;
 use crate::guest::blocking::blocking;
-use crate::lifecycle::find::Finder;
+use crate::lifecycle::find;
 use crate::lifecycle::remove::remove_trial;
 use crate::stack::boxed;
 use crate::state::lock::TaskLock;
@@ -89,8 +89,8 @@ impl Tidier<'_> {
             return Ok(());
         }
         let context = &Context { identity, ..self.context.clone() };
-        let (lock, scene) = Finder(context).lock_and_survey().await?;
-        boxed(|| Recovery { context, lock: &lock, scene: &scene }.run()).await.map(drop)
+        let (lock, task) = find::lock_task(context).await?;
+        boxed(|| Recovery { context, lock: &lock, task: &task }.run()).await.map(drop)
     }
 
     pub async fn images(&self, engine: &dyn Engine, removed: &mut Vec<String>) -> Result<()> {

@@ -11,14 +11,14 @@ use sandbox_domain::{Error, Notice, Result};
 use sandbox_snapshots::Access;
 
 use super::fork;
-use super::restore::Start;
+use super::restore::Restore;
 use super::results::{Fork, Snapshot};
-use super::save::Subject;
+use super::save::SnapshotSession;
 use super::store::Shelf;
 use crate::context::Context;
 use crate::lifecycle::open::IfAbsent;
 use crate::stack::boxed;
-use crate::state::records::Recorder;
+use crate::state::records;
 
 const FORKS_AT_ONCE: usize = 4;
 
@@ -48,7 +48,7 @@ fn name_of(what: &str, text: &str) -> Result<Name> {
 
 impl Snapshots {
     pub(crate) fn new(mut context: Context) -> Self {
-        (context.shortcut, context.call.private) = (None, false);
+        (context.relay, context.call.private) = (None, false);
         Self { context, force: false, discard: false }
     }
 
@@ -82,16 +82,16 @@ impl Snapshots {
     pub async fn save(&self, name: &str) -> Result<Snapshot> {
         let name = name_of("the snapshot's name", name)?;
         Shelf::of(&self.context).catalogue()?.check_free(&name, self.force)?;
-        let mut subject = Subject::open(&self.context, IfAbsent::CreateIfRecorded).await?;
+        let mut session = SnapshotSession::open(&self.context, IfAbsent::CreateIfRecorded).await?;
         let save = async {
-            let mut catalogue = subject.store.catalogue()?;
+            let mut catalogue = session.store.catalogue()?;
             catalogue.check_free(&name, self.force)?;
-            let saved = subject.take(name).await?;
+            let saved = session.take(name).await?;
             catalogue.add(saved.clone());
-            subject.store.publish(&catalogue).map(|()| saved)
+            session.store.publish(&catalogue).map(|()| saved)
         };
         let saved = Box::pin(save).await;
-        let mut notices = subject.close().await;
+        let mut notices = session.close().await;
         let saved = saved?;
         notices.extend(contents::left_out(&saved.record.metadata));
         Ok(Snapshot::new(&saved, notices))
@@ -117,7 +117,7 @@ impl Snapshots {
     pub async fn rollback(&self, name: &str) -> Result<Vec<Notice>> {
         let (name, mut context) = (name_of("the snapshot's name", name)?, self.context.clone());
         let saved = Shelf::of(&context).catalogue()?.named(&name)?.clone();
-        let choices = match Recorder(&context).local_record().await? {
+        let choices = match records::load_local(&context).await? {
             Some(record) => context.drift_check(false).inherit(&record.metadata.choices),
             None => {
                 context.choices =
@@ -126,24 +126,24 @@ impl Snapshots {
             }
         };
         restore::check_settings(&saved, &choices)?;
-        let mut subject = Subject::open(&context, IfAbsent::Create).await?;
+        let mut session = SnapshotSession::open(&context, IfAbsent::Create).await?;
         let roll_back = async {
-            let start = Start {
-                saved: subject.store.catalogue()?.named(&name)?.clone(),
+            let start = Restore {
+                saved: session.store.catalogue()?.named(&name)?.clone(),
                 root_from: None,
-                store: subject.store.clone(),
+                store: session.store.clone(),
                 event: OriginEvent::RolledBack(name.as_str().into()),
                 undo: if self.discard { Undo::Discarded } else { Undo::Saved },
-                choices: subject.attachment.record.metadata.choices.clone(),
-                predecessor: subject.attachment.record.metadata.clone(),
-                engine: subject.engine.clone(),
+                choices: session.attachment.record.metadata.choices.clone(),
+                predecessor: session.attachment.record.metadata.clone(),
+                engine: session.engine.clone(),
             };
             restore::check_settings(&start.saved, &start.choices)?;
-            subject.replace_with(start).await
+            session.replace_with(start).await
         };
         let rolled_back = Box::pin(roll_back).await;
-        let left_out = contents::left_out(&subject.attachment.record.metadata);
-        let notices = subject.close().await;
+        let left_out = contents::left_out(&session.attachment.record.metadata);
+        let notices = session.close().await;
         rolled_back.map(|()| notices.into_iter().chain(left_out).collect())
     }
 
@@ -164,26 +164,26 @@ impl Snapshots {
         let context = &self.context;
         if let Some(name) = snapshot {
             let start =
-                Start::of_fork_from(context, &name_of("the snapshot's name", name)?).await?;
+                Restore::of_fork_from(context, &name_of("the snapshot's name", name)?).await?;
             return Ok(boxed(|| self.fork_all(&start, tasks)).await);
         }
-        let record = Recorder(context).local_record().await?.ok_or_else(|| context.not_found())?;
+        let record = records::load_local(context).await?.ok_or_else(|| context.not_found())?;
         restore::for_fork(&context.choices, &record.metadata.choices, false)?;
         let as_it_is = context.taking(&record.metadata.choices);
-        let mut subject = Subject::open(&as_it_is, IfAbsent::CreateIfRecorded).await?;
+        let mut session = SnapshotSession::open(&as_it_is, IfAbsent::CreateIfRecorded).await?;
         let fork = async {
-            let saved = subject.take(name_of("", "the present")?).await?;
-            let start = Start::of_fork(context, subject.store.clone(), saved).await?;
+            let saved = session.take(name_of("", "the present")?).await?;
+            let start = Restore::of_fork(context, session.store.clone(), saved).await?;
             Ok::<_, Error>(self.fork_all(&start, tasks).await)
         };
         let forks = Box::pin(fork).await;
-        let notices = subject.close().await;
+        let notices = session.close().await;
         let mut forks = forks?;
         forks.iter_mut().for_each(|fork| fork.notices.extend(notices.iter().cloned()));
         Ok(forks)
     }
 
-    async fn fork_all(&self, start: &Start, tasks: Vec<Name>) -> Vec<Fork> {
+    async fn fork_all(&self, start: &Restore, tasks: Vec<Name>) -> Vec<Fork> {
         let one = |task: Name| async move {
             let (name, forked) = (
                 task.as_str().into(),

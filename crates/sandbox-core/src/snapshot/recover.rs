@@ -12,15 +12,17 @@ use sandbox_domain::{Error, ErrorKind, Notice, Result};
 use sandbox_snapshots::{Access, Store};
 use tokio::time::{Instant, sleep};
 
-use super::restore::{Restorer, Start};
+use super::restore::{Restore, Restorer};
 use super::store::Shelf;
 use crate::context::Context;
-use crate::lifecycle::find::{Finder, Scene};
-use crate::lifecycle::remove::{Remover, remove_trial, stop_and_remove};
-use crate::network::rule_store::Keeper;
+use crate::lifecycle::find;
+use crate::lifecycle::remove::{self, remove_trial, stop_and_remove};
+use crate::network::rule_store;
+use crate::runtime::select;
 use crate::stack::boxed;
 use crate::state::lock::TaskLock;
-use crate::state::records::Recorder;
+use crate::state::locked_task::LockedTask;
+use crate::state::records;
 use crate::working_copy::provide::Copier;
 
 /// An engine gives a sandbox's processes 10 s.
@@ -29,19 +31,19 @@ const MAX_STOP: Duration = Duration::from_secs(12);
 pub struct Recovery<'a> {
     pub context: &'a Context,
     pub lock: &'a TaskLock,
-    pub scene: &'a Scene,
+    pub task: &'a LockedTask,
 }
 
 /// Looks at the task once whatever was cut off has been undone. Also gives the news of that.
-pub async fn survey_when_whole(context: &Context) -> Result<(TaskLock, Scene, Vec<Notice>)> {
+pub async fn lock_recovered_task(context: &Context) -> Result<(TaskLock, LockedTask, Vec<Notice>)> {
     let mut notices = Vec::new();
     loop {
-        let (lock, scene) = Finder(context).lock_and_survey().await?;
-        for trial in scene.found.iter().filter(|known| known.is_on_trial()) {
-            remove_trial(&*scene.engine, trial).await?;
+        let (lock, task) = find::lock_task(context).await?;
+        for successor in task.found.iter().filter(|known| known.is_on_trial()) {
+            remove_trial(&*task.engine, successor).await?;
         }
-        match boxed(|| Recovery { context, lock: &lock, scene: &scene }.run()).await? {
-            None => return Ok((lock, scene, notices)),
+        match boxed(|| Recovery { context, lock: &lock, task: &task }.run()).await? {
+            None => return Ok((lock, task, notices)),
             Some(news) => notices.extend(news),
         }
         drop(lock);
@@ -91,8 +93,8 @@ impl Recovery<'_> {
         snapshot: &SavedSnapshot,
         (event, undo): (OriginEvent, Undo),
     ) -> Result<Vec<Notice>> {
-        let Self { context, lock, scene } = *self;
-        let old = scene.found.iter().find(|known| known.is_the_tasks());
+        let Self { context, lock, task } = *self;
+        let old = task.found.iter().find(|known| known.is_the_tasks());
         // No file is changed while the old sandbox runs.
         if let Some(old) = old.filter(|old| old.metadata == replaced.metadata)
             && self.goes_on_running(old).await?
@@ -101,9 +103,9 @@ impl Recovery<'_> {
         }
         if let Some(old) = old {
             // If it is the successor, its guest may still be giving files their names.
-            scene.engine.stop(&old.instance.id).await?;
+            task.engine.stop(&old.instance.id).await?;
         }
-        let mut start = Start {
+        let mut start = Restore {
             store: store.clone(),
             saved: snapshot.clone(),
             root_from: None,
@@ -111,7 +113,7 @@ impl Recovery<'_> {
             undo,
             choices: replaced.metadata.choices.clone(),
             predecessor: replaced.metadata.clone(),
-            engine: Finder(context).recorded_engine(replaced).await?,
+            engine: select::recorded_engine(context, replaced).await?,
         };
         let restore = async {
             let mut notices = Vec::new();
@@ -119,7 +121,7 @@ impl Recovery<'_> {
                 notices.push(start.use_other_root(None)?);
             }
             let restorer = Restorer { context, start: &start };
-            notices.extend(restorer.long_lived(lock, scene, old, &|| Ok(())).await?.1);
+            notices.extend(restorer.long_lived(lock, task, old, &|| Ok(())).await?.1);
             Ok(notices)
         };
         restore
@@ -131,7 +133,7 @@ impl Recovery<'_> {
     async fn goes_on_running(&self, old: &ManagedSandbox) -> Result<bool> {
         let started = Instant::now();
         while started.elapsed() < MAX_STOP {
-            let now = self.scene.engine.inspect(&old.instance.id).await?;
+            let now = self.task.engine.inspect(&old.instance.id).await?;
             if now.is_none_or(|now| now.state != State::Running) {
                 return Ok(false);
             }
@@ -142,11 +144,11 @@ impl Recovery<'_> {
 
     /// Its list of snapshots goes last, since that says that the rest does not count.
     async fn undo_fork(&self) -> Result<()> {
-        let Self { context, lock, scene } = *self;
-        for known in scene.found.iter().filter(|known| !known.metadata.private) {
-            stop_and_remove(&*scene.engine, &known.instance.id).await?;
+        let Self { context, lock, task } = *self;
+        for known in task.found.iter().filter(|known| !known.metadata.private) {
+            stop_and_remove(&*task.engine, &known.instance.id).await?;
         }
-        Remover(context).purge_volumes(lock, &*scene.engine).await?;
+        remove::purge_volumes(context, lock, &*task.engine).await?;
         let dir = task_dir(context.host.state_dir(), &context.identity.name());
         for part in
             DURABLE.map(|(part, _)| dir.join(part)).into_iter().chain([Copier(context).store()])
@@ -156,8 +158,8 @@ impl Recovery<'_> {
                 return Err(Error::new(ErrorKind::PermissionDenied, message, "use {purge}"));
             }
         }
-        Keeper(context).save(lock, &*scene.engine, None).await?;
-        Recorder(context).save_local(lock, None).await?;
-        Recorder(context).forget_state(lock)
+        rule_store::save(context, lock, &*task.engine, None).await?;
+        records::save_local(context, lock, None).await?;
+        records::delete_state(context, lock)
     }
 }

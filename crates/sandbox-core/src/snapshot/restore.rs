@@ -20,21 +20,22 @@ use sandbox_snapshots::{Access, Staged, Store};
 
 use super::store::Shelf;
 use crate::context::Context;
-use crate::guest::blocking::{Errands, blocking};
+use crate::guest::blocking::{BlockingRunner, blocking};
 use crate::guest::connect::{Attachment, WorkingCopy};
-use crate::lifecycle::create::{Made, Maker};
-use crate::lifecycle::find::{Finder, Scene};
-use crate::lifecycle::plan::{Planner, Prepared};
-use crate::lifecycle::replace::Trial;
+use crate::lifecycle::create::{self, NewSandbox};
+use crate::lifecycle::plan::{self, Prepared};
+use crate::lifecycle::replace::Successor;
+use crate::runtime::select;
 use crate::stack::boxed;
 use crate::state::lock::TaskLock;
-use crate::state::notices::News;
-use crate::state::records::Recorder;
+use crate::state::locked_task::LockedTask;
+use crate::state::notices::OpenNotices;
+use crate::state::records;
 use crate::working_copy::provide::{Copier, marker_in};
 
 /// A snapshot, and how the sandbox that starts from it is to be made.
 #[derive(Clone)]
-pub struct Start {
+pub struct Restore {
     pub store: Arc<Store>,
     pub saved: SavedSnapshot,
     /// The id of another snapshot, if the root in `saved` is that one's.
@@ -47,24 +48,23 @@ pub struct Start {
     pub engine: Arc<dyn Engine>,
 }
 
-impl Start {
+impl Restore {
     /// For a fork of the caller's task, which has the task's present settings or else the snapshot's.
     pub async fn of_fork(
         context: &Context,
         store: Arc<Store>,
         saved: SavedSnapshot,
     ) -> Result<Self> {
-        let record =
-            Recorder(context).local_record().await?.unwrap_or_else(|| saved.record.clone());
+        let record = records::load_local(context).await?.unwrap_or_else(|| saved.record.clone());
         let choices =
             restore::for_fork(&context.choices, &record.metadata.choices, context.call.private)?;
         restore::check_settings(&saved, &choices)?;
         let engine =
             match choices.given.runtime.filter(|runtime| *runtime != record.metadata.runtime) {
                 Some(_) => {
-                    Finder(context).engine_for_new(&choices.given, Some(&record.metadata)).await?
+                    select::engine_for_new(context, &choices.given, Some(&record.metadata)).await?
                 }
-                None => Finder(context).recorded_engine(&record).await?,
+                None => select::recorded_engine(context, &record).await?,
             };
         Ok(Self {
             store,
@@ -109,13 +109,13 @@ impl Start {
 
 pub struct Restorer<'a> {
     pub context: &'a Context,
-    pub start: &'a Start,
+    pub start: &'a Restore,
 }
 
 /// Files that are ready in a sandbox, and not yet in their places.
 struct Waiting {
     staged: Staged,
-    _errands: Errands,
+    _runner: BlockingRunner,
 }
 
 impl Waiting {
@@ -126,7 +126,7 @@ impl Waiting {
 }
 
 impl Restorer<'_> {
-    pub async fn private(self) -> Result<(Made, Attachment)> {
+    pub async fn private(self) -> Result<(NewSandbox, Attachment)> {
         let (made, mut attachment) = self.create(self.prepare().await?).await?;
         let store = self.start.store.baseline_of(&self.start.saved.id);
         let copy = || {
@@ -154,56 +154,60 @@ impl Restorer<'_> {
     pub async fn long_lived(
         &self,
         lock: &TaskLock,
-        scene: &Scene,
+        task: &LockedTask,
         old: Option<&ManagedSandbox>,
         no_return: &(dyn Fn() -> Result<()> + Sync),
     ) -> Result<(Attachment, Vec<Notice>)> {
         let (context, prepared) = (self.context, self.prepare().await?);
         let (made, attachment) = match old {
-            Some(old) => boxed(|| self.replace(lock, scene, old, prepared, no_return)).await?,
+            Some(old) => boxed(|| self.replace(lock, task, old, prepared, no_return)).await?,
             None => {
                 no_return()?;
                 // Should we die from here on, this says on which engine to look.
                 let (metadata, endpoint) =
                     (prepared.plan.metadata.clone(), prepared.engine.place().endpoint);
-                Recorder(context)
-                    .save_local(lock, Some(&Record { metadata, endpoint, boot: None }))
-                    .await?;
+                records::save_local(
+                    context,
+                    lock,
+                    Some(&Record { metadata, endpoint, boot: None }),
+                )
+                .await?;
                 boxed(|| self.create(prepared)).await?
             }
         };
         let (store, id, to) =
             (self.start.store.clone(), self.start.saved.id.clone(), Copier(context).store());
         blocking(move || store.give_baseline(&id, &to)).await?;
-        let mut news = News::default();
-        news.add_start(&made.ready);
-        news.record(context, lock, scene, old, &attachment).await?;
+        let mut news = OpenNotices::default();
+        news.add_start(&made.mounts);
+        news.record(context, lock, task, old, &attachment).await?;
         let notices = news.for_caller(context, None, &attachment);
         Ok((attachment, notices))
     }
 
     async fn prepare(&self) -> Result<Prepared> {
-        let Start { saved, event, choices, predecessor, engine, .. } = self.start;
+        let Restore { saved, event, choices, predecessor, engine, .. } = self.start;
         let origin = SnapshotOrigin {
             event: event.clone(),
             root: saved.root.clone(),
             undo: self.start.undo,
         };
-        let prepared = Planner(self.context)
-            .prepare_from(
-                engine.clone(),
-                restore::settings_for(saved, choices),
-                predecessor,
-                origin,
-            )
-            .await?;
+        let prepared = plan::prepare_from_snapshot(
+            self.context,
+            engine.clone(),
+            restore::settings_for(saved, choices),
+            predecessor,
+            origin,
+        )
+        .await?;
         restore::check_plan(saved, &prepared.plan).map(|()| prepared)
     }
 
-    async fn create(&self, prepared: Prepared) -> Result<(Made, Attachment)> {
-        let maker = Maker(self.context);
-        let mut made = boxed(|| maker.create(prepared)).await?.ok_or_else(disturbed)?;
-        let attachment = boxed(|| maker.start(&mut made)).await?.ok_or_else(disturbed)?;
+    async fn create(&self, prepared: Prepared) -> Result<(NewSandbox, Attachment)> {
+        let mut made =
+            boxed(|| create::new_sandbox(self.context, prepared)).await?.ok_or_else(disturbed)?;
+        let attachment =
+            boxed(|| create::first_start(self.context, &mut made)).await?.ok_or_else(disturbed)?;
         if let Err(error) = async { self.stage(&attachment).await?.commit().await }.await {
             let _ = made.engine.stop(&attachment.id).await;
             made.discard().await;
@@ -215,38 +219,38 @@ impl Restorer<'_> {
     async fn replace(
         &self,
         lock: &TaskLock,
-        scene: &Scene,
+        task: &LockedTask,
         old: &ManagedSandbox,
         prepared: Prepared,
         no_return: &(dyn Fn() -> Result<()> + Sync),
-    ) -> Result<(Made, Attachment)> {
+    ) -> Result<(NewSandbox, Attachment)> {
         let overlaps = may_overlap(&prepared.plan, &prepared.engine.traits());
         if !overlaps {
             no_return()?;
         }
-        let trial = boxed(|| Trial::begin(self.context, lock, scene, old, prepared))
+        let successor = boxed(|| Successor::begin(self.context, lock, task, old, prepared))
             .await?
             .ok_or_else(disturbed)?;
-        let waiting = self.stage(trial.attachment()).await;
+        let waiting = self.stage(successor.attachment()).await;
         let waiting = match waiting
             .and_then(|waiting| if overlaps { no_return().map(|()| waiting) } else { Ok(waiting) })
         {
             Ok(waiting) => waiting,
             Err(error) => {
                 // A stop gives its guest time to remove what it had made ready.
-                let _ = self.start.engine.stop(&trial.attachment().id).await;
-                trial.discard().await;
+                let _ = self.start.engine.stop(&successor.attachment().id).await;
+                successor.discard().await;
                 return Err(error);
             }
         };
-        let committed = trial.commit(scene, old).await?.ok_or_else(disturbed)?;
+        let committed = successor.commit(task, old).await?.ok_or_else(disturbed)?;
         waiting.commit().await.map(|()| committed)
     }
 
     async fn stage(&self, attachment: &Attachment) -> Result<Waiting> {
         let (store, saved) = (self.start.store.clone(), self.start.saved.clone());
         let mounted = restore::mounted_trees(&saved, &attachment.record.metadata);
-        let errands = Errands::new(
+        let runner = BlockingRunner::new(
             &attachment.link,
             &self.context.call.progress,
             "putting back the snapshot's files",
@@ -254,11 +258,11 @@ impl Restorer<'_> {
         if saved.root.is_some() {
             let store = store.clone();
             let id = self.start.root_from.as_ref().unwrap_or(&saved.id).clone();
-            errands.run(move |guest| store.restore_root_attributes(&id, guest)).await?;
+            runner.run(move |guest| store.restore_root_attributes(&id, guest)).await?;
         }
         let staged =
-            errands.run(move |guest| store.stage(&saved.id, &saved.trees, &mounted, guest)).await?;
-        Ok(Waiting { staged, _errands: errands })
+            runner.run(move |guest| store.stage(&saved.id, &saved.trees, &mounted, guest)).await?;
+        Ok(Waiting { staged, _runner: runner })
     }
 }
 

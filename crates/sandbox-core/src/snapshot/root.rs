@@ -7,11 +7,11 @@ use sandbox_domain::snapshot::root::RootStorage;
 use sandbox_domain::{Error, Progress, Result};
 use sandbox_protocol::snapshots::RootScan;
 
-use super::save::Subject;
+use super::save::SnapshotSession;
 use super::store::Shelf;
-use crate::guest::blocking::Errands;
+use crate::guest::blocking::BlockingRunner;
 
-impl Subject<'_> {
+impl SnapshotSession<'_> {
     /// The image that will hold the root, and the volumes and the size of the user's own image.
     pub(super) async fn root_to_be(
         &self,
@@ -79,7 +79,7 @@ impl Subject<'_> {
             RootStorage::Flatten => RootScan { since: None, is_overlay: false },
         };
         let (store, id) = (self.store.clone(), id.to_owned());
-        Errands::new(
+        BlockingRunner::new(
             &self.attachment.link,
             &self.context.call.progress,
             "saving the root's attributes",

@@ -11,20 +11,20 @@ use sandbox_domain::{ErrorKind, Notice, Result};
 use sandbox_protocol::VERSION;
 use sandbox_snapshots::{Access, Captured, Store};
 
-use super::restore::{Restorer, Start, disturbed};
+use super::restore::{Restore, Restorer, disturbed};
 use super::store::Shelf;
 use crate::context::Context;
-use crate::guest::blocking::{Errands, blocking, freeze, lost};
+use crate::guest::blocking::{BlockingRunner, blocking, freeze, lost};
 use crate::guest::connect::Attachment;
-use crate::lifecycle::find::Finder;
+use crate::lifecycle::find;
 use crate::lifecycle::open::{IfAbsent, Opening};
 use crate::lifecycle::remove::release_root;
 use crate::stack::boxed;
-use crate::state::records::Recorder;
+use crate::state::records;
 use crate::working_copy::provide::Copier;
 
 /// A task's running sandbox, with the right to change the task's snapshots.
-pub struct Subject<'a> {
+pub struct SnapshotSession<'a> {
     pub(super) context: &'a Context,
     pub attachment: Attachment,
     pub engine: Arc<dyn Engine>,
@@ -34,10 +34,10 @@ pub struct Subject<'a> {
     candidates: Vec<SavedSnapshot>,
 }
 
-impl<'a> Subject<'a> {
+impl<'a> SnapshotSession<'a> {
     /// `context` has no shortcut, since the engine is needed too.
     pub async fn open(context: &'a Context, if_absent: IfAbsent) -> Result<Self> {
-        contents::check_runtime(&Finder(context).engine_of_task().await?.traits())?;
+        contents::check_runtime(&find::engine_of_task(context).await?.traits())?;
         let (attachment, mut notices) = boxed(|| {
             Opening::new(context, None, if_absent)
                 .with_or_without_shell()
@@ -67,7 +67,7 @@ impl<'a> Subject<'a> {
         drop(self.store);
         release_root(self.context, &*self.engine, &self.attachment.record.metadata).await;
         // The caller is being told, so a later one need not be. A loss stays due to each session.
-        Recorder(self.context).amend(|state| state.take_unseen());
+        records::update_state(self.context, |state| state.take_unseen());
         self.notices
     }
 
@@ -81,7 +81,7 @@ impl<'a> Subject<'a> {
     }
 
     /// Replaces the sandbox. Unless `start` says to discard it, the present is kept as `before-rollback`.
-    pub async fn replace_with(&mut self, mut start: Start) -> Result<()> {
+    pub async fn replace_with(&mut self, mut start: Restore) -> Result<()> {
         let context = self.context;
         let is_rollback = matches!(start.event, OriginEvent::RolledBack(_));
         let advise = |error| if is_rollback { restore::suggest_discard(error) } else { error };
@@ -101,9 +101,9 @@ impl<'a> Subject<'a> {
             start.undo = Undo::Unchanged;
         }
 
-        let (lock, scene) = Finder(context).lock_and_survey().await?;
+        let (lock, task) = find::lock_task(context).await?;
         let metadata = &self.attachment.record.metadata;
-        let old = scene
+        let old = task
             .found
             .iter()
             .find(|known| known.metadata == *metadata && self.attachment.link.failure().is_none());
@@ -118,7 +118,7 @@ impl<'a> Subject<'a> {
         });
         let (restorer, store) = (Restorer { context, start: &start }, &self.store);
         let no_return = || store.publish(&catalogue);
-        let restored = boxed(|| restorer.long_lived(&lock, &scene, Some(old), &no_return)).await;
+        let restored = boxed(|| restorer.long_lived(&lock, &task, Some(old), &no_return)).await;
         let (successor, notices) = restored.map_err(|error| {
             let lacks_space = error.kind() == ErrorKind::LimitExceeded;
             if lacks_space && start.undo != Undo::Discarded { advise(error) } else { error }
@@ -174,8 +174,9 @@ impl<'a> Subject<'a> {
 
         let (link, store, of_files) = (&self.attachment.link, self.store.clone(), saved.clone());
         let copy = Copier(context).store();
-        let errands = Errands::new(link, &context.call.progress, "saving the sandbox's files");
-        let files = errands.run(move |guest| {
+        let runner =
+            BlockingRunner::new(link, &context.call.progress, "saving the sandbox's files");
+        let files = runner.run(move |guest| {
             if of_files.record.metadata.copied_dir().is_some() {
                 store.keep_baseline(&of_files.id, &copy)?;
             }

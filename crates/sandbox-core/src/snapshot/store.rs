@@ -14,10 +14,10 @@ use sandbox_snapshots::{Access, Store};
 
 use crate::context::Context;
 use crate::guest::blocking::blocking;
-use crate::lifecycle::find::Finder;
+use crate::runtime::select;
 use crate::state::lock::wait_for;
 
-const PATIENCE: Duration = Duration::from_secs(30 * 60);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
 pub struct Shelf<'a> {
     context: &'a Context,
@@ -56,7 +56,7 @@ impl<'a> Shelf<'a> {
     pub async fn lock(&self, access: Access) -> Result<Arc<Store>> {
         wait_for(
             "the task's snapshots",
-            PATIENCE,
+            LOCK_TIMEOUT,
             || self.try_lock(access),
             || self.suspended_holder(),
         )
@@ -67,7 +67,7 @@ impl<'a> Shelf<'a> {
     pub async fn until_held_too_long(self) -> Error {
         let never = || Ok(None::<Infallible>);
         let Err(error) =
-            wait_for("the frozen sandbox", PATIENCE, never, || self.suspended_holder()).await;
+            wait_for("the frozen sandbox", LOCK_TIMEOUT, never, || self.suspended_holder()).await;
         error
     }
 
@@ -110,7 +110,7 @@ impl<'a> Shelf<'a> {
 
     /// The images of all the owner's snapshots on the engine that `saved` was taken on.
     async fn images_beside(&self, saved: &SavedSnapshot) -> Option<Vec<String>> {
-        let engine = Finder(self.context).recorded_engine(&saved.record).await.ok()?;
+        let engine = select::recorded_engine(self.context, &saved.record).await.ok()?;
         engine.roots()?.saved(&self.context.identity.owner_selector()).await.ok()
     }
 
@@ -118,7 +118,7 @@ impl<'a> Shelf<'a> {
     pub async fn discard_images(&self, dropped: Vec<SavedSnapshot>) {
         for saved in dropped.iter().rev() {
             let Some(root) = &saved.root else { continue };
-            if let Ok(engine) = Finder(self.context).recorded_engine(&saved.record).await
+            if let Ok(engine) = select::recorded_engine(self.context, &saved.record).await
                 && let Some(roots) = engine.roots()
             {
                 let _ = roots.discard(&root.image).await;

@@ -13,7 +13,7 @@ use crate::context::Context;
 /// Longer than any holder's own deadlines. Pulls happen without the lock; only the copy of a very large home can outlast this.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(180);
 /// How many callers go through an engine to one task at once. More would only slow each other past their deadlines.
-const TURNS: u64 = 4;
+const ENGINE_SLOTS: u64 = 4;
 /// For a lock that is held while files are copied or compared.
 const COPY_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 
@@ -44,15 +44,15 @@ impl TaskLock {
 }
 
 /// A place among the few that may call the engine. It is only a courtesy, so an error grants one too.
-pub struct Turn {
+pub struct EngineSlot {
     _held: Option<Lock>,
 }
 
-impl Turn {
+impl EngineSlot {
     /// A caller that has not waited yet tries every place, and after that one at random.
     pub fn try_take(context: &Context, waiting_since: Option<Instant>) -> Option<Self> {
-        let random = u64::from_str_radix(&context.host.token(), 16).unwrap_or(0) % TURNS;
-        let places = if waiting_since.is_some() { random..random + 1 } else { 0..TURNS };
+        let random = u64::from_str_radix(&context.host.token(), 16).unwrap_or(0) % ENGINE_SLOTS;
+        let places = if waiting_since.is_some() { random..random + 1 } else { 0..ENGINE_SLOTS };
         for place in places {
             match context.host.try_lock(&format!("{}.turn-{place}", context.identity.name())) {
                 Ok(None) => {}

@@ -6,14 +6,14 @@ use sandbox_domain::state::task_state::is_loss;
 use sandbox_domain::{Notice, Result};
 
 use super::lock::TaskLock;
-use super::records::Recorder;
+use super::locked_task::LockedTask;
+use super::records;
 use crate::context::Context;
 use crate::guest::connect::Attachment;
-use crate::lifecycle::find::Scene;
-use crate::mounts::binds::Ready;
+use crate::mounts::binds::PreparedMounts;
 
 #[derive(Default)]
-pub struct News {
+pub struct OpenNotices {
     /// Why the sandbox is about to be, or has been, started again or replaced.
     pub cause: RestartCause,
     inspection: Inspection,
@@ -21,7 +21,7 @@ pub struct News {
     recorded: Vec<Notice>,
 }
 
-impl News {
+impl OpenNotices {
     pub fn add(&mut self, notice: Notice) {
         if !self.unrecorded.contains(&notice) {
             self.unrecorded.push(notice);
@@ -33,11 +33,11 @@ impl News {
         self.recorded.push(notice);
     }
 
-    pub fn add_start(&mut self, ready: &Ready) {
+    pub fn add_start(&mut self, mounts: &PreparedMounts) {
         // A directory that an earlier try had to make is there for this one, and was lost all the same.
-        self.inspection.missing.extend(ready.inspection.missing.iter().cloned());
-        self.inspection.present.clone_from(&ready.inspection.present);
-        ready.notices.iter().for_each(|notice| self.add(notice.clone()));
+        self.inspection.missing.extend(mounts.inspection.missing.iter().cloned());
+        self.inspection.present.clone_from(&mounts.inspection.present);
+        mounts.notices.iter().for_each(|notice| self.add(notice.clone()));
     }
 
     /// `old` is the sandbox that was started again or replaced, if this opening did that.
@@ -45,28 +45,27 @@ impl News {
         &mut self,
         context: &Context,
         lock: &TaskLock,
-        scene: &Scene,
+        task: &LockedTask,
         old: Option<&ManagedSandbox>,
         now: &Attachment,
     ) -> Result<()> {
         if let Some(loss) =
-            last_sighting(scene, old).and_then(|earlier| self.loss(context, &earlier, now))
+            last_seen_boot(task, old).and_then(|earlier| self.loss(context, &earlier, now))
         {
             self.add(loss);
         }
         // The state first: dying between the two then tells nothing twice, and leaves nothing untold.
-        let recorder = Recorder(context);
-        if !self.unrecorded.is_empty() || scene.state.seen.as_ref() != Some(&now.seen) {
-            recorder.note(lock, &now.seen, &self.unrecorded)?;
+        if !self.unrecorded.is_empty() || task.state.seen.as_ref() != Some(&now.seen) {
+            records::save_boot(context, lock, &now.seen, &self.unrecorded)?;
         }
         self.recorded.append(&mut self.unrecorded);
         if let Some(engine) = &now.engine
-            && scene.record.as_ref().is_none_or(|record| record.boot != now.record.boot)
+            && task.record.as_ref().is_none_or(|record| record.boot != now.record.boot)
         {
-            recorder.save_on(lock, &**engine, Some(&now.record)).await?;
+            records::save_on_engine(context, lock, &**engine, Some(&now.record)).await?;
         }
-        if scene.local_record.as_ref() != Some(&now.record) {
-            recorder.save_local(lock, Some(&now.record)).await?;
+        if task.local_record.as_ref() != Some(&now.record) {
+            records::save_local(context, lock, Some(&now.record)).await?;
         }
         Ok(())
     }
@@ -98,12 +97,12 @@ impl News {
     }
 }
 
-fn last_sighting(scene: &Scene, old: Option<&ManagedSandbox>) -> Option<SeenBoot> {
-    let is_known = scene.record.is_some() || scene.found.iter().any(ManagedSandbox::is_the_tasks);
+fn last_seen_boot(task: &LockedTask, old: Option<&ManagedSandbox>) -> Option<SeenBoot> {
+    let is_known = task.record.is_some() || task.found.iter().any(ManagedSandbox::is_the_tasks);
     let recorded = || {
-        let record = scene.record.as_ref()?;
+        let record = task.record.as_ref()?;
         Some(SeenBoot::new(&record.metadata, record.boot.as_ref()?, Vec::new()))
     };
     let of_old = || old.map(|old| SeenBoot::new(&old.metadata, "", Vec::new()));
-    scene.state.seen.clone().filter(|_| is_known).or_else(recorded).or_else(of_old)
+    task.state.seen.clone().filter(|_| is_known).or_else(recorded).or_else(of_old)
 }

@@ -16,9 +16,9 @@ use tokio::io::AsyncWrite;
 
 use super::change::Change;
 use super::provide::Copier;
-use crate::guest::blocking::Errands;
+use crate::guest::blocking::BlockingRunner;
 use crate::guest::connect::WorkingCopy;
-use crate::guest::errors::local_failure;
+use crate::guest::errors::host_error;
 use crate::lifecycle::open::IfAbsent;
 use crate::session::sandbox::{Need, Sandbox};
 use crate::snapshot::store::Shelf;
@@ -90,7 +90,7 @@ impl Changes {
         let Found { changes, patch, .. } = self.find(Aim::Patch).await?;
         if let Some(patch) = patch {
             let copied = tokio::io::copy(&mut tokio::fs::File::from_std(patch), &mut out).await;
-            copied.map_err(|error| local_failure("cannot pass on the patch", error))?;
+            copied.map_err(|error| host_error("cannot pass on the patch", error))?;
         }
         Ok(changes)
     }
@@ -114,7 +114,7 @@ impl Changes {
             Some(name) => boxed(|| self.in_a_snapshots_dir(name, aim)).await?,
             None => boxed(|| self.in_the_copy(aim)).await?,
         };
-        self.sandbox.mailbox().add(found.notices.drain(..));
+        self.sandbox.notice_queue().add(found.notices.drain(..));
         Ok(found)
     }
 
@@ -131,7 +131,7 @@ impl Changes {
             None
         };
         let held = (turn, self.sandbox.copying().await);
-        let errands = self.errands(&attachment.link);
+        let runner = self.runner(&attachment.link);
         let work = move |guest: &dyn Guest| {
             let (_held, copier) = (held, Copier(&context));
             let (marker, baseline) = match copy {
@@ -162,7 +162,7 @@ impl Changes {
                 }
             })
         };
-        errands.run(work).await
+        runner.run(work).await
     }
 
     /// The snapshot is read in a private sandbox that starts from it, since its root is an image.
@@ -178,8 +178,8 @@ impl Changes {
         let reader = Sandbox::open(reader, IfAbsent::Create).await?;
         let compare = async {
             let (earlier, later) = (
-                self.errands(&reader.attachment(Need::Guest, MIN_GUEST_VERSION).await?.link),
-                self.errands(&now.link),
+                self.runner(&reader.attachment(Need::Guest, MIN_GUEST_VERSION).await?.link),
+                self.runner(&now.link),
             );
             let before = earlier.guest();
             let work = move |guest: &dyn Guest| {
@@ -200,8 +200,8 @@ impl Changes {
         reader.close().await.and(found)
     }
 
-    fn errands(&self, link: &sandbox_protocol::Link) -> Errands {
-        Errands::new(link, &self.sandbox.context().call.progress, "reading the changes")
+    fn runner(&self, link: &sandbox_protocol::Link) -> BlockingRunner {
+        BlockingRunner::new(link, &self.sandbox.context().call.progress, "reading the changes")
     }
 }
 
@@ -219,7 +219,7 @@ fn describe(baseline: &Baseline, comparison: &Comparison, aim: Aim) -> Result<Fo
         patch: (aim == Aim::Patch)
             .then(write)
             .transpose()
-            .map_err(|error| local_failure("cannot write the patch", error))?,
+            .map_err(|error| host_error("cannot write the patch", error))?,
         notices: comparison.notices.clone(),
     })
 }

@@ -14,10 +14,10 @@ use sandbox_domain::{Error, ErrorKind, Notice, Result};
 use sandbox_protocol::talk::Guest;
 
 use crate::context::Context;
-use crate::guest::blocking::Errands;
+use crate::guest::blocking::BlockingRunner;
 use crate::guest::connect::{Attachment, WorkingCopy};
-use crate::guest::errors::local_failure;
-use crate::mounts::paths::Paths;
+use crate::guest::errors::host_error;
+use crate::mounts::paths;
 use crate::state::lock::lock_for_copy;
 use crate::state::records::unless_disk_is_full;
 
@@ -46,13 +46,13 @@ impl Copier<'_> {
         }
         let turn = if is_stored { Some(self.take_turn().await?) } else { None };
         let context = self.0.clone();
-        let errands = Errands::new(
+        let runner = BlockingRunner::new(
             &attachment.link,
             &self.0.call.progress,
             &format!("copying {}", dir.display()),
         );
         let copy = move |guest: &dyn Guest| {
-            let (_turn, copier, inside) =
+            let (_slot, copier, inside) =
                 (turn, Copier(&context), Inside { guest, dir: WORKSPACE });
             if is_stored {
                 return Ok((
@@ -64,7 +64,7 @@ impl Copier<'_> {
             let notices = copier.copy(&metadata, &mut wanted, &mut baseline, &inside)?;
             Ok((WorkingCopy::Temporary(wanted, Arc::new(Mutex::new(baseline))), notices))
         };
-        errands.run(copy).await
+        runner.run(copy).await
     }
 
     fn bring_up_to_date(
@@ -157,7 +157,7 @@ impl Copier<'_> {
     fn save_marker(&self, marker: &CopyMarker) -> Result<()> {
         let path = self.store().join(marker::MARKER);
         sandbox_fs::replace(&path, &marker.encode(), true)
-            .map_err(|error| local_failure(path.display(), error))
+            .map_err(|error| host_error(path.display(), error))
     }
 
     /// For all that reads or changes the stored baseline. Whoever has it gives up if its guest stalls.
@@ -172,13 +172,13 @@ pub fn marker_in(store: &Path) -> Result<Option<CopyMarker>> {
     match std::fs::read(&path) {
         Ok(bytes) => CopyMarker::decode(&bytes),
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
-        Err(error) => Err(local_failure(path.display(), error)),
+        Err(error) => Err(host_error(path.display(), error)),
     }
 }
 
 impl Ways for Copier<'_> {
     fn resolve(&self, path: &Path) -> Result<PathBuf> {
-        Ok(Paths(self.0).safe(path, PathUse::Mount)?.as_path().into())
+        Ok(paths::vet(self.0, path, PathUse::Mount)?.as_path().into())
     }
 
     fn could_be_written(&self, path: &Path) -> Result<bool> {

@@ -39,7 +39,7 @@ fn context(fake: &Fake, name: &str) -> Context {
         call,
         host: Arc::new(fake.clone()),
         engines: Arc::new(fake.clone()),
-        shortcut: None,
+        relay: None,
         gates: None,
     }
 }

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use sandbox_core::{Call, Context, Gates, Shortcut, Task};
+use sandbox_core::{Call, Context, Gates, Relay, Task};
 use sandbox_domain::mounts::host_paths::{PathKind, PathLookup, PathTrace};
 use sandbox_domain::mounts::layout::ProtectedPaths;
 use sandbox_domain::mounts::volumes::VolumeSource;
@@ -162,9 +162,9 @@ impl Settings {
         });
         let gates =
             self.gates(&host, helper.as_ref(), &caller).filter(|_| self.substitute.is_none());
-        let shortcut = helper.clone().filter(|_| !private && options.relay).map(|helper| {
+        let relay = helper.clone().filter(|_| !private && options.relay).map(|helper| {
             Arc::new(Relays { host: host.clone(), identity: identity.clone(), helper })
-                as Arc<dyn Shortcut>
+                as Arc<dyn Relay>
         });
         let (machine, engines) = self.substitute.clone().unwrap_or_else(|| {
             (
@@ -177,7 +177,7 @@ impl Settings {
             )
         });
         let task =
-            Task::new(Context { identity, choices, call, host: machine, engines, shortcut, gates });
+            Task::new(Context { identity, choices, call, host: machine, engines, relay, gates });
         Ok(Resolved {
             manager: Manager { task, keep_stopped: options.keep_stopped },
             host,

@@ -15,17 +15,18 @@ use sandbox_domain::state::record::ManagedSandbox;
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
 use tokio::time::{Instant, sleep};
 
-use super::find::{Finder, Scene};
-use super::plan::Wanted;
+use super::find;
+use super::plan::ImageToPull;
 use super::remove::remove_trial;
 use crate::context::Context;
 use crate::guest::connect::Attachment;
 use crate::guest::relay_client::through_relay;
 use crate::snapshot::recover::Recovery;
 use crate::stack::boxed;
-use crate::state::lock::{TaskLock, Turn, pause};
-use crate::state::notices::News;
-use crate::state::records::Recorder;
+use crate::state::lock::{EngineSlot, TaskLock, pause};
+use crate::state::locked_task::LockedTask;
+use crate::state::notices::OpenNotices;
+use crate::state::records;
 
 /// Each round but the last ends because someone else changed the sandbox, or it was still changing.
 const ROUNDS: u32 = 30;
@@ -43,7 +44,7 @@ enum Round {
     Again,
     /// Without the lock, and without a turn.
     AgainAfter(Duration),
-    AgainAfterPulling(Arc<dyn Engine>, Wanted),
+    AgainAfterPulling(Arc<dyn Engine>, ImageToPull),
 }
 
 /// One attempt to get a link, which may take several rounds.
@@ -53,7 +54,7 @@ pub struct Opening<'a> {
     last: Option<&'a Attachment>,
     if_absent: IfAbsent,
     /// Whether a running sandbox's mounts are to be checked, and put right.
-    mends_mounts: bool,
+    checks_mounts: bool,
     /// Set once a running sandbox has turned out not to be as recorded.
     keeps_lock: bool,
     needs_shell: bool,
@@ -63,7 +64,7 @@ pub struct Opening<'a> {
     has_started: bool,
     /// When each try to start the old sandbox failed.
     failed_starts: Vec<Instant>,
-    news: News,
+    notices: OpenNotices,
 }
 
 impl<'a> Opening<'a> {
@@ -72,19 +73,19 @@ impl<'a> Opening<'a> {
             context,
             last,
             if_absent,
-            mends_mounts: context.call.recreate && last.is_none(),
+            checks_mounts: context.call.recreate && last.is_none(),
             keeps_lock: false,
             needs_shell: true,
             min_guest_version: 1,
             has_pulled: false,
             has_started: false,
             failed_starts: Vec::new(),
-            news: News::default(),
+            notices: OpenNotices::default(),
         }
     }
 
-    pub fn mending_mounts(self) -> Self {
-        Self { mends_mounts: true, ..self }
+    pub fn checking_mounts(self) -> Self {
+        Self { checks_mounts: true, ..self }
     }
 
     /// For work that runs no command, such as undoing one that deleted the shell.
@@ -106,7 +107,7 @@ impl<'a> Opening<'a> {
         if self.needs_shell {
             attachment.require_shell()?;
         }
-        let mut notices = self.news.for_caller(self.context, self.last, &attachment);
+        let mut notices = self.notices.for_caller(self.context, self.last, &attachment);
         if let Some(processes) = attachment.engine.as_ref().and_then(|engine| engine.processes()) {
             notices.extend(rlimits::notice(
                 &processes.ceilings(&attachment.id),
@@ -122,13 +123,13 @@ impl<'a> Opening<'a> {
             let round = if self.context.call.private {
                 boxed(|| self.private()).await?
             } else {
-                boxed(|| self.in_turn()).await?
+                boxed(|| self.with_engine_slot()).await?
             };
             match round {
                 Round::Done(attachment) => return Ok(*attachment),
                 Round::Again => sleep(Duration::from_millis(40) * number).await,
                 Round::AgainAfter(pause) => sleep(pause).await,
-                Round::AgainAfterPulling(engine, Wanted { image, platform }) => {
+                Round::AgainAfterPulling(engine, ImageToPull { image, platform }) => {
                     if let Some(images) = engine.images() {
                         images
                             .pull(&image, platform.as_ref(), self.context.call.progress.clone())
@@ -154,9 +155,9 @@ impl<'a> Opening<'a> {
     }
 
     /// Waits for a turn at the engine, unless a relay comes up meanwhile.
-    async fn in_turn(&mut self) -> Result<Round> {
+    async fn with_engine_slot(&mut self) -> Result<Round> {
         let context = self.context;
-        let runtime = Recorder(context).local_record().await?.map(|record| record.metadata.runtime);
+        let runtime = records::load_local(context).await?.map(|record| record.metadata.runtime);
         if runtime
             .and_then(|runtime| context.traits_of(runtime))
             .is_some_and(|traits| traits.direct)
@@ -169,7 +170,7 @@ impl<'a> Opening<'a> {
         }
         let mut waiting_since = None;
         loop {
-            if let Some(_turn) = Turn::try_take(context, waiting_since) {
+            if let Some(_slot) = EngineSlot::try_take(context, waiting_since) {
                 return boxed(|| self.long_lived(true)).await;
             }
             sleep(pause(
@@ -177,7 +178,7 @@ impl<'a> Opening<'a> {
                 Duration::from_millis(400),
             ))
             .await;
-            if !self.mends_mounts
+            if !self.checks_mounts
                 && let Some(attachment) = through_relay(context).await
                 && attachment.guest_version >= self.min_guest_version
             {
@@ -186,37 +187,36 @@ impl<'a> Opening<'a> {
         }
     }
 
-    async fn long_lived(&mut self, has_turn: bool) -> Result<Round> {
-        let (lock, scene) = Finder(self.context).lock_and_survey().await?;
-        let (engine, now) = (&scene.engine, self.context.host.now());
-        for trial in
-            scene.found.iter().filter(|known| open::is_abandoned(known, &engine.traits(), now))
+    async fn long_lived(&mut self, has_slot: bool) -> Result<Round> {
+        let (lock, task) = find::lock_task(self.context).await?;
+        let (engine, now) = (&task.engine, self.context.host.now());
+        for successor in
+            task.found.iter().filter(|known| open::is_abandoned(known, &engine.traits(), now))
         {
-            remove_trial(&**engine, trial).await?;
+            remove_trial(&**engine, successor).await?;
         }
-        let recovery = Recovery { context: self.context, lock: &lock, scene: &scene };
+        let recovery = Recovery { context: self.context, lock: &lock, task: &task };
         if let Some(notices) = boxed(|| recovery.run()).await? {
-            notices.into_iter().for_each(|notice| self.news.add_recorded(notice));
+            notices.into_iter().for_each(|notice| self.notices.add_recorded(notice));
             return Ok(Round::Again);
         }
-        match open::next_step(&scene.found) {
+        match open::next_step(&task.found) {
             OpenStep::Wait(_) => Ok(Round::Again),
             // Another caller has made it meanwhile, and many may be waiting with us.
-            OpenStep::Attach(_) if !has_turn => Ok(Round::Again),
+            OpenStep::Attach(_) if !has_slot => Ok(Round::Again),
             OpenStep::Discard(known) if !engine.remove(&known.instance.id, false).await? => {
                 Ok(Round::Again)
             }
-            OpenStep::Discard(_) | OpenStep::Create => boxed(|| self.create(&lock, &scene)).await,
+            OpenStep::Discard(_) | OpenStep::Create => boxed(|| self.create(&lock, &task)).await,
             OpenStep::Attach(known) | OpenStep::Wake(known) => {
                 match self.drift_check().judge(&known.metadata)? {
                     DriftVerdict::Replace(keys) => {
-                        boxed(|| self.replace(&lock, &scene, known, RestartCause::Drift(keys)))
-                            .await
+                        boxed(|| self.replace(&lock, &task, known, RestartCause::Drift(keys))).await
                     }
                     DriftVerdict::Keep if self.drift_check().may_replace => {
-                        boxed(|| self.resume_or_take_new_image(lock, &scene, known)).await
+                        boxed(|| self.resume_or_take_new_image(lock, &task, known)).await
                     }
-                    DriftVerdict::Keep => boxed(|| self.resume(lock, &scene, known)).await,
+                    DriftVerdict::Keep => boxed(|| self.resume(lock, &task, known)).await,
                 }
             }
         }
@@ -226,11 +226,11 @@ impl<'a> Opening<'a> {
     async fn record(
         &mut self,
         lock: &TaskLock,
-        scene: &Scene,
+        task: &LockedTask,
         old: Option<&ManagedSandbox>,
         attachment: Attachment,
     ) -> Result<Round> {
-        self.news.record(self.context, lock, scene, old, &attachment).await?;
+        self.notices.record(self.context, lock, task, old, &attachment).await?;
         Ok(Round::Done(Box::new(attachment)))
     }
 }

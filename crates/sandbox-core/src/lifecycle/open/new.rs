@@ -14,30 +14,32 @@ use sandbox_domain::{Error, Result};
 use super::{IfAbsent, Opening, Round};
 use crate::admin::status::moved_tag;
 use crate::guest::connect::Attachment;
-use crate::lifecycle::create::{Made, Maker};
-use crate::lifecycle::find::{Finder, Scene};
-use crate::lifecycle::plan::{Planner, Preparation, Prepared, Wanted};
-use crate::lifecycle::replace::Trial;
-use crate::lifecycle::start::Arrival;
-use crate::mounts::paths::Paths;
-use crate::network::rule_store::Keeper;
-use crate::snapshot::recover::survey_when_whole;
-use crate::snapshot::restore::{Restorer, Start};
+use crate::lifecycle::create::{self, NewSandbox};
+use crate::lifecycle::find;
+use crate::lifecycle::plan::{self, ImageToPull, Preparation, Prepared};
+use crate::lifecycle::replace::Successor;
+use crate::lifecycle::start::StartOutcome;
+use crate::mounts::paths;
+use crate::network::rule_store;
+use crate::runtime::select;
+use crate::snapshot::recover::lock_recovered_task;
+use crate::snapshot::restore::{Restore, Restorer};
 use crate::snapshot::store::Shelf;
 use crate::stack::boxed;
 use crate::state::lock::TaskLock;
-use crate::state::records::Recorder;
+use crate::state::locked_task::LockedTask;
+use crate::state::records;
 use crate::working_copy::provide::Copier;
 
 impl Opening<'_> {
     pub(super) async fn private(&mut self) -> Result<Round> {
         let (context, previous) = (self.context, self.last.map(|last| &last.record.metadata));
         if let Some(name) = &context.call.from {
-            let start = Start::of_fork_from(context, name).await?;
+            let start = Restore::of_fork_from(context, name).await?;
             let (made, attachment) =
                 boxed(|| Restorer { context, start: &start }.private()).await?;
             self.has_started = true;
-            self.news.add_start(&made.ready);
+            self.notices.add_start(&made.mounts);
             return Ok(Round::Done(Box::new(attachment)));
         }
         // It is about to get the task's durable directories, which must not be half rolled back.
@@ -46,13 +48,18 @@ impl Opening<'_> {
         {
             let mut of_the_task = context.clone();
             of_the_task.call.private = false;
-            let (_, _, notices) = boxed(|| survey_when_whole(&of_the_task)).await?;
-            notices.into_iter().for_each(|notice| self.news.add_recorded(notice));
+            let (_, _, notices) = boxed(|| lock_recovered_task(&of_the_task)).await?;
+            notices.into_iter().for_each(|notice| self.notices.add_recorded(notice));
         }
-        let engine = Finder(context).engine_for_new(&context.choices.given, previous).await?;
-        let prepared = match Planner(context)
-            .prepare(engine.clone(), context.choices.clone(), None, self.has_pulled)
-            .await?
+        let engine = select::engine_for_new(context, &context.choices.given, previous).await?;
+        let prepared = match plan::prepare(
+            context,
+            engine.clone(),
+            context.choices.clone(),
+            None,
+            self.has_pulled,
+        )
+        .await?
         {
             Preparation::Pull(image) => return Ok(Round::AgainAfterPulling(engine, image)),
             Preparation::Ready(prepared) => *prepared,
@@ -61,9 +68,9 @@ impl Opening<'_> {
             return Ok(Round::Again);
         };
         if attachment.record.metadata.effective().persistent {
-            Recorder(context).remember_dirs(&attachment.record).await?;
+            records::save_tombstone_of_private(context, &attachment.record).await?;
         }
-        self.news.add_start(&made.ready);
+        self.notices.add_start(&made.mounts);
         Ok(Round::Done(Box::new(attachment)))
     }
 
@@ -71,86 +78,89 @@ impl Opening<'_> {
     pub(super) async fn resume_or_take_new_image(
         &mut self,
         lock: TaskLock,
-        scene: &Scene,
+        task: &LockedTask,
         old: &ManagedSandbox,
     ) -> Result<Round> {
         // The agreement is then to other rules, and a new image would cost the task its work.
         if old.metadata.works_in_its_root() {
-            let rules = Keeper(self.context).on(&*scene.engine).await?.unwrap_or_default();
+            let rules = rule_store::load(self.context, &*task.engine).await?.unwrap_or_default();
             if !rules.suits(&self.context.call.asked) {
-                return self.resume(lock, scene, old).await;
+                return self.resume(lock, task, old).await;
             }
         }
         let Given { image, platform, .. } = old.metadata.choices.given.clone();
-        if let (Some(image), Some(images)) = (image, scene.engine.images()) {
+        if let (Some(image), Some(images)) = (image, task.engine.images()) {
             // An archive that has changed counts as missing. A tag that is gone is no reason to pull.
             let is_missing = image.is_archive() && images.describe(&image.0).await.is_err();
             if selection::must_pull(self.context.call.pull, is_missing, self.has_pulled) {
-                let wanted = Wanted { image: image.0, platform };
-                return Ok(Round::AgainAfterPulling(scene.engine.clone(), wanted));
+                let wanted = ImageToPull { image: image.0, platform };
+                return Ok(Round::AgainAfterPulling(task.engine.clone(), wanted));
             }
-            if moved_tag(&*scene.engine, &old.instance.id, &old.metadata).await.is_some() {
-                return self.replace(&lock, scene, old, RestartCause::Drift(vec!["image"])).await;
+            if moved_tag(&*task.engine, &old.instance.id, &old.metadata).await.is_some() {
+                return self.replace(&lock, task, old, RestartCause::Drift(vec!["image"])).await;
             }
         }
-        self.resume(lock, scene, old).await
+        self.resume(lock, task, old).await
     }
 
     /// For a sandbox whose mounts keep it from starting.
     pub(super) async fn replace_if_agreed(
         &mut self,
         lock: &TaskLock,
-        scene: &Scene,
+        task: &LockedTask,
         old: &ManagedSandbox,
         refusal: Error,
     ) -> Result<Round> {
         if !self.drift_check().may_replace || refusal.machine_fault().is_some() {
             return Err(refusal);
         }
-        self.replace(lock, scene, old, RestartCause::Remount("a path that it mounted".into())).await
+        self.replace(lock, task, old, RestartCause::Remount("a path that it mounted".into())).await
     }
 
     /// `old` goes only once its successor has answered.
     pub(super) async fn replace(
         &mut self,
         lock: &TaskLock,
-        scene: &Scene,
+        task: &LockedTask,
         old: &ManagedSandbox,
         cause: RestartCause,
     ) -> Result<Round> {
-        Paths(self.context).note_dirs_of(&old.metadata)?;
-        let prepared = match self.prepare(scene, Some(&old.metadata)).await? {
+        paths::note_dirs_of(self.context, &old.metadata)?;
+        let prepared = match self.prepare(task, Some(&old.metadata)).await? {
             Ok(prepared) => prepared,
             Err(round) => return Ok(round),
         };
-        let Some(trial) = boxed(|| Trial::begin(self.context, lock, scene, old, prepared)).await?
+        let Some(successor) =
+            boxed(|| Successor::begin(self.context, lock, task, old, prepared)).await?
         else {
             return Ok(Round::Again);
         };
         if let RestartCause::CannotStart(_) = cause {
             // What kept it from starting may have passed just now.
-            match self.start_again(scene, old).await {
-                Ok(Arrival::Failed(_)) => {}
+            match self.start_again(task, old).await {
+                Ok(StartOutcome::Failed(_)) => {}
                 recovered => {
-                    trial.discard().await;
-                    self.news.cause = RestartCause::Unknown;
-                    let Arrival::Answered(attachment) = recovered? else { return Ok(Round::Again) };
-                    return self.record(lock, scene, Some(old), *attachment).await;
+                    successor.discard().await;
+                    self.notices.cause = RestartCause::Unknown;
+                    let StartOutcome::Answered(attachment) = recovered? else {
+                        return Ok(Round::Again);
+                    };
+                    return self.record(lock, task, Some(old), *attachment).await;
                 }
             }
         }
-        let committed = trial.commit(scene, old).await?;
-        self.news.cause = cause;
+        let committed = successor.commit(task, old).await?;
+        self.notices.cause = cause;
         let Some((made, attachment)) = committed else { return Ok(Round::Again) };
-        self.news.add_start(&made.ready);
+        self.notices.add_start(&made.mounts);
         self.has_started = true;
-        self.record(lock, scene, Some(old), attachment).await
+        self.record(lock, task, Some(old), attachment).await
     }
 
     /// For a task that has no sandbox.
-    pub(super) async fn create(&mut self, lock: &TaskLock, scene: &Scene) -> Result<Round> {
-        let (context, recorder) = (self.context, Recorder(self.context));
-        let recorded = scene.record.as_ref().filter(|record| record.boot.is_some());
+    pub(super) async fn create(&mut self, lock: &TaskLock, task: &LockedTask) -> Result<Round> {
+        let context = self.context;
+        let recorded = task.record.as_ref().filter(|record| record.boot.is_some());
         if recorded.is_none() && self.if_absent == IfAbsent::CreateIfRecorded {
             return Err(context.not_found());
         }
@@ -158,52 +168,50 @@ impl Opening<'_> {
             recorded.or(self.last.map(|last| &last.record)).map(|record| &record.metadata);
         if let Some(gone) = previous {
             self.drift_check().check_successor_of(gone)?;
-            Paths(context).note_dirs_of(gone)?;
+            paths::note_dirs_of(context, gone)?;
         }
-        let prepared = match self.prepare(scene, previous).await? {
+        let prepared = match self.prepare(task, previous).await? {
             Ok(prepared) => prepared,
             Err(round) => return Ok(round),
         };
-        if scene.record.is_none() {
+        if task.record.is_none() {
             // Whoever removed the task did not know of its state.
-            recorder.forget_state(lock)?;
+            records::delete_state(self.context, lock)?;
         }
-        let had_orphan = match scene.engine.processes() {
+        let had_orphan = match task.engine.processes() {
             Some(processes) => processes.make_way(&context.identity.name()).await?,
             None => false,
         };
         if had_orphan && previous.is_none() {
-            self.news.add(losses::state_was_deleted());
+            self.notices.add(losses::state_was_deleted());
         }
-        let Some((made, attachment)) = self.announce_and_create(lock, scene, prepared).await?
-        else {
+        let Some((made, attachment)) = self.announce_and_create(lock, task, prepared).await? else {
             return Ok(Round::Again);
         };
-        self.news.add_start(&made.ready);
+        self.notices.add_start(&made.mounts);
         if previous.is_none()
             && !had_orphan
             && let Some(notice) = losses::adopted(&made.occupied)
         {
-            self.news.add(notice);
+            self.notices.add(notice);
         }
-        self.record(lock, scene, None, Attachment { is_first: previous.is_none(), ..attachment })
+        self.record(lock, task, None, Attachment { is_first: previous.is_none(), ..attachment })
             .await
     }
 
     /// The plan for a sandbox that follows `previous`, or the round's end if its image must be pulled first.
     async fn prepare(
         &self,
-        scene: &Scene,
+        task: &LockedTask,
         previous: Option<&CreationMetadata>,
     ) -> Result<Result<Prepared, Round>> {
         let choices = previous.map_or_else(
             || self.context.choices.clone(),
             |old| self.drift_check().inherit(&old.choices),
         );
-        let engine = self.engine_for(&choices, scene, previous).await?;
+        let engine = self.engine_for(&choices, task, previous).await?;
         Ok(
-            match Planner(self.context)
-                .prepare(engine.clone(), choices, previous, self.has_pulled)
+            match plan::prepare(self.context, engine.clone(), choices, previous, self.has_pulled)
                 .await?
             {
                 Preparation::Ready(prepared) => {
@@ -222,21 +230,21 @@ impl Opening<'_> {
     async fn engine_for(
         &self,
         choices: &Choices,
-        scene: &Scene,
+        task: &LockedTask,
         previous: Option<&CreationMetadata>,
     ) -> Result<Arc<dyn Engine>> {
         let stays = match previous {
             Some(old) => self.drift_check().differences(old).is_empty(),
             None => {
                 let preferred = self.context.candidates(&choices.given, None);
-                scene.local_record.is_none()
-                    && preferred.first() == Some(&scene.engine.place().runtime)
+                task.local_record.is_none()
+                    && preferred.first() == Some(&task.engine.place().runtime)
             }
         };
         if stays {
-            Ok(scene.engine.clone())
+            Ok(task.engine.clone())
         } else {
-            Finder(self.context).engine_for_new(&choices.given, previous).await
+            select::engine_for_new(self.context, &choices.given, previous).await
         }
     }
 
@@ -244,61 +252,65 @@ impl Opening<'_> {
     async fn announce_and_create(
         &mut self,
         lock: &TaskLock,
-        scene: &Scene,
+        task: &LockedTask,
         prepared: Prepared,
-    ) -> Result<Option<(Made, Attachment)>> {
-        let (recorder, engine) = (Recorder(self.context), prepared.engine.clone());
-        let moves = engine.place() != scene.engine.place();
+    ) -> Result<Option<(NewSandbox, Attachment)>> {
+        let engine = prepared.engine.clone();
+        let moves = engine.place() != task.engine.place();
         let announces =
-            moves || scene.local_record.as_ref().is_none_or(|record| record.boot.is_none());
+            moves || task.local_record.as_ref().is_none_or(|record| record.boot.is_none());
         if announces {
             let pending = Record {
                 metadata: prepared.plan.metadata.clone(),
                 endpoint: engine.place().endpoint,
                 boot: None,
             };
-            recorder.save_local(lock, Some(&pending)).await?;
+            records::save_local(self.context, lock, Some(&pending)).await?;
         }
         // A new task's rules come first, so that no other caller finds its sandbox without them.
-        let (keeper, is_new) = (
-            Keeper(self.context),
-            scene.record.as_ref().is_none_or(|record| record.boot.is_none()),
-        );
+        let is_new = task.record.as_ref().is_none_or(|record| record.boot.is_none());
         if is_new {
-            keeper.save(lock, &*engine, None).await?;
-            if let Some(access) = StoredRules::first(&self.context.call.asked, keeper.new_seed()) {
-                keeper.save(lock, &*engine, Some(&access)).await?;
+            rule_store::save(self.context, lock, &*engine, None).await?;
+            if let Some(access) =
+                StoredRules::first(&self.context.call.asked, rule_store::new_seed(self.context))
+            {
+                rule_store::save(self.context, lock, &*engine, Some(&access)).await?;
             }
         }
         let created = boxed(|| self.create_and_start(prepared)).await;
         match &created {
-            Ok(Some(_)) if moves => recorder.save_on(lock, &*scene.engine, None).await?,
+            Ok(Some(_)) if moves => {
+                records::save_on_engine(self.context, lock, &*task.engine, None).await?
+            }
             Err(_)
                 if announces
-                    && Finder(self.context)
-                        .long_lived_on(&*engine)
+                    && find::long_lived(self.context, &*engine)
                         .await
                         .is_ok_and(|found| open::next_step(&found) == OpenStep::Create) =>
             {
                 if is_new {
-                    keeper.save(lock, &*engine, None).await?;
+                    rule_store::save(self.context, lock, &*engine, None).await?;
                 }
-                recorder
-                    .save_local(
-                        lock,
-                        scene.local_record.as_ref().filter(|record| record.boot.is_some()),
-                    )
-                    .await?;
+                records::save_local(
+                    self.context,
+                    lock,
+                    task.local_record.as_ref().filter(|record| record.boot.is_some()),
+                )
+                .await?;
             }
             _ => {}
         }
         created
     }
 
-    async fn create_and_start(&mut self, prepared: Prepared) -> Result<Option<(Made, Attachment)>> {
-        let maker = Maker(self.context);
-        let Some(mut made) = maker.create(prepared).await? else { return Ok(None) };
+    async fn create_and_start(
+        &mut self,
+        prepared: Prepared,
+    ) -> Result<Option<(NewSandbox, Attachment)>> {
+        let Some(mut made) = create::new_sandbox(self.context, prepared).await? else {
+            return Ok(None);
+        };
         self.has_started = true;
-        Ok(maker.start(&mut made).await?.map(|attachment| (made, attachment)))
+        Ok(create::first_start(self.context, &mut made).await?.map(|attachment| (made, attachment)))
     }
 }

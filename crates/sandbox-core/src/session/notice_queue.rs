@@ -7,10 +7,10 @@ use sandbox_domain::Notice;
 use sandbox_domain::state::task_state::{SessionId, TaskState, is_loss};
 
 use crate::context::Context;
-use crate::state::records::Recorder;
+use crate::state::records;
 
 #[derive(Default)]
-pub struct Mailbox {
+pub struct NoticeQueue {
     /// As it was when last read, which tells whether it is worth reading again.
     state: TaskState,
     /// For this handle's caller, whoever else is told.
@@ -21,7 +21,7 @@ pub struct Mailbox {
     owed: Vec<SessionId>,
 }
 
-impl Mailbox {
+impl NoticeQueue {
     pub fn add(&mut self, notices: impl IntoIterator<Item = Notice>) {
         self.own.extend(notices);
     }
@@ -38,7 +38,7 @@ impl Mailbox {
                 .iter()
                 .filter(|notice| is_loss(notice))
                 .for_each(|notice| self.state.post(notice));
-        } else if let Ok(state) = Recorder(context).state() {
+        } else if let Ok(state) = records::load_state(context) {
             self.state = state;
         }
         self.add(notices);
@@ -87,7 +87,8 @@ impl Mailbox {
         context: &Context,
         take: impl Fn(&mut TaskState) -> Vec<Notice>,
     ) -> Vec<Notice> {
-        let stored = if context.call.private { None } else { Recorder(context).amend(&take) };
+        let stored =
+            if context.call.private { None } else { records::update_state(context, &take) };
         let Some((state, notices)) = stored else { return take(&mut self.state) };
         self.state = state;
         notices

@@ -1,0 +1,48 @@
+//! Choosing an engine, and reaching it.
+
+use std::sync::Arc;
+
+use sandbox_domain::Error;
+use sandbox_domain::Result;
+use sandbox_domain::ports::Engine;
+use sandbox_domain::runtime::selection::{is_worth_trying, none_works};
+use sandbox_domain::settings::{Given, Runtime};
+use sandbox_domain::state::record::{CreationMetadata, Record};
+
+use super::timeout::TimedEngine;
+use crate::context::Context;
+
+pub async fn reach(
+    context: &Context,
+    runtime: Runtime,
+    settings: &Given,
+    endpoint: Option<&str>,
+) -> Result<Arc<dyn Engine>> {
+    Ok(Arc::new(TimedEngine(context.engines.reach(runtime, settings, endpoint).await?)))
+}
+
+pub async fn recorded_engine(context: &Context, record: &Record) -> Result<Arc<dyn Engine>> {
+    reach(context, record.metadata.runtime, &record.metadata.choices.given, Some(&record.endpoint))
+        .await
+}
+
+/// The first runtime for a new sandbox that answers.
+pub async fn engine_for_new(
+    context: &Context,
+    settings: &Given,
+    previous: Option<&CreationMetadata>,
+) -> Result<Arc<dyn Engine>> {
+    let mut failures: Vec<Error> = Vec::new();
+    let (known, present) = (context.engines.runtimes(), context.engines.present(settings));
+    for runtime in context.candidates(settings, previous) {
+        let traits = known.iter().find(|traits| traits.runtime == runtime);
+        if traits.is_some_and(|traits| !is_worth_trying(traits, &present, failures.last())) {
+            break;
+        }
+        match reach(context, runtime, settings, None).await {
+            Ok(engine) => return Ok(engine),
+            Err(error) => failures.push(error),
+        }
+    }
+    Err(none_works(failures))
+}
