@@ -18,10 +18,9 @@ use sandbox_domain::settings::{LayoutKind, Network};
 use sandbox_domain::state::record::ManagedSandbox;
 use sandbox_protocol::{BOOT_FORMAT, Boot};
 
-use super::find;
 use super::plan::Prepared;
-use super::seed::Seeder;
 use super::start::{self, StartOutcome};
+use super::{find, seed};
 use crate::context::Context;
 use crate::guest::connect::Attachment;
 use crate::mounts::binds::{self, PreparedMounts};
@@ -43,14 +42,13 @@ pub async fn new_sandbox(context: &Context, prepared: Prepared) -> Result<Option
     let Prepared { engine, mut plan, without_disk_limit, facts, program } = prepared;
     let binds = plan.metadata.binds.clone().unwrap_or_default();
     paths::trust_links(context, facts.host.paths.values())?;
-    let (seeder, mut of_seeding, mut fresh) =
-        (Seeder::on(context, &*engine), Vec::new(), Vec::new());
+    let (mut of_seeding, mut fresh) = (Vec::new(), Vec::new());
     for path in &plan.new_sources {
         context.host.make_empty(path, PathKind::Directory)?;
     }
     paths::note_writable(context, &binds)?;
-    if let (Some(seeder), Some(image)) = (&seeder, &facts.image) {
-        fresh = seeder.fill_durable(&plan, image, &mut of_seeding).await?;
+    if let Some(image) = &facts.image {
+        fresh = seed::fill_durable(context, &*engine, &plan, image, &mut of_seeding).await?;
     }
     let (mut inspection, mut occupied) = inspect_persistent_dirs(context, &*engine, &plan).await?;
     occupied.retain(|target| !fresh.contains(target));
@@ -67,8 +65,8 @@ pub async fn new_sandbox(context: &Context, prepared: Prepared) -> Result<Option
         plan = other;
         created = engine.create(&plan, &files(&plan)).await;
     }
-    if let (Ok(Created::New(id)), Some(seeder)) = (&created, &seeder) {
-        created = seeder.fill_root(&plan, id).await.and(created);
+    if let Ok(Created::New(id)) = &created {
+        created = seed::fill_root(context, &*engine, &plan, id).await.and(created);
     }
     let id = match created {
         Ok(Created::New(id)) => id,

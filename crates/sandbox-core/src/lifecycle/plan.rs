@@ -21,7 +21,7 @@ use sandbox_domain::state::identity::Identity;
 use sandbox_domain::state::record::{CreationMetadata, trial_name};
 use sandbox_domain::{Error, ErrorKind, Result};
 
-use super::seed::Seeder;
+use super::seed;
 use crate::context::Context;
 use crate::mounts::paths;
 use crate::stack::boxed;
@@ -189,13 +189,13 @@ async fn prepare_for(
         return Ok(Preparation::Pull(ImageToPull { image: name.0.clone(), platform }));
     }
     image?;
-    if let (Some(image), Some(seeder)) = (&mut facts.image, Seeder::on(context, &*engine))
+    if let (Some(image), Some(images)) = (&mut facts.image, engine.images())
         && plan.settings.layout == LayoutKind::Workspace
     {
         if let Some(name) = base {
             plan.root = Root::Image { name, pull: Pull::Never };
         }
-        image.contents = seeder.contents(&plan, image).await?;
+        image.contents = seed::contents_of(context, images, &plan, image).await?;
         plan = plan_for(&facts, &runtime)?;
     }
     runtime.enforces.disk = false;

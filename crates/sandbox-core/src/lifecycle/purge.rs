@@ -13,7 +13,7 @@ use super::remove::{self, Removed};
 use crate::context::Context;
 use crate::runtime::select;
 use crate::session::sandbox::Sandbox;
-use crate::snapshot::store::Shelf;
+use crate::snapshot::store;
 use crate::state::records;
 
 /// False if there was nothing to remove.
@@ -38,11 +38,10 @@ async fn purge(context: &Context) -> Result<bool> {
     let dir = task_dir(context.host.state_dir(), &context.identity.name());
     let had_dir = context.host.identify(&dir)?.is_some();
     let made_with = last.as_ref().map_or(&context.choices, |last| &last.metadata.choices);
-    let shelf = Shelf::of(context);
-    let snapshots = shelf.catalogue().unwrap_or_default();
+    let snapshots = store::catalogue(context).unwrap_or_default();
     // Gone first and in one step, so that a purge that is cut off leaves no snapshot without its files.
-    let _ = std::fs::remove_file(shelf.dir.join(sandbox_snapshots::CATALOGUE));
-    shelf.discard_images(snapshots.held().cloned().collect()).await;
+    let _ = std::fs::remove_file(store::dir(context).join(sandbox_snapshots::CATALOGUE));
+    store::discard_images(context, snapshots.held().cloned().collect()).await;
     delete_dir(context, &dir, &made_with.given).await?;
     records::save_tombstone(context, &lock, None).await?;
     let had_history = delete_history(context).await?;

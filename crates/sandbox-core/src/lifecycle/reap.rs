@@ -12,7 +12,7 @@ use serde::Serialize;
 use crate::admin::info::Info;
 use crate::context::Context;
 use crate::runtime::select;
-use crate::snapshot::gc::Tidier;
+use crate::snapshot::gc;
 use crate::state::lock::TaskLock;
 
 /// What a sweep did.
@@ -78,17 +78,20 @@ pub async fn reap(context: &Context, sweep: &ReapPolicy, dry_run: bool) -> Reape
             Err(error) => reaped.failures.push(error.within(&known.instance.name)),
         }
     }
-    let tidier = Tidier { context, sweep, dry_run };
     for (engine, known) in &found {
-        match tidier.abandoned_trial(&**engine, known).await {
+        match gc::remove_if_abandoned(context, sweep, &**engine, known, dry_run).await {
             Ok(taken) => reaped.removed.extend(taken.then(|| Info::new(known, &engine.traits()))),
             Err(error) => reaped.failures.push(error.within(&known.instance.name)),
         }
     }
-    reaped.failures.extend(tidier.stores().await);
+    if !dry_run {
+        reaped.failures.extend(gc::sweep_stores(context, sweep).await);
+    }
     for engine in engines {
         reap_strays(context, &*engine, sweep, dry_run, &mut reaped).await;
-        reaped.failures.extend(tidier.images(&*engine, &mut reaped.images).await.err());
+        reaped
+            .failures
+            .extend(gc::release_images(context, &*engine, dry_run, &mut reaped.images).await.err());
     }
     if !dry_run {
         reaped.failures.extend(sweep_processes(context).await.err());

@@ -15,12 +15,6 @@ use crate::context::Context;
 use crate::mounts::paths;
 use crate::state::lock::lock_for_copy;
 
-pub struct Seeder<'a> {
-    pub context: &'a Context,
-    pub engine: &'a dyn Engine,
-    pub images: &'a dyn Images,
-}
-
 /// A durable directory that is still to be copied.
 struct Draft<'a> {
     mount: &'a Mount,
@@ -28,123 +22,130 @@ struct Draft<'a> {
     dir: PathBuf,
 }
 
-impl<'a> Seeder<'a> {
-    /// `None` for a runtime that cannot look into images.
-    pub fn on(context: &'a Context, engine: &'a dyn Engine) -> Option<Self> {
-        Some(Self { context, engine, images: engine.images()? })
+/// An image never changes, so this is remembered where it can be.
+pub async fn contents_of(
+    context: &Context,
+    images: &dyn Images,
+    plan: &Plan,
+    image: &ImageFacts,
+) -> Result<ImageContents> {
+    let Context { host, call, .. } = context;
+    let file = call.cache_dir.as_ref().map(|dir| dir.join(ImageContents::cache_file(&image.key())));
+    let file = file.and_then(|file| paths::vet(context, &file, PathUse::Mount).ok());
+    let remembered = file.as_ref().and_then(|file| host.read_small(file.as_path()));
+    if let Some(contents) = remembered.and_then(|bytes| ImageContents::decode(&bytes, &image.key()))
+    {
+        return Ok(contents);
     }
-
-    /// An image never changes, so this is remembered where it can be.
-    pub async fn contents(&self, plan: &Plan, image: &ImageFacts) -> Result<ImageContents> {
-        let Context { host, call, .. } = self.context;
-        let file =
-            call.cache_dir.as_ref().map(|dir| dir.join(ImageContents::cache_file(&image.key())));
-        let file = file.and_then(|file| paths::vet(self.context, &file, PathUse::Mount).ok());
-        let remembered = file.as_ref().and_then(|file| host.read_small(file.as_path()));
-        if let Some(contents) =
-            remembered.and_then(|bytes| ImageContents::decode(&bytes, &image.key()))
-        {
-            return Ok(contents);
-        }
-        let contents = self.images.look_into(&source_helper(plan), image).await?;
-        if let Some(file) = file {
-            let _ = host.write_small(&file, &contents.encode(&image.key()));
-        }
-        Ok(contents)
+    let contents = images.look_into(&source_helper(plan), image).await?;
+    if let Some(file) = file {
+        let _ = host.write_small(&file, &contents.encode(&image.key()));
     }
+    Ok(contents)
+}
 
-    /// Makes the durable directories that are new, and gives their targets. Of the others, `notices` is told.
-    pub async fn fill_durable(
-        &self,
-        plan: &Plan,
-        image: &ImageFacts,
-        notices: &mut Vec<Notice>,
-    ) -> Result<Vec<String>> {
-        let (host, task) = (&self.context.host, plan.identity.name());
-        let mut drafts = self.drafts(plan, image).await?;
-        let mut _slot = None;
-        if !drafts.is_empty() {
-            // A private sandbox may have the task's directories too, and takes no other lock.
-            _slot = Some(self.take_turn(&task).await?);
-            drafts = self.drafts(plan, image).await?;
-        }
-        let is_new = |seed: &Seed| drafts.iter().any(|draft| draft.mount.target == seed.to);
-        let is_durable = |seed: &&Seed| plan.mount_at(seed.to).is_some();
-        let (seeds, passed_over): (Vec<_>, Vec<_>) =
-            plan.seeds.iter().filter(is_durable).cloned().partition(is_new);
-        notices.extend(passed_over.iter().filter_map(image_contents::not_copied_again));
-        if seeds.is_empty() {
-            return Ok(Vec::new());
-        }
-        let mut mounts = Vec::new();
-        for Draft { mount, dir } in &drafts {
-            host.make_durable_dir(dir)?;
-            let source = match &mount.source {
-                MountSource::DurableDirectory(_) => MountSource::DurableDirectory(dir.clone()),
-                volume => volume.clone(),
-            };
-            mounts.push(Mount { target: filled_at(&mount.target), source, ..(*mount).clone() });
-        }
-        // Under these names, the next try clears away the boxes of one that was killed.
-        let copying = ImageCopy {
-            seeds: &seeds,
-            source: plan.helper(format!("{task}-from"), Vec::new()),
-            destination: CopyDestination::Durable(Box::new(
-                plan.helper(format!("{task}-to"), mounts),
-            )),
+/// Makes the durable directories that are new, and gives their targets. Of the others, `notices` is told.
+pub async fn fill_durable(
+    context: &Context,
+    engine: &dyn Engine,
+    plan: &Plan,
+    image: &ImageFacts,
+    notices: &mut Vec<Notice>,
+) -> Result<Vec<String>> {
+    let Some(images) = engine.images() else { return Ok(Vec::new()) };
+    let (host, task) = (&context.host, plan.identity.name());
+    let mut drafts = pending_drafts(context, engine, plan, image).await?;
+    let mut _slot = None;
+    if !drafts.is_empty() {
+        // A private sandbox may have the task's directories too, and takes no other lock.
+        _slot = Some(lock_dirs(context, &task).await?);
+        drafts = pending_drafts(context, engine, plan, image).await?;
+    }
+    let is_new = |seed: &Seed| drafts.iter().any(|draft| draft.mount.target == seed.to);
+    let is_durable = |seed: &&Seed| plan.mount_at(seed.to).is_some();
+    let (seeds, passed_over): (Vec<_>, Vec<_>) =
+        plan.seeds.iter().filter(is_durable).cloned().partition(is_new);
+    notices.extend(passed_over.iter().filter_map(image_contents::not_copied_again));
+    if seeds.is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut mounts = Vec::new();
+    for Draft { mount, dir } in &drafts {
+        host.make_durable_dir(dir)?;
+        let source = match &mount.source {
+            MountSource::DurableDirectory(_) => MountSource::DurableDirectory(dir.clone()),
+            volume => volume.clone(),
         };
-        self.images.copy(&copying, self.context.call.progress.clone()).await?;
-        for Draft { mount, dir } in &drafts {
-            match &mount.source {
-                MountSource::DurableDirectory(place) => host.rename_dir(dir, place)?,
-                _ => drop(host.delete_dir(dir).await?),
+        mounts.push(Mount { target: filled_at(&mount.target), source, ..(*mount).clone() });
+    }
+    // Under these names, the next try clears away the boxes of one that was killed.
+    let copying = ImageCopy {
+        seeds: &seeds,
+        source: plan.helper(format!("{task}-from"), Vec::new()),
+        destination: CopyDestination::Durable(Box::new(plan.helper(format!("{task}-to"), mounts))),
+    };
+    images.copy(&copying, context.call.progress.clone()).await?;
+    for Draft { mount, dir } in &drafts {
+        match &mount.source {
+            MountSource::DurableDirectory(place) => host.rename_dir(dir, place)?,
+            _ => drop(host.delete_dir(dir).await?),
+        }
+    }
+    Ok(drafts.iter().map(|draft| draft.mount.target.clone()).collect())
+}
+
+/// For the sandbox `id`, which has not started yet.
+pub async fn fill_root(
+    context: &Context,
+    engine: &dyn Engine,
+    plan: &Plan,
+    id: &str,
+) -> Result<()> {
+    let Some(images) = engine.images() else { return Ok(()) };
+    let seeds: Vec<Seed> =
+        plan.seeds.iter().filter(|seed| plan.uncovered.contains(&seed.to)).cloned().collect();
+    if seeds.is_empty() {
+        return Ok(());
+    }
+    let destination = CopyDestination::Root(id, &plan.mounts);
+    let copying = ImageCopy { seeds: &seeds, source: source_helper(plan), destination };
+    images.copy(&copying, context.call.progress.clone()).await
+}
+
+async fn pending_drafts<'p>(
+    context: &Context,
+    engine: &dyn Engine,
+    plan: &'p Plan,
+    image: &ImageFacts,
+) -> Result<Vec<Draft<'p>>> {
+    let host = &context.host;
+    let mut drafts = Vec::new();
+    for (part, target) in DURABLE {
+        let is_seeded = plan.seeds.iter().any(|seed| seed.to == target);
+        let Some(mount) = plan.mount_at(target).filter(|_| is_seeded) else { continue };
+        let own = task_dir(host.state_dir(), &plan.identity.name());
+        let (dir, is_due) = match (&mount.source, engine.volumes()) {
+            (MountSource::DurableDirectory(place), _) => (
+                own.join(image_contents::draft_name(part, &image.key())),
+                host.identify(place)?.is_none(),
+            ),
+            (volume, Some(volumes)) => {
+                let sign = own.join(format!("{part}.unfinished"));
+                let is_due = host.identify(&sign)?.is_some() || !volumes.exists(volume).await?;
+                (sign, is_due)
             }
+            (_, None) => continue,
+        };
+        if is_due {
+            drafts.push(Draft { mount, dir });
         }
-        Ok(drafts.iter().map(|draft| draft.mount.target.clone()).collect())
     }
+    Ok(drafts)
+}
 
-    /// For the sandbox `id`, which has not started yet.
-    pub async fn fill_root(&self, plan: &Plan, id: &str) -> Result<()> {
-        let seeds: Vec<Seed> =
-            plan.seeds.iter().filter(|seed| plan.uncovered.contains(&seed.to)).cloned().collect();
-        if seeds.is_empty() {
-            return Ok(());
-        }
-        let destination = CopyDestination::Root(id, &plan.mounts);
-        let copying = ImageCopy { seeds: &seeds, source: source_helper(plan), destination };
-        self.images.copy(&copying, self.context.call.progress.clone()).await
-    }
-
-    async fn drafts<'p>(&self, plan: &'p Plan, image: &ImageFacts) -> Result<Vec<Draft<'p>>> {
-        let host = &self.context.host;
-        let mut drafts = Vec::new();
-        for (part, target) in DURABLE {
-            let is_seeded = plan.seeds.iter().any(|seed| seed.to == target);
-            let Some(mount) = plan.mount_at(target).filter(|_| is_seeded) else { continue };
-            let own = task_dir(host.state_dir(), &plan.identity.name());
-            let (dir, is_due) = match (&mount.source, self.engine.volumes()) {
-                (MountSource::DurableDirectory(place), _) => (
-                    own.join(image_contents::draft_name(part, &image.key())),
-                    host.identify(place)?.is_none(),
-                ),
-                (volume, Some(volumes)) => {
-                    let sign = own.join(format!("{part}.unfinished"));
-                    let is_due = host.identify(&sign)?.is_some() || !volumes.exists(volume).await?;
-                    (sign, is_due)
-                }
-                (_, None) => continue,
-            };
-            if is_due {
-                drafts.push(Draft { mount, dir });
-            }
-        }
-        Ok(drafts)
-    }
-
-    /// Whoever has it gives up if its copy stalls.
-    async fn take_turn(&self, task: &str) -> Result<Lock> {
-        lock_for_copy(self.context, &format!("{task}.copy"), "the task's durable directories").await
-    }
+/// Whoever has it gives up if its copy stalls.
+async fn lock_dirs(context: &Context, task: &str) -> Result<Lock> {
+    lock_for_copy(context, &format!("{task}.copy"), "the task's durable directories").await
 }
 
 /// A box to read the image from, with a name that no other caller has.

@@ -16,7 +16,7 @@ use super::sandbox::{Need, Sandbox};
 use crate::guest::connect::{Attachment, pid_limit};
 use crate::guest::errors::guest_error;
 use crate::runtime::select;
-use crate::snapshot::store::Shelf;
+use crate::snapshot::store;
 use crate::stack::boxed;
 
 /// How long a guest that lives may leave an operation without any progress.
@@ -67,7 +67,7 @@ impl Sandbox {
             }
             tokio::select! {
                 () = attachment.await_thaw() => {}
-                error = Shelf::of(self.context()).until_held_too_long() => return Err(error),
+                error = store::until_held_too_long(self.context(), ) => return Err(error),
             }
         }
     }

@@ -8,9 +8,9 @@ use sandbox_domain::state::identity::{Identity, Name};
 use sandbox_domain::{Error, Notice, Result};
 
 use super::recover::lock_recovered_task;
-use super::restore::{Restore, Restorer};
+use super::restore::Restore;
 use super::save::SnapshotSession;
-use super::store::Shelf;
+use super::store;
 use crate::context::Context;
 use crate::lifecycle::open::IfAbsent;
 use crate::network::{gate, rule_store};
@@ -65,7 +65,7 @@ async fn exists(context: &Context, task: &LockedTask) -> Result<bool> {
         || task.record.is_some()
         || task.found.iter().any(|known| !known.metadata.private)
         || records::load_tombstone(context).await?.is_some()
-        || !Shelf::of(context).catalogue()?.snapshots.is_empty())
+        || !store::catalogue(context)?.snapshots.is_empty())
 }
 
 async fn make(
@@ -75,22 +75,20 @@ async fn make(
     lock: TaskLock,
     task: &LockedTask,
 ) -> Result<Vec<Notice>> {
-    let shelf = Shelf::of(context);
-    let store = shelf.lock(sandbox_snapshots::Access::Change).await?;
+    let store = store::lock(context, sandbox_snapshots::Access::Change).await?;
     let unfinished = Catalogue {
         unfinished: Some(PendingChange::Fork(context.identity.clone())),
         ..Catalogue::default()
     };
     let make = async {
         records::delete_state(context, &lock)?;
-        let (_, notices) = Restorer { context, start }
-            .long_lived(&lock, task, None, &|| store.publish(&unfinished))
-            .await?;
+        let (_, notices) =
+            start.run(context, &lock, task, None, &|| store.publish(&unfinished)).await?;
         rule_store::save(context, &lock, &*start.engine, access.as_ref()).await?;
         store.publish(&Catalogue::default()).map(|()| notices)
     };
     let made = Box::pin(make).await;
-    shelf.sweep(&store, None).await;
+    store::sweep(context, &store, None).await;
     drop((store, lock));
     if made.is_ok() {
         records::update_state(context, |state| state.take_unseen());

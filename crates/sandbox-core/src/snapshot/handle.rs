@@ -10,11 +10,10 @@ use sandbox_domain::state::identity::Name;
 use sandbox_domain::{Error, Notice, Result};
 use sandbox_snapshots::Access;
 
-use super::fork;
 use super::restore::Restore;
 use super::results::{Fork, Snapshot};
 use super::save::SnapshotSession;
-use super::store::Shelf;
+use super::{fork, store};
 use crate::context::Context;
 use crate::lifecycle::open::IfAbsent;
 use crate::stack::boxed;
@@ -64,9 +63,8 @@ impl Snapshots {
 
     /// The oldest first.
     pub async fn list(&self) -> Result<Vec<Snapshot>> {
-        let snapshots = Shelf::of(&self.context).catalogue()?.snapshots;
-        let without_root =
-            boxed(|| Shelf::of(&self.context).without_their_images(&snapshots)).await;
+        let snapshots = store::catalogue(&self.context)?.snapshots;
+        let without_root = boxed(|| store::without_their_images(&self.context, &snapshots)).await;
         let describe = |saved: &SavedSnapshot| {
             let is_gone = without_root.contains(&saved.id);
             let problem = is_gone.then(|| Notice::skipped(restore::root_is_gone(saved)));
@@ -81,7 +79,7 @@ impl Snapshots {
     /// Saves the task's sandbox as it is now, waking it if need be. Its processes stand still meanwhile.
     pub async fn save(&self, name: &str) -> Result<Snapshot> {
         let name = name_of("the snapshot's name", name)?;
-        Shelf::of(&self.context).catalogue()?.check_free(&name, self.force)?;
+        store::catalogue(&self.context)?.check_free(&name, self.force)?;
         let mut session = SnapshotSession::open(&self.context, IfAbsent::CreateIfRecorded).await?;
         let save = async {
             let mut catalogue = session.store.catalogue()?;
@@ -99,14 +97,14 @@ impl Snapshots {
 
     /// Deletes a snapshot. Sandboxes that started from it go on.
     pub async fn remove(&self, name: &str) -> Result<()> {
-        let (name, shelf) = (name_of("the snapshot's name", name)?, Shelf::of(&self.context));
-        shelf.catalogue()?.named(&name)?;
-        let store = shelf.lock(Access::Change).await?;
+        let (name, context) = (name_of("the snapshot's name", name)?, &self.context);
+        store::catalogue(context)?.named(&name)?;
+        let store = store::lock(context, Access::Change).await?;
         let mut catalogue = store.catalogue()?;
         let dropped = catalogue.named(&name).cloned();
         catalogue.remove(&name);
         let removed = dropped.clone().and_then(|_| store.publish(&catalogue));
-        shelf.sweep(&store, dropped.ok()).await;
+        store::sweep(context, &store, dropped.ok()).await;
         removed
     }
 
@@ -116,7 +114,7 @@ impl Snapshots {
     /// The task keeps its settings, and its mounts are not touched. Open handles go on, with a notice.
     pub async fn rollback(&self, name: &str) -> Result<Vec<Notice>> {
         let (name, mut context) = (name_of("the snapshot's name", name)?, self.context.clone());
-        let saved = Shelf::of(&context).catalogue()?.named(&name)?.clone();
+        let saved = store::catalogue(&context)?.named(&name)?.clone();
         let choices = match records::load_local(&context).await? {
             Some(record) => context.drift_check(false).inherit(&record.metadata.choices),
             None => {

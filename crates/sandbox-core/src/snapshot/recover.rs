@@ -12,8 +12,8 @@ use sandbox_domain::{Error, ErrorKind, Notice, Result};
 use sandbox_snapshots::{Access, Store};
 use tokio::time::{Instant, sleep};
 
-use super::restore::{Restore, Restorer};
-use super::store::Shelf;
+use super::restore::Restore;
+use super::store;
 use crate::context::Context;
 use crate::lifecycle::find;
 use crate::lifecycle::remove::{self, remove_trial, stop_and_remove};
@@ -28,12 +28,6 @@ use crate::working_copy::provide::Copier;
 /// An engine gives a sandbox's processes 10 s.
 const MAX_STOP: Duration = Duration::from_secs(12);
 
-pub struct Recovery<'a> {
-    pub context: &'a Context,
-    pub lock: &'a TaskLock,
-    pub task: &'a LockedTask,
-}
-
 /// Looks at the task once whatever was cut off has been undone. Also gives the news of that.
 pub async fn lock_recovered_task(context: &Context) -> Result<(TaskLock, LockedTask, Vec<Notice>)> {
     let mut notices = Vec::new();
@@ -42,7 +36,7 @@ pub async fn lock_recovered_task(context: &Context) -> Result<(TaskLock, LockedT
         for successor in task.found.iter().filter(|known| known.is_on_trial()) {
             remove_trial(&*task.engine, successor).await?;
         }
-        match boxed(|| Recovery { context, lock: &lock, task: &task }.run()).await? {
+        match boxed(|| recover(context, &lock, &task)).await? {
             None => return Ok((lock, task, notices)),
             Some(news) => notices.extend(news),
         }
@@ -51,115 +45,116 @@ pub async fn lock_recovered_task(context: &Context) -> Result<(TaskLock, LockedT
     }
 }
 
-impl Recovery<'_> {
-    /// `None` if nothing was unfinished. Otherwise the task must be looked at again, and this is the news.
-    pub async fn run(self) -> Result<Option<Vec<Notice>>> {
-        let shelf = Shelf::of(self.context);
-        match shelf.catalogue() {
-            Ok(catalogue) if catalogue.unfinished.is_some() => {}
-            Err(error) if error.machine_fault().is_some() => return Err(error),
-            // A damaged list of snapshots must not keep the user out of the sandbox.
-            _ => return Ok(None),
-        }
-        let Some(store) = shelf.try_lock(Access::Change)? else { return Ok(Some(Vec::new())) };
-        let mut catalogue = store.catalogue()?;
-        let (mut notices, mut dropped) = (Vec::new(), None);
-        match catalogue.unfinished.take() {
-            Some(PendingChange::Fork(_)) => {
-                self.undo_fork().await?;
-                notices.push(origin::fork_undone());
-            }
-            Some(PendingChange::Replacement(before)) => {
-                let how = (OriginEvent::Recovered, Undo::Saved);
-                notices = boxed(|| self.restore(&store, &before.record, &before, how)).await?;
-                dropped = Some(*before);
-            }
-            Some(PendingChange::Discard { replaced, snapshot }) => {
-                let how = (OriginEvent::RolledBack(snapshot.name.as_str().into()), Undo::Discarded);
-                notices = boxed(|| self.restore(&store, &replaced, &snapshot, how)).await?;
-            }
-            None => {}
-        }
-        store.publish(&catalogue)?;
-        shelf.sweep(&store, dropped).await;
-        Ok(Some(notices))
+/// `None` if nothing was unfinished. Otherwise the task must be looked at again, and this is the news.
+pub async fn recover(
+    context: &Context,
+    lock: &TaskLock,
+    task: &LockedTask,
+) -> Result<Option<Vec<Notice>>> {
+    match store::catalogue(context) {
+        Ok(catalogue) if catalogue.unfinished.is_some() => {}
+        Err(error) if error.machine_fault().is_some() => return Err(error),
+        // A damaged list of snapshots must not keep the user out of the sandbox.
+        _ => return Ok(None),
     }
+    let Some(store) = store::try_lock(context, &store::dir(context), Access::Change)? else {
+        return Ok(Some(Vec::new()));
+    };
+    let mut catalogue = store.catalogue()?;
+    let (mut notices, mut dropped) = (Vec::new(), None);
+    match catalogue.unfinished.take() {
+        Some(PendingChange::Fork(_)) => {
+            undo_fork(context, lock, task).await?;
+            notices.push(origin::fork_undone());
+        }
+        Some(PendingChange::Replacement(before)) => {
+            let how = (OriginEvent::Recovered, Undo::Saved);
+            notices = boxed(|| put_back(context, lock, task, &store, &before.record, &before, how))
+                .await?;
+            dropped = Some(*before);
+        }
+        Some(PendingChange::Discard { replaced, snapshot }) => {
+            let how = (OriginEvent::RolledBack(snapshot.name.as_str().into()), Undo::Discarded);
+            notices =
+                boxed(|| put_back(context, lock, task, &store, &replaced, &snapshot, how)).await?;
+        }
+        None => {}
+    }
+    store.publish(&catalogue)?;
+    store::sweep(context, &store, dropped).await;
+    Ok(Some(notices))
+}
 
-    /// Gives the task `snapshot`, unless the sandbox that was being `replaced` still runs.
-    async fn restore(
-        &self,
-        store: &Arc<Store>,
-        replaced: &Record,
-        snapshot: &SavedSnapshot,
-        (event, undo): (OriginEvent, Undo),
-    ) -> Result<Vec<Notice>> {
-        let Self { context, lock, task } = *self;
-        let old = task.found.iter().find(|known| known.is_the_tasks());
-        // No file is changed while the old sandbox runs.
-        if let Some(old) = old.filter(|old| old.metadata == replaced.metadata)
-            && self.goes_on_running(old).await?
-        {
-            return Ok(Vec::new());
-        }
-        if let Some(old) = old {
-            // If it is the successor, its guest may still be giving files their names.
-            task.engine.stop(&old.instance.id).await?;
-        }
-        let mut start = Restore {
-            store: store.clone(),
-            saved: snapshot.clone(),
-            root_from: None,
-            event,
-            undo,
-            choices: replaced.metadata.choices.clone(),
-            predecessor: replaced.metadata.clone(),
-            engine: select::recorded_engine(context, replaced).await?,
-        };
-        let restore = async {
-            let mut notices = Vec::new();
-            if start.has_lost_its_root().await? {
-                notices.push(start.use_other_root(None)?);
-            }
-            let restorer = Restorer { context, start: &start };
-            notices.extend(restorer.long_lived(lock, task, old, &|| Ok(())).await?.1);
-            Ok(notices)
-        };
-        restore
-            .await
-            .map_err(|error: Error| error.within("cannot repair a rollback that was cut off"))
+/// Gives the task `snapshot`, unless the sandbox that was being `replaced` still runs.
+async fn put_back(
+    context: &Context,
+    lock: &TaskLock,
+    task: &LockedTask,
+    store: &Arc<Store>,
+    replaced: &Record,
+    snapshot: &SavedSnapshot,
+    (event, undo): (OriginEvent, Undo),
+) -> Result<Vec<Notice>> {
+    let old = task.found.iter().find(|known| known.is_the_tasks());
+    // No file is changed while the old sandbox runs.
+    if let Some(old) = old.filter(|old| old.metadata == replaced.metadata)
+        && goes_on_running(task, old).await?
+    {
+        return Ok(Vec::new());
     }
+    if let Some(old) = old {
+        // If it is the successor, its guest may still be giving files their names.
+        task.engine.stop(&old.instance.id).await?;
+    }
+    let mut start = Restore {
+        store: store.clone(),
+        saved: snapshot.clone(),
+        root_from: None,
+        event,
+        undo,
+        choices: replaced.metadata.choices.clone(),
+        predecessor: replaced.metadata.clone(),
+        engine: select::recorded_engine(context, replaced).await?,
+    };
+    let restore = async {
+        let mut notices = Vec::new();
+        if start.has_lost_its_root().await? {
+            notices.push(start.use_other_root(None)?);
+        }
+        notices.extend(start.run(context, lock, task, old, &|| Ok(())).await?.1);
+        Ok(notices)
+    };
+    restore.await.map_err(|error: Error| error.within("cannot repair a rollback that was cut off"))
+}
 
-    /// An engine carries out a stop also if whoever asked for it has died.
-    async fn goes_on_running(&self, old: &ManagedSandbox) -> Result<bool> {
-        let started = Instant::now();
-        while started.elapsed() < MAX_STOP {
-            let now = self.task.engine.inspect(&old.instance.id).await?;
-            if now.is_none_or(|now| now.state != State::Running) {
-                return Ok(false);
-            }
-            sleep(Duration::from_millis(100)).await;
+/// An engine carries out a stop also if whoever asked for it has died.
+async fn goes_on_running(task: &LockedTask, old: &ManagedSandbox) -> Result<bool> {
+    let started = Instant::now();
+    while started.elapsed() < MAX_STOP {
+        let now = task.engine.inspect(&old.instance.id).await?;
+        if now.is_none_or(|now| now.state != State::Running) {
+            return Ok(false);
         }
-        Ok(true)
+        sleep(Duration::from_millis(100)).await;
     }
+    Ok(true)
+}
 
-    /// Its list of snapshots goes last, since that says that the rest does not count.
-    async fn undo_fork(&self) -> Result<()> {
-        let Self { context, lock, task } = *self;
-        for known in task.found.iter().filter(|known| !known.metadata.private) {
-            stop_and_remove(&*task.engine, &known.instance.id).await?;
-        }
-        remove::purge_volumes(context, lock, &*task.engine).await?;
-        let dir = task_dir(context.host.state_dir(), &context.identity.name());
-        for part in
-            DURABLE.map(|(part, _)| dir.join(part)).into_iter().chain([Copier(context).store()])
-        {
-            if !context.host.delete_dir(&part).await? {
-                let message = "a fork into this task was cut off, and left files of another user";
-                return Err(Error::new(ErrorKind::PermissionDenied, message, "use {purge}"));
-            }
-        }
-        rule_store::save(context, lock, &*task.engine, None).await?;
-        records::save_local(context, lock, None).await?;
-        records::delete_state(context, lock)
+/// Its list of snapshots goes last, since that says that the rest does not count.
+async fn undo_fork(context: &Context, lock: &TaskLock, task: &LockedTask) -> Result<()> {
+    for known in task.found.iter().filter(|known| !known.metadata.private) {
+        stop_and_remove(&*task.engine, &known.instance.id).await?;
     }
+    remove::purge_volumes(context, lock, &*task.engine).await?;
+    let dir = task_dir(context.host.state_dir(), &context.identity.name());
+    for part in DURABLE.map(|(part, _)| dir.join(part)).into_iter().chain([Copier(context).store()])
+    {
+        if !context.host.delete_dir(&part).await? {
+            let message = "a fork into this task was cut off, and left files of another user";
+            return Err(Error::new(ErrorKind::PermissionDenied, message, "use {purge}"));
+        }
+    }
+    rule_store::save(context, lock, &*task.engine, None).await?;
+    records::save_local(context, lock, None).await?;
+    records::delete_state(context, lock)
 }

@@ -18,7 +18,7 @@ use sandbox_domain::working_copy::marker::CopyMarker;
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
 use sandbox_snapshots::{Access, Staged, Store};
 
-use super::store::Shelf;
+use super::store;
 use crate::context::Context;
 use crate::guest::blocking::{BlockingRunner, blocking};
 use crate::guest::connect::{Attachment, WorkingCopy};
@@ -99,17 +99,11 @@ impl Restore {
 
     /// As `of_fork`, from the snapshot of this name.
     pub async fn of_fork_from(context: &Context, name: &Name) -> Result<Self> {
-        let shelf = Shelf::of(context);
-        shelf.catalogue()?.named(name)?;
-        let store = shelf.lock(Access::Read).await?;
+        store::catalogue(context)?.named(name)?;
+        let store = store::lock(context, Access::Read).await?;
         let saved = store.catalogue()?.named(name)?.clone();
         Self::of_fork(context, store, saved).await
     }
-}
-
-pub struct Restorer<'a> {
-    pub context: &'a Context,
-    pub start: &'a Restore,
 }
 
 /// Files that are ready in a sandbox, and not yet in their places.
@@ -125,14 +119,14 @@ impl Waiting {
     }
 }
 
-impl Restorer<'_> {
-    pub async fn private(self) -> Result<(NewSandbox, Attachment)> {
-        let (made, mut attachment) = self.create(self.prepare().await?).await?;
-        let store = self.start.store.baseline_of(&self.start.saved.id);
+impl Restore {
+    pub async fn run_private(&self, context: &Context) -> Result<(NewSandbox, Attachment)> {
+        let (made, mut attachment) = self.create(context, self.prepare(context).await?).await?;
+        let store = self.store.baseline_of(&self.saved.id);
         let copy = || {
             // One of an earlier boot may be that of a workspace which was lost.
             let fits = |marker: &CopyMarker| {
-                marker.is_whole && self.start.saved.record.boot.as_ref() == Some(&marker.boot)
+                marker.is_whole && self.saved.record.boot.as_ref() == Some(&marker.boot)
             };
             let Some(marker) = marker_in(&store)?.filter(fits) else { return Ok(None) };
             Ok(Some(WorkingCopy::Temporary(
@@ -151,16 +145,19 @@ impl Restorer<'_> {
     }
 
     /// Makes it the task's sandbox, and records that. `no_return` comes before the first step that cannot be taken back.
-    pub async fn long_lived(
+    pub async fn run(
         &self,
+        context: &Context,
         lock: &TaskLock,
         task: &LockedTask,
         old: Option<&ManagedSandbox>,
         no_return: &(dyn Fn() -> Result<()> + Sync),
     ) -> Result<(Attachment, Vec<Notice>)> {
-        let (context, prepared) = (self.context, self.prepare().await?);
+        let prepared = self.prepare(context).await?;
         let (made, attachment) = match old {
-            Some(old) => boxed(|| self.replace(lock, task, old, prepared, no_return)).await?,
+            Some(old) => {
+                boxed(|| self.replace(context, lock, task, old, prepared, no_return)).await?
+            }
             None => {
                 no_return()?;
                 // Should we die from here on, this says on which engine to look.
@@ -172,11 +169,10 @@ impl Restorer<'_> {
                     Some(&Record { metadata, endpoint, boot: None }),
                 )
                 .await?;
-                boxed(|| self.create(prepared)).await?
+                boxed(|| self.create(context, prepared)).await?
             }
         };
-        let (store, id, to) =
-            (self.start.store.clone(), self.start.saved.id.clone(), Copier(context).store());
+        let (store, id, to) = (self.store.clone(), self.saved.id.clone(), Copier(context).store());
         blocking(move || store.give_baseline(&id, &to)).await?;
         let mut news = OpenNotices::default();
         news.add_start(&made.mounts);
@@ -185,15 +181,12 @@ impl Restorer<'_> {
         Ok((attachment, notices))
     }
 
-    async fn prepare(&self) -> Result<Prepared> {
-        let Restore { saved, event, choices, predecessor, engine, .. } = self.start;
-        let origin = SnapshotOrigin {
-            event: event.clone(),
-            root: saved.root.clone(),
-            undo: self.start.undo,
-        };
+    async fn prepare(&self, context: &Context) -> Result<Prepared> {
+        let Restore { saved, event, choices, predecessor, engine, .. } = self;
+        let origin =
+            SnapshotOrigin { event: event.clone(), root: saved.root.clone(), undo: self.undo };
         let prepared = plan::prepare_from_snapshot(
-            self.context,
+            context,
             engine.clone(),
             restore::settings_for(saved, choices),
             predecessor,
@@ -203,12 +196,16 @@ impl Restorer<'_> {
         restore::check_plan(saved, &prepared.plan).map(|()| prepared)
     }
 
-    async fn create(&self, prepared: Prepared) -> Result<(NewSandbox, Attachment)> {
+    async fn create(
+        &self,
+        context: &Context,
+        prepared: Prepared,
+    ) -> Result<(NewSandbox, Attachment)> {
         let mut made =
-            boxed(|| create::new_sandbox(self.context, prepared)).await?.ok_or_else(disturbed)?;
+            boxed(|| create::new_sandbox(context, prepared)).await?.ok_or_else(disturbed)?;
         let attachment =
-            boxed(|| create::first_start(self.context, &mut made)).await?.ok_or_else(disturbed)?;
-        if let Err(error) = async { self.stage(&attachment).await?.commit().await }.await {
+            boxed(|| create::first_start(context, &mut made)).await?.ok_or_else(disturbed)?;
+        if let Err(error) = async { self.stage(context, &attachment).await?.commit().await }.await {
             let _ = made.engine.stop(&attachment.id).await;
             made.discard().await;
             return Err(error);
@@ -218,6 +215,7 @@ impl Restorer<'_> {
 
     async fn replace(
         &self,
+        context: &Context,
         lock: &TaskLock,
         task: &LockedTask,
         old: &ManagedSandbox,
@@ -228,17 +226,17 @@ impl Restorer<'_> {
         if !overlaps {
             no_return()?;
         }
-        let successor = boxed(|| Successor::begin(self.context, lock, task, old, prepared))
+        let successor = boxed(|| Successor::begin(context, lock, task, old, prepared))
             .await?
             .ok_or_else(disturbed)?;
-        let waiting = self.stage(successor.attachment()).await;
+        let waiting = self.stage(context, successor.attachment()).await;
         let waiting = match waiting
             .and_then(|waiting| if overlaps { no_return().map(|()| waiting) } else { Ok(waiting) })
         {
             Ok(waiting) => waiting,
             Err(error) => {
                 // A stop gives its guest time to remove what it had made ready.
-                let _ = self.start.engine.stop(&successor.attachment().id).await;
+                let _ = self.engine.stop(&successor.attachment().id).await;
                 successor.discard().await;
                 return Err(error);
             }
@@ -247,17 +245,17 @@ impl Restorer<'_> {
         waiting.commit().await.map(|()| committed)
     }
 
-    async fn stage(&self, attachment: &Attachment) -> Result<Waiting> {
-        let (store, saved) = (self.start.store.clone(), self.start.saved.clone());
+    async fn stage(&self, context: &Context, attachment: &Attachment) -> Result<Waiting> {
+        let (store, saved) = (self.store.clone(), self.saved.clone());
         let mounted = restore::mounted_trees(&saved, &attachment.record.metadata);
         let runner = BlockingRunner::new(
             &attachment.link,
-            &self.context.call.progress,
+            &context.call.progress,
             "putting back the snapshot's files",
         );
         if saved.root.is_some() {
             let store = store.clone();
-            let id = self.start.root_from.as_ref().unwrap_or(&saved.id).clone();
+            let id = self.root_from.as_ref().unwrap_or(&saved.id).clone();
             runner.run(move |guest| store.restore_root_attributes(&id, guest)).await?;
         }
         let staged =

@@ -8,7 +8,7 @@ use sandbox_domain::{Error, Progress, Result};
 use sandbox_protocol::snapshots::RootScan;
 
 use super::save::SnapshotSession;
-use super::store::Shelf;
+use super::store;
 use crate::guest::blocking::BlockingRunner;
 
 impl SnapshotSession<'_> {
@@ -60,7 +60,7 @@ impl SnapshotSession<'_> {
             ))
         };
         let how = roots.storing(id).await?;
-        let scratch = Shelf::of(self.context).dir;
+        let scratch = store::dir(self.context);
         report(false);
         let (image, attributes) = tokio::join!(
             roots.save(id, root, how, &scratch),

@@ -11,8 +11,8 @@ use sandbox_domain::{ErrorKind, Notice, Result};
 use sandbox_protocol::VERSION;
 use sandbox_snapshots::{Access, Captured, Store};
 
-use super::restore::{Restore, Restorer, disturbed};
-use super::store::Shelf;
+use super::restore::{Restore, disturbed};
+use super::store;
 use crate::context::Context;
 use crate::guest::blocking::{BlockingRunner, blocking, freeze, lost};
 use crate::guest::connect::Attachment;
@@ -52,7 +52,7 @@ impl<'a> SnapshotSession<'a> {
             notices.extend(provided.map(|(_, told)| told).unwrap_or_default());
         }
         let engine = attachment.engine.clone().ok_or_else(disturbed)?;
-        let store = Shelf::of(context).lock(Access::Change).await?;
+        let store = store::lock(context, Access::Change).await?;
         let catalogue = store.catalogue()?;
         if catalogue.unfinished.is_some() {
             return Err(disturbed());
@@ -62,7 +62,7 @@ impl<'a> SnapshotSession<'a> {
 
     /// Deletes all that was taken and not published, or that has been replaced. It gives the notices.
     pub async fn close(self) -> Vec<Notice> {
-        Shelf::of(self.context).sweep(&self.store, self.candidates).await;
+        store::sweep(self.context, &self.store, self.candidates).await;
         // Its image is not released while the store is locked. It stays if the sandbox was not replaced.
         drop(self.store);
         release_root(self.context, &*self.engine, &self.attachment.record.metadata).await;
@@ -116,9 +116,9 @@ impl<'a> SnapshotSession<'a> {
                 snapshot: Box::new(start.saved.clone()),
             },
         });
-        let (restorer, store) = (Restorer { context, start: &start }, &self.store);
+        let store = &self.store;
         let no_return = || store.publish(&catalogue);
-        let restored = boxed(|| restorer.long_lived(&lock, &task, Some(old), &no_return)).await;
+        let restored = boxed(|| start.run(context, &lock, &task, Some(old), &no_return)).await;
         let (successor, notices) = restored.map_err(|error| {
             let lacks_space = error.kind() == ErrorKind::LimitExceeded;
             if lacks_space && start.undo != Undo::Discarded { advise(error) } else { error }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,110 +19,103 @@ use crate::state::lock::wait_for;
 
 const LOCK_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
-pub struct Shelf<'a> {
-    context: &'a Context,
-    pub dir: PathBuf,
+/// Where the snapshots of the caller's task are stored.
+pub fn dir(context: &Context) -> PathBuf {
+    store_of(context.host.state_dir(), &context.identity.name())
 }
 
-impl<'a> Shelf<'a> {
-    pub fn of(context: &'a Context) -> Self {
-        Self::named(context, &context.identity.name())
-    }
+/// The task's list of snapshots, read without a lock.
+pub fn catalogue(context: &Context) -> Result<Catalogue> {
+    catalogue_in(context, &dir(context))
+}
 
-    /// Of the task whose long-lived sandbox has this name.
-    pub fn named(context: &'a Context, task: &str) -> Self {
-        Self { context, dir: store_of(context.host.state_dir(), task) }
+/// As [`catalogue`], for the store in `dir`.
+pub fn catalogue_in(context: &Context, dir: &Path) -> Result<Catalogue> {
+    if context.host.identify(dir)?.is_none() {
+        return Ok(Catalogue::default());
     }
+    sandbox_snapshots::read_catalogue(dir)
+}
 
-    pub fn exists(&self) -> Result<bool> {
-        Ok(self.context.host.identify(&self.dir)?.is_some())
+/// Locks the store in `dir`, or gives `None` if it is in use. A store that is to be changed is created if need be.
+pub fn try_lock(context: &Context, dir: &Path, access: Access) -> Result<Option<Arc<Store>>> {
+    if access == Access::Change {
+        context.host.make_durable_dir(dir)?;
     }
+    Ok(Store::try_lock(dir, access)?.map(Arc::new))
+}
 
-    pub fn catalogue(&self) -> Result<Catalogue> {
-        if self.exists()? {
-            sandbox_snapshots::read_catalogue(&self.dir)
-        } else {
-            Ok(Catalogue::default())
+/// Waits for the lock on the task's store.
+pub async fn lock(context: &Context, access: Access) -> Result<Arc<Store>> {
+    let dir = dir(context);
+    wait_for(
+        "the task's snapshots",
+        LOCK_TIMEOUT,
+        || try_lock(context, &dir, access),
+        || suspended_holder(&dir),
+    )
+    .await
+}
+
+/// Resolves when a caller that waits for a save or a rollback to end should give up.
+pub async fn until_held_too_long(context: &Context) -> Error {
+    let (dir, never) = (dir(context), || Ok(None::<Infallible>));
+    let Err(error) =
+        wait_for("the frozen sandbox", LOCK_TIMEOUT, never, || suspended_holder(&dir)).await;
+    error
+}
+
+fn suspended_holder(dir: &Path) -> Option<u32> {
+    sandbox_fs::suspended_holder(&dir.metadata().ok()?)
+}
+
+/// Deletes the files that the catalogue no longer names, and the images of those `candidates` that it does not.
+///
+/// What stays, for a failure or because a sandbox runs on it, is the reaper's.
+pub async fn sweep(
+    context: &Context,
+    store: &Arc<Store>,
+    candidates: impl IntoIterator<Item = SavedSnapshot>,
+) {
+    let Ok(catalogue) = store.catalogue() else { return };
+    let is_dropped = |saved: &SavedSnapshot| catalogue.held().all(|held| held.id != saved.id);
+    discard_images(context, candidates.into_iter().filter(is_dropped).collect()).await;
+    let store = store.clone();
+    if let Err(error) = blocking(move || store.sweep()).await {
+        tracing::debug!(%error, "the snapshots were not swept");
+    }
+}
+
+/// The ids of those snapshots whose images are gone. An engine that does not answer is taken to have them.
+pub async fn without_their_images(context: &Context, snapshots: &[SavedSnapshot]) -> Vec<String> {
+    let (mut images, mut gone) = (BTreeMap::new(), Vec::new());
+    for saved in snapshots {
+        let Some(root) = &saved.root else { continue };
+        let endpoint = &saved.record.endpoint;
+        if !images.contains_key(endpoint) {
+            images.insert(endpoint, images_beside(context, saved).await);
+        }
+        if images[endpoint].as_ref().is_some_and(|images| !images.contains(&root.image)) {
+            gone.push(saved.id.clone());
         }
     }
+    gone
+}
 
-    pub fn try_lock(&self, access: Access) -> Result<Option<Arc<Store>>> {
-        if access == Access::Change {
-            self.context.host.make_durable_dir(&self.dir)?;
-        }
-        Ok(Store::try_lock(&self.dir, access)?.map(Arc::new))
-    }
+/// The images of all the owner's snapshots on the engine that `saved` was taken on.
+async fn images_beside(context: &Context, saved: &SavedSnapshot) -> Option<Vec<String>> {
+    let engine = select::recorded_engine(context, &saved.record).await.ok()?;
+    engine.roots()?.saved(&context.identity.owner_selector()).await.ok()
+}
 
-    pub async fn lock(&self, access: Access) -> Result<Arc<Store>> {
-        wait_for(
-            "the task's snapshots",
-            LOCK_TIMEOUT,
-            || self.try_lock(access),
-            || self.suspended_holder(),
-        )
-        .await
-    }
-
-    /// For a caller that waits for a save or a rollback to end: resolves when it should give up.
-    pub async fn until_held_too_long(self) -> Error {
-        let never = || Ok(None::<Infallible>);
-        let Err(error) =
-            wait_for("the frozen sandbox", LOCK_TIMEOUT, never, || self.suspended_holder()).await;
-        error
-    }
-
-    fn suspended_holder(&self) -> Option<u32> {
-        sandbox_fs::suspended_holder(&self.dir.metadata().ok()?)
-    }
-
-    /// Deletes what the catalogue no longer names, and the images of those `candidates` that it does not.
-    ///
-    /// What stays, for a failure or because a sandbox runs on it, is the reaper's.
-    pub async fn sweep(
-        &self,
-        store: &Arc<Store>,
-        candidates: impl IntoIterator<Item = SavedSnapshot>,
-    ) {
-        let Ok(catalogue) = store.catalogue() else { return };
-        let is_dropped = |saved: &SavedSnapshot| catalogue.held().all(|held| held.id != saved.id);
-        self.discard_images(candidates.into_iter().filter(is_dropped).collect()).await;
-        let store = store.clone();
-        if let Err(error) = blocking(move || store.sweep()).await {
-            tracing::debug!(%error, "the snapshots were not swept");
-        }
-    }
-
-    /// The ids of those snapshots whose images are gone. An engine that does not answer is taken to have them.
-    pub async fn without_their_images(self, snapshots: &[SavedSnapshot]) -> Vec<String> {
-        let (mut images, mut gone) = (BTreeMap::new(), Vec::new());
-        for saved in snapshots {
-            let Some(root) = &saved.root else { continue };
-            let endpoint = &saved.record.endpoint;
-            if !images.contains_key(endpoint) {
-                images.insert(endpoint, self.images_beside(saved).await);
-            }
-            if images[endpoint].as_ref().is_some_and(|images| !images.contains(&root.image)) {
-                gone.push(saved.id.clone());
-            }
-        }
-        gone
-    }
-
-    /// The images of all the owner's snapshots on the engine that `saved` was taken on.
-    async fn images_beside(&self, saved: &SavedSnapshot) -> Option<Vec<String>> {
-        let engine = select::recorded_engine(self.context, &saved.record).await.ok()?;
-        engine.roots()?.saved(&self.context.identity.owner_selector()).await.ok()
-    }
-
-    /// The newest first, since it may be built on an older one.
-    pub async fn discard_images(&self, dropped: Vec<SavedSnapshot>) {
-        for saved in dropped.iter().rev() {
-            let Some(root) = &saved.root else { continue };
-            if let Ok(engine) = select::recorded_engine(self.context, &saved.record).await
-                && let Some(roots) = engine.roots()
-            {
-                let _ = roots.discard(&root.image).await;
-            }
+/// Removes the images of these snapshots: the newest first, since it may be built on an older one.
+pub async fn discard_images(context: &Context, dropped: Vec<SavedSnapshot>) {
+    for saved in dropped.iter().rev() {
+        let Some(root) = &saved.root else { continue };
+        if let Ok(engine) = select::recorded_engine(context, &saved.record).await
+            && let Some(roots) = engine.roots()
+        {
+            let _ = roots.discard(&root.image).await;
         }
     }
 }
@@ -139,12 +132,13 @@ pub async fn release_image(
     else {
         return Ok(false);
     };
-    let shelf = Shelf::named(context, task);
+    let dir = store_of(context.host.state_dir(), task);
     let mut _unchanging = None;
-    if shelf.exists()? {
+    if context.host.identify(&dir)?.is_some() {
         // Whoever is changing it may be about to name this image.
-        _unchanging = shelf.try_lock(Access::Read)?;
-        if _unchanging.is_none() || shelf.catalogue()?.held().any(|saved| saved.id == id) {
+        _unchanging = try_lock(context, &dir, Access::Read)?;
+        if _unchanging.is_none() || catalogue_in(context, &dir)?.held().any(|saved| saved.id == id)
+        {
             return Ok(false);
         }
     }

@@ -21,7 +21,7 @@ use crate::guest::connect::WorkingCopy;
 use crate::guest::errors::host_error;
 use crate::lifecycle::open::IfAbsent;
 use crate::session::sandbox::{Need, Sandbox};
-use crate::snapshot::store::Shelf;
+use crate::snapshot::store;
 use crate::stack::boxed;
 
 /// The oldest guest that can scan a directory.
@@ -169,8 +169,7 @@ impl Changes {
     async fn in_a_snapshots_dir(&self, name: &str, aim: Aim) -> Result<Found> {
         let (context, name): (_, Name) = (self.sandbox.context(), name.parse()?);
         let now = self.sandbox.attachment(Need::Mounts, MIN_GUEST_VERSION).await?;
-        let dir =
-            contents::dir_to_compare(&self.paths, Shelf::of(context).catalogue()?.named(&name)?)?;
+        let dir = contents::dir_to_compare(&self.paths, store::catalogue(context)?.named(&name)?)?;
         let mounted = marker::mounts_inside(&now.record.metadata.effective(), &dir);
         let selection = Selection::new(&[], dir.as_ref(), None, mounted)?;
         let mut reader = context.for_helper(contents::without_mounts().into());

@@ -21,7 +21,7 @@ use super::remove::remove_trial;
 use crate::context::Context;
 use crate::guest::connect::Attachment;
 use crate::guest::relay_client::through_relay;
-use crate::snapshot::recover::Recovery;
+use crate::snapshot::recover::recover;
 use crate::stack::boxed;
 use crate::state::lock::{EngineSlot, TaskLock, pause};
 use crate::state::locked_task::LockedTask;
@@ -195,8 +195,7 @@ impl<'a> Opening<'a> {
         {
             remove_trial(&**engine, successor).await?;
         }
-        let recovery = Recovery { context: self.context, lock: &lock, task: &task };
-        if let Some(notices) = boxed(|| recovery.run()).await? {
+        if let Some(notices) = boxed(|| recover(self.context, &lock, &task)).await? {
             notices.into_iter().for_each(|notice| self.notices.add_recorded(notice));
             return Ok(Round::Again);
         }

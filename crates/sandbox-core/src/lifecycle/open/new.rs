@@ -23,8 +23,8 @@ use crate::mounts::paths;
 use crate::network::rule_store;
 use crate::runtime::select;
 use crate::snapshot::recover::lock_recovered_task;
-use crate::snapshot::restore::{Restore, Restorer};
-use crate::snapshot::store::Shelf;
+use crate::snapshot::restore::Restore;
+use crate::snapshot::store;
 use crate::stack::boxed;
 use crate::state::lock::TaskLock;
 use crate::state::locked_task::LockedTask;
@@ -36,15 +36,14 @@ impl Opening<'_> {
         let (context, previous) = (self.context, self.last.map(|last| &last.record.metadata));
         if let Some(name) = &context.call.from {
             let start = Restore::of_fork_from(context, name).await?;
-            let (made, attachment) =
-                boxed(|| Restorer { context, start: &start }.private()).await?;
+            let (made, attachment) = boxed(|| start.run_private(context)).await?;
             self.has_started = true;
             self.notices.add_start(&made.mounts);
             return Ok(Round::Done(Box::new(attachment)));
         }
         // It is about to get the task's durable directories, which must not be half rolled back.
         if context.choices.given.persistent == Some(true)
-            && Shelf::of(context).catalogue().is_ok_and(|catalogue| catalogue.unfinished.is_some())
+            && store::catalogue(context).is_ok_and(|catalogue| catalogue.unfinished.is_some())
         {
             let mut of_the_task = context.clone();
             of_the_task.call.private = false;
