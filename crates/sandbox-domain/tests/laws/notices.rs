@@ -56,7 +56,7 @@ proptest! {
         let mut now = SeenBoot { repairs: has_mended.into(), ..SeenBoot::new(&plan.metadata, if has_booted { "2" } else { "1" }, Vec::new()) };
         now.incarnation += if is_new { "new" } else { "" };
         let notice = Transition { earlier: &earlier, now: &now, cause: &RestartCause::Unknown, inspection: &Inspection::default() }.notice(&plan.metadata, keeps_root);
-        let kinds = [NoticeKind::Recreated, NoticeKind::Restarted, NoticeKind::Skipped];
+        let kinds = [NoticeKind::Recreated, NoticeKind::Restarted, NoticeKind::StateLost];
         prop_assert_eq!(notice.as_ref().map(Notice::kind), changes.iter().position(|changed| *changed).map(|first| kinds[first]));
         if let Some((kept, lost)) = notice.as_ref().filter(|_| is_new || has_booted).map(lists) {
             for (what, stays) in [("installed packages", keeps_root), ("shell state", keeps_root || plan.settings.persistent)] {
