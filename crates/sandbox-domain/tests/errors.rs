@@ -39,7 +39,7 @@ fn each_front_end_words_the_remedy_and_other_braces_stay() {
         error.hint(),
         "use `Manager::stop`, the setting `a = b` or the setting `c`, not { d = 1 } or {"
     );
-    let shout = |means: HintTerm<'_>| format!("{means:?}");
+    let shout = |term: HintTerm<'_>| format!("{term:?}");
     assert!(
         error.worded(shout).hint().starts_with("use Action(Stop), Setting(\"a\", Some(\"b\"))")
     );
@@ -47,10 +47,10 @@ fn each_front_end_words_the_remedy_and_other_braces_stay() {
 }
 
 #[test]
-fn no_mark_of_a_remedy_reaches_a_reader() {
-    let marks =
+fn no_term_of_a_hint_is_left_in_braces() {
+    let terms =
         "{recreate} {open} {put} {jobs} {list} {status} {plan} {doctor} {stop} {remove} {purge}";
-    let error = Error::invalid("what failed", "").with_hint(marks);
+    let error = Error::invalid("what failed", "").with_hint(terms);
     assert!(!error.hint().contains('{') && error.to_string() == "what failed", "{error:?}");
     assert_eq!(error.worded(|_| "x".into()).hint(), ["x"; 11].join(" "));
 }

@@ -63,12 +63,12 @@ fn a_sandbox_is_found_and_recognised_by_its_labels() {
         finished: None,
         cause: None,
     };
-    let known = ManagedSandbox::recognise(instance, &identity()).unwrap().unwrap();
-    assert_eq!(known.metadata, Record::decode(RECORD.as_bytes()).unwrap().unwrap().metadata);
+    let sandbox = ManagedSandbox::recognise(instance, &identity()).unwrap().unwrap();
+    assert_eq!(sandbox.metadata, Record::decode(RECORD.as_bytes()).unwrap().unwrap().metadata);
 }
 
 #[test]
-fn a_stamp_with_binds_and_defaults_is_read_whole() {
+fn metadata_with_binds_and_defaults_is_read_whole() {
     let mut stored = RECORD.parse::<Value>().unwrap();
     let binds = ["writable", "read_only", "optional", "durable", "git", "guard"].map(|role| {
         json!({"target": "/t", "role": role, "named": "/n", "real": "/r", "kind": "folder", "hidden": false})
@@ -95,13 +95,13 @@ fn a_tasks_state_is_read_whole_and_a_newer_one_is_refused() {
 #[test]
 fn a_tasks_rules_are_read_whole_and_give_the_same_placeholder() {
     let stored = include_str!("v1/network.json");
-    let access = StoredRules::decode(stored.as_bytes()).unwrap().unwrap();
+    let rules = StoredRules::decode(stored.as_bytes()).unwrap().unwrap();
     assert_eq!(
-        serde_json::from_slice::<Value>(&access.encode()).unwrap(),
+        serde_json::from_slice::<Value>(&rules.encode()).unwrap(),
         stored.parse::<Value>().unwrap()
     );
     assert_eq!(
-        placeholders::placeholder(&access.seed, "TOKEN", "ghp_0123456789abcdef"),
+        placeholders::placeholder(&rules.seed, "TOKEN", "ghp_0123456789abcdef"),
         "ghp_4vb87oQBfHNH6ZYp"
     );
     assert!(StoredRules::decode(br#"{"format": 2}"#).is_err());
@@ -110,14 +110,14 @@ fn a_tasks_rules_are_read_whole_and_give_the_same_placeholder() {
 #[test]
 fn rules_that_came_from_a_file_are_read_whole_and_go_with_their_lines() {
     let stored = include_str!("v1/network-from-file.json");
-    let access = StoredRules::decode(stored.as_bytes()).unwrap().unwrap();
+    let rules = StoredRules::decode(stored.as_bytes()).unwrap().unwrap();
     assert_eq!(
-        serde_json::from_slice::<Value>(&access.encode()).unwrap(),
+        serde_json::from_slice::<Value>(&rules.encode()).unwrap(),
         stored.parse::<Value>().unwrap()
     );
     let left = |found, call_uses_it| {
-        let in_file = access.from_file.as_ref().unwrap().still_given(found, call_uses_it);
-        access
+        let in_file = rules.from_file.as_ref().unwrap().still_given(found, call_uses_it);
+        rules
             .clone()
             .without_deleted_lines(&in_file)
             .present

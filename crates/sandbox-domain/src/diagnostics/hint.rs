@@ -90,8 +90,8 @@ pub fn spell(hint: &str, wording: Wording) -> String {
 }
 
 /// The library's own wording.
-pub fn for_library(means: HintTerm<'_>) -> String {
-    let method = match means {
+pub fn for_library(term: HintTerm<'_>) -> String {
+    let method = match term {
         HintTerm::Setting(key, Some(value)) => return format!("the setting `{key} = {value}`"),
         HintTerm::Setting(key, None) => return format!("the setting `{key}`"),
         HintTerm::Recreate => "Settings::recreate",

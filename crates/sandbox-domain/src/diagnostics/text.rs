@@ -2,15 +2,15 @@
 
 /// Escapes what a terminal would act on, and cuts text that no person would read.
 pub fn printable(text: &str, keep_lines: bool) -> String {
-    const MOST: usize = 4000;
+    const MAX_CHARS: usize = 4000;
     let reorders = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let mut shown = String::new();
-    for c in text.chars().take(MOST) {
+    for c in text.chars().take(MAX_CHARS) {
         match (c.is_control() || reorders(c)) && !(keep_lines && c == '\n') {
             true => shown.extend(c.escape_default()),
             false => shown.push(c),
         }
     }
-    shown.extend(text.chars().nth(MOST).map(|_| '…'));
+    shown.extend(text.chars().nth(MAX_CHARS).map(|_| '…'));
     shown
 }

@@ -49,7 +49,7 @@ impl DriftCheck<'_> {
         } else {
             (caller.file.clone(), caller.from_file.clone())
         };
-        let heritage = hermes_cache::narrowed(&old.given).only(|setting| inherited(setting.key));
+        let from_old = hermes_cache::narrowed(&old.given).only(|setting| inherited(setting.key));
         // What was taken out of the file goes back to the caller's own default.
         let reset = self
             .choices
@@ -57,7 +57,7 @@ impl DriftCheck<'_> {
             .only(|setting| !caller.given.has(setting.key) && !inherited(setting.key));
         let mut implied = &caller.implied | &kept(&old.implied);
         implied.extend(reset.shown().into_keys().map(String::from));
-        Choices { given: caller.given.clone().or(heritage).or(reset), file, from_file, implied }
+        Choices { given: caller.given.clone().or(from_old).or(reset), file, from_file, implied }
     }
 
     /// The settings in which the sandbox differs from what the caller would get.
@@ -71,7 +71,7 @@ impl DriftCheck<'_> {
     /// What to do with the task's sandbox. An error is a refusal to use it.
     pub fn judge(&self, metadata: &CreationMetadata) -> Result<DriftVerdict> {
         let differences = self.differences(metadata);
-        let unenforced = self.insists_on_unenforced(metadata);
+        let unenforced = self.required_but_unenforced(metadata);
         let whole_cache = hermes_cache::whole(&metadata.choices.given);
         let mut keys: Vec<_> = differences.iter().map(|setting| setting.key).collect();
         let exposure = env_files::exposed(metadata, self.env_files);
@@ -116,7 +116,7 @@ impl DriftCheck<'_> {
     fn sides(&self, metadata: &CreationMetadata) -> (Given, Given) {
         let is = metadata.effective_with(hermes_cache::narrowed(&metadata.choices.given));
         let is = is.into();
-        let defaults = metadata.kept_defaults().or(defaults::today(metadata.private));
+        let defaults = metadata.kept_defaults().or(defaults::current(metadata.private));
         let defaults = defaults.only(|setting| defaults::KEPT_BY_A_TASK.contains(&setting.key));
         let mut wanted =
             metadata.effective_with(self.inherit(&metadata.choices).given.or(defaults)).into();
@@ -127,7 +127,7 @@ impl DriftCheck<'_> {
     }
 
     /// A limit that the sandbox has in name only, and that a new one would be refused for.
-    fn insists_on_unenforced(&self, metadata: &CreationMetadata) -> Option<&'static str> {
+    fn required_but_unenforced(&self, metadata: &CreationMetadata) -> Option<&'static str> {
         let allow_unenforced = self.inherit(&metadata.choices).given.allow_unenforced == Some(true);
         let unenforced = metadata.unenforced.iter().filter_map(|key| Setting::named(key));
         unenforced

@@ -77,7 +77,7 @@ pub struct Inspection {
 }
 
 #[derive(Debug, PartialEq)]
-enum Fate {
+enum DirOutcome {
     Kept,
     Lost,
     /// Other settings may have put something else at its place.
@@ -109,7 +109,7 @@ impl Transition<'_> {
         }
     }
 
-    fn fate(&self, target: &String) -> Fate {
+    fn outcome(&self, target: &String) -> DirOutcome {
         let (before, after) = (self.earlier.at(target), self.now.at(target));
         let may_remount =
             |key: &&str| ["persistent", "mount_cwd", "volumes", "runtime"].contains(key);
@@ -123,20 +123,20 @@ impl Transition<'_> {
             mounted?.file.filter(|file| file.born > 0).map(|file| (file.inode, file.born))
         };
         match identity(before).zip(identity(after)) {
-            _ if !is_same_source => Fate::Unmounted,
-            _ if self.inspection.missing.contains(target) => Fate::Lost,
-            Some((before, after)) if before != after => Fate::Lost,
-            Some(_) => Fate::Kept,
-            None if self.inspection.present.contains(target) => Fate::Kept,
-            None => Fate::Unchecked,
+            _ if !is_same_source => DirOutcome::Unmounted,
+            _ if self.inspection.missing.contains(target) => DirOutcome::Lost,
+            Some((before, after)) if before != after => DirOutcome::Lost,
+            Some(_) => DirOutcome::Kept,
+            None if self.inspection.present.contains(target) => DirOutcome::Kept,
+            None => DirOutcome::Unchecked,
         }
     }
 
-    fn dirs(&self, fate: Fate) -> Vec<String> {
+    fn dirs(&self, outcome: DirOutcome) -> Vec<String> {
         self.earlier
             .persistent_dirs
             .iter()
-            .filter(|target| self.fate(target) == fate)
+            .filter(|target| self.outcome(target) == outcome)
             .cloned()
             .collect()
     }
@@ -144,7 +144,7 @@ impl Transition<'_> {
     fn lost_dirs(&self) -> Vec<String> {
         let describe =
             |target| format!("what was in {target} (its directory was deleted or replaced)");
-        self.dirs(Fate::Lost).into_iter().map(describe).collect()
+        self.dirs(DirOutcome::Lost).into_iter().map(describe).collect()
     }
 
     fn recreated(&self, metadata: &CreationMetadata) -> Notice {
@@ -167,8 +167,8 @@ impl Transition<'_> {
         };
         let mut lost = self.lost_dirs();
         lost.push("processes, jobs, shell state, installed packages and all other files".into());
-        let mut message = account(&what, &self.dirs(Fate::Kept), &lost);
-        if let unmounted @ [_, ..] = &self.dirs(Fate::Unmounted)[..] {
+        let mut message = kept_and_lost(&what, &self.dirs(DirOutcome::Kept), &lost);
+        if let unmounted @ [_, ..] = &self.dirs(DirOutcome::Unmounted)[..] {
             message += &format!(
                 ". What was in {} was not deleted, but the new settings may mount something else there",
                 unmounted.join(", ")
@@ -191,7 +191,7 @@ impl Transition<'_> {
 RestartCause::OutdatedGuest => "the sandbox was idle and ran an earlier release's guest, so it was started again with the current one".into(),
             _ => "the sandbox had stopped, and was started again".into(),
         };
-        let (mut kept, mut lost) = (self.dirs(Fate::Kept), self.lost_dirs());
+        let (mut kept, mut lost) = (self.dirs(DirOutcome::Kept), self.lost_dirs());
         lost.push("running processes and jobs".into());
         lost.extend([WORKSPACE, HOME].map(String::from).into_iter().filter(|dir| {
             !metadata.persistent_dirs.contains(dir) && !metadata.on_root.contains(dir)
@@ -214,7 +214,7 @@ RestartCause::OutdatedGuest => "the sandbox was idle and ran an earlier release'
             }
             .into(),
         );
-        Notice::new(NoticeKind::Restarted, account(&what, &kept, &lost))
+        Notice::new(NoticeKind::Restarted, kept_and_lost(&what, &kept, &lost))
     }
 }
 
@@ -222,7 +222,7 @@ pub fn expired(metadata: &CreationMetadata) -> String {
     format!("stopped at its max_lifetime of {}", metadata.effective().max_lifetime)
 }
 
-fn account(what: &str, kept: &[String], lost: &[String]) -> String {
+fn kept_and_lost(what: &str, kept: &[String], lost: &[String]) -> String {
     if kept.is_empty() {
         format!("{what}. Lost: {}", lost.join(", "))
     } else {

@@ -27,8 +27,8 @@ pub enum ReapVerdict {
 }
 
 /// How the sandbox that left this volume was made, if that was one of `identity`'s owner's.
-pub fn origin(stray: &StrayVolume, identity: &Identity) -> Option<CreationMetadata> {
-    CreationMetadata::read(&stray.labels, identity, "volume", &stray.name)?.ok()
+pub fn origin(volume: &StrayVolume, identity: &Identity) -> Option<CreationMetadata> {
+    CreationMetadata::read(&volume.labels, identity, "volume", &volume.name)?.ok()
 }
 
 impl ReapPolicy {
@@ -37,12 +37,12 @@ impl ReapPolicy {
     }
 
     /// `now` is in milliseconds since 1970, as an instance's times are.
-    pub fn judge(&self, known: &ManagedSandbox, now: u64) -> ReapVerdict {
-        let ManagedSandbox { instance, metadata } = known;
+    pub fn judge(&self, sandbox: &ManagedSandbox, now: u64) -> ReapVerdict {
+        let ManagedSandbox { instance, metadata } = sandbox;
         if !self.covers(metadata) {
             return ReapVerdict::Keep;
         }
-        let leftover = !known.is_the_tasks() || instance.state == State::Created;
+        let leftover = !sandbox.is_the_tasks() || instance.state == State::Created;
         if !leftover && metadata.works_in_its_root() {
             return ReapVerdict::Keep;
         }

@@ -18,8 +18,9 @@ pub enum Removal {
 
 impl Removal {
     /// A private sandbox is its owner's, unless it has the directories that are about to go.
-    pub fn takes(self, known: &ManagedSandbox) -> bool {
-        !known.metadata.private || (self == Self::Purge && known.metadata.effective().persistent)
+    pub fn takes(self, sandbox: &ManagedSandbox) -> bool {
+        !sandbox.metadata.private
+            || (self == Self::Purge && sandbox.metadata.effective().persistent)
     }
 }
 

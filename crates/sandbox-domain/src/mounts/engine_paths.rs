@@ -30,7 +30,7 @@ impl EnginePaths {
             let hint = format!("{remedy}copy files in with {{put}}, or mount a named volume");
             Err(Error::unsupported(format!("cannot mount {}: {why}", path.display()), hint))
         };
-        let shares = match self {
+        let mounts = match self {
             Self::All => return Ok(path.into()),
             Self::Nothing => {
                 return refuse(
@@ -38,10 +38,10 @@ impl EnginePaths {
                     "",
                 );
             }
-            Self::Through(shares) => shares,
+            Self::Through(mounts) => mounts,
         };
         let holding =
-            shares.iter().filter_map(|share| Some((share, path.strip_prefix(&share.inside).ok()?)));
+            mounts.iter().filter_map(|mount| Some((mount, path.strip_prefix(&mount.inside).ok()?)));
         match holding.min_by_key(|(_, rest)| rest.as_os_str().len()) {
             Some((ContainerMount { read_only: true, .. }, _)) if writable => refuse(
                 "it is read-only in the container that this program runs in",

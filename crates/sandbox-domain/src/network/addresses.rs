@@ -48,7 +48,7 @@ const GLOBAL: Subnet = v6(0x2000, 0, 3);
 const NAT64: Subnet = v6(0x64, 0xff9b, 96);
 
 /// The IPv4 address that an IPv4-mapped or NAT64 one leads to. Any other is itself.
-pub fn unwrapped(address: IpAddr) -> IpAddr {
+pub fn canonical(address: IpAddr) -> IpAddr {
     match address {
         IpAddr::V6(wrapper) if NAT64.contains(address) => {
             Ipv4Addr::from(wrapper.to_bits() as u32).into()
@@ -58,7 +58,7 @@ pub fn unwrapped(address: IpAddr) -> IpAddr {
 }
 
 pub fn is_public(address: IpAddr) -> bool {
-    let address = unwrapped(address);
+    let address = canonical(address);
     (address.is_ipv4() || GLOBAL.contains(address))
         && !SPECIAL.iter().any(|subnet| subnet.contains(address))
 }

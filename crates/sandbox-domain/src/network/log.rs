@@ -69,8 +69,8 @@ pub fn fewest_rules(log: &[Connection]) -> BTreeSet<Rule> {
         })
     };
     // Where a port has been led to several places, the last one counts.
-    let mut led = BTreeSet::new();
-    let is_new = |rule: &Rule| !matches!(rule, Rule::Redirected(pattern, port, _) if !led.insert((pattern.clone(), *port)));
+    let mut redirected = BTreeSet::new();
+    let is_new = |rule: &Rule| !matches!(rule, Rule::Redirected(pattern, port, _) if !redirected.insert((pattern.clone(), *port)));
     log.iter().rev().filter(was_reached).filter_map(rule_for).filter(is_new).collect()
 }
 

@@ -5,10 +5,10 @@ use sha2::{Digest, Sha256};
 use crate::{Error, Result};
 
 /// A shorter value would turn up in downloads by chance, and be replaced there.
-const SHORTEST: usize = 6;
-const LONGEST: usize = 16 << 10;
+const MIN_VALUE: usize = 6;
+const MAX_VALUE: usize = 16 << 10;
 /// A prefix is kept only before this many random characters, which say whose placeholder it is.
-const MARK: usize = 12;
+const MARK_LENGTH: usize = 12;
 /// With less after it, the start of a value may be the part that is secret.
 const MIN_KEY: usize = 16;
 /// Clients tell the kind of a token by these. Of those that fit, the longest is kept.
@@ -22,13 +22,13 @@ const PREFIXES: &[&str] = &[
 
 /// It is as long as `value`, and has nothing else of it but a well-known prefix.
 pub fn placeholder(seed: &str, name: &str, value: &str) -> String {
-    known_prefix(value).chars().chain(noise(seed, name)).take(value.len()).collect()
+    known_prefix(value).chars().chain(random_chars(seed, name)).take(value.len()).collect()
 }
 
 fn known_prefix(value: &str) -> &'static str {
     let fitting = PREFIXES
         .iter()
-        .filter(|prefix| value.starts_with(**prefix) && value.len() >= prefix.len() + MARK);
+        .filter(|prefix| value.starts_with(**prefix) && value.len() >= prefix.len() + MARK_LENGTH);
     fitting.max_by_key(|prefix| prefix.len()).unwrap_or(&"")
 }
 
@@ -52,15 +52,15 @@ pub fn public_length(value: &str) -> usize {
 /// For a variable's name, in whose place a shell may have put its value.
 pub fn looks_like_a_token(name: &str) -> bool {
     let mut rests = PREFIXES.iter().filter_map(|prefix| name.strip_prefix(prefix));
-    rests.any(|rest| rest.len() >= MARK && rest.contains(|c: char| c.is_ascii_digit()))
+    rests.any(|rest| rest.len() >= MARK_LENGTH && rest.contains(|c: char| c.is_ascii_digit()))
 }
 
 /// What all but the shortest of a secret's placeholders hold, whatever its value.
 pub fn mark(seed: &str, name: &str) -> String {
-    noise(seed, name).take(MARK).collect()
+    random_chars(seed, name).take(MARK_LENGTH).collect()
 }
 
-fn noise(seed: &str, name: &str) -> impl Iterator<Item = char> {
+fn random_chars(seed: &str, name: &str) -> impl Iterator<Item = char> {
     const ALPHABET: &[u8] = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789";
     let blocks = (0u32..).flat_map(move |block| Sha256::digest(format!("{seed} {name} {block}")));
     blocks.map(|byte| ALPHABET[usize::from(byte) % ALPHABET.len()].into())
@@ -70,8 +70,8 @@ fn noise(seed: &str, name: &str) -> impl Iterator<Item = char> {
 pub fn check_value(name: &str, value: &str) -> Result<()> {
     let fault = if value.contains(char::is_control) {
         "has a line break or another control character".into()
-    } else if !(SHORTEST..=LONGEST).contains(&value.len()) {
-        format!("is not between {SHORTEST} bytes and 16 KiB long")
+    } else if !(MIN_VALUE..=MAX_VALUE).contains(&value.len()) {
+        format!("is not between {MIN_VALUE} bytes and 16 KiB long")
     } else {
         return Ok(());
     };

@@ -78,7 +78,7 @@ impl Policy {
 
     /// Whether an allowed name may resolve to `address`.
     pub fn admits(&self, address: IpAddr) -> bool {
-        let is_opened = |subnet: &Subnet| subnet.contains(addresses::unwrapped(address));
+        let is_opened = |subnet: &Subnet| subnet.contains(addresses::canonical(address));
         addresses::is_public(address) || self.allow_private.iter().any(is_opened)
     }
 
@@ -109,10 +109,10 @@ impl Policy {
                 "name the site too, as in *.example.co.uk; the rule `public` allows every public host",
             ));
         }
-        let mut led = BTreeMap::new();
+        let mut redirected = BTreeMap::new();
         for rule in &self.allow {
             if let Rule::Redirected(pattern, port, _) = rule
-                && let Some(other) = led.insert((pattern, port), rule)
+                && let Some(other) = redirected.insert((pattern, port), rule)
             {
                 let message =
                     format!("the rules \"{other}\" and \"{rule}\" lead one port to two places");

@@ -12,7 +12,7 @@ use crate::settings::{Choices, Network};
 use crate::state::versioned;
 use crate::{Error, ErrorKind, Notice, NoticeKind, Result};
 
-pub const ACCESS_FORMAT: u32 = 1;
+pub const RULES_FORMAT: u32 = 1;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct StoredRules {
@@ -27,10 +27,10 @@ pub struct StoredRules {
 }
 
 /// Turns the network off where the rules imply that, and notes whether the call means offline.
-pub fn settle(mut asked: RequestedRules, choices: &mut Choices) -> Result<RequestedRules> {
-    asked.over(&Policy::default()).check()?;
-    let said = choices.given.network.filter(|_| choices.insists_on("network"));
-    match (asked.needs_the_gate(), said) {
+pub fn settle(mut requested: RequestedRules, choices: &mut Choices) -> Result<RequestedRules> {
+    requested.over(&Policy::default()).check()?;
+    let said = choices.given.network.filter(|_| choices.is_explicit("network"));
+    match (requested.needs_the_gate(), said) {
         (Some(key), Some(network @ (Network::On | Network::Host))) => {
             return Err(Error::invalid(
                 format!("`{key}` cannot hold with network = {network}, which reaches every host"),
@@ -43,46 +43,46 @@ pub fn settle(mut asked: RequestedRules, choices: &mut Choices) -> Result<Reques
         }
         _ => {}
     }
-    asked.offline = said == Some(Network::Off) && !asked.opens();
-    Ok(asked)
+    requested.offline = said == Some(Network::Off) && !requested.opens();
+    Ok(requested)
 }
 
 impl StoredRules {
     /// For a new task. With `None`, it has no gate.
-    pub fn first(asked: &RequestedRules, seed: String) -> Option<Self> {
-        let policy = asked.over(&Policy::default());
-        (asked.allow.is_some() || policy != Policy::default()).then(|| Self {
+    pub fn first(requested: &RequestedRules, seed: String) -> Option<Self> {
+        let policy = requested.over(&Policy::default());
+        (requested.allow.is_some() || policy != Policy::default()).then(|| Self {
             revision: 1,
             seed,
             created_with: policy.clone(),
             present: policy,
-            from_file: asked.from_file.clone(),
+            from_file: requested.from_file.clone(),
         })
     }
 
     pub fn encode(&self) -> Vec<u8> {
-        versioned::encode(ACCESS_FORMAT, self)
+        versioned::encode(RULES_FORMAT, self)
     }
 
     /// `None` if it is damaged, an error if it is from a newer release.
     pub fn decode(bytes: &[u8]) -> Result<Option<Self>> {
-        versioned::decode(ACCESS_FORMAT, "the task's list of rules", bytes)
+        versioned::decode(RULES_FORMAT, "the task's list of rules", bytes)
     }
 
     /// Whether a call that says this gets the present rules.
-    pub fn suits(&self, asked: &RequestedRules) -> bool {
-        let is_kept = |policy: &Policy| asked.over(policy) == *policy;
+    pub fn suits(&self, requested: &RequestedRules) -> bool {
+        let is_kept = |policy: &Policy| requested.over(policy) == *policy;
         is_kept(&self.present)
-            || (is_kept(&self.created_with) && !(asked.offline && self.present.has_rules()))
+            || (is_kept(&self.created_with) && !(requested.offline && self.present.has_rules()))
     }
 
-    pub fn drift(&self, asked: &RequestedRules, task: &str) -> Error {
+    pub fn drift(&self, requested: &RequestedRules, task: &str) -> Error {
         let mut message = format!("task {task:?} has other rules for the network:");
-        if asked.offline && self.present.has_rules() {
+        if requested.offline && self.present.has_rules() {
             message += "\n  network = off with no `allow` or `secrets` means offline";
         }
         for ((key, is), (_, wanted)) in
-            self.present.entries().into_iter().zip(asked.over(&self.present).entries())
+            self.present.entries().into_iter().zip(requested.over(&self.present).entries())
         {
             if is != wanted {
                 message += &format!("\n  {key} is {is:?}, but {wanted:?} was asked for");
@@ -94,22 +94,22 @@ impl StoredRules {
     }
 
     /// For a call that has agreed to a change, and for a fork. It is as if the task had been created so.
-    pub fn adapted_to(self, asked: &RequestedRules) -> Self {
-        if self.suits(asked) {
-            return self.noting_file_of(asked);
+    pub fn adapted_to(self, requested: &RequestedRules) -> Self {
+        if self.suits(requested) {
+            return self.noting_file_of(requested);
         }
-        let present = asked.over(&self.present);
+        let present = requested.over(&self.present);
         Self { revision: self.revision + 1, created_with: present.clone(), present, ..self }
-            .noting_file_of(asked)
+            .noting_file_of(requested)
     }
 
     /// Remembers which of the present rules the call's settings file gives.
-    pub fn noting_file_of(mut self, asked: &RequestedRules) -> Self {
-        let Some(FileRules { path, rules }) = &asked.from_file else { return self };
+    pub fn noting_file_of(mut self, requested: &RequestedRules) -> Self {
+        let Some(FileRules { path, rules }) = &requested.from_file else { return self };
         let mut rules = shared(rules, &self.present);
         // A flag may stand in for a list of the file's, and the file still gives that list.
-        if let Some(known) = self.from_file.as_ref().filter(|known| known.path == *path) {
-            add(&mut rules, shared(&known.rules, &self.present));
+        if let Some(noted) = self.from_file.as_ref().filter(|noted| noted.path == *path) {
+            add(&mut rules, shared(&noted.rules, &self.present));
         }
         if rules != Policy::default() {
             self.from_file = Some(FileRules { path: path.clone(), rules });
@@ -146,22 +146,22 @@ impl StoredRules {
     }
 
     /// Replaces all that lets anything out. `deny` and `allow_private` stay unless they are given.
-    pub fn set(self, asked: &RequestedRules) -> Result<Self> {
-        let present = RequestedRules { offline: true, ..asked.clone() }.over(&self.present);
-        self.changed_to(present, asked)
+    pub fn set(self, requested: &RequestedRules) -> Result<Self> {
+        let present = RequestedRules { offline: true, ..requested.clone() }.over(&self.present);
+        self.changed_to(present, requested)
     }
 
-    pub fn extend(self, asked: &RequestedRules) -> Result<Self> {
+    pub fn extend(self, requested: &RequestedRules) -> Result<Self> {
         let mut present = self.present.clone();
-        add(&mut present, asked.over(&Policy::default()));
-        self.changed_to(present, asked)
+        add(&mut present, requested.over(&Policy::default()));
+        self.changed_to(present, requested)
     }
 
-    /// What `asked` gives is the command line's from now on, and no file's.
-    fn changed_to(mut self, present: Policy, asked: &RequestedRules) -> Result<Self> {
+    /// What `requested` gives is the command line's from now on, and no file's.
+    fn changed_to(mut self, present: Policy, requested: &RequestedRules) -> Result<Self> {
         present.check()?;
         if let Some(FileRules { rules, .. }) = &mut self.from_file {
-            *rules = without(&shared(rules, &present), &asked.over(&Policy::default()));
+            *rules = without(&shared(rules, &present), &requested.over(&Policy::default()));
         }
         self.from_file.take_if(|file| file.rules == Policy::default());
         Ok(Self { revision: self.revision + 1, present, ..self })

@@ -12,7 +12,7 @@ pub enum Measure {
 }
 
 /// Only a sandbox that `changes_user` can give each command a user of its own.
-pub fn due(changes_user: bool) -> Vec<Measure> {
+pub fn measures(changes_user: bool) -> Vec<Measure> {
     let mut kept =
         vec![LinuxCapability::DacOverride, LinuxCapability::Chown, LinuxCapability::Fowner];
     if changes_user {

@@ -131,7 +131,7 @@ pub fn judge_lacking(metadata: &CreationMetadata, keys: &[String]) -> Result<Vec
 
 /// Whether a sandbox is refused if it cannot have this limit. Few runtimes can limit the disk.
 pub fn is_required(key: &str, choices: &Choices, allow_unenforced: bool) -> bool {
-    key != "disk" && choices.insists_on(key) && !allow_unenforced
+    key != "disk" && choices.is_explicit(key) && !allow_unenforced
 }
 
 /// Such as `memory = 5g`.

@@ -188,21 +188,22 @@ impl Plan {
 
 /// `image` is `None` where the image was not, or cannot be, inspected.
 pub fn plan(
-    spec: &PlanInputs<'_>,
+    inputs: &PlanInputs<'_>,
     host: &HostFacts,
     image: Option<&ImageFacts>,
     runtime: &Capabilities,
 ) -> Result<Plan> {
-    let mut defaults = defaults::for_new(spec.kept_defaults.clone(), &runtime.traits, spec.private);
-    if spec.raw_flags.read_only_root || !runtime.traits.has_disk_for_tmp() {
+    let mut defaults =
+        defaults::for_new(inputs.kept_defaults.clone(), &runtime.traits, inputs.private);
+    if inputs.raw_flags.read_only_root || !runtime.traits.has_disk_for_tmp() {
         defaults.tmp_size = Some(defaults::TMP_IN_MEMORY);
-        support::check_tmp_in_memory(&spec.choices.given)?;
+        support::check_tmp_in_memory(&inputs.choices.given)?;
     }
-    let settings = spec.choices.given.clone().or(defaults.clone()).filled();
+    let settings = inputs.choices.given.clone().or(defaults.clone()).filled();
     support::check(&settings, runtime)?;
     let mut notices = Vec::new();
     let network = limits::network(&settings, &runtime.traits)?;
-    let (limits, unenforced) = limits::enforce(spec.choices, &settings, runtime)?;
+    let (limits, unenforced) = limits::enforce(inputs.choices, &settings, runtime)?;
     notices.extend(limits::unenforced_notices(&unenforced, &settings, runtime));
     if !runtime.filters_system_calls {
         let message =
@@ -212,18 +213,18 @@ pub fn plan(
 
     let mut image = image.cloned().unwrap_or_default();
     if runtime.has_one_user && settings.image.is_some() && !settings.host_user {
-        notices.push(users::only_root(image.user.take()));
+        notices.push(users::only_root_notice(image.user.take()));
     }
-    let processors = CpuCheck {
-        guest: spec.guest_cpu,
+    let cpus = CpuCheck {
+        guest: inputs.guest_cpu,
         engine: runtime.cpu.as_ref(),
         image: image.cpu.as_ref(),
         platform: settings.platform.as_ref(),
     };
-    notices.extend(processors.check()?);
+    notices.extend(cpus.check()?);
     let entrypoint = entrypoint(&image, settings.entrypoint, &runtime.traits, &mut notices);
     let given_user = given_user(&settings, host, runtime, &mut notices);
-    let run_as = match (given_user, &spec.raw_flags.user) {
+    let run_as = match (given_user, &inputs.raw_flags.user) {
         (_, Some(user)) if users::is_root(user) => RunAs::Root,
         (_, Some(user)) => match user.parse() {
             // An engine gives a bare uid the group that the image has for it, and raw flags come last.
@@ -234,21 +235,21 @@ pub fn plan(
         (None, None) if !entrypoint.is_empty() && image.user.is_some() => RunAs::ImageUser,
         (None, None) => RunAs::Root,
     };
-    notices.extend(ignored_by_layout(spec, &settings, &image));
+    notices.extend(ignored_by_layout(inputs, &settings, &image));
 
-    let task = spec.identity.name();
-    let saved_root = spec.origin.and_then(|origin| origin.root.as_ref());
+    let task = inputs.identity.name();
+    let saved_root = inputs.origin.and_then(|origin| origin.root.as_ref());
     let Arrangement { mounts, binds, seeds, uncovered, mount_parents, is_sealed } = Layout {
         settings: &settings,
         task: &task,
-        guarded: spec.guarded,
+        guarded: inputs.guarded,
         exec_in_run: is_s6(&entrypoint),
         host,
         runtime,
         image: &image,
         run_as,
-        read_only_root: spec.raw_flags.read_only_root,
-        insists_on_tmp_size: spec.choices.insists_on("tmp_size"),
+        read_only_root: inputs.raw_flags.read_only_root,
+        is_tmp_size_explicit: inputs.choices.is_explicit("tmp_size"),
         root_has_homes: saved_root.is_some_and(|root| root.has_homes),
     }
     .arrange(&mut notices)?;
@@ -260,49 +261,49 @@ pub fn plan(
         runtime.traits.keeps_root && mounts.iter().all(|mount| mount.target != *target)
     });
     let is_missing = |bind: &&Bind| {
-        spec.guarded.made_if_missing.contains(&bind.named)
+        inputs.guarded.made_if_missing.contains(&bind.named)
             && host.paths.get(&bind.named).is_some_and(|trace| trace.kind().is_none())
     };
     let new_sources = binds.iter().filter(is_missing).map(|bind| bind.real.clone()).collect();
 
     let metadata = CreationMetadata {
         on_root: on_root.map(String::from).collect(),
-        name: if spec.private { format!("{task}-{}", spec.incarnation) } else { task },
-        profile: spec.identity.profile.clone(),
-        task: spec.identity.task.clone(),
-        private: spec.private,
+        name: if inputs.private { format!("{task}-{}", inputs.incarnation) } else { task },
+        profile: inputs.identity.profile.clone(),
+        task: inputs.identity.task.clone(),
+        private: inputs.private,
         runtime: runtime.traits.runtime,
-        incarnation: spec.incarnation.into(),
-        choices: spec.choices.clone(),
+        incarnation: inputs.incarnation.into(),
+        choices: inputs.choices.clone(),
         under_entrypoint: !entrypoint.is_empty(),
         unenforced: unenforced.into_iter().map(String::from).collect(),
         persistent_dirs,
         binds: Some(binds),
-        origin: spec.origin.cloned(),
+        origin: inputs.origin.cloned(),
         image_id: Some(image.id.clone()).filter(|id| !id.is_empty()),
-        defaults: defaults::worth_storing(&defaults, runtime.traits.runtime, spec.private),
+        defaults: defaults::worth_storing(&defaults, runtime.traits.runtime, inputs.private),
     };
     let settings = metadata.effective();
     Ok(Plan {
-        identity: spec.identity.clone(),
-        labels: metadata.labels(spec.identity),
+        identity: inputs.identity.clone(),
+        labels: metadata.labels(inputs.identity),
         name: metadata.name.clone(),
         metadata,
         root: match (saved_root, &settings.image) {
             (Some(saved), _) => Root::Image { name: saved.image.clone(), pull: Pull::Never },
-            (None, Some(image)) => Root::Image { name: image.0.clone(), pull: spec.pull },
+            (None, Some(image)) => Root::Image { name: image.0.clone(), pull: inputs.pull },
             (None, None) => Root::HostSystem,
         },
-        entrypoint_env: if entrypoint.is_empty() { Variables::new() } else { spec.env.clone() },
+        entrypoint_env: if entrypoint.is_empty() { Variables::new() } else { inputs.env.clone() },
         entrypoint,
         command_user: image.user.filter(|_| run_as == RunAs::Root),
         run_as,
         base_env: git_variables(&mounts).into_iter().chain(image.env).collect(),
-        hardening: hardening::due(given_user.is_none()),
+        hardening: hardening::measures(given_user.is_none()),
         image_volumes: image_volumes(&image.volumes, &mounts, &settings),
         mounts,
         // A snapshot has all that was copied for the first sandbox.
-        seeds: if spec.origin.is_some() { Vec::new() } else { seeds },
+        seeds: if inputs.origin.is_some() { Vec::new() } else { seeds },
         uncovered,
         mount_parents,
         new_sources,
@@ -312,8 +313,8 @@ pub fn plan(
         },
         is_sealed,
         hostname: (network == Network::Off)
-            .then(|| spec.raw_flags.hostname.clone().unwrap_or_else(|| HOSTNAME.into())),
-        guest_cpu: spec.guest_cpu.cloned(),
+            .then(|| inputs.raw_flags.hostname.clone().unwrap_or_else(|| HOSTNAME.into())),
+        guest_cpu: inputs.guest_cpu.cloned(),
         limits,
         network,
         settings,
@@ -372,17 +373,17 @@ fn given_user(
 
 /// Each layout passes over something that the other would honour.
 fn ignored_by_layout(
-    spec: &PlanInputs<'_>,
+    inputs: &PlanInputs<'_>,
     settings: &Effective,
     image: &ImageFacts,
 ) -> Option<Notice> {
     if settings.layout == LayoutKind::Image {
         let message = "`persistent` has no effect with layout = image: files last only as long as the sandbox's root";
-        return (settings.persistent && spec.choices.insists_on("persistent"))
+        return (settings.persistent && inputs.choices.is_explicit("persistent"))
             .then(|| Notice::new(NoticeKind::SettingIgnored, message));
     }
     let workdir = image.workdir.as_deref()?;
-    let start = spec.cwd.unwrap_or(WORKSPACE);
+    let start = inputs.cwd.unwrap_or(WORKSPACE);
     (!["/", HOME, WORKSPACE, start].contains(&workdir)).then(|| {
         let message = format!("the image's WORKDIR is {workdir}, but sessions start in {start}");
         Notice::new(NoticeKind::ImageIgnored, message)

@@ -25,7 +25,7 @@ pub fn is_root(user: &str) -> bool {
 }
 
 /// For an image in a sandbox that has no other ids to give. `own_user` is the image's.
-pub fn only_root(own_user: Option<String>) -> Notice {
+pub fn only_root_notice(own_user: Option<String>) -> Notice {
     // To run as root what its image would not is a protection lost, and so a warning.
     let (kind, instead) = match own_user {
         Some(user) => (

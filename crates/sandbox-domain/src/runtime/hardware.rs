@@ -102,10 +102,10 @@ pub struct CpuCheck<'a> {
 impl CpuCheck<'_> {
     /// The guest must run on the engine's CPU, or under the emulator that the image needs anyway.
     pub fn check(&self) -> Result<Option<Notice>> {
-        let asked = self.platform.and_then(Platform::cpu);
-        let image = asked.as_ref().or(self.image);
+        let requested = self.platform.and_then(Platform::cpu);
+        let image = requested.as_ref().or(self.image);
         if let Some(guest) = self.guest
-            && let Some(needed) = self.engine.or(asked.as_ref())
+            && let Some(needed) = self.engine.or(requested.as_ref())
             && guest != needed
             && Some(guest) != image
         {
@@ -119,7 +119,7 @@ impl CpuCheck<'_> {
             ));
         }
         Ok(match (self.engine, image) {
-            (Some(engine), Some(image)) if engine != image && asked.is_none() => {
+            (Some(engine), Some(image)) if engine != image && requested.is_none() => {
                 let message = format!(
                     "the image is for an {image} CPU and the engine has an {engine} one, so its programs run only if the engine emulates that"
                 );

@@ -13,7 +13,7 @@ use crate::{Notice, NoticeKind};
 pub const SURVEYED: [&str; 5] = [HOME, WORKSPACE, "/home", "/tmp", "/var/tmp"];
 const FORMAT: u32 = 1;
 /// Up to this much is copied without a thought, and may be held in memory meanwhile.
-const LITTLE: u64 = 4 << 20;
+const MAX_LITTLE: u64 = 4 << 20;
 /// What a distribution puts into every home.
 const SKELETON: [&str; 7] =
     [".bash_logout", ".bash_profile", ".bashrc", ".cshrc", ".profile", ".ssh", ".tcshrc"];
@@ -39,7 +39,7 @@ impl SizeTally {
     /// `name` starts beneath the directory.
     pub fn add(&mut self, name: &str, size: u64) {
         self.bytes = self.bytes.saturating_add(size).saturating_add(4096);
-        self.amount = if self.bytes > LITTLE {
+        self.amount = if self.bytes > MAX_LITTLE {
             Amount::Much
         } else if self.amount <= Amount::Skeleton && SKELETON.contains(&name) {
             Amount::Skeleton
@@ -137,9 +137,9 @@ impl ImageContents {
 
     /// `None` if the file is of another image, or cannot be read.
     pub fn decode(bytes: &[u8], image: &ImageKey) -> Option<Self> {
-        let remembered: CacheEntry = versioned::decode(FORMAT, "", bytes).ok()??;
-        let Self { dirs, home } = &remembered.contents;
+        let entry: CacheEntry = versioned::decode(FORMAT, "", bytes).ok()??;
+        let Self { dirs, home } = &entry.contents;
         let is_sound = dirs.values().chain(home).all(|dir| dir.path.starts_with('/'));
-        (is_sound && remembered.key == image.0).then_some(remembered.contents)
+        (is_sound && entry.key == image.0).then_some(entry.contents)
     }
 }

@@ -26,7 +26,7 @@ pub struct ResourceLimit {
 
 impl Resource {
     /// The least that binds no ordinary command, and how a user knows it.
-    fn ample(self) -> (u64, &'static str) {
+    fn threshold(self) -> (u64, &'static str) {
         match self {
             Self::CpuTime => (u64::MAX, "CPU time (ulimit -t)"),
             Self::FileSize => (u64::MAX, "file size (ulimit -f)"),
@@ -41,13 +41,13 @@ impl Resource {
 }
 
 /// For a caller that is freer than the sandbox, or that `has_just_started` it and so binds others.
-pub fn notice(ceilings: &[ResourceLimit], has_just_started: bool) -> Option<Notice> {
+pub fn notice(limits: &[ResourceLimit], has_just_started: bool) -> Option<Notice> {
     let mut binding = Vec::new();
-    for ResourceLimit { resource, sandbox, caller } in ceilings {
-        let (ample, name) = resource.ample();
+    for ResourceLimit { resource, sandbox, caller } in limits {
+        let (threshold, name) = resource.threshold();
         // Whoever runs all its work at a low priority wants the sandbox there too.
         let warns_starter = has_just_started && *resource != Resource::Priority;
-        if *sandbox < ample && (sandbox < caller || warns_starter) {
+        if *sandbox < threshold && (sandbox < caller || warns_starter) {
             binding.push(name);
         }
     }

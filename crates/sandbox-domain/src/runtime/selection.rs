@@ -10,17 +10,17 @@ use crate::{Error, ErrorKind, Notice, NoticeKind, Result};
 /// Stands in for the host's system directories on a machine that forbids sandboxes over them.
 pub const FALLBACK_IMAGE: &str = "docker.io/library/debian:stable-slim";
 
-/// The runtimes to try for a new sandbox, in order. Of those `known`, the earlier are preferred.
+/// The runtimes to try for a new sandbox, in order. Of those `runtimes`, the earlier are preferred.
 pub fn candidates(
     given: &Given,
     previous: Option<&CreationMetadata>,
-    known: &[RuntimeTraits],
+    runtimes: &[RuntimeTraits],
 ) -> Vec<Runtime> {
     if let Some(runtime) = given.runtime {
         return vec![runtime];
     }
     if given.image.as_ref().is_some_and(ImageName::is_archive) {
-        return known
+        return runtimes
             .iter()
             .filter(|traits| takes_archives(traits))
             .map(|traits| traits.runtime)
@@ -28,7 +28,7 @@ pub fn candidates(
     }
     let has_image = given.image.is_some();
     let takes_flags = |traits: &RuntimeTraits| traits.drives_program || !given.needs_program();
-    let last = known
+    let last = runtimes
         .iter()
         .find(|traits| Some(traits.runtime) == previous.map(|metadata| metadata.runtime));
     let had_image = previous.is_some_and(|metadata| metadata.choices.given.image.is_some());
@@ -46,7 +46,7 @@ pub fn candidates(
     let fits = |traits: &&RuntimeTraits| {
         if traits.is_engineless { !has_image } else { !traits.cluster && takes_flags(traits) }
     };
-    known.iter().filter(fits).map(|traits| traits.runtime).collect()
+    runtimes.iter().filter(fits).map(|traits| traits.runtime).collect()
 }
 
 fn takes_archives(traits: &RuntimeTraits) -> bool {
@@ -65,8 +65,8 @@ pub fn check_archive(given: &Given, chosen: &RuntimeTraits) -> Result<()> {
 }
 
 /// The runtime for an image on a machine where no engine is installed or named.
-pub fn without_an_engine(mut choices: Choices, known: &[RuntimeTraits]) -> Option<Runtime> {
-    let engineless = known.iter().find(|traits| traits.is_engineless)?;
+pub fn without_an_engine(mut choices: Choices, runtimes: &[RuntimeTraits]) -> Option<Runtime> {
+    let engineless = runtimes.iter().find(|traits| traits.is_engineless)?;
     give_up_implied(&mut choices, engineless);
     let given = &choices.given;
     let may_choose = given.runtime.is_none() && given.image.is_some() && !needs_an_engine(given);

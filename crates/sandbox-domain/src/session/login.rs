@@ -83,8 +83,8 @@ impl LoginSource {
 
     /// `None` if the file is for other sandboxes, or cannot be read.
     pub fn decode(&self, bytes: &[u8]) -> Option<String> {
-        let remembered: CacheEntry = versioned::decode(FORMAT, "", bytes).ok()??;
-        (remembered.key == self.key).then_some(remembered.login)
+        let entry: CacheEntry = versioned::decode(FORMAT, "", bytes).ok()??;
+        (entry.key == self.key).then_some(entry.login)
     }
 }
 
@@ -95,8 +95,8 @@ mod tests {
     #[test]
     fn a_login_of_format_1_is_read_only_under_its_own_key() {
         let sample = include_bytes!("../../tests/v1/login.json");
-        let reference = |key: &str| LoginSource { settings: Given::default(), key: key.into() };
-        assert!(reference("0f1e2d").decode(sample).unwrap().contains("/opt/conda/bin"));
-        assert_eq!(reference("0f0000").decode(sample), None);
+        let source = |key: &str| LoginSource { settings: Given::default(), key: key.into() };
+        assert!(source("0f1e2d").decode(sample).unwrap().contains("/opt/conda/bin"));
+        assert_eq!(source("0f0000").decode(sample), None);
     }
 }

@@ -22,7 +22,7 @@ pub struct Choices {
 
 impl Choices {
     /// Whether the user asked for this setting in so many words.
-    pub fn insists_on(&self, key: &str) -> bool {
+    pub fn is_explicit(&self, key: &str) -> bool {
         self.given.has(key) && !self.implied.contains(key)
     }
 

@@ -16,14 +16,14 @@ pub const KEPT_BY_A_TASK: [&str; 2] = ["network", "tmp_size"];
 pub const TMP_IN_MEMORY: ByteSize = ByteSize(536_870_912);
 
 /// The table's defaults, and the one that depends on the sandbox.
-pub fn today(private: bool) -> Given {
+pub fn current(private: bool) -> Given {
     Given { persistent: Some(!private), ..Given::default() }.filled().into()
 }
 
 /// The defaults for a new sandbox. `kept` are those of the one that it follows.
 pub fn for_new(mut kept: Given, runtime: &RuntimeTraits, private: bool) -> Given {
     kept.network.take_if(|network| !runtime.networks.contains(network));
-    kept.or(today(private))
+    kept.or(current(private))
 }
 
 /// Those of `defaults` that a stamp must store.

@@ -10,14 +10,14 @@ use crate::state::record::CreationMetadata;
 use crate::{Error, ErrorKind, Notice, NoticeKind, Result};
 
 /// A snapshot's files mean nothing under other values of these.
-const BINDING: [&str; 3] = ["image", "platform", "layout"];
+const FIXED_SETTINGS: [&str; 3] = ["image", "platform", "layout"];
 
 pub fn check_settings(saved: &SavedSnapshot, choices: &Choices) -> Result<()> {
     let metadata = &saved.record.metadata;
     let (then, now): (Given, Given) =
         (metadata.effective().into(), metadata.effective_with(choices.given.clone()).into());
     let Some(setting) =
-        then.differing(&now).into_iter().find(|setting| BINDING.contains(&setting.key))
+        then.differing(&now).into_iter().find(|setting| FIXED_SETTINGS.contains(&setting.key))
     else {
         return Ok(());
     };

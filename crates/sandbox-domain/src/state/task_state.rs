@@ -10,7 +10,7 @@ use crate::{Notice, NoticeKind, Result};
 pub const STATE_FORMAT: u32 = 1;
 /// Beyond these, the oldest are forgotten.
 const MAX_SESSIONS: usize = 1024;
-const MAX_DUE: usize = 64;
+const MAX_PENDING: usize = 64;
 
 /// One user's session. Each has shell state of its own to lose.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -28,7 +28,8 @@ pub struct TaskState {
     pub seen: Option<SeenBoot>,
     /// Those that have run a command.
     sessions: Vec<SessionId>,
-    due: Vec<PendingNotice>,
+    #[serde(rename = "due")]
+    pending: Vec<PendingNotice>,
 }
 
 /// A notice that has not reached all whom it concerns.
@@ -51,8 +52,8 @@ impl PendingNotice {
         Notice::new(self.kind, &self.message).with_hint(&self.hint)
     }
 
-    fn is_for(&self, reader: &SessionId) -> bool {
-        self.unseen || self.for_next_command || self.waiting.contains(reader)
+    fn is_for(&self, session: &SessionId) -> bool {
+        self.unseen || self.for_next_command || self.waiting.contains(session)
     }
 }
 
@@ -74,8 +75,8 @@ impl TaskState {
     /// Makes `notice` due. The same one twice is told once.
     pub fn post(&mut self, notice: &Notice) {
         let (message, hint) = notice.parts();
-        self.due.retain(|due| due.notice().parts() != (message, hint));
-        self.due.push(PendingNotice {
+        self.pending.retain(|pending| pending.notice().parts() != (message, hint));
+        self.pending.push(PendingNotice {
             kind: notice.kind(),
             message: message.into(),
             hint: hint.into(),
@@ -83,43 +84,55 @@ impl TaskState {
             for_next_command: is_loss(notice),
             waiting: if is_loss(notice) { self.sessions.clone() } else { Vec::new() },
         });
-        self.due.drain(..self.due.len().saturating_sub(MAX_DUE));
+        self.pending.drain(..self.pending.len().saturating_sub(MAX_PENDING));
     }
 
     pub fn has_unseen(&self) -> bool {
-        self.due.iter().any(|due| due.unseen)
+        self.pending.iter().any(|pending| pending.unseen)
     }
 
     /// For a caller that runs no command. A loss stays due to the sessions.
     pub fn take_unseen(&mut self) -> Vec<Notice> {
-        let unseen = self.due.iter().filter(|due| due.unseen).map(PendingNotice::notice).collect();
-        self.due.iter_mut().for_each(|due| due.unseen = false);
+        let unseen = self
+            .pending
+            .iter()
+            .filter(|pending| pending.unseen)
+            .map(PendingNotice::notice)
+            .collect();
+        self.pending.iter_mut().for_each(|pending| pending.unseen = false);
         self.forget_the_delivered();
         unseen
     }
 
     /// False if [`take_for`](Self::take_for) would give and change nothing.
-    pub fn concerns(&self, reader: &SessionId) -> bool {
-        !self.sessions.contains(reader) || self.due.iter().any(|due| due.is_for(reader))
+    pub fn concerns(&self, session: &SessionId) -> bool {
+        !self.sessions.contains(session)
+            || self.pending.iter().any(|pending| pending.is_for(session))
     }
 
-    /// For a command of `reader`'s whose result is being handed over.
-    pub fn take_for(&mut self, reader: &SessionId) -> Vec<Notice> {
-        let notices =
-            self.due.iter().filter(|due| due.is_for(reader)).map(PendingNotice::notice).collect();
-        if !self.sessions.contains(reader) {
-            self.sessions.push(reader.clone());
+    /// For a command of `session`'s whose result is being handed over.
+    pub fn take_for(&mut self, session: &SessionId) -> Vec<Notice> {
+        let notices = self
+            .pending
+            .iter()
+            .filter(|pending| pending.is_for(session))
+            .map(PendingNotice::notice)
+            .collect();
+        if !self.sessions.contains(session) {
+            self.sessions.push(session.clone());
             self.sessions.drain(..self.sessions.len().saturating_sub(MAX_SESSIONS));
         }
-        for due in &mut self.due {
-            (due.unseen, due.for_next_command) = (false, false);
-            due.waiting.retain(|waiting| waiting != reader);
+        for pending in &mut self.pending {
+            (pending.unseen, pending.for_next_command) = (false, false);
+            pending.waiting.retain(|waiting| waiting != session);
         }
         self.forget_the_delivered();
         notices
     }
 
     fn forget_the_delivered(&mut self) {
-        self.due.retain(|due| due.unseen || due.for_next_command || !due.waiting.is_empty());
+        self.pending.retain(|pending| {
+            pending.unseen || pending.for_next_command || !pending.waiting.is_empty()
+        });
     }
 }

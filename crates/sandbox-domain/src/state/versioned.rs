@@ -16,14 +16,14 @@ pub fn encode(format: u32, content: &impl Serialize) -> Vec<u8> {
     serde_json::to_vec_pretty(&Versioned { format, content }).unwrap_or_default()
 }
 
-/// `None` if the document is damaged, an error if its format is newer than `known`.
-pub fn decode<T: DeserializeOwned>(known: u32, what: &str, bytes: &[u8]) -> Result<Option<T>> {
+/// `None` if the document is damaged, an error if its format is newer than `supported`.
+pub fn decode<T: DeserializeOwned>(supported: u32, what: &str, bytes: &[u8]) -> Result<Option<T>> {
     #[derive(Deserialize)]
     struct Header {
         format: u64,
     }
     match serde_json::from_slice::<Header>(bytes) {
-        Ok(Header { format }) if format > known.into() => Err(newer(what, &format.to_string())),
+        Ok(Header { format }) if format > supported.into() => Err(newer(what, &format.to_string())),
         Ok(_) => Ok(serde_json::from_slice(bytes).ok()),
         Err(_) => Ok(None),
     }

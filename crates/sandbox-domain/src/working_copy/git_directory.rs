@@ -15,9 +15,9 @@ pub struct GitPointer<'a> {
 }
 
 impl GitPointer<'_> {
-    /// A forged one would bring any repository of the user's into the copy. `known` may be read anyway.
-    pub fn check(&self, known: &[&Path]) -> Result<()> {
-        if !self.could_be_forged || known.iter().any(|dir| self.target.starts_with(dir)) {
+    /// A forged one would bring any repository of the user's into the copy. `readable` may be read anyway.
+    pub fn check(&self, readable: &[&Path]) -> Result<()> {
+        if !self.could_be_forged || readable.iter().any(|dir| self.target.starts_with(dir)) {
             return Ok(());
         }
         let (file, target) = (self.file.display(), self.target.display());
@@ -58,7 +58,7 @@ pub fn is_left_behind(path: &str) -> bool {
 }
 
 /// A section, whether it has subsections, and the keys in it that are kept.
-const KEPT: [(&str, bool, &[&str]); 9] = [
+const KEPT_CONFIG: [(&str, bool, &[&str]); 9] = [
     (
         "core",
         false,
@@ -86,7 +86,7 @@ pub fn config_for_copy(listing: &str) -> String {
         let is_kept = |(kept, has_sub, keys): &(&str, bool, &[&str])| {
             *kept == section && *has_sub == subsection.is_some() && keys.contains(&key)
         };
-        if !KEPT.iter().any(is_kept) {
+        if !KEPT_CONFIG.iter().any(is_kept) {
             continue;
         }
         let header = match subsection {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-const LONGEST: usize = 4096;
+const MAX_PATH: usize = 4096;
 
 /// Names joined by `/`. None is empty, `.` or `..`, so it cannot name anything outside.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -12,7 +12,7 @@ impl InnerPath {
     pub fn new(bytes: impl Into<Vec<u8>>) -> Option<Self> {
         let path = Self(bytes.into());
         let is_a_name = |name: &[u8]| !matches!(name, b"" | b"." | b"..") && !name.contains(&0);
-        (path.0.len() <= LONGEST && path.names().all(is_a_name)).then_some(path)
+        (path.0.len() <= MAX_PATH && path.names().all(is_a_name)).then_some(path)
     }
 
     pub fn as_bytes(&self) -> &[u8] {

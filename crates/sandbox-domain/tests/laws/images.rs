@@ -22,7 +22,7 @@ proptest! {
     #![proptest_config(seeded())]
 
     #[test]
-    fn an_images_files_are_seen_copied_or_told_of(
+    fn an_images_files_are_seen_copied_or_reported_of(
         (mut situation, _) in planned(), filled in subsequence(SURVEYED.to_vec(), 0..=5), amount in select(vec![Amount::Little, Amount::Much]), as_image: bool,
     ) {
         prop_assume!(situation.runtime.traits.inspects_images);

@@ -90,7 +90,7 @@ impl Case {
             image: &Default::default(),
             run_as: RunAs::Root,
             read_only_root: false,
-            insists_on_tmp_size: false,
+            is_tmp_size_explicit: false,
             root_has_homes: false,
             host: &host,
             runtime: &runtime,
@@ -105,7 +105,7 @@ impl Case {
             let mode = if mount.read_only { "ro" } else { "rw" };
             shown.push(format!("{}:{}", mount.target, if bind.hidden { "empty" } else { mode }));
         }
-        // What protection costs is told wherever there is any.
+        // What protection costs is reported wherever there is any.
         let is_protected = shown.iter().any(|mount| mount.contains("/hooks:"));
         let costs =
             notices.extract_if(.., |notice| notice.message().contains("--no-track")).count();
@@ -115,9 +115,12 @@ impl Case {
 
     #[track_caller]
     fn gives(self, mounts: &str, notice: &str) {
-        let (found, told) = self.lay_out().unwrap();
+        let (found, messages) = self.lay_out().unwrap();
         assert_eq!(found, mounts);
-        assert!(told.contains(notice) && told.is_empty() == notice.is_empty(), "{told}");
+        assert!(
+            messages.contains(notice) && messages.is_empty() == notice.is_empty(),
+            "{messages}"
+        );
     }
 
     #[track_caller]
@@ -151,7 +154,7 @@ fn a_repository_is_protected_wherever_it_can_be_written() {
 }
 
 #[test]
-fn what_cannot_be_protected_is_told_or_refused() {
+fn what_cannot_be_protected_is_reported_or_refused() {
     project(&["/p/.git@"]).gives("/w:rw", "is a link");
     project(&["/p/.git?"]).gives("/w:rw", "cannot be looked for");
     project(&["/p/.git/", "/p/.git/hooks?"]).fails_with(ErrorKind::PermissionDenied);
@@ -175,7 +178,7 @@ fn a_settings_file_in_a_writable_mount_is_read_only_and_cannot_be_moved() {
 }
 
 #[test]
-fn a_disk_beneath_a_read_only_mount_is_told_or_refused() {
+fn a_disk_beneath_a_read_only_mount_is_reported_or_refused() {
     let with = |volumes, mount_points| Case { volumes, mount_points, ..Case::default() };
     with(&["/p:/w:ro"], &["/p/disk"]).gives("/w:ro", "/p/disk");
     with(&["/p:/w:ro"], &["/", "/p", "/pq"]).gives("/w:ro", "");
@@ -210,7 +213,7 @@ fn a_bind_keeps_the_path_as_it_was_named_beside_where_it_led() {
         image: &Default::default(),
         run_as: RunAs::Root,
         read_only_root: false,
-        insists_on_tmp_size: false,
+        is_tmp_size_explicit: false,
         root_has_homes: false,
         host: &host,
         runtime,

@@ -51,40 +51,40 @@ proptest! {
     }
 
     #[test]
-    fn a_private_sandbox_is_never_adopted_and_a_running_one_is_preferred(found in collection::vec(known(), 0..4)) {
-        let running = found.iter().any(|known| !known.metadata.private && known.instance.state == State::Running);
+    fn a_private_sandbox_is_never_adopted_and_a_running_one_is_preferred(found in collection::vec(managed_sandbox(), 0..4)) {
+        let running = found.iter().any(|sandbox| !sandbox.metadata.private && sandbox.instance.state == State::Running);
         match next_step(&found) {
-            OpenStep::Create => prop_assert!(found.iter().all(|known| known.metadata.private)),
-            OpenStep::Attach(known) => prop_assert!(running && !known.metadata.private),
-            OpenStep::Wake(known) | OpenStep::Discard(known) | OpenStep::Wait(known) => prop_assert!(!running && !known.metadata.private),
+            OpenStep::Create => prop_assert!(found.iter().all(|sandbox| sandbox.metadata.private)),
+            OpenStep::Attach(sandbox) => prop_assert!(running && !sandbox.metadata.private),
+            OpenStep::Wake(sandbox) | OpenStep::Discard(sandbox) | OpenStep::Wait(sandbox) => prop_assert!(!running && !sandbox.metadata.private),
         }
     }
 
     #[test]
-    fn the_reaper_takes_only_what_is_known_to_have_been_dead_long_enough(known in known(), older_than in option::of(0..1_000_000u64), same_profile: bool) {
-        let sweep = ReapPolicy { profile: Some(if same_profile { "default" } else { "other" }.parse().unwrap()), keep_stopped: TimeSpan(900_000), older_than: older_than.map(TimeSpan) };
-        let Instance { state, created, finished, .. } = known.instance;
+    fn the_reaper_takes_only_what_is_known_to_have_been_dead_long_enough(sandbox in managed_sandbox(), older_than in option::of(0..1_000_000u64), same_profile: bool) {
+        let policy = ReapPolicy { profile: Some(if same_profile { "default" } else { "other" }.parse().unwrap()), keep_stopped: TimeSpan(900_000), older_than: older_than.map(TimeSpan) };
+        let Instance { state, created, finished, .. } = sandbox.instance;
         let since = match state { State::Created => created, State::Stopped => finished, _ => None };
-        let age = older_than.unwrap_or(if known.metadata.private || state == State::Created { 600_000 } else { 900_000 });
-        prop_assert_eq!(sweep.judge(&known, 1_500_000) == ReapVerdict::Take, same_profile && since.is_some_and(|since| since + age <= 1_500_000));
+        let age = older_than.unwrap_or(if sandbox.metadata.private || state == State::Created { 600_000 } else { 900_000 });
+        prop_assert_eq!(policy.judge(&sandbox, 1_500_000) == ReapVerdict::Take, same_profile && since.is_some_and(|since| since + age <= 1_500_000));
     }
 
     #[test]
-    fn only_our_own_labels_on_our_own_name_are_recognised(known in known(), label in select(vec!["sandbox-format", "sandbox-owner"])) {
+    fn only_our_own_labels_on_our_own_name_are_recognised(sandbox in managed_sandbox(), label in select(vec!["sandbox-format", "sandbox-owner"])) {
         let recognise = |change: &dyn Fn(&mut Instance)| {
-            let mut instance = known.instance.clone();
+            let mut instance = sandbox.instance.clone();
             change(&mut instance);
             ManagedSandbox::recognise(instance, &identity("task"))
         };
-        prop_assert_eq!(recognise(&|_| {}), Some(Ok(known.clone())));
+        prop_assert_eq!(recognise(&|_| {}), Some(Ok(sandbox.clone())));
         prop_assert_eq!(recognise(&|instance| _ = instance.labels.remove(label)), None);
         prop_assert_eq!(recognise(&|instance| instance.name.push('x')), None);
         prop_assert!(recognise(&|instance| _ = instance.labels.insert("sandbox-format".into(), "2".into())).unwrap().is_err());
     }
 
     #[test]
-    fn a_record_comes_back_whole_or_is_seen_to_be_damaged(known in known(), cut: prop::sample::Index) {
-        let record = Record { metadata: known.metadata, endpoint: "e".into(), boot: Some("b".into()) };
+    fn a_record_comes_back_whole_or_is_seen_to_be_damaged(sandbox in managed_sandbox(), cut: prop::sample::Index) {
+        let record = Record { metadata: sandbox.metadata, endpoint: "e".into(), boot: Some("b".into()) };
         let bytes = record.encode();
         prop_assert_eq!(Record::decode(&bytes[..cut.index(bytes.len())]), Ok(None));
         prop_assert_eq!(Record::decode(&bytes), Ok(Some(record)));
@@ -142,16 +142,16 @@ proptest! {
     }
 
     #[test]
-    fn a_task_stays_on_its_runtime_while_that_can_run_it(known in known(), has_image: bool, needs_cli: bool) {
+    fn a_task_stays_on_its_runtime_while_that_can_run_it(sandbox in managed_sandbox(), has_image: bool, needs_cli: bool) {
         let given = Given { image: has_image.then(|| ImageName("image".into())), engine_binary: needs_cli.then(|| "podman".into()), ..Given::default() };
-        let last = known.metadata.runtime;
+        let last = sandbox.metadata.runtime;
         let fits = has_image == (last != Runtime::Native) && (!needs_cli || last == Runtime::Cli);
-        prop_assert_eq!(candidates(&given, Some(&known.metadata), &RUNTIMES), if fits { vec![last] } else { candidates(&given, None, &RUNTIMES) });
-        prop_assert_eq!(candidates(&Given { runtime: Some(Runtime::Kube), ..given }, Some(&known.metadata), &RUNTIMES), [Runtime::Kube]);
+        prop_assert_eq!(candidates(&given, Some(&sandbox.metadata), &RUNTIMES), if fits { vec![last] } else { candidates(&given, None, &RUNTIMES) });
+        prop_assert_eq!(candidates(&Given { runtime: Some(Runtime::Kube), ..given }, Some(&sandbox.metadata), &RUNTIMES), [Runtime::Kube]);
     }
 
     #[test]
-    fn an_engine_that_stands_in_is_told_and_gets_only_an_image(mut given in creation(), has_image: bool, is_named: bool, traits in select(&RUNTIMES)) {
+    fn a_fallback_to_an_engine_has_a_notice_and_adds_only_an_image(mut given in creation(), has_image: bool, is_named: bool, traits in select(&RUNTIMES)) {
         (given.image, given.runtime) = (given.image.filter(|_| has_image), is_named.then_some(traits.runtime));
         let mut after = given.clone();
         let is_told = selection::stand_in(&mut after, &traits).is_some();
@@ -175,12 +175,12 @@ proptest! {
     }
 
     #[test]
-    fn a_trial_is_never_adopted_and_is_cleared_away_unless_another_machine_may_be_at_it(mut known in known(), traits in select(&RUNTIMES)) {
-        prop_assert!(!open::is_abandoned(&known, &traits, u64::MAX));
-        known.instance.name = trial_name(&known.metadata.name);
-        let is_old = known.instance.created.is_some_and(|created| created < 900_000);
-        prop_assert_eq!(open::is_abandoned(&known, &traits, 1_500_000), !traits.cluster || is_old);
-        let found = [known];
+    fn a_trial_is_never_adopted_and_is_cleared_away_unless_another_machine_may_be_at_it(mut sandbox in managed_sandbox(), traits in select(&RUNTIMES)) {
+        prop_assert!(!open::is_abandoned(&sandbox, &traits, u64::MAX));
+        sandbox.instance.name = trial_name(&sandbox.metadata.name);
+        let is_old = sandbox.instance.created.is_some_and(|created| created < 900_000);
+        prop_assert_eq!(open::is_abandoned(&sandbox, &traits, 1_500_000), !traits.cluster || is_old);
+        let found = [sandbox];
         prop_assert_eq!(next_step(&found), OpenStep::Create);
     }
 
@@ -212,9 +212,9 @@ proptest! {
     }
 
     #[test]
-    fn a_private_sandbox_is_removed_only_with_the_directories_that_it_uses(known in known()) {
-        prop_assert_eq!(Removal::KeepDirectories.takes(&known), !known.metadata.private);
-        prop_assert_eq!(Removal::Purge.takes(&known), !known.metadata.private || known.metadata.effective().persistent);
+    fn a_private_sandbox_is_removed_only_with_the_directories_that_it_uses(sandbox in managed_sandbox()) {
+        prop_assert_eq!(Removal::KeepDirectories.takes(&sandbox), !sandbox.metadata.private);
+        prop_assert_eq!(Removal::Purge.takes(&sandbox), !sandbox.metadata.private || sandbox.metadata.effective().persistent);
     }
 
     #[test]
@@ -230,14 +230,14 @@ proptest! {
     #![proptest_config(seeded())]
 
     #[test]
-    fn a_tasks_stopped_sandbox_is_kept_for_longer_than_a_leftover(mut known in known(), is_on_trial: bool, has_run: bool) {
-        known.instance.name = if is_on_trial { format!("{}-next", known.metadata.name) } else { known.metadata.name.clone() };
-        (known.instance.created, known.instance.finished) = (Some(0), Some(0));
-        known.instance.state = if has_run { State::Stopped } else { State::Created };
-        let known = ManagedSandbox::recognise(known.instance, &identity("task")).unwrap()?;
-        let takes = |now| ReapPolicy { profile: None, keep_stopped: TimeSpan(900_000), older_than: None }.judge(&known, now) == ReapVerdict::Take;
-        let is_leftover = known.metadata.private || is_on_trial || !has_run;
-        let has_the_only_copy = !is_leftover && known.metadata.on_root.contains(&"/workspace".into());
+    fn a_tasks_stopped_sandbox_is_kept_for_longer_than_a_leftover(mut sandbox in managed_sandbox(), is_on_trial: bool, has_run: bool) {
+        sandbox.instance.name = if is_on_trial { format!("{}-next", sandbox.metadata.name) } else { sandbox.metadata.name.clone() };
+        (sandbox.instance.created, sandbox.instance.finished) = (Some(0), Some(0));
+        sandbox.instance.state = if has_run { State::Stopped } else { State::Created };
+        let sandbox = ManagedSandbox::recognise(sandbox.instance, &identity("task")).unwrap()?;
+        let takes = |now| ReapPolicy { profile: None, keep_stopped: TimeSpan(900_000), older_than: None }.judge(&sandbox, now) == ReapVerdict::Take;
+        let is_leftover = sandbox.metadata.private || is_on_trial || !has_run;
+        let has_the_only_copy = !is_leftover && sandbox.metadata.on_root.contains(&"/workspace".into());
         prop_assert_eq!([599_999, 600_000, 900_000].map(takes), [false, is_leftover, !has_the_only_copy]);
     }
 
@@ -256,11 +256,11 @@ proptest! {
     }
 
     #[test]
-    fn the_reaper_asks_when_a_sandbox_stopped_only_if_it_could_be_old_enough(known in known()) {
-        let sweep = ReapPolicy { profile: None, keep_stopped: TimeSpan(0), older_than: Some(TimeSpan(900_000)) };
-        let Instance { state, created, finished, .. } = known.instance;
+    fn the_reaper_asks_when_a_sandbox_stopped_only_if_it_could_be_old_enough(sandbox in managed_sandbox()) {
+        let policy = ReapPolicy { profile: None, keep_stopped: TimeSpan(0), older_than: Some(TimeSpan(900_000)) };
+        let Instance { state, created, finished, .. } = sandbox.instance;
         let could_be = state == State::Stopped && finished.is_none() && created.is_some_and(|created| created <= 600_000);
-        prop_assert_eq!(sweep.judge(&known, 1_500_000) == ReapVerdict::AskWhenItStopped, could_be);
+        prop_assert_eq!(policy.judge(&sandbox, 1_500_000) == ReapVerdict::AskWhenItStopped, could_be);
     }
 }
 

@@ -125,8 +125,8 @@ proptest! {
         let before = StoredRules::first(&asking_for(&first), "seed".into()).unwrap();
         let after = before.clone().set(&asking_for(&second)).unwrap();
         prop_assert!(after.revision > before.revision);
-        for asked in [RequestedRules::default(), asking_for(&first), asking_for(&second)] {
-            prop_assert_eq!(&after.clone().adapted_to(&asked).present, &second);
+        for requested in [RequestedRules::default(), asking_for(&first), asking_for(&second)] {
+            prop_assert_eq!(&after.clone().adapted_to(&requested).present, &second);
         }
         prop_assert_eq!(after.suits(&RequestedRules { offline: true, ..RequestedRules::default() }), !second.has_rules());
     }

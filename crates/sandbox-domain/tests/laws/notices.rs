@@ -1,4 +1,4 @@
-//! A notice says only what was checked, and stays due until it is delivered.
+//! A notice says only what was checked, and stays pending until it is delivered.
 
 use std::collections::BTreeSet;
 
@@ -17,7 +17,7 @@ use crate::seeded;
 
 const WORKSPACE: &str = "/workspace";
 
-fn sighting(incarnation: &str, boot: &str, source: &str, file: Option<FileId>) -> SeenBoot {
+fn seen_boot(incarnation: &str, boot: &str, source: &str, file: Option<FileId>) -> SeenBoot {
     let bind = Bind { target: WORKSPACE.into(), ..bind(BindRole::Durable, source) };
     let mounted = file.map(|file| MountedBind { bind, file: Some(file), sound: true });
     SeenBoot {
@@ -50,10 +50,10 @@ proptest! {
     #![proptest_config(seeded())]
 
     #[test]
-    fn each_change_is_told_as_what_it_is((_, plan) in planned(), changes: [bool; 3], keeps_root: bool) {
-        let [is_new, has_booted, has_mended] = changes;
+    fn each_change_is_reported_as_what_it_is((_, plan) in planned(), changes: [bool; 3], keeps_root: bool) {
+        let [is_new, has_booted, was_repaired] = changes;
         let earlier = SeenBoot::new(&plan.metadata, "1", Vec::new());
-        let mut now = SeenBoot { repairs: has_mended.into(), ..SeenBoot::new(&plan.metadata, if has_booted { "2" } else { "1" }, Vec::new()) };
+        let mut now = SeenBoot { repairs: was_repaired.into(), ..SeenBoot::new(&plan.metadata, if has_booted { "2" } else { "1" }, Vec::new()) };
         now.incarnation += if is_new { "new" } else { "" };
         let notice = Transition { earlier: &earlier, now: &now, cause: &RestartCause::Unknown, inspection: &Inspection::default() }.notice(&plan.metadata, keeps_root);
         let kinds = [NoticeKind::Recreated, NoticeKind::Restarted, NoticeKind::StateLost];
@@ -72,7 +72,7 @@ proptest! {
         cause in select(vec![RestartCause::Unknown, RestartCause::Drift(vec!["memory"]), RestartCause::Drift(vec!["volumes"])]),
     ) {
         let [before, after] = inodes.map(|inode| inode.map(|inode| FileId { born: has_birth.into(), ..file(inode) }));
-        let (earlier, now) = (sighting("a", "1", "/a", before), sighting("b", "2", if same_source { "/a" } else { "/b" }, after));
+        let (earlier, now) = (seen_boot("a", "1", "/a", before), seen_boot("b", "2", if same_source { "/a" } else { "/b" }, after));
         let list = |wanted| if is_there == Some(wanted) { vec![WORKSPACE.to_owned()] } else { vec![] };
         let inspection = Inspection { present: list(true), missing: list(false) };
         let notice = Transition { earlier: &earlier, now: &now, cause: &cause, inspection: &inspection }.notice(&plan.metadata, true).unwrap();
@@ -105,11 +105,11 @@ proptest! {
                     to_anyone.insert(number);
                 }
                 Event::Command(session) => {
-                    let (reader, earlier) = (SessionId::new(None, &session.to_string()), owed[session].replace(BTreeSet::new()));
+                    let (id, earlier) = (SessionId::new(None, &session.to_string()), owed[session].replace(BTreeSet::new()));
                     let is_new = earlier.is_none();
-                    let due = &earlier.unwrap_or_default() | &(&std::mem::take(&mut to_next_command) | &std::mem::take(&mut to_anyone));
-                    prop_assert_eq!(state.concerns(&reader), is_new || !due.is_empty());
-                    prop_assert_eq!(numbers(state.take_for(&reader)), Vec::from_iter(due));
+                    let pending = &earlier.unwrap_or_default() | &(&std::mem::take(&mut to_next_command) | &std::mem::take(&mut to_anyone));
+                    prop_assert_eq!(state.concerns(&id), is_new || !pending.is_empty());
+                    prop_assert_eq!(numbers(state.take_for(&id)), Vec::from_iter(pending));
                 }
                 Event::OtherCall => prop_assert_eq!(numbers(state.take_unseen()), Vec::from_iter(std::mem::take(&mut to_anyone))),
             }
@@ -119,7 +119,7 @@ proptest! {
     }
 
     #[test]
-    fn a_low_ceiling_is_told_to_a_freer_caller_and_to_the_one_that_set_it(
+    fn a_low_rlimit_is_reported_to_a_caller_with_a_higher_one_and_to_the_one_that_set_it(
         (resource, ample) in select(vec![(Resource::CpuTime, u64::MAX), (Resource::Stack, 8 << 20), (Resource::OpenFiles, 4096), (Resource::Priority, 20)]),
         below in [0..3u64, 0..3u64], has_just_started: bool,
     ) {
@@ -130,17 +130,17 @@ proptest! {
 }
 
 #[test]
-fn an_earlier_sandboxs_files_are_told_only_if_there_are_any() {
+fn an_earlier_sandboxs_files_are_reported_only_if_there_are_any() {
     assert_eq!(losses::adopted(&[]), None);
     assert!(losses::adopted(&[WORKSPACE.into()]).unwrap().message().contains(WORKSPACE));
 }
 
 #[test]
-fn what_is_due_stays_bounded_and_what_was_delivered_is_not_stored() {
-    let (mut state, reader) = (TaskState::default(), SessionId::new(None, ""));
-    state.take_for(&reader);
+fn pending_notices_stay_bounded_and_delivered_ones_are_not_stored() {
+    let (mut state, id) = (TaskState::default(), SessionId::new(None, ""));
+    state.take_for(&id);
     let before = state.clone();
     (0..100).for_each(|number| state.post(&Notice::new(NoticeKind::Recreated, number.to_string())));
-    let taken = state.take_for(&reader);
+    let taken = state.take_for(&id);
     assert_eq!((taken.len(), taken[63].message(), state), (64, "99", before));
 }

@@ -45,7 +45,7 @@ proptest! {
     }
 
     #[test]
-    fn a_limit_is_enforced_or_refused_or_told_and_the_network_is_never_weakened(situation in situation()) {
+    fn a_limit_is_enforced_or_refused_or_reported_and_the_network_is_never_weakened(situation in situation()) {
         let Situation { given, runtime, .. } = &situation;
         let lacking = [("cpus", given.cpus > Some(Cpus(0)) && !runtime.enforces.cpus), ("memory", given.memory > Some(ByteSize(0)) && !runtime.enforces.memory), ("pids", given.pids > Some(0) && !runtime.enforces.pids)];
         let network = given.network.unwrap_or(Network::Off);
@@ -119,7 +119,7 @@ proptest! {
     }
 
     #[test]
-    fn what_must_not_be_written_is_read_only_and_what_is_missing_is_told((_, plan) in planned()) {
+    fn what_must_not_be_written_is_read_only_and_what_is_missing_is_reported((_, plan) in planned()) {
         let read_only = |target| plan.mount_at(target).map(|mount| mount.read_only);
         prop_assert_eq!(["/c/key", "/c/dir", "/c/missing", "/c/not-a-folder"].map(read_only), [Some(true), Some(true), None, None]);
         prop_assert_eq!(plan.notices.iter().filter(|notice| notice.message().contains("is not mounted") && notice.message().contains("missing or")).count(), 2);
@@ -183,7 +183,7 @@ proptest! {
     }
 
     #[test]
-    fn each_path_of_the_hosts_that_is_mounted_is_a_bind_and_only_an_optional_one_has_a_stand_in((situation, mut plan) in planned()) {
+    fn each_mounted_host_path_is_a_bind_and_only_an_optional_one_is_mounted_through_a_link((situation, mut plan) in planned()) {
         let binds = plan.metadata.binds.clone().unwrap();
         let before = plan.mounts.clone();
         plan.use_stand_ins(&situation.runtime.traits, Path::new("/state"));
@@ -201,7 +201,7 @@ proptest! {
     fn a_sandbox_keeps_the_defaults_that_it_was_made_with((situation, mut plan) in planned()) {
         let changed = plan.metadata.defaults.clone();
         prop_assert!(changed.shown().keys().all(|key| defaults::KEPT_BY_A_TASK.contains(key)));
-        let other = Given { pids: Some(7), ..defaults::today(situation.private) };
+        let other = Given { pids: Some(7), ..defaults::current(situation.private) };
         plan.metadata.defaults = defaults::worth_storing(&other, plan.metadata.runtime, situation.private);
         prop_assert_eq!(&plan.metadata.defaults, &Given { pids: Some(7), ..changed });
         prop_assert_eq!(plan.metadata.effective().pids, situation.given.pids.unwrap_or(7));

@@ -262,7 +262,7 @@ pub fn planned() -> impl Strategy<Value = (Situation, Plan)> {
     })
 }
 
-pub fn known() -> impl Strategy<Value = ManagedSandbox> {
+pub fn managed_sandbox() -> impl Strategy<Value = ManagedSandbox> {
     let state = select(vec![
         State::Running,
         State::Starting,

@@ -78,22 +78,23 @@ impl Layout<'_> {
         self.add_repository_of_worktree(&mut table, notices)?;
         self.add_optional(&mut table, notices)?;
         let uncovered = self.add_own_dirs(&mut table, notices);
-        self.tell_of_nested_mounts(&table, notices);
-        if let Some(way) = self.guarded.state_dir.as_ref().and_then(|named| host.paths.get(named)) {
-            protection::way_to_state_dir(&table, way)?;
+        self.warn_of_nested_mounts(&table, notices);
+        if let Some(trace) = self.guarded.state_dir.as_ref().and_then(|named| host.paths.get(named))
+        {
+            protection::check_path_to_state_dir(&table, trace)?;
         }
-        protection::state_dir(&mut table, &host.state_dir)?;
+        protection::hide_state_dir(&mut table, &host.state_dir)?;
         if let Some(store) =
             self.settings.image_dir.as_ref().and_then(|named| host.paths.get(named))
         {
-            protection::image_dir(&table, store, &host.state_dir)?;
+            protection::check_image_dir(&table, store, &host.state_dir)?;
         }
         if self.settings.protect_git {
             repositories::protect(&mut table, host, notices)?;
         }
-        notices.extend(self.warn_of_roots_files());
+        notices.extend(self.warn_of_root_ownership());
         env_files::hide(&mut table, &self.guarded.env_files, host, notices);
-        protection::own_files(
+        protection::protect_own_files(
             &mut table,
             &files_in_use(self.settings, self.guarded),
             host,
@@ -171,7 +172,7 @@ impl Layout<'_> {
                 );
                 return Err(Error::unsupported(message, "leave out the z or Z option"));
             }
-            table.insist(entry)?;
+            table.add(entry)?;
         }
         if let CwdMount::At(dir) = &self.settings.mount_cwd {
             let entry = self.required_entry(
@@ -180,7 +181,7 @@ impl Layout<'_> {
                 BindRole::Writable,
                 "the current directory, from `mount_cwd`",
             )?;
-            if !table.offer(entry) {
+            if !table.try_add(entry) {
                 let message =
                     "the current directory is not mounted, since a volume is at /workspace";
                 notices.push(not_mounted(message));
@@ -212,7 +213,7 @@ impl Layout<'_> {
                     BindRole::Optional,
                     &format!("from `{key}`"),
                 ) {
-                    Ok(Some(entry)) if found == Some(kind) => table.insist(entry)?,
+                    Ok(Some(entry)) if found == Some(kind) => table.add(entry)?,
                     Ok(_) => notices.push(not_mounted(format!(
                         "{key}: {} is missing or not a {noun}, and is not mounted",
                         source.display()
@@ -237,7 +238,7 @@ impl Layout<'_> {
             .find(|point| point.starts_with(&bind.real) && **point != bind.real)
     }
 
-    fn tell_of_nested_mounts(&self, table: &MountTable, notices: &mut Vec<Notice>) {
+    fn warn_of_nested_mounts(&self, table: &MountTable, notices: &mut Vec<Notice>) {
         for bind in table.binds() {
             if let Some(nested) = self.nested_mount(Some(bind)) {
                 let (target, nested) = (&bind.target, nested.display());

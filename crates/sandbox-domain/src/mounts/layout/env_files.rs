@@ -16,9 +16,9 @@ pub(super) fn hide(
     notices: &mut Vec<Notice>,
 ) {
     for file in host.regular_files(files) {
-        for (target, writable) in table.places_of(file) {
+        for (target, writable) in table.targets_of(file) {
             let is_own_mount = table.has(&target);
-            table.impose(MountEntry::hidden_file(
+            table.replace(MountEntry::hidden_file(
                 &target,
                 file,
                 "hides an env file that is in use",

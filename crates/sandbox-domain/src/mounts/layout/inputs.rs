@@ -53,7 +53,7 @@ pub struct Layout<'a> {
     pub run_as: RunAs,
     pub read_only_root: bool,
     /// The user asked for `tmp_size`, so `/tmp` is in memory even if that hides the image's files.
-    pub insists_on_tmp_size: bool,
+    pub is_tmp_size_explicit: bool,
     /// The root comes from a snapshot, and `/home` is a part of it.
     pub root_has_homes: bool,
 }

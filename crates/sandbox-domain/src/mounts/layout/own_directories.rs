@@ -27,7 +27,7 @@ impl Layout<'_> {
         let persistent = self.settings.persistent && !as_image;
         for (part, target) in DURABLE {
             if persistent || (self.settings.persistent && self.is_for_a_copy(target)) {
-                table.offer(self.durable(part, target));
+                table.try_add(self.durable(part, target));
             }
         }
         let mut uncovered = Vec::new();
@@ -45,7 +45,7 @@ impl Layout<'_> {
             // On the root, /var/tmp would lose its `noexec`.
             let must_cover = self.read_only_root || (target == "/var/tmp" && !as_image);
             let must_cover = must_cover || (would_hide && self.is_for_a_copy(target));
-            let must_cover = must_cover || (target == TMP && self.insists_on_tmp_size);
+            let must_cover = must_cover || (target == TMP && self.is_tmp_size_explicit);
             if !must_cover && (would_hide || self.cannot_own_mount_points_in(target, table)) {
                 uncovered.extend([HOME, WORKSPACE].into_iter().filter(|own| *own == target));
                 continue;
@@ -66,7 +66,7 @@ impl Layout<'_> {
             let exec = exec
                 || (target == "/run" && self.exec_in_run)
                 || (target == "/var/tmp" && as_image);
-            table.offer(MountEntry::new(
+            table.try_add(MountEntry::new(
                 target,
                 MountSource::Scratch { size: ByteSize(size), exec },
                 false,
@@ -161,18 +161,18 @@ pub fn mount_parents(mounts: &[Mount], uncovered: &[&str]) -> Vec<String> {
     let mount_at = |path: &Path| mounts.iter().find(|mount| path == Path::new(&mount.target));
     let mut parents = BTreeSet::new();
     for mount in mounts {
-        let mut way = Vec::new();
+        let mut between = Vec::new();
         for above in Path::new(&mount.target).ancestors().skip(1) {
             let (name, holder) = (above.to_string_lossy(), mount_at(above));
             if uncovered.contains(&&*name)
                 || ([HOME, WORKSPACE].contains(&&*name) && holder.is_some_and(Mount::is_ours))
             {
-                parents.extend(way.drain(..));
+                parents.extend(between.drain(..));
             }
             if holder.is_some() {
                 break;
             }
-            way.push(name.into_owned());
+            between.push(name.into_owned());
         }
     }
     parents.into_iter().collect()

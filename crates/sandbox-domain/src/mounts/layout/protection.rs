@@ -9,10 +9,10 @@ use crate::mounts::host_paths::{HostFacts, PathKind, PathTrace};
 use crate::{Error, Notice, NoticeKind, Result};
 
 /// The state directory has other tasks' files and sockets, and records that choose the next sandbox's mounts.
-pub fn state_dir(table: &mut MountTable, state_dir: &Path) -> Result<()> {
+pub fn hide_state_dir(table: &mut MountTable, state_dir: &Path) -> Result<()> {
     let reason = "hides `state_dir`, with its records and other tasks' directories";
-    for (target, writable) in table.places_of(state_dir) {
-        if !table.offer(MountEntry::mask(&target, state_dir, BindRole::Guard, reason)) {
+    for (target, writable) in table.targets_of(state_dir) {
+        if !table.try_add(MountEntry::mask(&target, state_dir, BindRole::Guard, reason)) {
             let message =
                 format!("cannot mount {}: it is the state directory", state_dir.display());
             return Err(Error::invalid(
@@ -28,10 +28,10 @@ pub fn state_dir(table: &mut MountTable, state_dir: &Path) -> Result<()> {
 }
 
 /// A command that could write the store of images could change every other sandbox's programs.
-pub fn image_dir(table: &MountTable, store: &PathTrace, state_dir: &Path) -> Result<()> {
-    let mut way = store.links.iter().map(|link| &link.at).chain([&store.real]);
-    let is_beneath_a_mount =
-        way.any(|path| !path.starts_with(state_dir) && !table.writable_places_of(path).is_empty());
+pub fn check_image_dir(table: &MountTable, store: &PathTrace, state_dir: &Path) -> Result<()> {
+    let mut paths = store.links.iter().map(|link| &link.at).chain([&store.real]);
+    let is_beneath_a_mount = paths
+        .any(|path| !path.starts_with(state_dir) && !table.writable_targets_of(path).is_empty());
     let has_a_mount = table
         .binds()
         .any(|bind| bind.role == BindRole::Writable && bind.real.starts_with(&store.real));
@@ -45,17 +45,17 @@ pub fn image_dir(table: &MountTable, store: &PathTrace, state_dir: &Path) -> Res
 }
 
 /// A command that could write our settings could choose the next sandbox's mounts.
-pub fn own_files(
+pub fn protect_own_files(
     table: &mut MountTable,
     files: &[PathBuf],
     host: &HostFacts,
     notices: &mut Vec<Notice>,
 ) {
     for file in host.regular_files(files) {
-        for target in table.writable_places_of(file) {
+        for target in table.writable_targets_of(file) {
             let is_own_mount = table.binds().any(|bind| bind.target == target);
             let reason = "read-only: the host reads or runs it";
-            table.impose(MountEntry::host(&target, file, PathKind::File, BindRole::Guard, reason));
+            table.replace(MountEntry::host(&target, file, PathKind::File, BindRole::Guard, reason));
             if !is_own_mount {
                 table.pin_parents(&target, file, BindRole::Guard);
             }
@@ -67,8 +67,9 @@ pub fn own_files(
 }
 
 /// The record of which links to trust is in the state directory, so the way there cannot rest on it.
-pub fn way_to_state_dir(table: &MountTable, way: &PathTrace) -> Result<()> {
-    let Some(link) = way.links.iter().find(|link| !table.writable_places_of(&link.at).is_empty())
+pub fn check_path_to_state_dir(table: &MountTable, trace: &PathTrace) -> Result<()> {
+    let Some(link) =
+        trace.links.iter().find(|link| !table.writable_targets_of(&link.at).is_empty())
     else {
         return Ok(());
     };
@@ -76,5 +77,5 @@ pub fn way_to_state_dir(table: &MountTable, way: &PathTrace) -> Result<()> {
         "`state_dir` leads through the link {}, which the sandbox could replace",
         link.at.display()
     );
-    Err(Error::invalid(message, format!("set `state_dir` to {}", hint::literal(&way.real))))
+    Err(Error::invalid(message, format!("set `state_dir` to {}", hint::literal(&trace.real))))
 }

@@ -86,7 +86,7 @@ impl Layout<'_> {
         let entry = lexically(WORKSPACE.as_ref(), &worktree.pointer);
         let repository = target(&lexically(&entry, "../..".as_ref()))?;
         let reason = "the worktree's repository, from `mount_git`";
-        table.insist(self.required_entry(
+        table.add(self.required_entry(
             &worktree.repository,
             repository.as_str(),
             BindRole::Writable,
@@ -95,12 +95,12 @@ impl Layout<'_> {
         // Git prunes an entry, index and all, unless the file that it points back at is there.
         let back = target(&lexically(&entry, &worktree.back))?;
         let reason = "where the repository expects this worktree, from `mount_git`";
-        table.offer(MountEntry::host(back.as_str(), &own, PathKind::File, BindRole::Git, reason));
+        table.try_add(MountEntry::host(back.as_str(), &own, PathKind::File, BindRole::Git, reason));
         Ok(())
     }
 
     /// On a rootful engine, the sandbox's root is the host's.
-    pub(super) fn warn_of_roots_files(&self) -> Option<Notice> {
+    pub(super) fn warn_of_root_ownership(&self) -> Option<Notice> {
         let CwdMount::At(dir) = &self.settings.mount_cwd else { return None };
         let writes_as_root = self.run_as == RunAs::Root
             && self.image.user.is_none()
@@ -174,8 +174,13 @@ impl Repository<'_> {
         else {
             return Ok(());
         };
-        for target in table.writable_places_of(entry) {
-            table.offer(MountEntry::pin(&target, entry, BindRole::Git, "the worktree's own entry"));
+        for target in table.writable_targets_of(entry) {
+            table.try_add(MountEntry::pin(
+                &target,
+                entry,
+                BindRole::Git,
+                "the worktree's own entry",
+            ));
         }
         for name in PROTECTED_IN_ENTRY {
             self.protect(&part.join(name).to_string_lossy(), table, notices)?;
@@ -203,7 +208,7 @@ impl Repository<'_> {
             return unprotected("is a link");
         }
         let is_git_dir = part == ".git" && trace.kind() == Some(PathKind::Directory);
-        for target in table.writable_places_of(&path) {
+        for target in table.writable_targets_of(&path) {
             let entry = match trace.found {
                 PathLookup::Some(..) if is_git_dir => MountEntry::pin(
                     &target,
@@ -233,7 +238,7 @@ impl Repository<'_> {
                 }
             };
             // A mount that the user asked for at that very place stands.
-            if table.offer(entry) {
+            if table.try_add(entry) {
                 table.pin_parents(&target, &path, BindRole::Git);
             }
         }

@@ -81,15 +81,15 @@ pub struct MountTable(BTreeMap<String, MountEntry>);
 
 impl MountTable {
     /// Adds a mount unless its target is taken.
-    pub fn offer(&mut self, entry: MountEntry) -> bool {
+    pub fn try_add(&mut self, entry: MountEntry) -> bool {
         let free = !self.0.contains_key(&entry.mount.target);
         self.0.entry(entry.mount.target.clone()).or_insert(entry);
         free
     }
 
-    pub fn insist(&mut self, entry: MountEntry) -> Result<()> {
+    pub fn add(&mut self, entry: MountEntry) -> Result<()> {
         let message = format!("two mounts have the target {}", entry.mount.target);
-        if self.offer(entry) {
+        if self.try_add(entry) {
             Ok(())
         } else {
             Err(Error::invalid(message, "remove one of them, or give it another path"))
@@ -97,7 +97,7 @@ impl MountTable {
     }
 
     /// Adds a mount, in place of any at its target.
-    pub fn impose(&mut self, entry: MountEntry) {
+    pub fn replace(&mut self, entry: MountEntry) {
         self.0.insert(entry.mount.target.clone(), entry);
     }
 
@@ -114,7 +114,7 @@ impl MountTable {
     }
 
     /// Where in the sandbox the host's `path` can be seen, and whether it is writable there.
-    pub fn places_of(&self, path: &Path) -> Vec<(String, bool)> {
+    pub fn targets_of(&self, path: &Path) -> Vec<(String, bool)> {
         let place = |entry: &MountEntry| {
             let rest = path.strip_prefix(entry.source_path()?).ok()?;
             let place: PathBuf = Path::new(&entry.mount.target).join(rest).components().collect();
@@ -125,8 +125,8 @@ impl MountTable {
         self.0.values().filter_map(place).collect()
     }
 
-    pub fn writable_places_of(&self, path: &Path) -> Vec<String> {
-        self.places_of(path)
+    pub fn writable_targets_of(&self, path: &Path) -> Vec<String> {
+        self.targets_of(path)
             .into_iter()
             .filter_map(|(place, writable)| writable.then_some(place))
             .collect()
@@ -136,7 +136,7 @@ impl MountTable {
     pub fn pin_parents(&mut self, target: &str, path: &Path, role: BindRole) {
         let reason = "pinned, so that what it holds cannot be swapped";
         for (target, dir) in Path::new(target).ancestors().zip(path.ancestors()).skip(1) {
-            if !self.offer(MountEntry::pin(&target.to_string_lossy(), dir, role, reason)) {
+            if !self.try_add(MountEntry::pin(&target.to_string_lossy(), dir, role, reason)) {
                 break;
             }
         }
