@@ -137,12 +137,10 @@ impl Error {
     }
 
     fn blaming(self, fault: Option<MachineFault>) -> Self {
-        let kind = match fault {
-            None => return self,
-            Some(MachineFault::Device) => ErrorKind::Io,
-            Some(_) => ErrorKind::LimitExceeded,
-        };
-        Self { kind, fault, ..self }.with_hint(fault.map_or("", MachineFault::hint))
+        let Some(fault) = fault else { return self };
+        let kind =
+            if fault == MachineFault::Device { ErrorKind::Io } else { ErrorKind::LimitExceeded };
+        Self { kind, fault: Some(fault), ..self }.with_hint(fault.hint())
     }
 
     #[doc(hidden)]

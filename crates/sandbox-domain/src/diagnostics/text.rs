@@ -6,11 +6,14 @@ pub fn printable(text: &str, keep_lines: bool) -> String {
     let reorders = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let mut shown = String::new();
     for c in text.chars().take(MAX_CHARS) {
-        match (c.is_control() || reorders(c)) && !(keep_lines && c == '\n') {
-            true => shown.extend(c.escape_default()),
-            false => shown.push(c),
+        if (c.is_control() || reorders(c)) && !(keep_lines && c == '\n') {
+            shown.extend(c.escape_default());
+        } else {
+            shown.push(c);
         }
     }
-    shown.extend(text.chars().nth(MAX_CHARS).map(|_| '…'));
+    if text.chars().nth(MAX_CHARS).is_some() {
+        shown.push('…');
+    }
     shown
 }

@@ -51,10 +51,8 @@ impl DriftCheck<'_> {
         };
         let from_old = hermes_cache::narrowed(&old.given).only(|setting| inherited(setting.key));
         // What was taken out of the file goes back to the caller's own default.
-        let reset = self
-            .choices
-            .given
-            .only(|setting| !caller.given.has(setting.key) && !inherited(setting.key));
+        let is_reset = |key| !caller.given.has(key) && !inherited(key);
+        let reset = self.choices.given.only(|setting| is_reset(setting.key));
         let mut implied = &caller.implied | &kept(&old.implied);
         implied.extend(reset.shown().into_keys().map(String::from));
         Choices { given: caller.given.clone().or(from_old).or(reset), file, from_file, implied }
@@ -145,10 +143,8 @@ impl DriftCheck<'_> {
         let (is, wanted) = self.sides(metadata);
         let (is, wanted) = (is.shown(), wanted.shown());
         let unasked = self.choices.given.mount_cwd.is_none();
-        let mut message = format!(
-            "the sandbox of task {:?} was created with other settings:",
-            metadata.task.as_str()
-        );
+        let task = metadata.task.as_str();
+        let mut message = format!("the sandbox of task {task:?} was created with other settings:");
         for setting in differences {
             let key = setting.key;
             let [is, wanted] =
@@ -158,10 +154,8 @@ impl DriftCheck<'_> {
                     format!("\n  {key} is one list, but another was asked for")
                 }
                 Some(dir) if key == "mount_cwd" && unasked => {
-                    format!(
-                        "\n  mount_cwd has {} mounted, but you are outside that directory",
-                        dir.display()
-                    )
+                    let dir = dir.display();
+                    format!("\n  mount_cwd has {dir} mounted, but you are outside that directory")
                 }
                 _ => format!("\n  {key} is {is}, but {wanted} was asked for"),
             };

@@ -98,10 +98,10 @@ impl Transition<'_> {
     pub fn notice(&self, metadata: &CreationMetadata, keeps_root: bool) -> Option<Notice> {
         if self.earlier.incarnation != self.now.incarnation {
             let origin = metadata.origin.as_ref().filter(|_| !metadata.private);
-            Some(origin.map_or_else(
-                || self.recreated(metadata),
-                |origin| origin.notice(metadata.has_tmp_on_disk()),
-            ))
+            match origin {
+                Some(origin) => Some(origin.notice(metadata.has_tmp_on_disk())),
+                None => Some(self.recreated(metadata)),
+            }
         } else if self.earlier.boot != self.now.boot {
             Some(self.restarted(metadata, keeps_root))
         } else {
@@ -133,12 +133,8 @@ impl Transition<'_> {
     }
 
     fn dirs(&self, outcome: DirOutcome) -> Vec<String> {
-        self.earlier
-            .persistent_dirs
-            .iter()
-            .filter(|target| self.outcome(target) == outcome)
-            .cloned()
-            .collect()
+        let dirs = self.earlier.persistent_dirs.iter();
+        dirs.filter(|target| self.outcome(target) == outcome).cloned().collect()
     }
 
     fn lost_dirs(&self) -> Vec<String> {
@@ -153,7 +149,8 @@ impl Transition<'_> {
                 format!("the sandbox was replaced to change {}", keys.join(", "))
             }
             RestartCause::CannotStart(reason) => {
-                format!("the sandbox could not start ({}), and was replaced", shortened(reason))
+                // An engine's reason must not crowd out the list of what was lost.
+                format!("the sandbox could not start ({reason:.1000}), and was replaced")
             }
             RestartCause::Remount(path) => {
                 format!("the sandbox was replaced, since {path} had changed on the host")
@@ -205,15 +202,13 @@ RestartCause::OutdatedGuest => "the sandbox was idle and ran an earlier release'
         if keeps_tmp {
             kept.push(TMP.into());
         }
-        lost.push(
-            match (keeps_tmp, keeps_root) {
-                (true, true) => "and files in /var/tmp, /run and /dev/shm",
-                (true, false) => "and files in all other directories",
-                (false, true) => "and files in /tmp and the other scratch directories",
-                (false, false) => "and files in /tmp and all other directories",
-            }
-            .into(),
-        );
+        let files = match (keeps_tmp, keeps_root) {
+            (true, true) => "/var/tmp, /run and /dev/shm",
+            (true, false) => "all other directories",
+            (false, true) => "/tmp and the other scratch directories",
+            (false, false) => "/tmp and all other directories",
+        };
+        lost.push(format!("and files in {files}"));
         Notice::new(NoticeKind::Restarted, kept_and_lost(&what, &kept, &lost))
     }
 }
@@ -228,11 +223,6 @@ fn kept_and_lost(what: &str, kept: &[String], lost: &[String]) -> String {
     } else {
         format!("{what}. Kept: {}. Lost: {}", kept.join(", "), lost.join(", "))
     }
-}
-
-/// An engine's reason must not crowd out the list of what was lost.
-fn shortened(reason: &str) -> String {
-    reason.chars().take(1000).collect()
 }
 
 pub fn resumed() -> Notice {

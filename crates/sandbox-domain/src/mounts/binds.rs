@@ -84,12 +84,8 @@ impl Bind {
         };
         let refuse = |what: String, remedy: &str| {
             let message = format!("{named}, which the sandbox has at {target}, {what}");
-            Err(Error::invalid(
-                message,
-                format!(
-                    "{remedy}, or use {{recreate}} for a sandbox with the mounts as they are now"
-                ),
-            ))
+            let recreate = "use {recreate} for a sandbox with the mounts as they are now";
+            Err(Error::invalid(message, format!("{remedy}, or {recreate}")))
         };
         match (self.role, now.kind()) {
             _ if self.hidden && self.kind != Some(PathKind::File) => return Ok(BindAction::Mount),
@@ -108,12 +104,8 @@ impl Bind {
             }
             (None, _) => refuse("is missing".into(), "put it back"),
             (_, Some(_)) if safe.as_path() != self.real => {
-                let what = format!(
-                    "led to {}, and now leads to {}",
-                    self.real.display(),
-                    now.real.display()
-                );
-                refuse(what, "change it back")
+                let (before, after) = (self.real.display(), now.real.display());
+                refuse(format!("led to {before}, and now leads to {after}"), "change it back")
             }
             (Some(is), Some(was)) if is != was => {
                 refuse("is another kind of file now".into(), "change it back")

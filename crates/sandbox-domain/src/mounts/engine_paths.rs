@@ -33,10 +33,8 @@ impl EnginePaths {
         let mounts = match self {
             Self::All => return Ok(path.into()),
             Self::Nothing => {
-                return refuse(
-                    &format!("the {runtime} runtime's sandboxes run on another machine"),
-                    "",
-                );
+                let why = format!("the {runtime} runtime's sandboxes run on another machine");
+                return refuse(&why, "");
             }
             Self::Through(mounts) => mounts,
         };

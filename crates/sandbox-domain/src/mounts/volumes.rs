@@ -2,12 +2,13 @@
 
 use std::cmp::Ordering;
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
 use super::directories::GUEST_DIR;
+use crate::state::identity::is_plain;
 use crate::{Error, Result};
 
 /// An absolute path in a sandbox, in its one spelling.
@@ -36,10 +37,8 @@ impl FromStr for MountTarget {
             }
             Some(_) => return Ok(Self(format!("/{}", parts.join("/")))),
         };
-        Err(Error::invalid(
-            format!("cannot mount at {text:?}: {problem}"),
-            "give a path in the sandbox, such as /data",
-        ))
+        let hint = "give a path in the sandbox, such as /data";
+        Err(Error::invalid(format!("cannot mount at {text:?}: {problem}"), hint))
     }
 }
 
@@ -51,20 +50,20 @@ pub enum VolumeSource {
 }
 
 impl VolumeSource {
+    pub fn host_path(&self) -> Option<&Path> {
+        if let Self::Host(path) = self { Some(path) } else { None }
+    }
+
     /// As Docker reads it: a bare word names a volume, and all else is a path for `resolve`.
     pub fn parse(text: &str, resolve: impl Fn(&str) -> Result<PathBuf>) -> Result<Self> {
         if text.starts_with(['.', '~']) || text.contains('/') {
             return resolve(text).map(Self::Host);
         }
-        if text.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && text.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
-        {
+        if text.starts_with(|c: char| c.is_ascii_alphanumeric()) && text.chars().all(is_plain) {
             return Ok(Self::Named(text.into()));
         }
-        Err(Error::invalid(
-            format!("{text:?} is neither a host path nor a volume's name"),
-            "start a host path with /, ./ or ~/",
-        ))
+        let hint = "start a host path with /, ./ or ~/";
+        Err(Error::invalid(format!("{text:?} is neither a host path nor a volume's name"), hint))
     }
 }
 
@@ -85,13 +84,10 @@ pub struct Volume {
 
 /// Splits `SOURCE:/PATH[:OPTIONS]` at the last `:/`, so that the source may hold colons.
 fn split(text: &str) -> Result<(&str, &str, Option<&str>)> {
-    let error = || {
-        Error::invalid(
-            format!("{text:?} is not SOURCE:/PATH"),
-            "write a mount such as ./data:/data, or ./data:/data:ro",
-        )
+    let Some(at) = text.rfind(":/").filter(|at| *at > 0) else {
+        let hint = "write a mount such as ./data:/data, or ./data:/data:ro";
+        return Err(Error::invalid(format!("{text:?} is not SOURCE:/PATH"), hint));
     };
-    let at = text.rfind(":/").filter(|at| *at > 0).ok_or_else(error)?;
     let (source, rest) = (&text[..at], &text[at + 1..]);
     Ok(rest
         .split_once(':')
@@ -105,17 +101,13 @@ impl Volume {
             options.into_iter().flat_map(|options| options.split(',')).collect();
         let has = |option| options.contains(&option);
         let hint = "the options are ro or rw, z or Z, cached and delegated";
-        if let Some(other) = options
-            .iter()
-            .find(|option| !["ro", "rw", "z", "Z", "cached", "delegated"].contains(option))
-        {
+        let valid = ["ro", "rw", "z", "Z", "cached", "delegated"];
+        if let Some(other) = options.iter().find(|option| !valid.contains(option)) {
             return Err(Error::invalid(format!("{text:?} has the unknown option {other:?}"), hint));
         }
         if (has("ro") && has("rw")) || (has("z") && has("Z")) {
-            return Err(Error::invalid(
-                format!("{text:?} has options that contradict each other"),
-                hint,
-            ));
+            let message = format!("{text:?} has options that contradict each other");
+            return Err(Error::invalid(message, hint));
         }
         let relabel = has("z").then_some(Relabel::Shared).or(has("Z").then_some(Relabel::Private));
         Ok(Self {
@@ -137,13 +129,8 @@ impl fmt::Display for Volume {
             self.relabel.map(|relabel| if relabel == Relabel::Shared { "z" } else { "Z" });
         let options: Vec<&str> =
             self.read_only.then_some("ro").into_iter().chain(relabel).collect();
-        write!(
-            f,
-            ":{}{}{}",
-            self.target.0,
-            if options.is_empty() { "" } else { ":" },
-            options.join(",")
-        )
+        let separator = if options.is_empty() { "" } else { ":" };
+        write!(f, ":{}{separator}{}", self.target.0, options.join(","))
     }
 }
 

@@ -54,12 +54,8 @@ pub fn find(dir: &Path, read: Read<'_>, resolve: Resolve<'_>) -> Option<Result<W
         let back = read(&entry.join("gitdir")).map(|text| PathBuf::from(text.trim_end()));
         let leads_here = |back: &PathBuf| resolve(&entry.join(back)).is_ok_and(|to| to == own);
         let back = back.filter(leads_here).ok_or_else(|| refuse("which does not point back"))?;
-        Ok(Worktree {
-            pointer: pointer.clone(),
-            repository: repository.into(),
-            entry: entry.clone(),
-            back,
-        })
+        let repository = repository.into();
+        Ok(Worktree { pointer: pointer.clone(), repository, entry, back })
     };
     Some(verify())
 }

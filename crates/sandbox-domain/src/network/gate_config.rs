@@ -32,25 +32,19 @@ pub struct ProxySettings {
 impl ProxySettings {
     pub fn of(caller: &Caller) -> Self {
         let either = |name: &str| {
-            caller
-                .text(&name.to_ascii_lowercase())
-                .or(caller.text(name))
-                .unwrap_or_default()
-                .to_owned()
+            let value = caller.text(&name.to_ascii_lowercase()).or(caller.text(name));
+            value.unwrap_or_default().to_owned()
         };
         let absolute =
             |path: &str| caller.here.clone().unwrap_or_default().join(path).display().to_string();
         let dirs = caller.text("SSL_CERT_DIR").into_iter().flat_map(|dirs| dirs.split(':'));
+        let dirs: Vec<_> = dirs.filter(|dir| !dir.is_empty()).map(absolute).collect();
         Self {
             https_proxy: either("HTTPS_PROXY"),
             http_proxy: either("HTTP_PROXY"),
             no_proxy: either("NO_PROXY"),
             cert_file: caller.text("SSL_CERT_FILE").map(absolute).unwrap_or_default(),
-            cert_dirs: dirs
-                .filter(|dir| !dir.is_empty())
-                .map(absolute)
-                .collect::<Vec<_>>()
-                .join(":"),
+            cert_dirs: dirs.join(":"),
         }
     }
 

@@ -110,10 +110,9 @@ impl FromStr for Pattern {
         if name.contains('*')
             || parent.is_some_and(|parent| !parent.trim_end_matches('.').contains('.'))
         {
-            return Err(Error::invalid(
-                format!("{:?} is not a wildcard that is served", excerpt(text)),
-                "a wildcard is *. before a name with a dot, as in *.example.com; the rule `public` allows every public host",
-            ));
+            let message = format!("{:?} is not a wildcard that is served", excerpt(text));
+            let hint = "a wildcard is *. before a name with a dot, as in *.example.com; the rule `public` allows every public host";
+            return Err(Error::invalid(message, hint));
         }
         name.parse().map(if parent.is_some() { Self::Below } else { Self::Exactly })
     }
@@ -131,10 +130,8 @@ impl fmt::Display for Pattern {
 pub fn port(text: &str) -> Result<u16> {
     let is_digits = text.bytes().all(|byte| byte.is_ascii_digit());
     text.parse().ok().filter(|port| is_digits && *port > 0).ok_or_else(|| {
-        Error::invalid(
-            format!("{:?} is not a port", excerpt(text)),
-            "give a number from 1 to 65535",
-        )
+        let hint = "give a number from 1 to 65535";
+        Error::invalid(format!("{:?} is not a port", excerpt(text)), hint)
     })
 }
 

@@ -75,8 +75,6 @@ pub fn check_value(name: &str, value: &str) -> Result<()> {
     } else {
         return Ok(());
     };
-    Err(Error::invalid(
-        format!("the value of the secret {name} {fault}"),
-        "correct the variable; a secret is a token that is sent in a header",
-    ))
+    let hint = "correct the variable; a secret is a token that is sent in a header";
+    Err(Error::invalid(format!("the value of the secret {name} {fault}"), hint))
 }

@@ -95,19 +95,15 @@ impl Policy {
         let hosts: usize = self.secrets.iter().map(|secret| secret.hosts.len()).sum();
         if self.allow.len() + self.deny.len() + self.allow_private.len() + hosts > MAX_RULES {
             let message = format!("there are more than {MAX_RULES} rules");
-            return Err(Error::new(
-                ErrorKind::LimitExceeded,
-                message,
-                "use wildcards, or `public`",
-            ));
+            let hint = "use wildcards, or `public`";
+            return Err(Error::new(ErrorKind::LimitExceeded, message, hint));
         }
         let of_secrets = self.secrets.iter().flat_map(|secret| &secret.hosts);
         let mut patterns = self.allow.iter().filter_map(Rule::pattern).chain(of_secrets);
         if let Some(pattern) = patterns.find(|pattern| pattern.is_public_suffix()) {
-            return Err(Error::invalid(
-                format!("\"{pattern}\" would allow a name that anyone can register"),
-                "name the site too, as in *.example.co.uk; the rule `public` allows every public host",
-            ));
+            let message = format!("\"{pattern}\" would allow a name that anyone can register");
+            let hint = "name the site too, as in *.example.co.uk; the rule `public` allows every public host";
+            return Err(Error::invalid(message, hint));
         }
         let mut redirected = BTreeMap::new();
         for rule in &self.allow {

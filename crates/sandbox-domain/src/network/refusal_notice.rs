@@ -4,6 +4,7 @@ use super::hostnames::{HostName, excerpt};
 use super::refusals::Refusal;
 use super::rules::{HTTPS, Rule};
 use crate::settings::Runtime;
+use crate::state::identity::is_plain;
 use crate::state::record::CreationMetadata;
 use crate::{Notice, NoticeKind};
 
@@ -48,16 +49,14 @@ pub fn notice(
 }
 
 fn net_add(metadata: &CreationMetadata, rule: &str) -> String {
-    let mut command = format!(
-        "run `sandbox net add {}{rule}",
-        if rule.starts_with('-') { "--allow=" } else { "" }
-    );
+    let flag = if rule.starts_with('-') { "--allow=" } else { "" };
+    let mut command = format!("run `sandbox net add {flag}{rule}");
     for (flag, name) in [("task", &metadata.task), ("profile", &metadata.profile)] {
         let text = name.as_str();
-        if text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)) {
-            command.extend((*name != Default::default()).then(|| format!(" --{flag} {text}")));
-        } else {
+        if !text.chars().all(is_plain) {
             command += &format!(" --{flag} '{}'", text.replace('\'', r"'\''"));
+        } else if *name != Default::default() {
+            command += &format!(" --{flag} {text}");
         }
     }
     command + "` on the host"

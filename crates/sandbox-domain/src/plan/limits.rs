@@ -58,16 +58,14 @@ pub fn enforce(
     let applied = limits.as_settings();
     let differing = wanted.as_settings().differing(&applied).into_iter().map(|setting| setting.key);
     let unenforced: Vec<_> = differing.filter(|key| !applied.has(key)).collect();
-    match unenforced.iter().find(|key| is_required(key, choices, settings.allow_unenforced)) {
-        Some(key) => {
-            let refusal = refusal(key, settings, runtime.traits.runtime);
-            Err(match runtime.limits_remedy {
-                Some(remedy) => refusal.with_hint(format!("{remedy}; {WITHOUT_LIMIT}")),
-                None => refusal,
-            })
-        }
-        None => Ok((limits, unenforced)),
-    }
+    let required =
+        unenforced.iter().find(|key| is_required(key, choices, settings.allow_unenforced));
+    let Some(key) = required else { return Ok((limits, unenforced)) };
+    let refusal = refusal(key, settings, runtime.traits.runtime);
+    Err(match runtime.limits_remedy {
+        Some(remedy) => refusal.with_hint(format!("{remedy}; {WITHOUT_LIMIT}")),
+        None => refusal,
+    })
 }
 
 /// What to say of the limits that [`enforce`] left out: one notice for all that a cgroup holds, and one for the disk.
@@ -161,10 +159,8 @@ pub fn network(settings: &Effective, traits: &RuntimeTraits) -> Result<Network> 
         }
         _ => "choose another value of `network`",
     };
-    Err(Error::unsupported(
-        format!("network = {network} is not available on the {} runtime", traits.runtime),
-        hint,
-    ))
+    let message = format!("network = {network} is not available on the {} runtime", traits.runtime);
+    Err(Error::unsupported(message, hint))
 }
 
 /// A cluster cannot say whether it turns the network off, so its operator must have `vouched` for that.

@@ -221,7 +221,9 @@ pub fn plan(
         image: image.cpu.as_ref(),
         platform: settings.platform.as_ref(),
     };
-    notices.extend(cpus.check()?);
+    if let Some(emulation) = cpus.check()? {
+        notices.push(emulation);
+    }
     let entrypoint = entrypoint(&image, settings.entrypoint, &runtime.traits, &mut notices);
     let given_user = given_user(&settings, host, runtime, &mut notices);
     let run_as = match (given_user, &inputs.raw_flags.user) {
@@ -235,7 +237,9 @@ pub fn plan(
         (None, None) if !entrypoint.is_empty() && image.user.is_some() => RunAs::ImageUser,
         (None, None) => RunAs::Root,
     };
-    notices.extend(ignored_by_layout(inputs, &settings, &image));
+    if let Some(ignored) = ignored_by_layout(inputs, &settings, &image) {
+        notices.push(ignored);
+    }
 
     let task = inputs.identity.name();
     let saved_root = inputs.origin.and_then(|origin| origin.root.as_ref());

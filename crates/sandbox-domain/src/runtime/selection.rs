@@ -2,7 +2,6 @@
 
 use super::capabilities::{ImageFacts, RuntimeTraits};
 use super::hardware::Gpus;
-use crate::mounts::volumes::VolumeSource;
 use crate::settings::{Choices, Entrypoint, Given, ImageName, Network, Pull, Runtime};
 use crate::state::record::CreationMetadata;
 use crate::{Error, ErrorKind, Notice, NoticeKind, Result};
@@ -20,11 +19,8 @@ pub fn candidates(
         return vec![runtime];
     }
     if given.image.as_ref().is_some_and(ImageName::is_archive) {
-        return runtimes
-            .iter()
-            .filter(|traits| takes_archives(traits))
-            .map(|traits| traits.runtime)
-            .collect();
+        let fitting = runtimes.iter().filter(|traits| takes_archives(traits));
+        return fitting.map(|traits| traits.runtime).collect();
     }
     let has_image = given.image.is_some();
     let takes_flags = |traits: &RuntimeTraits| traits.drives_program || !given.needs_program();
@@ -91,11 +87,7 @@ fn needs_an_engine(given: &Given) -> bool {
         || given.entrypoint == Some(Entrypoint::Keep)
         || given.oci_runtime.is_some()
         || given.gpus.as_ref().is_some_and(|gpus| *gpus != Gpus::Count(0))
-        || given
-            .volumes
-            .iter()
-            .flatten()
-            .any(|volume| matches!(volume.source, VolumeSource::Named(_)))
+        || given.volumes.iter().flatten().any(|volume| volume.source.host_path().is_none())
 }
 
 /// False if `next` would only wait again for the engine that has just failed to answer.
@@ -115,10 +107,8 @@ pub fn none_works(mut failures: Vec<Error>) -> Error {
         return failures.swap_remove(index);
     }
     if failures.is_empty() {
-        return Error::unsupported(
-            "this build has no runtime for these settings",
-            "build it with more cargo features",
-        );
+        let hint = "build it with more cargo features";
+        return Error::unsupported("this build has no runtime for these settings", hint);
     }
     let messages: Vec<_> = failures.iter().map(Error::message).collect();
     let hints: Vec<_> = failures.iter().map(Error::remedy).collect();
@@ -146,15 +136,10 @@ pub fn stand_in(given: &mut Given, chosen: &RuntimeTraits) -> Option<Notice> {
 pub fn other_platform(given: &Given, image: &ImageFacts) -> Option<Error> {
     let platform =
         given.platform.as_ref().filter(|platform| platform.excludes(image.cpu.as_ref()))?;
-    Some(Error::new(
-        ErrorKind::ImageUnavailable,
-        format!(
-            "the engine has {} for an {} CPU, and not for {platform}",
-            given.image.as_ref()?,
-            image.cpu.as_ref()?
-        ),
-        "check that the image has that variant and that `pull` allows getting it, or leave out `platform`",
-    ))
+    let (name, cpu) = (given.image.as_ref()?, image.cpu.as_ref()?);
+    let message = format!("the engine has {name} for an {cpu} CPU, and not for {platform}");
+    let hint = "check that the image has that variant and that `pull` allows getting it, or leave out `platform`";
+    Some(Error::new(ErrorKind::ImageUnavailable, message, hint))
 }
 
 /// An opening pulls once at most.

@@ -2,17 +2,14 @@
 
 use super::capabilities::Capabilities;
 use super::hardware::Gpus;
-use crate::mounts::volumes::VolumeSource;
 use crate::settings::{Effective, Entrypoint, Given, LayoutKind, Runtime};
 use crate::{Error, ErrorKind, Result};
 
 const ON_AN_ENGINE: &str = "run it on an engine, with {set image} and {set runtime=api}";
 
 pub fn needs_an_image(runtime: Runtime) -> Error {
-    Error::invalid(
-        format!("the {runtime} runtime needs an image"),
-        "give one with {set image}, or use {set runtime=native}",
-    )
+    let hint = "give one with {set image}, or use {set runtime=native}";
+    Error::invalid(format!("the {runtime} runtime needs an image"), hint)
 }
 
 /// Refuses a setting that the runtime would have to ignore.
@@ -21,8 +18,7 @@ pub fn check(settings: &Effective, capabilities: &Capabilities) -> Result<()> {
     let refuse = |what: &str, hint: &str| {
         Err(Error::unsupported(format!("the {runtime} runtime cannot {what}"), hint))
     };
-    let named_volume =
-        settings.volumes.iter().any(|volume| matches!(volume.source, VolumeSource::Named(_)));
+    let named_volume = settings.volumes.iter().any(|volume| volume.source.host_path().is_none());
     match (!traits.is_engineless, &settings.image) {
         (true, None) => Err(needs_an_image(runtime)),
         (_, Some(_)) if !capabilities.runs_images => {
@@ -62,10 +58,8 @@ pub fn check(settings: &Effective, capabilities: &Capabilities) -> Result<()> {
 /// For a sandbox that has no disk for `/tmp`: refuses settings that ask for one.
 pub fn check_tmp_in_memory(given: &Given) -> Result<()> {
     if given.tmp_size.is_some_and(|size| size.0 == 0) {
-        return Err(Error::unsupported(
-            "/tmp cannot be on disk with a read-only root, or on a program's own runtime",
-            "give `tmp_size` a size, or leave it out",
-        ));
+        let message = "/tmp cannot be on disk with a read-only root, or on a program's own runtime";
+        return Err(Error::unsupported(message, "give `tmp_size` a size, or leave it out"));
     }
     Ok(())
 }

@@ -73,15 +73,13 @@ pub fn shown(script: &[u8], values: &[&str]) -> String {
             kept.extend("…".bytes());
             break;
         }
-        match forms.iter().find_map(|form| rest.strip_prefix(form.as_bytes())) {
-            Some(after) => {
-                kept.extend(b"<hidden>");
-                rest = after;
-            }
-            None => {
-                kept.push(*first);
-                rest = after;
-            }
+        if let Some(after_value) = forms.iter().find_map(|form| rest.strip_prefix(form.as_bytes()))
+        {
+            kept.extend(b"<hidden>");
+            rest = after_value;
+        } else {
+            kept.push(*first);
+            rest = after;
         }
     }
     String::from_utf8_lossy(&kept).into_owned()

@@ -16,10 +16,8 @@ pub struct Caller {
 impl Caller {
     /// An empty variable counts as unset.
     pub fn variable(&self, name: &str) -> Option<&OsStr> {
-        self.variables
-            .get(OsStr::new(name))
-            .map(OsString::as_os_str)
-            .filter(|value| !value.is_empty())
+        let value = self.variables.get(OsStr::new(name))?;
+        (!value.is_empty()).then_some(value)
     }
 
     /// As [`variable`](Self::variable), where a value that is not UTF-8 is as good as none.

@@ -33,10 +33,8 @@ impl ParsedEnvFile {
 
 /// The line itself is left out, since it may hold a secret.
 fn bad_line(path: &Path, line: usize, problem: &str) -> Error {
-    Error::invalid(
-        format!("{}, line {line}: {problem}", path.display()),
-        "write each as NAME=value, NAME=\"value\" or NAME='value', in UTF-8 and on a line of its own",
-    )
+    let hint = "write each as NAME=value, NAME=\"value\" or NAME='value', in UTF-8 and on a line of its own";
+    Error::invalid(format!("{}, line {line}: {problem}", path.display()), hint)
 }
 
 /// Reads `text`, whose lines end in `\n`. With `lenient`, a bad line spoils only its own variable,
@@ -75,7 +73,9 @@ pub fn parse(text: &str, path: &Path, lenient: bool) -> Result<ParsedEnvFile> {
             Some(problem) => lines.damaged.insert(name.into(), (number, problem)),
             None => lines.damaged.remove(name),
         };
-        lines.swallowed.extend(swallowed.map(|name| (name, number)));
+        if let Some(name) = swallowed {
+            lines.swallowed.push((name, number));
+        }
         rest = after.trim_start();
     }
     Ok(lines)

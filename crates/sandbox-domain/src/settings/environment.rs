@@ -28,10 +28,8 @@ impl FromStr for EnvName {
         }
         // What follows `=` may be a secret that was put where a name belongs.
         let shown = name.split_once('=').map_or(name.into(), |(name, _)| format!("{name}=…"));
-        Err(Error::invalid(
-            format!("{shown:?} is not a variable's name"),
-            "a name has letters, digits and `_`, and does not start with a digit",
-        ))
+        let hint = "a name has letters, digits and `_`, and does not start with a digit";
+        Err(Error::invalid(format!("{shown:?} is not a variable's name"), hint))
     }
 }
 
@@ -49,13 +47,11 @@ impl FromStr for Secret {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        match text.contains('\0') {
-            true => Err(Error::invalid(
-                "a variable's value cannot hold a NUL",
-                "encode the value, with base64 for instance",
-            )),
-            false => Ok(Self(text.into())),
+        if text.contains('\0') {
+            let hint = "encode the value, with base64 for instance";
+            return Err(Error::invalid("a variable's value cannot hold a NUL", hint));
         }
+        Ok(Self(text.into()))
     }
 }
 

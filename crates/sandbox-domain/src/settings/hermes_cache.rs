@@ -24,8 +24,8 @@ pub const PARTS: [(&str, &str); 7] = [
 pub fn whole(given: &Given) -> Option<&ReadOnlyMount> {
     given
         .readonly_dirs
+        .as_ref()?
         .iter()
-        .flatten()
         .find(|mount| mount.implied && mount.target.as_str() == TARGET)
 }
 

@@ -77,13 +77,11 @@ impl Input<'_> {
         let name = self.value.word()?;
         let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "_-./:@+[]".contains(c))
             && !name.contains("..");
-        match plain && !name.starts_with('-') && name.len() <= 512 {
-            true => Ok(name.into()),
-            false => Err(Error::invalid(
-                format!("{name:?} is not the name of {what}"),
-                "use letters, digits and _-./:@",
-            )),
+        if plain && !name.starts_with('-') && name.len() <= 512 {
+            return Ok(name.into());
         }
+        let message = format!("{name:?} is not the name of {what}");
+        Err(Error::invalid(message, "use letters, digits and _-./:@"))
     }
 
     /// An archive is known by its absolute path, so that it is the same from any directory.
@@ -96,24 +94,20 @@ impl Input<'_> {
 
     pub(super) fn dns_name(&self) -> Result<String> {
         let name = self.name("anything in a cluster")?;
-        match name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || "-.".contains(c))
-        {
-            true => Ok(name),
-            false => Err(Error::invalid(
-                format!("{name:?} is not the name of anything in a cluster"),
-                "use lower-case letters, digits, `-` and `.`",
-            )),
+        if name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || "-.".contains(c)) {
+            return Ok(name);
         }
+        let message = format!("{name:?} is not the name of anything in a cluster");
+        Err(Error::invalid(message, "use lower-case letters, digits, `-` and `.`"))
     }
 
     pub(super) fn sandbox_dir(&self) -> Result<String> {
-        match self.value.word()? {
-            dir if dir.starts_with('/') || dir == "~" || dir.starts_with("~/") => Ok(dir.into()),
-            dir => Err(Error::invalid(
-                format!("{dir:?} is not an absolute path in the sandbox"),
-                "start it with / or ~/",
-            )),
+        let dir = self.value.word()?;
+        if dir.starts_with('/') || dir == "~" || dir.starts_with("~/") {
+            return Ok(dir.into());
         }
+        let message = format!("{dir:?} is not an absolute path in the sandbox");
+        Err(Error::invalid(message, "start it with / or ~/"))
     }
 
     pub(super) fn size(&self, least: ByteSize) -> Result<ByteSize> {
@@ -140,10 +134,8 @@ impl Input<'_> {
         let pids =
             text.parse().ok().filter(|pids| *pids == 0 || (MIN_PIDS..=MAX_PIDS).contains(pids));
         pids.ok_or_else(|| {
-            Error::invalid(
-                format!("{text:?} is not a whole number from {MIN_PIDS} to {MAX_PIDS}"),
-                "give one, or 0 for no limit",
-            )
+            let message = format!("{text:?} is not a whole number from {MIN_PIDS} to {MAX_PIDS}");
+            Error::invalid(message, "give one, or 0 for no limit")
         })
     }
 
@@ -188,10 +180,9 @@ impl Input<'_> {
 }
 
 fn scalar(value: &Value) -> Result<String> {
-    if let Value::Bool(value) = value {
-        Ok(value.to_string())
-    } else {
-        value.text().map(String::from)
+    match value {
+        Value::Bool(value) => Ok(value.to_string()),
+        _ => value.text().map(String::from),
     }
 }
 
@@ -200,16 +191,11 @@ fn fields_of<'a, const N: usize>(
     fields: &'a [(String, Value)],
     keys: [&str; N],
 ) -> Result<[Option<&'a Value>; N]> {
-    match fields.iter().find(|(key, _)| !keys.contains(&key.as_str())) {
-        Some((key, _)) => Err(Error::invalid(
-            format!("there is no field {key:?}"),
-            format!("the fields are {}", keys.join(", ")),
-        )),
-        None => {
-            Ok(keys
-                .map(|wanted| fields.iter().find(|(key, _)| key == wanted).map(|(_, value)| value)))
-        }
+    if let Some((key, _)) = fields.iter().find(|(key, _)| !keys.contains(&key.as_str())) {
+        let hint = format!("the fields are {}", keys.join(", "));
+        return Err(Error::invalid(format!("there is no field {key:?}"), hint));
     }
+    Ok(keys.map(|wanted| fields.iter().find(|(key, _)| key == wanted).map(|(_, value)| value)))
 }
 
 /// As `kubectl taint` writes one, or as a table of a pod's spec.
@@ -219,10 +205,9 @@ fn toleration(entry: &Value) -> Result<Toleration> {
             .map(|field| field.map(scalar).transpose());
         Toleration { key: key?.unwrap_or_default(), value: value?, effect: effect? }
     } else {
-        let split = |text: &str, at| {
-            text.split_once(at).map_or((text.to_owned(), None), |(start, end)| {
-                (start.to_owned(), Some(end.to_owned()))
-            })
+        let split = |text: &str, at| match text.split_once(at) {
+            Some((start, end)) => (start.to_owned(), Some(end.to_owned())),
+            None => (text.to_owned(), None),
         };
         let (rest, effect) = split(entry.word()?, ':');
         let (key, value) = split(&rest, '=');

@@ -37,10 +37,8 @@ pub fn in_a_hermes_file(key: &str) -> Option<Error> {
 pub fn outside_the_terminal_block(key: &str) -> Option<Error> {
     let is_for_containers = key.starts_with("docker_") || key.starts_with("container_");
     (is_for_containers && SETTINGS.iter().any(|setting| setting.row.hermes == key)).then(|| {
-        Error::invalid(
-            format!("`{key}` would have no effect as a setting where it stands"),
-            "indent it one level under `terminal:`",
-        )
+        let hint = "indent it one level under `terminal:`";
+        Error::invalid(format!("`{key}` would have no effect as a setting where it stands"), hint)
     })
 }
 

@@ -64,6 +64,12 @@ pub enum CwdMount {
     At(PathBuf),
 }
 
+impl CwdMount {
+    pub fn dir(&self) -> Option<&std::path::Path> {
+        if let Self::At(dir) = self { Some(dir) } else { None }
+    }
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Toleration {
@@ -157,10 +163,4 @@ impl fmt::Display for Group {
 /// Engines and clusters take no larger one.
 fn id(text: &str) -> Option<u32> {
     text.trim().parse::<i32>().ok()?.try_into().ok()
-}
-
-impl CwdMount {
-    pub fn dir(&self) -> Option<&std::path::Path> {
-        if let Self::At(dir) = self { Some(dir) } else { None }
-    }
 }

@@ -43,10 +43,8 @@ impl FromStr for ByteSize {
 
 impl fmt::Display for ByteSize {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match [(GIB, "g"), (MIB, "m"), (1024, "k")]
-            .into_iter()
-            .find(|(unit, _)| self.0 > 0 && self.0.is_multiple_of(*unit))
-        {
+        let units = [(GIB, "g"), (MIB, "m"), (1024, "k")];
+        match units.into_iter().find(|(unit, _)| self.0 > 0 && self.0.is_multiple_of(*unit)) {
             Some((unit, suffix)) => write!(f, "{}{suffix}", self.0 / unit),
             None => write!(f, "{}", self.0),
         }
@@ -82,23 +80,19 @@ impl FromStr for TimeSpan {
 
     fn from_str(text: &str) -> Result<Self> {
         let parse = || {
-            let lower = text.trim().to_ascii_lowercase();
-            let mut rest = &*if lower.ends_with(|c: char| c.is_ascii_alphabetic())
-                || lower.parse::<f64>().is_err()
-            {
-                lower
-            } else {
-                lower + "s"
-            };
+            let mut lower = text.trim().to_ascii_lowercase();
+            if !lower.ends_with(|c: char| c.is_ascii_alphabetic()) && lower.parse::<f64>().is_ok() {
+                lower.push('s');
+            }
+            let mut rest = lower.as_str();
             let mut millis = 0.0;
             loop {
                 let (number, after) = leading_number(rest)?;
                 let after = after.trim_start();
-                let (unit, after) = after.split_at(
-                    after.find(|c: char| !c.is_ascii_alphabetic()).unwrap_or(after.len()),
-                );
-                millis +=
-                    number * TIME_UNITS.iter().find(|(_, names)| names.contains(&unit))?.0 as f64;
+                let end = after.find(|c: char| !c.is_ascii_alphabetic()).unwrap_or(after.len());
+                let (unit, after) = after.split_at(end);
+                let (scale, _) = TIME_UNITS.iter().find(|(_, names)| names.contains(&unit))?;
+                millis += number * *scale as f64;
                 rest = after.trim_start();
                 if rest.is_empty() {
                     // A century, so that adding it to a clock cannot overflow.
@@ -107,10 +101,8 @@ impl FromStr for TimeSpan {
             }
         };
         parse().ok_or_else(|| {
-            Error::invalid(
-                format!("{text:?} is not a duration"),
-                "write a duration such as 90s, 2m or 1h30m; 0 is no limit",
-            )
+            let hint = "write a duration such as 90s, 2m or 1h30m; 0 is no limit";
+            Error::invalid(format!("{text:?} is not a duration"), hint)
         })
     }
 }
@@ -132,18 +124,13 @@ impl FromStr for Cpus {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let cpus = text
-            .trim()
-            .parse::<f64>()
-            .ok()
-            .filter(|cpus| *cpus == 0.0 || (0.01..=100_000.0).contains(cpus));
-        let error = || {
-            Error::invalid(
-                format!("{text:?} is not a number of CPUs"),
-                "write a number from 0.01 up, such as 1.5; 0 is no limit",
-            )
-        };
-        cpus.map(|cpus| Self((cpus * 1000.0).round() as u32)).ok_or_else(error)
+        if let Ok(cpus) = text.trim().parse::<f64>()
+            && (cpus == 0.0 || (0.01..=100_000.0).contains(&cpus))
+        {
+            return Ok(Self((cpus * 1000.0).round() as u32));
+        }
+        let hint = "write a number from 0.01 up, such as 1.5; 0 is no limit";
+        Err(Error::invalid(format!("{text:?} is not a number of CPUs"), hint))
     }
 }
 

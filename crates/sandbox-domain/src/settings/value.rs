@@ -44,10 +44,8 @@ impl Value {
             Self::Table(_) => "a table",
             Self::Null => "nothing",
         };
-        Error::invalid(
-            format!("expected {wanted}, but found {found}"),
-            format!("write it as {example}"),
-        )
+        let hint = format!("write it as {example}");
+        Error::invalid(format!("expected {wanted}, but found {found}"), hint)
     }
 
     pub fn text(&self) -> Result<&str> {
@@ -85,12 +83,8 @@ impl Value {
     pub fn structured(&self) -> Result<Self> {
         match self {
             Self::Loose(text) if text.trim_start().starts_with(['[', '{']) => {
-                let invalid = |_| {
-                    Error::invalid(
-                        "it starts as JSON, but is not",
-                        r#"write a list as ["a", "b"], and a table as {"a": "b"}"#,
-                    )
-                };
+                let hint = r#"write a list as ["a", "b"], and a table as {"a": "b"}"#;
+                let invalid = |_| Error::invalid("it starts as JSON, but is not", hint);
                 serde_json::from_str::<Json>(text).map(Self::from).map_err(invalid)
             }
             _ => Ok(self.clone()),
@@ -110,14 +104,11 @@ impl Value {
     pub fn words(&self) -> Result<Vec<String>> {
         let mut words = Vec::new();
         for entry in self.list()? {
-            match &entry {
-                Self::Loose(text) => words.extend(
-                    text.split(',')
-                        .map(str::trim)
-                        .filter(|word| !word.is_empty())
-                        .map(String::from),
-                ),
-                _ => words.push(entry.text()?.trim().into()),
+            if let Self::Loose(text) = &entry {
+                let parts = text.split(',').map(str::trim);
+                words.extend(parts.filter(|word| !word.is_empty()).map(String::from));
+            } else {
+                words.push(entry.text()?.trim().into());
             }
         }
         Ok(words)
@@ -125,28 +116,16 @@ impl Value {
 
     /// A table, or on a command line `KEY=VALUE` entries.
     pub fn table(&self) -> Result<Vec<(String, Self)>> {
-        let mismatch = || {
-            self.mismatch(
-                "a table",
-                r#"{ KEY = "value" } in a file, and as KEY=VALUE or JSON elsewhere"#,
-            )
+        let example = r#"{ KEY = "value" } in a file, and as KEY=VALUE or JSON elsewhere"#;
+        let mismatch = || self.mismatch("a table", example);
+        let pair = |entry| {
+            let Self::Loose(text) = entry else { return Err(mismatch()) };
+            let (key, value) = text.split_once('=').ok_or_else(mismatch)?;
+            Ok((key.into(), Self::Text(value.into())))
         };
         match self.structured()? {
             Self::Table(entries) => Ok(entries),
-            other => {
-                let pair = |entry: Self| match entry {
-                    Self::Loose(text) => text
-                        .split_once('=')
-                        .map(|(key, value)| (key.into(), Self::Text(value.into()))),
-                    _ => None,
-                };
-                other
-                    .list()
-                    .map_err(|_| mismatch())?
-                    .into_iter()
-                    .map(|entry| pair(entry).ok_or_else(mismatch))
-                    .collect()
-            }
+            other => other.list().map_err(|_| mismatch())?.into_iter().map(pair).collect(),
         }
     }
 }

@@ -130,13 +130,8 @@ impl Catalogue {
     /// Renames `before-rollback` to `before-rollback-N`, where a later one has a higher number.
     fn number_undo_point(&mut self) {
         let number = |saved: &SavedSnapshot| {
-            saved
-                .name
-                .as_str()
-                .strip_prefix(BEFORE_ROLLBACK)?
-                .strip_prefix('-')?
-                .parse::<u32>()
-                .ok()
+            let suffix = saved.name.as_str().strip_prefix(BEFORE_ROLLBACK)?;
+            suffix.strip_prefix('-')?.parse::<u32>().ok()
         };
         let last = self.snapshots.iter().filter_map(number).max().map_or(0, u64::from);
         let mut names =

@@ -15,10 +15,8 @@ use crate::{Error, Notice, NoticeKind, Result};
 pub fn check_runtime(traits: &RuntimeTraits) -> Result<()> {
     if traits.cluster || !traits.keeps_root {
         let message = format!("the {} runtime has no snapshots", traits.runtime);
-        return Err(Error::unsupported(
-            message,
-            "prepare an image instead, or use another runtime",
-        ));
+        let hint = "prepare an image instead, or use another runtime";
+        return Err(Error::unsupported(message, hint));
     }
     Ok(())
 }
@@ -35,12 +33,9 @@ pub fn trees(metadata: &CreationMetadata, image_volumes: &[String]) -> Vec<Strin
     let declared = image_volumes
         .iter()
         .filter_map(|path| Some(path.parse::<MountTarget>().ok()?.as_str().to_owned()));
-    let mut trees: Vec<String> = own
-        .chain(
-            declared
-                .filter(|path| !is_scratch_dir(path, &settings) || metadata.on_root.contains(path)),
-        )
-        .collect();
+    let is_tree =
+        |path: &String| !is_scratch_dir(path, &settings) || metadata.on_root.contains(path);
+    let mut trees: Vec<String> = own.chain(declared.filter(is_tree)).collect();
     // With an image, it is a part of the root.
     if settings.image.is_none() && metadata.has_tmp_on_disk() {
         trees.push(TMP.into());
@@ -77,22 +72,19 @@ pub fn dir_to_compare(paths: &[PathBuf], saved: &SavedSnapshot) -> Result<String
         [] => WORKSPACE.into(),
         [path] => lexically(WORKSPACE.as_ref(), path),
         _ => {
-            return Err(Error::invalid(
-                "a snapshot is compared in one directory at a time",
-                "name one directory",
-            ));
+            let hint = "name one directory";
+            return Err(Error::invalid("a snapshot is compared in one directory at a time", hint));
         }
     };
     let (metadata, settings) = (&saved.record.metadata, saved.record.metadata.effective());
     let is_in = |outer: &str| dir.starts_with(outer);
+    let is_scratch =
+        dir.ancestors().filter_map(Path::to_str).any(|above| is_scratch_dir(above, &settings));
+    let is_special =
+        dir.parent().is_none() || ["/proc", "/sys", "/dev", GUEST_DIR].into_iter().any(is_in);
     let is_on_root = metadata.on_root.iter().any(|outer| is_in(outer))
         || (is_in("/home") && saved.root.as_ref().is_some_and(|root| root.has_homes))
-        || !(dir.parent().is_none()
-            || ["/proc", "/sys", "/dev", GUEST_DIR].into_iter().any(is_in)
-            || dir
-                .ancestors()
-                .filter_map(Path::to_str)
-                .any(|above| is_scratch_dir(above, &settings)));
+        || !(is_special || is_scratch);
     let is_held =
         saved.trees.iter().any(|tree| is_in(tree)) || (saved.root.is_some() && is_on_root);
     match dir.to_str() {

@@ -23,15 +23,10 @@ pub fn check_settings(saved: &SavedSnapshot, choices: &Choices) -> Result<()> {
     };
     let [then, now] =
         [then, now].map(|side| side.shown().remove(setting.key).unwrap_or_else(|| "unset".into()));
-    Err(Error::new(
-        ErrorKind::Drift,
-        format!(
-            "the snapshot {:?} was taken when {} was {then}, and now it is {now}",
-            saved.name.as_str(),
-            setting.key
-        ),
-        "give the task that setting again, with {recreate}",
-    ))
+    let (name, key) = (saved.name.as_str(), setting.key);
+    let message =
+        format!("the snapshot {name:?} was taken when {key} was {then}, and now it is {now}");
+    Err(Error::new(ErrorKind::Drift, message, "give the task that setting again, with {recreate}"))
 }
 
 /// Which directory a workspace is a copy of belongs to its files, so that one setting is the snapshot's.
@@ -48,17 +43,12 @@ pub fn check_plan(saved: &SavedSnapshot, plan: &Plan) -> Result<()> {
             && !saved.trees.iter().any(|tree| tree == dir)
             && plan.mount_at(dir).is_some_and(|mount| mount.is_ours())
     };
-    match [HOME, WORKSPACE].into_iter().find(is_hidden) {
-        None => Ok(()),
-        Some(dir) => Err(Error::new(
-            ErrorKind::Drift,
-            format!(
-                "the snapshot {:?} has {dir} in its root, which these settings would hide",
-                saved.name.as_str()
-            ),
-            "give the task its earlier `persistent` again, with {recreate}",
-        )),
-    }
+    let Some(dir) = [HOME, WORKSPACE].into_iter().find(is_hidden) else { return Ok(()) };
+    let name = saved.name.as_str();
+    let message =
+        format!("the snapshot {name:?} has {dir} in its root, which these settings would hide");
+    let hint = "give the task its earlier `persistent` again, with {recreate}";
+    Err(Error::new(ErrorKind::Drift, message, hint))
 }
 
 /// For a snapshot whose image is gone: what to say of a rollback that brings back only its directories.

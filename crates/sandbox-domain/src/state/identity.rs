@@ -37,10 +37,8 @@ impl FromStr for Name {
             let message = format!("a name of {} bytes is over the limit of 1 KiB", text.len());
             Err(Error::new(ErrorKind::LimitExceeded, message, "use a shorter name"))
         } else if text.is_empty() || text.contains('\0') {
-            Err(Error::invalid(
-                "a name cannot be empty or hold a NUL",
-                "give a name, or leave it out for `default`",
-            ))
+            let hint = "give a name, or leave it out for `default`";
+            Err(Error::invalid("a name cannot be empty or hold a NUL", hint))
         } else {
             Ok(Self(text.into()))
         }
@@ -142,7 +140,7 @@ impl Identity {
     }
 }
 
-fn is_plain(c: char) -> bool {
+pub(crate) fn is_plain(c: char) -> bool {
     c.is_ascii_alphanumeric() || matches!(c, '_' | '.' | '-')
 }
 

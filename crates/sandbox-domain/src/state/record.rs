@@ -173,13 +173,13 @@ impl ManagedSandbox {
     /// `None` for what is not `identity`'s owner's. An error for what is, but cannot be read.
     pub fn recognise(instance: Instance, identity: &Identity) -> Option<Result<Self>> {
         let metadata =
-            match CreationMetadata::read(&instance.labels, identity, "sandbox", &instance.name)? {
-                Ok(metadata) => metadata,
-                Err(error) => return Some(Err(error)),
-            };
+            CreationMetadata::read(&instance.labels, identity, "sandbox", &instance.name)?;
         // An image committed from a sandbox hands its labels to containers that are not ours.
-        let is_ours = instance.name == metadata.name || instance.name == trial_name(&metadata.name);
-        is_ours.then_some(Ok(Self { instance, metadata }))
+        let is_ours = |name: &str| instance.name == name || instance.name == trial_name(name);
+        match metadata {
+            Ok(metadata) if !is_ours(&metadata.name) => None,
+            metadata => Some(metadata.map(|metadata| Self { instance, metadata })),
+        }
     }
 
     /// Whether it is a successor that has not taken over. No command has run in it.

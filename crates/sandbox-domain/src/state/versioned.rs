@@ -30,8 +30,6 @@ pub fn decode<T: DeserializeOwned>(supported: u32, what: &str, bytes: &[u8]) -> 
 }
 
 pub fn newer(what: &str, format: &str) -> Error {
-    Error::unsupported(
-        format!("{what} has the format {format}, which is newer than this release reads"),
-        "upgrade sandbox; nothing was changed",
-    )
+    let message = format!("{what} has the format {format}, which is newer than this release reads");
+    Error::unsupported(message, "upgrade sandbox; nothing was changed")
 }

@@ -21,11 +21,9 @@ impl GitPointer<'_> {
             return Ok(());
         }
         let (file, target) = (self.file.display(), self.target.display());
-        Err(Error::new(
-            ErrorKind::PermissionDenied,
-            format!("{file} points at {target}, and a sandbox could have written it"),
-            "if it is not yours, delete it; if it is, copy from a fresh clone",
-        ))
+        let message = format!("{file} points at {target}, and a sandbox could have written it");
+        let hint = "if it is not yours, delete it; if it is, copy from a fresh clone";
+        Err(Error::new(ErrorKind::PermissionDenied, message, hint))
     }
 }
 

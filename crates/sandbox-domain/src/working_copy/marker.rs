@@ -110,10 +110,8 @@ pub fn store_of(state_dir: &Path, task: &str) -> PathBuf {
 }
 
 fn cannot_copy(dir: &Path, why: &str) -> Error {
-    Error::invalid(
-        format!("cannot copy {} to this task's {WORKSPACE}: {why}", dir.display()),
-        "leave out {set copy_cwd} to use the task as it is, or use another task; {purge} deletes this one's files",
-    )
+    let hint = "leave out {set copy_cwd} to use the task as it is, or use another task; {purge} deletes this one's files";
+    Error::invalid(format!("cannot copy {} to this task's {WORKSPACE}: {why}", dir.display()), hint)
 }
 
 pub fn copied_again(dir: &Path) -> Notice {
@@ -122,8 +120,6 @@ pub fn copied_again(dir: &Path) -> Notice {
 }
 
 pub fn no_copy() -> Error {
-    Error::invalid(
-        format!("this task's {WORKSPACE} is not a copy that was made from this machine"),
-        "start a task with {set copy_cwd}",
-    )
+    let message = format!("this task's {WORKSPACE} is not a copy that was made from this machine");
+    Error::invalid(message, "start a task with {set copy_cwd}")
 }

@@ -27,15 +27,12 @@ impl Selection {
         let mut named = Vec::new();
         for path in paths {
             let whole = lexically(base, path);
-            let inner = whole
-                .strip_prefix(dir)
-                .or_else(|_| whole.strip_prefix(WORKSPACE))
-                .map_err(|_| {
-                    Error::invalid(
-                        format!("{} is outside the directory {}", path.display(), dir.display()),
-                        "name a path in it",
-                    )
-                })?;
+            let Ok(inner) = whole.strip_prefix(dir).or_else(|_| whole.strip_prefix(WORKSPACE))
+            else {
+                let (path, dir) = (path.display(), dir.display());
+                let message = format!("{path} is outside the directory {dir}");
+                return Err(Error::invalid(message, "name a path in it"));
+            };
             named.push(InnerPath::new(inner.as_os_str().as_encoded_bytes()));
         }
         // Only the top itself is no inner path.
@@ -68,13 +65,9 @@ impl Selection {
         &self,
         paths: impl Iterator<Item = &'a InnerPath> + Clone,
     ) -> Result<()> {
-        match self.named.iter().find(|named| !paths.clone().any(|path| path.is_within(named))) {
-            None => Ok(()),
-            Some(named) => Err(Error::new(
-                ErrorKind::NotFound,
-                format!("the copy has no file at {named}, or only ignored ones"),
-                "check the name",
-            )),
-        }
+        let is_unmatched = |named: &&InnerPath| !paths.clone().any(|path| path.is_within(named));
+        let Some(named) = self.named.iter().find(is_unmatched) else { return Ok(()) };
+        let message = format!("the copy has no file at {named}, or only ignored ones");
+        Err(Error::new(ErrorKind::NotFound, message, "check the name"))
     }
 }

@@ -27,36 +27,20 @@ pub struct Arrangement {
 
 /// The directories that a sandbox with these settings can write, as the user named them.
 pub fn writable_sources(settings: &Effective) -> Vec<PathBuf> {
-    let mut sources = Vec::new();
-    for volume in settings.volumes.iter().filter(|volume| !volume.read_only) {
-        if let VolumeSource::Host(path) = &volume.source {
-            sources.push(path.clone());
-        }
-    }
-    if let CwdMount::At(dir) = &settings.mount_cwd {
-        sources.push(dir.clone());
-    }
-    sources
+    let writable = settings.volumes.iter().filter(|volume| !volume.read_only);
+    let volumes = writable.filter_map(|volume| volume.source.host_path());
+    volumes.chain(settings.mount_cwd.dir()).map(PathBuf::from).collect()
 }
 
 /// The paths that [`Layout::arrange`] needs traces of.
 pub fn paths_to_inspect(settings: &Effective, guarded: &ProtectedPaths) -> Vec<PathBuf> {
     let mut paths = files_in_use(settings, guarded);
-    paths.extend(guarded.env_files.iter().cloned());
-    paths.extend(guarded.state_dir.clone());
-    paths.extend(settings.image_dir.clone());
-    paths.extend(
-        settings
-            .credential_files
-            .iter()
-            .chain(&settings.readonly_dirs)
-            .map(|mount| mount.source.clone()),
-    );
-    for volume in &settings.volumes {
-        if let VolumeSource::Host(path) = &volume.source {
-            paths.push(path.clone());
-        }
-    }
+    let dirs = guarded.state_dir.iter().chain(&settings.image_dir);
+    paths.extend(guarded.env_files.iter().chain(dirs).cloned());
+    let optional = settings.credential_files.iter().chain(&settings.readonly_dirs);
+    paths.extend(optional.map(|mount| mount.source.clone()));
+    let volumes = settings.volumes.iter().filter_map(|volume| volume.source.host_path());
+    paths.extend(volumes.map(PathBuf::from));
     for source in writable_sources(settings) {
         paths.extend(repositories::paths_beneath(&source));
         paths.push(source);
@@ -79,27 +63,21 @@ impl Layout<'_> {
         self.add_optional(&mut table, notices)?;
         let uncovered = self.add_own_dirs(&mut table, notices);
         self.warn_of_nested_mounts(&table, notices);
-        if let Some(trace) = self.guarded.state_dir.as_ref().and_then(|named| host.paths.get(named))
-        {
+        let trace_of = |named: &Option<PathBuf>| host.paths.get(named.as_ref()?);
+        if let Some(trace) = trace_of(&self.guarded.state_dir) {
             protection::check_path_to_state_dir(&table, trace)?;
         }
         protection::hide_state_dir(&mut table, &host.state_dir)?;
-        if let Some(store) =
-            self.settings.image_dir.as_ref().and_then(|named| host.paths.get(named))
-        {
+        if let Some(store) = trace_of(&self.settings.image_dir) {
             protection::check_image_dir(&table, store, &host.state_dir)?;
         }
         if self.settings.protect_git {
             repositories::protect(&mut table, host, notices)?;
         }
-        notices.extend(self.warn_of_root_ownership());
+        self.warn_of_root_ownership(notices);
         env_files::hide(&mut table, &self.guarded.env_files, host, notices);
-        protection::protect_own_files(
-            &mut table,
-            &files_in_use(self.settings, self.guarded),
-            host,
-            notices,
-        );
+        let own_files = files_in_use(self.settings, self.guarded);
+        protection::protect_own_files(&mut table, &own_files, host, notices);
         let (mut mounts, binds) = table.finish();
         if self.settings.memory.0 > 0 {
             scratch::shrink(&mut mounts, self.settings.memory.0 / 4 * 3);
@@ -153,12 +131,10 @@ impl Layout<'_> {
                     }
                     None => self.required_entry(path, target, role, reason)?,
                 },
-                VolumeSource::Named(name) => MountEntry::new(
-                    target,
-                    MountSource::Volume(name.clone()),
-                    volume.read_only,
-                    reason,
-                ),
+                VolumeSource::Named(name) => {
+                    let source = MountSource::Volume(name.clone());
+                    MountEntry::new(target, source, volume.read_only, reason)
+                }
             };
             if let MountSource::Host { relabel, .. } = &mut entry.mount.source {
                 *relabel = volume.relabel;
@@ -175,12 +151,8 @@ impl Layout<'_> {
             table.add(entry)?;
         }
         if let CwdMount::At(dir) = &self.settings.mount_cwd {
-            let entry = self.required_entry(
-                dir,
-                WORKSPACE,
-                BindRole::Writable,
-                "the current directory, from `mount_cwd`",
-            )?;
+            let reason = "the current directory, from `mount_cwd`";
+            let entry = self.required_entry(dir, WORKSPACE, BindRole::Writable, reason)?;
             if !table.try_add(entry) {
                 let message =
                     "the current directory is not mounted, since a volume is at /workspace";
@@ -207,12 +179,8 @@ impl Layout<'_> {
                     }
                     name => drop(name?),
                 }
-                match self.host_entry(
-                    source,
-                    target.as_str(),
-                    BindRole::Optional,
-                    &format!("from `{key}`"),
-                ) {
+                let reason = format!("from `{key}`");
+                match self.host_entry(source, target.as_str(), BindRole::Optional, &reason) {
                     Ok(Some(entry)) if found == Some(kind) => table.add(entry)?,
                     Ok(_) => notices.push(not_mounted(format!(
                         "{key}: {} is missing or not a {noun}, and is not mounted",
@@ -232,10 +200,8 @@ impl Layout<'_> {
             matches!(bind.role, BindRole::ReadOnly | BindRole::Optional)
                 && !self.runtime.traits.direct
         })?;
-        self.host
-            .mount_points
-            .iter()
-            .find(|point| point.starts_with(&bind.real) && **point != bind.real)
+        let is_inside = |point: &&PathBuf| point.starts_with(&bind.real) && **point != bind.real;
+        self.host.mount_points.iter().find(is_inside)
     }
 
     fn warn_of_nested_mounts(&self, table: &MountTable, notices: &mut Vec<Notice>) {

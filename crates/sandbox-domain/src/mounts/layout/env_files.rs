@@ -18,11 +18,8 @@ pub(super) fn hide(
     for file in host.regular_files(files) {
         for (target, writable) in table.targets_of(file) {
             let is_own_mount = table.has(&target);
-            table.replace(MountEntry::hidden_file(
-                &target,
-                file,
-                "hides an env file that is in use",
-            ));
+            let reason = "hides an env file that is in use";
+            table.replace(MountEntry::hidden_file(&target, file, reason));
             if writable && !is_own_mount {
                 table.pin_parents(&target, file, BindRole::Guard);
             }
@@ -49,10 +46,8 @@ pub struct Exposure<'a> {
 pub fn exposed<'a>(metadata: &CreationMetadata, files: &'a [PathBuf]) -> Option<Exposure<'a>> {
     let binds = metadata.binds.as_deref().unwrap_or_default();
     let shows = |bind: &Bind, file: &'a PathBuf| {
-        let place: PathBuf = Path::new(&bind.target)
-            .join(file.strip_prefix(&bind.real).ok()?)
-            .components()
-            .collect();
+        let rest = file.strip_prefix(&bind.real).ok()?;
+        let place: PathBuf = Path::new(&bind.target).join(rest).components().collect();
         let above = binds.iter().filter(|other| place.starts_with(&other.target));
         let innermost = above.max_by_key(|other| other.target.len())?;
         let was_in_use = bind.role == BindRole::Guard && bind.real == *file;

@@ -73,9 +73,8 @@ impl Layout<'_> {
     ) -> Result<Option<MountEntry>> {
         let Some(trace) = self.host.paths.get(named) else { return Ok(None) };
         let safe = trace.vet(PathUse::Mount, &self.host.state_dir)?;
-        Ok(trace
-            .kind()
-            .map(|kind| MountEntry::host(target, safe.as_path(), kind, role, reason).named(named)))
+        let Some(kind) = trace.kind() else { return Ok(None) };
+        Ok(Some(MountEntry::host(target, safe.as_path(), kind, role, reason).named(named)))
     }
 
     pub(super) fn required_entry(
@@ -89,10 +88,8 @@ impl Layout<'_> {
             self.name_for_engine(named, false)?;
         }
         self.host_entry(named, target, role, reason)?.ok_or_else(|| {
-            Error::invalid(
-                format!("cannot mount {}: it does not exist", named.display()),
-                "create it first, or correct the path",
-            )
+            let hint = "create it first, or correct the path";
+            Error::invalid(format!("cannot mount {}: it does not exist", named.display()), hint)
         })
     }
 }

@@ -66,12 +66,8 @@ impl Layout<'_> {
             let exec = exec
                 || (target == "/run" && self.exec_in_run)
                 || (target == "/var/tmp" && as_image);
-            table.try_add(MountEntry::new(
-                target,
-                MountSource::Scratch { size: ByteSize(size), exec },
-                false,
-                reason,
-            ));
+            let source = MountSource::Scratch { size: ByteSize(size), exec };
+            table.try_add(MountEntry::new(target, source, false, reason));
         }
         uncovered
     }

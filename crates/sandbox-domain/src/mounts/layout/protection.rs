@@ -15,10 +15,8 @@ pub fn hide_state_dir(table: &mut MountTable, state_dir: &Path) -> Result<()> {
         if !table.try_add(MountEntry::mask(&target, state_dir, BindRole::Guard, reason)) {
             let message =
                 format!("cannot mount {}: it is the state directory", state_dir.display());
-            return Err(Error::invalid(
-                message,
-                "mount another directory, or set `state_dir` to one outside it",
-            ));
+            let hint = "mount another directory, or set `state_dir` to one outside it";
+            return Err(Error::invalid(message, hint));
         }
         if writable {
             table.pin_parents(&target, state_dir, BindRole::Guard);
@@ -36,10 +34,9 @@ pub fn check_image_dir(table: &MountTable, store: &PathTrace, state_dir: &Path) 
         .binds()
         .any(|bind| bind.role == BindRole::Writable && bind.real.starts_with(&store.real));
     if is_beneath_a_mount || has_a_mount {
-        return Err(Error::invalid(
-            format!("the sandbox could write to `image_dir`, {}", store.named.display()),
-            "set `image_dir` to a directory outside the writable mounts",
-        ));
+        let message = format!("the sandbox could write to `image_dir`, {}", store.named.display());
+        let hint = "set `image_dir` to a directory outside the writable mounts";
+        return Err(Error::invalid(message, hint));
     }
     Ok(())
 }

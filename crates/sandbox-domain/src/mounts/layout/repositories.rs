@@ -86,12 +86,8 @@ impl Layout<'_> {
         let entry = lexically(WORKSPACE.as_ref(), &worktree.pointer);
         let repository = target(&lexically(&entry, "../..".as_ref()))?;
         let reason = "the worktree's repository, from `mount_git`";
-        table.add(self.required_entry(
-            &worktree.repository,
-            repository.as_str(),
-            BindRole::Writable,
-            reason,
-        )?)?;
+        let (named, role) = (&worktree.repository, BindRole::Writable);
+        table.add(self.required_entry(named, repository.as_str(), role, reason)?)?;
         // Git prunes an entry, index and all, unless the file that it points back at is there.
         let back = target(&lexically(&entry, &worktree.back))?;
         let reason = "where the repository expects this worktree, from `mount_git`";
@@ -100,18 +96,18 @@ impl Layout<'_> {
     }
 
     /// On a rootful engine, the sandbox's root is the host's.
-    pub(super) fn warn_of_root_ownership(&self) -> Option<Notice> {
-        let CwdMount::At(dir) = &self.settings.mount_cwd else { return None };
+    pub(super) fn warn_of_root_ownership(&self, notices: &mut Vec<Notice>) {
+        let CwdMount::At(dir) = &self.settings.mount_cwd else { return };
         let writes_as_root = self.run_as == RunAs::Root
             && self.image.user.is_none()
             && !self.runtime.root_is_caller
             && !self.runtime.traits.direct;
-        (writes_as_root && self.host.owner_of_cwd? != 0).then(|| {
+        if writes_as_root && self.host.owner_of_cwd.is_some_and(|owner| owner != 0) {
             let message =
                 format!("files that commands make in {} will belong to root", dir.display());
-            Notice::new(NoticeKind::Exposed, message)
-                .with_hint("with `host_user` they are the caller's")
-        })
+            let hint = "with `host_user` they are the caller's";
+            notices.push(Notice::new(NoticeKind::Exposed, message).with_hint(hint));
+        }
     }
 }
 
@@ -170,10 +166,10 @@ impl Repository<'_> {
         let Some(Ok(Worktree { repository, entry, .. })) = &self.host.worktree else {
             return Ok(());
         };
-        let (true, Ok(part)) = (*repository == self.root.named, entry.strip_prefix(repository))
-        else {
+        if *repository != self.root.named {
             return Ok(());
-        };
+        }
+        let Ok(part) = entry.strip_prefix(repository) else { return Ok(()) };
         for target in table.writable_targets_of(entry) {
             table.try_add(MountEntry::pin(
                 &target,
@@ -210,12 +206,10 @@ impl Repository<'_> {
         let is_git_dir = part == ".git" && trace.kind() == Some(PathKind::Directory);
         for target in table.writable_targets_of(&path) {
             let entry = match trace.found {
-                PathLookup::Some(..) if is_git_dir => MountEntry::pin(
-                    &target,
-                    &path,
-                    BindRole::Git,
-                    "pinned by `protect_git`, so that it cannot be swapped",
-                ),
+                PathLookup::Some(..) if is_git_dir => {
+                    let reason = "pinned by `protect_git`, so that it cannot be swapped";
+                    MountEntry::pin(&target, &path, BindRole::Git, reason)
+                }
                 PathLookup::Some(kind, _) if part.ends_with(WORKTREES) => {
                     let reason =
                         "read-only by `protect_git`: inside, the host's worktrees look lost";

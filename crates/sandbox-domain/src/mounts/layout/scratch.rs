@@ -3,7 +3,7 @@
 use crate::mounts::directories::{HOME, SHARED_MEMORY, TMP, WORKSPACE};
 use crate::mounts::mount::{Mount, MountSource};
 use crate::settings::Effective;
-use crate::settings::units::{ByteSize, GIB, MIB};
+use crate::settings::units::{GIB, MIB};
 
 /// What an engine gives `/dev/shm` when it is not asked for a size.
 const USUAL_SHARED_MEMORY: u64 = 64 * MIB;
@@ -32,16 +32,12 @@ pub fn dirs(settings: &Effective) -> Vec<(&'static str, u64, bool, &'static str)
 /// Lowers the largest sizes to one common ceiling, until all of them fit in `budget`.
 pub fn shrink(mounts: &mut [Mount], mut budget: u64) {
     const PAGE: u64 = 4096;
-    let mut sizes: Vec<&mut ByteSize> = mounts
-        .iter_mut()
-        .filter_map(|mount| {
-            if let MountSource::Scratch { size, .. } = &mut mount.source {
-                Some(size)
-            } else {
-                None
-            }
-        })
-        .collect();
+    let mut sizes = Vec::new();
+    for mount in mounts {
+        if let MountSource::Scratch { size, .. } = &mut mount.source {
+            sizes.push(size);
+        }
+    }
     sizes.sort();
     let count = sizes.len();
     for (index, size) in sizes.into_iter().enumerate() {

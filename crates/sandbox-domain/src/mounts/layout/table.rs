@@ -16,10 +16,8 @@ pub struct MountEntry {
 
 impl MountEntry {
     pub fn new(target: &str, source: MountSource, read_only: bool, reason: &str) -> Self {
-        Self {
-            mount: Mount { target: target.into(), source, read_only, reason: reason.into() },
-            bind: None,
-        }
+        let mount = Mount { target: target.into(), source, read_only, reason: reason.into() };
+        Self { mount, bind: None }
     }
 
     /// Mounts a path that has no link in it.
@@ -49,20 +47,18 @@ impl MountEntry {
 
     /// Covers a directory with an empty one.
     pub fn mask(target: &str, dir: &Path, role: BindRole, reason: &str) -> Self {
-        let bind = Self::host(target, dir, PathKind::Directory, role, reason).bind;
-        Self {
-            bind: bind.map(|bind| Bind { hidden: true, ..bind }),
-            ..Self::new(target, MountSource::Mask, true, reason)
-        }
+        Self::host(target, dir, PathKind::Directory, role, reason).covered_by(MountSource::Mask)
     }
 
     /// Covers a file with the null device. Unlike an empty file, git never commits that.
     pub fn hidden_file(target: &str, file: &Path, reason: &str) -> Self {
-        let bind = Self::host(target, file, PathKind::File, BindRole::Guard, reason).bind;
-        Self {
-            bind: bind.map(|bind| Bind { hidden: true, ..bind }),
-            ..Self::new(target, MountSource::null_device(), true, reason)
-        }
+        Self::host(target, file, PathKind::File, BindRole::Guard, reason)
+            .covered_by(MountSource::null_device())
+    }
+
+    fn covered_by(self, source: MountSource) -> Self {
+        let bind = self.bind.map(|bind| Bind { hidden: true, ..bind });
+        Self { mount: Mount { source, read_only: true, ..self.mount }, bind }
     }
 
     /// Keeps the path as the user wrote it, so that a change in where it leads is noticed.
@@ -126,10 +122,8 @@ impl MountTable {
     }
 
     pub fn writable_targets_of(&self, path: &Path) -> Vec<String> {
-        self.targets_of(path)
-            .into_iter()
-            .filter_map(|(place, writable)| writable.then_some(place))
-            .collect()
+        let targets = self.targets_of(path).into_iter();
+        targets.filter_map(|(target, writable)| writable.then_some(target)).collect()
     }
 
     /// Pins each directory on the way to `path`, which is at `target`, up to the mount that it is in.
