@@ -2,6 +2,22 @@
 //! out. Internal to `sandbox`: not a stable API.
 //!
 //! Nothing here does I/O, reads a clock or the environment, or knows an engine's flags.
+//!
+//! Start at [`plan::plan`], which turns settings and facts into a new sandbox, and at [`lifecycle::open::next_step`],
+//! which decides what to do with one that exists.
+//!
+//! - [`settings`]: every setting, as it was given and as it is in force.
+//! - [`runtime`]: what a runtime can do, and which one is chosen.
+//! - [`plan`]: all that a runtime needs to make a sandbox, with its limits, hardening and users.
+//! - [`mounts`]: what is mounted where, and which host paths are safe.
+//! - [`lifecycle`]: when a sandbox is opened, replaced, removed or reaped.
+//! - [`state`]: a task's identity, labels, record and pending notices.
+//! - [`network`]: which hosts may be reached, and how those rules are stored.
+//! - [`snapshot`]: what a snapshot holds, and what may start from one.
+//! - [`working_copy`]: when the user's directory is copied, and what `apply` may write back.
+//! - [`session`]: the login that a command starts from, and its history.
+//! - [`diagnostics`]: errors, notices and hints.
+//! - [`ports`]: the traits through which the core reaches engines and the host.
 
 pub mod diagnostics;
 pub mod lifecycle;

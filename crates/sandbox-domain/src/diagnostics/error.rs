@@ -1,4 +1,4 @@
-//! The one error type.
+//! The one error type. Its constructors are for the workspace's crates, and are hidden from users.
 
 use std::fmt;
 use std::panic::AssertUnwindSafe;
@@ -60,8 +60,9 @@ pub enum ErrorKind {
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    /// The hint as the reader sees it.
     hint: String,
-    /// The hint before a front end spelled it out.
+    /// The hint with its terms still in braces.
     #[serde(skip)]
     remedy: Box<str>,
     #[serde(skip)]
@@ -70,11 +71,11 @@ pub struct Error {
     source: Option<Arc<Cause>>,
 }
 
-/// It is only ever read, so no panic can leave it half changed.
+/// An error's source. It is only ever read, so no panic can leave it half changed.
 type Cause = AssertUnwindSafe<Box<dyn std::error::Error + Send + Sync>>;
 
 impl Error {
-    /// `hint` may name a means in braces: see the module `remedy`.
+    /// Makes an error. `hint` may name terms in braces, such as `{stop}`: see the module `hint`.
     #[doc(hidden)]
     pub fn new(kind: ErrorKind, message: impl AsRef<str>, hint: impl AsRef<str>) -> Self {
         let remedy = printable(hint.as_ref(), true);
@@ -98,7 +99,7 @@ impl Error {
         Self::new(ErrorKind::Unsupported, message, hint)
     }
 
-    /// The error of ours that `error` carries or, if it has none, what `otherwise` makes of it.
+    /// Unwraps the error of ours that `error` carries. If it has none, `otherwise` makes one.
     #[doc(hidden)]
     pub fn carried_by(
         error: std::io::Error,
@@ -107,7 +108,7 @@ impl Error {
         error.downcast().unwrap_or_else(otherwise)
     }
 
-    /// Says where the error arose.
+    /// Puts `place` before the message, to say where the error arose.
     #[doc(hidden)]
     pub fn within(self, place: impl fmt::Display) -> Self {
         Self { message: printable(&format!("{place}: {}", self.message), true), ..self }
@@ -126,17 +127,17 @@ impl Error {
     #[doc(hidden)]
     pub fn caused_by(self, cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
         let cause = cause.into();
-        let blamed = self.blaming(MachineFault::behind(&*cause));
+        let blamed = self.with_fault(MachineFault::behind(&*cause));
         Self { source: Some(Arc::new(AssertUnwindSafe(cause))), ..blamed }
     }
 
-    /// As `caused_by`, for a reason that another program gave in words.
+    /// As `caused_by`, for a cause that another program gave as text.
     #[doc(hidden)]
     pub fn caused_by_words(self, reason: &str) -> Self {
-        self.blaming(MachineFault::named_in(reason)).caused_by(reason)
+        self.with_fault(MachineFault::named_in(reason)).caused_by(reason)
     }
 
-    fn blaming(self, fault: Option<MachineFault>) -> Self {
+    fn with_fault(self, fault: Option<MachineFault>) -> Self {
         let Some(fault) = fault else { return self };
         let kind =
             if fault == MachineFault::Device { ErrorKind::Io } else { ErrorKind::LimitExceeded };
@@ -155,7 +156,7 @@ impl Error {
         Self { hint: hint::spell(&self.remedy, wording), ..self.clone() }
     }
 
-    /// The hint with its means still in braces, to build another hint from.
+    /// The hint with its terms still in braces, to build another hint from.
     #[doc(hidden)]
     pub fn remedy(&self) -> &str {
         &self.remedy

@@ -1,12 +1,12 @@
 //! Hints that each front end words in its own terms.
 //!
-//! A hint names what the user should reach for in braces: an action such as `{stop}`, or a setting
+//! A hint names what the user should use in braces: an action such as `{stop}`, or a setting
 //! such as `{set image}` or `{set network=host}`. The CLI turns these into commands and flags, and
 //! the library into its methods and keys.
 
 use std::path::Path;
 
-/// What a hint tells the user to reach for.
+/// One term of a hint: a setting, an option or an action that the user is told to use.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum HintTerm<'a> {
     /// A setting, by its key, and the value to give it.
@@ -17,6 +17,7 @@ pub enum HintTerm<'a> {
     Action(Action),
 }
 
+/// An operation that a hint can name: a command of the CLI, and a method of the library.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Action {
     Open,
@@ -33,7 +34,7 @@ pub enum Action {
     Purge,
 }
 
-/// How one front end spells a means.
+/// How one front end spells a term.
 pub type Wording = fn(HintTerm<'_>) -> String;
 
 impl<'a> HintTerm<'a> {

@@ -1,4 +1,4 @@
-//! Failures of the machine itself. They can befall any operation, and are never its input's fault.
+//! Failures of the machine itself. They can hit any operation, and are never its input's fault.
 
 use std::io;
 
@@ -7,6 +7,7 @@ const EIO: i32 = 5;
 const ENFILE: i32 = 23;
 const EMFILE: i32 = 24;
 
+/// A resource of the machine that ran out, or a device that failed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum MachineFault {
     DiskFull,

@@ -85,7 +85,7 @@ impl NoticeKind {
     }
 }
 
-/// Something that was lost, left out or run into.
+/// Something that a user should know although nothing failed: what was lost, left out or exposed.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Notice {
     kind: NoticeKind,
@@ -104,6 +104,7 @@ impl Notice {
         Self { kind, level: kind.level(), message, parts }
     }
 
+    /// A notice of files that were left out of a copy, a diff or an apply.
     #[doc(hidden)]
     pub fn skipped(message: impl AsRef<str>) -> Self {
         Self::new(NoticeKind::Skipped, message)

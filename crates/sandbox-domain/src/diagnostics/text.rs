@@ -1,4 +1,4 @@
-//! Text that came from elsewhere, made fit to show.
+//! Making untrusted text safe to print.
 
 /// Escapes what a terminal would act on, and cuts text that no person would read.
 pub fn printable(text: &str, keep_lines: bool) -> String {

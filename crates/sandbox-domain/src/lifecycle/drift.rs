@@ -1,4 +1,4 @@
-//! Comparing what a caller asks for with what a sandbox was made with.
+//! Drift: a difference between what a caller asks for and what the task's sandbox was made with.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -66,7 +66,7 @@ impl DriftCheck<'_> {
         differing
     }
 
-    /// What to do with the task's sandbox. An error is a refusal to use it.
+    /// Decides whether to keep or replace the task's sandbox. An error is a refusal to use it.
     pub fn judge(&self, metadata: &CreationMetadata) -> Result<DriftVerdict> {
         let differences = self.differences(metadata);
         let unenforced = self.required_but_unenforced(metadata);
@@ -99,7 +99,7 @@ impl DriftCheck<'_> {
         Ok(DriftVerdict::Keep)
     }
 
-    /// With nothing to replace, only a change that the caller did not ask for needs its consent.
+    /// Refuses to follow a sandbox that is `gone` with a change that the caller neither asked for nor agreed to.
     pub fn check_successor_of(&self, gone: &CreationMetadata) -> Result<()> {
         let mut unasked = self.differences(gone);
         unasked.retain(|setting| !self.choices.given.has(setting.key));
@@ -110,7 +110,7 @@ impl DriftCheck<'_> {
         }
     }
 
-    /// What is in force, and what would be.
+    /// The settings that are in force, and those that the caller would get.
     fn sides(&self, metadata: &CreationMetadata) -> (Given, Given) {
         let is = metadata.effective_with(hermes_cache::narrowed(&metadata.choices.given));
         let is = is.into();
@@ -124,7 +124,7 @@ impl DriftCheck<'_> {
         (is, wanted)
     }
 
-    /// A limit that the sandbox has in name only, and that a new one would be refused for.
+    /// The key of a limit that the sandbox does not enforce, and that a new one would be refused for.
     fn required_but_unenforced(&self, metadata: &CreationMetadata) -> Option<&'static str> {
         let allow_unenforced = self.inherit(&metadata.choices).given.allow_unenforced == Some(true);
         let unenforced = metadata.unenforced.iter().filter_map(|key| Setting::named(key));
@@ -173,7 +173,8 @@ impl DriftCheck<'_> {
     }
 }
 
-/// `runs_on` and `tagged` are ids. A tag that has moved is no drift, since a new sandbox loses what was installed.
+/// A notice if `tag` now names another image than the sandbox's.
+/// `runs_on` and `tagged` are their ids. That is no drift, since a new sandbox loses what was installed.
 pub fn moved_tag(tag: &str, runs_on: &str, tagged: &str) -> Option<Notice> {
     let message =
         format!("the tag {tag} has moved to another image, and the sandbox stays on its own");

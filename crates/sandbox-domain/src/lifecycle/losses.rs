@@ -1,4 +1,4 @@
-//! What was lost between two sightings of a task's sandbox, in words that claim only what was checked.
+//! The notices that say what was lost since a task's sandbox was last seen. They claim only what was checked.
 
 use serde::{Deserialize, Serialize};
 
@@ -10,7 +10,9 @@ use crate::{Notice, NoticeKind};
 /// One boot of a sandbox, as this host saw it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct SeenBoot {
+    /// The `incarnation` of the sandbox's metadata. It differs after a replacement.
     pub incarnation: String,
+    /// The guest's id for this boot. It differs after a restart.
     pub boot: String,
     /// The directories that were to outlive it.
     #[serde(rename = "lasting")]
@@ -69,13 +71,14 @@ pub enum RestartCause {
     OutdatedGuest,
 }
 
-/// The lasting directories as they were found just before a start, by target. One in neither list was not checked.
+/// Which persistent directories existed just before a start, by target. One in neither list was not checked.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Inspection {
     pub present: Vec<String>,
     pub missing: Vec<String>,
 }
 
+/// What became of a persistent directory between two boots.
 #[derive(Debug, PartialEq)]
 enum DirOutcome {
     Kept,
@@ -85,7 +88,7 @@ enum DirOutcome {
     Unchecked,
 }
 
-/// All that is known of the step from one sighting to the next.
+/// All that is known of the change from the boot that was last seen to the present one.
 pub struct Transition<'a> {
     pub earlier: &'a SeenBoot,
     pub now: &'a SeenBoot,
@@ -94,7 +97,7 @@ pub struct Transition<'a> {
 }
 
 impl Transition<'_> {
-    /// `metadata` is that of the sandbox as it is now, and `keeps_root` its runtime's trait.
+    /// Says what was kept and lost, if anything changed. `metadata` is the present sandbox's, and `keeps_root` its runtime's.
     pub fn notice(&self, metadata: &CreationMetadata, keeps_root: bool) -> Option<Notice> {
         if self.earlier.incarnation != self.now.incarnation {
             let origin = metadata.origin.as_ref().filter(|_| !metadata.private);
@@ -213,6 +216,7 @@ RestartCause::OutdatedGuest => "the sandbox was idle and ran an earlier release'
     }
 }
 
+/// The words for a sandbox that reached `max_lifetime`, to follow "the sandbox".
 pub fn expired(metadata: &CreationMetadata) -> String {
     format!("stopped at its max_lifetime of {}", metadata.effective().max_lifetime)
 }
@@ -232,12 +236,13 @@ pub fn resumed() -> Notice {
     )
 }
 
+/// The notice for a guest that has put back its own deleted files.
 pub fn mended() -> Notice {
     let message = "a command deleted the sandbox's own files in /.sandbox, and they were put back. Saved shell state and the logs of earlier jobs may be lost";
     Notice::new(NoticeKind::StateLost, message)
 }
 
-/// For a sandbox of which nothing is left to compare with.
+/// The notice for a new sandbox whose predecessor left nothing to compare with.
 pub fn state_was_deleted() -> Notice {
     Notice::new(
         NoticeKind::Recreated,
@@ -245,7 +250,7 @@ pub fn state_was_deleted() -> Notice {
     )
 }
 
-/// `dirs` had content before the task had this sandbox or any that we know of.
+/// The notice for a new sandbox whose `dirs` have files from one that we do not know of.
 pub fn adopted(dirs: &[String]) -> Option<Notice> {
     let list = dirs.join(" and ");
     let message = format!("this is a new sandbox, but an earlier one's files are still in {list}");

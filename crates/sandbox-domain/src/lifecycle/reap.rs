@@ -1,20 +1,22 @@
-//! Which leftovers may be removed.
+//! What the reaper may remove. [`ReapPolicy::judge`] decides for each sandbox.
 
 use crate::runtime::instance::{State, StrayVolume};
 use crate::settings::units::TimeSpan;
 use crate::state::identity::{Identity, Name};
 use crate::state::record::{CreationMetadata, ManagedSandbox};
 
-/// For private sandboxes and those that never started.
+/// How long the reaper leaves a sandbox that is private, on trial, or was never started.
 pub const LEFTOVER_AGE: TimeSpan = TimeSpan::seconds(10 * 60);
-/// How often opening a sandbox also starts a sweep.
+/// How often opening a sandbox also starts the reaper.
 pub const SWEEP_INTERVAL: TimeSpan = TimeSpan::seconds(10 * 60);
 
+/// Which sandboxes one run of the reaper covers, and how old they must be.
 #[derive(Debug, Clone)]
 pub struct ReapPolicy {
     /// `None` is every profile.
     pub profile: Option<Name>,
     pub keep_stopped: TimeSpan,
+    /// Replaces both `keep_stopped` and [`LEFTOVER_AGE`].
     pub older_than: Option<TimeSpan>,
 }
 
@@ -26,7 +28,7 @@ pub enum ReapVerdict {
     AskWhenItStopped,
 }
 
-/// How the sandbox that left this volume was made, if that was one of `identity`'s owner's.
+/// The metadata of the sandbox that left this volume behind, if that belonged to `identity`'s owner.
 pub fn origin(volume: &StrayVolume, identity: &Identity) -> Option<CreationMetadata> {
     CreationMetadata::read(&volume.labels, identity, "volume", &volume.name)?.ok()
 }
@@ -36,7 +38,7 @@ impl ReapPolicy {
         self.profile.as_ref().is_none_or(|profile| *profile == metadata.profile)
     }
 
-    /// `now` is in milliseconds since 1970, as an instance's times are.
+    /// Decides whether to remove a sandbox. `now` is in milliseconds since 1970, as an instance's times are.
     pub fn judge(&self, sandbox: &ManagedSandbox, now: u64) -> ReapVerdict {
         let ManagedSandbox { instance, metadata } = sandbox;
         if !self.covers(metadata) {

@@ -1,4 +1,4 @@
-//! What removing a task takes.
+//! What is removed with a task.
 
 use std::path::Path;
 
@@ -7,7 +7,7 @@ use crate::mounts::volumes::{Volume, VolumeSource};
 use crate::settings::{Given, Network, Tag};
 use crate::state::record::ManagedSandbox;
 
-/// Where the sandbox that empties a task's directory has it.
+/// Where the sandbox that purges a task's directory mounts it.
 pub const EMPTIED_AT: &str = "/purged";
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -17,14 +17,14 @@ pub enum Removal {
 }
 
 impl Removal {
-    /// A private sandbox is its owner's, unless it has the directories that are about to go.
+    /// Whether `sandbox` is removed. A private one is left to its owner, unless it uses the directories that are purged.
     pub fn takes(self, sandbox: &ManagedSandbox) -> bool {
         !sandbox.metadata.private
             || (self == Self::Purge && sandbox.metadata.effective().persistent)
     }
 }
 
-/// The settings for a sandbox that can delete what the root of one `made_with` these left in `dir`.
+/// The settings for a sandbox that purges `dir`. It can delete what the root of a sandbox `made_with` those left there.
 pub fn emptier(dir: &Path, made_with: &Given) -> Result<Given> {
     let volume = Volume {
         source: VolumeSource::Host(dir.into()),

@@ -1,4 +1,4 @@
-//! The host's paths that a sandbox depends on, and what to do when one is no longer what it was.
+//! Binds: the host paths that a sandbox mounts, and what to do when one is no longer what it was.
 //!
 //! A runtime looks each path up again at every start, and then holds on to the file that it found,
 //! whatever the path comes to name. So each is checked before a start, and again before each command.
@@ -12,9 +12,10 @@ use crate::runtime::instance::HostMount;
 use crate::state::identity::digest;
 use crate::{Error, Notice, NoticeKind, Result};
 
-/// What `protect_git` makes read-only in a `.git` directory.
+/// The parts of a `.git` directory that `protect_git` makes read-only.
 pub(crate) const PROTECTED_IN_GIT: [&str; 3] = ["config", "config.worktree", "hooks"];
 
+/// Why a host path is mounted.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum BindRole {
@@ -22,6 +23,7 @@ pub enum BindRole {
     ReadOnly,
     /// Read-only, and a sandbox can start without it.
     Optional,
+    /// One of the task's durable directories: its home or its workspace.
     Durable,
     /// It keeps a repository's hooks or config from being changed.
     Git,
@@ -31,16 +33,18 @@ pub enum BindRole {
     Guard,
 }
 
+/// A host path that is mounted at `target`, as it was when the sandbox was planned.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Bind {
     pub target: String,
     pub role: BindRole,
-    /// As the user wrote it.
+    /// The path as the user wrote it.
     pub named: PathBuf,
+    /// The path with its links resolved.
     pub real: PathBuf,
-    /// `None` where a stamp is too old to say. `real` may then have links in it.
+    /// `None` if the sandbox's metadata is too old to say. `real` may then have links in it.
     pub kind: Option<PathKind>,
-    /// Something empty is mounted over it, and it is not itself mounted.
+    /// Whether something empty is mounted over it, in place of the path itself.
     pub hidden: bool,
 }
 
@@ -52,11 +56,12 @@ pub enum BindAction {
     Make,
     /// A plain directory is not there, and is made.
     MakeEmpty,
+    /// An optional source cannot be mounted, so its target stays empty.
     DoWithout(Notice),
 }
 
 impl Bind {
-    /// From what the engine says of a sandbox whose stamp lists no binds.
+    /// Rebuilds a bind from the engine's description, for a sandbox whose metadata lists none.
     pub fn from_engine(mount: HostMount, task_dir: &Path) -> Self {
         let HostMount { source, target, read_only } = mount;
         let role = match (source.starts_with(task_dir), read_only) {
@@ -68,14 +73,14 @@ impl Bind {
         Self { target, role, named: source.clone(), real: source, kind: None, hidden: false }
     }
 
-    /// An engine cannot leave a mount out. For one that is optional it is given this link, which each
-    /// start points at the source or at something empty.
+    /// The link through which an optional source is mounted, since an engine cannot leave a mount out.
+    /// Each start points it at the source or at something empty.
     pub fn stand_in(&self, state_dir: &Path) -> Option<PathBuf> {
         let name = digest(&[b"optional", self.real.as_os_str().as_encoded_bytes()]);
         (self.role == BindRole::Optional).then(|| state_dir.join("links").join(name))
     }
 
-    /// `now` is where its name leads today. An error keeps the sandbox from starting, and costs nothing else.
+    /// Decides what a start does, given where the path leads `now`. An error stops the start, and changes nothing else.
     pub fn at_start(&self, now: &PathTrace, state_dir: &Path) -> Result<BindAction> {
         let (named, target) = (self.named.display(), &self.target);
         let without = |why: &str| {
@@ -119,43 +124,42 @@ impl Bind {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct MountedBind {
     pub bind: Bind,
-    /// What its name led to.
+    /// The file that its path led to.
     pub file: Option<FileId>,
     /// False if the sandbox may have something else there.
     pub sound: bool,
 }
 
 impl MountedBind {
-    /// `now` is what its name leads to today.
+    /// Whether the mount is still current. `now` is the file that its path leads to today.
     pub fn holds(&self, now: Option<FileId>) -> bool {
         (self.sound && self.file == now) || (self.bind.role == BindRole::Worktrees && now.is_none())
     }
 
-    /// Whether the guest sees this very file. Not every runtime shows it the host's own numbers.
+    /// Whether the guest sees this very file, by its device and inode. Not every runtime shows it the host's numbers.
     pub fn is_confirmed_by(&self, inside: Option<(u64, u64)>) -> bool {
         inside.is_some() && inside == self.file.map(|file| (file.device, file.inode))
     }
 
-    /// Whether the guest certainly sees another.
+    /// Whether the guest certainly sees another file.
     pub fn is_refuted_by(&self, inside: Option<(u64, u64)>) -> bool {
         let both = self.file.zip(inside).filter(|_| !self.bind.hidden);
         both.is_some_and(|(file, (device, inode))| file.device == device && file.inode != inode)
     }
 }
 
-/// Whether a name on the way to a mount may have been a link for a moment, while an engine looked it up.
+/// Whether a name on the path to a mount may have been a link for a moment, while an engine looked it up.
 ///
-/// Each list has the times of change of the directories on that way, and of the mount's source. To move a
-/// name aside and back changes both its own time and its parent's.
+/// Each list has the ctimes of the directories on that path, and of the mount's source. To move a
+/// name away and back changes both its own time and its parent's.
 pub fn may_have_been_swapped(before: &[i128], after: &[i128]) -> bool {
     let changed: Vec<bool> =
         before.iter().zip(after).map(|(before, after)| before != after).collect();
     before.len() != after.len() || changed.windows(2).any(|pair| pair == [true, true])
 }
 
-/// Whether every repository that is a writable mount has its hooks and config protected, if there is one.
-///
-/// `look` gives what a path names today.
+/// Whether every repository that is a writable mount has its hooks and config protected.
+/// `None` if there is none. `look` gives the file that a path names today.
 pub fn git_is_protected(
     mounted: &[MountedBind],
     look: impl Fn(&Path) -> Option<FileId>,

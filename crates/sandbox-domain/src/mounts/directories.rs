@@ -1,4 +1,4 @@
-//! The directories that have a meaning, in a sandbox and in the state directory.
+//! Well-known directories, in a sandbox and in the state directory.
 
 use std::path::{Path, PathBuf};
 
@@ -8,22 +8,22 @@ pub const TMP: &str = "/tmp";
 pub const SHARED_MEMORY: &str = "/dev/shm";
 /// Holds the guest and its state.
 pub const GUEST_DIR: &str = "/.sandbox";
-/// In the state directory.
+/// The directory in the state directory that holds each task's gate.
 pub const GATES: &str = "gates";
-/// Each durable directory's name and target.
+/// The durable directories, which outlive a persistent task's sandbox: each one's name and target.
 pub const DURABLE: [(&str, &str); 2] = [("home", HOME), ("workspace", WORKSPACE)];
 
-/// Where a box has the durable directory for `target` while the image's own is copied to it.
+/// Where a helper container mounts the durable directory for `target`, while the image's files are copied to it.
 pub fn filled_at(target: &str) -> String {
     format!("{GUEST_DIR}{target}")
 }
 
-/// Holds the gate's socket, log and key for the task whose long-lived sandbox is named `task`.
+/// The directory with a task's gate socket, log and key. `task` is the name of its long-lived sandbox.
 pub fn gate_dir(state_dir: &Path, task: &str) -> PathBuf {
     state_dir.join(GATES).join(task)
 }
 
-/// Holds the durable directories of the task whose long-lived sandbox is named `task`.
+/// The directory with a task's durable directories. `task` is the name of its long-lived sandbox.
 pub fn task_dir(state_dir: &Path, task: &str) -> PathBuf {
     state_dir.join("tasks").join(task)
 }

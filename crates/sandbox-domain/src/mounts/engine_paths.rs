@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use crate::settings::Runtime;
 use crate::{Error, Result};
 
+/// Which of the caller's paths an engine can see.
 #[derive(Debug, Clone, PartialEq)]
 pub enum EnginePaths {
     All,
@@ -18,13 +19,13 @@ pub enum EnginePaths {
 #[derive(Debug, Clone, PartialEq)]
 pub struct ContainerMount {
     pub inside: PathBuf,
-    /// What the engine calls it. `None` for one that is in memory.
+    /// Its path on the engine's host. `None` for a mount in memory.
     pub outside: Option<PathBuf>,
     pub read_only: bool,
 }
 
 impl EnginePaths {
-    /// What the engine calls the caller's `path`, which has no link in it.
+    /// Translates the caller's `path`, which has no link in it, to the engine's. An error if the engine cannot mount it.
     pub fn name_of(&self, path: &Path, writable: bool, runtime: Runtime) -> Result<PathBuf> {
         let refuse = |why: &str, remedy: &str| {
             let hint = format!("{remedy}copy files in with {{put}}, or mount a named volume");
@@ -55,7 +56,7 @@ impl EnginePaths {
         }
     }
 
-    /// Whether both can write `dir` and have one name for it, so that links and records in it mean the same to both.
+    /// Whether caller and engine can both write `dir` under one path, so that links and records in it mean the same to both.
     pub fn has_as_it_is(&self, dir: &Path) -> bool {
         self.name_of(dir, true, Runtime::Auto).is_ok_and(|name| name == dir)
     }

@@ -12,12 +12,12 @@ use serde::{Deserialize, Serialize};
 use super::worktrees::Worktree;
 use crate::{Error, ErrorKind, Result};
 
-/// Tells a file from any other that has had its path.
+/// A file's identity, which tells it from any other that has had its path.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct FileId {
     pub device: u64,
     pub inode: u64,
-    /// In nanoseconds, or 0 where that is not known. An inode's number is used again.
+    /// Its birth time in nanoseconds, or 0 if that is not known. It is needed since inode numbers are reused.
     pub born: u64,
 }
 
@@ -39,7 +39,7 @@ pub enum PathLookup {
     Some(PathKind, FileId),
 }
 
-/// A link on the way to a path.
+/// A symbolic link that was followed in resolving a path.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Symlink {
     /// Its own path, which has no other link in it.
@@ -51,7 +51,7 @@ pub struct Symlink {
     pub trusted: bool,
 }
 
-/// The way from a path as it was written to what it names. Only [`vet`](Self::vet) gives a path to use.
+/// How a path resolves: each link, and what is at the end. Only [`vet`](Self::vet) gives a path that may be used.
 #[derive(Debug, Clone, PartialEq)]
 pub struct PathTrace {
     pub named: PathBuf,
@@ -61,9 +61,10 @@ pub struct PathTrace {
     pub links: Vec<Symlink>,
 }
 
+/// What a host path is wanted for, which decides whether a link that a sandbox could have made is followed.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum PathUse {
-    /// No sandbox's link is followed: even within its directory, one could lead round a read-only mount.
+    /// To mount it. No sandbox's link is followed: even within its directory, one could bypass a read-only mount.
     Mount,
     /// To read or write a file once. A sandbox's link is followed to what that sandbox has anyway.
     Copy,
@@ -98,6 +99,7 @@ impl PathTrace {
         }
     }
 
+    /// Gives the resolved path, or refuses it if it leads through a link that a sandbox could have made.
     pub fn vet(&self, purpose: PathUse, state_dir: &Path) -> Result<SafePath> {
         for link in self.links.iter().filter(|link| !link.trusted) {
             let Some(dir) = &link.writable else { continue };
@@ -117,7 +119,7 @@ impl PathTrace {
         Ok(SafePath(self.real.clone()))
     }
 
-    /// A repository's own directory and the state directory may lie in a sandbox's directory, and yet be closed to it.
+    /// Whether the path ends in a part of `dir` that a sandbox has anyway. `.git` and the state directory may be closed to it.
     fn stays_within(&self, dir: &Path, state_dir: &Path) -> bool {
         let Ok(rest) = self.real.strip_prefix(dir) else { return false };
         let enters_state = self.real.starts_with(state_dir) && !dir.starts_with(state_dir);
@@ -131,18 +133,19 @@ pub struct HostFacts {
     /// The caller's uid and gid, on a platform that has them.
     pub user: Option<(u32, u32)>,
     pub state_dir: PathBuf,
+    /// The trace of each path that the plan needs, by the path as it was written.
     pub paths: BTreeMap<PathBuf, PathTrace>,
     pub mount_points: Vec<PathBuf>,
     /// What the mounted current directory's `.git` points at, if it is a pointer.
     pub worktree: Option<Result<Worktree>>,
-    /// For each writable source whose `.git` points at a git directory inside it, the way from the one to the other.
+    /// For each writable source whose `.git` points at a git directory inside it, the relative path of that directory.
     pub inner_git_dirs: BTreeMap<PathBuf, PathBuf>,
     /// The uid that owns the mounted current directory.
     pub owner_of_cwd: Option<u32>,
 }
 
 impl HostFacts {
-    /// Where those of `named` lead that are regular files.
+    /// The resolved paths of those of `named` that are regular files.
     pub fn regular_files(&self, named: &[PathBuf]) -> impl Iterator<Item = &PathBuf> {
         let traces = named.iter().filter_map(|file| self.paths.get(file));
         traces.filter(|trace| trace.kind() == Some(PathKind::File)).map(|trace| &trace.real)

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::volumes::Relabel;
 use crate::settings::units::ByteSize;
 
+/// What is mounted at a target.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum MountSource {
@@ -39,6 +40,7 @@ impl MountSource {
     }
 }
 
+/// One mount of a plan. `reason` says why it is there, for `sandbox plan`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Mount {
     pub target: String,

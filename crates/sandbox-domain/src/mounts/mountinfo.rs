@@ -21,7 +21,7 @@ pub fn parse(table: &str) -> Vec<MountPoint> {
     table.lines().filter_map(mount).collect()
 }
 
-/// What `path` is called from the top of the file system that it is on.
+/// The path of `path` from the top of the file system that it is on.
 pub fn within_its_file_system(path: &Path, mounts: &[MountPoint]) -> Option<PathBuf> {
     let above = mounts.iter().filter(|mount| path.starts_with(&mount.at));
     let innermost = above.max_by_key(|mount| mount.at.as_os_str().len())?;

@@ -11,7 +11,7 @@ use super::directories::GUEST_DIR;
 use crate::state::identity::is_plain;
 use crate::{Error, Result};
 
-/// An absolute path in a sandbox, in its one spelling.
+/// A normalised absolute path in a sandbox, at which something may be mounted.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct MountTarget(String);
 
@@ -54,7 +54,7 @@ impl VolumeSource {
         if let Self::Host(path) = self { Some(path) } else { None }
     }
 
-    /// As Docker reads it: a bare word names a volume, and all else is a path for `resolve`.
+    /// Reads a source as Docker does: a bare word names a volume, and all else is a path for `resolve`.
     pub fn parse(text: &str, resolve: impl Fn(&str) -> Result<PathBuf>) -> Result<Self> {
         if text.starts_with(['.', '~']) || text.contains('/') {
             return resolve(text).map(Self::Host);
@@ -67,6 +67,7 @@ impl VolumeSource {
     }
 }
 
+/// How SELinux relabels a source: the option `z` or `Z`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Relabel {
@@ -74,6 +75,7 @@ pub enum Relabel {
     Private,
 }
 
+/// One entry of `volumes`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Volume {
     pub target: MountTarget,
@@ -139,11 +141,11 @@ impl fmt::Display for Volume {
 pub struct ReadOnlyMount {
     pub target: MountTarget,
     pub source: PathBuf,
-    /// Not named by the user, so its absence needs no notice.
+    /// Whether the user did not name it. Its absence then needs no notice.
     pub implied: bool,
 }
 
-/// Who named a mount makes no difference to the sandbox.
+/// Ignores `implied`: who named a mount makes no difference to the sandbox.
 impl Ord for ReadOnlyMount {
     fn cmp(&self, other: &Self) -> Ordering {
         (&self.target, &self.source).cmp(&(&other.target, &other.source))

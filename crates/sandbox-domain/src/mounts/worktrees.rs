@@ -7,19 +7,20 @@ use std::path::{Component, Path, PathBuf};
 
 use crate::{Error, Result};
 
+/// A linked worktree whose entry points back at it.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Worktree {
-    /// As the worktree's `.git` has it. It may be relative.
+    /// The path in the worktree's `.git` file. It may be relative.
     pub pointer: PathBuf,
     /// The repository's git directory.
     pub repository: PathBuf,
-    /// The worktree's own directory in that.
+    /// The worktree's own directory in that, `worktrees/NAME`.
     pub entry: PathBuf,
-    /// The worktree's `.git`, as the entry has it.
+    /// The path of the worktree's `.git`, as the entry has it.
     pub back: PathBuf,
 }
 
-/// Reads a file at a vetted path, or gives `None`.
+/// Reads a file if its path is safe, or gives `None`.
 pub type Read<'a> = &'a dyn Fn(&Path) -> Option<String>;
 /// Follows a path, unless a sandbox could have steered it.
 pub type Resolve<'a> = &'a dyn Fn(&Path) -> Result<PathBuf>;
@@ -35,7 +36,7 @@ pub fn inner_git_dir(dir: &Path, read: Read<'_>) -> Option<PathBuf> {
     read(&target.join("HEAD")).map(|_| inner.into())
 }
 
-/// `None` unless the `.git` of `dir`, which has no link in its path, is a pointer.
+/// Finds and verifies the repository of `dir`, which has no link in its path. `None` unless its `.git` is a pointer file.
 pub fn find(dir: &Path, read: Read<'_>, resolve: Resolve<'_>) -> Option<Result<Worktree>> {
     let own = dir.join(".git");
     let pointer = pointer_in(dir, read)?;
@@ -60,7 +61,7 @@ pub fn find(dir: &Path, read: Read<'_>, resolve: Resolve<'_>) -> Option<Result<W
     Some(verify())
 }
 
-/// Where `path` leads from `base` if no link is on the way.
+/// Joins `path` to `base` and resolves each `..`, as if there were no links.
 pub fn lexically(base: &Path, path: &Path) -> PathBuf {
     let mut result = PathBuf::new();
     for part in base.join(path).components() {

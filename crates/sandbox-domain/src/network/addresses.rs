@@ -7,6 +7,7 @@ use std::str::FromStr;
 use super::hostnames::excerpt;
 use crate::{Error, Result};
 
+/// A network in CIDR form, such as `10.0.0.0/8`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Subnet {
     start: IpAddr,
@@ -21,7 +22,7 @@ const fn v6(a: u16, b: u16, bits: u32) -> Subnet {
     Subnet { start: IpAddr::V6(Ipv6Addr::new(a, b, 0, 0, 0, 0, 0, 0)), bits }
 }
 
-/// What IANA sets aside, and the one public address at which a cloud serves its own machines.
+/// The ranges that IANA reserves, and the one public address at which a cloud serves its own machines.
 const SPECIAL: [Subnet; 19] = [
     v4([0, 0, 0, 0], 8),
     v4([10, 0, 0, 0], 8),
@@ -43,7 +44,7 @@ const SPECIAL: [Subnet; 19] = [
     v6(0x2002, 0, 16),
     v6(0x3fff, 0, 20),
 ];
-/// No other IPv6 address is routed on the internet.
+/// Global unicast. No other IPv6 address is routed on the internet.
 const GLOBAL: Subnet = v6(0x2000, 0, 3);
 const NAT64: Subnet = v6(0x64, 0xff9b, 96);
 
@@ -63,7 +64,7 @@ pub fn is_public(address: IpAddr) -> bool {
         && !SPECIAL.iter().any(|subnet| subnet.contains(address))
 }
 
-/// An address's bits, from the left.
+/// An address's bits, aligned to the left.
 fn aligned(address: IpAddr) -> u128 {
     match address {
         IpAddr::V4(address) => u128::from(address.to_bits()) << 96,

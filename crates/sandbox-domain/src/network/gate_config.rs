@@ -1,4 +1,4 @@
-//! What each call tells the gate.
+//! The configuration that each call sends to the gate, and the gate's reply.
 
 use std::collections::BTreeMap;
 
@@ -8,13 +8,13 @@ use super::stored_rules::StoredRules;
 use crate::settings::caller::Caller;
 use crate::{Notice, NoticeKind};
 
-/// It holds secrets, so it has no `Debug`, and is never stored.
+/// The gate's rules, secrets and upstream proxy. Because of the secrets it has no `Debug`, and is never stored.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct GateConfig {
     pub access: StoredRules,
-    /// By name. A secret that is left out keeps the value that the gate has.
+    /// The secrets' values, by name. One that is left out keeps the value that the gate has.
     pub values: BTreeMap<String, String>,
-    /// With `None`, the gate keeps the one that it has.
+    /// The host's own proxy settings. With `None`, the gate keeps those that it has.
     pub way_out: Option<ProxySettings>,
 }
 
@@ -56,7 +56,7 @@ impl ProxySettings {
     }
 }
 
-/// What the gate says to its orders.
+/// The gate's reply to a [`GateConfig`].
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct GateReport {

@@ -8,7 +8,7 @@ use crate::{Error, Result};
 const MAX_NAME: usize = 253;
 const MAX_LABEL: usize = 63;
 
-/// Lower-case ASCII labels with no dot at the end. It is never an address.
+/// A host name: lower-case ASCII labels with no dot at the end. It is never an address.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct HostName(String);
 
@@ -51,7 +51,7 @@ impl FromStr for HostName {
     }
 }
 
-/// Resolvers take `0x7f.1` and `2130706433` for addresses too.
+/// Whether a resolver would take `name` for an address, as it does `0x7f.1` and `2130706433`.
 fn is_address(name: &str) -> bool {
     let last = name.rsplit('.').next().unwrap_or_default();
     let is_number = match last.strip_prefix("0x") {
@@ -67,6 +67,7 @@ impl fmt::Display for HostName {
     }
 }
 
+/// A host name, or a wildcard such as `*.example.com`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Pattern {
     Exactly(HostName),
@@ -94,7 +95,7 @@ impl Pattern {
         })
     }
 
-    /// Of two patterns that match one name, the narrower has the greater of these.
+    /// A rank among the patterns that match one name. The narrower has the higher.
     pub fn narrowness(&self) -> usize {
         let (Self::Exactly(name) | Self::Below(name)) = self;
         name.0.len()

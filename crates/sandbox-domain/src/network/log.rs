@@ -8,11 +8,11 @@ use super::hostnames::{HostName, Pattern};
 use super::rules::Rule;
 use crate::{Error, ErrorKind, Result};
 
-/// The older of the two files comes first. The 1 is the format.
+/// The log's files. The older of the two files comes first. The 1 is the format.
 pub const FILES: [&str; 2] = ["log-1.old.jsonl", "log-1.jsonl"];
 /// The [`summary`] of the lines that have been rotated away, in the same format.
 pub const REACHED_FILE: &str = "reached-1.jsonl";
-/// Far more than could be rules.
+/// The most lines in a summary. It is far more than could be rules.
 const MAX_REACHED: usize = 100_000;
 /// The id of the line that says that a summary is not complete.
 const INCOMPLETE: &str = "incomplete";
@@ -22,7 +22,7 @@ const INCOMPLETE: &str = "incomplete";
 #[serde(default)]
 #[non_exhaustive]
 pub struct Connection {
-    /// What tells it from the others in the log.
+    /// Its id in the log.
     pub id: String,
     /// When it began, in seconds since 1970.
     pub time: u64,
@@ -38,15 +38,15 @@ pub struct Connection {
     pub reason: Option<String>,
     /// Whether its end is not in the log, and so neither are its bytes.
     pub open: bool,
-    /// From the sandbox.
+    /// The bytes that the sandbox sent.
     pub bytes_sent: u64,
-    /// To the sandbox.
+    /// The bytes that the sandbox received.
     pub bytes_received: u64,
     /// How many lines are missing just before it: refusals that came too fast, or for want of space.
     pub unlogged: u64,
 }
 
-/// A connection has a line at its start and one at its end, and the later counts. A torn line is passed over.
+/// Parses a log. A connection has a line at its start and one at its end, and the later counts. A torn line is skipped.
 pub fn read(text: &[u8]) -> Vec<Connection> {
     let (mut all, mut places) = (Vec::new(), HashMap::new());
     for line in text.split(|byte| *byte == b'\n') {

@@ -1,4 +1,5 @@
 //! Which hosts a sandbox with its network off may reach through the gate, and with which secrets.
+//! [`policy`] decides each connection, and [`stored_rules`] how a task's rules are stored and changed.
 
 pub mod addresses;
 pub mod gate_config;
@@ -12,7 +13,7 @@ pub mod requested_rules;
 pub mod rules;
 pub mod stored_rules;
 
-/// A sandbox with its network off asks this address for names, and the guest answers there.
+/// The name server of a sandbox with its network off. The guest answers there.
 pub const RESOLVER: &str = "127.0.0.1";
 
 /// Stores a type as the text that a user would write.

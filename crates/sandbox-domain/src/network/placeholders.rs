@@ -4,14 +4,14 @@ use sha2::{Digest, Sha256};
 
 use crate::{Error, Result};
 
-/// A shorter value would turn up in downloads by chance, and be replaced there.
+/// The shortest secret. A shorter value would turn up in downloads by chance, and be replaced there.
 const MIN_VALUE: usize = 6;
 const MAX_VALUE: usize = 16 << 10;
-/// A prefix is kept only before this many random characters, which say whose placeholder it is.
+/// How many random characters say whose placeholder it is. A prefix is kept only if these fit after it.
 const MARK_LENGTH: usize = 12;
-/// With less after it, the start of a value may be the part that is secret.
+/// The shortest key after a public start. With less after it, the start may be the part that is secret.
 const MIN_KEY: usize = 16;
-/// Clients tell the kind of a token by these. Of those that fit, the longest is kept.
+/// Well-known prefixes, by which clients tell the kind of a token. Of those that fit, the longest is kept.
 #[rustfmt::skip]
 const PREFIXES: &[&str] = &[
     "AIza", "dckr_pat_", "dop_v1_", "gho_", "ghp_", "ghr_", "ghs_", "ghu_", "github_pat_", "glpat-", "gsk_", "hf_",
@@ -20,7 +20,7 @@ const PREFIXES: &[&str] = &[
     "xai-", "xapp-", "xoxb-", "xoxp-", "ya29.",
 ];
 
-/// It is as long as `value`, and has nothing else of it but a well-known prefix.
+/// The placeholder for a secret. It is as long as `value`, and has nothing else of it but a well-known prefix.
 pub fn placeholder(seed: &str, name: &str, value: &str) -> String {
     known_prefix(value).chars().chain(random_chars(seed, name)).take(value.len()).collect()
 }
@@ -49,13 +49,13 @@ pub fn public_length(value: &str) -> usize {
     }
 }
 
-/// For a variable's name, in whose place a shell may have put its value.
+/// Whether a variable's name looks like a token, as it does when a shell has put the value in its place.
 pub fn looks_like_a_token(name: &str) -> bool {
     let mut rests = PREFIXES.iter().filter_map(|prefix| name.strip_prefix(prefix));
     rests.any(|rest| rest.len() >= MARK_LENGTH && rest.contains(|c: char| c.is_ascii_digit()))
 }
 
-/// What all but the shortest of a secret's placeholders hold, whatever its value.
+/// The text that all but the shortest of a secret's placeholders hold, whatever its value.
 pub fn mark(seed: &str, name: &str) -> String {
     random_chars(seed, name).take(MARK_LENGTH).collect()
 }

@@ -11,9 +11,10 @@ use super::refusals::Refusal;
 use super::rules::{HTTPS, Redirect, Rule, SecretUse};
 use crate::{Error, ErrorKind, Result};
 
-/// Of all kinds together. Each call sends them to the gate.
+/// The most rules of all kinds together. Each call sends them to the gate.
 pub const MAX_RULES: usize = 4096;
 
+/// The four network settings of a task.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Policy {
@@ -23,7 +24,7 @@ pub struct Policy {
     pub secrets: BTreeSet<SecretUse>,
 }
 
-/// Leave to connect.
+/// Permission for one connection.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Permit {
     /// The rule or the secret that gives it.
@@ -31,6 +32,7 @@ pub struct Permit {
     pub route: Route,
 }
 
+/// Where a permitted connection goes.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Route {
     /// To the name's own addresses, as far as [`Policy::admits`] them.
@@ -47,7 +49,7 @@ impl Policy {
         !self.allow.is_empty() || !self.secrets.is_empty()
     }
 
-    /// The narrowest rule decides, and of two that are as narrow, the one with `=`.
+    /// Permits or refuses a connection. `deny` beats all; then the narrowest rule decides, and of two as narrow, the one with `=`.
     pub fn decide(&self, name: &HostName, port: u16) -> Result<Permit, Refusal> {
         if let Some(pattern) = self.deny.iter().find(|pattern| pattern.matches(name)) {
             return Err(Refusal::Denied(pattern.to_string()));

@@ -8,7 +8,8 @@ use crate::state::identity::is_plain;
 use crate::state::record::CreationMetadata;
 use crate::{Notice, NoticeKind};
 
-/// All three of `refusal`, `host` and `port` came through the guest, so no part of them is put into a command unparsed.
+/// The notice for a connection that was not made.
+/// `refusal`, `host` and `port` came through the guest, so no part of them goes into a command or a hint unparsed.
 pub fn notice(
     refusal: &Refusal,
     host: &str,
@@ -16,7 +17,7 @@ pub fn notice(
     metadata: &CreationMetadata,
 ) -> Notice {
     let name = host.parse::<HostName>().ok();
-    // It quotes the names of the task and the profile, which may hold braces, so it is no part of the hint.
+    // The command quotes the task's and the profile's names, which may hold braces, so it is no part of the hint.
     let mut command = String::new();
     let hint = match (refusal, &name) {
         (Refusal::NoRule | Refusal::Offline, Some(name)) => {
@@ -48,6 +49,7 @@ pub fn notice(
         .with_hint(hint)
 }
 
+/// Says which command allows `rule`, for the person at the host.
 fn net_add(metadata: &CreationMetadata, rule: &str) -> String {
     let flag = if rule.starts_with('-') { "--allow=" } else { "" };
     let mut command = format!("run `sandbox net add {flag}{rule}");

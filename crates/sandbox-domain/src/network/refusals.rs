@@ -12,7 +12,7 @@ pub enum Refusal {
     /// The sandbox has no rules, and so no gate. Only a guest says this.
     Offline,
     NoRule,
-    /// By this entry of `deny`.
+    /// This entry of `deny` matches.
     Denied(String),
     NotAName,
     /// It resolves to this address.
@@ -51,7 +51,7 @@ impl fmt::Display for Refusal {
 }
 
 impl Refusal {
-    /// From what a guest says that the gate said.
+    /// Parses the gate's reason as a guest passed it on. Anything else means that the gate did not answer.
     pub fn heard(reason: serde_json::Value) -> Self {
         serde_json::from_value(reason).unwrap_or_else(|_| {
             Self::Failed("the gate was not running; each call starts it again".into())

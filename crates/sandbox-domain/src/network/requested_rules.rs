@@ -17,7 +17,7 @@ pub struct RequestedRules {
     pub deny: Option<BTreeSet<Pattern>>,
     pub allow_private: Option<BTreeSet<Subnet>>,
     pub secrets: Option<BTreeSet<SecretUse>>,
-    /// It gives `network = "off"`, and neither `allow` nor `secrets`.
+    /// Whether it gives `network = "off"`, and neither `allow` nor `secrets`.
     pub offline: bool,
     /// Those of these rules that its settings file gives.
     pub from_file: Option<FileRules>,
@@ -71,11 +71,12 @@ impl RequestedRules {
         keys.into_iter().find(|(_, is_given)| *is_given).map(|(key, _)| key)
     }
 
+    /// Whether it gives `allow` or a secret.
     pub fn opens(&self) -> bool {
         matches!(self.needs_the_gate(), Some("allow" | "secrets"))
     }
 
-    /// `policy`, with each setting that is given here in the place of its own.
+    /// Lays these settings over `policy`: each that is given replaces the policy's own.
     pub fn over(&self, policy: &Policy) -> Policy {
         let mut policy = policy.clone();
         if self.offline {

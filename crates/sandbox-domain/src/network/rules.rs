@@ -14,13 +14,16 @@ pub const HTTP: u16 = 80;
 pub const HTTPS: u16 = 443;
 const PUBLIC: &str = "public";
 
+/// One entry of `allow`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Rule {
-    /// On ports 80 and 443.
+    /// `HOST`, on ports 80 and 443.
     Web(Pattern),
+    /// `HOST:PORT`.
     Port(Pattern, u16),
+    /// `HOST:PORT=ADDRESS:PORT`.
     Redirected(Pattern, u16, Redirect),
-    /// Any name that resolves to a public address, on ports 80 and 443.
+    /// `public`: any name that resolves to a public address, on ports 80 and 443.
     Public,
 }
 
@@ -86,7 +89,7 @@ fn lacks_a_port() -> Error {
     Error::invalid("each side of `=` needs a port", "write it as db.test:5432=127.0.0.1:55432")
 }
 
-/// Programs never ask a resolver for `localhost`, so a rule for it would do nothing.
+/// Parses a pattern, and refuses `localhost`. Programs never ask a resolver for that, so its rule would do nothing.
 fn reachable(text: &str) -> Result<Pattern> {
     let pattern: Pattern = text.parse()?;
     if pattern.to_string().rsplit('.').next() == Some("localhost") {

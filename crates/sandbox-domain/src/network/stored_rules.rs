@@ -1,7 +1,7 @@
 //! A task's rules as they are stored, and what a call that gives its own makes of them.
 //!
-//! They are no part of a sandbox's stamp, so they change with no new sandbox, no snapshot holds them,
-//! and a release that does not know them sees a sandbox with its network off.
+//! They are a document beside the task's record, and no part of a sandbox's metadata.
+//! So they change with no new sandbox, and no snapshot holds them.
 
 use serde::{Deserialize, Serialize};
 
@@ -14,12 +14,14 @@ use crate::{Error, ErrorKind, Notice, NoticeKind, Result};
 
 pub const RULES_FORMAT: u32 = 1;
 
+/// A task's network rules, as they are stored.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct StoredRules {
-    /// It grows with each change, so that a gate never goes back to older rules.
+    /// A number that grows with each change, so that a gate never goes back to older rules.
     pub revision: u64,
-    /// Random. The placeholders come from it.
+    /// Random text from which the secrets' placeholders are derived.
     pub seed: String,
+    /// The first rules. A call that repeats them after a change is no drift.
     pub created_with: Policy,
     pub present: Policy,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -48,7 +50,7 @@ pub fn settle(mut requested: RequestedRules, choices: &mut Choices) -> Result<Re
 }
 
 impl StoredRules {
-    /// For a new task. With `None`, it has no gate.
+    /// The rules for a new task. With `None`, it has no gate.
     pub fn first(requested: &RequestedRules, seed: String) -> Option<Self> {
         let policy = requested.over(&Policy::default());
         (requested.allow.is_some() || policy != Policy::default()).then(|| Self {
@@ -64,18 +66,19 @@ impl StoredRules {
         versioned::encode(RULES_FORMAT, self)
     }
 
-    /// `None` if it is damaged, an error if it is from a newer release.
+    /// Reads the rules. `None` if they are damaged, an error if they are from a newer release.
     pub fn decode(bytes: &[u8]) -> Result<Option<Self>> {
         versioned::decode(RULES_FORMAT, "the task's list of rules", bytes)
     }
 
-    /// Whether a call that says this gets the present rules.
+    /// Whether a call that requests these may use the task with its present rules.
     pub fn suits(&self, requested: &RequestedRules) -> bool {
         let is_kept = |policy: &Policy| requested.over(policy) == *policy;
         is_kept(&self.present)
             || (is_kept(&self.created_with) && !(requested.offline && self.present.has_rules()))
     }
 
+    /// The error for a call whose rules the task does not have.
     pub fn drift(&self, requested: &RequestedRules, task: &str) -> Error {
         let mut message = format!("task {task:?} has other rules for the network:");
         if requested.offline && self.present.has_rules() {
@@ -93,7 +96,7 @@ impl StoredRules {
         Error::new(ErrorKind::Drift, message, hint)
     }
 
-    /// For a call that has agreed to a change, and for a fork. It is as if the task had been created so.
+    /// Takes on the requested rules, as if the task had been created so. This is for a fork, or a call that agreed to a change.
     pub fn adapted_to(self, requested: &RequestedRules) -> Self {
         if self.suits(requested) {
             return self.noting_file_of(requested);
@@ -107,7 +110,7 @@ impl StoredRules {
     pub fn noting_file_of(mut self, requested: &RequestedRules) -> Self {
         let Some(FileRules { path, rules }) = &requested.from_file else { return self };
         let mut rules = shared(rules, &self.present);
-        // A flag may stand in for a list of the file's, and the file still gives that list.
+        // A flag may override a list of the file's, and the file still gives that list.
         if let Some(noted) = self.from_file.as_ref().filter(|noted| noted.path == *path) {
             add(&mut rules, shared(&noted.rules, &self.present));
         }
@@ -157,7 +160,7 @@ impl StoredRules {
         self.changed_to(present, requested)
     }
 
-    /// What `requested` gives is the command line's from now on, and no file's.
+    /// Makes `present` the rules. What `requested` gives no longer counts as coming from a file.
     fn changed_to(mut self, present: Policy, requested: &RequestedRules) -> Result<Self> {
         present.check()?;
         if let Some(FileRules { rules, .. }) = &mut self.from_file {
@@ -202,11 +205,13 @@ fn shared(policy: &Policy, other: &Policy) -> Policy {
     without(policy, &without(policy, other))
 }
 
+/// The error for stored rules that cannot be read.
 pub fn damaged() -> Error {
     let message = "the task's stored rules for the network are damaged";
     Error::new(ErrorKind::Corrupt, message, "give them again with {rules}")
 }
 
+/// The error for giving rules to a sandbox whose network is not off.
 pub fn network_is_open(network: Network) -> Error {
     Error::unsupported(
         format!("the task's sandbox has network = {network}, so no rule can hold it back"),
@@ -214,7 +219,7 @@ pub fn network_is_open(network: Network) -> Error {
     )
 }
 
-/// Words a `not_found` for one who came to see or change rules. Any other error stays as it is.
+/// Gives a `not_found` the hint for a caller who came to see or change rules. Any other error stays as it is.
 pub fn no_task(error: Error) -> Error {
     if error.kind() != ErrorKind::NotFound {
         return error;

@@ -1,4 +1,4 @@
-//! The hardening that is due to every sandbox. An adapter translates each measure, or refuses the plan.
+//! The hardening that every sandbox gets. An adapter translates each measure, or refuses the plan.
 
 use serde::{Deserialize, Serialize};
 
@@ -11,7 +11,7 @@ pub enum Measure {
     SystemCallFilter,
 }
 
-/// Only a sandbox that `changes_user` can give each command a user of its own.
+/// The measures for one sandbox. Only one that `changes_user` can give each command a user of its own.
 pub fn measures(changes_user: bool) -> Vec<Measure> {
     let mut kept =
         vec![LinuxCapability::DacOverride, LinuxCapability::Chown, LinuxCapability::Fowner];
@@ -34,7 +34,7 @@ pub enum LinuxCapability {
 }
 
 impl LinuxCapability {
-    /// As capabilities(7) has it, without `CAP_`.
+    /// Its name in capabilities(7), without `CAP_`.
     pub fn name(self) -> &'static str {
         match self {
             Self::DacOverride => "DAC_OVERRIDE",
@@ -46,6 +46,7 @@ impl LinuxCapability {
         }
     }
 
+    /// What a sandbox needs it for.
     pub fn reason(self) -> &'static str {
         match self {
             Self::DacOverride | Self::Chown | Self::Fowner => {

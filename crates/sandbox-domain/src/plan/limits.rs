@@ -12,7 +12,7 @@ use crate::{Error, Notice, NoticeKind, Result};
 
 const WITHOUT_LIMIT: &str = "or use {set allow_unenforced} to run without that limit";
 
-/// `None` is no limit. There is never any swap beyond `memory`.
+/// A sandbox's resource limits. `None` is no limit. There is never any swap beyond `memory`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Limits {
     pub cpus: Option<Cpus>,
@@ -68,7 +68,7 @@ pub fn enforce(
     })
 }
 
-/// What to say of the limits that [`enforce`] left out: one notice for all that a cgroup holds, and one for the disk.
+/// The notices for the limits that [`enforce`] left out: one for all that a cgroup holds, and one for the disk.
 pub fn unenforced_notices(
     keys: &[&str],
     settings: &Effective,
@@ -84,7 +84,7 @@ pub fn unenforced_notices(
     [notice(&of_cgroup, runtime.limits_remedy), notice(&disk, None)].into_iter().flatten().collect()
 }
 
-/// Such as `memory = 5g and pids = 4096 are`. `None` for no keys.
+/// The subject of a sentence, such as `memory = 5g and pids = 4096 are`. `None` for no keys.
 fn describe_all(keys: &[impl AsRef<str>], settings: &Effective) -> Option<String> {
     let all: Vec<_> = keys.iter().map(|key| describe(key.as_ref(), settings)).collect();
     Some(match all.split_last()? {
@@ -112,7 +112,7 @@ pub fn not_found(
     keys.filter(|key| !metadata.unenforced.contains(key)).collect()
 }
 
-/// What to say of a new sandbox that lacks these limits. An error if one of them was insisted on.
+/// The notices for a new sandbox that lacks these limits, or an error if one of them is required.
 pub fn judge_lacking(metadata: &CreationMetadata, keys: &[String]) -> Result<Vec<Notice>> {
     let settings = metadata.effective();
     // Raw flags may have changed a limit, and another OCI runtime may keep it out of the guest's sight.
@@ -132,11 +132,12 @@ pub fn is_required(key: &str, choices: &Choices, allow_unenforced: bool) -> bool
     key != "disk" && choices.is_explicit(key) && !allow_unenforced
 }
 
-/// Such as `memory = 5g`.
+/// A setting with its value, such as `memory = 5g`.
 pub fn describe(key: &str, settings: &Effective) -> String {
     format!("{key} = {}", Given::from(settings.clone()).shown().remove(key).unwrap_or_default())
 }
 
+/// The error for a required limit that cannot be enforced.
 pub fn refusal(key: &str, settings: &Effective, runtime: Runtime) -> Error {
     Error::unsupported(
         format!("{} cannot be enforced by the {runtime} runtime here", describe(key, settings)),
@@ -144,7 +145,7 @@ pub fn refusal(key: &str, settings: &Effective, runtime: Runtime) -> Error {
     )
 }
 
-/// The network is as asked or the sandbox is refused: `allow_unenforced` never covers it.
+/// The network to use. It is as asked or the sandbox is refused: `allow_unenforced` never covers it.
 pub fn network(settings: &Effective, traits: &RuntimeTraits) -> Result<Network> {
     let network = settings.network;
     if offers(network, traits, settings.kube_enforces_network_policy) {
@@ -163,7 +164,7 @@ pub fn network(settings: &Effective, traits: &RuntimeTraits) -> Result<Network> 
     Err(Error::unsupported(message, hint))
 }
 
-/// A cluster cannot say whether it turns the network off, so its operator must have `vouched` for that.
+/// Whether the runtime has this mode. A cluster cannot say whether it enforces `off`, so its operator must have `vouched`.
 pub fn offers(network: Network, traits: &RuntimeTraits, vouched: bool) -> bool {
     traits.networks.contains(&network) || (network == Network::Off && traits.cluster && vouched)
 }

@@ -1,4 +1,4 @@
-//! From settings and facts to all that a runtime needs to make a sandbox, or to a refusal.
+//! From settings and facts to all that a runtime needs to make a sandbox, or to a refusal. Start at [`plan()`].
 
 pub mod hardening;
 pub mod limits;
@@ -43,9 +43,11 @@ pub enum Root {
     HostSystem,
 }
 
+/// What the caller brings to a plan. The facts of the host, the image and the runtime come beside it.
 pub struct PlanInputs<'a> {
     pub identity: &'a Identity,
     pub choices: &'a Choices,
+    /// Whether the sandbox belongs to one handle, and is not the task's long-lived one.
     pub private: bool,
     pub pull: Pull,
     pub env: &'a Variables,
@@ -62,18 +64,19 @@ pub struct PlanInputs<'a> {
     pub incarnation: &'a str,
 }
 
+/// A sandbox that is still to be made, in terms that any runtime can translate.
 #[derive(Debug, Clone)]
 pub struct Plan {
     pub identity: Identity,
     pub metadata: CreationMetadata,
     pub labels: Labels,
-    /// The name to create it under. While it is on trial, that is not yet its stamp's.
+    /// The name to create it under. For a successor on trial, that is not yet the name in its metadata.
     pub name: String,
     pub settings: Effective,
     pub root: Root,
     /// The image's entrypoint, if it is kept. The guest's command line then follows it.
     pub entrypoint: Vec<String>,
-    /// Empty unless there is an entrypoint: commands get their own call's.
+    /// The entrypoint's variables, if there is one. Commands get their own call's.
     pub entrypoint_env: Variables,
     pub run_as: RunAs,
     /// Who runs commands by default, if not the first process's user.
@@ -81,9 +84,9 @@ pub struct Plan {
     /// Variables that every command starts from.
     pub base_env: Vec<(String, String)>,
     pub hardening: Vec<Measure>,
-    /// Parents come first.
+    /// Every mount, with parents first.
     pub mounts: Vec<Mount>,
-    /// Where the engine would add a volume of its own. Made with `labels`, one that strays can be found.
+    /// Where the engine would add a volume of its own. Made with `labels`, one that is left behind can be found.
     pub image_volumes: BTreeSet<MountTarget>,
     /// What is copied from the image before the first start. A durable directory gets it only when it is new.
     pub seeds: Vec<Seed>,
@@ -95,7 +98,7 @@ pub struct Plan {
     pub new_sources: Vec<PathBuf>,
     /// Where sessions start. `None` if only the runtime knows the image's.
     pub workdir: Option<String>,
-    /// Nothing can be copied into its root, so the guest comes on a volume.
+    /// Whether nothing can be copied into its root. The guest then comes on a volume.
     pub is_sealed: bool,
     /// A host name, where the runtime's own would not resolve.
     pub hostname: Option<String>,
@@ -114,7 +117,7 @@ impl Plan {
         }
     }
 
-    /// Mounts each optional source through its [stand-in](crate::mounts::binds::Bind::stand_in), if the sandbox needs those.
+    /// Mounts each optional source through its [link](crate::mounts::binds::Bind::stand_in), if the sandbox needs those.
     pub fn use_stand_ins(&mut self, traits: &RuntimeTraits, state_dir: &Path) {
         for bind in
             self.metadata.binds.iter().flatten().filter(|_| self.metadata.has_stand_ins(traits))
@@ -154,8 +157,8 @@ impl Plan {
         self.mounts.iter().filter_map(point).collect()
     }
 
-    /// A box of the same image that is never started, and serves to copy from or into `mounts`.
-    /// It is a private sandbox of the task, so that the reaper takes one that is left behind.
+    /// The plan for a helper container: one of the same image that is never started, to copy from or into `mounts`.
+    /// It is a private sandbox of the task, so that the reaper removes one that is left behind.
     pub fn helper(&self, name: String, mounts: Vec<Mount>) -> Self {
         let Given { image, platform, persistent, .. } = self.settings.clone().into();
         let given =
@@ -176,7 +179,7 @@ impl Plan {
             metadata,
             entrypoint: Vec::new(),
             entrypoint_env: Variables::new(),
-            // Podman gives what is copied to the box's own user.
+            // Podman gives what is copied to the container's own user.
             run_as: if self.command_user.is_some() { RunAs::ImageUser } else { self.run_as },
             mounts,
             limits: Limits::default(),
@@ -186,7 +189,7 @@ impl Plan {
     }
 }
 
-/// `image` is `None` where the image was not, or cannot be, inspected.
+/// Plans a sandbox, or refuses its settings. `image` is `None` where the image was not, or cannot be, inspected.
 pub fn plan(
     inputs: &PlanInputs<'_>,
     host: &HostFacts,
@@ -330,7 +333,7 @@ fn is_s6(entrypoint: &[String]) -> bool {
     entrypoint.first().is_some_and(|program| S6_INITS.contains(&program.as_str()))
 }
 
-/// The image's, if it is kept.
+/// The entrypoint to run: the image's if it is kept, and else none.
 fn entrypoint(
     image: &ImageFacts,
     setting: Entrypoint,
@@ -375,7 +378,7 @@ fn given_user(
     }
 }
 
-/// Each layout passes over something that the other would honour.
+/// A notice if the layout ignores something that the other would honour: `persistent`, or the image's `WORKDIR`.
 fn ignored_by_layout(
     inputs: &PlanInputs<'_>,
     settings: &Effective,
@@ -395,12 +398,13 @@ fn ignored_by_layout(
     })
 }
 
+/// The image's `VOLUME` paths at which nothing else is mounted.
 fn image_volumes(
     declared: &[String],
     mounts: &[Mount],
     settings: &Effective,
 ) -> BTreeSet<MountTarget> {
-    // They may mount something at the same path, and an engine refuses two mounts there.
+    // Raw flags may mount something at the same path, and an engine refuses two mounts there.
     if !settings.extra_args.is_empty() {
         return BTreeSet::new();
     }

@@ -9,9 +9,9 @@ use crate::{Notice, NoticeKind};
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum RunAs {
-    /// The guest then gives each command its own user.
+    /// Root. The guest then gives each command its own user.
     Root,
-    /// A kept entrypoint must not gain rights that its image withholds.
+    /// The image's `USER`, since a kept entrypoint must not gain rights that its image withholds.
     ImageUser,
     HostUser {
         uid: u32,
@@ -19,12 +19,12 @@ pub enum RunAs {
     },
 }
 
-/// `user` is as an image's `USER` spells it.
+/// Whether `user`, spelled as an image's `USER` is, means root.
 pub fn is_root(user: &str) -> bool {
     user.split(':').all(|part| matches!(part, "" | "0" | "root"))
 }
 
-/// For an image in a sandbox that has no other ids to give. `own_user` is the image's.
+/// The notice for a sandbox that has no ids but root's. `own_user` is the image's.
 pub fn only_root_notice(own_user: Option<String>) -> Notice {
     // To run as root what its image would not is a protection lost, and so a warning.
     let (kind, instead) = match own_user {
@@ -46,7 +46,7 @@ fn rows(table: &str) -> impl Iterator<Item = Vec<&str>> {
     table.lines().map(|line| line.split(':').collect::<Vec<_>>()).filter(|row| row.len() >= 3)
 }
 
-/// `user` is as an image's `USER` spells it.
+/// The home that `passwd` gives `user`, which is spelled as an image's `USER` is.
 pub fn home_of(passwd: &str, user: &str) -> Option<String> {
     let who = user.split(':').next()?;
     Some((*rows(passwd).find(|row| row[0] == who || row[2] == who)?.get(5)?).into())

@@ -12,7 +12,7 @@ use crate::{Error, Notice, NoticeKind, Result};
 pub struct Cpu(String);
 
 impl Cpu {
-    /// Also takes the names that `uname` gives.
+    /// Reads a CPU's name, also as `uname` gives it. `None` if it is empty.
     pub fn named(name: &str) -> Option<Self> {
         let name = match name {
             "" => return None,
@@ -47,7 +47,7 @@ impl fmt::Display for Cpu {
     }
 }
 
-/// Such as `linux/arm64` or `linux/arm/v7`.
+/// An image's platform, such as `linux/arm64` or `linux/arm/v7`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Platform(String);
 
@@ -91,7 +91,7 @@ impl fmt::Display for Platform {
     }
 }
 
-/// Each is `None` where it is not known.
+/// The CPUs that must fit each other. Each is `None` where it is not known.
 pub struct CpuCheck<'a> {
     pub guest: Option<&'a Cpu>,
     pub engine: Option<&'a Cpu>,
@@ -100,7 +100,7 @@ pub struct CpuCheck<'a> {
 }
 
 impl CpuCheck<'_> {
-    /// The guest must run on the engine's CPU, or under the emulator that the image needs anyway.
+    /// Refuses a guest that runs neither on the engine's CPU nor under the image's emulator. The notice is for such an emulator.
     pub fn check(&self) -> Result<Option<Notice>> {
         let requested = self.platform.and_then(Platform::cpu);
         let image = requested.as_ref().or(self.image);
@@ -131,6 +131,7 @@ impl CpuCheck<'_> {
     }
 }
 
+/// The value of the setting `gpus`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Gpus {

@@ -12,17 +12,19 @@ use crate::{Notice, NoticeKind};
 /// The directories that are looked into, beside the home of the image's user.
 pub const SURVEYED: [&str; 5] = [HOME, WORKSPACE, "/home", "/tmp", "/var/tmp"];
 const FORMAT: u32 = 1;
-/// Up to this much is copied without a thought, and may be held in memory meanwhile.
+/// The most bytes that are always worth copying, and may be held in memory meanwhile.
 const MAX_LITTLE: u64 = 4 << 20;
 /// What a distribution puts into every home.
 const SKELETON: [&str; 7] =
     [".bash_logout", ".bash_profile", ".bashrc", ".cshrc", ".profile", ".ssh", ".tcshrc"];
 
+/// Roughly how much a directory holds.
 #[derive(Debug, Clone, Copy, Default, PartialEq, PartialOrd, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Amount {
     #[default]
     Nothing,
+    /// Only what a distribution puts into every home.
     Skeleton,
     Little,
     Much,
@@ -36,7 +38,7 @@ pub struct SizeTally {
 }
 
 impl SizeTally {
-    /// `name` starts beneath the directory.
+    /// Counts one entry. `name` is relative to the directory.
     pub fn add(&mut self, name: &str, size: u64) {
         self.bytes = self.bytes.saturating_add(size).saturating_add(4096);
         self.amount = if self.bytes > MAX_LITTLE {
@@ -52,7 +54,7 @@ impl SizeTally {
 /// A directory of an image's.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ImageDirectory {
-    /// Where it is, if its name is a link.
+    /// Its path, with any link resolved.
     pub path: String,
     pub amount: Amount,
     /// Whether the image's user may enter it, as far as can be told.
@@ -87,16 +89,16 @@ pub fn is_a_home(path: &str) -> bool {
     path.starts_with('/') && !SHARED.contains(&path)
 }
 
-/// One directory of the image's that a new sandbox starts with.
+/// A directory of the image's that is copied into a new sandbox's home or workspace.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Seed {
     pub from: ImageDirectory,
     pub to: &'static str,
-    /// Whose all its files become. With none, each keeps its owner.
+    /// The uid and gid that all its files get. With none, each keeps its owner.
     pub owner: Option<(u32, u32)>,
 }
 
-/// Tells an image, as one user has it, from all others.
+/// A cache key for an image, as one user sees it.
 pub struct ImageKey(String);
 
 impl ImageKey {
@@ -110,7 +112,7 @@ pub fn draft_name(part: &str, image: &ImageKey) -> String {
     format!("{part}.unfinished-{}", &image.0[..12])
 }
 
-/// For a seed whose durable directory was there already.
+/// The notice for a seed whose durable directory was there already.
 pub fn not_copied_again(seed: &Seed) -> Option<Notice> {
     let Seed { from: ImageDirectory { path, amount, .. }, to, .. } = seed;
     let message =
@@ -126,7 +128,7 @@ struct CacheEntry {
 }
 
 impl ImageContents {
-    /// The name of the file that may remember `image`. Images share the few names that there are, so the cache stays small.
+    /// The name of the file that may cache the contents of `image`. Images share 4,096 names, so the cache stays small.
     pub fn cache_file(image: &ImageKey) -> String {
         format!("images-{FORMAT}/{}.json", &image.0[..3])
     }
@@ -135,7 +137,7 @@ impl ImageContents {
         versioned::encode(FORMAT, &CacheEntry { key: image.0.clone(), contents: self.clone() })
     }
 
-    /// `None` if the file is of another image, or cannot be read.
+    /// Reads a cache file. `None` if it is of another image, or cannot be read.
     pub fn decode(bytes: &[u8], image: &ImageKey) -> Option<Self> {
         let entry: CacheEntry = versioned::decode(FORMAT, "", bytes).ok()??;
         let Self { dirs, home } = &entry.contents;

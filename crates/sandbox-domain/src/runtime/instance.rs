@@ -35,13 +35,14 @@ impl std::fmt::Display for State {
     }
 }
 
+/// A container, pod or jail as its runtime lists it. It may not be one of ours.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Instance {
     pub id: String,
     pub name: String,
     pub labels: Labels,
     pub state: State,
-    /// Milliseconds since 1970, where known.
+    /// When it was created, in milliseconds since 1970, where known. `finished` is when it stopped.
     pub created: Option<u64>,
     pub finished: Option<u64>,
     /// Why it stopped, where known.
@@ -55,23 +56,27 @@ pub struct StrayVolume {
     pub labels: Labels,
 }
 
+/// The outcome of asking an engine to create a sandbox.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Created {
+    /// It was created, with this id.
     New(String),
     AlreadyExists,
-    /// Only trying could show that the disk limit is not to be had. Nothing was made.
+    /// The disk limit cannot be enforced, which only trying could show. Nothing was made.
     NoDiskLimit,
 }
 
+/// The outcome of asking an engine to start a sandbox.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Started {
-    /// With its id, which is new on a runtime that starts a sandbox by replacing it.
+    /// It runs, with this id. That is new on a runtime that starts a sandbox by replacing it.
     Running(String),
     Gone,
-    /// The sandbox's own fault, not the engine's.
+    /// It failed for this reason, which is the sandbox's own fault and not the engine's.
     Broken(String),
 }
 
+/// What an engine can say of a sandbox whose guest does not answer.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Diagnosis {
     pub pids: Option<u64>,

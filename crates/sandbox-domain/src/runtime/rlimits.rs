@@ -1,5 +1,5 @@
-//! A sandbox that no daemon starts inherits its starter's hard limits and priority, unless that
-//! process may raise them. Whoever then gets less than they expect must be told.
+//! The notice for inherited rlimits.
+//! A sandbox that no daemon starts inherits its starter's hard limits and priority, unless that process may raise them.
 
 use crate::{Notice, NoticeKind};
 
@@ -12,11 +12,11 @@ pub enum Resource {
     Stack,
     OpenFiles,
     Processes,
-    /// Twenty less the niceness.
+    /// Scheduling priority: 20 minus the niceness.
     Priority,
 }
 
-/// The most of a resource that each can have. No limit is `u64::MAX`.
+/// The sandbox's and the caller's hard limit on one resource. No limit is `u64::MAX`.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct ResourceLimit {
     pub resource: Resource,
@@ -25,7 +25,7 @@ pub struct ResourceLimit {
 }
 
 impl Resource {
-    /// The least that binds no ordinary command, and how a user knows it.
+    /// The lowest limit that hinders no ordinary command, and the name by which a user knows it.
     fn threshold(self) -> (u64, &'static str) {
         match self {
             Self::CpuTime => (u64::MAX, "CPU time (ulimit -t)"),
@@ -40,7 +40,7 @@ impl Resource {
     }
 }
 
-/// For a caller that is freer than the sandbox, or that `has_just_started` it and so binds others.
+/// Names the low limits, to a caller whose own are higher, or that `has_just_started` the sandbox and so limits others.
 pub fn notice(limits: &[ResourceLimit], has_just_started: bool) -> Option<Notice> {
     let mut binding = Vec::new();
     for ResourceLimit { resource, sandbox, caller } in limits {

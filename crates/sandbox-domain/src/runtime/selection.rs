@@ -6,10 +6,10 @@ use crate::settings::{Choices, Entrypoint, Given, ImageName, Network, Pull, Runt
 use crate::state::record::CreationMetadata;
 use crate::{Error, ErrorKind, Notice, NoticeKind, Result};
 
-/// Stands in for the host's system directories on a machine that forbids sandboxes over them.
+/// The image that replaces the host's system directories on a machine that forbids sandboxes over them.
 pub const FALLBACK_IMAGE: &str = "docker.io/library/debian:stable-slim";
 
-/// The runtimes to try for a new sandbox, in order. Of those `runtimes`, the earlier are preferred.
+/// The runtimes to try for a new sandbox, in order. Of `runtimes`, the earlier are preferred.
 pub fn candidates(
     given: &Given,
     previous: Option<&CreationMetadata>,
@@ -38,7 +38,7 @@ pub fn candidates(
     if let Some(last) = last.filter(|last| still_fits(last) && takes_flags(last)) {
         return vec![last.runtime];
     }
-    // An image goes to an engine, and with none an engine may stand in. A cluster must be asked for.
+    // An image goes to an engine, and with none an engine is the fallback. A cluster must be asked for.
     let fits = |traits: &&RuntimeTraits| {
         if traits.is_engineless { !has_image } else { !traits.cluster && takes_flags(traits) }
     };
@@ -49,7 +49,7 @@ fn takes_archives(traits: &RuntimeTraits) -> bool {
     traits.is_engineless && traits.inspects_images
 }
 
-/// A path is no name, and must not be sent to an engine as one.
+/// Refuses an image archive on a runtime that takes only names, so that a path is never sent to an engine as one.
 pub fn check_archive(given: &Given, chosen: &RuntimeTraits) -> Result<()> {
     match &given.image {
         Some(image) if image.is_archive() && !takes_archives(chosen) => Err(Error::unsupported(
@@ -90,7 +90,7 @@ fn needs_an_engine(given: &Given) -> bool {
         || given.volumes.iter().flatten().any(|volume| volume.source.host_path().is_none())
 }
 
-/// False if `next` would only wait again for the engine that has just failed to answer.
+/// Whether to try `next`. Not if it would only wait again for the engine that has just failed to answer.
 pub fn is_worth_trying(
     next: &RuntimeTraits,
     present: &[Runtime],
@@ -115,7 +115,7 @@ pub fn none_works(mut failures: Vec<Error>) -> Error {
     Error::new(ErrorKind::EngineUnavailable, messages.join("; and "), hints.join("; or "))
 }
 
-/// Says so if `chosen` is not the usual runtime. An engine that stands in gets an image.
+/// The notice for a runtime that was `chosen` as a fallback. If that is an engine, `given` gets the fallback image.
 pub fn stand_in(given: &mut Given, chosen: &RuntimeTraits) -> Option<Notice> {
     let is_archive = given.image.as_ref().is_some_and(ImageName::is_archive);
     if given.runtime.is_some() || is_archive || given.image.is_some() != chosen.is_engineless {
@@ -132,7 +132,7 @@ pub fn stand_in(given: &mut Given, chosen: &RuntimeTraits) -> Option<Notice> {
     Some(Notice::new(NoticeKind::Fallback, message).with_hint("{doctor} says why"))
 }
 
-/// Whether the engine has an image of the wanted name, but for another platform.
+/// The error for an image that has the wanted name, but is for another platform.
 pub fn other_platform(given: &Given, image: &ImageFacts) -> Option<Error> {
     let platform =
         given.platform.as_ref().filter(|platform| platform.excludes(image.cpu.as_ref()))?;
@@ -142,7 +142,7 @@ pub fn other_platform(given: &Given, image: &ImageFacts) -> Option<Error> {
     Some(Error::new(ErrorKind::ImageUnavailable, message, hint))
 }
 
-/// An opening pulls once at most.
+/// Whether to pull the image now. Opening a sandbox pulls once at most.
 pub fn must_pull(setting: Pull, is_missing: bool, has_pulled: bool) -> bool {
     match setting {
         Pull::Always => !has_pulled,

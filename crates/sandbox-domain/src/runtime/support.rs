@@ -55,7 +55,7 @@ pub fn check(settings: &Effective, capabilities: &Capabilities) -> Result<()> {
     }
 }
 
-/// For a sandbox that has no disk for `/tmp`: refuses settings that ask for one.
+/// Refuses settings that ask for `/tmp` on disk, for a sandbox that has no disk for it.
 pub fn check_tmp_in_memory(given: &Given) -> Result<()> {
     if given.tmp_size.is_some_and(|size| size.0 == 0) {
         let message = "/tmp cannot be on disk with a read-only root, or on a program's own runtime";
@@ -64,7 +64,7 @@ pub fn check_tmp_in_memory(given: &Given) -> Result<()> {
     Ok(())
 }
 
-/// For a new sandbox that did not start. `reason` is empty if it was gone before it could be asked.
+/// The error for a new sandbox that did not start. `reason` is empty if it was gone before it could be asked.
 pub fn start_failure(reason: &str) -> Error {
     let words = reason.to_ascii_lowercase();
     let confined = "an engine that AppArmor confines, as it does the snap of Docker, refuses the first program under no-new-privileges; use Docker's own packages, or Podman";

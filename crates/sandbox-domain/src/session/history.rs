@@ -9,14 +9,14 @@ use crate::settings::Given;
 use crate::state::identity::Identity;
 use crate::state::record::CreationMetadata;
 
-/// In the state directory.
+/// The directory in the state directory that holds every history.
 pub const DIR: &str = "history";
-/// The older of the two files comes first. The 1 is the format.
+/// A history's files. The older of the two files comes first. The 1 is the format.
 pub const FILES: [&str; 2] = ["1.old.jsonl", "1.jsonl"];
-/// At this size the newer file takes the place of the older.
+/// The size at which the newer file takes the place of the older.
 pub const FULL: u64 = 2 << 20;
 const MAX_COMMAND: usize = 4096;
-/// A shorter value, such as `1`, is in most commands by chance.
+/// The shortest value that is hidden. A shorter one, such as `1`, is in most commands by chance.
 const MIN_HIDDEN: usize = 4;
 
 /// A command that was sent to a sandbox. It serializes as `sandbox history --json` prints it.
@@ -24,7 +24,7 @@ const MIN_HIDDEN: usize = 4;
 #[serde(default)]
 #[non_exhaustive]
 pub struct PastCommand {
-    /// What tells it from the others. A job's is the job's id.
+    /// Its id in the history. A job's is the job's id.
     pub id: String,
     /// `command`, `job`, or `shell` for an interactive one, whose typing is not kept.
     pub kind: String,
@@ -32,24 +32,24 @@ pub struct PastCommand {
     pub command: String,
     /// When it began, in seconds since 1970.
     pub time: u64,
-    /// `None` is the sandbox's default user.
+    /// Who ran it. `None` is the sandbox's default user.
     pub user: Option<String>,
-    /// `None` for a fresh command.
+    /// The session that it ran in. `None` for a fresh command.
     pub session: Option<String>,
     /// As a result's `outcome`, or `lost`. `None` while it runs, and if nobody saw its end.
     pub outcome: Option<String>,
-    /// `None` unless its end was seen.
+    /// Its exit code. `None` unless its end was seen.
     pub exit_code: Option<u8>,
-    /// `None` unless its end was seen.
+    /// How long it ran. `None` unless its end was seen.
     pub duration_ms: Option<u64>,
 }
 
-/// A call's own word counts, and otherwise the sandbox's.
+/// Whether a call's commands go into the history. The call's own setting counts, and otherwise the sandbox's.
 pub fn is_kept(call: &Given, metadata: &CreationMetadata) -> bool {
     call.history.or(metadata.choices.given.history).unwrap_or(false)
 }
 
-/// Holds a directory for each task of the profile that has a history.
+/// The directory that holds the histories of all the profile's tasks.
 pub fn profile_dir(state_dir: &Path, identity: &Identity) -> PathBuf {
     let of_any_task = Identity { task: Default::default(), ..identity.clone() };
     state_dir.join(DIR).join(of_any_task.hash())
@@ -59,7 +59,7 @@ pub fn task_dir(state_dir: &Path, identity: &Identity) -> PathBuf {
     profile_dir(state_dir, identity).join(identity.name())
 }
 
-/// What is kept of `script`. The caller's own shell may have put one of `values` into it, quoted or not.
+/// Shortens `script` for the history, and hides each of `values`, which the caller's shell may have put in, quoted or not.
 pub fn shown(script: &[u8], values: &[&str]) -> String {
     let mut forms: Vec<String> = values
         .iter()
@@ -85,7 +85,7 @@ pub fn shown(script: &[u8], values: &[&str]) -> String {
     String::from_utf8_lossy(&kept).into_owned()
 }
 
-/// A line with no kind is the end of an earlier one. A torn line is passed over.
+/// Parses a history. A line with no kind is the end of an earlier command, and a torn line is skipped.
 pub fn read(text: &[u8]) -> Vec<PastCommand> {
     let (mut all, mut places) = (Vec::<PastCommand>::new(), HashMap::new());
     for line in text.split(|byte| *byte == b'\n') {

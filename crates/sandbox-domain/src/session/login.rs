@@ -1,4 +1,4 @@
-//! What a fresh command starts from: the login of the image, as no command can have changed it.
+//! What a fresh command starts from: the image's login environment, as no command can have changed it.
 //!
 //! A guest may read that itself only if nothing has run in its files yet. For any other sandbox the
 //! host has it read in a private sandbox of the same image, and remembers the answer.
@@ -33,7 +33,7 @@ pub fn is_pristine(metadata: &CreationMetadata) -> bool {
 /// A private sandbox in which to read the login for another.
 pub struct LoginSource {
     pub settings: Given,
-    /// The same for all sandboxes that have the same login.
+    /// The cache key. It is the same for all sandboxes that have the same login.
     key: String,
 }
 
@@ -44,7 +44,7 @@ struct CacheEntry {
 }
 
 impl LoginSource {
-    /// `None` if the sandbox's own guest knows the login, or there is no image to have a profile.
+    /// The source for this sandbox's login. `None` if its own guest knows that, or there is no image to have a profile.
     pub fn for_sandbox(metadata: &CreationMetadata, runtime: &RuntimeTraits) -> Option<Self> {
         let given = &metadata.choices.given;
         let image = given.image.clone().filter(|_| !is_pristine(metadata))?;
@@ -72,7 +72,7 @@ impl LoginSource {
         Some(Self { settings, key })
     }
 
-    /// The file that may remember the login. All share the few names that there are, so the cache stays small.
+    /// The file that may cache the login. All logins share 256 names, so the cache stays small.
     pub fn cache_file(&self, state_dir: &Path) -> PathBuf {
         state_dir.join(format!("logins-{FORMAT}/{}.json", &self.key[..2]))
     }
@@ -81,7 +81,7 @@ impl LoginSource {
         versioned::encode(FORMAT, &CacheEntry { key: self.key.clone(), login: login.into() })
     }
 
-    /// `None` if the file is for other sandboxes, or cannot be read.
+    /// Reads the login from its cache file. `None` if the file is for other sandboxes, or cannot be read.
     pub fn decode(&self, bytes: &[u8]) -> Option<String> {
         let entry: CacheEntry = versioned::decode(FORMAT, "", bytes).ok()??;
         (entry.key == self.key).then_some(entry.login)

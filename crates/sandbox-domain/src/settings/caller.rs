@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
-/// Its variables may hold secrets, so it has no `Debug`.
+/// The calling process's environment. Its variables may hold secrets, so it has no `Debug`.
 #[derive(Clone, Default)]
 pub struct Caller {
     pub variables: BTreeMap<OsString, OsString>,
@@ -14,7 +14,7 @@ pub struct Caller {
 }
 
 impl Caller {
-    /// An empty variable counts as unset.
+    /// A variable's value. An empty one counts as unset.
     pub fn variable(&self, name: &str) -> Option<&OsStr> {
         let value = self.variables.get(OsStr::new(name))?;
         (!value.is_empty()).then_some(value)

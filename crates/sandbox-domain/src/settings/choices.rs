@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::defaults::KEPT_BY_A_TASK;
 use super::table::Given;
 
+/// The creation settings of one call or one sandbox: what was [`Given`], and where each value came from.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Choices {
@@ -21,7 +22,7 @@ pub struct Choices {
 }
 
 impl Choices {
-    /// Whether the user asked for this setting in so many words.
+    /// Whether the user wrote this setting, and it was not only implied.
     pub fn is_explicit(&self, key: &str) -> bool {
         self.given.has(key) && !self.implied.contains(key)
     }

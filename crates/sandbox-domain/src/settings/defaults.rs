@@ -1,6 +1,6 @@
 //! What a setting that was not given means for a sandbox that exists.
 //!
-//! A sandbox keeps the defaults that it was made with. Its stamp holds only those that were not the
+//! A sandbox keeps the defaults that it was made with. Its metadata holds only those that were not the
 //! defaults of format 1, which are frozen here.
 
 use super::table::Given;
@@ -15,7 +15,7 @@ pub const KEPT_BY_A_TASK: [&str; 2] = ["network", "tmp_size"];
 /// The size of `/tmp` where it must be in memory.
 pub const TMP_IN_MEMORY: ByteSize = ByteSize(536_870_912);
 
-/// The table's defaults, and the one that depends on the sandbox.
+/// This release's defaults: the table's, and the one that depends on the sandbox.
 pub fn current(private: bool) -> Given {
     Given { persistent: Some(!private), ..Given::default() }.filled().into()
 }
@@ -26,7 +26,7 @@ pub fn for_new(mut kept: Given, runtime: &RuntimeTraits, private: bool) -> Given
     kept.or(current(private))
 }
 
-/// Those of `defaults` that a stamp must store.
+/// Those of `defaults` that a sandbox's metadata must store.
 pub fn worth_storing(defaults: &Given, runtime: Runtime, private: bool) -> Given {
     let differing = defaults.differing(&format_1(runtime, private).filled().into());
     defaults.only(|setting| differing.iter().any(|other| other.key == setting.key))

@@ -6,12 +6,13 @@ use std::path::{Path, PathBuf};
 use super::environment::{EnvName, Secret, Variables, is_credential};
 use crate::{Error, Result};
 
-/// What a file says. A damaged line is an error only to whoever needs its value.
+/// The variables of an env file. A damaged line is an error only to whoever needs its value.
 #[derive(Default)]
 pub struct ParsedEnvFile {
     pub variables: Variables,
-    /// The line and the problem, by the name that the line starts with or has swallowed.
+    /// The number and the problem of each damaged line, by the name that it starts with.
     damaged: BTreeMap<String, (usize, &'static str)>,
+    /// Each name that is part of another's value for want of a line break, with the line's number.
     swallowed: Vec<(String, usize)>,
     path: PathBuf,
 }
@@ -19,6 +20,7 @@ pub struct ParsedEnvFile {
 const GLUED: &str = "another NAME=value seems to follow with no line break before it";
 
 impl ParsedEnvFile {
+    /// A variable's value, or an error if its line is damaged.
     pub fn get(&self, name: &str) -> Result<Option<&Secret>> {
         let value = name.parse().ok().and_then(|name| self.variables.get(&name));
         // Where the swallowed name begins cannot be told.
@@ -31,7 +33,7 @@ impl ParsedEnvFile {
     }
 }
 
-/// The line itself is left out, since it may hold a secret.
+/// The error for a damaged line. The line itself is left out, since it may hold a secret.
 fn bad_line(path: &Path, line: usize, problem: &str) -> Error {
     let hint = "write each as NAME=value, NAME=\"value\" or NAME='value', in UTF-8 and on a line of its own";
     Error::invalid(format!("{}, line {line}: {problem}", path.display()), hint)
@@ -81,8 +83,8 @@ pub fn parse(text: &str, path: &Path, lenient: bool) -> Result<ParsedEnvFile> {
     Ok(lines)
 }
 
-/// Appending to a file with no last line break makes the new line a part of the last value.
-/// This gives the capitals that end in the name of such a line.
+/// Finds a second assignment in `value`, as after appending to a file with no last line break.
+/// It gives the capitals that end in that assignment's name.
 fn glued_name(value: &str) -> Option<String> {
     let is_capital = |c: char| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_';
     let name_at_end = |text: &str| {
@@ -133,6 +135,7 @@ fn assignment(text: &str) -> Result<(EnvName, Secret, &str), &'static str> {
     Ok((name, value.parse().map_err(|_| "the value holds a NUL")?, after))
 }
 
+/// Reads a value up to its closing `quote`, and gives what follows too. `None` if it is not closed.
 fn quoted(text: &str, quote: char) -> Option<(String, &str)> {
     let mut value = String::new();
     let mut chars = text.chars();
@@ -174,7 +177,7 @@ mod tests {
 
     #[test]
     fn a_damaged_line_is_an_error_only_for_the_names_in_it() {
-        let text = "# caf\u{fffd}\nA=oneOPENROUTER_API_KEY=two\nbad\nB=caf\u{fffd}\nC='x'TERMINAL_DOCKER_NETWORK=no\n\nD=sk-12GH_TOKEN=3\nE=1MY_APP_KEY=2\nF=\"open\nF=mended";
+        let text = "# caf\u{fffd}\nA=oneOPENROUTER_API_KEY=two\nbad\nB=caf\u{fffd}\nC='x'TERMINAL_DOCKER_NETWORK=no\n\nD=sk-12GH_TOKEN=3\nE=1MY_APP_KEY=2\nF=\"open\nF=fixed";
         let lines = parse(text, "f".as_ref(), true).unwrap();
         let damaged = [
             ("A", 2),
@@ -193,7 +196,7 @@ mod tests {
                 "{error}"
             );
         }
-        assert_eq!(lines.get("F").unwrap().unwrap().expose(), "mended");
+        assert_eq!(lines.get("F").unwrap().unwrap().expose(), "fixed");
         assert!(lines.get("G").unwrap().is_none());
     }
 

@@ -7,6 +7,7 @@ use secrecy::{ExposeSecret, SecretString};
 
 use crate::{Error, Result};
 
+/// A valid name for an environment variable.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct EnvName(String);
 
@@ -144,7 +145,7 @@ const SERVICES: &[&str] = &[
     "XAI",
     "ZAI",
 ];
-/// A service's variable is blocked when one of these words follows the service's name.
+/// The words that block a variable when one follows a service's name.
 const SENSITIVE: &[&str] = &[
     "ACCOUNT",
     "APIKEY",
@@ -172,9 +173,10 @@ pub fn is_credential(name: &str) -> bool {
         && words.any(|word| SENSITIVE.contains(&word))
 }
 
+/// The settings `forward_env`, `passthrough_env` and `blocked_env`.
 #[derive(Debug, Clone, Default)]
 pub struct Forwarding {
-    /// A deliberate choice, which beats the blocklist.
+    /// The names that always pass, even if they are on the blocklist.
     pub forward: BTreeSet<EnvName>,
     pub passthrough: BTreeSet<EnvName>,
     pub blocked: BTreeSet<EnvName>,

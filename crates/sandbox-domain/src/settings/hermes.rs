@@ -3,7 +3,7 @@
 use crate::mounts::directories::HOME;
 use crate::{Error, Result};
 
-/// Hermes's program has defaults for these, which it lays over their variables once the file has a `terminal:` block.
+/// The keys whose variables Hermes overrides with its own defaults, once the file has a `terminal:` block.
 const NEVER_FROM_VARIABLES: [&str; 4] =
     ["docker_image", "docker_forward_env", "docker_volumes", "docker_mount_cwd_to_workspace"];
 /// The keys under `terminal:` that have no setting, and no bearing on a container.
@@ -25,17 +25,17 @@ pub fn takes_variable(key: &str, has_terminal_block: bool) -> bool {
     !(has_terminal_block && NEVER_FROM_VARIABLES.contains(&key))
 }
 
-/// For a key under `terminal:` that is no setting of ours.
+/// Whether to report that a key under `terminal:`, which is no setting of ours, is ignored.
 pub fn is_worth_a_notice(key: &str) -> bool {
     !IRRELEVANT.contains(&key) && !is_other_backend(key)
 }
 
-/// Takes the name of a backend, or of one of its keys.
+/// Whether `name` is one of Hermes's other backends, or a key of one.
 pub fn is_other_backend(name: &str) -> bool {
     OTHER_BACKENDS.iter().any(|backend| name.starts_with(backend))
 }
 
-/// Whatever else a switch says, also nothing, is false.
+/// Reads a switch as Hermes does: any other text, also none, is false.
 pub fn is_true(text: &str) -> bool {
     ["true", "1", "yes"].iter().any(|word| text.eq_ignore_ascii_case(word))
 }
@@ -67,7 +67,7 @@ pub fn start_dir(cwd: &str) -> &str {
     if cwd.starts_with('/') && !is_the_hosts { cwd } else { HOME }
 }
 
-/// Newer versions can send a container's traffic through a proxy, which holds back secrets and other hosts.
+/// The error for a file that enables Hermes's proxy, which would hold back secrets and other hosts, and is not used here.
 pub fn proxy_refusal() -> Error {
     Error::unsupported(
         "`proxy.enabled` is true, but Hermes's proxy is not used here, so the network would be open",

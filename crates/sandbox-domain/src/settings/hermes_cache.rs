@@ -9,7 +9,7 @@ use crate::{Notice, NoticeKind};
 
 pub const TARGET: &str = "/root/.hermes/cache";
 pub const SKILLS: &str = "/root/.hermes/skills";
-/// Those that Hermes itself mounts, each with the name that it once had beside `cache`.
+/// The parts of the cache that Hermes itself mounts, each with the name that it once had beside `cache`.
 pub const PARTS: [(&str, &str); 7] = [
     ("documents", "document_cache"),
     ("images", "image_cache"),
@@ -49,8 +49,8 @@ pub fn narrowed(given: &Given) -> Given {
     narrowed
 }
 
-/// Which of Hermes's directories there are changes as it runs. For the same Hermes, one that a sandbox
-/// lacks or has from another place is no reason to refuse it, so `wanted` is made to agree with `is`.
+/// Makes Hermes's directories in `wanted` agree with `is`, if both are for the same Hermes.
+/// They change as it runs, so one that a sandbox lacks or has from another place is no drift.
 pub fn tolerate(wanted: &mut Given, is: &Given) {
     let (Some(wanted), Some(is)) = (&mut wanted.readonly_dirs, &is.readonly_dirs) else { return };
     let at = |target: &str| is.iter().find(|mount| mount.target.as_str() == target);
@@ -67,7 +67,7 @@ pub fn tolerate(wanted: &mut Given, is: &Given) {
     *wanted = wanted.iter().filter_map(as_it_is).collect();
 }
 
-/// For each call to a sandbox that was `given` these settings, if it has the whole cache among its mounts.
+/// The warning that each call gets if a sandbox that was `given` these settings has the whole cache mounted.
 pub fn warning(given: &Given, mounted: &[MountedBind]) -> Option<Notice> {
     let whole =
         whole(given).filter(|_| mounted.iter().any(|mounted| mounted.bind.target == TARGET))?;

@@ -12,7 +12,7 @@ use crate::mounts::volumes::{ReadOnlyMount, Volume, VolumeSource};
 use crate::network::rules::SecretUse;
 use crate::{Error, Result};
 
-/// With fewer, a sandbox cannot start a shell.
+/// The lowest pid limit. With fewer, a sandbox cannot start a shell.
 const MIN_PIDS: u32 = 16;
 const MAX_PIDS: u32 = 1 << 22;
 
@@ -120,7 +120,7 @@ impl Input<'_> {
         }
     }
 
-    /// A wait that is part of a start, which has half an hour in all.
+    /// A timeout for one step of a start, which has half an hour in all.
     pub(super) fn wait(&self) -> Result<TimeSpan> {
         let wait: TimeSpan = self.value.parse()?;
         if wait.0 == 0 || wait.0 > TimeSpan::seconds(25 * 60).0 {
@@ -198,7 +198,7 @@ fn fields_of<'a, const N: usize>(
     Ok(keys.map(|wanted| fields.iter().find(|(key, _)| key == wanted).map(|(_, value)| value)))
 }
 
-/// As `kubectl taint` writes one, or as a table of a pod's spec.
+/// Reads a toleration as `kubectl taint` writes one, or as a table of a pod's spec.
 fn toleration(entry: &Value) -> Result<Toleration> {
     let toleration = if let Value::Table(fields) = entry {
         let [key, value, effect, _] = fields_of(fields, ["key", "value", "effect", "operator"])?

@@ -1,4 +1,8 @@
-//! Every setting: what a user gave, what is in force, and how each is read and shown.
+//! Every setting: what a user gave, what is in force, and how each is read and shown. Start at [`SETTINGS`], the table.
+//!
+//! The settings that are fixed when a sandbox is created have three forms. [`Given`] has only those that someone wrote, and is
+//! what is stored. [`Choices`] adds where each came from, which decides what a later call inherits. [`Effective`] has the
+//! defaults filled in, and is what a plan is made from. [`Options`] has the other settings, which belong to a call or a task.
 
 pub mod caller;
 mod choices;

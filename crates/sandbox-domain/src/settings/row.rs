@@ -1,6 +1,6 @@
 //! What a row of the table says of its setting, beside the type and the default.
 
-/// Whose a setting is.
+/// What a setting belongs to: the sandbox, the task or one call.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Scope {
     /// It is fixed for a sandbox's life, inherited when left out, and drift when it differs.
@@ -16,8 +16,9 @@ pub enum Scope {
 pub enum Shape {
     /// Alone it means true, and it takes `=false`.
     Switch,
+    /// It takes one value, which `--help` calls this.
     One(&'static str),
-    /// It may be repeated.
+    /// As `One`, and it may be repeated.
     Many(&'static str),
     NoFlag,
 }
@@ -48,6 +49,7 @@ pub enum Topic {
     Kubernetes,
 }
 
+/// How a setting is written and documented.
 #[derive(Debug, Clone, Copy)]
 pub struct Row {
     pub topic: Topic,

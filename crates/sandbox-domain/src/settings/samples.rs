@@ -9,7 +9,7 @@ use super::types::Network;
 use super::value::Value;
 use crate::{Notice, NoticeKind};
 
-/// Of the settings for files and variables, and the common ones, those that let nothing in.
+/// The common, file and variable settings that let nothing of the host's in.
 /// `env_file` is only a source for the variables that a task names.
 #[rustfmt::skip]
 const HARMLESS: [&str; 13] = [
@@ -32,13 +32,13 @@ pub struct Sample {
 }
 
 impl Sample {
-    /// `own` are the task's settings. A later one beats an earlier.
+    /// Reads the task's `own` settings. A later one beats an earlier.
     pub fn new<'a>(own: impl IntoIterator<Item = (&'a str, &'a Value)>) -> Self {
         let network = own.into_iter().filter(|(key, _)| *key == "network").last();
         Self { is_offline: network.is_some_and(|(_, value)| value.bool() == Ok(false)) }
     }
 
-    /// An unknown key applies, so that it is refused as it is elsewhere.
+    /// Decides whether a setting of the user's applies. An unknown key does, so that it is refused as it is elsewhere.
     pub fn judge(&self, key: &str, value: &Value) -> SampleVerdict {
         let Some(setting) = Setting::named(key) else { return SampleVerdict::Applies };
         let applies = match (key, setting.row.topic) {

@@ -52,11 +52,13 @@ words! {
         Own = "own",
     }
 }
+// The values of the settings `network`, `pull`, `layout` and `entrypoint`.
 words! { Network { On = "on", Off = "off", Host = "host" } }
 words! { Pull { Missing = "missing", Never = "never", Always = "always" } }
 words! { LayoutKind { Workspace = "workspace", Image = "image" } }
 words! { Entrypoint { Auto = "auto", Keep = "keep", Replace = "replace" } }
 
+/// The value of `mount_cwd` or `copy_cwd`: off, or the directory that was current when it was given.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum CwdMount {
@@ -70,6 +72,7 @@ impl CwdMount {
     }
 }
 
+/// A taint of a Kubernetes node that a pod tolerates.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Toleration {
@@ -160,7 +163,7 @@ impl fmt::Display for Group {
     }
 }
 
-/// Engines and clusters take no larger one.
+/// Parses a uid or gid. Engines and clusters take none above `i32::MAX`.
 fn id(text: &str) -> Option<u32> {
     text.trim().parse::<i32>().ok()?.try_into().ok()
 }

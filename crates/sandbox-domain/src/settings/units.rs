@@ -60,7 +60,7 @@ impl TimeSpan {
         Self(seconds * 1000)
     }
 
-    /// Zero stands for no limit.
+    /// The span as a time limit. Zero stands for none.
     pub fn limit(self) -> Option<Duration> {
         (self.0 > 0).then(|| Duration::from_millis(self.0))
     }

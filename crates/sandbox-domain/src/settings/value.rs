@@ -6,9 +6,10 @@ use serde_json::Value as Json;
 
 use crate::{Error, Result};
 
+/// A value as a file, a flag or a variable has it.
 #[derive(Clone, PartialEq)]
 pub enum Value {
-    /// From a flag or variable, where everything is text. A list or table is then JSON, or comma-separated.
+    /// Text from a flag or variable, which may stand for any type. A list or table is then JSON, or comma-separated.
     Loose(String),
     Text(String),
     Number(String),
@@ -34,7 +35,7 @@ impl From<Json> for Value {
 }
 
 impl Value {
-    /// The value itself is left out of the message: it may be a secret.
+    /// The error for a value of the wrong type. The value itself is left out: it may be a secret.
     fn mismatch(&self, wanted: &str, example: &str) -> Error {
         let found = match self {
             Self::Loose(_) | Self::Text(_) => "text",

@@ -13,19 +13,20 @@ use crate::{Error, ErrorKind, Result};
 
 const FORMAT: u32 = 1;
 
-/// Holds the snapshots of the task whose long-lived sandbox is named `task`.
+/// The directory of a task's snapshot store. `task` is the name of its long-lived sandbox.
 pub fn store_of(state_dir: &Path, task: &str) -> PathBuf {
     task_dir(state_dir, task).join("snapshots")
 }
 
+/// One snapshot, as the catalogue lists it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct SavedSnapshot {
     pub name: Name,
-    /// Random. Its files are named for it.
+    /// A random id, for which its files are named.
     pub id: String,
-    /// In milliseconds since 1970.
+    /// When it was taken, in milliseconds since 1970.
     pub created: u64,
-    /// Of all that it holds, some of which other snapshots may hold too.
+    /// The bytes of all that it holds, some of which other snapshots may hold too.
     pub size: u64,
     /// The sandbox that it was taken of.
     pub record: Record,
@@ -36,7 +37,7 @@ pub struct SavedSnapshot {
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Catalogue {
-    /// The oldest first.
+    /// The snapshots, oldest first.
     pub snapshots: Vec<SavedSnapshot>,
     /// The id of the one that the task's files were last the same as.
     pub base: Option<String>,
@@ -60,7 +61,7 @@ impl Catalogue {
         versioned::encode(FORMAT, self)
     }
 
-    /// `None` if it is damaged, an error if it is from a newer release.
+    /// Reads a catalogue. `None` if it is damaged, an error if it is from a newer release.
     pub fn decode(bytes: &[u8]) -> Result<Option<Self>> {
         let catalogue: Option<Self> =
             versioned::decode(FORMAT, "the list of the task's snapshots", bytes)?;
@@ -76,6 +77,7 @@ impl Catalogue {
         })
     }
 
+    /// Refuses a name that a snapshot has already, unless `force` allows replacing that.
     pub fn check_free(&self, name: &Name, force: bool) -> Result<()> {
         if force || self.named(name).is_err() {
             return Ok(());
@@ -85,7 +87,7 @@ impl Catalogue {
         Err(Error::new(ErrorKind::AlreadyExists, message, hint))
     }
 
-    /// All whose files and images must stay.
+    /// The snapshots whose files and images must stay: those that are listed, and the one that a pending change needs.
     pub fn held(&self) -> impl DoubleEndedIterator<Item = &SavedSnapshot> {
         let needed = match &self.unfinished {
             Some(
@@ -103,7 +105,7 @@ impl Catalogue {
             .find(|saved| Some(&saved.id) == self.base.as_ref() && saved.trees == trees)
     }
 
-    /// In place of any of its name.
+    /// Adds a snapshot, in place of any of its name, and makes it the base.
     pub fn add(&mut self, saved: SavedSnapshot) {
         self.remove(&saved.name);
         self.base = Some(saved.id.clone());
@@ -114,9 +116,9 @@ impl Catalogue {
         self.snapshots.retain(|saved| saved.name != *name);
     }
 
-    /// The task is now as the snapshot with the id `restored` has it.
+    /// Ends the pending change: the task is now as the snapshot with the id `restored` has it.
     ///
-    /// The sandbox that was replaced may have lied about its files, so its account is never the base.
+    /// The sandbox that was replaced may have lied about its files, so its snapshot is never the base.
     pub fn finish(&mut self, restored: &str, undo: Undo) {
         if let Some(PendingChange::Replacement(before)) = self.unfinished.take()
             && undo == Undo::Saved

@@ -12,6 +12,7 @@ use crate::settings::{CwdMount, Entrypoint, Given};
 use crate::state::record::CreationMetadata;
 use crate::{Error, Notice, NoticeKind, Result};
 
+/// Refuses a runtime that has no snapshots.
 pub fn check_runtime(traits: &RuntimeTraits) -> Result<()> {
     if traits.cluster || !traits.keeps_root {
         let message = format!("the {} runtime has no snapshots", traits.runtime);
@@ -21,7 +22,7 @@ pub fn check_runtime(traits: &RuntimeTraits) -> Result<()> {
     Ok(())
 }
 
-/// The directories that are no part of the root's image, and that are the sandbox's own.
+/// The trees of a snapshot: the sandbox's own directories that are no part of its root's image.
 ///
 /// `image_volumes` are those that the image declares: an engine mounts a volume of its own at each.
 pub fn trees(metadata: &CreationMetadata, image_volumes: &[String]) -> Vec<String> {
@@ -47,7 +48,7 @@ pub fn trees(metadata: &CreationMetadata, image_volumes: &[String]) -> Vec<Strin
     trees
 }
 
-/// Names the mounts, which a rollback never touches.
+/// A notice that names the mounts, which no snapshot holds and no rollback touches.
 pub fn left_out(metadata: &CreationMetadata) -> Option<Notice> {
     let settings = metadata.effective();
     let mut mounts: Vec<&str> = settings.mount_targets().collect();
@@ -96,7 +97,7 @@ pub fn dir_to_compare(paths: &[PathBuf], saved: &SavedSnapshot) -> Result<String
     }
 }
 
-/// For a sandbox that only reads a snapshot.
+/// The settings that take the user's mounts and entrypoint from a sandbox that only reads a snapshot.
 pub fn without_mounts() -> Given {
     Given {
         volumes: Some(Default::default()),

@@ -1,4 +1,4 @@
-//! Snapshots: what one holds, what a task has stored, and what may start from one.
+//! Snapshots: what one holds, what a task has stored, and what may start from one. Start at [`catalogue`].
 
 pub mod catalogue;
 pub mod contents;

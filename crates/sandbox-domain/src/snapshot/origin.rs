@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Notice, NoticeKind};
 
+/// The name of the undo point: the snapshot that a rollback saves of what it replaces.
 pub const BEFORE_ROLLBACK: &str = "before-rollback";
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -14,6 +15,7 @@ pub struct SnapshotOrigin {
     pub undo: Undo,
 }
 
+/// Why a sandbox started from a snapshot.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum OriginEvent {
@@ -54,7 +56,7 @@ impl Undo {
 }
 
 impl SnapshotOrigin {
-    /// For all who knew the sandbox that was replaced.
+    /// The notice for every session of the sandbox that was replaced.
     pub fn notice(&self, has_tmp_on_disk: bool) -> Notice {
         let scratch = if has_tmp_on_disk {
             "/var/tmp, /run and /dev/shm"
@@ -83,7 +85,7 @@ pub fn fork_undone() -> Notice {
     Notice::new(NoticeKind::Recreated, message).with_hint("fork with {force} to replace it")
 }
 
-/// An image's name says whose it is, so that one that no snapshot has can be found and removed.
+/// The name of a saved root's image. It says whose that is, so that one that no snapshot has can be found and removed.
 pub fn image_name(owner: &str, task: &str, id: &str) -> String {
     format!("{}:{task}-{id}", repository(owner))
 }
@@ -93,7 +95,7 @@ pub fn parse_image_name<'a>(owner: &str, image: &'a str) -> Option<(&'a str, &'a
     image.strip_prefix(&repository(owner))?.strip_prefix(':')?.rsplit_once('-')
 }
 
-/// Podman would put `localhost` before any other name.
+/// The repository of `owner`'s saved roots. It starts with `localhost`, which Podman would put before any other name.
 fn repository(owner: &str) -> String {
     format!("localhost/sandbox-snapshots-{owner}")
 }

@@ -9,9 +9,10 @@ use crate::settings::{Choices, Given};
 use crate::state::record::CreationMetadata;
 use crate::{Error, ErrorKind, Notice, NoticeKind, Result};
 
-/// A snapshot's files mean nothing under other values of these.
+/// The settings that must not have changed. A snapshot's files mean nothing under other values of these.
 const FIXED_SETTINGS: [&str; 3] = ["image", "platform", "layout"];
 
+/// Refuses to restore a snapshot under another image, platform or layout.
 pub fn check_settings(saved: &SavedSnapshot, choices: &Choices) -> Result<()> {
     let metadata = &saved.record.metadata;
     let (then, now): (Given, Given) =
@@ -29,14 +30,14 @@ pub fn check_settings(saved: &SavedSnapshot, choices: &Choices) -> Result<()> {
     Err(Error::new(ErrorKind::Drift, message, "give the task that setting again, with {recreate}"))
 }
 
-/// Which directory a workspace is a copy of belongs to its files, so that one setting is the snapshot's.
+/// `choices` with the snapshot's own `copy_cwd`, since the directory that a workspace is a copy of belongs to its files.
 pub fn settings_for(saved: &SavedSnapshot, choices: &Choices) -> Choices {
     let mut choices = choices.clone();
     choices.given.copy_cwd.clone_from(&saved.record.metadata.choices.given.copy_cwd);
     choices
 }
 
-/// A directory that the snapshot has in its root must not be hidden now.
+/// Refuses a plan that would hide a directory which the snapshot has in its root.
 pub fn check_plan(saved: &SavedSnapshot, plan: &Plan) -> Result<()> {
     let is_hidden = |dir: &&str| {
         saved.record.metadata.on_root.iter().any(|then| then == dir)
@@ -51,7 +52,7 @@ pub fn check_plan(saved: &SavedSnapshot, plan: &Plan) -> Result<()> {
     Err(Error::new(ErrorKind::Drift, message, hint))
 }
 
-/// For a snapshot whose image is gone: what to say of a rollback that brings back only its directories.
+/// The notice for a rollback that brings back only the directories, since the snapshot's image is gone.
 /// It is refused if the work was in that image.
 pub fn without_its_root(saved: &SavedSnapshot, keeps_present_root: bool) -> Result<Notice> {
     let problem = root_is_gone(saved);
@@ -77,7 +78,7 @@ pub fn root_is_gone(saved: &SavedSnapshot) -> String {
     format!("the image that held the root of the snapshot {name:?} is gone, as after a prune")
 }
 
-/// For a rollback that failed for want of an undo point, or of the space that one takes.
+/// Adds `{discard}` to the hint of a rollback that failed for want of an undo point, or of the space that one takes.
 pub fn suggest_discard(error: Error) -> Error {
     let hint =
         format!("{}; or use {{discard}} to roll back without saving the present", error.remedy());

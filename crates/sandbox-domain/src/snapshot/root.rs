@@ -1,6 +1,6 @@
 //! How a sandbox's root is stored, so that its image never runs out of layers.
 
-/// A file's time comes from a coarser clock than the engine's, and a file system may round it.
+/// How much earlier a change may seem. A file's time comes from a coarser clock than the engine's, and may be rounded.
 const CLOCK_MARGIN_SECONDS: i64 = 2;
 
 /// How a runtime stores one root.
@@ -10,17 +10,17 @@ pub enum RootStorage {
     Exact,
     /// The engine adds a layer with the changed files, without their extended attributes and holes.
     Commit {
-        /// In seconds since 1970. No file that has changed has an earlier ctime.
+        /// A time, in seconds since 1970, before which no changed file has its ctime.
         since: Option<i64>,
         /// Whether the engine keeps the root as an overlay.
         is_overlay: bool,
     },
-    /// The whole root becomes an image of one layer, in which no file has those.
+    /// The whole root becomes an image of one layer, in which no file has extended attributes or holes.
     Flatten,
 }
 
 impl RootStorage {
-    /// For a container whose image has room for so many more layers, and which was `created` at this millisecond.
+    /// Chooses for a container whose image has room for `spare_layers` more, and which was `created` at this millisecond.
     pub fn on_engine(spare_layers: usize, created: Option<u64>, is_overlay: bool) -> Self {
         if spare_layers == 0 {
             return Self::Flatten;

@@ -88,6 +88,7 @@ impl FromStr for Namespace {
     }
 }
 
+/// The labels that every sandbox has.
 #[derive(Debug, Clone, Copy)]
 pub enum Label {
     Agent,
@@ -100,6 +101,7 @@ pub enum Label {
     Settings,
 }
 
+/// Which task a call is about. Its sandbox's name, its labels and its directories all follow from this.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Identity {
     pub namespace: Namespace,
@@ -109,6 +111,7 @@ pub struct Identity {
 }
 
 impl Identity {
+    /// The owner of sandboxes on this machine: a hash of the user and the state directory.
     pub fn local_owner(uid: Option<u32>, state_dir: &Path) -> String {
         digest(&[
             uid.map(|uid| uid.to_string()).unwrap_or_default().as_bytes(),
@@ -140,6 +143,7 @@ impl Identity {
     }
 }
 
+/// Whether engines take `c` in a name, and a shell needs no quotes for it.
 pub(crate) fn is_plain(c: char) -> bool {
     c.is_ascii_alphanumeric() || matches!(c, '_' | '.' | '-')
 }

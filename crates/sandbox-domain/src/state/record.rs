@@ -1,4 +1,4 @@
-//! What is stored about a sandbox: on it, in its labels, and beside it, in its record.
+//! What is stored about a sandbox: its metadata, which is in its labels, and the task's record, which outlasts it.
 
 use std::path::Path;
 
@@ -18,7 +18,7 @@ use crate::{Error, ErrorKind, Result};
 pub const LABEL_FORMAT: u32 = 1;
 pub const RECORD_FORMAT: u32 = 1;
 
-/// How a sandbox was made. It never changes.
+/// How a sandbox was made. It is stored in the sandbox's labels, and never changes.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct CreationMetadata {
     pub name: String,
@@ -26,10 +26,10 @@ pub struct CreationMetadata {
     pub task: Name,
     pub private: bool,
     pub runtime: Runtime,
-    /// Random. It stays the same across stops, also where the runtime's own id does not.
+    /// A random id for this sandbox. It stays the same across stops, also where the runtime's own id does not.
     pub incarnation: String,
     pub choices: Choices,
-    /// The guest starts only once the image's own entrypoint lets it.
+    /// Whether the guest is started by the image's own entrypoint.
     pub under_entrypoint: bool,
     /// The keys of the limits that are not enforced.
     pub unenforced: Vec<String>,
@@ -107,7 +107,7 @@ impl CreationMetadata {
         self.origin.as_ref()?.root.as_ref()
     }
 
-    /// Only an engine needs them, and only for a sandbox that may start again.
+    /// Whether optional sources are mounted through links. Only an engine needs that, for a sandbox that may start again.
     pub fn has_stand_ins(&self, traits: &RuntimeTraits) -> bool {
         !traits.direct && !self.private
     }
@@ -126,7 +126,7 @@ impl CreationMetadata {
         labels.into_iter().map(|(label, value)| (identity.namespace.label(label), value)).collect()
     }
 
-    /// From the labels of the `kind` of thing called `name`. `None` if it is not `identity`'s owner's.
+    /// Reads the labels of the `kind` of thing called `name`. `None` if it does not belong to `identity`'s owner.
     pub(crate) fn read(
         labels: &Labels,
         identity: &Identity,
@@ -148,16 +148,17 @@ impl CreationMetadata {
     }
 }
 
-/// What follows a task's name in the names of its tombstone, and of its rules for the network.
+/// The suffix, after a task's name, of the document that says that it was removed.
 pub const TOMBSTONE: &str = ".removed";
+/// The suffix of the document that holds a task's network rules.
 pub const RULES: &str = ".network";
 
-/// Whether the document of this name, among the records, is one itself.
+/// Whether a document among the records is a task's record, and not a tombstone or its rules.
 pub fn is_a_record(name: &str) -> bool {
     !name.ends_with(TOMBSTONE) && !name.ends_with(RULES)
 }
 
-/// The name that a successor has until its predecessor is gone.
+/// The name that a successor has while it is on trial: started to see that it works, before its predecessor is removed.
 pub fn trial_name(name: &str) -> String {
     format!("{name}-next")
 }
@@ -170,7 +171,7 @@ pub struct ManagedSandbox {
 }
 
 impl ManagedSandbox {
-    /// `None` for what is not `identity`'s owner's. An error for what is, but cannot be read.
+    /// Reads an instance's labels. `None` if it is not `identity`'s owner's, and an error if it is but cannot be read.
     pub fn recognise(instance: Instance, identity: &Identity) -> Option<Result<Self>> {
         let metadata =
             CreationMetadata::read(&instance.labels, identity, "sandbox", &instance.name)?;
@@ -182,19 +183,19 @@ impl ManagedSandbox {
         }
     }
 
-    /// Whether it is a successor that has not taken over. No command has run in it.
+    /// Whether it is a successor that has not yet replaced its predecessor. No command has run in it.
     pub fn is_on_trial(&self) -> bool {
         self.instance.name != self.metadata.name
     }
 
-    /// Whether it is, or was, the one sandbox of its task.
+    /// Whether it is, or was, its task's long-lived sandbox.
     pub fn is_the_tasks(&self) -> bool {
         !self.metadata.private && !self.is_on_trial()
     }
 }
 
-/// What was last seen of a task's long-lived sandbox. It outlasts the sandbox, so that one removed
-/// behind our back comes back as it was, and so that a loss can be told.
+/// What was last seen of a task's long-lived sandbox.
+/// It outlasts the sandbox, so that one that someone else removed comes back as it was, and so that the loss can be reported.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Record {
     #[serde(rename = "stamp")]
@@ -210,7 +211,7 @@ impl Record {
         versioned::encode(RECORD_FORMAT, self)
     }
 
-    /// `None` if the record is damaged, an error if it is from a newer release.
+    /// Reads a record. `None` if it is damaged, an error if it is from a newer release.
     pub fn decode(bytes: &[u8]) -> Result<Option<Self>> {
         versioned::decode(RECORD_FORMAT, "the task's record", bytes)
     }

@@ -8,11 +8,11 @@ use crate::lifecycle::losses::SeenBoot;
 use crate::{Notice, NoticeKind, Result};
 
 pub const STATE_FORMAT: u32 = 1;
-/// Beyond these, the oldest are forgotten.
+/// The most sessions that are remembered. Beyond that the oldest go, as with notices.
 const MAX_SESSIONS: usize = 1024;
 const MAX_PENDING: usize = 64;
 
-/// One user's session. Each has shell state of its own to lose.
+/// A hash that names one user's session. Each session has shell state of its own to lose.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct SessionId(String);
 
@@ -22,11 +22,12 @@ impl SessionId {
     }
 }
 
+/// A task's last boot, and the notices that its callers have still to get.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct TaskState {
     pub seen: Option<SeenBoot>,
-    /// Those that have run a command.
+    /// The sessions that have run a command.
     sessions: Vec<SessionId>,
     #[serde(rename = "due")]
     pending: Vec<PendingNotice>,
@@ -57,7 +58,7 @@ impl PendingNotice {
     }
 }
 
-/// A loss concerns every session. Any other notice needs only one reader.
+/// Whether the notice reports a loss, which every session must get. Any other goes to one caller.
 pub fn is_loss(notice: &Notice) -> bool {
     matches!(notice.kind(), NoticeKind::Restarted | NoticeKind::Recreated | NoticeKind::RolledBack)
 }
@@ -67,12 +68,12 @@ impl TaskState {
         versioned::encode(STATE_FORMAT, self)
     }
 
-    /// `None` if it is damaged, an error if it is from a newer release.
+    /// Reads a state. `None` if it is damaged, an error if it is from a newer release.
     pub fn decode(bytes: &[u8]) -> Result<Option<Self>> {
         versioned::decode(STATE_FORMAT, "the task's state", bytes)
     }
 
-    /// Makes `notice` due. The same one twice is told once.
+    /// Queues `notice`, in place of an equal one that is still pending.
     pub fn post(&mut self, notice: &Notice) {
         let (message, hint) = notice.parts();
         self.pending.retain(|pending| pending.notice().parts() != (message, hint));
@@ -91,7 +92,7 @@ impl TaskState {
         self.pending.iter().any(|pending| pending.unseen)
     }
 
-    /// For a caller that runs no command. A loss stays due to the sessions.
+    /// Takes the notices that nobody has had, for a caller that runs no command. A loss stays pending for the sessions.
     pub fn take_unseen(&mut self) -> Vec<Notice> {
         let unseen = self
             .pending
@@ -104,13 +105,13 @@ impl TaskState {
         unseen
     }
 
-    /// False if [`take_for`](Self::take_for) would give and change nothing.
+    /// Whether [`take_for`](Self::take_for) would give or change anything.
     pub fn concerns(&self, session: &SessionId) -> bool {
         !self.sessions.contains(session)
             || self.pending.iter().any(|pending| pending.is_for(session))
     }
 
-    /// For a command of `session`'s whose result is being handed over.
+    /// Takes the notices for a command of `session` whose result is being handed over.
     pub fn take_for(&mut self, session: &SessionId) -> Vec<Notice> {
         let notices = self
             .pending

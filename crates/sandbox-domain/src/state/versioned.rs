@@ -16,7 +16,7 @@ pub fn encode(format: u32, content: &impl Serialize) -> Vec<u8> {
     serde_json::to_vec_pretty(&Versioned { format, content }).unwrap_or_default()
 }
 
-/// `None` if the document is damaged, an error if its format is newer than `supported`.
+/// Reads a document. `None` if it is damaged, an error if its format is newer than `supported`.
 pub fn decode<T: DeserializeOwned>(supported: u32, what: &str, bytes: &[u8]) -> Result<Option<T>> {
     #[derive(Deserialize)]
     struct Header {
@@ -29,6 +29,7 @@ pub fn decode<T: DeserializeOwned>(supported: u32, what: &str, bytes: &[u8]) -> 
     }
 }
 
+/// The error for stored data whose format this release cannot read.
 pub fn newer(what: &str, format: &str) -> Error {
     let message = format!("{what} has the format {format}, which is newer than this release reads");
     Error::unsupported(message, "upgrade sandbox; nothing was changed")

@@ -6,7 +6,7 @@ use std::path::Path;
 use super::{Difference, FileVersion, InnerPath, links};
 use crate::{Error, ErrorKind, Notice, Result};
 
-/// Where a file is written before it gets its name.
+/// The temporary name under which a file is written, before it is renamed.
 pub const STAGING_NAME: &str = ".sandbox-apply.part";
 const MAX_NAMED: usize = 40;
 
@@ -15,9 +15,9 @@ const MAX_NAMED: usize = 40;
 pub enum UsersFile {
     Nothing,
     Is(FileVersion),
-    /// With all that is in it but directories, at any depth.
+    /// A directory, with the path of all that is in it but directories, at any depth.
     Directory(Vec<InnerPath>),
-    /// This, on the way there, is not a directory.
+    /// The path cannot exist, since this parent of it is not a directory.
     Behind(InnerPath),
     /// The disk takes the path for this one, as where letter case is ignored.
     SpelledOtherwise(InnerPath),
@@ -35,11 +35,13 @@ impl UsersFile {
     }
 }
 
+/// Read access to the user's directory, for [`judge`].
 pub trait UsersDirectory {
     fn present(&self, path: &InnerPath) -> Result<UsersFile>;
     fn link_at(&self, path: &InnerPath) -> Option<Vec<u8>>;
 }
 
+/// What `apply` does about one difference.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum ApplyVerdict {
     /// Write it, or delete it.
@@ -70,7 +72,7 @@ impl SkipReason {
     }
 }
 
-/// One verdict for each difference. Nothing at or beneath a `protected` path is ever written.
+/// Gives one verdict for each difference. Nothing at or beneath a `protected` path is ever written.
 pub fn judge(
     differences: &[Difference],
     protected: &[InnerPath],
@@ -98,13 +100,14 @@ pub fn judge(
     Ok(verdicts)
 }
 
+/// Whether `apply` must never write `path`: git's own files, the staging file, and what overlaps a `protected` path.
 pub fn is_protected(path: &InnerPath, protected: &[InnerPath]) -> bool {
     path.enters_git()
         || path.names().any(|name| name.eq_ignore_ascii_case(STAGING_NAME.as_bytes()))
         || protected.iter().any(|kept| path.may_be_within(kept) || kept.may_be_within(path))
 }
 
-/// `deleted` are the paths that will have gone by the time that this one is written.
+/// The verdict for one path. `deleted` are the paths that will have gone by the time that this one is written.
 pub fn compare(
     difference: &Difference,
     present: &UsersFile,
@@ -124,7 +127,7 @@ pub fn compare(
     if is_free && old.is_none() { ApplyVerdict::Carry } else { ApplyVerdict::Conflict }
 }
 
-/// Leaving one out changes where others lead, so this goes on until nothing changes.
+/// Leaves out each link that would lead outside. That changes where others lead, so it repeats until nothing changes.
 fn leave_out_outward_links(
     differences: &[Difference],
     verdicts: &mut [ApplyVerdict],
@@ -153,7 +156,7 @@ fn leave_out_outward_links(
     }
 }
 
-/// The first few, for a message.
+/// Joins the first few paths, for a message.
 pub fn listed(paths: &[&InnerPath], separator: &str) -> String {
     let mut names: Vec<String> = paths.iter().take(MAX_NAMED).map(ToString::to_string).collect();
     if paths.len() > MAX_NAMED {
@@ -173,24 +176,26 @@ pub fn conflict(dir: &Path, paths: &[&InnerPath]) -> Error {
     )
 }
 
+/// The error for a path that changed between the comparison and the write.
 pub fn taken_meanwhile(path: &InnerPath) -> Error {
     let message =
         format!("{path} has just changed, or this disk takes another name for the same one");
     Error::new(ErrorKind::Conflict, message, "look at that file")
 }
 
-/// For an error that comes when some files may have been written.
+/// Rewords an error that came when some files may have been written. It is never `InvalidInput`.
 pub fn cut_off(error: Error) -> Error {
     let hint = format!("{}; then apply again to write the rest", error.remedy());
     error.after_a_change().within("only some changes were applied").with_hint(hint)
 }
 
-/// For tracked files that were deleted, and that the rules would ignore if they were new.
+/// A notice of tracked files that were deleted, and that the ignore rules would hide if they had only been renamed.
 pub fn may_have_moved(paths: &[&InnerPath]) -> Option<Notice> {
     let why = "these count as deleted, but if one was renamed, your rules may ignore its new name; then copy that file out";
     (!paths.is_empty()).then(|| Notice::skipped(format!("{why}: {}", listed(paths, ", "))))
 }
 
+/// A notice if an `apply` changes a `.gitignore`.
 pub fn rules_changed(carried: &[&Difference]) -> Option<Notice> {
     let is_rules =
         |one: &&Difference| one.old.is_some() && one.path.names().last() == Some(b".gitignore");

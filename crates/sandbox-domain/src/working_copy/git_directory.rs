@@ -1,4 +1,4 @@
-//! What of a repository goes into a copy. These are lists of what may, so that nothing unknown does.
+//! Which parts of a git directory go into a copy. These are allowlists, so that nothing unknown does.
 //!
 //! Hooks, reflogs and `FETCH_HEAD` stay behind, since any of them may hold a token.
 
@@ -15,7 +15,7 @@ pub struct GitPointer<'a> {
 }
 
 impl GitPointer<'_> {
-    /// A forged one would bring any repository of the user's into the copy. `readable` may be read anyway.
+    /// Refuses a pointer that may be forged, and so bring any repository into the copy, unless its target is `readable` anyway.
     pub fn check(&self, readable: &[&Path]) -> Result<()> {
         if !self.could_be_forged || readable.iter().any(|dir| self.target.starts_with(dir)) {
             return Ok(());
@@ -27,12 +27,12 @@ impl GitPointer<'_> {
     }
 }
 
-/// Of the directory that a repository's worktrees share.
+/// Whether this part of the directory that a repository's worktrees share is copied.
 pub fn is_shared_part(name: &str) -> bool {
     ["info", "objects", "packed-refs", "refs", "reftable", "shallow"].contains(&name)
 }
 
-/// Of one worktree's own directory: its place, its index, and a merge or a rebase that is under way.
+/// Whether this part of one worktree's own directory is copied: its HEAD, its index, and a merge or rebase under way.
 pub fn is_own_part(name: &str) -> bool {
     let parts = [
         "HEAD",
@@ -49,13 +49,13 @@ pub fn is_own_part(name: &str) -> bool {
         || (name.ends_with("_HEAD") && name != "FETCH_HEAD")
 }
 
-/// Of the files within those parts, by the path from the part's parent.
+/// Whether a file within those parts is not copied after all. `path` starts with the part's name.
 pub fn is_left_behind(path: &str) -> bool {
     path.ends_with(".lock")
         || ["objects/info/alternates", "objects/info/http-alternates"].contains(&path)
 }
 
-/// A section, whether it has subsections, and the keys in it that are kept.
+/// The config that is copied: a section, whether it has subsections, and its keys.
 const KEPT_CONFIG: [(&str, bool, &[&str]); 9] = [
     (
         "core",
@@ -104,7 +104,7 @@ fn quoted(text: &str) -> String {
     format!("\"{}\"", text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"))
 }
 
-/// A token may stand as the user, as the password or in the query. Only ssh's user is no secret.
+/// Strips a URL's user, password and query, since a token may be in any of them. Only ssh's user is no secret.
 fn without_credentials(text: &str) -> String {
     let Some((scheme, rest)) = text.split_once("://") else { return text.into() };
     // The last `@` of all, since people leave `/` and `@` in a password as they are.

@@ -4,7 +4,7 @@ use std::fmt;
 
 const MAX_PATH: usize = 4096;
 
-/// Names joined by `/`. None is empty, `.` or `..`, so it cannot name anything outside.
+/// A relative path: names joined by `/`. None is empty, `.` or `..`, so it cannot name anything outside.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct InnerPath(Vec<u8>);
 
@@ -51,7 +51,7 @@ impl InnerPath {
     }
 }
 
-/// Without letter case, and without the invisible characters that HFS+ skips.
+/// `name` without letter case, and without the invisible characters that HFS+ skips.
 fn folded(name: &[u8]) -> String {
     let is_skipped = |c: &char| matches!(c, '\u{200c}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{206a}'..='\u{206f}' | '\u{feff}');
     let name = String::from_utf8_lossy(name);

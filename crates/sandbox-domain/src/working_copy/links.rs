@@ -36,6 +36,7 @@ pub fn stays_inside(path: &InnerPath, target: &[u8], link_at: LinkAt<'_>) -> boo
     }
 }
 
+/// Splits a link's target into names. `None` if it is empty or absolute, or has a `..` after a name.
 fn names_of(target: &[u8]) -> Option<Vec<Vec<u8>>> {
     let names = target.split(|byte| *byte == b'/').filter(|name| !matches!(*name, b"" | b"."));
     let names: Vec<Vec<u8>> = names.map(Vec::from).collect();

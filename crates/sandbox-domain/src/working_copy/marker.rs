@@ -1,4 +1,4 @@
-//! Whether the directory must be copied before a sandbox is used.
+//! The marker of a task's copy, which decides whether the directory must be copied before a sandbox is used.
 
 use std::path::{Path, PathBuf};
 
@@ -11,7 +11,7 @@ use crate::state::versioned;
 use crate::{Error, Notice, NoticeKind, Result};
 
 const FORMAT: u32 = 1;
-/// Its file, beside the baseline's.
+/// The name of the marker's file, which is beside the baseline's.
 pub const MARKER: &str = "marker.json";
 
 /// What the host remembers of a task's copy. It is small, since every call reads it.
@@ -22,12 +22,14 @@ pub struct CopyMarker {
     /// The sandbox that the copy was last seen in, and its boot.
     pub incarnation: String,
     pub boot: String,
+    /// False from the start of a copy until its end.
     pub is_whole: bool,
     /// The git directories in it that have another name than `.git`.
     #[serde(rename = "git_folders")]
     pub git_dirs: Vec<String>,
 }
 
+/// What must happen to the workspace before a command runs.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum CopyStep {
     /// The copy is still there, so only its marker changes.
@@ -52,7 +54,7 @@ impl CopyMarker {
         self.is_whole && (&self.dir, &self.boot) == (&other.dir, &other.boot)
     }
 
-    /// Comes before a sandbox is made with `settings`, so that a refusal leaves the task as it was.
+    /// Refuses settings that would copy another directory over this copy. It comes first, so a refusal leaves the task as it was.
     pub fn check_successor(&self, settings: &Effective) -> Result<()> {
         match settings.copy_cwd.dir() {
             Some(dir) if settings.persistent && self.is_whole && dir != self.dir => {
@@ -62,8 +64,8 @@ impl CopyMarker {
         }
     }
 
-    /// `self` is the marker that is wanted now. A workspace that was lost is always empty, and must
-    /// be copied anew: to `apply`, it would look as if every file had been deleted.
+    /// Decides the step from the `last` marker to `self`, the one that is wanted now. A workspace that was lost is always empty,
+    /// and must be copied anew: to `apply`, it would look as if every file had been deleted.
     pub fn step(
         &self,
         last: Option<&Self>,
@@ -86,13 +88,13 @@ impl CopyMarker {
     }
 }
 
-/// What is mounted inside a directory of the sandbox's is no part of it.
+/// The mounts inside a directory of the sandbox's. They are no part of it.
 pub fn mounts_inside(settings: &Effective, dir: &str) -> Vec<InnerPath> {
     let inner = |target: &str| InnerPath::new(target.strip_prefix(dir)?.strip_prefix('/')?);
     settings.mount_targets().filter_map(inner).collect()
 }
 
-/// A copy into a mount would overwrite the very files that it is meant to spare.
+/// Refuses `copy_cwd` with a mounted workspace, where the copy would overwrite the very files that it is meant to spare.
 pub fn check_settings(settings: &Effective) -> Result<()> {
     let is_mounted = settings.mount_targets().any(|target| target == WORKSPACE);
     if settings.copy_cwd != CwdMount::Off && is_mounted {
@@ -104,7 +106,7 @@ pub fn check_settings(settings: &Effective) -> Result<()> {
     Ok(())
 }
 
-/// Holds the marker and the baseline of the task whose long-lived sandbox is named `task`.
+/// The directory with a task's marker and baseline. `task` is the name of its long-lived sandbox.
 pub fn store_of(state_dir: &Path, task: &str) -> PathBuf {
     task_dir(state_dir, task).join("copy")
 }

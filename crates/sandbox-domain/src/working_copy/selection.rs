@@ -7,16 +7,17 @@ use crate::mounts::directories::WORKSPACE;
 use crate::mounts::worktrees::lexically;
 use crate::{Error, ErrorKind, Result};
 
+/// The paths that a `diff` or an `apply` covers.
 #[derive(Debug, Clone, Default)]
 pub struct Selection {
-    /// With none, it is all.
+    /// The paths that the user named. With none, it is all.
     named: Vec<InnerPath>,
     mounted: Vec<InnerPath>,
 }
 
 impl Selection {
-    /// A relative path starts where the caller is if that is in `dir`, and else at its top. An
-    /// absolute one may be the host's or the sandbox's. What is `mounted` in the copy is no part of it.
+    /// Resolves `paths` within the copied `dir`. A relative path starts where the caller is if that is in `dir`, and else at its
+    /// top. An absolute one may be the host's or the sandbox's. What is `mounted` in the copy is no part of it.
     pub fn new(
         paths: &[PathBuf],
         dir: &Path,
@@ -49,7 +50,7 @@ impl Selection {
         self.has(dir) || self.named.iter().any(|named| named.is_within(dir))
     }
 
-    /// Also the files with rules for it.
+    /// Whether `path` must be read: it is selected, or is a `.gitignore` that bears on what is.
     pub fn needs(&self, path: &InnerPath) -> bool {
         let has_rules = path.names().last() == Some(b".gitignore");
         self.has(path)
@@ -60,7 +61,7 @@ impl Selection {
         self.mounted.iter().any(|mounted| path.is_within(mounted))
     }
 
-    /// A slip of the pen must not pass for a file that has not changed.
+    /// Refuses a named path that matches none of `paths`, so that a typo does not pass for a file that has not changed.
     pub fn check_all_match<'a>(
         &self,
         paths: impl Iterator<Item = &'a InnerPath> + Clone,

@@ -29,6 +29,7 @@ impl VersionKind {
     }
 }
 
+/// One version of a file or link, by which two are compared.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FileVersion {
     pub kind: VersionKind,

@@ -15,7 +15,7 @@ use crate::settings::{CwdMount, Effective};
 use crate::working_copy::marker;
 use crate::{Error, Notice, NoticeKind, Result};
 
-/// The parts of a plan of the same names, and the binds of its stamp.
+/// The result of a layout. Each field becomes the plan's field of that name, but `binds`, which goes into its metadata.
 pub struct Arrangement {
     pub mounts: Vec<Mount>,
     pub binds: Vec<Bind>,
@@ -48,6 +48,7 @@ pub fn paths_to_inspect(settings: &Effective, guarded: &ProtectedPaths) -> Vec<P
     paths
 }
 
+/// The settings files and programs that the host reads or runs.
 fn files_in_use(settings: &Effective, guarded: &ProtectedPaths) -> Vec<PathBuf> {
     let programs =
         settings.engine_binary.iter().chain(&settings.guest_path).filter(|path| path.is_absolute());
@@ -55,6 +56,7 @@ fn files_in_use(settings: &Effective, guarded: &ProtectedPaths) -> Vec<PathBuf> 
 }
 
 impl Layout<'_> {
+    /// Chooses every mount, or refuses settings that cannot be mounted safely.
     pub fn arrange(&self, notices: &mut Vec<Notice>) -> Result<Arrangement> {
         marker::check_settings(self.settings)?;
         let (mut table, host) = (MountTable::default(), self.host);
@@ -102,6 +104,7 @@ impl Layout<'_> {
         })
     }
 
+    /// The resolved path of a volume's source, if that is missing and is to be created.
     fn source_to_make(&self, named: &PathBuf) -> Result<Option<PathBuf>> {
         match self.host.paths.get(named) {
             Some(trace)
@@ -162,6 +165,7 @@ impl Layout<'_> {
         Ok(())
     }
 
+    /// Adds `credential_files` and `readonly_dirs`. One that is missing or unsafe is left out, with a notice.
     fn add_optional(&self, table: &mut MountTable, notices: &mut Vec<Notice>) -> Result<()> {
         let kinds = [
             (&self.settings.credential_files, PathKind::File, "credential_files", "file"),
@@ -194,7 +198,7 @@ impl Layout<'_> {
         Ok(())
     }
 
-    /// A mount of the host's inside a read-only bind, on a runtime that cannot make that read-only too.
+    /// Finds a mount of the host's inside a read-only bind, on a runtime that cannot make that read-only too.
     fn nested_mount(&self, bind: Option<&Bind>) -> Option<&PathBuf> {
         let bind = bind.filter(|bind| {
             matches!(bind.role, BindRole::ReadOnly | BindRole::Optional)

@@ -1,4 +1,4 @@
-//! Keeping the env files that a call reads its secrets from out of the sandbox's sight.
+//! Hiding from the sandbox the env files that a call reads its secrets from.
 
 use std::path::{Path, PathBuf};
 
@@ -33,16 +33,16 @@ pub(super) fn hide(
     }
 }
 
-/// An env file that a sandbox which exists can read.
+/// An env file that an existing sandbox can read.
 #[derive(Debug, PartialEq)]
 pub struct Exposure<'a> {
     file: &'a Path,
     place: PathBuf,
-    /// It was in use when the sandbox was made, by a release that only made it read-only.
+    /// Whether the sandbox was made, by an older release, with this file in use and only read-only.
     pub was_in_use: bool,
 }
 
-/// The first of `files`, which have no link in them, that the sandbox's mounts show.
+/// Finds the first of `files` that the sandbox's mounts show. Their paths must have no link in them.
 pub fn exposed<'a>(metadata: &CreationMetadata, files: &'a [PathBuf]) -> Option<Exposure<'a>> {
     let binds = metadata.binds.as_deref().unwrap_or_default();
     let shows = |bind: &Bind, file: &'a PathBuf| {

@@ -1,4 +1,4 @@
-//! All that a layout is chosen from, and the mount that a path of the host's comes to.
+//! The inputs from which mounts are chosen, and how a host path becomes a mount.
 
 use std::path::{Path, PathBuf};
 
@@ -12,7 +12,7 @@ use crate::settings::Effective;
 use crate::state::record::CreationMetadata;
 use crate::{Error, Result};
 
-/// What a call knows of the host's paths beyond the settings.
+/// The host paths that a call uses beside its mounts: those to protect from the sandbox, and those to create.
 #[derive(Debug, Clone, Default)]
 pub struct ProtectedPaths {
     /// The settings files in use, which a sandbox must not be able to change.
@@ -26,7 +26,7 @@ pub struct ProtectedPaths {
 }
 
 impl ProtectedPaths {
-    /// These, and the files that `predecessor` guarded. A call need not name them again.
+    /// Adds the files that `predecessor` protected, so that a call need not name them again.
     pub fn with_those_of(mut self, predecessor: Option<&CreationMetadata>) -> Self {
         let binds = predecessor.into_iter().flat_map(|metadata| metadata.binds.iter().flatten());
         for bind in
@@ -41,11 +41,13 @@ impl ProtectedPaths {
     }
 }
 
+/// All that a sandbox's mounts are chosen from. [`arrange`](Self::arrange) chooses them.
 pub struct Layout<'a> {
     pub settings: &'a Effective,
     /// The long-lived sandbox's name, which names the durable directories.
     pub task: &'a str,
     pub guarded: &'a ProtectedPaths,
+    /// Whether programs may run from `/run`, as an s6 init needs.
     pub exec_in_run: bool,
     pub host: &'a HostFacts,
     pub runtime: &'a Capabilities,
@@ -77,6 +79,7 @@ impl Layout<'_> {
         Ok(Some(MountEntry::host(target, safe.as_path(), kind, role, reason).named(named)))
     }
 
+    /// As `host_entry`, but a missing path is an error.
     pub(super) fn required_entry(
         &self,
         named: &Path,

@@ -1,4 +1,4 @@
-//! What is mounted where.
+//! What is mounted where. Start at [`Layout::arrange`].
 
 mod arrange;
 pub mod env_files;

@@ -17,7 +17,7 @@ use crate::settings::{CwdMount, LayoutKind};
 use crate::{Notice, NoticeKind};
 
 impl Layout<'_> {
-    /// Gives those of the home and the workspace that stay plain directories of the root, although they are ours.
+    /// Adds the durable and scratch directories. Returns those of the home and the workspace that stay on the root.
     pub(super) fn add_own_dirs(
         &self,
         table: &mut MountTable,
@@ -72,7 +72,7 @@ impl Layout<'_> {
         uncovered
     }
 
-    /// A copy of the user's directory hides the image's files, as a mount of it does.
+    /// Whether `target` gets a copy of the user's directory. That hides the image's files, as a mount does.
     fn is_for_a_copy(&self, target: &str) -> bool {
         target == WORKSPACE && self.settings.copy_cwd != CwdMount::Off
     }
@@ -87,7 +87,8 @@ impl Layout<'_> {
         MountEntry::new(target, volume, false, &reason)
     }
 
-    /// In a directory in memory, an engine makes the way to a mount as root at each start, and only root can mend that.
+    /// Whether a scratch directory at `target` would have directories that its user cannot write.
+    /// An engine makes the parents of a mount as root at each start, and only root can change their owner.
     fn cannot_own_mount_points_in(&self, target: &str, table: &MountTable) -> bool {
         let is_root = matches!(self.run_as, RunAs::Root | RunAs::HostUser { uid: 0, .. });
         [HOME, WORKSPACE].contains(&target)
@@ -97,7 +98,7 @@ impl Layout<'_> {
             && table.has_any_beneath(target)
     }
 
-    /// The directories of the image's that a terminal's user would have for `target`. A later one's files win.
+    /// The image's directories whose files its user would expect at `target`. A later one's files win.
     fn sources_for(&self, target: &str) -> Vec<&ImageDirectory> {
         let contents = &self.image.contents;
         let there = contents.dirs.get(target).filter(|_| !self.is_for_a_copy(target));
@@ -108,6 +109,7 @@ impl Layout<'_> {
         there.filter(is_visible).into_iter().chain(&contents.home).collect()
     }
 
+    /// Decides which of the image's directories are copied into the home and the workspace.
     pub(super) fn seeds(
         &self,
         mounts: &[Mount],
@@ -152,7 +154,7 @@ impl Layout<'_> {
     }
 }
 
-/// The directories on the way from the home or the workspace, if that is ours, to the mounts inside it.
+/// The directories between the home or the workspace, if we made that, and the mounts inside it.
 pub fn mount_parents(mounts: &[Mount], uncovered: &[&str]) -> Vec<String> {
     let mount_at = |path: &Path| mounts.iter().find(|mount| path == Path::new(&mount.target));
     let mut parents = BTreeSet::new();

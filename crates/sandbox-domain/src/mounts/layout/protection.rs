@@ -1,4 +1,4 @@
-//! Mounts that keep a sandbox from changing what the host will later believe.
+//! Keeping a sandbox from changing the files that the host will later trust.
 
 use std::path::{Path, PathBuf};
 
@@ -8,7 +8,8 @@ use crate::mounts::binds::BindRole;
 use crate::mounts::host_paths::{HostFacts, PathKind, PathTrace};
 use crate::{Error, Notice, NoticeKind, Result};
 
-/// The state directory has other tasks' files and sockets, and records that choose the next sandbox's mounts.
+/// Masks the state directory in every mount that shows it.
+/// It has other tasks' files and sockets, and records that choose the next sandbox's mounts.
 pub fn hide_state_dir(table: &mut MountTable, state_dir: &Path) -> Result<()> {
     let reason = "hides `state_dir`, with its records and other tasks' directories";
     for (target, writable) in table.targets_of(state_dir) {
@@ -25,7 +26,7 @@ pub fn hide_state_dir(table: &mut MountTable, state_dir: &Path) -> Result<()> {
     Ok(())
 }
 
-/// A command that could write the store of images could change every other sandbox's programs.
+/// Refuses mounts that can write the image store, where a command could change every other sandbox's programs.
 pub fn check_image_dir(table: &MountTable, store: &PathTrace, state_dir: &Path) -> Result<()> {
     let mut paths = store.links.iter().map(|link| &link.at).chain([&store.real]);
     let is_beneath_a_mount = paths
@@ -41,7 +42,7 @@ pub fn check_image_dir(table: &MountTable, store: &PathTrace, state_dir: &Path) 
     Ok(())
 }
 
-/// A command that could write our settings could choose the next sandbox's mounts.
+/// Makes our settings and programs read-only. A command that could write them could choose the next sandbox's mounts.
 pub fn protect_own_files(
     table: &mut MountTable,
     files: &[PathBuf],
@@ -63,7 +64,8 @@ pub fn protect_own_files(
     }
 }
 
-/// The record of which links to trust is in the state directory, so the way there cannot rest on it.
+/// Refuses a `state_dir` that leads through a link which the sandbox could replace.
+/// The record of trusted links is in that directory, so it cannot vouch for this one.
 pub fn check_path_to_state_dir(table: &MountTable, trace: &PathTrace) -> Result<()> {
     let Some(link) =
         trace.links.iter().find(|link| !table.writable_targets_of(&link.at).is_empty())

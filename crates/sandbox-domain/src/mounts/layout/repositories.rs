@@ -17,7 +17,7 @@ use crate::{Error, ErrorKind, Notice, NoticeKind, Result};
 /// A directory that has all of these is a git directory itself.
 const SIGNS_OF_GIT: [&str; 3] = ["HEAD", "objects", "refs"];
 const WORKTREES: &str = "worktrees";
-/// In a worktree's entry, these say which repository, directory and settings are its own.
+/// The files in a worktree's entry that say which repository, directory and settings are its own.
 const PROTECTED_IN_ENTRY: [&str; 3] = ["commondir", "config.worktree", "gitdir"];
 const READ_ONLY: &str = "read-only by `protect_git`: the host's git would run what is put there";
 
@@ -31,7 +31,7 @@ pub fn paths_beneath(root: &Path) -> Vec<PathBuf> {
     paths
 }
 
-/// The paths that mounting its repository needs traces of.
+/// The paths that must be traced to mount a worktree's repository.
 pub fn paths_of_worktree(worktree: &Worktree) -> Vec<PathBuf> {
     let mut paths = paths_beneath(&worktree.repository);
     paths.extend(PROTECTED_IN_ENTRY.map(|part| worktree.entry.join(part)));
@@ -39,7 +39,7 @@ pub fn paths_of_worktree(worktree: &Worktree) -> Vec<PathBuf> {
     paths
 }
 
-/// Git is to accept repositories that belong to the host's user, and not to take the host's worktrees for lost.
+/// Variables that make git accept the host user's repositories, and keep it from pruning the host's worktrees.
 pub fn git_variables(mounts: &[Mount]) -> Vec<(String, String)> {
     let has_hosts = mounts.iter().any(|mount| matches!(mount.source, MountSource::Host { .. }));
     let mut settings = vec![("safe.directory", if has_hosts { "*" } else { WORKSPACE })];
@@ -59,6 +59,7 @@ pub fn git_variables(mounts: &[Mount]) -> Vec<(String, String)> {
 }
 
 impl Layout<'_> {
+    /// Mounts the repository too if the current directory is a linked worktree, as `mount_git` asks.
     pub(super) fn add_repository_of_worktree(
         &self,
         table: &mut MountTable,
@@ -95,7 +96,7 @@ impl Layout<'_> {
         Ok(())
     }
 
-    /// On a rootful engine, the sandbox's root is the host's.
+    /// Warns if new files in the mounted directory will be root's. On a rootful engine, the sandbox's root is the host's.
     pub(super) fn warn_of_root_ownership(&self, notices: &mut Vec<Notice>) {
         let CwdMount::At(dir) = &self.settings.mount_cwd else { return };
         let writes_as_root = self.run_as == RunAs::Root
@@ -111,7 +112,7 @@ impl Layout<'_> {
     }
 }
 
-/// The host's git would run whatever a command put in a repository's hooks or named in its config.
+/// Makes each writable repository's hooks and config read-only, since the host's git would run what a command put there.
 pub fn protect(table: &mut MountTable, host: &HostFacts, notices: &mut Vec<Notice>) -> Result<()> {
     let is_root =
         |bind: &&Bind| bind.role == BindRole::Writable && bind.kind == Some(PathKind::Directory);
@@ -143,6 +144,7 @@ pub fn protect(table: &mut MountTable, host: &HostFacts, notices: &mut Vec<Notic
     Ok(())
 }
 
+/// A writable mount that may hold a repository.
 struct Repository<'a> {
     root: &'a Bind,
     host: &'a HostFacts,
@@ -157,7 +159,7 @@ impl Repository<'_> {
         self.trace(part)?.kind()
     }
 
-    /// The mounted worktree's entry has its index and HEAD.
+    /// Keeps the mounted worktree's entry writable, since that has its index and HEAD.
     fn keep_own_entry_writable(
         &self,
         table: &mut MountTable,

@@ -1,4 +1,4 @@
-//! The directories in memory.
+//! Scratch directories: those that are in memory, and are emptied at each stop.
 
 use crate::mounts::directories::{HOME, SHARED_MEMORY, TMP, WORKSPACE};
 use crate::mounts::mount::{Mount, MountSource};
@@ -8,7 +8,7 @@ use crate::settings::units::{GIB, MIB};
 /// What an engine gives `/dev/shm` when it is not asked for a size.
 const USUAL_SHARED_MEMORY: u64 = 64 * MIB;
 
-/// Target, size before shrinking, whether programs may run from it, and why it is there.
+/// Each scratch directory: its target, its size before shrinking, whether programs may run from it, and why it is there.
 pub fn dirs(settings: &Effective) -> Vec<(&'static str, u64, bool, &'static str)> {
     let shared = Some(settings.shm_size.0).filter(|size| *size > 0).unwrap_or(USUAL_SHARED_MEMORY);
     let mut dirs = vec![
@@ -49,7 +49,7 @@ pub fn shrink(mounts: &mut [Mount], mut budget: u64) {
     }
 }
 
-/// Whether a sandbox with these settings may have it in memory.
+/// Whether a sandbox with these settings may have `target` in memory.
 pub fn is_scratch_dir(target: &str, settings: &Effective) -> bool {
     dirs(settings).iter().any(|dir| dir.0 == target)
 }

@@ -71,12 +71,12 @@ impl MountEntry {
     }
 }
 
-/// By target. In that order a parent comes before what is mounted inside it.
+/// The mounts by target. In that order a parent comes before what is mounted inside it.
 #[derive(Default)]
 pub struct MountTable(BTreeMap<String, MountEntry>);
 
 impl MountTable {
-    /// Adds a mount unless its target is taken.
+    /// Adds a mount, or returns false if its target is taken.
     pub fn try_add(&mut self, entry: MountEntry) -> bool {
         let free = !self.0.contains_key(&entry.mount.target);
         self.0.entry(entry.mount.target.clone()).or_insert(entry);
@@ -126,7 +126,7 @@ impl MountTable {
         targets.filter_map(|(target, writable)| writable.then_some(target)).collect()
     }
 
-    /// Pins each directory on the way to `path`, which is at `target`, up to the mount that it is in.
+    /// Pins each parent of `path`, which is at `target`, up to the mount that it is in.
     pub fn pin_parents(&mut self, target: &str, path: &Path, role: BindRole) {
         let reason = "pinned, so that what it holds cannot be swapped";
         for (target, dir) in Path::new(target).ancestors().zip(path.ancestors()).skip(1) {
