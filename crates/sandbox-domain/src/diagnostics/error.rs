@@ -89,6 +89,7 @@ impl Error {
         }
     }
 
+    /// An `InvalidInput` error, which promises that the call changed nothing.
     #[doc(hidden)]
     pub fn invalid(message: impl AsRef<str>, hint: impl AsRef<str>) -> Self {
         Self::new(ErrorKind::InvalidInput, message, hint)

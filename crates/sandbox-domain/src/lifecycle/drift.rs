@@ -22,6 +22,7 @@ pub struct DriftCheck<'a> {
     pub may_replace: bool,
 }
 
+/// What to do with a sandbox that the caller may use.
 #[derive(Debug, PartialEq)]
 pub enum DriftVerdict {
     Keep,

@@ -20,6 +20,7 @@ pub struct ReapPolicy {
     pub older_than: Option<TimeSpan>,
 }
 
+/// What the reaper does with one sandbox.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum ReapVerdict {
     Keep,

@@ -10,6 +10,7 @@ use crate::state::record::ManagedSandbox;
 /// Where the sandbox that purges a task's directory mounts it.
 pub const EMPTIED_AT: &str = "/purged";
 
+/// Whether a task's durable directories are removed with its sandbox.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Removal {
     KeepDirectories,

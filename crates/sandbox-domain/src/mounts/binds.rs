@@ -126,7 +126,8 @@ pub struct MountedBind {
     pub bind: Bind,
     /// The file that its path led to.
     pub file: Option<FileId>,
-    /// False if the sandbox may have something else there.
+    /// False if the sandbox may have mounted another file than that.
+    #[serde(rename = "sound")]
     pub sound: bool,
 }
 

@@ -11,10 +11,12 @@ use crate::{Notice, NoticeKind};
 /// The gate's rules, secrets and upstream proxy. Because of the secrets it has no `Debug`, and is never stored.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct GateConfig {
+    #[serde(rename = "access")]
     pub access: StoredRules,
     /// The secrets' values, by name. One that is left out keeps the value that the gate has.
     pub values: BTreeMap<String, String>,
     /// The host's own proxy settings. With `None`, the gate keeps those that it has.
+    #[serde(rename = "way_out")]
     pub way_out: Option<ProxySettings>,
 }
 
@@ -63,6 +65,7 @@ pub struct GateReport {
     /// The names of the secrets that have no value.
     pub without_value: Vec<String>,
     /// What keeps it from serving the sandbox in full.
+    #[serde(rename = "troubles")]
     pub troubles: Vec<String>,
 }
 

@@ -128,6 +128,7 @@ impl fmt::Display for Pattern {
     }
 }
 
+/// Parses a port from 1 to 65535, in digits only.
 pub fn port(text: &str) -> Result<u16> {
     let is_digits = text.bytes().all(|byte| byte.is_ascii_digit());
     text.parse().ok().filter(|port| is_digits && *port > 0).ok_or_else(|| {

@@ -84,6 +84,7 @@ impl Policy {
         addresses::is_public(address) || self.allow_private.iter().any(is_opened)
     }
 
+    /// The secrets that may be sent to this host and port.
     pub fn secrets_for<'a>(
         &'a self,
         name: &'a HostName,

@@ -1,4 +1,4 @@
-//! What the caller is told of a refusal.
+//! The notice that tells a caller of a refused connection, and how to allow it.
 
 use super::hostnames::{HostName, excerpt};
 use super::refusals::Refusal;

@@ -154,6 +154,7 @@ impl StoredRules {
         self.changed_to(present, requested)
     }
 
+    /// Adds the requested rules to the present ones.
     pub fn extend(self, requested: &RequestedRules) -> Result<Self> {
         let mut present = self.present.clone();
         add(&mut present, requested.over(&Policy::default()));

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+/// One restriction on a sandbox's processes.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Measure {
     /// Every capability is dropped but these.

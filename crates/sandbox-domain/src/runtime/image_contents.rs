@@ -61,6 +61,7 @@ pub struct ImageDirectory {
     pub is_open: bool,
 }
 
+/// What was found in an image's directories. It is cached, since looking takes a container.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct ImageContents {
     /// Those of [`SURVEYED`] that have something in them.

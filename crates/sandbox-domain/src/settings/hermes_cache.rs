@@ -7,6 +7,7 @@ use crate::mounts::binds::MountedBind;
 use crate::mounts::volumes::{MountTarget, ReadOnlyMount};
 use crate::{Notice, NoticeKind};
 
+/// Where Hermes's cache is mounted in a sandbox.
 pub const TARGET: &str = "/root/.hermes/cache";
 pub const SKILLS: &str = "/root/.hermes/skills";
 /// The parts of the cache that Hermes itself mounts, each with the name that it once had beside `cache`.

@@ -110,6 +110,7 @@ impl Input<'_> {
         Err(Error::invalid(message, "start it with / or ~/"))
     }
 
+    /// A size that is 0, or no less than `least`.
     pub(super) fn size(&self, least: ByteSize) -> Result<ByteSize> {
         match self.value.parse()? {
             ByteSize(bytes @ 1..) if bytes < least.0 => Err(Error::invalid(

@@ -92,6 +92,7 @@ impl Value {
         }
     }
 
+    /// The entries of a list. Loose text that is not JSON is one entry, or none if it is empty.
     pub fn list(&self) -> Result<Vec<Self>> {
         match self.structured()? {
             Self::List(entries) => Ok(entries),

@@ -35,6 +35,7 @@ pub struct SavedSnapshot {
     pub root: Option<SavedRoot>,
 }
 
+/// The list of a task's snapshots, and the change to the task that is under way.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Catalogue {
     /// The snapshots, oldest first.

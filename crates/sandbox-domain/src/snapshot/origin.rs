@@ -7,6 +7,7 @@ use crate::{Notice, NoticeKind};
 /// The name of the undo point: the snapshot that a rollback saves of what it replaces.
 pub const BEFORE_ROLLBACK: &str = "before-rollback";
 
+/// How a sandbox came from a snapshot. It is part of the sandbox's metadata.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct SnapshotOrigin {
     pub event: OriginEvent,

@@ -50,6 +50,7 @@ impl FromStr for Name {
 pub struct Namespace(String);
 
 impl Namespace {
+    /// The label's full key, such as `sandbox-task-id`.
     pub fn label(&self, label: Label) -> String {
         let suffix = match label {
             Label::Agent => "agent",

@@ -52,6 +52,7 @@ pub enum ApplyVerdict {
     LeaveOut(SkipReason),
 }
 
+/// Why `apply` leaves a change out.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum SkipReason {
     Protected,

@@ -121,6 +121,7 @@ pub fn copied_again(dir: &Path) -> Notice {
     Notice::new(NoticeKind::Copied, message)
 }
 
+/// The error for a `diff` or an `apply` on a task that has no copy.
 pub fn no_copy() -> Error {
     let message = format!("this task's {WORKSPACE} is not a copy that was made from this machine");
     Error::invalid(message, "start a task with {set copy_cwd}")

@@ -1,4 +1,4 @@
-//! Working on a copy of the user's directory: when the copy is made, and what may be written back.
+//! Working on a copy of the user's directory: [`marker`] decides when the copy is made, and [`apply`] what may be written back.
 
 pub mod apply;
 pub mod git_directory;

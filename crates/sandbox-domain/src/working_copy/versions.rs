@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::InnerPath;
 
+/// The kinds of file that git tells apart.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum VersionKind {

@@ -83,6 +83,7 @@ impl MountTable {
         free
     }
 
+    /// Adds a mount. A target that is taken is an error.
     pub fn add(&mut self, entry: MountEntry) -> Result<()> {
         let message = format!("two mounts have the target {}", entry.mount.target);
         if self.try_add(entry) {
