@@ -107,7 +107,7 @@ impl Console {
                 let _ = writeln!(std::io::stderr(), "sandbox: {error}\nhint: {}", error.hint());
             }
         }
-        crate::FAILED
+        crate::exit_code::FAILED
     }
 
     pub fn progress(&self) -> impl Fn(Progress) + Send + Sync + 'static {

@@ -1,12 +1,51 @@
 //! A flag for each setting, and the heading that `--help` lists it under.
 
-use clap::{Arg, ArgAction};
+use std::path::PathBuf;
+
+use clap::{Arg, ArgAction, ArgMatches, Args};
+use sandbox::Settings;
 use sandbox::internal::{SETTINGS, Setting, Shape, Topic};
 
-pub const COMMON: &str = "Common options";
+use crate::console::Console;
+
+const COMMON: &str = "Common options";
+
+#[derive(Args)]
+#[command(about = None, long_about = None, next_help_heading = COMMON)]
+pub struct Common {
+    /// The task, which has one sandbox [env: SANDBOX_TASK] [default: default]
+    #[arg(long, value_name = "NAME", allow_hyphen_values = true)]
+    pub task: Vec<String>,
+    /// The profile, which keeps sets of tasks apart [env: SANDBOX_PROFILE] [default: default]
+    #[arg(long, value_name = "NAME", allow_hyphen_values = true)]
+    profile: Option<String>,
+    /// The settings file: TOML, or Hermes Agent's config.yaml [env: SANDBOX_CONFIG]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// On drift, replace the sandbox and keep its durable directories
+    #[arg(long)]
+    recreate: bool,
+    /// Print the result, or the error, as JSON on stdout
+    #[arg(long)]
+    pub json: bool,
+    /// Print no notices or progress
+    #[arg(short, long, conflicts_with = "verbose")]
+    pub quiet: bool,
+    /// Log each step to stderr; SANDBOX_LOG takes a finer filter
+    #[arg(long)]
+    pub verbose: bool,
+}
+
+pub fn add_to(command: clap::Command) -> clap::Command {
+    if command.has_subcommands() {
+        return command.mut_subcommands(add_to);
+    }
+    let about = command.get_about().cloned().unwrap_or_default();
+    Common::augment_args(command).about(about).args(of_settings())
+}
 
 /// The common ones come first.
-pub fn of_settings() -> impl Iterator<Item = Arg> {
+fn of_settings() -> impl Iterator<Item = Arg> {
     let mut settings: Vec<_> = SETTINGS.iter().collect();
     settings.sort_by_key(|setting| setting.row.topic);
     settings.into_iter().filter_map(flag)
@@ -53,4 +92,25 @@ fn flag(setting: &Setting) -> Option<Arg> {
             .allow_hyphen_values(setting.key == "extra_args"),
         Shape::NoFlag => return None,
     })
+}
+
+pub fn settings(common: Common, matches: &ArgMatches, console: &Console) -> Settings {
+    let mut settings =
+        Settings::from_environment().recreate(common.recreate).on_progress(console.progress());
+    settings = common.task.into_iter().fold(settings, Settings::task);
+    settings = common.profile.into_iter().fold(settings, Settings::profile);
+    settings = common.config.into_iter().fold(settings, Settings::config);
+    for setting in SETTINGS.iter().filter(|setting| setting.row.shape != Shape::NoFlag) {
+        settings = match &matches
+            .get_many::<String>(setting.key)
+            .into_iter()
+            .flatten()
+            .collect::<Vec<_>>()[..]
+        {
+            [] => settings,
+            [value] => settings.set(setting.key, *value),
+            values => settings.set_list(setting.key, values.iter().copied()),
+        };
+    }
+    settings
 }

@@ -1,13 +1,7 @@
 //! Being told to stop.
 
-use std::io::IsTerminal;
-use std::time::Duration;
-
-use sandbox::internal::printable;
-use sandbox::{Error, Result, Sandbox};
+use sandbox::{Error, Result};
 use tokio::signal::unix::{Signal, SignalKind, signal};
-
-use crate::console::Console;
 
 pub struct Signals(Vec<(Signal, u8)>);
 
@@ -51,39 +45,4 @@ impl Signals {
         })
         .await
     }
-}
-
-/// Opens a sandbox, does `work` in it and closes it. However the work ends, no notice is left untold.
-pub async fn with_sandbox(
-    open: impl Future<Output = Result<Sandbox>>,
-    console: &Console,
-    work: impl AsyncFnOnce(&Sandbox, &mut Signals) -> Result<u8>,
-) -> Result<u8> {
-    let mut signals = Signals::new()?;
-    let mut open = std::pin::pin!(open);
-    let (sandbox, result) = tokio::select! {
-        sandbox = &mut open => {
-            let sandbox = sandbox?;
-            // A person may have misspelt the task.
-            if std::io::stderr().is_terminal() && let Some(what) = sandbox.first_of_its_task().await {
-                console.remark(format_args!("created a sandbox for {}", printable(&what, false)));
-            }
-            let result = work(&sandbox, &mut signals).await;
-            (sandbox, result)
-        }
-        // A moment more lets a creation finish, so that nothing half made is left to the reaper.
-        code = signals.next() => match tokio::time::timeout(Duration::from_secs(2), open).await {
-            Ok(Ok(sandbox)) => (sandbox, Ok(code)),
-            _ => return Ok(code),
-        },
-    };
-    let notices = sandbox.take_notices();
-    let code = result.inspect(|_| console.notices(&notices));
-    let code = code.unwrap_or_else(|error| console.fail_after(&notices, &error));
-    tokio::select! {
-        // The result stands. The sandbox ends with its stream, and the reaper takes what is left.
-        closed = sandbox.close() => closed.unwrap_or_else(|error| Console::default().remark(format_args!("not cleaned up: {error}"))),
-        _ = signals.next() => {}
-    }
-    Ok(code)
 }

@@ -9,6 +9,8 @@ use rustix::io::Errno;
 use sandbox::Control;
 use tokio::task::spawn_blocking;
 
+use crate::exit_code::READER_GONE;
+
 /// Whoever started us may have left a descriptor non-blocking.
 fn when_ready(
     fd: BorrowedFd<'_>,
@@ -31,13 +33,13 @@ pub fn write_all(fd: BorrowedFd<'_>, mut bytes: &[u8]) -> io::Result<()> {
     Ok(())
 }
 
-static LOST: Mutex<Option<io::Error>> = Mutex::new(None);
+static WRITE_ERROR: Mutex<Option<io::Error>> = Mutex::new(None);
 
-/// Writes a result. A reader that has gone away is no failure, but a full disk is: see [`lost_result`].
+/// Writes a result. A reader that has gone away is no failure, but a full disk is: see [`take_write_error`].
 pub fn print(fd: BorrowedFd<'_>, bytes: &[u8]) {
     if let Err(error) = write_all(fd, bytes)
         && error.kind() != io::ErrorKind::BrokenPipe
-        && let Ok(mut lost) = LOST.lock()
+        && let Ok(mut lost) = WRITE_ERROR.lock()
     {
         lost.get_or_insert(error);
     }
@@ -49,8 +51,8 @@ pub fn has_no_reader() -> bool {
     poll(&mut stdout, Some(&Timespec::default())) == Ok(1)
 }
 
-pub fn lost_result() -> Option<io::Error> {
-    LOST.lock().ok()?.take()
+pub fn take_write_error() -> Option<io::Error> {
+    WRITE_ERROR.lock().ok()?.take()
 }
 
 /// On another thread, so that a stalled reader does not hold up signals or the link's heartbeat.
@@ -59,7 +61,7 @@ pub async fn write(fd: BorrowedFd<'static>, bytes: Vec<u8>) -> io::Result<()> {
 }
 
 /// Passes stdin on until it ends, or the command does.
-pub async fn feed(control: Control) {
+pub async fn forward_stdin(control: Control) {
     let read = || {
         let (stdin, mut buffer) = (rustix::stdio::stdin(), vec![0; 256 << 10]);
         let length =
@@ -77,7 +79,7 @@ pub async fn feed(control: Control) {
 
 /// Lets go of the caller's session and of every descriptor that it passed down. A pipe kept open
 /// here would keep the caller's own parent waiting.
-pub fn leave_caller() {
+pub fn detach_from_caller() {
     let _ = rustix::process::setsid();
     let listed = std::fs::read_dir("/dev/fd").into_iter().flatten().flatten();
     let open: Vec<i32> =
@@ -86,4 +88,9 @@ pub fn leave_caller() {
         // SAFETY: this runs first in `main`, when nothing in the process owns a descriptor above 2.
         unsafe { libc::close(fd) };
     }
+}
+
+/// `… | head` is no failure.
+pub fn quietly_without_reader(result: sandbox::Result<u8>) -> sandbox::Result<u8> {
+    result.or_else(|error| if has_no_reader() { Ok(READER_GONE) } else { Err(error) })
 }

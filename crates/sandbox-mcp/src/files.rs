@@ -8,17 +8,17 @@ use sandbox::internal::{Whereabouts, printable};
 use sandbox::tools::{self, Content, EditOutcome, EditRefusal, Edited, Line, Matches, ReadOptions};
 use sandbox::{Error, FileInfo, FileKind, Files, Result};
 
-use crate::results::{Answer, listing};
+use crate::reply::{Reply, listing};
 
 /// A path as the model gave it, and as the sandbox takes it.
-pub struct Place {
+pub struct ResolvedPath {
     given: String,
     absolute: String,
     /// A word for a model that may have meant a path from the shell's directory.
     warning: String,
 }
 
-impl Place {
+impl ResolvedPath {
     pub fn new(given: String, Whereabouts { start, home, shell }: Whereabouts) -> Self {
         let in_home = Path::new(&given).strip_prefix("~").ok();
         let absolute = match in_home {
@@ -43,11 +43,11 @@ impl Place {
     }
 }
 
-pub async fn read(files: &Files, place: &Place, options: ReadOptions) -> Result<Answer> {
+pub async fn read(files: &Files, place: &ResolvedPath, options: ReadOptions) -> Result<Reply> {
     Ok(match tools::read(files, &place.given, options).await? {
         Content::Text(lines) => join_lines(&lines).into(),
         Content::Image(image) => {
-            Answer::of(ContentBlock::image(BASE64_STANDARD.encode(image.bytes), image.media_type))
+            Reply::of(ContentBlock::image(BASE64_STANDARD.encode(image.bytes), image.media_type))
         }
     })
 }
@@ -74,18 +74,18 @@ fn join_lines(lines: &[Line]) -> String {
     joined
 }
 
-pub async fn write(files: &Files, place: &Place, content: &str) -> Result<Answer> {
+pub async fn write(files: &Files, place: &ResolvedPath, content: &str) -> Result<Reply> {
     files.write(&place.given, content).await?;
     Ok(format!("Wrote {} bytes to {}\n", content.len(), place.absolute).into())
 }
 
 pub async fn edit(
     files: &Files,
-    place: &Place,
+    place: &ResolvedPath,
     old: &str,
     new: &str,
     matches: Matches,
-) -> Result<Answer> {
+) -> Result<Reply> {
     let path = &place.absolute;
     Ok(match tools::edit(files, &place.given, old, new, matches).await? {
         EditOutcome::Edited(Edited { count: 1, line, preview, .. }) => {
@@ -99,7 +99,7 @@ pub async fn edit(
     })
 }
 
-fn refused(path: &str, refusal: EditRefusal) -> Answer {
+fn refused(path: &str, refusal: EditRefusal) -> Reply {
     let hint = match refusal {
         EditRefusal::EmptyOld => "give the text to replace, or use write_file",
         EditRefusal::NotFound(_) => "copy the text exactly, whitespace included",
@@ -109,12 +109,12 @@ fn refused(path: &str, refusal: EditRefusal) -> Answer {
         _ => "change it with exec",
     };
     let reply =
-        Answer::from(Err(Error::invalid(format!("{path} was not changed: {refusal}"), hint)));
+        Reply::from(Err(Error::invalid(format!("{path} was not changed: {refusal}"), hint)));
     let EditRefusal::NotFound(Some(near)) = refusal else { return reply };
     reply.and(Some(format!("The nearest match is at line {}:\n{}", near.line, near.preview)))
 }
 
-pub async fn list(files: &Files, place: &Place) -> Result<Answer> {
+pub async fn list(files: &Files, place: &ResolvedPath) -> Result<Reply> {
     Ok(listing(files.list(&place.given).await?.iter().map(entry), "The directory is empty.").into())
 }
 

@@ -6,7 +6,7 @@ use sandbox::internal::job_state;
 use sandbox::tools::{self, DEFAULT_MAX_BYTES, JobOutput};
 use sandbox::{Command, ErrorKind, Result, Sandbox};
 
-use crate::results::listing;
+use crate::reply::listing;
 
 /// How long the answer of a program on a terminal is waited for, unless the model says.
 pub const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);

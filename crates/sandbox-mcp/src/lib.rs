@@ -2,14 +2,15 @@
 //!
 //! The operator's settings fix the policy. No tool takes a setting or a host path.
 
-mod catalogue;
+mod diff;
+mod dispatch;
 mod files;
 mod instructions;
 mod jobs;
-mod results;
+mod reply;
+mod schema;
 mod server;
-mod tools;
-mod undo;
-mod wire;
+mod snapshots;
+mod stdio;
 
 pub use server::Server;

@@ -13,8 +13,8 @@ use sandbox::internal::{progress_text, surroundings};
 use sandbox::{Command, Error, ErrorKind, Progress, Result, Sandbox, Settings};
 use tokio::sync::{Mutex, OnceCell, watch};
 
-use crate::results::{self, Answer};
-use crate::{catalogue, instructions, wire};
+use crate::reply::{self, Reply};
+use crate::{instructions, schema, stdio};
 
 /// Clients give up on a call that they hear nothing of.
 const HEARTBEAT: Duration = Duration::from_secs(2);
@@ -49,7 +49,7 @@ impl Server {
     }
 
     /// It never ends. A client that gave no token does not want to hear of progress.
-    async fn report_progress(&self, context: &RequestContext<RoleServer>) -> Answer {
+    async fn report_progress(&self, context: &RequestContext<RoleServer>) -> Reply {
         let Some(token) = context.meta.get_progress_token() else {
             return std::future::pending().await;
         };
@@ -99,7 +99,7 @@ impl ServerHandler for Server {
             never = self.report_progress(&context) => never,
             () = context.ct.cancelled() => return Err(ErrorData::internal_error("the request was cancelled", None)),
         };
-        let notices = self.sandbox.get().map(|sandbox| results::notices(&sandbox.take_notices()));
+        let notices = self.sandbox.get().map(|sandbox| reply::notices(&sandbox.take_notices()));
         Ok(answer.and(notices).finish().into())
     }
 }
@@ -117,7 +117,7 @@ impl Server {
             settings: settings.clone().on_progress(note),
             session,
             instructions: instructions::instructions(&place),
-            tools: catalogue::tools(has_snapshots, place.is_a_copy).into(),
+            tools: schema::tools(has_snapshots, place.is_a_copy).into(),
             sandbox: Arc::default(),
             progress,
             writing: Arc::default(),
@@ -136,7 +136,7 @@ impl Server {
             let _ = running.waiting().await;
             Ok(())
         };
-        tokio::join!(serving, wire::join(far)).0
+        tokio::join!(serving, stdio::join(far)).0
     }
 
     pub async fn close(&self) -> Result<()> {

@@ -10,7 +10,7 @@ Path = str | os.PathLike[str]
 Command = str | bytes | Sequence[str | bytes | os.PathLike[str]]
 Data = str | bytes | bytearray | memoryview
 
-_LARGEST = 2**63 - 1
+_MAX_COUNT = 2**63 - 1
 
 
 def wrong_type(keyword: str, wanted: str, value: object) -> WrongTypeError:
@@ -70,16 +70,16 @@ def switch(keyword: str, value: object) -> bool:
     return bool(value)
 
 
-def count(keyword: str, value: object, most: int = _LARGEST) -> int:
+def count(keyword: str, value: object, maximum: int = _MAX_COUNT) -> int:
     if isinstance(value, bool) or not isinstance(value, int):
         raise wrong_type(keyword, "a whole number", value)
-    if not 0 <= value <= most:
-        raise InvalidInputError(f"{keyword}: it must be between 0 and {most}")
+    if not 0 <= value <= maximum:
+        raise InvalidInputError(f"{keyword}: it must be between 0 and {maximum}")
     return value
 
 
 def short(keyword: str, value: object) -> int:
-    return count(keyword, value, most=65535)
+    return count(keyword, value, maximum=65535)
 
 
 def millis(keyword: str, seconds: object) -> int | None:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ._errors import EngineUnavailableError, ImageUnavailableError
 
-_QUOTED_CHARACTERS = 4000
+_MAX_QUOTED_CHARACTERS = 4000
 
 # A build's task, by image. Samples that start together wait for one build.
 _builds: weakref.WeakValueDictionary[str, asyncio.Task[None]] = weakref.WeakValueDictionary()
@@ -40,7 +40,7 @@ async def _run(words: list[str], dockerfile: Path) -> None:
         if builder.returncode is None:
             builder.terminate()
     if builder.returncode != 0:
-        end = printed.decode(errors="replace").strip()[-_QUOTED_CHARACTERS:]
+        end = printed.decode(errors="replace").strip()[-_MAX_QUOTED_CHARACTERS:]
         raise ImageUnavailableError(f"cannot build {dockerfile}:\n{end}")
 
 

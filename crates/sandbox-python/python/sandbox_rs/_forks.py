@@ -17,7 +17,7 @@ from . import _native
 _WATCHED = re.compile(r"^tfd:\s*(\d+) .* ino:([0-9a-f]+)", re.MULTILINE)
 
 # The inode of each connection, by descriptor, from just before this thread forked.
-_noted = threading.local()
+_recorded = threading.local()
 
 
 def _connections() -> dict[int, int]:
@@ -34,15 +34,15 @@ def _connections() -> dict[int, int]:
     return {}
 
 
-def note_connections() -> None:
-    _noted.connections = {}
+def record_connections() -> None:
+    _recorded.connections = {}
     with contextlib.suppress(OSError):
-        _noted.connections = _connections()
+        _recorded.connections = _connections()
 
 
-def let_go() -> None:
+def release_connections() -> None:
     """Each descriptor is replaced, not closed, so that its number is not given out again."""
-    for descriptor, inode in getattr(_noted, "connections", {}).items():
+    for descriptor, inode in getattr(_recorded, "connections", {}).items():
         with contextlib.suppress(OSError):
             found = os.fstat(descriptor)
             is_connection = stat.S_ISSOCK(found.st_mode) or stat.S_ISFIFO(found.st_mode)

@@ -12,7 +12,7 @@ from . import _forks, _native
 from ._errors import SandboxError
 from ._results import notices_of
 
-_EXIT_PATIENCE_SECONDS = 10
+_EXIT_TIMEOUT_SECONDS = 10
 
 log = logging.getLogger("sandbox_rs")
 
@@ -37,7 +37,7 @@ class Handle:
 
 
 _open: weakref.WeakSet[Handle] = weakref.WeakSet()
-os.register_at_fork(before=_forks.note_connections, after_in_child=_forks.let_go)
+os.register_at_fork(before=_forks.record_connections, after_in_child=_forks.release_connections)
 
 
 @atexit.register
@@ -47,7 +47,7 @@ def _close_all() -> None:
         with contextlib.suppress(SandboxError):
             handle.native.close(False)
     # Whatever is cut off here stops by itself, and the reaper removes its remains.
-    deadline = time.monotonic() + _EXIT_PATIENCE_SECONDS
+    deadline = time.monotonic() + _EXIT_TIMEOUT_SECONDS
     with contextlib.suppress(KeyboardInterrupt):
         while _native.unfinished_cleanups() and time.monotonic() < deadline:
             time.sleep(0.001)

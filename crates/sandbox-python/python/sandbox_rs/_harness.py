@@ -8,13 +8,13 @@ from ._handle import log
 from ._results import Output
 from ._settings import native_settings
 
-MOST_OUTPUT = 256 << 20
+MAX_OUTPUT = 256 << 20
 """For a harness that expects all of a command's output."""
 
 _MERGED = ["/bin/sh", "-c", 'exec "$@" 2>&1', "sh"]
 
 
-def opening_for_sample(
+def open_for_sample(
     task: str | None,
     settings: Mapping[str, object],
     *,
@@ -44,7 +44,7 @@ def opening_for_sample(
     ).open_private()
 
 
-def making_directory(directory: object) -> dict[str, Any]:
+def mkdir_keywords(directory: object) -> dict[str, Any]:
     """The keywords of an `exec` that makes a missing directory, as `docker run --workdir` does."""
     words = program(["mkdir", "-p", "--", str(directory)])
     return {"command": words, "user": 0, "workdir": "/", "fresh": True}

@@ -6,7 +6,6 @@ from typing import Any, Generic, Literal, TypeAlias, TypeVar, final
 
 __all__ = [
     "VERSION",
-    "Bell",
     "Call",
     "Fake",
     "Files",
@@ -16,6 +15,7 @@ __all__ = [
     "Process",
     "Sandbox",
     "Settings",
+    "Waker",
     "main",
     "marker",
     "unfinished_cleanups",
@@ -33,7 +33,7 @@ def marker() -> int | None: ...
 def unfinished_cleanups() -> int: ...
 
 @final
-class Bell:
+class Waker:
     def fileno(self) -> int: ...
     def take(self) -> list[int]: ...
 
@@ -42,7 +42,7 @@ class Call(Generic[_Result_co]):
     @classmethod
     def __class_getitem__(cls, key: Any) -> GenericAlias: ...
     def wait(self, millis: int) -> bool: ...
-    def ring(self, bell: Bell, ticket: int) -> None: ...
+    def wake_when_over(self, waker: Waker, ticket: int) -> None: ...
     def cancel(self) -> None: ...
     def result(self) -> _Result_co: ...
 

@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeVar
 from ._errors import CommandError, SandboxError, from_fields
 
 _Result = TypeVar("_Result")
-_QUOTED_CHARACTERS = 2000
+_MAX_QUOTED_CHARACTERS = 2000
 
 
 def gap(dropped: int) -> str:
@@ -71,7 +71,7 @@ class Output:
             return self
         message = f"the command failed with exit code {self.exit_code} ({self.outcome})"
         if printed := (self.stderr or self.stdout).rstrip():
-            message += f":\n{printed[-_QUOTED_CHARACTERS:]}"
+            message += f":\n{printed[-_MAX_QUOTED_CHARACTERS:]}"
         error = CommandError(message)
         error.output = self
         raise error

@@ -14,12 +14,12 @@ from ._results import Progress
 
 OnProgress = Callable[[Progress], object]
 
-_DEEPEST = 4
+_MAX_DEPTH = 4
 
 
 def _plain(keyword: str, value: object, depth: int = 0) -> object:
     """The value in the types that JSON has."""
-    if depth > _DEEPEST:
+    if depth > _MAX_DEPTH:
         raise InvalidInputError(f"{keyword}: it is nested too deeply")
     if isinstance(value, os.PathLike) and keyword.startswith("volumes"):
         # `Path("./data")` is spelled `data`, which would be the name of a volume.

@@ -15,7 +15,7 @@ _Result = TypeVar("_Result")
 
 # Python handles a signal only between calls, so this is the most that Ctrl-C has to wait.
 _TICK_MILLIS = 50
-_TIDYING_MILLIS = 2000
+_CLEANUP_TIMEOUT_MILLIS = 2000
 
 
 def wait_in_thread(call: _native.Call[_Result]) -> _Result:
@@ -28,7 +28,7 @@ def wait_in_thread(call: _native.Call[_Result]) -> _Result:
     except BaseException:
         # The interpreter may be about to exit, so let the call clear up first.
         call.cancel()
-        call.wait(_TIDYING_MILLIS)
+        call.wait(_CLEANUP_TIMEOUT_MILLIS)
         raise
     return call.result()
 
@@ -37,12 +37,12 @@ class _Waiters:
     """The calls that one event loop waits for. They share one descriptor."""
 
     def __init__(self) -> None:
-        self.bell = _native.Bell()
+        self.waker = _native.Waker()
         self.futures: dict[int, asyncio.Future[None]] = {}
         self.tickets = itertools.count()
 
     def wake(self) -> None:
-        for ticket in self.bell.take():
+        for ticket in self.waker.take():
             future = self.futures.get(ticket)
             if future is not None and not future.done():
                 future.set_result(None)
@@ -61,11 +61,11 @@ async def wait_in_loop(call: _native.Call[_Result]) -> _Result:
         waiters = _by_loop.get(loop)
         if waiters is None:
             waiters = _by_loop[loop] = _Waiters()
-            loop.add_reader(waiters.bell.fileno(), waiters.wake)
+            loop.add_reader(waiters.waker.fileno(), waiters.wake)
         ticket = next(waiters.tickets)
         over = waiters.futures[ticket] = loop.create_future()
         try:
-            call.ring(waiters.bell, ticket)
+            call.wake_when_over(waiters.waker, ticket)
             await over
         finally:
             del waiters.futures[ticket]

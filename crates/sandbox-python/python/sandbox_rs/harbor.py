@@ -29,14 +29,14 @@ from ._results import gap
 
 __all__ = ["Environment"]
 
-_HARBORS_KEYWORDS = inspect.signature(BaseEnvironment.__init__).parameters
+_HARBOR_KEYWORDS = inspect.signature(BaseEnvironment.__init__).parameters
 
 
 class Environment(BaseEnvironment):
     """A private sandbox for each trial. `--ek KEY=VALUE` gives one of our settings, or `config`."""
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
-        ours = [key for key in keywords if key not in _HARBORS_KEYWORDS]
+        ours = [key for key in keywords if key not in _HARBOR_KEYWORDS]
         self._settings = {key: keywords.pop(key) for key in ours}
         self._opened: AsyncSandbox | None = None
         super().__init__(*arguments, **keywords)
@@ -88,7 +88,7 @@ class Environment(BaseEnvironment):
         }
         if self._network_disabled:
             settings["network"] = False
-        opening = _harness.opening_for_sample(self.session_id, settings, needs_network=True)
+        opening = _harness.open_for_sample(self.session_id, settings, needs_network=True)
         self._opened = await AsyncSandbox._from(opening)
         await self._upload_environment_dir_after_start()
         await self.ensure_dirs(self._mount_targets(writable_only=True))
@@ -113,7 +113,7 @@ class Environment(BaseEnvironment):
                 env=self._merge_env(env),
                 user=self._resolve_user(user),
                 timeout=timeout_sec or 0,
-                max_output=_harness.MOST_OUTPUT,
+                max_output=_harness.MAX_OUTPUT,
                 fresh=True,
             )
             async with process:
@@ -149,20 +149,20 @@ class Environment(BaseEnvironment):
 async def _stream(process: AsyncProcess, callback: Callable[[str, str], Awaitable[None]]) -> str:
     """Passes the output on in whole lines, and returns as much of it as a result may hold."""
     decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
-    longest_line = 1 << 20
+    max_line = 1 << 20
     kept: list[str] = []
     size, dropped, unfinished = 0, 0, ""
     async for chunk in process:
         text = decoder.decode(chunk.data)
         size += len(chunk.data)
-        if size <= _harness.MOST_OUTPUT:
+        if size <= _harness.MAX_OUTPUT:
             kept.append(text)
         else:
             dropped += len(chunk.data)
         *lines, unfinished = (unfinished + text).split("\n")
         for line in lines:
             await callback(line + "\n", "stdout")
-        if len(unfinished) > longest_line:
+        if len(unfinished) > max_line:
             await callback(unfinished, "stdout")
             unfinished = ""
     if unfinished:

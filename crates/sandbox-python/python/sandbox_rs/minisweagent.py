@@ -63,12 +63,12 @@ class Environment:
             "engine_binary": None if config.executable == "docker" else config.executable,
             **(config.model_extra or {}),
         }
-        self.sandbox = Sandbox._from(_harness.opening_for_sample(None, settings, network=True))
+        self.sandbox = Sandbox._from(_harness.open_for_sample(None, settings, network=True))
         """The sandbox itself, as for copying files in."""
         if config.cwd:
             # Where there is no root to be had, each command will say what is missing.
             with contextlib.suppress(PermissionDeniedError, UnsupportedError):
-                _harness.log_notices(self.sandbox.exec(**_harness.making_directory(config.cwd)))
+                _harness.log_notices(self.sandbox.exec(**_harness.mkdir_keywords(config.cwd)))
 
     def execute(
         self, action: dict[str, Any], cwd: str = "", *, timeout: float | None = None
@@ -82,7 +82,7 @@ class Environment:
                 workdir=cwd or self.config.cwd or None,
                 env=self.config.env,
                 timeout=timeout,
-                max_output=_harness.MOST_OUTPUT,
+                max_output=_harness.MAX_OUTPUT,
                 fresh=True,
             )
         except SandboxError as error:

@@ -12,16 +12,16 @@ use sandbox::Error;
 use sandbox::internal::with_present_variables;
 use tokio_util::sync::CancellationToken;
 
-use super::bell::{Bell, Rope};
 use super::errors::{Failure, guarded};
-use super::runtime::{Owned, Runtime};
+use super::runtime::{ProcessLocal, Runtime};
+use super::waker::{Waker, WakerState};
 
 /// How long a call that makes or removes a sandbox goes on once it is cancelled.
-const GRACE: Duration = Duration::from_secs(30);
+const FINISH_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A result that can become a Python object, on a thread that has the GIL.
-pub trait Answer: for<'py> IntoPyObject<'py> + Send + 'static {}
-impl<T: for<'py> IntoPyObject<'py> + Send + 'static> Answer for T {}
+pub trait Convertible: for<'py> IntoPyObject<'py> + Send + 'static {}
+impl<T: for<'py> IntoPyObject<'py> + Send + 'static> Convertible for T {}
 
 type Convert = Box<dyn FnOnce(Python<'_>) -> PyResult<Py<PyAny>> + Send>;
 
@@ -38,7 +38,7 @@ pub enum OnCancel {
 struct State {
     is_over: bool,
     result: Option<Result<Convert, Failure>>,
-    bell: Option<(Arc<Rope>, u64)>,
+    waker: Option<(Arc<WakerState>, u64)>,
 }
 
 #[derive(Default)]
@@ -56,22 +56,22 @@ impl Shared {
     fn end(&self, result: Option<Result<Convert, Failure>>) {
         let mut state = self.state();
         (state.is_over, state.result) = (true, result);
-        let bell = state.bell.take();
+        let waker = state.waker.take();
         drop(state);
         self.over.notify_all();
-        if let Some((rope, ticket)) = bell {
-            rope.pull(ticket);
+        if let Some((waker, ticket)) = waker {
+            waker.wake(ticket);
         }
     }
 }
 
 #[pyclass(frozen, generic, module = "sandbox_rs._native")]
-pub struct Call(Owned<Arc<Shared>>);
+pub struct Call(ProcessLocal<Arc<Shared>>);
 
 impl Call {
     /// Starts what `work` does with a handle.
-    pub fn on<H: Clone, T: Answer, F>(
-        handle: &Owned<H>,
+    pub fn on<H: Clone, T: Convertible, F>(
+        handle: &ProcessLocal<H>,
         work: impl FnOnce(H) -> F,
     ) -> PyResult<Self>
     where
@@ -81,7 +81,7 @@ impl Call {
     }
 
     /// The caller must hold the GIL, under which alone the process's variables are read.
-    pub fn start<T: Answer>(
+    pub fn start<T: Convertible>(
         runtime: &'static Runtime,
         on_cancel: OnCancel,
         work: impl Future<Output = Result<T, Failure>> + Send + 'static,
@@ -90,20 +90,20 @@ impl Call {
     }
 
     /// As [`start`](Self::start), for work that reads no variable.
-    pub fn spawn<T: Answer>(
+    pub fn spawn<T: Convertible>(
         runtime: &'static Runtime,
         on_cancel: OnCancel,
         work: impl Future<Output = Result<T, Failure>> + Send + 'static,
     ) -> Self {
         let shared = Arc::new(Shared::default());
-        let call = Self(Owned::new(runtime, shared.clone()));
+        let call = Self(ProcessLocal::new(runtime, shared.clone()));
         let cleanups = usize::from(on_cancel == OnCancel::Finish);
         runtime.cleanups.fetch_add(cleanups, SeqCst);
         runtime.tokio.spawn(async move {
             let given_up = async {
                 shared.cancelled.cancelled().await;
                 if on_cancel == OnCancel::Finish {
-                    tokio::time::sleep(GRACE).await;
+                    tokio::time::sleep(FINISH_TIMEOUT).await;
                 }
             };
             let result = tokio::select! {
@@ -136,20 +136,20 @@ impl Call {
             return Err(Failure::from(Error::invalid(message, "hand that work to a thread")).into());
         }
         Ok(python.detach(|| {
-            let patience = Duration::from_millis(millis);
+            let timeout = Duration::from_millis(millis);
             let waited =
-                shared.over.wait_timeout_while(shared.state(), patience, |state| !state.is_over);
+                shared.over.wait_timeout_while(shared.state(), timeout, |state| !state.is_over);
             waited.unwrap_or_else(PoisonError::into_inner).0.is_over
         }))
     }
 
-    /// Has `bell` give out `ticket` once it is over.
-    fn ring(&self, bell: &Bell, ticket: u64) -> PyResult<()> {
+    /// Has `waker` give out `ticket` once it is over.
+    fn wake_when_over(&self, waker: &Waker, ticket: u64) -> PyResult<()> {
         let mut state = self.shared()?.state();
         if state.is_over {
-            bell.0.pull(ticket);
+            waker.0.wake(ticket);
         } else {
-            state.bell = Some((bell.0.clone(), ticket));
+            state.waker = Some((waker.0.clone(), ticket));
         }
         Ok(())
     }

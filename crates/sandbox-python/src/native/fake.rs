@@ -4,13 +4,13 @@ use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 
 use super::errors::guarded;
-use super::runtime::{Owned, Runtime};
+use super::runtime::{ProcessLocal, Runtime};
 
 /// The exit code of a command for which the responder had no answer, as of a failure of `sandbox` itself.
 const FAILED: u8 = 125;
 
 #[pyclass(frozen, module = "sandbox_rs._native")]
-pub struct Fake(pub Owned<sandbox::Fake>);
+pub struct Fake(pub ProcessLocal<sandbox::Fake>);
 
 impl Fake {
     fn with<T>(
@@ -43,7 +43,7 @@ fn answer(responder: &Py<PyAny>, script: &str) -> Option<(u8, Vec<u8>)> {
 impl Fake {
     #[new]
     fn new() -> PyResult<Self> {
-        guarded(|| Ok(Self(Owned::new(Runtime::get()?, sandbox::Fake::new()))))
+        guarded(|| Ok(Self(ProcessLocal::new(Runtime::get()?, sandbox::Fake::new()))))
     }
 
     fn respond(&self, python: Python<'_>, responder: Py<PyAny>) -> PyResult<()> {

@@ -10,10 +10,10 @@ use serde_json::Value;
 use super::call::Call;
 use super::errors::json;
 use super::pipe::Pipe;
-use super::runtime::Owned;
+use super::runtime::ProcessLocal;
 
 #[pyclass(frozen, module = "sandbox_rs._native")]
-pub struct Files(pub Owned<sandbox::Files>);
+pub struct Files(pub ProcessLocal<sandbox::Files>);
 
 fn described(file: &FileInfo) -> Value {
     let kind = match file.kind() {

@@ -7,13 +7,13 @@ use tokio::sync::RwLock;
 use tokio_util::sync::CancellationToken;
 
 use super::call::Call;
-use super::runtime::{Owned, Runtime};
+use super::runtime::{ProcessLocal, Runtime};
 
 #[pyclass(frozen, module = "sandbox_rs._native")]
 pub struct Forward {
     #[pyo3(get)]
     port: u16,
-    shared: Owned<Arc<Shared>>,
+    shared: ProcessLocal<Arc<Shared>>,
 }
 
 struct Shared {
@@ -25,7 +25,7 @@ impl Forward {
     pub fn new(runtime: &'static Runtime, forward: sandbox::Forward) -> Self {
         let port = forward.address().port();
         let shared = Shared { forward: Some(forward).into(), closed: CancellationToken::new() };
-        Self { port, shared: Owned::new(runtime, Arc::new(shared)) }
+        Self { port, shared: ProcessLocal::new(runtime, Arc::new(shared)) }
     }
 }
 

@@ -7,12 +7,12 @@ use sandbox::{Handled, Listing, Reap, Rules};
 
 use super::call::Call;
 use super::errors::{json, worded};
-use super::runtime::Owned;
+use super::runtime::ProcessLocal;
 
 #[pyclass(frozen, module = "sandbox_rs._native")]
-pub struct Manager(pub Owned<sandbox::Manager>);
+pub struct Manager(pub ProcessLocal<sandbox::Manager>);
 
-fn in_our_words(mut handled: Vec<Handled>) -> Vec<Handled> {
+fn with_worded_errors(mut handled: Vec<Handled>) -> Vec<Handled> {
     for task in &mut handled {
         task.error = task.error.as_ref().map(worded);
     }
@@ -56,12 +56,15 @@ impl Manager {
     }
 
     fn stop_all(&self) -> PyResult<Call> {
-        Call::on(&self.0, |manager| async move { json(&in_our_words(manager.stop_all().await?)) })
+        Call::on(
+            &self.0,
+            |manager| async move { json(&with_worded_errors(manager.stop_all().await?)) },
+        )
     }
 
     fn remove_all(&self, purge: bool) -> PyResult<Call> {
         Call::on(&self.0, |manager| async move {
-            json(&in_our_words(if purge {
+            json(&with_worded_errors(if purge {
                 manager.purge_all().await
             } else {
                 manager.remove_all().await

@@ -1,6 +1,5 @@
 //! The module. `_native.pyi` describes it for type checkers.
 
-mod bell;
 mod call;
 mod command;
 mod errors;
@@ -13,6 +12,7 @@ mod process;
 mod runtime;
 mod sandbox;
 mod settings;
+mod waker;
 
 use std::ffi::OsString;
 use std::os::fd::{AsRawFd, RawFd};
@@ -35,7 +35,7 @@ fn marker() -> Option<RawFd> {
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
-    module.add_class::<bell::Bell>()?;
+    module.add_class::<waker::Waker>()?;
     module.add_class::<call::Call>()?;
     module.add_class::<fake::Fake>()?;
     module.add_class::<files::Files>()?;

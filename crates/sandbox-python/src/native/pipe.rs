@@ -8,14 +8,14 @@ use tokio::sync::Mutex;
 
 use super::call::Call;
 use super::errors::{Failure, guarded};
-use super::runtime::{Owned, Runtime};
+use super::runtime::{ProcessLocal, Runtime};
 
 const BUFFER: usize = 1 << 20;
 
 /// Python has the near end, and one call has the far end.
 #[pyclass(frozen, module = "sandbox_rs._native")]
 pub struct Pipe {
-    near: Owned<Arc<Mutex<DuplexStream>>>,
+    near: ProcessLocal<Arc<Mutex<DuplexStream>>>,
     far: std::sync::Mutex<Option<DuplexStream>>,
 }
 
@@ -38,7 +38,9 @@ impl Pipe {
     fn new() -> PyResult<Self> {
         let (near, far) = tokio::io::duplex(BUFFER);
         let near = Arc::new(Mutex::new(near));
-        guarded(|| Ok(Self { near: Owned::new(Runtime::get()?, near), far: Some(far).into() }))
+        guarded(|| {
+            Ok(Self { near: ProcessLocal::new(Runtime::get()?, near), far: Some(far).into() })
+        })
     }
 
     /// Empty once the call is over.

@@ -12,12 +12,12 @@ use tokio::sync::Mutex;
 use super::call::Call;
 use super::command::finished;
 use super::errors::guarded;
-use super::runtime::{Owned, Runtime};
+use super::runtime::{ProcessLocal, Runtime};
 
 #[pyclass(frozen, module = "sandbox_rs._native")]
 pub struct Process {
-    control: Owned<Control>,
-    reading: Owned<Arc<Mutex<Reading>>>,
+    control: ProcessLocal<Control>,
+    reading: ProcessLocal<Arc<Mutex<Reading>>>,
 }
 
 /// At most one of the first two is set. A wait that runs out leaves all as it is, and loses nothing.
@@ -74,9 +74,9 @@ async fn within<T>(millis: Option<u64>, work: impl Future<Output = T>) -> Option
 
 impl Process {
     pub fn new(runtime: &'static Runtime, process: sandbox::Process) -> Self {
-        let control = Owned::new(runtime, process.control());
+        let control = ProcessLocal::new(runtime, process.control());
         let reading = Reading { streaming: Some(process), ..Reading::default() };
-        Self { control, reading: Owned::new(runtime, Arc::new(reading.into())) }
+        Self { control, reading: ProcessLocal::new(runtime, Arc::new(reading.into())) }
     }
 }
 

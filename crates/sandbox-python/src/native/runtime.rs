@@ -62,12 +62,12 @@ impl Runtime {
 
 /// A value that lives on one process's runtime. A forked child may neither use it nor drop it: it
 /// shares its connections with the parent.
-pub struct Owned<T> {
+pub struct ProcessLocal<T> {
     pub runtime: &'static Runtime,
     value: Option<T>,
 }
 
-impl<T> Owned<T> {
+impl<T> ProcessLocal<T> {
     pub fn new(runtime: &'static Runtime, value: T) -> Self {
         Self { runtime, value: Some(value) }
     }
@@ -82,7 +82,7 @@ impl<T> Owned<T> {
     }
 }
 
-impl<T> Drop for Owned<T> {
+impl<T> Drop for ProcessLocal<T> {
     fn drop(&mut self) {
         if self.runtime.is_ours() {
             let _context = self.runtime.tokio.enter();

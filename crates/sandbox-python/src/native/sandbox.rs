@@ -12,10 +12,10 @@ use super::files::Files;
 use super::forward::Forward;
 use super::pipe::Pipe;
 use super::process::Process;
-use super::runtime::Owned;
+use super::runtime::ProcessLocal;
 
 #[pyclass(frozen, module = "sandbox_rs._native")]
-pub struct Sandbox(pub Owned<sandbox::Sandbox>);
+pub struct Sandbox(pub ProcessLocal<sandbox::Sandbox>);
 
 #[pymethods]
 impl Sandbox {
@@ -44,7 +44,7 @@ impl Sandbox {
             if let Some(user) = user {
                 files = files.user(user);
             }
-            Ok(Files(Owned::new(self.0.runtime, files)))
+            Ok(Files(ProcessLocal::new(self.0.runtime, files)))
         })
     }
 

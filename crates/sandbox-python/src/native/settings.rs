@@ -12,7 +12,7 @@ use super::call::{Call, OnCancel};
 use super::errors::{Failure, guarded};
 use super::fake::Fake;
 use super::manager::Manager;
-use super::runtime::{Owned, Runtime};
+use super::runtime::{ProcessLocal, Runtime};
 use super::sandbox::Sandbox;
 
 /// The package has checked each type. What is `None` was left out.
@@ -111,7 +111,7 @@ impl Settings {
     }
 
     fn manager(&self) -> PyResult<Manager> {
-        guarded(|| Ok(Manager(Owned::new(Runtime::get()?, self.0.manager()?))))
+        guarded(|| Ok(Manager(ProcessLocal::new(Runtime::get()?, self.0.manager()?))))
     }
 }
 
@@ -120,7 +120,7 @@ fn opening(
 ) -> PyResult<Call> {
     guarded(|| {
         let runtime = Runtime::get()?;
-        let open = async move { Ok(Sandbox(Owned::new(runtime, open.await?))) };
+        let open = async move { Ok(Sandbox(ProcessLocal::new(runtime, open.await?))) };
         Ok(Call::start(runtime, OnCancel::Finish, open))
     })
 }

@@ -33,7 +33,7 @@ class DockerEnvironment:
         self._lock = threading.Lock()
         self._opened: Sandbox | None = None
         self._passthrough: frozenset[str] = frozenset()
-        self._untold: list[str] = []
+        self._pending_notices: list[str] = []
         self._sandbox()
 
     def _sandbox(self) -> Sandbox:
@@ -73,7 +73,7 @@ class DockerEnvironment:
                 f"exec 2>&1; command cd -- {directory} {quiet} || {if_gone}; eval {shlex.quote(command)}",
                 timeout=timeout,
                 stdin=stdin_data,
-                max_output=None if bounded_capture else _harness.MOST_OUTPUT,
+                max_output=None if bounded_capture else _harness.MAX_OUTPUT,
             )
             output = _wait(process)
             if output.stdout_dropped and not bounded_capture:
@@ -84,9 +84,9 @@ class DockerEnvironment:
         _harness.log_notices(output)
         text = _harness.all_text(output)
         with self._lock:
-            self._untold += [n.message for n in output.notices if n.kind not in _NOT_FOR_THE_MODEL]
-            while bounded_capture and self._untold:
-                text += f"\n[sandbox: {self._untold.pop(0)}]"
+            self._pending_notices += [n.message for n in output.notices if n.kind not in _NOT_FOR_THE_MODEL]
+            while bounded_capture and self._pending_notices:
+                text += f"\n[sandbox: {self._pending_notices.pop(0)}]"
         if output.outcome == "timed_out":
             text += f"\n[Command timed out after {timeout}s]"
         elif output.outcome == "cancelled":

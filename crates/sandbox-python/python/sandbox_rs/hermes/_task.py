@@ -13,7 +13,7 @@ from .. import DriftError, Manager, Plan, Sandbox, SandboxError
 
 # Hermes asks this task about the system, to describe the sandbox that the model will get.
 _PROBE = "prompt-backend-probe"
-_WAYS_TO_THE_HOST = ("`volumes`", "`mount_cwd`", "`extra_args`")
+_HOST_ACCESS_SETTINGS = ("`volumes`", "`mount_cwd`", "`extra_args`")
 
 
 def _config() -> Path:
@@ -41,7 +41,7 @@ def _plan_of(config: Path, *other_sources: object) -> Plan:
 def reaches_the_host() -> bool:
     """Whether Hermes must go on asking before a dangerous command. In doubt, it must."""
     try:
-        return any(way in item.reason for item in _plan().items for way in _WAYS_TO_THE_HOST)
+        return any(way in item.reason for item in _plan().items for way in _HOST_ACCESS_SETTINGS)
     except (OSError, SandboxError):
         return True
 

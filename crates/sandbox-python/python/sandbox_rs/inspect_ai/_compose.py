@@ -20,7 +20,7 @@ _SETTING_OF = {
     "pids_limit": "pids",
     "runtime": "oci_runtime",
 }
-_READ_BY_HAND = {
+_OTHER_KNOWN_KEYS = {
     "build",
     "command",
     "deploy",
@@ -33,7 +33,7 @@ _READ_BY_HAND = {
     "volumes",
 }
 # A sandbox does these anyway, or they make no difference to one.
-_NEEDLESS = {
+_IGNORED_KEYS = {
     "expose",
     "init",
     "mem_reservation",
@@ -72,7 +72,7 @@ def service_of(document: Any, directory: Path) -> Service:
     [(name, keys)] = services.items()
     if not isinstance(keys, dict):
         raise InvalidInputError(f"services.{name} must have keys, such as `image`")
-    _refuse_unknown(f"services.{name}", keys, {*_SETTING_OF, *_READ_BY_HAND, *_NEEDLESS})
+    _refuse_unknown(f"services.{name}", keys, {*_SETTING_OF, *_OTHER_KNOWN_KEYS, *_IGNORED_KEYS})
     if "image" not in keys and "build" not in keys:
         raise InvalidInputError(f"services.{name} has neither `image` nor `build`")
     settings = {ours: keys[theirs] for theirs, ours in _SETTING_OF.items() if theirs in keys}

@@ -100,7 +100,7 @@ class Environment(SandboxEnvironment):
                 )
             service.settings["image"] = _built[build]
         image = _DEFAULT_IMAGE if config is None else None
-        opening = _harness.opening_for_sample(
+        opening = _harness.open_for_sample(
             task_name,
             service.settings,
             needs_network=service.expects_network,
@@ -109,7 +109,7 @@ class Environment(SandboxEnvironment):
         )
         sandbox = await AsyncSandbox._from(opening)
         if directory := service.settings.get("cwd"):
-            _harness.log_notices(await sandbox.exec(**_harness.making_directory(directory)))
+            _harness.log_notices(await sandbox.exec(**_harness.mkdir_keywords(directory)))
         if service.command:
             words = _harness.program(service.command)
             await sandbox.start_job(words, env=service.env, user=service.user, fresh=True)
@@ -151,7 +151,7 @@ class Environment(SandboxEnvironment):
     ) -> ExecResult[str]:
         """No command is ever run twice, whatever `timeout_retry` says."""
         try:
-            with _as_inspects_errors():
+            with _as_inspect_errors():
                 output = await self.sandbox.exec(
                     _harness.program(cmd),
                     workdir=cwd or None,
@@ -179,13 +179,13 @@ class Environment(SandboxEnvironment):
     async def write_file(
         self, file: str, contents: str | bytes, *, user: str | None = None
     ) -> None:
-        with _as_inspects_errors():
+        with _as_inspect_errors():
             await self.sandbox.files.write(file, contents, user=await self._file_user(user))
 
     async def read_file(self, file: str, text: bool = True, *, user: str | None = None) -> Any:
         limit = SandboxEnvironmentLimits.MAX_READ_FILE_SIZE
         content = bytearray()
-        with _as_inspects_errors():
+        with _as_inspect_errors():
             async for chunk in self.sandbox.files.read_chunks(
                 file, user=await self._file_user(user)
             ):
@@ -214,7 +214,7 @@ def _is_refusal_to_run(program: str, stderr: str) -> bool:
 
 
 @contextmanager
-def _as_inspects_errors() -> Iterator[None]:
+def _as_inspect_errors() -> Iterator[None]:
     try:
         yield
     except (EngineUnavailableError, OutcomeUnknownError, StartFailedError) as error:

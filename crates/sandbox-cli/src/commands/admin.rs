@@ -7,8 +7,8 @@ use sandbox::internal::{TimeSpan, for_shell, printable};
 use sandbox::{Checkup, Info, Listing, Manager, PastCommand, Reap, Result};
 use serde_json::json;
 
-use crate::FAILED;
 use crate::console::{Console, or_dash, time};
+use crate::exit_code::FAILED;
 
 fn usage(info: &Info) -> [(&'static str, Option<String>); 4] {
     let (usage, size) = (info.usage(), |bytes| HumanBytes(bytes).to_string());

@@ -7,11 +7,11 @@ use sandbox::tools::{self, DEFAULT_MAX_BYTES, Matches, ReadOptions};
 use sandbox::{Command, Error, Result, Sandbox};
 use serde_json::{Map, Value, json};
 
-use crate::catalogue::{Call, Exec};
-use crate::files::{self, Place};
-use crate::results::{self, Answer};
+use crate::files::{self, ResolvedPath};
+use crate::reply::{self, Reply};
+use crate::schema::{Call, Exec};
 use crate::server::Server;
-use crate::{jobs, undo};
+use crate::{diff, jobs, snapshots};
 
 /// The most output that a model may ask for. Twice as much is collected, since a progress bar shrinks to a line.
 const MAX_OUTPUT: usize = 512 << 10;
@@ -53,7 +53,7 @@ fn budget(max_output: Option<usize>) -> usize {
 }
 
 impl Server {
-    pub(crate) async fn call(&self, name: &str, arguments: Map<String, Value>) -> Result<Answer> {
+    pub(crate) async fn call(&self, name: &str, arguments: Map<String, Value>) -> Result<Reply> {
         let call = parse(name, arguments)?;
         let sandbox = &self.sandbox().await?;
         let snapshots = || self.settings.manager().map(|manager| manager.snapshots());
@@ -110,16 +110,16 @@ impl Server {
             Call::KillJob { id } => {
                 format!("job {id}: {}", job_state(&sandbox.kill_job(&id).await?))
             }
-            Call::SaveSnapshot { name } => undo::save(&snapshots()?, &name).await?,
-            Call::ListSnapshots {} => undo::list(&snapshots()?).await?,
-            Call::Rollback { name } => undo::roll_back(&snapshots()?, &name).await?,
-            Call::Diff {} => undo::diff(sandbox).await?,
+            Call::SaveSnapshot { name } => snapshots::save(&snapshots()?, &name).await?,
+            Call::ListSnapshots {} => snapshots::list(&snapshots()?).await?,
+            Call::Rollback { name } => snapshots::roll_back(&snapshots()?, &name).await?,
+            Call::Diff {} => diff::diff(sandbox).await?,
         };
         Ok(text.into())
     }
 
-    async fn place(&self, sandbox: &Sandbox, path: String) -> Result<Place> {
-        Ok(Place::new(path, sandbox.whereabouts(&self.session).await?))
+    async fn place(&self, sandbox: &Sandbox, path: String) -> Result<ResolvedPath> {
+        Ok(ResolvedPath::new(path, sandbox.whereabouts(&self.session).await?))
     }
 
     async fn exec(&self, sandbox: &Sandbox, exec: Exec) -> Result<String> {
@@ -133,12 +133,12 @@ impl Server {
         } else if exec.background == Some(true) {
             jobs::start(sandbox, command).await
         } else {
-            Ok(results::output(&sandbox.exec(command).await?, budget(exec.max_output)))
+            Ok(reply::output(&sandbox.exec(command).await?, budget(exec.max_output)))
         }
     }
 }
 
 /// A failure too says which file was meant.
-fn at(place: &Place, result: Result<Answer>) -> Answer {
-    Answer::from(result).and(Some(place.footnote()))
+fn at(place: &ResolvedPath, result: Result<Reply>) -> Reply {
+    Reply::from(result).and(Some(place.footnote()))
 }

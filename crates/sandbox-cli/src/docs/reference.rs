@@ -42,7 +42,7 @@ fn section(prefix: &str, command: &clap::Command) -> String {
 }
 
 fn page() -> String {
-    let root = crate::arguments::command(None);
+    let root = crate::commands::command(None);
     let common = root
         .find_subcommand("ls")
         .unwrap()

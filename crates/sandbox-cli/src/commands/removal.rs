@@ -2,25 +2,35 @@
 
 use std::io::{IsTerminal, Write};
 
+use clap::Args;
 use sandbox::internal::{for_shell, printable};
 use sandbox::{Error, Handled, Listing, Manager, Result, Settings};
 use serde_json::json;
 
-use crate::FAILED;
-use crate::arguments::Targets;
 use crate::console::Console;
+use crate::exit_code::FAILED;
 
 /// A question names no more tasks than these.
-const MAX_NAMED: usize = 20;
+const MAX_TASKS_NAMED: usize = 20;
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Deed {
-    Stop,
-    Remove,
-    Purge { is_agreed: bool },
+#[derive(Args)]
+pub struct Targets {
+    /// Every task of the profile
+    #[arg(long, conflicts_with_all = ["tasks", "task"])]
+    pub all: bool,
+    /// These tasks, in place of --task
+    #[arg(value_name = "TASK", conflicts_with = "task")]
+    pub tasks: Vec<String>,
 }
 
-impl Deed {
+#[derive(Clone, Copy, PartialEq)]
+pub enum Operation {
+    Stop,
+    Remove,
+    Purge { is_confirmed: bool },
+}
+
+impl Operation {
     fn word(self) -> &'static str {
         if self == Self::Stop { "stopped" } else { "removed" }
     }
@@ -37,9 +47,9 @@ impl Deed {
         match self {
             Self::Stop => manager.stop_all().await,
             Self::Remove => manager.remove_all().await,
-            Self::Purge { is_agreed } => {
-                if !is_agreed {
-                    ask(manager).await?;
+            Self::Purge { is_confirmed } => {
+                if !is_confirmed {
+                    confirm(manager).await?;
                 }
                 manager.purge_all().await
             }
@@ -48,49 +58,50 @@ impl Deed {
 }
 
 pub async fn run(
-    deed: Deed,
+    operation: Operation,
     targets: Targets,
     settings: &Settings,
     console: &Console,
 ) -> Result<u8> {
     if targets.all {
-        let handled = deed.on_all(&settings.manager()?).await?;
+        let handled = operation.on_all(&settings.manager()?).await?;
         let done = handled.iter().filter(|task| task.done).count();
         if !console.json {
-            console.remark(format_args!("{} {done}", deed.word()));
+            console.remark(format_args!("{} {done}", operation.word()));
         }
-        return Ok(report_each(deed, handled, console));
+        return Ok(report_each(operation, handled, console));
     }
     if targets.tasks.is_empty() {
-        return Ok(report(deed, deed.on_one(&settings.manager()?).await?, console));
+        return Ok(report(operation, operation.on_one(&settings.manager()?).await?, console));
     }
     // A bad name is refused before any task is touched.
     let managers = targets.tasks.iter().map(|task| settings.clone().task(task).manager());
     let managers = managers.collect::<Result<Vec<_>>>()?;
     let mut handled = Vec::new();
     for (task, manager) in targets.tasks.iter().zip(managers) {
-        let result = deed.on_one(&manager).await;
+        let result = operation.on_one(&manager).await;
         if result == Ok(false) && !console.json {
             console.remark(format_args!(
                 "task {task:?} has no sandbox, so nothing was {}",
-                deed.word()
+                operation.word()
             ));
         }
         handled.push(Handled::new(task, result));
     }
-    Ok(report_each(deed, handled, console))
+    Ok(report_each(operation, handled, console))
 }
 
-pub fn report(deed: Deed, done: bool, console: &Console) -> u8 {
+pub fn report(operation: Operation, done: bool, console: &Console) -> u8 {
     if console.json {
-        console.print_json(&json!({ deed.word(): done }));
+        console.print_json(&json!({ operation.word(): done }));
     } else if !done {
-        console.remark(format_args!("the task has no sandbox, so nothing was {}", deed.word()));
+        console
+            .remark(format_args!("the task has no sandbox, so nothing was {}", operation.word()));
     }
     0
 }
 
-fn report_each(deed: Deed, mut handled: Vec<Handled>, console: &Console) -> u8 {
+fn report_each(operation: Operation, mut handled: Vec<Handled>, console: &Console) -> u8 {
     for Handled { task, error, .. } in &mut handled {
         *error =
             error.take().map(|error| error.within(format_args!("task {task:?}")).worded(for_shell));
@@ -98,7 +109,7 @@ fn report_each(deed: Deed, mut handled: Vec<Handled>, console: &Console) -> u8 {
     let errors: Vec<_> = handled.iter().filter_map(|task| task.error.as_ref()).collect();
     if console.json {
         let mut json =
-            json!({ deed.word(): handled.iter().any(|task| task.done), "tasks": handled });
+            json!({ operation.word(): handled.iter().any(|task| task.done), "tasks": handled });
         if let Some(first) = errors.first() {
             json["error"] = json!(first);
         }
@@ -110,7 +121,7 @@ fn report_each(deed: Deed, mut handled: Vec<Handled>, console: &Console) -> u8 {
 }
 
 /// An error unless a person agrees.
-async fn ask(manager: &Manager) -> Result<()> {
+async fn confirm(manager: &Manager) -> Result<()> {
     let refusal = |why: &str| {
         Error::invalid(
             format!("nothing was deleted: {why}"),
@@ -124,8 +135,8 @@ async fn ask(manager: &Manager) -> Result<()> {
     let mut tasks: Vec<_> = listed.iter().map(|info| printable(info.task(), false)).collect();
     tasks.dedup();
     let count = tasks.len();
-    if count > MAX_NAMED {
-        tasks.splice(MAX_NAMED.., ["…".into()]);
+    if count > MAX_TASKS_NAMED {
+        tasks.splice(MAX_TASKS_NAMED.., ["…".into()]);
     }
     let _ = write!(
         std::io::stderr(),

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use crate::console::Console;
 
-const LOOK_AGAIN: Duration = Duration::from_millis(400);
+const POLL_INTERVAL: Duration = Duration::from_millis(400);
 
 #[derive(Subcommand)]
 pub enum NetAction {
@@ -152,7 +152,7 @@ async fn follow(network: &Network, console: &Console) -> Result<u8> {
             }
         }
         printed = log.into_iter().map(|entry| (entry.id, entry.open)).collect();
-        tokio::time::sleep(LOOK_AGAIN).await;
+        tokio::time::sleep(POLL_INTERVAL).await;
     }
     Ok(0)
 }

@@ -6,7 +6,16 @@ use serde_json::json;
 use tokio::task::JoinSet;
 
 use crate::console::{Console, or_dash};
-use crate::session::interruptible;
+use crate::with_sandbox::interruptible;
+
+pub fn parse(text: &str) -> Result<(u16, u16), String> {
+    let (local, port) = text.split_once(':').unwrap_or((text, text));
+    local
+        .parse()
+        .ok()
+        .zip(port.parse().ok().filter(|port| *port > 0))
+        .ok_or_else(|| "write PORT or LOCAL:PORT, each from 1 to 65535".into())
+}
 
 pub async fn list(settings: &Settings, console: &Console) -> Result<u8> {
     let row = |port: Port| {

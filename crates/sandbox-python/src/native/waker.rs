@@ -12,16 +12,16 @@ use super::errors::guarded;
 
 /// A descriptor that is readable once a call has ended, and the tickets of those that have.
 #[pyclass(frozen, module = "sandbox_rs._native")]
-pub struct Bell(pub Arc<Rope>);
+pub struct Waker(pub Arc<WakerState>);
 
-pub struct Rope {
+pub struct WakerState {
     ours: UnixStream,
     theirs: UnixStream,
     tickets: Mutex<Vec<u64>>,
 }
 
-impl Rope {
-    pub fn pull(&self, ticket: u64) {
+impl WakerState {
+    pub fn wake(&self, ticket: u64) {
         self.tickets.lock().unwrap_or_else(PoisonError::into_inner).push(ticket);
         // A socket that is full will wake the loop all the same.
         let _ = (&self.ours).write(&[0]);
@@ -29,14 +29,14 @@ impl Rope {
 }
 
 #[pymethods]
-impl Bell {
+impl Waker {
     #[new]
     fn new() -> PyResult<Self> {
         let make = || {
             let (ours, theirs) = UnixStream::pair()?;
             ours.set_nonblocking(true)?;
             theirs.set_nonblocking(true)?;
-            Ok(Self(Arc::new(Rope { ours, theirs, tickets: Mutex::default() })))
+            Ok(Self(Arc::new(WakerState { ours, theirs, tickets: Mutex::default() })))
         };
         let failed = |error: std::io::Error| {
             Error::invalid(format!("cannot wait: {error}"), "check the limits on open files")

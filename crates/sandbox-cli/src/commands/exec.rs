@@ -1,25 +1,78 @@
 //! `exec` and `run`.
 
+use std::ffi::OsString;
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use clap::Args;
 use rustix::stdio::{stderr, stdout};
-use sandbox::internal::{MAX_SCRIPT, with_gap};
+use sandbox::internal::{ByteSize, MAX_SCRIPT, with_gap};
 use sandbox::{Command, Error, Event, Outcome, Output, Process, Result, Sandbox, Settings};
 
-use crate::arguments::{Context, ExecOptions};
 use crate::console::Console;
-use crate::signals::{Signals, with_sandbox};
+use crate::exit_code::READER_GONE;
+use crate::signals::Signals;
 use crate::stdio;
+use crate::with_sandbox::with_sandbox;
 
-/// As if by SIGPIPE, which is what would have ended a local command.
-const READER_GONE: u8 = 141;
+#[derive(Args)]
+pub struct ById {
+    /// The sandbox with this name or id, as `ls` gives it; it may be a private one
+    #[arg(long, value_name = "NAME", conflicts_with = "task")]
+    pub id: Option<String>,
+}
+
+#[derive(Args)]
+pub struct ShellOptions {
+    #[command(flatten)]
+    pub by: ById,
+    /// Run in this directory, for this command only
+    #[arg(short, long, value_name = "DIR")]
+    pub workdir: Option<String>,
+    /// Set a variable, for this command only
+    #[arg(short, long, value_name = "NAME=VALUE")]
+    pub env: Vec<String>,
+    /// Run as this name, uid, name:group or uid:gid
+    #[arg(short, long)]
+    pub user: Option<String>,
+    /// Use an independent shell state in the same sandbox
+    #[arg(long, value_name = "NAME", allow_hyphen_values = true)]
+    pub session: Option<String>,
+    /// Start from the image's own environment, as it was at creation, and save nothing
+    #[arg(long, conflicts_with = "session")]
+    pub fresh: bool,
+}
+
+#[derive(Args)]
+pub struct ExecOptions {
+    /// Pass stdin on; without this the command reads end-of-file at once
+    #[arg(short = 'i', long)]
+    pub stdin: bool,
+    #[command(flatten)]
+    pub shell: ShellOptions,
+    /// Start a job and print its id; it has no time-out unless --timeout is given
+    #[arg(short, long, conflicts_with_all = ["stdin", "max_output"])]
+    pub detach: bool,
+    /// Keep this much of each stream, head and tail [default: 1m with --json, else no cap]
+    #[arg(long, value_name = "SIZE")]
+    pub max_output: Option<ByteSize>,
+    /// Read the script from this file, or from stdin with -
+    #[arg(short, long, conflicts_with = "command")]
+    pub file: Option<PathBuf>,
+    /// One argument is a shell script. Several, or any after --, are one command's words
+    #[arg(trailing_var_arg = true, required_unless_present = "file")]
+    pub command: Vec<OsString>,
+    #[arg(skip)]
+    pub after_dashes: bool,
+    #[arg(skip)]
+    pub timeout: Option<Duration>,
+}
 
 /// The sandbox that a command runs in.
 #[derive(PartialEq)]
-pub enum Place {
+pub enum SandboxChoice {
     Task,
     /// `from` is a snapshot of the task.
     Private {
@@ -29,7 +82,7 @@ pub enum Place {
 
 pub async fn run(
     options: ExecOptions,
-    place: Place,
+    choice: SandboxChoice,
     settings: &Settings,
     console: &Console,
 ) -> Result<u8> {
@@ -41,20 +94,22 @@ pub async fn run(
             "use `sandbox exec --detach`, with `reuse` on",
         )
     };
-    if options.detach && place != Place::Task {
+    if options.detach && choice != SandboxChoice::Task {
         return Err(no_job());
     }
-    if options.context.by.id.is_some() && place != Place::Task {
+    if options.shell.by.id.is_some() && choice != SandboxChoice::Task {
         return Err(Error::invalid(
             "`run` makes a sandbox of its own, so it takes no --id",
             "use `sandbox exec --id`",
         ));
     }
     let opening = async {
-        match &place {
-            Place::Task => open(&options.context, settings).await,
-            Place::Private { from: None } => settings.open_private().await,
-            Place::Private { from: Some(snapshot) } => settings.open_private_from(snapshot).await,
+        match &choice {
+            SandboxChoice::Task => open(&options.shell, settings).await,
+            SandboxChoice::Private { from: None } => settings.open_private().await,
+            SandboxChoice::Private { from: Some(snapshot) } => {
+                settings.open_private_from(snapshot).await
+            }
         }
     };
     with_sandbox(opening, console, async |sandbox, signals| match options.detach {
@@ -70,8 +125,8 @@ pub async fn run(
 }
 
 /// The task's sandbox, or the one that --id picks.
-pub async fn open(context: &Context, settings: &Settings) -> Result<Sandbox> {
-    match &context.by.id {
+pub async fn open(shell: &ShellOptions, settings: &Settings) -> Result<Sandbox> {
+    match &shell.by.id {
         Some(id) => settings.manager()?.open_by_id(id).await,
         None => settings.open().await,
     }
@@ -97,11 +152,11 @@ fn command(options: &ExecOptions, settings: &mut Settings) -> Result<Command> {
     }
     // For a job, only this flag counts, not the setting.
     command = options.timeout.into_iter().fold(command, Command::timeout);
-    in_context(command, &options.context)
+    with_options(command, &options.shell)
 }
 
-pub fn in_context(mut command: Command, context: &Context) -> Result<Command> {
-    for variable in &context.env {
+pub fn with_options(mut command: Command, shell: &ShellOptions) -> Result<Command> {
+    for variable in &shell.env {
         let error = || {
             Error::invalid(
                 "--env takes NAME=VALUE, and one has no `=`",
@@ -111,10 +166,10 @@ pub fn in_context(mut command: Command, context: &Context) -> Result<Command> {
         let (name, value) = variable.split_once('=').ok_or_else(error)?;
         command = command.env(name, value);
     }
-    command = context.workdir.iter().fold(command, Command::workdir);
-    command = context.user.iter().fold(command, Command::user);
-    command = context.session.iter().fold(command, Command::session);
-    command.check().map(|()| command.fresh(context.fresh))
+    command = shell.workdir.iter().fold(command, Command::workdir);
+    command = shell.user.iter().fold(command, Command::user);
+    command = shell.session.iter().fold(command, Command::session);
+    command.check().map(|()| command.fresh(shell.fresh))
 }
 
 fn read_script(file: &Path, settings: &mut Settings) -> Result<Vec<u8>> {
@@ -142,7 +197,7 @@ async fn foreground(
     let process = sandbox.spawn(command).await?;
     let control = process.control();
     if options.stdin {
-        tokio::spawn(stdio::feed(control.clone()));
+        tokio::spawn(stdio::forward_stdin(control.clone()));
     }
     let collect = console.json || options.max_output.is_some();
     let mut running = std::pin::pin!(async {

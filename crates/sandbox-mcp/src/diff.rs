@@ -1,28 +1,11 @@
-//! The tools for snapshots, and `diff`. None of them writes to the user's own directory.
+//! The tool `diff`.
 
-use sandbox::internal::{change_summary, printable, snapshot_notices, snapshot_row};
+use sandbox::internal::change_summary;
 use sandbox::tools::DEFAULT_MAX_BYTES;
-use sandbox::{Result, Sandbox, Snapshots};
+use sandbox::{Result, Sandbox};
 use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
 
-use crate::results::{listing, notices};
-
-pub async fn save(snapshots: &Snapshots, name: &str) -> Result<String> {
-    let saved = snapshots.save(name).await?;
-    Ok(format!("Saved the snapshot {name:?}.\n{}", notices(saved.notices())))
-}
-
-pub async fn list(snapshots: &Snapshots) -> Result<String> {
-    let saved = snapshots.list().await?;
-    let rows = saved.iter().map(|snapshot| printable(&snapshot_row(snapshot).join("  "), false));
-    let told = notices(&snapshot_notices(&saved));
-    Ok(format!("{}\n{told}", listing(rows, "There are no snapshots.")).trim_end().into())
-}
-
-pub async fn roll_back(snapshots: &Snapshots, name: &str) -> Result<String> {
-    let told = notices(&snapshots.rollback(name).await?);
-    Ok(format!("Rolled back to {name:?}. All processes have ended.\n{told}"))
-}
+use crate::reply::listing;
 
 /// Of a patch that is too long, it gives the files that fit, and then the list of all.
 pub async fn diff(sandbox: &Sandbox) -> Result<String> {

@@ -10,7 +10,8 @@ use serde_json::json;
 use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
 
 use crate::console::Console;
-use crate::session::{interruptible, quietly_without_reader};
+use crate::stdio::quietly_without_reader;
+use crate::with_sandbox::interruptible;
 
 fn chosen(sandbox: &Sandbox, paths: Vec<PathBuf>) -> Changes {
     paths.into_iter().fold(sandbox.changes(), Changes::path)

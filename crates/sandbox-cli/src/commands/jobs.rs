@@ -3,15 +3,41 @@
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use clap::Subcommand;
 use sandbox::internal::{gap, job_state};
 use sandbox::{ErrorKind, Job, Result, Sandbox, Settings};
 use serde_json::json;
 
-use crate::arguments::JobAction;
 use crate::console::Console;
-use crate::session::{interruptible, quietly_without_reader};
+use crate::exit_code::TIMED_OUT;
+use crate::stdio::quietly_without_reader;
+use crate::with_sandbox::interruptible;
 
-const TIMED_OUT: u8 = 124;
+#[derive(Subcommand)]
+pub enum JobAction {
+    /// List the running jobs and the last finished ones
+    Ls,
+    /// Print a job's log: its stdout and stderr together
+    Logs {
+        /// Keep printing until the job ends
+        #[arg(short, long)]
+        follow: bool,
+        /// The id that --detach printed
+        id: String,
+    },
+    /// Wait for a job to end, and exit with its status; after --timeout, exit with 124 and let it run
+    Wait {
+        /// The id that --detach printed
+        id: String,
+        #[arg(skip)]
+        timeout: Option<Duration>,
+    },
+    /// End a job and all its processes
+    Kill {
+        /// The id that --detach printed
+        id: String,
+    },
+}
 
 pub async fn run(action: JobAction, settings: &Settings, console: &Console) -> Result<u8> {
     let list = |jobs: &[Job]| match console.json {
@@ -74,11 +100,11 @@ pub async fn run(action: JobAction, settings: &Settings, console: &Console) -> R
 async fn wait(
     sandbox: &Sandbox,
     id: &str,
-    patience: Option<Duration>,
+    timeout: Option<Duration>,
     console: &Console,
 ) -> Result<u8> {
-    let patience = patience.filter(|patience| !patience.is_zero()).unwrap_or(Duration::MAX);
-    let output = match tokio::time::timeout(patience, sandbox.wait_job(id)).await {
+    let timeout = timeout.filter(|timeout| !timeout.is_zero()).unwrap_or(Duration::MAX);
+    let output = match tokio::time::timeout(timeout, sandbox.wait_job(id)).await {
         Ok(output) => output?,
         Err(_) => match sandbox.jobs().await?.iter().find(|job| job.id() == id && job.is_running())
         {
@@ -92,7 +118,7 @@ async fn wait(
     };
     match console.json {
         true => console.print_json(&output),
-        false => crate::exec::explain(&output, console),
+        false => super::exec::explain(&output, console),
     }
     Ok(output.exit_code())
 }

@@ -5,10 +5,11 @@ use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetat
 use sandbox::{Command, Result, Settings};
 use tokio::signal::unix::SignalKind;
 
-use crate::arguments::Context;
+use super::exec::{self, ShellOptions};
 use crate::console::Console;
-use crate::signals::{listen, with_sandbox};
-use crate::{exec, stdio};
+use crate::signals::listen;
+use crate::stdio;
+use crate::with_sandbox::with_sandbox;
 
 /// While it lives, every key goes to the sandbox as it is typed, Ctrl-C included.
 struct RawMode(Option<Termios>);
@@ -40,17 +41,17 @@ fn size() -> (u16, u16) {
     size.map_or((24, 80), |size| (size.ws_row, size.ws_col))
 }
 
-pub async fn run(context: &Context, settings: &Settings, console: &Console) -> Result<u8> {
+pub async fn run(shell: &ShellOptions, settings: &Settings, console: &Console) -> Result<u8> {
     let terminal_type = std::env::var("TERM").unwrap_or_else(|_| "xterm".into());
-    let options = exec::in_context(Command::shell("").env("TERM", &terminal_type), context)?;
-    with_sandbox(exec::open(context, settings), console, async |sandbox, signals| {
+    let command = exec::with_options(Command::shell("").env("TERM", &terminal_type), shell)?;
+    with_sandbox(exec::open(shell, settings), console, async |sandbox, signals| {
         console.notices(&sandbox.take_notices());
         let mut resized = listen(SignalKind::window_change())?;
         let (rows, columns) = size();
-        let process = sandbox.terminal(options, rows, columns).await?;
+        let process = sandbox.terminal(command, rows, columns).await?;
         let raw = RawMode::enter();
         let control = process.control();
-        tokio::spawn(stdio::feed(control.clone()));
+        tokio::spawn(stdio::forward_stdin(control.clone()));
         tokio::spawn(async move {
             while resized.recv().await.is_some() {
                 let (rows, columns) = size();
@@ -58,7 +59,7 @@ pub async fn run(context: &Context, settings: &Settings, console: &Console) -> R
             }
         });
         let ended = tokio::select! {
-            output = exec::stream(process, console) => output.map(|output| output.ok_or(crate::FAILED)),
+            output = exec::stream(process, console) => output.map(|output| output.ok_or(crate::exit_code::FAILED)),
             code = signals.next() => Ok(Err(code)),
         };
         if raw.0.is_some() && !matches!(ended, Ok(Ok(_))) {

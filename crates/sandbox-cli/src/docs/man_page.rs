@@ -46,7 +46,7 @@ fn command(page: &mut Roff, prefix: &str, of: &Command) {
 }
 
 fn page() -> String {
-    let (root, mut page) = (crate::arguments::command(None), Roff::new());
+    let (root, mut page) = (crate::commands::command(None), Roff::new());
     let version = concat!("sandbox ", env!("CARGO_PKG_VERSION"));
     page.control("TH", ["SANDBOX", "1", "\"\"", version]);
     page.control("SH", ["NAME"]).text([roman(format!("sandbox - {}", root.get_about().unwrap()))]);

@@ -6,25 +6,8 @@ use sandbox::{Error, ErrorKind, Files, Result, Sandbox, Settings};
 use serde_json::json;
 
 use crate::console::Console;
-use crate::signals::with_sandbox;
-
-/// Does `work` until it ends or a signal comes.
-pub async fn interruptible(
-    open: impl Future<Output = Result<Sandbox>>,
-    console: &Console,
-    work: impl AsyncFnOnce(&Sandbox) -> Result<u8>,
-) -> Result<u8> {
-    with_sandbox(open, console, async |sandbox, signals| {
-        if !console.json {
-            console.notices(&sandbox.take_notices());
-        }
-        tokio::select! {
-            result = work(sandbox) => result,
-            code = signals.next() => Ok(code),
-        }
-    })
-    .await
-}
+use crate::stdio::quietly_without_reader;
+use crate::with_sandbox::interruptible;
 
 fn files(sandbox: &Sandbox, user: Option<String>) -> Files {
     user.into_iter().fold(sandbox.files(), Files::user)
@@ -77,9 +60,4 @@ pub async fn get(
         Ok(0)
     })
     .await
-}
-
-/// `… | head` is no failure.
-pub fn quietly_without_reader(result: Result<u8>) -> Result<u8> {
-    result.or_else(|error| if crate::stdio::has_no_reader() { Ok(141) } else { Err(error) })
 }

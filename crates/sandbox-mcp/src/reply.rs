@@ -6,12 +6,12 @@ use sandbox::tools::{DEFAULT_MAX_BYTES, output_text};
 use sandbox::{Notice, NoticeKind, Outcome, Output, Result};
 
 /// What a call gives back.
-pub struct Answer {
+pub struct Reply {
     blocks: Vec<ContentBlock>,
     has_failed: bool,
 }
 
-impl Answer {
+impl Reply {
     pub fn of(block: ContentBlock) -> Self {
         Self { blocks: vec![block], has_failed: false }
     }
@@ -30,13 +30,13 @@ impl Answer {
     }
 }
 
-impl From<String> for Answer {
+impl From<String> for Reply {
     fn from(text: String) -> Self {
         Self::of(ContentBlock::text(text))
     }
 }
 
-impl From<Result<Self>> for Answer {
+impl From<Result<Self>> for Reply {
     fn from(result: Result<Self>) -> Self {
         result.unwrap_or_else(|error| {
             let kind = serde_json::json!(error.kind());

@@ -43,7 +43,7 @@ pub async fn run(action: ImageAction, settings: &Settings, console: &Console) ->
     if !failures.is_empty() {
         failures.truncate(if console.json { 1 } else { usize::MAX });
         failures.iter().for_each(|failure| _ = console.fail(failure));
-        return Ok(crate::FAILED);
+        return Ok(crate::exit_code::FAILED);
     }
     if let ImageAction::Rm { .. } = action {
         console.result(serde_json::json!({ "removed": true }), &[], None);

@@ -1,12 +1,31 @@
 //! `snapshot`, `rollback` and `fork`. A signal ends these at once, which they are made to survive.
 
+use clap::Subcommand;
 use sandbox::internal::{for_shell, snapshot_notices, snapshot_row};
 use sandbox::{Result, Settings};
 use serde_json::json;
 
-use crate::FAILED;
-use crate::arguments::SnapshotAction;
 use crate::console::Console;
+use crate::exit_code::FAILED;
+
+#[derive(Subcommand)]
+pub enum SnapshotAction {
+    /// Save the task's files and shell state as they are now
+    Save {
+        /// Replace a snapshot of that name
+        #[arg(long)]
+        force: bool,
+        /// A name for it
+        name: String,
+    },
+    /// List the task's snapshots
+    Ls,
+    /// Delete a snapshot
+    Rm {
+        /// The snapshot
+        name: String,
+    },
+}
 
 pub async fn run(action: SnapshotAction, settings: &Settings, console: &Console) -> Result<u8> {
     let snapshots = settings.manager()?.snapshots();

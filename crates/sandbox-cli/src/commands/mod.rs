@@ -1,0 +1,267 @@
+//! The commands: what each takes, and which function runs it. A doc comment on one of these is its `--help`.
+
+mod admin;
+mod changes;
+mod exec;
+mod files;
+mod images;
+mod jobs;
+mod mcp;
+mod network;
+mod ports;
+mod removal;
+mod shell;
+mod snapshots;
+
+use std::path::PathBuf;
+
+use clap::Subcommand;
+use exec::{ById, ExecOptions, SandboxChoice, ShellOptions};
+use images::ImageAction;
+pub use jobs::JobAction;
+use mcp::McpOptions;
+use network::NetAction;
+use removal::{Operation, Targets};
+use sandbox::internal::TimeSpan;
+use sandbox::{Listing, Result, Settings};
+use snapshots::SnapshotAction;
+
+use crate::console::Console;
+use crate::flags;
+
+#[derive(Subcommand)]
+pub enum Action {
+    /// Run a command in the task's long-lived sandbox, creating or waking it
+    Exec(ExecOptions),
+    /// Run a command in a private sandbox that is gone afterwards
+    #[command(mut_arg("detach", |flag| flag.hide(true)), mut_arg("id", |flag| flag.hide(true)))]
+    Run {
+        /// Start from this snapshot of the task
+        #[arg(long, value_name = "SNAPSHOT")]
+        from: Option<String>,
+        #[command(flatten)]
+        options: ExecOptions,
+    },
+    /// Open an interactive terminal in the task's sandbox
+    Shell(ShellOptions),
+    /// Copy a file or directory into the sandbox, as `cp -r` would
+    Put {
+        /// A path on the host, or - for stdin
+        local: PathBuf,
+        /// A path in the sandbox; a relative one starts at the `cwd` setting
+        remote: String,
+        /// Act with this user's rights
+        #[arg(short, long)]
+        user: Option<String>,
+    },
+    /// Copy a file or directory out of the sandbox, as `cp -r` would
+    Get {
+        /// A path in the sandbox; a relative one starts at the `cwd` setting
+        remote: String,
+        /// A path on the host, or - for stdout
+        local: PathBuf,
+        /// Act with this user's rights
+        #[arg(short, long)]
+        user: Option<String>,
+        /// Leave out the links that lead out of the copy
+        #[arg(long)]
+        safe_links: bool,
+    },
+    /// Show what the sandbox has changed in its copy of your directory, as a patch that `git apply` takes
+    Diff {
+        /// List the files, with the lines added and removed
+        #[arg(long)]
+        stat: bool,
+        /// Compare with this snapshot instead; PATH is then one directory in the sandbox
+        #[arg(long, value_name = "SNAPSHOT")]
+        from: Option<String>,
+        /// Only these files and directories
+        #[arg(value_name = "PATH")]
+        paths: Vec<PathBuf>,
+    },
+    /// Write what the sandbox has changed in its copy into your directory
+    Apply {
+        /// Only say what would be written
+        #[arg(long)]
+        dry_run: bool,
+        /// Only these files and directories
+        #[arg(value_name = "PATH")]
+        paths: Vec<PathBuf>,
+    },
+    /// Save, list and delete the task's snapshots
+    #[command(subcommand)]
+    Snapshot(SnapshotAction),
+    /// Put the task back to a snapshot; the present is first saved as before-rollback
+    Rollback {
+        /// Save nothing of the present, as when it is too large to be saved. This cannot be undone
+        #[arg(long)]
+        discard: bool,
+        /// The snapshot
+        name: String,
+    },
+    /// Start other tasks from this one, or from a snapshot of it
+    Fork {
+        /// Start from this snapshot, not from the task as it is now
+        #[arg(long, value_name = "SNAPSHOT")]
+        from: Option<String>,
+        /// Replace the sandbox of a task that exists; its present is first saved as before-rollback
+        #[arg(long)]
+        force: bool,
+        /// The new tasks
+        #[arg(value_name = "TASK", required = true)]
+        new_tasks: Vec<String>,
+    },
+    /// List, read, await and end commands started with --detach
+    #[command(subcommand)]
+    Job(JobAction),
+    /// List the TCP ports that something in the sandbox listens on
+    Ports,
+    /// Serve ports of the sandbox on the host's loopback, also with the network off
+    Forward {
+        /// The sandbox's port, after the host's if that differs; a LOCAL of 0 is any free port
+        #[arg(value_name = "[LOCAL:]PORT", value_parser = ports::parse, required = true)]
+        ports: Vec<(u16, u16)>,
+    },
+    /// Show, change and check which hosts the task may reach, and see what it did
+    #[command(subcommand)]
+    Net(NetAction),
+    /// List, get and delete the native runtime's images
+    #[command(subcommand)]
+    Image(ImageAction),
+    /// List the sandboxes of the profile, with what they use
+    Ls {
+        /// List every profile
+        #[arg(long)]
+        all_profiles: bool,
+        /// Add the tasks that have only durable directories or snapshots left, and measure as --usage does
+        #[arg(long)]
+        stored: bool,
+        /// Also measure each task's directories, and sandboxes on other machines; it takes longer
+        #[arg(long)]
+        usage: bool,
+    },
+    /// Show the task's sandbox, with its settings and which limits are enforced
+    Status {
+        #[command(flatten)]
+        by: ById,
+    },
+    /// List what was run in the task with --history, the oldest first
+    History,
+    /// Stop the task's sandbox until its next command
+    Stop(Targets),
+    /// Remove the task's sandbox and forget its settings
+    Rm {
+        #[command(flatten)]
+        targets: Targets,
+        /// Also delete its durable home and workspace, its snapshots and its history
+        #[arg(long)]
+        purge: bool,
+        /// With --all and --purge, do not ask first
+        #[arg(short, long)]
+        yes: bool,
+        /// The sandbox with this name or id, as `ls` gives it; it may be a private one
+        #[arg(long, value_name = "NAME", conflicts_with_all = ["purge", "all", "tasks", "task"])]
+        id: Option<String>,
+    },
+    /// Remove old stopped sandboxes and leftovers; never a running one or a durable directory
+    Reap {
+        /// Use this age in place of `keep_stopped` and of the 10 minutes that leftovers get
+        #[arg(long, value_name = "DURATION")]
+        older_than: Option<TimeSpan>,
+        /// Only say what would be removed
+        #[arg(long)]
+        dry_run: bool,
+        /// Look at every profile
+        #[arg(long)]
+        all_profiles: bool,
+    },
+    /// Print what would be created, and why; it creates nothing and needs no engine
+    Plan,
+    /// Say which runtimes work here, what each enforces, and how to mend the others
+    Doctor,
+    /// Serve the task's sandbox to a model, by the Model ShellOptions Protocol on stdio
+    Mcp(McpOptions),
+    /// Print completions for a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+/// Building every command's flags would cost each call more than its round trip, so `only` names the one that needs them.
+pub fn command(only: Option<&str>) -> clap::Command {
+    let root = Action::augment_subcommands(clap::Command::new("sandbox"))
+        .version(env!("CARGO_PKG_VERSION"))
+        .about("Run an agent's shell commands in a hardened, long-lived sandbox")
+        .after_help("Start with: sandbox exec 'echo hello'")
+        .subcommand_required(true)
+        .arg_required_else_help(true)
+        .args_override_self(true);
+    match only.filter(|name| root.find_subcommand(name).is_some()) {
+        Some(name) => root.mut_subcommand(name, flags::add_to),
+        None => root.mut_subcommands(flags::add_to),
+    }
+}
+
+pub async fn run(action: Action, settings: &Settings, console: &Console) -> Result<u8> {
+    match action {
+        Action::Exec(options) => exec::run(options, SandboxChoice::Task, settings, console).await,
+        Action::Run { from, options } => {
+            exec::run(options, SandboxChoice::Private { from }, settings, console).await
+        }
+        Action::Diff { stat, from, paths } => {
+            changes::diff(paths, from, stat, settings, console).await
+        }
+        Action::Apply { dry_run, paths } => changes::apply(paths, dry_run, settings, console).await,
+        Action::Snapshot(action) => snapshots::run(action, settings, console).await,
+        Action::Rollback { name, discard } => {
+            snapshots::rollback(&name, discard, settings, console).await
+        }
+        Action::Fork { from, force, new_tasks } => {
+            snapshots::fork(from.as_deref(), new_tasks, force, settings, console).await
+        }
+        Action::Shell(options) => shell::run(&options, settings, console).await,
+        Action::Put { local, remote, user } => {
+            files::put(&local, &remote, user, settings, console).await
+        }
+        Action::Get { remote, local, user, safe_links } => {
+            files::get(&remote, &local, user, safe_links, settings, console).await
+        }
+        Action::Job(action) => jobs::run(action, settings, console).await,
+        Action::Image(action) => images::run(action, settings, console).await,
+        Action::Ports => ports::list(settings, console).await,
+        Action::Forward { ports } => ports::forward(&ports, settings, console).await,
+        Action::Net(action) => network::run(action, settings, console).await,
+        Action::Ls { all_profiles, stored, usage } => {
+            let listing = Listing::default().all_profiles(all_profiles).stored(stored).usage(usage);
+            admin::list(&settings.manager()?, listing, console).await
+        }
+        Action::History => admin::history(&settings.manager()?, console).await,
+        Action::Status { by } => {
+            admin::status(&settings.manager()?, by.id.as_deref(), console).await
+        }
+        Action::Stop(targets) => removal::run(Operation::Stop, targets, settings, console).await,
+        Action::Rm { id: Some(id), .. } => Ok(removal::report(
+            Operation::Remove,
+            settings.manager()?.remove_by_id(&id).await?,
+            console,
+        )),
+        Action::Rm { targets, purge, yes, id: None } => {
+            let operation =
+                if purge { Operation::Purge { is_confirmed: yes } } else { Operation::Remove };
+            removal::run(operation, targets, settings, console).await
+        }
+        Action::Reap { older_than, dry_run, all_profiles } => {
+            admin::reap(&settings.manager()?, older_than, dry_run, all_profiles, console).await
+        }
+        Action::Plan => admin::plan(&settings.manager()?, console).await,
+        Action::Doctor => Ok(admin::doctor(&settings.manager()?, console).await),
+        Action::Mcp(options) => mcp::serve(options, settings).await,
+        Action::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut command(None), "sandbox", &mut script);
+            console.text(String::from_utf8_lossy(&script).trim_end());
+            Ok(0)
+        }
+    }
+}
