@@ -1,11 +1,11 @@
-//! The command line.
+//! Parsing the command line into an action and its settings.
 
 use std::ffi::OsString;
 use std::time::Duration;
 
 use clap::error::ErrorKind;
 use clap::{ArgMatches, FromArgMatches};
-use sandbox::internal::{SETTINGS, Shape, TimeSpan};
+use sandbox::internal::{TimeSpan, is_switch};
 use sandbox::{Error, Settings};
 
 use crate::commands::{Action, JobAction, command};
@@ -19,14 +19,10 @@ pub struct Invocation {
     pub console: Console,
 }
 
-/// The invocation, or the exit status if all has been said already.
+/// Parses `words`. For bad usage, `--help` and `--version`, it prints the answer and gives the exit code.
 pub fn parse(words: &[OsString]) -> Result<Invocation, u8> {
-    let usage = |error| {
-        usage_error(
-            &error,
-            words.iter().take_while(|word| *word != "--").any(|word| word == "--json"),
-        )
-    };
+    let wants_json = || words.iter().take_while(|word| *word != "--").any(|word| word == "--json");
+    let usage = |error| usage_error(&error, wants_json());
     let matches = command(words.get(1).and_then(|word| word.to_str()))
         .try_get_matches_from(words)
         .map_err(usage)?;
@@ -34,10 +30,8 @@ pub fn parse(words: &[OsString]) -> Result<Invocation, u8> {
     while let Some((_, inner)) = leaf.subcommand() {
         leaf = inner;
     }
-    let (mut action, common) = (
-        Action::from_arg_matches(&matches).map_err(usage)?,
-        Common::from_arg_matches(leaf).map_err(usage)?,
-    );
+    let mut action = Action::from_arg_matches(&matches).map_err(usage)?;
+    let common = Common::from_arg_matches(leaf).map_err(usage)?;
     let console = Console { json: common.json, quiet: common.quiet, verbose: common.verbose };
     if let (Action::Rm { .. } | Action::Stop(_), [earlier @ .., last]) = (&action, &common.task[..])
         && earlier.iter().any(|task| task != last)
@@ -50,7 +44,7 @@ pub fn parse(words: &[OsString]) -> Result<Invocation, u8> {
     Ok(Invocation { action, settings: flags::settings(common, leaf, &console), console })
 }
 
-/// Adds what the parser does not say of an action.
+/// Fills in the action's fields that clap skips.
 fn complete(action: &mut Action, words: &[OsString], matches: &ArgMatches) -> Result<(), Error> {
     let timeout_flag = || {
         let span = matches.get_one::<String>("timeout").map(|text| text.parse::<TimeSpan>());
@@ -62,7 +56,8 @@ fn complete(action: &mut Action, words: &[OsString], matches: &ArgMatches) -> Re
             let before = words.iter().rev().nth(options.command.len());
             let before = before.and_then(|word| word.to_str()).unwrap_or_default();
             refuse_detached_value(before, &options.command)?;
-            (options.after_dashes, options.timeout) = (before == "--", timeout_flag()?);
+            options.after_dashes = before == "--";
+            options.timeout = timeout_flag()?;
         }
         Action::Net(action) => action.take_flags(matches),
         Action::Job(JobAction::Wait { timeout, .. }) => *timeout = timeout_flag()?,
@@ -71,16 +66,13 @@ fn complete(action: &mut Action, words: &[OsString], matches: &ArgMatches) -> Re
     Ok(())
 }
 
-/// `--mount-cwd false ls` would mount the directory, and run `false ls`.
+/// Refuses a switch's value without its `=`: `--mount-cwd false ls` would mount the directory, and run `false ls`.
 fn refuse_detached_value(flag: &str, command: &[OsString]) -> Result<(), Error> {
     let key = flag.strip_prefix("--").unwrap_or_default().replace('-', "_");
-    let is_switch =
-        SETTINGS.iter().any(|setting| setting.key == key && setting.row.shape == Shape::Switch);
+    let is_bool =
+        |word: &OsString| word.eq_ignore_ascii_case("true") || word.eq_ignore_ascii_case("false");
     match command {
-        [word, _, ..]
-            if is_switch
-                && ["true", "false"].iter().any(|value| word.eq_ignore_ascii_case(value)) =>
-        {
+        [word, _, ..] if is_switch(&key) && is_bool(word) => {
             let word = word.display();
             Err(Error::invalid(
                 format!("`{word}` after {flag} would be the command, not the flag's value"),
@@ -91,6 +83,7 @@ fn refuse_detached_value(flag: &str, command: &[OsString]) -> Result<(), Error> 
     }
 }
 
+/// Prints clap's error in our own form, or its help, and gives the exit code.
 fn usage_error(error: &clap::Error, json: bool) -> u8 {
     if matches!(
         error.kind(),
@@ -98,18 +91,15 @@ fn usage_error(error: &clap::Error, json: bool) -> u8 {
             | ErrorKind::DisplayVersion
             | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand
     ) {
+        // A reader that has gone, as with `--help | head`, is no failure.
         let _ = error.print();
         return if error.use_stderr() { FAILED } else { 0 };
     }
     let text = error.to_string();
-    let message = text
-        .trim_start_matches("error: ")
-        .split("\n\nUsage:")
-        .next()
-        .unwrap_or_default()
-        .split("\n\nFor more")
-        .next()
-        .unwrap_or_default();
+    let mut message = text.trim_start_matches("error: ");
+    for trailer in ["\n\nUsage:", "\n\nFor more"] {
+        message = message.split_once(trailer).map_or(message, |(before, _)| before);
+    }
     let hint = "options go after the command's name and before COMMAND; add --help to see them";
     Console { json, ..Console::default() }
         .fail(&Error::invalid(message.replace("\n\n", "\n"), hint))

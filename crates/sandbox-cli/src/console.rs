@@ -1,54 +1,36 @@
-//! What `sandbox` itself says. Stdout is for results alone.
+//! What `sandbox` itself prints: results on stdout, and notices, errors and progress on stderr.
 
+use std::fmt::Display;
 use std::io::{IsTerminal, Write};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use comfy_table::Table;
 use indicatif::ProgressBar;
-use sandbox::internal::{for_shell, printable, progress_text};
+use sandbox::internal::{for_shell, notice_line, printable, progress_text};
 use sandbox::{Error, Notice, Progress};
 use serde::Serialize;
-use tracing_subscriber::EnvFilter;
-use tracing_subscriber::filter::LevelFilter;
 
-#[derive(Clone, Default)]
+/// Prints as `--json`, `--quiet` and `--verbose` ask. A failed write to stderr is ignored: nowhere is left to report it.
+#[derive(Default)]
 pub struct Console {
     pub json: bool,
     pub quiet: bool,
     pub verbose: bool,
 }
 
-/// `seconds` are since 1970.
+/// Formats a time that is given in seconds since 1970.
 pub fn time(seconds: u64) -> String {
     or_dash(seconds.try_into().ok().and_then(|seconds| jiff::Timestamp::from_second(seconds).ok()))
 }
 
-/// For a cell of a table.
+/// A table's cell, with a dash for no value.
 pub fn or_dash(value: Option<impl ToString>) -> String {
     value.map_or("-".into(), |value| value.to_string())
 }
 
 impl Console {
-    pub fn start_logging(&self) {
-        let logger =
-            tracing_subscriber::fmt().with_writer(std::io::stderr).log_internal_errors(false);
-        match std::env::var("SANDBOX_LOG")
-            .ok()
-            .or(self.verbose.then(|| "sandbox=debug,runtime=debug".into()))
-        {
-            // bollard's own log has whole requests, and with them the values of `env`.
-            Some(filter) => {
-                logger.with_env_filter(EnvFilter::new(filter + ",bollard=warn,rmcp=warn")).init()
-            }
-            None if self.quiet => {}
-            None => {
-                logger.without_time().with_target(false).with_max_level(LevelFilter::WARN).init()
-            }
-        }
-    }
-
-    pub fn text(&self, text: impl std::fmt::Display) {
+    pub fn text(&self, text: impl Display) {
         crate::stdio::print(rustix::stdio::stdout(), format!("{text}\n").as_bytes());
     }
 
@@ -56,29 +38,32 @@ impl Console {
         self.text(serde_json::to_string(value).unwrap_or_default());
     }
 
-    pub fn table<const N: usize>(
+    /// Prints `items` as a JSON array, or else as a table with a row for each.
+    pub fn list<T: Serialize, const N: usize>(
         &self,
+        items: &[T],
         header: [&str; N],
-        rows: impl IntoIterator<Item = [String; N]>,
+        row: impl Fn(&T) -> [String; N],
     ) {
+        if self.json {
+            return self.print_json(&items);
+        }
         let mut table = Table::new();
         table.load_style(comfy_table::presets::NOTHING).set_header(header);
-        table.add_rows(rows.into_iter().map(|row| row.map(|cell| printable(&cell, false))));
+        table.add_rows(items.iter().map(|item| row(item).map(|cell| printable(&cell, false))));
         table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
         self.text(table.trim_fmt());
     }
 
-    pub fn remark(&self, text: impl std::fmt::Display) {
+    /// Prints a line on stderr, unless it is to be quiet.
+    pub fn remark(&self, text: impl Display) {
         if !self.quiet {
             let _ = writeln!(std::io::stderr(), "sandbox: {text}");
         }
     }
 
     pub fn notices(&self, notices: &[Notice]) {
-        for notice in notices {
-            let kind = serde_json::to_value(notice.kind()).unwrap_or_default();
-            self.remark(format_args!("{}: {notice}", kind.as_str().unwrap_or_default()));
-        }
+        notices.iter().for_each(|notice| self.remark(notice_line(notice)));
     }
 
     /// Prints a JSON object with its notices, or else the notices and `text`.
@@ -88,14 +73,17 @@ impl Console {
             return self.print_json(&json);
         }
         self.notices(notices);
-        text.into_iter().for_each(|text| self.text(printable(text, false)));
+        if let Some(text) = text {
+            self.text(printable(text, false));
+        }
     }
 
+    /// Prints `error`, and gives the exit code for it.
     pub fn fail(&self, error: &Error) -> u8 {
         self.fail_after(&[], error)
     }
 
-    /// What had been lost before the failure is still news.
+    /// As [`fail`](Self::fail), with the notices that came before the error.
     pub fn fail_after(&self, notices: &[Notice], error: &Error) -> u8 {
         let error = error.worded(for_shell);
         let json = serde_json::json!({ "error": error });
@@ -110,11 +98,13 @@ impl Console {
         crate::exit_code::FAILED
     }
 
+    /// A callback that shows progress as a spinner, if stderr is a terminal with no log on it.
     pub fn progress(&self) -> impl Fn(Progress) + Send + Sync + 'static {
-        let (quiet, bar) = (self.quiet, Mutex::new(None));
+        let is_hidden = self.quiet || self.verbose;
+        let bar = Mutex::new(None);
         move |progress| {
             let mut bar = bar.lock().unwrap_or_else(PoisonError::into_inner);
-            if progress.finished || quiet || !std::io::stderr().is_terminal() {
+            if progress.finished || is_hidden || !std::io::stderr().is_terminal() {
                 return bar.take().iter().for_each(ProgressBar::finish_and_clear);
             }
             let bar = bar.get_or_insert_with(ProgressBar::new_spinner);

@@ -1,4 +1,4 @@
-//! A flag for each setting, and the heading that `--help` lists it under.
+//! The flags that every command takes: a few common ones, and one for each setting.
 
 use std::path::PathBuf;
 
@@ -36,6 +36,7 @@ pub struct Common {
     pub verbose: bool,
 }
 
+/// Adds these flags to `command`, or to each of its subcommands.
 pub fn add_to(command: clap::Command) -> clap::Command {
     if command.has_subcommands() {
         return command.mut_subcommands(add_to);
@@ -44,13 +45,14 @@ pub fn add_to(command: clap::Command) -> clap::Command {
     Common::augment_args(command).about(about).args(of_settings())
 }
 
-/// The common ones come first.
+/// A flag for each setting that has one, in the order of their topics.
 fn of_settings() -> impl Iterator<Item = Arg> {
     let mut settings: Vec<_> = SETTINGS.iter().collect();
     settings.sort_by_key(|setting| setting.row.topic);
     settings.into_iter().filter_map(flag)
 }
 
+/// The heading under which `--help` lists a flag.
 fn heading(topic: Topic) -> &'static str {
     match topic {
         Topic::Common => COMMON,
@@ -77,39 +79,38 @@ fn flag(setting: &Setting) -> Option<Arg> {
             .require_equals(true)
             .default_missing_value("true"),
         Shape::One(name) => flag.value_name(name).allow_negative_numbers(true),
-        Shape::Many(name) if setting.key == "volumes" => flag
-            .value_name(name)
-            .action(ArgAction::Append)
-            .short('v')
-            .long("volume")
-            .alias("volumes"),
-        Shape::Many(name) if setting.key == "secrets" => {
-            flag.value_name(name).action(ArgAction::Append).long("secret").alias("secrets")
+        Shape::Many(name) => {
+            let flag = flag.value_name(name).action(ArgAction::Append);
+            match setting.key {
+                "volumes" => flag.short('v').long("volume").alias("volumes"),
+                "secrets" => flag.long("secret").alias("secrets"),
+                key => flag.allow_hyphen_values(key == "extra_args"),
+            }
         }
-        Shape::Many(name) => flag
-            .value_name(name)
-            .action(ArgAction::Append)
-            .allow_hyphen_values(setting.key == "extra_args"),
         Shape::NoFlag => return None,
     })
 }
 
-pub fn settings(common: Common, matches: &ArgMatches, console: &Console) -> Settings {
+/// The environment's settings, with those of the flags over them.
+pub fn settings(mut common: Common, matches: &ArgMatches, console: &Console) -> Settings {
     let mut settings =
         Settings::from_environment().recreate(common.recreate).on_progress(console.progress());
-    settings = common.task.into_iter().fold(settings, Settings::task);
-    settings = common.profile.into_iter().fold(settings, Settings::profile);
-    settings = common.config.into_iter().fold(settings, Settings::config);
-    for setting in SETTINGS.iter().filter(|setting| setting.row.shape != Shape::NoFlag) {
-        settings = match &matches
-            .get_many::<String>(setting.key)
-            .into_iter()
-            .flatten()
-            .collect::<Vec<_>>()[..]
-        {
+    if let Some(task) = common.task.pop() {
+        settings = settings.task(task);
+    }
+    if let Some(profile) = common.profile {
+        settings = settings.profile(profile);
+    }
+    if let Some(file) = common.config {
+        settings = settings.config(file);
+    }
+    for Setting { key, .. } in SETTINGS.iter().filter(|setting| setting.row.shape != Shape::NoFlag)
+    {
+        let values: Vec<_> = matches.get_many::<String>(key).into_iter().flatten().collect();
+        settings = match values[..] {
             [] => settings,
-            [value] => settings.set(setting.key, *value),
-            values => settings.set_list(setting.key, values.iter().copied()),
+            [value] => settings.set(key, value),
+            _ => settings.set_list(key, values),
         };
     }
     settings

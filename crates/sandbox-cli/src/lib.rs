@@ -1,4 +1,6 @@
 //! The `sandbox` command: it parses, calls the library, and prints.
+//!
+//! Start at `commands/mod.rs`, which declares every command and names the function that runs it.
 
 mod arguments;
 mod commands;
@@ -7,6 +9,7 @@ mod console;
 mod docs;
 mod exit_code;
 mod flags;
+mod logging;
 mod signals;
 mod stdio;
 mod with_sandbox;
@@ -14,8 +17,9 @@ mod with_sandbox;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use sandbox::internal::{CHORE_ARGUMENT, run_chore, with_helper};
+use sandbox::internal::{CHORE_ARGUMENT, run_chore, setup_error, with_helper};
 
+use crate::arguments::Invocation;
 use crate::console::Console;
 
 /// Runs the command for `words`, the first of which is the program's name, and gives its exit code.
@@ -25,53 +29,38 @@ pub fn main(words: &[OsString]) -> u8 {
     main_of(std::env::current_exe().ok(), words)
 }
 
-/// As [`main`], where it is `program` that starts this command again, for its background work.
+/// As [`main`], with the `program` that runs this command again for background jobs.
 #[doc(hidden)]
 pub fn main_of(program: Option<PathBuf>, words: &[OsString]) -> u8 {
     let is_background = words.len() == 2 && words[1] == CHORE_ARGUMENT;
     if is_background {
         stdio::detach_from_caller();
     }
-    match tokio::runtime::Builder::new_current_thread().enable_all().build() {
-        Ok(runtime) => {
-            let code = if is_background {
-                runtime.block_on(run_chore());
-                0
-            } else {
-                runtime.block_on(run(program, words))
-            };
-            // A read of stdin may never return.
-            runtime.shutdown_background();
-            code
-        }
-        Err(error) => Console::default().fail(
-            &sandbox::Error::invalid(
-                format!("cannot start: {error}"),
-                "check the limits on open files",
-            )
-            .caused_by(error),
-        ),
-    }
+    let runtime = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+        Ok(runtime) => runtime,
+        Err(error) => return Console::default().fail(&setup_error("start", error)),
+    };
+    let code = if is_background {
+        runtime.block_on(run_chore());
+        0
+    } else {
+        runtime.block_on(run(program, words))
+    };
+    // A read of stdin may never return.
+    runtime.shutdown_background();
+    code
 }
 
 async fn run(program: Option<PathBuf>, words: &[OsString]) -> u8 {
-    match arguments::parse(words) {
-        Ok(mut invocation) => {
-            if let Some(program) = program {
-                invocation.settings = with_helper(invocation.settings, program);
-            }
-            let console = invocation.console.clone();
-            console.start_logging();
-            let code = commands::run(invocation.action, &invocation.settings, &console)
-                .await
-                .unwrap_or_else(|error| console.fail(&error));
-            let lost = |error| {
-                sandbox::Error::invalid(format!("cannot write the result: {error}"), "")
-                    .caused_by(error)
-                    .with_hint("all else was done; give the output a place with space")
-            };
-            stdio::take_write_error().map_or(code, |error| Console::default().fail(&lost(error)))
-        }
-        Err(code) => code,
+    let Invocation { action, mut settings, console } = match arguments::parse(words) {
+        Ok(invocation) => invocation,
+        Err(code) => return code,
+    };
+    logging::start(&console);
+    if let Some(program) = program {
+        settings = with_helper(settings, program);
     }
+    let result = commands::run(action, &settings, &console).await;
+    let code = result.unwrap_or_else(|error| console.fail(&error));
+    stdio::check_printed().map_or_else(|error| Console::default().fail(&error), |()| code)
 }

@@ -1,11 +1,13 @@
-//! Being told to stop.
+//! The signals that end a command.
 
-use sandbox::{Error, Result};
+use sandbox::Result;
+use sandbox::internal::setup_error;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
+/// The signals that are handled, each with its exit code.
 pub struct Signals(Vec<(Signal, u8)>);
 
-/// As under `nohup`.
+/// Whether SIGHUP is ignored, as under `nohup`.
 fn hangups_are_ignored() -> bool {
     // SAFETY: all zeroes is a valid `sigaction`, and with no new action the call only reads the old one into it.
     unsafe {
@@ -16,25 +18,20 @@ fn hangups_are_ignored() -> bool {
 }
 
 pub fn listen(kind: SignalKind) -> Result<Signal> {
-    signal(kind).map_err(|error| {
-        Error::invalid(format!("cannot handle signals: {error}"), "check the limits on open files")
-            .caused_by(error)
-    })
+    signal(kind).map_err(|error| setup_error("handle signals", error))
 }
 
 impl Signals {
     pub fn new() -> Result<Self> {
-        let one = |kind: SignalKind| Ok((listen(kind)?, 128 + kind.as_raw_value() as u8));
-        let hangup = (!hangups_are_ignored()).then(SignalKind::hangup);
-        [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::quit()]
-            .into_iter()
-            .chain(hangup)
-            .map(one)
-            .collect::<Result<_>>()
-            .map(Self)
+        let mut kinds = vec![SignalKind::interrupt(), SignalKind::terminate(), SignalKind::quit()];
+        if !hangups_are_ignored() {
+            kinds.push(SignalKind::hangup());
+        }
+        let handle = |kind: SignalKind| Ok((listen(kind)?, 128 + kind.as_raw_value() as u8));
+        kinds.into_iter().map(handle).collect::<Result<_>>().map(Self)
     }
 
-    /// The exit status for the next signal.
+    /// Waits for a signal, and gives its exit code.
     pub async fn next(&mut self) -> u8 {
         std::future::poll_fn(|context| {
             let received = self

@@ -6,12 +6,12 @@ use std::sync::Mutex;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
-use sandbox::Control;
+use sandbox::{Control, Error, ErrorKind};
 use tokio::task::spawn_blocking;
 
 use crate::exit_code::READER_GONE;
 
-/// Whoever started us may have left a descriptor non-blocking.
+/// Repeats `call` until it does not block. Whoever started us may have left the descriptor non-blocking.
 fn when_ready(
     fd: BorrowedFd<'_>,
     readiness: PollFlags,
@@ -33,15 +33,16 @@ pub fn write_all(fd: BorrowedFd<'_>, mut bytes: &[u8]) -> io::Result<()> {
     Ok(())
 }
 
+/// The first failure of [`print()`].
 static WRITE_ERROR: Mutex<Option<io::Error>> = Mutex::new(None);
 
-/// Writes a result. A reader that has gone away is no failure, but a full disk is: see [`take_write_error`].
+/// Writes a result. A reader that has gone away is no failure, but a full disk is: see [`check_printed`].
 pub fn print(fd: BorrowedFd<'_>, bytes: &[u8]) {
     if let Err(error) = write_all(fd, bytes)
         && error.kind() != io::ErrorKind::BrokenPipe
-        && let Ok(mut lost) = WRITE_ERROR.lock()
+        && let Ok(mut first) = WRITE_ERROR.lock()
     {
-        lost.get_or_insert(error);
+        first.get_or_insert(error);
     }
 }
 
@@ -51,11 +52,22 @@ pub fn has_no_reader() -> bool {
     poll(&mut stdout, Some(&Timespec::default())) == Ok(1)
 }
 
-pub fn take_write_error() -> Option<io::Error> {
-    WRITE_ERROR.lock().ok()?.take()
+/// Fails if [`print()`] could not write a result.
+pub fn check_printed() -> sandbox::Result<()> {
+    let Some(cause) = WRITE_ERROR.lock().ok().and_then(|mut first| first.take()) else {
+        return Ok(());
+    };
+    Err(write_error("the result", cause, "all else was done; give the output a place with space"))
 }
 
-/// On another thread, so that a stalled reader does not hold up signals or the link's heartbeat.
+/// The error for output that could not be written. The hint stays, whatever the cause.
+pub fn write_error(what: &str, cause: io::Error, hint: &str) -> Error {
+    Error::new(ErrorKind::Io, format!("cannot write {what}: {cause}"), "")
+        .caused_by(cause)
+        .with_hint(hint)
+}
+
+/// Writes on another thread, so that a stalled reader does not hold up signals or the link's heartbeat.
 pub async fn write(fd: BorrowedFd<'static>, bytes: Vec<u8>) -> io::Result<()> {
     spawn_blocking(move || write_all(fd, &bytes)).await?
 }
@@ -77,9 +89,10 @@ pub async fn forward_stdin(control: Control) {
     control.close_stdin().await;
 }
 
-/// Lets go of the caller's session and of every descriptor that it passed down. A pipe kept open
+/// Leaves the caller's session, and closes every descriptor that it passed down. A pipe kept open
 /// here would keep the caller's own parent waiting.
 pub fn detach_from_caller() {
+    // It fails only for the leader of a process group, which a spawned child is not.
     let _ = rustix::process::setsid();
     let listed = std::fs::read_dir("/dev/fd").into_iter().flatten().flatten();
     let open: Vec<i32> =
@@ -90,7 +103,7 @@ pub fn detach_from_caller() {
     }
 }
 
-/// `… | head` is no failure.
+/// Turns an error into [`READER_GONE`] if stdout has no reader, since `… | head` is no failure.
 pub fn quietly_without_reader(result: sandbox::Result<u8>) -> sandbox::Result<u8> {
     result.or_else(|error| if has_no_reader() { Ok(READER_GONE) } else { Err(error) })
 }

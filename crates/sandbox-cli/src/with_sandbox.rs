@@ -9,7 +9,10 @@ use sandbox::{Result, Sandbox};
 use crate::console::Console;
 use crate::signals::Signals;
 
-/// Opens a sandbox, does `work` in it and closes it. However the work ends, no notice is left untold.
+/// How long a creation may go on after a signal, so that nothing half made is left to the reaper.
+const INTERRUPTED_OPEN_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Opens a sandbox, does `work` in it and closes it. However the work ends, every notice is printed.
 pub async fn with_sandbox(
     open: impl Future<Output = Result<Sandbox>>,
     console: &Console,
@@ -27,8 +30,7 @@ pub async fn with_sandbox(
             let result = work(&sandbox, &mut signals).await;
             (sandbox, result)
         }
-        // A moment more lets a creation finish, so that nothing half made is left to the reaper.
-        code = signals.next() => match tokio::time::timeout(Duration::from_secs(2), open).await {
+        code = signals.next() => match tokio::time::timeout(INTERRUPTED_OPEN_TIMEOUT, open).await {
             Ok(Ok(sandbox)) => (sandbox, Ok(code)),
             _ => return Ok(code),
         },
@@ -44,7 +46,7 @@ pub async fn with_sandbox(
     Ok(code)
 }
 
-/// Does `work` until it ends or a signal comes.
+/// As [`with_sandbox`], but a signal drops `work`.
 pub async fn interruptible(
     open: impl Future<Output = Result<Sandbox>>,
     console: &Console,

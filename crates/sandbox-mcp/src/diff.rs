@@ -7,11 +7,13 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
 
 use crate::reply::listing;
 
-/// Of a patch that is too long, it gives the files that fit, and then the list of all.
+/// The patch of the copy. If that is too long, the files that fit, and then a list of all.
 pub async fn diff(sandbox: &Sandbox) -> Result<String> {
-    let ((reader, writer), changes) = (tokio::io::duplex(64 << 10), sandbox.changes());
+    let (reader, writer) = tokio::io::duplex(64 << 10);
+    let changes = sandbox.changes();
     let (changes, (patch, is_whole)) = tokio::join!(changes.diff(writer), files_that_fit(reader));
-    let (patch, changes) = (String::from_utf8_lossy(&patch), changes?);
+    let changes = changes?;
+    let patch = String::from_utf8_lossy(&patch);
     if is_whole && !changes.is_empty() {
         return Ok(patch.into_owned());
     }
@@ -20,16 +22,14 @@ pub async fn diff(sandbox: &Sandbox) -> Result<String> {
     } else {
         "[The patch is over 50 KB, so some files are left out above. These are all:]\n"
     };
-    Ok(format!(
-        "{patch}{preface}{}",
-        listing(changes.iter().map(change_summary), "Nothing has been changed.")
-    ))
+    let list = listing(changes.iter().map(change_summary), "Nothing has been changed.");
+    Ok(format!("{patch}{preface}{list}"))
 }
 
-/// Also says whether that is all of them.
+/// The patches of the files that fit in one reply, and whether those are all.
 async fn files_that_fit(patch: impl AsyncRead + Unpin) -> (Vec<u8>, bool) {
-    let (mut lines, mut kept, mut is_whole) =
-        (BufReader::new(patch).split(b'\n'), Vec::new(), true);
+    let mut lines = BufReader::new(patch).split(b'\n');
+    let (mut kept, mut is_whole) = (Vec::new(), true);
     // Where the file at hand begins, unless it is being left out.
     let mut start = None;
     while let Ok(Some(line)) = lines.next_segment().await {

@@ -14,7 +14,7 @@ use crate::reply::{Reply, listing};
 pub struct ResolvedPath {
     given: String,
     absolute: String,
-    /// A word for a model that may have meant a path from the shell's directory.
+    /// For a model that may have meant a path from the shell's directory.
     warning: String,
 }
 
@@ -37,14 +37,14 @@ impl ResolvedPath {
         Self { given, absolute, warning: warning.unwrap_or_default() }
     }
 
-    /// It is a block of its own, so that the first is the file's text and nothing else.
-    pub fn footnote(&self) -> String {
-        format!("[path] {}\n{}", self.absolute, self.warning)
+    /// Adds the path to a reply or a failure, in a block of its own, so that the first is the file's text alone.
+    pub fn annotate(&self, result: Result<Reply>) -> Reply {
+        Reply::from(result).and(Some(format!("[path] {}\n{}", self.absolute, self.warning)))
     }
 }
 
-pub async fn read(files: &Files, place: &ResolvedPath, options: ReadOptions) -> Result<Reply> {
-    Ok(match tools::read(files, &place.given, options).await? {
+pub async fn read(files: &Files, path: &ResolvedPath, options: ReadOptions) -> Result<Reply> {
+    Ok(match tools::read(files, &path.given, options).await? {
         Content::Text(lines) => join_lines(&lines).into(),
         Content::Image(image) => {
             Reply::of(ContentBlock::image(BASE64_STANDARD.encode(image.bytes), image.media_type))
@@ -74,28 +74,28 @@ fn join_lines(lines: &[Line]) -> String {
     joined
 }
 
-pub async fn write(files: &Files, place: &ResolvedPath, content: &str) -> Result<Reply> {
-    files.write(&place.given, content).await?;
-    Ok(format!("Wrote {} bytes to {}\n", content.len(), place.absolute).into())
+pub async fn write(files: &Files, path: &ResolvedPath, content: &str) -> Result<Reply> {
+    files.write(&path.given, content).await?;
+    Ok(format!("Wrote {} bytes to {}\n", content.len(), path.absolute).into())
 }
 
 pub async fn edit(
     files: &Files,
-    place: &ResolvedPath,
+    path: &ResolvedPath,
     old: &str,
     new: &str,
     matches: Matches,
 ) -> Result<Reply> {
-    let path = &place.absolute;
-    Ok(match tools::edit(files, &place.given, old, new, matches).await? {
+    let absolute = &path.absolute;
+    Ok(match tools::edit(files, &path.given, old, new, matches).await? {
         EditOutcome::Edited(Edited { count: 1, line, preview, .. }) => {
-            format!("Edited {path} at line {line}\n{preview}").into()
+            format!("Edited {absolute} at line {line}\n{preview}").into()
         }
         EditOutcome::Edited(Edited { count, line, preview, .. }) => {
-            format!("Edited {path} at line {line}, and at {} more places\n{preview}", count - 1)
+            format!("Edited {absolute} at line {line}, and at {} more places\n{preview}", count - 1)
                 .into()
         }
-        EditOutcome::Refused(refusal) => refused(path, refusal),
+        EditOutcome::Refused(refusal) => refused(absolute, refusal),
     })
 }
 
@@ -114,8 +114,8 @@ fn refused(path: &str, refusal: EditRefusal) -> Reply {
     reply.and(Some(format!("The nearest match is at line {}:\n{}", near.line, near.preview)))
 }
 
-pub async fn list(files: &Files, place: &ResolvedPath) -> Result<Reply> {
-    Ok(listing(files.list(&place.given).await?.iter().map(entry), "The directory is empty.").into())
+pub async fn list(files: &Files, path: &ResolvedPath) -> Result<Reply> {
+    Ok(listing(files.list(&path.given).await?.iter().map(entry), "The directory is empty.").into())
 }
 
 fn entry(file: &FileInfo) -> String {

@@ -1,11 +1,11 @@
 //! Results in words, for a model to read.
 
 use rmcp::model::{CallToolResult, ContentBlock};
-use sandbox::internal::{Action, HintTerm, clip, for_shell, printable};
+use sandbox::internal::{Action, HintTerm, clip, for_shell, notice_line, printable};
 use sandbox::tools::{DEFAULT_MAX_BYTES, output_text};
 use sandbox::{Notice, NoticeKind, Outcome, Output, Result};
 
-/// What a call gives back.
+/// What a tool gives back: blocks of text or an image, and whether it failed.
 pub struct Reply {
     blocks: Vec<ContentBlock>,
     has_failed: bool,
@@ -16,8 +16,11 @@ impl Reply {
         Self { blocks: vec![block], has_failed: false }
     }
 
+    /// Adds a block, unless `text` is missing or empty.
     pub fn and(mut self, text: Option<String>) -> Self {
-        self.blocks.extend(text.filter(|text| !text.is_empty()).map(ContentBlock::text));
+        if let Some(text) = text.filter(|text| !text.is_empty()) {
+            self.blocks.push(ContentBlock::text(text));
+        }
         self
     }
 
@@ -40,12 +43,8 @@ impl From<Result<Self>> for Reply {
     fn from(result: Result<Self>) -> Self {
         result.unwrap_or_else(|error| {
             let kind = serde_json::json!(error.kind());
-            let remedy = error.worded(for_model);
-            let text = format!(
-                "{}: {error}\nRemedy: {}\n",
-                kind.as_str().unwrap_or_default(),
-                remedy.hint()
-            );
+            let kind = kind.as_str().unwrap_or_default();
+            let text = format!("{kind}: {error}\nRemedy: {}\n", error.worded(for_model).hint());
             Self { has_failed: true, ..text.into() }
         })
     }
@@ -62,11 +61,13 @@ pub fn for_model(term: HintTerm<'_>) -> String {
     }
 }
 
+/// The lines, cut to their head and tail if there are many, or `empty` if there are none.
 pub fn listing(lines: impl Iterator<Item = String>, empty: &str) -> String {
     let text = lines.map(|line| line + "\n").collect::<String>();
     if text.is_empty() { format!("{empty}\n") } else { clip(&text, DEFAULT_MAX_BYTES) }
 }
 
+/// How a command ended, what it printed, and its notices.
 pub fn output(output: &Output, max_bytes: usize) -> String {
     let ending = match output.outcome() {
         Outcome::TimedOut => {
@@ -94,12 +95,7 @@ pub fn output(output: &Output, max_bytes: usize) -> String {
 }
 
 pub fn notices(notices: &[Notice]) -> String {
-    let line = |notice: &Notice| {
-        format!(
-            "[notice] {}: {notice}\n",
-            serde_json::json!(notice.kind()).as_str().unwrap_or_default()
-        )
-    };
+    let line = |notice| format!("[notice] {}\n", notice_line(notice));
     let mut text: String = notices.iter().map(line).collect();
     if notices.iter().any(|notice| notice.kind() == NoticeKind::NetworkDenied) {
         text += "[notice] The sandbox reaches only the hosts that your user allows, and no tool or command of yours changes that. \

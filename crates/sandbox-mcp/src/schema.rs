@@ -1,4 +1,4 @@
-//! The tools, as a model reads of them.
+//! The tools' names, descriptions and input schemas.
 
 use rmcp::model::{Tool, ToolAnnotations};
 use schemars::generate::SchemaSettings;
@@ -129,6 +129,7 @@ pub struct Exec {
     pub max_output: Option<usize>,
 }
 
+/// The tools that a server offers.
 pub fn tools(has_snapshots: bool, has_copy: bool) -> Vec<Tool> {
     let settings = SchemaSettings::default().with_transform(RecursiveTransform(simplify));
     let schema = settings.into_generator().into_root_schema_for::<Call>();
@@ -140,7 +141,7 @@ pub fn tools(has_snapshots: bool, has_copy: bool) -> Vec<Tool> {
     variants.into_iter().flatten().filter_map(tool).filter(is_offered).collect()
 }
 
-/// A variant's schema is an object with one property: the tool's name, and its arguments.
+/// Makes a tool from its variant's schema, whose one property is the tool's name and its arguments.
 fn tool(variant: &Value) -> Option<Tool> {
     let (name, arguments) = variant["properties"].as_object()?.iter().next()?;
     let mut arguments = arguments.as_object()?.clone();

@@ -10,45 +10,67 @@ use rmcp::model::{
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use sandbox::internal::{progress_text, surroundings};
-use sandbox::{Command, Error, ErrorKind, Progress, Result, Sandbox, Settings};
-use tokio::sync::{Mutex, OnceCell, watch};
+use sandbox::{Command, Error, Progress, Result, Settings};
+use tokio::sync::watch;
 
+use crate::dispatch::Dispatcher;
+use crate::instructions::instructions;
 use crate::reply::{self, Reply};
-use crate::{instructions, schema, stdio};
+use crate::{schema, stdio};
 
-/// Clients give up on a call that they hear nothing of.
+/// How often progress is reported. Clients give up on a call that they hear nothing of.
 const HEARTBEAT: Duration = Duration::from_secs(2);
 
+/// An MCP server for one task's sandbox.
 #[derive(Clone)]
 pub struct Server {
-    pub(crate) settings: Settings,
-    pub(crate) session: String,
+    dispatcher: Arc<Dispatcher>,
     instructions: String,
-    tools: Arc<Vec<Tool>>,
-    /// Opened by the first tool call, so that `initialize` never waits for a pull.
-    sandbox: Arc<OnceCell<Sandbox>>,
+    tools: Vec<Tool>,
     /// The pull or the copy that is going on.
     progress: watch::Receiver<Option<Progress>>,
-    /// Edits take turns, since all but one of those that overlap would have to start again.
-    pub(crate) writing: Arc<Mutex<()>>,
 }
 
 impl Server {
-    /// The opening goes on if the call is given up, so that the next call need not pull from the start.
-    pub(crate) async fn sandbox(&self) -> Result<Sandbox> {
-        let Self { sandbox, settings, .. } = self.clone();
-        let opening =
-            tokio::spawn(async move { sandbox.get_or_try_init(|| settings.open()).await.cloned() });
-        opening.await.unwrap_or_else(|error| {
-            Err(Error::new(
-                ErrorKind::StartFailed,
-                format!("the opening was cut off: {error}"),
-                "try again",
-            ))
+    /// A server whose commands run in the shell session `session`. It opens no sandbox yet.
+    pub async fn new(settings: &Settings, session: String, has_snapshots: bool) -> Result<Self> {
+        // Bad settings are the operator's to hear of, now, and not the model's at its first call.
+        let surroundings = surroundings(&settings.manager()?).await?;
+        Command::shell("").session(&session).check()?;
+        let (sender, progress) = watch::channel(None);
+        let settings = settings.clone().on_progress(move |progress: Progress| {
+            sender.send_replace((!progress.finished).then_some(progress));
+        });
+        Ok(Self {
+            dispatcher: Arc::new(Dispatcher::new(settings, session)),
+            instructions: instructions(&surroundings),
+            tools: schema::tools(has_snapshots, surroundings.is_a_copy),
+            progress,
         })
     }
 
-    /// It never ends. A client that gave no token does not want to hear of progress.
+    /// Serves a client on this process's stdin and stdout, until it leaves.
+    pub async fn serve_stdio(&self) -> Result<()> {
+        let (near, far) = tokio::io::duplex(64 << 10);
+        let serving = async {
+            let hint =
+                "start `sandbox mcp` from an MCP client, which speaks to it on stdin and stdout";
+            let failed = |error| Error::invalid(format!("no MCP session began: {error}"), hint);
+            let running = self.clone().serve(tokio::io::split(near)).await.map_err(failed)?;
+            // However the session ends, the client has gone.
+            let _ = running.waiting().await;
+            Ok(())
+        };
+        tokio::join!(serving, stdio::connect(far)).0
+    }
+
+    /// Closes the sandbox, if a call has opened it.
+    pub async fn close(&self) -> Result<()> {
+        let Some(sandbox) = self.dispatcher.opened() else { return Ok(()) };
+        sandbox.close().await
+    }
+
+    /// Reports progress for ever, if the client gave a token for that.
     async fn report_progress(&self, context: &RequestContext<RoleServer>) -> Reply {
         let Some(token) = context.meta.get_progress_token() else {
             return std::future::pending().await;
@@ -79,7 +101,7 @@ impl ServerHandler for Server {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        Ok(ListToolsResult::with_all_items(self.tools.to_vec()))
+        Ok(ListToolsResult::with_all_items(self.tools.clone()))
     }
 
     async fn call_tool(
@@ -88,61 +110,17 @@ impl ServerHandler for Server {
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         if !self.tools.iter().any(|tool| tool.name == request.name) {
-            return Err(ErrorData::invalid_params(
-                format!("there is no tool {:?}", request.name),
-                None,
-            ));
+            let message = format!("there is no tool {:?}", request.name);
+            return Err(ErrorData::invalid_params(message, None));
         }
         // Dropping a call ends its command.
-        let answer = tokio::select! {
-            result = self.call(&request.name, request.arguments.unwrap_or_default()) => result.into(),
+        let reply = tokio::select! {
+            result = self.dispatcher.call(&request.name, request.arguments.unwrap_or_default()) => result.into(),
             never = self.report_progress(&context) => never,
             () = context.ct.cancelled() => return Err(ErrorData::internal_error("the request was cancelled", None)),
         };
-        let notices = self.sandbox.get().map(|sandbox| reply::notices(&sandbox.take_notices()));
-        Ok(answer.and(notices).finish().into())
-    }
-}
-
-impl Server {
-    pub async fn new(settings: &Settings, session: String, has_snapshots: bool) -> Result<Self> {
-        // Bad settings are the operator's to hear of, now, and not the model's at its first call.
-        let place = surroundings(&settings.manager()?).await?;
-        Command::shell("").session(&session).check()?;
-        let (going_on, progress) = watch::channel(None);
-        let note = move |progress: Progress| {
-            drop(going_on.send_replace((!progress.finished).then_some(progress)))
-        };
-        Ok(Self {
-            settings: settings.clone().on_progress(note),
-            session,
-            instructions: instructions::instructions(&place),
-            tools: schema::tools(has_snapshots, place.is_a_copy).into(),
-            sandbox: Arc::default(),
-            progress,
-            writing: Arc::default(),
-        })
-    }
-
-    pub async fn serve_stdio(&self) -> Result<()> {
-        let (near, far) = tokio::io::duplex(64 << 10);
-        let serving = async {
-            let hint =
-                "start `sandbox mcp` from an MCP client, which speaks to it on stdin and stdout";
-            let running =
-                self.clone().serve(tokio::io::split(near)).await.map_err(|error| {
-                    Error::invalid(format!("no MCP session began: {error}"), hint)
-                })?;
-            let _ = running.waiting().await;
-            Ok(())
-        };
-        tokio::join!(serving, stdio::join(far)).0
-    }
-
-    pub async fn close(&self) -> Result<()> {
-        match self.sandbox.get() {
-            Some(sandbox) => sandbox.close().await,
-            None => Ok(()),
-        }
+        let notices =
+            self.dispatcher.opened().map(|sandbox| reply::notices(&sandbox.take_notices()));
+        Ok(reply.and(notices).finish().into())
     }
 }

@@ -6,11 +6,11 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, DuplexStream};
 use tokio::sync::Mutex;
 
-/// The protocol's library refuses a longer line by itself.
+/// The longest line that is checked here. The protocol's library refuses a longer one by itself.
 const MAX_LINE: u64 = rmcp::transport::async_rw::DEFAULT_MAX_LINE_LENGTH as u64 + 2;
 
 /// Passes lines between this process's streams and `server`, until that has ended.
-pub async fn join(server: DuplexStream) {
+pub async fn connect(server: DuplexStream) {
     let (from_server, mut to_server) = tokio::io::split(server);
     let stdout = Mutex::new(tokio::io::stdout());
     let send = async |line: &[u8]| {
@@ -18,11 +18,12 @@ pub async fn join(server: DuplexStream) {
         stdout.write_all(line).await.and(stdout.flush().await)
     };
     let inward = async {
-        let (mut stdin, mut line, mut is_within_a_line) =
-            (BufReader::new(tokio::io::stdin()), Vec::new(), false);
+        let mut stdin = BufReader::new(tokio::io::stdin());
+        let (mut line, mut is_within_a_line) = (Vec::new(), false);
         while let Ok(length @ 1..) = (&mut stdin).take(MAX_LINE).read_until(b'\n', &mut line).await
         {
             let is_long = is_within_a_line || length as u64 == MAX_LINE;
+            // A write fails once the server or the client has gone, which ends `outward` or stdin.
             let _ = match refusal(&line).filter(|_| !is_long) {
                 Some(refusal) => send(format!("{refusal}\n").as_bytes()).await,
                 None => to_server.write_all(&line).await,
@@ -47,8 +48,9 @@ pub async fn join(server: DuplexStream) {
     }
 }
 
+/// The error response for a line that is no request, where the protocol's library would give none or lose its id.
 fn refusal(line: &[u8]) -> Option<Value> {
-    /// The other fields are passed over unread, so half of a surrogate pair in one does no harm here.
+    /// A request's id alone. The other fields are not read, so half of a surrogate pair in one does no harm here.
     #[derive(Deserialize)]
     struct Request {
         id: Value,

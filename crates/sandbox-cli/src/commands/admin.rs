@@ -1,4 +1,4 @@
-//! The commands that look at sandboxes from outside.
+//! `ls`, `status`, `history`, `reap`, `plan` and `doctor`, which look at sandboxes from outside.
 
 use std::time::Duration;
 
@@ -10,8 +10,10 @@ use serde_json::json;
 use crate::console::{Console, or_dash, time};
 use crate::exit_code::FAILED;
 
+/// What a sandbox uses, each amount after its label.
 fn usage(info: &Info) -> [(&'static str, Option<String>); 4] {
-    let (usage, size) = (info.usage(), |bytes| HumanBytes(bytes).to_string());
+    let usage = info.usage();
+    let size = |bytes| HumanBytes(bytes).to_string();
     [
         ("memory in use", usage.memory_bytes.map(size)),
         ("cpu time", usage.cpu_seconds.map(|seconds| format!("{seconds:.1} s"))),
@@ -20,7 +22,7 @@ fn usage(info: &Info) -> [(&'static str, Option<String>); 4] {
     ]
 }
 
-fn table(infos: &[Info], console: &Console) {
+fn print_sandboxes(infos: &[Info], console: &Console) {
     let row = |info: &Info| {
         let task = format!("{}{}", info.task(), if info.is_private() { " (private)" } else { "" });
         let [memory, cpu, pids, disk] = usage(info).map(|(_, amount)| or_dash(amount));
@@ -37,19 +39,13 @@ fn table(infos: &[Info], console: &Console) {
             disk,
         ]
     };
-    console.table(
-        ["TASK", "PROFILE", "STATE", "RUNTIME", "IMAGE", "NAME", "MEMORY", "CPU", "PIDS", "DISK"],
-        infos.iter().map(row),
-    );
+    let header =
+        ["TASK", "PROFILE", "STATE", "RUNTIME", "IMAGE", "NAME", "MEMORY", "CPU", "PIDS", "DISK"];
+    console.list(infos, header, row);
 }
 
 pub async fn list(manager: &Manager, listing: Listing, console: &Console) -> Result<u8> {
-    let infos = manager.list_with(listing).await?;
-    if console.json {
-        console.print_json(&infos)
-    } else {
-        table(&infos, console)
-    }
+    print_sandboxes(&manager.list_with(listing).await?, console);
     Ok(0)
 }
 
@@ -62,18 +58,12 @@ pub async fn status(manager: &Manager, id: Option<&str>, console: &Console) -> R
         console.print_json(&info);
         return Ok(0);
     }
-    let (state, usage) = (info.state().to_string(), usage(&info));
-    for (key, value) in [
-        ("task", info.task()),
-        ("profile", info.profile()),
-        ("state", &state),
-        ("name", info.name()),
-        ("id", info.id()),
-    ]
-    .into_iter()
-    .chain(usage.iter().filter_map(|(key, amount)| Some((*key, amount.as_deref()?))))
-    .chain(info.settings())
-    {
+    let state = info.state().to_string();
+    let mut rows = vec![("task", info.task()), ("profile", info.profile()), ("state", &state)];
+    rows.extend([("name", info.name()), ("id", info.id())]);
+    let usage = usage(&info);
+    rows.extend(usage.iter().filter_map(|(key, amount)| Some((*key, amount.as_deref()?))));
+    for (key, value) in rows.into_iter().chain(info.settings()) {
         let enforced = info
             .is_enforced(key)
             .map_or("", |enforced| if enforced { " (enforced)" } else { " (NOT enforced)" });
@@ -85,33 +75,20 @@ pub async fn status(manager: &Manager, id: Option<&str>, console: &Console) -> R
 
 pub async fn history(manager: &Manager, console: &Console) -> Result<u8> {
     let commands = manager.history().await?;
-    let row = |past: PastCommand| {
-        let took = past.duration_ms.map(|millis| format!("{:.2} s", millis as f64 / 1000.0));
-        let ending = past.exit_code.map(|code| code.to_string()).or(past.outcome);
-        let command = if past.kind == "command" {
-            past.command
-        } else {
-            format!("({}) {}", past.kind, past.command)
-        };
-        [
-            time(past.time),
-            or_dash(past.user),
-            or_dash(past.session),
-            or_dash(ending),
-            or_dash(took),
-            command,
-        ]
-    };
-    if console.json {
-        console.print_json(&commands);
-    } else if commands.is_empty() {
+    if commands.is_empty() && !console.json {
         console.remark("the task has no history; it is kept for commands that run with --history");
-    } else {
-        console.table(
-            ["TIME", "USER", "SESSION", "EXIT", "TOOK", "COMMAND"],
-            commands.into_iter().map(row),
-        );
+        return Ok(0);
     }
+    console.list(&commands, ["TIME", "USER", "SESSION", "EXIT", "TOOK", "COMMAND"], |past| {
+        let PastCommand { user, session, kind, command, .. } = past;
+        let took = past.duration_ms.map(|millis| format!("{:.2} s", millis as f64 / 1000.0));
+        let ending = past.exit_code.map(|code| code.to_string()).or(past.outcome.clone());
+        let command =
+            if kind == "command" { command.clone() } else { format!("({kind}) {command}") };
+        let [user, session, ending, took] =
+            [user, session, &ending, &took].map(|cell| or_dash(cell.as_ref()));
+        [time(past.time), user, session, ending, took, command]
+    });
     Ok(0)
 }
 
@@ -133,11 +110,13 @@ pub async fn reap(
     if console.json {
         let mut json = json!(reaped);
         json["dry_run"] = json!(dry_run);
-        reaped.failures.first().into_iter().for_each(|first| json["error"] = json!(first));
+        if let Some(first) = reaped.failures.first() {
+            json["error"] = json!(first);
+        }
         console.print_json(&json);
     } else {
         if !reaped.removed.is_empty() {
-            table(&reaped.removed, console);
+            print_sandboxes(&reaped.removed, console);
         }
         let verb = if dry_run { "would remove" } else { "removed" };
         console.remark(format_args!("{verb} {}", reaped.removed.len()));
@@ -170,9 +149,10 @@ pub async fn doctor(manager: &Manager, console: &Console) -> u8 {
     for error in checkups.iter_mut().filter_map(|checkup| checkup.error.as_mut()) {
         *error = error.worded(for_shell);
     }
-    match console.json {
-        true => console.print_json(&checkups),
-        false => console.text(checkups.iter().map(describe).collect::<Vec<_>>().join("\n\n")),
+    if console.json {
+        console.print_json(&checkups);
+    } else {
+        console.text(checkups.iter().map(describe).collect::<Vec<_>>().join("\n\n"));
     }
     if checkups.iter().any(|checkup| checkup.works) { 0 } else { FAILED }
 }

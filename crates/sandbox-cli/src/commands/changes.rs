@@ -13,7 +13,7 @@ use crate::console::Console;
 use crate::stdio::quietly_without_reader;
 use crate::with_sandbox::interruptible;
 
-fn chosen(sandbox: &Sandbox, paths: Vec<PathBuf>) -> Changes {
+fn changes_in(sandbox: &Sandbox, paths: Vec<PathBuf>) -> Changes {
     paths.into_iter().fold(sandbox.changes(), Changes::path)
 }
 
@@ -25,7 +25,7 @@ pub async fn diff(
     console: &Console,
 ) -> Result<u8> {
     interruptible(settings.open_existing(), console, async |sandbox| {
-        let mut changes = chosen(sandbox, paths);
+        let mut changes = changes_in(sandbox, paths);
         if let Some(snapshot) = from {
             changes = changes.since(snapshot);
         }
@@ -58,7 +58,7 @@ pub async fn apply(
     console: &Console,
 ) -> Result<u8> {
     interruptible(settings.open_existing(), console, async |sandbox| {
-        let changes = chosen(sandbox, paths).dry_run(dry_run).apply().await?;
+        let changes = changes_in(sandbox, paths).dry_run(dry_run).apply().await?;
         report(&changes, json!({ "dry_run": dry_run }), sandbox, console);
         if !console.json && (dry_run || changes.is_empty()) {
             console.remark(if changes.is_empty() {
@@ -72,6 +72,7 @@ pub async fn apply(
     .await
 }
 
+/// Prints `changes` a line each, or as a field of `json`.
 fn report(changes: &[Change], mut json: serde_json::Value, sandbox: &Sandbox, console: &Console) {
     if console.json {
         json["changes"] = json!(changes);
@@ -80,10 +81,11 @@ fn report(changes: &[Change], mut json: serde_json::Value, sandbox: &Sandbox, co
     changes.iter().for_each(|change| console.text(change_summary(change)));
 }
 
-/// For a person: in colour, with all escaped that a terminal would act on, and without binary content.
+/// Prints a patch for a person: in colour, with control characters escaped, and without binary content.
 async fn show(patch: impl AsyncRead + Unpin, console: &Console) {
     let has_colour = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-    let (mut lines, mut part) = (BufReader::new(patch).split(b'\n'), Part::Header);
+    let mut lines = BufReader::new(patch).split(b'\n');
+    let mut part = Part::Header;
     while let Ok(Some(line)) = lines.next_segment().await {
         let line = String::from_utf8_lossy(&line);
         let colour = match (part, line.as_bytes()) {
@@ -110,6 +112,7 @@ async fn show(patch: impl AsyncRead + Unpin, console: &Console) {
     }
 }
 
+/// The part of a file's patch that a line is in.
 #[derive(Clone, Copy)]
 enum Part {
     Header,
@@ -117,7 +120,7 @@ enum Part {
     Binary,
 }
 
-/// All of the line, however long: what is not shown cannot be reviewed.
+/// Escapes control characters and keeps the whole line, however long: what is not shown cannot be reviewed.
 fn escaped(line: &str) -> String {
     let one = |character: char| {
         if character == '\t' {

@@ -17,6 +17,9 @@ use crate::signals::Signals;
 use crate::stdio;
 use crate::with_sandbox::with_sandbox;
 
+/// How long a cancelled command is waited for. Its last output may be stuck behind a reader that has stalled.
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(7);
+
 #[derive(Args)]
 pub struct ById {
     /// The sandbox with this name or id, as `ls` gives it; it may be a private one
@@ -24,6 +27,7 @@ pub struct ById {
     pub id: Option<String>,
 }
 
+/// The flags that `exec`, `run` and `shell` share.
 #[derive(Args)]
 pub struct ShellOptions {
     #[command(flatten)]
@@ -43,6 +47,39 @@ pub struct ShellOptions {
     /// Start from the image's own environment, as it was at creation, and save nothing
     #[arg(long, conflicts_with = "session")]
     pub fresh: bool,
+}
+
+impl ShellOptions {
+    /// Opens the task's sandbox, or the one that --id picks.
+    pub async fn open(&self, settings: &Settings) -> Result<Sandbox> {
+        match &self.by.id {
+            Some(id) => settings.manager()?.open_by_id(id).await,
+            None => settings.open().await,
+        }
+    }
+
+    pub fn apply_to(&self, mut command: Command) -> Result<Command> {
+        for variable in &self.env {
+            let error = || {
+                Error::invalid(
+                    "--env takes NAME=VALUE, and one has no `=`",
+                    "to pass on one of your own variables, use --forward-env NAME",
+                )
+            };
+            let (name, value) = variable.split_once('=').ok_or_else(error)?;
+            command = command.env(name, value);
+        }
+        if let Some(dir) = &self.workdir {
+            command = command.workdir(dir);
+        }
+        if let Some(user) = &self.user {
+            command = command.user(user);
+        }
+        if let Some(session) = &self.session {
+            command = command.session(session);
+        }
+        command.check().map(|()| command.fresh(self.fresh))
+    }
 }
 
 #[derive(Args)]
@@ -74,7 +111,7 @@ pub struct ExecOptions {
 #[derive(PartialEq)]
 pub enum SandboxChoice {
     Task,
-    /// `from` is a snapshot of the task.
+    /// A new one, empty or `from` a snapshot of the task.
     Private {
         from: Option<String>,
     },
@@ -105,31 +142,25 @@ pub async fn run(
     }
     let opening = async {
         match &choice {
-            SandboxChoice::Task => open(&options.shell, settings).await,
+            SandboxChoice::Task => options.shell.open(settings).await,
             SandboxChoice::Private { from: None } => settings.open_private().await,
             SandboxChoice::Private { from: Some(snapshot) } => {
                 settings.open_private_from(snapshot).await
             }
         }
     };
-    with_sandbox(opening, console, async |sandbox, signals| match options.detach {
-        true if sandbox.is_private() => Err(no_job()),
-        true => {
-            let job = sandbox.start_job(command).await?;
-            console.result(serde_json::json!(job), &sandbox.take_notices(), Some(job.id()));
-            Ok(0)
+    with_sandbox(opening, console, async |sandbox, signals| {
+        if !options.detach {
+            return foreground(sandbox, command, &options, signals, console).await;
         }
-        false => foreground(sandbox, command, &options, signals, console).await,
+        if sandbox.is_private() {
+            return Err(no_job());
+        }
+        let job = sandbox.start_job(command).await?;
+        console.result(serde_json::json!(job), &sandbox.take_notices(), Some(job.id()));
+        Ok(0)
     })
     .await
-}
-
-/// The task's sandbox, or the one that --id picks.
-pub async fn open(shell: &ShellOptions, settings: &Settings) -> Result<Sandbox> {
-    match &shell.by.id {
-        Some(id) => settings.manager()?.open_by_id(id).await,
-        None => settings.open().await,
-    }
 }
 
 fn command(options: &ExecOptions, settings: &mut Settings) -> Result<Command> {
@@ -151,39 +182,26 @@ fn command(options: &ExecOptions, settings: &mut Settings) -> Result<Command> {
         command = command.max_output(size.0.try_into().unwrap_or(usize::MAX));
     }
     // For a job, only this flag counts, not the setting.
-    command = options.timeout.into_iter().fold(command, Command::timeout);
-    with_options(command, &options.shell)
-}
-
-pub fn with_options(mut command: Command, shell: &ShellOptions) -> Result<Command> {
-    for variable in &shell.env {
-        let error = || {
-            Error::invalid(
-                "--env takes NAME=VALUE, and one has no `=`",
-                "to pass on one of your own variables, use --forward-env NAME",
-            )
-        };
-        let (name, value) = variable.split_once('=').ok_or_else(error)?;
-        command = command.env(name, value);
+    if let Some(timeout) = options.timeout {
+        command = command.timeout(timeout);
     }
-    command = shell.workdir.iter().fold(command, Command::workdir);
-    command = shell.user.iter().fold(command, Command::user);
-    command = shell.session.iter().fold(command, Command::session);
-    command.check().map(|()| command.fresh(shell.fresh))
+    options.shell.apply_to(command)
 }
 
 fn read_script(file: &Path, settings: &mut Settings) -> Result<Vec<u8>> {
-    let (mut script, most) = (Vec::new(), MAX_SCRIPT as u64 + 1);
+    let limit = MAX_SCRIPT as u64 + 1;
     if file != "-" {
-        return sandbox::internal::read_script(settings, file, most);
+        return sandbox::internal::read_script(settings, file, limit);
     }
-    io::stdin().take(most).read_to_end(&mut script).map_err(|error| {
+    let mut script = Vec::new();
+    io::stdin().take(limit).read_to_end(&mut script).map_err(|error| {
         Error::invalid(format!("cannot read the script from stdin: {error}"), "put it in a file")
             .caused_by(error)
     })?;
     Ok(script)
 }
 
+/// Runs `command` to its end, and gives its exit code. A signal cancels it.
 async fn foreground(
     sandbox: &Sandbox,
     command: Command,
@@ -207,22 +225,17 @@ async fn foreground(
         output = &mut running => (output, None),
         code = signals.next() => {
             control.cancel();
-            // Its last output may be stuck behind a reader that has stalled.
             tokio::select! {
                 output = running => (output, Some(code)),
                 _ = signals.next() => return Ok(code),
-                () = tokio::time::sleep(Duration::from_secs(7)) => return Ok(code),
+                () = tokio::time::sleep(CANCEL_TIMEOUT) => return Ok(code),
             }
         }
     };
     let Some(output) = output? else {
         return Ok(READER_GONE);
     };
-    if console.json {
-        console.print_json(&output);
-    } else {
-        explain(&output, console);
-    }
+    print_output(&output, console);
     Ok(signalled.unwrap_or(output.exit_code()))
 }
 
@@ -243,15 +256,17 @@ pub async fn stream(mut process: Process, console: &Console) -> Result<Option<Ou
             if error.kind() == io::ErrorKind::BrokenPipe {
                 return Ok(None);
             }
-            return Err(Error::invalid(format!("cannot write the command's output: {error}"), "")
-                .caused_by(error)
-                .with_hint("the command was ended; give its output a place with space"));
+            let hint = "the command was ended; give its output a place with space";
+            return Err(stdio::write_error("the command's output", error, hint));
         }
     }
 }
 
 /// Prints what was collected, and what the exit status alone would not tell.
-pub fn explain(output: &Output, console: &Console) {
+pub fn print_output(output: &Output, console: &Console) {
+    if console.json {
+        return console.print_json(output);
+    }
     for (name, fd, bytes, dropped) in [
         ("stdout", stdout(), output.stdout(), output.stdout_dropped()),
         ("stderr", stderr(), output.stderr(), output.stderr_dropped()),

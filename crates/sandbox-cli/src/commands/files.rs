@@ -10,7 +10,10 @@ use crate::stdio::quietly_without_reader;
 use crate::with_sandbox::interruptible;
 
 fn files(sandbox: &Sandbox, user: Option<String>) -> Files {
-    user.into_iter().fold(sandbox.files(), Files::user)
+    match user {
+        Some(user) => sandbox.files().user(user),
+        None => sandbox.files(),
+    }
 }
 
 pub async fn put(

@@ -1,4 +1,4 @@
-//! `image`.
+//! `image`: the native runtime's images.
 
 use clap::Subcommand;
 use sandbox::{Result, Settings};
@@ -25,17 +25,23 @@ pub enum ImageAction {
 
 #[cfg(target_os = "linux")]
 pub async fn run(action: ImageAction, settings: &Settings, console: &Console) -> Result<u8> {
-    let (images, mut shown, mut failures) = (settings.manager()?.images(), Vec::new(), Vec::new());
+    let images = settings.manager()?.images();
+    let (mut shown, mut failures) = (Vec::new(), Vec::new());
     match &action {
         ImageAction::Ls => shown = images.list().await?,
         ImageAction::Pull { names } => {
             for name in names {
-                failures.extend(images.pull(name).await.map(|pulled| shown.extend(pulled)).err());
+                match images.pull(name).await {
+                    Ok(pulled) => shown.extend(pulled),
+                    Err(error) => failures.push(error),
+                }
             }
         }
         ImageAction::Rm { names } => {
             for name in names {
-                failures.extend(images.remove(name).await.err());
+                if let Err(error) = images.remove(name).await {
+                    failures.push(error);
+                }
             }
         }
     }
@@ -49,16 +55,11 @@ pub async fn run(action: ImageAction, settings: &Settings, console: &Console) ->
         console.result(serde_json::json!({ "removed": true }), &[], None);
         return Ok(0);
     }
-    let row = |image: sandbox::internal::StoredImage| {
-        let (size, in_use) =
-            (indicatif::HumanBytes(image.size), if image.in_use { "yes" } else { "no" });
-        [crate::console::or_dash(image.name), size.to_string(), in_use.into(), image.id]
-    };
-    if console.json {
-        console.print_json(&shown);
-    } else {
-        console.table(["NAME", "SIZE", "IN USE", "ID"], shown.into_iter().map(row));
-    }
+    console.list(&shown, ["NAME", "SIZE", "IN USE", "ID"], |image| {
+        let size = indicatif::HumanBytes(image.size).to_string();
+        let in_use = if image.in_use { "yes" } else { "no" };
+        [crate::console::or_dash(image.name.as_ref()), size, in_use.into(), image.id.clone()]
+    });
     Ok(0)
 }
 

@@ -1,4 +1,4 @@
-//! `job`.
+//! `job`: listing, reading, awaiting and ending jobs.
 
 use std::time::Duration;
 
@@ -8,6 +8,7 @@ use sandbox::internal::{gap, job_state};
 use sandbox::{ErrorKind, Job, Result, Sandbox, Settings};
 use serde_json::json;
 
+use super::exec::print_output;
 use crate::console::Console;
 use crate::exit_code::TIMED_OUT;
 use crate::stdio::quietly_without_reader;
@@ -40,13 +41,8 @@ pub enum JobAction {
 }
 
 pub async fn run(action: JobAction, settings: &Settings, console: &Console) -> Result<u8> {
-    let list = |jobs: &[Job]| match console.json {
-        true => console.print_json(&jobs),
-        false => console.table(
-            ["ID", "STATE", "COMMAND"],
-            jobs.iter().map(|job| [job.id().into(), job_state(job), job.command().into()]),
-        ),
-    };
+    let row = |job: &Job| [job.id().into(), job_state(job), job.command().into()];
+    let list = |jobs: &[Job]| console.list(jobs, ["ID", "STATE", "COMMAND"], row);
     let is_listing = matches!(action, JobAction::Ls);
     let result = interruptible(settings.open_existing(), console, async |sandbox| {
         match action {
@@ -116,9 +112,6 @@ async fn wait(
             None => sandbox.wait_job(id).await?,
         },
     };
-    match console.json {
-        true => console.print_json(&output),
-        false => super::exec::explain(&output, console),
-    }
+    print_output(&output, console);
     Ok(output.exit_code())
 }

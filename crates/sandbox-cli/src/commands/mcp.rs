@@ -1,4 +1,4 @@
-//! `mcp`.
+//! `mcp`: the server of the crate `sandbox-mcp`, until its client leaves or a signal comes.
 
 use clap::Args;
 use sandbox::{Result, Settings};

@@ -188,7 +188,7 @@ pub enum Action {
     },
 }
 
-/// Building every command's flags would cost each call more than its round trip, so `only` names the one that needs them.
+/// The whole command line for clap. Only the command `only` gets the common flags: all would cost more than a round trip.
 pub fn command(only: Option<&str>) -> clap::Command {
     let root = Action::augment_subcommands(clap::Command::new("sandbox"))
         .version(env!("CARGO_PKG_VERSION"))
@@ -203,6 +203,7 @@ pub fn command(only: Option<&str>) -> clap::Command {
     }
 }
 
+/// Runs `action`, and gives the exit code.
 pub async fn run(action: Action, settings: &Settings, console: &Console) -> Result<u8> {
     match action {
         Action::Exec(options) => exec::run(options, SandboxChoice::Task, settings, console).await,

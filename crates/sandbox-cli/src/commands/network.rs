@@ -1,4 +1,4 @@
-//! `net`.
+//! `net`: a task's network rules, and its log of connections.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use sandbox::internal::printable;
 use sandbox::{Allowlist, Connection, Network, Result, Rules, Settings};
 use serde_json::json;
 
-use crate::console::Console;
+use crate::console::{Console, or_dash, time};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(400);
 
@@ -47,15 +47,22 @@ pub struct NewRules {
 }
 
 impl NetAction {
-    /// Only what is on the command line is a change. A file's or a variable's rules are for a new task.
+    /// Takes the rules of the flags, since only the command line is a change. A file's or a variable's rules are for a new task.
     pub fn take_flags(&mut self, matches: &ArgMatches) {
         let (Self::Set(new) | Self::Add(new)) = self else { return };
         let given = |key| matches.get_many::<String>(key);
-        let mut rules = Rules::new();
-        rules = given("allow").into_iter().fold(rules, Rules::allow);
-        rules = given("deny").into_iter().fold(rules, Rules::deny);
-        rules = given("allow_private").into_iter().fold(rules, Rules::allow_private);
-        new.of_flags = given("secrets").into_iter().fold(rules, Rules::secrets);
+        let mut rules = Rules::new().allow(given("allow").into_iter().flatten());
+        // A list that is given empty differs from one that is left out.
+        if let Some(secrets) = given("secrets") {
+            rules = rules.secrets(secrets);
+        }
+        if let Some(hosts) = given("deny") {
+            rules = rules.deny(hosts);
+        }
+        if let Some(networks) = given("allow_private") {
+            rules = rules.allow_private(networks);
+        }
+        new.of_flags = rules;
     }
 }
 
@@ -92,10 +99,9 @@ pub async fn run(action: NetAction, settings: &Settings, console: &Console) -> R
             network.reached().await?.iter().for_each(|rule| console.text(rule))
         }
         NetAction::Log { follow: true, .. } => return follow(&network, console).await,
-        NetAction::Log { .. } if console.json => console.print_json(&network.log().await?),
         NetAction::Log { .. } => {
             let header = ["TIME", "HOST", "PORT", "RESULT", "SENT", "RECEIVED", "RULE OR REASON"];
-            console.table(header, network.log().await?.iter().map(row));
+            console.list(&network.log().await?, header, row);
         }
     }
     Ok(0)
@@ -125,13 +131,13 @@ fn row(entry: &Connection) -> [String; 7] {
     };
     let bytes = |count: u64| if entry.open { "-".into() } else { count.to_string() };
     let mut why = entry.reason.clone().or(entry.rule.clone()).unwrap_or_default();
-    why.extend(
-        (entry.unlogged > 0).then(|| format!(" (after {} that were not logged)", entry.unlogged)),
-    );
+    if entry.unlogged > 0 {
+        why += &format!(" (after {} that were not logged)", entry.unlogged);
+    }
     [
-        crate::console::time(entry.time),
+        time(entry.time),
         entry.host.clone(),
-        entry.port.map_or("-".into(), |port| port.to_string()),
+        or_dash(entry.port),
         result.into(),
         bytes(entry.bytes_sent),
         bytes(entry.bytes_received),
@@ -139,7 +145,7 @@ fn row(entry: &Connection) -> [String; 7] {
     ]
 }
 
-/// A connection that is seen while it is open is printed again at its end.
+/// Prints the log as it grows. A connection that is seen while it is open is printed again at its end.
 async fn follow(network: &Network, console: &Console) -> Result<u8> {
     let mut printed = HashMap::new();
     while !crate::stdio::has_no_reader() {

@@ -8,6 +8,7 @@ use tokio::task::JoinSet;
 use crate::console::{Console, or_dash};
 use crate::with_sandbox::interruptible;
 
+/// Parses `[LOCAL:]PORT` into the host's port and the sandbox's.
 pub fn parse(text: &str) -> Result<(u16, u16), String> {
     let (local, port) = text.split_once(':').unwrap_or((text, text));
     local
@@ -18,25 +19,20 @@ pub fn parse(text: &str) -> Result<(u16, u16), String> {
 }
 
 pub async fn list(settings: &Settings, console: &Console) -> Result<u8> {
-    let row = |port: Port| {
-        [port.port.to_string(), port.address.to_string(), or_dash(port.pid), or_dash(port.program)]
+    let row = |Port { port, address, pid, program, .. }: &Port| {
+        [port.to_string(), address.to_string(), or_dash(*pid), or_dash(program.as_ref())]
     };
     interruptible(settings.open_existing(), console, async |sandbox| {
-        let ports = sandbox.ports().await?;
-        if console.json {
-            console.print_json(&ports);
-        } else {
-            console.table(["PORT", "ADDRESS", "PID", "PROGRAM"], ports.into_iter().map(row));
-        }
+        console.list(&sandbox.ports().await?, ["PORT", "ADDRESS", "PID", "PROGRAM"], row);
         Ok(0)
     })
     .await
 }
 
-/// `ports` has the host's port, and then the sandbox's. If one cannot be served, none is.
+/// Forwards each pair from [`parse`] until a signal comes. If one cannot be served, none is.
 pub async fn forward(ports: &[(u16, u16)], settings: &Settings, console: &Console) -> Result<u8> {
     interruptible(settings.open(), console, async |sandbox| {
-        // Only now, since a sandbox that this call starts may inherit the limit.
+        // Raised only now, since a sandbox that this call starts may inherit it. A failure only allows fewer connections.
         let files = getrlimit(Resource::Nofile);
         let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
         let mut forwards = Vec::new();

@@ -10,7 +10,7 @@ use serde_json::json;
 use crate::console::Console;
 use crate::exit_code::FAILED;
 
-/// A question names no more tasks than these.
+/// How many tasks the question before a purge lists.
 const MAX_TASKS_NAMED: usize = 20;
 
 #[derive(Args)]
@@ -31,7 +31,8 @@ pub enum Operation {
 }
 
 impl Operation {
-    fn word(self) -> &'static str {
+    /// Its name in messages and in JSON.
+    fn past_tense(self) -> &'static str {
         if self == Self::Stop { "stopped" } else { "removed" }
     }
 
@@ -67,7 +68,7 @@ pub async fn run(
         let handled = operation.on_all(&settings.manager()?).await?;
         let done = handled.iter().filter(|task| task.done).count();
         if !console.json {
-            console.remark(format_args!("{} {done}", operation.word()));
+            console.remark(format_args!("{} {done}", operation.past_tense()));
         }
         return Ok(report_each(operation, handled, console));
     }
@@ -83,7 +84,7 @@ pub async fn run(
         if result == Ok(false) && !console.json {
             console.remark(format_args!(
                 "task {task:?} has no sandbox, so nothing was {}",
-                operation.word()
+                operation.past_tense()
             ));
         }
         handled.push(Handled::new(task, result));
@@ -91,16 +92,20 @@ pub async fn run(
     Ok(report_each(operation, handled, console))
 }
 
+/// Prints the result for one task, and gives the exit code.
 pub fn report(operation: Operation, done: bool, console: &Console) -> u8 {
     if console.json {
-        console.print_json(&json!({ operation.word(): done }));
+        console.print_json(&json!({ operation.past_tense(): done }));
     } else if !done {
-        console
-            .remark(format_args!("the task has no sandbox, so nothing was {}", operation.word()));
+        console.remark(format_args!(
+            "the task has no sandbox, so nothing was {}",
+            operation.past_tense()
+        ));
     }
     0
 }
 
+/// Prints the results for several tasks, and gives the exit code.
 fn report_each(operation: Operation, mut handled: Vec<Handled>, console: &Console) -> u8 {
     for Handled { task, error, .. } in &mut handled {
         *error =
@@ -108,8 +113,7 @@ fn report_each(operation: Operation, mut handled: Vec<Handled>, console: &Consol
     }
     let errors: Vec<_> = handled.iter().filter_map(|task| task.error.as_ref()).collect();
     if console.json {
-        let mut json =
-            json!({ operation.word(): handled.iter().any(|task| task.done), "tasks": handled });
+        let mut json = json!({ operation.past_tense(): handled.iter().any(|task| task.done), "tasks": handled });
         if let Some(first) = errors.first() {
             json["error"] = json!(first);
         }
@@ -120,7 +124,7 @@ fn report_each(operation: Operation, mut handled: Vec<Handled>, console: &Consol
     if errors.is_empty() { 0 } else { FAILED }
 }
 
-/// An error unless a person agrees.
+/// Asks on the terminal before every task is purged. Any answer but yes is an error.
 async fn confirm(manager: &Manager) -> Result<()> {
     let refusal = |why: &str| {
         Error::invalid(
@@ -138,6 +142,7 @@ async fn confirm(manager: &Manager) -> Result<()> {
     if count > MAX_TASKS_NAMED {
         tasks.splice(MAX_TASKS_NAMED.., ["…".into()]);
     }
+    // If the question or the answer is lost, the answer is not yes.
     let _ = write!(
         std::io::stderr(),
         "Delete the sandboxes, durable directories, snapshots and history of {count} tasks ({})? [y/N] ",

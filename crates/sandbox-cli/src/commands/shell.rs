@@ -7,11 +7,17 @@ use tokio::signal::unix::SignalKind;
 
 use super::exec::{self, ShellOptions};
 use crate::console::Console;
+use crate::exit_code::FAILED;
 use crate::signals::listen;
 use crate::stdio;
 use crate::with_sandbox::with_sandbox;
 
-/// While it lives, every key goes to the sandbox as it is typed, Ctrl-C included.
+/// Turns off what a program that was cut off may have left on: the alternate screen, mouse reports and bracketed paste.
+const RESET: &[u8] = b"\x1b[?1047l\x1b[?1000l\x1b[?1002l\x1b[?1006l\x1b[?2004l\x1b[?25h\x1b[0m\r\n";
+
+/// Keeps the terminal in raw mode, so that every key goes to the sandbox, Ctrl-C included.
+///
+/// Errors are ignored: without a terminal, or with one that has hung up, there is no mode to set.
 struct RawMode(Option<Termios>);
 
 impl RawMode {
@@ -33,6 +39,7 @@ impl Drop for RawMode {
     }
 }
 
+/// The rows and columns of our terminal.
 fn size() -> (u16, u16) {
     let size = tcgetwinsize(stdout())
         .or_else(|_| tcgetwinsize(stdin()))
@@ -43,8 +50,8 @@ fn size() -> (u16, u16) {
 
 pub async fn run(shell: &ShellOptions, settings: &Settings, console: &Console) -> Result<u8> {
     let terminal_type = std::env::var("TERM").unwrap_or_else(|_| "xterm".into());
-    let command = exec::with_options(Command::shell("").env("TERM", &terminal_type), shell)?;
-    with_sandbox(exec::open(shell, settings), console, async |sandbox, signals| {
+    let command = shell.apply_to(Command::shell("").env("TERM", &terminal_type))?;
+    with_sandbox(shell.open(settings), console, async |sandbox, signals| {
         console.notices(&sandbox.take_notices());
         let mut resized = listen(SignalKind::window_change())?;
         let (rows, columns) = size();
@@ -58,25 +65,18 @@ pub async fn run(shell: &ShellOptions, settings: &Settings, console: &Console) -
                 control.resize(rows, columns).await;
             }
         });
-        let ended = tokio::select! {
-            output = exec::stream(process, console) => output.map(|output| output.ok_or(crate::exit_code::FAILED)),
-            code = signals.next() => Ok(Err(code)),
+        let (result, early_code) = tokio::select! {
+            result = exec::stream(process, console) => (result, FAILED),
+            code = signals.next() => (Ok(None), code),
         };
-        if raw.0.is_some() && !matches!(ended, Ok(Ok(_))) {
-            // A program that was cut off may have left the alternate screen, mouse reports or bracketed paste on.
-            let _ = stdio::write_all(
-                stdout(),
-                b"\x1b[?1047l\x1b[?1000l\x1b[?1002l\x1b[?1006l\x1b[?2004l\x1b[?25h\x1b[0m\r\n",
-            );
+        if raw.0.is_some() && !matches!(result, Ok(Some(_))) {
+            // A terminal that has hung up needs no reset.
+            let _ = stdio::write_all(stdout(), RESET);
         }
         drop(raw);
-        Ok(ended?.map_or_else(
-            |code| code,
-            |output| {
-                console.notices(output.notices());
-                output.exit_code()
-            },
-        ))
+        let Some(output) = result? else { return Ok(early_code) };
+        console.notices(output.notices());
+        Ok(output.exit_code())
     })
     .await
 }

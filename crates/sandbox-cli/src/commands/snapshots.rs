@@ -34,11 +34,12 @@ pub async fn run(action: SnapshotAction, settings: &Settings, console: &Console)
             let saved = snapshots.force(force).save(&name).await?;
             console.result(json!(saved), saved.notices(), None);
         }
-        SnapshotAction::Ls if console.json => console.print_json(&snapshots.list().await?),
         SnapshotAction::Ls => {
             let saved = snapshots.list().await?;
-            console.table(["NAME", "SAVED", "SIZE"], saved.iter().map(snapshot_row));
-            console.notices(&snapshot_notices(&saved));
+            console.list(&saved, ["NAME", "SAVED", "SIZE"], snapshot_row);
+            if !console.json {
+                console.notices(&snapshot_notices(&saved));
+            }
         }
         SnapshotAction::Rm { name } => {
             snapshots.remove(&name).await?;
@@ -78,12 +79,12 @@ pub async fn fork(
         }
         console.print_json(&json);
     } else {
-        let mut told = Vec::new();
+        let mut printed = Vec::new();
         for fork in &forks {
-            let news: Vec<_> =
-                fork.notices.iter().filter(|notice| !told.contains(*notice)).cloned().collect();
-            console.notices(&news);
-            told.extend(news);
+            let unprinted: Vec<_> =
+                fork.notices.iter().filter(|notice| !printed.contains(*notice)).cloned().collect();
+            console.notices(&unprinted);
+            printed.extend(unprinted);
             if let Some(error) = &fork.error {
                 console.fail(&error.clone().within(format_args!("cannot fork to {:?}", fork.task)));
             }

@@ -3,7 +3,8 @@
 use clap::{Arg, Command};
 use roff::{Roff, bold, italic, roman};
 
-const PATH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/sandbox.1");
+use super::page::{check, flags_and_value, own_arguments};
+
 const DESCRIPTION: &str = "A task has one long-lived sandbox, which behaves like a terminal left open. \
     Options go after the command's name. Each setting can also be given as a variable, SANDBOX_ and its name \
     in capitals, or as a key in the settings file.";
@@ -20,17 +21,13 @@ const FILES: [(&str, &str); 2] = [
 ];
 
 fn argument(page: &mut Roff, argument: &Arg) {
-    let short = argument.get_short().map(|short| format!("-{short}"));
-    let names: Vec<_> =
-        short.into_iter().chain(argument.get_long().map(|long| format!("--{long}"))).collect();
-    let value = argument.get_value_names().filter(|_| argument.get_action().takes_values());
-    let value = value.map_or("", |names| names[0].as_str());
+    let (names, value) = flags_and_value(argument);
     let (joint, value) = match value {
         _ if argument.is_require_equals_set() => ("", format!("[={value}]")),
         _ if names.is_empty() || value.is_empty() => ("", value.into()),
         _ => (" ", value.into()),
     };
-    page.control("TP", []).text([bold(names.join(", ")), roman(joint), italic(value)]);
+    page.control("TP", []).text([bold(names), roman(joint), italic(value)]);
     page.text([roman(argument.get_help().unwrap().to_string())]);
 }
 
@@ -40,9 +37,7 @@ fn command(page: &mut Roff, prefix: &str, of: &Command) {
         return of.get_subcommands().for_each(|inner| command(page, &name, inner));
     }
     page.control("SS", [&*name]).text([roman(format!("{}.", of.get_about().unwrap()))]);
-    of.get_arguments()
-        .filter(|own| own.get_help_heading().is_none() && !own.is_hide_set())
-        .for_each(|own| argument(page, own));
+    own_arguments(of).for_each(|own| argument(page, own));
 }
 
 fn page() -> String {
@@ -75,11 +70,5 @@ fn page() -> String {
 
 #[test]
 fn the_generated_man_page_is_what_the_source_declares() {
-    if std::env::var_os("SANDBOX_WRITE_DOCS").is_some() {
-        std::fs::write(PATH, page()).unwrap();
-    }
-    assert!(
-        std::fs::read_to_string(PATH).unwrap() == page(),
-        "docs/sandbox.1 is out of date: run `cargo xtask docs`"
-    );
+    check("sandbox.1", &page());
 }

@@ -2,24 +2,11 @@
 
 use sandbox::internal::{SETTINGS, Scope, Shape};
 
-const PATH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/reference.md");
+use super::page::{check, flags_and_value, own_arguments};
 
 fn row(argument: &clap::Arg) -> String {
-    let flags = argument
-        .get_short()
-        .map(|short| format!("-{short}"))
-        .into_iter()
-        .chain(argument.get_long().map(|long| format!("--{long}")));
-    let value = argument
-        .get_value_names()
-        .filter(|_| argument.get_action().takes_values())
-        .map(|names| names[0].to_string())
-        .unwrap_or_default();
-    format!(
-        "| `{}` | {} |\n",
-        format!("{} {value}", flags.collect::<Vec<_>>().join(", ")).trim(),
-        argument.get_help().unwrap()
-    )
+    let (flags, value) = flags_and_value(argument);
+    format!("| `{}` | {} |\n", format!("{flags} {value}").trim(), argument.get_help().unwrap())
 }
 
 fn is_setting(argument: &clap::Arg) -> bool {
@@ -31,11 +18,7 @@ fn section(prefix: &str, command: &clap::Command) -> String {
     if command.has_subcommands() {
         return command.get_subcommands().map(|inner| section(&name, inner)).collect();
     }
-    let rows: String = command
-        .get_arguments()
-        .filter(|argument| argument.get_help_heading().is_none() && !argument.is_hide_set())
-        .map(row)
-        .collect();
+    let rows: String = own_arguments(command).map(row).collect();
     let table =
         if rows.is_empty() { rows } else { format!("\n| argument | meaning |\n|---|---|\n{rows}") };
     format!("\n### `{name}`\n\n{}.\n{table}", command.get_about().unwrap())
@@ -84,11 +67,5 @@ fn page() -> String {
 
 #[test]
 fn the_reference_is_what_the_source_declares() {
-    if std::env::var_os("SANDBOX_WRITE_DOCS").is_some() {
-        std::fs::write(PATH, page()).unwrap();
-    }
-    assert!(
-        std::fs::read_to_string(PATH).unwrap() == page(),
-        "docs/reference.md is out of date: run `cargo xtask docs`"
-    );
+    check("reference.md", &page());
 }

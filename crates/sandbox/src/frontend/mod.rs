@@ -1,7 +1,11 @@
 //! What the front ends share: the CLI, the MCP server and the Python package.
 
+mod errors;
 mod text;
 mod wording;
 
-pub use text::{change_summary, job_state, progress_text, snapshot_notices, snapshot_row};
-pub use wording::for_shell;
+pub use errors::setup_error;
+pub use text::{
+    change_summary, job_state, notice_line, progress_text, snapshot_notices, snapshot_row,
+};
+pub use wording::{for_shell, is_switch};

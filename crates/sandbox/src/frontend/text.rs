@@ -42,7 +42,12 @@ pub fn change_summary(change: &Change) -> String {
     format!("{kind:<8}  {lines:<11}  {}", printable(&change.path().to_string_lossy(), false))
 }
 
-/// What the snapshots lack, each thing once.
+/// A notice's kind, as JSON spells it, and its message.
+pub fn notice_line(notice: &Notice) -> String {
+    format!("{}: {notice}", json!(notice.kind()).as_str().unwrap_or_default())
+}
+
+/// The notices of all the snapshots, without repeats.
 pub fn snapshot_notices(snapshots: &[Snapshot]) -> Vec<Notice> {
     let mut notices = Vec::new();
     for notice in snapshots.iter().flat_map(Snapshot::notices) {

@@ -12,16 +12,18 @@ pub fn for_shell(term: HintTerm<'_>) -> String {
         HintTerm::Action(action) => format!("`sandbox {}`", command(action)),
         HintTerm::Setting(key, value) => {
             let flag = format!("--{}", key.replace('_', "-"));
-            let is_switch = SETTINGS
-                .iter()
-                .any(|setting| setting.key == key && setting.row.shape == Shape::Switch);
             match value {
                 None => flag,
-                Some(value) if is_switch => format!("{flag}={value}"),
+                Some(value) if is_switch(key) => format!("{flag}={value}"),
                 Some(value) => format!("{flag} {value}"),
             }
         }
     }
+}
+
+/// Whether `key` names a setting that is true or false, whose flag takes a value only after `=`.
+pub fn is_switch(key: &str) -> bool {
+    SETTINGS.iter().any(|setting| setting.key == key && setting.row.shape == Shape::Switch)
 }
 
 fn command(action: Action) -> &'static str {
