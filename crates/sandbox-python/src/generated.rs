@@ -21,6 +21,7 @@ fn package() -> PathBuf {
     PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("python/sandbox_rs")
 }
 
+/// Checks that the package's file `name` has `content`. Under `cargo xtask docs`, it writes the file first.
 fn check(name: &str, source: &str, content: &str) {
     let path = package().join(name);
     let content = format!("# Written by `cargo xtask docs` from {source}.\n{content}");

@@ -14,7 +14,7 @@ _MAX_COUNT = 2**63 - 1
 
 
 def wrong_type(keyword: str, wanted: str, value: object) -> WrongTypeError:
-    """The value itself is left out, since it may be a secret."""
+    """The error for a wrong type. The value itself is left out, since it may be a secret."""
     return WrongTypeError(f"{keyword}: expected {wanted}, not {type(value).__name__}")
 
 
@@ -47,7 +47,7 @@ def path(keyword: str, value: object) -> str:
 
 
 def host_path(keyword: str, value: object) -> str:
-    """Unlike a path in a sandbox, it need not be UTF-8."""
+    """Checks a path on the host. Unlike one in a sandbox, it need not be UTF-8."""
     if not isinstance(value, str | os.PathLike):
         raise wrong_type(keyword, "a path", value)
     return os.fsdecode(data(keyword, os.fspath(value)))
@@ -83,7 +83,7 @@ def short(keyword: str, value: object) -> int:
 
 
 def millis(keyword: str, seconds: object) -> int | None:
-    """Rounded up, since a short time must not turn into 0, which may mean no limit."""
+    """Seconds as milliseconds, rounded up: a short time must not become 0, which may be no limit."""
     if seconds is None:
         return None
     if isinstance(seconds, bool) or not isinstance(seconds, int | float):

@@ -47,7 +47,7 @@ async def _run(words: list[str], dockerfile: Path) -> None:
 async def build(
     dockerfile: Path, context: Path, settings: Mapping[str, object], flags: tuple[str, ...] = ()
 ) -> str:
-    """Returns the image's name. It stays on the engine, as a cache for the next build."""
+    """Builds an image and returns its name. It stays on the engine, as a cache for later builds."""
     dockerfile, context = dockerfile.absolute(), context.absolute()
     if platform := settings.get("platform"):
         flags = (*flags, f"--platform={platform}")

@@ -156,5 +156,5 @@ def from_fields(fields: dict[str, str]) -> SandboxError:
 
 
 def from_json(text: str) -> SandboxError:
-    """The native module calls this for each error that it raises."""
+    """Makes the exception for each error that the native module raises."""
     return from_fields(json.loads(text))

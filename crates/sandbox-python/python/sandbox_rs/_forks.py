@@ -1,4 +1,4 @@
-"""A forked child lets go of its parent's connections.
+"""Makes a forked child release its parent's connections.
 
 A private sandbox ends when its connection does. A worker of `multiprocessing` that held a copy of
 that would keep the sandbox running after the parent was killed. The connections are whatever the
@@ -41,7 +41,7 @@ def record_connections() -> None:
 
 
 def release_connections() -> None:
-    """Each descriptor is replaced, not closed, so that its number is not given out again."""
+    """Points each connection at /dev/null. If it were closed, its number could be used again."""
     for descriptor, inode in getattr(_recorded, "connections", {}).items():
         with contextlib.suppress(OSError):
             found = os.fstat(descriptor)

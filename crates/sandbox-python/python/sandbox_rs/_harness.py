@@ -9,7 +9,7 @@ from ._results import Output
 from ._settings import native_settings
 
 MAX_OUTPUT = 256 << 20
-"""For a harness that expects all of a command's output."""
+"""`max_output` for a harness that expects all of a command's output."""
 
 _MERGED = ["/bin/sh", "-c", 'exec "$@" 2>&1', "sh"]
 

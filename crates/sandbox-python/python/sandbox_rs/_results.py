@@ -119,7 +119,7 @@ class FileInfo:
 
     name: str
     kind: str
-    """`file`, `directory`, `link` or `other`."""
+    """`file`, `folder`, `link` or `other`."""
     size: int
     mode: int
     modified: float

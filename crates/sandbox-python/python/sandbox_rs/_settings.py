@@ -56,7 +56,7 @@ def _reporter(progress: OnProgress) -> Callable[[str, int, int | None, bool], ob
 
 
 def _gate_command() -> tuple[str, list[str]] | None:
-    """`None` where `sys.executable` is not a Python, so that the gate must be in this process."""
+    """The command for a gate. Where `sys.executable` is no Python, the gate runs in this process."""
     script = os.path.join(os.path.dirname(os.path.abspath(__file__)), "_gate.py")
     is_python = os.path.basename(sys.executable or "").startswith(("python", "pypy"))
     return (sys.executable, ["-I", "-S", script]) if is_python and os.path.exists(script) else None
@@ -75,8 +75,9 @@ def native_settings(
     sample: bool = False,
     needs_network: bool = False,
 ) -> _native.Settings:
-    """`defaults` are an adapter's: every source of settings beats them.
+    """Checks the keywords' types, and hands them to the native module.
 
+    `defaults` are an adapter's: every source of settings beats them.
     A `sample` gets nothing of the host's from the user's own settings file and variables.
     With `needs_network`, a runtime that cannot give it its default network is refused.
     """

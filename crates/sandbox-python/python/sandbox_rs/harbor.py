@@ -94,7 +94,7 @@ class Environment(BaseEnvironment):
         await self.ensure_dirs(self._mount_targets(writable_only=True))
 
     async def stop(self, delete: bool) -> None:
-        """The sandbox is removed whatever `delete` says, as its Docker backend's container is."""
+        """Removes the sandbox whatever `delete` says, as Harbor's Docker backend does."""
         if self._opened is not None:
             await self._opened.close()
 

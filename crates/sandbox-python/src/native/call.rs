@@ -23,6 +23,7 @@ const FINISH_TIMEOUT: Duration = Duration::from_secs(30);
 pub trait Convertible: for<'py> IntoPyObject<'py> + Send + 'static {}
 impl<T: for<'py> IntoPyObject<'py> + Send + 'static> Convertible for T {}
 
+/// A call's result, until a thread that has the GIL asks for it.
 type Convert = Box<dyn FnOnce(Python<'_>) -> PyResult<Py<PyAny>> + Send>;
 
 /// What a cancellation does to a call.
@@ -38,9 +39,11 @@ pub enum OnCancel {
 struct State {
     is_over: bool,
     result: Option<Result<Convert, Failure>>,
+    /// What to wake at the end, and with which ticket.
     waker: Option<(Arc<WakerState>, u64)>,
 }
 
+/// What a call's task and its waiter share.
 #[derive(Default)]
 struct Shared {
     state: Mutex<State>,
@@ -55,7 +58,8 @@ impl Shared {
 
     fn end(&self, result: Option<Result<Convert, Failure>>) {
         let mut state = self.state();
-        (state.is_over, state.result) = (true, result);
+        state.is_over = true;
+state.result = result;
         let waker = state.waker.take();
         drop(state);
         self.over.notify_all();
@@ -80,7 +84,7 @@ impl Call {
         guarded(|| Ok(Self::start(handle.runtime, OnCancel::Stop, work(handle.get()?.clone()))))
     }
 
-    /// The caller must hold the GIL, under which alone the process's variables are read.
+    /// Starts `work`. The caller must hold the GIL, under which alone the process's variables are read.
     pub fn start<T: Convertible>(
         runtime: &'static Runtime,
         on_cancel: OnCancel,
@@ -112,8 +116,8 @@ impl Call {
                 result = AssertUnwindSafe(work).catch_unwind() => Some(result),
             };
             let result = result.filter(|_| !shared.cancelled.is_cancelled()).map(|result| {
-                let answer = result.map_err(Failure::of_panic)??;
-                Ok(Box::new(|python: Python<'_>| answer.into_py_any(python)) as Convert)
+                let value = result.map_err(Failure::of_panic)??;
+                Ok(Box::new(|python: Python<'_>| value.into_py_any(python)) as Convert)
             });
             shared.end(result);
             runtime.cleanups.fetch_sub(cleanups, SeqCst);

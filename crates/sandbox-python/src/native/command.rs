@@ -8,7 +8,7 @@ use sandbox::{Command, Output, Result};
 
 use super::errors::{Failure, json};
 
-/// The package has checked each type. What is `None` was left out.
+/// A command's keywords. The package has checked each type, and what is `None` was left out.
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
 pub struct Arguments {

@@ -8,6 +8,7 @@ use sandbox::Error;
 use sandbox::internal::{Action, HintTerm};
 use serde::Serialize;
 
+/// Why a call failed.
 #[derive(Debug)]
 pub enum Failure {
     Error(Error),
@@ -48,7 +49,7 @@ impl From<Failure> for PyErr {
     }
 }
 
-/// Runs `work`, of which a panic is an error like any other.
+/// Runs `work`, and turns its error or its panic into an exception.
 pub fn guarded<T>(work: impl FnOnce() -> Result<T, Failure>) -> PyResult<T> {
     Ok(catch_unwind(AssertUnwindSafe(work)).map_err(Failure::of_panic)??)
 }
@@ -58,10 +59,14 @@ pub fn json(value: &impl Serialize) -> Result<String, Failure> {
     serde_json::to_string(value).map_err(|error| Failure::Bug(error.to_string()))
 }
 
-/// The same error, with a hint that names Python's keywords and methods.
+/// The same error, with its hint in Python's terms.
 pub fn worded(error: &Error) -> Error {
-    error.worded(|means| {
-        let name = match means {
+    error.worded(for_python)
+}
+
+/// Words a hint's term as a keyword or a method.
+pub fn for_python(term: HintTerm<'_>) -> String {
+        let name = match term {
             HintTerm::Setting(key, Some("true")) => return format!("`{key}=True`"),
             HintTerm::Setting(key, Some("false")) => return format!("`{key}=False`"),
             HintTerm::Setting(key, Some(value)) => return format!("`{key}={value:?}`"),
@@ -83,5 +88,4 @@ pub fn worded(error: &Error) -> Error {
             HintTerm::Action(Action::Purge) => "Manager.purge()",
         };
         format!("`{name}`")
-    })
 }

@@ -13,15 +13,8 @@ const FAILED: u8 = 125;
 pub struct Fake(pub ProcessLocal<sandbox::Fake>);
 
 impl Fake {
-    fn with<T>(
-        &self,
-        work: impl FnOnce(&sandbox::Fake) -> T + Send,
-        python: Python<'_>,
-    ) -> PyResult<T>
-    where
-        T: Send,
-    {
-        // A responder may be waiting for the GIL, with the fake's own lock held.
+    /// Runs `work` without the GIL, for which a responder may be waiting with the fake's own lock held.
+    fn with<T: Send>(&self, work: impl FnOnce(&sandbox::Fake) -> T + Send, python: Python<'_>) -> PyResult<T> {
         guarded(|| {
             let fake = self.0.get()?;
             Ok(python.detach(|| work(fake)))
@@ -29,6 +22,7 @@ impl Fake {
     }
 }
 
+/// The responder's exit code and stdout for `script`. `None` if it raised, or the interpreter is exiting.
 fn answer(responder: &Py<PyAny>, script: &str) -> Option<(u8, Vec<u8>)> {
     Python::try_attach(|python| {
         let responder = responder.bind(python);

@@ -15,7 +15,7 @@ use super::runtime::ProcessLocal;
 #[pyclass(frozen, module = "sandbox_rs._native")]
 pub struct Files(pub ProcessLocal<sandbox::Files>);
 
-fn described(file: &FileInfo) -> Value {
+fn to_json(file: &FileInfo) -> Value {
     let kind = match file.kind() {
         FileKind::File => "file",
         FileKind::Folder => "folder",
@@ -63,12 +63,12 @@ impl Files {
     }
 
     fn stat(&self, path: String) -> PyResult<Call> {
-        Call::on(&self.0, |files| async move { json(&described(&files.stat(&path).await?)) })
+        Call::on(&self.0, |files| async move { json(&to_json(&files.stat(&path).await?)) })
     }
 
     fn list(&self, path: String) -> PyResult<Call> {
         Call::on(&self.0, |files| async move {
-            json(&files.list(&path).await?.iter().map(described).collect::<Vec<_>>())
+            json(&files.list(&path).await?.iter().map(to_json).collect::<Vec<_>>())
         })
     }
 

@@ -31,7 +31,7 @@ impl Forward {
 
 #[pymethods]
 impl Forward {
-    /// It ends with an error, unless the forward is closed.
+    /// Waits for the forward's end, which is an error unless it was closed.
     fn wait(&self) -> PyResult<Call> {
         Call::on(&self.shared, |shared| async move {
             let Some(forward) = &*shared.forward.read().await else { return Ok(true) };

@@ -64,11 +64,8 @@ impl Manager {
 
     fn remove_all(&self, purge: bool) -> PyResult<Call> {
         Call::on(&self.0, |manager| async move {
-            json(&with_worded_errors(if purge {
-                manager.purge_all().await
-            } else {
-                manager.remove_all().await
-            }?))
+            let handled = if purge { manager.purge_all().await } else { manager.remove_all().await };
+            json(&with_worded_errors(handled?))
         })
     }
 
@@ -122,6 +119,7 @@ impl Manager {
         Call::on(&self.0, |manager| async move { json(&manager.network().list().await?) })
     }
 
+    /// Replaces the rules or, with `keep`, adds to them.
     fn change_rules(
         &self,
         keep: bool,
@@ -130,8 +128,13 @@ impl Manager {
         deny: Option<Vec<String>>,
         allow_private: Option<Vec<String>>,
     ) -> PyResult<Call> {
-        let rules = deny.into_iter().fold(Rules::new().allow(allow).secrets(secrets), Rules::deny);
-        let rules = allow_private.into_iter().fold(rules, Rules::allow_private);
+        let mut rules = Rules::new().allow(allow).secrets(secrets);
+        if let Some(hosts) = deny {
+            rules = rules.deny(hosts);
+        }
+        if let Some(networks) = allow_private {
+            rules = rules.allow_private(networks);
+        }
         Call::on(&self.0, |manager| async move {
             let network = manager.network();
             json(&if keep { network.add(rules).await } else { network.set(rules).await }?)
@@ -150,7 +153,7 @@ impl Manager {
         Call::on(&self.0, |manager| async move { json(&manager.network().reached().await?) })
     }
 
-    /// Its JSON, and its text.
+    /// Gives the plan's JSON and its text.
     fn plan(&self) -> PyResult<Call> {
         Call::on(&self.0, |manager| async move {
             let preview = manager.plan().await?;

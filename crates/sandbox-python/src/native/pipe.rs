@@ -12,7 +12,7 @@ use super::runtime::{ProcessLocal, Runtime};
 
 const BUFFER: usize = 1 << 20;
 
-/// Python has the near end, and one call has the far end.
+/// A pipe in memory. Python has the near end, and one call has the far end.
 #[pyclass(frozen, module = "sandbox_rs._native")]
 pub struct Pipe {
     near: ProcessLocal<Arc<Mutex<DuplexStream>>>,
@@ -25,7 +25,7 @@ impl Pipe {
         far.ok_or_else(|| Failure::Bug("a pipe was used twice".into()))
     }
 
-    /// While this is held, only [`finish`](Self::finish) ends what the far end reads. A source that
+    /// A guard under which only [`finish`](Self::finish) ends what the far end reads. A source that
     /// failed half way must not look complete.
     pub fn keep_open(&self) -> Result<impl Send + use<>, Failure> {
         Ok(self.near.get()?.clone())
@@ -43,16 +43,17 @@ impl Pipe {
         })
     }
 
-    /// Empty once the call is over.
+    /// Gives the next bytes, and none once the call is over.
     fn read(&self) -> PyResult<Call> {
         Call::on(&self.near, |near| async move {
             let mut bytes = Vec::with_capacity(BUFFER);
+            // A read of a pipe in memory cannot fail.
             let _ = near.lock().await.read_buf(&mut bytes).await;
             Ok(bytes)
         })
     }
 
-    /// False once the call is over.
+    /// Writes all of `bytes`. It gives false once the call is over.
     fn write(&self, bytes: &[u8]) -> PyResult<Call> {
         let bytes = bytes.to_vec();
         Call::on(

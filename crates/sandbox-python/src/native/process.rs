@@ -20,7 +20,7 @@ pub struct Process {
     reading: ProcessLocal<Arc<Mutex<Reading>>>,
 }
 
-/// At most one of the first two is set. A wait that runs out leaves all as it is, and loses nothing.
+/// How far the output has been read. At most one of the first two is set. A wait that times out loses nothing.
 #[derive(Default)]
 struct Reading {
     streaming: Option<sandbox::Process>,
@@ -64,7 +64,7 @@ impl Reading {
     }
 }
 
-/// `None` if `millis` pass first.
+/// Awaits `work`, or gives `None` if `millis` pass first.
 async fn within<T>(millis: Option<u64>, work: impl Future<Output = T>) -> Option<T> {
     match millis {
         Some(millis) => tokio::time::timeout(Duration::from_millis(millis), work).await.ok(),

@@ -3,22 +3,23 @@
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Mutex, PoisonError};
 
+use sandbox::internal::setup_error;
 use sandbox::{Error, Result};
 use tokio::net::UnixDatagram;
 
 const MAX_THREADS: usize = 4;
 
-/// One for each process. It is never shut down, since the interpreter may end at any moment.
+/// The Tokio runtime of one process. It is never shut down, since the interpreter may end at any moment.
 pub struct Runtime {
     pid: u32,
     pub tokio: tokio::runtime::Runtime,
-    /// The calls that go on although nobody waits for them.
+    /// How many calls go on although nobody waits for them.
     pub cleanups: AtomicUsize,
     /// A socket that does nothing. The package finds the runtime's other descriptors by it.
     pub marker: UnixDatagram,
 }
 
-/// It is locked only with the GIL held, and so never while Python forks.
+/// The latest runtime, which may be a parent's. It is locked only with the GIL held, and so never while Python forks.
 static CURRENT: Mutex<Option<&'static Runtime>> = Mutex::new(None);
 
 impl Runtime {
@@ -28,14 +29,12 @@ impl Runtime {
         current.filter(|runtime| runtime.is_ours())
     }
 
+    /// This process's, which is started on first use.
     pub fn get() -> Result<&'static Self> {
         if let Some(runtime) = Self::existing() {
             return Ok(runtime);
         }
-        let runtime = Self::start().map_err(|error| {
-            Error::invalid(format!("cannot start: {error}"), "check the limits on open files")
-                .caused_by(error)
-        })?;
+        let runtime = Self::start().map_err(|error| setup_error("start", error))?;
         let runtime: &'static Self = Box::leak(Box::new(runtime));
         *CURRENT.lock().unwrap_or_else(PoisonError::into_inner) = Some(runtime);
         Ok(runtime)

@@ -25,16 +25,18 @@ impl Sandbox {
     }
 
     fn spawn(&self, arguments: Arguments) -> PyResult<Call> {
-        let (command, runtime) = (arguments.into_command(), self.0.runtime);
+        let command = arguments.into_command();
+let runtime = self.0.runtime;
         Call::on(&self.0, |sandbox| async move {
             Ok(Process::new(runtime, sandbox.spawn(command?).await?))
         })
     }
 
     fn terminal(&self, arguments: Arguments, rows: u16, columns: u16) -> PyResult<Call> {
-        let (options, runtime) = (arguments.into_command(), self.0.runtime);
+        let command = arguments.into_command();
+let runtime = self.0.runtime;
         Call::on(&self.0, |sandbox| async move {
-            Ok(Process::new(runtime, sandbox.terminal(options?, rows, columns).await?))
+            Ok(Process::new(runtime, sandbox.terminal(command?, rows, columns).await?))
         })
     }
 
@@ -48,11 +50,11 @@ impl Sandbox {
         })
     }
 
-    /// The changes' JSON, and the patch.
+    /// Gives the changes' JSON and the patch.
     fn diff(&self, paths: Vec<PathBuf>, snapshot: Option<String>) -> PyResult<Call> {
         Call::on(&self.0, |sandbox| async move {
-            let (mut changes, mut patch) =
-                (paths.into_iter().fold(sandbox.changes(), Changes::path), Vec::new());
+            let mut changes = paths.into_iter().fold(sandbox.changes(), Changes::path);
+let mut patch = Vec::new();
             if let Some(snapshot) = snapshot {
                 changes = changes.since(snapshot);
             }
@@ -133,9 +135,10 @@ impl Sandbox {
     }
 }
 
-/// A private sandbox that nobody closed would end by itself, but leave its remains to the reaper.
+/// Closes it. A private sandbox that nobody closed would end by itself, but leave its remains to the reaper.
 impl Drop for Sandbox {
     fn drop(&mut self) {
+        // It fails only in a forked child, where the sandbox is the parent's to close.
         let _ = self.closing(false);
     }
 }

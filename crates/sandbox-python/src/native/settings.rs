@@ -15,7 +15,7 @@ use super::manager::Manager;
 use super::runtime::{ProcessLocal, Runtime};
 use super::sandbox::Sandbox;
 
-/// The package has checked each type. What is `None` was left out.
+/// The keywords of `open`. The package has checked each type, and what is `None` was left out.
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
 struct Arguments {
@@ -42,6 +42,7 @@ fn table(json: &str) -> Result<Map<String, Value>, Failure> {
     serde_json::from_str(json).map_err(|error| Failure::Bug(error.to_string()))
 }
 
+/// A progress callback that calls a Python function, unless the interpreter is exiting.
 fn report_to(function: Py<PyAny>) -> impl Fn(Progress) + Send + Sync {
     move |Progress { activity, bytes, total, finished, .. }| {
         Python::try_attach(|python| {
@@ -92,22 +93,22 @@ impl Settings {
 
     fn open(&self) -> PyResult<Call> {
         let settings = self.0.clone();
-        opening(async move { settings.open().await })
+        start_opening(async move { settings.open().await })
     }
 
     fn open_existing(&self) -> PyResult<Call> {
         let settings = self.0.clone();
-        opening(async move { settings.open_existing().await })
+        start_opening(async move { settings.open_existing().await })
     }
 
     fn open_private(&self) -> PyResult<Call> {
         let settings = self.0.clone();
-        opening(async move { settings.open_private().await })
+        start_opening(async move { settings.open_private().await })
     }
 
     fn open_private_from(&self, snapshot: String) -> PyResult<Call> {
         let settings = self.0.clone();
-        opening(async move { settings.open_private_from(&snapshot).await })
+        start_opening(async move { settings.open_private_from(&snapshot).await })
     }
 
     fn manager(&self) -> PyResult<Manager> {
@@ -115,7 +116,8 @@ impl Settings {
     }
 }
 
-fn opening(
+/// Starts a call that opens a sandbox.
+fn start_opening(
     open: impl Future<Output = sandbox::Result<sandbox::Sandbox>> + Send + 'static,
 ) -> PyResult<Call> {
     guarded(|| {

@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use pyo3::prelude::*;
-use sandbox::Error;
+use sandbox::internal::setup_error;
 
 use super::errors::guarded;
 
@@ -14,9 +14,10 @@ use super::errors::guarded;
 #[pyclass(frozen, module = "sandbox_rs._native")]
 pub struct Waker(pub Arc<WakerState>);
 
+/// The part of a [`Waker`] that the runtime's threads hold.
 pub struct WakerState {
-    ours: UnixStream,
-    theirs: UnixStream,
+    writer: UnixStream,
+    reader: UnixStream,
     tickets: Mutex<Vec<u64>>,
 }
 
@@ -24,7 +25,7 @@ impl WakerState {
     pub fn wake(&self, ticket: u64) {
         self.tickets.lock().unwrap_or_else(PoisonError::into_inner).push(ticket);
         // A socket that is full will wake the loop all the same.
-        let _ = (&self.ours).write(&[0]);
+        let _ = (&self.writer).write(&[0]);
     }
 }
 
@@ -33,24 +34,22 @@ impl Waker {
     #[new]
     fn new() -> PyResult<Self> {
         let make = || {
-            let (ours, theirs) = UnixStream::pair()?;
-            ours.set_nonblocking(true)?;
-            theirs.set_nonblocking(true)?;
-            Ok(Self(Arc::new(WakerState { ours, theirs, tickets: Mutex::default() })))
+            let (writer, reader) = UnixStream::pair()?;
+            writer.set_nonblocking(true)?;
+            reader.set_nonblocking(true)?;
+            Ok(Self(Arc::new(WakerState { writer, reader, tickets: Mutex::default() })))
         };
-        let failed = |error: std::io::Error| {
-            Error::invalid(format!("cannot wait: {error}"), "check the limits on open files")
-                .caused_by(error)
-        };
-        guarded(|| Ok(make().map_err(failed)?))
+        guarded(|| Ok(make().map_err(|error| setup_error("wait", error))?))
     }
 
     fn fileno(&self) -> RawFd {
-        self.0.theirs.as_raw_fd()
+        self.0.reader.as_raw_fd()
     }
 
+    /// The tickets of the calls that have ended since the last time.
     fn take(&self) -> Vec<u64> {
-        let _ = (&self.0.theirs).read(&mut [0; 4096]);
+        // The bytes only wake the loop, and there may be none.
+        let _ = (&self.0.reader).read(&mut [0; 4096]);
         std::mem::take(&mut self.0.tickets.lock().unwrap_or_else(PoisonError::into_inner))
     }
 }

@@ -223,5 +223,5 @@ class AsyncManager:
         return plan_of(*await wait_in_loop(self._native.plan()))
 
     async def doctor(self) -> builtins.list[Checkup]:
-        """Says which runtimes work here, and how to mend the others."""
+        """Says which runtimes work here, and how to fix the others."""
         return [checkup_of(each) for each in json.loads(await wait_in_loop(self._native.doctor()))]

@@ -224,5 +224,5 @@ class Manager:
         return plan_of(*wait_in_thread(self._native.plan()))
 
     def doctor(self) -> builtins.list[Checkup]:
-        """Says which runtimes work here, and how to mend the others."""
+        """Says which runtimes work here, and how to fix the others."""
         return [checkup_of(each) for each in json.loads(wait_in_thread(self._native.doctor()))]

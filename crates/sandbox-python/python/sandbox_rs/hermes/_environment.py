@@ -22,7 +22,7 @@ _NOT_FOR_THE_MODEL = {"adopted", "cwd_missing", "not_enforced", "skipped"}
 
 
 class DockerEnvironment:
-    """Hermes goes by this name to tell that its directories are under /root/.hermes here."""
+    """One task's terminal. The class's name tells Hermes that its home is /root/.hermes here."""
 
     _persistent = True
 
@@ -37,7 +37,7 @@ class DockerEnvironment:
         self._sandbox()
 
     def _sandbox(self) -> Sandbox:
-        """A skill that is loaded later may let more variables through, which takes a new handle."""
+        """The open handle. A skill that lets more variables through needs a new one."""
         passthrough = frozenset(get_all_passthrough())
         with self._lock:
             is_outdated = self._opened is not None and passthrough != self._passthrough
@@ -58,7 +58,7 @@ class DockerEnvironment:
         bounded_capture: bool = False,
         **others: Any,
     ) -> dict[str, Any]:
-        """It never raises, since Hermes would then run the command again.
+        """Runs a command. It never raises, since Hermes would then run the command again.
 
         `bounded_capture` is set when the model reads the output. Otherwise a tool does, and it must
         get every byte and nothing more.
@@ -116,7 +116,7 @@ class DockerEnvironment:
 
     @functools.cached_property
     def _remote_home(self) -> str | None:
-        """Without it, Hermes attaches no file that is under /root."""
+        """The home directory. Without it, Hermes attaches no file that is under /root."""
         return self._printed_by('printf "%s\\n" "$HOME"')
 
     def _printed_by(self, command: str | list[str]) -> str | None:
@@ -129,7 +129,7 @@ class DockerEnvironment:
         return output.stdout.removesuffix("\n") if output.exit_code == 0 else None
 
     def cleanup(self, force_remove: bool = False) -> None:
-        """Hermes calls this after five idle minutes, so it only lets go. `execute` connects again."""
+        """Only disconnects, since Hermes calls it after five idle minutes. `execute` reconnects."""
         with self._lock:
             self._opened = None
         if force_remove:
@@ -139,7 +139,7 @@ class DockerEnvironment:
 
 
 def _inside(path: str, mounted_directory: str | None) -> str:
-    """Hermes may name the mounted directory as the host does."""
+    """The path in the sandbox. Hermes may name the mounted directory as the host does."""
     return "/workspace" if path == mounted_directory else path
 
 
@@ -162,5 +162,5 @@ def _wait(process: Process) -> Output:
 
 
 def _result(text: str, exit_code: int) -> dict[str, Any]:
-    """Hermes's guide names one of these keys, and its code reads the other."""
+    """A result for Hermes, whose guide names one key for the exit code and whose code another."""
     return {"output": text, "returncode": exit_code, "exit_code": exit_code}

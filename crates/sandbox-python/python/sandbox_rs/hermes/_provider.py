@@ -18,7 +18,7 @@ class Provider(TerminalEnvironmentProvider):
         return not reaches_the_host()
 
     def is_available(self) -> bool:
-        """An engine that is down is reported by the first command, with a remedy."""
+        """Always true: an engine that is down is reported by the first command, with a remedy."""
         return True
 
     def create_environment(

@@ -26,7 +26,7 @@ def _profile() -> str:
 
 
 def _plan() -> Plan:
-    """Hermes asks before each command, so it is made again only when a source of it has changed."""
+    """The plan of Hermes's settings. It is cached, since Hermes asks before each command."""
     config = _config()
     changed = config.stat().st_mtime_ns if config.exists() else None
     return _plan_of(config, changed, os.getcwd(), os.environ.get("TERMINAL_CWD"))
@@ -54,6 +54,8 @@ def _mounted_directory() -> str | None:
 
 
 class Task:
+    """The name and the settings of one task's sandbox."""
+
     def __init__(self, task_id: str, image: str | None) -> None:
         name = "default" if task_id == _PROBE else task_id
         self.mounted_directory = _mounted_directory()

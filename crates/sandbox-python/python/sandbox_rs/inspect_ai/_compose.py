@@ -116,7 +116,7 @@ def _words(command: Any) -> list[str]:
 
 
 def _variables(given: Any) -> dict[str, str]:
-    """A name with no value takes the caller's."""
+    """Compose's list or table of variables. A name with no value takes the caller's."""
     if isinstance(given, list):
         parts = [entry.partition("=") for entry in given]
         given = {name: value if equals else None for name, equals, value in parts}

@@ -20,7 +20,7 @@ _VARIABLE = re.compile(
 
 
 class _Loader(yaml.SafeLoader):
-    """Compose reads YAML 1.2, in which `no` and `12:30` are text. Numbers keep their spelling."""
+    """Reads YAML 1.2 as Compose does: `no` and `12:30` are text, and numbers keep their spelling."""
 
 
 _Loader.yaml_implicit_resolvers = {}
@@ -37,7 +37,7 @@ def parse(file: Path, variables: Mapping[str, str]) -> Any:
 
 
 def _filled(value: object, variables: Mapping[str, str]) -> Any:
-    """Variables are filled into the parsed values, so that their text cannot become YAML."""
+    """Fills variables into the parsed values, so that their text cannot become YAML."""
     if isinstance(value, dict):
         return {key: _filled(item, variables) for key, item in value.items()}
     if isinstance(value, list):

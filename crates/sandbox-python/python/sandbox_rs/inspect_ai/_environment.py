@@ -60,7 +60,7 @@ def _service(config: object, metadata: dict[str, str]) -> Service:
 
 
 class Environment(SandboxEnvironment):
-    """Its configuration is an image's name, a TOML file of ours, a Dockerfile or a Compose file."""
+    """A sample's sandbox, from an image's name, a TOML file of ours, a Dockerfile or Compose."""
 
     def __init__(self, sandbox: AsyncSandbox, service: Service) -> None:
         super().__init__()
@@ -149,7 +149,7 @@ class Environment(SandboxEnvironment):
         timeout_retry: bool = True,
         concurrency: bool = True,
     ) -> ExecResult[str]:
-        """No command is ever run twice, whatever `timeout_retry` says."""
+        """Runs a command, and never twice, whatever `timeout_retry` says."""
         try:
             with _as_inspect_errors():
                 output = await self.sandbox.exec(
@@ -197,7 +197,7 @@ class Environment(SandboxEnvironment):
         return content.decode() if text else bytes(content)
 
     async def _file_user(self, user: str | None) -> str | None:
-        """Inspect must be able to tell a user that is not there from a file that is not."""
+        """The user for a file operation. Inspect must tell a missing user from a missing file."""
         if user is None:
             return self._service.user
         try:
