@@ -17,8 +17,11 @@ from ._blocking.manager import Manager
 from ._blocking.process import Process
 from ._blocking.sandbox import Sandbox
 from ._errors import (
+    AlreadyExistsError,
+    BusyError,
     CommandError,
     ConflictError,
+    CorruptError,
     DriftError,
     EngineUnavailableError,
     ImageUnavailableError,
@@ -67,17 +70,20 @@ __version__: str = _VERSION
 
 __all__ = [
     "Allowlist",
+    "AlreadyExistsError",
     "AsyncFiles",
     "AsyncForward",
     "AsyncManager",
     "AsyncProcess",
     "AsyncSandbox",
+    "BusyError",
     "Change",
     "Checkup",
     "Chunk",
     "CommandError",
     "ConflictError",
     "Connection",
+    "CorruptError",
     "Decision",
     "Diff",
     "DriftError",

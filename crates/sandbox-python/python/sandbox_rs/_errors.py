@@ -120,6 +120,24 @@ class ConflictError(SandboxError):
     kind = "conflict"
 
 
+class BusyError(EngineUnavailableError):
+    """Another call holds the task, its copy or its snapshots. The same call may work later."""
+
+    kind = "busy"
+
+
+class CorruptError(SandboxError):
+    """Stored data is damaged, such as a snapshot, an image or a task's rules."""
+
+    kind = "corrupt"
+
+
+class AlreadyExistsError(InvalidInputError):
+    """A task or a snapshot has that name already. The call changed nothing."""
+
+    kind = "already_exists"
+
+
 class InternalError(SandboxError):
     """A bug in this package."""
 
@@ -134,7 +152,10 @@ class CommandError(SandboxError):
 _BY_KIND = {
     error.kind: error
     for error in (
+        AlreadyExistsError,
+        BusyError,
         ConflictError,
+        CorruptError,
         DriftError,
         EngineUnavailableError,
         ImageUnavailableError,

@@ -3,18 +3,16 @@
 import atexit
 import contextlib
 import json
-import logging
 import os
 import time
 import weakref
 
 from . import _forks, _native
 from ._errors import SandboxError
+from ._logging import log_notices
 from ._results import notices_of
 
 _EXIT_TIMEOUT_SECONDS = 10
-
-log = logging.getLogger("sandbox_rs")
 
 
 class Handle:
@@ -27,8 +25,7 @@ class Handle:
     def log_notices(self) -> None:
         # A handle that a forked child inherited has nothing to tell it.
         with contextlib.suppress(SandboxError):
-            for notice in notices_of(json.loads(self.native.take_notices())):
-                log.warning("%s", notice.message, extra={"notice": notice})
+            log_notices(notices_of(json.loads(self.native.take_notices())))
 
     def __del__(self) -> None:
         # The native half closes itself when it is dropped. At exit, this module may be half gone.

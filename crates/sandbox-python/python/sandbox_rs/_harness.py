@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from . import _native
-from ._handle import log
 from ._results import Output
 from ._settings import native_settings
 
@@ -63,8 +62,3 @@ def program_with_one_stream(words: list[str]) -> list[str]:
 def all_text(output: Output) -> str:
     """Both streams, each with a mark in place of what `max_output` left out."""
     return output.stdout + output.stderr
-
-
-def log_notices(output: Output) -> None:
-    for notice in output.notices:
-        log.warning("%s", notice.message, extra={"notice": notice})

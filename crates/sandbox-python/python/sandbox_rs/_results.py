@@ -29,6 +29,8 @@ class Notice:
 
     kind: str
     message: str
+    level: str = "warning"
+    """`warning`, or `info` where things work as they are meant to."""
 
     def __str__(self) -> str:
         return self.message

@@ -25,6 +25,7 @@ from . import (
     _dockerfile,
     _harness,
 )
+from ._logging import log_notices
 from ._results import gap
 
 __all__ = ["Environment"]
@@ -123,7 +124,7 @@ class Environment(BaseEnvironment):
         except NotFoundError as error:
             # As `docker exec` answers for a directory or a user that is not there.
             return ExecResult(stdout=error.message, return_code=126)
-        _harness.log_notices(output)
+        log_notices(output.notices)
         if output.outcome == "timed_out":
             raise RuntimeError(f"Command timed out after {timeout_sec} seconds")
         text = streamed + _harness.all_text(output)

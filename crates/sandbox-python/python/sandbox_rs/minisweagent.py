@@ -19,6 +19,7 @@ from . import (
     UnsupportedError,
     _harness,
 )
+from ._logging import log_notices
 
 __all__ = ["Environment", "EnvironmentConfig"]
 
@@ -68,7 +69,7 @@ class Environment:
         if config.cwd:
             # Where there is no root to be had, each command will say what is missing.
             with contextlib.suppress(PermissionDeniedError, UnsupportedError):
-                _harness.log_notices(self.sandbox.exec(**_harness.mkdir_keywords(config.cwd)))
+                log_notices(self.sandbox.exec(**_harness.mkdir_keywords(config.cwd)).notices)
 
     def execute(
         self, action: dict[str, Any], cwd: str = "", *, timeout: float | None = None
@@ -87,7 +88,7 @@ class Environment:
             )
         except SandboxError as error:
             return _failure("", type(error).__name__, str(error))
-        _harness.log_notices(output)
+        log_notices(output.notices)
         text = _harness.all_text(output)
         if output.outcome == "timed_out":
             return _failure(text, "TimeoutExpired", f"it timed out after {timeout:g} seconds")

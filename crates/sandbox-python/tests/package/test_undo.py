@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from sandbox_rs import (
+    AlreadyExistsError,
     AsyncManager,
     AsyncSandbox,
     Change,
@@ -22,7 +23,7 @@ def test_an_open_handle_goes_on_after_a_rollback_and_is_told(anywhere):
     with Sandbox.open("a") as box:
         box.exec("export V=old; echo old >f").check()
         assert task.save_snapshot("ready").size > 0
-        with pytest.raises(InvalidInputError, match="force=True"):
+        with pytest.raises(AlreadyExistsError, match="force=True"):
             task.save_snapshot("ready")
         box.exec("V=new; echo new >f").check()
         assert box.diff(from_snapshot="ready").patch.endswith("-old\n+new\n")

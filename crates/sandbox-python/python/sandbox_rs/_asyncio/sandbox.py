@@ -10,8 +10,9 @@ from .. import _arguments, _native
 from .._arguments import Command, Data, Path
 from .._errors import InvalidInputError
 from .._fake import Fake
-from .._handle import Handle, log
+from .._handle import Handle
 from .._keywords import Settings
+from .._logging import log
 from .._results import Change, Diff, Job, JobLog, Output, Port, build, changes_of, output_of
 from .._settings import OnProgress, native_settings
 from .._waiting import wait_in_loop
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 class AsyncSandbox:
     """A connection to one sandbox, from `open` or `private`. Threads and tasks may share it.
 
-    Notices that no result carries go to the logger `sandbox_rs`, as warnings.
+    Notices that no result carries go to the logger `sandbox_rs`, each at its level.
     """
 
     _handle: Handle

@@ -12,13 +12,18 @@ from tools.environments import base
 from tools.interrupt import is_interrupted
 
 from .. import LimitExceededError, Output, Process, Sandbox, SandboxError, _harness
+from .._logging import log_notices
 from ._task import Task
 
 _POLL_SECONDS = 0.1
 _FAILED = 125
 _REFUSAL = '{ echo "[sandbox: it was not run; the next command starts in $PWD]"; exit 126; }'
-# Most are about the settings, which are the user's business. `_REFUSAL` tells of a missing directory.
-_NOT_FOR_THE_MODEL = {"adopted", "cwd_missing", "not_enforced", "skipped"}
+# The notices that the model is shown. Most others are about the settings, which are the user's
+# business, and `_REFUSAL` tells of a missing directory.
+_FOR_THE_MODEL = {
+    *("restarted", "recreated", "rolled_back", "copied", "image_moved"),
+    *("pid_limit", "memory_limit", "scratch_full", "network_denied"),
+}
 
 
 class DockerEnvironment:
@@ -81,10 +86,10 @@ class DockerEnvironment:
         except SandboxError as error:
             return _result(f"[sandbox: {error}]", _FAILED)
         self.cwd = output.cwd or self.cwd
-        _harness.log_notices(output)
+        log_notices(output.notices)
         text = _harness.all_text(output)
         with self._lock:
-            self._pending_notices += [n.message for n in output.notices if n.kind not in _NOT_FOR_THE_MODEL]
+            self._pending_notices += [n.message for n in output.notices if n.kind in _FOR_THE_MODEL]
             while bounded_capture and self._pending_notices:
                 text += f"\n[sandbox: {self._pending_notices.pop(0)}]"
         if output.outcome == "timed_out":
@@ -125,7 +130,7 @@ class DockerEnvironment:
             output = self._sandbox().exec(command, fresh=True)
         except SandboxError:
             return None
-        _harness.log_notices(output)
+        log_notices(output.notices)
         return output.stdout.removesuffix("\n") if output.exit_code == 0 else None
 
     def cleanup(self, force_remove: bool = False) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from tools import terminal_tool
 
-from .._handle import log
+from .._logging import log
 from ._environment import DockerEnvironment
 from ._task import Task, reaches_the_host
 

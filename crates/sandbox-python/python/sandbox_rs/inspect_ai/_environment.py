@@ -32,7 +32,7 @@ from .. import (
     _dockerfile,
     _harness,
 )
-from .._handle import log
+from .._logging import log, log_notices
 from . import _compose
 from ._service import Build, Service
 
@@ -109,7 +109,7 @@ class Environment(SandboxEnvironment):
         )
         sandbox = await AsyncSandbox._from(opening)
         if directory := service.settings.get("cwd"):
-            _harness.log_notices(await sandbox.exec(**_harness.mkdir_keywords(directory)))
+            log_notices((await sandbox.exec(**_harness.mkdir_keywords(directory))).notices)
         if service.command:
             words = _harness.program(service.command)
             await sandbox.start_job(words, env=service.env, user=service.user, fresh=True)
@@ -165,7 +165,7 @@ class Environment(SandboxEnvironment):
         except NotFoundError as error:
             # As `docker exec` answers for a directory or a user that is not there.
             return ExecResult(success=False, returncode=126, stdout="", stderr=error.message)
-        _harness.log_notices(output)
+        log_notices(output.notices)
         if output.outcome == "timed_out":
             message = f"Command timed out after {timeout} seconds"
             raise SandboxTimeoutError(message, _harness.all_text(output) or None, reason="command")
