@@ -9,7 +9,7 @@ import weakref
 
 from . import _forks, _native
 from ._errors import SandboxError
-from ._logging import log_notices
+from ._logging import flush_native_log, log_notices
 from ._results import notices_of
 
 _EXIT_TIMEOUT_SECONDS = 10
@@ -48,3 +48,4 @@ def _close_all() -> None:
     with contextlib.suppress(KeyboardInterrupt):
         while _native.unfinished_cleanups() and time.monotonic() < deadline:
             time.sleep(0.001)
+    flush_native_log()

@@ -1,6 +1,7 @@
 """The module that `src/native` builds. Text that a call gives is JSON."""
 
 from collections.abc import Callable, Sequence
+from logging import Logger
 from types import GenericAlias
 from typing import Any, Generic, Literal, TypeAlias, TypeVar, final
 
@@ -18,6 +19,8 @@ __all__ = [
     "Waker",
     "main",
     "marker",
+    "set_logger",
+    "take_log_records",
     "unfinished_cleanups",
 ]
 
@@ -30,6 +33,8 @@ VERSION: str
 
 def main(program: str, words: list[str]) -> int: ...
 def marker() -> int | None: ...
+def set_logger(logger: Logger) -> None: ...
+def take_log_records() -> tuple[list[str], int]: ...
 def unfinished_cleanups() -> int: ...
 
 @final

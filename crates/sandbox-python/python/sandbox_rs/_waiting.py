@@ -7,6 +7,7 @@ import weakref
 from typing import TYPE_CHECKING, TypeVar
 
 from . import _native
+from ._logging import flush_native_log
 
 if TYPE_CHECKING:
     import asyncio
@@ -21,7 +22,8 @@ _CLEANUP_TIMEOUT_MILLIS = 2000
 def wait_in_thread(call: _native.Call[_Result]) -> _Result:
     try:
         while not call.wait(_TICK_MILLIS):
-            pass
+            flush_native_log()
+        flush_native_log()
     except Exception:
         call.cancel()
         raise
@@ -46,6 +48,7 @@ class _Waiters:
             future = self.futures.get(ticket)
             if future is not None and not future.done():
                 future.set_result(None)
+        flush_native_log()
 
 
 _by_loop: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, _Waiters]

@@ -13,6 +13,7 @@ use sandbox::internal::with_present_variables;
 use tokio_util::sync::CancellationToken;
 
 use super::errors::{Failure, guarded};
+use super::logging::sync_level;
 use super::runtime::{ProcessLocal, Runtime};
 use super::waker::{Waker, WakerState};
 
@@ -59,7 +60,7 @@ impl Shared {
     fn end(&self, result: Option<Result<Convert, Failure>>) {
         let mut state = self.state();
         state.is_over = true;
-state.result = result;
+        state.result = result;
         let waker = state.waker.take();
         drop(state);
         self.over.notify_all();
@@ -81,6 +82,7 @@ impl Call {
     where
         F: Future<Output = Result<T, Failure>> + Send + 'static,
     {
+        Python::attach(sync_level)?;
         guarded(|| Ok(Self::start(handle.runtime, OnCancel::Stop, work(handle.get()?.clone()))))
     }
 

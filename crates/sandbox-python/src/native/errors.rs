@@ -66,26 +66,26 @@ pub fn worded(error: &Error) -> Error {
 
 /// Words a hint's term as a keyword or a method.
 pub fn for_python(term: HintTerm<'_>) -> String {
-        let name = match term {
-            HintTerm::Setting(key, Some("true")) => return format!("`{key}=True`"),
-            HintTerm::Setting(key, Some("false")) => return format!("`{key}=False`"),
-            HintTerm::Setting(key, Some(value)) => return format!("`{key}={value:?}`"),
-            HintTerm::Setting(key, None) => return format!("`{key}=`"),
-            HintTerm::Recreate => "recreate=True",
-            HintTerm::Force => "force=True",
-            HintTerm::Discard => "rollback(discard=True)",
-            HintTerm::Action(Action::ListSnapshots) => "Manager.snapshots()",
-            HintTerm::Action(Action::SetRules) => "Manager.set_rules()",
-            HintTerm::Action(Action::Open) => "Sandbox.open()",
-            HintTerm::Action(Action::Put) => "files.put()",
-            HintTerm::Action(Action::ListJobs) => "jobs()",
-            HintTerm::Action(Action::List) => "Manager.list()",
-            HintTerm::Action(Action::Status) => "Manager.status()",
-            HintTerm::Action(Action::Plan) => "Manager.plan()",
-            HintTerm::Action(Action::Doctor) => "Manager.doctor()",
-            HintTerm::Action(Action::Stop) => "Manager.stop()",
-            HintTerm::Action(Action::Remove) => "Manager.remove()",
-            HintTerm::Action(Action::Purge) => "Manager.purge()",
-        };
-        format!("`{name}`")
+    let name = match term {
+        HintTerm::Setting(key, Some("true")) => return format!("`{key}=True`"),
+        HintTerm::Setting(key, Some("false")) => return format!("`{key}=False`"),
+        HintTerm::Setting(key, Some(value)) => return format!("`{key}={value:?}`"),
+        HintTerm::Setting(key, None) => return format!("`{key}=`"),
+        HintTerm::Recreate => "recreate=True",
+        HintTerm::Force => "force=True",
+        HintTerm::Discard => "rollback(discard=True)",
+        HintTerm::Action(Action::ListSnapshots) => "Manager.snapshots()",
+        HintTerm::Action(Action::SetRules) => "Manager.set_rules()",
+        HintTerm::Action(Action::Open) => "Sandbox.open()",
+        HintTerm::Action(Action::Put) => "files.put()",
+        HintTerm::Action(Action::ListJobs) => "jobs()",
+        HintTerm::Action(Action::List) => "Manager.list()",
+        HintTerm::Action(Action::Status) => "Manager.status()",
+        HintTerm::Action(Action::Plan) => "Manager.plan()",
+        HintTerm::Action(Action::Doctor) => "Manager.doctor()",
+        HintTerm::Action(Action::Stop) => "Manager.stop()",
+        HintTerm::Action(Action::Remove) => "Manager.remove()",
+        HintTerm::Action(Action::Purge) => "Manager.purge()",
+    };
+    format!("`{name}`")
 }

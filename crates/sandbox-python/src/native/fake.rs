@@ -14,7 +14,11 @@ pub struct Fake(pub ProcessLocal<sandbox::Fake>);
 
 impl Fake {
     /// Runs `work` without the GIL, for which a responder may be waiting with the fake's own lock held.
-    fn with<T: Send>(&self, work: impl FnOnce(&sandbox::Fake) -> T + Send, python: Python<'_>) -> PyResult<T> {
+    fn with<T: Send>(
+        &self,
+        work: impl FnOnce(&sandbox::Fake) -> T + Send,
+        python: Python<'_>,
+    ) -> PyResult<T> {
         guarded(|| {
             let fake = self.0.get()?;
             Ok(python.detach(|| work(fake)))

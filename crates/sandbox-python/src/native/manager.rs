@@ -64,7 +64,8 @@ impl Manager {
 
     fn remove_all(&self, purge: bool) -> PyResult<Call> {
         Call::on(&self.0, |manager| async move {
-            let handled = if purge { manager.purge_all().await } else { manager.remove_all().await };
+            let handled =
+                if purge { manager.purge_all().await } else { manager.remove_all().await };
             json(&with_worded_errors(handled?))
         })
     }

@@ -6,6 +6,8 @@ mod errors;
 mod fake;
 mod files;
 mod forward;
+mod log_queue;
+mod logging;
 mod manager;
 mod pipe;
 mod process;
@@ -46,6 +48,8 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<sandbox::Sandbox>()?;
     module.add_class::<settings::Settings>()?;
     module.add_function(wrap_pyfunction!(call::unfinished_cleanups, module)?)?;
+    module.add_function(wrap_pyfunction!(logging::set_logger, module)?)?;
+    module.add_function(wrap_pyfunction!(logging::take_log_records, module)?)?;
     module.add_function(wrap_pyfunction!(marker, module)?)?;
     module.add_function(wrap_pyfunction!(main, module)?)
 }

@@ -1,11 +1,13 @@
 //! The threads that calls run on, and what must happen to them and to handles after a `fork()`.
 
-use std::sync::atomic::AtomicUsize;
-use std::sync::{Mutex, PoisonError};
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicPtr, AtomicUsize};
 
 use sandbox::internal::setup_error;
 use sandbox::{Error, Result};
 use tokio::net::UnixDatagram;
+
+use super::log_queue::LogQueue;
 
 const MAX_THREADS: usize = 4;
 
@@ -17,26 +19,28 @@ pub struct Runtime {
     pub cleanups: AtomicUsize,
     /// A socket that does nothing. The package finds the runtime's other descriptors by it.
     pub marker: UnixDatagram,
+    pub log: LogQueue,
 }
 
-/// The latest runtime, which may be a parent's. It is locked only with the GIL held, and so never while Python forks.
-static CURRENT: Mutex<Option<&'static Runtime>> = Mutex::new(None);
+/// The latest runtime, which may be a parent's. It has no lock, since a fork could copy that while it is held.
+static CURRENT: AtomicPtr<Runtime> = AtomicPtr::new(std::ptr::null_mut());
 
 impl Runtime {
     /// This process's, if it has one. A forked child has its parent's memory, but none of its threads.
     pub fn existing() -> Option<&'static Self> {
-        let current = *CURRENT.lock().unwrap_or_else(PoisonError::into_inner);
+        // SAFETY: it is null or comes from a leaked box, which is never written through or freed.
+        let current = unsafe { CURRENT.load(Acquire).as_ref() };
         current.filter(|runtime| runtime.is_ours())
     }
 
-    /// This process's, which is started on first use.
+    /// This process's, which is started on first use. The caller must hold the GIL.
     pub fn get() -> Result<&'static Self> {
         if let Some(runtime) = Self::existing() {
             return Ok(runtime);
         }
         let runtime = Self::start().map_err(|error| setup_error("start", error))?;
         let runtime: &'static Self = Box::leak(Box::new(runtime));
-        *CURRENT.lock().unwrap_or_else(PoisonError::into_inner) = Some(runtime);
+        CURRENT.store(std::ptr::from_ref(runtime).cast_mut(), Release);
         Ok(runtime)
     }
 
@@ -51,7 +55,13 @@ impl Runtime {
             let _context = tokio.enter();
             UnixDatagram::unbound()?
         };
-        Ok(Self { pid: std::process::id(), tokio, cleanups: AtomicUsize::new(0), marker })
+        Ok(Self {
+            pid: std::process::id(),
+            tokio,
+            cleanups: AtomicUsize::new(0),
+            marker,
+            log: LogQueue::default(),
+        })
     }
 
     fn is_ours(&self) -> bool {

@@ -10,6 +10,7 @@ use super::command::{Arguments, finished};
 use super::errors::{guarded, json};
 use super::files::Files;
 use super::forward::Forward;
+use super::logging::sync_level;
 use super::pipe::Pipe;
 use super::process::Process;
 use super::runtime::ProcessLocal;
@@ -26,7 +27,7 @@ impl Sandbox {
 
     fn spawn(&self, arguments: Arguments) -> PyResult<Call> {
         let command = arguments.into_command();
-let runtime = self.0.runtime;
+        let runtime = self.0.runtime;
         Call::on(&self.0, |sandbox| async move {
             Ok(Process::new(runtime, sandbox.spawn(command?).await?))
         })
@@ -34,7 +35,7 @@ let runtime = self.0.runtime;
 
     fn terminal(&self, arguments: Arguments, rows: u16, columns: u16) -> PyResult<Call> {
         let command = arguments.into_command();
-let runtime = self.0.runtime;
+        let runtime = self.0.runtime;
         Call::on(&self.0, |sandbox| async move {
             Ok(Process::new(runtime, sandbox.terminal(command?, rows, columns).await?))
         })
@@ -54,7 +55,7 @@ let runtime = self.0.runtime;
     fn diff(&self, paths: Vec<PathBuf>, snapshot: Option<String>) -> PyResult<Call> {
         Call::on(&self.0, |sandbox| async move {
             let mut changes = paths.into_iter().fold(sandbox.changes(), Changes::path);
-let mut patch = Vec::new();
+            let mut patch = Vec::new();
             if let Some(snapshot) = snapshot {
                 changes = changes.since(snapshot);
             }
@@ -120,7 +121,8 @@ let mut patch = Vec::new();
         guarded(|| Ok(self.0.get()?.is_private()))
     }
 
-    fn close(&self, remove: bool) -> PyResult<Call> {
+    fn close(&self, python: Python<'_>, remove: bool) -> PyResult<Call> {
+        sync_level(python)?;
         guarded(|| Ok(self.closing(remove)?))
     }
 }

@@ -11,6 +11,7 @@ use serde_json::{Map, Value};
 use super::call::{Call, OnCancel};
 use super::errors::{Failure, guarded};
 use super::fake::Fake;
+use super::logging::sync_level;
 use super::manager::Manager;
 use super::runtime::{ProcessLocal, Runtime};
 use super::sandbox::Sandbox;
@@ -120,6 +121,7 @@ impl Settings {
 fn start_opening(
     open: impl Future<Output = sandbox::Result<sandbox::Sandbox>> + Send + 'static,
 ) -> PyResult<Call> {
+    Python::attach(sync_level)?;
     guarded(|| {
         let runtime = Runtime::get()?;
         let open = async move { Ok(Sandbox(ProcessLocal::new(runtime, open.await?))) };

@@ -1,4 +1,4 @@
-//! Waking an event loop when calls end, with no need of the GIL.
+//! Waking an event loop when calls end or log records come, with no need of the GIL.
 
 use std::io::{Read, Write};
 use std::os::fd::{AsRawFd, RawFd};
@@ -9,14 +9,15 @@ use pyo3::prelude::*;
 use sandbox::internal::setup_error;
 
 use super::errors::guarded;
+use super::runtime::Runtime;
 
-/// A descriptor that is readable once a call has ended, and the tickets of those that have.
+/// A descriptor that is readable once a call has ended or a log record waits, and the tickets of the calls.
 #[pyclass(frozen, module = "sandbox_rs._native")]
 pub struct Waker(pub Arc<WakerState>);
 
 /// The part of a [`Waker`] that the runtime's threads hold.
 pub struct WakerState {
-    writer: UnixStream,
+    writer: Arc<UnixStream>,
     reader: UnixStream,
     tickets: Mutex<Vec<u64>>,
 }
@@ -25,7 +26,7 @@ impl WakerState {
     pub fn wake(&self, ticket: u64) {
         self.tickets.lock().unwrap_or_else(PoisonError::into_inner).push(ticket);
         // A socket that is full will wake the loop all the same.
-        let _ = (&self.writer).write(&[0]);
+        let _ = (&*self.writer).write(&[0]);
     }
 }
 
@@ -37,9 +38,17 @@ impl Waker {
             let (writer, reader) = UnixStream::pair()?;
             writer.set_nonblocking(true)?;
             reader.set_nonblocking(true)?;
-            Ok(Self(Arc::new(WakerState { writer, reader, tickets: Mutex::default() })))
+            Ok(Self(Arc::new(WakerState {
+                writer: writer.into(),
+                reader,
+                tickets: Mutex::default(),
+            })))
         };
-        guarded(|| Ok(make().map_err(|error| setup_error("wait", error))?))
+        guarded(|| {
+            let waker = make().map_err(|error| setup_error("wait", error))?;
+            Runtime::get()?.log.add_listener(&waker.0.writer);
+            Ok(waker)
+        })
     }
 
     fn fileno(&self) -> RawFd {
