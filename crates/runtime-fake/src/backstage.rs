@@ -1,8 +1,10 @@
 //! What this workspace's own tests may do to the fake. It is a trait so that users' programs cannot call it.
 
+use std::path::Path;
+
 use sandbox_domain::runtime::instance::{Instance, State};
 
-use crate::{Conduct, Container, Fake, Fault};
+use crate::world::{Conduct, Fake, Fault, Files};
 
 pub trait Backstage {
     /// Decides the fate of each later call, by its name.
@@ -14,6 +16,13 @@ pub trait Backstage {
     fn pause(&self, id: &str);
     /// Adds a container that someone else made.
     fn plant(&self, instance: Instance);
+    /// The files in a directory of the host's, such as a task's workspace.
+    fn files(&self, dir: &Path) -> Files;
+    fn set_files(&self, dir: &Path, files: Files);
+    /// Reads or changes what stands for the root of the sandbox with this name.
+    fn with_root<T>(&self, name: &str, work: impl FnOnce(&mut String) -> T) -> Option<T>;
+    /// Names every sandbox, image, record, lock and stored file.
+    fn leftovers(&self) -> Vec<String>;
 }
 
 impl Backstage for Fake {
@@ -46,6 +55,32 @@ impl Backstage for Fake {
     }
 
     fn plant(&self, instance: Instance) {
-        self.world().boxes.push(Container { instance, boot: 0, private: false, links: Vec::new() });
+        self.world().add(instance, false, Default::default(), String::new());
+    }
+
+    fn files(&self, dir: &Path) -> Files {
+        self.world().files_in(dir)
+    }
+
+    fn set_files(&self, dir: &Path, files: Files) {
+        let mut world = self.world();
+        world.make_dir(dir);
+        world.files.insert(dir.into(), files);
+    }
+
+    fn with_root<T>(&self, name: &str, work: impl FnOnce(&mut String) -> T) -> Option<T> {
+        let mut world = self.world();
+        Some(work(&mut world.boxes.iter_mut().find(|found| found.instance.name == name)?.root))
+    }
+
+    fn leftovers(&self) -> Vec<String> {
+        let world = self.world();
+        let dirs = world.files.keys().chain(world.markers.keys()).chain(world.catalogues.keys());
+        let dirs =
+            dirs.filter(|dir| dir.starts_with("/state")).map(|dir| dir.display().to_string());
+        let names = world.images.keys().chain(world.records.keys()).chain(&world.locks).cloned();
+        dirs.chain(names)
+            .chain(world.boxes.iter().map(|found| found.instance.name.clone()))
+            .collect()
     }
 }

@@ -1,11 +1,14 @@
 //! The fake as an engine.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use sandbox_domain::mounts::directories::task_dir;
 use sandbox_domain::plan::Plan;
 use sandbox_domain::ports::{
-    Engine, Engines, GuestFiles, ImageCopy, Images, OnProgress, Records, StartOptions, Stream,
+    Engine, Engines, GuestFiles, ImageCopy, Images, Machine, OnProgress, Records, Roots,
+    StartOptions, Stream,
 };
 use sandbox_domain::runtime::capabilities::{
     Capabilities, EngineAddress, ImageFacts, RuntimeTraits,
@@ -14,11 +17,14 @@ use sandbox_domain::runtime::hardware::Platform;
 use sandbox_domain::runtime::image_contents::ImageContents;
 use sandbox_domain::runtime::instance::{Created, Diagnosis, Instance, Started, State};
 use sandbox_domain::settings::{Given, Runtime};
+use sandbox_domain::snapshot::origin::SavedRoot;
+use sandbox_domain::snapshot::root::RootStorage;
 use sandbox_domain::state::identity::Labels;
 use sandbox_domain::{Error, ErrorKind, Result};
 use tokio_util::compat::TokioAsyncReadCompatExt;
 
-use crate::{Container, Fake, Fault, guest, runtimes};
+use crate::world::{Fake, Fault};
+use crate::{guest, runtimes};
 
 /// It stands in for whichever runtime was asked for.
 struct As(Fake, Runtime, Manner);
@@ -93,7 +99,7 @@ impl Engine for As {
     }
 
     async fn create(&self, plan: &Plan, _: &GuestFiles) -> Result<Created> {
-        let create = |world: &mut crate::World| {
+        let create = |world: &mut crate::world::World| {
             if world.boxes.iter().any(|found| found.instance.name == plan.name) {
                 return Ok(Created::AlreadyExists);
             }
@@ -107,12 +113,10 @@ impl Engine for As {
                 finished: None,
                 cause: None,
             };
-            world.boxes.push(Container {
-                instance,
-                boot: 0,
-                private: plan.metadata.private,
-                links: Vec::new(),
-            });
+            let workspace =
+                task_dir(Machine::state_dir(&self.0), &plan.metadata.name).join("workspace");
+            let image = plan.image().map(|(name, _)| name.into()).unwrap_or_default();
+            world.add(instance, plan.metadata.private, workspace, image);
             Ok(Created::New(id))
         };
         self.0.call("create", create).await
@@ -134,7 +138,7 @@ impl Engine for As {
     }
 
     async fn start(&self, instance: &Instance, _: &StartOptions) -> Result<Started> {
-        let start = |world: &mut crate::World, fault| {
+        let start = |world: &mut crate::world::World, fault| {
             let boot = world.next();
             let Some(found) = world.find(&instance.id) else { return Ok(Started::Gone) };
             if matches!(found.instance.state, State::Created | State::Stopped) {
@@ -153,7 +157,7 @@ impl Engine for As {
     }
 
     async fn promote(&self, id: &str, name: &str, _: &StartOptions) -> Result<Started> {
-        let rename = |world: &mut crate::World| {
+        let rename = |world: &mut crate::world::World| {
             if world.boxes.iter().any(|found| found.instance.name == name) {
                 return Err(Error::new(
                     ErrorKind::EngineUnavailable,
@@ -169,7 +173,7 @@ impl Engine for As {
     }
 
     async fn connect(&self, id: &str) -> Result<Stream> {
-        let connect = |world: &mut crate::World| {
+        let connect = |world: &mut crate::world::World| {
             let conduct = world.conduct;
             let found = world.find(id).filter(|found| found.instance.state == State::Running);
             let found = found.ok_or_else(|| {
@@ -203,7 +207,7 @@ impl Engine for As {
     }
 
     async fn remove(&self, id: &str, force: bool) -> Result<bool> {
-        let remove = |world: &mut crate::World| {
+        let remove = |world: &mut crate::world::World| {
             let runs = world.find(id).is_some_and(|found| {
                 matches!(found.instance.state, State::Running | State::Paused)
             });
@@ -218,6 +222,10 @@ impl Engine for As {
     }
 
     fn images(&self) -> Option<&dyn Images> {
+        self.traits().inspects_images.then_some(self)
+    }
+
+    fn roots(&self) -> Option<&dyn Roots> {
         self.traits().inspects_images.then_some(self)
     }
 
@@ -243,6 +251,41 @@ impl Images for As {
 
     async fn copy(&self, _: &ImageCopy<'_>, _: OnProgress) -> Result<()> {
         Ok(())
+    }
+}
+
+#[async_trait]
+impl Roots for As {
+    async fn image_of(&self, _: &str) -> Result<String> {
+        Ok(String::new())
+    }
+
+    async fn shows(&self, _: &str, _: &str) -> Result<bool> {
+        Ok(true)
+    }
+
+    async fn storing(&self, _: &str) -> Result<RootStorage> {
+        Ok(RootStorage::Exact)
+    }
+
+    async fn save(&self, id: &str, root: &SavedRoot, _: RootStorage, _: &Path) -> Result<()> {
+        let commit = |world: &mut crate::world::World| {
+            let content = world.find(id).map(|found| found.root.clone()).unwrap_or_default();
+            world.images.insert(root.image.clone(), content);
+            Ok(())
+        };
+        self.0.call("commit", commit).await
+    }
+
+    async fn saved(&self, _: &Labels) -> Result<Vec<String>> {
+        self.0.step("list images", |world| world.images.keys().cloned().collect())
+    }
+
+    async fn discard(&self, image: &str) -> Result<bool> {
+        self.0.step("remove image", |world| {
+            world.boxes.iter().all(|found| found.image != image)
+                && world.images.remove(image).is_some()
+        })
     }
 }
 

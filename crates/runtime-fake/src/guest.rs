@@ -1,33 +1,39 @@
 //! A guest that notes each command and answers as it is told to, honestly or not.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use sandbox_domain::runtime::instance::State;
+use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_protocol::{
-    Channel, Ending, Failure, FailureKind, Finished, Link, LinkError, Packet, Reply, Request,
-    VERSION, Welcome,
+    Channel, Ending, Failure, FailureKind, FileAction, Finished, Link, LinkError, Packet, Reply,
+    Request, Survey, VERSION, Welcome,
 };
 use tokio::io::{AsyncWriteExt, DuplexStream};
 use tokio::time::sleep;
 
-use crate::Fake;
+use crate::world::{Conduct, Fake};
 
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub enum Conduct {
-    #[default]
-    Honest,
-    /// Writes what is no frame.
-    Garbage,
-    /// Neither reads nor writes.
-    Mute,
-    /// Answers greetings and heartbeats, and nothing else.
-    Stalls,
-    /// Answers a request with output that never ends.
-    Floods,
-    /// Answers a request with messages of no known kind that never end.
-    Babbles,
+/// A path that no user can name.
+const WHERE_IS_THE_WORKSPACE: &str = "\0workspace";
+
+/// A guest that blocking code can ask.
+pub type Guest = dyn sandbox_protocol::talk::Guest;
+
+/// The host's directory that is the workspace of this guest's sandbox. It fails if that no longer runs.
+pub fn workspace_of(guest: &Guest) -> Result<PathBuf> {
+    let request = Request::File {
+        user: None,
+        cwd: String::new(),
+        path: WHERE_IS_THE_WORKSPACE.into(),
+        action: FileAction::Stat,
+    };
+    let path = guest.begin(request).and_then(std::io::read_to_string);
+    path.map(PathBuf::from)
+        .map_err(|error| Error::new(ErrorKind::EngineUnavailable, error.to_string(), "try again"))
 }
 
+/// Stops a private sandbox that nobody has connected to, as a real guest does.
 pub async fn end_unless_owned(fake: Fake, id: String) {
     sleep(Duration::from_secs(30)).await;
     let mut world = fake.world();
@@ -111,6 +117,18 @@ async fn answer(
                 .await?;
             sleep(Duration::from_millis(10)).await;
         },
+        (Request::Freeze { .. } | Request::Checkpoint { .. }, _) => {
+            sender.message(&Reply::Done).await?;
+            return receiver.next().await.map(drop);
+        }
+        (Request::Survey { .. }, _) => {
+            return sender.message(&Reply::Survey(Survey { busy: false, files: Vec::new() })).await;
+        }
+        (Request::File { path, .. }, _) if path == WHERE_IS_THE_WORKSPACE => {
+            let workspace = fake.world().find(&id).map(|found| found.workspace.clone());
+            sender.data(workspace.unwrap_or_default().as_os_str().as_encoded_bytes()).await?;
+            return sender.message(&Reply::Done).await;
+        }
         (Request::Exec(exec), _) if exec.mode == sandbox_protocol::Mode::Foreground => exec,
         _ => {
             return sender

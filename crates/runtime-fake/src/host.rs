@@ -1,17 +1,24 @@
 //! The fake as a host: records, locks and a clock, with no files.
 
 use std::borrow::Cow;
+use std::ffi::OsStr;
+use std::io;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use async_trait::async_trait;
-use sandbox_domain::Result;
+use sandbox_domain::mounts::directories::task_dir;
 use sandbox_domain::mounts::host_paths::{
     FileId, PathKind, PathLookup, PathTrace, SafePath, Symlink,
 };
-use sandbox_domain::ports::{Edit, Host, HostPaths, Lock, Records};
+use sandbox_domain::ports::{
+    Directories, Documents, Edit, HostPaths, Lock, LockWait, Locks, Logs, Machine, Packer,
+    PathLedger, Records, Transfer, Transfers,
+};
 use sandbox_domain::state::record::{TOMBSTONE, is_a_record};
+use sandbox_domain::{Error, Result};
 
-use crate::Fake;
+use crate::world::Fake;
 
 #[async_trait]
 impl Records for Fake {
@@ -38,8 +45,7 @@ impl Drop for Held {
     }
 }
 
-#[async_trait]
-impl Host for Fake {
+impl Machine for Fake {
     fn now(&self) -> u64 {
         self.world().now()
     }
@@ -60,11 +66,25 @@ impl Host for Fake {
         Ok(Cow::default())
     }
 
+    fn cgroup_usage(&self, _: &str) -> [Option<u64>; 3] {
+        [None; 3]
+    }
+}
+
+impl Locks for Fake {
+    fn begin_wait(&self, _: &Path, timeout: Duration) -> LockWait {
+        Box::new(
+            move |waited| if waited < timeout { Ok(()) } else { Err("it stays locked".into()) },
+        )
+    }
+
     fn try_lock(&self, name: &str) -> Result<Option<Lock>> {
         let free = self.world().locks.insert(name.into());
         Ok(free.then(|| Box::new(Held(self.clone(), name.into())) as Lock))
     }
+}
 
+impl Documents for Fake {
     fn all_records(&self) -> Result<Vec<(String, Vec<u8>)>> {
         Ok(self.world().records.clone().into_iter().filter(|(name, _)| is_a_record(name)).collect())
     }
@@ -81,40 +101,62 @@ impl Host for Fake {
     }
 
     fn change_state(&self, name: &str, edit: Edit<'_>) -> Result<()> {
-        let mut world = self.world();
-        if let Some(state) = edit(world.states.get(name).cloned()) {
-            world.states.insert(name.into(), state);
-        }
-        Ok(())
+        self.step("change state", |world| {
+            if let Some(state) = edit(world.states.get(name).cloned()) {
+                world.states.insert(name.into(), state);
+            }
+        })
     }
 
     fn delete_state(&self, name: &str) -> Result<()> {
-        self.world().states.remove(name);
-        Ok(())
+        self.step("delete state", |world| drop(world.states.remove(name)))
     }
 
-    fn make_durable_dir(&self, path: &Path) -> Result<()> {
-        let mut world = self.world();
-        let file = FileId { device: 0, inode: world.next(), born: 1 };
-        for dir in path.ancestors().take(2) {
-            world.dirs.entry(dir.into()).or_insert(file);
-        }
+    fn load_cached(&self, _: &Path) -> Option<Vec<u8>> {
+        None
+    }
+
+    fn save_cached(&self, _: &Path, _: &[u8]) -> Result<()> {
         Ok(())
+    }
+}
+
+#[async_trait]
+impl Directories for Fake {
+    fn make_durable_dir(&self, path: &Path) -> Result<()> {
+        self.step("make directory", |world| world.make_dir(path))
     }
 
     fn rename_dir(&self, from: &Path, to: &Path) -> Result<()> {
         let dirs = &mut self.world().dirs;
-        let moved = dirs.remove(from);
-        dirs.extend(moved.map(|file| (to.into(), file)));
+        if let Some(file) = dirs.remove(from) {
+            dirs.insert(to.into(), file);
+        }
         Ok(())
     }
 
     async fn delete_dir(&self, path: &Path) -> Result<bool> {
-        self.world().dirs.retain(|dir, _| !dir.starts_with(path));
-        self.world().histories.retain(|dir, _| !dir.starts_with(path));
-        Ok(true)
+        self.step("delete directory", |world| world.delete(path, |_| false)).map(|()| true)
     }
 
+    fn delete_if_empty(&self, _: &Path) {}
+
+    fn is_empty(&self, dir: &Path) -> Result<bool> {
+        Ok(self.world().files_in(dir).is_empty())
+    }
+
+    fn task_dirs(&self) -> Vec<String> {
+        let (world, tasks) = (self.world(), task_dir(self.state_dir(), ""));
+        let dirs = world.dirs.keys().filter(|dir| dir.parent() == Some(&tasks));
+        dirs.filter_map(|dir| Some(dir.file_name()?.to_str()?.into())).collect()
+    }
+
+    async fn size_of(&self, dir: &Path) -> Option<u64> {
+        self.world().dirs.contains_key(dir).then_some(0)
+    }
+}
+
+impl Logs for Fake {
     fn add_to_history(&self, dir: &Path, line: &str) -> Result<()> {
         self.make_durable_dir(dir)?;
         self.world().histories.entry(dir.into()).or_default().extend([line, "\n"]);
@@ -125,17 +167,51 @@ impl Host for Fake {
         Ok(self.world().histories.get(dir).cloned().unwrap_or_default().into())
     }
 
-    async fn size_of(&self, dir: &Path) -> Option<u64> {
-        self.world().dirs.contains_key(dir).then_some(0)
-    }
-
-    fn cgroup_of(&self, _: &str) -> Option<(&Path, String)> {
-        None
+    fn connections(&self, _: &Path, _: bool) -> Result<Vec<u8>> {
+        Ok(Vec::new())
     }
 }
 
-/// Its only paths are the durable directories, which are always empty.
+impl Transfers for Fake {
+    fn open_tree(&self, _: &SafePath, _: &Path) -> Result<Packer> {
+        Err(no_files())
+    }
+
+    fn unpack_tree(
+        &self,
+        _: &mut dyn io::BufRead,
+        _: &Path,
+        _: &OsStr,
+        _: bool,
+    ) -> Result<Transfer> {
+        Err(no_files())
+    }
+
+    fn listen(&self, _: u16, _: u32) -> io::Result<Box<dyn sandbox_domain::ports::Listener>> {
+        Err(io::Error::other("the fake runtime has no ports"))
+    }
+}
+
+fn no_files() -> Error {
+    Error::unsupported("the fake runtime takes only commands", "use a real runtime")
+}
+
+impl PathLedger for Fake {
+    fn note_writable(&self, _: &Path) -> Result<()> {
+        Ok(())
+    }
+
+    fn note_trusted(&self, _: &Symlink) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// Its only paths are directories.
 impl HostPaths for Fake {
+    fn absolute(&self, path: &Path) -> Result<PathBuf> {
+        Ok(path.into())
+    }
+
     fn trace(&self, path: &Path) -> Result<PathTrace> {
         let found = self
             .identify(path)?
@@ -157,10 +233,6 @@ impl HostPaths for Fake {
         Vec::new()
     }
 
-    fn is_empty(&self, _: &Path) -> Result<bool> {
-        Ok(true)
-    }
-
     fn owner(&self, _: &Path) -> Option<u32> {
         None
     }
@@ -177,15 +249,7 @@ impl HostPaths for Fake {
         Ok(())
     }
 
-    fn note_writable(&self, _: &Path) -> Result<()> {
-        Ok(())
-    }
-
-    fn note_trusted(&self, _: &Symlink) -> Result<()> {
-        Ok(())
-    }
-
-    fn point_stand_in(&self, _: &Path, _: Option<&Path>, _: PathKind) -> Result<()> {
+    fn point_link(&self, _: &Path, _: Option<&Path>, _: PathKind) -> Result<()> {
         Ok(())
     }
 }

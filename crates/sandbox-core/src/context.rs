@@ -12,7 +12,9 @@ use sandbox_domain::mounts::layout::ProtectedPaths;
 use sandbox_domain::network::gate_config::{GateConfig, GateReport};
 use sandbox_domain::network::policy::Policy;
 use sandbox_domain::network::requested_rules::RequestedRules;
-use sandbox_domain::ports::{Engine, Engines, Host, OnProgress, Stream};
+use sandbox_domain::ports::{
+    Engine, Engines, Host, OnProgress, SnapshotStores, Stream, WorkingCopies,
+};
 use sandbox_domain::runtime::capabilities::RuntimeTraits;
 use sandbox_domain::runtime::selection;
 use sandbox_domain::settings::caller::Caller;
@@ -21,6 +23,7 @@ use sandbox_domain::settings::{Choices, Given, Pull, Runtime};
 use sandbox_domain::state::identity::{Identity, Name};
 use sandbox_domain::state::record::{CreationMetadata, Record};
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
+use sandbox_protocol::talk::Guest;
 use serde::{Deserialize, Serialize};
 
 /// Values that may have to be waited for, since an env file can be a pipe.
@@ -133,6 +136,8 @@ pub struct Context {
     pub call: Call,
     pub host: Arc<dyn Host>,
     pub engines: Arc<dyn Engines>,
+    pub snapshots: Arc<dyn SnapshotStores<dyn Guest>>,
+    pub copies: Arc<dyn WorkingCopies<dyn Guest>>,
     pub relay: Option<Arc<dyn Relay>>,
     /// With none, rules are kept and nothing is reached.
     pub gates: Option<Arc<dyn Gates>>,

@@ -14,6 +14,7 @@ mod messages;
 pub mod snapshots;
 pub mod talk;
 mod text;
+mod tree_root;
 pub mod usage;
 
 pub use boot::{BOOT_FORMAT, Boot};
@@ -22,6 +23,7 @@ pub use frame::{MAX_CONTROL, MAX_PAYLOAD};
 pub use link::{Incoming, Link, LinkError, Share};
 pub use messages::*;
 pub use text::{Text, shell_quote};
+pub use tree_root::root_name;
 
 /// The version of this guest, which its greeting gives. It grows with each release that teaches the guest a request.
 pub const VERSION: u32 = 3;

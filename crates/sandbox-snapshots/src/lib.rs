@@ -17,11 +17,13 @@ mod capturing;
 mod comparing;
 mod listing;
 mod objects;
+mod port;
 mod restoring;
 mod root_attributes;
 mod store;
 mod sweeping;
 
 pub use capturing::Captured;
+pub use port::DiskStores;
 pub use restoring::Staged;
 pub use store::{Access, CATALOGUE, Store, read_catalogue};

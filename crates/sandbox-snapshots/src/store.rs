@@ -5,19 +5,13 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+pub use sandbox_domain::ports::Access;
 use sandbox_domain::snapshot::catalogue::Catalogue;
 use sandbox_domain::{Error, ErrorKind, Result};
 
 pub const CATALOGUE: &str = "catalogue.json";
 pub(crate) const OBJECTS: &str = "objects";
 pub(crate) const UNSWEPT: &str = "unswept";
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Access {
-    /// Any number may start from snapshots at once.
-    Read,
-    Change,
-}
 
 /// It is locked for as long as this lives.
 pub struct Store {

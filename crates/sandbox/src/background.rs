@@ -10,12 +10,14 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use sandbox_copy::DiskCopies;
 use sandbox_core::{Call, Context, Destination, Task};
 use sandbox_domain::lifecycle::reap::SWEEP_INTERVAL;
 use sandbox_domain::settings::Choices;
 use sandbox_domain::settings::caller::Caller;
 use sandbox_domain::settings::units::TimeSpan;
 use sandbox_domain::state::identity::{Identity, digest};
+use sandbox_snapshots::DiskStores;
 use serde::{Deserialize, Serialize};
 
 use crate::engines::Adapters;
@@ -146,6 +148,8 @@ pub async fn run_chore() {
             caller: Arc::new(crate::caller::capture()),
             own: None,
         }),
+        snapshots: Arc::new(DiskStores),
+        copies: Arc::new(DiskCopies),
         relay: None,
         gates: None,
     });

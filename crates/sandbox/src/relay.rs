@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use rustix::process::{Resource, getrlimit};
 use sandbox_core::{Destination, Relay, Task};
-use sandbox_domain::ports::{Host, Stream};
+use sandbox_domain::ports::{Locks, Stream};
 use sandbox_domain::settings::Choices;
 use sandbox_domain::state::identity::{Identity, digest};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};

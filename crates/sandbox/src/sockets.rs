@@ -16,8 +16,7 @@ const MAX_PATH: usize = 103;
 /// A path to a socket that is short enough to bind and connect to, for as long as this lives.
 pub struct Address {
     pub path: PathBuf,
-    #[cfg_attr(not(feature = "gate"), expect(dead_code, reason = "it is only held open"))]
-    pub dir: File,
+    _dir: File,
     _link: Option<TempDir>,
 }
 
@@ -28,20 +27,20 @@ impl Address {
         }
         let dir = File::open(dir)?;
         let path = format!("/proc/self/fd/{}/{socket}", dir.as_raw_fd()).into();
-        Ok(Self { path, dir, _link: None })
+        Ok(Self { path, _dir: dir, _link: None })
     }
 
     /// A long path is reached through a link, in a directory that no other user can change.
     fn without_proc(dir: &Path, socket: &str) -> io::Result<Self> {
         let (open, path) = (File::open(dir)?, dir.join(socket));
         if path.as_os_str().len() <= MAX_PATH {
-            return Ok(Self { path, dir: open, _link: None });
+            return Ok(Self { path, _dir: open, _link: None });
         }
         // Not the usual temporary directory, whose own path has 50 bytes on macOS.
         let short = tempfile::tempdir_in("/tmp")?;
         let link = short.path().join("to");
         std::os::unix::fs::symlink(dir, &link)?;
-        Ok(Self { path: link.join(socket), dir: open, _link: Some(short) })
+        Ok(Self { path: link.join(socket), _dir: open, _link: Some(short) })
     }
 }
 

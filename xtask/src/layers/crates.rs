@@ -13,7 +13,7 @@ const ALLOWED: &[(&str, &str)] = &[
     ("sandbox-guest", "fs protocol"),
     ("sandbox-copy", "domain fs protocol"),
     ("sandbox-snapshots", "domain fs protocol"),
-    ("sandbox-core", "copy domain fs protocol snapshots"),
+    ("sandbox-core", "domain protocol"),
     ("sandbox-gate", "domain fs protocol"),
     ("sandbox-engine", "domain fs protocol"),
     ("sandbox-images", "domain engine fs protocol"),
@@ -25,7 +25,7 @@ const ALLOWED: &[(&str, &str)] = &[
     ("runtime-fake", "domain protocol"),
     (
         "sandbox",
-        "core domain fs gate guest protocol \
+        "copy core domain fs gate guest protocol snapshots \
          runtime-bollard runtime-cli runtime-fake runtime-kube runtime-native runtime-own",
     ),
     ("sandbox-mcp", "sandbox"),

@@ -67,11 +67,10 @@ async fn counters(
     effort: Effort,
 ) -> Counters {
     let ManagedSandbox { instance, metadata } = known;
-    let cgroup = context
-        .host
-        .cgroup_of(&instance.id)
-        .filter(|_| matches!(instance.state, State::Running | State::Paused));
-    let seen = cgroup.map(|(top, group)| Counters::of_cgroup(top, &group)).unwrap_or_default();
+    let mut seen = Counters::default();
+    if matches!(instance.state, State::Running | State::Paused) {
+        [seen.memory_bytes, seen.cpu_millis, seen.pids] = context.host.cgroup_usage(&instance.id);
+    }
     // The guest of release 0.1, which stored no binds, would take the question for work.
     if seen.memory_bytes.is_some() || instance.state != State::Running || metadata.binds.is_none() {
         return seen;

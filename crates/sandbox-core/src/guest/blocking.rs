@@ -59,7 +59,7 @@ impl BlockingRunner {
 
     pub async fn run<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&dyn Guest) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&(dyn Guest + 'static)) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let guest = self.guest.clone();
         blocking(move || work(&guest)).await

@@ -3,18 +3,18 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use sandbox_copy::Baseline;
 use sandbox_domain::lifecycle::losses::SeenBoot;
 use sandbox_domain::mounts::binds::MountedBind;
 use sandbox_domain::mounts::directories::GUEST_DIR;
 use sandbox_domain::mounts::layout::{ProtectedPaths, env_files};
 use sandbox_domain::plan::limits;
-use sandbox_domain::ports::Engine;
+use sandbox_domain::ports::{Baseline, Engine};
 use sandbox_domain::runtime::instance::State;
 use sandbox_domain::settings::hermes_cache;
 use sandbox_domain::state::record::{CreationMetadata, Record};
 use sandbox_domain::working_copy::marker::CopyMarker;
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
+use sandbox_protocol::talk::Guest;
 use sandbox_protocol::{
     Ending, Exec, Link, LinkError, Reply, Request, Share, Survey, VERSION, Welcome,
 };
@@ -64,7 +64,7 @@ pub enum WorkingCopy {
     /// Its marker and its baseline are in the task's directory.
     Stored,
     /// A private sandbox's.
-    Temporary(CopyMarker, Arc<Mutex<Baseline>>),
+    Temporary(CopyMarker, Arc<Mutex<Box<dyn Baseline<dyn Guest>>>>),
 }
 
 pub enum Unreachable {

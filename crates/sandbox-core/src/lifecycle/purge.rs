@@ -40,7 +40,9 @@ async fn purge(context: &Context) -> Result<bool> {
     let made_with = last.as_ref().map_or(&context.choices, |last| &last.metadata.choices);
     let snapshots = store::catalogue(context).unwrap_or_default();
     // Gone first and in one step, so that a purge that is cut off leaves no snapshot without its files.
-    let _ = std::fs::remove_file(store::dir(context).join(sandbox_snapshots::CATALOGUE));
+    if let Err(error) = context.snapshots.delete_catalogue(&store::dir(context)) {
+        tracing::debug!(%error, "the catalogue goes with its directory");
+    }
     store::discard_images(context, snapshots.held().cloned().collect()).await;
     delete_dir(context, &dir, &made_with.given).await?;
     records::save_tombstone(context, &lock, None).await?;
@@ -54,7 +56,7 @@ async fn delete_history(context: &Context) -> Result<bool> {
     let is_there = host.identify(&dir)?.is_some();
     if is_there {
         host.delete_dir(&dir).await?;
-        let _ = std::fs::remove_dir(history::profile_dir(host.state_dir(), identity));
+        host.delete_if_empty(&history::profile_dir(host.state_dir(), identity));
     }
     Ok(is_there)
 }

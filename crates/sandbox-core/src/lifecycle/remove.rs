@@ -16,7 +16,7 @@ use crate::network::rule_store;
 use crate::snapshot::store::release_image;
 use crate::state::lock::TaskLock;
 use crate::state::records::{self, unless_disk_is_full};
-use crate::working_copy::provide::Copier;
+use crate::working_copy::provide;
 
 /// A task that has just lost its sandbox and its record, and is still locked.
 pub struct Removed {
@@ -107,11 +107,11 @@ pub async fn remove_task(context: &Context, removal: Removal) -> Result<Removed>
 
 /// A baseline is of no use without its workspace.
 async fn delete_baseline(context: &Context) -> Result<()> {
-    let (host, store) = (&context.host, Copier(context).store());
+    let (host, store) = (&context.host, provide::store(context));
     let dir = task_dir(host.state_dir(), &context.identity.name());
     if host.identify(&store)?.is_some() && host.identify(&dir.join("workspace"))?.is_none() {
         host.delete_dir(&store).await?;
-        let _ = std::fs::remove_dir(dir);
+        host.delete_if_empty(&dir);
     }
     Ok(())
 }

@@ -92,7 +92,7 @@ pub fn prepare(
         if let Some(link) =
             bind.stand_in(host.state_dir()).filter(|_| metadata.has_stand_ins(traits))
         {
-            host.point_stand_in(&link, source, bind.kind.unwrap_or(PathKind::Directory))?;
+            host.point_link(&link, source, bind.kind.unwrap_or(PathKind::Directory))?;
         }
         prepared.mounted.push(MountedBind { bind: bind.clone(), file, sound: true });
     }

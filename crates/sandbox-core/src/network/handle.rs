@@ -1,7 +1,5 @@
 //! Listing, changing and asking a task's rules, and reading its log.
 
-use std::io;
-
 use sandbox_domain::mounts::directories::gate_dir;
 use sandbox_domain::network::gate_config::{GateConfig, ProxySettings};
 use sandbox_domain::network::hostnames::{self, HostName};
@@ -14,11 +12,9 @@ use sandbox_domain::{Notice, Result, settings};
 use sandbox_protocol::Request;
 
 use super::gate::{self, is_closed};
-use super::log_files::LogFiles;
 use super::rule_store;
 use super::rules::{Allowlist, Decision, Rules};
 use crate::context::Context;
-use crate::guest::errors::host_error;
 use crate::lifecycle::find;
 use crate::lifecycle::open::{IfAbsent, Opening};
 use crate::stack::boxed;
@@ -88,20 +84,19 @@ impl Network {
 
     /// The latest connections and refusals that this host's gate saw, the oldest first.
     pub async fn log(&self) -> Result<Vec<Connection>> {
-        self.read_log(LogFiles::latest).await
+        self.read_log(false).await
     }
 
     /// The fewest rules that allow all that the task has reached, and no other name.
     pub async fn reached(&self) -> Result<Vec<String>> {
-        let log = self.read_log(LogFiles::with_earlier_hosts).await?;
+        let log = self.read_log(true).await?;
         log::check_complete(&log)?;
         Ok(log::fewest_rules(&log).iter().map(ToString::to_string).collect())
     }
 
-    async fn read_log(&self, read: fn(LogFiles) -> io::Result<Vec<u8>>) -> Result<Vec<Connection>> {
-        let failed = |error| host_error("cannot read the network's log", error);
+    async fn read_log(&self, with_summary: bool) -> Result<Vec<Connection>> {
         let dir = gate_dir(self.0.host.state_dir(), &self.0.identity.name());
-        let log = log::read(&LogFiles::open(&dir).and_then(read).map_err(failed)?);
+        let log = log::read(&self.0.host.connections(&dir, with_summary)?);
         if log.is_empty() && records::load_local(&self.0).await?.is_none() {
             return Err(self.0.not_found());
         }

@@ -2,6 +2,5 @@
 
 pub mod gate;
 pub mod handle;
-pub mod log_files;
 pub mod rule_store;
 pub mod rules;

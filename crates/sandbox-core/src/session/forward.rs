@@ -1,14 +1,15 @@
 //! Serving a sandbox's port on the host's loopback.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::time::Duration;
 
+use sandbox_domain::ports::{Listener, Stream};
 use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_protocol::{Input, MAX_PAYLOAD, Packet, Reply, Request, Share};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
+use tokio_util::compat::FuturesAsyncReadCompatExt;
 
 use super::exchange::{Effect, Exchange, STALL_TIMEOUT};
 use super::sandbox::Sandbox;
@@ -63,8 +64,8 @@ impl Sandbox {
                 "give the port that it listens on in the sandbox",
             ));
         }
-        let listener = listen(local).map_err(failed)?;
-        let address = listener.local_addr().map_err(failed)?;
+        let listener = self.context().host.listen(local, MAX_CONNECTIONS as u32).map_err(failed)?;
+        let address = listener.address().map_err(failed)?;
         let mut serving = JoinSet::new();
         let (sandbox, (end, ending)) = (self.clone(), watch::channel(None));
         serving.spawn(async move { drop(end.send(Some(accept(sandbox, listener, port).await))) });
@@ -72,21 +73,14 @@ impl Sandbox {
     }
 }
 
-fn listen(port: u16) -> std::io::Result<TcpListener> {
-    let socket = TcpSocket::new_v4()?;
-    socket.set_reuseaddr(true)?;
-    socket.bind((Ipv4Addr::LOCALHOST, port).into())?;
-    socket.listen(MAX_CONNECTIONS as u32)
-}
-
 /// Serves connections until the task is removed.
-async fn accept(sandbox: Sandbox, listener: TcpListener, port: u16) -> Error {
+async fn accept(sandbox: Sandbox, listener: Box<dyn Listener>, port: u16) -> Error {
     let mut connections = JoinSet::new();
     loop {
         tokio::select! {
             Some(ended) = connections.join_next() => if let Ok(Some(removed)) = ended { return removed },
             accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
-                Ok((socket, _)) => drop(connections.spawn(serve(sandbox.clone(), socket, port))),
+                Ok(socket) => drop(connections.spawn(serve(sandbox.clone(), socket, port))),
                 // Out of descriptors, most likely, until some connection ends.
                 Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
             },
@@ -95,7 +89,7 @@ async fn accept(sandbox: Sandbox, listener: TcpListener, port: u16) -> Error {
 }
 
 /// An error says that the task was removed. Any other failure is this connection's alone.
-async fn serve(sandbox: Sandbox, socket: TcpStream, port: u16) -> Option<Error> {
+async fn serve(sandbox: Sandbox, socket: Stream, port: u16) -> Option<Error> {
     let joined = match sandbox.exchange(Request::Connect { port }, &[], Effect::Reads).await {
         Err(error) if error.kind() == ErrorKind::NotFound => {
             return Some(error.within(format_args!(
@@ -111,12 +105,11 @@ async fn serve(sandbox: Sandbox, socket: TcpStream, port: u16) -> Option<Error> 
     None
 }
 
-async fn join(mut exchange: Exchange, mut socket: TcpStream) -> Result<()> {
+async fn join(mut exchange: Exchange, socket: Stream) -> Result<()> {
     if exchange.reply(Some(STALL_TIMEOUT)).await? != Reply::Connected {
         return Err(exchange.unexpected().await);
     }
-    let _ = socket.set_nodelay(true);
-    let (mut reader, mut writer) = socket.split();
+    let (mut reader, mut writer) = tokio::io::split(socket.compat());
     let Exchange { sender, receiver, .. } = &mut exchange;
     let inward = async {
         let mut buffer = vec![0; MAX_PAYLOAD];

@@ -30,7 +30,8 @@ pub async fn login_of_image(
         return Ok(None);
     };
     let file = reference.cache_file(context.host.state_dir());
-    if let Some(login) = std::fs::read(&file).ok().and_then(|bytes| reference.decode(&bytes)) {
+    if let Some(login) = context.host.load_cached(&file).and_then(|bytes| reference.decode(&bytes))
+    {
         return Ok(Some(login));
     }
     let mut helper = context.for_helper(reference.settings.clone().into());
@@ -39,9 +40,9 @@ pub async fn login_of_image(
     let login = boxed(|| read_in(&helper)).await;
     let login = login
         .map_err(|error| error.within("cannot read the image's profile for a fresh command"))?;
-    // If this fails, the next fresh command reads it again.
-    let _ = file.parent().map(|dir| context.host.make_durable_dir(dir));
-    let _ = sandbox_fs::replace(&file, &reference.encode(&login), false);
+    if let Err(error) = context.host.save_cached(&file, &reference.encode(&login)) {
+        tracing::debug!(%error, "the next fresh command reads the image's profile again");
+    }
     Ok(Some(login))
 }
 

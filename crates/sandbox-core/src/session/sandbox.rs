@@ -26,7 +26,7 @@ use crate::mounts::binds;
 use crate::network::gate::{self, is_closed};
 use crate::stack::boxed;
 use crate::state::records;
-use crate::working_copy::provide::Copier;
+use crate::working_copy::provide;
 
 /// How long closing waits for an interrupted copy to remove what it had begun to write.
 const CLEANUP_TIMEOUT: Duration = Duration::from_secs(5);
@@ -373,7 +373,7 @@ async fn provide_copy(context: &Context, attachment: &mut Attachment) -> Result<
     else {
         return Ok(Vec::new());
     };
-    let (copy, notices) = boxed(|| Copier(context).provide(attachment, dir)).await?;
+    let (copy, notices) = boxed(|| provide::ensure_copy(context, attachment, dir)).await?;
     attachment.copy = Some(copy);
     Ok(notices)
 }

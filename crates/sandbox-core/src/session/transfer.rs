@@ -3,15 +3,15 @@
 use std::io::{BufReader, BufWriter};
 use std::path::{Path, PathBuf};
 
+use sandbox_domain::Result;
 use sandbox_domain::mounts::host_paths::{PathKind, PathUse};
-use sandbox_domain::{Notice, Result};
-use sandbox_fs::tree::{self, Totals, Unpacking};
-use sandbox_protocol::{Failure, FailureKind, FileAction, MAX_PAYLOAD};
+use sandbox_domain::ports::Transfer;
+use sandbox_protocol::{FileAction, MAX_PAYLOAD, root_name};
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio_util::io::SyncIoBridge;
 
 use super::files::Files;
-use crate::guest::errors::{host_error, on_the_host};
+use crate::guest::errors::host_error;
 use crate::mounts::paths;
 
 const BUFFER: usize = 4 * MAX_PAYLOAD;
@@ -30,13 +30,12 @@ impl Files {
     ///
     /// It refuses a `local` that leads, by a link, out of a directory that a sandbox could write.
     pub async fn put(&self, local: impl AsRef<Path>, remote: &str) -> Result<u64> {
-        let local = PathBuf::from(local.as_ref());
-        let source = paths::vet(self.sandbox.context(), &absolute(&local)?, PathUse::Copy)?;
-        let opened = sandbox_fs::open_without_links(source.as_path())
-            .map_err(|error| host_error(local.display(), error))?;
+        let (context, local) = (self.sandbox.context(), local.as_ref());
+        let source = paths::vet(context, &context.host.absolute(local)?, PathUse::Copy)?;
+        let pack = context.host.open_tree(&source, local)?;
         let (reader, writer) = tokio::io::duplex(BUFFER);
         let mut writer = BufWriter::with_capacity(MAX_PAYLOAD, SyncIoBridge::new(writer));
-        let packing = spawn_blocking(move || tree::pack_opened(opened, &local, &mut writer));
+        let packing = spawn_blocking(move || pack(&mut writer));
         let uploaded = self.upload(remote, FileAction::Unpack, reader).await;
         self.settle(packing, uploaded).await
     }
@@ -45,8 +44,7 @@ impl Files {
     /// nothing is written outside `local`, and set-id bits are dropped.
     pub async fn get(&self, remote: &str, local: impl AsRef<Path>) -> Result<u64> {
         let destination = self.destination(local.as_ref())?;
-        let name =
-            if remote == "~" { ".".into() } else { tree::root_name(remote.as_ref()).to_owned() };
+        let name = if remote == "~" { ".".into() } else { root_name(remote.as_ref()).to_owned() };
         let remote = if name == "." && !remote.is_empty() {
             format!("{remote}/.")
         } else {
@@ -58,20 +56,7 @@ impl Files {
             (self.sandbox.context().host.clone(), self.safe_links, self.sandbox.copying().await);
         let unpacking = spawn_blocking(move || {
             let _copying = copying;
-            // Such a link is as much the sandbox's as one that it made in a mount.
-            let on_outward_link = |top: &Path| {
-                if !safe_links {
-                    host.note_writable(top)
-                        .map_err(|error| Failure::new(FailureKind::Other, error.message()))?;
-                }
-                Ok(!safe_links)
-            };
-            let options = Unpacking {
-                expected: Some(&name),
-                resolved: true,
-                on_outward_link: Some(&on_outward_link),
-            };
-            tree::unpack(&mut reader, &destination, &options)
+            host.unpack_tree(&mut reader, &destination, &name, safe_links)
         });
         let downloaded =
             self.download(&remote, FileAction::Pack { pieces: true }, writer, u64::MAX).await;
@@ -80,10 +65,13 @@ impl Files {
 
     /// `local` with no link in it, but for one at its end that leads to no directory, and is replaced.
     fn destination(&self, local: &Path) -> Result<PathBuf> {
-        let (context, path) = (self.sandbox.context(), absolute(local)?);
+        let context = self.sandbox.context();
+        let path = context.host.absolute(local)?;
         // What follows a `..` behind a missing directory cannot be checked.
-        if let Some(climbed) = path.ancestors().find(|part| part.ends_with("..")) {
-            climbed.metadata().map_err(|error| host_error(local.display(), error))?;
+        if let Some(climbed) = path.ancestors().find(|part| part.ends_with(".."))
+            && context.host.identify(climbed)?.is_none()
+        {
+            return Err(host_error(local.display(), std::io::ErrorKind::NotFound.into()));
         }
         let is_dir = local.as_os_str().as_encoded_bytes().ends_with(b"/")
             || context.host.trace(&path)?.kind() == Some(PathKind::Directory);
@@ -97,38 +85,16 @@ impl Files {
     /// When one side of a copy fails, the other sees only a broken stream. The first has the cause.
     async fn settle(
         &self,
-        local: JoinHandle<Result<Totals, Failure>>,
+        local: JoinHandle<Result<Transfer>>,
         remote: Result<u64>,
     ) -> Result<u64> {
-        let local = local.await.map_err(|error| host_error("the copy", error.into()))?;
-        let totals = match (local, remote) {
-            (Ok(totals), Ok(_)) => totals,
-            (Err(failure), Err(error)) if failure.kind == FailureKind::CutShort => {
-                return Err(error);
+        match local.await.map_err(|error| host_error("the copy", error.into()))?? {
+            Transfer::CutShort(error) => Err(remote.err().unwrap_or(error)),
+            Transfer::Done { bytes, notices } => {
+                remote?;
+                self.sandbox.notice_queue().add(notices);
+                Ok(bytes)
             }
-            (Err(failure), _) => return Err(on_the_host(failure).within("on the host")),
-            (_, Err(error)) => return Err(error),
-        };
-        let Totals { bytes, skipped, changed, outward_links } = totals;
-        let fate = if self.safe_links {
-            "were left out"
-        } else {
-            "were copied, so a write to one would land there"
-        };
-        let remarks = [
-            (skipped, format!("{skipped} sockets, pipes or devices were not copied")),
-            (changed.count, format!("these vanished or shrank while they were copied: {changed}")),
-            (
-                outward_links.count,
-                format!("these links lead out of the copy, and {fate}: {outward_links}"),
-            ),
-        ];
-        let due = remarks.into_iter().filter(|(count, _)| *count > 0);
-        self.sandbox.notice_queue().add(due.map(|(_, message)| Notice::skipped(message)));
-        Ok(bytes)
+        }
     }
-}
-
-fn absolute(path: &Path) -> Result<PathBuf> {
-    std::path::absolute(path).map_err(|error| host_error(path.display(), error))
 }

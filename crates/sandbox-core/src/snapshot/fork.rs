@@ -2,6 +2,7 @@
 
 use sandbox_domain::mounts::directories::{DURABLE, task_dir};
 use sandbox_domain::network::stored_rules::StoredRules;
+use sandbox_domain::ports::Access;
 use sandbox_domain::snapshot::catalogue::{Catalogue, PendingChange};
 use sandbox_domain::snapshot::restore;
 use sandbox_domain::state::identity::{Identity, Name};
@@ -75,7 +76,7 @@ async fn make(
     lock: TaskLock,
     task: &LockedTask,
 ) -> Result<Vec<Notice>> {
-    let store = store::lock(context, sandbox_snapshots::Access::Change).await?;
+    let store = store::lock(context, Access::Change).await?;
     let unfinished = Catalogue {
         unfinished: Some(PendingChange::Fork(context.identity.clone())),
         ..Catalogue::default()

@@ -1,14 +1,12 @@
 //! The reaper's share of snapshots: what a save, a rollback or a fork left when its caller died.
 
 use sandbox_domain::lifecycle::reap::ReapPolicy;
-use sandbox_domain::mounts::directories::task_dir;
-use sandbox_domain::ports::Engine;
+use sandbox_domain::ports::{Access, Engine};
 use sandbox_domain::runtime::instance::State;
 use sandbox_domain::snapshot::catalogue::{PendingChange, store_of};
 use sandbox_domain::state::identity::Identity;
 use sandbox_domain::state::record::ManagedSandbox;
 use sandbox_domain::{Error, Result};
-use sandbox_snapshots::Access;
 
 use super::recover::recover;
 use super::store::{self, release_image};
@@ -53,9 +51,7 @@ pub async fn remove_if_abandoned(
 /// Gives the failures.
 pub async fn sweep_stores(context: &Context, policy: &ReapPolicy) -> Vec<Error> {
     let mut failures = Vec::new();
-    let tasks = std::fs::read_dir(task_dir(context.host.state_dir(), ""));
-    for task in tasks.into_iter().flatten().flatten() {
-        let task = task.file_name().to_string_lossy().into_owned();
+    for task in context.host.task_dirs() {
         failures.extend(
             sweep_store(context, policy, &task).await.err().map(|error| error.within(&task)),
         );

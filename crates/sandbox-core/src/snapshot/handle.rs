@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 
 use futures_util::{StreamExt, stream};
+use sandbox_domain::ports::Access;
 use sandbox_domain::snapshot::catalogue::SavedSnapshot;
 use sandbox_domain::snapshot::origin::{OriginEvent, Undo};
 use sandbox_domain::snapshot::{contents, restore};
 use sandbox_domain::state::identity::Name;
 use sandbox_domain::{Error, Notice, Result};
-use sandbox_snapshots::Access;
 
 use super::restore::Restore;
 use super::results::{Fork, Snapshot};

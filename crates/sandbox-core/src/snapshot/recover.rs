@@ -4,16 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sandbox_domain::mounts::directories::{DURABLE, task_dir};
+use sandbox_domain::ports::Access;
 use sandbox_domain::runtime::instance::State;
 use sandbox_domain::snapshot::catalogue::{PendingChange, SavedSnapshot};
 use sandbox_domain::snapshot::origin::{self, OriginEvent, Undo};
 use sandbox_domain::state::record::{ManagedSandbox, Record};
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
-use sandbox_snapshots::{Access, Store};
 use tokio::time::{Instant, sleep};
 
 use super::restore::Restore;
-use super::store;
+use super::store::{self, Store};
 use crate::context::Context;
 use crate::lifecycle::find;
 use crate::lifecycle::remove::{self, remove_trial, stop_and_remove};
@@ -23,7 +23,7 @@ use crate::stack::boxed;
 use crate::state::lock::TaskLock;
 use crate::state::locked_task::LockedTask;
 use crate::state::records;
-use crate::working_copy::provide::Copier;
+use crate::working_copy::provide;
 
 /// An engine gives a sandbox's processes 10 s.
 const MAX_STOP: Duration = Duration::from_secs(12);
@@ -147,7 +147,7 @@ async fn undo_fork(context: &Context, lock: &TaskLock, task: &LockedTask) -> Res
     }
     remove::purge_volumes(context, lock, &*task.engine).await?;
     let dir = task_dir(context.host.state_dir(), &context.identity.name());
-    for part in DURABLE.map(|(part, _)| dir.join(part)).into_iter().chain([Copier(context).store()])
+    for part in DURABLE.map(|(part, _)| dir.join(part)).into_iter().chain([provide::store(context)])
     {
         if !context.host.delete_dir(&part).await? {
             let message = "a fork into this task was cut off, and left files of another user";

@@ -5,9 +5,8 @@
 
 use std::sync::{Arc, Mutex};
 
-use sandbox_copy::Baseline;
 use sandbox_domain::lifecycle::open::may_overlap;
-use sandbox_domain::ports::Engine;
+use sandbox_domain::ports::{Access, Deferred, Engine, WhichBaseline};
 use sandbox_domain::settings::Choices;
 use sandbox_domain::snapshot::catalogue::SavedSnapshot;
 use sandbox_domain::snapshot::origin::{OriginEvent, SnapshotOrigin, Undo};
@@ -16,9 +15,8 @@ use sandbox_domain::state::identity::Name;
 use sandbox_domain::state::record::{CreationMetadata, ManagedSandbox, Record};
 use sandbox_domain::working_copy::marker::CopyMarker;
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
-use sandbox_snapshots::{Access, Staged, Store};
 
-use super::store;
+use super::store::{self, Store};
 use crate::context::Context;
 use crate::guest::blocking::{BlockingRunner, blocking};
 use crate::guest::connect::{Attachment, WorkingCopy};
@@ -31,7 +29,7 @@ use crate::state::lock::TaskLock;
 use crate::state::locked_task::LockedTask;
 use crate::state::notices::OpenNotices;
 use crate::state::records;
-use crate::working_copy::provide::{Copier, marker_in};
+use crate::working_copy::provide;
 
 /// A snapshot, and how the sandbox that starts from it is to be made.
 #[derive(Clone)]
@@ -107,15 +105,14 @@ impl Restore {
 }
 
 /// Files that are ready in a sandbox, and not yet in their places.
-struct Waiting {
-    staged: Staged,
+struct StagedFiles {
+    commit: Deferred,
     _runner: BlockingRunner,
 }
 
-impl Waiting {
+impl StagedFiles {
     async fn commit(self) -> Result<()> {
-        let staged = self.staged;
-        blocking(move || staged.commit()).await
+        blocking(self.commit).await
     }
 }
 
@@ -128,10 +125,12 @@ impl Restore {
             let fits = |marker: &CopyMarker| {
                 marker.is_whole && self.saved.record.boot.as_ref() == Some(&marker.boot)
             };
-            let Some(marker) = marker_in(&store)?.filter(fits) else { return Ok(None) };
+            let Some(marker) = context.copies.load_marker(&store)?.filter(fits) else {
+                return Ok(None);
+            };
             Ok(Some(WorkingCopy::Temporary(
                 marker,
-                Arc::new(Mutex::new(Baseline::borrow(&store)?)),
+                Arc::new(Mutex::new(context.copies.baseline(WhichBaseline::Borrowed(&store))?)),
             )))
         };
         match copy() {
@@ -172,7 +171,7 @@ impl Restore {
                 boxed(|| self.create(context, prepared)).await?
             }
         };
-        let (store, id, to) = (self.store.clone(), self.saved.id.clone(), Copier(context).store());
+        let (store, id, to) = (self.store.clone(), self.saved.id.clone(), provide::store(context));
         blocking(move || store.give_baseline(&id, &to)).await?;
         let mut news = OpenNotices::default();
         news.add_start(&made.mounts);
@@ -245,7 +244,7 @@ impl Restore {
         waiting.commit().await.map(|()| committed)
     }
 
-    async fn stage(&self, context: &Context, attachment: &Attachment) -> Result<Waiting> {
+    async fn stage(&self, context: &Context, attachment: &Attachment) -> Result<StagedFiles> {
         let (store, saved) = (self.store.clone(), self.saved.clone());
         let mounted = restore::mounted_trees(&saved, &attachment.record.metadata);
         let runner = BlockingRunner::new(
@@ -260,7 +259,7 @@ impl Restore {
         }
         let staged =
             runner.run(move |guest| store.stage(&saved.id, &saved.trees, &mounted, guest)).await?;
-        Ok(Waiting { staged, _runner: runner })
+        Ok(StagedFiles { commit: staged, _runner: runner })
     }
 }
 

@@ -5,7 +5,6 @@ use sandbox_domain::snapshot::catalogue::SavedSnapshot;
 use sandbox_domain::snapshot::origin::{SavedRoot, image_name};
 use sandbox_domain::snapshot::root::RootStorage;
 use sandbox_domain::{Error, Progress, Result};
-use sandbox_protocol::snapshots::RootScan;
 
 use super::save::SnapshotSession;
 use super::store;
@@ -73,18 +72,13 @@ impl SnapshotSession<'_> {
 
     /// Stores the extended attributes and holes that the image of the snapshot `id` lacks.
     async fn save_root_attributes(&self, id: &str, how: RootStorage) -> Result<()> {
-        let scan = match how {
-            RootStorage::Exact => return Ok(()),
-            RootStorage::Commit { since, is_overlay } => RootScan { since, is_overlay },
-            RootStorage::Flatten => RootScan { since: None, is_overlay: false },
-        };
         let (store, id) = (self.store.clone(), id.to_owned());
         BlockingRunner::new(
             &self.attachment.link,
             &self.context.call.progress,
             "saving the root's attributes",
         )
-        .run(move |guest| store.save_root_attributes(&id, scan, guest))
+        .run(move |guest| store.save_root_attributes(&id, how, guest))
         .await
     }
 }

@@ -2,17 +2,16 @@
 
 use std::sync::Arc;
 
-use sandbox_domain::ports::Engine;
+use sandbox_domain::ports::{Access, Deferred, Engine};
 use sandbox_domain::snapshot::catalogue::{PendingChange, SavedSnapshot, before_rollback};
 use sandbox_domain::snapshot::origin::{OriginEvent, Undo};
 use sandbox_domain::snapshot::{contents, restore};
 use sandbox_domain::state::identity::Name;
 use sandbox_domain::{ErrorKind, Notice, Result};
 use sandbox_protocol::VERSION;
-use sandbox_snapshots::{Access, Captured, Store};
 
 use super::restore::{Restore, disturbed};
-use super::store;
+use super::store::{self, Store};
 use crate::context::Context;
 use crate::guest::blocking::{BlockingRunner, blocking, freeze, lost};
 use crate::guest::connect::Attachment;
@@ -21,7 +20,7 @@ use crate::lifecycle::open::{IfAbsent, Opening};
 use crate::lifecycle::remove::release_root;
 use crate::stack::boxed;
 use crate::state::records;
-use crate::working_copy::provide::Copier;
+use crate::working_copy::provide;
 
 /// A task's running sandbox, with the right to change the task's snapshots.
 pub struct SnapshotSession<'a> {
@@ -48,7 +47,7 @@ impl<'a> SnapshotSession<'a> {
         if let Some(dir) = attachment.record.metadata.copied_dir().filter(|_| attachment.has_shell)
         {
             // A copy that cannot be made must not stand in the way of a rollback.
-            let provided = Copier(context).provide(&attachment, dir).await;
+            let provided = provide::ensure_copy(context, &attachment, dir).await;
             notices.extend(provided.map(|(_, told)| told).unwrap_or_default());
         }
         let engine = attachment.engine.clone().ok_or_else(disturbed)?;
@@ -74,10 +73,10 @@ impl<'a> SnapshotSession<'a> {
     /// It is not in the catalogue yet.
     pub async fn take(&mut self, name: Name) -> Result<SavedSnapshot> {
         let frozen = freeze(&self.attachment.link, false).await?;
-        let (saved, captured) = self.capture(name).await?;
+        let (saved, sync) = self.capture(name).await?;
         self.attachment.checkpoint(&saved.id).await;
         drop(frozen);
-        self.make_lasting(captured).await.map(|()| saved)
+        blocking(sync).await.map(|()| saved)
     }
 
     /// Replaces the sandbox. Unless `start` says to discard it, the present is kept as `before-rollback`.
@@ -133,8 +132,8 @@ impl<'a> SnapshotSession<'a> {
     }
 
     async fn save_undo_point(&mut self) -> Result<SavedSnapshot> {
-        let (saved, captured) = self.capture(before_rollback()).await?;
-        self.make_lasting(captured).await.map(|()| saved)
+        let (saved, sync) = self.capture(before_rollback()).await?;
+        blocking(sync).await.map(|()| saved)
     }
 
     /// Whether `present`, which has just been captured, has nothing that `snapshot` lacks.
@@ -150,13 +149,8 @@ impl<'a> SnapshotSession<'a> {
             && (present.root.is_none() || self.attachment.root_is_as_at(&snapshot.id).await))
     }
 
-    async fn make_lasting(&self, captured: Captured) -> Result<()> {
-        let store = self.store.clone();
-        blocking(move || store.make_lasting(&captured)).await
-    }
-
     /// The sandbox must be frozen.
-    async fn capture(&mut self, name: Name) -> Result<(SavedSnapshot, Captured)> {
+    async fn capture(&mut self, name: Name) -> Result<(SavedSnapshot, Deferred)> {
         let (context, id) = (self.context, self.context.host.token());
         let (root, volumes, base_size) = self.root_to_be(&id).await?;
         let trees = contents::trees(&self.attachment.record.metadata, &volumes);
@@ -173,7 +167,7 @@ impl<'a> SnapshotSession<'a> {
         self.candidates.push(saved.clone());
 
         let (link, store, of_files) = (&self.attachment.link, self.store.clone(), saved.clone());
-        let copy = Copier(context).store();
+        let copy = provide::store(context);
         let runner =
             BlockingRunner::new(link, &context.call.progress, "saving the sandbox's files");
         let files = runner.run(move |guest| {
@@ -183,9 +177,9 @@ impl<'a> SnapshotSession<'a> {
             store.capture(&of_files.id, &of_files.trees, base.as_deref(), guest)
         });
         let (captured, size) = tokio::join!(files, self.save_root(&saved));
-        let captured = captured?;
-        saved.size = captured.size + size?.saturating_sub(base_size);
+        let (size_of_files, sync) = captured?;
+        saved.size = size_of_files + size?.saturating_sub(base_size);
         // With the link, the freeze would have ended too.
-        link.failure().map_or(Ok((saved, captured)), |failure| Err(lost(failure)))
+        link.failure().map_or(Ok((saved, sync)), |failure| Err(lost(failure)))
     }
 }

@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use sandbox_domain::ports::Engine;
+use sandbox_domain::ports::{Access, Engine, SnapshotStore};
 use sandbox_domain::snapshot::catalogue::{Catalogue, SavedSnapshot, store_of};
 use sandbox_domain::snapshot::origin::parse_image_name;
 use sandbox_domain::{Error, Result};
-use sandbox_snapshots::{Access, Store};
+use sandbox_protocol::talk::Guest;
 
 use crate::context::Context;
 use crate::guest::blocking::blocking;
@@ -18,6 +18,9 @@ use crate::runtime::select;
 use crate::state::lock::wait_for;
 
 const LOCK_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+
+/// One task's locked store.
+pub type Store = dyn SnapshotStore<dyn Guest>;
 
 /// Where the snapshots of the caller's task are stored.
 pub fn dir(context: &Context) -> PathBuf {
@@ -34,7 +37,7 @@ pub fn catalogue_in(context: &Context, dir: &Path) -> Result<Catalogue> {
     if context.host.identify(dir)?.is_none() {
         return Ok(Catalogue::default());
     }
-    sandbox_snapshots::read_catalogue(dir)
+    context.snapshots.catalogue(dir)
 }
 
 /// Locks the store in `dir`, or gives `None` if it is in use. A store that is to be changed is created if need be.
@@ -42,31 +45,21 @@ pub fn try_lock(context: &Context, dir: &Path, access: Access) -> Result<Option<
     if access == Access::Change {
         context.host.make_durable_dir(dir)?;
     }
-    Ok(Store::try_lock(dir, access)?.map(Arc::new))
+    context.snapshots.try_lock(dir, access)
 }
 
 /// Waits for the lock on the task's store.
 pub async fn lock(context: &Context, access: Access) -> Result<Arc<Store>> {
     let dir = dir(context);
-    wait_for(
-        "the task's snapshots",
-        LOCK_TIMEOUT,
-        || try_lock(context, &dir, access),
-        || suspended_holder(&dir),
-    )
-    .await
+    let wait = context.host.begin_wait(&dir, LOCK_TIMEOUT);
+    wait_for("the task's snapshots", wait, || try_lock(context, &dir, access)).await
 }
 
 /// Resolves when a caller that waits for a save or a rollback to end should give up.
 pub async fn until_held_too_long(context: &Context) -> Error {
-    let (dir, never) = (dir(context), || Ok(None::<Infallible>));
-    let Err(error) =
-        wait_for("the frozen sandbox", LOCK_TIMEOUT, never, || suspended_holder(&dir)).await;
+    let wait = context.host.begin_wait(&dir(context), LOCK_TIMEOUT);
+    let Err(error) = wait_for("the frozen sandbox", wait, || Ok(None::<Infallible>)).await;
     error
-}
-
-fn suspended_holder(dir: &Path) -> Option<u32> {
-    sandbox_fs::suspended_holder(&dir.metadata().ok()?)
 }
 
 /// Deletes the files that the catalogue no longer names, and the images of those `candidates` that it does not.

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use sandbox_domain::diagnostics::machine_fault::MachineFault;
-use sandbox_domain::ports::Lock;
+use sandbox_domain::mounts::directories::LOCKS;
+use sandbox_domain::ports::{Lock, LockWait};
 use sandbox_domain::{Error, ErrorKind, Result};
-use sandbox_fs::{GaveUp, LockWait};
 use tokio::time::{Instant, sleep};
 
 use crate::context::Context;
@@ -27,7 +27,7 @@ impl TaskLock {
         let name = context.identity.name();
         let what = format!("task {:?}", context.identity.task.as_str());
         let try_take = || Self::try_take(context, &name);
-        wait_for(&what, LOCK_TIMEOUT, try_take, || context.host.suspended_holder(&name)).await
+        wait_for(&what, begin_wait(context, &name, LOCK_TIMEOUT), try_take).await
     }
 
     /// For the task whose long-lived sandbox has this name.
@@ -67,30 +67,34 @@ impl EngineSlot {
 
 /// Takes the host's lock with this name, which guards a copy of `what`.
 pub async fn lock_for_copy(context: &Context, name: &str, what: &str) -> Result<Lock> {
-    let host = &context.host;
-    wait_for(what, COPY_TIMEOUT, || host.try_lock(name), || host.suspended_holder(name)).await
+    wait_for(what, begin_wait(context, name, COPY_TIMEOUT), || context.host.try_lock(name)).await
 }
 
-/// Tries for the lock on `what` until the timeout, or until its holder has been suspended for some seconds.
+fn begin_wait(context: &Context, name: &str, timeout: Duration) -> LockWait {
+    context.host.begin_wait(&context.host.state_dir().join(LOCKS).join(name), timeout)
+}
+
+/// Tries for the lock on `what` until it is free, or `wait` gives up.
 pub async fn wait_for<T>(
     what: &str,
-    timeout: Duration,
+    mut wait: LockWait,
     try_take: impl Fn() -> Result<Option<T>>,
-    suspended_holder: impl Fn() -> Option<u32>,
 ) -> Result<T> {
-    let (started, mut wait) = (Instant::now(), LockWait::new(timeout));
+    let started = Instant::now();
+    if let Some(lock) = try_take()? {
+        return Ok(lock);
+    }
+    tracing::debug!("waiting for the lock on {what}");
     loop {
+        sleep(pause(started, Duration::from_millis(50))).await;
         if let Some(lock) = try_take()? {
+            tracing::debug!(ms = started.elapsed().as_millis(), "got the lock on {what}");
             return Ok(lock);
         }
-        wait.check(started.elapsed(), &suspended_holder).map_err(|why| {
-            Error::new(
-                ErrorKind::EngineUnavailable,
-                format!("cannot use {what}: {why}"),
-                GaveUp::HINT,
-            )
+        let hint = "resume or end that process, and try again";
+        wait(started.elapsed()).map_err(|why| {
+            Error::new(ErrorKind::Busy, format!("cannot use {what}: {why}"), hint)
         })?;
-        sleep(pause(started, Duration::from_millis(50))).await;
     }
 }
 

@@ -1,21 +1,19 @@
 //! Showing what a sandbox has changed, and writing that into the user's directory.
 
-use std::fs::File;
-use std::io::{BufWriter, Seek};
 use std::path::PathBuf;
 use std::sync::PoisonError;
 
-use sandbox_copy::{Baseline, Comparison, Inside, Source};
 use sandbox_domain::mounts::directories::WORKSPACE;
+use sandbox_domain::ports::{ChangeSet, Goal, WhichBaseline};
 use sandbox_domain::snapshot::contents;
 use sandbox_domain::state::identity::Name;
 use sandbox_domain::working_copy::{Selection, marker};
-use sandbox_domain::{Error, ErrorKind, Notice, Result};
-use sandbox_protocol::talk::Guest;
-use tokio::io::AsyncWrite;
+use sandbox_domain::{Error, ErrorKind, Result};
+use sandbox_protocol::MAX_PAYLOAD;
+use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use super::change::Change;
-use super::provide::Copier;
+use super::provide;
 use crate::guest::blocking::BlockingRunner;
 use crate::guest::connect::WorkingCopy;
 use crate::guest::errors::host_error;
@@ -37,19 +35,6 @@ pub struct Changes {
     paths: Vec<PathBuf>,
     snapshot: Option<String>,
     dry_run: bool,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Aim {
-    List,
-    Patch,
-    Apply { dry_run: bool },
-}
-
-struct Found {
-    changes: Vec<Change>,
-    patch: Option<File>,
-    notices: Vec<Notice>,
 }
 
 impl Sandbox {
@@ -82,17 +67,23 @@ impl Changes {
 
     /// The changes, in the order of their paths.
     pub async fn list(&self) -> Result<Vec<Change>> {
-        Ok(self.find(Aim::List).await?.changes)
+        self.find(Goal::List).await.map(listed)
     }
 
     /// As [`list`](Self::list), and writes them to `out` as a patch that `git apply` takes.
     pub async fn diff(&self, mut out: impl AsyncWrite + Unpin) -> Result<Vec<Change>> {
-        let Found { changes, patch, .. } = self.find(Aim::Patch).await?;
-        if let Some(patch) = patch {
-            let copied = tokio::io::copy(&mut tokio::fs::File::from_std(patch), &mut out).await;
-            copied.map_err(|error| host_error("cannot pass on the patch", error))?;
+        let mut found = self.find(Goal::Patch).await?;
+        if let Some(mut patch) = found.patch.take() {
+            let mut buffer = vec![0; MAX_PAYLOAD];
+            let copy = async {
+                while let length @ 1.. = patch.read(&mut buffer)? {
+                    out.write_all(&buffer[..length]).await?;
+                }
+                out.flush().await
+            };
+            copy.await.map_err(|error| host_error("cannot pass on the patch", error))?;
         }
-        Ok(changes)
+        Ok(listed(found))
     }
 
     /// Writes the changes into your directory, and gives those that it wrote.
@@ -106,67 +97,61 @@ impl Changes {
                 "give their patch to `git apply`",
             ));
         }
-        Ok(self.find(Aim::Apply { dry_run: self.dry_run }).await?.changes)
+        self.find(Goal::Apply { dry_run: self.dry_run }).await.map(listed)
     }
 
-    async fn find(&self, aim: Aim) -> Result<Found> {
+    async fn find(&self, goal: Goal) -> Result<ChangeSet> {
         let mut found = match &self.snapshot {
-            Some(name) => boxed(|| self.in_a_snapshots_dir(name, aim)).await?,
-            None => boxed(|| self.in_the_copy(aim)).await?,
+            Some(name) => boxed(|| self.in_a_snapshots_dir(name, goal)).await?,
+            None => boxed(|| self.in_the_copy(goal)).await?,
         };
         self.sandbox.notice_queue().add(found.notices.drain(..));
         Ok(found)
     }
 
-    async fn in_the_copy(&self, aim: Aim) -> Result<Found> {
+    async fn in_the_copy(&self, goal: Goal) -> Result<ChangeSet> {
         let (context, paths) = (self.sandbox.context().clone(), self.paths.clone());
         let attachment = self.sandbox.attachment(Need::Mounts, MIN_GUEST_VERSION).await?;
-        let (copy, metadata) = (
-            attachment.copy.clone().ok_or_else(marker::no_copy)?,
-            attachment.record.metadata.clone(),
-        );
-        let turn = if let WorkingCopy::Stored = copy {
-            Some(Copier(&context).take_turn().await?)
+        let copy = attachment.copy.clone().ok_or_else(marker::no_copy)?;
+        let metadata = attachment.record.metadata.clone();
+        let lock = if let WorkingCopy::Stored = copy {
+            Some(provide::lock_baseline(&context).await?)
         } else {
             None
         };
-        let held = (turn, self.sandbox.copying().await);
-        let runner = self.runner(&attachment.link);
-        let work = move |guest: &dyn Guest| {
-            let (_held, copier) = (held, Copier(&context));
-            let (marker, baseline) = match copy {
-                WorkingCopy::Temporary(marker, baseline) => (marker, baseline),
-                WorkingCopy::Stored => {
-                    let marker = copier
-                        .marker()?
-                        .filter(|marker| marker.is_whole)
-                        .ok_or_else(marker::no_copy)?;
-                    (marker, std::sync::Mutex::new(Baseline::open(&copier.store())?).into())
-                }
-            };
-            let mounted = marker::mounts_inside(&metadata.effective(), WORKSPACE);
-            let selection =
-                Selection::new(&paths, &marker.dir, context.call.caller.here.as_deref(), mounted)?;
-            let mut baseline = baseline.lock().unwrap_or_else(PoisonError::into_inner);
-            copier.with_source(&metadata, &marker, |source| {
-                sandbox_copy::recover(source, &mut baseline)?;
-                let comparison = sandbox_copy::compare(
-                    source,
-                    &baseline,
-                    &selection,
-                    &Inside { guest, dir: WORKSPACE },
+        let copying = self.sandbox.copying().await;
+        self.runner(&attachment.link)
+            .run(move |guest| {
+                let _held = (lock, copying);
+                let (marker, baseline) = match copy {
+                    WorkingCopy::Temporary(marker, baseline) => (marker, baseline),
+                    WorkingCopy::Stored => {
+                        let marker =
+                            provide::load_marker(&context)?.filter(|marker| marker.is_whole);
+                        let marker = marker.ok_or_else(marker::no_copy)?;
+                        let baseline = context
+                            .copies
+                            .baseline(WhichBaseline::Stored(&provide::store(&context)))?;
+                        (marker, std::sync::Mutex::new(baseline).into())
+                    }
+                };
+                let mounted = marker::mounts_inside(&metadata.effective(), WORKSPACE);
+                let selection = Selection::new(
+                    &paths,
+                    &marker.dir,
+                    context.call.caller.here.as_deref(),
+                    mounted,
                 )?;
-                match aim {
-                    Aim::Apply { dry_run } => apply(source, &mut baseline, &comparison, dry_run),
-                    _ => describe(&baseline, &comparison, aim),
-                }
+                let mut baseline = baseline.lock().unwrap_or_else(PoisonError::into_inner);
+                provide::with_source(&context, &metadata, &marker, |source| {
+                    baseline.changes(source, &selection, goal, guest)
+                })
             })
-        };
-        runner.run(work).await
+            .await
     }
 
     /// The snapshot is read in a private sandbox that starts from it, since its root is an image.
-    async fn in_a_snapshots_dir(&self, name: &str, aim: Aim) -> Result<Found> {
+    async fn in_a_snapshots_dir(&self, name: &str, goal: Goal) -> Result<ChangeSet> {
         let (context, name): (_, Name) = (self.sandbox.context(), name.parse()?);
         let now = self.sandbox.attachment(Need::Mounts, MIN_GUEST_VERSION).await?;
         let dir = contents::dir_to_compare(&self.paths, store::catalogue(context)?.named(&name)?)?;
@@ -176,24 +161,21 @@ impl Changes {
         reader.call.from = Some(name);
         let reader = Sandbox::open(reader, IfAbsent::Create).await?;
         let compare = async {
-            let (earlier, later) = (
-                self.runner(&reader.attachment(Need::Guest, MIN_GUEST_VERSION).await?.link),
-                self.runner(&now.link),
-            );
-            let before = earlier.guest();
-            let work = move |guest: &dyn Guest| {
-                let [earlier, later] = [&before, guest].map(|guest| Inside { guest, dir: &dir });
-                let (baseline, comparison) =
-                    sandbox_copy::compare_sandboxes(&earlier, &later, &selection)?;
-                describe(&baseline, &comparison, aim)
-            };
+            let earlier =
+                self.runner(&reader.attachment(Need::Guest, MIN_GUEST_VERSION).await?.link);
+            let (before, copies) = (earlier.guest(), context.copies.clone());
             let not_a_dir = |error: Error| match error.kind() {
                 ErrorKind::NotFound | ErrorKind::InvalidInput => error.with_hint(
                     "name a directory of the sandbox's that the snapshot has too, not a file",
                 ),
                 _ => error,
             };
-            later.run(work).await.map_err(not_a_dir)
+            self.runner(&now.link)
+                .run(move |guest| {
+                    copies.compare_sandboxes([&before, guest], &dir, &selection, goal)
+                })
+                .await
+                .map_err(not_a_dir)
         };
         let found = compare.await;
         reader.close().await.and(found)
@@ -204,36 +186,6 @@ impl Changes {
     }
 }
 
-fn describe(baseline: &Baseline, comparison: &Comparison, aim: Aim) -> Result<Found> {
-    let change = |difference| {
-        Ok(Change::new(difference, sandbox_copy::count_lines(comparison, baseline, difference)?))
-    };
-    let write = || {
-        let mut patch = tempfile::tempfile()?;
-        sandbox_copy::write_patch(comparison, baseline, &mut BufWriter::new(&patch))?;
-        patch.rewind().map(|()| patch)
-    };
-    Ok(Found {
-        changes: comparison.differences.iter().map(change).collect::<Result<_>>()?,
-        patch: (aim == Aim::Patch)
-            .then(write)
-            .transpose()
-            .map_err(|error| host_error("cannot write the patch", error))?,
-        notices: comparison.notices.clone(),
-    })
-}
-
-fn apply(
-    source: &Source<'_>,
-    baseline: &mut Baseline,
-    comparison: &Comparison,
-    dry_run: bool,
-) -> Result<Found> {
-    let mut found = describe(baseline, comparison, Aim::List)?;
-    let applied = sandbox_copy::apply(source, baseline, comparison, dry_run)?;
-    let changes = found.changes.into_iter().zip(applied.carried);
-    found.changes =
-        changes.filter_map(|(change, is_carried)| is_carried.then_some(change)).collect();
-    found.notices.extend(applied.notices);
-    Ok(found)
+fn listed(found: ChangeSet) -> Vec<Change> {
+    found.changes.iter().map(|(difference, lines)| Change::new(difference, *lines)).collect()
 }

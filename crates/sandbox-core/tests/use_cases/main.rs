@@ -1,6 +1,7 @@
 //! The use cases against the fake runtime and mocks: faults, races and ordering.
 
 mod hostile_guest;
+mod kills;
 mod model;
 mod ordering;
 
@@ -39,6 +40,8 @@ fn context(fake: &Fake, name: &str) -> Context {
         call,
         host: Arc::new(fake.clone()),
         engines: Arc::new(fake.clone()),
+        snapshots: Arc::new(fake.clone()),
+        copies: Arc::new(fake.clone()),
         relay: None,
         gates: None,
     }

@@ -27,3 +27,6 @@ pub fn gate_dir(state_dir: &Path, task: &str) -> PathBuf {
 pub fn task_dir(state_dir: &Path, task: &str) -> PathBuf {
     state_dir.join("tasks").join(task)
 }
+
+/// In the state directory: a file for each named lock, while it is held.
+pub const LOCKS: &str = "locks";

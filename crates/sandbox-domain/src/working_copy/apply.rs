@@ -1,9 +1,13 @@
 //! What `apply` may write. It compares three ways: the baseline, the sandbox, and the user's directory.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use super::marker::{CopyMarker, mounts_inside};
 use super::{Difference, FileVersion, InnerPath, links};
+use crate::mounts::directories::WORKSPACE;
+use crate::mounts::layout::ProtectedPaths;
+use crate::state::record::CreationMetadata;
 use crate::{Error, ErrorKind, Notice, Result};
 
 /// The temporary name under which a file is written, before it is renamed.
@@ -99,6 +103,27 @@ pub fn judge(
     }
     leave_out_outward_links(differences, &mut verdicts, dir);
     Ok(verdicts)
+}
+
+/// The paths in the user's `dir` that are neither copied nor written: our own settings and state, git
+/// directories under other names, and what is mounted in the workspace. `real` resolves a path's links.
+pub fn protected_paths(
+    dir: &Path,
+    metadata: &CreationMetadata,
+    marker: &CopyMarker,
+    ours: &ProtectedPaths,
+    state_dir: &Path,
+    real: impl Fn(&Path) -> Result<PathBuf>,
+) -> Result<Vec<InnerPath>> {
+    let mut protected = mounts_inside(&metadata.effective(), WORKSPACE);
+    protected.extend(marker.git_dirs.iter().cloned().filter_map(InnerPath::new));
+    let settings = ours.files.iter().chain(&ours.env_files).chain(&metadata.choices.file);
+    for path in settings.map(PathBuf::as_path).chain([state_dir]) {
+        if let Ok(inner) = real(path)?.strip_prefix(dir) {
+            protected.extend(InnerPath::new(inner.as_os_str().as_encoded_bytes()));
+        }
+    }
+    Ok(protected)
 }
 
 /// Whether `apply` must never write `path`: git's own files, the staging file, and what overlaps a `protected` path.

@@ -12,7 +12,7 @@ mod writer;
 
 use serde::{Deserialize, Serialize};
 
-pub use pack::{pack, pack_opened, root_name};
+pub use pack::{pack, pack_opened};
 pub use staged::Staged;
 pub use unpack::{Unpacking, unpack};
 pub use writer::Writer;

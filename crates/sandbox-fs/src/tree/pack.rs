@@ -14,17 +14,11 @@ use rustix::io::Errno;
 
 use super::{Entry, MAX_DEPTH, Totals};
 use crate::open_without_links;
-use sandbox_protocol::{Failure, FailureKind, Text};
+use sandbox_protocol::{Failure, FailureKind, Text, root_name};
 
 /// A shorter file is read whole before its size is told.
 const PIECE: usize = 256 << 10;
 const MAX_UNSIZED: u64 = 8 << 20;
-
-/// The name that a copy of `source` gets. `dir/.` has none, so its content lands directly in the destination.
-pub fn root_name(source: &Path) -> &OsStr {
-    let nameless = source.as_os_str().as_bytes().ends_with(b"/.");
-    source.file_name().filter(|_| !nameless).unwrap_or(".".as_ref())
-}
 
 /// Writes what `source` names to `out`. A link is followed only on the way to `source` itself.
 pub fn pack(source: &Path, out: &mut impl Write) -> Result<Totals, Failure> {

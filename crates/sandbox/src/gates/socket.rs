@@ -1,6 +1,6 @@
 //! A gate's socket. A call sends one line of JSON, and gets one back.
 
-use std::fs::{DirBuilder, File};
+use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
 use std::time::Duration;
 
@@ -9,6 +9,7 @@ use sandbox_domain::mounts::directories::{GATES, gate_dir};
 use sandbox_domain::network::gate_config::{GateConfig, GateReport};
 use sandbox_domain::state::identity::Identity;
 use sandbox_domain::{Error, ErrorKind, Result};
+use sandbox_fs::{FileLock, LockMode};
 use sandbox_gate::Ending;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
@@ -68,7 +69,8 @@ async fn read_line<T: serde::de::DeserializeOwned>(stream: &mut UnixStream) -> O
 pub async fn serve(task: &Task, host: &LocalHost) -> Option<()> {
     let dir = gate_dir(&host.state_dir, &task.context().identity.name());
     let address = Address::of(&dir, SOCKET).ok()?;
-    let _lock = Locked::take(address.dir.try_clone().ok()?)?;
+    // The directory is the lock, so that nothing is left when it has been deleted.
+    let _lock = FileLock::try_acquire(&dir, LockMode::Exclusive).ok()??;
     // With the lock held, a socket that is there is a dead gate's.
     let _ = std::fs::remove_file(&address.path);
     let listener = UnixListener::bind(&address.path).ok()?;
@@ -114,21 +116,5 @@ async fn accept(
                 let _ = calls.send((caller, call)).await;
             }
         });
-    }
-}
-
-/// The gate's directory is its lock, so that nothing is left when the directory has been deleted.
-struct Locked(File);
-
-impl Locked {
-    fn take(dir: File) -> Option<Self> {
-        dir.try_lock().ok().map(|()| Self(dir))
-    }
-}
-
-impl Drop for Locked {
-    fn drop(&mut self) {
-        // A process that this one has forked may have a copy of the descriptor.
-        let _ = self.0.unlock();
     }
 }

@@ -3,14 +3,13 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Mode, OFlags, openat};
 use sandbox_domain::mounts::host_paths::PathKind;
-use sandbox_fs::tree::Staged;
+use sandbox_fs::{AtomicFile, Directory, Durability};
 
 /// How long a pipe may go without a writer.
 const FOR_A_WRITER: Duration = Duration::from_secs(5);
@@ -73,14 +72,14 @@ pub fn read_small(path: &Path) -> io::Result<Vec<u8>> {
 
 pub fn write_small(path: &Path, content: &[u8]) -> io::Result<()> {
     let (dir, name) = dir_for(path)?;
-    let mut staged = Staged::create(dir.as_fd())?;
-    staged.file.write_all(content)?;
-    staged.commit(name, 0o600)
+    let mut file = AtomicFile::create(&dir)?;
+    file.file.write_all(content)?;
+    file.commit(name, Durability::Unsynced)
 }
 
 pub fn make_empty(path: &Path, kind: PathKind) -> io::Result<()> {
     if kind == PathKind::Directory {
-        return sandbox_fs::open_dir(path, true).map(drop);
+        return Directory::create_all(path).map(drop);
     }
     let (dir, name) = dir_for(path)?;
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
@@ -91,14 +90,7 @@ pub fn make_empty(path: &Path, kind: PathKind) -> io::Result<()> {
 }
 
 /// The directory that is to hold the file `path`, made if need be, and the file's name.
-fn dir_for(path: &Path) -> io::Result<(OwnedFd, &OsStr)> {
+fn dir_for(path: &Path) -> io::Result<(Directory, &OsStr)> {
     let (parent, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
-    Ok((sandbox_fs::open_dir(parent, true)?, name))
-}
-
-pub fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        result => result.map(Some),
-    }
+    Ok((Directory::create_all(parent)?, name))
 }

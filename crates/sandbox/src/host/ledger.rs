@@ -3,22 +3,17 @@
 //! Each entry is a link in `state_dir/paths-1`, named for a hash of what it stands for, and leading to
 //! the path so that a person can tell. None is ever removed: a planted link outlives every sandbox.
 
-use std::fs;
-use std::io;
-use std::os::unix::fs::{DirBuilderExt, symlink};
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
-use sandbox_domain::mounts::host_paths::{
-    FileId, PathKind, PathLookup, PathTrace, SafePath, Symlink,
-};
-use sandbox_domain::mounts::mountinfo;
-use sandbox_domain::ports::HostPaths;
+use sandbox_domain::Result;
+use sandbox_domain::mounts::host_paths::{FileId, PathTrace, Symlink};
+use sandbox_domain::ports::PathLedger;
 use sandbox_domain::state::identity::digest;
-use sandbox_domain::{Error, Result};
 
-use super::files;
 use super::state_dir::{LocalHost, failed};
-use super::walk::{absence, change_time, file_id, look, walk};
+use super::walk::file_id;
 
 /// Its name has the version of its format.
 const LEDGER: &str = "paths-1";
@@ -74,7 +69,7 @@ impl LocalHost {
     }
 
     /// The directories above `path` that a sandbox could write, innermost first.
-    fn writable_above<'p>(&self, path: &'p Path) -> Result<Vec<&'p Path>> {
+    pub(super) fn writable_above<'p>(&self, path: &'p Path) -> Result<Vec<&'p Path>> {
         let mut found = Vec::new();
         for dir in path.ancestors().skip(1) {
             // A task's durable directories and a native sandbox's own are two below `tasks` and `native`.
@@ -99,63 +94,7 @@ impl LocalHost {
     }
 }
 
-impl HostPaths for LocalHost {
-    fn trace(&self, path: &Path) -> Result<PathTrace> {
-        self.judge(walk(path)?)
-    }
-
-    fn identify(&self, path: &Path) -> Result<Option<FileId>> {
-        Ok(if let PathLookup::Some(_, file) = look(path)? { Some(file) } else { None })
-    }
-
-    fn times_of_change(&self, path: &Path) -> Result<Vec<i128>> {
-        let Some(outermost) = self.writable_above(path)?.pop() else { return Ok(Vec::new()) };
-        let mut times = Vec::new();
-        for step in path.ancestors().take_while(|step| step.starts_with(outermost)) {
-            times.push(match fs::symlink_metadata(step) {
-                Ok(file) => change_time(&file),
-                Err(error) => absence(step, error).map(|_| 0)?,
-            });
-        }
-        times.reverse();
-        Ok(times)
-    }
-
-    fn mount_points(&self) -> Vec<PathBuf> {
-        let table = fs::read("/proc/self/mountinfo").unwrap_or_default();
-        mountinfo::parse(&String::from_utf8_lossy(&table))
-            .into_iter()
-            .map(|mount| mount.at)
-            .collect()
-    }
-
-    fn is_empty(&self, dir: &Path) -> Result<bool> {
-        match fs::read_dir(dir) {
-            Ok(mut entries) => Ok(entries.next().is_none()),
-            // A sandbox's own root has closed it, so it has been in use.
-            Err(error) => Ok(absence(dir, error)? == PathLookup::Nothing),
-        }
-    }
-
-    fn owner(&self, path: &Path) -> Option<u32> {
-        fs::metadata(path).ok().map(|file| std::os::unix::fs::MetadataExt::uid(&file))
-    }
-
-    fn read_small(&self, path: &Path) -> Option<Vec<u8>> {
-        files::read_small(path).ok()
-    }
-
-    fn write_small(&self, path: &SafePath, content: &[u8]) -> Result<()> {
-        files::write_small(path.as_path(), content).map_err(|error| failed(path.as_path(), error))
-    }
-
-    fn make_empty(&self, path: &Path, kind: PathKind) -> Result<()> {
-        files::make_empty(path, kind).map_err(|error| {
-            let message = format!("cannot make {}: {error}", path.display());
-            Error::invalid(message, "create it first, or correct the path").caused_by(error)
-        })
-    }
-
+impl PathLedger for LocalHost {
     fn note_writable(&self, dir: &Path) -> Result<()> {
         // Those need no entry, and a purge that mounts one must work on a full disk.
         if dir.starts_with(self.state_dir.join("tasks")) {
@@ -166,28 +105,5 @@ impl HostPaths for LocalHost {
 
     fn note_trusted(&self, link: &Symlink) -> Result<()> {
         self.enter(&trusted_entry(link), &link.at)
-    }
-
-    fn point_stand_in(&self, link: &Path, source: Option<&Path>, kind: PathKind) -> Result<()> {
-        let dir = self.private_dir("links")?;
-        let empty =
-            dir.join(if kind == PathKind::Directory { "empty-folder" } else { "empty-file" });
-        let point = || {
-            match (source, kind) {
-                (Some(_), _) => {}
-                (None, PathKind::Directory) => {
-                    fs::DirBuilder::new().recursive(true).mode(0o755).create(&empty)?
-                }
-                (None, _) => fs::write(&empty, "")?,
-            }
-            let target = source.unwrap_or(&empty);
-            if fs::read_link(link).is_ok_and(|now| now == target) {
-                return Ok(());
-            }
-            let temporary = link.with_extension(sandbox_domain::ports::Host::token(self));
-            symlink(target, &temporary)?;
-            fs::rename(&temporary, link)
-        };
-        point().map_err(|error| failed(link, error))
     }
 }

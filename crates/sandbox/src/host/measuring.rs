@@ -2,11 +2,10 @@
 
 use std::collections::HashSet;
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use super::files::unless_absent;
+use sandbox_fs::{Step, Walk, unless_absent};
 
 pub const CGROUPS: &str = "/sys/fs/cgroup";
 /// A sandbox can make files faster than they are counted.
@@ -36,22 +35,20 @@ pub fn cgroup_of(id: &str, uid: u32) -> Option<String> {
 
 /// As `du` counts. It opens no file, and goes through no link.
 pub fn size_of(top: &Path) -> io::Result<u64> {
-    let (started, mut pending) = (Instant::now(), vec![top.to_owned()]);
-    let (mut blocks, mut linked) = (top.symlink_metadata()?.blocks(), HashSet::new());
-    while let Some(dir) = pending.pop() {
-        for entry in unless_absent(dir.read_dir())?.into_iter().flatten() {
-            let entry = entry?;
-            let Some(file) = unless_absent(entry.metadata())? else { continue };
-            if file.is_dir() {
-                pending.push(entry.path());
-            }
-            if file.is_dir() || file.nlink() == 1 || linked.insert(file.ino()) {
-                blocks += file.blocks();
-            }
-            if started.elapsed() > PATIENCE {
-                return Err(io::ErrorKind::TimedOut.into());
-            }
+    let (started, mut walk) = (Instant::now(), Walk::at(top));
+    let (mut blocks, mut linked) = (None, HashSet::new());
+    while let Some(step) = walk.step()? {
+        let Step::Entry(entry) = step else { continue };
+        let Some(stat) = walk.dir().stat(&entry.name)? else { continue };
+        if entry.is_dir() || stat.st_nlink == 1 || linked.insert(stat.st_ino) {
+            *blocks.get_or_insert(0) += stat.st_blocks.unsigned_abs();
+        }
+        if entry.is_dir() {
+            unless_absent(walk.enter(&entry))?;
+        }
+        if started.elapsed() > PATIENCE {
+            return Err(io::ErrorKind::TimedOut.into());
         }
     }
-    Ok(blocks * 512)
+    Ok(blocks.ok_or(io::ErrorKind::NotFound)? * 512)
 }

@@ -16,9 +16,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use runtime_own::{Provider, Registered};
-use sandbox_core::Sandbox;
+use sandbox_core::{Context, Sandbox};
 use sandbox_domain::mounts::host_paths::PathTrace;
-use sandbox_domain::ports::{Engines, Host, OnProgress};
+use sandbox_domain::ports::OnProgress;
 use sandbox_domain::settings::{Runtime, Value};
 use sandbox_domain::state::identity::Name;
 use sandbox_domain::{Error, Progress, Result};
@@ -57,8 +57,8 @@ pub struct Settings {
     /// The ways to files that were read for this call, to be vetted once the state directory is known.
     ways_read: Vec<PathTrace>,
     pub(crate) own: Option<Arc<dyn Registered>>,
-    /// Stands in for this machine and its engines.
-    substitute: Option<(Arc<dyn Host>, Arc<dyn Engines>)>,
+    /// Puts other ports in the place of this machine and its engines.
+    substitute: Option<Arc<dyn Fn(Context) -> Context + Send + Sync>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -147,7 +147,15 @@ impl Settings {
     /// Uses `fake` in place of every runtime and of the state directory. No host path exists for it.
     #[cfg(feature = "fake")]
     pub fn fake(self, fake: &runtime_fake::Fake) -> Self {
-        Self { substitute: Some((Arc::new(fake.clone()), Arc::new(fake.clone()))), ..self }
+        let fake = Arc::new(fake.clone());
+        let substitute = move |context| Context {
+            host: fake.clone(),
+            engines: fake.clone(),
+            snapshots: fake.clone(),
+            copies: fake.clone(),
+            ..context
+        };
+        Self { substitute: Some(Arc::new(substitute)), ..self }
     }
 
     /// Attaches to the task's long-lived sandbox, creating or waking it if need be.

@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use sandbox_copy::DiskCopies;
 use sandbox_core::{Call, Context, Gates, Relay, Task};
 use sandbox_domain::mounts::host_paths::{PathKind, PathLookup, PathTrace};
 use sandbox_domain::mounts::layout::ProtectedPaths;
@@ -15,6 +16,7 @@ use sandbox_domain::settings::environment::{Forwarding, Variables};
 use sandbox_domain::settings::{Choices, Options, SETTINGS, Value, hermes, misplaced};
 use sandbox_domain::state::identity::{Identity, Name};
 use sandbox_domain::{Error, Notice, Result};
+use sandbox_snapshots::DiskStores;
 
 use super::env_file::EnvFile;
 use super::hermes::Hermes;
@@ -166,18 +168,25 @@ impl Settings {
             Arc::new(Relays { host: host.clone(), identity: identity.clone(), helper })
                 as Arc<dyn Relay>
         });
-        let (machine, engines) = self.substitute.clone().unwrap_or_else(|| {
-            (
-                Arc::new(host.clone()),
-                Arc::new(Adapters {
-                    state_dir: host.state_dir.clone(),
-                    caller: caller.clone(),
-                    own: self.own.clone(),
-                }),
-            )
+        let context = Context {
+            identity,
+            choices,
+            call,
+            relay,
+            gates,
+            host: Arc::new(host.clone()),
+            engines: Arc::new(Adapters {
+                state_dir: host.state_dir.clone(),
+                caller,
+                own: self.own.clone(),
+            }),
+            snapshots: Arc::new(DiskStores),
+            copies: Arc::new(DiskCopies),
+        };
+        let task = Task::new(match &self.substitute {
+            Some(substitute) => substitute(context),
+            None => context,
         });
-        let task =
-            Task::new(Context { identity, choices, call, host: machine, engines, relay, gates });
         Ok(Resolved {
             manager: Manager { task, keep_stopped: options.keep_stopped },
             host,

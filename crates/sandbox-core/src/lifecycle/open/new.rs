@@ -29,7 +29,7 @@ use crate::stack::boxed;
 use crate::state::lock::TaskLock;
 use crate::state::locked_task::LockedTask;
 use crate::state::records;
-use crate::working_copy::provide::Copier;
+use crate::working_copy::provide;
 
 impl Opening<'_> {
     pub(super) async fn private(&mut self) -> Result<Round> {
@@ -215,7 +215,7 @@ impl Opening<'_> {
             {
                 Preparation::Ready(prepared) => {
                     if prepared.plan.metadata.copied_dir().is_some()
-                        && let Some(marker) = Copier(self.context).marker()?
+                        && let Some(marker) = provide::load_marker(self.context)?
                     {
                         marker.check_successor(&prepared.plan.settings)?;
                     }

@@ -1,14 +1,13 @@
-//! What the use cases need of the world.
+//! The ports of a runtime: an engine, and its optional parts.
 
 use std::borrow::Cow;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::pin::Pin;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_io::{AsyncRead, AsyncWrite};
 
-use crate::mounts::host_paths::{FileId, PathKind, PathTrace, SafePath, Symlink};
 use crate::mounts::mount::{Mount, MountSource};
 use crate::plan::Plan;
 use crate::runtime::capabilities::{
@@ -251,74 +250,4 @@ pub trait Records: Send + Sync {
     async fn load(&self, name: &str) -> Result<Option<Vec<u8>>>;
     async fn save(&self, name: &str, record: &[u8]) -> Result<()>;
     async fn delete(&self, name: &str) -> Result<()>;
-}
-
-/// Released when dropped, and when its process dies.
-pub type Lock = Box<dyn Send + Sync>;
-
-/// Is given a document, if there is one, and gives what is to replace it, if anything.
-pub type Edit<'a> = &'a mut dyn FnMut(Option<Vec<u8>>) -> Option<Vec<u8>>;
-
-/// The machine that the caller is on.
-#[async_trait]
-pub trait Host: Records + HostPaths {
-    /// Milliseconds since 1970.
-    fn now(&self) -> u64;
-    /// Twelve random hex digits.
-    fn token(&self) -> String;
-    /// The caller's uid and gid, on a platform that has them.
-    fn user(&self) -> Option<(u32, u32)>;
-    fn state_dir(&self) -> &Path;
-    /// With no path, the one that is built in.
-    fn guest(&self, path: Option<&SafePath>) -> Result<Cow<'static, [u8]>>;
-    fn try_lock(&self, name: &str) -> Result<Option<Lock>>;
-    /// The pid of a suspended process that holds this lock, on a host that can tell.
-    fn suspended_holder(&self, _name: &str) -> Option<u32> {
-        None
-    }
-    /// Each with the name of its task.
-    fn all_records(&self) -> Result<Vec<(String, Vec<u8>)>>;
-    fn all_tombstones(&self) -> Result<Vec<(String, Vec<u8>)>>;
-    fn load_state(&self, name: &str) -> Result<Option<Vec<u8>>>;
-    /// No other process's change comes between the reading and the writing.
-    fn change_state(&self, name: &str, edit: Edit<'_>) -> Result<()>;
-    fn delete_state(&self, name: &str) -> Result<()>;
-    fn make_durable_dir(&self, path: &Path) -> Result<()>;
-    /// Puts a whole copy in its place, in one step.
-    fn rename_dir(&self, from: &Path, to: &Path) -> Result<()>;
-    /// False if files remain that the caller may not delete.
-    async fn delete_dir(&self, path: &Path) -> Result<bool>;
-    /// Adds a line to the history in `dir`, which is made if need be.
-    fn add_to_history(&self, dir: &Path, line: &str) -> Result<()>;
-    /// All its lines, the oldest first.
-    fn history(&self, dir: &Path) -> Result<Vec<u8>>;
-    /// The space that all in it takes. `None` if it is not there, or not all of it could be seen in good time.
-    async fn size_of(&self, dir: &Path) -> Option<u64>;
-    /// Where cgroups are mounted, and the path of this container's, if it runs on this machine.
-    fn cgroup_of(&self, id: &str) -> Option<(&Path, String)>;
-}
-
-/// The host's files, and its memory of where sandboxes could write. All paths are absolute.
-pub trait HostPaths: Send + Sync {
-    fn trace(&self, path: &Path) -> Result<PathTrace>;
-    /// What `path` names, through any links. It is quick, and good only for noticing a change.
-    fn identify(&self, path: &Path) -> Result<Option<FileId>>;
-    /// The times of change from the outermost directory that a sandbox could write down to `path`.
-    fn times_of_change(&self, path: &Path) -> Result<Vec<i128>>;
-    fn mount_points(&self) -> Vec<PathBuf>;
-    fn is_empty(&self, dir: &Path) -> Result<bool>;
-    /// The uid that owns it.
-    fn owner(&self, path: &Path) -> Option<u32>;
-    /// A small, regular file. It follows no link.
-    fn read_small(&self, path: &Path) -> Option<Vec<u8>>;
-    /// Replaces a file in one step, and makes its directories. It follows no link.
-    fn write_small(&self, path: &SafePath, content: &[u8]) -> Result<()>;
-    /// Makes an empty file or directory, and those above it, unless they are there. It follows no link.
-    fn make_empty(&self, path: &Path, kind: PathKind) -> Result<()>;
-    /// Remembers for good that a sandbox could write beneath `dir`.
-    fn note_writable(&self, dir: &Path) -> Result<()>;
-    /// Remembers for good that `link` is the user's own.
-    fn note_trusted(&self, link: &Symlink) -> Result<()>;
-    /// Makes `link` lead to `source` or, with none, to something empty of this kind.
-    fn point_stand_in(&self, link: &Path, source: Option<&Path>, kind: PathKind) -> Result<()>;
 }

@@ -1,0 +1,133 @@
+//! The fake as the host's half of a working copy. Copying and applying take a step for each file.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use sandbox_domain::ports::{
+    Baseline, ChangeSet, CopySource, Goal, Machine, WhichBaseline, WorkingCopies,
+};
+use sandbox_domain::working_copy::marker::CopyMarker;
+use sandbox_domain::working_copy::{Difference, FileVersion, InnerPath, Selection, VersionKind};
+use sandbox_domain::{Notice, Result};
+
+use crate::guest::{Guest, workspace_of};
+use crate::world::{Fake, Files};
+
+impl WorkingCopies<Guest> for Fake {
+    fn load_marker(&self, store: &Path) -> Result<Option<CopyMarker>> {
+        Ok(self.world().markers.get(store).cloned())
+    }
+
+    fn save_marker(&self, store: &Path, marker: &CopyMarker) -> Result<()> {
+        self.step("save marker", |world| drop(world.markers.insert(store.into(), marker.clone())))
+    }
+
+    fn baseline(&self, which: WhichBaseline<'_>) -> Result<Box<dyn Baseline<Guest>>> {
+        let temporary = Path::new("/tmp").join(self.token());
+        let (dir, files) = match which {
+            WhichBaseline::New(store) => (store.into(), Files::new()),
+            WhichBaseline::Temporary => (temporary, Files::new()),
+            WhichBaseline::Stored(store) => (store.into(), self.world().files_in(store)),
+            WhichBaseline::Borrowed(store) => (temporary, self.world().files_in(store)),
+        };
+        self.step("open baseline", |world| world.files.insert(dir.clone(), files))?;
+        Ok(Box::new(FakeBaseline { fake: self.clone(), dir }))
+    }
+
+    fn workspace_names(&self, guest: &Guest) -> Result<Vec<String>> {
+        let workspace = workspace_of(guest)?;
+        Ok(self.world().files_in(&workspace).into_keys().collect())
+    }
+
+    fn delete_in_workspace(&self, guest: &Guest, name: &str) -> Result<()> {
+        self.write("delete file", &workspace_of(guest)?, name, None)
+    }
+
+    fn compare_sandboxes(
+        &self,
+        [earlier, later]: [&Guest; 2],
+        _: &str,
+        _: &Selection,
+        _: Goal,
+    ) -> Result<ChangeSet> {
+        Ok(self.compare(&workspace_of(earlier)?, &workspace_of(later)?))
+    }
+}
+
+impl Fake {
+    /// Writes a file in one step or, with no content, deletes it.
+    fn write(
+        &self,
+        step: &'static str,
+        dir: &Path,
+        name: &str,
+        content: Option<&str>,
+    ) -> Result<()> {
+        self.step(step, |world| {
+            let files = world.files.entry(dir.into()).or_default();
+            files.remove(name);
+            files.extend(content.map(|content| (name.into(), content.into())));
+        })
+    }
+
+    /// The differences between two directories. A version's digest is the content itself.
+    fn compare(&self, old: &Path, new: &Path) -> ChangeSet {
+        let sides = [old, new].map(|dir| self.world().files_in(dir));
+        let difference = |name: &String| {
+            let version = |content: &String| FileVersion {
+                kind: VersionKind::File,
+                size: 0,
+                digest: content.clone(),
+            };
+            let [old, new] = sides.each_ref().map(|files| files.get(name).map(version));
+            let path = InnerPath::new(name.as_str()).filter(|_| old != new)?;
+            Some((Difference { path, old, new, target: None }, None))
+        };
+        let names: BTreeSet<_> = sides.iter().flat_map(Files::keys).collect();
+        ChangeSet {
+            changes: names.into_iter().filter_map(difference).collect(),
+            ..ChangeSet::default()
+        }
+    }
+}
+
+struct FakeBaseline {
+    fake: Fake,
+    dir: PathBuf,
+}
+
+impl Baseline<Guest> for FakeBaseline {
+    fn copy_in(
+        &mut self,
+        source: &CopySource<'_>,
+        _: &[String],
+        guest: &Guest,
+    ) -> Result<(Vec<Notice>, Vec<InnerPath>)> {
+        let workspace = workspace_of(guest)?;
+        let files = self.fake.world().files_in(source.dir);
+        for (name, content) in &files {
+            self.fake.write("copy file", &workspace, name, Some(content))?;
+            self.fake.write("add to baseline", &self.dir, name, Some(content))?;
+        }
+        Ok(Default::default())
+    }
+
+    fn changes(
+        &mut self,
+        source: &CopySource<'_>,
+        _: &Selection,
+        goal: Goal,
+        guest: &Guest,
+    ) -> Result<ChangeSet> {
+        let found = self.fake.compare(&self.dir, &workspace_of(guest)?);
+        for (difference, _) in
+            found.changes.iter().filter(|_| goal == Goal::Apply { dry_run: false })
+        {
+            let name = difference.path.to_string();
+            let content = difference.new.as_ref().map(|version| version.digest.as_str());
+            self.fake.write("apply file", source.dir, &name, content)?;
+            self.fake.write("add to baseline", &self.dir, &name, content)?;
+        }
+        Ok(found)
+    }
+}

@@ -1,0 +1,230 @@
+//! All that the fake holds in memory, and the faults that can befall a call.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use sandbox_domain::mounts::host_paths::FileId;
+use sandbox_domain::ports::Access;
+use sandbox_domain::runtime::instance::{Instance, State};
+use sandbox_domain::snapshot::catalogue::Catalogue;
+use sandbox_domain::working_copy::marker::CopyMarker;
+use sandbox_domain::{Error, ErrorKind, Result};
+use sandbox_protocol::Link;
+
+/// A runtime that lives in memory, for testing a program that uses sandboxes.
+///
+/// Clones share one world. Its sandboxes run no command: each is noted, and answered as
+/// [`respond`](Self::respond) says. They have no files, jobs, terminals or ports.
+#[derive(Clone, Default)]
+pub struct Fake(Arc<Mutex<World>>);
+
+pub(crate) type Responder = Arc<dyn Fn(&str) -> (u8, Vec<u8>) + Send + Sync>;
+pub(crate) type Schedule = Box<dyn FnMut(&'static str) -> Option<Fault> + Send>;
+
+/// What befalls one call to a port.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Fault {
+    /// It fails, and has no effect.
+    Refused,
+    /// It has its effect, and then fails.
+    AnswerLost,
+    /// It never returns.
+    Hangs,
+    /// It takes this many milliseconds, before its effect and again after it.
+    Slow(u64),
+    /// A start says that the sandbox itself is at fault. Any other call is not troubled.
+    Broken,
+}
+
+pub(crate) struct Container {
+    pub instance: Instance,
+    pub boot: u64,
+    pub private: bool,
+    pub links: Vec<Link>,
+    /// The host's directory that is its workspace.
+    pub workspace: PathBuf,
+    pub image: String,
+    /// Stands for all that has been installed in it.
+    pub root: String,
+}
+
+#[derive(Default)]
+pub(crate) struct World {
+    pub boxes: Vec<Container>,
+    pub counter: u64,
+    pub commands: Vec<String>,
+    pub calls: Vec<&'static str>,
+    pub responder: Option<Responder>,
+    pub schedule: Option<Schedule>,
+    pub conduct: Conduct,
+    pub lose_next: bool,
+    pub records: BTreeMap<String, Vec<u8>>,
+    /// Those that a cluster keeps.
+    pub shared_records: BTreeMap<String, Vec<u8>>,
+    pub states: BTreeMap<String, Vec<u8>>,
+    pub histories: BTreeMap<std::path::PathBuf, String>,
+    pub dirs: BTreeMap<PathBuf, FileId>,
+    pub locks: BTreeSet<String>,
+    /// The files in each of the host's directories that has any: workspaces, snapshots, baselines and the user's own.
+    pub files: BTreeMap<PathBuf, Files>,
+    pub markers: BTreeMap<PathBuf, CopyMarker>,
+    pub catalogues: BTreeMap<PathBuf, Catalogue>,
+    /// The locks that are held on snapshot stores.
+    pub store_locks: Vec<(PathBuf, Access)>,
+    /// The root that each snapshot's image holds.
+    pub images: BTreeMap<String, String>,
+}
+
+/// The contents of a directory's files, by name.
+pub type Files = BTreeMap<String, String>;
+
+impl World {
+    /// Deletes `path` and all below it, but for what is to be `kept`.
+    pub fn delete(&mut self, path: &Path, kept: impl Fn(&Path) -> bool) {
+        let stays = |dir: &PathBuf| !dir.starts_with(path) || kept(dir);
+        self.dirs.retain(|dir, _| stays(dir));
+        self.histories.retain(|dir, _| stays(dir));
+        self.files.retain(|dir, _| stays(dir));
+        self.markers.retain(|dir, _| stays(dir));
+        self.catalogues.retain(|dir, _| stays(dir));
+    }
+
+    /// Creates a directory and its parent, unless they are there.
+    pub fn make_dir(&mut self, path: &Path) {
+        let file = FileId { device: 0, inode: self.next(), born: 1 };
+        for dir in path.ancestors().take(2) {
+            self.dirs.entry(dir.into()).or_insert(file);
+        }
+    }
+
+    pub fn files_in(&self, dir: &Path) -> Files {
+        self.files.get(dir).cloned().unwrap_or_default()
+    }
+
+    /// Adds a container that has not been started.
+    pub fn add(&mut self, instance: Instance, private: bool, workspace: PathBuf, image: String) {
+        let root = self.images.get(&image).cloned().unwrap_or_default();
+        self.boxes.push(Container {
+            instance,
+            boot: 0,
+            private,
+            links: Vec::new(),
+            workspace,
+            image,
+            root,
+        });
+    }
+
+    pub fn next(&mut self) -> u64 {
+        self.counter += 1;
+        self.counter
+    }
+
+    pub fn now(&self) -> u64 {
+        std::time::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as u64)
+    }
+
+    pub fn find(&mut self, id: &str) -> Option<&mut Container> {
+        self.boxes.iter_mut().find(|found| found.instance.id == id)
+    }
+
+    /// As on an engine, a private sandbox that stops is removed.
+    pub fn halt(&mut self, id: &str, remove: bool) {
+        let now = self.now();
+        let Some(found) = self.find(id) else { return };
+        found.links.drain(..).for_each(|link| link.close());
+        let ran = matches!(found.instance.state, State::Running | State::Paused);
+        if ran {
+            (found.instance.state, found.instance.finished) = (State::Stopped, Some(now));
+        }
+        if remove || (ran && found.private) {
+            self.boxes.retain(|found| found.instance.id != id);
+        }
+    }
+}
+
+impl Fake {
+    pub(crate) fn world(&self) -> MutexGuard<'_, World> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// One call to a port, with whatever fault is scheduled for it.
+    pub(crate) async fn call<T>(
+        &self,
+        name: &'static str,
+        effect: impl FnOnce(&mut World) -> Result<T>,
+    ) -> Result<T> {
+        self.call_knowing_fault(name, |world, _| effect(world)).await
+    }
+
+    pub(crate) async fn call_knowing_fault<T>(
+        &self,
+        name: &'static str,
+        effect: impl FnOnce(&mut World, Option<Fault>) -> Result<T>,
+    ) -> Result<T> {
+        let fault = {
+            let mut world = self.world();
+            world.calls.push(name);
+            world.schedule.as_mut().and_then(|schedule| schedule(name))
+        };
+        let delay = async || match fault {
+            Some(Fault::Slow(millis)) => {
+                tokio::time::sleep(std::time::Duration::from_millis(millis)).await
+            }
+            Some(Fault::Hangs) => std::future::pending().await,
+            _ => tokio::task::yield_now().await,
+        };
+        delay().await;
+        let result = if fault == Some(Fault::Refused) {
+            Err(scripted_failure(name))
+        } else {
+            effect(&mut self.world(), fault)
+        };
+        delay().await;
+        if fault == Some(Fault::AnswerLost) { Err(scripted_failure(name)) } else { result }
+    }
+
+    /// One blocking call to a port of the host's. It can fail as any other does, but takes no time.
+    pub(crate) fn step<T>(
+        &self,
+        name: &'static str,
+        effect: impl FnOnce(&mut World) -> T,
+    ) -> Result<T> {
+        let mut world = self.world();
+        let fault = world.schedule.as_mut().and_then(|schedule| schedule(name));
+        let result = (fault != Some(Fault::Refused)).then(|| effect(&mut world));
+        result.filter(|_| fault != Some(Fault::AnswerLost)).ok_or_else(|| scripted_failure(name))
+    }
+}
+
+fn scripted_failure(call: &str) -> Error {
+    Error::new(
+        ErrorKind::EngineUnavailable,
+        format!("the fake runtime failed `{call}`, as it was told to"),
+        "try again",
+    )
+}
+
+impl std::fmt::Debug for Fake {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Fake").finish_non_exhaustive()
+    }
+}
+
+/// How the guests behave.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum Conduct {
+    #[default]
+    Honest,
+    /// Writes what is no frame.
+    Garbage,
+    /// Neither reads nor writes.
+    Mute,
+    /// Answers greetings and heartbeats, and nothing else.
+    Stalls,
+    /// Answers a request with output that never ends.
+    Floods,
+    /// Answers a request with messages of no known kind that never end.
+    Babbles,
+}

@@ -1,0 +1,14 @@
+//! What the use cases need of the world. Adapters implement these traits, and so does the fake runtime.
+//!
+//! The type parameter `G` of the ports for snapshots and copies is a guest that blocking code can send
+//! requests to. It is left open here, since the domain does not know the protocol.
+
+mod engine;
+mod host;
+mod snapshot_store;
+mod working_copy;
+
+pub use engine::*;
+pub use host::*;
+pub use snapshot_store::*;
+pub use working_copy::*;

@@ -1,0 +1,97 @@
+//! Looking at the user's own paths, and making the few files there that a mount needs.
+
+use std::fs;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use sandbox_core::on_the_host;
+use sandbox_domain::mounts::host_paths::{FileId, PathKind, PathLookup, PathTrace, SafePath};
+use sandbox_domain::mounts::mountinfo;
+use sandbox_domain::ports::HostPaths;
+use sandbox_domain::{Error, Result};
+use sandbox_fs::{Directory, replace_link};
+use sandbox_protocol::Failure;
+
+use super::files;
+use super::state_dir::LocalHost;
+use super::state_dir::failed;
+use super::walk::{absence, change_time, look, walk};
+
+impl HostPaths for LocalHost {
+    fn absolute(&self, path: &Path) -> Result<PathBuf> {
+        std::path::absolute(path).map_err(|error| on_the_host(Failure::io(path.display(), error)))
+    }
+
+    fn trace(&self, path: &Path) -> Result<PathTrace> {
+        self.judge(walk(path)?)
+    }
+
+    fn identify(&self, path: &Path) -> Result<Option<FileId>> {
+        Ok(if let PathLookup::Some(_, file) = look(path)? { Some(file) } else { None })
+    }
+
+    fn times_of_change(&self, path: &Path) -> Result<Vec<i128>> {
+        let Some(outermost) = self.writable_above(path)?.pop() else { return Ok(Vec::new()) };
+        let mut times = Vec::new();
+        for step in path.ancestors().take_while(|step| step.starts_with(outermost)) {
+            times.push(match fs::symlink_metadata(step) {
+                Ok(file) => change_time(&file),
+                Err(error) => absence(step, error).map(|_| 0)?,
+            });
+        }
+        times.reverse();
+        Ok(times)
+    }
+
+    fn mount_points(&self) -> Vec<PathBuf> {
+        let table = fs::read("/proc/self/mountinfo").unwrap_or_default();
+        mountinfo::parse(&String::from_utf8_lossy(&table))
+            .into_iter()
+            .map(|mount| mount.at)
+            .collect()
+    }
+
+    fn owner(&self, path: &Path) -> Option<u32> {
+        fs::metadata(path).ok().map(|file| std::os::unix::fs::MetadataExt::uid(&file))
+    }
+
+    fn read_small(&self, path: &Path) -> Option<Vec<u8>> {
+        files::read_small(path).ok()
+    }
+
+    fn write_small(&self, path: &SafePath, content: &[u8]) -> Result<()> {
+        files::write_small(path.as_path(), content).map_err(|error| failed(path.as_path(), error))
+    }
+
+    fn make_empty(&self, path: &Path, kind: PathKind) -> Result<()> {
+        files::make_empty(path, kind).map_err(|error| {
+            let message = format!("cannot make {}: {error}", path.display());
+            Error::invalid(message, "create it first, or correct the path").caused_by(error)
+        })
+    }
+
+    fn point_link(&self, link: &Path, source: Option<&Path>, kind: PathKind) -> Result<()> {
+        let dir = self.private_dir("links")?;
+        let empty =
+            dir.join(if kind == PathKind::Directory { "empty-folder" } else { "empty-file" });
+        let point = || {
+            match (source, kind) {
+                (Some(_), _) => {}
+                (None, PathKind::Directory) => {
+                    fs::DirBuilder::new().recursive(true).mode(0o755).create(&empty)?
+                }
+                (None, _) => fs::write(&empty, "")?,
+            }
+            let target = source.unwrap_or(&empty);
+            if fs::read_link(link).is_ok_and(|now| now == target) {
+                return Ok(());
+            }
+            replace_link(
+                &Directory::locate_trusted(&dir)?,
+                link.file_name().unwrap_or_default(),
+                target.as_os_str(),
+            )
+        };
+        point().map_err(|error| failed(link, error))
+    }
+}
