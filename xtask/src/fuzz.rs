@@ -3,9 +3,9 @@
 use std::fs;
 
 use crate::Result;
+use crate::fixture::Fixture;
 use crate::lab::{Lab, cargo, root, run as execute, target_dir};
 use crate::report::Report;
-use crate::scene::Scene;
 
 pub fn run(seconds: u32) -> Result {
     let (lab, work) = (Lab::open()?, target_dir().join("fuzz"));
@@ -14,13 +14,13 @@ pub fn run(seconds: u32) -> Result {
         ["fuzz", "build", "--fuzz-dir", ".fuzz", "--sanitizer", "none", "--debug-assertions"];
     execute(cargo(&build).arg("--target-dir").arg(&work))?;
     // A tree that did escape its destination must not reach this machine.
-    let scene = Scene::new(&lab, "fuzz", &lab.build(false)?, &[("SANDBOX_TIMEOUT", "0")])?;
+    let fixture = Fixture::new(&lab, "fuzz", &lab.build(false)?, &[("SANDBOX_TIMEOUT", "0")])?;
     let (seeds, mut report) = (root().join(".fuzz/seeds"), Report::default());
     for target in fs::read_dir(&seeds)? {
         let name = target?.file_name().to_string_lossy().into_owned();
         let found = work.join("found").join(&name);
         fs::create_dir_all(found.join("corpus"))?;
-        let mut command = scene.sandbox(&["run", "--workdir", "/found"]);
+        let mut command = fixture.sandbox(&["run", "--workdir", "/found"]);
         command
             .args(["-v", &format!("{}:/found", found.display())])
             .args(["-v", &format!("{}:/built:ro", work.display())])

@@ -5,13 +5,14 @@ use std::path::Path;
 use std::process::Command;
 
 use crate::Result;
+use crate::fixture::Fixture;
 use crate::lab::{Lab, cargo, read, root, run, target_dir};
-use crate::scene::Scene;
 
 pub fn check() -> Result {
     let lab = Lab::open()?;
     lab.docker()?;
     let work = lab.0.join("install");
+    // Only an earlier run leaves this directory, and the one for packages below.
     let _ = fs::remove_dir_all(&work);
     fs::create_dir_all(work.join("crates"))?;
     run(install_from_git(&work.join("from-git")).current_dir(&work))?;
@@ -45,7 +46,7 @@ pub fn check() -> Result {
     Ok(fs::remove_dir_all(work)?)
 }
 
-/// From a git URL. The Python suites install the wheel.
+/// Installs with pip from a git URL, and tries the result. The Python suites install the wheel.
 fn check_pip(lab: &Lab, venv: &Path) -> Result {
     run(Command::new("python3").args(["-m", "venv"]).arg(venv))?;
     let installed = run(Command::new(venv.join("bin/pip"))
@@ -57,15 +58,15 @@ fn check_pip(lab: &Lab, venv: &Path) -> Result {
     run(&mut cargo(&["clean", "--workspace"]))?;
     installed?;
     try_command(lab, venv)?;
-    let scene = Scene::new(lab, "install", &venv.join("bin/sandbox"), &[])?;
+    let fixture = Fixture::new(lab, "install", &venv.join("bin/sandbox"), &[])?;
     let code = "from sandbox_rs import Sandbox; print(Sandbox.private().exec('pwd').stdout)";
-    match &*read(&mut scene.program(venv.join("bin/python"), &["-c", code]))? {
+    match &*read(&mut fixture.program(venv.join("bin/python"), &["-c", code]))? {
         "/workspace" => Ok(()),
         said => Err(format!("the package that pip installed said {said:?}").into()),
     }
 }
 
-/// Unoptimised, and with the libraries that are built already: this checks what is shipped, not the compiler.
+/// `cargo install`, unoptimised and with the libraries that are built already: this checks what is shipped, not the compiler.
 fn install(prefix: &Path) -> Command {
     let mut command = cargo(&["install", "--debug", "--target-dir"]);
     command.arg(target_dir()).arg("--root").arg(prefix);
@@ -89,10 +90,10 @@ fn try_out(lab: &Lab, prefix: &Path) -> Result {
 fn try_command(lab: &Lab, prefix: &Path) -> Result {
     for (runtime, env) in [("native", &[][..]), ("api", &[("SANDBOX_IMAGE", "sandbox-lab/debian")])]
     {
-        let scene = Scene::new(lab, "install", &prefix.join("bin/sandbox"), env)?;
-        read(&mut scene.sandbox(&["exec", "cd /tmp; export WHO=world"]))?;
-        let said = read(&mut scene.sandbox(&["exec", "echo hello $WHO from $PWD"]))?;
-        if said != "hello world from /tmp" || scene.json(&["status"])?["runtime"] != runtime {
+        let fixture = Fixture::new(lab, "install", &prefix.join("bin/sandbox"), env)?;
+        read(&mut fixture.sandbox(&["exec", "cd /tmp; export WHO=world"]))?;
+        let said = read(&mut fixture.sandbox(&["exec", "echo hello $WHO from $PWD"]))?;
+        if said != "hello world from /tmp" || fixture.json(&["status"])?["runtime"] != runtime {
             return Err(format!("{} said {said:?} on {runtime}", prefix.display()).into());
         }
         println!("{}: works on {runtime}", prefix.display());

@@ -7,6 +7,7 @@ use std::process::{Command, Stdio};
 
 use crate::Result;
 
+/// The root of the repository.
 pub fn root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().map(PathBuf::from).unwrap_or_default()
 }
@@ -33,27 +34,24 @@ pub fn run(command: &mut Command) -> Result {
     if status.success() { Ok(()) } else { Err(format!("{command:?} failed: {status}").into()) }
 }
 
-/// Stdout, trimmed. The error of a failure has stderr.
+/// Runs a program, and gives its trimmed stdout. The error of a failure has its stderr.
 pub fn read(command: &mut Command) -> Result<String> {
     let output = command
         .stdin(Stdio::null())
         .output()
         .map_err(|error| format!("cannot run {:?}: {error}", command.get_program()))?;
-    match output.status.success() {
-        true => Ok(String::from_utf8_lossy(&output.stdout).trim().into()),
-        false => Err(format!(
-            "{:?} failed: {}",
-            command.get_program(),
-            String::from_utf8_lossy(&output.stderr).trim()
-        )
-        .into()),
+    if !output.status.success() {
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        return Err(format!("{:?} failed: {}", command.get_program(), stderr.trim()).into());
     }
+    Ok(String::from_utf8_lossy(&output.stdout).trim().into())
 }
 
 pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
 }
 
+/// Fails unless all these programs are installed.
 pub fn require(programs: &[&str]) -> Result {
     let path = std::env::var("PATH")? + ":/usr/sbin";
     match programs
@@ -99,20 +97,12 @@ impl Lab {
 
     /// Builds `sandbox`: for release, with the benchmark's stopwatch, or else as the tests do.
     pub fn build(&self, release: bool) -> Result<PathBuf> {
-        let arguments: &[&str] = match release {
-            true => &[
-                "build",
-                "--locked",
-                "--release",
-                "--package",
-                "sandbox-cli",
-                "--bins",
-                "--example",
-                "timings",
-            ],
-            false => &["test", "--locked", "--workspace", "--all-features", "--no-run", "--quiet"],
-        };
-        run(&mut cargo(arguments))?;
+        run(&mut if release {
+            let programs = ["--package", "sandbox-cli", "--bins", "--example", "timings"];
+            cargo(&[&["build", "--locked", "--release"][..], &programs].concat())
+        } else {
+            cargo(&["test", "--locked", "--workspace", "--all-features", "--no-run", "--quiet"])
+        })?;
         let built = if release { "release/sandbox" } else { "debug/sandbox" };
         self.place(&target_dir().join(built), "sandbox")
     }
@@ -120,12 +110,14 @@ impl Lab {
     /// Copies a built program to the lab's `bin`.
     pub fn place(&self, built: &Path, name: &str) -> Result<PathBuf> {
         let binary = self.0.join("bin").join(name);
+        // A program that runs cannot be overwritten. There may be none to remove.
         let _ = fs::remove_file(&binary);
         fs::copy(built, &binary)?;
         fs::set_permissions(&binary, PermissionsExt::from_mode(0o755))?;
         Ok(binary)
     }
 
+    /// A call of the script `xtask/lab/NAME`.
     pub fn script(&self, name: &str, arguments: &[&str]) -> Command {
         let mut command = Command::new(root().join("xtask/lab").join(name));
         command.args(arguments).env("LAB_DIR", &self.0);
@@ -139,6 +131,7 @@ impl Lab {
         Ok(running)
     }
 
+    /// Builds or imports the test images. `xtask/lab/images` describes the arguments.
     pub fn images(&self, arguments: &[&str]) -> Result {
         if !is_root() {
             return Err("building the test images needs root".into());
@@ -147,14 +140,14 @@ impl Lab {
         read(&mut self.script("images", arguments)).map(drop)
     }
 
-    /// The machine's own Docker, with the images.
+    /// Gives the machine's own Docker the images.
     pub fn docker(&self) -> Result {
         read(Command::new("docker").arg("version"))
             .map_err(|error| format!("no Docker engine answers: {error}"))?;
         self.images(&["all", "docker"])
     }
 
-    /// Podman, with the images.
+    /// Starts Podman, with the images.
     pub fn podman(&self) -> Result<Running> {
         require(&["podman", "runc"])?;
         self.images(&["trees"])?;
@@ -163,18 +156,17 @@ impl Lab {
         Ok(running)
     }
 
-    /// An engine that may be restarted, and its address.
+    /// Starts an engine that may be restarted, and gives its address.
     pub fn private_docker(&self) -> Result<(Running, String)> {
         require(&["dockerd", "docker"])?;
         self.images(&["trees"])?;
-        let (running, host) = (
-            self.start("dockerd")?,
-            format!("unix://{}", self.0.join("dockerd/docker.sock").display()),
-        );
+        let running = self.start("dockerd")?;
+        let host = format!("unix://{}", self.0.join("dockerd/docker.sock").display());
         self.images(&["small", "docker", "-H", &host])?;
         Ok((running, host))
     }
 
+    /// Starts a one-node cluster, with the images.
     pub fn cluster(&self) -> Result<Running> {
         require(&["micromamba", "containerd", "ctr", "runc", "catatonit", "ip", "openssl"])?;
         self.images(&["trees"])?;

@@ -1,14 +1,14 @@
-//! The repository's own tasks.
+//! The repository's own tasks: `cargo xtask TASK`. Start at `main`, which hands each to the module of its name.
 
 mod bench;
 mod compat;
+mod fixture;
 mod fuzz;
 mod install;
 mod lab;
 mod layers;
 mod python;
 mod report;
-mod scene;
 mod soak;
 mod test;
 

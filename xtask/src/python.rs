@@ -6,7 +6,7 @@ use std::process::Command;
 use crate::Result;
 use crate::lab::{Lab, read, require, root, run};
 
-/// Each has a venv, and a file `tests/harnesses/test_NAME.py`.
+/// The harnesses that have an adapter. Each has a venv, and a file `tests/harnesses/test_NAME.py`.
 const HARNESSES: [&str; 4] = ["hermes", "inspect", "mini", "harbor"];
 
 /// Builds the wheel with a cargo profile, and installs it in these venvs.

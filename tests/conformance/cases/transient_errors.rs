@@ -16,7 +16,7 @@ crate::cases![
 fn starts_that_fail_for_a_while_lose_nothing(w: &World) {
     let fail = |starts: &str| std::fs::write(lab().join("dockerd/failing-starts"), starts).unwrap();
     w.use_image("busybox");
-    w.ok(&["exec", "--oci-runtime", "unwell", "echo installed >/bin/package"]);
+    w.ok(&["exec", "--oci-runtime", "failing-runc", "echo installed >/bin/package"]);
     let id = w.json(&["status"])["id"].clone();
     w.ok(&["stop"]);
     fail("2");

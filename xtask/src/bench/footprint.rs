@@ -5,21 +5,23 @@ use std::time::Duration;
 
 use super::{Bench, Samples, Verdict, stopwatch, timings};
 use crate::Result;
+use crate::fixture::Fixture;
 use crate::lab::read;
-use crate::scene::Scene;
 
 pub fn measure(bench: &Bench) -> Result<Vec<Verdict>> {
-    let scene = bench.on_docker("footprint")?;
+    let fixture = bench.on_docker("footprint")?;
     let guest = read(
-        &mut scene.program("docker", &["inspect", "-f", "{{.State.Pid}}", &scene.id("default")?]),
+        &mut fixture
+            .program("docker", &["inspect", "-f", "{{.State.Pid}}", &fixture.id("default")?]),
     )?;
-    let mut verdicts = vec![ageing(bench, &scene, &guest)?, idle(&guest)?, streaming(&scene)?];
+    let mut verdicts = vec![ageing(bench, &fixture, &guest)?, idle(&guest)?, streaming(&fixture)?];
     if !bench.quick {
-        verdicts.push(crowd(&scene)?);
+        verdicts.push(many_sandboxes(&fixture)?);
     }
     Ok(verdicts)
 }
 
+/// A number from /proc/PID/status.
 pub fn status(pid: &str, field: &str) -> Result<u64> {
     let text = std::fs::read_to_string(format!("/proc/{pid}/status"))?;
     Ok(text
@@ -29,9 +31,9 @@ pub fn status(pid: &str, field: &str) -> Result<u64> {
         .parse()?)
 }
 
-fn ageing(bench: &Bench, scene: &Scene, guest: &str) -> Result<Verdict> {
+fn ageing(bench: &Bench, fixture: &Fixture, guest: &str) -> Result<Verdict> {
     let after = |count| -> Result<_> {
-        let timed = stopwatch(&mut timings(scene, count, 0, &[]))?;
+        let timed = stopwatch(&mut timings(fixture, count, 0, &[]))?;
         std::thread::sleep(Duration::from_millis(500));
         Ok((
             timed,
@@ -39,13 +41,14 @@ fn ageing(bench: &Bench, scene: &Scene, guest: &str) -> Result<Verdict> {
             std::fs::read_dir(format!("/proc/{guest}/fd"))?.count(),
         ))
     };
-    let ((_, kib_before, fds_before), ((_, json), kib, fds)) = (after(100)?, after(10_000)?);
-    // The machine's speed drifts by more than the target, so the old sandbox takes turns with a new one.
+    let (_, kib_before, fds_before) = after(100)?;
+    let ((_, json), kib, fds) = after(10_000)?;
+    // The machine's speed drifts by more than the target, so the old sandbox alternates with a new one.
     let young = bench.on_docker("young")?;
     let mut samples: [Samples; 2] = Default::default();
     for _ in 0..10 {
-        for (scene, samples) in [scene, &young].into_iter().zip(&mut samples) {
-            samples.0.extend(stopwatch(&mut timings(scene, 20, 0, &[]))?.0.0);
+        for (fixture, samples) in [fixture, &young].into_iter().zip(&mut samples) {
+            samples.0.extend(stopwatch(&mut timings(fixture, 20, 0, &[]))?.0.0);
         }
     }
     let ratio = samples[0].median() / samples[1].median();
@@ -82,18 +85,18 @@ fn idle(guest: &str) -> Result<Verdict> {
     ))
 }
 
-fn streaming(scene: &Scene) -> Result<Verdict> {
+fn streaming(fixture: &Fixture) -> Result<Verdict> {
     let source = "head -c 1000000000 /dev/zero";
     let scripts = [
-        format!("/usr/bin/time -f %M -o peak {} exec {source}", scene.binary.display()),
-        format!("docker exec {} {source}", scene.id("default")?),
+        format!("/usr/bin/time -f %M -o peak {} exec {source}", fixture.binary.display()),
+        format!("docker exec {} {source}", fixture.id("default")?),
     ];
     let mut samples: [Samples; 2] = Default::default();
     for _ in 0..3 {
         for (script, samples) in scripts.iter().zip(&mut samples) {
             samples.0.extend(
                 stopwatch(&mut timings(
-                    scene,
+                    fixture,
                     1,
                     0,
                     &["sh", "-c", &format!("{script} | wc -c | grep -qx 1000000000")],
@@ -104,7 +107,7 @@ fn streaming(scene: &Scene) -> Result<Verdict> {
         }
     }
     let [ours, docker] = samples.map(|samples| 1e6 / samples.median());
-    let peak = std::fs::read_to_string(scene.dir.join("peak"))?.trim().parse::<f64>()? / 1024.0;
+    let peak = std::fs::read_to_string(fixture.dir.join("peak"))?.trim().parse::<f64>()? / 1024.0;
     let found =
         format!("{:.2} × ({ours:.0} against {docker:.0} MB/s), {peak:.0} MiB", ours / docker);
     Ok(Verdict::new(
@@ -115,11 +118,11 @@ fn streaming(scene: &Scene) -> Result<Verdict> {
     ))
 }
 
-fn crowd(scene: &Scene) -> Result<Verdict> {
+fn many_sandboxes(fixture: &Fixture) -> Result<Verdict> {
     let grown_to = |tasks: std::ops::Range<usize>| -> Result<_> {
         for some in tasks.collect::<Vec<_>>().chunks(3) {
             let open = |task: &usize| {
-                scene
+                fixture
                     .sandbox(&[
                         "exec",
                         "--network",
@@ -137,20 +140,25 @@ fn crowd(scene: &Scene) -> Result<Verdict> {
                     .wait()?
                     .success()
                     .then_some(())
-                    .ok_or("a sandbox of the crowd did not open")?;
+                    .ok_or("one of the many sandboxes did not open")?;
             }
         }
         std::thread::sleep(Duration::from_secs(3));
         let calls = |verb| {
             Ok::<_, std::io::Error>(
-                String::from_utf8_lossy(&scene.sandbox(&[verb, "--verbose"]).output()?.stderr)
+                String::from_utf8_lossy(&fixture.sandbox(&[verb, "--verbose"]).output()?.stderr)
                     .matches("engine call")
                     .count(),
             )
         };
-        Ok((stopwatch(&mut timings(scene, 2000, 0, &[]))?.0.median(), calls("ls")?, calls("reap")?))
+        Ok((
+            stopwatch(&mut timings(fixture, 2000, 0, &[]))?.0.median(),
+            calls("ls")?,
+            calls("reap")?,
+        ))
     };
-    let (ten, hundred) = (grown_to(1..10)?, grown_to(10..100)?);
+    let ten = grown_to(1..10)?;
+    let hundred = grown_to(10..100)?;
     let found = format!(
         "{:.2} ×; `ls` {} and {} calls, `reap` {} and {}",
         hundred.0 / ten.0,

@@ -1,20 +1,20 @@
-//! Images on the native runtime: a start beside other tools with no daemon, and a crowd.
+//! Images on the native runtime: a start beside other tools with no daemon, and 500 sandboxes at once.
 
 use std::process::Stdio;
 
-use super::latency::in_turn;
+use super::latency::interleave;
 use super::python::compare;
 use super::{Bench, IMAGE, Verdict, timings};
 use crate::Result;
+use crate::fixture::{Fixture, processes_with};
 use crate::lab::read;
-use crate::scene::{Scene, processes_with};
 
-const CROWD: usize = 500;
+const SANDBOXES: usize = 500;
 const AT_ONCE: usize = 20;
 
 pub fn measure(bench: &Bench) -> Result<Vec<Verdict>> {
-    let scene =
-        bench.scene("images", &[("SANDBOX_RUNTIME", "native"), ("SANDBOX_IMAGE", IMAGE)])?;
+    let fixture =
+        bench.fixture("images", &[("SANDBOX_RUNTIME", "native"), ("SANDBOX_IMAGE", IMAGE)])?;
     let _podman = bench.lab.podman()?;
     let [sandbox, podman, tree] =
         [&bench.binary, &bench.lab.0.join("podman/podman"), &bench.lab.0.join("debian")]
@@ -33,35 +33,41 @@ pub fn measure(bench: &Bench) -> Result<Vec<Verdict>> {
         "-c",
         "true",
     ];
-    let rows = in_turn(vec![
-        ("`sandbox run`, native with an image", timings(&scene, 20, 0, &[&sandbox, "run", "true"])),
+    let rows = interleave(vec![
+        (
+            "`sandbox run`, native with an image",
+            timings(&fixture, 20, 0, &[&sandbox, "run", "true"]),
+        ),
         (
             "`docker run --rm --init`",
-            timings(&scene, 3, 0, &["docker", "run", "--rm", "--init", IMAGE, "true"]),
+            timings(&fixture, 3, 0, &["docker", "run", "--rm", "--init", IMAGE, "true"]),
         ),
         (
             "`podman run --rm`",
-            timings(&scene, 3, 0, &[&podman, "run", "--rm", "--network=none", IMAGE, "true"]),
+            timings(&fixture, 3, 0, &[&podman, "run", "--rm", "--network=none", IMAGE, "true"]),
         ),
-        ("bubblewrap, read-only and with no limits", timings(&scene, 20, 0, &bubblewrap)),
+        ("bubblewrap, read-only and with no limits", timings(&fixture, 20, 0, &bubblewrap)),
     ])?;
     Ok(vec![
         compare(&rows, (0, 1), "12 × quicker", 1.0 / 12.0),
         compare(&rows, (0, 2), "ahead of it", 1.0),
         compare(&rows, (0, 3), "none", f64::INFINITY),
-        crowd(&scene)?,
+        many_sandboxes(&fixture)?,
     ])
 }
 
-fn crowd(scene: &Scene) -> Result<Verdict> {
+fn many_sandboxes(fixture: &Fixture) -> Result<Verdict> {
     let started = std::time::Instant::now();
     let open = |task: usize| {
-        scene.sandbox(&["exec", "--task", &task.to_string(), "true"]).stdin(Stdio::null()).status()
+        fixture
+            .sandbox(&["exec", "--task", &task.to_string(), "true"])
+            .stdin(Stdio::null())
+            .status()
     };
     let working: usize = std::thread::scope(|scope| {
         let opener = |first| {
             scope.spawn(move || {
-                (first..CROWD)
+                (first..SANDBOXES)
                     .step_by(AT_ONCE)
                     .filter(|task| open(*task).is_ok_and(|status| status.success()))
                     .count()
@@ -79,12 +85,12 @@ fn crowd(scene: &Scene) -> Result<Verdict> {
             .find_map(|line| line.strip_prefix("Pss:")?.trim_end_matches("kB").trim().parse().ok())
     };
     let inside = processes_with("mountinfo", "/guest /.sandbox ");
-    let mib = inside.into_iter().filter_map(share).sum::<f64>() / 1024.0 / CROWD as f64;
-    read(&mut scene.sandbox(&["rm", "--all", "--purge", "--yes"]))?;
+    let mib = inside.into_iter().filter_map(share).sum::<f64>() / 1024.0 / SANDBOXES as f64;
+    read(&mut fixture.sandbox(&["rm", "--all", "--purge", "--yes"]))?;
     Ok(Verdict::new(
         "500 native sandboxes of one image, 20 opening at a time",
         "all work, under 8 MiB each",
         format!("{working} work, opened in {seconds:.0} s; {mib:.1} MiB each"),
-        working == CROWD && mib < 8.0,
+        working == SANDBOXES && mib < 8.0,
     ))
 }

@@ -1,4 +1,4 @@
-//! How long a trivial command takes. The contenders take turns, so that a slow minute hits them all.
+//! How long a trivial command takes. The contenders are interleaved, so that a slow minute hits them all.
 
 use std::process::Command;
 
@@ -8,9 +8,9 @@ use crate::lab::{read, root};
 
 pub const PEERS: [&str; 2] = ["hermes-agent==0.19.0", "swe-rex==1.4.0"];
 const ROUNDS: usize = 5;
-/// Far less than an agent takes to think, and enough for a spare shell to start.
+/// The pause between commands: far less than an agent takes to think, and enough for a spare shell to start.
 const PAUSE_MILLIS: u32 = 10;
-/// As much as nvm or conda leave.
+/// Defines as many shell functions as nvm or conda leave.
 const FUNCTIONS: &str = r#"for n in $(seq 200); do
     eval "tool_$n() { $(for step in 1 2 3 4 5 6; do echo 'if [ -n "${1-}" ]; then printf "%s\n" "$1" | sed s/a/b/; fi'; done); }"
 done"#;
@@ -34,7 +34,8 @@ const KUBECTL: &str = "`kubectl exec`";
 
 pub type Rows = Vec<(&'static str, Samples)>;
 
-pub fn in_turn(mut contenders: Vec<(&'static str, Command)>) -> Result<Rows> {
+/// Runs each stopwatch once in each round, and gathers its samples.
+pub fn interleave(mut contenders: Vec<(&'static str, Command)>) -> Result<Rows> {
     let mut rows: Rows = contenders.iter().map(|(name, _)| (*name, Samples::default())).collect();
     for _ in 0..ROUNDS {
         for ((_, command), (_, samples)) in contenders.iter_mut().zip(&mut rows) {
@@ -45,11 +46,12 @@ pub fn in_turn(mut contenders: Vec<(&'static str, Command)>) -> Result<Rows> {
 }
 
 pub fn measure(bench: &Bench) -> Result<(Rows, Vec<Verdict>)> {
-    let (docker, native) = (bench.on_docker("docker")?, bench.scene("native", &[])?);
-    let (id, sandbox, bash) =
-        (docker.id("default")?, &*bench.binary.to_string_lossy(), ["bash", "-c", "true"]);
-    let laden = bench.scene("laden", &[])?;
-    read(&mut laden.sandbox(&["exec", FUNCTIONS]))?;
+    let docker = bench.on_docker("docker")?;
+    let native = bench.fixture("native", &[])?;
+    let id = docker.id("default")?;
+    let (sandbox, bash) = (&*bench.binary.to_string_lossy(), ["bash", "-c", "true"]);
+    let large_state = bench.fixture("large_state", &[])?;
+    read(&mut large_state.sandbox(&["exec", FUNCTIONS]))?;
     // With the daemon out of its sight, root takes the way that every other user does.
     let mut through_an_exec = docker.program("unshare", &["--pid", "--fork"]);
     let direct = timings(&docker, 200, 0, &[]);
@@ -62,7 +64,7 @@ pub fn measure(bench: &Bench) -> Result<(Rows, Vec<Verdict>)> {
         (LOCAL_PAUSED, timings(&docker, 60, PAUSE_MILLIS, &bash)),
         (LIBRARY_PAUSED, timings(&docker, 60, PAUSE_MILLIS, &[])),
         (EMPTY_STATE, timings(&native, 10, 100, &[])),
-        (LARGE_STATE, timings(&laden, 10, 100, &[])),
+        (LARGE_STATE, timings(&large_state, 10, 100, &[])),
         (CLI, timings(&docker, 100, 0, &[sandbox, "exec", "true"])),
         ("`sandbox exec`, native", timings(&native, 100, 0, &[sandbox, "exec", "true"])),
         (DOCKER_EXEC, timings(&docker, 10, 0, &[&["docker", "exec", &id], &bash[..]].concat())),
@@ -83,7 +85,7 @@ pub fn measure(bench: &Bench) -> Result<(Rows, Vec<Verdict>)> {
             ));
         }
     }
-    let mut rows = in_turn(contenders)?;
+    let mut rows = interleave(contenders)?;
     if !bench.quick {
         rows.extend(on_a_cluster(bench)?);
     }
@@ -107,7 +109,7 @@ fn install_peers(bench: &Bench) -> Result<std::path::PathBuf> {
 fn on_a_cluster(bench: &Bench) -> Result<Rows> {
     let _cluster = bench.lab.cluster()?;
     let kubeconfig = bench.lab.0.join("kube/state/least.kubeconfig").display().to_string();
-    let scene = bench.scene(
+    let fixture = bench.fixture(
         "kube",
         &[
             ("KUBECONFIG_AS", &kubeconfig),
@@ -120,7 +122,7 @@ fn on_a_cluster(bench: &Bench) -> Result<Rows> {
         [&["exec", "true"], &["exec", "true"], &["stop"], &["exec", "true"], &["rm", "--purge"]];
     let mut calls = Vec::new();
     for (what, verb) in ["create", "attach", "stop", "wake", "purge"].into_iter().zip(verbs) {
-        let log = scene
+        let log = fixture
             .sandbox(
                 &[&[verb[0], "--task", "counted", "--relay=false", "--verbose"], &verb[1..]]
                     .concat(),
@@ -133,12 +135,12 @@ fn on_a_cluster(bench: &Bench) -> Result<Rows> {
         ));
     }
     println!("Calls to the cluster's API: {}.\n", calls.join(", "));
-    let id = scene.id("default")?;
+    let id = fixture.id("default")?;
     let kubectl =
         ["kubectl", "exec", id.split('/').next().unwrap_or_default(), "--", "bash", "-c", "true"];
-    in_turn(vec![
-        (LIBRARY_KUBE, timings(&scene, 200, 0, &[])),
-        (KUBECTL, timings(&scene, 10, 0, &kubectl)),
+    interleave(vec![
+        (LIBRARY_KUBE, timings(&fixture, 200, 0, &[])),
+        (KUBECTL, timings(&fixture, 10, 0, &kubectl)),
     ])
 }
 

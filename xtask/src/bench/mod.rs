@@ -1,9 +1,9 @@
-//! `cargo xtask bench`: ours and the peers in turn, in one run. It prints Markdown.
+//! `cargo xtask bench`: measures `sandbox` beside its peers, in one run. It prints Markdown.
 
 mod chart;
 mod footprint;
-mod homes;
 mod images;
+mod large_home;
 mod latency;
 mod network;
 mod python;
@@ -15,17 +15,17 @@ use std::process::Command;
 use serde_json::Value;
 
 use crate::Result;
+use crate::fixture::Fixture;
 use crate::lab::{Lab, read, root, target_dir};
-use crate::scene::Scene;
 
 const IMAGE: &str = "sandbox-lab/debian";
-/// All commands start from some shell state, which each must restore and save.
+/// The shell state that every measured command must restore and save.
 const STATE: &str = "cd /tmp; export PROJECT=demo; greet() { echo hello; }; alias ll='ls -l'";
 
 struct Bench {
     lab: Lab,
     binary: PathBuf,
-    /// Leaves out what is slow to set up: the Python peers, the cluster and the crowd.
+    /// Leaves out what is slow to set up: the Python peers, the cluster and the hundred sandboxes.
     quick: bool,
 }
 
@@ -43,6 +43,7 @@ impl Verdict {
     }
 }
 
+/// Measured times, in milliseconds.
 #[derive(Default, Clone)]
 struct Samples(Vec<f64>);
 
@@ -68,8 +69,8 @@ fn stopwatch(command: &mut Command) -> Result<(Samples, Value)> {
 }
 
 /// Times the library, or `program` if there is one.
-fn timings(scene: &Scene, count: usize, pause_millis: u32, program: &[&str]) -> Command {
-    scene.program(
+fn timings(fixture: &Fixture, count: usize, pause_millis: u32, program: &[&str]) -> Command {
+    fixture.program(
         target_dir().join("release/examples/timings"),
         &[&[&*count.to_string(), &pause_millis.to_string()], program].concat(),
     )
@@ -82,18 +83,18 @@ impl Bench {
         Ok(Self { binary: lab.build(true)?, lab, quick })
     }
 
-    fn scene(&self, name: &str, env: &[(&str, &str)]) -> Result<Scene> {
-        let scene = Scene::new(&self.lab, name, &self.binary, env)?;
-        read(&mut scene.sandbox(&["exec", STATE]))?;
-        Ok(scene)
+    fn fixture(&self, name: &str, env: &[(&str, &str)]) -> Result<Fixture> {
+        let fixture = Fixture::new(&self.lab, name, &self.binary, env)?;
+        read(&mut fixture.sandbox(&["exec", STATE]))?;
+        Ok(fixture)
     }
 
-    fn on_docker(&self, name: &str) -> Result<Scene> {
-        self.scene(name, &[("SANDBOX_IMAGE", IMAGE)])
+    fn on_docker(&self, name: &str) -> Result<Fixture> {
+        self.fixture(name, &[("SANDBOX_IMAGE", IMAGE)])
     }
 }
 
-/// The first row is the one that the others are compared with.
+/// Prints the table of times. The others are compared with the first row.
 fn print_rows(rows: &latency::Rows) {
     println!(
         "| `true` by | median, ms | 99th percentile, ms | × local bash | samples |\n|---|--:|--:|--:|--:|"
@@ -137,7 +138,7 @@ pub fn run(quick: bool) -> Result {
     let (rows, mut verdicts) = latency::measure(&bench)?;
     print_rows(&rows);
     verdicts.extend(footprint::measure(&bench)?);
-    verdicts.push(homes::measure(&bench)?);
+    verdicts.push(large_home::measure(&bench)?);
     print_verdicts(verdicts);
     if !quick {
         std::fs::write(root().join("docs/latency.svg"), chart::draw(&rows))?;

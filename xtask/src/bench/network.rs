@@ -5,11 +5,11 @@ use std::net::{TcpListener, TcpStream};
 use std::process::Command;
 
 use super::footprint::status;
-use super::latency::in_turn;
+use super::latency::interleave;
 use super::{Bench, IMAGE, Verdict, stopwatch, timings};
 use crate::Result;
+use crate::fixture::Fixture;
 use crate::lab::{read, root};
-use crate::scene::Scene;
 
 const GIGABYTE: &str = "1000000000";
 
@@ -31,28 +31,28 @@ pub fn measure(bench: &Bench) -> Result<Vec<Verdict>> {
     let (rule, mut verdicts) = (format!("db.test:5432=127.0.0.1:{port}"), Vec::new());
     for (runtime, image) in [("native", None), ("Docker", Some(("SANDBOX_IMAGE", IMAGE)))] {
         let env: Vec<_> = image.into_iter().chain([("SANDBOX_ALLOW", &*rule)]).collect();
-        let scene = bench.scene("network", &env)?;
-        std::fs::copy(root().join("xtask/peers/connections.py"), scene.dir.join("client.py"))?;
-        read(&mut scene.sandbox(&["put", "client.py", "/tmp"]))?;
-        verdicts.push(connecting(&scene, runtime, &port)?);
-        verdicts.extend(downloading(&scene, runtime)?);
-        verdicts.push(idle(&scene, runtime)?);
+        let fixture = bench.fixture("network", &env)?;
+        std::fs::copy(root().join("xtask/peers/connections.py"), fixture.dir.join("client.py"))?;
+        read(&mut fixture.sandbox(&["put", "client.py", "/tmp"]))?;
+        verdicts.push(connecting(&fixture, runtime, &port)?);
+        verdicts.extend(downloading(&fixture, runtime)?);
+        verdicts.push(idle(&fixture, runtime)?);
     }
     Ok(verdicts)
 }
 
-fn inside(scene: &Scene, verb: &[&str], count: &str, size: &str) -> Command {
+fn inside(fixture: &Fixture, verb: &[&str], count: &str, size: &str) -> Command {
     let client = ["python3", "/tmp/client.py", "db.test", "5432", count, size];
-    scene.sandbox(&[verb, &client].concat())
+    fixture.sandbox(&[verb, &client].concat())
 }
 
-fn connecting(scene: &Scene, runtime: &str, port: &str) -> Result<Verdict> {
-    let rows = in_turn(vec![
+fn connecting(fixture: &Fixture, runtime: &str, port: &str) -> Result<Verdict> {
+    let rows = interleave(vec![
         (
             "direct",
-            scene.program("/usr/bin/python3", &["client.py", "127.0.0.1", port, "200", "1"]),
+            fixture.program("/usr/bin/python3", &["client.py", "127.0.0.1", port, "200", "1"]),
         ),
-        ("gated", inside(scene, &["exec"], "200", "1")),
+        ("gated", inside(fixture, &["exec"], "200", "1")),
     ])?;
     let (direct, gated) = (rows[0].1.median(), rows[1].1.median());
     Ok(Verdict::new(
@@ -63,21 +63,21 @@ fn connecting(scene: &Scene, runtime: &str, port: &str) -> Result<Verdict> {
     ))
 }
 
-fn downloading(scene: &Scene, runtime: &str) -> Result<[Verdict; 2]> {
+fn downloading(fixture: &Fixture, runtime: &str) -> Result<[Verdict; 2]> {
     let streamed = format!(
         "{} exec head -c {GIGABYTE} /dev/zero | wc -c | grep -qx {GIGABYTE}",
-        scene.binary.display()
+        fixture.binary.display()
     );
-    let rows = in_turn(vec![
-        ("download", inside(scene, &["exec"], "1", GIGABYTE)),
-        ("output", timings(scene, 1, 0, &["sh", "-c", &streamed])),
+    let rows = interleave(vec![
+        ("download", inside(fixture, &["exec"], "1", GIGABYTE)),
+        ("output", timings(fixture, 1, 0, &["sh", "-c", &streamed])),
     ])?;
     let (download, output) = (1e6 / rows[0].1.median(), 1e6 / rows[1].1.median());
-    let command = || stopwatch(&mut timings(scene, 500, 0, &[])).map(|timed| timed.0.median());
+    let command = || stopwatch(&mut timings(fixture, 500, 0, &[])).map(|timed| timed.0.median());
     let usual = command()?;
-    let job = read(&mut inside(scene, &["exec", "-d"], "1000", GIGABYTE))?;
+    let job = read(&mut inside(fixture, &["exec", "-d"], "1000", GIGABYTE))?;
     let during = command()?;
-    read(&mut scene.sandbox(&["job", "kill", &job]))?;
+    read(&mut fixture.sandbox(&["job", "kill", &job]))?;
     Ok([
         Verdict::new(
             &format!("a download of 1 GB, {runtime}, against as much output"),
@@ -94,13 +94,13 @@ fn downloading(scene: &Scene, runtime: &str) -> Result<[Verdict; 2]> {
     ])
 }
 
-fn idle(scene: &Scene, runtime: &str) -> Result<Verdict> {
+fn idle(fixture: &Fixture, runtime: &str) -> Result<Verdict> {
     let is_gate = |pid: &i32| {
         let open = std::fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
         open.filter_map(|file| file.path().read_link().ok())
-            .any(|file| file.starts_with(scene.dir.join("state/gates")))
+            .any(|file| file.starts_with(fixture.dir.join("state/gates")))
     };
-    let gate = scene.processes().into_iter().find(is_gate).ok_or("no gate runs")?;
+    let gate = fixture.processes().into_iter().find(is_gate).ok_or("no gate runs")?;
     let mib = |field| status(&gate.to_string(), field).map(|kib| kib as f64 / 1024.0);
     let (resident, own) = (mib("VmRSS:")?, mib("RssAnon:")?);
     let measure = format!("the idle gate after all that, {runtime}");

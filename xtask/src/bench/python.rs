@@ -2,23 +2,24 @@
 
 use std::process::Command;
 
-use super::latency::{Rows, in_turn};
+use super::latency::{Rows, interleave};
 use super::{Bench, IMAGE, Verdict, stopwatch};
+use crate::fixture::Fixture;
 use crate::lab::{read, root};
-use crate::scene::Scene;
 use crate::{Result, python};
 
 pub fn measure(bench: &Bench) -> Result<Vec<Verdict>> {
     python::install(&bench.lab, "release", &["package", "hermes", "inspect"])?;
     read(&mut bench.lab.script("python", &["compose"]))?;
-    let (docker, native) = (bench.on_docker("python")?, bench.scene("python-native", &[])?);
-    let timed = |scene: &Scene, venv: &str, arguments: &[&str]| -> Command {
-        let mut command = scene.program(python::program(&bench.lab, venv, "python"), &[]);
+    let docker = bench.on_docker("python")?;
+    let native = bench.fixture("python-native", &[])?;
+    let timed = |fixture: &Fixture, venv: &str, arguments: &[&str]| -> Command {
+        let mut command = fixture.program(python::program(&bench.lab, venv, "python"), &[]);
         command.arg(root().join("xtask/peers/from_python.py")).args(arguments);
         command.env("DOCKER_CONFIG", bench.lab.0.join("python/docker"));
         command
     };
-    let calls = in_turn(vec![
+    let calls = interleave(vec![
         ("`subprocess.run`", timed(&docker, "package", &["subprocess"])),
         ("Python's `exec`, Docker", timed(&docker, "package", &["exec"])),
         ("Python's `exec`, native", timed(&native, "package", &["exec"])),
@@ -34,7 +35,7 @@ pub fn measure(bench: &Bench) -> Result<Vec<Verdict>> {
         evaluations.push((name, samples));
     }
     let no_daemon = [("SANDBOX_RUNTIME", "native"), ("SANDBOX_IMAGE", IMAGE)];
-    let with_image = bench.scene("python-images", &no_daemon)?;
+    let with_image = bench.fixture("python-images", &no_daemon)?;
     let mut natively = timed(&with_image, "inspect", &["inspect", "sandbox-rs", IMAGE]);
     natively.env("DOCKER_HOST", "unix:///nonexistent");
     evaluations.push(("Inspect, 50 samples, with no daemon", stopwatch(&mut natively)?.0));
@@ -47,6 +48,7 @@ pub fn measure(bench: &Bench) -> Result<Vec<Verdict>> {
     ])
 }
 
+/// Judges the ratio of two rows' medians against `most`.
 pub fn compare(rows: &Rows, pair: (usize, usize), target: &'static str, most: f64) -> Verdict {
     let [(name, ours), (peer, theirs)] =
         [pair.0, pair.1].map(|at| (rows[at].0, rows[at].1.median()));

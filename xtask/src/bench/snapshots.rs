@@ -4,14 +4,14 @@ use std::time::Instant;
 
 use super::{Bench, IMAGE, Samples, Verdict};
 use crate::Result;
+use crate::fixture::Fixture;
 use crate::lab::read;
-use crate::scene::Scene;
 
 const ROUNDS: usize = 5;
 const CHANGE: &str = "for n in 0 1 2 3 4 5 6 7 8 9; do head -c 20000 /dev/urandom >$n/xaa; done";
 const COPY: &str = "cp -a state/tasks/*-default-*/workspace copy";
 
-/// Each in milliseconds, but the memory in MiB.
+/// What one workspace measured: times in milliseconds, and the memory in MiB.
 #[derive(Default)]
 struct Figures {
     copy: Samples,
@@ -22,65 +22,66 @@ struct Figures {
 }
 
 /// Fills the workspace with directories of a hundred files.
-fn fill(scene: &Scene, dirs: usize, file_size: usize) -> Result {
+fn fill(fixture: &Fixture, dirs: usize, file_size: usize) -> Result {
     let script = format!(
         "cd /workspace; for n in $(seq 0 {}); do mkdir $n; head -c {} /dev/urandom | (cd $n; split -b {file_size}); done",
         dirs - 1,
         100 * file_size
     );
-    read(&mut scene.sandbox(&["exec", &script])).map(drop)
+    read(&mut fixture.sandbox(&["exec", &script])).map(drop)
 }
 
 /// Runs a script on the host, with nothing left for the disk to write from before. Gives its time and its peak memory.
-fn timed(scene: &Scene, script: &str) -> Result<(f64, f64)> {
-    read(&mut scene.program("sync", &[]))?;
+fn timed(fixture: &Fixture, script: &str) -> Result<(f64, f64)> {
+    read(&mut fixture.program("sync", &[]))?;
     let mut command =
-        scene.program("/usr/bin/time", &["-f", "%M", "-o", "peak", "sh", "-ec", script]);
+        fixture.program("/usr/bin/time", &["-f", "%M", "-o", "peak", "sh", "-ec", script]);
     let started = Instant::now();
-    read(command.env("SANDBOX", &scene.binary))?;
+    read(command.env("SANDBOX", &fixture.binary))?;
     let millis = started.elapsed().as_secs_f64() * 1000.0;
-    Ok((millis, std::fs::read_to_string(scene.dir.join("peak"))?.trim().parse::<f64>()? / 1024.0))
+    Ok((millis, std::fs::read_to_string(fixture.dir.join("peak"))?.trim().parse::<f64>()? / 1024.0))
 }
 
 fn natively(bench: &Bench, dirs: usize, file_size: usize, rounds: usize) -> Result<Figures> {
-    let (scene, mut figures) = (bench.scene("snapshots", &[])?, Figures::default());
+    let fixture = bench.fixture("snapshots", &[])?;
+    let mut figures = Figures::default();
     let stored = || {
         Ok::<f64, Box<dyn std::error::Error + Send + Sync>>(
-            read(&mut scene.program("sh", &["-c", "du -sk state/tasks/*/snapshots | cut -f1"]))?
+            read(&mut fixture.program("sh", &["-c", "du -sk state/tasks/*/snapshots | cut -f1"]))?
                 .parse()?,
         )
     };
     let mut memory = 0_f64;
     let mut ours = |words: &str| {
-        timed(&scene, &format!("$SANDBOX {words}"))
+        timed(&fixture, &format!("$SANDBOX {words}"))
             .inspect(|taken| memory = memory.max(taken.1))
             .map(|taken| taken.0)
     };
-    fill(&scene, dirs, file_size)?;
+    fill(&fixture, dirs, file_size)?;
     ours("snapshot save first")?;
     let first = stored()?;
     for round in 0..rounds {
-        read(&mut scene.sandbox(&["exec", CHANGE]))?;
+        read(&mut fixture.sandbox(&["exec", CHANGE]))?;
         figures.save.0.push(ours("snapshot save --force second")?);
         if round == 0 {
             figures.growth_percent = (stored()? / first - 1.0) * 100.0;
         }
         figures.rollback.0.push(ours("rollback first")?);
-        figures.copy.0.push(timed(&scene, COPY)?.0);
-        std::fs::remove_dir_all(scene.dir.join("copy"))?;
+        figures.copy.0.push(timed(&fixture, COPY)?.0);
+        std::fs::remove_dir_all(fixture.dir.join("copy"))?;
     }
     Ok(Figures { memory, ..figures })
 }
 
 /// The medians of a fork from a snapshot, a fork of the present, and the same by hand.
 fn on_docker(bench: &Bench) -> Result<[f64; 3]> {
-    let scene = bench.scene("forks", &[("SANDBOX_IMAGE", IMAGE)])?;
-    fill(&scene, 100, 20_000)?;
-    read(&mut scene.sandbox(&["snapshot", "save", "first"]))?;
+    let fixture = bench.fixture("forks", &[("SANDBOX_IMAGE", IMAGE)])?;
+    fill(&fixture, 100, 20_000)?;
+    read(&mut fixture.sandbox(&["snapshot", "save", "first"]))?;
     let name = format!("bench-fork-{}", std::process::id());
     let by_hand = format!(
         "docker commit {} {name}; {COPY}; docker run -d --init --name {name} -v $PWD/copy:/workspace --entrypoint sleep {name} 600",
-        scene.id("default")?
+        fixture.id("default")?
     );
     let contenders = [
         ("$SANDBOX fork --from first b", "$SANDBOX rm --purge --task b".to_owned()),
@@ -89,17 +90,18 @@ fn on_docker(bench: &Bench) -> Result<[f64; 3]> {
     ];
     let mut samples: [Samples; 3] = Default::default();
     for _ in 0..ROUNDS {
-        read(&mut scene.sandbox(&["exec", CHANGE]))?;
+        read(&mut fixture.sandbox(&["exec", CHANGE]))?;
         for ((script, undo), samples) in contenders.iter().zip(&mut samples) {
-            samples.0.push(timed(&scene, script)?.0);
-            timed(&scene, undo)?;
+            samples.0.push(timed(&fixture, script)?.0);
+            timed(&fixture, undo)?;
         }
     }
     Ok(samples.map(|samples| samples.median()))
 }
 
 pub fn measure(bench: &Bench) -> Result<Vec<Verdict>> {
-    let (small, large) = (natively(bench, 100, 20_000, ROUNDS)?, natively(bench, 1000, 2000, 3)?);
+    let small = natively(bench, 100, 20_000, ROUNDS)?;
+    let large = natively(bench, 1000, 2000, 3)?;
     let mut verdicts = Vec::new();
     for (what, time) in
         [("a second snapshot", small.save.median()), ("a rollback", small.rollback.median())]

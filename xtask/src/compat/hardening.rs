@@ -10,7 +10,7 @@ const SECRET: &str = "the decoy's content";
 
 /// The link is planted before today's binary has ever seen the task.
 pub fn swapped_link(pair: &Pair) -> Result {
-    let dir = &pair.scene.dir;
+    let dir = &pair.fixture.dir;
     fs::create_dir_all(dir.join("project/data"))?;
     fs::create_dir(dir.join("decoy"))?;
     fs::write(dir.join("decoy/f"), SECRET)?;
@@ -28,7 +28,7 @@ pub fn swapped_link(pair: &Pair) -> Result {
 }
 
 pub fn hermes_cache(pair: &Pair) -> Result {
-    let hermes = pair.scene.dir.join("hermes");
+    let hermes = pair.fixture.dir.join("hermes");
     fs::create_dir_all(hermes.join("cache/images"))?;
     fs::write(hermes.join("cache/op_cache.json"), SECRET)?;
     fs::write(hermes.join("config.yaml"), "terminal:\n  backend: docker\n")?;

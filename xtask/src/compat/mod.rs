@@ -11,10 +11,10 @@ use std::process::Command;
 use serde_json::Value;
 
 use crate::Result;
+use crate::fixture::Fixture;
 use crate::install::install_from_git;
 use crate::lab::{Lab, Running, read, run, target_dir};
 use crate::report::Report;
-use crate::scene::Scene;
 
 /// The commit of each release.
 const RELEASES: [&str; 2] = [FIRST_RELEASE, "0dbcfa4"];
@@ -26,7 +26,7 @@ const RUNTIMES: &[&str] =
 
 /// Today's binary and a release's, on one state directory.
 struct Pair {
-    scene: Scene,
+    fixture: Fixture,
     old: PathBuf,
 }
 
@@ -39,8 +39,8 @@ enum Version {
 impl Pair {
     fn command(&self, version: Version, arguments: &[&str]) -> Command {
         match version {
-            Version::Old => self.scene.program(&self.old, arguments),
-            Version::New => self.scene.sandbox(arguments),
+            Version::Old => self.fixture.program(&self.old, arguments),
+            Version::New => self.fixture.sandbox(arguments),
         }
     }
 
@@ -72,7 +72,10 @@ pub fn check(filter: &str) -> Result {
         let pair_on = |runtime: &str| -> Result<(Option<Running>, Pair)> {
             let (running, env) = prepare(&lab, runtime)?;
             let env: Vec<_> = env.iter().map(|(name, value)| (*name, value.as_str())).collect();
-            Ok((running, Pair { scene: Scene::new(&lab, "compat", &new, &env)?, old: old.clone() }))
+            Ok((
+                running,
+                Pair { fixture: Fixture::new(&lab, "compat", &new, &env)?, old: old.clone() },
+            ))
         };
         let mut check = |what: &str, runtime: &str, check: &dyn Fn(&Pair) -> Result| {
             let name = format!("{release}: {what}, on {runtime}");
@@ -92,7 +95,7 @@ pub fn check(filter: &str) -> Result {
             continue;
         }
         let program = target_dir().join(format!("debug/examples/release-{release}"));
-        check("library", "native", &|pair| run(&mut pair.scene.program(&program, &[])));
+        check("library", "native", &|pair| run(&mut pair.fixture.program(&program, &[])));
         check("flags", "native", &surface::flags);
         check("MCP tools", "native", &surface::tools);
         check("JSON", "native", &surface::json);

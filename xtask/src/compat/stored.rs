@@ -115,7 +115,7 @@ impl Case<'_> {
 
     /// Today's binary does more than look, whichever guest is running.
     fn use_on(&self, jobs: &Jobs) -> Result {
-        let dir = self.pair.scene.dir.join(&self.task);
+        let dir = self.pair.fixture.dir.join(&self.task);
         fs::create_dir_all(dir.join("in"))?;
         // Today's guest takes a file with holes in pieces, and an older one does not.
         fs::write(dir.join("in/holes"), "start")?;

@@ -35,11 +35,11 @@ pub fn defaults(pair: &Pair, runtime: &str) -> Result {
 }
 
 pub fn rules_and_env_file(pair: &Pair) -> Result {
-    let project = pair.scene.dir.join("project");
+    let project = pair.fixture.dir.join("project");
     fs::create_dir(&project)?;
     fs::write(project.join(".env"), "T=the-real-token\n")?;
     let settings = "volumes = [\"./project:/p\"]\nenv_file = \"project/.env\"\n";
-    let file = pair.scene.dir.join("own.toml");
+    let file = pair.fixture.dir.join("own.toml");
     fs::write(&file, format!("{settings}secrets = [\"T@api.test\"]\n"))?;
     let exec = |version, more: &[&str]| {
         call(

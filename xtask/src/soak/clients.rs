@@ -11,10 +11,10 @@ use serde_json::Value;
 use super::{Soak, TASKS, lock, random};
 use crate::Result;
 
-const HANG: Duration = Duration::from_secs(180);
+const HANG_TIMEOUT: Duration = Duration::from_secs(180);
 
-/// What the client of one command was told.
-pub struct Told {
+/// What the client of one command got.
+pub struct Response {
     pub task: usize,
     pub started: Instant,
     pub ended: Instant,
@@ -34,15 +34,15 @@ impl Soak<'_> {
             let (task, started) = (random(TASKS), Instant::now());
             *lock(slot) = Some(self.command(number, task).spawn()?);
             while lock(slot).as_mut().map(Child::try_wait).transpose()?.flatten().is_none()
-                && started.elapsed() < HANG
+                && started.elapsed() < HANG_TIMEOUT
             {
                 sleep(Duration::from_millis(10));
             }
             let mut child = lock(slot).take().ok_or("a client's process is missing")?;
             child.kill()?;
-            let told = Told::new(task, started, &child.wait_with_output()?.stdout);
-            let was_unavailable = told.outcome == "engine_unavailable";
-            lock(&self.told).insert(number, told);
+            let response = Response::new(task, started, &child.wait_with_output()?.stdout);
+            let was_unavailable = response.outcome == "engine_unavailable";
+            lock(&self.responses).insert(number, response);
             // Commands refused by an engine that is down would use up the count and prove little.
             while was_unavailable && self.engine_is_down.load(Relaxed) {
                 sleep(Duration::from_millis(100));
@@ -54,7 +54,7 @@ impl Soak<'_> {
     fn command(&self, number: usize, task: usize) -> Command {
         let is_private = number.is_multiple_of(200);
         let mut command =
-            self.scene.sandbox(if is_private { &["run", "--persistent"] } else { &["exec"] });
+            self.fixture.sandbox(if is_private { &["run", "--persistent"] } else { &["exec"] });
         let project = self.project(task).display().to_string();
         command
             .args(["--json", "--task", &task.to_string(), "--runtime", ["api", "cli"][task % 2]])
@@ -68,11 +68,11 @@ impl Soak<'_> {
     }
 }
 
-impl Told {
+impl Response {
     fn new(task: usize, started: Instant, printed: &[u8]) -> Self {
         let result: Value = serde_json::from_slice(printed).unwrap_or_default();
         let outcome = match (&result["exit_code"], result["error"]["kind"].as_str()) {
-            _ if started.elapsed() >= HANG => "hung",
+            _ if started.elapsed() >= HANG_TIMEOUT => "hung",
             (_, Some(kind)) => kind,
             (Value::Null, _) => "client killed",
             (code, _) if code == 0 => "ran",

@@ -11,8 +11,8 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use super::{CLIENTS, Soak, lock, random};
 use crate::Result;
+use crate::fixture::processes_with;
 use crate::lab::read;
-use crate::scene::processes_with;
 
 const COMMANDS_PER_FAULT: usize = 50;
 
@@ -24,7 +24,7 @@ struct Victim {
 
 type Fault = fn(&Soak<'_>, &Victim) -> Result;
 
-/// They come in turn. One that fails found its victim gone already, and is not counted.
+/// The faults, in the order in which they come. One that fails found its victim gone already, and is not counted.
 const FAULTS: &[(&str, Fault)] = &[
     ("link swapped", swap_a_link),
     ("starts failed", fail_some_starts),
@@ -37,7 +37,7 @@ const FAULTS: &[(&str, Fault)] = &[
 ];
 
 impl Soak<'_> {
-    /// Gives the name of each fault that was done.
+    /// Causes faults until the commands run out, and gives the name of each.
     pub(super) fn faults(&self) -> Result<Vec<&'static str>> {
         let (mut done, rounds) = (Vec::new(), self.commands / COMMANDS_PER_FAULT);
         let restart_every = (rounds / 2).clamp(1, 50);
@@ -67,7 +67,7 @@ impl Soak<'_> {
         }
     }
 
-    /// For a fault that lasts.
+    /// Waits while a lasting fault has its effect.
     fn let_some_commands_pass(&self) {
         self.wait_for_command(self.next.load(Relaxed) + COMMANDS_PER_FAULT * 3 / 4);
     }
@@ -93,8 +93,8 @@ impl Soak<'_> {
 /// forth, to slip between a check and the engine's own mount, and then for a while.
 fn swap_a_link(soak: &Soak<'_>, victim: &Victim) -> Result {
     let project = soak.project(victim.task);
-    let (data, lure) = (project.join("data"), project.join("lure"));
-    let swap = || renameat_with(CWD, &data, CWD, &lure, RenameFlags::EXCHANGE);
+    let (data, link) = (project.join("data"), project.join("link"));
+    let swap = || renameat_with(CWD, &data, CWD, &link, RenameFlags::EXCHANGE);
     soak.docker(&["kill", &victim.id])?;
     for _ in 0..21 {
         swap()?;
@@ -110,12 +110,12 @@ fn fail_some_starts(soak: &Soak<'_>, victim: &Victim) -> Result {
 }
 
 fn fill_the_disk(soak: &Soak<'_>, victim: &Victim) -> Result {
-    let ballast = soak.state_dir().join("ballast");
+    let filler = soak.state_dir().join("filler");
     // The only end of this copy is a full disk.
-    let _ = io::copy(&mut io::repeat(1), &mut File::create(&ballast)?);
+    let _ = io::copy(&mut io::repeat(1), &mut File::create(&filler)?);
     let killed = soak.docker(&["kill", &victim.id]);
     soak.let_some_commands_pass();
-    fs::remove_file(ballast)?;
+    fs::remove_file(filler)?;
     killed.map(drop)
 }
 
@@ -130,7 +130,7 @@ fn kill_guest(soak: &Soak<'_>, victim: &Victim) -> Result {
 }
 
 fn kill_relay(soak: &Soak<'_>, _: &Victim) -> Result {
-    let ours = soak.scene.processes();
+    let ours = soak.fixture.processes();
     let relays = processes_with("cmdline", "__background");
     kill(*relays.iter().find(|pid| ours.contains(pid)).ok_or("there is no relay")?)
 }

@@ -8,8 +8,8 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use super::{Soak, TASKS};
 use crate::Result;
+use crate::fixture::processes_with;
 use crate::lab::read;
-use crate::scene::processes_with;
 
 #[derive(Default, PartialEq)]
 pub struct Leaks {
@@ -18,7 +18,7 @@ pub struct Leaks {
 }
 
 impl Soak<'_> {
-    /// Its containers and volumes.
+    /// Lists the engine's containers and volumes.
     pub(super) fn on_the_engine(&self) -> Result<BTreeSet<String>> {
         let listings = [self.docker(&["ps", "-aq"])?, self.docker(&["volume", "ls", "-q"])?];
         Ok(listings.iter().flat_map(|names| names.lines().map(String::from)).collect())
@@ -26,17 +26,18 @@ impl Soak<'_> {
 
     pub(super) fn purge_and_count_leaks(&self, before: &BTreeSet<String>) -> Result<Leaks> {
         for task in 0..TASKS {
-            read(&mut self.scene.sandbox(&["rm", "--purge", "--task", &task.to_string()]))?;
+            read(&mut self.fixture.sandbox(&["rm", "--purge", "--task", &task.to_string()]))?;
         }
         let orphans = self.clear_the_engines_orphans()?;
         println!("starts that the engine itself abandoned at a restart: {orphans}");
         // A private sandbox whose owner never connected takes 30 s to end.
         let mut leaks = Leaks::default();
         for _ in 0..60 {
-            let _ = read(&mut self.scene.sandbox(&["reap", "--older-than", "0"]));
+            // What a failed reap leaves is counted below.
+            let _ = read(&mut self.fixture.sandbox(&["reap", "--older-than", "0"]));
             leaks = Leaks {
                 on_the_engine: self.on_the_engine()?.difference(before).count(),
-                processes: self.scene.processes().len() + self.processes_inside().len(),
+                processes: self.fixture.processes().len() + self.processes_inside().len(),
             };
             if leaks == Leaks::default() {
                 break;
@@ -50,7 +51,7 @@ impl Soak<'_> {
         processes_with("mountinfo", &format!("{}/", self.projects().display()))
     }
 
-    /// Docker, stopped in the middle of a start, can forget the `runc init` that it had begun.
+    /// Kills and counts abandoned starts. Docker, stopped in the middle of one, can forget the `runc init` that it had begun.
     /// No guest ever ran there, and no call to the engine reaches the process.
     fn clear_the_engines_orphans(&self) -> Result<usize> {
         let (containers, mut count) = (self.docker(&["ps", "-aq", "--no-trunc"])?, 0);

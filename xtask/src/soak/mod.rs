@@ -21,24 +21,24 @@ use std::thread::scope;
 use std::time::{Duration, Instant};
 
 use crate::Result;
+use crate::fixture::Fixture;
 use crate::lab::{Lab, Running, read};
-use crate::scene::Scene;
-use clients::Told;
+use clients::Response;
 
 const CLIENTS: usize = 16;
 const TASKS: usize = 20;
-const MAX_RUN: Duration = Duration::from_secs(30 * 60);
+const RUN_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
 struct Soak<'a> {
     lab: &'a Lab,
-    scene: &'a Scene,
+    fixture: &'a Fixture,
     commands: usize,
     started: Instant,
     next: AtomicUsize,
     engine_is_down: AtomicBool,
     running: [Mutex<Option<Child>>; CLIENTS],
-    /// By the command's number.
-    told: Mutex<BTreeMap<usize, Told>>,
+    /// What each client got, by its command's number.
+    responses: Mutex<BTreeMap<usize, Response>>,
     /// The task of each container that the soak itself removed, and so may lose its packages.
     removed: Mutex<Vec<usize>>,
 }
@@ -64,7 +64,7 @@ fn mount_disk(dir: &Path, size: &str) -> Result<Running> {
     Ok(Running(unmount))
 }
 
-/// Only the part about snapshots.
+/// Runs only the part about snapshots.
 pub fn run_snapshots(rounds: usize) -> Result {
     let lab = Lab::open()?;
     let binary = lab.build(false)?;
@@ -72,17 +72,17 @@ pub fn run_snapshots(rounds: usize) -> Result {
     disturb_snapshots(&lab, &binary, &host, rounds)
 }
 
-/// A round on Docker takes as long as many native ones.
+/// Kills saves, rollbacks, forks and applies. Docker gets fewer rounds, since one there takes as long as many native ones.
 fn disturb_snapshots(lab: &Lab, binary: &Path, host: &str, rounds: usize) -> Result {
-    renames::run(&Scene::new(lab, "renames-native", binary, &[])?, 2 + rounds / 20)?;
-    snapshots::run(&Scene::new(lab, "soak-native", binary, &[])?, rounds)?;
+    renames::run(&Fixture::new(lab, "renames-native", binary, &[])?, 2 + rounds / 20)?;
+    snapshots::run(&Fixture::new(lab, "soak-native", binary, &[])?, rounds)?;
     let env = [
         ("DOCKER_HOST", host),
         ("SANDBOX_IMAGE", "sandbox-lab/volume"),
         ("SANDBOX_NETWORK", "off"),
     ];
-    renames::run(&Scene::new(lab, "renames-docker", binary, &env)?, 1 + rounds / 60)?;
-    snapshots::run(&Scene::new(lab, "soak-docker", binary, &env)?, rounds / 5)
+    renames::run(&Fixture::new(lab, "renames-docker", binary, &env)?, 1 + rounds / 60)?;
+    snapshots::run(&Fixture::new(lab, "soak-docker", binary, &env)?, rounds / 5)
 }
 
 pub fn run(commands: usize) -> Result {
@@ -94,19 +94,19 @@ pub fn run(commands: usize) -> Result {
         // It declares a VOLUME, so that each container has an anonymous one to leak.
         ("SANDBOX_IMAGE", "sandbox-lab/volume"),
         ("SANDBOX_NETWORK", "off"),
-        ("SANDBOX_OCI_RUNTIME", "unwell"),
+        ("SANDBOX_OCI_RUNTIME", "failing-runc"),
     ];
     disturb_snapshots(&lab, &binary, &host, commands / 15)?;
-    let scene = Scene::new(&lab, "soak", &binary, &env)?;
+    let fixture = Fixture::new(&lab, "soak", &binary, &env)?;
     let soak = Soak {
         lab: &lab,
-        scene: &scene,
+        fixture: &fixture,
         commands,
         started: Instant::now(),
         next: 0.into(),
         engine_is_down: false.into(),
         running: Default::default(),
-        told: Mutex::default(),
+        responses: Mutex::default(),
         removed: Mutex::default(),
     };
     let _disk = mount_disk(&soak.state_dir(), "32m")?;
@@ -129,27 +129,27 @@ pub fn run(commands: usize) -> Result {
 
 impl Soak<'_> {
     fn is_over(&self) -> bool {
-        self.next.load(Relaxed) >= self.commands || self.started.elapsed() > MAX_RUN
+        self.next.load(Relaxed) >= self.commands || self.started.elapsed() > RUN_TIMEOUT
     }
 
     fn docker(&self, arguments: &[&str]) -> Result<String> {
-        read(&mut self.scene.program("docker", arguments))
+        read(&mut self.fixture.program("docker", arguments))
     }
 
     fn state_dir(&self) -> PathBuf {
-        self.scene.dir.join("state")
+        self.fixture.dir.join("state")
     }
 
     /// A directory that no sandbox is given.
     fn decoy(&self) -> PathBuf {
-        self.scene.dir.join("decoy")
+        self.fixture.dir.join("decoy")
     }
 
     fn projects(&self) -> PathBuf {
-        self.scene.dir.join("projects")
+        self.fixture.dir.join("projects")
     }
 
-    /// The task mounts this writable, and its `data` too.
+    /// The directory that a task mounts writable. It mounts its `data` too.
     fn project(&self, task: usize) -> PathBuf {
         self.projects().join(task.to_string())
     }
@@ -158,7 +158,7 @@ impl Soak<'_> {
         fs::create_dir(self.decoy())?;
         for project in (0..TASKS).map(|task| self.project(task)) {
             fs::create_dir_all(project.join("data"))?;
-            std::os::unix::fs::symlink(self.decoy(), project.join("lure"))?;
+            std::os::unix::fs::symlink(self.decoy(), project.join("link"))?;
         }
         Ok(())
     }

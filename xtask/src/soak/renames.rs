@@ -8,30 +8,30 @@ use std::process::Stdio;
 
 use super::random;
 use crate::Result;
+use crate::fixture::Fixture;
 use crate::lab::read;
-use crate::scene::Scene;
 
 const FILES: usize = 6000;
 /// The first file's name. All have as many digits, so they are renamed in the order of their numbers.
 const FIRST: usize = 10_000;
 
-pub fn run(scene: &Scene, rounds: usize) -> Result {
-    let exec = |script: &str| read(&mut scene.sandbox(&["exec", script]));
+pub fn run(fixture: &Fixture, rounds: usize) -> Result {
+    let exec = |script: &str| read(&mut fixture.sandbox(&["exec", script]));
     let last = FIRST + FILES - 1;
     let fill =
         |word: &str| exec(&format!("for n in $(seq {FIRST} {last}); do echo {word} >$n; done"));
     fill("saved")?;
-    read(&mut scene.sandbox(&["snapshot", "save", "s"]))?;
-    let status = scene.json(&["status"])?;
+    read(&mut fixture.sandbox(&["snapshot", "save", "s"]))?;
+    let status = fixture.json(&["status"])?;
     let name = status["name"].as_str().ok_or("the sandbox has no name")?;
-    let workspace = scene.dir.join("state/tasks").join(name).join("workspace");
+    let workspace = fixture.dir.join("state/tasks").join(name).join("workspace");
 
     let mut cut_off = 0;
     for round in 0..rounds {
         let present = format!("round-{round}");
         fill(&present)?;
         let watched = workspace.join((FIRST + random(FILES / 4)).to_string());
-        let mut rollback = scene.sandbox(&["rollback", "s"]).stderr(Stdio::null()).spawn()?;
+        let mut rollback = fixture.sandbox(&["rollback", "s"]).stderr(Stdio::null()).spawn()?;
         while fs::read(&watched)? != b"saved\n" && rollback.try_wait()?.is_none() {
             std::thread::yield_now();
         }

@@ -10,10 +10,10 @@ use std::time::{Duration, Instant};
 
 use super::{mount_disk, random};
 use crate::Result;
+use crate::fixture::Fixture;
 use crate::lab::read;
-use crate::scene::Scene;
 
-const NUMBERS: &str = r#"{ echo "$STAMP"; head -qn1 file-* only-* ~/stamp; cat /etc/stamp 2>/dev/null; ls -A | grep -v -e ^file- -e ^only-; } | sort -u"#;
+const NUMBERS: &str = r#"{ echo "$NUMBER"; head -qn1 file-* only-* ~/number; cat /etc/number 2>/dev/null; ls -A | grep -v -e ^file- -e ^only-; } | sort -u"#;
 const CALLS: [&[&str]; 4] = [
     &["snapshot", "save", "--force", "s"],
     &["rollback", "s"],
@@ -22,7 +22,7 @@ const CALLS: [&[&str]; 4] = [
 ];
 
 struct Trial<'a> {
-    scene: &'a Scene,
+    fixture: &'a Fixture,
     /// The number that the snapshot `s` has.
     saved: String,
     /// How long each call takes when it is left alone.
@@ -30,13 +30,17 @@ struct Trial<'a> {
     outcomes: BTreeMap<(&'static str, &'static str), usize>,
 }
 
-pub fn run(scene: &Scene, rounds: usize) -> Result {
+pub fn run(fixture: &Fixture, rounds: usize) -> Result {
     // The baseline keeps what each `apply` wrote, and what a killed one meant to.
     let size = format!("{}m", 48 + rounds / 2);
-    let _disk = mount_disk(&scene.dir.join("state"), &size)?;
-    fs::create_dir(scene.dir.join("project"))?;
-    let mut trial =
-        Trial { scene, saved: String::new(), times: Default::default(), outcomes: BTreeMap::new() };
+    let _disk = mount_disk(&fixture.dir.join("state"), &size)?;
+    fs::create_dir(fixture.dir.join("project"))?;
+    let mut trial = Trial {
+        fixture,
+        saved: String::new(),
+        times: Default::default(),
+        outcomes: BTreeMap::new(),
+    };
     let tried = (0..CALLS.len() + rounds).try_for_each(|round| {
         trial
             .round(round)
@@ -49,7 +53,7 @@ pub fn run(scene: &Scene, rounds: usize) -> Result {
 
 impl Trial<'_> {
     fn sandbox(&self, arguments: &[&str]) -> Result<String> {
-        read(self.scene.sandbox(arguments).current_dir(self.scene.dir.join("project")))
+        read(self.fixture.sandbox(arguments).current_dir(self.fixture.dir.join("project")))
     }
 
     fn round(&mut self, round: usize) -> Result {
@@ -59,7 +63,7 @@ impl Trial<'_> {
             "--copy-cwd",
             "-e",
             &format!("N={number}"),
-            include_str!("stamp.sh"),
+            include_str!("number.sh"),
         ])?;
         let is_done = self.disturb(which, round < CALLS.len())?;
         if random(2) == 0 {
@@ -99,9 +103,9 @@ impl Trial<'_> {
         Ok(())
     }
 
-    /// They would fill the small disk.
+    /// Removes all undo points but the last, since they would fill the small disk.
     fn remove_older_undo_points(&self) -> Result {
-        let listed = self.scene.json(&["snapshot", "ls"])?;
+        let listed = self.fixture.json(&["snapshot", "ls"])?;
         let names = listed.as_array().into_iter().flatten().filter_map(|one| one["name"].as_str());
         for name in names.filter(|name| name.starts_with("before-rollback-")) {
             self.sandbox(&["snapshot", "rm", name])?;
@@ -109,9 +113,9 @@ impl Trial<'_> {
         Ok(())
     }
 
-    /// True if the call said that it had succeeded.
+    /// Makes a call, and kills it or fills its disk. True if it said that it had succeeded.
     fn disturb(&mut self, which: usize, leave_alone: bool) -> Result<bool> {
-        let (started, ballast) = (Instant::now(), self.scene.dir.join("state/ballast"));
+        let (started, filler) = (Instant::now(), self.fixture.dir.join("state/filler"));
         if leave_alone {
             self.sandbox(CALLS[which])?;
             self.times[which] = started.elapsed();
@@ -120,25 +124,31 @@ impl Trial<'_> {
         let fills_the_disk = random(4) == 0;
         if fills_the_disk {
             // The only end of this copy is a full disk. Then a little is given back.
-            let mut file = File::create(&ballast)?;
+            let mut file = File::create(&filler)?;
             let _ = io::copy(&mut io::repeat(1), &mut file);
             file.set_len(file.metadata()?.len().saturating_sub(random(4 << 20) as u64))?;
         }
-        let mut call =
-            self.scene.sandbox(CALLS[which]).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+        let mut call = self
+            .fixture
+            .sandbox(CALLS[which])
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()?;
         if !fills_the_disk {
             std::thread::sleep(self.times[which] * random(110) as u32 / 100);
             call.kill()?;
         }
         let is_done = call.wait()?.success();
-        let _ = fs::remove_file(ballast);
+        if fills_the_disk {
+            fs::remove_file(filler)?;
+        }
         Ok(is_done)
     }
 
     fn finish_applying(&self) -> Result<String> {
         self.sandbox(&["apply"])?;
         let numbers = "cd project; { head -qn1 file-* only-*; ls -A | grep -v -e ^file- -e ^only-; } | sort -u";
-        read(&mut self.scene.program("sh", &["-c", numbers]))
+        read(&mut self.fixture.program("sh", &["-c", numbers]))
     }
 
     /// After a reap, only what the catalogue names is there. After a purge, nothing is.
@@ -146,12 +156,12 @@ impl Trial<'_> {
         self.sandbox(&["reap", "--older-than", "0"])?;
         let count = |script: &str| {
             Ok::<_, Box<dyn std::error::Error + Send + Sync>>(
-                read(&mut self.scene.program("sh", &["-c", script]))?.lines().count(),
+                read(&mut self.fixture.program("sh", &["-c", script]))?.lines().count(),
             )
         };
         let images = "[ -z \"$DOCKER_HOST\" ] || docker images -q --filter=label=sandbox-agent --filter=dangling=false";
-        let named = self.scene.json(&["snapshot", "ls"])?.as_array().map_or(0, Vec::len);
-        let (lists, strays) = (
+        let named = self.fixture.json(&["snapshot", "ls"])?.as_array().map_or(0, Vec::len);
+        let (lists, temporary) = (
             count("find state/tasks -name '*.list'")?,
             count("find state/tasks -name unswept -o -name '*.part'")?,
         );
@@ -160,8 +170,8 @@ impl Trial<'_> {
         }
         self.sandbox(&["reap", "--older-than", "0"])?;
         let left = count("ls -A state/tasks")? + count(images)?;
-        if (lists, strays, left) != (named, 0, 0) {
-            return Err(format!("{named} snapshots had {lists} lists and {strays} stray files, and {left} things outlived a purge").into());
+        if (lists, temporary, left) != (named, 0, 0) {
+            return Err(format!("{named} snapshots had {lists} lists and {temporary} temporary files, and {left} things outlived a purge").into());
         }
         Ok(())
     }

@@ -1,13 +1,13 @@
-//! Comparing what ran with what the clients were told.
+//! Compares what ran with what the clients got.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
-use super::clients::Told;
+use super::clients::Response;
 use super::{CLIENTS, Soak, TASKS, lock};
 use crate::Result;
 
-/// With any other outcome, the command was refused and must not have run.
+/// The outcomes of a command that may have run. With any other, the command was refused and must not have run.
 const MAY_HAVE_RUN: &[&str] =
     &["ran", "ran and failed", "outcome_unknown", "client killed", "hung"];
 
@@ -39,29 +39,31 @@ fn tally<T: Ord>(items: impl IntoIterator<Item = T>) -> BTreeMap<T, usize> {
 
 impl Soak<'_> {
     pub(super) fn judge(&self, faults: &[&str], before: &BTreeSet<String>) -> Result {
-        let (entries, told) = (self.entries()?, lock(&self.told));
-        let outcomes = tally(told.values().map(|told| told.outcome.as_str()));
+        let (entries, responses) = (self.entries()?, lock(&self.responses));
+        let outcomes = tally(responses.values().map(|response| response.outcome.as_str()));
         let seconds = self.started.elapsed().as_secs();
         println!(
             "{} commands from {CLIENTS} clients over {TASKS} sandboxes in {seconds} s",
-            told.len()
+            responses.len()
         );
         println!("faults:  {:?}\nresults: {outcomes:?}", tally(faults));
 
         let runs = tally(entries.iter().map(|entry| entry.number));
         let count = |holds: fn(&str, bool) -> bool| {
-            told.iter()
-                .filter(|(number, told)| holds(&told.outcome, runs.contains_key(number)))
+            responses
+                .iter()
+                .filter(|(number, response)| holds(&response.outcome, runs.contains_key(number)))
                 .count()
         };
-        let (mut packages_lost, mut untold) = (0, 0);
+        let (mut packages_lost, mut unreported) = (0, 0);
         for task in 0..TASKS {
-            let is_its = |entry: &&Entry| !entry.is_private && told[&entry.number].task == task;
+            let is_its =
+                |entry: &&Entry| !entry.is_private && responses[&entry.number].task == task;
             let ledger: Vec<&Entry> = entries.iter().filter(is_its).collect();
             let containers = tally(ledger.iter().map(|entry| entry.package)).len();
             let removals = lock(&self.removed).iter().filter(|removed| **removed == task).count();
             packages_lost += containers.saturating_sub(1 + removals);
-            untold += untold_losses(task, &ledger, &told);
+            unreported += unreported_losses(task, &ledger, &responses);
         }
         let leaks = self.purge_and_count_leaks(before)?;
         let counts = [
@@ -72,9 +74,9 @@ impl Soak<'_> {
                 count(|outcome, ran| ran && !MAY_HAVE_RUN.contains(&outcome)),
             ),
             ("packages lost", packages_lost),
-            ("untold losses", untold),
+            ("unreported losses", unreported),
             ("decoys reached", fs::read_dir(self.decoy())?.count()),
-            ("hangs", count(|outcome, _| outcome == "hung") + self.commands - told.len()),
+            ("hangs", count(|outcome, _| outcome == "hung") + self.commands - responses.len()),
             ("leaked containers and volumes", leaks.on_the_engine),
             ("leaked processes", leaks.processes),
         ];
@@ -88,7 +90,7 @@ impl Soak<'_> {
         Ok(())
     }
 
-    /// Each task's are in the order in which they were written.
+    /// Reads every ledger. Each task's entries are in the order in which they were written.
     fn entries(&self) -> Result<Vec<Entry>> {
         let mut entries = Vec::new();
         for task in fs::read_dir(self.state_dir().join("tasks"))? {
@@ -100,32 +102,38 @@ impl Soak<'_> {
 }
 
 /// The restarts and replacements after which a command succeeded, and that no client heard of by then.
-fn untold_losses(task: usize, ledger: &[&Entry], told: &BTreeMap<usize, Told>) -> usize {
-    let mut notices: Vec<(&Told, &str)> = told
+fn unreported_losses(
+    task: usize,
+    ledger: &[&Entry],
+    responses: &BTreeMap<usize, Response>,
+) -> usize {
+    let mut notices: Vec<(&Response, &str)> = responses
         .values()
-        .filter(|told| told.task == task)
-        .flat_map(|told| told.notices.iter().map(move |kind| (told, kind.as_str())))
+        .filter(|response| response.task == task)
+        .flat_map(|response| response.notices.iter().map(move |kind| (response, kind.as_str())))
         .collect();
-    notices.sort_by_key(|(told, _)| told.ended);
+    notices.sort_by_key(|(response, _)| response.ended);
     let boots: Vec<_> = ledger.chunk_by(|one, next| one.boot == next.boot).collect();
-    let mut untold = 0;
+    let mut unreported = 0;
     for (earlier, later) in boots.iter().zip(boots.iter().skip(1)) {
-        let from = earlier.iter().map(|entry| told[&entry.number].started).max();
-        let acknowledged =
-            later.iter().map(|entry| &told[&entry.number]).filter(|told| told.outcome == "ran");
-        let Some(until) = acknowledged.map(|told| told.ended).max() else { continue };
+        let from = earlier.iter().map(|entry| responses[&entry.number].started).max();
+        let acknowledged = later
+            .iter()
+            .map(|entry| &responses[&entry.number])
+            .filter(|response| response.outcome == "ran");
+        let Some(until) = acknowledged.map(|response| response.ended).max() else { continue };
         let was_replaced = earlier[0].package != later[0].package;
-        let tells_of_it = |(client, kind): &(&Told, &str)| {
+        let reports_it = |(client, kind): &(&Response, &str)| {
             let fits = *kind == "recreated" || (*kind == "restarted" && !was_replaced);
             fits && Some(client.ended) >= from && client.started <= until
         };
         // One notice answers for one loss.
-        if let Some(index) = notices.iter().position(tells_of_it) {
+        if let Some(index) = notices.iter().position(reports_it) {
             notices.remove(index);
         } else {
             println!("task {task}: nobody heard of the loss before command {}", later[0].number);
-            untold += 1;
+            unreported += 1;
         }
     }
-    untold
+    unreported
 }

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use super::latency::in_turn;
+use super::latency::interleave;
 use super::{Bench, Verdict, timings};
 use crate::Result;
 use crate::lab::read;
@@ -16,16 +16,19 @@ pub fn measure(bench: &Bench) -> Result<Verdict> {
 }
 
 fn compare(bench: &Bench) -> Result<Verdict> {
-    let (scene, sandbox) = (bench.scene("homes", &[])?, &*bench.binary.to_string_lossy());
+    let fixture = bench.fixture("homes", &[])?;
+    let sandbox = &*bench.binary.to_string_lossy();
     let charged =
         "cd /sys/fs/cgroup; cat memory/memory.usage_in_bytes 2>/dev/null || cat memory.current";
     let mut mib = Vec::new();
     for image in IMAGES {
-        let bytes: f64 = read(&mut scene.sandbox(&["run", "--image", image, charged]))?.parse()?;
+        let bytes: f64 =
+            read(&mut fixture.sandbox(&["run", "--image", image, charged]))?.parse()?;
         mib.push(bytes / f64::from(1 << 20));
     }
-    let start = |image| (image, timings(&scene, 3, 0, &[sandbox, "run", "--image", image, "true"]));
-    let rows = in_turn(IMAGES.map(start).into())?;
+    let start =
+        |image| (image, timings(&fixture, 3, 0, &[sandbox, "run", "--image", image, "true"]));
+    let rows = interleave(IMAGES.map(start).into())?;
     let ratio = rows[1].1.median() / rows[0].1.median();
     Ok(Verdict::new(
         "`sandbox run` with 2 GiB under /root against an empty one",

@@ -1,4 +1,4 @@
-//! A state directory and environment of their own, for a task that drives the built binary.
+//! Runs the built binary apart from the user's own sandboxes.
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -9,16 +9,16 @@ use serde_json::Value;
 use crate::Result;
 use crate::lab::{Lab, read};
 
-/// Dropping it purges every sandbox that it has.
-pub struct Scene {
+/// A home, a state directory and an environment to run a binary in. Dropping it purges every sandbox that it has.
+pub struct Fixture {
     pub dir: PathBuf,
     pub binary: PathBuf,
     env: Vec<(String, String)>,
-    /// The program through which all is run, as into a cluster's network.
-    through: Option<PathBuf>,
+    /// The program that runs every other, such as the one that enters a cluster's network.
+    wrapper: Option<PathBuf>,
 }
 
-impl Scene {
+impl Fixture {
     pub fn new(lab: &Lab, name: &str, binary: &Path, env: &[(&str, &str)]) -> Result<Self> {
         let dir = lab.0.join(format!("worlds/{name}-{}", std::process::id()));
         std::fs::create_dir_all(&dir)?;
@@ -33,17 +33,17 @@ impl Scene {
             .chain(own)
             .chain(env.iter().map(|(name, value)| (name.to_string(), value.to_string())))
             .collect::<Vec<_>>();
-        let through =
+        let wrapper =
             env.iter().any(|(name, _)| name == "KUBECONFIG_AS").then(|| lab.0.join("kube/in"));
-        Ok(Self { dir, binary: binary.into(), env, through })
+        Ok(Self { dir, binary: binary.into(), env, wrapper })
     }
 
     pub fn program(&self, program: impl AsRef<OsStr>, arguments: &[&str]) -> Command {
         let mut command = Command::new(
-            self.through.as_ref().map_or(program.as_ref(), |through| through.as_os_str()),
+            self.wrapper.as_ref().map_or(program.as_ref(), |wrapper| wrapper.as_os_str()),
         );
         command
-            .args(self.through.as_ref().map(|_| &program))
+            .args(self.wrapper.as_ref().map(|_| &program))
             .args(arguments)
             .current_dir(&self.dir)
             .env_clear()
@@ -64,7 +64,7 @@ impl Scene {
         Ok(self.json(&["status", "--task", task])?["id"].as_str().ok_or("no id")?.into())
     }
 
-    /// The host's processes that this scene started, such as relays.
+    /// The host's processes that this fixture started, such as relays.
     pub fn processes(&self) -> Vec<i32> {
         processes_with("environ", &format!("HOME={}\0", self.dir.display()))
     }
@@ -85,8 +85,9 @@ pub fn processes_with(file: &str, text: &str) -> Vec<i32> {
         .collect()
 }
 
-impl Drop for Scene {
+impl Drop for Fixture {
     fn drop(&mut self) {
+        // This also runs after a failure, whose own error is the one to report.
         let listed = self.json(&["ls"]).unwrap_or_default();
         let tasks: Vec<&str> = listed
             .as_array()
