@@ -6,8 +6,6 @@ use std::path::Path;
 
 use libtest_mimic::{Completion, Failed};
 
-use crate::lab::lab;
-
 /// What a script on the host may call that a machine with Rust and Docker need not have, and how it shows there.
 const OPTIONAL: [(&str, &str); 4] =
     [("script", "script -q"), ("strace", "strace -"), ("time", "/usr/bin/time"), ("git", "git ")];
@@ -40,8 +38,9 @@ pub fn run(case: impl FnOnce()) -> Result<Completion, Failed> {
     };
     let Skipped(why) = *payload.downcast().unwrap_or_else(|panic| resume_unwind(panic));
     // `cargo xtask test` reads this for its summary.
-    let mut list =
-        std::fs::File::options().create(true).append(true).open(lab().join("skipped"))?;
-    list.write_all(format!("{why}\n").as_bytes())?;
+    if let Some(path) = std::env::var_os("SANDBOX_TEST_SKIPPED") {
+        let mut list = std::fs::File::options().append(true).open(path)?;
+        list.write_all(format!("{why}\n").as_bytes())?;
+    }
     Ok(Completion::ignored_with(why))
 }

@@ -249,7 +249,12 @@ impl Target {
             && self.has(Restarts) == needs.contains(&Restarts)
     }
 
+    /// The first word of its name. Targets of one family share an engine, a registry and a cache.
+    pub fn family(&self) -> &str {
+        self.name.split('-').next().unwrap()
+    }
+
     pub fn is_podman(&self) -> bool {
-        self.name.starts_with("podman")
+        self.family() == "podman"
     }
 }

@@ -16,12 +16,6 @@ use crate::process::{Ran, eventually, file_has, first_line, host_processes, run,
 use crate::skip;
 use crate::target::{Need, Target};
 
-pub fn registry() -> String {
-    let address = std::fs::read_to_string(lab().join("registry/address"));
-    skip::unless(address.is_ok(), "the registry needs `docker-registry` and `htpasswd`");
-    address.unwrap().trim().into()
-}
-
 pub struct World {
     pub target: &'static Target,
     pub root: PathBuf,
@@ -65,7 +59,7 @@ impl World {
         world.set("SANDBOX_STATE_DIR", world.root.join("state").display());
         // Shared, so that each image is looked into once.
         if target.has(Need::Engine) {
-            world.set("XDG_CACHE_HOME", lab().join("cache").display());
+            world.set("XDG_CACHE_HOME", lab().join("cache").join(target.family()).display());
         }
         world.set("SANDBOX_LABEL_NAMESPACE", &world.namespace);
         world.set("SANDBOX_RUNTIME", target.runtime);
@@ -108,17 +102,27 @@ impl World {
         self.env.borrow_mut().push((name.into(), None));
     }
 
+    /// The address of the lab's registry for this target.
+    pub fn registry(&self) -> String {
+        let file = lab().join(format!("registry-{}/address", self.target.family()));
+        let address = std::fs::read_to_string(file);
+        skip::unless(address.is_ok(), "the registry needs `docker-registry` and `htpasswd`");
+        address.unwrap().trim().into()
+    }
+
     /// Stores the login for the lab's registry, and gives the file.
     pub fn log_in(&self) -> PathBuf {
         // tester:password, as xtask/lab/registry sets it up.
-        let logins =
-            format!(r#"{{"auths": {{"{}": {{"auth": "dGVzdGVyOnBhc3N3b3Jk"}}}}}}"#, registry());
+        let logins = format!(
+            r#"{{"auths": {{"{}": {{"auth": "dGVzdGVyOnBhc3N3b3Jk"}}}}}}"#,
+            self.registry()
+        );
         self.write("../home/.docker/config.json", logins)
     }
 
     pub fn image(&self, name: &str) -> String {
         if self.target.has(Need::Store) {
-            return format!("{}/sandbox-lab/{name}", registry());
+            return format!("{}/sandbox-lab/{name}", self.registry());
         }
         format!(
             "{}sandbox-lab/{name}{}",

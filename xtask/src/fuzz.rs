@@ -8,7 +8,8 @@ use crate::lab::{Lab, cargo, root, run as execute, target_dir};
 use crate::report::Report;
 
 pub fn run(seconds: u32) -> Result {
-    let (lab, work) = (Lab::open()?, target_dir().join("fuzz"));
+    let lab = Lab::open()?;
+    let work = target_dir().join("fuzz");
     // The parsers have no unsafe code, and without a sanitizer stable Rust will do.
     let build =
         ["fuzz", "build", "--fuzz-dir", ".fuzz", "--sanitizer", "none", "--debug-assertions"];
@@ -26,9 +27,8 @@ pub fn run(seconds: u32) -> Result {
             .args(["-v", &format!("{}:/built:ro", work.display())])
             .args(["-v", &format!("{}:/seeds:ro", seeds.join(&name).display())])
             .arg(format!("/built/*/release/{name} -max_total_time={seconds} -timeout=10 -verbosity=0 -print_final_stats=1 corpus /seeds"));
-        let outcome = execute(&mut command)
-            .map_err(|_| format!("its input is in {}", found.display()).into());
-        report.add(&name, Ok(outcome));
+        let hint = |_| format!("its input is in {}", found.display()).into();
+        report.run(&name, || execute(&mut command).map_err(hint).into());
     }
     report.finish()
 }

@@ -124,10 +124,10 @@ impl Lab {
         command
     }
 
-    /// Runs `NAME up`, and `NAME down` when the result is dropped.
-    pub fn start(&self, name: &str) -> Result<Running> {
-        let running = Running(self.script(name, &["down"]));
-        read(&mut self.script(name, &["up"]))?;
+    /// Runs `NAME up ARGUMENTS`, and `NAME down ARGUMENTS` when the result is dropped.
+    pub fn start(&self, name: &str, arguments: &[&str]) -> Result<Running> {
+        let running = Running(self.script(name, &[&["down"], arguments].concat()));
+        read(self.script(name, &["up"]).args(arguments))?;
         Ok(running)
     }
 
@@ -151,7 +151,7 @@ impl Lab {
     pub fn podman(&self) -> Result<Running> {
         require(&["podman", "runc"])?;
         self.images(&["trees"])?;
-        let running = self.start("podman")?;
+        let running = self.start("podman", &[])?;
         self.images(&["all", &self.0.join("podman/podman").to_string_lossy()])?;
         Ok(running)
     }
@@ -160,7 +160,7 @@ impl Lab {
     pub fn private_docker(&self) -> Result<(Running, String)> {
         require(&["dockerd", "docker"])?;
         self.images(&["trees"])?;
-        let running = self.start("dockerd")?;
+        let running = self.start("dockerd", &[])?;
         let host = format!("unix://{}", self.0.join("dockerd/docker.sock").display());
         self.images(&["small", "docker", "-H", &host])?;
         Ok((running, host))
@@ -170,7 +170,7 @@ impl Lab {
     pub fn cluster(&self) -> Result<Running> {
         require(&["micromamba", "containerd", "ctr", "runc", "catatonit", "ip", "openssl"])?;
         self.images(&["trees"])?;
-        let running = self.start("kube")?;
+        let running = self.start("kube", &[])?;
         self.images(&["kube"])?;
         Ok(running)
     }

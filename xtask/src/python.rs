@@ -1,11 +1,13 @@
 //! The Python package's tests, which run against its wheel, installed away from the checkout.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::Result;
 use crate::lab::{Lab, read, require, root, run};
+use crate::report::Outcome;
 
+pub const TESTS: &str = "crates/sandbox-python/tests";
 /// The harnesses that have an adapter. Each has a venv, and a file `tests/harnesses/test_NAME.py`.
 const HARNESSES: [&str; 4] = ["hermes", "inspect", "mini", "harbor"];
 
@@ -19,46 +21,52 @@ pub fn program(lab: &Lab, venv: &str, name: &str) -> PathBuf {
     lab.0.join("python").join(venv).join("bin").join(name)
 }
 
-/// The outer error is why it cannot run here. Without Docker, pytest says which cases it skipped.
-pub fn test_package(lab: &Lab, filter: &[&str]) -> Result<Result> {
-    require(&["python3", "pgrep"])?;
-    read(&mut lab.script("python", &["tools"]))?;
-    let targets = if lab.docker().is_ok() { "native,docker" } else { "native" };
-    let mut stubtest = Command::new(program(lab, "package", "stubtest"));
-    stubtest.arg("sandbox_rs._native").current_dir(lab.0.join("python"));
-    Ok(install(lab, "dev", &["package"])
-        .and_then(|()| run(&mut stubtest))
-        .and_then(|()| pytest(lab, "package", "package", targets, filter)))
+/// Runs the package's own tests. Without Docker, pytest says which cases it skipped.
+pub fn test_package(lab: &Lab, filter: &[&str]) -> Outcome {
+    Outcome::of(prepare(lab), |()| {
+        let targets = if lab.docker().is_ok() { "native,docker" } else { "native" };
+        install(lab, "dev", &["package"])?;
+        let mut stubtest = Command::new(program(lab, "package", "stubtest"));
+        run(stubtest.arg("sandbox_rs._native").current_dir(lab.0.join("python")))?;
+        pytest(lab, "package", &root().join(TESTS).join("package"), targets, filter)
+    })
 }
 
-pub fn test_harnesses(lab: &Lab, filter: &[&str]) -> Result<Result> {
-    require(&["python3", "pgrep"])?;
-    read(Command::new("python3.12").arg("-V"))
-        .map(drop)
+/// Runs each adapter's tests, with its real harness.
+pub fn test_harnesses(lab: &Lab, filter: &[&str]) -> Outcome {
+    let python = require(&["python3.12"])
         .or_else(|_| require(&["micromamba"]))
-        .map_err(|_| "Harbor needs Python 3.12, or micromamba to install it")?;
-    lab.docker()?;
-    read(&mut lab.script("python", &["tools"]))?;
-    Ok(install(lab, "dev", &HARNESSES).and_then(|()| {
-        let outcomes = HARNESSES.map(|name| {
-            pytest(lab, name, &format!("harnesses/test_{name}.py"), "native,docker", filter)
-        });
-        outcomes.into_iter().collect()
-    }))
+        .map_err(|_| "Harbor needs Python 3.12, or micromamba to install it".into());
+    Outcome::of(python.and_then(|()| lab.docker()).and_then(|()| prepare(lab)), |()| {
+        install(lab, "dev", &HARNESSES)?;
+        let results = HARNESSES.map(|name| test_harness(lab, &root(), name, filter));
+        results.into_iter().collect()
+    })
 }
 
-fn pytest(lab: &Lab, venv: &str, tests: &str, targets: &str, filter: &[&str]) -> Result {
+/// Runs one adapter's tests, as they are in the source tree `tree`.
+pub fn test_harness(lab: &Lab, tree: &Path, name: &str, filter: &[&str]) -> Result {
+    let tests = tree.join(TESTS).join(format!("harnesses/test_{name}.py"));
+    pytest(lab, name, &tests, "native,docker", filter)
+}
+
+fn prepare(lab: &Lab) -> Result {
+    require(&["python3", "pgrep"])?;
+    read(&mut lab.script("python", &["tools"])).map(drop)
+}
+
+fn pytest(lab: &Lab, venv: &str, tests: &Path, targets: &str, filter: &[&str]) -> Result {
     const NONE_MATCHED: i32 = 5;
     let mut command = Command::new(program(lab, venv, "pytest"));
     command
         .args(["--quiet", "-rfEs", "-p", "no:cacheprovider", "-k"])
         .arg(filter.join("|").replace('|', " or "))
-        .arg(root().join("crates/sandbox-python/tests").join(tests))
+        .arg(tests)
         .env("PYTHONDONTWRITEBYTECODE", "1")
         .env("SANDBOX_TEST_TARGETS", targets);
     match command.status()?.code() {
         Some(0) => Ok(()),
         Some(NONE_MATCHED) if !filter.is_empty() => Ok(()),
-        _ => Err(format!("{tests} failed").into()),
+        _ => Err(format!("{} failed", tests.display()).into()),
     }
 }

@@ -1,33 +1,63 @@
-//! How each of several checks went. One that could not run is never counted as passed.
+//! The table of how each of several checks went. One that could not run is never counted as passed.
+
+use std::time::{Duration, Instant};
 
 use crate::Result;
 
-/// The outer error of each is why it was skipped, and the inner one why it failed.
+/// How one check ended, and why if it did not pass.
+pub enum Outcome {
+    Passed,
+    Failed(String),
+    Skipped(String),
+}
+
+impl Outcome {
+    /// Runs `check` with what was prepared for it. If that could not be prepared, the check is skipped.
+    pub fn of<T>(prepared: Result<T>, check: impl FnOnce(T) -> Result) -> Self {
+        prepared.map_or_else(|why| Self::Skipped(why.to_string()), |it| check(it).into())
+    }
+}
+
+impl From<Result> for Outcome {
+    fn from(result: Result) -> Self {
+        result.map_or_else(|error| Self::Failed(error.to_string()), |()| Self::Passed)
+    }
+}
+
 #[derive(Default)]
-pub struct Report(Vec<(String, Result<Result>)>);
+pub struct Report(Vec<(String, Duration, Outcome)>);
 
 impl Report {
-    pub fn add(&mut self, name: &str, outcome: Result<Result>) {
-        if let Ok(Err(error)) = &outcome {
+    /// Runs and times a check.
+    pub fn run(&mut self, name: &str, check: impl FnOnce() -> Outcome) {
+        eprintln!("{name}: starting");
+        let started = Instant::now();
+        let outcome = check();
+        if let Outcome::Failed(error) = &outcome {
             eprintln!("{name}: {error}");
         }
-        self.0.push((name.into(), outcome));
+        eprintln!("{name}: took {} s", started.elapsed().as_secs());
+        self.0.push((name.into(), started.elapsed(), outcome));
     }
 
+    pub fn append(&mut self, other: Self) {
+        self.0.extend(other.0);
+    }
+
+    /// Prints the table. Fails if a check failed or, under CI, was skipped.
     pub fn finish(self) -> Result {
-        let width = self.0.iter().map(|(name, _)| name.len()).max().ok_or("no check was run")?;
-        for (name, outcome) in &self.0 {
-            match outcome {
-                Ok(Ok(())) => println!("{name:<width$} ok"),
-                Ok(Err(_)) => println!("{name:<width$} FAILED"),
-                Err(why) => println!("{name:<width$} SKIPPED: {why}"),
-            }
-        }
+        let width = self.0.iter().map(|(name, ..)| name.len()).max().ok_or("no check was run")?;
         let is_ci = std::env::var("CI").is_ok_and(|value| !value.is_empty() && value != "false");
-        if self.0.iter().all(|(_, outcome)| outcome.as_ref().map_or(!is_ci, Result::is_ok)) {
-            Ok(())
-        } else {
-            Err("a check failed or, under CI, was skipped".into())
+        let mut has_failed = false;
+        for (name, time, outcome) in self.0 {
+            let (verdict, is_failure) = match outcome {
+                Outcome::Passed => ("ok".into(), false),
+                Outcome::Failed(_) => ("FAILED".into(), true),
+                Outcome::Skipped(why) => (format!("SKIPPED: {why}"), is_ci),
+            };
+            println!("{name:<width$} {:>5} s  {verdict}", time.as_secs());
+            has_failed |= is_failure;
         }
+        if has_failed { Err("a check failed or, under CI, was skipped".into()) } else { Ok(()) }
     }
 }

@@ -3,85 +3,109 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::panic::resume_unwind;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::Result;
 use crate::lab::{Lab, Running, cargo, is_root, read, require, root, run as execute, target_dir};
 use crate::python;
-use crate::report::Report;
+use crate::report::{Outcome, Report};
 
 /// The targets that a suite runs, and what must stay up meanwhile.
 type Prepared = (&'static str, Vec<Running>);
-type Prepare = fn(&Lab) -> Result<Prepared>;
 
-const SUITES: &[(&str, Prepare)] = &[
-    ("native", native),
-    ("native-root", native_as_root),
-    ("native-image", native_with_images),
-    ("docker", docker),
-    ("podman", podman),
-    ("gvisor", gvisor),
-    ("restarts", restarts),
+enum Suite {
+    /// The conformance cases, on what this function starts.
+    Conformance(fn(&Lab) -> Result<Prepared>),
+    /// A function that runs its own tests, with a filter.
+    Other(fn(&Lab, &[&str]) -> Outcome),
+}
+
+/// Every suite. Those of one group share an engine or cargo's build directory, so they run one after another.
+///
+/// The longest groups come first. The cluster, which is most troubled by load, so runs beside the lightest suites.
+const GROUPS: &[&[(&str, Suite)]] = &[
+    &[
+        ("unit", Suite::Other(unit)),
+        ("example", Suite::Other(own_runtime)),
+        ("python", Suite::Other(python::test_package)),
+        ("harnesses", Suite::Other(python::test_harnesses)),
+        ("docker", Suite::Conformance(docker)),
+    ],
+    &[("kube", Suite::Conformance(kube))],
+    &[("podman", Suite::Conformance(podman))],
+    &[("gvisor", Suite::Conformance(gvisor)), ("restarts", Suite::Conformance(restarts))],
+    &[("native", Suite::Conformance(native))],
+    &[("native-image", Suite::Conformance(native_with_images))],
+    &[("native-root", Suite::Conformance(native_as_root))],
 ];
+/// A suite often waits for its engine or for a time-out, and a second one uses the cores meanwhile.
+const GROUPS_AT_ONCE: usize = 2;
 
 pub fn run(only: Option<&str>, filter: &[&str]) -> Result {
-    let wanted = |name: &str| only.is_none_or(|only| only.split(',').any(|wanted| wanted == name));
-    let runtimes = SUITES.iter().map(|suite| suite.0);
-    let names: Vec<&str> =
-        ["unit", "example", "kube", "python", "harnesses"].into_iter().chain(runtimes).collect();
-    if let Some(unknown) = only.and_then(|only| only.split(',').find(|name| !names.contains(name)))
-    {
+    let names: Vec<&str> = GROUPS.iter().copied().flatten().map(|suite| suite.0).collect();
+    let wanted = only.map_or_else(|| names.clone(), |only| only.split(',').collect());
+    if let Some(unknown) = wanted.iter().find(|name| !names.contains(name)) {
         return Err(format!("there is no suite {unknown}: choose from {}", names.join(", ")).into());
     }
-    let mut report = Report::default();
-    if wanted("unit") {
-        let tests = ["test", "--locked", "--workspace", "--all-features", "--no-fail-fast", "--"];
-        report.add(
-            "unit",
-            Ok(execute(cargo(&tests).args(filter).env("SANDBOX_TEST_TARGETS", "none"))),
-        );
-    }
     let lab = Lab::open()?;
-    let suite = conformance_program()?;
-    if wanted("example") {
-        report.add("example", own_runtime(&lab));
-    }
-    let conform = |name: &str, prepare: Prepare, report: &mut Report| {
-        if wanted(name) {
-            eprintln!("preparing the {name} suite");
-            let outcome = prepare(&lab)
-                .map(|(targets, _running)| run_conformance(&lab, &suite, targets, filter));
-            report.add(name, outcome);
-            for (why, count) in take_skipped(&lab) {
-                report.add(&format!("{name}, {count} of its cases"), Err(why.into()));
-            }
+    let program = build_conformance(&lab)?;
+    let next = AtomicUsize::new(0);
+    let work = || {
+        let mut report = Report::default();
+        let groups = std::iter::from_fn(|| GROUPS.get(next.fetch_add(1, Relaxed)).copied());
+        for (name, suite) in groups.flatten().filter(|suite| wanted.contains(&suite.0)) {
+            report.run(name, || match suite {
+                Suite::Other(run) => run(&lab, filter),
+                Suite::Conformance(prepare) => match prepare(&lab) {
+                    Ok((targets, _running)) => {
+                        run_cases(conformance(&lab, &program, targets).args(filter))
+                    }
+                    Err(why) => Outcome::Skipped(why.to_string()),
+                },
+            });
         }
+        report
     };
-    SUITES.iter().for_each(|(name, prepare)| conform(name, *prepare, &mut report));
-    // Python's suites use one core, and the cluster's mostly waits, so they run side by side.
+    let mut report = Report::default();
     std::thread::scope(|scope| {
-        let in_python = scope.spawn(|| {
-            let package = wanted("python").then(|| python::test_package(&lab, filter));
-            (package, wanted("harnesses").then(|| python::test_harnesses(&lab, filter)))
-        });
-        conform("kube", kube, &mut report);
-        let (package, harnesses) = in_python.join().unwrap_or_else(|panic| resume_unwind(panic));
-        package.into_iter().for_each(|outcome| report.add("python", outcome));
-        harnesses.into_iter().for_each(|outcome| report.add("harnesses", outcome));
+        for worker in [(); GROUPS_AT_ONCE].map(|()| scope.spawn(work)) {
+            report.append(worker.join().unwrap_or_else(|panic| resume_unwind(panic)));
+        }
     });
     report.finish()
 }
 
-fn run_conformance(lab: &Lab, suite: &str, targets: &str, filter: &[&str]) -> Result {
+/// A call of the conformance suite's `program`, for these targets.
+pub fn conformance(lab: &Lab, program: &Path, targets: &str) -> Command {
     // A cluster is reached only from inside its own network namespace.
     let mut command =
         Command::new(if targets == "kube" { lab.0.join("kube/in") } else { "env".into() });
-    command.arg(suite).args(["--test-threads", "4"]).args(filter).current_dir(root().join("tests"));
-    execute(command.env("SANDBOX_TEST_TARGETS", targets).env("SANDBOX_TEST_LAB", &lab.0))
+    command.arg(program).args(["--test-threads", "4"]).current_dir(root().join("tests"));
+    command.env("SANDBOX_TEST_TARGETS", targets).env("SANDBOX_TEST_LAB", &lab.0);
+    command
+}
+
+/// Runs the conformance suite. It counts as skipped if no case failed, and some could not run.
+pub fn run_cases(suite: &mut Command) -> Outcome {
+    let reasons =
+        tempfile::NamedTempFile::new().map_err(Into::into).and_then(|list| -> Result<_> {
+            execute(suite.env("SANDBOX_TEST_SKIPPED", list.path()))?;
+            Ok(fs::read_to_string(list)?)
+        });
+    let mut counts = BTreeMap::<&str, usize>::new();
+    match &reasons {
+        Ok(reasons) => reasons.lines().for_each(|why| *counts.entry(why).or_default() += 1),
+        Err(error) => return Outcome::Failed(error.to_string()),
+    }
+    let skipped: Vec<_> =
+        counts.iter().map(|(why, count)| format!("{count} of its cases, since {why}")).collect();
+    if skipped.is_empty() { Outcome::Passed } else { Outcome::Skipped(skipped.join("; ")) }
 }
 
 /// Builds the suite and the binary in one go, so that they share their dependencies, and puts the binary in the lab.
-fn conformance_program() -> Result<String> {
+pub fn build_conformance(lab: &Lab) -> Result<PathBuf> {
     let build = [
         "test",
         "--locked",
@@ -101,24 +125,28 @@ fn conformance_program() -> Result<String> {
                 && artifact["profile"]["test"] == (name == "conformance")
         });
         wanted
-            .find_map(|artifact| artifact["executable"].as_str().map(String::from))
+            .find_map(|artifact| artifact["executable"].as_str().map(PathBuf::from))
             .ok_or(format!("cargo did not build {name}"))
     };
-    Lab::open()?.place(built("sandbox")?.as_ref(), "sandbox")?;
+    lab.place(&built("sandbox")?, "sandbox")?;
     Ok(built("conformance")?)
 }
 
-/// The example `own_runtime`, which the tests' build has made, runs its runtime through the public checks.
-fn own_runtime(lab: &Lab) -> Result<Result> {
-    require(&["bwrap"])?;
-    user_namespaces()?;
-    let home = tempfile::tempdir_in(lab.0.join("worlds"))?;
-    let mut example = Command::new(target_dir().join("debug/examples/own_runtime"));
-    let mut tests = cargo(&["test", "--locked", "--workspace", "--all-features"]);
-    tests.args(["--test", "own_runtime", "--", "--ignored"]);
-    Ok([&mut example, &mut tests]
-        .into_iter()
-        .try_for_each(|command| execute(command.env("XDG_DATA_HOME", home.path()))))
+fn unit(_: &Lab, filter: &[&str]) -> Outcome {
+    let tests = ["test", "--locked", "--workspace", "--all-features", "--no-fail-fast", "--"];
+    execute(cargo(&tests).args(filter).env("SANDBOX_TEST_TARGETS", "none")).into()
+}
+
+/// Runs the example `own_runtime`, which the tests' build has made, and the tests of the public checks.
+fn own_runtime(lab: &Lab, _filter: &[&str]) -> Outcome {
+    Outcome::of(require(&["bwrap"]).and_then(|()| user_namespaces()), |()| {
+        let home = tempfile::tempdir_in(lab.0.join("worlds"))?;
+        let mut example = Command::new(target_dir().join("debug/examples/own_runtime"));
+        execute(example.env("XDG_DATA_HOME", home.path()))?;
+        let mut tests = cargo(&["test", "--locked", "--workspace", "--all-features"]);
+        tests.args(["--test", "own_runtime", "--", "--ignored"]);
+        execute(tests.env("XDG_DATA_HOME", home.path()))
+    })
 }
 
 fn user_namespaces() -> Result {
@@ -128,22 +156,13 @@ fn user_namespaces() -> Result {
         .map_err(|error| format!("user namespaces are forbidden: {error}").into())
 }
 
-/// Why cases of the last suite could not run, and how many for each reason.
-fn take_skipped(lab: &Lab) -> BTreeMap<String, usize> {
-    let (list, mut counts) = (lab.0.join("skipped"), BTreeMap::new());
-    for why in fs::read_to_string(&list).unwrap_or_default().lines() {
-        *counts.entry(why.into()).or_default() += 1;
-    }
-    let _ = fs::remove_file(list);
-    counts
-}
-
-fn registry(lab: &Lab) -> Result<Running> {
+/// Starts a registry for one suite. Its name is the first word of the suite's targets.
+fn registry(lab: &Lab, name: &str) -> Result<Running> {
     require(&["docker-registry", "htpasswd"])?;
-    lab.start("registry")
+    lab.start("registry", &[name])
 }
 
-/// For what only some of a suite's cases need. Those then say that they were skipped.
+/// Only warns of a failure to prepare what just some of a suite's cases need. Those then say that they were skipped.
 fn if_possible<T>(prepared: Result<T>) -> Option<T> {
     prepared.inspect_err(|error| eprintln!("some cases will be skipped: {error}")).ok()
 }
@@ -162,7 +181,7 @@ fn native_as_root(lab: &Lab) -> Result<Prepared> {
 fn native_with_images(lab: &Lab) -> Result<Prepared> {
     native_as_root(lab)?;
     require(&["newuidmap", "setpriv"])?;
-    let registry = registry(lab)?;
+    let registry = registry(lab, "native")?;
     lab.images(&["registry"])?;
     Ok(("native-image", vec![registry]))
 }
@@ -170,13 +189,12 @@ fn native_with_images(lab: &Lab) -> Result<Prepared> {
 fn docker(lab: &Lab) -> Result<Prepared> {
     lab.docker()?;
     if_possible(read(&mut lab.script("hermes", &[])));
-    Ok(("docker-api,docker-cli", Vec::from_iter(if_possible(registry(lab)))))
+    Ok(("docker-api,docker-cli", Vec::from_iter(if_possible(registry(lab, "docker")))))
 }
 
 fn podman(lab: &Lab) -> Result<Prepared> {
-    let mut running = vec![lab.podman()?];
-    running.extend(if_possible(registry(lab)));
-    Ok(("podman-api,podman-cli", running))
+    let running = [Some(lab.podman()?), if_possible(registry(lab, "podman"))];
+    Ok(("podman-api,podman-cli", running.into_iter().flatten().collect()))
 }
 
 fn gvisor(lab: &Lab) -> Result<Prepared> {

@@ -1,4 +1,4 @@
-use crate::world::{World, registry};
+use crate::world::World;
 
 crate::cases![
     a_pull_uses_the_stored_login: Engine & Kernel,
@@ -7,7 +7,7 @@ crate::cases![
 
 /// Puts an image in the registry alone, and uses it. Gives the registry, the image and the file with the login.
 pub fn pushed(w: &World) -> (String, String, std::path::PathBuf) {
-    let (registry, login) = (registry(), w.log_in());
+    let (registry, login) = (w.registry(), w.log_in());
     let image = format!("{registry}/{}/app", w.namespace);
     w.engine(&["tag", &w.image("busybox"), &image]).ok();
     w.engine(&["push", &image]).ok();

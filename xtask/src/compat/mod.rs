@@ -14,7 +14,7 @@ use crate::Result;
 use crate::fixture::Fixture;
 use crate::install::install_from_git;
 use crate::lab::{Lab, Running, read, run, target_dir};
-use crate::report::Report;
+use crate::report::{Outcome, Report};
 
 /// The commit of each release.
 const RELEASES: [&str; 2] = [FIRST_RELEASE, "0dbcfa4"];
@@ -80,8 +80,8 @@ pub fn check(filter: &str) -> Result {
         let mut check = |what: &str, runtime: &str, check: &dyn Fn(&Pair) -> Result| {
             let name = format!("{release}: {what}, on {runtime}");
             if name.contains(filter) {
-                eprintln!("checking {name}");
-                report.add(&name, pair_on(runtime).map(|(_running, pair)| check(&pair)));
+                report
+                    .run(&name, || Outcome::of(pair_on(runtime), |(_running, pair)| check(&pair)));
             }
         };
         for runtime in RUNTIMES {
