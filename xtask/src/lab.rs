@@ -1,5 +1,6 @@
 //! Running programs, and the engines that the scripts in `xtask/lab` start.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -18,9 +19,15 @@ pub fn target_dir() -> PathBuf {
 }
 
 pub fn cargo(arguments: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO"));
+    let mut command = without_cargo_variables(env!("CARGO"));
     command.current_dir(root()).args(arguments);
-    // What `cargo run` set for this program would make build scripts that watch it run again.
+    command
+}
+
+/// A program that does not get what `cargo run` set for this one. A build that it starts would
+/// otherwise run each build script that watches those variables again, and compile all that follows from it.
+fn without_cargo_variables(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
     for (name, _) in std::env::vars()
         .filter(|(name, _)| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
     {
@@ -119,7 +126,7 @@ impl Lab {
 
     /// A call of the script `xtask/lab/NAME`.
     pub fn script(&self, name: &str, arguments: &[&str]) -> Command {
-        let mut command = Command::new(root().join("xtask/lab").join(name));
+        let mut command = without_cargo_variables(root().join("xtask/lab").join(name));
         command.args(arguments).env("LAB_DIR", &self.0);
         command
     }

@@ -1,7 +1,7 @@
 //! `cargo xtask soak`: many clients on a private engine, while all that can go wrong does.
 //!
 //! Each command appends what it found to a ledger in its task's durable workspace. The ledgers are
-//! then read on the host, and compared with what each client was told.
+//! then read on the host, and compared with what each client got.
 
 mod clients;
 mod faults;
