@@ -22,7 +22,7 @@ const USAGE: &str = "usage: cargo xtask TASK
   docs                            write the reference, the man page and the generated Python files
   soak [COMMANDS]                 many clients against a private engine, under faults
   soak --snapshots ROUNDS         only the saves, rollbacks, forks and applies that are cut off
-  compat [FILTER]                 check that each release's sandboxes and programs work with this one
+  compat [FILTER]                 open each release's sandboxes, and run the examples in the last one's docs
   fuzz [SECONDS]                  run each parser's fuzz target, by default for 300 s
   bench [--quick|--python|--snapshots|--network|--images]
                                   measure against the peers, and draw docs/latency.svg

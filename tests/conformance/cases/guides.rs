@@ -8,7 +8,6 @@ crate::cases![
     the_guide_to_a_cluster_works: Kube,
 ];
 
-const DOCS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs");
 /// Stands in for `claude mcp add`: it starts the server as a client would, and lists its tools.
 const CLIENT: &str = r#"claude() {
     shift 4
@@ -20,8 +19,15 @@ const CLIENT: &str = r#"claude() {
     kill "$COPROC_PID"
 }"#;
 
+/// Reads a file of today's docs, or of the release's that `cargo xtask compat` names.
+fn page(name: &str) -> String {
+    let today = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs");
+    let docs = std::env::var("SANDBOX_TEST_DOCS").unwrap_or(today.into());
+    std::fs::read_to_string(format!("{docs}/{name}")).unwrap()
+}
+
 fn commands_of(w: &World, guide: &str) -> String {
-    let page = std::fs::read_to_string(format!("{DOCS}/guides/{guide}.md")).unwrap();
+    let page = page(&format!("guides/{guide}.md"));
     let blocks = page.split("```sh\n").skip(1).map(|rest| rest.split_once("```").unwrap().0);
     ["SANDBOX_IMAGE", "SANDBOX_NETWORK"].into_iter().for_each(|name| w.unset(name));
     format!("set -ex\n{}", blocks.collect::<String>().replace("python:3.12", &w.image("debian")))
@@ -46,7 +52,7 @@ fn the_guide_to_a_cluster_works(w: &World) {
     w.unset("SANDBOX_RUNTIME");
     w.set("KUBECONFIG", lab().join("kube/state/kubeconfig").display());
     w.set("TMPDIR", w.dir("../temporary").display());
-    w.write("docs/role.yaml", std::fs::read(format!("{DOCS}/role.yaml")).unwrap());
+    w.write("docs/role.yaml", page("role.yaml"));
     let said = w.host(&commands_of(w, "cluster")).ok();
     assert!(said.contains("running") && said.contains("Python 3."), "{said}");
     assert!(w.host("cat version.txt").ok().starts_with("Python 3."));

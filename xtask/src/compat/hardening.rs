@@ -2,13 +2,13 @@
 
 use std::fs;
 
-use super::Version::{New, Old};
-use super::{Pair, ensure};
+use super::pair::Version::{New, Old};
+use super::pair::{Pair, ensure};
 use crate::Result;
 
 const SECRET: &str = "the decoy's content";
 
-/// The link is planted before today's binary has ever seen the task.
+/// A mount's source that became a link is refused, though that was before today's binary ever saw the task.
 pub fn swapped_link(pair: &Pair) -> Result {
     let dir = &pair.fixture.dir;
     fs::create_dir_all(dir.join("project/data"))?;
@@ -27,6 +27,7 @@ pub fn swapped_link(pair: &Pair) -> Result {
     Ok(())
 }
 
+/// A sandbox that has all of Hermes's cache is warned of, and its replacement has only the shared parts.
 pub fn hermes_cache(pair: &Pair) -> Result {
     let hermes = pair.fixture.dir.join("hermes");
     fs::create_dir_all(hermes.join("cache/images"))?;
@@ -46,15 +47,4 @@ pub fn hermes_cache(pair: &Pair) -> Result {
     )?;
     let replaced = exec(New, &["--recreate"])?;
     ensure(replaced["stdout"] == "images\n", format!("--recreate gave {replaced}"))
-}
-
-/// An older guest cannot serve rules, and the older binary takes a sandbox with rules for one that is offline.
-pub fn rules(pair: &Pair) -> Result {
-    pair.ok(Old, &["exec", "true"])?;
-    let refused = pair.command(New, &["net", "set", "example.com", "--json"]).output()?;
-    let said = String::from_utf8_lossy(&refused.stdout);
-    ensure(said.contains("unsupported"), format!("`net set` gave {said}"))?;
-    pair.ok(New, &["exec", "true"])?;
-    pair.ok(New, &["exec", "--task", "new", "--allow", "example.com", "export KEPT=yes"])?;
-    ensure(pair.ok(Old, &["exec", "--task", "new", "echo $KEPT"])? == "yes", "it did not open")
 }

@@ -1,66 +1,27 @@
-//! `cargo xtask compat`: what was written for a release, or stored by it, works with today's build.
+//! `cargo xtask compat`: each release's sandboxes, and the examples in the last one's docs, work with today's build.
 
+mod examples;
 mod hardening;
+mod pair;
 mod stored;
-mod surface;
 mod tasks;
 
 use std::path::PathBuf;
-use std::process::Command;
-
-use serde_json::Value;
 
 use crate::Result;
 use crate::fixture::Fixture;
 use crate::install::install_from_git;
-use crate::lab::{Lab, Running, read, run, target_dir};
+use crate::lab::{Lab, Running, run, target_dir};
 use crate::report::{Outcome, Report};
+use pair::Pair;
 
-/// The commit of each release.
+/// The commit of each release, oldest first.
 const RELEASES: [&str; 2] = [FIRST_RELEASE, "0dbcfa4"];
-/// It has a program in `tests/releases`, and neither snapshots nor rules.
+/// It has neither snapshots nor rules.
 const FIRST_RELEASE: &str = "2dfc84c";
 
 const RUNTIMES: &[&str] =
     &["native", "docker-api", "docker-cli", "podman-api", "podman-cli", "kube"];
-
-/// Today's binary and a release's, on one state directory.
-struct Pair {
-    fixture: Fixture,
-    old: PathBuf,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Version {
-    Old,
-    New,
-}
-
-impl Pair {
-    fn command(&self, version: Version, arguments: &[&str]) -> Command {
-        match version {
-            Version::Old => self.fixture.program(&self.old, arguments),
-            Version::New => self.fixture.sandbox(arguments),
-        }
-    }
-
-    fn ok(&self, version: Version, arguments: &[&str]) -> Result<String> {
-        read(&mut self.command(version, arguments))
-            .map_err(|error| format!("{arguments:?}: {error}").into())
-    }
-
-    /// The exit code and the JSON, also of a call that fails.
-    fn json(&self, version: Version, arguments: &[&str]) -> Result<(Option<i32>, Value)> {
-        let (verb, rest) = arguments.split_at(if arguments[0] == "job" { 2 } else { 1 });
-        let output = self.command(version, verb).arg("--json").args(rest).output()?;
-        let json = serde_json::from_slice(&output.stdout);
-        Ok((output.status.code(), json.map_err(|error| format!("{arguments:?}: {error}"))?))
-    }
-}
-
-fn ensure(holds: bool, otherwise: impl Into<String>) -> Result {
-    if holds { Ok(()) } else { Err(otherwise.into().into()) }
-}
 
 /// Runs the checks whose name has `filter` in it.
 pub fn check(filter: &str) -> Result {
@@ -68,46 +29,45 @@ pub fn check(filter: &str) -> Result {
     let new = lab.build(false)?;
     let mut report = Report::default();
     for release in RELEASES {
-        let old = build_release(&lab, release)?;
-        let pair_on = |runtime: &str| -> Result<(Option<Running>, Pair)> {
-            let (running, env) = prepare(&lab, runtime)?;
-            let env: Vec<_> = env.iter().map(|(name, value)| (*name, value.as_str())).collect();
-            Ok((
-                running,
-                Pair { fixture: Fixture::new(&lab, "compat", &new, &env)?, old: old.clone() },
-            ))
-        };
         let mut check = |what: &str, runtime: &str, check: &dyn Fn(&Pair) -> Result| {
             let name = format!("{release}: {what}, on {runtime}");
+            let run = |(_running, env): (_, Variables)| {
+                let env: Vec<_> = env.iter().map(|(name, value)| (*name, value.as_str())).collect();
+                let old = build_release(&lab, release)?;
+                check(&Pair { fixture: Fixture::new(&lab, "compat", &new, &env)?, old })
+            };
             if name.contains(filter) {
-                report
-                    .run(&name, || Outcome::of(pair_on(runtime), |(_running, pair)| check(&pair)));
+                report.run(&name, || Outcome::of(prepare(&lab, runtime), run));
             }
         };
         for runtime in RUNTIMES {
-            check("sandboxes", runtime, &|pair| stored::check(pair, runtime));
+            check("a running sandbox", runtime, &|pair| stored::running(pair, runtime));
+            check("a stopped sandbox", runtime, &|pair| stored::stopped(pair, runtime));
         }
-        if release != FIRST_RELEASE {
-            for runtime in ["native", "docker-api"] {
+        for runtime in ["native", "docker-api"] {
+            if release == FIRST_RELEASE {
+                check("a swapped link", runtime, &hardening::swapped_link);
+            } else {
                 check("a task's own defaults", runtime, &|pair| tasks::defaults(pair, runtime));
                 check("rules and an env file", runtime, &tasks::rules_and_env_file);
             }
-            continue;
         }
-        let program = target_dir().join(format!("debug/examples/release-{release}"));
-        check("library", "native", &|pair| run(&mut pair.fixture.program(&program, &[])));
-        check("flags", "native", &surface::flags);
-        check("MCP tools", "native", &surface::tools);
-        check("JSON", "native", &surface::json);
-        for runtime in ["native", "docker-api"] {
-            check("a swapped link", runtime, &hardening::swapped_link);
+        if release == FIRST_RELEASE {
+            check("Hermes's cache", "docker-api", &hardening::hermes_cache);
         }
-        check("rules and an older guest", "native", &hardening::rules);
-        check("Hermes's cache", "docker-api", &hardening::hermes_cache);
+    }
+    let [.., last] = RELEASES;
+    let tree = examples::export(&lab, last)?;
+    for (what, check) in examples::CHECKS {
+        let name = format!("{last}: the examples {what}");
+        if name.contains(filter) {
+            report.run(&name, || check(&lab, tree.path()));
+        }
     }
     report.finish()
 }
 
+/// Builds a release's binary, unless that is built already, and puts it in the lab.
 fn build_release(lab: &Lab, release: &str) -> Result<PathBuf> {
     let prefix = target_dir().join("releases").join(release);
     if !prefix.join("bin/sandbox").exists() {

@@ -1,132 +1,161 @@
-//! Each version opens the sandboxes of the other, running and stopped, and finds all that they held.
+//! Today's binary opens a release's sandboxes, running and stopped, and finds all that they held.
 
 use std::fs;
+use std::io::Write;
+use std::net::TcpListener;
 
-use super::Version::{New, Old};
-use super::{Pair, Version, ensure};
+use serde_json::Value;
+
+use super::pair::Version::{New, Old};
+use super::pair::{Pair, ensure};
 use crate::Result;
+use crate::lab::read;
 
-/// One task, and what its runtime keeps.
-struct Case<'a> {
+/// A task that a release has filled.
+struct Task<'a> {
     pair: &'a Pair,
-    task: String,
-    was_stopped: bool,
-    keeps_packages: bool,
+    runtime: &'a str,
+    finished_job: String,
+    /// It runs until it is killed, or the sandbox stops.
+    long_job: String,
 }
 
-/// The ids of a job that has ended and of one that has not.
-struct Jobs {
-    finished: String,
-    running: String,
+#[derive(Clone, Copy, PartialEq)]
+enum Boot {
+    /// The sandbox has run since the release made it, with the release's guest.
+    First,
+    Later,
 }
 
-pub fn check(pair: &Pair, runtime: &str) -> Result {
-    for (maker, was_stopped) in [(Old, false), (Old, true), (New, false), (New, true)] {
-        let task = format!(
-            "{}-{}",
-            if maker == Old { "old" } else { "new" },
-            if was_stopped { "stopped" } else { "running" }
-        );
-        let keeps_packages = runtime != "native" && !(runtime == "kube" && was_stopped);
-        let case = Case { pair, task, was_stopped, keeps_packages };
-        case.check(maker).map_err(|error| format!("{}: {error}", case.task))?;
-    }
-    Ok(())
+/// A running sandbox serves what its guest can. For more, it is restarted, but only once it is idle.
+pub fn running(pair: &Pair, runtime: &str) -> Result {
+    let task = Task::fill(pair, runtime)?;
+    task.find_all(Boot::First)?;
+    task.is_refused_more("a job runs")?;
+    task.find_all(Boot::First)?;
+
+    pair.ok(New, &["job", "kill", &task.long_job])?;
+    let pid = pair.ok(New, &["exec", "sleep 600 >/dev/null 2>&1 & echo $!"])?;
+    task.is_refused_more("a background process runs")?;
+    pair.ok(New, &["exec", &format!("kill {pid} && while [ -e /proc/{pid} ]; do sleep .1; done")])?;
+
+    let result = task.fresh_command()?;
+    let mut notices = result["notices"].as_array().into_iter().flatten();
+    let is_reported = notices.any(|notice| notice["kind"] == "restarted");
+    ensure(is_reported && result["stdout"] == "unset\n", format!("when idle, it gave {result}"))?;
+    task.find_all(Boot::Later)?;
+    task.use_all()
 }
 
-impl Case<'_> {
-    fn check(&self, maker: Version) -> Result {
-        let jobs = self.fill(maker)?;
-        if self.was_stopped {
-            self.ok(maker, &["stop"], &[])?;
-        }
-        if maker == New {
-            self.meet_the_old_binary(&jobs)?;
-        }
-        self.find_all(New, &jobs)?;
-        self.use_on(&jobs)?;
-        self.ok(New, &["rm"], &["--purge"])?;
-        ensure(self.pair.ok(Old, &["ls", "--json"])? == "[]", "a purge left a sandbox")
-    }
+/// A stopped sandbox starts with today's guest, so that nothing is refused.
+pub fn stopped(pair: &Pair, runtime: &str) -> Result {
+    let task = Task::fill(pair, runtime)?;
+    pair.ok(Old, &["stop"])?;
+    task.find_all(Boot::Later)?;
+    // With this, an older guest could not be replaced unnoticed.
+    pair.ok(New, &["exec", "-d", "sleep 600"])?;
+    task.use_all()
+}
 
-    fn ok(&self, version: Version, verb: &[&str], rest: &[&str]) -> Result<String> {
-        self.pair.ok(version, &[verb, &["--task", &self.task], rest].concat())
-    }
-
-    fn fill(&self, maker: Version) -> Result<Jobs> {
-        let exec = |arguments: &[&str]| self.ok(maker, &["exec"], arguments);
-        exec(&[
-            "--memory",
-            "1g",
-            "--allow-unenforced",
-            "--env",
-            "B=once",
-            "echo file >f; echo home >~/f; touch /tmp/f",
-        ])?;
-        if self.keeps_packages {
+impl<'a> Task<'a> {
+    fn fill(pair: &'a Pair, runtime: &'a str) -> Result<Self> {
+        let exec = |arguments: &[&str]| pair.ok(Old, &[&["exec"], arguments].concat());
+        let files = "echo file >f; echo home >~/f; touch /var/tmp/f /tmp/f";
+        exec(&["--memory", "1g", "--allow-unenforced", "--env", "B=once", files])?;
+        if runtime != "native" {
             exec(&["cp /bin/echo /usr/local/bin/package"])?;
         }
         exec(&[
             "cd /usr; export A=exported; list=(a 'b c'); greet() { echo hello; }; alias hi='echo hi'; umask 027",
         ])?;
         exec(&["--session", "other", "A=other"])?;
-        let finished = exec(&["-d", "echo done"])?;
-        self.ok(maker, &["job", "wait"], &[&finished])?;
-        Ok(Jobs { finished, running: exec(&["-d", "sleep 600"])? })
+        let finished_job = exec(&["-d", "echo done"])?;
+        pair.ok(Old, &["job", "wait", &finished_job])?;
+        Ok(Self { pair, runtime, finished_job, long_job: exec(&["-d", "sleep 600"])? })
     }
 
-    /// It may work or refuse. That it destroyed nothing is checked afterwards.
-    fn meet_the_old_binary(&self, jobs: &Jobs) -> Result {
-        for verb in ["ls", "status", "reap"] {
-            self.pair.json(Old, &[verb, "--task", &self.task])?;
-        }
-        match self.pair.json(Old, &["exec", "--task", &self.task, "true"])? {
-            (Some(125), _) => Ok(()),
-            _ => self.find_all(Old, jobs),
-        }
+    fn expect(&self, arguments: &[&str], expected: &str) -> Result {
+        let found = self.pair.ok(New, &[&["exec"], arguments].concat())?;
+        ensure(found == expected, format!("{arguments:?} gave {found:?}, not {expected:?}"))
     }
 
-    fn find_all(&self, version: Version, jobs: &Jobs) -> Result {
-        let expect = |arguments: &[&str], expected: &str| {
-            let found = self.ok(version, &["exec"], arguments)?;
-            ensure(found == expected, format!("{arguments:?} gave {found:?}, not {expected:?}"))
-        };
-        expect(&["cat /workspace/f ~/f"], "file\nhome")?;
-        expect(
-            &["echo $PWD $A ${list[1]} $(greet) $(umask); hi"],
-            "/usr exported b c hello 0027\nhi",
-        )?;
-        expect(&["--session", "other", "echo $A"], "other")?;
-        if self.keeps_packages {
-            expect(&["package installed"], "installed")?;
+    fn find_all(&self, boot: Boot) -> Result {
+        self.expect(&["cat /workspace/f ~/f"], "file\nhome")?;
+        let state = "echo $PWD $A ${list[1]} $(greet) $(umask); hi";
+        self.expect(&[state], "/usr exported b c hello 0027\nhi")?;
+        self.expect(&["--session", "other", "echo $A"], "other")?;
+        // A stopped pod loses its root.
+        if self.runtime != "native" && (self.runtime != "kube" || boot == Boot::First) {
+            self.expect(&["package installed"], "installed")?;
         }
-        if !self.was_stopped {
-            expect(&["ls /tmp/f"], "/tmp/f")?;
+        if boot == Boot::First {
+            self.expect(&["ls /tmp/f /var/tmp/f"], "/tmp/f\n/var/tmp/f")?;
         }
-        let log = self.ok(version, &["job", "logs"], &[&jobs.finished])?;
+        let file = self.pair.ok(New, &["get", "f", "-"])?;
+        ensure(file == "file", format!("`get` gave {file:?}"))?;
+        let log = self.pair.ok(New, &["job", "logs", &self.finished_job])?;
         ensure(log == "done", format!("a job's log is {log:?}"))?;
-        let (_, listed) = self.pair.json(version, &["job", "ls", "--task", &self.task])?;
-        let running = listed.as_array().into_iter().flatten().find(|job| job["id"] == jobs.running);
-        let is_running = running.map(|job| job["state"] == "running");
-        ensure(is_running == Some(!self.was_stopped), format!("the jobs are {listed}"))?;
-        let (_, status) = self.pair.json(version, &["status", "--task", &self.task])?;
+        let (_, listed) = self.pair.json(New, &["job", "ls"])?;
+        let job = listed.as_array().into_iter().flatten().find(|job| job["id"] == self.long_job);
+        let is_running = job.map(|job| job["state"] == "running");
+        ensure(is_running == Some(boot == Boot::First), format!("the jobs are {listed}"))?;
+        let (_, status) = self.pair.json(New, &["status"])?;
         ensure(status["settings"]["memory"] == "1g", format!("the status is {status}"))
     }
 
-    /// Today's binary does more than look, whichever guest is running.
-    fn use_on(&self, jobs: &Jobs) -> Result {
-        let dir = self.pair.fixture.dir.join(&self.task);
-        fs::create_dir_all(dir.join("in"))?;
-        // Today's guest takes a file with holes in pieces, and an older one does not.
+    /// Runs a fresh command, which no release's guest can.
+    fn fresh_command(&self) -> Result<Value> {
+        Ok(self.pair.json(New, &["exec", "--fresh", "echo ${A-unset}"])?.1)
+    }
+
+    fn is_refused_more(&self, why: &str) -> Result {
+        let result = self.fresh_command()?;
+        let error = &result["error"];
+        let says_to_stop = error["hint"].as_str().is_some_and(|hint| hint.contains("sandbox stop"));
+        ensure(
+            error["kind"] == "unsupported" && says_to_stop,
+            format!("while {why}, it gave {result}"),
+        )
+    }
+
+    /// Uses what needs today's guest, and then replaces and purges the sandbox.
+    fn use_all(&self) -> Result {
+        self.expect(&["--fresh", "echo ${A-unset}"], "unset")?;
+        self.copy_a_sparse_file()?;
+        // The lab's cluster cannot be offline, and no cluster has snapshots.
+        if self.runtime != "kube" {
+            self.reach_a_server()?;
+            self.pair.ok(New, &["snapshot", "save", "s"])?;
+            self.expect(&["echo later >/workspace/f"], "")?;
+            self.pair.ok(New, &["rollback", "s"])?;
+        }
+        self.expect(&["--recreate", "--memory", "2g", "--allow-unenforced", "true"], "")?;
+        self.expect(&["cat /workspace/f ~/f"], "file\nhome")?;
+        self.pair.ok(New, &["rm", "--purge"])?;
+        ensure(self.pair.ok(New, &["ls", "--json"])? == "[]", "a purge left a sandbox")
+    }
+
+    fn copy_a_sparse_file(&self) -> Result {
+        let dir = &self.pair.fixture.dir;
+        fs::create_dir(dir.join("in"))?;
         fs::write(dir.join("in/holes"), "start")?;
         fs::File::options().write(true).open(dir.join("in/holes"))?.set_len(4 << 20)?;
-        self.ok(New, &["put"], &[&format!("{}/in", self.task), "copy"])?;
-        self.ok(New, &["get"], &["copy", &format!("{}/out", self.task)])?;
+        self.pair.ok(New, &["put", "in", "copy"])?;
+        self.pair.ok(New, &["get", "copy", "out"])?;
         let is_whole = fs::read(dir.join("in/holes"))? == fs::read(dir.join("out/holes"))?;
-        ensure(is_whole, "a copy came back changed")?;
+        ensure(is_whole, "a copy came back changed")
+    }
 
-        self.ok(New, &["job", "kill"], &[&jobs.running])?;
-        self.ok(New, &["exec"], &["--recreate", "--memory", "2g", "--allow-unenforced", "true"])?;
-        ensure(self.ok(New, &["exec"], &["cat f ~/f"])? == "file\nhome", "a replacement lost files")
+    /// Gives the task a rule for a server on loopback, connects through it, and takes the rule away.
+    fn reach_a_server(&self) -> Result {
+        let server = TcpListener::bind("127.0.0.1:0")?;
+        let rule = format!("db.test:5432={}", server.local_addr()?);
+        std::thread::spawn(move || server.accept()?.0.write_all(b"hello"));
+        let call =
+            |words: &[&str]| read(self.pair.command(New, words).env_remove("SANDBOX_NETWORK"));
+        call(&["net", "set", &rule])?;
+        let answer = call(&["exec", "cat </dev/tcp/db.test/5432"])?;
+        call(&["net", "set"])?;
+        ensure(answer == "hello", format!("the server's answer came as {answer:?}"))
     }
 }

@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use super::Version::{New, Old};
-use super::{Pair, Version, ensure};
+use super::pair::Version::{New, Old};
+use super::pair::{Pair, Version, ensure};
 use crate::Result;
 use crate::lab::read;
 
@@ -12,6 +12,7 @@ fn call(pair: &Pair, version: Version, arguments: &[&str]) -> Result<String> {
     read(pair.command(version, arguments).env_remove("SANDBOX_NETWORK"))
 }
 
+/// A task keeps the defaults that it was made with, through a replacement, a rollback and a fork.
 pub fn defaults(pair: &Pair, runtime: &str) -> Result {
     let look = "cat f; stat -fc %T /tmp; grep -c eth0 /proc/net/dev; true";
     let expected = format!("saved\ntmpfs\n{}", usize::from(runtime != "native"));
@@ -34,6 +35,7 @@ pub fn defaults(pair: &Pair, runtime: &str) -> Result {
     ensure(undone == "undone", format!("the release's undo point has {undone:?}"))
 }
 
+/// A task keeps its secret, and a sandbox that can read the env file is warned of.
 pub fn rules_and_env_file(pair: &Pair) -> Result {
     let project = pair.fixture.dir.join("project");
     fs::create_dir(&project)?;
