@@ -1,16 +1,27 @@
 //! The promises that a runtime can break. The conformance suite has them all at greater length.
 
+use std::path::Path;
+use std::pin::Pin;
 use std::time::Duration;
 
 use runtime_own::Ability;
 
-use super::checking::{Body, Outcome, Trial, expect, require};
-use crate::{Command, NoticeKind, State};
+use crate::{Command, NoticeKind, Output, Sandbox, Settings, State};
+
+pub type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
+pub type Body = for<'a> fn(Fixture<'a>) -> Pin<Box<dyn Future<Output = Outcome> + Send + 'a>>;
+
+/// What a check has to work with.
+pub struct Fixture<'a> {
+    pub settings: Settings,
+    /// An empty directory on the host.
+    pub dir: &'a Path,
+}
 
 macro_rules! checks {
     ($($body:ident $(if $ability:ident)?: $name:literal,)+) => {
         pub const CHECKS: &[(&str, Option<Ability>, Body)] =
-            &[$(($name, checks!(@needs $($ability)?), |trial| Box::pin($body(trial)))),+];
+            &[$(($name, checks!(@needs $($ability)?), |fixture| Box::pin($body(fixture)))),+];
     };
     (@needs) => { None };
     (@needs $ability:ident) => { Some(Ability::$ability) };
@@ -25,7 +36,7 @@ checks! {
     idling: "a guest that has ended by itself is seen to have",
     removal: "a removal keeps the durable directories, and a private sandbox leaves nothing",
     mounts: "a mount is writable or read-only as asked",
-    seclusion: "the host's files, processes and variables are out of sight",
+    isolation: "the host's files, processes and variables are out of sight",
     network: "with the network off there is a loopback, and no more",
     privileges: "it has only the listed capabilities, and can gain none",
     no_exec if NoExec: "no program runs from a directory that forbids it",
@@ -34,8 +45,20 @@ checks! {
     pids if PidLimit: "the pid limit holds",
 }
 
-async fn commands(trial: Trial<'_>) -> Outcome {
-    let sandbox = trial.settings.open().await?;
+fn require(holds: bool, otherwise: impl Into<String>) -> Outcome {
+    if holds { Ok(()) } else { Err(otherwise.into().into()) }
+}
+
+/// Requires that `script` prints `wanted`, and no more than a line end beside it.
+async fn expect(sandbox: &Sandbox, script: &str, wanted: &str) -> Outcome<Output> {
+    let output = sandbox.exec(script).await?;
+    let [said, errors] = [output.stdout(), output.stderr()].map(String::from_utf8_lossy);
+    let otherwise = format!("`{script}` gave {said:?} and {errors:?}, not {wanted:?}");
+    require(said.trim_end() == wanted, otherwise).map(|()| output)
+}
+
+async fn commands(fixture: Fixture<'_>) -> Outcome {
+    let sandbox = fixture.settings.open().await?;
     let output =
         expect(&sandbox, "cd /tmp; export A=1; echo out; echo err >&2; exit 3", "out").await?;
     let seen = (output.exit_code(), output.stderr());
@@ -43,34 +66,35 @@ async fn commands(trial: Trial<'_>) -> Outcome {
     expect(&sandbox, "echo $A $PWD", "1 /tmp").await.map(drop)
 }
 
-async fn bytes(trial: Trial<'_>) -> Outcome {
-    let files = trial.settings.open().await?.files();
+async fn bytes(fixture: Fixture<'_>) -> Outcome {
+    let files = fixture.settings.open().await?.files();
     let content: Vec<u8> = (0..=u8::MAX).cycle().take(4 << 20).collect();
     files.write("bytes", &content).await?;
     require(files.read("bytes").await? == content, "other bytes came back")
 }
 
-async fn time_out(trial: Trial<'_>) -> Outcome {
-    let sandbox = trial.settings.open().await?;
+async fn time_out(fixture: Fixture<'_>) -> Outcome {
+    let sandbox = fixture.settings.open().await?;
     let command = Command::shell("sleep 600 & echo $! >pid; wait").timeout(Duration::from_secs(1));
     let outcome = sandbox.exec(command).await?.outcome();
     require(outcome == crate::Outcome::TimedOut, format!("it ended as {outcome:?}"))?;
     expect(&sandbox, "[ -e /proc/$(cat pid) ] || echo gone", "gone").await.map(drop)
 }
 
-async fn handles(trial: Trial<'_>) -> Outcome {
-    let first = trial.settings.open().await?;
+async fn handles(fixture: Fixture<'_>) -> Outcome {
+    let first = fixture.settings.open().await?;
     let job = first.start_job("until [ -e go ]; do sleep 1; done; exit 7").await?;
     first.close().await?;
-    let (second, third) = (trial.settings.open().await?, trial.settings.open().await?);
+    let second = fixture.settings.open().await?;
+    let third = fixture.settings.open().await?;
     second.exec("touch go").await?;
     let code = third.wait_job(job.id()).await?.exit_code();
     require(code == 7, format!("the job ended with {code}"))
 }
 
-async fn stopping(trial: Trial<'_>) -> Outcome {
-    let manager = trial.settings.manager()?;
-    trial
+async fn stopping(fixture: Fixture<'_>) -> Outcome {
+    let manager = fixture.settings.manager()?;
+    fixture
         .settings
         .open()
         .await?
@@ -79,14 +103,14 @@ async fn stopping(trial: Trial<'_>) -> Outcome {
     manager.stop().await?;
     let state = manager.status().await?.state();
     require(state == State::Stopped, format!("after a stop it was {state}"))?;
-    let sandbox = trial.settings.open().await?;
+    let sandbox = fixture.settings.open().await?;
     let output = expect(&sandbox, "ls; [ -e /var/tmp/lost ] && echo lost", "kept").await?;
-    let is_told = output.notices().iter().any(|notice| notice.kind() == NoticeKind::Restarted);
-    require(is_told, "no notice told of the restart")
+    let is_reported = output.notices().iter().any(|notice| notice.kind() == NoticeKind::Restarted);
+    require(is_reported, "no notice told of the restart")
 }
 
-async fn idling(trial: Trial<'_>) -> Outcome {
-    let settings = trial.settings.set("idle_timeout", "1");
+async fn idling(fixture: Fixture<'_>) -> Outcome {
+    let settings = fixture.settings.set("idle_timeout", "1");
     settings.open().await?.close().await?;
     for _ in 0..100 {
         if settings.manager()?.status().await?.state() == State::Stopped {
@@ -97,30 +121,30 @@ async fn idling(trial: Trial<'_>) -> Outcome {
     Err("it still counts as running, 9 s after its idle time-out".into())
 }
 
-async fn removal(trial: Trial<'_>) -> Outcome {
-    let manager = trial.settings.manager()?;
-    trial.settings.open().await?.exec("touch kept").await?;
+async fn removal(fixture: Fixture<'_>) -> Outcome {
+    let manager = fixture.settings.manager()?;
+    fixture.settings.open().await?.exec("touch kept").await?;
     manager.remove().await?;
-    let private = trial.settings.open_private().await?;
+    let private = fixture.settings.open_private().await?;
     expect(&private, "ls", "").await?;
     private.close().await?;
     require(manager.list().await?.is_empty(), "a sandbox is still listed")?;
-    expect(&trial.settings.open().await?, "ls", "kept").await.map(drop)
+    expect(&fixture.settings.open().await?, "ls", "kept").await.map(drop)
 }
 
-async fn mounts(trial: Trial<'_>) -> Outcome {
-    let [open, closed] = ["open", "closed"].map(|name| trial.dir.join(name));
+async fn mounts(fixture: Fixture<'_>) -> Outcome {
+    let [open, closed] = ["open", "closed"].map(|name| fixture.dir.join(name));
     [&open, &closed].into_iter().try_for_each(std::fs::create_dir)?;
     std::fs::write(closed.join("given"), "")?;
     let volumes = [format!("{}:/open", open.display()), format!("{}:/closed:ro", closed.display())];
-    let sandbox = trial.settings.set_list("volumes", volumes).open().await?;
+    let sandbox = fixture.settings.set_list("volumes", volumes).open().await?;
     expect(&sandbox, "touch /open/new /closed/new; ls /closed", "given").await?;
     require(open.join("new").exists(), "what it wrote did not reach the host")
 }
 
-async fn seclusion(trial: Trial<'_>) -> Outcome {
-    let sandbox = trial.settings.open().await?;
-    let dir = Command::words(["ls", &trial.dir.to_string_lossy()]);
+async fn isolation(fixture: Fixture<'_>) -> Outcome {
+    let sandbox = fixture.settings.open().await?;
+    let dir = Command::words(["ls", &fixture.dir.to_string_lossy()]);
     require(!sandbox.exec(dir).await?.success(), "it sees a temporary directory of the host's")?;
     let program = std::fs::read("/proc/self/cmdline").unwrap_or_default();
     let processes = sandbox.exec("cat /proc/[0-9]*/cmdline").await?;
@@ -134,41 +158,41 @@ async fn seclusion(trial: Trial<'_>) -> Outcome {
     require(leaked.is_none(), format!("it has the caller's {}", leaked.unwrap_or_default()))
 }
 
-async fn network(trial: Trial<'_>) -> Outcome {
-    let sandbox = trial.settings.set("network", "off").open().await?;
+async fn network(fixture: Fixture<'_>) -> Outcome {
+    let sandbox = fixture.settings.set("network", "off").open().await?;
     expect(&sandbox, "grep -c '^ *lo:' /proc/net/dev", "1").await?;
     expect(&sandbox, "grep -v '^Iface' /proc/net/route | grep -v '^lo'", "").await.map(drop)
 }
 
-async fn privileges(trial: Trial<'_>) -> Outcome {
+async fn privileges(fixture: Fixture<'_>) -> Outcome {
     /// CHOWN, DAC_OVERRIDE, FOWNER, KILL, SETGID and SETUID.
-    const MOST: u64 = 0xeb;
-    let sandbox = trial.settings.open().await?;
+    const ALLOWED: u64 = 0xeb;
+    let sandbox = fixture.settings.open().await?;
     expect(&sandbox, "grep NoNewPrivs /proc/self/status", "NoNewPrivs:\t1").await?;
     let line = sandbox.exec("grep CapPrm /proc/self/status").await?;
     let line = String::from_utf8_lossy(line.stdout());
     let held = u64::from_str_radix(line.trim_start_matches("CapPrm:").trim(), 16)?;
-    require(held & !MOST == 0, format!("it has the capabilities {held:#x}"))
+    require(held & !ALLOWED == 0, format!("it has the capabilities {held:#x}"))
 }
 
-async fn no_exec(trial: Trial<'_>) -> Outcome {
+async fn no_exec(fixture: Fixture<'_>) -> Outcome {
     let script = "cp /bin/sh /var/tmp/sh && { /var/tmp/sh -c 'echo ran' || echo refused; }";
-    expect(&trial.settings.open().await?, script, "refused").await.map(drop)
+    expect(&fixture.settings.open().await?, script, "refused").await.map(drop)
 }
 
-async fn filter(trial: Trial<'_>) -> Outcome {
-    let sandbox = trial.settings.open().await?;
+async fn filter(fixture: Fixture<'_>) -> Outcome {
+    let sandbox = fixture.settings.open().await?;
     expect(&sandbox, "grep Seccomp: /proc/self/status", "Seccomp:\t2").await.map(drop)
 }
 
-async fn memory(trial: Trial<'_>) -> Outcome {
-    let sandbox = trial.settings.set("memory", "32m").open().await?;
+async fn memory(fixture: Fixture<'_>) -> Outcome {
+    let sandbox = fixture.settings.set("memory", "32m").open().await?;
     let doubling = "a=12345678; n=0; while [ $n -lt 24 ]; do a=$a$a; n=$((n + 1)); done";
     require(!sandbox.exec(doubling).await?.success(), "it took 128 MiB under a limit of 32")
 }
 
-async fn pids(trial: Trial<'_>) -> Outcome {
-    let sandbox = trial.settings.set("pids", "64").open().await?;
+async fn pids(fixture: Fixture<'_>) -> Outcome {
+    let sandbox = fixture.settings.set("pids", "64").open().await?;
     let script = "n=0; while [ $n -lt 80 ]; do sleep 600 & n=$((n + 1)); done; echo all; wait";
     let output = sandbox.exec(Command::shell(script).timeout(Duration::from_secs(3))).await?;
     require(output.stdout().is_empty(), "it started 80 processes under a limit of 64")

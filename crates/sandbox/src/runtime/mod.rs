@@ -9,8 +9,8 @@
 //!
 //! The example `own_runtime` does all three, on bubblewrap.
 
-mod checking;
 mod checks;
+mod runner;
 
-pub use checking::{Check, check};
+pub use runner::{Check, check};
 pub use runtime_own::{Ability, Mount, Network, Provider, Source, Spec};

@@ -1,13 +1,11 @@
-//! Runs each check on a task of its own, and clears that away.
+//! Runs each check on a task of its own, and purges that afterwards.
 
 use std::fmt;
-use std::path::Path;
-use std::pin::Pin;
 
 use runtime_own::Ability;
 
-use super::checks::CHECKS;
-use crate::{Output, Sandbox, Settings};
+use super::checks::{Body, CHECKS, Fixture, Outcome};
+use crate::Settings;
 
 /// One promise that [`check`] tried, and how that went. It displays as one line.
 #[derive(Debug, Clone)]
@@ -24,7 +22,7 @@ enum Verdict {
 }
 
 impl Check {
-    /// The promise.
+    /// The promise that was tried.
     pub fn name(&self) -> &str {
         self.name
     }
@@ -34,7 +32,7 @@ impl Check {
         if let Verdict::Failed(why) = &self.verdict { Some(why) } else { None }
     }
 
-    /// Whether it is of an [`Ability`] that the runtime does not claim. It has then neither passed nor failed.
+    /// Whether it needs an [`Ability`] that the runtime does not claim. It has then neither passed nor failed.
     pub fn is_skipped(&self) -> bool {
         matches!(self.verdict, Verdict::Skipped(_))
     }
@@ -72,34 +70,13 @@ pub async fn check(settings: &Settings) -> Vec<Check> {
     checks
 }
 
-pub type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
-pub type Body = for<'a> fn(Trial<'a>) -> Pin<Box<dyn Future<Output = Outcome> + Send + 'a>>;
-
-/// What a check has to work with.
-pub struct Trial<'a> {
-    pub settings: Settings,
-    /// An empty one on the host.
-    pub dir: &'a Path,
-}
-
 async fn run(settings: &Settings, body: Body) -> Outcome {
-    let (state, dir) = (tempfile::tempdir()?, tempfile::tempdir()?);
+    let state = tempfile::tempdir()?;
+    let dir = tempfile::tempdir()?;
     let settings = settings.clone().set("state_dir", state.path().to_string_lossy());
     let settings = settings.set("timeout", "20").set("reaper", "false");
-    let outcome = body(Trial { settings: settings.clone(), dir: dir.path() }).await;
+    let outcome = body(Fixture { settings: settings.clone(), dir: dir.path() }).await;
     let purged = async { settings.manager()?.purge().await }.await;
     outcome?;
     Ok(purged.map(drop)?)
-}
-
-pub fn require(holds: bool, otherwise: impl Into<String>) -> Outcome {
-    if holds { Ok(()) } else { Err(otherwise.into().into()) }
-}
-
-/// Requires that `script` prints `wanted`, and no more than a line end beside it.
-pub async fn expect(sandbox: &Sandbox, script: &str, wanted: &str) -> Outcome<Output> {
-    let output = sandbox.exec(script).await?;
-    let [said, errors] = [output.stdout(), output.stderr()].map(String::from_utf8_lossy);
-    let otherwise = format!("`{script}` gave {said:?} and {errors:?}, not {wanted:?}");
-    require(said.trim_end() == wanted, otherwise).map(|()| output)
 }
