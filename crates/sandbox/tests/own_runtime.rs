@@ -11,13 +11,13 @@ use sandbox::runtime::{Ability, Check, Provider, Spec, check};
 use sandbox::{ErrorKind, NoticeKind, Runtime, Settings, State};
 
 /// It claims what bubblewrap does not do.
-struct Boastful;
+struct FalseClaims;
 
-impl Provider for Boastful {
+impl Provider for FalseClaims {
     type Stream = tokio::net::UnixStream;
 
     fn name(&self) -> &str {
-        "boastful"
+        "false-claims"
     }
 
     fn abilities(&self) -> &[Ability] {
@@ -48,13 +48,25 @@ fn failed(checks: &[Check]) -> Vec<&str> {
 #[tokio::test]
 #[ignore = "it needs bubblewrap"]
 async fn the_checks_find_each_false_claim() {
-    let checks = check(&Settings::new().own_runtime(Boastful)).await;
+    let checks = check(&Settings::new().own_runtime(FalseClaims)).await;
     let false_claims = [
         "no program runs from a directory that forbids it",
         "the memory limit holds",
         "the pid limit holds",
     ];
     assert_eq!(failed(&checks), false_claims, "{checks:#?}");
+    let found = [r#"gave "ran\n""#, "it took 128 MiB", "it started 80 processes"];
+    for (failure, found) in checks.iter().filter_map(Check::failure).zip(found) {
+        assert!(failure.contains(found), "{failure}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "it needs bubblewrap"]
+async fn no_check_takes_a_command_that_did_not_run_for_a_refusal() {
+    let checks = check(&Settings::new().own_runtime(FalseClaims).set("cwd", "/proc/nowhere")).await;
+    let has_passed = |check: &&Check| check.failure().is_none() && !check.is_skipped();
+    assert_eq!(checks.iter().filter(has_passed).map(Check::name).collect::<Vec<_>>(), [""; 0]);
 }
 
 #[tokio::test]
@@ -79,16 +91,16 @@ async fn what_a_runtime_lacks_is_refused_or_told_and_other_programs_only_list_it
         assert_eq!(refusal.kind(), ErrorKind::Unsupported, "{key}: {refusal}");
     }
     let first = with.open().await.unwrap().exec("touch kept").await.unwrap();
-    let is_told = first.notices().iter().any(|notice| {
+    let is_reported = first.notices().iter().any(|notice| {
         notice.kind() == NoticeKind::NotEnforced && notice.message().contains("system calls")
     });
-    assert!(is_told, "{first:?}");
+    assert!(is_reported, "{first:?}");
     let snapshot = with.manager().unwrap().snapshots().save("ready").await;
     assert_eq!(snapshot.unwrap_err().kind(), ErrorKind::Unsupported);
 
     let listed = without.manager().unwrap().list().await.unwrap();
     assert_eq!((listed[0].runtime(), listed[0].state()), (Runtime::Own, State::Unknown));
-    for other in [without.clone(), without.clone().own_runtime(Boastful)] {
+    for other in [without.clone(), without.clone().own_runtime(FalseClaims)] {
         assert!(other.open().await.unwrap_err().message().contains("bubblewrap"));
         assert!(other.manager().unwrap().purge().await.is_err());
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use runtime_own::Ability;
 
-use crate::{Command, NoticeKind, Output, Sandbox, Settings, State};
+use crate::{Command, Event, NoticeKind, Output, Sandbox, Settings, State};
 
 pub type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 pub type Body = for<'a> fn(Fixture<'a>) -> Pin<Box<dyn Future<Output = Outcome> + Send + 'a>>;
@@ -75,7 +75,8 @@ async fn bytes(fixture: Fixture<'_>) -> Outcome {
 
 async fn time_out(fixture: Fixture<'_>) -> Outcome {
     let sandbox = fixture.settings.open().await?;
-    let command = Command::shell("sleep 600 & echo $! >pid; wait").timeout(Duration::from_secs(1));
+    expect(&sandbox, "echo warm", "warm").await?;
+    let command = Command::shell("sleep 600 & echo $! >pid; wait").timeout(Duration::from_secs(2));
     let outcome = sandbox.exec(command).await?.outcome();
     require(outcome == crate::Outcome::TimedOut, format!("it ended as {outcome:?}"))?;
     expect(&sandbox, "[ -e /proc/$(cat pid) ] || echo gone", "gone").await.map(drop)
@@ -112,13 +113,13 @@ async fn stopping(fixture: Fixture<'_>) -> Outcome {
 async fn idling(fixture: Fixture<'_>) -> Outcome {
     let settings = fixture.settings.set("idle_timeout", "1");
     settings.open().await?.close().await?;
-    for _ in 0..100 {
+    for _ in 0..600 {
         if settings.manager()?.status().await?.state() == State::Stopped {
             return expect(&settings.open().await?, "echo awake", "awake").await.map(drop);
         }
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
-    Err("it still counts as running, 9 s after its idle time-out".into())
+    Err("it still counts as running, a minute after its idle time-out".into())
 }
 
 async fn removal(fixture: Fixture<'_>) -> Outcome {
@@ -144,14 +145,18 @@ async fn mounts(fixture: Fixture<'_>) -> Outcome {
 
 async fn isolation(fixture: Fixture<'_>) -> Outcome {
     let sandbox = fixture.settings.open().await?;
-    let dir = Command::words(["ls", &fixture.dir.to_string_lossy()]);
-    require(!sandbox.exec(dir).await?.success(), "it sees a temporary directory of the host's")?;
+    let look =
+        Command::shell(r#"[ -e "$DIR" ] || echo hidden"#).env("DIR", fixture.dir.to_string_lossy());
+    let is_hidden = sandbox.exec(look).await?.stdout() == b"hidden\n";
+    require(is_hidden, "a temporary directory of the host's is not hidden")?;
     let program = std::fs::read("/proc/self/cmdline").unwrap_or_default();
     let processes = sandbox.exec("cat /proc/[0-9]*/cmdline").await?;
+    require(!processes.stdout().is_empty(), "it cannot list its own processes")?;
     let is_seen = !program.is_empty()
         && processes.stdout().windows(program.len()).any(|part| part == program);
     require(!is_seen, "it sees the process that started it")?;
     let variables = sandbox.exec("export -p").await?;
+    require(variables.success(), "it cannot list its own variables")?;
     let leaked = ["CARGO_MANIFEST_DIR", "SSH_AUTH_SOCK", "XDG_RUNTIME_DIR"]
         .into_iter()
         .find(|name| String::from_utf8_lossy(variables.stdout()).contains(name));
@@ -161,7 +166,8 @@ async fn isolation(fixture: Fixture<'_>) -> Outcome {
 async fn network(fixture: Fixture<'_>) -> Outcome {
     let sandbox = fixture.settings.set("network", "off").open().await?;
     expect(&sandbox, "grep -c '^ *lo:' /proc/net/dev", "1").await?;
-    expect(&sandbox, "grep -v '^Iface' /proc/net/route | grep -v '^lo'", "").await.map(drop)
+    // The status of grep is 1 if it found no line, and 2 if it could not look.
+    expect(&sandbox, "grep -v -e ^Iface -e ^lo /proc/net/route; echo $?", "1").await.map(drop)
 }
 
 async fn privileges(fixture: Fixture<'_>) -> Outcome {
@@ -176,7 +182,8 @@ async fn privileges(fixture: Fixture<'_>) -> Outcome {
 }
 
 async fn no_exec(fixture: Fixture<'_>) -> Outcome {
-    let script = "cp /bin/sh /var/tmp/sh && { /var/tmp/sh -c 'echo ran' || echo refused; }";
+    let script =
+        "cp /bin/sh /var/tmp/sh && { /var/tmp/sh -c 'echo ran'; [ $? = 126 ] && echo refused; }";
     expect(&fixture.settings.open().await?, script, "refused").await.map(drop)
 }
 
@@ -185,15 +192,36 @@ async fn filter(fixture: Fixture<'_>) -> Outcome {
     expect(&sandbox, "grep Seccomp: /proc/self/status", "Seccomp:\t2").await.map(drop)
 }
 
+/// A string doubles in the shell, which must hold 1 MiB and then fail before 128 MiB.
 async fn memory(fixture: Fixture<'_>) -> Outcome {
     let sandbox = fixture.settings.set("memory", "32m").open().await?;
-    let doubling = "a=12345678; n=0; while [ $n -lt 24 ]; do a=$a$a; n=$((n + 1)); done";
-    require(!sandbox.exec(doubling).await?.success(), "it took 128 MiB under a limit of 32")
+    let doubling =
+        "a=12345678; n=8; while [ $n -lt 134217728 ]; do a=$a$a; n=$((n * 2)); echo $n; done; a=";
+    let output = sandbox.exec(doubling).await?;
+    let has_held = |bytes: &str| String::from_utf8_lossy(output.stdout()).contains(bytes);
+    require(!has_held("134217728"), "it took 128 MiB under a limit of 32")?;
+    let was_stopped = has_held("1048576") && output.outcome() != crate::Outcome::TimedOut;
+    require(was_stopped, format!("it failed for another cause than the limit: {output:?}"))
 }
 
+/// The shell starts processes, and must say that it cannot fork before it has 80.
 async fn pids(fixture: Fixture<'_>) -> Outcome {
     let sandbox = fixture.settings.set("pids", "64").open().await?;
-    let script = "n=0; while [ $n -lt 80 ]; do sleep 600 & n=$((n + 1)); done; echo all; wait";
-    let output = sandbox.exec(Command::shell(script).timeout(Duration::from_secs(3))).await?;
-    require(output.stdout().is_empty(), "it started 80 processes under a limit of 64")
+    expect(&sandbox, "sleep 0 & wait $! && echo started", "started").await?;
+    let script = "n=0; while [ $n -lt 80 ]; do sleep 600 & n=$((n + 1)); done";
+    let mut process = sandbox.spawn(script).await?;
+    let mut errors = String::new();
+    // Bash would go on trying for a long time.
+    while !errors.contains("fork") {
+        match process.next().await? {
+            Event::Stderr(bytes) => errors += &String::from_utf8_lossy(&bytes),
+            Event::Finished(output) => {
+                require(!output.success(), "it started 80 processes under a limit of 64")?;
+                return Err(format!("it failed for another cause than the limit: {errors}").into());
+            }
+            _ => {}
+        }
+    }
+    process.control().cancel();
+    Ok(process.collect().await.map(drop)?)
 }

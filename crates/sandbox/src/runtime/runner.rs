@@ -74,7 +74,7 @@ async fn run(settings: &Settings, body: Body) -> Outcome {
     let state = tempfile::tempdir()?;
     let dir = tempfile::tempdir()?;
     let settings = settings.clone().set("state_dir", state.path().to_string_lossy());
-    let settings = settings.set("timeout", "20").set("reaper", "false");
+    let settings = settings.set("timeout", "60").set("reaper", "false");
     let outcome = body(Fixture { settings: settings.clone(), dir: dir.path() }).await;
     let purged = async { settings.manager()?.purge().await }.await;
     outcome?;
