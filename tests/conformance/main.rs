@@ -40,6 +40,11 @@ fn main() {
         return cases::library::run_inner(&name);
     }
     let available = std::env::var("SANDBOX_TEST_TARGETS").unwrap_or_default();
+    let is_known = |name| ["", "none"].contains(&name) || TARGETS.iter().any(|it| it.name == name);
+    assert!(available.split(',').all(is_known), "there is no such target: {available}");
+    for case in cases::ALL.iter().copied().flatten() {
+        assert!(TARGETS.iter().any(|target| target.runs(case)), "no target runs {}", case.name);
+    }
     let mut trials = Vec::new();
     for target in TARGETS {
         let skipped = !available.split(',').any(|name| name == target.name);

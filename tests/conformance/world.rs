@@ -180,6 +180,7 @@ impl World {
     /// Runs a script on the host as the caller, with `sandbox` on its PATH.
     pub fn host(&self, script: &str) -> Ran {
         skip::without_programs_of(script);
+        self.has_saved.set(self.has_saved.get() || script.contains("sandbox snapshot"));
         let mut command = self.program("bash");
         command.args(["-c", script]).env(
             "PATH",
@@ -264,6 +265,14 @@ impl World {
             result["error"]["message"].as_str().unwrap(),
             result["error"]["hint"].as_str().unwrap()
         )
+    }
+
+    /// Asserts that a call's command ran, and failed with one of these causes on stderr.
+    #[track_caller]
+    pub fn fails_with(&self, causes: &[&str], arguments: &[&str]) {
+        let ran = self.run(arguments);
+        let has_cause = causes.iter().any(|cause| ran.stderr.contains(cause));
+        assert!(![0, 125].contains(&ran.code) && has_cause, "{arguments:?}: {ran:?}");
     }
 
     /// How many processes in the sandbox have exactly this command line.

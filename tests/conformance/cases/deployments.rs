@@ -80,7 +80,7 @@ fn another_cpu_is_found_out_before_anything_is_made(w: &World) {
     foreign("info|image");
     let told = w.error("unsupported", &["exec", "true"]);
     assert!(told.contains("arm64") && told.contains("--guest-path"), "{told}");
-    assert_ne!(w.host("grep create calls").code, 0);
+    assert_eq!(w.host("grep create calls").code, 1);
     foreign("image");
     assert!(notice(&w.json(&["run", "true"]), "skipped").contains("arm64"));
     let told = w.error(

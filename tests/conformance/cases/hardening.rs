@@ -18,7 +18,8 @@ fn only_the_planned_privileges_remain(w: &World) {
         "CapEff:\t00000000000000eb\nCapBnd:\t00000000000000eb\nNoNewPrivs:\t1\nSeccomp:\t2";
     if w.target.has(Need::Gvisor) {
         // It filters its own calls to the host, and its /proc does not show the last two.
-        assert!(expected.starts_with(&w.sh("grep -E '^Cap(Eff|Bnd):' /proc/self/status")));
+        let (capabilities, _) = expected.split_once("\nNoNewPrivs").unwrap();
+        assert_eq!(w.sh("grep -E '^Cap(Eff|Bnd):' /proc/self/status"), capabilities);
         assert_eq!(
             w.sh("python3 -c 'import ctypes; print(ctypes.CDLL(None).prctl(39, 0, 0, 0, 0))'"),
             "1"
@@ -30,7 +31,12 @@ fn only_the_planned_privileges_remain(w: &World) {
             expected
         );
     }
-    assert_ne!(w.run(&["exec", "mount -t tmpfs none /tmp"]).code, 0);
+    let mount = "import ctypes, errno
+failed = ctypes.CDLL(None, use_errno=True).mount(b'none', b'/tmp', b'tmpfs', 0, None)
+print(errno.errorcode[ctypes.get_errno()] if failed else 'mounted')";
+    // The second is AppArmor's, where that is asked first.
+    let refusal = w.ok(&["exec", "python3", "-c", mount]);
+    assert!(["EPERM", "EACCES"].contains(&&*refusal), "{refusal}");
 }
 
 fn scratch_directories_have_their_options(w: &World) {

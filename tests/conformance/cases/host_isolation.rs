@@ -151,12 +151,13 @@ fn a_copied_link_that_leads_out_is_told_or_left_out(w: &World) {
 
 fn a_read_only_mount_is_so_all_the_way_down(w: &World) {
     w.disk("dir/sub", "1m");
-    let script = "touch /data/sub/f /more/sub/f 2>/dev/null; true";
-    w.ok(&["exec", "-v", "./dir:/data:ro", "--readonly-dirs", "./dir:/more", script]);
+    let script = "touch /data/sub/f /more/sub/f 2>&1 | grep -c 'Read-only file system'";
+    let flags = ["exec", "-v", "./dir:/data:ro", "--readonly-dirs", "./dir:/more"];
+    assert_eq!(w.ok(&[&flags[..], &[script]].concat()), "2");
     // One that is mounted after the sandbox was made.
     w.ok(&["stop"]);
     w.disk("dir/later", "1m");
-    w.sh(&script.replace("sub", "later"));
+    assert_eq!(w.sh(&script.replace("sub", "later")), "2");
     assert_eq!(w.host("find dir -type f").ok(), "");
 }
 
@@ -191,7 +192,7 @@ fn every_repository_that_is_mounted_writable_is_protected(w: &World) {
     w.host("git init -q . && git init -q ../home/other && git init -q --bare ../home/bare").ok();
     let here = w.cwd.display();
     let script = format!(
-        "for g in {here}/.git /other/.git /bare; do touch $g/hooks/pre-commit || echo x >>$g/config || echo safe; done 2>/dev/null; touch {here}/f"
+        "for g in {here}/.git /other/.git /bare; do test ! -e $g/config || touch $g/hooks/pre-commit || echo x >>$g/config || echo safe; done 2>/dev/null; touch {here}/f"
     );
     let call = [
         "run",

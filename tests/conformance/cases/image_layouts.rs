@@ -115,7 +115,7 @@ fn a_lesser_user_starts_from_its_own_home(w: &World) {
         let told = notice(&result, "skipped");
         assert!(told.contains("WORKDIR") && told.contains("`layout`"), "{told}");
     }
-    assert_ne!(w.run(&["exec", "cat ~/private"]).code, 0);
+    w.fails_with(&["No such file", "Permission denied"], &["exec", "cat ~/private"]);
 }
 
 fn the_image_layout_leaves_all_as_it_is(w: &World) {

@@ -96,6 +96,9 @@ fn a_dead_or_silent_engine_is_an_error(w: &World) {
 fn a_killed_run_leaves_no_process_and_the_reaper_takes_the_rest(w: &World) {
     let script = format!("echo started; exec -a {} sleep 600", w.namespace);
     let mut children = vec![w.started(&["run", &script])];
+    let marker = format!("{}\x00600", w.namespace);
+    let survivors = || host_processes(|process| file_has(process.join("cmdline"), &marker));
+    eventually("the host sees it", || !w.target.has(Need::Kernel) || !survivors().is_empty());
     signal(children[0].id(), Signal::KILL);
     // The sleeps choose the point at which the caller dies. Any point must do.
     for millis in [5, 15, 40, 100, 200, 350, 550, 800] {
@@ -108,13 +111,7 @@ fn a_killed_run_leaves_no_process_and_the_reaper_takes_the_rest(w: &World) {
         w.run(&["reap", "--older-than", "0"]);
         w.remains().is_empty()
     });
-    assert_eq!(
-        host_processes(|process| file_has(
-            process.join("cmdline"),
-            &format!("{}\x00600", w.namespace)
-        )),
-        [0; 0]
-    );
+    assert_eq!(survivors(), [0; 0]);
 }
 
 fn a_failed_start_leaves_nothing(w: &World) {

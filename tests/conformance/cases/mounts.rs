@@ -84,7 +84,7 @@ fn a_mounted_repository_works_and_its_hooks_cannot_be_planted(w: &World) {
         "mv .git/hooks .git/old",
         "rm .git/config",
     ] {
-        assert_ne!(w.run(&["exec", attempt]).code, 0, "{attempt}");
+        w.fails_with(&["Read-only file system", "resource busy"], &["exec", attempt]);
     }
     w.ok(&["run", "--mount-cwd", "--protect-git=false", "touch .git/hooks/allowed"]);
 }
@@ -95,10 +95,8 @@ fn a_link_in_a_repository_brings_nothing_in(w: &World) {
     let result = w.json(&["run", "--mount-cwd", "cat .git/hooks/secret"]);
     assert!(result["stdout"] == "" && notice(&result, "skipped").contains("link"), "{result}");
     w.host("rm .git/hooks").ok();
-    assert_ne!(
-        w.run(&["run", "--mount-cwd", "mkdir -p .git/hooks && touch .git/hooks/pre-commit"]).code,
-        0
-    );
+    let plant = "mkdir -p .git/hooks && touch .git/hooks/pre-commit";
+    w.fails_with(&["Read-only file system"], &["run", "--mount-cwd", plant]);
 }
 
 fn settings_and_state_inside_a_mount_are_out_of_reach(w: &World) {

@@ -20,7 +20,7 @@ crate::cases![
     tools_find_their_public_files_and_no_credentials: Native,
     an_archive_of_another_users_files_unpacks: Native,
     it_is_the_default_with_no_image_and_no_engine: Native,
-    where_namespaces_are_forbidden_it_says_how_to_mend_that: Native,
+    where_namespaces_are_forbidden_it_says_how_to_allow_them: Native,
 ];
 
 fn every_namespace_is_its_own(w: &World) {
@@ -155,7 +155,7 @@ fn it_is_the_default_with_no_image_and_no_engine(w: &World) {
     );
 }
 
-fn where_namespaces_are_forbidden_it_says_how_to_mend_that(w: &World) {
+fn where_namespaces_are_forbidden_it_says_how_to_allow_them(w: &World) {
     // The limit is lowered in a user namespace of the case's own, so the machine's stays as it is.
     let forbidden = |command: &str| {
         w.host(&format!("unshare --user --map-root-user sh -c 'echo 0 >/proc/sys/user/max_user_namespaces; {command}'"))
@@ -176,19 +176,19 @@ fn where_namespaces_are_forbidden_it_says_how_to_mend_that(w: &World) {
 }
 
 fn tools_find_their_public_files_and_no_credentials(w: &World) {
+    crate::skip::without(&["lscpu", "mvn"]);
     for script in ["lscpu | grep -e '^CPU(s)' -e '^Core'", "mvn -v | head -1"] {
-        let outside = w.host(&format!("PATH=/usr/bin:/bin; set -o pipefail; {script}")).stdout;
+        let outside = w.host(&format!("PATH=/usr/bin:/bin; {script}")).stdout;
+        assert_ne!(outside, "", "{script}");
         assert_eq!(w.run(&["exec", script]).stdout, outside);
     }
-    assert_eq!(
-        w.run(&["exec", "ls /etc/maven/settings.xml /etc/pip.conf /etc/gitconfig /sys/class"])
-            .stdout,
-        ""
-    );
+    let private =
+        "ls -d /etc/maven/settings.xml /etc/pip.conf /etc/gitconfig /sys/class; echo looked";
+    assert_eq!(w.sh(private), "looked");
 }
 
 fn an_archive_of_another_users_files_unpacks(w: &World) {
     let owner = w.sh("set -e; mkdir d; touch d/f; tar -cf a.tar --owner 77 --group 78 d; rm -r d; tar xf a.tar; chown 5:6 d; stat -c %u d/f");
     assert_eq!(owner, if w.target.has(Need::Users) { "77" } else { "0" });
-    assert_ne!(w.run(&["exec", "chown 0 missing"]).code, 0);
+    w.fails_with(&["No such file"], &["exec", "chown 0 missing"]);
 }

@@ -276,6 +276,7 @@ fn many_connections_each_end_on_their_own_and_a_stalled_one_holds_up_nothing(w: 
     assert_eq!(w.ok(&["exec", "--", "python3", "-c", CROWD]), "1501");
     assert_eq!(w.sh("curl -sS http://web.test/large | wc -c"), (64 << 20).to_string());
     eventually("every connection is freed", || log(w).iter().all(|entry| entry["open"] == false));
+    assert!(log(w).len() > 1500);
 }
 
 fn the_hosts_proxy_is_given_the_name(w: &World) {

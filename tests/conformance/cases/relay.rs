@@ -68,14 +68,8 @@ fn a_relay_lets_no_drift_pass_and_ends_with_its_sandbox(w: &World) {
 fn a_relay_holds_none_of_its_callers_descriptors(w: &World) {
     w.host("sandbox exec true 7>held <held >>held 2>&1").ok();
     let relay = warm(w);
-    assert_eq!(
-        w.host(&format!(
-            "ls -l /proc/{relay}/fd /proc/{relay}/cwd | grep -F {}; true",
-            w.cwd.display()
-        ))
-        .ok(),
-        ""
-    );
+    let held = w.host(&format!("ls -l /proc/{relay}/fd /proc/{relay}/cwd")).stdout;
+    assert!(held.contains("socket:") && !held.contains(w.cwd.to_str().unwrap()), "{held}");
 }
 
 fn root_takes_the_guests_own_socket_and_follows_no_link_there(w: &World) {
@@ -90,6 +84,6 @@ fn root_takes_the_guests_own_socket_and_follows_no_link_there(w: &World) {
     w.engine(&["exec", &id, "sh", "-c", plant]).ok();
     assert_eq!(w.count("/.sandbox/guest connect"), 1);
     w.engine(&["exec", &id, "ln", "-sf", decoy.to_str().unwrap(), "/.sandbox/run/socket"]).ok();
-    assert_eq!(w.sh("echo mended"), "mended");
+    assert_eq!(w.sh("echo reconnected"), "reconnected");
     assert!(listener.accept().is_err());
 }

@@ -55,7 +55,7 @@ fn a_pointer_that_a_sandbox_wrote_is_not_believed(w: &World) {
 fn the_hosts_worktrees_survive_a_prune(w: &World) {
     repository(w);
     let inside = |script: &str| w.host(&format!("cd main; sandbox exec --mount-cwd '{script}'"));
-    inside("git worktree prune; rm -rf .git/worktrees; sleep 600 &");
+    inside("git worktree prune; rm -rf .git/worktrees; sleep 600 &").ok();
     assert_eq!(w.host("git -C one status -sb; git -C two status -sb").ok(), "## one\n## two");
     // Git deletes the list with its last worktree, which must not hold up the sandbox or its next start.
     w.host(
@@ -66,7 +66,7 @@ fn the_hosts_worktrees_survive_a_prune(w: &World) {
     w.host("cd main; sandbox stop").ok();
     inside("true").ok();
     w.host("cd main; git worktree add -q ../three").ok();
-    inside("git worktree prune");
+    assert_eq!(inside("git worktree prune; echo ran").ok(), "ran");
     assert_eq!(w.host("git -C three status -sb").ok(), "## three");
 }
 
@@ -87,7 +87,8 @@ fn a_commit_has_an_author_and_a_configured_one_wins(w: &World) {
 
 fn a_repository_that_will_fill_with_roots_files_is_told_of(w: &World) {
     w.use_image("busybox");
-    assert!(!w.run(&["run", "--mount-cwd", "true"]).stderr.contains("host_user"));
+    let owned = w.run(&["run", "--mount-cwd", "true"]);
+    assert!(owned.code == 0 && !owned.stderr.contains("host_user"), "{owned:?}");
     std::os::unix::fs::chown(&w.cwd, Some(ORDINARY_UID), None).unwrap();
     assert!(notice(&w.json(&["exec", "--mount-cwd", "true"]), "skipped").contains("`host_user`"));
     assert_eq!(w.run(&["exec", "true"]).stderr, "");

@@ -72,7 +72,7 @@ fn the_guests_own_files_are_put_back(w: &World) {
 
 fn a_full_state_disk_can_be_freed(w: &World) {
     w.disk("../state", "64m");
-    let fill = || assert_ne!(w.run(&["exec", "cat /dev/zero >big"]).code, 0);
+    let fill = || w.fails_with(&["No space left"], &["exec", "cat /dev/zero >big"]);
     fill();
     w.ok(&["stop"]);
     let result = w.json(&["exec", "rm big"]);

@@ -70,7 +70,12 @@ print(u.urlopen(u.Request(\"https://api.test/echo\", headers={\"Authorization\":
 
     let inside = w.sh("env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline 2>/dev/null; grep -rah ghp_ /.sandbox/state /.sandbox/homes /workspace /tmp; true");
     assert!(inside.contains(&placeholder) && !inside.contains(&value));
-    assert!(!w.sh("grep -rl 'PRIVATE KEY' /.sandbox/homes; true").contains("trust"));
+    // The key is P-256 in PKCS #8, as DER. Finding its public half shows that the search works.
+    let key = w.host("cat ../state/gates/*/authority-1.key").bytes;
+    let (private, public) = (&key[36..68], &key[key.len() - 65..]);
+    let files = w.run(&["exec", "find /.sandbox/{homes,state} /tmp /run -type f -exec cat {} +"]);
+    let holds = |bytes: &[u8]| files.bytes.windows(bytes.len()).any(|part| part == bytes);
+    assert!(holds(public) && !holds(private) && !holds(b"PRIVATE KEY"));
     assert_eq!(w.host("grep -rlsF \"$TOKEN\" ../state ../home").stdout, "");
     let holders = host_processes(|process| {
         ["cmdline", "environ"].iter().any(|file| file_has(process.join(file), &value))

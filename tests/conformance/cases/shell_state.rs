@@ -144,8 +144,9 @@ fn overlapping_commands_each_commit_only_their_changes(w: &World) {
 fn jobs_and_killed_commands_commit_nothing(w: &World) {
     let job = w.ok(&["exec", "-d", "cd /tmp; export A=job"]);
     w.ok(&["job", "wait", &job]);
-    w.run(&["exec", "--timeout", "0.3", "cd /tmp; export A=late; sleep 600"]);
-    w.run(&["exec", "cd /tmp; export A=killed; kill -TERM $$"]);
+    let late = w.run(&["exec", "--timeout", "0.3", "cd /tmp; export A=late; sleep 600"]);
+    let killed = w.run(&["exec", "cd /tmp; export A=killed; kill -TERM $$"]);
+    assert_eq!((late.code, killed.code), (124, 143));
     assert_eq!(w.sh("echo $PWD ${A-unset}"), "/workspace unset");
 }
 
