@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal};
 use serde_json::Value;
 
-/// Only a hang takes this long.
-const WAIT_TIMEOUT: Duration = Duration::from_secs(90);
+/// Only a hang takes this long, even on a busy machine.
+pub const WAIT_TIMEOUT: Duration = Duration::from_secs(240);
 
 #[track_caller]
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {

@@ -136,12 +136,12 @@ fn several_tasks_are_named_and_a_second_task_flag_is_warned_of(w: &World) {
 
 fn a_sandbox_stops_at_its_max_lifetime_and_says_so(w: &World) {
     let cut =
-        w.error("outcome_unknown", &["exec", "--max-lifetime", "6s", "sleep 600 & sleep 600"]);
-    assert!(cut.contains("max_lifetime of 6s"), "{cut}");
+        w.error("outcome_unknown", &["exec", "--max-lifetime", "15s", "sleep 600 & sleep 600"]);
+    assert!(cut.contains("max_lifetime of 15s"), "{cut}");
     eventually("it has stopped", || w.state() == "stopped");
     assert!(
         notice(&w.json(&["exec", "true"]), "restarted")
-            .contains("stopped at its max_lifetime of 6s")
+            .contains("stopped at its max_lifetime of 15s")
     );
 
     w.ok(&["exec", "--max-lifetime", "1h", "--recreate", "true"]);

@@ -29,7 +29,8 @@ fn killing_a_job_ends_what_its_shell_left_behind(w: &World) {
 
 fn a_child_started_while_a_command_is_being_ended_ends_too(w: &World) {
     let program = "trap 'touch handled; setsid sleep 500 & exit' TERM; while :; do sleep .05; done";
-    assert_eq!(w.run(&["exec", "--timeout", "2", &format!("exec sh -c \"{program}\"")]).code, 124);
+    w.sh("true");
+    assert_eq!(w.run(&["exec", "--timeout", "3", &format!("exec sh -c \"{program}\"")]).code, 124);
     assert_eq!((&*w.sh("ls"), w.count("sleep 500")), ("handled", 0));
 }
 

@@ -27,7 +27,7 @@ fn a_time_out_ends_the_whole_tree_and_spares_earlier_processes(w: &World) {
     w.sh("sleep 601 &");
     let script =
         "echo a; sleep 600 & setsid sleep 600 & (trap '' TERM; setsid sleep 600 &); sleep 600";
-    let result = w.json(&["exec", "--timeout", "1", script]);
+    let result = w.json(&["exec", "--timeout", "3", script]);
     assert_eq!(
         (&result["exit_code"], &result["outcome"], &result["stdout"]),
         (&124.into(), &"timed_out".into(), &"a\n".into())

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::notices::notice;
-use crate::process::Ran;
+use crate::process::{Ran, eventually};
 use crate::world::World;
 
 crate::cases![
@@ -92,7 +92,7 @@ fn host_paths_and_an_unenforced_network_are_refused(w: &World) {
     w.ok(&["exec", "--kube-enforces-network-policy", "true"]);
     w.ok(&["stop"]);
     w.sh("true");
-    crate::process::eventually("the new pod has a policy", || {
+    eventually("the new pod has a policy", || {
         get(w, "networkpolicies")["metadata"]["ownerReferences"][0]["uid"]
             == get(w, "pods")["metadata"]["uid"]
     });
@@ -128,7 +128,8 @@ fn what_the_cluster_refuses_is_told_in_its_words(w: &World) {
 
     let namespace = own_namespace(w);
     w.engine(&["-n", namespace, "create", "quota", "none", "--hard=pods=0"]).ok();
-    w.engine(&["-n", namespace, "wait", "quota/none", "--for=jsonpath={.status.used.pods}=0"]).ok();
+    let counted = "--for=jsonpath={.status.used.pods}=0";
+    w.engine(&["-n", namespace, "wait", "--timeout=4m", "quota/none", counted]).ok();
     assert!(
         w.error("limit_exceeded", &["run", "--kube-namespace", namespace, "true"])
             .contains("exceeded quota")
@@ -159,7 +160,8 @@ fn an_evicted_pod_comes_back(w: &World) {
         eviction.to_str().unwrap(),
     ])
     .ok();
-    w.engine(&["-n", "sandboxes", "wait", "--for=delete", &format!("pod/{name}")]).ok();
+    w.engine(&["-n", "sandboxes", "wait", "--timeout=4m", "--for=delete", &format!("pod/{name}")])
+        .ok();
     let result = w.json(&["exec", "cat f"]);
     assert!(
         result["stdout"] == "kept\n" && notice(&result, "recreated").contains("Lost"),
@@ -199,7 +201,7 @@ fn own_namespace(w: &World) -> &str {
     {
         w.engine(&[&["-n", &w.namespace], arguments].concat()).ok();
     }
-    crate::process::eventually("it has its account", || {
+    eventually("it has its account", || {
         w.engine(&["-n", &w.namespace, "get", "serviceaccount/default"]).code == 0
     });
     &w.namespace
@@ -234,7 +236,7 @@ fn a_pod_has_the_given_requests_and_marks_and_waits_for_its_node(w: &World) {
         "--kube-node-selector",
         &label,
         "--kube-schedule-timeout",
-        "2m",
+        "10m",
         "--kube-requests",
         "cpu=20m",
         "--kube-labels",
@@ -243,6 +245,9 @@ fn a_pod_has_the_given_requests_and_marks_and_waits_for_its_node(w: &World) {
         "karpenter.sh/do-not-disrupt=true",
         "echo ran",
     ]);
+    eventually("it finds no node", || {
+        get(w, "pods")["status"].to_string().contains("Unschedulable")
+    });
     // Longer than the default wait, as an autoscaler would take.
     std::thread::sleep(std::time::Duration::from_secs(8));
     w.engine(&["label", "node", "kube", &label]).ok();

@@ -54,7 +54,7 @@ mod inner {
                 tokio::time::sleep(Duration::from_millis(50)).await;
             }
         };
-        tokio::time::timeout(Duration::from_secs(90), wait).await.unwrap();
+        tokio::time::timeout(crate::process::WAIT_TIMEOUT, wait).await.unwrap();
     }
 
     pub async fn a_program_holds_the_gate_and_changes_the_rules(

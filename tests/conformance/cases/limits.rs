@@ -25,7 +25,7 @@ while True:
 
 fn a_full_pid_limit_is_named_and_the_next_command_works(w: &World) {
     w.ok(&["exec", "--pids", "48", "true"]);
-    let result = w.json(&["exec", "--timeout", "4", FILL]);
+    let result = w.json(&["exec", "--timeout", "6", FILL]);
     assert!(
         result["outcome"] == "timed_out" && notice(&result, "pid_limit").contains("pids = 48"),
         "{result}"

@@ -40,7 +40,7 @@ fn connect(w: &World, count: usize) -> (Child, Vec<TcpStream>) {
     let address = first_line(&mut forward);
     let open = |_| {
         let mut connection = TcpStream::connect(&address).unwrap();
-        connection.set_read_timeout(Some(std::time::Duration::from_secs(90))).unwrap();
+        connection.set_read_timeout(Some(crate::process::WAIT_TIMEOUT)).unwrap();
         connection.write_all(b"x").unwrap();
         connection
     };

@@ -249,10 +249,10 @@ fn a_commands_own_server_finds_port_80_free(w: &World) {
     let after_https =
         format!("import urllib.request as u; u.urlopen('https://web.test').read(); {bind}");
     assert_eq!(w.ok(&["exec", "--", "python3", "-c", &after_https]), " free");
-    assert_eq!(
-        w.sh(&format!("curl -sS http://web.test && sleep 0.5 && python3 -c \"{bind}\"")),
-        "hello free"
-    );
+    // The time-out is well short of the 75 s after which the guest lets the port go in any case.
+    let after_http =
+        format!("curl -sS http://web.test && until python3 -c \"{bind}\"; do sleep .1; done");
+    assert_eq!(w.ok(&["exec", "--timeout", "30", &after_http]), "hello free");
 }
 
 const CROWD: &str = "

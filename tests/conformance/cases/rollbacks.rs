@@ -1,6 +1,7 @@
 //! Rollbacks that could lose work: repeated, killed, raced, or short of something.
 
 use std::path::PathBuf;
+use std::process::Child;
 
 use super::snapshots::names;
 use crate::notices::notice;
@@ -79,9 +80,12 @@ fn commands_that_are_sent_during_a_rollback_wait_and_run(w: &World) {
     // It takes a while to save, so that many commands find the sandbox frozen.
     w.sh("echo present >f; head -c 60M /dev/urandom >large");
     let mut rollback = w.spawn(&["rollback", "s"]);
-    let mut commands = Vec::new();
-    while rollback.try_wait().unwrap().is_none() && commands.len() < 40 {
-        commands.push(w.spawn(&["exec", "cat f"]));
+    let mut commands = Vec::<Child>::new();
+    while rollback.try_wait().unwrap().is_none() {
+        let ended = commands.iter_mut().filter_map(|command| command.try_wait().unwrap()).count();
+        if commands.len() - ended < 40 {
+            commands.push(w.spawn(&["exec", "cat f"]));
+        }
         std::thread::sleep(std::time::Duration::from_millis(40));
     }
     Ran::of(rollback).ok();
