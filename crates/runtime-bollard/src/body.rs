@@ -17,6 +17,7 @@ use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_engine::Dialect;
 use sandbox_engine::archives::GuestDirectory;
 use sandbox_engine::container::{self, Attachment};
+use sandbox_engine::guest_update::VolumeHelper;
 
 pub fn container(
     plan: &Plan,
@@ -50,6 +51,21 @@ pub fn container(
         host_config: Some(host_config(plan, guest_dir, dialect, links)?),
         ..Default::default()
     })
+}
+
+pub fn helper(helper: &VolumeHelper) -> ContainerCreateBody {
+    ContainerCreateBody {
+        image: Some(helper.image.clone()),
+        entrypoint: Some(vec!["none".into()]),
+        user: Some("0:0".into()),
+        labels: Some(helper.labels.clone().into_iter().collect()),
+        host_config: Some(HostConfig {
+            binds: Some(vec![helper.mount.clone()]),
+            network_mode: Some("none".into()),
+            ..Default::default()
+        }),
+        ..Default::default()
+    }
 }
 
 fn host_config(

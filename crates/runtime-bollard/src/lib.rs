@@ -37,8 +37,8 @@ use sandbox_domain::settings::caller::Caller;
 use sandbox_domain::state::identity::Labels;
 use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_engine::{
-    Dialect, PING, STOP_GRACE_SECONDS, answers, container, creating, discovery, nesting, peeking,
-    refusals, seeding,
+    Dialect, PING, STOP_GRACE_SECONDS, answers, container, creating, discovery, guest_update,
+    nesting, peeking, refusals, seeding,
 };
 use serde_json::Value;
 use tokio::sync::OnceCell;
@@ -262,8 +262,9 @@ impl Engine for Api {
         }
     }
 
-    async fn start(&self, instance: &Instance, _: &StartOptions) -> Result<Started> {
+    async fn start(&self, instance: &Instance, options: &StartOptions) -> Result<Started> {
         let id = &instance.id;
+        guest_update::before_start(self, instance, &options.guest).await?;
         if instance.state == State::Paused {
             // Whatever else it has become, attaching will tell.
             let _ = self.answer(self.docker.unpause_container(id).await)?;

@@ -5,14 +5,13 @@ use sandbox_domain::Result;
 use sandbox_domain::plan::Plan;
 use sandbox_domain::runtime::instance::Created;
 use sandbox_engine::archives::{Archives, Clash, GuestDirectory, Tar};
+use sandbox_engine::guest_update::{GuestUpdateCalls, VolumeHelper};
 use sandbox_engine::{Dialect, refusals};
 
 use crate::{Cli, arguments};
 
-#[async_trait]
-impl Archives for Cli {
-    async fn make(&self, plan: &Plan, guest_dir: GuestDirectory<'_>) -> Result<Created> {
-        let call = arguments::create(plan, guest_dir, self.spelling())?;
+impl Cli {
+    async fn create_container(&self, call: arguments::Create) -> Result<Created> {
         let id = match self
             .program
             .run_partly(&call.arguments, call.env_file.as_bytes(), &call.env)
@@ -25,6 +24,24 @@ impl Archives for Cli {
             return Err(refusals::unreadable("create"));
         }
         Ok(Created::New(id))
+    }
+}
+
+#[async_trait]
+impl GuestUpdateCalls for Cli {
+    async fn dialect(&self) -> Result<Dialect> {
+        Ok(self.server)
+    }
+
+    async fn create_helper(&self, helper: &VolumeHelper) -> Result<Created> {
+        self.create_container(arguments::create_helper(helper, self.spelling())).await
+    }
+}
+
+#[async_trait]
+impl Archives for Cli {
+    async fn make(&self, plan: &Plan, guest_dir: GuestDirectory<'_>) -> Result<Created> {
+        self.create_container(arguments::create(plan, guest_dir, self.spelling())?).await
     }
 
     async fn export(&self, id: &str, path: &str) -> Result<Option<Tar>> {

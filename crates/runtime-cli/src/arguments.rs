@@ -6,10 +6,12 @@ use sandbox_domain::plan::Plan;
 use sandbox_domain::plan::hardening::Measure;
 use sandbox_domain::runtime::hardware::Gpus;
 use sandbox_domain::settings::Network;
+use sandbox_domain::state::identity::Labels;
 use sandbox_domain::{Error, Result};
 use sandbox_engine::Dialect;
 use sandbox_engine::archives::GuestDirectory;
 use sandbox_engine::container::{self, Attachment, PROXY_VARIABLES};
+use sandbox_engine::guest_update::VolumeHelper;
 
 /// Longer values do not fit a line of an env file.
 const MAX_LINE: usize = 32 << 10;
@@ -41,25 +43,36 @@ impl Spelling {
     };
 }
 
-pub fn create(plan: &Plan, guest_dir: GuestDirectory<'_>, spelling: Spelling) -> Result<Create> {
-    let Spelling { client, server, .. } = spelling;
-    let mut call = Create {
-        arguments: vec!["create".into(), "--pull=never".into()],
-        env_file: String::new(),
-        env: Vec::new(),
-    };
-    if client == Dialect::Podman {
-        call.arguments.push("--http-proxy=false".into());
-    } else if spelling.adds_proxies {
-        // Named without a value, and unset, a variable is left out.
-        for name in PROXY_VARIABLES
-            .into_iter()
-            .filter(|name| !plan.entrypoint_env.keys().any(|given| given.as_str() == *name))
-        {
-            call.arguments.push(format!("--env={name}"));
-            call.env.push((name.into(), None));
+impl Create {
+    /// The start of every such call. It keeps the caller's proxies out of the container, but for those that `is_given`.
+    fn new(labels: &Labels, spelling: Spelling, is_given: impl Fn(&str) -> bool) -> Self {
+        let mut arguments = vec!["create".into(), "--pull=never".into()];
+        let mut env = Vec::new();
+        if spelling.client == Dialect::Podman {
+            arguments.push("--http-proxy=false".into());
+        } else if spelling.adds_proxies {
+            // Named without a value, and unset, a variable is left out.
+            for name in PROXY_VARIABLES.into_iter().filter(|name| !is_given(name)) {
+                arguments.push(format!("--env={name}"));
+                env.push((name.into(), None));
+            }
         }
+        arguments.extend(labels.iter().map(|(key, value)| format!("--label={key}={value}")));
+        Self { arguments, env_file: String::new(), env }
     }
+}
+
+pub fn create_helper(helper: &VolumeHelper, spelling: Spelling) -> Create {
+    let VolumeHelper { name, image, mount, labels } = helper;
+    let mut call = Create::new(labels, spelling, |_| false);
+    call.arguments.extend(["--user=0:0", "--network=none", "--entrypoint=none"].map(String::from));
+    call.arguments.extend([format!("--name={name}"), format!("--volume={mount}"), image.clone()]);
+    call
+}
+
+pub fn create(plan: &Plan, guest_dir: GuestDirectory<'_>, spelling: Spelling) -> Result<Create> {
+    let is_given = |name: &str| plan.entrypoint_env.keys().any(|given| given.as_str() == name);
+    let mut call = Create::new(&plan.labels, spelling, is_given);
     for (name, value) in &plan.entrypoint_env {
         let (name, value) = (name.as_str(), value.expose());
         // The file is the rule: in the program's own environment, a name such as DOCKER_HOST would act on it.
@@ -71,13 +84,12 @@ pub fn create(plan: &Plan, guest_dir: GuestDirectory<'_>, spelling: Spelling) ->
         }
     }
     call.arguments.extend((!call.env_file.is_empty()).then(|| "--env-file=/dev/stdin".into()));
-    call.arguments.extend(plan.labels.iter().map(|(key, value)| format!("--label={key}={value}")));
     match guest_dir {
         GuestDirectory::OnItsRoot => {}
         GuestDirectory::OnNewVolume => call.arguments.push(format!("--volume={GUEST_DIR}")),
         GuestDirectory::SharedWith(id) => call.arguments.push(format!("--volumes-from={id}")),
     }
-    for target in container::labelled_volumes(plan, server) {
+    for target in container::labelled_volumes(plan, spelling.server) {
         let labels = plan.labels.iter().map(|(key, value)| format!("volume-label={key}={value}"));
         let fields = ["type=volume".into(), format!("target={target}")];
         call.arguments.push(long_mount(fields.into_iter().chain(labels)));

@@ -30,8 +30,8 @@ use sandbox_domain::settings::caller::Caller;
 use sandbox_domain::state::identity::Labels;
 use sandbox_domain::{Error, ErrorKind, Progress, Result};
 use sandbox_engine::{
-    Dialect, PING, STOP_GRACE_SECONDS, answers, container, creating, discovery, nesting, peeking,
-    refusals, seeding,
+    Dialect, PING, STOP_GRACE_SECONDS, answers, container, creating, discovery, guest_update,
+    nesting, peeking, refusals, seeding,
 };
 use serde_json::Value;
 
@@ -251,8 +251,9 @@ impl Engine for Cli {
         }
     }
 
-    async fn start(&self, instance: &Instance, _: &StartOptions) -> Result<Started> {
+    async fn start(&self, instance: &Instance, options: &StartOptions) -> Result<Started> {
         let id = &instance.id;
+        guest_update::before_start(self, instance, &options.guest).await?;
         match self
             .starter()
             .run([if instance.state == State::Paused { "unpause" } else { "start" }, id])

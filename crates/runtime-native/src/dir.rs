@@ -235,6 +235,25 @@ impl Directory {
         }
     }
 
+    /// Makes `program` its guest, unless it is already. After a failure, as on a full disk, it keeps the one that it has.
+    pub fn update_guest(&self, program: &[u8]) {
+        let path = self.path.join(GUEST);
+        if fs::read(&path).is_ok_and(|installed| installed == program) {
+            return;
+        }
+        // Other sandboxes may share the file, so it is replaced and not rewritten.
+        let root = self.path.parent().unwrap_or(&self.path);
+        let draft = self.path.join("guest.new");
+        let updated = delete_file(&draft)
+            .and_then(|()| place_guest(root, &draft, program))
+            .and_then(|()| fs::rename(&draft, &path));
+        let id = &self.description.id;
+        match updated.or_else(|error| delete_file(&draft).and(Err(error))) {
+            Ok(()) => tracing::debug!(id, "updated the guest"),
+            Err(error) => tracing::warn!(id, %error, "the sandbox keeps its old guest"),
+        }
+    }
+
     pub fn name(&self) -> String {
         self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
     }
@@ -333,6 +352,10 @@ fn place_guest(root: &Path, path: &Path, program: &[u8]) -> io::Result<()> {
     }
     fs::write(path, program)?;
     fs::set_permissions(path, Permissions::from_mode(0o755))
+}
+
+fn delete_file(path: &Path) -> io::Result<()> {
+    sandbox_fs::remove_all(path, sandbox_fs::Locked::Unlock)
 }
 
 pub fn end_process(dir: &Path, gently: bool) -> Result<()> {

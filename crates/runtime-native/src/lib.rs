@@ -218,13 +218,15 @@ impl Engine for Native {
     async fn start(&self, instance: &Instance, launch: &StartOptions) -> Result<Started> {
         let Some(dir) = self.find(&instance.id)? else { return Ok(Started::Gone) };
         let without = launch.without.clone();
+        let guest = launch.guest.clone();
         blocking(move || {
             let Some(_turn) = dir.lock()? else { return Ok(Started::Gone) };
-            if dir.state()? == State::Running {
-                Ok(Started::Running(dir.description.id))
-            } else {
-                launch::start(&dir, &without)
+            match dir.state()? {
+                State::Running => return Ok(Started::Running(dir.description.id)),
+                State::Stopped if !guest.is_empty() => dir.update_guest(&guest),
+                _ => {}
             }
+            launch::start(&dir, &without)
         })
         .await
     }

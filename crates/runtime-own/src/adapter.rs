@@ -204,10 +204,14 @@ impl<P: Provider> Engine for Adapter<P> {
     async fn start(&self, instance: &Instance, launch: &StartOptions) -> Result<Started> {
         let provider = self.provider()?;
         let Some(mut stored) = self.boxes.with_id(&instance.id)? else { return Ok(Started::Gone) };
-        if self.state(&stored).await? == State::Running {
+        let state = self.state(&stored).await?;
+        if state == State::Running {
             return Ok(Started::Running(instance.id.clone()));
         }
         self.end(&stored.spec).await?;
+        if state == State::Stopped && !launch.guest.is_empty() {
+            stored.update_guest(&launch.guest);
+        }
         stored.spec.mounts.retain(|mount| !launch.without.contains(&mount.target));
         // A provider cannot say whose fault it is, and only the sandbox's own may cost it its life.
         provider.start(&stored.spec).await.map_err(|error| self.failed("start a box", error))?;

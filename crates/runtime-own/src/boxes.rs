@@ -175,6 +175,27 @@ impl StoredBox {
         self.spec.dir.with_extension("stopped")
     }
 
+    /// Makes `program` its guest, unless it is already. After a failure, as on a full disk, it keeps the one that it has.
+    pub fn update_guest(&self, program: &[u8]) {
+        let path = self.spec.dir.join(GUEST_PART).join("guest");
+        // A provider may have failed to make it read-only, so it may be a link or a pipe by now.
+        let is_alike = |found: fs::Metadata| found.is_file() && found.len() == program.len() as u64;
+        if path.symlink_metadata().is_ok_and(is_alike)
+            && fs::read(&path).is_ok_and(|installed| installed == program)
+        {
+            return;
+        }
+        let draft = self.spec.dir.with_extension("guest");
+        let updated = write_and_close(&draft, program)
+            .and_then(|()| fs::set_permissions(&draft, Permissions::from_mode(0o755)))
+            .and_then(|()| fs::rename(&draft, &path));
+        let id = self.spec.id();
+        match updated.or_else(|error| unless_absent(fs::remove_file(&draft)).and(Err(error))) {
+            Ok(()) => tracing::debug!(id, "updated the guest"),
+            Err(error) => tracing::warn!(id, %error, "the sandbox keeps its old guest"),
+        }
+    }
+
     pub fn has_run(&self) -> Result<bool> {
         self.started().try_exists().map_err(|error| failed(&self.started(), error))
     }
@@ -219,6 +240,27 @@ mod tests {
         assert!(stored.has_run().unwrap() && stored.stop_time().is_some());
         boxes.remove(&stored).unwrap();
         assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 0);
+    }
+
+    #[test]
+    fn an_update_replaces_the_guest_and_follows_no_link() {
+        let dir = tempfile::tempdir().unwrap();
+        let boxes = Boxes(dir.path().into());
+        let plan = samples::plain(&crate::adapter::traits(&[])).unwrap();
+        let guest = GuestFiles { program: b"old".into(), boot: String::new() };
+        let stored =
+            boxes.with_id(&boxes.create(&plan, &guest).unwrap().unwrap()).unwrap().unwrap();
+        let path = stored.spec.dir.join("guest/guest");
+        stored.update_guest(b"new");
+        assert_eq!(fs::read(&path).unwrap(), b"new");
+
+        let outside = dir.path().join("outside");
+        fs::rename(&path, &outside).unwrap();
+        std::os::unix::fs::symlink(&outside, &path).unwrap();
+        stored.update_guest(b"newer");
+        assert_eq!(fs::read(&path).unwrap(), b"newer");
+        assert_eq!(path.metadata().unwrap().permissions().mode() & 0o7777, 0o755);
+        assert_eq!(fs::read(&outside).unwrap(), b"new");
     }
 
     #[test]

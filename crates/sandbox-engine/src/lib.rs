@@ -7,6 +7,7 @@ pub mod container;
 pub mod creating;
 pub mod discovery;
 mod flattening;
+pub mod guest_update;
 pub mod logins;
 pub mod nesting;
 pub mod peeking;

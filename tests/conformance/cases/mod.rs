@@ -9,6 +9,7 @@ mod dropped_output;
 mod files;
 mod fresh_commands;
 mod gate;
+mod guest_updates;
 mod guides;
 mod hardening;
 mod hermes;
@@ -59,6 +60,7 @@ pub const ALL: &[&[crate::Case]] = &[
     files::CASES,
     fresh_commands::CASES,
     gate::CASES,
+    guest_updates::CASES,
     guides::CASES,
     hardening::CASES,
     hermes::CASES,
