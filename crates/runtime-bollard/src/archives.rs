@@ -16,7 +16,8 @@ use sandbox_engine::{Dialect, refusals};
 use serde_json::{Value, json};
 use tokio_util::io::{ReaderStream, StreamReader};
 
-use crate::{Api, body, describe};
+use crate::body;
+use crate::client::{Api, describe};
 
 impl Api {
     async fn create_container(

@@ -2,17 +2,15 @@
 
 mod archives;
 mod body;
+mod client;
 #[cfg(target_os = "linux")]
-mod direct;
+mod guest_socket;
 mod logins;
 mod pull;
 mod roots;
 mod volumes;
 
-use std::collections::HashMap;
 use std::io;
-use std::path::PathBuf;
-use std::sync::Arc;
 
 use async_trait::async_trait;
 use bollard::container::LogOutput;
@@ -20,7 +18,6 @@ use bollard::errors::Error as ApiError;
 use bollard::exec::{StartExecOptions, StartExecResults};
 use bollard::models::ExecConfig;
 use bollard::query_parameters as query;
-use bollard::{API_DEFAULT_VERSION, Docker};
 use futures_util::{StreamExt, TryStreamExt};
 use sandbox_domain::plan::Plan;
 use sandbox_domain::ports::{
@@ -33,171 +30,19 @@ use sandbox_domain::runtime::hardware::Platform;
 use sandbox_domain::runtime::image_contents::ImageContents;
 use sandbox_domain::runtime::instance::{Created, Diagnosis, HostMount, Instance, Started, State};
 use sandbox_domain::settings::Runtime;
-use sandbox_domain::settings::caller::Caller;
 use sandbox_domain::state::identity::Labels;
-use sandbox_domain::{Error, ErrorKind, Result};
+use sandbox_domain::{Error, Result};
 use sandbox_engine::{
-    Dialect, PING, STOP_GRACE_SECONDS, answers, container, creating, discovery, guest_update,
-    nesting, peeking, refusals, seeding,
+    STOP_GRACE_SECONDS, answers, container, creating, guest_update, nesting, peeking, refusals,
+    seeding,
 };
-use serde_json::Value;
-use tokio::sync::OnceCell;
 use tokio_util::compat::TokioAsyncReadCompatExt;
 use tokio_util::io::StreamReader;
 
-/// The use cases keep the deadlines. bollard's own would cut a slow pull short.
-const CLIENT_TIMEOUT_SECONDS: u64 = 24 * 60 * 60;
+pub use client::{Api, is_present};
+use client::{describe, filters};
 
 pub const TRAITS: RuntimeTraits = sandbox_engine::traits(Runtime::Api);
-
-pub struct Api {
-    docker: Docker,
-    host: String,
-    dialect: OnceCell<Dialect>,
-    links: PathBuf,
-    caller: Arc<Caller>,
-}
-
-/// The addresses to try, in order. `recorded` is where a task was last seen: only the environment overrides it.
-fn hosts(caller: &Caller, recorded: Option<&str>) -> Vec<String> {
-    let one = discovery::host_from_environment(caller)
-        .or(recorded.map(String::from))
-        .or_else(|| discovery::chosen_host(caller));
-    one.map_or_else(|| discovery::usual_hosts(caller), |host| vec![host])
-}
-
-/// Whether there is an address to try.
-pub fn is_present(caller: &Caller) -> bool {
-    hosts(caller, None).iter().any(|host| supports(host))
-}
-
-/// Whether this adapter speaks the address's protocol.
-fn supports(host: &str) -> bool {
-    ["unix://", "tcp://", "http://", "https://"].iter().any(|scheme| host.starts_with(scheme))
-}
-
-impl Api {
-    /// The first engine that answers. `links` is a private directory for paths that Podman cannot spell.
-    pub async fn reach(
-        caller: &Arc<Caller>,
-        recorded: Option<&str>,
-        links: PathBuf,
-    ) -> Result<Self> {
-        let mut failure = None;
-        for host in hosts(caller, recorded) {
-            let name = format!("the engine at {host}");
-            let error = match tokio::time::timeout(PING, connect(caller, &host)).await {
-                Ok(Ok(docker)) => {
-                    return Ok(Self {
-                        docker,
-                        host,
-                        dialect: OnceCell::new(),
-                        links,
-                        caller: caller.clone(),
-                    });
-                }
-                Ok(Err(reason)) => refusals::unreachable(&name, &reason),
-                Err(_) => refusals::silent(&name),
-            };
-            failure.get_or_insert(error);
-        }
-        let hint = "start Docker or `podman system service`, or set DOCKER_HOST";
-        Err(failure.unwrap_or_else(|| {
-            Error::new(ErrorKind::EngineUnavailable, "no engine's API socket was found", hint)
-        }))
-    }
-
-    /// The engine's JSON, or its reason for refusing. bollard's types reject some of Podman's answers, so those are read raw.
-    fn answer(
-        &self,
-        result: Result<impl serde::Serialize, ApiError>,
-    ) -> Result<Result<Value, String>> {
-        match result {
-            Ok(typed) => Ok(Ok(serde_json::to_value(typed).unwrap_or_default())),
-            Err(ApiError::JsonDataError { contents, .. }) => {
-                Ok(Ok(serde_json::from_str(&contents).unwrap_or_default()))
-            }
-            Err(ApiError::DockerResponseServerError { message, .. }) => Ok(Err(message)),
-            Err(error) => Err(refusals::unreachable(
-                &format!("the engine at {}", self.host),
-                &describe(&error),
-            )
-            .caused_by(error)),
-        }
-    }
-
-    fn failed(&self, what: &str, reason: &str) -> Error {
-        Error::new(
-            ErrorKind::EngineUnavailable,
-            format!("the engine at {} refused `{what}`: {reason}", self.host),
-            "see the engine's log, and try again",
-        )
-        .caused_by_words(reason)
-    }
-
-    async fn info(&self) -> Result<Value> {
-        self.answer(self.docker.info().await)?.map_err(|reason| self.failed("info", &reason))
-    }
-
-    async fn dialect(&self) -> Result<Dialect> {
-        let ask = async || Ok(answers::dialect_from_info(&self.info().await?));
-        self.dialect.get_or_try_init(ask).await.copied()
-    }
-}
-
-/// bollard names no API version in its requests, so the engine uses its own. That is as it should be:
-/// under an old one, Docker would treat read-only mounts otherwise, and new engines refuse the oldest.
-async fn connect(caller: &Caller, host: &str) -> Result<Docker, String> {
-    let docker = client(caller, host)?;
-    docker.ping().await.map(|_| docker).map_err(|error| describe(&error))
-}
-
-fn client(caller: &Caller, host: &str) -> Result<Docker, String> {
-    let wants_tls = host.starts_with("https://") || caller.variable("DOCKER_TLS_VERIFY").is_some();
-    let docker = match host {
-        _ if !supports(host) => {
-            return Err(
-                "the api runtime cannot speak to that kind of address, but the cli runtime can"
-                    .into(),
-            );
-        }
-        _ if discovery::is_local(host) => {
-            Docker::connect_with_unix(host, CLIENT_TIMEOUT_SECONDS, API_DEFAULT_VERSION)
-        }
-        _ if wants_tls => {
-            let dir = caller
-                .variable("DOCKER_CERT_PATH")
-                .map(PathBuf::from)
-                .or_else(|| Some(caller.home.as_ref()?.join(".docker")))
-                .unwrap_or_default();
-            let [key, certificate, authority] =
-                ["key.pem", "cert.pem", "ca.pem"].map(|name| dir.join(name));
-            Docker::connect_with_ssl(
-                host,
-                &key,
-                &certificate,
-                &authority,
-                CLIENT_TIMEOUT_SECONDS,
-                API_DEFAULT_VERSION,
-            )
-        }
-        _ => Docker::connect_with_http(host, CLIENT_TIMEOUT_SECONDS, API_DEFAULT_VERSION),
-    };
-    docker.map_err(|error| describe(&error))
-}
-
-fn filters(labels: &Labels) -> HashMap<String, Vec<String>> {
-    let pairs = labels.iter().map(|(key, value)| format!("{key}={value}"));
-    HashMap::from([("label".into(), pairs.collect())])
-}
-
-/// The innermost cause, which is the one that says something.
-fn describe(mut error: &dyn std::error::Error) -> String {
-    while let Some(source) = error.source() {
-        error = source;
-    }
-    error.to_string()
-}
 
 #[async_trait]
 impl Engine for Api {
@@ -276,9 +121,9 @@ impl Engine for Api {
 
     async fn connect(&self, id: &str) -> Result<Stream> {
         #[cfg(target_os = "linux")]
-        if direct::may_be_open(&self.host).await
+        if guest_socket::may_be_open(&self.host).await
             && let Ok(container) = self.answer(self.docker.inspect_container(id, None).await)?
-            && let Some(socket) = direct::connect(&container).await
+            && let Some(socket) = guest_socket::connect(&container).await
         {
             return Ok(Box::pin(socket.compat()));
         }

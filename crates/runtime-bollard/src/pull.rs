@@ -14,7 +14,8 @@ use sandbox_engine::logins as stored;
 use sandbox_engine::refusals::failed_pull;
 use tokio::time::timeout;
 
-use crate::{Api, logins};
+use crate::client::{Api, describe};
+use crate::logins;
 
 /// A pull may take any time, but not this long without a sign of life. Podman gives none within a layer.
 const SILENCE: Duration = Duration::from_secs(20 * 60);
@@ -65,7 +66,7 @@ pub async fn pull(
                 ApiError::DockerResponseServerError { message: error, .. }
                 | ApiError::DockerStreamError { error },
             ))) => break Some(error),
-            Ok(Some(Err(error))) => break Some(crate::describe(&error)),
+            Ok(Some(Err(error))) => break Some(describe(&error)),
             Ok(None) => break None,
             Err(_) => break Some("it stalled".into()),
         }

@@ -18,7 +18,7 @@ use sandbox_engine::roots::{self, ImageCalls};
 use serde_json::Value;
 use tokio_util::io::{ReaderStream, StreamReader};
 
-use crate::{Api, describe, filters};
+use crate::client::{Api, describe, filters};
 
 #[async_trait]
 impl Roots for Api {

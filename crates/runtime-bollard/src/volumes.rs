@@ -10,7 +10,7 @@ use sandbox_domain::state::identity::Labels;
 use sandbox_engine::{answers, container, refusals};
 use serde_json::Value;
 
-use crate::{Api, filters};
+use crate::client::{Api, filters};
 
 impl Api {
     async fn remove_volume(&self, name: &str) -> Result<Result<Value, String>> {

@@ -8,7 +8,8 @@ use sandbox_engine::archives::{Archives, Clash, GuestDirectory, Tar};
 use sandbox_engine::guest_update::{GuestUpdateCalls, VolumeHelper};
 use sandbox_engine::{Dialect, refusals};
 
-use crate::{Cli, arguments};
+use crate::arguments;
+use crate::client::Cli;
 
 impl Cli {
     async fn create_container(&self, call: arguments::Create) -> Result<Created> {

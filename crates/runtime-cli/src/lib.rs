@@ -2,6 +2,7 @@
 
 mod archives;
 mod arguments;
+mod client;
 #[cfg(target_os = "linux")]
 mod monitor;
 mod program;
@@ -9,8 +10,6 @@ mod raw_flags;
 mod roots;
 mod volumes;
 
-use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -26,19 +25,17 @@ use sandbox_domain::runtime::hardware::Platform;
 use sandbox_domain::runtime::image_contents::ImageContents;
 use sandbox_domain::runtime::instance::{Created, Diagnosis, HostMount, Instance, Started, State};
 use sandbox_domain::settings::Runtime;
-use sandbox_domain::settings::caller::Caller;
 use sandbox_domain::state::identity::Labels;
-use sandbox_domain::{Error, ErrorKind, Progress, Result};
+use sandbox_domain::{Progress, Result};
 use sandbox_engine::{
-    Dialect, PING, STOP_GRACE_SECONDS, answers, container, creating, discovery, guest_update,
-    nesting, peeking, refusals, seeding,
+    Dialect, PING, STOP_GRACE_SECONDS, answers, container, creating, guest_update, nesting,
+    peeking, refusals, seeding,
 };
 use serde_json::Value;
 
-use arguments::Spelling;
 pub use arguments::equivalent_run;
+pub use client::Cli;
 pub use program::find;
-use program::{Answer, Program};
 
 /// The program shows no progress within a layer, so only a very long silence is a stall.
 const PULL_SILENCE: Duration = Duration::from_secs(60 * 60);
@@ -50,126 +47,6 @@ pub const TRAITS: RuntimeTraits = RuntimeTraits {
     second_route_to: Some(Runtime::Api),
     ..sandbox_engine::traits(Runtime::Cli)
 };
-
-pub struct Cli {
-    program: Program,
-    /// The program's own dialect, which decides the flags.
-    client: Dialect,
-    /// That of the engine behind it: Docker's CLI can drive Podman.
-    server: Dialect,
-    client_major_version: u32,
-}
-
-impl Cli {
-    /// Finds the program, and checks that its engine answers.
-    pub async fn reach(caller: &Arc<Caller>, binary: Option<&Path>) -> Result<Self> {
-        let program =
-            Program { path: find(caller, binary)?, leaves_monitor: false, caller: caller.clone() };
-        let name = program.path.display().to_string();
-        let answer = tokio::time::timeout(PING, program.run(["version", "--format", "{{json .}}"]))
-            .await
-            .map_err(|_| refusals::silent(&name))??;
-        let text = answer.map_err(|reason| {
-            let error = refusals::unreachable(&format!("the engine of {name}"), &reason);
-            // It is offered, not tried: a Docker that is down for a moment may hold the task.
-            match find(caller, Some("podman".as_ref())) {
-                Ok(podman) if binary.is_none() && podman != program.path => {
-                    let hint = format!("use {{set engine_binary=podman}}, or {}", error.remedy());
-                    error.with_hint(hint)
-                }
-                _ => error,
-            }
-        })?;
-        let version: Value =
-            serde_json::from_str(&text).map_err(|_| refusals::unreadable("version"))?;
-        let client = answers::dialect(&serde_json::json!({ "Client": version["Client"] }));
-        let major = version["Client"]["Version"]
-            .as_str()
-            .and_then(|text| text.split('.').next()?.parse().ok());
-        Ok(Self {
-            program,
-            client,
-            server: answers::dialect(&version),
-            client_major_version: major.unwrap_or(u32::MAX),
-        })
-    }
-
-    fn spelling(&self) -> Spelling {
-        Spelling {
-            client: self.client,
-            server: self.server,
-            has_bind_recursive: self.client == Dialect::Docker && self.client_major_version >= 25,
-            adds_proxies: discovery::docker_settings(&self.program.caller).get("proxies").is_some(),
-        }
-    }
-
-    fn failed(&self, what: &str, reason: &str) -> Error {
-        Error::new(
-            ErrorKind::EngineUnavailable,
-            format!("`{} {what}` failed: {reason}", self.program.path.display()),
-            "check that the engine runs, and try again",
-        )
-        .caused_by_words(reason)
-    }
-
-    /// The address of the engine that the program talks to. `None` for a Podman that is the engine itself.
-    async fn address(&self) -> Result<Option<String>> {
-        let caller = &self.program.caller;
-        if self.client == Dialect::Docker {
-            return Ok(discovery::chosen_host(caller)
-                .or_else(|| Some("unix:///var/run/docker.sock".into())));
-        }
-        let Some(name) = caller.text("CONTAINER_CONNECTION") else {
-            return Ok(caller.text("CONTAINER_HOST").map(String::from));
-        };
-        let listing =
-            self.program.run(["system", "connection", "list", "--format", "json"]).await?;
-        let known: Vec<Value> =
-            listing.ok().and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default();
-        let address = known
-            .iter()
-            .find(|known| known["Name"] == name)
-            .and_then(|known| known["URI"].as_str());
-        // One that cannot be looked up is not taken for this machine.
-        Ok(Some(address.unwrap_or_default().into()))
-    }
-
-    /// The program, for a call that starts a process in a container.
-    fn starter(&self) -> Program {
-        Program { leaves_monitor: self.client == Dialect::Podman, ..self.program.clone() }
-    }
-
-    /// Runs a call that has nothing to do if its container is gone.
-    async fn unless_gone(&self, arguments: &[&str]) -> Result<Answer> {
-        Ok(self.program.run(arguments).await?.or_else(|reason| {
-            if refusals::is_gone(&reason) { Ok(String::new()) } else { Err(reason) }
-        }))
-    }
-
-    /// What a listing call prints of all that has these labels.
-    async fn names(&self, call: &[&str], labels: &Labels) -> Result<String> {
-        let filters = labels.iter().map(|(key, value)| format!("--filter=label={key}={value}"));
-        let arguments = call.iter().chain(&["--quiet"]).map(|word| word.to_string());
-        let listing = self.program.run(arguments.chain(filters)).await?;
-        listing.map_err(|reason| self.failed(call[0], &reason))
-    }
-
-    async fn inspect_all(&self, ids: &[&str]) -> Result<Vec<Instance>> {
-        let (stdout, failure) = self
-            .program
-            .run_partly(["container", "inspect"].iter().chain(ids), tokio::io::empty(), &[])
-            .await?;
-        // One that was removed since it was listed fails the call, which still describes the others.
-        if let Some(reason) = failure.as_ref().filter(|reason| !refusals::is_gone(reason)) {
-            return Err(self.failed("inspect", reason));
-        }
-        match serde_json::from_str::<Vec<Value>>(&stdout) {
-            Ok(entries) => entries.iter().map(answers::instance).collect(),
-            Err(_) if failure.is_some() && ids.len() == 1 => Ok(Vec::new()),
-            Err(_) => Err(refusals::unreadable("inspect")),
-        }
-    }
-}
 
 #[async_trait]
 impl Engine for Cli {
@@ -323,6 +200,13 @@ impl Engine for Cli {
 
     fn volumes(&self) -> Option<&dyn Volumes> {
         Some(self)
+    }
+}
+
+#[cfg(target_os = "linux")]
+impl sandbox_domain::ports::Processes for Cli {
+    fn ceilings(&self, id: &str) -> Vec<sandbox_domain::runtime::rlimits::ResourceLimit> {
+        monitor::rlimits(id)
     }
 }
 

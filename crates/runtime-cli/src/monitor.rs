@@ -3,11 +3,8 @@
 
 use std::fs;
 
-use sandbox_domain::ports::Processes;
 use sandbox_domain::runtime::rlimits::ResourceLimit;
 use tokio::process::Command;
-
-use crate::Cli;
 
 pub fn set_apart(command: &mut Command) {
     // A monitor holds on to its working directory, and makes a file there after an OOM kill. None can be made in /proc.
@@ -21,11 +18,9 @@ pub fn set_apart(command: &mut Command) {
     }
 }
 
-impl Processes for Cli {
-    /// The monitor's are read, since the container's own may have been lowered on purpose.
-    fn ceilings(&self, id: &str) -> Vec<ResourceLimit> {
-        monitor_of(id).and_then(sandbox_engine::rlimits::ceilings).unwrap_or_default()
-    }
+/// The resource limits of a container's monitor. The container's own may have been lowered on purpose.
+pub fn rlimits(id: &str) -> Vec<ResourceLimit> {
+    monitor_of(id).and_then(sandbox_engine::rlimits::ceilings).unwrap_or_default()
 }
 
 /// `None` for a container on another machine.

@@ -12,7 +12,7 @@ use sandbox_engine::archives::{Archives, Tar};
 use sandbox_engine::roots::{self, ImageCalls};
 use serde_json::Value;
 
-use crate::Cli;
+use crate::client::Cli;
 
 #[async_trait]
 impl Roots for Cli {

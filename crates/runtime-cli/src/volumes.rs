@@ -9,7 +9,7 @@ use sandbox_domain::state::identity::Labels;
 use sandbox_engine::{Dialect, answers, container, refusals};
 use serde_json::Value;
 
-use crate::Cli;
+use crate::client::Cli;
 use crate::program::Answer;
 
 impl Cli {

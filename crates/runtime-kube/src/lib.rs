@@ -2,26 +2,25 @@
 //!
 //! The cluster is the only record, so any machine that can reach it finds the same sandboxes.
 
-mod client;
-mod config;
-mod failures;
-mod isolation;
+mod cluster;
+mod connection;
+mod errors;
+mod exec;
+mod init_container;
+mod kubeconfig;
 mod manifests;
 mod names;
+mod network_policy;
 mod pod_spec;
+mod pod_status;
 mod pods;
-mod preparation;
 mod records;
 mod startup;
-mod streams;
-
-use std::hash::{BuildHasher, RandomState};
-use std::time::Duration;
 
 use async_trait::async_trait;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
-use kube::Api;
-use kube::api::{DeleteParams, ListParams, LogParams, Patch, PatchParams, PostParams};
+use kube::api::{DeleteParams, ListParams, LogParams, Patch, PatchParams};
+use sandbox_domain::Result;
 use sandbox_domain::mounts::mount::MountSource;
 use sandbox_domain::plan::Plan;
 use sandbox_domain::ports::{Engine, GuestFiles, Records, StartOptions, Stream, Volumes};
@@ -29,17 +28,14 @@ use sandbox_domain::runtime::capabilities::{
     Capabilities, Enforcement, EngineAddress, RuntimeTraits,
 };
 use sandbox_domain::runtime::instance::{Created, Diagnosis, Instance, Started, State};
-use sandbox_domain::settings::caller::Caller;
-use sandbox_domain::settings::{Given, Network, Runtime};
+use sandbox_domain::settings::{Network, Runtime};
 use sandbox_domain::state::identity::Labels;
-use sandbox_domain::{Error, ErrorKind, Result};
 
-use failures::{Outcome, refused, unreachable};
+pub use cluster::Kube;
+use cluster::PAGE;
+use errors::{Outcome, refused};
 use pod_spec::Standard;
 use startup::Remake;
-
-const PING: Duration = Duration::from_secs(5);
-const PAGE: u32 = 500;
 
 pub const TRAITS: RuntimeTraits = RuntimeTraits {
     runtime: Runtime::Kube,
@@ -60,77 +56,6 @@ pub const TRAITS: RuntimeTraits = RuntimeTraits {
         mount_options: false,
     },
 };
-
-pub struct Kube {
-    connection: client::Connection,
-    /// Empty inside a cluster.
-    context: String,
-    namespace: String,
-    version: String,
-}
-
-impl Kube {
-    /// `recorded` is where a task was last seen. It stays there when the user's current context changes.
-    pub async fn reach(caller: &Caller, settings: &Given, recorded: Option<&str>) -> Result<Self> {
-        let recorded = recorded.and_then(|endpoint| endpoint.rsplit_once('/'));
-        let context = settings
-            .kube_context
-            .as_deref()
-            .or(recorded.map(|(context, _)| context))
-            .filter(|context| !context.is_empty());
-        let (config, context) = config::load(caller, context).await.map_err(|reason| {
-            let hint = "set KUBECONFIG or `kube_context` as for kubectl, or run in a pod with a service account";
-            Error::new(ErrorKind::EngineUnavailable, format!("no cluster is configured: {reason}"), hint)
-        })?;
-        let namespace = settings
-            .kube_namespace
-            .as_deref()
-            .or(recorded.map(|(_, namespace)| namespace))
-            .unwrap_or(&config.default_namespace)
-            .to_owned();
-        let connection = client::Connection::new(config).map_err(|error| unreachable(&*error))?;
-        let silent = |_| {
-            Error::new(
-                ErrorKind::EngineUnavailable,
-                "the cluster gave no answer in 5 s",
-                "check the network and `kube_context`",
-            )
-        };
-        let version = tokio::time::timeout(PING, connection.client().apiserver_version())
-            .await
-            .map_err(silent)?
-            .map_err(refused)?
-            .git_version;
-        Ok(Self { connection, context, namespace, version })
-    }
-
-    fn api<K: kube::Resource<Scope = kube::core::NamespaceResourceScope, DynamicType = ()>>(
-        &self,
-    ) -> Api<K> {
-        Api::namespaced(self.connection.client(), &self.namespace)
-    }
-
-    /// `None` if the name is taken. Creations that run side by side conflict over a quota's books, and nothing is made then.
-    async fn create_object<K>(&self, object: &K) -> Result<Option<K>>
-    where
-        K: kube::Resource<Scope = kube::core::NamespaceResourceScope, DynamicType = ()>,
-        K: Clone + std::fmt::Debug + serde::Serialize + serde::de::DeserializeOwned,
-    {
-        let mut tries = 0;
-        loop {
-            match self.api().create(&PostParams::default(), object).await {
-                Err(kube::Error::Api(status))
-                    if status.code == 409 && status.reason != "AlreadyExists" && tries < 12 =>
-                {
-                    tries += 1;
-                    let scatter = RandomState::new().hash_one(tries) % (100 * tries);
-                    tokio::time::sleep(Duration::from_millis(20 * tries + scatter)).await;
-                }
-                answer => return answer.unless_conflict(),
-            }
-        }
-    }
-}
 
 #[async_trait]
 impl Engine for Kube {
@@ -157,7 +82,7 @@ impl Engine for Kube {
         // A pod whose claim is missing would wait for it, so the pod, which a quota or a policy may refuse, can go first.
         let created =
             match self.create_pod(&manifests::pod(plan, &guest.boot, Standard::Baseline)?).await {
-                Err(error) if failures::wants_restricted(&error) => {
+                Err(error) if errors::wants_restricted(&error) => {
                     self.create_pod(&manifests::pod(plan, &guest.boot, Standard::Restricted)?).await
                 }
                 created => created,
@@ -201,7 +126,7 @@ impl Engine for Kube {
     async fn connect(&self, id: &str) -> Result<Stream> {
         // An exec goes by name alone, and the name may have passed to a successor. The bridge checks.
         let (name, uid) = pods::split(id);
-        streams::exec(&self.api(), name, ["sh", "-c", include_str!("connect.sh"), "sh", uid]).await
+        exec::exec(&self.api(), name, ["sh", "-c", include_str!("connect.sh"), "sh", uid]).await
     }
 
     async fn diagnose(&self, id: &str) -> Diagnosis {

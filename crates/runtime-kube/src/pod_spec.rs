@@ -15,8 +15,8 @@ use sandbox_domain::settings::units::{ByteSize, MIB};
 use sandbox_domain::settings::{Group, Network, Pull, Toleration};
 use sandbox_domain::{Error, Result};
 
+use crate::init_container;
 use crate::names::claim_name;
-use crate::preparation;
 
 pub const CONTAINER: &str = "sandbox";
 /// Sandboxes are mostly idle, so they reserve little and may burst to their limits.
@@ -41,7 +41,7 @@ pub fn spec(plan: &Plan, boot: &str, standard: Standard) -> Result<PodSpec> {
         security_context: Some(of_container),
         ..container(plan, boot)?
     };
-    let preparation = preparation::container(plan, &mut container);
+    let preparation = init_container::container(plan, &mut container);
     let secret = |name: &String| core::LocalObjectReference { name: name.clone() };
     let resolver = (plan.network == Network::Off).then(|| core::PodDNSConfig {
         nameservers: Some(vec![RESOLVER.into()]),

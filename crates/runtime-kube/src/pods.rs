@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::time::UNIX_EPOCH;
 
 use futures_util::StreamExt;
-use k8s_openapi::api::core::v1::{ContainerState, Pod};
+use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::{DeleteParams, ListParams, Preconditions, WatchEvent, WatchParams};
 use kube::{Api, ResourceExt};
@@ -14,11 +14,10 @@ use sandbox_domain::runtime::instance::{Instance, State};
 use sandbox_domain::state::identity::Labels;
 use serde::de::DeserializeOwned;
 
-use crate::Kube;
-use crate::failures::{Outcome, refused};
+use crate::cluster::Kube;
+use crate::errors::{Outcome, refused};
 use crate::manifests::{DELIVERED, IDENTITY};
-use crate::pod_spec::CONTAINER;
-use crate::startup::obstacle;
+use crate::pod_status::{container_state, obstacle, preparation_state};
 
 /// The uid makes it name one incarnation.
 pub fn id(pod: &Pod) -> String {
@@ -27,25 +26,6 @@ pub fn id(pod: &Pod) -> String {
 
 pub fn split(id: &str) -> (&str, &str) {
     id.split_once('/').unwrap_or((id, ""))
-}
-
-pub fn container_state(pod: &Pod) -> Option<&ContainerState> {
-    pod.status
-        .as_ref()?
-        .container_statuses
-        .as_ref()?
-        .iter()
-        .find(|container| container.name == CONTAINER)?
-        .state
-        .as_ref()
-}
-
-/// That of the init container, unless that has done its work.
-pub fn preparation_state(pod: &Pod) -> Option<&ContainerState> {
-    let states = pod.status.as_ref()?.init_container_statuses.iter().flatten();
-    let is_done =
-        |state: &ContainerState| state.terminated.as_ref().is_some_and(|end| end.exit_code == 0);
-    states.filter_map(|container| container.state.as_ref()).find(|state| !is_done(state))
 }
 
 fn millis(time: Option<&Time>) -> Option<u64> {

@@ -6,8 +6,8 @@ use kube::api::{DeleteParams, Patch, PatchParams};
 use sandbox_domain::Result;
 use sandbox_domain::ports::Records;
 
-use crate::Kube;
-use crate::failures::{Outcome, refused};
+use crate::cluster::Kube;
+use crate::errors::{Outcome, refused};
 use crate::names::fit_name;
 
 const KEY: &str = "record.json";

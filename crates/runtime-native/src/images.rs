@@ -1,8 +1,7 @@
 //! Images with no engine: the store's, as the ports have them.
 
 use std::io::{self, Cursor, Read};
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::Path;
 
 use async_trait::async_trait;
 use sandbox_domain::Result;
@@ -18,41 +17,18 @@ use sandbox_domain::snapshot::root::RootStorage;
 use sandbox_domain::state::identity::Labels;
 use sandbox_engine::archives::{Archives, BUFFER, Clash, GuestDirectory, Tar};
 use sandbox_engine::{peeking, seeding};
-use sandbox_images::{Lease, Store, Unpacker};
+use sandbox_images::Lease;
 use tokio::sync::mpsc;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
-use crate::chores::{self, Place};
-use crate::dir::Directory;
-use crate::ids::Ids;
+use crate::archive_helper::{self, Place};
+use crate::errors::failed;
+use crate::native::{Native, blocking};
 use crate::overlay::{ImageRoot, Mounting, UPPER};
-use crate::{Native, blocking, failed, find_in, saved_layers};
-
-struct Jailed;
-
-impl Unpacker for Jailed {
-    fn owners(&self) -> String {
-        Ids::for_images().name()
-    }
-
-    fn unpack(&self, layer: &mut dyn Read, tree: &Path) -> io::Result<()> {
-        let ids = Ids::for_images();
-        ids.make_dir(tree)?;
-        chores::unpack(&Place::Directory(tree, ids), "unpack-layer", "/", layer).map(drop)
-    }
-
-    fn delete(&self, path: &Path) -> io::Result<()> {
-        chores::delete(path)
-    }
-
-    fn exists(&self, sandboxes: &Path, id: &str) -> bool {
-        !matches!(find_in(sandboxes, id), Ok(None))
-    }
-}
-
-pub fn store_at(dir: PathBuf) -> Store {
-    Store::new(dir, Arc::new(Jailed))
-}
+use crate::sandbox_dir::Directory;
+use crate::saved_layers;
+use crate::setup::id_map::Ids;
+use crate::unpacker::store_at;
 
 impl Native {
     /// With an image, which cannot be removed from then on.
@@ -118,7 +94,7 @@ impl Archives for Native {
         let (pieces, mut received) = mpsc::channel(4);
         tokio::task::spawn_blocking(move || {
             let pass_on = || {
-                let mut packed = chores::pack(
+                let mut packed = archive_helper::pack(
                     &Place::Root(&dir.path, &root, Mounting::ReadOnly),
                     "pack",
                     &path,
@@ -154,7 +130,7 @@ impl Archives for Native {
                 }
                 _ => (Place::Root(&dir.path, &root, Mounting::Writable), &*path),
             };
-            Ok(chores::unpack(&place, "unpack", path, &mut tar)
+            Ok(archive_helper::unpack(&place, "unpack", path, &mut tar)
                 .map(drop)
                 .map_err(|error| error.to_string()))
         })

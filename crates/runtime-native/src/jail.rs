@@ -14,13 +14,16 @@ use sandbox_domain::mounts::directories::{GUEST_DIR, TMP};
 use sandbox_domain::mounts::mount::MountSource;
 use sandbox_domain::settings::Network;
 
-use crate::cgroups::{self, Group, Placeholder};
-use crate::dir::{Directory, TMP_ON_DISK};
-use crate::ids::Ids;
+use crate::host_files;
+use crate::limits::cgroupfs;
+use crate::limits::cgroups::{self, Group, Placeholder};
 use crate::overlay::{self, MOUNTED_AT, Mounting};
-use crate::program::Program;
-use crate::steps::{Access, Script, Step, Tree, text};
-use crate::{seccomp, system};
+use crate::sandbox_dir::{Directory, TMP_ON_DISK};
+use crate::setup::id_map::Ids;
+use crate::setup::program::Program;
+use crate::setup::script::{Access, Script, Tree};
+use crate::setup::seccomp;
+use crate::setup::step::{Step, text};
 
 pub struct Jail<'a> {
     pub dir: &'a Directory,
@@ -61,20 +64,22 @@ impl Jail<'_> {
                 Some(root.hold(&self.dir.path, how, &mut script)?)
             }
             None => {
-                for path in system::shared(description.network) {
+                for path in host_files::shared(description.network) {
                     let name = path.display().to_string();
                     match path.read_link() {
-                        Ok(target) if system::DIRS.contains(&&*name) => links.push((name, target)),
+                        Ok(target) if host_files::DIRS.contains(&&*name) => {
+                            links.push((name, target))
+                        }
                         _ => shared.push((name, script.hold(&path, Access::System)?)),
                     }
                 }
                 None
             }
         };
-        for path in system::IN_SYS.into_iter().filter(|path| Path::new(path).exists()) {
+        for path in host_files::IN_SYS.into_iter().filter(|path| Path::new(path).exists()) {
             shared.push((path.into(), script.hold(path.as_ref(), Access::System)?));
         }
-        for device in system::DEVICES.into_iter().filter(|device| Path::new(device).exists()) {
+        for device in host_files::DEVICES.into_iter().filter(|device| Path::new(device).exists()) {
             shared.push((device.into(), script.hold(device.as_ref(), Access::Device)?));
         }
         // The guest reads its counters here. Read-only, so that no command can lift a limit.
@@ -137,14 +142,15 @@ impl Jail<'_> {
         if has_image {
             self.furnish_image(&mut script)?;
         } else {
-            for (path, content) in system::own_etc(&ids, description.network) {
+            for (path, content) in host_files::own_etc(&ids, description.network) {
                 script
                     .parents(path)?
                     .then(format!("write {path}"), Step::Write(text(path)?, content.into_bytes()));
             }
         }
-        let usual =
-            system::LINKS.into_iter().filter(|(path, _)| !has_image || path.starts_with("/dev/"));
+        let usual = host_files::LINKS
+            .into_iter()
+            .filter(|(path, _)| !has_image || path.starts_with("/dev/"));
         for (path, target) in
             links.into_iter().chain(usual.map(|(path, target)| (path.into(), target.into())))
         {
@@ -159,7 +165,7 @@ impl Jail<'_> {
         if self.has_scope {
             // Its top is that of the sandbox's cgroup namespace, which is the scope.
             let flags = sealed | MountFlags::NOEXEC | MountFlags::RDONLY;
-            script.mount("cgroup2", cgroups::ROOT, flags, "")?;
+            script.mount("cgroup2", cgroupfs::ROOT, flags, "")?;
         }
         for placeholder in &placeholders {
             cover(&mut script, placeholder)?;
@@ -200,7 +206,7 @@ impl Jail<'_> {
         let path = if has_image { "/sys" } else { "/" };
         script.then(format!("make {path} read-only"), Step::ReadOnly(text(path)?));
 
-        script.then("set the host name", Step::Hostname(system::HOSTNAME));
+        script.then("set the host name", Step::Hostname(host_files::HOSTNAME));
         if description.network == Network::Off {
             script.then("bring up the sandbox's own loopback", Step::Loopback);
         }
@@ -245,7 +251,7 @@ impl Jail<'_> {
                 "size=4m,mode=755",
             )?;
         }
-        for (path, content) in system::names_of_hosts(self.dir.description.network) {
+        for (path, content) in host_files::names_of_hosts(self.dir.description.network) {
             for step in [Step::Clear(text(path)?), Step::Write(text(path)?, content.into_bytes())] {
                 script.parents(path)?.then(format!("write {path}"), Step::Optional(step.into()));
             }
@@ -269,7 +275,7 @@ fn cover(script: &mut Script, Placeholder { source, target }: &Placeholder) -> i
 
 /// Hides the parts of /proc and /sys that tell of the host, and makes the kernel's settings read-only.
 fn mask_kernel_files(script: &mut Script) -> io::Result<()> {
-    for path in system::hidden() {
+    for path in host_files::hidden() {
         let Ok(found) = std::fs::metadata(&path) else { continue };
         let mask = if found.is_dir() {
             let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::RDONLY;
@@ -279,7 +285,7 @@ fn mask_kernel_files(script: &mut Script) -> io::Result<()> {
         };
         script.then(format!("hide {path}"), mask);
     }
-    for path in system::READ_ONLY_IN_PROC.into_iter().filter(|path| Path::new(path).exists()) {
+    for path in host_files::READ_ONLY_IN_PROC.into_iter().filter(|path| Path::new(path).exists()) {
         let apart = Step::Bind { source: text(path)?, target: text(path)? };
         script.then(format!("set {path} apart"), apart);
         script.then(format!("make {path} read-only"), Step::ReadOnly(text(path)?));

@@ -2,29 +2,22 @@
 //! root. Internal to `sandbox`: not a stable API.
 #![cfg(target_os = "linux")]
 
-mod cgroups;
-mod chores;
-mod dbus;
-mod delegation;
-mod dir;
-mod ids;
+mod archive_helper;
+mod cleanup;
+mod errors;
+mod host_files;
 mod images;
+mod init_process;
 mod jail;
-mod launch;
-mod leftovers;
-mod limiter;
+mod limits;
+mod native;
 mod overlay;
 mod probe;
-mod process;
-mod program;
+mod sandbox_dir;
 mod saved_layers;
-mod seccomp;
-mod steps;
-mod system;
-mod systemd;
-
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+mod setup;
+mod start;
+mod unpacker;
 
 use async_trait::async_trait;
 use sandbox_domain::mounts::mount::MountSource;
@@ -33,23 +26,23 @@ use sandbox_domain::ports::{Engine, GuestFiles, Images, Processes, Roots, StartO
 use sandbox_domain::runtime::capabilities::{
     Capabilities, Enforcement, EngineAddress, RuntimeTraits,
 };
-use sandbox_domain::runtime::hardware::{Cpu, Platform};
+use sandbox_domain::runtime::hardware::Cpu;
 use sandbox_domain::runtime::instance::{Created, Diagnosis, HostMount, Instance, Started, State};
 use sandbox_domain::runtime::rlimits::ResourceLimit;
-use sandbox_domain::settings::caller::Caller;
 use sandbox_domain::settings::{Network, Runtime};
 use sandbox_domain::state::identity::Labels;
-use sandbox_domain::state::record::trial_name;
-use sandbox_domain::{Error, ErrorKind, Result};
+use sandbox_domain::{ErrorKind, Result};
 use sandbox_engine::creating;
-use sandbox_fs::GaveUp;
-use sandbox_images::Puller;
 pub use sandbox_images::StoredImage;
 use tokio_util::compat::TokioAsyncReadCompatExt;
 
-use dir::Directory;
-use limiter::Limiter;
-use process::Process;
+use crate::errors::failed;
+use crate::init_process::Process;
+use crate::limits::limiter::Limiter;
+pub use crate::native::Native;
+use crate::native::blocking;
+use crate::sandbox_dir::Directory;
+use crate::setup::id_map::Ids;
 
 pub const TRAITS: RuntimeTraits = RuntimeTraits {
     runtime: Runtime::Native,
@@ -63,93 +56,6 @@ pub const TRAITS: RuntimeTraits = RuntimeTraits {
     networks: &[Network::Off, Network::Host],
     at_best: Enforcement { cpus: true, memory: true, pids: true, disk: false, mount_options: true },
 };
-
-/// One directory for each sandbox, and the store of images, are all the state there is.
-pub struct Native {
-    root: PathBuf,
-    pub puller: Puller,
-}
-
-/// An id is the sandbox's name and its incarnation.
-fn find_in(root: &Path, id: &str) -> Result<Option<Directory>> {
-    let name = id.rsplit_once('@').map_or(id, |(name, _)| name);
-    // A sandbox on trial may get its lasting name between two looks.
-    for name in [name.to_owned(), trial_name(name), name.to_owned()] {
-        if let Some(dir) = Directory::open(&root.join(name))?
-            && dir.description.id == id
-        {
-            return Ok(Some(dir));
-        }
-    }
-    Ok(None)
-}
-
-impl Native {
-    /// Both directories are closed to other users. `guest` is the one that is built in.
-    pub fn new(
-        root: PathBuf,
-        images: PathBuf,
-        platform: Option<Platform>,
-        caller: Arc<Caller>,
-        guest: &'static [u8],
-    ) -> Self {
-        chores::GUEST.get_or_init(|| guest);
-        Self {
-            root,
-            puller: Puller {
-                store: images::store_at(images),
-                caller,
-                platform,
-                takes_names: false,
-            },
-        }
-    }
-
-    /// With `prove`, a trial launch must show that namespaces work.
-    pub async fn reach(self, prove: bool) -> Result<Self> {
-        if prove {
-            blocking(probe::try_namespaces).await?;
-        }
-        Ok(self)
-    }
-
-    fn find(&self, id: &str) -> Result<Option<Directory>> {
-        find_in(&self.root, id)
-    }
-
-    fn instance_named(&self, name: &str, labels: &Labels) -> Result<Option<Instance>> {
-        let has_labels = |dir: &Directory| {
-            labels.iter().all(|(key, value)| dir.description.labels.get(key) == Some(value))
-        };
-        Directory::open(&self.root.join(name))?
-            .filter(has_labels)
-            .map(|dir| dir.instance())
-            .transpose()
-    }
-}
-
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    let lost = |error| {
-        Error::new(
-            ErrorKind::EngineUnavailable,
-            format!("the native runtime failed: {error}"),
-            "try again",
-        )
-    };
-    tokio::task::spawn_blocking(work).await.map_err(lost)?
-}
-
-fn failed(path: &Path, error: std::io::Error) -> Error {
-    let is_locked = error.get_ref().is_some_and(|cause| cause.is::<GaveUp>());
-    Error::new(
-        ErrorKind::EngineUnavailable,
-        format!("cannot use {}: {error}", path.display()),
-        if is_locked { GaveUp::HINT } else { "check that `state_dir` is yours" },
-    )
-    .caused_by(error)
-}
 
 #[async_trait]
 impl Engine for Native {
@@ -167,7 +73,7 @@ impl Engine for Native {
         Ok(Capabilities {
             description: format!("Linux {}", rustix::system::uname().release().to_string_lossy()),
             cpu: Cpu::named(std::env::consts::ARCH),
-            has_one_user: ids::Ids::for_images().count == 1,
+            has_one_user: Ids::for_images().count == 1,
             enforces: Enforcement { cpus, memory, pids, ..TRAITS.at_best },
             limits_remedy: limiter.remedy(),
             ..Capabilities::at_best(&TRAITS)
@@ -226,7 +132,7 @@ impl Engine for Native {
                 State::Stopped if !guest.is_empty() => dir.update_guest(&guest),
                 _ => {}
             }
-            launch::start(&dir, &without)
+            start::start(&dir, &without)
         })
         .await
     }
@@ -270,7 +176,7 @@ impl Engine for Native {
             dir.end(false)?;
             dir.delete()?;
             if let Some(root) = dir.description.root {
-                images::store_at(root.store).take_back(&dir.description.id);
+                unpacker::store_at(root.store).take_back(&dir.description.id);
             }
             Ok(true)
         })
@@ -294,12 +200,12 @@ impl Engine for Native {
 impl Processes for Native {
     async fn make_way(&self, name: &str) -> Result<bool> {
         let (root, name) = (self.root.clone(), name.to_owned());
-        blocking(move || leftovers::make_way(&root, &name)).await
+        blocking(move || cleanup::make_way(&root, &name)).await
     }
 
     async fn sweep(&self) -> Result<()> {
         let (root, store) = (self.root.clone(), self.puller.store.clone());
-        blocking(move || leftovers::sweep(&root).and_then(|()| store.collect())).await
+        blocking(move || cleanup::sweep(&root).and_then(|()| store.collect())).await
     }
 
     fn ceilings(&self, id: &str) -> Vec<ResourceLimit> {

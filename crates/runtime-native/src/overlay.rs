@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use rustix::mount::MountFlags;
 use serde::{Deserialize, Serialize};
 
-use crate::ids::Ids;
-use crate::steps::{Script, Step};
+use crate::setup::id_map::Ids;
+use crate::setup::script::Script;
+use crate::setup::step::Step;
 
 /// In a sandbox's directory. The kernel needs the second for itself.
 pub const UPPER: &str = "upper";

@@ -6,9 +6,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use sandbox_domain::{Error, Result};
 
-use crate::ids::Ids;
-use crate::launch::Newborn;
-use crate::steps::{Access, Script, Step};
+use crate::setup::child::Newborn;
+use crate::setup::id_map::Ids;
+use crate::setup::script::{Access, Script};
+use crate::setup::step::Step;
 
 static PROVED: AtomicBool = AtomicBool::new(false);
 

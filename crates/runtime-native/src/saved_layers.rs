@@ -6,15 +6,20 @@ use std::path::Path;
 
 use sandbox_images::Merge;
 
-use crate::chores::{self, Packed, Place};
-use crate::ids::Ids;
+use crate::archive_helper::{self, Packed, Place};
 use crate::overlay::{ImageRoot, Mounting, UPPER, WORK};
+use crate::setup::id_map::Ids;
 
 /// Makes `tree` a copy of `upper`, and gives its size.
 pub fn copy(root: &ImageRoot, upper: &Path, tree: &Path) -> io::Result<u64> {
     let ids = root.ids();
     ids.make_dir(tree)?;
-    chores::unpack(&Place::Directory(tree, ids), "unpack-upper", "/", &mut pack(upper, ids)?)
+    archive_helper::unpack(
+        &Place::Directory(tree, ids),
+        "unpack-upper",
+        "/",
+        &mut pack(upper, ids)?,
+    )
 }
 
 /// Makes `tree` one layer with the changes of the earlier saved layers and of `upper`, and gives its size.
@@ -30,14 +35,14 @@ pub fn merge(root: &ImageRoot, merge: Merge, upper: &Path, tree: &Path) -> io::R
     let layers = merge.saved.iter().map(AsRef::as_ref).chain([upper]);
     let mut archives = Concatenated { ahead: layers.map(|layer| pack(layer, ids)), current: None };
     let overlay = Place::Root(draft, &base, Mounting::ForTheLastTime);
-    chores::unpack(&overlay, "replay-uppers", "/", &mut archives)?;
-    chores::delete(&draft.join(WORK))?;
+    archive_helper::unpack(&overlay, "replay-uppers", "/", &mut archives)?;
+    archive_helper::delete(&draft.join(WORK))?;
     fs::rename(draft.join(UPPER), tree)?;
     io::copy(&mut pack(tree, ids)?, &mut io::sink())
 }
 
 fn pack(layer: &Path, ids: Ids) -> io::Result<Packed> {
-    chores::pack(&Place::Directory(layer, ids), "pack-upper", "/")
+    archive_helper::pack(&Place::Directory(layer, ids), "pack-upper", "/")
 }
 
 /// Archives one after the other. Each is started only when the last has ended.

@@ -10,12 +10,13 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, geteuid};
 use sandbox_domain::plan::limits::Limits;
 
-use crate::cgroups::{self, unified_group_of};
-use crate::dbus::{Call, Connection, Message, Value};
-use crate::ids::Ids;
-use crate::launch::Newborn;
-use crate::program::Program;
-use crate::steps::{Script, Step, checked, text};
+use super::cgroupfs::{self, unified_group_of};
+use super::dbus::{Call, Connection, Message, Value};
+use crate::setup::child::Newborn;
+use crate::setup::id_map::Ids;
+use crate::setup::program::Program;
+use crate::setup::script::Script;
+use crate::setup::step::{Step, checked, text};
 
 /// That of systemd's own clients.
 const CALL_TIMEOUT: Duration = Duration::from_secs(25);
@@ -50,7 +51,7 @@ impl Manager {
             unit.as_encoded_bytes().starts_with(b"session-") && !own.starts_with(top)
         });
         let controllers =
-            cgroups::listed_in(&Path::new(cgroups::ROOT).join(top), cgroups::AVAILABLE);
+            cgroupfs::listed_in(&Path::new(cgroupfs::ROOT).join(top), cgroupfs::AVAILABLE);
         Some(Self { stream, controllers, needs_session })
     }
 

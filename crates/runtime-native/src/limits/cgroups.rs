@@ -4,20 +4,12 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Access, access};
 use rustix::process::Pid;
 use sandbox_domain::plan::limits::Limits;
 
-use crate::delegation::Parent;
+use super::cgroupfs::{AVAILABLE, CONTROLLERS, ROOT, SYSTEMD_RUNS, is_writable, listed_in};
+use super::delegation::Parent;
 
-pub const ROOT: &str = "/sys/fs/cgroup";
-pub const CONTROLLERS: [&str; 3] = ["cpu", "memory", "pids"];
-/// The file of cgroup v2 that lists a group's controllers.
-pub const AVAILABLE: &str = "cgroup.controllers";
-/// The one that lists those that its children have.
-pub const ENABLED: &str = "cgroup.subtree_control";
-/// As `sd_booted` tells.
-pub const SYSTEMD_RUNS: &str = "/run/systemd/system";
 const JAVA_NEEDS: [&str; 4] = ["cpu", "cpuacct", "cpuset", "memory"];
 const PERIOD_MICROS: u64 = 100_000;
 
@@ -28,27 +20,6 @@ pub struct Group {
     controllers: Vec<&'static str>,
     /// In cgroup v2, the group that must hand those controllers down. `None` in v1.
     unified: Option<Parent>,
-}
-
-pub fn is_unified() -> bool {
-    Path::new(ROOT).join(AVAILABLE).exists()
-}
-
-/// A process's group in cgroup v2, relative to [`ROOT`].
-pub fn unified_group_of(pid: Pid) -> Option<PathBuf> {
-    let membership = fs::read_to_string(format!("/proc/{}/cgroup", pid.as_raw_nonzero())).ok()?;
-    membership.lines().find_map(|line| line.strip_prefix("0::/")).map(PathBuf::from)
-}
-
-/// Those of [`CONTROLLERS`] that this file of the group names.
-pub fn listed_in(group: &Path, file: &str) -> Vec<&'static str> {
-    let listed = fs::read_to_string(group.join(file)).unwrap_or_default();
-    let is_listed = |name: &&str| listed.split_whitespace().any(|found| found == *name);
-    CONTROLLERS.into_iter().filter(is_listed).collect()
-}
-
-pub fn is_writable(group: &Path) -> bool {
-    [group, &group.join("cgroup.procs")].iter().all(|path| access(*path, Access::WRITE_OK).is_ok())
 }
 
 /// The controllers that enforce these limits.
@@ -228,6 +199,7 @@ mod tests {
     use sandbox_domain::settings::units::{ByteSize, Cpus};
 
     use super::*;
+    use crate::limits::cgroupfs::ENABLED;
 
     #[test]
     fn in_v1_controllers_that_are_mounted_together_share_a_placeholder_or_a_group() {

@@ -11,10 +11,10 @@ use sandbox_domain::Result;
 use sandbox_domain::mounts::directories::GUEST_DIR;
 use sandbox_domain::mounts::mountinfo::{self, MountPoint};
 
-use crate::cgroups::{self, Hierarchy};
-use crate::dir::{self, Directory, Found};
-use crate::failed;
-use crate::process::Process;
+use crate::errors::failed;
+use crate::init_process::Process;
+use crate::limits::cgroups::{self, Hierarchy};
+use crate::sandbox_dir::{self, Directory, Found};
 
 /// What a crash left half made or half deleted is cleared after this long.
 const DEBRIS_AGE: Duration = Duration::from_secs(600);
@@ -34,8 +34,8 @@ pub fn make_way(root: &Path, name: &str) -> Result<bool> {
     // It holds no durable directory, and could never be started again.
     let damaged = matches!(Directory::examine(&path)?, Found::Damaged);
     if damaged {
-        dir::end_process(&path, true)?;
-        dir::delete(&path)?;
+        sandbox_dir::end_process(&path, true)?;
+        sandbox_dir::delete(&path)?;
     }
     Ok(fs::remove_file(root.join(SWEPT).join(name)).is_ok() || damaged)
 }
@@ -59,8 +59,8 @@ pub fn sweep(root: &Path) -> Result<()> {
         if name.starts_with('.')
             || (matches!(Directory::examine(&path), Ok(Found::Damaged)) && is_dead())
         {
-            dir::end_process(&path, false)?;
-            dir::delete(&path)?;
+            sandbox_dir::end_process(&path, false)?;
+            sandbox_dir::delete(&path)?;
         }
     }
     Ok(())

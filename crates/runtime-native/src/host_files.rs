@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use sandbox_domain::network::RESOLVER;
 use sandbox_domain::settings::Network;
 
-use crate::ids::Ids;
+use crate::setup::id_map::Ids;
 
 pub const HOSTNAME: &str = "sandbox";
 const RESOLVERS: &str = "/etc/resolv.conf";

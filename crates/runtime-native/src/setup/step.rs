@@ -3,12 +3,10 @@
 //! They run in a copy of a process that may have had other threads, where it is not safe to allocate
 //! or to take a lock. So all is worked out beforehand, and a step is only system calls.
 
-use std::collections::BTreeSet;
 use std::ffi::{CStr, CString, OsStr};
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
@@ -20,7 +18,7 @@ use rustix::process::{Gid, Uid};
 use rustix::thread::{self, CapabilitySet, CapabilitySets, UnshareFlags};
 use seccompiler::BpfProgram;
 
-use crate::program::Program;
+use super::program::Program;
 
 const CLONE_TREE: OpenTreeFlags = OpenTreeFlags::OPEN_TREE_CLONE
     .union(OpenTreeFlags::OPEN_TREE_CLOEXEC)
@@ -28,27 +26,6 @@ const CLONE_TREE: OpenTreeFlags = OpenTreeFlags::OPEN_TREE_CLONE
 
 pub fn text(path: impl AsRef<OsStr>) -> io::Result<CString> {
     Ok(CString::new(path.as_ref().as_bytes())?)
-}
-
-/// What the sandbox may do with a path of the host's.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Access {
-    /// Read it as any user of the host could.
-    System,
-    Device,
-    /// Read it as the caller could.
-    ReadOnly,
-    /// Write it as the caller could.
-    Writable,
-    /// Write a directory that we made, and left open to any uid.
-    Ours,
-}
-
-/// A detached mount, by its place in [`Script::trees`].
-#[derive(Clone, Copy)]
-pub struct Tree {
-    slot: usize,
-    is_dir: bool,
 }
 
 pub enum Step {
@@ -113,132 +90,6 @@ pub enum Step {
     Exec(Program),
 }
 
-/// A mount that root holds for the sandbox, to be mapped to its users once they exist.
-pub struct Shifted {
-    pub tree: OwnedFd,
-    pub path: PathBuf,
-    pub access: Access,
-}
-
-pub struct Script {
-    /// Each with what it is for, which an error names.
-    pub steps: Vec<(String, Step)>,
-    pub trees: Vec<RawFd>,
-    pub shifted: Vec<Shifted>,
-    set_aside: Vec<OwnedFd>,
-    shifts: bool,
-    dirs: BTreeSet<PathBuf>,
-}
-
-impl Script {
-    pub fn new(shifts: bool) -> Self {
-        Self {
-            steps: Vec::new(),
-            trees: Vec::new(),
-            shifted: Vec::new(),
-            set_aside: Vec::new(),
-            shifts,
-            dirs: BTreeSet::new(),
-        }
-    }
-
-    pub fn then(&mut self, purpose: impl Into<String>, step: Step) {
-        self.steps.push((purpose.into(), step));
-    }
-
-    pub fn hold(&mut self, path: &Path, access: Access) -> io::Result<Tree> {
-        let named = |error: io::Error| {
-            io::Error::new(error.kind(), format!("cannot mount {}: {error}", path.display()))
-        };
-        let tree =
-            Tree { slot: self.trees.len(), is_dir: path.metadata().map_err(named)?.is_dir() };
-        let sealed = MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV;
-        let attributes = match access {
-            Access::System | Access::ReadOnly => sealed | MountAttrFlags::MOUNT_ATTR_RDONLY,
-            Access::Device => MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_RDONLY,
-            Access::Writable | Access::Ours => sealed,
-        };
-        let users = matches!(access, Access::ReadOnly | Access::Writable);
-        // It had no link in it when it was planned, and a command may have put one there since.
-        let resolve = if users { ResolveFlags::NO_SYMLINKS } else { ResolveFlags::empty() };
-        if self.shifts && (users || access == Access::Ours) {
-            let held =
-                hold(&text(path)?, attributes, resolve).map_err(|error| named(error.into()))?;
-            self.trees.push(held.as_raw_fd());
-            self.shifted.push(Shifted { tree: held, path: path.into(), access });
-        } else {
-            self.trees.push(-1);
-            self.then(
-                format!("take hold of {}", path.display()),
-                Step::Hold { source: text(path)?, slot: tree.slot, attributes, resolve },
-            );
-        }
-        Ok(tree)
-    }
-
-    /// Gives the descriptor that will have the directory. Once we are the sandbox's user, the way to it is closed.
-    pub fn reopen(&mut self, dir: &Path) -> io::Result<RawFd> {
-        let named = |error| io::Error::other(format!("cannot open {}: {error}", dir.display()));
-        let open = OwnedFd::from(std::fs::File::open(dir).map_err(named)?);
-        let fd = open.as_raw_fd();
-        self.set_aside.push(open);
-        self.then(format!("open {}", dir.display()), Step::Reopen { path: text(dir)?, fd });
-        Ok(fd)
-    }
-
-    pub fn new_proc(&mut self) -> Tree {
-        let slot = self.trees.len();
-        self.trees.push(-1);
-        self.then("make a /proc of the sandbox's own processes", Step::NewProc { slot });
-        Tree { slot, is_dir: true }
-    }
-
-    pub fn parents(&mut self, path: &str) -> io::Result<&mut Self> {
-        Path::new(path).parent().map_or(Ok(()), |parent| self.dir(parent))?;
-        Ok(self)
-    }
-
-    fn dir(&mut self, path: &Path) -> io::Result<()> {
-        if let (Some(parent), true) = (path.parent(), self.dirs.insert(path.into())) {
-            self.dir(parent)?;
-            self.then(
-                format!("make the directory {}", path.display()),
-                Step::Directory(text(path)?),
-            );
-        }
-        Ok(())
-    }
-
-    /// What was made below `target` is hidden by a mount there.
-    fn cover(&mut self, target: &str, step: Step) {
-        self.dirs.retain(|dir| dir == target || !dir.starts_with(target));
-        self.then(format!("mount {target}"), step);
-    }
-
-    pub fn attach(&mut self, tree: Tree, target: &str) -> io::Result<()> {
-        match tree.is_dir {
-            true => self.dir(target.as_ref())?,
-            false => self
-                .parents(target)?
-                .then(format!("make the file {target}"), Step::EmptyFile(text(target)?)),
-        }
-        self.cover(target, Step::Attach { slot: tree.slot, target: text(target)? });
-        Ok(())
-    }
-
-    pub fn mount(
-        &mut self,
-        kind: &str,
-        target: &str,
-        flags: MountFlags,
-        options: &str,
-    ) -> io::Result<()> {
-        self.dir(target.as_ref())?;
-        self.cover(target, Step::mount(kind, target, flags, options)?);
-        Ok(())
-    }
-}
-
 pub fn checked(result: impl Into<i64>) -> Result<i64, Errno> {
     Some(result.into())
         .filter(|result| *result >= 0)
@@ -273,7 +124,7 @@ pub fn set_attributes(
     .map(drop)
 }
 
-fn hold(
+pub fn hold(
     source: &CStr,
     attributes: MountAttrFlags,
     resolve: ResolveFlags,

@@ -13,7 +13,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_util::compat::{FuturesAsyncReadCompatExt, TokioAsyncReadCompatExt};
 use tokio_util::io::StreamReader;
 
-use crate::failures::refused;
+use crate::errors::refused;
 use crate::pod_spec::CONTAINER;
 
 const BUFFER: usize = 256 << 10;

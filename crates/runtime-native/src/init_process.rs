@@ -84,7 +84,7 @@ impl Process {
 
     pub fn end(&self, gently: bool) -> Result<()> {
         if let Some(handle) =
-            self.handle().map_err(|error| crate::failed("/proc".as_ref(), error))?
+            self.handle().map_err(|error| crate::errors::failed("/proc".as_ref(), error))?
         {
             let ends_by = |signal| {
                 let _ = pidfd_send_signal(&handle, signal);

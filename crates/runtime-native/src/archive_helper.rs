@@ -10,12 +10,13 @@ use rustix::fs::MemfdFlags;
 use rustix::thread::CapabilitySet;
 use sandbox_fs::Locked;
 
-use crate::ids::Ids;
-use crate::launch::Newborn;
 use crate::overlay::{self, ImageRoot, MOUNTED_AT, Mounting};
-use crate::program::Program;
-use crate::seccomp;
-use crate::steps::{Script, Step, text};
+use crate::setup::child::Newborn;
+use crate::setup::id_map::Ids;
+use crate::setup::program::Program;
+use crate::setup::script::Script;
+use crate::setup::seccomp;
+use crate::setup::step::{Step, text};
 
 /// The guest that is built in. A sandbox's own may be older, or for another CPU.
 pub static GUEST: OnceLock<&'static [u8]> = OnceLock::new();

@@ -26,13 +26,15 @@ use sandbox_domain::ports::GuestFiles;
 use sandbox_domain::runtime::instance::{Created, Instance, State};
 use sandbox_domain::settings::Network;
 use sandbox_domain::state::identity::Labels;
+use sandbox_domain::state::record::trial_name;
 use sandbox_domain::state::versioned::newer;
 use serde::{Deserialize, Serialize};
 
-use crate::ids::Ids;
+use crate::archive_helper;
+use crate::errors::failed;
+use crate::init_process::{Process, read_if_there};
 use crate::overlay::{ImageRoot, UPPER, WORK};
-use crate::process::{Process, read_if_there};
-use crate::{chores, failed};
+use crate::setup::id_map::Ids;
 
 /// Of the directory and all in it.
 const FORMAT: u64 = 1;
@@ -337,6 +339,20 @@ impl Directory {
     }
 }
 
+/// An id is the sandbox's name and its incarnation.
+pub fn find_in(root: &Path, id: &str) -> Result<Option<Directory>> {
+    let name = id.rsplit_once('@').map_or(id, |(name, _)| name);
+    // A sandbox on trial may get its lasting name between two looks.
+    for name in [name.to_owned(), trial_name(name), name.to_owned()] {
+        if let Some(dir) = Directory::open(&root.join(name))?
+            && dir.description.id == id
+        {
+            return Ok(Some(dir));
+        }
+    }
+    Ok(None)
+}
+
 /// Links to another sandbox's guest if that is the same, so that a crowd has it once, on disk and in
 /// memory. No sandbox can write to its own.
 fn place_guest(root: &Path, path: &Path, program: &[u8]) -> io::Result<()> {
@@ -364,7 +380,7 @@ pub fn end_process(dir: &Path, gently: bool) -> Result<()> {
 }
 
 pub fn delete(path: &Path) -> Result<()> {
-    chores::delete(path).map_err(|error| failed(path, error))
+    archive_helper::delete(path).map_err(|error| failed(path, error))
 }
 
 #[cfg(test)]

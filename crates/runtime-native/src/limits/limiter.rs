@@ -5,8 +5,9 @@ use std::path::Path;
 use sandbox_domain::plan::limits::Limits;
 use sandbox_domain::{Error, Result};
 
-use crate::cgroups::{self, Group, Hierarchy};
-use crate::systemd::Manager;
+use super::cgroupfs;
+use super::cgroups::{self, Group, Hierarchy};
+use super::systemd::Manager;
 
 pub enum Limiter {
     /// It makes cgroups itself, in a tree that may have no controller for it.
@@ -24,10 +25,10 @@ pub enum Placement {
 impl Limiter {
     pub fn find() -> Self {
         let hierarchy = Hierarchy::find();
-        if hierarchy.controls("memory") || !cgroups::is_unified() {
+        if hierarchy.controls("memory") || !cgroupfs::is_unified() {
             return Self::Direct(hierarchy);
         }
-        let own = cgroups::unified_group_of(rustix::process::getpid());
+        let own = cgroupfs::unified_group_of(rustix::process::getpid());
         own.and_then(|own| Manager::connect(&own)).map_or(Self::Direct(hierarchy), Self::Systemd)
     }
 
@@ -40,7 +41,7 @@ impl Limiter {
 
     /// What would give this caller the controllers that it lacks. `None` if it lacks none.
     pub fn remedy(&self) -> Option<&'static str> {
-        if cgroups::CONTROLLERS.iter().all(|controller| self.controls(controller)) {
+        if cgroupfs::CONTROLLERS.iter().all(|controller| self.controls(controller)) {
             return None;
         }
         let is_root = rustix::process::geteuid().is_root();
@@ -51,10 +52,10 @@ impl Limiter {
             _ if is_root => {
                 "give this machine or container a writable /sys/fs/cgroup with the cpu, memory and pids controllers"
             }
-            _ if !cgroups::is_unified() => {
+            _ if !cgroupfs::is_unified() => {
                 "on cgroup v1 only root sets limits, so run as root, run an image on an engine, or boot with cgroup v2"
             }
-            _ if Path::new(cgroups::SYSTEMD_RUNS).exists() => {
+            _ if Path::new(cgroupfs::SYSTEMD_RUNS).exists() => {
                 "run in a login session or a service with `Delegate=yes`, or run `loginctl enable-linger` once"
             }
             _ => "run as root, in a cgroup that is delegated to you, or with an image on an engine",

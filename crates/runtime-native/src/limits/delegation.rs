@@ -8,7 +8,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use crate::cgroups::{AVAILABLE, ENABLED, is_writable, listed_in};
+use super::cgroupfs::{AVAILABLE, ENABLED, is_writable, listed_in};
 
 /// Where a delegated unit's own processes go.
 const LEAF: &str = "supervisor";

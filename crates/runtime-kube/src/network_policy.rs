@@ -9,8 +9,9 @@ use kube::ResourceExt;
 use kube::api::DeleteParams;
 use sandbox_domain::Result;
 
-use crate::failures::Outcome;
-use crate::{Kube, manifests};
+use crate::cluster::Kube;
+use crate::errors::Outcome;
+use crate::manifests;
 
 impl Kube {
     /// `None` if the name is taken.

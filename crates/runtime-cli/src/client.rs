@@ -1,0 +1,134 @@
+//! The engine behind a program: which dialects the two speak, and the calls that several ports need.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use sandbox_domain::runtime::instance::Instance;
+use sandbox_domain::settings::caller::Caller;
+use sandbox_domain::state::identity::Labels;
+use sandbox_domain::{Error, ErrorKind, Result};
+use sandbox_engine::{Dialect, PING, answers, discovery, refusals};
+use serde_json::Value;
+
+use crate::arguments::Spelling;
+use crate::program::{Answer, Program, find};
+
+pub struct Cli {
+    pub(crate) program: Program,
+    /// The program's own dialect, which decides the flags.
+    pub(crate) client: Dialect,
+    /// That of the engine behind it: Docker's CLI can drive Podman.
+    pub(crate) server: Dialect,
+    pub(crate) client_major_version: u32,
+}
+
+impl Cli {
+    /// Finds the program, and checks that its engine answers.
+    pub async fn reach(caller: &Arc<Caller>, binary: Option<&Path>) -> Result<Self> {
+        let program =
+            Program { path: find(caller, binary)?, leaves_monitor: false, caller: caller.clone() };
+        let name = program.path.display().to_string();
+        let answer = tokio::time::timeout(PING, program.run(["version", "--format", "{{json .}}"]))
+            .await
+            .map_err(|_| refusals::silent(&name))??;
+        let text = answer.map_err(|reason| {
+            let error = refusals::unreachable(&format!("the engine of {name}"), &reason);
+            // It is offered, not tried: a Docker that is down for a moment may hold the task.
+            match find(caller, Some("podman".as_ref())) {
+                Ok(podman) if binary.is_none() && podman != program.path => {
+                    let hint = format!("use {{set engine_binary=podman}}, or {}", error.remedy());
+                    error.with_hint(hint)
+                }
+                _ => error,
+            }
+        })?;
+        let version: Value =
+            serde_json::from_str(&text).map_err(|_| refusals::unreadable("version"))?;
+        let client = answers::dialect(&serde_json::json!({ "Client": version["Client"] }));
+        let major = version["Client"]["Version"]
+            .as_str()
+            .and_then(|text| text.split('.').next()?.parse().ok());
+        Ok(Self {
+            program,
+            client,
+            server: answers::dialect(&version),
+            client_major_version: major.unwrap_or(u32::MAX),
+        })
+    }
+
+    pub(crate) fn spelling(&self) -> Spelling {
+        Spelling {
+            client: self.client,
+            server: self.server,
+            has_bind_recursive: self.client == Dialect::Docker && self.client_major_version >= 25,
+            adds_proxies: discovery::docker_settings(&self.program.caller).get("proxies").is_some(),
+        }
+    }
+
+    pub(crate) fn failed(&self, what: &str, reason: &str) -> Error {
+        Error::new(
+            ErrorKind::EngineUnavailable,
+            format!("`{} {what}` failed: {reason}", self.program.path.display()),
+            "check that the engine runs, and try again",
+        )
+        .caused_by_words(reason)
+    }
+
+    /// The address of the engine that the program talks to. `None` for a Podman that is the engine itself.
+    pub(crate) async fn address(&self) -> Result<Option<String>> {
+        let caller = &self.program.caller;
+        if self.client == Dialect::Docker {
+            return Ok(discovery::chosen_host(caller)
+                .or_else(|| Some("unix:///var/run/docker.sock".into())));
+        }
+        let Some(name) = caller.text("CONTAINER_CONNECTION") else {
+            return Ok(caller.text("CONTAINER_HOST").map(String::from));
+        };
+        let listing =
+            self.program.run(["system", "connection", "list", "--format", "json"]).await?;
+        let known: Vec<Value> =
+            listing.ok().and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default();
+        let address = known
+            .iter()
+            .find(|known| known["Name"] == name)
+            .and_then(|known| known["URI"].as_str());
+        // One that cannot be looked up is not taken for this machine.
+        Ok(Some(address.unwrap_or_default().into()))
+    }
+
+    /// The program, for a call that starts a process in a container.
+    pub(crate) fn starter(&self) -> Program {
+        Program { leaves_monitor: self.client == Dialect::Podman, ..self.program.clone() }
+    }
+
+    /// Runs a call that has nothing to do if its container is gone.
+    pub(crate) async fn unless_gone(&self, arguments: &[&str]) -> Result<Answer> {
+        Ok(self.program.run(arguments).await?.or_else(|reason| {
+            if refusals::is_gone(&reason) { Ok(String::new()) } else { Err(reason) }
+        }))
+    }
+
+    /// What a listing call prints of all that has these labels.
+    pub(crate) async fn names(&self, call: &[&str], labels: &Labels) -> Result<String> {
+        let filters = labels.iter().map(|(key, value)| format!("--filter=label={key}={value}"));
+        let arguments = call.iter().chain(&["--quiet"]).map(|word| word.to_string());
+        let listing = self.program.run(arguments.chain(filters)).await?;
+        listing.map_err(|reason| self.failed(call[0], &reason))
+    }
+
+    pub(crate) async fn inspect_all(&self, ids: &[&str]) -> Result<Vec<Instance>> {
+        let (stdout, failure) = self
+            .program
+            .run_partly(["container", "inspect"].iter().chain(ids), tokio::io::empty(), &[])
+            .await?;
+        // One that was removed since it was listed fails the call, which still describes the others.
+        if let Some(reason) = failure.as_ref().filter(|reason| !refusals::is_gone(reason)) {
+            return Err(self.failed("inspect", reason));
+        }
+        match serde_json::from_str::<Vec<Value>>(&stdout) {
+            Ok(entries) => entries.iter().map(answers::instance).collect(),
+            Err(_) if failure.is_some() && ids.len() == 1 => Ok(Vec::new()),
+            Err(_) => Err(refusals::unreadable("inspect")),
+        }
+    }
+}

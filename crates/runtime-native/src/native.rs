@@ -1,0 +1,77 @@
+//! The runtime's handle, and finding its sandboxes.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use sandbox_domain::runtime::hardware::Platform;
+use sandbox_domain::runtime::instance::Instance;
+use sandbox_domain::settings::caller::Caller;
+use sandbox_domain::state::identity::Labels;
+use sandbox_domain::{Error, ErrorKind, Result};
+use sandbox_images::Puller;
+
+use crate::sandbox_dir::{Directory, find_in};
+use crate::{archive_helper, probe, unpacker};
+
+/// One directory for each sandbox, and the store of images, are all the state there is.
+pub struct Native {
+    pub(crate) root: PathBuf,
+    pub puller: Puller,
+}
+
+impl Native {
+    /// Both directories are closed to other users. `guest` is the one that is built in.
+    pub fn new(
+        root: PathBuf,
+        images: PathBuf,
+        platform: Option<Platform>,
+        caller: Arc<Caller>,
+        guest: &'static [u8],
+    ) -> Self {
+        archive_helper::GUEST.get_or_init(|| guest);
+        Self {
+            root,
+            puller: Puller {
+                store: unpacker::store_at(images),
+                caller,
+                platform,
+                takes_names: false,
+            },
+        }
+    }
+
+    /// With `prove`, a trial launch must show that namespaces work.
+    pub async fn reach(self, prove: bool) -> Result<Self> {
+        if prove {
+            blocking(probe::try_namespaces).await?;
+        }
+        Ok(self)
+    }
+
+    pub(crate) fn find(&self, id: &str) -> Result<Option<Directory>> {
+        find_in(&self.root, id)
+    }
+
+    pub(crate) fn instance_named(&self, name: &str, labels: &Labels) -> Result<Option<Instance>> {
+        let has_labels = |dir: &Directory| {
+            labels.iter().all(|(key, value)| dir.description.labels.get(key) == Some(value))
+        };
+        Directory::open(&self.root.join(name))?
+            .filter(has_labels)
+            .map(|dir| dir.instance())
+            .transpose()
+    }
+}
+
+pub async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let lost = |error| {
+        Error::new(
+            ErrorKind::EngineUnavailable,
+            format!("the native runtime failed: {error}"),
+            "try again",
+        )
+    };
+    tokio::task::spawn_blocking(work).await.map_err(lost)?
+}

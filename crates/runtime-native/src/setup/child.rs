@@ -1,0 +1,105 @@
+//! Starting a process in new namespaces, and having it run a script.
+
+use std::io::{self, Read, Write};
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use rustix::io::Errno;
+use rustix::process::{Pid, WaitOptions, waitpid};
+
+use super::id_map::Ids;
+use super::script::Script;
+use super::step::checked;
+
+const NAMESPACES: i32 = libc::CLONE_NEWUSER
+    | libc::CLONE_NEWNS
+    | libc::CLONE_NEWPID
+    | libc::CLONE_NEWIPC
+    | libc::CLONE_NEWUTS;
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// A process in its new namespaces that waits for the word to go on. Dropped before that, it exits.
+pub struct Newborn {
+    pub pid: Pid,
+    line: UnixStream,
+}
+
+/// fork(2) with namespaces, and without the C library's handlers.
+fn clone(flags: i32) -> Result<Option<Pid>, Errno> {
+    // SAFETY: with no stack of its own the child gets a copy of this one, as with fork. It goes on to
+    // make only system calls, and ends in exec or `_exit`.
+    let pid = checked(unsafe {
+        libc::syscall(
+            libc::SYS_clone,
+            libc::c_long::from(flags | libc::SIGCHLD),
+            0usize,
+            0usize,
+            0usize,
+            0usize,
+        )
+    })?;
+    Ok(Pid::from_raw(pid as i32))
+}
+
+fn exit(code: i32) -> ! {
+    // SAFETY: it ends the process without running anything that belongs to the parent.
+    unsafe { libc::_exit(code) }
+}
+
+impl Newborn {
+    pub fn spawn(script: &mut Script, ids: Ids, own_network: bool) -> io::Result<Self> {
+        let (mut line, theirs) = UnixStream::pair()?;
+        line.set_read_timeout(Some(PATIENCE))?;
+        // A go-between that exits at once hands the sandbox to init, so it is no child of the caller's.
+        let Some(go_between) = clone(0)? else {
+            drop(line);
+            sandbox_engine::rlimits::shed();
+            let news = match clone(NAMESPACES | if own_network { libc::CLONE_NEWNET } else { 0 }) {
+                Ok(None) => follow(script, &theirs),
+                Ok(pid) => Pid::as_raw(pid),
+                Err(error) => -error.raw_os_error(),
+            };
+            let _ = rustix::io::write(&theirs, &news.to_ne_bytes());
+            exit(0)
+        };
+        drop(theirs);
+        let _ = rustix::io::retry_on_intr(|| waitpid(Some(go_between), WaitOptions::empty()));
+        let mut news = [0; 4];
+        line.read_exact(&mut news)?;
+        let news = i32::from_ne_bytes(news);
+        let pid = Pid::from_raw(news.max(0)).ok_or_else(|| io::Error::from_raw_os_error(-news))?;
+        ids.map(pid)?;
+        Ok(Self { pid, line })
+    }
+
+    /// Lets it run the script. Its end of the line closes at exec, and otherwise says which step failed.
+    pub fn run(mut self, script: &Script) -> io::Result<()> {
+        self.line.write_all(b"!")?;
+        let mut report = Vec::new();
+        self.line.read_to_end(&mut report)?;
+        let [step, code] = report.as_chunks().0 else { return Ok(()) };
+        let error = io::Error::from_raw_os_error(i32::from_ne_bytes(*code));
+        let purpose = script
+            .steps
+            .get(i32::from_ne_bytes(*step) as usize)
+            .map_or("go on", |(purpose, _)| purpose);
+        Err(io::Error::new(error.kind(), format!("cannot {purpose}: {error}")))
+    }
+}
+
+/// The new process's whole life before exec.
+fn follow(script: &mut Script, line: &UnixStream) -> ! {
+    if rustix::io::retry_on_intr(|| rustix::io::read(line, &mut [0u8; 1])) != Ok(1) {
+        exit(1);
+    }
+    for (index, (_, step)) in script.steps.iter().enumerate() {
+        if let Err(error) = step.run(&mut script.trees) {
+            let _ = rustix::io::write(
+                line,
+                [(index as i32).to_ne_bytes(), error.raw_os_error().to_ne_bytes()].as_flattened(),
+            );
+            exit(1);
+        }
+    }
+    exit(0)
+}
