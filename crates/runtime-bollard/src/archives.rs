@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use tokio_util::io::{ReaderStream, StreamReader};
 
 use crate::body;
-use crate::client::{Api, describe};
+use crate::client::{Api, root_cause};
 
 impl Api {
     async fn create_container(
@@ -70,7 +70,7 @@ impl Archives for Api {
             {
                 return Ok(None);
             }
-            first => first.map_err(|error| self.failed("cp", &describe(&error)))?,
+            first => first.map_err(|error| self.failed("cp", &root_cause(&error)))?,
         };
         let chunks = stream::iter(first.map(Ok)).chain(chunks.map_err(io::Error::other));
         Ok(Some(Box::pin(StreamReader::new(chunks))))

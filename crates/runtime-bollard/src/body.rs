@@ -114,7 +114,7 @@ fn host_config(
         (config.nano_cpus, config.cpu_period, config.cpu_quota) =
             (plan.limits.cpus.map(|cpus| i64::from(cpus.0) * 1_000_000), None, None);
     }
-    ask_for_gpus(&mut config, &plan.settings.gpus, dialect);
+    request_gpus(&mut config, &plan.settings.gpus, dialect);
     for mount in &plan.mounts {
         let long_form = |kind, source| Mount {
             typ: Some(kind),
@@ -171,7 +171,7 @@ fn host_config(
     Ok(config)
 }
 
-fn ask_for_gpus(config: &mut HostConfig, gpus: &Gpus, dialect: Dialect) {
+fn request_gpus(config: &mut HostConfig, gpus: &Gpus, dialect: Dialect) {
     let (count, device_ids) = match gpus {
         Gpus::Count(0) => return,
         Gpus::Count(count) => (Some(i64::from(*count)), None),

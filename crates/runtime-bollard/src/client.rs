@@ -86,7 +86,7 @@ impl Api {
             Err(ApiError::DockerResponseServerError { message, .. }) => Ok(Err(message)),
             Err(error) => Err(refusals::unreachable(
                 &format!("the engine at {}", self.host),
-                &describe(&error),
+                &root_cause(&error),
             )
             .caused_by(error)),
         }
@@ -115,7 +115,7 @@ impl Api {
 /// under an old one, Docker would treat read-only mounts otherwise, and new engines refuse the oldest.
 async fn connect(caller: &Caller, host: &str) -> Result<Docker, String> {
     let docker = client(caller, host)?;
-    docker.ping().await.map(|_| docker).map_err(|error| describe(&error))
+    docker.ping().await.map(|_| docker).map_err(|error| root_cause(&error))
 }
 
 fn client(caller: &Caller, host: &str) -> Result<Docker, String> {
@@ -149,7 +149,7 @@ fn client(caller: &Caller, host: &str) -> Result<Docker, String> {
         }
         _ => Docker::connect_with_http(host, CLIENT_TIMEOUT_SECONDS, API_DEFAULT_VERSION),
     };
-    docker.map_err(|error| describe(&error))
+    docker.map_err(|error| root_cause(&error))
 }
 
 pub fn filters(labels: &Labels) -> HashMap<String, Vec<String>> {
@@ -158,7 +158,7 @@ pub fn filters(labels: &Labels) -> HashMap<String, Vec<String>> {
 }
 
 /// The innermost cause, which is the one that says something.
-pub fn describe(mut error: &dyn std::error::Error) -> String {
+pub fn root_cause(mut error: &dyn std::error::Error) -> String {
     while let Some(source) = error.source() {
         error = source;
     }

@@ -14,11 +14,11 @@ use tokio::net::UnixStream;
 
 const SOCKET_DIR: &str = ".sandbox/run";
 /// A guest that has just been started listens within a few milliseconds.
-const PATIENCE: Duration = Duration::from_millis(50);
+const LISTEN_TIMEOUT: Duration = Duration::from_millis(50);
 
 /// Whether Docker's own daemon listens at `host`, and this process could follow it into a container.
 /// A proxy in front of the daemon may be there to keep watch, and is not gone around.
-pub async fn may_be_open(host: &str) -> bool {
+pub async fn is_allowed(host: &str) -> bool {
     let Some(path) = host.strip_prefix("unix://") else { return false };
     if !rustix::process::geteuid().is_root() {
         return false;
@@ -44,7 +44,7 @@ pub async fn connect(container: &Value) -> Option<UnixStream> {
         {
             return is_in_container(peer_of(&socket)?, id).then_some(socket);
         }
-        if started.elapsed() > PATIENCE {
+        if started.elapsed() > LISTEN_TIMEOUT {
             return None;
         }
         tokio::time::sleep(Duration::from_millis(1)).await;
@@ -99,6 +99,6 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("proxy.sock");
         let _proxy = UnixListener::bind(&path).unwrap();
-        assert!(!may_be_open(&format!("unix://{}", path.display())).await);
+        assert!(!is_allowed(&format!("unix://{}", path.display())).await);
     }
 }

@@ -40,7 +40,7 @@ use tokio_util::compat::TokioAsyncReadCompatExt;
 use tokio_util::io::StreamReader;
 
 pub use client::{Api, is_present};
-use client::{describe, filters};
+use client::{filters, root_cause};
 
 pub const TRAITS: RuntimeTraits = sandbox_engine::traits(Runtime::Api);
 
@@ -121,7 +121,7 @@ impl Engine for Api {
 
     async fn connect(&self, id: &str) -> Result<Stream> {
         #[cfg(target_os = "linux")]
-        if guest_socket::may_be_open(&self.host).await
+        if guest_socket::is_allowed(&self.host).await
             && let Ok(container) = self.answer(self.docker.inspect_container(id, None).await)?
             && let Some(socket) = guest_socket::connect(&container).await
         {
@@ -135,7 +135,7 @@ impl Engine for Api {
             cmd: Some(container::CONNECT.map(String::from).into()),
             ..Default::default()
         };
-        let failed = |error: ApiError| self.failed("exec", &describe(&error));
+        let failed = |error: ApiError| self.failed("exec", &root_cause(&error));
         let exec = self.docker.create_exec(id, config).await.map_err(failed)?;
         let options = StartExecOptions { output_capacity: Some(256 << 10), ..Default::default() };
         let StartExecResults::Attached { output, input } =

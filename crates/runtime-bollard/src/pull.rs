@@ -14,11 +14,11 @@ use sandbox_engine::logins as stored;
 use sandbox_engine::refusals::failed_pull;
 use tokio::time::timeout;
 
-use crate::client::{Api, describe};
+use crate::client::{Api, root_cause};
 use crate::logins;
 
 /// A pull may take any time, but not this long without a sign of life. Podman gives none within a layer.
-const SILENCE: Duration = Duration::from_secs(20 * 60);
+const STALL_TIMEOUT: Duration = Duration::from_secs(20 * 60);
 
 pub async fn pull(
     api: &Api,
@@ -30,12 +30,12 @@ pub async fn pull(
         name.parse().map_err(|error: ParseError| failed_pull(name, &error.to_string()))?;
     let options = CreateImageOptions {
         from_image: Some(name.into()),
-        tag: unspoken_tag(name, &reference),
+        tag: implied_tag(name, &reference),
         platform: platform.map(ToString::to_string).unwrap_or_default(),
         ..Default::default()
     };
     let files = stored::files(&api.caller, api.dialect().await?);
-    let (login, trouble) = stored::search(files, reference.clone()).await;
+    let (login, login_error) = stored::search(files, reference.clone()).await;
     let login = login.map(|login| logins::credentials(login, &reference));
     let docker = api.docker.clone().with_request_modifier(logins::in_url_safe_base64);
     let activity = format!("pulling {name}");
@@ -48,7 +48,7 @@ pub async fn pull(
     };
     let failure = loop {
         report(&layers, false);
-        match timeout(SILENCE, events.next()).await {
+        match timeout(STALL_TIMEOUT, events.next()).await {
             Ok(Some(Ok(event))) => {
                 let layer = layers.entry(event.id.unwrap_or_default()).or_default();
                 match (event.status.as_deref(), event.progress_detail) {
@@ -66,26 +66,26 @@ pub async fn pull(
                 ApiError::DockerResponseServerError { message: error, .. }
                 | ApiError::DockerStreamError { error },
             ))) => break Some(error),
-            Ok(Some(Err(error))) => break Some(describe(&error)),
+            Ok(Some(Err(error))) => break Some(root_cause(&error)),
             Ok(None) => break None,
             Err(_) => break Some("it stalled".into()),
         }
     };
     report(&layers, true);
-    match (failure, trouble) {
+    match (failure, login_error) {
         (None, _) => Ok(()),
         (Some(reason), None) => Err(failed_pull(name, &reason)),
-        (Some(reason), Some(trouble)) => {
-            Err(failed_pull(name, &format!("{reason}; no login was sent, since {trouble}")))
+        (Some(reason), Some(login_error)) => {
+            Err(failed_pull(name, &format!("{reason}; no login was sent, since {login_error}")))
         }
     }
 }
 
 /// The tag that `name` means and does not spell out. Without one the API would pull every tag.
-fn unspoken_tag(name: &str, reference: &Reference) -> Option<String> {
+fn implied_tag(name: &str, reference: &Reference) -> Option<String> {
     let tag = reference.tag()?;
-    let is_spoken = reference.digest().is_some() || name.ends_with(&format!(":{tag}"));
-    (!is_spoken).then(|| tag.into())
+    let is_explicit = reference.digest().is_some() || name.ends_with(&format!(":{tag}"));
+    (!is_explicit).then(|| tag.into())
 }
 
 #[cfg(test)]
@@ -94,7 +94,7 @@ mod tests {
 
     #[test]
     fn a_port_is_not_taken_for_a_tag() {
-        let tag = |name: &str| unspoken_tag(name, &name.parse().unwrap());
+        let tag = |name: &str| implied_tag(name, &name.parse().unwrap());
         assert_eq!(tag("localhost:5000/a").as_deref(), Some("latest"));
         assert_eq!(tag("a/latest").as_deref(), Some("latest"));
         assert_eq!(tag("localhost:5000/a:1"), None);

@@ -18,7 +18,7 @@ use sandbox_engine::roots::{self, ImageCalls};
 use serde_json::Value;
 use tokio_util::io::{ReaderStream, StreamReader};
 
-use crate::client::{Api, describe, filters};
+use crate::client::{Api, filters, root_cause};
 
 #[async_trait]
 impl Roots for Api {
@@ -95,7 +95,7 @@ impl ImageCalls for Api {
             None,
         );
         let loaded = reports.try_for_each(async |_| Ok(())).await;
-        loaded.map_err(|error| self.failed("load", &describe(&error)))
+        loaded.map_err(|error| self.failed("load", &root_cause(&error)))
     }
 
     async fn tag(&self, image: &str, name: &str) -> Result<()> {

@@ -12,10 +12,10 @@ use crate::arguments;
 use crate::client::Cli;
 
 impl Cli {
-    async fn create_container(&self, call: arguments::Create) -> Result<Created> {
+    async fn create_container(&self, call: arguments::CreateCall) -> Result<Created> {
         let id = match self
             .program
-            .run_partly(&call.arguments, call.env_file.as_bytes(), &call.env)
+            .run_with_input(&call.arguments, call.env_file.as_bytes(), &call.env)
             .await?
         {
             (_, Some(reason)) => return refusals::of_create(&reason),
@@ -35,18 +35,18 @@ impl GuestUpdateCalls for Cli {
     }
 
     async fn create_helper(&self, helper: &VolumeHelper) -> Result<Created> {
-        self.create_container(arguments::create_helper(helper, self.spelling())).await
+        self.create_container(arguments::create_helper(helper, self.syntax())).await
     }
 }
 
 #[async_trait]
 impl Archives for Cli {
     async fn make(&self, plan: &Plan, guest_dir: GuestDirectory<'_>) -> Result<Created> {
-        self.create_container(arguments::create(plan, guest_dir, self.spelling())?).await
+        self.create_container(arguments::create(plan, guest_dir, self.syntax())?).await
     }
 
     async fn export(&self, id: &str, path: &str) -> Result<Option<Tar>> {
-        match self.program.output(["cp", &format!("{id}:{path}"), "-"]).await? {
+        match self.program.stream_output(["cp", &format!("{id}:{path}"), "-"]).await? {
             Ok(tar) => Ok(Some(tar)),
             Err(reason) if refusals::is_missing_path(&reason) => Ok(None),
             Err(reason) => Err(self.failed("cp", &reason)),
@@ -61,6 +61,6 @@ impl Archives for Cli {
             // It would give all to the container's user.
             arguments.insert(1, "--archive=false");
         }
-        Ok(self.program.run_partly(arguments, tar, &[]).await?.1.map_or(Ok(()), Err))
+        Ok(self.program.run_with_input(arguments, tar, &[]).await?.1.map_or(Ok(()), Err))
     }
 }

@@ -17,7 +17,7 @@ use sandbox_engine::guest_update::VolumeHelper;
 const MAX_LINE: usize = 32 << 10;
 
 /// No variable's value is in `arguments`.
-pub struct Create {
+pub struct CreateCall {
     pub arguments: Vec<String>,
     pub env_file: String,
     pub env: Vec<(String, Option<String>)>,
@@ -25,7 +25,7 @@ pub struct Create {
 
 /// What the program and its engine each expect.
 #[derive(Clone, Copy)]
-pub struct Spelling {
+pub struct FlagSyntax {
     pub client: Dialect,
     pub server: Dialect,
     /// Docker 25 brought this in for `bind-nonrecursive`, which Docker 29 no longer takes.
@@ -34,7 +34,7 @@ pub struct Spelling {
     pub adds_proxies: bool,
 }
 
-impl Spelling {
+impl FlagSyntax {
     const DOCKER: Self = Self {
         client: Dialect::Docker,
         server: Dialect::Docker,
@@ -43,14 +43,14 @@ impl Spelling {
     };
 }
 
-impl Create {
+impl CreateCall {
     /// The start of every such call. It keeps the caller's proxies out of the container, but for those that `is_given`.
-    fn new(labels: &Labels, spelling: Spelling, is_given: impl Fn(&str) -> bool) -> Self {
+    fn new(labels: &Labels, syntax: FlagSyntax, is_given: impl Fn(&str) -> bool) -> Self {
         let mut arguments = vec!["create".into(), "--pull=never".into()];
         let mut env = Vec::new();
-        if spelling.client == Dialect::Podman {
+        if syntax.client == Dialect::Podman {
             arguments.push("--http-proxy=false".into());
-        } else if spelling.adds_proxies {
+        } else if syntax.adds_proxies {
             // Named without a value, and unset, a variable is left out.
             for name in PROXY_VARIABLES.into_iter().filter(|name| !is_given(name)) {
                 arguments.push(format!("--env={name}"));
@@ -62,17 +62,21 @@ impl Create {
     }
 }
 
-pub fn create_helper(helper: &VolumeHelper, spelling: Spelling) -> Create {
+pub fn create_helper(helper: &VolumeHelper, syntax: FlagSyntax) -> CreateCall {
     let VolumeHelper { name, image, mount, labels } = helper;
-    let mut call = Create::new(labels, spelling, |_| false);
+    let mut call = CreateCall::new(labels, syntax, |_| false);
     call.arguments.extend(["--user=0:0", "--network=none", "--entrypoint=none"].map(String::from));
     call.arguments.extend([format!("--name={name}"), format!("--volume={mount}"), image.clone()]);
     call
 }
 
-pub fn create(plan: &Plan, guest_dir: GuestDirectory<'_>, spelling: Spelling) -> Result<Create> {
+pub fn create(
+    plan: &Plan,
+    guest_dir: GuestDirectory<'_>,
+    syntax: FlagSyntax,
+) -> Result<CreateCall> {
     let is_given = |name: &str| plan.entrypoint_env.keys().any(|given| given.as_str() == name);
-    let mut call = Create::new(&plan.labels, spelling, is_given);
+    let mut call = CreateCall::new(&plan.labels, syntax, is_given);
     for (name, value) in &plan.entrypoint_env {
         let (name, value) = (name.as_str(), value.expose());
         // The file is the rule: in the program's own environment, a name such as DOCKER_HOST would act on it.
@@ -89,12 +93,12 @@ pub fn create(plan: &Plan, guest_dir: GuestDirectory<'_>, spelling: Spelling) ->
         GuestDirectory::OnNewVolume => call.arguments.push(format!("--volume={GUEST_DIR}")),
         GuestDirectory::SharedWith(id) => call.arguments.push(format!("--volumes-from={id}")),
     }
-    for target in container::labelled_volumes(plan, spelling.server) {
+    for target in container::labelled_volumes(plan, syntax.server) {
         let labels = plan.labels.iter().map(|(key, value)| format!("volume-label={key}={value}"));
         let fields = ["type=volume".into(), format!("target={target}")];
         call.arguments.push(long_mount(fields.into_iter().chain(labels)));
     }
-    call.arguments.extend(common(plan, spelling)?);
+    call.arguments.extend(common(plan, syntax)?);
     Ok(call)
 }
 
@@ -111,11 +115,11 @@ pub fn equivalent_run(plan: &Plan) -> Result<Vec<String>> {
         .into_iter()
         .chain(labels)
         .chain(env)
-        .chain(common(plan, Spelling::DOCKER)?)
+        .chain(common(plan, FlagSyntax::DOCKER)?)
         .collect())
 }
 
-fn common(plan: &Plan, spelling: Spelling) -> Result<Vec<String>> {
+fn common(plan: &Plan, syntax: FlagSyntax) -> Result<Vec<String>> {
     let mut flags = vec![format!("--name={}", plan.name)];
     for measure in &plan.hardening {
         match measure {
@@ -143,7 +147,7 @@ fn common(plan: &Plan, spelling: Spelling) -> Result<Vec<String>> {
     flags.extend(plan.limits.disk.map(|size| format!("--storage-opt=size={size}")));
     flags.extend(plan.settings.oci_runtime.iter().map(|runtime| format!("--runtime={runtime}")));
     flags.extend(plan.settings.platform.iter().map(|platform| format!("--platform={platform}")));
-    match (&plan.settings.gpus, spelling.server) {
+    match (&plan.settings.gpus, syntax.server) {
         (Gpus::Count(0), _) => {}
         // The value is a line of CSV.
         (gpus @ Gpus::Devices(_), Dialect::Docker) => flags.push(format!("--gpus=\"{gpus}\"")),
@@ -153,21 +157,20 @@ fn common(plan: &Plan, spelling: Spelling) -> Result<Vec<String>> {
                 .extend(container::gpu_devices(gpus).iter().map(|name| format!("--device={name}")));
         }
     }
-    if let Some(name) = container::hostname(plan, spelling.server) {
+    if let Some(name) = container::hostname(plan, syntax.server) {
         flags.extend([format!("--hostname={name}"), format!("--add-host={name}:127.0.0.1")]);
     }
-    if let Some(server) = container::resolver(plan, spelling.server) {
+    if let Some(server) = container::resolver(plan, syntax.server) {
         flags.extend([format!("--dns={server}"), "--dns-search=.".into()]);
     }
-    flags
-        .extend(container::low_ports(plan, spelling.server).map(|key| format!("--sysctl={key}=0")));
+    flags.extend(container::low_ports(plan, syntax.server).map(|key| format!("--sysctl={key}=0")));
     for mount in &plan.mounts {
-        flags.push(mount_flag(mount, spelling)?);
+        flags.push(mount_flag(mount, syntax)?);
     }
     if plan.entrypoint.is_empty() {
         // These belong to a program of the image's that does not run.
         flags.extend(["--workdir=/", "--stop-signal=SIGTERM"].map(String::from));
-        flags.extend((spelling.server == Dialect::Docker).then(|| "--no-healthcheck".into()));
+        flags.extend((syntax.server == Dialect::Docker).then(|| "--no-healthcheck".into()));
     }
     let mut command = container::command(plan).into_iter();
     flags.extend(command.next().map(|program| format!("--entrypoint={program}")));
@@ -193,7 +196,7 @@ fn long_mount(fields: impl Iterator<Item = String>) -> String {
     format!("--mount={}", quoted.collect::<Vec<_>>().join(","))
 }
 
-fn mount_flag(mount: &Mount, spelling: Spelling) -> Result<String> {
+fn mount_flag(mount: &Mount, syntax: FlagSyntax) -> Result<String> {
     let long_form = |kind: &str, source: &str| {
         let mut fields = vec![
             format!("type={kind}"),
@@ -203,11 +206,11 @@ fn mount_flag(mount: &Mount, spelling: Spelling) -> Result<String> {
         if mount.read_only {
             fields.push("readonly".into());
         }
-        if container::starts_empty(mount, spelling.server) {
+        if container::starts_empty(mount, syntax.server) {
             fields.push("volume-nocopy".into());
         }
         if container::leaves_out_nested_mounts(mount) {
-            let option = if spelling.has_bind_recursive {
+            let option = if syntax.has_bind_recursive {
                 "bind-recursive=disabled"
             } else {
                 "bind-nonrecursive"
@@ -216,12 +219,12 @@ fn mount_flag(mount: &Mount, spelling: Spelling) -> Result<String> {
         }
         long_mount(fields.into_iter())
     };
-    Ok(match container::attachment(mount, spelling.server)? {
+    Ok(match container::attachment(mount, syntax.server)? {
         Attachment::SharedMemory(size) => format!("--shm-size={size}"),
         Attachment::Tmpfs { options } => format!("--tmpfs={}:{options}", mount.target),
         Attachment::Bind { source, label: None } => long_form("bind", &source),
         Attachment::Bind { source, label } => {
-            format!("--volume={}", container::colon_form(&source, mount, label, spelling.server)?)
+            format!("--volume={}", container::colon_form(&source, mount, label, syntax.server)?)
         }
         Attachment::Volume { name } => long_form("volume", &name),
     })
@@ -238,7 +241,7 @@ mod tests {
         let mut flags = create(
             plan,
             GuestDirectory::OnItsRoot,
-            Spelling { client: dialect, server: dialect, ..Spelling::DOCKER },
+            FlagSyntax { client: dialect, server: dialect, ..FlagSyntax::DOCKER },
         )
         .unwrap()
         .arguments;

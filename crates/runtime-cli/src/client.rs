@@ -10,8 +10,8 @@ use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_engine::{Dialect, PING, answers, discovery, refusals};
 use serde_json::Value;
 
-use crate::arguments::Spelling;
-use crate::program::{Answer, Program, find};
+use crate::arguments::FlagSyntax;
+use crate::program::{CallResult, Program, find};
 
 pub struct Cli {
     pub(crate) program: Program,
@@ -56,8 +56,8 @@ impl Cli {
         })
     }
 
-    pub(crate) fn spelling(&self) -> Spelling {
-        Spelling {
+    pub(crate) fn syntax(&self) -> FlagSyntax {
+        FlagSyntax {
             client: self.client,
             server: self.server,
             has_bind_recursive: self.client == Dialect::Docker && self.client_major_version >= 25,
@@ -97,12 +97,12 @@ impl Cli {
     }
 
     /// The program, for a call that starts a process in a container.
-    pub(crate) fn starter(&self) -> Program {
+    pub(crate) fn detached_program(&self) -> Program {
         Program { leaves_monitor: self.client == Dialect::Podman, ..self.program.clone() }
     }
 
     /// Runs a call that has nothing to do if its container is gone.
-    pub(crate) async fn unless_gone(&self, arguments: &[&str]) -> Result<Answer> {
+    pub(crate) async fn unless_gone(&self, arguments: &[&str]) -> Result<CallResult> {
         Ok(self.program.run(arguments).await?.or_else(|reason| {
             if refusals::is_gone(&reason) { Ok(String::new()) } else { Err(reason) }
         }))
@@ -119,7 +119,7 @@ impl Cli {
     pub(crate) async fn inspect_all(&self, ids: &[&str]) -> Result<Vec<Instance>> {
         let (stdout, failure) = self
             .program
-            .run_partly(["container", "inspect"].iter().chain(ids), tokio::io::empty(), &[])
+            .run_with_input(["container", "inspect"].iter().chain(ids), tokio::io::empty(), &[])
             .await?;
         // One that was removed since it was listed fails the call, which still describes the others.
         if let Some(reason) = failure.as_ref().filter(|reason| !refusals::is_gone(reason)) {

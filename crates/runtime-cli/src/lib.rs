@@ -38,9 +38,9 @@ pub use client::Cli;
 pub use program::find;
 
 /// The program shows no progress within a layer, so only a very long silence is a stall.
-const PULL_SILENCE: Duration = Duration::from_secs(60 * 60);
+const PULL_STALL_TIMEOUT: Duration = Duration::from_secs(60 * 60);
 /// Keeps a command line short.
-const INSPECTED_AT_ONCE: usize = 1000;
+const MAX_IDS_PER_INSPECT: usize = 1000;
 
 pub const TRAITS: RuntimeTraits = RuntimeTraits {
     drives_program: true,
@@ -89,7 +89,7 @@ impl Engine for Cli {
     }
 
     async fn create(&self, plan: &Plan, guest: &GuestFiles) -> Result<Created> {
-        creating::create(self, self.spelling().server, plan, guest).await
+        creating::create(self, self.syntax().server, plan, guest).await
     }
 
     async fn list(&self, labels: &Labels) -> Result<Vec<Instance>> {
@@ -99,7 +99,7 @@ impl Engine for Cli {
             return Err(refusals::unreadable("ps"));
         }
         let mut instances = Vec::new();
-        for ids in ids.chunks(INSPECTED_AT_ONCE) {
+        for ids in ids.chunks(MAX_IDS_PER_INSPECT) {
             instances.extend(self.inspect_all(ids).await?);
         }
         Ok(instances)
@@ -132,7 +132,7 @@ impl Engine for Cli {
         let id = &instance.id;
         guest_update::before_start(self, instance, &options.guest).await?;
         match self
-            .starter()
+            .detached_program()
             .run([if instance.state == State::Paused { "unpause" } else { "start" }, id])
             .await?
         {
@@ -145,7 +145,7 @@ impl Engine for Cli {
     async fn connect(&self, id: &str) -> Result<Stream> {
         let keys =
             if self.client == Dialect::Podman { String::new() } else { container::detach_keys() };
-        self.starter().stream(
+        self.detached_program().stream(
             ["exec", "--interactive", &format!("--detach-keys={keys}"), id]
                 .into_iter()
                 .chain(container::CONNECT),
@@ -245,7 +245,7 @@ impl Images for Cli {
             .program
             .follow(
                 ["pull"].into_iter().chain(flag.as_deref()).chain([name]),
-                PULL_SILENCE,
+                PULL_STALL_TIMEOUT,
                 |line| progress(Progress::new(&format!("{activity}: {line}"), 0, None, false)),
             )
             .await;

@@ -6,7 +6,7 @@ use std::fs;
 use sandbox_domain::runtime::rlimits::ResourceLimit;
 use tokio::process::Command;
 
-pub fn set_apart(command: &mut Command) {
+pub fn detach(command: &mut Command) {
     // A monitor holds on to its working directory, and makes a file there after an OOM kill. None can be made in /proc.
     command.current_dir("/proc");
     // SAFETY: `shed` makes only system calls, as is required between fork and exec.

@@ -19,7 +19,7 @@ use tokio_util::compat::TokioAsyncReadCompatExt;
 use tokio_util::io::StreamReader;
 
 /// Where Docker Desktop, OrbStack and Homebrew put it, for programs started without a login shell's PATH.
-const USUAL_PLACES: [&str; 4] = [
+const DEFAULT_PATHS: [&str; 4] = [
     "/usr/local/bin/docker",
     "/opt/homebrew/bin/docker",
     "/Applications/Docker.app/Contents/Resources/bin/docker",
@@ -27,7 +27,7 @@ const USUAL_PLACES: [&str; 4] = [
 ];
 
 /// Stdout, or the reason that the program gave for failing.
-pub type Answer = Result<String, String>;
+pub type CallResult = Result<String, String>;
 
 /// `binary`; else `docker` or `podman` on PATH; else Docker in one of its usual places.
 pub fn find(caller: &Caller, binary: Option<&Path>) -> Result<PathBuf> {
@@ -45,7 +45,7 @@ pub fn find(caller: &Caller, binary: Option<&Path>) -> Result<PathBuf> {
         }
         Some(binary) => (on_path(binary), binary.display().to_string()),
         None => {
-            let usual = || USUAL_PLACES.map(PathBuf::from).into_iter().find(|file| file.is_file());
+            let usual = || DEFAULT_PATHS.map(PathBuf::from).into_iter().find(|file| file.is_file());
             (
                 on_path("docker".as_ref()).or_else(|| on_path("podman".as_ref())).or_else(usual),
                 "docker or podman".into(),
@@ -87,7 +87,7 @@ impl Program {
         command.process_group(0);
         if self.leaves_monitor {
             #[cfg(target_os = "linux")]
-            crate::monitor::set_apart(&mut command);
+            crate::monitor::detach(&mut command);
         }
         for (name, value) in env {
             match value {
@@ -115,13 +115,13 @@ impl Program {
     pub async fn run(
         &self,
         arguments: impl IntoIterator<Item = impl AsRef<OsStr>>,
-    ) -> Result<Answer> {
-        let (stdout, failure) = self.run_partly(arguments, tokio::io::empty(), &[]).await?;
+    ) -> Result<CallResult> {
+        let (stdout, failure) = self.run_with_input(arguments, tokio::io::empty(), &[]).await?;
         Ok(failure.map_or(Ok(stdout), Err))
     }
 
     /// Stdout, also of a call that failed, and the reason if it did.
-    pub async fn run_partly(
+    pub async fn run_with_input(
         &self,
         arguments: impl IntoIterator<Item = impl AsRef<OsStr>>,
         mut input: impl AsyncRead + Unpin,
@@ -141,7 +141,7 @@ impl Program {
     }
 
     /// Stdout as it comes, which ends in an error if the program fails. Or the reason, if it fails at once.
-    pub async fn output(
+    pub async fn stream_output(
         &self,
         arguments: impl IntoIterator<Item = impl AsRef<OsStr>>,
     ) -> Result<Result<Tar, String>> {
@@ -163,9 +163,9 @@ impl Program {
     pub async fn follow(
         &self,
         arguments: impl IntoIterator<Item = impl AsRef<OsStr>>,
-        silence: Duration,
+        stall_timeout: Duration,
         on_line: impl Fn(&str),
-    ) -> Result<Answer> {
+    ) -> Result<CallResult> {
         let (mut child, _, stdout, stderr) = self.spawn(arguments, &[])?;
         let (mut stdout, mut stderr) =
             (BufReader::new(stdout).lines(), BufReader::new(stderr).lines());
@@ -178,7 +178,7 @@ impl Program {
                     else => None,
                 }
             };
-            let Ok(line) = timeout(silence, next).await else {
+            let Ok(line) = timeout(stall_timeout, next).await else {
                 return Ok(Err("it stalled".into()));
             };
             let Some(line) = line else { break };
@@ -186,7 +186,7 @@ impl Program {
             last.push(line);
             last.drain(..last.len().saturating_sub(5));
         }
-        let succeeded = timeout(silence, child.wait())
+        let succeeded = timeout(stall_timeout, child.wait())
             .await
             .is_ok_and(|status| status.is_ok_and(|status| status.success()));
         Ok(if succeeded { Ok(last.join("\n")) } else { Err(last.pop().unwrap_or_default()) })
@@ -203,14 +203,15 @@ impl Program {
                 _ = dropped => drop(timeout(Duration::from_secs(3), child.wait()).await),
             }
         });
-        let last_words = futures_util::stream::once(async move {
+        let stderr_error = futures_util::stream::once(async move {
             let _in_use = in_use;
             let mut text = Vec::new();
             let _ = timeout(Duration::from_secs(1), stderr.take(2048).read_to_end(&mut text)).await;
             Err::<&[u8], _>(io::Error::other(String::from_utf8_lossy(&text).trim().to_owned()))
         });
         Ok(Box::pin(
-            tokio::io::join(stdout.chain(StreamReader::new(Box::pin(last_words))), stdin).compat(),
+            tokio::io::join(stdout.chain(StreamReader::new(Box::pin(stderr_error))), stdin)
+                .compat(),
         ))
     }
 }

@@ -77,11 +77,14 @@ impl ImageCalls for Cli {
     }
 
     async fn export_root(&self, id: &str) -> Result<Tar> {
-        self.program.output(["export", id]).await?.map_err(|reason| self.failed("export", &reason))
+        self.program
+            .stream_output(["export", id])
+            .await?
+            .map_err(|reason| self.failed("export", &reason))
     }
 
     async fn load(&self, archive: Tar) -> Result<()> {
-        let (_, failure) = self.program.run_partly(["load", "--quiet"], archive, &[]).await?;
+        let (_, failure) = self.program.run_with_input(["load", "--quiet"], archive, &[]).await?;
         failure.map_or(Ok(()), |reason| Err(self.failed("load", &reason)))
     }
 

@@ -10,10 +10,10 @@ use sandbox_engine::{Dialect, answers, container, refusals};
 use serde_json::Value;
 
 use crate::client::Cli;
-use crate::program::Answer;
+use crate::program::CallResult;
 
 impl Cli {
-    async fn remove_volume(&self, name: &str) -> Result<Answer> {
+    async fn remove_volume(&self, name: &str) -> Result<CallResult> {
         self.program.run(["volume", "rm", "--", name]).await
     }
 

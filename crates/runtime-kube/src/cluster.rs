@@ -9,11 +9,11 @@ use sandbox_domain::settings::Given;
 use sandbox_domain::settings::caller::Caller;
 use sandbox_domain::{Error, ErrorKind, Result};
 
-use crate::errors::{Outcome, refused, unreachable};
+use crate::errors::{ResultExt, refused, unreachable};
 use crate::{connection, kubeconfig};
 
-const PING: Duration = Duration::from_secs(5);
-pub const PAGE: u32 = 500;
+const PING_TIMEOUT: Duration = Duration::from_secs(5);
+pub const PAGE_SIZE: u32 = 500;
 
 pub struct Kube {
     connection: connection::Connection,
@@ -51,7 +51,7 @@ impl Kube {
                 "check the network and `kube_context`",
             )
         };
-        let version = tokio::time::timeout(PING, connection.client().apiserver_version())
+        let version = tokio::time::timeout(PING_TIMEOUT, connection.client().apiserver_version())
             .await
             .map_err(silent)?
             .map_err(refused)?
@@ -80,8 +80,8 @@ impl Kube {
                     if status.code == 409 && status.reason != "AlreadyExists" && tries < 12 =>
                 {
                     tries += 1;
-                    let scatter = RandomState::new().hash_one(tries) % (100 * tries);
-                    tokio::time::sleep(Duration::from_millis(20 * tries + scatter)).await;
+                    let jitter = RandomState::new().hash_one(tries) % (100 * tries);
+                    tokio::time::sleep(Duration::from_millis(20 * tries + jitter)).await;
                 }
                 answer => return answer.unless_conflict(),
             }

@@ -20,7 +20,7 @@ use tower::retry::RetryLayer;
 use tower::{BoxError, ServiceBuilder};
 
 /// A certificate is renewed this many seconds before its end.
-const MARGIN: i64 = 10;
+const RENEWAL_MARGIN_SECONDS: i64 = 10;
 
 /// A client renews a token by itself, but a certificate from a login plug-in needs a new client.
 pub struct Connection {
@@ -37,7 +37,7 @@ impl Connection {
         let mut client = self.client.lock().unwrap_or_else(PoisonError::into_inner);
         let now = UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs() as i64);
         // Should the plug-in fail, the cluster will refuse the old certificate.
-        if client.valid_until().is_some_and(|end| end.as_second() < now + MARGIN)
+        if client.valid_until().is_some_and(|end| end.as_second() < now + RENEWAL_MARGIN_SECONDS)
             && let Ok(renewed) = build(self.config.clone())
         {
             *client = renewed;

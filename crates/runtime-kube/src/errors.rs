@@ -60,14 +60,14 @@ pub fn wants_restricted(error: &Error) -> bool {
         .any(|sign| error.message().contains(sign))
 }
 
-pub trait Outcome<T> {
+pub trait ResultExt<T> {
     /// `None` if the name is taken.
     fn unless_conflict(self) -> Result<Option<T>>;
     /// `None` if the object is gone, or another has its name.
     fn unless_changed(self) -> Result<Option<T>>;
 }
 
-impl<T> Outcome<T> for kube::Result<T> {
+impl<T> ResultExt<T> for kube::Result<T> {
     fn unless_conflict(self) -> Result<Option<T>> {
         match self {
             // A quota's own bookkeeping also conflicts, under another reason.

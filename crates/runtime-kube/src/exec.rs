@@ -36,7 +36,7 @@ pub async fn exec(pods: &Api<Pod>, name: &str, command: [&str; 5]) -> Result<Str
         ));
     };
     // The process is held here, so the connection lives as long as the stream does.
-    let last_words = stream::once(async move {
+    let stderr_error = stream::once(async move {
         let mut text = Vec::new();
         let _ =
             tokio::time::timeout(Duration::from_secs(1), stderr.take(1024).read_to_end(&mut text))
@@ -45,7 +45,7 @@ pub async fn exec(pods: &Api<Pod>, name: &str, command: [&str; 5]) -> Result<Str
         Err::<&[u8], _>(io::Error::other(String::from_utf8_lossy(&text).trim().to_owned()))
     });
     Ok(Box::pin(
-        tokio::io::join(stdout.chain(StreamReader::new(Box::pin(last_words))), stdin).compat(),
+        tokio::io::join(stdout.chain(StreamReader::new(Box::pin(stderr_error))), stdin).compat(),
     ))
 }
 

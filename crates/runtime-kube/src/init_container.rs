@@ -38,7 +38,7 @@ pub fn container(plan: &Plan, main: &mut Container) -> Option<Container> {
         }
     }
     if plan.settings.layout == LayoutKind::Workspace {
-        steps.push("tell_of_workdir".into());
+        steps.push("report_workdir".into());
     }
     if matches!(plan.run_as, RunAs::HostUser { uid: 1.., .. }) {
         steps.push("name_user".into());

@@ -32,10 +32,10 @@ use sandbox_domain::settings::{Network, Runtime};
 use sandbox_domain::state::identity::Labels;
 
 pub use cluster::Kube;
-use cluster::PAGE;
-use errors::{Outcome, refused};
-use pod_spec::Standard;
-use startup::Remake;
+use cluster::PAGE_SIZE;
+use errors::{ResultExt, refused};
+use pod_spec::SecurityLevel;
+use startup::Recreate;
 
 pub const TRAITS: RuntimeTraits = RuntimeTraits {
     runtime: Runtime::Kube,
@@ -80,13 +80,16 @@ impl Engine for Kube {
 
     async fn create(&self, plan: &Plan, guest: &GuestFiles) -> Result<Created> {
         // A pod whose claim is missing would wait for it, so the pod, which a quota or a policy may refuse, can go first.
-        let created =
-            match self.create_pod(&manifests::pod(plan, &guest.boot, Standard::Baseline)?).await {
-                Err(error) if errors::wants_restricted(&error) => {
-                    self.create_pod(&manifests::pod(plan, &guest.boot, Standard::Restricted)?).await
-                }
-                created => created,
-            };
+        let created = match self
+            .create_pod(&manifests::pod(plan, &guest.boot, SecurityLevel::Baseline)?)
+            .await
+        {
+            Err(error) if errors::wants_restricted(&error) => {
+                self.create_pod(&manifests::pod(plan, &guest.boot, SecurityLevel::Restricted)?)
+                    .await
+            }
+            created => created,
+        };
         let Some(pod) = created? else { return Ok(Created::AlreadyExists) };
         if let Some(claim) = manifests::claim(plan) {
             self.create_object(&claim).await?;
@@ -98,7 +101,7 @@ impl Engine for Kube {
         let selector: Vec<String> =
             labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
         let (mut query, mut instances) =
-            (ListParams::default().labels(&selector.join(",")).limit(PAGE), Vec::new());
+            (ListParams::default().labels(&selector.join(",")).limit(PAGE_SIZE), Vec::new());
         loop {
             let page = self.api::<Pod>().list(&query).await.map_err(refused)?;
             instances.extend(page.items.iter().map(pods::instance));
@@ -114,13 +117,13 @@ impl Engine for Kube {
     }
 
     async fn start(&self, instance: &Instance, launch: &StartOptions) -> Result<Started> {
-        let remake = (instance.state == State::Stopped).then_some(Remake::AsItIs);
-        self.bring_up(&instance.id, remake, &launch.guest).await
+        let recreate = (instance.state == State::Stopped).then_some(Recreate::AsItIs);
+        self.bring_up(&instance.id, recreate, &launch.guest).await
     }
 
     /// A pod cannot be renamed, so it is made again, as at a wake.
     async fn promote(&self, id: &str, name: &str, launch: &StartOptions) -> Result<Started> {
-        self.bring_up(id, Some(Remake::Named(name)), &launch.guest).await
+        self.bring_up(id, Some(Recreate::Named(name)), &launch.guest).await
     }
 
     async fn connect(&self, id: &str) -> Result<Stream> {
@@ -191,7 +194,7 @@ impl Engine for Kube {
 impl Volumes for Kube {
     async fn exists(&self, volume: &MountSource) -> Result<bool> {
         let name = match volume {
-            MountSource::DurableVolume { task, .. } => names::fit_name(task),
+            MountSource::DurableVolume { task, .. } => names::object_name(task),
             MountSource::Volume(claim) => claim.clone(),
             _ => return Ok(false),
         };
@@ -207,7 +210,7 @@ impl Volumes for Kube {
     }
 
     async fn purge(&self, task: &str) -> Result<()> {
-        let (claims, name) = (self.api::<PersistentVolumeClaim>(), names::fit_name(task));
+        let (claims, name) = (self.api::<PersistentVolumeClaim>(), names::object_name(task));
         if claims.delete(&name, &DeleteParams::default()).await.unless_changed()?.is_some() {
             // Until it is gone, the task's next pod would be given this claim and never start.
             pods::await_object(&claims, &name, |claim| claim.is_none().then_some(())).await?;

@@ -14,8 +14,8 @@ use sandbox_domain::state::identity::Labels;
 use sandbox_domain::{Error, Result};
 use serde_json::json;
 
-use crate::names::{claim_name, fit_name};
-use crate::pod_spec::{self, Standard};
+use crate::names::{claim_name, object_name};
+use crate::pod_spec::{self, SecurityLevel};
 
 /// The sandbox's exact name and labels, which a pod's own are too strict to hold.
 pub const IDENTITY: &str = "sandbox/identity";
@@ -24,7 +24,7 @@ const SPEC: &str = "sandbox/spec";
 /// The annotations that came from the settings. A wake sets them again.
 const GIVEN: &str = "sandbox/annotations";
 /// How many milliseconds the pod may wait for a node.
-pub const PATIENCE: &str = "sandbox/patience";
+pub const SCHEDULE_TIMEOUT: &str = "sandbox/patience";
 /// Set once the pod has its guest.
 pub const DELIVERED: &str = "sandbox/guest";
 /// A label on a pod whose network is off, which its NetworkPolicy selects.
@@ -60,7 +60,7 @@ pub fn claim(plan: &Plan) -> Option<PersistentVolumeClaim> {
     Some(PersistentVolumeClaim { metadata, spec: Some(spec), status: None })
 }
 
-pub fn pod(plan: &Plan, boot: &str, standard: Standard) -> Result<Pod> {
+pub fn pod(plan: &Plan, boot: &str, level: SecurityLevel) -> Result<Pod> {
     let mut given = plan.settings.kube_annotations.clone();
     let is_ours = |key: &&String| key.starts_with("sandbox/") || plan.labels.contains_key(*key);
     if let Some(key) = given.keys().chain(plan.settings.kube_labels.keys()).find(is_ours) {
@@ -69,12 +69,12 @@ pub fn pod(plan: &Plan, boot: &str, standard: Standard) -> Result<Pod> {
             "take it out of `kube_labels` or `kube_annotations`",
         ));
     }
-    given.insert(PATIENCE.into(), plan.settings.kube_schedule_timeout.0.to_string());
+    given.insert(SCHEDULE_TIMEOUT.into(), plan.settings.kube_schedule_timeout.0.to_string());
     let mut labels = fitted_labels(plan);
     if plan.network == Network::Off {
         labels.insert(ISOLATED.into(), String::new());
     }
-    Ok(assemble(&plan.name, &plan.labels, labels, given, pod_spec::spec(plan, boot, standard)?))
+    Ok(assemble(&plan.name, &plan.labels, labels, given, pod_spec::spec(plan, boot, level)?))
 }
 
 /// A new pod that is the same sandbox as `old`, under its own name or else `renamed`.
@@ -102,7 +102,7 @@ fn assemble(
     spec: PodSpec,
 ) -> Pod {
     if let Some(selected_by) = labels.get_mut(ISOLATED) {
-        *selected_by = fit_name(name);
+        *selected_by = object_name(name);
     }
     let mut annotations = given.clone();
     annotations.extend([
@@ -111,7 +111,7 @@ fn assemble(
         (SPEC.into(), json!(spec).to_string()),
     ]);
     let metadata = ObjectMeta {
-        name: Some(fit_name(name)),
+        name: Some(object_name(name)),
         labels: Some(labels),
         annotations: Some(annotations),
         ..Default::default()
@@ -152,7 +152,7 @@ mod tests {
     use super::*;
 
     fn spec(plan: Result<Plan>) -> Value {
-        json!(pod(&plan.unwrap(), "{}", Standard::Baseline).unwrap().spec)
+        json!(pod(&plan.unwrap(), "{}", SecurityLevel::Baseline).unwrap().spec)
     }
 
     #[test]
@@ -202,9 +202,9 @@ mod tests {
     #[test]
     fn only_a_pod_whose_network_is_off_is_isolated_and_a_wake_changes_nothing() {
         let plain =
-            pod(&samples::plain(&crate::TRAITS).unwrap(), "{}", Standard::Baseline).unwrap();
+            pod(&samples::plain(&crate::TRAITS).unwrap(), "{}", SecurityLevel::Baseline).unwrap();
         let strict =
-            pod(&samples::strict(&crate::TRAITS).unwrap(), "{}", Standard::Baseline).unwrap();
+            pod(&samples::strict(&crate::TRAITS).unwrap(), "{}", SecurityLevel::Baseline).unwrap();
         assert!(!is_isolated(&plain) && is_isolated(&strict));
         assert_eq!(
             json!(network_policy(&strict, &strict).spec),

@@ -4,7 +4,7 @@ use sandbox_domain::mounts::mount::MountSource;
 use sandbox_domain::plan::Plan;
 
 /// At most 63 lower-case letters, digits and dashes. The end, which has the hash, is kept.
-pub fn fit_name(name: &str) -> String {
+pub fn object_name(name: &str) -> String {
     let plain: String = name
         .chars()
         .map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' })
@@ -23,5 +23,5 @@ pub fn claim_name(plan: &Plan) -> Option<String> {
     });
     durable
         .or((plan.settings.persistent && !plan.metadata.private).then_some(&plan.metadata.name))
-        .map(|task| fit_name(task))
+        .map(|task| object_name(task))
 }

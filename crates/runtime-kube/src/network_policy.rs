@@ -10,7 +10,7 @@ use kube::api::DeleteParams;
 use sandbox_domain::Result;
 
 use crate::cluster::Kube;
-use crate::errors::Outcome;
+use crate::errors::ResultExt;
 use crate::manifests;
 
 impl Kube {

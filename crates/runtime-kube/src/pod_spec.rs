@@ -26,22 +26,22 @@ const CPU_LABEL: &str = "kubernetes.io/arch";
 
 /// Which of the Pod Security Standards a pod meets.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Standard {
+pub enum SecurityLevel {
     Baseline,
     /// It has no capability, and its node refuses to run it as root.
     Restricted,
 }
 
-pub fn spec(plan: &Plan, boot: &str, standard: Standard) -> Result<PodSpec> {
+pub fn spec(plan: &Plan, boot: &str, level: SecurityLevel) -> Result<PodSpec> {
     let settings = &plan.settings;
     let (volumes, mounts) = storage(plan)?;
-    let (of_pod, of_container) = security(plan, standard);
+    let (of_pod, of_container) = security(plan, level);
     let mut container = Container {
         volume_mounts: Some(mounts),
         security_context: Some(of_container),
         ..container(plan, boot)?
     };
-    let preparation = init_container::container(plan, &mut container);
+    let init = init_container::container(plan, &mut container);
     let secret = |name: &String| core::LocalObjectReference { name: name.clone() };
     let resolver = (plan.network == Network::Off).then(|| core::PodDNSConfig {
         nameservers: Some(vec![RESOLVER.into()]),
@@ -50,7 +50,7 @@ pub fn spec(plan: &Plan, boot: &str, standard: Standard) -> Result<PodSpec> {
     Ok(PodSpec {
         dns_policy: resolver.is_some().then(|| "None".into()),
         dns_config: resolver,
-        init_containers: preparation.map(|preparation| vec![preparation]),
+        init_containers: init.map(|init| vec![init]),
         containers: vec![container],
         volumes: Some(volumes),
         restart_policy: Some("Never".into()),
@@ -79,8 +79,8 @@ fn node_selector(plan: &Plan) -> Result<BTreeMap<String, String>> {
 
 fn container(plan: &Plan, boot: &str) -> Result<Container> {
     let (image, pull) = plan.image()?;
-    let patience = if plan.metadata.private { "30" } else { "120" };
-    let command = ["sh", "-c", include_str!("bootstrap.sh"), "sh", boot, patience];
+    let grace = if plan.metadata.private { "30" } else { "120" };
+    let command = ["sh", "-c", include_str!("bootstrap.sh"), "sh", boot, grace];
     let uid = core::ObjectFieldSelector { field_path: "metadata.uid".into(), api_version: None };
     let uid = core::EnvVarSource { field_ref: Some(uid), ..Default::default() };
     let policy = match pull {
@@ -139,7 +139,10 @@ fn resources(plan: &Plan) -> core::ResourceRequirements {
     }
 }
 
-fn security(plan: &Plan, standard: Standard) -> (core::PodSecurityContext, core::SecurityContext) {
+fn security(
+    plan: &Plan,
+    level: SecurityLevel,
+) -> (core::PodSecurityContext, core::SecurityContext) {
     let mut pod = core::PodSecurityContext::default();
     // It makes the claim writable for a user who is not root.
     if let Group::Id(gid) = plan.settings.kube_fs_group {
@@ -153,7 +156,7 @@ fn security(plan: &Plan, standard: Standard) -> (core::PodSecurityContext, core:
             value: "0".into(),
         }]);
     }
-    let is_restricted = standard == Standard::Restricted;
+    let is_restricted = level == SecurityLevel::Restricted;
     let mut container = core::SecurityContext {
         run_as_non_root: is_restricted.then_some(true),
         ..Default::default()

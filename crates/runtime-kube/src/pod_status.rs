@@ -10,11 +10,11 @@ use crate::manifests;
 use crate::pod_spec::CONTAINER;
 
 /// A node that is asked for many images at once refuses some, and tries them again later.
-const THROTTLED: Duration = Duration::from_secs(10 * 60);
+const THROTTLED_PULL_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 /// For a pod that does not say how long it may wait for a node.
-const UNSCHEDULABLE: Duration = Duration::from_secs(5);
+const DEFAULT_SCHEDULE_TIMEOUT: Duration = Duration::from_secs(5);
 /// A volume may have to be provisioned first.
-const UNBOUND_CLAIM: Duration = Duration::from_secs(30);
+const UNBOUND_CLAIM_TIMEOUT: Duration = Duration::from_secs(30);
 /// The reasons of the warnings with which a pod does not start. A node also repeats harmless ones.
 const BLOCKING: [&str; 6] = [
     "FailedAttachVolume",
@@ -41,7 +41,7 @@ pub fn container_state(pod: &Pod) -> Option<&ContainerState> {
 }
 
 /// That of the init container, unless that has done its work.
-pub fn preparation_state(pod: &Pod) -> Option<&ContainerState> {
+pub fn init_state(pod: &Pod) -> Option<&ContainerState> {
     let states = pod.status.as_ref()?.init_container_statuses.iter().flatten();
     let is_done =
         |state: &ContainerState| state.terminated.as_ref().is_some_and(|end| end.exit_code == 0);
@@ -49,7 +49,7 @@ pub fn preparation_state(pod: &Pod) -> Option<&ContainerState> {
 }
 
 fn waiting(pod: &Pod) -> Option<&ContainerStateWaiting> {
-    preparation_state(pod).or(container_state(pod))?.waiting.as_ref()
+    init_state(pod).or(container_state(pod))?.waiting.as_ref()
 }
 
 /// Whether the pull that last failed was only one too many. `None` if the pod does not say just now.
@@ -81,7 +81,7 @@ pub fn obstacle(pod: &Pod, is_throttled: bool) -> Option<(Duration, Error)> {
             false => (ErrorKind::StartFailed, "check the image and the mounts"),
         };
         return Some((
-            if is_throttled { THROTTLED } else { Duration::ZERO },
+            if is_throttled { THROTTLED_PULL_TIMEOUT } else { Duration::ZERO },
             Error::new(kind, message, hint),
         ));
     }
@@ -90,12 +90,15 @@ pub fn obstacle(pod: &Pod, is_throttled: bool) -> Option<(Duration, Error)> {
         .find(|condition| condition.type_ == "PodScheduled" && condition.status == "False")?
         .message
         .as_deref()?;
+    let given = pod
+        .annotations()
+        .get(manifests::SCHEDULE_TIMEOUT)
+        .and_then(|millis| millis.parse::<u32>().ok());
     let given =
-        pod.annotations().get(manifests::PATIENCE).and_then(|millis| millis.parse::<u32>().ok());
-    let given = given.map_or(UNSCHEDULABLE, |millis| Duration::from_millis(millis.into()));
-    let (patience, hint) = match why.to_lowercase().contains("persistentvolumeclaim") {
+        given.map_or(DEFAULT_SCHEDULE_TIMEOUT, |millis| Duration::from_millis(millis.into()));
+    let (grace, hint) = match why.to_lowercase().contains("persistentvolumeclaim") {
         true => (
-            UNBOUND_CLAIM.max(given),
+            UNBOUND_CLAIM_TIMEOUT.max(given),
             "check `kube_storage_class`, and use {purge} to change it; or use {set persistent=false}",
         ),
         false => (
@@ -104,7 +107,7 @@ pub fn obstacle(pod: &Pod, is_throttled: bool) -> Option<(Duration, Error)> {
         ),
     };
     Some((
-        patience,
+        grace,
         Error::new(ErrorKind::StartFailed, format!("the pod cannot be scheduled: {why}"), hint),
     ))
 }
@@ -154,7 +157,7 @@ mod tests {
     const SHORT: Duration = Duration::from_secs(45);
 
     /// Each event is its reason, how often it came, and the second at which it last did.
-    fn verdict(events: &[(&str, u32, u32)], waited: Duration) -> Option<String> {
+    fn decide(events: &[(&str, u32, u32)], waited: Duration) -> Option<String> {
         let event = |(reason, count, second): &(&str, u32, u32)| {
             let kind = if PROGRESS.contains(reason) { "Normal" } else { "Warning" };
             let time = format!("2026-01-01T00:00:{second:02}Z");
@@ -167,16 +170,16 @@ mod tests {
 
     #[test]
     fn a_failure_ends_the_wait_only_if_it_repeats_and_the_pod_has_not_got_past_it() {
-        assert_eq!(verdict(&[("FailedMount", 2, 9)], SHORT), None);
-        assert_eq!(verdict(&[("FailedMount", 5, 9), ("Pulling", 1, 20)], SHORT), None);
+        assert_eq!(decide(&[("FailedMount", 2, 9)], SHORT), None);
+        assert_eq!(decide(&[("FailedMount", 5, 9), ("Pulling", 1, 20)], SHORT), None);
         let again = [("Pulled", 1, 5), ("FailedCreatePodSandBox", 5, 9), ("Other", 9, 30)];
-        assert_eq!(verdict(&again, SHORT).unwrap(), "FailedCreatePodSandBox");
+        assert_eq!(decide(&again, SHORT).unwrap(), "FailedCreatePodSandBox");
     }
 
     #[test]
     fn another_warning_ends_it_only_after_a_long_time_with_no_pull() {
-        assert_eq!(verdict(&[("Other", 9, 30)], SHORT), None);
-        assert_eq!(verdict(&[("Pulling", 1, 5), ("Other", 9, 30)], 2 * STALL_TIMEOUT), None);
-        assert_eq!(verdict(&[("Other", 9, 30)], 2 * STALL_TIMEOUT).unwrap(), "Other");
+        assert_eq!(decide(&[("Other", 9, 30)], SHORT), None);
+        assert_eq!(decide(&[("Pulling", 1, 5), ("Other", 9, 30)], 2 * STALL_TIMEOUT), None);
+        assert_eq!(decide(&[("Other", 9, 30)], 2 * STALL_TIMEOUT).unwrap(), "Other");
     }
 }

@@ -15,9 +15,9 @@ use sandbox_domain::state::identity::Labels;
 use serde::de::DeserializeOwned;
 
 use crate::cluster::Kube;
-use crate::errors::{Outcome, refused};
+use crate::errors::{ResultExt, refused};
 use crate::manifests::{DELIVERED, IDENTITY};
-use crate::pod_status::{container_state, obstacle, preparation_state};
+use crate::pod_status::{container_state, init_state, obstacle};
 
 /// The uid makes it name one incarnation.
 pub fn id(pod: &Pod) -> String {
@@ -40,7 +40,7 @@ pub fn instance(pod: &Pod) -> Instance {
     let (name, labels) = exact.unwrap_or_else(|| (pod.name_any(), pod.labels().clone()));
     let (status, container) = (
         pod.status.clone().unwrap_or_default(),
-        preparation_state(pod).or(container_state(pod)).cloned().unwrap_or_default(),
+        init_state(pod).or(container_state(pod)).cloned().unwrap_or_default(),
     );
     let created = millis(pod.metadata.creation_timestamp.as_ref());
     let now = UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as u64);
@@ -51,8 +51,8 @@ pub fn instance(pod: &Pod) -> Instance {
         Some("Running") if pod.annotations().contains_key(DELIVERED) => State::Running,
         // Whoever waited for it has long since given up or died.
         Some("Pending")
-            if obstacle(pod, false).zip(created).is_some_and(|((patience, _), created)| {
-                created + patience.as_millis() as u64 + LEFTOVER_AGE.0 < now
+            if obstacle(pod, false).zip(created).is_some_and(|((grace, _), created)| {
+                created + grace.as_millis() as u64 + LEFTOVER_AGE.0 < now
             }) =>
         {
             State::Created
@@ -103,10 +103,10 @@ impl Kube {
     pub(crate) async fn await_pod<T>(
         &self,
         id: &str,
-        mut verdict: impl FnMut(Option<&Pod>) -> Option<T>,
+        mut decide: impl FnMut(Option<&Pod>) -> Option<T>,
     ) -> Result<T> {
         await_object(&self.api::<Pod>(), split(id).0, |pod| {
-            verdict(pod.filter(|pod| self::id(pod) == id))
+            decide(pod.filter(|pod| self::id(pod) == id))
         })
         .await
     }
@@ -124,16 +124,16 @@ impl Kube {
     }
 }
 
-/// Shows `verdict` the object, and each change to it, until it gives an answer. The caller sets the deadline.
+/// Shows `decide` the object, and each change to it, until it gives an answer. The caller sets the deadline.
 pub async fn await_object<K: Clone + DeserializeOwned + Debug, T>(
     api: &Api<K>,
     name: &str,
-    mut verdict: impl FnMut(Option<&K>) -> Option<T>,
+    mut decide: impl FnMut(Option<&K>) -> Option<T>,
 ) -> Result<T> {
     let selector = format!("metadata.name={name}");
     loop {
         let listed = api.list(&ListParams::default().fields(&selector)).await.map_err(refused)?;
-        if let Some(answer) = verdict(listed.items.first()) {
+        if let Some(answer) = decide(listed.items.first()) {
             return Ok(answer);
         }
         let version = listed.metadata.resource_version.unwrap_or_default();
@@ -144,8 +144,8 @@ pub async fn await_object<K: Clone + DeserializeOwned + Debug, T>(
         );
         while let Some(Ok(event)) = events.next().await {
             let answer = match event {
-                WatchEvent::Added(object) | WatchEvent::Modified(object) => verdict(Some(&object)),
-                WatchEvent::Deleted(_) => verdict(None),
+                WatchEvent::Added(object) | WatchEvent::Modified(object) => decide(Some(&object)),
+                WatchEvent::Deleted(_) => decide(None),
                 WatchEvent::Bookmark(_) => None,
                 WatchEvent::Error(_) => break,
             };

@@ -1,7 +1,7 @@
 # shellcheck shell=sh
 # The steps of a pod's init container. Calls to those that are needed are appended.
 
-# The guest tells the first command of these.
+# The guest reports these to the first command.
 left_out() { echo "$1" >>/.sandbox/left-out; }
 
 # Sets $from to the image's directory for $1. Fails if there is nothing to copy.
@@ -57,7 +57,7 @@ in_memory() {
   fi
 }
 
-tell_of_workdir() {
+report_workdir() {
   case $PWD in
     / | /root | /workspace) ;;
     *) left_out "the image's WORKDIR, $PWD; set \`layout\` to image to use the image as it is" ;;
@@ -65,7 +65,7 @@ tell_of_workdir() {
 }
 
 # Writes the table /etc/$1 to /.sandbox, with the row user:x:$2:$3 unless it has that id.
-enrol() {
+copy_with_row() {
   has=
   while IFS= read -r row || [ -n "$row" ]; do
     printf '%s\n' "$row"
@@ -78,7 +78,7 @@ name_user() {
   while read -r key id _; do
     case $key in Uid:) uid=$id ;; Gid:) gid=$id ;; esac
   done </proc/self/status
-  enrol passwd "$uid" "$gid::/root:/bin/sh"
-  enrol group "$gid" ''
+  copy_with_row passwd "$uid" "$gid::/root:/bin/sh"
+  copy_with_row group "$gid" ''
 }
 

@@ -7,20 +7,20 @@ use sandbox_domain::Result;
 use sandbox_domain::ports::Records;
 
 use crate::cluster::Kube;
-use crate::errors::{Outcome, refused};
-use crate::names::fit_name;
+use crate::errors::{ResultExt, refused};
+use crate::names::object_name;
 
 const KEY: &str = "record.json";
 
 #[async_trait]
 impl Records for Kube {
     async fn load(&self, name: &str) -> Result<Option<Vec<u8>>> {
-        let found = self.api::<ConfigMap>().get_opt(&fit_name(name)).await.map_err(refused)?;
+        let found = self.api::<ConfigMap>().get_opt(&object_name(name)).await.map_err(refused)?;
         Ok(found.and_then(|map| map.data?.remove(KEY)).map(String::into_bytes))
     }
 
     async fn save(&self, name: &str, record: &[u8]) -> Result<()> {
-        let name = fit_name(name);
+        let name = object_name(name);
         let metadata = serde_json::json!({ "name": name, "labels": { "app.kubernetes.io/managed-by": "sandbox" } });
         let map = serde_json::json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": { KEY: String::from_utf8_lossy(record) } });
         self.api::<ConfigMap>()
@@ -32,7 +32,7 @@ impl Records for Kube {
 
     async fn delete(&self, name: &str) -> Result<()> {
         self.api::<ConfigMap>()
-            .delete(&fit_name(name), &DeleteParams::default())
+            .delete(&object_name(name), &DeleteParams::default())
             .await
             .unless_changed()
             .map(drop)

@@ -9,17 +9,17 @@ use sandbox_domain::{Error, ErrorKind, Result};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::cluster::{Kube, PAGE};
-use crate::errors::{Outcome, refused};
+use crate::cluster::{Kube, PAGE_SIZE};
+use crate::errors::{ResultExt, refused};
 use crate::pod_status::{blocking_warning, container_state, is_throttled, obstacle};
 use crate::{exec, manifests, pods};
 
 /// A mount or network that fails shows only in events. They are read when the pod is this old, and at this interval.
-const QUIET: Duration = Duration::from_secs(45);
+const EVENTS_INTERVAL: Duration = Duration::from_secs(45);
 /// Time to hear the pod's status first.
-const MIN_QUIET: Duration = Duration::from_secs(1);
-const CALL: Duration = Duration::from_secs(60);
-async fn promptly<T>(call: impl Future<Output = Result<T>>) -> Result<T> {
+const MIN_EVENTS_DELAY: Duration = Duration::from_secs(1);
+const CALL_TIMEOUT: Duration = Duration::from_secs(60);
+async fn with_timeout<T>(call: impl Future<Output = Result<T>>) -> Result<T> {
     let silent = |_| {
         Error::new(
             ErrorKind::EngineUnavailable,
@@ -27,12 +27,12 @@ async fn promptly<T>(call: impl Future<Output = Result<T>>) -> Result<T> {
             "check its health, and try again",
         )
     };
-    timeout(CALL, call).await.map_err(silent)?
+    timeout(CALL_TIMEOUT, call).await.map_err(silent)?
 }
 
 /// A pod that is to be deleted, and made again from its spec.
 #[derive(Clone, Copy)]
-pub enum Remake<'a> {
+pub enum Recreate<'a> {
     AsItIs,
     Named(&'a str),
 }
@@ -41,10 +41,12 @@ impl Kube {
     pub(crate) async fn bring_up(
         &self,
         id: &str,
-        remake: Option<Remake<'_>>,
+        recreate: Option<Recreate<'_>>,
         guest: &[u8],
     ) -> Result<Started> {
-        let Some(pod) = promptly(self.prepare(id, remake)).await? else { return Ok(Started::Gone) };
+        let Some(pod) = with_timeout(self.prepare(id, recreate)).await? else {
+            return Ok(Started::Gone);
+        };
         let id = pods::id(&pod);
         let Some(pod) = self.await_container(&id, age(&pod)).await? else {
             return Ok(Started::Gone);
@@ -59,8 +61,8 @@ impl Kube {
             _ => {}
         }
         let (name, uid) = pods::split(&id);
-        if let Err(error) = promptly(exec::deliver(&self.api(), name, guest)).await {
-            return if promptly(self.pod(&id)).await?.is_some() {
+        if let Err(error) = with_timeout(exec::deliver(&self.api(), name, guest)).await {
+            return if with_timeout(self.pod(&id)).await?.is_some() {
                 Err(error)
             } else {
                 Ok(Started::Gone)
@@ -69,7 +71,7 @@ impl Kube {
         let patch = Patch::Merge(
             serde_json::json!({ "metadata": { "uid": uid, "annotations": { manifests::DELIVERED: "delivered" } } }),
         );
-        let marked = promptly(async {
+        let marked = with_timeout(async {
             self.api::<Pod>().patch(name, &PatchParams::default(), &patch).await.unless_changed()
         })
         .await?;
@@ -77,14 +79,14 @@ impl Kube {
     }
 
     /// Replaces a stopped pod, and isolates the new one. No command can run before that, since there is no guest yet.
-    async fn prepare(&self, id: &str, remake: Option<Remake<'_>>) -> Result<Option<Pod>> {
+    async fn prepare(&self, id: &str, recreate: Option<Recreate<'_>>) -> Result<Option<Pod>> {
         let Some(pod) = self.pod(id).await? else { return Ok(None) };
-        let Some(remake) = remake else {
+        let Some(recreate) = recreate else {
             // Whoever created it may have died before its policy was there.
             self.isolate(&pod).await?;
             return Ok(Some(pod));
         };
-        let renamed = if let Remake::Named(name) = remake { Some(name) } else { None };
+        let renamed = if let Recreate::Named(name) = recreate { Some(name) } else { None };
         let successor = manifests::successor(&pod, renamed)?;
         self.delete_pod(id).await?;
         self.create_pod(&successor).await
@@ -106,16 +108,16 @@ impl Kube {
         });
         let given_up = async {
             let started = Instant::now();
-            let mut quiet = QUIET.saturating_sub(age).max(MIN_QUIET);
+            let mut delay = EVENTS_INTERVAL.saturating_sub(age).max(MIN_EVENTS_DELAY);
             loop {
                 let obstacle = blocked.borrow_and_update().clone();
                 tokio::select! {
                     Ok(()) = blocked.changed() => {}
-                    () = sleep(obstacle.as_ref().map_or(quiet, |(patience, _)| *patience)) => match obstacle {
+                    () = sleep(obstacle.as_ref().map_or(delay, |(grace, _)| *grace)) => match obstacle {
                         Some((_, error)) => return Err(error),
                         None => {
-                            promptly(self.check_events(id, started.elapsed())).await?;
-                            quiet = QUIET;
+                            with_timeout(self.check_events(id, started.elapsed())).await?;
+                            delay = EVENTS_INTERVAL;
                         }
                     },
                 }
@@ -131,7 +133,7 @@ impl Kube {
     async fn check_events(&self, id: &str, waited: Duration) -> Result<()> {
         let query = ListParams::default()
             .fields(&format!("involvedObject.uid={}", pods::split(id).1))
-            .limit(PAGE);
+            .limit(PAGE_SIZE);
         let events = self.api::<Event>().list(&query).await.map_err(refused)?.items;
         match blocking_warning(&events, waited).and_then(|event| event.message.as_ref()) {
             Some(message) => Err(Error::new(

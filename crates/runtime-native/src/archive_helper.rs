@@ -10,30 +10,30 @@ use rustix::fs::MemfdFlags;
 use rustix::thread::CapabilitySet;
 use sandbox_fs::Locked;
 
-use crate::overlay::{self, ImageRoot, MOUNTED_AT, Mounting};
-use crate::setup::child::Newborn;
-use crate::setup::id_map::Ids;
+use crate::overlay::{self, ImageRoot, MOUNTED_AT, MountMode};
+use crate::setup::child::PausedChild;
+use crate::setup::id_map::IdMap;
 use crate::setup::program::Program;
 use crate::setup::script::Script;
 use crate::setup::seccomp;
-use crate::setup::step::{Step, text};
+use crate::setup::step::{Step, c_string};
 
 /// The guest that is built in. A sandbox's own may be older, or for another CPU.
 pub static GUEST: OnceLock<&'static [u8]> = OnceLock::new();
 
-pub enum Place<'a> {
-    Directory(&'a Path, Ids),
+pub enum HelperRoot<'a> {
+    Dir(&'a Path, IdMap),
     /// The root of the sandbox that has this directory, which does not run.
-    Root(&'a Path, &'a ImageRoot, Mounting),
+    Overlay(&'a Path, &'a ImageRoot, MountMode),
 }
 
 /// A chore that runs. It ends by itself when its input or output is closed.
-pub struct Chore(PipeReader);
+pub struct ArchiveHelper(PipeReader);
 
-impl Chore {
+impl ArchiveHelper {
     /// `verb` is one of `guest archive`.
     pub fn start(
-        place: &Place<'_>,
+        jail: &HelperRoot<'_>,
         verb: &str,
         path: &str,
         input: BorrowedFd<'_>,
@@ -44,24 +44,24 @@ impl Chore {
         let ((report, reporter), mut script) = (io::pipe()?, Script::new(false));
         script.then("leave the caller's session", Step::NewSession);
         script.then("keep mounts from reaching the host", Step::PrivateMounts);
-        let become_root = |ids: Ids| Step::Become { ids: ids.inside, drop_groups: ids.shifted };
-        let ids = match place {
-            Place::Directory(dir, ids) => {
+        let become_root = |ids: IdMap| Step::SetIds { ids: ids.inside, drop_groups: ids.shifted };
+        let ids = match jail {
+            HelperRoot::Dir(dir, ids) => {
                 let dir = script.reopen(dir)?;
                 script.then("become the sandbox's root", become_root(*ids));
-                script.then("leave the host's root", Step::Enter(dir));
+                script.then("leave the host's root", Step::Chroot(dir));
                 *ids
             }
-            Place::Root(sandbox, root, how) => {
-                let mount = root.hold(sandbox, *how, &mut script)?;
+            HelperRoot::Overlay(sandbox, root, how) => {
+                let mount = root.mount_step(sandbox, *how, &mut script)?;
                 script.then("become the sandbox's root", become_root(root.ids()));
                 script.then(overlay::PURPOSE, mount);
-                script.then("leave the host's root", Step::PivotRoot(text(MOUNTED_AT)?));
+                script.then("leave the host's root", Step::PivotRoot(c_string(MOUNTED_AT)?));
                 root.ids()
             }
         };
         let stdio = [input.as_raw_fd(), output.as_raw_fd(), reporter.as_raw_fd()];
-        script.then("let go of the caller's descriptors and signals", Step::CleanSlate(stdio));
+        script.then("let go of the caller's descriptors and signals", Step::ResetInherited(stdio));
         let kept = CapabilitySet::CHOWN
             | CapabilitySet::DAC_OVERRIDE
             | CapabilitySet::FOWNER
@@ -72,19 +72,21 @@ impl Chore {
         for filter in seccomp::filters()? {
             script.then("filter system calls", Step::Seccomp(filter));
         }
-        let words =
-            ["guest", "archive", verb, path].into_iter().map(text).collect::<io::Result<_>>()?;
+        let arguments = ["guest", "archive", verb, path]
+            .into_iter()
+            .map(c_string)
+            .collect::<io::Result<_>>()?;
         script.then(
             "start the guest",
-            Step::Exec(Program { file: Some(guest.as_raw_fd()), words, variable: None }),
+            Step::Exec(Program { file: Some(guest.as_raw_fd()), arguments, variable: None }),
         );
-        Newborn::spawn(&mut script, ids, false)?.run(&script).map(|()| Self(report))
+        PausedChild::spawn(&mut script, ids, false)?.run(&script).map(|()| Self(report))
     }
 
     pub fn finish(self) -> io::Result<()> {
-        let mut said = Vec::new();
-        self.0.take(4096).read_to_end(&mut said)?;
-        match String::from_utf8_lossy(&said).trim().trim_start_matches("sandbox guest: ") {
+        let mut report_text = Vec::new();
+        self.0.take(4096).read_to_end(&mut report_text)?;
+        match String::from_utf8_lossy(&report_text).trim().trim_start_matches("sandbox guest: ") {
             "done" => Ok(()),
             "" => Err(io::Error::other("the work on its files was cut off")),
             why => Err(io::Error::other(why.to_owned())),
@@ -92,42 +94,44 @@ impl Chore {
     }
 }
 
-fn nothing() -> io::Result<File> {
+fn dev_null() -> io::Result<File> {
     File::options().read(true).write(true).open("/dev/null")
 }
 
 /// Gives the number of bytes in the archive.
 pub fn unpack(
-    place: &Place<'_>,
+    jail: &HelperRoot<'_>,
     verb: &str,
     path: &str,
     archive: &mut dyn Read,
 ) -> io::Result<u64> {
     let (input, mut feed) = io::pipe()?;
     let _ = rustix::pipe::fcntl_setpipe_size(&feed, 1 << 20);
-    let chore = Chore::start(place, verb, path, input.as_fd(), nothing()?.as_fd())?;
+    let helper = ArchiveHelper::start(jail, verb, path, input.as_fd(), dev_null()?.as_fd())?;
     drop(input);
     let fed = io::copy(&mut io::BufReader::with_capacity(256 << 10, archive), &mut feed);
     drop(feed);
-    match (fed, chore.finish()) {
+    match (fed, helper.finish()) {
         (Err(error), Err(why)) if error.kind() == io::ErrorKind::BrokenPipe => Err(why),
         (fed, finished) => fed.and_then(|bytes| finished.map(|()| bytes)),
     }
 }
 
 /// An archive that is cut short ends in an error, and one of nothing at all is empty.
-pub struct Packed(PipeReader, Option<Chore>);
+pub struct PackedArchive(PipeReader, Option<ArchiveHelper>);
 
-pub fn pack(place: &Place<'_>, verb: &str, path: &str) -> io::Result<Packed> {
+pub fn pack(jail: &HelperRoot<'_>, verb: &str, path: &str) -> io::Result<PackedArchive> {
     let (archive, output) = io::pipe()?;
-    Chore::start(place, verb, path, nothing()?.as_fd(), output.as_fd())
-        .map(|chore| Packed(archive, Some(chore)))
+    ArchiveHelper::start(jail, verb, path, dev_null()?.as_fd(), output.as_fd())
+        .map(|helper| PackedArchive(archive, Some(helper)))
 }
 
-impl Read for Packed {
+impl Read for PackedArchive {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         match self.0.read(buffer)? {
-            0 if !buffer.is_empty() => self.1.take().map_or(Ok(()), Chore::finish).map(|()| 0),
+            0 if !buffer.is_empty() => {
+                self.1.take().map_or(Ok(()), ArchiveHelper::finish).map(|()| 0)
+            }
             length => Ok(length),
         }
     }
@@ -138,10 +142,11 @@ pub fn delete(path: &Path) -> io::Result<()> {
     match sandbox_fs::remove_all(path, Locked::Unlock) {
         Err(error)
             if error.kind() == io::ErrorKind::PermissionDenied
-                && Ids::for_images().subordinate.is_some() =>
+                && IdMap::for_images().subordinate.is_some() =>
         {
-            let (place, nothing) = (Place::Directory(path, Ids::for_images()), nothing()?);
-            Chore::start(&place, "empty", "/", nothing.as_fd(), nothing.as_fd())?.finish()?;
+            let (jail, dev_null) = (HelperRoot::Dir(path, IdMap::for_images()), dev_null()?);
+            ArchiveHelper::start(&jail, "empty", "/", dev_null.as_fd(), dev_null.as_fd())?
+                .finish()?;
             std::fs::remove_dir(path)
         }
         deleted => deleted,

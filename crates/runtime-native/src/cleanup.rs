@@ -12,12 +12,12 @@ use sandbox_domain::mounts::directories::GUEST_DIR;
 use sandbox_domain::mounts::mountinfo::{self, MountPoint};
 
 use crate::errors::failed;
-use crate::init_process::Process;
+use crate::init_process::InitProcess;
 use crate::limits::cgroups::{self, Hierarchy};
-use crate::sandbox_dir::{self, Directory, Found};
+use crate::sandbox_dir::{self, DirState, SandboxDir};
 
 /// What a crash left half made or half deleted is cleared after this long.
-const DEBRIS_AGE: Duration = Duration::from_secs(600);
+const MIN_LEFTOVER_AGE: Duration = Duration::from_secs(600);
 /// Where this directory is, orphans have been looked for. It holds the name of each that was ended, until its task hears of that.
 const SWEPT: &str = ".swept";
 
@@ -32,7 +32,7 @@ pub fn make_way(root: &Path, name: &str) -> Result<bool> {
     }
     let path = root.join(name);
     // It holds no durable directory, and could never be started again.
-    let damaged = matches!(Directory::examine(&path)?, Found::Damaged);
+    let damaged = matches!(SandboxDir::examine(&path)?, DirState::Damaged);
     if damaged {
         sandbox_dir::end_process(&path, true)?;
         sandbox_dir::delete(&path)?;
@@ -42,22 +42,22 @@ pub fn make_way(root: &Path, name: &str) -> Result<bool> {
 
 pub fn sweep(root: &Path) -> Result<()> {
     end_orphans(root)?;
-    for name in Directory::names(root)?.into_iter().filter(|name| name != SWEPT) {
+    for name in SandboxDir::names(root)?.into_iter().filter(|name| name != SWEPT) {
         let path = root.join(&name);
         let age = fs::metadata(&path)
             .and_then(|dir| dir.modified())
             .ok()
             .and_then(|time| time.elapsed().ok());
-        if age.is_none_or(|age| age < DEBRIS_AGE) {
+        if age.is_none_or(|age| age < MIN_LEFTOVER_AGE) {
             continue;
         }
         let is_dead = || {
-            Process::load(&path).is_ok_and(|process| {
+            InitProcess::load(&path).is_ok_and(|process| {
                 process.is_none_or(|process| matches!(process.is_alive(), Ok(false)))
             })
         };
         if name.starts_with('.')
-            || (matches!(Directory::examine(&path), Ok(Found::Damaged)) && is_dead())
+            || (matches!(SandboxDir::examine(&path), Ok(DirState::Damaged)) && is_dead())
         {
             sandbox_dir::end_process(&path, false)?;
             sandbox_dir::delete(&path)?;
@@ -84,7 +84,7 @@ fn end_orphans(root: &Path) -> Result<()> {
         {
             continue;
         }
-        let process = Process::new(Some(pid), cgroups::own_groups_of(pid)).map_err(in_proc)?;
+        let process = InitProcess::new(Some(pid), cgroups::own_groups_of(pid)).map_err(in_proc)?;
         // Again, now that `process` can only ever name the one that had the pid before this look.
         if let Some(name) = orphan_name(pid, &place) {
             let _ = private_dir(&root.join(SWEPT))

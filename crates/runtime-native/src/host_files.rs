@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use sandbox_domain::network::RESOLVER;
 use sandbox_domain::settings::Network;
 
-use crate::setup::id_map::Ids;
+use crate::setup::id_map::IdMap;
 
 pub const HOSTNAME: &str = "sandbox";
 const RESOLVERS: &str = "/etc/resolv.conf";
@@ -87,7 +87,7 @@ pub fn shared(network: Network) -> Vec<PathBuf> {
 }
 
 /// The host's own would list its users and its neighbours.
-pub fn own_etc(ids: &Ids, network: Network) -> Vec<(&'static str, String)> {
+pub fn own_etc(ids: &IdMap, network: Network) -> Vec<(&'static str, String)> {
     let (uid, gid) = ids.inside;
     let (user, group) = if uid == 0 {
         Default::default()
@@ -106,14 +106,14 @@ pub fn own_etc(ids: &Ids, network: Network) -> Vec<(&'static str, String)> {
     ];
     // With the host's network, the host's own file is mounted, which follows a change of network.
     files.extend(
-        names_of_hosts(network)
+        network_files(network)
             .into_iter()
             .filter(|(path, _)| network == Network::Off || *path != RESOLVERS),
     );
     files
 }
 
-pub fn names_of_hosts(network: Network) -> [(&'static str, String); 3] {
+pub fn network_files(network: Network) -> [(&'static str, String); 3] {
     let of_host = |path| {
         (network == Network::Host).then(|| std::fs::read_to_string(path).unwrap_or_default())
     };

@@ -21,20 +21,20 @@ use sandbox_images::Lease;
 use tokio::sync::mpsc;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
-use crate::archive_helper::{self, Place};
+use crate::archive_helper::{self, HelperRoot};
 use crate::errors::failed;
 use crate::native::{Native, blocking};
-use crate::overlay::{ImageRoot, Mounting, UPPER};
-use crate::sandbox_dir::Directory;
+use crate::overlay::{ImageRoot, MountMode, UPPER};
+use crate::sandbox_dir::SandboxDir;
 use crate::saved_layers;
-use crate::setup::id_map::Ids;
+use crate::setup::id_map::IdMap;
 use crate::unpacker::store_at;
 
 impl Native {
     /// With an image, which cannot be removed from then on.
     pub(crate) async fn create_dir(&self, plan: &Plan, guest: &GuestFiles) -> Result<Created> {
         let Root::Image { name, .. } = &plan.root else {
-            return Directory::create(&self.root, plan, guest, None);
+            return SandboxDir::create(&self.root, plan, guest, None);
         };
         let (store, own) = (&self.puller.store, self.puller.store.clone());
         let _held = blocking(move || own.hold()).await?;
@@ -43,18 +43,18 @@ impl Native {
             store: store.dir.clone(),
             image: image.id.clone(),
             layers: store.trees(&image),
-            subordinate: Ids::for_images().subordinate,
+            subordinate: IdMap::for_images().subordinate,
             is_throwaway: plan.metadata.private,
         };
         store.lend(&Lease {
             sandboxes: self.root.clone(),
-            sandbox: Directory::id_for(plan),
+            sandbox: SandboxDir::id_for(plan),
             image: image.id,
         })?;
-        Directory::create(&self.root, plan, guest, Some(root))
+        SandboxDir::create(&self.root, plan, guest, Some(root))
     }
 
-    fn with_image(&self, id: &str) -> Result<(Directory, ImageRoot)> {
+    fn with_image(&self, id: &str) -> Result<(SandboxDir, ImageRoot)> {
         let found = self.find(id)?.and_then(|dir| Some((dir.description.root.clone()?, dir)));
         let (root, dir) =
             found.ok_or_else(|| failed(&self.root, io::Error::other("the sandbox is gone")))?;
@@ -95,7 +95,7 @@ impl Archives for Native {
         tokio::task::spawn_blocking(move || {
             let pass_on = || {
                 let mut packed = archive_helper::pack(
-                    &Place::Root(&dir.path, &root, Mounting::ReadOnly),
+                    &HelperRoot::Overlay(&dir.path, &root, MountMode::ReadOnly),
                     "pack",
                     &path,
                 )?;
@@ -126,9 +126,9 @@ impl Archives for Native {
             let mount = dir.description.mounts.iter().find(|mount| mount.target == path);
             let (place, path) = match mount.map(|mount| &mount.source) {
                 Some(MountSource::DurableDirectory(durable)) => {
-                    (Place::Directory(durable, root.ids().unshifted()), "/")
+                    (HelperRoot::Dir(durable, root.ids().unshifted()), "/")
                 }
-                _ => (Place::Root(&dir.path, &root, Mounting::Writable), &*path),
+                _ => (HelperRoot::Overlay(&dir.path, &root, MountMode::Writable), &*path),
             };
             Ok(archive_helper::unpack(&place, "unpack", path, &mut tar)
                 .map(drop)

@@ -10,10 +10,10 @@ use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use sandbox_domain::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 
-const GRACE_SECONDS: i64 = 10;
+const EXIT_TIMEOUT_SECONDS: i64 = 10;
 
 #[derive(Serialize, Deserialize)]
-pub struct Process {
+pub struct InitProcess {
     pid: i32,
     /// With `scope`, this tells the process from a later one with its pid.
     start_time: u64,
@@ -47,7 +47,7 @@ fn start_time(pid: i32) -> io::Result<Option<u64>> {
     Ok(read_if_there(format!("/proc/{pid}/stat"))?.and_then(parse))
 }
 
-impl Process {
+impl InitProcess {
     pub fn new(pid: Option<Pid>, cgroups: Vec<PathBuf>) -> io::Result<Self> {
         let pid = Pid::as_raw(pid);
         Ok(Self { pid, start_time: start_time(pid)?.unwrap_or(0), scope: scope()?, cgroups })
@@ -82,7 +82,7 @@ impl Process {
         Ok(if self.is_alive()? { Some(opened?) } else { None })
     }
 
-    pub fn end(&self, gently: bool) -> Result<()> {
+    pub fn end(&self, graceful: bool) -> Result<()> {
         if let Some(handle) =
             self.handle().map_err(|error| crate::errors::failed("/proc".as_ref(), error))?
         {
@@ -91,12 +91,12 @@ impl Process {
                 let wait = || {
                     poll(
                         &mut [PollFd::new(&handle, PollFlags::IN)],
-                        Some(&Timespec { tv_sec: GRACE_SECONDS, tv_nsec: 0 }),
+                        Some(&Timespec { tv_sec: EXIT_TIMEOUT_SECONDS, tv_nsec: 0 }),
                     )
                 };
                 rustix::io::retry_on_intr(wait) == Ok(1)
             };
-            if !(gently && ends_by(Signal::TERM) || ends_by(Signal::KILL)) {
+            if !(graceful && ends_by(Signal::TERM) || ends_by(Signal::KILL)) {
                 let message = format!("the sandbox's process {} does not end", self.pid);
                 return Err(Error::new(
                     ErrorKind::EngineUnavailable,

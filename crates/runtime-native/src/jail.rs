@@ -16,21 +16,21 @@ use sandbox_domain::settings::Network;
 
 use crate::host_files;
 use crate::limits::cgroupfs;
-use crate::limits::cgroups::{self, Group, Placeholder};
-use crate::overlay::{self, MOUNTED_AT, Mounting};
-use crate::sandbox_dir::{Directory, TMP_ON_DISK};
-use crate::setup::id_map::Ids;
+use crate::limits::cgroups::{self, Cgroup, Placeholder};
+use crate::overlay::{self, MOUNTED_AT, MountMode};
+use crate::sandbox_dir::{SandboxDir, TMP_ON_DISK};
+use crate::setup::id_map::IdMap;
 use crate::setup::program::Program;
-use crate::setup::script::{Access, Script, Tree};
+use crate::setup::script::{Access, DetachedMount, Script};
 use crate::setup::seccomp;
-use crate::setup::step::{Step, text};
+use crate::setup::step::{Step, c_string};
 
 pub struct Jail<'a> {
-    pub dir: &'a Directory,
+    pub dir: &'a SandboxDir,
     /// The targets of the mounts to leave out.
     pub without: &'a [String],
-    pub ids: Ids,
-    pub cgroups: &'a [(Group, File)],
+    pub ids: IdMap,
+    pub cgroups: &'a [(Cgroup, File)],
     /// Whether systemd will have put the first process into a scope, before its first step.
     pub has_scope: bool,
     /// The guest's stdin, stdout and stderr: the listening socket, something that it never writes to, and the log.
@@ -47,7 +47,7 @@ impl Jail<'_> {
         for (group, members) in self.cgroups {
             script.then(
                 format!("join the cgroup {}", group.path.display()),
-                Step::Join(members.as_raw_fd()),
+                Step::JoinCgroup(members.as_raw_fd()),
             );
         }
         script.then("hide the host's cgroups", Step::OwnCgroupNamespace);
@@ -56,12 +56,11 @@ impl Jail<'_> {
 
         // All that is wanted of the host is taken hold of now, while its paths lead somewhere and we are still the caller.
         script.then("keep mounts from reaching the host", Step::PrivateMounts);
-        let (mut links, mut shared): (Vec<_>, Vec<(String, Tree)>) = Default::default();
+        let (mut links, mut shared): (Vec<_>, Vec<(String, DetachedMount)>) = Default::default();
         let overlay = match &description.root {
             Some(root) => {
-                let how =
-                    if root.is_throwaway { Mounting::ForTheLastTime } else { Mounting::Writable };
-                Some(root.hold(&self.dir.path, how, &mut script)?)
+                let how = if root.is_throwaway { MountMode::Volatile } else { MountMode::Writable };
+                Some(root.mount_step(&self.dir.path, how, &mut script)?)
             }
             None => {
                 for path in host_files::shared(description.network) {
@@ -70,17 +69,17 @@ impl Jail<'_> {
                         Ok(target) if host_files::DIRS.contains(&&*name) => {
                             links.push((name, target))
                         }
-                        _ => shared.push((name, script.hold(&path, Access::System)?)),
+                        _ => shared.push((name, script.clone_tree(&path, Access::System)?)),
                     }
                 }
                 None
             }
         };
         for path in host_files::IN_SYS.into_iter().filter(|path| Path::new(path).exists()) {
-            shared.push((path.into(), script.hold(path.as_ref(), Access::System)?));
+            shared.push((path.into(), script.clone_tree(path.as_ref(), Access::System)?));
         }
         for device in host_files::DEVICES.into_iter().filter(|device| Path::new(device).exists()) {
-            shared.push((device.into(), script.hold(device.as_ref(), Access::Device)?));
+            shared.push((device.into(), script.clone_tree(device.as_ref(), Access::Device)?));
         }
         // The guest reads its counters here. Read-only, so that no command can lift a limit.
         for (group, target) in self
@@ -88,30 +87,32 @@ impl Jail<'_> {
             .iter()
             .flat_map(|(group, _)| group.targets().into_iter().map(move |target| (group, target)))
         {
-            shared.push((target, script.hold(&group.path, Access::System)?));
+            shared.push((target, script.clone_tree(&group.path, Access::System)?));
         }
         let placeholders = cgroups::placeholders(self.cgroups.iter().map(|(group, _)| group));
         for Placeholder { source, target } in &placeholders {
-            shared.push((target.clone(), script.hold(source, Access::System)?));
+            shared.push((target.clone(), script.clone_tree(source, Access::System)?));
         }
         let guest = self.dir.path.join("guest");
-        shared.push((GUEST_DIR.into(), script.hold(&guest, Access::System)?));
-        shared
-            .push((format!("{GUEST_DIR}/state"), script.hold(&guest.join("state"), Access::Ours)?));
+        shared.push((GUEST_DIR.into(), script.clone_tree(&guest, Access::System)?));
+        shared.push((
+            format!("{GUEST_DIR}/state"),
+            script.clone_tree(&guest.join("state"), Access::Ours)?,
+        ));
         if description.has_tmp_dir() {
             let tmp = self.dir.path.join(TMP_ON_DISK);
-            shared.push((TMP.into(), script.hold(&tmp, Access::Ours)?));
+            shared.push((TMP.into(), script.clone_tree(&tmp, Access::Ours)?));
         }
         let mut mounts: Vec<_> = description.mounts.iter().collect();
         mounts.retain(|mount| !self.without.contains(&mount.target));
         let mut planned = Vec::new();
         for mount in &mounts {
             planned.push(match &mount.source {
-                MountSource::DurableDirectory(path) => Some(script.hold(path, Access::Ours)?),
+                MountSource::DurableDirectory(path) => Some(script.clone_tree(path, Access::Ours)?),
                 MountSource::Host { path, .. } if mount.source == MountSource::null_device() => {
-                    Some(script.hold(path, Access::Device)?)
+                    Some(script.clone_tree(path, Access::Device)?)
                 }
-                MountSource::Host { path, .. } => Some(script.hold(
+                MountSource::Host { path, .. } => Some(script.clone_tree(
                     path,
                     if mount.read_only { Access::ReadOnly } else { Access::Writable },
                 )?),
@@ -122,7 +123,7 @@ impl Jail<'_> {
         // From here on, a sandbox that root started has none of root's rights on the host.
         script.then(
             "become the sandbox's user",
-            Step::Become { ids: ids.inside, drop_groups: ids.shifted },
+            Step::SetIds { ids: ids.inside, drop_groups: ids.shifted },
         );
 
         // The kernel grants a new /proc only while the old one is in view.
@@ -135,17 +136,18 @@ impl Jail<'_> {
                 Step::mount("tmpfs", MOUNTED_AT, sealed, "size=4m,mode=755")?,
             ),
         }
-        script.then("leave the host's root", Step::PivotRoot(text(MOUNTED_AT)?));
+        script.then("leave the host's root", Step::PivotRoot(c_string(MOUNTED_AT)?));
 
         // A link that an image or an earlier command left can now only lead somewhere inside.
         let has_image = description.root.is_some();
         if has_image {
-            self.furnish_image(&mut script)?;
+            self.add_system_files(&mut script)?;
         } else {
             for (path, content) in host_files::own_etc(&ids, description.network) {
-                script
-                    .parents(path)?
-                    .then(format!("write {path}"), Step::Write(text(path)?, content.into_bytes()));
+                script.parents(path)?.then(
+                    format!("write {path}"),
+                    Step::Write(c_string(path)?, content.into_bytes()),
+                );
             }
         }
         let usual = host_files::LINKS
@@ -156,7 +158,7 @@ impl Jail<'_> {
         {
             script.parents(&path)?.then(
                 format!("link {path}"),
-                Step::Link { path: text(&path)?, target: text(target)? },
+                Step::Link { path: c_string(&path)?, target: c_string(target)? },
             );
         }
         for (target, tree) in shared {
@@ -204,7 +206,7 @@ impl Jail<'_> {
         }
         mask_kernel_files(&mut script)?;
         let path = if has_image { "/sys" } else { "/" };
-        script.then(format!("make {path} read-only"), Step::ReadOnly(text(path)?));
+        script.then(format!("make {path} read-only"), Step::ReadOnly(c_string(path)?));
 
         script.then("set the host name", Step::Hostname(host_files::HOSTNAME));
         if description.network == Network::Off {
@@ -212,7 +214,10 @@ impl Jail<'_> {
         }
 
         // Nothing else of the caller's comes along: no descriptor, ignored signal or variable.
-        script.then("let go of the caller's descriptors and signals", Step::CleanSlate(self.stdio));
+        script.then(
+            "let go of the caller's descriptors and signals",
+            Step::ResetInherited(self.stdio),
+        );
         let kept = description
             .privileges
             .iter()
@@ -224,24 +229,24 @@ impl Jail<'_> {
         if ids.count == 1 && ids.inside.0 == 0 {
             script.then(
                 "pass over changes of owner",
-                Step::Seccomp(seccomp::idle_chown(ids.inside.1)?),
+                Step::Seccomp(seccomp::ignore_chown(ids.inside.1)?),
             );
         }
         // The filter also forbids the new user namespace that would bring capabilities back.
         for filter in seccomp::filters()? {
             script.then("filter system calls", Step::Seccomp(filter));
         }
-        let words = vec![text(format!("{GUEST_DIR}/guest"))?, text("boot-inherited")?];
+        let arguments = vec![c_string(format!("{GUEST_DIR}/guest"))?, c_string("boot-inherited")?];
         let variable = (!has_image).then_some(c"LANG=C.UTF-8");
-        script.then("start the guest", Step::Exec(Program { file: None, words, variable }));
+        script.then("start the guest", Step::Exec(Program { file: None, arguments, variable }));
         Ok(script)
     }
 
     /// What an engine would add to an image: places for devices, and the files that name hosts.
-    fn furnish_image(&self, script: &mut Script) -> io::Result<()> {
+    fn add_system_files(&self, script: &mut Script) -> io::Result<()> {
         // Through a link, the guest's own path could lead to one of our open descriptors.
         for path in ["/dev", "/sys", "/proc", GUEST_DIR] {
-            script.then(format!("make way for {path}"), Step::Clear(text(path)?));
+            script.then(format!("make way for {path}"), Step::Unlink(c_string(path)?));
         }
         for path in ["/dev", "/sys"] {
             script.mount(
@@ -251,12 +256,15 @@ impl Jail<'_> {
                 "size=4m,mode=755",
             )?;
         }
-        for (path, content) in host_files::names_of_hosts(self.dir.description.network) {
-            for step in [Step::Clear(text(path)?), Step::Write(text(path)?, content.into_bytes())] {
+        for (path, content) in host_files::network_files(self.dir.description.network) {
+            for step in
+                [Step::Unlink(c_string(path)?), Step::Write(c_string(path)?, content.into_bytes())]
+            {
                 script.parents(path)?.then(format!("write {path}"), Step::Optional(step.into()));
             }
         }
-        let link = Step::Link { path: text("/etc/mtab")?, target: text("/proc/self/mounts")? };
+        let link =
+            Step::Link { path: c_string("/etc/mtab")?, target: c_string("/proc/self/mounts")? };
         script.then("link /etc/mtab", Step::Optional(link.into()));
         Ok(())
     }
@@ -267,9 +275,9 @@ fn cover(script: &mut Script, Placeholder { source, target }: &Placeholder) -> i
     script.mount("tmpfs", target, MountFlags::NOSUID | MountFlags::NODEV, "size=64k,mode=755")?;
     if let Ok(cpus) = std::fs::read(source.join("cpuset.cpus")) {
         let path = format!("{target}/cpuset.cpus");
-        script.then(format!("write {path}"), Step::Write(text(&path)?, cpus));
+        script.then(format!("write {path}"), Step::Write(c_string(&path)?, cpus));
     }
-    script.then(format!("make {target} read-only"), Step::ReadOnly(text(target)?));
+    script.then(format!("make {target} read-only"), Step::ReadOnly(c_string(target)?));
     Ok(())
 }
 
@@ -281,14 +289,14 @@ fn mask_kernel_files(script: &mut Script) -> io::Result<()> {
             let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::RDONLY;
             Step::mount("tmpfs", &path, flags, "size=4k,mode=555")?
         } else {
-            Step::Bind { source: text("/dev/null")?, target: text(&path)? }
+            Step::Bind { source: c_string("/dev/null")?, target: c_string(&path)? }
         };
         script.then(format!("hide {path}"), mask);
     }
     for path in host_files::READ_ONLY_IN_PROC.into_iter().filter(|path| Path::new(path).exists()) {
-        let apart = Step::Bind { source: text(path)?, target: text(path)? };
+        let apart = Step::Bind { source: c_string(path)?, target: c_string(path)? };
         script.then(format!("set {path} apart"), apart);
-        script.then(format!("make {path} read-only"), Step::ReadOnly(text(path)?));
+        script.then(format!("make {path} read-only"), Step::ReadOnly(c_string(path)?));
     }
     Ok(())
 }
@@ -305,9 +313,9 @@ mod tests {
     fn steps() -> Vec<(String, Step)> {
         let (root, plan) = (tempfile::tempdir().unwrap(), samples::strict(&crate::TRAITS).unwrap());
         let guest = GuestFiles { program: Vec::new().into(), boot: String::new() };
-        Directory::create(root.path(), &plan, &guest, None).unwrap();
-        let dir = Directory::open(&root.path().join(&plan.metadata.name)).unwrap().unwrap();
-        let mut ids = Ids::for_caller(None);
+        SandboxDir::create(root.path(), &plan, &guest, None).unwrap();
+        let dir = SandboxDir::open(&root.path().join(&plan.metadata.name)).unwrap().unwrap();
+        let mut ids = IdMap::for_caller(None);
         (ids.shifted, ids.count) = (false, 1);
         Jail { dir: &dir, without: &[], ids, cgroups: &[], has_scope: false, stdio: [0, 1, 2] }
             .script()
@@ -320,7 +328,7 @@ mod tests {
         let steps: Vec<Step> = steps().into_iter().map(|(_, step)| step).collect();
         let [
             ..,
-            Step::CleanSlate(_),
+            Step::ResetInherited(_),
             Step::KeepOnly(kept),
             Step::NoNewPrivileges,
             Step::Seccomp(_),
@@ -342,7 +350,7 @@ mod tests {
         let steps = steps();
         let left = steps.iter().position(|(_, step)| matches!(step, Step::PivotRoot(_))).unwrap();
         for (index, (purpose, step)) in steps.iter().enumerate() {
-            if let Step::Hold { attributes, .. } = step {
+            if let Step::CloneTree { attributes, .. } = step {
                 assert!(index < left && attributes.contains(MountAttrFlags::MOUNT_ATTR_NOSUID));
                 let writable = !attributes.contains(MountAttrFlags::MOUNT_ATTR_RDONLY);
                 let is_its_own = purpose.ends_with("/guest/state") || purpose.ends_with("/tmp");

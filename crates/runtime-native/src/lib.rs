@@ -37,12 +37,12 @@ pub use sandbox_images::StoredImage;
 use tokio_util::compat::TokioAsyncReadCompatExt;
 
 use crate::errors::failed;
-use crate::init_process::Process;
+use crate::init_process::InitProcess;
 use crate::limits::limiter::Limiter;
 pub use crate::native::Native;
 use crate::native::blocking;
-use crate::sandbox_dir::Directory;
-use crate::setup::id_map::Ids;
+use crate::sandbox_dir::SandboxDir;
+use crate::setup::id_map::IdMap;
 
 pub const TRAITS: RuntimeTraits = RuntimeTraits {
     runtime: Runtime::Native,
@@ -73,7 +73,7 @@ impl Engine for Native {
         Ok(Capabilities {
             description: format!("Linux {}", rustix::system::uname().release().to_string_lossy()),
             cpu: Cpu::named(std::env::consts::ARCH),
-            has_one_user: Ids::for_images().count == 1,
+            has_one_user: IdMap::for_images().count == 1,
             enforces: Enforcement { cpus, memory, pids, ..TRAITS.at_best },
             limits_remedy: limiter.remedy(),
             ..Capabilities::at_best(&TRAITS)
@@ -91,7 +91,7 @@ impl Engine for Native {
 
     async fn list(&self, labels: &Labels) -> Result<Vec<Instance>> {
         let mut instances = Vec::new();
-        for name in Directory::names(&self.root)?.iter().filter(|name| !name.starts_with('.')) {
+        for name in SandboxDir::names(&self.root)?.iter().filter(|name| !name.starts_with('.')) {
             match self.instance_named(name, labels) {
                 Ok(instance) => instances.extend(instance),
                 // A later release made it. Its own task is refused, and no other need be.
@@ -126,7 +126,7 @@ impl Engine for Native {
         let without = launch.without.clone();
         let guest = launch.guest.clone();
         blocking(move || {
-            let Some(_turn) = dir.lock()? else { return Ok(Started::Gone) };
+            let Some(_lock) = dir.lock()? else { return Ok(Started::Gone) };
             match dir.state()? {
                 State::Running => return Ok(Started::Running(dir.description.id)),
                 State::Stopped if !guest.is_empty() => dir.update_guest(&guest),
@@ -163,13 +163,13 @@ impl Engine for Native {
 
     async fn stop(&self, id: &str) -> Result<()> {
         let Some(dir) = self.find(id)? else { return Ok(()) };
-        blocking(move || dir.lock()?.map_or(Ok(()), |_turn| dir.end(true))).await
+        blocking(move || dir.lock()?.map_or(Ok(()), |_lock| dir.end(true))).await
     }
 
     async fn remove(&self, id: &str, force: bool) -> Result<bool> {
         let Some(dir) = self.find(id)? else { return Ok(true) };
         blocking(move || {
-            let Some(_turn) = dir.lock()? else { return Ok(true) };
+            let Some(_lock) = dir.lock()? else { return Ok(true) };
             if !force && dir.state()? == State::Running {
                 return Ok(false);
             }
@@ -210,7 +210,7 @@ impl Processes for Native {
 
     fn ceilings(&self, id: &str) -> Vec<ResourceLimit> {
         let name = id.rsplit_once('@').map_or(id, |(name, _)| name);
-        let process = Process::load(&self.root.join(name)).ok().flatten();
+        let process = InitProcess::load(&self.root.join(name)).ok().flatten();
         process
             .and_then(|process| sandbox_engine::rlimits::ceilings(process.pid()?.as_raw_pid()))
             .unwrap_or_default()

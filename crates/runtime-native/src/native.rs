@@ -10,7 +10,7 @@ use sandbox_domain::state::identity::Labels;
 use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_images::Puller;
 
-use crate::sandbox_dir::{Directory, find_in};
+use crate::sandbox_dir::{SandboxDir, find_in};
 use crate::{archive_helper, probe, unpacker};
 
 /// One directory for each sandbox, and the store of images, are all the state there is.
@@ -48,15 +48,15 @@ impl Native {
         Ok(self)
     }
 
-    pub(crate) fn find(&self, id: &str) -> Result<Option<Directory>> {
+    pub(crate) fn find(&self, id: &str) -> Result<Option<SandboxDir>> {
         find_in(&self.root, id)
     }
 
     pub(crate) fn instance_named(&self, name: &str, labels: &Labels) -> Result<Option<Instance>> {
-        let has_labels = |dir: &Directory| {
+        let has_labels = |dir: &SandboxDir| {
             labels.iter().all(|(key, value)| dir.description.labels.get(key) == Some(value))
         };
-        Directory::open(&self.root.join(name))?
+        SandboxDir::open(&self.root.join(name))?
             .filter(has_labels)
             .map(|dir| dir.instance())
             .transpose()

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use rustix::mount::MountFlags;
 use serde::{Deserialize, Serialize};
 
-use crate::setup::id_map::Ids;
+use crate::setup::id_map::IdMap;
 use crate::setup::script::Script;
 use crate::setup::step::Step;
 
@@ -29,32 +29,37 @@ pub struct ImageRoot {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Mounting {
+pub enum MountMode {
     ReadOnly,
     Writable,
     /// Writable, and never to be mounted again.
-    ForTheLastTime,
+    Volatile,
 }
 
 impl ImageRoot {
-    pub fn ids(&self) -> Ids {
-        Ids::for_caller(None).with(self.subordinate)
+    pub fn ids(&self) -> IdMap {
+        IdMap::for_caller(None).with(self.subordinate)
     }
 
     /// Opens its directories now, as the caller. The step that it gives mounts them, as the sandbox's root.
-    pub fn hold(&self, sandbox: &Path, how: Mounting, script: &mut Script) -> io::Result<Step> {
+    pub fn mount_step(
+        &self,
+        sandbox: &Path,
+        how: MountMode,
+        script: &mut Script,
+    ) -> io::Result<Step> {
         let mut named = |dir: &Path| script.reopen(dir).map(|fd| format!("/proc/self/fd/{fd}"));
         let layers =
             self.layers.iter().map(|layer| named(layer)).collect::<io::Result<Vec<_>>>()?.join(":");
         let upper = named(&sandbox.join(UPPER))?;
         let options = match how {
-            Mounting::ReadOnly => format!("userxattr,lowerdir={upper}:{layers}"),
+            MountMode::ReadOnly => format!("userxattr,lowerdir={upper}:{layers}"),
             _ => format!(
                 "userxattr,lowerdir={layers},upperdir={upper},workdir={}",
                 named(&sandbox.join(WORK))?
             ),
         };
-        let volatile = if how == Mounting::ForTheLastTime { ",volatile" } else { "" };
+        let volatile = if how == MountMode::Volatile { ",volatile" } else { "" };
         Step::mount(
             "overlay",
             MOUNTED_AT,

@@ -6,15 +6,15 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use sandbox_domain::{Error, Result};
 
-use crate::setup::child::Newborn;
-use crate::setup::id_map::Ids;
+use crate::setup::child::PausedChild;
+use crate::setup::id_map::IdMap;
 use crate::setup::script::{Access, Script};
 use crate::setup::step::Step;
 
 static PROVED: AtomicBool = AtomicBool::new(false);
 
 /// A switch, the value that forbids, and the remedy.
-const SWITCHES: [(&str, &str, &str); 3] = [
+const SYSCTLS: [(&str, &str, &str); 3] = [
     (
         "kernel/apparmor_restrict_unprivileged_userns",
         "1",
@@ -31,16 +31,16 @@ const SWITCHES: [(&str, &str, &str); 3] = [
 /// Runs the steps that locked-down machines refuse.
 pub fn try_namespaces() -> Result<()> {
     let attempt = || {
-        let ids = Ids::for_caller(None);
+        let ids = IdMap::for_caller(None);
         let mut script = Script::new(false);
         script.then("keep mounts from reaching the host", Step::PrivateMounts);
-        script.hold("/dev/null".as_ref(), Access::Device)?;
+        script.clone_tree("/dev/null".as_ref(), Access::Device)?;
         script.then(
             "become the sandbox's user",
-            Step::Become { ids: ids.inside, drop_groups: ids.shifted },
+            Step::SetIds { ids: ids.inside, drop_groups: ids.shifted },
         );
         script.new_proc();
-        Newborn::spawn(&mut script, ids, false)?.run(&script)
+        PausedChild::spawn(&mut script, ids, false)?.run(&script)
     };
     if !PROVED.load(Ordering::Relaxed) {
         attempt().map_err(forbidden)?;
@@ -54,7 +54,7 @@ pub fn forbidden(error: io::Error) -> Error {
         std::fs::read_to_string(format!("/proc/sys/{switch}"))
             .is_ok_and(|found| found.trim() == value)
     };
-    let remedy = match SWITCHES.iter().find(|(switch, value, _)| is_set(switch, value)) {
+    let remedy = match SYSCTLS.iter().find(|(switch, value, _)| is_set(switch, value)) {
         Some((_, _, remedy)) => remedy,
         None if ["/.dockerenv", "/run/.containerenv"]
             .iter()

@@ -32,9 +32,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::archive_helper;
 use crate::errors::failed;
-use crate::init_process::{Process, read_if_there};
+use crate::init_process::{InitProcess, read_if_there};
 use crate::overlay::{ImageRoot, UPPER, WORK};
-use crate::setup::id_map::Ids;
+use crate::setup::id_map::IdMap;
 
 /// Of the directory and all in it.
 const FORMAT: u64 = 1;
@@ -46,7 +46,7 @@ const LOCK_TIMEOUT: Duration = Duration::from_secs(55);
 const STOPPED: &str = "stopped\n";
 
 #[derive(Serialize, Deserialize)]
-pub struct Description {
+pub struct SandboxDescription {
     format: u64,
     pub id: String,
     pub labels: Labels,
@@ -61,16 +61,16 @@ pub struct Description {
     pub root: Option<ImageRoot>,
 }
 
-impl Description {
+impl SandboxDescription {
     /// Whether its `/tmp` is in its directory. With no image, it has no root on disk to keep that in.
     pub fn has_tmp_dir(&self) -> bool {
         self.root.is_none() && self.mounts.iter().all(|mount| mount.target != TMP)
     }
 }
 
-pub struct Directory {
+pub struct SandboxDir {
     pub path: PathBuf,
-    pub description: Description,
+    pub description: SandboxDescription,
     open: File,
 }
 
@@ -79,23 +79,23 @@ fn millis(time: SystemTime) -> u64 {
 }
 
 /// What is at a sandbox's place.
-pub enum Found {
+pub enum DirState {
     Nothing,
     /// It was read, and makes no sense, as after a power cut.
     Damaged,
-    Whole(Box<Directory>),
+    Whole(Box<SandboxDir>),
 }
 
-impl Directory {
+impl SandboxDir {
     pub fn id_for(plan: &Plan) -> String {
         format!("{}@{}", plan.metadata.name, plan.metadata.incarnation)
     }
 
-    pub fn ids(&self) -> Ids {
+    pub fn ids(&self) -> IdMap {
         match (self.description.run_as, &self.description.root) {
-            (RunAs::HostUser { uid, gid }, _) => Ids::for_caller(Some((uid, gid))),
+            (RunAs::HostUser { uid, gid }, _) => IdMap::for_caller(Some((uid, gid))),
             (_, Some(root)) => root.ids(),
-            _ => Ids::for_caller(None),
+            _ => IdMap::for_caller(None),
         }
     }
 
@@ -114,7 +114,7 @@ impl Directory {
                 Measure::NoNewPrivileges | Measure::SystemCallFilter => {}
             }
         }
-        let description = Description {
+        let description = SandboxDescription {
             format: FORMAT,
             id: Self::id_for(plan),
             labels: plan.labels.clone(),
@@ -170,10 +170,10 @@ impl Directory {
 
     /// `None` also for a damaged one.
     pub fn open(path: &Path) -> Result<Option<Self>> {
-        Ok(if let Found::Whole(dir) = Self::examine(path)? { Some(*dir) } else { None })
+        Ok(if let DirState::Whole(dir) = Self::examine(path)? { Some(*dir) } else { None })
     }
 
-    pub fn examine(path: &Path) -> Result<Found> {
+    pub fn examine(path: &Path) -> Result<DirState> {
         let read = || {
             let open = File::open(path)?;
             let json = read_if_there(path.join("sandbox.json"))?;
@@ -191,7 +191,7 @@ impl Directory {
             {
                 return Err(failed(path, error));
             }
-            _ => return Ok(Found::Nothing),
+            _ => return Ok(DirState::Nothing),
         };
         let json: serde_json::Value = serde_json::from_slice(&json).unwrap_or_default();
         if let Some(format) = json["format"].as_u64().filter(|format| *format > FORMAT) {
@@ -199,9 +199,9 @@ impl Directory {
         }
         Ok(match serde_json::from_value(json) {
             Ok(description) => {
-                Found::Whole(Box::new(Self { path: path.into(), description, open }))
+                DirState::Whole(Box::new(Self { path: path.into(), description, open }))
             }
-            Err(_) => Found::Damaged,
+            Err(_) => DirState::Damaged,
         })
     }
 
@@ -217,18 +217,18 @@ impl Directory {
 
     /// Puts starts, stops and removals in order, until the result is dropped. `None` if it was removed meanwhile.
     pub fn lock(&self) -> Result<Option<impl Sized + use<>>> {
-        struct Turn(File);
-        impl Drop for Turn {
+        struct Guard(File);
+        impl Drop for Guard {
             fn drop(&mut self) {
                 // A sandbox that another thread is starting has a copy of the descriptor.
                 let _ = self.0.unlock();
             }
         }
         let take = || {
-            let turn = Turn(self.open.try_clone()?);
-            sandbox_fs::lock_within(LOCK_TIMEOUT, &turn.0, File::try_lock)?;
+            let guard = Guard(self.open.try_clone()?);
+            sandbox_fs::lock_within(LOCK_TIMEOUT, &guard.0, File::try_lock)?;
             Ok::<_, io::Error>(
-                (fs::metadata(&self.path)?.ino() == self.open.metadata()?.ino()).then_some(turn),
+                (fs::metadata(&self.path)?.ino() == self.open.metadata()?.ino()).then_some(guard),
             )
         };
         match take() {
@@ -275,7 +275,7 @@ impl Directory {
 
     pub fn state(&self) -> Result<State> {
         let state = || {
-            Ok(match Process::load(&self.path)? {
+            Ok(match InitProcess::load(&self.path)? {
                 None if !self.path.join("log").try_exists()? => State::Created,
                 Some(process) if process.is_alive()? => State::Running,
                 Some(process) if process.is_visible()? => State::Stopped,
@@ -298,7 +298,8 @@ impl Directory {
     }
 
     pub fn instance(&self) -> Result<Instance> {
-        let (Description { id, labels, created, .. }, state) = (&self.description, self.state()?);
+        let (SandboxDescription { id, labels, created, .. }, state) =
+            (&self.description, self.state()?);
         let finished = (state == State::Stopped).then(|| self.stop_time().ok()).flatten();
         Ok(Instance {
             id: id.clone(),
@@ -321,8 +322,8 @@ impl Directory {
     }
 
     /// Ends its processes, if any, and removes its cgroups.
-    pub fn end(&self, gently: bool) -> Result<()> {
-        end_process(&self.path, gently)?;
+    pub fn end(&self, graceful: bool) -> Result<()> {
+        end_process(&self.path, graceful)?;
         match self.state()? {
             State::Running => Err(failed(
                 &self.path,
@@ -333,18 +334,18 @@ impl Directory {
     }
 
     pub fn delete(&self) -> Result<()> {
-        let debris = self.path.with_file_name(format!(".old-{}", self.description.id));
+        let trash = self.path.with_file_name(format!(".old-{}", self.description.id));
         // A full disk may have no room even for another name.
-        delete(if fs::rename(&self.path, &debris).is_ok() { &debris } else { &self.path })
+        delete(if fs::rename(&self.path, &trash).is_ok() { &trash } else { &self.path })
     }
 }
 
 /// An id is the sandbox's name and its incarnation.
-pub fn find_in(root: &Path, id: &str) -> Result<Option<Directory>> {
+pub fn find_in(root: &Path, id: &str) -> Result<Option<SandboxDir>> {
     let name = id.rsplit_once('@').map_or(id, |(name, _)| name);
     // A sandbox on trial may get its lasting name between two looks.
     for name in [name.to_owned(), trial_name(name), name.to_owned()] {
-        if let Some(dir) = Directory::open(&root.join(name))?
+        if let Some(dir) = SandboxDir::open(&root.join(name))?
             && dir.description.id == id
         {
             return Ok(Some(dir));
@@ -374,9 +375,9 @@ fn delete_file(path: &Path) -> io::Result<()> {
     sandbox_fs::remove_all(path, sandbox_fs::Locked::Unlock)
 }
 
-pub fn end_process(dir: &Path, gently: bool) -> Result<()> {
-    let process = Process::load(dir).map_err(|error| failed(dir, error))?;
-    process.map_or(Ok(()), |process| process.end(gently))
+pub fn end_process(dir: &Path, graceful: bool) -> Result<()> {
+    let process = InitProcess::load(dir).map_err(|error| failed(dir, error))?;
+    process.map_or(Ok(()), |process| process.end(graceful))
 }
 
 pub fn delete(path: &Path) -> Result<()> {
@@ -420,10 +421,10 @@ mod tests {
         let path = tempfile::tempdir().unwrap();
         fs::write(path.path().join("sandbox.json"), description).unwrap();
         fs::write(path.path().join("process.json"), process).unwrap();
-        let dir = Directory::open(path.path()).unwrap().unwrap();
+        let dir = SandboxDir::open(path.path()).unwrap().unwrap();
         assert_eq!(serde_json::json!(dir.description), description.parse::<Value>().unwrap());
         assert_eq!(
-            serde_json::json!(Process::load(path.path()).unwrap()),
+            serde_json::json!(InitProcess::load(path.path()).unwrap()),
             process.parse::<Value>().unwrap()
         );
     }

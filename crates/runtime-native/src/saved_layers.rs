@@ -6,20 +6,15 @@ use std::path::Path;
 
 use sandbox_images::Merge;
 
-use crate::archive_helper::{self, Packed, Place};
-use crate::overlay::{ImageRoot, Mounting, UPPER, WORK};
-use crate::setup::id_map::Ids;
+use crate::archive_helper::{self, HelperRoot, PackedArchive};
+use crate::overlay::{ImageRoot, MountMode, UPPER, WORK};
+use crate::setup::id_map::IdMap;
 
 /// Makes `tree` a copy of `upper`, and gives its size.
 pub fn copy(root: &ImageRoot, upper: &Path, tree: &Path) -> io::Result<u64> {
     let ids = root.ids();
     ids.make_dir(tree)?;
-    archive_helper::unpack(
-        &Place::Directory(tree, ids),
-        "unpack-upper",
-        "/",
-        &mut pack(upper, ids)?,
-    )
+    archive_helper::unpack(&HelperRoot::Dir(tree, ids), "unpack-upper", "/", &mut pack(upper, ids)?)
 }
 
 /// Makes `tree` one layer with the changes of the earlier saved layers and of `upper`, and gives its size.
@@ -34,24 +29,24 @@ pub fn merge(root: &ImageRoot, merge: Merge, upper: &Path, tree: &Path) -> io::R
     let base = ImageRoot { layers: merge.base, ..root.clone() };
     let layers = merge.saved.iter().map(AsRef::as_ref).chain([upper]);
     let mut archives = Concatenated { ahead: layers.map(|layer| pack(layer, ids)), current: None };
-    let overlay = Place::Root(draft, &base, Mounting::ForTheLastTime);
+    let overlay = HelperRoot::Overlay(draft, &base, MountMode::Volatile);
     archive_helper::unpack(&overlay, "replay-uppers", "/", &mut archives)?;
     archive_helper::delete(&draft.join(WORK))?;
     fs::rename(draft.join(UPPER), tree)?;
     io::copy(&mut pack(tree, ids)?, &mut io::sink())
 }
 
-fn pack(layer: &Path, ids: Ids) -> io::Result<Packed> {
-    archive_helper::pack(&Place::Directory(layer, ids), "pack-upper", "/")
+fn pack(layer: &Path, ids: IdMap) -> io::Result<PackedArchive> {
+    archive_helper::pack(&HelperRoot::Dir(layer, ids), "pack-upper", "/")
 }
 
 /// Archives one after the other. Each is started only when the last has ended.
 struct Concatenated<I> {
-    current: Option<Packed>,
+    current: Option<PackedArchive>,
     ahead: I,
 }
 
-impl<I: Iterator<Item = io::Result<Packed>>> Read for Concatenated<I> {
+impl<I: Iterator<Item = io::Result<PackedArchive>>> Read for Concatenated<I> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         loop {
             let length = self.current.as_mut().map_or(Ok(0), |archive| archive.read(buffer))?;

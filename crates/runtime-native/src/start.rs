@@ -12,17 +12,17 @@ use sandbox_domain::settings::Network;
 use sandbox_domain::{Error, ErrorKind, Result};
 
 use crate::errors::failed;
-use crate::init_process::Process;
+use crate::init_process::InitProcess;
 use crate::jail::Jail;
 use crate::limits::limiter::{Limiter, Placement};
 use crate::limits::systemd;
-use crate::sandbox_dir::Directory;
-use crate::setup::child::Newborn;
-use crate::setup::script::{Access, Shifted};
+use crate::sandbox_dir::SandboxDir;
+use crate::setup::child::PausedChild;
+use crate::setup::script::{Access, IdMappedMount};
 use crate::setup::step::set_attributes;
 
 /// `without` are the targets of the mounts to leave out this time.
-pub fn start(dir: &Directory, without: &[String]) -> Result<Started> {
+pub fn start(dir: &SandboxDir, without: &[String]) -> Result<Started> {
     let description = &dir.description;
     let io_failed = |error: io::Error| failed(&dir.path, error);
     dir.end(false)?;
@@ -33,7 +33,7 @@ pub fn start(dir: &Directory, without: &[String]) -> Result<Started> {
     let paths: Vec<_> = groups.iter().map(|group| group.path.clone()).collect();
     // Each thing is written down before it exists, so that a crash here leaves nothing that a removal would miss.
     let log = File::create(dir.path.join("log")).map_err(io_failed)?;
-    Process::new(None, paths.clone())
+    InitProcess::new(None, paths.clone())
         .and_then(|process| process.save(&dir.path))
         .map_err(io_failed)?;
     let mut cgroups = Vec::new();
@@ -63,18 +63,18 @@ pub fn start(dir: &Directory, without: &[String]) -> Result<Started> {
         Ok(script) => script,
         Err(error) => return broken(error),
     };
-    let newborn = Newborn::spawn(&mut script, ids, description.network == Network::Off)
+    let child = PausedChild::spawn(&mut script, ids, description.network == Network::Off)
         .map_err(crate::probe::forbidden)?;
     if let Some(manager) = manager {
-        manager.start_scope(&description.id, newborn.pid, &description.limits).map_err(no_scope)?;
+        manager.start_scope(&description.id, child.pid, &description.limits).map_err(no_scope)?;
     }
     for shifted in &script.shifted {
-        shift(shifted, newborn.pid)?;
+        shift(shifted, child.pid)?;
     }
-    Process::new(Some(newborn.pid), paths)
+    InitProcess::new(Some(child.pid), paths)
         .and_then(|process| process.save(&dir.path))
         .map_err(io_failed)?;
-    match newborn.run(&script) {
+    match child.run(&script) {
         Ok(()) => Ok(Started::Running(description.id.clone())),
         Err(error) => dir.end(false).and_then(|()| broken(error)),
     }
@@ -102,7 +102,7 @@ fn broken(error: io::Error) -> Result<Started> {
 }
 
 /// Shows the caller's files as the sandbox's own, and stores the sandbox's as the caller's.
-fn shift(Shifted { tree, path, access }: &Shifted, pid: Pid) -> Result<()> {
+fn shift(IdMappedMount { tree, path, access }: &IdMappedMount, pid: Pid) -> Result<()> {
     let users = File::open(format!("/proc/{}/ns/user", pid.as_raw_nonzero()))
         .map_err(|error| failed(path, error))?;
     match set_attributes(tree.as_fd(), c"", MountAttrFlags::MOUNT_ATTR_IDMAP, Some(users.as_fd())) {

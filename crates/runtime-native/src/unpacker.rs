@@ -6,21 +6,21 @@ use std::sync::Arc;
 
 use sandbox_images::{Store, Unpacker};
 
-use crate::archive_helper::{self, Place};
+use crate::archive_helper::{self, HelperRoot};
 use crate::sandbox_dir::find_in;
-use crate::setup::id_map::Ids;
+use crate::setup::id_map::IdMap;
 
-struct Jailed;
+struct JailedUnpacker;
 
-impl Unpacker for Jailed {
+impl Unpacker for JailedUnpacker {
     fn owners(&self) -> String {
-        Ids::for_images().name()
+        IdMap::for_images().name()
     }
 
     fn unpack(&self, layer: &mut dyn Read, tree: &Path) -> io::Result<()> {
-        let ids = Ids::for_images();
+        let ids = IdMap::for_images();
         ids.make_dir(tree)?;
-        archive_helper::unpack(&Place::Directory(tree, ids), "unpack-layer", "/", layer).map(drop)
+        archive_helper::unpack(&HelperRoot::Dir(tree, ids), "unpack-layer", "/", layer).map(drop)
     }
 
     fn delete(&self, path: &Path) -> io::Result<()> {
@@ -33,5 +33,5 @@ impl Unpacker for Jailed {
 }
 
 pub fn store_at(dir: PathBuf) -> Store {
-    Store::new(dir, Arc::new(Jailed))
+    Store::new(dir, Arc::new(JailedUnpacker))
 }

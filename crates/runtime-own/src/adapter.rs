@@ -215,7 +215,7 @@ impl<P: Provider> Engine for Adapter<P> {
         stored.spec.mounts.retain(|mount| !launch.without.contains(&mount.target));
         // A provider cannot say whose fault it is, and only the sandbox's own may cost it its life.
         provider.start(&stored.spec).await.map_err(|error| self.failed("start a box", error))?;
-        stored.note_start()?;
+        stored.record_start()?;
         Ok(Started::Running(instance.id.clone()))
     }
 

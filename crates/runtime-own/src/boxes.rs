@@ -22,7 +22,7 @@ use sandbox_domain::{Error, Result};
 use sandbox_fs::Locked;
 use serde::{Deserialize, Serialize};
 
-use crate::spec::{GUEST_PART, Spec, Terms};
+use crate::spec::{GUEST_PART, Spec, StoredSpec};
 
 const FORMAT: u64 = 1;
 /// How long another thread's child may take between its fork and its exec.
@@ -33,7 +33,7 @@ struct Document {
     format: u64,
     labels: Labels,
     created: u64,
-    terms: Terms,
+    terms: StoredSpec,
 }
 
 pub struct Boxes(pub PathBuf);
@@ -74,7 +74,7 @@ impl Boxes {
             format: FORMAT,
             labels: plan.labels.clone(),
             created: millis(SystemTime::now()),
-            terms: Terms::of(plan, &dir)?,
+            terms: StoredSpec::of(plan, &dir)?,
         };
         let claim = || {
             DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;
@@ -86,7 +86,7 @@ impl Boxes {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => return Ok(None),
             claimed => claimed.map_err(|error| failed(&path, error))?,
         }
-        put_guest(&dir.join(GUEST_PART), guest).map_err(|error| failed(&dir, error))?;
+        write_guest_files(&dir.join(GUEST_PART), guest).map_err(|error| failed(&dir, error))?;
         Ok(Some(id.clone()))
     }
 
@@ -142,7 +142,7 @@ impl Boxes {
     }
 }
 
-fn put_guest(dir: &Path, guest: &GuestFiles) -> io::Result<()> {
+fn write_guest_files(dir: &Path, guest: &GuestFiles) -> io::Result<()> {
     for (part, mode) in [("", 0o755), ("run", 0o755), ("homes", 0o755), ("state", 0o1777)] {
         fs::create_dir_all(dir.join(part))?;
         fs::set_permissions(dir.join(part), Permissions::from_mode(mode))?;
@@ -200,7 +200,7 @@ impl StoredBox {
         self.started().try_exists().map_err(|error| failed(&self.started(), error))
     }
 
-    pub fn note_start(&self) -> Result<()> {
+    pub fn record_start(&self) -> Result<()> {
         let note = || {
             unless_absent(fs::remove_file(self.stopped()))?;
             fs::write(self.started(), "")
@@ -236,7 +236,7 @@ mod tests {
         plan.metadata.incarnation = "0123456789ab".into();
         assert_eq!(boxes.create(&plan, &guest).unwrap(), None);
         let stored = boxes.with_id(&id).unwrap().unwrap();
-        stored.note_start().unwrap();
+        stored.record_start().unwrap();
         assert!(stored.has_run().unwrap() && stored.stop_time().is_some());
         boxes.remove(&stored).unwrap();
         assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 0);
@@ -282,7 +282,7 @@ mod tests {
         };
         let run = |round: u32| {
             let dir = dir.path().join(round.to_string());
-            put_guest(&dir, &guest)?;
+            write_guest_files(&dir, &guest)?;
             Command::new(dir.join("guest")).status().map(drop)
         };
         let ran = std::thread::scope(|scope| {

@@ -20,12 +20,12 @@ const GUEST: &str = "/.sandbox/guest";
 #[derive(Debug, Clone)]
 pub struct Spec {
     pub(crate) dir: PathBuf,
-    pub(crate) terms: Terms,
+    pub(crate) terms: StoredSpec,
     pub(crate) mounts: Vec<Mount>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Terms {
+pub struct StoredSpec {
     pub id: String,
     image: Option<String>,
     user: (u32, u32),
@@ -100,7 +100,7 @@ pub enum Source {
 }
 
 impl Spec {
-    pub(crate) fn new(dir: PathBuf, terms: Terms) -> Self {
+    pub(crate) fn new(dir: PathBuf, terms: StoredSpec) -> Self {
         let mount = |StoredMount { target, source, read_only }| {
             let source = match source {
                 StoredSource::Host(path) => Source::Host { path },
@@ -183,7 +183,7 @@ impl Spec {
     }
 }
 
-impl Terms {
+impl StoredSpec {
     /// `dir` is the box's.
     pub fn of(plan: &Plan, dir: &Path) -> Result<Self> {
         let mut capabilities = Vec::new();

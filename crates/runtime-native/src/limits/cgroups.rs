@@ -8,18 +8,18 @@ use rustix::process::Pid;
 use sandbox_domain::plan::limits::Limits;
 
 use super::cgroupfs::{AVAILABLE, CONTROLLERS, ROOT, SYSTEMD_RUNS, is_writable, listed_in};
-use super::delegation::Parent;
+use super::delegation::ParentCgroup;
 
 const JAVA_NEEDS: [&str; 4] = ["cpu", "cpuacct", "cpuset", "memory"];
 const PERIOD_MICROS: u64 = 100_000;
 
 /// A cgroup, and the controllers that it has.
 #[derive(Debug, PartialEq)]
-pub struct Group {
+pub struct Cgroup {
     pub path: PathBuf,
     controllers: Vec<&'static str>,
     /// In cgroup v2, the group that must hand those controllers down. `None` in v1.
-    unified: Option<Parent>,
+    unified: Option<ParentCgroup>,
 }
 
 /// The controllers that enforce these limits.
@@ -33,7 +33,7 @@ pub fn controllers_for(limits: &Limits) -> Vec<&'static str> {
 }
 
 /// The cgroups below which the caller may make its own.
-pub struct Hierarchy(Vec<Group>);
+pub struct Hierarchy(Vec<Cgroup>);
 
 impl Hierarchy {
     pub fn find() -> Self {
@@ -46,8 +46,8 @@ impl Hierarchy {
             let (names, path) = line.split_once(':')?.1.split_once(':')?;
             let path = path.trim_start_matches('/');
             if names.is_empty() {
-                let parent = Parent::find(root, &root.join(path), has_systemd)?;
-                return Some(Group {
+                let parent = ParentCgroup::find(root, &root.join(path), has_systemd)?;
+                return Some(Cgroup {
                     path: parent.path.clone(),
                     controllers: listed_in(&parent.path, AVAILABLE),
                     unified: Some(parent),
@@ -57,7 +57,7 @@ impl Hierarchy {
                 .into_iter()
                 .filter(|name| names.split(',').any(|found| found == *name))
                 .collect();
-            Some(Group {
+            Some(Cgroup {
                 path: root.join(controllers.first()?).join(path),
                 controllers,
                 unified: None,
@@ -83,12 +83,12 @@ impl Hierarchy {
     }
 
     /// The groups that give a sandbox the `wanted` controllers, not yet made.
-    pub fn groups(self, name: &str, wanted: &[&str]) -> Vec<Group> {
+    pub fn groups(self, name: &str, wanted: &[&str]) -> Vec<Cgroup> {
         let needed = self
             .0
             .into_iter()
             .filter(|group| group.controllers.iter().any(|controller| wanted.contains(controller)));
-        needed.map(|group| Group { path: group.path.join(name), ..group }).collect()
+        needed.map(|group| Cgroup { path: group.path.join(name), ..group }).collect()
     }
 }
 
@@ -104,7 +104,7 @@ pub struct Placeholder {
 }
 
 /// The placeholders for a sandbox that has these groups.
-pub fn placeholders<'a>(own: impl Iterator<Item = &'a Group>) -> Vec<Placeholder> {
+pub fn placeholders<'a>(own: impl Iterator<Item = &'a Cgroup>) -> Vec<Placeholder> {
     let limited: Vec<_> = own
         .filter(|group| group.unified.is_none())
         .flat_map(|group| &group.controllers)
@@ -145,7 +145,7 @@ pub fn own_groups_of(pid: Pid) -> Vec<PathBuf> {
     membership.lines().filter_map(group).collect()
 }
 
-impl Group {
+impl Cgroup {
     /// Makes it, and returns the file to which a process writes `0` to join.
     pub fn create(&self, limits: &Limits) -> io::Result<File> {
         if let Some(parent) = &self.unified {

@@ -17,13 +17,13 @@ const MAX_ROUNDS: usize = 100;
 
 /// A cgroup that is the caller's to divide.
 #[derive(Debug, PartialEq)]
-pub struct Parent {
+pub struct ParentCgroup {
     pub path: PathBuf,
     /// Whether it is a delegated unit's own cgroup, where systemd starts the unit's processes.
     is_unit: bool,
 }
 
-impl Parent {
+impl ParentCgroup {
     /// The nearest one at or above `own`, the caller's cgroup. `root` is where the tree is mounted.
     pub fn find(root: &Path, own: &Path, has_systemd: bool) -> Option<Self> {
         let groups: Vec<_> = own.ancestors().take_while(|group| group.starts_with(root)).collect();
@@ -131,7 +131,7 @@ mod tests {
     fn nothing_that_systemd_has_not_delegated_is_a_parent_though_it_is_writable() {
         for own in ["system.slice/a.service", "user.slice/user@1.service/app.slice/a.scope", ""] {
             let (root, own) = tree(own);
-            assert_eq!(Parent::find(root.path(), &own, true), None, "{own:?}");
+            assert_eq!(ParentCgroup::find(root.path(), &own, true), None, "{own:?}");
         }
     }
 
@@ -139,11 +139,11 @@ mod tests {
     fn outside_systemds_tree_the_parent_is_the_nearest_group_with_no_process() {
         for has_systemd in [false, true] {
             let (root, own) = tree("jobs/mine");
-            let parent = Parent::find(root.path(), &own, has_systemd).unwrap();
-            assert_eq!(parent, Parent { path: root.path().join("jobs"), is_unit: false });
+            let parent = ParentCgroup::find(root.path(), &own, has_systemd).unwrap();
+            assert_eq!(parent, ParentCgroup { path: root.path().join("jobs"), is_unit: false });
         }
         // As in a container, whose processes are not ours to move.
         let (root, own) = tree("");
-        assert_eq!(Parent::find(root.path(), &own, false), None);
+        assert_eq!(ParentCgroup::find(root.path(), &own, false), None);
     }
 }

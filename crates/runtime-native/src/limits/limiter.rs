@@ -6,7 +6,7 @@ use sandbox_domain::plan::limits::Limits;
 use sandbox_domain::{Error, Result};
 
 use super::cgroupfs;
-use super::cgroups::{self, Group, Hierarchy};
+use super::cgroups::{self, Cgroup, Hierarchy};
 use super::systemd::Manager;
 
 pub enum Limiter {
@@ -18,7 +18,7 @@ pub enum Limiter {
 /// What one start needs.
 pub enum Placement {
     /// Not yet made.
-    Groups(Vec<Group>),
+    Groups(Vec<Cgroup>),
     Scope(Manager),
 }
 

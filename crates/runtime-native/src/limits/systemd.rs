@@ -12,11 +12,11 @@ use sandbox_domain::plan::limits::Limits;
 
 use super::cgroupfs::{self, unified_group_of};
 use super::dbus::{Call, Connection, Message, Value};
-use crate::setup::child::Newborn;
-use crate::setup::id_map::Ids;
+use crate::setup::child::PausedChild;
+use crate::setup::id_map::IdMap;
 use crate::setup::program::Program;
 use crate::setup::script::Script;
-use crate::setup::step::{Step, checked, text};
+use crate::setup::step::{Step, c_string, checked};
 
 /// That of systemd's own clients.
 const CALL_TIMEOUT: Duration = Duration::from_secs(25);
@@ -160,12 +160,12 @@ pub fn hold_session() -> io::Result<OwnedFd> {
     let null = fs::File::options().write(true).open("/dev/null")?;
     let stdio = [reader.as_raw_fd(), null.as_raw_fd(), null.as_raw_fd()];
     // As the first process of its namespace it would ignore these signals, and hold up a shutdown.
-    let words = ["/bin/sh", "-c", "trap exit HUP TERM; cd /; read -r end_of_sandbox"];
-    let words = words.into_iter().map(text).collect::<io::Result<_>>()?;
+    let arguments = ["/bin/sh", "-c", "trap exit HUP TERM; cd /; read -r end_of_sandbox"];
+    let arguments = arguments.into_iter().map(c_string).collect::<io::Result<_>>()?;
     let mut script = Script::new(false);
     script.then("leave the caller's terminal", Step::NewSession);
-    script.then("let go of the caller's descriptors and signals", Step::CleanSlate(stdio));
-    script.then("start /bin/sh", Step::Exec(Program { file: None, words, variable: None }));
-    Newborn::spawn(&mut script, Ids::for_caller(None), false)?.run(&script)?;
+    script.then("let go of the caller's descriptors and signals", Step::ResetInherited(stdio));
+    script.then("start /bin/sh", Step::Exec(Program { file: None, arguments, variable: None }));
+    PausedChild::spawn(&mut script, IdMap::for_caller(None), false)?.run(&script)?;
     Ok(writer.into())
 }

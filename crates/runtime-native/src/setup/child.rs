@@ -7,7 +7,7 @@ use std::time::Duration;
 use rustix::io::Errno;
 use rustix::process::{Pid, WaitOptions, waitpid};
 
-use super::id_map::Ids;
+use super::id_map::IdMap;
 use super::script::Script;
 use super::step::checked;
 
@@ -16,12 +16,12 @@ const NAMESPACES: i32 = libc::CLONE_NEWUSER
     | libc::CLONE_NEWPID
     | libc::CLONE_NEWIPC
     | libc::CLONE_NEWUTS;
-const PATIENCE: Duration = Duration::from_secs(30);
+const SETUP_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A process in its new namespaces that waits for the word to go on. Dropped before that, it exits.
-pub struct Newborn {
+pub struct PausedChild {
     pub pid: Pid,
-    line: UnixStream,
+    socket: UnixStream,
 }
 
 /// fork(2) with namespaces, and without the C library's handlers.
@@ -46,37 +46,39 @@ fn exit(code: i32) -> ! {
     unsafe { libc::_exit(code) }
 }
 
-impl Newborn {
-    pub fn spawn(script: &mut Script, ids: Ids, own_network: bool) -> io::Result<Self> {
-        let (mut line, theirs) = UnixStream::pair()?;
-        line.set_read_timeout(Some(PATIENCE))?;
+impl PausedChild {
+    pub fn spawn(script: &mut Script, ids: IdMap, own_network: bool) -> io::Result<Self> {
+        let (mut socket, theirs) = UnixStream::pair()?;
+        socket.set_read_timeout(Some(SETUP_TIMEOUT))?;
         // A go-between that exits at once hands the sandbox to init, so it is no child of the caller's.
-        let Some(go_between) = clone(0)? else {
-            drop(line);
+        let Some(intermediate) = clone(0)? else {
+            drop(socket);
             sandbox_engine::rlimits::shed();
-            let news = match clone(NAMESPACES | if own_network { libc::CLONE_NEWNET } else { 0 }) {
-                Ok(None) => follow(script, &theirs),
-                Ok(pid) => Pid::as_raw(pid),
-                Err(error) => -error.raw_os_error(),
-            };
-            let _ = rustix::io::write(&theirs, &news.to_ne_bytes());
+            let pid_or_errno =
+                match clone(NAMESPACES | if own_network { libc::CLONE_NEWNET } else { 0 }) {
+                    Ok(None) => run_steps(script, &theirs),
+                    Ok(pid) => Pid::as_raw(pid),
+                    Err(error) => -error.raw_os_error(),
+                };
+            let _ = rustix::io::write(&theirs, &pid_or_errno.to_ne_bytes());
             exit(0)
         };
         drop(theirs);
-        let _ = rustix::io::retry_on_intr(|| waitpid(Some(go_between), WaitOptions::empty()));
-        let mut news = [0; 4];
-        line.read_exact(&mut news)?;
-        let news = i32::from_ne_bytes(news);
-        let pid = Pid::from_raw(news.max(0)).ok_or_else(|| io::Error::from_raw_os_error(-news))?;
+        let _ = rustix::io::retry_on_intr(|| waitpid(Some(intermediate), WaitOptions::empty()));
+        let mut pid_or_errno = [0; 4];
+        socket.read_exact(&mut pid_or_errno)?;
+        let pid_or_errno = i32::from_ne_bytes(pid_or_errno);
+        let pid = Pid::from_raw(pid_or_errno.max(0))
+            .ok_or_else(|| io::Error::from_raw_os_error(-pid_or_errno))?;
         ids.map(pid)?;
-        Ok(Self { pid, line })
+        Ok(Self { pid, socket })
     }
 
     /// Lets it run the script. Its end of the line closes at exec, and otherwise says which step failed.
     pub fn run(mut self, script: &Script) -> io::Result<()> {
-        self.line.write_all(b"!")?;
+        self.socket.write_all(b"!")?;
         let mut report = Vec::new();
-        self.line.read_to_end(&mut report)?;
+        self.socket.read_to_end(&mut report)?;
         let [step, code] = report.as_chunks().0 else { return Ok(()) };
         let error = io::Error::from_raw_os_error(i32::from_ne_bytes(*code));
         let purpose = script
@@ -88,14 +90,14 @@ impl Newborn {
 }
 
 /// The new process's whole life before exec.
-fn follow(script: &mut Script, line: &UnixStream) -> ! {
-    if rustix::io::retry_on_intr(|| rustix::io::read(line, &mut [0u8; 1])) != Ok(1) {
+fn run_steps(script: &mut Script, socket: &UnixStream) -> ! {
+    if rustix::io::retry_on_intr(|| rustix::io::read(socket, &mut [0u8; 1])) != Ok(1) {
         exit(1);
     }
     for (index, (_, step)) in script.steps.iter().enumerate() {
         if let Err(error) = step.run(&mut script.trees) {
             let _ = rustix::io::write(
-                line,
+                socket,
                 [(index as i32).to_ne_bytes(), error.raw_os_error().to_ne_bytes()].as_flattened(),
             );
             exit(1);

@@ -15,7 +15,7 @@ const RANGE: u32 = 65_536;
 const NOBODY: u32 = 65_534;
 
 #[derive(Clone, Copy)]
-pub struct Ids {
+pub struct IdMap {
     /// The first uid and gid as the sandbox sees them, which its guest has.
     pub inside: (u32, u32),
     outside: (u32, u32),
@@ -26,7 +26,7 @@ pub struct Ids {
     pub subordinate: Option<(u32, u32)>,
 }
 
-impl Ids {
+impl IdMap {
     /// An ordinary user can map only itself. Root must not: it would own the host's files and /proc/sys.
     pub fn for_caller(host_user: Option<(u32, u32)>) -> Self {
         if !geteuid().is_root() {

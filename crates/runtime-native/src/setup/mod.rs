@@ -1,4 +1,4 @@
-//! Starting a process in new namespaces. A `Script` of `Step`s is worked out first, and then a `Child` runs it.
+//! Starting a process in new namespaces. A `Script` of `Step`s is worked out first, and then a `PausedChild` runs it.
 
 pub mod child;
 pub mod id_map;

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::ResolveFlags;
 use rustix::mount::{MountAttrFlags, MountFlags};
 
-use super::step::{Step, hold, text};
+use super::step::{Step, c_string, clone_tree};
 
 /// What the sandbox may do with a path of the host's.
 #[derive(Clone, Copy, PartialEq)]
@@ -26,13 +26,13 @@ pub enum Access {
 
 /// A detached mount, by its place in [`Script::trees`].
 #[derive(Clone, Copy)]
-pub struct Tree {
+pub struct DetachedMount {
     slot: usize,
     is_dir: bool,
 }
 
 /// A mount that root holds for the sandbox, to be mapped to its users once they exist.
-pub struct Shifted {
+pub struct IdMappedMount {
     pub tree: OwnedFd,
     pub path: PathBuf,
     pub access: Access,
@@ -42,8 +42,8 @@ pub struct Script {
     /// Each with what it is for, which an error names.
     pub steps: Vec<(String, Step)>,
     pub trees: Vec<RawFd>,
-    pub shifted: Vec<Shifted>,
-    set_aside: Vec<OwnedFd>,
+    pub shifted: Vec<IdMappedMount>,
+    reserved_fds: Vec<OwnedFd>,
     shifts: bool,
     dirs: BTreeSet<PathBuf>,
 }
@@ -54,7 +54,7 @@ impl Script {
             steps: Vec::new(),
             trees: Vec::new(),
             shifted: Vec::new(),
-            set_aside: Vec::new(),
+            reserved_fds: Vec::new(),
             shifts,
             dirs: BTreeSet::new(),
         }
@@ -64,12 +64,14 @@ impl Script {
         self.steps.push((purpose.into(), step));
     }
 
-    pub fn hold(&mut self, path: &Path, access: Access) -> io::Result<Tree> {
+    pub fn clone_tree(&mut self, path: &Path, access: Access) -> io::Result<DetachedMount> {
         let named = |error: io::Error| {
             io::Error::new(error.kind(), format!("cannot mount {}: {error}", path.display()))
         };
-        let tree =
-            Tree { slot: self.trees.len(), is_dir: path.metadata().map_err(named)?.is_dir() };
+        let tree = DetachedMount {
+            slot: self.trees.len(),
+            is_dir: path.metadata().map_err(named)?.is_dir(),
+        };
         let sealed = MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV;
         let attributes = match access {
             Access::System | Access::ReadOnly => sealed | MountAttrFlags::MOUNT_ATTR_RDONLY,
@@ -80,15 +82,15 @@ impl Script {
         // It had no link in it when it was planned, and a command may have put one there since.
         let resolve = if users { ResolveFlags::NO_SYMLINKS } else { ResolveFlags::empty() };
         if self.shifts && (users || access == Access::Ours) {
-            let held =
-                hold(&text(path)?, attributes, resolve).map_err(|error| named(error.into()))?;
+            let held = clone_tree(&c_string(path)?, attributes, resolve)
+                .map_err(|error| named(error.into()))?;
             self.trees.push(held.as_raw_fd());
-            self.shifted.push(Shifted { tree: held, path: path.into(), access });
+            self.shifted.push(IdMappedMount { tree: held, path: path.into(), access });
         } else {
             self.trees.push(-1);
             self.then(
                 format!("take hold of {}", path.display()),
-                Step::Hold { source: text(path)?, slot: tree.slot, attributes, resolve },
+                Step::CloneTree { source: c_string(path)?, slot: tree.slot, attributes, resolve },
             );
         }
         Ok(tree)
@@ -99,16 +101,16 @@ impl Script {
         let named = |error| io::Error::other(format!("cannot open {}: {error}", dir.display()));
         let open = OwnedFd::from(std::fs::File::open(dir).map_err(named)?);
         let fd = open.as_raw_fd();
-        self.set_aside.push(open);
-        self.then(format!("open {}", dir.display()), Step::Reopen { path: text(dir)?, fd });
+        self.reserved_fds.push(open);
+        self.then(format!("open {}", dir.display()), Step::Reopen { path: c_string(dir)?, fd });
         Ok(fd)
     }
 
-    pub fn new_proc(&mut self) -> Tree {
+    pub fn new_proc(&mut self) -> DetachedMount {
         let slot = self.trees.len();
         self.trees.push(-1);
         self.then("make a /proc of the sandbox's own processes", Step::NewProc { slot });
-        Tree { slot, is_dir: true }
+        DetachedMount { slot, is_dir: true }
     }
 
     pub fn parents(&mut self, path: &str) -> io::Result<&mut Self> {
@@ -121,7 +123,7 @@ impl Script {
             self.dir(parent)?;
             self.then(
                 format!("make the directory {}", path.display()),
-                Step::Directory(text(path)?),
+                Step::Mkdir(c_string(path)?),
             );
         }
         Ok(())
@@ -133,14 +135,14 @@ impl Script {
         self.then(format!("mount {target}"), step);
     }
 
-    pub fn attach(&mut self, tree: Tree, target: &str) -> io::Result<()> {
+    pub fn attach(&mut self, tree: DetachedMount, target: &str) -> io::Result<()> {
         match tree.is_dir {
             true => self.dir(target.as_ref())?,
             false => self
                 .parents(target)?
-                .then(format!("make the file {target}"), Step::EmptyFile(text(target)?)),
+                .then(format!("make the file {target}"), Step::EmptyFile(c_string(target)?)),
         }
-        self.cover(target, Step::Attach { slot: tree.slot, target: text(target)? });
+        self.cover(target, Step::Attach { slot: tree.slot, target: c_string(target)? });
         Ok(())
     }
 

@@ -99,7 +99,7 @@ pub fn filters() -> io::Result<[BpfProgram; 2]> {
 }
 
 /// For a sandbox whose only ids are root and `gid`: giving a file to anyone else succeeds, and does nothing.
-pub fn idle_chown(gid: u32) -> io::Result<BpfProgram> {
+pub fn ignore_chown(gid: u32) -> io::Result<BpfProgram> {
     // Each call, and where its uid is among the arguments. The gid follows it.
     #[cfg(target_arch = "x86_64")]
     let calls = [(SYS_chown, 1), (SYS_lchown, 1), (SYS_fchown, 1), (SYS_fchownat, 2)];

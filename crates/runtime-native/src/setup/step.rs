@@ -24,16 +24,16 @@ const CLONE_TREE: OpenTreeFlags = OpenTreeFlags::OPEN_TREE_CLONE
     .union(OpenTreeFlags::OPEN_TREE_CLOEXEC)
     .union(OpenTreeFlags::AT_RECURSIVE);
 
-pub fn text(path: impl AsRef<OsStr>) -> io::Result<CString> {
+pub fn c_string(path: impl AsRef<OsStr>) -> io::Result<CString> {
     Ok(CString::new(path.as_ref().as_bytes())?)
 }
 
 pub enum Step {
-    Join(RawFd),
+    JoinCgroup(RawFd),
     OwnCgroupNamespace,
     NewSession,
     PrivateMounts,
-    Hold {
+    CloneTree {
         source: CString,
         slot: usize,
         attributes: MountAttrFlags,
@@ -47,7 +47,7 @@ pub enum Step {
     NewProc {
         slot: usize,
     },
-    Become {
+    SetIds {
         ids: (u32, u32),
         drop_groups: bool,
     },
@@ -59,12 +59,12 @@ pub enum Step {
     },
     PivotRoot(CString),
     /// Makes this open directory the root.
-    Enter(RawFd),
+    Chroot(RawFd),
     /// Deletes what is there, unless that is a directory.
-    Clear(CString),
+    Unlink(CString),
     /// Runs a step whose failure is only the sandbox's own loss.
     Optional(Box<Step>),
-    Directory(CString),
+    Mkdir(CString),
     EmptyFile(CString),
     Write(CString, Vec<u8>),
     Link {
@@ -83,7 +83,7 @@ pub enum Step {
     Hostname(&'static str),
     Loopback,
     LowPorts,
-    CleanSlate([RawFd; 3]),
+    ResetInherited([RawFd; 3]),
     KeepOnly(CapabilitySet),
     NoNewPrivileges,
     Seccomp(BpfProgram),
@@ -124,7 +124,7 @@ pub fn set_attributes(
     .map(drop)
 }
 
-pub fn hold(
+pub fn clone_tree(
     source: &CStr,
     attributes: MountAttrFlags,
     resolve: ResolveFlags,
@@ -141,18 +141,23 @@ fn borrow(fd: RawFd) -> BorrowedFd<'static> {
     unsafe { BorrowedFd::borrow_raw(fd) }
 }
 
-fn unless_there(result: Result<(), Errno>) -> Result<(), Errno> {
+fn ignore_existing(result: Result<(), Errno>) -> Result<(), Errno> {
     result.or_else(|error| if error == Errno::EXIST { Ok(()) } else { Err(error) })
 }
 
 impl Step {
     pub fn mount(kind: &str, target: &str, flags: MountFlags, options: &str) -> io::Result<Self> {
-        Ok(Self::Mount { kind: text(kind)?, target: text(target)?, flags, options: text(options)? })
+        Ok(Self::Mount {
+            kind: c_string(kind)?,
+            target: c_string(target)?,
+            flags,
+            options: c_string(options)?,
+        })
     }
 
     pub fn run(&self, trees: &mut [RawFd]) -> Result<(), Errno> {
         match self {
-            Self::Join(members) => rustix::io::write(borrow(*members), b"0").map(drop),
+            Self::JoinCgroup(members) => rustix::io::write(borrow(*members), b"0").map(drop),
             // SAFETY: the hazard is in unsharing descriptors among threads, and this unshares none.
             Self::OwnCgroupNamespace => unsafe { thread::unshare_unsafe(UnshareFlags::NEWCGROUP) },
             Self::NewSession => rustix::process::setsid().map(drop),
@@ -160,8 +165,9 @@ impl Step {
                 c"/",
                 MountPropagationFlags::PRIVATE | MountPropagationFlags::REC,
             ),
-            Self::Hold { source, slot, attributes, resolve } => {
-                hold(source, *attributes, *resolve).map(|tree| trees[*slot] = tree.into_raw_fd())
+            Self::CloneTree { source, slot, attributes, resolve } => {
+                clone_tree(source, *attributes, *resolve)
+                    .map(|tree| trees[*slot] = tree.into_raw_fd())
             }
             Self::Reopen { path, fd } => {
                 let dir = rustix::fs::open(
@@ -172,10 +178,10 @@ impl Step {
                 // SAFETY: duplicating a descriptor touches no memory, and the script owns the one that is replaced.
                 checked(unsafe { libc::dup3(dir.as_raw_fd(), *fd, libc::O_CLOEXEC) }).map(drop)
             }
-            Self::Enter(dir) => {
+            Self::Chroot(dir) => {
                 rustix::process::fchdir(borrow(*dir)).and_then(|()| rustix::process::chroot(c"."))
             }
-            Self::Clear(path) => rustix::fs::unlink(&**path).or_else(|error| {
+            Self::Unlink(path) => rustix::fs::unlink(&**path).or_else(|error| {
                 if [Errno::NOENT, Errno::ISDIR].contains(&error) { Ok(()) } else { Err(error) }
             }),
             Self::Optional(step) => step.run(trees).or(Ok(())),
@@ -188,7 +194,7 @@ impl Step {
                 mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, sealed)
                     .map(|tree| trees[*slot] = tree.into_raw_fd())
             }
-            Self::Become { ids, drop_groups } => {
+            Self::SetIds { ids, drop_groups } => {
                 let (uid, gid) = (Uid::from_raw(ids.0), Gid::from_raw(ids.1));
                 rustix::process::umask(Mode::from_raw_mode(0o022));
                 if *drop_groups {
@@ -206,10 +212,10 @@ impl Step {
                 mount::unmount(c".", UnmountFlags::DETACH)?;
                 rustix::process::chdir(c"/")
             }
-            Self::Directory(path) => {
-                unless_there(rustix::fs::mkdir(&**path, Mode::from_raw_mode(0o755)))
+            Self::Mkdir(path) => {
+                ignore_existing(rustix::fs::mkdir(&**path, Mode::from_raw_mode(0o755)))
             }
-            Self::EmptyFile(path) => unless_there(rustix::fs::mknodat(
+            Self::EmptyFile(path) => ignore_existing(rustix::fs::mknodat(
                 CWD,
                 &**path,
                 FileType::RegularFile,
@@ -246,7 +252,7 @@ impl Step {
                 let _ = setting.and_then(|setting| rustix::io::write(setting, b"0"));
                 Ok(())
             }
-            Self::CleanSlate(stdio) => clean_slate(stdio),
+            Self::ResetInherited(stdio) => reset_inherited(stdio),
             Self::KeepOnly(kept) => {
                 // By number, so that capabilities newer than this code go too. The first unknown one ends the list.
                 for capability in (0..64)
@@ -291,7 +297,7 @@ fn loopback() -> Result<(), Errno> {
         .map(drop)
 }
 
-fn clean_slate(stdio: &[RawFd; 3]) -> Result<(), Errno> {
+fn reset_inherited(stdio: &[RawFd; 3]) -> Result<(), Errno> {
     rustix::stdio::dup2_stdin(borrow(stdio[0]))?;
     rustix::stdio::dup2_stdout(borrow(stdio[1]))?;
     rustix::stdio::dup2_stderr(borrow(stdio[2]))?;
