@@ -13,10 +13,9 @@ use sandbox_fs::Locked;
 use crate::overlay::{self, ImageRoot, MOUNTED_AT, MountMode};
 use crate::setup::child::PausedChild;
 use crate::setup::id_map::IdMap;
-use crate::setup::program::Program;
 use crate::setup::script::Script;
 use crate::setup::seccomp;
-use crate::setup::step::{Step, c_string};
+use crate::setup::step::{Program, Step, c_string};
 
 /// The guest that is built in. A sandbox's own may be older, or for another CPU.
 pub static GUEST: OnceLock<&'static [u8]> = OnceLock::new();

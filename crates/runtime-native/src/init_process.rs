@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use sandbox_domain::{Error, ErrorKind, Result};
+use sandbox_fs::{Durability, write_atomic};
 use serde::{Deserialize, Serialize};
 
 const EXIT_TIMEOUT_SECONDS: i64 = 10;
@@ -60,7 +61,7 @@ impl InitProcess {
     }
 
     pub fn save(&self, dir: &Path) -> io::Result<()> {
-        sandbox_fs::replace(&dir.join("process.json"), &serde_json::to_vec(self)?, false)
+        write_atomic(&dir.join("process.json"), &serde_json::to_vec(self)?, Durability::Unsynced)
     }
 
     pub fn pid(&self) -> Option<Pid> {

@@ -20,10 +20,9 @@ use crate::limits::cgroups::{self, Cgroup, Placeholder};
 use crate::overlay::{self, MOUNTED_AT, MountMode};
 use crate::sandbox_dir::{SandboxDir, TMP_ON_DISK};
 use crate::setup::id_map::IdMap;
-use crate::setup::program::Program;
 use crate::setup::script::{Access, DetachedMount, Script};
 use crate::setup::seccomp;
-use crate::setup::step::{Step, c_string};
+use crate::setup::step::{Program, Step, c_string};
 
 pub struct Jail<'a> {
     pub dir: &'a SandboxDir,

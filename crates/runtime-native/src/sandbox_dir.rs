@@ -12,7 +12,7 @@
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -28,6 +28,7 @@ use sandbox_domain::settings::Network;
 use sandbox_domain::state::identity::Labels;
 use sandbox_domain::state::record::trial_name;
 use sandbox_domain::state::versioned::newer;
+use sandbox_fs::{FileLock, LockMode, is_at, unless_absent, write_program};
 use serde::{Deserialize, Serialize};
 
 use crate::archive_helper;
@@ -178,8 +179,7 @@ impl SandboxDir {
             let open = File::open(path)?;
             let json = read_if_there(path.join("sandbox.json"))?;
             // It may have been removed, and another made, between the two.
-            let same = fs::metadata(path)?.ino() == open.metadata()?.ino();
-            Ok::<_, io::Error>(same.then_some((open, json.unwrap_or_default())))
+            Ok::<_, io::Error>(is_at(&open, path)?.then_some((open, json.unwrap_or_default())))
         };
         let (open, json) = match read() {
             Ok(Some(read)) => read,
@@ -209,32 +209,17 @@ impl SandboxDir {
     pub fn names(root: &Path) -> Result<Vec<String>> {
         let name =
             |entry: io::Result<fs::DirEntry>| Ok(entry?.file_name().to_string_lossy().into_owned());
-        match fs::read_dir(root).and_then(|entries| entries.map(name).collect()) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
-            names => names.map_err(|error| failed(root, error)),
-        }
+        let names = fs::read_dir(root).and_then(|entries| entries.map(name).collect());
+        Ok(unless_absent(names).map_err(|error| failed(root, error))?.unwrap_or_default())
     }
 
     /// Puts starts, stops and removals in order, until the result is dropped. `None` if it was removed meanwhile.
-    pub fn lock(&self) -> Result<Option<impl Sized + use<>>> {
-        struct Guard(File);
-        impl Drop for Guard {
-            fn drop(&mut self) {
-                // A sandbox that another thread is starting has a copy of the descriptor.
-                let _ = self.0.unlock();
-            }
-        }
-        let take = || {
-            let guard = Guard(self.open.try_clone()?);
-            sandbox_fs::lock_within(LOCK_TIMEOUT, &guard.0, File::try_lock)?;
-            Ok::<_, io::Error>(
-                (fs::metadata(&self.path)?.ino() == self.open.metadata()?.ino()).then_some(guard),
-            )
+    pub fn lock(&self) -> Result<Option<FileLock>> {
+        let acquire = || {
+            let lock = FileLock::acquire_open(&self.open, LockMode::Exclusive, LOCK_TIMEOUT)?;
+            Ok(is_at(&self.open, &self.path)?.then_some(lock))
         };
-        match take() {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            taken => taken.map_err(|error| failed(&self.path, error)),
-        }
+        acquire().map_err(|error| failed(&self.path, error))
     }
 
     /// Makes `program` its guest, unless it is already. After a failure, as on a full disk, it keeps the one that it has.
@@ -243,14 +228,8 @@ impl SandboxDir {
         if fs::read(&path).is_ok_and(|installed| installed == program) {
             return;
         }
-        // Other sandboxes may share the file, so it is replaced and not rewritten.
-        let root = self.path.parent().unwrap_or(&self.path);
-        let draft = self.path.join("guest.new");
-        let updated = delete_file(&draft)
-            .and_then(|()| place_guest(root, &draft, program))
-            .and_then(|()| fs::rename(&draft, &path));
         let id = &self.description.id;
-        match updated.or_else(|error| delete_file(&draft).and(Err(error))) {
+        match place_guest(self.path.parent().unwrap_or(&self.path), &path, program) {
             Ok(()) => tracing::debug!(id, "updated the guest"),
             Err(error) => tracing::warn!(id, %error, "the sandbox keeps its old guest"),
         }
@@ -354,25 +333,26 @@ pub fn find_in(root: &Path, id: &str) -> Result<Option<SandboxDir>> {
     Ok(None)
 }
 
-/// Links to another sandbox's guest if that is the same, so that a crowd has it once, on disk and in
-/// memory. No sandbox can write to its own.
+/// Puts `program` at `path` in one step, and leaves the file that was there as it is, since other sandboxes may share that.
+///
+/// It links to another sandbox's guest if that is the same, so that many have it once, on disk and in memory. No sandbox can write to its own.
 fn place_guest(root: &Path, path: &Path, program: &[u8]) -> io::Result<()> {
+    let link = path.with_extension("new");
+    unless_absent(fs::remove_file(&link))?;
     let others = fs::read_dir(root)?.flatten();
     let whole = others.filter(|other| !other.file_name().as_encoded_bytes().starts_with(b"."));
     for other in whole.take(2) {
-        if fs::hard_link(other.path().join(GUEST), path).is_ok() {
-            if fs::read(path)? == program {
-                return Ok(());
+        if fs::hard_link(other.path().join(GUEST), &link).is_ok() {
+            // One that `write_program` still has locked cannot be run yet.
+            if FileLock::try_acquire(&link, LockMode::Shared)?.is_some()
+                && fs::read(&link)? == program
+            {
+                return fs::rename(&link, path);
             }
-            fs::remove_file(path)?;
+            fs::remove_file(&link)?;
         }
     }
-    fs::write(path, program)?;
-    fs::set_permissions(path, Permissions::from_mode(0o755))
-}
-
-fn delete_file(path: &Path) -> io::Result<()> {
-    sandbox_fs::remove_all(path, sandbox_fs::Locked::Unlock)
+    write_program(path, program)
 }
 
 pub fn end_process(dir: &Path, graceful: bool) -> Result<()> {
@@ -386,6 +366,8 @@ pub fn delete(path: &Path) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
+    use std::os::unix::fs::MetadataExt;
+
     use serde_json::Value;
 
     use super::*;

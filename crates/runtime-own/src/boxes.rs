@@ -9,24 +9,22 @@
 //! ```
 
 use std::fs::{self, DirBuilder, File, Permissions};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use sandbox_domain::plan::Plan;
 use sandbox_domain::ports::GuestFiles;
 use sandbox_domain::state::identity::Labels;
 use sandbox_domain::state::versioned::newer;
 use sandbox_domain::{Error, Result};
-use sandbox_fs::Locked;
+use sandbox_fs::{AtomicFile, Directory, Durability, Locked, unless_absent, write_program};
 use serde::{Deserialize, Serialize};
 
 use crate::spec::{GUEST_PART, Spec, StoredSpec};
 
 const FORMAT: u64 = 1;
-/// How long another thread's child may take between its fork and its exec.
-const CLOSE_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Serialize, Deserialize)]
 struct Document {
@@ -54,13 +52,6 @@ fn failed(path: &Path, error: io::Error) -> Error {
     Error::invalid(message, "check that `state_dir` is yours").caused_by(error)
 }
 
-fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        result => result.map(Some),
-    }
-}
-
 impl Boxes {
     fn document(&self, name: &str) -> PathBuf {
         self.0.join(format!("{name}.json"))
@@ -69,7 +60,7 @@ impl Boxes {
     /// The new box's id, or `None` if its name is taken. The document comes first, so that a crash leaves nothing that cannot be listed.
     pub fn create(&self, plan: &Plan, guest: &GuestFiles) -> Result<Option<String>> {
         let (id, path) = (&plan.metadata.incarnation, self.document(&plan.name));
-        let (dir, draft) = (self.0.join(id), self.0.join(format!("{id}.new")));
+        let dir = self.0.join(id);
         let document = Document {
             format: FORMAT,
             labels: plan.labels.clone(),
@@ -78,9 +69,10 @@ impl Boxes {
         };
         let claim = || {
             DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;
-            sandbox_fs::replace(&draft, &serde_json::to_vec(&document)?, true)?;
-            let claimed = fs::hard_link(&draft, &path);
-            fs::remove_file(&draft).and(claimed)
+            let boxes = Directory::locate_trusted(&self.0)?;
+            let mut draft = AtomicFile::create(&boxes)?;
+            draft.file.write_all(&serde_json::to_vec(&document)?)?;
+            draft.commit_new(path.file_name().unwrap_or_default(), Durability::Synced)
         };
         match claim() {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => return Ok(None),
@@ -147,23 +139,9 @@ fn write_guest_files(dir: &Path, guest: &GuestFiles) -> io::Result<()> {
         fs::create_dir_all(dir.join(part))?;
         fs::set_permissions(dir.join(part), Permissions::from_mode(mode))?;
     }
-    write_and_close(&dir.join("guest"), &guest.program)?;
+    write_program(&dir.join("guest"), &guest.program)?;
     fs::write(dir.join("boot.json"), &guest.boot)?;
-    for (name, mode) in [("guest", 0o755), ("boot.json", 0o644)] {
-        fs::set_permissions(dir.join(name), Permissions::from_mode(mode))?;
-    }
-    Ok(())
-}
-
-/// Writes a file, and waits until no process has it open for writing, which would keep it from being run.
-///
-/// A child that another thread forks meanwhile has the descriptor until its own exec, and with it the lock.
-fn write_and_close(path: &Path, content: &[u8]) -> io::Result<()> {
-    let mut file = File::create(path)?;
-    file.write_all(content)?;
-    file.try_lock()?;
-    drop(file);
-    sandbox_fs::lock_within(CLOSE_TIMEOUT, &File::open(path)?, File::try_lock_shared)
+    fs::set_permissions(dir.join("boot.json"), Permissions::from_mode(0o644))
 }
 
 impl StoredBox {
@@ -177,20 +155,18 @@ impl StoredBox {
 
     /// Makes `program` its guest, unless it is already. After a failure, as on a full disk, it keeps the one that it has.
     pub fn update_guest(&self, program: &[u8]) {
-        let path = self.spec.dir.join(GUEST_PART).join("guest");
-        // A provider may have failed to make it read-only, so it may be a link or a pipe by now.
-        let is_alike = |found: fs::Metadata| found.is_file() && found.len() == program.len() as u64;
-        if path.symlink_metadata().is_ok_and(is_alike)
-            && fs::read(&path).is_ok_and(|installed| installed == program)
-        {
+        let dir = self.spec.dir.join(GUEST_PART);
+        // A provider may have failed to make it read-only, so it may be a link, a pipe or huge by now.
+        let read = || {
+            let mut installed = Vec::new();
+            let file = Directory::locate_trusted(&dir)?.file("guest".as_ref())?;
+            file.take(program.len() as u64 + 1).read_to_end(&mut installed).map(|_| installed)
+        };
+        if read().is_ok_and(|installed| installed == program) {
             return;
         }
-        let draft = self.spec.dir.with_extension("guest");
-        let updated = write_and_close(&draft, program)
-            .and_then(|()| fs::set_permissions(&draft, Permissions::from_mode(0o755)))
-            .and_then(|()| fs::rename(&draft, &path));
         let id = self.spec.id();
-        match updated.or_else(|error| unless_absent(fs::remove_file(&draft)).and(Err(error))) {
+        match write_program(&dir.join("guest"), program) {
             Ok(()) => tracing::debug!(id, "updated the guest"),
             Err(error) => tracing::warn!(id, %error, "the sandbox keeps its old guest"),
         }
@@ -220,6 +196,7 @@ mod tests {
     use std::os::unix::process::CommandExt;
     use std::process::Command;
     use std::sync::atomic::{AtomicBool, Ordering};
+    use std::time::Duration;
 
     use runtime_fake::samples;
     use serde_json::{Value, json};

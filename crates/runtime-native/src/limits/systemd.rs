@@ -14,9 +14,8 @@ use super::cgroupfs::{self, unified_group_of};
 use super::dbus::{Call, Connection, Message, Value};
 use crate::setup::child::PausedChild;
 use crate::setup::id_map::IdMap;
-use crate::setup::program::Program;
 use crate::setup::script::Script;
-use crate::setup::step::{Step, c_string, checked};
+use crate::setup::step::{Program, Step, c_string, checked};
 
 /// That of systemd's own clients.
 const CALL_TIMEOUT: Duration = Duration::from_secs(25);

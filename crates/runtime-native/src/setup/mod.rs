@@ -2,7 +2,6 @@
 
 pub mod child;
 pub mod id_map;
-pub mod program;
 pub mod script;
 pub mod seccomp;
 pub mod step;

@@ -18,8 +18,6 @@ use rustix::process::{Gid, Uid};
 use rustix::thread::{self, CapabilitySet, CapabilitySets, UnshareFlags};
 use seccompiler::BpfProgram;
 
-use super::program::Program;
-
 const CLONE_TREE: OpenTreeFlags = OpenTreeFlags::OPEN_TREE_CLONE
     .union(OpenTreeFlags::OPEN_TREE_CLOEXEC)
     .union(OpenTreeFlags::AT_RECURSIVE);
@@ -88,6 +86,36 @@ pub enum Step {
     NoNewPrivileges,
     Seccomp(BpfProgram),
     Exec(Program),
+}
+
+/// Of the program's name and its arguments together.
+const MAX_ARGUMENTS: usize = 4;
+
+pub struct Program {
+    /// With none, the first word is its path.
+    pub file: Option<RawFd>,
+    pub arguments: Vec<CString>,
+    pub variable: Option<&'static CStr>,
+}
+
+impl Program {
+    /// It allocates nothing, and returns only if it fails.
+    pub fn exec(&self) -> Result<(), Errno> {
+        let mut arguments = [std::ptr::null(); MAX_ARGUMENTS + 1];
+        arguments
+            .iter_mut()
+            .zip(self.arguments.iter().take(MAX_ARGUMENTS))
+            .for_each(|(place, word)| *place = word.as_ptr());
+        let env = [self.variable.map_or(std::ptr::null(), CStr::as_ptr), std::ptr::null()];
+        let (at, path, flags) = self.file.map_or((libc::AT_FDCWD, arguments[0], 0), |file| {
+            (file, c"".as_ptr(), libc::AT_EMPTY_PATH)
+        });
+        // SAFETY: both arrays end in a null pointer, and their strings outlive the call.
+        checked(unsafe {
+            libc::syscall(libc::SYS_execveat, at, path, arguments.as_ptr(), env.as_ptr(), flags)
+        })
+        .map(drop)
+    }
 }
 
 pub fn checked(result: impl Into<i64>) -> Result<i64, Errno> {
