@@ -26,6 +26,7 @@ pub fn make_way(root: &Path, name: &str) -> Result<bool> {
     // Reading every process is slow, and there are only orphans after `root` was deleted.
     if !root.join(SWEPT).exists() {
         end_orphans(root)?;
+        // Without it, the next call only looks again.
         let _ = private_dir(&root.join(SWEPT));
         // One that has stopped since has no process to lead to its cgroups.
         Hierarchy::find().remove_empty(&format!("{name}@"));
@@ -34,6 +35,7 @@ pub fn make_way(root: &Path, name: &str) -> Result<bool> {
     // It holds no durable directory, and could never be started again.
     let damaged = matches!(SandboxDir::examine(&path)?, DirState::Damaged);
     if damaged {
+        tracing::warn!(name, "deleting a sandbox whose directory is damaged");
         sandbox_dir::end_process(&path, true)?;
         sandbox_dir::delete(&path)?;
     }
@@ -87,6 +89,8 @@ fn end_orphans(root: &Path) -> Result<()> {
         let process = InitProcess::new(Some(pid), cgroups::own_groups_of(pid)).map_err(in_proc)?;
         // Again, now that `process` can only ever name the one that had the pid before this look.
         if let Some(name) = orphan_name(pid, &place) {
+            tracing::info!(?name, "ending a sandbox whose directory was deleted");
+            // Without the file, its task only misses a notice.
             let _ = private_dir(&root.join(SWEPT))
                 .and_then(|()| fs::write(root.join(SWEPT).join(name), ""));
             process.end(true)?;

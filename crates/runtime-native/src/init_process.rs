@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use sandbox_domain::{Error, ErrorKind, Result};
-use sandbox_fs::{Durability, write_atomic};
+use sandbox_fs::{Durability, unless_absent, write_atomic};
 use serde::{Deserialize, Serialize};
 
 const EXIT_TIMEOUT_SECONDS: i64 = 10;
@@ -88,6 +88,7 @@ impl InitProcess {
             self.handle().map_err(|error| crate::errors::failed("/proc".as_ref(), error))?
         {
             let ends_by = |signal| {
+                // The wait shows whether it has ended.
                 let _ = pidfd_send_signal(&handle, signal);
                 let wait = || {
                     poll(
@@ -107,7 +108,9 @@ impl InitProcess {
             }
         }
         for cgroup in &self.cgroups {
-            let _ = fs::remove_dir(cgroup);
+            if let Err(error) = unless_absent(fs::remove_dir(cgroup)) {
+                tracing::debug!(?cgroup, %error, "a cgroup stays");
+            }
         }
         Ok(())
     }

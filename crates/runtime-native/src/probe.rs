@@ -4,7 +4,7 @@ use std::io;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use sandbox_domain::{Error, Result};
+use sandbox_domain::{Error, ErrorKind, Result};
 
 use crate::setup::child::PausedChild;
 use crate::setup::id_map::IdMap;
@@ -72,7 +72,7 @@ pub fn forbidden(error: io::Error) -> Error {
     if error.kind() == io::ErrorKind::StorageFull {
         return forbidden;
     }
-    let failed =
-        Error::invalid(format!("cannot start a native sandbox: {error}"), "").caused_by(error);
+    let message = format!("cannot start a native sandbox: {error}");
+    let failed = Error::new(ErrorKind::StartFailed, message, "").caused_by(error);
     if failed.machine_fault().is_some() { failed } else { forbidden }
 }

@@ -36,16 +36,18 @@ pub fn start(dir: &SandboxDir, without: &[String]) -> Result<Started> {
     InitProcess::new(None, paths.clone())
         .and_then(|process| process.save(&dir.path))
         .map_err(io_failed)?;
+    tracing::debug!(id = description.id, ?paths, "making cgroups");
     let mut cgroups = Vec::new();
     for group in groups {
         let members =
             group.create(&description.limits).map_err(|error| failed(&group.path, error))?;
         cgroups.push((group, members));
     }
+    // If an old socket stays, the bind says so.
     let _ = std::fs::remove_file(dir.socket());
     let listener = UnixListener::bind(dir.socket()).map_err(io_failed)?;
     let stdout = if manager.as_ref().is_some_and(|manager| manager.needs_session) {
-        systemd::hold_session().map_err(crate::probe::forbidden)?
+        systemd::hold_session(&log).map_err(crate::probe::forbidden)?
     } else {
         File::options().write(true).open("/dev/null").map_err(io_failed)?.into()
     };
@@ -66,6 +68,7 @@ pub fn start(dir: &SandboxDir, without: &[String]) -> Result<Started> {
     let child = PausedChild::spawn(&mut script, ids, description.network == Network::Off)
         .map_err(crate::probe::forbidden)?;
     if let Some(manager) = manager {
+        tracing::debug!(id = description.id, "asking systemd for a scope");
         manager.start_scope(&description.id, child.pid, &description.limits).map_err(no_scope)?;
     }
     for shifted in &script.shifted {
@@ -95,9 +98,9 @@ fn no_scope(error: io::Error) -> Error {
 /// A fault of the machine says nothing against the sandbox.
 fn broken(error: io::Error) -> Result<Started> {
     let reason = error.to_string();
-    let error = Error::invalid(format!("the sandbox did not start: {reason}"), "")
-        .caused_by_words(&reason)
-        .caused_by(error);
+    let message = format!("the sandbox did not start: {reason}");
+    let error =
+        Error::new(ErrorKind::StartFailed, message, "").caused_by_words(&reason).caused_by(error);
     if error.machine_fault().is_some() { Err(error) } else { Ok(Started::Broken(reason)) }
 }
 
@@ -106,7 +109,6 @@ fn shift(IdMappedMount { tree, path, access }: &IdMappedMount, pid: Pid) -> Resu
     let users = File::open(format!("/proc/{}/ns/user", pid.as_raw_nonzero()))
         .map_err(|error| failed(path, error))?;
     match set_attributes(tree.as_fd(), c"", MountAttrFlags::MOUNT_ATTR_IDMAP, Some(users.as_fd())) {
-        // Unmapped, the others still give what any user of the host has, which is enough or at least safe.
         Err(error) if *access == Access::Writable => {
             let message = format!(
                 "cannot mount {} writable for root's sandbox: its file system has no id-mapped mounts ({error})",
@@ -117,6 +119,11 @@ fn shift(IdMappedMount { tree, path, access }: &IdMappedMount, pid: Pid) -> Resu
                 "run sandbox as an ordinary user, mount it read-only, or use {set image} to run on an engine",
             ))
         }
-        _ => Ok(()),
+        Err(error) => {
+            // It still gives what any user of the host has, which is enough or at least safe.
+            tracing::debug!(?path, %error, "a mount is not id-mapped");
+            Ok(())
+        }
+        Ok(()) => Ok(()),
     }
 }

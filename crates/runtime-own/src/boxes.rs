@@ -9,7 +9,7 @@
 //! ```
 
 use std::fs::{self, DirBuilder, File, Permissions};
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -18,7 +18,7 @@ use sandbox_domain::plan::Plan;
 use sandbox_domain::ports::GuestFiles;
 use sandbox_domain::state::identity::Labels;
 use sandbox_domain::state::versioned::newer;
-use sandbox_domain::{Error, Result};
+use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_fs::{AtomicFile, Directory, Durability, Locked, unless_absent, write_program};
 use serde::{Deserialize, Serialize};
 
@@ -49,7 +49,7 @@ fn millis(time: SystemTime) -> u64 {
 
 fn failed(path: &Path, error: io::Error) -> Error {
     let message = format!("cannot use {}: {error}", path.display());
-    Error::invalid(message, "check that `state_dir` is yours").caused_by(error)
+    Error::new(ErrorKind::Io, message, "check that `state_dir` is yours").caused_by(error)
 }
 
 impl Boxes {
@@ -75,7 +75,7 @@ impl Boxes {
             draft.commit_new(path.file_name().unwrap_or_default(), Durability::Synced)
         };
         match claim() {
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => return Ok(None),
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => return Ok(None),
             claimed => claimed.map_err(|error| failed(&path, error))?,
         }
         write_guest_files(&dir.join(GUEST_PART), guest).map_err(|error| failed(&dir, error))?;
@@ -105,10 +105,8 @@ impl Boxes {
         let Document { labels, created, terms, .. } =
             serde_json::from_value(json).map_err(|error| {
                 let message = format!("{} is damaged: {error}", path.display());
-                Error::invalid(
-                    message,
-                    "end that box by the runtime's own means, and delete the file",
-                )
+                let hint = "end that box by the runtime's own means, and delete the file";
+                Error::new(ErrorKind::Corrupt, message, hint)
             })?;
         let spec = Spec::new(self.0.join(&terms.id), terms);
         Ok(Some(StoredBox { name: name.into(), labels, created, spec }))
@@ -281,6 +279,6 @@ mod tests {
         let document = Document { format: FORMAT, labels, created, terms: spec.terms };
         assert_eq!(json!(document), sample.parse::<Value>().unwrap());
         let refusal = boxes.named("new").err().unwrap();
-        assert_eq!(refusal.kind(), sandbox_domain::ErrorKind::Unsupported);
+        assert_eq!(refusal.kind(), ErrorKind::Unsupported);
     }
 }

@@ -150,14 +150,13 @@ fn peer_pid(stream: &UnixStream) -> Option<Pid> {
     Pid::from_raw(peer.pid.max(0))
 }
 
-/// Leaves a process in the caller's login session until every copy of the result is closed.
+/// Leaves a process in the caller's login session until every copy of the result is closed. Its errors go to `log`.
 ///
 /// A user's manager stops, with all its scopes, when the last process of the user's last session has
 /// ended. With this a sandbox outlasts a logout just where a `nohup` would.
-pub fn hold_session() -> io::Result<OwnedFd> {
+pub fn hold_session(log: &fs::File) -> io::Result<OwnedFd> {
     let (reader, writer) = io::pipe()?;
-    let null = fs::File::options().write(true).open("/dev/null")?;
-    let stdio = [reader.as_raw_fd(), null.as_raw_fd(), null.as_raw_fd()];
+    let stdio = [reader.as_raw_fd(), log.as_raw_fd(), log.as_raw_fd()];
     // As the first process of its namespace it would ignore these signals, and hold up a shutdown.
     let arguments = ["/bin/sh", "-c", "trap exit HUP TERM; cd /; read -r end_of_sandbox"];
     let arguments = arguments.into_iter().map(c_string).collect::<io::Result<_>>()?;
