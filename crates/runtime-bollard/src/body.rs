@@ -19,6 +19,7 @@ use sandbox_engine::archives::GuestDirectory;
 use sandbox_engine::container::{self, Attachment};
 use sandbox_engine::guest_update::VolumeHelper;
 
+/// The body of the request that creates the plan's container.
 pub fn container(
     plan: &Plan,
     guest_dir: GuestDirectory<'_>,
@@ -29,15 +30,13 @@ pub fn container(
     let arguments = command.split_off(1);
     // A stop signal, health check and directory belong to a program of the image's that may not run.
     let replaced = plan.entrypoint.is_empty();
+    let env = plan.entrypoint_env.iter();
     Ok(ContainerCreateBody {
         image: Some(plan.image()?.0.into()),
         entrypoint: Some(command),
         cmd: Some(arguments),
         env: Some(
-            plan.entrypoint_env
-                .iter()
-                .map(|(name, value)| format!("{}={}", name.as_str(), value.expose()))
-                .collect(),
+            env.map(|(name, value)| format!("{}={}", name.as_str(), value.expose())).collect(),
         ),
         user: container::user(plan),
         volumes: matches!(guest_dir, GuestDirectory::OnNewVolume).then(|| vec![GUEST_DIR.into()]),
@@ -53,6 +52,7 @@ pub fn container(
     })
 }
 
+/// The body of the request that creates `helper`.
 pub fn helper(helper: &VolumeHelper) -> ContainerCreateBody {
     ContainerCreateBody {
         image: Some(helper.image.clone()),
@@ -78,8 +78,6 @@ fn host_config(
     let mut config = HostConfig {
         auto_remove: Some(plan.metadata.private),
         network_mode: container::network(plan).map(String::from),
-        cpu_period: plan.limits.cpus.map(|_| 100_000),
-        cpu_quota: plan.limits.cpus.map(|cpus| i64::from(cpus.0) * 100),
         memory,
         memory_swap: memory,
         pids_limit: Some(plan.limits.pids.map_or(-1, i64::from)),
@@ -110,11 +108,17 @@ fn host_config(
             Measure::SystemCallFilter => {}
         }
     }
-    if dialect == Dialect::Docker {
-        (config.nano_cpus, config.cpu_period, config.cpu_quota) =
-            (plan.limits.cpus.map(|cpus| i64::from(cpus.0) * 1_000_000), None, None);
+    match (plan.limits.cpus.map(|cpus| i64::from(cpus.0)), dialect) {
+        (None, _) => {}
+        (Some(millicpus), Dialect::Docker) => config.nano_cpus = Some(millicpus * 1_000_000),
+        (Some(millicpus), Dialect::Podman) => {
+            config.cpu_period = Some(100_000);
+            config.cpu_quota = Some(millicpus * 100);
+        }
     }
     request_gpus(&mut config, &plan.settings.gpus, dialect);
+    let mut mounts = Vec::new();
+    let mut binds = Vec::new();
     for mount in &plan.mounts {
         let long_form = |kind, source| Mount {
             typ: Some(kind),
@@ -133,27 +137,19 @@ fn host_config(
         match container::attachment(mount, dialect)? {
             Attachment::SharedMemory(size) => config.shm_size = Some(size as i64),
             Attachment::Tmpfs { options } => {
-                drop(config.tmpfs.get_or_insert_default().insert(mount.target.clone(), options))
+                config.tmpfs.get_or_insert_default().insert(mount.target.clone(), options);
             }
             Attachment::Bind { source, label }
                 if label.is_some() || splits(&source) || splits(&mount.target) =>
             {
                 let source = if source.contains(':') { alias(&source, links)? } else { source };
-                config
-                    .binds
-                    .get_or_insert_default()
-                    .push(container::colon_form(&source, mount, label, dialect)?);
+                binds.push(container::colon_form(&source, mount, label, dialect)?);
             }
-            Attachment::Volume { name } if splits(&mount.target) => config
-                .binds
-                .get_or_insert_default()
-                .push(container::colon_form(&name, mount, None, dialect)?),
-            Attachment::Bind { source, .. } => {
-                config.mounts.get_or_insert_default().push(long_form(MountType::BIND, source))
+            Attachment::Volume { name } if splits(&mount.target) => {
+                binds.push(container::colon_form(&name, mount, None, dialect)?)
             }
-            Attachment::Volume { name } => {
-                config.mounts.get_or_insert_default().push(long_form(MountType::VOLUME, name))
-            }
+            Attachment::Bind { source, .. } => mounts.push(long_form(MountType::BIND, source)),
+            Attachment::Volume { name } => mounts.push(long_form(MountType::VOLUME, name)),
         }
     }
     if let GuestDirectory::SharedWith(id) = guest_dir {
@@ -161,13 +157,15 @@ fn host_config(
     }
     for target in container::labelled_volumes(plan, dialect) {
         let labels = Some(plan.labels.clone().into_iter().collect());
-        config.mounts.get_or_insert_default().push(Mount {
+        mounts.push(Mount {
             typ: Some(MountType::VOLUME),
             target: Some(target.into()),
             volume_options: Some(MountVolumeOptions { labels, ..Default::default() }),
             ..Default::default()
         });
     }
+    config.mounts = (!mounts.is_empty()).then_some(mounts);
+    config.binds = (!binds.is_empty()).then_some(binds);
     Ok(config)
 }
 
@@ -188,15 +186,11 @@ fn request_gpus(config: &mut HostConfig, gpus: &Gpus, dialect: Dialect) {
     }
 }
 
-/// A link with a plain name, for a path that neither form of mount can carry.
+/// Makes a link with a plain name, for a path that neither form of mount can carry.
 fn alias(source: &str, links: &Path) -> Result<String> {
     let link = links.join(digest(&[source.as_bytes()]));
-    match std::fs::DirBuilder::new()
-        .recursive(true)
-        .mode(0o700)
-        .create(links)
-        .and_then(|()| symlink(source, &link))
-    {
+    let made = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(links);
+    match made.and_then(|()| symlink(source, &link)) {
         Err(error) if error.kind() != std::io::ErrorKind::AlreadyExists => Err(Error::new(
             ErrorKind::StartFailed,
             format!("cannot make {}: {error}", link.display()),

@@ -13,13 +13,15 @@ use sandbox_engine::{Dialect, PING, answers, discovery, refusals};
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
-/// The use cases keep the deadlines. bollard's own would cut a slow pull short.
+/// bollard's own timeout, set too long to matter. The core keeps the deadlines, and this would cut a slow pull short.
 const CLIENT_TIMEOUT_SECONDS: u64 = 24 * 60 * 60;
 
+/// A connection to an engine's API.
 pub struct Api {
     pub(crate) docker: Docker,
     pub(crate) host: String,
     pub(crate) dialect: OnceCell<Dialect>,
+    /// A private directory for links to paths that Podman cannot spell.
     pub(crate) links: PathBuf,
     pub(crate) caller: Arc<Caller>,
 }
@@ -43,7 +45,7 @@ fn supports(host: &str) -> bool {
 }
 
 impl Api {
-    /// The first engine that answers. `links` is a private directory for paths that Podman cannot spell.
+    /// Connects to the first engine that answers.
     pub async fn reach(
         caller: &Arc<Caller>,
         recorded: Option<&str>,
@@ -54,17 +56,13 @@ impl Api {
             let name = format!("the engine at {host}");
             let error = match tokio::time::timeout(PING, connect(caller, &host)).await {
                 Ok(Ok(docker)) => {
-                    return Ok(Self {
-                        docker,
-                        host,
-                        dialect: OnceCell::new(),
-                        links,
-                        caller: caller.clone(),
-                    });
+                    let caller = caller.clone();
+                    return Ok(Self { docker, host, dialect: OnceCell::new(), links, caller });
                 }
                 Ok(Err(reason)) => refusals::unreachable(&name, &reason),
                 Err(_) => refusals::silent(&name),
             };
+            tracing::debug!(%error, "an engine did not answer");
             failure.get_or_insert(error);
         }
         let hint = "start Docker or `podman system service`, or set DOCKER_HOST";
@@ -101,16 +99,24 @@ impl Api {
         .caused_by_words(reason)
     }
 
-    pub(crate) async fn info(&self) -> Result<Value> {
-        self.answer(self.docker.info().await)?.map_err(|reason| self.failed("info", &reason))
+    /// The engine's JSON for the call `what`, where any refusal is an error.
+    pub(crate) fn json(
+        &self,
+        what: &str,
+        result: Result<impl serde::Serialize, ApiError>,
+    ) -> Result<Value> {
+        self.answer(result)?.map_err(|reason| self.failed(what, &reason))
     }
 
     pub(crate) async fn dialect(&self) -> Result<Dialect> {
-        let ask = async || Ok(answers::dialect_from_info(&self.info().await?));
+        let ask =
+            async || Ok(answers::dialect_from_info(&self.json("info", self.docker.info().await)?));
         self.dialect.get_or_try_init(ask).await.copied()
     }
 }
 
+/// Connects, and pings the engine.
+///
 /// bollard names no API version in its requests, so the engine uses its own. That is as it should be:
 /// under an old one, Docker would treat read-only mounts otherwise, and new engines refuse the oldest.
 async fn connect(caller: &Caller, host: &str) -> Result<Docker, String> {
@@ -120,34 +126,25 @@ async fn connect(caller: &Caller, host: &str) -> Result<Docker, String> {
 
 fn client(caller: &Caller, host: &str) -> Result<Docker, String> {
     let wants_tls = host.starts_with("https://") || caller.variable("DOCKER_TLS_VERIFY").is_some();
-    let docker = match host {
-        _ if !supports(host) => {
-            return Err(
-                "the api runtime cannot speak to that kind of address, but the cli runtime can"
-                    .into(),
-            );
-        }
-        _ if discovery::is_local(host) => {
-            Docker::connect_with_unix(host, CLIENT_TIMEOUT_SECONDS, API_DEFAULT_VERSION)
-        }
-        _ if wants_tls => {
-            let dir = caller
-                .variable("DOCKER_CERT_PATH")
-                .map(PathBuf::from)
-                .or_else(|| Some(caller.home.as_ref()?.join(".docker")))
-                .unwrap_or_default();
-            let [key, certificate, authority] =
-                ["key.pem", "cert.pem", "ca.pem"].map(|name| dir.join(name));
-            Docker::connect_with_ssl(
-                host,
-                &key,
-                &certificate,
-                &authority,
-                CLIENT_TIMEOUT_SECONDS,
-                API_DEFAULT_VERSION,
-            )
-        }
-        _ => Docker::connect_with_http(host, CLIENT_TIMEOUT_SECONDS, API_DEFAULT_VERSION),
+    if !supports(host) {
+        return Err(
+            "the api runtime cannot speak to that kind of address, but the cli runtime can".into(),
+        );
+    }
+    let (timeout, version) = (CLIENT_TIMEOUT_SECONDS, API_DEFAULT_VERSION);
+    let docker = if discovery::is_local(host) {
+        Docker::connect_with_unix(host, timeout, version)
+    } else if wants_tls {
+        let dir = caller
+            .variable("DOCKER_CERT_PATH")
+            .map(PathBuf::from)
+            .or_else(|| Some(caller.home.as_ref()?.join(".docker")))
+            .unwrap_or_default();
+        let [key, certificate, authority] =
+            ["key.pem", "cert.pem", "ca.pem"].map(|name| dir.join(name));
+        Docker::connect_with_ssl(host, &key, &certificate, &authority, timeout, version)
+    } else {
+        Docker::connect_with_http(host, timeout, version)
     };
     docker.map_err(|error| root_cause(&error))
 }
@@ -157,7 +154,7 @@ pub fn filters(labels: &Labels) -> HashMap<String, Vec<String>> {
     HashMap::from([("label".into(), pairs.collect())])
 }
 
-/// The innermost cause, which is the one that says something.
+/// The message of the innermost cause, which is the one that says something.
 pub fn root_cause(mut error: &dyn std::error::Error) -> String {
     while let Some(source) = error.source() {
         error = source;

@@ -1,4 +1,4 @@
-//! The short way to a guest: its own socket, which root on the engine's machine finds under /proc.
+//! Connecting straight to a guest's own socket, which root on the engine's machine finds under /proc.
 //!
 //! It spares the start of an exec, and three processes for each message. Whenever anything is not as
 //! expected there is no answer, and the caller takes an exec.
@@ -13,7 +13,7 @@ use serde_json::Value;
 use tokio::net::UnixStream;
 
 const SOCKET_DIR: &str = ".sandbox/run";
-/// A guest that has just been started listens within a few milliseconds.
+/// How long to wait for the socket. A guest that has just been started listens within a few milliseconds.
 const LISTEN_TIMEOUT: Duration = Duration::from_millis(50);
 
 /// Whether Docker's own daemon listens at `host`, and this process could follow it into a container.
@@ -28,7 +28,7 @@ pub async fn is_allowed(host: &str) -> bool {
     matches!(name.as_deref(), Some("dockerd\n" | "systemd\n"))
 }
 
-/// `container` is what the engine says of it.
+/// Connects to the guest in the container whose inspection is `container`.
 pub async fn connect(container: &Value) -> Option<UnixStream> {
     let (id, state) = (container["Id"].as_str()?, &container["State"]);
     if state["Status"] != "running" {
@@ -51,7 +51,7 @@ pub async fn connect(container: &Value) -> Option<UnixStream> {
     }
 }
 
-/// The sandbox chooses what is at this path, and a link there would be read in the host's terms.
+/// Opens `path` without following a link. The sandbox chooses what is there, and a link would be read in the host's terms.
 fn open_beneath(dir: &File, path: &str) -> Option<File> {
     let (flags, resolve) =
         (OFlags::PATH | OFlags::CLOEXEC, ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS);
@@ -62,7 +62,7 @@ fn peer_of(socket: &UnixStream) -> Option<i32> {
     socket.peer_cred().ok()?.pid()
 }
 
-/// In another user namespace, the guest would not know this process for root.
+/// Whether the process is in the container, and in our user namespace. In another, the guest would not know us for root.
 fn is_in_container(pid: i32, id: &str) -> bool {
     let process = Path::new("/proc").join(pid.to_string());
     let users = |process: &Path| fs::read_link(process.join("ns/user")).ok();

@@ -1,4 +1,6 @@
 //! The `api` runtime: Docker or Podman through its API. Internal to `sandbox`: not a stable API.
+//!
+//! Start at `impl Engine for Api` below. `body` turns a plan into a container, and `client` makes the connection.
 
 mod archives;
 mod body;
@@ -19,6 +21,7 @@ use bollard::exec::{StartExecOptions, StartExecResults};
 use bollard::models::ExecConfig;
 use bollard::query_parameters as query;
 use futures_util::{StreamExt, TryStreamExt};
+use sandbox_domain::Result;
 use sandbox_domain::plan::Plan;
 use sandbox_domain::ports::{
     Engine, GuestFiles, ImageCopy, Images, OnProgress, Roots, StartOptions, Stream, Volumes,
@@ -31,7 +34,6 @@ use sandbox_domain::runtime::image_contents::ImageContents;
 use sandbox_domain::runtime::instance::{Created, Diagnosis, HostMount, Instance, Started, State};
 use sandbox_domain::settings::Runtime;
 use sandbox_domain::state::identity::Labels;
-use sandbox_domain::{Error, Result};
 use sandbox_engine::{
     STOP_GRACE_SECONDS, answers, container, creating, guest_update, nesting, peeking, refusals,
     seeding,
@@ -55,7 +57,7 @@ impl Engine for Api {
     }
 
     async fn probe(&self) -> Result<Capabilities> {
-        let info = self.info().await?;
+        let info = self.json("info", self.docker.info().await)?;
         let dialect = *self.dialect.get_or_init(async || answers::dialect_from_info(&info)).await;
         let inspect =
             async |id: &str| self.answer(self.docker.inspect_container(id, None).await).ok()?.ok();
@@ -73,14 +75,9 @@ impl Engine for Api {
             filters: Some(filters(labels)),
             ..Default::default()
         };
-        let json = self
-            .answer(self.docker.list_containers(Some(options)).await)?
-            .map_err(|reason| self.failed("list", &reason))?;
-        json.as_array()
-            .ok_or_else(|| refusals::unreadable("list"))?
-            .iter()
-            .map(answers::instance)
-            .collect()
+        let json = self.json("list", self.docker.list_containers(Some(options)).await)?;
+        let entries = json.as_array().ok_or_else(|| refusals::unreadable("list"))?;
+        entries.iter().map(answers::instance).collect()
     }
 
     async fn inspect(&self, id: &str) -> Result<Option<Instance>> {
@@ -92,10 +89,7 @@ impl Engine for Api {
     }
 
     async fn host_mounts(&self, id: &str) -> Result<Vec<HostMount>> {
-        match self.answer(self.docker.inspect_container(id, None).await)? {
-            Ok(json) => answers::host_mounts(&json),
-            Err(reason) => Err(self.failed("inspect", &reason)),
-        }
+        answers::host_mounts(&self.json("inspect", self.docker.inspect_container(id, None).await)?)
     }
 
     async fn promote(&self, id: &str, name: &str, _: &StartOptions) -> Result<Started> {
@@ -111,7 +105,7 @@ impl Engine for Api {
         let id = &instance.id;
         guest_update::before_start(self, instance, &options.guest).await?;
         if instance.state == State::Paused {
-            // Whatever else it has become, attaching will tell.
+            // If it is no longer paused, attaching will show what it has become.
             let _ = self.answer(self.docker.unpause_container(id).await)?;
         } else if let Err(reason) = self.answer(self.docker.start_container(id, None).await)? {
             return refusals::of_start(&reason);
@@ -125,6 +119,7 @@ impl Engine for Api {
             && let Ok(container) = self.answer(self.docker.inspect_container(id, None).await)?
             && let Some(socket) = guest_socket::connect(&container).await
         {
+            tracing::debug!(id, "connected to the guest's own socket");
             return Ok(Box::pin(socket.compat()));
         }
         let config = ExecConfig {
@@ -143,7 +138,7 @@ impl Engine for Api {
         else {
             return Err(refusals::unreadable("exec"));
         };
-        // The bridge writes to stderr only as it gives up.
+        // `guest connect` writes to stderr only as it gives up.
         let output = output.map(|chunk| match chunk.map_err(io::Error::other)? {
             LogOutput::StdErr { message } => {
                 Err(io::Error::other(String::from_utf8_lossy(&message).trim().to_owned()))
@@ -162,14 +157,8 @@ impl Engine for Api {
             tail: "5".into(),
             ..Default::default()
         };
-        let (stats, lines) = tokio::join!(
-            stats.next(),
-            self.docker
-                .logs(id, Some(options))
-                .take(5)
-                .map_ok(|line| line.to_string())
-                .try_collect::<String>()
-        );
+        let lines = self.docker.logs(id, Some(options)).take(5).map_ok(|line| line.to_string());
+        let (stats, lines) = tokio::join!(stats.next(), lines.try_collect::<String>());
         let pids = stats
             .and_then(|stats| self.answer(stats).ok()?.ok()?["pids_stats"]["current"].as_u64());
         Diagnosis { pids, log: lines.unwrap_or_default() }
@@ -179,16 +168,13 @@ impl Engine for Api {
         let stop = async || {
             let options =
                 query::StopContainerOptions { t: Some(STOP_GRACE_SECONDS), ..Default::default() };
-            Ok::<_, Error>(
-                self.answer(self.docker.stop_container(id, Some(options)).await)?
-                    .err()
-                    .filter(|reason| !refusals::is_gone(reason)),
-            )
+            let answer = self.answer(self.docker.stop_container(id, Some(options)).await);
+            answer.map(|answer| answer.err().filter(|reason| !refusals::is_gone(reason)))
         };
         if stop().await?.is_none() {
             return Ok(());
         }
-        // Podman does not stop a paused container.
+        // Podman does not stop a paused container. If that was not the cause, the next stop says what is.
         let _ = self.docker.unpause_container(id).await;
         stop().await?.map_or(Ok(()), |reason| Err(self.failed("stop", &reason)))
     }

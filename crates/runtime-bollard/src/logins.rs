@@ -21,7 +21,7 @@ pub fn credentials(found: DockerCredential, image: &Reference) -> DockerCredenti
     }
 }
 
-/// bollard writes a login in standard base64, and an engine that cannot read it pulls without one.
+/// Re-encodes a request's login. bollard writes standard base64, and an engine that cannot read it pulls without a login.
 pub fn in_url_safe_base64(mut request: BollardRequest) -> BollardRequest {
     if let Some(value) = request.headers_mut().get_mut(HEADER)
         && let Ok(safe) =

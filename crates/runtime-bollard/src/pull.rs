@@ -17,7 +17,7 @@ use tokio::time::timeout;
 use crate::client::{Api, root_cause};
 use crate::logins;
 
-/// A pull may take any time, but not this long without a sign of life. Podman gives none within a layer.
+/// How long a pull may go without any progress. Podman reports none within a layer.
 const STALL_TIMEOUT: Duration = Duration::from_secs(20 * 60);
 
 pub async fn pull(
@@ -53,10 +53,8 @@ pub async fn pull(
                 let layer = layers.entry(event.id.unwrap_or_default()).or_default();
                 match (event.status.as_deref(), event.progress_detail) {
                     (Some("Downloading"), Some(detail)) => {
-                        *layer = (
-                            detail.current.unwrap_or(0).max(0) as u64,
-                            detail.total.unwrap_or(0).max(0) as u64,
-                        )
+                        let bytes = |count: Option<i64>| count.unwrap_or(0).max(0) as u64;
+                        *layer = (bytes(detail.current), bytes(detail.total));
                     }
                     (Some("Download complete"), _) => layer.0 = layer.1,
                     _ => {}

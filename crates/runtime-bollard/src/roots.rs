@@ -47,8 +47,8 @@ impl Roots for Api {
     async fn saved(&self, labels: &Labels) -> Result<Vec<String>> {
         let options =
             query::ListImagesOptions { filters: Some(filters(labels)), ..Default::default() };
-        let answer = self.answer(self.docker.list_images(Some(options)).await)?;
-        Ok(answers::image_names(&answer.map_err(|reason| self.failed("image list", &reason))?))
+        let images = self.json("image list", self.docker.list_images(Some(options)).await)?;
+        Ok(answers::image_names(&images))
     }
 
     async fn discard(&self, image: &str) -> Result<bool> {
@@ -59,13 +59,11 @@ impl Roots for Api {
 #[async_trait]
 impl ImageCalls for Api {
     async fn inspect_container(&self, id: &str) -> Result<Value> {
-        let answer = self.answer(self.docker.inspect_container(id, None).await)?;
-        answer.map_err(|reason| self.failed("inspect", &reason))
+        self.json("inspect", self.docker.inspect_container(id, None).await)
     }
 
     async fn inspect_image(&self, name: &str) -> Result<Value> {
-        let answer = self.answer(self.docker.inspect_image(name).await)?;
-        answer.map_err(|reason| self.failed("image inspect", &reason))
+        self.json("image inspect", self.docker.inspect_image(name).await)
     }
 
     async fn commit(&self, id: &str, image: &str) -> Result<()> {
@@ -77,9 +75,8 @@ impl ImageCalls for Api {
             pause: false,
             ..Default::default()
         };
-        let answer =
-            self.answer(self.docker.commit_container(options, ContainerConfig::default()).await)?;
-        answer.map(drop).map_err(|reason| self.failed("commit", &reason))
+        let committed = self.docker.commit_container(options, ContainerConfig::default()).await;
+        self.json("commit", committed).map(drop)
     }
 
     async fn export_root(&self, id: &str) -> Result<Tar> {
@@ -89,11 +86,8 @@ impl ImageCalls for Api {
 
     async fn load(&self, archive: Tar) -> Result<()> {
         let options = query::ImportImageOptions { quiet: true, ..Default::default() };
-        let reports = self.docker.import_image_stream(
-            options,
-            ReaderStream::with_capacity(archive, BUFFER),
-            None,
-        );
+        let chunks = ReaderStream::with_capacity(archive, BUFFER);
+        let reports = self.docker.import_image_stream(options, chunks, None);
         let loaded = reports.try_for_each(async |_| Ok(())).await;
         loaded.map_err(|error| self.failed("load", &root_cause(&error)))
     }
@@ -101,8 +95,7 @@ impl ImageCalls for Api {
     async fn tag(&self, image: &str, name: &str) -> Result<()> {
         let (repo, tag) = repository_and_tag(name);
         let options = query::TagImageOptions { repo, tag };
-        let answer = self.answer(self.docker.tag_image(image, Some(options)).await)?;
-        answer.map(drop).map_err(|reason| self.failed("tag", &reason))
+        self.json("tag", self.docker.tag_image(image, Some(options)).await).map(drop)
     }
 
     async fn remove_image(&self, name: &str) -> Result<Result<(), String>> {

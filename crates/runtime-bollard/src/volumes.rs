@@ -31,11 +31,10 @@ impl Volumes for Api {
 
     async fn purge(&self, task: &str) -> Result<()> {
         for volume in container::durable_volumes(task) {
-            match self.remove_volume(&volume).await? {
-                Err(reason) if !refusals::is_missing_volume(&reason) => {
-                    return Err(self.failed("volume rm", &reason));
-                }
-                _ => {}
+            if let Err(reason) = self.remove_volume(&volume).await?
+                && !refusals::is_missing_volume(&reason)
+            {
+                return Err(self.failed("volume rm", &reason));
             }
         }
         Ok(())
@@ -45,9 +44,7 @@ impl Volumes for Api {
         let mut filters = filters(labels);
         filters.insert("dangling".into(), vec!["true".into()]);
         let options = query::ListVolumesOptions { filters: Some(filters) };
-        let json = self
-            .answer(self.docker.list_volumes(Some(options)).await)?
-            .map_err(|reason| self.failed("volume ls", &reason))?;
+        let json = self.json("volume ls", self.docker.list_volumes(Some(options)).await)?;
         json["Volumes"].as_array().into_iter().flatten().map(answers::stray).collect()
     }
 

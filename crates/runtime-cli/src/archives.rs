@@ -13,14 +13,13 @@ use crate::client::Cli;
 
 impl Cli {
     async fn create_container(&self, call: arguments::CreateCall) -> Result<Created> {
-        let id = match self
-            .program
-            .run_with_input(&call.arguments, call.env_file.as_bytes(), &call.env)
-            .await?
-        {
-            (_, Some(reason)) => return refusals::of_create(&reason),
-            (stdout, None) => stdout.lines().last().unwrap_or_default().trim().to_owned(),
-        };
+        let input = call.env_file.as_bytes();
+        let (stdout, failure) =
+            self.program.run_with_input(&call.arguments, input, &call.env).await?;
+        if let Some(reason) = failure {
+            return refusals::of_create(&reason);
+        }
+        let id = stdout.lines().last().unwrap_or_default().trim().to_owned();
         if id.is_empty() || !id.chars().all(|c| c.is_ascii_hexdigit()) {
             return Err(refusals::unreadable("create"));
         }
@@ -53,7 +52,7 @@ impl Archives for Cli {
         }
     }
 
-    /// Both programs fail at a clash.
+    /// Ignores the choice for a clash, since both programs fail at one.
     async fn import(&self, id: &str, path: &str, tar: Tar, _: Clash) -> Result<Result<(), String>> {
         let destination = format!("{id}:{path}");
         let mut arguments = vec!["cp", "-", &destination];

@@ -13,22 +13,23 @@ use sandbox_engine::archives::GuestDirectory;
 use sandbox_engine::container::{self, Attachment, PROXY_VARIABLES};
 use sandbox_engine::guest_update::VolumeHelper;
 
-/// Longer values do not fit a line of an env file.
+/// The longest value that fits a line of an env file.
 const MAX_LINE: usize = 32 << 10;
 
-/// No variable's value is in `arguments`.
+/// One call of `create`. No variable's value is in its `arguments`.
 pub struct CreateCall {
     pub arguments: Vec<String>,
     pub env_file: String,
+    /// Changes to the program's own environment. `None` unsets a variable.
     pub env: Vec<(String, Option<String>)>,
 }
 
-/// What the program and its engine each expect.
+/// Which forms of flags the program and its engine each expect.
 #[derive(Clone, Copy)]
 pub struct FlagSyntax {
     pub client: Dialect,
     pub server: Dialect,
-    /// Docker 25 brought this in for `bind-nonrecursive`, which Docker 29 no longer takes.
+    /// Whether it has `bind-recursive`. Docker 25 brought that in for `bind-nonrecursive`, which Docker 29 no longer takes.
     pub has_bind_recursive: bool,
     /// Whether Docker's settings name proxies, which it then puts into every container.
     pub adds_proxies: bool,
@@ -87,7 +88,9 @@ pub fn create(
             call.env_file += &format!("{name}={value}\n");
         }
     }
-    call.arguments.extend((!call.env_file.is_empty()).then(|| "--env-file=/dev/stdin".into()));
+    if !call.env_file.is_empty() {
+        call.arguments.push("--env-file=/dev/stdin".into());
+    }
     match guest_dir {
         GuestDirectory::OnItsRoot => {}
         GuestDirectory::OnNewVolume => call.arguments.push(format!("--volume={GUEST_DIR}")),
@@ -104,49 +107,45 @@ pub fn create(
 
 /// The `docker run` that would make this container, but for the guest that is copied in and the label that holds the settings.
 pub fn equivalent_run(plan: &Plan) -> Result<Vec<String>> {
-    let labels = plan
-        .labels
-        .iter()
-        .filter(|(key, _)| !key.ends_with("-settings"))
-        .map(|(key, value)| format!("--label={key}={value}"));
-    let env = plan.entrypoint_env.keys().map(|name| format!("--env={}", name.as_str()));
-    Ok(["docker", "run", "--detach"]
-        .map(String::from)
-        .into_iter()
-        .chain(labels)
-        .chain(env)
-        .chain(common(plan, FlagSyntax::DOCKER)?)
-        .collect())
+    let labels = plan.labels.iter().filter(|(key, _)| !key.ends_with("-settings"));
+    let mut words = ["docker", "run", "--detach"].map(String::from).to_vec();
+    words.extend(labels.map(|(key, value)| format!("--label={key}={value}")));
+    words.extend(plan.entrypoint_env.keys().map(|name| format!("--env={}", name.as_str())));
+    Ok([words, common(plan, FlagSyntax::DOCKER)?].concat())
 }
 
+/// The flags, image and command that `create` and `run` share.
 fn common(plan: &Plan, syntax: FlagSyntax) -> Result<Vec<String>> {
     let mut flags = vec![format!("--name={}", plan.name)];
     for measure in &plan.hardening {
         match measure {
             Measure::KeepOnly(kept) => {
                 flags.push("--cap-drop=ALL".into());
-                flags
-                    .extend(kept.iter().map(|privilege| format!("--cap-add={}", privilege.name())));
+                flags.extend(kept.iter().map(|kept| format!("--cap-add={}", kept.name())));
             }
             Measure::NoNewPrivileges => flags.push("--security-opt=no-new-privileges".into()),
             // Both engines apply their default profile unasked.
             Measure::SystemCallFilter => {}
         }
     }
-    flags.extend(plan.metadata.private.then(|| "--rm".into()));
-    flags.extend(container::user(plan).map(|user| format!("--user={user}")));
-    flags.extend(container::network(plan).map(|network| format!("--network={network}")));
-    flags.extend(plan.limits.cpus.map(|cpus| format!("--cpus={cpus}")));
+    if plan.metadata.private {
+        flags.push("--rm".into());
+    }
+    let limits = &plan.limits;
+    let optional = [
+        ("--user", container::user(plan)),
+        ("--network", container::network(plan).map(String::from)),
+        ("--cpus", limits.cpus.map(|cpus| cpus.to_string())),
+        ("--memory", limits.memory.map(|size| size.to_string())),
+        ("--memory-swap", limits.memory.map(|size| size.to_string())),
+        ("--pids-limit", Some(limits.pids.map_or(-1, i64::from).to_string())),
+        ("--storage-opt", limits.disk.map(|size| format!("size={size}"))),
+        ("--runtime", plan.settings.oci_runtime.clone()),
+        ("--platform", plan.settings.platform.as_ref().map(ToString::to_string)),
+    ];
     flags.extend(
-        plan.limits
-            .memory
-            .iter()
-            .flat_map(|size| [format!("--memory={size}"), format!("--memory-swap={size}")]),
+        optional.into_iter().filter_map(|(flag, value)| Some(format!("{flag}={}", value?))),
     );
-    flags.push(format!("--pids-limit={}", plan.limits.pids.map_or(-1, i64::from)));
-    flags.extend(plan.limits.disk.map(|size| format!("--storage-opt=size={size}")));
-    flags.extend(plan.settings.oci_runtime.iter().map(|runtime| format!("--runtime={runtime}")));
-    flags.extend(plan.settings.platform.iter().map(|platform| format!("--platform={platform}")));
     match (&plan.settings.gpus, syntax.server) {
         (Gpus::Count(0), _) => {}
         // The value is a line of CSV.
@@ -163,17 +162,21 @@ fn common(plan: &Plan, syntax: FlagSyntax) -> Result<Vec<String>> {
     if let Some(server) = container::resolver(plan, syntax.server) {
         flags.extend([format!("--dns={server}"), "--dns-search=.".into()]);
     }
-    flags.extend(container::low_ports(plan, syntax.server).map(|key| format!("--sysctl={key}=0")));
+    if let Some(key) = container::low_ports(plan, syntax.server) {
+        flags.push(format!("--sysctl={key}=0"));
+    }
     for mount in &plan.mounts {
         flags.push(mount_flag(mount, syntax)?);
     }
     if plan.entrypoint.is_empty() {
         // These belong to a program of the image's that does not run.
         flags.extend(["--workdir=/", "--stop-signal=SIGTERM"].map(String::from));
-        flags.extend((syntax.server == Dialect::Docker).then(|| "--no-healthcheck".into()));
+        if syntax.server == Dialect::Docker {
+            flags.push("--no-healthcheck".into());
+        }
     }
-    let mut command = container::command(plan).into_iter();
-    flags.extend(command.next().map(|program| format!("--entrypoint={program}")));
+    let command = container::command(plan);
+    flags.push(format!("--entrypoint={}", command[0]));
     let extra = plan.settings.extra_args.iter();
     if plan.network == Network::Off
         && extra.clone().any(|flag| matches!(flag.split('=').next(), Some("--net" | "--network")))
@@ -183,17 +186,17 @@ fn common(plan: &Plan, syntax: FlagSyntax) -> Result<Vec<String>> {
             "leave out one of the two",
         ));
     }
-    flags.extend(extra.cloned().chain([plan.image()?.0.into()]).chain(command));
+    flags.extend(extra.cloned().chain([plan.image()?.0.into()]).chain(command.into_iter().skip(1)));
     Ok(flags)
 }
 
-/// The value of `--mount` is a line of CSV.
+/// A `--mount` flag, whose value is a line of CSV.
 fn long_mount(fields: impl Iterator<Item = String>) -> String {
-    let quoted = fields.map(|field| match field.contains([',', '"', '\n', '\r']) {
-        true => format!("\"{}\"", field.replace('"', "\"\"")),
-        false => field,
-    });
-    format!("--mount={}", quoted.collect::<Vec<_>>().join(","))
+    let quote = |field: String| {
+        let is_plain = !field.contains([',', '"', '\n', '\r']);
+        if is_plain { field } else { format!("\"{}\"", field.replace('"', "\"\"")) }
+    };
+    format!("--mount={}", fields.map(quote).collect::<Vec<_>>().join(","))
 }
 
 fn mount_flag(mount: &Mount, syntax: FlagSyntax) -> Result<String> {
@@ -210,12 +213,9 @@ fn mount_flag(mount: &Mount, syntax: FlagSyntax) -> Result<String> {
             fields.push("volume-nocopy".into());
         }
         if container::leaves_out_nested_mounts(mount) {
-            let option = if syntax.has_bind_recursive {
-                "bind-recursive=disabled"
-            } else {
-                "bind-nonrecursive"
-            };
-            fields.push(option.into());
+            let is_new = syntax.has_bind_recursive;
+            fields
+                .push(if is_new { "bind-recursive=disabled" } else { "bind-nonrecursive" }.into());
         }
         long_mount(fields.into_iter())
     };

@@ -1,5 +1,6 @@
 //! The engine behind a program: which dialects the two speak, and the calls that several ports need.
 
+use std::ffi::OsStr;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -13,11 +14,12 @@ use serde_json::Value;
 use crate::arguments::FlagSyntax;
 use crate::program::{CallResult, Program, find};
 
+/// An engine that is reached through `docker` or `podman`.
 pub struct Cli {
     pub(crate) program: Program,
     /// The program's own dialect, which decides the flags.
     pub(crate) client: Dialect,
-    /// That of the engine behind it: Docker's CLI can drive Podman.
+    /// The dialect of the engine behind it: Docker's CLI can drive Podman.
     pub(crate) server: Dialect,
     pub(crate) client_major_version: u32,
 }
@@ -74,7 +76,7 @@ impl Cli {
         .caused_by_words(reason)
     }
 
-    /// The address of the engine that the program talks to. `None` for a Podman that is the engine itself.
+    /// The address of the program's engine. `None` for a Podman that is the engine itself.
     pub(crate) async fn address(&self) -> Result<Option<String>> {
         let caller = &self.program.caller;
         if self.client == Dialect::Docker {
@@ -88,17 +90,29 @@ impl Cli {
             self.program.run(["system", "connection", "list", "--format", "json"]).await?;
         let known: Vec<Value> =
             listing.ok().and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default();
-        let address = known
-            .iter()
-            .find(|known| known["Name"] == name)
-            .and_then(|known| known["URI"].as_str());
+        let connection = known.iter().find(|known| known["Name"] == name);
+        let address = connection.and_then(|known| known["URI"].as_str());
         // One that cannot be looked up is not taken for this machine.
         Ok(Some(address.unwrap_or_default().into()))
     }
 
-    /// The program, for a call that starts a process in a container.
+    /// The program, set up for a call that starts a process in a container and so may leave a monitor behind.
     pub(crate) fn detached_program(&self) -> Program {
         Program { leaves_monitor: self.client == Dialect::Podman, ..self.program.clone() }
+    }
+
+    /// The output of the call `what`, where any failure is an error.
+    pub(crate) async fn stdout(
+        &self,
+        what: &str,
+        arguments: impl IntoIterator<Item = impl AsRef<OsStr>>,
+    ) -> Result<String> {
+        self.program.run(arguments).await?.map_err(|reason| self.failed(what, &reason))
+    }
+
+    /// The JSON of one thing of this `kind`: a container or an image.
+    pub(crate) async fn inspection(&self, kind: &str, name: &str) -> Result<Value> {
+        first_entry(&self.stdout("inspect", [kind, "inspect", name]).await?)
     }
 
     /// Runs a call that has nothing to do if its container is gone.
@@ -108,19 +122,17 @@ impl Cli {
         }))
     }
 
-    /// What a listing call prints of all that has these labels.
+    /// The output of a listing call, for all that has these labels.
     pub(crate) async fn names(&self, call: &[&str], labels: &Labels) -> Result<String> {
         let filters = labels.iter().map(|(key, value)| format!("--filter=label={key}={value}"));
         let arguments = call.iter().chain(&["--quiet"]).map(|word| word.to_string());
-        let listing = self.program.run(arguments.chain(filters)).await?;
-        listing.map_err(|reason| self.failed(call[0], &reason))
+        self.stdout(call[0], arguments.chain(filters)).await
     }
 
     pub(crate) async fn inspect_all(&self, ids: &[&str]) -> Result<Vec<Instance>> {
-        let (stdout, failure) = self
-            .program
-            .run_with_input(["container", "inspect"].iter().chain(ids), tokio::io::empty(), &[])
-            .await?;
+        let arguments = ["container", "inspect"].iter().chain(ids);
+        let (stdout, failure) =
+            self.program.run_with_input(arguments, tokio::io::empty(), &[]).await?;
         // One that was removed since it was listed fails the call, which still describes the others.
         if let Some(reason) = failure.as_ref().filter(|reason| !refusals::is_gone(reason)) {
             return Err(self.failed("inspect", reason));
@@ -131,4 +143,10 @@ impl Cli {
             Err(_) => Err(refusals::unreadable("inspect")),
         }
     }
+}
+
+/// The one entry of the list that an `inspect` prints.
+pub fn first_entry(stdout: &str) -> Result<Value> {
+    let entries = serde_json::from_str::<Vec<Value>>(stdout).unwrap_or_default();
+    entries.into_iter().next().ok_or_else(|| refusals::unreadable("inspect"))
 }

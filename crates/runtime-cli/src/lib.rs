@@ -1,4 +1,6 @@
 //! The `cli` runtime: Docker or Podman through its own program. Internal to `sandbox`: not a stable API.
+//!
+//! Start at `impl Engine for Cli` below. `arguments` turns a plan into flags, and `program` runs the calls.
 
 mod archives;
 mod arguments;
@@ -31,15 +33,15 @@ use sandbox_engine::{
     Dialect, PING, STOP_GRACE_SECONDS, answers, container, creating, guest_update, nesting,
     peeking, refusals, seeding,
 };
-use serde_json::Value;
 
 pub use arguments::equivalent_run;
 pub use client::Cli;
+use client::first_entry;
 pub use program::find;
 
-/// The program shows no progress within a layer, so only a very long silence is a stall.
+/// How long a pull may print nothing. It is long, since the program shows no progress within a layer.
 const PULL_STALL_TIMEOUT: Duration = Duration::from_secs(60 * 60);
-/// Keeps a command line short.
+/// How many ids one `inspect` is given, to keep its command line short.
 const MAX_IDS_PER_INSPECT: usize = 1000;
 
 pub const TRAITS: RuntimeTraits = RuntimeTraits {
@@ -63,25 +65,14 @@ impl Engine for Cli {
     }
 
     async fn probe(&self) -> Result<Capabilities> {
-        let text = self
-            .program
-            .run(["info", "--format", "{{json .}}"])
-            .await?
-            .map_err(|reason| self.failed("info", &reason))?;
-        let inspect = async |id: &str| {
-            let text = self.program.run(["container", "inspect", id]).await.ok()?.ok()?;
-            Some(serde_json::from_str::<Value>(&text).ok()?[0].clone())
-        };
+        let text = self.stdout("info", ["info", "--format", "{{json .}}"]).await?;
+        let inspect = async |id: &str| self.inspection("container", id).await.ok();
         let sharing = match self.address().await? {
             Some(host) => nesting::sharing(&self.program.caller, &host, inspect).await,
             None => EnginePaths::All,
         };
-        answers::capabilities(
-            &serde_json::from_str(&text).unwrap_or_default(),
-            TRAITS,
-            self.server,
-            sharing,
-        )
+        let info = serde_json::from_str(&text).unwrap_or_default();
+        answers::capabilities(&info, TRAITS, self.server, sharing)
     }
 
     fn read_flags(&self, flags: &[String]) -> RawFlags {
@@ -110,14 +101,7 @@ impl Engine for Cli {
     }
 
     async fn host_mounts(&self, id: &str) -> Result<Vec<HostMount>> {
-        let text = self
-            .program
-            .run(["container", "inspect", id])
-            .await?
-            .map_err(|reason| self.failed("inspect", &reason))?;
-        let json: Value =
-            serde_json::from_str(&text).map_err(|_| refusals::unreadable("inspect"))?;
-        answers::host_mounts(&json[0])
+        answers::host_mounts(&self.inspection("container", id).await?)
     }
 
     async fn promote(&self, id: &str, name: &str, _: &StartOptions) -> Result<Started> {
@@ -131,12 +115,9 @@ impl Engine for Cli {
     async fn start(&self, instance: &Instance, options: &StartOptions) -> Result<Started> {
         let id = &instance.id;
         guest_update::before_start(self, instance, &options.guest).await?;
-        match self
-            .detached_program()
-            .run([if instance.state == State::Paused { "unpause" } else { "start" }, id])
-            .await?
-        {
-            // Whatever else a paused one has become, attaching will tell.
+        let verb = if instance.state == State::Paused { "unpause" } else { "start" };
+        match self.detached_program().run([verb, id]).await? {
+            // If it is no longer paused, attaching will show what it has become.
             Err(reason) if instance.state != State::Paused => refusals::of_start(&reason),
             _ => Ok(Started::Running(id.clone())),
         }
@@ -145,11 +126,8 @@ impl Engine for Cli {
     async fn connect(&self, id: &str) -> Result<Stream> {
         let keys =
             if self.client == Dialect::Podman { String::new() } else { container::detach_keys() };
-        self.detached_program().stream(
-            ["exec", "--interactive", &format!("--detach-keys={keys}"), id]
-                .into_iter()
-                .chain(container::CONNECT),
-        )
+        let exec = ["exec", "--interactive", &format!("--detach-keys={keys}"), id];
+        self.detached_program().stream(exec.into_iter().chain(container::CONNECT))
     }
 
     async fn diagnose(&self, id: &str) -> Diagnosis {
@@ -168,7 +146,7 @@ impl Engine for Cli {
         if self.unless_gone(&stop).await?.is_ok() {
             return Ok(());
         }
-        // Podman does not stop a paused container.
+        // Podman does not stop a paused container. If that was not the cause, the next stop says what is.
         let _ = self.program.run(["unpause", id]).await?;
         self.unless_gone(&stop).await?.map(drop).map_err(|reason| self.failed("stop", &reason))
     }
@@ -214,9 +192,7 @@ impl sandbox_domain::ports::Processes for Cli {
 impl Images for Cli {
     async fn describe(&self, name: &str) -> Result<ImageFacts> {
         match self.program.run(["image", "inspect", name]).await? {
-            Ok(text) => {
-                answers::image(&serde_json::from_str::<Value>(&text).unwrap_or_default()[0])
-            }
+            Ok(text) => answers::image(&first_entry(&text)?),
             Err(reason) if refusals::is_missing_image(&reason) => {
                 Err(refusals::missing_image(name))
             }
@@ -241,14 +217,10 @@ impl Images for Cli {
         let flag = platform.map(|platform| format!("--platform={platform}"));
         let activity = format!("pulling {name}");
         progress(Progress::new(&activity, 0, None, false));
-        let pulled = self
-            .program
-            .follow(
-                ["pull"].into_iter().chain(flag.as_deref()).chain([name]),
-                PULL_STALL_TIMEOUT,
-                |line| progress(Progress::new(&format!("{activity}: {line}"), 0, None, false)),
-            )
-            .await;
+        let arguments = ["pull"].into_iter().chain(flag.as_deref()).chain([name]);
+        let report =
+            |line: &str| progress(Progress::new(&format!("{activity}: {line}"), 0, None, false));
+        let pulled = self.program.follow(arguments, PULL_STALL_TIMEOUT, report).await;
         progress(Progress::new(&activity, 0, None, true));
         pulled?.map(drop).map_err(|reason| refusals::failed_pull(name, &reason))
     }

@@ -1,4 +1,4 @@
-//! Podman has no daemon. Its program leaves a monitor, `conmon`, as the parent of each container, and
+//! Podman's monitor processes. It has no daemon: its program leaves a `conmon` as the parent of each container, and
 //! both inherit from whichever caller happened to start them.
 
 use std::fs;
@@ -6,6 +6,7 @@ use std::fs;
 use sandbox_domain::runtime::rlimits::ResourceLimit;
 use tokio::process::Command;
 
+/// Keeps the caller's directory and resource limits from the monitor that `command` will leave.
 pub fn detach(command: &mut Command) {
     // A monitor holds on to its working directory, and makes a file there after an OOM kill. None can be made in /proc.
     command.current_dir("/proc");
@@ -23,7 +24,7 @@ pub fn rlimits(id: &str) -> Vec<ResourceLimit> {
     monitor_of(id).and_then(sandbox_engine::rlimits::ceilings).unwrap_or_default()
 }
 
-/// `None` for a container on another machine.
+/// The pid of the container's monitor. `None` for a container on another machine.
 fn monitor_of(id: &str) -> Option<i32> {
     let container = format!("\0-c\0{id}\0");
     // Each exec has a monitor too.

@@ -18,7 +18,7 @@ use tokio::time::timeout;
 use tokio_util::compat::TokioAsyncReadCompatExt;
 use tokio_util::io::StreamReader;
 
-/// Where Docker Desktop, OrbStack and Homebrew put it, for programs started without a login shell's PATH.
+/// Where Docker Desktop, OrbStack and Homebrew put `docker`, for callers that lack a login shell's PATH.
 const DEFAULT_PATHS: [&str; 4] = [
     "/usr/local/bin/docker",
     "/opt/homebrew/bin/docker",
@@ -29,7 +29,7 @@ const DEFAULT_PATHS: [&str; 4] = [
 /// Stdout, or the reason that the program gave for failing.
 pub type CallResult = Result<String, String>;
 
-/// `binary`; else `docker` or `podman` on PATH; else Docker in one of its usual places.
+/// Finds `binary`; else `docker` or `podman` on PATH; else Docker at one of its default paths.
 pub fn find(caller: &Caller, binary: Option<&Path>) -> Result<PathBuf> {
     let path = caller.variable("PATH").unwrap_or_default();
     // A relative entry could name a program that a sandbox wrote.
@@ -58,9 +58,10 @@ pub fn find(caller: &Caller, binary: Option<&Path>) -> Result<PathBuf> {
     })
 }
 
+/// The engine's program, ready to be run.
 #[derive(Clone)]
 pub struct Program {
-    /// Whose environment it runs in.
+    /// The caller, in whose environment it runs.
     pub caller: Arc<Caller>,
     pub path: PathBuf,
     /// Whether it leaves a monitor behind, which must not keep what is this caller's.
@@ -68,21 +69,15 @@ pub struct Program {
 }
 
 impl Program {
-    /// A variable with no value is taken out of the program's environment.
+    /// Starts the program with `env` laid over the caller's variables. `None` unsets one.
     fn spawn(
         &self,
         arguments: impl IntoIterator<Item = impl AsRef<OsStr>>,
         env: &[(String, Option<String>)],
     ) -> Result<(Child, ChildStdin, ChildStdout, ChildStderr)> {
         let mut command = Command::new(&self.path);
-        command
-            .args(arguments)
-            .env_clear()
-            .envs(&self.caller.variables)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .kill_on_drop(true);
+        command.args(arguments).env_clear().envs(&self.caller.variables).kill_on_drop(true);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         // Ctrl-C at the terminal is for the caller, who ends the command in good order.
         command.process_group(0);
         if self.leaves_monitor {
@@ -104,12 +99,8 @@ impl Program {
 
     fn not_runnable(&self, error: io::Error) -> Error {
         let hint = "make it executable, or set `engine_binary` to a working docker or podman";
-        Error::new(
-            ErrorKind::EngineUnavailable,
-            format!("{} cannot be run: {error}", self.path.display()),
-            hint,
-        )
-        .caused_by(error)
+        let message = format!("{} cannot be run: {error}", self.path.display());
+        Error::new(ErrorKind::EngineUnavailable, message, hint).caused_by(error)
     }
 
     pub async fn run(
@@ -120,27 +111,27 @@ impl Program {
         Ok(failure.map_or(Ok(stdout), Err))
     }
 
-    /// Stdout, also of a call that failed, and the reason if it did.
+    /// Feeds it `input`. Gives its stdout, also after a failure, and the reason if it failed.
     pub async fn run_with_input(
         &self,
         arguments: impl IntoIterator<Item = impl AsRef<OsStr>>,
-        mut input: impl AsyncRead + Unpin,
+        input: impl AsyncRead + Unpin,
         env: &[(String, Option<String>)],
     ) -> Result<(String, Option<String>)> {
         let (mut child, mut stdin, stdout, stderr) = self.spawn(arguments, env)?;
-        (child.stdout, child.stderr) = (Some(stdout), Some(stderr));
+        child.stdout = Some(stdout);
+        child.stderr = Some(stderr);
         let feed = async move {
-            drop(
-                tokio::io::copy_buf(&mut BufReader::with_capacity(BUFFER, &mut input), &mut stdin)
-                    .await,
-            )
+            // A program that stops reading, or gets too little, fails and says why.
+            let _ =
+                tokio::io::copy_buf(&mut BufReader::with_capacity(BUFFER, input), &mut stdin).await;
         };
         let ((), output) = tokio::join!(feed, child.wait_with_output());
         let output = output.map_err(|error| self.not_runnable(error))?;
         Ok((String::from_utf8_lossy(&output.stdout).into_owned(), failure(&output)))
     }
 
-    /// Stdout as it comes, which ends in an error if the program fails. Or the reason, if it fails at once.
+    /// Gives its stdout as it comes, which ends in an error if the program fails. Or the reason, if it fails at once.
     pub async fn stream_output(
         &self,
         arguments: impl IntoIterator<Item = impl AsRef<OsStr>>,
@@ -159,7 +150,7 @@ impl Program {
         Ok(first.map(|()| Box::pin(all) as Tar))
     }
 
-    /// Hands on each line of both streams as it comes. The answer is the last few.
+    /// Passes each line of both streams to `on_line` as it comes, and gives the last few.
     pub async fn follow(
         &self,
         arguments: impl IntoIterator<Item = impl AsRef<OsStr>>,
@@ -167,8 +158,8 @@ impl Program {
         on_line: impl Fn(&str),
     ) -> Result<CallResult> {
         let (mut child, _, stdout, stderr) = self.spawn(arguments, &[])?;
-        let (mut stdout, mut stderr) =
-            (BufReader::new(stdout).lines(), BufReader::new(stderr).lines());
+        let mut stdout = BufReader::new(stdout).lines();
+        let mut stderr = BufReader::new(stderr).lines();
         let mut last = Vec::new();
         loop {
             let next = async {
@@ -192,7 +183,7 @@ impl Program {
         Ok(if succeeded { Ok(last.join("\n")) } else { Err(last.pop().unwrap_or_default()) })
     }
 
-    /// The program's stdin and stdout. What it says on stderr becomes the error that ends the stream.
+    /// Gives its stdin and stdout as one stream. What it says on stderr becomes the error that ends the stream.
     pub fn stream(&self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<Stream> {
         let (mut child, stdin, stdout, stderr) = self.spawn(arguments, &[])?;
         let (in_use, dropped) = oneshot::channel::<()>();
@@ -206,13 +197,12 @@ impl Program {
         let stderr_error = futures_util::stream::once(async move {
             let _in_use = in_use;
             let mut text = Vec::new();
+            // Whatever has been read by then is the message.
             let _ = timeout(Duration::from_secs(1), stderr.take(2048).read_to_end(&mut text)).await;
             Err::<&[u8], _>(io::Error::other(String::from_utf8_lossy(&text).trim().to_owned()))
         });
-        Ok(Box::pin(
-            tokio::io::join(stdout.chain(StreamReader::new(Box::pin(stderr_error))), stdin)
-                .compat(),
-        ))
+        let output = stdout.chain(StreamReader::new(Box::pin(stderr_error)));
+        Ok(Box::pin(tokio::io::join(output, stdin).compat()))
     }
 }
 

@@ -3,7 +3,8 @@
 use sandbox_domain::runtime::capabilities::RawFlags;
 
 pub fn read(flags: &[String]) -> RawFlags {
-    let (mut found, mut words) = (RawFlags::default(), flags.iter());
+    let mut found = RawFlags::default();
+    let mut words = flags.iter();
     while let Some(word) = words.next() {
         let (name, value) = match word.split_once('=') {
             Some((name, value)) => (name, Some(value)),

@@ -42,22 +42,11 @@ impl Roots for Cli {
         let mut words =
             ["image", "ls", "--format={{.Repository}}:{{.Tag}}"].map(String::from).to_vec();
         words.extend(labels.iter().map(|(key, value)| format!("--filter=label={key}={value}")));
-        let text =
-            self.program.run(words).await?.map_err(|reason| self.failed("image ls", &reason))?;
-        Ok(text.lines().map(String::from).collect())
+        Ok(self.stdout("image ls", words).await?.lines().map(String::from).collect())
     }
 
     async fn discard(&self, image: &str) -> Result<bool> {
         roots::discard(self, image).await
-    }
-}
-
-impl Cli {
-    /// The JSON of one thing of this `kind`: a container or an image.
-    async fn inspection(&self, kind: &str, name: &str) -> Result<Value> {
-        let answer = self.program.run([kind, "inspect", name]).await?;
-        let text = answer.map_err(|reason| self.failed("inspect", &reason))?;
-        Ok(serde_json::from_str::<Value>(&text).unwrap_or_default()[0].clone())
     }
 }
 
@@ -72,8 +61,7 @@ impl ImageCalls for Cli {
     }
 
     async fn commit(&self, id: &str, image: &str) -> Result<()> {
-        let answer = self.program.run(["commit", "--pause=false", id, image]).await?;
-        answer.map(drop).map_err(|reason| self.failed("commit", &reason))
+        self.stdout("commit", ["commit", "--pause=false", id, image]).await.map(drop)
     }
 
     async fn export_root(&self, id: &str) -> Result<Tar> {
@@ -89,8 +77,7 @@ impl ImageCalls for Cli {
     }
 
     async fn tag(&self, image: &str, name: &str) -> Result<()> {
-        let answer = self.program.run(["tag", image, name]).await?;
-        answer.map(drop).map_err(|reason| self.failed("tag", &reason))
+        self.stdout("tag", ["tag", image, name]).await.map(drop)
     }
 
     async fn remove_image(&self, name: &str) -> Result<Result<(), String>> {

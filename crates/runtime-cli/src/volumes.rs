@@ -9,7 +9,7 @@ use sandbox_domain::state::identity::Labels;
 use sandbox_engine::{Dialect, answers, container, refusals};
 use serde_json::Value;
 
-use crate::client::Cli;
+use crate::client::{Cli, first_entry};
 use crate::program::CallResult;
 
 impl Cli {
@@ -17,12 +17,10 @@ impl Cli {
         self.program.run(["volume", "rm", "--", name]).await
     }
 
-    /// `None` if there is no such volume.
+    /// The volume's JSON. `None` if there is no such volume.
     async fn inspect_volume(&self, name: &str) -> Result<Option<Value>> {
         match self.program.run(["volume", "inspect", "--", name]).await? {
-            Ok(text) => {
-                Ok(Some(serde_json::from_str::<Value>(&text).unwrap_or_default()[0].clone()))
-            }
+            Ok(text) => first_entry(&text).map(Some),
             Err(reason) if refusals::is_missing_volume(&reason) => Ok(None),
             Err(reason) => Err(self.failed("volume inspect", &reason)),
         }
@@ -38,11 +36,10 @@ impl Volumes for Cli {
 
     async fn purge(&self, task: &str) -> Result<()> {
         for volume in container::durable_volumes(task) {
-            match self.remove_volume(&volume).await? {
-                Err(reason) if !refusals::is_missing_volume(&reason) => {
-                    return Err(self.failed("volume rm", &reason));
-                }
-                _ => {}
+            if let Err(reason) = self.remove_volume(&volume).await?
+                && !refusals::is_missing_volume(&reason)
+            {
+                return Err(self.failed("volume rm", &reason));
             }
         }
         Ok(())

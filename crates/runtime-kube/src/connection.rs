@@ -22,7 +22,7 @@ use tower::{BoxError, ServiceBuilder};
 /// A certificate is renewed this many seconds before its end.
 const RENEWAL_MARGIN_SECONDS: i64 = 10;
 
-/// A client renews a token by itself, but a certificate from a login plug-in needs a new client.
+/// A client that is made anew when its certificate ends. It renews a token by itself, but not a login plug-in's certificate.
 pub struct Connection {
     config: Config,
     client: Mutex<Client>,
@@ -36,17 +36,18 @@ impl Connection {
     pub fn client(&self) -> Client {
         let mut client = self.client.lock().unwrap_or_else(PoisonError::into_inner);
         let now = UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs() as i64);
-        // Should the plug-in fail, the cluster will refuse the old certificate.
-        if client.valid_until().is_some_and(|end| end.as_second() < now + RENEWAL_MARGIN_SECONDS)
-            && let Ok(renewed) = build(self.config.clone())
-        {
-            *client = renewed;
+        if client.valid_until().is_some_and(|end| end.as_second() < now + RENEWAL_MARGIN_SECONDS) {
+            match build(self.config.clone()) {
+                Ok(renewed) => *client = renewed,
+                // The cluster will refuse the old one. The plug-in's words may hold a credential.
+                Err(_) => tracing::warn!("the login plug-in gave no new certificate"),
+            }
         }
         client.clone()
     }
 }
 
-/// The client waits and tries again when the cluster says that it is too busy.
+/// Makes a client, which waits and tries again when the cluster says that it is too busy.
 fn build(mut config: Config) -> Result<Client, BoxError> {
     let authorization = if config.proxy_url.is_some() { None } else { config.auth_layer()? };
     // Only kube's own client knows of proxies, and of when a plug-in's certificate ends.
@@ -60,13 +61,10 @@ fn build(mut config: Config) -> Result<Client, BoxError> {
     {
         let mut roots = RootCertStore::empty();
         trusted.iter().try_for_each(|certificate| roots.add(certificate.clone().into()))?;
-        let usual = WebPkiServerVerifier::builder_with_provider(
-            roots.into(),
-            tls.crypto_provider().clone(),
-        )
-        .build()?;
-        tls.dangerous()
-            .set_certificate_verifier(Arc::new(Verifier { usual, trusted: trusted.clone() }));
+        let provider = tls.crypto_provider().clone();
+        let usual = WebPkiServerVerifier::builder_with_provider(roots.into(), provider).build()?;
+        let verifier = Verifier { usual, trusted: trusted.clone() };
+        tls.dangerous().set_certificate_verifier(Arc::new(verifier));
     }
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
@@ -94,8 +92,9 @@ fn build(mut config: Config) -> Result<Client, BoxError> {
     Ok(Client::new(service, config.default_namespace))
 }
 
-/// rustls refuses an authority's certificate as a server's own. Accepting it loses nothing: the
-/// server must prove that it has the authority's key, with which it could sign any other.
+/// Also accepts a trusted authority's certificate as the server's own, which rustls refuses.
+///
+/// That loses nothing: the server must prove that it has the authority's key, with which it could sign any other.
 #[derive(Debug)]
 struct Verifier {
     usual: Arc<WebPkiServerVerifier>,

@@ -1,5 +1,7 @@
 //! The cluster's refusals as typed errors, in its own words.
 
+use std::time::Duration;
+
 use sandbox_domain::{Error, ErrorKind, Result};
 
 const ROLE: &str = "grant the Role that docs/kubernetes.md gives, in this namespace";
@@ -16,16 +18,18 @@ pub fn unreachable(mut error: &dyn std::error::Error) -> Error {
     .caused_by_words(&error.to_string())
 }
 
+pub fn timed_out(waited: Duration, hint: &str) -> Error {
+    let message = format!("the cluster gave no answer in {} s", waited.as_secs());
+    Error::new(ErrorKind::EngineUnavailable, message, hint)
+}
+
 pub fn refused(error: kube::Error) -> Error {
     let status = match error {
         kube::Error::Api(status) => status,
         // A refused upgrade has no body to give the reason.
         kube::Error::UpgradeConnection(error) if error.to_string().contains("403") => {
-            return Error::new(
-                ErrorKind::PermissionDenied,
-                format!("the cluster forbids pods/exec: {error}"),
-                ROLE,
-            );
+            let message = format!("the cluster forbids pods/exec: {error}");
+            return Error::new(ErrorKind::PermissionDenied, message, ROLE);
         }
         error => return unreachable(&error),
     };
@@ -60,6 +64,7 @@ pub fn wants_restricted(error: &Error) -> bool {
         .any(|sign| error.message().contains(sign))
 }
 
+/// Reads the refusals that a caller expects as `None`.
 pub trait ResultExt<T> {
     /// `None` if the name is taken.
     fn unless_conflict(self) -> Result<Option<T>>;

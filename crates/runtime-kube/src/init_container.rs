@@ -6,15 +6,16 @@ use sandbox_domain::mounts::mount::MountSource;
 use sandbox_domain::plan::{Plan, RunAs};
 use sandbox_domain::settings::LayoutKind;
 
-/// Where it has the volumes that it fills.
+/// Where the init container mounts the volumes that it fills.
 const VOLUMES: &str = "/.sandbox-volumes";
 
-/// `main` is the sandbox's own container, which gets the files that this one makes for it.
+/// The init container, if the plan needs one. `main` is the sandbox's own, which gets the files that this one makes for it.
 pub fn container(plan: &Plan, main: &mut Container) -> Option<Container> {
     let mut mounts = Vec::new();
     let mut steps: Vec<String> = Vec::new();
     for mount in main.volume_mounts.iter().flatten() {
-        let (target, whole) = (&mount.mount_path, format!("{VOLUMES}/{}", mount.name));
+        let target = &mount.mount_path;
+        let whole = format!("{VOLUMES}/{}", mount.name);
         let source = plan.mount_at(target).map(|mount| &mount.source);
         match (target.as_str(), source) {
             (HOME | WORKSPACE, Some(MountSource::DurableVolume { part, .. })) => {

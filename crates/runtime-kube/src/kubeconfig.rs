@@ -6,7 +6,7 @@ use kube::Config;
 use kube::config::{ExecInteractiveMode, KubeConfigOptions, Kubeconfig};
 use sandbox_domain::settings::caller::Caller;
 
-/// Also gives the context's name, which is empty inside a cluster.
+/// Gives the configuration, and the context's name, which is empty inside a cluster.
 pub async fn load(caller: &Caller, context: Option<&str>) -> Result<(Config, String), String> {
     let listed: Vec<PathBuf> = match caller.variable("KUBECONFIG") {
         Some(list) => std::env::split_paths(list).filter(|path| *path != PathBuf::new()).collect(),

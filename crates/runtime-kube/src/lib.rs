@@ -1,6 +1,7 @@
 //! The `kube` runtime: each sandbox is a pod. Internal to `sandbox`: not a stable API.
 //!
 //! The cluster is the only record, so any machine that can reach it finds the same sandboxes.
+//! Start at `impl Engine for Kube` below. `manifests` turns a plan into objects, and `startup` gets a pod running.
 
 mod cluster;
 mod connection;
@@ -19,7 +20,7 @@ mod startup;
 
 use async_trait::async_trait;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
-use kube::api::{DeleteParams, ListParams, LogParams, Patch, PatchParams};
+use kube::api::{DeleteParams, ListParams, LogParams};
 use sandbox_domain::Result;
 use sandbox_domain::mounts::mount::MountSource;
 use sandbox_domain::plan::Plan;
@@ -30,6 +31,7 @@ use sandbox_domain::runtime::capabilities::{
 use sandbox_domain::runtime::instance::{Created, Diagnosis, Instance, Started, State};
 use sandbox_domain::settings::{Network, Runtime};
 use sandbox_domain::state::identity::Labels;
+use serde_json::json;
 
 pub use cluster::Kube;
 use cluster::PAGE_SIZE;
@@ -80,13 +82,12 @@ impl Engine for Kube {
 
     async fn create(&self, plan: &Plan, guest: &GuestFiles) -> Result<Created> {
         // A pod whose claim is missing would wait for it, so the pod, which a quota or a policy may refuse, can go first.
-        let created = match self
-            .create_pod(&manifests::pod(plan, &guest.boot, SecurityLevel::Baseline)?)
-            .await
-        {
+        let create =
+            async |level| self.create_pod(&manifests::pod(plan, &guest.boot, level)?).await;
+        let created = match create(SecurityLevel::Baseline).await {
             Err(error) if errors::wants_restricted(&error) => {
-                self.create_pod(&manifests::pod(plan, &guest.boot, SecurityLevel::Restricted)?)
-                    .await
+                tracing::debug!(name = plan.name, %error, "trying a restricted pod");
+                create(SecurityLevel::Restricted).await
             }
             created => created,
         };
@@ -100,8 +101,8 @@ impl Engine for Kube {
     async fn list(&self, labels: &Labels) -> Result<Vec<Instance>> {
         let selector: Vec<String> =
             labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
-        let (mut query, mut instances) =
-            (ListParams::default().labels(&selector.join(",")).limit(PAGE_SIZE), Vec::new());
+        let mut query = ListParams::default().labels(&selector.join(",")).limit(PAGE_SIZE);
+        let mut instances = Vec::new();
         loop {
             let page = self.api::<Pod>().list(&query).await.map_err(refused)?;
             instances.extend(page.items.iter().map(pods::instance));
@@ -121,13 +122,13 @@ impl Engine for Kube {
         self.bring_up(&instance.id, recreate, &launch.guest).await
     }
 
-    /// A pod cannot be renamed, so it is made again, as at a wake.
+    /// Makes the pod again under its new name, as at a wake, since a pod cannot be renamed.
     async fn promote(&self, id: &str, name: &str, launch: &StartOptions) -> Result<Started> {
         self.bring_up(id, Some(Recreate::Named(name)), &launch.guest).await
     }
 
     async fn connect(&self, id: &str) -> Result<Stream> {
-        // An exec goes by name alone, and the name may have passed to a successor. The bridge checks.
+        // An exec goes by name alone, and the name may have passed to a successor. The script checks.
         let (name, uid) = pods::split(id);
         exec::exec(&self.api(), name, ["sh", "-c", include_str!("connect.sh"), "sh", uid]).await
     }
@@ -145,18 +146,11 @@ impl Engine for Kube {
         }
     }
 
-    /// A pod cannot be stopped, but it can be given a deadline that has passed. It then stays, as a record.
+    /// Gives the pod a deadline that has passed, since a pod cannot be stopped. It then stays, as a record.
     async fn stop(&self, id: &str) -> Result<()> {
-        let (name, uid) = pods::split(id);
         match self.inspect(id).await?.map(|instance| instance.state) {
             Some(State::Running) => {
-                let patch = Patch::Merge(
-                    serde_json::json!({ "metadata": { "uid": uid }, "spec": { "activeDeadlineSeconds": 1 } }),
-                );
-                self.api::<Pod>()
-                    .patch(name, &PatchParams::default(), &patch)
-                    .await
-                    .unless_changed()?;
+                self.patch_pod(id, json!({ "spec": { "activeDeadlineSeconds": 1 } })).await?;
                 self.await_pod(id, |pod| {
                     pod.is_none_or(|pod| pods::instance(pod).state != State::Running).then_some(())
                 })
@@ -170,12 +164,8 @@ impl Engine for Kube {
 
     async fn remove(&self, id: &str, force: bool) -> Result<bool> {
         // A pod that has stopped never runs again, so there is no race between this look and the deletion.
-        if !force
-            && self
-                .inspect(id)
-                .await?
-                .is_some_and(|instance| matches!(instance.state, State::Running | State::Starting))
-        {
+        let runs = |found: Instance| matches!(found.state, State::Running | State::Starting);
+        if !force && self.inspect(id).await?.is_some_and(runs) {
             return Ok(false);
         }
         self.delete_pod(id).await.map(|()| true)
@@ -200,17 +190,13 @@ impl Volumes for Kube {
         };
         // The Role allows a listing of claims, and no `get`.
         let query = ListParams::default().fields(&format!("metadata.name={name}"));
-        Ok(!self
-            .api::<PersistentVolumeClaim>()
-            .list(&query)
-            .await
-            .map_err(refused)?
-            .items
-            .is_empty())
+        let claims = self.api::<PersistentVolumeClaim>().list(&query).await.map_err(refused)?;
+        Ok(!claims.items.is_empty())
     }
 
     async fn purge(&self, task: &str) -> Result<()> {
-        let (claims, name) = (self.api::<PersistentVolumeClaim>(), names::object_name(task));
+        let claims = self.api::<PersistentVolumeClaim>();
+        let name = names::object_name(task);
         if claims.delete(&name, &DeleteParams::default()).await.unless_changed()?.is_some() {
             // Until it is gone, the task's next pod would be given this claim and never start.
             pods::await_object(&claims, &name, |claim| claim.is_none().then_some(())).await?;

@@ -11,7 +11,7 @@ use kube::{Resource, ResourceExt};
 use sandbox_domain::plan::Plan;
 use sandbox_domain::settings::Network;
 use sandbox_domain::state::identity::Labels;
-use sandbox_domain::{Error, Result};
+use sandbox_domain::{Error, ErrorKind, Result};
 use serde_json::json;
 
 use crate::names::{claim_name, object_name};
@@ -30,7 +30,7 @@ pub const DELIVERED: &str = "sandbox/guest";
 /// A label on a pod whose network is off, which its NetworkPolicy selects.
 const ISOLATED: &str = "sandbox/isolated";
 
-/// A label's value must begin and end with a letter or digit.
+/// The plan's labels as a cluster allows them: a value must begin and end with a letter or digit.
 fn fitted_labels(plan: &Plan) -> Labels {
     let fit = |value: &str| match value.trim_matches(|c: char| !c.is_ascii_alphanumeric()) {
         "" => "unknown".into(),
@@ -41,6 +41,7 @@ fn fitted_labels(plan: &Plan) -> Labels {
     given.into_iter().chain(labels.map(|(key, value)| (key.clone(), fit(value)))).collect()
 }
 
+/// The claim that holds the task's durable directories, if it has any.
 pub fn claim(plan: &Plan) -> Option<PersistentVolumeClaim> {
     let size = Quantity(plan.settings.kube_storage_size.0.to_string());
     let spec = core::PersistentVolumeClaimSpec {
@@ -80,11 +81,8 @@ pub fn pod(plan: &Plan, boot: &str, level: SecurityLevel) -> Result<Pod> {
 /// A new pod that is the same sandbox as `old`, under its own name or else `renamed`.
 pub fn successor(old: &Pod, renamed: Option<&str>) -> Result<Pod> {
     let unreadable = |error: serde_json::Error| {
-        Error::unsupported(
-            format!("the annotations of the pod {} cannot be read", old.name_any()),
-            "use {remove}, and start afresh",
-        )
-        .caused_by(error)
+        let message = format!("the annotations of the pod {} cannot be read", old.name_any());
+        Error::new(ErrorKind::Corrupt, message, "use {remove}, and start afresh").caused_by(error)
     };
     let annotation = |key| old.annotations().get(key).map_or("", String::as_str);
     let (name, exact_labels): (String, Labels) =
@@ -94,6 +92,7 @@ pub fn successor(old: &Pod, renamed: Option<&str>) -> Result<Pod> {
     Ok(assemble(renamed.unwrap_or(&name), &exact_labels, old.labels().clone(), given, spec))
 }
 
+/// A pod with the annotations from which [`successor`] can make it again.
 fn assemble(
     name: &str,
     exact_labels: &Labels,
@@ -132,12 +131,9 @@ pub fn network_policy<K: Resource<DynamicType = ()>>(pod: &Pod, owner: &K) -> Ne
         owner_references: Some(owner.owner_ref(&()).into_iter().collect()),
         ..Default::default()
     };
+    let selector = LabelSelector { match_labels: Some(selected.into()), match_expressions: None };
     let spec = NetworkPolicySpec {
-        pod_selector: LabelSelector {
-            match_labels: Some(selected.into()),
-            match_expressions: None,
-        }
-        .into(),
+        pod_selector: selector.into(),
         policy_types: Some(vec!["Ingress".into(), "Egress".into()]),
         ..Default::default()
     };

@@ -3,7 +3,7 @@
 use sandbox_domain::mounts::mount::MountSource;
 use sandbox_domain::plan::Plan;
 
-/// At most 63 lower-case letters, digits and dashes. The end, which has the hash, is kept.
+/// `name` in at most 63 lower-case letters, digits and dashes. The end, which has the hash, is kept.
 pub fn object_name(name: &str) -> String {
     let plain: String = name
         .chars()

@@ -14,7 +14,7 @@ use crate::errors::ResultExt;
 use crate::manifests;
 
 impl Kube {
-    /// `None` if the name is taken.
+    /// Creates the pod, with no moment in which it lacks its policy. `None` if the name is taken.
     pub(crate) async fn create_pod(&self, pod: &Pod) -> Result<Option<Pod>> {
         if !manifests::is_isolated(pod) {
             return self.create_object(pod).await;

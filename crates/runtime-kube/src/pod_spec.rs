@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1 as core;
-use k8s_openapi::api::core::v1::{Container, PodSpec, Volume, VolumeMount};
+use k8s_openapi::api::core::v1::{Container, EmptyDirVolumeSource, PodSpec, Volume, VolumeMount};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use sandbox_domain::mounts::directories::{GUEST_DIR, TMP};
 use sandbox_domain::mounts::mount::MountSource;
@@ -18,8 +18,9 @@ use sandbox_domain::{Error, Result};
 use crate::init_container;
 use crate::names::claim_name;
 
+/// The name of the container in which commands run.
 pub const CONTAINER: &str = "sandbox";
-/// Sandboxes are mostly idle, so they reserve little and may burst to their limits.
+/// What a pod requests. Sandboxes are mostly idle, so they reserve little and may burst to their limits.
 const RESERVED_MEMORY: ByteSize = ByteSize(64 * MIB);
 const RESERVED_CPU: &str = "10m";
 const CPU_LABEL: &str = "kubernetes.io/arch";
@@ -66,7 +67,7 @@ pub fn spec(plan: &Plan, boot: &str, level: SecurityLevel) -> Result<PodSpec> {
     })
 }
 
-/// In a cluster with two kinds of CPU, only some nodes can run the guest.
+/// The user's selector, and the guest's CPU: in a cluster with two kinds, only some nodes can run the guest.
 fn node_selector(plan: &Plan) -> Result<BTreeMap<String, String>> {
     let mut selector = plan.settings.kube_node_selector.clone();
     let Some(guest) = &plan.guest_cpu else { return Ok(selector) };
@@ -79,8 +80,8 @@ fn node_selector(plan: &Plan) -> Result<BTreeMap<String, String>> {
 
 fn container(plan: &Plan, boot: &str) -> Result<Container> {
     let (image, pull) = plan.image()?;
-    let grace = if plan.metadata.private { "30" } else { "120" };
-    let command = ["sh", "-c", include_str!("bootstrap.sh"), "sh", boot, grace];
+    let wait_seconds = if plan.metadata.private { "30" } else { "120" };
+    let command = ["sh", "-c", include_str!("bootstrap.sh"), "sh", boot, wait_seconds];
     let uid = core::ObjectFieldSelector { field_path: "metadata.uid".into(), api_version: None };
     let uid = core::EnvVarSource { field_ref: Some(uid), ..Default::default() };
     let policy = match pull {
@@ -110,17 +111,15 @@ fn bytes(size: ByteSize) -> Quantity {
 }
 
 fn resources(plan: &Plan) -> core::ResourceRequirements {
+    let gpus = match plan.settings.gpus {
+        Gpus::Count(count @ 1..) => Some(Quantity(count.to_string())),
+        _ => None,
+    };
     let limits = [
         ("memory", plan.limits.memory.map(bytes)),
         ("cpu", plan.limits.cpus.map(|cpus| Quantity(format!("{}m", cpus.0)))),
         ("ephemeral-storage", plan.limits.disk.map(bytes)),
-        (
-            "nvidia.com/gpu",
-            match plan.settings.gpus {
-                Gpus::Count(count @ 1..) => Some(Quantity(count.to_string())),
-                _ => None,
-            },
-        ),
+        ("nvidia.com/gpu", gpus),
     ];
     let memory = plan.limits.memory.map_or(RESERVED_MEMORY, |size| size.min(RESERVED_MEMORY));
     let mut requests = BTreeMap::from([
@@ -146,8 +145,8 @@ fn security(
     let mut pod = core::PodSecurityContext::default();
     // It makes the claim writable for a user who is not root.
     if let Group::Id(gid) = plan.settings.kube_fs_group {
-        (pod.fs_group, pod.fs_group_change_policy) =
-            (Some(gid.into()), Some("OnRootMismatch".into()));
+        pod.fs_group = Some(gid.into());
+        pod.fs_group_change_policy = Some("OnRootMismatch".into());
     }
     // The guest then needs no capability to listen on ports 53, 80 and 443. Every standard allows it.
     if plan.network == Network::Off {
@@ -162,7 +161,8 @@ fn security(
         ..Default::default()
     };
     if let RunAs::HostUser { uid, gid } = plan.run_as {
-        (container.run_as_user, container.run_as_group) = (Some(uid.into()), Some(gid.into()));
+        container.run_as_user = Some(uid.into());
+        container.run_as_group = Some(gid.into());
     }
     for measure in &plan.hardening {
         match measure {
@@ -196,6 +196,7 @@ fn toleration(toleration: &Toleration) -> core::Toleration {
     }
 }
 
+/// The pod's volumes, and where its container mounts them.
 fn storage(plan: &Plan) -> Result<(Vec<Volume>, Vec<VolumeMount>)> {
     let empty =
         |name: &str, dir| Volume { name: name.into(), empty_dir: Some(dir), ..Default::default() };
@@ -240,13 +241,10 @@ fn storage(plan: &Plan) -> Result<(Vec<Volume>, Vec<VolumeMount>)> {
                 mounts.push(durable(part, &mount.target));
                 continue;
             }
-            MountSource::Scratch { size, .. } => empty(
-                &name,
-                core::EmptyDirVolumeSource {
-                    medium: Some("Memory".into()),
-                    size_limit: Some(bytes(*size)),
-                },
-            ),
+            MountSource::Scratch { size, .. } => {
+                let size_limit = Some(bytes(*size));
+                empty(&name, EmptyDirVolumeSource { medium: Some("Memory".into()), size_limit })
+            }
             MountSource::Volume(claim) => claimed(&name, claim.clone(), mount.read_only),
             _ => {
                 let message = format!("a pod cannot mount the host's files at {}", mount.target);

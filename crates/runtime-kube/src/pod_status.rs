@@ -9,11 +9,11 @@ use sandbox_domain::{Error, ErrorKind};
 use crate::manifests;
 use crate::pod_spec::CONTAINER;
 
-/// A node that is asked for many images at once refuses some, and tries them again later.
+/// How long a pull may be throttled. A node that is asked for many images at once refuses some, and tries them again later.
 const THROTTLED_PULL_TIMEOUT: Duration = Duration::from_secs(10 * 60);
-/// For a pod that does not say how long it may wait for a node.
+/// How long a pod may wait for a node, if it does not say.
 const DEFAULT_SCHEDULE_TIMEOUT: Duration = Duration::from_secs(5);
-/// A volume may have to be provisioned first.
+/// How long a pod may wait for its claim, whose volume may have to be provisioned first.
 const UNBOUND_CLAIM_TIMEOUT: Duration = Duration::from_secs(30);
 /// The reasons of the warnings with which a pod does not start. A node also repeats harmless ones.
 const BLOCKING: [&str; 6] = [
@@ -30,17 +30,11 @@ const PROGRESS: [&str; 4] = ["Pulling", "Pulled", "Created", "Started"];
 const STALL_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 
 pub fn container_state(pod: &Pod) -> Option<&ContainerState> {
-    pod.status
-        .as_ref()?
-        .container_statuses
-        .as_ref()?
-        .iter()
-        .find(|container| container.name == CONTAINER)?
-        .state
-        .as_ref()
+    let containers = pod.status.as_ref()?.container_statuses.as_ref()?;
+    containers.iter().find(|container| container.name == CONTAINER)?.state.as_ref()
 }
 
-/// That of the init container, unless that has done its work.
+/// The state of the init container, unless that has done its work.
 pub fn init_state(pod: &Pod) -> Option<&ContainerState> {
     let states = pod.status.as_ref()?.init_container_statuses.iter().flatten();
     let is_done =
@@ -65,25 +59,19 @@ pub fn obstacle(pod: &Pod, is_throttled: bool) -> Option<(Duration, Error)> {
         let reason = waiting.reason.as_deref().filter(|reason| {
             ["Err", "BackOff", "Invalid"].iter().any(|sign| reason.contains(sign))
         })?;
-        let message = format!(
-            "the pod cannot start: {reason}: {}",
-            waiting.message.as_deref().unwrap_or_default()
-        );
-        let (kind, hint) = match reason.contains("Image") {
-            true => (
-                ErrorKind::ImageUnavailable,
-                "check the image's name, and `kube_pull_secrets` for a private registry",
-            ),
-            false if message.contains("runAsNonRoot") => (
-                ErrorKind::StartFailed,
-                "this namespace takes only users that are not root, and given by number; use {set kube_user=1000}",
-            ),
-            false => (ErrorKind::StartFailed, "check the image and the mounts"),
+        let details = waiting.message.as_deref().unwrap_or_default();
+        let message = format!("the pod cannot start: {reason}: {details}");
+        let is_of_image = reason.contains("Image");
+        let kind = if is_of_image { ErrorKind::ImageUnavailable } else { ErrorKind::StartFailed };
+        let hint = if is_of_image {
+            "check the image's name, and `kube_pull_secrets` for a private registry"
+        } else if message.contains("runAsNonRoot") {
+            "this namespace takes only users that are not root, and given by number; use {set kube_user=1000}"
+        } else {
+            "check the image and the mounts"
         };
-        return Some((
-            if is_throttled { THROTTLED_PULL_TIMEOUT } else { Duration::ZERO },
-            Error::new(kind, message, hint),
-        ));
+        let grace = if is_throttled { THROTTLED_PULL_TIMEOUT } else { Duration::ZERO };
+        return Some((grace, Error::new(kind, message, hint)));
     }
     let mut conditions = pod.status.as_ref()?.conditions.iter().flatten();
     let why = conditions
@@ -96,20 +84,15 @@ pub fn obstacle(pod: &Pod, is_throttled: bool) -> Option<(Duration, Error)> {
         .and_then(|millis| millis.parse::<u32>().ok());
     let given =
         given.map_or(DEFAULT_SCHEDULE_TIMEOUT, |millis| Duration::from_millis(millis.into()));
-    let (grace, hint) = match why.to_lowercase().contains("persistentvolumeclaim") {
-        true => (
-            UNBOUND_CLAIM_TIMEOUT.max(given),
-            "check `kube_storage_class`, and use {purge} to change it; or use {set persistent=false}",
-        ),
-        false => (
-            given,
-            "check `kube_node_selector` and `kube_tolerations`, or give an autoscaler more time with {set kube_schedule_timeout}",
-        ),
+    let error = |hint| {
+        Error::new(ErrorKind::StartFailed, format!("the pod cannot be scheduled: {why}"), hint)
     };
-    Some((
-        grace,
-        Error::new(ErrorKind::StartFailed, format!("the pod cannot be scheduled: {why}"), hint),
-    ))
+    if why.to_lowercase().contains("persistentvolumeclaim") {
+        let hint = "check `kube_storage_class`, and use {purge} to change it; or use {set persistent=false}";
+        return Some((UNBOUND_CLAIM_TIMEOUT.max(given), error(hint)));
+    }
+    let hint = "check `kube_node_selector` and `kube_tolerations`, or give an autoscaler more time with {set kube_schedule_timeout}";
+    Some((given, error(hint)))
 }
 
 /// The warning that says why a pod, which we have `waited` for, is not going to start.
@@ -122,7 +105,7 @@ pub fn blocking_warning(events: &[Event], waited: Duration) -> Option<&Event> {
     let progress = progress.max_by_key(|event| last_seen(event));
     let persists = |event: &&Event| {
         let repeats = event.series.as_ref().and_then(|series| series.count).or(event.count);
-        // The pod's own status tells of these.
+        // The pod's own status reports these.
         let message = event.message.as_deref().unwrap_or_default();
         let is_of_pull = ["QPS exceeded", "ErrImagePull", "ImagePullBackOff"]
             .iter()
@@ -140,7 +123,7 @@ pub fn blocking_warning(events: &[Event], waited: Duration) -> Option<&Event> {
     blocking.or(warnings.next_back().filter(|_| is_stalled))
 }
 
-/// In milliseconds since 1970, from whichever version of the API wrote the event.
+/// When the event last came, in milliseconds since 1970, from whichever version of the API wrote it.
 fn last_seen(event: &Event) -> Option<i64> {
     let of_series = event.series.as_ref().and_then(|series| series.last_observed_time.as_ref());
     let precise = of_series.or(event.event_time.as_ref()).map(|time| time.0);

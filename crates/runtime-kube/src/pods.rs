@@ -6,24 +6,28 @@ use std::time::UNIX_EPOCH;
 use futures_util::StreamExt;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use kube::api::{DeleteParams, ListParams, Preconditions, WatchEvent, WatchParams};
+use kube::api::{
+    DeleteParams, ListParams, Patch, PatchParams, Preconditions, WatchEvent, WatchParams,
+};
 use kube::{Api, ResourceExt};
 use sandbox_domain::Result;
 use sandbox_domain::lifecycle::reap::LEFTOVER_AGE;
 use sandbox_domain::runtime::instance::{Instance, State};
 use sandbox_domain::state::identity::Labels;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use crate::cluster::Kube;
 use crate::errors::{ResultExt, refused};
 use crate::manifests::{DELIVERED, IDENTITY};
 use crate::pod_status::{container_state, init_state, obstacle};
 
-/// The uid makes it name one incarnation.
+/// A sandbox's id: its pod's name and uid. The uid makes it name one incarnation.
 pub fn id(pod: &Pod) -> String {
     format!("{}/{}", pod.name_any(), pod.uid().unwrap_or_default())
 }
 
+/// The pod's name and uid in an id.
 pub fn split(id: &str) -> (&str, &str) {
     id.split_once('/').unwrap_or((id, ""))
 }
@@ -38,10 +42,8 @@ pub fn instance(pod: &Pod) -> Instance {
         .get(IDENTITY)
         .and_then(|json| serde_json::from_str::<(String, Labels)>(json).ok());
     let (name, labels) = exact.unwrap_or_else(|| (pod.name_any(), pod.labels().clone()));
-    let (status, container) = (
-        pod.status.clone().unwrap_or_default(),
-        init_state(pod).or(container_state(pod)).cloned().unwrap_or_default(),
-    );
+    let status = pod.status.clone().unwrap_or_default();
+    let container = init_state(pod).or(container_state(pod)).cloned().unwrap_or_default();
     let created = millis(pod.metadata.creation_timestamp.as_ref());
     let now = UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as u64);
     let state = match status.phase.as_deref() {
@@ -61,45 +63,33 @@ pub fn instance(pod: &Pod) -> Instance {
         Some(_) => State::Unknown,
     };
     let ended = container.terminated.as_ref();
-    let last_change = status
-        .conditions
-        .iter()
-        .flatten()
-        .filter_map(|condition| millis(condition.last_transition_time.as_ref()))
-        .max();
+    let conditions = status.conditions.iter().flatten();
+    let last_change = conditions.filter_map(|it| millis(it.last_transition_time.as_ref())).max();
     let finished = millis(ended.and_then(|ended| ended.finished_at.as_ref()))
         .or(last_change)
         .filter(|_| state == State::Stopped);
     let of_container = ended.map(|ended| {
-        format!(
-            "{} ({}) {}",
-            ended.reason.as_deref().unwrap_or("Exited"),
-            ended.exit_code,
-            ended.message.as_deref().unwrap_or_default()
-        )
+        let reason = ended.reason.as_deref().unwrap_or("Exited");
+        format!("{reason} ({}) {}", ended.exit_code, ended.message.as_deref().unwrap_or_default())
     });
-    Instance {
-        id: id(pod),
-        name,
-        labels,
-        state,
-        created,
-        finished,
-        cause: status.message.or(of_container),
-    }
+    let cause = status.message.or(of_container);
+    Instance { id: id(pod), name, labels, state, created, finished, cause }
 }
 
 impl Kube {
     pub(crate) async fn pod(&self, id: &str) -> Result<Option<Pod>> {
-        Ok(self
-            .api::<Pod>()
-            .get_opt(split(id).0)
-            .await
-            .map_err(refused)?
-            .filter(|pod| self::id(pod) == id))
+        let named = self.api::<Pod>().get_opt(split(id).0).await.map_err(refused)?;
+        Ok(named.filter(|pod| self::id(pod) == id))
     }
 
-    /// Watches that very pod. It is `None` once it is gone, or another has its name.
+    /// Merges `patch` into that very pod. `None` if it is gone, or another has its name.
+    pub(crate) async fn patch_pod(&self, id: &str, mut patch: Value) -> Result<Option<Pod>> {
+        let (name, uid) = split(id);
+        patch["metadata"]["uid"] = uid.into();
+        self.api().patch(name, &PatchParams::default(), &Patch::Merge(patch)).await.unless_changed()
+    }
+
+    /// As [`await_object`], for that very pod. It is `None` once it is gone, or another has its name.
     pub(crate) async fn await_pod<T>(
         &self,
         id: &str,
@@ -111,7 +101,7 @@ impl Kube {
         .await
     }
 
-    /// With a grace of 0 the name would be free while the processes still ran.
+    /// Deletes that very pod, and waits until it is gone. With a grace of 0 the name would be free while the processes still ran.
     pub(crate) async fn delete_pod(&self, id: &str) -> Result<()> {
         let (name, uid) = split(id);
         let preconditions = Some(Preconditions { uid: Some(uid.into()), resource_version: None });
@@ -137,11 +127,8 @@ pub async fn await_object<K: Clone + DeserializeOwned + Debug, T>(
             return Ok(answer);
         }
         let version = listed.metadata.resource_version.unwrap_or_default();
-        let mut events = std::pin::pin!(
-            api.watch(&WatchParams::default().fields(&selector), &version)
-                .await
-                .map_err(refused)?
-        );
+        let query = WatchParams::default().fields(&selector);
+        let mut events = std::pin::pin!(api.watch(&query, &version).await.map_err(refused)?);
         while let Some(Ok(event)) = events.next().await {
             let answer = match event {
                 WatchEvent::Added(object) | WatchEvent::Modified(object) => decide(Some(&object)),

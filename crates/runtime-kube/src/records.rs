@@ -23,18 +23,13 @@ impl Records for Kube {
         let name = object_name(name);
         let metadata = serde_json::json!({ "name": name, "labels": { "app.kubernetes.io/managed-by": "sandbox" } });
         let map = serde_json::json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": { KEY: String::from_utf8_lossy(record) } });
-        self.api::<ConfigMap>()
-            .patch(&name, &PatchParams::apply("sandbox").force(), &Patch::Apply(map))
-            .await
-            .map(drop)
-            .map_err(refused)
+        let options = PatchParams::apply("sandbox").force();
+        let saved = self.api::<ConfigMap>().patch(&name, &options, &Patch::Apply(map)).await;
+        saved.map(drop).map_err(refused)
     }
 
     async fn delete(&self, name: &str) -> Result<()> {
-        self.api::<ConfigMap>()
-            .delete(&object_name(name), &DeleteParams::default())
-            .await
-            .unless_changed()
-            .map(drop)
+        let maps = self.api::<ConfigMap>();
+        maps.delete(&object_name(name), &DeleteParams::default()).await.unless_changed().map(drop)
     }
 }

@@ -3,34 +3,29 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use k8s_openapi::api::core::v1::{Event, Pod};
-use kube::api::{ListParams, Patch, PatchParams};
+use kube::api::ListParams;
 use sandbox_domain::runtime::instance::{Started, State};
 use sandbox_domain::{Error, ErrorKind, Result};
+use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::cluster::{Kube, PAGE_SIZE};
-use crate::errors::{ResultExt, refused};
+use crate::errors::{refused, timed_out};
 use crate::pod_status::{blocking_warning, container_state, is_throttled, obstacle};
 use crate::{exec, manifests, pods};
 
-/// A mount or network that fails shows only in events. They are read when the pod is this old, and at this interval.
+/// How often a waiting pod's events are read, first when it is this old. A mount or network that fails shows only there.
 const EVENTS_INTERVAL: Duration = Duration::from_secs(45);
-/// Time to hear the pod's status first.
+/// The least wait before the events are read, so that the pod's status is heard first.
 const MIN_EVENTS_DELAY: Duration = Duration::from_secs(1);
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 async fn with_timeout<T>(call: impl Future<Output = Result<T>>) -> Result<T> {
-    let silent = |_| {
-        Error::new(
-            ErrorKind::EngineUnavailable,
-            "the cluster did not answer in 60 s",
-            "check its health, and try again",
-        )
-    };
+    let silent = |_| timed_out(CALL_TIMEOUT, "check its health, and try again");
     timeout(CALL_TIMEOUT, call).await.map_err(silent)?
 }
 
-/// A pod that is to be deleted, and made again from its spec.
+/// The name under which a pod is deleted and made again from its spec.
 #[derive(Clone, Copy)]
 pub enum Recreate<'a> {
     AsItIs,
@@ -38,6 +33,7 @@ pub enum Recreate<'a> {
 }
 
 impl Kube {
+    /// Waits for the pod's container, and delivers the guest to it.
     pub(crate) async fn bring_up(
         &self,
         id: &str,
@@ -60,22 +56,16 @@ impl Kube {
             (State::Stopped, cause) => return Ok(Started::Broken(cause)),
             _ => {}
         }
-        let (name, uid) = pods::split(&id);
-        if let Err(error) = with_timeout(exec::deliver(&self.api(), name, guest)).await {
-            return if with_timeout(self.pod(&id)).await?.is_some() {
-                Err(error)
-            } else {
-                Ok(Started::Gone)
-            };
+        tracing::debug!(id, age = ?age(&pod), "the container runs; delivering the guest");
+        if let Err(error) =
+            with_timeout(exec::deliver(&self.api(), pods::split(&id).0, guest)).await
+        {
+            let is_gone = with_timeout(self.pod(&id)).await?.is_none();
+            return if is_gone { Ok(Started::Gone) } else { Err(error) };
         }
-        let patch = Patch::Merge(
-            serde_json::json!({ "metadata": { "uid": uid, "annotations": { manifests::DELIVERED: "delivered" } } }),
-        );
-        let marked = with_timeout(async {
-            self.api::<Pod>().patch(name, &PatchParams::default(), &patch).await.unless_changed()
-        })
-        .await?;
-        Ok(marked.map_or(Started::Gone, |_| Started::Running(id.clone())))
+        let patch = json!({ "metadata": { "annotations": { manifests::DELIVERED: "delivered" } } });
+        let marked = with_timeout(self.patch_pod(&id, patch)).await?;
+        Ok(marked.map_or(Started::Gone, |_| Started::Running(id)))
     }
 
     /// Replaces a stopped pod, and isolates the new one. No command can run before that, since there is no guest yet.
@@ -111,6 +101,9 @@ impl Kube {
             let mut delay = EVENTS_INTERVAL.saturating_sub(age).max(MIN_EVENTS_DELAY);
             loop {
                 let obstacle = blocked.borrow_and_update().clone();
+                if let Some((grace, error)) = &obstacle {
+                    tracing::debug!(id, ?grace, %error, "the pod is held up");
+                }
                 tokio::select! {
                     Ok(()) = blocked.changed() => {}
                     () = sleep(obstacle.as_ref().map_or(delay, |(grace, _)| *grace)) => match obstacle {
@@ -129,7 +122,7 @@ impl Kube {
         }
     }
 
-    /// A pull may take any time, so only a failure that the node reports ends the wait.
+    /// Fails if the pod's events say that it will not start. A pull may take any time, so nothing else ends the wait.
     async fn check_events(&self, id: &str, waited: Duration) -> Result<()> {
         let query = ListParams::default()
             .fields(&format!("involvedObject.uid={}", pods::split(id).1))

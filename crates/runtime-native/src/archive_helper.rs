@@ -1,4 +1,4 @@
-//! Work on an image's files. The guest does it, as the sandbox's root, in a jail whose root is those files.
+//! Packing, unpacking and deleting an image's files. `guest archive` does it, as the sandbox's root, in a jail whose root is those files.
 
 use std::fs::File;
 use std::io::{self, PipeReader, Read, Write};
@@ -20,17 +20,18 @@ use crate::setup::step::{Program, Step, c_string};
 /// The guest that is built in. A sandbox's own may be older, or for another CPU.
 pub static GUEST: OnceLock<&'static [u8]> = OnceLock::new();
 
+/// What a helper has as its root.
 pub enum HelperRoot<'a> {
     Dir(&'a Path, IdMap),
-    /// The root of the sandbox that has this directory, which does not run.
+    /// The root of the stopped sandbox that has this directory.
     Overlay(&'a Path, &'a ImageRoot, MountMode),
 }
 
-/// A chore that runs. It ends by itself when its input or output is closed.
+/// A running `guest archive`, by its stderr. It ends by itself when its input or output is closed.
 pub struct ArchiveHelper(PipeReader);
 
 impl ArchiveHelper {
-    /// `verb` is one of `guest archive`.
+    /// Starts `guest archive VERB PATH`.
     pub fn start(
         jail: &HelperRoot<'_>,
         verb: &str,
@@ -40,27 +41,28 @@ impl ArchiveHelper {
     ) -> io::Result<Self> {
         let mut guest = File::from(rustix::fs::memfd_create("guest", MemfdFlags::CLOEXEC)?);
         guest.write_all(GUEST.get().copied().unwrap_or_default())?;
-        let ((report, reporter), mut script) = (io::pipe()?, Script::new(false));
+        let (report, reporter) = io::pipe()?;
+        let mut script = Script::new(false);
         script.then("leave the caller's session", Step::NewSession);
         script.then("keep mounts from reaching the host", Step::PrivateMounts);
-        let become_root = |ids: IdMap| Step::SetIds { ids: ids.inside, drop_groups: ids.shifted };
+
         let ids = match jail {
             HelperRoot::Dir(dir, ids) => {
                 let dir = script.reopen(dir)?;
-                script.then("become the sandbox's root", become_root(*ids));
+                script.become_user(*ids);
                 script.then("leave the host's root", Step::Chroot(dir));
                 *ids
             }
             HelperRoot::Overlay(sandbox, root, how) => {
                 let mount = root.mount_step(sandbox, *how, &mut script)?;
-                script.then("become the sandbox's root", become_root(root.ids()));
+                script.become_user(root.ids());
                 script.then(overlay::PURPOSE, mount);
                 script.then("leave the host's root", Step::PivotRoot(c_string(MOUNTED_AT)?));
                 root.ids()
             }
         };
         let stdio = [input.as_raw_fd(), output.as_raw_fd(), reporter.as_raw_fd()];
-        script.then("let go of the caller's descriptors and signals", Step::ResetInherited(stdio));
+        script.then("reset the caller's descriptors and signals", Step::ResetInherited(stdio));
         let kept = CapabilitySet::CHOWN
             | CapabilitySet::DAC_OVERRIDE
             | CapabilitySet::FOWNER
@@ -75,13 +77,12 @@ impl ArchiveHelper {
             .into_iter()
             .map(c_string)
             .collect::<io::Result<_>>()?;
-        script.then(
-            "start the guest",
-            Step::Exec(Program { file: Some(guest.as_raw_fd()), arguments, variable: None }),
-        );
+        let program = Program { file: Some(guest.as_raw_fd()), arguments, variable: None };
+        script.then("start the guest", Step::Exec(program));
         PausedChild::spawn(&mut script, ids, false)?.run(&script).map(|()| Self(report))
     }
 
+    /// Waits for its end. What it said of a failure is the error.
     pub fn finish(self) -> io::Result<()> {
         let mut report_text = Vec::new();
         self.0.take(4096).read_to_end(&mut report_text)?;
@@ -97,7 +98,7 @@ fn dev_null() -> io::Result<File> {
     File::options().read(true).write(true).open("/dev/null")
 }
 
-/// Gives the number of bytes in the archive.
+/// Feeds `archive` to a helper, and gives the number of bytes in it.
 pub fn unpack(
     jail: &HelperRoot<'_>,
     verb: &str,
@@ -105,6 +106,7 @@ pub fn unpack(
     archive: &mut dyn Read,
 ) -> io::Result<u64> {
     let (input, mut feed) = io::pipe()?;
+    // A small pipe is only slower.
     let _ = rustix::pipe::fcntl_setpipe_size(&feed, 1 << 20);
     let helper = ArchiveHelper::start(jail, verb, path, input.as_fd(), dev_null()?.as_fd())?;
     drop(input);
@@ -116,7 +118,7 @@ pub fn unpack(
     }
 }
 
-/// An archive that is cut short ends in an error, and one of nothing at all is empty.
+/// The archive that a helper writes. One that is cut short ends in an error, and one of nothing at all is empty.
 pub struct PackedArchive(PipeReader, Option<ArchiveHelper>);
 
 pub fn pack(jail: &HelperRoot<'_>, verb: &str, path: &str) -> io::Result<PackedArchive> {
@@ -136,16 +138,16 @@ impl Read for PackedArchive {
     }
 }
 
-/// Also what belongs to the caller's subordinate ids, and directories that a command closed to their own owner.
+/// Deletes a tree, also what belongs to the caller's subordinate ids, and directories that a command closed to their own owner.
 pub fn delete(path: &Path) -> io::Result<()> {
     match sandbox_fs::remove_all(path, Locked::Unlock) {
         Err(error)
             if error.kind() == io::ErrorKind::PermissionDenied
                 && IdMap::for_images().subordinate.is_some() =>
         {
-            let (jail, dev_null) = (HelperRoot::Dir(path, IdMap::for_images()), dev_null()?);
-            ArchiveHelper::start(&jail, "empty", "/", dev_null.as_fd(), dev_null.as_fd())?
-                .finish()?;
+            let jail = HelperRoot::Dir(path, IdMap::for_images());
+            let null = dev_null()?;
+            ArchiveHelper::start(&jail, "empty", "/", null.as_fd(), null.as_fd())?.finish()?;
             std::fs::remove_dir(path)
         }
         deleted => deleted,

@@ -1,4 +1,4 @@
-//! What no listing shows: debris of a crash, damaged directories, and orphans, whose directory was deleted as they ran.
+//! Clearing what no listing shows: leftovers of a crash, damaged directories, and orphans, whose directory was deleted as they ran.
 
 use std::fs;
 use std::io;
@@ -18,10 +18,10 @@ use crate::sandbox_dir::{self, DirState, SandboxDir};
 
 /// What a crash left half made or half deleted is cleared after this long.
 const MIN_LEFTOVER_AGE: Duration = Duration::from_secs(600);
-/// Where this directory is, orphans have been looked for. It holds the name of each that was ended, until its task hears of that.
+/// A directory that exists once orphans have been looked for. It holds the name of each that was ended, until its task has had a notice.
 const SWEPT: &str = ".swept";
 
-/// True if a sandbox had this name.
+/// Clears whatever unlisted thing has the name `name`. True if a sandbox had it.
 pub fn make_way(root: &Path, name: &str) -> Result<bool> {
     // Reading every process is slow, and there are only orphans after `root` was deleted.
     if !root.join(SWEPT).exists() {
@@ -42,14 +42,13 @@ pub fn make_way(root: &Path, name: &str) -> Result<bool> {
     Ok(fs::remove_file(root.join(SWEPT).join(name)).is_ok() || damaged)
 }
 
+/// Ends all orphans, and deletes old leftovers and damaged directories.
 pub fn sweep(root: &Path) -> Result<()> {
     end_orphans(root)?;
     for name in SandboxDir::names(root)?.into_iter().filter(|name| name != SWEPT) {
         let path = root.join(&name);
-        let age = fs::metadata(&path)
-            .and_then(|dir| dir.modified())
-            .ok()
-            .and_then(|time| time.elapsed().ok());
+        let modified = fs::metadata(&path).and_then(|dir| dir.modified());
+        let age = modified.ok().and_then(|time| time.elapsed().ok());
         if age.is_none_or(|age| age < MIN_LEFTOVER_AGE) {
             continue;
         }
@@ -73,11 +72,8 @@ fn end_orphans(root: &Path) -> Result<()> {
     let own_mounts = mounts_of("self").map_err(in_proc)?;
     let Some(place) = mountinfo::within_its_file_system(root, &own_mounts) else { return Ok(()) };
     for entry in fs::read_dir("/proc").map_err(in_proc)?.flatten() {
-        let Some(pid) =
-            entry.file_name().to_str().and_then(|name| Pid::from_raw(name.parse().ok()?))
-        else {
-            continue;
-        };
+        let pid = entry.file_name().to_str().and_then(|name| Pid::from_raw(name.parse().ok()?));
+        let Some(pid) = pid else { continue };
         let is_guest = |line: Vec<u8>| {
             line.starts_with(format!("{GUEST_DIR}/guest\0boot-inherited").as_bytes())
         };
@@ -99,7 +95,7 @@ fn end_orphans(root: &Path) -> Result<()> {
     Ok(())
 }
 
-/// A sandbox cannot change its mounts, so this is the kernel's word and not its own.
+/// The name of the deleted directory in `place` that the process has as its own. A sandbox cannot change its mounts, so it cannot lie.
 fn orphan_name(pid: Pid, place: &Path) -> Option<PathBuf> {
     let mounts = mounts_of(&pid.as_raw_nonzero().to_string()).ok()?;
     let guest = mounts.iter().find(|mount| mount.at == Path::new(GUEST_DIR))?;

@@ -14,3 +14,7 @@ pub fn failed(path: &Path, error: std::io::Error) -> Error {
     Error::new(ErrorKind::EngineUnavailable, message, "check that `state_dir` is yours")
         .caused_by(error)
 }
+
+pub fn gone(root: &Path) -> Error {
+    failed(root, std::io::Error::other("the sandbox is gone"))
+}

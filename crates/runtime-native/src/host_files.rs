@@ -1,4 +1,4 @@
-//! As much of the host as ordinary tools need.
+//! Which of the host's files a sandbox sees, which are masked, and which it gets its own versions of.
 
 use std::path::PathBuf;
 
@@ -9,6 +9,7 @@ use crate::setup::id_map::IdMap;
 
 pub const HOSTNAME: &str = "sandbox";
 const RESOLVERS: &str = "/etc/resolv.conf";
+/// The host's system directories.
 pub const DIRS: [&str; 9] =
     ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store", "/gnu/store"];
 pub const DEVICES: [&str; 6] =
@@ -22,7 +23,7 @@ pub const LINKS: [(&str, &str); 7] = [
     ("/etc/mtab", "/proc/self/mounts"),
     ("/var/run", "/run"),
 ];
-/// What Docker masks in /proc, with `key-users` and `sysrq-trigger`. These tell of the host's keys,
+/// What Docker masks in /proc, with `key-users` and `sysrq-trigger`. These describe the host's keys,
 /// memory, devices and timing.
 const HIDDEN_IN_PROC: [&str; 12] = [
     "/proc/acpi",
@@ -41,7 +42,7 @@ const HIDDEN_IN_PROC: [&str; 12] = [
 /// The kernel's settings, which Docker also mounts read-only.
 pub const READ_ONLY_IN_PROC: [&str; 4] = ["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys"];
 
-/// Public data alone: the linker's cache, alternatives, trusted certificates, tables of names, and what
+/// What is shared of /etc. It is public data alone: the linker's cache, alternatives, trusted certificates, tables of names, and what
 /// tools in /usr keep here of their own. Never a file in which credentials are kept, as in Maven's `settings.xml`.
 #[rustfmt::skip]
 const ETC: &[&str] = &[
@@ -53,9 +54,9 @@ const ETC: &[&str] = &[
     "R/Makeconf", "R/Renviron", "R/ldpaths", "R/repositories", "services", "sgml", "shells", "ssl/cert.pem",
     "ssl/certs", "ssl/openssl.cnf", "terminfo", "texmf", "timezone", "vim", "xml",
 ];
-/// Directories named for a version, to which /usr has links.
+/// The directories in /etc that are named for a version, to which /usr has links.
 const ETC_PREFIXES: [&str; 3] = ["ImageMagick", "java", "python3"];
-/// How many CPUs there are and of what kind, which programs size themselves by.
+/// What is shared of /sys: how many CPUs there are and of what kind, which programs size themselves by.
 pub const IN_SYS: [&str; 2] = ["/sys/devices/system/cpu", "/sys/devices/system/node"];
 
 /// The paths to mask in /proc and /sys, where the host has them.
@@ -73,9 +74,8 @@ pub fn hidden() -> impl Iterator<Item = String> {
 pub fn shared(network: Network) -> Vec<PathBuf> {
     let listed = std::fs::read_dir("/etc").into_iter().flatten().flatten();
     let versioned = listed.filter(|entry| {
-        ETC_PREFIXES
-            .iter()
-            .any(|prefix| entry.file_name().as_encoded_bytes().starts_with(prefix.as_bytes()))
+        let name = entry.file_name();
+        ETC_PREFIXES.iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
     });
     let names = ETC.iter().chain((network == Network::Host).then_some(&"resolv.conf"));
     DIRS.into_iter()
@@ -86,7 +86,7 @@ pub fn shared(network: Network) -> Vec<PathBuf> {
         .collect()
 }
 
-/// The host's own would list its users and its neighbours.
+/// The files that a sandbox with no image gets in /etc. The host's own would list its users and its neighbours.
 pub fn own_etc(ids: &IdMap, network: Network) -> Vec<(&'static str, String)> {
     let (uid, gid) = ids.inside;
     let (user, group) = if uid == 0 {
@@ -105,27 +105,20 @@ pub fn own_etc(ids: &IdMap, network: Network) -> Vec<(&'static str, String)> {
         ("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n".into()),
     ];
     // With the host's network, the host's own file is mounted, which follows a change of network.
-    files.extend(
-        network_files(network)
-            .into_iter()
-            .filter(|(path, _)| network == Network::Off || *path != RESOLVERS),
-    );
+    let is_wanted = |path| network == Network::Off || path != RESOLVERS;
+    files.extend(network_files(network).into_iter().filter(|(path, _)| is_wanted(*path)));
     files
 }
 
+/// The paths and contents of the files that resolve host names.
 pub fn network_files(network: Network) -> [(&'static str, String); 3] {
     let of_host = |path| {
         (network == Network::Host).then(|| std::fs::read_to_string(path).unwrap_or_default())
     };
+    let hosts = of_host("/etc/hosts").unwrap_or_default();
     [
         ("/etc/hostname", format!("{HOSTNAME}\n")),
-        (
-            "/etc/hosts",
-            format!(
-                "127.0.0.1 localhost {HOSTNAME}\n::1 localhost\n{}",
-                of_host("/etc/hosts").unwrap_or_default()
-            ),
-        ),
+        ("/etc/hosts", format!("127.0.0.1 localhost {HOSTNAME}\n::1 localhost\n{hosts}")),
         (RESOLVERS, of_host(RESOLVERS).unwrap_or(format!("nameserver {RESOLVER}\n"))),
     ]
 }

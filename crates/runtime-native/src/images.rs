@@ -1,4 +1,4 @@
-//! Images with no engine: the store's, as the ports have them.
+//! The ports for images, archives and saved roots, served from the store of images.
 
 use std::io::{self, Cursor, Read};
 use std::path::Path;
@@ -22,7 +22,7 @@ use tokio::sync::mpsc;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use crate::archive_helper::{self, HelperRoot};
-use crate::errors::failed;
+use crate::errors::gone;
 use crate::native::{Native, blocking};
 use crate::overlay::{ImageRoot, MountMode, UPPER};
 use crate::sandbox_dir::SandboxDir;
@@ -31,12 +31,13 @@ use crate::setup::id_map::IdMap;
 use crate::unpacker::store_at;
 
 impl Native {
-    /// With an image, which cannot be removed from then on.
+    /// Makes the sandbox's directory, and leases its image, which cannot be removed from then on.
     pub(crate) async fn create_dir(&self, plan: &Plan, guest: &GuestFiles) -> Result<Created> {
         let Root::Image { name, .. } = &plan.root else {
             return SandboxDir::create(&self.root, plan, guest, None);
         };
-        let (store, own) = (&self.puller.store, self.puller.store.clone());
+        let store = &self.puller.store;
+        let own = store.clone();
         let _held = blocking(move || own.hold()).await?;
         let image = self.puller.find(name)?;
         let root = ImageRoot {
@@ -55,9 +56,8 @@ impl Native {
     }
 
     fn with_image(&self, id: &str) -> Result<(SandboxDir, ImageRoot)> {
-        let found = self.find(id)?.and_then(|dir| Some((dir.description.root.clone()?, dir)));
-        let (root, dir) =
-            found.ok_or_else(|| failed(&self.root, io::Error::other("the sandbox is gone")))?;
+        let dir = self.find(id)?.ok_or_else(|| gone(&self.root))?;
+        let root = dir.description.root.clone().ok_or_else(|| gone(&self.root))?;
         Ok((dir, root))
     }
 }
@@ -68,7 +68,7 @@ impl Images for Native {
         self.puller.find(name)?.facts()
     }
 
-    /// The puller has the platform already, since it is part of a stored name.
+    /// Ignores the platform, which the puller has already, since it is part of a stored name.
     async fn pull(&self, name: &str, _: Option<&Platform>, progress: OnProgress) -> Result<()> {
         self.puller.pull(name, progress).await.map(drop)
     }
@@ -90,15 +90,13 @@ impl Archives for Native {
     }
 
     async fn export(&self, id: &str, path: &str) -> Result<Option<Tar>> {
-        let ((dir, root), path) = (self.with_image(id)?, path.to_owned());
+        let (dir, root) = self.with_image(id)?;
+        let path = path.to_owned();
         let (pieces, mut received) = mpsc::channel(4);
         tokio::task::spawn_blocking(move || {
             let pass_on = || {
-                let mut packed = archive_helper::pack(
-                    &HelperRoot::Overlay(&dir.path, &root, MountMode::ReadOnly),
-                    "pack",
-                    &path,
-                )?;
+                let jail = HelperRoot::Overlay(&dir.path, &root, MountMode::ReadOnly);
+                let mut packed = archive_helper::pack(&jail, "pack", &path)?;
                 loop {
                     let mut piece = Vec::new();
                     if (&mut packed).take(BUFFER as u64).read_to_end(&mut piece)? == 0
@@ -118,21 +116,21 @@ impl Archives for Native {
         Ok(Some(Box::pin(StreamReader::new(all))))
     }
 
-    /// `path` is in the root, or is the target of a durable directory.
+    /// Unpacks at `path`, which is in the root, or is the target of a durable directory.
     async fn import(&self, id: &str, path: &str, tar: Tar, _: Clash) -> Result<Result<(), String>> {
-        let ((dir, root), path, mut tar) =
-            (self.with_image(id)?, path.to_owned(), SyncIoBridge::new(tar));
+        let (dir, root) = self.with_image(id)?;
+        let path = path.to_owned();
+        let mut tar = SyncIoBridge::new(tar);
         blocking(move || {
             let mount = dir.description.mounts.iter().find(|mount| mount.target == path);
-            let (place, path) = match mount.map(|mount| &mount.source) {
+            let (jail, path) = match mount.map(|mount| &mount.source) {
                 Some(MountSource::DurableDirectory(durable)) => {
                     (HelperRoot::Dir(durable, root.ids().unshifted()), "/")
                 }
                 _ => (HelperRoot::Overlay(&dir.path, &root, MountMode::Writable), &*path),
             };
-            Ok(archive_helper::unpack(&place, "unpack", path, &mut tar)
-                .map(drop)
-                .map_err(|error| error.to_string()))
+            let unpacked = archive_helper::unpack(&jail, "unpack", path, &mut tar);
+            Ok(unpacked.map(drop).map_err(|error| error.to_string()))
         })
         .await
     }
@@ -144,7 +142,7 @@ impl Roots for Native {
         Ok(self.with_image(id)?.1.image)
     }
 
-    /// All that it writes is in its directory, with nothing in between that could keep it back.
+    /// Always true: all that it writes is in its directory, with nothing in between that could keep it back.
     async fn shows(&self, _: &str, _: &str) -> Result<bool> {
         Ok(true)
     }
@@ -154,7 +152,8 @@ impl Roots for Native {
     }
 
     async fn save(&self, id: &str, saved: &SavedRoot, _: RootStorage, _: &Path) -> Result<()> {
-        let ((dir, root), name) = (self.with_image(id)?, saved.image.clone());
+        let (dir, root) = self.with_image(id)?;
+        let name = saved.image.clone();
         blocking(move || {
             let (store, upper) = (store_at(root.store.clone()), dir.path.join(UPPER));
             let below = store.find(&root.image)?;

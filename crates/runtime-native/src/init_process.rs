@@ -11,8 +11,11 @@ use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_fs::{Durability, unless_absent, write_atomic};
 use serde::{Deserialize, Serialize};
 
+use crate::errors::failed;
+
 const EXIT_TIMEOUT_SECONDS: i64 = 10;
 
+/// The content of `process.json`.
 #[derive(Serialize, Deserialize)]
 pub struct InitProcess {
     pid: i32,
@@ -37,7 +40,7 @@ pub fn read_if_there(path: impl AsRef<Path>) -> io::Result<Option<Vec<u8>>> {
     }
 }
 
-/// `None` for a process that is dead, reaped or not.
+/// When the process started, in clock ticks since boot. `None` if it is dead, reaped or not.
 fn start_time(pid: i32) -> io::Result<Option<u64>> {
     let parse = |stat: Vec<u8>| {
         let stat = String::from_utf8_lossy(&stat);
@@ -54,7 +57,7 @@ impl InitProcess {
         Ok(Self { pid, start_time: start_time(pid)?.unwrap_or(0), scope: scope()?, cgroups })
     }
 
-    /// `None` if the sandbox has never been started, or the file is damaged.
+    /// Reads it from a sandbox's directory. `None` if the sandbox has never been started, or the file is damaged.
     pub fn load(dir: &Path) -> io::Result<Option<Self>> {
         Ok(read_if_there(dir.join("process.json"))?
             .and_then(|json| serde_json::from_slice(&json).ok()))
@@ -68,6 +71,7 @@ impl InitProcess {
         Pid::from_raw(self.pid.max(0))
     }
 
+    /// Whether its pid counts in this boot and pid namespace.
     pub fn is_visible(&self) -> io::Result<bool> {
         Ok(self.scope == scope()?)
     }
@@ -83,28 +87,21 @@ impl InitProcess {
         Ok(if self.is_alive()? { Some(opened?) } else { None })
     }
 
+    /// Kills it, if `graceful` only after SIGTERM has failed, and removes its cgroups.
     pub fn end(&self, graceful: bool) -> Result<()> {
-        if let Some(handle) =
-            self.handle().map_err(|error| crate::errors::failed("/proc".as_ref(), error))?
-        {
+        let handle = self.handle().map_err(|error| failed("/proc".as_ref(), error))?;
+        if let Some(handle) = handle {
             let ends_by = |signal| {
                 // The wait shows whether it has ended.
                 let _ = pidfd_send_signal(&handle, signal);
-                let wait = || {
-                    poll(
-                        &mut [PollFd::new(&handle, PollFlags::IN)],
-                        Some(&Timespec { tv_sec: EXIT_TIMEOUT_SECONDS, tv_nsec: 0 }),
-                    )
-                };
+                let timeout = Timespec { tv_sec: EXIT_TIMEOUT_SECONDS, tv_nsec: 0 };
+                let wait = || poll(&mut [PollFd::new(&handle, PollFlags::IN)], Some(&timeout));
                 rustix::io::retry_on_intr(wait) == Ok(1)
             };
             if !(graceful && ends_by(Signal::TERM) || ends_by(Signal::KILL)) {
                 let message = format!("the sandbox's process {} does not end", self.pid);
-                return Err(Error::new(
-                    ErrorKind::EngineUnavailable,
-                    message,
-                    "it may be waiting on a mount that hangs; try again once that answers",
-                ));
+                let hint = "it may be waiting on a mount that hangs; try again once that answers";
+                return Err(Error::new(ErrorKind::EngineUnavailable, message, hint));
             }
         }
         for cgroup in &self.cgroups {

@@ -24,6 +24,10 @@ use crate::setup::script::{Access, DetachedMount, Script};
 use crate::setup::seccomp;
 use crate::setup::step::{Program, Step, c_string};
 
+/// No set-uid program and no device works on such a mount.
+const SEALED: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
+
+/// What one start of a sandbox is set up from.
 pub struct Jail<'a> {
     pub dir: &'a SandboxDir,
     /// The targets of the mounts to leave out.
@@ -40,22 +44,20 @@ impl Jail<'_> {
     pub fn script(&self) -> io::Result<Script> {
         let (description, ids) = (&self.dir.description, self.ids);
         let mut script = Script::new(ids.shifted);
-        let sealed = MountFlags::NOSUID | MountFlags::NODEV;
 
         // The limits come first, so that all that follows is charged to them.
         for (group, members) in self.cgroups {
-            script.then(
-                format!("join the cgroup {}", group.path.display()),
-                Step::JoinCgroup(members.as_raw_fd()),
-            );
+            let purpose = format!("join the cgroup {}", group.path.display());
+            script.then(purpose, Step::JoinCgroup(members.as_raw_fd()));
         }
         script.then("hide the host's cgroups", Step::OwnCgroupNamespace);
         // With no controlling terminal, nothing inside can read the user's or type into it.
         script.then("leave the caller's session", Step::NewSession);
 
-        // All that is wanted of the host is taken hold of now, while its paths lead somewhere and we are still the caller.
+        // All that is wanted of the host is cloned now, while its paths lead somewhere and we are still the caller.
         script.then("keep mounts from reaching the host", Step::PrivateMounts);
-        let (mut links, mut shared): (Vec<_>, Vec<(String, DetachedMount)>) = Default::default();
+        let mut links = Vec::new();
+        let mut shared: Vec<(String, DetachedMount)> = Vec::new();
         let overlay = match &description.root {
             Some(root) => {
                 let how = if root.is_throwaway { MountMode::Volatile } else { MountMode::Writable };
@@ -81,12 +83,10 @@ impl Jail<'_> {
             shared.push((device.into(), script.clone_tree(device.as_ref(), Access::Device)?));
         }
         // The guest reads its counters here. Read-only, so that no command can lift a limit.
-        for (group, target) in self
-            .cgroups
-            .iter()
-            .flat_map(|(group, _)| group.targets().into_iter().map(move |target| (group, target)))
-        {
-            shared.push((target, script.clone_tree(&group.path, Access::System)?));
+        for (group, _) in self.cgroups {
+            for target in group.targets() {
+                shared.push((target, script.clone_tree(&group.path, Access::System)?));
+            }
         }
         let placeholders = cgroups::placeholders(self.cgroups.iter().map(|(group, _)| group));
         for Placeholder { source, target } in &placeholders {
@@ -94,10 +94,8 @@ impl Jail<'_> {
         }
         let guest = self.dir.path.join("guest");
         shared.push((GUEST_DIR.into(), script.clone_tree(&guest, Access::System)?));
-        shared.push((
-            format!("{GUEST_DIR}/state"),
-            script.clone_tree(&guest.join("state"), Access::Ours)?,
-        ));
+        let state = script.clone_tree(&guest.join("state"), Access::Ours)?;
+        shared.push((format!("{GUEST_DIR}/state"), state));
         if description.has_tmp_dir() {
             let tmp = self.dir.path.join(TMP_ON_DISK);
             shared.push((TMP.into(), script.clone_tree(&tmp, Access::Ours)?));
@@ -106,33 +104,32 @@ impl Jail<'_> {
         mounts.retain(|mount| !self.without.contains(&mount.target));
         let mut planned = Vec::new();
         for mount in &mounts {
-            planned.push(match &mount.source {
-                MountSource::DurableDirectory(path) => Some(script.clone_tree(path, Access::Ours)?),
+            let (path, access) = match &mount.source {
+                MountSource::DurableDirectory(path) => (path, Access::Ours),
                 MountSource::Host { path, .. } if mount.source == MountSource::null_device() => {
-                    Some(script.clone_tree(path, Access::Device)?)
+                    (path, Access::Device)
                 }
-                MountSource::Host { path, .. } => Some(script.clone_tree(
-                    path,
-                    if mount.read_only { Access::ReadOnly } else { Access::Writable },
-                )?),
-                _ => None,
-            });
+                MountSource::Host { path, .. } if mount.read_only => (path, Access::ReadOnly),
+                MountSource::Host { path, .. } => (path, Access::Writable),
+                _ => {
+                    planned.push(None);
+                    continue;
+                }
+            };
+            planned.push(Some(script.clone_tree(path, access)?));
         }
 
         // From here on, a sandbox that root started has none of root's rights on the host.
-        script.then(
-            "become the sandbox's user",
-            Step::SetIds { ids: ids.inside, drop_groups: ids.shifted },
-        );
+        script.become_user(ids);
 
         // The kernel grants a new /proc only while the old one is in view.
         let proc = script.new_proc();
-        // The host's root is detached beneath the new one: what was not held above is now out of reach.
+        // The host's root is detached beneath the new one: what was not cloned above is now out of reach.
         match overlay {
             Some(mount) => script.then(overlay::PURPOSE, mount),
             None => script.then(
                 "make an empty root",
-                Step::mount("tmpfs", MOUNTED_AT, sealed, "size=4m,mode=755")?,
+                Step::mount("tmpfs", MOUNTED_AT, SEALED, "size=4m,mode=755")?,
             ),
         }
         script.then("leave the host's root", Step::PivotRoot(c_string(MOUNTED_AT)?));
@@ -143,59 +140,44 @@ impl Jail<'_> {
             self.add_system_files(&mut script)?;
         } else {
             for (path, content) in host_files::own_etc(&ids, description.network) {
-                script.parents(path)?.then(
-                    format!("write {path}"),
-                    Step::Write(c_string(path)?, content.into_bytes()),
-                );
+                let step = Step::Write(c_string(path)?, content.into_bytes());
+                script.parents(path)?.then(format!("write {path}"), step);
             }
         }
         let usual = host_files::LINKS
             .into_iter()
             .filter(|(path, _)| !has_image || path.starts_with("/dev/"));
-        for (path, target) in
-            links.into_iter().chain(usual.map(|(path, target)| (path.into(), target.into())))
-        {
-            script.parents(&path)?.then(
-                format!("link {path}"),
-                Step::Link { path: c_string(&path)?, target: c_string(target)? },
-            );
+        links.extend(usual.map(|(path, target)| (path.into(), target.into())));
+        for (path, target) in links {
+            let step = Step::Link { path: c_string(&path)?, target: c_string(target)? };
+            script.parents(&path)?.then(format!("link {path}"), step);
         }
         for (target, tree) in shared {
             script.attach(tree, &target)?;
         }
         if self.has_scope {
             // Its top is that of the sandbox's cgroup namespace, which is the scope.
-            let flags = sealed | MountFlags::NOEXEC | MountFlags::RDONLY;
+            let flags = SEALED | MountFlags::NOEXEC | MountFlags::RDONLY;
             script.mount("cgroup2", cgroupfs::ROOT, flags, "")?;
         }
         for placeholder in &placeholders {
             cover(&mut script, placeholder)?;
         }
-        script.mount(
-            "devpts",
-            "/dev/pts",
-            MountFlags::NOSUID | MountFlags::NOEXEC,
-            "newinstance,ptmxmode=0666,mode=0620",
-        )?;
-        script.mount("tmpfs", &format!("{GUEST_DIR}/homes"), sealed, "size=64m,mode=755")?;
+        let options = "newinstance,ptmxmode=0666,mode=0620";
+        script.mount("devpts", "/dev/pts", MountFlags::NOSUID | MountFlags::NOEXEC, options)?;
+        script.mount("tmpfs", &format!("{GUEST_DIR}/homes"), SEALED, "size=64m,mode=755")?;
         for (mount, tree) in mounts.into_iter().zip(planned) {
             match (tree, &mount.source) {
                 (Some(tree), _) => script.attach(tree, &mount.target)?,
                 (None, MountSource::Scratch { size, exec }) => {
-                    let flags = if *exec { sealed } else { sealed | MountFlags::NOEXEC };
-                    script.mount(
-                        "tmpfs",
-                        &mount.target,
-                        flags,
-                        &format!("size={},mode=1777", size.0),
-                    )?;
+                    let flags = if *exec { SEALED } else { SEALED | MountFlags::NOEXEC };
+                    let options = format!("size={},mode=1777", size.0);
+                    script.mount("tmpfs", &mount.target, flags, &options)?;
                 }
-                (None, _) => script.mount(
-                    "tmpfs",
-                    &mount.target,
-                    sealed | MountFlags::RDONLY,
-                    "size=4k,mode=555",
-                )?,
+                (None, _) => {
+                    let flags = SEALED | MountFlags::RDONLY;
+                    script.mount("tmpfs", &mount.target, flags, "size=4k,mode=555")?;
+                }
             }
         }
         // /proc comes last, since its links to our open descriptors do lead outside.
@@ -213,23 +195,15 @@ impl Jail<'_> {
         }
 
         // Nothing else of the caller's comes along: no descriptor, ignored signal or variable.
-        script.then(
-            "let go of the caller's descriptors and signals",
-            Step::ResetInherited(self.stdio),
-        );
-        let kept = description
-            .privileges
-            .iter()
-            .filter_map(|privilege| CapabilitySet::from_name(privilege.name()))
-            .collect();
+        script.then("reset the caller's descriptors and signals", Step::ResetInherited(self.stdio));
+        let names = description.privileges.iter().map(|privilege| privilege.name());
+        let kept = names.filter_map(CapabilitySet::from_name).collect();
         script.then("drop capabilities", Step::KeepOnly(kept));
         script.then("forbid new privileges", Step::NoNewPrivileges);
         // Root's `tar x` and `cp -a` would fail at each owner that the sandbox does not have.
         if ids.count == 1 && ids.inside.0 == 0 {
-            script.then(
-                "pass over changes of owner",
-                Step::Seccomp(seccomp::ignore_chown(ids.inside.1)?),
-            );
+            let filter = seccomp::ignore_chown(ids.inside.1)?;
+            script.then("ignore changes of owner", Step::Seccomp(filter));
         }
         // The filter also forbids the new user namespace that would bring capabilities back.
         for filter in seccomp::filters()? {
@@ -241,19 +215,14 @@ impl Jail<'_> {
         Ok(script)
     }
 
-    /// What an engine would add to an image: places for devices, and the files that name hosts.
+    /// Adds what an engine would add to an image: places for devices, and the files that name hosts.
     fn add_system_files(&self, script: &mut Script) -> io::Result<()> {
         // Through a link, the guest's own path could lead to one of our open descriptors.
         for path in ["/dev", "/sys", "/proc", GUEST_DIR] {
-            script.then(format!("make way for {path}"), Step::Unlink(c_string(path)?));
+            script.then(format!("clear {path}"), Step::Unlink(c_string(path)?));
         }
         for path in ["/dev", "/sys"] {
-            script.mount(
-                "tmpfs",
-                path,
-                MountFlags::NOSUID | MountFlags::NODEV,
-                "size=4m,mode=755",
-            )?;
+            script.mount("tmpfs", path, SEALED, "size=4m,mode=755")?;
         }
         for (path, content) in host_files::network_files(self.dir.description.network) {
             for step in
@@ -271,7 +240,7 @@ impl Jail<'_> {
 
 /// Leaves nothing of a placeholder in view but its list of CPUs, by which Java measures their load.
 fn cover(script: &mut Script, Placeholder { source, target }: &Placeholder) -> io::Result<()> {
-    script.mount("tmpfs", target, MountFlags::NOSUID | MountFlags::NODEV, "size=64k,mode=755")?;
+    script.mount("tmpfs", target, SEALED, "size=64k,mode=755")?;
     if let Ok(cpus) = std::fs::read(source.join("cpuset.cpus")) {
         let path = format!("{target}/cpuset.cpus");
         script.then(format!("write {path}"), Step::Write(c_string(&path)?, cpus));
@@ -280,21 +249,20 @@ fn cover(script: &mut Script, Placeholder { source, target }: &Placeholder) -> i
     Ok(())
 }
 
-/// Hides the parts of /proc and /sys that tell of the host, and makes the kernel's settings read-only.
+/// Hides the parts of /proc and /sys that describe the host, and makes the kernel's settings read-only.
 fn mask_kernel_files(script: &mut Script) -> io::Result<()> {
     for path in host_files::hidden() {
         let Ok(found) = std::fs::metadata(&path) else { continue };
         let mask = if found.is_dir() {
-            let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::RDONLY;
-            Step::mount("tmpfs", &path, flags, "size=4k,mode=555")?
+            Step::mount("tmpfs", &path, SEALED | MountFlags::RDONLY, "size=4k,mode=555")?
         } else {
             Step::Bind { source: c_string("/dev/null")?, target: c_string(&path)? }
         };
         script.then(format!("hide {path}"), mask);
     }
     for path in host_files::READ_ONLY_IN_PROC.into_iter().filter(|path| Path::new(path).exists()) {
-        let apart = Step::Bind { source: c_string(path)?, target: c_string(path)? };
-        script.then(format!("set {path} apart"), apart);
+        let bind = Step::Bind { source: c_string(path)?, target: c_string(path)? };
+        script.then(format!("make {path} a mount"), bind);
         script.then(format!("make {path} read-only"), Step::ReadOnly(c_string(path)?));
     }
     Ok(())

@@ -1,5 +1,7 @@
 //! The `native` runtime: Linux namespaces over an image or the host's system directories, with no daemon or
 //! root. Internal to `sandbox`: not a stable API.
+//!
+//! Start at `jail`, which lists a sandbox's set-up in order. `start` runs that, and `sandbox_dir` is what is stored.
 #![cfg(target_os = "linux")]
 
 mod archive_helper;
@@ -36,12 +38,13 @@ use sandbox_engine::creating;
 pub use sandbox_images::StoredImage;
 use tokio_util::compat::TokioAsyncReadCompatExt;
 
-use crate::errors::failed;
+use crate::errors::{failed, gone};
 use crate::init_process::InitProcess;
 use crate::limits::limiter::Limiter;
 pub use crate::native::Native;
 use crate::native::blocking;
 use crate::sandbox_dir::SandboxDir;
+use crate::sandbox_dir::name_in;
 use crate::setup::id_map::IdMap;
 
 pub const TRAITS: RuntimeTraits = RuntimeTraits {
@@ -93,7 +96,8 @@ impl Engine for Native {
         let mut instances = Vec::new();
         for name in SandboxDir::names(&self.root)?.iter().filter(|name| !name.starts_with('.')) {
             match self.instance_named(name, labels) {
-                Ok(instance) => instances.extend(instance),
+                Ok(Some(instance)) => instances.push(instance),
+                Ok(None) => {}
                 // A later release made it. Its own task is refused, and no other need be.
                 Err(error) if error.kind() == ErrorKind::Unsupported => {}
                 Err(error) => return Err(error),
@@ -145,20 +149,14 @@ impl Engine for Native {
     }
 
     async fn connect(&self, id: &str) -> Result<Stream> {
-        let dir = self
-            .find(id)?
-            .ok_or_else(|| failed(&self.root, std::io::Error::other("the sandbox is gone")))?;
-        let stream = tokio::net::UnixStream::connect(dir.socket())
-            .await
-            .map_err(|error| failed(&dir.path, error))?;
-        Ok(Box::pin(stream.compat()))
+        let dir = self.find(id)?.ok_or_else(|| gone(&self.root))?;
+        let stream = tokio::net::UnixStream::connect(dir.socket()).await;
+        Ok(Box::pin(stream.map_err(|error| failed(&dir.path, error))?.compat()))
     }
 
     async fn diagnose(&self, id: &str) -> Diagnosis {
-        Diagnosis {
-            pids: None,
-            log: self.find(id).ok().flatten().map(|dir| dir.log()).unwrap_or_default(),
-        }
+        let log = self.find(id).ok().flatten().map(|dir| dir.log()).unwrap_or_default();
+        Diagnosis { pids: None, log }
     }
 
     async fn stop(&self, id: &str) -> Result<()> {
@@ -209,10 +207,8 @@ impl Processes for Native {
     }
 
     fn ceilings(&self, id: &str) -> Vec<ResourceLimit> {
-        let name = id.rsplit_once('@').map_or(id, |(name, _)| name);
-        let process = InitProcess::load(&self.root.join(name)).ok().flatten();
-        process
-            .and_then(|process| sandbox_engine::rlimits::ceilings(process.pid()?.as_raw_pid()))
-            .unwrap_or_default()
+        let process = InitProcess::load(&self.root.join(name_in(id))).ok().flatten();
+        let pid = process.and_then(|process| process.pid());
+        pid.and_then(|pid| sandbox_engine::rlimits::ceilings(pid.as_raw_pid())).unwrap_or_default()
     }
 }

@@ -13,14 +13,14 @@ use sandbox_images::Puller;
 use crate::sandbox_dir::{SandboxDir, find_in};
 use crate::{archive_helper, probe, unpacker};
 
-/// One directory for each sandbox, and the store of images, are all the state there is.
+/// The native runtime. One directory for each sandbox, below `root`, and the store of images, are all its state.
 pub struct Native {
     pub(crate) root: PathBuf,
     pub puller: Puller,
 }
 
 impl Native {
-    /// Both directories are closed to other users. `guest` is the one that is built in.
+    /// Keeps sandboxes in `root` and images in `images`, both closed to other users. `guest` is the one that is built in.
     pub fn new(
         root: PathBuf,
         images: PathBuf,
@@ -29,18 +29,11 @@ impl Native {
         guest: &'static [u8],
     ) -> Self {
         archive_helper::GUEST.get_or_init(|| guest);
-        Self {
-            root,
-            puller: Puller {
-                store: unpacker::store_at(images),
-                caller,
-                platform,
-                takes_names: false,
-            },
-        }
+        let store = unpacker::store_at(images);
+        Self { root, puller: Puller { store, caller, platform, takes_names: false } }
     }
 
-    /// With `prove`, a trial launch must show that namespaces work.
+    /// Gives the runtime, with `prove` only once a trial launch has shown that namespaces work.
     pub async fn reach(self, prove: bool) -> Result<Self> {
         if prove {
             blocking(probe::try_namespaces).await?;
@@ -56,22 +49,18 @@ impl Native {
         let has_labels = |dir: &SandboxDir| {
             labels.iter().all(|(key, value)| dir.description.labels.get(key) == Some(value))
         };
-        SandboxDir::open(&self.root.join(name))?
-            .filter(has_labels)
-            .map(|dir| dir.instance())
-            .transpose()
+        let dir = SandboxDir::open(&self.root.join(name))?.filter(has_labels);
+        dir.map(|dir| dir.instance()).transpose()
     }
 }
 
+/// Runs `work` on a thread that may block.
 pub async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
     let lost = |error| {
-        Error::new(
-            ErrorKind::EngineUnavailable,
-            format!("the native runtime failed: {error}"),
-            "try again",
-        )
+        let message = format!("the native runtime failed: {error}");
+        Error::new(ErrorKind::EngineUnavailable, message, "try again")
     };
     tokio::task::spawn_blocking(work).await.map_err(lost)?
 }

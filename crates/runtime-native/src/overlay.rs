@@ -10,21 +10,22 @@ use crate::setup::id_map::IdMap;
 use crate::setup::script::Script;
 use crate::setup::step::Step;
 
-/// In a sandbox's directory. The kernel needs the second for itself.
+/// The overlay's directories in a sandbox's own. The kernel needs the second for itself.
 pub const UPPER: &str = "upper";
 pub const WORK: &str = "work";
-/// Any directory will do to mount on, since the host's root is left right afterwards.
+/// Where a new root is mounted. Any directory will do, since the host's root is left right afterwards.
 pub const MOUNTED_AT: &str = "/dev";
 
+/// The image that a sandbox's root is laid over.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct ImageRoot {
     pub store: PathBuf,
     pub image: String,
-    /// The highest comes first.
+    /// Its unpacked layers, the highest first.
     pub layers: Vec<PathBuf>,
     /// The caller's subordinate ids, with which those were unpacked.
     pub subordinate: Option<(u32, u32)>,
-    /// A private sandbox never starts again, so its end need not wait for the disk.
+    /// Whether the sandbox is private. It then never starts again, so its end need not wait for the disk.
     pub is_throwaway: bool,
 }
 
@@ -41,7 +42,7 @@ impl ImageRoot {
         IdMap::for_caller(None).with(self.subordinate)
     }
 
-    /// Opens its directories now, as the caller. The step that it gives mounts them, as the sandbox's root.
+    /// Adds steps that open its directories, as the caller. Gives the step that mounts them, as the sandbox's root.
     pub fn mount_step(
         &self,
         sandbox: &Path,
@@ -52,20 +53,14 @@ impl ImageRoot {
         let layers =
             self.layers.iter().map(|layer| named(layer)).collect::<io::Result<Vec<_>>>()?.join(":");
         let upper = named(&sandbox.join(UPPER))?;
-        let options = match how {
-            MountMode::ReadOnly => format!("userxattr,lowerdir={upper}:{layers}"),
-            _ => format!(
-                "userxattr,lowerdir={layers},upperdir={upper},workdir={}",
-                named(&sandbox.join(WORK))?
-            ),
+        let options = if how == MountMode::ReadOnly {
+            format!("userxattr,lowerdir={upper}:{layers}")
+        } else {
+            let work = named(&sandbox.join(WORK))?;
+            let volatile = if how == MountMode::Volatile { ",volatile" } else { "" };
+            format!("userxattr,lowerdir={layers},upperdir={upper},workdir={work}{volatile}")
         };
-        let volatile = if how == MountMode::Volatile { ",volatile" } else { "" };
-        Step::mount(
-            "overlay",
-            MOUNTED_AT,
-            MountFlags::NOSUID | MountFlags::NODEV,
-            &(options + volatile),
-        )
+        Step::mount("overlay", MOUNTED_AT, MountFlags::NOSUID | MountFlags::NODEV, &options)
     }
 }
 

@@ -13,7 +13,7 @@ use crate::setup::step::Step;
 
 static PROVED: AtomicBool = AtomicBool::new(false);
 
-/// A switch, the value that forbids, and the remedy.
+/// Each sysctl that can forbid user namespaces, the value that does, and the remedy.
 const SYSCTLS: [(&str, &str, &str); 3] = [
     (
         "kernel/apparmor_restrict_unprivileged_userns",
@@ -35,10 +35,7 @@ pub fn try_namespaces() -> Result<()> {
         let mut script = Script::new(false);
         script.then("keep mounts from reaching the host", Step::PrivateMounts);
         script.clone_tree("/dev/null".as_ref(), Access::Device)?;
-        script.then(
-            "become the sandbox's user",
-            Step::SetIds { ids: ids.inside, drop_groups: ids.shifted },
-        );
+        script.become_user(ids);
         script.new_proc();
         PausedChild::spawn(&mut script, ids, false)?.run(&script)
     };
@@ -49,17 +46,17 @@ pub fn try_namespaces() -> Result<()> {
     Ok(())
 }
 
+/// The error for namespaces that could not be made, with the likeliest remedy.
 pub fn forbidden(error: io::Error) -> Error {
     let is_set = |switch: &str, value: &str| {
         std::fs::read_to_string(format!("/proc/sys/{switch}"))
             .is_ok_and(|found| found.trim() == value)
     };
+    let in_container =
+        ["/.dockerenv", "/run/.containerenv"].iter().any(|sign| Path::new(sign).exists());
     let remedy = match SYSCTLS.iter().find(|(switch, value, _)| is_set(switch, value)) {
         Some((_, _, remedy)) => remedy,
-        None if ["/.dockerenv", "/run/.containerenv"]
-            .iter()
-            .any(|sign| Path::new(sign).exists()) =>
-        {
+        None if in_container => {
             "start this container with --security-opt seccomp=unconfined --security-opt systempaths=unconfined"
         }
         None => "use Linux 5.12 or later (WSL 2, not WSL 1) with user namespaces allowed",

@@ -6,11 +6,11 @@
 //!      socket, log    made by the host, and out of the sandbox's sight
 //!      upper/, work/  its changes to its image, if it has one; only a jailed guest reads them
 //!      tmp/           its /tmp, if it has no image and no mount there; the host reads nothing below it
-//!      guest/         the sandbox's /.sandbox; the host reads nothing below it
+//!      guest/         the sandbox's /.sandbox; the host reads only the guest there, which is read-only inside
 //! ```
 
 use std::fs::{self, DirBuilder, File, Permissions};
-use std::io::{self, Write};
+use std::io::{self, ErrorKind, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -37,15 +37,17 @@ use crate::init_process::{InitProcess, read_if_there};
 use crate::overlay::{ImageRoot, UPPER, WORK};
 use crate::setup::id_map::IdMap;
 
-/// Of the directory and all in it.
+/// The format of the directory and all in it.
 const FORMAT: u64 = 1;
 pub const TMP_ON_DISK: &str = "tmp";
 const GUEST: &str = "guest/guest";
-/// Less than the core gives a start or a stop, so that no thread waits on after its caller has given up.
+const BOOT_FILE: &str = "guest/boot.json";
+/// The wait for the lock. It is less than the core gives a start or a stop, so that no thread waits on after its caller has given up.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(55);
-/// The guest's last line. The log's time is then the time of the stop.
+/// The last line of a stopped guest's log. The log's time is then the time of the stop.
 const STOPPED: &str = "stopped\n";
 
+/// What a sandbox is: its `sandbox.json`.
 #[derive(Serialize, Deserialize)]
 pub struct SandboxDescription {
     format: u64,
@@ -57,7 +59,7 @@ pub struct SandboxDescription {
     pub mounts: Vec<Mount>,
     pub limits: Limits,
     pub network: Network,
-    /// With none, it has the host's system directories.
+    /// Its image. With none, it has the host's system directories.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub root: Option<ImageRoot>,
 }
@@ -69,6 +71,7 @@ impl SandboxDescription {
     }
 }
 
+/// An open directory of a sandbox, with its description.
 pub struct SandboxDir {
     pub path: PathBuf,
     pub description: SandboxDescription,
@@ -79,15 +82,16 @@ fn millis(time: SystemTime) -> u64 {
     time.duration_since(UNIX_EPOCH).map_or(0, |time| time.as_millis() as u64)
 }
 
-/// What is at a sandbox's place.
+/// What is at the path of a sandbox's directory.
 pub enum DirState {
     Nothing,
-    /// It was read, and makes no sense, as after a power cut.
+    /// Its description was read, and makes no sense, as after a power cut.
     Damaged,
     Whole(Box<SandboxDir>),
 }
 
 impl SandboxDir {
+    /// The id of the plan's sandbox: its name and its incarnation.
     pub fn id_for(plan: &Plan) -> String {
         format!("{}@{}", plan.metadata.name, plan.metadata.incarnation)
     }
@@ -100,7 +104,7 @@ impl SandboxDir {
         }
     }
 
-    /// Made under another name and then renamed, which is atomic and fails if the name is taken.
+    /// Makes the directory under another name and then renames it, which is atomic and fails if the name is taken.
     pub fn create(
         root: &Path,
         plan: &Plan,
@@ -130,46 +134,32 @@ impl SandboxDir {
         let draft = root.join(format!(".new-{}", plan.metadata.incarnation));
         let make = || {
             DirBuilder::new().recursive(true).mode(0o700).create(&draft)?;
-            let parts = [
-                ("guest", 0o755, None),
-                ("guest/state", 0o1777, None),
-                ("guest/homes", 0o755, None),
-                ("guest/boot.json", 0o644, Some(&guest.boot)),
-            ];
-            for (part, mode, content) in parts {
-                let path = draft.join(part);
-                content
-                    .map_or_else(|| fs::create_dir(&path), |content| fs::write(&path, content))?;
-                fs::set_permissions(path, Permissions::from_mode(mode))?;
+            let tmp = description.has_tmp_dir().then_some((TMP_ON_DISK, 0o1777));
+            let parts = [("guest", 0o755), ("guest/state", 0o1777), ("guest/homes", 0o755)];
+            for (part, mode) in parts.into_iter().chain(tmp) {
+                fs::create_dir(draft.join(part))?;
+                fs::set_permissions(draft.join(part), Permissions::from_mode(mode))?;
             }
-            if description.has_tmp_dir() {
-                fs::create_dir(draft.join(TMP_ON_DISK))?;
-                fs::set_permissions(draft.join(TMP_ON_DISK), Permissions::from_mode(0o1777))?;
-            }
+            fs::write(draft.join(BOOT_FILE), &guest.boot)?;
+            fs::set_permissions(draft.join(BOOT_FILE), Permissions::from_mode(0o644))?;
             place_guest(root, &draft.join(GUEST), &guest.program)?;
             if let Some(image) = &description.root {
-                [UPPER, WORK]
-                    .iter()
-                    .try_for_each(|part| image.ids().make_dir(&draft.join(part)))?;
+                image.ids().make_dir(&draft.join(UPPER))?;
+                image.ids().make_dir(&draft.join(WORK))?;
             }
             fs::write(draft.join("sandbox.json"), serde_json::to_vec(&description)?)?;
             fs::rename(&draft, root.join(&plan.name))
         };
-        match make().inspect_err(|_| drop(fs::remove_dir_all(&draft))) {
-            Ok(()) => Ok(Created::New(description.id)),
-            Err(error)
-                if matches!(
-                    error.kind(),
-                    io::ErrorKind::DirectoryNotEmpty | io::ErrorKind::AlreadyExists
-                ) =>
-            {
-                Ok(Created::AlreadyExists)
-            }
-            Err(error) => Err(failed(root, error)),
+        let Err(error) = make() else { return Ok(Created::New(description.id)) };
+        // The sweep takes a draft that stays.
+        let _ = fs::remove_dir_all(&draft);
+        match error.kind() {
+            ErrorKind::DirectoryNotEmpty | ErrorKind::AlreadyExists => Ok(Created::AlreadyExists),
+            _ => Err(failed(root, error)),
         }
     }
 
-    /// `None` also for a damaged one.
+    /// Opens the directory. `None` if it is not there, or is damaged.
     pub fn open(path: &Path) -> Result<Option<Self>> {
         Ok(if let DirState::Whole(dir) = Self::examine(path)? { Some(*dir) } else { None })
     }
@@ -184,10 +174,7 @@ impl SandboxDir {
         let (open, json) = match read() {
             Ok(Some(read)) => read,
             Err(error)
-                if !matches!(
-                    error.kind(),
-                    io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
-                ) =>
+                if !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
             {
                 return Err(failed(path, error));
             }
@@ -197,12 +184,8 @@ impl SandboxDir {
         if let Some(format) = json["format"].as_u64().filter(|format| *format > FORMAT) {
             return Err(newer(&path.display().to_string(), &format.to_string()));
         }
-        Ok(match serde_json::from_value(json) {
-            Ok(description) => {
-                DirState::Whole(Box::new(Self { path: path.into(), description, open }))
-            }
-            Err(_) => DirState::Damaged,
-        })
+        let Ok(description) = serde_json::from_value(json) else { return Ok(DirState::Damaged) };
+        Ok(DirState::Whole(Box::new(Self { path: path.into(), description, open })))
     }
 
     /// Every name in `root`. One that starts with a dot is no sandbox's.
@@ -239,17 +222,14 @@ impl SandboxDir {
         self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
     }
 
-    /// Named through the open directory, since a socket's path may have only 108 bytes.
+    /// The path of the guest's socket. It goes through the open directory, since a socket's path may have only 108 bytes.
     pub fn socket(&self) -> PathBuf {
         format!("/proc/self/fd/{}/socket", self.open.as_raw_fd()).into()
     }
 
     pub fn log(&self) -> String {
-        fs::read_to_string(self.path.join("log"))
-            .unwrap_or_default()
-            .trim_end_matches(STOPPED)
-            .trim()
-            .into()
+        let log = fs::read_to_string(self.path.join("log")).unwrap_or_default();
+        log.trim_end_matches(STOPPED).trim().into()
     }
 
     pub fn state(&self) -> Result<State> {
@@ -261,15 +241,10 @@ impl SandboxDir {
                 // Its pid means nothing to a caller in another pid namespace, but its socket does.
                 _ => match std::os::unix::net::UnixStream::connect(self.socket()) {
                     Ok(_) => State::Running,
-                    Err(error)
-                        if matches!(
-                            error.raw_os_error(),
-                            Some(libc::ENOENT | libc::ECONNREFUSED)
-                        ) =>
-                    {
-                        State::Stopped
-                    }
-                    Err(error) => return Err(error),
+                    Err(error) => match error.kind() {
+                        ErrorKind::NotFound | ErrorKind::ConnectionRefused => State::Stopped,
+                        _ => return Err(error),
+                    },
                 },
             })
         };
@@ -277,8 +252,8 @@ impl SandboxDir {
     }
 
     pub fn instance(&self) -> Result<Instance> {
-        let (SandboxDescription { id, labels, created, .. }, state) =
-            (&self.description, self.state()?);
+        let SandboxDescription { id, labels, created, .. } = &self.description;
+        let state = self.state()?;
         let finished = (state == State::Stopped).then(|| self.stop_time().ok()).flatten();
         Ok(Instance {
             id: id.clone(),
@@ -291,7 +266,7 @@ impl SandboxDir {
         })
     }
 
-    /// No daemon sees a sandbox die. One that was killed counts as stopped from when that was first noticed.
+    /// When it stopped. No daemon sees a sandbox die, so one that was killed counts as stopped from when that was first noticed.
     fn stop_time(&self) -> io::Result<u64> {
         let path = self.path.join("log");
         if !fs::read(&path)?.ends_with(STOPPED.as_bytes()) {
@@ -303,13 +278,11 @@ impl SandboxDir {
     /// Ends its processes, if any, and removes its cgroups.
     pub fn end(&self, graceful: bool) -> Result<()> {
         end_process(&self.path, graceful)?;
-        match self.state()? {
-            State::Running => Err(failed(
-                &self.path,
-                io::Error::other("its sandbox runs, but its processes cannot be seen from here"),
-            )),
-            _ => Ok(()),
+        if self.state()? == State::Running {
+            let reason = "its sandbox runs, but its processes cannot be seen from here";
+            return Err(failed(&self.path, io::Error::other(reason)));
         }
+        Ok(())
     }
 
     pub fn delete(&self) -> Result<()> {
@@ -319,10 +292,15 @@ impl SandboxDir {
     }
 }
 
-/// An id is the sandbox's name and its incarnation.
+/// The name in an id, which is `NAME@INCARNATION`.
+pub fn name_in(id: &str) -> &str {
+    id.rsplit_once('@').map_or(id, |(name, _)| name)
+}
+
+/// Opens the directory of the sandbox with this id.
 pub fn find_in(root: &Path, id: &str) -> Result<Option<SandboxDir>> {
-    let name = id.rsplit_once('@').map_or(id, |(name, _)| name);
-    // A sandbox on trial may get its lasting name between two looks.
+    let name = name_in(id);
+    // A sandbox on trial may get its final name between two looks.
     for name in [name.to_owned(), trial_name(name), name.to_owned()] {
         if let Some(dir) = SandboxDir::open(&root.join(name))?
             && dir.description.id == id
@@ -355,6 +333,7 @@ fn place_guest(root: &Path, path: &Path, program: &[u8]) -> io::Result<()> {
     write_program(path, program)
 }
 
+/// Ends the sandbox that has the directory `dir`, which may be damaged.
 pub fn end_process(dir: &Path, graceful: bool) -> Result<()> {
     let process = InitProcess::load(dir).map_err(|error| failed(dir, error))?;
     process.map_or(Ok(()), |process| process.end(graceful))

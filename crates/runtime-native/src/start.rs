@@ -21,7 +21,7 @@ use crate::setup::child::PausedChild;
 use crate::setup::script::{Access, IdMappedMount};
 use crate::setup::step::set_attributes;
 
-/// `without` are the targets of the mounts to leave out this time.
+/// Starts a sandbox that does not run. `without` are the targets of the mounts to leave out this time.
 pub fn start(dir: &SandboxDir, without: &[String]) -> Result<Started> {
     let description = &dir.description;
     let io_failed = |error: io::Error| failed(&dir.path, error);
@@ -33,9 +33,8 @@ pub fn start(dir: &SandboxDir, without: &[String]) -> Result<Started> {
     let paths: Vec<_> = groups.iter().map(|group| group.path.clone()).collect();
     // Each thing is written down before it exists, so that a crash here leaves nothing that a removal would miss.
     let log = File::create(dir.path.join("log")).map_err(io_failed)?;
-    InitProcess::new(None, paths.clone())
-        .and_then(|process| process.save(&dir.path))
-        .map_err(io_failed)?;
+    let save = |pid| InitProcess::new(pid, paths.clone())?.save(&dir.path);
+    save(None).map_err(io_failed)?;
     tracing::debug!(id = description.id, ?paths, "making cgroups");
     let mut cgroups = Vec::new();
     for group in groups {
@@ -53,14 +52,8 @@ pub fn start(dir: &SandboxDir, without: &[String]) -> Result<Started> {
     };
 
     let ids = dir.ids();
-    let jail = Jail {
-        dir,
-        without,
-        ids,
-        cgroups: &cgroups,
-        has_scope: manager.is_some(),
-        stdio: [listener.as_raw_fd(), stdout.as_raw_fd(), log.as_raw_fd()],
-    };
+    let stdio = [listener.as_raw_fd(), stdout.as_raw_fd(), log.as_raw_fd()];
+    let jail = Jail { dir, without, ids, cgroups: &cgroups, has_scope: manager.is_some(), stdio };
     let mut script = match jail.script() {
         Ok(script) => script,
         Err(error) => return broken(error),
@@ -74,16 +67,14 @@ pub fn start(dir: &SandboxDir, without: &[String]) -> Result<Started> {
     for shifted in &script.shifted {
         shift(shifted, child.pid)?;
     }
-    InitProcess::new(Some(child.pid), paths)
-        .and_then(|process| process.save(&dir.path))
-        .map_err(io_failed)?;
+    save(Some(child.pid)).map_err(io_failed)?;
     match child.run(&script) {
         Ok(()) => Ok(Started::Running(description.id.clone())),
         Err(error) => dir.end(false).and_then(|()| broken(error)),
     }
 }
 
-/// The sandbox does not start without its limits, and is not broken either.
+/// The error for a scope that systemd did not give. The sandbox does not start without its limits, and is not broken either.
 fn no_scope(error: io::Error) -> Error {
     let is_silent = matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut);
     let reason = if is_silent { "it does not answer".into() } else { error.to_string() };
@@ -95,7 +86,7 @@ fn no_scope(error: io::Error) -> Error {
     .caused_by(error)
 }
 
-/// A fault of the machine says nothing against the sandbox.
+/// The outcome of a failed set-up: the sandbox is broken, unless the machine is at fault.
 fn broken(error: io::Error) -> Result<Started> {
     let reason = error.to_string();
     let message = format!("the sandbox did not start: {reason}");
@@ -104,7 +95,7 @@ fn broken(error: io::Error) -> Result<Started> {
     if error.machine_fault().is_some() { Err(error) } else { Ok(Started::Broken(reason)) }
 }
 
-/// Shows the caller's files as the sandbox's own, and stores the sandbox's as the caller's.
+/// Id-maps a mount, which then shows the caller's files as the sandbox's own, and stores the sandbox's as the caller's.
 fn shift(IdMappedMount { tree, path, access }: &IdMappedMount, pid: Pid) -> Result<()> {
     let users = File::open(format!("/proc/{}/ns/user", pid.as_raw_nonzero()))
         .map_err(|error| failed(path, error))?;
@@ -114,10 +105,8 @@ fn shift(IdMappedMount { tree, path, access }: &IdMappedMount, pid: Pid) -> Resu
                 "cannot mount {} writable for root's sandbox: its file system has no id-mapped mounts ({error})",
                 path.display()
             );
-            Err(Error::unsupported(
-                message,
-                "run sandbox as an ordinary user, mount it read-only, or use {set image} to run on an engine",
-            ))
+            let hint = "run sandbox as an ordinary user, mount it read-only, or use {set image} to run on an engine";
+            Err(Error::unsupported(message, hint))
         }
         Err(error) => {
             // It still gives what any user of the host has, which is enough or at least safe.

@@ -22,15 +22,15 @@ use crate::spec::Spec;
 
 /// A provider, whatever its type.
 pub trait Registered: Send + Sync {
-    /// The provider's.
+    /// The provider's name.
     fn name(&self) -> &str;
-    /// The provider's.
+    /// The provider's abilities.
     fn abilities(&self) -> &[Ability];
     /// What follows from its abilities.
     fn traits(&self) -> RuntimeTraits {
         traits(self.abilities())
     }
-    /// Each provider keeps its boxes in a part of `dir`.
+    /// Gives its engine, which keeps its boxes in a subdirectory of `dir`.
     fn reach(self: Arc<Self>, dir: &Path) -> Result<Arc<dyn Engine>>;
 }
 
@@ -49,7 +49,7 @@ impl<P: Provider> Registered for P {
     }
 }
 
-/// For a program that lacks the provider of this name. It can list the boxes, and no more.
+/// The engine for a program that lacks the provider of this name. It can list the boxes, and no more.
 pub fn absent(dir: &Path, name: &str) -> Result<Arc<dyn Engine>> {
     Adapter::<Absent>::in_dir(dir, name.into(), None)
 }
@@ -81,6 +81,7 @@ pub fn traits(abilities: &[Ability]) -> RuntimeTraits {
     }
 }
 
+/// The engine of one provider, which this program may lack.
 struct Adapter<P> {
     name: String,
     provider: Option<Arc<P>>,
@@ -108,10 +109,12 @@ impl<P: Provider> Adapter<P> {
         })
     }
 
+    fn abilities(&self) -> &[Ability] {
+        self.provider.as_deref().map_or(&[], Provider::abilities)
+    }
+
     fn can(&self, ability: Ability) -> bool {
-        self.provider
-            .as_ref()
-            .is_some_and(|provider| Provider::abilities(&**provider).contains(&ability))
+        self.abilities().contains(&ability)
     }
 
     fn failed(&self, what: &str, error: io::Error) -> Error {
@@ -164,7 +167,7 @@ impl<P: Provider> Adapter<P> {
 #[async_trait]
 impl<P: Provider> Engine for Adapter<P> {
     fn traits(&self) -> RuntimeTraits {
-        traits(self.provider.as_ref().map_or(&[], |provider| Provider::abilities(&**provider)))
+        traits(self.abilities())
     }
 
     fn place(&self) -> EngineAddress {
@@ -213,7 +216,7 @@ impl<P: Provider> Engine for Adapter<P> {
             stored.update_guest(&launch.guest);
         }
         stored.spec.mounts.retain(|mount| !launch.without.contains(&mount.target));
-        // A provider cannot say whose fault it is, and only the sandbox's own may cost it its life.
+        // A provider cannot say whose fault it is, and only a sandbox's own fault may have it replaced.
         provider.start(&stored.spec).await.map_err(|error| self.failed("start a box", error))?;
         stored.record_start()?;
         Ok(Started::Running(instance.id.clone()))

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! NAME.json         a box; written once, under the name that is the lock on creating it
-//! ID/guest/         its /.sandbox; the host reads nothing below it
+//! ID/guest/         its /.sandbox; the host reads only the guest there
 //! ID/…              the provider's own files
 //! ID.started        there from its first start
 //! ID.stopped        there from when it was first seen not to run
@@ -26,6 +26,7 @@ use crate::spec::{GUEST_PART, Spec, StoredSpec};
 
 const FORMAT: u64 = 1;
 
+/// The content of `NAME.json`.
 #[derive(Serialize, Deserialize)]
 struct Document {
     format: u64,
@@ -34,6 +35,7 @@ struct Document {
     terms: StoredSpec,
 }
 
+/// The directory of one provider's boxes.
 pub struct Boxes(pub PathBuf);
 
 pub struct StoredBox {
@@ -57,9 +59,10 @@ impl Boxes {
         self.0.join(format!("{name}.json"))
     }
 
-    /// The new box's id, or `None` if its name is taken. The document comes first, so that a crash leaves nothing that cannot be listed.
+    /// Stores a box, and gives its id. `None` if its name is taken. The document comes first, so that a crash leaves nothing unlisted.
     pub fn create(&self, plan: &Plan, guest: &GuestFiles) -> Result<Option<String>> {
-        let (id, path) = (&plan.metadata.incarnation, self.document(&plan.name));
+        let id = &plan.metadata.incarnation;
+        let path = self.document(&plan.name);
         let dir = self.0.join(id);
         let document = Document {
             format: FORMAT,
@@ -87,8 +90,10 @@ impl Boxes {
         let mut all = Vec::new();
         for entry in entries.map_err(|error| failed(&self.0, error))?.into_iter().flatten() {
             let file = entry.map_err(|error| failed(&self.0, error))?.file_name();
-            if let Some(name) = file.to_str().and_then(|file| file.strip_suffix(".json")) {
-                all.extend(self.named(name)?);
+            if let Some(name) = file.to_str().and_then(|file| file.strip_suffix(".json"))
+                && let Some(stored) = self.named(name)?
+            {
+                all.push(stored);
             }
         }
         Ok(all)
@@ -121,7 +126,7 @@ impl Boxes {
         fs::rename(&path, self.document(name)).map_err(|error| failed(&path, error))
     }
 
-    /// The document goes last, so that a removal that is cut off can be done again.
+    /// Deletes a box's files. The document goes last, so that a removal that is cut off can be done again.
     pub fn remove(&self, stored: &StoredBox) -> Result<()> {
         let dir = &stored.spec.dir;
         let paths = [dir.clone(), stored.started(), stored.stopped(), self.document(&stored.name)];
@@ -182,7 +187,7 @@ impl StoredBox {
         note().map_err(|error| failed(&self.started(), error))
     }
 
-    /// No daemon sees a box end, so it counts as stopped from when that was first noticed.
+    /// When it stopped. No daemon sees a box end, so it counts as stopped from when that was first noticed.
     pub fn stop_time(&self) -> Option<u64> {
         let file = File::options().create(true).append(true).open(self.stopped()).ok()?;
         file.metadata().and_then(|file| file.modified()).ok().map(millis)

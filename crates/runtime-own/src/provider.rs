@@ -16,10 +16,10 @@ pub trait Provider: Send + Sync + 'static {
     /// A stream to a box's guest.
     type Stream: AsyncRead + AsyncWrite + Send + 'static;
 
-    /// Tells its boxes from another provider's, so it must never change. Use up to 32 lower-case letters, digits and dashes.
+    /// Its name, which sets its boxes apart from another provider's, so it must never change. Use up to 32 lower-case letters, digits and dashes.
     fn name(&self) -> &str;
 
-    /// What it can do beside mounts, a user, and a network that is off. A setting that needs any other ability is refused, or told as not enforced.
+    /// What it can do beside mounts, a user, and a network that is off. A setting that needs any other ability is refused, or reported as not enforced.
     fn abilities(&self) -> &[Ability] {
         &[]
     }

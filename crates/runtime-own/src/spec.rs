@@ -24,6 +24,7 @@ pub struct Spec {
     pub(crate) mounts: Vec<Mount>,
 }
 
+/// The part of a [`Spec`] that is stored.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct StoredSpec {
     pub id: String,
@@ -61,7 +62,7 @@ pub enum Network {
     /// `net.ipv4.ip_unprivileged_port_start = 0`, and
     /// `/etc/resolv.conf` must name no server but 127.0.0.1.
     Off,
-    /// A network of its own, with a way out.
+    /// A network of its own, which reaches the outside.
     On,
     /// The host's network.
     Host,
@@ -94,7 +95,7 @@ pub enum Source {
     Memory {
         /// Its size.
         bytes: u64,
-        /// Whether programs in it may run. A provider that lacks [`NoExec`](crate::Ability::NoExec) passes over this.
+        /// Whether programs in it may run. A provider that lacks [`NoExec`](crate::Ability::NoExec) ignores this.
         exec: bool,
     },
 }
@@ -138,7 +139,7 @@ impl Spec {
         self.terms.capabilities.iter().map(String::as_str)
     }
 
-    /// In the order in which to make them. They bring the guest too. A box also needs `/proc`, and a `/dev` with the harmless devices and `pts`.
+    /// Its mounts, in the order in which to make them. They bring the guest too. A box also needs `/proc`, and a `/dev` with the harmless devices and `pts`.
     pub fn mounts(&self) -> &[Mount] {
         &self.mounts
     }
@@ -184,7 +185,7 @@ impl Spec {
 }
 
 impl StoredSpec {
-    /// `dir` is the box's.
+    /// Translates a plan, for the box whose directory is `dir`.
     pub fn of(plan: &Plan, dir: &Path) -> Result<Self> {
         let mut capabilities = Vec::new();
         for measure in &plan.hardening {
@@ -217,17 +218,15 @@ impl StoredSpec {
     }
 }
 
-/// Shell state outlasts a stop only where the task's files do.
+/// The mounts that make up `/.sandbox`. Shell state outlasts a stop only where the task's files do.
 fn guest_mounts(guest: &Path, persistent: bool) -> Vec<StoredMount> {
     let in_memory = |mib: u64| StoredSource::Memory { bytes: mib * MIB, exec: true };
+    let state = if persistent { StoredSource::Host(guest.join("state")) } else { in_memory(512) };
     let parts = [
         ("", StoredSource::Host(guest.into())),
         ("/run", in_memory(1)),
         ("/homes", in_memory(64)),
-        (
-            "/state",
-            if persistent { StoredSource::Host(guest.join("state")) } else { in_memory(512) },
-        ),
+        ("/state", state),
     ];
     let mount = |(part, source): (&str, StoredSource)| StoredMount {
         target: format!("{GUEST_DIR}{part}"),

@@ -10,9 +10,9 @@ pub const ROOT: &str = "/sys/fs/cgroup";
 pub const CONTROLLERS: [&str; 3] = ["cpu", "memory", "pids"];
 /// The file of cgroup v2 that lists a group's controllers.
 pub const AVAILABLE: &str = "cgroup.controllers";
-/// The one that lists those that its children have.
+/// The file that lists the controllers that its children have.
 pub const ENABLED: &str = "cgroup.subtree_control";
-/// As `sd_booted` tells.
+/// A directory that exists if systemd runs, as `sd_booted` has it.
 pub const SYSTEMD_RUNS: &str = "/run/systemd/system";
 
 pub fn is_unified() -> bool {

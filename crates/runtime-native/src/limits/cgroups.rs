@@ -41,6 +41,7 @@ impl Hierarchy {
         Self::within(ROOT.as_ref(), &membership, Path::new(SYSTEMD_RUNS).exists())
     }
 
+    /// Reads `membership`, as in /proc/self/cgroup, for the tree that is mounted at `root`.
     fn within(root: &Path, membership: &str, has_systemd: bool) -> Self {
         let parent = |line: &str| {
             let (names, path) = line.split_once(':')?.1.split_once(':')?;
@@ -53,26 +54,20 @@ impl Hierarchy {
                     unified: Some(parent),
                 });
             }
-            let controllers: Vec<_> = CONTROLLERS
-                .into_iter()
-                .filter(|name| names.split(',').any(|found| found == *name))
-                .collect();
-            Some(Cgroup {
-                path: root.join(controllers.first()?).join(path),
-                controllers,
-                unified: None,
-            })
-            .filter(|group| is_writable(&group.path))
+            let is_named = |name: &&str| names.split(',').any(|found| found == *name);
+            let controllers: Vec<_> = CONTROLLERS.into_iter().filter(is_named).collect();
+            let path = root.join(controllers.first()?).join(path);
+            is_writable(&path).then_some(Cgroup { path, controllers, unified: None })
         };
         Self(membership.lines().filter_map(parent).collect())
     }
 
     /// Removes the groups whose names start with `prefix`, unless a process is in them.
     pub fn remove_empty(&self, prefix: &str) {
-        for entry in
-            self.0.iter().filter_map(|group| fs::read_dir(&group.path).ok()).flatten().flatten()
-        {
+        let listings = self.0.iter().filter_map(|group| fs::read_dir(&group.path).ok());
+        for entry in listings.flatten().flatten() {
             if entry.file_name().as_encoded_bytes().starts_with(prefix.as_bytes()) {
+                // The kernel refuses one that is in use.
                 let _ = fs::remove_dir(entry.path());
             }
         }
@@ -84,10 +79,8 @@ impl Hierarchy {
 
     /// The groups that give a sandbox the `wanted` controllers, not yet made.
     pub fn groups(self, name: &str, wanted: &[&str]) -> Vec<Cgroup> {
-        let needed = self
-            .0
-            .into_iter()
-            .filter(|group| group.controllers.iter().any(|controller| wanted.contains(controller)));
+        let is_needed = |group: &Cgroup| group.controllers.iter().any(|name| wanted.contains(name));
+        let needed = self.0.into_iter().filter(is_needed);
         needed.map(|group| Cgroup { path: group.path.join(name), ..group }).collect()
     }
 }
@@ -105,11 +98,8 @@ pub struct Placeholder {
 
 /// The placeholders for a sandbox that has these groups.
 pub fn placeholders<'a>(own: impl Iterator<Item = &'a Cgroup>) -> Vec<Placeholder> {
-    let limited: Vec<_> = own
-        .filter(|group| group.unified.is_none())
-        .flat_map(|group| &group.controllers)
-        .copied()
-        .collect();
+    let in_v1 = own.filter(|group| group.unified.is_none());
+    let limited: Vec<_> = in_v1.flat_map(|group| &group.controllers).copied().collect();
     if !limited.iter().any(|controller| JAVA_NEEDS.contains(controller)) {
         return Vec::new();
     }
@@ -168,9 +158,8 @@ impl Cgroup {
                 set(swap, &swap_value)?;
             }
         }
-        if let Some(quota) =
-            limits.cpus.filter(|_| has("cpu")).map(|cpus| u64::from(cpus.0) * PERIOD_MICROS / 1000)
-        {
+        if let Some(cpus) = limits.cpus.filter(|_| has("cpu")) {
+            let quota = u64::from(cpus.0) * PERIOD_MICROS / 1000;
             if self.unified.is_some() {
                 set("cpu.max", &format!("{quota} {PERIOD_MICROS}"))
             } else {
@@ -184,7 +173,7 @@ impl Cgroup {
         File::create(self.path.join(if self.unified.is_some() { "cgroup.procs" } else { "tasks" }))
     }
 
-    /// Where the guest looks for it.
+    /// The paths in the sandbox at which the guest looks for it.
     pub fn targets(&self) -> Vec<String> {
         if self.unified.is_some() {
             vec![ROOT.into()]

@@ -6,10 +6,10 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::time::Instant;
 
-/// Far more than any reply or signal of systemd's.
+/// The largest message that is read: far more than any reply or signal of systemd's.
 const MAX_MESSAGE: usize = 16 << 20;
 const FIXED_HEADER: usize = 16;
-/// A peer on this machine has our byte order.
+/// The mark of our byte order, which a peer on this machine has too.
 const BYTE_ORDER: u8 = if cfg!(target_endian = "little") { b'l' } else { b'B' };
 
 const METHOD_CALL: u8 = 1;
@@ -32,7 +32,7 @@ pub enum Value<'a> {
     String(&'a str),
     Path(&'a str),
     Signature(&'a str),
-    /// With the signature of an element, which an empty one must have too.
+    /// The signature of an element, which an empty array must have too, and the elements.
     Array(&'a str, Vec<Value<'a>>),
     Struct(Vec<Value<'a>>),
     Variant(Box<Value<'a>>),
@@ -222,7 +222,7 @@ impl Connection {
         Ok(connection)
     }
 
-    /// A connection is for one call, so any error that it then receives is this call's.
+    /// Sends the call. A connection is for one call, so any error that it then receives is this call's.
     pub fn call(&mut self, call: &Call<'_>) -> io::Result<()> {
         self.send(&call.encode())
     }

@@ -12,7 +12,7 @@ use super::cgroupfs::{AVAILABLE, ENABLED, is_writable, listed_in};
 
 /// Where a delegated unit's own processes go.
 const LEAF: &str = "supervisor";
-/// A process that forks while it is moved leaves a child behind, for the next round.
+/// How often processes are moved. One that forks while it is moved leaves a child behind, for the next round.
 const MAX_ROUNDS: usize = 100;
 
 /// A cgroup that is the caller's to divide.
@@ -24,7 +24,7 @@ pub struct ParentCgroup {
 }
 
 impl ParentCgroup {
-    /// The nearest one at or above `own`, the caller's cgroup. `root` is where the tree is mounted.
+    /// Finds the nearest one at or above `own`, the caller's cgroup. `root` is where the tree is mounted.
     pub fn find(root: &Path, own: &Path, has_systemd: bool) -> Option<Self> {
         let groups: Vec<_> = own.ancestors().take_while(|group| group.starts_with(root)).collect();
         let below_root = &groups[..groups.len().checked_sub(1)?];
@@ -40,7 +40,7 @@ impl ParentCgroup {
             .find(Self::can_have_children)
     }
 
-    /// But for the true root, a cgroup with processes has no children with controllers.
+    /// Whether its children can have controllers. But for the true root, those of a cgroup with processes cannot.
     fn can_have_children(&self) -> bool {
         let has_memory = |file| listed_in(&self.path, file).contains(&"memory");
         let is_root = || !self.path.join("cgroup.type").exists();
@@ -72,7 +72,7 @@ impl ParentCgroup {
         Err(io::ErrorKind::ResourceBusy.into())
     }
 
-    /// What systemd asks of a delegated unit. The processes stay in the unit, and under its limits.
+    /// Moves the unit's processes into [`LEAF`], as systemd asks of a delegated unit. They stay in the unit, and under its limits.
     fn move_processes_to_leaf(&self) -> io::Result<()> {
         let leaf = self.path.join(LEAF);
         for pid in self.processes()?.lines() {
@@ -91,7 +91,7 @@ fn is_unit(group: &Path) -> bool {
     group.extension().is_some_and(|ending| kinds.iter().any(|kind| ending == *kind))
 }
 
-/// systemd marks such a unit, and gives it to the unit's user. Before release 251 only root sees the mark.
+/// Whether the unit is delegated to us. systemd marks such a unit, and gives it to its user. Before release 251 only root sees the mark.
 fn is_delegated(unit: &Path) -> bool {
     let is_ours = |group: &Path| {
         group.metadata().is_ok_and(|found| found.uid() == rustix::process::geteuid().as_raw())

@@ -9,15 +9,16 @@ use super::cgroupfs;
 use super::cgroups::{self, Cgroup, Hierarchy};
 use super::systemd::Manager;
 
+/// Who makes a sandbox's cgroups.
 pub enum Limiter {
-    /// It makes cgroups itself, in a tree that may have no controller for it.
+    /// We do, in a tree that may have no controller for us.
     Direct(Hierarchy),
     Systemd(Manager),
 }
 
-/// What one start needs.
+/// Where one start puts its sandbox.
 pub enum Placement {
-    /// Not yet made.
+    /// In these cgroups, which are not yet made.
     Groups(Vec<Cgroup>),
     Scope(Manager),
 }
@@ -62,16 +63,14 @@ impl Limiter {
         })
     }
 
-    /// For the sandbox with this id. It is an error if one of its limits cannot be set from here.
+    /// Chooses the place of the sandbox with this id. It is an error if one of its limits cannot be set from here.
     pub fn place(self, id: &str, limits: &Limits) -> Result<Placement> {
         let wanted = cgroups::controllers_for(limits);
         if let Some(missing) = wanted.iter().find(|controller| !self.controls(controller)) {
+            let remedy = self.remedy().unwrap_or_default();
             return Err(Error::unsupported(
                 format!("this sandbox has a {missing} limit, which this caller cannot set"),
-                format!(
-                    "{}; or use {{remove}} to have one without that limit",
-                    self.remedy().unwrap_or_default()
-                ),
+                format!("{remedy}; or use {{remove}} to have one without that limit"),
             ));
         }
         Ok(match self {

@@ -17,21 +17,21 @@ use crate::setup::id_map::IdMap;
 use crate::setup::script::Script;
 use crate::setup::step::{Program, Step, c_string, checked};
 
-/// That of systemd's own clients.
+/// The timeout of systemd's own clients.
 const CALL_TIMEOUT: Duration = Duration::from_secs(25);
 const SYSTEM_BUS: &str = "/run/dbus/system_bus_socket";
 
 /// The caller's service manager: the system's for root, and otherwise the user's.
 pub struct Manager {
     stream: UnixStream,
-    /// Those that it can give to a scope.
+    /// The controllers that it can give to a scope.
     pub controllers: Vec<&'static str>,
     /// Whether the caller is in a login session, on which the manager's own life depends.
     pub needs_session: bool,
 }
 
 impl Manager {
-    /// `own` is the caller's cgroup. `None` if no manager runs, or it could not move a child of ours.
+    /// Connects for a caller in the cgroup `own`. `None` if no manager runs, or it could not move a child of ours.
     ///
     /// It uses the socket that `systemctl` does, which needs no session bus and no variable.
     pub fn connect(own: &Path) -> Option<Self> {
@@ -79,7 +79,7 @@ impl Manager {
     }
 }
 
-/// The pid keeps it apart from the scope of an earlier start, which systemd may not have collected yet.
+/// The scope's name. The pid keeps it apart from the scope of an earlier start, which systemd may not have collected yet.
 fn unit_name(sandbox: &str, pid: Pid) -> String {
     // systemd would escape a leading `_`, or a name such as `cpu.x`, in the cgroup's name.
     let words = sandbox.split(|letter: char| !letter.is_ascii_alphanumeric());
@@ -111,7 +111,7 @@ fn properties<'a>(description: &'a str, pid: Pid, limits: &Limits) -> Value<'a> 
     Value::Array("(sv)", properties.into_iter().map(property).collect())
 }
 
-/// The reply only says that a job is queued. A direct connection gets every signal, with no subscription.
+/// Waits until the unit has started, since the reply only says that a job is queued. A direct connection gets every signal unasked.
 fn await_job(connection: &mut Connection, unit: &str) -> io::Result<()> {
     loop {
         match connection.receive()? {
@@ -121,9 +121,8 @@ fn await_job(connection: &mut Connection, unit: &str) -> io::Result<()> {
             Message::Signal { member, texts } if member == "JobRemoved" => match &texts[..] {
                 [_job, its, result] if its == unit && result == "done" => return Ok(()),
                 [_job, its, result] if its == unit => {
-                    return Err(io::Error::other(format!(
-                        "the start of {unit} ended as {result:?}"
-                    )));
+                    let message = format!("the start of {unit} ended as {result:?}");
+                    return Err(io::Error::other(message));
                 }
                 _ => {}
             },
@@ -132,7 +131,7 @@ fn await_job(connection: &mut Connection, unit: &str) -> io::Result<()> {
     }
 }
 
-/// `None` if the peer is outside our pid namespace. rustix cannot give that answer.
+/// The peer's pid. `None` if it is outside our pid namespace, an answer that rustix cannot give.
 fn peer_pid(stream: &UnixStream) -> Option<Pid> {
     let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
     let mut length = size_of_val(&peer) as libc::socklen_t;
@@ -162,7 +161,7 @@ pub fn hold_session(log: &fs::File) -> io::Result<OwnedFd> {
     let arguments = arguments.into_iter().map(c_string).collect::<io::Result<_>>()?;
     let mut script = Script::new(false);
     script.then("leave the caller's terminal", Step::NewSession);
-    script.then("let go of the caller's descriptors and signals", Step::ResetInherited(stdio));
+    script.then("reset the caller's descriptors and signals", Step::ResetInherited(stdio));
     script.then("start /bin/sh", Step::Exec(Program { file: None, arguments, variable: None }));
     PausedChild::spawn(&mut script, IdMap::for_caller(None), false)?.run(&script)?;
     Ok(writer.into())

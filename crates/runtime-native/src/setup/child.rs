@@ -18,7 +18,7 @@ const NAMESPACES: i32 = libc::CLONE_NEWUSER
     | libc::CLONE_NEWUTS;
 const SETUP_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// A process in its new namespaces that waits for the word to go on. Dropped before that, it exits.
+/// A process in its new namespaces that waits to be told to run its script. Dropped before that, it exits.
 pub struct PausedChild {
     pub pid: Pid,
     socket: UnixStream,
@@ -26,18 +26,11 @@ pub struct PausedChild {
 
 /// fork(2) with namespaces, and without the C library's handlers.
 fn clone(flags: i32) -> Result<Option<Pid>, Errno> {
+    let flags = libc::c_long::from(flags | libc::SIGCHLD);
     // SAFETY: with no stack of its own the child gets a copy of this one, as with fork. It goes on to
     // make only system calls, and ends in exec or `_exit`.
-    let pid = checked(unsafe {
-        libc::syscall(
-            libc::SYS_clone,
-            libc::c_long::from(flags | libc::SIGCHLD),
-            0usize,
-            0usize,
-            0usize,
-            0usize,
-        )
-    })?;
+    let pid =
+        checked(unsafe { libc::syscall(libc::SYS_clone, flags, 0usize, 0usize, 0usize, 0usize) })?;
     Ok(Pid::from_raw(pid as i32))
 }
 
@@ -50,7 +43,7 @@ impl PausedChild {
     pub fn spawn(script: &mut Script, ids: IdMap, own_network: bool) -> io::Result<Self> {
         let (mut socket, theirs) = UnixStream::pair()?;
         socket.set_read_timeout(Some(SETUP_TIMEOUT))?;
-        // A go-between that exits at once hands the sandbox to init, so it is no child of the caller's.
+        // An intermediate process that exits at once hands the sandbox to init, so it is no child of the caller's.
         let Some(intermediate) = clone(0)? else {
             drop(socket);
             sandbox_engine::rlimits::shed();
@@ -60,10 +53,12 @@ impl PausedChild {
                     Ok(pid) => Pid::as_raw(pid),
                     Err(error) => -error.raw_os_error(),
                 };
+            // The caller notices if nothing comes.
             let _ = rustix::io::write(&theirs, &pid_or_errno.to_ne_bytes());
             exit(0)
         };
         drop(theirs);
+        // It fails only if the caller reaps its children by another way.
         let _ = rustix::io::retry_on_intr(|| waitpid(Some(intermediate), WaitOptions::empty()));
         let mut pid_or_errno = [0; 4];
         socket.read_exact(&mut pid_or_errno)?;
@@ -74,32 +69,29 @@ impl PausedChild {
         Ok(Self { pid, socket })
     }
 
-    /// Lets it run the script. Its end of the line closes at exec, and otherwise says which step failed.
+    /// Lets it run the script. Its end of the socket closes at exec, and otherwise says which step failed.
     pub fn run(mut self, script: &Script) -> io::Result<()> {
         self.socket.write_all(b"!")?;
         let mut report = Vec::new();
         self.socket.read_to_end(&mut report)?;
         let [step, code] = report.as_chunks().0 else { return Ok(()) };
         let error = io::Error::from_raw_os_error(i32::from_ne_bytes(*code));
-        let purpose = script
-            .steps
-            .get(i32::from_ne_bytes(*step) as usize)
-            .map_or("go on", |(purpose, _)| purpose);
+        let step = script.steps.get(i32::from_ne_bytes(*step) as usize);
+        let purpose = step.map_or("go on", |(purpose, _)| purpose);
         Err(io::Error::new(error.kind(), format!("cannot {purpose}: {error}")))
     }
 }
 
-/// The new process's whole life before exec.
+/// All that the new process does before its exec.
 fn run_steps(script: &mut Script, socket: &UnixStream) -> ! {
     if rustix::io::retry_on_intr(|| rustix::io::read(socket, &mut [0u8; 1])) != Ok(1) {
         exit(1);
     }
     for (index, (_, step)) in script.steps.iter().enumerate() {
         if let Err(error) = step.run(&mut script.trees) {
-            let _ = rustix::io::write(
-                socket,
-                [(index as i32).to_ne_bytes(), error.raw_os_error().to_ne_bytes()].as_flattened(),
-            );
+            let report = [(index as i32).to_ne_bytes(), error.raw_os_error().to_ne_bytes()];
+            // It fails only if the caller has gone.
+            let _ = rustix::io::write(socket, report.as_flattened());
             exit(1);
         }
     }

@@ -14,20 +14,21 @@ const UNUSED: u32 = 0x7000_0000;
 const RANGE: u32 = 65_536;
 const NOBODY: u32 = 65_534;
 
+/// The mapping of a user namespace's ids to the host's.
 #[derive(Clone, Copy)]
 pub struct IdMap {
     /// The first uid and gid as the sandbox sees them, which its guest has.
     pub inside: (u32, u32),
     outside: (u32, u32),
     pub count: u32,
-    /// The caller is root, so the sandbox is someone else, and sees the caller's files through a mapping.
+    /// Whether the caller is root, so that the sandbox is someone else, and sees the caller's files through id-mapped mounts.
     pub shifted: bool,
     /// The first of the caller's subordinate uids and gids, if those stand for all but the sandbox's root.
     pub subordinate: Option<(u32, u32)>,
 }
 
 impl IdMap {
-    /// An ordinary user can map only itself. Root must not: it would own the host's files and /proc/sys.
+    /// The map for a sandbox with no image. An ordinary user can map only itself. Root must not: it would own the host's files and /proc/sys.
     pub fn for_caller(host_user: Option<(u32, u32)>) -> Self {
         if !geteuid().is_root() {
             return Self {
@@ -45,7 +46,7 @@ impl IdMap {
         Self { inside: (0, 0), outside: (first, first), count, shifted: true, subordinate: None }
     }
 
-    /// An image has users of its own, for whom an ordinary caller lends its subordinate ids, if it has any.
+    /// The map for an image, which has users of its own. For those an ordinary caller lends its subordinate ids, if it has any.
     pub fn for_images() -> Self {
         static OWN: OnceLock<Option<(u32, u32)>> = OnceLock::new();
         let ids = Self::for_caller(None);
@@ -56,12 +57,12 @@ impl IdMap {
         subordinate.map_or(self, |_| Self { subordinate, count: RANGE, ..self })
     }
 
-    /// For work in a durable directory. Root's sandboxes see those through a mapping, so their files have the plain ids.
+    /// The map for work in a durable directory. Root's sandboxes see those through id-mapped mounts, so their files have the plain ids.
     pub fn unshifted(self) -> Self {
         if self.shifted { Self { outside: (0, 0), ..self } } else { self }
     }
 
-    /// It differs for two mappings that would give an image's files different owners on the host.
+    /// A name that differs for two maps that would give an image's files different owners on the host.
     pub fn name(&self) -> String {
         let (uid, gid) = self.subordinate.unwrap_or(self.outside);
         format!("{uid}-{gid}-{}", self.count)
@@ -74,6 +75,7 @@ impl IdMap {
         std::os::unix::fs::chown(path, Some(self.outside.0), Some(self.outside.1))
     }
 
+    /// Writes the map of the user namespace that `pid` is in.
     pub fn map(&self, pid: Pid) -> io::Result<()> {
         if let Some((uids, gids)) = self.subordinate {
             let mappers =
@@ -94,21 +96,15 @@ impl IdMap {
 }
 
 fn mapper(program: &str) -> Option<PathBuf> {
-    ["/usr/bin", "/run/wrappers/bin"]
-        .iter()
-        .map(|dir| Path::new(dir).join(program))
-        .find(|path| path.exists())
+    let paths = ["/usr/bin", "/run/wrappers/bin"].map(|dir| Path::new(dir).join(program));
+    paths.into_iter().find(|path| path.exists())
 }
 
 fn start_mapper(program: &str, pid: Pid, own: u32, first: u32) -> io::Result<Child> {
-    let missing = || {
-        io::Error::other(format!(
-            "{program} is not installed, and this sandbox needs subordinate ids"
-        ))
-    };
+    let missing = format!("{program} is not installed, and this sandbox needs subordinate ids");
     let numbers = [pid.as_raw_nonzero().get().unsigned_abs(), 0, own, 1, 1, first, RANGE - 1]
         .map(|number| number.to_string());
-    Command::new(mapper(program).ok_or_else(missing)?)
+    Command::new(mapper(program).ok_or(io::Error::other(missing))?)
         .args(numbers)
         .env_clear()
         .stdin(Stdio::null())
@@ -126,14 +122,13 @@ fn finish_mapper(child: Child) -> io::Result<()> {
     }
 }
 
+/// The first of the caller's subordinate uids and gids, if it has enough and can map them.
 fn subordinate() -> Option<(u32, u32)> {
-    let (uid, read) =
-        (geteuid().as_raw().to_string(), |path| fs::read_to_string(path).unwrap_or_default());
+    let uid = geteuid().as_raw().to_string();
+    let read = |path| fs::read_to_string(path).unwrap_or_default();
     let passwd = read("/etc/passwd");
-    let name = passwd
-        .lines()
-        .find(|row| row.split(':').nth(2) == Some(&uid))
-        .and_then(|row| row.split(':').next());
+    let row = passwd.lines().find(|row| row.split(':').nth(2) == Some(&uid));
+    let name = row.and_then(|row| row.split(':').next());
     let first = |table| first_range(&read(table), &[Some(&uid), name]);
     // Under no-new-privileges, as in another sandbox, the mappers would have no rights.
     mapper("newuidmap")

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::ResolveFlags;
 use rustix::mount::{MountAttrFlags, MountFlags};
 
+use super::id_map::IdMap;
 use super::step::{Step, c_string, clone_tree};
 
 /// What the sandbox may do with a path of the host's.
@@ -24,22 +25,24 @@ pub enum Access {
     Ours,
 }
 
-/// A detached mount, by its place in [`Script::trees`].
+/// A detached mount, by its index in [`Script::trees`].
 #[derive(Clone, Copy)]
 pub struct DetachedMount {
     slot: usize,
     is_dir: bool,
 }
 
-/// A mount that root holds for the sandbox, to be mapped to its users once they exist.
+/// A mount that root has cloned for the sandbox, to be mapped to its users once they exist.
 pub struct IdMappedMount {
     pub tree: OwnedFd,
     pub path: PathBuf,
     pub access: Access,
 }
 
+/// The steps that a new process runs, and the descriptors that they need.
+#[derive(Default)]
 pub struct Script {
-    /// Each with what it is for, which an error names.
+    /// Each step with what it is for, which an error names.
     pub steps: Vec<(String, Step)>,
     pub trees: Vec<RawFd>,
     pub shifted: Vec<IdMappedMount>,
@@ -49,21 +52,16 @@ pub struct Script {
 }
 
 impl Script {
+    /// An empty script. With `shifts`, the caller's own paths are cloned at once, to be id-mapped.
     pub fn new(shifts: bool) -> Self {
-        Self {
-            steps: Vec::new(),
-            trees: Vec::new(),
-            shifted: Vec::new(),
-            reserved_fds: Vec::new(),
-            shifts,
-            dirs: BTreeSet::new(),
-        }
+        Self { shifts, ..Self::default() }
     }
 
     pub fn then(&mut self, purpose: impl Into<String>, step: Step) {
         self.steps.push((purpose.into(), step));
     }
 
+    /// Makes a detached copy of the mounts at the host's `path`, which can be attached once the host's root is out of reach.
     pub fn clone_tree(&mut self, path: &Path, access: Access) -> io::Result<DetachedMount> {
         let named = |error: io::Error| {
             io::Error::new(error.kind(), format!("cannot mount {}: {error}", path.display()))
@@ -88,15 +86,14 @@ impl Script {
             self.shifted.push(IdMappedMount { tree: held, path: path.into(), access });
         } else {
             self.trees.push(-1);
-            self.then(
-                format!("take hold of {}", path.display()),
-                Step::CloneTree { source: c_string(path)?, slot: tree.slot, attributes, resolve },
-            );
+            let step =
+                Step::CloneTree { source: c_string(path)?, slot: tree.slot, attributes, resolve };
+            self.then(format!("open the mounts at {}", path.display()), step);
         }
         Ok(tree)
     }
 
-    /// Gives the descriptor that will have the directory. Once we are the sandbox's user, the way to it is closed.
+    /// Adds a step that opens `dir`, and gives the descriptor that it will have. The sandbox's user could not open it later.
     pub fn reopen(&mut self, dir: &Path) -> io::Result<RawFd> {
         let named = |error| io::Error::other(format!("cannot open {}: {error}", dir.display()));
         let open = OwnedFd::from(std::fs::File::open(dir).map_err(named)?);
@@ -106,6 +103,14 @@ impl Script {
         Ok(fd)
     }
 
+    /// Adds the step after which the process is the first of `ids`.
+    pub fn become_user(&mut self, ids: IdMap) {
+        self.then(
+            "become the sandbox's user",
+            Step::SetIds { ids: ids.inside, drop_groups: ids.shifted },
+        );
+    }
+
     pub fn new_proc(&mut self) -> DetachedMount {
         let slot = self.trees.len();
         self.trees.push(-1);
@@ -113,13 +118,16 @@ impl Script {
         DetachedMount { slot, is_dir: true }
     }
 
+    /// Adds the steps that make the directories above `path`.
     pub fn parents(&mut self, path: &str) -> io::Result<&mut Self> {
         Path::new(path).parent().map_or(Ok(()), |parent| self.dir(parent))?;
         Ok(self)
     }
 
     fn dir(&mut self, path: &Path) -> io::Result<()> {
-        if let (Some(parent), true) = (path.parent(), self.dirs.insert(path.into())) {
+        if let Some(parent) = path.parent()
+            && self.dirs.insert(path.into())
+        {
             self.dir(parent)?;
             self.then(
                 format!("make the directory {}", path.display()),
@@ -129,18 +137,18 @@ impl Script {
         Ok(())
     }
 
-    /// What was made below `target` is hidden by a mount there.
+    /// Adds a step that mounts at `target`, and forgets the directories that this hides.
     fn cover(&mut self, target: &str, step: Step) {
         self.dirs.retain(|dir| dir == target || !dir.starts_with(target));
         self.then(format!("mount {target}"), step);
     }
 
     pub fn attach(&mut self, tree: DetachedMount, target: &str) -> io::Result<()> {
-        match tree.is_dir {
-            true => self.dir(target.as_ref())?,
-            false => self
-                .parents(target)?
-                .then(format!("make the file {target}"), Step::EmptyFile(c_string(target)?)),
+        if tree.is_dir {
+            self.dir(target.as_ref())?;
+        } else {
+            let step = Step::EmptyFile(c_string(target)?);
+            self.parents(target)?.then(format!("make the file {target}"), step);
         }
         self.cover(target, Step::Attach { slot: tree.slot, target: c_string(target)? });
         Ok(())

@@ -68,7 +68,7 @@ const ALLOWED_HERE: &[c_long] = &[
 #[cfg(not(target_arch = "x86_64"))]
 const ALLOWED_HERE: &[c_long] = &[38, 71, 84, 163, 164, 223];
 
-/// These say "not permitted". All others that are closed say "not implemented", on which a C library
+/// The calls that fail as "not permitted". All others that are closed say "not implemented", on which a C library
 /// falls back to an older call, as it must from clone3, whose flags a filter cannot see.
 #[rustfmt::skip]
 const NOT_PERMITTED: &[c_long] = &[
@@ -93,12 +93,12 @@ const NEW_NAMESPACES: [c_int; 7] = [
 /// Linux, 32-bit Linux, both with a 2.6 uname, and the query.
 const PERSONALITIES: [u64; 5] = [0, 8, 0x20000, 0x20008, 0xffff_ffff];
 
-/// In the order in which to apply them. Where both refuse a call, the later one's error counts.
+/// The two filters, in the order in which to apply them. Where both refuse a call, the later one's error counts.
 pub fn filters() -> io::Result<[BpfProgram; 2]> {
     compile().map_err(|error| io::Error::other(format!("cannot build the seccomp filter: {error}")))
 }
 
-/// For a sandbox whose only ids are root and `gid`: giving a file to anyone else succeeds, and does nothing.
+/// A filter for a sandbox whose only ids are root and `gid`: giving a file to anyone else succeeds, and does nothing.
 pub fn ignore_chown(gid: u32) -> io::Result<BpfProgram> {
     // Each call, and where its uid is among the arguments. The gid follows it.
     #[cfg(target_arch = "x86_64")]
@@ -115,8 +115,8 @@ pub fn ignore_chown(gid: u32) -> io::Result<BpfProgram> {
         let rules = calls
             .into_iter()
             .map(|(call, at)| Ok((call, vec![is_foreign(at, 0)?, is_foreign(at + 1, gid)?])));
-        let (rules, arch) =
-            (rules.collect::<Result<_, BackendError>>()?, std::env::consts::ARCH.try_into()?);
+        let rules = rules.collect::<Result<_, BackendError>>()?;
+        let arch = std::env::consts::ARCH.try_into()?;
         SeccompFilter::new(rules, SeccompAction::Allow, SeccompAction::Errno(0), arch)?.try_into()
     };
     compile().map_err(io::Error::other::<BackendError>)
@@ -132,18 +132,11 @@ fn compile() -> Result<[BpfProgram; 2], BackendError> {
     };
 
     let mut refused = always(&[NOT_PERMITTED]);
-    refused.insert(
-        SYS_clone,
-        NEW_NAMESPACES
-            .into_iter()
-            .map(|flag| when(SeccompCmpOp::MaskedEq(flag as u64), flag))
-            .collect::<Result<_, _>>()?,
-    );
+    let has_flag = |flag| when(SeccompCmpOp::MaskedEq(flag as u64), flag);
+    refused.insert(SYS_clone, NEW_NAMESPACES.into_iter().map(has_flag).collect::<Result<_, _>>()?);
     // No network namespace holds back a vsock, and the kernel's cipher sockets have a poor record.
-    refused.insert(
-        SYS_socket,
-        vec![when(SeccompCmpOp::Eq, AF_VSOCK)?, when(SeccompCmpOp::Eq, AF_ALG)?],
-    );
+    let families = vec![when(SeccompCmpOp::Eq, AF_VSOCK)?, when(SeccompCmpOp::Eq, AF_ALG)?];
+    refused.insert(SYS_socket, families);
     let other_personality = PERSONALITIES
         .into_iter()
         .map(|known| first_argument(SeccompCmpOp::Ne, known))
@@ -152,20 +145,8 @@ fn compile() -> Result<[BpfProgram; 2], BackendError> {
 
     let allowed = always(&[ALLOWED, ALLOWED_HERE, &[SYS_clone, SYS_socket, SYS_personality]]);
     let arch = std::env::consts::ARCH.try_into()?;
-    Ok([
-        SeccompFilter::new(
-            allowed,
-            SeccompAction::Errno(ENOSYS as u32),
-            SeccompAction::Allow,
-            arch,
-        )?
-        .try_into()?,
-        SeccompFilter::new(
-            refused,
-            SeccompAction::Allow,
-            SeccompAction::Errno(EPERM as u32),
-            arch,
-        )?
-        .try_into()?,
-    ])
+    let fail = |errno: c_int| SeccompAction::Errno(errno as u32);
+    let allow_list = SeccompFilter::new(allowed, fail(ENOSYS), SeccompAction::Allow, arch)?;
+    let deny_list = SeccompFilter::new(refused, SeccompAction::Allow, fail(EPERM), arch)?;
+    Ok([allow_list.try_into()?, deny_list.try_into()?])
 }

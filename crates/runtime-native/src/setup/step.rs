@@ -1,4 +1,4 @@
-//! The steps of a set-up, as data.
+//! The steps of a set-up, as data, and the system calls that each makes.
 //!
 //! They run in a copy of a process that may have had other threads, where it is not safe to allocate
 //! or to take a lock. So all is worked out beforehand, and a step is only system calls.
@@ -14,6 +14,7 @@ use rustix::mount::{
     self, FsMountFlags, FsOpenFlags, MountAttrFlags, MountFlags, MountPropagationFlags,
     MoveMountFlags, OpenTreeFlags, UnmountFlags,
 };
+use rustix::net::{AddressFamily, SocketType};
 use rustix::process::{Gid, Uid};
 use rustix::thread::{self, CapabilitySet, CapabilitySets, UnshareFlags};
 use seccompiler::BpfProgram;
@@ -22,22 +23,27 @@ const CLONE_TREE: OpenTreeFlags = OpenTreeFlags::OPEN_TREE_CLONE
     .union(OpenTreeFlags::OPEN_TREE_CLOEXEC)
     .union(OpenTreeFlags::AT_RECURSIVE);
 
+const PRIVATE_TREE: MountPropagationFlags =
+    MountPropagationFlags::PRIVATE.union(MountPropagationFlags::REC);
+
 pub fn c_string(path: impl AsRef<OsStr>) -> io::Result<CString> {
     Ok(CString::new(path.as_ref().as_bytes())?)
 }
 
+/// One step. A `slot` is an index among the detached mounts of its script.
 pub enum Step {
     JoinCgroup(RawFd),
     OwnCgroupNamespace,
     NewSession,
     PrivateMounts,
+    /// Makes a detached copy of the mounts at `source`, for a later `Attach`.
     CloneTree {
         source: CString,
         slot: usize,
         attributes: MountAttrFlags,
         resolve: ResolveFlags,
     },
-    /// Opens a directory in this mount namespace, as a descriptor whose number was set aside.
+    /// Opens a directory in this mount namespace, as a descriptor whose number was reserved.
     Reopen {
         path: CString,
         fd: RawFd,
@@ -80,7 +86,9 @@ pub enum Step {
     ReadOnly(CString),
     Hostname(&'static str),
     Loopback,
+    /// Lets any process listen on any port.
     LowPorts,
+    /// Makes these stdin, stdout and stderr, has all other descriptors closed at exec, and resets the signals.
     ResetInherited([RawFd; 3]),
     KeepOnly(CapabilitySet),
     NoNewPrivileges,
@@ -88,24 +96,25 @@ pub enum Step {
     Exec(Program),
 }
 
-/// Of the program's name and its arguments together.
+/// The most arguments that a program has, counting its name.
 const MAX_ARGUMENTS: usize = 4;
 
+/// The program that a script ends in.
 pub struct Program {
-    /// With none, the first word is its path.
+    /// Its open file. With none, the first argument is its path.
     pub file: Option<RawFd>,
     pub arguments: Vec<CString>,
+    /// Its only environment variable.
     pub variable: Option<&'static CStr>,
 }
 
 impl Program {
-    /// It allocates nothing, and returns only if it fails.
+    /// Replaces this process. It allocates nothing, and returns only if it fails.
     pub fn exec(&self) -> Result<(), Errno> {
         let mut arguments = [std::ptr::null(); MAX_ARGUMENTS + 1];
-        arguments
-            .iter_mut()
-            .zip(self.arguments.iter().take(MAX_ARGUMENTS))
-            .for_each(|(place, word)| *place = word.as_ptr());
+        for (pointer, argument) in arguments[..MAX_ARGUMENTS].iter_mut().zip(&self.arguments) {
+            *pointer = argument.as_ptr();
+        }
         let env = [self.variable.map_or(std::ptr::null(), CStr::as_ptr), std::ptr::null()];
         let (at, path, flags) = self.file.map_or((libc::AT_FDCWD, arguments[0], 0), |file| {
             (file, c"".as_ptr(), libc::AT_EMPTY_PATH)
@@ -118,6 +127,7 @@ impl Program {
     }
 }
 
+/// The result of a C call, or `errno` if that is negative.
 pub fn checked(result: impl Into<i64>) -> Result<i64, Errno> {
     Some(result.into())
         .filter(|result| *result >= 0)
@@ -189,20 +199,14 @@ impl Step {
             // SAFETY: the hazard is in unsharing descriptors among threads, and this unshares none.
             Self::OwnCgroupNamespace => unsafe { thread::unshare_unsafe(UnshareFlags::NEWCGROUP) },
             Self::NewSession => rustix::process::setsid().map(drop),
-            Self::PrivateMounts => mount::mount_change(
-                c"/",
-                MountPropagationFlags::PRIVATE | MountPropagationFlags::REC,
-            ),
+            Self::PrivateMounts => mount::mount_change(c"/", PRIVATE_TREE),
             Self::CloneTree { source, slot, attributes, resolve } => {
                 clone_tree(source, *attributes, *resolve)
                     .map(|tree| trees[*slot] = tree.into_raw_fd())
             }
             Self::Reopen { path, fd } => {
-                let dir = rustix::fs::open(
-                    &**path,
-                    OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC,
-                    Mode::empty(),
-                )?;
+                let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+                let dir = rustix::fs::open(&**path, flags, Mode::empty())?;
                 // SAFETY: duplicating a descriptor touches no memory, and the script owns the one that is replaced.
                 checked(unsafe { libc::dup3(dir.as_raw_fd(), *fd, libc::O_CLOEXEC) }).map(drop)
             }
@@ -243,19 +247,13 @@ impl Step {
             Self::Mkdir(path) => {
                 ignore_existing(rustix::fs::mkdir(&**path, Mode::from_raw_mode(0o755)))
             }
-            Self::EmptyFile(path) => ignore_existing(rustix::fs::mknodat(
-                CWD,
-                &**path,
-                FileType::RegularFile,
-                Mode::from_raw_mode(0o644),
-                0,
-            )),
+            Self::EmptyFile(path) => {
+                let mode = Mode::from_raw_mode(0o644);
+                ignore_existing(rustix::fs::mknodat(CWD, &**path, FileType::RegularFile, mode, 0))
+            }
             Self::Write(path, content) => {
-                let file = rustix::fs::open(
-                    &**path,
-                    OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC,
-                    Mode::from_raw_mode(0o644),
-                )?;
+                let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+                let file = rustix::fs::open(&**path, flags, Mode::from_raw_mode(0o644))?;
                 rustix::io::write(file, content).map(drop)
             }
             Self::Link { path, target } => rustix::fs::symlink(&**target, &**path),
@@ -281,26 +279,7 @@ impl Step {
                 Ok(())
             }
             Self::ResetInherited(stdio) => reset_inherited(stdio),
-            Self::KeepOnly(kept) => {
-                // By number, so that capabilities newer than this code go too. The first unknown one ends the list.
-                for capability in (0..64)
-                    .map(|bit| CapabilitySet::from_bits_retain(1 << bit))
-                    .filter(|capability| !kept.contains(*capability))
-                {
-                    match thread::remove_capability_from_bounding_set(capability) {
-                        Err(Errno::INVAL) => break,
-                        result => result?,
-                    }
-                }
-                thread::set_capabilities(
-                    None,
-                    CapabilitySets {
-                        effective: *kept,
-                        permitted: *kept,
-                        inheritable: CapabilitySet::empty(),
-                    },
-                )
-            }
+            Self::KeepOnly(kept) => keep_only(*kept),
             Self::NoNewPrivileges => thread::set_no_new_privs(true),
             Self::Seccomp(filter) => {
                 seccompiler::apply_filter(filter).or_else(|_| checked(-1).map(drop))
@@ -310,15 +289,24 @@ impl Step {
     }
 }
 
+fn keep_only(kept: CapabilitySet) -> Result<(), Errno> {
+    // By number, so that capabilities newer than this code go too. The first unknown one ends the list.
+    let all = (0..64).map(|bit| CapabilitySet::from_bits_retain(1 << bit));
+    for capability in all.filter(|capability| !kept.contains(*capability)) {
+        match thread::remove_capability_from_bounding_set(capability) {
+            Err(Errno::INVAL) => break,
+            result => result?,
+        }
+    }
+    let inheritable = CapabilitySet::empty();
+    thread::set_capabilities(None, CapabilitySets { effective: kept, permitted: kept, inheritable })
+}
+
 fn loopback() -> Result<(), Errno> {
-    let socket = rustix::net::socket(
-        rustix::net::AddressFamily::INET,
-        rustix::net::SocketType::DGRAM,
-        None,
-    )?;
+    let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
     // SAFETY: all zeroes is a valid `ifreq`.
     let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
-    (request.ifr_name[0], request.ifr_name[1]) = (b'l' as _, b'o' as _);
+    request.ifr_name[..2].copy_from_slice(&[b'l' as _, b'o' as _]);
     request.ifr_ifru.ifru_flags = (libc::IFF_UP | libc::IFF_LOOPBACK | libc::IFF_RUNNING) as _;
     // SAFETY: this ioctl reads one `ifreq`, which outlives the call.
     checked(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &raw const request) })
