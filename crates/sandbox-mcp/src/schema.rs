@@ -123,7 +123,7 @@ pub struct Exec {
     pub workdir: Option<String>,
     /// Start a job and return its id at once. Follow it with read_job.
     pub background: Option<bool>,
-    /// Start a job on a terminal, for a REPL, a debugger or a question. Reply with send_input.
+    /// Start a job on a terminal, for a REPL, a debugger or a question. Answer with send_input.
     pub terminal: Option<bool>,
     #[schemars(description = MAX_OUTPUT)]
     pub max_output: Option<usize>,

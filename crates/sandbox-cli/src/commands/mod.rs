@@ -177,9 +177,9 @@ pub enum Action {
     },
     /// Print what would be created, and why; it creates nothing and needs no engine
     Plan,
-    /// Say which runtimes work here, what each enforces, and how to mend the others
+    /// Say which runtimes work here, what each enforces, and how to fix the others
     Doctor,
-    /// Serve the task's sandbox to a model, by the Model ShellOptions Protocol on stdio
+    /// Serve the task's sandbox to a model, by the Model Context Protocol on stdio
     Mcp(McpOptions),
     /// Print completions for a shell
     Completions {

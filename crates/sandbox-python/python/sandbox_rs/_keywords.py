@@ -71,7 +71,7 @@ class Settings(TypedDict, total=False):
     """Files to mount read-only; a missing one is skipped with a notice. Default: []."""
 
     readonly_dirs: Sequence[str] | None
-    """Directorys to mount read-only; a missing one is skipped with a notice. Default: []."""
+    """Directories to mount read-only; a missing one is skipped with a notice. Default: []."""
 
     host_user: bool | None
     """Run as the caller's uid and gid. Default: false."""
