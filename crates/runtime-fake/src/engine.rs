@@ -230,7 +230,7 @@ impl Engine for As {
     }
 
     fn records(&self) -> Option<&dyn Records> {
-        self.traits().cluster.then_some(self)
+        self.traits().shared_among_hosts.then_some(self)
     }
 }
 

@@ -19,7 +19,7 @@ pub fn plain(runtime: &RuntimeTraits) -> Result<Plan> {
 /// A private sandbox of the user 1000:100 with no network, 1 GiB and half a CPU. At `/data` it has,
 /// read-only, the host's `/usr` or else the volume `data`.
 pub fn strict(runtime: &RuntimeTraits) -> Result<Plan> {
-    let host_paths = !runtime.cluster;
+    let host_paths = !runtime.runs_elsewhere;
     let volume = if host_paths { "/usr:/data:ro" } else { "data:/data:ro" };
     let given = Given {
         network: Some(Network::Off),

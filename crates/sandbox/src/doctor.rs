@@ -93,7 +93,7 @@ async fn examine(task: Task, checkup: &mut Checkup) -> Result<()> {
     let image = match (&asked.image, engine.images()) {
         _ if traits.is_engineless => asked.image.clone().filter(|_| asked.runtime.is_some()),
         // A cluster that merely is in the user's kubeconfig is not ours to start pods on.
-        _ if traits.cluster && asked.runtime.is_none() => return Ok(()),
+        _ if traits.runs_elsewhere && asked.runtime.is_none() => return Ok(()),
         (Some(image), _) => Some(image.clone()),
         (None, Some(images)) if images.describe(FALLBACK_IMAGE).await.is_ok() => {
             Some(ImageName(FALLBACK_IMAGE.into()))

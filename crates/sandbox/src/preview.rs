@@ -77,7 +77,7 @@ impl Manager {
         );
         let docker_run = match plan.root {
             #[cfg(feature = "cli")]
-            Root::Image { .. } if !traits.cluster && !traits.is_engineless => {
+            Root::Image { .. } if !traits.runs_elsewhere && !traits.is_engineless => {
                 Some(runtime_cli::equivalent_run(&plan)?)
             }
             _ => None,

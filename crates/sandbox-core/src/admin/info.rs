@@ -45,7 +45,7 @@ impl PartialEq for Info {
 
 impl Info {
     pub(crate) fn new(known: &ManagedSandbox, traits: &RuntimeTraits) -> Self {
-        Self::of(&known.instance, &known.metadata, traits.cluster)
+        Self::of(&known.instance, &known.metadata, traits.takes_kube_settings)
     }
 
     /// For a task that has no sandbox. `metadata` is that of its last.
@@ -65,13 +65,13 @@ impl Info {
         };
         Self {
             private: false,
-            ..Self::of(&instance, metadata, traits.is_some_and(|traits| traits.cluster))
+            ..Self::of(&instance, metadata, traits.is_some_and(|traits| traits.takes_kube_settings))
         }
     }
 
-    fn of(instance: &Instance, metadata: &CreationMetadata, on_cluster: bool) -> Self {
+    fn of(instance: &Instance, metadata: &CreationMetadata, takes_kube_settings: bool) -> Self {
         let effective = metadata.effective();
-        let is_relevant = |setting: &Setting| on_cluster || !setting.is(Tag::Cluster);
+        let is_relevant = |setting: &Setting| takes_kube_settings || !setting.is(Tag::Cluster);
         let mut settings = Given::from(effective.clone()).only(is_relevant).shown();
         for (key, value) in &mut settings {
             if Setting::named(key).is_some_and(|setting| setting.is(Tag::Sensitive))

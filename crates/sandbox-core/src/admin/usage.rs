@@ -77,7 +77,7 @@ async fn counters(
     }
     let seconds = match effort {
         Effort::Full => 10,
-        Effort::Quick if engine.traits().direct => 1,
+        Effort::Quick if engine.traits().has_no_daemon => 1,
         Effort::Quick => return seen,
     };
     match peek(engine, &instance.id, &Request::Usage, Duration::from_secs(seconds)).await {

@@ -137,7 +137,9 @@ fn make_mount_points(
     inspection: &mut Inspection,
 ) -> Result<()> {
     let host = &context.host;
-    for (holder, path, kind) in plan.mount_points().into_iter().filter(|_| !traits.direct) {
+    for (holder, path, kind) in
+        plan.mount_points().into_iter().filter(|_| !traits.mounts_open_files)
+    {
         if holder.role == BindRole::Durable && host.identify(&holder.real)?.is_none() {
             host.make_durable_dir(&holder.real)?;
             inspection.missing.push(holder.target.clone());

@@ -101,7 +101,7 @@ pub async fn reap(context: &Context, sweep: &ReapPolicy, dry_run: bool) -> Reape
 
 async fn sweep_processes(context: &Context) -> Result<()> {
     // No listing leads to these, so each runtime that can have them is asked.
-    for traits in context.engines.runtimes().iter().filter(|traits| traits.direct) {
+    for traits in context.engines.runtimes().iter().filter(|traits| traits.has_no_daemon) {
         let engine = select::reach(
             context,
             traits.runtime,
@@ -220,7 +220,7 @@ async fn engines_to_ask(
     let known = context.engines.runtimes();
     let wanted = context.candidates(settings, None);
     let needs_no_engine =
-        |runtime| known.iter().any(|traits| traits.runtime == runtime && traits.direct);
+        |runtime| known.iter().any(|traits| traits.runtime == runtime && traits.has_no_daemon);
     let engines_are_optional = wanted.iter().copied().any(needs_no_engine);
     if !engines_are_optional && !recorded.iter().any(|(runtime, _)| wanted.contains(runtime)) {
         engines.push((select::engine_for_new(context, settings, None).await, true));

@@ -63,7 +63,8 @@ pub fn prepare(
     let (host, mut prepared) = (&context.host, PreparedMounts::default());
     // The times come first, so that a swap during the check itself shows too.
     for bind in binds {
-        let is_looked_up = !traits.direct && !bind.hidden && bind.role != BindRole::Durable;
+        let is_looked_up =
+            !traits.mounts_open_files && !bind.hidden && bind.role != BindRole::Durable;
         prepared.times.push(if is_looked_up {
             host.times_of_change(&bind.real)?
         } else {

@@ -155,7 +155,10 @@ pub async fn configure(
         return Ok(report);
     }
     // On a cluster, the gate may have made way for that of a worker who changed the rules.
-    if context.traits_of(destination.record.metadata.runtime).is_some_and(|traits| traits.cluster) {
+    if context
+        .traits_of(destination.record.metadata.runtime)
+        .is_some_and(|traits| traits.shared_among_hosts)
+    {
         let engine = attached_engine(context, attachment).await?;
         config.access = rule_store::refresh(context, &*engine).await?.unwrap_or_default();
         config.values = secret_values(context, &config.access.present).await?;

@@ -110,7 +110,7 @@ impl Network {
             local.as_ref().map(|record| record.metadata.runtime).or(context.choices.given.runtime);
         let (record, access) = if runtime
             .and_then(|runtime| context.traits_of(runtime))
-            .is_some_and(|traits| traits.cluster)
+            .is_some_and(|traits| traits.shared_among_hosts)
         {
             let engine = find::engine_of_task(context).await?;
             (

@@ -94,7 +94,7 @@ impl Sandbox {
             }
         };
         if let (Some(relay), Some(engine)) = (&context.relay, &attachment.engine)
-            && !engine.traits().direct
+            && !engine.traits().has_no_daemon
         {
             relay.offer(Destination {
                 id: attachment.id.clone(),

@@ -46,7 +46,7 @@ pub fn next_step(found: &[ManagedSandbox]) -> OpenStep<'_> {
 /// Whether `known` is a trial that its maker has left behind. The task's lock must be held.
 pub fn is_abandoned(known: &ManagedSandbox, traits: &RuntimeTraits, now: u64) -> bool {
     let is_old = known.instance.created.is_some_and(|created| created + MAX_TRIAL_MS < now);
-    known.is_on_trial() && (!traits.cluster || is_old)
+    known.is_on_trial() && (!traits.shared_among_hosts || is_old)
 }
 
 #[derive(Debug, PartialEq)]
@@ -70,7 +70,9 @@ pub fn after_failed_start(failures: usize, spent: Duration) -> AfterFailedStart 
 ///
 /// Not if the two could want the same port or volume.
 pub fn may_overlap(successor: &Plan, traits: &RuntimeTraits) -> bool {
-    successor.settings.extra_args.is_empty() && successor.entrypoint.is_empty() && !traits.cluster
+    successor.settings.extra_args.is_empty()
+        && successor.entrypoint.is_empty()
+        && !traits.exclusive_volumes
 }
 
 /// Whether to restart a sandbox one of whose mounts has `lapsed`. An error refuses the command.

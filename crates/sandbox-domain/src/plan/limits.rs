@@ -155,7 +155,7 @@ pub fn network(settings: &Effective, traits: &RuntimeTraits) -> Result<Network> 
         Network::On if traits.networks.contains(&Network::Host) => {
             "name the hosts with {set allow}, use {set network=host} to share the host's network and its local services, or run an image on an engine"
         }
-        Network::Off if traits.cluster => {
+        Network::Off if traits.needs_network_policy => {
             "a cluster accepts a NetworkPolicy whether or not it enforces it; if yours does, say so with {set kube_enforces_network_policy=true}, or else open the network with {set network=on}"
         }
         _ => "choose another value of `network`",
@@ -166,5 +166,6 @@ pub fn network(settings: &Effective, traits: &RuntimeTraits) -> Result<Network> 
 
 /// Whether the runtime has this mode. A cluster cannot say whether it enforces `off`, so its operator must have `vouched`.
 pub fn offers(network: Network, traits: &RuntimeTraits, vouched: bool) -> bool {
-    traits.networks.contains(&network) || (network == Network::Off && traits.cluster && vouched)
+    traits.networks.contains(&network)
+        || (network == Network::Off && traits.needs_network_policy && vouched)
 }

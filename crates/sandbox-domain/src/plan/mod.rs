@@ -198,7 +198,7 @@ pub fn plan(
 ) -> Result<Plan> {
     let mut defaults =
         defaults::for_new(inputs.kept_defaults.clone(), &runtime.traits, inputs.private);
-    if inputs.raw_flags.read_only_root || !runtime.traits.has_disk_for_tmp() {
+    if inputs.raw_flags.read_only_root || !runtime.traits.has_disk_for_tmp {
         defaults.tmp_size = Some(defaults::TMP_IN_MEMORY);
         support::check_tmp_in_memory(&inputs.choices.given)?;
     }
@@ -365,7 +365,7 @@ fn given_user(
     notices: &mut Vec<Notice>,
 ) -> Option<Ids> {
     match (settings.kube_user, host.user) {
-        (Some(ids), _) if runtime.traits.cluster => Some(ids),
+        (Some(ids), _) if runtime.traits.takes_kube_settings => Some(ids),
         _ if !settings.host_user => None,
         (_, Some(_)) if runtime.root_is_caller => Some(Ids(0, 0)),
         (_, Some((uid, gid))) => Some(Ids(uid, gid)),

@@ -22,23 +22,27 @@ pub struct RuntimeTraits {
     pub drives_program: bool,
     /// The runtime that reaches the same engines by another way.
     pub second_route_to: Option<Runtime>,
-    /// Whether its sandboxes run on other machines, and callers on other machines reach them too.
-    pub cluster: bool,
+    /// Whether it picks another machine for each sandbox. It then has none of the host's files, and is used only when it is named.
+    pub runs_elsewhere: bool,
+    /// Whether callers on other machines, who do not share this host's locks, reach the same sandboxes.
+    pub shared_among_hosts: bool,
+    /// Whether only one sandbox at a time can have a task's durable volume.
+    pub exclusive_volumes: bool,
+    /// Whether the network is off only if a policy is enforced, which the runtime cannot check.
+    pub needs_network_policy: bool,
+    /// Whether the `kube_` settings apply.
+    pub takes_kube_settings: bool,
+    /// Whether a sandbox with nothing mounted at `/tmp` gets a writable one on disk.
+    pub has_disk_for_tmp: bool,
     /// Whether installed packages outlast a stop.
     pub keeps_root: bool,
-    /// Whether this process itself starts a sandbox and connects to it. There is then no daemon to
-    /// relay around, and a mount is made from the very file that was checked.
-    pub direct: bool,
+    /// Whether this process itself starts a sandbox and connects to it, so that a relay would gain nothing.
+    pub has_no_daemon: bool,
+    /// Whether a mount is made from the very file that was checked, and not from a path that is looked up again.
+    pub mounts_open_files: bool,
     pub networks: &'static [Network],
     /// What it enforces where the machine allows it.
     pub at_best: Enforcement,
-}
-
-impl RuntimeTraits {
-    /// Whether a sandbox with nothing mounted at `/tmp` gets a writable one on disk.
-    pub fn has_disk_for_tmp(&self) -> bool {
-        self.keeps_root || self.cluster
-    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -79,7 +83,7 @@ impl Capabilities {
         Self {
             traits: *traits,
             description: traits.runtime.to_string(),
-            sharing: if traits.cluster { EnginePaths::Nothing } else { EnginePaths::All },
+            sharing: if traits.runs_elsewhere { EnginePaths::Nothing } else { EnginePaths::All },
             cpu: None,
             copies_past_read_only: true,
             enforces: traits.at_best,

@@ -40,7 +40,11 @@ pub fn candidates(
     }
     // An image goes to an engine, and with none an engine is the fallback. A cluster must be asked for.
     let fits = |traits: &&RuntimeTraits| {
-        if traits.is_engineless { !has_image } else { !traits.cluster && takes_flags(traits) }
+        if traits.is_engineless {
+            !has_image
+        } else {
+            !traits.runs_elsewhere && takes_flags(traits)
+        }
     };
     runtimes.iter().filter(fits).map(|traits| traits.runtime).collect()
 }

@@ -38,7 +38,7 @@ pub fn check(settings: &Effective, capabilities: &Capabilities) -> Result<()> {
             "keep an entrypoint",
             "start what the entrypoint would as a job, or use {set runtime=api}",
         ),
-        _ if traits.cluster && !matches!(settings.gpus, Gpus::Count(_)) => {
+        _ if traits.runs_elsewhere && !matches!(settings.gpus, Gpus::Count(_)) => {
             refuse("choose among a node's GPUs", "set `gpus` to a number")
         }
         (false, _) if named_volume => {

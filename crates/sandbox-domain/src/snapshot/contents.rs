@@ -14,7 +14,7 @@ use crate::{Error, Notice, NoticeKind, Result};
 
 /// Refuses a runtime that has no snapshots.
 pub fn check_runtime(traits: &RuntimeTraits) -> Result<()> {
-    if traits.cluster || !traits.keeps_root {
+    if !traits.keeps_root {
         let message = format!("the {} runtime has no snapshots", traits.runtime);
         let hint = "prepare an image instead, or use another runtime";
         return Err(Error::unsupported(message, hint));

@@ -109,7 +109,7 @@ impl CreationMetadata {
 
     /// Whether optional sources are mounted through links. Only an engine needs that, for a sandbox that may start again.
     pub fn has_stand_ins(&self, traits: &RuntimeTraits) -> bool {
-        !traits.direct && !self.private
+        !traits.mounts_open_files && !self.private
     }
 
     pub fn labels(&self, identity: &Identity) -> Labels {

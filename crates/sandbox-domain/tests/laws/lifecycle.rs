@@ -179,7 +179,7 @@ proptest! {
         prop_assert!(!open::is_abandoned(&sandbox, &traits, u64::MAX));
         sandbox.instance.name = trial_name(&sandbox.metadata.name);
         let is_old = sandbox.instance.created.is_some_and(|created| created < 900_000);
-        prop_assert_eq!(open::is_abandoned(&sandbox, &traits, 1_500_000), !traits.cluster || is_old);
+        prop_assert_eq!(open::is_abandoned(&sandbox, &traits, 1_500_000), !traits.shared_among_hosts || is_old);
         let found = [sandbox];
         prop_assert_eq!(next_step(&found), OpenStep::Create);
     }
@@ -197,7 +197,7 @@ proptest! {
     #[test]
     fn two_sandboxes_of_a_task_overlap_only_where_they_cannot_clash((situation, mut plan) in planned()) {
         let traits = situation.runtime.traits;
-        prop_assert_eq!(open::may_overlap(&plan, &traits), plan.entrypoint.is_empty() && !traits.cluster);
+        prop_assert_eq!(open::may_overlap(&plan, &traits), plan.entrypoint.is_empty() && !traits.exclusive_volumes);
         plan.settings.extra_args.push("--publish=80".into());
         prop_assert!(!open::may_overlap(&plan, &traits));
     }

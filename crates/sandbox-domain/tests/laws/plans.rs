@@ -193,7 +193,7 @@ proptest! {
             prop_assert!(bind.real == *path && (mount.read_only || matches!(bind.role, BindRole::Writable | BindRole::Durable | BindRole::Git | BindRole::Guard)));
             let has_stand_in = matches!(&later.source, MountSource::Host { path, .. } if Some(path) == bind.stand_in(Path::new("/state")).as_ref());
             prop_assert!(has_stand_in || mount.source == later.source);
-            prop_assert_eq!(has_stand_in, bind.role == BindRole::Optional && !situation.private && !situation.runtime.traits.direct);
+            prop_assert_eq!(has_stand_in, bind.role == BindRole::Optional && !situation.private && !situation.runtime.traits.mounts_open_files);
         }
     }
 

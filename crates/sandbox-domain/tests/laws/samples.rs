@@ -29,9 +29,15 @@ pub const ENGINE: RuntimeTraits = RuntimeTraits {
     inspects_images: true,
     drives_program: false,
     second_route_to: None,
-    cluster: false,
+    runs_elsewhere: false,
+    shared_among_hosts: false,
+    exclusive_volumes: false,
+    needs_network_policy: false,
+    takes_kube_settings: false,
+    has_disk_for_tmp: true,
     keeps_root: true,
-    direct: false,
+    has_no_daemon: false,
+    mounts_open_files: false,
     networks: &[Network::On, Network::Off, Network::Host],
     at_best: Enforcement { cpus: true, memory: true, pids: true, disk: true, mount_options: true },
 };
@@ -39,7 +45,8 @@ pub const RUNTIMES: [RuntimeTraits; 4] = [
     RuntimeTraits {
         runtime: Runtime::Native,
         is_engineless: true,
-        direct: true,
+        has_no_daemon: true,
+        mounts_open_files: true,
         networks: &[Network::Off, Network::Host],
         ..ENGINE
     },
@@ -53,7 +60,12 @@ pub const RUNTIMES: [RuntimeTraits; 4] = [
     RuntimeTraits {
         runtime: Runtime::Kube,
         inspects_images: false,
-        cluster: true,
+        runs_elsewhere: true,
+        shared_among_hosts: true,
+        exclusive_volumes: true,
+        needs_network_policy: true,
+        takes_kube_settings: true,
+        has_disk_for_tmp: true,
         keeps_root: false,
         networks: &[Network::On],
         ..ENGINE

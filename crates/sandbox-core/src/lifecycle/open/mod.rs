@@ -160,7 +160,7 @@ impl<'a> Opening<'a> {
         let runtime = records::load_local(context).await?.map(|record| record.metadata.runtime);
         if runtime
             .and_then(|runtime| context.traits_of(runtime))
-            .is_some_and(|traits| traits.direct)
+            .is_some_and(|traits| traits.has_no_daemon)
         {
             return boxed(|| self.long_lived(true)).await;
         }

@@ -202,7 +202,7 @@ impl Layout<'_> {
     fn nested_mount(&self, bind: Option<&Bind>) -> Option<&PathBuf> {
         let bind = bind.filter(|bind| {
             matches!(bind.role, BindRole::ReadOnly | BindRole::Optional)
-                && !self.runtime.traits.direct
+                && !self.runtime.traits.mounts_open_files
         })?;
         let is_inside = |point: &&PathBuf| point.starts_with(&bind.real) && **point != bind.real;
         self.host.mount_points.iter().find(is_inside)

@@ -102,7 +102,7 @@ impl Layout<'_> {
         let writes_as_root = self.run_as == RunAs::Root
             && self.image.user.is_none()
             && !self.runtime.root_is_caller
-            && !self.runtime.traits.direct;
+            && !self.runtime.traits.has_no_daemon;
         if writes_as_root && self.host.owner_of_cwd.is_some_and(|owner| owner != 0) {
             let message =
                 format!("files that commands make in {} will belong to root", dir.display());
