@@ -99,13 +99,8 @@ async fn withdrawn(
     route: &Route,
     address: Option<IpAddr>,
 ) {
-    let is_led = |route: &Route| matches!(route, Route::Redirected(_));
     while changes.changed().await.is_ok() {
-        let policy = &changes.borrow().policy;
-        let same_way = policy
-            .decide(name, port)
-            .is_ok_and(|now| now.route == *route || !(is_led(&now.route) || is_led(route)));
-        if !same_way || address.is_some_and(|address| !policy.admits(address)) {
+        if !changes.borrow().policy.keeps_open(name, port, route, address) {
             return;
         }
     }

@@ -57,7 +57,7 @@ impl Manager {
         if plan.network == Network::Off {
             items.extend(describe_rules(&rules));
         }
-        let is_secret = |name: &&EnvName| rules.secrets.iter().any(|secret| secret.name == **name);
+        let is_secret = |name: &&EnvName| !rules.passes_variable(name.as_str());
         let variable = |name: &str, reason: &str| Item {
             kind: "variable",
             value: format!("{name}=<hidden>"),

@@ -3,14 +3,14 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use sandbox_domain::lifecycle::drift;
 use sandbox_domain::lifecycle::losses::SeenBoot;
 use sandbox_domain::mounts::binds::MountedBind;
 use sandbox_domain::mounts::directories::GUEST_DIR;
-use sandbox_domain::mounts::layout::{ProtectedPaths, env_files};
+use sandbox_domain::mounts::layout::ProtectedPaths;
 use sandbox_domain::plan::limits;
 use sandbox_domain::ports::{Baseline, Engine};
 use sandbox_domain::runtime::instance::State;
-use sandbox_domain::settings::hermes_cache;
 use sandbox_domain::state::record::{CreationMetadata, Record};
 use sandbox_domain::working_copy::marker::CopyMarker;
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
@@ -141,11 +141,7 @@ impl Attachment {
 
     /// What each caller is told of mounts that show more than a new sandbox's would.
     pub fn warnings(&self, guarded: &ProtectedPaths) -> Vec<Notice> {
-        let metadata = &self.record.metadata;
-        let env_file =
-            env_files::exposed(metadata, &guarded.env_files).map(|exposure| exposure.warning());
-        let cache = hermes_cache::warning(&metadata.choices.given, &self.seen.mounted);
-        cache.into_iter().chain(env_file).collect()
+        drift::exposures(&self.record.metadata, &self.seen.mounted, &guarded.env_files)
     }
 
     pub fn require_shell(&self) -> Result<()> {

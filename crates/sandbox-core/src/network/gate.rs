@@ -6,7 +6,7 @@ use std::sync::Arc;
 use sandbox_domain::network::gate_config::{GateConfig, GateReport, ProxySettings};
 use sandbox_domain::network::placeholders::check_value;
 use sandbox_domain::network::policy::Policy;
-use sandbox_domain::network::stored_rules::StoredRules;
+use sandbox_domain::network::stored_rules::{RulesVerdict, StoredRules, judge_call};
 use sandbox_domain::ports::Engine;
 use sandbox_domain::settings::Network;
 use sandbox_domain::{Notice, Result};
@@ -83,15 +83,11 @@ pub async fn check_rules(
         }
         return Ok(None);
     }
-    let is_suited =
-        |access: &Option<StoredRules>| access.clone().unwrap_or_default().suits(&call.asked);
-    let is_settled = |access: &Option<StoredRules>| {
-        let noted = access.clone().map(|access| access.noting_file_of(&call.asked));
-        is_suited(access) && noted == *access
-    };
+    let judge =
+        |stored: &Option<StoredRules>| judge_call(stored.as_ref(), &call.asked, call.recreate);
     if attachment.engine.is_none() {
         let local = current_rules(context, attachment, notices).await?;
-        if is_settled(&local) {
+        if judge(&local) == RulesVerdict::Keep {
             return Ok(local);
         }
     }
@@ -100,10 +96,12 @@ pub async fn check_rules(
     if stored.as_ref().is_some_and(|access| access.from_file.is_some()) {
         stored = current_rules(context, attachment, notices).await?;
     }
-    if is_settled(&stored) {
+    let verdict = judge(&stored);
+    tracing::debug!(?verdict, "compared the task's rules with the call's");
+    if verdict == RulesVerdict::Keep {
         return Ok(stored);
     }
-    if !call.recreate && !is_suited(&stored) {
+    if verdict == RulesVerdict::Refuse {
         // An error carries no notices, so the next call is told what the file has taken back.
         records::update_state(context, |state| {
             notices.iter().for_each(|notice| state.post(notice))
@@ -113,11 +111,7 @@ pub async fn check_rules(
     let lock = TaskLock::take(context).await?;
     let none = || StoredRules { seed: rule_store::new_seed(context), ..StoredRules::default() };
     let access = rule_store::load(context, &*engine).await?.unwrap_or_else(none);
-    let access = if call.recreate {
-        access.adapted_to(&call.asked)
-    } else {
-        access.noting_file_of(&call.asked)
-    };
+    let access = access.for_call(&call.asked, call.recreate);
     rule_store::save(context, &lock, &*engine, Some(&access)).await.map(|()| Some(access))
 }
 

@@ -224,12 +224,10 @@ impl Sandbox {
             boxed(|| gate::current_rules(self.context(), attachment, &mut notices)).await?
         };
         let Some(access) = stored.as_ref().or(self.0.own_rules.as_ref()) else { return Ok(()) };
-        let is_secret =
-            |name: &str| access.present.secrets.iter().any(|secret| secret.name.as_str() == name);
         for variables in [&mut exec.env, &mut exec.overrides] {
-            variables.0.retain(|(name, _)| !is_secret(name));
+            variables.0.retain(|(name, _)| access.present.passes_variable(name));
         }
-        exec.forwarded.retain(|name| !is_secret(name));
+        exec.forwarded.retain(|name| access.present.passes_variable(name));
         notices.extend(boxed(|| gate::sync(self.context(), attachment, access)).await?);
         self.notice_queue().add_once(notices);
         Ok(())

@@ -4,7 +4,10 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use crate::diagnostics::hint;
+use crate::mounts::binds::MountedBind;
 use crate::mounts::layout::env_files;
+use crate::network::requested_rules::RequestedRules;
+use crate::network::stored_rules::StoredRules;
 use crate::plan::limits;
 use crate::settings::{Choices, CwdMount, Given, Setting, Tag, defaults, hermes_cache};
 use crate::state::record::CreationMetadata;
@@ -182,4 +185,25 @@ pub fn moved_tag(tag: &str, runs_on: &str, tagged: &str) -> Option<Notice> {
     let hint = "{recreate} takes the new one, which keeps the durable directories and the rules, and loses all that was written to the root";
     let [runs_on, tagged] = [runs_on, tagged].map(|id| id.trim_start_matches("sha256:"));
     (runs_on != tagged).then(|| Notice::new(NoticeKind::ImageMoved, message).with_hint(hint))
+}
+
+/// Whether a caller's consent to a replacement covers a newer image under the same tag.
+///
+/// Not if it was given for other `rules`, and a new image would cost the task its work.
+pub fn may_take_new_image(
+    old: &CreationMetadata,
+    rules: &StoredRules,
+    requested: &RequestedRules,
+) -> bool {
+    !old.works_in_its_root() || rules.suits(requested)
+}
+
+/// What each caller is told of a sandbox whose `mounts` show more than a new one's would. `env_files` are those that it reads.
+pub fn exposures(
+    metadata: &CreationMetadata,
+    mounts: &[MountedBind],
+    env_files: &[PathBuf],
+) -> Vec<Notice> {
+    let env_file = env_files::exposed(metadata, env_files).map(|exposure| exposure.warning());
+    hermes_cache::warning(&metadata.choices.given, mounts).into_iter().chain(env_file).collect()
 }

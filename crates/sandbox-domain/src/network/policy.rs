@@ -78,6 +78,27 @@ impl Policy {
         self.decide(name, ports.first().copied().unwrap_or(HTTPS)).map(|_| ports)
     }
 
+    /// Whether a connection that older rules let through by `route`, to `address`, stays open under these.
+    pub fn keeps_open(
+        &self,
+        name: &HostName,
+        port: u16,
+        route: &Route,
+        address: Option<IpAddr>,
+    ) -> bool {
+        let is_redirected = |route: &Route| matches!(route, Route::Redirected(_));
+        let is_same = |now: Permit| {
+            now.route == *route || !(is_redirected(&now.route) || is_redirected(route))
+        };
+        self.decide(name, port).is_ok_and(is_same)
+            && address.is_none_or(|address| self.admits(address))
+    }
+
+    /// Whether a command may be given the variable `name`. A secret's stays outside, however the call supplies it.
+    pub fn passes_variable(&self, name: &str) -> bool {
+        self.secrets.iter().all(|secret| secret.name.as_str() != name)
+    }
+
     /// Whether an allowed name may resolve to `address`.
     pub fn admits(&self, address: IpAddr) -> bool {
         let is_opened = |subnet: &Subnet| subnet.contains(addresses::canonical(address));

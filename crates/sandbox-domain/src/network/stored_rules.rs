@@ -49,6 +49,30 @@ pub fn settle(mut requested: RequestedRules, choices: &mut Choices) -> Result<Re
     Ok(requested)
 }
 
+/// What a call that opens a task does about the task's rules.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum RulesVerdict {
+    Keep,
+    /// The call asks for other rules, and has not agreed to a change.
+    Refuse,
+    /// [`StoredRules::for_call`] gives what is to be stored.
+    Store,
+}
+
+/// Compares the task's rules, if it has any, with those that a call gives.
+pub fn judge_call(
+    stored: Option<&StoredRules>,
+    requested: &RequestedRules,
+    may_change: bool,
+) -> RulesVerdict {
+    if !stored.cloned().unwrap_or_default().suits(requested) {
+        return if may_change { RulesVerdict::Store } else { RulesVerdict::Refuse };
+    }
+    let has_news_of_file =
+        stored.is_some_and(|stored| stored.clone().noting_file_of(requested) != *stored);
+    if has_news_of_file { RulesVerdict::Store } else { RulesVerdict::Keep }
+}
+
 impl StoredRules {
     /// The rules for a new task. With `None`, it has no gate.
     pub fn first(requested: &RequestedRules, seed: String) -> Option<Self> {
@@ -94,6 +118,11 @@ impl StoredRules {
         let hint =
             "change them with {rules}, which needs no new sandbox, or leave these settings out";
         Error::new(ErrorKind::Drift, message, hint)
+    }
+
+    /// The rules to store after [`RulesVerdict::Store`].
+    pub fn for_call(self, requested: &RequestedRules, may_change: bool) -> Self {
+        if may_change { self.adapted_to(requested) } else { self.noting_file_of(requested) }
     }
 
     /// Takes on the requested rules, as if the task had been created so. This is for a fork, or a call that agreed to a change.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use sandbox_domain::lifecycle::drift;
 use sandbox_domain::lifecycle::losses::{self, RestartCause};
 use sandbox_domain::lifecycle::open::{self, OpenStep};
 use sandbox_domain::network::stored_rules::StoredRules;
@@ -80,12 +81,9 @@ impl Opening<'_> {
         task: &LockedTask,
         old: &ManagedSandbox,
     ) -> Result<Round> {
-        // The agreement is then to other rules, and a new image would cost the task its work.
-        if old.metadata.works_in_its_root() {
-            let rules = rule_store::load(self.context, &*task.engine).await?.unwrap_or_default();
-            if !rules.suits(&self.context.call.asked) {
-                return self.resume(lock, task, old).await;
-            }
+        let rules = rule_store::load(self.context, &*task.engine).await?.unwrap_or_default();
+        if !drift::may_take_new_image(&old.metadata, &rules, &self.context.call.asked) {
+            return self.resume(lock, task, old).await;
         }
         let Given { image, platform, .. } = old.metadata.choices.given.clone();
         if let (Some(image), Some(images)) = (image, task.engine.images()) {
