@@ -17,7 +17,7 @@ mod with_sandbox;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use sandbox::internal::{CHORE_ARGUMENT, run_chore, setup_error, with_helper};
+use sandbox::internal::{BACKGROUND_ARGUMENT, run_background_job, setup_error, with_helper};
 
 use crate::arguments::Invocation;
 use crate::console::Console;
@@ -32,7 +32,7 @@ pub fn main(words: &[OsString]) -> u8 {
 /// As [`main`], with the `program` that runs this command again for background jobs.
 #[doc(hidden)]
 pub fn main_of(program: Option<PathBuf>, words: &[OsString]) -> u8 {
-    let is_background = words.len() == 2 && words[1] == CHORE_ARGUMENT;
+    let is_background = words.len() == 2 && words[1] == BACKGROUND_ARGUMENT;
     if is_background {
         stdio::detach_from_caller();
     }
@@ -41,8 +41,7 @@ pub fn main_of(program: Option<PathBuf>, words: &[OsString]) -> u8 {
         Err(error) => return Console::default().fail(&setup_error("start", error)),
     };
     let code = if is_background {
-        runtime.block_on(run_chore());
-        0
+        runtime.block_on(run_background_job())
     } else {
         runtime.block_on(run(program, words))
     };

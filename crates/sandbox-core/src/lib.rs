@@ -5,6 +5,7 @@ mod admin;
 mod context;
 mod guest;
 mod lifecycle;
+mod logging;
 mod mounts;
 mod network;
 mod runtime;

@@ -21,6 +21,7 @@ use crate::guest::relay::RelayLink;
 use crate::lifecycle::open::IfAbsent;
 use crate::lifecycle::reap::{self, Reaped};
 use crate::lifecycle::{plan, purge, remove};
+use crate::logging::logged;
 use crate::network::handle::Network;
 use crate::network::rule_store;
 use crate::runtime::select;
@@ -28,6 +29,7 @@ use crate::session::history;
 use crate::session::sandbox::Sandbox;
 use crate::snapshot::handle::Snapshots;
 use crate::state::records;
+use tracing::Instrument;
 
 #[derive(Clone)]
 pub struct Task(Context);
@@ -42,58 +44,58 @@ impl Task {
     }
 
     pub async fn open(self) -> Result<Sandbox> {
-        Sandbox::open(self.0, IfAbsent::Create).await
+        logged!(self.0, "open", Sandbox::open(self.0, IfAbsent::Create)).await
     }
 
     /// A task that has no sandbox, and had none, is `not_found`.
     pub async fn open_existing(self) -> Result<Sandbox> {
-        Sandbox::open(self.0, IfAbsent::CreateIfRecorded).await
+        logged!(self.0, "open", Sandbox::open(self.0, IfAbsent::CreateIfRecorded)).await
     }
 
     pub async fn status(&self) -> Result<Info> {
-        status::status(&self.0).await
+        logged!(self.0, "status", status::status(&self.0)).await
     }
 
     pub async fn list(&self, listing: &Listing) -> Result<Vec<Info>> {
-        status::list(&self.0, listing).await
+        logged!(self.0, "list", status::list(&self.0, listing)).await
     }
 
     pub async fn reap(&self, sweep: &ReapPolicy, dry_run: bool) -> Reaped {
-        reap::reap(&self.0, sweep, dry_run).await
+        reap::reap(&self.0, sweep, dry_run).instrument(tracing::debug_span!("reap")).await
     }
 
     /// False if the task has no sandbox.
     pub async fn stop(&self) -> Result<bool> {
-        remove::stop_task(&self.0).await
+        logged!(self.0, "stop", remove::stop_task(&self.0)).await
     }
 
     /// False if there was nothing to remove.
     pub async fn remove(&self, removal: Removal) -> Result<bool> {
-        purge::remove(&self.0, removal).await
+        logged!(self.0, "remove", purge::remove(&self.0, removal)).await
     }
 
     pub async fn stop_all(&self) -> Result<Vec<Handled>> {
-        by_listing::stop_all(&self.0).await
+        logged!(self.0, "stop_all", by_listing::stop_all(&self.0)).await
     }
 
     pub async fn remove_all(&self, removal: Removal) -> Result<Vec<Handled>> {
-        by_listing::remove_all(&self.0, removal).await
+        logged!(self.0, "remove_all", by_listing::remove_all(&self.0, removal)).await
     }
 
     pub async fn status_by_id(&self, id: &str) -> Result<Info> {
-        by_listing::status(&self.0, id).await
+        logged!(self.0, "status", by_listing::status(&self.0, id)).await
     }
 
     pub async fn open_by_id(&self, id: &str) -> Result<Sandbox> {
-        by_listing::enter(&self.0, id).await
+        logged!(self.0, "open", by_listing::enter(&self.0, id)).await
     }
 
     pub async fn remove_by_id(&self, id: &str) -> Result<bool> {
-        by_listing::remove(&self.0, id).await
+        logged!(self.0, "remove", by_listing::remove(&self.0, id)).await
     }
 
     pub async fn history(&self) -> Result<Vec<PastCommand>> {
-        history::read(&self.0).await
+        logged!(self.0, "history", history::read(&self.0)).await
     }
 
     pub fn snapshots(&self) -> Snapshots {
@@ -137,7 +139,7 @@ impl Task {
     }
 
     /// Connects a relay to that very boot of that sandbox. It never creates or wakes one.
-    pub async fn upstream(&self, destination: &Destination) -> Option<RelayLink> {
+    pub async fn upstream(&self, destination: &Destination) -> Result<RelayLink> {
         RelayLink::connect(&self.0, destination).await
     }
 }

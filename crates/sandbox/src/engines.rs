@@ -137,7 +137,6 @@ impl Engines for Adapters {
         settings: &Given,
         endpoint: Option<&str>,
     ) -> Result<Arc<dyn Engine>> {
-        tracing::debug!(call = "reach", %runtime, endpoint, "engine call");
         if runtime == Runtime::Own {
             return self.reach_own(endpoint);
         }

@@ -72,7 +72,8 @@ pub mod internal {
     pub use sandbox_domain::settings::units::{ByteSize, TimeSpan};
     pub use sandbox_domain::settings::{SETTINGS, Scope, Setting, Shape, Topic};
 
-    pub use crate::background::{CHORE_ARGUMENT, run_chore};
+    pub use crate::background::job::BACKGROUND_ARGUMENT;
+    pub use crate::background::run::run_background_job;
     pub use crate::caller::with_present_variables;
     #[cfg(feature = "frontend")]
     pub use crate::frontend::*;

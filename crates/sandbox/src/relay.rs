@@ -6,17 +6,18 @@ use std::time::Duration;
 use async_trait::async_trait;
 use rustix::process::{Resource, getrlimit};
 use sandbox_core::{Destination, Relay, Task};
+use sandbox_domain::Result;
 use sandbox_domain::ports::{Locks, Stream};
 use sandbox_domain::settings::Choices;
 use sandbox_domain::state::identity::{Identity, digest};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
-use tokio::net::{UnixListener, UnixStream};
+use tokio::net::UnixStream;
 use tokio::task::JoinSet;
 use tokio_util::compat::TokioAsyncReadCompatExt;
 
-use crate::background::{Chore, Helper, ROUTING, Work};
+use crate::background::job::{BackgroundJob, Helper, ROUTING, Work};
 use crate::host::LocalHost;
-use crate::sockets::{Address, is_own};
+use crate::sockets::{self, Address, is_own};
 
 const IDLE: Duration = Duration::from_secs(120);
 const DIR: &str = "relays";
@@ -65,7 +66,7 @@ impl Relay for Relays {
         // A relay would use that time up, and die with other callers' commands.
         if getrlimit(Resource::Cpu).current.is_none() {
             let work = Work::Relay { socket: self.socket(), destination: Box::new(destination) };
-            Chore {
+            BackgroundJob {
                 state_dir: self.host.state_dir.clone(),
                 identity: self.identity.clone(),
                 choices: Choices::default(),
@@ -82,14 +83,12 @@ pub async fn serve(
     host: &LocalHost,
     socket: &str,
     destination: &Destination,
-) -> Option<()> {
-    let _lock = host.try_lock(&format!("relay-{socket}")).ok()??;
+) -> Result<()> {
+    let Some(_lock) = host.try_lock(&format!("relay-{socket}"))? else { return Ok(()) };
     let upstream = task.upstream(destination).await?;
-    let address = Address::of(&host.private_dir(DIR).ok()?, socket).ok()?;
-    // With the lock held, a socket that is there is a dead relay's.
-    let _ = std::fs::remove_file(&address.path);
-    let listener = UnixListener::bind(&address.path).ok()?;
-    let greeting = serde_json::to_string(destination).ok()? + "\n";
+    let (listener, address) = sockets::listen(&host.private_dir(DIR)?, socket)?;
+    let greeting = serde_json::json!(destination).to_string() + "\n";
+    tracing::info!(id = destination.id, "the relay has started");
     let mut clients = JoinSet::new();
     loop {
         tokio::select! {
@@ -111,5 +110,11 @@ pub async fn serve(
             }
         }
     }
-    std::fs::remove_file(&address.path).ok()
+    tracing::info!(
+        clients = clients.len(),
+        "the relay ends, since it is idle or its link has ended"
+    );
+    // One that stays is taken for a dead relay's.
+    let _ = std::fs::remove_file(&address.path);
+    Ok(())
 }

@@ -5,8 +5,9 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
+use sandbox_domain::{Error, ErrorKind};
 use tempfile::TempDir;
-use tokio::net::UnixStream;
+use tokio::net::{UnixListener, UnixStream};
 
 use crate::host::uid;
 
@@ -44,6 +45,20 @@ impl Address {
     }
 }
 
+/// Listens on `socket` in `dir`. The caller holds that socket's lock, so one that is there is a dead server's.
+pub fn listen(dir: &Path, socket: &str) -> sandbox_domain::Result<(UnixListener, Address)> {
+    let bind = || {
+        let address = Address::of(dir, socket)?;
+        sandbox_fs::unless_absent(std::fs::remove_file(&address.path))?;
+        Ok((UnixListener::bind(&address.path)?, address))
+    };
+    bind().map_err(|error: io::Error| {
+        let message = format!("cannot listen on {}: {error}", dir.join(socket).display());
+        Error::new(ErrorKind::StartFailed, message, "check `state_dir`").caused_by(error)
+    })
+}
+
+/// Whether the other end is a process of this user's.
 pub fn is_own(stream: &UnixStream) -> bool {
     stream.peer_cred().is_ok_and(|peer| peer.uid() == uid())
 }

@@ -16,6 +16,7 @@ use super::usage::{Effort, disk_bytes, usage};
 use crate::context::Context;
 use crate::lifecycle::find;
 use crate::lifecycle::reap::{remembered, sandboxes};
+use crate::logging;
 use crate::network::rule_store;
 use crate::state::records;
 
@@ -66,6 +67,7 @@ pub async fn describe(
     engine: &dyn Engine,
     known: &ManagedSandbox,
 ) -> Result<Info> {
+    logging::note_sandbox(known.metadata.runtime, &known.instance.id);
     let mut info = Info::new(known, &engine.traits());
     info.usage = usage(context, engine, known, Effort::Full).await;
     if known.metadata.private {

@@ -21,6 +21,8 @@ use sandbox_protocol::{
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::compat::FuturesAsyncReadCompatExt;
 
+use crate::logging;
+
 const GREETING_TIMEOUT: Duration = Duration::from_secs(12);
 /// A guest that is stopping takes no new caller, and gives its processes 5 s.
 const STOP_TIMEOUT: Duration = Duration::from_secs(7);
@@ -144,6 +146,11 @@ impl Attachment {
         drift::exposures(&self.record.metadata, &self.seen.mounted, &guarded.env_files)
     }
 
+    /// Adds this sandbox's runtime and id to the current call's span.
+    pub fn log_identity(&self) {
+        logging::note_sandbox(self.record.metadata.runtime, &self.id);
+    }
+
     pub fn require_shell(&self) -> Result<()> {
         if self.has_shell {
             return Ok(());
@@ -265,11 +272,13 @@ pub async fn connect(
         Err(error) if error.machine_fault().is_some() => return Err(error),
         Err(error) => return Ok(Err(LinkError::Ended(error.message().into()))),
     };
+    let started = Instant::now();
     let welcome = match greet(&link, as_owner).await {
         Ok(welcome) => welcome,
         Err(failure) => return Ok(Err(failure)),
     };
     let version = welcome.guest_version();
+    tracing::debug!(id, version, ms = started.elapsed().as_millis(), "the guest answered");
     let Welcome { boot, has_shell, repairs, limits, ends_at, frozen, .. } = welcome;
     let seen = SeenBoot {
         repairs,

@@ -5,11 +5,13 @@
 
 use std::time::Duration;
 
-use sandbox_protocol::{Channel, Link, Receiver, Request, Sender, Share};
+use sandbox_domain::Result;
+use sandbox_protocol::{Channel, Link, LinkError, Receiver, Request, Sender, Share};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::timeout;
 use tokio_util::compat::FuturesAsyncReadCompatExt;
 
+use super::blocking::lost;
 use super::connect::greet;
 use crate::context::{Context, Destination};
 use crate::runtime::select;
@@ -23,11 +25,13 @@ const MISSED_LOOKS: u32 = 2;
 pub struct RelayLink(Link);
 
 impl RelayLink {
-    pub(crate) async fn connect(context: &Context, destination: &Destination) -> Option<Self> {
-        let engine = select::recorded_engine(context, &destination.record).await.ok()?;
-        let link = Link::client(engine.connect(&destination.id).await.ok()?.compat());
-        (Some(greet(&link, false).await.ok()?.boot) == destination.record.boot)
-            .then_some(Self(link))
+    pub(crate) async fn connect(context: &Context, destination: &Destination) -> Result<Self> {
+        let engine = select::recorded_engine(context, &destination.record).await?;
+        let link = Link::client(engine.connect(&destination.id).await?.compat());
+        if Some(greet(&link, false).await.map_err(lost)?.boot) != destination.record.boot {
+            return Err(lost(LinkError::Ended("it has been started again".into())));
+        }
+        Ok(Self(link))
     }
 
     /// An engine may leave the stream open when the sandbox is gone. Its pings then go unanswered.

@@ -19,7 +19,7 @@ use sandbox_domain::state::record::ManagedSandbox;
 use sandbox_protocol::{BOOT_FORMAT, Boot};
 
 use super::plan::Prepared;
-use super::start::{self, StartOutcome};
+use super::start::{self, StartOutcome, discard};
 use super::{find, seed};
 use crate::context::Context;
 use crate::guest::connect::Attachment;
@@ -59,6 +59,7 @@ pub async fn new_sandbox(context: &Context, prepared: Prepared) -> Result<Option
     mounts.inspection.present.extend(inspection.present);
     mounts.notices.extend(of_seeding);
 
+    tracing::debug!(name = plan.name, root = ?plan.root, network = %plan.network, limits = ?plan.limits, mounts = plan.mounts.len(), "creating a sandbox");
     let files = |plan: &Plan| GuestFiles { program: program.clone(), boot: boot_file(plan) };
     let mut created = engine.create(&plan, &files(&plan)).await;
     if let (Ok(Created::NoDiskLimit), Some(other)) = (&created, without_disk_limit) {
@@ -178,15 +179,15 @@ pub async fn first_start(context: &Context, made: &mut NewSandbox) -> Result<Opt
 async fn remove_half_made(context: &Context, engine: &dyn Engine, incarnation: &str) {
     for known in find::all_sandboxes(context, engine).await.unwrap_or_default() {
         if known.metadata.incarnation == incarnation {
-            let _ = engine.remove(&known.instance.id, true).await;
+            discard(engine, &known.instance.id).await;
         }
     }
 }
 
 impl NewSandbox {
-    /// No command has run in it. Should this fail, the next opening or the reaper takes it.
+    /// Removes it. No command has run in it.
     pub async fn discard(&self) {
-        let _ = self.engine.remove(&self.known.instance.id, true).await;
+        discard(&*self.engine, &self.known.instance.id).await;
     }
 }
 

@@ -159,6 +159,7 @@ async fn reap_one(
     let due = sweep
         .judge(&ManagedSandbox { instance, metadata: known.metadata.clone() }, context.host.now())
         == ReapVerdict::Take;
+    tracing::info!(sandbox = known.instance.name, due, dry_run, "looked at a stopped sandbox");
     Ok(due && (dry_run || engine.remove(&known.instance.id, false).await?))
 }
 

@@ -11,6 +11,7 @@ use sandbox_domain::state::record::{CreationMetadata, ManagedSandbox, Record};
 
 use super::find;
 use crate::context::Context;
+use crate::logging;
 use crate::mounts::paths;
 use crate::network::rule_store;
 use crate::snapshot::store::release_image;
@@ -46,8 +47,10 @@ pub async fn remove_trial(engine: &dyn Engine, successor: &ManagedSandbox) -> Re
 
 /// After a sandbox has gone. It may have been the last to run on the image of a snapshot that was removed.
 pub async fn release_root(context: &Context, engine: &dyn Engine, metadata: &CreationMetadata) {
-    if let Some(root) = metadata.saved_root() {
-        let _ = release_image(context, engine, &root.image, false).await;
+    if let Some(root) = metadata.saved_root()
+        && let Err(error) = release_image(context, engine, &root.image, false).await
+    {
+        tracing::debug!(%error, "a snapshot's image is left to the reaper");
     }
 }
 
@@ -56,6 +59,7 @@ pub async fn stop_task(context: &Context) -> Result<bool> {
     let (_lock, task) = find::lock_task(context).await?;
     let mut any = false;
     for known in task.found.iter().filter(|known| !known.metadata.private) {
+        logging::note_sandbox(known.metadata.runtime, &known.instance.id);
         task.engine.stop(&known.instance.id).await?;
         any = true;
     }
@@ -76,6 +80,7 @@ pub async fn remove_task(context: &Context, removal: Removal) -> Result<Removed>
         unless_disk_is_full(paths::note_dirs_of(context, metadata))?;
     }
     for known in found.iter().filter(|known| removal.takes(known)) {
+        logging::note_sandbox(known.metadata.runtime, &known.instance.id);
         stop_and_remove(&*engine, &known.instance.id).await?;
         release_root(context, &*engine, &known.metadata).await;
         last = Some(Record {

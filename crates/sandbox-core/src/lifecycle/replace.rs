@@ -40,6 +40,7 @@ impl<'a> Successor<'a> {
             engine.remove(&leftover.instance.id, true).await?;
         }
         let overlaps = may_overlap(&prepared.plan, &engine.traits());
+        tracing::debug!(old_runs_meanwhile = overlaps, "trying a successor");
         prepared.put_on_trial();
         let Some(mut made) = boxed(|| create::new_sandbox(context, prepared)).await? else {
             return Ok(None);

@@ -62,3 +62,10 @@ pub async fn start(
     }
     Ok(StartOutcome::Answered(Box::new(attachment.with_mounts(mounts.mounted.clone()))))
 }
+
+/// Removes a sandbox in which no command has run. Should that fail, the next opening or the reaper takes it.
+pub async fn discard(engine: &dyn Engine, id: &str) {
+    if let Err(error) = engine.remove(id, true).await {
+        tracing::debug!(%error, id, "a sandbox is left to the reaper");
+    }
+}

@@ -157,6 +157,7 @@ pub async fn configure(
         config.access = rule_store::refresh(context, &*engine).await?.unwrap_or_default();
         config.values = secret_values(context, &config.access.present).await?;
     }
+    tracing::debug!("starting a gate");
     gates.start(context, &destination, &config).await
 }
 

@@ -17,6 +17,7 @@ use super::rules::{Allowlist, Decision, Rules};
 use crate::context::Context;
 use crate::lifecycle::find;
 use crate::lifecycle::open::{IfAbsent, Opening};
+use crate::logging::logged;
 use crate::stack::boxed;
 use crate::state::lock::TaskLock;
 use crate::state::records;
@@ -44,7 +45,9 @@ impl Network {
 
     /// The task's rules or, if it has no sandbox, those that these settings would give it.
     pub async fn list(&self) -> Result<Allowlist> {
-        self.in_force().await.map(|(network, policy)| Allowlist::new(network, &policy))
+        logged!(self.0, "list_rules", self.in_force())
+            .await
+            .map(|(network, policy)| Allowlist::new(network, &policy))
     }
 
     /// Says which of those rules decides for `HOST[:PORT]`, where the usual port is 443. It resolves nothing.
@@ -55,7 +58,7 @@ impl Network {
         };
         let (name, port) = parse().map_err(|error| error.within("the host to check"))?;
         let port = port.unwrap_or(HTTPS);
-        let rule = match self.in_force().await? {
+        let rule = match logged!(self.0, "check_rules", self.in_force()).await? {
             (settings::Network::Off, policy) => {
                 policy.decide(&name, port).map(|permit| permit.rule)
             }
@@ -74,12 +77,12 @@ impl Network {
     /// Replaces `allow` and `secrets` at once, and cuts the connections that are no longer allowed.
     /// `deny` and `allow_private` stay unless they are given. It wakes the sandbox.
     pub async fn set(&self, rules: Rules) -> Result<Vec<Notice>> {
-        boxed(|| self.change(rules, StoredRules::set)).await
+        logged!(self.0, "set_rules", boxed(|| self.change(rules, StoredRules::set))).await
     }
 
     /// As [`set`](Self::set), but it keeps the rules that there are.
     pub async fn add(&self, rules: Rules) -> Result<Vec<Notice>> {
-        boxed(|| self.change(rules, StoredRules::extend)).await
+        logged!(self.0, "add_rules", boxed(|| self.change(rules, StoredRules::extend))).await
     }
 
     /// The latest connections and refusals that this host's gate saw, the oldest first.
@@ -149,6 +152,7 @@ impl Network {
             .needing_guest(Request::Gate.min_version());
         let (attachment, mut notices) =
             boxed(|| opening.run()).await.map_err(stored_rules::no_task)?;
+        attachment.log_identity();
         if !is_closed(&attachment) {
             return Err(stored_rules::network_is_open(
                 attachment.record.metadata.effective().network,

@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use sandbox_domain::Error;
-use sandbox_domain::Result;
 use sandbox_domain::ports::Engine;
 use sandbox_domain::runtime::selection::{is_worth_trying, none_works};
 use sandbox_domain::settings::{Given, Runtime};
 use sandbox_domain::state::record::{CreationMetadata, Record};
+use sandbox_domain::{Error, Result};
 
-use super::timeout::TimedEngine;
+use super::timeout::{TimedEngine, timed};
 use crate::context::Context;
 
 pub async fn reach(
@@ -18,7 +17,9 @@ pub async fn reach(
     settings: &Given,
     endpoint: Option<&str>,
 ) -> Result<Arc<dyn Engine>> {
-    Ok(Arc::new(TimedEngine(context.engines.reach(runtime, settings, endpoint).await?)))
+    let engine = timed("reach", context.engines.reach(runtime, settings, endpoint)).await?;
+    tracing::debug!(%runtime, "reached an engine");
+    Ok(Arc::new(TimedEngine(engine)))
 }
 
 pub async fn recorded_engine(context: &Context, record: &Record) -> Result<Arc<dyn Engine>> {
@@ -41,7 +42,10 @@ pub async fn engine_for_new(
         }
         match reach(context, runtime, settings, None).await {
             Ok(engine) => return Ok(engine),
-            Err(error) => failures.push(error),
+            Err(error) => {
+                tracing::debug!(%runtime, %error, "passing over a runtime");
+                failures.push(error);
+            }
         }
     }
     Err(none_works(failures))

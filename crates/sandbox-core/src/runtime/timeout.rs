@@ -1,10 +1,11 @@
-//! A deadline on every call to an engine.
+//! A timeout and a log entry for every call to an engine.
 
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures_util::FutureExt;
 use sandbox_domain::mounts::mount::MountSource;
 use sandbox_domain::plan::Plan;
 use sandbox_domain::ports::{
@@ -23,6 +24,7 @@ use sandbox_domain::snapshot::origin::SavedRoot;
 use sandbox_domain::snapshot::root::RootStorage;
 use sandbox_domain::state::identity::Labels;
 use sandbox_domain::{Error, ErrorKind, Result};
+use tokio::time::{Instant, timeout};
 
 /// Seconds for a call that only reads.
 const READ: u64 = 20;
@@ -36,15 +38,36 @@ const COMMIT: u64 = 60 * 60;
 
 pub struct TimedEngine(pub Arc<dyn Engine>);
 
+/// Makes one call to the engine, and fails it after `seconds`.
 async fn within<T>(seconds: u64, what: &str, call: impl Future<Output = Result<T>>) -> Result<T> {
-    tracing::debug!(call = what, "engine call");
-    tokio::time::timeout(Duration::from_secs(seconds), call).await.unwrap_or_else(|_| {
+    let timed_out = |_| {
         let message = format!("the engine did not answer `{what}` in {seconds} s");
         Err(Error::new(
             ErrorKind::EngineUnavailable,
             message,
             "check its load and its log, and try again",
         ))
+    };
+    timed(
+        what,
+        timeout(Duration::from_secs(seconds), call).map(|answer| answer.unwrap_or_else(timed_out)),
+    )
+    .await
+}
+
+/// Logs a call to the engine when it begins, and when it ends with its time and result.
+pub fn timed<T>(
+    call: &str,
+    work: impl Future<Output = Result<T>>,
+) -> impl Future<Output = Result<T>> {
+    let started = Instant::now();
+    tracing::debug!(call, "engine call");
+    work.inspect(move |result| {
+        let ms = started.elapsed().as_millis();
+        match result {
+            Ok(_) => tracing::debug!(call, ms, "engine answered"),
+            Err(error) => tracing::debug!(call, ms, error = ?error.kind(), "engine failed"),
+        }
     })
 }
 
@@ -158,7 +181,7 @@ impl Images for TimedEngine {
         platform: Option<&Platform>,
         progress: OnProgress,
     ) -> Result<()> {
-        part(self.0.images())?.pull(name, platform, progress).await
+        timed("pull", part(self.0.images())?.pull(name, platform, progress)).await
     }
 
     async fn look_into(&self, helper: &Plan, image: &ImageFacts) -> Result<ImageContents> {
@@ -166,7 +189,7 @@ impl Images for TimedEngine {
     }
 
     async fn copy(&self, copying: &ImageCopy<'_>, progress: OnProgress) -> Result<()> {
-        part(self.0.images())?.copy(copying, progress).await
+        timed("copy image files", part(self.0.images())?.copy(copying, progress)).await
     }
 }
 

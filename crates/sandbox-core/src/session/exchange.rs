@@ -15,9 +15,11 @@ use super::login::login_of_image;
 use super::sandbox::{Need, Sandbox};
 use crate::guest::connect::{Attachment, pid_limit};
 use crate::guest::errors::guest_error;
+use crate::logging::call_span;
 use crate::runtime::select;
 use crate::snapshot::store;
 use crate::stack::boxed;
+use tracing::{Instrument, Span};
 
 /// How long a guest that lives may leave an operation without any progress.
 pub(crate) const STALL_TIMEOUT: Duration = Duration::from_secs(120);
@@ -35,6 +37,8 @@ pub(crate) struct Exchange {
     pub sender: Sender,
     pub receiver: Receiver,
     effect: Effect,
+    /// The span of the call that this is a part of.
+    pub span: Span,
     /// The remedy if what the request names is not there.
     if_missing: &'static str,
 }
@@ -48,9 +52,26 @@ impl Sandbox {
         body: &[u8],
         effect: Effect,
     ) -> Result<Exchange> {
+        let context = self.context();
+        let span = match request {
+            Request::Exec(_) => call_span!(context, "exec"),
+            Request::File { .. } => call_span!(context, "file"),
+            Request::Connect { .. } | Request::Listeners => call_span!(context, "port"),
+            _ => call_span!(context, "job"),
+        };
+        self.send_when_admitted(request, body, effect).instrument(span).await
+    }
+
+    async fn send_when_admitted(
+        &self,
+        request: Request,
+        body: &[u8],
+        effect: Effect,
+    ) -> Result<Exchange> {
         let need = need(&request);
         loop {
             let attachment = self.attachment(need, request.min_version()).await?;
+            attachment.log_identity();
             if need != Need::Mounts || attachment.guest_version < Request::AwaitThaw.min_version() {
                 let request = self.complete(&attachment, request).await?;
                 return self.send(attachment, &request, body, effect).await;
@@ -65,6 +86,7 @@ impl Sandbox {
                     _ => return Err(exchange.unexpected().await),
                 }
             }
+            tracing::debug!("waiting for a snapshot or a rollback to end");
             tokio::select! {
                 () = attachment.await_thaw() => {}
                 error = store::until_held_too_long(self.context(), ) => return Err(error),
@@ -113,7 +135,9 @@ impl Sandbox {
             receiver,
             effect,
             if_missing: if_missing(request),
+            span: Span::current(),
         };
+        tracing::debug!("sending the request");
         let send = async {
             exchange.sender.message(request).await?;
             exchange.sender.data(body).await
@@ -186,6 +210,7 @@ impl Exchange {
                 .unwrap_or(Some("the engine does not answer".into())),
         };
         let cause = cause.unwrap_or_else(|| error.to_string());
+        tracing::debug!(parent: &self.span, cause, "the sandbox was lost");
         match self.effect {
             Effect::Reads => Error::new(
                 ErrorKind::EngineUnavailable,

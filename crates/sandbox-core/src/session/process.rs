@@ -153,6 +153,11 @@ impl Process {
                 Err(error) => Some(Err(error)),
             };
         }
+        if let Some(Ok(output)) = &self.result {
+            let (outcome, exit_code, ms) =
+                (output.outcome(), output.exit_code(), output.duration().as_millis());
+            tracing::debug!(parent: &self.exchange.span, ?outcome, exit_code, ms, "the command is over");
+        }
         self.note_end();
         self.result.clone().unwrap_or_else(|| Err(ended())).map(Event::Finished)
     }

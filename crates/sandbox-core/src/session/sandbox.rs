@@ -22,6 +22,7 @@ use crate::guest::connect::{Attachment, connect, greet};
 use crate::guest::relay_client::{QUICK_ANSWER_TIMEOUT, through_relay};
 use crate::lifecycle::open::{IfAbsent, Opening};
 use crate::lifecycle::remove::{self, release_root, stop_and_remove};
+use crate::lifecycle::start::discard;
 use crate::mounts::binds;
 use crate::network::gate::{self, is_closed};
 use crate::stack::boxed;
@@ -81,6 +82,7 @@ impl Sandbox {
             if context.call.private { gate::rules_for_private(&context).await? } else { None };
         let (mut attachment, mut notices) = match through_relay(&context).await {
             Some(attachment) => {
+                tracing::debug!("reached the guest through the relay");
                 let warnings = attachment.warnings(&context.call.guarded);
                 (attachment, warnings)
             }
@@ -93,6 +95,7 @@ impl Sandbox {
                     .await?
             }
         };
+        attachment.log_identity();
         if let (Some(relay), Some(engine)) = (&context.relay, &attachment.engine)
             && !engine.traits().has_no_daemon
         {
@@ -118,7 +121,7 @@ impl Sandbox {
             Ok(more) => notices.extend(more),
             Err(error) => {
                 if let Some(engine) = attachment.engine.as_ref().filter(|_| context.call.private) {
-                    let _ = engine.remove(&attachment.id, true).await;
+                    discard(&**engine, &attachment.id).await;
                 }
                 return Err(error);
             }
@@ -185,6 +188,7 @@ impl Sandbox {
         self.0.closed.cancel();
         let attachment = self.0.attachment.lock().await;
         attachment.link.close();
+        // A copy that takes longer leaves at most a temporary file.
         let _ = timeout(CLEANUP_TIMEOUT, self.0.copies.write()).await;
         if let Some(engine) =
             attachment.engine.as_ref().filter(|_| self.is_private() && !self.0.is_visitor)

@@ -16,6 +16,7 @@ use super::save::SnapshotSession;
 use super::{fork, store};
 use crate::context::Context;
 use crate::lifecycle::open::IfAbsent;
+use crate::logging::logged;
 use crate::stack::boxed;
 use crate::state::records;
 
@@ -63,6 +64,39 @@ impl Snapshots {
 
     /// The oldest first.
     pub async fn list(&self) -> Result<Vec<Snapshot>> {
+        logged!(self.context, "list_snapshots", self.list_snapshots()).await
+    }
+
+    /// Saves the task's sandbox as it is now, waking it if need be. Its processes stand still meanwhile.
+    pub async fn save(&self, name: &str) -> Result<Snapshot> {
+        logged!(self.context, "save_snapshot", self.save_snapshot(name)).await
+    }
+
+    /// Deletes a snapshot. Sandboxes that started from it go on.
+    pub async fn remove(&self, name: &str) -> Result<()> {
+        logged!(self.context, "remove_snapshot", self.remove_snapshot(name)).await
+    }
+
+    /// Puts the task back to a snapshot, which ends its processes. The present is first saved as
+    /// `before-rollback`, unless it is the same as the snapshot. Earlier undo points stay, numbered.
+    ///
+    /// The task keeps its settings, and its mounts are not touched. Open handles go on, with a notice.
+    pub async fn rollback(&self, name: &str) -> Result<Vec<Notice>> {
+        logged!(self.context, "roll_back", self.roll_back(name)).await
+    }
+
+    /// Makes each of `tasks` start from a snapshot or, with none, from this task as it is now.
+    ///
+    /// They get this task's settings, under those that were given. A writable mount is not handed on: give it again.
+    pub async fn fork(
+        &self,
+        snapshot: Option<&str>,
+        tasks: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Result<Vec<Fork>> {
+        logged!(self.context, "fork_tasks", self.fork_tasks(snapshot, tasks)).await
+    }
+
+    async fn list_snapshots(&self) -> Result<Vec<Snapshot>> {
         let snapshots = store::catalogue(&self.context)?.snapshots;
         let without_root = boxed(|| store::without_their_images(&self.context, &snapshots)).await;
         let describe = |saved: &SavedSnapshot| {
@@ -76,8 +110,7 @@ impl Snapshots {
         Ok(snapshots.iter().map(describe).collect())
     }
 
-    /// Saves the task's sandbox as it is now, waking it if need be. Its processes stand still meanwhile.
-    pub async fn save(&self, name: &str) -> Result<Snapshot> {
+    async fn save_snapshot(&self, name: &str) -> Result<Snapshot> {
         let name = name_of("the snapshot's name", name)?;
         store::catalogue(&self.context)?.check_free(&name, self.force)?;
         let mut session = SnapshotSession::open(&self.context, IfAbsent::CreateIfRecorded).await?;
@@ -95,8 +128,7 @@ impl Snapshots {
         Ok(Snapshot::new(&saved, notices))
     }
 
-    /// Deletes a snapshot. Sandboxes that started from it go on.
-    pub async fn remove(&self, name: &str) -> Result<()> {
+    async fn remove_snapshot(&self, name: &str) -> Result<()> {
         let (name, context) = (name_of("the snapshot's name", name)?, &self.context);
         store::catalogue(context)?.named(&name)?;
         let store = store::lock(context, Access::Change).await?;
@@ -108,11 +140,7 @@ impl Snapshots {
         removed
     }
 
-    /// Puts the task back to a snapshot, which ends its processes. The present is first saved as
-    /// `before-rollback`, unless it is the same as the snapshot. Earlier undo points stay, numbered.
-    ///
-    /// The task keeps its settings, and its mounts are not touched. Open handles go on, with a notice.
-    pub async fn rollback(&self, name: &str) -> Result<Vec<Notice>> {
+    async fn roll_back(&self, name: &str) -> Result<Vec<Notice>> {
         let (name, mut context) = (name_of("the snapshot's name", name)?, self.context.clone());
         let saved = store::catalogue(&context)?.named(&name)?.clone();
         let choices = match records::load_local(&context).await? {
@@ -145,10 +173,7 @@ impl Snapshots {
         rolled_back.map(|()| notices.into_iter().chain(left_out).collect())
     }
 
-    /// Makes each of `tasks` start from a snapshot or, with none, from this task as it is now.
-    ///
-    /// They get this task's settings, under those that were given. A writable mount is not handed on: give it again.
-    pub async fn fork(
+    async fn fork_tasks(
         &self,
         snapshot: Option<&str>,
         tasks: impl IntoIterator<Item = impl AsRef<str>>,

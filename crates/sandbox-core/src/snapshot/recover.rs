@@ -61,6 +61,7 @@ pub async fn recover(
         return Ok(Some(Vec::new()));
     };
     let mut catalogue = store.catalogue()?;
+    tracing::debug!("recovering from a rollback or a fork that was cut off");
     let (mut notices, mut dropped) = (Vec::new(), None);
     match catalogue.unfinished.take() {
         Some(PendingChange::Fork(_)) => {

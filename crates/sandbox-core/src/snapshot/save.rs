@@ -50,6 +50,7 @@ impl<'a> SnapshotSession<'a> {
             let provided = provide::ensure_copy(context, &attachment, dir).await;
             notices.extend(provided.map(|(_, told)| told).unwrap_or_default());
         }
+        attachment.log_identity();
         let engine = attachment.engine.clone().ok_or_else(disturbed)?;
         let store = store::lock(context, Access::Change).await?;
         let catalogue = store.catalogue()?;
@@ -100,6 +101,7 @@ impl<'a> SnapshotSession<'a> {
             start.undo = Undo::Unchanged;
         }
 
+        tracing::debug!(undo = ?start.undo, "decided on an undo point");
         let (lock, task) = find::lock_task(context).await?;
         let metadata = &self.attachment.record.metadata;
         let old = task

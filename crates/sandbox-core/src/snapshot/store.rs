@@ -107,8 +107,9 @@ pub async fn discard_images(context: &Context, dropped: Vec<SavedSnapshot>) {
         let Some(root) = &saved.root else { continue };
         if let Ok(engine) = select::recorded_engine(context, &saved.record).await
             && let Some(roots) = engine.roots()
+            && let Err(error) = roots.discard(&root.image).await
         {
-            let _ = roots.discard(&root.image).await;
+            tracing::debug!(%error, "a snapshot's image is left to the reaper");
         }
     }
 }

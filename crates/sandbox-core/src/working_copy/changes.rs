@@ -18,6 +18,7 @@ use crate::guest::blocking::BlockingRunner;
 use crate::guest::connect::WorkingCopy;
 use crate::guest::errors::host_error;
 use crate::lifecycle::open::IfAbsent;
+use crate::logging::logged;
 use crate::session::sandbox::{Need, Sandbox};
 use crate::snapshot::store;
 use crate::stack::boxed;
@@ -101,9 +102,13 @@ impl Changes {
     }
 
     async fn find(&self, goal: Goal) -> Result<ChangeSet> {
+        let context = self.sandbox.context();
         let mut found = match &self.snapshot {
-            Some(name) => boxed(|| self.in_a_snapshots_dir(name, goal)).await?,
-            None => boxed(|| self.in_the_copy(goal)).await?,
+            Some(name) => {
+                logged!(context, "diff_snapshot", boxed(|| self.in_a_snapshots_dir(name, goal)))
+                    .await?
+            }
+            None => logged!(context, "changes", boxed(|| self.in_the_copy(goal))).await?,
         };
         self.sandbox.notice_queue().add(found.notices.drain(..));
         Ok(found)
@@ -112,6 +117,7 @@ impl Changes {
     async fn in_the_copy(&self, goal: Goal) -> Result<ChangeSet> {
         let (context, paths) = (self.sandbox.context().clone(), self.paths.clone());
         let attachment = self.sandbox.attachment(Need::Mounts, MIN_GUEST_VERSION).await?;
+        attachment.log_identity();
         let copy = attachment.copy.clone().ok_or_else(marker::no_copy)?;
         let metadata = attachment.record.metadata.clone();
         let lock = if let WorkingCopy::Stored = copy {

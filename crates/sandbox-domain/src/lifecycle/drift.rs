@@ -143,27 +143,42 @@ impl DriftCheck<'_> {
         self.here.is_none_or(|here| !here.starts_with(dir)).then_some(dir)
     }
 
-    fn refusal(&self, metadata: &CreationMetadata, differences: &[&'static Setting]) -> Error {
+    /// A sentence for each of the [`differences`](Self::differences). No sensitive value is in them.
+    pub fn describe(&self, metadata: &CreationMetadata) -> Vec<String> {
+        self.describe_each(metadata, &self.differences(metadata))
+    }
+
+    fn describe_each(
+        &self,
+        metadata: &CreationMetadata,
+        differences: &[&'static Setting],
+    ) -> Vec<String> {
         let (is, wanted) = self.sides(metadata);
         let (is, wanted) = (is.shown(), wanted.shown());
         let unasked = self.choices.given.mount_cwd.is_none();
-        let task = metadata.task.as_str();
-        let mut message = format!("the sandbox of task {task:?} was created with other settings:");
-        for setting in differences {
+        let describe = |setting: &&Setting| {
             let key = setting.key;
             let [is, wanted] =
                 [&is, &wanted].map(|side| side.get(key).map_or("unset", String::as_str));
-            message += &match self.left_dir(&metadata.choices) {
+            match self.left_dir(&metadata.choices) {
                 _ if setting.is(Tag::Sensitive) => {
-                    format!("\n  {key} is one list, but another was asked for")
+                    format!("{key} is one list, but another was asked for")
                 }
-                Some(dir) if key == "mount_cwd" && unasked => {
-                    let dir = dir.display();
-                    format!("\n  mount_cwd has {dir} mounted, but you are outside that directory")
-                }
-                _ => format!("\n  {key} is {is}, but {wanted} was asked for"),
-            };
-        }
+                Some(dir) if key == "mount_cwd" && unasked => format!(
+                    "mount_cwd has {} mounted, but you are outside that directory",
+                    dir.display()
+                ),
+                _ => format!("{key} is {is}, but {wanted} was asked for"),
+            }
+        };
+        differences.iter().map(describe).collect()
+    }
+
+    fn refusal(&self, metadata: &CreationMetadata, differences: &[&'static Setting]) -> Error {
+        let (task, lines) =
+            (metadata.task.as_str(), self.describe_each(metadata, differences).join("\n  "));
+        let message =
+            format!("the sandbox of task {task:?} was created with other settings:\n  {lines}");
         let replace =
             "use {recreate} to replace it and keep its durable directories, or use another task";
         let hint = match (&metadata.choices.given.mount_cwd, differences) {

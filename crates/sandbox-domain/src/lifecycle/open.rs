@@ -134,3 +134,16 @@ pub fn outdated_guest(metadata: &CreationMetadata) -> Error {
         hint,
     )
 }
+
+impl std::fmt::Display for OpenStep<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let (verb, ManagedSandbox { instance, .. }) = match self {
+            Self::Create => return f.write_str("create"),
+            Self::Attach(sandbox) => ("attach to", sandbox),
+            Self::Wake(sandbox) => ("wake", sandbox),
+            Self::Discard(sandbox) => ("discard", sandbox),
+            Self::Wait(sandbox) => ("wait for", sandbox),
+        };
+        write!(f, "{verb} {} ({})", instance.name, instance.state)
+    }
+}

@@ -13,10 +13,10 @@ use sandbox_core::{Context, Destination, Gates, Task};
 use sandbox_domain::Result;
 use sandbox_domain::network::gate_config::{GateConfig, GateReport};
 use sandbox_domain::settings::Choices;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, oneshot};
 use tokio::time::{Instant, sleep};
 
-use crate::background::{Chore, Helper, Work};
+use crate::background::job::{BackgroundJob, Helper, Work};
 use crate::host::LocalHost;
 use post::Post;
 pub use socket::serve;
@@ -38,16 +38,21 @@ impl LocalGates {
         Self { host, helper, private: Post::new(None).into() }
     }
 
-    fn launch(&self, context: &Context) -> Result<()> {
+    /// Starts a gate. The receiver gets the cause if it fails.
+    fn launch(&self, context: &Context) -> Result<oneshot::Receiver<String>> {
         let Some(helper) = &self.helper else {
             let (task, host) =
                 (Task::new(Context { gates: None, ..context.clone() }), self.host.clone());
-            tokio::spawn(async move { serve(&task, &host).await });
-            return Ok(());
+            let (sender, receiver) = oneshot::channel();
+            tokio::spawn(async move {
+                serve(&task, &host).await.err().map(|error| sender.send(error.to_string()))
+            });
+            return Ok(receiver);
         };
         let (state_dir, identity) = (self.host.state_dir.clone(), context.identity.clone());
-        let started = Chore { state_dir, identity, choices: Choices::default(), work: Work::Gate }
-            .start(helper);
+        let started =
+            BackgroundJob { state_dir, identity, choices: Choices::default(), work: Work::Gate }
+                .start(helper);
         started
             .map_err(|error| socket::failed(format_args!("{}: {error}", helper.program.display())))
     }
@@ -81,11 +86,15 @@ impl Gates for LocalGates {
         orders: &GateConfig,
     ) -> Result<GateReport> {
         socket::make_dir(&self.host, &context.identity)?;
-        let (started, mut launched) = (Instant::now(), None::<Instant>);
+        let mut failure = self.launch(context)?;
+        let (started, mut launched) = (Instant::now(), Instant::now());
         while started.elapsed() < STARTING {
-            if launched.is_none_or(|launched| launched.elapsed() > AGAIN) {
-                self.launch(context)?;
-                launched = Some(Instant::now());
+            if let Ok(cause) = failure.try_recv() {
+                return Err(socket::failed(cause));
+            }
+            if launched.elapsed() > AGAIN {
+                failure = self.launch(context)?;
+                launched = Instant::now();
             }
             sleep(
                 (started.elapsed() / 8).clamp(Duration::from_millis(1), Duration::from_millis(50)),

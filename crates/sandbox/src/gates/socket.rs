@@ -19,7 +19,7 @@ use tokio::time::{sleep, timeout};
 
 use super::post::Post;
 use crate::host::LocalHost;
-use crate::sockets::{Address, is_own};
+use crate::sockets::{self, Address, is_own};
 
 /// The 1 is the format of the two lines. A gate may outlast an upgrade.
 const SOCKET: &str = "socket-1";
@@ -32,7 +32,7 @@ pub fn failed(why: impl std::fmt::Display) -> Error {
     Error::new(
         ErrorKind::StartFailed,
         format!("the gate failed: {why}"),
-        "try again; {stop} also ends the gate",
+        "try again; {stop} also ends the gate, whose log is logs/gate.log in `state_dir`",
     )
 }
 
@@ -66,14 +66,19 @@ async fn read_line<T: serde::de::DeserializeOwned>(stream: &mut UnixStream) -> O
 }
 
 /// Serves until its sandbox has stopped. Of several that start at once, one serves.
-pub async fn serve(task: &Task, host: &LocalHost) -> Option<()> {
+pub async fn serve(task: &Task, host: &LocalHost) -> Result<()> {
     let dir = gate_dir(&host.state_dir, &task.context().identity.name());
-    let address = Address::of(&dir, SOCKET).ok()?;
     // The directory is the lock, so that nothing is left when it has been deleted.
-    let _lock = FileLock::try_acquire(&dir, LockMode::Exclusive).ok()??;
-    // With the lock held, a socket that is there is a dead gate's.
-    let _ = std::fs::remove_file(&address.path);
-    let listener = UnixListener::bind(&address.path).ok()?;
+    let lock = FileLock::try_acquire(&dir, LockMode::Exclusive);
+    let lock = lock.map_err(|error| {
+        Error::new(
+            ErrorKind::StartFailed,
+            format!("cannot lock {}: {error}", dir.display()),
+            "check `state_dir`",
+        )
+    })?;
+    let Some(_lock) = lock else { return Ok(()) };
+    let (listener, _address) = sockets::listen(&dir, SOCKET)?;
     let (mut post, (sender, mut calls)) = (Post::new(Some(dir)), mpsc::channel(16));
     let mut accepting = JoinSet::new();
     accepting.spawn(accept(listener, sender));
@@ -83,6 +88,9 @@ pub async fn serve(task: &Task, host: &LocalHost) -> Option<()> {
             ending = post.ended() => if ending == Ending::Dismissed || !post.attach_again(task).await { break },
             Some((mut caller, (destination, orders))) = calls.recv() => {
                 let report = post.obey(task, destination, orders).await.map_err(|error| error.message().to_owned());
+                if let Err(cause) = &report {
+                    tracing::warn!(cause, "the gate cannot serve its sandbox");
+                }
                 let line = serde_json::to_string(&report).unwrap_or_default() + "\n";
                 let _ = timeout(Duration::from_secs(1), caller.write_all(line.as_bytes())).await;
                 if report.is_err() && !post.is_attached() {
@@ -92,7 +100,8 @@ pub async fn serve(task: &Task, host: &LocalHost) -> Option<()> {
             () = sleep(UNWANTED), if !post.is_attached() => break,
         }
     }
-    Some(())
+    tracing::info!("the gate ends");
+    Ok(())
 }
 
 /// Each call is read on its own, so that a caller that is suspended holds up no other.

@@ -196,7 +196,7 @@ impl Settings {
         let task = resolved.manager.task.clone();
         let sandbox = if may_create { task.open().await } else { task.open_existing().await }?;
         if resolved.reaper && self.substitute.is_none() {
-            crate::background::reap_if_due(
+            crate::background::reaper::reap_if_due(
                 &resolved.manager,
                 &resolved.host,
                 resolved.helper.as_ref(),
@@ -206,7 +206,7 @@ impl Settings {
     }
 }
 
-/// Names the program that does background chores for a one-shot caller.
+/// Names the program that runs background jobs for a one-shot caller.
 pub fn with_helper(settings: Settings, program: PathBuf) -> Settings {
     Settings { helper: Some(program), ..settings }
 }

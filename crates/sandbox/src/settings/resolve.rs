@@ -25,7 +25,7 @@ use super::paths::{Follower, vet_read};
 use super::secrets::Secrets;
 use super::{Purpose, Settings, pipes, toml_file};
 use crate::Manager;
-use crate::background::Helper;
+use crate::background::job::Helper;
 use crate::engines::Adapters;
 use crate::host::{LocalHost, uid, walk};
 use crate::relay::Relays;

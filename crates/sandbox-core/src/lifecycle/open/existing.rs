@@ -135,6 +135,7 @@ impl Opening<'_> {
         known: &ManagedSandbox,
         cause: RestartCause,
     ) -> Result<Round> {
+        tracing::debug!(?cause, "restarting the sandbox");
         task.engine.stop(&known.instance.id).await?;
         self.notices.cause = cause;
         Ok(Round::Again)
@@ -171,7 +172,10 @@ impl Opening<'_> {
             )),
         };
         self.failed_starts.push(Instant::now());
-        match open::after_failed_start(self.failed_starts.len(), self.failed_starts[0].elapsed()) {
+        let next =
+            open::after_failed_start(self.failed_starts.len(), self.failed_starts[0].elapsed());
+        tracing::debug!(failure = ?failure.as_ref().map_err(Error::message), ?next, "the sandbox did not start");
+        match next {
             AfterFailedStart::RetryIn(pause) => Ok(Round::AgainAfter(pause)),
             AfterFailedStart::TrySuccessor => {
                 self.notices.cause = failure?;

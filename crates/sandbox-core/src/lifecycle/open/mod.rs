@@ -199,7 +199,9 @@ impl<'a> Opening<'a> {
             notices.into_iter().for_each(|notice| self.notices.add_recorded(notice));
             return Ok(Round::Again);
         }
-        match open::next_step(&task.found) {
+        let step = open::next_step(&task.found);
+        tracing::debug!(%step, "decided how to open the task");
+        match step {
             OpenStep::Wait(_) => Ok(Round::Again),
             // Another caller has made it meanwhile, and many may be waiting with us.
             OpenStep::Attach(_) if !has_slot => Ok(Round::Again),
@@ -208,7 +210,16 @@ impl<'a> Opening<'a> {
             }
             OpenStep::Discard(_) | OpenStep::Create => boxed(|| self.create(&lock, &task)).await,
             OpenStep::Attach(known) | OpenStep::Wake(known) => {
-                match self.drift_check().judge(&known.metadata)? {
+                let verdict = self.drift_check().judge(&known.metadata);
+                if verdict != Ok(DriftVerdict::Keep) {
+                    let differences = self.drift_check().describe(&known.metadata);
+                    tracing::debug!(
+                        ?differences,
+                        may_replace = verdict.is_ok(),
+                        "the sandbox has drifted from the settings"
+                    );
+                }
+                match verdict? {
                     DriftVerdict::Replace(keys) => {
                         boxed(|| self.replace(&lock, &task, known, RestartCause::Drift(keys))).await
                     }

@@ -122,6 +122,7 @@ impl Opening<'_> {
         old: &ManagedSandbox,
         cause: RestartCause,
     ) -> Result<Round> {
+        tracing::debug!(?cause, old = old.instance.id, "replacing the sandbox");
         paths::note_dirs_of(self.context, &old.metadata)?;
         let prepared = match self.prepare(task, Some(&old.metadata)).await? {
             Ok(prepared) => prepared,

@@ -1,0 +1,123 @@
+//! Starting a background job in a process of its own.
+
+use std::ffi::OsString;
+use std::io::{self, Read, Write};
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
+
+use sandbox_core::Destination;
+use sandbox_domain::settings::Choices;
+use sandbox_domain::settings::caller::Caller;
+use sandbox_domain::settings::units::TimeSpan;
+use sandbox_domain::state::identity::Identity;
+use serde::{Deserialize, Serialize};
+use tokio::sync::oneshot;
+
+/// With this as its last argument, the helper program must call [`run_background_job`](super::run::run_background_job).
+pub const BACKGROUND_ARGUMENT: &str = "__background";
+/// How much of what a job writes to stderr is quoted.
+const MAX_COMPLAINT: u64 = 2048;
+
+/// The variables that decide which engine is reached. A helper gets no others, so it holds no secret.
+pub const ROUTING: [&str; 22] = [
+    "AWS_PROFILE",
+    "AWS_REGION",
+    "CLOUDSDK_CONFIG",
+    "CONTAINERS_CONF",
+    "CONTAINERS_STORAGE_CONF",
+    "CONTAINER_CONNECTION",
+    "CONTAINER_HOST",
+    "DOCKER_API_VERSION",
+    "DOCKER_CERT_PATH",
+    "DOCKER_CONFIG",
+    "DOCKER_CONTEXT",
+    "DOCKER_HOST",
+    "DOCKER_TLS_VERIFY",
+    "HOME",
+    "KUBECONFIG",
+    "KUBERNETES_SERVICE_HOST",
+    "KUBERNETES_SERVICE_PORT",
+    "SSH_AUTH_SOCK",
+    "TMPDIR",
+    "XDG_CONFIG_HOME",
+    "XDG_DATA_HOME",
+    "XDG_RUNTIME_DIR",
+];
+
+/// What a background job does.
+#[derive(Serialize, Deserialize)]
+pub enum Work {
+    Relay {
+        socket: String,
+        destination: Box<Destination>,
+    },
+    Reap {
+        keep_stopped: TimeSpan,
+    },
+    #[cfg(feature = "gate")]
+    Gate,
+}
+
+/// All that a background job is told, on its stdin.
+#[derive(Serialize, Deserialize)]
+pub struct BackgroundJob {
+    pub state_dir: PathBuf,
+    pub identity: Identity,
+    pub choices: Choices,
+    pub work: Work,
+}
+
+/// The program that runs background jobs, and the caller whose way to the engine it takes.
+#[derive(Clone)]
+pub struct Helper {
+    pub program: PathBuf,
+    /// They come before [`BACKGROUND_ARGUMENT`].
+    pub arguments: Vec<OsString>,
+    pub caller: Arc<Caller>,
+}
+
+impl BackgroundJob {
+    /// Starts `helper` on it. Failure costs only speed or tidiness, so it is no error.
+    pub fn detach(&self, helper: &Helper) {
+        if let Err(error) = self.start(helper) {
+            tracing::debug!(%error, "a background job did not start");
+        }
+    }
+
+    /// Starts `helper` on it. The receiver gets the cause if the job fails while this process lives.
+    pub fn start(&self, helper: &Helper) -> io::Result<oneshot::Receiver<String>> {
+        let names = ROUTING.into_iter().chain(["PATH", "LD_LIBRARY_PATH"]);
+        let mut child = Command::new(&helper.program)
+            .args(&helper.arguments)
+            .arg(BACKGROUND_ARGUMENT)
+            .current_dir("/")
+            .env_clear()
+            .envs(names.filter_map(|name| Some((name, helper.caller.variable(name)?))))
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::piped())
+            .spawn()?;
+        if let Some(mut stdin) = child.stdin.take()
+            && let Err(error) = stdin.write_all(&serde_json::to_vec(self)?)
+        {
+            tracing::debug!(%error, "a background job ended before it was told what to do");
+        }
+        let (sender, receiver) = oneshot::channel();
+        // The wait also spares a caller that lives long a zombie. By then, nobody may be listening.
+        let wait = move || failure_of(child).map(|cause| sender.send(cause));
+        std::thread::Builder::new().stack_size(64 << 10).spawn(wait)?;
+        Ok(receiver)
+    }
+}
+
+/// Waits for a job's process to end. If it failed, gives its exit status and what it wrote to stderr.
+fn failure_of(mut child: Child) -> Option<String> {
+    let mut complaint = Vec::new();
+    if let Some(stderr) = child.stderr.take() {
+        // What could be read is still worth quoting.
+        let _ = stderr.take(MAX_COMPLAINT).read_to_end(&mut complaint);
+    }
+    let status = child.wait().ok().filter(|status| !status.success())?;
+    Some(format!("{} ({status})", String::from_utf8_lossy(&complaint).trim()).trim().into())
+}
