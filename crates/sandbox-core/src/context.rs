@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use sandbox_domain::diagnostics::hint::{self, Wording};
 use sandbox_domain::lifecycle::drift::DriftCheck;
 use sandbox_domain::mounts::host_paths::PathTrace;
 use sandbox_domain::mounts::layout::ProtectedPaths;
@@ -60,10 +61,19 @@ pub struct Call {
     /// The ways that were followed to give the settings' paths their one spelling.
     pub followed: Vec<PathTrace>,
     pub progress: OnProgress,
+    /// How the front end spells the hints in notices.
+    pub wording: Wording,
     /// What reading the settings gave.
     pub notices: Vec<Notice>,
     /// The same, but worth saying only when a sandbox is created.
     pub creation_notices: Vec<Notice>,
+}
+
+impl Call {
+    /// Puts notices into the front end's wording, as they are handed to the caller.
+    pub fn word(&self, notices: impl IntoIterator<Item = Notice>) -> Vec<Notice> {
+        notices.into_iter().map(|notice| notice.worded(self.wording)).collect()
+    }
 }
 
 impl Default for Call {
@@ -87,6 +97,7 @@ impl Default for Call {
             guarded: ProtectedPaths::default(),
             followed: Vec::new(),
             progress: Arc::new(|_| {}),
+            wording: hint::for_library,
             notices: Vec::new(),
             creation_notices: Vec::new(),
         }

@@ -79,6 +79,7 @@ pub mod internal {
     pub use crate::frontend::*;
     pub use crate::settings::{
         for_sample, read_script, with_default, with_gate_command, with_helper, with_value,
+        with_wording,
     };
     pub use crate::surroundings::{Surroundings, surroundings};
     pub use crate::tools::output::clip;

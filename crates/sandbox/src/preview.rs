@@ -85,7 +85,7 @@ impl Manager {
         Ok(Preview {
             items,
             docker_run,
-            notices: task.call.notices.iter().cloned().chain(plan.notices).collect(),
+            notices: task.call.word(task.call.notices.iter().cloned().chain(plan.notices)),
         })
     }
 }

@@ -73,7 +73,7 @@ pub async fn describe(
     if known.metadata.private {
         return Ok(info);
     }
-    info.notices.extend(moved_tag(engine, &known.instance.id, &known.metadata).await);
+    info.notices = context.call.word(moved_tag(engine, &known.instance.id, &known.metadata).await);
     if known.metadata.effective().network == Network::Off
         && let Some(access) = rule_store::load(context, engine).await?
     {

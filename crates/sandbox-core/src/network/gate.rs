@@ -9,7 +9,7 @@ use sandbox_domain::network::policy::Policy;
 use sandbox_domain::network::stored_rules::{RulesVerdict, StoredRules, judge_call};
 use sandbox_domain::ports::Engine;
 use sandbox_domain::settings::Network;
-use sandbox_domain::{Notice, Result};
+use sandbox_domain::{Notice, NoticeKind, Result};
 
 use super::rule_store;
 use crate::context::{Context, Destination};
@@ -133,7 +133,10 @@ pub async fn sync(
     };
     Ok(match configure(context, attachment, config).await {
         Ok(report) => report.notices(),
-        Err(error) => vec![Notice::skipped(format!("the sandbox may be offline: {error}"))],
+        Err(error) => vec![
+            Notice::new(NoticeKind::GateDegraded, format!("the sandbox may be offline: {error}"))
+                .with_hint(error.remedy()),
+        ],
     })
 }
 

@@ -8,7 +8,7 @@ use sandbox_domain::network::policy::Policy;
 use sandbox_domain::network::requested_rules::RequestedRules;
 use sandbox_domain::network::rules::HTTPS;
 use sandbox_domain::network::stored_rules::{self, StoredRules};
-use sandbox_domain::{Notice, Result, settings};
+use sandbox_domain::{Notice, NoticeKind, Result, settings};
 use sandbox_protocol::Request;
 
 use super::gate::{self, is_closed};
@@ -163,7 +163,8 @@ impl Network {
         let lock = TaskLock::take(context).await?;
         let before = match rule_store::load(context, &*engine).await {
             Err(error) if error == stored_rules::damaged() => {
-                notices.push(Notice::skipped(
+                notices.push(Notice::new(
+                    NoticeKind::RulesChanged,
                     "the stored rules were damaged, so the task has only those given now",
                 ));
                 None
@@ -185,10 +186,12 @@ impl Network {
         let report = gate::configure(context, &attachment, config).await;
         notices.extend(
             report
-                .map_err(|error| error.within("the rules are stored, but not yet in force"))?
+                .map_err(|error| {
+                    error.within("the rules are stored, but not yet in force").after_a_change()
+                })?
                 .notices(),
         );
         records::update_state(context, |state| state.take_unseen());
-        Ok(notices)
+        Ok(context.call.word(notices))
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use sandbox_domain::runtime::instance::State;
 use sandbox_domain::session::history::{self, PastCommand};
-use sandbox_domain::{Notice, Result};
+use sandbox_domain::{Notice, NoticeKind, Result};
 use sandbox_protocol::{Ending, Exec, Job, Mode, Reply, Request};
 use serde_json::json;
 
@@ -55,7 +55,10 @@ pub(super) async fn begin(
     };
     let written = write.await;
     if let Err(error) = &written {
-        let notice = Notice::skipped(format!("this command is not in the history: {error}"));
+        let notice = Notice::new(
+            NoticeKind::StateLost,
+            format!("this command is not in the history: {error}"),
+        );
         exchange.sandbox.notice_queue().add([notice]);
     }
     written.ok()

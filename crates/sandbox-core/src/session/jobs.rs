@@ -188,7 +188,12 @@ impl Sandbox {
         let job = exchange.job(None).await?;
         history::end_job(self.context(), id, &job);
         let finished = job.finished.ok_or_else(lost)?;
-        Ok(Output::new(finished, &exchange.attachment.record.metadata, self.take_notices()))
+        Ok(Output::new(
+            &self.context().call,
+            finished,
+            &exchange.attachment.record.metadata,
+            self.take_notices(),
+        ))
     }
 
     /// Ends a job and all its processes, also those that a finished one left in the background.

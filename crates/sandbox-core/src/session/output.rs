@@ -13,6 +13,8 @@ use sandbox_protocol::{Ending, Finding, Finished};
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
+use crate::context::Call;
+
 /// No honest guest reports more beside one command.
 const MAX_FINDINGS: usize = 32;
 
@@ -106,6 +108,7 @@ pub struct Output {
 
 impl Output {
     pub(crate) fn new(
+        call: &Call,
         finished: Finished,
         metadata: &CreationMetadata,
         mut notices: Vec<Notice>,
@@ -123,7 +126,7 @@ impl Output {
             stderr: Default::default(),
             duration_ms: finished.duration_ms,
             cwd: finished.cwd,
-            notices,
+            notices: call.word(notices),
         }
     }
 
@@ -241,7 +244,7 @@ fn notice(finding: Finding, metadata: &CreationMetadata, cwd: &str) -> Option<No
                 setting("memory")
             ),
         ),
-        Finding::Skipped { what } => (NoticeKind::Skipped, format!("left out {what}")),
+        Finding::Skipped { what } => (NoticeKind::StateLost, format!("left out {what}")),
         Finding::Refused { host, port, reason } => {
             return Some(refusal_notice::notice(&Refusal::heard(reason), &host, port, metadata));
         }

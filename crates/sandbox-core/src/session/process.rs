@@ -144,6 +144,7 @@ impl Process {
             let Exchange { sandbox, attachment, .. } = &self.exchange;
             self.result = match self.exchange.decode(&packet).await {
                 Ok(Reply::Finished(finished)) => Some(Ok(Output::new(
+                    &sandbox.context().call,
                     finished,
                     &attachment.record.metadata,
                     sandbox.notice_queue().take_for(sandbox.context(), &self.reader),

@@ -160,7 +160,7 @@ impl Sandbox {
 
     /// Takes the notices that no command's [`Output`](crate::Output) has carried yet.
     pub fn take_notices(&self) -> Vec<Notice> {
-        self.notice_queue().take(self.context())
+        self.context().call.word(self.notice_queue().take(self.context()))
     }
 
     /// Says for which task and on what, if opening this handle gave the task its first sandbox.

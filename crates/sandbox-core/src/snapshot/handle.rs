@@ -8,7 +8,7 @@ use sandbox_domain::snapshot::catalogue::SavedSnapshot;
 use sandbox_domain::snapshot::origin::{OriginEvent, Undo};
 use sandbox_domain::snapshot::{contents, restore};
 use sandbox_domain::state::identity::Name;
-use sandbox_domain::{Error, Notice, Result};
+use sandbox_domain::{Error, Notice, NoticeKind, Result};
 
 use super::restore::Restore;
 use super::results::{Fork, Snapshot};
@@ -101,10 +101,13 @@ impl Snapshots {
         let without_root = boxed(|| store::without_their_images(&self.context, &snapshots)).await;
         let describe = |saved: &SavedSnapshot| {
             let is_gone = without_root.contains(&saved.id);
-            let problem = is_gone.then(|| Notice::skipped(restore::root_is_gone(saved)));
+            let problem = is_gone
+                .then(|| Notice::new(NoticeKind::NotInSnapshot, restore::root_is_gone(saved)));
             Snapshot::new(
                 saved,
-                problem.into_iter().chain(contents::left_out(&saved.record.metadata)).collect(),
+                self.context
+                    .call
+                    .word(problem.into_iter().chain(contents::left_out(&saved.record.metadata))),
             )
         };
         Ok(snapshots.iter().map(describe).collect())
@@ -125,7 +128,7 @@ impl Snapshots {
         let mut notices = session.close().await;
         let saved = saved?;
         notices.extend(contents::left_out(&saved.record.metadata));
-        Ok(Snapshot::new(&saved, notices))
+        Ok(Snapshot::new(&saved, self.context.call.word(notices)))
     }
 
     async fn remove_snapshot(&self, name: &str) -> Result<()> {
@@ -170,7 +173,7 @@ impl Snapshots {
         let rolled_back = Box::pin(roll_back).await;
         let left_out = contents::left_out(&session.attachment.record.metadata);
         let notices = session.close().await;
-        rolled_back.map(|()| notices.into_iter().chain(left_out).collect())
+        rolled_back.map(|()| context.call.word(notices.into_iter().chain(left_out)))
     }
 
     async fn fork_tasks(
@@ -202,22 +205,16 @@ impl Snapshots {
         let forks = Box::pin(fork).await;
         let notices = session.close().await;
         let mut forks = forks?;
-        forks.iter_mut().for_each(|fork| fork.notices.extend(notices.iter().cloned()));
+        forks.iter_mut().for_each(|fork| fork.notices.extend(context.call.word(notices.clone())));
         Ok(forks)
     }
 
     async fn fork_all(&self, start: &Restore, tasks: Vec<Name>) -> Vec<Fork> {
         let one = |task: Name| async move {
-            let (name, forked) = (
-                task.as_str().into(),
-                boxed(|| fork::fork(&self.context, start, task, self.force)).await,
-            );
-            let notices = forked
-                .iter()
-                .flatten()
-                .cloned()
-                .chain(contents::left_out(&start.saved.record.metadata))
-                .collect();
+            let name = task.as_str().into();
+            let forked = boxed(|| fork::fork(&self.context, start, task, self.force)).await;
+            let left_out = contents::left_out(&start.saved.record.metadata);
+            let notices = self.context.call.word(forked.iter().flatten().cloned().chain(left_out));
             Fork { task: name, error: forked.err(), notices }
         };
         stream::iter(tasks).map(one).buffered(FORKS_AT_ONCE).collect().await

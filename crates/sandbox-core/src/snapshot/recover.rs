@@ -125,7 +125,9 @@ async fn put_back(
         notices.extend(start.run(context, lock, task, old, &|| Ok(())).await?.1);
         Ok(notices)
     };
-    restore.await.map_err(|error: Error| error.within("cannot repair a rollback that was cut off"))
+    restore.await.map_err(|error: Error| {
+        error.within("cannot repair a rollback that was cut off").after_a_change()
+    })
 }
 
 /// An engine carries out a stop also if whoever asked for it has died.

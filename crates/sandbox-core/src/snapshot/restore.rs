@@ -3,6 +3,8 @@
 //! It is always a new one, whose guest no command has touched. The task's old one goes only once the
 //! new one has room for all its files.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use sandbox_domain::lifecycle::open::may_overlap;
@@ -153,6 +155,25 @@ impl Restore {
         no_return: &(dyn Fn() -> Result<()> + Sync),
     ) -> Result<(Attachment, Vec<Notice>)> {
         let prepared = self.prepare(context).await?;
+        let has_begun = AtomicBool::new(false);
+        let no_return = || {
+            has_begun.store(true, Relaxed);
+            no_return()
+        };
+        let restored = self.carry_out(context, lock, task, old, prepared, &no_return).await;
+        restored
+            .map_err(|error| if has_begun.load(Relaxed) { error.after_a_change() } else { error })
+    }
+
+    async fn carry_out(
+        &self,
+        context: &Context,
+        lock: &TaskLock,
+        task: &LockedTask,
+        old: Option<&ManagedSandbox>,
+        prepared: Prepared,
+        no_return: &(dyn Fn() -> Result<()> + Sync),
+    ) -> Result<(Attachment, Vec<Notice>)> {
         let (made, attachment) = match old {
             Some(old) => {
                 boxed(|| self.replace(context, lock, task, old, prepared, no_return)).await?

@@ -56,7 +56,7 @@ pub enum NoticeKind {
     GateDegraded,
     /// The sandbox is bound by a resource limit of the process that started it.
     InheritedLimit,
-    /// Shell state, a job's log or a line of history was lost or could not be saved.
+    /// Shell state, late output, a job's log or a line of history was lost or could not be saved.
     StateLost,
 }
 

@@ -17,6 +17,7 @@ use std::sync::Arc;
 
 use runtime_own::{Provider, Registered};
 use sandbox_core::{Context, Sandbox};
+use sandbox_domain::diagnostics::hint::Wording;
 use sandbox_domain::mounts::host_paths::PathTrace;
 use sandbox_domain::ports::OnProgress;
 use sandbox_domain::settings::{Runtime, Value};
@@ -51,6 +52,7 @@ pub struct Settings {
     recreate: bool,
     from: Option<Name>,
     progress: Option<OnProgress>,
+    wording: Option<Wording>,
     helper: Option<PathBuf>,
     /// A program and its arguments that run a gate, where that is not `helper`.
     gate_command: Option<(PathBuf, Vec<OsString>)>,
@@ -223,6 +225,11 @@ pub fn with_gate_command(
 /// Makes these the settings of a harness's sample. What is set here, and a file that is named here, are its task's.
 pub fn for_sample(settings: Settings, needs_network: bool) -> Settings {
     Settings { is_sample: true, needs_network, ..settings }
+}
+
+/// Has the hints in notices spelled in a front end's own terms.
+pub fn with_wording(settings: Settings, wording: Wording) -> Settings {
+    Settings { wording: Some(wording), ..settings }
 }
 
 /// Sets a setting to a value that has a type of its own.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use sandbox_copy::DiskCopies;
 use sandbox_core::{Call, Context, Gates, Relay, Task};
+use sandbox_domain::diagnostics::hint;
 use sandbox_domain::mounts::host_paths::{PathKind, PathLookup, PathTrace};
 use sandbox_domain::mounts::layout::ProtectedPaths;
 use sandbox_domain::mounts::volumes::VolumeSource;
@@ -126,6 +127,7 @@ impl Settings {
                 .map(|way| host.judge(way))
                 .collect::<Result<_>>()?,
             progress: self.progress.clone().unwrap_or_else(|| Arc::new(|_| {})),
+            wording: self.wording.unwrap_or(hint::for_library),
             notices: hermes
                 .iter()
                 .flat_map(|hermes| hermes.notices.clone())

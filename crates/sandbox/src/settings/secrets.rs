@@ -6,7 +6,7 @@ use sandbox_domain::settings::caller::Caller;
 use sandbox_domain::settings::env_file::ParsedEnvFile;
 use sandbox_domain::settings::environment::{EnvName, Forwarding, Variables};
 use sandbox_domain::settings::hermes;
-use sandbox_domain::{Notice, Result};
+use sandbox_domain::{Notice, NoticeKind, Result};
 
 use super::env_file::EnvFile;
 use super::layers::variable;
@@ -29,7 +29,12 @@ impl Secrets {
         let advice = "is blocked; name it in forward_env to pass it on purpose";
         self.forwarding
             .refused()
-            .map(|name| Notice::skipped(format!("passthrough_env: {} {advice}", name.as_str())))
+            .map(|name| {
+                Notice::new(
+                    NoticeKind::SettingIgnored,
+                    format!("passthrough_env: {} {advice}", name.as_str()),
+                )
+            })
             .collect()
     }
 
@@ -42,10 +47,10 @@ impl Secrets {
         };
         let notice = |name: &EnvName| {
             let missing = is_unfilled(name)?;
-            Some(Notice::skipped(format!(
-                "docker_env: {} refers to {missing}, which is not set",
-                name.as_str()
-            )))
+            Some(Notice::new(
+                NoticeKind::SettingIgnored,
+                format!("docker_env: {} refers to {missing}, which is not set", name.as_str()),
+            ))
         };
         self.templates.keys().filter_map(notice).collect()
     }

@@ -7,7 +7,7 @@ use sandbox_domain::mounts::host_paths::PathKind;
 use sandbox_domain::mounts::volumes::ReadOnlyMount;
 use sandbox_domain::settings::hermes_cache::{self, PARTS, SKILLS};
 use sandbox_domain::settings::{CwdMount, Draft, LayoutKind, hermes};
-use sandbox_domain::{Notice, Result};
+use sandbox_domain::{Notice, NoticeKind, Result};
 
 use super::{Hermes, INSIDE};
 use crate::host::walk;
@@ -76,9 +76,10 @@ impl Hermes {
             .map(|root| root.join("docker").join(task.trim_start_matches('/')))
             .into_iter()
             .find(|dir| dir.is_dir())?;
-        Some(Notice::skipped(format!(
-            "Hermes's own files for this task, in {}, are not adopted or touched; `sandbox put` copies them in",
+        let message = format!(
+            "Hermes's own files for this task, in {}, are not adopted or touched",
             found.display()
-        )))
+        );
+        Some(Notice::new(NoticeKind::SettingIgnored, message).with_hint("{put} copies them in"))
     }
 }

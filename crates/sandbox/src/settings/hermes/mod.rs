@@ -13,7 +13,7 @@ use sandbox_domain::mounts::host_paths::PathLookup;
 use sandbox_domain::settings::caller::Caller;
 use sandbox_domain::settings::env_file::ParsedEnvFile;
 use sandbox_domain::settings::{SETTINGS, Setting, Value, hermes};
-use sandbox_domain::{Notice, Result};
+use sandbox_domain::{Notice, NoticeKind, Result};
 use serde_json::Value as Json;
 
 use super::env_file::EnvFile;
@@ -201,7 +201,11 @@ fn without_effect((path, config): File<'_>) -> Vec<Notice> {
     }
     ignored.extend(config.secret_sources.iter().map(|source| format!("secrets.{source}")));
     let notice = format!("{}: not honoured: {}", path.display(), ignored.join("; "));
-    if ignored.is_empty() { Vec::new() } else { vec![Notice::skipped(notice)] }
+    if ignored.is_empty() {
+        Vec::new()
+    } else {
+        vec![Notice::new(NoticeKind::SettingIgnored, notice)]
+    }
 }
 
 /// In the directories of skills, Hermes also takes `$NAME`.

@@ -4,7 +4,7 @@ use std::path::{Component, Path};
 
 use sandbox_domain::settings::environment::EnvName;
 use sandbox_domain::settings::{Setting, Shape, Value, hermes};
-use sandbox_domain::{Error, Notice, Result};
+use sandbox_domain::{Error, Notice, NoticeKind, Result};
 
 use super::{Hermes, INSIDE};
 use crate::host::walk;
@@ -25,8 +25,10 @@ impl Hermes {
         } else {
             value
         };
-        let mut skip =
-            |what: String| self.notices.push(Notice::skipped(format!("{place}: skipped {what}")));
+        let mut skip = |what: String| {
+            self.notices
+                .push(Notice::new(NoticeKind::SettingIgnored, format!("{place}: skipped {what}")))
+        };
         Ok(Some(match setting.key {
             key if key == "network" || setting.row.shape == Shape::Switch => {
                 let is_true = value == Value::Bool(true) || value.text().is_ok_and(hermes::is_true);
