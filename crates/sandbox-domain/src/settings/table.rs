@@ -1,4 +1,4 @@
-//! Every setting, declared once. Its flag, variable, file key, keyword, drift and reference row follow from its row.
+//! Every setting, declared once. Its flag, variable, file key, setter, keyword, drift and reference row follow from its row.
 //!
 //! A row is `key: Type = default, reader, Row`. A setting with no default is optional even where it is in force.
 
@@ -59,8 +59,8 @@ macro_rules! in_force {
 
 macro_rules! settings {
     (
-        Creation { $($key:ident: $kind:ty $(= $default:expr)?, |$input:ident| $read:expr, $row:expr;)+ }
-        $($scope:ident { $($option:ident: $type:ty $(= $usual:expr)?, |$text:ident| $parse:expr, $about:expr;)+ })+
+        Creation { $($key:ident: $kind:ty $(= $default:expr)?, |$input:ident| $read:expr, Row::new $row:tt $(.$more:ident $with:tt)*;)+ }
+        $($scope:ident { $($option:ident: $type:ty $(= $usual:expr)?, |$text:ident| $parse:expr, Row::new $about:tt $(.$also:ident $and:tt)*;)+ })+
     ) => {
         /// The creation settings that a user gave. This is the form in which they are stored.
         #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -80,14 +80,20 @@ macro_rules! settings {
 
         pub static SETTINGS: &[Setting] = &[
             $(Setting {
-                key: stringify!($key), scope: Scope::Creation, row: $row,
+                key: stringify!($key), scope: Scope::Creation, row: Row::new $row $(.$more $with)*,
                 read: |draft, $input| $read.map(|value| draft.given.$key = Some(value)),
             },)+
             $($(Setting {
-                key: stringify!($option), scope: Scope::$scope, row: $about,
+                key: stringify!($option), scope: Scope::$scope, row: Row::new $about $(.$also $and)*,
                 read: |draft, $text| $parse.map(|value| draft.$option = Some(value)),
             },)+)+
         ];
+
+        /// Calls the macro `$callback` with each setting's key and the arguments of its [`Row`].
+        #[macro_export]
+        macro_rules! each_setting {
+            ($callback:ident) => { $($callback!($key $row);)+ $($($callback!($option $about);)+)+ };
+        }
 
         impl Draft {
             pub fn finish(self) -> (Given, Options) {

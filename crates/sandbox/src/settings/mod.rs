@@ -8,6 +8,7 @@ mod pipes;
 mod resolve;
 mod samples;
 mod secrets;
+mod setters;
 mod text_file;
 mod toml_file;
 
@@ -29,9 +30,14 @@ use crate::host::{Patience, read_traced, walk};
 
 /// Which task, and how its sandbox should be.
 ///
-/// Each setting of the reference can be given by its key with [`set`](Self::set), and the common ones
-/// have methods of their own. What is set here beats variables and the file. Given settings that
-/// are not given are inherited from the task's existing sandbox.
+/// Each setting of the reference has a method of its name, such as [`memory`](Self::memory). What is
+/// set here beats variables and the file. What is not given is inherited from the task's sandbox.
+///
+/// ```
+/// # use std::time::Duration;
+/// let settings = sandbox::Settings::new().memory("1g").pids(256).persistent(false);
+/// let settings = settings.volumes(["./data:/data:ro"]).timeout(Duration::from_secs(30));
+/// ```
 ///
 /// Nothing is read or checked until the settings are used.
 #[derive(Clone, Default)]
@@ -49,6 +55,8 @@ pub struct Settings {
     is_sample: bool,
     /// Whether a runtime that cannot give the default network is refused. Otherwise the sandbox is offline there.
     needs_network: bool,
+    /// What was wrong with a setter's argument. It is reported when the settings are used.
+    error: Option<Error>,
     recreate: bool,
     from: Option<Name>,
     progress: Option<OnProgress>,
@@ -116,7 +124,7 @@ impl Settings {
         self
     }
 
-    /// Sets any setting, written as its flag's value would be: `set("memory", "1g")`.
+    /// Sets a setting whose key is known only at run time, written as its flag's value would be: `set("memory", "1g")`.
     pub fn set(self, key: &str, value: impl Into<String>) -> Self {
         self.with(key, Value::Loose(value.into()))
     }

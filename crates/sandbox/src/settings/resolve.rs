@@ -59,6 +59,7 @@ struct Read {
 
 impl Settings {
     pub(super) fn resolve(&self, purpose: Purpose) -> Result<Resolved> {
+        self.error.clone().map_or(Ok(()), Err)?;
         let caller = Arc::new(crate::caller::capture());
         let follower = Follower::new(&caller);
         let Read {
