@@ -87,6 +87,7 @@ impl Directory {
         Ok(self.open_entry(name, OFlags::NONBLOCK)?.into())
     }
 
+    /// Opens an entry, for reading unless `flags` say otherwise.
     pub(crate) fn open_entry(&self, name: &OsStr, flags: OFlags) -> Result<OwnedFd, Errno> {
         openat(self, name, flags | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())
     }
@@ -139,6 +140,16 @@ impl Entry {
     pub fn is_dir(&self) -> bool {
         self.kind == FileType::Directory
     }
+}
+
+/// Opens the absolute `path` for reading. It fails at any link, and does not wait for a pipe's writer.
+pub fn open_without_links(path: &Path) -> io::Result<OwnedFd> {
+    // A process's open descriptor, as `<(…)` names one, is a link that only the kernel makes.
+    if path.starts_with("/proc") && path.parent().is_some_and(|parent| parent.ends_with("fd")) {
+        return Ok(openat(CWD, path, OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?);
+    }
+    let dir = Directory::locate(path.parent().unwrap_or(path))?;
+    dir.open_any(path.file_name().unwrap_or(".".as_ref())).map(OwnedFd::from)
 }
 
 pub fn type_of(stat: &Stat) -> FileType {

@@ -18,10 +18,10 @@ pub mod tree;
 mod walk;
 
 pub use atomic::{AtomicFile, Durability, replace_link, write_atomic, write_program};
-pub use directory::{Directory, Entry, mode_of, type_of, unless_absent};
+pub use directory::{Directory, Entry, mode_of, open_without_links, type_of, unless_absent};
 pub use lock::{FileLock, LockMode, is_at, lock_within, suspended_holder};
 pub use lock_wait::{GaveUp, LockWait};
-pub use open::{open_dir, open_without_links};
+pub use open::open_dir;
 pub use remove::{Locked, remove_all};
 pub use replace::replace;
 pub use rotating_log::{RotatingLog, open_log, read_log};

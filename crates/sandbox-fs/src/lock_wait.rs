@@ -6,13 +6,15 @@
 use std::time::Duration;
 
 const SUSPENDED_TIMEOUT: Duration = Duration::from_secs(3);
+/// How often to look for a suspended holder.
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Why a wait ended without the lock.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum GaveUp {
-    /// The process with this pid holds it.
+    /// The process with this pid holds it, and is suspended.
     Suspended(u32),
+    /// It was held for all of this time.
     TimedOut(Duration),
 }
 

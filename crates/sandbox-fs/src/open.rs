@@ -29,14 +29,3 @@ pub fn open_dir(path: &Path, create: bool) -> io::Result<OwnedFd> {
     }
     Ok(dir)
 }
-
-/// Opens the absolute `path` for reading. It fails at any link, and does not wait for a pipe's writer.
-pub fn open_without_links(path: &Path) -> io::Result<OwnedFd> {
-    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    // A process's open descriptor, as `<(…)` names one, is a link that only the kernel makes.
-    if path.starts_with("/proc") && path.parent().is_some_and(|parent| parent.ends_with("fd")) {
-        return Ok(openat(CWD, path, flags - OFlags::NOFOLLOW, Mode::empty())?);
-    }
-    let dir = open_dir(path.parent().unwrap_or(path), false)?;
-    Ok(openat(&dir, path.file_name().unwrap_or(".".as_ref()), flags, Mode::empty())?)
-}

@@ -1,113 +1,76 @@
-//! Deleting a tree of any depth, with a few descriptors and no recursion.
+//! Deleting a tree of any depth.
 
-use std::ffi::{CStr, CString};
+use std::ffi::OsStr;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags, fchmod, fstat, openat, unlinkat};
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, fchmod, fstat, unlinkat};
 use rustix::io::Errno;
 
-const DIR: OFlags =
-    OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
+use crate::directory::{Directory, unless_absent};
+use crate::walk::{Step, Walk};
 
 /// What to do with a directory that its owner has closed to itself.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Locked {
     /// Fail, as `rm -r` does.
     Refuse,
+    /// Give its owner all rights to it.
     Unlock,
-}
-
-/// A directory on the way down whose files are gone.
-struct Level {
-    name: CString,
-    identity: (u64, u64),
-    dirs: Vec<CString>,
 }
 
 /// Deletes `path` and all below it, and follows no link there. What is gone already is no error.
 pub fn remove_all(path: &Path, locked: Locked) -> io::Result<()> {
-    let root = CString::new(path.as_os_str().as_bytes())?;
-    let Some((mut dir, level)) = enter(CWD, root, locked)? else { return Ok(()) };
-    let mut levels = vec![level];
-    while let Some(mut level) = levels.pop() {
-        if let Some(name) = level.dirs.pop() {
-            levels.push(level);
-            if let Some((inner, level)) = enter(dir.as_fd(), name, locked)? {
-                dir = inner;
-                levels.push(level);
+    let mut walk = Walk::at(path);
+    while let Some(step) = walk.step()? {
+        let (entry, flags) = match step {
+            Step::Entry(entry) => {
+                if matches!(entry.kind, FileType::Directory | FileType::Unknown)
+                    && let Some(dir) = open_to_empty(walk.dir(), &entry.name, locked)?
+                {
+                    walk.enter_opened(&entry, dir)?;
+                    continue;
+                }
+                (entry, AtFlags::empty())
             }
-        } else if let Some(parent) = levels.last() {
-            dir = openat(&dir, c"..", DIR, Mode::empty())?;
-            // Had someone moved it meanwhile, `..` would lead out of the tree.
-            if identity(&dir)? != parent.identity {
-                return Err(io::Error::other("a directory was moved while it was being deleted"));
-            }
-            unless_gone(unlinkat(&dir, &level.name, AtFlags::REMOVEDIR))?;
-        } else {
-            unless_gone(unlinkat(CWD, &level.name, AtFlags::REMOVEDIR))?;
-        }
+            Step::Leave(entry) => (entry, AtFlags::REMOVEDIR),
+        };
+        unless_absent(unlinkat(walk.dir(), &entry.name, flags))?;
     }
     Ok(())
 }
 
-/// Opens a directory and deletes all in it but directories. `None` if `name` was no directory, and is gone now.
-fn enter(
-    parent: BorrowedFd<'_>,
-    name: CString,
+/// Opens a directory whose entries are to be deleted. `None` if `name` is no directory.
+fn open_to_empty(
+    parent: &Directory,
+    name: &OsStr,
     locked: Locked,
-) -> io::Result<Option<(OwnedFd, Level)>> {
-    let mut opened = openat(parent, &name, DIR, Mode::empty());
+) -> io::Result<Option<Directory>> {
+    let mut opened = parent.open_entry(name, OFlags::DIRECTORY);
     if locked == Locked::Unlock && matches!(opened, Err(Errno::ACCESS)) {
-        unlock(parent, &name)?;
-        opened = openat(parent, &name, DIR, Mode::empty());
+        grant_owner_all(parent, name)?;
+        opened = parent.open_entry(name, OFlags::DIRECTORY);
     }
     let dir = match opened {
-        Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => {
-            return unless_gone(unlinkat(parent, &name, AtFlags::empty())).map(|()| None);
-        }
+        Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => return Ok(None),
         opened => opened?,
     };
     if locked == Locked::Unlock && fstat(&dir)?.st_mode & 0o700 != 0o700 {
         // If it is another user's, deleting what is in it says so.
         let _ = fchmod(&dir, Mode::RWXU);
     }
-    let mut dirs = Vec::new();
-    for entry in Dir::read_from(&dir)? {
-        let entry = entry?;
-        match entry.file_type() {
-            _ if [c".", c".."].contains(&entry.file_name()) => {}
-            FileType::Directory | FileType::Unknown => dirs.push(entry.file_name().to_owned()),
-            _ => unless_gone(unlinkat(&dir, entry.file_name(), AtFlags::empty()))?,
-        }
-    }
-    let level = Level { name, identity: identity(&dir)?, dirs };
-    Ok(Some((dir, level)))
+    Ok(Some(dir.into()))
 }
 
-/// Linux cannot change a mode by name without following a link, but it can through a handle's name in /proc.
+/// Sets a directory's mode to 0700 through a handle's name in /proc, since Linux's `chmod` of its own name follows a link.
 #[cfg(target_os = "linux")]
-fn unlock(parent: BorrowedFd<'_>, name: &CStr) -> Result<(), Errno> {
+fn grant_owner_all(parent: &Directory, name: &OsStr) -> Result<(), Errno> {
     use std::os::fd::AsRawFd;
-    let handle = openat(parent, name, DIR | OFlags::PATH, Mode::empty())?;
+    let handle = parent.open_entry(name, OFlags::DIRECTORY | OFlags::PATH)?;
     rustix::fs::chmod(format!("/proc/self/fd/{}", handle.as_raw_fd()), Mode::RWXU)
 }
 
 #[cfg(not(target_os = "linux"))]
-fn unlock(parent: BorrowedFd<'_>, name: &CStr) -> Result<(), Errno> {
+fn grant_owner_all(parent: &Directory, name: &OsStr) -> Result<(), Errno> {
     rustix::fs::chmodat(parent, name, Mode::RWXU, AtFlags::SYMLINK_NOFOLLOW)
-}
-
-#[allow(clippy::unnecessary_cast, reason = "the types differ among platforms")]
-fn identity(dir: &OwnedFd) -> Result<(u64, u64), Errno> {
-    fstat(dir).map(|stat| (stat.st_dev as u64, stat.st_ino as u64))
-}
-
-fn unless_gone(result: Result<(), Errno>) -> io::Result<()> {
-    match result {
-        Ok(()) | Err(Errno::NOENT) => Ok(()),
-        Err(error) => Err(error.into()),
-    }
 }

@@ -13,7 +13,7 @@ pub fn sync_directory(path: &Path) -> io::Result<()> {
     sync_open_directory(File::open(path)?)
 }
 
-/// As [`sync_directory`].
+/// As [`sync_directory`], for one that is open for reading.
 pub fn sync_open_directory(directory: impl AsFd) -> io::Result<()> {
     match rustix::fs::fsync(directory) {
         // Some network and shared file systems have no such call, and nothing else would do.

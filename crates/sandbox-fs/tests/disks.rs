@@ -5,9 +5,9 @@ use std::io::{self, Write};
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Mode, OFlags, mkdirat, openat};
-use sandbox_fs::Locked;
+use rustix::fs::{Mode, mkdirat};
 use sandbox_fs::tree::{self, Totals, Unpacking};
+use sandbox_fs::{Directory, Locked};
 
 fn unpack(stream: &[u8], destination: &Path) -> Totals {
     tree::unpack(&mut &stream[..], destination, &Unpacking::default()).unwrap()
@@ -21,10 +21,10 @@ fn a_tree_of_any_depth_is_deleted_and_nothing_that_it_links_to() {
     fs::create_dir_all(outside.join("kept")).unwrap();
     symlink(&outside, tree.join("link")).unwrap();
     fs::set_permissions(tree.join("closed"), PermissionsExt::from_mode(0o0)).unwrap();
-    let mut dir = sandbox_fs::open_dir(&tree.canonicalize().unwrap(), false).unwrap();
+    let mut dir = Directory::locate_trusted(&tree).unwrap();
     for _ in 0..5000 {
         mkdirat(&dir, "d", Mode::RWXU).unwrap();
-        dir = openat(&dir, "d", OFlags::RDONLY, Mode::empty()).unwrap();
+        dir = dir.dir("d".as_ref()).unwrap();
     }
     sandbox_fs::remove_all(&tree, Locked::Unlock).unwrap();
     assert!(!tree.exists() && outside.join("kept").exists());
@@ -41,7 +41,7 @@ fn a_link_slipped_into_a_checked_path_is_not_followed() {
     for path in ["link", "link/f"] {
         assert!(sandbox_fs::open_without_links(&root.join(path)).is_err(), "{path}");
     }
-    assert!(sandbox_fs::open_dir(&root.join("link/new"), true).is_err());
+    assert!(Directory::create_all(&root.join("link/new")).is_err());
     assert!(!root.join("real/new").exists());
 }
 

@@ -49,7 +49,7 @@ pub struct Member {
 }
 
 impl Member {
-    /// An empty member of root's.
+    /// An empty member that root owns.
     pub fn new(path: impl Into<PathBuf>, kind: Kind, mode: u32) -> Self {
         Self {
             path: path.into(),

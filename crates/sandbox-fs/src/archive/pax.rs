@@ -91,7 +91,7 @@ impl Records {
         attributes
     }
 
-    /// A key cannot have `=`, so it is escaped as GNU tar does.
+    /// Adds an extended attribute. A key cannot have `=`, so that is escaped as GNU tar does.
     pub fn add_attribute(&mut self, name: &[u8], value: &[u8]) {
         let name = replaced(&replaced(name, b"%", b"%25"), b"=", b"%3D");
         self.0.push(([ATTRIBUTE, &name].concat(), value.into()));

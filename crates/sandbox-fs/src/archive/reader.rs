@@ -168,7 +168,7 @@ fn path_of(bytes: &[u8]) -> PathBuf {
     OsStr::from_bytes(bytes).into()
 }
 
-/// Some old writers summed the bytes as signed.
+/// Whether the checksum fits the bytes, which some old writers summed as signed.
 fn has_right_checksum(header: &Header) -> bool {
     let bytes = header.as_bytes();
     let summed = || bytes[..148].iter().chain(b"        ").chain(&bytes[156..]);

@@ -53,7 +53,7 @@ impl Map {
         Ok(Self { size: header.real_size()?, extents })
     }
 
-    /// `None` for a file that is not sparse. Format 1.0 has its map at the start of `data`.
+    /// Reads a PAX map, or gives `None` for a file that is not sparse. Format 1.0 has its map at the start of `data`.
     pub fn from_records(records: &Records, data: &mut impl Read) -> io::Result<Option<Self>> {
         let Some(size) = records.number("GNU.sparse.size")?.or(records.number(REAL_SIZE)?) else {
             return Ok(None);
@@ -76,7 +76,7 @@ impl Map {
         Ok(Some(Self { size, extents }))
     }
 
-    /// The extents must be in order, lie within the file, and add up to the data that is there.
+    /// Checks that the extents are in order, lie within the file, and add up to the data that is there.
     pub fn check(&self, data_size: u64) -> io::Result<()> {
         let (mut end, mut total) = (0, 0);
         for (offset, length) in &self.extents {

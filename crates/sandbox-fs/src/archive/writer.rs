@@ -72,7 +72,7 @@ impl<W: Write> Writer<W> {
     }
 }
 
-/// A path that is too long for its `field` goes into the record `key`.
+/// Puts a path into a header's `field`. One that is too long for it goes into the record `key`.
 fn set_path(field: &mut [u8], key: &str, path: &Path, records: &mut Records) {
     let bytes = path.as_os_str().as_bytes();
     let length = bytes.len().min(field.len());

@@ -10,6 +10,11 @@ mod staged;
 mod unpack;
 mod writer;
 
+use std::ffi::OsStr;
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+
+use sandbox_protocol::Text;
 use serde::{Deserialize, Serialize};
 
 pub use pack::{pack, pack_opened};
@@ -17,8 +22,7 @@ pub use staged::Staged;
 pub use unpack::{Unpacking, unpack};
 pub use writer::Writer;
 
-use sandbox_protocol::Text;
-
+/// How deep the directories of a stream may nest.
 pub const MAX_DEPTH: usize = 200;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -44,7 +48,7 @@ enum Entry {
     Special {
         name: Text,
     },
-    /// A file whose size is told last, so that it may have holes, or shrink while it is read. Any
+    /// A file whose size is sent last, so that it may have holes, or shrink while it is read. Any
     /// number of `Piece` and one `Size` follow.
     Pieces {
         name: Text,
@@ -65,6 +69,17 @@ enum Entry {
     },
 }
 
+impl Entry {
+    fn write_to(&self, out: &mut impl Write) -> io::Result<()> {
+        serde_json::to_writer(&mut *out, self)?;
+        out.write_all(b"\n")
+    }
+}
+
+fn text(name: &OsStr) -> Text {
+    Text(name.as_bytes().into())
+}
+
 /// What a copy moved.
 #[derive(Debug, Default, Clone, PartialEq)]
 pub struct Totals {
@@ -77,7 +92,7 @@ pub struct Totals {
     pub outward_links: Paths,
 }
 
-/// How many there are, and the first few.
+/// A count of paths, with the first few for a message.
 #[derive(Debug, Default, Clone, PartialEq)]
 pub struct Paths {
     pub count: u64,

@@ -1,7 +1,7 @@
 //! Reads a file or directory into a tree stream. Every step is relative to an open directory and follows no
 //! link, so whoever rearranges the tree meanwhile cannot bring in what is outside it.
 
-use std::ffi::{CString, OsStr};
+use std::ffi::OsStr;
 use std::fs::{self, File, Metadata};
 use std::io::{self, Read, Seek, Write};
 use std::os::fd::OwnedFd;
@@ -9,15 +9,17 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 
-use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, SeekFrom};
+use rustix::fs::{FileType, SeekFrom};
 use rustix::io::Errno;
-
-use super::{Entry, MAX_DEPTH, Totals};
-use crate::open_without_links;
 use sandbox_protocol::{Failure, FailureKind, Text, root_name};
 
-/// A shorter file is read whole before its size is told.
-const PIECE: usize = 256 << 10;
+use super::{Entry, MAX_DEPTH, Totals, text};
+use crate::directory::{Directory, open_without_links, type_of};
+use crate::walk::{Step, Walk};
+
+/// The most data in one piece. A shorter file is read whole before its size is sent.
+const MAX_PIECE: usize = 256 << 10;
+/// The limit on a file that claims to be empty, as those of /proc do.
 const MAX_UNSIZED: u64 = 8 << 20;
 
 /// Writes what `source` names to `out`. A link is followed only on the way to `source` itself.
@@ -33,11 +35,21 @@ pub fn pack_opened(
     out: &mut impl Write,
 ) -> Result<Totals, Failure> {
     let mut packer = Packer { out, totals: Totals::default(), buffer: Vec::new() };
-    if !packer.opened(opened.into(), source, root_name(source), 0)? {
+    let failed = |error| Failure::io(source.display(), error);
+    let root = File::from(opened);
+    let metadata = root.metadata().map_err(failed)?;
+    if metadata.is_dir() {
+        let walk = Walk::new(OwnedFd::from(root).into()).map_err(failed)?;
+        packer.begin_dir(root_name(source), &metadata).map_err(failed)?;
+        packer.descendants(walk, source)?;
+        Entry::End.write_to(packer.out).map_err(failed)?;
+    } else if metadata.is_file() {
+        packer.file(root, &metadata, source, root_name(source)).map_err(failed)?;
+    } else {
         let message = format!("{}: not a file or directory", source.display());
         return Err(Failure::new(FailureKind::InvalidInput, message));
     }
-    packer.out.flush().map_err(|error| Failure::io(source.display(), error))?;
+    packer.out.flush().map_err(failed)?;
     Ok(packer.totals)
 }
 
@@ -47,120 +59,84 @@ struct Packer<'a, W> {
     buffer: Vec<u8>,
 }
 
-fn text(name: &OsStr) -> Text {
-    Text(name.as_bytes().into())
-}
-
 impl<W: Write> Packer<'_, W> {
-    /// False if it is neither a file nor a directory.
-    fn opened(
-        &mut self,
-        opened: File,
-        path: &Path,
-        name: &OsStr,
-        depth: usize,
-    ) -> Result<bool, Failure> {
-        let failed = |error| Failure::io(path.display(), error);
-        let metadata = opened.metadata().map_err(failed)?;
-        if metadata.is_dir() {
-            self.dir(&opened, &metadata, path, name, depth)?;
-        } else if metadata.is_file() {
-            let size = self.file(opened, &metadata, name).map_err(failed)?;
-            self.totals.bytes += size;
-            // A file of /sys says that it is longer than it is, and takes no room.
-            if size < metadata.len() && metadata.blocks() > 0 {
-                self.changed(path, name).map_err(failed)?;
-            }
+    /// Sends all that is beneath the directory `source`.
+    fn descendants(&mut self, mut walk: Walk, source: &Path) -> Result<(), Failure> {
+        while let Some(step) = walk.step().map_err(|error| Failure::io(source.display(), error))? {
+            let path = source.join(walk.path());
+            let failed = |error| Failure::io(path.display(), error);
+            let Step::Entry(entry) = step else {
+                Entry::End.write_to(self.out).map_err(failed)?;
+                continue;
+            };
+            let name = &entry.name;
+            let sent = match open_child(walk.dir(), name).map_err(failed)? {
+                Child::Directory(..) if walk.depth() + 1 >= MAX_DEPTH => {
+                    let message =
+                        format!("{}: directories nest more than {MAX_DEPTH} deep", path.display());
+                    return Err(Failure::new(FailureKind::LimitExceeded, message));
+                }
+                Child::Directory(dir, metadata) => {
+                    walk.enter_opened(&entry, dir).and_then(|()| self.begin_dir(name, &metadata))
+                }
+                Child::File(file, metadata) => self.file(file, &metadata, &path, name),
+                Child::Link(target) => {
+                    Entry::Link { name: text(name), target: Text(target) }.write_to(self.out)
+                }
+                Child::Special => {
+                    self.totals.skipped += 1;
+                    Entry::Special { name: text(name) }.write_to(self.out)
+                }
+                Child::Changed => self.changed(&path, name),
+            };
+            sent.map_err(failed)?;
         }
-        Ok(metadata.is_dir() || metadata.is_file())
+        Ok(())
     }
 
-    fn dir(
+    fn begin_dir(&mut self, name: &OsStr, metadata: &Metadata) -> io::Result<()> {
+        Entry::Directory { name: text(name), mode: metadata.mode() & 0o7777 }.write_to(self.out)
+    }
+
+    fn file(
         &mut self,
-        dir: &File,
+        file: File,
         metadata: &Metadata,
         path: &Path,
         name: &OsStr,
-        depth: usize,
-    ) -> Result<(), Failure> {
-        if depth >= MAX_DEPTH {
-            let message =
-                format!("{}: directories nest more than {MAX_DEPTH} deep", path.display());
-            return Err(Failure::new(FailureKind::LimitExceeded, message));
+    ) -> io::Result<()> {
+        let size = self.content(file, metadata, name)?;
+        self.totals.bytes += size;
+        // A file of /sys says that it is longer than it is, and takes no room.
+        if size < metadata.len() && metadata.blocks() > 0 {
+            self.changed(path, name)?;
         }
-        let failed = |error| Failure::io(path.display(), error);
-        let children = children(dir).map_err(|error| failed(error.into()))?;
-        self.header(&Entry::Directory { name: text(name), mode: metadata.mode() & 0o7777 })
-            .map_err(failed)?;
-        for child in children {
-            let name = OsStr::from_bytes(child.as_bytes());
-            self.child(dir, &path.join(name), name, depth + 1)?;
-        }
-        self.header(&Entry::End).map_err(failed)
+        Ok(())
     }
 
-    fn child(
-        &mut self,
-        dir: &File,
-        path: &Path,
-        name: &OsStr,
-        depth: usize,
-    ) -> Result<(), Failure> {
-        let failed = |error| Failure::io(path.display(), error);
-        match look_at(dir, name) {
-            Ok(Child::Link(target)) => {
-                let target = Text(target.into_bytes());
-                self.header(&Entry::Link { name: text(name), target }).map_err(failed)
-            }
-            Ok(Child::Special) => {
-                self.totals.skipped += 1;
-                self.header(&Entry::Special { name: text(name) }).map_err(failed)
-            }
-            Ok(Child::Opened(opened)) => {
-                if self.opened(opened, path, name, depth)? {
-                    return Ok(());
-                }
-                self.changed(path, name).map_err(failed)
-            }
-            // It is gone, or has become or ceased to be a link.
-            Err(Errno::NOENT | Errno::LOOP | Errno::INVAL) => {
-                self.changed(path, name).map_err(failed)
-            }
-            Err(error) => Err(failed(error.into())),
-        }
-    }
-
-    /// Returns the size that the copy has.
-    fn file(&mut self, mut file: File, metadata: &Metadata, name: &OsStr) -> io::Result<u64> {
+    /// Sends a file's entry and its data. Returns the size that the copy has.
+    fn content(&mut self, mut file: File, metadata: &Metadata, name: &OsStr) -> io::Result<u64> {
         let (name, mode, modified) = (text(name), metadata.mode() & 0o7777, metadata.mtime());
         let has_holes = metadata.blocks() * 512 + 4096 < metadata.len();
-        let is_long = metadata.len() >= PIECE as u64;
-        if is_long || has_holes {
-            self.header(&Entry::Pieces { name, mode, modified })?;
+        if metadata.len() >= MAX_PIECE as u64 || has_holes {
+            Entry::Pieces { name, mode, modified }.write_to(self.out)?;
             let size = self.pieces(&file, metadata.len(), has_holes)?;
-            return self.header(&Entry::Size { size }).map(|()| size);
-        }
-        if is_long {
-            self.header(&Entry::File { name, mode, size: metadata.len(), modified })?;
-            if io::copy(&mut file.take(metadata.len()), self.out)? != metadata.len() {
-                return Err(io::Error::other("it shrank while it was copied"));
-            }
-            return Ok(metadata.len());
+            return Entry::Size { size }.write_to(self.out).map(|()| size);
         }
         // A file of /proc says that it is empty, and only reading tells its size.
-        let most = if metadata.len() == 0 { MAX_UNSIZED + 1 } else { metadata.len() };
+        let limit = if metadata.len() == 0 { MAX_UNSIZED + 1 } else { metadata.len() };
         self.buffer.clear();
-        let size = Read::by_ref(&mut file).take(most).read_to_end(&mut self.buffer)? as u64;
+        let size = Read::by_ref(&mut file).take(limit).read_to_end(&mut self.buffer)? as u64;
         if size > MAX_UNSIZED {
             return Err(io::Error::other("it has no size and is long; stream it to - instead"));
         }
-        self.header(&Entry::File { name, mode, size, modified })?;
+        Entry::File { name, mode, size, modified }.write_to(self.out)?;
         self.out.write_all(&self.buffer).map(|()| size)
     }
 
     /// Sends the data of the first `size` bytes. Returns how many there turned out to be.
     fn pieces(&mut self, mut file: &File, size: u64, has_holes: bool) -> io::Result<u64> {
-        self.buffer.resize(PIECE, 0);
+        self.buffer.resize(MAX_PIECE, 0);
         let mut offset = 0;
         while offset < size {
             let mut end = size;
@@ -172,56 +148,51 @@ impl<W: Write> Packer<'_, W> {
                 end = rustix::fs::seek(file, SeekFrom::Hole(offset))
                     .map_or(size, |hole| hole.min(size));
             }
-            let wanted = end.saturating_sub(offset).min(PIECE as u64) as usize;
+            let wanted = end.saturating_sub(offset).min(MAX_PIECE as u64) as usize;
             let length = file.read_at(&mut self.buffer[..wanted], offset)?;
             if length == 0 {
                 break;
             }
-            self.header(&Entry::Piece { offset, length: length as u64 })?;
+            Entry::Piece { offset, length: length as u64 }.write_to(self.out)?;
             self.out.write_all(&self.buffer[..length])?;
             offset += length as u64;
         }
         Ok(offset)
     }
 
+    /// Reports an entry that vanished or shrank.
     fn changed(&mut self, path: &Path, name: &OsStr) -> io::Result<()> {
         self.totals.changed.add(path.display());
-        self.header(&Entry::Changed { name: text(name) })
-    }
-
-    fn header(&mut self, entry: &Entry) -> io::Result<()> {
-        serde_json::to_writer(&mut *self.out, entry)?;
-        self.out.write_all(b"\n")
+        Entry::Changed { name: text(name) }.write_to(self.out)
     }
 }
 
+/// An entry of a directory, as it is when the walk reaches it.
 enum Child {
-    Opened(File),
-    Link(CString),
+    Directory(Directory, Metadata),
+    File(File, Metadata),
+    Link(Vec<u8>),
     Special,
+    /// It is gone, or has just become something else.
+    Changed,
 }
 
-fn look_at(dir: &File, name: &OsStr) -> Result<Child, Errno> {
-    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    let stat = rustix::fs::statat(dir, name, AtFlags::SYMLINK_NOFOLLOW)?;
-    Ok(match FileType::from_raw_mode(stat.st_mode) {
-        FileType::Symlink => Child::Link(rustix::fs::readlinkat(dir, name, Vec::new())?),
-        FileType::RegularFile | FileType::Directory => {
-            Child::Opened(rustix::fs::openat(dir, name, flags, Mode::empty())?.into())
+fn open_child(dir: &Directory, name: &OsStr) -> io::Result<Child> {
+    let open = || match dir.stat(name)?.as_ref().map(type_of) {
+        None => Ok(Child::Changed),
+        Some(FileType::Symlink) => dir.link(name).map(Child::Link),
+        Some(FileType::RegularFile | FileType::Directory) => {
+            let opened = dir.open_any(name)?;
+            Ok(match opened.metadata()? {
+                now if now.is_dir() => Child::Directory(OwnedFd::from(opened).into(), now),
+                now if now.is_file() => Child::File(opened, now),
+                _ => Child::Changed,
+            })
         }
-        _ => Child::Special,
+        Some(_) => Ok(Child::Special),
+    };
+    open().or_else(|error| match Errno::from_io_error(&error) {
+        Some(Errno::NOENT | Errno::LOOP | Errno::INVAL) => Ok(Child::Changed),
+        _ => Err(error),
     })
-}
-
-/// All at once, so that each level of the tree holds one descriptor and not two.
-fn children(dir: &File) -> Result<Vec<CString>, Errno> {
-    let mut names = Vec::new();
-    // Not `read_from`, which opens the directory anew and fails if it has been deleted.
-    for entry in Dir::new(rustix::io::fcntl_dupfd_cloexec(dir, 0)?)? {
-        let name = entry?.file_name().to_owned();
-        if ![c".", c".."].contains(&&*name) {
-            names.push(name);
-        }
-    }
-    Ok(names)
 }

@@ -16,7 +16,7 @@ pub struct Staged<'a> {
     pub file: File,
 }
 
-pub(super) fn temporary_name() -> String {
+fn temporary_name() -> String {
     format!(".sandbox-{:016x}.part", RandomState::new().hash_one(std::process::id()))
 }
 

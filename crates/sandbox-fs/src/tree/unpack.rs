@@ -4,19 +4,18 @@
 use std::ffi::OsStr;
 use std::fs;
 use std::io::{self, BufRead, Read, Seek, SeekFrom};
-use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
 
-use rustix::fs::{AtFlags, Mode, OFlags};
+use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
+use sandbox_protocol::{Failure, FailureKind};
 
 use super::links::leads_out;
-use super::staged::temporary_name;
-use super::{Entry, MAX_DEPTH, Staged, Totals};
-use crate::open_dir;
-use sandbox_protocol::{Failure, FailureKind};
+use super::{Entry, MAX_DEPTH, Totals};
+use crate::atomic::{AtomicFile, replace_link};
+use crate::directory::Directory;
 
 const MAX_HEADER: u64 = 64 << 10;
 /// Set-id bits from the other side would be a way to run as whoever unpacked.
@@ -67,11 +66,12 @@ pub fn unpack(
         _ => (destination, sent),
     };
     let dir = if options.resolved {
-        open_dir(parent, true)
+        Directory::create_all(parent)
     } else {
-        fs::create_dir_all(parent).and_then(|()| open_dir(&fs::canonicalize(parent)?, false))
+        fs::create_dir_all(parent).and_then(|()| Directory::locate_trusted(parent))
     };
-    let (dir, top) = (dir.map_err(failed)?, parent.join(name));
+    let dir = dir.map_err(failed)?;
+    let top = parent.join(name);
     let mut unpacker = Unpacker {
         input,
         options,
@@ -80,11 +80,11 @@ pub fn unpack(
         totals: Totals::default(),
     };
     if name == "." && matches!(root, Entry::Directory { .. }) {
-        unpacker.children(dir.as_fd(), parent, 0)?;
+        unpacker.children(&dir, parent, 0)?;
     } else {
-        unpacker.entry(&root, dir.as_fd(), parent, name, 0)?;
+        unpacker.entry(&root, &dir, parent, name, 0)?;
     }
-    // A root that shrank while it was read is followed by word of that.
+    // A root that shrank while it was read is followed by an entry that says so.
     if !unpacker.input.fill_buf().map_err(failed)?.is_empty() {
         unpacker.totals.changed.add(top.display());
     }
@@ -100,7 +100,7 @@ struct Unpacker<'a, R> {
 }
 
 impl<R: BufRead> Unpacker<'_, R> {
-    fn children(&mut self, dir: BorrowedFd<'_>, path: &Path, depth: usize) -> Result<(), Failure> {
+    fn children(&mut self, dir: &Directory, path: &Path, depth: usize) -> Result<(), Failure> {
         let failed = |error| Failure::io(path.display(), error);
         loop {
             let entry = read_entry(self.input).map_err(failed)?;
@@ -123,7 +123,7 @@ impl<R: BufRead> Unpacker<'_, R> {
     fn entry(
         &mut self,
         entry: &Entry,
-        dir: BorrowedFd<'_>,
+        dir: &Directory,
         parent: &Path,
         name: &OsStr,
         depth: usize,
@@ -146,7 +146,7 @@ impl<R: BufRead> Unpacker<'_, R> {
             Entry::Link { target, .. } => {
                 let target = Path::new(OsStr::from_bytes(&target.0));
                 if !leads_out(target, depth - 1) || self.makes_outward_link(&path, target)? {
-                    link(dir, name, target.as_os_str()).map_err(failed)?;
+                    replace_link(dir, name, target.as_os_str()).map_err(failed)?;
                 }
             }
             Entry::Directory { mode, .. } => self.dir(dir, &path, name, *mode, depth)?,
@@ -169,7 +169,7 @@ impl<R: BufRead> Unpacker<'_, R> {
 
     fn dir(
         &mut self,
-        parent: BorrowedFd<'_>,
+        parent: &Directory,
         path: &Path,
         name: &OsStr,
         mode: u32,
@@ -180,16 +180,15 @@ impl<R: BufRead> Unpacker<'_, R> {
             Err(Errno::EXIST) => false,
             result => result.map(|()| true).map_err(failed)?,
         };
-        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        let inner = match rustix::fs::openat(parent, name, flags, Mode::empty()) {
+        let inner = match parent.open_entry(name, OFlags::DIRECTORY) {
             Err(Errno::LOOP | Errno::NOTDIR) => {
                 let message =
                     format!("{}: a file or link is where this directory would go", path.display());
                 return Err(Failure::new(FailureKind::InvalidInput, message));
             }
-            opened => opened.map_err(failed)?,
+            opened => Directory::from(opened.map_err(failed)?),
         };
-        let filled = self.children(inner.as_fd(), path, depth);
+        let filled = self.children(&inner, path, depth);
         if created {
             let mode = Mode::from_raw_mode((mode & KEPT_MODE_BITS) as _);
             rustix::fs::fchmod(&inner, mode).map_err(failed)?;
@@ -197,28 +196,29 @@ impl<R: BufRead> Unpacker<'_, R> {
         filled
     }
 
-    /// A file with no `size` comes in pieces.
+    /// Writes a file, which comes in pieces if it has no `size`.
     fn file(
         &mut self,
-        dir: BorrowedFd<'_>,
+        dir: &Directory,
         name: &OsStr,
         mode: u32,
         size: Option<u64>,
         modified: i64,
     ) -> io::Result<()> {
-        let mut staged = Staged::create(dir)?;
+        let mut new = AtomicFile::create(dir)?;
         let size = match size {
-            Some(size) => self.content(&mut staged.file, size).map(|()| size)?,
-            None => self.pieces(&mut staged.file)?,
+            Some(size) => self.content(&mut new.file, size).map(|()| size)?,
+            None => self.pieces(&mut new.file)?,
         };
         if let Some(time) = u64::try_from(modified)
             .ok()
             .and_then(|seconds| UNIX_EPOCH.checked_add(Duration::from_secs(seconds)))
         {
-            let _ = staged.file.set_modified(time);
+            // Some file systems keep no times, and the copy is whole without them.
+            let _ = new.file.set_modified(time);
         }
         self.totals.bytes = self.totals.bytes.saturating_add(size);
-        staged.commit(name, mode & KEPT_MODE_BITS)
+        new.overwrite(name, mode & KEPT_MODE_BITS)
     }
 
     fn pieces(&mut self, file: &mut fs::File) -> io::Result<u64> {
@@ -241,15 +241,6 @@ impl<R: BufRead> Unpacker<'_, R> {
             Err(cut_short())
         }
     }
-}
-
-fn link(dir: BorrowedFd<'_>, name: &OsStr, target: &OsStr) -> io::Result<()> {
-    let temporary = temporary_name();
-    rustix::fs::symlinkat(target, dir, &temporary)?;
-    rustix::fs::renameat(dir, &temporary, dir, name).map_err(|error| {
-        let _ = rustix::fs::unlinkat(dir, &temporary, AtFlags::empty());
-        error.into()
-    })
 }
 
 fn read_entry(input: &mut impl BufRead) -> io::Result<Entry> {

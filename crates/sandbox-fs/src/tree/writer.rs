@@ -2,33 +2,26 @@
 
 use std::ffi::OsStr;
 use std::io::{self, Read, Write};
-use std::os::unix::ffi::OsStrExt;
 
-use super::Entry;
-use sandbox_protocol::Text;
-use sandbox_protocol::changes::write_line;
+use super::{Entry, text};
 
 pub struct Writer<W>(pub W);
 
-fn text(name: &OsStr) -> Text {
-    Text(name.as_bytes().into())
-}
-
 impl<W: Write> Writer<W> {
-    /// A directory may be begun again after its end, and then gets more entries.
+    /// Begins a directory. One may be begun again after its end, and then gets more entries.
     pub fn begin_dir(&mut self, name: &OsStr, mode: u32) -> io::Result<()> {
-        write_line(&mut self.0, &Entry::Directory { name: text(name), mode })
+        Entry::Directory { name: text(name), mode }.write_to(&mut self.0)
     }
 
     pub fn end_dir(&mut self) -> io::Result<()> {
-        write_line(&mut self.0, &Entry::End)
+        Entry::End.write_to(&mut self.0)
     }
 
     pub fn link(&mut self, name: &OsStr, target: &OsStr) -> io::Result<()> {
-        write_line(&mut self.0, &Entry::Link { name: text(name), target: text(target) })
+        Entry::Link { name: text(name), target: text(target) }.write_to(&mut self.0)
     }
 
-    /// `content` must be able to give all of its limit.
+    /// Writes a file whose size is the limit of `content`, which must be able to give that much.
     pub fn file(
         &mut self,
         name: &OsStr,
@@ -37,7 +30,7 @@ impl<W: Write> Writer<W> {
         mut content: io::Take<impl Read>,
     ) -> io::Result<()> {
         let size = content.limit();
-        write_line(&mut self.0, &Entry::File { name: text(name), mode, size, modified })?;
+        Entry::File { name: text(name), mode, size, modified }.write_to(&mut self.0)?;
         if io::copy(&mut content, &mut self.0)? != size {
             return Err(io::Error::other("it shrank while it was copied"));
         }
