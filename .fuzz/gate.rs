@@ -21,9 +21,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
 async fn visit(bytes: &[u8]) {
     let server = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let rule = |port| format!("a.test:{port}={}", server.local_addr().unwrap()).parse().unwrap();
-    let (mut gate, mut orders) = (sandbox_gate::Gate::new(None), GateConfig::default());
-    (orders.access.revision, orders.access.present.allow) = (1, [rule(80), rule(443)].into());
-    gate.take(orders);
+    let (mut gate, mut config) = (sandbox_gate::Gate::new(None), GateConfig::default());
+    (config.access.revision, config.access.present.allow) = (1, [rule(80), rule(443)].into());
+    gate.take(config);
     tokio::spawn(serve(server));
 
     let (near, far) = tokio::io::duplex(1 << 16);

@@ -91,12 +91,12 @@ pub fn unreadable(path: &str, error: io::Error) -> Error {
 
 /// The content of a small, regular file.
 pub async fn text_at(engine: &dyn Archives, id: &str, path: &str) -> Result<Option<String>> {
-    const MOST: u64 = 4 << 20;
+    const MAX_SIZE: u64 = 4 << 20;
     let Some(tar) = engine.export(id, path).await? else { return Ok(None) };
     let text = read(tar, |bytes| {
         let mut archive = Reader::new(bytes);
         let file = archive.next_member()?.ok_or(io::ErrorKind::UnexpectedEof)?;
-        if file.kind != Kind::File || file.size > MOST || file.extents.is_some() {
+        if file.kind != Kind::File || file.size > MAX_SIZE || file.extents.is_some() {
             return Ok(None);
         }
         let mut content = Vec::new();

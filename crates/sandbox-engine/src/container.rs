@@ -113,7 +113,7 @@ pub fn attachment(mount: &Mount, dialect: Dialect) -> Result<Attachment> {
                 if *exec { "exec" } else { "noexec" }
             ),
         }),
-        MountSource::Mask if mount.target.contains(':') => Err(unspellable(&mount.target)),
+        MountSource::Mask if mount.target.contains(':') => Err(colon_in_path(&mount.target)),
         MountSource::Mask => {
             Ok(Attachment::Tmpfs { options: format!("ro,noexec,nosuid,size=4k{empty}") })
         }
@@ -153,7 +153,7 @@ pub fn colon_form(
     dialect: Dialect,
 ) -> Result<String> {
     if let Some(path) = [source, &mount.target].into_iter().find(|path| path.contains(':')) {
-        return Err(unspellable(path));
+        return Err(colon_in_path(path));
     }
     let mut options = vec![if mount.read_only { "ro" } else { "rw" }];
     options.extend(label);
@@ -169,7 +169,7 @@ pub fn leaves_out_nested_mounts(mount: &Mount) -> bool {
     mount.read_only && matches!(mount.source, MountSource::Host { .. })
 }
 
-fn unspellable(path: &str) -> Error {
+fn colon_in_path(path: &str) -> Error {
     Error::unsupported(
         format!("the engine cannot take the colon in {path} for this kind of mount"),
         "rename it, or leave out the z or Z option",

@@ -6,7 +6,7 @@ pub mod archives;
 pub mod container;
 pub mod creating;
 pub mod discovery;
-mod flattening;
+mod flatten;
 pub mod guest_update;
 pub mod logins;
 pub mod nesting;

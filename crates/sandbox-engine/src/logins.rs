@@ -42,7 +42,7 @@ fn keys(image: &Reference) -> Vec<String> {
 
 /// The login, or else what went wrong on the way, if anything did.
 fn find(files: &[PathBuf], image: &Reference) -> (Option<DockerCredential>, Option<String>) {
-    let mut trouble = None;
+    let mut problem = None;
     for (path, content) in files.iter().filter_map(|path| Some((path, std::fs::read(path).ok()?))) {
         for key in keys(image) {
             // Each question to a credential helper may prompt the user, and none knows a part of a registry.
@@ -65,10 +65,10 @@ fn find(files: &[PathBuf], image: &Reference) -> (Option<DockerCredential>, Opti
                 }
                 Err(other) => format!("{}: {other}", path.display()),
             };
-            trouble.get_or_insert(why);
+            problem.get_or_insert(why);
         }
     }
-    (None, trouble)
+    (None, problem)
 }
 
 /// As `find`, in bounded time. A public image needs no login, so the trouble matters only if the pull fails.

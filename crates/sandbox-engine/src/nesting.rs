@@ -29,7 +29,7 @@ pub async fn sharing(
         || caller.variable("KUBERNETES_SERVICE_HOST").is_some()
         || ["/.dockerenv", "/run/.containerenv"].iter().any(|sign| Path::new(sign).exists());
     // An engine that runs in the same container has the same files.
-    if is_in_container && is_out_of_sight(host.trim_start_matches("unix://")).await {
+    if is_in_container && is_in_another_pid_namespace(host.trim_start_matches("unix://")).await {
         return EnginePaths::Through(Vec::new());
     }
     EnginePaths::All
@@ -49,7 +49,7 @@ fn own_container(table: &str) -> Option<String> {
 }
 
 /// Whether the process that listens is in another pid namespace, which gives it no pid in ours.
-async fn is_out_of_sight(socket: &str) -> bool {
+async fn is_in_another_pid_namespace(socket: &str) -> bool {
     let stream = tokio::net::UnixStream::connect(socket).await;
     stream.and_then(|stream| stream.peer_cred()).is_ok_and(|peer| peer.pid() == Some(0))
 }

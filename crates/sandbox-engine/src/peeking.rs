@@ -17,7 +17,7 @@ use crate::archives::{self, Archives, GuestDirectory};
 
 const MAX_LINKS: usize = 8;
 
-enum Found {
+enum ImageEntry {
     Directory(ImageDirectory),
     Link(PathBuf),
     Other,
@@ -65,11 +65,11 @@ async fn dir_at(engine: &dyn Archives, id: &str, path: &str) -> Result<Option<Im
         let Some(tar) = engine.export(id, &name).await? else { break };
         let found = archives::read(tar, {
             let name = name.clone();
-            |bytes| judge(bytes, name)
+            |bytes| classify(bytes, name)
         });
         match found.await.map_err(|error| archives::unreadable(&name, error))? {
-            Found::Directory(dir) if dir.amount > Amount::Nothing => return Ok(Some(dir)),
-            Found::Link(target) => path = lexically(path.parent().unwrap_or(&path), &target),
+            ImageEntry::Directory(dir) if dir.amount > Amount::Nothing => return Ok(Some(dir)),
+            ImageEntry::Link(target) => path = lexically(path.parent().unwrap_or(&path), &target),
             _ => break,
         }
         if path == Path::new("/") {
@@ -79,13 +79,13 @@ async fn dir_at(engine: &dyn Archives, id: &str, path: &str) -> Result<Option<Im
     Ok(None)
 }
 
-fn judge(bytes: &mut dyn Read, path: String) -> io::Result<Found> {
+fn classify(bytes: &mut dyn Read, path: String) -> io::Result<ImageEntry> {
     let mut archive = Reader::new(bytes);
     let top = archive.next_member()?.ok_or(io::ErrorKind::UnexpectedEof)?;
     match top.kind {
         Kind::Directory => {}
-        Kind::Symlink(target) => return Ok(Found::Link(target)),
-        _ => return Ok(Found::Other),
+        Kind::Symlink(target) => return Ok(ImageEntry::Link(target)),
+        _ => return Ok(ImageEntry::Other),
     }
     // Its owner would say more, but Podman gives every file in an archive to the container's user.
     let is_open = top.mode & 1 != 0;
@@ -96,5 +96,5 @@ fn judge(bytes: &mut dyn Read, path: String) -> io::Result<Found> {
         let name: PathBuf = member.path.components().skip(1).collect();
         tally.add(&name.to_string_lossy(), member.size);
     }
-    Ok(Found::Directory(ImageDirectory { path, amount: tally.amount, is_open }))
+    Ok(ImageEntry::Directory(ImageDirectory { path, amount: tally.amount, is_open }))
 }

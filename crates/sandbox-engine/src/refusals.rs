@@ -67,7 +67,7 @@ pub(crate) fn is_running(text: &str) -> bool {
 }
 
 /// Docker Desktop's words, and those of an engine in Colima, for a path that is not in its virtual machine.
-fn unshared(text: &str) -> Result<()> {
+fn check_shared(text: &str) -> Result<()> {
     if !mentions(text, &["mounts denied", "bind source path does not exist"]) {
         return Ok(());
     }
@@ -79,7 +79,7 @@ fn unshared(text: &str) -> Result<()> {
 }
 
 pub fn of_create(text: &str) -> Result<Created> {
-    unshared(text)?;
+    check_shared(text)?;
     if mentions(text, &["is already in use", "that name is already"]) {
         Ok(Created::AlreadyExists)
     } else if mentions(text, &["storage-opt", "storage option", "pquota"]) {
@@ -98,7 +98,7 @@ pub fn of_create(text: &str) -> Result<Created> {
 
 /// Only a failure of the container's own set-up is its fault. For any other it is not replaced.
 pub fn of_start(text: &str) -> Result<Started> {
-    unshared(text)?;
+    check_shared(text)?;
     let own_fault = [
         "oci runtime",
         "runc",

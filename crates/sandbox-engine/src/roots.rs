@@ -13,7 +13,7 @@ use sandbox_domain::snapshot::root::RootStorage;
 use serde_json::Value;
 
 use crate::archives::Tar;
-use crate::{Dialect, answers, flattening, refusals};
+use crate::{Dialect, answers, flatten, refusals};
 
 /// The engine's calls that an adapter must provide for this module.
 #[async_trait]
@@ -55,9 +55,9 @@ pub async fn save(
 ) -> Result<()> {
     if how == RootStorage::Flatten {
         let (container, image) = inspect_both(engine, id).await?;
-        let config = flattening::config(&container, &image);
+        let config = flatten::config(&container, &image);
         let files = engine.export_root(id).await?;
-        engine.load(flattening::archive(&root.image, config, files, scratch).await?).await?;
+        engine.load(flatten::archive(&root.image, config, files, scratch).await?).await?;
     } else {
         engine.commit(id, &root.image).await?;
     }

@@ -18,44 +18,44 @@ use tokio_util::io::SyncIoBridge;
 
 use crate::archives::{self, Archives, BUFFER, Clash, GuestDirectory, Tar};
 
-const REPORTS: Duration = Duration::from_millis(200);
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 /// Five minutes of them.
 const MAX_IDLE_REPORTS: u32 = 1500;
 
 pub async fn copy(
     engine: &dyn Archives,
-    copying: &ImageCopy<'_>,
+    request: &ImageCopy<'_>,
     progress: OnProgress,
 ) -> Result<()> {
-    let mut boxes = Vec::new();
-    let mut outcome = copy_through(&mut boxes, engine, copying, &progress).await;
-    for id in boxes {
+    let mut helpers = Vec::new();
+    let mut outcome = copy_through(&mut helpers, engine, request, &progress).await;
+    for id in helpers {
         outcome = outcome.and(engine.remove(&id, true).await.map(drop));
     }
     outcome
 }
 
-/// `boxes` gets the ids of those that it makes.
+/// `helpers` gets the ids of those that it makes.
 async fn copy_through(
-    boxes: &mut Vec<String>,
+    helpers: &mut Vec<String>,
     engine: &dyn Archives,
-    copying: &ImageCopy<'_>,
+    request: &ImageCopy<'_>,
     progress: &OnProgress,
 ) -> Result<()> {
     let mut make = async |helper| {
         let id = archives::make_helper(engine, helper, GuestDirectory::OnItsRoot).await?;
-        boxes.push(id.clone());
+        helpers.push(id.clone());
         Ok::<_, Error>(id)
     };
-    let is_little = copying.seeds.iter().all(|seed| seed.from.amount < Amount::Much);
-    let (to, mounts) = match &copying.destination {
+    let is_little = request.seeds.iter().all(|seed| seed.from.amount < Amount::Much);
+    let (to, mounts) = match &request.destination {
         CopyDestination::Durable(helper) => (make(helper).await?, None),
         CopyDestination::Root(id, mounts) => (id.to_string(), Some(*mounts)),
     };
     // A container serves one archive at a time, so one box will do only for what fits in memory.
     let from =
-        if is_little && mounts.is_none() { to.clone() } else { make(&copying.source).await? };
-    for seed in copying.seeds {
+        if is_little && mounts.is_none() { to.clone() } else { make(&request.source).await? };
+    for seed in request.seeds {
         let path = &seed.from.path;
         let gone = || archives::unreadable(path, io::ErrorKind::NotFound.into());
         let mut tar = engine.export(&from, path).await?.ok_or_else(gone)?;
@@ -74,8 +74,8 @@ async fn copy_through(
             }
         };
         let outcome = tokio::select! {
-            outcome = pour(engine, tar, rewriter, &to, &dir) => outcome,
-            () = stall(&bytes, || report(false)) => Ok(Err("it stalled".into())),
+            outcome = import_rewritten(engine, tar, rewriter, &to, &dir) => outcome,
+            () = until_stalled(&bytes, || report(false)) => Ok(Err("it stalled".into())),
         };
         report(true);
         outcome?.map_err(|reason| {
@@ -87,18 +87,18 @@ async fn copy_through(
     Ok(())
 }
 
-async fn pour(
+async fn import_rewritten(
     engine: &dyn Archives,
     tar: Tar,
     rewriter: Rewriter,
     id: &str,
     dir: &str,
 ) -> Result<Result<(), String>> {
-    let (inlet, outlet) = tokio::io::duplex(4 * BUFFER);
-    let inlet = BufWriter::with_capacity(BUFFER, SyncIoBridge::new(inlet));
+    let (writer, reader) = tokio::io::duplex(4 * BUFFER);
+    let writer = BufWriter::with_capacity(BUFFER, SyncIoBridge::new(writer));
     let (read, written) = tokio::join!(
-        archives::read(tar, move |bytes| rewriter.rewrite(bytes, inlet)),
-        engine.import(id, dir, Box::pin(outlet), Clash::Fail)
+        archives::read(tar, move |bytes| rewriter.rewrite(bytes, writer)),
+        engine.import(id, dir, Box::pin(reader), Clash::Fail)
     );
     // An engine may hang up once it has seen the archive's end.
     Ok(match read {
@@ -108,11 +108,11 @@ async fn pour(
 }
 
 /// Ends once `bytes` has stood still for long.
-async fn stall(bytes: &AtomicU64, report: impl Fn()) {
+async fn until_stalled(bytes: &AtomicU64, report: impl Fn()) {
     let (mut last, mut idle) = (0, 0);
     while idle < MAX_IDLE_REPORTS {
         report();
-        tokio::time::sleep(REPORTS).await;
+        tokio::time::sleep(PROGRESS_INTERVAL).await;
         let now = bytes.load(Ordering::Relaxed);
         (last, idle) = (now, if now == last { idle + 1 } else { 0 });
     }
@@ -156,11 +156,11 @@ impl Rewriter {
     /// `None` for what is left out.
     fn copy_of(&self, mut member: Member) -> Option<Member> {
         let is_dir = member.kind == Kind::Directory;
-        member.path = self.place_of(&member.path, is_dir)?;
+        member.path = self.inner_path(&member.path, is_dir)?;
         member.kind = match member.kind {
             kind @ (Kind::File | Kind::Directory) => kind,
             Kind::Symlink(target) => Kind::Symlink(self.target_of(&member.path, target)),
-            Kind::HardLink(target) => Kind::HardLink(self.place_of(&target, false)?),
+            Kind::HardLink(target) => Kind::HardLink(self.inner_path(&target, false)?),
             Kind::Pipe | Kind::CharacterDevice | Kind::BlockDevice => return None,
         };
         // A durable directory is on the host, where a set-uid file of root's or a capability has no place.
@@ -186,7 +186,7 @@ impl Rewriter {
     }
 
     /// An entry's name beneath the top directory. `None` for that directory, and for what would get in a mount's way.
-    fn place_of(&self, path: &Path, is_dir: bool) -> Option<PathBuf> {
+    fn inner_path(&self, path: &Path, is_dir: bool) -> Option<PathBuf> {
         let name: PathBuf = path.components().skip(1).collect();
         let is_plain = name.components().all(|part| matches!(part, Component::Normal(_)));
         let collides =

@@ -16,18 +16,19 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use crate::dialing::{self, Dialed};
-use crate::hello::{self, Hello};
-use crate::http::{self, Site, Version};
-use crate::io::Io;
-use crate::secrets;
-use crate::standing::{Shared, Standing};
+use crate::client_hello::{self, ClientHello};
+use crate::dial::{self, Dialed};
+use crate::failure::failed;
+use crate::http::{self, Destination, Version};
+use crate::intercept::intercept;
+use crate::state::{ActiveConfig, Shared};
+use crate::stream::BoxedStream;
 
 /// For what an honest guest does at once.
-const PROMPTLY: Duration = Duration::from_secs(10);
+const GUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub async fn serve(shared: Arc<Shared>, mut channel: Channel) {
-    let answer = match timeout(PROMPTLY, channel.receiver.message()).await {
+    let answer = match timeout(GUEST_TIMEOUT, channel.receiver.message()).await {
         Ok(Ok(Ask::Lookup { name })) => look_up(&shared, &name).map(Some),
         Ok(Ok(Ask::Connect { name, port })) => {
             connect(&shared, &mut channel, &name, port).await.map(|()| None)
@@ -38,7 +39,7 @@ pub async fn serve(shared: Arc<Shared>, mut channel: Channel) {
         Some(Answer::Refused { reason: serde_json::to_value(refusal).unwrap_or_default() })
     };
     if let Some(answer) = answer.unwrap_or_else(refused) {
-        let _ = timeout(PROMPTLY, channel.sender.message(&answer)).await;
+        let _ = timeout(GUEST_TIMEOUT, channel.sender.message(&answer)).await;
     }
 }
 
@@ -48,8 +49,8 @@ fn parse(name: &str) -> Result<HostName, Refusal> {
 
 /// The rules alone answer it. No name is resolved before a connection to it is allowed.
 fn look_up(shared: &Shared, name: &str) -> Result<Answer, Refusal> {
-    let ports = parse(name).and_then(|name| shared.now().policy.ports(&name));
-    let ports = ports.inspect_err(|refusal| shared.logbook.refused(name, None, refusal))?;
+    let ports = parse(name).and_then(|name| shared.config().policy.ports(&name));
+    let ports = ports.inspect_err(|refusal| shared.log.refused(name, None, refusal))?;
     Ok(Answer::Ports { ports: ports.into_iter().collect() })
 }
 
@@ -61,39 +62,43 @@ async fn connect(
 ) -> Result<(), Refusal> {
     let check = async {
         let name = parse(host)?;
-        shared.now().policy.decide(&name, port)?;
+        shared.config().policy.decide(&name, port)?;
         let hello = match port {
-            HTTPS => hello::read(&mut channel.receiver, &name).await?,
-            _ => Some(Hello::default()),
+            HTTPS => client_hello::read(&mut channel.receiver, &name).await?,
+            _ => Some(ClientHello::default()),
         };
         // The rules may have changed while the client took its time.
-        let mut changes = shared.standing.subscribe();
+        let mut changes = shared.configs.subscribe();
         let permit = changes.borrow_and_update().policy.decide(&name, port)?;
         Ok(hello.map(|hello| (name, hello, permit, changes)))
     };
     let checked =
-        check.await.inspect_err(|refusal| shared.logbook.refused(host, Some(port), refusal))?;
+        check.await.inspect_err(|refusal| shared.log.refused(host, Some(port), refusal))?;
     let Some((name, hello, permit, changes)) = checked else { return Ok(()) };
 
-    let mut visit = shared.logbook.begin(&name, port, permit.rule);
+    let mut open = shared.log.begin(&name, port, permit.rule);
     let pass = async {
-        let dialed = dialing::dial(shared, &name, port, &permit.route).await?;
-        let site =
-            Site { shared: shared.clone(), name: name.clone(), port, proxy: dialed.proxy.clone() };
+        let dialed = dial::dial(shared, &name, port, &permit.route).await?;
+        let destination = Destination {
+            shared: shared.clone(),
+            name: name.clone(),
+            port,
+            proxy: dialed.proxy.clone(),
+        };
         tokio::select! {
             biased;
             () = withdrawn(changes, &name, port, &permit.route, dialed.checked) => Err(Refusal::Withdrawn),
-            passed = pass_on(site, channel, hello, dialed, &visit.traffic) => passed,
+            passed = forward(destination, channel, hello, dialed, &open.traffic) => passed,
         }
     };
     let passed = pass.await;
-    visit.refusal = passed.clone().err();
+    open.refusal = passed.clone().err();
     passed
 }
 
 /// Resolves when new rules would not have led to `address` by this route.
 async fn withdrawn(
-    mut changes: watch::Receiver<Arc<Standing>>,
+    mut changes: watch::Receiver<Arc<ActiveConfig>>,
     name: &HostName,
     port: u16,
     route: &Route,
@@ -106,18 +111,24 @@ async fn withdrawn(
     }
 }
 
-async fn pass_on(
-    site: Site,
+async fn forward(
+    destination: Destination,
     channel: &mut Channel,
-    hello: Hello,
+    hello: ClientHello,
     dialed: Dialed,
     traffic: &Traffic,
 ) -> Result<(), Refusal> {
-    let has_secrets = site.shared.now().policy.secrets_for(&site.name, site.port).next().is_some();
+    let has_secrets = destination
+        .shared
+        .config()
+        .policy
+        .secrets_for(&destination.name, destination.port)
+        .next()
+        .is_some();
     traffic.from_channel.fetch_add(hello.bytes.len() as u64, Ordering::Relaxed);
     let mut outside = dialed.stream;
-    if !has_secrets && site.port != HTTP {
-        outside.write_all(&hello.bytes).await.map_err(dialing::failed)?;
+    if !has_secrets && destination.port != HTTP {
+        outside.write_all(&hello.bytes).await.map_err(failed)?;
         let (reader, writer) = tokio::io::split(outside);
         carry(channel, reader, writer, traffic).await;
         return Ok(());
@@ -125,12 +136,12 @@ async fn pass_on(
 
     let (near, far) = tokio::io::duplex(MAX_PAYLOAD);
     let (reader, writer) = tokio::io::split(far);
-    let inside = Io::new(tokio::io::join(Cursor::new(hello.bytes).chain(reader), writer));
+    let inside = BoxedStream::new(tokio::io::join(Cursor::new(hello.bytes).chain(reader), writer));
     let serve = async {
         if has_secrets {
-            secrets::intercept(site, inside, outside, &hello.protocols).await
+            intercept(destination, inside, outside, &hello.protocols).await
         } else {
-            http::serve(site, Version::One, inside, outside).await
+            http::serve(destination, Version::One, inside, outside).await
         }
     };
     let (reader, writer) = tokio::io::split(near);

@@ -17,11 +17,11 @@ use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::compat::FuturesAsyncReadCompatExt;
 
 use crate::connection;
-use crate::standing::Shared;
+use crate::state::Shared;
 
-const PATIENCE: Duration = Duration::from_secs(12);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(12);
 /// The most lookups and connections that are taken up in a second.
-const MAX_A_SECOND: u32 = 4000;
+const MAX_PER_SECOND: u32 = 4000;
 
 /// Dropping it cuts all its connections.
 pub struct Gate {
@@ -33,12 +33,12 @@ struct Session {
     link: Link,
     control: Channel,
     /// What the guest has in force, and whether it had any trouble with that.
-    told: Option<(Version, Option<String>)>,
+    applied: Option<(SetupVersion, Option<String>)>,
     _accepting: JoinSet<()>,
 }
 
 /// It differs whenever a guest would have to be told anything.
-type Version = ((String, u64), Variables, ProxySettings);
+type SetupVersion = ((String, u64), Variables, ProxySettings);
 
 #[derive(Debug, PartialEq)]
 pub enum Ending {
@@ -48,7 +48,7 @@ pub enum Ending {
     Lost,
 }
 
-fn unreached(error: LinkError) -> Error {
+fn unreachable_guest(error: LinkError) -> Error {
     let message = format!("the gate cannot reach the sandbox: {}", excerpt(&error.to_string()));
     Error::new(ErrorKind::EngineUnavailable, message, "try again")
 }
@@ -60,8 +60,8 @@ impl Gate {
     }
 
     /// They hold at once. [`tell_guest`](Self::tell_guest) must follow.
-    pub fn take(&self, orders: GateConfig) {
-        self.shared.take(orders);
+    pub fn take(&self, config: GateConfig) {
+        self.shared.configure(config);
     }
 
     pub fn is_attached(&self) -> bool {
@@ -82,48 +82,54 @@ impl Gate {
             let control = link.open(Share::Operations).await;
             control.sender.message(&Request::Gate).await.map(|()| control)
         };
-        let control =
-            timeout(PATIENCE, greet).await.unwrap_or(Err(LinkError::Silent)).map_err(unreached)?;
+        let control = timeout(REPLY_TIMEOUT, greet)
+            .await
+            .unwrap_or(Err(LinkError::Silent))
+            .map_err(unreachable_guest)?;
         let mut accepting = JoinSet::new();
         accepting.spawn(accept(self.shared.clone(), incoming));
-        self.session = Some(Session { link, control, told: None, _accepting: accepting });
+        self.session = Some(Session { link, control, applied: None, _accepting: accepting });
         Ok(())
     }
 
     /// Once this returns, a new command has the present placeholders and roots.
     pub async fn tell_guest(&mut self) -> Result<GateReport> {
-        let standing = self.shared.now();
-        let mut session = self.session.take().ok_or_else(|| unreached(LinkError::ChannelClosed))?;
-        let placeholders = Variables(standing.vault.placeholders());
+        let active = self.shared.config();
+        let mut session =
+            self.session.take().ok_or_else(|| unreachable_guest(LinkError::ChannelClosed))?;
+        let placeholders = Variables(active.vault.placeholders());
         let version =
-            (standing.edition.clone(), placeholders.clone(), standing.way.settings.clone());
-        if session.told.as_ref().is_none_or(|(told, trouble)| *told != version || trouble.is_some())
+            (active.rules_version.clone(), placeholders.clone(), active.outbound.settings.clone());
+        if session
+            .applied
+            .as_ref()
+            .is_none_or(|(applied, problem)| *applied != version || problem.is_some())
         {
             let mut roots = Vec::new();
-            if !standing.policy.secrets.is_empty() {
+            if !active.policy.secrets.is_empty() {
                 roots.push(self.shared.authority.certificate()?);
             }
-            if !roots.is_empty() || standing.way.settings.is_unusual() {
-                roots.extend(standing.way.roots().iter().cloned());
+            if !roots.is_empty() || active.outbound.settings.is_unusual() {
+                roots.extend(active.outbound.roots().iter().cloned());
             }
             let setup = Setup { placeholders, roots: roots.iter().map(|root| pem(root)).collect() };
             let exchange = async {
                 session.control.sender.message(&setup).await?;
                 session.control.receiver.message().await
             };
-            let trouble = match timeout(PATIENCE, exchange)
+            let problem = match timeout(REPLY_TIMEOUT, exchange)
                 .await
                 .unwrap_or(Err(LinkError::Silent))
-                .map_err(unreached)?
+                .map_err(unreachable_guest)?
             {
                 Reply::Failed(failure) => Some(excerpt(&failure.message)),
                 _ => None,
             };
-            session.told = Some((version, trouble));
+            session.applied = Some((version, problem));
         }
-        let troubles = session.told.iter().filter_map(|(_, trouble)| trouble.clone()).collect();
+        let troubles = session.applied.iter().filter_map(|(_, problem)| problem.clone()).collect();
         self.session = Some(session);
-        Ok(GateReport { without_value: standing.vault.without_value(), troubles })
+        Ok(GateReport { without_value: active.vault.without_value(), troubles })
     }
 
     /// Waits until it no longer serves its guest, and for ever if it has none.
@@ -157,7 +163,7 @@ async fn accept(shared: Arc<Shared>, mut incoming: Incoming) {
     let mut serving = JoinSet::new();
     loop {
         let second_ends = Instant::now() + Duration::from_secs(1);
-        for _ in 0..MAX_A_SECOND {
+        for _ in 0..MAX_PER_SECOND {
             let Some(channel) = incoming.recv().await else { return };
             while serving.try_join_next().is_some() {}
             serving.spawn(connection::serve(shared.clone(), channel));

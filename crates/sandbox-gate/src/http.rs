@@ -17,17 +17,17 @@ use tokio::io::AsyncWriteExt;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use crate::dialing::failed;
-use crate::io::Io;
+use crate::failure::failed;
 use crate::secrets::{Body, Scrubber, copy_scrubbed, scrub_response};
-use crate::standing::Shared;
+use crate::state::Shared;
+use crate::stream::BoxedStream;
 
 /// The most that a request's line and headers may hold.
 const MAX_HEAD: usize = 128 << 10;
 const MAX_STREAMS: u32 = 100;
 
 /// Whom a connection is for.
-pub struct Site {
+pub struct Destination {
     pub shared: Arc<Shared>,
     pub name: HostName,
     pub port: u16,
@@ -45,8 +45,8 @@ enum Upstream {
     Two(client::conn::http2::SendRequest<Incoming>),
 }
 
-struct Passage {
-    site: Site,
+struct Forwarder {
+    destination: Destination,
     upstream: Upstream,
     refusals: mpsc::Sender<Refusal>,
     is_upgrading: AtomicBool,
@@ -65,12 +65,17 @@ impl<F: Future<Output: Send> + Send + 'static> hyper::rt::Executor<F> for Tasks 
 }
 
 /// A refusal ends the whole connection, and no answer is made up for it.
-pub async fn serve(site: Site, version: Version, inside: Io, outside: Io) -> Result<(), Refusal> {
+pub async fn serve(
+    destination: Destination,
+    version: Version,
+    inside: BoxedStream,
+    outside: BoxedStream,
+) -> Result<(), Refusal> {
     let (tasks, (refusals, mut refused)) = (Tasks(CancellationToken::new()), mpsc::channel(1));
     let _ending = tasks.0.clone().drop_guard();
     let (upstream, upstream_ended) = connect(version, outside, &tasks).await.map_err(failed)?;
-    let passage = Arc::new(Passage {
-        site,
+    let forwarder = Arc::new(Forwarder {
+        destination,
         upstream,
         refusals,
         is_upgrading: false.into(),
@@ -79,13 +84,13 @@ pub async fn serve(site: Site, version: Version, inside: Io, outside: Io) -> Res
     tokio::select! {
         biased;
         Some(refusal) = refused.recv() => Err(refusal),
-        () = answer(&passage, version, inside, tasks, upstream_ended) => Ok(()),
+        () = answer(&forwarder, version, inside, tasks, upstream_ended) => Ok(()),
     }
 }
 
 async fn connect(
     version: Version,
-    outside: Io,
+    outside: BoxedStream,
     tasks: &Tasks,
 ) -> hyper::Result<(Upstream, CancellationToken)> {
     use hyper::rt::Executor;
@@ -105,13 +110,13 @@ async fn connect(
 
 /// When the server closes, the client is closed too, once it has all its answers.
 async fn answer(
-    passage: &Arc<Passage>,
+    forwarder: &Arc<Forwarder>,
     version: Version,
-    inside: Io,
+    inside: BoxedStream,
     tasks: Tasks,
     upstream_ended: CancellationToken,
 ) {
-    let (inside, own) = (TokioIo::new(inside), passage.clone());
+    let (inside, own) = (TokioIo::new(inside), forwarder.clone());
     let service = service_fn(move |request| own.clone().pass(request));
     if version == Version::Two {
         let mut builder = server::conn::http2::Builder::new(tasks);
@@ -134,12 +139,12 @@ async fn answer(
         .max_buf_size(MAX_HEAD);
     let mut connection = std::pin::pin!(builder.serve_connection(inside, service).with_upgrades());
     if upstream_ended.run_until_cancelled(&mut connection).await.is_none() {
-        if !passage.is_upgrading.load(Ordering::Relaxed) {
+        if !forwarder.is_upgrading.load(Ordering::Relaxed) {
             connection.as_mut().graceful_shutdown();
         }
         let _ = connection.await;
     }
-    let upgrade = passage.upgrade.lock().unwrap_or_else(PoisonError::into_inner).take();
+    let upgrade = forwarder.upgrade.lock().unwrap_or_else(PoisonError::into_inner).take();
     if let Some((inside, outside, scrubber)) = upgrade
         && let Ok((inside, outside)) = tokio::try_join!(inside, outside)
     {
@@ -153,7 +158,7 @@ async fn answer(
     }
 }
 
-impl Passage {
+impl Forwarder {
     async fn pass(self: Arc<Self>, request: Request<Incoming>) -> hyper::Result<Response<Body>> {
         match self.exchange(request).await {
             Ok(response) => response,
@@ -169,7 +174,7 @@ impl Passage {
         &self,
         mut request: Request<Incoming>,
     ) -> Result<hyper::Result<Response<Body>>, Refusal> {
-        let Site { shared, name, port, proxy } = &self.site;
+        let Destination { shared, name, port, proxy } = &self.destination;
         check_host(&request, name, *port)?;
         // After any other upgrade, as to HTTP/2, requests for other hosts would pass unread.
         let upgrades: Vec<_> = request.headers().get_all(UPGRADE).iter().collect();
@@ -180,9 +185,9 @@ impl Passage {
         if !is_websocket {
             request.headers_mut().remove(UPGRADE);
         }
-        let standing = shared.now();
+        let active = shared.config();
         let scrubber =
-            standing.vault.swap(standing.policy.secrets_for(name, *port), request.headers_mut())?;
+            active.vault.swap(active.policy.secrets_for(name, *port), request.headers_mut())?;
         if !scrubber.is_empty() {
             // What is compressed cannot be searched.
             request.headers_mut().remove(SEC_WEBSOCKET_EXTENSIONS);

@@ -3,15 +3,17 @@
 //! The guest hands each connection to the gate, which asks the domain whether it may be made, and
 //! then resolves the name and connects. Whatever goes wrong, the connection is closed.
 
+mod client_hello;
 mod connection;
-mod dialing;
+mod connection_log;
+mod dial;
+mod failure;
 mod gate;
-mod hello;
 mod http;
-mod io;
-mod logbook;
+mod intercept;
+mod outbound;
 mod secrets;
-mod standing;
-mod way_out;
+mod state;
+mod stream;
 
 pub use gate::{Ending, Gate};

@@ -15,7 +15,7 @@ use tokio::net::TcpListener;
 use tokio::time::timeout;
 use tokio_util::compat::TokioAsyncReadCompatExt;
 
-struct Scene {
+struct Fixture {
     gate: Gate,
     guest: Link,
     server: TcpListener,
@@ -23,7 +23,7 @@ struct Scene {
     _control: Channel,
 }
 
-fn orders(revision: u64, allow: &[String]) -> GateConfig {
+fn config(revision: u64, allow: &[String]) -> GateConfig {
     let allow = allow.iter().map(|rule| rule.parse().unwrap()).collect();
     let present = Policy { allow, ..Policy::default() };
     GateConfig {
@@ -32,14 +32,14 @@ fn orders(revision: u64, allow: &[String]) -> GateConfig {
     }
 }
 
-impl Scene {
+impl Fixture {
     /// `db.test` is led to the server on ports 443 and 5432.
     async fn new() -> Self {
         let dir = tempfile::tempdir().unwrap();
         let server = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let mut gate = Gate::new(Some(dir.path()));
         let rule = |port| format!("db.test:{port}={}", server.local_addr().unwrap());
-        gate.take(orders(1, &[rule(443), rule(5432)]));
+        gate.take(config(1, &[rule(443), rule(5432)]));
         let (near, far) = tokio::io::duplex(1 << 16);
         let (guest, mut incoming) = Link::server(far);
         let greet = async {
@@ -84,8 +84,8 @@ async fn refusal(mut channel: Channel) -> String {
 
 #[tokio::test]
 async fn a_connection_is_checked_though_no_lookup_came_before_it() {
-    let scene = Scene::new().await;
-    let own_port = scene.server.local_addr().unwrap().port();
+    let fixture = Fixture::new().await;
+    let own_port = fixture.server.local_addr().unwrap().port();
     for (name, port, why) in [
         ("other.test", 5432, "no_rule"),
         ("db.test", own_port, "no_rule"),
@@ -93,49 +93,49 @@ async fn a_connection_is_checked_though_no_lookup_came_before_it() {
         ("db.test\0.other.test", 5432, "not_a_name"),
         ("db.test\r\nHost: other.test", 5432, "not_a_name"),
     ] {
-        assert_eq!(refusal(scene.connect(name, port).await).await, why);
+        assert_eq!(refusal(fixture.connect(name, port).await).await, why);
     }
-    let not_tls = scene.connect("db.test", 443).await;
+    let not_tls = fixture.connect("db.test", 443).await;
     not_tls.sender.data(b"SSH-2.0-x\r\n").await.unwrap();
     assert_eq!(refusal(not_tls).await, "other_name");
-    assert!(scene.is_unvisited().await);
-    assert_eq!(scene.log().iter().filter(|entry| !entry.allowed).count(), 6);
+    assert!(fixture.is_unvisited().await);
+    assert_eq!(fixture.log().iter().filter(|entry| !entry.allowed).count(), 6);
 }
 
 #[tokio::test]
 async fn a_flood_of_refusals_is_counted_and_does_not_fill_the_log() {
-    let scene = Scene::new().await;
+    let fixture = Fixture::new().await;
     for _ in 0..1000 {
-        refusal(scene.ask(Ask::Lookup { name: "x".repeat(3000) }).await).await;
+        refusal(fixture.ask(Ask::Lookup { name: "x".repeat(3000) }).await).await;
     }
-    let _reached = scene.connect("db.test", 5432).await;
-    scene.server.accept().await.unwrap();
-    let log = scene.log();
+    let _reached = fixture.connect("db.test", 5432).await;
+    fixture.server.accept().await.unwrap();
+    let log = fixture.log();
     assert_eq!((log.len(), log[300].allowed, log[300].unlogged), (301, true, 700));
     assert!(log[0].host.len() < 400);
 }
 
 #[tokio::test]
 async fn a_guest_that_does_not_read_holds_back_the_server_and_no_other_connection() {
-    let scene = Scene::new().await;
-    let _unread = scene.connect("db.test", 5432).await;
-    let (mut source, _) = scene.server.accept().await.unwrap();
+    let fixture = Fixture::new().await;
+    let _unread = fixture.connect("db.test", 5432).await;
+    let (mut source, _) = fixture.server.accept().await.unwrap();
     let (megabyte, mut sent) = (vec![0; 1 << 20], 0);
     while timeout(Duration::from_millis(300), source.write_all(&megabyte)).await.is_ok() {
         sent += 1;
         assert!(sent < 64, "the gate reads on, though nothing is taken from it");
     }
-    let mut other = scene.connect("db.test", 5432).await;
-    scene.server.accept().await.unwrap().0.write_all(b"hi").await.unwrap();
+    let mut other = fixture.connect("db.test", 5432).await;
+    fixture.server.accept().await.unwrap().0.write_all(b"hi").await.unwrap();
     assert_eq!(other.receiver.next().await, Ok(Packet::Data(b"hi".into())));
 }
 
 #[tokio::test]
 async fn channels_that_ask_nothing_are_closed() {
-    let scene = Scene::new().await;
+    let fixture = Fixture::new().await;
     tokio::time::pause();
     let (silent, nameless) =
-        (scene.guest.open(Share::Connections).await, scene.connect("db.test", 443).await);
+        (fixture.guest.open(Share::Connections).await, fixture.connect("db.test", 443).await);
     nameless.sender.data(b"\x16\x03\x01\x10\x00").await.unwrap();
     timeout(Duration::from_secs(11), silent.sender.interrupted()).await.unwrap();
     assert_eq!(timeout(Duration::from_secs(31), refusal(nameless)).await.unwrap(), "other_name");
@@ -143,25 +143,27 @@ async fn channels_that_ask_nothing_are_closed() {
 
 #[tokio::test]
 async fn a_message_past_the_limit_reaches_nothing() {
-    let scene = Scene::new().await;
-    let mut channel = scene.guest.open(Share::Connections).await;
+    let fixture = Fixture::new().await;
+    let mut channel = fixture.guest.open(Share::Connections).await;
     let ask =
         json!({"ask": "connect", "name": "db.test", "port": 5432, "padding": "x".repeat(1 << 20)});
     let _ = channel.sender.message(&ask).await;
     assert!(channel.receiver.next().await.is_err());
-    assert!(scene.is_unvisited().await);
+    assert!(fixture.is_unvisited().await);
 }
 
 #[tokio::test]
 async fn new_rules_cut_a_connection_and_older_ones_do_not_come_back() {
-    let scene = Scene::new().await;
-    let open = scene.connect("db.test", 5432).await;
-    let (mut accepted, _) = scene.server.accept().await.unwrap();
-    scene.gate.take(orders(3, &[]));
+    let fixture = Fixture::new().await;
+    let open = fixture.connect("db.test", 5432).await;
+    let (mut accepted, _) = fixture.server.accept().await.unwrap();
+    fixture.gate.take(config(3, &[]));
     assert_eq!(refusal(open).await, "withdrawn");
     assert_eq!(accepted.read(&mut [0]).await.unwrap(), 0);
-    scene.gate.take(orders(2, &[format!("db.test:5432={}", scene.server.local_addr().unwrap())]));
-    assert_eq!(refusal(scene.connect("db.test", 5432).await).await, "no_rule");
-    scene.guest.close();
-    assert_eq!(scene.gate.ended().await, Ending::Lost);
+    fixture
+        .gate
+        .take(config(2, &[format!("db.test:5432={}", fixture.server.local_addr().unwrap())]));
+    assert_eq!(refusal(fixture.connect("db.test", 5432).await).await, "no_rule");
+    fixture.guest.close();
+    assert_eq!(fixture.gate.ended().await, Ending::Lost);
 }

@@ -13,7 +13,7 @@ use sandbox_fs::archive::{Kind, Member, Reader};
 use serde_json::{Value, json};
 
 use crate::layers::uncompressed;
-use crate::manifests::{self, Recipe, Source, document};
+use crate::manifests::{self, ImageParts, ImageSource, document};
 use crate::store::digits;
 
 const MAX_ENTRIES: usize = 100_000;
@@ -22,31 +22,31 @@ const MAX_NAME_LENGTH: usize = 1024;
 const MAX_SPOOLED_SIZE: u64 = 64 << 30;
 const MAX_IMAGES: usize = 1000;
 /// The limit on the configurations and lists of layers of all its images, which are in memory together.
-const MAX_RECIPES_SIZE: usize = 64 << 20;
+const MAX_PARTS_SIZE: usize = 64 << 20;
 
 pub struct Archive {
     file: File,
     /// Where each file's content begins, and its length.
-    places: HashMap<PathBuf, (u64, u64)>,
+    extents: HashMap<PathBuf, (u64, u64)>,
 }
 
 /// Several threads read one file, each at its own place.
-struct From<'a>(&'a File, u64);
+struct ReaderAt<'a>(&'a File, u64);
 
-impl Read for From<'_> {
+impl Read for ReaderAt<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.0.read_at(buffer, self.1).inspect(|length| self.1 += *length as u64)
     }
 }
 
-fn inside(name: &Path) -> PathBuf {
+fn normalized(name: &Path) -> PathBuf {
     lexically("/".as_ref(), name)
 }
 
 /// Where an archive's files are, as it is being read.
 #[derive(Default)]
 struct Index {
-    places: HashMap<PathBuf, (u64, u64)>,
+    extents: HashMap<PathBuf, (u64, u64)>,
     /// Each one's target and name. `docker save` writes a layer that it has already as a link.
     links: Vec<(PathBuf, PathBuf)>,
     entries: usize,
@@ -55,10 +55,10 @@ struct Index {
 impl Index {
     /// `start` is where the member's data begins.
     fn add(&mut self, member: &Member, start: u64) -> io::Result<()> {
-        let name = inside(&member.path);
+        let name = normalized(&member.path);
         let target = match &member.kind {
             Kind::Symlink(target) => Some(lexically(name.parent().unwrap_or(&name), target)),
-            Kind::HardLink(target) => Some(inside(target)),
+            Kind::HardLink(target) => Some(normalized(target)),
             _ => None,
         };
         self.entries += 1;
@@ -70,18 +70,18 @@ impl Index {
         }
         match target {
             Some(target) => self.links.push((target, name)),
-            None => drop(self.places.insert(name, (start, member.data_size()))),
+            None => drop(self.extents.insert(name, (start, member.data_size()))),
         }
         Ok(())
     }
 
     fn into_archive(mut self, file: File) -> Archive {
         for (target, name) in self.links {
-            if let Some(place) = self.places.get(&target).copied() {
-                self.places.insert(name, place);
+            if let Some(extent) = self.extents.get(&target).copied() {
+                self.extents.insert(name, extent);
             }
         }
-        Archive { file, places: self.places }
+        Archive { file, extents: self.extents }
     }
 }
 
@@ -116,7 +116,7 @@ impl Archive {
 
     /// Reads only the headers.
     fn in_place(file: File) -> io::Result<Self> {
-        let (mut index, mut position) = (Index::default(), From(&file, 0));
+        let (mut index, mut position) = (Index::default(), ReaderAt(&file, 0));
         let size = file.metadata()?.len();
         while position.1 < size {
             let mut archive = Reader::new(&mut position);
@@ -133,11 +133,14 @@ impl Archive {
     }
 
     fn size_of(&self, name: &str) -> Option<u64> {
-        self.places.get(&inside(name.as_ref())).map(|(_, size)| *size)
+        self.extents.get(&normalized(name.as_ref())).map(|(_, size)| *size)
     }
 
     /// Each image in it, with the names that it has there.
-    pub fn images(&self, platform: Option<&Platform>) -> io::Result<Vec<(Vec<String>, Recipe)>> {
+    pub fn images(
+        &self,
+        platform: Option<&Platform>,
+    ) -> io::Result<Vec<(Vec<String>, ImageParts)>> {
         let texts = |list: &Value| -> Vec<String> {
             list.as_array()
                 .into_iter()
@@ -151,7 +154,7 @@ impl Archive {
                 let layers = texts(&image["Layers"])
                     .into_iter()
                     .map(|name| (name.clone(), self.size_of(&name).unwrap_or(0)));
-                Ok((texts(&image["RepoTags"]), Recipe { config, layers: layers.collect() }))
+                Ok((texts(&image["RepoTags"]), ImageParts { config, layers: layers.collect() }))
             };
             return within_limits(
                 self.json("manifest.json")?.as_array().into_iter().flatten().map(one),
@@ -166,9 +169,9 @@ impl Archive {
         let mut by_name: BTreeMap<(Option<&str>, Option<&str>), Vec<&Value>> = BTreeMap::new();
         let index = self.json("index.json")?;
         for entry in index["manifests"].as_array().into_iter().flatten() {
-            let notes = &entry["annotations"];
-            let name = notes["io.containerd.image.name"].as_str();
-            let name = name.or(notes["org.opencontainers.image.ref.name"].as_str());
+            let annotations = &entry["annotations"];
+            let name = annotations["io.containerd.image.name"].as_str();
+            let name = name.or(annotations["org.opencontainers.image.ref.name"].as_str());
             let own =
                 entry["digest"].as_str().filter(|_| name.is_none() && entry["platform"].is_null());
             by_name.entry((name, own)).or_default().push(entry);
@@ -176,8 +179,8 @@ impl Archive {
         let one = |((name, _), entries): ((Option<&str>, _), _)| {
             // The second kind of name is often a tag alone.
             let whole = name.filter(|name| name.contains([':', '/'])).map(String::from);
-            let recipe = manifests::recipe(self, json!({ "manifests": entries }), platform)?;
-            Ok((Vec::from_iter(whole), recipe))
+            let parts = manifests::resolve(self, json!({ "manifests": entries }), platform)?;
+            Ok((Vec::from_iter(whole), parts))
         };
         within_limits(by_name.into_iter().map(one))
     }
@@ -185,14 +188,14 @@ impl Archive {
 
 /// Collects images, of which a small archive can list any number that share one large configuration.
 fn within_limits(
-    images: impl Iterator<Item = io::Result<(Vec<String>, Recipe)>>,
-) -> io::Result<Vec<(Vec<String>, Recipe)>> {
+    images: impl Iterator<Item = io::Result<(Vec<String>, ImageParts)>>,
+) -> io::Result<Vec<(Vec<String>, ImageParts)>> {
     let (mut all, mut size) = (Vec::new(), 0);
     for image in images {
-        let (names, recipe) = image?;
-        size += recipe.footprint();
-        all.push((names, recipe));
-        if all.len() > MAX_IMAGES || size > MAX_RECIPES_SIZE {
+        let (names, parts) = image?;
+        size += parts.footprint();
+        all.push((names, parts));
+        if all.len() > MAX_IMAGES || size > MAX_PARTS_SIZE {
             return Err(io::Error::other(
                 "it is over the limit of 1,000 images, or of 64 MiB for their configurations",
             ));
@@ -201,12 +204,12 @@ fn within_limits(
     Ok(all)
 }
 
-impl Source for Archive {
+impl ImageSource for Archive {
     fn blob(&self, key: &str) -> io::Result<Box<dyn Read + '_>> {
         let name = digits(key).map_or(key.into(), |digits| format!("blobs/sha256/{digits}"));
-        let place = self.places.get(&inside(name.as_ref()));
+        let extent = self.extents.get(&normalized(name.as_ref()));
         let (start, length) =
-            place.ok_or_else(|| io::Error::other(format!("the archive lacks {name:.200}")))?;
-        Ok(Box::new(From(&self.file, *start).take(*length)))
+            extent.ok_or_else(|| io::Error::other(format!("the archive lacks {name:.200}")))?;
+        Ok(Box::new(ReaderAt(&self.file, *start).take(*length)))
     }
 }

@@ -8,7 +8,7 @@ use sandbox_domain::Result;
 use sandbox_domain::state::identity::Labels;
 use sha2::{Digest, Sha256};
 
-use crate::store::{Image, LAYERS, Lock, Named, Store, UNFINISHED, full_name};
+use crate::store::{Image, LAYERS, Lock, NameRecord, Store, UNFINISHED, full_name};
 
 /// An overlay's options must fit into one page, also with one more layer for a saved root.
 pub const MAX_LAYERS: usize = 200;
@@ -121,6 +121,6 @@ impl Store {
             labels,
             ..below.clone()
         };
-        self.add(&Named::new(full_name(name), &image), &image)
+        self.add(&NameRecord::new(full_name(name), &image), &image)
     }
 }

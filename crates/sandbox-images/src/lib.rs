@@ -6,17 +6,17 @@
 #![cfg(target_os = "linux")]
 
 mod archive;
-mod collecting;
-mod engines;
+mod inventory;
 mod layers;
+mod local_engine;
 mod manifests;
-mod pulling;
+mod pull;
 mod registry;
 mod registry_login;
 mod responses;
 mod store;
 
-pub use collecting::{Lease, StoredImage};
+pub use inventory::{Lease, StoredImage};
 pub use layers::Merge;
-pub use pulling::Puller;
+pub use pull::Puller;
 pub use store::{Image, Store, Unpacker};

@@ -11,10 +11,10 @@ use crate::store::digits;
 
 const MAX_DOCUMENT_SIZE: u64 = 8 << 20;
 /// How many indexes may lead to each other.
-const DEEPEST: usize = 4;
+const MAX_INDEX_DEPTH: usize = 4;
 
 /// A registry or an archive.
-pub trait Source: Sync {
+pub trait ImageSource: Sync {
     /// `key` is a digest, or a path in an archive.
     fn blob(&self, key: &str) -> io::Result<Box<dyn Read + '_>>;
 
@@ -24,13 +24,13 @@ pub trait Source: Sync {
 }
 
 /// All that an image is made of.
-pub struct Recipe {
+pub struct ImageParts {
     pub config: Vec<u8>,
     /// Each one's key in the source, and its size there. The lowest comes first.
     pub layers: Vec<(String, u64)>,
 }
 
-impl Recipe {
+impl ImageParts {
     /// Roughly the memory that it takes.
     pub fn footprint(&self) -> usize {
         let layer = |layer: &(String, u64)| size_of_val(layer) + layer.0.len();
@@ -66,12 +66,12 @@ fn digest_of(descriptor: &Value) -> io::Result<&str> {
 }
 
 /// `top` is an index or a manifest. With no `platform`, it is this machine's.
-pub fn recipe(
-    source: &dyn Source,
+pub fn resolve(
+    source: &dyn ImageSource,
     mut top: Value,
     platform: Option<&Platform>,
-) -> io::Result<Recipe> {
-    for _ in 0..DEEPEST {
+) -> io::Result<ImageParts> {
+    for _ in 0..MAX_INDEX_DEPTH {
         let Some(entries) = top["manifests"].as_array() else { break };
         let digest = digest_of(choose(entries, platform)?)?;
         top = serde_json::from_slice(&checked(source.manifest(digest)?, digest)?)?;
@@ -83,7 +83,7 @@ pub fn recipe(
         Ok((digest_of(layer)?.to_owned(), size))
     });
     let config = digest_of(&top["config"])?;
-    Ok(Recipe {
+    Ok(ImageParts {
         layers: layers.collect::<io::Result<_>>()?,
         config: checked(document(source.blob(config)?)?, config)?,
     })

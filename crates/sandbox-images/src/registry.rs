@@ -12,7 +12,7 @@ use reqwest::{Client, NoProxy, Proxy, RequestBuilder, StatusCode, Url};
 use sandbox_domain::network::gate_config::ProxySettings;
 use tokio::runtime::Handle;
 
-use crate::manifests::{Source, checked, document};
+use crate::manifests::{ImageSource, checked, document};
 use crate::registry_login::Authorization;
 use crate::responses::{self, DOCUMENT_TIMEOUT, failed};
 
@@ -46,20 +46,20 @@ fn is_on_loopback(registry: &str) -> bool {
             .is_ok_and(|address| address.is_loopback())
 }
 
-fn client(way: &ProxySettings) -> reqwest::Result<Client> {
+fn client(proxies: &ProxySettings) -> reqwest::Result<Client> {
     // The HTTP client takes the process's provider, and a program may have chosen none.
     #[allow(deprecated, reason = "the other provider is a large C library")]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    let direct = NoProxy::from_string(&format!("localhost,127.0.0.0/8,::1,{}", way.no_proxy));
+    let direct = NoProxy::from_string(&format!("localhost,127.0.0.0/8,::1,{}", proxies.no_proxy));
     let mut builder = Client::builder()
         .user_agent(concat!("sandbox/", env!("CARGO_PKG_VERSION")))
         .connect_timeout(CONNECT_TIMEOUT)
         .read_timeout(READ_TIMEOUT);
-    if !way.https_proxy.is_empty() {
-        builder = builder.proxy(Proxy::https(&way.https_proxy)?.no_proxy(direct.clone()));
+    if !proxies.https_proxy.is_empty() {
+        builder = builder.proxy(Proxy::https(&proxies.https_proxy)?.no_proxy(direct.clone()));
     }
-    if !way.http_proxy.is_empty() {
-        builder = builder.proxy(Proxy::http(&way.http_proxy)?.no_proxy(direct));
+    if !proxies.http_proxy.is_empty() {
+        builder = builder.proxy(Proxy::http(&proxies.http_proxy)?.no_proxy(direct));
     }
     builder.build()
 }
@@ -69,10 +69,10 @@ impl Registry {
     pub fn open(
         image: &Reference,
         login: Option<DockerCredential>,
-        way: &ProxySettings,
+        proxies: &ProxySettings,
         runtime: &Handle,
     ) -> io::Result<(Self, Vec<u8>)> {
-        let (client, login) = (client(way).map_err(failed)?, Authorization::of(login));
+        let (client, login) = (client(proxies).map_err(failed)?, Authorization::of(login));
         let attempt = |scheme: &str| {
             let registry = Self {
                 client: client.clone(),
@@ -116,7 +116,7 @@ impl Registry {
     }
 }
 
-impl Source for Registry {
+impl ImageSource for Registry {
     fn blob(&self, digest: &str) -> io::Result<Box<dyn Read + '_>> {
         let url = format!("{}/blobs/{digest}", self.url);
         Ok(Box::new(self.fetch(move || self.client.get(&url))?))

@@ -59,7 +59,7 @@ pub struct Image {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Named {
+pub(crate) struct NameRecord {
     pub name: String,
     pub id: String,
     /// Whether it was a local engine's, which is then asked again for a newer one.
@@ -68,7 +68,7 @@ pub(crate) struct Named {
     pub archive: Option<String>,
 }
 
-impl Named {
+impl NameRecord {
     pub fn new(name: String, image: &Image) -> Self {
         Self { name, id: image.id.clone(), from_engine: false, archive: None }
     }
@@ -217,12 +217,12 @@ impl Store {
         )
     }
 
-    pub(crate) fn named(&self, name: &str) -> Result<Option<Named>> {
+    pub(crate) fn named(&self, name: &str) -> Result<Option<NameRecord>> {
         self.read(&self.document(NAMES, &full_name(name)))
     }
 
     /// Its layers are in the store, which is held.
-    pub(crate) fn add(&self, named: &Named, image: &Image) -> Result<()> {
+    pub(crate) fn add(&self, named: &NameRecord, image: &Image) -> Result<()> {
         self.write(IMAGES, &image.id, image, true)?;
         self.write(NAMES, &named.name, named, true)
     }

@@ -13,17 +13,18 @@
 //! ```
 
 mod baselines;
-mod capturing;
-mod comparing;
-mod listing;
+mod capture;
+mod compare;
+mod gc;
 mod objects;
 mod port;
-mod restoring;
+mod records;
+mod restore;
 mod root_attributes;
+mod scan;
 mod store;
-mod sweeping;
 
-pub use capturing::Captured;
+pub use capture::Captured;
 pub use port::DiskStores;
-pub use restoring::Staged;
+pub use restore::Staged;
 pub use store::{Access, CATALOGUE, Store, read_catalogue};

@@ -10,8 +10,8 @@ use sandbox_protocol::snapshots::{Digest, copy_exactly};
 use crate::store::{CATALOGUE, OBJECTS, Store, damaged};
 
 /// Up to this, a content is held in memory until it is known to be new.
-const SMALL: u64 = 1 << 20;
-const LARGEST: u64 = 1 << 40;
+const MAX_IN_MEMORY: u64 = 1 << 20;
+const MAX_FILE_SIZE: u64 = 1 << 40;
 
 impl Store {
     pub(crate) fn object(&self, digest: &Digest) -> PathBuf {
@@ -19,11 +19,15 @@ impl Store {
     }
 
     /// Gives the digest, which is never the guest's word, and whether the object has yet to be synced.
-    pub(crate) fn keep(&self, content: impl Read, length: u64) -> io::Result<(Digest, bool)> {
-        if length > LARGEST {
+    pub(crate) fn store_object(
+        &self,
+        content: impl Read,
+        length: u64,
+    ) -> io::Result<(Digest, bool)> {
+        if length > MAX_FILE_SIZE {
             return Err(io::Error::other("a file is over the limit of 1 TiB"));
         }
-        if length <= SMALL {
+        if length <= MAX_IN_MEMORY {
             let mut bytes = Vec::with_capacity(length as usize);
             let digest = copy_exactly(content, length, &mut bytes)?;
             if !self.has_whole(&digest, length) {
@@ -43,7 +47,7 @@ impl Store {
     /// A save that was killed leaves an object too short, and a power cut may leave it with other bytes.
     fn has_whole(&self, digest: &Digest, length: u64) -> bool {
         fs::metadata(self.object(digest)).is_ok_and(|object| object.len() == length)
-            && self.give(digest, length, &mut io::sink()).is_ok()
+            && self.read_object(digest, length, &mut io::sink()).is_ok()
     }
 
     /// Whether it was written after the catalogue, as by a save that was killed before it synced.
@@ -52,7 +56,7 @@ impl Store {
         written(self.object(digest)) >= written(self.dir.join(CATALOGUE))
     }
 
-    pub(crate) fn give(
+    pub(crate) fn read_object(
         &self,
         digest: &Digest,
         length: u64,

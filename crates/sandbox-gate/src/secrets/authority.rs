@@ -13,12 +13,12 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use sandbox_domain::network::hostnames::HostName;
 use sandbox_domain::{Error, ErrorKind, Result};
 
-use crate::way_out::cryptography;
+use crate::outbound::crypto_provider;
 
 /// PKCS #8. It is kept so that a program that has read the roots can go on after a gate's death.
 const KEY_FILE: &str = "authority-1.key";
 /// How far a sandbox's clock may be from the host's, either way.
-const LEEWAY: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+const MAX_CLOCK_SKEW: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
 type Root = CertifiedIssuer<'static, KeyPair>;
 
@@ -52,7 +52,7 @@ impl Authority {
     ) -> Result<Arc<ServerConfig>> {
         let mut params = CertificateParams::new([name.to_string()]).map_err(unusable)?;
         let now = date_time_ymd(1970, 1, 1) + UNIX_EPOCH.elapsed().unwrap_or_default();
-        (params.not_before, params.not_after) = (now - LEEWAY, now + LEEWAY);
+        (params.not_before, params.not_after) = (now - MAX_CLOCK_SKEW, now + MAX_CLOCK_SKEW);
         params.distinguished_name.push(DnType::CommonName, "the sandbox's gate");
         // Python 3.13 refuses a certificate without key identifiers and key usage.
         (params.is_ca, params.use_authority_key_identifier_extension) = (IsCa::ExplicitNoCa, true);
@@ -60,7 +60,7 @@ impl Authority {
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         let key = KeyPair::generate().map_err(unusable)?;
         let certificate = params.signed_by(&key, self.root()?).map_err(unusable)?;
-        let builder = ServerConfig::builder_with_provider(cryptography())
+        let builder = ServerConfig::builder_with_provider(crypto_provider())
             .with_safe_default_protocol_versions()
             .map_err(unusable)?;
         let key = PrivateKeyDer::Pkcs8(key.serialize_der().into());

@@ -12,10 +12,10 @@ use hyper::header::{CONTENT_ENCODING, HeaderMap, TRANSFER_ENCODING};
 use sandbox_domain::network::refusals::Refusal;
 
 use super::scrubber::Scrubber;
-use crate::dialing::failed;
+use crate::failure::failed;
 
 /// So much decompresses to 1 MiB at most.
-pub const PIECE: usize = 1 << 10;
+pub const MAX_PIECE: usize = 1 << 10;
 
 #[derive(Clone, Copy)]
 pub enum Format {
@@ -135,7 +135,7 @@ impl Inspector {
         Self { format, decoder: None, searches, waiting: VecDeque::new(), waiting_bytes: 0 }
     }
 
-    /// `piece` has 1 to [`PIECE`] bytes.
+    /// `piece` has 1 to [`MAX_PIECE`] bytes.
     pub fn push(&mut self, piece: Bytes) {
         let [raw, decompressed] = &mut self.searches;
         if raw.pushed == 0 {
@@ -203,7 +203,7 @@ pub struct Rewriter {
 }
 
 impl Rewriter {
-    /// `piece` has at most [`PIECE`] bytes.
+    /// `piece` has at most [`MAX_PIECE`] bytes.
     pub fn push(&mut self, piece: &[u8]) -> io::Result<Vec<u8>> {
         self.decoder.feed(piece)?;
         self.encoder.feed(&self.scrubber.push(&self.decoder.output()))?;

@@ -16,9 +16,9 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
-use super::compressed::{Format, Inspector, PIECE, Rewriter};
+use super::compressed::{Format, Inspector, MAX_PIECE, Rewriter};
 use super::scrubber::Scrubber;
-use crate::dialing::failed;
+use crate::failure::failed;
 
 /// A message may end, by chance, as a value begins, and its sender wait for an answer.
 const HOLD_TIMEOUT: Duration = Duration::from_millis(500);
@@ -46,7 +46,7 @@ pub async fn scrub_response(
     if scrubber.is_empty() || body.is_end_stream() {
         return Ok(Response::from_parts(head, body.map_err(io::Error::other).boxed_unsync()));
     }
-    let mut source = Source { body, unread: VecDeque::new(), trailers: None, has_ended: false };
+    let mut source = BodyReader { body, unread: VecDeque::new(), trailers: None, has_ended: false };
     let stage = match Format::declared(&head.headers)? {
         None => Stage::Plain(scrubber.clone()),
         Some(format) => read_ahead(&mut source, format, &scrubber).await.map_err(failed)?,
@@ -101,12 +101,16 @@ fn scrub_headers(headers: &mut HeaderMap, scrubber: &Scrubber) {
 }
 
 /// Decides by the start of a compressed body whether it can keep its bytes.
-async fn read_ahead(source: &mut Source, format: Format, scrubber: &Scrubber) -> io::Result<Stage> {
+async fn read_ahead(
+    source: &mut BodyReader,
+    format: Format,
+    scrubber: &Scrubber,
+) -> io::Result<Stage> {
     let mut inspector = Inspector::new(format, scrubber);
     let read = async {
         while !inspector.has_found()
             && inspector.waiting_bytes() < MAX_READ_AHEAD
-            && let Some(piece) = source.next(PIECE).await?
+            && let Some(piece) = source.next(MAX_PIECE).await?
         {
             inspector.push(piece);
         }
@@ -123,14 +127,14 @@ async fn read_ahead(source: &mut Source, format: Format, scrubber: &Scrubber) ->
 }
 
 /// A body, in pieces of a chosen size.
-struct Source {
+struct BodyReader {
     body: Incoming,
     unread: VecDeque<Bytes>,
     trailers: Option<HeaderMap>,
     has_ended: bool,
 }
 
-impl Source {
+impl BodyReader {
     /// From 1 to `max` bytes, or `None` at the end. Giving up on it loses nothing.
     async fn next(&mut self, max: usize) -> io::Result<Option<Bytes>> {
         // A piece may decompress to a thousand times its size, and other connections must get their turn.
@@ -160,7 +164,7 @@ enum Stage {
 }
 
 struct Filter {
-    source: Source,
+    source: BodyReader,
     stage: Stage,
     /// For the trailers.
     scrubber: Scrubber,
@@ -191,8 +195,8 @@ impl Filter {
         }
         let (holds_little, max) = match &self.stage {
             Stage::Plain(scrubber) => (scrubber.holds_little(), usize::MAX),
-            Stage::Inspecting(inspector) => (inspector.holds_little(), PIECE),
-            Stage::Rewriting(rewriter) => (rewriter.holds_little(), PIECE),
+            Stage::Inspecting(inspector) => (inspector.holds_little(), MAX_PIECE),
+            Stage::Rewriting(rewriter) => (rewriter.holds_little(), MAX_PIECE),
         };
         let next = unless_quiet(holds_little, self.source.next(max)).await.transpose()?;
         self.has_ended = next == Some(None);

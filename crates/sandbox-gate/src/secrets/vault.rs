@@ -13,18 +13,18 @@ use sandbox_domain::network::rules::SecretUse;
 
 use super::needles::Secret;
 use super::scrubber::Scrubber;
-use crate::dialing::failed;
+use crate::failure::failed;
 
 /// A job may hold the placeholder of an earlier value, and a server may repeat that value.
-const VALUES_KEPT: usize = 4;
+const MAX_VALUES: usize = 4;
 const BASIC: &[u8] = b"Basic ";
 
 /// By the secret's name.
 #[derive(Clone, Default)]
-pub struct Vault(BTreeMap<String, Held>);
+pub struct Vault(BTreeMap<String, StoredSecret>);
 
 #[derive(Clone)]
-struct Held {
+struct StoredSecret {
     mark: String,
     /// Each value with its placeholder. The present one comes first.
     values: Vec<(String, String)>,
@@ -38,13 +38,13 @@ impl Vault {
             let new = || {
                 before
                     .remove(name)
-                    .unwrap_or_else(|| Held { mark: mark(seed, name), values: Vec::new() })
+                    .unwrap_or_else(|| StoredSecret { mark: mark(seed, name), values: Vec::new() })
             };
             let held = self.0.entry(name.into()).or_insert_with(new);
             if let Some(value) = values.remove(name).filter(|value| !value.is_empty()) {
                 held.values.retain(|(earlier, _)| *earlier != value);
                 held.values.insert(0, (value.clone(), placeholder(seed, name, &value)));
-                held.values.truncate(VALUES_KEPT);
+                held.values.truncate(MAX_VALUES);
             }
         }
     }
@@ -89,7 +89,7 @@ impl Vault {
         // The placeholder of a shorter value is the start of a longer one's.
         swaps.sort_by_key(|(placeholder, _)| std::cmp::Reverse(placeholder.len()));
         let swap = |text: &[u8]| {
-            let is_needed = |held: &Held| {
+            let is_needed = |held: &StoredSecret| {
                 held.values.is_empty() && memmem::find(text, held.mark.as_bytes()).is_some()
             };
             match secrets.iter().find(|(_, held)| is_needed(held)) {

@@ -15,13 +15,13 @@ use sandbox_fs::tree::Staged;
 use sandbox_protocol::gate::Traffic;
 
 /// At this size the file takes the place of the older one.
-const FULL: u64 = 4 << 20;
+const MAX_FILE_SIZE: u64 = 4 << 20;
 /// In each period. More are only counted, so that a flood of them cannot push out what was reached.
 const MAX_REFUSALS: u32 = 300;
 const PERIOD: Duration = Duration::from_secs(60);
 const ROTATION_RETRY: Duration = Duration::from_secs(5);
 
-pub struct Logbook {
+pub struct ConnectionLog {
     /// Random, so that no two gates give the same id.
     prefix: u32,
     count: AtomicU64,
@@ -39,14 +39,14 @@ struct Writer {
 }
 
 /// A connection that the rules allow. Dropping it logs its end.
-pub struct Visit<'a> {
-    logbook: &'a Logbook,
+pub struct OpenConnection<'a> {
+    log: &'a ConnectionLog,
     entry: Connection,
     pub traffic: Traffic,
     pub refusal: Option<Refusal>,
 }
 
-impl Logbook {
+impl ConnectionLog {
     pub fn new(dir: Option<&Path>) -> Self {
         // It is opened now, so that a gate whose task has been removed writes to no successor's log.
         let writer = |dir: &Path| Writer {
@@ -70,11 +70,11 @@ impl Logbook {
         self.write(&mut entry, true);
     }
 
-    pub fn begin(&self, name: &HostName, port: u16, rule: String) -> Visit<'_> {
+    pub fn begin(&self, name: &HostName, port: u16, rule: String) -> OpenConnection<'_> {
         let mut entry = self.entry(name.as_str(), Some(port));
         (entry.allowed, entry.open, entry.rule) = (true, true, Some(rule));
         self.write(&mut entry, false);
-        Visit { logbook: self, entry, traffic: Traffic::default(), refusal: None }
+        OpenConnection { log: self, entry, traffic: Traffic::default(), refusal: None }
     }
 
     fn entry(&self, host: &str, port: Option<u16>) -> Connection {
@@ -86,11 +86,11 @@ impl Logbook {
     }
 
     /// A line that cannot be written is counted in the next that can.
-    fn write(&self, entry: &mut Connection, is_rationed: bool) {
+    fn write(&self, entry: &mut Connection, is_refusal: bool) {
         let Some(writer) = &self.writer else { return };
         let mut writer = writer.lock().unwrap_or_else(PoisonError::into_inner);
         entry.unlogged += writer.unlogged;
-        let is_written = (!is_rationed || writer.takes_a_refusal()) && writer.append(entry).is_ok();
+        let is_written = (!is_refusal || writer.admits_refusal()) && writer.append(entry).is_ok();
         writer.unlogged = if is_written { 0 } else { writer.unlogged + 1 };
     }
 }
@@ -118,7 +118,7 @@ fn rotate(dir: &Path) -> io::Result<()> {
 }
 
 impl Writer {
-    fn takes_a_refusal(&mut self) -> bool {
+    fn admits_refusal(&mut self) -> bool {
         if self.period_began.elapsed() > PERIOD {
             (self.period_began, self.refusals) = (Instant::now(), 0);
         }
@@ -128,7 +128,7 @@ impl Writer {
 
     fn append(&mut self, entry: &Connection) -> io::Result<()> {
         let mut file = self.file.take().map_or_else(|| open(&self.dir), Ok)?;
-        if file.metadata()?.len() >= FULL {
+        if file.metadata()?.len() >= MAX_FILE_SIZE {
             if self.rotation_failed.is_some_and(|failed| failed.elapsed() < ROTATION_RETRY) {
                 return Err(io::ErrorKind::StorageFull.into());
             }
@@ -139,7 +139,7 @@ impl Writer {
     }
 }
 
-impl Drop for Visit<'_> {
+impl Drop for OpenConnection<'_> {
     fn drop(&mut self) {
         let entry = &mut self.entry;
         entry.open = false;
@@ -149,6 +149,6 @@ impl Drop for Visit<'_> {
         if !matches!(self.refusal, None | Some(Refusal::Failed(_) | Refusal::Withdrawn)) {
             (entry.allowed, entry.rule) = (false, None);
         }
-        self.logbook.write(entry, false);
+        self.log.write(entry, false);
     }
 }

@@ -8,7 +8,8 @@ use sandbox_domain::Result;
 use sandbox_protocol::snapshots::{self, Action, Ask, Entry, Node, Question, Told};
 use sandbox_protocol::talk::Guest;
 
-use crate::listing::{BATCH, Record, Records, Trees, next_answer, nonsense};
+use crate::records::{Record, Records};
+use crate::scan::{MAX_BATCH, Trees, bad_answer, next_answer};
 use crate::store::{OBJECTS, Store, UNSWEPT};
 
 /// With more new files, one call for the whole disk is quicker than one for each.
@@ -61,7 +62,7 @@ impl Store {
             }
             let known = earlier.find(&entry.place).unwrap_or_default();
             batch.push((entry, known));
-            if batch.len() == BATCH {
+            if batch.len() == MAX_BATCH {
                 self.write_batch(trees, std::mem::take(&mut batch), &mut list, &mut captured)?;
             }
         }
@@ -94,21 +95,21 @@ impl Store {
                         known.and_then(|known| known.content),
                     ) {
                         (Told::Gone, Node::Directory, _) => {
-                            return Err(nonsense("a directory that vanished"));
+                            return Err(bad_answer("a directory that vanished"));
                         }
                         (Told::Gone, ..) => continue,
                         (Told::Follows(length), Node::File { .. }, _) => {
-                            let (digest, is_new) = self.keep(talk, length)?;
+                            let (digest, is_new) = self.store_object(talk, length)?;
                             if is_new && captured.written.len() <= MAX_SYNCED_SINGLY {
                                 captured.written.push(self.object(&digest));
                             }
                             Some((digest, length))
                         }
-                        (Told::Digest(told), Node::File { .. }, Some(old)) if told == old.0 => {
+                        (Told::Digest(digest), Node::File { .. }, Some(old)) if digest == old.0 => {
                             Some(old)
                         }
                         (Told::Nothing, Node::Directory | Node::Link(_) | Node::Pipe, _) => None,
-                        _ => return Err(nonsense("an answer that does not fit")),
+                        _ => return Err(bad_answer("an answer that does not fit")),
                     };
                     Record { entry, attributes: answer.attributes, content }
                 }

@@ -22,14 +22,14 @@ use sha2::{Digest, Sha256};
 use tokio::runtime::Handle;
 
 use crate::archive::Archive;
-use crate::engines;
 use crate::layers::{MAX_LAYERS, sha256};
-use crate::manifests::{self, Recipe, Source};
+use crate::local_engine;
+use crate::manifests::{self, ImageParts, ImageSource};
 use crate::registry::Registry;
-use crate::store::{Image, Named, Store, UNFINISHED, digits, full_name};
+use crate::store::{Image, NameRecord, Store, UNFINISHED, digits, full_name};
 
-const LAYERS_AT_ONCE: usize = 3;
-const REPORTS: Duration = Duration::from_millis(200);
+const MAX_PARALLEL_LAYERS: usize = 3;
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(Clone)]
 pub struct Puller {
@@ -134,7 +134,7 @@ impl Puller {
         let mut work = tokio::task::spawn_blocking(move || own.run());
         let ended = loop {
             report(false);
-            if let Ok(ended) = tokio::time::timeout(REPORTS, &mut work).await {
+            if let Ok(ended) = tokio::time::timeout(PROGRESS_INTERVAL, &mut work).await {
                 break ended;
             }
         };
@@ -177,8 +177,8 @@ impl Pull {
             ));
         }
         let is_single = images.len() == 1;
-        for (mut names, recipe) in images {
-            let image = self.assemble(&archive, &recipe).map_err(failed)?;
+        for (mut names, parts) in images {
+            let image = self.store_layers(&archive, &parts).map_err(failed)?;
             names.retain(|name| self.puller.takes_names && name.parse::<Reference>().is_ok());
             if is_single {
                 names.push(path.display().to_string());
@@ -186,7 +186,7 @@ impl Pull {
                 names.push(image.id.clone());
             }
             for name in names {
-                let named = Named { archive: version.clone(), ..self.named(&name, &image) };
+                let named = NameRecord { archive: version.clone(), ..self.named(&name, &image) };
                 self.puller.store.add(&named, &image)?;
                 stored.push(named.name);
             }
@@ -198,8 +198,8 @@ impl Pull {
         }
     }
 
-    fn named(&self, name: &str, image: &Image) -> Named {
-        Named::new(self.puller.stored_name(name), image)
+    fn named(&self, name: &str, image: &Image) -> NameRecord {
+        NameRecord::new(self.puller.stored_name(name), image)
     }
 
     fn fetch(&self, scratch: &Path) -> Result<()> {
@@ -208,46 +208,47 @@ impl Pull {
         let reference: Reference =
             name.parse().map_err(|error: ParseError| failed_pull(name, &error.to_string()))?;
         if store.named(&self.puller.stored_name(name))?.is_none_or(|named| named.from_engine)
-            && let Some(archive) = engines::save(caller, name, scratch).map_err(failed)?
-            && let Some((_, recipe)) =
+            && let Some(archive) = local_engine::save(caller, name, scratch).map_err(failed)?
+            && let Some((_, parts)) =
                 archive.images(self.puller.platform.as_ref()).map_err(failed)?.first()
-            && self.is_for_the_platform(recipe)
+            && self.is_for_the_platform(parts)
         {
-            let image = self.assemble(&archive, recipe).map_err(failed)?;
-            return store.add(&Named { from_engine: true, ..self.named(name, &image) }, &image);
+            let image = self.store_layers(&archive, parts).map_err(failed)?;
+            return store
+                .add(&NameRecord { from_engine: true, ..self.named(name, &image) }, &image);
         }
-        let (login, trouble) = self
+        let (login, problem) = self
             .runtime
             .block_on(logins::search(logins::files(caller, Dialect::Docker), reference.clone()));
         let pull = || {
             let (registry, top) =
                 Registry::open(&reference, login, &ProxySettings::of(caller), &self.runtime)?;
-            let recipe = manifests::recipe(
+            let parts = manifests::resolve(
                 &registry,
                 serde_json::from_slice(&top)?,
                 self.puller.platform.as_ref(),
             )?;
-            self.assemble(&registry, &recipe)
+            self.store_layers(&registry, &parts)
         };
-        let image = pull().map_err(|error| match trouble {
-            Some(trouble) => {
-                failed_pull(name, &format!("{error}; no login was sent, since {trouble}"))
+        let image = pull().map_err(|error| match problem {
+            Some(problem) => {
+                failed_pull(name, &format!("{error}; no login was sent, since {problem}"))
             }
             None => failed(error),
         })?;
         store.add(&self.named(name, &image), &image)
     }
 
-    fn is_for_the_platform(&self, recipe: &Recipe) -> bool {
-        let config: Value = serde_json::from_slice(&recipe.config).unwrap_or_default();
+    fn is_for_the_platform(&self, parts: &ImageParts) -> bool {
+        let config: Value = serde_json::from_slice(&parts.config).unwrap_or_default();
         let cpu = config["architecture"].as_str().and_then(Cpu::named);
         self.puller.platform.as_ref().is_none_or(|platform| !platform.excludes(cpu.as_ref()))
     }
 
     /// Stores the layers that the store lacks.
-    fn assemble(&self, source: &dyn Source, recipe: &Recipe) -> io::Result<Image> {
-        let config: Value = serde_json::from_slice(&recipe.config)?;
-        if !self.is_for_the_platform(recipe) {
+    fn store_layers(&self, source: &dyn ImageSource, parts: &ImageParts) -> io::Result<Image> {
+        let config: Value = serde_json::from_slice(&parts.config)?;
+        if !self.is_for_the_platform(parts) {
             let cpu = &config["architecture"];
             return Err(io::Error::other(format!("it is for the CPU {cpu} alone")));
         }
@@ -255,7 +256,7 @@ impl Pull {
         let keys: Option<Vec<String>> =
             listed.map(|id| Some(digits(id.as_str()?)?.into())).collect();
         let keys = keys
-            .filter(|keys| keys.len() == recipe.layers.len())
+            .filter(|keys| keys.len() == parts.layers.len())
             .ok_or(io::Error::other("its configuration does not list its layers"))?;
         if !(1..=MAX_LAYERS).contains(&keys.len())
             || config["os"].as_str().is_some_and(|os| os != "linux")
@@ -265,14 +266,14 @@ impl Pull {
             )));
         }
         let store = &self.puller.store;
-        for (key, (_, size)) in keys.iter().zip(&recipe.layers) {
+        for (key, (_, size)) in keys.iter().zip(&parts.layers) {
             self.total.fetch_add(if store.layer(key).exists() { 0 } else { *size }, Relaxed);
         }
         let next = AtomicUsize::new(0);
         let work = || {
             let mut size = 0;
             while let Some((key, (blob, stated_size))) =
-                keys.iter().zip(&recipe.layers).nth(next.fetch_add(1, Relaxed))
+                keys.iter().zip(&parts.layers).nth(next.fetch_add(1, Relaxed))
             {
                 let open = || {
                     let bytes = source.blob(blob)?;
@@ -287,7 +288,7 @@ impl Pull {
             Ok(size)
         };
         let size = std::thread::scope(|scope| {
-            let others: Vec<_> = (1..LAYERS_AT_ONCE)
+            let others: Vec<_> = (1..MAX_PARALLEL_LAYERS)
                 .filter_map(|_| std::thread::Builder::new().spawn_scoped(scope, work).ok())
                 .collect();
             let own = work();
@@ -297,7 +298,7 @@ impl Pull {
             others.chain([own]).sum::<io::Result<u64>>()
         })?;
         Ok(Image {
-            id: format!("sha256:{}", sha256(Sha256::new_with_prefix(&recipe.config))),
+            id: format!("sha256:{}", sha256(Sha256::new_with_prefix(&parts.config))),
             architecture: config["architecture"].as_str().unwrap_or_default().into(),
             config: config["config"].clone(),
             layers: keys,

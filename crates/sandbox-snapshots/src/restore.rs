@@ -8,7 +8,8 @@ use sandbox_domain::{Error, Result};
 use sandbox_protocol::snapshots::{self, Action, Ask, Entry, Node, Place, Question, Step, Told};
 use sandbox_protocol::talk::{Guest, Talk};
 
-use crate::listing::{BATCH, Record, Records, Trees, next_answer, nonsense};
+use crate::records::{Record, Records};
+use crate::scan::{MAX_BATCH, Trees, bad_answer, next_answer};
 use crate::store::Store;
 
 /// The guest has all that it needs, and has changed nothing yet. If this is dropped, it never does.
@@ -27,7 +28,7 @@ impl Staged {
 type Pair = (Option<Record>, Option<Entry>);
 
 /// The first path of some that are one file.
-struct First {
+struct FirstLink {
     path: Vec<u8>,
     /// Its inode, if the file that is there stays.
     kept: Option<u64>,
@@ -38,7 +39,7 @@ struct Restorer<'a> {
     trees: Trees<'a>,
     steps: Box<dyn Talk>,
     /// By tree, and by the inode that they had.
-    linked: HashMap<(u16, u64), First>,
+    linked: HashMap<(u16, u64), FirstLink>,
 }
 
 impl Store {
@@ -55,7 +56,7 @@ impl Store {
             let (numbers, names): (Vec<u16>, Vec<String>) =
                 numbered.map(|(number, tree)| (number, tree.clone())).unzip();
             let trees = Trees { guest, names: &names };
-            let wanted = Wanted { records: Records::open(&self.list_of(id))?, numbers };
+            let wanted = WantedRecords { records: Records::open(&self.list_of(id))?, numbers };
             Restorer {
                 store: self,
                 steps: trees.begin(Action::Rewrite)?,
@@ -69,13 +70,13 @@ impl Store {
 }
 
 /// A snapshot's records for some of its trees, which are numbered anew.
-struct Wanted {
+struct WantedRecords {
     records: Records,
     /// All but the first, which is always the shell state.
     numbers: Vec<u16>,
 }
 
-impl Wanted {
+impl WantedRecords {
     fn take(&mut self) -> io::Result<Option<Record>> {
         while let Some(mut record) = self.records.take()? {
             let tree = &mut record.entry.place.tree;
@@ -91,7 +92,7 @@ impl Wanted {
 }
 
 impl Restorer<'_> {
-    fn run(mut self, mut records: Wanted) -> io::Result<Staged> {
+    fn run(mut self, mut records: WantedRecords) -> io::Result<Staged> {
         let mut scan = self.trees.scan(Action::ScanToRewrite)?;
         let (mut wanted, mut present) = (records.take()?, scan.take()?);
         let (mut batch, mut mount, mut removed) = (Vec::new(), None::<Place>, None::<Place>);
@@ -122,7 +123,7 @@ impl Restorer<'_> {
                 removed = Some(dir.place.clone());
             }
             batch.push((record, entry));
-            if batch.len() == BATCH {
+            if batch.len() == MAX_BATCH {
                 self.batch(std::mem::take(&mut batch))?;
             }
         }
@@ -130,17 +131,18 @@ impl Restorer<'_> {
         self.step(&Step::Ready)?;
         self.steps.flush()?;
         if self.steps.read(&mut [0])? == 0 {
-            return Err(nonsense("no word that it is ready"));
+            return Err(bad_answer("no word that it is ready"));
         }
         Ok(Staged(self.steps))
     }
 
     fn batch(&mut self, batch: Vec<Pair>) -> io::Result<()> {
-        let question =
-            |pair| Some(Question { place: doubtful(pair)?.place.clone(), content: Ask::Digest });
+        let question = |pair| {
+            Some(Question { place: needs_digest(pair)?.place.clone(), content: Ask::Digest })
+        };
         let mut answers = self.trees.ask(batch.iter().filter_map(question))?;
         for pair in batch {
-            let digest = if doubtful(&pair).is_some() {
+            let digest = if needs_digest(&pair).is_some() {
                 next_answer(&mut answers)?.0.content
             } else {
                 Told::Nothing
@@ -176,7 +178,7 @@ impl Restorer<'_> {
                 return self.step(&link);
             }
             let kept = present.as_ref().filter(|_| is_same).map(|present| present.inode);
-            self.linked.insert(key, First { path: entry.place.path.clone(), kept });
+            self.linked.insert(key, FirstLink { path: entry.place.path.clone(), kept });
         }
         if is_untouched && entry.node != Node::Directory {
             return Ok(());
@@ -189,7 +191,9 @@ impl Restorer<'_> {
                 .filter(|present| present.node == Node::Directory || entry.node == Node::Directory),
         )?;
         self.step(&Step::Put(entry, attributes, content.map_or(0, |(_, length)| length)))?;
-        content.map_or(Ok(()), |(digest, length)| self.store.give(&digest, length, &mut self.steps))
+        content.map_or(Ok(()), |(digest, length)| {
+            self.store.read_object(&digest, length, &mut self.steps)
+        })
     }
 
     fn remove(&mut self, present: Option<Entry>) -> io::Result<()> {
@@ -202,7 +206,7 @@ impl Restorer<'_> {
 }
 
 /// The file that is there, if only its digest can tell whether it may stay. One with other names may not.
-fn doubtful((record, present): &Pair) -> Option<&Entry> {
+fn needs_digest((record, present): &Pair) -> Option<&Entry> {
     let (wanted, present) = (&record.as_ref()?.entry, present.as_ref()?);
     let (Node::File { size, .. }, Node::File { size: now, links: 1 }) =
         (&wanted.node, &present.node)

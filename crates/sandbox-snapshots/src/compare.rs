@@ -5,7 +5,7 @@ use std::io;
 use sandbox_domain::Result;
 use sandbox_protocol::snapshots::{Entry, Node};
 
-use crate::listing::{Record, Records};
+use crate::records::{Record, Records};
 use crate::store::Store;
 
 impl Store {
@@ -15,7 +15,7 @@ impl Store {
             let mut one = Records::open(&self.list_of(one))?;
             let mut other = Records::open(&self.list_of(other))?;
             loop {
-                match (one.take()?.map(essentials), other.take()?.map(essentials)) {
+                match (one.take()?.map(comparable), other.take()?.map(comparable)) {
                     (None, None) => return Ok::<_, io::Error>(true),
                     (one, other) if one != other => return Ok(false),
                     _ => {}
@@ -27,7 +27,7 @@ impl Store {
 }
 
 /// Without what a rollback does not put back, and the times that change with no work behind them.
-fn essentials(record: Record) -> Record {
+fn comparable(record: Record) -> Record {
     let is_shell_state = record.entry.place.tree == 0;
     let has_own_time = !is_shell_state && record.entry.node != Node::Directory;
     let modified = if has_own_time { record.entry.modified } else { (0, 0) };

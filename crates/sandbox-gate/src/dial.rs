@@ -18,24 +18,21 @@ use sandbox_domain::network::rules::HTTP;
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
-use crate::io::Io;
-use crate::standing::Shared;
+use crate::failure::failed;
+use crate::state::Shared;
+use crate::stream::BoxedStream;
 
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// The next address is tried beside one that has not answered in this time.
 const HEAD_START: Duration = Duration::from_millis(250);
 const MAX_ADDRESSES: usize = 16;
 
 pub struct Dialed {
-    pub stream: Io,
+    pub stream: BoxedStream,
     /// The address that the rules were asked about, if they were.
     pub checked: Option<IpAddr>,
     /// The proxy that the stream leads to, if each request must be worded for one.
     pub proxy: Option<Intercept>,
-}
-
-pub fn failed(error: impl Display) -> Refusal {
-    Refusal::Failed(error.to_string())
 }
 
 pub async fn dial(
@@ -49,7 +46,7 @@ pub async fn dial(
             let (stream, _) = connect(resolve(shared, &target.host, target.port).await?).await?;
             return Ok(Dialed { stream, checked: None, proxy: None });
         }
-        let Some(proxy) = shared.now().way.proxy_for(name, port)? else {
+        let Some(proxy) = shared.config().outbound.proxy_for(name, port)? else {
             let (stream, address) =
                 connect(admitted(shared, resolve(shared, name.as_str(), port).await?)?).await?;
             return Ok(Dialed { stream, checked: Some(address), proxy: None });
@@ -60,9 +57,11 @@ pub async fn dial(
         {
             admitted(shared, addresses)?;
         }
-        Box::pin(through(shared, proxy, name, port)).await
+        Box::pin(through_proxy(shared, proxy, name, port)).await
     };
-    timeout(PATIENCE, dial).await.unwrap_or_else(|_| Err(failed("it did not answer in 30 s")))
+    timeout(CONNECT_TIMEOUT, dial)
+        .await
+        .unwrap_or_else(|_| Err(failed("it did not answer in 30 s")))
 }
 
 /// It gives at least one.
@@ -70,9 +69,9 @@ async fn resolve(shared: &Shared, host: &str, port: u16) -> Result<Vec<SocketAdd
     if let Ok(address) = host.parse() {
         return Ok(vec![SocketAddr::new(address, port)]);
     }
-    let (turn, name) = (shared.lookups.clone().acquire_owned().await, host.to_owned());
+    let (permit, name) = (shared.lookups.clone().acquire_owned().await, host.to_owned());
     let look_up = move || {
-        let _turn = turn;
+        let _permit = permit;
         (name, port).to_socket_addrs().map(Vec::from_iter)
     };
     match tokio::task::spawn_blocking(look_up).await {
@@ -82,9 +81,9 @@ async fn resolve(shared: &Shared, host: &str, port: u16) -> Result<Vec<SocketAdd
 }
 
 fn admitted(shared: &Shared, addresses: Vec<SocketAddr>) -> Result<Vec<SocketAddr>, Refusal> {
-    let standing = shared.now();
+    let active = shared.config();
     let (admitted, refused): (Vec<_>, Vec<_>) =
-        addresses.into_iter().partition(|address| standing.policy.admits(address.ip()));
+        addresses.into_iter().partition(|address| active.policy.admits(address.ip()));
     match refused.first() {
         Some(address) if admitted.is_empty() => Err(Refusal::NotPublic(address.ip())),
         _ => Ok(admitted),
@@ -92,17 +91,17 @@ fn admitted(shared: &Shared, addresses: Vec<SocketAddr>) -> Result<Vec<SocketAdd
 }
 
 /// To the first of `addresses` that answers. There must be one.
-async fn connect(addresses: Vec<SocketAddr>) -> Result<(Io, IpAddr), Refusal> {
-    let attempt = |(address, place): (SocketAddr, u32)| {
+async fn connect(addresses: Vec<SocketAddr>) -> Result<(BoxedStream, IpAddr), Refusal> {
+    let attempt = |(address, rank): (SocketAddr, u32)| {
         Box::pin(async move {
-            if place > 0 {
-                sleep(HEAD_START * place).await;
+            if rank > 0 {
+                sleep(HEAD_START * rank).await;
             }
             let stream = TcpStream::connect(address)
                 .await
                 .map_err(|error| failed(format_args!("{address}: {error}")))?;
             let _ = stream.set_nodelay(true);
-            Ok((Io::new(stream), address.ip()))
+            Ok((BoxedStream::new(stream), address.ip()))
         })
     };
     select_ok(addresses.into_iter().take(MAX_ADDRESSES).zip(0..).map(attempt))
@@ -110,7 +109,7 @@ async fn connect(addresses: Vec<SocketAddr>) -> Result<(Io, IpAddr), Refusal> {
         .map(|(first, _)| first)
 }
 
-async fn through(
+async fn through_proxy(
     shared: &Shared,
     proxy: Intercept,
     name: &HostName,
@@ -125,8 +124,8 @@ async fn through(
     let reach = async {
         let port = uri.port_u16().unwrap_or(if is_secure { 443 } else { 80 });
         let (stream, _) = connect(resolve(shared, host, port).await?).await?;
-        Ok::<Io, Refusal>(if is_secure {
-            Io::new(shared.now().way.secure(stream, host, Vec::new()).await?)
+        Ok::<BoxedStream, Refusal>(if is_secure {
+            BoxedStream::new(shared.config().outbound.secure(stream, host, Vec::new()).await?)
         } else {
             stream
         })
@@ -155,5 +154,5 @@ async fn through(
         hyper::upgrade::on(response).await.map_err(|why| of_proxy(&why))
     };
     let (tunnel, _) = tokio::join!(open, connection.with_upgrades());
-    Ok(Dialed { stream: Io::new(TokioIo::new(tunnel?)), checked: None, proxy: None })
+    Ok(Dialed { stream: BoxedStream::new(TokioIo::new(tunnel?)), checked: None, proxy: None })
 }

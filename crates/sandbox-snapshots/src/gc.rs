@@ -11,7 +11,7 @@ use sandbox_fs::Locked;
 use sandbox_protocol::changes::hex;
 use sandbox_protocol::snapshots::Digest;
 
-use crate::listing::Records;
+use crate::records::Records;
 use crate::root_attributes::ROOT_ATTRIBUTES;
 use crate::store::{OBJECTS, Store, UNSWEPT};
 
@@ -29,14 +29,14 @@ impl Store {
     }
 
     fn delete_unnamed(&self, catalogue: &Catalogue) -> io::Result<()> {
-        let mut dead: Vec<PathBuf> =
+        let mut unnamed: Vec<PathBuf> =
             fs::read_dir(&self.dir)?.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>()?;
-        dead.retain(|path| {
+        unnamed.retain(|path| {
             ["list", "copy", ROOT_ATTRIBUTES].iter().any(|ending| has_extension(path, ending))
                 && catalogue.held().all(|saved| path.file_stem() != Some(saved.id.as_ref()))
         });
         let (mut unused, mut is_known) = (HashSet::new(), !self.dir.join(UNSWEPT).exists());
-        for list in dead.iter().filter(|path| has_extension(path, "list")) {
+        for list in unnamed.iter().filter(|path| has_extension(path, "list")) {
             is_known &= each_digest(list, |digest| _ = unused.insert(digest)).is_ok();
         }
         if is_known {
@@ -51,9 +51,9 @@ impl Store {
             })?;
         } else {
             self.delete_all_unused(catalogue)?;
-            dead.push(self.dir.join(UNSWEPT));
+            unnamed.push(self.dir.join(UNSWEPT));
         }
-        dead.iter().try_for_each(|path| sandbox_fs::remove_all(path, Locked::Unlock))
+        unnamed.iter().try_for_each(|path| sandbox_fs::remove_all(path, Locked::Unlock))
     }
 
     fn delete_all_unused(&self, catalogue: &Catalogue) -> io::Result<()> {

@@ -9,15 +9,15 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 trait Duplex: AsyncRead + AsyncWrite + Send {}
 impl<T: AsyncRead + AsyncWrite + Send> Duplex for T {}
 
-pub struct Io(Pin<Box<dyn Duplex>>);
+pub struct BoxedStream(Pin<Box<dyn Duplex>>);
 
-impl Io {
+impl BoxedStream {
     pub fn new(stream: impl AsyncRead + AsyncWrite + Send + 'static) -> Self {
         Self(Box::pin(stream))
     }
 }
 
-impl AsyncRead for Io {
+impl AsyncRead for BoxedStream {
     /// Many programs close without saying so in TLS, and others take that for the end. HTTP's own lengths still show a cut.
     fn poll_read(
         mut self: Pin<&mut Self>,
@@ -31,7 +31,7 @@ impl AsyncRead for Io {
     }
 }
 
-impl AsyncWrite for Io {
+impl AsyncWrite for BoxedStream {
     fn poll_write(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,

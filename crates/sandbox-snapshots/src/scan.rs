@@ -1,71 +1,15 @@
-//! Lists of paths in order: a snapshot's, and the one that a guest gives.
+//! Asking a guest what its directories hold, and checking what it says.
 
-use std::fs::File;
-use std::io::{self, BufReader};
-use std::path::Path;
+use std::io;
 
 use sandbox_domain::{Error, ErrorKind};
 use sandbox_protocol::Request;
-use sandbox_protocol::snapshots::{
-    self, Action, Answer, Attributes, Digest, Entry, MAX_PATH, Node, Place, Question,
-};
+use sandbox_protocol::snapshots::{self, Action, Answer, Entry, MAX_PATH, Node, Place, Question};
 use sandbox_protocol::talk::{Guest, Talk};
-use serde::{Deserialize, Serialize};
 
 /// So many paths are dealt with at a time, which bounds the memory.
-pub const BATCH: usize = 4096;
+pub const MAX_BATCH: usize = 4096;
 const MAX_PATHS: u64 = 20_000_000;
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Record {
-    pub entry: Entry,
-    pub attributes: Attributes,
-    /// A file's object, and its length.
-    pub content: Option<(Digest, u64)>,
-}
-
-/// A snapshot's records. `None` ends the file, so that one that is cut short is not taken for whole.
-#[derive(Default)]
-pub struct Records {
-    file: Option<BufReader<File>>,
-    next: Option<Record>,
-}
-
-impl Records {
-    pub fn open(path: &Path) -> io::Result<Self> {
-        let mut records =
-            Self { file: Some(BufReader::with_capacity(64 << 10, File::open(path)?)), next: None };
-        records.take().map(|_| records)
-    }
-
-    pub fn peek(&self) -> Option<&Record> {
-        self.next.as_ref()
-    }
-
-    pub fn take(&mut self) -> io::Result<Option<Record>> {
-        let mut next = None;
-        if let Some(file) = &mut self.file {
-            next = snapshots::read(file)?
-                .ok_or_else(|| io::Error::other("a snapshot's list is cut short"))?;
-        }
-        if next.is_none() {
-            self.file = None;
-        }
-        Ok(std::mem::replace(&mut self.next, next))
-    }
-
-    /// The record for `place`, if there is one. Earlier ones are passed by.
-    pub fn find(&mut self, place: &Place) -> io::Result<Option<Record>> {
-        while let Some(next) = self.peek() {
-            match next.entry.place.cmp(place) {
-                std::cmp::Ordering::Less => drop(self.take()?),
-                std::cmp::Ordering::Equal => return self.take(),
-                std::cmp::Ordering::Greater => break,
-            }
-        }
-        Ok(None)
-    }
-}
 
 /// Some directories of a sandbox's.
 pub struct Trees<'a> {
@@ -108,8 +52,8 @@ impl Trees<'_> {
 }
 
 pub fn next_answer(talk: &mut Option<Box<dyn Talk>>) -> io::Result<(Answer, &mut Box<dyn Talk>)> {
-    let talk = talk.as_mut().ok_or_else(|| nonsense("no answer"))?;
-    Ok((snapshots::read(talk)?.ok_or_else(|| nonsense("too few answers"))?, talk))
+    let talk = talk.as_mut().ok_or_else(|| bad_answer("no answer"))?;
+    Ok((snapshots::read(talk)?.ok_or_else(|| bad_answer("too few answers"))?, talk))
 }
 
 /// What a guest says that there is. It is checked to be a tree, so that no path leads through a link.
@@ -129,11 +73,11 @@ impl Scan {
             return if tops == self.trees {
                 Ok(None)
             } else {
-                Err(nonsense("too few directories"))
+                Err(bad_answer("too few directories"))
             };
         };
         self.count += 1;
-        let is_sound = if entry.place.path.is_empty() {
+        let is_valid = if entry.place.path.is_empty() {
             self.dirs.clear();
             usize::from(entry.place.tree) == tops
                 && tops < self.trees
@@ -142,8 +86,8 @@ impl Scan {
             self.is_next_in_its_directory(&entry.place)
         };
         let is_too_long = matches!(&entry.node, Node::Link(target) if target.len() > MAX_PATH);
-        if !is_sound || is_too_long || self.count > MAX_PATHS {
-            return Err(nonsense("a path that is out of place, too long, or one too many"));
+        if !is_valid || is_too_long || self.count > MAX_PATHS {
+            return Err(bad_answer("a path that is out of place, too long, or one too many"));
         }
         if entry.node == Node::Directory {
             self.dirs.push(entry.place.path.len());
@@ -169,7 +113,7 @@ impl Scan {
     }
 }
 
-pub fn nonsense(what: &str) -> io::Error {
+pub fn bad_answer(what: &str) -> io::Error {
     io::Error::other(Error::new(
         ErrorKind::EngineUnavailable,
         format!("the guest's account of its files has {what}"),

@@ -13,11 +13,11 @@ use sandbox_domain::network::rules::HTTP;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
-use crate::dialing::failed;
-use crate::io::Io;
+use crate::failure::failed;
+use crate::stream::BoxedStream;
 
 #[derive(Default)]
-pub struct Way {
+pub struct Outbound {
     pub settings: ProxySettings,
     roots: OnceLock<Vec<CertificateDer<'static>>>,
     store: OnceLock<Arc<RootCertStore>>,
@@ -27,11 +27,11 @@ pub struct Way {
     deprecated,
     reason = "the engines' clients use ring too, and the other provider is a large C library"
 )]
-pub fn cryptography() -> Arc<rustls::crypto::CryptoProvider> {
+pub fn crypto_provider() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
-impl Way {
+impl Outbound {
     pub fn new(settings: ProxySettings) -> Self {
         Self { settings, ..Self::default() }
     }
@@ -76,16 +76,16 @@ impl Way {
     /// Speaks TLS with a server that must prove that it is `host`.
     pub async fn secure(
         &self,
-        stream: Io,
+        stream: BoxedStream,
         host: &str,
         protocols: Vec<Vec<u8>>,
-    ) -> Result<TlsStream<Io>, Refusal> {
+    ) -> Result<TlsStream<BoxedStream>, Refusal> {
         let store = self.store.get_or_init(|| {
             let mut store = RootCertStore::empty();
             store.add_parsable_certificates(self.roots().iter().cloned());
             Arc::new(store)
         });
-        let builder = ClientConfig::builder_with_provider(cryptography())
+        let builder = ClientConfig::builder_with_provider(crypto_provider())
             .with_safe_default_protocol_versions()
             .map_err(failed)?;
         let mut config = builder.with_root_certificates(store.clone()).with_no_client_auth();

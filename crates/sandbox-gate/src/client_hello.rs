@@ -7,12 +7,12 @@ use sandbox_domain::network::hostnames::HostName;
 use sandbox_domain::network::refusals::Refusal;
 use sandbox_protocol::{Packet, Receiver};
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const HELLO_TIMEOUT: Duration = Duration::from_secs(30);
 /// Twice the largest that rustls reads.
-const LARGEST: usize = 128 << 10;
+const MAX_HELLO_SIZE: usize = 128 << 10;
 
 #[derive(Default)]
-pub struct Hello {
+pub struct ClientHello {
     /// All that has been read.
     pub bytes: Vec<u8>,
     /// Those that the client offers by ALPN.
@@ -20,7 +20,10 @@ pub struct Hello {
 }
 
 /// `None` if the client left without a word, as one that probes a port does.
-pub async fn read(receiver: &mut Receiver, name: &HostName) -> Result<Option<Hello>, Refusal> {
+pub async fn read(
+    receiver: &mut Receiver,
+    name: &HostName,
+) -> Result<Option<ClientHello>, Refusal> {
     let nameless = || Refusal::OtherName(String::new());
     let (mut acceptor, mut bytes) = (Acceptor::default(), Vec::new());
     let read = async {
@@ -33,13 +36,13 @@ pub async fn read(receiver: &mut Receiver, name: &HostName) -> Result<Option<Hel
                     return Some(accepted);
                 }
             }
-            if bytes.len() > LARGEST {
+            if bytes.len() > MAX_HELLO_SIZE {
                 break;
             }
         }
         None
     };
-    let Ok(Some(accepted)) = tokio::time::timeout(PATIENCE, read).await else {
+    let Ok(Some(accepted)) = tokio::time::timeout(HELLO_TIMEOUT, read).await else {
         return if bytes.is_empty() { Ok(None) } else { Err(nameless()) };
     };
     let hello = accepted.client_hello();
@@ -48,5 +51,5 @@ pub async fn read(receiver: &mut Receiver, name: &HostName) -> Result<Option<Hel
         return Err(Refusal::OtherName(named.into()));
     }
     let protocols = hello.alpn().into_iter().flatten().map(Vec::from).collect();
-    Ok(Some(Hello { bytes, protocols }))
+    Ok(Some(ClientHello { bytes, protocols }))
 }

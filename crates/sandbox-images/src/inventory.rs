@@ -11,11 +11,11 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::store::{
-    IMAGES, Image, LAYERS, LEASES, Lock, NAMES, Named, Store, UNFINISHED, full_name,
+    IMAGES, Image, LAYERS, LEASES, Lock, NAMES, NameRecord, Store, UNFINISHED, full_name,
 };
 
 /// As many digits as Docker shows, which no two images share.
-const MIN_ID: usize = 12;
+const MIN_ID_LENGTH: usize = 12;
 
 /// A sandbox's claim on an image. It ends with the sandbox, also if nobody takes it back.
 #[derive(Serialize, Deserialize)]
@@ -63,7 +63,7 @@ impl Store {
     }
 
     /// The ids of the images that sandboxes run on.
-    fn lent(&self) -> Result<BTreeSet<String>> {
+    fn leased(&self) -> Result<BTreeSet<String>> {
         let leases = self.all::<Lease>(LEASES)?.into_iter();
         Ok(leases
             .filter(|lease| self.unpacker.exists(&lease.sandboxes, &lease.sandbox))
@@ -72,8 +72,8 @@ impl Store {
     }
 
     /// Those too, and the ones that saved roots are built on.
-    fn in_use(&self, images: &[Image], names: &[Named]) -> Result<BTreeSet<String>> {
-        let mut used = self.lent()?;
+    fn in_use(&self, images: &[Image], names: &[NameRecord]) -> Result<BTreeSet<String>> {
+        let mut used = self.leased()?;
         let is_kept = |image: &&Image| {
             used.contains(&image.id) || names.iter().any(|named| named.id == image.id)
         };
@@ -85,7 +85,7 @@ impl Store {
 
     /// All but saved roots, by name.
     pub fn list(&self) -> Result<Vec<StoredImage>> {
-        let (images, names) = (self.all::<Image>(IMAGES)?, self.all::<Named>(NAMES)?);
+        let (images, names) = (self.all::<Image>(IMAGES)?, self.all::<NameRecord>(NAMES)?);
         let (used, mut listed) = (self.in_use(&images, &names)?, Vec::new());
         for image in images.iter().filter(|image| image.base.is_none()) {
             let in_use = used.contains(&image.id);
@@ -109,13 +109,13 @@ impl Store {
     /// `stored` is what `name` comes to. If no image has it, `name` may be the start of an id, which takes all of that image's names.
     pub fn remove(&self, stored: &str, name: &str) -> Result<()> {
         let (listed, start) = (self.list()?, name.trim_start_matches("sha256:"));
-        let mut meant: Vec<_> =
+        let mut matching: Vec<_> =
             listed.iter().filter(|image| image.name.as_deref() == Some(stored)).collect();
-        if meant.is_empty() && start.len() >= MIN_ID {
+        if matching.is_empty() && start.len() >= MIN_ID_LENGTH {
             let id = format!("sha256:{start}");
-            meant.extend(listed.iter().filter(|image| image.id.starts_with(&id)));
+            matching.extend(listed.iter().filter(|image| image.id.starts_with(&id)));
         }
-        let Some(image) = meant.first() else {
+        let Some(image) = matching.first() else {
             let message = format!("the native runtime does not have the image {name:?}");
             return Err(Error::new(
                 ErrorKind::NotFound,
@@ -123,7 +123,8 @@ impl Store {
                 "`sandbox image ls` lists those that it has",
             ));
         };
-        if image.in_use && listed.iter().filter(|other| other.id == image.id).count() == meant.len()
+        if image.in_use
+            && listed.iter().filter(|other| other.id == image.id).count() == matching.len()
         {
             let message =
                 format!("a sandbox or a snapshot has the image {name}, so it was not removed");
@@ -133,7 +134,7 @@ impl Store {
                 "remove those first; `sandbox ls --all-profiles --stored` lists their tasks",
             ));
         }
-        meant
+        matching
             .iter()
             .filter_map(|image| image.name.as_ref())
             .try_for_each(|name| self.forget(name))?;
@@ -153,7 +154,7 @@ impl Store {
         let ids: BTreeSet<_> =
             self.all(IMAGES)?.into_iter().filter(has_labels).map(|image| image.id).collect();
         Ok(self
-            .all::<Named>(NAMES)?
+            .all::<NameRecord>(NAMES)?
             .into_iter()
             .filter(|named| ids.contains(&named.id))
             .map(|named| named.name)
@@ -163,7 +164,7 @@ impl Store {
     /// False if it is gone already, or a sandbox runs on it.
     pub fn discard_root(&self, name: &str) -> Result<bool> {
         match self.named(name)? {
-            Some(named) if !self.lent()?.contains(&named.id) => {
+            Some(named) if !self.leased()?.contains(&named.id) => {
                 self.forget(name).and_then(|()| self.collect()).map(|()| true)
             }
             _ => Ok(false),
@@ -171,7 +172,7 @@ impl Store {
     }
 
     /// `None` while anybody adds anything. What there is to delete is then left for a later time.
-    fn alone(&self) -> Option<Lock> {
+    fn lock_exclusively(&self) -> Option<Lock> {
         let dir = File::open(&self.dir).ok()?;
         dir.try_lock().ok().map(|()| Lock(dir))
     }
@@ -185,13 +186,13 @@ impl Store {
 
     /// Frees the space that a killed pull had taken, and keeps its whole layers.
     pub(crate) fn clear_unfinished(&self) -> Result<()> {
-        self.alone().map_or(Ok(()), |alone| self.delete_all_unfinished(&alone))
+        self.lock_exclusively().map_or(Ok(()), |lock| self.delete_all_unfinished(&lock))
     }
 
     /// Deletes every image and layer that no name, sandbox or snapshot has.
     pub fn collect(&self) -> Result<()> {
-        let Some(alone) = self.alone() else { return Ok(()) };
-        let (images, names) = (self.all::<Image>(IMAGES)?, self.all::<Named>(NAMES)?);
+        let Some(lock) = self.lock_exclusively() else { return Ok(()) };
+        let (images, names) = (self.all::<Image>(IMAGES)?, self.all::<NameRecord>(NAMES)?);
         let mut kept = self.in_use(&images, &names)?;
         kept.extend(names.into_iter().map(|named| named.id));
         // What an image in use is made of is not known if its document is damaged.
@@ -221,6 +222,6 @@ impl Store {
                     .map_err(|error| self.failed(error))?;
             }
         }
-        self.delete_all_unfinished(&alone)
+        self.delete_all_unfinished(&lock)
     }
 }

@@ -52,11 +52,11 @@ pub async fn archive(name: &str, mut config: Value, files: Tar, scratch: &Path) 
     })?;
     config["rootfs"] = json!({"type": "layers", "diff_ids": [format!("sha256:{}", hex(&digest))]});
     let manifest = json!([{"Config": CONFIG, "RepoTags": [name], "Layers": [LAYER]}]);
-    let (inlet, outlet) = tokio::io::duplex(4 * BUFFER);
-    let inlet = BufWriter::with_capacity(BUFFER, SyncIoBridge::new(inlet));
+    let (writer, reader) = tokio::io::duplex(4 * BUFFER);
+    let writer = BufWriter::with_capacity(BUFFER, SyncIoBridge::new(writer));
     // If this fails, the archive has no manifest, and the engine refuses it.
-    tokio::task::spawn_blocking(move || write(inlet, layer, size, &config, &manifest));
-    Ok(Box::pin(outlet))
+    tokio::task::spawn_blocking(move || write(writer, layer, size, &config, &manifest));
+    Ok(Box::pin(reader))
 }
 
 fn write(

@@ -1,0 +1,66 @@
+//! What is in force, for every connection to look at.
+
+use std::sync::Arc;
+
+use sandbox_domain::network::gate_config::GateConfig;
+use sandbox_domain::network::policy::Policy;
+use tokio::sync::{Semaphore, watch};
+
+use crate::connection_log::ConnectionLog;
+use crate::outbound::Outbound;
+use crate::secrets::{Authority, Vault};
+
+/// Each takes a thread.
+const MAX_LOOKUPS: usize = 32;
+
+#[derive(Clone, Default)]
+pub struct ActiveConfig {
+    /// The seed and the revision of the stored rules.
+    pub rules_version: (String, u64),
+    pub policy: Policy,
+    pub vault: Vault,
+    pub outbound: Arc<Outbound>,
+}
+
+pub struct Shared {
+    pub configs: watch::Sender<Arc<ActiveConfig>>,
+    pub authority: Authority,
+    pub log: ConnectionLog,
+    pub lookups: Arc<Semaphore>,
+}
+
+impl Shared {
+    pub fn new(dir: Option<&std::path::Path>) -> Self {
+        Self {
+            configs: watch::Sender::default(),
+            authority: Authority::new(dir),
+            log: ConnectionLog::new(dir),
+            lookups: Arc::new(Semaphore::new(MAX_LOOKUPS)),
+        }
+    }
+
+    pub fn config(&self) -> Arc<ActiveConfig> {
+        self.configs.borrow().clone()
+    }
+
+    /// Rules older than those in force come from a call that has been overtaken, and are passed over.
+    pub fn configure(&self, config: GateConfig) {
+        let GateConfig { access, values, way_out } = config;
+        let mut next = ActiveConfig::clone(&self.config());
+        let is_newer =
+            access.seed != next.rules_version.0 || access.revision > next.rules_version.1;
+        if is_newer {
+            (next.rules_version, next.policy) =
+                ((access.seed.clone(), access.revision), access.present);
+        }
+        next.vault.update(&next.policy, &access.seed, values);
+        if let Some(way_out) = way_out.filter(|way_out| *way_out != next.outbound.settings) {
+            next.outbound = Arc::new(Outbound::new(way_out));
+        }
+        // Only new rules are worth waking every connection for.
+        self.configs.send_if_modified(|active| {
+            *active = Arc::new(next);
+            is_newer
+        });
+    }
+}
