@@ -63,16 +63,29 @@ impl<'a> AtomicFile<'a> {
 
     /// Gives the file its name, in the place of whatever has it.
     pub fn commit(self, name: &OsStr, durability: Durability) -> io::Result<()> {
-        self.publish(durability, |temporary| temporary.rename(name))
+        let dir = self.name.dir;
+        self.commit_into(dir, name, durability)
+    }
+
+    /// As [`commit`](Self::commit), but moves the file to another directory of the same file system.
+    pub fn commit_into(
+        self,
+        dir: &Directory,
+        name: &OsStr,
+        durability: Durability,
+    ) -> io::Result<()> {
+        self.publish(dir, durability, |temporary| temporary.rename(dir, name))
     }
 
     /// Gives the file its name, or fails with `AlreadyExists` if that is taken.
     pub fn commit_new(self, name: &OsStr, durability: Durability) -> io::Result<()> {
-        self.publish(durability, |new| linkat(new.dir, &new.name, new.dir, name, AtFlags::empty()))
+        let dir = self.name.dir;
+        self.publish(dir, durability, |new| linkat(dir, &new.name, dir, name, AtFlags::empty()))
     }
 
     fn publish(
         mut self,
+        dir: &Directory,
         durability: Durability,
         give_name: impl FnOnce(&mut TemporaryName<'_>) -> Result<(), Errno>,
     ) -> io::Result<()> {
@@ -81,7 +94,7 @@ impl<'a> AtomicFile<'a> {
         }
         give_name(&mut self.name)?;
         if durability == Durability::Synced {
-            sync_open_directory(self.name.dir.dir(".".as_ref())?)?;
+            sync_open_directory(dir.dir(".".as_ref())?)?;
         }
         Ok(())
     }
@@ -101,7 +114,7 @@ impl<'a> AtomicFile<'a> {
             }
         }
         self.set_mode(mode)?;
-        match self.name.rename(name) {
+        match self.name.rename(dir, name) {
             Err(Errno::BUSY) => {
                 let flags = OFlags::WRONLY | OFlags::TRUNC | OFlags::NONBLOCK;
                 let mut mounted = File::from(dir.open_entry(name, flags)?);
@@ -121,8 +134,8 @@ struct TemporaryName<'a> {
 }
 
 impl TemporaryName<'_> {
-    fn rename(&mut self, to: &OsStr) -> Result<(), Errno> {
-        renameat(self.dir, &self.name, self.dir, to).map(|()| self.is_renamed = true)
+    fn rename(&mut self, dir: &Directory, name: &OsStr) -> Result<(), Errno> {
+        renameat(self.dir, &self.name, dir, name).map(|()| self.is_renamed = true)
     }
 }
 
@@ -181,7 +194,7 @@ pub fn write_program(path: &Path, content: &[u8]) -> io::Result<()> {
 pub fn replace_link(dir: &Directory, name: &OsStr, target: &OsStr) -> io::Result<()> {
     let temporary = random_name();
     symlinkat(target, dir, &temporary)?;
-    Ok(TemporaryName { dir, name: temporary, is_renamed: false }.rename(name)?)
+    Ok(TemporaryName { dir, name: temporary, is_renamed: false }.rename(dir, name)?)
 }
 
 fn split(path: &Path) -> io::Result<(Directory, &OsStr)> {

@@ -33,6 +33,11 @@ impl std::error::Error for GaveUp {}
 
 impl GaveUp {
     pub const HINT: &str = "resume or end that process, and try again";
+
+    /// Whether `error` is that of a wait for a lock that was given up.
+    pub fn is_cause_of(error: &std::io::Error) -> bool {
+        error.get_ref().is_some_and(|cause| cause.is::<Self>())
+    }
 }
 
 /// One wait for a lock.

@@ -1,8 +1,6 @@
 //! Writing the log, in bounded space. The domain's `log` has its format.
 
-use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, PoisonError};
@@ -11,7 +9,7 @@ use std::time::{Duration, Instant, UNIX_EPOCH};
 use sandbox_domain::network::hostnames::{HostName, excerpt};
 use sandbox_domain::network::log::{self, Connection, FILES, REACHED_FILE};
 use sandbox_domain::network::refusals::Refusal;
-use sandbox_fs::tree::Staged;
+use sandbox_fs::{AtomicFile, Directory, Durability, RotatingLog};
 use sandbox_protocol::gate::Traffic;
 
 /// At this size the file takes the place of the older one.
@@ -19,7 +17,6 @@ const MAX_FILE_SIZE: u64 = 4 << 20;
 /// In each period. More are only counted, so that a flood of them cannot push out what was reached.
 const MAX_REFUSALS: u32 = 300;
 const PERIOD: Duration = Duration::from_secs(60);
-const ROTATION_RETRY: Duration = Duration::from_secs(5);
 
 pub struct ConnectionLog {
     /// Random, so that no two gates give the same id.
@@ -30,12 +27,10 @@ pub struct ConnectionLog {
 
 struct Writer {
     dir: PathBuf,
-    file: Option<File>,
+    file: Option<RotatingLog>,
     period_began: Instant,
     refusals: u32,
     unlogged: u64,
-    /// A rotation reads megabytes, so one that has failed is not tried again for every line.
-    rotation_failed: Option<Instant>,
 }
 
 /// A connection that the rules allow. Dropping it logs its end.
@@ -55,7 +50,6 @@ impl ConnectionLog {
             period_began: Instant::now(),
             refusals: 0,
             unlogged: 0,
-            rotation_failed: None,
         };
         Self {
             prefix: getrandom::u32().unwrap_or_default(),
@@ -95,26 +89,22 @@ impl ConnectionLog {
     }
 }
 
-fn open(dir: &Path) -> io::Result<File> {
-    File::options().create(true).append(true).open(dir.join(FILES[1]))
+fn open(dir: &Path) -> io::Result<RotatingLog> {
+    RotatingLog::open(dir, FILES, MAX_FILE_SIZE)
 }
 
-/// Puts the newer file in the older one's place, after adding the older one's hosts to the summary.
-fn rotate(dir: &Path) -> io::Result<()> {
-    let read = |name| match fs::read(dir.join(name)) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
-        read => read,
-    };
-    let earlier = log::read(&[read(REACHED_FILE)?, read(FILES[0])?].join(&b'\n'));
+/// Adds the hosts of the older file, which a rotation is about to replace, to the summary.
+fn summarize_older_file(path: &Path) -> io::Result<()> {
+    let [older, reached] = sandbox_fs::open_log(path, [FILES[0], REACHED_FILE])?;
+    let earlier = log::read(&sandbox_fs::read_log([reached, older])?);
     let mut lines = String::new();
     for entry in log::summary(&earlier) {
         lines += &(serde_json::to_string(&entry)? + "\n");
     }
-    let directory = File::open(dir)?;
-    let mut staged = Staged::create(directory.as_fd())?;
-    staged.file.write_all(lines.as_bytes())?;
-    staged.commit(REACHED_FILE.as_ref(), 0o600)?;
-    fs::rename(dir.join(FILES[1]), dir.join(FILES[0]))
+    let dir = Directory::locate_trusted(path)?;
+    let mut summary = AtomicFile::create(&dir)?;
+    summary.file.write_all(lines.as_bytes())?;
+    summary.commit(REACHED_FILE.as_ref(), Durability::Unsynced)
 }
 
 impl Writer {
@@ -127,15 +117,9 @@ impl Writer {
     }
 
     fn append(&mut self, entry: &Connection) -> io::Result<()> {
-        let mut file = self.file.take().map_or_else(|| open(&self.dir), Ok)?;
-        if file.metadata()?.len() >= MAX_FILE_SIZE {
-            if self.rotation_failed.is_some_and(|failed| failed.elapsed() < ROTATION_RETRY) {
-                return Err(io::ErrorKind::StorageFull.into());
-            }
-            rotate(&self.dir).inspect_err(|_| self.rotation_failed = Some(Instant::now()))?;
-            file = open(&self.dir)?;
-        }
-        self.file.insert(file).write_all((serde_json::to_string(entry)? + "\n").as_bytes())
+        let file = self.file.take().map_or_else(|| open(&self.dir), Ok)?;
+        let line = serde_json::to_string(entry)?;
+        self.file.insert(file).append_with(&line, || summarize_older_file(&self.dir))
     }
 }
 

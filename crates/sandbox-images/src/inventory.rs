@@ -1,17 +1,18 @@
 //! Which images are in use, and deleting what nothing uses.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
+use std::fs;
 use std::io;
 use std::path::PathBuf;
 
 use sandbox_domain::state::identity::Labels;
 use sandbox_domain::{Error, ErrorKind, Result};
+use sandbox_fs::{Durability, FileLock, LockMode, unless_absent};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::store::{
-    IMAGES, Image, LAYERS, LEASES, Lock, NAMES, NameRecord, Store, UNFINISHED, full_name,
+    IMAGES, Image, LAYERS, LEASES, NAMES, NameRecord, Store, UNFINISHED, full_name,
 };
 
 /// As many digits as Docker shows, which no two images share.
@@ -42,7 +43,7 @@ pub struct StoredImage {
 impl Store {
     /// The store is held until the sandbox exists.
     pub fn lend(&self, lease: &Lease) -> Result<()> {
-        self.write(LEASES, &lease.sandbox, lease, false)
+        self.write(LEASES, &lease.sandbox, lease, Durability::Unsynced)
     }
 
     pub fn take_back(&self, sandbox: &str) {
@@ -50,12 +51,11 @@ impl Store {
     }
 
     fn paths(&self, part: &str) -> Result<Vec<PathBuf>> {
-        match fs::read_dir(self.dir.join(part))
-            .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect())
-        {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
-            paths => paths.map_err(|error| self.failed(error)),
-        }
+        let list = || {
+            let entries = unless_absent(fs::read_dir(self.dir.join(part)))?;
+            entries.into_iter().flatten().map(|entry| Ok(entry?.path())).collect::<io::Result<_>>()
+        };
+        list().map_err(|error| self.failed(error))
     }
 
     fn all<T: DeserializeOwned>(&self, part: &str) -> Result<Vec<T>> {
@@ -172,12 +172,11 @@ impl Store {
     }
 
     /// `None` while anybody adds anything. What there is to delete is then left for a later time.
-    fn lock_exclusively(&self) -> Option<Lock> {
-        let dir = File::open(&self.dir).ok()?;
-        dir.try_lock().ok().map(|()| Lock(dir))
+    fn lock_exclusively(&self) -> Option<FileLock> {
+        FileLock::try_acquire(&self.dir, LockMode::Exclusive).ok().flatten()
     }
 
-    fn delete_all_unfinished(&self, _: &Lock) -> Result<()> {
+    fn delete_all_unfinished(&self, _: &FileLock) -> Result<()> {
         self.paths(UNFINISHED)?
             .iter()
             .try_for_each(|path| self.unpacker.delete(path))

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 
 use sandbox_domain::Result;
 use sandbox_domain::state::identity::Labels;
+use sandbox_fs::{FileLock, LockMode};
 use sha2::{Digest, Sha256};
 
-use crate::store::{Image, LAYERS, Lock, NameRecord, Store, UNFINISHED, full_name};
+use crate::store::{Image, LAYERS, LOCK_TIMEOUT, NameRecord, Store, UNFINISHED, full_name};
 
 /// An overlay's options must fit into one page, also with one more layer for a saved root.
 pub const MAX_LAYERS: usize = 200;
@@ -58,8 +59,8 @@ impl Store {
         key: &str,
         open: impl FnOnce() -> io::Result<Box<dyn Read + 'a>>,
     ) -> io::Result<u64> {
-        let turn = Lock(File::create(self.dir.join(UNFINISHED).join(key))?);
-        turn.take(File::try_lock)?;
+        let lock_file = File::create(self.dir.join(UNFINISHED).join(key))?;
+        let _lock = FileLock::acquire_open(&lock_file, LockMode::Exclusive, LOCK_TIMEOUT)?;
         if !self.layer(key).exists() {
             self.make_layer(key, |tree| {
                 let mut archive = Hashed(uncompressed(open()?)?, Sha256::new(), 0);
@@ -83,7 +84,7 @@ impl Store {
         let make = || {
             let size = fill(&draft.join("tree"))?;
             fs::write(draft.join("size"), size.to_string())?;
-            rustix::fs::syncfs(File::open(&draft)?)?;
+            sandbox_fs::sync_file_system(&File::open(&draft)?)?;
             fs::rename(&draft, self.layer(key))?;
             sandbox_fs::sync_directory(&self.dir.join(LAYERS))?;
             Ok(size)

@@ -10,22 +10,26 @@
 //!
 //! Whoever adds anything holds the directory's lock, shared. Only with it alone is anything deleted.
 
-use std::fs::{self, DirBuilder, File};
-use std::io::{self, Read};
+use std::fs::{self, DirBuilder};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use sandbox_domain::runtime::capabilities::ImageFacts;
 use sandbox_domain::state::identity::{Labels, digest};
 use sandbox_domain::state::versioned;
 use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_engine::answers;
+use sandbox_fs::{AtomicFile, Directory, Durability, FileLock, LockMode, unless_absent};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 const FORMAT: u32 = 1;
+/// The holder may be downloading a large layer, so the wait is long unless it is suspended.
+pub(crate) const LOCK_TIMEOUT: Duration = Duration::from_secs(60 * 60);
 const HUB: &str = "docker.io";
 pub(crate) const LAYERS: &str = "layers";
 pub(crate) const IMAGES: &str = "images";
@@ -80,22 +84,6 @@ pub struct Store {
     pub(crate) unpacker: Arc<dyn Unpacker>,
 }
 
-pub(crate) struct Lock(pub File);
-
-impl Lock {
-    /// The holder may be downloading a large layer, so the wait is long unless it is suspended.
-    pub fn take(&self, try_lock: fn(&File) -> Result<(), fs::TryLockError>) -> io::Result<()> {
-        sandbox_fs::lock_within(std::time::Duration::from_secs(60 * 60), &self.0, try_lock)
-    }
-}
-
-impl Drop for Lock {
-    fn drop(&mut self) {
-        // A sandbox that another thread is starting may have a copy of the descriptor.
-        let _ = self.0.unlock();
-    }
-}
-
 /// One spelling for `debian` and `docker.io/library/debian:latest`.
 ///
 /// The library's parser would do the same, but takes longer to build its pattern than a sandbox takes to start.
@@ -119,6 +107,10 @@ pub(crate) fn digits(id: &str) -> Option<&str> {
         .filter(|digits| digits.len() == 64 && digits.bytes().all(|byte| byte.is_ascii_hexdigit()))
 }
 
+fn document_name(key: &str) -> String {
+    format!("{}.json", digest(&[key.as_bytes()]))
+}
+
 impl Image {
     /// With no engine, a `VOLUME` is a plain directory of the root.
     pub fn facts(&self) -> Result<ImageFacts> {
@@ -139,28 +131,24 @@ impl Store {
     }
 
     /// Until the result is dropped, nothing is deleted.
-    pub fn hold(&self) -> Result<impl Sized + use<>> {
+    pub fn hold(&self) -> Result<FileLock> {
         let hold = || {
             for part in [LAYERS, IMAGES, NAMES, LEASES, UNFINISHED] {
                 DirBuilder::new().recursive(true).mode(0o700).create(self.dir.join(part))?;
             }
-            let lock = Lock(File::open(&self.dir)?);
-            lock.take(File::try_lock_shared).map(|()| lock)
+            FileLock::acquire(&self.dir, LockMode::Shared, LOCK_TIMEOUT)
         };
         hold().map_err(|error| self.failed(error))
     }
 
     pub(crate) fn document(&self, part: &str, key: &str) -> PathBuf {
-        self.dir.join(part).join(format!("{}.json", digest(&[key.as_bytes()])))
+        self.dir.join(part).join(document_name(key))
     }
 
     /// `None` also for a damaged one.
     pub(crate) fn read<T: DeserializeOwned>(&self, path: &Path) -> Result<Option<T>> {
-        match fs::read(path) {
-            Ok(bytes) => versioned::decode(FORMAT, "the store of images", &bytes),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            Err(error) => Err(self.failed(error)),
-        }
+        let bytes = unless_absent(fs::read(path)).map_err(|error| self.failed(error))?;
+        bytes.map_or(Ok(None), |bytes| versioned::decode(FORMAT, "the store of images", &bytes))
     }
 
     /// Two pulls of one image may write at once, so each has a temporary name of its own.
@@ -169,14 +157,14 @@ impl Store {
         part: &str,
         key: &str,
         value: &impl Serialize,
-        sync: bool,
+        durability: Durability,
     ) -> Result<()> {
         let write = || {
-            let draft = tempfile::tempdir_in(self.dir.join(UNFINISHED))?;
-            let file = draft.path().join("document");
-            sandbox_fs::replace(&file, &versioned::encode(FORMAT, value), sync)?;
-            fs::rename(file, self.document(part, key))?;
-            if sync { sandbox_fs::sync_directory(&self.dir.join(part)) } else { Ok(()) }
+            let unfinished = Directory::locate_trusted(&self.dir.join(UNFINISHED))?;
+            let mut new = AtomicFile::create(&unfinished)?;
+            new.file.write_all(&versioned::encode(FORMAT, value))?;
+            let dir = Directory::locate_trusted(&self.dir.join(part))?;
+            new.commit_into(&dir, document_name(key).as_ref(), durability)
         };
         write().map_err(|error| self.failed(error))
     }
@@ -223,8 +211,8 @@ impl Store {
 
     /// Its layers are in the store, which is held.
     pub(crate) fn add(&self, named: &NameRecord, image: &Image) -> Result<()> {
-        self.write(IMAGES, &image.id, image, true)?;
-        self.write(NAMES, &named.name, named, true)
+        self.write(IMAGES, &image.id, image, Durability::Synced)?;
+        self.write(NAMES, &named.name, named, Durability::Synced)
     }
 }
 

@@ -39,7 +39,7 @@ impl Store {
     pub fn make_lasting(&self, captured: &Captured) -> Result<()> {
         let sync = || {
             if captured.written.len() > MAX_SYNCED_SINGLY {
-                return sandbox_fs::sync_file_system(&self.open);
+                return sandbox_fs::sync_file_system(self.lock.file());
             }
             captured.written.iter().try_for_each(|path| File::open(path)?.sync_data())
         };

@@ -1,13 +1,14 @@
 //! The directory, its lock and its catalogue.
 
-use std::fs::{self, DirBuilder, File, TryLockError};
+use std::fs::{self, DirBuilder};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 pub use sandbox_domain::ports::Access;
 use sandbox_domain::snapshot::catalogue::Catalogue;
 use sandbox_domain::{Error, ErrorKind, Result};
+use sandbox_fs::{Durability, FileLock, LockMode};
 
 pub const CATALOGUE: &str = "catalogue.json";
 pub(crate) const OBJECTS: &str = "objects";
@@ -16,7 +17,7 @@ pub(crate) const UNSWEPT: &str = "unswept";
 /// It is locked for as long as this lives.
 pub struct Store {
     pub(crate) dir: PathBuf,
-    pub(crate) open: File,
+    pub(crate) lock: FileLock,
 }
 
 impl Store {
@@ -26,15 +27,9 @@ impl Store {
             if access == Access::Change {
                 DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
             }
-            let open = File::open(dir)?;
-            match if access == Access::Change { open.try_lock() } else { open.try_lock_shared() } {
-                Err(TryLockError::WouldBlock) => return Ok(None),
-                locked => locked?,
-            }
-            let store = Self { dir: dir.into(), open };
-            // The last holder may have emptied and deleted it after we opened it.
-            let inode = store.open.metadata()?.ino();
-            Ok(fs::metadata(dir).is_ok_and(|named| named.ino() == inode).then_some(store))
+            let mode =
+                if access == Access::Change { LockMode::Exclusive } else { LockMode::Shared };
+            Ok(FileLock::try_acquire(dir, mode)?.map(|lock| Self { dir: dir.into(), lock }))
         };
         lock().map_err(|error| failed(dir, error))
     }
@@ -50,11 +45,11 @@ impl Store {
             if objects.exists() {
                 sandbox_fs::sync_directory(&objects)?;
             }
-            sandbox_fs::sync_open_directory(&self.open)?;
+            sandbox_fs::sync_open_directory(self.lock.file())?;
             if !path.exists() {
                 sandbox_fs::sync_parents(&self.dir)?;
             }
-            sandbox_fs::replace(&path, &catalogue.encode(), true)
+            sandbox_fs::write_atomic(&path, &catalogue.encode(), Durability::Synced)
         };
         publish().map_err(|error| failed(&path, error))
     }
@@ -65,13 +60,6 @@ impl Store {
 
     pub(crate) fn failed(&self, error: io::Error) -> Error {
         failed(&self.dir, error)
-    }
-}
-
-impl Drop for Store {
-    fn drop(&mut self) {
-        // A sandbox that another thread is starting may have a copy of the descriptor.
-        let _ = self.open.unlock();
     }
 }
 

@@ -12,6 +12,7 @@ use rustls::ServerConfig;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use sandbox_domain::network::hostnames::HostName;
 use sandbox_domain::{Error, ErrorKind, Result};
+use sandbox_fs::Durability;
 
 use crate::outbound::crypto_provider;
 
@@ -96,7 +97,7 @@ impl Authority {
         let key = KeyPair::generate().map_err(unusable)?;
         if let Some(file) = &self.key_file {
             // Without the file, the next gate has another key, and new commands trust that.
-            let _ = sandbox_fs::replace(file, key.serialized_der(), false);
+            let _ = sandbox_fs::write_atomic(file, key.serialized_der(), Durability::Unsynced);
         }
         Ok(key)
     }
