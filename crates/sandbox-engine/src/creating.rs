@@ -10,6 +10,7 @@ use sandbox_domain::ports::GuestFiles;
 use sandbox_domain::runtime::instance::Created;
 use sandbox_domain::settings::Network;
 use sandbox_domain::{Error, ErrorKind, Result};
+use sandbox_fs::archive::{Kind, Member, Writer};
 
 use crate::archives::{self, Archives, Clash, GuestDirectory};
 use crate::{Dialect, refusals};
@@ -168,23 +169,15 @@ fn may_mount(plan: &Plan, file: &str) -> bool {
 }
 
 fn pack(items: &[Item<'_>]) -> io::Result<Vec<u8>> {
-    let mut archive = tar::Builder::new(Vec::new());
+    let mut bytes = Vec::new();
+    let mut archive = Writer::new(&mut bytes);
     for Item { path, mode, owner, content } in items {
-        let mut header = tar::Header::new_gnu();
-        header.set_entry_type(if content.is_some() {
-            tar::EntryType::Regular
-        } else {
-            tar::EntryType::Directory
-        });
-        header.set_size(content.map_or(0, |content| content.len() as u64));
-        header.set_mode(*mode);
-        header.set_uid(owner.0.into());
-        header.set_gid(owner.1.into());
-        archive.append_data(
-            &mut header,
-            path.trim_start_matches('/'),
-            content.unwrap_or_default(),
-        )?;
+        let kind = if content.is_some() { Kind::File } else { Kind::Directory };
+        let content = content.unwrap_or_default();
+        let mut member = Member::new(path.trim_start_matches('/'), kind, *mode);
+        member.owner = (owner.0.into(), owner.1.into());
+        member.size = content.len() as u64;
+        archive.append(&member, content)?;
     }
-    archive.into_inner()
+    archive.finish().map(|()| bytes)
 }
