@@ -17,6 +17,7 @@ use sandbox_domain::settings::caller::Caller;
 use sandbox_domain::{Error, ErrorKind, Progress, Result};
 use sandbox_engine::refusals::failed_pull;
 use sandbox_engine::{Dialect, logins};
+use sandbox_fs::GaveUp;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 use tokio::runtime::Handle;
@@ -161,6 +162,9 @@ impl Pull {
     /// An archive's only image is also named by the file's path. One of several that has no name is named by its id.
     fn load(&self, path: &Path, scratch: &Path) -> Result<Vec<String>> {
         let failed = |error: io::Error| {
+            if GaveUp::is_cause_of(&error) {
+                return self.puller.store.failed(error);
+            }
             let message = format!("cannot take an image from {}: {error}", path.display());
             let hint = "give a file that `docker save`, `podman save` or `skopeo copy` wrote";
             Error::new(ErrorKind::ImageUnavailable, message, hint)
@@ -204,7 +208,12 @@ impl Pull {
 
     fn fetch(&self, scratch: &Path) -> Result<()> {
         let (Puller { store, caller, .. }, name) = (&self.puller, &self.name);
-        let failed = |error: io::Error| failed_pull(name, &error.to_string());
+        let failed = |error: io::Error| {
+            if GaveUp::is_cause_of(&error) {
+                return store.failed(error);
+            }
+            failed_pull(name, &error.to_string())
+        };
         let reference: Reference =
             name.parse().map_err(|error: ParseError| failed_pull(name, &error.to_string()))?;
         if store.named(&self.puller.stored_name(name))?.is_none_or(|named| named.from_engine)
@@ -231,10 +240,10 @@ impl Pull {
             self.store_layers(&registry, &parts)
         };
         let image = pull().map_err(|error| match problem {
-            Some(problem) => {
+            Some(problem) if !GaveUp::is_cause_of(&error) => {
                 failed_pull(name, &format!("{error}; no login was sent, since {problem}"))
             }
-            None => failed(error),
+            _ => failed(error),
         })?;
         store.add(&self.named(name, &image), &image)
     }
@@ -282,6 +291,9 @@ impl Pull {
                 };
                 size += store.fetch_layer(key, open).map_err(|error| {
                     next.store(keys.len(), Relaxed);
+                    if GaveUp::is_cause_of(&error) {
+                        return error;
+                    }
                     io::Error::new(error.kind(), format!("the layer {key:.12}: {error}"))
                 })?;
             }

@@ -22,7 +22,7 @@ use sandbox_domain::state::identity::{Labels, digest};
 use sandbox_domain::state::versioned;
 use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_engine::answers;
-use sandbox_fs::{AtomicFile, Directory, Durability, FileLock, LockMode, unless_absent};
+use sandbox_fs::{AtomicFile, Directory, Durability, FileLock, GaveUp, LockMode, unless_absent};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -126,6 +126,9 @@ impl Store {
 
     pub(crate) fn failed(&self, error: io::Error) -> Error {
         let message = format!("cannot use the images in {}: {error}", self.dir.display());
+        if GaveUp::is_cause_of(&error) {
+            return Error::new(ErrorKind::Busy, message, GaveUp::HINT);
+        }
         Error::new(ErrorKind::EngineUnavailable, message, "check that `image_dir` is yours")
             .caused_by(error)
     }

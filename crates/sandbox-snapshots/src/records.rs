@@ -1,11 +1,15 @@
 //! A snapshot's list, which has a record of each path, in order.
 
+use std::cmp::Ordering;
 use std::fs::File;
 use std::io::{self, BufReader};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use sandbox_protocol::snapshots::{self, Attributes, Digest, Entry, Place};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+
+use crate::store::damaged;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Record {
@@ -15,45 +19,57 @@ pub struct Record {
     pub content: Option<(Digest, u64)>,
 }
 
-/// A snapshot's records. `None` ends the file, so that one that is cut short is not taken for whole.
+/// Reads a snapshot's records in order. The default has none.
 #[derive(Default)]
 pub struct Records {
-    file: Option<BufReader<File>>,
+    file: Option<ListFile>,
     next: Option<Record>,
 }
 
 impl Records {
     pub fn open(path: &Path) -> io::Result<Self> {
-        let mut records =
-            Self { file: Some(BufReader::with_capacity(64 << 10, File::open(path)?)), next: None };
+        let mut records = Self { file: Some(ListFile::open(path)?), next: None };
         records.take().map(|_| records)
     }
 
-    pub fn peek(&self) -> Option<&Record> {
-        self.next.as_ref()
-    }
-
     pub fn take(&mut self) -> io::Result<Option<Record>> {
-        let mut next = None;
-        if let Some(file) = &mut self.file {
-            next = snapshots::read(file)?
-                .ok_or_else(|| io::Error::other("a snapshot's list is cut short"))?;
-        }
+        let next = self.file.as_mut().map_or(Ok(None), ListFile::read)?;
         if next.is_none() {
             self.file = None;
         }
         Ok(std::mem::replace(&mut self.next, next))
     }
 
-    /// The record for `place`, if there is one. Earlier ones are passed by.
+    /// Takes the record for `place`, if there is one, and skips the earlier ones.
     pub fn find(&mut self, place: &Place) -> io::Result<Option<Record>> {
-        while let Some(next) = self.peek() {
+        while let Some(next) = &self.next {
             match next.entry.place.cmp(place) {
-                std::cmp::Ordering::Less => drop(self.take()?),
-                std::cmp::Ordering::Equal => return self.take(),
-                std::cmp::Ordering::Greater => break,
+                Ordering::Less => drop(self.take()?),
+                Ordering::Equal => return self.take(),
+                Ordering::Greater => break,
             }
         }
         Ok(None)
+    }
+}
+
+/// A stored list of items. `None` ends it, so that one that is cut short is not taken for whole.
+pub struct ListFile {
+    path: PathBuf,
+    file: BufReader<File>,
+}
+
+impl ListFile {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        Ok(Self { path: path.into(), file: BufReader::with_capacity(64 << 10, File::open(path)?) })
+    }
+
+    pub fn read<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
+        match snapshots::read(&mut self.file) {
+            Ok(Some(item)) => Ok(item),
+            // The disk failed, which says nothing against the list.
+            Err(error) if error.raw_os_error().is_some() => Err(error),
+            _ => Err(io::Error::other(damaged(&self.path))),
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::collections::HashMap;
 use std::io::{self, Read, Write};
 
-use sandbox_domain::{Error, Result};
+use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_protocol::snapshots::{self, Action, Ask, Entry, Node, Place, Question, Step, Told};
 use sandbox_protocol::talk::{Guest, Talk};
 
@@ -17,10 +17,14 @@ pub struct Staged(Box<dyn Talk>);
 
 impl Staged {
     pub fn commit(mut self) -> Result<()> {
-        let unreadable = |error: io::Error| {
-            Error::invalid(format!("the snapshot was not put back: {error}"), "try again")
+        let failed = |error: io::Error| {
+            Error::new(
+                ErrorKind::Io,
+                format!("the snapshot was not put back: {error}"),
+                "try again",
+            )
         };
-        self.0.finish().map_err(|error| Error::carried_by(error, unreadable))
+        self.0.finish().map_err(|error| Error::carried_by(error, failed).after_a_change())
     }
 }
 

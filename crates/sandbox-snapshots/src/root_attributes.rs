@@ -1,14 +1,16 @@
 //! Keeping the extended attributes and holes of a root's files, which an engine's image lacks.
 
 use std::fs::File;
-use std::io::{self, BufReader, BufWriter, Write};
+use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 
 use sandbox_domain::Result;
+use sandbox_fs::unless_absent;
 use sandbox_protocol::Request;
 use sandbox_protocol::snapshots::{self, Action, RootRecord, RootScan};
 use sandbox_protocol::talk::{Guest, Talk};
 
+use crate::records::ListFile;
 use crate::store::Store;
 
 /// The extension of a snapshot's file of [`RootRecord`]s, with the version of its format.
@@ -43,15 +45,10 @@ impl Store {
     /// Has the guest of a sandbox that starts from the snapshot `id` set them again. A snapshot may have none.
     pub fn restore_root_attributes(&self, id: &str, guest: &dyn Guest) -> Result<()> {
         let restore = || {
-            let mut list = match File::open(self.root_attributes_of(id)) {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
-                file => BufReader::new(file?),
-            };
+            let list = unless_absent(ListFile::open(&self.root_attributes_of(id)))?;
+            let Some(mut list) = list else { return Ok(()) };
             let mut talk = begin(guest, Action::RestoreRootAttributes)?;
-            let cut_short = || io::Error::other("a snapshot's list of attributes is cut short");
-            while let Some(record) =
-                snapshots::read::<Option<RootRecord>>(&mut list)?.ok_or_else(cut_short)?
-            {
+            while let Some(record) = list.read::<RootRecord>()? {
                 snapshots::write(&mut talk, &record)?;
             }
             talk.finish()

@@ -88,5 +88,5 @@ pub(crate) fn failed(path: &Path, error: io::Error) -> Error {
 
 pub(crate) fn damaged(path: &Path) -> Error {
     let message = format!("a snapshot's file, {}, is damaged", path.display());
-    Error::new(ErrorKind::Io, message, "put it back from a backup, or use another snapshot")
+    Error::new(ErrorKind::Corrupt, message, "put it back from a backup, or use another snapshot")
 }
