@@ -92,6 +92,10 @@ async fn connect(
         }
     };
     let passed = pass.await;
+    if let Err(refusal @ Refusal::Failed(_)) = &passed {
+        // A guest can cause thousands a second, and the log of connections has each.
+        tracing::debug!(host = name.as_str(), port, cause = ?refusal.to_string(), "a connection failed");
+    }
     open.refusal = passed.clone().err();
     passed
 }

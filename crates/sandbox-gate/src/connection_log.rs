@@ -31,6 +31,7 @@ struct Writer {
     period_began: Instant,
     refusals: u32,
     unlogged: u64,
+    is_failing: bool,
 }
 
 /// A connection that the rules allow. Dropping it logs its end.
@@ -50,6 +51,7 @@ impl ConnectionLog {
             period_began: Instant::now(),
             refusals: 0,
             unlogged: 0,
+            is_failing: false,
         };
         Self {
             prefix: getrandom::u32().unwrap_or_default(),
@@ -84,7 +86,7 @@ impl ConnectionLog {
         let Some(writer) = &self.writer else { return };
         let mut writer = writer.lock().unwrap_or_else(PoisonError::into_inner);
         entry.unlogged += writer.unlogged;
-        let is_written = (!is_refusal || writer.admits_refusal()) && writer.append(entry).is_ok();
+        let is_written = (!is_refusal || writer.admits_refusal()) && writer.try_append(entry);
         writer.unlogged = if is_written { 0 } else { writer.unlogged + 1 };
     }
 }
@@ -114,6 +116,18 @@ impl Writer {
         }
         self.refusals = self.refusals.saturating_add(1);
         self.refusals <= MAX_REFUSALS
+    }
+
+    /// Whether the line was written. Of failures in a row, only the first is logged.
+    fn try_append(&mut self, entry: &Connection) -> bool {
+        let appended = self.append(entry);
+        if let Err(error) = &appended
+            && !self.is_failing
+        {
+            tracing::warn!(dir = ?self.dir, %error, "the gate cannot write its log of connections");
+        }
+        self.is_failing = appended.is_err();
+        !self.is_failing
     }
 
     fn append(&mut self, entry: &Connection) -> io::Result<()> {

@@ -15,6 +15,7 @@ use sandbox_protocol::{
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::compat::FuturesAsyncReadCompatExt;
+use tracing::{info, warn};
 
 use crate::connection;
 use crate::state::Shared;
@@ -50,12 +51,14 @@ pub enum Ending {
 
 fn unreachable_guest(error: LinkError) -> Error {
     let message = format!("the gate cannot reach the sandbox: {}", excerpt(&error.to_string()));
+    warn!("{message}");
     Error::new(ErrorKind::EngineUnavailable, message, "try again")
 }
 
 impl Gate {
     /// It keeps its log and its authority's key in `dir`. With none, it stores nothing.
     pub fn new(dir: Option<&Path>) -> Self {
+        info!(?dir, "the gate starts");
         Self { shared: Arc::new(Shared::new(dir)), session: None }
     }
 
@@ -86,6 +89,7 @@ impl Gate {
             .await
             .unwrap_or(Err(LinkError::Silent))
             .map_err(unreachable_guest)?;
+        info!(boot, "the gate serves its guest");
         let mut accepting = JoinSet::new();
         accepting.spawn(accept(self.shared.clone(), incoming));
         self.session = Some(Session { link, control, applied: None, _accepting: accepting });
@@ -125,6 +129,9 @@ impl Gate {
                 Reply::Failed(failure) => Some(excerpt(&failure.message)),
                 _ => None,
             };
+            if let Some(problem) = &problem {
+                warn!(problem, "the guest cannot apply all of the gate's setup");
+            }
             session.applied = Some((version, problem));
         }
         let troubles = session.applied.iter().filter_map(|(_, problem)| problem.clone()).collect();
@@ -136,10 +143,14 @@ impl Gate {
     pub async fn ended(&self) -> Ending {
         let Some(session) = &self.session else { return std::future::pending().await };
         session.control.sender.interrupted().await;
-        match session.link.failure() {
+        let failure = session.link.failure();
+        let ending = match failure {
             Some(LinkError::Ended(_) | LinkError::Silent) => Ending::Lost,
             _ => Ending::Dismissed,
-        }
+        };
+        let cause = failure.map(|failure| excerpt(&failure.to_string()));
+        info!(?ending, cause, "the gate's link to its guest has ended");
+        ending
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use sandbox_domain::network::gate_config::GateConfig;
 use sandbox_domain::network::policy::Policy;
 use tokio::sync::{Semaphore, watch};
+use tracing::info;
 
 use crate::connection_log::ConnectionLog;
 use crate::outbound::Outbound;
@@ -52,9 +53,19 @@ impl Shared {
         if is_newer {
             (next.rules_version, next.policy) =
                 ((access.seed.clone(), access.revision), access.present);
+            info!(
+                revision = access.revision,
+                allow = next.policy.allow.len(),
+                deny = next.policy.deny.len(),
+                allow_private = next.policy.allow_private.len(),
+                secrets = next.policy.secrets.len(),
+                "the gate has new rules"
+            );
         }
         next.vault.update(&next.policy, &access.seed, values);
         if let Some(way_out) = way_out.filter(|way_out| *way_out != next.outbound.settings) {
+            // A proxy's address may hold a password.
+            info!("the gate has new proxy or certificate settings");
             next.outbound = Arc::new(Outbound::new(way_out));
         }
         // Only new rules are worth waking every connection for.

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 use sandbox_domain::Result;
 use sandbox_domain::state::identity::Labels;
@@ -62,7 +63,8 @@ impl Store {
         let lock_file = File::create(self.dir.join(UNFINISHED).join(key))?;
         let _lock = FileLock::acquire_open(&lock_file, LockMode::Exclusive, LOCK_TIMEOUT)?;
         if !self.layer(key).exists() {
-            self.make_layer(key, |tree| {
+            let started = Instant::now();
+            let size = self.make_layer(key, |tree| {
                 let mut archive = Hashed(uncompressed(open()?)?, Sha256::new(), 0);
                 self.unpacker.unpack(&mut archive, tree)?;
                 let Hashed(_, hasher, size) = archive;
@@ -70,6 +72,7 @@ impl Store {
                     .then_some(size)
                     .ok_or(io::Error::other("its content is not what its digest says"))
             })?;
+            tracing::debug!(layer = key, size, elapsed = ?started.elapsed(), "stored a layer");
         }
         Ok(fs::read_to_string(self.layer(key).join("size"))?.parse().unwrap_or(0))
     }

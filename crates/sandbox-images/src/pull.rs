@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use oci_spec::distribution::{ParseError, Reference};
 use sandbox_domain::mounts::worktrees::lexically;
@@ -21,6 +21,7 @@ use sandbox_fs::GaveUp;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 use tokio::runtime::Handle;
+use tracing::{Span, debug, info, warn};
 
 use crate::archive::Archive;
 use crate::layers::{MAX_LAYERS, sha256};
@@ -131,8 +132,11 @@ impl Puller {
                 finished,
             ));
         };
+        info!(image = name, "pulling an image");
+        let started = Instant::now();
         let own = pull.clone();
-        let mut work = tokio::task::spawn_blocking(move || own.run());
+        let span = Span::current();
+        let mut work = tokio::task::spawn_blocking(move || span.in_scope(|| own.run()));
         let ended = loop {
             report(false);
             if let Ok(ended) = tokio::time::timeout(PROGRESS_INTERVAL, &mut work).await {
@@ -140,7 +144,16 @@ impl Puller {
             }
         };
         report(true);
-        ended.unwrap_or_else(|error| Err(failed_pull(name, &error.to_string())))
+        let names = ended.unwrap_or_else(|error| Err(failed_pull(name, &error.to_string())));
+        let (elapsed, bytes) = (started.elapsed(), pull.bytes.load(Relaxed));
+        match &names {
+            Ok(_) => info!(image = name, ?elapsed, bytes, "pulled an image"),
+            // The message goes to the caller alone: it may quote a signed URL or a credential helper.
+            Err(error) => {
+                warn!(image = name, ?elapsed, bytes, kind = ?error.kind(), "a pull failed")
+            }
+        }
+        names
     }
 }
 
@@ -155,7 +168,9 @@ impl Pull {
         };
         drop(held);
         // The image that had the name before may be of no more use.
-        let _ = store.collect();
+        if let Err(error) = store.collect() {
+            warn!(%error, "cannot delete unused images");
+        }
         Ok(names)
     }
 
@@ -222,6 +237,7 @@ impl Pull {
                 archive.images(self.puller.platform.as_ref()).map_err(failed)?.first()
             && self.is_for_the_platform(parts)
         {
+            debug!("taking the image from a local engine");
             let image = self.store_layers(&archive, parts).map_err(failed)?;
             return store
                 .add(&NameRecord { from_engine: true, ..self.named(name, &image) }, &image);
@@ -229,6 +245,7 @@ impl Pull {
         let (login, problem) = self
             .runtime
             .block_on(logins::search(logins::files(caller, Dialect::Docker), reference.clone()));
+        debug!(registry = reference.registry(), has_login = login.is_some(), "asking a registry");
         let pull = || {
             let (registry, top) =
                 Registry::open(&reference, login, &ProxySettings::of(caller), &self.runtime)?;

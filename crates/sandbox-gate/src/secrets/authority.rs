@@ -12,7 +12,8 @@ use rustls::ServerConfig;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use sandbox_domain::network::hostnames::HostName;
 use sandbox_domain::{Error, ErrorKind, Result};
-use sandbox_fs::Durability;
+use sandbox_fs::{Durability, write_atomic};
+use tracing::warn;
 
 use crate::outbound::crypto_provider;
 
@@ -29,11 +30,9 @@ pub struct Authority {
 }
 
 fn unusable(error: impl std::fmt::Display) -> Error {
-    Error::new(
-        ErrorKind::StartFailed,
-        format!("the gate cannot make a certificate: {error}"),
-        "try again",
-    )
+    let message = format!("the gate cannot make a certificate: {error}");
+    warn!("{message}");
+    Error::new(ErrorKind::StartFailed, message, "try again")
 }
 
 impl Authority {
@@ -95,9 +94,11 @@ impl Authority {
             return Ok(key);
         }
         let key = KeyPair::generate().map_err(unusable)?;
-        if let Some(file) = &self.key_file {
+        if let Some(file) = &self.key_file
+            && let Err(error) = write_atomic(file, key.serialized_der(), Durability::Unsynced)
+        {
             // Without the file, the next gate has another key, and new commands trust that.
-            let _ = sandbox_fs::write_atomic(file, key.serialized_der(), Durability::Unsynced);
+            warn!(?file, %error, "the gate cannot store its authority's key");
         }
         Ok(key)
     }
