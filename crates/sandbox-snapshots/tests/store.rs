@@ -150,6 +150,21 @@ fn a_snapshot_of_format_1_is_put_back_whole() {
 }
 
 #[test]
+fn a_list_that_is_cut_short_is_corrupt() {
+    let dir = tempfile::tempdir().unwrap();
+    let store = Store::try_lock(dir.path(), Access::Change).unwrap().unwrap();
+    let guest = Listing(vec![(0, "", Node::Directory)], Arc::default());
+    store.capture("id", &[], None, &guest).unwrap();
+    let path = dir.path().join("id.list");
+    let whole = std::fs::read(&path).unwrap();
+    for length in 0..whole.len() {
+        std::fs::write(&path, &whole[..length]).unwrap();
+        let error = store.stage("id", &[], &[], &guest).err().unwrap();
+        assert_eq!(error.kind(), sandbox_domain::ErrorKind::Corrupt, "{length}: {error}");
+    }
+}
+
+#[test]
 fn a_roots_attributes_of_format_1_are_put_back_whole() {
     let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/v1");
     let (store, guest) =
