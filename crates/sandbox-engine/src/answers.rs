@@ -14,7 +14,7 @@ use serde_json::Value;
 use crate::Dialect;
 use crate::refusals::unreadable;
 
-/// From the answer to `version`.
+/// Tells the engines apart by the answer to `version`.
 pub fn dialect(version: &Value) -> Dialect {
     let server = version.get("Server").unwrap_or(version);
     let mut components = server["Components"].as_array().into_iter().flatten();
@@ -27,7 +27,7 @@ pub fn dialect(version: &Value) -> Dialect {
     }
 }
 
-/// From the API's answer to `info`. Docker always names its init program there, and Podman never does.
+/// Tells them apart by the API's answer to `info`. Docker always names its init program there, and Podman never does.
 pub fn dialect_from_info(info: &Value) -> Dialect {
     if info["InitBinary"].as_str().is_none_or(str::is_empty) {
         Dialect::Podman
@@ -36,7 +36,7 @@ pub fn dialect_from_info(info: &Value) -> Dialect {
     }
 }
 
-/// From an entry of a listing, or from an inspection.
+/// Reads a container from an entry of a listing, or from an inspection.
 pub fn instance(json: &Value) -> Result<Instance> {
     let (state, name) = (&json["State"], json["Name"].as_str().or(json["Names"][0].as_str()));
     let (Some(id), Some(name), Some(status)) =
@@ -73,7 +73,7 @@ pub fn instance(json: &Value) -> Result<Instance> {
     })
 }
 
-/// From an inspection of a container.
+/// Reads the bind mounts of an inspected container.
 pub fn host_mounts(json: &Value) -> Result<Vec<HostMount>> {
     let mounts = json["Mounts"].as_array().into_iter().flatten();
     let read = |mount: &Value| {
@@ -87,7 +87,7 @@ pub fn host_mounts(json: &Value) -> Result<Vec<HostMount>> {
     binds.map(|mount| read(mount).ok_or_else(|| unreadable("inspect"))).collect()
 }
 
-/// From an entry of a listing of volumes, or from an inspection of one.
+/// Reads a volume from an entry of a listing, or from an inspection.
 pub fn stray(json: &Value) -> Result<StrayVolume> {
     let name = json["Name"].as_str().ok_or_else(|| unreadable("volume ls"))?;
     Ok(StrayVolume { name: name.into(), labels: labels(json) })
@@ -99,7 +99,7 @@ fn labels(json: &Value) -> Labels {
     all.into_iter().flatten().filter_map(text).collect()
 }
 
-/// "Never" is written as the year 1, which comes out as `None`.
+/// Reads a time as milliseconds since 1970. "Never" is written as the year 1, which comes out as `None`.
 fn time(json: &Value) -> Option<u64> {
     match json.as_str() {
         Some(text) => text.parse::<jiff::Timestamp>().ok()?.as_millisecond().try_into().ok(),
@@ -166,7 +166,7 @@ pub fn image(json: &Value) -> Result<ImageFacts> {
     })
 }
 
-/// From the answer to `info`, in Docker's form or in Podman's own.
+/// Reads what an engine can do from its answer to `info`, in Docker's form or in Podman's own.
 pub fn capabilities(
     info: &Value,
     traits: RuntimeTraits,

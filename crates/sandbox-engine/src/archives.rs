@@ -14,7 +14,7 @@ use tokio_util::io::SyncIoBridge;
 
 pub const BUFFER: usize = 256 << 10;
 
-/// One that is cut short ends in an error.
+/// A tar archive as a stream. One that is cut short ends in an error.
 pub type Tar = Pin<Box<dyn AsyncRead + Send>>;
 
 /// What an adapter must do for the modules that make containers and copy files.
@@ -23,7 +23,7 @@ pub trait Archives: Engine {
     /// Creates the container, and puts nothing into it.
     async fn make(&self, plan: &Plan, guest_dir: GuestDirectory<'_>) -> Result<Created>;
 
-    /// The first entry is `path` itself, and a link is not followed. `None` if nothing is there.
+    /// Archives `path`, which is itself the first entry, and a link is not followed. `None` if nothing is there.
     async fn export(&self, id: &str, path: &str) -> Result<Option<Tar>>;
 
     /// Unpacks into the directory `path`, with the archive's owners. The inner error is the engine's reason.
@@ -39,9 +39,9 @@ pub trait Archives: Engine {
 /// What happens where an archive has a directory and the container something else, or the other way round.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Clash {
-    /// Where the engine's client allows that.
+    /// The archive wins, where the engine's client allows that.
     Replace,
-    /// The host's files may be mounted in a directory.
+    /// The import fails, since the host's files may be mounted in the directory.
     Fail,
 }
 
@@ -55,7 +55,7 @@ pub enum GuestDirectory<'a> {
     SharedWith(&'a str),
 }
 
-/// Makes a box that is never started, in the place of any of its name. The caller removes it.
+/// Makes a helper container that is never started, in the place of any of its name. The caller removes it.
 pub async fn make_helper(
     engine: &dyn Archives,
     helper: &Plan,

@@ -13,6 +13,7 @@ use sandbox_domain::{Error, Result};
 
 use crate::Dialect;
 
+/// The command that joins its stdin and stdout to the guest.
 pub const CONNECT: [&str; 2] = ["/.sandbox/guest", "connect"];
 /// What Podman copies from its own environment, and Docker's CLI from its settings, passwords included.
 pub const PROXY_VARIABLES: [&str; 10] = [
@@ -49,7 +50,7 @@ pub fn network(plan: &Plan) -> Option<&'static str> {
     }
 }
 
-/// With no network, Docker's own host name leads nowhere. Podman sees to that itself.
+/// The host name to give Docker, whose own leads nowhere with no network. Podman sees to that itself.
 pub fn hostname(plan: &Plan, dialect: Dialect) -> Option<&str> {
     plan.hostname.as_deref().filter(|_| dialect == Dialect::Docker)
 }
@@ -59,13 +60,13 @@ pub fn resolver(plan: &Plan, dialect: Dialect) -> Option<&'static str> {
     (plan.network == Network::Off && dialect == Dialect::Docker).then_some(RESOLVER)
 }
 
-/// With this at 0, the guest needs no capability to listen on ports 53, 80 and 443. Docker sets it unasked.
+/// The sysctl to set to 0, so that the guest needs no capability for ports 53, 80 and 443. Docker sets it unasked.
 pub fn low_ports(plan: &Plan, dialect: Dialect) -> Option<&'static str> {
     (plan.network == Network::Off && dialect == Dialect::Podman)
         .then_some("net.ipv4.ip_unprivileged_port_start")
 }
 
-/// Podman finds GPUs by the names that NVIDIA's container toolkit gives them.
+/// The GPUs' names in NVIDIA's container toolkit, by which Podman finds them.
 pub fn gpu_devices(gpus: &Gpus) -> Vec<String> {
     let ids = match gpus {
         Gpus::All => vec!["all".into()],
@@ -127,7 +128,7 @@ pub fn attachment(mount: &Mount, dialect: Dialect) -> Result<Attachment> {
     }
 }
 
-/// Docker would fill a new durable volume by itself, with no sign of whether it finished.
+/// Whether Docker must be told not to fill a volume. It would fill a new durable one with no sign of whether it finished.
 pub fn starts_empty(mount: &Mount, dialect: Dialect) -> bool {
     dialect == Dialect::Docker && matches!(mount.source, MountSource::DurableVolume { .. })
 }
@@ -145,7 +146,7 @@ pub fn labelled_volumes(plan: &Plan, dialect: Dialect) -> impl Iterator<Item = &
     plan.image_volumes.iter().filter(move |_| dialect == Dialect::Docker).map(MountTarget::as_str)
 }
 
-/// `SOURCE:TARGET:OPTIONS`. Engines create a missing source that is given so, hence it is the last resort.
+/// Spells a mount as `SOURCE:TARGET:OPTIONS`. Engines create a missing source that is given so, hence it is the last resort.
 pub fn colon_form(
     source: &str,
     mount: &Mount,
@@ -164,7 +165,7 @@ pub fn colon_form(
     Ok(format!("{source}:{}:{}", mount.target, options.join(",")))
 }
 
-/// Engines make only the top of a bind read-only, and what is mounted below it would be writable.
+/// Whether a bind must not be recursive. Engines make only its top read-only, so mounts below would be writable.
 pub fn leaves_out_nested_mounts(mount: &Mount) -> bool {
     mount.read_only && matches!(mount.source, MountSource::Host { .. })
 }
@@ -184,7 +185,7 @@ pub fn durable_volumes(task: &str) -> impl Iterator<Item = String> {
     DURABLE.iter().map(move |(part, _)| format!("{task}-{part}"))
 }
 
-/// Podman's API cannot turn detaching off, so it gets a sequence that no stream will hold.
+/// A sequence of keys that no stream will hold, since Podman's API cannot turn detaching off.
 pub fn detach_keys() -> String {
     let keys: Vec<String> = (0..24)
         .map(|index| char::from(b'a' + (RandomState::new().hash_one(index) % 26) as u8).into())

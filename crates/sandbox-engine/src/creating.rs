@@ -26,7 +26,7 @@ struct Item<'a> {
 }
 
 impl<'a> Item<'a> {
-    fn roots(path: impl Into<String>, mode: u32, content: Option<&'a [u8]>) -> Self {
+    fn of_root(path: impl Into<String>, mode: u32, content: Option<&'a [u8]>) -> Self {
         Self { path: path.into(), mode, owner: (0, 0), content }
     }
 }
@@ -45,21 +45,22 @@ pub async fn create(
         other => return Ok(other),
     };
     let accounts = accounts_with_user(engine, plan, &id).await?;
-    let mut items = vec![Item::roots(GUEST_DIR, 0o755, None)];
+    let mut items = vec![Item::of_root(GUEST_DIR, 0o755, None)];
     items.extend(guest_files(plan, guest, &format!("{GUEST_DIR}/")));
     items.extend(dirs(plan));
     items.extend(
-        accounts.iter().map(|(path, text)| Item::roots(*path, 0o644, Some(text.as_bytes()))),
+        accounts.iter().map(|(path, text)| Item::of_root(*path, 0o644, Some(text.as_bytes()))),
     );
     let resolver = format!("nameserver {RESOLVER}\n");
     if plan.network == Network::Off && dialect == Dialect::Podman && !may_mount(plan, RESOLVER_FILE)
     {
-        items.push(Item::roots(RESOLVER_FILE, 0o644, Some(resolver.as_bytes())));
+        items.push(Item::of_root(RESOLVER_FILE, 0o644, Some(resolver.as_bytes())));
     }
     put(engine, &id, "/", &items).await
 }
 
-/// The guest goes onto a volume of another box's, which the sandbox then takes over.
+/// Creates a container whose root takes no copy. The guest goes onto a helper container's volume, which the
+/// sandbox then takes over.
 async fn create_sealed(engine: &dyn Archives, plan: &Plan, guest: &GuestFiles) -> Result<Created> {
     let mut helper = plan
         .helper(format!("{}-{}-to", plan.identity.name(), plan.metadata.incarnation), Vec::new());
@@ -73,12 +74,12 @@ async fn create_sealed(engine: &dyn Archives, plan: &Plan, guest: &GuestFiles) -
     engine.remove(&carrier, true).await.and(created)
 }
 
-/// For a runtime that brings the guest in by another way: a name for the sandbox's user.
+/// Gives the sandbox's user a name, for a runtime that brings the guest in by another way.
 pub async fn add_user(engine: &dyn Archives, plan: &Plan, id: &str) -> Result<Created> {
     let accounts = accounts_with_user(engine, plan, id).await?;
     let items: Vec<_> = accounts
         .iter()
-        .map(|(path, text)| Item::roots(*path, 0o644, Some(text.as_bytes())))
+        .map(|(path, text)| Item::of_root(*path, 0o644, Some(text.as_bytes())))
         .collect();
     if items.is_empty() { Ok(Created::New(id.into())) } else { put(engine, id, "/", &items).await }
 }
@@ -106,11 +107,13 @@ fn guest_files<'a>(plan: &Plan, guest: &'a GuestFiles, prefix: &str) -> Vec<Item
         ("state", own, None),
         ("homes", homes, None),
     ];
-    files.map(|(name, mode, content)| Item::roots(format!("{prefix}{name}"), mode, content)).into()
+    files
+        .map(|(name, mode, content)| Item::of_root(format!("{prefix}{name}"), mode, content))
+        .into()
 }
 
-/// A tmpfs or new volume takes the mode of the directory beneath it, whatever its options say. A guest
-/// that is not root cannot mend that, nor any directory of the root's.
+/// The directories to make before the first start. A tmpfs or new volume takes the mode of the one beneath it,
+/// whatever its options say. A guest that is not root cannot fix that, nor any directory of the root's.
 fn dirs(plan: &Plan) -> Vec<Item<'static>> {
     let is_ours = |target: &str| {
         let source = plan.mount_at(target).map(|mount| &mount.source);
@@ -119,11 +122,11 @@ fn dirs(plan: &Plan) -> Vec<Item<'static>> {
     let (mut items, as_root) = (Vec::new(), plan.run_as == RunAs::Root);
     // A guest that is root sees to a /tmp on disk itself.
     if is_ours(TMP) || (plan.needs_tmp_on_disk() && !as_root) {
-        items.push(Item::roots(TMP, 0o1777, None));
+        items.push(Item::of_root(TMP, 0o1777, None));
     }
     for target in [HOME, WORKSPACE] {
         if is_ours(target) && !as_root {
-            items.push(Item::roots(target, 0o1777, None));
+            items.push(Item::of_root(target, 0o1777, None));
         }
     }
     let (owner, mode) = match plan.run_as {

@@ -33,8 +33,8 @@ pub fn chosen_host(caller: &Caller) -> Option<String> {
         .or_else(|| context_host(caller, docker_settings(caller)["currentContext"].as_str()?))
 }
 
-/// A context that cannot be read, or whose TLS files only Docker's CLI knows, has an address that
-/// no API client takes. Another engine must not stand in for it.
+/// The address of a Docker context. One that cannot be read, or whose TLS files only Docker's CLI knows, gets an
+/// address that no API client takes. Another engine must not stand in for it.
 fn context_host(caller: &Caller, name: &str) -> Option<String> {
     let id: String = Sha256::digest(name).iter().map(|byte| format!("{byte:02x}")).collect();
     let read = || {

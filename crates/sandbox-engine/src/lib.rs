@@ -1,5 +1,8 @@
 //! What the two adapters for Docker and Podman share: the engines' JSON, their messages, and what
 //! goes into a container. Internal to `sandbox`: not a stable API.
+//!
+//! Start at [`archives::Archives`] and [`roots::ImageCalls`], the calls that an adapter provides. The native runtime
+//! shares the code that copies files and reads images.
 
 pub mod answers;
 pub mod archives;
@@ -64,7 +67,7 @@ pub enum Dialect {
     Podman,
 }
 
-/// Settles a removal that the engine refused: someone else may be removing it, or it may be running.
+/// Whether a container is gone after the engine refused to remove it: another removal may be under way, or it may run.
 pub async fn after_refused_removal(
     engine: &dyn Engine,
     id: &str,

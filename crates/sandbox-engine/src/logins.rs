@@ -13,7 +13,7 @@ use crate::{Dialect, discovery};
 /// What Docker calls `docker.io` in its file.
 pub const HUB: &str = "https://index.docker.io/v1/";
 
-/// Where logins may be. The engine's own files come first.
+/// The files in which logins may be. The engine's own files come first.
 pub fn files(caller: &Caller, dialect: Dialect) -> Vec<PathBuf> {
     let in_dir = |dir: Option<PathBuf>| Some(dir?.join("containers/auth.json"));
     let mut files = vec![
@@ -71,7 +71,7 @@ fn find(files: &[PathBuf], image: &Reference) -> (Option<DockerCredential>, Opti
     (None, problem)
 }
 
-/// As `find`, in bounded time. A public image needs no login, so the trouble matters only if the pull fails.
+/// As `find`, in bounded time. A public image needs no login, so a problem matters only if the pull fails.
 pub async fn search(
     files: Vec<PathBuf>,
     image: Reference,

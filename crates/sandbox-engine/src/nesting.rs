@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::discovery;
 
-/// `host` is the engine's address, and `inspect` gives its JSON for a container that it has.
+/// Finds which of the caller's paths the engine at `host` sees. `inspect` gives its JSON for a container that it has.
 pub async fn sharing(
     caller: &Caller,
     host: &str,
@@ -35,7 +35,7 @@ pub async fn sharing(
     EnginePaths::All
 }
 
-/// An engine mounts a container's /etc/hosts from a directory that is named for its id.
+/// The id of the caller's container. An engine mounts its /etc/hosts from a directory of that name.
 fn own_container(table: &str) -> Option<String> {
     let is_id = |name: &&str| name.len() == 64 && name.bytes().all(|byte| byte.is_ascii_hexdigit());
     let mounts = mountinfo::parse(table);

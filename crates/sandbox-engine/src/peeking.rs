@@ -23,6 +23,7 @@ enum ImageEntry {
     Other,
 }
 
+/// Finds out what an image has in the directories that a sandbox may cover, through a helper container.
 pub async fn look_into(
     engine: &dyn Archives,
     helper: &Plan,
@@ -36,7 +37,9 @@ pub async fn look_into(
 async fn survey(engine: &dyn Archives, id: &str, image: &ImageFacts) -> Result<ImageContents> {
     let mut contents = ImageContents::default();
     for target in SURVEYED {
-        contents.dirs.extend(dir_at(engine, id, target).await?.map(|dir| (target.into(), dir)));
+        if let Some(dir) = dir_at(engine, id, target).await? {
+            contents.dirs.insert(target.into(), dir);
+        }
     }
     let mut home = image.variable("HOME").map(String::from);
     if let (None, Some(user)) = (&home, &image.user) {
@@ -57,7 +60,7 @@ async fn survey(engine: &dyn Archives, id: &str, image: &ImageFacts) -> Result<I
     Ok(contents)
 }
 
-/// `None` unless `path` leads to a directory that has something in it.
+/// Describes the directory that `path` leads to. `None` if there is none, or it is empty.
 async fn dir_at(engine: &dyn Archives, id: &str, path: &str) -> Result<Option<ImageDirectory>> {
     let mut path = lexically("/".as_ref(), path.as_ref());
     for _ in 0..MAX_LINKS {

@@ -35,7 +35,7 @@ pub fn is_missing_image(text: &str) -> bool {
     )
 }
 
-/// Of a path in a container.
+/// Whether a path in a container is missing.
 pub fn is_missing_path(text: &str) -> bool {
     mentions(
         text,
@@ -53,7 +53,7 @@ pub fn is_missing_volume(text: &str) -> bool {
     mentions(text, &["no such volume"])
 }
 
-/// The volume is gone, or in use.
+/// Whether a volume is gone or in use, and so is no orphan.
 pub fn is_no_stray(text: &str) -> bool {
     is_missing_volume(text) || mentions(text, &["volume is in use", "is being used"])
 }
@@ -66,7 +66,7 @@ pub(crate) fn is_running(text: &str) -> bool {
     mentions(text, &["running", "paused"])
 }
 
-/// Docker Desktop's words, and those of an engine in Colima, for a path that is not in its virtual machine.
+/// Fails if Docker Desktop, or an engine in Colima, says that a path is not in its virtual machine.
 fn check_shared(text: &str) -> Result<()> {
     if !mentions(text, &["mounts denied", "bind source path does not exist"]) {
         return Ok(());
@@ -78,6 +78,7 @@ fn check_shared(text: &str) -> Result<()> {
     ))
 }
 
+/// Interprets a refusal to create a container.
 pub fn of_create(text: &str) -> Result<Created> {
     check_shared(text)?;
     if mentions(text, &["is already in use", "that name is already"]) {
@@ -96,7 +97,7 @@ pub fn of_create(text: &str) -> Result<Created> {
     }
 }
 
-/// Only a failure of the container's own set-up is its fault. For any other it is not replaced.
+/// Interprets a refusal to start a container. Only a failure of its own set-up is its fault, and gets it replaced.
 pub fn of_start(text: &str) -> Result<Started> {
     check_shared(text)?;
     let own_fault = [
@@ -152,17 +153,18 @@ pub fn unreadable(what: &str) -> Error {
     )
 }
 
-/// An engine that could not be spoken to at all.
+/// The error for an engine that could not be reached at all.
 pub fn unreachable(engine: &str, reason: &str) -> Error {
-    let (what, hint) = match mentions(reason, &["permission denied"]) {
-        true => (
+    let (what, hint) = if mentions(reason, &["permission denied"]) {
+        (
             "refused this user",
             "join the engine's group (often `docker`), use a rootless engine, or use {set runtime=native}",
-        ),
-        false => (
+        )
+    } else {
+        (
             "cannot be reached",
             "start the engine or correct DOCKER_HOST, or use {set runtime=native}",
-        ),
+        )
     };
     Error::new(ErrorKind::EngineUnavailable, format!("{engine} {what}: {reason}"), hint)
         .caused_by_words(reason)

@@ -20,7 +20,9 @@ const LINES: [(Resource, &str); 7] = [
     (Resource::Processes, "Max processes"),
 ];
 
-/// Sheds all that this process may. It runs between clone and exec, so it makes only system calls.
+/// Lifts this process's limits and resets its priority, as far as it may. What it may not is left, and [`ceilings`] tells.
+///
+/// It runs between clone and exec, so it makes only system calls.
 pub fn shed() {
     let unlimited = [
         Limit::Cpu,
@@ -70,7 +72,8 @@ pub fn shed() {
 /// What the process `sandbox` and this one are each allowed. `None` if it is gone.
 pub fn ceilings(sandbox: i32) -> Option<Vec<ResourceLimit>> {
     let read = |process: &str| std::fs::read_to_string(format!("/proc/{process}/limits")).ok();
-    let (theirs, ours) = (read(&sandbox.to_string())?, read("self")?);
+    let theirs = read(&sandbox.to_string())?;
+    let ours = read("self")?;
     let hard = |table: &str, title: &str| {
         let values = table.lines().find_map(|line| line.strip_prefix(title));
         values.and_then(|values| values.split_whitespace().nth(1)?.parse().ok()).unwrap_or(u64::MAX)

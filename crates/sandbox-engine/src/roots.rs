@@ -22,7 +22,7 @@ pub trait ImageCalls: Sync {
 
     async fn inspect_image(&self, name: &str) -> Result<Value>;
 
-    /// It does not pause the container.
+    /// Commits the container as `image`, without pausing it.
     async fn commit(&self, id: &str, image: &str) -> Result<()>;
 
     /// All the files of the container's root.
@@ -33,7 +33,7 @@ pub trait ImageCalls: Sync {
 
     async fn tag(&self, image: &str, name: &str) -> Result<()>;
 
-    /// The inner error is the engine's reason.
+    /// Removes an image's name. The inner error is the engine's reason.
     async fn remove_image(&self, name: &str) -> Result<Result<(), String>>;
 }
 
@@ -69,7 +69,7 @@ pub async fn save(
     engine.tag(&root.base, &tag_of_base(&root.image)).await
 }
 
-/// False if it is gone already, or a container has it.
+/// Deletes a saved root. False if it is gone already, or a container has it.
 pub async fn discard(engine: &dyn ImageCalls, image: &str) -> Result<bool> {
     let removed = engine.remove_image(image).await?;
     if removed.as_ref().err().is_none_or(|reason| refusals::is_missing_image(reason)) {

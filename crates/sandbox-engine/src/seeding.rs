@@ -19,7 +19,7 @@ use tokio_util::io::SyncIoBridge;
 use crate::archives::{self, Archives, BUFFER, Clash, GuestDirectory, Tar};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
-/// Five minutes of them.
+/// A copy that stands still for so many intervals, five minutes, has stalled.
 const MAX_IDLE_REPORTS: u32 = 1500;
 
 pub async fn copy(
@@ -35,7 +35,7 @@ pub async fn copy(
     outcome
 }
 
-/// `helpers` gets the ids of those that it makes.
+/// Copies each directory. The ids of the helper containers that it makes go into `helpers`, also if it fails.
 async fn copy_through(
     helpers: &mut Vec<String>,
     engine: &dyn Archives,
@@ -52,7 +52,7 @@ async fn copy_through(
         CopyDestination::Durable(helper) => (make(helper).await?, None),
         CopyDestination::Root(id, mounts) => (id.to_string(), Some(*mounts)),
     };
-    // A container serves one archive at a time, so one box will do only for what fits in memory.
+    // A container serves one archive at a time, so one helper will do only for what fits in memory.
     let from =
         if is_little && mounts.is_none() { to.clone() } else { make(&request.source).await? };
     for seed in request.seeds {
@@ -153,7 +153,7 @@ impl Rewriter {
         copy.finish()
     }
 
-    /// `None` for what is left out.
+    /// The member as the copy has it, or `None` if it is left out.
     fn copy_of(&self, mut member: Member) -> Option<Member> {
         let is_dir = member.kind == Kind::Directory;
         member.path = self.inner_path(&member.path, is_dir)?;
@@ -174,7 +174,7 @@ impl Rewriter {
         Some(member)
     }
 
-    /// A link that climbs out of the directory is made absolute. It would lead elsewhere from the copy, and Docker refuses it.
+    /// A link's target in the copy. One that climbs out is made absolute: it would lead elsewhere, and Docker refuses it.
     fn target_of(&self, link: &Path, target: PathBuf) -> PathBuf {
         let dir = link.parent().unwrap_or(link);
         let climbs = target.components().filter(|part| *part == Component::ParentDir).count();

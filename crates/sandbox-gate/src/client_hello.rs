@@ -15,11 +15,11 @@ const MAX_HELLO_SIZE: usize = 128 << 10;
 pub struct ClientHello {
     /// All that has been read.
     pub bytes: Vec<u8>,
-    /// Those that the client offers by ALPN.
+    /// The protocols that the client offers by ALPN.
     pub protocols: Vec<Vec<u8>>,
 }
 
-/// `None` if the client left without a word, as one that probes a port does.
+/// Reads the message, which must ask for `name`. `None` if the client sent nothing, as one that probes a port does.
 pub async fn read(
     receiver: &mut Receiver,
     name: &HostName,

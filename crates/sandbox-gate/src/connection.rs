@@ -27,6 +27,7 @@ use crate::stream::BoxedStream;
 /// For what an honest guest does at once.
 const GUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// Answers the one request on a channel.
 pub async fn serve(shared: Arc<Shared>, mut channel: Channel) {
     let answer = match timeout(GUEST_TIMEOUT, channel.receiver.message()).await {
         Ok(Ok(Ask::Lookup { name })) => look_up(&shared, &name).map(Some),
@@ -39,6 +40,7 @@ pub async fn serve(shared: Arc<Shared>, mut channel: Channel) {
         Some(Answer::Refused { reason: serde_json::to_value(refusal).unwrap_or_default() })
     };
     if let Some(answer) = answer.unwrap_or_else(refused) {
+        // A guest that does not take the answer sees the channel close.
         let _ = timeout(GUEST_TIMEOUT, channel.sender.message(&answer)).await;
     }
 }
@@ -47,7 +49,7 @@ fn parse(name: &str) -> Result<HostName, Refusal> {
     name.parse().or(Err(Refusal::NotAName))
 }
 
-/// The rules alone answer it. No name is resolved before a connection to it is allowed.
+/// Answers a lookup from the rules alone. No name is resolved before a connection to it is allowed.
 fn look_up(shared: &Shared, name: &str) -> Result<Answer, Refusal> {
     let ports = parse(name).and_then(|name| shared.config().policy.ports(&name));
     let ports = ports.inspect_err(|refusal| shared.log.refused(name, None, refusal))?;
@@ -115,6 +117,7 @@ async fn withdrawn(
     }
 }
 
+/// Carries an allowed connection: as plain bytes, or as HTTP on port 80 and for a host that has secrets.
 async fn forward(
     destination: Destination,
     channel: &mut Channel,

@@ -1,4 +1,4 @@
-//! Writing the log, in bounded space. The domain's `log` has its format.
+//! Writing the log of connections, in bounded space. The domain's `log` has its format.
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -14,7 +14,7 @@ use sandbox_protocol::gate::Traffic;
 
 /// At this size the file takes the place of the older one.
 const MAX_FILE_SIZE: u64 = 4 << 20;
-/// In each period. More are only counted, so that a flood of them cannot push out what was reached.
+/// The limit on refusals logged in each period. More are only counted, so that a flood of them cannot push out what was reached.
 const MAX_REFUSALS: u32 = 300;
 const PERIOD: Duration = Duration::from_secs(60);
 
@@ -81,7 +81,7 @@ impl ConnectionLog {
         entry
     }
 
-    /// A line that cannot be written is counted in the next that can.
+    /// Appends a line. One that cannot be written is counted in the next that can.
     fn write(&self, entry: &mut Connection, is_refusal: bool) {
         let Some(writer) = &self.writer else { return };
         let mut writer = writer.lock().unwrap_or_else(PoisonError::into_inner);

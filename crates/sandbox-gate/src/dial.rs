@@ -27,6 +27,7 @@ pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 const HEAD_START: Duration = Duration::from_millis(250);
 const MAX_ADDRESSES: usize = 16;
 
+/// A connection to a host or to the proxy for it.
 pub struct Dialed {
     pub stream: BoxedStream,
     /// The address that the rules were asked about, if they were.
@@ -64,12 +65,13 @@ pub async fn dial(
         .unwrap_or_else(|_| Err(failed("it did not answer in 30 s")))
 }
 
-/// It gives at least one.
+/// Resolves `host` to at least one address.
 async fn resolve(shared: &Shared, host: &str, port: u16) -> Result<Vec<SocketAddr>, Refusal> {
     if let Ok(address) = host.parse() {
         return Ok(vec![SocketAddr::new(address, port)]);
     }
-    let (permit, name) = (shared.lookups.clone().acquire_owned().await, host.to_owned());
+    let permit = shared.lookups.clone().acquire_owned().await;
+    let name = host.to_owned();
     let look_up = move || {
         let _permit = permit;
         (name, port).to_socket_addrs().map(Vec::from_iter)
@@ -80,6 +82,7 @@ async fn resolve(shared: &Shared, host: &str, port: u16) -> Result<Vec<SocketAdd
     }
 }
 
+/// Keeps the addresses that the rules admit, and refuses if that leaves none.
 fn admitted(shared: &Shared, addresses: Vec<SocketAddr>) -> Result<Vec<SocketAddr>, Refusal> {
     let active = shared.config();
     let (admitted, refused): (Vec<_>, Vec<_>) =
@@ -90,7 +93,7 @@ fn admitted(shared: &Shared, addresses: Vec<SocketAddr>) -> Result<Vec<SocketAdd
     }
 }
 
-/// To the first of `addresses` that answers. There must be one.
+/// Connects to the first of `addresses` that answers. There must be one.
 async fn connect(addresses: Vec<SocketAddr>) -> Result<(BoxedStream, IpAddr), Refusal> {
     let attempt = |(address, rank): (SocketAddr, u32)| {
         Box::pin(async move {
@@ -100,6 +103,7 @@ async fn connect(addresses: Vec<SocketAddr>) -> Result<(BoxedStream, IpAddr), Re
             let stream = TcpStream::connect(address)
                 .await
                 .map_err(|error| failed(format_args!("{address}: {error}")))?;
+            // Without it, the connection is only slower.
             let _ = stream.set_nodelay(true);
             Ok((BoxedStream::new(stream), address.ip()))
         })
@@ -115,12 +119,10 @@ async fn through_proxy(
     name: &HostName,
     port: u16,
 ) -> Result<Dialed, Refusal> {
-    let (uri, of_proxy) =
-        (proxy.uri(), |why: &dyn Display| failed(format_args!("the host's proxy: {why}")));
-    let (host, is_secure) = (
-        uri.host().unwrap_or_default().trim_matches(['[', ']']),
-        uri.scheme_str() == Some("https"),
-    );
+    let uri = proxy.uri();
+    let of_proxy = |why: &dyn Display| failed(format_args!("the host's proxy: {why}"));
+    let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
+    let is_secure = uri.scheme_str() == Some("https");
     let reach = async {
         let port = uri.port_u16().unwrap_or(if is_secure { 443 } else { 80 });
         let (stream, _) = connect(resolve(shared, host, port).await?).await?;
@@ -140,9 +142,9 @@ async fn through_proxy(
         .header(HOST, &target)
         .body(Empty::<Bytes>::new())
         .map_err(failed)?;
-    request
-        .headers_mut()
-        .extend(proxy.basic_auth().map(|login| (PROXY_AUTHORIZATION, login.clone())));
+    if let Some(login) = proxy.basic_auth() {
+        request.headers_mut().insert(PROXY_AUTHORIZATION, login.clone());
+    }
     let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream))
         .await
         .map_err(|why| of_proxy(&why))?;
@@ -153,6 +155,7 @@ async fn through_proxy(
         }
         hyper::upgrade::on(response).await.map_err(|why| of_proxy(&why))
     };
+    // If the connection fails, so does `open`.
     let (tunnel, _) = tokio::join!(open, connection.with_upgrades());
     Ok(Dialed { stream: BoxedStream::new(TokioIo::new(tunnel?)), checked: None, proxy: None })
 }

@@ -24,7 +24,7 @@ const REPLY_TIMEOUT: Duration = Duration::from_secs(12);
 /// The most lookups and connections that are taken up in a second.
 const MAX_PER_SECOND: u32 = 4000;
 
-/// Dropping it cuts all its connections.
+/// The egress proxy of one sandbox. Dropping it cuts all its connections.
 pub struct Gate {
     shared: Arc<Shared>,
     session: Option<Session>,
@@ -33,14 +33,15 @@ pub struct Gate {
 struct Session {
     link: Link,
     control: Channel,
-    /// What the guest has in force, and whether it had any trouble with that.
+    /// What the guest has in force, and any problem that it had with that.
     applied: Option<(SetupVersion, Option<String>)>,
     _accepting: JoinSet<()>,
 }
 
-/// It differs whenever a guest would have to be told anything.
+/// All that a guest's setup depends on: the rules' version, the placeholders and the proxy settings.
 type SetupVersion = ((String, u64), Variables, ProxySettings);
 
+/// Why a gate no longer serves its guest.
 #[derive(Debug, PartialEq)]
 pub enum Ending {
     /// The guest has another gate, or has broken the protocol.
@@ -56,13 +57,13 @@ fn unreachable_guest(error: LinkError) -> Error {
 }
 
 impl Gate {
-    /// It keeps its log and its authority's key in `dir`. With none, it stores nothing.
+    /// Makes a gate that allows nothing yet. It keeps its log and its authority's key in `dir`. With none, it stores nothing.
     pub fn new(dir: Option<&Path>) -> Self {
         info!(?dir, "the gate starts");
         Self { shared: Arc::new(Shared::new(dir)), session: None }
     }
 
-    /// They hold at once. [`tell_guest`](Self::tell_guest) must follow.
+    /// Replaces the rules. Open connections that they forbid are closed. [`tell_guest`](Self::tell_guest) must follow.
     pub fn take(&self, config: GateConfig) {
         self.shared.configure(config);
     }
@@ -96,7 +97,7 @@ impl Gate {
         Ok(())
     }
 
-    /// Once this returns, a new command has the present placeholders and roots.
+    /// Sends the guest the present placeholders and root certificates. Once this returns, a new command has them.
     pub async fn tell_guest(&mut self) -> Result<GateReport> {
         let active = self.shared.config();
         let mut session =
@@ -169,7 +170,7 @@ fn pem(certificate: &[u8]) -> String {
     format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"))
 }
 
-/// The link bounds how many channels are held, and this how fast they are served.
+/// Serves each channel that the guest opens. The link bounds how many channels are held, and this how fast they are served.
 async fn accept(shared: Arc<Shared>, mut incoming: Incoming) {
     let mut serving = JoinSet::new();
     loop {

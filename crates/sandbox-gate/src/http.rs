@@ -26,7 +26,7 @@ use crate::stream::BoxedStream;
 const MAX_HEAD: usize = 128 << 10;
 const MAX_STREAMS: u32 = 100;
 
-/// Whom a connection is for.
+/// The host that a connection is for.
 pub struct Destination {
     pub shared: Arc<Shared>,
     pub name: HostName,
@@ -45,6 +45,7 @@ enum Upstream {
     Two(client::conn::http2::SendRequest<Incoming>),
 }
 
+/// Forwards the requests of one connection.
 struct Forwarder {
     destination: Destination,
     upstream: Upstream,
@@ -64,14 +65,15 @@ impl<F: Future<Output: Send> + Send + 'static> hyper::rt::Executor<F> for Tasks 
     }
 }
 
-/// A refusal ends the whole connection, and no answer is made up for it.
+/// Forwards requests until either side closes. A refusal ends the whole connection, and no answer is made up for it.
 pub async fn serve(
     destination: Destination,
     version: Version,
     inside: BoxedStream,
     outside: BoxedStream,
 ) -> Result<(), Refusal> {
-    let (tasks, (refusals, mut refused)) = (Tasks(CancellationToken::new()), mpsc::channel(1));
+    let tasks = Tasks(CancellationToken::new());
+    let (refusals, mut refused) = mpsc::channel(1);
     let _ending = tasks.0.clone().drop_guard();
     let (upstream, upstream_ended) = connect(version, outside, &tasks).await.map_err(failed)?;
     let forwarder = Arc::new(Forwarder {
@@ -108,7 +110,9 @@ async fn connect(
     Ok((Upstream::One(sender.into()), ended))
 }
 
-/// When the server closes, the client is closed too, once it has all its answers.
+/// Serves the client. When the server closes, the client is closed too, once it has all its answers.
+///
+/// A connection that breaks is an end like any other, which both sides see for themselves, so no error is kept.
 async fn answer(
     forwarder: &Arc<Forwarder>,
     version: Version,
@@ -163,12 +167,15 @@ impl Forwarder {
         match self.exchange(request).await {
             Ok(response) => response,
             Err(refusal) => {
+                // If the queue is full, another refusal is already ending the connection.
                 let _ = self.refusals.try_send(refusal);
                 std::future::pending().await
             }
         }
     }
 
+    /// Checks a request, puts its secrets in, and scrubs the response.
+    ///
     /// The inner error is the server's own breaking off, which the client is left to see.
     async fn exchange(
         &self,
@@ -197,9 +204,9 @@ impl Forwarder {
             let whole =
                 hyper::Uri::builder().scheme("http").authority(name.as_str()).path_and_query(path);
             *request.uri_mut() = whole.build().map_err(failed)?;
-            request
-                .headers_mut()
-                .extend(proxy.basic_auth().map(|login| (PROXY_AUTHORIZATION, login.clone())));
+            if let Some(login) = proxy.basic_auth() {
+                request.headers_mut().insert(PROXY_AUTHORIZATION, login.clone());
+            }
         }
         let mut response = match self.upstream.send(request).await {
             Ok(response) => response,
@@ -229,7 +236,7 @@ impl Upstream {
     }
 }
 
-/// A request must name the allowed host, and no other in any of the places where one can stand.
+/// Checks that a request names the allowed host, and no other in any of the places where one can stand.
 fn check_host<B>(request: &Request<B>, name: &HostName, port: u16) -> Result<(), Refusal> {
     let in_target = request.uri().authority().map(|authority| authority.as_str().as_bytes());
     let in_headers = request.headers().get_all(HOST).iter().map(|host| host.as_bytes());

@@ -12,7 +12,8 @@ use crate::stream::BoxedStream;
 const HTTP_2: &[u8] = b"h2";
 const HTTP_1: &[u8] = b"http/1.1";
 
-/// The server is verified first, and the client then gets the version of HTTP that the server chose.
+/// Forwards HTTP between two TLS sessions. The server is verified first, and the client then gets the
+/// version of HTTP that the server chose.
 pub async fn intercept(
     destination: Destination,
     inside: BoxedStream,

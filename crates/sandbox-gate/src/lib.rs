@@ -1,7 +1,10 @@
-//! A sandbox's only way out. Internal to `sandbox`: not a stable API.
+//! The gate: the egress proxy through which a sandbox with rules makes every connection.
+//! Internal to `sandbox`: not a stable API.
 //!
 //! The guest hands each connection to the gate, which asks the domain whether it may be made, and
 //! then resolves the name and connects. Whatever goes wrong, the connection is closed.
+//!
+//! Start at [`Gate`], and then read `connection`, which follows one connection from its request to its end.
 
 mod client_hello;
 mod connection;

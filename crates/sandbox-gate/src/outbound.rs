@@ -16,6 +16,7 @@ use tokio_rustls::client::TlsStream;
 use crate::failure::failed;
 use crate::stream::BoxedStream;
 
+/// How the host reaches other hosts. Its root certificates are loaded when first needed.
 #[derive(Default)]
 pub struct Outbound {
     pub settings: ProxySettings,
@@ -36,7 +37,7 @@ impl Outbound {
         Self { settings, ..Self::default() }
     }
 
-    /// A proxy that cannot be understood is an error, so that it is never gone round.
+    /// The proxy to use for a host, if any. One that cannot be understood is an error, so that it is never bypassed.
     pub fn proxy_for(&self, name: &HostName, port: u16) -> Result<Option<Intercept>, Refusal> {
         let ProxySettings { https_proxy, http_proxy, no_proxy, .. } = &self.settings;
         let (variable, proxy) =

@@ -1,4 +1,4 @@
-//! What is in force, for every connection to look at.
+//! The state that all of a gate's connections share.
 
 use std::sync::Arc;
 
@@ -11,9 +11,10 @@ use crate::connection_log::ConnectionLog;
 use crate::outbound::Outbound;
 use crate::secrets::{Authority, Vault};
 
-/// Each takes a thread.
+/// The limit on lookups at once, each of which takes a thread.
 const MAX_LOOKUPS: usize = 32;
 
+/// The rules, secrets and proxy settings that are in force.
 #[derive(Clone, Default)]
 pub struct ActiveConfig {
     /// The seed and the revision of the stored rules.
@@ -44,7 +45,7 @@ impl Shared {
         self.configs.borrow().clone()
     }
 
-    /// Rules older than those in force come from a call that has been overtaken, and are passed over.
+    /// Puts `config` in force. Rules older than the present ones come from a call that was overtaken, and are ignored.
     pub fn configure(&self, config: GateConfig) {
         let GateConfig { access, values, way_out } = config;
         let mut next = ActiveConfig::clone(&self.config());

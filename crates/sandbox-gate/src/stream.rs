@@ -18,7 +18,7 @@ impl BoxedStream {
 }
 
 impl AsyncRead for BoxedStream {
-    /// Many programs close without saying so in TLS, and others take that for the end. HTTP's own lengths still show a cut.
+    /// Takes a close without TLS's notice for the end, as other programs do. HTTP's own lengths still show a cut.
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,

@@ -30,7 +30,7 @@ pub struct Archive {
     extents: HashMap<PathBuf, (u64, u64)>,
 }
 
-/// Several threads read one file, each at its own place.
+/// A reader with an offset of its own, so that several threads can read one file.
 struct ReaderAt<'a>(&'a File, u64);
 
 impl Read for ReaderAt<'_> {
@@ -53,7 +53,7 @@ struct Index {
 }
 
 impl Index {
-    /// `start` is where the member's data begins.
+    /// Records a member. `start` is where the member's data begins.
     fn add(&mut self, member: &Member, start: u64) -> io::Result<()> {
         let name = normalized(&member.path);
         let target = match &member.kind {
@@ -86,7 +86,7 @@ impl Index {
 }
 
 impl Archive {
-    /// One that is compressed, or is a pipe, is first copied to a file in `scratch` that has no name.
+    /// Opens an archive. One that is compressed, or is a pipe, is first copied to a file in `scratch` that has no name.
     pub fn open(path: &Path, scratch: &Path) -> io::Result<Self> {
         let (file, mut magic) = (File::open(path)?, [0; 5]);
         if file.read_exact_at(&mut magic, 257).is_ok() && magic == *b"ustar" {
@@ -114,7 +114,7 @@ impl Archive {
         Ok(index.into_archive(file.into_inner()?))
     }
 
-    /// Reads only the headers.
+    /// Indexes a plain tar file by its headers alone.
     fn in_place(file: File) -> io::Result<Self> {
         let (mut index, mut position) = (Index::default(), ReaderAt(&file, 0));
         let size = file.metadata()?.len();

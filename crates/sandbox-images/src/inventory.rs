@@ -1,4 +1,4 @@
-//! Which images are in use, and deleting what nothing uses.
+//! Which images there are and which are in use, and deleting what nothing uses.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -18,7 +18,7 @@ use crate::store::{
 /// As many digits as Docker shows, which no two images share.
 const MIN_ID_LENGTH: usize = 12;
 
-/// A sandbox's claim on an image. It ends with the sandbox, also if nobody takes it back.
+/// A sandbox's claim on an image. It ends with the sandbox, also if nobody deletes it.
 #[derive(Serialize, Deserialize)]
 pub struct Lease {
     pub sandboxes: PathBuf,
@@ -41,12 +41,14 @@ pub struct StoredImage {
 }
 
 impl Store {
-    /// The store is held until the sandbox exists.
+    /// Records a lease. The caller holds the store until the sandbox exists.
     pub fn lend(&self, lease: &Lease) -> Result<()> {
         self.write(LEASES, &lease.sandbox, lease, Durability::Unsynced)
     }
 
+    /// Deletes a sandbox's lease.
     pub fn take_back(&self, sandbox: &str) {
+        // One that stays counts for nothing once its sandbox is gone.
         let _ = fs::remove_file(self.document(LEASES, sandbox));
     }
 
@@ -71,7 +73,7 @@ impl Store {
             .collect())
     }
 
-    /// Those too, and the ones that saved roots are built on.
+    /// The ids of the images that sandboxes run on, or that saved roots are built on.
     fn in_use(&self, images: &[Image], names: &[NameRecord]) -> Result<BTreeSet<String>> {
         let mut used = self.leased()?;
         let is_kept = |image: &&Image| {
@@ -83,10 +85,12 @@ impl Store {
         Ok(used)
     }
 
-    /// All but saved roots, by name.
+    /// Lists all images but saved roots, by name.
     pub fn list(&self) -> Result<Vec<StoredImage>> {
-        let (images, names) = (self.all::<Image>(IMAGES)?, self.all::<NameRecord>(NAMES)?);
-        let (used, mut listed) = (self.in_use(&images, &names)?, Vec::new());
+        let images = self.all::<Image>(IMAGES)?;
+        let names = self.all::<NameRecord>(NAMES)?;
+        let used = self.in_use(&images, &names)?;
+        let mut listed = Vec::new();
         for image in images.iter().filter(|image| image.base.is_none()) {
             let in_use = used.contains(&image.id);
             let mut own: Vec<_> = names
@@ -94,7 +98,9 @@ impl Store {
                 .filter(|named| named.id == image.id)
                 .map(|named| Some(named.name.clone()))
                 .collect();
-            own.extend((own.is_empty() && in_use).then_some(None));
+            if own.is_empty() && in_use {
+                own.push(None);
+            }
             listed.extend(own.into_iter().map(|name| StoredImage {
                 name,
                 id: image.id.clone(),
@@ -106,9 +112,10 @@ impl Store {
         Ok(listed)
     }
 
-    /// `stored` is what `name` comes to. If no image has it, `name` may be the start of an id, which takes all of that image's names.
+    /// Removes the name `stored`, which is `name` in full, or else all names of the image whose id starts with `name`.
     pub fn remove(&self, stored: &str, name: &str) -> Result<()> {
-        let (listed, start) = (self.list()?, name.trim_start_matches("sha256:"));
+        let listed = self.list()?;
+        let start = name.trim_start_matches("sha256:");
         let mut matching: Vec<_> =
             listed.iter().filter(|image| image.name.as_deref() == Some(stored)).collect();
         if matching.is_empty() && start.len() >= MIN_ID_LENGTH {
@@ -161,7 +168,7 @@ impl Store {
             .collect())
     }
 
-    /// False if it is gone already, or a sandbox runs on it.
+    /// Deletes a saved root. False if it is gone already, or a sandbox runs on it.
     pub fn discard_root(&self, name: &str) -> Result<bool> {
         match self.named(name)? {
             Some(named) if !self.leased()?.contains(&named.id) => {
@@ -171,7 +178,7 @@ impl Store {
         }
     }
 
-    /// `None` while anybody adds anything. What there is to delete is then left for a later time.
+    /// Locks the store to delete from it. `None` while anybody adds to it, and the deletion is then left for later.
     fn lock_exclusively(&self) -> Option<FileLock> {
         FileLock::try_acquire(&self.dir, LockMode::Exclusive).ok().flatten()
     }
@@ -191,7 +198,8 @@ impl Store {
     /// Deletes every image and layer that no name, sandbox or snapshot has.
     pub fn collect(&self) -> Result<()> {
         let Some(lock) = self.lock_exclusively() else { return Ok(()) };
-        let (images, names) = (self.all::<Image>(IMAGES)?, self.all::<NameRecord>(NAMES)?);
+        let images = self.all::<Image>(IMAGES)?;
+        let names = self.all::<NameRecord>(NAMES)?;
         let mut kept = self.in_use(&images, &names)?;
         kept.extend(names.into_iter().map(|named| named.id));
         // What an image in use is made of is not known if its document is damaged.

@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 
 use crate::store::{Image, LAYERS, LOCK_TIMEOUT, NameRecord, Store, UNFINISHED, full_name};
 
-/// An overlay's options must fit into one page, also with one more layer for a saved root.
+/// The limit on an image's layers. An overlay's options must fit into one page, also with one more layer for a saved root.
 pub const MAX_LAYERS: usize = 200;
 /// With so many layers of earlier saves, the next save merges them. Each slows a start, and keeps deleted files on the disk.
 const MAX_SAVED_LAYERS: usize = 32;
@@ -30,7 +30,7 @@ pub fn sha256(hasher: Sha256) -> String {
     hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// Archives do not say how their layers are compressed, so the first bytes decide.
+/// Decompresses gzip or zstd, as the first bytes decide: archives do not say how their layers are compressed.
 pub fn uncompressed<'a>(bytes: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
     let (mut bytes, mut start) = (BufReader::with_capacity(BUFFER, bytes), Vec::new());
     (&mut bytes).take(4).read_to_end(&mut start)?;
@@ -42,6 +42,7 @@ pub fn uncompressed<'a>(bytes: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>>
     })
 }
 
+/// A reader, with the hash and the count of the bytes that it has given.
 struct Hashed<R>(R, Sha256, u64);
 
 impl<R: Read> Read for Hashed<R> {
@@ -54,7 +55,7 @@ impl<R: Read> Read for Hashed<R> {
 }
 
 impl Store {
-    /// `key` is the digest of its uncompressed archive. Gives its size. The store is held.
+    /// Stores a layer unless it is there, and gives its size. `key` is its uncompressed digest. The caller holds the store.
     pub(crate) fn fetch_layer<'a>(
         &self,
         key: &str,
@@ -77,7 +78,7 @@ impl Store {
         Ok(fs::read_to_string(self.layer(key).join("size"))?.parse().unwrap_or(0))
     }
 
-    /// `fill` makes the directory that it is given, and says how large that is.
+    /// Adds a layer whole or not at all. `fill` makes the directory that it is given, and says how large that is.
     fn make_layer(
         &self,
         key: &str,
@@ -92,6 +93,7 @@ impl Store {
             sandbox_fs::sync_directory(&self.dir.join(LAYERS))?;
             Ok(size)
         };
+        // A draft that stays is deleted before a later pull.
         make().inspect_err(|_| drop(self.unpacker.delete(&draft)))
     }
 
@@ -106,7 +108,8 @@ impl Store {
         labels: Labels,
         fill: impl FnOnce(&Path, Option<Merge>) -> io::Result<u64>,
     ) -> Result<()> {
-        let (_held, key) = (self.hold()?, sha256(Sha256::new_with_prefix(name)));
+        let _held = self.hold()?;
+        let key = sha256(Sha256::new_with_prefix(name));
         let base = below.base.as_ref().map_or_else(|| Ok(below.clone()), |base| self.find(base))?;
         let saved = below.layers.get(base.layers.len()..).unwrap_or_default();
         let is_full = below.layers.len() >= MAX_LAYERS && !saved.is_empty();

@@ -2,6 +2,8 @@
 //!
 //! All that comes from a registry or an archive is hostile. This crate checks it against its digests,
 //! and leaves the unpacking to an [`Unpacker`], which works in a jail.
+//!
+//! Start at [`Store`], which keeps images, and [`Puller`], which gets them.
 
 #![cfg(target_os = "linux")]
 

@@ -10,7 +10,7 @@ use sandbox_domain::settings::caller::Caller;
 use crate::archive::Archive;
 use crate::store::digits;
 
-/// An engine that takes longer to say what it has is passed over.
+/// For an engine to say what it has. One that takes longer is skipped.
 const INSPECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 fn command(caller: &Caller, program: &str, words: &[&str]) -> Command {
@@ -42,7 +42,7 @@ fn id_of(caller: &Caller, program: &str, name: &str) -> Option<String> {
     digits(&id).is_some().then_some(id)
 }
 
-/// Podman would set itself up for a user who has never used it.
+/// Whether Podman has storage for this user. Asked anything, it would otherwise set itself up.
 fn has_used_podman(caller: &Caller) -> bool {
     let data = if rustix::process::geteuid().is_root() {
         Some("/var/lib".into())
@@ -52,7 +52,7 @@ fn has_used_podman(caller: &Caller) -> bool {
     data.is_some_and(|dir| dir.join("containers/storage").exists())
 }
 
-/// `name` is that of an image, and so is no flag. `None` if no engine has it.
+/// Exports an image from the first engine that has it, if any does. `name` has been parsed, and so is no flag.
 pub fn save(caller: &Caller, name: &str, scratch: &Path) -> io::Result<Option<Archive>> {
     let programs = [Some("docker"), has_used_podman(caller).then_some("podman")];
     let with_id = |program| Some((program, id_of(caller, program, name)?));

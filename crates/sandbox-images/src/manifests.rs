@@ -15,7 +15,7 @@ const MAX_INDEX_DEPTH: usize = 4;
 
 /// A registry or an archive.
 pub trait ImageSource: Sync {
-    /// `key` is a digest, or a path in an archive.
+    /// Opens a blob by its digest, or by its path in an archive.
     fn blob(&self, key: &str) -> io::Result<Box<dyn Read + '_>>;
 
     fn manifest(&self, digest: &str) -> io::Result<Vec<u8>> {
@@ -49,6 +49,7 @@ pub fn document(bytes: impl Read) -> io::Result<Vec<u8>> {
     Ok(document)
 }
 
+/// Gives `document` back if it has this digest.
 pub fn checked(document: Vec<u8>, digest: &str) -> io::Result<Vec<u8>> {
     if digits(digest) != Some(&sha256(Sha256::new_with_prefix(&document))) {
         return Err(io::Error::other(format!(
@@ -65,7 +66,7 @@ fn digest_of(descriptor: &Value) -> io::Result<&str> {
         .ok_or(io::Error::other("a manifest names something by no SHA-256 digest"))
 }
 
-/// `top` is an index or a manifest. With no `platform`, it is this machine's.
+/// Follows `top`, an index or a manifest, to the image for `platform`, or with none for this machine.
 pub fn resolve(
     source: &dyn ImageSource,
     mut top: Value,
@@ -89,12 +90,12 @@ pub fn resolve(
     })
 }
 
-/// An entry that names no platform fits any. Of several variants, the plainest is taken unless one is asked for.
+/// Picks an index's entry. One that names no platform fits any, and the plainest variant wins unless one is asked for.
 fn choose<'a>(entries: &'a [Value], platform: Option<&Platform>) -> io::Result<&'a Value> {
     let cpu = platform.map_or(Cpu::named(std::env::consts::ARCH), Platform::cpu);
     let asked = platform.map(ToString::to_string).unwrap_or_default();
-    let (variant, word) =
-        (asked.split('/').nth(2), |entry: &'a Value, key: &str| entry["platform"][key].as_str());
+    let variant = asked.split('/').nth(2);
+    let word = |entry: &'a Value, key: &str| entry["platform"][key].as_str();
     let fits = |entry: &&'a Value| {
         let is_ours = word(entry, "os") == Some("linux")
             && word(entry, "architecture").and_then(Cpu::named) == cpu;

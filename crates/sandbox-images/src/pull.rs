@@ -33,13 +33,15 @@ use crate::store::{Image, NameRecord, Store, UNFINISHED, digits, full_name};
 const MAX_PARALLEL_LAYERS: usize = 3;
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 
+/// Finds and pulls images for one caller and platform.
 #[derive(Clone)]
 pub struct Puller {
     pub store: Store,
     pub caller: Arc<Caller>,
-    /// With none, it is this machine's.
+    /// `None` stands for this machine's.
     pub platform: Option<Platform>,
-    /// Whether an archive's images get the names that it has for them. One that a sandbox is merely to run on must change no other name.
+    /// Whether an archive's images get the names that it has for them. One that a sandbox is merely to run on
+    /// must change no other name.
     pub takes_names: bool,
 }
 
@@ -69,7 +71,7 @@ impl Read for Download<'_> {
     }
 }
 
-/// Tells a file from what it was at another time.
+/// A file's length and time, which change when it is written anew.
 fn version_of(archive: &Path) -> Option<String> {
     let file = archive.metadata().ok().filter(|file| file.is_file())?;
     Some(format!("{} {}.{}", file.len(), file.mtime(), file.mtime_nsec()))
@@ -82,7 +84,7 @@ impl Puller {
         Some(lexically(&here, ImageName::archive_in(name)?.as_ref()))
     }
 
-    /// What the store calls it. An archive's name is the same from any directory, and another platform's image takes no name from this machine's.
+    /// What the store calls `name`. An archive's is the same from any directory, and each platform has names of its own.
     pub fn stored_name(&self, name: &str) -> String {
         let name = self
             .archive_at(name)
@@ -96,7 +98,7 @@ impl Puller {
         }
     }
 
-    /// An archive that has been written anew counts as not stored.
+    /// Finds a stored image. That of an archive which has been written anew counts as not stored.
     pub fn find(&self, name: &str) -> Result<Image> {
         if let Some(saved_root) = self.store.find(name).ok().filter(|image| image.base.is_some()) {
             return Ok(saved_root);
@@ -114,7 +116,7 @@ impl Puller {
         self.store.find(&stored)
     }
 
-    /// Gives the names that it has stored.
+    /// Gets the image `name` into the store, and gives the names that it has stored.
     pub async fn pull(&self, name: &str, progress: OnProgress) -> Result<Vec<String>> {
         let pull = Arc::new(Pull {
             puller: self.clone(),
@@ -161,7 +163,8 @@ impl Pull {
     fn run(&self) -> Result<Vec<String>> {
         let store = &self.puller.store;
         store.clear_unfinished()?;
-        let (held, scratch) = (store.hold()?, store.dir.join(UNFINISHED));
+        let held = store.hold()?;
+        let scratch = store.dir.join(UNFINISHED);
         let names = match self.puller.archive_at(&self.name) {
             Some(path) => self.load(&path, &scratch)?,
             None => self.fetch(&scratch).map(|()| vec![self.puller.stored_name(&self.name)])?,
@@ -174,7 +177,7 @@ impl Pull {
         Ok(names)
     }
 
-    /// An archive's only image is also named by the file's path. One of several that has no name is named by its id.
+    /// Stores an archive's images. A lone one is also named by the file's path, and a nameless one of several by its id.
     fn load(&self, path: &Path, scratch: &Path) -> Result<Vec<String>> {
         let failed = |error: io::Error| {
             if GaveUp::is_cause_of(&error) {
@@ -185,7 +188,8 @@ impl Pull {
             Error::new(ErrorKind::ImageUnavailable, message, hint)
                 .caused_by_words(&error.to_string())
         };
-        let (version, mut stored) = (version_of(path), Vec::new());
+        let version = version_of(path);
+        let mut stored = Vec::new();
         let archive = Archive::open(path, scratch).map_err(failed)?;
         let images = archive.images(self.puller.platform.as_ref()).map_err(failed)?;
         if images.len() > 1 && !self.puller.takes_names {
@@ -221,6 +225,7 @@ impl Pull {
         NameRecord::new(self.puller.stored_name(name), image)
     }
 
+    /// Stores the image from a local engine that has it, or else from its registry.
     fn fetch(&self, scratch: &Path) -> Result<()> {
         let (Puller { store, caller, .. }, name) = (&self.puller, &self.name);
         let failed = |error: io::Error| {
@@ -271,7 +276,7 @@ impl Pull {
         self.puller.platform.as_ref().is_none_or(|platform| !platform.excludes(cpu.as_ref()))
     }
 
-    /// Stores the layers that the store lacks.
+    /// Checks an image's configuration, and stores the layers that the store lacks.
     fn store_layers(&self, source: &dyn ImageSource, parts: &ImageParts) -> io::Result<Image> {
         let config: Value = serde_json::from_slice(&parts.config)?;
         if !self.is_for_the_platform(parts) {

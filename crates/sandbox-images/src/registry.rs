@@ -47,7 +47,7 @@ fn is_on_loopback(registry: &str) -> bool {
 }
 
 fn client(proxies: &ProxySettings) -> reqwest::Result<Client> {
-    // The HTTP client takes the process's provider, and a program may have chosen none.
+    // The HTTP client takes the process's provider, and a program may have chosen none. This fails if it has one.
     #[allow(deprecated, reason = "the other provider is a large C library")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let direct = NoProxy::from_string(&format!("localhost,127.0.0.0/8,::1,{}", proxies.no_proxy));
@@ -65,14 +65,15 @@ fn client(proxies: &ProxySettings) -> reqwest::Result<Client> {
 }
 
 impl Registry {
-    /// Also gives the image's index or manifest. A registry on loopback may do without TLS.
+    /// Connects, and also gives the image's index or manifest. A registry on loopback may do without TLS.
     pub fn open(
         image: &Reference,
         login: Option<DockerCredential>,
         proxies: &ProxySettings,
         runtime: &Handle,
     ) -> io::Result<(Self, Vec<u8>)> {
-        let (client, login) = (client(proxies).map_err(failed)?, Authorization::of(login));
+        let client = client(proxies).map_err(failed)?;
+        let login = Authorization::of(login);
         let attempt = |scheme: &str| {
             let registry = Self {
                 client: client.clone(),
@@ -122,7 +123,7 @@ impl ImageSource for Registry {
         Ok(Box::new(self.fetch(move || self.client.get(&url))?))
     }
 
-    /// `reference` is a digest or a tag.
+    /// Fetches a manifest by its digest or its tag.
     fn manifest(&self, reference: &str) -> io::Result<Vec<u8>> {
         let url = format!("{}/manifests/{reference}", self.url);
         let request =

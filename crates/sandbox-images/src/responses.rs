@@ -13,14 +13,14 @@ use tokio_util::io::{StreamReader, SyncIoBridge};
 pub const DOCUMENT_TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_ERROR_SIZE: u64 = 4096;
 
-/// With its causes, since the outermost says only that a request failed.
+/// An error with all its causes, since the outermost says only that a request failed.
 pub fn failed(error: impl std::error::Error) -> io::Error {
     let causes =
         std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
     io::Error::other(causes.map(ToString::to_string).collect::<Vec<_>>().join(": "))
 }
 
-/// Blocks until the response's headers are there.
+/// Sends a request, and blocks until the response's headers are there.
 pub fn send(request: RequestBuilder, runtime: &Handle) -> io::Result<Response> {
     runtime.block_on(async { request.send().await }).map_err(failed)
 }
@@ -44,7 +44,7 @@ pub fn body(response: Response, runtime: &Handle) -> io::Result<impl Read + use<
 
 /// The message in a registry's JSON error, or else the text, with no control character.
 fn reason(body: &[u8]) -> String {
-    let (json, text) =
-        (serde_json::from_slice::<Value>(body).unwrap_or_default(), String::from_utf8_lossy(body));
+    let json: Value = serde_json::from_slice(body).unwrap_or_default();
+    let text = String::from_utf8_lossy(body);
     json["errors"][0]["message"].as_str().unwrap_or(&text).replace(char::is_control, " ")
 }

@@ -8,7 +8,7 @@
 //! unfinished/              what is being fetched or unpacked
 //! ```
 //!
-//! Whoever adds anything holds the directory's lock, shared. Only with it alone is anything deleted.
+//! Whoever adds anything holds the directory's lock shared, and whoever deletes anything holds it exclusively.
 
 use std::fs::{self, DirBuilder};
 use std::io::{self, Read, Write};
@@ -48,6 +48,7 @@ pub trait Unpacker: Send + Sync {
     fn exists(&self, sandboxes: &Path, id: &str) -> bool;
 }
 
+/// An image as it is stored.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Image {
     pub id: String,
@@ -62,6 +63,7 @@ pub struct Image {
     pub labels: Labels,
 }
 
+/// A name, and the image that it stands for.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct NameRecord {
     pub name: String,
@@ -112,7 +114,7 @@ fn document_name(key: &str) -> String {
 }
 
 impl Image {
-    /// With no engine, a `VOLUME` is a plain directory of the root.
+    /// What a plan needs to know of it. With no engine, a `VOLUME` is a plain directory of the root.
     pub fn facts(&self) -> Result<ImageFacts> {
         let inspected = json!({ "Id": self.id, "Size": self.size, "Architecture": self.architecture, "Config": self.config });
         Ok(ImageFacts { volumes: Vec::new(), ..answers::image(&inspected)? })
@@ -133,7 +135,7 @@ impl Store {
             .caused_by(error)
     }
 
-    /// Until the result is dropped, nothing is deleted.
+    /// Locks the store, and makes it if need be. Until the lock is dropped, nothing is deleted.
     pub fn hold(&self) -> Result<FileLock> {
         let hold = || {
             for part in [LAYERS, IMAGES, NAMES, LEASES, UNFINISHED] {
@@ -148,13 +150,13 @@ impl Store {
         self.dir.join(part).join(document_name(key))
     }
 
-    /// `None` also for a damaged one.
+    /// Reads a document. `None` if it is missing or damaged.
     pub(crate) fn read<T: DeserializeOwned>(&self, path: &Path) -> Result<Option<T>> {
         let bytes = unless_absent(fs::read(path)).map_err(|error| self.failed(error))?;
         bytes.map_or(Ok(None), |bytes| versioned::decode(FORMAT, "the store of images", &bytes))
     }
 
-    /// Two pulls of one image may write at once, so each has a temporary name of its own.
+    /// Replaces a document. Two pulls of one image may write at once, and what a crash leaves must be in `unfinished`.
     pub(crate) fn write(
         &self,
         part: &str,
@@ -188,7 +190,7 @@ impl Store {
         trees
     }
 
-    /// `name` may be an id. An image that lacks a layer is as good as absent.
+    /// Finds an image by its name or id. One that lacks a layer counts as absent.
     pub fn find(&self, name: &str) -> Result<Image> {
         let id = match digits(name) {
             Some(_) => Some(name.to_owned()),
@@ -212,7 +214,7 @@ impl Store {
         self.read(&self.document(NAMES, &full_name(name)))
     }
 
-    /// Its layers are in the store, which is held.
+    /// Records an image and its name. The caller holds the store, and has stored the layers.
     pub(crate) fn add(&self, named: &NameRecord, image: &Image) -> Result<()> {
         self.write(IMAGES, &image.id, image, Durability::Synced)?;
         self.write(NAMES, &named.name, named, Durability::Synced)

@@ -14,8 +14,8 @@ use sandbox_fs::Locked;
 
 use crate::store::Store;
 
-/// In this order, a copy has an object for each line of its journal, and a marker only if it is whole.
-/// Each step is synced before the next.
+/// A baseline's files, in steps that are each synced before the next. In this order, a copy has an object for each
+/// line of its journal, and a marker only if it is whole.
 const STEPS: [&[&str]; 2] = [&["journal", "objects"], &[MARKER]];
 
 impl Store {
@@ -23,12 +23,12 @@ impl Store {
         self.dir.join(format!("{id}.copy"))
     }
 
-    /// `from` is the task's own store of its copy.
+    /// Keeps the task's baseline, which is in `from`, with the snapshot `id`.
     pub fn keep_baseline(&self, id: &str, from: &Path) -> Result<()> {
         self.transfer(from, &self.baseline_of(id), |from, to| fs::hard_link(from, to))
     }
 
-    /// Only the task that the snapshot belongs to shares the files with it.
+    /// Puts the snapshot's baseline at `to`. The snapshot's own task gets hard links, and any other gets copies.
     pub fn give_baseline(&self, id: &str, to: &Path) -> Result<()> {
         let is_own = to.parent() == self.dir.parent();
         self.transfer(&self.baseline_of(id), to, |from, to| {
@@ -43,10 +43,10 @@ impl Store {
         make: impl Fn(&Path, &Path) -> io::Result<()>,
     ) -> Result<()> {
         let transfer = |name: &str| {
-            let (from, to) = (from.join(name), to.join(name));
+            let [from, to] = [from, to].map(|dir| dir.join(name));
             let inode = fs::metadata(&from)?.ino();
             if !fs::metadata(&to).is_ok_and(|there| there.ino() == inode) {
-                let _ = fs::remove_file(&to);
+                sandbox_fs::unless_absent(fs::remove_file(&to))?;
                 make(&from, &to)?;
             }
             File::open(to)?.sync_data()

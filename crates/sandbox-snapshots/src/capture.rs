@@ -15,7 +15,7 @@ use crate::store::{OBJECTS, Store, UNSWEPT};
 /// With more new files, one call for the whole disk is quicker than one for each.
 const MAX_SYNCED_SINGLY: usize = 64;
 
-/// Written, but perhaps not on the disk yet.
+/// A snapshot that has been written, but not synced yet.
 pub struct Captured {
     pub size: u64,
     /// The first few files that were written.
@@ -23,7 +23,7 @@ pub struct Captured {
 }
 
 impl Store {
-    /// Writes the list `id`. `base` is the id of a snapshot of the same trees.
+    /// Stores `trees` as the snapshot `id`. What is unchanged since `base`, a snapshot of the same trees, is not read.
     pub fn capture(
         &self,
         id: &str,
@@ -35,7 +35,7 @@ impl Store {
             .map_err(|error| self.failed(error))
     }
 
-    /// Must come before the snapshot is published, so that a power cut cannot damage it.
+    /// Syncs the new files. It must come before the snapshot is published, so that a power cut cannot damage it.
     pub fn make_lasting(&self, captured: &Captured) -> Result<()> {
         let sync = || {
             if captured.written.len() > MAX_SYNCED_SINGLY {
@@ -50,12 +50,12 @@ impl Store {
         let was_swept = File::create_new(self.dir.join(UNSWEPT)).is_ok();
         fs::create_dir_all(self.dir.join(OBJECTS))?;
         let mut scan = trees.scan(Action::Scan)?;
-        // Without it, all is read anew.
+        // If the base cannot be read, every file is.
         let mut earlier =
             base.and_then(|base| Records::open(&self.list_of(base)).ok()).unwrap_or_default();
         let mut list = BufWriter::with_capacity(64 << 10, File::create(self.list_of(id))?);
-        let (mut captured, mut batch) =
-            (Captured { size: 0, written: vec![self.list_of(id)] }, Vec::new());
+        let mut captured = Captured { size: 0, written: vec![self.list_of(id)] };
+        let mut batch = Vec::new();
         while let Some(entry) = scan.take()? {
             if matches!(entry.node, Node::Other | Node::Mount) {
                 continue;
@@ -121,6 +121,7 @@ impl Store {
     }
 }
 
+/// What to ask the guest about an entry, if it may have changed since the `known` record.
 fn question(entry: &Entry, known: Option<&Record>) -> Option<Question> {
     let content = match (&entry.node, known) {
         (_, Some(known)) if entry.is_untouched_since(&known.entry) => return None,

@@ -9,7 +9,7 @@ use crate::records::{Record, Records};
 use crate::store::Store;
 
 impl Store {
-    /// For two snapshots of the same trees: whether one would put back all that the other would.
+    /// Whether one of two snapshots of the same trees would put back all that the other would.
     pub fn have_the_same_files(&self, one: &str, other: &str) -> Result<bool> {
         let compare = || {
             let mut one = Records::open(&self.list_of(one))?;
@@ -26,7 +26,7 @@ impl Store {
     }
 }
 
-/// Without what a rollback does not put back, and the times that change with no work behind them.
+/// Clears what a rollback does not put back, and the times that change with no work behind them.
 fn comparable(record: Record) -> Record {
     let is_shell_state = record.entry.place.tree == 0;
     let has_own_time = !is_shell_state && record.entry.node != Node::Directory;

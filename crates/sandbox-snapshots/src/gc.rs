@@ -16,12 +16,13 @@ use crate::root_attributes::ROOT_ATTRIBUTES;
 use crate::store::{OBJECTS, Store, UNSWEPT};
 
 impl Store {
-    /// A store that holds nothing goes altogether. If it is cut off, the next sweep does the rest.
+    /// Deletes what the catalogue does not name, and an empty store altogether. If it is cut off, the next does the rest.
     pub fn sweep(&self) -> Result<()> {
         let catalogue = self.catalogue()?;
         if catalogue.snapshots.is_empty() && catalogue.unfinished.is_none() {
             sandbox_fs::remove_all(&self.dir, Locked::Unlock)
                 .map_err(|error| self.failed(error))?;
+            // This fails while the task has anything else there.
             let _ = self.dir.parent().map(fs::remove_dir);
             return Ok(());
         }
@@ -35,7 +36,8 @@ impl Store {
             ["list", "copy", ROOT_ATTRIBUTES].iter().any(|ending| has_extension(path, ending))
                 && catalogue.held().all(|saved| path.file_stem() != Some(saved.id.as_ref()))
         });
-        let (mut unused, mut is_known) = (HashSet::new(), !self.dir.join(UNSWEPT).exists());
+        let mut unused = HashSet::new();
+        let mut is_known = !self.dir.join(UNSWEPT).exists();
         for list in unnamed.iter().filter(|path| has_extension(path, "list")) {
             is_known &= each_digest(list, |digest| _ = unused.insert(digest)).is_ok();
         }

@@ -1,7 +1,9 @@
 //! A task's snapshots on the host's disk. Internal to `sandbox`: not a stable API.
 //!
 //! The host never opens a sandbox's file. The guest describes and sends them, and the host keeps them
-//! under names of its own. All of it blocks.
+//! under names of its own. Every call blocks.
+//!
+//! Start at [`Store`]: `capture` saves a snapshot, and `restore` puts one back.
 //!
 //! ```text
 //! catalogue.json   the snapshots there are, and the version of the format; all else is garbage unless it is named there
@@ -9,7 +11,7 @@
 //! ID.copy/         hard links to the baseline that its workspace had
 //! ID.root-1        the extended attributes and holes in its root, if that is an engine's image
 //! objects/DIGEST   a file's content
-//! unswept          there while objects may be in no list
+//! unswept          exists while some objects may be in no list
 //! ```
 
 mod baselines;

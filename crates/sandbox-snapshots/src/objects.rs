@@ -18,7 +18,7 @@ impl Store {
         self.dir.join(OBJECTS).join(hex(digest))
     }
 
-    /// Gives the digest, which is never the guest's word, and whether the object has yet to be synced.
+    /// Stores a content. Gives its digest, which is never taken from the guest, and whether it has yet to be synced.
     pub(crate) fn store_object(
         &self,
         content: impl Read,
@@ -44,7 +44,7 @@ impl Store {
         Ok((digest, self.is_unpublished(&digest)))
     }
 
-    /// A save that was killed leaves an object too short, and a power cut may leave it with other bytes.
+    /// Whether the object is there and intact. A killed save leaves one too short, and a power cut may leave other bytes.
     fn has_whole(&self, digest: &Digest, length: u64) -> bool {
         fs::metadata(self.object(digest)).is_ok_and(|object| object.len() == length)
             && self.read_object(digest, length, &mut io::sink()).is_ok()
@@ -56,6 +56,7 @@ impl Store {
         written(self.object(digest)) >= written(self.dir.join(CATALOGUE))
     }
 
+    /// Copies an object to `out`, and fails afterwards if it does not have its digest.
     pub(crate) fn read_object(
         &self,
         digest: &Digest,

@@ -12,7 +12,7 @@ use crate::records::{Record, Records};
 use crate::scan::{MAX_BATCH, Trees, bad_answer, next_answer};
 use crate::store::Store;
 
-/// The guest has all that it needs, and has changed nothing yet. If this is dropped, it never does.
+/// A restore for which the guest has all that it needs, and has changed nothing yet. If this is dropped, it never does.
 pub struct Staged(Box<dyn Talk>);
 
 impl Staged {
@@ -31,7 +31,7 @@ impl Staged {
 /// What the snapshot has at a place, and what is there now.
 type Pair = (Option<Record>, Option<Entry>);
 
-/// The first path of some that are one file.
+/// The first of several hard links to one file.
 struct FirstLink {
     path: Vec<u8>,
     /// Its inode, if the file that is there stays.
@@ -47,7 +47,7 @@ struct Restorer<'a> {
 }
 
 impl Store {
-    /// `mounted` are the trees at which the user has mounted something since, and which stay as they are.
+    /// Sends the guest what differs from the snapshot `id`. The trees in `mounted` stay: the user has a mount there now.
     pub fn stage(
         &self,
         id: &str,
@@ -76,7 +76,7 @@ impl Store {
 /// A snapshot's records for some of its trees, which are numbered anew.
 struct WantedRecords {
     records: Records,
-    /// All but the first, which is always the shell state.
+    /// The stored numbers of all trees but the first, which is always the shell state.
     numbers: Vec<u16>,
 }
 
@@ -98,7 +98,8 @@ impl WantedRecords {
 impl Restorer<'_> {
     fn run(mut self, mut records: WantedRecords) -> io::Result<Staged> {
         let mut scan = self.trees.scan(Action::ScanToRewrite)?;
-        let (mut wanted, mut present) = (records.take()?, scan.take()?);
+        let mut wanted = records.take()?;
+        let mut present = scan.take()?;
         let (mut batch, mut mount, mut removed) = (Vec::new(), None::<Place>, None::<Place>);
         loop {
             let order = match (&wanted, &present) {
@@ -135,7 +136,7 @@ impl Restorer<'_> {
         self.step(&Step::Ready)?;
         self.steps.flush()?;
         if self.steps.read(&mut [0])? == 0 {
-            return Err(bad_answer("no word that it is ready"));
+            return Err(bad_answer("no sign that it is ready"));
         }
         Ok(Staged(self.steps))
     }
@@ -160,7 +161,7 @@ impl Restorer<'_> {
         Ok(())
     }
 
-    /// `digest` is that of the file that is there, if it was asked for.
+    /// Sends the steps that turn `present` into `record`. `digest` is that of the file that is there, if it was asked for.
     fn place(&mut self, record: Record, present: Option<Entry>, digest: Told) -> io::Result<()> {
         let Record { entry, attributes, content } = record;
         let is_untouched =

@@ -15,7 +15,7 @@ use crate::store::Store;
 
 /// The extension of a snapshot's file of [`RootRecord`]s, with the version of its format.
 pub(crate) const ROOT_ATTRIBUTES: &str = "root-1";
-/// A guest is not trusted to end its list.
+/// The limit on a list, which a guest is not trusted to end.
 const MAX_LIST_SIZE: u64 = 2 << 30;
 
 impl Store {

@@ -11,7 +11,7 @@ use sandbox_protocol::talk::{Guest, Talk};
 pub const MAX_BATCH: usize = 4096;
 const MAX_PATHS: u64 = 20_000_000;
 
-/// Some directories of a sandbox's.
+/// Some directories of a sandbox, and the guest that reaches them.
 pub struct Trees<'a> {
     pub guest: &'a dyn Guest,
     pub names: &'a [String],
@@ -36,7 +36,7 @@ impl Trees<'_> {
         })
     }
 
-    /// The answers are read with [`next_answer`]. `None` if there is no question.
+    /// Sends the questions, whose answers are read with [`next_answer`]. `None` if there is no question.
     pub fn ask(
         &self,
         questions: impl Iterator<Item = Question>,
@@ -56,7 +56,7 @@ pub fn next_answer(talk: &mut Option<Box<dyn Talk>>) -> io::Result<(Answer, &mut
     Ok((snapshots::read(talk)?.ok_or_else(|| bad_answer("too few answers"))?, talk))
 }
 
-/// What a guest says that there is. It is checked to be a tree, so that no path leads through a link.
+/// A guest's list of its files. It is checked to be a tree, so that no path leads through a link.
 pub struct Scan {
     talk: Box<dyn Talk>,
     trees: usize,

@@ -1,4 +1,4 @@
-//! The directory, its lock and its catalogue.
+//! The store's directory, its lock and its catalogue.
 
 use std::fs::{self, DirBuilder};
 use std::io;
@@ -14,14 +14,14 @@ pub const CATALOGUE: &str = "catalogue.json";
 pub(crate) const OBJECTS: &str = "objects";
 pub(crate) const UNSWEPT: &str = "unswept";
 
-/// It is locked for as long as this lives.
+/// A task's snapshot store, which is locked for as long as this lives.
 pub struct Store {
     pub(crate) dir: PathBuf,
     pub(crate) lock: FileLock,
 }
 
 impl Store {
-    /// `None` while someone else is in the way. A store that is to be changed is made if need be.
+    /// Locks the store, or gives `None` while someone else holds it. A store that is to be changed is made if need be.
     pub fn try_lock(dir: &Path, access: Access) -> Result<Option<Self>> {
         let lock = || {
             if access == Access::Change {
@@ -38,7 +38,7 @@ impl Store {
         read_catalogue(&self.dir)
     }
 
-    /// Replaces the catalogue. The contents of the files that it names have been synced, and their names are here.
+    /// Replaces the catalogue. The caller has synced the contents of the files that it names, and this syncs their names.
     pub fn publish(&self, catalogue: &Catalogue) -> Result<()> {
         let (path, objects) = (self.dir.join(CATALOGUE), self.dir.join(OBJECTS));
         let publish = || {
@@ -63,7 +63,7 @@ impl Store {
     }
 }
 
-/// It needs no lock, since it is replaced in one step.
+/// Reads the catalogue. That needs no lock, since it is replaced in one step.
 pub fn read_catalogue(dir: &Path) -> Result<Catalogue> {
     let path = dir.join(CATALOGUE);
     match fs::read(&path) {

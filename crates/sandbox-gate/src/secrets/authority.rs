@@ -17,7 +17,7 @@ use tracing::warn;
 
 use crate::outbound::crypto_provider;
 
-/// PKCS #8. It is kept so that a program that has read the roots can go on after a gate's death.
+/// The authority's key, in PKCS #8. It is kept so that a program that has read the roots can go on after a gate's death.
 const KEY_FILE: &str = "authority-1.key";
 /// How far a sandbox's clock may be from the host's, either way.
 const MAX_CLOCK_SKEW: Duration = Duration::from_secs(30 * 24 * 60 * 60);
@@ -44,7 +44,7 @@ impl Authority {
         Ok(self.root()?.der().clone())
     }
 
-    /// Each connection gets a new certificate, which costs less than its handshake.
+    /// A TLS server's configuration with a new certificate for `name`, which costs less than a handshake.
     pub fn server_for(
         &self,
         name: &HostName,

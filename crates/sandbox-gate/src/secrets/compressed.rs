@@ -14,7 +14,7 @@ use sandbox_domain::network::refusals::Refusal;
 use super::scrubber::Scrubber;
 use crate::failure::failed;
 
-/// So much decompresses to 1 MiB at most.
+/// The most that is decompressed at a time. It gives 1 MiB at most.
 pub const MAX_PIECE: usize = 1 << 10;
 
 #[derive(Clone, Copy)]
@@ -26,7 +26,7 @@ pub enum Format {
 }
 
 impl Format {
-    /// `None` for a body that is not compressed. One that cannot be searched is refused.
+    /// The format that the headers declare, or `None` for a body that is not compressed. One that cannot be searched is refused.
     pub fn declared(headers: &HeaderMap) -> Result<Option<Self>, Refusal> {
         let listed = |name| {
             let values = headers
@@ -135,7 +135,7 @@ impl Inspector {
         Self { format, decoder: None, searches, waiting: VecDeque::new(), waiting_bytes: 0 }
     }
 
-    /// `piece` has 1 to [`MAX_PIECE`] bytes.
+    /// Searches the next `piece`, which has 1 to [`MAX_PIECE`] bytes.
     pub fn push(&mut self, piece: Bytes) {
         let [raw, decompressed] = &mut self.searches;
         if raw.pushed == 0 {
@@ -187,7 +187,7 @@ impl Inspector {
         cleared
     }
 
-    /// For a body of which nothing has been taken. Also gives its pieces so far, to be read again.
+    /// Switches to rewriting a body of which nothing has been taken. Also gives its pieces so far, to be read again.
     pub fn into_rewriter(self, scrubber: Scrubber) -> (Rewriter, VecDeque<Bytes>) {
         let (decoder, encoder) = (self.format.decoder(), self.format.encoder());
         let pieces = self.waiting.into_iter().map(|(piece, _)| piece).collect();
@@ -203,7 +203,7 @@ pub struct Rewriter {
 }
 
 impl Rewriter {
-    /// `piece` has at most [`MAX_PIECE`] bytes.
+    /// Rewrites the next `piece`, which has at most [`MAX_PIECE`] bytes.
     pub fn push(&mut self, piece: &[u8]) -> io::Result<Vec<u8>> {
         self.decoder.feed(piece)?;
         self.encoder.feed(&self.scrubber.push(&self.decoder.output()))?;
@@ -214,7 +214,7 @@ impl Rewriter {
         self.scrubber.holds_little()
     }
 
-    /// At the body's end, it is an error if the body was cut short.
+    /// Gives what is held back. At the body's end, it is an error if the body was cut short.
     pub fn release(&mut self, has_ended: bool) -> io::Result<Vec<u8>> {
         self.encoder.feed(&self.scrubber.release())?;
         if has_ended {

@@ -107,7 +107,7 @@ fn escape(text: &[u8]) -> Result<(Escaped, usize), NoEscape> {
     }
 }
 
-/// `text` is what follows the `&`.
+/// As [`escape`], for the `text` that follows an `&`.
 fn entity(text: &[u8]) -> Result<(Escaped, usize), NoEscape> {
     let is_of_name = |byte: &&u8| byte.is_ascii_alphanumeric() || **byte == b'#';
     let length = text.iter().take(MAX_ENTITY).take_while(is_of_name).count();

@@ -20,7 +20,7 @@ use super::compressed::{Format, Inspector, MAX_PIECE, Rewriter};
 use super::scrubber::Scrubber;
 use crate::failure::failed;
 
-/// A message may end, by chance, as a value begins, and its sender wait for an answer.
+/// How long a few bytes are held back. A message may end, by chance, as a value begins, and its sender await an answer.
 const HOLD_TIMEOUT: Duration = Duration::from_millis(500);
 /// A compressed body is read this far, and for this long, before its headers are passed on.
 const MAX_READ_AHEAD: usize = 1 << 20;
@@ -61,7 +61,7 @@ pub async fn scrub_response(
     Ok(Response::from_parts(head, StreamBody::new(frames).boxed_unsync()))
 }
 
-/// For what follows an upgrade.
+/// Copies what a server sends after an upgrade, and replaces the secrets in it.
 pub async fn copy_scrubbed(
     mut from: impl AsyncRead + Unpin,
     mut to: impl AsyncWrite + Unpin,
@@ -82,12 +82,12 @@ pub async fn copy_scrubbed(
     to.shutdown().await
 }
 
-/// `None` when it is time to let go of the little that is held.
+/// Awaits `next`, or gives `None` when it is time to release the little that is held.
 async fn unless_quiet<T>(holds_little: bool, next: impl Future<Output = T>) -> Option<T> {
     if holds_little { timeout(HOLD_TIMEOUT, next).await.ok() } else { Some(next.await) }
 }
 
-/// A header with a secret in its name is left out.
+/// Replaces the secrets in headers' values. A header with a secret in its name is left out.
 fn scrub_headers(headers: &mut HeaderMap, scrubber: &Scrubber) {
     for value in headers.values_mut() {
         *value = HeaderValue::from_bytes(&scrubber.whole(value.as_bytes()))
@@ -137,7 +137,7 @@ struct BodyReader {
 impl BodyReader {
     /// From 1 to `max` bytes, or `None` at the end. Giving up on it loses nothing.
     async fn next(&mut self, max: usize) -> io::Result<Option<Bytes>> {
-        // A piece may decompress to a thousand times its size, and other connections must get their turn.
+        // A piece may decompress to a thousand times its size, and other connections must get to run.
         tokio::task::consume_budget().await;
         loop {
             while self.unread.pop_front_if(|bytes| bytes.is_empty()).is_some() {}

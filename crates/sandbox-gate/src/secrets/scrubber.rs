@@ -7,9 +7,10 @@ use std::sync::Arc;
 use super::escapes::{Decoded, respell};
 use super::needles::{GRAM, Needles, Part, Secret};
 
-/// As in a URL inside JSON inside a page.
+/// How deep escapes may nest, as in a URL inside JSON inside a page.
 const MAX_ESCAPE_LEVELS: usize = 3;
 
+/// Replaces secrets' values with their placeholders in one stream.
 #[derive(Clone, Default)]
 pub struct Scrubber {
     needles: Arc<Needles>,
@@ -42,7 +43,7 @@ impl Scrubber {
         self.needles.is_empty()
     }
 
-    /// For a text that is no part of the stream.
+    /// Scrubs a text that is no part of the stream.
     pub fn whole(&self, text: &[u8]) -> Vec<u8> {
         self.scan(text).scrubbed
     }

@@ -15,11 +15,11 @@ use super::needles::Secret;
 use super::scrubber::Scrubber;
 use crate::failure::failed;
 
-/// A job may hold the placeholder of an earlier value, and a server may repeat that value.
+/// How many values of a secret are kept. A job may hold an earlier one's placeholder, and a server may repeat it.
 const MAX_VALUES: usize = 4;
 const BASIC: &[u8] = b"Basic ";
 
-/// By the secret's name.
+/// The secrets' values, by name.
 #[derive(Clone, Default)]
 pub struct Vault(BTreeMap<String, StoredSecret>);
 
@@ -31,7 +31,7 @@ struct StoredSecret {
 }
 
 impl Vault {
-    /// Forgets the secrets that `policy` no longer has.
+    /// Takes new values, and forgets the secrets that `policy` no longer has.
     pub fn update(&mut self, policy: &Policy, seed: &str, mut values: BTreeMap<String, String>) {
         let mut before = std::mem::take(&mut self.0);
         for name in policy.secrets.iter().map(|secret| secret.name.as_str()) {
