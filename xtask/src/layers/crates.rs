@@ -38,6 +38,9 @@ const ALLOWED: &[(&str, &str)] = &[
 const DOMAIN_LIBRARIES: &[&str] =
     &["async-trait", "futures-io", "psl", "secrecy", "serde", "serde_json", "sha2"];
 
+/// What the core may use beside those. The sources' check keeps Tokio's I/O out.
+const CORE_LIBRARIES: &[&str] = &["base64", "futures-util", "tokio", "tokio-util", "tracing"];
+
 /// The crates that `sandbox` stands in front of.
 pub fn inner() -> impl Iterator<Item = &'static str> {
     ALLOWED.iter().map(|(name, _)| *name).filter(|name| *name != "sandbox")
@@ -73,7 +76,11 @@ pub fn faults() -> Result<Vec<String>> {
             let fine = if dependency["path"].is_string() {
                 allowed.split(' ').any(|allowed| allowed == used.trim_start_matches("sandbox-"))
             } else {
-                name != "sandbox-domain" || DOMAIN_LIBRARIES.contains(&used)
+                match name {
+                    "sandbox-domain" => DOMAIN_LIBRARIES.contains(&used),
+                    "sandbox-core" => [DOMAIN_LIBRARIES, CORE_LIBRARIES].concat().contains(&used),
+                    _ => used != "rmcp" || name == "sandbox-mcp",
+                }
             };
             if !fine {
                 faults.push(format!("{name} may not depend on {used}"));

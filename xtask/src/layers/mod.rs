@@ -9,23 +9,46 @@ use std::path::Path;
 use crate::Result;
 use crate::lab::root;
 
-/// What the domain must not name, since it does no I/O and knows no engine's flags.
-const IMPURE: &[&str] = &[
+/// What neither the domain nor the core may name, since they do no I/O. Nor may the protocol, which has only messages and framing.
+const IO: &[&str] = &[
     "std::fs",
     "std::env",
     "std::net",
     "std::process",
-    "std::thread",
-    "SystemTime",
-    "Instant",
-    ".exists()",
+    "tokio::fs",
+    "tokio::net",
+    "tokio::process",
+    "path::absolute",
     ".canonicalize()",
-    "--cap-",
-    "--mount",
+    ".exists()",
+    ".metadata()?",
+    ".read_dir()",
+];
+/// What else the domain must not name, since it reads no clock and knows no engine's flags.
+const IMPURE: &[&str] = &["std::thread", "SystemTime", "Instant", "--cap-", "--mount"];
+/// Each is a directory of this name in the domain, and another in the core.
+const FEATURES: &[&str] =
+    &["lifecycle", "mounts", "network", "runtime", "session", "snapshot", "state", "working_copy"];
+/// The signs of a walker, an atomic write, a lock or a rotating log. Only `sandbox-fs` has those.
+const FILE_HANDLING: &[&str] = &[
+    "Dir::read_from",
+    "Dir::new(",
+    ".persist(",
+    "\"part\"",
+    "TryLockError",
+    "flock(",
+    "try_lock_shared",
+];
+/// Words for which the field has its own: timeout, maximum, background job, store and so on.
+const JARGON: &[&str] = &[
+    "PATIENCE", "Patience", "MOST_", "LONGEST_", "LARGEST_", "Chore", "Errand", "Shelf", "Stamp",
+    "_folder(",
 ];
 
-/// What the core must not name: it decides by what a runtime can do.
+/// What the core must not name: it decides by what a runtime can do, and Hermes is the settings reader's business.
 const RUNTIMES: &[&str] = &[
+    "Hermes",
+    "hermes",
     "Runtime::Api",
     "Runtime::Cli",
     "Runtime::Native",
@@ -35,7 +58,8 @@ const RUNTIMES: &[&str] = &[
     "Podman",
     "podman",
     "Kubernetes",
-    "kube",
+    " kube ",
+    "\"kube",
     " native",
     "\"native",
 ];
@@ -54,22 +78,52 @@ pub fn check() -> Result {
     let mut faults = crates::faults()?;
     let (domain, core) = (sources("sandbox-domain")?, sources("sandbox-core")?);
     let (facade, engine) = (sources("sandbox")?, sources("sandbox-engine")?);
-    for (sources, words, rule) in
-        [(&domain, IMPURE, "must stay pure"), (&core, RUNTIMES, "may name no runtime")]
-    {
-        for Source { path, code } in sources {
-            let found = words.iter().filter(|word| code.contains(**word));
-            faults.extend(found.map(|word| format!("{path} {rule}, but has {word}")));
-        }
-    }
+    faults.extend(forbid(&domain, &[IO, IMPURE].concat(), "must stay pure"));
+    faults.extend(forbid(&core, IO, "may do no I/O"));
+    faults.extend(forbid(&core, RUNTIMES, "may name no runtime"));
+    faults.extend(forbid(&sources("sandbox-protocol")?, IO, "has only messages and framing"));
     faults.extend(examples_beyond_the_public_api()?);
     for package in fs::read_dir(root().join("crates"))? {
-        faults.extend(circles::find(&sources(&package?.file_name().to_string_lossy())?));
+        faults.extend(rules_of_every_crate(&package?.file_name().to_string_lossy())?);
+    }
+    for (package, feature) in
+        FEATURES.iter().flat_map(|feature| [("domain", feature), ("core", feature)])
+    {
+        if !root().join(format!("crates/sandbox-{package}/src/{feature}/mod.rs")).exists() {
+            faults.push(format!("sandbox-{package} has no directory for the feature {feature}"));
+        }
     }
     faults.extend(in_one_file("Task's methods", &["impl Task {"], &core));
     let readers = facade.iter().chain(&core).chain(&engine);
     faults.extend(in_one_file("reading the process's variables", VARIABLES, readers));
     if faults.is_empty() { Ok(()) } else { Err(faults.join("\n").into()) }
+}
+
+fn rules_of_every_crate(package: &str) -> Result<Vec<String>> {
+    let sources = sources(package)?;
+    let mut faults = forbid(&sources, JARGON, "must use plain words");
+    faults.extend(circles::find(&sources));
+    if package != "sandbox-fs" {
+        faults.extend(forbid(&sources, FILE_HANDLING, "must leave file handling to sandbox-fs"));
+    }
+    let top = fs::read_to_string(root().join("crates").join(package).join("src/lib.rs"))?;
+    let first_comment: String = top.lines().map_while(|line| line.strip_prefix("//!")).collect();
+    if !first_comment.contains("Start at") {
+        faults.push(format!(
+            "the first doc comment of {package} must say where to start, with \"Start at\""
+        ));
+    }
+    Ok(faults)
+}
+
+/// A fault for each of `words` in each of `sources`.
+fn forbid(sources: &[Source], words: &[&str], rule: &str) -> Vec<String> {
+    let mut faults = Vec::new();
+    for Source { path, code } in sources {
+        let found = words.iter().filter(|word| code.contains(**word));
+        faults.extend(found.map(|word| format!("{path} {rule}, but has {word}")));
+    }
+    faults
 }
 
 /// An example can name all that its crate depends on, and all that is hidden from the docs. A user cannot rely on those.
