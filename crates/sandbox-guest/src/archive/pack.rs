@@ -7,6 +7,7 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use sandbox_fs::archive::{Kind, Member, Writer};
+use sandbox_fs::{Step, Walk, unless_absent};
 
 use super::form::{Form, OPAQUE};
 use crate::files::{attributes, holes};
@@ -16,17 +17,18 @@ pub fn pack(output: impl Write, top: &Path, form: Form) -> io::Result<()> {
     if top.symlink_metadata().is_err() {
         return Ok(());
     }
-    let (mut archive, mut linked) = (Writer::new(output), HashMap::<_, PathBuf>::new());
+    let mut archive = Writer::new(output);
+    let mut linked = HashMap::<_, PathBuf>::new();
     let is_kept =
         |name: &[u8]| form.keeps(name) || (form == Form::Upper && name == OPAQUE.as_bytes());
-    let mut pending =
-        vec![(top.to_owned(), PathBuf::from(top.file_name().unwrap_or(".".as_ref())))];
-    while let Some((path, name)) = pending.pop() {
-        let file = match path.symlink_metadata() {
-            // An overlay lists a deleted name in a directory that only one layer has.
-            Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
-            file => file?,
-        };
+    let top_name = Path::new(top.file_name().unwrap_or(".".as_ref()));
+    let mut walk = Walk::at(top);
+    while let Some(step) = walk.step()? {
+        let Step::Entry(entry) = step else { continue };
+        let path = walk.path();
+        // An overlay lists a deleted name in a directory that only one layer has.
+        let Some(file) = unless_absent(path.symlink_metadata())? else { continue };
+        let name: PathBuf = top_name.iter().chain(path.strip_prefix(top).unwrap_or(path)).collect();
         let inode = (file.dev(), file.ino());
         let kind = match file.file_type() {
             kind if kind.is_file() => {
@@ -42,21 +44,18 @@ pub fn pack(output: impl Write, top: &Path, form: Form) -> io::Result<()> {
         member.owner = (file.uid().into(), file.gid().into());
         member.modified = (file.mtime(), file.mtime_nsec() as u32);
         if matches!(member.kind, Kind::File | Kind::Directory | Kind::Pipe) {
-            member.attributes = attributes::read_where(&path, is_kept)?;
+            member.attributes = attributes::read_where(path, is_kept)?;
         }
         if member.kind == Kind::File {
             if file.nlink() > 1 {
                 linked.insert(inode, member.path.clone());
             }
-            append_file(&mut archive, member, &path, file.len())?;
+            append_file(&mut archive, member, path, file.len())?;
             continue;
         }
         archive.append(&member, io::empty())?;
         if member.kind == Kind::Directory {
-            for entry in path.read_dir()? {
-                let entry = entry?;
-                pending.push((entry.path(), member.path.join(entry.file_name())));
-            }
+            walk.enter(&entry)?;
         }
     }
     archive.finish()

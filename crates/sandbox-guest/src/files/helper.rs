@@ -9,10 +9,11 @@ use sandbox_protocol::{Failure, MAX_PAYLOAD, Reply};
 use serde::de::DeserializeOwned;
 
 pub type Input = BufReader<Chunks<io::StdinLock<'static>>>;
+pub type Output = BufWriter<File>;
 
 /// Runs `work` with the action and the paths in this process's arguments, and reports how it ended.
 pub fn run<A: DeserializeOwned>(
-    work: impl FnOnce(A, Vec<PathBuf>, &mut Input, &mut BufWriter<File>) -> Result<(), Failure>,
+    work: impl FnOnce(A, Vec<PathBuf>, &mut Input, &mut Output) -> Result<(), Failure>,
 ) -> io::Result<()> {
     let mut arguments = std::env::args_os().skip(2);
     let action = serde_json::from_slice(arguments.next().unwrap_or_default().as_encoded_bytes())?;

@@ -1,15 +1,14 @@
 //! `guest file ACTION PATH`: one file operation.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustix::fs::Access;
-use sandbox_fs::Locked;
-use sandbox_fs::tree::{self, Staged, Unpacking};
+use sandbox_fs::tree::{self, Unpacking};
+use sandbox_fs::{AtomicFile, Directory, FileLock, LockMode, Locked, unless_absent};
 use sandbox_protocol::changes::copy_and_digest;
 use sandbox_protocol::{Failure, FailureKind, FileAction, Metadata};
 
@@ -100,10 +99,12 @@ fn write(path: &Path, expected: Option<&str>, input: &mut impl Read) -> io::Resu
         return Err(io::Error::from_raw_os_error(libc::EISDIR));
     };
     fs::create_dir_all(parent)?;
-    let dir = File::options().read(true).custom_flags(libc::O_PATH).open(parent)?;
-    let mut staged = Staged::create(dir.as_fd())?;
-    io::copy(input, &mut staged.file)?;
-    let _lock = lock_dir(parent);
+    let dir = Directory::locate_trusted(parent)?;
+    let mut new = AtomicFile::create(&dir)?;
+    io::copy(input, &mut new.file)?;
+    // This keeps other helpers, also those of sandboxes that share the directory, from replacing a file in it.
+    // The write goes on without the lock if the directory cannot be locked, or a command holds it for long.
+    let _lock = FileLock::acquire(parent, LockMode::Exclusive, LOCK_TIMEOUT).ok();
     if let Some(expected) = expected {
         let old = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(&path)?;
         require_file(&old.metadata()?)?;
@@ -111,21 +112,7 @@ fn write(path: &Path, expected: Option<&str>, input: &mut impl Read) -> io::Resu
             return Err(io::Error::from_raw_os_error(libc::ESTALE));
         }
     }
-    staged.commit(name, mode)
-}
-
-/// Keeps other helpers, also those of sandboxes that share the directory, from replacing a file in it.
-/// A write goes on without the lock if the directory cannot be locked, or a command holds it for long.
-fn lock_dir(dir: &Path) -> Option<File> {
-    let dir = File::open(dir).ok()?;
-    let started = Instant::now();
-    while matches!(dir.try_lock(), Err(TryLockError::WouldBlock)) {
-        if started.elapsed() > LOCK_TIMEOUT {
-            return None;
-        }
-        std::thread::sleep(Duration::from_millis(2));
-    }
-    Some(dir)
+    new.overwrite(name, mode)
 }
 
 fn describe(path: &Path, output: &mut impl Write) -> io::Result<()> {
@@ -146,10 +133,8 @@ fn describe(path: &Path, output: &mut impl Write) -> io::Result<()> {
 }
 
 fn list(path: &Path, output: &mut impl Write) -> io::Result<()> {
-    fs::read_dir(path)?.try_for_each(|entry| match describe(&entry?.path(), output) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        result => result,
-    })
+    fs::read_dir(path)?
+        .try_for_each(|entry| unless_absent(describe(&entry?.path(), output)).map(drop))
 }
 
 fn remove(path: &Path, recursive: bool) -> io::Result<()> {

@@ -7,6 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use base64::Engine;
+use sandbox_fs::{Durability, write_atomic};
 use sha1::{Digest, Sha1};
 
 use crate::storage::state_files::{self, HOMES};
@@ -90,7 +91,7 @@ impl Trust {
     pub fn write(&self) -> io::Result<()> {
         state_files::make_homes();
         for (path, content) in &self.files {
-            sandbox_fs::replace(path, content, false)?;
+            write_atomic(path, content, Durability::Unsynced)?;
             fs::set_permissions(path, Permissions::from_mode(0o644))?;
         }
         Ok(())

@@ -4,12 +4,10 @@
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
-use std::fs::{self, Metadata};
 use std::io;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
 
 use rustix::time::{ClockId, clock_gettime};
+use sandbox_fs::{Step, Walk};
 use sandbox_protocol::snapshots::Time;
 use sandbox_protocol::{Failure, FailureKind, Reply};
 
@@ -43,36 +41,27 @@ impl Checkpoints {
 
 /// To delete or rename anything changes its directory.
 async fn is_unchanged(since: Time) -> io::Result<bool> {
-    // Some file systems keep whole seconds.
-    let is_changed = |file: &Metadata| match file.ctime_nsec() as u32 {
-        0 => file.ctime() >= since.0,
-        nanos => (file.ctime(), nanos) >= since,
-    };
     let mounts = Trees::new(Vec::new()).map_err(io::Error::other)?;
-    if is_changed(&fs::metadata("/")?) {
-        return Ok(false);
-    }
-    let mut dirs = vec![PathBuf::from("/")];
-    while let Some(dir) = dirs.pop() {
-        let entries = match fs::read_dir(&dir) {
-            // A guest that is not root has the rights of every command.
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => continue,
-            entries => entries?,
-        };
-        for entry in entries {
-            let path = entry?.path();
-            if mounts.is_mount_point(&path) || path == Path::new("/.sandbox") {
-                continue;
-            }
-            let metadata = fs::symlink_metadata(&path)?;
-            if is_changed(&metadata) {
-                return Ok(false);
-            }
-            if metadata.is_dir() {
-                dirs.push(path);
-            }
+    let mut walk = Walk::at("/".as_ref());
+    while let Some(step) = walk.step()? {
+        let Step::Entry(entry) = step else { continue };
+        if mounts.is_outside_root(walk.path()) {
+            continue;
         }
-        tokio::task::yield_now().await;
+        let stat = walk.dir().stat(&entry.name)?.ok_or(io::ErrorKind::NotFound)?;
+        let changed: Time = (stat.st_ctime, stat.st_ctime_nsec as u32);
+        // Some file systems keep whole seconds.
+        if changed >= since || changed == (since.0, 0) {
+            return Ok(false);
+        }
+        if entry.is_dir() {
+            match walk.enter(&entry) {
+                // A guest that is not root has the rights of every command.
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {}
+                entered => entered?,
+            }
+            tokio::task::yield_now().await;
+        }
     }
     Ok(true)
 }

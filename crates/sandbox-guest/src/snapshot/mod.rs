@@ -12,26 +12,26 @@ pub mod scan;
 pub mod sync;
 pub mod trees;
 
-use std::io::{self, BufRead, Write};
+use std::io;
 use std::path::PathBuf;
 
 use sandbox_protocol::Failure;
 use sandbox_protocol::snapshots::Action;
 
-use crate::files::helper;
+use crate::files::helper::{self, Input, Output};
 use scan::TooDeep;
 use trees::Trees;
 
 /// `guest trees ACTION DIR…`
 pub fn run() -> io::Result<()> {
-    helper::run(|action, trees, input, output| act(action, trees, input, output))
+    helper::run(act)
 }
 
 fn act(
     action: Action,
     trees: Vec<PathBuf>,
-    input: &mut impl BufRead,
-    out: &mut impl Write,
+    input: &mut Input,
+    out: &mut Output,
 ) -> Result<(), Failure> {
     let trees = Trees::new(trees)?;
     match action {

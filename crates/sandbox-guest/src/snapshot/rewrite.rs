@@ -7,7 +7,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, FileType, Mode};
-use sandbox_fs::Locked;
+use sandbox_fs::{Locked, Walk};
 use sandbox_protocol::Failure;
 use sandbox_protocol::snapshots::{self, Entry, Node, Place, Step};
 
@@ -171,14 +171,17 @@ fn in_writable_dir(path: &Path, change: impl Fn() -> io::Result<()>) -> io::Resu
     }
 }
 
+/// Removes all at and beneath `path`, except mounts and the directories on the way to them.
 fn remove(trees: &Trees, path: &Path) -> io::Result<()> {
-    if trees.is_mount_point(path) {
-        return Ok(());
+    let mut walk = Walk::at(path);
+    while let Some(step) = walk.step()? {
+        let sandbox_fs::Step::Entry(entry) = step else { continue };
+        let path = walk.path();
+        if !trees.holds_a_mount_point(path) {
+            in_writable_dir(path, || sandbox_fs::remove_all(path, Locked::Unlock))?;
+        } else if !trees.is_mount_point(path) {
+            walk.enter(&entry)?;
+        }
     }
-    if !trees.holds_a_mount_point(path) {
-        return in_writable_dir(path, || sandbox_fs::remove_all(path, Locked::Unlock));
-    }
-    let children: Vec<PathBuf> =
-        fs::read_dir(path)?.map(|child| Ok(child?.path())).collect::<io::Result<_>>()?;
-    children.iter().try_for_each(|child| remove(trees, child))
+    Ok(())
 }

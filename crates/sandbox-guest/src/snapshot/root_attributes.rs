@@ -8,6 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, StatxFlags};
+use sandbox_fs::{Entry, Step, Walk};
 use sandbox_protocol::Failure;
 use sandbox_protocol::snapshots::{self, Extent, RootRecord, RootScan};
 
@@ -16,16 +17,20 @@ use super::trees::Trees;
 use crate::files::{attributes, holes};
 
 const ROOT: &str = "/";
-/// The guest's own files, which each sandbox gets anew.
-const OWN: &str = "/.sandbox";
 /// So many holes fit into one message.
 const HOLES_PER_RECORD: usize = 4096;
 
 /// Writes the records that are needed to give the files in `scan` their attributes and holes again.
 pub fn save(trees: &Trees, scan: RootScan, out: &mut impl Write) -> Result<(), Failure> {
-    let mut pending = vec![PathBuf::from(ROOT)];
-    while let Some(path) = pending.pop() {
-        unless_out_of_reach(&path, visit(trees, scan, &path, &mut pending, out))?;
+    let mut walk = Walk::at(ROOT.as_ref());
+    while let Some(step) = walk.step().map_err(|error| Failure::io("the root", error))? {
+        if let Step::Entry(entry) = step
+            && !entry.kind.is_symlink()
+            && !trees.is_outside_root(walk.path())
+        {
+            let visited = visit(&mut walk, &entry, scan, out);
+            unless_out_of_reach(walk.path(), visited)?;
+        }
     }
     Ok(())
 }
@@ -42,17 +47,8 @@ fn unless_out_of_reach(path: &Path, result: io::Result<()>) -> Result<(), Failur
     }
 }
 
-fn is_elsewhere(trees: &Trees, path: &Path) -> bool {
-    path == Path::new(OWN) || (path != Path::new(ROOT) && trees.is_mount_point(path))
-}
-
-fn visit(
-    trees: &Trees,
-    scan: RootScan,
-    path: &Path,
-    pending: &mut Vec<PathBuf>,
-    out: &mut impl Write,
-) -> io::Result<()> {
+fn visit(walk: &mut Walk, entry: &Entry, scan: RootScan, out: &mut impl Write) -> io::Result<()> {
+    let path = walk.path();
     // This drops the times that the kernel has cached from before a FUSE overlay copied the file up.
     // If it fails for a reason that matters, so does the next call.
     let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::STATX_FORCE_SYNC;
@@ -61,15 +57,9 @@ fn visit(
     let is_changed =
         path == Path::new(ROOT) || scan.since.is_none_or(|since| metadata.ctime() >= since);
     if metadata.is_dir() && (is_changed || !scan.is_overlay) {
-        for entry in fs::read_dir(path)? {
-            let entry = entry?;
-            let is_link = entry.file_type().is_ok_and(|kind| kind.is_symlink());
-            if !is_link && !is_elsewhere(trees, &entry.path()) {
-                pending.push(entry.path());
-            }
-        }
+        walk.enter(entry)?;
     }
-    if is_changed { describe(path, &metadata, scan, out) } else { Ok(()) }
+    if is_changed { describe(walk.path(), &metadata, scan, out) } else { Ok(()) }
 }
 
 fn describe(
@@ -109,7 +99,7 @@ pub fn restore(trees: &Trees, input: &mut impl BufRead) -> Result<(), Failure> {
             parent.join(path.file_name().unwrap_or_default()).as_os_str() == path.as_os_str();
         let is_direct =
             parent == checked_parent || parent.canonicalize().is_ok_and(|real| real == parent);
-        if !is_plain || !is_direct || path.ancestors().any(|path| is_elsewhere(trees, path)) {
+        if !is_plain || !is_direct || path.ancestors().any(|path| trees.is_outside_root(path)) {
             continue;
         }
         checked_parent = parent.into();

@@ -1,13 +1,14 @@
 //! Describing all that is in some directories, without reading any file.
 
 use std::collections::HashSet;
-use std::fs::{self, Metadata};
+use std::ffi::OsStr;
 use std::io::{self, Write};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
+use rustix::fs::{FileType, Stat};
+use sandbox_fs::{Step, Walk, mode_of, type_of};
 use sandbox_protocol::snapshots::{self, Entry, MAX_PATH, Node, Place, Time};
 use sandbox_protocol::{Failure, FailureKind};
 
@@ -40,86 +41,87 @@ pub fn scan(trees: &Trees, too_deep: TooDeep, out: &mut impl Write) -> Result<()
     for (tree, top) in (0..).zip(&trees.tops) {
         clock.is_in_memory = rustix::fs::statfs(top)
             .is_ok_and(|disk| disk.f_type as i128 == libc::TMPFS_MAGIC as i128);
-        let metadata =
-            fs::symlink_metadata(top).map_err(|error| Failure::io(top.display(), error))?;
-        // The last is next.
-        let mut waiting = vec![(Place { tree, path: Vec::new() }, metadata)];
-        while let Some((place, metadata)) = waiting.pop() {
-            let path = trees.path(&place);
+        let mut walk = Walk::at(top).sorted();
+        while let Some(step) = walk.step().map_err(|error| Failure::io(top.display(), error))? {
+            let Step::Entry(child) = step else { continue };
+            if walk.depth() == 1 && trees.passes_over(tree, &child.name) {
+                continue;
+            }
+            let path = walk.path().to_owned();
             let failed = |error| Failure::io(path.display(), error);
-            let is_mount = !place.path.is_empty() && trees.is_mount_point(&path);
-            let mut node =
-                if is_mount { Node::Mount } else { node(&path, &metadata).map_err(failed)? };
-            if node == Node::Directory {
-                let children = children(trees, &place, &path).map_err(failed)?;
-                let top_length = top.as_os_str().len() + 1;
-                if children.iter().all(|(child, _)| top_length + child.path.len() < MAX_PATH) {
-                    waiting.extend(children);
-                } else if too_deep == TooDeep::Replace {
-                    node = Node::Other;
-                } else {
-                    let start: PathBuf = path.components().take(5).collect();
-                    let message = format!(
-                        "the directories in {} are nested too deep: a path there is over the limit of {} bytes",
-                        start.display(),
-                        MAX_PATH - 1
-                    );
-                    return Err(Failure::new(FailureKind::LimitExceeded, message));
+            let described = describe(&walk, &child.name, place_of(tree, top, &path), Some(&clock));
+            let Some(mut entry) = described.map_err(failed)? else { continue };
+            if walk.depth() > 0 && trees.is_mount_point(&path) {
+                entry.node = Node::Mount;
+            }
+            if entry.node == Node::Directory {
+                walk.enter(&child).map_err(failed)?;
+                if walk
+                    .remaining()
+                    .any(|inner| path.as_os_str().len() + 1 + inner.name.len() >= MAX_PATH)
+                {
+                    if too_deep == TooDeep::Refuse {
+                        return Err(nested_too_deep(&path));
+                    }
+                    walk.skip_remaining();
+                    entry.node = Node::Other;
                 }
             }
-            let entry = Entry {
-                place,
-                node,
-                mode: metadata.mode() & 0o7777,
-                owner: (metadata.uid(), metadata.gid()),
-                modified: (metadata.mtime(), metadata.mtime_nsec() as u32),
-                inode: metadata.ino(),
-                changed: clock.time_of_change(&metadata),
-            };
             snapshots::write(out, &entry).map_err(failed)?;
         }
     }
     Ok(())
 }
 
-fn node(path: &Path, metadata: &Metadata) -> io::Result<Node> {
-    Ok(match metadata.file_type() {
-        kind if kind.is_dir() => Node::Directory,
-        kind if kind.is_file() => Node::File { size: metadata.len(), links: metadata.nlink() },
-        kind if kind.is_symlink() => Node::Link(fs::read_link(path)?.into_os_string().into_vec()),
-        kind if kind.is_fifo() => Node::Pipe,
-        _ => Node::Other,
-    })
+fn nested_too_deep(dir: &Path) -> Failure {
+    let start: PathBuf = dir.components().take(5).collect();
+    let message = format!(
+        "the directories in {} are nested too deep: a path there is over the limit of {} bytes",
+        start.display(),
+        MAX_PATH - 1
+    );
+    Failure::new(FailureKind::LimitExceeded, message)
 }
 
-/// The last name first.
-fn children(trees: &Trees, dir: &Place, path: &Path) -> io::Result<Vec<(Place, Metadata)>> {
-    let mut children = Vec::new();
-    for child in fs::read_dir(path)? {
-        let child = child?;
-        let name = child.file_name();
-        let path = match &dir.path[..] {
-            [] if trees.passes_over(dir.tree, &name) => continue,
-            [] => name.into_vec(),
-            above => [above, b"/", name.as_bytes()].concat(),
-        };
-        match child.metadata() {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-            metadata => children.push((Place { tree: dir.tree, path }, metadata?)),
+fn place_of(tree: u16, top: &Path, path: &Path) -> Place {
+    Place { tree, path: path.strip_prefix(top).unwrap_or(path).as_os_str().as_bytes().into() }
+}
+
+/// The entry for what the walk has come to. `None` if that has just been deleted.
+fn describe(
+    walk: &Walk,
+    name: &OsStr,
+    place: Place,
+    clock: Option<&Clock>,
+) -> io::Result<Option<Entry>> {
+    let Some(stat) = walk.dir().stat(name)? else { return Ok(None) };
+    let node = match type_of(&stat) {
+        FileType::Directory => Node::Directory,
+        FileType::RegularFile => {
+            Node::File { size: stat.st_size as u64, links: stat.st_nlink as _ }
         }
-    }
-    children.sort_unstable_by(|a, b| b.0.path.cmp(&a.0.path));
-    Ok(children)
+        FileType::Symlink => Node::Link(walk.dir().link(name)?),
+        FileType::Fifo => Node::Pipe,
+        _ => Node::Other,
+    };
+    Ok(Some(Entry {
+        place,
+        node,
+        mode: mode_of(&stat),
+        owner: (stat.st_uid, stat.st_gid),
+        modified: (stat.st_mtime, stat.st_mtime_nsec as u32),
+        inode: stat.st_ino,
+        changed: clock.and_then(|clock| clock.time_of_change(&stat)),
+    }))
 }
 
 impl Clock {
-    fn time_of_change(&self, metadata: &Metadata) -> Option<Time> {
-        let (seconds, nanos) = (metadata.ctime(), metadata.ctime_nsec());
+    fn time_of_change(&self, stat: &Stat) -> Option<Time> {
+        let (seconds, nanos) = (stat.st_ctime, stat.st_ctime_nsec);
         let tick = if nanos == 0 { COARSEST_TICK_NANOS } else { TICK_NANOS };
         let is_recent = i128::from(seconds) * 1_000_000_000 + i128::from(nanos) + tick > self.now;
-        let may_be_mapped =
-            self.mapped.as_ref().is_none_or(|mapped| mapped.contains(&metadata.ino()));
-        let may_hide = metadata.is_file() && (self.is_in_memory || may_be_mapped);
+        let may_be_mapped = self.mapped.as_ref().is_none_or(|mapped| mapped.contains(&stat.st_ino));
+        let may_hide = type_of(stat).is_file() && (self.is_in_memory || may_be_mapped);
         (!is_recent && !may_hide).then_some((seconds, nanos as u32))
     }
 }

@@ -23,7 +23,8 @@ impl Trees {
     pub fn new(tops: Vec<PathBuf>) -> Result<Self, Failure> {
         for top in &tops {
             // A root that was saved may have a link there, which could lead into a mount.
-            sandbox_fs::open_dir(top, true).map_err(|error| Failure::io(top.display(), error))?;
+            sandbox_fs::Directory::create_all(top)
+                .map_err(|error| Failure::io(top.display(), error))?;
         }
         let table = fs::read("/proc/self/mountinfo")
             .map_err(|error| Failure::io("the table of mounts", error))?;
@@ -44,6 +45,11 @@ impl Trees {
 
     pub fn is_mount_point(&self, path: &Path) -> bool {
         self.mount_points.contains(path)
+    }
+
+    /// Whether a walk of the root stops at `path`: it is a mount, or the guest's own files, which each sandbox gets anew.
+    pub fn is_outside_root(&self, path: &Path) -> bool {
+        path == Path::new("/.sandbox") || (path != Path::new("/") && self.is_mount_point(path))
     }
 
     pub fn holds_a_mount_point(&self, path: &Path) -> bool {

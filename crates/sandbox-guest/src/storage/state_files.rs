@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use sandbox_fs::Locked;
+use sandbox_fs::{Durability, Locked, write_atomic};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -99,7 +99,8 @@ pub fn load<T: DeserializeOwned>(path: &Path) -> io::Result<Loaded<T>> {
 }
 
 pub fn save(path: &Path, content: &impl Serialize) -> io::Result<()> {
-    sandbox_fs::replace(path, &serde_json::to_vec(&Versioned { format: FORMAT, content })?, false)
+    let json = serde_json::to_vec(&Versioned { format: FORMAT, content })?;
+    write_atomic(path, &json, Durability::Unsynced)
 }
 
 #[cfg(test)]
