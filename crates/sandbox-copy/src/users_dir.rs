@@ -3,22 +3,22 @@
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
-use std::fs::{File, Permissions};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{PermissionsExt, fchown};
+use std::os::unix::fs::fchown;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, FileType, Mode, OFlags, Stat};
+use rustix::fs::{AtFlags, FileType, Mode, Stat};
 use rustix::io::Errno;
 use sandbox_domain::Result;
 use sandbox_domain::working_copy::apply::{STAGING_NAME, UsersDirectory, UsersFile};
 use sandbox_domain::working_copy::{FileVersion, InnerPath, VersionKind};
 use sandbox_fs::tree::MAX_DEPTH;
+use sandbox_fs::{AtomicFile, Directory, Durability, Step, Walk, mode_of, type_of};
 use sandbox_protocol::changes::copy_and_digest;
 
 use crate::content::Content;
-use crate::dir::{Directory, is_absence, mode_of, type_of};
+use crate::dir::is_absence;
 use crate::source::{as_path, failed};
 
 pub struct OnDisk<'a> {
@@ -113,20 +113,31 @@ impl<'a> OnDisk<'a> {
         &self,
         path: &InnerPath,
         kind: VersionKind,
-        content: Content<'_>,
+        mut content: Content<'_>,
     ) -> io::Result<()> {
         let (at, name) = parts(path);
         let dir = self.make_dirs(at)?;
-        let write = || {
-            let old = dir.stat(name)?;
-            stage(&dir, kind, content, old.filter(|old| type_of(old) == FileType::RegularFile))?;
-            if old.is_some_and(|old| type_of(&old) == FileType::Directory) {
-                remove_empty(&dir, name, 0)?;
-            }
-            Ok(rustix::fs::renameat(&dir, STAGING_NAME, &dir, name)?)
+        let old = dir.stat(name)?;
+        let make_room = || match old {
+            Some(old) if type_of(&old).is_dir() => remove_empty(&dir, name),
+            _ => Ok(()),
         };
-        unstage(&dir);
-        write().inspect(|()| self.note(at, name, true)).inspect_err(|_| unstage(&dir))
+        if kind == VersionKind::Link {
+            write_link(&dir, name, &content.to_vec()?, make_room).inspect_err(|_| unstage(&dir))?;
+        } else {
+            let mode = if kind == VersionKind::Executable { 0o777 } else { 0o666 };
+            let mut new = AtomicFile::create_as(&dir, STAGING_NAME.as_ref(), mode)?;
+            if let Some(old) = old.filter(|old| type_of(old).is_file()) {
+                // Only root may give a file away, and only root's would otherwise lock the owner out.
+                let _ = fchown(&new.file, Some(old.st_uid), Some(old.st_gid));
+                new.set_mode(kind.mode_after(mode_of(&old)))?;
+            }
+            io::copy(&mut content, &mut new.file)?;
+            make_room()?;
+            new.commit(name, Durability::ContentSynced)?;
+        }
+        self.note(at, name, true);
+        Ok(())
     }
 
     /// Syncs the directories on the way to these paths, so that their writes and deletions last.
@@ -188,61 +199,55 @@ fn describe(dir: &Directory, name: &OsStr, stat: &Stat, path: &Path) -> io::Resu
         FileType::Symlink => {
             (VersionKind::Link, copy_and_digest(&dir.link(name)?[..], &mut io::sink())?)
         }
-        FileType::Directory => {
-            let mut content = Vec::new();
-            gather(&dir.dir(name)?, path, &mut content)?;
-            return Ok(UsersFile::Directory(content));
-        }
+        FileType::Directory => return files_in(dir.dir(name)?, path).map(UsersFile::Directory),
         _ => return Ok(UsersFile::Special),
     };
     Ok(UsersFile::Is(FileVersion { kind, size, digest }))
 }
 
-fn gather(dir: &Directory, at: &Path, content: &mut Vec<InnerPath>) -> io::Result<()> {
-    for name in dir.names()? {
-        let is_dir = dir.stat(&name)?.is_some_and(|stat| type_of(&stat) == FileType::Directory);
-        if is_dir && name != ".git" && at.iter().count() < MAX_DEPTH {
-            gather(&dir.dir(&name)?, &at.join(name), content)?;
+/// All that is in `dir` at any depth, but directories. A `.git` counts as one file.
+fn files_in(dir: Directory, at: &Path) -> io::Result<Vec<InnerPath>> {
+    let mut files = Vec::new();
+    let mut walk = Walk::new(dir)?.sorted();
+    while let Some(step) = walk.step()? {
+        let Step::Entry(entry) = step else { continue };
+        if entry.is_dir() && entry.name != ".git" && at.iter().count() + walk.depth() < MAX_DEPTH {
+            walk.enter(&entry)?;
         } else {
-            content.push(inner(&at.join(name))?);
+            files.push(inner(&at.join(walk.path()))?);
         }
     }
-    Ok(())
+    Ok(files)
 }
 
-/// Writes and syncs the new content under a temporary name. A file that replaces `old` keeps its owner and its mode.
-fn stage(
+/// Unlike `sandbox_fs::replace_link`, it syncs before it renames, and uses the one temporary name that recovery removes.
+fn write_link(
     dir: &Directory,
-    kind: VersionKind,
-    mut content: Content<'_>,
-    old: Option<Stat>,
+    name: &OsStr,
+    target: &[u8],
+    make_room: impl Fn() -> io::Result<()>,
 ) -> io::Result<()> {
-    if kind == VersionKind::Link {
-        rustix::fs::symlinkat(OsStr::from_bytes(&content.to_vec()?), dir, STAGING_NAME)?;
-        // A link cannot be opened, and is synced with its directory.
-        return sandbox_fs::sync_open_directory(dir);
-    }
-    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-    let mode = Mode::from_raw_mode(if kind == VersionKind::Executable { 0o777 } else { 0o666 });
-    let mut file = File::from(rustix::fs::openat(dir, STAGING_NAME, flags, mode)?);
-    if let Some(old) = old {
-        // Only root may give a file away, and only root's would otherwise lock the owner out.
-        let _ = fchown(&file, Some(old.st_uid), Some(old.st_gid));
-        file.set_permissions(Permissions::from_mode(kind.mode_after(mode_of(&old))))?;
-    }
-    io::copy(&mut content, &mut file)?;
-    file.sync_all()
+    unstage(dir);
+    rustix::fs::symlinkat(OsStr::from_bytes(target), dir, STAGING_NAME)?;
+    // A link cannot be opened, and is synced with its directory.
+    sandbox_fs::sync_open_directory(dir)?;
+    make_room()?;
+    Ok(rustix::fs::renameat(dir, STAGING_NAME, dir, name)?)
 }
 
 fn unstage(dir: &Directory) {
+    // There is usually none, and one that stays makes the next write fail.
     let _ = rustix::fs::unlinkat(dir, STAGING_NAME, AtFlags::empty());
 }
 
-/// It fails at anything that is not a directory.
-fn remove_empty(parent: &Directory, name: &OsStr, depth: usize) -> io::Result<()> {
-    let dir = parent.dir(name)?;
-    for inner in dir.names()?.iter().filter(|_| depth < MAX_DEPTH) {
-        remove_empty(&dir, inner, depth + 1)?;
+/// Removes a directory that holds only directories. It fails at anything else.
+fn remove_empty(parent: &Directory, name: &OsStr) -> io::Result<()> {
+    let mut walk = Walk::of_entry(parent.dir(".".as_ref())?, name);
+    while let Some(step) = walk.step()? {
+        match step {
+            Step::Entry(entry) => walk.enter(&entry)?,
+            Step::Leave(entry) => rustix::fs::unlinkat(walk.dir(), entry.name, AtFlags::REMOVEDIR)?,
+        }
     }
-    Ok(rustix::fs::unlinkat(parent, name, AtFlags::REMOVEDIR)?)
+    Ok(())
 }

@@ -7,17 +7,18 @@ use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use rustix::fs::{FileType, Stat};
 use sandbox_domain::working_copy::apply::{STAGING_NAME, listed};
 use sandbox_domain::working_copy::{InnerPath, VersionKind};
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
 use sandbox_fs::tree::MAX_DEPTH;
+use sandbox_fs::{Directory, Entry, Step, Walk, mode_of, type_of};
 use sandbox_protocol::FileAction;
 
 use crate::baseline::{Baseline, Entries};
-use crate::dir::{Directory, mode_of, type_of};
 use crate::git::Repository;
 use crate::ignoring::{Included, Rules};
 use crate::inside::Inside;
@@ -26,9 +27,9 @@ use outlet::Outlet;
 
 /// What holds in one directory.
 #[derive(Clone)]
-struct Scope<'a> {
-    repository: Option<&'a Repository>,
-    tracked: &'a BTreeSet<InnerPath>,
+struct Scope {
+    repository: Option<Rc<Repository>>,
+    tracked: Rc<BTreeSet<InnerPath>>,
     /// `None` in a directory that is ignored.
     rules: Option<Rules>,
 }
@@ -66,7 +67,7 @@ pub fn send(
         unreadable: Vec::new(),
         notices: Vec::new(),
     };
-    sender.top(&top)?;
+    sender.send_all(top)?;
     let Sender { outlet, entries, git_dirs, unreadable, mut notices, .. } = sender;
     outlet.end().and_then(|mut talk| talk.finish()).map_err(|error| failed(source.dir, error))?;
     if !unreadable.is_empty() {
@@ -78,37 +79,68 @@ pub fn send(
 }
 
 impl<W: Write> Sender<'_, W> {
-    fn top(&mut self, top: &Directory) -> Result<()> {
-        let (mut tracked, mut rules) = (BTreeSet::new(), Rules::default());
+    fn send_all(&mut self, top: Directory) -> Result<()> {
+        let source = self.source;
+        let mut walk = Walk::new(top).map_err(|error| failed(source.dir, error))?.sorted();
+        let around = self.scope_around()?;
+        let mut scopes = vec![self.enter(&walk, around)?];
+        while let Some(step) = walk.step().map_err(|error| failed(source.dir, error))? {
+            let Step::Entry(entry) = step else {
+                scopes.pop();
+                continue;
+            };
+            if entry.name == ".git" || entry.name == STAGING_NAME {
+                continue;
+            }
+            let place = source.dir.join(walk.path());
+            let path = source.inner(&place).filter(|path| path.names().count() < MAX_DEPTH);
+            let path = path.ok_or_else(|| too_deep(place.parent().unwrap_or(&place)))?;
+            if !source.protected.contains(&path) && !self.git_dirs.contains(&path) {
+                let scope = &scopes[walk.depth()];
+                if let Some(inner) = self.entry(&mut walk, &entry, path, scope)? {
+                    scopes.push(inner);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The scope that a repository above the copied directory gives it, if it has none of its own.
+    fn scope_around(&mut self) -> Result<Scope> {
         let has_own = Repository::at(self.source, self.source.dir, None)?.is_some();
         if let Some(above) = Repository::above(self.source).filter(|_| !has_own)
             && let Some(around) = Rules::around(self.source, &above)?
         {
-            (tracked, rules) = (above.tracked(self.source)?, around);
-            self.notices.push(Notice::skipped(format!(
-                "the copy has no git history, since it is only a part of the repository {}; copy from there to have it",
-                above.top.display()
-            )));
+            let top = above.top.display();
+            let message = format!(
+                "the copy has no git history, since it is only a part of the repository {top}"
+            );
+            self.notices.push(Notice::skipped(message).with_hint("copy from there to have it"));
+            let tracked = above.tracked(self.source)?.into();
+            return Ok(Scope { repository: None, tracked, rules: Some(around) });
         }
-        self.dir(top, None, &Scope { repository: None, tracked: &tracked, rules: Some(rules) })
+        Ok(Scope { repository: None, tracked: Rc::default(), rules: Some(Rules::default()) })
     }
 
-    fn dir(&mut self, dir: &Directory, path: Option<&InnerPath>, outer: &Scope<'_>) -> Result<()> {
-        let place = path.map_or(self.source.dir.into(), |path| self.source.path_of(path));
-        let names = dir.names().map_err(|error| failed(&place, error))?;
-        let (repository, tracked, mut scope);
-        scope = outer.clone();
-        if outer.rules.is_some() && names.iter().any(|name| name == ".git") {
-            repository = Repository::at(self.source, &place, outer.repository)?;
-            if let Some(repository) = &repository {
-                tracked = repository.tracked(self.source)?;
-                let rules = Some(Rules::of_repository(self.source, repository)?);
-                scope = Scope { repository: Some(repository), tracked: &tracked, rules };
+    /// Sends the repository of the directory that the walk has just entered, if it has one. Gives the scope inside it.
+    fn enter(&mut self, walk: &Walk, mut scope: Scope) -> Result<Scope> {
+        let place: PathBuf = self.source.dir.iter().chain(walk.path()).collect();
+        if scope.rules.is_some() && walk.remaining().any(|entry| entry.name == ".git") {
+            if let Some(repository) =
+                Repository::at(self.source, &place, scope.repository.as_deref())?
+            {
+                scope.tracked = repository.tracked(self.source)?.into();
+                scope.rules = Some(Rules::of_repository(self.source, &repository)?);
                 let inside =
                     [&repository.own, &repository.shared].map(|dir| self.source.inner(dir));
                 self.git_dirs.extend(inside.into_iter().flatten().filter(|dir| !dir.enters_git()));
-                let at = path.map_or(Path::new(""), as_path).join(".git");
-                repository::send(self.source, repository, &at, &mut self.outlet)?;
+                repository::send(
+                    self.source,
+                    &repository,
+                    &walk.path().join(".git"),
+                    &mut self.outlet,
+                )?;
+                scope.repository = Some(repository.into());
             } else {
                 let message =
                     format!("{}/.git leads to no repository, and was not copied", place.display());
@@ -116,29 +148,21 @@ impl<W: Write> Sender<'_, W> {
             }
         }
         scope.rules = scope.rules.map(|rules| rules.within(&place)).transpose()?;
-        for name in names.iter().filter(|name| *name != ".git" && *name != STAGING_NAME) {
-            let inner = self
-                .source
-                .inner(&place.join(name))
-                .filter(|inner| inner.names().count() < MAX_DEPTH);
-            let inner = inner.ok_or_else(|| too_deep(&place))?;
-            if !self.source.protected.contains(&inner) && !self.git_dirs.contains(&inner) {
-                self.entry(dir, name, inner, &scope)?;
-            }
-        }
-        Ok(())
+        Ok(scope)
     }
 
+    /// Sends a file or link, or enters a directory, unless it is ignored. Gives the scope of a directory that it has entered.
     fn entry(
         &mut self,
-        dir: &Directory,
-        name: &OsStr,
+        walk: &mut Walk,
+        entry: &Entry,
         path: InnerPath,
-        scope: &Scope<'_>,
-    ) -> Result<()> {
+        scope: &Scope,
+    ) -> Result<Option<Scope>> {
+        let (dir, name) = (walk.dir(), &entry.name);
         let place = self.source.path_of(&path);
         let Some(Some(stat)) = self.unless_unreadable(&path, dir.stat(name))? else {
-            return Ok(());
+            return Ok(None);
         };
         let is_dir = type_of(&stat) == FileType::Directory;
         let is_ignored = scope.rules.as_ref().is_none_or(|rules| rules.ignore(&place, is_dir));
@@ -148,7 +172,7 @@ impl<W: Write> Sender<'_, W> {
             if is_compared || self.included.has(&path) {
                 self.file(dir, name, &stat, path, is_compared)?;
             }
-            return Ok(());
+            return Ok(None);
         }
         let beneath = [path.as_bytes(), b"/"].concat();
         let from_here = scope.tracked.range(path.clone()..).map(InnerPath::as_bytes);
@@ -158,7 +182,7 @@ impl<W: Write> Sender<'_, W> {
             && !self.included.any()
             && !near.any(|file| file.starts_with(&beneath))
         {
-            return Ok(());
+            return Ok(None);
         }
         // A directory that is tracked itself is a submodule.
         let rules = if is_tracked {
@@ -166,17 +190,19 @@ impl<W: Write> Sender<'_, W> {
         } else {
             scope.rules.clone().filter(|_| !is_ignored)
         };
-        let opened = match dir.dir(name) {
-            Err(_) if rules.is_none() => return Ok(()),
-            opened => self.unless_unreadable(&path, opened)?,
-        };
-        let Some(opened) = opened else { return Ok(()) };
+        let entered = walk.enter(entry);
+        // An ignored directory that cannot be read is worth no notice.
+        if (entered.is_err() && rules.is_none())
+            || self.unless_unreadable(&path, entered)?.is_none()
+        {
+            return Ok(None);
+        }
         if rules.is_some() {
             self.outlet
                 .dir(as_path(&path), mode_of(&stat))
                 .map_err(|error| failed(&place, error))?;
         }
-        self.dir(&opened, Some(&path), &Scope { rules, ..scope.clone() })
+        self.enter(walk, Scope { rules, ..scope.clone() }).map(Some)
     }
 
     /// What is compared later is sent from the baseline, so that the two agree although the file may be changing.

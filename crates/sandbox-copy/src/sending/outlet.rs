@@ -5,9 +5,8 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::Stat;
+use sandbox_fs::mode_of;
 use sandbox_fs::tree::Writer;
-
-use crate::dir::mode_of;
 
 const USUAL_DIR: u32 = 0o755;
 

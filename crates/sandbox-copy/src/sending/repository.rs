@@ -2,15 +2,14 @@
 
 use std::ffi::OsStr;
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use rustix::fs::FileType;
 use sandbox_domain::working_copy::git_directory;
 use sandbox_domain::{Error, Result};
 use sandbox_fs::tree::MAX_DEPTH;
+use sandbox_fs::{Directory, Step, Walk, unless_absent};
 
 use super::outlet::Outlet;
-use crate::dir::{Directory, type_of};
 use crate::git::Repository;
 use crate::source::{Source, failed};
 
@@ -29,9 +28,10 @@ pub fn send(
     }
     let config = git_directory::config_for_copy(&repository.config(source)?);
     outlet.text(&at.join("config"), &config).map_err(|error| failed(top, error))?;
-    let mut parts = Parts { at, outlet };
     for objects in repository.alternates(source)? {
-        let sent = Directory::open(&objects).and_then(|dir| parts.dir(&dir, "objects".as_ref()));
+        // A walk passes over what is missing, and these objects must be there.
+        let sent = Directory::open(&objects)
+            .and_then(|_| send_part(&objects, at, "objects".as_ref(), outlet));
         sent.map_err(|error| failed(&objects, error))?;
     }
     let is_shared_part: fn(&str) -> bool = git_directory::is_shared_part;
@@ -43,45 +43,40 @@ pub fn send(
         names.reverse();
         for name in names.iter().filter(|name| name.to_str().is_some_and(is_wanted)) {
             let real = source.ways.resolve(&dir.join(name))?;
-            let Some((holder, real_name)) = real.parent().zip(real.file_name()) else { continue };
-            let sent = Directory::open(holder)
-                .and_then(|holder| parts.entry(&holder, real_name, name.as_ref()));
-            sent.map_err(|error| failed(&real, error))?;
+            send_part(&real, at, name, outlet).map_err(|error| failed(&real, error))?;
         }
     }
     Ok(())
 }
 
-struct Parts<'a, W> {
-    at: &'a Path,
-    outlet: &'a mut Outlet<W>,
-}
-
-impl<W: Write> Parts<'_, W> {
-    fn dir(&mut self, dir: &Directory, path: &Path) -> io::Result<()> {
-        if path.iter().count() > MAX_DEPTH {
-            return Err(io::Error::other("its directories are nested too deeply"));
+/// Sends the file or directory `real`, which has no link in its path, as `name` in the `.git` at `at`.
+fn send_part(
+    real: &Path,
+    at: &Path,
+    name: &OsStr,
+    outlet: &mut Outlet<impl Write>,
+) -> io::Result<()> {
+    let Some((holder, real_name)) = real.parent().zip(real.file_name()) else { return Ok(()) };
+    let mut walk = Walk::of_entry(Directory::locate(holder)?, real_name).sorted();
+    while let Some(step) = walk.step()? {
+        let Step::Entry(entry) = step else { continue };
+        let path: PathBuf = [name].into_iter().chain(walk.path().iter().skip(1)).collect();
+        if git_directory::is_left_behind(&path.to_string_lossy()) {
+            continue;
         }
-        self.outlet.dir(&self.at.join(path), 0o755)?;
-        for name in dir.names()? {
-            match self.entry(dir, &name, &path.join(&name)) {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-                sent => sent?,
+        // Git may delete any of it meanwhile.
+        if entry.is_dir() {
+            if walk.depth() >= MAX_DEPTH {
+                return Err(io::Error::other("its directories are nested too deeply"));
             }
-        }
-        Ok(())
-    }
-
-    fn entry(&mut self, dir: &Directory, name: &OsStr, path: &Path) -> io::Result<()> {
-        let Some(stat) = dir.stat(name)? else { return Ok(()) };
-        match type_of(&stat) {
-            _ if git_directory::is_left_behind(&path.to_string_lossy()) => Ok(()),
-            FileType::Directory => self.dir(&dir.dir(name)?, path),
-            FileType::RegularFile => {
-                let file = dir.file(name)?;
-                self.outlet.file(&self.at.join(path), &stat, file.metadata()?.len(), file)
-            }
-            _ => Ok(()),
+            outlet.dir(&at.join(path), 0o755)?;
+            unless_absent(walk.enter(&entry))?;
+        } else if entry.kind.is_file()
+            && let Some(file) = unless_absent(walk.dir().file(&entry.name))?
+        {
+            let stat = rustix::fs::fstat(&file)?;
+            outlet.file(&at.join(path), &stat, stat.st_size as u64, file)?;
         }
     }
+    Ok(())
 }
