@@ -2,17 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
-use std::io::{self, Read, Seek};
+use std::io;
 
 use sandbox_domain::working_copy::apply::{self, SkipReason};
 use sandbox_domain::working_copy::{Difference, FileVersion, InnerPath, Selection, VersionKind};
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
-use sandbox_protocol::changes::{Fetched, Listed, copy_and_digest};
+use sandbox_protocol::changes::copy_and_digest;
 
 use crate::baseline::{Baseline, Entries};
 use crate::content::Content;
 use crate::ignoring::{Original, OwnRules, Sieve};
-use crate::inside::{Inside, inner, next_answer, nonsense};
+use crate::inside::{Inside, nonsense};
+use crate::scan::{Fetched, Listed, ListedFile, Scanned, scan};
 use crate::source::Source;
 
 /// Of the files that are new and not ignored, counting 100 bytes for each beside its path.
@@ -31,14 +32,7 @@ pub struct Comparison {
     own_rules: OwnRules,
 }
 
-/// A file or a link, as the guest listed it.
-struct Seen {
-    kind: VersionKind,
-    size: u64,
-    target: Option<Vec<u8>>,
-}
-
-type Listing = BTreeMap<InnerPath, Seen>;
+type Listing = BTreeMap<InnerPath, ListedFile>;
 
 /// What has changed in the copy of the user's directory.
 pub fn compare(
@@ -70,49 +64,44 @@ fn against(
     selection: &Selection,
     inside: &Inside<'_>,
 ) -> Result<Comparison> {
-    let (mut listing, protected) = list(original, baseline, selection, inside)?;
-    let own_rules = rules_of_new_dirs(original, baseline, &listing, inside)?;
+    let (scanned, mut listing, protected) = list(original, baseline, selection, inside)?;
+    let own_rules = rules_of_new_dirs(original, baseline, &listing, &scanned)?;
     listing.retain(|path, _| !own_rules.ignore(path, false));
     selection.check_all_match(listing.keys().chain(baseline.files.keys()).chain(&protected))?;
     listing.retain(|path, _| selection.has(path));
 
     let old = |path: &InnerPath| baseline.files.get(path).map(|stored| stored.version.clone());
-    let files = || listing.iter().filter(|(_, seen)| seen.target.is_none());
-    let known = |path, seen: &Seen| {
-        old(path).filter(|old| old.kind != VersionKind::Link && old.size == seen.size)
+    let files = || listing.iter().filter(|(_, file)| file.target.is_none());
+    let known = |path, file: &ListedFile| {
+        let old = baseline.files.get(path);
+        old.filter(|old| old.version.kind != VersionKind::Link && old.version.size == file.size)
     };
-    check_size(files().filter(|(path, seen)| known(path, seen).is_none()))?;
-    let wanted = files().map(|(path, seen)| (path, known(path, seen).map(|old| old.digest)));
-    let mut answers = inside.fetch(wanted, 2 * MAX_CONTENT)?;
+    check_size(files().filter(|(path, file)| known(path, file).is_none()))?;
+    let wanted: Vec<_> = files().map(|(path, file)| (path, known(path, file))).collect();
+    let (fetched, answers) = scanned.fetch(&wanted, baseline, 2 * MAX_CONTENT)?;
+    let mut answers = answers.into_iter();
 
     let (mut offsets, mut differences) = (BTreeMap::new(), Vec::new());
-    for (path, seen) in &listing {
-        let new = match &seen.target {
-            Some(target) => Some(version_of(seen.kind, &target[..]).map_err(nonsense)?),
-            None => match next_answer(&mut answers)? {
-                Fetched::Gone => None,
-                Fetched::Same => {
-                    let same = known(path, seen)
-                        .ok_or_else(|| nonsense(io::ErrorKind::InvalidData.into()))?;
-                    Some(FileVersion { kind: seen.kind, ..same })
+    for (path, &ListedFile { kind, ref target, .. }) in &listing {
+        let new = if let Some(target) = target {
+            let (size, digest) = copy_and_digest(&target[..], &mut io::sink()).map_err(nonsense)?;
+            Some(FileVersion { kind, size, digest })
+        } else {
+            match answers.next() {
+                None | Some(Fetched::Gone) => None,
+                Some(Fetched::Same) => old(path).map(|old| FileVersion { kind, ..old }),
+                Some(Fetched::Content { offset, size, digest }) => {
+                    offsets.insert(path.clone(), offset);
+                    Some(FileVersion { kind, size, digest })
                 }
-                Fetched::Content { size } => {
-                    offsets.insert(path.clone(), answers.stream_position().map_err(nonsense)?);
-                    let version =
-                        version_of(seen.kind, (&mut answers).take(size)).map_err(nonsense)?;
-                    if version.size != size {
-                        return Err(nonsense(io::ErrorKind::UnexpectedEof.into()));
-                    }
-                    Some(version)
-                }
-            },
+            }
         };
         if new != old(path) {
             differences.push(Difference {
                 path: path.clone(),
                 old: old(path),
                 new,
-                target: seen.target.clone(),
+                target: target.clone(),
             });
         }
     }
@@ -141,52 +130,44 @@ fn against(
         }
     }
     notices.extend(apply::may_have_moved(&deleted_and_ignored));
-    Ok(Comparison { differences, notices, fetched: answers.into_inner(), offsets, own_rules })
+    Ok(Comparison { differences, notices, fetched, offsets, own_rules })
 }
 
 /// All that is in the baseline or is not ignored, and apart from that the new paths that are protected.
-fn list(
+fn list<'a>(
     original: &mut dyn Original,
     baseline: &Baseline,
     selection: &Selection,
-    inside: &Inside<'_>,
-) -> Result<(Listing, Vec<InnerPath>)> {
+    inside: &'a Inside<'a>,
+) -> Result<(Scanned<'a>, Listing, Vec<InnerPath>)> {
     let (mut listing, mut protected, mut spent) = (Listing::new(), Vec::new(), 0);
-    inside.walk(|listed| {
-        let (path, seen) = match listed {
-            Listed::File { path, mode, size } => {
-                (path, Seen { kind: VersionKind::of_file(mode), size, target: None })
-            }
-            Listed::Link { path, target } => {
-                (path, Seen { kind: VersionKind::Link, size: 0, target: Some(target.0) })
-            }
-            Listed::Closed { path, why } => {
-                let path = inner(path)?;
-                let has_compared = baseline.files.keys().any(|file| file.is_within(&path));
-                if selection.touches(&path) && (has_compared || !original.ignores(&path, true)?) {
-                    return Err(closed(&path, &why));
-                }
-                return Ok(());
+    let scanned = scan(inside, |path, listed| {
+        let file = match listed {
+            Listed::File(file) => file,
+            Listed::Unreadable(error) => {
+                let has_compared = baseline.files.keys().any(|old| old.is_within(&path));
+                let matters =
+                    selection.touches(&path) && (has_compared || !original.ignores(&path, true)?);
+                return if matters { Err(error) } else { Ok(()) };
             }
         };
-        let path = inner(path)?;
         let is_new = !baseline.files.contains_key(&path);
         if is_new && (!selection.needs(&path) || original.ignores(&path, false)?) {
             return Ok(());
         }
-        spent += seen.target.as_ref().map_or(0, Vec::len)
+        spent += file.target.as_ref().map_or(0, Vec::len)
             + if is_new { path.as_bytes().len() + 100 } else { 0 };
         if spent > MAX_OF_NEW_PATHS {
             return Err(too_much("about 300,000 new files", &path));
         }
         if !apply::is_protected(&path, original.protected()) {
-            listing.insert(path, seen);
+            listing.insert(path, file);
         } else if is_new {
             protected.push(path);
         }
         Ok(())
     })?;
-    Ok((listing, protected))
+    Ok((scanned, listing, protected))
 }
 
 /// A sandbox's rules count only in directories of its own making, so that it cannot hide a change to the user's.
@@ -194,59 +175,43 @@ fn rules_of_new_dirs(
     original: &dyn Original,
     baseline: &Baseline,
     listing: &Listing,
-    inside: &Inside<'_>,
+    scanned: &Scanned<'_>,
 ) -> Result<OwnRules> {
     let ((most, largest), mut rules) = (OWN_RULES, OwnRules::default());
     let old_dirs: BTreeSet<InnerPath> = baseline.files.keys().flat_map(InnerPath::dirs).collect();
-    let counts = |(path, seen): &(&InnerPath, &Seen)| {
+    let counts = |(path, file): &(&InnerPath, &ListedFile)| {
         let is_new = || match path.dirs().next_back() {
             Some(dir) => !old_dirs.contains(&dir) && !original.has(Some(&dir)),
             None => baseline.files.is_empty() && !original.has(None),
         };
         path.names().last() == Some(b".gitignore")
-            && seen.target.is_none()
-            && seen.size <= largest
+            && file.target.is_none()
+            && file.size <= largest
             && is_new()
     };
-    let files: Vec<&InnerPath> =
-        listing.iter().filter(counts).map(|(path, _)| path).take(most).collect();
+    let files: Vec<_> =
+        listing.iter().filter(counts).map(|(path, _)| (path, None)).take(most).collect();
     if files.is_empty() {
         return Ok(rules);
     }
-    let mut answers =
-        inside.fetch(files.iter().map(|path| (*path, None)), 2 * most as u64 * largest)?;
-    for path in files {
-        if let Fetched::Content { size } = next_answer(&mut answers)? {
-            let mut text = Vec::new();
-            (&mut answers).take(size).read_to_end(&mut text).map_err(nonsense)?;
+    let (file, answers) = scanned.fetch(&files, baseline, 2 * most as u64 * largest)?;
+    for ((path, _), answer) in files.iter().zip(answers) {
+        if let Fetched::Content { offset, size, .. } = answer {
+            let text = Content::Stretch { file: &file, offset, size }.to_vec().map_err(nonsense)?;
             rules.add(path.dirs().next_back(), &text);
         }
     }
     Ok(rules)
 }
 
-fn check_size<'a>(files: impl Iterator<Item = (&'a InnerPath, &'a Seen)> + Clone) -> Result<()> {
-    let total = files.clone().fold(0, |total: u64, (_, seen)| total.saturating_add(seen.size));
-    match files.max_by_key(|(_, seen)| seen.size) {
+fn check_size<'a>(
+    files: impl Iterator<Item = (&'a InnerPath, &'a ListedFile)> + Clone,
+) -> Result<()> {
+    let total = files.clone().fold(0, |total: u64, (_, file)| total.saturating_add(file.size));
+    match files.max_by_key(|(_, file)| file.size) {
         Some((largest, _)) if total > MAX_CONTENT => Err(too_much("4 GiB", largest)),
         _ => Ok(()),
     }
-}
-
-fn version_of(kind: VersionKind, content: impl Read) -> io::Result<FileVersion> {
-    copy_and_digest(content, &mut io::sink()).map(|(size, digest)| FileVersion {
-        kind,
-        size,
-        digest,
-    })
-}
-
-fn closed(dir: &InnerPath, why: &str) -> Error {
-    Error::new(
-        ErrorKind::PermissionDenied,
-        format!("cannot look for changes in {dir}: {why}"),
-        "make it readable in the sandbox, or name the other paths",
-    )
 }
 
 fn too_much(limit: &str, example: &InnerPath) -> Error {

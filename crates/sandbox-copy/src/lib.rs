@@ -13,6 +13,7 @@ mod ignoring;
 mod inside;
 mod patch;
 mod port;
+mod scan;
 mod sending;
 mod source;
 mod users_dir;

@@ -7,16 +7,20 @@ use std::io::{self, BufRead, Cursor, Read, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use sandbox_copy::{Baseline, Inside, Source, Ways};
 use sandbox_domain::settings::caller::Caller;
 use sandbox_domain::working_copy::Selection;
-use sandbox_domain::{ErrorKind, Result};
-use sandbox_protocol::changes::{Fetched, Listed, Wanted, read_line, write_line};
+use sandbox_domain::{Error, ErrorKind, Result};
+use sandbox_protocol::changes::copy_and_hash;
+use sandbox_protocol::snapshots::{self, Action, Answer, Ask, Entry, Place, Question, Told};
 use sandbox_protocol::talk::{Guest, Talk};
-use sandbox_protocol::{FileAction, Request, Text};
+use sandbox_protocol::{FileAction, Request};
 
 #[derive(Debug, Clone, PartialEq)]
 enum Node {
@@ -28,44 +32,103 @@ enum Node {
 #[derive(Debug, Clone, Default, PartialEq)]
 struct Tree(BTreeMap<Vec<u8>, Node>);
 
-struct Answering {
+/// A guest that has this tree. One of version 2 ignores `for_diff`.
+#[derive(Clone, Default)]
+struct FakeGuest {
     tree: Tree,
-    action: FileAction,
+    is_version_2: bool,
+    /// Paths that its default user may not read.
+    closed: Vec<&'static str>,
+    /// Further entries of its scan.
+    directories: Vec<Entry>,
+    reads_as_user: Arc<AtomicUsize>,
+}
+
+struct Answering {
+    guest: FakeGuest,
+    takes_questions: bool,
     input: Vec<u8>,
     output: Cursor<Vec<u8>>,
 }
 
-impl Guest for Tree {
-    fn begin(&self, request: Request) -> io::Result<Box<dyn Talk>> {
-        let Request::File { action, .. } = request else { panic!("{request:?}") };
-        let mut output = Vec::new();
-        for (path, node) in self.0.clone().into_iter().filter(|_| action == FileAction::Walk) {
-            let listed = match node {
-                Node::File(bytes, runs) => Listed::File {
-                    path: Text(path),
-                    mode: if runs { 0o6777 } else { 0o644 },
-                    size: bytes.len() as u64,
-                },
-                Node::Link(target) => Listed::Link { path: Text(path), target: Text(target) },
-            };
-            write_line(&mut output, &listed)?;
+fn entry(path: &[u8], node: snapshots::Node, mode: u32) -> Entry {
+    Entry { place: Place { tree: 0, path: path.into() }, node, mode, ..Entry::default() }
+}
+
+impl FakeGuest {
+    fn bytes(&self, path: &[u8]) -> &[u8] {
+        let Node::File(bytes, _) = &self.tree.0[path] else { panic!("a link was read") };
+        bytes
+    }
+
+    fn scan(&self, output: &mut Vec<u8>) -> io::Result<()> {
+        let mut entries = self.directories.clone();
+        for (path, node) in &self.tree.0 {
+            entries.push(match node {
+                Node::File(bytes, runs) => {
+                    let node = snapshots::Node::File { size: bytes.len() as u64, links: 1 };
+                    entry(path, node, if *runs { 0o6777 } else { 0o644 })
+                }
+                Node::Link(target) => entry(path, snapshots::Node::Link(target.clone()), 0o777),
+            });
         }
-        Ok(Box::new(Answering {
-            tree: self.clone(),
-            action,
-            input: Vec::new(),
-            output: Cursor::new(output),
-        }))
+        if self.is_version_2 {
+            entries.push(entry(b"", snapshots::Node::Directory, 0o755));
+            entries.sort_by(|a, b| a.place.cmp(&b.place));
+        }
+        entries.iter().try_for_each(|entry| snapshots::write(output, entry))
+    }
+}
+
+impl Guest for FakeGuest {
+    fn begin(&self, request: Request) -> io::Result<Box<dyn Talk>> {
+        let mut output = Vec::new();
+        match &request {
+            Request::Trees { action: Action::ScanForDiff, .. } => self.scan(&mut output)?,
+            Request::File { path, action, .. } => {
+                let path = path.trim_start_matches("/workspace/");
+                if self.closed.contains(&path) {
+                    return Err(io::Error::other(Error::new(
+                        ErrorKind::PermissionDenied,
+                        path,
+                        "",
+                    )));
+                }
+                if let FileAction::Read { .. } = action {
+                    self.reads_as_user.fetch_add(1, Relaxed);
+                    output.extend(self.bytes(path.as_bytes()));
+                }
+            }
+            _ => {}
+        }
+        let takes_questions = matches!(request, Request::Trees { action: Action::ReadForDiff, .. });
+        let output = Cursor::new(output);
+        Ok(Box::new(Answering { guest: self.clone(), takes_questions, input: Vec::new(), output }))
     }
 }
 
 impl Talk for Answering {
     fn end_input(&mut self) -> io::Result<()> {
-        let mut input = if self.action == FileAction::Fetch { &self.input[..] } else { &[] };
-        while let Some(Wanted { path, .. }) = read_line(&mut input)? {
-            let Node::File(bytes, _) = &self.tree.0[&path.0] else { panic!("a link was fetched") };
-            write_line(self.output.get_mut(), &Fetched::Content { size: bytes.len() as u64 })?;
-            self.output.get_mut().extend(bytes);
+        let mut input = if self.takes_questions { &self.input[..] } else { &[] };
+        while let Some(Question { place, content }) = snapshots::read(&mut input)? {
+            let bytes = self.guest.bytes(&place.path);
+            let size = bytes.len() as u64;
+            let (content, rest) = match content {
+                Ask::Nothing => (Told::Nothing, &[][..]),
+                Ask::Digest => {
+                    let stored = [&[size, 0, size].map(u64::to_le_bytes).concat(), bytes].concat();
+                    (Told::Digest(copy_and_hash(&stored[..], &mut io::sink())?.1), &[][..])
+                }
+                Ask::Content { .. } => {
+                    assert!(
+                        !self.guest.is_version_2,
+                        "a file was read with the guest's own rights"
+                    );
+                    (Told::Follows(size), bytes)
+                }
+            };
+            snapshots::write(self.output.get_mut(), &Answer { attributes: Vec::new(), content })?;
+            self.output.get_mut().extend(rest);
         }
         Ok(())
     }
@@ -157,6 +220,7 @@ struct Copied {
     world: tempfile::TempDir,
     dir: PathBuf,
     baseline: Baseline,
+    guest: FakeGuest,
 }
 
 impl Copied {
@@ -166,7 +230,12 @@ impl Copied {
         fs::create_dir_all(&dir).unwrap();
         fs::write(dir.with_file_name("a"), "outside").unwrap();
         plant(&dir, original);
-        let mut copied = Self { world, dir, baseline: Baseline::temporary().unwrap() };
+        let mut copied = Self {
+            world,
+            dir,
+            baseline: Baseline::temporary().unwrap(),
+            guest: FakeGuest::default(),
+        };
         copied
             .with(&Tree::default(), |source, baseline, inside| {
                 sandbox_copy::send(source, &[], baseline, inside)
@@ -186,7 +255,8 @@ impl Copied {
             caller: &Caller::default(),
             ways: &Plain,
         };
-        work(&source, &mut self.baseline, &Inside { guest: tree, dir: "/workspace" })
+        let guest = FakeGuest { tree: tree.clone(), ..self.guest.clone() };
+        work(&source, &mut self.baseline, &Inside { guest: &guest, dir: "/workspace" })
     }
 
     /// How many differences there were.
@@ -310,4 +380,49 @@ fn a_baseline_of_format_1_is_read_and_one_that_was_cut_off_is_settled_by_the_dir
             && patch.ends_with("+++ b/b\n@@ -1 +1 @@\n-1\n+2\n"),
         "{patch}"
     );
+}
+
+fn files(files: &[(&str, &str)]) -> Tree {
+    Tree(
+        files
+            .iter()
+            .map(|(path, text)| ((*path).into(), Node::File((*text).into(), false)))
+            .collect(),
+    )
+}
+
+#[test]
+fn a_guest_of_version_2_sends_only_changed_files_and_none_of_git() {
+    let mut copied = Copied::new(&files(&[("same", "1"), ("edited", "1"), ("gone", "1")]));
+    copied.guest.is_version_2 = true;
+    copied.guest.directories.push(entry(b".git", snapshots::Node::Directory, 0o755));
+    let wanted = [("same", "1"), ("edited", "2"), ("new", "3")];
+    let sandbox = files(&[&wanted[..], &[(".git/HEAD", "x")]].concat());
+    assert_eq!(copied.apply(&sandbox), Ok(3));
+    assert_eq!(read(&copied.dir), files(&wanted));
+    assert_eq!(copied.guest.reads_as_user.load(Relaxed), 2);
+}
+
+#[test]
+fn a_guest_of_version_2_gives_away_nothing_that_its_default_user_cannot_read() {
+    let mut copied = Copied::new(&files(&[(".gitignore", "ignored\n")]));
+    copied.guest.is_version_2 = true;
+    copied.guest.closed = vec!["secret", "closed", "ignored"];
+    let mut sandbox = read(&copied.dir);
+    for (name, is_refused) in [("ignored", false), ("closed", true)] {
+        copied.guest.directories.push(entry(name.as_bytes(), snapshots::Node::Directory, 0o700));
+        sandbox.0.insert(format!("{name}/link").into(), Node::Link(b"x".into()));
+        assert_eq!(copied.apply(&sandbox).is_err(), is_refused, "{name}");
+    }
+    copied.guest.directories.clear();
+    let refusal = copied.apply(&files(&[("secret", "x")])).unwrap_err();
+    assert_eq!(refusal.kind(), ErrorKind::PermissionDenied);
+}
+
+#[test]
+fn files_under_a_mount_that_a_guest_of_version_2_passes_over_are_not_deleted() {
+    let mut copied = Copied::new(&files(&[("data/a", "1")]));
+    copied.guest.is_version_2 = true;
+    copied.guest.directories.push(entry(b"data", snapshots::Node::Mount, 0o755));
+    assert_eq!(copied.apply(&Tree::default()).unwrap_err().kind(), ErrorKind::Unsupported);
 }

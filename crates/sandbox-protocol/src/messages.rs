@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::link::Share;
+use crate::snapshots::Action;
 
 /// The first message on a channel, from the host.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -74,10 +75,15 @@ pub enum Request {
     RootUnchanged {
         id: String,
     },
-    /// Works on these directories with the guest's own rights, also while it is frozen.
+    /// Works on these directories with the guest's own rights, also while it is frozen, unless the action is for a diff.
     Trees {
         trees: Vec<String>,
-        action: crate::snapshots::Action,
+        #[serde(
+            flatten,
+            serialize_with = "Action::serialize_fields",
+            deserialize_with = "Action::deserialize_fields"
+        )]
+        action: Action,
     },
     /// Makes this link the sandbox's way out: see [`crate::gate`].
     Gate,
@@ -208,11 +214,6 @@ pub enum FileAction {
     },
     /// Takes a tree as input.
     Unpack,
-    /// Gives a [`Listed`](crate::changes::Listed) for all that is in a directory, at any depth, but `.git`.
-    Walk,
-    /// Takes a [`Wanted`](crate::changes::Wanted) for each of some files of a directory, and then gives a
-    /// [`Fetched`](crate::changes::Fetched) for each.
-    Fetch,
     #[serde(other)]
     Unknown,
 }

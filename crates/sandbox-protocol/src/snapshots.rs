@@ -10,7 +10,7 @@ use std::cmp::Ordering;
 use std::io::{self, BufRead, Read, Write};
 
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// In a list of trees, the directory in which the guest keeps shell state.
 pub const SHELL_STATE: &str = "shell state";
@@ -41,6 +41,44 @@ pub enum Action {
     SaveRootAttributes(RootScan),
     /// Takes those records, and carries them out.
     RestoreRootAttributes,
+    /// As `Scan`, with the default user's rights. It goes through mounts, and passes over each `.git`.
+    /// A directory gets an entry only if it cannot be read, and the reason then follows as a `String`.
+    ScanForDiff,
+    /// As `Read`, with the default user's rights. It gives no attributes, and contents and digests are of the plain bytes.
+    ReadForDiff,
+}
+
+/// An [`Action`] in a request. A guest of version 2 ignores `for_diff`, and so does a plain `Scan` or `Read`.
+#[derive(Serialize, Deserialize)]
+struct ActionFields {
+    action: Action,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    for_diff: bool,
+}
+
+impl Action {
+    pub fn is_for_diff(self) -> bool {
+        matches!(self, Self::ScanForDiff | Self::ReadForDiff)
+    }
+
+    pub(crate) fn serialize_fields<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let action = match self {
+            Self::ScanForDiff => Self::Scan,
+            Self::ReadForDiff => Self::Read,
+            other => *other,
+        };
+        ActionFields { action, for_diff: self.is_for_diff() }.serialize(serializer)
+    }
+
+    pub(crate) fn deserialize_fields<'de, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<Self, D::Error> {
+        Ok(match ActionFields::deserialize(deserializer)? {
+            ActionFields { action: Self::Scan, for_diff: true } => Self::ScanForDiff,
+            ActionFields { action: Self::Read, for_diff: true } => Self::ReadForDiff,
+            fields => fields.action,
+        })
+    }
 }
 
 /// Which files of the root to describe.
@@ -61,7 +99,7 @@ pub enum RootRecord {
     Holes(Vec<u8>, Vec<Extent>),
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Place {
     /// Which of the request's trees.
     pub tree: u16,
@@ -92,8 +130,9 @@ impl PartialOrd for Place {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub enum Node {
+    #[default]
     Directory,
     File {
         size: u64,
@@ -107,7 +146,7 @@ pub enum Node {
     Mount,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
     pub place: Place,
     pub node: Node,

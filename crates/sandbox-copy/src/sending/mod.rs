@@ -60,7 +60,9 @@ pub fn send(
         source,
         included: Included::new(include)?,
         baseline,
-        outlet: Outlet::begin(inside.begin(FileAction::Unpack)?)
+        outlet: inside
+            .begin("", FileAction::Unpack)
+            .and_then(Outlet::begin)
             .map_err(|error| failed(source.dir, error))?,
         entries: Vec::new(),
         git_dirs: Vec::new(),

@@ -1,7 +1,6 @@
 //! File operations. Each runs in a helper process, which has the given user's rights and may block.
 
 pub mod attributes;
-pub mod changes;
 pub mod helper;
 pub mod holes;
 pub mod operations;

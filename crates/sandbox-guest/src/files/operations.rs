@@ -12,7 +12,6 @@ use sandbox_fs::{AtomicFile, Directory, FileLock, LockMode, Locked, unless_absen
 use sandbox_protocol::changes::copy_and_digest;
 use sandbox_protocol::{Failure, FailureKind, FileAction, Metadata};
 
-use super::changes;
 use super::helper::{self, Input};
 
 /// Longer than a helper takes for the digest of the largest file that can be edited.
@@ -48,8 +47,6 @@ fn act(
         FileAction::Unpack => {
             tree::unpack(input, &through_link(path), &Unpacking::default()).map(drop)
         }
-        FileAction::Walk => named(changes::walk(path, output)),
-        FileAction::Fetch => changes::fetch(path, input, output),
         FileAction::Unknown => Err(Failure::new(
             FailureKind::Unsupported,
             "this sandbox runs an older guest, which cannot do that",

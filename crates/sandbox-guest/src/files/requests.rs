@@ -34,7 +34,7 @@ pub async fn serve(
     converse(guest, command, spawn, &path, channel).await
 }
 
-/// For a snapshot, which needs all that is in the directories, whoever owns it.
+/// Serves a request on whole directories. A snapshot needs all that is there, whoever owns it. A diff has only the default user's rights.
 pub async fn serve_trees(
     guest: &Guest,
     trees: &[String],
@@ -46,7 +46,13 @@ pub async fn serve_trees(
     };
     let mut command = helper("trees", &action);
     command.args(trees.iter().map(dir));
-    let spawn = |command| guest.processes.spawn_beside_the_frozen(command, &User::of_the_guest());
+    let spawn = |command| {
+        if action.is_for_diff() {
+            guest.processes.spawn(command, &*guest.users.resolve(None)?, &[], false)
+        } else {
+            guest.processes.spawn_beside_the_frozen(command, &User::of_the_guest())
+        }
+    };
     converse(guest, command, spawn, WORKSPACE.as_ref(), channel).await
 }
 

@@ -180,6 +180,10 @@ async fn serve_channel(guest: Rc<Guest>, link: Link, mut channel: Channel) {
             Ok(Reply::Done)
         }
         Request::Trees { trees, action } => {
+            if action.is_for_diff() {
+                guest.freezer.thawed().await;
+                guest.own_files.before_work(&guest.sessions);
+            }
             files::requests::serve_trees(&guest, &trees, action, &mut channel).await
         }
         Request::JobList => Ok(Reply::Jobs { jobs: guest.jobs.list() }),

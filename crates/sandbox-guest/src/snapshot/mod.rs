@@ -33,11 +33,13 @@ fn act(
     input: &mut Input,
     out: &mut Output,
 ) -> Result<(), Failure> {
-    let trees = Trees::new(trees)?;
+    let trees = if action.is_for_diff() { Trees::for_diff(trees)? } else { Trees::new(trees)? };
     match action {
         Action::Scan => scan::scan(&trees, TooDeep::Refuse, out),
         Action::ScanToRewrite => scan::scan(&trees, TooDeep::Replace, out),
-        Action::Read => read::read(&trees, input, out),
+        Action::ScanForDiff => scan::scan_for_diff(&trees, out),
+        Action::Read => read::read(&trees, read::answer, input, out),
+        Action::ReadForDiff => read::read(&trees, read::answer_for_diff, input, out),
         Action::Rewrite => rewrite::rewrite(&trees, input, out),
         Action::SaveRootAttributes(scan) => root_attributes::save(&trees, scan, out),
         Action::RestoreRootAttributes => root_attributes::restore(&trees, input),

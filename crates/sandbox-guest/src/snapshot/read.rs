@@ -1,15 +1,26 @@
 //! Sending the attributes, digests and contents that a host asks for after a scan.
 
-use std::io::{self, BufRead, Write};
+use std::fs::File;
+use std::io::{self, BufRead, Read, Seek, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
 
+use sandbox_fs::unless_absent;
 use sandbox_protocol::Failure;
+use sandbox_protocol::changes::copy_and_hash;
 use sandbox_protocol::snapshots::{self, Answer, Ask, Question, Told};
 
 use super::content::Content;
 use super::trees::Trees;
 use crate::files::attributes;
 
-pub fn read(trees: &Trees, input: &mut impl BufRead, out: &mut impl Write) -> Result<(), Failure> {
+/// Reads all the questions, and then has `answer` write the answer to each.
+pub fn read<W>(
+    trees: &Trees,
+    answer: fn(&Path, Ask, &mut W) -> io::Result<()>,
+    input: &mut impl BufRead,
+    out: &mut W,
+) -> Result<(), Failure> {
     // The host reads nothing until it has sent all.
     let questions: io::Result<Vec<Question>> =
         std::iter::from_fn(|| snapshots::read(input).transpose()).collect();
@@ -22,18 +33,13 @@ pub fn read(trees: &Trees, input: &mut impl BufRead, out: &mut impl Write) -> Re
     Ok(())
 }
 
-fn answer(path: &std::path::Path, ask: Ask, out: &mut impl Write) -> io::Result<()> {
-    let open = || {
-        Ok::<_, io::Error>((
-            attributes::read(path)?,
-            (ask != Ask::Nothing).then(|| Content::open(path)).transpose()?,
-        ))
+pub fn answer(path: &Path, ask: Ask, out: &mut impl Write) -> io::Result<()> {
+    let open = || -> io::Result<_> {
+        let attributes = attributes::read(path)?;
+        Ok((attributes, (ask != Ask::Nothing).then(|| Content::open(path)).transpose()?))
     };
-    let (attributes, content) = match open() {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => {
-            return snapshots::write(out, &Answer { attributes: Vec::new(), content: Told::Gone });
-        }
-        opened => opened?,
+    let Some((attributes, content)) = unless_absent(open())? else {
+        return write_bare(out, Told::Gone);
     };
     let Some(content) = content else {
         return snapshots::write(out, &Answer { attributes, content: Told::Nothing });
@@ -46,4 +52,32 @@ fn answer(path: &std::path::Path, ask: Ask, out: &mut impl Write) -> io::Result<
     }
     snapshots::write(out, &Answer { attributes, content: Told::Follows(content.length()) })?;
     io::copy(&mut content.reader(), out).map(drop)
+}
+
+/// Answers with a file's plain bytes. Processes run meanwhile, so the file may change while it is read.
+pub fn answer_for_diff(path: &Path, ask: Ask, out: &mut impl Write) -> io::Result<()> {
+    let opened =
+        File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOFOLLOW).open(path);
+    let Some(mut file) = unless_absent(opened)? else { return write_bare(out, Told::Gone) };
+    let metadata = file.metadata()?;
+    let changed = || io::Error::other("it changed while it was read; try again");
+    if !metadata.is_file() {
+        return Err(changed());
+    }
+    if let Ask::Content { unless: Some(known) } = ask {
+        if copy_and_hash(&file, &mut io::sink())?.1 == known {
+            return write_bare(out, Told::Digest(known));
+        }
+        file.rewind()?;
+    }
+    write_bare(out, Told::Follows(metadata.len()))?;
+    if io::copy(&mut file.take(metadata.len()), out)? == metadata.len() {
+        Ok(())
+    } else {
+        Err(changed())
+    }
+}
+
+fn write_bare(out: &mut impl Write, content: Told) -> io::Result<()> {
+    snapshots::write(out, &Answer { attributes: Vec::new(), content })
 }

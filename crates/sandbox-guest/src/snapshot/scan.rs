@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
 use rustix::fs::{FileType, Stat};
-use sandbox_fs::{Step, Walk, mode_of, type_of};
+use rustix::io::Errno;
+use sandbox_fs::{Directory, Step, Walk, mode_of, type_of, unless_absent};
 use sandbox_protocol::snapshots::{self, Entry, MAX_PATH, Node, Place, Time};
 use sandbox_protocol::{Failure, FailureKind};
 
@@ -49,8 +50,9 @@ pub fn scan(trees: &Trees, too_deep: TooDeep, out: &mut impl Write) -> Result<()
             }
             let path = walk.path().to_owned();
             let failed = |error| Failure::io(path.display(), error);
-            let described = describe(&walk, &child.name, place_of(tree, top, &path), Some(&clock));
-            let Some(mut entry) = described.map_err(failed)? else { continue };
+            let place = place_of(tree, path.strip_prefix(top).unwrap_or(&path));
+            let described = describe(&walk, &child.name, place, Some(&clock));
+            let Some(mut entry) = unless_absent(described).map_err(failed)? else { continue };
             if walk.depth() > 0 && trees.is_mount_point(&path) {
                 entry.node = Node::Mount;
             }
@@ -73,6 +75,48 @@ pub fn scan(trees: &Trees, too_deep: TooDeep, out: &mut impl Write) -> Result<()
     Ok(())
 }
 
+/// Writes the entries that [`Action::ScanForDiff`](snapshots::Action::ScanForDiff) describes. Processes run meanwhile.
+pub fn scan_for_diff(trees: &Trees, out: &mut impl Write) -> Result<(), Failure> {
+    for (tree, top) in (0..).zip(&trees.tops) {
+        list_files(tree, top, out).map_err(|error| Failure::io(top.display(), error))?;
+    }
+    Ok(())
+}
+
+fn list_files(tree: u16, top: &Path, out: &mut impl Write) -> io::Result<()> {
+    let mut walk = Walk::new(Directory::open(top)?)?.sorted();
+    while let Some(step) = walk.step()? {
+        let Step::Entry(child) = step else { continue };
+        if child.name == ".git" {
+            continue;
+        }
+        let mut path = walk.path().to_owned();
+        let error = match unless_absent(describe(&walk, &child.name, place_of(tree, &path), None)) {
+            Ok(Some(entry)) if entry.node != Node::Directory => {
+                snapshots::write(out, &entry)?;
+                continue;
+            }
+            Ok(None) => continue,
+            Ok(_) if top.join(&path).as_os_str().len() >= MAX_PATH => Errno::NAMETOOLONG.into(),
+            Ok(_) => match unless_absent(walk.enter(&child)) {
+                Ok(_) => continue,
+                Err(error) => error,
+            },
+            Err(error) if walk.depth() == 0 => return Err(error),
+            // Its directory can be listed, but not searched.
+            Err(error) => {
+                path.pop();
+                walk.skip_remaining();
+                error
+            }
+        };
+        let place = place_of(tree, &path);
+        snapshots::write(out, &Entry { place, node: Node::Directory, ..Entry::default() })?;
+        snapshots::write(out, &error.to_string())?;
+    }
+    Ok(())
+}
+
 fn nested_too_deep(dir: &Path) -> Failure {
     let start: PathBuf = dir.components().take(5).collect();
     let message = format!(
@@ -83,18 +127,13 @@ fn nested_too_deep(dir: &Path) -> Failure {
     Failure::new(FailureKind::LimitExceeded, message)
 }
 
-fn place_of(tree: u16, top: &Path, path: &Path) -> Place {
-    Place { tree, path: path.strip_prefix(top).unwrap_or(path).as_os_str().as_bytes().into() }
+fn place_of(tree: u16, path: &Path) -> Place {
+    Place { tree, path: path.as_os_str().as_bytes().into() }
 }
 
-/// The entry for what the walk has come to. `None` if that has just been deleted.
-fn describe(
-    walk: &Walk,
-    name: &OsStr,
-    place: Place,
-    clock: Option<&Clock>,
-) -> io::Result<Option<Entry>> {
-    let Some(stat) = walk.dir().stat(name)? else { return Ok(None) };
+/// The entry for what the walk has come to.
+fn describe(walk: &Walk, name: &OsStr, place: Place, clock: Option<&Clock>) -> io::Result<Entry> {
+    let stat = walk.dir().stat(name)?.ok_or(io::ErrorKind::NotFound)?;
     let node = match type_of(&stat) {
         FileType::Directory => Node::Directory,
         FileType::RegularFile => {
@@ -104,7 +143,7 @@ fn describe(
         FileType::Fifo => Node::Pipe,
         _ => Node::Other,
     };
-    Ok(Some(Entry {
+    Ok(Entry {
         place,
         node,
         mode: mode_of(&stat),
@@ -112,7 +151,7 @@ fn describe(
         modified: (stat.st_mtime, stat.st_mtime_nsec as u32),
         inode: stat.st_ino,
         changed: clock.and_then(|clock| clock.time_of_change(&stat)),
-    }))
+    })
 }
 
 impl Clock {

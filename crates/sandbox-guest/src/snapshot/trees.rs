@@ -34,6 +34,17 @@ impl Trees {
         Ok(Self { tops, mount_points: points.map(unescaped).collect() })
     }
 
+    /// The directories of a diff, which must exist, and may be named through links. Mounts are nothing special to it.
+    pub fn for_diff(tops: Vec<PathBuf>) -> Result<Self, Failure> {
+        let real = |top: &PathBuf| {
+            top.join(".").canonicalize().map_err(|error| Failure::io(top.display(), error))
+        };
+        Ok(Self {
+            tops: tops.iter().map(real).collect::<Result<_, _>>()?,
+            mount_points: HashSet::new(),
+        })
+    }
+
     pub fn top(&self, tree: u16) -> &Path {
         self.tops.get(usize::from(tree)).map_or("/nowhere".as_ref(), PathBuf::as_path)
     }
