@@ -14,7 +14,7 @@ use crate::{Channel, Input, MAX_PAYLOAD, Packet, Variables};
 /// A guest holds further connections back, since a gate would close them.
 pub const MAX_CONNECTIONS: usize = 1024;
 /// A connection that has ended in one direction is freed when the other has been quiet this long.
-const HALF_CLOSED: Duration = Duration::from_secs(120);
+const HALF_CLOSED_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// It makes the guest forget what it was told of names. The guest replies once it is in force.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -123,7 +123,7 @@ pub async fn carry(
         one_has_ended.notified().await;
         let mut seen = None;
         while seen.replace(traffic.total()) != Some(traffic.total()) {
-            tokio::time::sleep(HALF_CLOSED).await;
+            tokio::time::sleep(HALF_CLOSED_TIMEOUT).await;
         }
     };
     tokio::select! {

@@ -6,8 +6,6 @@
 
 mod boot;
 pub mod changes;
-mod channel;
-mod frame;
 pub mod gate;
 mod link;
 mod messages;
@@ -18,9 +16,9 @@ mod tree_root;
 pub mod usage;
 
 pub use boot::{BOOT_FORMAT, Boot};
-pub use channel::{Channel, Packet, Receiver, Sender};
-pub use frame::{MAX_CONTROL, MAX_PAYLOAD};
-pub use link::{Incoming, Link, LinkError, Share};
+pub use link::{
+    Channel, Incoming, Link, LinkError, MAX_CONTROL, MAX_PAYLOAD, Packet, Receiver, Sender, Share,
+};
 pub use messages::*;
 pub use text::{Text, shell_quote};
 pub use tree_root::root_name;

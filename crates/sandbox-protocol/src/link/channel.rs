@@ -6,8 +6,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
 
-use crate::frame::{Kind, MAX_CONTROL, MAX_PAYLOAD};
-use crate::link::{Bounds, Handle, LinkError, Shared, Slot, cost};
+use super::frame::{Kind, MAX_CONTROL, MAX_PAYLOAD};
+use super::state::{Bounds, Handle, LinkError, Shared, Slot, cost};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Packet {
@@ -40,7 +40,7 @@ struct Registration {
     handle: Arc<Handle>,
     id: u32,
     /// Given back only after the other end has been told of the close.
-    _turn: Option<OwnedSemaphorePermit>,
+    _permit: Option<OwnedSemaphorePermit>,
 }
 
 impl Registration {
@@ -89,7 +89,7 @@ impl Channel {
     pub(crate) fn register(
         handle: Arc<Handle>,
         id: u32,
-        turn: Option<OwnedSemaphorePermit>,
+        permit: Option<OwnedSemaphorePermit>,
     ) -> Self {
         let (inbox_sender, inbox) = mpsc::unbounded_channel();
         let (interrupt, interrupted) = watch::channel(false);
@@ -106,7 +106,7 @@ impl Channel {
             state.slots.insert(id, slot);
         }
         drop(state);
-        let registration = Arc::new(Registration { handle, id, _turn: turn });
+        let registration = Arc::new(Registration { handle, id, _permit: permit });
         Self {
             sender: Sender { registration: registration.clone(), credit, interrupted },
             receiver: Receiver {

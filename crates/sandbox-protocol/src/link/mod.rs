@@ -1,163 +1,33 @@
 //! Many channels over one byte stream, each with its own flow control.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+mod channel;
+mod frame;
+mod state;
+
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::sync::{Notify, Semaphore, mpsc, watch};
+use tokio::sync::{Semaphore, mpsc};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::channel::Channel;
-use crate::frame::{Frame, Kind, MAX_CONTROL, MAX_PAYLOAD};
+pub use channel::{Channel, Packet, Receiver, Sender};
+use frame::{Frame, Kind};
+pub use frame::{MAX_CONTROL, MAX_PAYLOAD};
+use state::{Handle, Shared, cost};
+pub use state::{LinkError, Share};
 
-/// What one end may send on a channel before the other has read any of it.
-const WINDOW: usize = 1 << 20;
-/// The same for a guest on a channel of its own. It may open many, and the gate must hold all that it sends.
-const GUESTS_WINDOW: usize = 160 << 10;
-/// The most that a guest's control message may hold, on a channel of its own.
-const GUESTS_CONTROL: usize = 4 << 10;
 /// A gate closes at once a channel beyond these. An honest guest stays well below.
-const GUESTS_CHANNELS: usize = crate::gate::MAX_CONNECTIONS + 256;
+const MAX_GUEST_CHANNELS: usize = crate::gate::MAX_CONNECTIONS + 256;
 /// Frames that close and repay wait for no credit, so only a guest that does not read lets this much pile up.
-const UNREAD: usize = 4 << 20;
-/// What may wait to be written, over all channels.
-const BACKLOG: usize = 256 << 10;
+const MAX_UNREAD: usize = 4 << 20;
 /// An end breaks the link when the other opens more, so the [`Share`]s together are no more than this.
 const MAX_CHANNELS: usize = 4096;
-const HEARTBEAT: Duration = Duration::from_secs(2);
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(2);
 /// Proxies cut a connection that has been idle, many of them after a minute.
-const KEEPALIVE: Duration = Duration::from_secs(10);
+const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(10);
 /// Silence is counted in beats, not read off a clock, so that a host that slept blames nobody.
-const MISSED_BEATS: u32 = 8;
-
-/// A part of a link's channels, so that many operations of one kind cannot crowd out the others.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Share {
-    Connections,
-    Greetings,
-    Operations,
-}
-
-impl Share {
-    pub const fn size(self) -> usize {
-        match self {
-            Self::Connections => 3000,
-            Self::Greetings => 96,
-            Self::Operations => 1000,
-        }
-    }
-}
-
-/// A frame's price in credit. The fixed part bounds a flood of empty frames.
-pub(crate) fn cost(payload: usize) -> usize {
-    payload + 64
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum LinkError {
-    #[error("the other end closed the channel")]
-    ChannelClosed,
-    #[error("the stream ended{}", if .0.is_empty() { String::new() } else { format!(": {}", .0) })]
-    Ended(String),
-    #[error("the guest stopped answering")]
-    Silent,
-    #[error("the protocol was broken by {0}")]
-    Violation(String),
-    #[error("a control frame is over the limit of 32 MiB")]
-    TooLarge,
-}
-
-/// One end's limits for a channel, in bytes.
-#[derive(Clone, Copy)]
-pub(crate) struct Bounds {
-    pub sending: usize,
-    pub receiving: usize,
-    pub control: usize,
-}
-
-pub(crate) struct Slot {
-    pub inbox: mpsc::UnboundedSender<(Kind, Vec<u8>)>,
-    /// What the other end may still send.
-    pub allowance: usize,
-    pub credit: Arc<Semaphore>,
-    pub interrupted: watch::Sender<bool>,
-}
-
-impl Drop for Slot {
-    fn drop(&mut self) {
-        self.credit.close();
-    }
-}
-
-pub(crate) struct State {
-    pub slots: HashMap<u32, Slot>,
-    outgoing: Vec<u8>,
-    /// The part of [`BACKLOG`] that `outgoing` holds.
-    pub reserved: usize,
-    pong_due: bool,
-    /// Hosts number their channels 1, 3, 5, and guests theirs 2, 4, 6.
-    next_id: u32,
-    heard: Instant,
-}
-
-pub(crate) struct Shared {
-    state: Mutex<State>,
-    pub is_client: bool,
-    pub backlog: Semaphore,
-    /// The free channels of each [`Share`].
-    shares: [Arc<Semaphore>; 3],
-    to_write: Notify,
-    opened: Notify,
-    failure: watch::Sender<Option<LinkError>>,
-}
-
-impl Shared {
-    pub fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    pub fn bounds(&self, channel: u32) -> Bounds {
-        let usual = Bounds { sending: WINDOW, receiving: WINDOW, control: MAX_CONTROL };
-        match (channel % 2, self.is_client) {
-            (0, true) => Bounds { receiving: GUESTS_WINDOW, control: GUESTS_CONTROL, ..usual },
-            (0, false) => Bounds { sending: GUESTS_WINDOW, ..usual },
-            _ => usual,
-        }
-    }
-
-    pub fn queue(&self, state: &mut State, kind: Kind, channel: u32, payload: &[u8]) {
-        Frame { kind, channel, payload }.encode(&mut state.outgoing);
-        self.to_write.notify_one();
-    }
-
-    pub fn failure(&self) -> Option<LinkError> {
-        self.failure.borrow().clone()
-    }
-
-    fn fail(&self, error: LinkError) {
-        self.failure
-            .send_if_modified(|failure| failure.is_none() && failure.replace(error).is_none());
-        self.backlog.close();
-        self.shares.iter().for_each(|share| share.close());
-        self.state().slots.clear();
-    }
-
-    async fn failed(&self) -> LinkError {
-        let mut failure = self.failure.subscribe();
-        let seen = failure.wait_for(Option::is_some).await.ok().and_then(|seen| seen.clone());
-        seen.unwrap_or(LinkError::ChannelClosed)
-    }
-}
-
-/// Ends the link when the last [`Link`] and [`Channel`] are gone.
-pub(crate) struct Handle(pub Arc<Shared>);
-
-impl Drop for Handle {
-    fn drop(&mut self) {
-        self.0.fail(LinkError::Ended(String::new()));
-    }
-}
+const MAX_MISSED_BEATS: u32 = 8;
 
 /// One end of a multiplexed stream.
 #[derive(Clone)]
@@ -189,31 +59,14 @@ impl Link {
         is_client: bool,
         accept: Option<mpsc::UnboundedSender<Channel>>,
     ) -> Self {
-        let state = State {
-            slots: HashMap::new(),
-            outgoing: Vec::new(),
-            reserved: 0,
-            pong_due: false,
-            next_id: if is_client { 1 } else { 2 },
-            heard: Instant::now(),
-        };
-        let shared = Arc::new(Shared {
-            state: Mutex::new(state),
-            is_client,
-            backlog: Semaphore::new(BACKLOG),
-            shares: [Share::Connections, Share::Greetings, Share::Operations]
-                .map(|share| Arc::new(Semaphore::new(share.size()))),
-            to_write: Notify::new(),
-            opened: Notify::new(),
-            failure: watch::Sender::new(None),
-        });
+        let shared = Arc::new(Shared::new(is_client));
         let handle = Arc::new(Handle(shared.clone()));
         let weak = Arc::downgrade(&handle);
         // Also ends the link if the task is dropped, as when its runtime shuts down.
         let guard = Handle(shared.clone());
         tokio::spawn(async move {
             let (reader, mut writer) = tokio::io::split(stream);
-            let room = Arc::new(Semaphore::new(GUESTS_CHANNELS));
+            let room = Arc::new(Semaphore::new(MAX_GUEST_CHANNELS));
             let open = move |id: u32| {
                 let (Some(accept), Some(handle)) = (&accept, weak.upgrade()) else { return false };
                 if !is_client {
@@ -224,7 +77,7 @@ impl Link {
                 }
                 // The turn lasts as long as the channel is held, however soon the guest closes it.
                 match room.clone().try_acquire_owned() {
-                    Ok(turn) => drop(accept.send(Channel::register(handle, id, Some(turn)))),
+                    Ok(permit) => drop(accept.send(Channel::register(handle, id, Some(permit)))),
                     Err(_) => handle.0.queue(&mut handle.0.state(), Kind::Close, id, &[]),
                 }
                 true
@@ -246,7 +99,7 @@ impl Link {
 
     /// Opens a channel once `share` has one free. If the link has ended, the channel's first use says so.
     pub async fn open(&self, share: Share) -> Channel {
-        let turn = self.0.0.shares[share as usize].clone().acquire_owned().await.ok();
+        let permit = self.0.0.shares[share as usize].clone().acquire_owned().await.ok();
         let shared = &self.0.0;
         let id = {
             let mut state = shared.state();
@@ -257,7 +110,7 @@ impl Link {
             state.next_id = id.wrapping_add(2);
             id
         };
-        let channel = Channel::register(self.0.clone(), id, turn);
+        let channel = Channel::register(self.0.clone(), id, permit);
         shared.queue(&mut shared.state(), Kind::Open, id, &[]);
         shared.opened.notify_one();
         channel
@@ -338,7 +191,7 @@ async fn read_frames(
 
 fn dispatch(shared: &Shared, frame: &Frame<'_>, open: impl Fn(u32) -> bool) -> Result<(), String> {
     let mut state = shared.state();
-    if shared.is_client && state.outgoing.len() > UNREAD {
+    if shared.is_client && state.outgoing.len() > MAX_UNREAD {
         return Err("a guest that sends and does not read".into());
     }
     match frame.kind {
@@ -388,10 +241,10 @@ async fn heartbeat(shared: &Shared) -> LinkError {
     let mut missed = 0;
     loop {
         let before = shared.state().heard;
-        sleep(HEARTBEAT).await;
+        sleep(HEARTBEAT_INTERVAL).await;
         if shared.state().slots.is_empty() {
             missed = 0;
-            while timeout(KEEPALIVE, shared.opened.notified()).await.is_err() {
+            while timeout(KEEPALIVE_INTERVAL, shared.opened.notified()).await.is_err() {
                 // Not into a paused sandbox for ever: a write that is stuck keeps the next one waiting.
                 let mut state = shared.state();
                 if state.outgoing.is_empty() {
@@ -404,7 +257,7 @@ async fn heartbeat(shared: &Shared) -> LinkError {
         missed = if state.heard == before { missed + 1 } else { 0 };
         match missed {
             0 => {}
-            MISSED_BEATS => return LinkError::Silent,
+            MAX_MISSED_BEATS => return LinkError::Silent,
             _ => shared.queue(&mut state, Kind::Ping, 0, &[]),
         }
     }

@@ -1,0 +1,170 @@
+//! What a guest answers.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::failure::Failure;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "reply", rename_all = "snake_case")]
+pub enum Reply {
+    Welcome(Welcome),
+    Finished(Finished),
+    Job(Job),
+    Jobs {
+        jobs: Vec<Job>,
+    },
+    /// This much of a job's log is gone at this point.
+    Dropped {
+        bytes: u64,
+    },
+    /// What follows the typing begins at this place in the job's log.
+    Typed {
+        at: u64,
+    },
+    /// For the default user.
+    Whereabouts {
+        /// Where a file's relative path starts.
+        start: String,
+        home: String,
+        /// The session's directory.
+        shell: String,
+    },
+    /// Only a guest can read it.
+    Login {
+        login: String,
+    },
+    Admitted,
+    /// Nothing of the request was done, so it may be sent again.
+    Frozen,
+    Connected,
+    Survey(Survey),
+    Usage(crate::usage::Counters),
+    Listeners {
+        listeners: Vec<Listener>,
+    },
+    Done,
+    Failed(Failure),
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Welcome {
+    pub version: u32,
+    /// New at each start of the guest.
+    pub boot: String,
+    pub has_shell: bool,
+    /// Only a guest of version 2 sends these, and it gives its `version` as 1.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub features: Vec<String>,
+    /// How often since this boot it has had to put back its own files.
+    #[serde(default, rename = "mends", skip_serializing_if = "is_zero")]
+    pub repairs: u32,
+    /// What its cgroup said at this boot of `memory`, `pids` and `cpus`, as far as it could be read.
+    /// They are in bytes, processes and thousandths of a CPU, and `None` is no limit.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub limits: BTreeMap<String, Option<u64>>,
+    /// When this boot will reach its longest lifetime, in milliseconds since 1970.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ends_at: Option<u64>,
+    /// Whether a snapshot or a rollback holds it still.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub frozen: bool,
+}
+
+impl Welcome {
+    /// The guest's version, to compare with [`Request::min_version`](crate::Request::min_version).
+    pub fn guest_version(&self) -> u32 {
+        if self.features.is_empty() { self.version } else { 2 }
+    }
+}
+
+pub(super) fn is_zero<T: Default + PartialEq>(count: &T) -> bool {
+    *count == T::default()
+}
+
+/// A guest reports no more than these, and a host takes no more.
+pub const MAX_LISTENERS: usize = 1024;
+
+/// A TCP socket that listens.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Listener {
+    pub address: std::net::SocketAddr,
+    /// The pid and the name of a process that has it, if the guest may look at one.
+    pub process: Option<(u32, String)>,
+}
+
+/// How things are inside.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Survey {
+    /// Whether a stop would end any process.
+    pub busy: bool,
+    /// The device and inode at each path that was asked about.
+    pub files: Vec<Option<(u64, u64)>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Finished {
+    pub ending: Ending,
+    pub duration_ms: u64,
+    pub cwd: String,
+    #[serde(default)]
+    pub findings: Vec<Finding>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    Exited(u8),
+    Signaled(u8),
+    TimedOut,
+    OutOfMemory,
+    Cancelled,
+}
+
+/// What the guest saw beside a command. The host words the notice.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "finding", rename_all = "snake_case")]
+pub enum Finding {
+    CwdMissing {
+        path: String,
+    },
+    PidLimit,
+    MemoryLimit,
+    ScratchFull {
+        path: String,
+    },
+    Skipped {
+        what: String,
+    },
+    /// `reason` is the gate's, or null if there was no gate. A lookup has no port.
+    Refused {
+        host: String,
+        port: Option<u16>,
+        reason: serde_json::Value,
+    },
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Job {
+    pub id: String,
+    pub command: String,
+    pub started: u64,
+    pub running: bool,
+    /// Absent from a job that is not running when the sandbox stopped beneath it.
+    pub finished: Option<Finished>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Metadata {
+    pub name: String,
+    /// As `st_mode`: the type and the permissions.
+    pub mode: u32,
+    pub size: u64,
+    pub modified: i64,
+    pub link: Option<String>,
+}

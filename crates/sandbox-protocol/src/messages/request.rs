@@ -1,0 +1,230 @@
+//! What a host asks of a guest.
+
+use serde::{Deserialize, Serialize};
+
+use super::reply::is_zero;
+use crate::link::Share;
+use crate::snapshots::Action;
+
+/// The first message on a channel, from the host.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "op", rename_all = "snake_case")]
+pub enum Request {
+    /// Proves that the guest is there, and restarts its idle timer.
+    Hello {
+        version: u32,
+        owner: bool,
+    },
+    /// Followed by `script_len` bytes of data, then by the command's input.
+    Exec(Exec),
+    File {
+        user: Option<String>,
+        cwd: String,
+        path: String,
+        action: FileAction,
+    },
+    JobList,
+    JobLog {
+        id: String,
+        follow: bool,
+        /// How many of all the bytes ever written to leave out.
+        #[serde(default, skip_serializing_if = "is_zero")]
+        from: u64,
+    },
+    /// Types on the job's terminal.
+    JobInput {
+        id: String,
+        text: String,
+    },
+    Whereabouts {
+        cwd: String,
+        session: String,
+    },
+    JobWait {
+        id: String,
+    },
+    JobKill {
+        id: String,
+    },
+    Connect {
+        port: u16,
+    },
+    Survey {
+        paths: Vec<String>,
+    },
+    /// Stops every process, replies, and lets them go on when the channel closes.
+    Freeze {
+        /// Commands in flight first get a moment to finish, since the sandbox is about to be replaced.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        drain: bool,
+    },
+    /// Is answered at once, with [`Reply::Frozen`](crate::Reply::Frozen) or else with [`Reply::Admitted`](crate::Reply::Admitted), which the request's
+    /// own replies follow.
+    UnlessFrozen {
+        request: Box<Request>,
+    },
+    /// Replies when the sandbox is not frozen.
+    AwaitThaw,
+    /// Says that the root is now as the snapshot with this id has it.
+    Checkpoint {
+        id: String,
+    },
+    /// Succeeds only if nothing in the root has changed since that checkpoint.
+    RootUnchanged {
+        id: String,
+    },
+    /// Works on these directories with the guest's own rights, also while it is frozen, unless the action is for a diff.
+    Trees {
+        trees: Vec<String>,
+        #[serde(
+            flatten,
+            serialize_with = "Action::serialize_fields",
+            deserialize_with = "Action::deserialize_fields"
+        )]
+        action: Action,
+    },
+    /// Makes this link the sandbox's way out: see [`crate::gate`].
+    Gate,
+    /// It needs no greeting, and does not keep the sandbox awake.
+    Usage,
+    Listeners,
+    /// Reads the default user's profile, and gives what that changes.
+    Login,
+    #[serde(other)]
+    Unknown,
+}
+
+impl Request {
+    pub fn share(&self) -> Share {
+        match self {
+            Self::Connect { .. } => Share::Connections,
+            Self::Hello { .. } | Self::Survey { .. } => Share::Greetings,
+            _ => Share::Operations,
+        }
+    }
+
+    /// The oldest version of the guest that carries this out in full.
+    pub fn min_version(&self) -> u32 {
+        use FileAction::{List, Pack, Read, Remove, Stat, Write};
+        match self {
+            Self::Exec(Exec { fresh: false, on_terminal: false, .. })
+            | Self::File {
+                action: Read { .. } | Write | Stat | List | Remove { .. } | Pack { .. },
+                ..
+            }
+            | Self::JobLog { from: 0, .. }
+            | Self::Hello { .. }
+            | Self::JobList
+            | Self::JobWait { .. }
+            | Self::JobKill { .. }
+            | Self::Connect { .. } => 1,
+            Self::Exec(Exec { fresh: false, .. })
+            | Self::File { action: FileAction::Unpack, .. }
+            | Self::JobLog { .. }
+            | Self::JobInput { .. }
+            | Self::Whereabouts { .. }
+            | Self::Survey { .. }
+            | Self::Gate
+            | Self::Usage
+            | Self::Listeners => 2,
+            _ => 3,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Exec {
+    pub mode: Mode,
+    pub script_len: u64,
+    pub stdin: bool,
+    pub timeout_ms: Option<u64>,
+    pub session: String,
+    pub user: Option<String>,
+    /// Where a session starts, and falls back to. See [`Boot::start`](crate::Boot::start) for an empty one.
+    pub cwd: String,
+    pub workdir: Option<String>,
+    /// Variables that the saved state overrides.
+    pub env: Variables,
+    /// Variables that override the saved state and never enter it.
+    pub overrides: Variables,
+    /// Those of `overrides` whose values no saved state or job log may hold.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub forwarded: Vec<String>,
+    /// It starts from the state at creation, and saves none.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub fresh: bool,
+    /// For a fresh command, a [`Reply::Login`](crate::Reply::Login) from another sandbox of the same image.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub login: Option<String>,
+    /// A job's streams are a terminal.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub on_terminal: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mode {
+    #[default]
+    Foreground,
+    Job,
+    Terminal {
+        rows: u16,
+        columns: u16,
+    },
+}
+
+/// Names and values. `Debug` shows the names alone.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Variables(pub Vec<(String, String)>);
+
+impl std::fmt::Debug for Variables {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_list().entries(self.0.iter().map(|(name, _)| name)).finish()
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "do", rename_all = "snake_case")]
+pub enum FileAction {
+    Read {
+        offset: u64,
+        length: Option<u64>,
+    },
+    /// Takes the content as input.
+    Write,
+    /// As `Write`, but a [`FailureKind::Conflict`](crate::FailureKind::Conflict) unless the file still has this SHA-256, in hex.
+    Replace {
+        digest: String,
+    },
+    /// Gives one [`Metadata`](crate::Metadata) as JSON.
+    Stat,
+    /// Gives one [`Metadata`](crate::Metadata) a line.
+    List,
+    Remove {
+        recursive: bool,
+    },
+    /// Gives a tree.
+    Pack {
+        /// Allows sparse and growing files to come in pieces. From version 3 on, they always may.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        pieces: bool,
+    },
+    /// Takes a tree as input.
+    Unpack,
+    #[serde(other)]
+    Unknown,
+}
+
+/// Later messages from the host, in order with its data.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "input", rename_all = "snake_case")]
+pub enum Input {
+    End,
+    Resize {
+        rows: u16,
+        columns: u16,
+    },
+    #[serde(other)]
+    Unknown,
+}
