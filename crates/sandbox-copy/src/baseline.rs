@@ -1,7 +1,7 @@
 //! The directory as it was copied, with all that has been applied since.
 //!
 //! It is two files that only grow. `objects` has the contents, end to end. `journal` has a line of
-//! JSON for each [`Line`]; a line with no end, or with the zeros that a power cut leaves, was cut off. It
+//! JSON for each [`JournalLine`]; a line with no end, or with the zeros that a power cut leaves, was cut off. It
 //! and all after it do not count.
 
 use std::collections::BTreeMap;
@@ -22,7 +22,7 @@ use crate::source::failed;
 const FORMAT: u32 = 1;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Stored {
+pub struct StoredFile {
     #[serde(flatten)]
     pub version: FileVersion,
     offset: u64,
@@ -30,22 +30,22 @@ pub struct Stored {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Line {
+enum JournalLine {
     /// The first.
     Format(u32),
     /// What a path holds from now on.
-    Is(Text, Option<Stored>),
+    Is(Text, Option<StoredFile>),
     /// What an `apply` is about to write. The directory shows whether it got that far.
-    MayBe(Text, Option<Stored>),
+    MayBe(Text, Option<StoredFile>),
     /// No earlier `MayBe` is open.
     Settled,
 }
 
 /// What each of some paths holds, where `None` is nothing.
-pub type Entries = Vec<(InnerPath, Option<Stored>)>;
+pub type Entries = Vec<(InnerPath, Option<StoredFile>)>;
 
 pub struct Baseline {
-    place: PathBuf,
+    dir: PathBuf,
     objects: File,
     journal: File,
     journal_length: u64,
@@ -53,8 +53,8 @@ pub struct Baseline {
     is_borrowed: bool,
     /// Its files go with this process, so they are never synced.
     is_temporary: bool,
-    pub(crate) files: BTreeMap<InnerPath, Stored>,
-    pub(crate) unsettled: Entries,
+    pub(crate) files: BTreeMap<InnerPath, StoredFile>,
+    pub(crate) pending: Entries,
 }
 
 impl Baseline {
@@ -65,13 +65,13 @@ impl Baseline {
             let _ = std::fs::remove_file(dir.join(name));
             File::options().read(true).write(true).create_new(true).open(dir.join(name))
         };
-        Self::of(dir, replace)?.begun()
+        Self::of(dir, replace)?.with_header()
     }
 
     /// An empty one whose files have no name, and go with this process.
     pub fn temporary() -> Result<Self> {
         let files = Self::of(&std::env::temp_dir(), |_| tempfile::tempfile())?;
-        Self { is_temporary: true, ..files }.begun()
+        Self { is_temporary: true, ..files }.with_header()
     }
 
     pub fn open(dir: &Path) -> Result<Self> {
@@ -91,7 +91,7 @@ impl Baseline {
             }
             baseline.journal_length += line.len() as u64;
             let line = serde_json::from_slice(&line).map_err(|_| baseline.damaged())?;
-            baseline.take_in(line)?;
+            baseline.replay(line)?;
         }
     }
 
@@ -101,7 +101,7 @@ impl Baseline {
     }
 
     /// Comes before any change.
-    pub(crate) fn make_own(&mut self) -> Result<()> {
+    pub(crate) fn make_writable(&mut self) -> Result<()> {
         let copy = |mut file: &File| {
             let mut own = tempfile::tempfile()?;
             file.rewind()?;
@@ -115,40 +115,40 @@ impl Baseline {
         Ok(())
     }
 
-    fn of(place: &Path, open: impl Fn(&str) -> io::Result<File>) -> Result<Self> {
-        let open = |name| open(name).map_err(|error| failed(&place.join(name), error));
+    fn of(dir: &Path, open: impl Fn(&str) -> io::Result<File>) -> Result<Self> {
+        let open = |name| open(name).map_err(|error| failed(&dir.join(name), error));
         Ok(Self {
-            place: place.into(),
+            dir: dir.into(),
             journal: open("journal")?,
             objects: open("objects")?,
             journal_length: 0,
             is_borrowed: false,
             is_temporary: false,
             files: BTreeMap::new(),
-            unsettled: Vec::new(),
+            pending: Vec::new(),
         })
     }
 
-    fn begun(mut self) -> Result<Self> {
-        self.append(vec![Line::Format(FORMAT)]).map(|()| self)
+    fn with_header(mut self) -> Result<Self> {
+        self.append(vec![JournalLine::Format(FORMAT)]).map(|()| self)
     }
 
-    fn take_in(&mut self, line: Line) -> Result<()> {
+    fn replay(&mut self, line: JournalLine) -> Result<()> {
         let path_of = |path: Text| InnerPath::new(path.0).ok_or_else(|| self.damaged());
         match line {
-            Line::Format(FORMAT) => {}
-            Line::Format(format) => {
+            JournalLine::Format(FORMAT) => {}
+            JournalLine::Format(format) => {
                 return Err(versioned::newer("the copy's baseline", &format.to_string()));
             }
-            Line::Is(path, Some(stored)) => drop(self.files.insert(path_of(path)?, stored)),
-            Line::Is(path, None) => drop(self.files.remove(&path_of(path)?)),
-            Line::MayBe(path, stored) => self.unsettled.push((path_of(path)?, stored)),
-            Line::Settled => self.unsettled.clear(),
+            JournalLine::Is(path, Some(stored)) => drop(self.files.insert(path_of(path)?, stored)),
+            JournalLine::Is(path, None) => drop(self.files.remove(&path_of(path)?)),
+            JournalLine::MayBe(path, stored) => self.pending.push((path_of(path)?, stored)),
+            JournalLine::Settled => self.pending.clear(),
         }
         Ok(())
     }
 
-    fn append(&mut self, lines: Vec<Line>) -> Result<()> {
+    fn append(&mut self, lines: Vec<JournalLine>) -> Result<()> {
         let write = || {
             let mut journal = &self.journal;
             journal.set_len(self.journal_length)?;
@@ -159,19 +159,19 @@ impl Baseline {
             journal.stream_position()
         };
         self.journal_length = write().map_err(|error| self.failed(error))?;
-        lines.into_iter().try_for_each(|line| self.take_in(line))
+        lines.into_iter().try_for_each(|line| self.replay(line))
     }
 
     /// Adds a content, which no path has yet.
-    pub(crate) fn store(&self, kind: VersionKind, content: impl Read) -> io::Result<Stored> {
+    pub(crate) fn store(&self, kind: VersionKind, content: impl Read) -> io::Result<StoredFile> {
         let mut objects = &self.objects;
         let offset = objects.seek(SeekFrom::End(0))?;
         let (size, digest) = copy_and_digest(content, &mut objects)?;
-        Ok(Stored { version: FileVersion { kind, size, digest }, offset })
+        Ok(StoredFile { version: FileVersion { kind, size, digest }, offset })
     }
 
-    pub(crate) fn content(&self, stored: &Stored) -> Content<'_> {
-        Content::Stretch { file: &self.objects, offset: stored.offset, size: stored.version.size }
+    pub(crate) fn content(&self, stored: &StoredFile) -> Content<'_> {
+        Content::Range { file: &self.objects, offset: stored.offset, size: stored.version.size }
     }
 
     pub(crate) fn content_at(&self, path: &InnerPath) -> Content<'_> {
@@ -179,25 +179,25 @@ impl Baseline {
     }
 
     /// Before these are written to the user's directory.
-    pub(crate) fn intend(&mut self, entries: &Entries) -> Result<()> {
+    pub(crate) fn record_pending(&mut self, entries: &Entries) -> Result<()> {
         self.sync(&self.objects, File::sync_data)?;
-        let line = |(path, stored): &(InnerPath, Option<Stored>)| {
-            Line::MayBe(Text(path.as_bytes().into()), stored.clone())
+        let line = |(path, stored): &(InnerPath, Option<StoredFile>)| {
+            JournalLine::MayBe(Text(path.as_bytes().into()), stored.clone())
         };
         self.append(entries.iter().map(line).collect())?;
         self.sync(&self.journal, File::sync_data)
     }
 
     /// Ends an `apply`, whose files are synced: these join the baseline, and no other intention stands.
-    pub(crate) fn settle_apply(&mut self, entries: Entries) -> Result<()> {
-        self.settle(entries)?;
+    pub(crate) fn commit_apply(&mut self, entries: Entries) -> Result<()> {
+        self.commit(entries)?;
         self.sync(&self.journal, File::sync_data)
     }
 
     /// Ends the first copy. A workspace on the baseline's disk is synced too, since a file that a power cut
     /// had emptied there would pass for a change, and be applied.
-    pub(crate) fn settle_copy(&mut self, entries: Entries) -> Result<()> {
-        self.settle(entries)?;
+    pub(crate) fn commit_copy(&mut self, entries: Entries) -> Result<()> {
+        self.commit(entries)?;
         self.sync(&self.journal, sandbox_fs::sync_file_system)
     }
 
@@ -206,18 +206,19 @@ impl Baseline {
     }
 
     /// These join the baseline. Nothing is synced.
-    pub(crate) fn settle(&mut self, entries: Entries) -> Result<()> {
-        let line = |(path, stored): (InnerPath, _)| Line::Is(Text(path.as_bytes().into()), stored);
-        self.append(entries.into_iter().map(line).chain([Line::Settled]).collect())
+    pub(crate) fn commit(&mut self, entries: Entries) -> Result<()> {
+        let line =
+            |(path, stored): (InnerPath, _)| JournalLine::Is(Text(path.as_bytes().into()), stored);
+        self.append(entries.into_iter().map(line).chain([JournalLine::Settled]).collect())
     }
 
     pub(crate) fn failed(&self, error: io::Error) -> Error {
-        failed(&self.place, error).within("the copy's baseline")
+        failed(&self.dir, error).within("the copy's baseline")
     }
 
     fn damaged(&self) -> Error {
         Error::invalid(
-            format!("the copy's baseline in {} is damaged", self.place.display()),
+            format!("the copy's baseline in {} is damaged", self.dir.display()),
             "copy the files that you want out of the sandbox, and then use {purge}",
         )
     }

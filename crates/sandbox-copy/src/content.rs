@@ -8,7 +8,7 @@ use std::os::unix::fs::FileExt;
 #[derive(Clone, Copy)]
 pub enum Content<'a> {
     /// A stretch of a larger file.
-    Stretch {
+    Range {
         file: &'a File,
         offset: u64,
         size: u64,
@@ -21,7 +21,7 @@ impl Content<'_> {
 
     pub fn size(self) -> u64 {
         match self {
-            Self::Stretch { size, .. } => size,
+            Self::Range { size, .. } => size,
             Self::Bytes(bytes) => bytes.len() as u64,
         }
     }
@@ -36,7 +36,7 @@ impl Read for Content<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         match self {
             Self::Bytes(bytes) => bytes.read(buffer),
-            Self::Stretch { file, offset, size } => {
+            Self::Range { file, offset, size } => {
                 let length = (*size).min(buffer.len() as u64);
                 file.read_exact_at(&mut buffer[..length as usize], *offset)?;
                 *offset += length;

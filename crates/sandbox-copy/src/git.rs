@@ -10,7 +10,7 @@ use sandbox_domain::working_copy::InnerPath;
 use sandbox_domain::working_copy::git_directory::GitPointer;
 use sandbox_domain::{Error, Result};
 
-use crate::dir::text_at;
+use crate::small_file::read_small_file;
 use crate::source::{Source, failed};
 
 /// All that git is told of the caller: where its program and the user's own settings are.
@@ -35,7 +35,7 @@ pub struct Repository {
 }
 
 fn text(path: &Path) -> Result<Option<Vec<u8>>> {
-    text_at(path).map_err(|error| failed(path, error))
+    read_small_file(path).map_err(|error| failed(path, error))
 }
 
 fn path_in(text: &[u8]) -> &Path {

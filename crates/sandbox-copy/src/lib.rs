@@ -1,28 +1,28 @@
 //! The host's half of working on a copy. Internal to `sandbox`: not a stable API.
 //!
-//! [`send`] reads the user's directory into a sandbox and a [`Baseline`]. [`compare`] finds what a
-//! sandbox has changed since, which [`write_patch`] shows and [`apply`] writes back. All of it blocks.
+//! [`send()`] reads the user's directory into a sandbox and a [`Baseline`]. [`compare()`] finds what a
+//! sandbox has changed since, which [`write_patch`] shows and [`apply()`] writes back. All of it blocks.
 
-mod applying;
+mod apply;
 mod baseline;
-mod comparing;
+mod compare;
 mod content;
-mod dir;
 mod git;
-mod ignoring;
-mod inside;
+mod gitignore;
+mod host_dir;
 mod patch;
 mod port;
+mod sandbox_dir;
 mod scan;
-mod sending;
+mod send;
+mod small_file;
 mod source;
-mod users_dir;
 
-pub use applying::{Applied, apply, recover};
+pub use apply::{Applied, apply, recover};
 pub use baseline::Baseline;
-pub use comparing::{Comparison, compare, compare_sandboxes};
-pub use inside::Inside;
+pub use compare::{Comparison, compare, compare_sandboxes};
 pub use patch::{count_lines, write_patch};
 pub use port::DiskCopies;
-pub use sending::send;
+pub use sandbox_dir::Inside;
+pub use send::send;
 pub use source::{Source, Ways};

@@ -16,8 +16,8 @@ use sandbox_protocol::snapshots::{
 };
 use serde::de::DeserializeOwned;
 
-use crate::baseline::{Baseline, Stored};
-use crate::inside::{Inside, nonsense};
+use crate::baseline::{Baseline, StoredFile};
+use crate::sandbox_dir::{Inside, bad_reply};
 use crate::source::failed;
 
 /// About ten million paths.
@@ -64,11 +64,11 @@ pub fn scan<'a>(
     // A guest of version 2 would make a directory that is missing.
     drain(inside, ".", FileAction::Stat)?;
     let mut entries =
-        inside.begin_on_tree(Action::ScanForDiff).map_err(nonsense)?.take(MAX_SCAN_SIZE);
+        inside.begin_on_tree(Action::ScanForDiff).map_err(bad_reply)?.take(MAX_SCAN_SIZE);
     let mut is_version_2 = false;
     let mut pruned: Option<Place> = None;
     while let Some(Entry { place, node, mode, .. }) =
-        snapshots::read(&mut entries).map_err(nonsense)?
+        snapshots::read(&mut entries).map_err(bad_reply)?
     {
         if pruned.as_ref().is_some_and(|pruned| place.is_within(pruned)) {
             continue;
@@ -86,7 +86,7 @@ pub fn scan<'a>(
                 continue;
             }
             Node::Directory if !is_version_2 => {
-                let reason: String = next(&mut entries).map_err(nonsense)?;
+                let reason: String = next(&mut entries).map_err(bad_reply)?;
                 Listed::Unreadable(unreadable(&place, &reason))
             }
             // Only the guest can tell whether the default user may read a directory that is not open to all.
@@ -106,7 +106,7 @@ pub fn scan<'a>(
     }
     // A list that was cut short would read as deletions.
     if entries.limit() == 0 {
-        return Err(nonsense(io::ErrorKind::FileTooLarge.into()));
+        return Err(bad_reply(io::ErrorKind::FileTooLarge.into()));
     }
     Ok(Scanned { inside, is_version_2 })
 }
@@ -115,7 +115,7 @@ impl Scanned<'_> {
     /// Reads these files into one temporary file of at most `max_size` bytes. One that still has the given content is not sent.
     pub fn fetch(
         &self,
-        files: &[(&InnerPath, Option<&Stored>)],
+        files: &[(&InnerPath, Option<&StoredFile>)],
         baseline: &Baseline,
         max_size: u64,
     ) -> Result<(File, Vec<Fetched>)> {
@@ -159,7 +159,7 @@ impl Scanned<'_> {
     }
 
     /// The digest that the guest gives for a file with this content.
-    fn digest_of(&self, baseline: &Baseline, stored: &Stored) -> io::Result<Digest> {
+    fn digest_of(&self, baseline: &Baseline, stored: &StoredFile) -> io::Result<Digest> {
         if !self.is_version_2 {
             let byte = |at: usize| {
                 u8::from_str_radix(stored.version.digest.get(2 * at..2 * at + 2)?, 16).ok()
@@ -204,18 +204,18 @@ impl Spool {
 
 /// The next message, which must be there.
 fn next<T: DeserializeOwned>(input: &mut impl io::BufRead) -> io::Result<T> {
-    let message = snapshots::read(input).map_err(|error| io::Error::other(nonsense(error)))?;
+    let message = snapshots::read(input).map_err(|error| io::Error::other(bad_reply(error)))?;
     message.ok_or_else(|| malformed(io::ErrorKind::UnexpectedEof))
 }
 
 fn malformed(kind: io::ErrorKind) -> io::Error {
-    io::Error::other(nonsense(kind.into()))
+    io::Error::other(bad_reply(kind.into()))
 }
 
 /// Does a file operation only to see whether it succeeds.
 fn drain(inside: &Inside<'_>, path: &str, action: FileAction) -> Result<()> {
-    let output = inside.begin(path, action).map_err(nonsense)?;
-    io::copy(&mut output.take(MAX_SCAN_SIZE), &mut io::sink()).map(drop).map_err(nonsense)
+    let output = inside.begin(path, action).map_err(bad_reply)?;
+    io::copy(&mut output.take(MAX_SCAN_SIZE), &mut io::sink()).map(drop).map_err(bad_reply)
 }
 
 /// A file operation can name only a path that is UTF-8.

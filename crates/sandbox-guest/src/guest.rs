@@ -12,11 +12,10 @@ use crate::network::resolver;
 use crate::network::state::Network;
 use crate::process::children::Processes;
 use crate::process::tree;
-use crate::resources::limit_monitor::Limits;
+use crate::resources::limit_monitor::LimitMonitor;
 use crate::resources::{cgroup, rlimits};
 use crate::server::lifetime::Lifetime;
-use crate::shell::environment;
-use crate::shell::{Logins, Sessions, Shells, Starts};
+use crate::shell::{Logins, Sessions, ShellPool, StartCache, environment};
 use crate::snapshot::checkpoints::Checkpoints;
 use crate::snapshot::freeze::Freezer;
 use crate::storage::repair::OwnFiles;
@@ -34,13 +33,13 @@ pub struct Guest {
     pub processes: Rc<Processes>,
     /// A permit for each forwarded connection.
     pub connections: Semaphore,
-    pub shells: Rc<Shells>,
+    pub shells: Rc<ShellPool>,
     pub logins: Logins,
     pub sessions: Sessions,
-    pub starts: Starts,
+    pub start_cache: StartCache,
     pub jobs: Jobs,
     pub own_files: OwnFiles,
-    pub limits: Rc<Limits>,
+    pub limits: Rc<LimitMonitor>,
     pub lifetime: Rc<Lifetime>,
     pub freezer: Freezer,
     pub checkpoints: Checkpoints,
@@ -60,8 +59,8 @@ impl Guest {
         // Without it the state lasts until the next stop, and each failed save says so.
         let _ = state_files::prepare(&dir);
         let env = Rc::new(environment::of_image(&boot));
-        let processes = Rc::new(Processes::new(rlimits::settle())?);
-        let limits = Rc::new(Limits::open(boot.scratch.clone()));
+        let processes = Rc::new(Processes::new(rlimits::set_own())?);
+        let limits = Rc::new(LimitMonitor::open(boot.scratch.clone()));
         let here = || Some(std::env::current_dir().ok()?.to_str()?.to_owned());
         let start = boot.start.clone().or_else(here).unwrap_or_else(|| "/".into());
         let mut random = [0; 8];
@@ -69,11 +68,11 @@ impl Guest {
         let guest = Rc::new(Self {
             boot_id: format!("{:016x}", u64::from_ne_bytes(random)),
             users: Users::prepare(&boot),
-            shells: Rc::new(Shells::new(env.clone(), processes.clone(), limits.clone())),
-            connections: Semaphore::new(rlimits::most_connections()),
+            shells: Rc::new(ShellPool::new(env.clone(), processes.clone(), limits.clone())),
+            connections: Semaphore::new(rlimits::max_connections()),
             logins: Logins::new(boot.pristine),
             sessions: Sessions::new(dir.clone(), !boot.private),
-            starts: Starts::default(),
+            start_cache: StartCache::default(),
             jobs: Jobs::load(dir.clone()),
             own_files: OwnFiles::new(boot_file, dir),
             lifetime: Rc::new(Lifetime::new(&boot)),

@@ -26,8 +26,8 @@ use std::process::ExitCode;
 /// No word is `serve`, which agents are apt to hand to `pkill -f`.
 pub fn main() -> ExitCode {
     let result = match std::env::args().nth(1).as_deref() {
-        Some("boot") => server::listener::run(server::listener::Listener::Own),
-        Some("boot-inherited") => server::listener::run(server::listener::Listener::OnStdin),
+        Some("boot") => server::listener::run(server::listener::SocketSource::Own),
+        Some("boot-inherited") => server::listener::run(server::listener::SocketSource::OnStdin),
         Some("archive") => archive::run(),
         Some("connect") => server::bridge::run(),
         Some("file") => files::operations::run(),

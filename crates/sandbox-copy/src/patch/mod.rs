@@ -10,7 +10,7 @@ use sandbox_domain::working_copy::{Difference, InnerPath, VersionKind};
 use sha1::{Digest, Sha1};
 
 use crate::baseline::Baseline;
-use crate::comparing::Comparison;
+use crate::compare::Comparison;
 use crate::content::Content;
 use text::Lines;
 

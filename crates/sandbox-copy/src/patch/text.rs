@@ -8,7 +8,7 @@ use imara_diff::{Algorithm, Diff, InternedInput};
 use crate::content::Content;
 
 /// A file with more bytes or lines is sent whole, as a binary one is.
-const LARGEST: u64 = 8 << 20;
+const MAX_TEXT_SIZE: u64 = 8 << 20;
 const MAX_LINES: usize = 300_000;
 const CONTEXT: usize = 3;
 
@@ -35,7 +35,7 @@ fn is_text(bytes: &[u8]) -> bool {
 impl Lines {
     /// `None` unless both are text.
     pub fn of(old: Content<'_>, new: Content<'_>) -> io::Result<Option<Self>> {
-        if old.size().max(new.size()) > LARGEST {
+        if old.size().max(new.size()) > MAX_TEXT_SIZE {
             return Ok(None);
         }
         let (old, new) = (old.to_vec()?, new.to_vec()?);

@@ -7,7 +7,7 @@ pub const OPAQUE: &str = "user.overlay.opaque";
 pub const CAPABILITY: &[u8] = b"security.capability";
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Form {
+pub enum ArchiveForm {
     Plain,
     /// An image's layer, in which a name that starts with `.wh.` deletes a lower layer's file.
     Layer,
@@ -17,7 +17,7 @@ pub enum Form {
     Replay,
 }
 
-impl Form {
+impl ArchiveForm {
     /// Whether files of this form keep the extended attribute `name`.
     ///
     /// The overlay's own attributes could redirect a lookup. A plain copy may be on the host, where a capability has no place.

@@ -15,7 +15,7 @@ use rustix::process::{Resource, Rlimit, setrlimit};
 use sandbox_fs::Locked;
 use sandbox_fs::archive::Reader;
 
-use form::Form;
+use form::ArchiveForm;
 
 const BUFFER: usize = 256 << 10;
 /// The name of each directory in an archive is held in memory.
@@ -31,19 +31,19 @@ pub fn run() -> io::Result<()> {
     );
     let path = Path::new(path);
     match verb.to_str().unwrap_or_default() {
-        "unpack" => unpack_one(input, path, Form::Plain),
-        "unpack-layer" => unpack_one(input, path, Form::Layer),
-        "unpack-upper" => unpack_one(input, path, Form::Upper),
+        "unpack" => unpack_one(input, path, ArchiveForm::Plain),
+        "unpack-layer" => unpack_one(input, path, ArchiveForm::Layer),
+        "unpack-upper" => unpack_one(input, path, ArchiveForm::Upper),
         "replay-uppers" => replay_all(input, path),
-        "pack" => pack::pack(output, path, Form::Plain),
-        "pack-upper" => pack::pack(output, path, Form::Upper),
+        "pack" => pack::pack(output, path, ArchiveForm::Plain),
+        "pack-upper" => pack::pack(output, path, ArchiveForm::Upper),
         "empty" => empty(path),
         _ => Err(io::ErrorKind::InvalidInput.into()),
     }?;
     io::stderr().write_all(b"done")
 }
 
-fn unpack_one(input: impl BufRead, top: &Path, form: Form) -> io::Result<()> {
+fn unpack_one(input: impl BufRead, top: &Path, form: ArchiveForm) -> io::Result<()> {
     let mut archive = Reader::new(input);
     unpack::unpack(&mut archive, top, form)?;
     archive.finish()
@@ -52,7 +52,7 @@ fn unpack_one(input: impl BufRead, top: &Path, form: Form) -> io::Result<()> {
 /// `input` has several archives, one after the other.
 fn replay_all(mut input: impl BufRead, top: &Path) -> io::Result<()> {
     while !input.fill_buf()?.is_empty() {
-        unpack::unpack(&mut Reader::new(&mut input), top, Form::Replay)?;
+        unpack::unpack(&mut Reader::new(&mut input), top, ArchiveForm::Replay)?;
     }
     Ok(())
 }

@@ -9,18 +9,18 @@ use std::path::{Path, PathBuf};
 use sandbox_fs::archive::{Kind, Member, Writer};
 use sandbox_fs::{Step, Walk, unless_absent};
 
-use super::form::{Form, OPAQUE};
+use super::form::{ArchiveForm, OPAQUE};
 use crate::files::{attributes, holes};
 
 /// It writes nothing at all if there is nothing at `top`.
-pub fn pack(output: impl Write, top: &Path, form: Form) -> io::Result<()> {
+pub fn pack(output: impl Write, top: &Path, form: ArchiveForm) -> io::Result<()> {
     if top.symlink_metadata().is_err() {
         return Ok(());
     }
     let mut archive = Writer::new(output);
     let mut linked = HashMap::<_, PathBuf>::new();
     let is_kept =
-        |name: &[u8]| form.keeps(name) || (form == Form::Upper && name == OPAQUE.as_bytes());
+        |name: &[u8]| form.keeps(name) || (form == ArchiveForm::Upper && name == OPAQUE.as_bytes());
     let top_name = Path::new(top.file_name().unwrap_or(".".as_ref()));
     let mut walk = Walk::at(top);
     while let Some(step) = walk.step()? {

@@ -13,7 +13,7 @@ use sandbox_fs::archive::{Kind, Member, Reader};
 use sandbox_protocol::snapshots::Time;
 
 use super::access_lists;
-use super::form::{Form, OPAQUE};
+use super::form::{ArchiveForm, OPAQUE};
 use crate::files::{attributes, holes};
 
 const MAX_BYTES: u64 = 32 << 30;
@@ -21,13 +21,13 @@ const MAX_ENTRIES: usize = 2_000_000;
 /// Who owns a file whose own owner the sandbox does not have.
 const NOBODY: u32 = 65_534;
 
-pub fn unpack(archive: &mut Reader<impl Read>, top: &Path, form: Form) -> io::Result<()> {
+pub fn unpack(archive: &mut Reader<impl Read>, top: &Path, form: ArchiveForm) -> io::Result<()> {
     let (mut dirs, mut bytes, mut count) = (Vec::new(), 0u64, 0);
     while let Some(member) = archive.next_member()? {
         bytes = bytes.saturating_add(member.data_size());
         count += 1;
         // Every other form is packed from files that are on the disk already.
-        if form == Form::Layer && (bytes > MAX_BYTES || count > MAX_ENTRIES) {
+        if form == ArchiveForm::Layer && (bytes > MAX_BYTES || count > MAX_ENTRIES) {
             return Err(io::Error::other("it is over the limit of 32 GiB and two million files"));
         }
         let named = |error: io::Error| {
@@ -62,7 +62,7 @@ fn make(
     data: &mut impl Read,
     path: &Path,
     top: &Path,
-    form: Form,
+    form: ArchiveForm,
 ) -> io::Result<bool> {
     let (kind, parent) = (&member.kind, path.parent().unwrap_or(top));
     let name = path.file_name().unwrap_or_default().as_bytes();
@@ -70,22 +70,22 @@ fn make(
         fs::create_dir_all(parent)?;
     }
     match (form, name.strip_prefix(b".wh."), kind) {
-        (Form::Layer, Some(b".wh..opq"), _) => return make_opaque(parent).map(|()| false),
-        (Form::Layer, Some(b"" | b"." | b".."), _) => {
+        (ArchiveForm::Layer, Some(b".wh..opq"), _) => return make_opaque(parent).map(|()| false),
+        (ArchiveForm::Layer, Some(b"" | b"." | b".."), _) => {
             return Err(io::Error::other("it deletes no file"));
         }
-        (Form::Layer, Some(deleted), _) => {
+        (ArchiveForm::Layer, Some(deleted), _) => {
             return white_out(&parent.join(OsStr::from_bytes(deleted))).map(|()| false);
         }
-        (Form::Upper, _, Kind::CharacterDevice) => return white_out(path).map(|()| false),
-        (Form::Replay, _, Kind::CharacterDevice) => {
+        (ArchiveForm::Upper, _, Kind::CharacterDevice) => return white_out(path).map(|()| false),
+        (ArchiveForm::Replay, _, Kind::CharacterDevice) => {
             return sandbox_fs::remove_all(path, Locked::Unlock).map(|()| false);
         }
         // A sandbox has the few devices that it needs, and gets no other.
         (_, _, Kind::CharacterDevice | Kind::BlockDevice) => return Ok(false),
         _ => {}
     }
-    let is_opaque = matches!(form, Form::Upper | Form::Replay)
+    let is_opaque = matches!(form, ArchiveForm::Upper | ArchiveForm::Replay)
         && member.attributes.iter().any(|(name, value)| name == OPAQUE.as_bytes() && value == b"y");
     let found = path.symlink_metadata().ok().map(|found| found.file_type());
     let stays = *kind == Kind::Directory && !is_opaque && found.is_some_and(|found| found.is_dir());
@@ -97,7 +97,7 @@ fn make(
         Kind::Directory => {
             fs::create_dir(path)?;
             // A mounted overlay marks it by itself.
-            if form != Form::Replay
+            if form != ArchiveForm::Replay
                 && (is_opaque || found.is_some_and(|found| found.is_char_device()))
             {
                 make_opaque(path)?;
@@ -120,7 +120,7 @@ fn make(
 }
 
 /// The owner comes first, since a change of owner clears set-id bits and capabilities.
-fn set_metadata(member: &Member, path: &Path, form: Form) -> io::Result<()> {
+fn set_metadata(member: &Member, path: &Path, form: ArchiveForm) -> io::Result<()> {
     let [uid, gid] =
         [member.owner.0, member.owner.1].map(|id| u16::try_from(id).map_or(NOBODY, u32::from));
     // Where the sandbox has one user, all is that one's.
@@ -137,7 +137,7 @@ fn set_metadata(member: &Member, path: &Path, form: Form) -> io::Result<()> {
 }
 
 /// Gives the mode that the file must then get.
-fn set_attributes(member: &Member, path: &Path, form: Form) -> io::Result<u32> {
+fn set_attributes(member: &Member, path: &Path, form: ArchiveForm) -> io::Result<u32> {
     // A new file may have inherited an access list from its directory.
     let present = attributes::read_where(path, |name| form.keeps(name))?;
     attributes::replace(path, &present, &Vec::new())?;

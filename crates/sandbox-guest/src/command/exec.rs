@@ -4,13 +4,13 @@ use std::rc::Rc;
 
 use sandbox_protocol::{Channel, Ending, Exec, Failure, FailureKind, Finding, Mode, Reply};
 
-use super::run::{Ran, not_started, run};
+use super::run::{ShellExit, not_started, run};
 use super::{login, terminal};
 use crate::guest::Guest;
 use crate::jobs;
 use crate::process::children::pid_limit;
 use crate::process::stream::{Stream, read_input};
-use crate::shell::{Launch, Report, State, Trouble};
+use crate::shell::{DumpProblem, Launch, Report, State};
 
 /// The host's limit is 16 MiB, and quoting words can make a script four times as long.
 const MAX_SCRIPT: u64 = 80 << 20;
@@ -24,7 +24,7 @@ pub async fn serve(
     if guest.limits.free_pids() == Some(0) {
         return Err(pid_limit());
     }
-    guest.network.equip(&mut exec);
+    guest.network.add_variables(&mut exec);
     let launch = prepare(guest, exec, script).await?;
     match launch.exec.mode {
         Mode::Job => jobs::requests::start(guest, launch),
@@ -46,7 +46,7 @@ async fn read_script(length: u64, channel: &mut Channel) -> Result<Vec<u8>, Fail
 /// Finds the user, the login, the session's state and the directory that the command starts from.
 async fn prepare(guest: &Guest, exec: Exec, script: Vec<u8>) -> Result<Launch, Failure> {
     let user = guest.users.resolve(exec.user.as_deref())?;
-    let mut launch = Launch::bare(guest.shells.flavour(), user, exec, script);
+    let mut launch = Launch::bare(guest.shells.kind(), user, exec, script);
     let Launch { user, exec, findings, forwarded, .. } = &mut launch;
     if exec.fresh {
         let login = login::for_fresh_command(guest, user, exec, findings).await?;
@@ -66,7 +66,7 @@ async fn foreground(
     channel: &mut Channel,
 ) -> Result<Reply, Failure> {
     let Channel { sender, receiver } = channel;
-    let shell = guest.shells.take(&launch.user, &launch.primer)?;
+    let shell = guest.shells.take(&launch.user, &launch.preload)?;
     let has_input = launch.exec.stdin;
     let input = async |stdin: Stream| {
         if has_input && !read_input(receiver, async |bytes| stdin.write_all(bytes).await).await {
@@ -76,10 +76,10 @@ async fn foreground(
     };
     let stdout = async |bytes: &[u8]| drop(sender.data(bytes).await);
     let stderr = async |bytes: &[u8]| drop(sender.diagnostic(bytes).await);
-    let Ran { mut finished, report, start } =
+    let ShellExit { mut finished, report, start } =
         run(guest, &mut launch, shell, input, stdout, stderr, sender.interrupted()).await;
     // Starting a shell holds the guest up, so it is done while the result is on its way.
-    guest.shells.replenish(&launch.user, &launch.primer);
+    guest.shells.replenish(&launch.user, &launch.preload);
     if let Some(failure) = not_started(&finished, &report) {
         return Err(failure);
     }
@@ -96,10 +96,10 @@ fn commit(
     report: Report,
     start: Option<Rc<State>>,
 ) -> Option<Finding> {
-    let why = match report.trouble {
-        Some(Trouble::TooLarge) => "which is over 8 MiB",
-        Some(Trouble::Unwritable) => "which the shell could not write, as under `ulimit -f`",
-        Some(Trouble::Refused) | None => {
+    let why = match report.problem {
+        Some(DumpProblem::TooLarge) => "which is over 8 MiB",
+        Some(DumpProblem::Unwritable) => "which the shell could not write, as under `ulimit -f`",
+        Some(DumpProblem::Refused) | None => {
             let changes = launch.changes(&report.before?.dir, &*start?, report.after?);
             return guest.sessions.update(&launch.user, &launch.exec.session, changes);
         }

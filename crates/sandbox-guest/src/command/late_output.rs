@@ -15,18 +15,18 @@ use crate::process::stream::Stream;
 use crate::users::impersonate::read_process;
 
 /// The time that any process gets which the command left behind.
-pub const GRACE: Duration = Duration::from_millis(100);
+pub const LEFTOVER_TIMEOUT: Duration = Duration::from_millis(100);
 /// The time that a filter gets. It has a limit because `echo x | server &` looks like a filter.
 const FILTER_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The processes that one command may leave behind.
-pub struct Stragglers<'a> {
+pub struct LeftoverProcesses<'a> {
     shell: &'a Child,
     /// The command's own stdin, which a daemon inherits and which makes it no filter.
     stdin: Option<PathBuf>,
 }
 
-impl<'a> Stragglers<'a> {
+impl<'a> LeftoverProcesses<'a> {
     pub fn of(shell: &'a Child, stdin: &Stream) -> Self {
         let stdin = rustix::fs::fstat(stdin.fd()).ok();
         Self { shell, stdin: stdin.map(|pipe| format!("pipe:[{}]", pipe.st_ino).into()) }
@@ -36,7 +36,7 @@ impl<'a> Stragglers<'a> {
     pub async fn wait(&self) -> Option<Finding> {
         let deadline = Instant::now() + FILTER_TIMEOUT;
         while Instant::now() < deadline {
-            sleep(GRACE).await;
+            sleep(LEFTOVER_TIMEOUT).await;
             if !self.has_filter() {
                 return None;
             }

@@ -43,7 +43,7 @@ pub async fn for_fresh_command(
         return first(guest, findings).await;
     }
     keep_first(guest).await;
-    let mut state = profile::unread(guest, user);
+    let mut state = profile::without_profile(guest, user);
     if let Some(login) = exec.login.as_ref().filter(|_| is_default) {
         let damaged =
             |_| Failure::new(FailureKind::InvalidInput, "the image's remembered login is damaged");
@@ -78,7 +78,7 @@ async fn first(guest: &Guest, findings: &mut Vec<Finding>) -> Result<Rc<State>, 
 pub async fn for_another_sandbox(guest: &Guest) -> Result<String, Failure> {
     let user = guest.users.resolve(None)?;
     let (before, after) = profile::read_with_start(guest, &user, &mut Vec::new()).await?;
-    let own = profile::unread(guest, &user);
+    let own = profile::without_profile(guest, &user);
     let is_changed = |key: &Key| !own.contains_key(key) || before.get(key) != after.get(key);
     let keys = after.keys().chain(own.keys().filter(|key| !after.contains_key(key)));
     let changes: Vec<_> =

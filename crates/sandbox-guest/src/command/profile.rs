@@ -6,13 +6,13 @@ use std::rc::Rc;
 
 use sandbox_protocol::{Ending, Exec, Failure, FailureKind, Finding, Variables};
 
-use super::run::{self, Ran};
+use super::run::{self, ShellExit};
 use crate::guest::Guest;
 use crate::process::stream::Stream;
 use crate::shell::dump::{Key, State, is_name};
 use crate::shell::launch::{Launch, exports};
 use crate::shell::pool::Shell;
-use crate::shell::primer::Primer;
+use crate::shell::preload::Preload;
 use crate::users::user::User;
 
 const TIMEOUT_MS: u64 = 10_000;
@@ -22,7 +22,7 @@ const SHORT_TIMEOUT_MS: u64 = 3_000;
 const FINISHED: Ending = Ending::Exited(70);
 const READ_INPUT: Ending = Ending::Exited(71);
 /// They serve a person at a prompt.
-const OF_A_PROMPT: [&str; 13] = [
+const PROMPT_VARIABLES: [&str; 13] = [
     "PS0",
     "PS1",
     "PS2",
@@ -57,42 +57,42 @@ pub async fn read_with_start(
     let shell = guest.shells.interactive(user)?;
     // The command that waits for the profile gets this one.
     guest.shells.add_spare(user, &Rc::default());
-    let mut ran = run(guest, user, shell, TIMEOUT_MS).await;
-    if let Some(trouble) = trouble(&ran) {
+    let mut exit = run(guest, user, shell, TIMEOUT_MS).await;
+    if let Some(problem) = problem(&exit) {
         // What hangs or starts another shell is mostly behind a test for an interactive one.
-        ran =
-            run(guest, user, guest.shells.take(user, &Primer::default())?, SHORT_TIMEOUT_MS).await;
-        skipped(match ran.report.after {
+        exit =
+            run(guest, user, guest.shells.take(user, &Preload::default())?, SHORT_TIMEOUT_MS).await;
+        skipped(match exit.report.after {
             Some(_) => format!(
-                "the login profile's part for terminals, such as ~/.bashrc, which {trouble}"
+                "the login profile's part for terminals, such as ~/.bashrc, which {problem}"
             ),
-            None => format!("the login profile, which {trouble}"),
+            None => format!("the login profile, which {problem}"),
         });
-    } else if ran.finished.ending == READ_INPUT {
+    } else if exit.finished.ending == READ_INPUT {
         skipped("an answer to the login profile, which read its input".into());
     }
     let broken = || Failure::new(FailureKind::NotStarted, "the image's shell does not work");
-    let mut state = ran.report.after.or(ran.start.as_deref().cloned()).ok_or_else(broken)?;
+    let mut state = exit.report.after.or(exit.start.as_deref().cloned()).ok_or_else(broken)?;
     state.retain(|key, _| match key {
         Key::Directory | Key::Alias(_) => false,
         Key::Variable(name) => {
-            !OF_A_PROMPT.contains(&name.as_str()) || guest.env.contains_key(name)
+            !PROMPT_VARIABLES.contains(&name.as_str()) || guest.env.contains_key(name)
         }
         _ => true,
     });
-    Ok((ran.start.unwrap_or_default(), state))
+    Ok((exit.start.unwrap_or_default(), state))
 }
 
-fn trouble(ran: &Ran) -> Option<&'static str> {
-    match ran.finished.ending {
-        FINISHED | READ_INPUT if ran.report.after.is_some() => None,
+fn problem(exit: &ShellExit) -> Option<&'static str> {
+    match exit.finished.ending {
+        FINISHED | READ_INPUT if exit.report.after.is_some() => None,
         Ending::TimedOut => Some("did not finish in 10 s"),
         _ => Some("did not finish: it ended its shell, or started another in its place"),
     }
 }
 
 /// The state of a shell that has read no profile.
-pub fn unread(guest: &Guest, user: &User) -> State {
+pub fn without_profile(guest: &Guest, user: &User) -> State {
     exports(&variables(guest, user).0).collect()
 }
 
@@ -108,7 +108,7 @@ fn variables(guest: &Guest, user: &User) -> Variables {
     Variables(env.into_iter().collect())
 }
 
-async fn run(guest: &Guest, user: &Rc<User>, shell: Shell, timeout_ms: u64) -> Ran {
+async fn run(guest: &Guest, user: &Rc<User>, shell: Shell, timeout_ms: u64) -> ShellExit {
     let exec = Exec {
         // A terminal starts there too, and a profile may name a file from there.
         cwd: if is_open_to(user, &guest.start) { guest.start.clone() } else { "/".into() },
@@ -117,12 +117,8 @@ async fn run(guest: &Guest, user: &Rc<User>, shell: Shell, timeout_ms: u64) -> R
         timeout_ms: Some(timeout_ms),
         ..Exec::default()
     };
-    let mut launch = Launch::bare(
-        guest.shells.flavour(),
-        user.clone(),
-        exec,
-        include_bytes!("login.sh").to_vec(),
-    );
+    let mut launch =
+        Launch::bare(guest.shells.kind(), user.clone(), exec, include_bytes!("login.sh").to_vec());
     let input = async |stdin: Stream| drop(stdin.write_all(b" ").await);
     let ignore = async |_: &[u8]| {};
     run::run(guest, &mut launch, shell, input, ignore, ignore, std::future::pending()).await

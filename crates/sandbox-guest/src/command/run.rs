@@ -8,14 +8,14 @@ use sandbox_protocol::{Ending, Failure, FailureKind, Finding, Finished};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
-use super::late_output::Stragglers;
+use super::late_output::LeftoverProcesses;
 use crate::guest::Guest;
 use crate::process::children::Child;
 use crate::process::stream::Stream;
 use crate::shell::{Launch, Report, Shell, State};
 
 /// A command that is over.
-pub struct Ran {
+pub struct ShellExit {
     pub finished: Finished,
     pub report: Report,
     /// The state that its script began in.
@@ -32,15 +32,15 @@ pub async fn run(
     on_stdout: impl AsyncFnMut(&[u8]),
     on_stderr: impl AsyncFnMut(&[u8]),
     cancelled: impl Future<Output = ()>,
-) -> Ran {
+) -> ShellExit {
     let Shell { child, feed, stdin, stdout, stderr, dumps } = shell;
     let (started, counters) = (Instant::now(), guest.limits.counters());
     let refusals = guest.network.refusals.mark();
     let cut_off = watch::Sender::new(false);
-    let fingerprint = guest.starts.fingerprint(launch);
-    let known_start = guest.starts.known(fingerprint);
+    let fingerprint = guest.start_cache.fingerprint(launch);
+    let known_start = guest.start_cache.known(fingerprint);
     let program = launch.take_program(known_start.is_some());
-    let stragglers = Stragglers::of(&child, &stdin);
+    let leftovers = LeftoverProcesses::of(&child, &stdin);
     let feed = async {
         let _ = feed.write_all(&program).await;
         drop(program);
@@ -52,14 +52,14 @@ pub async fn run(
         let ending = tokio::select! {
             biased;
             ending = feed => ending,
-            ending = watch_over(&child, launch.exec.timeout_ms, cancelled) => ending,
+            ending = wait_or_kill(&child, launch.exec.timeout_ms, cancelled) => ending,
         };
         let duration = started.elapsed();
         // `cut_off` closes when both pipes have, which is at once if nothing was left behind.
         let late_output = tokio::select! {
             biased;
             () = cut_off.closed() => None,
-            finding = stragglers.wait() => finding,
+            finding = leftovers.wait() => finding,
         };
         cut_off.send_replace(true);
         (ending, duration, late_output)
@@ -72,7 +72,8 @@ pub async fn run(
 
     let mut report = Report::read(&dumps);
     let dumped_start = report.before.as_mut().and_then(|before| before.state.take());
-    let start = known_start.or_else(|| Some(guest.starts.note(fingerprint, launch, dumped_start?)));
+    let start =
+        known_start.or_else(|| Some(guest.start_cache.note(fingerprint, launch, dumped_start?)));
     let mut findings = guest.limits.findings(counters, ending != Ending::Exited(0));
     let killed = Signal::KILL.as_raw() as u8;
     if findings.contains(&Finding::MemoryLimit)
@@ -82,7 +83,7 @@ pub async fn run(
     }
     findings.extend(late_output);
     findings.extend(launch.findings.iter().cloned());
-    findings.extend(launch.mishap(&report));
+    findings.extend(launch.missing_cwd(&report));
     findings.extend(guest.network.refusals.since(refusals));
     let finished = Finished {
         ending,
@@ -90,11 +91,11 @@ pub async fn run(
         cwd: report.cwd().unwrap_or_else(|| launch.dir()),
         findings,
     };
-    Ran { finished, report, start }
+    ShellExit { finished, report, start }
 }
 
 /// Waits for `child`, and ends its whole tree at the time-out or on cancellation.
-async fn watch_over(
+async fn wait_or_kill(
     child: &Child,
     timeout_ms: Option<u64>,
     cancelled: impl Future<Output = ()>,

@@ -12,7 +12,7 @@ use super::late_output;
 use crate::guest::Guest;
 use crate::process::pty::{self, failed};
 use crate::process::stream::Stream;
-use crate::shell::{FEED_FD, Flavour, Launch};
+use crate::shell::{FEED_FD, Launch, ShellKind};
 
 const END_OF_FILE: &[u8] = b"\x04";
 
@@ -29,9 +29,9 @@ pub async fn serve(
     drop(as_user);
     let mut command = guest.shells.command(&launch.user)?;
     let rc_file = format!("/proc/self/fd/{FEED_FD}");
-    match guest.shells.flavour() {
-        Flavour::Bash => command.args(["--rcfile", &rc_file, "-i"]),
-        Flavour::Posix => command.arg("-i").env("ENV", &rc_file),
+    match guest.shells.kind() {
+        ShellKind::Bash => command.args(["--rcfile", &rc_file, "-i"]),
+        ShellKind::Posix => command.arg("-i").env("ENV", &rc_file),
     };
     command
         .stdin(slave.try_clone().map_err(failed)?)
@@ -76,7 +76,7 @@ pub async fn serve(
             }
         };
         // The screen closes by itself unless a process that was left behind holds it.
-        let _ = timeout(late_output::GRACE, cut_off.closed()).await;
+        let _ = timeout(late_output::LEFTOVER_TIMEOUT, cut_off.closed()).await;
         cut_off.send_replace(true);
         ending
     };

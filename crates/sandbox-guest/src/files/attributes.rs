@@ -31,7 +31,7 @@ pub fn read(path: &Path) -> io::Result<Attributes> {
 
 /// The attributes whose names are wanted, in order.
 pub fn read_where(path: &Path, is_wanted: impl Fn(&[u8]) -> bool) -> io::Result<Attributes> {
-    let names = match whole(|buffer| rustix::fs::llistxattr(path, buffer)) {
+    let names = match read_sized(|buffer| rustix::fs::llistxattr(path, buffer)) {
         Err(Errno::NOTSUP) => Vec::new(),
         names => names?,
     };
@@ -39,7 +39,7 @@ pub fn read_where(path: &Path, is_wanted: impl Fn(&[u8]) -> bool) -> io::Result<
     for name in names.split(|byte| *byte == 0).filter(|name| is_wanted(name)) {
         attributes.push((
             name.into(),
-            whole(|buffer| rustix::fs::lgetxattr(path, OsStr::from_bytes(name), buffer))?,
+            read_sized(|buffer| rustix::fs::lgetxattr(path, OsStr::from_bytes(name), buffer))?,
         ));
     }
     attributes.sort();
@@ -87,7 +87,7 @@ fn set_mode(path: &Path, mode: u32, gid: u32) -> io::Result<()> {
 }
 
 /// Nearly all fit in little room, and Linux has none over 64 KiB.
-fn whole(call: impl Fn(&mut [u8]) -> Result<usize, Errno>) -> Result<Vec<u8>, Errno> {
+fn read_sized(call: impl Fn(&mut [u8]) -> Result<usize, Errno>) -> Result<Vec<u8>, Errno> {
     let within = |room: usize| {
         let mut bytes = vec![0; room];
         let length = call(&mut bytes)?;

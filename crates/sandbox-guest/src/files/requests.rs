@@ -31,7 +31,7 @@ pub async fn serve(
     let mut command = helper("file", &action);
     command.arg(&path);
     let spawn = |command| guest.processes.spawn(command, &user, &[], false);
-    converse(guest, command, spawn, &path, channel).await
+    run_helper(guest, command, spawn, &path, channel).await
 }
 
 /// Serves a request on whole directories. A snapshot needs all that is there, whoever owns it. A diff has only the default user's rights.
@@ -50,10 +50,10 @@ pub async fn serve_trees(
         if action.is_for_diff() {
             guest.processes.spawn(command, &*guest.users.resolve(None)?, &[], false)
         } else {
-            guest.processes.spawn_beside_the_frozen(command, &User::of_the_guest())
+            guest.processes.spawn_unfrozen(command, &User::of_the_guest())
         }
     };
-    converse(guest, command, spawn, WORKSPACE.as_ref(), channel).await
+    run_helper(guest, command, spawn, WORKSPACE.as_ref(), channel).await
 }
 
 fn helper(word: &str, action: &impl serde::Serialize) -> Command {
@@ -63,7 +63,7 @@ fn helper(word: &str, action: &impl serde::Serialize) -> Command {
 }
 
 /// Joins the channel to a helper that works on `path`.
-async fn converse(
+async fn run_helper(
     guest: &Guest,
     mut command: Command,
     spawn: impl FnOnce(Command) -> Result<Child, Failure>,
@@ -99,28 +99,28 @@ async fn converse(
         while let bytes @ [_, ..] = &stdout.read().await[..] {
             sender.data(bytes).await.ok()?;
         }
-        let mut verdict = Vec::new();
+        let mut reply = Vec::new();
         while let bytes @ [_, ..] = &stderr.read().await[..] {
-            verdict.extend_from_slice(bytes);
+            reply.extend_from_slice(bytes);
         }
-        serde_json::from_slice::<Reply>(&verdict).ok()
+        serde_json::from_slice::<Reply>(&reply).ok()
     };
-    let verdict = tokio::select! {
-        verdict = input => verdict,
-        verdict = output => verdict,
+    let reply = tokio::select! {
+        reply = input => reply,
+        reply = output => reply,
         () = sender.interrupted() => None,
     };
-    if verdict.is_none() {
+    if reply.is_none() {
         // With its pipes closed, the helper removes what it had begun to write.
         drop((stdout, stderr));
         let _ = tokio::time::timeout(Duration::from_secs(5), child.wait()).await;
         child.signal(Signal::KILL);
     }
-    match verdict {
+    match reply {
         Some(Reply::Failed(failure)) if failure.kind == FailureKind::NoSpace => {
             Err(Failure { in_memory: guest.limits.is_scratch(path), ..failure })
         }
-        Some(verdict) => Ok(verdict),
+        Some(reply) => Ok(reply),
         None => Err(Failure::new(
             FailureKind::Other,
             format!("{}: the operation was killed before its end", path.display()),

@@ -5,19 +5,19 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use sandbox_protocol::{Ending, Failure, FailureKind, Job, Reply, Sender};
 
-use super::table::Entry;
-use crate::command::run::{Ran, not_started, run};
+use super::table::JobEntry;
+use crate::command::run::{ShellExit, not_started, run};
 use crate::guest::Guest;
 use crate::process::pty;
 use crate::shell::{Launch, Shell};
 use crate::storage::state_files;
 
-const SHOWN_COMMAND: usize = 200;
+const MAX_SHOWN_COMMAND: usize = 200;
 /// A job's terminal has no window, so it is wide enough for few lines to be broken.
 const ROWS: u16 = 50;
 const COLUMNS: u16 = 200;
 /// How long a terminal that is full may take to make room.
-const TYPING: Duration = Duration::from_secs(10);
+const INPUT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub fn start(guest: &Rc<Guest>, mut launch: Launch) -> Result<Reply, Failure> {
     let jobs = &guest.jobs;
@@ -25,7 +25,7 @@ pub fn start(guest: &Rc<Guest>, mut launch: Launch) -> Result<Reply, Failure> {
     jobs.forget_the_oldest();
     let mask = launch.forwarded.mask();
     let mut shown = [mask.push(&launch.script), mask.finish()].concat();
-    shown.truncate(SHOWN_COMMAND);
+    shown.truncate(MAX_SHOWN_COMMAND);
     let job = Job {
         // With the boot in it, the id of a job that was lost never names a later one.
         id: format!("{}-{number}", &guest.boot_id[..4]),
@@ -48,7 +48,7 @@ pub fn start(guest: &Rc<Guest>, mut launch: Launch) -> Result<Reply, Failure> {
             entry.log.append(&mask.push(bytes));
             entry.job.send_modify(|_| {});
         };
-        let Ran { mut finished, report, .. } =
+        let ShellExit { mut finished, report, .. } =
             run(&guest, &mut launch, shell, async |_| {}, append, append, entry.kill.notified())
                 .await;
         entry.keyboard.take();
@@ -59,7 +59,7 @@ pub fn start(guest: &Rc<Guest>, mut launch: Launch) -> Result<Reply, Failure> {
         }
         entry.log.append(&mask.finish());
         if !guest.lifetime.is_stopped() {
-            entry.place.set(guest.jobs.next_place());
+            entry.finish_order.set(guest.jobs.next_finish_order());
             entry.job.send_modify(|job| (job.running, job.finished) = (false, Some(finished)));
             let _ = state_files::save(&record, &*entry.job.borrow());
         }
@@ -67,16 +67,16 @@ pub fn start(guest: &Rc<Guest>, mut launch: Launch) -> Result<Reply, Failure> {
     Ok(Reply::Job(job))
 }
 
-fn shell_for(guest: &Guest, launch: &Launch, entry: &Entry) -> Result<Shell, Failure> {
+fn shell_for(guest: &Guest, launch: &Launch, entry: &JobEntry) -> Result<Shell, Failure> {
     if !launch.exec.on_terminal {
-        return guest.shells.take(&launch.user, &launch.primer);
+        return guest.shells.take(&launch.user, &launch.preload);
     }
     let (keyboard, screen, terminal) = pty::open(&launch.user, ROWS, COLUMNS)?;
     entry.keyboard.replace(Some(keyboard.into()));
     guest.shells.on_terminal(&launch.user, screen, terminal)
 }
 
-pub async fn type_in(guest: &Guest, id: &str, text: &str) -> Result<Reply, Failure> {
+pub async fn send_input(guest: &Guest, id: &str, text: &str) -> Result<Reply, Failure> {
     let entry = guest.jobs.get(id)?;
     let refusal = |why| Failure::new(FailureKind::InvalidInput, format!("job {id} {why}"));
     let keyboard = entry.keyboard.borrow().clone();
@@ -88,7 +88,7 @@ pub async fn type_in(guest: &Guest, id: &str, text: &str) -> Result<Reply, Failu
         })
     })?;
     let at = entry.log.written();
-    match tokio::time::timeout(TYPING, keyboard.write_all(text.as_bytes())).await {
+    match tokio::time::timeout(INPUT_TIMEOUT, keyboard.write_all(text.as_bytes())).await {
         Ok(Ok(())) => Ok(Reply::Typed { at }),
         _ => Err(refusal("does not read its terminal, and took only a part of the text")),
     }

@@ -14,9 +14,9 @@ use crate::process::stream::Stream;
 use crate::storage::state_files::{self, Loaded};
 
 /// Older finished jobs are forgotten, which bounds the space that logs take.
-const KEPT_FINISHED: usize = 64;
+const MAX_FINISHED: usize = 64;
 
-pub struct Entry {
+pub struct JobEntry {
     /// Also changes with each write to the log.
     pub job: watch::Sender<Job>,
     pub log: JobLog,
@@ -26,19 +26,19 @@ pub struct Entry {
     /// Of its terminal, while it runs on one.
     pub keyboard: RefCell<Option<Rc<Stream>>>,
     /// Grows with the time at which it finished.
-    pub place: Cell<u64>,
+    pub finish_order: Cell<u64>,
 }
 
 pub struct Jobs {
     dir: PathBuf,
-    entries: RefCell<BTreeMap<u64, Rc<Entry>>>,
-    places: Cell<u64>,
+    entries: RefCell<BTreeMap<u64, Rc<JobEntry>>>,
+    finished_count: Cell<u64>,
 }
 
 impl Jobs {
     /// Takes up the jobs of earlier boots. Those that were running then have no ending.
     pub fn load(dir: PathBuf) -> Self {
-        let jobs = Self { dir, entries: RefCell::default(), places: Cell::new(0) };
+        let jobs = Self { dir, entries: RefCell::default(), finished_count: Cell::new(0) };
         let mut files: Vec<_> =
             std::fs::read_dir(&jobs.dir).into_iter().flatten().flatten().collect();
         // A job's file was last written when it finished.
@@ -65,14 +65,14 @@ impl Jobs {
         self.dir.join(format!("job-{number}.{extension}"))
     }
 
-    pub fn add(&self, number: u64, job: Job) -> std::io::Result<Rc<Entry>> {
-        let entry = Rc::new(Entry {
+    pub fn add(&self, number: u64, job: Job) -> std::io::Result<Rc<JobEntry>> {
+        let entry = Rc::new(JobEntry {
             job: watch::Sender::new(job),
             log: JobLog::open(&self.path(number, "log"))?,
             kill: Notify::new(),
             shell: OnceCell::new(),
             keyboard: RefCell::default(),
-            place: Cell::new(self.next_place()),
+            finish_order: Cell::new(self.next_finish_order()),
         });
         self.entries.borrow_mut().insert(number, entry.clone());
         Ok(entry)
@@ -82,8 +82,8 @@ impl Jobs {
         self.entries.borrow().keys().next_back().map_or(1, |last| last + 1)
     }
 
-    pub fn next_place(&self) -> u64 {
-        self.places.replace(self.places.get() + 1)
+    pub fn next_finish_order(&self) -> u64 {
+        self.finished_count.replace(self.finished_count.get() + 1)
     }
 
     /// The first to have finished go first, so a long job's result outlasts the short ones beside it.
@@ -91,11 +91,11 @@ impl Jobs {
         let mut finished: Vec<(u64, u64)> = Vec::new();
         for (number, entry) in self.entries.borrow().iter() {
             if !entry.job.borrow().running {
-                finished.push((entry.place.get(), *number));
+                finished.push((entry.finish_order.get(), *number));
             }
         }
         finished.sort();
-        finished.iter().rev().skip(KEPT_FINISHED).for_each(|(_, number)| self.forget(*number));
+        finished.iter().rev().skip(MAX_FINISHED).for_each(|(_, number)| self.forget(*number));
     }
 
     pub fn forget(&self, number: u64) {
@@ -105,7 +105,7 @@ impl Jobs {
         }
     }
 
-    pub fn get(&self, id: &str) -> Result<Rc<Entry>, Failure> {
+    pub fn get(&self, id: &str) -> Result<Rc<JobEntry>, Failure> {
         let entry =
             self.entries.borrow().values().find(|entry| entry.job.borrow().id == id).cloned();
         entry.ok_or_else(|| {

@@ -8,17 +8,17 @@ use std::time::Duration;
 use rustix::process::{Pid, test_kill_process};
 use tokio::time::{Instant, sleep};
 
-use super::listeners::Doors;
+use super::listeners::NameListeners;
 use crate::process::tree;
 
 /// They outlive the programs that they start, and seldom look anything up themselves.
 const SHELLS: [&str; 4] = ["ash", "bash", "dash", "sh"];
 /// For a lookup that only a shell can have made.
-const FOR_A_SHELL: Duration = Duration::from_secs(1);
+const SHELL_TIMEOUT: Duration = Duration::from_secs(1);
 /// With more processes, looking at each would slow every lookup, and only time closes the doors.
 const MAX_PROCESSES: usize = 64;
-const FOR_A_CROWD: Duration = Duration::from_secs(75);
-const LOOK: Duration = Duration::from_millis(5);
+const MANY_PROCESSES_TIMEOUT: Duration = Duration::from_secs(75);
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 #[derive(Default)]
 pub struct Clients {
@@ -31,7 +31,7 @@ pub struct Clients {
 
 impl Clients {
     /// Java alone uses one lookup for another port later.
-    pub fn remember_addresses(&self) -> bool {
+    pub fn any_caches_addresses(&self) -> bool {
         self.running.borrow().values().any(|program| program == "java")
     }
 
@@ -49,7 +49,7 @@ impl Clients {
     pub fn note_lookup(&self) {
         let all = tree::all();
         if all.len() > MAX_PROCESSES {
-            self.allow_for_unlisted(FOR_A_CROWD);
+            self.allow_for_unlisted(MANY_PROCESSES_TIMEOUT);
         } else {
             let program = |pid: Pid| {
                 let name = std::fs::read_to_string(format!("/proc/{pid}/comm")).ok()?;
@@ -57,19 +57,19 @@ impl Clients {
             };
             let programs: Vec<_> = all.into_iter().filter_map(program).collect();
             if programs.is_empty() {
-                self.allow_for_unlisted(FOR_A_SHELL);
+                self.allow_for_unlisted(SHELL_TIMEOUT);
             }
             self.running.borrow_mut().extend(programs);
         }
     }
 
     /// Closes the brief listeners as their clients end, and returns when none is left. Only one call watches at a time.
-    pub async fn watch(&self, doors: &Doors) {
+    pub async fn watch(&self, listeners: &NameListeners) {
         if self.is_watched.replace(true) {
             return;
         }
-        while doors.close_brief(self.any()) {
-            sleep(LOOK).await;
+        while listeners.close_temporary(self.any()) {
+            sleep(POLL_INTERVAL).await;
         }
         self.running.borrow_mut().clear();
         self.is_watched.set(false);

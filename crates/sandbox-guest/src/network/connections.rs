@@ -18,18 +18,18 @@ pub async fn accept(network: Rc<Network>, listener: TcpListener, host: Rc<str>, 
             sleep(Duration::from_millis(100)).await;
             continue;
         };
-        network.doors.note_connection(&host, port, network.clients.remember_addresses());
+        network.listeners.note_connection(&host, port, network.clients.any_caches_addresses());
         // Further connections wait in the listener's queue.
-        let Ok(turn) = network.connections.clone().acquire_owned().await else { return };
+        let Ok(permit) = network.connections.clone().acquire_owned().await else { return };
         let (network, host) = (network.clone(), host.clone());
         spawn_local(async move {
-            pass_on(&network, socket, &host, port).await;
-            drop(turn);
+            forward_to_gate(&network, socket, &host, port).await;
+            drop(permit);
         });
     }
 }
 
-async fn pass_on(network: &Network, mut socket: TcpStream, host: &str, port: u16) {
+async fn forward_to_gate(network: &Network, mut socket: TcpStream, host: &str, port: u16) {
     let refusals = &network.refusals;
     let _ = socket.set_nodelay(true);
     if let Some(link) = network.gate() {

@@ -18,7 +18,7 @@ pub async fn serve(guest: &Guest, link: Link, mut channel: Channel) {
             setup = channel.receiver.message::<Setup>() => setup,
             () = &mut replaced => return,
         };
-        let Ok(setup) = setup else { return network.doors.forget_answers() };
+        let Ok(setup) = setup else { return network.listeners.forget_answers() };
         let reply = set_up(guest, setup).map_or_else(Reply::Failed, |()| Reply::Done);
         let _ = channel.sender.message(&reply).await;
     }
@@ -26,7 +26,7 @@ pub async fn serve(guest: &Guest, link: Link, mut channel: Channel) {
 
 fn set_up(guest: &Guest, setup: Setup) -> Result<(), Failure> {
     let network = &guest.network;
-    network.doors.forget_answers();
+    network.listeners.forget_answers();
     network.placeholders.replace(setup.placeholders.0);
     let trust = (!setup.roots.is_empty()).then(|| Trust::new(&setup.roots, &guest.env));
     let written = trust.as_ref().map_or(Ok(()), Trust::write);
@@ -35,7 +35,7 @@ fn set_up(guest: &Guest, setup: Setup) -> Result<(), Failure> {
         .and_then(resolver::reserve_port)
         .map_err(|error| Failure::io("the name server's port, 53", error))?;
     written.map_err(|error| Failure::io("the certificates to trust", error))?;
-    match resolver::rival() {
+    match resolver::other_name_server() {
         None => Ok(()),
         Some(server) => Err(Failure::new(
             FailureKind::Unsupported,

@@ -24,50 +24,53 @@ const MAX_NAMES: usize = 512;
 /// Listened on for every allowed name, so that a refusal on these ports can be told.
 const USUAL_PORTS: [u16; 3] = [22, 80, 443];
 /// Longer than curl and Java remember an address.
-const BRIEF: Duration = Duration::from_secs(75);
+const UNUSED_TIMEOUT: Duration = Duration::from_secs(75);
 
 #[derive(Default)]
-pub struct Doors {
-    names: RefCell<HashMap<String, Name>>,
+pub struct NameListeners {
+    names: RefCell<HashMap<String, ResolvedName>>,
     /// It grows whenever the gate's answers may have changed.
-    round: Cell<u64>,
+    generation: Cell<u64>,
 }
 
-struct Name {
+struct ResolvedName {
     address: Ipv4Addr,
-    /// The allowed ones, as the gate said in `round`.
+    /// The allowed ones, as the gate said in `generation`.
     ports: Vec<u16>,
-    round: u64,
+    generation: u64,
     used: Instant,
     /// The lookups that no connection has followed yet.
     expected: u32,
-    doors: HashMap<u16, Door>,
+    listeners: HashMap<u16, PortListener>,
 }
 
-struct Door {
-    is_brief: bool,
+struct PortListener {
+    is_temporary: bool,
     has_served: bool,
     accepting: JoinHandle<()>,
 }
 
-impl Drop for Door {
+impl Drop for PortListener {
     fn drop(&mut self) {
         self.accepting.abort();
     }
 }
 
-impl Doors {
-    pub fn round(&self) -> u64 {
-        self.round.get()
+impl NameListeners {
+    pub fn generation(&self) -> u64 {
+        self.generation.get()
     }
 
     pub fn forget_answers(&self) {
-        self.round.set(self.round.get() + 1);
+        self.generation.set(self.generation.get() + 1);
     }
 
     pub fn ports_of(&self, name: &str) -> Option<Vec<u16>> {
         let names = self.names.borrow();
-        names.get(name).filter(|name| name.round == self.round()).map(|name| name.ports.clone())
+        names
+            .get(name)
+            .filter(|name| name.generation == self.generation())
+            .map(|name| name.ports.clone())
     }
 
     /// Listens for `host`, which is allowed on `ports`, and gives the answer to its lookup. `accept` serves each new listener.
@@ -75,34 +78,35 @@ impl Doors {
         &self,
         host: &str,
         ports: Vec<u16>,
-        round: u64,
+        generation: u64,
         refusals: &Refusals,
         accept: impl Fn(TcpListener, u16) -> JoinHandle<()>,
     ) -> Found {
         let mut names = self.names.borrow_mut();
-        let mut name = names.remove(host).unwrap_or_else(|| Name {
+        let mut name = names.remove(host).unwrap_or_else(|| ResolvedName {
             address: address_for(host, |address| {
                 names.values().any(|name| name.address == address)
             }),
             ports: Vec::new(),
-            round,
+            generation,
             used: Instant::now(),
             expected: 0,
-            doors: HashMap::new(),
+            listeners: HashMap::new(),
         });
-        name.doors.retain(|port, _| ports.contains(port) || USUAL_PORTS.contains(port));
-        let were_open: Vec<u16> = name.doors.keys().copied().collect();
+        name.listeners.retain(|port, _| ports.contains(port) || USUAL_PORTS.contains(port));
+        let were_open: Vec<u16> = name.listeners.keys().copied().collect();
         let mut taken = None;
         for &port in ports.iter().chain(&USUAL_PORTS) {
-            let is_brief = port == 80 || !ports.contains(&port);
-            if let Some(door) = name.doors.get_mut(&port) {
-                door.is_brief = is_brief;
+            let is_temporary = port == 80 || !ports.contains(&port);
+            if let Some(listener) = name.listeners.get_mut(&port) {
+                listener.is_temporary = is_temporary;
                 continue;
             }
             match listen(name.address, port) {
                 Ok(listener) => {
                     let accepting = accept(listener, port);
-                    name.doors.insert(port, Door { is_brief, has_served: false, accepting });
+                    name.listeners
+                        .insert(port, PortListener { is_temporary, has_served: false, accepting });
                 }
                 Err(_) if !ports.contains(&port) => {}
                 Err(error) if error.kind() == io::ErrorKind::AddrInUse => taken = Some(port),
@@ -112,9 +116,9 @@ impl Doors {
         if let Some(port) = taken {
             refusals.note(host, Some(port), Some(port_is_taken(port)));
             // No client will come to the doors that have just been opened.
-            name.doors.retain(|port, _| were_open.contains(port));
-            if !name.doors.is_empty() {
-                names.insert(host.into(), Name { ports, round, ..name });
+            name.listeners.retain(|port, _| were_open.contains(port));
+            if !name.listeners.is_empty() {
+                names.insert(host.into(), ResolvedName { ports, generation, ..name });
             }
             return Found::NoSuchName;
         }
@@ -123,19 +127,22 @@ impl Doors {
             names.retain(|_, name| Some(name.used) != oldest);
         }
         let (address, expected) = (name.address, name.expected.saturating_add(1));
-        names.insert(host.into(), Name { ports, round, used: Instant::now(), expected, ..name });
+        names.insert(
+            host.into(),
+            ResolvedName { ports, generation, used: Instant::now(), expected, ..name },
+        );
         Found::Address(address)
     }
 
     /// Closes the brief doors that no client can need any more. True if any is left.
-    pub fn close_brief(&self, has_clients: bool) -> bool {
+    pub fn close_temporary(&self, has_clients: bool) -> bool {
         let mut any_is_left = false;
         for name in self.names.borrow_mut().values_mut() {
-            if !has_clients || name.used.elapsed() > BRIEF {
+            if !has_clients || name.used.elapsed() > UNUSED_TIMEOUT {
                 name.expected = 0;
-                name.doors.retain(|_, door| !door.is_brief);
+                name.listeners.retain(|_, listener| !listener.is_temporary);
             }
-            any_is_left |= name.doors.values().any(|door| door.is_brief);
+            any_is_left |= name.listeners.values().any(|listener| listener.is_temporary);
         }
         any_is_left
     }
@@ -144,9 +151,9 @@ impl Doors {
     pub fn note_connection(&self, name: &str, port: u16, may_come_again: bool) {
         if let Some(name) = self.names.borrow_mut().get_mut(name) {
             (name.used, name.expected) = (Instant::now(), name.expected.saturating_sub(1));
-            name.doors.entry(port).and_modify(|door| door.has_served = true);
+            name.listeners.entry(port).and_modify(|listener| listener.has_served = true);
             if name.expected == 0 && !may_come_again {
-                name.doors.retain(|_, door| door.has_served || !door.is_brief);
+                name.listeners.retain(|_, listener| listener.has_served || !listener.is_temporary);
             }
         }
     }

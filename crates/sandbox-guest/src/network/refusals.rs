@@ -15,8 +15,8 @@ pub struct Refusals {
     kept: RefCell<VecDeque<(u64, Finding)>>,
     count: Cell<u64>,
     /// Those from this number on have been in no command's result.
-    untold: Cell<u64>,
-    ports_told: RefCell<BTreeSet<u16>>,
+    first_unreported: Cell<u64>,
+    reported_ports: RefCell<BTreeSet<u16>>,
 }
 
 impl Refusals {
@@ -31,7 +31,7 @@ impl Refusals {
 
     /// For a port that the guest cannot listen on. Each is told once.
     pub fn note_port(&self, port: u16, error: &std::io::Error) {
-        if self.ports_told.borrow_mut().insert(port) {
+        if self.reported_ports.borrow_mut().insert(port) {
             let what = format!(
                 "port {port} of the allowed hosts, which a server in the sandbox may have taken: {error}"
             );
@@ -55,7 +55,7 @@ impl Refusals {
 
     /// Those that came while a command ran, and those that came while none did.
     pub fn since(&self, mark: u64) -> Vec<Finding> {
-        let first = mark.min(self.untold.replace(self.count.get()));
+        let first = mark.min(self.first_unreported.replace(self.count.get()));
         let kept = self.kept.borrow();
         kept.iter()
             .filter(|(number, _)| *number >= first)

@@ -53,7 +53,7 @@ async fn serve(network: Rc<Network>, socket: Rc<UdpSocket>) {
             let _ = socket.send_to(&question.answer(found), asker).await;
             if matches!(found, Found::Address(_)) {
                 network.clients.note_lookup();
-                network.clients.watch(&network.doors).await;
+                network.clients.watch(&network.listeners).await;
             }
         });
     }
@@ -65,7 +65,7 @@ pub fn reserve_port(socket: &UdpSocket) -> io::Result<()> {
 }
 
 /// The first server in /etc/resolv.conf, if that is another. The file may be the user's own, so it is never written.
-pub fn rival() -> Option<String> {
+pub fn other_name_server() -> Option<String> {
     let text = String::from_utf8(state_files::read("/etc/resolv.conf".as_ref()).ok()?).ok()?;
     let first = text.lines().find_map(|line| line.strip_prefix("nameserver"))?.trim();
     (first != Ipv4Addr::LOCALHOST.to_string()).then(|| first.into())
@@ -79,13 +79,13 @@ async fn look_up(network: &Rc<Network>, name: &str) -> Found {
     {
         return Found::NoSuchName;
     }
-    let round = network.doors.round();
+    let generation = network.listeners.generation();
     let ask = async {
         if network.link.borrow().is_none() {
             return Some(Answer::Refused { reason: serde_json::json!({ "why": "offline" }) });
         }
         let link = network.gate()?;
-        if let Some(ports) = network.doors.ports_of(name) {
+        if let Some(ports) = network.listeners.ports_of(name) {
             return Some(Answer::Ports { ports });
         }
         let mut channel = link.open(Share::Greetings).await;
@@ -96,7 +96,7 @@ async fn look_up(network: &Rc<Network>, name: &str) -> Found {
         Some(Answer::Ports { ports }) => {
             let accept =
                 |listener, port| spawn_local(accept(network.clone(), listener, name.into(), port));
-            network.doors.open(name, ports, round, &network.refusals, accept)
+            network.listeners.open(name, ports, generation, &network.refusals, accept)
         }
         answer => {
             network.refusals.note(name, None, answer);

@@ -10,7 +10,7 @@ use tokio::net::UdpSocket;
 use tokio::sync::{Notify, Semaphore};
 
 use super::clients::Clients;
-use super::listeners::Doors;
+use super::listeners::NameListeners;
 use super::refusals::Refusals;
 use super::trust::Trust;
 use crate::resources::rlimits;
@@ -22,7 +22,7 @@ pub struct Network {
     pub(super) name_server: OnceCell<Rc<UdpSocket>>,
     pub(super) placeholders: RefCell<Vec<(String, String)>>,
     pub(super) trust: RefCell<Option<Trust>>,
-    pub(super) doors: Doors,
+    pub(super) listeners: NameListeners,
     pub(super) clients: Clients,
     pub(super) connections: Arc<Semaphore>,
     pub refusals: Refusals,
@@ -36,9 +36,9 @@ impl Network {
             name_server: OnceCell::new(),
             placeholders: RefCell::default(),
             trust: RefCell::default(),
-            doors: Doors::default(),
+            listeners: NameListeners::default(),
             clients: Clients::default(),
-            connections: Arc::new(Semaphore::new(MAX_CONNECTIONS.min(rlimits::most_connections()))),
+            connections: Arc::new(Semaphore::new(MAX_CONNECTIONS.min(rlimits::max_connections()))),
             refusals: Refusals::default(),
         }
     }
@@ -48,9 +48,9 @@ impl Network {
     }
 
     /// Puts the variables for trust beneath the call's own, and the placeholders beneath the command's.
-    pub fn equip(&self, exec: &mut Exec) {
+    pub fn add_variables(&self, exec: &mut Exec) {
         if let Some(trust) = &*self.trust.borrow() {
-            trust.put_back();
+            trust.restore();
             exec.env.0.splice(..0, trust.variables.iter().cloned());
         }
         exec.overrides.0.splice(..0, self.placeholders.borrow().iter().cloned());

@@ -89,7 +89,7 @@ impl Trust {
     }
 
     pub fn write(&self) -> io::Result<()> {
-        state_files::make_homes();
+        state_files::make_homes_dir();
         for (path, content) in &self.files {
             write_atomic(path, content, Durability::Unsynced)?;
             fs::set_permissions(path, Permissions::from_mode(0o644))?;
@@ -98,7 +98,7 @@ impl Trust {
     }
 
     /// Root in the sandbox can delete the files.
-    pub fn put_back(&self) {
+    pub fn restore(&self) {
         if self.files.iter().any(|(path, _)| !path.exists()) {
             let _ = self.write();
         }

@@ -11,8 +11,8 @@ use crate::process::stream::read_input;
 
 pub async fn serve(guest: &Guest, port: u16, channel: Channel) {
     let Channel { sender, mut receiver } = channel;
-    let _turn = tokio::select! {
-        turn = guest.connections.acquire() => turn,
+    let _permit = tokio::select! {
+        permit = guest.connections.acquire() => permit,
         () = sender.interrupted() => return,
     };
     let mut socket = match TcpStream::connect(SocketAddr::from((Ipv4Addr::LOCALHOST, port))).await {

@@ -20,9 +20,9 @@ use super::tree;
 use crate::users::user::User;
 
 /// Between SIGTERM and SIGKILL for a command's processes: enough to drop a lock file.
-const COMMAND_GRACE: Duration = Duration::from_millis(500);
+const TERM_TIMEOUT: Duration = Duration::from_millis(500);
 /// The same when the sandbox stops, within the 10 s that the host allows.
-const STOP_GRACE: Duration = Duration::from_secs(5);
+const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Processes {
     waiting: RefCell<HashMap<Pid, watch::Sender<Option<Ending>>>>,
@@ -67,7 +67,7 @@ impl Processes {
         let (switch, passed, open_files) = (user.switch.clone(), passed.to_vec(), self.open_files);
         let mark = Mark::number(self.started.replace(self.started.get() + 1));
         let prepare = move || {
-            mark.wear();
+            mark.apply();
             process::setsid()?;
             if on_terminal {
                 process::ioctl_tiocsctty(rustix::stdio::stdin())?;
@@ -111,7 +111,7 @@ impl Processes {
         Ok(Child { pid, mark, ending })
     }
 
-    pub fn spawn_beside_the_frozen(&self, command: Command, user: &User) -> Result<Child, Failure> {
+    pub fn spawn_unfrozen(&self, command: Command, user: &User) -> Result<Child, Failure> {
         let frozen = self.frozen.take();
         let child = self.spawn(command, user, &[], false);
         self.frozen.replace(frozen);
@@ -163,7 +163,7 @@ impl Processes {
     }
 
     pub async fn terminate_all(&self) {
-        let deadline = Instant::now() + STOP_GRACE;
+        let deadline = Instant::now() + STOP_TIMEOUT;
         // A rollback has saved the files as they are, so nothing more may be written.
         if self.frozen.take().is_some() {
             signal_all(&tree::all(), &[Signal::KILL]);
@@ -232,7 +232,7 @@ impl Child {
         if alive && !String::from_utf8_lossy(&command_line).contains("__sandbox_") {
             self.signal(Signal::TERM);
             self.signal(Signal::CONT);
-            let _ = tokio::time::timeout(COMMAND_GRACE, self.wait()).await;
+            let _ = tokio::time::timeout(TERM_TIMEOUT, self.wait()).await;
             self.kill_descendants().await;
         }
         if alive {
@@ -240,7 +240,7 @@ impl Child {
             let _ = process::kill_process_group(self.pid, Signal::KILL);
         }
         self.signal(Signal::KILL);
-        let _ = tokio::time::timeout(COMMAND_GRACE, self.wait()).await;
+        let _ = tokio::time::timeout(TERM_TIMEOUT, self.wait()).await;
         self.kill_descendants().await;
     }
 
@@ -250,13 +250,13 @@ impl Child {
         let started = Instant::now();
         let mut asked = false;
         // A process in an uninterruptible call cannot be waited out; its SIGKILL is pending.
-        while started.elapsed() < 10 * COMMAND_GRACE {
+        while started.elapsed() < 10 * TERM_TIMEOUT {
             let tree = self.descendants();
             if tree.is_empty() {
                 break;
             } else if !std::mem::replace(&mut asked, true) {
                 signal_all(&tree, &[Signal::TERM, Signal::CONT]);
-            } else if started.elapsed() > COMMAND_GRACE {
+            } else if started.elapsed() > TERM_TIMEOUT {
                 signal_all(&tree, &[Signal::KILL]);
             }
             sleep(Duration::from_millis(5)).await;

@@ -22,7 +22,7 @@ impl Mark {
     }
 
     /// Marks the calling process. Where that is refused, its tree can still be found while it lives.
-    pub fn wear(self) {
+    pub fn apply(self) {
         let limit = Rlimit { current: Some(self.0), maximum: Some(self.0) };
         let _ = setrlimit(Resource::Locks, limit).or_else(|_| setrlimit(Resource::Rss, limit));
     }

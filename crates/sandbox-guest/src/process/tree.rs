@@ -83,7 +83,7 @@ pub fn started_by(first: Option<Pid>, mark: Mark) -> Vec<Pid> {
 }
 
 /// Whether each of its threads is stopped or dead.
-pub fn stands_still(pid: Pid) -> bool {
+pub fn is_stopped(pid: Pid) -> bool {
     let threads = std::fs::read_dir(format!("/proc/{}/task", pid.as_raw_nonzero()));
     threads.into_iter().flatten().flatten().all(|thread| {
         let stat = std::fs::read(thread.path().join("stat")).unwrap_or_default();

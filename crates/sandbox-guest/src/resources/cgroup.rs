@@ -8,7 +8,7 @@ use sandbox_protocol::usage::Counters;
 
 const TOP: &str = "/sys/fs/cgroup";
 /// Version 1 writes "no limit" as the largest number that it can.
-const ENDLESS: u64 = 1 << 62;
+const MIN_UNLIMITED: u64 = 1 << 62;
 
 /// See [`Welcome::limits`](sandbox_protocol::Welcome::limits).
 pub fn limits() -> BTreeMap<String, Option<u64>> {
@@ -28,7 +28,7 @@ fn unified_group() -> String {
 
 /// `unified` is this process's group of version 2, beneath `top`.
 fn read(top: &Path, unified: &str) -> BTreeMap<String, Option<u64>> {
-    let first = |numbers: &[u64]| numbers.first().copied().filter(|limit| *limit < ENDLESS);
+    let first = |numbers: &[u64]| numbers.first().copied().filter(|limit| *limit < MIN_UNLIMITED);
     let share = |numbers: &[u64]| match numbers {
         [quota, period] => quota.saturating_mul(1000).checked_div(*period),
         _ => None,

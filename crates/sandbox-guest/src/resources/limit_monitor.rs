@@ -6,7 +6,7 @@ use std::path::Path;
 
 use sandbox_protocol::Finding;
 
-pub struct Limits {
+pub struct LimitMonitor {
     oom_kills: Option<File>,
     refused_forks: Option<File>,
     pids: Option<File>,
@@ -16,12 +16,12 @@ pub struct Limits {
 
 /// The counters at the start of a command.
 #[derive(Clone, Copy)]
-pub struct Counters {
+pub struct LimitCounters {
     oom_kills: Option<u64>,
     refused_forks: Option<u64>,
 }
 
-impl Limits {
+impl LimitMonitor {
     pub fn open(scratch: Vec<String>) -> Self {
         let open = |v2: &str, v1: &str| {
             File::open(format!("/sys/fs/cgroup/{v1}"))
@@ -44,8 +44,8 @@ impl Limits {
         self.scratch.iter().any(|dir| device(dir.as_ref()) == own)
     }
 
-    pub fn counters(&self) -> Counters {
-        Counters {
+    pub fn counters(&self) -> LimitCounters {
+        LimitCounters {
             oom_kills: read(self.oom_kills.as_ref(), "oom_kill "),
             refused_forks: read(self.refused_forks.as_ref(), "max "),
         }
@@ -56,7 +56,7 @@ impl Limits {
         Some(self.max_pids?.saturating_sub(read(self.pids.as_ref(), "")?))
     }
 
-    pub fn findings(&self, before: Counters, failed: bool) -> Vec<Finding> {
+    pub fn findings(&self, before: LimitCounters, failed: bool) -> Vec<Finding> {
         let now = self.counters();
         let mut findings = Vec::new();
         findings.extend((now.refused_forks > before.refused_forks).then_some(Finding::PidLimit));

@@ -8,7 +8,7 @@ const RESERVED_DESCRIPTORS: u64 = 256;
 const MAX_CONNECTIONS: u64 = 1 << 20;
 
 /// Sets the guest's limits. Returns the limit on open files that commands are to keep.
-pub fn settle() -> Rlimit {
+pub fn set_own() -> Rlimit {
     // A core file would put forwarded values in a durable directory. A command may still ask for one.
     let _ = setrlimit(Resource::Core, Rlimit { current: Some(0), ..getrlimit(Resource::Core) });
     let given = getrlimit(Resource::Nofile);
@@ -18,7 +18,7 @@ pub fn settle() -> Rlimit {
 }
 
 /// How many forwarded connections the guest has descriptors for.
-pub fn most_connections() -> usize {
+pub fn max_connections() -> usize {
     let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
     descriptors.saturating_sub(RESERVED_DESCRIPTORS).max(descriptors / 2).min(MAX_CONNECTIONS)
         as usize

@@ -11,7 +11,7 @@ use rustix::io::{Errno, ioctl_fionbio, read, write};
 use crate::storage::state_files::SOCKET;
 
 /// Under an image's own init, the guest starts some time after the container.
-const PATIENCE: Duration = Duration::from_secs(45);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(45);
 
 /// Bytes on their way in one direction.
 struct Flow<'a> {
@@ -71,12 +71,12 @@ fn connect() -> io::Result<UnixStream> {
     // If the guest is pid 1 it listens within moments, or its socket was deleted.
     let guest_is_init = std::fs::read("/proc/1/cmdline")
         .is_ok_and(|line| line.starts_with(crate::storage::state_files::PROGRAM.as_bytes()));
-    let patience = if guest_is_init { Duration::from_secs(3) } else { PATIENCE };
+    let timeout = if guest_is_init { Duration::from_secs(3) } else { CONNECT_TIMEOUT };
     loop {
         match UnixStream::connect(SOCKET) {
             Err(error)
                 if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused)
-                    && started.elapsed() < patience =>
+                    && started.elapsed() < timeout =>
             {
                 std::thread::sleep(
                     (started.elapsed() / 10)

@@ -11,12 +11,12 @@ use tokio::time::{Instant, sleep};
 /// How long a private sandbox waits for its owner to connect.
 const OWNER_TIMEOUT: Duration = Duration::from_secs(30);
 /// However short the idle time-out, whoever started the sandbox gets this long to reach it.
-const FIRST_CONTACT: Duration = Duration::from_secs(10);
+const FIRST_CONTACT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Lifetime {
     private: bool,
     idle_timeout: Option<Duration>,
-    longest: Option<Duration>,
+    max_lifetime: Option<Duration>,
     /// When that is over, in milliseconds since 1970.
     pub ends_at: Option<u64>,
     owned: Cell<bool>,
@@ -40,7 +40,7 @@ impl Lifetime {
     pub fn new(boot: &Boot) -> Self {
         let now = UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as u64);
         Self {
-            longest: boot.max_lifetime_ms.map(Duration::from_millis),
+            max_lifetime: boot.max_lifetime_ms.map(Duration::from_millis),
             ends_at: boot.max_lifetime_ms.map(|millis| now.saturating_add(millis)),
             private: boot.private,
             idle_timeout: boot.idle_timeout_ms.map(Duration::from_millis),
@@ -95,13 +95,14 @@ impl Lifetime {
             () = self.stopped() => {}
             true = unowned, if self.private => {}
             () = self.idle(has_processes) => {}
-            () = sleep(self.longest.unwrap_or_default()), if self.longest.is_some() => {}
+            () = sleep(self.max_lifetime.unwrap_or_default()), if self.max_lifetime.is_some() => {}
         }
     }
 
     async fn idle(&self, has_processes: impl Fn() -> bool) {
         let Some(timeout) = self.idle_timeout else { return std::future::pending().await };
-        let _ = tokio::time::timeout(timeout.max(FIRST_CONTACT), self.touched.notified()).await;
+        let _ =
+            tokio::time::timeout(timeout.max(FIRST_CONTACT_TIMEOUT), self.touched.notified()).await;
         loop {
             let left = self
                 .active

@@ -21,14 +21,14 @@ use crate::resources::usage;
 use crate::{files, jobs, network};
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Listener {
+pub enum SocketSource {
     /// A socket inside the sandbox, which `guest connect` joins.
     Own,
     /// A socket that the host made, out of the sandbox's sight, and passed as stdin.
     OnStdin,
 }
 
-pub fn run(kind: Listener) -> io::Result<()> {
+pub fn run(kind: SocketSource) -> io::Result<()> {
     // Commands of the guest's own uid must not read its memory, where others' secrets pass.
     rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -36,14 +36,14 @@ pub fn run(kind: Listener) -> io::Result<()> {
         let mut terminate = signal(SignalKind::terminate())?;
         let guest = Guest::start()?;
         let listener = match kind {
-            Listener::Own => guest.own_files.listen()?,
-            Listener::OnStdin => inherited_listener()?,
+            SocketSource::Own => guest.own_files.listen()?,
+            SocketSource::OnStdin => inherited_listener()?,
         };
         let reaper = guest.clone();
         spawn_local(async move {
             let reaped = || {
                 reaper.lifetime.touch();
-                reaper.own_files.after_an_exit(&reaper.sessions);
+                reaper.own_files.after_exit(&reaper.sessions);
             };
             reaper.processes.reap(reaped).await
         });
@@ -55,7 +55,7 @@ pub fn run(kind: Listener) -> io::Result<()> {
         // Streams go first: a command ended by a stop has no result that a host should believe.
         guest.lifetime.stop();
         tokio::task::yield_now().await;
-        guest.shells.discard_spares();
+        guest.shells.close();
         guest.processes.terminate_all().await;
         // Where no daemon watches, the time of this line is the time of the stop.
         let _ = io::Write::write_all(&mut io::stderr(), b"stopped\n");
@@ -71,7 +71,7 @@ fn inherited_listener() -> io::Result<UnixListener> {
     UnixListener::from_std(listener)
 }
 
-async fn accept(guest: &Rc<Guest>, mut listener: UnixListener, kind: Listener) {
+async fn accept(guest: &Rc<Guest>, mut listener: UnixListener, kind: SocketSource) {
     let me = rustix::process::geteuid().as_raw();
     loop {
         let accepted = tokio::select! {
@@ -86,7 +86,7 @@ async fn accept(guest: &Rc<Guest>, mut listener: UnixListener, kind: Listener) {
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
-        if kind == Listener::OnStdin
+        if kind == SocketSource::OnStdin
             || stream.peer_cred().is_ok_and(|peer| [0, me].contains(&peer.uid()))
         {
             spawn_local(serve_stream(guest.clone(), stream));
@@ -95,7 +95,7 @@ async fn accept(guest: &Rc<Guest>, mut listener: UnixListener, kind: Listener) {
 }
 
 async fn serve_stream(guest: Rc<Guest>, stream: UnixStream) {
-    let (link, mut incoming) = Link::server(socket::read_to_its_end(stream));
+    let (link, mut incoming) = Link::server(socket::with_reliable_eof(stream));
     let serve = async {
         while let Some(channel) = incoming.recv().await {
             spawn_local(serve_channel(guest.clone(), link.clone(), channel));
@@ -190,7 +190,7 @@ async fn serve_channel(guest: Rc<Guest>, link: Link, mut channel: Channel) {
         Request::JobLog { id, follow, from } => {
             jobs::requests::send_log(&guest, &id, follow, from, &channel.sender).await
         }
-        Request::JobInput { id, text } => jobs::requests::type_in(&guest, &id, &text).await,
+        Request::JobInput { id, text } => jobs::requests::send_input(&guest, &id, &text).await,
         Request::Whereabouts { cwd, session } => whereabouts(&guest, &cwd, &session),
         Request::JobWait { id } => jobs::requests::wait(&guest, &id, false, &channel.sender).await,
         Request::JobKill { id } => jobs::requests::wait(&guest, &id, true, &channel.sender).await,

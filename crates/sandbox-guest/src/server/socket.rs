@@ -13,7 +13,7 @@ use tokio::net::unix::OwnedReadHalf;
 
 struct Reader(OwnedReadHalf);
 
-pub fn read_to_its_end(socket: UnixStream) -> impl AsyncRead + AsyncWrite + Send {
+pub fn with_reliable_eof(socket: UnixStream) -> impl AsyncRead + AsyncWrite + Send {
     let (reader, writer) = socket.into_split();
     tokio::io::join(Reader(reader), writer)
 }

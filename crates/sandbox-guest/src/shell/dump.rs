@@ -87,13 +87,13 @@ pub type State = BTreeMap<Key, Text>;
 /// What a shell wrote of itself: its state just before its script and, if it lived to tell, after.
 #[derive(Debug, Default)]
 pub struct Report {
-    pub before: Option<Before>,
+    pub before: Option<InitialState>,
     pub after: Option<State>,
-    pub trouble: Option<Trouble>,
+    pub problem: Option<DumpProblem>,
 }
 
 #[derive(Debug, PartialEq)]
-pub struct Before {
+pub struct InitialState {
     pub dir: Text,
     /// `None` if the guest knew it already.
     pub state: Option<State>,
@@ -101,7 +101,7 @@ pub struct Before {
 
 /// Why a report is not whole, where the shell could tell.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Trouble {
+pub enum DumpProblem {
     TooLarge,
     Unwritable,
     /// It could not enter its directory, and has said so on stderr.
@@ -121,14 +121,17 @@ pub fn size(state: &State) -> usize {
 impl Report {
     /// Reads the dumps and wipes them: they hold forwarded values, and background processes hold the file.
     pub fn read(dumps: &File) -> Self {
-        let troubled = |trouble| Self { trouble: Some(trouble), ..Self::default() };
+        let with_problem = |problem| Self { problem: Some(problem), ..Self::default() };
         let report = match dumps.metadata().map_or(0, |metadata| metadata.len()) {
-            0 => troubled(Trouble::Unwritable),
-            length if length > MAX_DUMPS => troubled(Trouble::TooLarge),
+            0 => with_problem(DumpProblem::Unwritable),
+            length if length > MAX_DUMPS => with_problem(DumpProblem::TooLarge),
             length => {
                 let mut bytes = vec![0; length as usize - 1];
                 let read = dumps.read_exact_at(&mut bytes, 1);
-                read.map_or_else(|_| troubled(Trouble::Unwritable), |()| Self::parse(&bytes))
+                read.map_or_else(
+                    |_| with_problem(DumpProblem::Unwritable),
+                    |()| Self::parse(&bytes),
+                )
             }
         };
         let _ = dumps.set_len(0);
@@ -137,7 +140,7 @@ impl Report {
 
     /// Whether the shell ended before it came to its script, and without a word.
     pub fn never_began(&self) -> bool {
-        self.before.is_none() && self.trouble.is_none()
+        self.before.is_none() && self.problem.is_none()
     }
 
     pub fn parse(bytes: &[u8]) -> Self {
@@ -145,9 +148,9 @@ impl Report {
         let fields = fields(bytes);
         match fields[..] {
             [_, b"begun", dir, _, ..] => {
-                report.before = Some(Before { dir: Text(dir.to_vec()), state: None })
+                report.before = Some(InitialState { dir: Text(dir.to_vec()), state: None })
             }
-            [_, b"refused", ..] => report.trouble = Some(Trouble::Refused),
+            [_, b"refused", ..] => report.problem = Some(DumpProblem::Refused),
             _ => {}
         }
         for (at, dump) in fields.windows(8).enumerate() {
@@ -172,9 +175,9 @@ impl Report {
                     add_functions(&mut state, names, functions);
                 }
                 if *moment == b"before" {
-                    report.before = Some(Before { dir, state: Some(state) });
+                    report.before = Some(InitialState { dir, state: Some(state) });
                 } else if size(&state) > MAX_STATE {
-                    report.trouble = Some(Trouble::TooLarge);
+                    report.problem = Some(DumpProblem::TooLarge);
                 } else {
                     state.insert(Key::Directory, dir);
                     report.after = Some(state);

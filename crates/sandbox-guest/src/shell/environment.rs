@@ -12,7 +12,7 @@ use crate::storage::state_files::{self, HOMES};
 
 pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// Where glibc keeps the locale. musl has it built in.
-const SIGNS_OF_UTF_8: [&str; 4] = [
+const UTF_8_LOCALE_FILES: [&str; 4] = [
     "/usr/lib/locale/C.utf8",
     "/usr/lib/locale/C.UTF-8",
     "/lib/ld-musl-x86_64.so.1",
@@ -28,7 +28,7 @@ pub fn of_image(boot: &Boot) -> BTreeMap<String, String> {
     let has_locale = ["LANG", "LC_ALL", "LC_CTYPE"].iter().any(|name| env.contains_key(*name));
     if !has_locale
         && !boot.image_layout
-        && SIGNS_OF_UTF_8.iter().any(|sign| Path::new(sign).exists())
+        && UTF_8_LOCALE_FILES.iter().any(|sign| Path::new(sign).exists())
     {
         env.insert("LANG".into(), "C.UTF-8".into());
     }
@@ -43,7 +43,7 @@ pub fn of_image(boot: &Boot) -> BTreeMap<String, String> {
 /// Gives git someone to commit as. Only as the system's settings does that yield to all others.
 fn git_settings(with_email: bool) -> io::Result<String> {
     let path = format!("{HOMES}/gitconfig");
-    state_files::make_homes();
+    state_files::make_homes_dir();
     let mut file = match fs::File::create_new(&path) {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => return Ok(path),
         file => file?,

@@ -113,7 +113,7 @@ impl Forwarded {
     }
 
     /// A filter for this command's output.
-    pub fn mask(&self) -> Mask {
+    pub fn mask(&self) -> OutputMask {
         let mut secrets: Vec<Vec<u8>> =
             self.spellings.iter().map(|(text, _)| text.clone()).collect();
         // A terminal changes the line ends of a value that has several lines.
@@ -122,18 +122,18 @@ impl Forwarded {
             let lines = value.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii);
             secrets.extend(lines.filter(|line| line.len() >= MIN_LENGTH).map(Vec::from));
         }
-        Mask { secrets, held: RefCell::default() }
+        OutputMask { secrets, held: RefCell::default() }
     }
 }
 
 /// Hides values in a stream, also across its pieces.
-pub struct Mask {
+pub struct OutputMask {
     secrets: Vec<Vec<u8>>,
     /// The end of what came last, if a value may begin with that.
     held: RefCell<Vec<u8>>,
 }
 
-impl Mask {
+impl OutputMask {
     /// Takes the next piece, and gives what can be let through so far.
     pub fn push(&self, piece: &[u8]) -> Vec<u8> {
         let mut text = self.held.take();

@@ -11,8 +11,8 @@ use sandbox_protocol::{Exec, Failure, FailureKind, Finding, Mode, Text, shell_qu
 use super::dump::{Key, Report, State, is_name};
 use super::forwarded::Forwarded;
 use super::plain::is_plain;
-use super::primer::Primer;
-use super::program::{Changes, Directory, Flavour, Program};
+use super::preload::Preload;
+use super::program::{Changes, Program, ShellKind, StartDirectory};
 use super::sessions::{Change, Sessions};
 use crate::users::user::User;
 
@@ -23,10 +23,10 @@ pub struct Launch {
     pub findings: Vec<Finding>,
     pub forwarded: Forwarded,
     /// The functions that its shell has already. They are not in `state`.
-    pub primer: Rc<Primer>,
+    pub preload: Rc<Preload>,
     /// Whether its script is known to leave all functions as they are.
     is_plain: bool,
-    flavour: Flavour,
+    shell_kind: ShellKind,
     dir: PathBuf,
     in_saved_dir: bool,
     login: Rc<State>,
@@ -35,7 +35,7 @@ pub struct Launch {
 
 impl Launch {
     /// A launch with no login and no session behind it.
-    pub fn bare(flavour: Flavour, user: Rc<User>, exec: Exec, script: Vec<u8>) -> Self {
+    pub fn bare(shell_kind: ShellKind, user: Rc<User>, exec: Exec, script: Vec<u8>) -> Self {
         let state = exports(&exec.env.0).map(|(key, value)| (key, Some(value))).collect();
         let dir = user.expand(&exec.cwd).into();
         Self {
@@ -44,9 +44,9 @@ impl Launch {
             exec,
             script,
             findings: Vec::new(),
-            primer: Rc::default(),
+            preload: Rc::default(),
             is_plain: false,
-            flavour,
+            shell_kind,
             dir,
             in_saved_dir: false,
             login: Rc::default(),
@@ -62,9 +62,9 @@ impl Launch {
         self.state.extend(session);
         self.state.extend(exports(&self.exec.overrides.0).map(|(key, value)| (key, Some(value))));
         self.login = login;
-        if self.exec.mode == Mode::Foreground && self.flavour == Flavour::Bash {
-            self.primer = Rc::new(Primer::take_from(&mut self.state));
-            self.is_plain = !self.primer.functions().is_empty()
+        if self.exec.mode == Mode::Foreground && self.shell_kind == ShellKind::Bash {
+            self.preload = Rc::new(Preload::take_from(&mut self.state));
+            self.is_plain = !self.preload.functions().is_empty()
                 && is_plain(&self.script, |name| self.defines(name));
         }
     }
@@ -103,7 +103,7 @@ impl Launch {
     fn defines(&self, name: &[u8]) -> bool {
         [Key::Function(Text(name.into())), Key::Alias(Text(name.into()))]
             .iter()
-            .any(|key| self.state.contains_key(key) || self.primer.functions().contains_key(key))
+            .any(|key| self.state.contains_key(key) || self.preload.functions().contains_key(key))
     }
 
     pub fn dir(&self) -> String {
@@ -111,7 +111,7 @@ impl Launch {
     }
 
     /// Says so if the shell could not enter its session's directory.
-    pub fn mishap(&self, report: &Report) -> Option<Finding> {
+    pub fn missing_cwd(&self, report: &Report) -> Option<Finding> {
         let entered = Path::new(OsStr::from_bytes(&report.before.as_ref()?.dir.0));
         (self.in_saved_dir && entered != self.dir).then(|| Finding::CwdMissing { path: self.dir() })
     }
@@ -172,10 +172,10 @@ impl Launch {
     /// What a waiting shell is fed. With `start_is_known`, it does not dump the state that it starts from.
     /// The script and the state go into it, so that a long command does not hold them in memory.
     pub fn take_program(&mut self, start_is_known: bool) -> Vec<u8> {
-        let bash = self.flavour == Flavour::Bash;
+        let bash = self.shell_kind == ShellKind::Bash;
         let mut out = Program::new();
         if bash {
-            out.line("exec 117<&-").name_many(&self.state, self.primer.functions());
+            out.line("exec 117<&-").name_many(&self.state, self.preload.functions());
         }
         // An empty pipe is not the same: ripgrep, for one, would search it and not the directory.
         if !self.exec.stdin && !self.exec.on_terminal {
@@ -204,15 +204,15 @@ impl Launch {
 
     /// The same for two launches only if their shells start in the same state. `None` where that is not worth knowing.
     pub fn fingerprint(&self, keys: &impl BuildHasher) -> Option<u64> {
-        (self.flavour == Flavour::Bash).then(|| {
-            keys.hash_one((self.user.uid, &self.state, &self.primer, &self.exec.overrides.0))
+        (self.shell_kind == ShellKind::Bash).then(|| {
+            keys.hash_one((self.user.uid, &self.state, &self.preload, &self.exec.overrides.0))
         })
     }
 
     /// What an interactive shell reads in place of its rc file.
     pub fn rc_file(&self) -> Vec<u8> {
         let mut out = Program::new();
-        out.line(if self.flavour == Flavour::Bash { "exec 117<&-" } else { "unset ENV" });
+        out.line(if self.shell_kind == ShellKind::Bash { "exec 117<&-" } else { "unset ENV" });
         self.restore(&mut out);
         out.finish()
     }
@@ -221,7 +221,7 @@ impl Launch {
         // The `cwd` setting's directory is made on first use.
         let fallback = self.exec.workdir.is_none().then(|| self.user.expand(&self.exec.cwd));
         let wanted = fallback.clone().unwrap_or_else(|| self.dir());
-        out.enter(&Directory {
+        out.enter(&StartDirectory {
             path: self.dir.as_os_str().as_bytes(),
             fallback: fallback.as_deref(),
             refusal: format!(
@@ -229,7 +229,7 @@ impl Launch {
                 self.user.name
             ),
         });
-        out.restore(&self.state, self.flavour);
+        out.restore(&self.state, self.shell_kind);
     }
 }
 

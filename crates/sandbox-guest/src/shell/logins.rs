@@ -16,7 +16,7 @@ use crate::users::user::User;
 
 /// Beyond any of these, a session may start from a later reading of the profile than it did before.
 const MAX_USERS: usize = 64;
-const MAX_READINGS: usize = 4;
+const MAX_RUNS: usize = 4;
 const MAX_SESSIONS: usize = 4096;
 
 /// A path that is not absolute is in the user's home.
@@ -31,7 +31,7 @@ const PROFILES: [&str; 7] = [
 ];
 
 /// One reading of one user's profile.
-struct Reading {
+struct ProfileRun {
     /// A hash of how its files were.
     files: u64,
     state: Rc<OnceCell<Rc<State>>>,
@@ -41,7 +41,7 @@ struct Reading {
 
 pub struct Logins {
     /// For each uid, with the latest first.
-    readings: RefCell<HashMap<u32, VecDeque<Reading>>>,
+    runs: RefCell<HashMap<u32, VecDeque<ProfileRun>>>,
     keys: RandomState,
     /// For the first command to tell.
     pub left_out: RefCell<Vec<Finding>>,
@@ -56,7 +56,7 @@ impl Logins {
         let lines = state_files::read(LEFT_OUT.as_ref()).unwrap_or_default();
         let finding = |line: &str| Finding::Skipped { what: line.into() };
         Self {
-            readings: RefCell::default(),
+            runs: RefCell::default(),
             is_pristine,
             first: OnceCell::new(),
             keys: RandomState::new(),
@@ -68,25 +68,25 @@ impl Logins {
 
     /// The cell for a session's login. It is empty if the profile has yet to be run.
     pub fn of_session(&self, user: &User, session: &str) -> Rc<OnceCell<Rc<State>>> {
-        let (mut users, session) = (self.readings.borrow_mut(), self.keys.hash_one(session));
+        let (mut users, session) = (self.runs.borrow_mut(), self.keys.hash_one(session));
         if users.len() > MAX_USERS {
             users.clear();
         }
-        let readings = users.entry(user.uid).or_default();
-        if let Some(reading) = readings.iter().find(|reading| reading.sessions.contains(&session)) {
-            return reading.state.clone();
+        let runs = users.entry(user.uid).or_default();
+        if let Some(run) = runs.iter().find(|run| run.sessions.contains(&session)) {
+            return run.state.clone();
         }
         let files = self.keys.hash_one(PROFILES.map(|name| {
             let file = Path::new(&user.home).join(name).metadata().ok()?;
             Some((file.ino(), file.len(), file.mtime(), file.mtime_nsec()))
         }));
-        if readings.front().is_none_or(|latest| latest.files != files) {
-            readings.push_front(Reading { files, state: Rc::default(), sessions: HashSet::new() });
-            readings.truncate(MAX_READINGS);
+        if runs.front().is_none_or(|latest| latest.files != files) {
+            runs.push_front(ProfileRun { files, state: Rc::default(), sessions: HashSet::new() });
+            runs.truncate(MAX_RUNS);
         }
-        if readings[0].sessions.len() < MAX_SESSIONS {
-            readings[0].sessions.insert(session);
+        if runs[0].sessions.len() < MAX_SESSIONS {
+            runs[0].sessions.insert(session);
         }
-        readings[0].state.clone()
+        runs[0].state.clone()
     }
 }

@@ -9,7 +9,7 @@ const SEPARATORS: &[u8] = b" \t\n;|&<>";
 /// The builtins and keywords of bash that define or remove a function, change its attributes, or run
 /// code that is given as text. Those that only might, by way of an array's index, are here too.
 #[rustfmt::skip]
-const POWERFUL: &[&str] = &[
+const CODE_BUILTINS: &[&str] = &[
     ".", "alias", "bind", "builtin", "command", "compgen", "complete", "declare", "enable", "eval", "exec",
     "export", "fc", "function", "getopts", "history", "jobs", "let", "local", "mapfile", "printf", "read",
     "readarray", "readonly", "set", "shopt", "source", "test", "trap", "typeset", "unset", "wait",
@@ -22,7 +22,7 @@ pub fn is_plain(script: &[u8], is_defined: impl Fn(&[u8]) -> bool) -> bool {
     };
     let is_inert = |word: &[u8]| {
         let bare: Vec<u8> = word.iter().copied().filter(|byte| !b"\"'".contains(byte)).collect();
-        !is_defined(&bare) && !POWERFUL.iter().any(|name| name.as_bytes() == bare)
+        !is_defined(&bare) && !CODE_BUILTINS.iter().any(|name| name.as_bytes() == bare)
     };
     script.iter().all(is_harmless) && script.split(|byte| SEPARATORS.contains(byte)).all(is_inert)
 }

@@ -15,27 +15,27 @@ use sandbox_protocol::{Failure, FailureKind};
 
 use super::dump::{self, is_name};
 use super::environment::DEFAULT_PATH;
-use super::primer::Primer;
-use super::program::Flavour;
+use super::preload::Preload;
+use super::program::ShellKind;
 use crate::process::children::{Child, Processes};
 use crate::process::stream::Stream;
-use crate::resources::limit_monitor::Limits;
+use crate::resources::limit_monitor::LimitMonitor;
 use crate::users::user::User;
 
 /// High enough to be out of the way of scripts' own descriptors.
 pub const FEED_FD: RawFd = 117;
-const PRIMER_FD: RawFd = 116;
+const PRELOAD_FD: RawFd = 116;
 const DUMP_FD: RawFd = 118;
 const SPARES: usize = 2;
 /// No spare takes one of the last few pids.
 const PID_HEADROOM: u64 = 16;
 /// A sandbox that was made for one command is told to stop within this time, and then needs no more shells.
-const AFTER_THE_FIRST: Duration = Duration::from_millis(5);
+const FIRST_SPARE_DELAY: Duration = Duration::from_millis(5);
 
 /// The script is evaluated at the top level, so that errors read `bash: line 1: …` and `declare` is global.
 const BASH_MAIN: &str = r#"eval "$__sandbox_lib"; . /proc/self/fd/117; builtin eval "$__sandbox_cmd"; { FUNCNEST= __sandbox_save && ((1)); } >/dev/null 2>&1"#;
 /// Follows the driver, in a shell that has a primer.
-const READ_PRIMER: &str = ". /proc/self/fd/116; exec 116<&-";
+const READ_PRELOAD: &str = ". /proc/self/fd/116; exec 116<&-";
 /// The C library keeps a locale once it has read its dozen files, so a shell that waits reads the usual one.
 const LOAD_LOCALE: &str = "{ LC_ALL=C.UTF-8; unset LC_ALL; } 2>/dev/null\n";
 const POSIX_MAIN: &str = r#"eval "$__sandbox_lib"; . /proc/self/fd/117; eval "$__sandbox_cmd"; { __sandbox_save && :; } >/dev/null 2>&1"#;
@@ -52,32 +52,32 @@ pub struct Shell {
 
 struct Spare {
     user: Rc<User>,
-    primer: Rc<Primer>,
+    preload: Rc<Preload>,
     shell: Shell,
 }
 
 impl Spare {
-    fn suits(&self, user: &Rc<User>, primer: &Primer) -> bool {
-        self.user == *user && *self.primer == *primer
+    fn suits(&self, user: &Rc<User>, preload: &Preload) -> bool {
+        self.user == *user && *self.preload == *preload
     }
 }
 
-pub struct Shells {
-    program: Option<(PathBuf, Flavour)>,
+pub struct ShellPool {
+    program: Option<(PathBuf, ShellKind)>,
     spares: RefCell<VecDeque<Spare>>,
     replenishing: Cell<bool>,
     has_replenished: Cell<bool>,
     is_closed: Cell<bool>,
     env: Rc<BTreeMap<String, String>>,
     processes: Rc<Processes>,
-    limits: Rc<Limits>,
+    limits: Rc<LimitMonitor>,
 }
 
-impl Shells {
+impl ShellPool {
     pub fn new(
         env: Rc<BTreeMap<String, String>>,
         processes: Rc<Processes>,
-        limits: Rc<Limits>,
+        limits: Rc<LimitMonitor>,
     ) -> Self {
         let path = format!("{}:{DEFAULT_PATH}", env["PATH"]);
         let runnable = |file: &PathBuf| {
@@ -86,10 +86,10 @@ impl Shells {
                     .metadata()
                     .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
         };
-        let find = |name, flavour| {
-            Some((path.split(':').map(|dir| Path::new(dir).join(name)).find(runnable)?, flavour))
+        let find = |name, shell_kind| {
+            Some((path.split(':').map(|dir| Path::new(dir).join(name)).find(runnable)?, shell_kind))
         };
-        let program = find("bash", Flavour::Bash).or_else(|| find("sh", Flavour::Posix));
+        let program = find("bash", ShellKind::Bash).or_else(|| find("sh", ShellKind::Posix));
         Self {
             program,
             spares: RefCell::default(),
@@ -106,8 +106,8 @@ impl Shells {
         self.program.is_some()
     }
 
-    pub fn flavour(&self) -> Flavour {
-        self.program.as_ref().map_or(Flavour::Posix, |(_, flavour)| *flavour)
+    pub fn kind(&self) -> ShellKind {
+        self.program.as_ref().map_or(ShellKind::Posix, |(_, shell_kind)| *shell_kind)
     }
 
     /// The shell with an environment that is all but empty: its program sets the variables.
@@ -124,29 +124,29 @@ impl Shells {
         Ok(command)
     }
 
-    pub fn take(&self, user: &Rc<User>, primer: &Primer) -> Result<Shell, Failure> {
+    pub fn take(&self, user: &Rc<User>, preload: &Preload) -> Result<Shell, Failure> {
         self.processes.collect();
         let mut spares = self.spares.borrow_mut();
         spares.retain(|spare| !spare.shell.child.has_ended());
-        let index = spares.iter().position(|spare| spare.suits(user, primer));
+        let index = spares.iter().position(|spare| spare.suits(user, preload));
         match index.and_then(|index| spares.remove(index)) {
             Some(spare) => Ok(spare.shell),
-            None => self.start(user, primer, &[], None),
+            None => self.start(user, preload, &[], None),
         }
     }
 
     /// Starts shells for the next commands of `user`, once what is ready to run has run.
-    pub fn replenish(self: &Rc<Self>, user: &Rc<User>, primer: &Rc<Primer>) {
+    pub fn replenish(self: &Rc<Self>, user: &Rc<User>, preload: &Rc<Preload>) {
         if self.replenishing.replace(true) {
             return;
         }
-        let (shells, user, primer) = (self.clone(), user.clone(), primer.clone());
+        let (shells, user, preload) = (self.clone(), user.clone(), preload.clone());
         tokio::task::spawn_local(async move {
             if !shells.has_replenished.replace(true) {
-                tokio::time::sleep(AFTER_THE_FIRST).await;
+                tokio::time::sleep(FIRST_SPARE_DELAY).await;
             }
             tokio::task::yield_now().await;
-            while shells.add_spare(&user, &primer) {
+            while shells.add_spare(&user, &preload) {
                 tokio::task::yield_now().await;
             }
             shells.replenishing.set(false);
@@ -154,16 +154,16 @@ impl Shells {
     }
 
     /// False if there are enough, or there is no room for one.
-    pub fn add_spare(&self, user: &Rc<User>, primer: &Rc<Primer>) -> bool {
+    pub fn add_spare(&self, user: &Rc<User>, preload: &Rc<Preload>) -> bool {
         let mut spares = self.spares.borrow_mut();
-        if spares.iter().filter(|spare| spare.suits(user, primer)).count() >= SPARES
+        if spares.iter().filter(|spare| spare.suits(user, preload)).count() >= SPARES
             || self.is_closed.get()
             || self.limits.free_pids().is_some_and(|free| free < PID_HEADROOM)
         {
             return false;
         }
-        let Ok(shell) = self.start(user, primer, &[], None) else { return false };
-        spares.push_back(Spare { user: user.clone(), primer: primer.clone(), shell });
+        let Ok(shell) = self.start(user, preload, &[], None) else { return false };
+        spares.push_back(Spare { user: user.clone(), preload: preload.clone(), shell });
         if spares.len() > 2 * SPARES
             && let Some(oldest) = spares.pop_front()
         {
@@ -176,14 +176,14 @@ impl Shells {
         self.spares.borrow().iter().map(|spare| spare.shell.child.pid).collect()
     }
 
-    pub fn discard_spares(&self) {
+    pub fn close(&self) {
         self.is_closed.set(true);
         self.spares.take().iter().for_each(|spare| spare.shell.child.signal(Signal::KILL));
     }
 
     /// A shell that passes a profile's test for an interactive one, if it is bash.
     pub fn interactive(&self, user: &User) -> Result<Shell, Failure> {
-        self.start(user, &Primer::default(), &["--noediting", "-i"], None)
+        self.start(user, &Preload::default(), &["--noediting", "-i"], None)
     }
 
     /// A shell whose own streams are `terminal`. Its `stdout` is the `screen`, and its other two are at their end.
@@ -193,13 +193,13 @@ impl Shells {
         screen: Stream,
         terminal: OwnedFd,
     ) -> Result<Shell, Failure> {
-        Ok(Shell { stdout: screen, ..self.start(user, &Primer::default(), &[], Some(terminal))? })
+        Ok(Shell { stdout: screen, ..self.start(user, &Preload::default(), &[], Some(terminal))? })
     }
 
     fn start(
         &self,
         user: &User,
-        primer: &Primer,
+        preload: &Preload,
         bash_flags: &[&str],
         terminal: Option<OwnedFd>,
     ) -> Result<Shell, Failure> {
@@ -216,20 +216,20 @@ impl Shells {
             bash_driver.push_str(LOAD_LOCALE);
         }
         let functions;
-        if !primer.functions().is_empty() {
-            functions = primer.to_file().map_err(failed)?;
-            passed.push((functions.as_raw_fd(), PRIMER_FD));
-            bash_driver.push_str(READ_PRIMER);
+        if !preload.functions().is_empty() {
+            functions = preload.to_file().map_err(failed)?;
+            passed.push((functions.as_raw_fd(), PRELOAD_FD));
+            bash_driver.push_str(READ_PRELOAD);
         }
         drop(as_user);
         let mut command = self.command(user)?;
-        match self.flavour() {
-            Flavour::Bash => command
+        match self.kind() {
+            ShellKind::Bash => command
                 .arg("--norc")
                 .args(bash_flags)
                 .args(["-c", BASH_MAIN, "bash"])
                 .env("__sandbox_lib", bash_driver),
-            Flavour::Posix => command
+            ShellKind::Posix => command
                 .args(["-c", POSIX_MAIN, "sh"])
                 .env("__sandbox_lib", include_str!("driver.sh")),
         };

@@ -11,18 +11,18 @@ use super::dump::Key;
 pub type Changes = std::collections::BTreeMap<Key, Option<Text>>;
 
 /// A shell walks a list of commands by recursion, so a long one is written as groups of groups.
-const GROUP: usize = 64;
+const MAX_GROUP: usize = 64;
 /// With more names than this, a dump is quicker for knowing them: see many.bash.
-const MANY: usize = 1000;
+const MAX_LISTED_NAMES: usize = 1000;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Flavour {
+pub enum ShellKind {
     Bash,
     Posix,
 }
 
 /// Where a shell is to start.
-pub struct Directory<'a> {
+pub struct StartDirectory<'a> {
     pub path: &'a [u8],
     /// The directory to make and enter if `path` cannot be entered.
     pub fallback: Option<&'a str>,
@@ -56,7 +56,7 @@ impl Program {
         self
     }
 
-    pub fn enter(&mut self, dir: &Directory<'_>) {
+    pub fn enter(&mut self, dir: &StartDirectory<'_>) {
         self.text("{ cd ").quoted(dir.path);
         if let Some(fallback) = dir.fallback {
             self.text(" || { mkdir -p ")
@@ -71,36 +71,39 @@ impl Program {
         self.line("trap - EXIT; command exit 126; }").line("unset OLDPWD");
     }
 
-    pub fn restore(&mut self, state: &Changes, flavour: Flavour) {
+    pub fn restore(&mut self, state: &Changes, shell_kind: ShellKind) {
         // POSIX mode comes last, since in it a function named like `my-function` is fatal.
         let is_last = |key: &Key| matches!(key, Key::Variable(name) if name == "POSIXLY_CORRECT");
         let (last, first): (Vec<_>, Vec<_>) = state.iter().partition(|(key, _)| is_last(key));
         self.line("{");
-        self.group(&first, flavour);
-        if flavour == Flavour::Bash && !state.contains_key(&Key::Shopt("expand_aliases".into())) {
+        self.group(&first, shell_kind);
+        if shell_kind == ShellKind::Bash
+            && !state.contains_key(&Key::Shopt("expand_aliases".into()))
+        {
             self.line("builtin shopt -s expand_aliases");
         }
         for (key, value) in last {
-            self.text(if flavour == Flavour::Bash { "builtin " } else { "" });
-            self.entry(key, value.as_ref(), flavour);
+            self.text(if shell_kind == ShellKind::Bash { "builtin " } else { "" });
+            self.entry(key, value.as_ref(), shell_kind);
         }
         self.line("} 2>/dev/null");
     }
 
     /// Defines functions, in a shell that has nothing else of the session yet.
-    pub fn define(&mut self, functions: &Changes, flavour: Flavour) {
+    pub fn define(&mut self, functions: &Changes, shell_kind: ShellKind) {
         self.line("{");
-        self.group(&functions.iter().collect::<Vec<_>>(), flavour);
+        self.group(&functions.iter().collect::<Vec<_>>(), shell_kind);
         self.line("} 2>/dev/null");
     }
 
     /// Tells the driver a large state's names. Neither list may be empty, or bash would list all.
-    pub fn name_many(&mut self, state: &Changes, primed: &Changes) {
-        if state.len() + primed.len() <= MANY {
+    pub fn name_many(&mut self, state: &Changes, preloaded: &Changes) {
+        if state.len() + preloaded.len() <= MAX_LISTED_NAMES {
             return;
         }
-        let present =
-            || state.iter().chain(primed).filter(|(_, value)| value.is_some()).map(|(key, _)| key);
+        let present = || {
+            state.iter().chain(preloaded).filter(|(_, value)| value.is_some()).map(|(key, _)| key)
+        };
         self.text(include_str!("many.bash"));
         self.text("__sandbox_variables=(__sandbox_none");
         // Those that set the shell's mode or locale stay, so that both halves of a dump are written alike.
@@ -122,21 +125,21 @@ impl Program {
         self.line(")");
     }
 
-    fn group(&mut self, entries: &[(&Key, &Option<Text>)], flavour: Flavour) {
-        self.line(if flavour == Flavour::Bash { "{ ((1))" } else { "{ :" });
-        if entries.len() > GROUP {
+    fn group(&mut self, entries: &[(&Key, &Option<Text>)], shell_kind: ShellKind) {
+        self.line(if shell_kind == ShellKind::Bash { "{ ((1))" } else { "{ :" });
+        if entries.len() > MAX_GROUP {
             entries
-                .chunks(entries.len().div_ceil(GROUP).max(GROUP))
-                .for_each(|part| self.group(part, flavour));
+                .chunks(entries.len().div_ceil(MAX_GROUP).max(MAX_GROUP))
+                .for_each(|part| self.group(part, shell_kind));
         } else {
-            entries.iter().for_each(|(key, value)| self.entry(key, value.as_ref(), flavour));
+            entries.iter().for_each(|(key, value)| self.entry(key, value.as_ref(), shell_kind));
         }
         self.line("}");
     }
 
     /// Keys are in an order that has the variables before the functions.
-    fn entry(&mut self, key: &Key, value: Option<&Text>, flavour: Flavour) {
-        let bash = flavour == Flavour::Bash;
+    fn entry(&mut self, key: &Key, value: Option<&Text>, shell_kind: ShellKind) {
+        let bash = shell_kind == ShellKind::Bash;
         match (key, value) {
             (Key::Umask, Some(mask)) => self.text("umask ").quoted(&mask.0).line(""),
             (Key::Variable(_), Some(statement)) => self.line(&statement.0),

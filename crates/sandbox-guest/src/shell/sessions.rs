@@ -14,7 +14,7 @@ use crate::storage::state_files::{self, Loaded};
 use crate::users::user::User;
 
 /// Beyond this many bytes, the sessions that were used longest ago are kept on disk alone.
-const IN_MEMORY: usize = 8 << 20;
+const MAX_IN_MEMORY: usize = 8 << 20;
 /// The most that is kept in memory for want of a disk that takes it.
 const MAX_UNSAVED: usize = 24 << 20;
 
@@ -30,22 +30,22 @@ pub enum Change {
 struct Session {
     changes: Changes,
     /// About how much memory it takes.
-    weight: usize,
+    memory_size: usize,
     is_saved: bool,
     last_use: u64,
     /// What a command has been told that it lacks, for want of a forwarded value.
-    told_missing: HashSet<Key>,
+    reported_missing: HashSet<Key>,
 }
 
 pub struct Sessions {
     dir: PathBuf,
     /// Whether sessions must outlast the guest. If not, they go to disk only to make room.
-    lasting: bool,
+    is_persistent: bool,
     in_memory: RefCell<HashMap<SessionId, Session>>,
     uses: Cell<u64>,
 }
 
-fn weight(changes: &Changes) -> usize {
+fn memory_size(changes: &Changes) -> usize {
     let entries = changes.values().map(|value| 128 + value.as_ref().map_or(0, |text| text.0.len()));
     2048 + entries.sum::<usize>()
 }
@@ -55,8 +55,8 @@ fn skipped(what: impl Into<String>) -> Finding {
 }
 
 impl Sessions {
-    pub fn new(dir: PathBuf, lasting: bool) -> Self {
-        Self { dir, lasting, in_memory: RefCell::default(), uses: Cell::new(0) }
+    pub fn new(dir: PathBuf, is_persistent: bool) -> Self {
+        Self { dir, is_persistent, in_memory: RefCell::default(), uses: Cell::new(0) }
     }
 
     /// What the session has changed, without whatever holds a value that is not `forwarded` now.
@@ -75,7 +75,7 @@ impl Sessions {
             else {
                 return true;
             };
-            if session.told_missing.insert(key.clone()) {
+            if session.reported_missing.insert(key.clone()) {
                 let name = key.name();
                 findings.push(skipped(format!(
                     "{name}, which holds the value of {variable}: only a call that forwards {variable}, with that value, has it"
@@ -100,8 +100,8 @@ impl Sessions {
     }
 
     /// Says what went wrong, if anything did.
-    pub fn update(&self, user: &User, name: &str, news: Vec<(Key, Change)>) -> Option<Finding> {
-        if news.is_empty() {
+    pub fn update(&self, user: &User, name: &str, updates: Vec<(Key, Change)>) -> Option<Finding> {
+        if updates.is_empty() {
             return None;
         }
         let id = (user.uid, name.to_owned());
@@ -109,22 +109,22 @@ impl Sessions {
             Ok(session) => session,
             Err(failure) => return Some(skipped(format!("saving the shell state: {failure}"))),
         };
-        let others: usize = self.in_memory.borrow().values().map(|other| other.weight).sum();
+        let others: usize = self.in_memory.borrow().values().map(|other| other.memory_size).sum();
         if others > MAX_UNSAVED {
             self.put(id, session);
             return Some(skipped(
                 "saving the shell state, for which neither the disk nor the memory has room",
             ));
         }
-        for (key, change) in news {
+        for (key, change) in updates {
             match change {
                 Change::Set(value) => session.changes.insert(key, Some(value)),
                 Change::Remove => session.changes.insert(key, None),
                 Change::Forget => session.changes.remove(&key),
             };
         }
-        (session.weight, session.is_saved) = (weight(&session.changes), false);
-        let saved = if self.lasting { self.save(&id, &mut session) } else { Ok(()) };
+        (session.memory_size, session.is_saved) = (memory_size(&session.changes), false);
+        let saved = if self.is_persistent { self.save(&id, &mut session) } else { Ok(()) };
         self.put(id, session);
         let error = saved.err()?;
         Some(skipped(format!(
@@ -136,7 +136,7 @@ impl Sessions {
     pub fn save_all(&self) {
         for (id, session) in self.in_memory.borrow_mut().iter_mut() {
             session.is_saved = false;
-            if self.lasting {
+            if self.is_persistent {
                 let _ = self.save(id, session);
             }
         }
@@ -165,24 +165,25 @@ impl Sessions {
             }
         };
         Ok(Session {
-            weight: weight(&changes),
+            memory_size: memory_size(&changes),
             changes,
             is_saved: true,
             last_use: 0,
-            told_missing: HashSet::new(),
+            reported_missing: HashSet::new(),
         })
     }
 
     /// Keeps `session` in memory, and makes room for it.
     fn put(&self, id: SessionId, session: Session) {
         let mut sessions = self.in_memory.borrow_mut();
-        let mut total = session.weight + sessions.values().map(|other| other.weight).sum::<usize>();
-        while total > IN_MEMORY
+        let mut total =
+            session.memory_size + sessions.values().map(|other| other.memory_size).sum::<usize>();
+        while total > MAX_IN_MEMORY
             && let Some((oldest, other)) =
                 sessions.iter_mut().min_by_key(|(_, other)| (!other.is_saved, other.last_use))
             && (other.is_saved || self.save(oldest, other).is_ok())
         {
-            total -= other.weight;
+            total -= other.memory_size;
             let oldest = oldest.clone();
             sessions.remove(&oldest);
         }

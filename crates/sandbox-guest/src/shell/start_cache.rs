@@ -9,12 +9,12 @@ use super::dump::State;
 use super::launch::Launch;
 
 #[derive(Default)]
-pub struct Starts {
+pub struct StartCache {
     last: RefCell<Option<(u64, Rc<State>)>>,
     keys: RandomState,
 }
 
-impl Starts {
+impl StartCache {
     pub fn fingerprint(&self, launch: &Launch) -> Option<u64> {
         launch.fingerprint(&self.keys)
     }

@@ -11,7 +11,7 @@ pub struct Content {
     file: File,
     size: u64,
     /// Each one's offset and length.
-    stretches: Vec<(u64, u64)>,
+    extents: Vec<(u64, u64)>,
 }
 
 impl Content {
@@ -21,17 +21,17 @@ impl Content {
             .custom_flags(libc::O_NONBLOCK | libc::O_NOFOLLOW)
             .open(path)?;
         let size = file.metadata()?.len();
-        let stretches = holes::extents(&file, size);
-        Ok(Self { file, size, stretches })
+        let extents = holes::extents(&file, size);
+        Ok(Self { file, size, extents })
     }
 
     pub fn length(&self) -> u64 {
-        8 + self.stretches.iter().map(|(_, length)| 16 + length).sum::<u64>()
+        8 + self.extents.iter().map(|(_, length)| 16 + length).sum::<u64>()
     }
 
     pub fn reader(&self) -> impl Read {
         let numbers = Cursor::new(self.size.to_le_bytes().to_vec());
-        Reader { file: &self.file, numbers, stretch: (0, 0), ahead: &self.stretches }
+        Reader { file: &self.file, numbers, stretch: (0, 0), ahead: &self.extents }
     }
 }
 

@@ -56,7 +56,7 @@ impl Freezer {
             // Parents come first, so that no shell sees its job stop.
             // An init needs its services running to stop, so a rollback leaves them be.
             let mut moving = if drain { tree::all() } else { tree::all_and_services() };
-            moving.retain(|pid| !tree::stands_still(*pid));
+            moving.retain(|pid| !tree::is_stopped(*pid));
             processes.freeze(&moving);
             if moving.is_empty() || Instant::now() > deadline {
                 break;

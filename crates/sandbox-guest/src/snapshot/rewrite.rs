@@ -12,7 +12,7 @@ use sandbox_protocol::Failure;
 use sandbox_protocol::snapshots::{self, Entry, Node, Place, Step};
 
 use super::content;
-use super::sync::Changed;
+use super::sync::ChangedPaths;
 use super::trees::{STAGING, Trees};
 use crate::files::attributes;
 
@@ -64,12 +64,12 @@ pub fn rewrite(
     input.read_to_end(&mut Vec::new()).map_err(broken)?;
 
     let mut steps = BufReader::new(File::open(staging.steps()).map_err(broken)?);
-    let (mut dirs, mut number, mut changed) = (Vec::new(), 0, Changed::default());
+    let (mut dirs, mut number, mut changed) = (Vec::new(), 0, ChangedPaths::default());
     while let Some(step) = snapshots::read(&mut steps).map_err(broken)? {
         number += 1;
         let Some(place) = place_of(&step) else { break };
         let path = trees.path(place);
-        carry_out(&staging, &step, number, &path)
+        apply(&staging, &step, number, &path)
             .map_err(|error| Failure::io(path.display(), error))?;
         changed.note(&step, &path);
         if let Step::Put(entry, attributes, _) | Step::Adjust(entry, attributes) = step
@@ -142,7 +142,7 @@ fn make(path: &Path, entry: &Entry, content: io::Take<impl Read>) -> io::Result<
     }
 }
 
-fn carry_out(staging: &Staging<'_>, step: &Step, number: u64, path: &Path) -> io::Result<()> {
+fn apply(staging: &Staging<'_>, step: &Step, number: u64, path: &Path) -> io::Result<()> {
     match step {
         Step::Remove(_) => remove(staging.0, path),
         Step::Put(entry, ..) => {

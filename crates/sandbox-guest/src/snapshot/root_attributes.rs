@@ -29,14 +29,14 @@ pub fn save(trees: &Trees, scan: RootScan, out: &mut impl Write) -> Result<(), F
             && !trees.is_outside_root(walk.path())
         {
             let visited = visit(&mut walk, &entry, scan, out);
-            unless_out_of_reach(walk.path(), visited)?;
+            ignore_inaccessible(walk.path(), visited)?;
         }
     }
     Ok(())
 }
 
 /// Ignores that a file is gone, and that a guest that is not root can neither read nor change another user's.
-fn unless_out_of_reach(path: &Path, result: io::Result<()>) -> Result<(), Failure> {
+fn ignore_inaccessible(path: &Path, result: io::Result<()>) -> Result<(), Failure> {
     match result {
         Err(error)
             if !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied) =>
@@ -103,19 +103,19 @@ pub fn restore(trees: &Trees, input: &mut impl BufRead) -> Result<(), Failure> {
             continue;
         }
         checked_parent = parent.into();
-        unless_out_of_reach(path, carry_out(path, &record, &mut copy_ups))?;
+        ignore_inaccessible(path, apply(path, &record, &mut copy_ups))?;
     }
     for (directory, time) in copy_ups.times {
         let set = File::open(&directory).and_then(|directory| directory.set_modified(time));
         if !set.as_ref().is_err_and(|error| error.kind() == ErrorKind::ReadOnlyFilesystem) {
-            unless_out_of_reach(&directory, set)?;
+            ignore_inaccessible(&directory, set)?;
         }
     }
     Ok(())
 }
 
 /// It changes only what differs, since any change copies the file into the sandbox's own layer.
-fn carry_out(path: &Path, record: &RootRecord, copy_ups: &mut CopyUps) -> io::Result<()> {
+fn apply(path: &Path, record: &RootRecord, copy_ups: &mut CopyUps) -> io::Result<()> {
     let before = copy_ups.relink(path)?;
     match record {
         RootRecord::Attributes(_, wanted) if !before.is_symlink() => {

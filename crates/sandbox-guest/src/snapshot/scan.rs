@@ -21,7 +21,7 @@ const TICK_NANOS: i128 = 20_000_000;
 const COARSEST_TICK_NANOS: i128 = 2_000_000_000;
 
 /// Says which files' times of change can be relied on.
-struct Clock {
+struct CtimeFilter {
     now: i128,
     /// A write through a mapping need not change any time. `None` if any file may be mapped.
     mapped: Option<HashSet<u64>>,
@@ -38,20 +38,20 @@ pub enum TooDeep {
 
 pub fn scan(trees: &Trees, too_deep: TooDeep, out: &mut impl Write) -> Result<(), Failure> {
     let now = UNIX_EPOCH.elapsed().map_or(0, |time| time.as_nanos() as i128);
-    let mut clock = Clock { now, mapped: mappings::shared_inodes(), is_in_memory: false };
+    let mut filter = CtimeFilter { now, mapped: mappings::shared_inodes(), is_in_memory: false };
     for (tree, top) in (0..).zip(&trees.tops) {
-        clock.is_in_memory = rustix::fs::statfs(top)
+        filter.is_in_memory = rustix::fs::statfs(top)
             .is_ok_and(|disk| disk.f_type as i128 == libc::TMPFS_MAGIC as i128);
         let mut walk = Walk::at(top).sorted();
         while let Some(step) = walk.step().map_err(|error| Failure::io(top.display(), error))? {
             let Step::Entry(child) = step else { continue };
-            if walk.depth() == 1 && trees.passes_over(tree, &child.name) {
+            if walk.depth() == 1 && trees.skips(tree, &child.name) {
                 continue;
             }
             let path = walk.path().to_owned();
             let failed = |error| Failure::io(path.display(), error);
             let place = place_of(tree, path.strip_prefix(top).unwrap_or(&path));
-            let described = describe(&walk, &child.name, place, Some(&clock));
+            let described = describe(&walk, &child.name, place, Some(&filter));
             let Some(mut entry) = unless_absent(described).map_err(failed)? else { continue };
             if walk.depth() > 0 && trees.is_mount_point(&path) {
                 entry.node = Node::Mount;
@@ -132,7 +132,12 @@ fn place_of(tree: u16, path: &Path) -> Place {
 }
 
 /// The entry for what the walk has come to.
-fn describe(walk: &Walk, name: &OsStr, place: Place, clock: Option<&Clock>) -> io::Result<Entry> {
+fn describe(
+    walk: &Walk,
+    name: &OsStr,
+    place: Place,
+    filter: Option<&CtimeFilter>,
+) -> io::Result<Entry> {
     let stat = walk.dir().stat(name)?.ok_or(io::ErrorKind::NotFound)?;
     let node = match type_of(&stat) {
         FileType::Directory => Node::Directory,
@@ -150,12 +155,12 @@ fn describe(walk: &Walk, name: &OsStr, place: Place, clock: Option<&Clock>) -> i
         owner: (stat.st_uid, stat.st_gid),
         modified: (stat.st_mtime, stat.st_mtime_nsec as u32),
         inode: stat.st_ino,
-        changed: clock.and_then(|clock| clock.time_of_change(&stat)),
+        changed: filter.and_then(|filter| filter.reliable_ctime(&stat)),
     })
 }
 
-impl Clock {
-    fn time_of_change(&self, stat: &Stat) -> Option<Time> {
+impl CtimeFilter {
+    fn reliable_ctime(&self, stat: &Stat) -> Option<Time> {
         let (seconds, nanos) = (stat.st_ctime, stat.st_ctime_nsec);
         let tick = if nanos == 0 { COARSEST_TICK_NANOS } else { TICK_NANOS };
         let is_recent = i128::from(seconds) * 1_000_000_000 + i128::from(nanos) + tick > self.now;

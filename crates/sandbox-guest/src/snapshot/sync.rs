@@ -16,9 +16,9 @@ const MAX_SYNCED_SINGLY: usize = 64;
 
 /// The first few files and directories that a rewrite has changed.
 #[derive(Default)]
-pub struct Changed(BTreeSet<PathBuf>);
+pub struct ChangedPaths(BTreeSet<PathBuf>);
 
-impl Changed {
+impl ChangedPaths {
     pub fn note(&mut self, step: &Step, path: &Path) {
         if self.0.len() > MAX_SYNCED_SINGLY {
             return;

@@ -68,7 +68,7 @@ impl Trees {
     }
 
     /// For a name in a tree's top. Jobs end with their sandbox, and their logs go too.
-    pub fn passes_over(&self, tree: u16, name: &OsStr) -> bool {
+    pub fn skips(&self, tree: u16, name: &OsStr) -> bool {
         name == STAGING
             || (self.top(tree).starts_with(STATE) && name.as_bytes().starts_with(b"job-"))
     }

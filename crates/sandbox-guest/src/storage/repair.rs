@@ -14,21 +14,21 @@ use super::state_files::{self, BOOT, PROGRAM, SOCKET};
 use crate::shell::Sessions;
 
 /// A file's type, mode and length. `None` if it is not there.
-type Shape = Option<(u32, u64)>;
+type FileSignature = Option<(u32, u64)>;
 
 pub struct OwnFiles {
     boot_file: Vec<u8>,
     pub state: PathBuf,
     /// How the program, the boot file and the socket should be. Empty where they are out of commands' reach.
-    expected: RefCell<Vec<(&'static str, Shape)>>,
+    expected: RefCell<Vec<(&'static str, FileSignature)>>,
     new_listener: Cell<Option<UnixListener>>,
-    listens_anew: Notify,
+    has_new_listener: Notify,
     in_use: Cell<bool>,
     /// How often something was put back since this boot. The host tells the user.
     pub repairs: Cell<u32>,
 }
 
-fn shape(path: &str) -> Shape {
+fn signature(path: &str) -> FileSignature {
     fs::symlink_metadata(path).ok().map(|file| (file.mode(), file.len()))
 }
 
@@ -39,7 +39,7 @@ impl OwnFiles {
             state,
             expected: RefCell::default(),
             new_listener: Cell::default(),
-            listens_anew: Notify::new(),
+            has_new_listener: Notify::new(),
             in_use: Cell::new(false),
             repairs: Cell::new(0),
         }
@@ -50,7 +50,7 @@ impl OwnFiles {
         let _ = sandbox_fs::remove_all(SOCKET.as_ref(), Locked::Unlock);
         let listener = UnixListener::bind(SOCKET)?;
         fs::set_permissions(SOCKET, Permissions::from_mode(0o600))?;
-        self.expected.replace([PROGRAM, BOOT, SOCKET].map(|path| (path, shape(path))).into());
+        self.expected.replace([PROGRAM, BOOT, SOCKET].map(|path| (path, signature(path))).into());
         Ok(listener)
     }
 
@@ -60,41 +60,41 @@ impl OwnFiles {
             if let Some(listener) = self.new_listener.take() {
                 return listener;
             }
-            self.listens_anew.notified().await;
+            self.has_new_listener.notified().await;
         }
     }
 
     /// Without its socket, no request could arrive to set off [`before_work`](Self::before_work).
-    pub fn after_an_exit(&self, sessions: &Sessions) {
+    pub fn after_exit(&self, sessions: &Sessions) {
         if self.is_damaged(SOCKET) {
-            self.mend(sessions);
+            self.repair(sessions);
         }
     }
 
     pub fn before_work(&self, sessions: &Sessions) {
         // Not at boot: a sandbox on trial must leave its predecessor's state alone.
         if !self.in_use.replace(true) {
-            state_files::forget_all_but(&self.state);
+            state_files::remove_other_incarnations(&self.state);
         }
         if !self.state.is_dir() || [PROGRAM, BOOT, SOCKET].iter().any(|path| self.is_damaged(path))
         {
-            self.mend(sessions);
+            self.repair(sessions);
         }
     }
 
     fn is_damaged(&self, path: &str) -> bool {
-        self.expected.borrow().iter().any(|(known, was)| *known == path && shape(path) != *was)
+        self.expected.borrow().iter().any(|(known, was)| *known == path && signature(path) != *was)
     }
 
     /// What cannot be put back now, as on a full disk, is tried again before the next request.
-    fn mend(&self, sessions: &Sessions) {
-        if self.put_back().is_ok() {
+    fn repair(&self, sessions: &Sessions) {
+        if self.restore().is_ok() {
             sessions.save_all();
             self.repairs.set(self.repairs.get().saturating_add(1));
         }
     }
 
-    fn put_back(&self) -> io::Result<()> {
+    fn restore(&self) -> io::Result<()> {
         if self.is_damaged(PROGRAM) {
             write(PROGRAM, &fs::read("/proc/self/exe")?, 0o755)?;
         }
@@ -104,9 +104,9 @@ impl OwnFiles {
         if self.is_damaged(SOCKET) {
             make_parent(SOCKET.as_ref(), 0o700)?;
             self.new_listener.set(Some(self.listen()?));
-            self.listens_anew.notify_one();
+            self.has_new_listener.notify_one();
         }
-        self.expected.borrow_mut().iter_mut().for_each(|(path, was)| *was = shape(path));
+        self.expected.borrow_mut().iter_mut().for_each(|(path, was)| *was = signature(path));
         make_parent(&self.state, 0o700)?;
         state_files::prepare(&self.state)
     }

@@ -37,12 +37,12 @@ pub fn prepare(dir: &Path) -> io::Result<()> {
 }
 
 /// It is there already wherever the guest could not make it.
-pub fn make_homes() {
+pub fn make_homes_dir() {
     let _ = DirBuilder::new().mode(0o755).create(HOMES);
 }
 
 /// Deletes what earlier sandboxes of the task left, where the directory outlives them. A pod has its `/tmp` there too.
-pub fn forget_all_but(dir: &Path) {
+pub fn remove_other_incarnations(dir: &Path) {
     for entry in fs::read_dir(STATE).into_iter().flatten().flatten() {
         if ![dir, &dir.with_extension("tmp")].contains(&entry.path().as_path()) {
             let _ = sandbox_fs::remove_all(&entry.path(), Locked::Unlock);

@@ -9,7 +9,7 @@ use rustix::fs::{Access, access};
 use rustix::process::{getegid, geteuid};
 use sandbox_protocol::{Boot, Failure};
 
-use super::user::{Ids, User, look_up, table};
+use super::user::{Ids, User, look_up, read_accounts};
 use crate::storage::state_files::{self, HOMES};
 
 pub struct Users {
@@ -23,10 +23,10 @@ impl Users {
         // An entrypoint may have dropped privileges already, and then its choice stands.
         let spec = boot.user.clone().filter(|_| geteuid().is_root()).map(with_engines_group);
         let spec = spec.unwrap_or_else(|| format!("{}:{}", geteuid().as_raw(), getegid().as_raw()));
-        let default =
-            look_up(&spec).map(|user| User { home: default_home(boot, &user), ..user }.named());
+        let default = look_up(&spec)
+            .map(|user| User { home: default_home(boot, &user), ..user }.with_account());
         if let Ok(User { switch: Some(ids), .. }) = &default {
-            hand_over(&boot.mount_parents, ids);
+            chown_mount_parents(&boot.mount_parents, ids);
         }
         if let (Ok(user), true) = (&default, boot.own_home) {
             if let Some(ids) = &user.switch {
@@ -63,7 +63,7 @@ impl Users {
             // Never another user's home, whose profile would run as this one.
             user.home = spare_home(&user);
         }
-        Ok(Rc::new(user.named()))
+        Ok(Rc::new(user.with_account()))
     }
 }
 
@@ -78,8 +78,8 @@ fn open_tmp() {
 
 /// An engine puts a uid that the image has no row for in group 0, and images for OpenShift rely on that.
 fn with_engines_group(user: String) -> String {
-    let is_unlisted =
-        user.parse::<u32>().is_ok() && table("/etc/passwd").iter().all(|row| row[2] != user);
+    let is_unlisted = user.parse::<u32>().is_ok()
+        && read_accounts("/etc/passwd").iter().all(|row| row[2] != user);
     if is_unlisted { format!("{user}:0") } else { user }
 }
 
@@ -107,7 +107,7 @@ fn default_home(boot: &Boot, user: &User) -> String {
 /// For a user who has no home of its own.
 fn spare_home(user: &User) -> String {
     let home = format!("{HOMES}/{}", user.uid);
-    state_files::make_homes();
+    state_files::make_homes_dir();
     if DirBuilder::new().mode(0o700).create(&home).is_ok() {
         let _ = chown(&home, Some(user.uid), user.switch.as_ref().map(|ids| ids.gid.as_raw()));
     }
@@ -115,7 +115,7 @@ fn spare_home(user: &User) -> String {
 }
 
 /// A runtime makes the directories on the way to a mount as root. No command runs yet that could swap one for a link.
-fn hand_over(dirs: &[String], ids: &Ids) {
+fn chown_mount_parents(dirs: &[String], ids: &Ids) {
     for dir in dirs.iter().map(Path::new) {
         if fs::canonicalize(dir).is_ok_and(|real| real == dir) {
             let _ = chown(dir, Some(ids.uid.as_raw()), Some(ids.gid.as_raw()));

@@ -31,16 +31,16 @@ impl User {
     }
 
     /// Many programs fail for a user who is only a number.
-    pub fn named(mut self) -> Self {
+    pub fn with_account(mut self) -> Self {
         let Self { uid, home, .. } = &self;
         let (name, gid) = (
             if *uid == 0 { "root".into() } else { format!("user{uid}") },
             self.switch.as_ref().map_or(getegid(), |ids| ids.gid).as_raw(),
         );
         if self.name == uid.to_string()
-            && enrol("/etc/passwd", *uid, &format!("{name}:x:{uid}:{gid}::{home}:/bin/sh"))
+            && add_account("/etc/passwd", *uid, &format!("{name}:x:{uid}:{gid}::{home}:/bin/sh"))
         {
-            enrol("/etc/group", gid, &format!("{name}:x:{gid}:"));
+            add_account("/etc/group", gid, &format!("{name}:x:{gid}:"));
             self.name = name;
         }
         self
@@ -65,17 +65,17 @@ impl User {
 }
 
 /// Adds `row` to a table of accounts, unless it has that id. False if the guest may not write it.
-fn enrol(path: &str, id: u32, row: &str) -> bool {
+fn add_account(path: &str, id: u32, row: &str) -> bool {
     let append = || {
         let ends_a_line =
             state_files::read(path.as_ref())?.last().is_none_or(|byte| *byte == b'\n');
         let mut file = state_files::open_file(fs::File::options().append(true), path.as_ref())?;
         writeln!(file, "{}{row}", if ends_a_line { "" } else { "\n" })
     };
-    table(path).iter().any(|row| row[2] == id.to_string()) || append().is_ok()
+    read_accounts(path).iter().any(|row| row[2] == id.to_string()) || append().is_ok()
 }
 
-pub fn table(path: &str) -> Vec<Vec<String>> {
+pub fn read_accounts(path: &str) -> Vec<Vec<String>> {
     let text = state_files::read(path.as_ref()).unwrap_or_default();
     String::from_utf8_lossy(&text)
         .lines()
@@ -91,7 +91,7 @@ pub fn look_up(spec: &str) -> Result<User, Failure> {
     let unknown = |what, name| {
         Failure::new(FailureKind::NotFound, format!("the sandbox has no {what} {name:?}"))
     };
-    let (users, groups) = (table("/etc/passwd"), table("/etc/group"));
+    let (users, groups) = (read_accounts("/etc/passwd"), read_accounts("/etc/group"));
     let row =
         users.iter().find(|row| row[0] == who).or_else(|| users.iter().find(|row| row[2] == who));
     let uid = number(row.map_or(who, |row| &row[2]))

@@ -7,17 +7,17 @@ use std::path::Path;
 use rustix::io::Errno;
 
 /// Of a file of rules or pointers.
-const MAX_TEXT: u64 = 4 << 20;
+const MAX_SIZE: u64 = 4 << 20;
 
 /// The content of a small regular file, if one is there and no link is on the way.
-pub fn text_at(path: &Path) -> io::Result<Option<Vec<u8>>> {
+pub fn read_small_file(path: &Path) -> io::Result<Option<Vec<u8>>> {
     let file = match sandbox_fs::open_without_links(path) {
         Err(error) if is_absence(&error) => return Ok(None),
         opened => File::from(opened?),
     };
     let mut bytes = Vec::new();
     if file.metadata()?.is_file() {
-        file.take(MAX_TEXT).read_to_end(&mut bytes)?;
+        file.take(MAX_SIZE).read_to_end(&mut bytes)?;
         return Ok(Some(bytes));
     }
     Ok(None)

@@ -18,10 +18,10 @@ use sandbox_fs::{AtomicFile, Directory, Durability, Step, Walk, mode_of, type_of
 use sandbox_protocol::changes::copy_and_digest;
 
 use crate::content::Content;
-use crate::dir::is_absence;
+use crate::small_file::is_absence;
 use crate::source::{as_path, failed};
 
-pub struct OnDisk<'a> {
+pub struct HostDir<'a> {
     top: &'a Path,
     /// The names in each directory as they are spelled, since a disk may answer to other spellings too.
     spellings: RefCell<HashMap<PathBuf, HashSet<OsString>>>,
@@ -36,12 +36,12 @@ fn parts(path: &InnerPath) -> (&Path, &OsStr) {
     (path.parent().unwrap_or(path), path.file_name().unwrap_or_default())
 }
 
-impl<'a> OnDisk<'a> {
+impl<'a> HostDir<'a> {
     pub fn new(top: &'a Path) -> Self {
         Self { top, spellings: RefCell::default() }
     }
 
-    fn look(&self, path: &InnerPath) -> io::Result<UsersFile> {
+    fn inspect(&self, path: &InnerPath) -> io::Result<UsersFile> {
         let (mut dir, mut here) = (Directory::open(self.top)?, PathBuf::new());
         for name in as_path(path) {
             let Some(stat) = dir.stat(name)? else { return Ok(UsersFile::Nothing) };
@@ -158,7 +158,7 @@ impl<'a> OnDisk<'a> {
     }
 
     /// Removes what a write to `path` that was cut off has left.
-    pub fn tidy(&self, path: &InnerPath) {
+    pub fn remove_staged(&self, path: &InnerPath) {
         if let Ok(dir) = Directory::open(&self.top.join(parts(path).0)) {
             unstage(&dir);
         }
@@ -179,9 +179,9 @@ impl<'a> OnDisk<'a> {
     }
 }
 
-impl UsersDirectory for OnDisk<'_> {
+impl UsersDirectory for HostDir<'_> {
     fn present(&self, path: &InnerPath) -> Result<UsersFile> {
-        self.look(path).map_err(|error| failed(&self.top.join(as_path(path)), error))
+        self.inspect(path).map_err(|error| failed(&self.top.join(as_path(path)), error))
     }
 
     fn link_at(&self, path: &InnerPath) -> Option<Vec<u8>> {

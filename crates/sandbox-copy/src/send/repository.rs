@@ -9,7 +9,7 @@ use sandbox_domain::{Error, Result};
 use sandbox_fs::tree::MAX_DEPTH;
 use sandbox_fs::{Directory, Step, Walk, unless_absent};
 
-use super::outlet::Outlet;
+use super::tree_writer::TreeWriter;
 use crate::git::Repository;
 use crate::source::{Source, failed};
 
@@ -18,7 +18,7 @@ pub fn send(
     source: &Source<'_>,
     repository: &Repository,
     at: &Path,
-    outlet: &mut Outlet<impl Write>,
+    writer: &mut TreeWriter<impl Write>,
 ) -> Result<()> {
     let Repository { own, shared, top } = repository;
     if own != shared && shared.join("reftable").exists() {
@@ -27,11 +27,11 @@ pub fn send(
         return Err(Error::unsupported(message, "copy from the main worktree, or from a clone"));
     }
     let config = git_directory::config_for_copy(&repository.config(source)?);
-    outlet.text(&at.join("config"), &config).map_err(|error| failed(top, error))?;
+    writer.text(&at.join("config"), &config).map_err(|error| failed(top, error))?;
     for objects in repository.alternates(source)? {
         // A walk passes over what is missing, and these objects must be there.
         let sent = Directory::open(&objects)
-            .and_then(|_| send_part(&objects, at, "objects".as_ref(), outlet));
+            .and_then(|_| send_part(&objects, at, "objects".as_ref(), writer));
         sent.map_err(|error| failed(&objects, error))?;
     }
     let is_shared_part: fn(&str) -> bool = git_directory::is_shared_part;
@@ -43,7 +43,7 @@ pub fn send(
         names.reverse();
         for name in names.iter().filter(|name| name.to_str().is_some_and(is_wanted)) {
             let real = source.ways.resolve(&dir.join(name))?;
-            send_part(&real, at, name, outlet).map_err(|error| failed(&real, error))?;
+            send_part(&real, at, name, writer).map_err(|error| failed(&real, error))?;
         }
     }
     Ok(())
@@ -54,7 +54,7 @@ fn send_part(
     real: &Path,
     at: &Path,
     name: &OsStr,
-    outlet: &mut Outlet<impl Write>,
+    writer: &mut TreeWriter<impl Write>,
 ) -> io::Result<()> {
     let Some((holder, real_name)) = real.parent().zip(real.file_name()) else { return Ok(()) };
     let mut walk = Walk::of_entry(Directory::locate(holder)?, real_name).sorted();
@@ -69,13 +69,13 @@ fn send_part(
             if walk.depth() >= MAX_DEPTH {
                 return Err(io::Error::other("its directories are nested too deeply"));
             }
-            outlet.dir(&at.join(path), 0o755)?;
+            writer.dir(&at.join(path), 0o755)?;
             unless_absent(walk.enter(&entry))?;
         } else if entry.kind.is_file()
             && let Some(file) = unless_absent(walk.dir().file(&entry.name))?
         {
             let stat = rustix::fs::fstat(&file)?;
-            outlet.file(&at.join(path), &stat, stat.st_size as u64, file)?;
+            writer.file(&at.join(path), &stat, stat.st_size as u64, file)?;
         }
     }
     Ok(())

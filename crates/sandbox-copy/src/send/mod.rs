@@ -1,7 +1,7 @@
 //! Reading the user's directory into a tree stream for the sandbox, and into the baseline.
 
-mod outlet;
 mod repository;
+mod tree_writer;
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
@@ -20,10 +20,10 @@ use sandbox_protocol::FileAction;
 
 use crate::baseline::{Baseline, Entries};
 use crate::git::Repository;
-use crate::ignoring::{Included, Rules};
-use crate::inside::Inside;
+use crate::gitignore::{Included, Rules};
+use crate::sandbox_dir::Inside;
 use crate::source::{Source, as_path, failed};
-use outlet::Outlet;
+use tree_writer::TreeWriter;
 
 /// What holds in one directory.
 #[derive(Clone)]
@@ -38,7 +38,7 @@ struct Sender<'a, W> {
     source: &'a Source<'a>,
     included: Included,
     baseline: &'a Baseline,
-    outlet: Outlet<W>,
+    writer: TreeWriter<W>,
     entries: Entries,
     /// Git directories that lie in the copied one under another name than `.git`.
     git_dirs: Vec<InnerPath>,
@@ -60,9 +60,9 @@ pub fn send(
         source,
         included: Included::new(include)?,
         baseline,
-        outlet: inside
+        writer: inside
             .begin("", FileAction::Unpack)
-            .and_then(Outlet::begin)
+            .and_then(TreeWriter::begin)
             .map_err(|error| failed(source.dir, error))?,
         entries: Vec::new(),
         git_dirs: Vec::new(),
@@ -70,14 +70,17 @@ pub fn send(
         notices: Vec::new(),
     };
     sender.send_all(top)?;
-    let Sender { outlet, entries, git_dirs, unreadable, mut notices, .. } = sender;
-    outlet.end().and_then(|mut talk| talk.finish()).map_err(|error| failed(source.dir, error))?;
+    let Sender { writer, entries, git_dirs, unreadable, mut notices, .. } = sender;
+    writer
+        .end()
+        .and_then(|mut request| request.finish())
+        .map_err(|error| failed(source.dir, error))?;
     if !unreadable.is_empty() {
         let paths = listed(&unreadable.iter().collect::<Vec<_>>(), ", ");
         notices
             .push(Notice::skipped(format!("these cannot be read, and were not copied: {paths}")));
     }
-    baseline.settle_copy(entries).map(|()| (notices, git_dirs))
+    baseline.commit_copy(entries).map(|()| (notices, git_dirs))
 }
 
 impl<W: Write> Sender<'_, W> {
@@ -140,7 +143,7 @@ impl<W: Write> Sender<'_, W> {
                     self.source,
                     &repository,
                     &walk.path().join(".git"),
-                    &mut self.outlet,
+                    &mut self.writer,
                 )?;
                 scope.repository = Some(repository.into());
             } else {
@@ -200,7 +203,7 @@ impl<W: Write> Sender<'_, W> {
             return Ok(None);
         }
         if rules.is_some() {
-            self.outlet
+            self.writer
                 .dir(as_path(&path), mode_of(&stat))
                 .map_err(|error| failed(&place, error))?;
         }
@@ -223,7 +226,7 @@ impl<W: Write> Sender<'_, W> {
                 let Some(target) = self.unless_unreadable(&path, dir.link(name))? else {
                     return Ok(());
                 };
-                self.outlet.link(at, OsStr::from_bytes(&target)).map_err(failed)?;
+                self.writer.link(at, OsStr::from_bytes(&target)).map_err(failed)?;
                 baseline
                     .store(VersionKind::Link, &target[..])
                     .map_err(|error| baseline.failed(error))?
@@ -233,11 +236,11 @@ impl<W: Write> Sender<'_, W> {
                     return Ok(());
                 };
                 if !is_compared {
-                    return self.outlet.file(at, stat, stat.st_size as u64, file).map_err(failed);
+                    return self.writer.file(at, stat, stat.st_size as u64, file).map_err(failed);
                 }
                 let stored =
                     baseline.store(VersionKind::of_file(mode_of(stat)), file).map_err(failed)?;
-                self.outlet
+                self.writer
                     .file(at, stat, stored.version.size, baseline.content(&stored))
                     .map_err(failed)?;
                 stored

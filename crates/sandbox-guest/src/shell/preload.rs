@@ -9,10 +9,10 @@ use std::io::{self, Write};
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::dump::Key;
-use super::program::{Changes, Flavour, Program};
+use super::program::{Changes, Program, ShellKind};
 
 /// Fewer bytes are not worth a spare that other sessions cannot use. More would take too much memory in a shell that only waits.
-const WORTH_IT: std::ops::Range<usize> = 8 << 10..512 << 10;
+const PRELOADED_SIZES: std::ops::Range<usize> = 8 << 10..512 << 10;
 /// What a program calls by name before it defines the session's functions. A function of such a name must wait its turn.
 const CALLED_FIRST: &[&str] = &[
     ".",
@@ -34,9 +34,9 @@ const CALLED_FIRST: &[&str] = &[
 
 /// Most are empty.
 #[derive(Default, PartialEq, Hash)]
-pub struct Primer(Changes);
+pub struct Preload(Changes);
 
-impl Primer {
+impl Preload {
     /// Takes out of `state` the functions that are better defined ahead of time.
     pub fn take_from(state: &mut Changes) -> Self {
         let may_lead = |key: &Key| match key {
@@ -45,7 +45,7 @@ impl Primer {
         };
         let functions = state.iter().filter(|(key, _)| may_lead(key));
         let size = functions.filter_map(|(_, body)| Some(body.as_ref()?.0.len())).sum();
-        if !WORTH_IT.contains(&size) {
+        if !PRELOADED_SIZES.contains(&size) {
             return Self::default();
         }
         Self(BTreeMap::from_iter(state.extract_if(.., |key, _| may_lead(key))))
@@ -58,7 +58,7 @@ impl Primer {
     /// The shell code that defines them.
     pub fn to_file(&self) -> io::Result<File> {
         let mut program = Program::new();
-        program.define(&self.0, Flavour::Bash);
+        program.define(&self.0, ShellKind::Bash);
         let mut file = File::from(memfd_create(c"shell-functions", MemfdFlags::CLOEXEC)?);
         file.write_all(&program.finish()).map(|()| file)
     }

@@ -10,13 +10,13 @@ use sandbox_fs::tree::Writer;
 
 const USUAL_DIR: u32 = 0o755;
 
-pub struct Outlet<W> {
+pub struct TreeWriter<W> {
     writer: Writer<W>,
     /// The directory that entries go into.
     open: PathBuf,
 }
 
-impl<W: Write> Outlet<W> {
+impl<W: Write> TreeWriter<W> {
     pub fn begin(out: W) -> io::Result<Self> {
         let mut writer = Writer(out);
         writer.begin_dir(".".as_ref(), USUAL_DIR)?;

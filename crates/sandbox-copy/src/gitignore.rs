@@ -9,8 +9,8 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use sandbox_domain::working_copy::InnerPath;
 use sandbox_domain::{Error, Result};
 
-use crate::dir::text_at;
 use crate::git::Repository;
+use crate::small_file::read_small_file;
 use crate::source::{Source, as_path, failed};
 
 /// The rules that hold in one directory: those of one file, over the ones around it.
@@ -53,7 +53,7 @@ impl Rules {
     }
 
     fn and_file(&self, base: &Path, file: &Path) -> Result<Self> {
-        let Some(text) = text_at(file).map_err(|error| failed(file, error))? else {
+        let Some(text) = read_small_file(file).map_err(|error| failed(file, error))? else {
             return Ok(self.clone());
         };
         let patterns = patterns_in(&text).map_err(|error| {
@@ -76,13 +76,13 @@ impl Rules {
 fn patterns_in(text: &[u8]) -> Result<Gitignore, ignore::Error> {
     let mut builder = GitignoreBuilder::new(".");
     for line in String::from_utf8_lossy(text).trim_start_matches('\u{feff}').lines() {
-        let _ = builder.add_line(None, &with_plain_braces(line));
+        let _ = builder.add_line(None, &escape_braces(line));
     }
     builder.build()
 }
 
 /// To the library they are a choice, and to git only characters.
-fn with_plain_braces(pattern: &str) -> String {
+fn escape_braces(pattern: &str) -> String {
     let (mut plain, mut is_escaped) = (String::new(), false);
     for character in pattern.chars() {
         if matches!(character, '{' | '}') && !is_escaped {
@@ -121,7 +121,7 @@ impl Included {
 }
 
 /// What a sandbox's directory is compared with.
-pub trait Original {
+pub trait ComparisonBase {
     fn ignores(&mut self, path: &InnerPath, is_dir: bool) -> Result<bool>;
     /// Whether it has this directory, or with `None` its top, even if the baseline has no file there.
     fn has(&self, dir: Option<&InnerPath>) -> bool;
@@ -129,14 +129,14 @@ pub trait Original {
 }
 
 /// The user's directory as a judge of paths, also of those in directories that it does not have.
-pub struct Sieve<'a> {
+pub struct HostRules<'a> {
     source: &'a Source<'a>,
     top: Rules,
     /// `None` for a directory that is ignored.
     dirs: HashMap<InnerPath, Option<Rules>>,
 }
 
-impl<'a> Sieve<'a> {
+impl<'a> HostRules<'a> {
     /// A sandbox chooses how many directories there are.
     const MAX_REMEMBERED: usize = 10_000;
 
@@ -178,7 +178,7 @@ impl<'a> Sieve<'a> {
     }
 }
 
-impl Original for Sieve<'_> {
+impl ComparisonBase for HostRules<'_> {
     fn ignores(&mut self, path: &InnerPath, is_dir: bool) -> Result<bool> {
         let rules = self.rules_in(path.dirs().next_back())?;
         Ok(rules.is_none_or(|rules| rules.ignore(&self.source.path_of(path), is_dir)))
@@ -195,9 +195,9 @@ impl Original for Sieve<'_> {
 
 /// The rules in a sandbox's own `.gitignore` files, by their directories.
 #[derive(Default)]
-pub struct OwnRules(HashMap<Option<InnerPath>, Gitignore>);
+pub struct SandboxRules(HashMap<Option<InnerPath>, Gitignore>);
 
-impl OwnRules {
+impl SandboxRules {
     pub fn add(&mut self, dir: Option<InnerPath>, text: &[u8]) {
         if let Ok(patterns) = patterns_in(text) {
             self.0.insert(dir, patterns);
@@ -211,17 +211,17 @@ impl OwnRules {
 
     /// The innermost file that has a word to say decides.
     fn match_with(&self, path: &InnerPath, is_dir: bool) -> bool {
-        let word = |base: Option<InnerPath>| {
+        let decision = |base: Option<InnerPath>| {
             let rest =
                 as_path(path).strip_prefix(base.as_ref().map_or(Path::new(""), as_path)).ok()?;
             let matched = self.0.get(&base)?.matched(rest, is_dir);
             (!matched.is_none()).then(|| matched.is_ignore())
         };
-        path.dirs().rev().map(Some).chain([None]).find_map(word).unwrap_or(false)
+        path.dirs().rev().map(Some).chain([None]).find_map(decision).unwrap_or(false)
     }
 }
 
-impl Original for OwnRules {
+impl ComparisonBase for SandboxRules {
     fn ignores(&mut self, path: &InnerPath, is_dir: bool) -> Result<bool> {
         Ok(self.ignore(path, is_dir))
     }

@@ -11,13 +11,13 @@ use sandbox_protocol::changes::copy_and_digest;
 
 use crate::baseline::{Baseline, Entries};
 use crate::content::Content;
-use crate::ignoring::{Original, OwnRules, Sieve};
-use crate::inside::{Inside, nonsense};
+use crate::gitignore::{ComparisonBase, HostRules, SandboxRules};
+use crate::sandbox_dir::{Inside, bad_reply};
 use crate::scan::{Fetched, Listed, ListedFile, Scanned, scan};
 use crate::source::Source;
 
 /// Of the files that are new and not ignored, counting 100 bytes for each beside its path.
-const MAX_OF_NEW_PATHS: usize = 48 << 20;
+const MAX_NEW_PATHS_SIZE: usize = 48 << 20;
 const MAX_CONTENT: u64 = 4 << 30;
 /// Of the `.gitignore` files in new directories: how many count, and how large each may be.
 const OWN_RULES: (usize, u64) = (300, 32 << 10);
@@ -29,7 +29,7 @@ pub struct Comparison {
     fetched: File,
     /// Where `fetched` has each path's new content. The others have the baseline's.
     offsets: BTreeMap<InnerPath, u64>,
-    own_rules: OwnRules,
+    sandbox_rules: SandboxRules,
 }
 
 type Listing = BTreeMap<InnerPath, ListedFile>;
@@ -41,7 +41,7 @@ pub fn compare(
     selection: &Selection,
     inside: &Inside<'_>,
 ) -> Result<Comparison> {
-    against(&mut Sieve::new(source)?, baseline, selection, inside)
+    compare_with(&mut HostRules::new(source)?, baseline, selection, inside)
 }
 
 /// What has changed from one sandbox's directory to another's, under the `.gitignore` files of the earlier.
@@ -51,22 +51,22 @@ pub fn compare_sandboxes(
     selection: &Selection,
 ) -> Result<(Baseline, Comparison)> {
     let mut baseline = Baseline::temporary()?;
-    let mut all = against(&mut OwnRules::default(), &baseline, selection, earlier)?;
+    let mut all = compare_with(&mut SandboxRules::default(), &baseline, selection, earlier)?;
     let entries = all.store(&baseline, all.differences.iter())?;
-    baseline.settle(entries)?;
-    let comparison = against(&mut all.own_rules, &baseline, selection, later)?;
+    baseline.commit(entries)?;
+    let comparison = compare_with(&mut all.sandbox_rules, &baseline, selection, later)?;
     Ok((baseline, comparison))
 }
 
-fn against(
-    original: &mut dyn Original,
+fn compare_with(
+    base: &mut dyn ComparisonBase,
     baseline: &Baseline,
     selection: &Selection,
     inside: &Inside<'_>,
 ) -> Result<Comparison> {
-    let (scanned, mut listing, protected) = list(original, baseline, selection, inside)?;
-    let own_rules = rules_of_new_dirs(original, baseline, &listing, &scanned)?;
-    listing.retain(|path, _| !own_rules.ignore(path, false));
+    let (scanned, mut listing, protected) = list(base, baseline, selection, inside)?;
+    let sandbox_rules = rules_of_new_dirs(base, baseline, &listing, &scanned)?;
+    listing.retain(|path, _| !sandbox_rules.ignore(path, false));
     selection.check_all_match(listing.keys().chain(baseline.files.keys()).chain(&protected))?;
     listing.retain(|path, _| selection.has(path));
 
@@ -84,7 +84,8 @@ fn against(
     let (mut offsets, mut differences) = (BTreeMap::new(), Vec::new());
     for (path, &ListedFile { kind, ref target, .. }) in &listing {
         let new = if let Some(target) = target {
-            let (size, digest) = copy_and_digest(&target[..], &mut io::sink()).map_err(nonsense)?;
+            let (size, digest) =
+                copy_and_digest(&target[..], &mut io::sink()).map_err(bad_reply)?;
             Some(FileVersion { kind, size, digest })
         } else {
             match answers.next() {
@@ -108,7 +109,7 @@ fn against(
     let is_deleted = |path: &&InnerPath| {
         selection.has(path)
             && !listing.contains_key(path)
-            && !apply::is_protected(path, original.protected())
+            && !apply::is_protected(path, base.protected())
     };
     for path in baseline.files.keys().filter(is_deleted) {
         differences.push(Difference {
@@ -125,17 +126,17 @@ fn against(
     let mut deleted_and_ignored = Vec::new();
     for Difference { path, .. } in differences.iter().filter(|difference| difference.new.is_none())
     {
-        if original.ignores(path, false)? {
+        if base.ignores(path, false)? {
             deleted_and_ignored.push(path);
         }
     }
     notices.extend(apply::may_have_moved(&deleted_and_ignored));
-    Ok(Comparison { differences, notices, fetched, offsets, own_rules })
+    Ok(Comparison { differences, notices, fetched, offsets, sandbox_rules })
 }
 
 /// All that is in the baseline or is not ignored, and apart from that the new paths that are protected.
 fn list<'a>(
-    original: &mut dyn Original,
+    base: &mut dyn ComparisonBase,
     baseline: &Baseline,
     selection: &Selection,
     inside: &'a Inside<'a>,
@@ -147,20 +148,20 @@ fn list<'a>(
             Listed::Unreadable(error) => {
                 let has_compared = baseline.files.keys().any(|old| old.is_within(&path));
                 let matters =
-                    selection.touches(&path) && (has_compared || !original.ignores(&path, true)?);
+                    selection.touches(&path) && (has_compared || !base.ignores(&path, true)?);
                 return if matters { Err(error) } else { Ok(()) };
             }
         };
         let is_new = !baseline.files.contains_key(&path);
-        if is_new && (!selection.needs(&path) || original.ignores(&path, false)?) {
+        if is_new && (!selection.needs(&path) || base.ignores(&path, false)?) {
             return Ok(());
         }
         spent += file.target.as_ref().map_or(0, Vec::len)
             + if is_new { path.as_bytes().len() + 100 } else { 0 };
-        if spent > MAX_OF_NEW_PATHS {
-            return Err(too_much("about 300,000 new files", &path));
+        if spent > MAX_NEW_PATHS_SIZE {
+            return Err(over_limit("about 300,000 new files", &path));
         }
-        if !apply::is_protected(&path, original.protected()) {
+        if !apply::is_protected(&path, base.protected()) {
             listing.insert(path, file);
         } else if is_new {
             protected.push(path);
@@ -172,17 +173,17 @@ fn list<'a>(
 
 /// A sandbox's rules count only in directories of its own making, so that it cannot hide a change to the user's.
 fn rules_of_new_dirs(
-    original: &dyn Original,
+    base: &dyn ComparisonBase,
     baseline: &Baseline,
     listing: &Listing,
     scanned: &Scanned<'_>,
-) -> Result<OwnRules> {
-    let ((most, largest), mut rules) = (OWN_RULES, OwnRules::default());
+) -> Result<SandboxRules> {
+    let ((most, largest), mut rules) = (OWN_RULES, SandboxRules::default());
     let old_dirs: BTreeSet<InnerPath> = baseline.files.keys().flat_map(InnerPath::dirs).collect();
     let counts = |(path, file): &(&InnerPath, &ListedFile)| {
         let is_new = || match path.dirs().next_back() {
-            Some(dir) => !old_dirs.contains(&dir) && !original.has(Some(&dir)),
-            None => baseline.files.is_empty() && !original.has(None),
+            Some(dir) => !old_dirs.contains(&dir) && !base.has(Some(&dir)),
+            None => baseline.files.is_empty() && !base.has(None),
         };
         path.names().last() == Some(b".gitignore")
             && file.target.is_none()
@@ -197,7 +198,7 @@ fn rules_of_new_dirs(
     let (file, answers) = scanned.fetch(&files, baseline, 2 * most as u64 * largest)?;
     for ((path, _), answer) in files.iter().zip(answers) {
         if let Fetched::Content { offset, size, .. } = answer {
-            let text = Content::Stretch { file: &file, offset, size }.to_vec().map_err(nonsense)?;
+            let text = Content::Range { file: &file, offset, size }.to_vec().map_err(bad_reply)?;
             rules.add(path.dirs().next_back(), &text);
         }
     }
@@ -209,12 +210,12 @@ fn check_size<'a>(
 ) -> Result<()> {
     let total = files.clone().fold(0, |total: u64, (_, file)| total.saturating_add(file.size));
     match files.max_by_key(|(_, file)| file.size) {
-        Some((largest, _)) if total > MAX_CONTENT => Err(too_much("4 GiB", largest)),
+        Some((largest, _)) if total > MAX_CONTENT => Err(over_limit("4 GiB", largest)),
         _ => Ok(()),
     }
 }
 
-fn too_much(limit: &str, example: &InnerPath) -> Error {
+fn over_limit(limit: &str, example: &InnerPath) -> Error {
     Error::new(
         ErrorKind::LimitExceeded,
         format!("the changes are over the limit of {limit}; one is {example}"),
@@ -245,7 +246,7 @@ impl Comparison {
             (None, ..) => Content::NONE,
             (_, Some(target), _) => Content::Bytes(target),
             (Some(new), _, Some(&offset)) => {
-                Content::Stretch { file: &self.fetched, offset, size: new.size }
+                Content::Range { file: &self.fetched, offset, size: new.size }
             }
             (Some(_), ..) => baseline.content_at(&difference.path),
         }

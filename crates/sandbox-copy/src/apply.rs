@@ -6,10 +6,10 @@ use sandbox_domain::working_copy::apply::{self, ApplyVerdict, SkipReason, UsersD
 use sandbox_domain::working_copy::{Difference, VersionKind};
 use sandbox_domain::{Notice, Result};
 
-use crate::baseline::{Baseline, Entries, Stored};
-use crate::comparing::Comparison;
+use crate::baseline::{Baseline, Entries, StoredFile};
+use crate::compare::Comparison;
+use crate::host_dir::HostDir;
 use crate::source::{Source, failed};
-use crate::users_dir::OnDisk;
 
 pub struct Applied {
     /// For each difference, whether it was written or, in a dry run, would be.
@@ -19,19 +19,19 @@ pub struct Applied {
 
 /// After an `apply` that was cut off, what it did write joins the baseline.
 pub fn recover(source: &Source<'_>, baseline: &mut Baseline) -> Result<()> {
-    if baseline.unsettled.is_empty() {
+    if baseline.pending.is_empty() {
         return Ok(());
     }
-    let (dir, mut written) = (OnDisk::new(source.dir), Entries::new());
-    for (path, stored) in &baseline.unsettled {
-        dir.tidy(path);
+    let (dir, mut written) = (HostDir::new(source.dir), Entries::new());
+    for (path, stored) in &baseline.pending {
+        dir.remove_staged(path);
         if dir.present(path)?.shows(stored.as_ref().map(|stored| &stored.version)) {
             written.push((path.clone(), stored.clone()));
         }
     }
     dir.sync(written.iter().map(|(path, _)| path))?;
-    baseline.make_own()?;
-    baseline.settle_apply(written)
+    baseline.make_writable()?;
+    baseline.commit_apply(written)
 }
 
 pub fn apply(
@@ -40,7 +40,7 @@ pub fn apply(
     comparison: &Comparison,
     dry_run: bool,
 ) -> Result<Applied> {
-    let (dir, differences) = (OnDisk::new(source.dir), &comparison.differences);
+    let (dir, differences) = (HostDir::new(source.dir), &comparison.differences);
     let verdicts = apply::judge(differences, &source.protected, &dir)?;
     let judged = |verdict: ApplyVerdict| -> Vec<&Difference> {
         let all = differences.iter().zip(&verdicts);
@@ -66,24 +66,25 @@ pub fn apply(
     let mut carried = judged(ApplyVerdict::Carry);
     // Deletions make room for the rest.
     carried.sort_by_key(|difference| difference.new.is_some());
-    baseline.make_own()?;
+    baseline.make_writable()?;
     let entries = comparison
         .store(baseline, carried.iter().copied().chain(judged(ApplyVerdict::AlreadyThere)))?;
-    baseline.intend(&entries)?;
+    baseline.record_pending(&entries)?;
     for (difference, (_, stored)) in carried.iter().zip(&entries) {
-        carry(source, &dir, baseline, difference, stored.as_ref()).map_err(apply::cut_off)?;
+        write_change(source, &dir, baseline, difference, stored.as_ref())
+            .map_err(apply::cut_off)?;
     }
     // Were the baseline ahead of the directory after a power cut, the change would never be applied again.
     dir.sync(carried.iter().map(|difference| &difference.path))?;
-    baseline.settle_apply(entries).map(|()| applied)
+    baseline.commit_apply(entries).map(|()| applied)
 }
 
-fn carry(
+fn write_change(
     source: &Source<'_>,
-    dir: &OnDisk<'_>,
+    dir: &HostDir<'_>,
     baseline: &Baseline,
     difference: &Difference,
-    new: Option<&Stored>,
+    new: Option<&StoredFile>,
 ) -> Result<()> {
     let (path, place) = (&difference.path, source.path_of(&difference.path));
     // The user may have saved it just now, and a disk that ignores letter case may take two new names for one.

@@ -27,18 +27,18 @@ impl Inside<'_> {
 
     /// The names at the directory's top.
     pub fn names(&self) -> Result<Vec<String>> {
-        let lines = self.begin("", FileAction::List).map_err(nonsense)?.take(MAX_NAMES_SIZE);
+        let lines = self.begin("", FileAction::List).map_err(bad_reply)?.take(MAX_NAMES_SIZE);
         let entries = serde_json::Deserializer::from_reader(lines).into_iter::<Metadata>();
-        entries.map(|entry| Ok(entry.map_err(|error| nonsense(error.into()))?.name)).collect()
+        entries.map(|entry| Ok(entry.map_err(|error| bad_reply(error.into()))?.name)).collect()
     }
 
     pub fn remove(&self, name: &str) -> Result<()> {
         let removal = self.begin(name, FileAction::Remove { recursive: true });
-        removal.and_then(|mut removal| removal.finish()).map_err(nonsense)
+        removal.and_then(|mut removal| removal.finish()).map_err(bad_reply)
     }
 }
 
-pub(crate) fn nonsense(error: io::Error) -> Error {
+pub(crate) fn bad_reply(error: io::Error) -> Error {
     Error::carried_by(error, |error| {
         Error::new(
             ErrorKind::EngineUnavailable,
