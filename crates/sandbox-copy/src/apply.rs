@@ -17,7 +17,7 @@ pub struct Applied {
     pub notices: Vec<Notice>,
 }
 
-/// After an `apply` that was cut off, what it did write joins the baseline.
+/// Finishes the record of an `apply` that was cut off: what it did write joins the baseline.
 pub fn recover(source: &Source<'_>, baseline: &mut Baseline) -> Result<()> {
     if baseline.pending.is_empty() {
         return Ok(());
@@ -34,6 +34,7 @@ pub fn recover(source: &Source<'_>, baseline: &mut Baseline) -> Result<()> {
     baseline.commit_apply(written)
 }
 
+/// Writes the differences that the domain allows. If any is a conflict, it writes none.
 pub fn apply(
     source: &Source<'_>,
     baseline: &mut Baseline,

@@ -21,6 +21,7 @@ use crate::source::failed;
 
 const FORMAT: u32 = 1;
 
+/// A version of a file, and where `objects` has its content.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct StoredFile {
     #[serde(flatten)]
@@ -31,7 +32,7 @@ pub struct StoredFile {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum JournalLine {
-    /// The first.
+    /// The format's version, in the first line.
     Format(u32),
     /// What a path holds from now on.
     Is(Text, Option<StoredFile>),
@@ -58,17 +59,18 @@ pub struct Baseline {
 }
 
 impl Baseline {
-    /// An empty one, in place of any that `dir` has.
+    /// Creates an empty baseline, in place of any that `dir` has.
     pub fn create(dir: &Path) -> Result<Self> {
         // A snapshot may have a link to the old files.
         let replace = |name: &str| {
+            // If one stays, creating the new file says so.
             let _ = std::fs::remove_file(dir.join(name));
             File::options().read(true).write(true).create_new(true).open(dir.join(name))
         };
         Self::of(dir, replace)?.with_header()
     }
 
-    /// An empty one whose files have no name, and go with this process.
+    /// Creates an empty baseline whose files have no name, and go with this process.
     pub fn temporary() -> Result<Self> {
         let files = Self::of(&std::env::temp_dir(), |_| tempfile::tempfile())?;
         Self { is_temporary: true, ..files }.with_header()
@@ -100,7 +102,7 @@ impl Baseline {
         Ok(Self { is_borrowed: true, ..Self::read(dir, false)? })
     }
 
-    /// Comes before any change.
+    /// Copies a borrowed baseline's files, so that it can be changed. Call it before any change.
     pub(crate) fn make_writable(&mut self) -> Result<()> {
         let copy = |mut file: &File| {
             let mut own = tempfile::tempfile()?;
@@ -178,7 +180,7 @@ impl Baseline {
         self.files.get(path).map_or(Content::NONE, |stored| self.content(stored))
     }
 
-    /// Before these are written to the user's directory.
+    /// Records that these are about to be written to the user's directory.
     pub(crate) fn record_pending(&mut self, entries: &Entries) -> Result<()> {
         self.sync(&self.objects, File::sync_data)?;
         let line = |(path, stored): &(InnerPath, Option<StoredFile>)| {
@@ -188,7 +190,7 @@ impl Baseline {
         self.sync(&self.journal, File::sync_data)
     }
 
-    /// Ends an `apply`, whose files are synced: these join the baseline, and no other intention stands.
+    /// Ends an `apply`, whose files are synced: these join the baseline, and nothing stays pending.
     pub(crate) fn commit_apply(&mut self, entries: Entries) -> Result<()> {
         self.commit(entries)?;
         self.sync(&self.journal, File::sync_data)
@@ -205,7 +207,7 @@ impl Baseline {
         if self.is_temporary { Ok(()) } else { sync(file).map_err(|error| self.failed(error)) }
     }
 
-    /// These join the baseline. Nothing is synced.
+    /// Adds these to the baseline, and clears what was pending. Nothing is synced.
     pub(crate) fn commit(&mut self, entries: Entries) -> Result<()> {
         let line =
             |(path, stored): (InnerPath, _)| JournalLine::Is(Text(path.as_bytes().into()), stored);

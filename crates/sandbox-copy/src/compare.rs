@@ -16,10 +16,10 @@ use crate::sandbox_dir::{Inside, bad_reply};
 use crate::scan::{Fetched, Listed, ListedFile, Scanned, scan};
 use crate::source::Source;
 
-/// Of the files that are new and not ignored, counting 100 bytes for each beside its path.
+/// The most memory for the paths that are new and not ignored, counting 100 bytes for each beside its path.
 const MAX_NEW_PATHS_SIZE: usize = 48 << 20;
 const MAX_CONTENT: u64 = 4 << 30;
-/// Of the `.gitignore` files in new directories: how many count, and how large each may be.
+/// How many `.gitignore` files in new directories count, and how large each may be.
 const OWN_RULES: (usize, u64) = (300, 32 << 10);
 
 pub struct Comparison {
@@ -171,7 +171,7 @@ fn list<'a>(
     Ok((scanned, listing, protected))
 }
 
-/// A sandbox's rules count only in directories of its own making, so that it cannot hide a change to the user's.
+/// Reads the sandbox's `.gitignore` files. They count only in its own new directories, so that it cannot hide a change to the user's.
 fn rules_of_new_dirs(
     base: &dyn ComparisonBase,
     baseline: &Baseline,
@@ -237,6 +237,7 @@ impl Comparison {
         };
         differences.map(entry).collect::<io::Result<_>>().map_err(|error| baseline.failed(error))
     }
+    /// The new content of a difference.
     pub(crate) fn after<'a>(
         &'a self,
         baseline: &'a Baseline,

@@ -4,10 +4,10 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 
-/// Reading it uses it up, so read a copy.
+/// Some bytes, in a file or in memory. Reading uses it up, so read a copy.
 #[derive(Clone, Copy)]
 pub enum Content<'a> {
-    /// A stretch of a larger file.
+    /// A part of a larger file.
     Range {
         file: &'a File,
         offset: u64,

@@ -22,15 +22,15 @@ const VARIABLES: [&str; 6] = [
     "GIT_CONFIG_SYSTEM",
     "GIT_CONFIG_NOSYSTEM",
 ];
-/// As many as git follows.
+/// The most alternate object directories, as in git.
 const MAX_ALTERNATES: usize = 64;
 
-/// No path of it has a link.
+/// A git repository of the user's. None of its paths has a link.
 pub struct Repository {
     pub top: PathBuf,
     /// The worktree's own git directory.
     pub own: PathBuf,
-    /// The one that all worktrees share. It is `own`, but for a linked worktree.
+    /// The git directory that all worktrees share. It is `own`, but for a linked worktree.
     pub shared: PathBuf,
 }
 
@@ -43,7 +43,7 @@ fn path_in(text: &[u8]) -> &Path {
 }
 
 impl Repository {
-    /// The one whose `.git` is in `top`, if there is one. `outer` holds it.
+    /// The repository whose `.git` is in `top`, if there is one. `outer` is the repository around it.
     pub fn at(source: &Source<'_>, top: &Path, outer: Option<&Self>) -> Result<Option<Self>> {
         let entry = top.join(".git");
         if entry.symlink_metadata().is_err() {
@@ -73,7 +73,7 @@ impl Repository {
         Ok(Some(Self { top: top.into(), own, shared }))
     }
 
-    /// The nearest one above the directory.
+    /// The nearest repository above the copied directory.
     pub fn above(source: &Source<'_>) -> Option<Self> {
         source.dir.ancestors().skip(1).find_map(|top| Self::at(source, top, None).ok()?)
     }
@@ -105,7 +105,7 @@ impl Repository {
         Ok(paths.filter_map(|path| source.inner(&self.top.join(OsStr::from_bytes(path)))).collect())
     }
 
-    /// As `git config --list --null` prints it.
+    /// Its settings, as `git config --list --null` prints them.
     pub fn config(&self, source: &Source<'_>) -> Result<String> {
         Ok(String::from_utf8_lossy(&self.git(source, &["config", "--list", "--null"])?)
             .into_owned())
@@ -123,7 +123,7 @@ impl Repository {
         files.map(|file| source.ways.resolve(&file)).collect()
     }
 
-    /// A sandbox may have written the repository's settings, so git is to run no program that they name.
+    /// Runs git on it. A sandbox may have written the repository's settings, so git is to run no program that they name.
     fn git(&self, source: &Source<'_>, words: &[&str]) -> Result<Vec<u8>> {
         let variables =
             VARIABLES.into_iter().filter_map(|name| Some((name, source.caller.variable(name)?)));
@@ -150,11 +150,12 @@ impl Repository {
         let reason = String::from_utf8_lossy(&output.stderr);
         Err(Error::invalid(
             format!("git cannot read the repository {top}: {}", reason.trim()),
-            "mend it until `git status` works there",
+            "repair it until `git status` works there",
         ))
     }
 }
 
+/// Refuses a pointer in `file` to `target` if a sandbox could have forged it to lead outside the `known` directories.
 fn check<'a>(
     source: &Source<'a>,
     file: &Path,

@@ -24,7 +24,7 @@ struct Layer {
 }
 
 impl Rules {
-    /// Those around the copied directory, where that is a part of `repository`. `None` if they ignore all of it.
+    /// The rules around the copied directory, where that is a part of `repository`. `None` if they ignore all of it.
     pub fn around(source: &Source<'_>, repository: &Repository) -> Result<Option<Self>> {
         let (mut rules, mut dir) =
             (Self::of_repository(source, repository)?, repository.top.clone());
@@ -38,7 +38,7 @@ impl Rules {
         Ok(Some(rules))
     }
 
-    /// No rule from around a repository holds in it.
+    /// The rules of a repository's exclude files. No rule from around a repository holds in it.
     pub fn of_repository(source: &Source<'_>, repository: &Repository) -> Result<Self> {
         let mut rules = Self::default();
         for file in repository.exclude_files(source)? {
@@ -47,7 +47,7 @@ impl Rules {
         Ok(rules)
     }
 
-    /// With the directory's `.gitignore`.
+    /// These rules, with the directory's `.gitignore` over them.
     pub fn within(&self, dir: &Path) -> Result<Self> {
         self.and_file(dir, &dir.join(".gitignore"))
     }
@@ -62,7 +62,7 @@ impl Rules {
         Ok(Self(Some(Rc::new(Layer { base: base.into(), patterns, outer: self.clone() }))))
     }
 
-    /// It does not look at the directories that `path` is in.
+    /// Whether the rules ignore `path` itself. It does not look at the directories that `path` is in.
     pub fn ignore(&self, path: &Path, is_dir: bool) -> bool {
         let Some(layer) = &self.0 else { return false };
         match layer.patterns.matched(path.strip_prefix(&layer.base).unwrap_or(path), is_dir) {
@@ -72,16 +72,17 @@ impl Rules {
     }
 }
 
-/// Git too passes over a line that is no pattern.
+/// Parses a `.gitignore`.
 fn patterns_in(text: &[u8]) -> Result<Gitignore, ignore::Error> {
     let mut builder = GitignoreBuilder::new(".");
     for line in String::from_utf8_lossy(text).trim_start_matches('\u{feff}').lines() {
+        // Git too passes over a line that is no pattern.
         let _ = builder.add_line(None, &escape_braces(line));
     }
     builder.build()
 }
 
-/// To the library they are a choice, and to git only characters.
+/// Escapes braces, which to the library are a choice, and to git only characters.
 fn escape_braces(pattern: &str) -> String {
     let (mut plain, mut is_escaped) = (String::new(), false);
     for character in pattern.chars() {
@@ -128,16 +129,16 @@ pub trait ComparisonBase {
     fn protected(&self) -> &[InnerPath];
 }
 
-/// The user's directory as a judge of paths, also of those in directories that it does not have.
+/// The rules of the user's directory, also for paths in directories that it does not have.
 pub struct HostRules<'a> {
     source: &'a Source<'a>,
     top: Rules,
-    /// `None` for a directory that is ignored.
+    /// The rules in each directory. `None` for one that is ignored.
     dirs: HashMap<InnerPath, Option<Rules>>,
 }
 
 impl<'a> HostRules<'a> {
-    /// A sandbox chooses how many directories there are.
+    /// The size of the cache, which needs a bound since a sandbox chooses how many directories there are.
     const MAX_REMEMBERED: usize = 10_000;
 
     pub fn new(source: &'a Source<'a>) -> Result<Self> {
@@ -170,7 +171,7 @@ impl<'a> HostRules<'a> {
     }
 
     fn entered(&self, dir: &Path, outer: &Rules) -> Result<Rules> {
-        // One that could not be copied has no say.
+        // The rules of a repository that could not be copied do not count.
         match Repository::at(self.source, dir, None) {
             Ok(Some(repository)) => Rules::of_repository(self.source, &repository)?.within(dir),
             _ => outer.within(dir),
@@ -209,7 +210,7 @@ impl SandboxRules {
             && (path.dirs().any(|dir| self.match_with(&dir, true)) || self.match_with(path, is_dir))
     }
 
-    /// The innermost file that has a word to say decides.
+    /// Whether `path` itself is ignored. The innermost file with a matching pattern decides.
     fn match_with(&self, path: &InnerPath, is_dir: bool) -> bool {
         let decision = |base: Option<InnerPath>| {
             let rest =

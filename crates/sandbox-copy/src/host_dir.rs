@@ -60,6 +60,7 @@ impl<'a> HostDir<'a> {
         Ok(UsersFile::Behind(inner(&here)?))
     }
 
+    /// The name under which `dir` really has `name`, if the disk ignores case and that is another.
     fn other_spelling(
         &self,
         dir: &Directory,
@@ -91,7 +92,7 @@ impl<'a> HostDir<'a> {
         }
     }
 
-    /// The directories that it leaves empty go too, as with git.
+    /// Deletes a file. The directories that it leaves empty go too, as with git.
     pub fn delete(&self, path: &InnerPath) -> io::Result<()> {
         let (dir, name) = parts(path);
         rustix::fs::unlinkat(Directory::open(&self.top.join(dir))?, name, AtFlags::empty())?;
@@ -108,7 +109,7 @@ impl<'a> HostDir<'a> {
         Ok(())
     }
 
-    /// In one step, so that the path has its old content or its new one, also after a power cut.
+    /// Writes a file or link in one step, so that the path has its old content or its new one, also after a power cut.
     pub fn write(
         &self,
         path: &InnerPath,

@@ -1,6 +1,6 @@
 //! The host's half of working on a copy. Internal to `sandbox`: not a stable API.
 //!
-//! [`send()`] reads the user's directory into a sandbox and a [`Baseline`]. [`compare()`] finds what a
+//! Start at [`send()`], which reads the user's directory into a sandbox and a [`Baseline`]. [`compare()`] finds what a
 //! sandbox has changed since, which [`write_patch`] shows and [`apply()`] writes back. All of it blocks.
 
 mod apply;

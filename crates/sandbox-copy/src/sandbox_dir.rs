@@ -9,6 +9,7 @@ use sandbox_protocol::{FileAction, Metadata, Request};
 
 const MAX_NAMES_SIZE: u64 = 64 << 20;
 
+/// A directory in a sandbox, and the guest to ask about it.
 pub struct Inside<'a> {
     pub guest: &'a dyn Guest,
     pub dir: &'a str,
@@ -38,11 +39,12 @@ impl Inside<'_> {
     }
 }
 
+/// The error for a reply that cannot be read, unless it holds an error of ours already.
 pub(crate) fn bad_reply(error: io::Error) -> Error {
     Error::carried_by(error, |error| {
         Error::new(
             ErrorKind::EngineUnavailable,
-            format!("the guest's account of the changes cannot be read: {error}"),
+            format!("the guest's list of changes cannot be read: {error}"),
             "try again; if it persists, {stop} restarts the sandbox",
         )
         .caused_by(error)

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use rustix::io::Errno;
 
-/// Of a file of rules or pointers.
+/// The most that is read.
 const MAX_SIZE: u64 = 4 << 20;
 
 /// The content of a small regular file, if one is there and no link is on the way.

@@ -1,4 +1,4 @@
-//! All that one running guest knows.
+//! The state of a running guest.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -47,6 +47,7 @@ pub struct Guest {
 }
 
 impl Guest {
+    /// Reads the boot file, and prepares the sandbox for commands.
     pub fn start() -> io::Result<Rc<Self>> {
         let boot_file = state_files::read(state_files::BOOT.as_ref())?;
         let boot: Boot = serde_json::from_slice(&boot_file)?;
@@ -56,7 +57,7 @@ impl Guest {
             ));
         }
         let dir = state_files::dir(&boot.incarnation);
-        // Without it the state lasts until the next stop, and each failed save says so.
+        // If this fails, the state lasts until the next stop, and each failed save says so.
         let _ = state_files::prepare(&dir);
         let env = Rc::new(environment::of_image(&boot));
         let processes = Rc::new(Processes::new(rlimits::set_own())?);
@@ -86,7 +87,7 @@ impl Guest {
             limits,
         });
         if boot.offline {
-            // Without it a lookup fails all the same, and a gate tries again and says why it cannot.
+            // If this fails, a lookup fails all the same, and a gate tries again and says why it cannot.
             let _ = resolver::ensure_started(&guest.network);
         }
         Ok(guest)

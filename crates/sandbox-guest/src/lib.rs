@@ -2,6 +2,8 @@
 //!
 //! It is built as one static binary, embedded in the host's, and needs nothing of the image but a
 //! shell. It has one thread, so that it still answers, and can still kill, at the pid limit.
+//!
+//! Start at `server/dispatch.rs`, which hands each request to its feature's directory. `guest.rs` holds the state of all of them.
 #![cfg(target_os = "linux")]
 
 mod archive;
@@ -23,7 +25,7 @@ use std::process::ExitCode;
 
 /// Runs `boot`, `boot-inherited`, `connect`, `file`, `trees` or `archive`, as the first argument says.
 ///
-/// No word is `serve`, which agents are apt to hand to `pkill -f`.
+/// None of these is called `serve`, which agents are apt to hand to `pkill -f`.
 pub fn main() -> ExitCode {
     let result = match std::env::args().nth(1).as_deref() {
         Some("boot") => server::listener::run(server::listener::SocketSource::Own),

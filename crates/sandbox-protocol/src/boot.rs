@@ -8,7 +8,7 @@ pub const BOOT_FORMAT: u32 = 1;
 #[serde(default)]
 pub struct Boot {
     pub format: u32,
-    /// Stays the same across stops. Saved state of any other incarnation is discarded.
+    /// The sandbox's identity, which stays the same across stops. Saved state of any other incarnation is discarded.
     pub incarnation: String,
     /// The sandbox ends with its owner's stream.
     pub private: bool,
@@ -25,8 +25,9 @@ pub struct Boot {
     /// Who runs commands by default, as an image's `USER` spells it.
     pub user: Option<String>,
     pub home: String,
-    /// Directories of ours that the guest may chown and chmod, unlike those that the user mounted.
+    /// Whether the home is ours, so that the guest may chown and chmod it, unlike one that the user mounted.
     pub own_home: bool,
+    /// The workspace, if it is ours in the same way.
     pub own_workspace: Option<String>,
     /// Whether the guest is to make `/tmp`, on disk, and open it to every user.
     #[serde(skip_serializing_if = "std::ops::Not::not")]

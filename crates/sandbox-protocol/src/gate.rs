@@ -11,12 +11,12 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use crate::{Channel, Input, MAX_PAYLOAD, Packet, Variables};
 
-/// A guest holds further connections back, since a gate would close them.
+/// The most connections at once. A guest holds further ones back, since a gate would close them.
 pub const MAX_CONNECTIONS: usize = 1024;
 /// A connection that has ended in one direction is freed when the other has been quiet this long.
 const HALF_CLOSED_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// It makes the guest forget what it was told of names. The guest replies once it is in force.
+/// The gate's settings for the guest. It makes the guest forget earlier answers, and the guest replies once it is in force.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Setup {
@@ -26,13 +26,14 @@ pub struct Setup {
     pub roots: String,
 }
 
+/// What a guest asks of the gate.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "ask", rename_all = "snake_case")]
 pub enum Ask {
     Lookup {
         name: String,
     },
-    /// Data follows at once, and [`Input::End`] ends each direction.
+    /// Connects to a host. Data follows at once, and [`Input::End`] ends each direction.
     Connect {
         name: String,
         port: u16,
@@ -41,10 +42,11 @@ pub enum Ask {
     Unknown,
 }
 
+/// What the gate answers.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "answer", rename_all = "snake_case")]
 pub enum Answer {
-    /// The name is allowed on these.
+    /// The name is allowed on these ports.
     Ports { ports: Vec<u16> },
     /// The guest hands `reason` back unread, in a [`Finding`](crate::Finding). It may come in the middle of a connection.
     Refused { reason: serde_json::Value },
@@ -96,6 +98,7 @@ pub async fn carry(
             }
         }
         one_has_ended.notify_one();
+        // A stream that is broken shows in the other direction.
         let _ = writer.shutdown().await;
         Ok(())
     };
@@ -110,6 +113,7 @@ pub async fn carry(
             };
             traffic.to_channel.fetch_add(read as u64, Ordering::Relaxed);
             if read == 0 {
+                // So does a channel that is closed.
                 let _ = sender.message(&Input::End).await;
             }
             if read == 0 || sender.data(&buffer).await.is_err() {

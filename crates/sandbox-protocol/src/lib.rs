@@ -1,6 +1,6 @@
 //! What a host and a guest say to each other. Internal to `sandbox`: not a stable API.
 //!
-//! One byte stream carries a [`Link`], which carries any number of [`Channel`]s. A channel is one
+//! Start at [`Request`]. One byte stream carries a [`Link`], which carries any number of [`Channel`]s. A channel is one
 //! operation: it starts with a [`Request`] and ends with a [`Reply`]. Neither end trusts the other,
 //! so everything received is bounded.
 

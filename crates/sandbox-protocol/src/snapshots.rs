@@ -3,7 +3,7 @@
 //! A message is its length in four bytes, and then itself as postcard encodes it. A snapshot stores
 //! [`Entry`] and contents in the same form, so no type here may ever change.
 //!
-//! A file's content is its size, and then for each stretch of data an offset, a length and the bytes.
+//! A file's content is its size, and then for each extent of data an offset, a length and the bytes.
 //! Every number there has eight bytes, the lowest first.
 
 use std::cmp::Ordering;
@@ -26,6 +26,7 @@ pub type Attributes = Vec<(Vec<u8>, Vec<u8>)>;
 /// The offset and the length of a part of a file.
 pub type Extent = (u64, u64);
 
+/// What to do with some directories, which are called trees.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Action {
@@ -99,6 +100,7 @@ pub enum RootRecord {
     Holes(Vec<u8>, Vec<Extent>),
 }
 
+/// A path in one of a request's trees.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Place {
     /// Which of the request's trees.
@@ -130,6 +132,7 @@ impl PartialOrd for Place {
     }
 }
 
+/// The type of a file, with what is particular to it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub enum Node {
     #[default]
@@ -146,6 +149,7 @@ pub enum Node {
     Mount,
 }
 
+/// One file in a scan.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
     pub place: Place,
@@ -165,6 +169,7 @@ impl Entry {
     }
 }
 
+/// Asks for a file's attributes, and for as much of its content as `content` says.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Question {
     pub place: Place,
@@ -175,7 +180,7 @@ pub struct Question {
 pub enum Ask {
     Nothing,
     Digest,
-    /// If it has this digest, that is all that is told.
+    /// The content, or only its digest if that is `unless`.
     Content {
         unless: Option<Digest>,
     },
@@ -187,6 +192,7 @@ pub struct Answer {
     pub content: Told,
 }
 
+/// What an [`Answer`] gives of a file's content.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Told {
     Nothing,
@@ -197,17 +203,18 @@ pub enum Told {
     Gone,
 }
 
+/// One change in a rewrite.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Step {
-    /// With all that is beneath it, but mounts and the way to them.
+    /// Removes it with all that is beneath it, but mounts and the directories on the way to them.
     Remove(Place),
-    /// A file is followed by its content, in this many bytes. Only a directory is not replaced by it.
+    /// Creates it, in the place of anything but a directory. A file is followed by its content, in this many bytes.
     Put(Entry, Attributes, u64),
     /// A hard link to an earlier path of the same tree.
     Link(Place, Vec<u8>),
     /// What is there gets this owner, mode, time and attributes.
     Adjust(Entry, Attributes),
-    /// The last. The guest answers with one byte once it has room for all, and has changed nothing yet.
+    /// Ends the steps. The guest answers with one byte once it has room for all, and has changed nothing yet.
     Ready,
 }
 
@@ -220,7 +227,7 @@ pub fn write(out: &mut impl Write, message: &impl Serialize) -> io::Result<()> {
     out.write_all(&bytes)
 }
 
-/// `None` at the end of the stream.
+/// Reads one message. `None` at the end of the stream.
 pub fn read<T: DeserializeOwned>(input: &mut impl BufRead) -> io::Result<Option<T>> {
     if input.fill_buf()?.is_empty() {
         return Ok(None);

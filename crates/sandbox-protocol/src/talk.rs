@@ -4,6 +4,7 @@ use std::io::{self, BufRead, Write};
 
 use crate::Request;
 
+/// A guest to which blocking code can send requests.
 pub trait Guest {
     fn begin(&self, request: Request) -> io::Result<Box<dyn Talk>>;
 }
@@ -12,7 +13,7 @@ pub trait Guest {
 pub trait Talk: BufRead + Write + Send {
     fn end_input(&mut self) -> io::Result<()>;
 
-    /// For a request that has no more output.
+    /// Ends the input and waits for success, for a request that has no more output.
     fn finish(&mut self) -> io::Result<()> {
         self.end_input()?;
         if self.fill_buf()?.is_empty() { Ok(()) } else { Err(io::ErrorKind::InvalidData.into()) }

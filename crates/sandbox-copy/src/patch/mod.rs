@@ -104,7 +104,7 @@ fn mode(kind: VersionKind) -> &'static str {
     }
 }
 
-/// Git takes a binary patch only with these.
+/// Git's id for a content. Git takes a binary patch only with these.
 fn object_id(side: Side<'_>) -> io::Result<String> {
     struct Hashing(Sha1);
     impl Write for Hashing {

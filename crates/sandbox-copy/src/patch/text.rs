@@ -33,7 +33,7 @@ fn is_text(bytes: &[u8]) -> bool {
 }
 
 impl Lines {
-    /// `None` unless both are text.
+    /// Compares two contents by lines. `None` unless both are text.
     pub fn of(old: Content<'_>, new: Content<'_>) -> io::Result<Option<Self>> {
         if old.size().max(new.size()) > MAX_TEXT_SIZE {
             return Ok(None);
@@ -84,7 +84,7 @@ impl Lines {
     }
 }
 
-/// Lines count from 1, and a span of none names the line before it.
+/// A range in a hunk's header. Lines count from 1, and a span of none names the line before it.
 fn span(lines: Range<usize>) -> String {
     match lines.len() {
         0 => format!("{},0", lines.start),

@@ -25,7 +25,7 @@ use crate::sandbox_dir::Inside;
 use crate::source::{Source, as_path, failed};
 use tree_writer::TreeWriter;
 
-/// What holds in one directory.
+/// The repository and the rules that hold in one directory.
 #[derive(Clone)]
 struct Scope {
     repository: Option<Rc<Repository>>,
@@ -210,7 +210,7 @@ impl<W: Write> Sender<'_, W> {
         self.enter(walk, Scope { rules, ..scope.clone() }).map(Some)
     }
 
-    /// What is compared later is sent from the baseline, so that the two agree although the file may be changing.
+    /// Sends a file or link. One that is compared later is sent from the baseline, so that the two agree even if it is changing.
     fn file(
         &mut self,
         dir: &Directory,
@@ -253,7 +253,7 @@ impl<W: Write> Sender<'_, W> {
         Ok(())
     }
 
-    /// `None` also for what has just gone.
+    /// Notes a path that may not be read, and gives `None` for it, as for one that has just been deleted.
     fn unless_unreadable<T>(
         &mut self,
         path: &InnerPath,

@@ -13,7 +13,7 @@ use super::tree_writer::TreeWriter;
 use crate::git::Repository;
 use crate::source::{Source, failed};
 
-/// `at` is the path of the copy's `.git`.
+/// Sends the repository's settings, objects and refs. `at` is the path of the copy's `.git`.
 pub fn send(
     source: &Source<'_>,
     repository: &Repository,

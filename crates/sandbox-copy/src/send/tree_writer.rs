@@ -28,7 +28,7 @@ impl<W: Write> TreeWriter<W> {
         self.writer.end_dir().map(|()| self.writer.0)
     }
 
-    /// Its owner may write it, since more may be added later.
+    /// Begins a directory. Its owner may write it, since more may be added later.
     pub fn dir(&mut self, path: &Path, mode: u32) -> io::Result<()> {
         let name = self.name_in_its_dir(path)?;
         self.open.push(name);

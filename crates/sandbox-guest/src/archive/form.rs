@@ -4,6 +4,7 @@ use crate::files::attributes;
 
 /// The attribute of a directory that hides all that lower layers have in it.
 pub const OPAQUE: &str = "user.overlay.opaque";
+/// The attribute that holds a file's capabilities.
 pub const CAPABILITY: &[u8] = b"security.capability";
 
 #[derive(Clone, Copy, PartialEq)]

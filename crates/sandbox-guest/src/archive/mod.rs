@@ -18,7 +18,7 @@ use sandbox_fs::archive::Reader;
 use form::ArchiveForm;
 
 const BUFFER: usize = 256 << 10;
-/// The name of each directory in an archive is held in memory.
+/// The limit on this process's address space, since the name of each directory in an archive is held in memory.
 const MAX_MEMORY: u64 = 2 << 30;
 
 pub fn run() -> io::Result<()> {
@@ -49,7 +49,7 @@ fn unpack_one(input: impl BufRead, top: &Path, form: ArchiveForm) -> io::Result<
     archive.finish()
 }
 
-/// `input` has several archives, one after the other.
+/// Replays several archives, which come one after the other.
 fn replay_all(mut input: impl BufRead, top: &Path) -> io::Result<()> {
     while !input.fill_buf()?.is_empty() {
         unpack::unpack(&mut Reader::new(&mut input), top, ArchiveForm::Replay)?;

@@ -12,7 +12,7 @@ use sandbox_fs::{Step, Walk, unless_absent};
 use super::form::{ArchiveForm, OPAQUE};
 use crate::files::{attributes, holes};
 
-/// It writes nothing at all if there is nothing at `top`.
+/// Writes `top` as a tar archive, or nothing at all if it does not exist.
 pub fn pack(output: impl Write, top: &Path, form: ArchiveForm) -> io::Result<()> {
     if top.symlink_metadata().is_err() {
         return Ok(());

@@ -46,6 +46,7 @@ pub fn unpack(archive: &mut Reader<impl Read>, top: &Path, form: ArchiveForm) ->
     Ok(())
 }
 
+/// The path of a member under `top`. A name with `..` is refused.
 fn beneath(top: &Path, name: &Path) -> io::Result<PathBuf> {
     if name.components().any(|part| part == Component::ParentDir) {
         return Err(io::Error::other("a name in it has `..`"));
@@ -56,7 +57,7 @@ fn beneath(top: &Path, name: &Path) -> io::Result<PathBuf> {
         .collect())
 }
 
-/// False if there is no file of its own at `path` now.
+/// Creates one member at `path`. False if that leaves no new file whose metadata must be set.
 fn make(
     member: &Member,
     data: &mut impl Read,
@@ -119,7 +120,7 @@ fn make(
     Ok(true)
 }
 
-/// The owner comes first, since a change of owner clears set-id bits and capabilities.
+/// Sets the owner, attributes, mode and time. The owner comes first, since a change of owner clears set-id bits and capabilities.
 fn set_metadata(member: &Member, path: &Path, form: ArchiveForm) -> io::Result<()> {
     let [uid, gid] =
         [member.owner.0, member.owner.1].map(|id| u16::try_from(id).map_or(NOBODY, u32::from));
@@ -136,7 +137,7 @@ fn set_metadata(member: &Member, path: &Path, form: ArchiveForm) -> io::Result<(
     set_time(path, member.modified)
 }
 
-/// Gives the mode that the file must then get.
+/// Sets the extended attributes, and gives the mode that the file must then get.
 fn set_attributes(member: &Member, path: &Path, form: ArchiveForm) -> io::Result<u32> {
     // A new file may have inherited an access list from its directory.
     let present = attributes::read_where(path, |name| form.keeps(name))?;
@@ -151,7 +152,7 @@ fn set_attributes(member: &Member, path: &Path, form: ArchiveForm) -> io::Result
     Ok(mode)
 }
 
-/// What the same layer has at that name stays, and hides what is beneath it.
+/// Hides the lower layers' file at `path`. What the same layer has at that name stays, and hides what is beneath it.
 fn white_out(path: &Path) -> io::Result<()> {
     match path.symlink_metadata() {
         Ok(found) if found.is_dir() => make_opaque(path),

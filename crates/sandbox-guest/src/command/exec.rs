@@ -1,4 +1,4 @@
-//! Running one command to its end.
+//! Serving `Request::Exec`: a command in the foreground, or the start of a job or a terminal.
 
 use std::rc::Rc;
 
@@ -12,7 +12,7 @@ use crate::process::children::pid_limit;
 use crate::process::stream::{Stream, read_input};
 use crate::shell::{DumpProblem, Launch, Report, State};
 
-/// The host's limit is 16 MiB, and quoting words can make a script four times as long.
+/// The longest script. The host's limit is 16 MiB, and quoting words can make a script four times as long.
 const MAX_SCRIPT: u64 = 80 << 20;
 
 pub async fn serve(

@@ -14,9 +14,9 @@ use crate::process::children::Child;
 use crate::process::stream::Stream;
 use crate::users::impersonate::read_process;
 
-/// The time that any process gets which the command left behind.
+/// How long the output of any process that the command left behind is read.
 pub const LEFTOVER_TIMEOUT: Duration = Duration::from_millis(100);
-/// The time that a filter gets. It has a limit because `echo x | server &` looks like a filter.
+/// How long a filter's output is read. It has a limit because `echo x | server &` looks like a filter.
 const FILTER_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The processes that one command may leave behind.

@@ -16,12 +16,12 @@ use crate::shell::preload::Preload;
 use crate::users::user::User;
 
 const TIMEOUT_MS: u64 = 10_000;
-/// For the second reading, which may hang just as the first did.
+/// The timeout of the second try, which may hang just as the first did.
 const SHORT_TIMEOUT_MS: u64 = 3_000;
 /// How login.sh ends.
 const FINISHED: Ending = Ending::Exited(70);
 const READ_INPUT: Ending = Ending::Exited(71);
-/// They serve a person at a prompt.
+/// Variables that serve only a person at a prompt.
 const PROMPT_VARIABLES: [&str; 13] = [
     "PS0",
     "PS1",
@@ -38,7 +38,7 @@ const PROMPT_VARIABLES: [&str; 13] = [
     "HISTTIMEFORMAT",
 ];
 
-/// The state that the profile leaves. `findings` is told of what went wrong.
+/// Runs the profile, and gives the state that it leaves. What went wrong is added to `findings`.
 pub async fn read(
     guest: &Guest,
     user: &Rc<User>,
@@ -47,7 +47,7 @@ pub async fn read(
     read_with_start(guest, user, findings).await.map(|(_, state)| state)
 }
 
-/// As [`read`], after the state that the profile found.
+/// As [`read`], but first gives the state from before the profile.
 pub async fn read_with_start(
     guest: &Guest,
     user: &Rc<User>,
@@ -83,6 +83,7 @@ pub async fn read_with_start(
     Ok((exit.start.unwrap_or_default(), state))
 }
 
+/// Why the profile did not finish, if it did not.
 fn problem(exit: &ShellExit) -> Option<&'static str> {
     match exit.finished.ending {
         FINISHED | READ_INPUT if exit.report.after.is_some() => None,

@@ -14,7 +14,7 @@ use crate::process::children::Child;
 use crate::process::stream::Stream;
 use crate::shell::{Launch, Report, Shell, State};
 
-/// A command that is over.
+/// How a shell ended, and what it reported.
 pub struct ShellExit {
     pub finished: Finished,
     pub report: Report,
@@ -22,7 +22,7 @@ pub struct ShellExit {
     pub start: Option<Rc<State>>,
 }
 
-/// Feeds `launch` to `shell` and sees it through. The command is over when its process exits,
+/// Feeds `launch` to `shell`, and passes on its input and output. The command is over when its process exits,
 /// whoever still holds its pipes.
 pub async fn run(
     guest: &Guest,
@@ -110,7 +110,7 @@ async fn wait_or_kill(
     ending
 }
 
-/// The shell's own exit status must not pass for that of a command that it never came to.
+/// The failure to give if the shell ended before its script, since its own exit status must not pass for the command's.
 pub fn not_started(finished: &Finished, report: &Report) -> Option<Failure> {
     let (kind, how) = match finished.ending {
         _ if !report.never_began() => return None,

@@ -86,7 +86,7 @@ fn set_mode(path: &Path, mode: u32, gid: u32) -> io::Result<()> {
     result
 }
 
-/// Nearly all fit in little room, and Linux has none over 64 KiB.
+/// Calls `call` with a buffer that is large enough. Nearly all attributes are small, and Linux has none over 64 KiB.
 fn read_sized(call: impl Fn(&mut [u8]) -> Result<usize, Errno>) -> Result<Vec<u8>, Errno> {
     let within = |room: usize| {
         let mut bytes = vec![0; room];
@@ -97,7 +97,7 @@ fn read_sized(call: impl Fn(&mut [u8]) -> Result<usize, Errno>) -> Result<Vec<u8
     within(256).or_else(|error| if error == Errno::RANGE { within(64 << 10) } else { Err(error) })
 }
 
-/// It changes only what differs, so that what is right already keeps its time of change.
+/// Gives a file the owner, mode, time and attributes that are wanted. What is right already is left, so that it keeps its ctime.
 pub fn adjust(path: &Path, wanted: &Entry, attributes: &Attributes) -> io::Result<()> {
     let (present, present_attributes) = (fs::symlink_metadata(path)?, read(path)?);
     let mut mode_is_due = present.mode() & 0o7777 != wanted.mode;

@@ -28,14 +28,14 @@ pub fn run<A: DeserializeOwned>(
     );
     let result = work(action, arguments.map(PathBuf::from).collect(), &mut input, &mut output);
     output.flush()?;
-    // The guest reads the verdict only after the end of the content.
+    // The guest reads the reply only after the end of the content.
     drop(output);
     rustix::stdio::dup2_stdout(io::stderr())?;
     io::stderr()
         .write_all(&serde_json::to_vec(&result.map_or_else(Reply::Failed, |()| Reply::Done))?)
 }
 
-/// Length-prefixed chunks up to an empty one. Any other end is an error.
+/// Reads length-prefixed chunks up to an empty one. Any other end is an error.
 pub struct Chunks<R> {
     input: R,
     left: Option<usize>,

@@ -21,7 +21,7 @@ pub fn extents(file: &File, size: u64) -> Vec<Extent> {
         let start = match seek(file, SeekFrom::Data(end)) {
             Ok(start) if start < size => start,
             Ok(_) | Err(Errno::NXIO) => break,
-            // The disk knows no holes.
+            // The file system has no holes.
             Err(_) => end,
         };
         end = seek(file, SeekFrom::Hole(start))
@@ -128,7 +128,7 @@ pub fn punch(file: &File, hole: Extent) -> io::Result<()> {
     let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
     for (offset, length) in zeros_within(file, hole)? {
         match fallocate(file, flags, offset, length) {
-            // The disk knows no holes.
+            // The file system has no holes.
             Err(Errno::OPNOTSUPP) => break,
             punched => punched?,
         }

@@ -14,7 +14,7 @@ use sandbox_protocol::{Failure, FailureKind, FileAction, Metadata};
 
 use super::helper::{self, Input};
 
-/// Longer than a helper takes for the digest of the largest file that can be edited.
+/// The wait for a directory's lock. It is longer than the digest of the largest editable file takes.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub fn run() -> io::Result<()> {
@@ -80,7 +80,7 @@ fn through_link(path: &Path) -> PathBuf {
     }
 }
 
-/// Writes through a link, as `>` does, and keeps the old file's mode.
+/// Replaces a file in one step. It writes through a link, as `>` does, and keeps the old file's mode.
 /// If the old file does not have the `expected` digest, it stays, and the error is `ESTALE`.
 fn write(path: &Path, expected: Option<&str>, input: &mut impl Read) -> io::Result<()> {
     let path = through_link(path);

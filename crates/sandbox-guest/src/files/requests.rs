@@ -1,4 +1,4 @@
-//! File operations. Each runs in a helper process, which has the given user's rights and may block.
+//! Starting the helper process for a request on files, and joining the request's channel to it.
 
 use std::path::Path;
 use std::process::Command;

@@ -1,4 +1,4 @@
-//! A job's log: a ring in a file, behind the count of all bytes ever written.
+//! A job's log: a ring buffer in a file, behind the count of all bytes ever written.
 
 use std::cell::Cell;
 use std::fs::File;
@@ -9,7 +9,7 @@ use std::path::Path;
 use sandbox_protocol::MAX_PAYLOAD;
 
 const CAPACITY: u64 = 16 << 20;
-/// Two little-endian u64: the bytes written, and the first that is still kept.
+/// The size of the header, which is two little-endian u64: the bytes written, and the first that is still kept.
 const HEADER: u64 = 16;
 
 pub struct JobLog {
@@ -37,7 +37,7 @@ impl JobLog {
         self.written.get()
     }
 
-    /// Never fails the job: what cannot be written counts as dropped, with all before it.
+    /// Appends output. It never fails the job: what cannot be written counts as dropped, with all before it.
     pub fn append(&self, bytes: &[u8]) {
         let at = self.written() % CAPACITY;
         let (before_wrap, after_wrap) = bytes.split_at(bytes.len().min((CAPACITY - at) as usize));

@@ -13,7 +13,7 @@ use crate::shell::{Launch, Shell};
 use crate::storage::state_files;
 
 const MAX_SHOWN_COMMAND: usize = 200;
-/// A job's terminal has no window, so it is wide enough for few lines to be broken.
+/// The size of a job's terminal. It has no window, so it is wide enough for few lines to be broken.
 const ROWS: u16 = 50;
 const COLUMNS: u16 = 200;
 /// How long a terminal that is full may take to make room.
@@ -94,6 +94,7 @@ pub async fn send_input(guest: &Guest, id: &str, text: &str) -> Result<Reply, Fa
     }
 }
 
+/// Waits for a job to end. With `kill`, it first ends the job and all that it started.
 pub async fn wait(guest: &Guest, id: &str, kill: bool, sender: &Sender) -> Result<Reply, Failure> {
     let entry = guest.jobs.get(id)?;
     if kill {

@@ -13,17 +13,17 @@ use crate::process::children::Child;
 use crate::process::stream::Stream;
 use crate::storage::state_files::{self, Loaded};
 
-/// Older finished jobs are forgotten, which bounds the space that logs take.
+/// So many finished jobs are kept, which bounds the space that logs take.
 const MAX_FINISHED: usize = 64;
 
 pub struct JobEntry {
-    /// Also changes with each write to the log.
+    /// Its record. Watchers are also woken by each write to the log.
     pub job: watch::Sender<Job>,
     pub log: JobLog,
     pub kill: Notify,
     /// Its shell, by which all that it started is found. A job of an earlier boot has none.
     pub shell: OnceCell<Child>,
-    /// Of its terminal, while it runs on one.
+    /// The input of its terminal, while it runs on one.
     pub keyboard: RefCell<Option<Rc<Stream>>>,
     /// Grows with the time at which it finished.
     pub finish_order: Cell<u64>,
@@ -36,7 +36,7 @@ pub struct Jobs {
 }
 
 impl Jobs {
-    /// Takes up the jobs of earlier boots. Those that were running then have no ending.
+    /// Loads the jobs of earlier boots. Those that were running then have no ending.
     pub fn load(dir: PathBuf) -> Self {
         let jobs = Self { dir, entries: RefCell::default(), finished_count: Cell::new(0) };
         let mut files: Vec<_> =
@@ -86,7 +86,7 @@ impl Jobs {
         self.finished_count.replace(self.finished_count.get() + 1)
     }
 
-    /// The first to have finished go first, so a long job's result outlasts the short ones beside it.
+    /// Deletes the jobs beyond [`MAX_FINISHED`]. The first to finish go first, so a long job's result outlasts short ones beside it.
     pub fn forget_the_oldest(&self) {
         let mut finished: Vec<(u64, u64)> = Vec::new();
         for (number, entry) in self.entries.borrow().iter() {

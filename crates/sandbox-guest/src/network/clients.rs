@@ -1,4 +1,4 @@
-//! The programs that may hold an address from a lookup. When they have ended, the brief doors close,
+//! The programs that may hold an address from a lookup. When they have ended, the temporary listeners close,
 //! so that `apt-get install nginx && nginx` finds port 80 free.
 
 use std::cell::{Cell, RefCell};
@@ -11,26 +11,26 @@ use tokio::time::{Instant, sleep};
 use super::listeners::NameListeners;
 use crate::process::tree;
 
-/// They outlive the programs that they start, and seldom look anything up themselves.
+/// Shells do not count as clients: they outlive the programs that they start, and seldom look anything up.
 const SHELLS: [&str; 4] = ["ash", "bash", "dash", "sh"];
-/// For a lookup that only a shell can have made.
+/// How long listeners stay after a lookup that only a shell can have made.
 const SHELL_TIMEOUT: Duration = Duration::from_secs(1);
-/// With more processes, looking at each would slow every lookup, and only time closes the doors.
+/// With more processes, looking at each would slow every lookup, so only a timeout closes the listeners.
 const MAX_PROCESSES: usize = 64;
 const MANY_PROCESSES_TIMEOUT: Duration = Duration::from_secs(75);
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 #[derive(Default)]
 pub struct Clients {
-    /// Each with its program's name.
+    /// The possible clients, each with its program's name.
     running: RefCell<HashMap<Pid, String>>,
-    /// Until then, there may be one that is not listed.
+    /// Until this time, there may be a client that is not listed.
     unlisted: Cell<Option<Instant>>,
     is_watched: Cell<bool>,
 }
 
 impl Clients {
-    /// Java alone uses one lookup for another port later.
+    /// Whether a client may use one lookup for another port later, which only Java does.
     pub fn any_caches_addresses(&self) -> bool {
         self.running.borrow().values().any(|program| program == "java")
     }
@@ -45,7 +45,7 @@ impl Clients {
         self.unlisted.set(self.unlisted.get().max(Some(Instant::now() + time)));
     }
 
-    /// Any program that runs now may be the one that has just been given an address.
+    /// Records every running program as a client, since any may be the one that has just been given an address.
     pub fn note_lookup(&self) {
         let all = tree::all();
         if all.len() > MAX_PROCESSES {
@@ -63,7 +63,7 @@ impl Clients {
         }
     }
 
-    /// Closes the brief listeners as their clients end, and returns when none is left. Only one call watches at a time.
+    /// Closes the temporary listeners as their clients end, and returns when none is left. Only one call watches at a time.
     pub async fn watch(&self, listeners: &NameListeners) {
         if self.is_watched.replace(true) {
             return;

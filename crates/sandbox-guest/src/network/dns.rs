@@ -14,6 +14,7 @@ pub struct Question<'a> {
     kind: u16,
 }
 
+/// The result of a lookup.
 #[derive(Clone, Copy)]
 pub enum Found {
     Address(Ipv4Addr),
@@ -23,7 +24,7 @@ pub enum Found {
 }
 
 impl<'a> Question<'a> {
-    /// `None` for all but a plain query with one question.
+    /// Parses a packet. `None` for all but a plain query with one question.
     pub fn read(packet: &'a [u8]) -> Option<Self> {
         let (&[_, _, flags, _, 0, 1, ..], mut rest) = packet.split_first_chunk::<HEADER>()? else {
             return None;
@@ -43,12 +44,12 @@ impl<'a> Question<'a> {
         is_query.then(|| Self { start, name: labels.join("."), kind: u16::from_be_bytes([a, b]) })
     }
 
-    /// A name stands for an IPv4 address alone, and a client that wants any address asks for that kind too.
+    /// Whether it asks for an IPv4 address. A name has no other, and a client that wants any address asks for that kind too.
     pub fn is_for_an_address(&self) -> bool {
         self.kind == A
     }
 
-    /// No answer may be kept, since the guest listens only for a name that has been asked for.
+    /// Encodes the reply. It may not be cached, since the guest listens only for a name that has been asked for.
     pub fn answer(&self, found: Found) -> Vec<u8> {
         let mut packet = self.start.to_vec();
         packet[2] = 0x84 | (packet[2] & 1);

@@ -1,7 +1,7 @@
 //! The loopback addresses that stand for names, and the listeners on them.
 //!
 //! While the guest listens on a port, no command can bind that port on all addresses. So the
-//! listeners that a command is apt to mind are *brief*: they last only while a client may need them.
+//! listeners that a command is apt to mind are *temporary*: they last only while a client may need them.
 //! A command's server that has the port first would answer for the name, so the name then gets no address.
 
 use std::cell::{Cell, RefCell};
@@ -21,21 +21,21 @@ use super::refusals::Refusals;
 
 /// Beyond these, the name that has gone unused the longest loses its address.
 const MAX_NAMES: usize = 512;
-/// Listened on for every allowed name, so that a refusal on these ports can be told.
+/// These are listened on for every allowed name, so that a refusal on them can be reported.
 const USUAL_PORTS: [u16; 3] = [22, 80, 443];
-/// Longer than curl and Java remember an address.
+/// How long an unused name keeps its temporary listeners: longer than curl and Java cache an address.
 const UNUSED_TIMEOUT: Duration = Duration::from_secs(75);
 
 #[derive(Default)]
 pub struct NameListeners {
     names: RefCell<HashMap<String, ResolvedName>>,
-    /// It grows whenever the gate's answers may have changed.
+    /// Grows whenever the gate's answers may have changed.
     generation: Cell<u64>,
 }
 
 struct ResolvedName {
     address: Ipv4Addr,
-    /// The allowed ones, as the gate said in `generation`.
+    /// The allowed ports, as the gate gave them in `generation`.
     ports: Vec<u16>,
     generation: u64,
     used: Instant,
@@ -65,6 +65,7 @@ impl NameListeners {
         self.generation.set(self.generation.get() + 1);
     }
 
+    /// The allowed ports of a name, if the gate's last answer for it still holds.
     pub fn ports_of(&self, name: &str) -> Option<Vec<u16>> {
         let names = self.names.borrow();
         names
@@ -115,7 +116,7 @@ impl NameListeners {
         }
         if let Some(port) = taken {
             refusals.note(host, Some(port), Some(port_is_taken(port)));
-            // No client will come to the doors that have just been opened.
+            // No client will come to the listeners that have just been opened.
             name.listeners.retain(|port, _| were_open.contains(port));
             if !name.listeners.is_empty() {
                 names.insert(host.into(), ResolvedName { ports, generation, ..name });
@@ -134,7 +135,7 @@ impl NameListeners {
         Found::Address(address)
     }
 
-    /// Closes the brief doors that no client can need any more. True if any is left.
+    /// Closes the temporary listeners that no client can need any more. True if any is left.
     pub fn close_temporary(&self, has_clients: bool) -> bool {
         let mut any_is_left = false;
         for name in self.names.borrow_mut().values_mut() {
@@ -147,7 +148,7 @@ impl NameListeners {
         any_is_left
     }
 
-    /// Once every client has come, the brief doors that none came to are of no use.
+    /// Records a connection. Once every client has come, the temporary listeners that none used are closed.
     pub fn note_connection(&self, name: &str, port: u16, may_come_again: bool) {
         if let Some(name) = self.names.borrow_mut().get_mut(name) {
             (name.used, name.expected) = (Instant::now(), name.expected.saturating_sub(1));
@@ -159,7 +160,7 @@ impl NameListeners {
     }
 }
 
-/// In the form in which the gate reports a connection that failed.
+/// The refusal for a port that a command's server has, in the form in which the gate reports a failed connection.
 fn port_is_taken(port: u16) -> Answer {
     let detail = format!(
         "a server in the sandbox listens on port {port} of every address, and would answer in its place, so its name was not resolved; \
@@ -168,7 +169,7 @@ fn port_is_taken(port: u16) -> Answer {
     Answer::Refused { reason: serde_json::json!({ "why": "failed", "detail": detail }) }
 }
 
-/// It follows from the name, so that an address that was kept across a restart means the same host.
+/// Derives a loopback address from the name, so that an address that was kept across a restart means the same host.
 fn address_for(host: &str, is_taken: impl Fn(Ipv4Addr) -> bool) -> Ipv4Addr {
     let mut hash = Sha1::digest(host);
     loop {

@@ -6,12 +6,12 @@ use std::collections::{BTreeSet, VecDeque};
 use sandbox_protocol::Finding;
 use sandbox_protocol::gate::Answer;
 
-/// The log on the host has the others.
+/// So many refusals are kept. The log on the host has the others.
 const MAX_KEPT: usize = 8;
 
 #[derive(Default)]
 pub struct Refusals {
-    /// Each with its number. The same one twice is kept once.
+    /// The latest refusals, each with its number. The same one twice is kept once.
     kept: RefCell<VecDeque<(u64, Finding)>>,
     count: Cell<u64>,
     /// Those from this number on have been in no command's result.
@@ -20,7 +20,7 @@ pub struct Refusals {
 }
 
 impl Refusals {
-    /// With no `answer`, there was no gate to give one.
+    /// Records a refused lookup or connection. With no `answer`, there was no gate to give one.
     pub fn note(&self, host: &str, port: Option<u16>, answer: Option<Answer>) {
         let reason = match answer {
             Some(Answer::Refused { reason }) => reason,
@@ -29,7 +29,7 @@ impl Refusals {
         self.keep(Finding::Refused { host: host.into(), port, reason });
     }
 
-    /// For a port that the guest cannot listen on. Each is told once.
+    /// Records, once for each port, that the guest cannot listen on it.
     pub fn note_port(&self, port: u16, error: &std::io::Error) {
         if self.reported_ports.borrow_mut().insert(port) {
             let what = format!(
@@ -48,12 +48,12 @@ impl Refusals {
         kept.push_back((self.count.replace(self.count.get() + 1), finding));
     }
 
-    /// For the start of a command.
+    /// The number of the next refusal, to give to [`since`](Self::since) when the command ends.
     pub fn mark(&self) -> u64 {
         self.count.get()
     }
 
-    /// Those that came while a command ran, and those that came while none did.
+    /// The refusals that came while a command ran, and those that came while none did.
     pub fn since(&self, mark: u64) -> Vec<Finding> {
         let first = mark.min(self.first_unreported.replace(self.count.get()));
         let kept = self.kept.borrow();

@@ -16,7 +16,7 @@ use super::dns::{Found, Question};
 use super::state::Network;
 use crate::storage::state_files;
 
-/// Further questions are dropped, and their programs ask again.
+/// So many questions may wait. Further ones are dropped, and their programs ask again.
 const MAX_WAITING: usize = 1024;
 
 /// Starts the name server, unless it runs, and gives its socket. Until [`reserve_port`], a command's own server may take over.

@@ -16,7 +16,7 @@ use super::trust::Trust;
 use crate::resources::rlimits;
 
 pub struct Network {
-    /// To the gate that came last.
+    /// The link to the gate that connected last.
     pub(super) link: RefCell<Option<Link>>,
     pub(super) replaced: Notify,
     pub(super) name_server: OnceCell<Rc<UdpSocket>>,
@@ -47,7 +47,7 @@ impl Network {
         self.link.borrow().clone().filter(|link| link.failure().is_none())
     }
 
-    /// Puts the variables for trust beneath the call's own, and the placeholders beneath the command's.
+    /// Adds the variables for trust beneath the call's own, and the secrets' placeholders beneath the command's.
     pub fn add_variables(&self, exec: &mut Exec) {
         if let Some(trust) = &*self.trust.borrow() {
             trust.restore();

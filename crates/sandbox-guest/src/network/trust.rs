@@ -19,7 +19,7 @@ const USUAL_BUNDLES: [&str; 4] = [
     "/etc/ssl/ca-bundle.pem",
     "/etc/ssl/cert.pem",
 ];
-/// Most of these replace a program's roots, so the bundle holds the usual ones too.
+/// The variables that name a bundle. Most replace a program's roots, so the bundle holds the usual ones too.
 const BUNDLE_VARIABLES: [&str; 9] = [
     "AWS_CA_BUNDLE",
     "CARGO_HTTP_CAINFO",
@@ -40,7 +40,7 @@ pub struct Trust {
 }
 
 impl Trust {
-    /// `env` has the image's variables, which may name roots of its own.
+    /// Prepares the files and variables that add `roots`. `env` has the image's variables, which may name roots of its own.
     pub fn new(roots: &str, env: &BTreeMap<String, String>) -> Self {
         let named = BUNDLE_VARIABLES.iter().filter_map(|name| env.get(*name).map(String::as_str));
         let usual = USUAL_BUNDLES.into_iter().find(|path| Path::new(path).exists());
@@ -97,7 +97,7 @@ impl Trust {
         Ok(())
     }
 
-    /// Root in the sandbox can delete the files.
+    /// Writes the files again if one is missing, since root in the sandbox can delete them.
     pub fn restore(&self) {
         if self.files.iter().any(|(path, _)| !path.exists()) {
             let _ = self.write();

@@ -12,7 +12,7 @@ use crate::process::tree;
 /// A socket's state in /proc/net/tcp.
 const LISTENING: &str = "0A";
 
-/// The guest's own, which stand for allowed hosts, are left out.
+/// The listening sockets, by port. The guest's own, which stand for allowed hosts, are left out.
 pub fn listeners() -> Vec<Listener> {
     let table = |name| fs::read_to_string(format!("/proc/net/{name}")).unwrap_or_default();
     let tables = table("tcp") + &table("tcp6");
@@ -45,7 +45,7 @@ fn open_files(pid: Pid) -> impl Iterator<Item = String> {
         .filter_map(|entry| entry.path().read_link().ok()?.into_os_string().into_string().ok())
 }
 
-/// Also gives the socket's name among a process's open files.
+/// Parses a line of /proc/net/tcp. It also gives the socket's name among a process's open files.
 fn listener_in(line: &str) -> Option<(String, Listener)> {
     let [_, local, _, LISTENING, _, _, _, _, _, inode, ..] =
         line.split_whitespace().collect::<Vec<_>>()[..]

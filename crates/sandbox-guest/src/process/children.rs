@@ -19,7 +19,7 @@ use super::mark::Mark;
 use super::tree;
 use crate::users::user::User;
 
-/// Between SIGTERM and SIGKILL for a command's processes: enough to drop a lock file.
+/// The time between SIGTERM and SIGKILL for a command's processes: enough to drop a lock file.
 const TERM_TIMEOUT: Duration = Duration::from_millis(500);
 /// The same when the sandbox stops, within the 10 s that the host allows.
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
@@ -118,7 +118,7 @@ impl Processes {
         child
     }
 
-    /// Stops these, and until the thaw all that is started.
+    /// Stops these processes and, until the thaw, each that is started.
     pub fn freeze(&self, pids: &[Pid]) {
         let mut frozen = self.frozen.borrow_mut();
         let frozen = frozen.get_or_insert_default();
@@ -127,7 +127,7 @@ impl Processes {
         signal_all(pids, &[Signal::STOP]);
     }
 
-    /// Children come first, so that no shell sees its job stopped.
+    /// Lets the frozen processes go on. Children come first, so that no shell sees its job stopped.
     pub fn thaw(&self) {
         let mut frozen = self.frozen.take().unwrap_or_default();
         frozen.reverse();
@@ -162,6 +162,7 @@ impl Processes {
         }
     }
 
+    /// Ends every process, as the sandbox stops.
     pub async fn terminate_all(&self) {
         let deadline = Instant::now() + STOP_TIMEOUT;
         // A rollback has saved the files as they are, so nothing more may be written.
@@ -182,7 +183,7 @@ pub fn pid_limit() -> Failure {
     Failure::new(FailureKind::PidLimit, "the sandbox's processes fill its pid limit")
 }
 
-/// Runs between fork and exec. A source may itself be some other pair's target, hence two passes.
+/// Moves each descriptor to its number, between fork and exec. A source may be another pair's target, hence two passes.
 fn pass_on(passed: &[(RawFd, RawFd)]) -> io::Result<()> {
     let checked =
         |result: libc::c_int| if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) };
@@ -225,7 +226,7 @@ impl Child {
     /// Ends the process and all that it started, also if the process itself has ended already.
     pub async fn kill_tree(&self) {
         self.kill_descendants().await;
-        // Our shell is not woken: it would go on with its script. A program that it became by `exec` may tidy up.
+        // Our shell is not woken: it would go on with its script. A program that it became by `exec` may clean up.
         let command_line = std::fs::read(format!("/proc/{}/cmdline", self.pid.as_raw_nonzero()))
             .unwrap_or_default();
         let alive = !self.has_ended();

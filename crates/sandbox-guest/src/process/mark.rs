@@ -1,8 +1,8 @@
-//! A number that all of one command's processes have.
+//! A number that marks all of one command's processes, also those that outlive it.
 //!
 //! It is their limit on file locks. Linux has not enforced that limit since 2.4, and it is handed down
 //! through fork, exec, setsid and setuid alike. gVisor lets nobody set it, so there the limit on
-//! resident memory, which is as idle, has the number.
+//! resident memory, which is not enforced either, has the number.
 
 use std::fs;
 
@@ -10,7 +10,7 @@ use rustix::process::{Gid, Pid, Resource, Rlimit, Uid, setrlimit};
 
 use crate::users::impersonate::{IdKind, impersonate};
 
-/// Far above any limit that a program would set.
+/// The first mark, far above any limit that a program would set.
 const FIRST: u64 = 1 << 40;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -44,7 +44,7 @@ fn memory_limit(pid: Pid) -> Option<u64> {
     (status == 0).then_some(limit.rlim_max)
 }
 
-/// Only a process with the same real ids may ask for another's limits.
+/// Asks as the process's owner, since only a process with the same real ids may ask for another's limits.
 fn memory_limit_of_other_user(pid: Pid) -> Option<u64> {
     let status = fs::read(format!("/proc/{pid}/status")).ok()?;
     let status = String::from_utf8_lossy(&status);

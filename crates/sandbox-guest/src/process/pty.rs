@@ -11,7 +11,7 @@ use sandbox_protocol::Failure;
 use super::stream::Stream;
 use crate::users::user::User;
 
-/// Gives the keyboard, the screen, and the end for a child.
+/// Opens a terminal for `user`. Gives its input, its output, and the end for a child.
 pub fn open(user: &User, rows: u16, columns: u16) -> Result<(Stream, Stream, OwnedFd), Failure> {
     let streams = pair(user).and_then(|(master, slave)| {
         Ok((Stream::new(master.try_clone()?)?, Stream::new(master)?, slave))

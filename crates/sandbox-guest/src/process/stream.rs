@@ -79,7 +79,7 @@ impl Stream {
                 return;
             }
             deliver(&bytes).await;
-            // A heavy writer gets a larger pipe, so that it and the guest take fewer turns.
+            // A heavy writer gets a larger pipe, so that it and the guest switch less often.
             if bytes.len() == MAX_PAYLOAD && !std::mem::replace(&mut enlarged, true) {
                 let _ = rustix::pipe::fcntl_setpipe_size(self.fd(), 8 * MAX_PAYLOAD);
             }

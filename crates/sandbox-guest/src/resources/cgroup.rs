@@ -10,12 +10,12 @@ const TOP: &str = "/sys/fs/cgroup";
 /// Version 1 writes "no limit" as the largest number that it can.
 const MIN_UNLIMITED: u64 = 1 << 62;
 
-/// See [`Welcome::limits`](sandbox_protocol::Welcome::limits).
+/// The limits for the greeting: see [`Welcome::limits`](sandbox_protocol::Welcome::limits).
 pub fn limits() -> BTreeMap<String, Option<u64>> {
     read(TOP.as_ref(), &unified_group())
 }
 
-/// With version 1, the sandbox's own group is what is mounted.
+/// What the sandbox's cgroup uses. With version 1, the sandbox's own group is what is mounted.
 pub fn counters() -> Counters {
     let is_unified = Path::new(TOP).join("cgroup.controllers").exists();
     Counters::of_cgroup(TOP.as_ref(), &if is_unified { unified_group() } else { String::new() })
@@ -26,7 +26,7 @@ fn unified_group() -> String {
     own.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or_default().into()
 }
 
-/// `unified` is this process's group of version 2, beneath `top`.
+/// Reads the limits. `unified` is this process's group of version 2, beneath `top`.
 fn read(top: &Path, unified: &str) -> BTreeMap<String, Option<u64>> {
     let first = |numbers: &[u64]| numbers.first().copied().filter(|limit| *limit < MIN_UNLIMITED);
     let share = |numbers: &[u64]| match numbers {
@@ -54,7 +54,7 @@ fn read(top: &Path, unified: &str) -> BTreeMap<String, Option<u64>> {
     found.into_iter().filter_map(|(key, limit)| Some((key.into(), limit?))).collect()
 }
 
-/// Words such as `max` and `-1` are left out. `None` if a file cannot be read.
+/// The numbers in these files, without words such as `max` and `-1`. `None` if a file cannot be read.
 fn numbers_in(files: impl IntoIterator<Item = PathBuf>) -> Option<Vec<u64>> {
     let mut numbers = Vec::new();
     for file in files {

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use sandbox_protocol::Finding;
 
+/// The cgroup's counters, kept open, and the directories that are in memory.
 pub struct LimitMonitor {
     oom_kills: Option<File>,
     refused_forks: Option<File>,
@@ -56,6 +57,7 @@ impl LimitMonitor {
         Some(self.max_pids?.saturating_sub(read(self.pids.as_ref(), "")?))
     }
 
+    /// The limits that were reached since `before`. A full directory counts only for a command that `failed`.
     pub fn findings(&self, before: LimitCounters, failed: bool) -> Vec<Finding> {
         let now = self.counters();
         let mut findings = Vec::new();

@@ -2,7 +2,7 @@
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-/// Kept from forwarded connections, so that commands can still start.
+/// Descriptors that forwarded connections may not take, so that commands can still start.
 const RESERVED_DESCRIPTORS: u64 = 256;
 /// Above this, no host's link has room for more connections anyway.
 const MAX_CONNECTIONS: u64 = 1 << 20;
@@ -24,7 +24,7 @@ pub fn max_connections() -> usize {
         as usize
 }
 
-/// After a large block is freed, glibc would keep later ones for good, and they count against `memory`.
+/// Makes glibc return large blocks when they are freed. It would keep them for good, and they count against `memory`.
 #[cfg(target_env = "gnu")]
 fn return_large_blocks() {
     // SAFETY: these only set two of the allocator's thresholds, and the guest has one thread.

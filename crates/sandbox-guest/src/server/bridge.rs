@@ -10,7 +10,7 @@ use rustix::io::{Errno, ioctl_fionbio, read, write};
 
 use crate::storage::state_files::SOCKET;
 
-/// Under an image's own init, the guest starts some time after the container.
+/// The wait for the guest's socket. Under an image's own init, the guest starts some time after the container.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(45);
 
 /// Bytes on their way in one direction.

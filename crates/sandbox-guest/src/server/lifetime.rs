@@ -17,7 +17,7 @@ pub struct Lifetime {
     private: bool,
     idle_timeout: Option<Duration>,
     max_lifetime: Option<Duration>,
-    /// When that is over, in milliseconds since 1970.
+    /// When the longest lifetime is over, in milliseconds since 1970.
     pub ends_at: Option<u64>,
     owned: Cell<bool>,
     operations: Cell<usize>,
@@ -57,6 +57,7 @@ impl Lifetime {
         Busy(self)
     }
 
+    /// Restarts the idle timer.
     pub fn touch(&self) {
         self.active.set(Some(Instant::now()));
         self.touched.notify_waiters();

@@ -17,12 +17,12 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use sandbox_protocol::Text;
 use serde::{Deserialize, Serialize};
 
-/// A larger state is not saved, and a notice says so.
+/// The largest state that is saved. A notice tells of a larger one.
 const MAX_STATE: usize = 8 << 20;
-/// Both dumps together. More is not even read.
+/// The most that is read of both dumps together.
 const MAX_DUMPS: u64 = 3 * MAX_STATE as u64;
 
-/// The shell's own, which change by themselves, cannot be set, or would hold back our own functions.
+/// The shell's own variables, which change by themselves, cannot be set, or would hold back our own functions.
 const VOLATILE: &[&str] = &[
     "_",
     "BASH",
@@ -81,10 +81,10 @@ impl Key {
     }
 }
 
-/// For a variable, function or alias, the statement that restores it.
+/// A shell's state. For a variable, function or alias, the value is the statement that restores it.
 pub type State = BTreeMap<Key, Text>;
 
-/// What a shell wrote of itself: its state just before its script and, if it lived to tell, after.
+/// What a shell wrote of itself: its state just before its script and, unless it was killed, after.
 #[derive(Debug, Default)]
 pub struct Report {
     pub before: Option<InitialState>,
@@ -134,11 +134,12 @@ impl Report {
                 )
             }
         };
+        // This fails only if a command has sealed its own file.
         let _ = dumps.set_len(0);
         report
     }
 
-    /// Whether the shell ended before it came to its script, and without a word.
+    /// Whether the shell ended before it came to its script, and gave no reason.
     pub fn never_began(&self) -> bool {
         self.before.is_none() && self.problem.is_none()
     }
@@ -199,7 +200,7 @@ pub fn is_name(name: &[u8]) -> bool {
         && name.iter().all(|byte| byte.is_ascii_alphanumeric() || *byte == b'_')
 }
 
-/// Splits at each NUL, and is quick about the long stretches between them.
+/// Splits at each NUL, and is quick about the long runs between them.
 fn fields(bytes: &[u8]) -> Vec<&[u8]> {
     let (mut fields, mut start) = (Vec::new(), 0);
     for end in memchr::memchr_iter(0, bytes).chain([bytes.len()]) {
@@ -295,7 +296,7 @@ fn add_alias(state: &mut State, statement: &[u8]) {
     }
 }
 
-/// Both listings are in one order, so a function ends where the next name's header begins.
+/// Adds the functions. Both listings are in one order, so a function ends where the next name's header begins.
 fn add_functions(state: &mut State, names: &[u8], mut bodies: &[u8]) {
     let names: Vec<&[u8]> = names
         .split(|byte| *byte == b'\n')

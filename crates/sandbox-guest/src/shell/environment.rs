@@ -11,7 +11,7 @@ use sandbox_protocol::Boot;
 use crate::storage::state_files::{self, HOMES};
 
 pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-/// Where glibc keeps the locale. musl has it built in.
+/// Files that show that the image has the locale C.UTF-8: where glibc keeps it, and musl, which has it built in.
 const UTF_8_LOCALE_FILES: [&str; 4] = [
     "/usr/lib/locale/C.utf8",
     "/usr/lib/locale/C.UTF-8",
@@ -19,6 +19,7 @@ const UTF_8_LOCALE_FILES: [&str; 4] = [
     "/lib/ld-musl-aarch64.so.1",
 ];
 
+/// The image's variables and the boot file's, with defaults for `PATH`, the locale and git's author.
 pub fn of_image(boot: &Boot) -> BTreeMap<String, String> {
     let mut env: BTreeMap<String, String> = boot.env.iter().cloned().collect();
     let own = std::env::vars_os()

@@ -11,11 +11,11 @@ use std::ops::Range;
 use sandbox_protocol::changes::{copy_and_hash, hex};
 use sandbox_protocol::{Exec, Text};
 
-/// A shorter value, such as `1` or `true`, would be found in much that has nothing to do with it.
+/// The shortest value that is hidden. One such as `1` or `true` would be found in much that has nothing to do with it.
 const MIN_LENGTH: usize = 6;
 /// What a log has in place of a value.
 const HIDDEN: &[u8] = b"<hidden>";
-/// Enough to tell two values apart, and too few to find a value by.
+/// The length of a checksum: enough to tell two values apart, and too short to find a value by.
 const CHECKSUM_BYTES: usize = 2;
 
 struct Variable {
@@ -197,7 +197,7 @@ fn spellings_of(value: &[u8]) -> Vec<Vec<u8>> {
 }
 
 impl Quotes {
-    /// Those that are open at the end of `text`, if these were at its start.
+    /// The quotes that are open at the end of `text`, if these were open at its start.
     fn after(mut self, text: &[u8]) -> Self {
         let mut bytes = text.iter().peekable();
         while let Some(byte) = bytes.next() {
@@ -213,7 +213,7 @@ impl Quotes {
         self
     }
 
-    /// `value` as it is written inside these.
+    /// `value` as it is written inside these quotes.
     fn spell(self, value: &[u8]) -> Vec<u8> {
         let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"%+,-./:=@_".contains(byte);
         match self {

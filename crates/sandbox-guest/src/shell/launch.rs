@@ -110,7 +110,7 @@ impl Launch {
         self.dir.display().to_string()
     }
 
-    /// Says so if the shell could not enter its session's directory.
+    /// The finding to give if the shell could not enter its session's directory.
     pub fn missing_cwd(&self, report: &Report) -> Option<Finding> {
         let entered = Path::new(OsStr::from_bytes(&report.before.as_ref()?.dir.0));
         (self.in_saved_dir && entered != self.dir).then(|| Finding::CwdMissing { path: self.dir() })
@@ -202,7 +202,7 @@ impl Launch {
         out.finish()
     }
 
-    /// The same for two launches only if their shells start in the same state. `None` where that is not worth knowing.
+    /// A hash that two launches share only if their shells start in the same state. `None` where that is not worth knowing.
     pub fn fingerprint(&self, keys: &impl BuildHasher) -> Option<u64> {
         (self.shell_kind == ShellKind::Bash).then(|| {
             keys.hash_one((self.user.uid, &self.state, &self.preload, &self.exec.overrides.0))
@@ -237,6 +237,7 @@ fn is_among(key: &Key, variables: &[(String, String)]) -> bool {
     matches!(key, Key::Variable(name) if variables.iter().any(|(given, _)| given == name))
 }
 
+/// The `export` statement for each variable that a shell can set.
 pub fn exports(variables: &[(String, String)]) -> impl Iterator<Item = (Key, Text)> {
     variables.iter().filter(|(name, _)| is_name(name.as_bytes())).map(|(name, value)| {
         let mut statement = format!("export {name}=").into_bytes();

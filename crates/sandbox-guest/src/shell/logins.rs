@@ -1,4 +1,4 @@
-//! The state that each session starts from. It is what its user's profile left when the session was first used.
+//! The cached results of running each user's profile.
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet, VecDeque};
@@ -14,12 +14,12 @@ use super::dump::State;
 use crate::storage::state_files::{self, LEFT_OUT};
 use crate::users::user::User;
 
-/// Beyond any of these, a session may start from a later reading of the profile than it did before.
+/// Beyond any of these, a session may start from a later run of the profile than it did before.
 const MAX_USERS: usize = 64;
 const MAX_RUNS: usize = 4;
 const MAX_SESSIONS: usize = 4096;
 
-/// A path that is not absolute is in the user's home.
+/// The files whose change makes a new session run the profile again. A relative path is in the user's home.
 const PROFILES: [&str; 7] = [
     "/etc/profile",
     "/etc/profile.d",
@@ -30,9 +30,9 @@ const PROFILES: [&str; 7] = [
     ".bashrc",
 ];
 
-/// One reading of one user's profile.
+/// One run of one user's profile.
 struct ProfileRun {
-    /// A hash of how its files were.
+    /// A hash of its files' metadata.
     files: u64,
     state: Rc<OnceCell<Rc<State>>>,
     /// The hashes of the names of the sessions that start from it.
@@ -40,10 +40,10 @@ struct ProfileRun {
 }
 
 pub struct Logins {
-    /// For each uid, with the latest first.
+    /// The runs for each uid, with the latest first.
     runs: RefCell<HashMap<u32, VecDeque<ProfileRun>>>,
     keys: RandomState,
-    /// For the first command to tell.
+    /// What a pod's set-up left out, for the first command to report.
     pub left_out: RefCell<Vec<Finding>>,
     /// Whether no command can have written the profile before this boot. Otherwise the host sends the image's login.
     pub is_pristine: bool,

@@ -3,7 +3,7 @@
 //! After one, the shell need not write out all its functions. This is no parser, and errs on one side only:
 //! any word may be a command's name, and a script with any doubtful character is not plain.
 
-/// Nothing can be defined, expanded or escaped with these alone.
+/// Characters with which nothing can be defined, expanded or escaped.
 const HARMLESS: &[u8] = b"\"'-_./=,:+%@#";
 const SEPARATORS: &[u8] = b" \t\n;|&<>";
 /// The builtins and keywords of bash that define or remove a function, change its attributes, or run
@@ -15,7 +15,7 @@ const CODE_BUILTINS: &[&str] = &[
     "readarray", "readonly", "set", "shopt", "source", "test", "trap", "typeset", "unset", "wait",
 ];
 
-/// `is_defined` says whether the session has a function or an alias of a name.
+/// Whether `script` cannot change a function. `is_defined` says whether the session has a function or an alias of a name.
 pub fn is_plain(script: &[u8], is_defined: impl Fn(&[u8]) -> bool) -> bool {
     let is_harmless = |byte: &u8| {
         byte.is_ascii_alphanumeric() || HARMLESS.contains(byte) || SEPARATORS.contains(byte)

@@ -22,25 +22,25 @@ use crate::process::stream::Stream;
 use crate::resources::limit_monitor::LimitMonitor;
 use crate::users::user::User;
 
-/// High enough to be out of the way of scripts' own descriptors.
+/// The descriptor from which a shell reads its program. These three are high, to be out of the way of scripts' own.
 pub const FEED_FD: RawFd = 117;
 const PRELOAD_FD: RawFd = 116;
 const DUMP_FD: RawFd = 118;
 const SPARES: usize = 2;
 /// No spare takes one of the last few pids.
 const PID_HEADROOM: u64 = 16;
-/// A sandbox that was made for one command is told to stop within this time, and then needs no more shells.
+/// The wait before the first spare. A sandbox that was made for one command is stopped within it, and needs no more shells.
 const FIRST_SPARE_DELAY: Duration = Duration::from_millis(5);
 
-/// The script is evaluated at the top level, so that errors read `bash: line 1: …` and `declare` is global.
+/// What bash runs. The script is evaluated at the top level, so that errors read `bash: line 1: …` and `declare` is global.
 const BASH_MAIN: &str = r#"eval "$__sandbox_lib"; . /proc/self/fd/117; builtin eval "$__sandbox_cmd"; { FUNCNEST= __sandbox_save && ((1)); } >/dev/null 2>&1"#;
-/// Follows the driver, in a shell that has a primer.
+/// Follows the driver, in a shell that preloads functions.
 const READ_PRELOAD: &str = ". /proc/self/fd/116; exec 116<&-";
 /// The C library keeps a locale once it has read its dozen files, so a shell that waits reads the usual one.
 const LOAD_LOCALE: &str = "{ LC_ALL=C.UTF-8; unset LC_ALL; } 2>/dev/null\n";
 const POSIX_MAIN: &str = r#"eval "$__sandbox_lib"; . /proc/self/fd/117; eval "$__sandbox_cmd"; { __sandbox_save && :; } >/dev/null 2>&1"#;
 
-/// A shell that waits for its program. It holds no secret, and no state but its primer.
+/// A shell that waits for its program. It holds no secret, and no state but its preloaded functions.
 pub struct Shell {
     pub child: Child,
     pub feed: Stream,
@@ -124,6 +124,7 @@ impl ShellPool {
         Ok(command)
     }
 
+    /// A waiting shell for this user and these functions: a spare if one suits, and otherwise a new one.
     pub fn take(&self, user: &Rc<User>, preload: &Preload) -> Result<Shell, Failure> {
         self.processes.collect();
         let mut spares = self.spares.borrow_mut();
@@ -153,7 +154,7 @@ impl ShellPool {
         });
     }
 
-    /// False if there are enough, or there is no room for one.
+    /// Starts one spare shell. False if there are enough, or there is no room for one.
     pub fn add_spare(&self, user: &Rc<User>, preload: &Rc<Preload>) -> bool {
         let mut spares = self.spares.borrow_mut();
         if spares.iter().filter(|spare| spare.suits(user, preload)).count() >= SPARES
@@ -176,6 +177,7 @@ impl ShellPool {
         self.spares.borrow().iter().map(|spare| spare.shell.child.pid).collect()
     }
 
+    /// Kills the spare shells, and starts no more.
     pub fn close(&self) {
         self.is_closed.set(true);
         self.spares.take().iter().for_each(|spare| spare.shell.child.signal(Signal::KILL));

@@ -11,9 +11,9 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use super::dump::Key;
 use super::program::{Changes, Program, ShellKind};
 
-/// Fewer bytes are not worth a spare that other sessions cannot use. More would take too much memory in a shell that only waits.
+/// The sizes worth preloading. Less is not worth a spare that other sessions cannot use, and more takes too much memory.
 const PRELOADED_SIZES: std::ops::Range<usize> = 8 << 10..512 << 10;
-/// What a program calls by name before it defines the session's functions. A function of such a name must wait its turn.
+/// What a program calls by name before it defines the session's functions. A function of such a name is not preloaded.
 const CALLED_FIRST: &[&str] = &[
     ".",
     "builtin",
@@ -32,7 +32,7 @@ const CALLED_FIRST: &[&str] = &[
     "unset",
 ];
 
-/// Most are empty.
+/// The functions that a shell defines while it waits. Usually there are none.
 #[derive(Default, PartialEq, Hash)]
 pub struct Preload(Changes);
 

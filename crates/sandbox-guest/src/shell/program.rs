@@ -7,7 +7,7 @@ use sandbox_protocol::{Text, shell_quote};
 
 use super::dump::Key;
 
-/// `None` is something that the session removed.
+/// Changes to a shell's state, where `None` is something that the session removed.
 pub type Changes = std::collections::BTreeMap<Key, Option<Text>>;
 
 /// A shell walks a list of commands by recursion, so a long one is written as groups of groups.
@@ -29,7 +29,7 @@ pub struct StartDirectory<'a> {
     pub refusal: String,
 }
 
-/// One compound command, so that a shell that gets only part of it runs none.
+/// Shell code under construction. It is one compound command, so that a shell that gets only part of it runs none.
 pub struct Program(Vec<u8>);
 
 impl Program {
@@ -56,6 +56,7 @@ impl Program {
         self
     }
 
+    /// Enters the directory, or else exits with 126.
     pub fn enter(&mut self, dir: &StartDirectory<'_>) {
         self.text("{ cd ").quoted(dir.path);
         if let Some(fallback) = dir.fallback {
@@ -137,7 +138,7 @@ impl Program {
         self.line("}");
     }
 
-    /// Keys are in an order that has the variables before the functions.
+    /// Writes the statement for one key. The order of keys has the variables before the functions.
     fn entry(&mut self, key: &Key, value: Option<&Text>, shell_kind: ShellKind) {
         let bash = shell_kind == ShellKind::Bash;
         match (key, value) {

@@ -24,6 +24,7 @@ pub enum Change {
     Set(Text),
     /// It stays removed, although the login or the `env` setting has it.
     Remove,
+    /// The session no longer says anything of it.
     Forget,
 }
 
@@ -33,7 +34,7 @@ struct Session {
     memory_size: usize,
     is_saved: bool,
     last_use: u64,
-    /// What a command has been told that it lacks, for want of a forwarded value.
+    /// The keys that were reported as left out for want of a forwarded value.
     reported_missing: HashSet<Key>,
 }
 
@@ -92,14 +93,14 @@ impl Sessions {
         let (id, mut findings) = ((user.uid, name.to_owned()), Vec::new());
         let session = self.take(&id, &mut findings).ok()?;
         let dir = session.changes.get(&Key::Directory).cloned().flatten();
-        // Damage is left for the next command to find, and to tell.
+        // Damage is left for the next command to find and report.
         if findings.is_empty() {
             self.put(id, session);
         }
         dir.map(|dir| String::from_utf8_lossy(&dir.0).into_owned())
     }
 
-    /// Says what went wrong, if anything did.
+    /// Records what a command changed. Gives a finding if that could not be saved.
     pub fn update(&self, user: &User, name: &str, updates: Vec<(Key, Change)>) -> Option<Finding> {
         if updates.is_empty() {
             return None;
@@ -197,7 +198,7 @@ impl Sessions {
         Ok(())
     }
 
-    /// The hash is FNV-1a, which unlike the standard library's will be the same in a later guest.
+    /// A session's file. The hash is FNV-1a, which unlike the standard library's will be the same in a later guest.
     fn path(&self, id: &SessionId) -> PathBuf {
         let hash = id.1.bytes().fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| {
             (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)

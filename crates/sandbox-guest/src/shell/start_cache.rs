@@ -24,7 +24,7 @@ impl StartCache {
         last.as_ref().filter(|(last, _)| Some(*last) == fingerprint).map(|(_, state)| state.clone())
     }
 
-    /// A forwarded value is not kept even here.
+    /// Remembers the state that `launch` started in. A forwarded value is not kept even here.
     pub fn note(&self, fingerprint: Option<u64>, launch: &Launch, mut state: State) -> Rc<State> {
         state.retain(|key, _| !launch.is_overridden(key));
         launch.conceal(&mut state);

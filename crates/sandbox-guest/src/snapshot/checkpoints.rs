@@ -39,7 +39,7 @@ impl Checkpoints {
     }
 }
 
-/// To delete or rename anything changes its directory.
+/// Whether no ctime in the root is as late as `since`. To delete or rename anything changes its directory.
 async fn is_unchanged(since: Time) -> io::Result<bool> {
     let mounts = Trees::new(Vec::new()).map_err(io::Error::other)?;
     let mut walk = Walk::at("/".as_ref());

@@ -24,7 +24,7 @@ fn inode(metadata: &Metadata) -> (u64, u64) {
 }
 
 impl CopyUps {
-    /// Must come before a change to `path`.
+    /// Records how things are. Call it before a change to `path`.
     pub fn prepare(&mut self, path: &Path, before: &Metadata) -> io::Result<()> {
         if !before.is_dir() && before.nlink() > 1 {
             self.linked.entry(inode(before)).or_insert_with(|| path.into());

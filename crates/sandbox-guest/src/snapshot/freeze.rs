@@ -11,14 +11,14 @@ use crate::process::children::Processes;
 use crate::process::tree;
 use crate::server::lifetime::Lifetime;
 
-/// A process in an uninterruptible call stops only when that ends, and writes nothing more after it.
+/// The wait for processes to stop. One in an uninterruptible call stops only when that ends, and writes nothing more after it.
 const STOP_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long a rollback waits for commands in flight. It cuts off those that take longer.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Freezer {
-    /// A freeze holds it.
+    /// Held for writing during a freeze.
     lock: RwLock<()>,
     /// Each operation in flight has a clone.
     in_flight: Rc<()>,
@@ -38,7 +38,7 @@ impl Freezer {
         self.in_flight.clone()
     }
 
-    /// Until the host closes the channel, as it also does by dying.
+    /// Freezes every process until the host closes the channel, as it also does by dying.
     pub async fn serve(
         &self,
         processes: &Processes,

@@ -1,4 +1,4 @@
-//! Describing, reading and rewriting a sandbox's directories for a snapshot. It runs in the file helper.
+//! The guest's part in snapshots and diffs. All but `freeze` and `checkpoints` runs in a helper process.
 
 pub mod checkpoints;
 pub mod content;

@@ -24,7 +24,7 @@ impl Staging<'_> {
         self.0.top(tree).join(STAGING)
     }
 
-    /// Of the step with this number.
+    /// Where the step with this number stages its file.
     fn path(&self, place: &Place, number: u64) -> PathBuf {
         self.dir(place.tree).join(number.to_string())
     }
@@ -46,6 +46,7 @@ impl Drop for Staging<'_> {
     }
 }
 
+/// Stages the steps in `input`, tells the host that there is room, and carries them out once its input ends.
 pub fn rewrite(
     trees: &Trees,
     input: &mut impl BufRead,
@@ -159,7 +160,7 @@ fn apply(staging: &Staging<'_>, step: &Step, number: u64, path: &Path) -> io::Re
     }
 }
 
-/// A guest that is not root must first give itself the right to change the directory that `path` is in.
+/// Runs `change` on `path`. If that is refused, a guest that is not root makes the directory writable and tries again.
 fn in_writable_dir(path: &Path, change: impl Fn() -> io::Result<()>) -> io::Result<()> {
     match (change(), path.parent()) {
         (Err(error), Some(dir)) if error.kind() == io::ErrorKind::PermissionDenied => {

@@ -114,7 +114,7 @@ pub fn restore(trees: &Trees, input: &mut impl BufRead) -> Result<(), Failure> {
     Ok(())
 }
 
-/// It changes only what differs, since any change copies the file into the sandbox's own layer.
+/// Carries out one record. It changes only what differs, since any change copies the file into the sandbox's own layer.
 fn apply(path: &Path, record: &RootRecord, copy_ups: &mut CopyUps) -> io::Result<()> {
     let before = copy_ups.relink(path)?;
     match record {

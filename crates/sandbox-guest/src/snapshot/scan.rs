@@ -16,16 +16,16 @@ use sandbox_protocol::{Failure, FailureKind};
 use super::mappings;
 use super::trees::Trees;
 
-/// A second change within one tick of the kernel's clock leaves the same time.
+/// One tick of the kernel's clock. A second change within it leaves the same time.
 const TICK_NANOS: i128 = 20_000_000;
 const COARSEST_TICK_NANOS: i128 = 2_000_000_000;
 
 /// Says which files' times of change can be relied on.
 struct CtimeFilter {
     now: i128,
-    /// A write through a mapping need not change any time. `None` if any file may be mapped.
+    /// The mapped inodes, since a write through a mapping need not change any time. `None` if any file may be mapped.
     mapped: Option<HashSet<u64>>,
-    /// In memory, not even the first such write does.
+    /// Whether the tree is on tmpfs, where not even the first write through a mapping changes a time.
     is_in_memory: bool,
 }
 

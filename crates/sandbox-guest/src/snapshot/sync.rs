@@ -33,7 +33,7 @@ impl ChangedPaths {
         }
     }
 
-    /// It does nothing in a private sandbox, which no power cut leaves behind.
+    /// Syncs what was changed. It does nothing in a private sandbox, which no power cut leaves behind.
     pub fn sync(self, trees: &Trees) -> io::Result<()> {
         let boot: Boot = serde_json::from_slice(&state_files::read(state_files::BOOT.as_ref())?)?;
         let sync_each = || self.0.iter().try_for_each(|path| File::open(path)?.sync_all());

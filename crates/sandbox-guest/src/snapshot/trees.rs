@@ -11,7 +11,7 @@ use sandbox_protocol::snapshots::Place;
 
 use crate::storage::state_files::STATE;
 
-/// In a tree's top, while it is rewritten.
+/// The staging directory in a tree's top, while it is rewritten.
 pub const STAGING: &str = ".sandbox-restore.part";
 
 pub struct Trees {
@@ -67,14 +67,14 @@ impl Trees {
         self.mount_points.iter().any(|point| point.starts_with(path))
     }
 
-    /// For a name in a tree's top. Jobs end with their sandbox, and their logs go too.
+    /// Whether a snapshot leaves out this name in a tree's top. Jobs end with their sandbox, and their logs go too.
     pub fn skips(&self, tree: u16, name: &OsStr) -> bool {
         name == STAGING
             || (self.top(tree).starts_with(STATE) && name.as_bytes().starts_with(b"job-"))
     }
 }
 
-/// The table writes a space, and a few others, as a backslash and three octal digits.
+/// Decodes a path in the table of mounts, which writes a space, and a few others, as a backslash and three octal digits.
 fn unescaped(field: &[u8]) -> PathBuf {
     let mut pieces = field.split(|byte| *byte == b'\\');
     let mut path = pieces.next().unwrap_or_default().to_vec();

@@ -64,13 +64,14 @@ impl OwnFiles {
         }
     }
 
-    /// Without its socket, no request could arrive to set off [`before_work`](Self::before_work).
+    /// Repairs a lost socket after any process has exited: without it, no request could arrive to set off `before_work`.
     pub fn after_exit(&self, sessions: &Sessions) {
         if self.is_damaged(SOCKET) {
             self.repair(sessions);
         }
     }
 
+    /// Repairs whatever is damaged, before a request that needs the files.
     pub fn before_work(&self, sessions: &Sessions) {
         // Not at boot: a sandbox on trial must leave its predecessor's state alone.
         if !self.in_use.replace(true) {
@@ -86,7 +87,7 @@ impl OwnFiles {
         self.expected.borrow().iter().any(|(known, was)| *known == path && signature(path) != *was)
     }
 
-    /// What cannot be put back now, as on a full disk, is tried again before the next request.
+    /// Puts the files back. What cannot be put back now, as on a full disk, is tried again before the next request.
     fn repair(&self, sessions: &Sessions) {
         if self.restore().is_ok() {
             sessions.save_all();

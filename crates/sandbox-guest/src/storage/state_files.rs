@@ -19,7 +19,7 @@ pub const LEFT_OUT: &str = "/.sandbox/left-out";
 pub const STATE: &str = "/.sandbox/state";
 const FORMAT: u32 = 1;
 
-/// Larger than any that the guest writes.
+/// The most that is read of a file. It is more than the guest ever writes.
 const MAX_FILE: u64 = 64 << 20;
 
 /// Where this incarnation's shell state and jobs are kept.
@@ -36,7 +36,7 @@ pub fn prepare(dir: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(dir)
 }
 
-/// It is there already wherever the guest could not make it.
+/// Makes [`HOMES`]. It is there already wherever the guest could not make it.
 pub fn make_homes_dir() {
     let _ = DirBuilder::new().mode(0o755).create(HOMES);
 }
@@ -79,7 +79,7 @@ pub enum Loaded<T> {
     Newer,
 }
 
-/// An error may pass, so it is never taken for damage.
+/// Reads a versioned file. An I/O error may be transient, so it is never taken for damage.
 pub fn load<T: DeserializeOwned>(path: &Path) -> io::Result<Loaded<T>> {
     #[derive(Deserialize)]
     struct Header {

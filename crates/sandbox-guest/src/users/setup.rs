@@ -52,6 +52,7 @@ impl Users {
         self.default.as_ref().is_ok_and(|default| default.uid == user.uid)
     }
 
+    /// The user that `spec` names, or the default one.
     pub fn resolve(&self, spec: Option<&str>) -> Result<Rc<User>, Failure> {
         let Some(spec) = spec else { return self.default.clone() };
         let mut user = look_up(spec)?;
@@ -67,7 +68,7 @@ impl Users {
     }
 }
 
-/// An image may lack `/tmp`, or have it closed. Where this fails, it stays as the image has it.
+/// Makes `/tmp` and opens it to all, since an image may lack it. Where this fails, it stays as the image has it.
 fn open_tmp() {
     const TMP: &str = "/tmp";
     let _ = fs::create_dir(TMP);
@@ -76,7 +77,7 @@ fn open_tmp() {
     }
 }
 
-/// An engine puts a uid that the image has no row for in group 0, and images for OpenShift rely on that.
+/// Adds group 0 to a uid that the image has no row for, as an engine does. Images for OpenShift rely on that.
 fn with_engines_group(user: String) -> String {
     let is_unlisted = user.parse::<u32>().is_ok()
         && read_accounts("/etc/passwd").iter().all(|row| row[2] != user);
@@ -104,7 +105,7 @@ fn default_home(boot: &Boot, user: &User) -> String {
     home
 }
 
-/// For a user who has no home of its own.
+/// Makes a home for a user who has none.
 fn spare_home(user: &User) -> String {
     let home = format!("{HOMES}/{}", user.uid);
     state_files::make_homes_dir();
@@ -114,7 +115,7 @@ fn spare_home(user: &User) -> String {
     home
 }
 
-/// A runtime makes the directories on the way to a mount as root. No command runs yet that could swap one for a link.
+/// Gives the user the directories on the way to mounts, which a runtime makes as root. No command runs yet to swap in a link.
 fn chown_mount_parents(dirs: &[String], ids: &Ids) {
     for dir in dirs.iter().map(Path::new) {
         if fs::canonicalize(dir).is_ok_and(|real| real == dir) {

@@ -30,7 +30,7 @@ impl User {
         Self { name: "the guest".into(), uid: geteuid().as_raw(), home: "/".into(), switch: None }
     }
 
-    /// Many programs fail for a user who is only a number.
+    /// Adds an account for a user who is only a number, since many programs fail for one.
     pub fn with_account(mut self) -> Self {
         let Self { uid, home, .. } = &self;
         let (name, gid) = (

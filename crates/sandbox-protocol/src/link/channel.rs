@@ -1,4 +1,4 @@
-//! One operation's share of a link.
+//! A channel: one operation's part of a link.
 
 use std::sync::Arc;
 
@@ -30,7 +30,7 @@ impl Packet {
     }
 }
 
-/// Closed when its receiver and all its senders are dropped.
+/// Both directions of one operation. It closes when its receiver and all its senders are dropped.
 pub struct Channel {
     pub sender: Sender,
     pub receiver: Receiver,
@@ -39,7 +39,7 @@ pub struct Channel {
 struct Registration {
     handle: Arc<Handle>,
     id: u32,
-    /// Given back only after the other end has been told of the close.
+    /// Its place in a [`Share`](crate::Share), which is given back only after the other end has been told of the close.
     _permit: Option<OwnedSemaphorePermit>,
 }
 
@@ -76,7 +76,7 @@ pub struct Sender {
 pub struct Receiver {
     registration: Arc<Registration>,
     inbox: mpsc::UnboundedReceiver<(Kind, Vec<u8>)>,
-    /// Taken from the inbox, and not yet its turn.
+    /// A frame that was taken from the inbox, and is to be delivered next.
     waiting: Option<(Kind, Vec<u8>)>,
     /// Data that `exactly` did not need. It comes before all else.
     surplus: Option<Vec<u8>>,
@@ -153,6 +153,7 @@ impl Sender {
 
     /// Waits until the other end cancels, closes the channel or is gone, however much is unread.
     pub async fn interrupted(&self) {
+        // An error means that the channel is closed, which also ends the wait.
         let _ = self.interrupted.clone().wait_for(|interrupted| *interrupted).await;
     }
 

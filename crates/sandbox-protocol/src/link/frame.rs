@@ -6,7 +6,7 @@ pub const MAX_PAYLOAD: usize = 64 << 10;
 pub const MAX_CONTROL: usize = 32 << 20;
 
 pub(crate) const HEADER: usize = 9;
-/// Engines hold back a last byte that could begin their detach sequence. This one never does.
+/// A frame's last byte. Engines hold back a last byte that could begin their detach sequence, which this one never does.
 const TRAILER: u8 = b'\n';
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -17,16 +17,16 @@ pub use frame::{MAX_CONTROL, MAX_PAYLOAD};
 use state::{Handle, Shared, cost};
 pub use state::{LinkError, Share};
 
-/// A gate closes at once a channel beyond these. An honest guest stays well below.
+/// The most channels that a guest may open. A gate closes further ones at once, and an honest guest stays well below.
 const MAX_GUEST_CHANNELS: usize = crate::gate::MAX_CONNECTIONS + 256;
-/// Frames that close and repay wait for no credit, so only a guest that does not read lets this much pile up.
+/// The most that may wait for a guest to read. Only frames that close or give credit, which need none, can pile up so.
 const MAX_UNREAD: usize = 4 << 20;
-/// An end breaks the link when the other opens more, so the [`Share`]s together are no more than this.
+/// The most open channels. An end breaks the link when the other opens more, so the [`Share`]s together are no more.
 const MAX_CHANNELS: usize = 4096;
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(2);
-/// Proxies cut a connection that has been idle, many of them after a minute.
+/// How often an idle link is pinged. Proxies cut an idle connection, many of them after a minute.
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(10);
-/// Silence is counted in beats, not read off a clock, so that a host that slept blames nobody.
+/// So many unanswered pings end the link. They are counted, not timed, so that a host that slept blames nobody.
 const MAX_MISSED_BEATS: u32 = 8;
 
 /// One end of a multiplexed stream.
@@ -75,7 +75,7 @@ impl Link {
                 if !id.is_multiple_of(2) {
                     return false;
                 }
-                // The turn lasts as long as the channel is held, however soon the guest closes it.
+                // The permit lasts as long as the channel is held, however soon the guest closes it.
                 match room.clone().try_acquire_owned() {
                     Ok(permit) => drop(accept.send(Channel::register(handle, id, Some(permit)))),
                     Err(_) => handle.0.queue(&mut handle.0.state(), Kind::Close, id, &[]),
@@ -150,7 +150,7 @@ async fn write_frames(shared: &Shared, writer: &mut (impl AsyncWrite + Unpin)) -
             std::mem::take(&mut state.reserved)
         };
         if writer.write_all(&batch).await.is_err() || writer.flush().await.is_err() {
-            // The reader may still have the other end's last words, or the reason.
+            // The reader may still have the other end's last frames, or the reason.
             sleep(Duration::from_secs(1)).await;
             return LinkError::Ended(String::new());
         }
@@ -229,6 +229,7 @@ fn dispatch(shared: &Shared, frame: &Frame<'_>, open: impl Fn(u32) -> bool) -> R
                         .allowance
                         .checked_sub(cost(frame.payload.len()))
                         .ok_or("a flood of data")?;
+                    // Nobody reads a channel whose receiver was dropped.
                     let _ = slot.inbox.send((kind, frame.payload.to_vec()));
                 }
             }

@@ -23,7 +23,7 @@ pub enum Reply {
     Typed {
         at: u64,
     },
-    /// For the default user.
+    /// The default user's directories.
     Whereabouts {
         /// Where a file's relative path starts.
         start: String,
@@ -31,7 +31,7 @@ pub enum Reply {
         /// The session's directory.
         shell: String,
     },
-    /// Only a guest can read it.
+    /// What a profile changes, in a form that only a guest can read.
     Login {
         login: String,
     },
@@ -50,10 +50,11 @@ pub enum Reply {
     Unknown,
 }
 
+/// The guest's greeting.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Welcome {
     pub version: u32,
-    /// New at each start of the guest.
+    /// This boot's id, which is new at each start of the guest.
     pub boot: String,
     pub has_shell: bool,
     /// Only a guest of version 2 sends these, and it gives its `version` as 1.
@@ -69,7 +70,7 @@ pub struct Welcome {
     /// When this boot will reach its longest lifetime, in milliseconds since 1970.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ends_at: Option<u64>,
-    /// Whether a snapshot or a rollback holds it still.
+    /// Whether a snapshot or a rollback has frozen it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub frozen: bool,
 }
@@ -85,7 +86,7 @@ pub(super) fn is_zero<T: Default + PartialEq>(count: &T) -> bool {
     *count == T::default()
 }
 
-/// A guest reports no more than these, and a host takes no more.
+/// The most listeners that a guest reports, and that a host takes.
 pub const MAX_LISTENERS: usize = 1024;
 
 /// A TCP socket that listens.
@@ -96,7 +97,7 @@ pub struct Listener {
     pub process: Option<(u32, String)>,
 }
 
-/// How things are inside.
+/// The answer to [`Request::Survey`](crate::Request::Survey).
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Survey {
     /// Whether a stop would end any process.
@@ -139,7 +140,7 @@ pub enum Finding {
     Skipped {
         what: String,
     },
-    /// `reason` is the gate's, or null if there was no gate. A lookup has no port.
+    /// A lookup or connection was refused. `reason` is the gate's, or null if there was no gate. A lookup has no port.
     Refused {
         host: String,
         port: Option<u16>,
@@ -155,7 +156,7 @@ pub struct Job {
     pub command: String,
     pub started: u64,
     pub running: bool,
-    /// Absent from a job that is not running when the sandbox stopped beneath it.
+    /// How it ended. A job that is not running lacks this if the sandbox stopped beneath it.
     pub finished: Option<Finished>,
 }
 

@@ -17,6 +17,7 @@ pub enum Request {
     },
     /// Followed by `script_len` bytes of data, then by the command's input.
     Exec(Exec),
+    /// One operation on a file, with the rights of `user` or of the default one.
     File {
         user: Option<String>,
         cwd: String,
@@ -36,6 +37,7 @@ pub enum Request {
         id: String,
         text: String,
     },
+    /// Asks for the default user's start directory and home, and a session's directory.
     Whereabouts {
         cwd: String,
         session: String,
@@ -46,9 +48,11 @@ pub enum Request {
     JobKill {
         id: String,
     },
+    /// Joins the channel to a port on the sandbox's loopback.
     Connect {
         port: u16,
     },
+    /// Asks whether any process runs, and which file is at each path.
     Survey {
         paths: Vec<String>,
     },
@@ -83,9 +87,9 @@ pub enum Request {
         )]
         action: Action,
     },
-    /// Makes this link the sandbox's way out: see [`crate::gate`].
+    /// Makes this the link to the sandbox's gate: see [`crate::gate`].
     Gate,
-    /// It needs no greeting, and does not keep the sandbox awake.
+    /// Asks what the sandbox uses. It needs no greeting, and does not keep the sandbox awake.
     Usage,
     Listeners,
     /// Reads the default user's profile, and gives what that changes.
@@ -132,6 +136,7 @@ impl Request {
     }
 }
 
+/// A command, and all that it starts from.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Exec {
