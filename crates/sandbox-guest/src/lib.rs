@@ -7,6 +7,7 @@
 #![cfg(target_os = "linux")]
 
 mod archive;
+mod best_effort;
 mod command;
 mod files;
 mod guest;

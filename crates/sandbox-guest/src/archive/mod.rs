@@ -25,10 +25,9 @@ pub fn run() -> io::Result<()> {
     setrlimit(Resource::As, Rlimit { current: Some(MAX_MEMORY), maximum: Some(MAX_MEMORY) })?;
     let words: Vec<_> = std::env::args_os().skip(2).collect();
     let [verb, path] = &words[..] else { return Err(io::ErrorKind::InvalidInput.into()) };
-    let (input, output) = (
-        BufReader::with_capacity(BUFFER, io::stdin().lock()),
-        BufWriter::with_capacity(BUFFER, std::fs::File::from(rustix::io::dup(io::stdout())?)),
-    );
+    let input = BufReader::with_capacity(BUFFER, io::stdin().lock());
+    let stdout = std::fs::File::from(rustix::io::dup(io::stdout())?);
+    let output = BufWriter::with_capacity(BUFFER, stdout);
     let path = Path::new(path);
     match verb.to_str().unwrap_or_default() {
         "unpack" => unpack_one(input, path, ArchiveForm::Plain),

@@ -7,10 +7,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt, lchown, symlink};
 use std::path::{Component, Path, PathBuf};
 
-use rustix::fs::{AtFlags, CWD, FileType, Mode, Timespec, Timestamps, XattrFlags};
+use rustix::fs::{CWD, FileType, Mode, XattrFlags};
 use sandbox_fs::Locked;
 use sandbox_fs::archive::{Kind, Member, Reader};
-use sandbox_protocol::snapshots::Time;
 
 use super::access_lists;
 use super::form::{ArchiveForm, OPAQUE};
@@ -42,7 +41,7 @@ pub fn unpack(archive: &mut Reader<impl Read>, top: &Path, form: ArchiveForm) ->
         }
     }
     // What went into them has changed their times. One may have been replaced since.
-    dirs.iter().for_each(|(path, time)| _ = set_time(path, *time));
+    dirs.iter().for_each(|(path, time)| _ = attributes::set_times(path, *time, *time));
     Ok(())
 }
 
@@ -51,10 +50,8 @@ fn beneath(top: &Path, name: &Path) -> io::Result<PathBuf> {
     if name.components().any(|part| part == Component::ParentDir) {
         return Err(io::Error::other("a name in it has `..`"));
     }
-    Ok(top
-        .components()
-        .chain(name.components().filter(|part| matches!(part, Component::Normal(_))))
-        .collect())
+    let names = name.components().filter(|part| matches!(part, Component::Normal(_)));
+    Ok(top.components().chain(names).collect())
 }
 
 /// Creates one member at `path`. False if that leaves no new file whose metadata must be set.
@@ -134,7 +131,7 @@ fn set_metadata(member: &Member, path: &Path, form: ArchiveForm) -> io::Result<(
         let mode = set_attributes(member, path, form)?;
         fs::set_permissions(path, fs::Permissions::from_mode(mode))?;
     }
-    set_time(path, member.modified)
+    attributes::set_times(path, member.modified, member.modified)
 }
 
 /// Sets the extended attributes, and gives the mode that the file must then get.
@@ -163,10 +160,4 @@ fn white_out(path: &Path) -> io::Result<()> {
 
 fn make_opaque(dir: &Path) -> io::Result<()> {
     Ok(rustix::fs::setxattr(dir, OPAQUE, b"y", XattrFlags::empty())?)
-}
-
-fn set_time(path: &Path, (seconds, nanos): Time) -> io::Result<()> {
-    let time = Timespec { tv_sec: seconds, tv_nsec: nanos.into() };
-    let times = Timestamps { last_access: time, last_modification: time };
-    Ok(rustix::fs::utimensat(CWD, path, &times, AtFlags::SYMLINK_NOFOLLOW)?)
 }

@@ -6,6 +6,7 @@ use sandbox_protocol::{Channel, Ending, Exec, Failure, FailureKind, Finding, Mod
 
 use super::run::{ShellExit, not_started, run};
 use super::{login, terminal};
+use crate::best_effort::best_effort;
 use crate::guest::Guest;
 use crate::jobs;
 use crate::process::children::pid_limit;
@@ -74,8 +75,8 @@ async fn foreground(
             std::future::pending::<()>().await;
         }
     };
-    let stdout = async |bytes: &[u8]| drop(sender.data(bytes).await);
-    let stderr = async |bytes: &[u8]| drop(sender.diagnostic(bytes).await);
+    let stdout = async |bytes: &[u8]| best_effort(sender.data(bytes).await);
+    let stderr = async |bytes: &[u8]| best_effort(sender.diagnostic(bytes).await);
     let ShellExit { mut finished, report, start } =
         run(guest, &mut launch, shell, input, stdout, stderr, sender.interrupted()).await;
     // Starting a shell holds the guest up, so it is done while the result is on its way.

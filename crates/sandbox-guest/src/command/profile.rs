@@ -7,6 +7,7 @@ use std::rc::Rc;
 use sandbox_protocol::{Ending, Exec, Failure, FailureKind, Finding, Variables};
 
 use super::run::{self, ShellExit};
+use crate::best_effort::best_effort;
 use crate::guest::Guest;
 use crate::process::stream::Stream;
 use crate::shell::dump::{Key, State, is_name};
@@ -120,7 +121,7 @@ async fn run(guest: &Guest, user: &Rc<User>, shell: Shell, timeout_ms: u64) -> S
     };
     let mut launch =
         Launch::bare(guest.shells.kind(), user.clone(), exec, include_bytes!("login.sh").to_vec());
-    let input = async |stdin: Stream| drop(stdin.write_all(b" ").await);
+    let input = async |stdin: Stream| best_effort(stdin.write_all(b" ").await);
     let ignore = async |_: &[u8]| {};
     run::run(guest, &mut launch, shell, input, ignore, ignore, std::future::pending()).await
 }

@@ -9,6 +9,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use super::late_output::LeftoverProcesses;
+use crate::best_effort::best_effort;
 use crate::guest::Guest;
 use crate::process::children::Child;
 use crate::process::stream::Stream;
@@ -34,7 +35,8 @@ pub async fn run(
     cancelled: impl Future<Output = ()>,
 ) -> ShellExit {
     let Shell { child, feed, stdin, stdout, stderr, dumps } = shell;
-    let (started, counters) = (Instant::now(), guest.limits.counters());
+    let started = Instant::now();
+    let counters = guest.limits.counters();
     let refusals = guest.network.refusals.mark();
     let cut_off = watch::Sender::new(false);
     let fingerprint = guest.start_cache.fingerprint(launch);
@@ -42,7 +44,7 @@ pub async fn run(
     let program = launch.take_program(known_start.is_some());
     let leftovers = LeftoverProcesses::of(&child, &stdin);
     let feed = async {
-        let _ = feed.write_all(&program).await;
+        best_effort(feed.write_all(&program).await);
         drop(program);
         drop(feed);
         input(stdin).await;
@@ -123,8 +125,7 @@ pub fn not_started(finished: &Finished, report: &Report) -> Option<Failure> {
             (FailureKind::NotStarted, format!("was killed by signal {signal}"))
         }
     };
-    Some(Failure::new(
-        kind,
-        format!("the command did not start: its shell {how} while it restored the session"),
-    ))
+    let message =
+        format!("the command did not start: its shell {how} while it restored the session");
+    Some(Failure::new(kind, message))
 }

@@ -9,6 +9,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
 use super::late_output;
+use crate::best_effort::best_effort;
 use crate::guest::Guest;
 use crate::process::pty::{self, failed};
 use crate::process::stream::Stream;
@@ -33,10 +34,8 @@ pub async fn serve(
         ShellKind::Bash => command.args(["--rcfile", &rc_file, "-i"]),
         ShellKind::Posix => command.arg("-i").env("ENV", &rc_file),
     };
-    command
-        .stdin(slave.try_clone().map_err(failed)?)
-        .stdout(slave.try_clone().map_err(failed)?)
-        .stderr(slave);
+    let again = || slave.try_clone().map_err(failed);
+    command.stdin(again()?).stdout(again()?).stderr(slave);
     let child =
         guest.processes.spawn(command, &launch.user, &[(child_feed.as_raw_fd(), FEED_FD)], true)?;
     drop(child_feed);
@@ -45,11 +44,11 @@ pub async fn serve(
     let started = Instant::now();
     let cut_off = watch::Sender::new(false);
     let input = async {
-        let _ = feed.write_all(&launch.rc_file()).await;
+        best_effort(feed.write_all(&launch.rc_file()).await);
         drop(feed);
         while let Ok(packet) = receiver.next().await {
             match (&packet, packet.message()) {
-                (Packet::Data(bytes), _) => drop(keyboard.write_all(bytes).await),
+                (Packet::Data(bytes), _) => best_effort(keyboard.write_all(bytes).await),
                 (_, Ok(Input::Resize { rows, columns })) => pty::resize(&keyboard, rows, columns),
                 // Typed before the shell is at its prompt, the key is lost, so it is repeated.
                 (_, Ok(Input::End)) => {
@@ -80,7 +79,8 @@ pub async fn serve(
         cut_off.send_replace(true);
         ending
     };
-    let output = screen.pump(cut_off.subscribe(), async |bytes| drop(sender.data(bytes).await));
+    let output =
+        screen.pump(cut_off.subscribe(), async |bytes| best_effort(sender.data(bytes).await));
     let (ending, ()) = tokio::join!(supervise, output);
     Ok(Reply::Finished(Finished {
         ending,

@@ -9,7 +9,7 @@ use std::path::Path;
 
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_OMIT, XattrFlags};
 use rustix::io::Errno;
-use sandbox_protocol::snapshots::{Attributes, Entry, Node};
+use sandbox_protocol::snapshots::{Attributes, Entry, Node, Time};
 
 /// The start of the names of the attributes that hold a file's access list and a directory's default one.
 pub const ACCESS_LISTS: &[u8] = b"system.posix_acl_";
@@ -37,10 +37,9 @@ pub fn read_where(path: &Path, is_wanted: impl Fn(&[u8]) -> bool) -> io::Result<
     };
     let mut attributes = Attributes::new();
     for name in names.split(|byte| *byte == 0).filter(|name| is_wanted(name)) {
-        attributes.push((
-            name.into(),
-            read_sized(|buffer| rustix::fs::lgetxattr(path, OsStr::from_bytes(name), buffer))?,
-        ));
+        let value =
+            read_sized(|buffer| rustix::fs::lgetxattr(path, OsStr::from_bytes(name), buffer))?;
+        attributes.push((name.into(), value));
     }
     attributes.sort();
     Ok(attributes)
@@ -115,14 +114,13 @@ pub fn adjust(path: &Path, wanted: &Entry, attributes: &Attributes) -> io::Resul
         set_mode(path, wanted.mode, wanted.owner.1)?;
     }
     if (present.mtime(), present.mtime_nsec() as u32) != wanted.modified {
-        let times = Timestamps {
-            last_access: Timespec { tv_sec: 0, tv_nsec: UTIME_OMIT },
-            last_modification: Timespec {
-                tv_sec: wanted.modified.0,
-                tv_nsec: wanted.modified.1.into(),
-            },
-        };
-        rustix::fs::utimensat(CWD, path, &times, AtFlags::SYMLINK_NOFOLLOW)?;
+        set_times(path, (0, UTIME_OMIT as u32), wanted.modified)?;
     }
     Ok(())
+}
+
+pub fn set_times(path: &Path, accessed: Time, modified: Time) -> io::Result<()> {
+    let time = |(tv_sec, nanos): Time| Timespec { tv_sec, tv_nsec: nanos.into() };
+    let times = Timestamps { last_access: time(accessed), last_modification: time(modified) };
+    Ok(rustix::fs::utimensat(CWD, path, &times, AtFlags::SYMLINK_NOFOLLOW)?)
 }

@@ -22,10 +22,8 @@ pub fn run<A: DeserializeOwned>(
     unsafe { libc::signal(libc::SIGTERM, libc::SIG_IGN) };
     let mut input =
         BufReader::with_capacity(MAX_PAYLOAD, Chunks { input: io::stdin().lock(), left: Some(0) });
-    let mut output = BufWriter::with_capacity(
-        MAX_PAYLOAD,
-        File::from(io::stdout().as_fd().try_clone_to_owned()?),
-    );
+    let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    let mut output = BufWriter::with_capacity(MAX_PAYLOAD, stdout);
     let result = work(action, arguments.map(PathBuf::from).collect(), &mut input, &mut output);
     output.flush()?;
     // The guest reads the reply only after the end of the content.

@@ -114,16 +114,13 @@ fn write(path: &Path, expected: Option<&str>, input: &mut impl Read) -> io::Resu
 
 fn describe(path: &Path, output: &mut impl Write) -> io::Result<()> {
     let metadata = fs::symlink_metadata(path)?;
+    let target = metadata.is_symlink().then(|| fs::read_link(path)).transpose()?;
     let description = Metadata {
         name: path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned(),
         mode: metadata.mode(),
         size: metadata.len(),
         modified: metadata.mtime(),
-        link: metadata
-            .is_symlink()
-            .then(|| fs::read_link(path))
-            .transpose()?
-            .map(|target| target.display().to_string()),
+        link: target.map(|target| target.display().to_string()),
     };
     serde_json::to_writer(&mut *output, &description)?;
     output.write_all(b"\n")

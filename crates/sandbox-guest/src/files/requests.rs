@@ -5,10 +5,11 @@ use std::process::Command;
 use std::time::Duration;
 
 use rustix::process::Signal;
+use sandbox_protocol::snapshots::{Action, SHELL_STATE};
 use sandbox_protocol::{Channel, Failure, FailureKind, FileAction, Reply};
 
-use sandbox_protocol::snapshots::{Action, SHELL_STATE};
-
+use crate::best_effort::best_effort;
+use crate::command::login;
 use crate::guest::Guest;
 use crate::process::children::Child;
 use crate::process::stream::{Stream, read_input};
@@ -26,6 +27,10 @@ pub async fn serve(
     action: FileAction,
     channel: &mut Channel,
 ) -> Result<Reply, Failure> {
+    use FileAction::{Remove, Replace, Unpack, Write};
+    if matches!(action, Write | Replace { .. } | Unpack | Remove { .. }) {
+        login::keep_first(guest).await;
+    }
     let user = guest.users.resolve(user)?;
     let path = Path::new(&user.expand(cwd)).join(user.expand(path));
     let mut command = helper("file", &action);
@@ -84,13 +89,10 @@ async fn run_helper(
             stdin.write_all(&(bytes.len() as u32).to_le_bytes()).await?;
             stdin.write_all(bytes).await
         };
-        if read_input(
-            receiver,
-            async |bytes| if bytes.is_empty() { Ok(()) } else { chunk(bytes).await },
-        )
-        .await
-        {
-            let _ = chunk(&[]).await;
+        let deliver =
+            async |bytes: &[u8]| if bytes.is_empty() { Ok(()) } else { chunk(bytes).await };
+        if read_input(receiver, deliver).await {
+            best_effort(chunk(&[]).await);
         }
         drop(stdin);
         std::future::pending().await
@@ -113,7 +115,7 @@ async fn run_helper(
     if reply.is_none() {
         // With its pipes closed, the helper removes what it had begun to write.
         drop((stdout, stderr));
-        let _ = tokio::time::timeout(Duration::from_secs(5), child.wait()).await;
+        best_effort(tokio::time::timeout(Duration::from_secs(5), child.wait()).await);
         child.signal(Signal::KILL);
     }
     match reply {

@@ -8,6 +8,8 @@ use std::path::Path;
 
 use sandbox_protocol::MAX_PAYLOAD;
 
+use crate::storage::state_files::open_file;
+
 const CAPACITY: u64 = 16 << 20;
 /// The size of the header, which is two little-endian u64: the bytes written, and the first that is still kept.
 const HEADER: u64 = 16;
@@ -20,17 +22,13 @@ pub struct JobLog {
 
 impl JobLog {
     pub fn open(path: &Path) -> io::Result<Self> {
-        let file = crate::storage::state_files::open_file(
-            File::options().read(true).write(true).create(true).truncate(false),
-            path,
-        )?;
+        let file =
+            open_file(File::options().read(true).write(true).create(true).truncate(false), path)?;
         let number = |offset| {
             let mut bytes = [0; 8];
-            Cell::new(
-                file.read_exact_at(&mut bytes, offset).map_or(0, |()| u64::from_le_bytes(bytes)),
-            )
+            file.read_exact_at(&mut bytes, offset).map_or(0, |()| u64::from_le_bytes(bytes))
         };
-        Ok(Self { written: number(0), first: number(8), file })
+        Ok(Self { written: number(0).into(), first: number(8).into(), file })
     }
 
     pub fn written(&self) -> u64 {
@@ -41,31 +39,26 @@ impl JobLog {
     pub fn append(&self, bytes: &[u8]) {
         let at = self.written() % CAPACITY;
         let (before_wrap, after_wrap) = bytes.split_at(bytes.len().min((CAPACITY - at) as usize));
-        let stored = self
-            .file
-            .write_all_at(before_wrap, HEADER + at)
-            .and_then(|()| self.file.write_all_at(after_wrap, HEADER));
+        let is_stored = self.file.write_all_at(before_wrap, HEADER + at).is_ok()
+            && self.file.write_all_at(after_wrap, HEADER).is_ok();
         let written = self.written() + bytes.len() as u64;
-        self.written.set(written);
-        self.first.set(if stored.is_ok() {
+        let first = if is_stored {
             self.first.get().max(written.saturating_sub(CAPACITY))
         } else {
             written
-        });
-        let _ = self
-            .file
-            .write_all_at(&[written.to_le_bytes(), self.first.get().to_le_bytes()].concat(), 0);
+        };
+        self.written.set(written);
+        self.first.set(first);
+        // Only a later boot reads the header, and then gets an older part of the log.
+        let _ = self.file.write_all_at(&[written, first].map(u64::to_le_bytes).concat(), 0);
     }
 
     /// Some bytes from `position` on, and how many before them are no longer kept.
     pub fn read(&self, position: u64) -> io::Result<(u64, Vec<u8>)> {
         let start = position.max(self.first.get());
         let at = start % CAPACITY;
-        let mut bytes = vec![
-            0;
-            self.written().saturating_sub(start).min(CAPACITY - at).min(MAX_PAYLOAD as u64)
-                as usize
-        ];
+        let length = self.written().saturating_sub(start).min(CAPACITY - at);
+        let mut bytes = vec![0; MAX_PAYLOAD.min(length as usize)];
         self.file.read_exact_at(&mut bytes, HEADER + at)?;
         Ok((start - position, bytes))
     }

@@ -6,6 +6,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use sandbox_protocol::{Ending, Failure, FailureKind, Job, Reply, Sender};
 
 use super::table::JobEntry;
+use crate::best_effort::best_effort;
 use crate::command::run::{ShellExit, not_started, run};
 use crate::guest::Guest;
 use crate::process::pty;
@@ -40,7 +41,7 @@ pub fn start(guest: &Rc<Guest>, mut launch: Launch) -> Result<Reply, Failure> {
         .and_then(|()| jobs.add(number, job.clone()))
         .map_err(|error| Failure::io("cannot keep a job's log", error))?;
     let shell = shell_for(guest, &launch, &entry).inspect_err(|_| jobs.forget(number))?;
-    let _ = entry.shell.set(shell.child.clone());
+    best_effort(entry.shell.set(shell.child.clone()));
     let guest = guest.clone();
     tokio::task::spawn_local(async move {
         let _busy = guest.lifetime.busy();
@@ -61,7 +62,7 @@ pub fn start(guest: &Rc<Guest>, mut launch: Launch) -> Result<Reply, Failure> {
         if !guest.lifetime.is_stopped() {
             entry.finish_order.set(guest.jobs.next_finish_order());
             entry.job.send_modify(|job| (job.running, job.finished) = (false, Some(finished)));
-            let _ = state_files::save(&record, &*entry.job.borrow());
+            best_effort(state_files::save(&record, &*entry.job.borrow()));
         }
     });
     Ok(Reply::Job(job))
@@ -80,13 +81,8 @@ pub async fn send_input(guest: &Guest, id: &str, text: &str) -> Result<Reply, Fa
     let entry = guest.jobs.get(id)?;
     let refusal = |why| Failure::new(FailureKind::InvalidInput, format!("job {id} {why}"));
     let keyboard = entry.keyboard.borrow().clone();
-    let keyboard = keyboard.ok_or_else(|| {
-        refusal(if entry.job.borrow().running {
-            "was not started on a terminal"
-        } else {
-            "is over"
-        })
-    })?;
+    let why = if entry.job.borrow().running { "was not started on a terminal" } else { "is over" };
+    let keyboard = keyboard.ok_or_else(|| refusal(why))?;
     let at = entry.log.written();
     match tokio::time::timeout(INPUT_TIMEOUT, keyboard.write_all(text.as_bytes())).await {
         Ok(Ok(())) => Ok(Reply::Typed { at }),
@@ -121,24 +117,21 @@ pub async fn send_log(
 ) -> Result<Reply, Failure> {
     let entry = guest.jobs.get(id)?;
     let mut changes = entry.job.subscribe();
-    let end = if follow { u64::MAX } else { entry.log.written() };
-    if from > entry.log.written() {
-        let message = format!(
-            "job {id} has written only {} bytes, so {from} is past its end",
-            entry.log.written()
-        );
+    let written = entry.log.written();
+    let end = if follow { u64::MAX } else { written };
+    if from > written {
+        let message =
+            format!("job {id} has written only {written} bytes, so {from} is past its end");
         return Err(Failure::new(FailureKind::InvalidInput, message));
     }
     let mut position = from;
     while position < end {
         let running = changes.borrow_and_update().running;
-        let (dropped, bytes) = entry
-            .log
-            .read(position)
-            .map_err(|error| Failure::io("cannot read the job's log", error))?;
+        let failed = |error| Failure::io("cannot read the job's log", error);
+        let (dropped, bytes) = entry.log.read(position).map_err(failed)?;
         position += dropped + bytes.len() as u64;
         if dropped > 0 {
-            let _ = sender.message(&Reply::Dropped { bytes: dropped }).await;
+            best_effort(sender.message(&Reply::Dropped { bytes: dropped }).await);
         }
         if sender.data(&bytes).await.is_err() || (bytes.is_empty() && !running) {
             break;

@@ -9,6 +9,7 @@ use sandbox_protocol::{Failure, FailureKind, Job};
 use tokio::sync::{Notify, watch};
 
 use super::log::JobLog;
+use crate::best_effort::best_effort;
 use crate::process::children::Child;
 use crate::process::stream::Stream;
 use crate::storage::state_files::{self, Loaded};
@@ -44,14 +45,13 @@ impl Jobs {
         // A job's file was last written when it finished.
         files.sort_by_cached_key(|file| file.metadata().and_then(|file| file.modified()).ok());
         for file in files {
-            let number = file
-                .file_name()
-                .to_str()
-                .and_then(|name| name.strip_prefix("job-")?.strip_suffix(".json")?.parse().ok());
-            if let Some(number) = number
+            let name = file.file_name();
+            let number =
+                name.to_str().and_then(|name| name.strip_prefix("job-")?.strip_suffix(".json"));
+            if let Some(Ok(number)) = number.map(str::parse)
                 && let Ok(Loaded::Found(job)) = state_files::load::<Job>(&file.path())
             {
-                let _ = jobs.add(number, Job { running: false, ..job });
+                best_effort(jobs.add(number, Job { running: false, ..job }));
             }
         }
         jobs
@@ -101,7 +101,7 @@ impl Jobs {
     pub fn forget(&self, number: u64) {
         self.entries.borrow_mut().remove(&number);
         for extension in ["json", "log"] {
-            let _ = std::fs::remove_file(self.path(number, extension));
+            best_effort(std::fs::remove_file(self.path(number, extension)));
         }
     }
 

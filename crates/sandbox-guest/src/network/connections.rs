@@ -10,6 +10,7 @@ use tokio::task::spawn_local;
 use tokio::time::sleep;
 
 use super::state::Network;
+use crate::best_effort::best_effort;
 
 pub async fn accept(network: Rc<Network>, listener: TcpListener, host: Rc<str>, port: u16) {
     loop {
@@ -31,10 +32,10 @@ pub async fn accept(network: Rc<Network>, listener: TcpListener, host: Rc<str>, 
 
 async fn forward_to_gate(network: &Network, mut socket: TcpStream, host: &str, port: u16) {
     let refusals = &network.refusals;
-    let _ = socket.set_nodelay(true);
+    best_effort(socket.set_nodelay(true));
     if let Some(link) = network.gate() {
         let mut channel = link.open(Share::Connections).await;
-        let _ = channel.sender.message(&Ask::Connect { name: host.into(), port }).await;
+        best_effort(channel.sender.message(&Ask::Connect { name: host.into(), port }).await);
         let (reader, writer) = socket.split();
         match carry(&mut channel, reader, writer, &Traffic::default()).await {
             Carried::Whole => return,

@@ -5,6 +5,7 @@ use sandbox_protocol::{Channel, Failure, FailureKind, Link, Reply};
 
 use super::resolver;
 use super::trust::Trust;
+use crate::best_effort::best_effort;
 use crate::guest::Guest;
 
 /// Serves a gate until it goes, or another takes its place. That does not keep the sandbox awake.
@@ -20,7 +21,7 @@ pub async fn serve(guest: &Guest, link: Link, mut channel: Channel) {
         };
         let Ok(setup) = setup else { return network.listeners.forget_answers() };
         let reply = set_up(guest, setup).map_or_else(Reply::Failed, |()| Reply::Done);
-        let _ = channel.sender.message(&reply).await;
+        best_effort(channel.sender.message(&reply).await);
     }
 }
 

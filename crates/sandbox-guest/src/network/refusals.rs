@@ -57,9 +57,7 @@ impl Refusals {
     pub fn since(&self, mark: u64) -> Vec<Finding> {
         let first = mark.min(self.first_unreported.replace(self.count.get()));
         let kept = self.kept.borrow();
-        kept.iter()
-            .filter(|(number, _)| *number >= first)
-            .map(|(_, finding)| finding.clone())
-            .collect()
+        let recent = kept.iter().filter(|(number, _)| *number >= first);
+        recent.map(|(_, finding)| finding.clone()).collect()
     }
 }

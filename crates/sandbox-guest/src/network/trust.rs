@@ -10,6 +10,7 @@ use base64::Engine;
 use sandbox_fs::{Durability, write_atomic};
 use sha1::{Digest, Sha1};
 
+use crate::best_effort::best_effort;
 use crate::storage::state_files::{self, HOMES};
 
 /// Where Debian and Alpine, Fedora, SUSE and others keep their roots.
@@ -49,11 +50,8 @@ impl Trust {
             .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
             .chain([roots.into()])
             .collect();
-        let mut certificates: Vec<&str> = text
-            .split(BEGIN)
-            .skip(1)
-            .filter_map(|rest| Some(rest.split_once(END)?.0.trim()))
-            .collect();
+        let bodies = text.split(BEGIN).skip(1).filter_map(|rest| rest.split_once(END));
+        let mut certificates: Vec<&str> = bodies.map(|(body, _)| body.trim()).collect();
         certificates.sort_unstable();
         certificates.dedup();
 
@@ -100,7 +98,7 @@ impl Trust {
     /// Writes the files again if one is missing, since root in the sandbox can delete them.
     pub fn restore(&self) {
         if self.files.iter().any(|(path, _)| !path.exists()) {
-            let _ = self.write();
+            best_effort(self.write());
         }
     }
 }

@@ -39,7 +39,7 @@ pub fn listeners() -> Vec<Listener> {
 }
 
 fn open_files(pid: Pid) -> impl Iterator<Item = String> {
-    let entries = fs::read_dir(format!("/proc/{}/fd", pid.as_raw_nonzero())).into_iter().flatten();
+    let entries = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten();
     entries
         .flatten()
         .filter_map(|entry| entry.path().read_link().ok()?.into_os_string().into_string().ok())

@@ -17,6 +17,7 @@ use tokio::time::{Instant, sleep};
 
 use super::mark::Mark;
 use super::tree;
+use crate::best_effort::best_effort;
 use crate::users::user::User;
 
 /// The time between SIGTERM and SIGKILL for a command's processes: enough to drop a lock file.
@@ -76,12 +77,9 @@ impl Processes {
             let _ = process::set_child_subreaper(Some(process::getpid()));
             // The OOM killer must take commands before the guest. Only a dumpable process may say so.
             process::set_dumpable_behavior(DumpableBehavior::Dumpable)?;
-            if let Ok(score) = rustix::fs::open(
-                c"/proc/self/oom_score_adj",
-                OFlags::WRONLY | OFlags::CLOEXEC,
-                Mode::empty(),
-            ) {
-                let _ = rustix::io::write(score, b"1000");
+            let flags = OFlags::WRONLY | OFlags::CLOEXEC;
+            if let Ok(score) = rustix::fs::open(c"/proc/self/oom_score_adj", flags, Mode::empty()) {
+                best_effort(rustix::io::write(score, b"1000"));
             }
             process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
             pass_on(&passed)?;
@@ -214,7 +212,7 @@ impl Child {
     /// Sends a signal, unless the process is reaped and its pid may be another's.
     pub fn signal(&self, signal: Signal) {
         if !self.has_ended() {
-            let _ = process::kill_process(self.pid, signal);
+            best_effort(process::kill_process(self.pid, signal));
         }
     }
 
@@ -227,13 +225,12 @@ impl Child {
     pub async fn kill_tree(&self) {
         self.kill_descendants().await;
         // Our shell is not woken: it would go on with its script. A program that it became by `exec` may clean up.
-        let command_line = std::fs::read(format!("/proc/{}/cmdline", self.pid.as_raw_nonzero()))
-            .unwrap_or_default();
+        let command_line = std::fs::read(format!("/proc/{}/cmdline", self.pid)).unwrap_or_default();
         let alive = !self.has_ended();
         if alive && !String::from_utf8_lossy(&command_line).contains("__sandbox_") {
             self.signal(Signal::TERM);
             self.signal(Signal::CONT);
-            let _ = tokio::time::timeout(TERM_TIMEOUT, self.wait()).await;
+            best_effort(tokio::time::timeout(TERM_TIMEOUT, self.wait()).await);
             self.kill_descendants().await;
         }
         if alive {
@@ -241,7 +238,7 @@ impl Child {
             let _ = process::kill_process_group(self.pid, Signal::KILL);
         }
         self.signal(Signal::KILL);
-        let _ = tokio::time::timeout(TERM_TIMEOUT, self.wait()).await;
+        best_effort(tokio::time::timeout(TERM_TIMEOUT, self.wait()).await);
         self.kill_descendants().await;
     }
 
@@ -268,7 +265,7 @@ impl Child {
 fn signal_all(pids: &[Pid], signals: &[Signal]) {
     for signal in signals {
         for pid in pids {
-            let _ = process::kill_process(*pid, *signal);
+            best_effort(process::kill_process(*pid, *signal));
         }
     }
 }

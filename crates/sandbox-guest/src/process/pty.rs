@@ -9,6 +9,7 @@ use rustix::termios::{Winsize, tcsetwinsize};
 use sandbox_protocol::Failure;
 
 use super::stream::Stream;
+use crate::best_effort::best_effort;
 use crate::users::user::User;
 
 /// Opens a terminal for `user`. Gives its input, its output, and the end for a child.
@@ -28,11 +29,8 @@ pub fn failed(error: io::Error) -> Failure {
 fn pair(user: &User) -> io::Result<(OwnedFd, OwnedFd)> {
     let master = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
     unlockpt(&master)?;
-    let slave = rustix::fs::open(
-        ptsname(&master, Vec::new())?,
-        OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC,
-        Mode::empty(),
-    )?;
+    let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let slave = rustix::fs::open(ptsname(&master, Vec::new())?, flags, Mode::empty())?;
     if let Some(ids) = &user.switch {
         rustix::fs::fchown(&slave, Some(ids.uid), None)?;
     }
@@ -40,8 +38,6 @@ fn pair(user: &User) -> io::Result<(OwnedFd, OwnedFd)> {
 }
 
 pub fn resize(terminal: &Stream, rows: u16, columns: u16) {
-    let _ = tcsetwinsize(
-        terminal.fd(),
-        Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 },
-    );
+    let size = Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 };
+    best_effort(tcsetwinsize(terminal.fd(), size));
 }

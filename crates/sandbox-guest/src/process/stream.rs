@@ -10,6 +10,8 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::watch;
 
+use crate::best_effort::best_effort;
+
 /// The guest's end of a pipe or terminal.
 pub struct Stream(AsyncFd<OwnedFd>);
 
@@ -81,12 +83,14 @@ impl Stream {
             deliver(&bytes).await;
             // A heavy writer gets a larger pipe, so that it and the guest switch less often.
             if bytes.len() == MAX_PAYLOAD && !std::mem::replace(&mut enlarged, true) {
-                let _ = rustix::pipe::fcntl_setpipe_size(self.fd(), 8 * MAX_PAYLOAD);
+                best_effort(rustix::pipe::fcntl_setpipe_size(self.fd(), 8 * MAX_PAYLOAD));
             }
         }
         // No more than the pipe holds, or a busy background writer would keep the command open.
         let mut left = rustix::pipe::fcntl_getpipe_size(self.fd()).unwrap_or(MAX_PAYLOAD);
-        while let (true, Ok(bytes)) = (left > 0, self.read_now()) {
+        while left > 0
+            && let Ok(bytes) = self.read_now()
+        {
             if bytes.is_empty() {
                 return;
             }

@@ -18,13 +18,10 @@ impl Table {
     fn read() -> Self {
         let mut children: HashMap<Pid, Vec<(Pid, bool)>> = HashMap::new();
         for entry in std::fs::read_dir("/proc").into_iter().flatten().flatten() {
-            let Some(pid) =
-                entry.file_name().to_str().and_then(|name| Pid::from_raw(name.parse().ok()?))
-            else {
-                continue;
-            };
-            if let Some((parent, alive)) =
-                std::fs::read(entry.path().join("stat")).ok().and_then(|stat| parse_stat(&stat))
+            let pid = entry.file_name().to_str().and_then(|name| Pid::from_raw(name.parse().ok()?));
+            if let Some(pid) = pid
+                && let Ok(stat) = std::fs::read(entry.path().join("stat"))
+                && let Some((parent, alive)) = parse_stat(&stat)
             {
                 children.entry(parent).or_default().push((pid, alive));
             }
@@ -60,9 +57,7 @@ pub fn all_and_services() -> Vec<Pid> {
         return all();
     }
     let mut ancestors = vec![getpid()];
-    let parent_of = |pid: &Pid| {
-        parse_stat(&std::fs::read(format!("/proc/{}/stat", pid.as_raw_nonzero())).ok()?)
-    };
+    let parent_of = |pid: &Pid| parse_stat(&std::fs::read(format!("/proc/{pid}/stat")).ok()?);
     while let Some((parent, _)) = ancestors.last().and_then(parent_of) {
         ancestors.push(parent);
     }
@@ -84,24 +79,25 @@ pub fn started_by(first: Option<Pid>, mark: Mark) -> Vec<Pid> {
 
 /// Whether each of its threads is stopped or dead.
 pub fn is_stopped(pid: Pid) -> bool {
-    let threads = std::fs::read_dir(format!("/proc/{}/task", pid.as_raw_nonzero()));
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task"));
     threads.into_iter().flatten().flatten().all(|thread| {
         let stat = std::fs::read(thread.path().join("stat")).unwrap_or_default();
-        let state = stat.rsplit(|byte| *byte == b')').next().and_then(|rest| rest.get(1));
-        state.is_none_or(|state| b"TtZX".contains(state))
+        stat_fields(&stat).first().is_none_or(|state| "TtZX".contains(state))
     })
+}
+
+/// The fields of a `stat` file in `/proc` that follow the name, which may hold any byte. The first is the state.
+pub fn stat_fields(stat: &[u8]) -> Vec<&str> {
+    let after_name = stat.rsplit(|byte| *byte == b')').next().unwrap_or_default();
+    str::from_utf8(after_name).unwrap_or_default().split_ascii_whitespace().collect()
 }
 
 /// The parent, and whether the process lives. A zombie whose other threads run on still does.
 fn parse_stat(stat: &[u8]) -> Option<(Pid, bool)> {
-    let after_name = std::str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?;
-    let mut fields = after_name.split_ascii_whitespace();
-    let (state, parent) = (fields.next()?, Pid::from_raw(fields.next()?.parse().ok()?)?);
-    Some((
-        parent,
-        !matches!(state, "Z" | "X")
-            || fields.nth(15).is_some_and(|threads| threads != "1" && threads != "0"),
-    ))
+    let fields = stat_fields(stat);
+    let [state, parent, ..] = fields[..] else { return None };
+    let has_threads = fields.get(17).is_some_and(|threads| !matches!(*threads, "0" | "1"));
+    Some((Pid::from_raw(parent.parse().ok()?)?, !matches!(state, "Z" | "X") || has_threads))
 }
 
 #[cfg(test)]

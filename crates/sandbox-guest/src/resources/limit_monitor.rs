@@ -61,19 +61,19 @@ impl LimitMonitor {
     pub fn findings(&self, before: LimitCounters, failed: bool) -> Vec<Finding> {
         let now = self.counters();
         let mut findings = Vec::new();
-        findings.extend((now.refused_forks > before.refused_forks).then_some(Finding::PidLimit));
-        findings.extend((now.oom_kills > before.oom_kills).then_some(Finding::MemoryLimit));
-        let full = |path: &&String| {
-            failed
-                && rustix::fs::statvfs(*path)
-                    .is_ok_and(|space| space.f_blocks > 0 && space.f_bavail == 0)
-        };
-        findings.extend(
-            self.scratch
-                .iter()
-                .filter(full)
-                .map(|path| Finding::ScratchFull { path: path.clone() }),
-        );
+        if now.refused_forks > before.refused_forks {
+            findings.push(Finding::PidLimit);
+        }
+        if now.oom_kills > before.oom_kills {
+            findings.push(Finding::MemoryLimit);
+        }
+        for path in self.scratch.iter().filter(|_| failed) {
+            if rustix::fs::statvfs(path)
+                .is_ok_and(|space| space.f_blocks > 0 && space.f_bavail == 0)
+            {
+                findings.push(Finding::ScratchFull { path: path.clone() });
+            }
+        }
         findings
     }
 }
@@ -82,8 +82,6 @@ impl LimitMonitor {
 fn read(file: Option<&File>, key: &str) -> Option<u64> {
     let mut buffer = [0; 512];
     let length = file?.read_at(&mut buffer, 0).ok()?;
-    std::str::from_utf8(&buffer[..length])
-        .ok()?
-        .lines()
-        .find_map(|line| line.strip_prefix(key)?.parse().ok())
+    let text = str::from_utf8(&buffer[..length]).ok()?;
+    text.lines().find_map(|line| line.strip_prefix(key)?.parse().ok())
 }

@@ -2,6 +2,8 @@
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use crate::best_effort::best_effort;
+
 /// Descriptors that forwarded connections may not take, so that commands can still start.
 const RESERVED_DESCRIPTORS: u64 = 256;
 /// Above this, no host's link has room for more connections anyway.
@@ -12,7 +14,7 @@ pub fn set_own() -> Rlimit {
     // A core file would put forwarded values in a durable directory. A command may still ask for one.
     let _ = setrlimit(Resource::Core, Rlimit { current: Some(0), ..getrlimit(Resource::Core) });
     let given = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: given.maximum, ..given });
+    best_effort(setrlimit(Resource::Nofile, Rlimit { current: given.maximum, ..given }));
     return_large_blocks();
     given
 }

@@ -20,42 +20,16 @@ pub fn usage() -> Counters {
 fn summed() -> Counters {
     let (mut ticks, mut threads, mut pages) = (0, 0, 0);
     for pid in tree::all().into_iter().chain([getpid()]) {
-        let stat = fs::read(format!("/proc/{}/stat", pid.as_raw_nonzero())).unwrap_or_default();
-        let after_name = stat.rsplit(|byte| *byte == b')').next().unwrap_or_default();
-        let after_name = String::from_utf8_lossy(after_name);
-        let fields: Vec<u64> =
-            after_name.split_whitespace().map(|field| field.parse().unwrap_or(0)).collect();
+        let stat = fs::read(format!("/proc/{pid}/stat")).unwrap_or_default();
+        let fields = tree::stat_fields(&stat);
+        // Fields are numbered as in proc(5), where the state is the third.
+        let field = |number: usize| {
+            fields.get(number - 3).and_then(|text| text.parse().ok()).unwrap_or(0u64)
+        };
         // Its own time, and that of the children that it has waited for.
-        if let [
-            _,
-            _,
-            _,
-            _,
-            _,
-            _,
-            _,
-            _,
-            _,
-            _,
-            _,
-            user,
-            system,
-            ended_user,
-            ended_system,
-            _,
-            _,
-            own_threads,
-            _,
-            _,
-            _,
-            resident,
-            ..,
-        ] = fields[..]
-        {
-            ticks += user + system + ended_user + ended_system;
-            threads += own_threads;
-            pages += resident;
-        }
+        ticks += (14..=17).map(field).sum::<u64>();
+        threads += field(20);
+        pages += field(24);
     }
     Counters {
         memory_bytes: Some(pages * rustix::param::page_size() as u64),

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, ioctl_fionbio, read, write};
 
+use crate::best_effort::best_effort;
 use crate::storage::state_files::SOCKET;
 
 /// The wait for the guest's socket. Under an image's own init, the guest starts some time after the container.
@@ -27,10 +28,12 @@ impl<'a> Flow<'a> {
     }
 
     fn interest(&self) -> PollFd<'a> {
-        match self.pending.is_empty() {
-            true => PollFd::from_borrowed_fd(self.from, PollFlags::IN),
-            false => PollFd::from_borrowed_fd(self.to, PollFlags::OUT),
-        }
+        let (fd, event) = if self.pending.is_empty() {
+            (self.from, PollFlags::IN)
+        } else {
+            (self.to, PollFlags::OUT)
+        };
+        PollFd::from_borrowed_fd(fd, event)
     }
 
     /// Moves what it can without blocking. False at the end of the stream.
@@ -51,7 +54,7 @@ pub fn run() -> io::Result<()> {
     let (stdin, stdout) = (rustix::stdio::stdin(), rustix::stdio::stdout());
     ioctl_fionbio(&socket, true)?;
     ioctl_fionbio(stdout, true)?;
-    let _ = rustix::pipe::fcntl_setpipe_size(stdout, 1 << 20);
+    best_effort(rustix::pipe::fcntl_setpipe_size(stdout, 1 << 20));
     let mut flows = [Flow::new(stdin, socket.as_fd()), Flow::new(socket.as_fd(), stdout)];
     loop {
         let mut ready = [flows[0].interest(), flows[1].interest()];
@@ -73,20 +76,15 @@ fn connect() -> io::Result<UnixStream> {
         .is_ok_and(|line| line.starts_with(crate::storage::state_files::PROGRAM.as_bytes()));
     let timeout = if guest_is_init { Duration::from_secs(3) } else { CONNECT_TIMEOUT };
     loop {
-        match UnixStream::connect(SOCKET) {
-            Err(error)
-                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused)
-                    && started.elapsed() < timeout =>
-            {
-                std::thread::sleep(
-                    (started.elapsed() / 10)
-                        .clamp(Duration::from_millis(1), Duration::from_millis(100)),
-                );
-            }
-            result => {
-                return result
-                    .map_err(|error| io::Error::new(error.kind(), format!("{SOCKET}: {error}")));
-            }
+        let error = match UnixStream::connect(SOCKET) {
+            Ok(socket) => return Ok(socket),
+            Err(error) => error,
+        };
+        let is_early = matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused);
+        if !is_early || started.elapsed() >= timeout {
+            return Err(io::Error::new(error.kind(), format!("{SOCKET}: {error}")));
         }
+        let pause = started.elapsed() / 10;
+        std::thread::sleep(pause.clamp(Duration::from_millis(1), Duration::from_millis(100)));
     }
 }

@@ -8,6 +8,8 @@ use sandbox_protocol::{Boot, Link};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep};
 
+use crate::best_effort::best_effort;
+
 /// How long a private sandbox waits for its owner to connect.
 const OWNER_TIMEOUT: Duration = Duration::from_secs(30);
 /// However short the idle time-out, whoever started the sandbox gets this long to reach it.
@@ -72,7 +74,7 @@ impl Lifetime {
     }
 
     pub async fn stopped(&self) {
-        let _ = self.stopped.subscribe().wait_for(|stopped| *stopped).await;
+        best_effort(self.stopped.subscribe().wait_for(|stopped| *stopped).await);
     }
 
     /// Makes `link` the owner's stream of a private sandbox.
@@ -105,10 +107,8 @@ impl Lifetime {
         let _ =
             tokio::time::timeout(timeout.max(FIRST_CONTACT_TIMEOUT), self.touched.notified()).await;
         loop {
-            let left = self
-                .active
-                .get()
-                .map_or(Duration::ZERO, |active| timeout.saturating_sub(active.elapsed()));
+            let idle_for = self.active.get().map_or(timeout, |active| active.elapsed());
+            let left = timeout.saturating_sub(idle_for);
             if !left.is_zero() {
                 sleep(left).await;
             } else if self.operations.get() > 0 || has_processes() {

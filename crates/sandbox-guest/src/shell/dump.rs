@@ -155,17 +155,10 @@ impl Report {
             _ => {}
         }
         for (at, dump) in fields.windows(8).enumerate() {
-            if let [
-                moment @ (b"before" | b"after"),
-                dir,
-                umask,
-                variables,
-                aliases,
-                names,
-                functions,
-                b"end",
-            ] = dump
-            {
+            let [moment, dir, umask, variables, aliases, names, functions, b"end"] = dump else {
+                continue;
+            };
+            if matches!(*moment, b"before" | b"after") {
                 let dir = Text(dir.strip_suffix(b"\n").unwrap_or(dir).to_vec());
                 let mut state = State::from([(Key::Umask, Text(umask.trim_ascii().to_vec()))]);
                 statements(variables).for_each(|statement| add_variable(&mut state, statement));
@@ -252,22 +245,16 @@ fn add_variable(state: &mut State, statement: &[u8]) {
         return;
     };
     let options = || {
-        std::str::from_utf8(value)
-            .unwrap_or_default()
-            .trim_matches('"')
-            .split(':')
-            .filter(|option| is_name(option.as_bytes()))
+        let list = str::from_utf8(value).unwrap_or_default().trim_matches('"');
+        list.split(':').filter(|option| is_name(option.as_bytes()))
     };
     match name {
         "__sandbox_options" => {
             state.extend(options().map(|option| (Key::Shopt(option.into()), Text::default())))
         }
         "SHELLOPTS" => {
-            state.extend(
-                options()
-                    .filter(|option| KEPT_OPTIONS.contains(option))
-                    .map(|option| (Key::SetOption(option.into()), Text::default())),
-            );
+            let kept = options().filter(|option| KEPT_OPTIONS.contains(option));
+            state.extend(kept.map(|option| (Key::SetOption(option.into()), Text::default())));
         }
         _ if VOLATILE.contains(&name)
             || name.starts_with("__sandbox_")
@@ -278,21 +265,19 @@ fn add_variable(state: &mut State, statement: &[u8]) {
         _ => {
             // `readonly` lasts for one command: a later call's own variables must be able to win.
             let mut flags: Vec<u8> = flags.iter().copied().filter(|flag| *flag != b'r').collect();
-            flags.extend((flags.len() == 1).then_some(b'-'));
-            state.insert(
-                Key::Variable(name.into()),
-                Text([b"declare ", &flags[..], b" ", assignment].concat()),
-            );
+            if flags.len() == 1 {
+                flags.push(b'-');
+            }
+            let statement = [b"declare ", &flags[..], b" ", assignment].concat();
+            state.insert(Key::Variable(name.into()), Text(statement));
         }
     }
 }
 
 fn add_alias(state: &mut State, statement: &[u8]) {
     if let Some(definition) = statement.strip_prefix(b"alias ") {
-        state.insert(
-            Key::Alias(Text(split_at(definition, b'=').0.to_vec())),
-            Text(statement.to_vec()),
-        );
+        let name = split_at(definition, b'=').0;
+        state.insert(Key::Alias(Text(name.to_vec())), Text(statement.to_vec()));
     }
 }
 

@@ -68,7 +68,8 @@ impl Logins {
 
     /// The cell for a session's login. It is empty if the profile has yet to be run.
     pub fn of_session(&self, user: &User, session: &str) -> Rc<OnceCell<Rc<State>>> {
-        let (mut users, session) = (self.runs.borrow_mut(), self.keys.hash_one(session));
+        let mut users = self.runs.borrow_mut();
+        let session = self.keys.hash_one(session);
         if users.len() > MAX_USERS {
             users.clear();
         }

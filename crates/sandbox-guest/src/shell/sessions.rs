@@ -10,6 +10,7 @@ use sandbox_protocol::{Failure, FailureKind, Finding, Text};
 use super::dump::Key;
 use super::forwarded::Forwarded;
 use super::program::Changes;
+use crate::best_effort::best_effort;
 use crate::storage::state_files::{self, Loaded};
 use crate::users::user::User;
 
@@ -124,7 +125,8 @@ impl Sessions {
                 Change::Forget => session.changes.remove(&key),
             };
         }
-        (session.memory_size, session.is_saved) = (memory_size(&session.changes), false);
+        session.memory_size = memory_size(&session.changes);
+        session.is_saved = false;
         let saved = if self.is_persistent { self.save(&id, &mut session) } else { Ok(()) };
         self.put(id, session);
         let error = saved.err()?;
@@ -138,7 +140,7 @@ impl Sessions {
         for (id, session) in self.in_memory.borrow_mut().iter_mut() {
             session.is_saved = false;
             if self.is_persistent {
-                let _ = self.save(id, session);
+                best_effort(self.save(id, session));
             }
         }
     }

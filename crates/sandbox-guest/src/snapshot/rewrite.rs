@@ -14,6 +14,7 @@ use sandbox_protocol::snapshots::{self, Entry, Node, Place, Step};
 use super::content;
 use super::sync::ChangedPaths;
 use super::trees::{STAGING, Trees};
+use crate::best_effort::best_effort;
 use crate::files::attributes;
 
 /// Each tree's directory for what is new. Dropping it removes them.
@@ -35,7 +36,7 @@ impl Staging<'_> {
 
     fn clear(&self) {
         for top in &self.0.tops {
-            let _ = sandbox_fs::remove_all(&top.join(STAGING), Locked::Unlock);
+            best_effort(sandbox_fs::remove_all(&top.join(STAGING), Locked::Unlock));
         }
     }
 }
@@ -52,7 +53,7 @@ pub fn rewrite(
     input: &mut impl BufRead,
     out: &mut impl Write,
 ) -> Result<(), Failure> {
-    let (staging, broken) = (Staging(trees), |error| Failure::io("the snapshot", error));
+    let staging = Staging(trees);
     staging.clear();
     for top in &trees.tops {
         let dir = top.join(STAGING);
@@ -83,15 +84,17 @@ pub fn rewrite(
     // A directory's time and mode come last, since all else changes the one and may need the other.
     for (entry, attributes) in dirs.iter().rev() {
         let path = trees.path(&entry.place);
-        match attributes::adjust(&path, entry, attributes) {
-            // The top is the runtime's, which may not be this user's to change.
-            Err(error) if !entry.place.path.is_empty() => {
-                return Err(Failure::io(path.display(), error));
-            }
-            _ => {}
+        let adjusted = attributes::adjust(&path, entry, attributes);
+        // The top is the runtime's, which may not be this user's to change.
+        if !entry.place.path.is_empty() {
+            adjusted.map_err(|error| Failure::io(path.display(), error))?;
         }
     }
     changed.sync(trees).map_err(broken)
+}
+
+fn broken(error: io::Error) -> Failure {
+    Failure::io("the snapshot", error)
 }
 
 fn place_of(step: &Step) -> Option<&Place> {
@@ -103,28 +106,21 @@ fn place_of(step: &Step) -> Option<&Place> {
 }
 
 fn stage(staging: &Staging<'_>, input: &mut impl BufRead) -> Result<(), Failure> {
-    let broken = |error| Failure::io("the snapshot", error);
     let mut steps = BufWriter::new(File::create_new(staging.steps()).map_err(broken)?);
     for number in 1.. {
         let step = snapshots::read(input)
             .and_then(|step| step.ok_or(io::ErrorKind::UnexpectedEof.into()))
             .map_err(broken)?;
-        match &step {
-            Step::Ready => break,
-            Step::Put(entry, attributes, length) => {
-                let path = staging.path(&entry.place, number);
-                let adjust = || {
-                    if entry.node == Node::Directory {
-                        Ok(())
-                    } else {
-                        attributes::adjust(&path, entry, attributes)
-                    }
-                };
-                make(&path, entry, input.take(*length))
-                    .and_then(|()| adjust())
-                    .map_err(|error| Failure::io(staging.0.path(&entry.place).display(), error))?;
+        if step == Step::Ready {
+            break;
+        }
+        if let Step::Put(entry, attributes, length) = &step {
+            let path = staging.path(&entry.place, number);
+            let failed = |error| Failure::io(staging.0.path(&entry.place).display(), error);
+            make(&path, entry, input.take(*length)).map_err(failed)?;
+            if entry.node != Node::Directory {
+                attributes::adjust(&path, entry, attributes).map_err(failed)?;
             }
-            _ => {}
         }
         snapshots::write(&mut steps, &step).map_err(broken)?;
     }

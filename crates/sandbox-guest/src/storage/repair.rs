@@ -11,6 +11,7 @@ use tokio::net::UnixListener;
 use tokio::sync::Notify;
 
 use super::state_files::{self, BOOT, PROGRAM, SOCKET};
+use crate::best_effort::best_effort;
 use crate::shell::Sessions;
 
 /// A file's type, mode and length. `None` if it is not there.
@@ -47,7 +48,7 @@ impl OwnFiles {
 
     /// Listens on the socket that `guest connect` joins, and from then on watches all the files.
     pub fn listen(&self) -> io::Result<UnixListener> {
-        let _ = sandbox_fs::remove_all(SOCKET.as_ref(), Locked::Unlock);
+        best_effort(sandbox_fs::remove_all(SOCKET.as_ref(), Locked::Unlock));
         let listener = UnixListener::bind(SOCKET)?;
         fs::set_permissions(SOCKET, Permissions::from_mode(0o600))?;
         self.expected.replace([PROGRAM, BOOT, SOCKET].map(|path| (path, signature(path))).into());

@@ -9,6 +9,8 @@ use sandbox_fs::{Durability, Locked, write_atomic};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::best_effort::best_effort;
+
 pub const PROGRAM: &str = "/.sandbox/guest";
 pub const BOOT: &str = "/.sandbox/boot.json";
 pub const SOCKET: &str = "/.sandbox/run/socket";
@@ -45,7 +47,7 @@ pub fn make_homes_dir() {
 pub fn remove_other_incarnations(dir: &Path) {
     for entry in fs::read_dir(STATE).into_iter().flatten().flatten() {
         if ![dir, &dir.with_extension("tmp")].contains(&entry.path().as_path()) {
-            let _ = sandbox_fs::remove_all(&entry.path(), Locked::Unlock);
+            best_effort(sandbox_fs::remove_all(&entry.path(), Locked::Unlock));
         }
     }
 }

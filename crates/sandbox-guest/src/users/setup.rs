@@ -10,6 +10,7 @@ use rustix::process::{getegid, geteuid};
 use sandbox_protocol::{Boot, Failure};
 
 use super::user::{Ids, User, look_up, read_accounts};
+use crate::best_effort::best_effort;
 use crate::storage::state_files::{self, HOMES};
 
 pub struct Users {
@@ -28,18 +29,20 @@ impl Users {
         if let Ok(User { switch: Some(ids), .. }) = &default {
             chown_mount_parents(&boot.mount_parents, ids);
         }
-        if let (Ok(user), true) = (&default, boot.own_home) {
+        if boot.own_home
+            && let Ok(user) = &default
+        {
             if let Some(ids) = &user.switch {
-                let _ = chown(&boot.home, Some(ids.uid.as_raw()), Some(ids.gid.as_raw()));
+                best_effort(chown(&boot.home, Some(ids.uid.as_raw()), Some(ids.gid.as_raw())));
             }
             if geteuid().is_root()
                 || fs::metadata(&boot.home).is_ok_and(|home| home.uid() == user.uid)
             {
-                let _ = fs::set_permissions(&boot.home, Permissions::from_mode(0o700));
+                best_effort(fs::set_permissions(&boot.home, Permissions::from_mode(0o700)));
             }
         }
         if let Some(workspace) = &boot.own_workspace {
-            let _ = fs::set_permissions(workspace, Permissions::from_mode(0o1777));
+            best_effort(fs::set_permissions(workspace, Permissions::from_mode(0o1777)));
         }
         if boot.own_tmp {
             open_tmp();
@@ -71,9 +74,9 @@ impl Users {
 /// Makes `/tmp` and opens it to all, since an image may lack it. Where this fails, it stays as the image has it.
 fn open_tmp() {
     const TMP: &str = "/tmp";
-    let _ = fs::create_dir(TMP);
+    best_effort(fs::create_dir(TMP));
     if fs::symlink_metadata(TMP).is_ok_and(|tmp| tmp.is_dir() && tmp.mode() & 0o7777 != 0o1777) {
-        let _ = fs::set_permissions(TMP, Permissions::from_mode(0o1777));
+        best_effort(fs::set_permissions(TMP, Permissions::from_mode(0o1777)));
     }
 }
 
@@ -110,7 +113,7 @@ fn spare_home(user: &User) -> String {
     let home = format!("{HOMES}/{}", user.uid);
     state_files::make_homes_dir();
     if DirBuilder::new().mode(0o700).create(&home).is_ok() {
-        let _ = chown(&home, Some(user.uid), user.switch.as_ref().map(|ids| ids.gid.as_raw()));
+        best_effort(chown(&home, Some(user.uid), user.switch.as_ref().map(|ids| ids.gid.as_raw())));
     }
     home
 }
@@ -119,7 +122,7 @@ fn spare_home(user: &User) -> String {
 fn chown_mount_parents(dirs: &[String], ids: &Ids) {
     for dir in dirs.iter().map(Path::new) {
         if fs::canonicalize(dir).is_ok_and(|real| real == dir) {
-            let _ = chown(dir, Some(ids.uid.as_raw()), Some(ids.gid.as_raw()));
+            best_effort(chown(dir, Some(ids.uid.as_raw()), Some(ids.gid.as_raw())));
         }
     }
 }

@@ -33,10 +33,8 @@ impl User {
     /// Adds an account for a user who is only a number, since many programs fail for one.
     pub fn with_account(mut self) -> Self {
         let Self { uid, home, .. } = &self;
-        let (name, gid) = (
-            if *uid == 0 { "root".into() } else { format!("user{uid}") },
-            self.switch.as_ref().map_or(getegid(), |ids| ids.gid).as_raw(),
-        );
+        let name = if *uid == 0 { "root".into() } else { format!("user{uid}") };
+        let gid = self.switch.as_ref().map_or(getegid(), |ids| ids.gid).as_raw();
         if self.name == uid.to_string()
             && add_account("/etc/passwd", *uid, &format!("{name}:x:{uid}:{gid}::{home}:/bin/sh"))
         {
@@ -120,12 +118,8 @@ pub fn look_up(spec: &str) -> Result<User, Failure> {
         gid: Gid::from_raw(gid),
         groups: member_of.chain([gid]).map(Gid::from_raw).collect(),
     });
-    Ok(User {
-        home: row.and_then(|row| row.get(5).cloned()).unwrap_or_default(),
-        name,
-        uid,
-        switch,
-    })
+    let home = row.and_then(|row| row.get(5).cloned()).unwrap_or_default();
+    Ok(User { home, name, uid, switch })
 }
 
 /// Only root can switch, and in a user namespace only to an id that is mapped.
