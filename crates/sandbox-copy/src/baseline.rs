@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use sandbox_domain::state::versioned;
 use sandbox_domain::working_copy::{FileVersion, InnerPath, VersionKind};
-use sandbox_domain::{Error, Result};
+use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_protocol::Text;
 use sandbox_protocol::changes::{copy_and_digest, write_line};
 use serde::{Deserialize, Serialize};
@@ -219,7 +219,8 @@ impl Baseline {
     }
 
     fn damaged(&self) -> Error {
-        Error::invalid(
+        Error::new(
+            ErrorKind::Corrupt,
             format!("the copy's baseline in {} is damaged", self.dir.display()),
             "copy the files that you want out of the sandbox, and then use {purge}",
         )

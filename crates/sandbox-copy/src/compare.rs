@@ -20,7 +20,8 @@ use crate::source::Source;
 const MAX_NEW_PATHS_SIZE: usize = 48 << 20;
 const MAX_CONTENT: u64 = 4 << 30;
 /// How many `.gitignore` files in new directories count, and how large each may be.
-const OWN_RULES: (usize, u64) = (300, 32 << 10);
+const MAX_RULE_FILES: usize = 300;
+const MAX_RULE_FILE_SIZE: u64 = 32 << 10;
 
 pub struct Comparison {
     /// In the order of their paths.
@@ -81,6 +82,12 @@ fn compare_with(
     let (fetched, answers) = scanned.fetch(&wanted, baseline, 2 * MAX_CONTENT)?;
     let mut answers = answers.into_iter();
 
+    let difference = |path: &InnerPath, new, target| Difference {
+        path: path.clone(),
+        old: old(path),
+        new,
+        target,
+    };
     let (mut offsets, mut differences) = (BTreeMap::new(), Vec::new());
     for (path, &ListedFile { kind, ref target, .. }) in &listing {
         let new = if let Some(target) = target {
@@ -98,12 +105,7 @@ fn compare_with(
             }
         };
         if new != old(path) {
-            differences.push(Difference {
-                path: path.clone(),
-                old: old(path),
-                new,
-                target: target.clone(),
-            });
+            differences.push(difference(path, new, target.clone()));
         }
     }
     let is_deleted = |path: &&InnerPath| {
@@ -111,14 +113,8 @@ fn compare_with(
             && !listing.contains_key(path)
             && !apply::is_protected(path, base.protected())
     };
-    for path in baseline.files.keys().filter(is_deleted) {
-        differences.push(Difference {
-            path: path.clone(),
-            old: old(path),
-            new: None,
-            target: None,
-        });
-    }
+    differences
+        .extend(baseline.files.keys().filter(is_deleted).map(|path| difference(path, None, None)));
     differences.sort_by(|a, b| a.path.cmp(&b.path));
     let mut protected: Vec<_> = protected.iter().filter(|path| selection.has(path)).collect();
     protected.sort();
@@ -178,7 +174,7 @@ fn rules_of_new_dirs(
     listing: &Listing,
     scanned: &Scanned<'_>,
 ) -> Result<SandboxRules> {
-    let ((most, largest), mut rules) = (OWN_RULES, SandboxRules::default());
+    let mut rules = SandboxRules::default();
     let old_dirs: BTreeSet<InnerPath> = baseline.files.keys().flat_map(InnerPath::dirs).collect();
     let counts = |(path, file): &(&InnerPath, &ListedFile)| {
         let is_new = || match path.dirs().next_back() {
@@ -187,15 +183,16 @@ fn rules_of_new_dirs(
         };
         path.names().last() == Some(b".gitignore")
             && file.target.is_none()
-            && file.size <= largest
+            && file.size <= MAX_RULE_FILE_SIZE
             && is_new()
     };
     let files: Vec<_> =
-        listing.iter().filter(counts).map(|(path, _)| (path, None)).take(most).collect();
+        listing.iter().filter(counts).map(|(path, _)| (path, None)).take(MAX_RULE_FILES).collect();
     if files.is_empty() {
         return Ok(rules);
     }
-    let (file, answers) = scanned.fetch(&files, baseline, 2 * most as u64 * largest)?;
+    let (file, answers) =
+        scanned.fetch(&files, baseline, 2 * MAX_RULE_FILES as u64 * MAX_RULE_FILE_SIZE)?;
     for ((path, _), answer) in files.iter().zip(answers) {
         if let Fetched::Content { offset, size, .. } = answer {
             let text = Content::Range { file: &file, offset, size }.to_vec().map_err(bad_reply)?;

@@ -16,7 +16,7 @@ pub(crate) fn failed(path: &Path, error: io::Error) -> Error {
     let kind = match error.kind() {
         io::ErrorKind::NotFound => ErrorKind::NotFound,
         io::ErrorKind::PermissionDenied => ErrorKind::PermissionDenied,
-        _ => ErrorKind::InvalidInput,
+        _ => ErrorKind::Io,
     };
     let hint = "check the path on the host, and its permissions";
     Error::carried_by(error, |error| {

@@ -3,7 +3,7 @@
 mod binary;
 mod text;
 
-use std::io::{self, Write};
+use std::io::{self, BufRead, Write};
 
 use sandbox_domain::Result;
 use sandbox_domain::working_copy::{Difference, InnerPath, VersionKind};
@@ -106,20 +106,15 @@ fn mode(kind: VersionKind) -> &'static str {
 
 /// Git's id for a content. Git takes a binary patch only with these.
 fn object_id(side: Side<'_>) -> io::Result<String> {
-    struct Hashing(Sha1);
-    impl Write for Hashing {
-        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-            self.0.update(bytes);
-            Ok(bytes.len())
-        }
-        fn flush(&mut self) -> io::Result<()> {
-            Ok(())
-        }
+    let Some((_, content)) = side else { return Ok("0".repeat(40)) };
+    let mut hasher = Sha1::new_with_prefix(format!("blob {}\0", content.size()));
+    let mut content = io::BufReader::new(content);
+    while let piece @ [_, ..] = content.fill_buf()? {
+        hasher.update(piece);
+        let length = piece.len();
+        content.consume(length);
     }
-    let Some((_, mut content)) = side else { return Ok("0".repeat(40)) };
-    let mut hashing = Hashing(Sha1::new_with_prefix(format!("blob {}\0", content.size())));
-    io::copy(&mut content, &mut hashing)?;
-    Ok(sandbox_protocol::changes::hex(&hashing.0.finalize()))
+    Ok(sandbox_protocol::changes::hex(&hasher.finalize()))
 }
 
 fn quoted(prefix: &str, path: &InnerPath) -> String {
