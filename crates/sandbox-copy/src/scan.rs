@@ -1,6 +1,6 @@
 //! Listing and reading the files of a sandbox's directory, by the guest's scan and read. All that it says is hostile.
 //!
-//! A guest of version 2 does both as for a snapshot: with its own rights, into `.git`, and not into mounts. Its scan is told
+//! A guest of version 2 does both as for a snapshot: with its own rights, into `.git`, and not into mounts. Its scan is recognised
 //! by the entry for the top. The host then prunes the list itself, and reads each changed file as the default user.
 
 use std::fs::File;

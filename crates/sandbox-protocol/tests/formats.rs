@@ -90,7 +90,7 @@ async fn an_idle_link_sends_a_ping_long_before_a_proxy_would_cut_it() {
 }
 
 #[test]
-fn the_census_and_conversations_keep_their_spelling() {
+fn the_requests_for_usage_listeners_and_job_terminals_keep_their_spelling() {
     each_line_is_read_whole::<Request>(include_str!("v1/tools-requests.jsonl"));
     each_line_is_read_whole::<Reply>(include_str!("v1/tools-replies.jsonl"));
 }

@@ -1,4 +1,4 @@
-//! What one end sends may be anything, and the other must neither panic nor grow nor stray.
+//! What one end sends may be anything, and the other must neither panic nor use unbounded memory.
 
 use std::time::Duration;
 

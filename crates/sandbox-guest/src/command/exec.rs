@@ -11,7 +11,8 @@ use crate::guest::Guest;
 use crate::jobs;
 use crate::process::children::pid_limit;
 use crate::process::stream::{Stream, read_input};
-use crate::shell::{DumpProblem, Launch, Report, State};
+use crate::shell::dump::{DumpProblem, Report, State};
+use crate::shell::launch::Launch;
 
 /// The longest script. The host's limit is 16 MiB, and quoting words can make a script four times as long.
 const MAX_SCRIPT: u64 = 80 << 20;

@@ -13,7 +13,9 @@ use crate::best_effort::best_effort;
 use crate::guest::Guest;
 use crate::process::children::Child;
 use crate::process::stream::Stream;
-use crate::shell::{Launch, Report, Shell, State};
+use crate::shell::dump::{Report, State};
+use crate::shell::launch::Launch;
+use crate::shell::pool::Shell;
 
 /// How a shell ended, and what it reported.
 pub struct ShellExit {

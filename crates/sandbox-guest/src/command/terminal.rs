@@ -13,7 +13,9 @@ use crate::best_effort::best_effort;
 use crate::guest::Guest;
 use crate::process::pty::{self, failed};
 use crate::process::stream::Stream;
-use crate::shell::{FEED_FD, Launch, ShellKind};
+use crate::shell::launch::Launch;
+use crate::shell::pool::FEED_FD;
+use crate::shell::program::ShellKind;
 
 const END_OF_FILE: &[u8] = b"\x04";
 

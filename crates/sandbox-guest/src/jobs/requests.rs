@@ -10,7 +10,8 @@ use crate::best_effort::best_effort;
 use crate::command::run::{ShellExit, not_started, run};
 use crate::guest::Guest;
 use crate::process::pty;
-use crate::shell::{Launch, Shell};
+use crate::shell::launch::Launch;
+use crate::shell::pool::Shell;
 use crate::storage::state_files;
 
 const MAX_SHOWN_COMMAND: usize = 200;

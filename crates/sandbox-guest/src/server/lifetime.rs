@@ -104,8 +104,8 @@ impl Lifetime {
 
     async fn idle(&self, has_processes: impl Fn() -> bool) {
         let Some(timeout) = self.idle_timeout else { return std::future::pending().await };
-        let _ =
-            tokio::time::timeout(timeout.max(FIRST_CONTACT_TIMEOUT), self.touched.notified()).await;
+        let first_contact = timeout.max(FIRST_CONTACT_TIMEOUT);
+        best_effort(tokio::time::timeout(first_contact, self.touched.notified()).await);
         loop {
             let idle_for = self.active.get().map_or(timeout, |active| active.elapsed());
             let left = timeout.saturating_sub(idle_for);

@@ -15,11 +15,3 @@ pub mod preload;
 pub mod program;
 pub mod sessions;
 pub mod start_cache;
-
-pub use dump::{DumpProblem, Report, State};
-pub use launch::Launch;
-pub use logins::Logins;
-pub use pool::{FEED_FD, Shell, ShellPool};
-pub use program::ShellKind;
-pub use sessions::Sessions;
-pub use start_cache::StartCache;

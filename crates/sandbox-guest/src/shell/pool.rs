@@ -2,9 +2,9 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::rc::Rc;
@@ -81,10 +81,8 @@ impl ShellPool {
     ) -> Self {
         let path = format!("{}:{DEFAULT_PATH}", env["PATH"]);
         let runnable = |file: &PathBuf| {
-            file.is_absolute()
-                && file
-                    .metadata()
-                    .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+            let is_program = |file: Metadata| file.is_file() && file.mode() & 0o111 != 0;
+            file.is_absolute() && file.metadata().is_ok_and(is_program)
         };
         let find = |name, shell_kind| {
             Some((path.split(':').map(|dir| Path::new(dir).join(name)).find(runnable)?, shell_kind))
@@ -112,10 +110,8 @@ impl ShellPool {
 
     /// The shell with an environment that is all but empty: its program sets the variables.
     pub fn command(&self, user: &User) -> Result<Command, Failure> {
-        let (path, _) = self
-            .program
-            .as_ref()
-            .ok_or_else(|| Failure::new(FailureKind::Unsupported, "the image has no shell"))?;
+        let no_shell = || Failure::new(FailureKind::Unsupported, "the image has no shell");
+        let (path, _) = self.program.as_ref().ok_or_else(no_shell)?;
         let mut command = Command::new(path);
         // With SHELL and HOME set, bash does not look the user up.
         command.env_clear().env("SHELL", path).env("HOME", &user.home).current_dir("/");

@@ -5,21 +5,24 @@ use std::io::{self, Cursor, Read, Seek};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 
+use sandbox_protocol::snapshots::Extent;
+
 use crate::files::holes;
+
+/// Opens a file that a command may have replaced. It follows no link at the end, and waits for no pipe's writer.
+pub fn open_entry(path: &Path) -> io::Result<File> {
+    File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOFOLLOW).open(path)
+}
 
 pub struct Content {
     file: File,
     size: u64,
-    /// Each one's offset and length.
-    extents: Vec<(u64, u64)>,
+    extents: Vec<Extent>,
 }
 
 impl Content {
     pub fn open(path: &Path) -> io::Result<Self> {
-        let file = File::options()
-            .read(true)
-            .custom_flags(libc::O_NONBLOCK | libc::O_NOFOLLOW)
-            .open(path)?;
+        let file = open_entry(path)?;
         let size = file.metadata()?.len();
         let extents = holes::extents(&file, size);
         Ok(Self { file, size, extents })
@@ -31,16 +34,16 @@ impl Content {
 
     pub fn reader(&self) -> impl Read {
         let numbers = Cursor::new(self.size.to_le_bytes().to_vec());
-        Reader { file: &self.file, numbers, stretch: (0, 0), ahead: &self.extents }
+        Reader { file: &self.file, numbers, current: (0, 0), ahead: &self.extents }
     }
 }
 
 struct Reader<'a> {
     file: &'a File,
-    /// These come before what is left of `stretch`.
+    /// These come before what is left of `current`.
     numbers: Cursor<Vec<u8>>,
-    stretch: (u64, u64),
-    ahead: &'a [(u64, u64)],
+    current: Extent,
+    ahead: &'a [Extent],
 }
 
 impl Read for Reader<'_> {
@@ -48,14 +51,14 @@ impl Read for Reader<'_> {
         if let length @ 1.. = self.numbers.read(buffer)? {
             return Ok(length);
         }
-        if let (offset, left @ 1..) = self.stretch {
+        if let (offset, left @ 1..) = self.current {
             let length = left.min(buffer.len() as u64);
             self.file.read_exact_at(&mut buffer[..length as usize], offset)?;
-            self.stretch = (offset + length, left - length);
+            self.current = (offset + length, left - length);
             return Ok(length as usize);
         }
         let Some(&(offset, length)) = self.ahead.split_off_first() else { return Ok(0) };
-        self.stretch = (offset, length);
+        self.current = (offset, length);
         self.numbers = Cursor::new([offset, length].map(u64::to_le_bytes).concat());
         self.numbers.read(buffer)
     }

@@ -1,8 +1,6 @@
 //! Sending the attributes, digests and contents that a host asks for after a scan.
 
-use std::fs::File;
 use std::io::{self, BufRead, Read, Seek, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use sandbox_fs::unless_absent;
@@ -10,7 +8,7 @@ use sandbox_protocol::Failure;
 use sandbox_protocol::changes::copy_and_hash;
 use sandbox_protocol::snapshots::{self, Answer, Ask, Question, Told};
 
-use super::content::Content;
+use super::content::{Content, open_entry};
 use super::trees::Trees;
 use crate::files::attributes;
 
@@ -56,9 +54,9 @@ pub fn answer(path: &Path, ask: Ask, out: &mut impl Write) -> io::Result<()> {
 
 /// Answers with a file's plain bytes. Processes run meanwhile, so the file may change while it is read.
 pub fn answer_for_diff(path: &Path, ask: Ask, out: &mut impl Write) -> io::Result<()> {
-    let opened =
-        File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOFOLLOW).open(path);
-    let Some(mut file) = unless_absent(opened)? else { return write_bare(out, Told::Gone) };
+    let Some(mut file) = unless_absent(open_entry(path))? else {
+        return write_bare(out, Told::Gone);
+    };
     let metadata = file.metadata()?;
     let changed = || io::Error::other("it changed while it was read; try again");
     if !metadata.is_file() {

@@ -58,10 +58,8 @@ pub fn scan(trees: &Trees, too_deep: TooDeep, out: &mut impl Write) -> Result<()
             }
             if entry.node == Node::Directory {
                 walk.enter(&child).map_err(failed)?;
-                if walk
-                    .remaining()
-                    .any(|inner| path.as_os_str().len() + 1 + inner.name.len() >= MAX_PATH)
-                {
+                let room = MAX_PATH.saturating_sub(path.as_os_str().len() + 1);
+                if walk.remaining().any(|inner| inner.name.len() >= room) {
                     if too_deep == TooDeep::Refuse {
                         return Err(nested_too_deep(&path));
                     }

@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 
 use super::state_files::{self, BOOT, PROGRAM, SOCKET};
 use crate::best_effort::best_effort;
-use crate::shell::Sessions;
+use crate::shell::sessions::Sessions;
 
 /// A file's type, mode and length. `None` if it is not there.
 type FileSignature = Option<(u32, u64)>;
