@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use sandbox_domain::ports::CopySource;
 use sandbox_domain::working_copy::apply::{self, ApplyVerdict, SkipReason, UsersDirectory};
 use sandbox_domain::working_copy::{Difference, VersionKind};
 use sandbox_domain::{Notice, Result};
@@ -9,7 +10,7 @@ use sandbox_domain::{Notice, Result};
 use crate::baseline::{Baseline, Entries, StoredFile};
 use crate::compare::Comparison;
 use crate::host_dir::HostDir;
-use crate::source::{Source, failed};
+use crate::host_path::failed;
 
 pub struct Applied {
     /// For each difference, whether it was written or, in a dry run, would be.
@@ -18,7 +19,7 @@ pub struct Applied {
 }
 
 /// Finishes the record of an `apply` that was cut off: what it did write joins the baseline.
-pub fn recover(source: &Source<'_>, baseline: &mut Baseline) -> Result<()> {
+pub fn recover(source: &CopySource<'_>, baseline: &mut Baseline) -> Result<()> {
     if baseline.pending.is_empty() {
         return Ok(());
     }
@@ -36,7 +37,7 @@ pub fn recover(source: &Source<'_>, baseline: &mut Baseline) -> Result<()> {
 
 /// Writes the differences that the domain allows. If any is a conflict, it writes none.
 pub fn apply(
-    source: &Source<'_>,
+    source: &CopySource<'_>,
     baseline: &mut Baseline,
     comparison: &Comparison,
     dry_run: bool,
@@ -81,7 +82,7 @@ pub fn apply(
 }
 
 fn write_change(
-    source: &Source<'_>,
+    source: &CopySource<'_>,
     dir: &HostDir<'_>,
     baseline: &Baseline,
     difference: &Difference,

@@ -17,7 +17,7 @@ use sandbox_protocol::changes::{copy_and_digest, write_line};
 use serde::{Deserialize, Serialize};
 
 use crate::content::Content;
-use crate::source::failed;
+use crate::host_path::failed;
 
 const FORMAT: u32 = 1;
 

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io;
 
+use sandbox_domain::ports::CopySource;
 use sandbox_domain::working_copy::apply::{self, SkipReason};
 use sandbox_domain::working_copy::{Difference, FileVersion, InnerPath, Selection, VersionKind};
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
@@ -12,9 +13,8 @@ use sandbox_protocol::changes::copy_and_digest;
 use crate::baseline::{Baseline, Entries};
 use crate::content::Content;
 use crate::gitignore::{ComparisonBase, HostRules, SandboxRules};
-use crate::sandbox_dir::{Inside, bad_reply};
+use crate::sandbox_dir::{SandboxDir, bad_reply};
 use crate::scan::{Fetched, Listed, ListedFile, Scanned, scan};
-use crate::source::Source;
 
 /// The most memory for the paths that are new and not ignored, counting 100 bytes for each beside its path.
 const MAX_NEW_PATHS_SIZE: usize = 48 << 20;
@@ -37,18 +37,18 @@ type Listing = BTreeMap<InnerPath, ListedFile>;
 
 /// What has changed in the copy of the user's directory.
 pub fn compare(
-    source: &Source<'_>,
+    source: &CopySource<'_>,
     baseline: &Baseline,
     selection: &Selection,
-    inside: &Inside<'_>,
+    copy: &SandboxDir<'_>,
 ) -> Result<Comparison> {
-    compare_with(&mut HostRules::new(source)?, baseline, selection, inside)
+    compare_with(&mut HostRules::new(source)?, baseline, selection, copy)
 }
 
 /// What has changed from one sandbox's directory to another's, under the `.gitignore` files of the earlier.
 pub fn compare_sandboxes(
-    earlier: &Inside<'_>,
-    later: &Inside<'_>,
+    earlier: &SandboxDir<'_>,
+    later: &SandboxDir<'_>,
     selection: &Selection,
 ) -> Result<(Baseline, Comparison)> {
     let mut baseline = Baseline::temporary()?;
@@ -63,9 +63,9 @@ fn compare_with(
     base: &mut dyn ComparisonBase,
     baseline: &Baseline,
     selection: &Selection,
-    inside: &Inside<'_>,
+    copy: &SandboxDir<'_>,
 ) -> Result<Comparison> {
-    let (scanned, mut listing, protected) = list(base, baseline, selection, inside)?;
+    let (scanned, mut listing, protected) = list(base, baseline, selection, copy)?;
     let sandbox_rules = rules_of_new_dirs(base, baseline, &listing, &scanned)?;
     listing.retain(|path, _| !sandbox_rules.ignore(path, false));
     selection.check_all_match(listing.keys().chain(baseline.files.keys()).chain(&protected))?;
@@ -135,10 +135,10 @@ fn list<'a>(
     base: &mut dyn ComparisonBase,
     baseline: &Baseline,
     selection: &Selection,
-    inside: &'a Inside<'a>,
+    copy: &'a SandboxDir<'a>,
 ) -> Result<(Scanned<'a>, Listing, Vec<InnerPath>)> {
     let (mut listing, mut protected, mut spent) = (Listing::new(), Vec::new(), 0);
-    let scanned = scan(inside, |path, listed| {
+    let scanned = scan(copy, |path, listed| {
         let file = match listed {
             Listed::File(file) => file,
             Listed::Unreadable(error) => {
@@ -234,6 +234,7 @@ impl Comparison {
         };
         differences.map(entry).collect::<io::Result<_>>().map_err(|error| baseline.failed(error))
     }
+
     /// The new content of a difference.
     pub(crate) fn after<'a>(
         &'a self,

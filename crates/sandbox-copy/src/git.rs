@@ -6,12 +6,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use sandbox_domain::ports::CopySource;
 use sandbox_domain::working_copy::InnerPath;
 use sandbox_domain::working_copy::git_directory::GitPointer;
 use sandbox_domain::{Error, Result};
 
+use crate::host_path::failed;
 use crate::small_file::read_small_file;
-use crate::source::{Source, failed};
 
 /// All that git is told of the caller: where its program and the user's own settings are.
 const VARIABLES: [&str; 6] = [
@@ -44,7 +45,7 @@ fn path_in(text: &[u8]) -> &Path {
 
 impl Repository {
     /// The repository whose `.git` is in `top`, if there is one. `outer` is the repository around it.
-    pub fn at(source: &Source<'_>, top: &Path, outer: Option<&Self>) -> Result<Option<Self>> {
+    pub fn at(source: &CopySource<'_>, top: &Path, outer: Option<&Self>) -> Result<Option<Self>> {
         let entry = top.join(".git");
         if entry.symlink_metadata().is_err() {
             return Ok(None);
@@ -74,12 +75,12 @@ impl Repository {
     }
 
     /// The nearest repository above the copied directory.
-    pub fn above(source: &Source<'_>) -> Option<Self> {
+    pub fn above(source: &CopySource<'_>) -> Option<Self> {
         source.dir.ancestors().skip(1).find_map(|top| Self::at(source, top, None).ok()?)
     }
 
     /// The directories of other repositories from which this one borrows objects.
-    pub fn alternates(&self, source: &Source<'_>) -> Result<Vec<PathBuf>> {
+    pub fn alternates(&self, source: &CopySource<'_>) -> Result<Vec<PathBuf>> {
         let mut found = vec![source.ways.resolve(&self.shared.join("objects"))?];
         for at in 0..MAX_ALTERNATES {
             let Some(objects) = found.get(at).cloned() else { break };
@@ -99,20 +100,20 @@ impl Repository {
     }
 
     /// The files in its index that lie in the copied directory, by their paths in that.
-    pub fn tracked(&self, source: &Source<'_>) -> Result<BTreeSet<InnerPath>> {
+    pub fn tracked(&self, source: &CopySource<'_>) -> Result<BTreeSet<InnerPath>> {
         let listing = self.git(source, &["ls-files", "-z", "--full-name"])?;
         let paths = listing.split(|byte| *byte == 0).filter(|path| !path.is_empty());
         Ok(paths.filter_map(|path| source.inner(&self.top.join(OsStr::from_bytes(path)))).collect())
     }
 
     /// Its settings, as `git config --list --null` prints them.
-    pub fn config(&self, source: &Source<'_>) -> Result<String> {
+    pub fn config(&self, source: &CopySource<'_>) -> Result<String> {
         Ok(String::from_utf8_lossy(&self.git(source, &["config", "--list", "--null"])?)
             .into_owned())
     }
 
     /// The files whose rules hold for all of it, the weakest first.
-    pub fn exclude_files(&self, source: &Source<'_>) -> Result<Vec<PathBuf>> {
+    pub fn exclude_files(&self, source: &CopySource<'_>) -> Result<Vec<PathBuf>> {
         let named = self.git(source, &["config", "--path", "--default=", "core.excludesFile"])?;
         let users = if named.trim_ascii().is_empty() {
             source.caller.base_dir("XDG_CONFIG_HOME", ".config").map(|dir| dir.join("git/ignore"))
@@ -124,7 +125,7 @@ impl Repository {
     }
 
     /// Runs git on it. A sandbox may have written the repository's settings, so git is to run no program that they name.
-    fn git(&self, source: &Source<'_>, words: &[&str]) -> Result<Vec<u8>> {
+    fn git(&self, source: &CopySource<'_>, words: &[&str]) -> Result<Vec<u8>> {
         let variables =
             VARIABLES.into_iter().filter_map(|name| Some((name, source.caller.variable(name)?)));
         let output = Command::new("git")
@@ -157,7 +158,7 @@ impl Repository {
 
 /// Refuses a pointer in `file` to `target` if a sandbox could have forged it to lead outside the `known` directories.
 fn check<'a>(
-    source: &Source<'a>,
+    source: &CopySource<'a>,
     file: &Path,
     target: &Path,
     mut known: Vec<&'a Path>,

@@ -6,12 +6,13 @@ use std::rc::Rc;
 
 use ignore::Match;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use sandbox_domain::ports::CopySource;
 use sandbox_domain::working_copy::InnerPath;
 use sandbox_domain::{Error, Result};
 
 use crate::git::Repository;
+use crate::host_path::{as_path, failed};
 use crate::small_file::read_small_file;
-use crate::source::{Source, as_path, failed};
 
 /// The rules that hold in one directory: those of one file, over the ones around it.
 #[derive(Clone, Default)]
@@ -25,7 +26,7 @@ struct Layer {
 
 impl Rules {
     /// The rules around the copied directory, where that is a part of `repository`. `None` if they ignore all of it.
-    pub fn around(source: &Source<'_>, repository: &Repository) -> Result<Option<Self>> {
+    pub fn around(source: &CopySource<'_>, repository: &Repository) -> Result<Option<Self>> {
         let (mut rules, mut dir) =
             (Self::of_repository(source, repository)?, repository.top.clone());
         for name in source.dir.strip_prefix(&repository.top).into_iter().flatten() {
@@ -39,7 +40,7 @@ impl Rules {
     }
 
     /// The rules of a repository's exclude files. No rule from around a repository holds in it.
-    pub fn of_repository(source: &Source<'_>, repository: &Repository) -> Result<Self> {
+    pub fn of_repository(source: &CopySource<'_>, repository: &Repository) -> Result<Self> {
         let mut rules = Self::default();
         for file in repository.exclude_files(source)? {
             rules = rules.and_file(&repository.top, &file)?;
@@ -131,7 +132,7 @@ pub trait ComparisonBase {
 
 /// The rules of the user's directory, also for paths in directories that it does not have.
 pub struct HostRules<'a> {
-    source: &'a Source<'a>,
+    source: &'a CopySource<'a>,
     top: Rules,
     /// The rules in each directory. `None` for one that is ignored.
     dirs: HashMap<InnerPath, Option<Rules>>,
@@ -141,7 +142,7 @@ impl<'a> HostRules<'a> {
     /// The size of the cache, which needs a bound since a sandbox chooses how many directories there are.
     const MAX_REMEMBERED: usize = 10_000;
 
-    pub fn new(source: &'a Source<'a>) -> Result<Self> {
+    pub fn new(source: &'a CopySource<'a>) -> Result<Self> {
         let around =
             match Repository::at(source, source.dir, None)?.or_else(|| Repository::above(source)) {
                 Some(repository) => Rules::around(source, &repository)?,

@@ -18,8 +18,8 @@ use sandbox_fs::{AtomicFile, Directory, Durability, Step, Walk, mode_of, type_of
 use sandbox_protocol::changes::copy_and_digest;
 
 use crate::content::Content;
+use crate::host_path::{as_path, failed};
 use crate::small_file::is_absence;
-use crate::source::{as_path, failed};
 
 pub struct HostDir<'a> {
     top: &'a Path,

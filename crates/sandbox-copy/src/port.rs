@@ -10,8 +10,8 @@ use sandbox_domain::working_copy::{Difference, InnerPath, Selection};
 use sandbox_domain::{Notice, Result};
 use sandbox_fs::{Durability, unless_absent, write_atomic};
 
-use crate::source::failed;
-use crate::{Baseline, Comparison, Inside};
+use crate::host_path::failed;
+use crate::{Baseline, Comparison, SandboxDir};
 
 type Guest = dyn sandbox_protocol::talk::Guest;
 
@@ -41,11 +41,11 @@ impl WorkingCopies<Guest> for DiskCopies {
     }
 
     fn workspace_names(&self, guest: &Guest) -> Result<Vec<String>> {
-        Inside { guest, dir: WORKSPACE }.names()
+        SandboxDir { guest, dir: WORKSPACE }.names()
     }
 
     fn delete_in_workspace(&self, guest: &Guest, name: &str) -> Result<()> {
-        Inside { guest, dir: WORKSPACE }.remove(name)
+        SandboxDir { guest, dir: WORKSPACE }.remove(name)
     }
 
     fn compare_sandboxes(
@@ -55,7 +55,7 @@ impl WorkingCopies<Guest> for DiskCopies {
         selection: &Selection,
         goal: Goal,
     ) -> Result<ChangeSet> {
-        let [earlier, later] = sandboxes.map(|guest| Inside { guest, dir });
+        let [earlier, later] = sandboxes.map(|guest| SandboxDir { guest, dir });
         let (baseline, comparison) = crate::compare_sandboxes(&earlier, &later, selection)?;
         describe(&baseline, &comparison, goal)
     }
@@ -68,7 +68,7 @@ impl ports::Baseline<Guest> for Baseline {
         include: &[String],
         guest: &Guest,
     ) -> Result<(Vec<Notice>, Vec<InnerPath>)> {
-        crate::send(source, include, self, &Inside { guest, dir: WORKSPACE })
+        crate::send(source, include, self, &SandboxDir { guest, dir: WORKSPACE })
     }
 
     fn changes(
@@ -80,7 +80,7 @@ impl ports::Baseline<Guest> for Baseline {
     ) -> Result<ChangeSet> {
         crate::recover(source, self)?;
         let comparison =
-            crate::compare(source, self, selection, &Inside { guest, dir: WORKSPACE })?;
+            crate::compare(source, self, selection, &SandboxDir { guest, dir: WORKSPACE })?;
         let mut found = describe(self, &comparison, goal)?;
         if let Goal::Apply { dry_run } = goal {
             let applied = crate::apply(source, self, &comparison, dry_run)?;

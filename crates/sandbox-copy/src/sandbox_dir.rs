@@ -10,12 +10,12 @@ use sandbox_protocol::{FileAction, Metadata, Request};
 const MAX_NAMES_SIZE: u64 = 64 << 20;
 
 /// A directory in a sandbox, and the guest to ask about it.
-pub struct Inside<'a> {
+pub struct SandboxDir<'a> {
     pub guest: &'a dyn Guest,
     pub dir: &'a str,
 }
 
-impl Inside<'_> {
+impl SandboxDir<'_> {
     /// Begins a file operation on `path`, which is relative to the directory, as the default user.
     pub(crate) fn begin(&self, path: &str, action: FileAction) -> io::Result<Box<dyn Talk>> {
         let path = if path.is_empty() { self.dir.into() } else { format!("{}/{path}", self.dir) };

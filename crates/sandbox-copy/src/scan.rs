@@ -17,8 +17,8 @@ use sandbox_protocol::snapshots::{
 use serde::de::DeserializeOwned;
 
 use crate::baseline::{Baseline, StoredFile};
-use crate::sandbox_dir::{Inside, bad_reply};
-use crate::source::failed;
+use crate::host_path::failed;
+use crate::sandbox_dir::{SandboxDir, bad_reply};
 
 /// About ten million paths.
 const MAX_SCAN_SIZE: u64 = 1 << 30;
@@ -52,19 +52,19 @@ pub enum Fetched {
 
 /// A directory that has been scanned, and whose files can now be fetched.
 pub struct Scanned<'a> {
-    inside: &'a Inside<'a>,
+    dir: &'a SandboxDir<'a>,
     is_version_2: bool,
 }
 
 /// Gives `each` every file, link and unreadable directory at any depth, except those in a `.git`.
 pub fn scan<'a>(
-    inside: &'a Inside<'a>,
+    dir: &'a SandboxDir<'a>,
     mut each: impl FnMut(InnerPath, Listed) -> Result<()>,
 ) -> Result<Scanned<'a>> {
     // A guest of version 2 would make a directory that is missing.
-    drain(inside, ".", FileAction::Stat)?;
+    drain(dir, ".", FileAction::Stat)?;
     let mut entries =
-        inside.begin_on_tree(Action::ScanForDiff).map_err(bad_reply)?.take(MAX_SCAN_SIZE);
+        dir.begin_on_tree(Action::ScanForDiff).map_err(bad_reply)?.take(MAX_SCAN_SIZE);
     let mut is_version_2 = false;
     let mut pruned: Option<Place> = None;
     while let Some(Entry { place, node, mode, .. }) =
@@ -92,7 +92,7 @@ pub fn scan<'a>(
             // Only the guest can tell whether the default user may read a directory that is not open to all.
             Node::Directory if mode & 0o555 != 0o555 => {
                 let Err(error) =
-                    as_text(&place.path).and_then(|dir| drain(inside, dir, FileAction::List))
+                    as_text(&place.path).and_then(|path| drain(dir, path, FileAction::List))
                 else {
                     continue;
                 };
@@ -108,7 +108,7 @@ pub fn scan<'a>(
     if entries.limit() == 0 {
         return Err(bad_reply(io::ErrorKind::FileTooLarge.into()));
     }
-    Ok(Scanned { inside, is_version_2 })
+    Ok(Scanned { dir, is_version_2 })
 }
 
 impl Scanned<'_> {
@@ -120,7 +120,7 @@ impl Scanned<'_> {
         max_size: u64,
     ) -> Result<(File, Vec<Fetched>)> {
         let fetch = || {
-            let mut answers = self.inside.begin_on_tree(Action::ReadForDiff)?;
+            let mut answers = self.dir.begin_on_tree(Action::ReadForDiff)?;
             let known = files.iter().map(|(_, stored)| {
                 stored.map(|stored| self.digest_of(baseline, stored)).transpose()
             });
@@ -175,7 +175,7 @@ impl Scanned<'_> {
 
     fn read_as_user(&self, path: &InnerPath, spool: &mut Spool) -> io::Result<Fetched> {
         let path = as_text(path.as_bytes()).map_err(io::Error::other)?;
-        let content = self.inside.begin(path, FileAction::Read { offset: 0, length: None })?;
+        let content = self.dir.begin(path, FileAction::Read { offset: 0, length: None })?;
         spool.append(content, None).or_else(|error| match error.downcast::<Error>()? {
             error if error.kind() == ErrorKind::NotFound => Ok(Fetched::Gone),
             error => Err(io::Error::other(error)),
@@ -213,8 +213,8 @@ fn malformed(kind: io::ErrorKind) -> io::Error {
 }
 
 /// Does a file operation only to see whether it succeeds.
-fn drain(inside: &Inside<'_>, path: &str, action: FileAction) -> Result<()> {
-    let output = inside.begin(path, action).map_err(bad_reply)?;
+fn drain(dir: &SandboxDir<'_>, path: &str, action: FileAction) -> Result<()> {
+    let output = dir.begin(path, action).map_err(bad_reply)?;
     io::copy(&mut output.take(MAX_SCAN_SIZE), &mut io::sink()).map(drop).map_err(bad_reply)
 }
 

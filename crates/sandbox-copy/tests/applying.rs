@@ -13,7 +13,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use sandbox_copy::{Baseline, Inside, Source, Ways};
+use sandbox_copy::{Baseline, SandboxDir};
+use sandbox_domain::ports::{CopySource, PathVetting};
 use sandbox_domain::settings::caller::Caller;
 use sandbox_domain::working_copy::Selection;
 use sandbox_domain::{Error, ErrorKind, Result};
@@ -160,7 +161,7 @@ impl BufRead for Answering {
 
 struct Plain;
 
-impl Ways for Plain {
+impl PathVetting for Plain {
     fn resolve(&self, path: &Path) -> Result<PathBuf> {
         Ok(path.into())
     }
@@ -237,8 +238,8 @@ impl Copied {
             guest: FakeGuest::default(),
         };
         copied
-            .with(&Tree::default(), |source, baseline, inside| {
-                sandbox_copy::send(source, &[], baseline, inside)
+            .with(&Tree::default(), |source, baseline, copy| {
+                sandbox_copy::send(source, &[], baseline, copy)
             })
             .unwrap();
         copied
@@ -247,23 +248,22 @@ impl Copied {
     fn with<T>(
         &mut self,
         tree: &Tree,
-        work: impl FnOnce(&Source<'_>, &mut Baseline, &Inside<'_>) -> T,
+        work: impl FnOnce(&CopySource<'_>, &mut Baseline, &SandboxDir<'_>) -> T,
     ) -> T {
-        let source = Source {
+        let source = CopySource {
             dir: &self.dir,
             protected: Vec::new(),
             caller: &Caller::default(),
             ways: &Plain,
         };
         let guest = FakeGuest { tree: tree.clone(), ..self.guest.clone() };
-        work(&source, &mut self.baseline, &Inside { guest: &guest, dir: "/workspace" })
+        work(&source, &mut self.baseline, &SandboxDir { guest: &guest, dir: "/workspace" })
     }
 
     /// How many differences there were.
     fn apply(&mut self, tree: &Tree) -> Result<usize> {
-        self.with(tree, |source, baseline, inside| {
-            let comparison =
-                sandbox_copy::compare(source, baseline, &Selection::default(), inside)?;
+        self.with(tree, |source, baseline, copy| {
+            let comparison = sandbox_copy::compare(source, baseline, &Selection::default(), copy)?;
             sandbox_copy::apply(source, baseline, &comparison, false)
                 .map(|_| comparison.differences.len())
         })
@@ -366,10 +366,10 @@ fn a_baseline_of_format_1_is_read_and_one_that_was_cut_off_is_settled_by_the_dir
     copied.baseline =
         Baseline::borrow(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/v1")).unwrap();
     let sandbox = Tree([(b"a".into(), file("1\n")), (b"b".into(), file("2\n"))].into());
-    let patch = copied.with(&sandbox, |source, baseline, inside| {
+    let patch = copied.with(&sandbox, |source, baseline, copy| {
         sandbox_copy::recover(source, baseline).unwrap();
         let (comparison, mut patch) = (
-            sandbox_copy::compare(source, baseline, &Selection::default(), inside).unwrap(),
+            sandbox_copy::compare(source, baseline, &Selection::default(), copy).unwrap(),
             Vec::new(),
         );
         sandbox_copy::write_patch(&comparison, baseline, &mut patch).unwrap();

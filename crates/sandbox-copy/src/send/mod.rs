@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use rustix::fs::{FileType, Stat};
+use sandbox_domain::ports::CopySource;
 use sandbox_domain::working_copy::apply::{STAGING_NAME, listed};
 use sandbox_domain::working_copy::{InnerPath, VersionKind};
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
@@ -21,8 +22,8 @@ use sandbox_protocol::FileAction;
 use crate::baseline::{Baseline, Entries};
 use crate::git::Repository;
 use crate::gitignore::{Included, Rules};
-use crate::sandbox_dir::Inside;
-use crate::source::{Source, as_path, failed};
+use crate::host_path::{as_path, failed};
+use crate::sandbox_dir::SandboxDir;
 use tree_writer::TreeWriter;
 
 /// The repository and the rules that hold in one directory.
@@ -35,7 +36,7 @@ struct Scope {
 }
 
 struct Sender<'a, W> {
-    source: &'a Source<'a>,
+    source: &'a CopySource<'a>,
     included: Included,
     baseline: &'a Baseline,
     writer: TreeWriter<W>,
@@ -50,17 +51,17 @@ struct Sender<'a, W> {
 ///
 /// It gives the notices, and the git directories that were found under other names.
 pub fn send(
-    source: &Source<'_>,
+    source: &CopySource<'_>,
     include: &[String],
     baseline: &mut Baseline,
-    inside: &Inside<'_>,
+    copy: &SandboxDir<'_>,
 ) -> Result<(Vec<Notice>, Vec<InnerPath>)> {
     let top = Directory::open(source.dir).map_err(|error| failed(source.dir, error))?;
     let mut sender = Sender {
         source,
         included: Included::new(include)?,
         baseline,
-        writer: inside
+        writer: copy
             .begin("", FileAction::Unpack)
             .and_then(TreeWriter::begin)
             .map_err(|error| failed(source.dir, error))?,
@@ -136,9 +137,9 @@ impl<W: Write> Sender<'_, W> {
             {
                 scope.tracked = repository.tracked(self.source)?.into();
                 scope.rules = Some(Rules::of_repository(self.source, &repository)?);
-                let inside =
+                let within =
                     [&repository.own, &repository.shared].map(|dir| self.source.inner(dir));
-                self.git_dirs.extend(inside.into_iter().flatten().filter(|dir| !dir.enters_git()));
+                self.git_dirs.extend(within.into_iter().flatten().filter(|dir| !dir.enters_git()));
                 repository::send(
                     self.source,
                     &repository,

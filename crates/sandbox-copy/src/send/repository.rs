@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use sandbox_domain::ports::CopySource;
 use sandbox_domain::working_copy::git_directory;
 use sandbox_domain::{Error, Result};
 use sandbox_fs::tree::MAX_DEPTH;
@@ -11,11 +12,11 @@ use sandbox_fs::{Directory, Step, Walk, unless_absent};
 
 use super::tree_writer::TreeWriter;
 use crate::git::Repository;
-use crate::source::{Source, failed};
+use crate::host_path::failed;
 
 /// Sends the repository's settings, objects and refs. `at` is the path of the copy's `.git`.
 pub fn send(
-    source: &Source<'_>,
+    source: &CopySource<'_>,
     repository: &Repository,
     at: &Path,
     writer: &mut TreeWriter<impl Write>,

@@ -1,10 +1,9 @@
-//! The user's directory, and what must be known of the host to read it safely.
+//! Paths on the host, and the errors about them.
 
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-pub use sandbox_domain::ports::{CopySource as Source, PathVetting as Ways};
 use sandbox_domain::working_copy::InnerPath;
 use sandbox_domain::{Error, ErrorKind};
 
@@ -12,6 +11,7 @@ pub(crate) fn as_path(path: &InnerPath) -> &Path {
     std::ffi::OsStr::from_bytes(path.as_bytes()).as_ref()
 }
 
+/// The error for a failure at `path`, unless `error` holds one of ours already.
 pub(crate) fn failed(path: &Path, error: io::Error) -> Error {
     let kind = match error.kind() {
         io::ErrorKind::NotFound => ErrorKind::NotFound,
