@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Arg, ArgAction, ArgMatches, Args};
 use sandbox::Settings;
-use sandbox::internal::{SETTINGS, Setting, Shape, Topic};
+use sandbox::internal::{SETTINGS, Setting, Shape, Topic, for_shell, with_wording};
 
 use crate::console::Console;
 
@@ -113,5 +113,5 @@ pub fn settings(mut common: Common, matches: &ArgMatches, console: &Console) -> 
             _ => settings.set_list(key, values),
         };
     }
-    settings
+    with_wording(settings, for_shell)
 }

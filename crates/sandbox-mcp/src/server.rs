@@ -9,7 +9,7 @@ use rmcp::model::{
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
-use sandbox::internal::{progress_text, surroundings};
+use sandbox::internal::{progress_text, surroundings, with_wording};
 use sandbox::{Command, Error, Progress, Result, Settings};
 use tokio::sync::watch;
 
@@ -38,9 +38,11 @@ impl Server {
         let surroundings = surroundings(&settings.manager()?).await?;
         Command::shell("").session(&session).check()?;
         let (sender, progress) = watch::channel(None);
-        let settings = settings.clone().on_progress(move |progress: Progress| {
-            sender.send_replace((!progress.finished).then_some(progress));
-        });
+        let settings = with_wording(settings.clone(), reply::for_model).on_progress(
+            move |progress: Progress| {
+                sender.send_replace((!progress.finished).then_some(progress));
+            },
+        );
         Ok(Self {
             dispatcher: Arc::new(Dispatcher::new(settings, session)),
             instructions: instructions(&surroundings),

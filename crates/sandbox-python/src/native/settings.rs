@@ -5,11 +5,11 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use sandbox::Progress;
-use sandbox::internal::{for_sample, with_default, with_gate_command, with_value};
+use sandbox::internal::{for_sample, with_default, with_gate_command, with_value, with_wording};
 use serde_json::{Map, Value};
 
 use super::call::{Call, OnCancel};
-use super::errors::{Failure, guarded};
+use super::errors::{Failure, for_python, guarded};
 use super::fake::Fake;
 use super::logging::sync_level;
 use super::manager::Manager;
@@ -88,7 +88,7 @@ impl Settings {
             for (key, value) in table(&arguments.defaults)? {
                 settings = with_default(settings, &key, value);
             }
-            Ok(Self(settings.recreate(arguments.recreate)))
+            Ok(Self(with_wording(settings.recreate(arguments.recreate), for_python)))
         })
     }
 
