@@ -23,7 +23,7 @@ pub fn recover(source: &CopySource<'_>, baseline: &mut Baseline) -> Result<()> {
     if baseline.pending.is_empty() {
         return Ok(());
     }
-    let (dir, mut written) = (HostDir::new(source.dir), Entries::new());
+    let (dir, mut written) = (HostDir::at(source.dir), Entries::new());
     for (path, stored) in &baseline.pending {
         dir.remove_staged(path);
         if dir.present(path)?.shows(stored.as_ref().map(|stored| &stored.version)) {
@@ -42,7 +42,7 @@ pub fn apply(
     comparison: &Comparison,
     dry_run: bool,
 ) -> Result<Applied> {
-    let (dir, differences) = (HostDir::new(source.dir), &comparison.differences);
+    let (dir, differences) = (HostDir::at(source.dir), &comparison.differences);
     let verdicts = apply::judge(differences, &source.protected, &dir)?;
     let judged = |verdict: ApplyVerdict| -> Vec<&Difference> {
         let all = differences.iter().zip(&verdicts);

@@ -37,7 +37,7 @@ fn parts(path: &InnerPath) -> (&Path, &OsStr) {
 }
 
 impl<'a> HostDir<'a> {
-    pub fn new(top: &'a Path) -> Self {
+    pub fn at(top: &'a Path) -> Self {
         Self { top, spellings: RefCell::default() }
     }
 

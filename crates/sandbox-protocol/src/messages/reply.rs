@@ -92,7 +92,7 @@ pub const MAX_LISTENERS: usize = 1024;
 /// A TCP socket that listens.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Listener {
-    pub address: std::net::SocketAddr,
+    pub address: core::net::SocketAddr,
     /// The pid and the name of a process that has it, if the guest may look at one.
     pub process: Option<(u32, String)>,
 }
