@@ -20,12 +20,12 @@ fn build() -> Result<()> {
     let out = PathBuf::from(env::var("OUT_DIR")?);
     let guest = env::var("DEP_SANDBOX_GUEST_SOURCE")?;
     let protocol = env::var("DEP_SANDBOX_PROTOCOL_SOURCE")?;
-    let files = env::var("DEP_SANDBOX_FS_SOURCE")?;
+    let fs_crate = env::var("DEP_SANDBOX_FS_SOURCE")?;
     let lock = Path::new(&env::var("CARGO_MANIFEST_DIR")?)
         .ancestors()
         .map(|dir| dir.join("Cargo.lock"))
         .find(|lock| lock.exists());
-    for source in [&guest, &protocol, &files] {
+    for source in [&guest, &protocol, &fs_crate] {
         println!(
             "cargo::rerun-if-changed={source}/src\ncargo::rerun-if-changed={source}/Cargo.toml"
         );
@@ -39,13 +39,13 @@ fn build() -> Result<()> {
     let target_dir = out.ancestors().find(|dir| dir.join("CACHEDIR.TAG").exists());
     let shim = target_dir.unwrap_or(&out).join("sandbox-guest");
     fs::create_dir_all(shim.join("src"))?;
-    let turn = fs::File::create(shim.join("turn"))?;
-    turn.lock()?;
-    update(
+    let build_lock = fs::File::create(shim.join("turn"))?;
+    build_lock.lock()?;
+    write_if_changed(
         &shim.join("src/main.rs"),
         "fn main() -> std::process::ExitCode { sandbox_guest::main() }\n",
     )?;
-    update(&shim.join("Cargo.toml"), &manifest(&guest, &protocol, &files))?;
+    write_if_changed(&shim.join("Cargo.toml"), &manifest(&guest, &protocol, &fs_crate))?;
     if let Some(lock) = lock {
         fs::copy(lock, shim.join("Cargo.lock"))?;
     }
@@ -78,7 +78,7 @@ fn build() -> Result<()> {
     Ok(())
 }
 
-fn manifest(guest: &str, protocol: &str, files: &str) -> String {
+fn manifest(guest: &str, protocol: &str, fs_crate: &str) -> String {
     format!(
         r#"[package]
 name = "guest"
@@ -90,7 +90,7 @@ edition = "2024"
 sandbox-guest = {{ path = {guest:?} }}
 
 [patch.crates-io]
-sandbox-fs = {{ path = {files:?} }}
+sandbox-fs = {{ path = {fs_crate:?} }}
 sandbox-protocol = {{ path = {protocol:?} }}
 
 [profile.release]
@@ -119,7 +119,7 @@ fn target() -> Result<(String, Vec<&'static str>)> {
 }
 
 /// Leaves an unchanged file alone, so that cargo does not rebuild.
-fn update(path: &Path, content: &str) -> Result<()> {
+fn write_if_changed(path: &Path, content: &str) -> Result<()> {
     if fs::read_to_string(path).ok().as_deref() != Some(content) {
         fs::write(path, content)?;
     }

@@ -27,9 +27,9 @@ use crate::world::{Fake, Fault};
 use crate::{guest, runtimes};
 
 /// It stands in for whichever runtime was asked for.
-struct As(Fake, Runtime, Manner);
+struct FakeEngine(Fake, Runtime, Manner);
 
-impl As {
+impl FakeEngine {
     async fn reached(self) -> Result<Arc<dyn Engine>> {
         self.0.clone().call("reach", |_| Ok(Arc::new(self) as _)).await
     }
@@ -51,7 +51,7 @@ impl Engines for Gentle {
     }
 
     async fn reach(&self, runtime: Runtime, _: &Given, _: Option<&str>) -> Result<Arc<dyn Engine>> {
-        As(self.0.clone(), runtime, Manner::Gentle).reached().await
+        FakeEngine(self.0.clone(), runtime, Manner::Gentle).reached().await
     }
 
     fn present(&self, settings: &Given) -> Vec<Runtime> {
@@ -66,7 +66,7 @@ impl Engines for Fake {
     }
 
     async fn reach(&self, runtime: Runtime, _: &Given, _: Option<&str>) -> Result<Arc<dyn Engine>> {
-        As(self.clone(), runtime, Manner::Any).reached().await
+        FakeEngine(self.clone(), runtime, Manner::Any).reached().await
     }
 
     fn present(&self, _: &Given) -> Vec<Runtime> {
@@ -75,7 +75,7 @@ impl Engines for Fake {
 }
 
 #[async_trait]
-impl Engine for As {
+impl Engine for FakeEngine {
     fn traits(&self) -> RuntimeTraits {
         runtimes::ALL
             .into_iter()
@@ -100,7 +100,7 @@ impl Engine for As {
 
     async fn create(&self, plan: &Plan, _: &GuestFiles) -> Result<Created> {
         let create = |world: &mut crate::world::World| {
-            if world.boxes.iter().any(|found| found.instance.name == plan.name) {
+            if world.containers.iter().any(|container| container.instance.name == plan.name) {
                 return Ok(Created::AlreadyExists);
             }
             let (id, name) = (world.next().to_string(), plan.name.clone());
@@ -128,29 +128,36 @@ impl Engine for As {
         };
         self.0
             .call("list", |world| {
-                Ok(world.boxes.iter().map(|found| found.instance.clone()).filter(matches).collect())
+                Ok(world
+                    .containers
+                    .iter()
+                    .map(|container| container.instance.clone())
+                    .filter(matches)
+                    .collect())
             })
             .await
     }
 
     async fn inspect(&self, id: &str) -> Result<Option<Instance>> {
-        self.0.call("inspect", |world| Ok(world.find(id).map(|found| found.instance.clone()))).await
+        self.0
+            .call("inspect", |world| Ok(world.find(id).map(|container| container.instance.clone())))
+            .await
     }
 
     async fn start(&self, instance: &Instance, _: &StartOptions) -> Result<Started> {
         let start = |world: &mut crate::world::World, fault| {
             let boot = world.next();
-            let Some(found) = world.find(&instance.id) else { return Ok(Started::Gone) };
-            if matches!(found.instance.state, State::Created | State::Stopped) {
+            let Some(container) = world.find(&instance.id) else { return Ok(Started::Gone) };
+            if matches!(container.instance.state, State::Created | State::Stopped) {
                 if fault == Some(Fault::Broken) {
                     return Ok(Started::Broken("the fake runtime was told to fail".into()));
                 }
-                found.boot = boot;
-                if found.private {
+                container.boot = boot;
+                if container.private {
                     tokio::spawn(guest::end_unless_owned(self.0.clone(), instance.id.clone()));
                 }
             }
-            found.instance.state = State::Running;
+            container.instance.state = State::Running;
             Ok(Started::Running(instance.id.clone()))
         };
         self.0.call_knowing_fault("start", start).await
@@ -158,15 +165,15 @@ impl Engine for As {
 
     async fn promote(&self, id: &str, name: &str, _: &StartOptions) -> Result<Started> {
         let rename = |world: &mut crate::world::World| {
-            if world.boxes.iter().any(|found| found.instance.name == name) {
+            if world.containers.iter().any(|container| container.instance.name == name) {
                 return Err(Error::new(
                     ErrorKind::EngineUnavailable,
                     "the name is taken",
                     "try again",
                 ));
             }
-            let Some(found) = world.find(id) else { return Ok(Started::Gone) };
-            found.instance.name = name.into();
+            let Some(container) = world.find(id) else { return Ok(Started::Gone) };
+            container.instance.name = name.into();
             Ok(Started::Running(id.into()))
         };
         self.0.call("promote", rename).await
@@ -175,15 +182,16 @@ impl Engine for As {
     async fn connect(&self, id: &str) -> Result<Stream> {
         let connect = |world: &mut crate::world::World| {
             let conduct = world.conduct;
-            let found = world.find(id).filter(|found| found.instance.state == State::Running);
-            let found = found.ok_or_else(|| {
+            let container =
+                world.find(id).filter(|container| container.instance.state == State::Running);
+            let container = container.ok_or_else(|| {
                 Error::new(ErrorKind::EngineUnavailable, "it is not running", "start it")
             })?;
             let (ours, theirs) = tokio::io::duplex(64 << 10);
-            found.links.extend(guest::serve(
+            container.links.extend(guest::serve(
                 self.0.clone(),
                 id.into(),
-                found.boot,
+                container.boot,
                 conduct,
                 theirs,
             ));
@@ -208,8 +216,8 @@ impl Engine for As {
 
     async fn remove(&self, id: &str, force: bool) -> Result<bool> {
         let remove = |world: &mut crate::world::World| {
-            let runs = world.find(id).is_some_and(|found| {
-                matches!(found.instance.state, State::Running | State::Paused)
+            let runs = world.find(id).is_some_and(|container| {
+                matches!(container.instance.state, State::Running | State::Paused)
             });
             assert!(!(runs && force && self.2 == Manner::Gentle), "a running sandbox was reaped");
             let allowed = force || !runs;
@@ -235,7 +243,7 @@ impl Engine for As {
 }
 
 #[async_trait]
-impl Images for As {
+impl Images for FakeEngine {
     async fn describe(&self, _: &str) -> Result<ImageFacts> {
         self.0.call("image", |_| Ok(ImageFacts::default())).await
     }
@@ -255,7 +263,7 @@ impl Images for As {
 }
 
 #[async_trait]
-impl Roots for As {
+impl Roots for FakeEngine {
     async fn image_of(&self, _: &str) -> Result<String> {
         Ok(String::new())
     }
@@ -270,7 +278,8 @@ impl Roots for As {
 
     async fn save(&self, id: &str, root: &SavedRoot, _: RootStorage, _: &Path) -> Result<()> {
         let commit = |world: &mut crate::world::World| {
-            let content = world.find(id).map(|found| found.root.clone()).unwrap_or_default();
+            let content =
+                world.find(id).map(|container| container.root.clone()).unwrap_or_default();
             world.images.insert(root.image.clone(), content);
             Ok(())
         };
@@ -283,14 +292,14 @@ impl Roots for As {
 
     async fn discard(&self, image: &str) -> Result<bool> {
         self.0.step("remove image", |world| {
-            world.boxes.iter().all(|found| found.image != image)
+            world.containers.iter().all(|container| container.image != image)
                 && world.images.remove(image).is_some()
         })
     }
 }
 
 #[async_trait]
-impl Records for As {
+impl Records for FakeEngine {
     async fn load(&self, name: &str) -> Result<Option<Vec<u8>>> {
         self.0.call("load shared", |world| Ok(world.shared_records.get(name).cloned())).await
     }

@@ -15,7 +15,7 @@ use tokio::time::sleep;
 use crate::world::{Conduct, Fake};
 
 /// A path that no user can name.
-const WHERE_IS_THE_WORKSPACE: &str = "\0workspace";
+const WORKSPACE_QUERY: &str = "\0workspace";
 
 /// A guest that blocking code can ask.
 pub type Guest = dyn sandbox_protocol::talk::Guest;
@@ -25,7 +25,7 @@ pub fn workspace_of(guest: &Guest) -> Result<PathBuf> {
     let request = Request::File {
         user: None,
         cwd: String::new(),
-        path: WHERE_IS_THE_WORKSPACE.into(),
+        path: WORKSPACE_QUERY.into(),
         action: FileAction::Stat,
     };
     let path = guest.begin(request).and_then(std::io::read_to_string);
@@ -37,7 +37,9 @@ pub fn workspace_of(guest: &Guest) -> Result<PathBuf> {
 pub async fn end_unless_owned(fake: Fake, id: String) {
     sleep(Duration::from_secs(30)).await;
     let mut world = fake.world();
-    if world.find(&id).is_some_and(|found| found.links.iter().all(|link| link.failure().is_some()))
+    if world
+        .find(&id)
+        .is_some_and(|container| container.links.iter().all(|link| link.failure().is_some()))
     {
         world.halt(&id, false);
     }
@@ -63,7 +65,7 @@ pub fn serve(
             tokio::spawn(answer(fake.clone(), id.clone(), boot, conduct, channel));
         }
         let mut world = fake.world();
-        if world.find(&id).is_some_and(|found| found.private) {
+        if world.find(&id).is_some_and(|container| container.private) {
             world.halt(&id, false);
         }
     });
@@ -83,7 +85,8 @@ async fn answer(
         sender.message(&Reply::Admitted).await?;
         request = *inner;
     }
-    while fake.world().find(&id).is_some_and(|found| found.instance.state == State::Paused) {
+    while fake.world().find(&id).is_some_and(|container| container.instance.state == State::Paused)
+    {
         tokio::select! {
             () = sleep(Duration::from_millis(100)) => {}
             () = sender.interrupted() => return Ok(()),
@@ -124,8 +127,8 @@ async fn answer(
         (Request::Survey { .. }, _) => {
             return sender.message(&Reply::Survey(Survey { busy: false, files: Vec::new() })).await;
         }
-        (Request::File { path, .. }, _) if path == WHERE_IS_THE_WORKSPACE => {
-            let workspace = fake.world().find(&id).map(|found| found.workspace.clone());
+        (Request::File { path, .. }, _) if path == WORKSPACE_QUERY => {
+            let workspace = fake.world().find(&id).map(|container| container.workspace.clone());
             sender.data(workspace.unwrap_or_default().as_os_str().as_encoded_bytes()).await?;
             return sender.message(&Reply::Done).await;
         }

@@ -37,9 +37,9 @@ impl Records for Fake {
     }
 }
 
-struct Held(Fake, String);
+struct HeldLock(Fake, String);
 
-impl Drop for Held {
+impl Drop for HeldLock {
     fn drop(&mut self) {
         self.0.world().locks.remove(&self.1);
     }
@@ -80,7 +80,7 @@ impl Locks for Fake {
 
     fn try_lock(&self, name: &str) -> Result<Option<Lock>> {
         let free = self.world().locks.insert(name.into());
-        Ok(free.then(|| Box::new(Held(self.clone(), name.into())) as Lock))
+        Ok(free.then(|| Box::new(HeldLock(self.clone(), name.into())) as Lock))
     }
 }
 

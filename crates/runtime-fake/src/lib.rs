@@ -2,7 +2,7 @@
 //!
 //! `sandbox` exports [`Fake`] for users' tests. The rest is internal, and not a stable API.
 
-mod backstage;
+mod control;
 mod copies;
 mod engine;
 mod guest;
@@ -12,7 +12,7 @@ pub mod samples;
 mod snapshots;
 mod world;
 
-pub use backstage::Backstage;
+pub use control::Backstage;
 pub use engine::Gentle;
 
 pub use world::{Conduct, Fake, Fault, Files};

@@ -51,7 +51,7 @@ pub(crate) struct Container {
 
 #[derive(Default)]
 pub(crate) struct World {
-    pub boxes: Vec<Container>,
+    pub containers: Vec<Container>,
     pub counter: u64,
     pub commands: Vec<String>,
     pub calls: Vec<&'static str>,
@@ -105,7 +105,7 @@ impl World {
     /// Adds a container that has not been started.
     pub fn add(&mut self, instance: Instance, private: bool, workspace: PathBuf, image: String) {
         let root = self.images.get(&image).cloned().unwrap_or_default();
-        self.boxes.push(Container {
+        self.containers.push(Container {
             instance,
             boot: 0,
             private,
@@ -126,20 +126,20 @@ impl World {
     }
 
     pub fn find(&mut self, id: &str) -> Option<&mut Container> {
-        self.boxes.iter_mut().find(|found| found.instance.id == id)
+        self.containers.iter_mut().find(|container| container.instance.id == id)
     }
 
     /// As on an engine, a private sandbox that stops is removed.
     pub fn halt(&mut self, id: &str, remove: bool) {
         let now = self.now();
-        let Some(found) = self.find(id) else { return };
-        found.links.drain(..).for_each(|link| link.close());
-        let ran = matches!(found.instance.state, State::Running | State::Paused);
+        let Some(container) = self.find(id) else { return };
+        container.links.drain(..).for_each(|link| link.close());
+        let ran = matches!(container.instance.state, State::Running | State::Paused);
         if ran {
-            (found.instance.state, found.instance.finished) = (State::Stopped, Some(now));
+            (container.instance.state, container.instance.finished) = (State::Stopped, Some(now));
         }
-        if remove || (ran && found.private) {
-            self.boxes.retain(|found| found.instance.id != id);
+        if remove || (ran && container.private) {
+            self.containers.retain(|container| container.instance.id != id);
         }
     }
 }

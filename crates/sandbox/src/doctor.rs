@@ -57,7 +57,7 @@ impl Manager {
                         limits_remedy: None,
                         error: None,
                     };
-                    checkup.error = examine(task, &mut checkup).await.err();
+                    checkup.error = try_runtime(task, &mut checkup).await.err();
                     Checkup { works: checkup.error.is_none(), ..checkup }
                 })
             });
@@ -69,19 +69,19 @@ impl Manager {
     }
 }
 
-async fn examine(task: Task, checkup: &mut Checkup) -> Result<()> {
+async fn try_runtime(task: Task, checkup: &mut Checkup) -> Result<()> {
     let (runtime, asked) = (checkup.runtime, &task.context().choices.given);
     let engine = task.reach(runtime).await?;
     let capabilities = engine.probe().await?;
     let (traits, enforces) = (capabilities.traits, capabilities.enforces);
-    let vouched = asked.kube_enforces_network_policy == Some(true);
+    let enforces_policy = asked.kube_enforces_network_policy == Some(true);
     let enforced = [
         ("memory", enforces.memory),
         ("cpus", enforces.cpus),
         ("pids", enforces.pids),
         ("disk", enforces.disk),
-        ("network_off", limits::offers(Network::Off, &traits, vouched)),
-        ("allow", cfg!(feature = "gate") && limits::offers(Network::Off, &traits, vouched)),
+        ("network_off", limits::offers(Network::Off, &traits, enforces_policy)),
+        ("allow", cfg!(feature = "gate") && limits::offers(Network::Off, &traits, enforces_policy)),
         ("mount_options", enforces.mount_options),
     ];
     for (name, enforced) in enforced {
@@ -106,7 +106,7 @@ async fn examine(task: Task, checkup: &mut Checkup) -> Result<()> {
         oci_runtime: asked.oci_runtime.clone().filter(|_| image.is_some()),
         platform: asked.platform.clone().filter(|_| image.is_some()),
         // It only runs `true`, so it may have the network where that cannot be turned off.
-        network: if limits::offers(Network::Off, &traits, vouched) {
+        network: if limits::offers(Network::Off, &traits, enforces_policy) {
             None
         } else {
             Some(asked.network.unwrap_or(Network::On))

@@ -12,12 +12,12 @@ use sandbox_domain::settings::caller::Caller;
 use sandbox_domain::settings::{Given, Runtime};
 use sandbox_domain::{Error, Result};
 
-type Reaching<'a> = Pin<Box<dyn Future<Output = Result<Arc<dyn Engine>>> + Send + 'a>>;
+type EngineFuture<'a> = Pin<Box<dyn Future<Output = Result<Arc<dyn Engine>>> + Send + 'a>>;
 
 struct Registration {
     traits: RuntimeTraits,
     /// Finds an engine that answers. The last argument is where the task's sandbox was last seen.
-    reach: for<'a> fn(&'a Adapters, &'a Given, Option<&'a str>) -> Reaching<'a>,
+    reach: for<'a> fn(&'a Adapters, &'a Given, Option<&'a str>) -> EngineFuture<'a>,
     /// Whether a sandbox of this user's could be there, with no record to say so.
     is_present: fn(&Adapters, &Given) -> bool,
 }
@@ -27,40 +27,44 @@ static RUNTIMES: &[Registration] = &[
     #[cfg(all(feature = "native", target_os = "linux"))]
     Registration {
         traits: runtime_native::TRAITS,
-        reach: |host, settings, endpoint| {
-            boxed(native(&host.state_dir, &host.caller, settings).reach(endpoint.is_none()))
+        reach: |adapters, settings, endpoint| {
+            boxed(native(&adapters.state_dir, &adapters.caller, settings).reach(endpoint.is_none()))
         },
-        is_present: |host, _| host.state_dir.join("native").exists(),
+        is_present: |adapters, _| adapters.state_dir.join("native").exists(),
     },
     #[cfg(feature = "api")]
     Registration {
         traits: runtime_bollard::TRAITS,
-        reach: |host, _, endpoint| {
-            boxed(runtime_bollard::Api::reach(&host.caller, endpoint, host.state_dir.join("links")))
+        reach: |adapters, _, endpoint| {
+            boxed(runtime_bollard::Api::reach(
+                &adapters.caller,
+                endpoint,
+                adapters.state_dir.join("links"),
+            ))
         },
-        is_present: |host, settings| {
-            !settings.needs_program() && runtime_bollard::is_present(&host.caller)
+        is_present: |adapters, settings| {
+            !settings.needs_program() && runtime_bollard::is_present(&adapters.caller)
         },
     },
     #[cfg(feature = "cli")]
     Registration {
         traits: runtime_cli::TRAITS,
-        reach: |host, settings, endpoint| {
+        reach: |adapters, settings, endpoint| {
             let recorded = endpoint.map(std::path::Path::new).filter(|program| program.exists());
             boxed(runtime_cli::Cli::reach(
-                &host.caller,
+                &adapters.caller,
                 recorded.or(settings.engine_binary.as_deref()),
             ))
         },
-        is_present: |host, settings| {
-            runtime_cli::find(&host.caller, settings.engine_binary.as_deref()).is_ok()
+        is_present: |adapters, settings| {
+            runtime_cli::find(&adapters.caller, settings.engine_binary.as_deref()).is_ok()
         },
     },
     #[cfg(feature = "kube")]
     Registration {
         traits: runtime_kube::TRAITS,
-        reach: |host, settings, endpoint| {
-            boxed(runtime_kube::Kube::reach(&host.caller, settings, endpoint))
+        reach: |adapters, settings, endpoint| {
+            boxed(runtime_kube::Kube::reach(&adapters.caller, settings, endpoint))
         },
         is_present: |_, _| false,
     },
@@ -68,9 +72,9 @@ static RUNTIMES: &[Registration] = &[
 
 #[allow(dead_code, reason = "a build may have no runtime but the fake")]
 fn boxed<'a, E: Engine + 'static>(
-    reaching: impl Future<Output = Result<E>> + Send + 'a,
-) -> Reaching<'a> {
-    Box::pin(async { Ok(Arc::new(reaching.await?) as Arc<dyn Engine>) })
+    engine: impl Future<Output = Result<E>> + Send + 'a,
+) -> EngineFuture<'a> {
+    Box::pin(async { Ok(Arc::new(engine.await?) as Arc<dyn Engine>) })
 }
 
 #[allow(dead_code, reason = "not every runtime needs both")]

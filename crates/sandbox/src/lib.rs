@@ -38,7 +38,7 @@ mod relay;
 pub mod runtime;
 mod settings;
 mod sockets;
-mod surroundings;
+mod summary;
 pub mod tools;
 
 pub use doctor::Checkup;
@@ -81,6 +81,6 @@ pub mod internal {
         for_sample, read_script, with_default, with_gate_command, with_helper, with_value,
         with_wording,
     };
-    pub use crate::surroundings::{Surroundings, surroundings};
+    pub use crate::summary::{Surroundings, surroundings};
     pub use crate::tools::output::clip;
 }

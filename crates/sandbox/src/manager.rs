@@ -126,14 +126,14 @@ impl Manager {
 
     /// Removes old stopped sandboxes and leftovers. It never takes a running sandbox or a durable directory.
     pub async fn reap(&self, options: Reap) -> Reaped {
-        let sweep = ReapPolicy {
+        let policy = ReapPolicy {
             profile: (!options.all_profiles).then(|| self.task.context().identity.profile.clone()),
             keep_stopped: self.keep_stopped,
             older_than: options
                 .older_than
                 .map(|age| TimeSpan(age.as_millis().try_into().unwrap_or(u64::MAX))),
         };
-        self.task.reap(&sweep, options.dry_run).await
+        self.task.reap(&policy, options.dry_run).await
     }
 }
 

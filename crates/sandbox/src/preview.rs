@@ -43,10 +43,10 @@ impl Manager {
             || task.choices.clone(),
             |old| task.drift_check(false).inherit(&old.choices),
         );
-        let known = task.engines.runtimes();
+        let runtimes = task.engines.runtimes();
         let runtime = task.candidates(&choices.given, previous.as_ref()).into_iter().next();
         let runtime = runtime.ok_or_else(|| none_works(Vec::new()))?;
-        let traits = known
+        let traits = runtimes
             .iter()
             .find(|traits| traits.runtime == runtime)
             .ok_or_else(|| not_built(runtime))?;

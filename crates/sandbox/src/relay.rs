@@ -15,20 +15,20 @@ use tokio::net::UnixStream;
 use tokio::task::JoinSet;
 use tokio_util::compat::TokioAsyncReadCompatExt;
 
-use crate::background::job::{BackgroundJob, Helper, ROUTING, Work};
+use crate::background::job::{BackgroundJob, ENGINE_VARIABLES, Helper, Work};
 use crate::host::LocalHost;
 use crate::sockets::{self, Address, is_own};
 
-const IDLE: Duration = Duration::from_secs(120);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 const DIR: &str = "relays";
 
-pub struct Relays {
+pub struct LocalRelay {
     pub host: LocalHost,
     pub identity: Identity,
     pub helper: Helper,
 }
 
-impl Relays {
+impl LocalRelay {
     /// Another binary, another route to the engine, or other limits get another relay. The old one idles out.
     fn socket(&self) -> String {
         let binary = std::fs::metadata(&self.helper.program)
@@ -36,15 +36,18 @@ impl Relays {
             .ok();
         digest(&[
             self.identity.hash().as_bytes(),
-            format!("{binary:?}{:?}", ROUTING.map(|name| self.helper.caller.variable(name)))
-                .as_bytes(),
-            inheritance().as_bytes(),
+            format!(
+                "{binary:?}{:?}",
+                ENGINE_VARIABLES.map(|name| self.helper.caller.variable(name))
+            )
+            .as_bytes(),
+            inherited_limits().as_bytes(),
         ])
     }
 }
 
 /// What a relay inherits from the caller that starts it, and must not pass on to any other.
-fn inheritance() -> String {
+fn inherited_limits() -> String {
     let limits = [Resource::As, Resource::Data, Resource::Fsize, Resource::Stack, Resource::Nproc];
     let (limits, files) =
         (limits.map(|limit| getrlimit(limit).current), getrlimit(Resource::Nofile).maximum);
@@ -52,7 +55,7 @@ fn inheritance() -> String {
 }
 
 #[async_trait]
-impl Relay for Relays {
+impl Relay for LocalRelay {
     async fn connect(&self) -> Option<(Destination, Stream)> {
         let address = Address::of(&self.host.state_dir.join(DIR), &self.socket()).ok()?;
         let mut stream =
@@ -93,7 +96,7 @@ pub async fn serve(
     loop {
         tokio::select! {
             () = upstream.ended() => break,
-            () = tokio::time::sleep(IDLE), if clients.is_empty() => break,
+            () = tokio::time::sleep(IDLE_TIMEOUT), if clients.is_empty() => break,
             Some(_) = clients.join_next() => {}
             accepted = listener.accept() => {
                 let Ok((mut client, _)) = accepted else {

@@ -10,9 +10,9 @@ use crate::state::record::{CreationMetadata, ManagedSandbox};
 use crate::{Error, Result};
 
 /// Between the tries to start a sandbox that has run before.
-const PAUSES_MS: [u64; 6] = [250, 500, 1000, 2000, 3000, 4000];
+const RETRY_DELAYS_MS: [u64; 6] = [250, 500, 1000, 2000, 3000, 4000];
 /// With a successor's trial after it, a caller still has its answer within a minute.
-const MAX_RETRYING: Duration = Duration::from_secs(20);
+const RETRY_TIMEOUT: Duration = Duration::from_secs(20);
 /// On a cluster, a trial may be the work of a caller on another machine for this long.
 const MAX_TRIAL_MS: u64 = 10 * 60 * 1000;
 
@@ -31,7 +31,7 @@ pub fn next_step(found: &[ManagedSandbox]) -> OpenStep<'_> {
     use State::*;
     let preferred = [Running, Starting, Paused, Stopped, Created, Removing, Unknown];
     let Some(best) = preferred.into_iter().find_map(|state| {
-        found.iter().find(|known| known.is_the_tasks() && known.instance.state == state)
+        found.iter().find(|sandbox| sandbox.is_the_tasks() && sandbox.instance.state == state)
     }) else {
         return OpenStep::Create;
     };
@@ -43,10 +43,10 @@ pub fn next_step(found: &[ManagedSandbox]) -> OpenStep<'_> {
     }
 }
 
-/// Whether `known` is a trial that its maker has left behind. The task's lock must be held.
-pub fn is_abandoned(known: &ManagedSandbox, traits: &RuntimeTraits, now: u64) -> bool {
-    let is_old = known.instance.created.is_some_and(|created| created + MAX_TRIAL_MS < now);
-    known.is_on_trial() && (!traits.shared_among_hosts || is_old)
+/// Whether `sandbox` is a trial that its maker has left behind. The task's lock must be held.
+pub fn is_abandoned(sandbox: &ManagedSandbox, traits: &RuntimeTraits, now: u64) -> bool {
+    let is_old = sandbox.instance.created.is_some_and(|created| created + MAX_TRIAL_MS < now);
+    sandbox.is_on_trial() && (!traits.shared_among_hosts || is_old)
 }
 
 #[derive(Debug, PartialEq)]
@@ -58,8 +58,8 @@ pub enum AfterFailedStart {
 
 /// `failures` counts this one, and `spent` is the time since the first.
 pub fn after_failed_start(failures: usize, spent: Duration) -> AfterFailedStart {
-    match PAUSES_MS.get(failures.saturating_sub(1)) {
-        Some(pause) if spent < MAX_RETRYING => {
+    match RETRY_DELAYS_MS.get(failures.saturating_sub(1)) {
+        Some(pause) if spent < RETRY_TIMEOUT => {
             AfterFailedStart::RetryIn(Duration::from_millis(*pause))
         }
         _ => AfterFailedStart::TrySuccessor,
@@ -75,22 +75,22 @@ pub fn may_overlap(successor: &Plan, traits: &RuntimeTraits) -> bool {
         && !traits.exclusive_volumes
 }
 
-/// Whether to restart a sandbox one of whose mounts has `lapsed`. An error refuses the command.
+/// Whether to restart a sandbox one of whose mounts has `stale`. An error refuses the command.
 ///
 /// `is_busy` is `None` if its guest cannot say.
 pub fn may_restart(
-    lapsed: &MountedBind,
+    stale: &MountedBind,
     is_missing: bool,
     metadata: &CreationMetadata,
     is_busy: Option<bool>,
 ) -> Result<()> {
     // All that still runs is writing into a directory that nobody can reach any more.
-    let is_dead = lapsed.bind.role == BindRole::Durable && is_missing && !metadata.private;
+    let is_dead = stale.bind.role == BindRole::Durable && is_missing && !metadata.private;
     if is_dead || may_stop_unasked(metadata, is_busy) {
         return Ok(());
     }
-    let (named, target) = (lapsed.bind.named.display(), &lapsed.bind.target);
-    let consequence = match lapsed.bind.role {
+    let (named, target) = (stale.bind.named.display(), &stale.bind.target);
+    let consequence = match stale.bind.role {
         BindRole::Git | BindRole::Worktrees => format!("`protect_git` no longer covers {target}"),
         BindRole::Guard => format!("{target} is no longer protected"),
         _ => format!("the sandbox still has the old one at {target}"),

@@ -81,10 +81,10 @@ pub trait Engine: Send + Sync {
     }
 
     /// Starts or resumes it, unless it runs.
-    async fn start(&self, instance: &Instance, launch: &StartOptions) -> Result<Started>;
+    async fn start(&self, instance: &Instance, options: &StartOptions) -> Result<Started>;
 
     /// Gives a sandbox that runs on trial its lasting name, which is free by now.
-    async fn promote(&self, id: &str, name: &str, launch: &StartOptions) -> Result<Started>;
+    async fn promote(&self, id: &str, name: &str, options: &StartOptions) -> Result<Started>;
 
     async fn connect(&self, id: &str) -> Result<Stream>;
 
@@ -137,7 +137,7 @@ pub trait Images: Send + Sync {
     async fn look_into(&self, helper: &Plan, image: &ImageFacts) -> Result<ImageContents>;
 
     /// It may take as long as it makes progress. A copy that fails may be partly there.
-    async fn copy(&self, copying: &ImageCopy<'_>, progress: OnProgress) -> Result<()>;
+    async fn copy(&self, copy: &ImageCopy<'_>, progress: OnProgress) -> Result<()>;
 }
 
 /// The part of an engine that can keep a sandbox's root as an image.

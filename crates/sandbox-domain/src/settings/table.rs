@@ -52,7 +52,7 @@ impl Setting {
 }
 
 /// The type of a setting in force.
-macro_rules! in_force {
+macro_rules! effective_type {
     ($kind:ty) => { Option<$kind> };
     ($kind:ty, $default:expr) => { $kind };
 }
@@ -68,11 +68,11 @@ macro_rules! settings {
 
         /// The creation settings in force.
         #[derive(Debug, Clone, PartialEq)]
-        pub struct Effective { $(pub $key: in_force!($kind $(, $default)?)),+ }
+        pub struct Effective { $(pub $key: effective_type!($kind $(, $default)?)),+ }
 
         /// The settings in force that belong to the call or the task.
         #[derive(Debug, Clone)]
-        pub struct Options { $($(pub $option: in_force!($type $(, $usual)?),)+)+ }
+        pub struct Options { $($(pub $option: effective_type!($type $(, $usual)?),)+)+ }
 
         /// The settings as far as they have been read.
         #[derive(Default)]

@@ -17,10 +17,10 @@ use tokio::sync::oneshot;
 /// With this as its last argument, the helper program must call [`run_background_job`](super::run::run_background_job).
 pub const BACKGROUND_ARGUMENT: &str = "__background";
 /// How much of what a job writes to stderr is quoted.
-const MAX_COMPLAINT: u64 = 2048;
+const MAX_STDERR: u64 = 2048;
 
 /// The variables that decide which engine is reached. A helper gets no others, so it holds no secret.
-pub const ROUTING: [&str; 22] = [
+pub const ENGINE_VARIABLES: [&str; 22] = [
     "AWS_PROFILE",
     "AWS_REGION",
     "CLOUDSDK_CONFIG",
@@ -87,7 +87,7 @@ impl BackgroundJob {
 
     /// Starts `helper` on it. The receiver gets the cause if the job fails while this process lives.
     pub fn start(&self, helper: &Helper) -> io::Result<oneshot::Receiver<String>> {
-        let names = ROUTING.into_iter().chain(["PATH", "LD_LIBRARY_PATH"]);
+        let names = ENGINE_VARIABLES.into_iter().chain(["PATH", "LD_LIBRARY_PATH"]);
         let mut child = Command::new(&helper.program)
             .args(&helper.arguments)
             .arg(BACKGROUND_ARGUMENT)
@@ -113,11 +113,11 @@ impl BackgroundJob {
 
 /// Waits for a job's process to end. If it failed, gives its exit status and what it wrote to stderr.
 fn failure_of(mut child: Child) -> Option<String> {
-    let mut complaint = Vec::new();
+    let mut text = Vec::new();
     if let Some(stderr) = child.stderr.take() {
         // What could be read is still worth quoting.
-        let _ = stderr.take(MAX_COMPLAINT).read_to_end(&mut complaint);
+        let _ = stderr.take(MAX_STDERR).read_to_end(&mut text);
     }
     let status = child.wait().ok().filter(|status| !status.success())?;
-    Some(format!("{} ({status})", String::from_utf8_lossy(&complaint).trim()).trim().into())
+    Some(format!("{} ({status})", String::from_utf8_lossy(&text).trim()).trim().into())
 }

@@ -45,10 +45,10 @@ async fn run(BackgroundJob { state_dir, identity, choices, work }: BackgroundJob
     };
     log::install(&state_dir, name, identity.name());
     let files = getrlimit(Resource::Nofile);
-    let most_files = Rlimit { current: files.maximum.or(Some(MAX_FILES_ON_MACOS)), ..files };
+    let max_files = Rlimit { current: files.maximum.or(Some(MAX_FILES_ON_MACOS)), ..files };
     // A core file would hold what passes through, secrets too.
     let no_core = Rlimit { current: Some(0), maximum: Some(0) };
-    for (resource, limit) in [(Resource::Nofile, most_files), (Resource::Core, no_core)] {
+    for (resource, limit) in [(Resource::Nofile, max_files), (Resource::Core, no_core)] {
         if let Err(error) = setrlimit(resource, limit) {
             tracing::warn!(%error, ?resource, "cannot set a limit");
         }

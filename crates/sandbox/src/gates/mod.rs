@@ -3,7 +3,7 @@
 //! A task's gate listens on a socket in the state directory, whether it is a process of its own or part
 //! of a Rust program. A private sandbox's ends with its owner, and needs neither.
 
-mod post;
+mod slot;
 mod socket;
 
 use std::time::Duration;
@@ -18,24 +18,24 @@ use tokio::time::{Instant, sleep};
 
 use crate::background::job::{BackgroundJob, Helper, Work};
 use crate::host::LocalHost;
-use post::Post;
+use slot::GateSlot;
 pub use socket::serve;
 
 /// For a new gate to listen.
-const STARTING: Duration = Duration::from_secs(15);
+const START_TIMEOUT: Duration = Duration::from_secs(15);
 /// One that starts while another is ending gives up, and so is started again after this time.
-const AGAIN: Duration = Duration::from_secs(2);
+const RELAUNCH_INTERVAL: Duration = Duration::from_secs(2);
 
 pub struct LocalGates {
     host: LocalHost,
     /// With none, the gate is a task of this process.
     helper: Option<Helper>,
-    private: Mutex<Post>,
+    private: Mutex<GateSlot>,
 }
 
 impl LocalGates {
     pub fn new(host: LocalHost, helper: Option<Helper>) -> Self {
-        Self { host, helper, private: Post::new(None).into() }
+        Self { host, helper, private: GateSlot::new(None).into() }
     }
 
     /// Starts a gate. The receiver gets the cause if it fails.
@@ -64,7 +64,7 @@ impl Gates for LocalGates {
         &self,
         context: &Context,
         destination: &Destination,
-        orders: &GateConfig,
+        config: &GateConfig,
     ) -> Result<Option<GateReport>> {
         if context.call.private {
             let task = Task::new(context.clone());
@@ -72,27 +72,27 @@ impl Gates for LocalGates {
                 .private
                 .lock()
                 .await
-                .obey(&task, destination.clone(), orders.clone())
+                .configure(&task, destination.clone(), config.clone())
                 .await
                 .map(Some);
         }
-        socket::call(&self.host, &context.identity, destination, orders).await
+        socket::call(&self.host, &context.identity, destination, config).await
     }
 
     async fn start(
         &self,
         context: &Context,
         destination: &Destination,
-        orders: &GateConfig,
+        config: &GateConfig,
     ) -> Result<GateReport> {
         socket::make_dir(&self.host, &context.identity)?;
         let mut failure = self.launch(context)?;
         let (started, mut launched) = (Instant::now(), Instant::now());
-        while started.elapsed() < STARTING {
+        while started.elapsed() < START_TIMEOUT {
             if let Ok(cause) = failure.try_recv() {
                 return Err(socket::failed(cause));
             }
-            if launched.elapsed() > AGAIN {
+            if launched.elapsed() > RELAUNCH_INTERVAL {
                 failure = self.launch(context)?;
                 launched = Instant::now();
             }
@@ -100,7 +100,7 @@ impl Gates for LocalGates {
                 (started.elapsed() / 8).clamp(Duration::from_millis(1), Duration::from_millis(50)),
             )
             .await;
-            if let Some(report) = self.order(context, destination, orders).await? {
+            if let Some(report) = self.order(context, destination, config).await? {
                 return Ok(report);
             }
         }

@@ -17,16 +17,16 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::post::Post;
+use super::slot::GateSlot;
 use crate::host::LocalHost;
 use crate::sockets::{self, Address, is_own};
 
 /// The 1 is the format of the two lines. A gate may outlast an upgrade.
 const SOCKET: &str = "socket-1";
 /// Longer than a gate waits for its guest.
-const PATIENCE: Duration = Duration::from_secs(40);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(40);
 /// A gate that nobody has told of a sandbox in this time ends.
-const UNWANTED: Duration = Duration::from_secs(10);
+const UNATTACHED_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub fn failed(why: impl std::fmt::Display) -> Error {
     Error::new(
@@ -46,16 +46,17 @@ pub async fn call(
     host: &LocalHost,
     identity: &Identity,
     destination: &Destination,
-    orders: &GateConfig,
+    config: &GateConfig,
 ) -> Result<Option<GateReport>> {
     let exchange = async {
         let address = Address::of(&gate_dir(&host.state_dir, &identity.name()), SOCKET).ok()?;
         let mut stream = UnixStream::connect(&address.path).await.ok().filter(is_own)?;
-        let line = serde_json::to_string(&(destination, orders)).ok()? + "\n";
+        let line = serde_json::to_string(&(destination, config)).ok()? + "\n";
         stream.write_all(line.as_bytes()).await.ok()?;
         read_line::<Result<GateReport, String>>(&mut stream).await
     };
-    let answer = timeout(PATIENCE, exchange).await.map_err(|_| failed("it does not answer"))?;
+    let answer =
+        timeout(REPLY_TIMEOUT, exchange).await.map_err(|_| failed("it does not answer"))?;
     answer.transpose().map_err(failed)
 }
 
@@ -79,25 +80,25 @@ pub async fn serve(task: &Task, host: &LocalHost) -> Result<()> {
     })?;
     let Some(_lock) = lock else { return Ok(()) };
     let (listener, _address) = sockets::listen(&dir, SOCKET)?;
-    let (mut post, (sender, mut calls)) = (Post::new(Some(dir)), mpsc::channel(16));
+    let (mut slot, (sender, mut calls)) = (GateSlot::new(Some(dir)), mpsc::channel(16));
     let mut accepting = JoinSet::new();
     accepting.spawn(accept(listener, sender));
     loop {
         tokio::select! {
             biased;
-            ending = post.ended() => if ending == Ending::Dismissed || !post.attach_again(task).await { break },
-            Some((mut caller, (destination, orders))) = calls.recv() => {
-                let report = post.obey(task, destination, orders).await.map_err(|error| error.message().to_owned());
+            ending = slot.ended() => if ending == Ending::Dismissed || !slot.reattach(task).await { break },
+            Some((mut caller, (destination, config))) = calls.recv() => {
+                let report = slot.configure(task, destination, config).await.map_err(|error| error.message().to_owned());
                 if let Err(cause) = &report {
                     tracing::warn!(cause, "the gate cannot serve its sandbox");
                 }
                 let line = serde_json::to_string(&report).unwrap_or_default() + "\n";
                 let _ = timeout(Duration::from_secs(1), caller.write_all(line.as_bytes())).await;
-                if report.is_err() && !post.is_attached() {
+                if report.is_err() && !slot.is_attached() {
                     break;
                 }
             }
-            () = sleep(UNWANTED), if !post.is_attached() => break,
+            () = sleep(UNATTACHED_TIMEOUT), if !slot.is_attached() => break,
         }
     }
     tracing::info!("the gate ends");

@@ -20,12 +20,12 @@ const STATES: &str = "states";
 const STATES_LOCK_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl LocalHost {
-    fn document(&self, dir: &str, name: &str) -> PathBuf {
+    fn document_path(&self, dir: &str, name: &str) -> PathBuf {
         self.state_dir.join(dir).join(format!("{name}.json"))
     }
 
     fn read(&self, dir: &str, name: &str) -> Result<Option<Vec<u8>>> {
-        let path = self.document(dir, name);
+        let path = self.document_path(dir, name);
         let bytes = unless_absent(fs::read(&path)).map_err(|error| failed(&path, error))?;
         // It chooses mounts, so one that another user could have planted is not used.
         if bytes.is_some() {
@@ -35,7 +35,7 @@ impl LocalHost {
     }
 
     /// The documents among the records in whose name `task_in` finds a task's.
-    fn all(&self, task_in: fn(&str) -> Option<&str>) -> Result<Vec<(String, Vec<u8>)>> {
+    fn records_by_task(&self, task_in: fn(&str) -> Option<&str>) -> Result<Vec<(String, Vec<u8>)>> {
         let dir = self.state_dir.join(RECORDS);
         let files = fs::read_dir(&dir).and_then(|entries| {
             entries.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()
@@ -57,13 +57,13 @@ impl LocalHost {
         if is_first {
             sandbox_fs::sync_parents(&dir_path).map_err(|error| failed(&dir_path, error))?;
         }
-        let path = self.document(dir, name);
+        let path = self.document_path(dir, name);
         write_atomic(&path, content, durability).map_err(|error| failed(&path, error))
     }
 
     /// False if there was no such document.
     fn remove(&self, dir: &str, name: &str) -> Result<bool> {
-        let path = self.document(dir, name);
+        let path = self.document_path(dir, name);
         let _ = fs::remove_file(path.with_extension("part"));
         let removed =
             unless_absent(fs::remove_file(&path)).map_err(|error| failed(&path, error))?;
@@ -99,11 +99,11 @@ impl Records for LocalHost {
 
 impl Documents for LocalHost {
     fn all_records(&self) -> Result<Vec<(String, Vec<u8>)>> {
-        self.all(|name| Some(name).filter(|name| is_a_record(name)))
+        self.records_by_task(|name| Some(name).filter(|name| is_a_record(name)))
     }
 
     fn all_tombstones(&self) -> Result<Vec<(String, Vec<u8>)>> {
-        self.all(|name| name.strip_suffix(TOMBSTONE))
+        self.records_by_task(|name| name.strip_suffix(TOMBSTONE))
     }
 
     fn load_state(&self, name: &str) -> Result<Option<Vec<u8>>> {
@@ -124,7 +124,7 @@ impl Documents for LocalHost {
         // Every task shares the lock, so nobody waits for the disk under it. A state that is cut
         // off in between reads as none, which costs only its notices.
         drop(lock);
-        let path = self.document(STATES, name);
+        let path = self.document_path(STATES, name);
         let sync = || {
             File::open(&path)?.sync_data()?;
             sandbox_fs::sync_directory(&self.state_dir.join(STATES))
@@ -133,7 +133,7 @@ impl Documents for LocalHost {
     }
 
     fn delete_state(&self, name: &str) -> Result<()> {
-        if self.document(STATES, name).exists() {
+        if self.document_path(STATES, name).exists() {
             let _lock = self.lock_states()?;
             self.remove(STATES, name)?;
         }

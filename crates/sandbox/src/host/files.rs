@@ -12,23 +12,23 @@ use sandbox_domain::mounts::host_paths::PathKind;
 use sandbox_fs::{AtomicFile, Directory, Durability};
 
 /// How long a pipe may go without a writer.
-const FOR_A_WRITER: Duration = Duration::from_secs(5);
+const FIRST_WRITE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// How long a pipe's writer may take.
 #[derive(Clone, Copy)]
-pub enum Patience {
+pub enum PipeWait {
     /// Enough for a person to unlock a password manager.
     OneMinute,
-    Endless,
+    Unlimited,
 }
 
-/// Up to `most` bytes of the file at `real`, which had no link in it when it was traced.
-pub fn read_traced(real: &Path, most: u64, patience: Patience) -> io::Result<Vec<u8>> {
+/// Up to `max_size` bytes of the file at `real`, which had no link in it when it was traced.
+pub fn read_traced(real: &Path, max_size: u64, pipe_wait: PipeWait) -> io::Result<Vec<u8>> {
     let (mut file, started) =
-        (File::from(sandbox_fs::open_without_links(real)?).take(most), Instant::now());
+        (File::from(sandbox_fs::open_without_links(real)?).take(max_size), Instant::now());
     let mut bytes = Vec::new();
     // A pipe that has never had a writer reads as empty, but does not poll as ready.
-    let mut is_ready = wait(file.get_ref(), FOR_A_WRITER)?;
+    let mut is_ready = wait_readable(file.get_ref(), FIRST_WRITE_TIMEOUT)?;
     loop {
         match file.read_to_end(&mut bytes) {
             Ok(_) if is_ready => return Ok(bytes),
@@ -40,20 +40,21 @@ pub fn read_traced(real: &Path, most: u64, patience: Patience) -> io::Result<Vec
             }
             Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error),
             Err(_)
-                if matches!(patience, Patience::OneMinute) && started.elapsed().as_secs() >= 60 =>
+                if matches!(pipe_wait, PipeWait::OneMinute)
+                    && started.elapsed().as_secs() >= 60 =>
             {
                 return Err(io::Error::new(
                     io::ErrorKind::TimedOut,
                     "it is a pipe, and its writer has not finished in a minute",
                 ));
             }
-            Err(_) => drop(wait(file.get_ref(), Duration::from_secs(1))?),
+            Err(_) => drop(wait_readable(file.get_ref(), Duration::from_secs(1))?),
         }
         is_ready = true;
     }
 }
 
-fn wait(file: &File, time: Duration) -> io::Result<bool> {
+fn wait_readable(file: &File, time: Duration) -> io::Result<bool> {
     let time = Timespec { tv_sec: time.as_secs() as _, tv_nsec: 0 };
     Ok(rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(file, PollFlags::IN)], Some(&time)))?
         > 0)
@@ -61,13 +62,13 @@ fn wait(file: &File, time: Duration) -> io::Result<bool> {
 
 /// A regular file of at most 64 KiB.
 pub fn read_small(path: &Path) -> io::Result<Vec<u8>> {
-    const MOST: u64 = 64 << 10;
+    const MAX_SIZE: u64 = 64 << 10;
     let file = File::from(sandbox_fs::open_without_links(path)?);
-    if !file.metadata().is_ok_and(|file| file.is_file() && file.len() <= MOST) {
+    if !file.metadata().is_ok_and(|file| file.is_file() && file.len() <= MAX_SIZE) {
         return Err(io::ErrorKind::InvalidData.into());
     }
     let mut bytes = Vec::new();
-    file.take(MOST).read_to_end(&mut bytes).map(|_| bytes)
+    file.take(MAX_SIZE).read_to_end(&mut bytes).map(|_| bytes)
 }
 
 pub fn write_small(path: &Path, content: &[u8]) -> io::Result<()> {

@@ -13,7 +13,7 @@ use sandbox_domain::ports::PathLedger;
 use sandbox_domain::state::identity::digest;
 
 use super::state_dir::{LocalHost, failed};
-use super::walk::file_id;
+use super::trace::file_id;
 
 /// Its name has the version of its format.
 const LEDGER: &str = "paths-1";
@@ -39,7 +39,7 @@ fn writable_entries(dir: &Path) -> Vec<String> {
 }
 
 impl LocalHost {
-    fn has(&self, entry: &str) -> Result<bool> {
+    fn has_entry(&self, entry: &str) -> Result<bool> {
         let path = self.state_dir.join(LEDGER).join(entry);
         match fs::symlink_metadata(&path) {
             Ok(_) => Ok(true),
@@ -55,8 +55,8 @@ impl LocalHost {
         }
     }
 
-    fn enter(&self, entry: &str, path: &Path) -> Result<()> {
-        if self.has(entry)? {
+    fn add_entry(&self, entry: &str, path: &Path) -> Result<()> {
+        if self.has_entry(entry)? {
             return Ok(());
         }
         let entry = self.private_dir(LEDGER)?.join(entry);
@@ -75,7 +75,7 @@ impl LocalHost {
             // A task's durable directories and a native sandbox's own are two below `tasks` and `native`.
             let mut is_writable = dir.ancestors().nth(3) == Some(&self.state_dir);
             for entry in writable_entries(dir) {
-                is_writable |= self.has(&entry)?;
+                is_writable |= self.has_entry(&entry)?;
             }
             if is_writable {
                 found.push(dir);
@@ -84,11 +84,11 @@ impl LocalHost {
         Ok(found)
     }
 
-    /// Says of each link of a [`walk`] whether a sandbox could have made it.
-    pub fn judge(&self, mut trace: PathTrace) -> Result<PathTrace> {
+    /// Says of each link of a [`trace_path`] whether a sandbox could have made it.
+    pub fn classify_links(&self, mut trace: PathTrace) -> Result<PathTrace> {
         for link in &mut trace.links {
             link.writable = self.writable_above(&link.at)?.first().map(PathBuf::from);
-            link.trusted = self.has(&trusted_entry(link))?;
+            link.trusted = self.has_entry(&trusted_entry(link))?;
         }
         Ok(trace)
     }
@@ -100,10 +100,10 @@ impl PathLedger for LocalHost {
         if dir.starts_with(self.state_dir.join("tasks")) {
             return Ok(());
         }
-        writable_entries(dir).iter().try_for_each(|entry| self.enter(entry, dir))
+        writable_entries(dir).iter().try_for_each(|entry| self.add_entry(entry, dir))
     }
 
     fn note_trusted(&self, link: &Symlink) -> Result<()> {
-        self.enter(&trusted_entry(link), &link.at)
+        self.add_entry(&trusted_entry(link), &link.at)
     }
 }

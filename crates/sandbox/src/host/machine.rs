@@ -9,13 +9,13 @@ use sandbox_domain::ports::Machine;
 use sandbox_domain::{Error, Result};
 use sandbox_protocol::usage::Counters;
 
-use super::files::{Patience, read_traced};
-use super::measuring;
+use super::files::{PipeWait, read_traced};
 use super::state_dir::{LocalHost, uid};
+use super::usage;
 
 /// The guest's program, which the build script has built.
 pub static GUEST: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/guest"));
-const MAX_GUEST: u64 = 256 << 20;
+const MAX_GUEST_SIZE: u64 = 256 << 20;
 
 impl Machine for LocalHost {
     fn now(&self) -> u64 {
@@ -38,7 +38,7 @@ impl Machine for LocalHost {
 
     fn guest(&self, path: Option<&SafePath>) -> Result<Cow<'static, [u8]>> {
         let Some(path) = path.map(SafePath::as_path) else { return Ok(GUEST.into()) };
-        let program = read_traced(path, MAX_GUEST, Patience::OneMinute).map_err(|error| {
+        let program = read_traced(path, MAX_GUEST_SIZE, PipeWait::OneMinute).map_err(|error| {
             Error::invalid(
                 format!("guest_path: cannot read {}: {error}", path.display()),
                 "correct it, or leave it out for the embedded guest",
@@ -49,8 +49,8 @@ impl Machine for LocalHost {
     }
 
     fn cgroup_usage(&self, id: &str) -> [Option<u64>; 3] {
-        let Some(group) = measuring::cgroup_of(id, uid()) else { return [None; 3] };
-        let used = Counters::of_cgroup(measuring::CGROUPS.as_ref(), &group);
+        let Some(group) = usage::cgroup_of(id, uid()) else { return [None; 3] };
+        let used = Counters::of_cgroup(usage::CGROUPS.as_ref(), &group);
         [used.memory_bytes, used.cpu_millis, used.pids]
     }
 }

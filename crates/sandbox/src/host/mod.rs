@@ -6,15 +6,15 @@ mod ledger;
 mod locks;
 mod logs;
 mod machine;
-mod measuring;
 mod paths;
 mod state_dir;
 mod tasks;
+mod trace;
 mod transfers;
-mod walk;
+mod usage;
 
-pub use files::{Patience, read_traced};
+pub use files::{PipeWait, read_traced};
 #[cfg(all(feature = "native", target_os = "linux"))]
 pub use machine::GUEST;
 pub use state_dir::{LocalHost, uid};
-pub use walk::walk;
+pub use trace::trace_path;

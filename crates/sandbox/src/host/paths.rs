@@ -15,7 +15,7 @@ use sandbox_protocol::Failure;
 use super::files;
 use super::state_dir::LocalHost;
 use super::state_dir::failed;
-use super::walk::{absence, change_time, look, walk};
+use super::trace::{change_time, failed_lookup, look_up, trace_path};
 
 impl HostPaths for LocalHost {
     fn absolute(&self, path: &Path) -> Result<PathBuf> {
@@ -23,11 +23,11 @@ impl HostPaths for LocalHost {
     }
 
     fn trace(&self, path: &Path) -> Result<PathTrace> {
-        self.judge(walk(path)?)
+        self.classify_links(trace_path(path)?)
     }
 
     fn identify(&self, path: &Path) -> Result<Option<FileId>> {
-        Ok(if let PathLookup::Some(_, file) = look(path)? { Some(file) } else { None })
+        Ok(if let PathLookup::Some(_, file) = look_up(path)? { Some(file) } else { None })
     }
 
     fn times_of_change(&self, path: &Path) -> Result<Vec<i128>> {
@@ -36,7 +36,7 @@ impl HostPaths for LocalHost {
         for step in path.ancestors().take_while(|step| step.starts_with(outermost)) {
             times.push(match fs::symlink_metadata(step) {
                 Ok(file) => change_time(&file),
-                Err(error) => absence(step, error).map(|_| 0)?,
+                Err(error) => failed_lookup(step, error).map(|_| 0)?,
             });
         }
         times.reverse();

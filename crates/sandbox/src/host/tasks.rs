@@ -11,10 +11,10 @@ use sandbox_domain::mounts::host_paths::PathLookup;
 use sandbox_domain::ports::Directories;
 use sandbox_fs::Locked;
 
-use super::measuring;
 use super::state_dir::LocalHost;
 use super::state_dir::failed;
-use super::walk::absence;
+use super::trace::failed_lookup;
+use super::usage;
 
 #[async_trait]
 impl Directories for LocalHost {
@@ -58,7 +58,7 @@ impl Directories for LocalHost {
         match fs::read_dir(dir) {
             Ok(mut entries) => Ok(entries.next().is_none()),
             // A sandbox's own root has closed it, so it has been in use.
-            Err(error) => Ok(absence(dir, error)? == PathLookup::Nothing),
+            Err(error) => Ok(failed_lookup(dir, error)? == PathLookup::Nothing),
         }
     }
 
@@ -69,6 +69,6 @@ impl Directories for LocalHost {
 
     async fn size_of(&self, dir: &Path) -> Option<u64> {
         let dir = dir.to_owned();
-        tokio::task::spawn_blocking(move || measuring::size_of(&dir)).await.ok()?.ok()
+        tokio::task::spawn_blocking(move || usage::size_of(&dir)).await.ok()?.ok()
     }
 }

@@ -6,9 +6,9 @@ use sandbox_domain::Result;
 use sandbox_domain::mounts::host_paths::PathKind;
 use sandbox_domain::settings::env_file::{ParsedEnvFile, parse};
 
-use super::paths::Follower;
+use super::paths::PathResolver;
 use super::text_file;
-use crate::host::walk;
+use crate::host::trace_path;
 
 #[derive(Clone)]
 pub struct EnvFile {
@@ -18,13 +18,13 @@ pub struct EnvFile {
 }
 
 impl EnvFile {
-    pub fn read(&self, follower: &Follower<'_>) -> Result<ParsedEnvFile> {
+    pub fn read(&self, resolver: &PathResolver<'_>) -> Result<ParsedEnvFile> {
         if !self.lenient {
-            return parse(&text_file::read(&self.path, follower)?, &self.path, false);
+            return parse(&text_file::read(&self.path, resolver)?, &self.path, false);
         }
-        if walk(&self.path)?.kind() != Some(PathKind::File) {
+        if trace_path(&self.path)?.kind() != Some(PathKind::File) {
             return Ok(ParsedEnvFile::default());
         }
-        parse(&text_file::read_lossily(&self.path, follower)?.0, &self.path, true)
+        parse(&text_file::read_lossily(&self.path, resolver)?.0, &self.path, true)
     }
 }

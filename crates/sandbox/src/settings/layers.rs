@@ -6,22 +6,22 @@ use sandbox_domain::settings::caller::Caller;
 use sandbox_domain::settings::{Choices, Draft, Input, Runtime, SETTINGS, Setting, Value};
 use sandbox_domain::{Error, Result};
 
-use super::paths::Follower;
+use super::paths::PathResolver;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Source {
+pub enum SettingSource {
     Implied,
     File,
     Variable,
     Caller,
 }
 
-pub struct Entry {
+pub struct SettingEntry {
     pub key: String,
     pub value: Value,
     /// Where it was written, for an error to name.
     pub place: String,
-    pub source: Source,
+    pub source: SettingSource,
 }
 
 /// An empty variable counts as unset.
@@ -36,26 +36,26 @@ pub fn variable(caller: &Caller, name: &str) -> Result<Option<String>> {
 
 /// Applies the entries in order, so that a later one beats an earlier.
 pub fn layer(
-    entries: &[Entry],
+    entries: &[SettingEntry],
     file_dir: Option<&Path>,
-    follower: &Follower<'_>,
+    resolver: &PathResolver<'_>,
 ) -> Result<(Draft, Choices)> {
     let (mut draft, mut choices) = (Draft::default(), Choices::default());
-    for Entry { key, value, place, source } in entries {
-        let here = follower.caller.here.as_deref();
-        let base = if *source == Source::File { file_dir } else { here };
+    for SettingEntry { key, value, place, source } in entries {
+        let here = resolver.caller.here.as_deref();
+        let base = if *source == SettingSource::File { file_dir } else { here };
         let input = Input {
             value,
-            resolve: &|path| follower.absolute(path, base),
-            here: &|| follower.absolute(".", here),
+            resolve: &|path| resolver.absolute(path, base),
+            here: &|| resolver.absolute(".", here),
         };
         let applied = find(key).and_then(|setting| {
             (setting.read)(&mut draft, &input).map_err(|error| error.within(key))
         });
         applied.map_err(|error| if place.is_empty() { error } else { error.within(place) })?;
         for (keys, belongs) in [
-            (&mut choices.from_file, *source == Source::File),
-            (&mut choices.implied, *source == Source::Implied),
+            (&mut choices.from_file, *source == SettingSource::File),
+            (&mut choices.implied, *source == SettingSource::Implied),
         ] {
             let _ = if belongs { keys.insert(key.clone()) } else { keys.remove(key) };
         }

@@ -26,7 +26,7 @@ use sandbox_domain::state::identity::Name;
 use sandbox_domain::{Error, Progress, Result};
 
 use crate::Manager;
-use crate::host::{Patience, read_traced, walk};
+use crate::host::{PipeWait, read_traced, trace_path};
 
 /// Which task, and how its sandbox should be.
 ///
@@ -43,7 +43,7 @@ use crate::host::{Patience, read_traced, walk};
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Settings {
-    ambient: bool,
+    reads_environment: bool,
     file: Option<PathBuf>,
     task: Option<String>,
     profile: Option<String>,
@@ -65,15 +65,15 @@ pub struct Settings {
     /// A program and its arguments that run a gate, where that is not `helper`.
     gate_command: Option<(PathBuf, Vec<OsString>)>,
     /// The ways to files that were read for this call, to be vetted once the state directory is known.
-    ways_read: Vec<PathTrace>,
+    files_read: Vec<PathTrace>,
     pub(crate) own: Option<Arc<dyn Registered>>,
     /// Puts other ports in the place of this machine and its engines.
     substitute: Option<Arc<dyn Fn(Context) -> Context + Send + Sync>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Purpose {
-    Task,
+enum SandboxKind {
+    LongLived,
     Private,
 }
 
@@ -85,7 +85,7 @@ impl Settings {
 
     /// What the CLI starts from: the `SANDBOX_*` variables over the user's settings file.
     pub fn from_environment() -> Self {
-        Self { ambient: true, ..Self::default() }
+        Self { reads_environment: true, ..Self::default() }
     }
 
     /// Reads this settings file: TOML, or Hermes Agent's `config.yaml` if it ends in `.yaml` or `.yml`.
@@ -170,17 +170,17 @@ impl Settings {
 
     /// Attaches to the task's long-lived sandbox, creating or waking it if need be.
     pub async fn open(&self) -> Result<Sandbox> {
-        self.open_for(Purpose::Task, true).await
+        self.open_for(SandboxKind::LongLived, true).await
     }
 
     /// As [`open`](Self::open), but a task that has had no sandbox is [`NotFound`](crate::ErrorKind::NotFound).
     pub async fn open_existing(&self) -> Result<Sandbox> {
-        self.open_for(Purpose::Task, false).await
+        self.open_for(SandboxKind::LongLived, false).await
     }
 
     /// Creates a private sandbox, which is gone once it is closed or dropped or this process ends.
     pub async fn open_private(&self) -> Result<Sandbox> {
-        self.open_for(Purpose::Private, true).await
+        self.open_for(SandboxKind::Private, true).await
     }
 
     /// As [`open_private`](Self::open_private), but it starts from a snapshot of the task, and has the task's settings under these.
@@ -192,7 +192,7 @@ impl Settings {
 
     /// Reads and checks the settings, for all that is done to sandboxes from outside.
     pub fn manager(&self) -> Result<Manager> {
-        Ok(self.resolve(Purpose::Task)?.manager)
+        Ok(self.resolve(SandboxKind::LongLived)?.manager)
     }
 
     fn with(mut self, key: &str, value: Value) -> Self {
@@ -200,9 +200,9 @@ impl Settings {
         self
     }
 
-    async fn open_for(&self, purpose: Purpose, may_create: bool) -> Result<Sandbox> {
+    async fn open_for(&self, kind: SandboxKind, may_create: bool) -> Result<Sandbox> {
         let settings = self.clone();
-        let resolved = pipes::without_blocking(move || settings.resolve(purpose)).await?;
+        let resolved = pipes::without_blocking(move || settings.resolve(kind)).await?;
         let task = resolved.manager.task.clone();
         let sandbox = if may_create { task.open().await } else { task.open_existing().await }?;
         if resolved.reaper && self.substitute.is_none() {
@@ -251,8 +251,8 @@ pub fn with_default(mut settings: Settings, key: &str, value: serde_json::Value)
     settings
 }
 
-/// Reads up to `most` bytes of a script on the host. `settings` then refuse to open a sandbox if one could have steered the way to it.
-pub fn read_script(settings: &mut Settings, path: &Path, most: u64) -> Result<Vec<u8>> {
+/// Reads up to `max_size` bytes of a script on the host. `settings` then refuse to open a sandbox if one could have steered the way to it.
+pub fn read_script(settings: &mut Settings, path: &Path, max_size: u64) -> Result<Vec<u8>> {
     let unreadable = |error: std::io::Error| {
         Error::invalid(
             format!("cannot read the script {}: {error}", path.display()),
@@ -260,9 +260,9 @@ pub fn read_script(settings: &mut Settings, path: &Path, most: u64) -> Result<Ve
         )
         .caused_by(error)
     };
-    let way = walk(&std::path::absolute(path).map_err(unreadable)?)?;
-    let script = read_traced(&way.real, most, Patience::Endless).map_err(unreadable)?;
-    settings.ways_read.push(way);
+    let trace = trace_path(&std::path::absolute(path).map_err(unreadable)?)?;
+    let script = read_traced(&trace.real, max_size, PipeWait::Unlimited).map_err(unreadable)?;
+    settings.files_read.push(trace);
     Ok(script)
 }
 

@@ -7,17 +7,17 @@ use sandbox_domain::mounts::host_paths::{PathTrace, PathUse};
 use sandbox_domain::settings::caller::Caller;
 use sandbox_domain::{Error, Result};
 
-use crate::host::{LocalHost, walk};
+use crate::host::{LocalHost, trace_path};
 
 /// Follows paths before the state directory is known, and keeps the ways for when they can be vetted.
-pub struct Follower<'a> {
+pub struct PathResolver<'a> {
     pub caller: &'a Caller,
-    followed: RefCell<Vec<PathTrace>>,
+    traces: RefCell<Vec<PathTrace>>,
 }
 
-impl<'a> Follower<'a> {
+impl<'a> PathResolver<'a> {
     pub fn new(caller: &'a Caller) -> Self {
-        Self { caller, followed: RefCell::default() }
+        Self { caller, traces: RefCell::default() }
     }
 
     /// Makes a host path absolute: `~` is the user's home, and a relative one starts at `base`.
@@ -35,7 +35,7 @@ impl<'a> Follower<'a> {
             _ if text.starts_with('/') => text.into(),
             _ => {
                 let base = base.ok_or_else(|| unknown("the current directory is gone"))?;
-                self.follow_the_shell_to(base);
+                self.trace_pwd(base);
                 base.join(text)
             }
         };
@@ -56,34 +56,35 @@ impl<'a> Follower<'a> {
     }
 
     /// A `cd` may have gone through a sandbox's link, and only `PWD` still shows that.
-    fn follow_the_shell_to(&self, dir: &Path) {
+    fn trace_pwd(&self, dir: &Path) {
         let named = self.caller.variable("PWD").map(Path::new);
         if let Some(named) = named.filter(|named| named.is_absolute() && *named != dir)
-            && let Ok(way) = walk(named)
-            && way.real == dir
+            && let Ok(trace) = trace_path(named)
+            && trace.real == dir
         {
-            self.followed.borrow_mut().push(way);
+            self.traces.borrow_mut().push(trace);
         }
     }
 
     /// Resolves the links in as much of `path` as exists.
     pub fn real(&self, path: &Path) -> Result<PathBuf> {
-        let trace = walk(path)?;
+        let trace = trace_path(path)?;
         let real = trace.real.clone();
         if !trace.links.is_empty() {
-            self.followed.borrow_mut().push(trace);
+            self.traces.borrow_mut().push(trace);
         }
         Ok(real)
     }
 
     /// The ways that had a link in them, since this was last called.
     pub fn take(&self) -> Vec<PathTrace> {
-        self.followed.take()
+        self.traces.take()
     }
 }
 
 /// Refuses what was read if a sandbox could have steered the way to it.
-pub fn vet_read(ways: impl IntoIterator<Item = PathTrace>, host: &LocalHost) -> Result<()> {
-    ways.into_iter()
-        .try_for_each(|way| host.judge(way)?.vet(PathUse::Copy, &host.state_dir).map(drop))
+pub fn check_traces(traces: impl IntoIterator<Item = PathTrace>, host: &LocalHost) -> Result<()> {
+    traces.into_iter().try_for_each(|trace| {
+        host.classify_links(trace)?.vet(PathUse::Copy, &host.state_dir).map(drop)
+    })
 }

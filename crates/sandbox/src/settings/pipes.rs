@@ -10,7 +10,7 @@ use std::time::Duration;
 use sandbox_domain::{Error, ErrorKind, Result};
 
 /// How long a read waits for those of the same pipe that came before it.
-const TURN_TIMEOUT: Duration = Duration::from_secs(60);
+const QUEUE_TIMEOUT: Duration = Duration::from_secs(60);
 
 tokio::task_local! {
     /// It is there while waiting is not allowed, and true once a pipe has been met.
@@ -43,13 +43,15 @@ pub async fn without_blocking<T: Send + 'static>(
 }
 
 /// Calls `read` once no other thread is reading `pipe`.
-pub fn in_turn<T>(pipe: &Path, read: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+pub fn read_exclusively<T>(pipe: &Path, read: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
     if HAS_MET_PIPE.try_with(|has_met| has_met.set(true)).is_ok() {
         return Err(io::ErrorKind::WouldBlock.into());
     }
     let lock = || IN_USE.lock().unwrap_or_else(PoisonError::into_inner);
     let (mut in_use, wait) = FREED
-        .wait_timeout_while(lock(), TURN_TIMEOUT, |in_use| in_use.iter().any(|other| other == pipe))
+        .wait_timeout_while(lock(), QUEUE_TIMEOUT, |in_use| {
+            in_use.iter().any(|other| other == pipe)
+        })
         .unwrap_or_else(PoisonError::into_inner);
     if wait.timed_out() {
         let why = "it is a pipe, and other calls have been reading it for a minute";

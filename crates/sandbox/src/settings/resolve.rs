@@ -21,15 +21,15 @@ use sandbox_snapshots::DiskStores;
 
 use super::env_file::EnvFile;
 use super::hermes::Hermes;
-use super::layers::{Entry, Source, layer, variable};
-use super::paths::{Follower, vet_read};
+use super::layers::{SettingEntry, SettingSource, layer, variable};
+use super::paths::{PathResolver, check_traces};
 use super::secrets::Secrets;
-use super::{Purpose, Settings, pipes, toml_file};
+use super::{SandboxKind, Settings, pipes, toml_file};
 use crate::Manager;
 use crate::background::job::Helper;
 use crate::engines::Adapters;
-use crate::host::{LocalHost, uid, walk};
-use crate::relay::Relays;
+use crate::host::{LocalHost, trace_path, uid};
+use crate::relay::LocalRelay;
 
 pub(super) struct Resolved {
     pub manager: Manager,
@@ -39,7 +39,7 @@ pub(super) struct Resolved {
 }
 
 /// All that the sources say.
-struct Read {
+struct LoadedSettings {
     choices: Choices,
     options: Options,
     asked: RequestedRules,
@@ -54,15 +54,15 @@ struct Read {
     /// The sources of the volumes of Hermes's.
     made_if_missing: Vec<PathBuf>,
     /// The ways to the files that were read.
-    ways_read: Vec<PathTrace>,
+    files_read: Vec<PathTrace>,
 }
 
 impl Settings {
-    pub(super) fn resolve(&self, purpose: Purpose) -> Result<Resolved> {
+    pub(super) fn resolve(&self, kind: SandboxKind) -> Result<Resolved> {
         self.error.clone().map_or(Ok(()), Err)?;
         let caller = Arc::new(crate::caller::capture());
-        let follower = Follower::new(&caller);
-        let Read {
+        let resolver = PathResolver::new(&caller);
+        let LoadedSettings {
             choices,
             options,
             asked,
@@ -72,11 +72,11 @@ impl Settings {
             templates,
             withheld,
             made_if_missing,
-            ways_read,
-        } = self.read(purpose, &follower)?;
+            files_read,
+        } = self.read(kind, &resolver)?;
         let state_dir = options.state_dir.map_or_else(|| default_state_dir(&caller), Ok)?;
         let host = LocalHost { state_dir: real_path(&state_dir)? };
-        vet_read(ways_read.into_iter().chain(self.ways_read.clone()), &host)?;
+        check_traces(files_read.into_iter().chain(self.files_read.clone()), &host)?;
         let identity = Identity {
             owner: Identity::local_owner(Some(uid()), &host.state_dir),
             task: self.name(&caller, "task", self.task.as_ref(), "SANDBOX_TASK")?,
@@ -122,10 +122,10 @@ impl Settings {
                 state_dir: Some(state_dir),
                 made_if_missing,
             },
-            followed: follower
+            followed: resolver
                 .take()
                 .into_iter()
-                .map(|way| host.judge(way))
+                .map(|trace| host.classify_links(trace))
                 .collect::<Result<_>>()?,
             progress: self.progress.clone().unwrap_or_else(|| Arc::new(|_| {})),
             wording: self.wording.unwrap_or(hint::for_library),
@@ -138,7 +138,7 @@ impl Settings {
             creation_notices: hermes
                 .iter()
                 .flat_map(|hermes| hermes.creation_notices.iter().cloned().chain(own_dir(hermes)))
-                .chain(secrets.unfilled())
+                .chain(secrets.unfilled_templates())
                 .chain(withheld)
                 .collect(),
             asked,
@@ -168,7 +168,7 @@ impl Settings {
         let gates =
             self.gates(&host, helper.as_ref(), &caller).filter(|_| self.substitute.is_none());
         let relay = helper.clone().filter(|_| !private && options.relay).map(|helper| {
-            Arc::new(Relays { host: host.clone(), identity: identity.clone(), helper })
+            Arc::new(LocalRelay { host: host.clone(), identity: identity.clone(), helper })
                 as Arc<dyn Relay>
         });
         let context = Context {
@@ -220,48 +220,48 @@ impl Settings {
         None
     }
 
-    fn read(&self, purpose: Purpose, follower: &Follower<'_>) -> Result<Read> {
-        let (named, required) = self.settings_file(follower)?;
+    fn read(&self, kind: SandboxKind, resolver: &PathResolver<'_>) -> Result<LoadedSettings> {
+        let (named, required) = self.settings_file(resolver)?;
         let file = match &named {
-            Some(file) if required || matches!(walk(file)?.found, PathLookup::Some(..)) => {
+            Some(file) if required || matches!(trace_path(file)?.found, PathLookup::Some(..)) => {
                 Some(file.clone())
             }
             _ => None,
         };
-        file.as_deref().map(|file| self.vet_before_reading(file, follower.caller)).transpose()?;
+        file.as_deref().map(|file| self.check_before_reading(file, resolver.caller)).transpose()?;
         let mut hermes = file
             .as_deref()
             .filter(|file| is_yaml(file))
-            .map(|file| Hermes::read(file, follower))
+            .map(|file| Hermes::read(file, resolver))
             .transpose()?;
         let mut entries = match (&mut hermes, &file) {
             (Some(hermes), _) => std::mem::take(&mut hermes.entries),
-            (None, Some(file)) => toml_file::read(file, follower)?,
+            (None, Some(file)) => toml_file::read(file, resolver)?,
             (None, None) => Vec::new(),
         };
-        let ways_read = follower.take();
-        let over = self.entries_over_the_file(follower.caller)?;
+        let files_read = resolver.take();
+        let over = self.entries_over_the_file(resolver.caller)?;
         let is_of_hermes =
             |key: &str| hermes.is_some() && over.iter().all(|entry| entry.key != key);
         let (env_is_of_hermes, volumes_are_of_hermes) =
             (is_of_hermes("env"), is_of_hermes("volumes"));
         entries.extend(over);
         let withheld = self.withhold_from_sample(&mut entries);
-        let beneath = self.defaults.iter().cloned().map(|(key, value)| Entry {
+        let beneath = self.defaults.iter().cloned().map(|(key, value)| SettingEntry {
             key,
             value,
             place: String::new(),
-            source: Source::Implied,
+            source: SettingSource::Implied,
         });
         entries.splice(..0, beneath);
 
         // Hermes resolves relative paths from the current directory. Our file's are its own directory's, wherever it is used from.
         let file_dir = if hermes.is_some() {
-            follower.caller.here.as_deref()
+            resolver.caller.here.as_deref()
         } else {
             file.as_deref().and_then(Path::parent)
         };
-        let (mut draft, choices) = layer(&entries, file_dir, follower)?;
+        let (mut draft, choices) = layer(&entries, file_dir, resolver)?;
         draft.given.drop_unfit_defaults(|key| choices.implied.contains(key));
         let mut templates = Variables::new();
         if let Some(env) = draft.env.as_mut().filter(|_| env_is_of_hermes) {
@@ -283,10 +283,10 @@ impl Settings {
             draft.env.get_or_insert_default().insert(name.parse()?, value.parse()?);
         }
         if let Some(hermes) = hermes.as_ref().filter(|_| !self.withholds_the_file()) {
-            hermes.add_dirs(&mut draft, follower)?;
+            hermes.add_dirs(&mut draft, resolver)?;
         }
-        let private = purpose == Purpose::Private || draft.reuse == Some(false);
-        if private && purpose == Purpose::Task {
+        let private = kind == SandboxKind::Private || draft.reuse == Some(false);
+        if private && kind == SandboxKind::LongLived {
             draft.given.persistent.get_or_insert(true);
         }
         let (given, options) = draft.finish();
@@ -298,7 +298,7 @@ impl Settings {
         if let Some(file) = file.clone().filter(|file| toml_file::can_be_read_again(file)) {
             let source_of = |key: &str| entries.iter().rfind(|entry| entry.key == key);
             asked = asked.noting_file(file, |key| {
-                source_of(key).is_some_and(|entry| entry.source == Source::File)
+                source_of(key).is_some_and(|entry| entry.source == SettingSource::File)
             });
         }
         if let Some(key) = asked.needs_the_gate().filter(|_| !cfg!(feature = "gate")) {
@@ -311,7 +311,7 @@ impl Settings {
         {
             return Err(hermes::proxy_refusal().within(file.display()));
         }
-        Ok(Read {
+        Ok(LoadedSettings {
             choices,
             asked,
             options,
@@ -321,56 +321,62 @@ impl Settings {
             templates,
             withheld,
             made_if_missing,
-            ways_read,
+            files_read,
         })
     }
 
     /// Asks the state directory that holds without the file, since a planted one may name another, and
     /// an error in it would quote it.
-    fn vet_before_reading(&self, file: &Path, caller: &Caller) -> Result<()> {
-        let way = walk(file)?;
-        if way.links.is_empty() {
+    fn check_before_reading(&self, file: &Path, caller: &Caller) -> Result<()> {
+        let trace = trace_path(file)?;
+        if trace.links.is_empty() {
             return Ok(());
         }
-        let (draft, _) = layer(&self.entries_over_the_file(caller)?, None, &Follower::new(caller))?;
+        let (draft, _) =
+            layer(&self.entries_over_the_file(caller)?, None, &PathResolver::new(caller))?;
         match draft.state_dir.or_else(|| default_state_dir(caller).ok()) {
-            Some(dir) => vet_read([way], &LocalHost { state_dir: real_path(&dir)? }),
+            Some(dir) => check_traces([trace], &LocalHost { state_dir: real_path(&dir)? }),
             None => Ok(()),
         }
     }
 
     /// The variables, and over them what the program set.
-    fn entries_over_the_file(&self, caller: &Caller) -> Result<Vec<Entry>> {
+    fn entries_over_the_file(&self, caller: &Caller) -> Result<Vec<SettingEntry>> {
         let mut entries = Vec::new();
-        for setting in SETTINGS.iter().filter(|_| self.ambient) {
+        for setting in SETTINGS.iter().filter(|_| self.reads_environment) {
             let place = setting.variable();
             let is_emptied = misplaced::is_emptied_by_an_empty_variable(setting)
                 && caller.variables.contains_key(OsStr::new(&place));
             if let Some(value) = variable(caller, &place)?.or(is_emptied.then(String::new)) {
-                entries.push(Entry {
+                entries.push(SettingEntry {
                     key: setting.key.into(),
                     value: Value::Loose(value),
                     place,
-                    source: Source::Variable,
+                    source: SettingSource::Variable,
                 });
             }
         }
         for (key, value) in self.given.iter().cloned() {
-            entries.push(Entry { key, value, place: String::new(), source: Source::Caller });
+            entries.push(SettingEntry {
+                key,
+                value,
+                place: String::new(),
+                source: SettingSource::Caller,
+            });
         }
         Ok(entries)
     }
 
     fn misspelled_variables(&self, caller: &Caller) -> Vec<Notice> {
-        let names = caller.variables.keys().filter(|_| self.ambient);
+        let names = caller.variables.keys().filter(|_| self.reads_environment);
         names
             .filter_map(|name| misplaced::near_miss(name.to_str()?, strsim::osa_distance))
             .collect()
     }
 
     /// The file, and whether it must exist. None is ever looked for in the current directory, which a sandbox may have written.
-    fn settings_file(&self, follower: &Follower<'_>) -> Result<(Option<PathBuf>, bool)> {
-        let caller = follower.caller;
+    fn settings_file(&self, resolver: &PathResolver<'_>) -> Result<(Option<PathBuf>, bool)> {
+        let caller = resolver.caller;
         let named = match &self.file {
             Some(file) => Some(
                 file.to_str()
@@ -379,14 +385,14 @@ impl Settings {
                     })?
                     .to_owned(),
             ),
-            None if self.ambient => variable(caller, "SANDBOX_CONFIG")?,
+            None if self.reads_environment => variable(caller, "SANDBOX_CONFIG")?,
             None => None,
         };
         let usual =
             || Some(caller.base_dir("XDG_CONFIG_HOME", ".config")?.join("sandbox/config.toml"));
         match named {
-            Some(file) => Ok((Some(follower.absolute(&file, caller.here.as_deref())?), true)),
-            None => Ok((self.ambient.then(usual).flatten(), false)),
+            Some(file) => Ok((Some(resolver.absolute(&file, caller.here.as_deref())?), true)),
+            None => Ok((self.reads_environment.then(usual).flatten(), false)),
         }
     }
 
@@ -397,7 +403,7 @@ impl Settings {
         given: Option<&String>,
         fallback: &str,
     ) -> Result<Name> {
-        let name = if given.is_none() && self.ambient {
+        let name = if given.is_none() && self.reads_environment {
             variable(caller, fallback)?
         } else {
             given.cloned()
@@ -413,9 +419,9 @@ impl Settings {
 fn existing_files(files: &[&EnvFile]) -> Result<Vec<PathBuf>> {
     let mut existing = Vec::new();
     for file in files {
-        let way = walk(&file.path)?;
-        if way.kind() == Some(PathKind::File) && !existing.contains(&way.real) {
-            existing.push(way.real);
+        let trace = trace_path(&file.path)?;
+        if trace.kind() == Some(PathKind::File) && !existing.contains(&trace.real) {
+            existing.push(trace.real);
         }
     }
     Ok(existing)
@@ -429,7 +435,7 @@ fn is_yaml(file: &Path) -> bool {
 /// Resolves the links in as much of `path` as exists. The owner of sandboxes is derived from this spelling.
 fn real_path(path: &Path) -> Result<PathBuf> {
     let existing = path.ancestors().find(|existing| existing.exists()).unwrap_or(path);
-    Ok(walk(existing)?
+    Ok(trace_path(existing)?
         .real
         .join(path.strip_prefix(existing).unwrap_or(path))
         .components()

@@ -10,7 +10,7 @@ use sandbox_domain::{Notice, NoticeKind, Result};
 
 use super::env_file::EnvFile;
 use super::layers::variable;
-use super::paths::{Follower, vet_read};
+use super::paths::{PathResolver, check_traces};
 use crate::host::LocalHost;
 
 pub struct Secrets {
@@ -39,7 +39,7 @@ impl Secrets {
     }
 
     /// Names the templates that cannot be filled in today.
-    pub fn unfilled(&self) -> Vec<Notice> {
+    pub fn unfilled_templates(&self) -> Vec<Notice> {
         let values = if self.templates.is_empty() { None } else { self.values().ok() };
         let is_unfilled = |name: &_| {
             let missing = hermes::first_reference(values.as_ref()?.get(name)?.expose())?;
@@ -99,8 +99,8 @@ impl Secrets {
     }
 
     pub fn read(&self, file: Option<&EnvFile>, caller: &Caller) -> Result<ParsedEnvFile> {
-        let follower = Follower::new(caller);
-        let read = file.map_or_else(|| Ok(ParsedEnvFile::default()), |file| file.read(&follower));
-        vet_read(follower.take(), &self.host).and(read)
+        let resolver = PathResolver::new(caller);
+        let read = file.map_or_else(|| Ok(ParsedEnvFile::default()), |file| file.read(&resolver));
+        check_traces(resolver.take(), &self.host).and(read)
     }
 }

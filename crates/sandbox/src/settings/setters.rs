@@ -17,9 +17,9 @@ macro_rules! setter {
     ($key:ident ($topic:expr, $shape:ident $(($name:tt))?, $default:literal, $help:literal)) => {
         setter!(@typed $key $key $shape $($name)?, concat!($help, ". The default is `", $default, "`."));
     };
-    (@typed pids $key:ident One "N", $doc:expr) => { setter!(@method $key, $doc, u32, set_shown); };
-    (@typed cpus $key:ident One "N", $doc:expr) => { setter!(@method $key, $doc, f64, set_shown); };
-    (@typed $_:ident $key:ident Switch, $doc:expr) => { setter!(@method $key, $doc, bool, set_shown); };
+    (@typed pids $key:ident One "N", $doc:expr) => { setter!(@method $key, $doc, u32, set_to_string); };
+    (@typed cpus $key:ident One "N", $doc:expr) => { setter!(@method $key, $doc, f64, set_to_string); };
+    (@typed $_:ident $key:ident Switch, $doc:expr) => { setter!(@method $key, $doc, bool, set_to_string); };
     (@typed $_:ident $key:ident One "DURATION", $doc:expr) => { setter!(@method $key, $doc, Duration, set_duration); };
     (@typed $_:ident $key:ident One "DIR", $doc:expr) => { setter!(@method $key, $doc, impl AsRef<Path>, set_path); };
     (@typed $_:ident $key:ident One "FILE", $doc:expr) => { setter!(@method $key, $doc, impl AsRef<Path>, set_path); };
@@ -39,7 +39,7 @@ macro_rules! setter {
 impl Settings {
     sandbox_domain::each_setting!(setter);
 
-    fn set_shown(self, key: &str, value: impl ToString) -> Self {
+    fn set_to_string(self, key: &str, value: impl ToString) -> Self {
         self.set(key, value.to_string())
     }
 

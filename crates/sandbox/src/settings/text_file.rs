@@ -4,11 +4,11 @@ use std::path::Path;
 
 use sandbox_domain::{Error, ErrorKind, Result};
 
-use super::paths::Follower;
+use super::paths::PathResolver;
 use super::pipes;
-use crate::host::{Patience, read_traced};
+use crate::host::{PipeWait, read_traced};
 
-pub const LIMIT: usize = 1 << 20;
+pub const MAX_SIZE: usize = 1 << 20;
 
 pub fn too_large(path: &Path) -> Error {
     Error::new(
@@ -19,8 +19,8 @@ pub fn too_large(path: &Path) -> Error {
 }
 
 /// The text, with no byte order mark and with `\n` for every line end.
-pub fn read(path: &Path, follower: &Follower<'_>) -> Result<String> {
-    let (text, is_malformed) = read_lossily(path, follower)?;
+pub fn read(path: &Path, resolver: &PathResolver<'_>) -> Result<String> {
+    let (text, is_malformed) = read_lossily(path, resolver)?;
     if is_malformed {
         let line = line_at(text.as_bytes(), text.find(char::REPLACEMENT_CHARACTER).unwrap_or(0));
         return Err(Error::invalid(
@@ -32,10 +32,10 @@ pub fn read(path: &Path, follower: &Follower<'_>) -> Result<String> {
 }
 
 /// As [`read`], and whether U+FFFD stands for any bytes that are not text.
-pub fn read_lossily(path: &Path, follower: &Follower<'_>) -> Result<(String, bool)> {
-    let real = follower.real(path)?;
-    let read = || read_traced(&real, LIMIT as u64 + 1, Patience::OneMinute);
-    let bytes = if pipes::is_pipe(&real) { pipes::in_turn(&real, read) } else { read() };
+pub fn read_lossily(path: &Path, resolver: &PathResolver<'_>) -> Result<(String, bool)> {
+    let real = resolver.real(path)?;
+    let read = || read_traced(&real, MAX_SIZE as u64 + 1, PipeWait::OneMinute);
+    let bytes = if pipes::is_pipe(&real) { pipes::read_exclusively(&real, read) } else { read() };
     let bytes = bytes.map_err(|error| {
         Error::invalid(
             format!("cannot read {}: {error}", path.display()),
@@ -43,7 +43,7 @@ pub fn read_lossily(path: &Path, follower: &Follower<'_>) -> Result<(String, boo
         )
         .caused_by(error)
     })?;
-    if bytes.len() > LIMIT {
+    if bytes.len() > MAX_SIZE {
         return Err(too_large(path));
     }
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);

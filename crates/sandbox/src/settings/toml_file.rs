@@ -10,13 +10,13 @@ use sandbox_domain::{Error, Result};
 use toml::Spanned;
 use toml::de::{DeString, DeTable, DeValue};
 
-use super::layers::{Entry, Source, layer};
-use super::paths::{Follower, vet_read};
+use super::layers::{SettingEntry, SettingSource, layer};
+use super::paths::{PathResolver, check_traces};
 use super::text_file::{self, line_at};
-use crate::host::{LocalHost, walk};
+use crate::host::{LocalHost, trace_path};
 
-pub fn read(path: &Path, follower: &Follower<'_>) -> Result<Vec<Entry>> {
-    let text = text_file::read(path, follower)?;
+pub fn read(path: &Path, resolver: &PathResolver<'_>) -> Result<Vec<SettingEntry>> {
+    let text = text_file::read(path, resolver)?;
     let place = |offset| format!("{}, line {}", path.display(), line_at(text.as_bytes(), offset));
     let table = DeTable::parse(&text).map_err(|error| {
         // The line is not quoted, since it may hold a secret. Its key is.
@@ -40,11 +40,11 @@ pub fn read(path: &Path, follower: &Follower<'_>) -> Result<Vec<Entry>> {
             }
         }
     }
-    let entry = |(key, value): (&Spanned<_>, _)| Entry {
+    let entry = |(key, value): (&Spanned<_>, _)| SettingEntry {
         key: format!("{}", key.get_ref()),
         value: convert(value, &text),
         place: place(key.span().start),
-        source: Source::File,
+        source: SettingSource::File,
     };
     Ok(keys.into_iter().map(entry).collect())
 }
@@ -74,16 +74,16 @@ pub fn can_be_read_again(path: &Path) -> bool {
 
 /// The rules for the network that the file has now. `None` if it is gone.
 pub fn rules_in(path: &Path, caller: &Caller, host: &LocalHost) -> Result<Option<Policy>> {
-    let way = walk(path)?;
-    if way.kind() != Some(PathKind::File) {
+    let trace = trace_path(path)?;
+    if trace.kind() != Some(PathKind::File) {
         return Ok(None);
     }
-    vet_read([way], host)?;
-    let follower = Follower::new(caller);
-    let mut entries = read(path, &follower)?;
+    check_traces([trace], host)?;
+    let resolver = PathResolver::new(caller);
+    let mut entries = read(path, &resolver)?;
     let keys = Policy::default().entries().map(|(key, _)| key);
     entries.retain(|entry| keys.contains(&entry.key.as_str()));
-    let (draft, _) = layer(&entries, None, &follower)?;
+    let (draft, _) = layer(&entries, None, &resolver)?;
     Ok(Some(draft.finish().1.asked().over(&Policy::default())))
 }
 

@@ -9,23 +9,23 @@ use sandbox_domain::settings::hermes_cache::{self, PARTS, SKILLS};
 use sandbox_domain::settings::{CwdMount, Draft, LayoutKind, hermes};
 use sandbox_domain::{Notice, NoticeKind, Result};
 
-use super::{Hermes, INSIDE};
-use crate::host::walk;
-use crate::settings::paths::Follower;
+use super::{DIR_IN_SANDBOX, Hermes};
+use crate::host::trace_path;
+use crate::settings::paths::PathResolver;
 
 impl Hermes {
     /// These depend on settings that may come from elsewhere, so they are added last.
-    pub fn add_dirs(&self, draft: &mut Draft, follower: &Follower<'_>) -> Result<()> {
-        let here = follower.caller.here.as_deref();
+    pub fn add_dirs(&self, draft: &mut Draft, resolver: &PathResolver<'_>) -> Result<()> {
+        let here = resolver.caller.here.as_deref();
         let cwd = self.cwd.as_deref().filter(|cwd| !matches!(*cwd, "." | "./" | "auto" | "cwd"));
         let start = match (&mut draft.given.mount_cwd, cwd) {
             (Some(CwdMount::At(dir)), Some(cwd)) if ![WORKSPACE, HOME].contains(&cwd) => {
-                *dir = follower.absolute(cwd, here)?;
+                *dir = resolver.absolute(cwd, here)?;
                 Some(WORKSPACE.into())
             }
             (Some(CwdMount::At(_)), _) => Some(WORKSPACE.into()),
             (_, Some(cwd)) if cwd == "~" || cwd.starts_with("~/") => {
-                let expanded = follower.absolute(cwd, here).unwrap_or_default();
+                let expanded = resolver.absolute(cwd, here).unwrap_or_default();
                 Some(hermes::start_dir(&expanded.to_string_lossy()).into())
             }
             (_, Some(cwd)) => Some(hermes::start_dir(cwd).into()),
@@ -38,7 +38,7 @@ impl Hermes {
             draft.given.volumes.iter().flatten().map(|volume| volume.target.as_str().to_owned());
         let taken: Vec<_> =
             dirs.iter().map(|dir| dir.target.as_str().to_owned()).chain(volumes).collect();
-        for (source, target) in self.shared_dirs(follower)? {
+        for (source, target) in self.shared_dirs(resolver)? {
             let in_own_cache = target.starts_with(hermes_cache::TARGET)
                 && taken.iter().any(|own| own == hermes_cache::TARGET);
             if !taken.contains(&target) && !in_own_cache {
@@ -49,9 +49,9 @@ impl Hermes {
     }
 
     /// Each source and target.
-    fn shared_dirs(&self, follower: &Follower<'_>) -> Result<Vec<(PathBuf, String)>> {
+    fn shared_dirs(&self, resolver: &PathResolver<'_>) -> Result<Vec<(PathBuf, String)>> {
         let skills = self.dir.join("skills");
-        let mut seen = vec![walk(&skills)?.real];
+        let mut seen = vec![trace_path(&skills)?.real];
         let mut dirs = vec![(skills, SKILLS.into())];
         for (part, older) in PARTS {
             let older = self.dir.join(older);
@@ -60,11 +60,11 @@ impl Hermes {
             dirs.push((source, format!("{}/{part}", hermes_cache::TARGET)));
         }
         for written in self.external_skills.iter().filter(|written| !written.trim().is_empty()) {
-            let source = follower.absolute(written.trim(), Some(&self.dir))?;
-            let way = walk(&source)?;
-            if way.kind() == Some(PathKind::Directory) && !seen.contains(&way.real) {
-                dirs.push((source, format!("{INSIDE}/external_skills/{}", seen.len() - 1)));
-                seen.push(way.real);
+            let source = resolver.absolute(written.trim(), Some(&self.dir))?;
+            let trace = trace_path(&source)?;
+            if trace.kind() == Some(PathKind::Directory) && !seen.contains(&trace.real) {
+                dirs.push((source, format!("{DIR_IN_SANDBOX}/external_skills/{}", seen.len() - 1)));
+                seen.push(trace.real);
             }
         }
         Ok(dirs)

@@ -17,14 +17,14 @@ use sandbox_domain::{Notice, NoticeKind, Result};
 use serde_json::Value as Json;
 
 use super::env_file::EnvFile;
-use super::layers::{Entry, Source};
-use super::paths::Follower;
+use super::layers::{SettingEntry, SettingSource};
+use super::paths::PathResolver;
 use super::text_file;
-use crate::host::walk;
-use yaml::Config;
+use crate::host::trace_path;
+use yaml::HermesConfig;
 
 /// Where Hermes shows its own directory inside a sandbox.
-const INSIDE: &str = "/root/.hermes";
+const DIR_IN_SANDBOX: &str = "/root/.hermes";
 const DEFAULTS: [(&str, &str); 7] = [
     ("image", "nikolaik/python-nodejs:python3.11-nodejs20"),
     ("cpus", "1"),
@@ -39,7 +39,7 @@ const DEFAULTS: [(&str, &str); 7] = [
 const UNMANAGED: [&str; 2] = ["credential_files", "env_passthrough"];
 
 pub struct Hermes {
-    pub entries: Vec<Entry>,
+    pub entries: Vec<SettingEntry>,
     pub env_file: EnvFile,
     pub managed_env_file: EnvFile,
     /// The administrator's file, if there is one.
@@ -63,15 +63,15 @@ struct Environment<'a> {
 }
 
 impl Environment<'_> {
-    fn get(&self, name: &str) -> Result<Option<(String, Source)>> {
+    fn get(&self, name: &str) -> Result<Option<(String, SettingSource)>> {
         for file in &self.files {
             if let Some(value) = file.get(name)? {
-                return Ok(Some((value.expose().into(), Source::File)));
+                return Ok(Some((value.expose().into(), SettingSource::File)));
             }
         }
         let value =
             self.caller.variables.get(std::ffi::OsStr::new(name)).and_then(|value| value.to_str());
-        Ok(value.map(|value| (value.into(), Source::Variable)))
+        Ok(value.map(|value| (value.into(), SettingSource::Variable)))
     }
 
     fn expand(&self, text: &str) -> Result<String> {
@@ -91,32 +91,32 @@ impl Environment<'_> {
 }
 
 /// A file, and what it says.
-type File<'a> = (&'a Path, &'a Config);
+type ConfigFile<'a> = (&'a Path, &'a HermesConfig);
 
 impl Hermes {
-    pub fn read(path: &Path, follower: &Follower<'_>) -> Result<Self> {
+    pub fn read(path: &Path, resolver: &PathResolver<'_>) -> Result<Self> {
         let dir = path.parent().unwrap_or(path).to_owned();
-        let managed_dir = follower.caller.text("HERMES_MANAGED_DIR").map(str::trim);
-        let managed_dir = follower.absolute(
+        let managed_dir = resolver.caller.text("HERMES_MANAGED_DIR").map(str::trim);
+        let managed_dir = resolver.absolute(
             managed_dir.filter(|dir| !dir.is_empty()).unwrap_or("/etc/hermes"),
-            follower.caller.here.as_deref(),
+            resolver.caller.here.as_deref(),
         )?;
         let managed_path = managed_dir.join("config.yaml");
-        let is_managed = walk(&managed_path)?.found != PathLookup::Nothing;
-        let load = |path: &Path| yaml::parse(path, &text_file::read(path, follower)?);
+        let is_managed = trace_path(&managed_path)?.found != PathLookup::Nothing;
+        let load = |path: &Path| yaml::parse(path, &text_file::read(path, resolver)?);
         let (own, managed) =
-            (load(path)?, if is_managed { load(&managed_path)? } else { Config::default() });
+            (load(path)?, if is_managed { load(&managed_path)? } else { HermesConfig::default() });
         let has_proxy = managed.has_proxy.or(own.has_proxy) == Some(true);
 
         let [managed_env_file, env_file] =
             [&managed_dir, &dir].map(|dir| EnvFile { path: dir.join(".env"), lenient: true });
-        let files = [managed_env_file.read(follower)?, env_file.read(follower)?];
-        let environment = Environment { files, caller: follower.caller };
-        let implied = |(key, value): (&str, &str)| Entry {
+        let files = [managed_env_file.read(resolver)?, env_file.read(resolver)?];
+        let environment = Environment { files, caller: resolver.caller };
+        let implied = |(key, value): (&str, &str)| SettingEntry {
             key: key.into(),
             value: Value::Loose(value.into()),
             place: "Hermes's default".into(),
-            source: Source::Implied,
+            source: SettingSource::Implied,
         };
         let skills = own.external_skills.iter().map(|dir| environment.expand(&with_braces(dir)));
         let files = [(managed_path.as_path(), &managed), (path, &own)];
@@ -127,17 +127,24 @@ impl Hermes {
             managed_file: is_managed.then(|| managed_path.clone()),
             has_proxy,
             notices: Vec::new(),
-            creation_notices: files.into_iter().flat_map(without_effect).collect(),
+            creation_notices: files.into_iter().flat_map(ignored_keys_notice).collect(),
             cwd: None,
             external_skills: skills.collect::<Result<_>>()?,
             dir,
         };
         for setting in SETTINGS {
-            if let Some(Entry { key, value, place, source }) = find(setting, files, &environment)? {
+            if let Some(SettingEntry { key, value, place, source }) =
+                find(setting, files, &environment)?
+            {
                 let value = hermes
                     .translate(setting, value, &place)
                     .map_err(|error| error.within(&place))?;
-                hermes.entries.extend(value.map(|value| Entry { key, value, place, source }));
+                hermes.entries.extend(value.map(|value| SettingEntry {
+                    key,
+                    value,
+                    place,
+                    source,
+                }));
             }
         }
         Ok(hermes)
@@ -147,9 +154,9 @@ impl Hermes {
 /// A setting's value, still in Hermes's spelling. The managed file comes first.
 fn find(
     setting: &Setting,
-    files: [File<'_>; 2],
+    files: [ConfigFile<'_>; 2],
     environment: &Environment<'_>,
-) -> Result<Option<Entry>> {
+) -> Result<Option<SettingEntry>> {
     let key = setting.row.hermes;
     let variable = match (setting.key, key) {
         ("engine_binary", _) => "HERMES_DOCKER_BINARY".into(),
@@ -157,7 +164,7 @@ fn find(
         _ => format!("TERMINAL_{}", key.to_ascii_uppercase()),
     };
     let entry =
-        |value, place, source| Some(Entry { key: setting.key.into(), value, place, source });
+        |value, place, source| Some(SettingEntry { key: setting.key.into(), value, place, source });
     let is_raw = UNMANAGED.contains(&key);
     let mut written = files[usize::from(is_raw)..]
         .iter()
@@ -174,18 +181,19 @@ fn find(
         if !is_raw && key != "docker_env" {
             environment.expand_all(&mut value).map_err(|error| error.within(&place))?;
         }
-        return Ok(entry(value.into(), place, Source::File));
+        return Ok(entry(value.into(), place, SettingSource::File));
     }
     if !hermes::takes_variable(key, files[1].1.terminal.is_some()) {
         return Ok(None);
     }
     Ok(environment.get(&variable)?.and_then(|(value, source)| {
-        let place = if source == Source::File { format!("{variable} in .env") } else { variable };
+        let place =
+            if source == SettingSource::File { format!("{variable} in .env") } else { variable };
         entry(Value::Loose(value), place, source)
     }))
 }
 
-fn without_effect((path, config): File<'_>) -> Vec<Notice> {
+fn ignored_keys_notice((path, config): ConfigFile<'_>) -> Vec<Notice> {
     let mut ignored = Vec::new();
     for (key, value) in config.terminal.iter().flatten() {
         let is_ours = SETTINGS.iter().any(|setting| setting.row.hermes == key);

@@ -6,8 +6,8 @@ use sandbox_domain::settings::environment::EnvName;
 use sandbox_domain::settings::{Setting, Shape, Value, hermes};
 use sandbox_domain::{Error, Notice, NoticeKind, Result};
 
-use super::{Hermes, INSIDE};
-use crate::host::walk;
+use super::{DIR_IN_SANDBOX, Hermes};
+use crate::host::trace_path;
 
 impl Hermes {
     /// `None` if it comes to no entry.
@@ -104,10 +104,11 @@ fn list_entry(key: &str, entry: Value, dir: &Path) -> Result<Value, String> {
             let source = dir.join(text);
             match relative
                 && !text.is_empty()
-                && walk(&source).and_then(|source| Ok(source.real.starts_with(walk(dir)?.real)))
+                && trace_path(&source)
+                    .and_then(|source| Ok(source.real.starts_with(trace_path(dir)?.real)))
                     == Ok(true)
             {
-                true => Ok(Value::Text(format!("{}:{INSIDE}/{text}", source.display()))),
+                true => Ok(Value::Text(format!("{}:{DIR_IN_SANDBOX}/{text}", source.display()))),
                 false => Err(format!("{text:?} is not a path inside {}", dir.display())),
             }
         }

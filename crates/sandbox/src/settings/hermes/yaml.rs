@@ -13,7 +13,7 @@ use serde_saphyr::Spanned;
 use crate::settings::text_file;
 
 #[derive(Default)]
-pub struct Config {
+pub struct HermesConfig {
     /// `None` if the file has no such key.
     pub terminal: Option<Map<String, Json>>,
     pub external_skills: Vec<String>,
@@ -25,7 +25,7 @@ pub struct Config {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct File {
+struct RawConfig {
     #[serde(deserialize_with = "even_if_empty")]
     terminal: Option<Json>,
     skills: Json,
@@ -48,15 +48,15 @@ fn options() -> serde_saphyr::Options {
     // A snippet could show an API key from a nearby line.
     options.with_snippet = false;
     options.duplicate_keys = serde_saphyr::DuplicateKeyPolicy::LastWins;
-    options.alias_limits.max_total_replayed_events = text_file::LIMIT / 8;
+    options.alias_limits.max_total_replayed_events = text_file::MAX_SIZE / 8;
     if let Some(budget) = &mut options.budget {
-        budget.max_total_scalar_bytes = text_file::LIMIT;
+        budget.max_total_scalar_bytes = text_file::MAX_SIZE;
     }
     options
 }
 
-pub fn parse(path: &Path, text: &str) -> Result<Config> {
-    let file: Option<File> =
+pub fn parse(path: &Path, text: &str) -> Result<HermesConfig> {
+    let file: Option<RawConfig> =
         serde_saphyr::from_str_with_options(text, options()).map_err(|error| {
             match error.to_string() {
                 text if ["budget", "limit"]
@@ -76,7 +76,7 @@ pub fn parse(path: &Path, text: &str) -> Result<Config> {
             }
         })?;
     refuse_misplaced_keys(path, text)?;
-    let File { terminal, skills, proxy, secrets } = file.unwrap_or_default();
+    let RawConfig { terminal, skills, proxy, secrets } = file.unwrap_or_default();
     let terminal = match terminal {
         None => None,
         Some(Json::Null) => Some(Map::new()),
@@ -92,7 +92,7 @@ pub fn parse(path: &Path, text: &str) -> Result<Config> {
     let dirs = &skills["external_dirs"];
     let dirs = dirs.as_array().map_or(std::slice::from_ref(dirs), Vec::as_slice);
     let sources = secrets.as_object().into_iter().flatten();
-    Ok(Config {
+    Ok(HermesConfig {
         terminal,
         external_skills: dirs.iter().filter_map(Json::as_str).map(String::from).collect(),
         has_proxy: is_enabled(&proxy),
@@ -114,10 +114,12 @@ fn refuse_misplaced_keys(path: &Path, text: &str) -> Result<()> {
     let env = env.map(|file| file.terminal.docker_env).unwrap_or_default();
     let ours = top.iter().filter(|(_, entry)| !entry.value.is_object()).chain(&terminal);
     let ours = ours.map(|(key, entry)| (key, entry, misplaced::in_a_hermes_file(key)));
-    let strays = top.iter().chain(&env);
-    let strays =
-        strays.map(|(key, entry)| (key, entry, misplaced::outside_the_terminal_block(key)));
-    for (key, entry, error) in ours.chain(strays).filter(|(_, entry, _)| !entry.value.is_null()) {
+    let misplaced_variables = top.iter().chain(&env);
+    let misplaced_variables = misplaced_variables
+        .map(|(key, entry)| (key, entry, misplaced::outside_the_terminal_block(key)));
+    for (key, entry, error) in
+        ours.chain(misplaced_variables).filter(|(_, entry, _)| !entry.value.is_null())
+    {
         if let Some(error) = error {
             // A list may begin on a later line than its key.
             let lines: Vec<&str> = text.lines().take(entry.referenced.line() as usize).collect();
@@ -139,23 +141,23 @@ struct InEnv<T> {
     docker_env: T,
 }
 
-type Places = BTreeMap<String, Spanned<IgnoredAny>>;
+type Spans = BTreeMap<String, Spanned<IgnoredAny>>;
 
 /// Our YAML reader takes more for numbers and booleans than Hermes's does, and a value such as
 /// `022`, `1234e56` or `n` must arrive as it was written.
 fn keep_spelling(terminal: &mut Map<String, Json>, text: &str) {
-    if let Ok(file) = serde_saphyr::from_str::<InTerminal<Places>>(text) {
+    if let Ok(file) = serde_saphyr::from_str::<InTerminal<Spans>>(text) {
         respell(terminal, file.terminal, text, false);
     }
     if let Some(Json::Object(env)) = terminal.get_mut("docker_env")
-        && let Ok(file) = serde_saphyr::from_str::<InTerminal<InEnv<Places>>>(text)
+        && let Ok(file) = serde_saphyr::from_str::<InTerminal<InEnv<Spans>>>(text)
     {
         respell(env, file.terminal.docker_env, text, true);
     }
 }
 
-fn respell(values: &mut Map<String, Json>, places: Places, text: &str, numbers_too: bool) {
-    for (name, place) in places {
+fn respell(values: &mut Map<String, Json>, spans: Spans, text: &str, numbers_too: bool) {
+    for (name, place) in spans {
         let span = place.defined.span();
         let written = span
             .byte_offset()

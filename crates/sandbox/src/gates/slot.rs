@@ -9,9 +9,9 @@ use sandbox_domain::network::gate_config::{GateConfig, GateReport};
 use sandbox_gate::{Ending, Gate};
 
 /// A stream that breaks sooner is not opened again, so that no guest can keep a gate busy with that.
-const STEADY: Duration = Duration::from_secs(2);
+const MIN_STREAM_LIFETIME: Duration = Duration::from_secs(2);
 
-pub struct Post {
+pub struct GateSlot {
     dir: Option<PathBuf>,
     serving: Option<Serving>,
 }
@@ -19,10 +19,10 @@ pub struct Post {
 struct Serving {
     gate: Gate,
     destination: Destination,
-    attached: Instant,
+    attached_at: Instant,
 }
 
-impl Post {
+impl GateSlot {
     pub fn new(dir: Option<PathBuf>) -> Self {
         Self { dir, serving: None }
     }
@@ -31,20 +31,20 @@ impl Post {
         self.serving.as_ref().is_some_and(|serving| serving.gate.is_attached())
     }
 
-    pub async fn obey(
+    pub async fn configure(
         &mut self,
         task: &Task,
         destination: Destination,
-        orders: GateConfig,
+        config: GateConfig,
     ) -> Result<GateReport> {
         self.serving.take_if(|serving| serving.destination.record.boot != destination.record.boot);
         let new = || Serving {
             gate: Gate::new(self.dir.as_deref()),
             destination,
-            attached: Instant::now(),
+            attached_at: Instant::now(),
         };
         let serving = self.serving.get_or_insert_with(new);
-        serving.gate.take(orders);
+        serving.gate.take(config);
         if !serving.gate.is_attached() {
             serving.attach(task).await?;
         }
@@ -60,9 +60,11 @@ impl Post {
     }
 
     /// An engine may cut a stream while the sandbox runs on, with a job that needs its network. It wakes no sandbox.
-    pub async fn attach_again(&mut self, task: &Task) -> bool {
-        let Some(serving) =
-            self.serving.as_mut().filter(|serving| serving.attached.elapsed() > STEADY)
+    pub async fn reattach(&mut self, task: &Task) -> bool {
+        let Some(serving) = self
+            .serving
+            .as_mut()
+            .filter(|serving| serving.attached_at.elapsed() > MIN_STREAM_LIFETIME)
         else {
             return false;
         };
@@ -73,7 +75,7 @@ impl Post {
 impl Serving {
     async fn attach(&mut self, task: &Task) -> Result<()> {
         let stream = task.stream_to(&self.destination).await?;
-        self.attached = Instant::now();
+        self.attached_at = Instant::now();
         self.gate.attach(stream, self.destination.record.boot.as_deref()).await
     }
 }

@@ -30,7 +30,7 @@ pub fn change_time(file: &Metadata) -> i128 {
 }
 
 /// Only an answer that says so means that nothing is there. Any other error may pass.
-pub fn absence(path: &Path, error: io::Error) -> Result<PathLookup> {
+pub fn failed_lookup(path: &Path, error: io::Error) -> Result<PathLookup> {
     match Errno::from_io_error(&error) {
         Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::NAMETOOLONG) => {
             Ok(PathLookup::Nothing)
@@ -45,8 +45,8 @@ pub fn absence(path: &Path, error: io::Error) -> Result<PathLookup> {
 }
 
 /// What `path` names, through any links.
-pub fn look(path: &Path) -> Result<PathLookup> {
-    fs::metadata(path).map_or_else(|error| absence(path, error), |file| Ok(found(&file)))
+pub fn look_up(path: &Path) -> Result<PathLookup> {
+    fs::metadata(path).map_or_else(|error| failed_lookup(path, error), |file| Ok(found(&file)))
 }
 
 fn found(file: &Metadata) -> PathLookup {
@@ -67,7 +67,7 @@ fn names(path: &Path) -> impl Iterator<Item = OsString> {
 }
 
 /// Its links are not yet judged: none is `writable`, and none `trusted`.
-pub fn walk(path: &Path) -> Result<PathTrace> {
+pub fn trace_path(path: &Path) -> Result<PathTrace> {
     let mut trace = PathTrace {
         named: path.into(),
         real: PathBuf::from("/"),
@@ -88,7 +88,7 @@ pub fn walk(path: &Path) -> Result<PathTrace> {
             }
             // A descriptor of this process, as `<(…)` gives one, need not lead to any path.
             Ok(_) if pending.is_empty() && is_descriptor(&trace.real) => {
-                return Ok(PathTrace { found: look(&trace.real)?, ..trace });
+                return Ok(PathTrace { found: look_up(&trace.real)?, ..trace });
             }
             Ok(_) if trace.links.len() == MAX_LINKS => Err(Errno::LOOP.into()),
             Ok(_) => fs::read_link(&trace.real),
@@ -117,7 +117,7 @@ fn is_descriptor(link: &Path) -> bool {
 
 /// The rest is kept as far as it goes down. A `..` behind a name that is not there could lead anywhere once that is made.
 fn dead_end(mut trace: PathTrace, pending: Vec<OsString>, error: io::Error) -> Result<PathTrace> {
-    trace.found = absence(&trace.real, error)?;
+    trace.found = failed_lookup(&trace.real, error)?;
     trace.real.extend(pending.iter().rev().take_while(|name| *name != ".."));
     Ok(trace)
 }
@@ -136,12 +136,12 @@ mod tests {
         symlink("a/b", root.join("near")).unwrap();
         symlink(root.join("near/.."), root.join("far")).unwrap();
         symlink("circle", root.join("circle")).unwrap();
-        let trace = walk(&root.join("./far/b/new/file")).unwrap();
+        let trace = trace_path(&root.join("./far/b/new/file")).unwrap();
         let links: Vec<_> = trace.links.iter().map(|link| link.at.clone()).collect();
         assert_eq!(links, [root.join("far"), root.join("near")]);
         assert_eq!((trace.real, trace.found), (root.join("a/b/new/file"), PathLookup::Nothing));
-        assert_eq!(walk(&root.join("far")).unwrap().found, look(&root.join("a")).unwrap());
-        assert_eq!(walk(&root.join("circle")).unwrap().found, PathLookup::Nothing);
-        assert_eq!(walk(&root.join("absent/../far")).unwrap().real, root.join("absent"));
+        assert_eq!(trace_path(&root.join("far")).unwrap().found, look_up(&root.join("a")).unwrap());
+        assert_eq!(trace_path(&root.join("circle")).unwrap().found, PathLookup::Nothing);
+        assert_eq!(trace_path(&root.join("absent/../far")).unwrap().real, root.join("absent"));
     }
 }

@@ -35,7 +35,7 @@ impl Backstage for Fake {
     }
 
     fn instances(&self) -> Vec<Instance> {
-        self.world().boxes.iter().map(|found| found.instance.clone()).collect()
+        self.world().containers.iter().map(|container| container.instance.clone()).collect()
     }
 
     fn calls(&self) -> Vec<&'static str> {
@@ -47,10 +47,10 @@ impl Backstage for Fake {
     }
 
     fn pause(&self, id: &str) {
-        if let Some(found) =
-            self.world().find(id).filter(|found| found.instance.state == State::Running)
+        if let Some(container) =
+            self.world().find(id).filter(|container| container.instance.state == State::Running)
         {
-            found.instance.state = State::Paused;
+            container.instance.state = State::Paused;
         }
     }
 
@@ -70,7 +70,13 @@ impl Backstage for Fake {
 
     fn with_root<T>(&self, name: &str, work: impl FnOnce(&mut String) -> T) -> Option<T> {
         let mut world = self.world();
-        Some(work(&mut world.boxes.iter_mut().find(|found| found.instance.name == name)?.root))
+        Some(work(
+            &mut world
+                .containers
+                .iter_mut()
+                .find(|container| container.instance.name == name)?
+                .root,
+        ))
     }
 
     fn leftovers(&self) -> Vec<String> {
@@ -80,7 +86,7 @@ impl Backstage for Fake {
             dirs.filter(|dir| dir.starts_with("/state")).map(|dir| dir.display().to_string());
         let names = world.images.keys().chain(world.records.keys()).chain(&world.locks).cloned();
         dirs.chain(names)
-            .chain(world.boxes.iter().map(|found| found.instance.name.clone()))
+            .chain(world.containers.iter().map(|container| container.instance.name.clone()))
             .collect()
     }
 }

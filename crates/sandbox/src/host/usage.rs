@@ -9,7 +9,7 @@ use sandbox_fs::{Step, Walk, unless_absent};
 
 pub const CGROUPS: &str = "/sys/fs/cgroup";
 /// A sandbox can make files faster than they are counted.
-const PATIENCE: Duration = Duration::from_secs(10);
+const SIZE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Looks where Docker and Podman put a container's, with and without systemd and root.
 pub fn cgroup_of(id: &str, uid: u32) -> Option<String> {
@@ -46,7 +46,7 @@ pub fn size_of(top: &Path) -> io::Result<u64> {
         if entry.is_dir() {
             unless_absent(walk.enter(&entry))?;
         }
-        if started.elapsed() > PATIENCE {
+        if started.elapsed() > SIZE_TIMEOUT {
             return Err(io::ErrorKind::TimedOut.into());
         }
     }
