@@ -6,11 +6,15 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use runtime_own::Registered;
+use sandbox_core::{Call, Context};
 use sandbox_domain::ports::{Engine, Engines};
 use sandbox_domain::runtime::capabilities::RuntimeTraits;
 use sandbox_domain::settings::caller::Caller;
-use sandbox_domain::settings::{Given, Runtime};
+use sandbox_domain::settings::{Choices, Given, Runtime};
+use sandbox_domain::state::identity::Identity;
 use sandbox_domain::{Error, Result};
+
+use crate::host::LocalHost;
 
 type EngineFuture<'a> = Pin<Box<dyn Future<Output = Result<Arc<dyn Engine>>> + Send + 'a>>;
 
@@ -77,7 +81,6 @@ fn boxed<'a, E: Engine + 'static>(
     Box::pin(async { Ok(Arc::new(engine.await?) as Arc<dyn Engine>) })
 }
 
-#[allow(dead_code, reason = "not every runtime needs both")]
 pub struct Adapters {
     pub state_dir: PathBuf,
     pub caller: Arc<Caller>,
@@ -86,6 +89,21 @@ pub struct Adapters {
 }
 
 impl Adapters {
+    /// A context that reaches these engines and this machine's disk. It has no relay and no gates.
+    pub fn into_context(self, identity: Identity, choices: Choices, call: Call) -> Context {
+        Context {
+            identity,
+            choices,
+            call,
+            host: Arc::new(LocalHost { state_dir: self.state_dir.clone() }),
+            engines: Arc::new(self),
+            snapshots: Arc::new(sandbox_snapshots::DiskStores),
+            copies: Arc::new(sandbox_copy::DiskCopies),
+            relay: None,
+            gates: None,
+        }
+    }
+
     /// `recorded` is the name of the runtime that made the task's sandbox.
     fn reach_own(&self, recorded: Option<&str>) -> Result<Arc<dyn Engine>> {
         let dir = self.state_dir.join("own");

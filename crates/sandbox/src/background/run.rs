@@ -4,10 +4,8 @@ use std::io::Write;
 use std::sync::Arc;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use sandbox_copy::DiskCopies;
-use sandbox_core::{Call, Context, Task};
+use sandbox_core::{Call, Task};
 use sandbox_domain::Result;
-use sandbox_snapshots::DiskStores;
 
 use super::job::{BackgroundJob, Work};
 use super::{log, reaper};
@@ -54,21 +52,8 @@ async fn run(BackgroundJob { state_dir, identity, choices, work }: BackgroundJob
         }
     }
     let host = LocalHost { state_dir: state_dir.clone() };
-    let task = Task::new(Context {
-        identity,
-        choices,
-        call: Call::default(),
-        host: Arc::new(host.clone()),
-        engines: Arc::new(Adapters {
-            state_dir,
-            caller: Arc::new(crate::caller::capture()),
-            own: None,
-        }),
-        snapshots: Arc::new(DiskStores),
-        copies: Arc::new(DiskCopies),
-        relay: None,
-        gates: None,
-    });
+    let adapters = Adapters { state_dir, caller: Arc::new(crate::caller::capture()), own: None };
+    let task = Task::new(adapters.into_context(identity, choices, Call::default()));
     match work {
         Work::Relay { socket, destination } => {
             relay::serve(&task, &host, &socket, &destination).await

@@ -16,5 +16,5 @@ mod usage;
 pub use files::{PipeWait, read_traced};
 #[cfg(all(feature = "native", target_os = "linux"))]
 pub use machine::GUEST;
-pub use state_dir::{LocalHost, uid};
+pub use state_dir::{LocalHost, default_state_dir, uid};
 pub use trace::trace_path;

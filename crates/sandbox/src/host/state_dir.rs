@@ -17,7 +17,10 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use sandbox_domain::settings::caller::Caller;
 use sandbox_domain::{Error, ErrorKind, Result};
+
+use super::trace::trace_path;
 
 /// This machine, as all the host's ports.
 #[derive(Clone)]
@@ -48,7 +51,21 @@ pub(super) fn failed(path: &Path, error: io::Error) -> Error {
     .caused_by(error)
 }
 
+/// The state directory of a caller that names none.
+pub fn default_state_dir(caller: &Caller) -> Result<PathBuf> {
+    let dir = caller.base_dir("XDG_DATA_HOME", ".local/share").map(|dir| dir.join("sandbox"));
+    let message = "there is no home directory to keep state in";
+    dir.ok_or_else(|| Error::invalid(message, "set `state_dir`, or HOME"))
+}
+
 impl LocalHost {
+    /// The host with this state directory. Its links are resolved as far as it exists, since sandboxes' owner is derived from its spelling.
+    pub fn at(dir: &Path) -> Result<Self> {
+        let existing = dir.ancestors().find(|existing| existing.exists()).unwrap_or(dir);
+        let real = trace_path(existing)?.real.join(dir.strip_prefix(existing).unwrap_or(dir));
+        Ok(Self { state_dir: real.components().collect() })
+    }
+
     /// A part of the state directory, made if need be, that no other user can enter.
     pub fn private_dir(&self, name: &str) -> Result<PathBuf> {
         let dir = self.state_dir.join(name);

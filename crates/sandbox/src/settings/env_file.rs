@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use sandbox_domain::Result;
 use sandbox_domain::mounts::host_paths::PathKind;
+use sandbox_domain::mounts::layout::ProtectedPaths;
 use sandbox_domain::settings::env_file::{ParsedEnvFile, parse};
 
 use super::paths::PathResolver;
@@ -18,6 +19,15 @@ pub struct EnvFile {
 }
 
 impl EnvFile {
+    /// Adds its real path to those that no sandbox may read, if it is a regular file.
+    pub fn protect(&self, protected: &mut ProtectedPaths) -> Result<()> {
+        let trace = trace_path(&self.path)?;
+        if trace.kind() == Some(PathKind::File) && !protected.env_files.contains(&trace.real) {
+            protected.env_files.push(trace.real);
+        }
+        Ok(())
+    }
+
     pub fn read(&self, resolver: &PathResolver<'_>) -> Result<ParsedEnvFile> {
         if !self.lenient {
             return parse(&text_file::read(&self.path, resolver)?, &self.path, false);

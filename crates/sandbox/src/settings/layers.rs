@@ -24,6 +24,12 @@ pub struct SettingEntry {
     pub source: SettingSource,
 }
 
+impl SettingEntry {
+    pub fn new(key: &str, value: Value, place: impl Into<String>, source: SettingSource) -> Self {
+        Self { key: key.into(), value, place: place.into(), source }
+    }
+}
+
 /// An empty variable counts as unset.
 pub fn variable(caller: &Caller, name: &str) -> Result<Option<String>> {
     let unreadable =

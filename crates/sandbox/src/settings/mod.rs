@@ -3,6 +3,7 @@
 mod env_file;
 mod hermes;
 mod layers;
+mod load;
 mod paths;
 mod pipes;
 mod resolve;

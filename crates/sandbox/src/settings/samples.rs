@@ -32,12 +32,8 @@ impl Settings {
             .extract_if(.., |entry| is_the_users(entry) && verdict(entry) != SampleVerdict::Applies)
             .collect();
         if withheld.iter().any(|entry| verdict(entry) == SampleVerdict::WithheldAndOffline) {
-            let offline = SettingEntry {
-                key: "network".into(),
-                value: Value::Bool(false),
-                place: String::new(),
-                source: SettingSource::Implied,
-            };
+            let offline =
+                SettingEntry::new("network", Value::Bool(false), "", SettingSource::Implied);
             let defaults =
                 entries.iter().take_while(|entry| entry.source == SettingSource::Implied);
             entries.insert(defaults.count(), offline);

@@ -25,34 +25,13 @@ pub struct Secrets {
 }
 
 impl Secrets {
-    pub fn refusals(&self) -> Vec<Notice> {
-        let advice = "is blocked; name it in forward_env to pass it on purpose";
-        self.forwarding
-            .refused()
-            .map(|name| {
-                Notice::new(
-                    NoticeKind::SettingIgnored,
-                    format!("passthrough_env: {} {advice}", name.as_str()),
-                )
-            })
-            .collect()
-    }
-
-    /// Names the templates that cannot be filled in today.
-    pub fn unfilled_templates(&self) -> Vec<Notice> {
-        let values = if self.templates.is_empty() { None } else { self.values().ok() };
-        let is_unfilled = |name: &_| {
-            let missing = hermes::first_reference(values.as_ref()?.get(name)?.expose())?;
-            self.templates[name].expose().contains(&format!("${{{missing}}}")).then_some(missing)
-        };
-        let notice = |name: &EnvName| {
-            let missing = is_unfilled(name)?;
-            Some(Notice::new(
-                NoticeKind::SettingIgnored,
-                format!("docker_env: {} refers to {missing}, which is not set", name.as_str()),
-            ))
-        };
-        self.templates.keys().filter_map(notice).collect()
+    /// A notice for each name in `passthrough_env` that is blocked.
+    pub fn blocked_notices(&self) -> impl Iterator<Item = Notice> {
+        self.forwarding.refused().map(|name| {
+            let advice = "is blocked; name it in forward_env to pass it on purpose";
+            let message = format!("passthrough_env: {} {advice}", name.as_str());
+            Notice::new(NoticeKind::SettingIgnored, message)
+        })
     }
 
     pub fn values(&self) -> Result<Variables> {

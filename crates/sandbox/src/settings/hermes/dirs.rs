@@ -1,13 +1,13 @@
 //! The host's directories that Hermes mounts, and the one in which its sessions start.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
+use sandbox_domain::Result;
 use sandbox_domain::mounts::directories::{HOME, WORKSPACE};
 use sandbox_domain::mounts::host_paths::PathKind;
 use sandbox_domain::mounts::volumes::ReadOnlyMount;
 use sandbox_domain::settings::hermes_cache::{self, PARTS, SKILLS};
 use sandbox_domain::settings::{CwdMount, Draft, LayoutKind, hermes};
-use sandbox_domain::{Notice, NoticeKind, Result};
 
 use super::{DIR_IN_SANDBOX, Hermes};
 use crate::host::trace_path;
@@ -68,18 +68,5 @@ impl Hermes {
             }
         }
         Ok(dirs)
-    }
-
-    /// Names the directory in which Hermes itself keeps this task's files, if there is one.
-    pub fn own_dir_notice(&self, state_dir: &Path, task: &str) -> Option<Notice> {
-        let found = [state_dir, &self.dir.join("sandboxes")]
-            .map(|root| root.join("docker").join(task.trim_start_matches('/')))
-            .into_iter()
-            .find(|dir| dir.is_dir())?;
-        let message = format!(
-            "Hermes's own files for this task, in {}, are not adopted or touched",
-            found.display()
-        );
-        Some(Notice::new(NoticeKind::SettingIgnored, message).with_hint("{put} copies them in"))
     }
 }

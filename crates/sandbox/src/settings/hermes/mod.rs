@@ -3,6 +3,7 @@
 //! From the strongest: an administrator's managed file, the user's file, the managed `.env`, the
 //! user's `.env`, and the environment.
 
+mod call;
 mod dirs;
 mod values;
 mod yaml;
@@ -12,6 +13,7 @@ use std::path::{Path, PathBuf};
 use sandbox_domain::mounts::host_paths::PathLookup;
 use sandbox_domain::settings::caller::Caller;
 use sandbox_domain::settings::env_file::ParsedEnvFile;
+use sandbox_domain::settings::environment::Variables;
 use sandbox_domain::settings::{SETTINGS, Setting, Value, hermes};
 use sandbox_domain::{Notice, NoticeKind, Result};
 use serde_json::Value as Json;
@@ -38,21 +40,28 @@ const DEFAULTS: [(&str, &str); 7] = [
 /// Hermes reads these from the user's file as they are written.
 const UNMANAGED: [&str; 2] = ["credential_files", "env_passthrough"];
 
+/// What a Hermes file brings beside its settings.
 pub struct Hermes {
-    pub entries: Vec<SettingEntry>,
-    pub env_file: EnvFile,
-    pub managed_env_file: EnvFile,
-    /// The administrator's file, if there is one.
-    pub managed_file: Option<PathBuf>,
+    /// The user's `config.yaml`, and the directory that it is in.
+    path: PathBuf,
+    dir: PathBuf,
+    /// The administrator's `config.yaml`, if there is one.
+    managed_file: Option<PathBuf>,
+    env_file: EnvFile,
+    managed_env_file: EnvFile,
     /// Whether the file turns on a proxy of Hermes's own.
-    pub has_proxy: bool,
+    has_proxy: bool,
+    /// The values that were skipped, which every call reports.
     pub notices: Vec<Notice>,
-    /// What is in the file and has no effect here.
-    pub creation_notices: Vec<Notice>,
-    /// What it means depends on whether the current directory is mounted.
+    /// The keys that have no effect here, which only a creation reports.
+    ignored_keys: Vec<Notice>,
+    /// `terminal.cwd`, whose meaning depends on whether the current directory is mounted.
     cwd: Option<String>,
     external_skills: Vec<String>,
-    dir: PathBuf,
+    /// The values of `docker_env` that refer to other variables.
+    templates: Variables,
+    /// The host's paths in `docker_volumes`, which are created if they are missing.
+    volume_sources: Vec<PathBuf>,
 }
 
 /// The variables as Hermes has them once it has started.
@@ -94,60 +103,56 @@ impl Environment<'_> {
 type ConfigFile<'a> = (&'a Path, &'a HermesConfig);
 
 impl Hermes {
-    pub fn read(path: &Path, resolver: &PathResolver<'_>) -> Result<Self> {
+    /// Whether a settings file is read as Hermes's, which its ending decides.
+    pub fn is_its_file(file: &Path) -> bool {
+        let ending = file.extension().unwrap_or_default();
+        ending.eq_ignore_ascii_case("yaml") || ending.eq_ignore_ascii_case("yml")
+    }
+
+    /// Reads the file at `path`, with all else that Hermes would. Its defaults come first among the entries.
+    pub fn read(path: &Path, resolver: &PathResolver<'_>) -> Result<(Vec<SettingEntry>, Self)> {
         let dir = path.parent().unwrap_or(path).to_owned();
         let managed_dir = resolver.caller.text("HERMES_MANAGED_DIR").map(str::trim);
-        let managed_dir = resolver.absolute(
-            managed_dir.filter(|dir| !dir.is_empty()).unwrap_or("/etc/hermes"),
-            resolver.caller.here.as_deref(),
-        )?;
+        let managed_dir = managed_dir.filter(|dir| !dir.is_empty()).unwrap_or("/etc/hermes");
+        let managed_dir = resolver.absolute(managed_dir, resolver.caller.here.as_deref())?;
         let managed_path = managed_dir.join("config.yaml");
         let is_managed = trace_path(&managed_path)?.found != PathLookup::Nothing;
         let load = |path: &Path| yaml::parse(path, &text_file::read(path, resolver)?);
-        let (own, managed) =
-            (load(path)?, if is_managed { load(&managed_path)? } else { HermesConfig::default() });
-        let has_proxy = managed.has_proxy.or(own.has_proxy) == Some(true);
+        let own = load(path)?;
+        let managed = if is_managed { load(&managed_path)? } else { HermesConfig::default() };
 
         let [managed_env_file, env_file] =
             [&managed_dir, &dir].map(|dir| EnvFile { path: dir.join(".env"), lenient: true });
         let files = [managed_env_file.read(resolver)?, env_file.read(resolver)?];
         let environment = Environment { files, caller: resolver.caller };
-        let implied = |(key, value): (&str, &str)| SettingEntry {
-            key: key.into(),
-            value: Value::Loose(value.into()),
-            place: "Hermes's default".into(),
-            source: SettingSource::Implied,
-        };
         let skills = own.external_skills.iter().map(|dir| environment.expand(&with_braces(dir)));
         let files = [(managed_path.as_path(), &managed), (path, &own)];
         let mut hermes = Self {
-            entries: DEFAULTS.map(implied).into(),
+            path: path.into(),
+            dir,
+            managed_file: is_managed.then(|| managed_path.clone()),
             env_file,
             managed_env_file,
-            managed_file: is_managed.then(|| managed_path.clone()),
-            has_proxy,
+            has_proxy: managed.has_proxy.or(own.has_proxy) == Some(true),
             notices: Vec::new(),
-            creation_notices: files.into_iter().flat_map(ignored_keys_notice).collect(),
+            ignored_keys: files.into_iter().filter_map(ignored_keys_notice).collect(),
             cwd: None,
             external_skills: skills.collect::<Result<_>>()?,
-            dir,
+            templates: Variables::new(),
+            volume_sources: Vec::new(),
         };
+        let mut entries = Vec::from(DEFAULTS.map(|(key, value)| {
+            let value = Value::Loose(value.into());
+            SettingEntry::new(key, value, "Hermes's default", SettingSource::Implied)
+        }));
         for setting in SETTINGS {
-            if let Some(SettingEntry { key, value, place, source }) =
-                find(setting, files, &environment)?
-            {
-                let value = hermes
-                    .translate(setting, value, &place)
-                    .map_err(|error| error.within(&place))?;
-                hermes.entries.extend(value.map(|value| SettingEntry {
-                    key,
-                    value,
-                    place,
-                    source,
-                }));
+            let Some(entry) = find(setting, files, &environment)? else { continue };
+            let value = hermes.translate(setting, entry.value, &entry.place);
+            if let Some(value) = value.map_err(|error| error.within(&entry.place))? {
+                entries.push(SettingEntry { value, ..entry });
             }
         }
-        Ok(hermes)
+        Ok((entries, hermes))
     }
 }
 
@@ -163,8 +168,7 @@ fn find(
         (_, "") => return Ok(None),
         _ => format!("TERMINAL_{}", key.to_ascii_uppercase()),
     };
-    let entry =
-        |value, place, source| Some(SettingEntry { key: setting.key.into(), value, place, source });
+    let entry = |value, place, source| SettingEntry::new(setting.key, value, place, source);
     let is_raw = UNMANAGED.contains(&key);
     let mut written = files[usize::from(is_raw)..]
         .iter()
@@ -181,19 +185,19 @@ fn find(
         if !is_raw && key != "docker_env" {
             environment.expand_all(&mut value).map_err(|error| error.within(&place))?;
         }
-        return Ok(entry(value.into(), place, SettingSource::File));
+        return Ok(Some(entry(value.into(), place, SettingSource::File)));
     }
     if !hermes::takes_variable(key, files[1].1.terminal.is_some()) {
         return Ok(None);
     }
-    Ok(environment.get(&variable)?.and_then(|(value, source)| {
+    Ok(environment.get(&variable)?.map(|(value, source)| {
         let place =
             if source == SettingSource::File { format!("{variable} in .env") } else { variable };
         entry(Value::Loose(value), place, source)
     }))
 }
 
-fn ignored_keys_notice((path, config): ConfigFile<'_>) -> Vec<Notice> {
+fn ignored_keys_notice((path, config): ConfigFile<'_>) -> Option<Notice> {
     let mut ignored = Vec::new();
     for (key, value) in config.terminal.iter().flatten() {
         let is_ours = SETTINGS.iter().any(|setting| setting.row.hermes == key);
@@ -209,11 +213,7 @@ fn ignored_keys_notice((path, config): ConfigFile<'_>) -> Vec<Notice> {
     }
     ignored.extend(config.secret_sources.iter().map(|source| format!("secrets.{source}")));
     let notice = format!("{}: not honoured: {}", path.display(), ignored.join("; "));
-    if ignored.is_empty() {
-        Vec::new()
-    } else {
-        vec![Notice::new(NoticeKind::SettingIgnored, notice)]
-    }
+    (!ignored.is_empty()).then(|| Notice::new(NoticeKind::SettingIgnored, notice))
 }
 
 /// In the directories of skills, Hermes also takes `$NAME`.
