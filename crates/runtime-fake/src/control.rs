@@ -35,7 +35,7 @@ impl Backstage for Fake {
     }
 
     fn instances(&self) -> Vec<Instance> {
-        self.world().containers.iter().map(|container| container.instance.clone()).collect()
+        self.world().instances().collect()
     }
 
     fn calls(&self) -> Vec<&'static str> {
@@ -47,9 +47,7 @@ impl Backstage for Fake {
     }
 
     fn pause(&self, id: &str) {
-        if let Some(container) =
-            self.world().find(id).filter(|container| container.instance.state == State::Running)
-        {
+        if let Some(container) = self.world().running(id) {
             container.instance.state = State::Paused;
         }
     }
@@ -69,14 +67,7 @@ impl Backstage for Fake {
     }
 
     fn with_root<T>(&self, name: &str, work: impl FnOnce(&mut String) -> T) -> Option<T> {
-        let mut world = self.world();
-        Some(work(
-            &mut world
-                .containers
-                .iter_mut()
-                .find(|container| container.instance.name == name)?
-                .root,
-        ))
+        Some(work(&mut self.world().named(name)?.root))
     }
 
     fn leftovers(&self) -> Vec<String> {
@@ -85,8 +76,6 @@ impl Backstage for Fake {
         let dirs =
             dirs.filter(|dir| dir.starts_with("/state")).map(|dir| dir.display().to_string());
         let names = world.images.keys().chain(world.records.keys()).chain(&world.locks).cloned();
-        dirs.chain(names)
-            .chain(world.containers.iter().map(|container| container.instance.name.clone()))
-            .collect()
+        dirs.chain(names).chain(world.instances().map(|instance| instance.name)).collect()
     }
 }

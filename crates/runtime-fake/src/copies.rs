@@ -65,8 +65,10 @@ impl Fake {
     ) -> Result<()> {
         self.step(step, |world| {
             let files = world.files.entry(dir.into()).or_default();
-            files.remove(name);
-            files.extend(content.map(|content| (name.into(), content.into())));
+            match content {
+                Some(content) => files.insert(name.into(), content.into()),
+                None => files.remove(name),
+            };
         })
     }
 
@@ -84,10 +86,8 @@ impl Fake {
             Some((Difference { path, old, new, target: None }, None))
         };
         let names: BTreeSet<_> = sides.iter().flat_map(Files::keys).collect();
-        ChangeSet {
-            changes: names.into_iter().filter_map(difference).collect(),
-            ..ChangeSet::default()
-        }
+        let changes = names.into_iter().filter_map(difference).collect();
+        ChangeSet { changes, ..ChangeSet::default() }
     }
 }
 
@@ -120,9 +120,10 @@ impl Baseline<Guest> for FakeBaseline {
         guest: &Guest,
     ) -> Result<ChangeSet> {
         let found = self.fake.compare(&self.dir, &workspace_of(guest)?);
-        for (difference, _) in
-            found.changes.iter().filter(|_| goal == Goal::Apply { dry_run: false })
-        {
+        if goal != (Goal::Apply { dry_run: false }) {
+            return Ok(found);
+        }
+        for (difference, _) in &found.changes {
             let name = difference.path.to_string();
             let content = difference.new.as_ref().map(|version| version.digest.as_str());
             self.fake.write("apply file", source.dir, &name, content)?;

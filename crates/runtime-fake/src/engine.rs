@@ -23,22 +23,22 @@ use sandbox_domain::state::identity::Labels;
 use sandbox_domain::{Error, ErrorKind, Result};
 use tokio_util::compat::TokioAsyncReadCompatExt;
 
-use crate::world::{Fake, Fault};
+use crate::world::{Fake, Fault, World, unavailable};
 use crate::{guest, runtimes};
 
-/// It stands in for whichever runtime was asked for.
-struct FakeEngine(Fake, Runtime, Manner);
-
-impl FakeEngine {
-    async fn reached(self) -> Result<Arc<dyn Engine>> {
-        self.0.clone().call("reach", |_| Ok(Arc::new(self) as _)).await
-    }
+/// The fake as one runtime's engine, whichever was asked for.
+struct FakeEngine {
+    fake: Fake,
+    runtime: Runtime,
+    /// Whether ending a running sandbox is a bug in the caller.
+    is_for_reaper: bool,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Manner {
-    Any,
-    Gentle,
+impl FakeEngine {
+    async fn reach(fake: &Fake, runtime: Runtime, is_for_reaper: bool) -> Result<Arc<dyn Engine>> {
+        fake.call("reach", |_| Arc::new(Self { fake: fake.clone(), runtime, is_for_reaper }) as _)
+            .await
+    }
 }
 
 /// The same engine for a caller, such as the reaper, that must never end a running sandbox. It panics if one does.
@@ -51,7 +51,7 @@ impl Engines for Gentle {
     }
 
     async fn reach(&self, runtime: Runtime, _: &Given, _: Option<&str>) -> Result<Arc<dyn Engine>> {
-        FakeEngine(self.0.clone(), runtime, Manner::Gentle).reached().await
+        FakeEngine::reach(&self.0, runtime, true).await
     }
 
     fn present(&self, settings: &Given) -> Vec<Runtime> {
@@ -66,7 +66,7 @@ impl Engines for Fake {
     }
 
     async fn reach(&self, runtime: Runtime, _: &Given, _: Option<&str>) -> Result<Arc<dyn Engine>> {
-        FakeEngine(self.clone(), runtime, Manner::Any).reached().await
+        FakeEngine::reach(self, runtime, false).await
     }
 
     fn present(&self, _: &Given) -> Vec<Runtime> {
@@ -77,75 +77,56 @@ impl Engines for Fake {
 #[async_trait]
 impl Engine for FakeEngine {
     fn traits(&self) -> RuntimeTraits {
-        runtimes::ALL
-            .into_iter()
-            .find(|traits| traits.runtime == self.1)
-            .unwrap_or(runtimes::ENGINE)
+        let traits = runtimes::ALL.into_iter().find(|traits| traits.runtime == self.runtime);
+        traits.unwrap_or(runtimes::ENGINE)
     }
 
     fn place(&self) -> EngineAddress {
-        EngineAddress { runtime: self.1, endpoint: "fake".into(), owner: None }
+        EngineAddress { runtime: self.runtime, endpoint: "fake".into(), owner: None }
     }
 
     async fn probe(&self) -> Result<Capabilities> {
-        self.0
-            .call("probe", |_| {
-                Ok(Capabilities {
-                    description: "the fake runtime".into(),
-                    ..Capabilities::at_best(&self.traits())
-                })
-            })
-            .await
+        let description = "the fake runtime".into();
+        let capabilities = Capabilities { description, ..Capabilities::at_best(&self.traits()) };
+        self.fake.call("probe", |_| capabilities).await
     }
 
     async fn create(&self, plan: &Plan, _: &GuestFiles) -> Result<Created> {
-        let create = |world: &mut crate::world::World| {
-            if world.containers.iter().any(|container| container.instance.name == plan.name) {
-                return Ok(Created::AlreadyExists);
+        let create = |world: &mut World| {
+            if world.named(&plan.name).is_some() {
+                return Created::AlreadyExists;
             }
-            let (id, name) = (world.next().to_string(), plan.name.clone());
+            let id = world.next().to_string();
             let instance = Instance {
                 id: id.clone(),
-                name,
+                name: plan.name.clone(),
                 labels: plan.labels.clone(),
                 state: State::Created,
                 created: Some(world.now()),
                 finished: None,
                 cause: None,
             };
-            let workspace =
-                task_dir(Machine::state_dir(&self.0), &plan.metadata.name).join("workspace");
+            let workspace = task_dir(self.fake.state_dir(), &plan.metadata.name).join("workspace");
             let image = plan.image().map(|(name, _)| name.into()).unwrap_or_default();
             world.add(instance, plan.metadata.private, workspace, image);
-            Ok(Created::New(id))
+            Created::New(id)
         };
-        self.0.call("create", create).await
+        self.fake.call("create", create).await
     }
 
     async fn list(&self, labels: &Labels) -> Result<Vec<Instance>> {
         let matches = |instance: &Instance| {
             labels.iter().all(|(key, value)| instance.labels.get(key) == Some(value))
         };
-        self.0
-            .call("list", |world| {
-                Ok(world
-                    .containers
-                    .iter()
-                    .map(|container| container.instance.clone())
-                    .filter(matches)
-                    .collect())
-            })
-            .await
+        self.fake.call("list", |world| world.instances().filter(matches).collect()).await
     }
 
     async fn inspect(&self, id: &str) -> Result<Option<Instance>> {
-        self.0
-            .call("inspect", |world| Ok(world.find(id).map(|container| container.instance.clone())))
-            .await
+        self.fake.call("inspect", |world| Some(world.find(id)?.instance.clone())).await
     }
 
     async fn start(&self, instance: &Instance, _: &StartOptions) -> Result<Started> {
-        let start = |world: &mut crate::world::World, fault| {
+        let start = |world: &mut World, fault| {
             let boot = world.next();
             let Some(container) = world.find(&instance.id) else { return Ok(Started::Gone) };
             if matches!(container.instance.state, State::Created | State::Stopped) {
@@ -154,50 +135,39 @@ impl Engine for FakeEngine {
                 }
                 container.boot = boot;
                 if container.private {
-                    tokio::spawn(guest::end_unless_owned(self.0.clone(), instance.id.clone()));
+                    tokio::spawn(guest::end_unless_owned(self.fake.clone(), instance.id.clone()));
                 }
             }
             container.instance.state = State::Running;
             Ok(Started::Running(instance.id.clone()))
         };
-        self.0.call_knowing_fault("start", start).await
+        self.fake.try_call("start", start).await
     }
 
     async fn promote(&self, id: &str, name: &str, _: &StartOptions) -> Result<Started> {
-        let rename = |world: &mut crate::world::World| {
-            if world.containers.iter().any(|container| container.instance.name == name) {
-                return Err(Error::new(
-                    ErrorKind::EngineUnavailable,
-                    "the name is taken",
-                    "try again",
-                ));
+        let rename = |world: &mut World, _| {
+            if world.named(name).is_some() {
+                return Err(unavailable("the name is taken"));
             }
             let Some(container) = world.find(id) else { return Ok(Started::Gone) };
             container.instance.name = name.into();
             Ok(Started::Running(id.into()))
         };
-        self.0.call("promote", rename).await
+        self.fake.try_call("promote", rename).await
     }
 
     async fn connect(&self, id: &str) -> Result<Stream> {
-        let connect = |world: &mut crate::world::World| {
+        let connect = |world: &mut World, _| {
             let conduct = world.conduct;
-            let container =
-                world.find(id).filter(|container| container.instance.state == State::Running);
-            let container = container.ok_or_else(|| {
-                Error::new(ErrorKind::EngineUnavailable, "it is not running", "start it")
-            })?;
+            let stopped =
+                || Error::new(ErrorKind::EngineUnavailable, "it is not running", "start it");
+            let container = world.running(id).ok_or_else(stopped)?;
             let (ours, theirs) = tokio::io::duplex(64 << 10);
-            container.links.extend(guest::serve(
-                self.0.clone(),
-                id.into(),
-                container.boot,
-                conduct,
-                theirs,
-            ));
+            let link = guest::serve(self.fake.clone(), id.into(), container.boot, conduct, theirs);
+            container.links.extend(link);
             Ok(Box::pin(ours.compat()) as Stream)
         };
-        self.0.call("connect", connect).await
+        self.fake.try_call("connect", connect).await
     }
 
     async fn diagnose(&self, _: &str) -> Diagnosis {
@@ -205,28 +175,21 @@ impl Engine for FakeEngine {
     }
 
     async fn stop(&self, id: &str) -> Result<()> {
-        assert!(self.2 == Manner::Any, "the reaper stopped a sandbox");
-        self.0
-            .call("stop", |world| {
-                world.halt(id, false);
-                Ok(())
-            })
-            .await
+        assert!(!self.is_for_reaper, "the reaper stopped a sandbox");
+        self.fake.call("stop", |world| world.halt(id, false)).await
     }
 
     async fn remove(&self, id: &str, force: bool) -> Result<bool> {
-        let remove = |world: &mut crate::world::World| {
-            let runs = world.find(id).is_some_and(|container| {
-                matches!(container.instance.state, State::Running | State::Paused)
-            });
-            assert!(!(runs && force && self.2 == Manner::Gentle), "a running sandbox was reaped");
+        let remove = |world: &mut World| {
+            let runs = world.find(id).is_some_and(|container| container.is_alive());
+            assert!(!(runs && force && self.is_for_reaper), "a running sandbox was reaped");
             let allowed = force || !runs;
             if allowed {
                 world.halt(id, true);
             }
-            Ok(allowed)
+            allowed
         };
-        self.0.call("remove", remove).await
+        self.fake.call("remove", remove).await
     }
 
     fn images(&self) -> Option<&dyn Images> {
@@ -245,11 +208,11 @@ impl Engine for FakeEngine {
 #[async_trait]
 impl Images for FakeEngine {
     async fn describe(&self, _: &str) -> Result<ImageFacts> {
-        self.0.call("image", |_| Ok(ImageFacts::default())).await
+        self.fake.call("image", |_| ImageFacts::default()).await
     }
 
     async fn pull(&self, _: &str, _: Option<&Platform>, _: OnProgress) -> Result<()> {
-        self.0.call("pull", |_| Ok(())).await
+        self.fake.call("pull", |_| ()).await
     }
 
     /// Its images have no files.
@@ -277,21 +240,20 @@ impl Roots for FakeEngine {
     }
 
     async fn save(&self, id: &str, root: &SavedRoot, _: RootStorage, _: &Path) -> Result<()> {
-        let commit = |world: &mut crate::world::World| {
+        let commit = |world: &mut World| {
             let content =
                 world.find(id).map(|container| container.root.clone()).unwrap_or_default();
             world.images.insert(root.image.clone(), content);
-            Ok(())
         };
-        self.0.call("commit", commit).await
+        self.fake.call("commit", commit).await
     }
 
     async fn saved(&self, _: &Labels) -> Result<Vec<String>> {
-        self.0.step("list images", |world| world.images.keys().cloned().collect())
+        self.fake.step("list images", |world| world.images.keys().cloned().collect())
     }
 
     async fn discard(&self, image: &str) -> Result<bool> {
-        self.0.step("remove image", |world| {
+        self.fake.step("remove image", |world| {
             world.containers.iter().all(|container| container.image != image)
                 && world.images.remove(image).is_some()
         })
@@ -301,19 +263,16 @@ impl Roots for FakeEngine {
 #[async_trait]
 impl Records for FakeEngine {
     async fn load(&self, name: &str) -> Result<Option<Vec<u8>>> {
-        self.0.call("load shared", |world| Ok(world.shared_records.get(name).cloned())).await
+        self.fake.call("load shared", |world| world.shared_records.get(name).cloned()).await
     }
 
     async fn save(&self, name: &str, record: &[u8]) -> Result<()> {
-        self.0
-            .call("save shared", |world| {
-                Ok(world.shared_records.insert(name.into(), record.into()))
-            })
-            .await
-            .map(drop)
+        let save =
+            |world: &mut World| drop(world.shared_records.insert(name.into(), record.into()));
+        self.fake.call("save shared", save).await
     }
 
     async fn delete(&self, name: &str) -> Result<()> {
-        self.0.call("delete shared", |world| Ok(world.shared_records.remove(name))).await.map(drop)
+        self.fake.call("delete shared", |world| drop(world.shared_records.remove(name))).await
     }
 }

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use sandbox_domain::Result;
 use sandbox_domain::runtime::instance::State;
-use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_protocol::{
     Channel, Ending, Failure, FailureKind, FileAction, Finished, Link, LinkError, Packet, Reply,
     Request, Survey, VERSION, Welcome,
@@ -12,8 +12,9 @@ use sandbox_protocol::{
 use tokio::io::{AsyncWriteExt, DuplexStream};
 use tokio::time::sleep;
 
-use crate::world::{Conduct, Fake};
+use crate::world::{Conduct, Fake, unavailable};
 
+pub const ONLY_COMMANDS: &str = "the fake runtime takes only commands";
 /// A path that no user can name.
 const WORKSPACE_QUERY: &str = "\0workspace";
 
@@ -29,17 +30,15 @@ pub fn workspace_of(guest: &Guest) -> Result<PathBuf> {
         action: FileAction::Stat,
     };
     let path = guest.begin(request).and_then(std::io::read_to_string);
-    path.map(PathBuf::from)
-        .map_err(|error| Error::new(ErrorKind::EngineUnavailable, error.to_string(), "try again"))
+    path.map(PathBuf::from).map_err(|error| unavailable(error.to_string()))
 }
 
 /// Stops a private sandbox that nobody has connected to, as a real guest does.
 pub async fn end_unless_owned(fake: Fake, id: String) {
     sleep(Duration::from_secs(30)).await;
     let mut world = fake.world();
-    if world
-        .find(&id)
-        .is_some_and(|container| container.links.iter().all(|link| link.failure().is_some()))
+    if let Some(container) = world.find(&id)
+        && container.links.iter().all(|link| link.failure().is_some())
     {
         world.halt(&id, false);
     }
@@ -92,76 +91,65 @@ async fn answer(
             () = sender.interrupted() => return Ok(()),
         }
     }
-    let exec = match (request, conduct) {
-        (Request::Hello { .. }, _) => {
-            return sender
-                .message(&Reply::Welcome(Welcome {
-                    frozen: false,
-                    version: VERSION,
-                    boot: boot.to_string(),
-                    has_shell: true,
-                    features: Vec::new(),
-                    repairs: 0,
-                    limits: Default::default(),
-                    ends_at: None,
-                }))
-                .await;
-        }
+    let reply = match (request, conduct) {
+        (Request::Hello { .. }, _) => Reply::Welcome(Welcome {
+            frozen: false,
+            version: VERSION,
+            boot: boot.to_string(),
+            has_shell: true,
+            features: Vec::new(),
+            repairs: 0,
+            limits: Default::default(),
+            ends_at: None,
+        }),
         (_, Conduct::Stalls) => loop {
             receiver.next().await?;
         },
         (_, Conduct::Floods | Conduct::Babbles) => loop {
-            sender
-                .packet(&if conduct == Conduct::Floods {
-                    Packet::Data(vec![0; 64 << 10])
-                } else {
-                    Packet::Control(br#"{"reply": "novel"}"#.into())
-                })
-                .await?;
+            let packet = match conduct {
+                Conduct::Floods => Packet::Data(vec![0; 64 << 10]),
+                _ => Packet::Control(br#"{"reply": "novel"}"#.into()),
+            };
+            sender.packet(&packet).await?;
             sleep(Duration::from_millis(10)).await;
         },
         (Request::Freeze { .. } | Request::Checkpoint { .. }, _) => {
             sender.message(&Reply::Done).await?;
             return receiver.next().await.map(drop);
         }
-        (Request::Survey { .. }, _) => {
-            return sender.message(&Reply::Survey(Survey { busy: false, files: Vec::new() })).await;
-        }
+        (Request::Survey { .. }, _) => Reply::Survey(Survey { busy: false, files: Vec::new() }),
         (Request::File { path, .. }, _) if path == WORKSPACE_QUERY => {
             let workspace = fake.world().find(&id).map(|container| container.workspace.clone());
             sender.data(workspace.unwrap_or_default().as_os_str().as_encoded_bytes()).await?;
-            return sender.message(&Reply::Done).await;
+            Reply::Done
         }
-        (Request::Exec(exec), _) if exec.mode == sandbox_protocol::Mode::Foreground => exec,
-        _ => {
-            return sender
-                .message(&Reply::Failed(Failure::new(
-                    FailureKind::Unsupported,
-                    "the fake runtime takes only commands",
-                )))
-                .await;
+        (Request::Exec(exec), _) if exec.mode == sandbox_protocol::Mode::Foreground => {
+            let script = receiver.exactly(exec.script_len as usize).await?;
+            let (code, stdout) = run(&fake, &id, &String::from_utf8_lossy(&script));
+            // A command takes a moment, in which anything may happen to its sandbox.
+            sleep(Duration::from_millis(2)).await;
+            sender.data(&stdout).await?;
+            Reply::Finished(Finished {
+                ending: Ending::Exited(code),
+                duration_ms: 0,
+                cwd: exec.workdir.unwrap_or(exec.cwd),
+                findings: Vec::new(),
+            })
         }
+        _ => Reply::Failed(Failure::new(FailureKind::Unsupported, ONLY_COMMANDS)),
     };
-    let script = receiver.exactly(exec.script_len as usize).await?;
-    let script = String::from_utf8_lossy(&script).into_owned();
-    let responder = {
-        let mut world = fake.world();
-        world.commands.push(script.clone());
-        if std::mem::take(&mut world.lose_next) {
-            world.halt(&id, false);
-        }
-        world.responder.clone()
-    };
-    let (code, stdout) = responder.map_or((0, Vec::new()), |responder| responder(&script));
-    // A command takes a moment, in which anything may happen to its sandbox.
-    sleep(Duration::from_millis(2)).await;
-    sender.data(&stdout).await?;
-    sender
-        .message(&Reply::Finished(Finished {
-            ending: Ending::Exited(code),
-            duration_ms: 0,
-            cwd: exec.workdir.unwrap_or(exec.cwd),
-            findings: Vec::new(),
-        }))
-        .await
+    sender.message(&reply).await
+}
+
+/// Notes a script, and gives the responder's exit code and stdout for it.
+fn run(fake: &Fake, id: &str, script: &str) -> (u8, Vec<u8>) {
+    let mut world = fake.world();
+    world.commands.push(script.into());
+    if std::mem::take(&mut world.lose_next) {
+        world.halt(id, false);
+    }
+    let responder = world.responder.clone();
+    // The responder may call the fake.
+    drop(world);
+    responder.map_or((0, Vec::new()), |responder| responder(script))
 }

@@ -12,28 +12,27 @@ use sandbox_domain::mounts::host_paths::{
     FileId, PathKind, PathLookup, PathTrace, SafePath, Symlink,
 };
 use sandbox_domain::ports::{
-    Directories, Documents, Edit, HostPaths, Lock, LockWait, Locks, Logs, Machine, Packer,
-    PathLedger, Records, Transfer, Transfers,
+    Directories, Documents, Edit, HostPaths, Listener, Lock, LockWait, Locks, Logs, Machine,
+    Packer, PathLedger, Records, Transfer, Transfers,
 };
 use sandbox_domain::state::record::{TOMBSTONE, is_a_record};
 use sandbox_domain::{Error, Result};
 
+use crate::guest::ONLY_COMMANDS;
 use crate::world::Fake;
 
 #[async_trait]
 impl Records for Fake {
     async fn load(&self, name: &str) -> Result<Option<Vec<u8>>> {
-        self.call("load", |world| Ok(world.records.get(name).cloned())).await
+        self.call("load", |world| world.records.get(name).cloned()).await
     }
 
     async fn save(&self, name: &str, record: &[u8]) -> Result<()> {
-        self.call("save", |world| Ok(world.records.insert(name.into(), record.into())))
-            .await
-            .map(drop)
+        self.call("save", |world| drop(world.records.insert(name.into(), record.into()))).await
     }
 
     async fn delete(&self, name: &str) -> Result<()> {
-        self.call("delete", |world| Ok(world.records.remove(name))).await.map(drop)
+        self.call("delete", |world| drop(world.records.remove(name))).await
     }
 }
 
@@ -187,13 +186,13 @@ impl Transfers for Fake {
         Err(no_files())
     }
 
-    fn listen(&self, _: u16, _: u32) -> io::Result<Box<dyn sandbox_domain::ports::Listener>> {
+    fn listen(&self, _: u16, _: u32) -> io::Result<Box<dyn Listener>> {
         Err(io::Error::other("the fake runtime has no ports"))
     }
 }
 
 fn no_files() -> Error {
-    Error::unsupported("the fake runtime takes only commands", "use a real runtime")
+    Error::unsupported(ONLY_COMMANDS, "use a real runtime")
 }
 
 impl PathLedger for Fake {

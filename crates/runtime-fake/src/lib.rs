@@ -12,12 +12,11 @@ pub mod samples;
 mod snapshots;
 mod world;
 
+use std::sync::Arc;
+
 pub use control::Backstage;
 pub use engine::Gentle;
-
 pub use world::{Conduct, Fake, Fault, Files};
-
-use std::sync::Arc;
 
 impl Fake {
     /// A world with no sandboxes, in which every command succeeds and prints nothing.

@@ -46,7 +46,6 @@ pub const ALL: [RuntimeTraits; 4] = [
         exclusive_volumes: true,
         needs_network_policy: true,
         takes_kube_settings: true,
-        has_disk_for_tmp: true,
         keeps_root: false,
         networks: &[Network::On],
         at_best: Enforcement { pids: false, disk: true, mount_options: false, ..ENGINE.at_best },

@@ -22,10 +22,8 @@ impl SnapshotStores<Guest> for Fake {
         access: Access,
     ) -> Result<Option<Arc<dyn SnapshotStore<Guest>>>> {
         let locks = &mut self.world().store_locks;
-        if locks
-            .iter()
-            .any(|(locked, how)| locked == dir && [access, *how].contains(&Access::Change))
-        {
+        let mut holders = locks.iter().filter(|(locked, _)| locked == dir);
+        if holders.any(|(_, held)| [access, *held].contains(&Access::Change)) {
             return Ok(None);
         }
         locks.push((dir.into(), access));

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, UNIX_EPOCH};
 
 use sandbox_domain::mounts::host_paths::FileId;
 use sandbox_domain::ports::Access;
@@ -49,6 +50,13 @@ pub(crate) struct Container {
     pub root: String,
 }
 
+impl Container {
+    /// Whether it has processes, running or paused.
+    pub fn is_alive(&self) -> bool {
+        matches!(self.instance.state, State::Running | State::Paused)
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct World {
     pub containers: Vec<Container>,
@@ -63,7 +71,7 @@ pub(crate) struct World {
     /// Those that a cluster keeps.
     pub shared_records: BTreeMap<String, Vec<u8>>,
     pub states: BTreeMap<String, Vec<u8>>,
-    pub histories: BTreeMap<std::path::PathBuf, String>,
+    pub histories: BTreeMap<PathBuf, String>,
     pub dirs: BTreeMap<PathBuf, FileId>,
     pub locks: BTreeSet<String>,
     /// The files in each of the host's directories that has any: workspaces, snapshots, baselines and the user's own.
@@ -105,15 +113,9 @@ impl World {
     /// Adds a container that has not been started.
     pub fn add(&mut self, instance: Instance, private: bool, workspace: PathBuf, image: String) {
         let root = self.images.get(&image).cloned().unwrap_or_default();
-        self.containers.push(Container {
-            instance,
-            boot: 0,
-            private,
-            links: Vec::new(),
-            workspace,
-            image,
-            root,
-        });
+        let links = Vec::new();
+        let container = Container { instance, boot: 0, private, links, workspace, image, root };
+        self.containers.push(container);
     }
 
     pub fn next(&mut self) -> u64 {
@@ -122,11 +124,23 @@ impl World {
     }
 
     pub fn now(&self) -> u64 {
-        std::time::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as u64)
+        UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as u64)
+    }
+
+    pub fn instances(&self) -> impl Iterator<Item = Instance> {
+        self.containers.iter().map(|container| container.instance.clone())
     }
 
     pub fn find(&mut self, id: &str) -> Option<&mut Container> {
         self.containers.iter_mut().find(|container| container.instance.id == id)
+    }
+
+    pub fn named(&mut self, name: &str) -> Option<&mut Container> {
+        self.containers.iter_mut().find(|container| container.instance.name == name)
+    }
+
+    pub fn running(&mut self, id: &str) -> Option<&mut Container> {
+        self.find(id).filter(|container| container.instance.state == State::Running)
     }
 
     /// As on an engine, a private sandbox that stops is removed.
@@ -134,9 +148,10 @@ impl World {
         let now = self.now();
         let Some(container) = self.find(id) else { return };
         container.links.drain(..).for_each(|link| link.close());
-        let ran = matches!(container.instance.state, State::Running | State::Paused);
+        let ran = container.is_alive();
         if ran {
-            (container.instance.state, container.instance.finished) = (State::Stopped, Some(now));
+            container.instance.state = State::Stopped;
+            container.instance.finished = Some(now);
         }
         if remove || (ran && container.private) {
             self.containers.retain(|container| container.instance.id != id);
@@ -153,12 +168,12 @@ impl Fake {
     pub(crate) async fn call<T>(
         &self,
         name: &'static str,
-        effect: impl FnOnce(&mut World) -> Result<T>,
+        effect: impl FnOnce(&mut World) -> T,
     ) -> Result<T> {
-        self.call_knowing_fault(name, |world, _| effect(world)).await
+        self.try_call(name, |world, _| Ok(effect(world))).await
     }
 
-    pub(crate) async fn call_knowing_fault<T>(
+    pub(crate) async fn try_call<T>(
         &self,
         name: &'static str,
         effect: impl FnOnce(&mut World, Option<Fault>) -> Result<T>,
@@ -169,9 +184,7 @@ impl Fake {
             world.schedule.as_mut().and_then(|schedule| schedule(name))
         };
         let delay = async || match fault {
-            Some(Fault::Slow(millis)) => {
-                tokio::time::sleep(std::time::Duration::from_millis(millis)).await
-            }
+            Some(Fault::Slow(millis)) => tokio::time::sleep(Duration::from_millis(millis)).await,
             Some(Fault::Hangs) => std::future::pending().await,
             _ => tokio::task::yield_now().await,
         };
@@ -198,12 +211,13 @@ impl Fake {
     }
 }
 
+/// The error of an engine that does not answer.
+pub(crate) fn unavailable(message: impl AsRef<str>) -> Error {
+    Error::new(ErrorKind::EngineUnavailable, message, "try again")
+}
+
 fn scripted_failure(call: &str) -> Error {
-    Error::new(
-        ErrorKind::EngineUnavailable,
-        format!("the fake runtime failed `{call}`, as it was told to"),
-        "try again",
-    )
+    unavailable(format!("the fake runtime failed `{call}`, as it was told to"))
 }
 
 impl std::fmt::Debug for Fake {
