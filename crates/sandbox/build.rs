@@ -26,9 +26,8 @@ fn build() -> Result<()> {
         .map(|dir| dir.join("Cargo.lock"))
         .find(|lock| lock.exists());
     for source in [&guest, &protocol, &fs_crate] {
-        println!(
-            "cargo::rerun-if-changed={source}/src\ncargo::rerun-if-changed={source}/Cargo.toml"
-        );
+        println!("cargo::rerun-if-changed={source}/src");
+        println!("cargo::rerun-if-changed={source}/Cargo.toml");
     }
     lock.iter().for_each(|lock| println!("cargo::rerun-if-changed={}", lock.display()));
     if env::var_os("DOCS_RS").is_some() {
@@ -39,12 +38,10 @@ fn build() -> Result<()> {
     let target_dir = out.ancestors().find(|dir| dir.join("CACHEDIR.TAG").exists());
     let shim = target_dir.unwrap_or(&out).join("sandbox-guest");
     fs::create_dir_all(shim.join("src"))?;
-    let build_lock = fs::File::create(shim.join("turn"))?;
+    let build_lock = fs::File::create(shim.join("build.lock"))?;
     build_lock.lock()?;
-    write_if_changed(
-        &shim.join("src/main.rs"),
-        "fn main() -> std::process::ExitCode { sandbox_guest::main() }\n",
-    )?;
+    let main = "fn main() -> std::process::ExitCode { sandbox_guest::main() }\n";
+    write_if_changed(&shim.join("src/main.rs"), main)?;
     write_if_changed(&shim.join("Cargo.toml"), &manifest(&guest, &protocol, &fs_crate))?;
     if let Some(lock) = lock {
         fs::copy(lock, shim.join("Cargo.lock"))?;
@@ -52,18 +49,12 @@ fn build() -> Result<()> {
 
     let (target, flags) = target()?;
     let mut cargo = Command::new(env::var("CARGO")?);
-    cargo.current_dir(&shim).args([
-        "build",
-        "--release",
-        "--target",
-        &target,
-        "--target-dir",
-        "target",
-    ]);
-    for (name, _) in
-        env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("CARGO_PROFILE_"))
-    {
-        cargo.env_remove(name);
+    cargo.current_dir(&shim);
+    cargo.args(["build", "--release", "--target", &target, "--target-dir", "target"]);
+    for (name, _) in env::vars_os() {
+        if name.to_string_lossy().starts_with("CARGO_PROFILE_") {
+            cargo.env_remove(name);
+        }
     }
     cargo
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))

@@ -25,7 +25,7 @@ pub fn capture() -> Caller {
 }
 
 fn runtime_dir() -> Option<String> {
-    let uid = rustix::process::geteuid().as_raw();
+    let uid = crate::host::uid();
     let dir = format!("/run/user/{uid}");
     std::fs::metadata(&dir).is_ok_and(|found| found.uid() == uid).then_some(dir)
 }

@@ -34,39 +34,36 @@ pub struct Checkup {
 impl Manager {
     /// Tries each runtime, or the one that the settings name, with a private sandbox.
     pub async fn doctor(&self) -> Vec<Checkup> {
-        let all =
-            self.task.context().engines.runtimes().iter().map(|traits| traits.runtime).collect();
-        let checks = self
-            .task
-            .context()
-            .choices
-            .given
-            .runtime
-            .map_or(all, |runtime| vec![runtime])
-            .into_iter()
-            .map(|runtime| {
-                let task = self.task.clone();
-                tokio::spawn(async move {
-                    let mut checkup = Checkup {
-                        runtime,
-                        works: false,
-                        tried: false,
-                        engine: String::new(),
-                        enforces: Vec::new(),
-                        does_not_enforce: Vec::new(),
-                        limits_remedy: None,
-                        error: None,
-                    };
-                    checkup.error = try_runtime(task, &mut checkup).await.err();
-                    Checkup { works: checkup.error.is_none(), ..checkup }
-                })
-            });
+        let context = self.task.context();
+        let runtimes = match context.choices.given.runtime {
+            Some(runtime) => vec![runtime],
+            None => context.engines.runtimes().iter().map(|traits| traits.runtime).collect(),
+        };
+        let start = |runtime| tokio::spawn(check(self.task.clone(), runtime));
         let mut checkups = Vec::new();
-        for check in checks.collect::<Vec<_>>() {
-            checkups.extend(check.await.ok());
+        for running in Vec::from_iter(runtimes.into_iter().map(start)) {
+            // A check that panicked has said so, and the others still count.
+            if let Ok(checkup) = running.await {
+                checkups.push(checkup);
+            }
         }
         checkups
     }
+}
+
+async fn check(task: Task, runtime: Runtime) -> Checkup {
+    let mut checkup = Checkup {
+        runtime,
+        works: false,
+        tried: false,
+        engine: String::new(),
+        enforces: Vec::new(),
+        does_not_enforce: Vec::new(),
+        limits_remedy: None,
+        error: None,
+    };
+    let error = try_runtime(task, &mut checkup).await.err();
+    Checkup { works: error.is_none(), error, ..checkup }
 }
 
 async fn try_runtime(task: Task, checkup: &mut Checkup) -> Result<()> {
@@ -75,13 +72,14 @@ async fn try_runtime(task: Task, checkup: &mut Checkup) -> Result<()> {
     let capabilities = engine.probe().await?;
     let (traits, enforces) = (capabilities.traits, capabilities.enforces);
     let enforces_policy = asked.kube_enforces_network_policy == Some(true);
+    let can_be_offline = limits::offers(Network::Off, &traits, enforces_policy);
     let enforced = [
         ("memory", enforces.memory),
         ("cpus", enforces.cpus),
         ("pids", enforces.pids),
         ("disk", enforces.disk),
-        ("network_off", limits::offers(Network::Off, &traits, enforces_policy)),
-        ("allow", cfg!(feature = "gate") && limits::offers(Network::Off, &traits, enforces_policy)),
+        ("network_off", can_be_offline),
+        ("allow", cfg!(feature = "gate") && can_be_offline),
         ("mount_options", enforces.mount_options),
     ];
     for (name, enforced) in enforced {
@@ -106,11 +104,7 @@ async fn try_runtime(task: Task, checkup: &mut Checkup) -> Result<()> {
         oci_runtime: asked.oci_runtime.clone().filter(|_| image.is_some()),
         platform: asked.platform.clone().filter(|_| image.is_some()),
         // It only runs `true`, so it may have the network where that cannot be turned off.
-        network: if limits::offers(Network::Off, &traits, enforces_policy) {
-            None
-        } else {
-            Some(asked.network.unwrap_or(Network::On))
-        },
+        network: (!can_be_offline).then(|| asked.network.unwrap_or(Network::On)),
         image,
         ..asked.only(|setting| setting.is(Tag::ReachesEngine))
     };

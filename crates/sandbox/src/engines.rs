@@ -40,11 +40,8 @@ static RUNTIMES: &[Registration] = &[
     Registration {
         traits: runtime_bollard::TRAITS,
         reach: |adapters, _, endpoint| {
-            boxed(runtime_bollard::Api::reach(
-                &adapters.caller,
-                endpoint,
-                adapters.state_dir.join("links"),
-            ))
+            let links = adapters.state_dir.join("links");
+            boxed(runtime_bollard::Api::reach(&adapters.caller, endpoint, links))
         },
         is_present: |adapters, settings| {
             !settings.needs_program() && runtime_bollard::is_present(&adapters.caller)
@@ -55,10 +52,8 @@ static RUNTIMES: &[Registration] = &[
         traits: runtime_cli::TRAITS,
         reach: |adapters, settings, endpoint| {
             let recorded = endpoint.map(std::path::Path::new).filter(|program| program.exists());
-            boxed(runtime_cli::Cli::reach(
-                &adapters.caller,
-                recorded.or(settings.engine_binary.as_deref()),
-            ))
+            let program = recorded.or(settings.engine_binary.as_deref());
+            boxed(runtime_cli::Cli::reach(&adapters.caller, program))
         },
         is_present: |adapters, settings| {
             runtime_cli::find(&adapters.caller, settings.engine_binary.as_deref()).is_ok()
@@ -124,13 +119,9 @@ pub fn native(
     settings: &Given,
 ) -> runtime_native::Native {
     let images = settings.image_dir.clone().unwrap_or_else(|| state_dir.join("images-1"));
-    runtime_native::Native::new(
-        state_dir.join("native"),
-        images,
-        settings.platform.clone(),
-        caller.clone(),
-        crate::host::GUEST,
-    )
+    let platform = settings.platform.clone();
+    let dir = state_dir.join("native");
+    runtime_native::Native::new(dir, images, platform, caller.clone(), crate::host::GUEST)
 }
 
 pub fn not_built(runtime: Runtime) -> Error {
@@ -168,13 +159,10 @@ impl Engines for Adapters {
     }
 
     fn has_engine(&self, settings: &Given) -> bool {
-        let is_named = ["DOCKER_HOST", "DOCKER_CONTEXT", "CONTAINER_HOST"]
-            .iter()
-            .any(|name| self.caller.variable(name).is_some());
-        is_named
-            || RUNTIMES.iter().any(|runtime| {
-                !runtime.traits.is_engineless && (runtime.is_present)(self, settings)
-            })
+        let variables = ["DOCKER_HOST", "DOCKER_CONTEXT", "CONTAINER_HOST"];
+        let mut engines = RUNTIMES.iter().filter(|runtime| !runtime.traits.is_engineless);
+        variables.iter().any(|name| self.caller.variable(name).is_some())
+            || engines.any(|runtime| (runtime.is_present)(self, settings))
     }
 
     fn present(&self, settings: &Given) -> Vec<Runtime> {

@@ -1,7 +1,7 @@
 //! The native runtime's images.
 
 use runtime_native::{Native, StoredImage};
-use sandbox_core::Task;
+use sandbox_core::{Context, Task};
 use sandbox_domain::{Error, ErrorKind, Result};
 
 use crate::Manager;
@@ -20,12 +20,8 @@ impl Manager {
 
 impl Images {
     fn native(&self) -> Native {
-        let context = self.0.context();
-        crate::engines::native(
-            context.host.state_dir(),
-            &context.call.caller,
-            &context.choices.given,
-        )
+        let Context { host, call, choices, .. } = self.0.context();
+        crate::engines::native(host.state_dir(), &call.caller, &choices.given)
     }
 
     /// All of them, by name.
@@ -37,9 +33,9 @@ impl Images {
     ///
     /// It comes from a local engine if that has it, and else from its registry. A name that starts with `/` or `./` is an archive's.
     pub async fn pull(&self, name: &str) -> Result<Vec<StoredImage>> {
-        let (context, mut puller) = (self.0.context(), self.native().reach(true).await?.puller);
+        let mut puller = self.native().reach(true).await?.puller;
         puller.takes_names = true;
-        let names = puller.pull(name, context.call.progress.clone()).await?;
+        let names = puller.pull(name, self.0.context().call.progress.clone()).await?;
         let is_new =
             |image: &StoredImage| image.name.as_ref().is_some_and(|name| names.contains(name));
         Ok(puller.store.list()?.into_iter().filter(is_new).collect())

@@ -126,12 +126,11 @@ impl Manager {
 
     /// Removes old stopped sandboxes and leftovers. It never takes a running sandbox or a durable directory.
     pub async fn reap(&self, options: Reap) -> Reaped {
+        let as_time_span = |age: Duration| TimeSpan(age.as_millis().try_into().unwrap_or(u64::MAX));
         let policy = ReapPolicy {
             profile: (!options.all_profiles).then(|| self.task.context().identity.profile.clone()),
             keep_stopped: self.keep_stopped,
-            older_than: options
-                .older_than
-                .map(|age| TimeSpan(age.as_millis().try_into().unwrap_or(u64::MAX))),
+            older_than: options.older_than.map(as_time_span),
         };
         self.task.reap(&policy, options.dry_run).await
     }

@@ -8,9 +8,9 @@ use sandbox_domain::plan::hardening::Measure;
 use sandbox_domain::plan::{Plan, Root, RunAs};
 use sandbox_domain::runtime::capabilities::Capabilities;
 use sandbox_domain::runtime::selection::none_works;
-use sandbox_domain::settings::Network;
 use sandbox_domain::settings::environment::EnvName;
-use sandbox_domain::settings::units::TimeSpan;
+use sandbox_domain::settings::{Choices, Network, Runtime};
+use sandbox_domain::state::record::CreationMetadata;
 use sandbox_domain::{Notice, Result, printable};
 use serde::Serialize;
 
@@ -32,49 +32,65 @@ struct Item {
     reason: String,
 }
 
+impl Item {
+    fn new(kind: &'static str, value: impl ToString, reason: &str) -> Self {
+        Self { kind, value: value.to_string(), reason: reason.into() }
+    }
+}
+
+/// What opening the task would start from, as far as its record tells.
+pub(crate) struct Inherited {
+    /// What the task's last sandbox was made with.
+    pub previous: Option<CreationMetadata>,
+    /// This call's settings over that sandbox's.
+    pub choices: Choices,
+    /// The runtime that would be tried first.
+    pub runtime: Option<Runtime>,
+}
+
 impl Manager {
+    pub(crate) async fn inherited(&self) -> Result<Inherited> {
+        let context = self.task.context();
+        let record = self.task.record().await?.filter(|_| !context.call.private);
+        let previous = record.map(|record| record.metadata);
+        let choices = match &previous {
+            Some(old) => context.drift_check(false).inherit(&old.choices),
+            None => context.choices.clone(),
+        };
+        let runtime = context.candidates(&choices.given, previous.as_ref()).first().copied();
+        Ok(Inherited { previous, choices, runtime })
+    }
+
+    /// The network's rules as this call would leave them. Stored ones count only if there was a `previous` sandbox.
+    pub(crate) async fn rules(&self, previous: Option<&CreationMetadata>) -> Result<Policy> {
+        let stored = self.task.access().await?.filter(|_| previous.is_some());
+        Ok(stored.unwrap_or_default().adapted_to(&self.task.context().call.asked).present)
+    }
+
     /// Describes the sandbox that these settings would create. It needs no engine, so it assumes
     /// that every limit can be enforced and knows nothing of the image's user or entrypoint.
     pub async fn plan(&self) -> Result<Preview> {
-        let task = self.task.context();
-        let previous =
-            self.task.record().await?.filter(|_| !task.call.private).map(|record| record.metadata);
-        let choices = previous.as_ref().map_or_else(
-            || task.choices.clone(),
-            |old| task.drift_check(false).inherit(&old.choices),
-        );
-        let runtimes = task.engines.runtimes();
-        let runtime = task.candidates(&choices.given, previous.as_ref()).into_iter().next();
+        let call = &self.task.context().call;
+        let Inherited { previous, choices, runtime } = self.inherited().await?;
         let runtime = runtime.ok_or_else(|| none_works(Vec::new()))?;
-        let traits = runtimes
-            .iter()
-            .find(|traits| traits.runtime == runtime)
-            .ok_or_else(|| not_built(runtime))?;
-        let plan = self.task.plan(choices, previous.as_ref(), &Capabilities::at_best(traits))?;
+        let traits = self.task.context().traits_of(runtime).ok_or_else(|| not_built(runtime))?;
+        let plan = self.task.plan(choices, previous.as_ref(), &Capabilities::at_best(&traits))?;
         let mut items = describe(&plan);
-        let stored = self.task.access().await?.filter(|_| previous.is_some());
-        let rules = stored.unwrap_or_default().adapted_to(&task.call.asked).present;
+        let rules = self.rules(previous.as_ref()).await?;
         if plan.network == Network::Off {
             items.extend(describe_rules(&rules));
         }
-        let is_secret = |name: &&EnvName| !rules.passes_variable(name.as_str());
-        let variable = |name: &str, reason: &str| Item {
-            kind: "variable",
-            value: format!("{name}=<hidden>"),
-            reason: reason.into(),
-        };
-        items.extend(
-            task.call
-                .env
-                .keys()
-                .filter(|name| !is_secret(name))
-                .map(|name| variable(name.as_str(), "from `env`")),
-        );
-        items.extend(
-            (task.call.forwarded)().await?.keys().filter(|name| !is_secret(name)).map(|name| {
-                variable(name.as_str(), "forwarded with each command, and never stored")
-            }),
-        );
+        let forwarded = (call.forwarded)().await?;
+        for (variables, reason) in [
+            (&call.env, "from `env`"),
+            (&forwarded, "forwarded with each command, and never stored"),
+        ] {
+            let names =
+                variables.keys().map(EnvName::as_str).filter(|name| rules.passes_variable(name));
+            items.extend(
+                names.map(|name| Item::new("variable", format!("{name}=<hidden>"), reason)),
+            );
+        }
         let docker_run = match plan.root {
             #[cfg(feature = "cli")]
             Root::Image { .. } if !traits.runs_elsewhere && !traits.is_engineless => {
@@ -82,11 +98,8 @@ impl Manager {
             }
             _ => None,
         };
-        Ok(Preview {
-            items,
-            docker_run,
-            notices: task.call.word(task.call.notices.iter().cloned().chain(plan.notices)),
-        })
+        let notices = call.word(call.notices.iter().cloned().chain(plan.notices));
+        Ok(Preview { items, docker_run, notices })
     }
 }
 
@@ -96,8 +109,7 @@ fn describe(plan: &Plan) -> Vec<Item> {
         if given.has(key) { format!("from `{key}`") } else { format!("the default of `{key}`") }
     };
     let mut items = Vec::new();
-    let mut add =
-        |kind, value: String, reason: &str| items.push(Item { kind, value, reason: reason.into() });
+    let mut add = |kind, value: String, reason: &str| items.push(Item::new(kind, value, reason));
     add("name", plan.metadata.name.clone(), "the task, and a hash of its exact identity");
     add("runtime", plan.metadata.runtime.to_string(), &origin("runtime"));
     match &plan.root {
@@ -117,17 +129,10 @@ fn describe(plan: &Plan) -> Vec<Item> {
     if plan.settings.max_lifetime.limit().is_some() {
         add("max_lifetime", plan.settings.max_lifetime.to_string(), &origin("max_lifetime"));
     }
-    match plan.settings.idle_timeout.limit() {
-        Some(timeout) => add(
-            "idle_stop",
-            TimeSpan(timeout.as_millis() as u64).to_string(),
-            &origin("idle_timeout"),
-        ),
-        None => add(
-            "idle_stop",
-            "never".into(),
-            "it is turned off, or would lose the workspace or home",
-        ),
+    if plan.settings.idle_timeout.limit().is_some() {
+        add("idle_stop", plan.settings.idle_timeout.to_string(), &origin("idle_timeout"));
+    } else {
+        add("idle_stop", "never".into(), "it is turned off, or would lose the workspace or home");
     }
     for measure in &plan.hardening {
         match measure {
@@ -154,7 +159,8 @@ fn describe(plan: &Plan) -> Vec<Item> {
 }
 
 fn describe_rules(rules: &Policy) -> Vec<Item> {
-    let item = |key, value| {
+    let mut items = Vec::new();
+    for (key, entries) in rules.entries() {
         let (kind, reason) = match key {
             "allow" => (key, "reached through the gate"),
             "deny" => (key, "refused, whatever else allows it"),
@@ -164,13 +170,9 @@ fn describe_rules(rules: &Policy) -> Vec<Item> {
             ),
             _ => ("private", "an allowed name may resolve to it, from `allow_private`"),
         };
-        Item { kind, value, reason: reason.into() }
-    };
-    rules
-        .entries()
-        .into_iter()
-        .flat_map(|(key, entries)| entries.into_iter().map(move |value| item(key, value)))
-        .collect()
+        items.extend(entries.into_iter().map(|value| Item::new(kind, value, reason)));
+    }
+    items
 }
 
 fn describe_mount(mount: &Mount) -> String {
@@ -203,22 +205,22 @@ impl fmt::Display for Preview {
         if let Some(words) = &self.docker_run {
             f.write_str("\nThe same container, before the guest is copied to /.sandbox:\n")?;
             for (index, word) in words.iter().enumerate() {
-                let mut quoted = Vec::new();
-                match word.chars().all(|c| c.is_ascii_alphanumeric() || "_-./=:,@".contains(c))
-                    && !word.is_empty()
-                {
-                    true => quoted.extend(word.as_bytes()),
-                    false => sandbox_protocol::shell_quote(word.as_bytes(), &mut quoted),
-                }
-                write!(
-                    f,
-                    "{}{}",
-                    ["", " ", " \\\n  "][index.min(2)],
-                    printable(&String::from_utf8_lossy(&quoted), false)
-                )?;
+                let separator = ["", " ", " \\\n  "][index.min(2)];
+                write!(f, "{separator}{}", printable(&quoted(word), false))?;
             }
             writeln!(f)?;
         }
         Ok(())
     }
+}
+
+/// `word` as a shell takes it, with quotes only if it needs them.
+fn quoted(word: &str) -> String {
+    if !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "_-./=:,@".contains(c))
+    {
+        return word.into();
+    }
+    let mut quoted = Vec::new();
+    sandbox_protocol::shell_quote(word.as_bytes(), &mut quoted);
+    String::from_utf8_lossy(&quoted).into()
 }

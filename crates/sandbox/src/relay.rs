@@ -8,16 +8,14 @@ use rustix::process::{Resource, getrlimit};
 use sandbox_core::{Destination, Relay, Task};
 use sandbox_domain::Result;
 use sandbox_domain::ports::{Locks, Stream};
-use sandbox_domain::settings::Choices;
 use sandbox_domain::state::identity::{Identity, digest};
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
-use tokio::net::UnixStream;
+use tokio::io::AsyncWriteExt;
 use tokio::task::JoinSet;
 use tokio_util::compat::TokioAsyncReadCompatExt;
 
 use crate::background::job::{BackgroundJob, ENGINE_VARIABLES, Helper, Work};
 use crate::host::LocalHost;
-use crate::sockets::{self, Address, is_own};
+use crate::sockets;
 
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 const DIR: &str = "relays";
@@ -31,51 +29,35 @@ pub struct LocalRelay {
 impl LocalRelay {
     /// Another binary, another route to the engine, or other limits get another relay. The old one idles out.
     fn socket(&self) -> String {
-        let binary = std::fs::metadata(&self.helper.program)
-            .map(|file| (file.ino(), file.len(), file.mtime(), file.mtime_nsec()))
-            .ok();
-        digest(&[
-            self.identity.hash().as_bytes(),
-            format!(
-                "{binary:?}{:?}",
-                ENGINE_VARIABLES.map(|name| self.helper.caller.variable(name))
-            )
-            .as_bytes(),
-            inherited_limits().as_bytes(),
-        ])
+        let binary = std::fs::metadata(&self.helper.program).ok();
+        let binary = binary.map(|file| (file.ino(), file.len(), file.mtime(), file.mtime_nsec()));
+        let variables = ENGINE_VARIABLES.map(|name| self.helper.caller.variable(name));
+        let route = format!("{binary:?}{variables:?}");
+        digest(&[self.identity.hash().as_bytes(), route.as_bytes(), inherited_limits().as_bytes()])
     }
 }
 
 /// What a relay inherits from the caller that starts it, and must not pass on to any other.
 fn inherited_limits() -> String {
     let limits = [Resource::As, Resource::Data, Resource::Fsize, Resource::Stack, Resource::Nproc];
-    let (limits, files) =
-        (limits.map(|limit| getrlimit(limit).current), getrlimit(Resource::Nofile).maximum);
+    let limits = limits.map(|limit| getrlimit(limit).current);
+    let files = getrlimit(Resource::Nofile).maximum;
     format!("{limits:?}{files:?}{:?}", rustix::process::getpriority_process(None))
 }
 
 #[async_trait]
 impl Relay for LocalRelay {
     async fn connect(&self) -> Option<(Destination, Stream)> {
-        let address = Address::of(&self.host.state_dir.join(DIR), &self.socket()).ok()?;
-        let mut stream =
-            BufReader::new(UnixStream::connect(&address.path).await.ok().filter(is_own)?);
-        let mut line = Vec::new();
-        stream.read_until(b'\n', &mut line).await.ok()?;
-        Some((serde_json::from_slice(&line).ok()?, Box::pin(stream.compat())))
+        let mut stream = sockets::connect(&self.host.state_dir.join(DIR), &self.socket()).await?;
+        let destination = sockets::read_line(&mut stream).await?;
+        Some((destination, Box::pin(stream.compat())))
     }
 
     fn offer(&self, destination: Destination) {
         // A relay would use that time up, and die with other callers' commands.
         if getrlimit(Resource::Cpu).current.is_none() {
             let work = Work::Relay { socket: self.socket(), destination: Box::new(destination) };
-            BackgroundJob {
-                state_dir: self.host.state_dir.clone(),
-                identity: self.identity.clone(),
-                choices: Choices::default(),
-                work,
-            }
-            .detach(&self.helper);
+            BackgroundJob::new(&self.host, &self.identity, work).detach(&self.helper);
         }
     }
 }
@@ -98,25 +80,20 @@ pub async fn serve(
             () = upstream.ended() => break,
             () = tokio::time::sleep(IDLE_TIMEOUT), if clients.is_empty() => break,
             Some(_) = clients.join_next() => {}
-            accepted = listener.accept() => {
-                let Ok((mut client, _)) = accepted else {
-                    // Out of descriptors. Callers go through the engine meanwhile.
-                    tokio::time::sleep(Duration::from_millis(100)).await;
-                    continue;
-                };
+            accepted = sockets::accept(&listener) => {
+                // A caller that is not served goes through the engine.
+                let Some(mut client) = accepted else { continue };
                 let (upstream, greeting) = (upstream.clone(), greeting.clone());
                 clients.spawn(async move {
-                    if is_own(&client) && client.write_all(greeting.as_bytes()).await.is_ok() {
+                    if client.write_all(greeting.as_bytes()).await.is_ok() {
                         upstream.serve(client).await;
                     }
                 });
             }
         }
     }
-    tracing::info!(
-        clients = clients.len(),
-        "the relay ends, since it is idle or its link has ended"
-    );
+    let clients = clients.len();
+    tracing::info!(clients, "the relay ends, since it is idle or its link has ended");
     // One that stays is taken for a dead relay's.
     let _ = std::fs::remove_file(&address.path);
     Ok(())

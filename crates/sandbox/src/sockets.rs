@@ -4,9 +4,12 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use sandbox_domain::{Error, ErrorKind};
+use serde::de::DeserializeOwned;
 use tempfile::TempDir;
+use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 
 use crate::host::uid;
@@ -22,7 +25,7 @@ pub struct Address {
 }
 
 impl Address {
-    pub fn of(dir: &Path, socket: &str) -> io::Result<Self> {
+    fn of(dir: &Path, socket: &str) -> io::Result<Self> {
         if !cfg!(target_os = "linux") {
             return Self::without_proc(dir, socket);
         }
@@ -58,8 +61,30 @@ pub fn listen(dir: &Path, socket: &str) -> sandbox_domain::Result<(UnixListener,
     })
 }
 
+/// Accepts a connection. `None` if it is another user's, or after a pause if the process is out of descriptors.
+pub async fn accept(listener: &UnixListener) -> Option<UnixStream> {
+    let accepted = listener.accept().await;
+    if accepted.is_err() {
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    accepted.ok().map(|(stream, _)| stream).filter(is_own)
+}
+
+/// Connects to `socket` in `dir`. `None` unless a process of this user's listens there.
+pub async fn connect(dir: &Path, socket: &str) -> Option<BufReader<UnixStream>> {
+    let address = Address::of(dir, socket).ok()?;
+    UnixStream::connect(&address.path).await.ok().filter(is_own).map(BufReader::new)
+}
+
+/// Reads one line of JSON. `None` if the stream ends first, or the line is not a `T`.
+pub async fn read_line<T: DeserializeOwned>(stream: &mut BufReader<UnixStream>) -> Option<T> {
+    let mut line = Vec::new();
+    stream.read_until(b'\n', &mut line).await.ok()?;
+    serde_json::from_slice(&line).ok()
+}
+
 /// Whether the other end is a process of this user's.
-pub fn is_own(stream: &UnixStream) -> bool {
+fn is_own(stream: &UnixStream) -> bool {
     stream.peer_cred().is_ok_and(|peer| peer.uid() == uid())
 }
 

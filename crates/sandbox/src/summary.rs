@@ -9,6 +9,7 @@ use sandbox_domain::settings::{LayoutKind, Network};
 use sandbox_domain::state::record::CreationMetadata;
 
 use crate::Manager;
+use crate::preview::Inherited;
 
 /// What a model is told before its first call.
 pub struct Surroundings {
@@ -30,28 +31,18 @@ pub struct Surroundings {
 
 /// For the task that `manager` acts on.
 pub async fn surroundings(manager: &Manager) -> Result<Surroundings> {
-    let (task, context) = (&manager.task, manager.task.context());
-    let previous =
-        task.record().await?.filter(|_| !context.call.private).map(|record| record.metadata);
-    let mut choices = match &previous {
-        Some(old) => context.drift_check(false).inherit(&old.choices),
-        None => context.choices.clone(),
-    };
-    let runtime = context.candidates(&choices.given, previous.as_ref()).first().copied();
+    let context = manager.task.context();
+    let Inherited { previous, mut choices, runtime } = manager.inherited().await?;
     if let Some(traits) = runtime.and_then(|runtime| context.traits_of(runtime)) {
         selection::give_up_implied(&mut choices, &traits);
     }
     let kept = previous.as_ref().map(CreationMetadata::kept_defaults).unwrap_or_default();
     let settings = choices.given.or(kept).filled();
     let is_closed = settings.network == Network::Off;
-    let stored = task.access().await?.filter(|_| previous.is_some());
-    let rules = stored.unwrap_or_default().adapted_to(&context.call.asked).present;
+    let rules = manager.rules(previous.as_ref()).await?;
+    let workspace = (settings.layout != LayoutKind::Image).then(|| WORKSPACE.into());
     Ok(Surroundings {
-        dir: context
-            .call
-            .cwd
-            .clone()
-            .or((settings.layout != LayoutKind::Image).then(|| WORKSPACE.into())),
+        dir: context.call.cwd.clone().or(workspace),
         is_mounted: settings.mount_cwd.dir().is_some(),
         is_a_copy: settings.copy_cwd.dir().is_some(),
         image: settings.image.map(|image| image.0),

@@ -14,6 +14,8 @@ use sandbox_domain::state::identity::Identity;
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
+use crate::host::LocalHost;
+
 /// With this as its last argument, the helper program must call [`run_background_job`](super::run::run_background_job).
 pub const BACKGROUND_ARGUMENT: &str = "__background";
 /// How much of what a job writes to stderr is quoted.
@@ -78,6 +80,12 @@ pub struct Helper {
 }
 
 impl BackgroundJob {
+    /// A job that needs none of the caller's settings.
+    pub fn new(host: &LocalHost, identity: &Identity, work: Work) -> Self {
+        let state_dir = host.state_dir.clone();
+        Self { state_dir, identity: identity.clone(), choices: Choices::default(), work }
+    }
+
     /// Starts `helper` on it. Failure costs only speed or tidiness, so it is no error.
     pub fn detach(&self, helper: &Helper) {
         if let Err(error) = self.start(helper) {

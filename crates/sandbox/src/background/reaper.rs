@@ -1,47 +1,41 @@
 //! Starting the reaper now and then, when a sandbox is opened. What it takes is decided in the domain's `lifecycle::reap`.
 
+use std::fs::File;
+use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
+use sandbox_core::Context;
 use sandbox_domain::lifecycle::reap::SWEEP_INTERVAL;
-use sandbox_domain::state::identity::digest;
+use sandbox_domain::state::identity::{Label, digest};
 
 use super::job::{BackgroundJob, Helper, Work};
 use crate::host::LocalHost;
 use crate::manager::{Manager, Reap};
 
+/// Has an empty file for each profile, whose mtime is when that was last reaped.
+const DIR: &str = "reaped";
+
 /// Starts a sweep of the profile, unless there was one lately.
 pub fn reap_if_due(manager: &Manager, host: &LocalHost, helper: Option<&Helper>) {
-    let identity = &manager.task.context().identity;
-    let name = digest(&[
-        identity.profile.as_str().as_bytes(),
-        identity.namespace.label(sandbox_domain::state::identity::Label::Agent).as_bytes(),
-    ]);
+    let Context { identity, choices, .. } = manager.task.context();
+    let label = identity.namespace.label(Label::Agent);
+    let name = digest(&[identity.profile.as_str().as_bytes(), label.as_bytes()]);
     let interval = Duration::from_millis(SWEEP_INTERVAL.min(manager.keep_stopped).0);
-    let last = std::fs::metadata(host.state_dir.join("reaped").join(&name))
-        .and_then(|metadata| metadata.modified());
+    let last = host.state_dir.join(DIR).join(&name).metadata().and_then(|file| file.modified());
     if last.is_ok_and(|last| last.elapsed().is_ok_and(|passed| passed < interval)) {
         return;
     }
-    let is_noted = host.private_dir("reaped").is_ok_and(|dir| {
-        std::fs::File::create(dir.join(name))
-            .and_then(|file| file.set_modified(SystemTime::now()))
-            .is_ok()
-    });
-    match helper {
-        _ if !is_noted => {}
-        Some(helper) => {
-            let work = Work::Reap { keep_stopped: manager.keep_stopped };
-            BackgroundJob {
-                state_dir: host.state_dir.clone(),
-                identity: identity.clone(),
-                choices: manager.task.context().choices.clone(),
-                work,
-            }
-            .detach(helper);
-        }
-        None => {
-            tokio::spawn(reap(manager.clone()));
-        }
+    // Unless the time can be noted, every call would start a reaper.
+    let note = |dir: PathBuf| File::create(dir.join(name))?.set_modified(SystemTime::now());
+    if !host.private_dir(DIR).is_ok_and(|dir| note(dir).is_ok()) {
+        return;
+    }
+    if let Some(helper) = helper {
+        let job =
+            BackgroundJob::new(host, identity, Work::Reap { keep_stopped: manager.keep_stopped });
+        BackgroundJob { choices: choices.clone(), ..job }.detach(helper);
+    } else {
+        tokio::spawn(reap(manager.clone()));
     }
 }
 

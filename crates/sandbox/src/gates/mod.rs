@@ -12,7 +12,6 @@ use async_trait::async_trait;
 use sandbox_core::{Context, Destination, Gates, Task};
 use sandbox_domain::Result;
 use sandbox_domain::network::gate_config::{GateConfig, GateReport};
-use sandbox_domain::settings::Choices;
 use tokio::sync::{Mutex, oneshot};
 use tokio::time::{Instant, sleep};
 
@@ -41,20 +40,16 @@ impl LocalGates {
     /// Starts a gate. The receiver gets the cause if it fails.
     fn launch(&self, context: &Context) -> Result<oneshot::Receiver<String>> {
         let Some(helper) = &self.helper else {
-            let (task, host) =
-                (Task::new(Context { gates: None, ..context.clone() }), self.host.clone());
+            let task = Task::new(Context { gates: None, ..context.clone() });
+            let host = self.host.clone();
             let (sender, receiver) = oneshot::channel();
             tokio::spawn(async move {
                 serve(&task, &host).await.err().map(|error| sender.send(error.to_string()))
             });
             return Ok(receiver);
         };
-        let (state_dir, identity) = (self.host.state_dir.clone(), context.identity.clone());
-        let started =
-            BackgroundJob { state_dir, identity, choices: Choices::default(), work: Work::Gate }
-                .start(helper);
-        started
-            .map_err(|error| socket::failed(format_args!("{}: {error}", helper.program.display())))
+        let failed = |error| socket::failed(format_args!("{}: {error}", helper.program.display()));
+        BackgroundJob::new(&self.host, &context.identity, Work::Gate).start(helper).map_err(failed)
     }
 }
 
@@ -68,13 +63,8 @@ impl Gates for LocalGates {
     ) -> Result<Option<GateReport>> {
         if context.call.private {
             let task = Task::new(context.clone());
-            return self
-                .private
-                .lock()
-                .await
-                .configure(&task, destination.clone(), config.clone())
-                .await
-                .map(Some);
+            let mut slot = self.private.lock().await;
+            return slot.configure(&task, destination.clone(), config.clone()).await.map(Some);
         }
         socket::call(&self.host, &context.identity, destination, config).await
     }
@@ -96,10 +86,8 @@ impl Gates for LocalGates {
                 failure = self.launch(context)?;
                 launched = Instant::now();
             }
-            sleep(
-                (started.elapsed() / 8).clamp(Duration::from_millis(1), Duration::from_millis(50)),
-            )
-            .await;
+            let pause = started.elapsed() / 8;
+            sleep(pause.clamp(Duration::from_millis(1), Duration::from_millis(50))).await;
             if let Some(report) = self.order(context, destination, config).await? {
                 return Ok(report);
             }

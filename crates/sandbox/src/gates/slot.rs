@@ -61,14 +61,10 @@ impl GateSlot {
 
     /// An engine may cut a stream while the sandbox runs on, with a job that needs its network. It wakes no sandbox.
     pub async fn reattach(&mut self, task: &Task) -> bool {
-        let Some(serving) = self
-            .serving
-            .as_mut()
-            .filter(|serving| serving.attached_at.elapsed() > MIN_STREAM_LIFETIME)
-        else {
-            return false;
-        };
-        serving.attach(task).await.is_ok() && serving.gate.tell_guest().await.is_ok()
+        let Some(serving) = &mut self.serving else { return false };
+        serving.attached_at.elapsed() > MIN_STREAM_LIFETIME
+            && serving.attach(task).await.is_ok()
+            && serving.gate.tell_guest().await.is_ok()
     }
 }
 

@@ -11,7 +11,7 @@ use sandbox_domain::state::identity::Identity;
 use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_fs::{FileLock, LockMode};
 use sandbox_gate::Ending;
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -19,7 +19,7 @@ use tokio::time::{sleep, timeout};
 
 use super::slot::GateSlot;
 use crate::host::LocalHost;
-use crate::sockets::{self, Address, is_own};
+use crate::sockets::{self, read_line};
 
 /// The 1 is the format of the two lines. A gate may outlast an upgrade.
 const SOCKET: &str = "socket-1";
@@ -28,12 +28,12 @@ const REPLY_TIMEOUT: Duration = Duration::from_secs(40);
 /// A gate that nobody has told of a sandbox in this time ends.
 const UNATTACHED_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// A caller's stream, and the line that it sent.
+type GateCall = (BufReader<UnixStream>, (Destination, GateConfig));
+
 pub fn failed(why: impl std::fmt::Display) -> Error {
-    Error::new(
-        ErrorKind::StartFailed,
-        format!("the gate failed: {why}"),
-        "try again; {stop} also ends the gate, whose log is logs/gate.log in `state_dir`",
-    )
+    let hint = "try again; {stop} also ends the gate, whose log is logs/gate.log in `state_dir`";
+    Error::new(ErrorKind::StartFailed, format!("the gate failed: {why}"), hint)
 }
 
 pub fn make_dir(host: &LocalHost, identity: &Identity) -> Result<()> {
@@ -49,8 +49,8 @@ pub async fn call(
     config: &GateConfig,
 ) -> Result<Option<GateReport>> {
     let exchange = async {
-        let address = Address::of(&gate_dir(&host.state_dir, &identity.name()), SOCKET).ok()?;
-        let mut stream = UnixStream::connect(&address.path).await.ok().filter(is_own)?;
+        let mut stream =
+            sockets::connect(&gate_dir(&host.state_dir, &identity.name()), SOCKET).await?;
         let line = serde_json::to_string(&(destination, config)).ok()? + "\n";
         stream.write_all(line.as_bytes()).await.ok()?;
         read_line::<Result<GateReport, String>>(&mut stream).await
@@ -60,27 +60,18 @@ pub async fn call(
     answer.transpose().map_err(failed)
 }
 
-async fn read_line<T: serde::de::DeserializeOwned>(stream: &mut UnixStream) -> Option<T> {
-    let mut line = Vec::new();
-    BufReader::new(stream).read_until(b'\n', &mut line).await.ok()?;
-    serde_json::from_slice(&line).ok()
-}
-
 /// Serves until its sandbox has stopped. Of several that start at once, one serves.
 pub async fn serve(task: &Task, host: &LocalHost) -> Result<()> {
     let dir = gate_dir(&host.state_dir, &task.context().identity.name());
     // The directory is the lock, so that nothing is left when it has been deleted.
-    let lock = FileLock::try_acquire(&dir, LockMode::Exclusive);
-    let lock = lock.map_err(|error| {
-        Error::new(
-            ErrorKind::StartFailed,
-            format!("cannot lock {}: {error}", dir.display()),
-            "check `state_dir`",
-        )
+    let lock = FileLock::try_acquire(&dir, LockMode::Exclusive).map_err(|error| {
+        let message = format!("cannot lock {}: {error}", dir.display());
+        Error::new(ErrorKind::StartFailed, message, "check `state_dir`")
     })?;
     let Some(_lock) = lock else { return Ok(()) };
     let (listener, _address) = sockets::listen(&dir, SOCKET)?;
-    let (mut slot, (sender, mut calls)) = (GateSlot::new(Some(dir)), mpsc::channel(16));
+    let mut slot = GateSlot::new(Some(dir));
+    let (sender, mut calls) = mpsc::channel(16);
     let mut accepting = JoinSet::new();
     accepting.spawn(accept(listener, sender));
     loop {
@@ -93,6 +84,7 @@ pub async fn serve(task: &Task, host: &LocalHost) -> Result<()> {
                     tracing::warn!(cause, "the gate cannot serve its sandbox");
                 }
                 let line = serde_json::to_string(&report).unwrap_or_default() + "\n";
+                // A caller that gets no answer reports that itself.
                 let _ = timeout(Duration::from_secs(1), caller.write_all(line.as_bytes())).await;
                 if report.is_err() && !slot.is_attached() {
                     break;
@@ -106,23 +98,17 @@ pub async fn serve(task: &Task, host: &LocalHost) -> Result<()> {
 }
 
 /// Each call is read on its own, so that a caller that is suspended holds up no other.
-async fn accept(
-    listener: UnixListener,
-    calls: mpsc::Sender<(UnixStream, (Destination, GateConfig))>,
-) {
+async fn accept(listener: UnixListener, calls: mpsc::Sender<GateCall>) {
     let mut reading = JoinSet::new();
     loop {
-        let Ok((mut caller, _)) = listener.accept().await else {
-            // Out of descriptors, most likely, until some connection ends.
-            sleep(Duration::from_millis(100)).await;
+        let Some(mut caller) = sockets::accept(&listener).await.map(BufReader::new) else {
             continue;
         };
         while reading.try_join_next().is_some() {}
         let calls = calls.clone();
         reading.spawn(async move {
-            if is_own(&caller)
-                && let Some(call) = read_line(&mut caller).await
-            {
+            if let Some(call) = read_line(&mut caller).await {
+                // It fails only if the gate is ending, and the caller then starts another.
                 let _ = calls.send((caller, call)).await;
             }
         });

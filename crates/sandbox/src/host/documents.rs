@@ -11,8 +11,7 @@ use sandbox_domain::ports::{Directories, Documents, Edit, Records};
 use sandbox_domain::state::record::{TOMBSTONE, is_a_record};
 use sandbox_fs::{Durability, FileLock, LockMode, unless_absent, write_atomic};
 
-use super::state_dir::LocalHost;
-use super::state_dir::failed;
+use super::state_dir::{LocalHost, failed};
 
 const RECORDS: &str = "records";
 const STATES: &str = "states";

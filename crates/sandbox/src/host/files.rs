@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Mode, OFlags, openat};
+use sandbox_domain::Error;
 use sandbox_domain::mounts::host_paths::PathKind;
 use sandbox_fs::{AtomicFile, Directory, Durability};
 
@@ -15,7 +16,7 @@ use sandbox_fs::{AtomicFile, Directory, Durability};
 const FIRST_WRITE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// How long a pipe's writer may take.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum PipeWait {
     /// Enough for a person to unlock a password manager.
     OneMinute,
@@ -24,29 +25,21 @@ pub enum PipeWait {
 
 /// Up to `max_size` bytes of the file at `real`, which had no link in it when it was traced.
 pub fn read_traced(real: &Path, max_size: u64, pipe_wait: PipeWait) -> io::Result<Vec<u8>> {
-    let (mut file, started) =
-        (File::from(sandbox_fs::open_without_links(real)?).take(max_size), Instant::now());
+    let mut file = File::from(sandbox_fs::open_without_links(real)?).take(max_size);
+    let started = Instant::now();
+    let is_late = || pipe_wait == PipeWait::OneMinute && started.elapsed().as_secs() >= 60;
+    let timed_out =
+        |why| io::Error::new(io::ErrorKind::TimedOut, format!("it is a pipe, and {why}"));
     let mut bytes = Vec::new();
     // A pipe that has never had a writer reads as empty, but does not poll as ready.
     let mut is_ready = wait_readable(file.get_ref(), FIRST_WRITE_TIMEOUT)?;
     loop {
         match file.read_to_end(&mut bytes) {
             Ok(_) if is_ready => return Ok(bytes),
-            Ok(_) => {
-                return Err(io::Error::new(
-                    io::ErrorKind::TimedOut,
-                    "it is a pipe, and nothing has written to it in 5 s",
-                ));
-            }
+            Ok(_) => return Err(timed_out("nothing has written to it in 5 s")),
             Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error),
-            Err(_)
-                if matches!(pipe_wait, PipeWait::OneMinute)
-                    && started.elapsed().as_secs() >= 60 =>
-            {
-                return Err(io::Error::new(
-                    io::ErrorKind::TimedOut,
-                    "it is a pipe, and its writer has not finished in a minute",
-                ));
+            Err(_) if is_late() => {
+                return Err(timed_out("its writer has not finished in a minute"));
             }
             Err(_) => drop(wait_readable(file.get_ref(), Duration::from_secs(1))?),
         }
@@ -56,8 +49,8 @@ pub fn read_traced(real: &Path, max_size: u64, pipe_wait: PipeWait) -> io::Resul
 
 fn wait_readable(file: &File, time: Duration) -> io::Result<bool> {
     let time = Timespec { tv_sec: time.as_secs() as _, tv_nsec: 0 };
-    Ok(rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(file, PollFlags::IN)], Some(&time)))?
-        > 0)
+    let ready = || poll(&mut [PollFd::new(file, PollFlags::IN)], Some(&time));
+    Ok(rustix::io::retry_on_intr(ready)? > 0)
 }
 
 /// A regular file of at most 64 KiB.
@@ -94,4 +87,9 @@ pub fn make_empty(path: &Path, kind: PathKind) -> io::Result<()> {
 fn dir_for(path: &Path) -> io::Result<(Directory, &OsStr)> {
     let (parent, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
     Ok((Directory::create_all(parent)?, name))
+}
+
+/// The error for a path that the user gave. Its message begins with `what`, such as `cannot read`.
+pub fn path_error(what: &str, path: &Path, error: io::Error, hint: &str) -> Error {
+    Error::invalid(format!("{what} {}: {error}", path.display()), hint).caused_by(error)
 }

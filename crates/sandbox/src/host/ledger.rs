@@ -3,9 +3,10 @@
 //! Each entry is a link in `state_dir/paths-1`, named for a hash of what it stands for, and leading to
 //! the path so that a person can tell. None is ever removed: a planted link outlives every sandbox.
 
+use std::fs;
+use std::io::ErrorKind::{AlreadyExists, NotADirectory, NotFound};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use sandbox_domain::Result;
 use sandbox_domain::mounts::host_paths::{FileId, PathTrace, Symlink};
@@ -43,14 +44,7 @@ impl LocalHost {
         let path = self.state_dir.join(LEDGER).join(entry);
         match fs::symlink_metadata(&path) {
             Ok(_) => Ok(true),
-            Err(error)
-                if matches!(
-                    error.kind(),
-                    io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
-                ) =>
-            {
-                Ok(false)
-            }
+            Err(error) if matches!(error.kind(), NotFound | NotADirectory) => Ok(false),
             Err(error) => Err(failed(&path, error)),
         }
     }
@@ -61,9 +55,7 @@ impl LocalHost {
         }
         let entry = self.private_dir(LEDGER)?.join(entry);
         match symlink(path, &entry) {
-            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => {
-                Err(failed(&entry, error))
-            }
+            Err(error) if error.kind() != AlreadyExists => Err(failed(&entry, error)),
             _ => Ok(()),
         }
     }

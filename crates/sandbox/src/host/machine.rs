@@ -4,12 +4,12 @@ use std::borrow::Cow;
 use std::path::Path;
 use std::time::UNIX_EPOCH;
 
+use sandbox_domain::Result;
 use sandbox_domain::mounts::host_paths::SafePath;
 use sandbox_domain::ports::Machine;
-use sandbox_domain::{Error, Result};
 use sandbox_protocol::usage::Counters;
 
-use super::files::{PipeWait, read_traced};
+use super::files::{PipeWait, path_error, read_traced};
 use super::state_dir::{LocalHost, uid};
 use super::usage;
 
@@ -38,14 +38,9 @@ impl Machine for LocalHost {
 
     fn guest(&self, path: Option<&SafePath>) -> Result<Cow<'static, [u8]>> {
         let Some(path) = path.map(SafePath::as_path) else { return Ok(GUEST.into()) };
-        let program = read_traced(path, MAX_GUEST_SIZE, PipeWait::OneMinute).map_err(|error| {
-            Error::invalid(
-                format!("guest_path: cannot read {}: {error}", path.display()),
-                "correct it, or leave it out for the embedded guest",
-            )
-            .caused_by(error)
-        })?;
-        Ok(program.into())
+        let hint = "correct it, or leave it out for the embedded guest";
+        let unreadable = |error| path_error("guest_path: cannot read", path, error, hint);
+        Ok(read_traced(path, MAX_GUEST_SIZE, PipeWait::OneMinute).map_err(unreadable)?.into())
     }
 
     fn cgroup_usage(&self, id: &str) -> [Option<u64>; 3] {

@@ -13,7 +13,7 @@ mod trace;
 mod transfers;
 mod usage;
 
-pub use files::{PipeWait, read_traced};
+pub use files::{PipeWait, path_error, read_traced};
 #[cfg(all(feature = "native", target_os = "linux"))]
 pub use machine::GUEST;
 pub use state_dir::{LocalHost, default_state_dir, uid};

@@ -5,16 +5,15 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use sandbox_core::on_the_host;
+use sandbox_domain::Result;
 use sandbox_domain::mounts::host_paths::{FileId, PathKind, PathLookup, PathTrace, SafePath};
 use sandbox_domain::mounts::mountinfo;
 use sandbox_domain::ports::HostPaths;
-use sandbox_domain::{Error, Result};
 use sandbox_fs::{Directory, replace_link};
 use sandbox_protocol::Failure;
 
 use super::files;
-use super::state_dir::LocalHost;
-use super::state_dir::failed;
+use super::state_dir::{LocalHost, failed};
 use super::trace::{change_time, failed_lookup, look_up, trace_path};
 
 impl HostPaths for LocalHost {
@@ -45,10 +44,8 @@ impl HostPaths for LocalHost {
 
     fn mount_points(&self) -> Vec<PathBuf> {
         let table = fs::read("/proc/self/mountinfo").unwrap_or_default();
-        mountinfo::parse(&String::from_utf8_lossy(&table))
-            .into_iter()
-            .map(|mount| mount.at)
-            .collect()
+        let mounts = mountinfo::parse(&String::from_utf8_lossy(&table));
+        mounts.into_iter().map(|mount| mount.at).collect()
     }
 
     fn owner(&self, path: &Path) -> Option<u32> {
@@ -64,10 +61,9 @@ impl HostPaths for LocalHost {
     }
 
     fn make_empty(&self, path: &Path, kind: PathKind) -> Result<()> {
-        files::make_empty(path, kind).map_err(|error| {
-            let message = format!("cannot make {}: {error}", path.display());
-            Error::invalid(message, "create it first, or correct the path").caused_by(error)
-        })
+        let hint = "create it first, or correct the path";
+        files::make_empty(path, kind)
+            .map_err(|error| files::path_error("cannot make", path, error, hint))
     }
 
     fn point_link(&self, link: &Path, source: Option<&Path>, kind: PathKind) -> Result<()> {
@@ -86,11 +82,8 @@ impl HostPaths for LocalHost {
             if fs::read_link(link).is_ok_and(|now| now == target) {
                 return Ok(());
             }
-            replace_link(
-                &Directory::locate_trusted(&dir)?,
-                link.file_name().unwrap_or_default(),
-                target.as_os_str(),
-            )
+            let name = link.file_name().unwrap_or_default();
+            replace_link(&Directory::locate_trusted(&dir)?, name, target.as_os_str())
         };
         point().map_err(|error| failed(link, error))
     }

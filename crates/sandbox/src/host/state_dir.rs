@@ -33,22 +33,15 @@ pub fn uid() -> u32 {
 }
 
 pub(super) fn failed(path: &Path, error: io::Error) -> Error {
+    use io::ErrorKind::*;
     let kind = match error.kind() {
-        io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem => {
-            ErrorKind::PermissionDenied
-        }
+        PermissionDenied | ReadOnlyFilesystem => ErrorKind::PermissionDenied,
         // The setting names something that cannot be a state directory.
-        io::ErrorKind::NotADirectory
-        | io::ErrorKind::AlreadyExists
-        | io::ErrorKind::InvalidFilename => ErrorKind::InvalidInput,
+        NotADirectory | AlreadyExists | InvalidFilename => ErrorKind::InvalidInput,
         _ => ErrorKind::Io,
     };
-    Error::new(
-        kind,
-        format!("cannot use {}: {error}", path.display()),
-        "set `state_dir` to a directory of your own",
-    )
-    .caused_by(error)
+    let message = format!("cannot use {}: {error}", path.display());
+    Error::new(kind, message, "set `state_dir` to a directory of your own").caused_by(error)
 }
 
 /// The state directory of a caller that names none.
@@ -71,16 +64,15 @@ impl LocalHost {
         let dir = self.state_dir.join(name);
         let make = || {
             DirBuilder::new().recursive(true).mode(0o700).create(&dir)?;
-            match fs::metadata(&dir)? {
-                found if found.uid() != uid() => Err(io::Error::new(
-                    io::ErrorKind::PermissionDenied,
-                    "it belongs to another user",
-                )),
-                found if found.mode() & 0o077 != 0 => {
-                    fs::set_permissions(&dir, Permissions::from_mode(0o700))
-                }
-                _ => Ok(()),
+            let found = fs::metadata(&dir)?;
+            if found.uid() != uid() {
+                let why = "it belongs to another user";
+                return Err(io::Error::new(io::ErrorKind::PermissionDenied, why));
             }
+            if found.mode() & 0o077 != 0 {
+                fs::set_permissions(&dir, Permissions::from_mode(0o700))?;
+            }
+            Ok(())
         };
         make().map_err(|error| failed(&dir, error))?;
         Ok(dir)

@@ -11,8 +11,7 @@ use sandbox_domain::mounts::host_paths::PathLookup;
 use sandbox_domain::ports::Directories;
 use sandbox_fs::Locked;
 
-use super::state_dir::LocalHost;
-use super::state_dir::failed;
+use super::state_dir::{LocalHost, failed};
 use super::trace::failed_lookup;
 use super::usage;
 
@@ -38,14 +37,11 @@ impl Directories for LocalHost {
 
     async fn delete_dir(&self, path: &Path) -> Result<bool> {
         let dir = path.to_owned();
-        let deleted =
-            tokio::task::spawn_blocking(move || sandbox_fs::remove_all(&dir, Locked::Unlock))
-                .await
-                .unwrap_or_else(|error| Err(error.into()));
-        match deleted.map_err(|error| (error.kind(), error)) {
+        let delete = move || sandbox_fs::remove_all(&dir, Locked::Unlock);
+        match tokio::task::spawn_blocking(delete).await.unwrap_or_else(|error| Err(error.into())) {
             Ok(()) => Ok(true),
-            Err((io::ErrorKind::PermissionDenied, _)) => Ok(false),
-            Err((_, error)) => Err(failed(path, error)),
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(false),
+            Err(error) => Err(failed(path, error)),
         }
     }
 

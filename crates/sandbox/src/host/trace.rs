@@ -4,12 +4,14 @@ use std::ffi::OsString;
 use std::fs::{self, Metadata};
 use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Component, Path};
 use std::time::UNIX_EPOCH;
 
 use rustix::io::Errno;
+use sandbox_domain::Result;
 use sandbox_domain::mounts::host_paths::{FileId, PathKind, PathLookup, PathTrace, Symlink};
-use sandbox_domain::{Error, Result};
+
+use super::files::path_error;
 
 /// As many as Linux follows.
 const MAX_LINKS: usize = 40;
@@ -18,11 +20,8 @@ pub fn file_id(file: &Metadata) -> FileId {
     let born = file.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
     // A file that was replaced may have its predecessor's inode, so where no birth is known any change must count.
     let changed = if file.is_dir() { 0 } else { change_time(file) as u64 };
-    FileId {
-        device: file.dev(),
-        inode: file.ino(),
-        born: born.map_or(changed, |born| born.as_nanos() as u64),
-    }
+    let born = born.map_or(changed, |born| born.as_nanos() as u64);
+    FileId { device: file.dev(), inode: file.ino(), born }
 }
 
 pub fn change_time(file: &Metadata) -> i128 {
@@ -36,20 +35,16 @@ pub fn failed_lookup(path: &Path, error: io::Error) -> Result<PathLookup> {
             Ok(PathLookup::Nothing)
         }
         Some(Errno::ACCESS | Errno::PERM) => Ok(PathLookup::Closed),
-        _ => Err(Error::invalid(
-            format!("cannot look at {}: {error}", path.display()),
-            "check the path",
-        )
-        .caused_by(error)),
+        _ => Err(path_error("cannot look at", path, error, "check the path")),
     }
 }
 
 /// What `path` names, through any links.
 pub fn look_up(path: &Path) -> Result<PathLookup> {
-    fs::metadata(path).map_or_else(|error| failed_lookup(path, error), |file| Ok(found(&file)))
+    fs::metadata(path).map_or_else(|error| failed_lookup(path, error), |file| Ok(lookup_of(&file)))
 }
 
-fn found(file: &Metadata) -> PathLookup {
+fn lookup_of(file: &Metadata) -> PathLookup {
     let kind = if file.is_dir() {
         PathKind::Directory
     } else if file.is_file() {
@@ -68,12 +63,8 @@ fn names(path: &Path) -> impl Iterator<Item = OsString> {
 
 /// Its links are not yet judged: none is `writable`, and none `trusted`.
 pub fn trace_path(path: &Path) -> Result<PathTrace> {
-    let mut trace = PathTrace {
-        named: path.into(),
-        real: PathBuf::from("/"),
-        found: PathLookup::Nothing,
-        links: Vec::new(),
-    };
+    let found = PathLookup::Nothing;
+    let mut trace = PathTrace { named: path.into(), real: "/".into(), found, links: Vec::new() };
     let mut pending: Vec<OsString> = names(path).collect();
     while let Some(name) = pending.pop() {
         if name == ".." {
@@ -83,7 +74,7 @@ pub fn trace_path(path: &Path) -> Result<PathTrace> {
         }
         let step = match fs::symlink_metadata(&trace.real) {
             Ok(file) if !file.is_symlink() => {
-                trace.found = found(&file);
+                trace.found = lookup_of(&file);
                 continue;
             }
             // A descriptor of this process, as `<(…)` gives one, need not lead to any path.
@@ -97,12 +88,8 @@ pub fn trace_path(path: &Path) -> Result<PathTrace> {
         match step {
             Ok(target) => {
                 pending.extend(names(&target));
-                trace.links.push(Symlink {
-                    at: trace.real.clone(),
-                    target,
-                    writable: None,
-                    trusted: false,
-                });
+                let at = trace.real.clone();
+                trace.links.push(Symlink { at, target, writable: None, trusted: false });
                 trace.real.pop();
             }
             Err(error) => return dead_end(trace, pending, error),

@@ -71,28 +71,20 @@ fn outcome(result: Result<Totals, Failure>, safe_links: bool) -> Result<Transfer
     } else {
         (NoticeKind::Exposed, "were copied, so a write to one would land there")
     };
-    let remarks = [
-        (
-            skipped,
-            NoticeKind::Skipped,
-            format!("{skipped} sockets, pipes or devices were not copied"),
-        ),
-        (
-            changed.count,
-            NoticeKind::Skipped,
-            format!("these vanished or shrank while they were copied: {changed}"),
-        ),
-        (
-            outward_links.count,
-            kind,
-            format!("these links lead out of the copy, and {fate}: {outward_links}"),
-        ),
-    ];
-    let due = remarks.into_iter().filter(|(count, ..)| *count > 0);
-    Ok(Transfer::Done {
-        bytes,
-        notices: due.map(|(_, kind, message)| Notice::new(kind, message)).collect(),
-    })
+    let mut notices = Vec::new();
+    if skipped > 0 {
+        let message = format!("{skipped} sockets, pipes or devices were not copied");
+        notices.push(Notice::new(NoticeKind::Skipped, message));
+    }
+    if changed.count > 0 {
+        let message = format!("these vanished or shrank while they were copied: {changed}");
+        notices.push(Notice::new(NoticeKind::Skipped, message));
+    }
+    if outward_links.count > 0 {
+        let message = format!("these links lead out of the copy, and {fate}: {outward_links}");
+        notices.push(Notice::new(kind, message));
+    }
+    Ok(Transfer::Done { bytes, notices })
 }
 
 struct Loopback(TcpListener);

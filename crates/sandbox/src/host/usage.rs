@@ -25,12 +25,8 @@ pub fn cgroup_of(id: &str, uid: u32) -> Option<String> {
         format!("{own}/docker-{id}.scope"),
         format!("{own}/libpod-{id}.scope"),
     ];
-    let exists = |group: &String| {
-        ["", "memory"]
-            .iter()
-            .any(|controller| Path::new(CGROUPS).join(controller).join(group).exists())
-    };
-    groups.into_iter().find(exists)
+    let roots = [Path::new(CGROUPS), &Path::new(CGROUPS).join("memory")];
+    groups.into_iter().find(|group| roots.iter().any(|root| root.join(group).exists()))
 }
 
 /// As `du` counts. It opens no file, and goes through no link.

@@ -32,12 +32,10 @@ impl SettingEntry {
 
 /// An empty variable counts as unset.
 pub fn variable(caller: &Caller, name: &str) -> Result<Option<String>> {
+    let Some(value) = caller.variable(name) else { return Ok(None) };
     let unreadable =
         || Error::invalid(format!("the value of {name} is not UTF-8"), "correct it, or unset it");
-    caller
-        .variable(name)
-        .map(|value| value.to_str().map(String::from).ok_or_else(unreadable))
-        .transpose()
+    Ok(Some(value.to_str().ok_or_else(unreadable)?.into()))
 }
 
 /// Applies the entries in order, so that a later one beats an earlier.
@@ -59,12 +57,13 @@ pub fn layer(
             (setting.read)(&mut draft, &input).map_err(|error| error.within(key))
         });
         applied.map_err(|error| if place.is_empty() { error } else { error.within(place) })?;
-        for (keys, belongs) in [
-            (&mut choices.from_file, *source == SettingSource::File),
-            (&mut choices.implied, *source == SettingSource::Implied),
-        ] {
-            let _ = if belongs { keys.insert(key.clone()) } else { keys.remove(key) };
-        }
+        choices.from_file.remove(key);
+        choices.implied.remove(key);
+        match source {
+            SettingSource::File => choices.from_file.insert(key.clone()),
+            SettingSource::Implied => choices.implied.insert(key.clone()),
+            SettingSource::Variable | SettingSource::Caller => continue,
+        };
     }
     // What is stored with a sandbox says nothing of the settings that belong to a call.
     draft.given.runtime.take_if(|runtime| *runtime == Runtime::Auto);
@@ -79,12 +78,8 @@ fn find(key: &str) -> Result<&'static Setting> {
             if setting.row.hermes == key { 1.0 } else { strsim::jaro_winkler(setting.key, &typed) }
         };
         let nearest = SETTINGS.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
-        Error::invalid(
-            format!(
-                "there is no setting {key:?}; the nearest is `{}`",
-                nearest.map_or("", |setting| setting.key)
-            ),
-            "correct its spelling; the reference lists the settings",
-        )
+        let nearest = nearest.map_or("", |setting| setting.key);
+        let message = format!("there is no setting {key:?}; the nearest is `{nearest}`");
+        Error::invalid(message, "correct its spelling; the reference lists the settings")
     })
 }

@@ -27,7 +27,8 @@ use sandbox_domain::state::identity::Name;
 use sandbox_domain::{Error, Progress, Result};
 
 use crate::Manager;
-use crate::host::{PipeWait, read_traced, trace_path};
+use crate::background::reaper::reap_if_due;
+use crate::host::{PipeWait, path_error, read_traced, trace_path};
 
 /// Which task, and how its sandbox should be.
 ///
@@ -132,10 +133,8 @@ impl Settings {
 
     /// Sets a setting that is a list: `set_list("volumes", ["./data:/data:ro"])`.
     pub fn set_list(self, key: &str, entries: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.with(
-            key,
-            Value::List(entries.into_iter().map(|entry| Value::Loose(entry.into())).collect()),
-        )
+        let entries = entries.into_iter().map(|entry| Value::Loose(entry.into()));
+        self.with(key, Value::List(entries.collect()))
     }
 
     /// On drift, replaces the sandbox and keeps its durable directories, where opening would fail.
@@ -207,11 +206,7 @@ impl Settings {
         let task = resolved.manager.task.clone();
         let sandbox = if may_create { task.open().await } else { task.open_existing().await }?;
         if resolved.reaper && self.substitute.is_none() {
-            crate::background::reaper::reap_if_due(
-                &resolved.manager,
-                &resolved.host,
-                resolved.helper.as_ref(),
-            );
+            reap_if_due(&resolved.manager, &resolved.host, resolved.helper.as_ref());
         }
         Ok(sandbox)
     }
@@ -254,13 +249,8 @@ pub fn with_default(mut settings: Settings, key: &str, value: serde_json::Value)
 
 /// Reads up to `max_size` bytes of a script on the host. `settings` then refuse to open a sandbox if one could have steered the way to it.
 pub fn read_script(settings: &mut Settings, path: &Path, max_size: u64) -> Result<Vec<u8>> {
-    let unreadable = |error: std::io::Error| {
-        Error::invalid(
-            format!("cannot read the script {}: {error}", path.display()),
-            "give a path on the host",
-        )
-        .caused_by(error)
-    };
+    let unreadable =
+        |error| path_error("cannot read the script", path, error, "give a path on the host");
     let trace = trace_path(&std::path::absolute(path).map_err(unreadable)?)?;
     let script = read_traced(&trace.real, max_size, PipeWait::Unlimited).map_err(unreadable)?;
     settings.files_read.push(trace);

@@ -26,12 +26,11 @@ impl<'a> PathResolver<'a> {
             Error::invalid(format!("cannot resolve {text:?}: {what}"), "give an absolute path")
         };
         let path = match text.strip_prefix('~') {
-            Some(rest) if rest.is_empty() || rest.starts_with('/') => self
-                .caller
-                .home
-                .as_ref()
-                .ok_or_else(|| unknown("there is no home directory"))?
-                .join(rest.trim_start_matches('/')),
+            Some(rest) if rest.is_empty() || rest.starts_with('/') => {
+                let home = self.caller.home.as_ref();
+                home.ok_or_else(|| unknown("there is no home directory"))?
+                    .join(rest.trim_start_matches('/'))
+            }
             _ if text.starts_with('/') => text.into(),
             _ => {
                 let base = base.ok_or_else(|| unknown("the current directory is gone"))?;
@@ -49,10 +48,7 @@ impl<'a> PathResolver<'a> {
                 if climbed.is_some_and(|climbed| !climbed.exists()) { path } else { real }
             }
         };
-        match path.to_str() {
-            Some(_) => Ok(path),
-            None => Err(unknown("the path is not UTF-8")),
-        }
+        path.to_str().map(PathBuf::from).ok_or_else(|| unknown("the path is not UTF-8"))
     }
 
     /// A `cd` may have gone through a sandbox's link, and only `PWD` still shows that.

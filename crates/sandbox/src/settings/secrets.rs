@@ -43,7 +43,8 @@ impl Secrets {
         names: impl IntoIterator<Item = &'a EnvName>,
         templates: &Variables,
     ) -> Result<Variables> {
-        let (names, mut values) = (Vec::from_iter(names), Variables::new());
+        let names = Vec::from_iter(names);
+        let mut values = Variables::new();
         if names.is_empty() && templates.is_empty() {
             return Ok(values);
         }
@@ -55,11 +56,10 @@ impl Secrets {
                 |lines: &ParsedEnvFile| Ok(lines.get(name)?.map(|value| value.expose().to_owned()));
             match found(&managed)?.or(variable(&caller, name)?) {
                 Some(value) => Ok(Some(value)),
-                None => found(
-                    file.get_or_init(|| self.read(self.file.as_ref(), &caller))
-                        .as_ref()
-                        .map_err(Clone::clone)?,
-                ),
+                None => {
+                    let lines = file.get_or_init(|| self.read(self.file.as_ref(), &caller));
+                    found(lines.as_ref().map_err(Clone::clone)?)
+                }
             }
         };
         for (name, template) in templates {

@@ -6,16 +6,13 @@ use sandbox_domain::{Error, ErrorKind, Result};
 
 use super::paths::PathResolver;
 use super::pipes;
-use crate::host::{PipeWait, read_traced};
+use crate::host::{PipeWait, path_error, read_traced};
 
 pub const MAX_SIZE: usize = 1 << 20;
 
 pub fn too_large(path: &Path) -> Error {
-    Error::new(
-        ErrorKind::LimitExceeded,
-        format!("{} is over the limit of 1 MiB", path.display()),
-        "check that it is the right file, and shorten it",
-    )
+    let message = format!("{} is over the limit of 1 MiB", path.display());
+    Error::new(ErrorKind::LimitExceeded, message, "check that it is the right file, and shorten it")
 }
 
 /// The text, with no byte order mark and with `\n` for every line end.
@@ -23,10 +20,8 @@ pub fn read(path: &Path, resolver: &PathResolver<'_>) -> Result<String> {
     let (text, is_malformed) = read_lossily(path, resolver)?;
     if is_malformed {
         let line = line_at(text.as_bytes(), text.find(char::REPLACEMENT_CHARACTER).unwrap_or(0));
-        return Err(Error::invalid(
-            format!("{}, line {line}: this is not UTF-8", path.display()),
-            "save the file as UTF-8",
-        ));
+        let message = format!("{}, line {line}: this is not UTF-8", path.display());
+        return Err(Error::invalid(message, "save the file as UTF-8"));
     }
     Ok(text)
 }
@@ -36,13 +31,8 @@ pub fn read_lossily(path: &Path, resolver: &PathResolver<'_>) -> Result<(String,
     let real = resolver.real(path)?;
     let read = || read_traced(&real, MAX_SIZE as u64 + 1, PipeWait::OneMinute);
     let bytes = if pipes::is_pipe(&real) { pipes::read_exclusively(&real, read) } else { read() };
-    let bytes = bytes.map_err(|error| {
-        Error::invalid(
-            format!("cannot read {}: {error}", path.display()),
-            "check the path and its permissions",
-        )
-        .caused_by(error)
-    })?;
+    let hint = "check the path and its permissions";
+    let bytes = bytes.map_err(|error| path_error("cannot read", path, error, hint))?;
     if bytes.len() > MAX_SIZE {
         return Err(too_large(path));
     }

@@ -40,11 +40,9 @@ pub fn read(path: &Path, resolver: &PathResolver<'_>) -> Result<Vec<SettingEntry
             }
         }
     }
-    let entry = |(key, value): (&Spanned<_>, _)| SettingEntry {
-        key: format!("{}", key.get_ref()),
-        value: convert(value, &text),
-        place: place(key.span().start),
-        source: SettingSource::File,
+    let entry = |(key, value): (&Spanned<DeString<'_>>, _)| {
+        let place = place(key.span().start);
+        SettingEntry::new(key.get_ref(), convert(value, &text), place, SettingSource::File)
     };
     Ok(keys.into_iter().map(entry).collect())
 }
@@ -66,10 +64,7 @@ fn bare_keys_below_a_header<'a, 'i>(
 
 /// Whether `path` names a regular file that a later call will find there too, and so no pipe or descriptor.
 pub fn can_be_read_again(path: &Path) -> bool {
-    !path.starts_with("/dev/fd")
-        && !path.starts_with("/dev/stdin")
-        && !path.starts_with("/proc")
-        && path.is_file()
+    !["/dev/fd", "/dev/stdin", "/proc"].iter().any(|dir| path.starts_with(dir)) && path.is_file()
 }
 
 /// The rules for the network that the file has now. `None` if it is gone.
@@ -102,11 +97,11 @@ fn convert(value: &Spanned<DeValue<'_>>, text: &str) -> Value {
         DeValue::Array(entries) => {
             Value::List(entries.iter().map(|entry| convert(entry, text)).collect())
         }
-        DeValue::Table(entries) => Value::Table(
-            entries
+        DeValue::Table(entries) => {
+            let entries = entries
                 .iter()
-                .map(|(key, value)| (key.get_ref().to_string(), convert(value, text)))
-                .collect(),
-        ),
+                .map(|(key, value)| (key.get_ref().to_string(), convert(value, text)));
+            Value::Table(entries.collect())
+        }
     }
 }

@@ -18,16 +18,13 @@ impl Hermes {
         place: &str,
     ) -> Result<Option<Value>> {
         // Hermes itself turns lists into JSON text and back.
-        let value = if let Value::Text(text) = &value
-            && text.starts_with(['[', '{'])
-        {
-            Value::Loose(text.clone())
-        } else {
-            value
+        let value = match value {
+            Value::Text(text) if text.starts_with(['[', '{']) => Value::Loose(text),
+            value => value,
         };
         let mut skip = |what: String| {
-            self.notices
-                .push(Notice::new(NoticeKind::SettingIgnored, format!("{place}: skipped {what}")))
+            let message = format!("{place}: skipped {what}");
+            self.notices.push(Notice::new(NoticeKind::SettingIgnored, message))
         };
         Ok(Some(match setting.key {
             key if key == "network" || setting.row.shape == Shape::Switch => {
@@ -50,42 +47,35 @@ impl Hermes {
                 Value::Text(format!("{}m", value.word()?))
             }
             "env" => {
-                let variable =
-                    |(name, value): (String, Value)| match (name.parse::<EnvName>(), value) {
-                        (Ok(_), Value::Bool(value)) => {
-                            Ok((name, Value::Text(if value { "True" } else { "False" }.into())))
-                        }
-                        (Ok(_), value) if value.text().is_ok() => Ok((name, value)),
-                        (Ok(_), _) => Err(format!("{name}, whose value is not text or a number")),
-                        (Err(error), _) => Err(format!("an entry: {error}")),
-                    };
-                Value::Table(
-                    value
-                        .table()?
-                        .into_iter()
-                        .filter_map(|entry| variable(entry).map_err(&mut skip).ok())
-                        .collect(),
-                )
+                let entries = value.table()?.into_iter().map(env_entry);
+                Value::Table(entries.filter_map(|entry| entry.map_err(&mut skip).ok()).collect())
             }
             "forward_env" | "passthrough_env" | "volumes" | "extra_args" | "credential_files" => {
-                let entries = value
-                    .list()?
-                    .into_iter()
-                    .map(|entry| list_entry(setting.key, entry, &self.dir));
-                Value::List(
-                    entries
-                        .filter_map(|entry| {
-                            entry.map_err(|why| skip(format!("an entry: {why}"))).ok()
-                        })
-                        .collect(),
-                )
+                let mut entries = Vec::new();
+                for entry in value.list()? {
+                    match list_entry(setting.key, entry, &self.dir) {
+                        Ok(entry) => entries.push(entry),
+                        Err(why) => skip(format!("an entry: {why}")),
+                    }
+                }
+                Value::List(entries)
             }
             _ => value,
         }))
     }
 }
 
-/// An entry in our spelling, or why Hermes would pass over it.
+/// A variable of `docker_env` as Hermes would pass it, or what it would skip.
+fn env_entry((name, value): (String, Value)) -> Result<(String, Value), String> {
+    name.parse::<EnvName>().map_err(|error| format!("an entry: {error}"))?;
+    match value {
+        Value::Bool(value) => Ok((name, Value::Text(if value { "True" } else { "False" }.into()))),
+        value if value.text().is_ok() => Ok((name, value)),
+        _ => Err(format!("{name}, whose value is not text or a number")),
+    }
+}
+
+/// A list's entry in our spelling, or why Hermes would pass over it.
 fn list_entry(key: &str, entry: Value, dir: &Path) -> Result<Value, String> {
     let text = match &entry {
         Value::Text(text) | Value::Loose(text) => text.trim(),
@@ -98,19 +88,15 @@ fn list_entry(key: &str, entry: Value, dir: &Path) -> Result<Value, String> {
             text.parse::<EnvName>().map(|_| entry.clone()).map_err(|error| error.to_string())
         }
         "credential_files" => {
-            let relative = Path::new(text)
-                .components()
-                .all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+            let is_plain = |part| matches!(part, Component::Normal(_) | Component::CurDir);
+            let is_relative = !text.is_empty() && Path::new(text).components().all(is_plain);
             let source = dir.join(text);
-            match relative
-                && !text.is_empty()
-                && trace_path(&source)
-                    .and_then(|source| Ok(source.real.starts_with(trace_path(dir)?.real)))
-                    == Ok(true)
-            {
-                true => Ok(Value::Text(format!("{}:{DIR_IN_SANDBOX}/{text}", source.display()))),
-                false => Err(format!("{text:?} is not a path inside {}", dir.display())),
+            let is_inside =
+                || Ok::<_, Error>(trace_path(&source)?.real.starts_with(trace_path(dir)?.real));
+            if !is_relative || is_inside() != Ok(true) {
+                return Err(format!("{text:?} is not a path inside {}", dir.display()));
             }
+            Ok(Value::Text(format!("{}:{DIR_IN_SANDBOX}/{text}", source.display())))
         }
         _ => Ok(entry),
     }
