@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use sandbox_domain::settings::misplaced;
+use sandbox_domain::settings::misplaced::{in_a_hermes_file, outside_the_terminal_block};
 use sandbox_domain::{Error, Result};
 use serde::Deserialize;
-use serde::de::IgnoredAny;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Map, Value as Json};
 use serde_saphyr::Spanned;
 
@@ -55,28 +55,12 @@ fn options() -> serde_saphyr::Options {
     options
 }
 
+/// Parses the text of the file at `path`.
 pub fn parse(path: &Path, text: &str) -> Result<HermesConfig> {
-    let file: Option<RawConfig> =
-        serde_saphyr::from_str_with_options(text, options()).map_err(|error| {
-            match error.to_string() {
-                text if ["budget", "limit"]
-                    .iter()
-                    .any(|word| text.to_lowercase().contains(word)) =>
-                {
-                    text_file::too_large(path).within("with its aliases expanded")
-                }
-                text if text.contains("from_str_multiple") => Error::invalid(
-                    format!("{}: it has more than one YAML document", path.display()),
-                    "take out the `---` after the settings",
-                ),
-                text => Error::invalid(
-                    format!("{}: {text}", path.display()),
-                    "the file is YAML, with Hermes Agent's settings under `terminal:`",
-                ),
-            }
-        })?;
-    refuse_misplaced_keys(path, text)?;
+    let file: Option<RawConfig> = serde_saphyr::from_str_with_options(text, options())
+        .map_err(|error| parse_error(path, &error.to_string()))?;
     let RawConfig { terminal, skills, proxy, secrets } = file.unwrap_or_default();
+    refuse_misplaced_keys(path, text, terminal.as_ref().unwrap_or(&Json::Null))?;
     let terminal = match terminal {
         None => None,
         Some(Json::Null) => Some(Map::new()),
@@ -103,23 +87,46 @@ pub fn parse(path: &Path, text: &str) -> Result<HermesConfig> {
     })
 }
 
-/// Our own names mean nothing to Hermes. Its blocks `memory`, `network` and `secrets` are told by being blocks.
-fn refuse_misplaced_keys(path: &Path, text: &str) -> Result<()> {
-    type Block = BTreeMap<String, Spanned<Json>>;
-    // A file that does not fit has been judged already, or has no such block.
-    let top = serde_saphyr::from_str_with_options::<Block>(text, options()).unwrap_or_default();
-    let terminal = serde_saphyr::from_str_with_options::<InTerminal<Block>>(text, options());
-    let terminal = terminal.map(|file| file.terminal).unwrap_or_default();
-    let env = serde_saphyr::from_str_with_options::<InTerminal<InEnv<Block>>>(text, options());
-    let env = env.map(|file| file.terminal.docker_env).unwrap_or_default();
-    let ours = top.iter().filter(|(_, entry)| !entry.value.is_object()).chain(&terminal);
-    let ours = ours.map(|(key, entry)| (key, entry, misplaced::in_a_hermes_file(key)));
-    let misplaced_variables = top.iter().chain(&env);
-    let misplaced_variables = misplaced_variables
-        .map(|(key, entry)| (key, entry, misplaced::outside_the_terminal_block(key)));
-    for (key, entry, error) in
-        ours.chain(misplaced_variables).filter(|(_, entry, _)| !entry.value.is_null())
-    {
+fn parse_error(path: &Path, cause: &str) -> Error {
+    if ["budget", "limit"].iter().any(|word| cause.to_lowercase().contains(word)) {
+        return text_file::too_large(path).within("with its aliases expanded");
+    }
+    let (cause, hint) = if cause.contains("from_str_multiple") {
+        ("it has more than one YAML document", "take out the `---` after the settings")
+    } else {
+        (cause, "the file is YAML, with Hermes Agent's settings under `terminal:`")
+    };
+    Error::invalid(format!("{}: {cause}", path.display()), hint)
+}
+
+/// A block's values, with where each was written.
+type Block = BTreeMap<String, Spanned<Json>>;
+
+/// Parses `text` again as a `T`, and takes a block out of that. It is empty if the file has no such block.
+fn reparse<T: DeserializeOwned>(text: &str, block: fn(T) -> Block) -> Block {
+    serde_saphyr::from_str_with_options(text, options()).map(block).unwrap_or_default()
+}
+
+/// Refuses our own names, which mean nothing to Hermes, and Hermes's at the wrong depth.
+fn refuse_misplaced_keys(path: &Path, text: &str, terminal: &Json) -> Result<()> {
+    let has_key = |block: &Json, refusal: fn(&str) -> Option<Error>| {
+        block.as_object().is_some_and(|block| block.keys().any(|key| refusal(key).is_some()))
+    };
+    let top = reparse(text, |top| top);
+    // The inner blocks are parsed again only to find the line of a key that is at fault.
+    let (mut in_terminal, mut in_env) = (Block::new(), Block::new());
+    if has_key(terminal, in_a_hermes_file) {
+        in_terminal = reparse(text, |file: InTerminal<_>| file.terminal);
+    }
+    if has_key(&terminal["docker_env"], outside_the_terminal_block) {
+        in_env = reparse(text, |file: InTerminal<InEnv<_>>| file.terminal.docker_env);
+    }
+    // Hermes has blocks called `memory`, `network` and `secrets`.
+    let ours = top.iter().filter(|(_, entry)| !entry.value.is_object()).chain(&in_terminal);
+    let ours = ours.map(|(key, entry)| (key, entry, in_a_hermes_file(key)));
+    let theirs = top.iter().chain(&in_env);
+    let theirs = theirs.map(|(key, entry)| (key, entry, outside_the_terminal_block(key)));
+    for (key, entry, error) in ours.chain(theirs).filter(|(_, entry, _)| !entry.value.is_null()) {
         if let Some(error) = error {
             // A list may begin on a later line than its key.
             let lines: Vec<&str> = text.lines().take(entry.referenced.line() as usize).collect();
@@ -146,10 +153,13 @@ type Spans = BTreeMap<String, Spanned<IgnoredAny>>;
 /// Our YAML reader takes more for numbers and booleans than Hermes's does, and a value such as
 /// `022`, `1234e56` or `n` must arrive as it was written.
 fn keep_spelling(terminal: &mut Map<String, Json>, text: &str) {
-    if let Ok(file) = serde_saphyr::from_str::<InTerminal<Spans>>(text) {
+    if terminal.values().any(Json::is_boolean)
+        && let Ok(file) = serde_saphyr::from_str::<InTerminal<Spans>>(text)
+    {
         respell(terminal, file.terminal, text, false);
     }
     if let Some(Json::Object(env)) = terminal.get_mut("docker_env")
+        && env.values().any(|value| value.is_boolean() || value.is_number())
         && let Ok(file) = serde_saphyr::from_str::<InTerminal<InEnv<Spans>>>(text)
     {
         respell(env, file.terminal.docker_env, text, true);
@@ -159,18 +169,12 @@ fn keep_spelling(terminal: &mut Map<String, Json>, text: &str) {
 fn respell(values: &mut Map<String, Json>, spans: Spans, text: &str, numbers_too: bool) {
     for (name, place) in spans {
         let span = place.defined.span();
-        let written = span
-            .byte_offset()
-            .zip(span.byte_len())
-            .and_then(|(start, length)| text.get(start as usize..(start + length) as usize));
-        match (values.get_mut(&name), written) {
-            (Some(value @ Json::Number(_)), Some(written)) if numbers_too => {
-                *value = written.into()
-            }
-            (Some(value @ Json::Bool(_)), Some(written)) if written.len() == 1 => {
-                *value = written.into()
-            }
-            _ => {}
+        if let Some((start, length)) = span.byte_offset().zip(span.byte_len())
+            && let Some(written) = text.get(start as usize..(start + length) as usize)
+            && let Some(value) = values.get_mut(&name)
+            && ((value.is_number() && numbers_too) || (value.is_boolean() && written.len() == 1))
+        {
+            *value = written.into();
         }
     }
 }
