@@ -93,7 +93,7 @@ strip = true
     )
 }
 
-/// musl where it is installed, since rust-lld can link that on any host. Else the host's own glibc.
+/// The guest's target and rustc's flags: musl if it is installed, since rust-lld links that on any host, or else the host's glibc.
 fn target() -> Result<(String, Vec<&'static str>)> {
     let musl = format!("{}-unknown-linux-musl", env::var("CARGO_CFG_TARGET_ARCH")?);
     let libraries = Command::new(env::var("RUSTC")?)
@@ -109,7 +109,7 @@ fn target() -> Result<(String, Vec<&'static str>)> {
     }
 }
 
-/// Leaves an unchanged file alone, so that cargo does not rebuild.
+/// Writes a file unless it has this content already, so that cargo does not rebuild.
 fn write_if_changed(path: &Path, content: &str) -> Result<()> {
     if fs::read_to_string(path).ok().as_deref() != Some(content) {
         fs::write(path, content)?;

@@ -1,4 +1,4 @@
-//! What this workspace's own tests may do to the fake. It is a trait so that users' programs cannot call it.
+//! What this workspace's own tests may do to the fake.
 
 use std::path::Path;
 
@@ -6,12 +6,15 @@ use sandbox_domain::runtime::instance::{Instance, State};
 
 use crate::world::{Conduct, Fake, Fault, Files};
 
+/// Injects faults into a [`Fake`], and looks inside it. It is a trait so that users' programs cannot call it.
 pub trait Backstage {
-    /// Decides the fate of each later call, by its name.
+    /// Chooses the fault, if any, for each later call, by its name.
     fn schedule(&self, schedule: impl FnMut(&'static str) -> Option<Fault> + Send + 'static);
     fn set_conduct(&self, conduct: Conduct);
     fn instances(&self) -> Vec<Instance>;
+    /// The names of the asynchronous calls so far, in order.
     fn calls(&self) -> Vec<&'static str>;
+    /// Stops a sandbox, and perhaps removes it, as someone other than its user might.
     fn halt(&self, id: &str, remove: bool);
     fn pause(&self, id: &str);
     /// Adds a container that someone else made.

@@ -41,7 +41,7 @@ impl FakeEngine {
     }
 }
 
-/// The same engine for a caller, such as the reaper, that must never end a running sandbox. It panics if one does.
+/// The fake's engines for the reaper, which must never end a running sandbox. They panic if it does.
 pub struct Gentle(pub Fake);
 
 #[async_trait]

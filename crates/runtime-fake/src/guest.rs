@@ -1,4 +1,4 @@
-//! A guest that notes each command and answers as it is told to, honestly or not.
+//! A guest that notes each command and answers as the test has set, honestly or not.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -15,7 +15,7 @@ use tokio::time::sleep;
 use crate::world::{Conduct, Fake, unavailable};
 
 pub const ONLY_COMMANDS: &str = "the fake runtime takes only commands";
-/// A path that no user can name.
+/// The path by which the fake's ports ask its guest where the workspace is. No user can name it.
 const WORKSPACE_QUERY: &str = "\0workspace";
 
 /// A guest that blocking code can ask.
@@ -44,6 +44,7 @@ pub async fn end_unless_owned(fake: Fake, id: String) {
     }
 }
 
+/// Serves one stream as the guest of the sandbox `id`. Gives the link, unless this guest speaks no protocol.
 pub fn serve(
     fake: Fake,
     id: String,

@@ -1,4 +1,4 @@
-//! The fake as a host: records, locks and a clock, with no files.
+//! The fake as a host: records, locks, directories and a clock, all in memory.
 
 use std::borrow::Cow;
 use std::ffi::OsStr;

@@ -1,6 +1,6 @@
 //! An in-memory runtime with scripted faults. Its guests speak the real protocol and run nothing.
 //!
-//! `sandbox` exports [`Fake`] for users' tests. The rest is internal, and not a stable API.
+//! Start at [`Fake`], which implements every port, and which `sandbox` exports for users' tests. The rest is not a stable API.
 
 mod control;
 mod copies;

@@ -3,6 +3,7 @@
 use sandbox_domain::runtime::capabilities::{Enforcement, RuntimeTraits};
 use sandbox_domain::settings::{Network, Runtime};
 
+/// An engine such as Docker, reached by its API.
 pub const ENGINE: RuntimeTraits = RuntimeTraits {
     runtime: Runtime::Api,
     is_engineless: false,

@@ -1,4 +1,4 @@
-//! All that the fake holds in memory, and the faults that can befall a call.
+//! All that the fake holds in memory, and the faults that a call can be given.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -23,7 +23,7 @@ pub struct Fake(Arc<Mutex<World>>);
 pub(crate) type Responder = Arc<dyn Fn(&str) -> (u8, Vec<u8>) + Send + Sync>;
 pub(crate) type Schedule = Box<dyn FnMut(&'static str) -> Option<Fault> + Send>;
 
-/// What befalls one call to a port.
+/// How one call to a port goes wrong.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Fault {
     /// It fails, and has no effect.
@@ -34,10 +34,11 @@ pub enum Fault {
     Hangs,
     /// It takes this many milliseconds, before its effect and again after it.
     Slow(u64),
-    /// A start says that the sandbox itself is at fault. Any other call is not troubled.
+    /// A start says that the sandbox itself is at fault. Any other call is not affected.
     Broken,
 }
 
+/// One sandbox.
 pub(crate) struct Container {
     pub instance: Instance,
     pub boot: u64,
@@ -57,6 +58,7 @@ impl Container {
     }
 }
 
+/// The state of the fake's engines, guests and host.
 #[derive(Default)]
 pub(crate) struct World {
     pub containers: Vec<Container>,
@@ -66,9 +68,10 @@ pub(crate) struct World {
     pub responder: Option<Responder>,
     pub schedule: Option<Schedule>,
     pub conduct: Conduct,
+    /// Whether the sandbox that gets the next command stops before it answers.
     pub lose_next: bool,
     pub records: BTreeMap<String, Vec<u8>>,
-    /// Those that a cluster keeps.
+    /// The records that a cluster keeps.
     pub shared_records: BTreeMap<String, Vec<u8>>,
     pub states: BTreeMap<String, Vec<u8>>,
     pub histories: BTreeMap<PathBuf, String>,
@@ -118,6 +121,7 @@ impl World {
         self.containers.push(container);
     }
 
+    /// A number that has not been given out before.
     pub fn next(&mut self) -> u64 {
         self.counter += 1;
         self.counter
@@ -143,7 +147,7 @@ impl World {
         self.find(id).filter(|container| container.instance.state == State::Running)
     }
 
-    /// As on an engine, a private sandbox that stops is removed.
+    /// Stops a sandbox, and perhaps removes it. As on an engine, a private one that stops is always removed.
     pub fn halt(&mut self, id: &str, remove: bool) {
         let now = self.now();
         let Some(container) = self.find(id) else { return };
@@ -164,7 +168,7 @@ impl Fake {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// One call to a port, with whatever fault is scheduled for it.
+    /// Makes one call to a port, with whatever fault is scheduled for it.
     pub(crate) async fn call<T>(
         &self,
         name: &'static str,
@@ -173,6 +177,7 @@ impl Fake {
         self.try_call(name, |world, _| Ok(effect(world))).await
     }
 
+    /// As `call`, for an effect that can fail, or must know the fault.
     pub(crate) async fn try_call<T>(
         &self,
         name: &'static str,
@@ -198,7 +203,7 @@ impl Fake {
         if fault == Some(Fault::AnswerLost) { Err(scripted_failure(name)) } else { result }
     }
 
-    /// One blocking call to a port of the host's. It can fail as any other does, but takes no time.
+    /// Makes one blocking call to a port of the host's. It can fail as any other does, but takes no time.
     pub(crate) fn step<T>(
         &self,
         name: &'static str,

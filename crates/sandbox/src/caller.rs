@@ -10,7 +10,7 @@ tokio::task_local! {
     static CAPTURED: Caller;
 }
 
-/// The process as it is now. Each call of the public API begins with this.
+/// Captures the process's variables, current directory and home. Each call of the public API begins with this.
 pub fn capture() -> Caller {
     CAPTURED.try_with(Caller::clone).unwrap_or_else(|_| {
         let mut variables: BTreeMap<_, _> = std::env::vars_os().collect();
@@ -24,6 +24,7 @@ pub fn capture() -> Caller {
     })
 }
 
+/// The user's directory in `/run/user`, if there is one.
 fn runtime_dir() -> Option<String> {
     let uid = crate::host::uid();
     let dir = format!("/run/user/{uid}");

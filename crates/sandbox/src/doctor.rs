@@ -1,4 +1,4 @@
-//! Which runtimes work here, found by trying them.
+//! Finds out which runtimes work here, by trying them.
 
 use sandbox_core::Task;
 use sandbox_domain::plan::limits;
@@ -66,6 +66,7 @@ async fn check(task: Task, runtime: Runtime) -> Checkup {
     Checkup { works: error.is_none(), error, ..checkup }
 }
 
+/// Fills in what the runtime enforces, and runs `true` in a sandbox if one can be made without the user's say.
 async fn try_runtime(task: Task, checkup: &mut Checkup) -> Result<()> {
     let (runtime, asked) = (checkup.runtime, &task.context().choices.given);
     let engine = task.reach(runtime).await?;

@@ -18,6 +18,7 @@ use crate::host::LocalHost;
 
 type EngineFuture<'a> = Pin<Box<dyn Future<Output = Result<Arc<dyn Engine>>> + Send + 'a>>;
 
+/// One built-in runtime, and how to find its engine.
 struct Registration {
     traits: RuntimeTraits,
     /// Finds an engine that answers. The last argument is where the task's sandbox was last seen.
@@ -26,7 +27,7 @@ struct Registration {
     is_present: fn(&Adapters, &Given) -> bool,
 }
 
-/// The preferred ones come first.
+/// The built-in runtimes, the preferred ones first.
 static RUNTIMES: &[Registration] = &[
     #[cfg(all(feature = "native", target_os = "linux"))]
     Registration {
@@ -76,6 +77,7 @@ fn boxed<'a, E: Engine + 'static>(
     Box::pin(async { Ok(Arc::new(engine.await?) as Arc<dyn Engine>) })
 }
 
+/// The port [`Engines`] for this build and this caller.
 pub struct Adapters {
     pub state_dir: PathBuf,
     pub caller: Arc<Caller>,
@@ -99,7 +101,7 @@ impl Adapters {
         }
     }
 
-    /// `recorded` is the name of the runtime that made the task's sandbox.
+    /// Reaches the program's own runtime. `recorded` is the name of the runtime that made the task's sandbox.
     fn reach_own(&self, recorded: Option<&str>) -> Result<Arc<dyn Engine>> {
         let dir = self.state_dir.join("own");
         match (&self.own, recorded) {
@@ -112,6 +114,7 @@ impl Adapters {
     }
 }
 
+/// The native runtime, with its sandboxes and images in their directories.
 #[cfg(all(feature = "native", target_os = "linux"))]
 pub fn native(
     state_dir: &std::path::Path,
@@ -124,6 +127,7 @@ pub fn native(
     runtime_native::Native::new(dir, images, platform, caller.clone(), crate::host::GUEST)
 }
 
+/// The error for a runtime that this program does not have.
 pub fn not_built(runtime: Runtime) -> Error {
     if runtime == Runtime::Own {
         return Error::unsupported(

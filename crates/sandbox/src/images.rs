@@ -24,7 +24,7 @@ impl Images {
         crate::engines::native(host.state_dir(), &call.caller, &choices.given)
     }
 
-    /// All of them, by name.
+    /// Lists the images, by name.
     pub async fn list(&self) -> Result<Vec<StoredImage>> {
         self.native().puller.store.list()
     }
@@ -41,7 +41,7 @@ impl Images {
         Ok(puller.store.list()?.into_iter().filter(is_new).collect())
     }
 
-    /// Takes a name, or the start of an id. An image that a sandbox or a snapshot has is a [`Conflict`](ErrorKind::Conflict).
+    /// Removes an image by its name, or the start of its id. One that a sandbox or a snapshot has is a [`Conflict`](ErrorKind::Conflict).
     pub async fn remove(&self, name: &str) -> Result<()> {
         let puller = self.native().puller;
         let (stored, typed) = (puller.stored_name(name), name.to_owned());

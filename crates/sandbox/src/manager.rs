@@ -1,4 +1,4 @@
-//! All that is done to sandboxes from outside.
+//! [`Manager`], for all that is done to sandboxes from outside.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use sandbox_domain::lifecycle::remove::Removal;
 use sandbox_domain::session::history::PastCommand;
 use sandbox_domain::settings::units::TimeSpan;
 
-/// Lists, stops, removes and reaps. Only its snapshots and a change of its rules create or wake the task's sandbox.
+/// Lists, stops, removes and reaps sandboxes. Only its snapshots and a change of its rules create or wake the task's sandbox.
 ///
 /// It comes from [`Settings::manager`](crate::Settings::manager), whose task and profile it acts on.
 #[derive(Clone)]
@@ -18,7 +18,7 @@ pub struct Manager {
     pub(crate) keep_stopped: TimeSpan,
 }
 
-/// What [`Manager::reap`] should take. The default is what opening a sandbox reaps now and then.
+/// What [`Manager::reap`] should remove. The default is what opening a sandbox reaps now and then.
 #[derive(Debug, Clone, Default)]
 #[must_use]
 pub struct Reap {
@@ -124,7 +124,7 @@ impl Manager {
         self.task.remove_by_id(id).await
     }
 
-    /// Removes old stopped sandboxes and leftovers. It never takes a running sandbox or a durable directory.
+    /// Removes old stopped sandboxes and leftovers. It never removes a running sandbox or a durable directory.
     pub async fn reap(&self, options: Reap) -> Reaped {
         let as_time_span = |age: Duration| TimeSpan(age.as_millis().try_into().unwrap_or(u64::MAX));
         let policy = ReapPolicy {

@@ -1,4 +1,4 @@
-//! What would be created, and why.
+//! Describes the sandbox that some settings would create, and why each part of it is so.
 
 use std::fmt;
 
@@ -25,6 +25,7 @@ pub struct Preview {
     notices: Vec<Notice>,
 }
 
+/// One line of a preview.
 #[derive(Debug, Clone, Serialize)]
 struct Item {
     kind: &'static str,
@@ -191,7 +192,7 @@ fn describe_mount(mount: &Mount) -> String {
 }
 
 impl Preview {
-    /// What creating it would say.
+    /// The notices that creating the sandbox would give.
     pub fn notices(&self) -> &[Notice] {
         &self.notices
     }

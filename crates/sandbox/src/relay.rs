@@ -20,6 +20,7 @@ use crate::sockets;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 const DIR: &str = "relays";
 
+/// Finds and starts one task's relay on this machine.
 pub struct LocalRelay {
     pub host: LocalHost,
     pub identity: Identity,
@@ -27,7 +28,7 @@ pub struct LocalRelay {
 }
 
 impl LocalRelay {
-    /// Another binary, another route to the engine, or other limits get another relay. The old one idles out.
+    /// The socket's name. Another binary, another route to the engine, or other limits get another relay, and the old one idles out.
     fn socket(&self) -> String {
         let binary = std::fs::metadata(&self.helper.program).ok();
         let binary = binary.map(|file| (file.ino(), file.len(), file.mtime(), file.mtime_nsec()));
@@ -37,7 +38,7 @@ impl LocalRelay {
     }
 }
 
-/// What a relay inherits from the caller that starts it, and must not pass on to any other.
+/// The limits and priority that a relay inherits from the caller that starts it, and must not pass on to any other.
 fn inherited_limits() -> String {
     let limits = [Resource::As, Resource::Data, Resource::Fsize, Resource::Stack, Resource::Nproc];
     let limits = limits.map(|limit| getrlimit(limit).current);
@@ -54,7 +55,7 @@ impl Relay for LocalRelay {
     }
 
     fn offer(&self, destination: Destination) {
-        // A relay would use that time up, and die with other callers' commands.
+        // Under a limit on CPU time, a relay would use that up, and die with other callers' commands.
         if getrlimit(Resource::Cpu).current.is_none() {
             let work = Work::Relay { socket: self.socket(), destination: Box::new(destination) };
             BackgroundJob::new(&self.host, &self.identity, work).detach(&self.helper);
@@ -62,7 +63,7 @@ impl Relay for LocalRelay {
     }
 }
 
-/// Serves until its link ends or nobody has called for a while. Of several that start at once, one serves.
+/// Runs a relay until its link ends or nobody has called for a while. Of several that start at once, one serves.
 pub async fn serve(
     task: &Task,
     host: &LocalHost,
@@ -94,7 +95,7 @@ pub async fn serve(
     }
     let clients = clients.len();
     tracing::info!(clients, "the relay ends, since it is idle or its link has ended");
-    // One that stays is taken for a dead relay's.
+    // A socket that stays is taken for a dead relay's.
     let _ = std::fs::remove_file(&address.path);
     Ok(())
 }

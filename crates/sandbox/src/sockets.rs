@@ -14,7 +14,7 @@ use tokio::net::{UnixListener, UnixStream};
 
 use crate::host::uid;
 
-/// On macOS; Linux takes four bytes more.
+/// The longest path of a socket on macOS. Linux takes four bytes more.
 const MAX_PATH: usize = 103;
 
 /// A path to a socket that is short enough to bind and connect to, for as long as this lives.
@@ -34,7 +34,7 @@ impl Address {
         Ok(Self { path, _dir: dir, _link: None })
     }
 
-    /// A long path is reached through a link, in a directory that no other user can change.
+    /// The address where there is no `/proc`. A long path is reached through a link, in a directory that no other user can change.
     fn without_proc(dir: &Path, socket: &str) -> io::Result<Self> {
         let (open, path) = (File::open(dir)?, dir.join(socket));
         if path.as_os_str().len() <= MAX_PATH {

@@ -1,4 +1,4 @@
-//! Where a task's commands will run, as far as that is known without asking an engine.
+//! A summary of where a task's commands will run, as far as that is known without asking an engine.
 
 use std::time::Duration;
 
@@ -11,25 +11,25 @@ use sandbox_domain::state::record::CreationMetadata;
 use crate::Manager;
 use crate::preview::Inherited;
 
-/// What a model is told before its first call.
+/// What a model should know of its sandbox before its first call.
 pub struct Surroundings {
-    /// `None` on the host's system directories.
+    /// The sandbox's image. `None` on the host's system directories.
     pub image: Option<String>,
-    /// `None` where only the image knows it.
+    /// The directory in which commands start. `None` where only the image knows it.
     pub dir: Option<String>,
     /// Whether the workspace is the user's own directory.
     pub is_mounted: bool,
     /// Whether it is a copy of that.
     pub is_a_copy: bool,
-    /// `None` if every host can be reached.
+    /// The hosts that may be reached. `None` if every host may.
     pub allowed: Option<Vec<String>>,
-    /// Each as `NAME@HOST[,HOST]`.
+    /// The secrets, each as `NAME@HOST[,HOST]`.
     pub secrets: Vec<String>,
-    /// For a command that gives none.
+    /// The timeout of a command that gives none.
     pub timeout: Option<Duration>,
 }
 
-/// For the task that `manager` acts on.
+/// Summarises the task that `manager` acts on.
 pub async fn surroundings(manager: &Manager) -> Result<Surroundings> {
     let context = manager.task.context();
     let Inherited { previous, mut choices, runtime } = manager.inherited().await?;

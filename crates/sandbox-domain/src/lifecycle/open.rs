@@ -1,4 +1,4 @@
-//! What to do on finding, or not finding, a task's sandbox.
+//! Decides how to open a task's sandbox: whether to create, attach, wake, retry or restart.
 
 use std::time::Duration;
 
@@ -9,24 +9,26 @@ use crate::runtime::instance::State;
 use crate::state::record::{CreationMetadata, ManagedSandbox};
 use crate::{Error, Result};
 
-/// Between the tries to start a sandbox that has run before.
+/// The pauses between the tries to start a sandbox that has run before.
 const RETRY_DELAYS_MS: [u64; 6] = [250, 500, 1000, 2000, 3000, 4000];
-/// With a successor's trial after it, a caller still has its answer within a minute.
+/// How long those tries go on. With a successor's trial after them, a caller still has its answer within a minute.
 const RETRY_TIMEOUT: Duration = Duration::from_secs(20);
-/// On a cluster, a trial may be the work of a caller on another machine for this long.
+/// How long a trial on a cluster may still be the work of a caller on another machine.
 const MAX_TRIAL_MS: u64 = 10 * 60 * 1000;
 
+/// The next thing to do in opening a task.
 #[derive(Debug, PartialEq)]
 pub enum OpenStep<'a> {
     Create,
     Attach(&'a ManagedSandbox),
     Wake(&'a ManagedSandbox),
-    /// It never ran: whoever created it died, or it would hold the task's lock.
+    /// Remove one that never ran. Whoever created it has died, or would hold the task's lock.
     Discard(&'a ManagedSandbox),
-    /// It is on its way out, or in a state that we do not know.
+    /// Wait for one that is being removed, or is in a state that we do not know.
     Wait(&'a ManagedSandbox),
 }
 
+/// Chooses the step from the sandboxes that were `found`. The one that is nearest to running counts.
 pub fn next_step(found: &[ManagedSandbox]) -> OpenStep<'_> {
     use State::*;
     let preferred = [Running, Starting, Paused, Stopped, Created, Removing, Unknown];
@@ -49,14 +51,15 @@ pub fn is_abandoned(sandbox: &ManagedSandbox, traits: &RuntimeTraits, now: u64) 
     sandbox.is_on_trial() && (!traits.shared_among_hosts || is_old)
 }
 
+/// What to do about a sandbox that did not start.
 #[derive(Debug, PartialEq)]
 pub enum AfterFailedStart {
     RetryIn(Duration),
-    /// If a new sandbox starts where this one does not, the fault is this one's own.
+    /// Try a new sandbox. If that starts where this one does not, the fault is this one's own.
     TrySuccessor,
 }
 
-/// `failures` counts this one, and `spent` is the time since the first.
+/// Decides whether to try again. `failures` counts this one, and `spent` is the time since the first.
 pub fn after_failed_start(failures: usize, spent: Duration) -> AfterFailedStart {
     match RETRY_DELAYS_MS.get(failures.saturating_sub(1)) {
         Some(pause) if spent < RETRY_TIMEOUT => {
@@ -75,7 +78,7 @@ pub fn may_overlap(successor: &Plan, traits: &RuntimeTraits) -> bool {
         && !traits.exclusive_volumes
 }
 
-/// Whether to restart a sandbox one of whose mounts has `stale`. An error refuses the command.
+/// Whether to restart a sandbox one of whose mounts has gone `stale`. An error refuses the command.
 ///
 /// `is_busy` is `None` if its guest cannot say.
 pub fn may_restart(

@@ -26,12 +26,14 @@ use crate::{Progress, Result};
 pub trait Duplex: AsyncRead + AsyncWrite + Send {}
 impl<T: AsyncRead + AsyncWrite + Send> Duplex for T {}
 
+/// A byte stream in both directions, as to a guest.
 pub type Stream = Pin<Box<dyn Duplex>>;
 pub type OnProgress = Arc<dyn Fn(Progress) + Send + Sync>;
 
 /// What goes into the guest's directory.
 pub struct GuestFiles {
     pub program: Cow<'static, [u8]>,
+    /// The text of the boot file.
     pub boot: String,
 }
 
@@ -40,11 +42,11 @@ pub struct GuestFiles {
 pub struct StartOptions {
     /// The current guest, which replaces that of a stopped sandbox. It is empty when a paused one is resumed.
     pub guest: Cow<'static, [u8]>,
-    /// The targets of the mounts to do without, for a runtime that makes its mounts itself.
+    /// The targets of the mounts to leave out, for a runtime that makes its mounts itself.
     pub without: Vec<String>,
 }
 
-/// Makes boxes and opens streams to them. It decides nothing.
+/// Makes sandboxes and opens streams to them. It decides nothing.
 ///
 /// An id names one incarnation: a call with the id of a sandbox that has been replaced must not
 /// touch the replacement. The caller puts a deadline on every call but a pull and a copy.
@@ -52,8 +54,10 @@ pub struct StartOptions {
 pub trait Engine: Send + Sync {
     fn traits(&self) -> RuntimeTraits;
 
+    /// Where this engine is, for a task's record.
     fn place(&self) -> EngineAddress;
 
+    /// Asks the engine what it can do on its machine.
     async fn probe(&self) -> Result<Capabilities>;
 
     /// What `extra_args` does, for a runtime that takes them.
@@ -61,10 +65,10 @@ pub trait Engine: Send + Sync {
         RawFlags::default()
     }
 
-    /// Atomic on the plan's name.
+    /// Creates a sandbox, and does not start it. Of several calls with one plan's name, only one creates.
     async fn create(&self, plan: &Plan, guest: &GuestFiles) -> Result<Created>;
 
-    /// All that has these labels. An answer that cannot be read is an error, never an empty list.
+    /// Lists the sandboxes with these labels. An answer that cannot be read is an error, never an empty list.
     async fn list(&self, labels: &Labels) -> Result<Vec<Instance>>;
 
     /// As `list`, but it may leave out all that has none of these names.
@@ -75,26 +79,27 @@ pub trait Engine: Send + Sync {
     /// One sandbox with all its times. `None` if it is gone.
     async fn inspect(&self, id: &str) -> Result<Option<Instance>>;
 
-    /// For a sandbox whose stamp is too old to say.
+    /// The host's paths that a sandbox mounts, for one whose metadata is too old to say.
     async fn host_mounts(&self, _id: &str) -> Result<Vec<HostMount>> {
         Ok(Vec::new())
     }
 
-    /// Starts or resumes it, unless it runs.
+    /// Starts or resumes a sandbox, unless it runs.
     async fn start(&self, instance: &Instance, options: &StartOptions) -> Result<Started>;
 
-    /// Gives a sandbox that runs on trial its lasting name, which is free by now.
+    /// Gives a sandbox that runs on trial its final name, which is free by now.
     async fn promote(&self, id: &str, name: &str, options: &StartOptions) -> Result<Started>;
 
+    /// Opens a stream to a running sandbox's guest.
     async fn connect(&self, id: &str) -> Result<Stream>;
 
     /// Why a sandbox may not have answered. It may be slow, and it never fails.
     async fn diagnose(&self, id: &str) -> Diagnosis;
 
-    /// Idempotent. Processes get 10 s at most.
+    /// Stops a sandbox, unless it is stopped or gone. Its processes get 10 s at most.
     async fn stop(&self, id: &str) -> Result<()>;
 
-    /// Idempotent, and takes anonymous volumes along. Without `force`, one that runs is left, and the answer is false.
+    /// Removes a sandbox and its anonymous volumes, unless it is gone. Without `force`, one that runs is left, and the answer is false.
     async fn remove(&self, id: &str, force: bool) -> Result<bool>;
 
     fn images(&self) -> Option<&dyn Images> {
@@ -122,10 +127,10 @@ pub trait Engine: Send + Sync {
 /// The part of an engine that keeps images, and can say what is in one.
 #[async_trait]
 pub trait Images: Send + Sync {
-    /// One that is not there is `ImageUnavailable`.
+    /// Reads an image's configuration. One that is not there is `ImageUnavailable`.
     async fn describe(&self, name: &str) -> Result<ImageFacts>;
 
-    /// It may take as long as it makes progress.
+    /// Pulls an image. It may take as long as it makes progress.
     async fn pull(
         &self,
         name: &str,
@@ -133,10 +138,10 @@ pub trait Images: Send + Sync {
         progress: OnProgress,
     ) -> Result<()>;
 
-    /// `helper` is a box to make for the purpose, and to remove again.
+    /// Reads what an image has in the directories that a sandbox covers. `helper` is a container to make for that, and to remove again.
     async fn look_into(&self, helper: &Plan, image: &ImageFacts) -> Result<ImageContents>;
 
-    /// It may take as long as it makes progress. A copy that fails may be partly there.
+    /// Copies an image's directories for a new sandbox. It may take as long as it makes progress. A copy that fails may be partly there.
     async fn copy(&self, copy: &ImageCopy<'_>, progress: OnProgress) -> Result<()>;
 }
 
@@ -166,20 +171,21 @@ pub trait Roots: Send + Sync {
     /// The names of the images with these labels.
     async fn saved(&self, labels: &Labels) -> Result<Vec<String>>;
 
-    /// False if it is gone already, or a sandbox has it.
+    /// Removes a saved image. False if it is gone already, or a sandbox has it.
     async fn discard(&self, image: &str) -> Result<bool>;
 }
 
 /// Directories of an image's, on their way to a new sandbox.
 pub struct ImageCopy<'a> {
     pub seeds: &'a [Seed],
-    /// A box to read them from. It takes the place of any of its name.
+    /// A helper container to read them from. It takes the place of any of its name.
     pub source: Plan,
     pub destination: CopyDestination<'a>,
 }
 
+/// Where an image's directories are copied to.
 pub enum CopyDestination<'a> {
-    /// A box like the source, which has each durable directory at [`filled_at`](crate::mounts::directories::filled_at).
+    /// A helper container like the source, which has each durable directory at [`filled_at`](crate::mounts::directories::filled_at).
     Durable(Box<Plan>),
     /// The root of the sandbox with this id and these mounts. It has not been started yet.
     Root(&'a str, &'a [Mount]),
@@ -199,7 +205,7 @@ pub trait Volumes: Send + Sync {
         Ok(Vec::new())
     }
 
-    /// False if it is gone already, or has come into use.
+    /// Removes one of those. False if it is gone already, or has come into use.
     async fn remove_stray(&self, _name: &str) -> Result<bool> {
         Ok(false)
     }
@@ -218,17 +224,17 @@ pub trait Processes: Send + Sync {
         Ok(())
     }
 
-    /// What a running sandbox and this process are each allowed.
+    /// The resource limits of a running sandbox, each beside this process's.
     fn ceilings(&self, id: &str) -> Vec<ResourceLimit>;
 }
 
-/// Finds engines.
+/// Finds the engine of a runtime.
 #[async_trait]
 pub trait Engines: Send + Sync {
     /// The runtimes of this build, the preferred ones first.
     fn runtimes(&self) -> Vec<RuntimeTraits>;
 
-    /// An engine that answers. `endpoint` is where the task's sandbox was last seen.
+    /// Finds an engine that answers. `endpoint` is where the task's sandbox was last seen.
     async fn reach(
         &self,
         runtime: Runtime,
@@ -238,7 +244,7 @@ pub trait Engines: Send + Sync {
 
     /// The runtimes in which a sandbox of this user's could be, with no record to say so.
     fn present(&self, settings: &Given) -> Vec<Runtime>;
-    /// False if no engine is installed on this machine, and the caller names none.
+    /// Whether an engine is installed on this machine, or the caller names one.
     fn has_engine(&self, _settings: &Given) -> bool {
         true
     }

@@ -103,7 +103,7 @@ pub trait Logs {
 pub trait HostPaths {
     /// `path` as seen from the caller's current directory. It may be relative.
     fn absolute(&self, path: &Path) -> Result<PathBuf>;
-    /// Follows `path`, and notes each link on the way.
+    /// Follows `path`, and notes each link in it.
     fn trace(&self, path: &Path) -> Result<PathTrace>;
     /// What `path` names, through any links. It is quick, and good only for noticing a change.
     fn identify(&self, path: &Path) -> Result<Option<FileId>>;
@@ -122,7 +122,7 @@ pub trait HostPaths {
     fn point_link(&self, link: &Path, source: Option<&Path>, kind: PathKind) -> Result<()>;
 }
 
-/// The host's lasting memory of where sandboxes could write, by which links are judged.
+/// The host's permanent record of where sandboxes could write, which tells their links from the user's.
 pub trait PathLedger {
     /// Remembers that a sandbox could write beneath `dir`.
     fn note_writable(&self, dir: &Path) -> Result<()>;

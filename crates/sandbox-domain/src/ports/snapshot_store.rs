@@ -22,7 +22,7 @@ pub type Deferred = Box<dyn FnOnce() -> Result<()> + Send>;
 pub trait SnapshotStores<G: ?Sized>: Send + Sync {
     /// Reads the catalogue. That needs no lock, since it is replaced in one step.
     fn catalogue(&self, dir: &Path) -> Result<Catalogue>;
-    /// Locks the store. `None` while someone else is in the way.
+    /// Locks the store. `None` while another caller's lock excludes this one.
     fn try_lock(&self, dir: &Path, access: Access) -> Result<Option<Arc<dyn SnapshotStore<G>>>>;
     /// Deletes the catalogue, which makes garbage of every snapshot in one step.
     fn delete_catalogue(&self, dir: &Path) -> Result<()>;

@@ -49,7 +49,7 @@ pub trait Baseline<G: ?Sized>: Send {
         include: &[String],
         guest: &G,
     ) -> Result<(Vec<Notice>, Vec<InnerPath>)>;
-    /// Compares the workspace with this baseline, after settling any apply that was cut off.
+    /// Compares the workspace with this baseline, after recovering from any apply that was cut off.
     fn changes(
         &mut self,
         source: &CopySource<'_>,
@@ -93,15 +93,15 @@ impl CopySource<'_> {
         self.dir.join(std::ffi::OsStr::from_bytes(path.as_bytes()))
     }
 
-    /// The reverse. `None` for the directory itself, and for what is outside it.
+    /// The path within the directory for one of the host's. `None` for the directory itself, and for what is outside it.
     pub fn inner(&self, path: &Path) -> Option<InnerPath> {
         InnerPath::new(path.strip_prefix(self.dir).ok()?.as_os_str().as_bytes())
     }
 }
 
-/// Judges the paths that a copy meets by where sandboxes could write.
+/// Checks the paths that a copy meets against where sandboxes could write.
 pub trait PathVetting {
-    /// `path` with no link in it, unless a sandbox could have steered it.
+    /// Resolves the links in `path`. It fails if a sandbox could have made one.
     fn resolve(&self, path: &Path) -> Result<PathBuf>;
     /// Whether a sandbox could have written `path`.
     fn could_be_written(&self, path: &Path) -> Result<bool>;

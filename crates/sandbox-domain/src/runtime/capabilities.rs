@@ -20,7 +20,7 @@ pub struct RuntimeTraits {
     pub inspects_images: bool,
     /// Whether it drives an engine's own program, and so takes `engine_binary` and `extra_args`.
     pub drives_program: bool,
-    /// The runtime that reaches the same engines by another way.
+    /// The runtime that reaches the same engines by another route.
     pub second_route_to: Option<Runtime>,
     /// Whether it picks another machine for each sandbox. It then has none of the host's files, and is used only when it is named.
     pub runs_elsewhere: bool,
@@ -40,11 +40,13 @@ pub struct RuntimeTraits {
     pub has_no_daemon: bool,
     /// Whether a mount is made from the very file that was checked, and not from a path that is looked up again.
     pub mounts_open_files: bool,
+    /// The values of `network` that it can give.
     pub networks: &'static [Network],
     /// What it enforces where the machine allows it.
     pub at_best: Enforcement,
 }
 
+/// Which limits a runtime enforces.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Enforcement {
     pub cpus: bool,
@@ -59,19 +61,20 @@ pub struct Enforcement {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Capabilities {
     pub traits: RuntimeTraits,
-    /// Such as `Docker 28.2`.
+    /// The engine and its version, such as `Docker 28.2`.
     pub description: String,
+    /// Which of the caller's paths the engine can mount.
     pub sharing: EnginePaths,
     pub cpu: Option<Cpu>,
     pub enforces: Enforcement,
     /// What would let it enforce the CPU, memory and pid limits that it does not.
     pub limits_remedy: Option<&'static str>,
     pub most_cpus: Option<Cpus>,
-    /// A rootless engine, where the sandbox's root already is the caller.
+    /// Whether the sandbox's root already is the caller, as on a rootless engine.
     pub root_is_caller: bool,
     /// Whether a sandbox has no user but its root, for want of other ids.
     pub has_one_user: bool,
-    /// False if nothing can be copied into a sandbox that has a read-only mount of the host's.
+    /// Whether files can be copied into a sandbox that has a read-only mount of the host's.
     pub copies_past_read_only: bool,
     pub runs_images: bool,
     pub filters_system_calls: bool,
@@ -97,7 +100,7 @@ impl Capabilities {
     }
 }
 
-/// Which engine of a runtime's.
+/// Names one engine of a runtime. It is stored in a task's record.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct EngineAddress {
     pub runtime: Runtime,
@@ -107,18 +110,19 @@ pub struct EngineAddress {
     pub owner: Option<String>,
 }
 
+/// What a plan must know of an image.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct ImageFacts {
-    /// It changes whenever the image does.
+    /// The image's id, which changes whenever the image does.
     pub id: String,
-    /// In bytes.
+    /// Its size in bytes.
     pub size: u64,
     pub cpu: Option<Cpu>,
     pub workdir: Option<String>,
-    /// Nothing, until the image has been looked into.
+    /// What it has in the directories that a sandbox covers. It is empty until the image has been surveyed.
     pub contents: ImageContents,
     pub entrypoint: Vec<String>,
-    /// `None` is root.
+    /// Its `USER`. `None` is root.
     pub user: Option<String>,
     pub env: Vec<(String, String)>,
     /// The paths that it declares as `VOLUME`.
@@ -129,7 +133,7 @@ pub struct ImageFacts {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct RawFlags {
     pub read_only_root: bool,
-    /// As an image's `USER` would spell it.
+    /// The user, as an image's `USER` would spell it.
     pub user: Option<String>,
     pub hostname: Option<String>,
 }
@@ -145,6 +149,7 @@ impl ImageFacts {
         self
     }
 
+    /// The key under which its contents are cached.
     pub fn key(&self) -> ImageKey {
         ImageKey::new(&self.id, self.user.as_deref())
     }

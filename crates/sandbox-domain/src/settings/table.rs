@@ -26,14 +26,15 @@ use crate::network::rules::{Rule, SecretUse};
 use crate::runtime::hardware::{Gpus, Platform};
 use crate::state::identity::Namespace;
 
-/// Below this a sandbox cannot start a shell.
+/// The least memory with which a sandbox can start a shell.
 const MIN_MEMORY: ByteSize = ByteSize(16 * MIB);
 
+/// One row of the table: a setting's key, its scope, its description and its reader.
 pub struct Setting {
     pub key: &'static str,
     pub scope: Scope,
     pub row: Row,
-    /// Reads a value into its place.
+    /// Parses a value, and stores it in the setting's field of the draft.
     pub read: fn(&mut Draft, &Input<'_>) -> Result<()>,
 }
 
@@ -46,6 +47,7 @@ impl Setting {
         self.row.tags.contains(&tag)
     }
 
+    /// The name of the environment variable that sets it.
     pub fn variable(&self) -> String {
         format!("SANDBOX_{}", self.key.to_ascii_uppercase())
     }
@@ -57,6 +59,7 @@ macro_rules! effective_type {
     ($kind:ty, $default:expr) => { $kind };
 }
 
+/// Generates the types that hold settings, and [`SETTINGS`], from the table below.
 macro_rules! settings {
     (
         Creation { $($key:ident: $kind:ty $(= $default:expr)?, |$input:ident| $read:expr, Row::new $row:tt $(.$more:ident $with:tt)*;)+ }
@@ -96,6 +99,7 @@ macro_rules! settings {
         }
 
         impl Draft {
+            /// Splits off the creation settings, and gives the others their defaults.
             pub fn finish(self) -> (Given, Options) {
                 (self.given, Options { $($($option: self.$option $(.unwrap_or_else(|| $usual))?,)+)+ })
             }
@@ -304,7 +308,7 @@ impl Given {
 }
 
 impl Options {
-    /// What they say of the network.
+    /// The rules for the network that these options ask for.
     pub fn asked(&self) -> RequestedRules {
         let Self { allow, deny, allow_private, secrets, .. } = self.clone();
         RequestedRules { allow, deny, allow_private, secrets, ..RequestedRules::default() }

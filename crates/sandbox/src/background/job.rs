@@ -1,4 +1,4 @@
-//! Starting a background job in a process of its own.
+//! Starts a background job in a process of its own.
 
 use std::ffi::OsString;
 use std::io::{self, Read, Write};
@@ -16,7 +16,7 @@ use tokio::sync::oneshot;
 
 use crate::host::LocalHost;
 
-/// With this as its last argument, the helper program must call [`run_background_job`](super::run::run_background_job).
+/// The last argument of a job's process. A helper program that gets it must call [`run_background_job`](super::run::run_background_job).
 pub const BACKGROUND_ARGUMENT: &str = "__background";
 /// How much of what a job writes to stderr is quoted.
 const MAX_STDERR: u64 = 2048;
@@ -61,7 +61,7 @@ pub enum Work {
     Gate,
 }
 
-/// All that a background job is told, on its stdin.
+/// All that a background job needs to know. It reads this from stdin, as JSON.
 #[derive(Serialize, Deserialize)]
 pub struct BackgroundJob {
     pub state_dir: PathBuf,
@@ -70,11 +70,11 @@ pub struct BackgroundJob {
     pub work: Work,
 }
 
-/// The program that runs background jobs, and the caller whose way to the engine it takes.
+/// The program that runs background jobs, and the caller whose [`ENGINE_VARIABLES`] it gets.
 #[derive(Clone)]
 pub struct Helper {
     pub program: PathBuf,
-    /// They come before [`BACKGROUND_ARGUMENT`].
+    /// What comes before [`BACKGROUND_ARGUMENT`].
     pub arguments: Vec<OsString>,
     pub caller: Arc<Caller>,
 }
@@ -109,7 +109,7 @@ impl BackgroundJob {
         if let Some(mut stdin) = child.stdin.take()
             && let Err(error) = stdin.write_all(&serde_json::to_vec(self)?)
         {
-            tracing::debug!(%error, "a background job ended before it was told what to do");
+            tracing::debug!(%error, "a background job ended before it read its input");
         }
         let (sender, receiver) = oneshot::channel();
         // The wait also spares a caller that lives long a zombie. By then, nobody may be listening.

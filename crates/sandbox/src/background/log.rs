@@ -12,7 +12,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 
 const DIR: &str = "logs";
-/// At this size a log takes the place of its older file.
+/// The size at which a log is rotated.
 const MAX_SIZE: u64 = 1 << 20;
 
 /// Sends this process's events to the log called `name`. Each line ends with the name of the `task`'s sandbox.
@@ -30,7 +30,7 @@ pub fn install(state_dir: &Path, name: &str, task: String) {
     let _ = tracing::subscriber::set_global_default(subscriber);
 }
 
-/// Takes one event at each write.
+/// Appends to a rotating log, one event at each write.
 #[derive(Clone)]
 struct LogWriter {
     dir: PathBuf,

@@ -1,4 +1,4 @@
-//! Starting the reaper now and then, when a sandbox is opened. What it takes is decided in the domain's `lifecycle::reap`.
+//! Starts the reaper now and then, when a sandbox is opened. What it removes is decided in the domain's `lifecycle::reap`.
 
 use std::fs::File;
 use std::path::PathBuf;
@@ -15,7 +15,7 @@ use crate::manager::{Manager, Reap};
 /// Has an empty file for each profile, whose mtime is when that was last reaped.
 const DIR: &str = "reaped";
 
-/// Starts a sweep of the profile, unless there was one lately.
+/// Starts reaping the profile in the background, unless that was done lately.
 pub fn reap_if_due(manager: &Manager, host: &LocalHost, helper: Option<&Helper>) {
     let Context { identity, choices, .. } = manager.task.context();
     let label = identity.namespace.label(Label::Agent);
@@ -39,7 +39,7 @@ pub fn reap_if_due(manager: &Manager, host: &LocalHost, helper: Option<&Helper>)
     }
 }
 
-/// Sweeps the profile once, and logs what came of it.
+/// Reaps the profile once, and logs what came of it.
 pub async fn reap(manager: Manager) {
     let reaped = manager.reap(Reap::default()).await;
     for error in &reaped.failures {

@@ -1,4 +1,4 @@
-//! Carrying out a background job, in the process that was started for it.
+//! Carries out a background job, in the process that was started for it.
 
 use std::io::Write;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use crate::host::LocalHost;
 use crate::manager::Manager;
 use crate::relay;
 
-/// macOS calls the hard limit on open files unlimited, and refuses a soft one above this.
+/// The highest soft limit on open files that macOS accepts, although it calls the hard one unlimited.
 const MAX_FILES_ON_MACOS: u64 = 10_240;
 
 /// Does the job that is on stdin, and gives the process's exit code. A failure's cause goes to its log and to stderr.

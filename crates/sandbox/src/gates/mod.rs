@@ -20,15 +20,17 @@ use crate::host::LocalHost;
 use slot::GateSlot;
 pub use socket::serve;
 
-/// For a new gate to listen.
+/// How long a new gate may take to listen.
 const START_TIMEOUT: Duration = Duration::from_secs(15);
-/// One that starts while another is ending gives up, and so is started again after this time.
+/// When a gate that does not listen is launched again. One that starts while another is ending gives up.
 const RELAUNCH_INTERVAL: Duration = Duration::from_secs(2);
 
+/// Starts and configures gates on this machine.
 pub struct LocalGates {
     host: LocalHost,
-    /// With none, the gate is a task of this process.
+    /// The program that runs a gate. With none, the gate is a Tokio task of this process.
     helper: Option<Helper>,
+    /// A private sandbox's gate.
     private: Mutex<GateSlot>,
 }
 

@@ -1,4 +1,4 @@
-//! A gate, and the boot of the sandbox that it serves.
+//! Holds the gate for a sandbox's current boot, and keeps it attached to the guest.
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -8,10 +8,12 @@ use sandbox_domain::Result;
 use sandbox_domain::network::gate_config::{GateConfig, GateReport};
 use sandbox_gate::{Ending, Gate};
 
-/// A stream that breaks sooner is not opened again, so that no guest can keep a gate busy with that.
+/// How long a stream must have lasted to be opened again, so that no guest can keep a gate busy with that.
 const MIN_STREAM_LIFETIME: Duration = Duration::from_secs(2);
 
+/// The place of one sandbox's gate. It is empty at first, and each boot gets a new gate.
 pub struct GateSlot {
+    /// Where the gate keeps its log and key. A private sandbox's has no directory.
     dir: Option<PathBuf>,
     serving: Option<Serving>,
 }
@@ -31,6 +33,7 @@ impl GateSlot {
         self.serving.as_ref().is_some_and(|serving| serving.gate.is_attached())
     }
 
+    /// Gives the gate its rules and secrets, attaches it if need be, and updates the guest.
     pub async fn configure(
         &mut self,
         task: &Task,
@@ -59,7 +62,7 @@ impl GateSlot {
         }
     }
 
-    /// An engine may cut a stream while the sandbox runs on, with a job that needs its network. It wakes no sandbox.
+    /// Opens the stream again, since an engine may cut one while a job still needs its network. False if that fails. It wakes no sandbox.
     pub async fn reattach(&mut self, task: &Task) -> bool {
         let Some(serving) = &mut self.serving else { return false };
         serving.attached_at.elapsed() > MIN_STREAM_LIFETIME

@@ -21,11 +21,11 @@ use super::slot::GateSlot;
 use crate::host::LocalHost;
 use crate::sockets::{self, read_line};
 
-/// The 1 is the format of the two lines. A gate may outlast an upgrade.
+/// The socket's name. The 1 is the format of the two lines, since a gate may outlast an upgrade.
 const SOCKET: &str = "socket-1";
-/// Longer than a gate waits for its guest.
+/// How long a call waits for the gate, which is longer than a gate waits for its guest.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(40);
-/// A gate that nobody has told of a sandbox in this time ends.
+/// How long a gate with no sandbox waits for a call before it ends.
 const UNATTACHED_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A caller's stream, and the line that it sent.
@@ -41,7 +41,7 @@ pub fn make_dir(host: &LocalHost, identity: &Identity) -> Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(dir).map_err(failed)
 }
 
-/// `None` if no gate listens, or it ended before it answered.
+/// Sends `config` to the task's gate. `None` if no gate listens, or it ended before it answered.
 pub async fn call(
     host: &LocalHost,
     identity: &Identity,
@@ -60,7 +60,7 @@ pub async fn call(
     answer.transpose().map_err(failed)
 }
 
-/// Serves until its sandbox has stopped. Of several that start at once, one serves.
+/// Runs the task's gate until its sandbox has stopped. Of several that start at once, one serves.
 pub async fn serve(task: &Task, host: &LocalHost) -> Result<()> {
     let dir = gate_dir(&host.state_dir, &task.context().identity.name());
     // The directory is the lock, so that nothing is left when it has been deleted.
@@ -97,7 +97,7 @@ pub async fn serve(task: &Task, host: &LocalHost) -> Result<()> {
     Ok(())
 }
 
-/// Each call is read on its own, so that a caller that is suspended holds up no other.
+/// Accepts calls, and reads each on its own, so that a caller that is suspended holds up no other.
 async fn accept(listener: UnixListener, calls: mpsc::Sender<GateCall>) {
     let mut reading = JoinSet::new();
     loop {

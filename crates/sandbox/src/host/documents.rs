@@ -15,7 +15,7 @@ use super::state_dir::{LocalHost, failed};
 
 const RECORDS: &str = "records";
 const STATES: &str = "states";
-/// A change of a state takes microseconds, so a holder that keeps their lock for this long has been suspended.
+/// How long to wait for the states' lock. A change takes microseconds, so a holder that takes this long has been suspended.
 const STATES_LOCK_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl LocalHost {
@@ -33,7 +33,7 @@ impl LocalHost {
         Ok(bytes)
     }
 
-    /// The documents among the records in whose name `task_in` finds a task's.
+    /// Reads each document in `records` for whose name `task_in` gives a task, and pairs it with that task.
     fn records_by_task(&self, task_in: fn(&str) -> Option<&str>) -> Result<Vec<(String, Vec<u8>)>> {
         let dir = self.state_dir.join(RECORDS);
         let files = fs::read_dir(&dir).and_then(|entries| {
@@ -49,7 +49,7 @@ impl LocalHost {
         Ok(found)
     }
 
-    /// A lock is held, so the temporary name is not contended.
+    /// Replaces a document in one step. A lock is held, so the temporary name is not contended.
     fn write(&self, dir: &str, name: &str, content: &[u8], durability: Durability) -> Result<()> {
         let is_first = durability == Durability::Synced && !self.state_dir.join(dir).exists();
         let dir_path = self.private_dir(dir)?;
@@ -60,9 +60,10 @@ impl LocalHost {
         write_atomic(&path, content, durability).map_err(|error| failed(&path, error))
     }
 
-    /// False if there was no such document.
+    /// Deletes a document. False if there was none.
     fn remove(&self, dir: &str, name: &str) -> Result<bool> {
         let path = self.document_path(dir, name);
+        // Only a write that was cut off leaves this, and nothing reads it.
         let _ = fs::remove_file(path.with_extension("part"));
         let removed =
             unless_absent(fs::remove_file(&path)).map_err(|error| failed(&path, error))?;

@@ -1,4 +1,4 @@
-//! Files of the host's that may lie where a sandbox can write, so that one may be a pipe or a link.
+//! Reads and writes host files that may lie where a sandbox can write, so that one may be a pipe or a link.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -23,7 +23,7 @@ pub enum PipeWait {
     Unlimited,
 }
 
-/// Up to `max_size` bytes of the file at `real`, which had no link in it when it was traced.
+/// Reads up to `max_size` bytes of the file or pipe at `real`, which had no link in it when it was traced.
 pub fn read_traced(real: &Path, max_size: u64, pipe_wait: PipeWait) -> io::Result<Vec<u8>> {
     let mut file = File::from(sandbox_fs::open_without_links(real)?).take(max_size);
     let started = Instant::now();
@@ -53,7 +53,7 @@ fn wait_readable(file: &File, time: Duration) -> io::Result<bool> {
     Ok(rustix::io::retry_on_intr(ready)? > 0)
 }
 
-/// A regular file of at most 64 KiB.
+/// Reads a regular file of at most 64 KiB.
 pub fn read_small(path: &Path) -> io::Result<Vec<u8>> {
     const MAX_SIZE: u64 = 64 << 10;
     let file = File::from(sandbox_fs::open_without_links(path)?);

@@ -1,6 +1,6 @@
 //! The host's memory of where sandboxes could write, and of the links that are the user's own.
 //!
-//! Each entry is a link in `state_dir/paths-1`, named for a hash of what it stands for, and leading to
+//! Each entry is a link in `state_dir/paths-1`, named for a hash of what it records, and leading to
 //! the path so that a person can tell. None is ever removed: a planted link outlives every sandbox.
 
 use std::fs;
@@ -16,7 +16,7 @@ use sandbox_domain::state::identity::digest;
 use super::state_dir::{LocalHost, failed};
 use super::trace::file_id;
 
-/// Its name has the version of its format.
+/// The ledger's directory, whose name has the version of its format.
 const LEDGER: &str = "paths-1";
 
 fn bytes(path: &Path) -> &[u8] {
@@ -27,7 +27,7 @@ fn trusted_entry(link: &Symlink) -> String {
     format!("trusted-{}", digest(&[bytes(&link.at), bytes(&link.target)]))
 }
 
-/// A directory is known by its path, and by its inode too, since the user may move it.
+/// The entries that mark `dir` as writable: one for its path, and one for its inode, since the user may move it.
 fn writable_entries(dir: &Path) -> Vec<String> {
     let dir: PathBuf = dir.components().collect();
     let mut entries = vec![format!("writable-{}", digest(&[bytes(&dir)]))];
@@ -76,7 +76,7 @@ impl LocalHost {
         Ok(found)
     }
 
-    /// Says of each link of a [`trace_path`] whether a sandbox could have made it.
+    /// Marks each link of `trace` with whether a sandbox could have made it, and whether it is the user's own.
     pub fn classify_links(&self, mut trace: PathTrace) -> Result<PathTrace> {
         for link in &mut trace.links {
             link.writable = self.writable_above(&link.at)?.first().map(PathBuf::from);

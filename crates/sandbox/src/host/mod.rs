@@ -1,4 +1,4 @@
-//! This machine: its clock, its files, and the state directory.
+//! This machine as the domain's host ports, which [`LocalHost`] implements: its clock, its files, and the state directory.
 
 mod documents;
 mod files;

@@ -1,4 +1,4 @@
-//! Looking at the user's own paths, and making the few files there that a mount needs.
+//! Looks at the user's own paths, and makes the few files there that a mount needs.
 
 use std::fs;
 use std::os::unix::fs::DirBuilderExt;

@@ -6,7 +6,12 @@
 //!           gates/NAME/         its gate's socket, log and key
 //!           states/NAME.json    its mounts as they were at its last start, and the notices that are due
 //!           history/PROFILE/NAME/   what was run in it
-//!           tasks/NAME/         its durable home and workspace
+//!           tasks/NAME/         its durable home and workspace, snapshots and baseline
+//!           native/, own/       the sandboxes of the native runtime, and of programs' own runtimes
+//!           images-1/           the native runtime's images, unless `image_dir` is set
+//!           logins-1/           what each image's login sets, for fresh commands
+//!           logs/               the logs of gates, relays and reapers
+//!           reaped/             when each profile was last reaped
 //!           paths-1/            where sandboxes could write: see `ledger`
 //!           links/              what engines are given in place of some paths
 //!           locks/, relays/     empty or gone when nothing runs
@@ -32,6 +37,7 @@ pub fn uid() -> u32 {
     rustix::process::geteuid().as_raw()
 }
 
+/// The error for a path in the state directory.
 pub(super) fn failed(path: &Path, error: io::Error) -> Error {
     use io::ErrorKind::*;
     let kind = match error.kind() {
@@ -59,7 +65,7 @@ impl LocalHost {
         Ok(Self { state_dir: real.components().collect() })
     }
 
-    /// A part of the state directory, made if need be, that no other user can enter.
+    /// Gives a directory in the state directory that no other user can enter, and makes it if need be.
     pub fn private_dir(&self, name: &str) -> Result<PathBuf> {
         let dir = self.state_dir.join(name);
         let make = || {

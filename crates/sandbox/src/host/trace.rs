@@ -1,4 +1,4 @@
-//! Following a path one name at a time, so that every link on the way is known.
+//! Follows a path one name at a time, so that every link in it is known.
 
 use std::ffi::OsString;
 use std::fs::{self, Metadata};
@@ -13,7 +13,7 @@ use sandbox_domain::mounts::host_paths::{FileId, PathKind, PathLookup, PathTrace
 
 use super::files::path_error;
 
-/// As many as Linux follows.
+/// The most links in one path, as on Linux.
 const MAX_LINKS: usize = 40;
 
 pub fn file_id(file: &Metadata) -> FileId {
@@ -24,11 +24,12 @@ pub fn file_id(file: &Metadata) -> FileId {
     FileId { device: file.dev(), inode: file.ino(), born }
 }
 
+/// The ctime, in nanoseconds.
 pub fn change_time(file: &Metadata) -> i128 {
     i128::from(file.ctime()) * 1_000_000_000 + i128::from(file.ctime_nsec())
 }
 
-/// Only an answer that says so means that nothing is there. Any other error may pass.
+/// Says what a failed lookup means. Only an error that says so means that nothing is there; any other may be transient.
 pub fn failed_lookup(path: &Path, error: io::Error) -> Result<PathLookup> {
     match Errno::from_io_error(&error) {
         Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::NAMETOOLONG) => {
@@ -55,13 +56,13 @@ fn lookup_of(file: &Metadata) -> PathLookup {
     PathLookup::Some(kind, file_id(file))
 }
 
-/// Last name first.
+/// The components of `path`, the last first.
 fn names(path: &Path) -> impl Iterator<Item = OsString> {
     let parts = path.components().rev().filter(|part| !matches!(part, Component::CurDir));
     parts.map(|part| part.as_os_str().to_owned())
 }
 
-/// Its links are not yet judged: none is `writable`, and none `trusted`.
+/// Resolves an absolute `path`, and lists its links. None is `writable` or `trusted` until `classify_links` has seen it.
 pub fn trace_path(path: &Path) -> Result<PathTrace> {
     let found = PathLookup::Nothing;
     let mut trace = PathTrace { named: path.into(), real: "/".into(), found, links: Vec::new() };
@@ -102,7 +103,7 @@ fn is_descriptor(link: &Path) -> bool {
     link.starts_with("/proc") && link.parent().is_some_and(|parent| parent.ends_with("fd"))
 }
 
-/// The rest is kept as far as it goes down. A `..` behind a name that is not there could lead anywhere once that is made.
+/// Ends a trace at a name that cannot be looked up. The rest is kept up to its first `..`, which could lead anywhere later.
 fn dead_end(mut trace: PathTrace, pending: Vec<OsString>, error: io::Error) -> Result<PathTrace> {
     trace.found = failed_lookup(&trace.real, error)?;
     trace.real.extend(pending.iter().rev().take_while(|name| *name != ".."));

@@ -87,6 +87,7 @@ fn outcome(result: Result<Totals, Failure>, safe_links: bool) -> Result<Transfer
     Ok(Transfer::Done { bytes, notices })
 }
 
+/// A forwarded port's listener.
 struct Loopback(TcpListener);
 
 #[async_trait]

@@ -1,4 +1,4 @@
-//! Finding out what a sandbox uses from outside, with no call to its engine.
+//! Measures what a sandbox uses from outside, with no call to its engine.
 
 use std::collections::HashSet;
 use std::io;
@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 use sandbox_fs::{Step, Walk, unless_absent};
 
 pub const CGROUPS: &str = "/sys/fs/cgroup";
-/// A sandbox can make files faster than they are counted.
+/// How long [`size_of`] may count, since a sandbox can make files faster than they are counted.
 const SIZE_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Looks where Docker and Podman put a container's, with and without systemd and root.
+/// Finds a container's cgroup, where Docker and Podman put it with and without systemd and root.
 pub fn cgroup_of(id: &str, uid: u32) -> Option<String> {
     if id.len() != 64 || !id.bytes().all(|byte| byte.is_ascii_hexdigit()) {
         return None;
@@ -29,7 +29,7 @@ pub fn cgroup_of(id: &str, uid: u32) -> Option<String> {
     groups.into_iter().find(|group| roots.iter().any(|root| root.join(group).exists()))
 }
 
-/// As `du` counts. It opens no file, and goes through no link.
+/// The bytes that `top` takes, as `du` counts. It opens no file, and follows no link.
 pub fn size_of(top: &Path) -> io::Result<u64> {
     let (started, mut walk) = (Instant::now(), Walk::at(top));
     let (mut blocks, mut linked) = (None, HashSet::new());

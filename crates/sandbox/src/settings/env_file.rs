@@ -14,7 +14,7 @@ use crate::host::trace_path;
 #[derive(Clone)]
 pub struct EnvFile {
     pub path: PathBuf,
-    /// Hermes Agent's own file need not exist, and a bad line in it spoils only its own variable.
+    /// Whether it may be missing, and a bad line spoils only its own variable, as with Hermes Agent's.
     pub lenient: bool,
 }
 

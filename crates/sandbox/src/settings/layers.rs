@@ -1,4 +1,4 @@
-//! Putting the sources of settings over each other.
+//! Lays the sources of settings over each other.
 
 use std::path::Path;
 
@@ -8,6 +8,7 @@ use sandbox_domain::{Error, Result};
 
 use super::paths::PathResolver;
 
+/// Where a setting's value came from, the weakest first. `Implied` is a default of Hermes's or a front end's.
 #[derive(Clone, Copy, PartialEq)]
 pub enum SettingSource {
     Implied,
@@ -16,6 +17,7 @@ pub enum SettingSource {
     Caller,
 }
 
+/// One value for one key, not yet checked.
 pub struct SettingEntry {
     pub key: String,
     pub value: Value,
@@ -30,7 +32,7 @@ impl SettingEntry {
     }
 }
 
-/// An empty variable counts as unset.
+/// The value of one of the caller's variables. An empty one counts as unset.
 pub fn variable(caller: &Caller, name: &str) -> Result<Option<String>> {
     let Some(value) = caller.variable(name) else { return Ok(None) };
     let unreadable =
@@ -71,6 +73,7 @@ pub fn layer(
     Ok((draft, choices))
 }
 
+/// Finds the setting with this key. The error names the nearest.
 fn find(key: &str) -> Result<&'static Setting> {
     Setting::named(key).ok_or_else(|| {
         let typed = key.chars().take(64).collect::<String>().to_ascii_lowercase();

@@ -1,4 +1,4 @@
-//! Settings from code, variables and files.
+//! Settings from code, variables and files. `load` reads them, and `resolve` wires the result to this machine.
 
 mod env_file;
 mod hermes;
@@ -49,6 +49,7 @@ pub struct Settings {
     file: Option<PathBuf>,
     task: Option<String>,
     profile: Option<String>,
+    /// What the program set, in order.
     given: Vec<(String, Value)>,
     /// A front end's own defaults, which the file beats.
     defaults: Vec<(String, Value)>,
@@ -60,13 +61,15 @@ pub struct Settings {
     /// What was wrong with a setter's argument. It is reported when the settings are used.
     error: Option<Error>,
     recreate: bool,
+    /// The snapshot that a private sandbox starts from.
     from: Option<Name>,
     progress: Option<OnProgress>,
     wording: Option<Wording>,
+    /// The program that runs background jobs.
     helper: Option<PathBuf>,
     /// A program and its arguments that run a gate, where that is not `helper`.
     gate_command: Option<(PathBuf, Vec<OsString>)>,
-    /// The ways to files that were read for this call, to be vetted once the state directory is known.
+    /// The paths of files that were read for this call, to be checked once the state directory is known.
     files_read: Vec<PathTrace>,
     pub(crate) own: Option<Arc<dyn Registered>>,
     /// Puts other ports in the place of this machine and its engines.
@@ -149,7 +152,7 @@ impl Settings {
         with_gate_command(self, program.into(), Vec::new())
     }
 
-    /// Is called as pulls and long copies go on.
+    /// Calls `report` as pulls and long copies go on.
     pub fn on_progress(self, report: impl Fn(Progress) + Send + Sync + 'static) -> Self {
         Self { progress: Some(Arc::new(report)), ..self }
     }
@@ -247,7 +250,7 @@ pub fn with_default(mut settings: Settings, key: &str, value: serde_json::Value)
     settings
 }
 
-/// Reads up to `max_size` bytes of a script on the host. `settings` then refuse to open a sandbox if one could have steered the way to it.
+/// Reads up to `max_size` bytes of a host's script. `settings` then open no sandbox if one could have made a link in its path.
 pub fn read_script(settings: &mut Settings, path: &Path, max_size: u64) -> Result<Vec<u8>> {
     let unreadable =
         |error| path_error("cannot read the script", path, error, "give a path on the host");

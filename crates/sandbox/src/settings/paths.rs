@@ -9,7 +9,7 @@ use sandbox_domain::{Error, Result};
 
 use crate::host::{LocalHost, trace_path};
 
-/// Follows paths before the state directory is known, and keeps the ways for when they can be vetted.
+/// Resolves paths before the state directory is known, and keeps their traces until they can be checked against its ledger.
 pub struct PathResolver<'a> {
     pub caller: &'a Caller,
     traces: RefCell<Vec<PathTrace>>,
@@ -51,7 +51,7 @@ impl<'a> PathResolver<'a> {
         path.to_str().map(PathBuf::from).ok_or_else(|| unknown("the path is not UTF-8"))
     }
 
-    /// A `cd` may have gone through a sandbox's link, and only `PWD` still shows that.
+    /// Keeps the trace of `PWD` if that leads to `dir`. A `cd` may have gone through a sandbox's link, and only `PWD` still shows that.
     fn trace_pwd(&self, dir: &Path) {
         let named = self.caller.variable("PWD").map(Path::new);
         if let Some(named) = named.filter(|named| named.is_absolute() && *named != dir)
@@ -72,13 +72,13 @@ impl<'a> PathResolver<'a> {
         Ok(real)
     }
 
-    /// The ways that had a link in them, since this was last called.
+    /// Takes the traces that were kept since this was last called.
     pub fn take(&self) -> Vec<PathTrace> {
         self.traces.take()
     }
 }
 
-/// Refuses what was read if a sandbox could have steered the way to it.
+/// Refuses what was read if a sandbox could have made a link in its path.
 pub fn check_traces(traces: impl IntoIterator<Item = PathTrace>, host: &LocalHost) -> Result<()> {
     traces.into_iter().try_for_each(|trace| {
         host.classify_links(trace)?.vet(PathUse::Copy, &host.state_dir).map(drop)

@@ -1,4 +1,4 @@
-//! Reading settings and env files that are pipes, whose writers may be slow, without holding up other calls.
+//! Reads settings and env files that are pipes, whose writers may be slow, without holding up other calls.
 
 use std::cell::Cell;
 use std::io;
@@ -13,7 +13,7 @@ use sandbox_domain::{Error, ErrorKind, Result};
 const QUEUE_TIMEOUT: Duration = Duration::from_secs(60);
 
 tokio::task_local! {
-    /// It is there while waiting is not allowed, and true once a pipe has been met.
+    /// Whether a pipe has been met. It exists only while waiting is not allowed.
     static HAS_MET_PIPE: Cell<bool>;
 }
 

@@ -1,4 +1,4 @@
-//! Keeping the user's own settings from a harness's sample, as the domain decides.
+//! Keeps the user's own settings from a harness's sample, as the domain decides.
 
 use sandbox_domain::Notice;
 use sandbox_domain::settings::Value;

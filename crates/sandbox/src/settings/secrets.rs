@@ -1,4 +1,4 @@
-//! Where each command's forwarded values come from.
+//! Looks up the values of forwarded variables and secrets, anew for each command.
 
 use std::cell::OnceCell;
 
@@ -13,13 +13,14 @@ use super::layers::variable;
 use super::paths::{PathResolver, check_traces};
 use crate::host::LocalHost;
 
+/// Which variables to forward, and where their values come from.
 pub struct Secrets {
     pub forwarding: Forwarding,
     /// Values of Hermes's `docker_env` that refer to other variables.
     pub templates: Variables,
     /// An administrator's file, which beats the caller.
     pub managed_file: Option<EnvFile>,
-    /// For what is unset or empty in the caller.
+    /// The env file, for what is unset or empty in the caller.
     pub file: Option<EnvFile>,
     pub host: LocalHost,
 }
@@ -34,10 +35,12 @@ impl Secrets {
         })
     }
 
+    /// The values that go with a command.
     pub fn values(&self) -> Result<Variables> {
         self.values_of(self.forwarding.names(), &self.templates)
     }
 
+    /// Looks up `names`, and fills in `templates`. A name that has no value is left out.
     pub fn values_of<'a>(
         &self,
         names: impl IntoIterator<Item = &'a EnvName>,
@@ -77,6 +80,7 @@ impl Secrets {
         Ok(values)
     }
 
+    /// Reads an env file, unless a sandbox could have made a link in its path.
     pub fn read(&self, file: Option<&EnvFile>, caller: &Caller) -> Result<ParsedEnvFile> {
         let resolver = PathResolver::new(caller);
         let read = file.map_or_else(|| Ok(ParsedEnvFile::default()), |file| file.read(&resolver));

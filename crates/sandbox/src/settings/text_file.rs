@@ -1,4 +1,4 @@
-//! Reading a small text file, however an editor saved it.
+//! Reads a small text file, however an editor saved it.
 
 use std::path::Path;
 
@@ -15,7 +15,7 @@ pub fn too_large(path: &Path) -> Error {
     Error::new(ErrorKind::LimitExceeded, message, "check that it is the right file, and shorten it")
 }
 
-/// The text, with no byte order mark and with `\n` for every line end.
+/// Reads the text, with no byte order mark and with `\n` for every line end.
 pub fn read(path: &Path, resolver: &PathResolver<'_>) -> Result<String> {
     let (text, is_malformed) = read_lossily(path, resolver)?;
     if is_malformed {
@@ -41,6 +41,7 @@ pub fn read_lossily(path: &Path, resolver: &PathResolver<'_>) -> Result<(String,
     Ok((text.replace("\r\n", "\n").replace('\r', "\n"), is_malformed))
 }
 
+/// The number of the line that has this offset, from 1.
 pub fn line_at(text: &[u8], offset: usize) -> usize {
     text.iter().take(offset).filter(|byte| **byte == b'\n').count() + 1
 }

@@ -1,4 +1,4 @@
-//! Our own settings file.
+//! Reads our own settings file, which is TOML.
 
 use std::path::Path;
 

@@ -14,7 +14,7 @@ use crate::host::trace_path;
 use crate::settings::paths::PathResolver;
 
 impl Hermes {
-    /// These depend on settings that may come from elsewhere, so they are added last.
+    /// Adds the starting directory and Hermes's read-only mounts. They depend on settings from elsewhere, so this comes last.
     pub fn add_dirs(&self, draft: &mut Draft, resolver: &PathResolver<'_>) -> Result<()> {
         let here = resolver.caller.here.as_deref();
         let cwd = self.cwd.as_deref().filter(|cwd| !matches!(*cwd, "." | "./" | "auto" | "cwd"));
@@ -48,7 +48,7 @@ impl Hermes {
         Ok(())
     }
 
-    /// Each source and target.
+    /// The source and target of each directory that Hermes shares: its skills, its caches, and external skills.
     fn shared_dirs(&self, resolver: &PathResolver<'_>) -> Result<Vec<(PathBuf, String)>> {
         let skills = self.dir.join("skills");
         let mut seen = vec![trace_path(&skills)?.real];

@@ -1,4 +1,4 @@
-//! Hermes Agent's `config.yaml`, read with its defaults and its forgiveness.
+//! Hermes Agent's `config.yaml`, read with Hermes's defaults, and skipping the values that Hermes would.
 //!
 //! From the strongest: an administrator's managed file, the user's file, the managed `.env`, the
 //! user's `.env`, and the environment.
@@ -27,6 +27,7 @@ use yaml::HermesConfig;
 
 /// Where Hermes shows its own directory inside a sandbox.
 const DIR_IN_SANDBOX: &str = "/root/.hermes";
+/// What Hermes does where its file says nothing, in our keys.
 const DEFAULTS: [(&str, &str); 7] = [
     ("image", "nikolaik/python-nodejs:python3.11-nodejs20"),
     ("cpus", "1"),
@@ -37,7 +38,7 @@ const DEFAULTS: [(&str, &str); 7] = [
     ("tmp_size", "512m"),
 ];
 
-/// Hermes reads these from the user's file as they are written.
+/// The keys that Hermes reads only from the user's file, and in which it expands no variable.
 const UNMANAGED: [&str; 2] = ["credential_files", "env_passthrough"];
 
 /// What a Hermes file brings beside its settings.
@@ -66,7 +67,7 @@ pub struct Hermes {
 
 /// The variables as Hermes has them once it has started.
 struct Environment<'a> {
-    /// The stronger comes first.
+    /// The `.env` files, the stronger first.
     files: [ParsedEnvFile; 2],
     caller: &'a Caller,
 }
@@ -156,7 +157,7 @@ impl Hermes {
     }
 }
 
-/// A setting's value, still in Hermes's spelling. The managed file comes first.
+/// Finds a setting's value, still in Hermes's spelling. The managed file comes first in `files`.
 fn find(
     setting: &Setting,
     files: [ConfigFile<'_>; 2],
@@ -216,7 +217,7 @@ fn ignored_keys_notice((path, config): ConfigFile<'_>) -> Option<Notice> {
     (!ignored.is_empty()).then(|| Notice::new(NoticeKind::SettingIgnored, notice))
 }
 
-/// In the directories of skills, Hermes also takes `$NAME`.
+/// Rewrites `$NAME` as `${NAME}`, since Hermes takes both in the directories of skills.
 fn with_braces(text: &str) -> String {
     let mut parts = text.split('$');
     let mut braced = parts.next().unwrap_or_default().to_owned();

@@ -1,4 +1,4 @@
-//! From Hermes's spelling of a value to ours.
+//! Translates Hermes's spelling of a value to ours.
 
 use std::path::{Component, Path};
 
@@ -10,7 +10,7 @@ use super::{DIR_IN_SANDBOX, Hermes};
 use crate::host::trace_path;
 
 impl Hermes {
-    /// `None` if it comes to no entry.
+    /// Translates one setting's value, with a notice for what Hermes would skip. `None` if it comes to no entry.
     pub(super) fn translate(
         &mut self,
         setting: &Setting,
@@ -75,7 +75,7 @@ fn env_entry((name, value): (String, Value)) -> Result<(String, Value), String> 
     }
 }
 
-/// A list's entry in our spelling, or why Hermes would pass over it.
+/// A list's entry in our spelling, or why Hermes would skip it.
 fn list_entry(key: &str, entry: Value, dir: &Path) -> Result<Value, String> {
     let text = match &entry {
         Value::Text(text) | Value::Loose(text) => text.trim(),

@@ -1,4 +1,4 @@
-//! The parts of a `config.yaml` that bear on a sandbox.
+//! Parses the parts of a `config.yaml` that bear on a sandbox.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -14,10 +14,10 @@ use crate::settings::text_file;
 
 #[derive(Default)]
 pub struct HermesConfig {
-    /// `None` if the file has no such key.
+    /// The block of settings. `None` if the file has no such key.
     pub terminal: Option<Map<String, Json>>,
     pub external_skills: Vec<String>,
-    /// `None` if the file does not say.
+    /// Whether Hermes's proxy is enabled. `None` if the file does not say.
     pub has_proxy: Option<bool>,
     /// The password managers that it takes variables from.
     pub secret_sources: Vec<String>,
@@ -33,11 +33,12 @@ struct RawConfig {
     secrets: Json,
 }
 
+/// Tells a key with no value from a missing one.
 fn even_if_empty<'a, D: serde::Deserializer<'a>>(value: D) -> Result<Option<Json>, D::Error> {
     Json::deserialize(value).map(Some)
 }
 
-/// As Python would see it, but for words that plainly say no.
+/// A block's `enabled`, as Python would see it, but for words that plainly say no.
 fn is_enabled(block: &Json) -> Option<bool> {
     let word = block.get("enabled")?.to_string().to_ascii_lowercase();
     Some(!["false", "null", "0", "no", "off", ""].contains(&word.trim_matches('"')))
@@ -150,8 +151,8 @@ struct InEnv<T> {
 
 type Spans = BTreeMap<String, Spanned<IgnoredAny>>;
 
-/// Our YAML reader takes more for numbers and booleans than Hermes's does, and a value such as
-/// `022`, `1234e56` or `n` must arrive as it was written.
+/// Puts back the text of values such as `022`, `1234e56` or `n`, which must arrive as they were written.
+/// Our YAML reader takes more for numbers and booleans than Hermes's does.
 fn keep_spelling(terminal: &mut Map<String, Json>, text: &str) {
     if terminal.values().any(Json::is_boolean)
         && let Ok(file) = serde_saphyr::from_str::<InTerminal<Spans>>(text)
