@@ -19,7 +19,7 @@ mod walk;
 
 pub use atomic::{AtomicFile, Durability, replace_link, write_atomic, write_program};
 pub use directory::{Directory, Entry, mode_of, open_without_links, type_of, unless_absent};
-pub use lock::{FileLock, LockMode, is_at, lock_within, suspended_holder};
+pub use lock::{FileLock, LockMode, is_at, suspended_holder};
 pub use lock_wait::{GaveUp, LockWait};
 pub use open::open_dir;
 pub use remove::{Locked, remove_all};

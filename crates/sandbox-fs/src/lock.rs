@@ -111,25 +111,6 @@ fn wait_for(
     }
 }
 
-/// Blocks until `try_lock` has locked the file. Giving up is an error of the kind `TimedOut`.
-pub fn lock_within(
-    timeout: Duration,
-    file: &File,
-    try_lock: fn(&File) -> Result<(), TryLockError>,
-) -> io::Result<()> {
-    let (started, mut wait) = (Instant::now(), LockWait::new(timeout));
-    loop {
-        match try_lock(file) {
-            Err(TryLockError::WouldBlock) => {}
-            locked => return Ok(locked?),
-        }
-        wait.check(started.elapsed(), || suspended_holder(&file.metadata().ok()?))
-            .map_err(|why| io::Error::new(io::ErrorKind::TimedOut, why))?;
-        let pause = started.elapsed() / 8;
-        std::thread::sleep(pause.clamp(Duration::from_millis(1), Duration::from_millis(50)));
-    }
-}
-
 /// Finds a process that has locked this file and is stopped, by a signal or a debugger. Only Linux tells.
 pub fn suspended_holder(file: &Metadata) -> Option<u32> {
     let holder = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
