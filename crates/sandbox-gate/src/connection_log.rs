@@ -150,3 +150,25 @@ impl Drop for OpenConnection<'_> {
         self.log.write(entry, false);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_host_stays_in_the_summary_after_its_lines_are_rotated_away() {
+        let dir = tempfile::tempdir().unwrap();
+        let connections = ConnectionLog::new(Some(dir.path()));
+        for host in ["first.test", "second.test", "third.test", "fourth.test"] {
+            drop(connections.begin(&host.parse().unwrap(), 443, host.into()));
+            let newer = std::fs::File::options().write(true).open(dir.path().join(FILES[1]));
+            newer.unwrap().set_len(MAX_FILE_SIZE).unwrap();
+        }
+        let hosts = |name| -> Vec<String> {
+            let entries = log::read(&std::fs::read(dir.path().join(name)).unwrap());
+            entries.into_iter().map(|entry| entry.host).collect()
+        };
+        assert_eq!(hosts(REACHED_FILE), ["first.test", "second.test"]);
+        assert_eq!(FILES.map(hosts), [["third.test"], ["fourth.test"]]);
+    }
+}
