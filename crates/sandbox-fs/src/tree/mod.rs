@@ -6,7 +6,6 @@
 
 mod links;
 mod pack;
-mod staged;
 mod unpack;
 mod writer;
 
@@ -18,7 +17,6 @@ use sandbox_protocol::Text;
 use serde::{Deserialize, Serialize};
 
 pub use pack::{pack, pack_opened};
-pub use staged::Staged;
 pub use unpack::{Unpacking, unpack};
 pub use writer::Writer;
 
