@@ -17,18 +17,15 @@ use crate::{Dialect, refusals};
 
 const RESOLVER_FILE: &str = "/etc/resolv.conf";
 
-/// A file, or with no content a directory.
-struct Item<'a> {
-    path: String,
-    mode: u32,
-    owner: (u32, u32),
-    content: Option<&'a [u8]>,
-}
+/// A member of the archive, and its content.
+type Item<'a> = (Member, &'a [u8]);
 
-impl<'a> Item<'a> {
-    fn of_root(path: impl Into<String>, mode: u32, content: Option<&'a [u8]>) -> Self {
-        Self { path: path.into(), mode, owner: (0, 0), content }
-    }
+/// A file that root owns, or with no content a directory.
+fn item<'a>(path: &str, mode: u32, content: Option<&'a [u8]>) -> Item<'a> {
+    let kind = if content.is_some() { Kind::File } else { Kind::Directory };
+    let content = content.unwrap_or_default();
+    let member = Member::new(path.trim_start_matches('/'), kind, mode);
+    (Member { size: content.len() as u64, ..member }, content)
 }
 
 pub async fn create(
@@ -45,16 +42,14 @@ pub async fn create(
         other => return Ok(other),
     };
     let accounts = accounts_with_user(engine, plan, &id).await?;
-    let mut items = vec![Item::of_root(GUEST_DIR, 0o755, None)];
+    let mut items = vec![item(GUEST_DIR, 0o755, None)];
     items.extend(guest_files(plan, guest, &format!("{GUEST_DIR}/")));
     items.extend(dirs(plan));
-    items.extend(
-        accounts.iter().map(|(path, text)| Item::of_root(*path, 0o644, Some(text.as_bytes()))),
-    );
+    items.extend(accounts.iter().map(|(path, text)| item(path, 0o644, Some(text.as_bytes()))));
     let resolver = format!("nameserver {RESOLVER}\n");
     if plan.network == Network::Off && dialect == Dialect::Podman && !may_mount(plan, RESOLVER_FILE)
     {
-        items.push(Item::of_root(RESOLVER_FILE, 0o644, Some(resolver.as_bytes())));
+        items.push(item(RESOLVER_FILE, 0o644, Some(resolver.as_bytes())));
     }
     put(engine, &id, "/", &items).await
 }
@@ -77,10 +72,8 @@ async fn create_sealed(engine: &dyn Archives, plan: &Plan, guest: &GuestFiles) -
 /// Gives the sandbox's user a name, for a runtime that brings the guest in by another way.
 pub async fn add_user(engine: &dyn Archives, plan: &Plan, id: &str) -> Result<Created> {
     let accounts = accounts_with_user(engine, plan, id).await?;
-    let items: Vec<_> = accounts
-        .iter()
-        .map(|(path, text)| Item::of_root(*path, 0o644, Some(text.as_bytes())))
-        .collect();
+    let items: Vec<_> =
+        accounts.iter().map(|(path, text)| item(path, 0o644, Some(text.as_bytes()))).collect();
     if items.is_empty() { Ok(Created::New(id.into())) } else { put(engine, id, "/", &items).await }
 }
 
@@ -107,9 +100,7 @@ fn guest_files<'a>(plan: &Plan, guest: &'a GuestFiles, prefix: &str) -> Vec<Item
         ("state", own, None),
         ("homes", homes, None),
     ];
-    files
-        .map(|(name, mode, content)| Item::of_root(format!("{prefix}{name}"), mode, content))
-        .into()
+    files.map(|(name, mode, content)| item(&format!("{prefix}{name}"), mode, content)).into()
 }
 
 /// The directories to make before the first start. A tmpfs or new volume takes the mode of the one beneath it,
@@ -122,22 +113,23 @@ fn dirs(plan: &Plan) -> Vec<Item<'static>> {
     let (mut items, as_root) = (Vec::new(), plan.run_as == RunAs::Root);
     // A guest that is root sees to a /tmp on disk itself.
     if is_ours(TMP) || (plan.needs_tmp_on_disk() && !as_root) {
-        items.push(Item::of_root(TMP, 0o1777, None));
+        items.push(item(TMP, 0o1777, None));
     }
     for target in [HOME, WORKSPACE] {
         if is_ours(target) && !as_root {
-            items.push(Item::of_root(target, 0o1777, None));
+            items.push(item(target, 0o1777, None));
         }
     }
     let (owner, mode) = match plan.run_as {
         RunAs::Root => return items,
         RunAs::ImageUser => ((0, 0), 0o1777),
-        RunAs::HostUser { uid, gid } => ((uid, gid), 0o755),
+        RunAs::HostUser { uid, gid } => ((uid.into(), gid.into()), 0o755),
     };
     for top in &plan.uncovered {
         let parents = plan.mount_parents.iter().filter(|parent| parent.starts_with(top));
         for path in [top.to_string()].iter().chain(parents) {
-            items.push(Item { path: path.clone(), mode, owner, content: None });
+            let (member, content) = item(path, mode, None);
+            items.push((Member { owner, ..member }, content));
         }
     }
     items
@@ -174,13 +166,6 @@ fn may_mount(plan: &Plan, file: &str) -> bool {
 fn pack(items: &[Item<'_>]) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     let mut archive = Writer::new(&mut bytes);
-    for Item { path, mode, owner, content } in items {
-        let kind = if content.is_some() { Kind::File } else { Kind::Directory };
-        let content = content.unwrap_or_default();
-        let mut member = Member::new(path.trim_start_matches('/'), kind, *mode);
-        member.owner = (owner.0.into(), owner.1.into());
-        member.size = content.len() as u64;
-        archive.append(&member, content)?;
-    }
+    items.iter().try_for_each(|(member, content)| archive.append(member, *content))?;
     archive.finish().map(|()| bytes)
 }
