@@ -2,12 +2,14 @@
 //! `sandbox`, which exports the part that is stable.
 
 mod admin;
+mod call;
 mod context;
 mod guest;
 mod lifecycle;
 mod logging;
 mod mounts;
 mod network;
+mod ports;
 mod runtime;
 mod session;
 mod snapshot;
@@ -16,16 +18,18 @@ mod state;
 mod task;
 mod working_copy;
 
-pub use admin::by_listing::Handled;
+pub use admin::bulk::Handled;
 pub use admin::info::Info;
-pub use admin::status::Listing;
+pub use admin::list::Listing;
 pub use admin::usage::Usage;
-pub use context::{Call, Context, Destination, Gates, Relay};
+pub use call::Call;
+pub use context::{Context, Gates};
 pub use guest::errors::on_the_host;
 pub use guest::relay::RelayLink;
 pub use lifecycle::reap::Reaped;
 pub use network::handle::Network;
 pub use network::rules::{Allowlist, Decision, Rules};
+pub use ports::{Destination, Relay};
 pub use session::command::{Command, MAX_SCRIPT};
 pub use session::files::{FileInfo, FileKind, Files};
 pub use session::forward::Forward;

@@ -12,11 +12,13 @@ use sandbox_domain::runtime::capabilities::Capabilities;
 use sandbox_domain::session::history::PastCommand;
 use sandbox_domain::settings::{Choices, Runtime};
 use sandbox_domain::state::record::{CreationMetadata, Record};
+use tracing::Instrument;
 
-use crate::admin::by_listing::{self, Handled};
+use crate::admin::bulk::{self, Handled};
 use crate::admin::info::Info;
-use crate::admin::status::{self, Listing};
-use crate::context::{Context, Destination};
+use crate::admin::list::{self, Listing};
+use crate::admin::{by_id, status};
+use crate::context::Context;
 use crate::guest::relay::RelayLink;
 use crate::lifecycle::open::IfAbsent;
 use crate::lifecycle::reap::{self, Reaped};
@@ -24,12 +26,12 @@ use crate::lifecycle::{plan, purge, remove};
 use crate::logging::logged;
 use crate::network::handle::Network;
 use crate::network::rule_store;
+use crate::ports::Destination;
 use crate::runtime::select;
 use crate::session::history;
 use crate::session::sandbox::Sandbox;
 use crate::snapshot::handle::Snapshots;
 use crate::state::records;
-use tracing::Instrument;
 
 #[derive(Clone)]
 pub struct Task(Context);
@@ -57,7 +59,7 @@ impl Task {
     }
 
     pub async fn list(&self, listing: &Listing) -> Result<Vec<Info>> {
-        logged!(self.0, "list", status::list(&self.0, listing)).await
+        logged!(self.0, "list", list::list(&self.0, listing)).await
     }
 
     pub async fn reap(&self, sweep: &ReapPolicy, dry_run: bool) -> Reaped {
@@ -75,23 +77,23 @@ impl Task {
     }
 
     pub async fn stop_all(&self) -> Result<Vec<Handled>> {
-        logged!(self.0, "stop_all", by_listing::stop_all(&self.0)).await
+        logged!(self.0, "stop_all", bulk::stop_all(&self.0)).await
     }
 
     pub async fn remove_all(&self, removal: Removal) -> Result<Vec<Handled>> {
-        logged!(self.0, "remove_all", by_listing::remove_all(&self.0, removal)).await
+        logged!(self.0, "remove_all", bulk::remove_all(&self.0, removal)).await
     }
 
     pub async fn status_by_id(&self, id: &str) -> Result<Info> {
-        logged!(self.0, "status", by_listing::status(&self.0, id)).await
+        logged!(self.0, "status", by_id::status(&self.0, id)).await
     }
 
     pub async fn open_by_id(&self, id: &str) -> Result<Sandbox> {
-        logged!(self.0, "open", by_listing::enter(&self.0, id)).await
+        logged!(self.0, "open", by_id::enter(&self.0, id)).await
     }
 
     pub async fn remove_by_id(&self, id: &str) -> Result<bool> {
-        logged!(self.0, "remove", by_listing::remove(&self.0, id)).await
+        logged!(self.0, "remove", by_id::remove(&self.0, id)).await
     }
 
     pub async fn history(&self) -> Result<Vec<PastCommand>> {

@@ -1,6 +1,8 @@
 //! Looking at sandboxes from outside, and acting on those that a listing finds.
 
-pub mod by_listing;
+pub mod bulk;
+pub mod by_id;
 pub mod info;
+pub mod list;
 pub mod status;
 pub mod usage;

@@ -11,7 +11,7 @@ use sandbox_protocol::{Reply, Request};
 use serde::Serialize;
 
 use crate::context::Context;
-use crate::guest::connect::peek;
+use crate::guest::request::peek;
 
 /// What a sandbox uses, as far as that is known.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]

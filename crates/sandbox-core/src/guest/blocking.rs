@@ -7,14 +7,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use sandbox_domain::ports::OnProgress;
-use sandbox_domain::{Error, ErrorKind, Progress, Result};
+use sandbox_domain::{Error, Progress, Result};
 use sandbox_protocol::talk::{Guest, Talk};
 use sandbox_protocol::{Channel, Input, Link, LinkError, MAX_PAYLOAD, Packet, Reply, Request};
 use tokio::runtime::Handle;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::errors::{guest_error, host_error};
+use super::errors::{guest_error, host_error, lost};
 
 /// A guest may read a very large file before it has anything to say.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(600);
@@ -99,10 +99,6 @@ pub async fn freeze(link: &Link, drain: bool) -> Result<Channel> {
 async fn open(link: &Link, request: &Request) -> Result<Channel, LinkError> {
     let channel = link.open(request.share()).await;
     channel.sender.message(request).await.map(|()| channel)
-}
-
-pub fn lost(error: LinkError) -> Error {
-    Error::new(ErrorKind::EngineUnavailable, format!("the sandbox was lost: {error}"), "try again")
 }
 
 fn refusal(reply: Reply) -> Error {

@@ -2,8 +2,9 @@
 
 use std::io;
 
+use sandbox_domain::state::record::CreationMetadata;
 use sandbox_domain::{Error, ErrorKind};
-use sandbox_protocol::{Failure, FailureKind};
+use sandbox_protocol::{Failure, FailureKind, LinkError};
 
 pub fn guest_error(failure: Failure) -> Error {
     let (kind, hint) = match failure.kind {
@@ -57,4 +58,20 @@ pub fn on_the_host(failure: Failure) -> Error {
         return error;
     }
     error.with_hint("check the path on the host, and its permissions")
+}
+
+pub fn lost(error: LinkError) -> Error {
+    Error::new(ErrorKind::EngineUnavailable, format!("the sandbox was lost: {error}"), "try again")
+}
+
+pub fn pid_limit(metadata: &CreationMetadata) -> Error {
+    let message = format!(
+        "the sandbox's processes fill its pid limit (pids = {})",
+        metadata.effective().pids
+    );
+    Error::new(
+        ErrorKind::LimitExceeded,
+        message,
+        "{stop} ends them; to allow more, raise `pids` and use {recreate}",
+    )
 }

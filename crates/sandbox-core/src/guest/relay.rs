@@ -11,9 +11,10 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::timeout;
 use tokio_util::compat::FuturesAsyncReadCompatExt;
 
-use super::blocking::lost;
-use super::connect::greet;
-use crate::context::{Context, Destination};
+use super::errors::lost;
+use super::request::greet;
+use crate::context::Context;
+use crate::ports::Destination;
 use crate::runtime::select;
 
 /// Longer than a link ever goes without a ping. Looks are counted, so that a host that slept blames nobody.

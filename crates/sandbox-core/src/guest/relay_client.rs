@@ -6,8 +6,10 @@ use sandbox_domain::lifecycle::drift::DriftVerdict;
 use sandbox_protocol::Link;
 use tokio_util::compat::FuturesAsyncReadCompatExt;
 
-use super::connect::{Attachment, greet};
-use crate::context::{Context, Destination};
+use super::attachment::Attachment;
+use super::request::greet;
+use crate::context::Context;
+use crate::ports::Destination;
 use crate::state::records;
 
 /// After this, asking the engine is the better bet: the sandbox may be paused.

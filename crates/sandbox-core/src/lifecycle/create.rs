@@ -22,7 +22,7 @@ use super::plan::Prepared;
 use super::start::{self, StartOutcome, discard};
 use super::{find, seed};
 use crate::context::Context;
-use crate::guest::connect::Attachment;
+use crate::guest::attachment::Attachment;
 use crate::mounts::binds::{self, PreparedMounts};
 use crate::mounts::paths;
 

@@ -135,3 +135,13 @@ pub async fn purge_volumes(context: &Context, _: &TaskLock, engine: &dyn Engine)
     }
     Ok(())
 }
+
+pub async fn remove_private(
+    context: &Context,
+    engine: &dyn Engine,
+    known: &ManagedSandbox,
+) -> Result<()> {
+    stop_and_remove(engine, &known.instance.id).await?;
+    release_root(context, engine, &known.metadata).await;
+    Ok(())
+}

@@ -9,7 +9,8 @@ use sandbox_domain::runtime::instance::{Started, State};
 use sandbox_domain::state::record::ManagedSandbox;
 
 use crate::context::Context;
-use crate::guest::connect::{Attachment, Unreachable, attach};
+use crate::guest::attachment::Attachment;
+use crate::guest::connect::{Unreachable, attach};
 use crate::mounts::binds::{self, PreparedMounts};
 
 pub enum StartOutcome {

@@ -12,8 +12,9 @@ use sandbox_domain::settings::Network;
 use sandbox_domain::{Notice, NoticeKind, Result};
 
 use super::rule_store;
-use crate::context::{Context, Destination};
-use crate::guest::connect::Attachment;
+use crate::context::Context;
+use crate::guest::attachment::Attachment;
+use crate::ports::Destination;
 use crate::runtime::select;
 use crate::state::lock::TaskLock;
 use crate::state::records;

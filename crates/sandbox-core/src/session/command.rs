@@ -8,7 +8,7 @@ use sandbox_domain::state::task_state::SessionId;
 use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_protocol::{Exec, Mode, shell_quote};
 
-use crate::context::Call;
+use crate::call::Call;
 
 /// The most bytes in a script, or in a command's words together.
 pub const MAX_SCRIPT: usize = 16 << 20;

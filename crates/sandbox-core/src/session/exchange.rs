@@ -10,16 +10,17 @@ use sandbox_protocol::{
     Channel, Exec, Failure, FailureKind, LinkError, Packet, Receiver, Reply, Request, Sender,
 };
 use tokio::time::{sleep, timeout};
+use tracing::{Instrument, Span};
 
 use super::login::login_of_image;
-use super::sandbox::{Need, Sandbox};
-use crate::guest::connect::{Attachment, pid_limit};
-use crate::guest::errors::guest_error;
+use super::reconnect::Need;
+use super::sandbox::Sandbox;
+use crate::guest::attachment::Attachment;
+use crate::guest::errors::{guest_error, pid_limit};
 use crate::logging::call_span;
 use crate::runtime::select;
 use crate::snapshot::store;
 use crate::stack::boxed;
-use tracing::{Instrument, Span};
 
 /// How long a guest that lives may leave an operation without any progress.
 pub(crate) const STALL_TIMEOUT: Duration = Duration::from_secs(120);

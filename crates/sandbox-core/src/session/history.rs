@@ -12,7 +12,7 @@ use serde_json::json;
 use super::exchange::Exchange;
 use super::output::outcome;
 use crate::context::Context;
-use crate::guest::connect::peek;
+use crate::guest::request::peek;
 use crate::lifecycle::find;
 use crate::network::rule_store;
 

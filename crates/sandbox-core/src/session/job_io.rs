@@ -8,7 +8,8 @@ use tokio::io::AsyncReadExt;
 
 use super::exchange::{Effect, STALL_TIMEOUT};
 use super::jobs::{Job, job_id};
-use super::sandbox::{Need, Sandbox};
+use super::reconnect::Need;
+use super::sandbox::Sandbox;
 
 /// A part of a job's log.
 pub struct Excerpt {

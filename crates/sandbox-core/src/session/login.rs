@@ -9,9 +9,8 @@ use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_protocol::{Reply, Request};
 
 use crate::context::Context;
-use crate::guest::blocking::lost;
-use crate::guest::connect::ask_within;
-use crate::guest::errors::guest_error;
+use crate::guest::errors::{guest_error, lost};
+use crate::guest::request::ask_within;
 use crate::lifecycle::open::{IfAbsent, Opening};
 use crate::lifecycle::remove::stop_and_remove;
 use crate::stack::boxed;

@@ -12,5 +12,6 @@ pub mod notice_queue;
 pub mod output;
 pub mod ports;
 pub mod process;
+pub mod reconnect;
 pub mod sandbox;
 pub mod transfer;

@@ -13,7 +13,7 @@ use sandbox_protocol::{Ending, Finding, Finished};
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
-use crate::context::Call;
+use crate::call::Call;
 
 /// No honest guest reports more beside one command.
 const MAX_FINDINGS: usize = 32;

@@ -4,35 +4,31 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use sandbox_domain::lifecycle::remove::Removal;
-use sandbox_domain::lifecycle::{losses, open};
 use sandbox_domain::network::policy::Policy;
 use sandbox_domain::network::stored_rules::StoredRules;
 use sandbox_domain::ports::Engine;
-use sandbox_domain::runtime::instance::State;
 use sandbox_domain::state::record::ManagedSandbox;
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
-use sandbox_protocol::{Exec, Request, Welcome};
+use sandbox_protocol::{Exec, Request};
 use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::notice_queue::NoticeQueue;
-use crate::context::{Context, Destination};
-use crate::guest::connect::{Attachment, connect, greet};
-use crate::guest::relay_client::{QUICK_ANSWER_TIMEOUT, through_relay};
+use crate::context::Context;
+use crate::guest::attachment::Attachment;
+use crate::guest::connect::connect;
+use crate::guest::relay_client::through_relay;
 use crate::lifecycle::open::{IfAbsent, Opening};
 use crate::lifecycle::remove::{self, release_root, stop_and_remove};
 use crate::lifecycle::start::discard;
-use crate::mounts::binds;
 use crate::network::gate::{self, is_closed};
+use crate::ports::Destination;
 use crate::stack::boxed;
-use crate::state::records;
-use crate::working_copy::provide;
+use crate::working_copy::provide::provide_copy;
 
 /// How long closing waits for an interrupted copy to remove what it had begun to write.
 const CLEANUP_TIMEOUT: Duration = Duration::from_secs(5);
-/// No engine stops a sandbox this quickly.
-const RECENT: Duration = Duration::from_millis(10);
 
 /// An open sandbox. Clones share one connection, and any number of operations may run at once.
 ///
@@ -41,29 +37,19 @@ const RECENT: Duration = Duration::from_millis(10);
 ///
 /// Dropping the last clone leaves a long-lived sandbox running, and lets a private one end.
 #[derive(Clone)]
-pub struct Sandbox(Arc<Shared>);
+pub struct Sandbox(pub(super) Arc<Shared>);
 
-struct Shared {
+pub(super) struct Shared {
     context: Context,
-    attachment: tokio::sync::Mutex<Arc<Attachment>>,
+    pub attachment: tokio::sync::Mutex<Arc<Attachment>>,
     /// A private sandbox's rules for the network. A task's are stored.
     own_rules: Option<StoredRules>,
     /// It is in a private sandbox of another's, which it neither mends nor removes.
-    is_visitor: bool,
-    closed: CancellationToken,
+    pub is_visitor: bool,
+    pub closed: CancellationToken,
     notice_queue: Mutex<NoticeQueue>,
     /// Each copy's thread holds it for reading.
     copies: Arc<RwLock<()>>,
-}
-
-/// What an operation needs of the sandbox.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Need {
-    /// It may touch files, so each mount must still be what its path names.
-    Mounts,
-    Guest,
-    /// As `Guest`, but it is no reason to bring back a task that was removed.
-    ExistingTask,
 }
 
 impl std::fmt::Debug for Sandbox {
@@ -241,141 +227,12 @@ impl Sandbox {
     pub(crate) async fn copying(&self) -> OwnedRwLockReadGuard<()> {
         self.0.copies.clone().read_owned().await
     }
-
-    /// A link whose guest has just been heard from, and has at least `version`.
-    pub(crate) async fn attachment(&self, need: Need, version: u32) -> Result<Arc<Attachment>> {
-        tokio::select! {
-            biased;
-            () = self.0.closed.cancelled() => Err(Error::invalid("this sandbox has been closed", "open it again")),
-            attachment = self.check_or_reopen(need, version) => attachment,
-        }
-    }
-
-    async fn check_or_reopen(&self, need: Need, version: u32) -> Result<Arc<Attachment>> {
-        let mut current = self.0.attachment.lock().await;
-        // The end of a link may have arrived, and not have been read yet.
-        tokio::task::yield_now().await;
-        if current.guest_version < version && self.is_private() {
-            return Err(open::outdated_guest(&current.record.metadata));
-        }
-        if self.0.is_visitor {
-            return current
-                .link
-                .failure()
-                .map_or_else(|| Ok(current.clone()), |_| Err(out_of_reach()));
-        }
-        if current.link.failure().is_some()
-            || current.guest_version < version
-            || (needs_greeting(&current) && !self.answers(&mut current).await)
-        {
-            if let Some(engine) = current.engine.as_ref().filter(|_| self.is_private()) {
-                engine.remove(&current.id, true).await?;
-            }
-            let if_absent = if need == Need::ExistingTask {
-                IfAbsent::CreateIfRecorded
-            } else {
-                IfAbsent::Create
-            };
-            let opening = Opening::new(self.context(), Some(&current), if_absent);
-            *current = self.reopen(opening.needing_guest(version)).await?;
-        }
-        if need == Need::Mounts
-            && let Some((stale, is_missing)) =
-                binds::find_stale(self.context(), &current.seen.mounted)?
-        {
-            if self.is_private() {
-                open::may_restart(stale, is_missing, &current.record.metadata, None)?;
-            }
-            *current = self
-                .reopen(
-                    Opening::new(self.context(), Some(&current), IfAbsent::Create)
-                        .checking_mounts(),
-                )
-                .await?;
-        }
-        if need == Need::Mounts && lacks_copy(&current) {
-            let notices = provide_copy(self.context(), Arc::make_mut(&mut current)).await?;
-            self.notice_queue().add(notices);
-        }
-        Ok(current.clone())
-    }
-
-    async fn reopen(&self, opening: Opening<'_>) -> Result<Arc<Attachment>> {
-        let (attachment, notices) = boxed(|| opening.run()).await?;
-        self.notice_queue().after_opening(self.context(), notices);
-        Ok(Arc::new(attachment))
-    }
-
-    async fn answers(&self, attachment: &mut Arc<Attachment>) -> bool {
-        let Some(Welcome { repairs, frozen, .. }) = self.greet_or_resume(attachment).await else {
-            return false;
-        };
-        if frozen != attachment.was_frozen {
-            Arc::make_mut(attachment).was_frozen = frozen;
-        }
-        if repairs > attachment.seen.repairs {
-            Arc::make_mut(attachment).seen.repairs = repairs;
-            self.notice_queue().add([losses::mended()]);
-            if !self.is_private() {
-                records::update_state(self.context(), |state| {
-                    state
-                        .seen
-                        .iter_mut()
-                        .filter(|seen| seen.boot == attachment.seen.boot)
-                        .for_each(|seen| seen.repairs = repairs);
-                });
-            }
-        }
-        true
-    }
-
-    async fn greet_or_resume(&self, attachment: &Attachment) -> Option<Welcome> {
-        let mut greeting = std::pin::pin!(greet(&attachment.link, false));
-        if let Ok(answer) = timeout(QUICK_ANSWER_TIMEOUT, &mut greeting).await {
-            return answer.ok();
-        }
-        let engine = attachment.engine.as_ref()?;
-        match engine.inspect(&attachment.id).await {
-            Ok(Some(instance)) if instance.state == State::Paused => {
-                if engine.start(&instance, &Default::default()).await.is_ok() {
-                    self.notice_queue().add([losses::resumed()]);
-                }
-            }
-            Ok(Some(instance)) if instance.state == State::Running => {}
-            Ok(_) => return None,
-            // A busy engine is no reason to give up a link, least of all a private sandbox's.
-            Err(_) => {}
-        }
-        greeting.await.ok()
-    }
 }
 
-/// A command sent into a dead link could never be sent again, so the link is checked first, unless
-/// it was heard from too recently for a stop. With no engine, a stop takes next to no time.
-fn needs_greeting(attachment: &Attachment) -> bool {
-    let is_engineless =
-        attachment.engine.as_ref().is_some_and(|engine| engine.traits().is_engineless);
-    is_engineless || attachment.was_frozen || attachment.link.silence() >= RECENT
-}
-
-fn out_of_reach() -> Error {
+pub(super) fn out_of_reach() -> Error {
     Error::new(
         ErrorKind::NotFound,
         "that private sandbox has ended, or does not answer",
         "{list} shows whether it is still there, and it can be removed by its name",
     )
-}
-
-fn lacks_copy(attachment: &Attachment) -> bool {
-    attachment.copy.is_none() && attachment.record.metadata.copied_dir().is_some()
-}
-
-async fn provide_copy(context: &Context, attachment: &mut Attachment) -> Result<Vec<Notice>> {
-    let Some(dir) = attachment.record.metadata.copied_dir().filter(|_| lacks_copy(attachment))
-    else {
-        return Ok(Vec::new());
-    };
-    let (copy, notices) = boxed(|| provide::ensure_copy(context, attachment, dir)).await?;
-    attachment.copy = Some(copy);
-    Ok(notices)
 }

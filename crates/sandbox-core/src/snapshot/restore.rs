@@ -20,8 +20,8 @@ use sandbox_domain::{Error, ErrorKind, Notice, Result};
 
 use super::store::{self, Store};
 use crate::context::Context;
+use crate::guest::attachment::{Attachment, WorkingCopy};
 use crate::guest::blocking::{BlockingRunner, blocking};
-use crate::guest::connect::{Attachment, WorkingCopy};
 use crate::lifecycle::create::{self, NewSandbox};
 use crate::lifecycle::plan::{self, Prepared};
 use crate::lifecycle::replace::Successor;

@@ -9,7 +9,7 @@ use super::lock::TaskLock;
 use super::locked_task::LockedTask;
 use super::records;
 use crate::context::Context;
-use crate::guest::connect::Attachment;
+use crate::guest::attachment::Attachment;
 use crate::mounts::binds::PreparedMounts;
 
 #[derive(Default)]

@@ -14,12 +14,13 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use super::change::Change;
 use super::provide;
+use crate::guest::attachment::WorkingCopy;
 use crate::guest::blocking::BlockingRunner;
-use crate::guest::connect::WorkingCopy;
 use crate::guest::errors::host_error;
 use crate::lifecycle::open::IfAbsent;
 use crate::logging::logged;
-use crate::session::sandbox::{Need, Sandbox};
+use crate::session::reconnect::Need;
+use crate::session::sandbox::Sandbox;
 use crate::snapshot::store;
 use crate::stack::boxed;
 

@@ -13,9 +13,10 @@ use sandbox_domain::{Error, ErrorKind, Notice, Result};
 use sandbox_protocol::talk::Guest;
 
 use crate::context::Context;
+use crate::guest::attachment::{Attachment, WorkingCopy};
 use crate::guest::blocking::BlockingRunner;
-use crate::guest::connect::{Attachment, WorkingCopy};
 use crate::mounts::paths;
+use crate::stack::boxed;
 use crate::state::lock::lock_for_copy;
 use crate::state::records::unless_disk_is_full;
 
@@ -163,4 +164,18 @@ impl PathVetting for Context {
     fn note_writable(&self, dir: &Path) -> Result<()> {
         self.host.note_writable(dir)
     }
+}
+
+pub fn lacks_copy(attachment: &Attachment) -> bool {
+    attachment.copy.is_none() && attachment.record.metadata.copied_dir().is_some()
+}
+
+pub async fn provide_copy(context: &Context, attachment: &mut Attachment) -> Result<Vec<Notice>> {
+    let Some(dir) = attachment.record.metadata.copied_dir().filter(|_| lacks_copy(attachment))
+    else {
+        return Ok(Vec::new());
+    };
+    let (copy, notices) = boxed(|| ensure_copy(context, attachment, dir)).await?;
+    attachment.copy = Some(copy);
+    Ok(notices)
 }

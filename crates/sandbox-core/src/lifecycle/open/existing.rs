@@ -9,7 +9,8 @@ use sandbox_domain::{Error, ErrorKind, Result};
 use tokio::time::Instant;
 
 use super::{Opening, Round};
-use crate::guest::connect::{Attachment, Unreachable, attach};
+use crate::guest::attachment::Attachment;
+use crate::guest::connect::{Unreachable, attach};
 use crate::lifecycle::plan;
 use crate::lifecycle::start::{self, StartOutcome};
 use crate::mounts::binds;

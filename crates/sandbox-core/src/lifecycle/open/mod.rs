@@ -19,7 +19,7 @@ use super::find;
 use super::plan::ImageToPull;
 use super::remove::remove_trial;
 use crate::context::Context;
-use crate::guest::connect::Attachment;
+use crate::guest::attachment::Attachment;
 use crate::guest::relay_client::through_relay;
 use crate::snapshot::recover::recover;
 use crate::stack::boxed;

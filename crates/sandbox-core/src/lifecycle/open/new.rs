@@ -14,7 +14,7 @@ use sandbox_domain::{Error, Result};
 
 use super::{IfAbsent, Opening, Round};
 use crate::admin::status::moved_tag;
-use crate::guest::connect::Attachment;
+use crate::guest::attachment::Attachment;
 use crate::lifecycle::create::{self, NewSandbox};
 use crate::lifecycle::find;
 use crate::lifecycle::plan::{self, ImageToPull, Preparation, Prepared};

@@ -1,4 +1,4 @@
-//! Acting on sandboxes that a listing found: on one by its name, or on all of a profile.
+//! Stopping or removing all the tasks of a profile.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,17 +8,13 @@ use sandbox_domain::lifecycle::remove::Removal;
 use sandbox_domain::ports::Engine;
 use sandbox_domain::session::history;
 use sandbox_domain::state::record::{CreationMetadata, ManagedSandbox};
-use sandbox_domain::{Error, ErrorKind, Result};
+use sandbox_domain::{Error, Result};
 use serde::Serialize;
 
-use super::info::Info;
-use super::status::describe;
+use super::list::{remembered, sandboxes};
 use crate::context::Context;
-use crate::lifecycle::open::IfAbsent;
 use crate::lifecycle::purge;
-use crate::lifecycle::reap::{remembered, sandboxes};
-use crate::lifecycle::remove::{self, release_root, stop_and_remove};
-use crate::session::sandbox::Sandbox;
+use crate::lifecycle::remove::{self, remove_private};
 use crate::stack::boxed;
 
 /// More would only slow the engine past its deadlines.
@@ -41,49 +37,6 @@ impl Handled {
     pub fn new(task: &str, result: Result<bool>) -> Self {
         Self { task: task.into(), done: result == Ok(true), error: result.err() }
     }
-}
-
-/// `id` is a sandbox's name or id, in any profile. The context is that of its task.
-async fn pick(context: &Context, id: &str) -> Result<(Context, Arc<dyn Engine>, ManagedSandbox)> {
-    let is_it = |known: &ManagedSandbox| known.instance.name == id || known.instance.id == id;
-    let found = sandboxes(context, true).await?.into_iter().find(|(_, known)| is_it(known));
-    let missing = || {
-        let message = format!("no sandbox has the name or id {id:?}");
-        Error::new(ErrorKind::NotFound, message, "{list} gives the names")
-    };
-    let (engine, known) = found.ok_or_else(missing)?;
-    Ok((context.for_task_of(&known.metadata), engine, known))
-}
-
-pub async fn status(context: &Context, id: &str) -> Result<Info> {
-    let (context, engine, known) = pick(context, id).await?;
-    describe(&context, &*engine, &known).await
-}
-
-pub async fn enter(context: &Context, id: &str) -> Result<Sandbox> {
-    let (context, engine, known) = pick(context, id).await?;
-    if known.metadata.private {
-        return Sandbox::visit(context, &engine, &known).await;
-    }
-    Sandbox::open(context, IfAbsent::CreateIfRecorded).await
-}
-
-pub async fn remove(context: &Context, id: &str) -> Result<bool> {
-    let (context, engine, known) = pick(context, id).await?;
-    if known.metadata.private {
-        return remove_private(&context, &*engine, &known).await.map(|()| true);
-    }
-    Ok(remove::remove_task(&context, Removal::KeepDirectories).await?.any)
-}
-
-async fn remove_private(
-    context: &Context,
-    engine: &dyn Engine,
-    known: &ManagedSandbox,
-) -> Result<()> {
-    stop_and_remove(engine, &known.instance.id).await?;
-    release_root(context, engine, &known.metadata).await;
-    Ok(())
 }
 
 /// A stop would be the end of a private sandbox, so those are left.

@@ -1,0 +1,95 @@
+//! The settings of one call, as opposed to those that a sandbox is created with.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use sandbox_domain::diagnostics::hint::{self, Wording};
+use sandbox_domain::mounts::host_paths::PathTrace;
+use sandbox_domain::mounts::layout::ProtectedPaths;
+use sandbox_domain::network::policy::Policy;
+use sandbox_domain::network::requested_rules::RequestedRules;
+use sandbox_domain::ports::OnProgress;
+use sandbox_domain::settings::Pull;
+use sandbox_domain::settings::caller::Caller;
+use sandbox_domain::settings::environment::{EnvName, Variables};
+use sandbox_domain::state::identity::Name;
+use sandbox_domain::{Notice, Result};
+
+/// Values that may have to be waited for, since an env file can be a pipe.
+type Lookup = futures_util::future::BoxFuture<'static, Result<Variables>>;
+
+/// Reads the rules that a settings file has now. `None` if there is no such file.
+pub type ReadRules = Arc<dyn Fn(&Path) -> Result<Option<Policy>> + Send + Sync>;
+
+/// The settings that belong to a call. Changing them is no drift.
+#[derive(Clone)]
+pub struct Call {
+    pub private: bool,
+    pub recreate: bool,
+    /// The snapshot of the task that a private sandbox starts from.
+    pub from: Option<Name>,
+    pub pull: Pull,
+    /// With none, each sandbox has its own.
+    pub cwd: Option<String>,
+    pub timeout: Option<Duration>,
+    pub env: Variables,
+    /// Asked anew for each command, so that a rotated secret is fresh at once.
+    pub forwarded: Arc<dyn Fn() -> Lookup + Send + Sync>,
+    /// Gives those of these variables that have a value, from where forwarded ones come.
+    pub look_up: Arc<dyn Fn(BTreeSet<EnvName>) -> Lookup + Send + Sync>,
+    /// What it says of the task's rules for the network.
+    pub asked: RequestedRules,
+    /// The settings file that it reads, or would if that existed.
+    pub settings_file: Option<PathBuf>,
+    pub rules_in: ReadRules,
+    pub caller: Arc<Caller>,
+    /// Where to remember what is in images.
+    pub cache_dir: Option<PathBuf>,
+    pub guarded: ProtectedPaths,
+    /// The ways that were followed to give the settings' paths their one spelling.
+    pub followed: Vec<PathTrace>,
+    pub progress: OnProgress,
+    /// How the front end spells the hints in notices.
+    pub wording: Wording,
+    /// What reading the settings gave.
+    pub notices: Vec<Notice>,
+    /// The same, but worth saying only when a sandbox is created.
+    pub creation_notices: Vec<Notice>,
+}
+
+impl Call {
+    /// Puts notices into the front end's wording, as they are handed to the caller.
+    pub fn word(&self, notices: impl IntoIterator<Item = Notice>) -> Vec<Notice> {
+        notices.into_iter().map(|notice| notice.worded(self.wording)).collect()
+    }
+}
+
+impl Default for Call {
+    /// For work that runs no command and creates nothing.
+    fn default() -> Self {
+        Self {
+            private: false,
+            recreate: false,
+            from: None,
+            pull: Pull::Never,
+            cwd: None,
+            cache_dir: None,
+            timeout: None,
+            env: Variables::new(),
+            forwarded: Arc::new(|| Box::pin(async { Ok(Variables::new()) })),
+            look_up: Arc::new(|_| Box::pin(async { Ok(Variables::new()) })),
+            asked: RequestedRules::default(),
+            settings_file: None,
+            rules_in: Arc::new(|_| Ok(None)),
+            caller: Arc::default(),
+            guarded: ProtectedPaths::default(),
+            followed: Vec::new(),
+            progress: Arc::new(|_| {}),
+            wording: hint::for_library,
+            notices: Vec::new(),
+            creation_notices: Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! A connection to a sandbox's guest, and what is known of that sandbox.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use sandbox_domain::lifecycle::drift;
+use sandbox_domain::lifecycle::losses::SeenBoot;
+use sandbox_domain::mounts::binds::MountedBind;
+use sandbox_domain::mounts::layout::ProtectedPaths;
+use sandbox_domain::ports::{Baseline, Engine};
+use sandbox_domain::state::record::Record;
+use sandbox_domain::working_copy::marker::CopyMarker;
+use sandbox_domain::{Error, ErrorKind, Notice, Result};
+use sandbox_protocol::talk::Guest;
+use sandbox_protocol::{Ending, Exec, Link, Reply, Request, Share, Survey};
+use tokio::time::timeout;
+
+use super::request::{GREETING_TIMEOUT, ask, ask_within};
+use crate::logging;
+
+/// A sandbox is frozen for as long as a snapshot takes. Its link fails sooner if it falls silent.
+const THAW_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// A script for a guest of version 1, which has no survey. It fails if any process is there but the
+/// first, the guest's own, and the spare shells, which wait on descriptor 117.
+const IS_IDLE: &str = r#"exec >/dev/null 2>&1; [ -e /proc/$$ ] || exit 1
+for p in /proc/[0-9]*; do
+    read -r name <$p/comm || continue
+    [ $p = /proc/1 ] || [ $p = /proc/$$ ] || [ "$name" = guest ] || [ -e $p/fd/117 ] || exit 1
+done"#;
+
+/// A link to one boot of one sandbox.
+#[derive(Clone)]
+pub struct Attachment {
+    pub link: Link,
+    /// `None` when the link goes through a relay.
+    pub engine: Option<Arc<dyn Engine>>,
+    pub id: String,
+    pub record: Record,
+    pub seen: SeenBoot,
+    /// The version of its guest. See [`Request::min_version`].
+    pub guest_version: u32,
+    pub copy: Option<WorkingCopy>,
+    pub has_shell: bool,
+    /// Whether a snapshot or a rollback held it still at its last greeting.
+    pub was_frozen: bool,
+    /// Whether it is the first sandbox of its task, and this opening made it.
+    pub is_first: bool,
+}
+
+/// The copy of the user's directory that a boot is known to have.
+#[derive(Clone)]
+pub enum WorkingCopy {
+    /// Its marker and its baseline are in the task's directory.
+    Stored,
+    /// A private sandbox's.
+    Temporary(CopyMarker, Arc<Mutex<Box<dyn Baseline<dyn Guest>>>>),
+}
+
+impl Attachment {
+    pub fn new(
+        link: Link,
+        engine: Option<Arc<dyn Engine>>,
+        id: String,
+        record: Record,
+        seen: SeenBoot,
+        guest_version: u32,
+    ) -> Self {
+        Self {
+            link,
+            engine,
+            id,
+            record,
+            seen,
+            guest_version,
+            copy: None,
+            has_shell: true,
+            was_frozen: false,
+            is_first: false,
+        }
+    }
+
+    /// What each caller is told of mounts that show more than a new sandbox's would.
+    pub fn warnings(&self, guarded: &ProtectedPaths) -> Vec<Notice> {
+        drift::exposures(&self.record.metadata, &self.seen.mounted, &guarded.env_files)
+    }
+
+    /// Adds this sandbox's runtime and id to the current call's span.
+    pub fn log_identity(&self) {
+        logging::note_sandbox(self.record.metadata.runtime, &self.id);
+    }
+
+    pub fn require_shell(&self) -> Result<()> {
+        if self.has_shell {
+            return Ok(());
+        }
+        let hint = "use an image that has `sh` or `bash`; if a command deleted it, roll back, or use {remove} and start afresh";
+        Err(Error::new(ErrorKind::StartFailed, "the image has no shell", hint))
+    }
+
+    /// Whether a stop would end any process. `None` if that cannot be told.
+    pub async fn is_busy(&self) -> Option<bool> {
+        if let Some(survey) = self.survey([].iter()).await {
+            return Some(survey.busy);
+        }
+        let exec = Exec { script_len: IS_IDLE.len() as u64, cwd: "/".into(), ..Exec::default() };
+        let exchange = async {
+            let mut channel = self.link.open(Share::Operations).await;
+            channel.sender.message(&Request::Exec(exec)).await?;
+            channel.sender.data(IS_IDLE.as_bytes()).await?;
+            channel.receiver.message().await
+        };
+        match timeout(GREETING_TIMEOUT, exchange).await {
+            Ok(Ok(Reply::Finished(finished))) => Some(finished.ending != Ending::Exited(0)),
+            _ => None,
+        }
+    }
+
+    /// How things are inside, with what is at each of these targets. `None` if the guest cannot say.
+    pub async fn survey(&self, targets: impl Iterator<Item = &String>) -> Option<Survey> {
+        match ask(&self.link, &Request::Survey { paths: targets.cloned().collect() }).await {
+            Ok(Reply::Survey(survey)) => Some(survey),
+            _ => None,
+        }
+    }
+
+    /// Waits until the sandbox is no longer frozen, or is gone, as it is after a rollback.
+    pub async fn await_thaw(&self) {
+        if ask_within(&self.link, &Request::AwaitThaw, THAW_TIMEOUT).await.is_err() {
+            // Through a relay, a channel may end a moment before its link does.
+            self.link.close();
+        }
+    }
+
+    /// Tells the guest that its root is now as the snapshot `id` has it. If that fails, a rollback
+    /// to it saves an undo point that it did not need.
+    pub async fn checkpoint(&self, id: &str) {
+        let _ = ask(&self.link, &Request::Checkpoint { id: id.into() }).await;
+    }
+
+    /// Whether the guest is sure that nothing in its root has changed since that checkpoint.
+    pub async fn root_is_as_at(&self, id: &str) -> bool {
+        ask(&self.link, &Request::RootUnchanged { id: id.into() }).await == Ok(Reply::Done)
+    }
+
+    pub fn with_mounts(mut self, mounted: Vec<MountedBind>) -> Self {
+        self.seen.mounted = mounted;
+        self
+    }
+}

@@ -1,0 +1,150 @@
+//! Checking the link before each operation, and reconnecting or reopening the sandbox if need be.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use sandbox_domain::lifecycle::{losses, open};
+use sandbox_domain::runtime::instance::State;
+use sandbox_domain::{Error, Result};
+use sandbox_protocol::Welcome;
+use tokio::time::timeout;
+
+use super::sandbox::{Sandbox, out_of_reach};
+use crate::guest::attachment::Attachment;
+use crate::guest::relay_client::QUICK_ANSWER_TIMEOUT;
+use crate::guest::request::greet;
+use crate::lifecycle::open::{IfAbsent, Opening};
+use crate::mounts::binds;
+use crate::stack::boxed;
+use crate::state::records;
+use crate::working_copy::provide::{lacks_copy, provide_copy};
+
+/// No engine stops a sandbox this quickly.
+const RECENT: Duration = Duration::from_millis(10);
+
+/// What an operation needs of the sandbox.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Need {
+    /// It may touch files, so each mount must still be what its path names.
+    Mounts,
+    Guest,
+    /// As `Guest`, but it is no reason to bring back a task that was removed.
+    ExistingTask,
+}
+
+impl Sandbox {
+    /// A link whose guest has just been heard from, and has at least `version`.
+    pub(crate) async fn attachment(&self, need: Need, version: u32) -> Result<Arc<Attachment>> {
+        tokio::select! {
+            biased;
+            () = self.0.closed.cancelled() => Err(Error::invalid("this sandbox has been closed", "open it again")),
+            attachment = self.check_or_reopen(need, version) => attachment,
+        }
+    }
+
+    async fn check_or_reopen(&self, need: Need, version: u32) -> Result<Arc<Attachment>> {
+        let mut current = self.0.attachment.lock().await;
+        // The end of a link may have arrived, and not have been read yet.
+        tokio::task::yield_now().await;
+        if current.guest_version < version && self.is_private() {
+            return Err(open::outdated_guest(&current.record.metadata));
+        }
+        if self.0.is_visitor {
+            return current
+                .link
+                .failure()
+                .map_or_else(|| Ok(current.clone()), |_| Err(out_of_reach()));
+        }
+        if current.link.failure().is_some()
+            || current.guest_version < version
+            || (needs_greeting(&current) && !self.answers(&mut current).await)
+        {
+            if let Some(engine) = current.engine.as_ref().filter(|_| self.is_private()) {
+                engine.remove(&current.id, true).await?;
+            }
+            let if_absent = if need == Need::ExistingTask {
+                IfAbsent::CreateIfRecorded
+            } else {
+                IfAbsent::Create
+            };
+            let opening = Opening::new(self.context(), Some(&current), if_absent);
+            *current = self.reopen(opening.needing_guest(version)).await?;
+        }
+        if need == Need::Mounts
+            && let Some((stale, is_missing)) =
+                binds::find_stale(self.context(), &current.seen.mounted)?
+        {
+            if self.is_private() {
+                open::may_restart(stale, is_missing, &current.record.metadata, None)?;
+            }
+            *current = self
+                .reopen(
+                    Opening::new(self.context(), Some(&current), IfAbsent::Create)
+                        .checking_mounts(),
+                )
+                .await?;
+        }
+        if need == Need::Mounts && lacks_copy(&current) {
+            let notices = provide_copy(self.context(), Arc::make_mut(&mut current)).await?;
+            self.notice_queue().add(notices);
+        }
+        Ok(current.clone())
+    }
+
+    async fn reopen(&self, opening: Opening<'_>) -> Result<Arc<Attachment>> {
+        let (attachment, notices) = boxed(|| opening.run()).await?;
+        self.notice_queue().after_opening(self.context(), notices);
+        Ok(Arc::new(attachment))
+    }
+
+    async fn answers(&self, attachment: &mut Arc<Attachment>) -> bool {
+        let Some(Welcome { repairs, frozen, .. }) = self.greet_or_resume(attachment).await else {
+            return false;
+        };
+        if frozen != attachment.was_frozen {
+            Arc::make_mut(attachment).was_frozen = frozen;
+        }
+        if repairs > attachment.seen.repairs {
+            Arc::make_mut(attachment).seen.repairs = repairs;
+            self.notice_queue().add([losses::mended()]);
+            if !self.is_private() {
+                records::update_state(self.context(), |state| {
+                    state
+                        .seen
+                        .iter_mut()
+                        .filter(|seen| seen.boot == attachment.seen.boot)
+                        .for_each(|seen| seen.repairs = repairs);
+                });
+            }
+        }
+        true
+    }
+
+    async fn greet_or_resume(&self, attachment: &Attachment) -> Option<Welcome> {
+        let mut greeting = std::pin::pin!(greet(&attachment.link, false));
+        if let Ok(answer) = timeout(QUICK_ANSWER_TIMEOUT, &mut greeting).await {
+            return answer.ok();
+        }
+        let engine = attachment.engine.as_ref()?;
+        match engine.inspect(&attachment.id).await {
+            Ok(Some(instance)) if instance.state == State::Paused => {
+                if engine.start(&instance, &Default::default()).await.is_ok() {
+                    self.notice_queue().add([losses::resumed()]);
+                }
+            }
+            Ok(Some(instance)) if instance.state == State::Running => {}
+            Ok(_) => return None,
+            // A busy engine is no reason to give up a link, least of all a private sandbox's.
+            Err(_) => {}
+        }
+        greeting.await.ok()
+    }
+}
+
+/// A command sent into a dead link could never be sent again, so the link is checked first, unless
+/// it was heard from too recently for a stop. With no engine, a stop takes next to no time.
+fn needs_greeting(attachment: &Attachment) -> bool {
+    let is_engineless =
+        attachment.engine.as_ref().is_some_and(|engine| engine.traits().is_engineless);
+    is_engineless || attachment.was_frozen || attachment.link.silence() >= RECENT
+}
