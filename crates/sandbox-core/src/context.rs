@@ -1,9 +1,11 @@
 //! What one caller wants of one task, and the ports to act through. It is data, and does nothing.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use sandbox_domain::lifecycle::drift::DriftCheck;
+use sandbox_domain::mounts::directories::task_dir;
 use sandbox_domain::network::gate_config::{GateConfig, GateReport};
 use sandbox_domain::network::requested_rules::RequestedRules;
 use sandbox_domain::ports::{Engine, Engines, Host, SnapshotStores, WorkingCopies};
@@ -117,6 +119,20 @@ impl Context {
     /// `None` for a runtime that this build lacks.
     pub fn traits_of(&self, runtime: Runtime) -> Option<RuntimeTraits> {
         self.engines.runtimes().into_iter().find(|traits| traits.runtime == runtime)
+    }
+
+    /// Whether `runtime` is known, and its traits pass `test`.
+    pub(crate) fn runtime_is(
+        &self,
+        runtime: Option<Runtime>,
+        test: fn(RuntimeTraits) -> bool,
+    ) -> bool {
+        runtime.and_then(|runtime| self.traits_of(runtime)).is_some_and(test)
+    }
+
+    /// The task's directory in the state directory.
+    pub(crate) fn task_dir(&self) -> PathBuf {
+        task_dir(self.host.state_dir(), &self.identity.name())
     }
 
     pub(crate) fn identity_on(&self, engine: &dyn Engine) -> Identity {

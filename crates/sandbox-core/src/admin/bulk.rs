@@ -53,7 +53,8 @@ pub async fn stop_all(context: &Context) -> Result<Vec<Handled>> {
 }
 
 pub async fn remove_all(context: &Context, removal: Removal) -> Result<Vec<Handled>> {
-    let (found, remembered) = (sandboxes(context, false).await?, remembered(context, false)?);
+    let found = sandboxes(context, false).await?;
+    let remembered = remembered(context, false)?;
     // For each task, the stamp of its long-lived sandbox comes last, and counts.
     let mut all_metadata: Vec<&CreationMetadata> =
         remembered.iter().chain(found.iter().map(|(_, known)| &known.metadata)).collect();

@@ -7,7 +7,7 @@ use sandbox_domain::Notice;
 use sandbox_domain::network::policy::Policy;
 use sandbox_domain::plan::limits::Limits;
 use sandbox_domain::runtime::capabilities::RuntimeTraits;
-use sandbox_domain::runtime::instance::{Instance, State};
+use sandbox_domain::runtime::instance::State;
 use sandbox_domain::settings::{Given, Runtime, Setting, Tag};
 use sandbox_domain::state::record::{CreationMetadata, ManagedSandbox};
 use serde::Serialize;
@@ -36,40 +36,32 @@ pub struct Info {
 
 impl PartialEq for Info {
     fn eq(&self, other: &Self) -> bool {
-        let persistent_dirs = |info: &Self| {
+        let comparable = |info: &Self| {
             serde_json::json!(Self { usage: Usage::default(), notices: Vec::new(), ..info.clone() })
         };
-        persistent_dirs(self) == persistent_dirs(other)
+        comparable(self) == comparable(other)
     }
 }
 
 impl Info {
     pub(crate) fn new(known: &ManagedSandbox, traits: &RuntimeTraits) -> Self {
-        Self::of(&known.instance, &known.metadata, traits.takes_kube_settings)
+        let ManagedSandbox { instance, metadata } = known;
+        Self {
+            state: instance.state,
+            id: instance.id.clone(),
+            private: metadata.private,
+            created: instance.created.map(|millis| millis / 1000),
+            ..Self::stored(metadata, instance.name.clone(), Some(traits))
+        }
     }
 
     /// For a task that has no sandbox. `metadata` is that of its last.
     pub(crate) fn stored(
         metadata: &CreationMetadata,
         name: String,
-        traits: Option<RuntimeTraits>,
+        traits: Option<&RuntimeTraits>,
     ) -> Self {
-        let instance = Instance {
-            id: String::new(),
-            name,
-            labels: Default::default(),
-            state: State::Stored,
-            created: None,
-            finished: None,
-            cause: None,
-        };
-        Self {
-            private: false,
-            ..Self::of(&instance, metadata, traits.is_some_and(|traits| traits.takes_kube_settings))
-        }
-    }
-
-    fn of(instance: &Instance, metadata: &CreationMetadata, takes_kube_settings: bool) -> Self {
+        let takes_kube_settings = traits.is_some_and(|traits| traits.takes_kube_settings);
         let effective = metadata.effective();
         let is_relevant = |setting: &Setting| takes_kube_settings || !setting.is(Tag::Cluster);
         let mut settings = Given::from(effective.clone()).only(is_relevant).shown();
@@ -81,24 +73,21 @@ impl Info {
             }
         }
         let limits = Limits::wanted(&effective).as_settings().shown().into_iter();
+        let is_enforced = |key| metadata.unenforced.iter().all(|unenforced| unenforced != key);
         Self {
             task: metadata.task.as_str().into(),
             profile: metadata.profile.as_str().into(),
             runtime: metadata.runtime,
             image: effective.image.map(|image| image.0),
-            state: instance.state,
-            id: instance.id.clone(),
-            name: instance.name.clone(),
-            private: metadata.private,
-            created: instance.created.map(|millis| millis / 1000),
+            state: State::Stored,
+            id: String::new(),
+            name,
+            private: false,
+            created: None,
             settings,
             usage: Usage::default(),
             notices: Vec::new(),
-            enforced: limits
-                .map(|(key, _)| {
-                    (key, !metadata.unenforced.iter().any(|unenforced| unenforced == key))
-                })
-                .collect(),
+            enforced: limits.map(|(key, _)| (key, is_enforced(key))).collect(),
         }
     }
 

@@ -78,7 +78,8 @@ async fn stored(
         };
         let has_dir = context.host.identify(&task_dir(context.host.state_dir(), &name))?.is_some();
         if (has_dir || metadata.effective().persistent) && !sandboxes.iter().any(has_it) {
-            let mut info = Info::stored(&metadata, name, context.traits_of(metadata.runtime));
+            let mut info =
+                Info::stored(&metadata, name, context.traits_of(metadata.runtime).as_ref());
             info.usage.disk_bytes = disk_bytes(context, &metadata).await;
             infos.push(info);
         }

@@ -47,9 +47,8 @@ pub async fn describe(
     {
         info.set_rules(&rule_store::prune(context, access)?.present);
     }
-    let seen = records::load_state(context)?
-        .seen
-        .filter(|seen| seen.incarnation == known.metadata.incarnation);
+    let seen = records::load_state(context)?.seen;
+    let seen = seen.filter(|seen| seen.incarnation == known.metadata.incarnation);
     for key in seen.iter().flat_map(|seen| &seen.unenforced) {
         if let Some(setting) = Setting::named(key) {
             info.set_enforced(setting.key, false);

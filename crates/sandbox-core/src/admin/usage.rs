@@ -42,21 +42,17 @@ pub async fn usage(
 ) -> Usage {
     let Counters { memory_bytes, cpu_millis, pids } =
         counters(context, engine, known, effort).await;
-    Usage {
-        memory_bytes,
-        cpu_seconds: cpu_millis.map(|millis| millis as f64 / 1000.0),
-        pids,
-        disk_bytes: if effort == Effort::Full {
-            disk_bytes(context, &known.metadata).await
-        } else {
-            None
-        },
-    }
+    let disk_bytes =
+        if effort == Effort::Full { disk_bytes(context, &known.metadata).await } else { None };
+    let cpu_seconds = cpu_millis.map(|millis| millis as f64 / 1000.0);
+    Usage { memory_bytes, cpu_seconds, pids, disk_bytes }
 }
 
 pub async fn disk_bytes(context: &Context, metadata: &CreationMetadata) -> Option<u64> {
     let dir = task_dir(context.host.state_dir(), &context.identity_of(metadata).name());
-    (!metadata.private || metadata.effective().persistent).then_some(())?;
+    if metadata.private && !metadata.effective().persistent {
+        return None;
+    }
     context.host.size_of(&dir).await
 }
 

@@ -8,6 +8,7 @@ use sandbox_domain::lifecycle::losses::SeenBoot;
 use sandbox_domain::mounts::binds::MountedBind;
 use sandbox_domain::mounts::layout::ProtectedPaths;
 use sandbox_domain::ports::{Baseline, Engine};
+use sandbox_domain::settings::Network;
 use sandbox_domain::state::record::Record;
 use sandbox_domain::working_copy::marker::CopyMarker;
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
@@ -16,7 +17,10 @@ use sandbox_protocol::{Ending, Exec, Link, Reply, Request, Share, Survey};
 use tokio::time::timeout;
 
 use super::request::{GREETING_TIMEOUT, ask, ask_within};
+use crate::context::Context;
 use crate::logging;
+use crate::ports::Destination;
+use crate::runtime::select;
 
 /// A sandbox is frozen for as long as a snapshot takes. Its link fails sooner if it falls silent.
 const THAW_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
@@ -90,6 +94,24 @@ impl Attachment {
         logging::note_sandbox(self.record.metadata.runtime, &self.id);
     }
 
+    /// Says which sandbox this is, for a relay or a gate.
+    pub fn address(&self) -> Destination {
+        Destination { id: self.id.clone(), record: self.record.clone() }
+    }
+
+    /// The sandbox's engine, which is reached only now if the link goes through a relay.
+    pub async fn reach_engine(&self, context: &Context) -> Result<Arc<dyn Engine>> {
+        match &self.engine {
+            Some(engine) => Ok(engine.clone()),
+            None => select::recorded_engine(context, &self.record).await,
+        }
+    }
+
+    /// Whether the sandbox's network is off, so that only a gate leads out of it.
+    pub fn is_offline(&self) -> bool {
+        self.record.metadata.effective().network == Network::Off
+    }
+
     pub fn require_shell(&self) -> Result<()> {
         if self.has_shell {
             return Ok(());
@@ -135,7 +157,9 @@ impl Attachment {
     /// Tells the guest that its root is now as the snapshot `id` has it. If that fails, a rollback
     /// to it saves an undo point that it did not need.
     pub async fn checkpoint(&self, id: &str) {
-        let _ = ask(&self.link, &Request::Checkpoint { id: id.into() }).await;
+        if let Err(error) = ask(&self.link, &Request::Checkpoint { id: id.into() }).await {
+            tracing::debug!(%error, "the guest made no checkpoint");
+        }
     }
 
     /// Whether the guest is sure that nothing in its root has changed since that checkpoint.

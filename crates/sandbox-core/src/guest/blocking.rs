@@ -2,19 +2,18 @@
 
 use std::io::{self, BufRead, Read, Write};
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use sandbox_domain::ports::OnProgress;
-use sandbox_domain::{Error, Progress, Result};
+use sandbox_domain::{Error, Result};
 use sandbox_protocol::talk::{Guest, Talk};
 use sandbox_protocol::{Channel, Input, Link, LinkError, MAX_PAYLOAD, Packet, Reply, Request};
 use tokio::runtime::Handle;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::errors::{guest_error, host_error, lost};
+use super::errors::{guest_error, host_error, lost, unexpected_reply};
+use super::meter::Meter;
+use crate::context::Context;
 
 /// A guest may read a very large file before it has anything to say.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(600);
@@ -32,22 +31,14 @@ struct GuestLink {
     meter: Arc<Meter>,
 }
 
-/// Counts the bytes that pass, and reports each further MiB.
-struct Meter {
-    activity: String,
-    report: OnProgress,
-    bytes: AtomicU64,
-}
-
 impl BlockingRunner {
     /// `activity` is for the reports of progress.
-    pub fn new(link: &Link, report: &OnProgress, activity: &str) -> Self {
-        let meter = Meter { activity: activity.into(), report: report.clone(), bytes: 0.into() };
+    pub fn new(context: &Context, link: &Link, activity: &str) -> Self {
         let guest = GuestLink {
             link: link.clone(),
             runtime: Handle::current(),
             cancelled: CancellationToken::new(),
-            meter: meter.into(),
+            meter: Meter::new(context, activity.into()).into(),
         };
         Self { guest }
     }
@@ -69,11 +60,7 @@ impl BlockingRunner {
 impl Drop for BlockingRunner {
     fn drop(&mut self) {
         self.guest.cancelled.cancel();
-        let Meter { activity, report, bytes } = &*self.guest.meter;
-        let bytes = bytes.load(Relaxed);
-        if bytes >> 20 > 0 {
-            report(Progress::new(activity, bytes, None, true));
-        }
+        self.guest.meter.finish();
     }
 }
 
@@ -104,7 +91,7 @@ async fn open(link: &Link, request: &Request) -> Result<Channel, LinkError> {
 fn refusal(reply: Reply) -> Error {
     match reply {
         Reply::Failed(failure) => guest_error(failure).within("in the sandbox"),
-        _ => lost(LinkError::Violation("an answer that does not fit the request".into())),
+        _ => lost(unexpected_reply()),
     }
 }
 
@@ -118,27 +105,18 @@ impl GuestLink {
             result.unwrap_or(Ok(Err(LinkError::ChannelClosed))).unwrap_or(Err(LinkError::Silent));
         result.map_err(|error| io::Error::other(lost(error)))
     }
-
-    fn count(&self, more: usize) {
-        let Meter { activity, report, bytes } = &*self.meter;
-        let before = bytes.fetch_add(more as u64, Relaxed);
-        let now = before + more as u64;
-        if now >> 20 > before >> 20 && !self.cancelled.is_cancelled() {
-            report(Progress::new(activity, now, None, false));
-        }
-    }
 }
 
 impl Guest for GuestLink {
     fn begin(&self, request: Request) -> io::Result<Box<dyn Talk>> {
         let channel = self.wait(open(&self.link, &request))?;
         let (unsent, unread) = Default::default();
-        Ok(Box::new(OpenRequest { remote: self.clone(), channel, unsent, unread, is_done: false }))
+        Ok(Box::new(OpenRequest { guest: self.clone(), channel, unsent, unread, is_done: false }))
     }
 }
 
 struct OpenRequest {
-    remote: GuestLink,
+    guest: GuestLink,
     channel: Channel,
     unsent: Vec<u8>,
     unread: io::Cursor<Vec<u8>>,
@@ -160,7 +138,7 @@ impl Talk for OpenRequest {
     fn end_input(&mut self) -> io::Result<()> {
         self.flush()?;
         // Whatever became of it, reading will tell.
-        self.remote.wait(async { Ok(self.channel.sender.message(&Input::End).await) }).map(drop)
+        self.guest.wait(async { Ok(self.channel.sender.message(&Input::End).await) }).map(drop)
     }
 }
 
@@ -175,8 +153,8 @@ impl Write for OpenRequest {
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        let sent = self.remote.wait(async { Ok(self.channel.sender.data(&self.unsent).await) })?;
-        self.remote.count(self.unsent.len());
+        let sent = self.guest.wait(async { Ok(self.channel.sender.data(&self.unsent).await) })?;
+        self.guest.meter.add(self.unsent.len());
         self.unsent.clear();
         self.check(sent)
     }
@@ -185,9 +163,9 @@ impl Write for OpenRequest {
 impl BufRead for OpenRequest {
     fn fill_buf(&mut self) -> io::Result<&[u8]> {
         while !self.is_done && self.unread.fill_buf()?.is_empty() {
-            match self.remote.wait(self.channel.receiver.next())? {
+            match self.guest.wait(self.channel.receiver.next())? {
                 Packet::Data(bytes) => {
-                    self.remote.count(bytes.len());
+                    self.guest.meter.add(bytes.len());
                     self.unread = io::Cursor::new(bytes);
                 }
                 packet => match packet.message().map_err(|error| io::Error::other(lost(error)))? {

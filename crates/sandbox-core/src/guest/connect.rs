@@ -25,7 +25,10 @@ const ENTRYPOINT_TIMEOUT: Duration = Duration::from_secs(60);
 /// An engine's exec starts a few threads of its own before it becomes the guest's bridge.
 const PIDS_FOR_EXEC: u64 = 10;
 
-pub enum Unreachable {
+/// How [`attach`] ended.
+pub enum AttachOutcome {
+    Attached(Box<Attachment>),
+    /// The sandbox has stopped, for this reason.
     Stopped(String),
     /// It is gone or paused: look again.
     Changed,
@@ -33,29 +36,36 @@ pub enum Unreachable {
     Damaged(Error),
 }
 
+/// How one try at [`connect`] ended.
+pub enum ConnectOutcome {
+    Connected(Box<Attachment>),
+    /// The failure may pass, so another try is worthwhile.
+    Failed(LinkError),
+}
+
 pub async fn attach(
     engine: &Arc<dyn Engine>,
     id: &str,
     metadata: &CreationMetadata,
-) -> Result<Result<Attachment, Unreachable>> {
+) -> Result<AttachOutcome> {
     let (started, mut attempt) = (Instant::now(), 0);
     loop {
         attempt += 1;
         let failure = match connect(engine, id, metadata, metadata.private).await? {
-            Ok(attachment) => return Ok(Ok(attachment)),
-            Err(failure) => failure,
+            ConnectOutcome::Connected(attachment) => {
+                return Ok(AttachOutcome::Attached(attachment));
+            }
+            ConnectOutcome::Failed(failure) => failure,
         };
         tracing::debug!(%failure, attempt, "the guest was not reached");
         match engine.inspect(id).await? {
             Some(instance) if instance.state == State::Running => {}
             Some(instance) if instance.state == State::Stopped => {
-                let (cause, log) = (
-                    instance.cause.unwrap_or_else(|| "it stopped.".into()),
-                    engine.diagnose(id).await.log,
-                );
-                return Ok(Err(Unreachable::Stopped(format!("{cause} {log}").trim().into())));
+                let cause = instance.cause.unwrap_or_else(|| "it stopped.".into());
+                let log = engine.diagnose(id).await.log;
+                return Ok(AttachOutcome::Stopped(format!("{cause} {log}").trim().into()));
             }
-            _ => return Ok(Err(Unreachable::Changed)),
+            _ => return Ok(AttachOutcome::Changed),
         }
         if attempt == 2 && is_full_of_processes(&**engine, id, metadata).await {
             return Err(pid_limit(metadata));
@@ -77,7 +87,7 @@ pub async fn attach(
                 && ["no such file", "not found", "not a directory", "permission denied"]
                     .iter()
                     .any(|sign| reason.contains(sign));
-            return if lacks_files { Ok(Err(Unreachable::Damaged(error))) } else { Err(error) };
+            return if lacks_files { Ok(AttachOutcome::Damaged(error)) } else { Err(error) };
         }
         sleep(Duration::from_millis(25 << attempt.min(4))).await;
     }
@@ -89,16 +99,16 @@ pub async fn connect(
     id: &str,
     metadata: &CreationMetadata,
     as_owner: bool,
-) -> Result<Result<Attachment, LinkError>> {
+) -> Result<ConnectOutcome> {
     let link = match engine.connect(id).await {
         Ok(stream) => Link::client(stream.compat()),
         Err(error) if error.machine_fault().is_some() => return Err(error),
-        Err(error) => return Ok(Err(LinkError::Ended(error.message().into()))),
+        Err(error) => return Ok(ConnectOutcome::Failed(LinkError::Ended(error.message().into()))),
     };
     let started = Instant::now();
     let welcome = match greet(&link, as_owner).await {
         Ok(welcome) => welcome,
-        Err(failure) => return Ok(Err(failure)),
+        Err(failure) => return Ok(ConnectOutcome::Failed(failure)),
     };
     let version = welcome.guest_version();
     tracing::debug!(id, version, ms = started.elapsed().as_millis(), "the guest answered");
@@ -112,7 +122,8 @@ pub async fn connect(
     let record =
         Record { metadata: metadata.clone(), endpoint: engine.place().endpoint, boot: Some(boot) };
     let attachment = Attachment::new(link, Some(engine.clone()), id.into(), record, seen, version);
-    Ok(Ok(Attachment { has_shell, was_frozen: frozen, ..attachment }))
+    let attachment = Attachment { has_shell, was_frozen: frozen, ..attachment };
+    Ok(ConnectOutcome::Connected(Box::new(attachment)))
 }
 
 async fn is_full_of_processes(engine: &dyn Engine, id: &str, metadata: &CreationMetadata) -> bool {

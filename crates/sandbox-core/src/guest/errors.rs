@@ -60,8 +60,8 @@ pub fn on_the_host(failure: Failure) -> Error {
     error.with_hint("check the path on the host, and its permissions")
 }
 
-pub fn lost(error: LinkError) -> Error {
-    Error::new(ErrorKind::EngineUnavailable, format!("the sandbox was lost: {error}"), "try again")
+pub fn lost(cause: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::EngineUnavailable, format!("the sandbox was lost: {cause}"), "try again")
 }
 
 pub fn pid_limit(metadata: &CreationMetadata) -> Error {
@@ -74,4 +74,9 @@ pub fn pid_limit(metadata: &CreationMetadata) -> Error {
         message,
         "{stop} ends them; to allow more, raise `pids` and use {recreate}",
     )
+}
+
+/// The link's error for a reply of the wrong type.
+pub fn unexpected_reply() -> LinkError {
+    LinkError::Violation("an answer that does not fit the request".into())
 }

@@ -4,6 +4,7 @@ pub mod attachment;
 pub mod blocking;
 pub mod connect;
 pub mod errors;
+pub mod meter;
 pub mod relay;
 pub mod relay_client;
 pub mod request;

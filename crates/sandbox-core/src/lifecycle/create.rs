@@ -10,7 +10,6 @@ use sandbox_domain::mounts::host_paths::PathKind;
 use sandbox_domain::mounts::mount::{Mount, MountSource};
 use sandbox_domain::plan::{Plan, limits};
 use sandbox_domain::ports::{Engine, GuestFiles, StartOptions};
-use sandbox_domain::runtime::capabilities::RuntimeTraits;
 use sandbox_domain::runtime::instance::{Created, Instance, State};
 use sandbox_domain::runtime::support;
 use sandbox_domain::session::login;
@@ -53,7 +52,9 @@ pub async fn new_sandbox(context: &Context, prepared: Prepared) -> Result<Option
     let (mut inspection, mut occupied) = inspect_persistent_dirs(context, &*engine, &plan).await?;
     occupied.retain(|target| !fresh.contains(target));
     inspection.missing.extend(fresh);
-    make_mount_points(context, &plan, &engine.traits(), &mut inspection)?;
+    if !engine.traits().mounts_open_files {
+        make_mount_points(context, &plan, &mut inspection)?;
+    }
     let mut mounts = binds::prepare(context, &plan.metadata, &binds, &engine.traits())?;
     mounts.inspection.missing.extend(inspection.missing);
     mounts.inspection.present.extend(inspection.present);
@@ -78,24 +79,12 @@ pub async fn new_sandbox(context: &Context, prepared: Prepared) -> Result<Option
         }
     };
     let Plan { name, labels, metadata, notices, .. } = plan;
-    let instance = Instance {
-        id,
-        name,
-        labels,
-        state: State::Created,
-        created: None,
-        finished: None,
-        cause: None,
-    };
+    let state = State::Created;
+    let instance = Instance { id, name, labels, state, created: None, finished: None, cause: None };
     mounts.notices.splice(0..0, notices);
     let launch = StartOptions { guest: program, without: mounts.without.clone() };
-    Ok(Some(NewSandbox {
-        engine,
-        known: ManagedSandbox { instance, metadata },
-        launch,
-        mounts,
-        occupied,
-    }))
+    let known = ManagedSandbox { instance, metadata };
+    Ok(Some(NewSandbox { engine, known, launch, mounts, occupied }))
 }
 
 /// Sees which of the lasting directories that are volumes are there. Gives the durable directories that have content.
@@ -131,16 +120,9 @@ async fn inspect_persistent_dirs(
 }
 
 /// An engine would make them as root, in directories that are the user's.
-fn make_mount_points(
-    context: &Context,
-    plan: &Plan,
-    traits: &RuntimeTraits,
-    inspection: &mut Inspection,
-) -> Result<()> {
+fn make_mount_points(context: &Context, plan: &Plan, inspection: &mut Inspection) -> Result<()> {
     let host = &context.host;
-    for (holder, path, kind) in
-        plan.mount_points().into_iter().filter(|_| !traits.mounts_open_files)
-    {
+    for (holder, path, kind) in plan.mount_points() {
         if holder.role == BindRole::Durable && host.identify(&holder.real)?.is_none() {
             host.make_durable_dir(&holder.real)?;
             inspection.missing.push(holder.target.clone());
@@ -189,35 +171,36 @@ impl NewSandbox {
     pub async fn discard(&self) {
         discard(&*self.engine, &self.known.instance.id).await;
     }
+
+    /// As [`discard`](Self::discard), after a stop, which gives its guest time to remove the files that it has staged.
+    pub async fn stop_and_discard(&self, attachment: &Attachment) {
+        if let Err(error) = self.engine.stop(&attachment.id).await {
+            tracing::debug!(%error, "removing a sandbox that did not stop");
+        }
+        self.discard().await;
+    }
 }
 
 fn boot_file(plan: &Plan) -> String {
     let ours = |target| {
         plan.uncovered.contains(&target) || plan.mount_at(target).is_some_and(Mount::is_ours)
     };
+    let scratch = plan.mounts.iter().filter(|mount| mount.is_scratch());
+    let idle_timeout = plan.settings.idle_timeout.limit();
     let boot = Boot {
         format: BOOT_FORMAT,
         incarnation: plan.metadata.incarnation.clone(),
         private: plan.metadata.private,
         pristine: login::is_pristine(&plan.metadata),
         offline: plan.network == Network::Off,
-        idle_timeout_ms: plan
-            .settings
-            .idle_timeout
-            .limit()
-            .map(|timeout| timeout.as_millis() as u64),
+        idle_timeout_ms: idle_timeout.map(|timeout| timeout.as_millis() as u64),
         max_lifetime_ms: Some(plan.settings.max_lifetime.0).filter(|millis| *millis > 0),
         user: plan.command_user.clone(),
         home: HOME.into(),
         own_home: ours(HOME),
         own_workspace: ours(WORKSPACE).then(|| WORKSPACE.into()),
         own_tmp: plan.needs_tmp_on_disk(),
-        scratch: plan
-            .mounts
-            .iter()
-            .filter(|mount| mount.is_scratch())
-            .map(|mount| mount.target.clone())
-            .collect(),
+        scratch: scratch.map(|mount| mount.target.clone()).collect(),
         env: plan.base_env.clone(),
         image_layout: plan.settings.layout == LayoutKind::Image,
         start: plan.workdir.clone(),

@@ -26,13 +26,8 @@ pub async fn engine_of_task(context: &Context) -> Result<Arc<dyn Engine>> {
         for runtime in context.engines.present(settings) {
             let search = async {
                 let engine = select::reach(context, runtime, settings, None).await?;
-                Ok::<_, Error>(
-                    long_lived(context, &*engine)
-                        .await?
-                        .iter()
-                        .any(ManagedSandbox::is_the_tasks)
-                        .then_some(engine),
-                )
+                let found = long_lived(context, &*engine).await?;
+                Ok::<_, Error>(found.iter().any(ManagedSandbox::is_the_tasks).then_some(engine))
             };
             match search.await {
                 Ok(Some(engine)) => return Ok(engine),
@@ -55,10 +50,8 @@ pub async fn long_lived(context: &Context, engine: &dyn Engine) -> Result<Vec<Ma
     let names = [identity.name(), trial_name(&identity.name())];
     let mut instances = engine.list_named(&identity.selector(), &names).await?;
     // One that has never run is discarded, and a listing can be wrong about that.
-    for instance in instances
-        .iter_mut()
-        .filter(|instance| instance.state == State::Created && instance.name == names[0])
-    {
+    let is_unstarted = |it: &Instance| it.state == State::Created && it.name == names[0];
+    for instance in instances.iter_mut().filter(|instance| is_unstarted(instance)) {
         if let Some(inspected) = engine.inspect(&instance.id).await? {
             *instance = inspected;
         }
@@ -78,7 +71,7 @@ fn recognise(
         .collect()
 }
 
-pub async fn lock_task(context: &Context) -> Result<(TaskLock, LockedTask)> {
+pub async fn lock_task(context: &Context) -> Result<LockedTask> {
     // Before the lock, so that callers of a dead engine wait side by side and not in a queue.
     let mut engine = engine_of_task(context).await?;
     let lock = TaskLock::take(context).await?;
@@ -91,8 +84,6 @@ pub async fn lock_task(context: &Context) -> Result<(TaskLock, LockedTask)> {
     }
     let record = records::load(context, &*engine, local_record.as_ref()).await?;
     let found = long_lived(context, &*engine).await?;
-    Ok((
-        lock,
-        LockedTask { engine, record, local_record, state: records::load_state(context)?, found },
-    ))
+    let state = records::load_state(context)?;
+    Ok(LockedTask { engine, record, local_record, state, found, lock })
 }

@@ -11,7 +11,7 @@ use sandbox_domain::mounts::layout::{
 };
 use sandbox_domain::mounts::worktrees;
 use sandbox_domain::plan::{Plan, PlanInputs, Root};
-use sandbox_domain::ports::Engine;
+use sandbox_domain::ports::{Engine, PathVetting};
 use sandbox_domain::runtime::capabilities::{Capabilities, ImageFacts, RawFlags};
 use sandbox_domain::runtime::hardware::{Cpu, Platform};
 use sandbox_domain::runtime::selection;
@@ -43,6 +43,7 @@ pub enum Preparation {
 }
 
 pub struct ImageToPull {
+    pub engine: Arc<dyn Engine>,
     pub image: String,
     pub platform: Option<Platform>,
 }
@@ -76,13 +77,8 @@ pub fn preview(
     runtime: &Capabilities,
 ) -> Result<Plan> {
     selection::give_up_implied(&mut choices, &runtime.traits);
-    build(
-        context,
-        &context.identity,
-        &choices,
-        &local_facts(context, &choices, predecessor)?,
-        runtime,
-    )
+    let facts = local_facts(context, &choices, predecessor)?;
+    build(context, &context.identity, &choices, &facts, runtime)
 }
 
 /// The facts for which no engine is asked.
@@ -185,8 +181,8 @@ async fn prepare_for(
     if let (Some(name), Some(_)) = (&given.image, engine.images())
         && selection::must_pull(context.call.pull, is_missing, has_pulled)
     {
-        let platform = given.platform.clone();
-        return Ok(Preparation::Pull(ImageToPull { image: name.0.clone(), platform }));
+        let (image, platform) = (name.0.clone(), given.platform.clone());
+        return Ok(Preparation::Pull(ImageToPull { engine, image, platform }));
     }
     image?;
     if let (Some(image), Some(images)) = (&mut facts.image, engine.images())
@@ -221,9 +217,7 @@ fn host_facts(context: &Context, choices: &Choices, guarded: &ProtectedPaths) ->
     }
     if let CwdMount::At(dir) = &settings.mount_cwd {
         let real = host.trace(dir)?.real;
-        worktree = worktrees::find(&real, &read, &|path| {
-            Ok(paths::vet(context, path, PathUse::Mount)?.as_path().into())
-        });
+        worktree = worktrees::find(&real, &read, &|path| context.resolve(path));
         owner_of_cwd = host.owner(&real);
     }
     if let Some(Ok(worktree)) = &worktree {

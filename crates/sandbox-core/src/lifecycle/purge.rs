@@ -3,7 +3,6 @@
 use std::path::Path;
 
 use sandbox_domain::lifecycle::remove::{EMPTIED_AT, Removal, emptier};
-use sandbox_domain::mounts::directories::task_dir;
 use sandbox_domain::session::history;
 use sandbox_domain::settings::Given;
 use sandbox_domain::{Error, ErrorKind, Result};
@@ -32,10 +31,10 @@ async fn purge(context: &Context) -> Result<bool> {
     }
     remove::purge_volumes(context, &lock, &*engine).await?;
     if let Some(last) = last.as_ref().filter(|last| last.endpoint != engine.place().endpoint) {
-        remove::purge_volumes(context, &lock, &*select::recorded_engine(context, last).await?)
-            .await?;
+        let earlier = select::recorded_engine(context, last).await?;
+        remove::purge_volumes(context, &lock, &*earlier).await?;
     }
-    let dir = task_dir(context.host.state_dir(), &context.identity.name());
+    let dir = context.task_dir();
     let had_dir = context.host.identify(&dir)?.is_some();
     let made_with = last.as_ref().map_or(&context.choices, |last| &last.metadata.choices);
     let snapshots = store::catalogue(context).unwrap_or_default();
@@ -79,9 +78,8 @@ async fn delete_dir(context: &Context, dir: &Path, made_with: &Given) -> Result<
 
 /// What a sandbox's root made, only a sandbox's root may be able to delete.
 async fn empty_from_inside(context: &Context, dir: &Path, made_with: &Given) -> Result<()> {
-    let sandbox =
-        Sandbox::open(context.for_helper(emptier(dir, made_with)?.into()), IfAbsent::Create)
-            .await?;
+    let helper = context.for_helper(emptier(dir, made_with)?.into());
+    let sandbox = Sandbox::open(helper, IfAbsent::Create).await?;
     let files = sandbox.files().user("0");
     let emptied = async {
         for entry in files.list(EMPTIED_AT).await? {
@@ -89,5 +87,6 @@ async fn empty_from_inside(context: &Context, dir: &Path, made_with: &Given) -> 
         }
         Ok(())
     };
-    emptied.await.and(sandbox.close().await)
+    let emptied = emptied.await;
+    emptied.and(sandbox.close().await)
 }

@@ -27,35 +27,40 @@ pub struct Reaped {
     pub failures: Vec<Error>,
 }
 
+impl Reaped {
+    fn add(&mut self, known: &ManagedSandbox, engine: &dyn Engine, removed: Result<bool>) {
+        match removed {
+            Ok(true) => self.removed.push(Info::new(known, &engine.traits())),
+            Ok(false) => {}
+            Err(error) => self.failures.push(error.within(&known.instance.name)),
+        }
+    }
+}
+
 pub async fn reap(context: &Context, sweep: &ReapPolicy, dry_run: bool) -> Reaped {
     let Inventory { engines, found, failures } = inventory(context, sweep.profile.is_none()).await;
     let mut reaped = Reaped { failures, ..Reaped::default() };
-    for (engine, known) in found
-        .iter()
-        .filter(|(_, known)| sweep.judge(known, context.host.now()) != ReapVerdict::Keep)
-    {
-        match reap_one(context, &**engine, known, sweep, dry_run).await {
-            Ok(taken) => reaped.removed.extend(taken.then(|| Info::new(known, &engine.traits()))),
-            Err(error) => reaped.failures.push(error.within(&known.instance.name)),
+    for (engine, known) in &found {
+        if sweep.judge(known, context.host.now()) != ReapVerdict::Keep {
+            reaped.add(known, &**engine, reap_one(context, &**engine, known, sweep, dry_run).await);
         }
     }
     for (engine, known) in &found {
-        match gc::remove_if_abandoned(context, sweep, &**engine, known, dry_run).await {
-            Ok(taken) => reaped.removed.extend(taken.then(|| Info::new(known, &engine.traits()))),
-            Err(error) => reaped.failures.push(error.within(&known.instance.name)),
-        }
+        let removed = gc::remove_if_abandoned(context, sweep, &**engine, known, dry_run).await;
+        reaped.add(known, &**engine, removed);
     }
     if !dry_run {
         reaped.failures.extend(gc::sweep_stores(context, sweep).await);
     }
     for engine in engines {
         reap_strays(context, &*engine, sweep, dry_run, &mut reaped).await;
-        reaped
-            .failures
-            .extend(gc::release_images(context, &*engine, dry_run, &mut reaped.images).await.err());
+        if let Err(error) = gc::release_images(context, &*engine, dry_run, &mut reaped.images).await
+        {
+            reaped.failures.push(error);
+        }
     }
-    if !dry_run {
-        reaped.failures.extend(sweep_processes(context).await.err());
+    if !dry_run && let Err(error) = sweep_processes(context).await {
+        reaped.failures.push(error);
     }
     reaped
 }
@@ -63,13 +68,8 @@ pub async fn reap(context: &Context, sweep: &ReapPolicy, dry_run: bool) -> Reape
 async fn sweep_processes(context: &Context) -> Result<()> {
     // No listing leads to these, so each runtime that can have them is asked.
     for traits in context.engines.runtimes().iter().filter(|traits| traits.has_no_daemon) {
-        let engine = select::reach(
-            context,
-            traits.runtime,
-            &context.choices.given,
-            Some(&traits.runtime.to_string()),
-        )
-        .await?;
+        let (settings, endpoint) = (&context.choices.given, traits.runtime.to_string());
+        let engine = select::reach(context, traits.runtime, settings, Some(&endpoint)).await?;
         if let Some(processes) = engine.processes() {
             processes.sweep().await?;
         }
@@ -98,7 +98,8 @@ async fn reap_strays(
             continue;
         }
         match if dry_run { Ok(true) } else { volumes.remove_stray(&stray.name).await } {
-            Ok(taken) => reaped.volumes.extend(taken.then_some(stray.name)),
+            Ok(true) => reaped.volumes.push(stray.name),
+            Ok(false) => {}
             Err(error) => reaped.failures.push(error.within(&stray.name)),
         }
     }
@@ -117,9 +118,8 @@ async fn reap_one(
     }
     // It may have run since it was listed. Should it start even now, the engine refuses.
     let Some(instance) = engine.inspect(&known.instance.id).await? else { return Ok(false) };
-    let due = sweep
-        .judge(&ManagedSandbox { instance, metadata: known.metadata.clone() }, context.host.now())
-        == ReapVerdict::Take;
+    let current = ManagedSandbox { instance, metadata: known.metadata.clone() };
+    let due = sweep.judge(&current, context.host.now()) == ReapVerdict::Take;
     tracing::info!(sandbox = known.instance.name, due, dry_run, "looked at a stopped sandbox");
     Ok(due && (dry_run || engine.remove(&known.instance.id, false).await?))
 }

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use sandbox_domain::Result;
 use sandbox_domain::lifecycle::reap::origin;
 use sandbox_domain::lifecycle::remove::Removal;
-use sandbox_domain::mounts::directories::task_dir;
 use sandbox_domain::ports::Engine;
 use sandbox_domain::state::record::{CreationMetadata, ManagedSandbox, Record};
 
@@ -16,6 +15,7 @@ use crate::mounts::paths;
 use crate::network::rule_store;
 use crate::snapshot::store::release_image;
 use crate::state::lock::TaskLock;
+use crate::state::locked_task::LockedTask;
 use crate::state::records::{self, unless_disk_is_full};
 use crate::working_copy::provide;
 
@@ -56,7 +56,7 @@ pub async fn release_root(context: &Context, engine: &dyn Engine, metadata: &Cre
 
 /// False if the task has no sandbox.
 pub async fn stop_task(context: &Context) -> Result<bool> {
-    let (_lock, task) = find::lock_task(context).await?;
+    let task = find::lock_task(context).await?;
     let mut any = false;
     for known in task.found.iter().filter(|known| !known.metadata.private) {
         logging::note_sandbox(known.metadata.runtime, &known.instance.id);
@@ -67,27 +67,21 @@ pub async fn stop_task(context: &Context) -> Result<bool> {
 }
 
 pub async fn remove_task(context: &Context, removal: Removal) -> Result<Removed> {
-    let (lock, task) = find::lock_task(context).await?;
-    let (engine, mut last, mut any) = (task.engine, task.record, false);
-    let found = if removal == Removal::Purge {
-        find::all_sandboxes(context, &*engine).await?
-    } else {
-        task.found
-    };
-    for metadata in
-        found.iter().map(|known| &known.metadata).chain(last.iter().map(|record| &record.metadata))
-    {
+    let LockedTask { engine, record: mut last, mut found, lock, .. } =
+        find::lock_task(context).await?;
+    if removal == Removal::Purge {
+        found = find::all_sandboxes(context, &*engine).await?;
+    }
+    let recorded = last.iter().map(|record| &record.metadata);
+    for metadata in found.iter().map(|known| &known.metadata).chain(recorded) {
         unless_disk_is_full(paths::note_dirs_of(context, metadata))?;
     }
+    let mut any = false;
     for known in found.iter().filter(|known| removal.takes(known)) {
         logging::note_sandbox(known.metadata.runtime, &known.instance.id);
         stop_and_remove(&*engine, &known.instance.id).await?;
         release_root(context, &*engine, &known.metadata).await;
-        last = Some(Record {
-            metadata: known.metadata.clone(),
-            endpoint: engine.place().endpoint,
-            boot: None,
-        });
+        last = Some(records::without_boot(&known.metadata, &*engine));
         any = true;
     }
     if !any && let Some(processes) = engine.processes() {
@@ -97,7 +91,7 @@ pub async fn remove_task(context: &Context, removal: Removal) -> Result<Removed>
         delete_baseline(context).await?;
     }
     // It may have snapshots, though it had no durable directories.
-    let dir = task_dir(context.host.state_dir(), &context.identity.name());
+    let dir = context.task_dir();
     let has_dir = context.host.identify(&dir)?.is_some();
     let last = last.filter(|last| has_dir || last.metadata.effective().persistent);
     if last.is_some() {
@@ -113,7 +107,7 @@ pub async fn remove_task(context: &Context, removal: Removal) -> Result<Removed>
 /// A baseline is of no use without its workspace.
 async fn delete_baseline(context: &Context) -> Result<()> {
     let (host, store) = (&context.host, provide::store(context));
-    let dir = task_dir(host.state_dir(), &context.identity.name());
+    let dir = context.task_dir();
     if host.identify(&store)?.is_some() && host.identify(&dir.join("workspace"))?.is_none() {
         host.delete_dir(&store).await?;
         host.delete_if_empty(&dir);

@@ -11,33 +11,31 @@ use super::plan::Prepared;
 use super::remove::stop_and_remove;
 use crate::context::Context;
 use crate::guest::attachment::Attachment;
-use crate::guest::connect::attach;
+use crate::guest::connect::{AttachOutcome, attach};
 use crate::stack::boxed;
-use crate::state::lock::TaskLock;
 use crate::state::locked_task::LockedTask;
 use crate::state::records;
 
 /// A successor that has answered. Only with this in hand may its predecessor be removed.
 pub struct Successor<'a> {
     context: &'a Context,
-    lock: &'a TaskLock,
-    made: NewSandbox,
-    attachment: Attachment,
+    task: &'a LockedTask,
+    old: &'a ManagedSandbox,
+    pub made: NewSandbox,
+    pub attachment: Attachment,
 }
 
 impl<'a> Successor<'a> {
     /// Whatever fails here, `old` is at most stopped. `None` if it is worth trying anew.
     pub async fn begin(
         context: &'a Context,
-        lock: &'a TaskLock,
-        task: &LockedTask,
-        old: &ManagedSandbox,
+        task: &'a LockedTask,
+        old: &'a ManagedSandbox,
         mut prepared: Prepared,
     ) -> Result<Option<Self>> {
         let engine = prepared.engine.clone();
-        for leftover in
-            find::long_lived(context, &*engine).await?.iter().filter(|known| known.is_on_trial())
-        {
+        let found = find::long_lived(context, &*engine).await?;
+        for leftover in found.iter().filter(|known| known.is_on_trial()) {
             engine.remove(&leftover.instance.id, true).await?;
         }
         let overlaps = may_overlap(&prepared.plan, &engine.traits());
@@ -51,25 +49,13 @@ impl<'a> Successor<'a> {
             return Err(error);
         }
         let attachment = boxed(|| create::first_start(context, &mut made)).await?;
-        Ok(attachment.map(|attachment| Self { context, lock, made, attachment }))
-    }
-
-    pub fn attachment(&self) -> &Attachment {
-        &self.attachment
-    }
-
-    pub async fn discard(self) {
-        self.made.discard().await;
+        Ok(attachment.map(|attachment| Self { context, task, old, made, attachment }))
     }
 
     /// Removes `old`, and gives its name to the successor. `None` if that vanished in between.
-    pub async fn commit(
-        self,
-        task: &LockedTask,
-        old: &ManagedSandbox,
-    ) -> Result<Option<(NewSandbox, Attachment)>> {
-        if let Err(error) = self.remove_predecessor(task, old).await {
-            self.discard().await;
+    pub async fn commit(self) -> Result<Option<(NewSandbox, Attachment)>> {
+        if let Err(error) = self.remove_predecessor().await {
+            self.made.discard().await;
             return Err(error);
         }
         let Self { made, attachment, .. } = self;
@@ -81,28 +67,31 @@ impl<'a> Successor<'a> {
         };
         // A runtime that cannot rename has made it again.
         let attachment = if id == attachment.id {
-            Some(attachment)
+            attachment
         } else {
-            attach(engine, &id, &known.metadata).await?.ok()
+            let AttachOutcome::Attached(again) = attach(engine, &id, &known.metadata).await? else {
+                return Ok(None);
+            };
+            *again
         };
-        Ok(attachment
-            .map(|attachment| attachment.with_mounts(made.mounts.mounted.clone()))
-            .map(|attachment| (made, attachment)))
+        let attachment = attachment.with_mounts(made.mounts.mounted.clone());
+        Ok(Some((made, attachment)))
     }
 
-    async fn remove_predecessor(&self, task: &LockedTask, old: &ManagedSandbox) -> Result<()> {
+    async fn remove_predecessor(&self) -> Result<()> {
+        let Self { context, task, old, .. } = *self;
         // A try at starting it may have given it another id.
-        let found = find::long_lived(self.context, &*task.engine).await?;
-        for known in
-            found.iter().filter(|known| known.metadata.incarnation == old.metadata.incarnation)
-        {
+        let found = find::long_lived(context, &*task.engine).await?;
+        let is_old =
+            |known: &&ManagedSandbox| known.metadata.incarnation == old.metadata.incarnation;
+        for known in found.iter().filter(is_old) {
             stop_and_remove(&*task.engine, &known.instance.id).await?;
         }
         if self.made.engine.place() != task.engine.place() {
             // Should we die from here on, this says on which engine to look.
             let pending = Record { boot: None, ..self.attachment.record.clone() };
-            records::save_on_engine(self.context, self.lock, &*task.engine, None).await?;
-            records::save_local(self.context, self.lock, Some(&pending)).await?;
+            records::save_on_engine(context, &task.lock, &*task.engine, None).await?;
+            records::save_local(context, &task.lock, Some(&pending)).await?;
         }
         Ok(())
     }

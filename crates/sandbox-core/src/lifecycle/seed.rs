@@ -38,8 +38,10 @@ pub async fn contents_of(
         return Ok(contents);
     }
     let contents = images.look_into(&source_helper(plan), image).await?;
-    if let Some(file) = file {
-        let _ = host.write_small(&file, &contents.encode(&image.key()));
+    if let Some(file) = file
+        && let Err(error) = host.write_small(&file, &contents.encode(&image.key()))
+    {
+        tracing::debug!(%error, "the image's contents were not cached");
     }
     Ok(contents)
 }

@@ -10,7 +10,7 @@ use sandbox_domain::state::record::ManagedSandbox;
 
 use crate::context::Context;
 use crate::guest::attachment::Attachment;
-use crate::guest::connect::{Unreachable, attach};
+use crate::guest::connect::{AttachOutcome, attach};
 use crate::mounts::binds::{self, PreparedMounts};
 
 pub enum StartOutcome {
@@ -36,28 +36,26 @@ pub async fn start(
         Started::Broken(reason) => return Ok(StartOutcome::Failed(reason)),
     };
     let raced = async |mounted: &MountedBind| {
-        engine
-            .stop(&id)
-            .await
-            .map(|()| StartOutcome::Raced(mounted.bind.named.display().to_string()))
+        engine.stop(&id).await?;
+        Ok(StartOutcome::Raced(mounted.bind.named.display().to_string()))
     };
     let suspect = binds::possibly_swapped(context, mounts)?;
     // A command may have replaced the guest of a sandbox that has run before, so only a new one's word settles a doubt.
-    if let (Some(mounted), false) = (suspect.first(), known.instance.state == State::Created) {
+    if let Some(mounted) = suspect.first().filter(|_| known.instance.state != State::Created) {
         return raced(mounted).await;
     }
     let attachment = match attach(engine, &id, &known.metadata).await? {
-        Ok(attachment) => attachment,
-        Err(Unreachable::Stopped(reason)) => return Ok(StartOutcome::Failed(reason)),
-        Err(Unreachable::Damaged(error)) => return Err(error),
-        Err(Unreachable::Changed) => return Ok(StartOutcome::Gone),
+        AttachOutcome::Attached(attachment) => *attachment,
+        AttachOutcome::Stopped(reason) => return Ok(StartOutcome::Failed(reason)),
+        AttachOutcome::Damaged(error) => return Err(error),
+        AttachOutcome::Changed => return Ok(StartOutcome::Gone),
     };
     if !suspect.is_empty() {
         let survey = attachment.survey(suspect.iter().map(|mounted| &mounted.bind.target)).await;
         let mut inside = survey.into_iter().flat_map(|survey| survey.files);
-        if let Some(mounted) =
-            suspect.iter().find(|mounted| !mounted.is_confirmed_by(inside.next().flatten()))
-        {
+        let swapped =
+            suspect.iter().find(|mounted| !mounted.is_confirmed_by(inside.next().flatten()));
+        if let Some(mounted) = swapped {
             return raced(mounted).await;
         }
     }

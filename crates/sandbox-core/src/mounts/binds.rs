@@ -48,10 +48,8 @@ fn traces(context: &Context, binds: &[Bind]) -> Result<Vec<PathTrace>> {
 /// Says why a start would be refused, and changes nothing.
 pub fn check(context: &Context, binds: &[Bind]) -> Result<()> {
     let state_dir = context.host.state_dir();
-    binds
-        .iter()
-        .zip(traces(context, binds)?)
-        .try_for_each(|(bind, now)| bind.at_start(&now, state_dir).map(drop))
+    let mut pairs = binds.iter().zip(traces(context, binds)?);
+    pairs.try_for_each(|(bind, now)| bind.at_start(&now, state_dir).map(drop))
 }
 
 pub fn prepare(
@@ -65,11 +63,8 @@ pub fn prepare(
     for bind in binds {
         let is_looked_up =
             !traits.mounts_open_files && !bind.hidden && bind.role != BindRole::Durable;
-        prepared.times.push(if is_looked_up {
-            host.times_of_change(&bind.real)?
-        } else {
-            Vec::new()
-        });
+        let times = if is_looked_up { host.times_of_change(&bind.real)? } else { Vec::new() };
+        prepared.times.push(times);
     }
     for (bind, now) in binds.iter().zip(traces(context, binds)?) {
         let (mut file, mut source) = (now.file(), Some(bind.real.as_path()));
@@ -130,10 +125,8 @@ pub fn observe(
     let observe = |(index, (bind, now)): (usize, (&Bind, PathTrace))| {
         let sound = bind.at_start(&now, context.host.state_dir()) == Ok(BindAction::Mount);
         let mounted = MountedBind { bind: bind.clone(), file: now.file(), sound };
-        MountedBind {
-            sound: sound && !mounted.is_refuted_by(inside.get(index).copied().flatten()),
-            ..mounted
-        }
+        let is_refuted = mounted.is_refuted_by(inside.get(index).copied().flatten());
+        MountedBind { sound: sound && !is_refuted, ..mounted }
     };
     Ok(binds.iter().zip(traces(context, binds)?).enumerate().map(observe).collect())
 }

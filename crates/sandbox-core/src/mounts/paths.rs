@@ -6,6 +6,7 @@ use sandbox_domain::Result;
 use sandbox_domain::mounts::binds::{Bind, BindRole};
 use sandbox_domain::mounts::host_paths::{PathKind, PathTrace, PathUse, SafePath};
 use sandbox_domain::mounts::layout::writable_sources;
+use sandbox_domain::ports::PathVetting;
 use sandbox_domain::state::record::{CreationMetadata, Record};
 
 use crate::context::Context;
@@ -45,10 +46,8 @@ fn unnoted_dirs(context: &Context, metadata: &CreationMetadata) -> Vec<PathBuf> 
     let named =
         if metadata.binds.is_none() { writable_sources(&metadata.effective()) } else { Vec::new() };
     // One that cannot be followed today is taken as it is written.
-    named
-        .into_iter()
-        .map(|path| context.host.trace(&path).map_or(path, |trace| trace.real))
-        .collect()
+    let real = |path: PathBuf| context.host.trace(&path).map_or(path, |trace| trace.real);
+    named.into_iter().map(real).collect()
 }
 
 /// Before such a sandbox's record goes.
@@ -72,4 +71,18 @@ pub fn trust_links<'t>(
     links
         .filter(|link| link.writable.is_none() && !link.trusted)
         .try_for_each(|link| context.host.note_trusted(link))
+}
+
+impl PathVetting for Context {
+    fn resolve(&self, path: &Path) -> Result<PathBuf> {
+        Ok(vet(self, path, PathUse::Mount)?.as_path().into())
+    }
+
+    fn could_be_written(&self, path: &Path) -> Result<bool> {
+        Ok(!self.host.times_of_change(path)?.is_empty())
+    }
+
+    fn note_writable(&self, dir: &Path) -> Result<()> {
+        self.host.note_writable(dir)
+    }
 }

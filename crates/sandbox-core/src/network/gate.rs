@@ -1,21 +1,16 @@
 //! Seeing to it that a sandbox with rules has a gate, which has the present rules and this call's secrets.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use sandbox_domain::network::gate_config::{GateConfig, GateReport, ProxySettings};
 use sandbox_domain::network::placeholders::check_value;
 use sandbox_domain::network::policy::Policy;
 use sandbox_domain::network::stored_rules::{RulesVerdict, StoredRules, judge_call};
-use sandbox_domain::ports::Engine;
-use sandbox_domain::settings::Network;
 use sandbox_domain::{Notice, NoticeKind, Result};
 
 use super::rule_store;
 use crate::context::Context;
 use crate::guest::attachment::Attachment;
-use crate::ports::Destination;
-use crate::runtime::select;
 use crate::state::lock::TaskLock;
 use crate::state::records;
 
@@ -32,19 +27,11 @@ pub async fn secret_values(context: &Context, policy: &Policy) -> Result<BTreeMa
 
 /// The rules for a new task or a private sandbox that starts from this task: its own, under this call's.
 pub async fn rules_for_fork(context: &Context) -> Result<Option<StoredRules>> {
-    let asked = &context.call.asked;
     let has_sandbox = records::load_local(context).await?.is_some();
     Ok(match rule_store::load_local(context).await?.filter(|_| has_sandbox) {
-        Some(access) => Some(rule_store::prune(context, access)?.adapted_to(asked)),
-        None => StoredRules::first(asked, rule_store::new_seed(context)),
+        Some(access) => Some(rule_store::prune(context, access)?.adapted_to(&context.call.asked)),
+        None => rule_store::initial(context),
     })
-}
-
-pub async fn rules_for_private(context: &Context) -> Result<Option<StoredRules>> {
-    match context.call.from {
-        Some(_) => rules_for_fork(context).await,
-        None => Ok(StoredRules::first(&context.call.asked, rule_store::new_seed(context))),
-    }
 }
 
 /// This host's copy of the task's rules, once those that have left their settings file are gone.
@@ -58,7 +45,7 @@ pub async fn current_rules(
     if local.from_file.is_none() || rule_store::prune(context, local.clone())? == local {
         return Ok(Some(local));
     }
-    let engine = attached_engine(context, attachment).await?;
+    let engine = attachment.reach_engine(context).await?;
     let lock = TaskLock::take(context).await?;
     let Some(before) = rule_store::load(context, &*engine).await? else { return Ok(None) };
     let access = rule_store::prune(context, before.clone())?;
@@ -76,10 +63,10 @@ pub async fn check_rules(
     notices: &mut Vec<Notice>,
 ) -> Result<Option<StoredRules>> {
     let call = &context.call;
-    if !is_closed(attachment) {
+    if !attachment.is_offline() {
         // They were those of the sandbox that this one has replaced.
         if rule_store::load_local(context).await != Ok(None) {
-            let engine = attached_engine(context, attachment).await?;
+            let engine = attachment.reach_engine(context).await?;
             rule_store::save(context, &TaskLock::take(context).await?, &*engine, None).await?;
         }
         return Ok(None);
@@ -92,7 +79,7 @@ pub async fn check_rules(
             return Ok(local);
         }
     }
-    let engine = attached_engine(context, attachment).await?;
+    let engine = attachment.reach_engine(context).await?;
     let mut stored = rule_store::refresh(context, &*engine).await?;
     if stored.as_ref().is_some_and(|access| access.from_file.is_some()) {
         stored = current_rules(context, attachment, notices).await?;
@@ -110,8 +97,9 @@ pub async fn check_rules(
         return Err(stored.unwrap_or_default().drift(&call.asked, context.identity.task.as_str()));
     }
     let lock = TaskLock::take(context).await?;
-    let none = || StoredRules { seed: rule_store::new_seed(context), ..StoredRules::default() };
-    let access = rule_store::load(context, &*engine).await?.unwrap_or_else(none);
+
+    let access =
+        rule_store::load(context, &*engine).await?.unwrap_or_else(|| rule_store::empty(context));
     let access = access.for_call(&call.asked, call.recreate);
     rule_store::save(context, &lock, &*engine, Some(&access)).await.map(|()| Some(access))
 }
@@ -122,7 +110,7 @@ pub async fn sync(
     attachment: &Attachment,
     access: &StoredRules,
 ) -> Result<Vec<Notice>> {
-    if !is_closed(attachment) {
+    if !attachment.is_offline() {
         return Ok(Vec::new());
     }
     let way_out = Some(ProxySettings::of(&context.call.caller))
@@ -148,33 +136,17 @@ pub async fn configure(
     mut config: GateConfig,
 ) -> Result<GateReport> {
     let Some(gates) = &context.gates else { return Ok(GateReport::default()) };
-    let destination = Destination { id: attachment.id.clone(), record: attachment.record.clone() };
+    let destination = attachment.address();
     if let Some(report) = gates.order(context, &destination, &config).await? {
         return Ok(report);
     }
     // On a cluster, the gate may have made way for that of a worker who changed the rules.
-    if context
-        .traits_of(destination.record.metadata.runtime)
-        .is_some_and(|traits| traits.shared_among_hosts)
-    {
-        let engine = attached_engine(context, attachment).await?;
+    let runtime = attachment.record.metadata.runtime;
+    if context.runtime_is(Some(runtime), |traits| traits.shared_among_hosts) {
+        let engine = attachment.reach_engine(context).await?;
         config.access = rule_store::refresh(context, &*engine).await?.unwrap_or_default();
         config.values = secret_values(context, &config.access.present).await?;
     }
     tracing::debug!("starting a gate");
     gates.start(context, &destination, &config).await
-}
-
-pub async fn attached_engine(
-    context: &Context,
-    attachment: &Attachment,
-) -> Result<Arc<dyn Engine>> {
-    match &attachment.engine {
-        Some(engine) => Ok(engine.clone()),
-        None => select::recorded_engine(context, &attachment.record).await,
-    }
-}
-
-pub fn is_closed(attachment: &Attachment) -> bool {
-    attachment.record.metadata.effective().network == Network::Off
 }

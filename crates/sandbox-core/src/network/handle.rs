@@ -8,12 +8,11 @@ use sandbox_domain::network::policy::Policy;
 use sandbox_domain::network::requested_rules::RequestedRules;
 use sandbox_domain::network::rules::HTTPS;
 use sandbox_domain::network::stored_rules::{self, StoredRules};
-use sandbox_domain::{Notice, NoticeKind, Result, settings};
+use sandbox_domain::{Error, Notice, NoticeKind, Result, settings};
 use sandbox_protocol::Request;
 
-use super::gate::{self, is_closed};
-use super::rule_store;
 use super::rules::{Allowlist, Decision, Rules};
+use super::{gate, rule_store};
 use crate::context::Context;
 use crate::lifecycle::find;
 use crate::lifecycle::open::{IfAbsent, Opening};
@@ -45,9 +44,8 @@ impl Network {
 
     /// The task's rules or, if it has no sandbox, those that these settings would give it.
     pub async fn list(&self) -> Result<Allowlist> {
-        logged!(self.0, "list_rules", self.in_force())
-            .await
-            .map(|(network, policy)| Allowlist::new(network, &policy))
+        let (network, policy) = logged!(self.0, "list_rules", self.in_force()).await?;
+        Ok(Allowlist::new(network, &policy))
     }
 
     /// Says which of those rules decides for `HOST[:PORT]`, where the usual port is 443. It resolves nothing.
@@ -65,13 +63,8 @@ impl Network {
             (open, _) => Ok(format!("network = {open}")),
         };
         let reason = rule.as_ref().err().map(ToString::to_string);
-        Ok(Decision {
-            host: name.to_string(),
-            port,
-            allowed: rule.is_ok(),
-            rule: rule.ok(),
-            reason,
-        })
+        let (host, allowed) = (name.to_string(), rule.is_ok());
+        Ok(Decision { host, port, allowed, rule: rule.ok(), reason })
     }
 
     /// Replaces `allow` and `secrets` at once, and cuts the connections that are no longer allowed.
@@ -108,20 +101,15 @@ impl Network {
 
     async fn in_force(&self) -> Result<(settings::Network, Policy)> {
         let context = &self.0;
-        let local = records::load_local(context).await?;
-        let runtime =
-            local.as_ref().map(|record| record.metadata.runtime).or(context.choices.given.runtime);
-        let (record, access) = if runtime
-            .and_then(|runtime| context.traits_of(runtime))
-            .is_some_and(|traits| traits.shared_among_hosts)
-        {
+        let mut record = records::load_local(context).await?;
+        let recorded = record.as_ref().map(|record| record.metadata.runtime);
+        let runtime = recorded.or(context.choices.given.runtime);
+        let access = if context.runtime_is(runtime, |traits| traits.shared_among_hosts) {
             let engine = find::engine_of_task(context).await?;
-            (
-                records::load(context, &*engine, None).await?,
-                rule_store::load(&self.0, &*engine).await?,
-            )
+            record = records::load(context, &*engine, None).await?;
+            rule_store::load(context, &*engine).await?
         } else {
-            (local, rule_store::load_local(&self.0).await?)
+            rule_store::load_local(context).await?
         };
         match record.map(|record| record.metadata.effective().network) {
             Some(off @ settings::Network::Off) => {
@@ -144,37 +132,30 @@ impl Network {
         change(StoredRules::default(), &asked)?;
         // No drift in other settings may keep a rule from being taken away.
         let record = records::load_local(&self.0).await?;
-        let context = &self
-            .0
-            .taking(record.as_ref().map_or(&self.0.choices, |record| &record.metadata.choices));
+        let choices = record.as_ref().map_or(&self.0.choices, |record| &record.metadata.choices);
+        let context = &self.0.taking(choices);
         let opening = Opening::new(context, None, IfAbsent::CreateIfRecorded)
             .with_or_without_shell()
             .needing_guest(Request::Gate.min_version());
         let (attachment, mut notices) =
             boxed(|| opening.run()).await.map_err(stored_rules::no_task)?;
         attachment.log_identity();
-        if !is_closed(&attachment) {
-            return Err(stored_rules::network_is_open(
-                attachment.record.metadata.effective().network,
-            ));
+        if !attachment.is_offline() {
+            let network = attachment.record.metadata.effective().network;
+            return Err(stored_rules::network_is_open(network));
         }
-        let engine = gate::attached_engine(context, &attachment).await?;
+        let engine = attachment.reach_engine(context).await?;
 
         let lock = TaskLock::take(context).await?;
         let before = match rule_store::load(context, &*engine).await {
             Err(error) if error == stored_rules::damaged() => {
-                notices.push(Notice::new(
-                    NoticeKind::RulesChanged,
-                    "the stored rules were damaged, so the task has only those given now",
-                ));
+                let message = "the stored rules were damaged, so the task has only those given now";
+                notices.push(Notice::new(NoticeKind::RulesChanged, message));
                 None
             }
             stored => stored?,
         };
-        let before = before.unwrap_or_else(|| StoredRules {
-            seed: rule_store::new_seed(context),
-            ..StoredRules::default()
-        });
+        let before = before.unwrap_or_else(|| rule_store::empty(context));
         let access = rule_store::prune(context, change(before.clone(), &asked)?)?;
         let values = gate::secret_values(context, &access.present).await?;
         rule_store::save(context, &lock, &*engine, Some(&access)).await?;
@@ -184,13 +165,9 @@ impl Network {
         let config =
             GateConfig { access, values, way_out: Some(ProxySettings::of(&context.call.caller)) };
         let report = gate::configure(context, &attachment, config).await;
-        notices.extend(
-            report
-                .map_err(|error| {
-                    error.within("the rules are stored, but not yet in force").after_a_change()
-                })?
-                .notices(),
-        );
+        let report =
+            report.map_err(|error| error.within("the rules are stored, but not yet in force"));
+        notices.extend(report.map_err(Error::after_a_change)?.notices());
         records::update_state(context, |state| state.take_unseen());
         Ok(context.call.word(notices))
     }

@@ -24,7 +24,17 @@ async fn write(records: &dyn Records, name: &str, access: Option<&StoredRules>) 
     }
 }
 
-pub fn new_seed(context: &Context) -> String {
+/// The rules that the call gives a new task, if it gives any.
+pub fn initial(context: &Context) -> Option<StoredRules> {
+    StoredRules::first(&context.call.asked, new_seed(context))
+}
+
+/// No rules, with a new seed for the placeholders of secrets.
+pub fn empty(context: &Context) -> StoredRules {
+    StoredRules { seed: new_seed(context), ..StoredRules::default() }
+}
+
+fn new_seed(context: &Context) -> String {
     context.host.token() + &context.host.token()
 }
 

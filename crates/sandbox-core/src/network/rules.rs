@@ -48,11 +48,10 @@ impl Rules {
     }
 
     pub(super) fn read(&self) -> Result<RequestedRules> {
-        let (mut draft, no_path) =
-            (Draft::default(), || Err(Error::invalid("no rule has a path", "leave it out")));
-        for (setting, entries) in
-            self.0.iter().filter_map(|(key, entries)| Some((Setting::named(key)?, entries)))
-        {
+        let mut draft = Draft::default();
+        let no_path = || Err(Error::invalid("no rule has a path", "leave it out"));
+        for (key, entries) in &self.0 {
+            let Some(setting) = Setting::named(key) else { continue };
             let value = &Value::List(entries.iter().cloned().map(Value::Loose).collect());
             let input = Input { value, resolve: &|_| no_path(), here: &no_path };
             (setting.read)(&mut draft, &input).map_err(|error| error.within(setting.key))?;

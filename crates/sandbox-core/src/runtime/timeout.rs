@@ -27,32 +27,32 @@ use sandbox_domain::{Error, ErrorKind, Result};
 use tokio::time::{Instant, timeout};
 
 /// Seconds for a call that only reads.
-const READ: u64 = 20;
+const READ: Duration = Duration::from_secs(20);
 /// Seconds for a call that changes something. A stop's grace is part of it.
-const CHANGE: u64 = 60;
+const CHANGE: Duration = Duration::from_secs(60);
 /// A last resort for `start`, which has deadlines of its own but may include a cluster's pull.
-const START: u64 = 30 * 60;
+const START: Duration = Duration::from_secs(30 * 60);
 
 /// An engine says nothing while it saves a root, however large.
-const COMMIT: u64 = 60 * 60;
+const COMMIT: Duration = Duration::from_secs(60 * 60);
 
 pub struct TimedEngine(pub Arc<dyn Engine>);
 
 /// Makes one call to the engine, and fails it after `seconds`.
-async fn within<T>(seconds: u64, what: &str, call: impl Future<Output = Result<T>>) -> Result<T> {
+async fn within<T>(
+    limit: Duration,
+    what: &str,
+    call: impl Future<Output = Result<T>>,
+) -> Result<T> {
     let timed_out = |_| {
-        let message = format!("the engine did not answer `{what}` in {seconds} s");
+        let message = format!("the engine did not answer `{what}` in {} s", limit.as_secs());
         Err(Error::new(
             ErrorKind::EngineUnavailable,
             message,
             "check its load and its log, and try again",
         ))
     };
-    timed(
-        what,
-        timeout(Duration::from_secs(seconds), call).map(|answer| answer.unwrap_or_else(timed_out)),
-    )
-    .await
+    timed(what, timeout(limit, call).map(|answer| answer.unwrap_or_else(timed_out))).await
 }
 
 /// Logs a call to the engine when it begins, and when it ends with its time and result.
@@ -77,9 +77,8 @@ fn part<T>(part: Option<T>) -> Result<T> {
 }
 
 impl TimedEngine {
-    fn seconds_to_start(&self) -> u64 {
-        let traits = self.traits();
-        if !traits.inspects_images { START } else { CHANGE }
+    fn start_timeout(&self) -> Duration {
+        if self.traits().inspects_images { CHANGE } else { START }
     }
 }
 
@@ -122,11 +121,11 @@ impl Engine for TimedEngine {
     }
 
     async fn start(&self, instance: &Instance, launch: &StartOptions) -> Result<Started> {
-        within(self.seconds_to_start(), "start", self.0.start(instance, launch)).await
+        within(self.start_timeout(), "start", self.0.start(instance, launch)).await
     }
 
     async fn promote(&self, id: &str, name: &str, launch: &StartOptions) -> Result<Started> {
-        within(self.seconds_to_start(), "rename", self.0.promote(id, name, launch)).await
+        within(self.start_timeout(), "rename", self.0.promote(id, name, launch)).await
     }
 
     async fn connect(&self, id: &str) -> Result<Stream> {

@@ -63,7 +63,9 @@ impl Command {
             if length > MAX_SCRIPT + 1 {
                 break;
             }
-            script.extend((!script.is_empty()).then_some(b' '));
+            if !script.is_empty() {
+                script.push(b' ');
+            }
             shell_quote(word.as_ref(), &mut script);
         }
         let error = match length {
@@ -77,9 +79,8 @@ impl Command {
 
     /// Runs it in this directory, which does not carry over. A relative one starts at the session's.
     pub fn workdir(self, dir: impl Into<String>) -> Self {
-        self.with(check_text("the working directory", dir.into()), |command, dir| {
-            command.workdir = Some(dir)
-        })
+        let dir = check_text("the working directory", dir.into());
+        self.with(dir, |command, dir| command.workdir = Some(dir))
     }
 
     /// Sets a variable for this command alone.
@@ -96,10 +97,8 @@ impl Command {
 
     /// Uses an independent shell state in the same sandbox.
     pub fn session(self, name: impl Into<String>) -> Self {
-        self.with(
-            name.into().parse().map_err(|error: Error| error.within("session")),
-            |command, name| command.session = name,
-        )
+        let name = name.into().parse().map_err(|error: Error| error.within("session"));
+        self.with(name, |command, name| command.session = name)
     }
 
     /// Starts it from the image's own environment, as that was when the sandbox was made, and saves
@@ -164,12 +163,9 @@ impl Command {
         let forwarded = forwarded.map(|name| name.as_str().into()).collect();
         overrides.extend(self.env.clone());
         let exposed = |variables: &Variables| {
-            sandbox_protocol::Variables(
-                variables
-                    .iter()
-                    .map(|(name, value)| (name.as_str().into(), value.expose().into()))
-                    .collect(),
-            )
+            let pairs =
+                variables.iter().map(|(name, value)| (name.as_str().into(), value.expose().into()));
+            sandbox_protocol::Variables(pairs.collect())
         };
         Ok(Exec {
             mode,
@@ -220,21 +216,21 @@ fn check_script(length: usize, script: &[u8]) -> Result<()> {
             "copy it in with `put` and run the file, or pass data on stdin",
         ));
     }
-    match script.contains(&0) {
-        true => Err(Error::invalid(
+    if script.contains(&0) {
+        return Err(Error::invalid(
             "the command holds a NUL, which no shell can pass on",
             "pass binary data on stdin, or write it as printf '\\0'",
-        )),
-        false => Ok(()),
+        ));
     }
+    Ok(())
 }
 
 pub(crate) fn check_text(what: &str, text: String) -> Result<String> {
-    match text.is_empty() || text.len() > MAX_PATH || text.contains('\0') {
-        true => Err(Error::invalid(
+    if text.is_empty() || text.len() > MAX_PATH || text.contains('\0') {
+        return Err(Error::invalid(
             format!("{what} is empty, holds a NUL, or is over {MAX_PATH} bytes"),
             "correct it, or leave it out",
-        )),
-        false => Ok(text),
+        ));
     }
+    Ok(text)
 }

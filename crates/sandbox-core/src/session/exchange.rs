@@ -7,7 +7,8 @@ use sandbox_domain::lifecycle::losses;
 use sandbox_domain::runtime::instance::State;
 use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_protocol::{
-    Channel, Exec, Failure, FailureKind, LinkError, Packet, Receiver, Reply, Request, Sender,
+    Channel, Exec, Failure, FailureKind, FileAction, LinkError, Packet, Receiver, Reply, Request,
+    Sender,
 };
 use tokio::time::{sleep, timeout};
 use tracing::{Instrument, Span};
@@ -16,28 +17,32 @@ use super::login::login_of_image;
 use super::reconnect::Need;
 use super::sandbox::Sandbox;
 use crate::guest::attachment::Attachment;
-use crate::guest::errors::{guest_error, pid_limit};
+use crate::guest::errors::{guest_error, lost, pid_limit, unexpected_reply};
 use crate::logging::call_span;
-use crate::runtime::select;
 use crate::snapshot::store;
 use crate::stack::boxed;
 
 /// How long a guest that lives may leave an operation without any progress.
 pub(crate) const STALL_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// Whether an operation that breaks off may have changed anything.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Effect {
-    Reads,
-    Changes,
+/// Awaits the next reply of `$exchange`, and takes `$value` from it. A reply that does not match `$reply` is an error.
+macro_rules! expect_reply {
+    ($exchange:ident, $reply:pat => $value:expr) => {
+        match $exchange.reply(Some($crate::session::exchange::STALL_TIMEOUT)).await? {
+            $reply => Ok($value),
+            _ => Err($exchange.unexpected().await),
+        }
+    };
 }
+pub(super) use expect_reply;
 
 pub(crate) struct Exchange {
     pub sandbox: Sandbox,
     pub attachment: Arc<Attachment>,
     pub sender: Sender,
     pub receiver: Receiver,
-    effect: Effect,
+    /// Whether the request may have changed anything, should it break off.
+    may_change: bool,
     /// The span of the call that this is a part of.
     pub span: Span,
     /// The remedy if what the request names is not there.
@@ -47,12 +52,7 @@ pub(crate) struct Exchange {
 impl Sandbox {
     /// Sends `request` and `body`. They are sent again only after the guest has said that it is frozen,
     /// and did nothing.
-    pub(crate) async fn exchange(
-        &self,
-        request: Request,
-        body: &[u8],
-        effect: Effect,
-    ) -> Result<Exchange> {
+    pub(crate) async fn exchange(&self, request: Request, body: &[u8]) -> Result<Exchange> {
         let context = self.context();
         let span = match request {
             Request::Exec(_) => call_span!(context, "exec"),
@@ -60,27 +60,22 @@ impl Sandbox {
             Request::Connect { .. } | Request::Listeners => call_span!(context, "port"),
             _ => call_span!(context, "job"),
         };
-        self.send_when_admitted(request, body, effect).instrument(span).await
+        self.send_when_admitted(request, body).instrument(span).await
     }
 
-    async fn send_when_admitted(
-        &self,
-        request: Request,
-        body: &[u8],
-        effect: Effect,
-    ) -> Result<Exchange> {
+    async fn send_when_admitted(&self, request: Request, body: &[u8]) -> Result<Exchange> {
         let need = need(&request);
         loop {
             let attachment = self.attachment(need, request.min_version()).await?;
             attachment.log_identity();
             if need != Need::Mounts || attachment.guest_version < Request::AwaitThaw.min_version() {
                 let request = self.complete(&attachment, request).await?;
-                return self.send(attachment, &request, body, effect).await;
+                return self.send(attachment, &request, body).await;
             }
             if !attachment.was_frozen {
                 let request = Box::new(self.complete(&attachment, request.clone()).await?);
                 let request = Request::UnlessFrozen { request };
-                let mut exchange = self.send(attachment.clone(), &request, body, effect).await?;
+                let mut exchange = self.send(attachment.clone(), &request, body).await?;
                 match exchange.reply(Some(STALL_TIMEOUT)).await? {
                     Reply::Admitted => return Ok(exchange),
                     Reply::Frozen => {}
@@ -90,7 +85,7 @@ impl Sandbox {
             tracing::debug!("waiting for a snapshot or a rollback to end");
             tokio::select! {
                 () = attachment.await_thaw() => {}
-                error = store::until_held_too_long(self.context(), ) => return Err(error),
+                error = store::until_held_too_long(self.context()) => return Err(error),
             }
         }
     }
@@ -117,7 +112,6 @@ impl Sandbox {
         attachment: Arc<Attachment>,
         request: &Request,
         body: &[u8],
-        effect: Effect,
     ) -> Result<Exchange> {
         let crowded = |_| {
             let message = "the sandbox has had as many operations of this kind as it can take, for two minutes";
@@ -134,7 +128,7 @@ impl Sandbox {
             attachment,
             sender,
             receiver,
-            effect,
+            may_change: may_change(request),
             if_missing: if_missing(request),
             span: Span::current(),
         };
@@ -194,7 +188,7 @@ impl Exchange {
     }
 
     pub async fn unexpected(&self) -> Error {
-        self.broken(LinkError::Violation("an answer that does not fit the request".into())).await
+        self.broken(unexpected_reply()).await
     }
 
     pub async fn broken(&self, error: LinkError) -> Error {
@@ -212,36 +206,27 @@ impl Exchange {
         };
         let cause = cause.unwrap_or_else(|| error.to_string());
         tracing::debug!(parent: &self.span, cause, "the sandbox was lost");
-        match self.effect {
-            Effect::Reads => Error::new(
-                ErrorKind::EngineUnavailable,
-                format!("the sandbox was lost: {cause}"),
-                "try again",
-            ),
-            Effect::Changes => Error::new(
-                ErrorKind::OutcomeUnknown,
-                format!("the sandbox was lost while the command ran: {cause}"),
-                "it may have run in part or in whole, and was not sent again; check its effects before you repeat it",
-            ),
+        if !self.may_change {
+            return lost(cause);
         }
+        Error::new(
+            ErrorKind::OutcomeUnknown,
+            format!("the sandbox was lost while the command ran: {cause}"),
+            "it may have run in part or in whole, and was not sent again; check its effects before you repeat it",
+        )
     }
 
     /// What the engine knows. Its state trails the end of a stream, so it is given a moment.
     async fn cause(&self) -> Option<String> {
-        let Attachment { engine, record, id, .. } = &*self.attachment;
         let ask = async {
-            let engine = match engine {
-                Some(engine) => engine.clone(),
-                None => select::recorded_engine(self.sandbox.context(), record).await?,
-            };
+            let engine = self.attachment.reach_engine(self.sandbox.context()).await?;
             for wait in [50, 250, 500] {
                 sleep(Duration::from_millis(wait)).await;
-                return Ok(Some(match engine.inspect(id).await? {
+                return Ok(Some(match engine.inspect(&self.attachment.id).await? {
                     Some(instance) if instance.state == State::Running => continue,
                     Some(instance) if instance.state != State::Removing => {
-                        format!("it is {}. {}", instance.state, instance.cause.unwrap_or_default())
-                            .trim()
-                            .into()
+                        let cause = instance.cause.unwrap_or_default();
+                        format!("it is {}. {cause}", instance.state).trim().into()
                     }
                     _ => "it was removed".into(),
                 }));
@@ -249,6 +234,19 @@ impl Exchange {
             Ok(None)
         };
         ask.await.unwrap_or_else(|error: Error| Some(error.message().into()))
+    }
+}
+
+fn may_change(request: &Request) -> bool {
+    use FileAction::{Remove, Replace, Unpack, Write};
+    match request {
+        Request::UnlessFrozen { request } => may_change(request),
+        Request::File { action, .. } => {
+            matches!(action, Write | Replace { .. } | Unpack | Remove { .. })
+        }
+        Request::Exec(_) | Request::JobInput { .. } => true,
+        Request::JobWait { .. } | Request::JobKill { .. } => true,
+        _ => false,
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use sandbox_domain::{Error, ErrorKind, Progress, Result};
+use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_protocol::changes::copy_and_digest;
 use sandbox_protocol::{
     FileAction, Input, LinkError, MAX_PAYLOAD, Metadata, Packet, Reply, Request,
@@ -11,9 +11,10 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
 
 use super::command::check_text;
-use super::exchange::{Effect, Exchange, STALL_TIMEOUT};
+use super::exchange::{Exchange, STALL_TIMEOUT, expect_reply};
 use super::sandbox::Sandbox;
 use crate::guest::errors::host_error;
+use crate::guest::meter::Meter;
 
 /// The most that an operation returns in memory.
 const MAX_IN_MEMORY: u64 = 256 << 20;
@@ -65,12 +66,9 @@ impl FileInfo {
     /// When it was last written, to the second.
     pub fn modified(&self) -> SystemTime {
         let span = Duration::from_secs(self.0.modified.unsigned_abs());
-        let time = if self.0.modified < 0 {
-            UNIX_EPOCH.checked_sub(span)
-        } else {
-            UNIX_EPOCH.checked_add(span)
-        };
-        time.unwrap_or(UNIX_EPOCH)
+        let shift =
+            if self.0.modified < 0 { SystemTime::checked_sub } else { SystemTime::checked_add };
+        shift(&UNIX_EPOCH, span).unwrap_or(UNIX_EPOCH)
     }
 
     /// Where it points, if it is a link.
@@ -160,17 +158,6 @@ impl Files {
     }
 
     async fn begin(&self, path: &str, action: FileAction) -> Result<Exchange> {
-        let effect = if matches!(
-            action,
-            FileAction::Write
-                | FileAction::Replace { .. }
-                | FileAction::Unpack
-                | FileAction::Remove { .. }
-        ) {
-            Effect::Changes
-        } else {
-            Effect::Reads
-        };
         let user = self.user.clone().map(|user| check_text("the user", user)).transpose()?;
         let request = Request::File {
             user,
@@ -178,7 +165,7 @@ impl Files {
             path: check_text("the path", path.into())?,
             action,
         };
-        self.sandbox.exchange(request, &[], effect).await
+        self.sandbox.exchange(request, &[]).await
     }
 
     async fn fetch(&self, path: &str, action: FileAction) -> Result<Vec<u8>> {
@@ -203,7 +190,7 @@ impl Files {
         most: u64,
     ) -> Result<u64> {
         let mut exchange = self.begin(path, action).await?;
-        let mut meter = Meter::new(&self.sandbox, path);
+        let meter = Meter::new(self.sandbox.context(), format!("copying {path}"));
         let failed = |error| host_error(format_args!("cannot pass on {path}"), error);
         loop {
             match exchange.next(Some(STALL_TIMEOUT)).await? {
@@ -216,7 +203,7 @@ impl Files {
                 }
                 Packet::Data(bytes) => out.write_all(&bytes).await.map_err(failed)?,
                 packet if exchange.decode(&packet).await? == Reply::Done => {
-                    return out.flush().await.map(|()| meter.bytes).map_err(failed);
+                    return out.flush().await.map(|()| meter.finish()).map_err(failed);
                 }
                 _ => return Err(exchange.unexpected().await),
             }
@@ -230,7 +217,7 @@ impl Files {
         mut content: impl AsyncRead + Unpin,
     ) -> Result<u64> {
         let mut exchange = self.begin(path, action).await?;
-        let mut meter = Meter::new(&self.sandbox, path);
+        let meter = Meter::new(self.sandbox.context(), format!("copying {path}"));
         let mut buffer = vec![0; MAX_PAYLOAD];
         loop {
             let length = tokio::select! {
@@ -251,49 +238,7 @@ impl Files {
                 Err(_) => return Err(exchange.broken(LinkError::Silent).await),
             }
         }
-        match exchange.reply(Some(STALL_TIMEOUT)).await? {
-            Reply::Done => Ok(meter.bytes),
-            _ => Err(exchange.unexpected().await),
-        }
-    }
-}
-
-/// Counts a transfer's bytes, and reports each further MiB.
-struct Meter<'a> {
-    sandbox: &'a Sandbox,
-    path: &'a str,
-    bytes: u64,
-}
-
-impl<'a> Meter<'a> {
-    fn new(sandbox: &'a Sandbox, path: &'a str) -> Self {
-        Self { sandbox, path, bytes: 0 }
-    }
-
-    fn add(&mut self, bytes: usize) -> u64 {
-        let before = self.bytes;
-        self.bytes += bytes as u64;
-        if self.bytes >> 20 > before >> 20 {
-            self.report(false);
-        }
-        self.bytes
-    }
-
-    fn report(&self, finished: bool) {
-        (self.sandbox.context().call.progress)(Progress::new(
-            &format!("copying {}", self.path),
-            self.bytes,
-            None,
-            finished,
-        ));
-    }
-}
-
-impl Drop for Meter<'_> {
-    fn drop(&mut self) {
-        if self.bytes >> 20 > 0 {
-            self.report(true);
-        }
+        expect_reply!(exchange, Reply::Done => meter.finish())
     }
 }
 

@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_util::compat::FuturesAsyncReadCompatExt;
 
-use super::exchange::{Effect, Exchange, STALL_TIMEOUT};
+use super::exchange::{Exchange, expect_reply};
 use super::sandbox::Sandbox;
 
 /// Further connections wait in the listener's queue, which is as long again.
@@ -90,7 +90,7 @@ async fn accept(sandbox: Sandbox, listener: Box<dyn Listener>, port: u16) -> Err
 
 /// An error says that the task was removed. Any other failure is this connection's alone.
 async fn serve(sandbox: Sandbox, socket: Stream, port: u16) -> Option<Error> {
-    let joined = match sandbox.exchange(Request::Connect { port }, &[], Effect::Reads).await {
+    let joined = match sandbox.exchange(Request::Connect { port }, &[]).await {
         Err(error) if error.kind() == ErrorKind::NotFound => {
             return Some(error.within(format_args!(
                 "port {port} is no longer forwarded, since the task was removed"
@@ -106,9 +106,7 @@ async fn serve(sandbox: Sandbox, socket: Stream, port: u16) -> Option<Error> {
 }
 
 async fn join(mut exchange: Exchange, socket: Stream) -> Result<()> {
-    if exchange.reply(Some(STALL_TIMEOUT)).await? != Reply::Connected {
-        return Err(exchange.unexpected().await);
-    }
+    expect_reply!(exchange, Reply::Connected => ())?;
     let (mut reader, mut writer) = tokio::io::split(socket.compat());
     let Exchange { sender, receiver, .. } = &mut exchange;
     let inward = async {

@@ -48,18 +48,16 @@ pub(super) async fn begin(
             Mode::Terminal { .. } => "shell",
         }
         .into();
-        (entry.command, entry.time) = (history::shown(script, &values), context.host.now() / 1000);
-        (entry.user, entry.session) =
-            (exec.user.clone(), (!exec.fresh).then(|| exec.session.clone()));
+        entry.command = history::shown(script, &values);
+        entry.time = context.host.now() / 1000;
+        entry.user = exec.user.clone();
+        entry.session = (!exec.fresh).then(|| exec.session.clone());
         context.host.add_to_history(&dir(context), &json!(entry).to_string()).map(|()| entry.id)
     };
     let written = write.await;
     if let Err(error) = &written {
-        let notice = Notice::new(
-            NoticeKind::StateLost,
-            format!("this command is not in the history: {error}"),
-        );
-        exchange.sandbox.notice_queue().add([notice]);
+        let message = format!("this command is not in the history: {error}");
+        exchange.sandbox.notice_queue().add([Notice::new(NoticeKind::StateLost, message)]);
     }
     written.ok()
 }
@@ -73,19 +71,18 @@ pub(super) fn end(context: &Context, id: &str, how: Option<(Ending, u64)>) {
         None => json!({ "id": id, "outcome": "lost" }),
     };
     // A history that was purged meanwhile must not come back.
-    if let Ok(Some(_)) = context.host.identify(&dir(context)) {
-        let _ = context.host.add_to_history(&dir(context), &line.to_string());
+    if let Ok(Some(_)) = context.host.identify(&dir(context))
+        && let Err(error) = context.host.add_to_history(&dir(context), &line.to_string())
+    {
+        tracing::debug!(%error, "a command's end is not in the history");
     }
 }
 
 /// For a job that somebody has asked about.
 pub(super) fn end_job(context: &Context, id: &str, job: &Job) {
     if !job.running {
-        end(
-            context,
-            id,
-            job.finished.as_ref().map(|finished| (finished.ending, finished.duration_ms)),
-        );
+        let how = job.finished.as_ref().map(|finished| (finished.ending, finished.duration_ms));
+        end(context, id, how);
     }
 }
 

@@ -6,7 +6,7 @@ use sandbox_domain::{Error, ErrorKind, Result};
 use sandbox_protocol::{Reply, Request};
 use tokio::io::AsyncReadExt;
 
-use super::exchange::{Effect, STALL_TIMEOUT};
+use super::exchange::expect_reply;
 use super::jobs::{Job, job_id};
 use super::reconnect::Need;
 use super::sandbox::Sandbox;
@@ -45,15 +45,11 @@ impl Sandbox {
     async fn excerpt(&self, id: &str, offset: u64) -> Result<Excerpt> {
         // The state first: if it says that the job is over, the log that follows is whole.
         let job = self.jobs().await?.into_iter().find(|job| job.id() == id);
-        let missing = || {
-            Error::new(
-                ErrorKind::NotFound,
-                format!("there is no job {id:?}"),
-                "{jobs} gives the ids",
-            )
-        };
-        let (job, mut bytes) = (job.ok_or_else(missing)?, Vec::new());
-        let dropped = self.job_log_from(id, offset, false, &mut bytes).await?;
+        let message = || format!("there is no job {id:?}");
+        let missing = || Error::new(ErrorKind::NotFound, message(), "{jobs} gives the ids");
+        let job = job.ok_or_else(missing)?;
+        let mut bytes = Vec::new();
+        let dropped = self.copy_job_log(id, offset, false, &mut bytes, None).await?;
         let next = offset.saturating_add(dropped).saturating_add(bytes.len() as u64);
         Ok(Excerpt { job, dropped, bytes, next })
     }
@@ -62,7 +58,7 @@ impl Sandbox {
     async fn more_from(&self, id: &str, offset: u64) -> Result<()> {
         let (mut first, writer) = tokio::io::duplex(1);
         tokio::select! {
-            ended = self.job_log_from(id, offset, true, writer) => ended.map(drop),
+            ended = self.copy_job_log(id, offset, true, writer, None) => ended.map(drop),
             Ok(_) = first.read_u8() => Ok(()),
         }
     }
@@ -70,11 +66,8 @@ impl Sandbox {
     /// Types on a job's terminal, and gives the offset in its log of what follows.
     pub async fn type_in_job(&self, id: &str, text: &str) -> Result<u64> {
         let request = Request::JobInput { id: job_id(id)?, text: text.into() };
-        let mut exchange = self.exchange(request, &[], Effect::Changes).await?;
-        match exchange.reply(Some(STALL_TIMEOUT)).await? {
-            Reply::Typed { at } => Ok(at),
-            _ => Err(exchange.unexpected().await),
-        }
+        let mut exchange = self.exchange(request, &[]).await?;
+        expect_reply!(exchange, Reply::Typed { at } => at)
     }
 
     pub async fn whereabouts(&self, session: &str) -> Result<Whereabouts> {
@@ -82,12 +75,8 @@ impl Sandbox {
         let cwd =
             self.context().call.cwd.as_deref().unwrap_or(attachment.record.metadata.start_dir());
         let request = Request::Whereabouts { cwd: cwd.into(), session: session.into() };
-        let mut exchange = self.exchange(request, &[], Effect::Reads).await?;
-        match exchange.reply(Some(STALL_TIMEOUT)).await? {
-            Reply::Whereabouts { start, home, shell } => {
-                Ok(Whereabouts { start, home: Some(home), shell: Some(shell) })
-            }
-            _ => Err(exchange.unexpected().await),
-        }
+        let mut exchange = self.exchange(request, &[]).await?;
+        let (start, home, shell) = expect_reply!(exchange, Reply::Whereabouts { start, home, shell } => (start, home, shell))?;
+        Ok(Whereabouts { start, home: Some(home), shell: Some(shell) })
     }
 }

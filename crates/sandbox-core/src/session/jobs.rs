@@ -8,7 +8,7 @@ use serde::Serialize;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use super::command::{Command, check_text};
-use super::exchange::{Effect, Exchange, STALL_TIMEOUT};
+use super::exchange::{Exchange, STALL_TIMEOUT, expect_reply};
 use super::history;
 use super::output::{Outcome, Output, outcome};
 use super::sandbox::Sandbox;
@@ -84,8 +84,7 @@ impl Sandbox {
             ));
         }
         let exec = command.request(&self.context().call, Mode::Job).await?;
-        let mut exchange =
-            self.exchange(Request::Exec(exec.clone()), &command.script, Effect::Changes).await?;
+        let mut exchange = self.exchange(Request::Exec(exec.clone()), &command.script).await?;
         let job = exchange.job(Some(STALL_TIMEOUT)).await?;
         history::begin(&exchange, &exec, &command.script, Some(&job)).await;
         self.notice_queue().owe(command.reader());
@@ -94,11 +93,8 @@ impl Sandbox {
 
     /// The running jobs and the last finished ones, oldest first.
     pub async fn jobs(&self) -> Result<Vec<Job>> {
-        let mut exchange = self.exchange(Request::JobList, &[], Effect::Reads).await?;
-        match exchange.reply(Some(STALL_TIMEOUT)).await? {
-            Reply::Jobs { jobs } => Ok(jobs.into_iter().map(Job::new).collect()),
-            _ => Err(exchange.unexpected().await),
-        }
+        let mut exchange = self.exchange(Request::JobList, &[]).await?;
+        expect_reply!(exchange, Reply::Jobs { jobs } => jobs.into_iter().map(Job::new).collect())
     }
 
     /// Writes a job's log, stdout and stderr together, to `out`; with `follow`, until the job ends.
@@ -109,18 +105,7 @@ impl Sandbox {
         follow: bool,
         out: impl AsyncWrite + Unpin,
     ) -> Result<u64> {
-        self.job_log_from(id, 0, follow, out).await
-    }
-
-    /// `from` counts the bytes that were dropped too.
-    pub(super) async fn job_log_from(
-        &self,
-        id: &str,
-        from: u64,
-        follow: bool,
-        out: impl AsyncWrite + Unpin,
-    ) -> Result<u64> {
-        self.copy_job_log(id, from, follow, out, |_| String::new()).await
+        self.copy_job_log(id, 0, follow, out, None).await
     }
 
     /// As [`job_log`](Self::job_log), with `[… N bytes dropped …]` wherever any were.
@@ -131,29 +116,25 @@ impl Sandbox {
         follow: bool,
         out: impl AsyncWrite + Unpin,
     ) -> Result<u64> {
-        self.copy_job_log(id, 0, follow, out, super::output::gap).await
+        self.copy_job_log(id, 0, follow, out, Some(super::output::gap)).await
     }
 
-    async fn copy_job_log(
+    pub(super) async fn copy_job_log(
         &self,
         id: &str,
         from: u64,
         follow: bool,
         mut out: impl AsyncWrite + Unpin,
-        gap: fn(u64) -> String,
+        gap: Option<fn(u64) -> String>,
     ) -> Result<u64> {
         const MAX_UNFOLLOWED: usize = 32 << 20;
-        let mut exchange = self
-            .exchange(Request::JobLog { id: job_id(id)?, follow, from }, &[], Effect::Reads)
-            .await?;
+        let request = Request::JobLog { id: job_id(id)?, follow, from };
+        let mut exchange = self.exchange(request, &[]).await?;
         let (mut dropped, mut received) = (0u64, 0usize);
         loop {
             let packet = exchange.next((!follow).then_some(STALL_TIMEOUT)).await?;
-            received = received.saturating_add(if let Packet::Data(bytes) = &packet {
-                bytes.len()
-            } else {
-                64
-            });
+            let size = if let Packet::Data(bytes) = &packet { bytes.len() } else { 64 };
+            received = received.saturating_add(size);
             let bytes = match packet {
                 _ if !follow && received > MAX_UNFOLLOWED => {
                     return Err(exchange.unexpected().await);
@@ -162,7 +143,7 @@ impl Sandbox {
                 packet => match exchange.decode(&packet).await? {
                     Reply::Dropped { bytes } => {
                         dropped = dropped.saturating_add(bytes);
-                        gap(bytes).into()
+                        gap.map(|gap| gap(bytes).into()).unwrap_or_default()
                     }
                     _ => return Ok(dropped),
                 },
@@ -176,8 +157,7 @@ impl Sandbox {
 
     /// Waits for a job to end. The result has no output: that is in the log.
     pub async fn wait_job(&self, id: &str) -> Result<Output> {
-        let mut exchange =
-            self.exchange(Request::JobWait { id: job_id(id)? }, &[], Effect::Changes).await?;
+        let mut exchange = self.exchange(Request::JobWait { id: job_id(id)? }, &[]).await?;
         let lost = || {
             Error::new(
                 ErrorKind::OutcomeUnknown,
@@ -188,19 +168,14 @@ impl Sandbox {
         let job = exchange.job(None).await?;
         history::end_job(self.context(), id, &job);
         let finished = job.finished.ok_or_else(lost)?;
-        Ok(Output::new(
-            &self.context().call,
-            finished,
-            &exchange.attachment.record.metadata,
-            self.take_notices(),
-        ))
+        let metadata = &exchange.attachment.record.metadata;
+        Ok(Output::new(&self.context().call, finished, metadata, self.take_notices()))
     }
 
     /// Ends a job and all its processes, also those that a finished one left in the background.
     pub async fn kill_job(&self, id: &str) -> Result<Job> {
         let request = Request::JobKill { id: job_id(id)? };
-        let job =
-            self.exchange(request, &[], Effect::Changes).await?.job(Some(STALL_TIMEOUT)).await?;
+        let job = self.exchange(request, &[]).await?.job(Some(STALL_TIMEOUT)).await?;
         history::end_job(self.context(), id, &job);
         Ok(Job::new(job))
     }

@@ -7,6 +7,7 @@ use sandbox_domain::Notice;
 use sandbox_domain::state::task_state::{SessionId, TaskState, is_loss};
 
 use crate::context::Context;
+use crate::state::notices::is_told_by;
 use crate::state::records;
 
 #[derive(Default)]
@@ -34,10 +35,9 @@ impl NoticeQueue {
 
     pub fn after_opening(&mut self, context: &Context, notices: Vec<Notice>) {
         if context.call.private {
-            notices
-                .iter()
-                .filter(|notice| is_loss(notice))
-                .for_each(|notice| self.state.post(notice));
+            for loss in notices.iter().filter(|notice| is_loss(notice)) {
+                self.state.post(loss);
+            }
         } else if let Ok(state) = records::load_state(context) {
             self.state = state;
         }
@@ -97,9 +97,7 @@ impl NoticeQueue {
 
 /// A handle may have its own, poorer account of a loss that is also `due`.
 fn merged(mut own: Vec<Notice>, due: Vec<Notice>) -> Vec<Notice> {
-    own.retain(|own| {
-        !due.iter().any(|due| due == own || (is_loss(own) && due.kind() == own.kind()))
-    });
+    own.retain(|own| !is_told_by(own, &due));
     own.extend(due);
     own
 }

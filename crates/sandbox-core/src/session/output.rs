@@ -113,13 +113,8 @@ impl Output {
         metadata: &CreationMetadata,
         mut notices: Vec<Notice>,
     ) -> Self {
-        notices.extend(
-            finished
-                .findings
-                .into_iter()
-                .take(MAX_FINDINGS)
-                .filter_map(|finding| notice(finding, metadata, &finished.cwd)),
-        );
+        let findings = finished.findings.into_iter().take(MAX_FINDINGS);
+        notices.extend(findings.filter_map(|finding| notice(finding, metadata, &finished.cwd)));
         Self {
             ending: finished.ending,
             stdout: Default::default(),
@@ -199,10 +194,8 @@ impl Serialize for Output {
         for (name, stream @ (bytes, _)) in [("stdout", &self.stdout), ("stderr", &self.stderr)] {
             map.serialize_entry(name, &text(stream))?;
             if std::str::from_utf8(bytes).is_err() {
-                map.serialize_entry(
-                    &format!("{name}_base64"),
-                    &base64::engine::general_purpose::STANDARD.encode(bytes),
-                )?;
+                let encoded = base64::engine::general_purpose::STANDARD.encode(bytes);
+                map.serialize_entry(&format!("{name}_base64"), &encoded)?;
             }
         }
         map.serialize_entry("stdout_dropped", &self.stdout.1)?;
@@ -223,27 +216,21 @@ fn notice(finding: Finding, metadata: &CreationMetadata, cwd: &str) -> Option<No
                 "the directory {path} is gone or closed, so the command started in the `cwd` setting's, and ended in {cwd}"
             ),
         ),
-        Finding::PidLimit => (
-            NoticeKind::PidLimit,
-            format!(
-                "a process could not start for the pid limit ({}); threads count too",
-                setting("pids")
-            ),
-        ),
-        Finding::MemoryLimit => (
-            NoticeKind::MemoryLimit,
-            format!(
-                "a process was killed for the memory limit ({}); scratch directories count too",
-                setting("memory")
-            ),
-        ),
-        Finding::ScratchFull { path } => (
-            NoticeKind::ScratchFull,
-            format!(
-                "{path} is full; it is in memory, and its size follows from {}",
-                setting("memory")
-            ),
-        ),
+        Finding::PidLimit => {
+            let what = "a process could not start for the pid limit";
+            (NoticeKind::PidLimit, format!("{what} ({}); threads count too", setting("pids")))
+        }
+        Finding::MemoryLimit => {
+            let (what, limit) = ("a process was killed for the memory limit", setting("memory"));
+            (NoticeKind::MemoryLimit, format!("{what} ({limit}); scratch directories count too"))
+        }
+        Finding::ScratchFull { path } => {
+            let limit = setting("memory");
+            (
+                NoticeKind::ScratchFull,
+                format!("{path} is full; it is in memory, and its size follows from {limit}"),
+            )
+        }
         Finding::Skipped { what } => (NoticeKind::StateLost, format!("left out {what}")),
         Finding::Refused { host, port, reason } => {
             return Some(refusal_notice::notice(&Refusal::heard(reason), &host, port, metadata));

@@ -7,7 +7,7 @@ use sandbox_domain::settings::Network;
 use sandbox_protocol::{MAX_LISTENERS, Reply, Request};
 use serde::Serialize;
 
-use super::exchange::{Effect, STALL_TIMEOUT};
+use super::exchange::expect_reply;
 use super::sandbox::Sandbox;
 
 /// The kernel keeps 15 bytes of a process's name.
@@ -30,10 +30,8 @@ pub struct Port {
 impl Sandbox {
     /// The TCP ports that its processes listen on, the lowest first, and at most 1,024.
     pub async fn ports(&self) -> Result<Vec<Port>> {
-        let mut exchange = self.exchange(Request::Listeners, &[], Effect::Reads).await?;
-        let Reply::Listeners { mut listeners } = exchange.reply(Some(STALL_TIMEOUT)).await? else {
-            return Err(exchange.unexpected().await);
-        };
+        let mut exchange = self.exchange(Request::Listeners, &[]).await?;
+        let mut listeners = expect_reply!(exchange, Reply::Listeners { listeners } => listeners)?;
         // On the host's network, the host's own are seen too.
         if exchange.attachment.record.metadata.effective().network == Network::Host {
             listeners.retain(|listener| listener.process.is_some());

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::command::Command;
-use super::exchange::{Effect, Exchange};
+use super::exchange::Exchange;
 use super::history;
 use super::output::{Collector, Output};
 use super::sandbox::Sandbox;
@@ -79,7 +79,7 @@ impl Sandbox {
         let exec = command.request(&self.context().call, mode).await?;
         let (timeout, reader) = (exec.timeout_ms.map(Duration::from_millis), command.reader());
         let request = Request::Exec(exec.clone());
-        let exchange = self.exchange(request, &command.script, Effect::Changes).await?;
+        let exchange = self.exchange(request, &command.script).await?;
         let in_history = history::begin(&exchange, &exec, &command.script, None).await;
         let control = Control {
             sender: exchange.sender.clone(),
@@ -142,13 +142,17 @@ impl Process {
                 }
             };
             let Exchange { sandbox, attachment, .. } = &self.exchange;
+            let context = sandbox.context();
             self.result = match self.exchange.decode(&packet).await {
-                Ok(Reply::Finished(finished)) => Some(Ok(Output::new(
-                    &sandbox.context().call,
-                    finished,
-                    &attachment.record.metadata,
-                    sandbox.notice_queue().take_for(sandbox.context(), &self.reader),
-                ))),
+                Ok(Reply::Finished(finished)) => {
+                    let notices = sandbox.notice_queue().take_for(context, &self.reader);
+                    Some(Ok(Output::new(
+                        &context.call,
+                        finished,
+                        &attachment.record.metadata,
+                        notices,
+                    )))
+                }
                 Ok(Reply::Unknown) => None,
                 Ok(_) => Some(Err(self.exchange.unexpected().await)),
                 Err(error) => Some(Err(error)),
@@ -178,8 +182,8 @@ impl Process {
 
     /// Waits for its end, and keeps the head and tail of the output that has not been read yet.
     pub async fn collect(mut self) -> Result<Output> {
-        let (mut stdout, mut stderr) =
-            (Collector::new(self.max_output), Collector::new(self.max_output));
+        let mut stdout = Collector::new(self.max_output);
+        let mut stderr = Collector::new(self.max_output);
         loop {
             match self.advance().await? {
                 Event::Stdout(bytes) => stdout.push(&bytes),
@@ -212,10 +216,8 @@ impl Process {
         if self.overtime < OVERTIME / 2 || *cancelled.borrow() || waiting > due + OVERTIME {
             let (Packet::Data(bytes) | Packet::Diagnostic(bytes) | Packet::Control(bytes)) =
                 &packet;
-            self.overflow = self
-                .overflow
-                .checked_sub(bytes.len() + 64)
-                .ok_or(LinkError::Violation("output long after the command's end".into()))?;
+            let late = LinkError::Violation("output long after the command's end".into());
+            self.overflow = self.overflow.checked_sub(bytes.len() + 64).ok_or(late)?;
         }
         Ok(packet)
     }
@@ -237,12 +239,17 @@ impl Control {
 
     /// Ends the command's input.
     pub async fn close_stdin(&self) {
-        let _ = self.sender.message(&Input::End).await;
+        self.send(Input::End).await;
     }
 
     /// Changes a terminal's size.
     pub async fn resize(&self, rows: u16, columns: u16) {
-        let _ = self.sender.message(&Input::Resize { rows, columns }).await;
+        self.send(Input::Resize { rows, columns }).await;
+    }
+
+    async fn send(&self, input: Input) {
+        // It fails only once the command is over or lost, which the process's next event tells.
+        let _ = self.sender.message(&input).await;
     }
 
     /// Ends the command and all its processes. Its outcome is then [`Cancelled`](crate::Outcome::Cancelled).

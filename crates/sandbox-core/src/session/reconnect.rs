@@ -50,10 +50,8 @@ impl Sandbox {
             return Err(open::outdated_guest(&current.record.metadata));
         }
         if self.0.is_visitor {
-            return current
-                .link
-                .failure()
-                .map_or_else(|| Ok(current.clone()), |_| Err(out_of_reach()));
+            let is_linked = current.link.failure().is_none();
+            return is_linked.then(|| current.clone()).ok_or_else(out_of_reach);
         }
         if current.link.failure().is_some()
             || current.guest_version < version
@@ -77,12 +75,8 @@ impl Sandbox {
             if self.is_private() {
                 open::may_restart(stale, is_missing, &current.record.metadata, None)?;
             }
-            *current = self
-                .reopen(
-                    Opening::new(self.context(), Some(&current), IfAbsent::Create)
-                        .checking_mounts(),
-                )
-                .await?;
+            let opening = Opening::new(self.context(), Some(&current), IfAbsent::Create);
+            *current = self.reopen(opening.checking_mounts()).await?;
         }
         if need == Need::Mounts && lacks_copy(&current) {
             let notices = provide_copy(self.context(), Arc::make_mut(&mut current)).await?;
@@ -108,12 +102,11 @@ impl Sandbox {
             Arc::make_mut(attachment).seen.repairs = repairs;
             self.notice_queue().add([losses::mended()]);
             if !self.is_private() {
+                let boot = &attachment.seen.boot;
                 records::update_state(self.context(), |state| {
-                    state
-                        .seen
-                        .iter_mut()
-                        .filter(|seen| seen.boot == attachment.seen.boot)
-                        .for_each(|seen| seen.repairs = repairs);
+                    if let Some(seen) = state.seen.as_mut().filter(|seen| seen.boot == *boot) {
+                        seen.repairs = repairs;
+                    }
                 });
             }
         }

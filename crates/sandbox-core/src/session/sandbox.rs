@@ -17,13 +17,12 @@ use tokio_util::sync::CancellationToken;
 use super::notice_queue::NoticeQueue;
 use crate::context::Context;
 use crate::guest::attachment::Attachment;
-use crate::guest::connect::connect;
+use crate::guest::connect::{ConnectOutcome, connect};
 use crate::guest::relay_client::through_relay;
 use crate::lifecycle::open::{IfAbsent, Opening};
 use crate::lifecycle::remove::{self, release_root, stop_and_remove};
 use crate::lifecycle::start::discard;
-use crate::network::gate::{self, is_closed};
-use crate::ports::Destination;
+use crate::network::{gate, rule_store};
 use crate::stack::boxed;
 use crate::working_copy::provide::provide_copy;
 
@@ -52,6 +51,20 @@ pub(super) struct Shared {
     copies: Arc<RwLock<()>>,
 }
 
+impl Shared {
+    fn new(context: Context, attachment: Attachment) -> Self {
+        Self {
+            context,
+            attachment: Arc::new(attachment).into(),
+            own_rules: None,
+            is_visitor: false,
+            closed: CancellationToken::new(),
+            notice_queue: Mutex::default(),
+            copies: Arc::default(),
+        }
+    }
+}
+
 impl std::fmt::Debug for Sandbox {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Sandbox")
@@ -64,8 +77,11 @@ impl Sandbox {
     pub(crate) async fn open(context: Context, if_absent: IfAbsent) -> Result<Self> {
         // A bad value is refused before anything is made.
         gate::secret_values(&context, &context.call.asked.over(&Policy::default())).await?;
-        let own_rules =
-            if context.call.private { gate::rules_for_private(&context).await? } else { None };
+        let own_rules = match (context.call.private, &context.call.from) {
+            (true, Some(_)) => gate::rules_for_fork(&context).await?,
+            (true, None) => rule_store::initial(&context),
+            (false, _) => None,
+        };
         let (mut attachment, mut notices) = match through_relay(&context).await {
             Some(attachment) => {
                 tracing::debug!("reached the guest through the relay");
@@ -85,10 +101,7 @@ impl Sandbox {
         if let (Some(relay), Some(engine)) = (&context.relay, &attachment.engine)
             && !engine.traits().has_no_daemon
         {
-            relay.offer(Destination {
-                id: attachment.id.clone(),
-                record: attachment.record.clone(),
-            });
+            relay.offer(attachment.address());
         }
         let equip = async {
             let mut notices = Vec::new();
@@ -115,15 +128,8 @@ impl Sandbox {
         let mut notice_queue = NoticeQueue::default();
         notice_queue.add(context.call.notices.clone());
         notice_queue.after_opening(&context, notices);
-        Ok(Self(Arc::new(Shared {
-            context,
-            attachment: Arc::new(attachment).into(),
-            own_rules,
-            is_visitor: false,
-            closed: CancellationToken::new(),
-            notice_queue: notice_queue.into(),
-            copies: Arc::default(),
-        })))
+        let notice_queue = notice_queue.into();
+        Ok(Self(Arc::new(Shared { own_rules, notice_queue, ..Shared::new(context, attachment) })))
     }
 
     pub(crate) async fn visit(
@@ -132,16 +138,9 @@ impl Sandbox {
         known: &ManagedSandbox,
     ) -> Result<Self> {
         context.call.private = true;
-        let attachment = connect(engine, &known.instance.id, &known.metadata, false).await?;
-        Ok(Self(Arc::new(Shared {
-            context,
-            attachment: Arc::new(attachment.map_err(|_| out_of_reach())?).into(),
-            own_rules: None,
-            is_visitor: true,
-            closed: CancellationToken::new(),
-            notice_queue: Mutex::default(),
-            copies: Arc::default(),
-        })))
+        let outcome = connect(engine, &known.instance.id, &known.metadata, false).await?;
+        let ConnectOutcome::Connected(attachment) = outcome else { return Err(out_of_reach()) };
+        Ok(Self(Arc::new(Shared { is_visitor: true, ..Shared::new(context, *attachment) })))
     }
 
     /// Takes the notices that no command's [`Output`](crate::Output) has carried yet.
@@ -154,12 +153,8 @@ impl Sandbox {
     pub async fn first_of_its_task(&self) -> Option<String> {
         let attachment = self.0.attachment.lock().await;
         let metadata = attachment.is_first.then_some(&attachment.record.metadata)?;
-        let root = metadata
-            .choices
-            .given
-            .image
-            .as_ref()
-            .map_or("this machine's own programs", |image| &image.0);
+        let image = metadata.choices.given.image.as_ref();
+        let root = image.map_or("this machine's own programs", |image| &image.0);
         Some(format!("task {:?}, on {root} (runtime {})", metadata.task.as_str(), metadata.runtime))
     }
 
@@ -204,7 +199,7 @@ impl Sandbox {
 
     /// Gives the gate this moment's secrets, and keeps their values out of `exec`.
     pub(crate) async fn sync_gate(&self, attachment: &Attachment, exec: &mut Exec) -> Result<()> {
-        if !is_closed(attachment) {
+        if !attachment.is_offline() {
             return Ok(());
         }
         let mut notices = Vec::new();

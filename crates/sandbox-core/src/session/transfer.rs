@@ -52,8 +52,8 @@ impl Files {
         };
         let (reader, writer) = tokio::io::duplex(BUFFER);
         let mut reader = BufReader::with_capacity(MAX_PAYLOAD, SyncIoBridge::new(reader));
-        let (host, safe_links, copying) =
-            (self.sandbox.context().host.clone(), self.safe_links, self.sandbox.copying().await);
+        let (host, safe_links) = (self.sandbox.context().host.clone(), self.safe_links);
+        let copying = self.sandbox.copying().await;
         let unpacking = spawn_blocking(move || {
             let _copying = copying;
             host.unpack_tree(&mut reader, &destination, &name, safe_links)

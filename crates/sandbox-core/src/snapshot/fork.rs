@@ -1,6 +1,6 @@
 //! Making one other task start from a snapshot.
 
-use sandbox_domain::mounts::directories::{DURABLE, task_dir};
+use sandbox_domain::mounts::directories::DURABLE;
 use sandbox_domain::network::stored_rules::StoredRules;
 use sandbox_domain::ports::Access;
 use sandbox_domain::snapshot::catalogue::{Catalogue, PendingChange};
@@ -34,21 +34,21 @@ pub async fn fork(
     let access = gate::rules_for_fork(source).await?;
     let identity = Identity { task, ..source.identity.clone() };
     let context = &Context { identity, choices: start.choices.clone(), ..source.clone() };
-    let (lock, task, _) = lock_recovered_task(context).await?;
+    let (task, _) = lock_recovered_task(context).await?;
     if !exists(context, &task).await? {
-        return make(context, start, access, lock, &task).await;
+        return make(context, start, access, task).await;
     }
     if !force {
         return Err(restore::task_exists(context.identity.task.as_str()));
     }
-    drop(lock);
-    let as_it_is = &context
-        .taking(task.record.as_ref().map_or(&start.choices, |record| &record.metadata.choices));
+    drop(task.lock);
+    let choices = task.record.as_ref().map_or(&start.choices, |record| &record.metadata.choices);
+    let as_it_is = &context.taking(choices);
     let mut session = SnapshotSession::open(as_it_is, IfAbsent::Create).await?;
     let replace = async {
         session.replace_with(start.clone()).await?;
-        rule_store::save(context, &TaskLock::take(context).await?, &*start.engine, access.as_ref())
-            .await
+        let lock = TaskLock::take(context).await?;
+        rule_store::save(context, &lock, &*start.engine, access.as_ref()).await
     };
     let replaced = replace.await;
     let notices = session.close().await;
@@ -57,7 +57,7 @@ pub async fn fork(
 
 /// Also one that was removed, and has files or snapshots left.
 async fn exists(context: &Context, task: &LockedTask) -> Result<bool> {
-    let dir = task_dir(context.host.state_dir(), &context.identity.name());
+    let dir = context.task_dir();
     let mut has_dirs = false;
     for (part, _) in DURABLE {
         has_dirs |= context.host.identify(&dir.join(part))?.is_some();
@@ -73,8 +73,7 @@ async fn make(
     context: &Context,
     start: &Restore,
     access: Option<StoredRules>,
-    lock: TaskLock,
-    task: &LockedTask,
+    task: LockedTask,
 ) -> Result<Vec<Notice>> {
     let store = store::lock(context, Access::Change).await?;
     let unfinished = Catalogue {
@@ -82,20 +81,19 @@ async fn make(
         ..Catalogue::default()
     };
     let make = async {
-        records::delete_state(context, &lock)?;
-        let (_, notices) =
-            start.run(context, &lock, task, None, &|| store.publish(&unfinished)).await?;
-        rule_store::save(context, &lock, &*start.engine, access.as_ref()).await?;
+        records::delete_state(context, &task.lock)?;
+        let (_, notices) = start.run(context, &task, None, &|| store.publish(&unfinished)).await?;
+        rule_store::save(context, &task.lock, &*start.engine, access.as_ref()).await?;
         store.publish(&Catalogue::default()).map(|()| notices)
     };
     let made = Box::pin(make).await;
     store::sweep(context, &store, None).await;
-    drop((store, lock));
+    drop(store);
+    drop(task);
     if made.is_ok() {
         records::update_state(context, |state| state.take_unseen());
-    } else {
-        // What this cannot undo, the reaper or the next opening does.
-        let _ = lock_recovered_task(context).await;
+    } else if let Err(error) = lock_recovered_task(context).await {
+        tracing::debug!(%error, "a failed fork is left to the reaper or the next opening");
     }
     made
 }

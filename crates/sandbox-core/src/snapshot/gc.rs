@@ -52,9 +52,9 @@ pub async fn remove_if_abandoned(
 pub async fn sweep_stores(context: &Context, policy: &ReapPolicy) -> Vec<Error> {
     let mut failures = Vec::new();
     for task in context.host.task_dirs() {
-        failures.extend(
-            sweep_store(context, policy, &task).await.err().map(|error| error.within(&task)),
-        );
+        if let Err(error) = sweep_store(context, policy, &task).await {
+            failures.push(error.within(&task));
+        }
     }
     failures
 }
@@ -77,8 +77,8 @@ async fn undo_fork(context: &Context, policy: &ReapPolicy, identity: Identity) -
         return Ok(());
     }
     let context = &Context { identity, ..context.clone() };
-    let (lock, task) = find::lock_task(context).await?;
-    boxed(|| recover(context, &lock, &task)).await.map(drop)
+    let task = find::lock_task(context).await?;
+    boxed(|| recover(context, &task)).await.map(drop)
 }
 
 pub async fn release_images(

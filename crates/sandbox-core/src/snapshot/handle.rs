@@ -42,6 +42,10 @@ impl std::fmt::Debug for Snapshots {
     }
 }
 
+fn snapshot_name(text: &str) -> Result<Name> {
+    name_of("the snapshot's name", text)
+}
+
 fn name_of(what: &str, text: &str) -> Result<Name> {
     text.parse().map_err(|error: Error| error.within(what))
 }
@@ -103,18 +107,14 @@ impl Snapshots {
             let is_gone = without_root.contains(&saved.id);
             let problem = is_gone
                 .then(|| Notice::new(NoticeKind::NotInSnapshot, restore::root_is_gone(saved)));
-            Snapshot::new(
-                saved,
-                self.context
-                    .call
-                    .word(problem.into_iter().chain(contents::left_out(&saved.record.metadata))),
-            )
+            let left_out = contents::left_out(&saved.record.metadata);
+            Snapshot::new(saved, self.context.call.word(problem.into_iter().chain(left_out)))
         };
         Ok(snapshots.iter().map(describe).collect())
     }
 
     async fn save_snapshot(&self, name: &str) -> Result<Snapshot> {
-        let name = name_of("the snapshot's name", name)?;
+        let name = snapshot_name(name)?;
         store::catalogue(&self.context)?.check_free(&name, self.force)?;
         let mut session = SnapshotSession::open(&self.context, IfAbsent::CreateIfRecorded).await?;
         let save = async {
@@ -132,7 +132,8 @@ impl Snapshots {
     }
 
     async fn remove_snapshot(&self, name: &str) -> Result<()> {
-        let (name, context) = (name_of("the snapshot's name", name)?, &self.context);
+        let name = snapshot_name(name)?;
+        let context = &self.context;
         store::catalogue(context)?.named(&name)?;
         let store = store::lock(context, Access::Change).await?;
         let mut catalogue = store.catalogue()?;
@@ -144,7 +145,8 @@ impl Snapshots {
     }
 
     async fn roll_back(&self, name: &str) -> Result<Vec<Notice>> {
-        let (name, mut context) = (name_of("the snapshot's name", name)?, self.context.clone());
+        let name = snapshot_name(name)?;
+        let mut context = self.context.clone();
         let saved = store::catalogue(&context)?.named(&name)?.clone();
         let choices = match records::load_local(&context).await? {
             Some(record) => context.drift_check(false).inherit(&record.metadata.choices),
@@ -181,16 +183,13 @@ impl Snapshots {
         snapshot: Option<&str>,
         tasks: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Result<Vec<Fork>> {
-        let mut tasks = tasks
-            .into_iter()
-            .map(|task| name_of("task", task.as_ref()))
-            .collect::<Result<Vec<_>>>()?;
+        let names = tasks.into_iter().map(|task| name_of("task", task.as_ref()));
+        let mut tasks = names.collect::<Result<Vec<_>>>()?;
         let mut seen = BTreeSet::new();
         tasks.retain(|task| seen.insert(task.clone()));
         let context = &self.context;
         if let Some(name) = snapshot {
-            let start =
-                Restore::of_fork_from(context, &name_of("the snapshot's name", name)?).await?;
+            let start = Restore::of_fork_from(context, &snapshot_name(name)?).await?;
             return Ok(boxed(|| self.fork_all(&start, tasks)).await);
         }
         let record = records::load_local(context).await?.ok_or_else(|| context.not_found())?;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use sandbox_domain::mounts::directories::{DURABLE, task_dir};
+use sandbox_domain::mounts::directories::DURABLE;
 use sandbox_domain::ports::Access;
 use sandbox_domain::runtime::instance::State;
 use sandbox_domain::snapshot::catalogue::{PendingChange, SavedSnapshot};
@@ -20,7 +20,6 @@ use crate::lifecycle::remove::{self, remove_trial, stop_and_remove};
 use crate::network::rule_store;
 use crate::runtime::select;
 use crate::stack::boxed;
-use crate::state::lock::TaskLock;
 use crate::state::locked_task::LockedTask;
 use crate::state::records;
 use crate::working_copy::provide;
@@ -29,28 +28,24 @@ use crate::working_copy::provide;
 const MAX_STOP: Duration = Duration::from_secs(12);
 
 /// Looks at the task once whatever was cut off has been undone. Also gives the news of that.
-pub async fn lock_recovered_task(context: &Context) -> Result<(TaskLock, LockedTask, Vec<Notice>)> {
+pub async fn lock_recovered_task(context: &Context) -> Result<(LockedTask, Vec<Notice>)> {
     let mut notices = Vec::new();
     loop {
-        let (lock, task) = find::lock_task(context).await?;
+        let task = find::lock_task(context).await?;
         for successor in task.found.iter().filter(|known| known.is_on_trial()) {
             remove_trial(&*task.engine, successor).await?;
         }
-        match boxed(|| recover(context, &lock, &task)).await? {
-            None => return Ok((lock, task, notices)),
+        match boxed(|| recover(context, &task)).await? {
+            None => return Ok((task, notices)),
             Some(news) => notices.extend(news),
         }
-        drop(lock);
+        drop(task);
         sleep(Duration::from_millis(20)).await;
     }
 }
 
 /// `None` if nothing was unfinished. Otherwise the task must be looked at again, and this is the news.
-pub async fn recover(
-    context: &Context,
-    lock: &TaskLock,
-    task: &LockedTask,
-) -> Result<Option<Vec<Notice>>> {
+pub async fn recover(context: &Context, task: &LockedTask) -> Result<Option<Vec<Notice>>> {
     match store::catalogue(context) {
         Ok(catalogue) if catalogue.unfinished.is_some() => {}
         Err(error) if error.machine_fault().is_some() => return Err(error),
@@ -65,19 +60,18 @@ pub async fn recover(
     let (mut notices, mut dropped) = (Vec::new(), None);
     match catalogue.unfinished.take() {
         Some(PendingChange::Fork(_)) => {
-            undo_fork(context, lock, task).await?;
+            undo_fork(context, task).await?;
             notices.push(origin::fork_undone());
         }
         Some(PendingChange::Replacement(before)) => {
             let how = (OriginEvent::Recovered, Undo::Saved);
-            notices = boxed(|| put_back(context, lock, task, &store, &before.record, &before, how))
-                .await?;
+            notices =
+                boxed(|| put_back(context, task, &store, &before.record, &before, how)).await?;
             dropped = Some(*before);
         }
         Some(PendingChange::Discard { replaced, snapshot }) => {
             let how = (OriginEvent::RolledBack(snapshot.name.as_str().into()), Undo::Discarded);
-            notices =
-                boxed(|| put_back(context, lock, task, &store, &replaced, &snapshot, how)).await?;
+            notices = boxed(|| put_back(context, task, &store, &replaced, &snapshot, how)).await?;
         }
         None => {}
     }
@@ -89,7 +83,6 @@ pub async fn recover(
 /// Gives the task `snapshot`, unless the sandbox that was being `replaced` still runs.
 async fn put_back(
     context: &Context,
-    lock: &TaskLock,
     task: &LockedTask,
     store: &Arc<Store>,
     replaced: &Record,
@@ -122,7 +115,7 @@ async fn put_back(
         if start.has_lost_its_root().await? {
             notices.push(start.use_other_root(None)?);
         }
-        notices.extend(start.run(context, lock, task, old, &|| Ok(())).await?.1);
+        notices.extend(start.run(context, task, old, &|| Ok(())).await?.1);
         Ok(notices)
     };
     restore.await.map_err(|error: Error| {
@@ -144,12 +137,12 @@ async fn goes_on_running(task: &LockedTask, old: &ManagedSandbox) -> Result<bool
 }
 
 /// Its list of snapshots goes last, since that says that the rest does not count.
-async fn undo_fork(context: &Context, lock: &TaskLock, task: &LockedTask) -> Result<()> {
+async fn undo_fork(context: &Context, task: &LockedTask) -> Result<()> {
     for known in task.found.iter().filter(|known| !known.metadata.private) {
         stop_and_remove(&*task.engine, &known.instance.id).await?;
     }
-    remove::purge_volumes(context, lock, &*task.engine).await?;
-    let dir = task_dir(context.host.state_dir(), &context.identity.name());
+    remove::purge_volumes(context, &task.lock, &*task.engine).await?;
+    let dir = context.task_dir();
     for part in DURABLE.map(|(part, _)| dir.join(part)).into_iter().chain([provide::store(context)])
     {
         if !context.host.delete_dir(&part).await? {
@@ -157,7 +150,7 @@ async fn undo_fork(context: &Context, lock: &TaskLock, task: &LockedTask) -> Res
             return Err(Error::new(ErrorKind::PermissionDenied, message, "use {purge}"));
         }
     }
-    rule_store::save(context, lock, &*task.engine, None).await?;
-    records::save_local(context, lock, None).await?;
-    records::delete_state(context, lock)
+    rule_store::save(context, &task.lock, &*task.engine, None).await?;
+    records::save_local(context, &task.lock, None).await?;
+    records::delete_state(context, &task.lock)
 }

@@ -14,7 +14,7 @@ use sandbox_domain::snapshot::catalogue::SavedSnapshot;
 use sandbox_domain::snapshot::origin::{OriginEvent, SnapshotOrigin, Undo};
 use sandbox_domain::snapshot::restore;
 use sandbox_domain::state::identity::Name;
-use sandbox_domain::state::record::{CreationMetadata, ManagedSandbox, Record};
+use sandbox_domain::state::record::{CreationMetadata, ManagedSandbox};
 use sandbox_domain::working_copy::marker::CopyMarker;
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
 
@@ -27,7 +27,6 @@ use crate::lifecycle::plan::{self, Prepared};
 use crate::lifecycle::replace::Successor;
 use crate::runtime::select;
 use crate::stack::boxed;
-use crate::state::lock::TaskLock;
 use crate::state::locked_task::LockedTask;
 use crate::state::notices::OpenNotices;
 use crate::state::records;
@@ -60,11 +59,10 @@ impl Restore {
             restore::for_fork(&context.choices, &record.metadata.choices, context.call.private)?;
         restore::check_settings(&saved, &choices)?;
         let engine =
-            match choices.given.runtime.filter(|runtime| *runtime != record.metadata.runtime) {
-                Some(_) => {
-                    select::engine_for_new(context, &choices.given, Some(&record.metadata)).await?
-                }
-                None => select::recorded_engine(context, &record).await?,
+            if choices.given.runtime.is_some_and(|runtime| runtime != record.metadata.runtime) {
+                select::engine_for_new(context, &choices.given, Some(&record.metadata)).await?
+            } else {
+                select::recorded_engine(context, &record).await?
             };
         Ok(Self {
             store,
@@ -104,21 +102,7 @@ impl Restore {
         let saved = store.catalogue()?.named(name)?.clone();
         Self::of_fork(context, store, saved).await
     }
-}
 
-/// Files that are ready in a sandbox, and not yet in their places.
-struct StagedFiles {
-    commit: Deferred,
-    _runner: BlockingRunner,
-}
-
-impl StagedFiles {
-    async fn commit(self) -> Result<()> {
-        blocking(self.commit).await
-    }
-}
-
-impl Restore {
     pub async fn run_private(&self, context: &Context) -> Result<(NewSandbox, Attachment)> {
         let (made, mut attachment) = self.create(context, self.prepare(context).await?).await?;
         let store = self.store.baseline_of(&self.saved.id);
@@ -130,10 +114,8 @@ impl Restore {
             let Some(marker) = context.copies.load_marker(&store)?.filter(fits) else {
                 return Ok(None);
             };
-            Ok(Some(WorkingCopy::Temporary(
-                marker,
-                Arc::new(Mutex::new(context.copies.baseline(WhichBaseline::Borrowed(&store))?)),
-            )))
+            let baseline = context.copies.baseline(WhichBaseline::Borrowed(&store))?;
+            Ok(Some(WorkingCopy::Temporary(marker, Arc::new(Mutex::new(baseline)))))
         };
         match copy() {
             Ok(copy) => attachment.copy = copy,
@@ -149,7 +131,6 @@ impl Restore {
     pub async fn run(
         &self,
         context: &Context,
-        lock: &TaskLock,
         task: &LockedTask,
         old: Option<&ManagedSandbox>,
         no_return: &(dyn Fn() -> Result<()> + Sync),
@@ -160,7 +141,7 @@ impl Restore {
             has_begun.store(true, Relaxed);
             no_return()
         };
-        let restored = self.carry_out(context, lock, task, old, prepared, &no_return).await;
+        let restored = self.carry_out(context, task, old, prepared, &no_return).await;
         restored
             .map_err(|error| if has_begun.load(Relaxed) { error.after_a_change() } else { error })
     }
@@ -168,27 +149,18 @@ impl Restore {
     async fn carry_out(
         &self,
         context: &Context,
-        lock: &TaskLock,
         task: &LockedTask,
         old: Option<&ManagedSandbox>,
         prepared: Prepared,
         no_return: &(dyn Fn() -> Result<()> + Sync),
     ) -> Result<(Attachment, Vec<Notice>)> {
         let (made, attachment) = match old {
-            Some(old) => {
-                boxed(|| self.replace(context, lock, task, old, prepared, no_return)).await?
-            }
+            Some(old) => boxed(|| self.replace(context, task, old, prepared, no_return)).await?,
             None => {
                 no_return()?;
                 // Should we die from here on, this says on which engine to look.
-                let (metadata, endpoint) =
-                    (prepared.plan.metadata.clone(), prepared.engine.place().endpoint);
-                records::save_local(
-                    context,
-                    lock,
-                    Some(&Record { metadata, endpoint, boot: None }),
-                )
-                .await?;
+                let pending = records::without_boot(&prepared.plan.metadata, &*prepared.engine);
+                records::save_local(context, &task.lock, Some(&pending)).await?;
                 boxed(|| self.create(context, prepared)).await?
             }
         };
@@ -196,7 +168,7 @@ impl Restore {
         blocking(move || store.give_baseline(&id, &to)).await?;
         let mut news = OpenNotices::default();
         news.add_start(&made.mounts);
-        news.record(context, lock, task, old, &attachment).await?;
+        news.record(context, task, old, &attachment).await?;
         let notices = news.for_caller(context, None, &attachment);
         Ok((attachment, notices))
     }
@@ -205,14 +177,9 @@ impl Restore {
         let Restore { saved, event, choices, predecessor, engine, .. } = self;
         let origin =
             SnapshotOrigin { event: event.clone(), root: saved.root.clone(), undo: self.undo };
-        let prepared = plan::prepare_from_snapshot(
-            context,
-            engine.clone(),
-            restore::settings_for(saved, choices),
-            predecessor,
-            origin,
-        )
-        .await?;
+        let (engine, choices) = (engine.clone(), restore::settings_for(saved, choices));
+        let prepared =
+            plan::prepare_from_snapshot(context, engine, choices, predecessor, origin).await?;
         restore::check_plan(saved, &prepared.plan).map(|()| prepared)
     }
 
@@ -226,8 +193,7 @@ impl Restore {
         let attachment =
             boxed(|| create::first_start(context, &mut made)).await?.ok_or_else(disturbed)?;
         if let Err(error) = async { self.stage(context, &attachment).await?.commit().await }.await {
-            let _ = made.engine.stop(&attachment.id).await;
-            made.discard().await;
+            made.stop_and_discard(&attachment).await;
             return Err(error);
         }
         Ok((made, attachment))
@@ -236,7 +202,6 @@ impl Restore {
     async fn replace(
         &self,
         context: &Context,
-        lock: &TaskLock,
         task: &LockedTask,
         old: &ManagedSandbox,
         prepared: Prepared,
@@ -246,33 +211,29 @@ impl Restore {
         if !overlaps {
             no_return()?;
         }
-        let successor = boxed(|| Successor::begin(context, lock, task, old, prepared))
+        let successor = boxed(|| Successor::begin(context, task, old, prepared))
             .await?
             .ok_or_else(disturbed)?;
-        let waiting = self.stage(context, successor.attachment()).await;
-        let waiting = match waiting
-            .and_then(|waiting| if overlaps { no_return().map(|()| waiting) } else { Ok(waiting) })
-        {
-            Ok(waiting) => waiting,
+        let mut staged = self.stage(context, &successor.attachment).await;
+        if overlaps {
+            staged = staged.and_then(|staged| no_return().map(|()| staged));
+        }
+        let staged = match staged {
+            Ok(staged) => staged,
             Err(error) => {
-                // A stop gives its guest time to remove what it had made ready.
-                let _ = self.engine.stop(&successor.attachment().id).await;
-                successor.discard().await;
+                successor.made.stop_and_discard(&successor.attachment).await;
                 return Err(error);
             }
         };
-        let committed = successor.commit(task, old).await?.ok_or_else(disturbed)?;
-        waiting.commit().await.map(|()| committed)
+        let committed = successor.commit().await?.ok_or_else(disturbed)?;
+        staged.commit().await.map(|()| committed)
     }
 
     async fn stage(&self, context: &Context, attachment: &Attachment) -> Result<StagedFiles> {
         let (store, saved) = (self.store.clone(), self.saved.clone());
         let mounted = restore::mounted_trees(&saved, &attachment.record.metadata);
-        let runner = BlockingRunner::new(
-            &attachment.link,
-            &context.call.progress,
-            "putting back the snapshot's files",
-        );
+        let runner =
+            BlockingRunner::new(context, &attachment.link, "putting back the snapshot's files");
         if saved.root.is_some() {
             let store = store.clone();
             let id = self.root_from.as_ref().unwrap_or(&saved.id).clone();
@@ -281,6 +242,18 @@ impl Restore {
         let staged =
             runner.run(move |guest| store.stage(&saved.id, &saved.trees, &mounted, guest)).await?;
         Ok(StagedFiles { commit: staged, _runner: runner })
+    }
+}
+
+/// Files that are ready in a sandbox, and not yet in their places.
+struct StagedFiles {
+    commit: Deferred,
+    _runner: BlockingRunner,
+}
+
+impl StagedFiles {
+    async fn commit(self) -> Result<()> {
+        blocking(self.commit).await
     }
 }
 

@@ -50,14 +50,9 @@ impl SnapshotSession<'_> {
                 "use an OCI runtime that keeps no overlay of its own; gVisor has `--overlay2=none`",
             ));
         }
-        let report = |finished| {
-            (self.context.call.progress)(Progress::new(
-                "saving the sandbox's root",
-                0,
-                None,
-                finished,
-            ))
-        };
+        let activity = "saving the sandbox's root";
+        let report =
+            |finished| (self.context.call.progress)(Progress::new(activity, 0, None, finished));
         let how = roots.storing(id).await?;
         let scratch = store::dir(self.context);
         report(false);
@@ -73,12 +68,8 @@ impl SnapshotSession<'_> {
     /// Stores the extended attributes and holes that the image of the snapshot `id` lacks.
     async fn save_root_attributes(&self, id: &str, how: RootStorage) -> Result<()> {
         let (store, id) = (self.store.clone(), id.to_owned());
-        BlockingRunner::new(
-            &self.attachment.link,
-            &self.context.call.progress,
-            "saving the root's attributes",
-        )
-        .run(move |guest| store.save_root_attributes(&id, how, guest))
-        .await
+        let activity = "saving the root's attributes";
+        let runner = BlockingRunner::new(self.context, &self.attachment.link, activity);
+        runner.run(move |guest| store.save_root_attributes(&id, how, guest)).await
     }
 }

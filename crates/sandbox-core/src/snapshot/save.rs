@@ -38,18 +38,17 @@ impl<'a> SnapshotSession<'a> {
     /// `context` has no shortcut, since the engine is needed too.
     pub async fn open(context: &'a Context, if_absent: IfAbsent) -> Result<Self> {
         contents::check_runtime(&find::engine_of_task(context).await?.traits())?;
-        let (attachment, mut notices) = boxed(|| {
-            Opening::new(context, None, if_absent)
-                .with_or_without_shell()
-                .needing_guest(VERSION)
-                .run()
-        })
-        .await?;
+        let opening = Opening::new(context, None, if_absent).with_or_without_shell();
+        let (attachment, mut notices) = boxed(|| opening.needing_guest(VERSION).run()).await?;
         if let Some(dir) = attachment.record.metadata.copied_dir().filter(|_| attachment.has_shell)
         {
             // A copy that cannot be made must not stand in the way of a rollback.
-            let provided = provide::ensure_copy(context, &attachment, dir).await;
-            notices.extend(provided.map(|(_, told)| told).unwrap_or_default());
+            match provide::ensure_copy(context, &attachment, dir).await {
+                Ok((_, more)) => notices.extend(more),
+                Err(error) => {
+                    tracing::debug!(error = ?error.kind(), "going on without the working copy")
+                }
+            }
         }
         attachment.log_identity();
         let engine = attachment.engine.clone().ok_or_else(disturbed)?;
@@ -103,13 +102,10 @@ impl<'a> SnapshotSession<'a> {
         }
 
         tracing::debug!(undo = ?start.undo, "decided on an undo point");
-        let (lock, task) = find::lock_task(context).await?;
+        let task = find::lock_task(context).await?;
         let metadata = &self.attachment.record.metadata;
-        let old = task
-            .found
-            .iter()
-            .find(|known| known.metadata == *metadata && self.attachment.link.failure().is_none());
-        let old = old.ok_or_else(disturbed)?;
+        let old = task.found.iter().find(|known| known.metadata == *metadata);
+        let old = old.filter(|_| self.attachment.link.failure().is_none()).ok_or_else(disturbed)?;
         let mut catalogue = self.store.catalogue()?;
         catalogue.unfinished = Some(match before {
             Some(before) => PendingChange::Replacement(Box::new(before)),
@@ -120,7 +116,7 @@ impl<'a> SnapshotSession<'a> {
         });
         let store = &self.store;
         let no_return = || store.publish(&catalogue);
-        let restored = boxed(|| start.run(context, &lock, &task, Some(old), &no_return)).await;
+        let restored = boxed(|| start.run(context, &task, Some(old), &no_return)).await;
         let (successor, notices) = restored.map_err(|error| {
             let lacks_space = error.kind() == ErrorKind::LimitExceeded;
             if lacks_space && start.undo != Undo::Discarded { advise(error) } else { error }
@@ -171,8 +167,7 @@ impl<'a> SnapshotSession<'a> {
 
         let (link, store, of_files) = (&self.attachment.link, self.store.clone(), saved.clone());
         let copy = provide::store(context);
-        let runner =
-            BlockingRunner::new(link, &context.call.progress, "saving the sandbox's files");
+        let runner = BlockingRunner::new(context, link, "saving the sandbox's files");
         let files = runner.run(move |guest| {
             if of_files.record.metadata.copied_dir().is_some() {
                 store.keep_baseline(&of_files.id, &copy)?;

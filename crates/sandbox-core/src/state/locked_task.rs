@@ -6,6 +6,8 @@ use sandbox_domain::ports::Engine;
 use sandbox_domain::state::record::{ManagedSandbox, Record};
 use sandbox_domain::state::task_state::TaskState;
 
+use super::lock::TaskLock;
+
 /// A task as it was when its lock was taken.
 pub struct LockedTask {
     pub engine: Arc<dyn Engine>,
@@ -16,6 +18,7 @@ pub struct LockedTask {
     pub state: TaskState,
     /// Its long-lived sandbox, and a successor on trial. Private ones may be among them.
     pub found: Vec<ManagedSandbox>,
+    pub lock: TaskLock,
 }
 
 impl LockedTask {

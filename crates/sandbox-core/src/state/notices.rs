@@ -5,7 +5,6 @@ use sandbox_domain::state::record::ManagedSandbox;
 use sandbox_domain::state::task_state::is_loss;
 use sandbox_domain::{Notice, Result};
 
-use super::lock::TaskLock;
 use super::locked_task::LockedTask;
 use super::records;
 use crate::context::Context;
@@ -44,28 +43,26 @@ impl OpenNotices {
     pub async fn record(
         &mut self,
         context: &Context,
-        lock: &TaskLock,
         task: &LockedTask,
         old: Option<&ManagedSandbox>,
         now: &Attachment,
     ) -> Result<()> {
-        if let Some(loss) =
-            last_seen_boot(task, old).and_then(|earlier| self.loss(context, &earlier, now))
-        {
+        let earlier = last_seen_boot(task, old);
+        if let Some(loss) = earlier.and_then(|earlier| self.loss(context, &earlier, now)) {
             self.add(loss);
         }
         // The state first: dying between the two then tells nothing twice, and leaves nothing untold.
         if !self.unrecorded.is_empty() || task.state.seen.as_ref() != Some(&now.seen) {
-            records::save_boot(context, lock, &now.seen, &self.unrecorded)?;
+            records::save_boot(context, &task.lock, &now.seen, &self.unrecorded)?;
         }
         self.recorded.append(&mut self.unrecorded);
         if let Some(engine) = &now.engine
             && task.record.as_ref().is_none_or(|record| record.boot != now.record.boot)
         {
-            records::save_on_engine(context, lock, &**engine, Some(&now.record)).await?;
+            records::save_on_engine(context, &task.lock, &**engine, Some(&now.record)).await?;
         }
         if task.local_record.as_ref() != Some(&now.record) {
-            records::save_local(context, lock, Some(&now.record)).await?;
+            records::save_local(context, &task.lock, Some(&now.record)).await?;
         }
         Ok(())
     }
@@ -78,10 +75,11 @@ impl OpenNotices {
         now: &Attachment,
     ) -> Vec<Notice> {
         let mut notices = [&self.recorded[..], &self.unrecorded].concat();
-        let own = last.and_then(|last| self.loss(context, &last.seen, now));
-        notices.extend(own.filter(|own| {
-            !notices.iter().any(|told| told == own || (is_loss(own) && told.kind() == own.kind()))
-        }));
+        if let Some(own) = last.and_then(|last| self.loss(context, &last.seen, now))
+            && !is_told_by(&own, &notices)
+        {
+            notices.push(own);
+        }
         notices
     }
 
@@ -90,9 +88,10 @@ impl OpenNotices {
         let has_expired = context.call.private && earlier.had_expired(context.host.now());
         let cause = if has_expired { &RestartCause::Expired } else { &self.cause };
         let change = Transition { earlier, now: &now.seen, cause, inspection: &self.inspection };
+        let metadata = &now.record.metadata;
         change.notice(
-            &now.record.metadata,
-            context.traits_of(now.record.metadata.runtime).is_some_and(|traits| traits.keeps_root),
+            metadata,
+            context.runtime_is(Some(metadata.runtime), |traits| traits.keeps_root),
         )
     }
 }
@@ -105,4 +104,9 @@ fn last_seen_boot(task: &LockedTask, old: Option<&ManagedSandbox>) -> Option<See
     };
     let of_old = || old.map(|old| SeenBoot::new(&old.metadata, "", Vec::new()));
     task.state.seen.clone().filter(|_| is_known).or_else(recorded).or_else(of_old)
+}
+
+/// Whether one of `others` is `notice`, or another account of the same kind of loss.
+pub fn is_told_by(notice: &Notice, others: &[Notice]) -> bool {
+    others.iter().any(|other| other == notice || (is_loss(notice) && other.kind() == notice.kind()))
 }

@@ -3,7 +3,7 @@
 use sandbox_domain::diagnostics::machine_fault::MachineFault;
 use sandbox_domain::lifecycle::losses::SeenBoot;
 use sandbox_domain::ports::{Engine, Records};
-use sandbox_domain::state::record::{Record, TOMBSTONE};
+use sandbox_domain::state::record::{CreationMetadata, Record, TOMBSTONE};
 use sandbox_domain::state::task_state::TaskState;
 use sandbox_domain::{Notice, Result};
 
@@ -130,4 +130,9 @@ pub async fn save_tombstone_of_private(context: &Context, private: &Record) -> R
 
 fn tombstone_name(context: &Context) -> String {
     format!("{}{TOMBSTONE}", context.identity.name())
+}
+
+/// The record of a sandbox that is not known to have started. It says on which engine to look.
+pub fn without_boot(metadata: &CreationMetadata, engine: &dyn Engine) -> Record {
+    Record { metadata: metadata.clone(), endpoint: engine.place().endpoint, boot: None }
 }

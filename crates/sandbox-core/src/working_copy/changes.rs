@@ -121,40 +121,31 @@ impl Changes {
         attachment.log_identity();
         let copy = attachment.copy.clone().ok_or_else(marker::no_copy)?;
         let metadata = attachment.record.metadata.clone();
-        let lock = if let WorkingCopy::Stored = copy {
-            Some(provide::lock_baseline(&context).await?)
-        } else {
-            None
-        };
+        let is_stored = matches!(copy, WorkingCopy::Stored);
+        let lock = if is_stored { Some(provide::lock_baseline(&context).await?) } else { None };
         let copying = self.sandbox.copying().await;
-        self.runner(&attachment.link)
-            .run(move |guest| {
-                let _held = (lock, copying);
-                let (marker, baseline) = match copy {
-                    WorkingCopy::Temporary(marker, baseline) => (marker, baseline),
-                    WorkingCopy::Stored => {
-                        let marker =
-                            provide::load_marker(&context)?.filter(|marker| marker.is_whole);
-                        let marker = marker.ok_or_else(marker::no_copy)?;
-                        let baseline = context
-                            .copies
-                            .baseline(WhichBaseline::Stored(&provide::store(&context)))?;
-                        (marker, std::sync::Mutex::new(baseline).into())
-                    }
-                };
-                let mounted = marker::mounts_inside(&metadata.effective(), WORKSPACE);
-                let selection = Selection::new(
-                    &paths,
-                    &marker.dir,
-                    context.call.caller.here.as_deref(),
-                    mounted,
-                )?;
-                let mut baseline = baseline.lock().unwrap_or_else(PoisonError::into_inner);
-                provide::with_source(&context, &metadata, &marker, |source| {
-                    baseline.changes(source, &selection, goal, guest)
-                })
+        let runner = self.runner(&attachment.link);
+        let changes = runner.run(move |guest| {
+            let _held = (lock, copying);
+            let (marker, baseline) = match copy {
+                WorkingCopy::Temporary(marker, baseline) => (marker, baseline),
+                WorkingCopy::Stored => {
+                    let marker = provide::load_marker(&context)?.filter(|marker| marker.is_whole);
+                    let marker = marker.ok_or_else(marker::no_copy)?;
+                    let store = provide::store(&context);
+                    let baseline = context.copies.baseline(WhichBaseline::Stored(&store))?;
+                    (marker, std::sync::Mutex::new(baseline).into())
+                }
+            };
+            let mounted = marker::mounts_inside(&metadata.effective(), WORKSPACE);
+            let here = context.call.caller.here.as_deref();
+            let selection = Selection::new(&paths, &marker.dir, here, mounted)?;
+            let mut baseline = baseline.lock().unwrap_or_else(PoisonError::into_inner);
+            provide::with_source(&context, &metadata, &marker, |source| {
+                baseline.changes(source, &selection, goal, guest)
             })
-            .await
+        });
+        changes.await
     }
 
     /// The snapshot is read in a private sandbox that starts from it, since its root is an image.
@@ -177,19 +168,18 @@ impl Changes {
                 ),
                 _ => error,
             };
-            self.runner(&now.link)
-                .run(move |guest| {
-                    copies.compare_sandboxes([&before, guest], &dir, &selection, goal)
-                })
-                .await
-                .map_err(not_a_dir)
+            let runner = self.runner(&now.link);
+            let changes = runner.run(move |guest| {
+                copies.compare_sandboxes([&before, guest], &dir, &selection, goal)
+            });
+            changes.await.map_err(not_a_dir)
         };
         let found = compare.await;
         reader.close().await.and(found)
     }
 
     fn runner(&self, link: &sandbox_protocol::Link) -> BlockingRunner {
-        BlockingRunner::new(link, &self.sandbox.context().call.progress, "reading the changes")
+        BlockingRunner::new(self.sandbox.context(), link, "reading the changes")
     }
 }
 

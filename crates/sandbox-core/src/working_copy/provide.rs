@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use sandbox_domain::mounts::directories::WORKSPACE;
-use sandbox_domain::mounts::host_paths::{PathKind, PathUse};
+use sandbox_domain::mounts::host_paths::PathKind;
 use sandbox_domain::ports::{Baseline, CopySource, Lock, PathVetting, WhichBaseline};
 use sandbox_domain::state::record::CreationMetadata;
 use sandbox_domain::working_copy::apply;
@@ -15,7 +15,6 @@ use sandbox_protocol::talk::Guest;
 use crate::context::Context;
 use crate::guest::attachment::{Attachment, WorkingCopy};
 use crate::guest::blocking::BlockingRunner;
-use crate::mounts::paths;
 use crate::stack::boxed;
 use crate::state::lock::lock_for_copy;
 use crate::state::records::unless_disk_is_full;
@@ -41,26 +40,20 @@ pub async fn ensure_copy(
         return Ok((WorkingCopy::Stored, Vec::new()));
     }
     let lock = if is_stored { Some(lock_baseline(context).await?) } else { None };
-    let runner = BlockingRunner::new(
-        &attachment.link,
-        &context.call.progress,
-        &format!("copying {}", dir.display()),
-    );
+    let activity = format!("copying {}", dir.display());
+    let runner = BlockingRunner::new(context, &attachment.link, &activity);
     let context = context.clone();
-    runner
-        .run(move |guest| {
-            let _lock = lock;
-            if is_stored {
-                return Ok((
-                    WorkingCopy::Stored,
-                    update_stored(&context, &metadata, wanted, guest)?,
-                ));
-            }
-            let mut baseline = context.copies.baseline(WhichBaseline::Temporary)?;
-            let notices = copy_in(&context, &metadata, &mut wanted, &mut *baseline, guest)?;
-            Ok((WorkingCopy::Temporary(wanted, Arc::new(Mutex::new(baseline))), notices))
-        })
-        .await
+    let copy = move |guest: &(dyn Guest + 'static)| {
+        let _lock = lock;
+        if is_stored {
+            let notices = update_stored(&context, &metadata, wanted, guest)?;
+            return Ok((WorkingCopy::Stored, notices));
+        }
+        let mut baseline = context.copies.baseline(WhichBaseline::Temporary)?;
+        let notices = copy_in(&context, &metadata, &mut wanted, &mut *baseline, guest)?;
+        Ok((WorkingCopy::Temporary(wanted, Arc::new(Mutex::new(baseline))), notices))
+    };
+    runner.run(copy).await
 }
 
 /// Takes the domain's next step for a copy whose marker is stored. The marker says "not whole" while files are copied.
@@ -150,20 +143,6 @@ pub fn load_marker(context: &Context) -> Result<Option<CopyMarker>> {
 pub async fn lock_baseline(context: &Context) -> Result<Lock> {
     lock_for_copy(context, &format!("{}.baseline", context.identity.name()), "the task's copy")
         .await
-}
-
-impl PathVetting for Context {
-    fn resolve(&self, path: &Path) -> Result<PathBuf> {
-        Ok(paths::vet(self, path, PathUse::Mount)?.as_path().into())
-    }
-
-    fn could_be_written(&self, path: &Path) -> Result<bool> {
-        Ok(!self.host.times_of_change(path)?.is_empty())
-    }
-
-    fn note_writable(&self, dir: &Path) -> Result<()> {
-        self.host.note_writable(dir)
-    }
 }
 
 pub fn lacks_copy(attachment: &Attachment) -> bool {

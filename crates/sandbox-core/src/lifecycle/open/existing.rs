@@ -10,98 +10,86 @@ use tokio::time::Instant;
 
 use super::{Opening, Round};
 use crate::guest::attachment::Attachment;
-use crate::guest::connect::{Unreachable, attach};
+use crate::guest::connect::{AttachOutcome, attach};
 use crate::lifecycle::plan;
 use crate::lifecycle::start::{self, StartOutcome};
 use crate::mounts::binds;
 use crate::stack::boxed;
-use crate::state::lock::TaskLock;
 use crate::state::locked_task::LockedTask;
 
 impl Opening<'_> {
     pub(super) async fn resume(
         &mut self,
-        lock: TaskLock,
-        task: &LockedTask,
+        task: LockedTask,
         known: &ManagedSandbox,
     ) -> Result<Round> {
         match known.instance.state {
             State::Running
                 if task.is_recorded(known) && !self.keeps_lock && !self.checks_mounts =>
             {
-                // Attaching changes nothing, so others need not queue behind it.
-                drop(lock);
                 self.attach_as_recorded(task, known).await
             }
-            State::Running => self.attach_and_record(&lock, task, known).await,
+            State::Running => self.attach_and_record(&task, known).await,
             State::Paused => {
                 task.engine.start(&known.instance, &StartOptions::default()).await?;
                 self.notices.add(losses::resumed());
                 self.keeps_lock = true;
-                self.attach_and_record(&lock, task, known).await
+                self.attach_and_record(&task, known).await
             }
-            _ => boxed(|| self.wake(&lock, task, known)).await,
+            _ => boxed(|| self.wake(&task, known)).await,
         }
     }
 
     async fn attach_as_recorded(
         &mut self,
-        task: &LockedTask,
+        task: LockedTask,
         known: &ManagedSandbox,
     ) -> Result<Round> {
-        let attached = attach(&task.engine, &known.instance.id, &known.metadata).await?;
-        match (attached, &task.state.seen) {
-            (Ok(attachment), Some(seen))
-                if (&seen.boot, seen.repairs)
-                    == (&attachment.seen.boot, attachment.seen.repairs)
-                    && attachment.guest_version >= self.min_guest_version =>
-            {
-                Ok(Round::Done(Box::new(attachment.with_mounts(seen.mounted.clone()))))
-            }
-            _ => {
-                self.keeps_lock = true;
-                Ok(Round::Again)
-            }
+        // Attaching changes nothing, so others need not queue behind it.
+        drop(task.lock);
+        let outcome = attach(&task.engine, &known.instance.id, &known.metadata).await?;
+        if let (AttachOutcome::Attached(attachment), Some(seen)) = (outcome, task.state.seen)
+            && (&seen.boot, seen.repairs) == (&attachment.seen.boot, attachment.seen.repairs)
+            && attachment.guest_version >= self.min_guest_version
+        {
+            return Ok(Round::Done(Box::new(attachment.with_mounts(seen.mounted))));
         }
+        self.keeps_lock = true;
+        Ok(Round::Again)
     }
 
     async fn attach_and_record(
         &mut self,
-        lock: &TaskLock,
         task: &LockedTask,
         known: &ManagedSandbox,
     ) -> Result<Round> {
         let attachment = match attach(&task.engine, &known.instance.id, &known.metadata).await? {
-            Ok(attachment) => attachment,
-            Err(Unreachable::Damaged(error)) if self.notices.cause == RestartCause::Damaged => {
+            AttachOutcome::Attached(attachment) => *attachment,
+            AttachOutcome::Damaged(error) if self.notices.cause == RestartCause::Damaged => {
                 return Err(error);
             }
-            Err(Unreachable::Damaged(_)) => {
+            AttachOutcome::Damaged(_) => {
                 return self.stop_for(task, known, RestartCause::Damaged).await;
             }
-            Err(Unreachable::Stopped(_) | Unreachable::Changed) => return Ok(Round::Again),
+            AttachOutcome::Stopped(_) | AttachOutcome::Changed => return Ok(Round::Again),
         };
-        let mounted =
-            match task.state.seen.as_ref().filter(|seen| seen.boot == attachment.seen.boot) {
-                Some(seen) => seen.mounted.clone(),
-                None => {
-                    let binds = binds::of_sandbox(self.context, &*task.engine, known).await?;
-                    let survey = attachment.survey(binds.iter().map(|bind| &bind.target)).await;
-                    binds::observe(
-                        self.context,
-                        &binds,
-                        &survey.map(|survey| survey.files).unwrap_or_default(),
-                    )?
-                }
-            };
+        let seen = task.state.seen.as_ref().filter(|seen| seen.boot == attachment.seen.boot);
+        let mounted = if let Some(seen) = seen {
+            seen.mounted.clone()
+        } else {
+            let binds = binds::of_sandbox(self.context, &*task.engine, known).await?;
+            let survey = attachment.survey(binds.iter().map(|bind| &bind.target)).await;
+            let inside = survey.map(|survey| survey.files).unwrap_or_default();
+            binds::observe(self.context, &binds, &inside)?
+        };
         let attachment = attachment.with_mounts(mounted);
-        self.notices.record(self.context, lock, task, None, &attachment).await?;
+        self.notices.record(self.context, task, None, &attachment).await?;
         if attachment.guest_version < self.min_guest_version {
             open::may_update_guest(&known.metadata, attachment.is_busy().await)?;
             return self.stop_for(task, known, RestartCause::OutdatedGuest).await;
         }
         if self.checks_mounts {
-            return self.remount(lock, task, known, attachment).await;
+            return self.remount(task, known, attachment).await;
         }
         Ok(Round::Done(Box::new(attachment)))
     }
@@ -109,7 +97,6 @@ impl Opening<'_> {
     /// Only a start mounts anything anew.
     async fn remount(
         &mut self,
-        lock: &TaskLock,
         task: &LockedTask,
         known: &ManagedSandbox,
         attachment: Attachment,
@@ -122,7 +109,7 @@ impl Opening<'_> {
         let binds: Vec<_> =
             attachment.seen.mounted.iter().map(|mounted| mounted.bind.clone()).collect();
         if let Err(refusal) = binds::check(self.context, &binds) {
-            return self.replace_if_agreed(lock, task, known, refusal).await;
+            return self.replace_if_agreed(task, known, refusal).await;
         }
         if !self.drift_check().may_replace {
             open::may_restart(stale, is_missing, &known.metadata, attachment.is_busy().await)?;
@@ -142,25 +129,20 @@ impl Opening<'_> {
         Ok(Round::Again)
     }
 
-    async fn wake(
-        &mut self,
-        lock: &TaskLock,
-        task: &LockedTask,
-        known: &ManagedSandbox,
-    ) -> Result<Round> {
+    async fn wake(&mut self, task: &LockedTask, known: &ManagedSandbox) -> Result<Round> {
         if let cause @ RestartCause::CannotStart(_) = self.notices.cause.clone() {
-            return boxed(|| self.replace(lock, task, known, cause)).await;
+            return boxed(|| self.replace(task, known, cause)).await;
         }
         let binds = binds::of_sandbox(self.context, &*task.engine, known).await?;
         if let Err(refusal) = binds::check(self.context, &binds) {
-            return self.replace_if_agreed(lock, task, known, refusal).await;
+            return self.replace_if_agreed(task, known, refusal).await;
         }
         if self.notices.cause == RestartCause::Unknown && has_expired(task, known).await? {
             self.notices.cause = RestartCause::Expired;
         }
         let failure = match self.start_again(task, known).await? {
             StartOutcome::Answered(attachment) => {
-                return self.record(lock, task, Some(known), *attachment).await;
+                return self.record(task, Some(known), *attachment).await;
             }
             StartOutcome::Gone => return Ok(Round::Again),
             StartOutcome::Failed(reason) => Ok(RestartCause::CannotStart(reason)),

@@ -3,13 +3,11 @@
 mod existing;
 mod new;
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use sandbox_domain::lifecycle::drift::{DriftCheck, DriftVerdict};
 use sandbox_domain::lifecycle::losses::RestartCause;
 use sandbox_domain::lifecycle::open::{self, OpenStep};
-use sandbox_domain::ports::Engine;
 use sandbox_domain::runtime::rlimits;
 use sandbox_domain::state::record::ManagedSandbox;
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
@@ -23,7 +21,7 @@ use crate::guest::attachment::Attachment;
 use crate::guest::relay_client::through_relay;
 use crate::snapshot::recover::recover;
 use crate::stack::boxed;
-use crate::state::lock::{EngineSlot, TaskLock, pause};
+use crate::state::lock::{EngineSlot, pause};
 use crate::state::locked_task::LockedTask;
 use crate::state::notices::OpenNotices;
 use crate::state::records;
@@ -44,7 +42,7 @@ enum Round {
     Again,
     /// Without the lock, and without a turn.
     AgainAfter(Duration),
-    AgainAfterPulling(Arc<dyn Engine>, ImageToPull),
+    AgainAfterPulling(ImageToPull),
 }
 
 /// One attempt to get a link, which may take several rounds.
@@ -109,10 +107,8 @@ impl<'a> Opening<'a> {
         }
         let mut notices = self.notices.for_caller(self.context, self.last, &attachment);
         if let Some(processes) = attachment.engine.as_ref().and_then(|engine| engine.processes()) {
-            notices.extend(rlimits::notice(
-                &processes.ceilings(&attachment.id),
-                self.has_started && !self.context.call.private,
-            ));
+            let has_started = self.has_started && !self.context.call.private;
+            notices.extend(rlimits::notice(&processes.ceilings(&attachment.id), has_started));
         }
         notices.extend(attachment.warnings(&self.context.call.guarded));
         Ok((attachment, notices))
@@ -129,11 +125,10 @@ impl<'a> Opening<'a> {
                 Round::Done(attachment) => return Ok(*attachment),
                 Round::Again => sleep(Duration::from_millis(40) * number).await,
                 Round::AgainAfter(pause) => sleep(pause).await,
-                Round::AgainAfterPulling(engine, ImageToPull { image, platform }) => {
+                Round::AgainAfterPulling(ImageToPull { engine, image, platform }) => {
                     if let Some(images) = engine.images() {
-                        images
-                            .pull(&image, platform.as_ref(), self.context.call.progress.clone())
-                            .await?;
+                        let progress = self.context.call.progress.clone();
+                        images.pull(&image, platform.as_ref(), progress).await?;
                     }
                     self.has_pulled = true;
                 }
@@ -158,10 +153,7 @@ impl<'a> Opening<'a> {
     async fn with_engine_slot(&mut self) -> Result<Round> {
         let context = self.context;
         let runtime = records::load_local(context).await?.map(|record| record.metadata.runtime);
-        if runtime
-            .and_then(|runtime| context.traits_of(runtime))
-            .is_some_and(|traits| traits.has_no_daemon)
-        {
+        if context.runtime_is(runtime, |traits| traits.has_no_daemon) {
             return boxed(|| self.long_lived(true)).await;
         }
         // An opening that fails at once must not leave a state directory behind.
@@ -173,11 +165,8 @@ impl<'a> Opening<'a> {
             if let Some(_slot) = EngineSlot::try_take(context, waiting_since) {
                 return boxed(|| self.long_lived(true)).await;
             }
-            sleep(pause(
-                *waiting_since.get_or_insert_with(Instant::now),
-                Duration::from_millis(400),
-            ))
-            .await;
+            let since = *waiting_since.get_or_insert_with(Instant::now);
+            sleep(pause(since, Duration::from_millis(400))).await;
             if !self.checks_mounts
                 && let Some(attachment) = through_relay(context).await
                 && attachment.guest_version >= self.min_guest_version
@@ -188,14 +177,13 @@ impl<'a> Opening<'a> {
     }
 
     async fn long_lived(&mut self, has_slot: bool) -> Result<Round> {
-        let (lock, task) = find::lock_task(self.context).await?;
-        let (engine, now) = (&task.engine, self.context.host.now());
-        for successor in
-            task.found.iter().filter(|known| open::is_abandoned(known, &engine.traits(), now))
-        {
+        let task = find::lock_task(self.context).await?;
+        let engine = &task.engine;
+        let (traits, now) = (engine.traits(), self.context.host.now());
+        for successor in task.found.iter().filter(|known| open::is_abandoned(known, &traits, now)) {
             remove_trial(&**engine, successor).await?;
         }
-        if let Some(notices) = boxed(|| recover(self.context, &lock, &task)).await? {
+        if let Some(notices) = boxed(|| recover(self.context, &task)).await? {
             notices.into_iter().for_each(|notice| self.notices.add_recorded(notice));
             return Ok(Round::Again);
         }
@@ -208,39 +196,44 @@ impl<'a> Opening<'a> {
             OpenStep::Discard(known) if !engine.remove(&known.instance.id, false).await? => {
                 Ok(Round::Again)
             }
-            OpenStep::Discard(_) | OpenStep::Create => boxed(|| self.create(&lock, &task)).await,
+            OpenStep::Discard(_) | OpenStep::Create => boxed(|| self.create(&task)).await,
             OpenStep::Attach(known) | OpenStep::Wake(known) => {
-                let verdict = self.drift_check().judge(&known.metadata);
-                if verdict != Ok(DriftVerdict::Keep) {
-                    let differences = self.drift_check().describe(&known.metadata);
-                    tracing::debug!(
-                        ?differences,
-                        may_replace = verdict.is_ok(),
-                        "the sandbox has drifted from the settings"
-                    );
-                }
-                match verdict? {
+                let known = &known.clone();
+                match self.judge_drift(known)? {
                     DriftVerdict::Replace(keys) => {
-                        boxed(|| self.replace(&lock, &task, known, RestartCause::Drift(keys))).await
+                        boxed(|| self.replace(&task, known, RestartCause::Drift(keys))).await
                     }
                     DriftVerdict::Keep if self.drift_check().may_replace => {
-                        boxed(|| self.resume_or_take_new_image(lock, &task, known)).await
+                        boxed(|| self.resume_or_take_new_image(task, known)).await
                     }
-                    DriftVerdict::Keep => boxed(|| self.resume(lock, &task, known)).await,
+                    DriftVerdict::Keep => boxed(|| self.resume(task, known)).await,
                 }
             }
         }
     }
 
+    /// Compares `known` with the call's settings, and logs any drift.
+    fn judge_drift(&self, known: &ManagedSandbox) -> Result<DriftVerdict> {
+        let verdict = self.drift_check().judge(&known.metadata);
+        if verdict != Ok(DriftVerdict::Keep) {
+            let differences = self.drift_check().describe(&known.metadata);
+            tracing::debug!(
+                ?differences,
+                may_replace = verdict.is_ok(),
+                "the sandbox has drifted from the settings"
+            );
+        }
+        verdict
+    }
+
     /// `old` is the sandbox that was started again or replaced.
     async fn record(
         &mut self,
-        lock: &TaskLock,
         task: &LockedTask,
         old: Option<&ManagedSandbox>,
         attachment: Attachment,
     ) -> Result<Round> {
-        self.notices.record(self.context, lock, task, old, &attachment).await?;
+        self.notices.record(self.context, task, old, &attachment).await?;
         Ok(Round::Done(Box::new(attachment)))
     }
 }

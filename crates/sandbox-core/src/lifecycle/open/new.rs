@@ -5,11 +5,10 @@ use std::sync::Arc;
 use sandbox_domain::lifecycle::drift;
 use sandbox_domain::lifecycle::losses::{self, RestartCause};
 use sandbox_domain::lifecycle::open::{self, OpenStep};
-use sandbox_domain::network::stored_rules::StoredRules;
 use sandbox_domain::ports::Engine;
 use sandbox_domain::runtime::selection;
 use sandbox_domain::settings::{Choices, Given};
-use sandbox_domain::state::record::{CreationMetadata, ManagedSandbox, Record};
+use sandbox_domain::state::record::{CreationMetadata, ManagedSandbox};
 use sandbox_domain::{Error, Result};
 
 use super::{IfAbsent, Opening, Round};
@@ -27,7 +26,6 @@ use crate::snapshot::recover::lock_recovered_task;
 use crate::snapshot::restore::Restore;
 use crate::snapshot::store;
 use crate::stack::boxed;
-use crate::state::lock::TaskLock;
 use crate::state::locked_task::LockedTask;
 use crate::state::records;
 use crate::working_copy::provide;
@@ -48,20 +46,13 @@ impl Opening<'_> {
         {
             let mut of_the_task = context.clone();
             of_the_task.call.private = false;
-            let (_, _, notices) = boxed(|| lock_recovered_task(&of_the_task)).await?;
+            let (_, notices) = boxed(|| lock_recovered_task(&of_the_task)).await?;
             notices.into_iter().for_each(|notice| self.notices.add_recorded(notice));
         }
         let engine = select::engine_for_new(context, &context.choices.given, previous).await?;
-        let prepared = match plan::prepare(
-            context,
-            engine.clone(),
-            context.choices.clone(),
-            None,
-            self.has_pulled,
-        )
-        .await?
-        {
-            Preparation::Pull(image) => return Ok(Round::AgainAfterPulling(engine, image)),
+        let choices = context.choices.clone();
+        let prepared = match plan::prepare(context, engine, choices, None, self.has_pulled).await? {
+            Preparation::Pull(image) => return Ok(Round::AgainAfterPulling(image)),
             Preparation::Ready(prepared) => *prepared,
         };
         let Some((made, attachment)) = boxed(|| self.create_and_start(prepared)).await? else {
@@ -77,33 +68,31 @@ impl Opening<'_> {
     /// For a caller that has agreed to a replacement: replaces `old` if its tag has moved to another image.
     pub(super) async fn resume_or_take_new_image(
         &mut self,
-        lock: TaskLock,
-        task: &LockedTask,
+        task: LockedTask,
         old: &ManagedSandbox,
     ) -> Result<Round> {
         let rules = rule_store::load(self.context, &*task.engine).await?.unwrap_or_default();
         if !drift::may_take_new_image(&old.metadata, &rules, &self.context.call.asked) {
-            return self.resume(lock, task, old).await;
+            return self.resume(task, old).await;
         }
         let Given { image, platform, .. } = old.metadata.choices.given.clone();
         if let (Some(image), Some(images)) = (image, task.engine.images()) {
             // An archive that has changed counts as missing. A tag that is gone is no reason to pull.
             let is_missing = image.is_archive() && images.describe(&image.0).await.is_err();
             if selection::must_pull(self.context.call.pull, is_missing, self.has_pulled) {
-                let wanted = ImageToPull { image: image.0, platform };
-                return Ok(Round::AgainAfterPulling(task.engine.clone(), wanted));
+                let wanted = ImageToPull { engine: task.engine.clone(), image: image.0, platform };
+                return Ok(Round::AgainAfterPulling(wanted));
             }
             if moved_tag(&*task.engine, &old.instance.id, &old.metadata).await.is_some() {
-                return self.replace(&lock, task, old, RestartCause::Drift(vec!["image"])).await;
+                return self.replace(&task, old, RestartCause::Drift(vec!["image"])).await;
             }
         }
-        self.resume(lock, task, old).await
+        self.resume(task, old).await
     }
 
     /// For a sandbox whose mounts keep it from starting.
     pub(super) async fn replace_if_agreed(
         &mut self,
-        lock: &TaskLock,
         task: &LockedTask,
         old: &ManagedSandbox,
         refusal: Error,
@@ -111,13 +100,12 @@ impl Opening<'_> {
         if !self.drift_check().may_replace || refusal.machine_fault().is_some() {
             return Err(refusal);
         }
-        self.replace(lock, task, old, RestartCause::Remount("a path that it mounted".into())).await
+        self.replace(task, old, RestartCause::Remount("a path that it mounted".into())).await
     }
 
     /// `old` goes only once its successor has answered.
     pub(super) async fn replace(
         &mut self,
-        lock: &TaskLock,
         task: &LockedTask,
         old: &ManagedSandbox,
         cause: RestartCause,
@@ -125,38 +113,35 @@ impl Opening<'_> {
         tracing::debug!(?cause, old = old.instance.id, "replacing the sandbox");
         paths::note_dirs_of(self.context, &old.metadata)?;
         let prepared = match self.prepare(task, Some(&old.metadata)).await? {
-            Ok(prepared) => prepared,
-            Err(round) => return Ok(round),
+            Preparation::Ready(prepared) => *prepared,
+            Preparation::Pull(image) => return Ok(Round::AgainAfterPulling(image)),
         };
-        let Some(successor) =
-            boxed(|| Successor::begin(self.context, lock, task, old, prepared)).await?
-        else {
-            return Ok(Round::Again);
-        };
+        let successor = boxed(|| Successor::begin(self.context, task, old, prepared)).await?;
+        let Some(successor) = successor else { return Ok(Round::Again) };
         if let RestartCause::CannotStart(_) = cause {
             // What kept it from starting may have passed just now.
             match self.start_again(task, old).await {
                 Ok(StartOutcome::Failed(_)) => {}
                 recovered => {
-                    successor.discard().await;
+                    successor.made.discard().await;
                     self.notices.cause = RestartCause::Unknown;
                     let StartOutcome::Answered(attachment) = recovered? else {
                         return Ok(Round::Again);
                     };
-                    return self.record(lock, task, Some(old), *attachment).await;
+                    return self.record(task, Some(old), *attachment).await;
                 }
             }
         }
-        let committed = successor.commit(task, old).await?;
+        let committed = successor.commit().await?;
         self.notices.cause = cause;
         let Some((made, attachment)) = committed else { return Ok(Round::Again) };
         self.notices.add_start(&made.mounts);
         self.has_started = true;
-        self.record(lock, task, Some(old), attachment).await
+        self.record(task, Some(old), attachment).await
     }
 
     /// For a task that has no sandbox.
-    pub(super) async fn create(&mut self, lock: &TaskLock, task: &LockedTask) -> Result<Round> {
+    pub(super) async fn create(&mut self, task: &LockedTask) -> Result<Round> {
         let context = self.context;
         let recorded = task.record.as_ref().filter(|record| record.boot.is_some());
         if recorded.is_none() && self.if_absent == IfAbsent::CreateIfRecorded {
@@ -169,12 +154,12 @@ impl Opening<'_> {
             paths::note_dirs_of(context, gone)?;
         }
         let prepared = match self.prepare(task, previous).await? {
-            Ok(prepared) => prepared,
-            Err(round) => return Ok(round),
+            Preparation::Ready(prepared) => *prepared,
+            Preparation::Pull(image) => return Ok(Round::AgainAfterPulling(image)),
         };
         if task.record.is_none() {
             // Whoever removed the task did not know of its state.
-            records::delete_state(self.context, lock)?;
+            records::delete_state(self.context, &task.lock)?;
         }
         let had_orphan = match task.engine.processes() {
             Some(processes) => processes.make_way(&context.identity.name()).await?,
@@ -183,7 +168,7 @@ impl Opening<'_> {
         if had_orphan && previous.is_none() {
             self.notices.add(losses::state_was_deleted());
         }
-        let Some((made, attachment)) = self.announce_and_create(lock, task, prepared).await? else {
+        let Some((made, attachment)) = self.announce_and_create(task, prepared).await? else {
             return Ok(Round::Again);
         };
         self.notices.add_start(&made.mounts);
@@ -193,36 +178,28 @@ impl Opening<'_> {
         {
             self.notices.add(notice);
         }
-        self.record(lock, task, None, Attachment { is_first: previous.is_none(), ..attachment })
-            .await
+        self.record(task, None, Attachment { is_first: previous.is_none(), ..attachment }).await
     }
 
-    /// The plan for a sandbox that follows `previous`, or the round's end if its image must be pulled first.
+    /// Plans a sandbox that follows `previous`, whose settings it inherits.
     async fn prepare(
         &self,
         task: &LockedTask,
         previous: Option<&CreationMetadata>,
-    ) -> Result<Result<Prepared, Round>> {
-        let choices = previous.map_or_else(
-            || self.context.choices.clone(),
-            |old| self.drift_check().inherit(&old.choices),
-        );
+    ) -> Result<Preparation> {
+        let context = self.context;
+        let inherited = previous.map(|old| self.drift_check().inherit(&old.choices));
+        let choices = inherited.unwrap_or_else(|| context.choices.clone());
         let engine = self.engine_for(&choices, task, previous).await?;
-        Ok(
-            match plan::prepare(self.context, engine.clone(), choices, previous, self.has_pulled)
-                .await?
-            {
-                Preparation::Ready(prepared) => {
-                    if prepared.plan.metadata.copied_dir().is_some()
-                        && let Some(marker) = provide::load_marker(self.context)?
-                    {
-                        marker.check_successor(&prepared.plan.settings)?;
-                    }
-                    Ok(*prepared)
-                }
-                Preparation::Pull(image) => Err(Round::AgainAfterPulling(engine, image)),
-            },
-        )
+        let preparation =
+            plan::prepare(context, engine, choices, previous, self.has_pulled).await?;
+        if let Preparation::Ready(prepared) = &preparation
+            && prepared.plan.metadata.copied_dir().is_some()
+            && let Some(marker) = provide::load_marker(context)?
+        {
+            marker.check_successor(&prepared.plan.settings)?;
+        }
+        Ok(preparation)
     }
 
     async fn engine_for(
@@ -249,7 +226,6 @@ impl Opening<'_> {
     /// Should we die while creating, a record with no boot says on which engine to look.
     async fn announce_and_create(
         &mut self,
-        lock: &TaskLock,
         task: &LockedTask,
         prepared: Prepared,
     ) -> Result<Option<(NewSandbox, Attachment)>> {
@@ -258,45 +234,31 @@ impl Opening<'_> {
         let announces =
             moves || task.local_record.as_ref().is_none_or(|record| record.boot.is_none());
         if announces {
-            let pending = Record {
-                metadata: prepared.plan.metadata.clone(),
-                endpoint: engine.place().endpoint,
-                boot: None,
-            };
-            records::save_local(self.context, lock, Some(&pending)).await?;
+            let pending = records::without_boot(&prepared.plan.metadata, &*engine);
+            records::save_local(self.context, &task.lock, Some(&pending)).await?;
         }
         // A new task's rules come first, so that no other caller finds its sandbox without them.
         let is_new = task.record.as_ref().is_none_or(|record| record.boot.is_none());
         if is_new {
-            rule_store::save(self.context, lock, &*engine, None).await?;
-            if let Some(access) =
-                StoredRules::first(&self.context.call.asked, rule_store::new_seed(self.context))
-            {
-                rule_store::save(self.context, lock, &*engine, Some(&access)).await?;
+            rule_store::save(self.context, &task.lock, &*engine, None).await?;
+            if let Some(access) = rule_store::initial(self.context) {
+                rule_store::save(self.context, &task.lock, &*engine, Some(&access)).await?;
             }
         }
         let created = boxed(|| self.create_and_start(prepared)).await;
-        match &created {
-            Ok(Some(_)) if moves => {
-                records::save_on_engine(self.context, lock, &*task.engine, None).await?
+        if moves && matches!(created, Ok(Some(_))) {
+            records::save_on_engine(self.context, &task.lock, &*task.engine, None).await?;
+        }
+        if announces
+            && created.is_err()
+            && let Ok(found) = find::long_lived(self.context, &*engine).await
+            && open::next_step(&found) == OpenStep::Create
+        {
+            if is_new {
+                rule_store::save(self.context, &task.lock, &*engine, None).await?;
             }
-            Err(_)
-                if announces
-                    && find::long_lived(self.context, &*engine)
-                        .await
-                        .is_ok_and(|found| open::next_step(&found) == OpenStep::Create) =>
-            {
-                if is_new {
-                    rule_store::save(self.context, lock, &*engine, None).await?;
-                }
-                records::save_local(
-                    self.context,
-                    lock,
-                    task.local_record.as_ref().filter(|record| record.boot.is_some()),
-                )
-                .await?;
-            }
-            _ => {}
+            let earlier = task.local_record.as_ref().filter(|record| record.boot.is_some());
+            records::save_local(self.context, &task.lock, earlier).await?;
         }
         created
     }
