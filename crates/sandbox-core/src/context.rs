@@ -80,7 +80,7 @@ impl Context {
     }
 
     /// The same caller's, but it takes the task with whatever settings `made_with` are.
-    pub(crate) fn taking(&self, made_with: &Choices) -> Self {
+    pub(crate) fn with_choices(&self, made_with: &Choices) -> Self {
         let mut call = Call { recreate: false, ..self.call.clone() };
         // It runs no command, so an env file that the sandbox can read is no reason to refuse it.
         call.guarded.env_files.clear();
@@ -103,16 +103,16 @@ impl Context {
 
     /// The runtimes to try for a new sandbox on this machine, in order.
     pub fn candidates(&self, given: &Given, previous: Option<&CreationMetadata>) -> Vec<Runtime> {
-        let known = self.engines.runtimes();
+        let runtimes = self.engines.runtimes();
         let choices = Choices { given: given.clone(), ..self.choices.clone() };
-        match selection::without_an_engine(choices, &known) {
+        match selection::without_an_engine(choices, &runtimes) {
             Some(runtime)
                 if previous.is_none_or(|old| old.runtime == runtime)
                     && !self.engines.has_engine(given) =>
             {
                 vec![runtime]
             }
-            _ => selection::candidates(given, previous, &known),
+            _ => selection::candidates(given, previous, &runtimes),
         }
     }
 

@@ -62,8 +62,8 @@ impl Task {
         logged!(self.0, "list", list::list(&self.0, listing)).await
     }
 
-    pub async fn reap(&self, sweep: &ReapPolicy, dry_run: bool) -> Reaped {
-        reap::reap(&self.0, sweep, dry_run).instrument(tracing::debug_span!("reap")).await
+    pub async fn reap(&self, policy: &ReapPolicy, dry_run: bool) -> Reaped {
+        reap::reap(&self.0, policy, dry_run).instrument(tracing::debug_span!("reap")).await
     }
 
     /// False if the task has no sandbox.
@@ -89,7 +89,7 @@ impl Task {
     }
 
     pub async fn open_by_id(&self, id: &str) -> Result<Sandbox> {
-        logged!(self.0, "open", by_id::enter(&self.0, id)).await
+        logged!(self.0, "open", by_id::open(&self.0, id)).await
     }
 
     pub async fn remove_by_id(&self, id: &str) -> Result<bool> {
@@ -112,7 +112,7 @@ impl Task {
     pub async fn access(&self) -> Result<Option<StoredRules>> {
         rule_store::load_local(&self.0)
             .await?
-            .map(|access| rule_store::prune(&self.0, access))
+            .map(|rules| rule_store::prune(&self.0, rules))
             .transpose()
     }
 

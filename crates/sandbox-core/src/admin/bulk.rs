@@ -11,14 +11,14 @@ use sandbox_domain::state::record::{CreationMetadata, ManagedSandbox};
 use sandbox_domain::{Error, Result};
 use serde::Serialize;
 
-use super::list::{remembered, sandboxes};
+use super::list::{recorded_tasks, sandboxes};
 use crate::context::Context;
 use crate::lifecycle::purge;
 use crate::lifecycle::remove::{self, remove_private};
 use crate::stack::boxed;
 
 /// More would only slow the engine past its deadlines.
-const AT_ONCE: usize = 4;
+const MAX_CONCURRENCY: usize = 4;
 
 /// How stopping or removing one of several tasks went.
 #[derive(Debug, Clone, Serialize)]
@@ -43,21 +43,21 @@ impl Handled {
 pub async fn stop_all(context: &Context) -> Result<Vec<Handled>> {
     let found = sandboxes(context, false).await?;
     let mut stops = Vec::new();
-    for (_, known) in found.iter().filter(|(_, known)| !known.metadata.private) {
+    for (_, sandbox) in found.iter().filter(|(_, sandbox)| !sandbox.metadata.private) {
         stops.push(async move {
-            let stopped = remove::stop_task(&context.for_task_of(&known.metadata)).await;
-            Handled::new(known.metadata.task.as_str(), stopped)
+            let stopped = remove::stop_task(&context.for_task_of(&sandbox.metadata)).await;
+            Handled::new(sandbox.metadata.task.as_str(), stopped)
         });
     }
-    Ok(side_by_side(stops).await)
+    Ok(run_concurrently(stops).await)
 }
 
 pub async fn remove_all(context: &Context, removal: Removal) -> Result<Vec<Handled>> {
     let found = sandboxes(context, false).await?;
-    let remembered = remembered(context, false)?;
+    let recorded_tasks = recorded_tasks(context, false)?;
     // For each task, the stamp of its long-lived sandbox comes last, and counts.
     let mut all_metadata: Vec<&CreationMetadata> =
-        remembered.iter().chain(found.iter().map(|(_, known)| &known.metadata)).collect();
+        recorded_tasks.iter().chain(found.iter().map(|(_, sandbox)| &sandbox.metadata)).collect();
     all_metadata.sort_by_key(|metadata| !metadata.private);
     let tasks: BTreeMap<_, _> =
         all_metadata.into_iter().map(|metadata| (&metadata.task, metadata)).collect();
@@ -69,7 +69,7 @@ pub async fn remove_all(context: &Context, removal: Removal) -> Result<Vec<Handl
             Handled::new(task.as_str(), boxed(|| remove_task(&context, found, removal)).await)
         });
     }
-    let handled = side_by_side(removals).await;
+    let handled = run_concurrently(removals).await;
     // A task that only ever had private sandboxes has left nothing else to find it by.
     if removal == Removal::Purge && handled.iter().all(|task| task.error.is_none()) {
         let histories = history::profile_dir(context.host.state_dir(), &context.identity);
@@ -87,17 +87,17 @@ async fn remove_task(
     removal: Removal,
 ) -> Result<bool> {
     let mut any = false;
-    for (engine, known) in found {
-        if known.metadata.private && known.metadata.task == context.identity.task {
-            remove_private(context, &**engine, known).await?;
+    for (engine, sandbox) in found {
+        if sandbox.metadata.private && sandbox.metadata.task == context.identity.task {
+            remove_private(context, &**engine, sandbox).await?;
             any = true;
         }
     }
     Ok(any | purge::remove(context, removal).await?)
 }
 
-async fn side_by_side(work: Vec<impl Future<Output = Handled>>) -> Vec<Handled> {
-    let mut handled: Vec<_> = stream::iter(work).buffer_unordered(AT_ONCE).collect().await;
+async fn run_concurrently(work: Vec<impl Future<Output = Handled>>) -> Vec<Handled> {
+    let mut handled: Vec<_> = stream::iter(work).buffer_unordered(MAX_CONCURRENCY).collect().await;
     handled.sort_by(|a, b| a.task.cmp(&b.task));
     handled
 }

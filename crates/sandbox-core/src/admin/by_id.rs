@@ -16,34 +16,35 @@ use crate::lifecycle::remove::{self, remove_private};
 use crate::session::sandbox::Sandbox;
 
 /// `id` is a sandbox's name or id, in any profile. The context is that of its task.
-async fn pick(context: &Context, id: &str) -> Result<(Context, Arc<dyn Engine>, ManagedSandbox)> {
-    let is_it = |known: &ManagedSandbox| known.instance.name == id || known.instance.id == id;
-    let found = sandboxes(context, true).await?.into_iter().find(|(_, known)| is_it(known));
+async fn find(context: &Context, id: &str) -> Result<(Context, Arc<dyn Engine>, ManagedSandbox)> {
+    let has_id =
+        |sandbox: &ManagedSandbox| sandbox.instance.name == id || sandbox.instance.id == id;
+    let found = sandboxes(context, true).await?.into_iter().find(|(_, sandbox)| has_id(sandbox));
     let missing = || {
         let message = format!("no sandbox has the name or id {id:?}");
         Error::new(ErrorKind::NotFound, message, "{list} gives the names")
     };
-    let (engine, known) = found.ok_or_else(missing)?;
-    Ok((context.for_task_of(&known.metadata), engine, known))
+    let (engine, sandbox) = found.ok_or_else(missing)?;
+    Ok((context.for_task_of(&sandbox.metadata), engine, sandbox))
 }
 
 pub async fn status(context: &Context, id: &str) -> Result<Info> {
-    let (context, engine, known) = pick(context, id).await?;
-    describe(&context, &*engine, &known).await
+    let (context, engine, sandbox) = find(context, id).await?;
+    describe(&context, &*engine, &sandbox).await
 }
 
-pub async fn enter(context: &Context, id: &str) -> Result<Sandbox> {
-    let (context, engine, known) = pick(context, id).await?;
-    if known.metadata.private {
-        return Sandbox::visit(context, &engine, &known).await;
+pub async fn open(context: &Context, id: &str) -> Result<Sandbox> {
+    let (context, engine, sandbox) = find(context, id).await?;
+    if sandbox.metadata.private {
+        return Sandbox::join_private(context, &engine, &sandbox).await;
     }
     Sandbox::open(context, IfAbsent::CreateIfRecorded).await
 }
 
 pub async fn remove(context: &Context, id: &str) -> Result<bool> {
-    let (context, engine, known) = pick(context, id).await?;
-    if known.metadata.private {
-        return remove_private(&context, &*engine, &known).await.map(|()| true);
+    let (context, engine, sandbox) = find(context, id).await?;
+    if sandbox.metadata.private {
+        return remove_private(&context, &*engine, &sandbox).await.map(|()| true);
     }
     Ok(remove::remove_task(&context, Removal::KeepDirectories).await?.any)
 }

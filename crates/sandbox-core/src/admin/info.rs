@@ -44,8 +44,8 @@ impl PartialEq for Info {
 }
 
 impl Info {
-    pub(crate) fn new(known: &ManagedSandbox, traits: &RuntimeTraits) -> Self {
-        let ManagedSandbox { instance, metadata } = known;
+    pub(crate) fn new(sandbox: &ManagedSandbox, traits: &RuntimeTraits) -> Self {
+        let ManagedSandbox { instance, metadata } = sandbox;
         Self {
             state: instance.state,
             id: instance.id.clone(),

@@ -10,12 +10,12 @@ use sandbox_domain::state::record::{CreationMetadata, ManagedSandbox, Record};
 use sandbox_domain::{Error, Result};
 
 use super::info::Info;
-use super::usage::{Effort, disk_bytes, usage};
+use super::usage::{Detail, disk_bytes, usage};
 use crate::context::Context;
 use crate::runtime::select;
 
 /// How many sandboxes are measured side by side.
-const AT_ONCE: usize = 8;
+const MAX_CONCURRENCY: usize = 8;
 
 /// What a listing should have beyond the profile's sandboxes.
 #[derive(Debug, Clone, Default)]
@@ -45,18 +45,19 @@ impl Listing {
 
 pub async fn list(context: &Context, listing: &Listing) -> Result<Vec<Info>> {
     let found = sandboxes(context, listing.all_profiles).await?;
-    let effort = if listing.usage || listing.stored { Effort::Full } else { Effort::Quick };
+    let detail = if listing.usage || listing.stored { Detail::Full } else { Detail::Quick };
     let mut measuring = Vec::new();
-    for (engine, known) in &found {
+    for (engine, sandbox) in &found {
         measuring.push(async move {
-            let mut info = Info::new(known, &engine.traits());
-            info.usage = usage(context, &**engine, known, effort).await;
+            let mut info = Info::new(sandbox, &engine.traits());
+            info.usage = usage(context, &**engine, sandbox, detail).await;
             info
         });
     }
-    let mut infos: Vec<Info> = stream::iter(measuring).buffer_unordered(AT_ONCE).collect().await;
+    let mut infos: Vec<Info> =
+        stream::iter(measuring).buffer_unordered(MAX_CONCURRENCY).collect().await;
     if listing.stored {
-        let running: Vec<&ManagedSandbox> = found.iter().map(|(_, known)| known).collect();
+        let running: Vec<&ManagedSandbox> = found.iter().map(|(_, sandbox)| sandbox).collect();
         infos.extend(stored(context, listing.all_profiles, &running).await?);
     }
     infos.sort_by(|a, b| (a.profile(), a.task(), a.name()).cmp(&(b.profile(), b.task(), b.name())));
@@ -70,11 +71,12 @@ async fn stored(
     sandboxes: &[&ManagedSandbox],
 ) -> Result<Vec<Info>> {
     let mut infos = Vec::new();
-    for metadata in remembered(context, all_profiles)? {
+    for metadata in recorded_tasks(context, all_profiles)? {
         let name = context.identity_of(&metadata).name();
-        let has_it = |known: &&ManagedSandbox| {
-            (&known.metadata.profile, &known.metadata.task) == (&metadata.profile, &metadata.task)
-                && (!known.metadata.private || known.metadata.effective().persistent)
+        let has_it = |sandbox: &&ManagedSandbox| {
+            (&sandbox.metadata.profile, &sandbox.metadata.task)
+                == (&metadata.profile, &metadata.task)
+                && (!sandbox.metadata.private || sandbox.metadata.effective().persistent)
         };
         let has_dir = context.host.identify(&task_dir(context.host.state_dir(), &name))?.is_some();
         if (has_dir || metadata.effective().persistent) && !sandboxes.iter().any(has_it) {
@@ -96,14 +98,15 @@ pub async fn sandboxes(
     if let Some(failure) = failures.into_iter().next() {
         return Err(failure);
     }
-    found.retain(|(_, known)| {
-        (all_profiles || known.metadata.profile == context.identity.profile) && !known.is_on_trial()
+    found.retain(|(_, sandbox)| {
+        (all_profiles || sandbox.metadata.profile == context.identity.profile)
+            && !sandbox.is_on_trial()
     });
     Ok(found)
 }
 
 /// The last stamp of each task that this host has a record or a tombstone of.
-pub fn remembered(context: &Context, all_profiles: bool) -> Result<Vec<CreationMetadata>> {
+pub fn recorded_tasks(context: &Context, all_profiles: bool) -> Result<Vec<CreationMetadata>> {
     let stored = [context.host.all_records()?, context.host.all_tombstones()?].concat();
     let mut names = BTreeSet::new();
     let all_metadata = stored.into_iter().filter_map(|(name, bytes)| {
@@ -139,7 +142,7 @@ pub async fn inventory(context: &Context, all_profiles: bool) -> Inventory {
             for instance in instances.into_iter().filter(|instance| ids.insert(instance.id.clone()))
             {
                 match ManagedSandbox::recognise(instance, &identity) {
-                    Some(Ok(known)) => all.found.push((engine.clone(), known)),
+                    Some(Ok(sandbox)) => all.found.push((engine.clone(), sandbox)),
                     Some(Err(error)) => tracing::warn!("{error}"),
                     None => {}
                 }
@@ -179,10 +182,10 @@ async fn engines_to_ask(
             engines.push((select::recorded_engine(context, &record).await, true));
         }
     }
-    let known = context.engines.runtimes();
+    let runtimes = context.engines.runtimes();
     let wanted = context.candidates(settings, None);
     let needs_no_engine =
-        |runtime| known.iter().any(|traits| traits.runtime == runtime && traits.has_no_daemon);
+        |runtime| runtimes.iter().any(|traits| traits.runtime == runtime && traits.has_no_daemon);
     let engines_are_optional = wanted.iter().copied().any(needs_no_engine);
     if !engines_are_optional && !recorded.iter().any(|(runtime, _)| wanted.contains(runtime)) {
         engines.push((select::engine_for_new(context, settings, None).await, true));

@@ -10,7 +10,7 @@ use sandbox_domain::state::record::{CreationMetadata, ManagedSandbox};
 use sandbox_domain::{Notice, Result};
 
 use super::info::Info;
-use super::usage::{Effort, usage};
+use super::usage::{Detail, usage};
 use crate::context::Context;
 use crate::lifecycle::find;
 use crate::logging;
@@ -20,35 +20,36 @@ use crate::state::records;
 pub async fn status(context: &Context) -> Result<Info> {
     let engine = find::engine_of_task(context).await?;
     let found = find::long_lived(context, &*engine).await?;
-    let (OpenStep::Attach(known)
-    | OpenStep::Wake(known)
-    | OpenStep::Discard(known)
-    | OpenStep::Wait(known)) = next_step(&found)
+    let (OpenStep::Attach(sandbox)
+    | OpenStep::Wake(sandbox)
+    | OpenStep::Discard(sandbox)
+    | OpenStep::Wait(sandbox)) = next_step(&found)
     else {
         return Err(context.not_found());
     };
-    describe(context, &*engine, known).await
+    describe(context, &*engine, sandbox).await
 }
 
 pub async fn describe(
     context: &Context,
     engine: &dyn Engine,
-    known: &ManagedSandbox,
+    sandbox: &ManagedSandbox,
 ) -> Result<Info> {
-    logging::note_sandbox(known.metadata.runtime, &known.instance.id);
-    let mut info = Info::new(known, &engine.traits());
-    info.usage = usage(context, engine, known, Effort::Full).await;
-    if known.metadata.private {
+    logging::note_sandbox(sandbox.metadata.runtime, &sandbox.instance.id);
+    let mut info = Info::new(sandbox, &engine.traits());
+    info.usage = usage(context, engine, sandbox, Detail::Full).await;
+    if sandbox.metadata.private {
         return Ok(info);
     }
-    info.notices = context.call.word(moved_tag(engine, &known.instance.id, &known.metadata).await);
-    if known.metadata.effective().network == Network::Off
-        && let Some(access) = rule_store::load(context, engine).await?
+    info.notices =
+        context.call.word(moved_tag(engine, &sandbox.instance.id, &sandbox.metadata).await);
+    if sandbox.metadata.effective().network == Network::Off
+        && let Some(rules) = rule_store::load(context, engine).await?
     {
-        info.set_rules(&rule_store::prune(context, access)?.present);
+        info.set_rules(&rule_store::prune(context, rules)?.present);
     }
     let seen = records::load_state(context)?.seen;
-    let seen = seen.filter(|seen| seen.incarnation == known.metadata.incarnation);
+    let seen = seen.filter(|seen| seen.incarnation == sandbox.metadata.incarnation);
     for key in seen.iter().flat_map(|seen| &seen.unenforced) {
         if let Some(setting) = Setting::named(key) {
             info.set_enforced(setting.key, false);
@@ -56,8 +57,8 @@ pub async fn describe(
     }
     // A start mounts everything anew, so only a running sandbox's protection can have lapsed.
     if let Some(seen) = seen
-        && known.instance.state == State::Running
-        && known.metadata.effective().protect_git
+        && sandbox.instance.state == State::Running
+        && sandbox.metadata.effective().protect_git
         && let Some(holds) =
             git_is_protected(&seen.mounted, |path| context.host.identify(path).ok().flatten())
     {

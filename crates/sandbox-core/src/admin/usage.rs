@@ -11,7 +11,7 @@ use sandbox_protocol::{Reply, Request};
 use serde::Serialize;
 
 use crate::context::Context;
-use crate::guest::request::peek;
+use crate::guest::request::query;
 
 /// What a sandbox uses, as far as that is known.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
@@ -28,7 +28,7 @@ pub struct Usage {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Effort {
+pub enum Detail {
     /// Only what takes no call to an engine, and no walk through directories.
     Quick,
     Full,
@@ -37,13 +37,13 @@ pub enum Effort {
 pub async fn usage(
     context: &Context,
     engine: &dyn Engine,
-    known: &ManagedSandbox,
-    effort: Effort,
+    sandbox: &ManagedSandbox,
+    detail: Detail,
 ) -> Usage {
     let Counters { memory_bytes, cpu_millis, pids } =
-        counters(context, engine, known, effort).await;
+        counters(context, engine, sandbox, detail).await;
     let disk_bytes =
-        if effort == Effort::Full { disk_bytes(context, &known.metadata).await } else { None };
+        if detail == Detail::Full { disk_bytes(context, &sandbox.metadata).await } else { None };
     let cpu_seconds = cpu_millis.map(|millis| millis as f64 / 1000.0);
     Usage { memory_bytes, cpu_seconds, pids, disk_bytes }
 }
@@ -59,10 +59,10 @@ pub async fn disk_bytes(context: &Context, metadata: &CreationMetadata) -> Optio
 async fn counters(
     context: &Context,
     engine: &dyn Engine,
-    known: &ManagedSandbox,
-    effort: Effort,
+    sandbox: &ManagedSandbox,
+    detail: Detail,
 ) -> Counters {
-    let ManagedSandbox { instance, metadata } = known;
+    let ManagedSandbox { instance, metadata } = sandbox;
     let mut seen = Counters::default();
     if matches!(instance.state, State::Running | State::Paused) {
         [seen.memory_bytes, seen.cpu_millis, seen.pids] = context.host.cgroup_usage(&instance.id);
@@ -71,13 +71,13 @@ async fn counters(
     if seen.memory_bytes.is_some() || instance.state != State::Running || metadata.binds.is_none() {
         return seen;
     }
-    let seconds = match effort {
-        Effort::Full => 10,
-        Effort::Quick if engine.traits().has_no_daemon => 1,
-        Effort::Quick => return seen,
+    let seconds = match detail {
+        Detail::Full => 10,
+        Detail::Quick if engine.traits().has_no_daemon => 1,
+        Detail::Quick => return seen,
     };
-    match peek(engine, &instance.id, &Request::Usage, Duration::from_secs(seconds)).await {
-        Some(Reply::Usage(told)) => seen.or(told),
+    match query(engine, &instance.id, &Request::Usage, Duration::from_secs(seconds)).await {
+        Some(Reply::Usage(reported)) => seen.or(reported),
         _ => seen,
     }
 }

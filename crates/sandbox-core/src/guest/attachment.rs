@@ -85,8 +85,8 @@ impl Attachment {
     }
 
     /// What each caller is told of mounts that show more than a new sandbox's would.
-    pub fn warnings(&self, guarded: &ProtectedPaths) -> Vec<Notice> {
-        drift::exposures(&self.record.metadata, &self.seen.mounted, &guarded.env_files)
+    pub fn warnings(&self, protected: &ProtectedPaths) -> Vec<Notice> {
+        drift::exposures(&self.record.metadata, &self.seen.mounted, &protected.env_files)
     }
 
     /// Adds this sandbox's runtime and id to the current call's span.
@@ -122,7 +122,7 @@ impl Attachment {
 
     /// Whether a stop would end any process. `None` if that cannot be told.
     pub async fn is_busy(&self) -> Option<bool> {
-        if let Some(survey) = self.survey([].iter()).await {
+        if let Some(survey) = self.inspect([].iter()).await {
             return Some(survey.busy);
         }
         let exec = Exec { script_len: IS_IDLE.len() as u64, cwd: "/".into(), ..Exec::default() };
@@ -139,7 +139,7 @@ impl Attachment {
     }
 
     /// How things are inside, with what is at each of these targets. `None` if the guest cannot say.
-    pub async fn survey(&self, targets: impl Iterator<Item = &String>) -> Option<Survey> {
+    pub async fn inspect(&self, targets: impl Iterator<Item = &String>) -> Option<Survey> {
         match ask(&self.link, &Request::Survey { paths: targets.cloned().collect() }).await {
             Ok(Reply::Survey(survey)) => Some(survey),
             _ => None,

@@ -18,8 +18,8 @@ use crate::ports::Destination;
 use crate::runtime::select;
 
 /// Longer than a link ever goes without a ping. Looks are counted, so that a host that slept blames nobody.
-const LOOK: Duration = Duration::from_secs(15);
-const MISSED_LOOKS: u32 = 2;
+const CHECK_INTERVAL: Duration = Duration::from_secs(15);
+const MAX_MISSED_CHECKS: u32 = 2;
 
 /// A relay's link to its guest.
 #[derive(Clone)]
@@ -38,8 +38,8 @@ impl RelayLink {
     /// An engine may leave the stream open when the sandbox is gone. Its pings then go unanswered.
     pub async fn ended(&self) {
         let mut missed = 0;
-        while missed < MISSED_LOOKS && timeout(LOOK, self.0.ended()).await.is_err() {
-            missed = if self.0.silence() > LOOK { missed + 1 } else { 0 };
+        while missed < MAX_MISSED_CHECKS && timeout(CHECK_INTERVAL, self.0.ended()).await.is_err() {
+            missed = if self.0.silence() > CHECK_INTERVAL { missed + 1 } else { 0 };
         }
     }
 
@@ -47,13 +47,13 @@ impl RelayLink {
     pub async fn serve(&self, client: impl AsyncRead + AsyncWrite + Send + 'static) {
         let (_link, mut incoming) = Link::server(client);
         while let Some(channel) = incoming.recv().await {
-            tokio::spawn(take_up(channel, self.0.clone()));
+            tokio::spawn(forward_request(channel, self.0.clone()));
         }
     }
 }
 
 /// All clients share the link's channels, so each request waits for one of its kind.
-async fn take_up(mut client: Channel, link: Link) {
+async fn forward_request(mut client: Channel, link: Link) {
     let Ok(request) = client.receiver.next().await else { return };
     let share = request.message::<Request>().map_or(Share::Operations, |request| request.share());
     let guest = tokio::select! {

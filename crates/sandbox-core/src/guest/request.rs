@@ -29,7 +29,7 @@ pub async fn ask_within(
 }
 
 /// One question to a sandbox that runs, on a stream of its own and with no greeting.
-pub async fn peek(
+pub async fn query(
     engine: &dyn Engine,
     id: &str,
     request: &Request,

@@ -28,8 +28,8 @@ use crate::mounts::paths;
 /// A sandbox that has been created.
 pub struct NewSandbox {
     pub engine: Arc<dyn Engine>,
-    pub known: ManagedSandbox,
-    pub launch: StartOptions,
+    pub sandbox: ManagedSandbox,
+    pub options: StartOptions,
     /// Its notices are the plan's too.
     pub mounts: PreparedMounts,
     /// The durable directories that had content already.
@@ -41,13 +41,13 @@ pub async fn new_sandbox(context: &Context, prepared: Prepared) -> Result<Option
     let Prepared { engine, mut plan, without_disk_limit, facts, program } = prepared;
     let binds = plan.metadata.binds.clone().unwrap_or_default();
     paths::trust_links(context, facts.host.paths.values())?;
-    let (mut of_seeding, mut fresh) = (Vec::new(), Vec::new());
+    let (mut seed_notices, mut fresh) = (Vec::new(), Vec::new());
     for path in &plan.new_sources {
         context.host.make_empty(path, PathKind::Directory)?;
     }
     paths::note_writable(context, &binds)?;
     if let Some(image) = &facts.image {
-        fresh = seed::fill_durable(context, &*engine, &plan, image, &mut of_seeding).await?;
+        fresh = seed::fill_durable(context, &*engine, &plan, image, &mut seed_notices).await?;
     }
     let (mut inspection, mut occupied) = inspect_persistent_dirs(context, &*engine, &plan).await?;
     occupied.retain(|target| !fresh.contains(target));
@@ -58,7 +58,7 @@ pub async fn new_sandbox(context: &Context, prepared: Prepared) -> Result<Option
     let mut mounts = binds::prepare(context, &plan.metadata, &binds, &engine.traits())?;
     mounts.inspection.missing.extend(inspection.missing);
     mounts.inspection.present.extend(inspection.present);
-    mounts.notices.extend(of_seeding);
+    mounts.notices.extend(seed_notices);
 
     tracing::debug!(name = plan.name, root = ?plan.root, network = %plan.network, limits = ?plan.limits, mounts = plan.mounts.len(), "creating a sandbox");
     let files = |plan: &Plan| GuestFiles { program: program.clone(), boot: boot_file(plan) };
@@ -74,7 +74,7 @@ pub async fn new_sandbox(context: &Context, prepared: Prepared) -> Result<Option
         Ok(Created::New(id)) => id,
         Ok(_) => return Ok(None),
         Err(error) => {
-            remove_half_made(context, &*engine, &plan.metadata.incarnation).await;
+            remove_if_created(context, &*engine, &plan.metadata.incarnation).await;
             return Err(error);
         }
     };
@@ -82,9 +82,9 @@ pub async fn new_sandbox(context: &Context, prepared: Prepared) -> Result<Option
     let state = State::Created;
     let instance = Instance { id, name, labels, state, created: None, finished: None, cause: None };
     mounts.notices.splice(0..0, notices);
-    let launch = StartOptions { guest: program, without: mounts.without.clone() };
-    let known = ManagedSandbox { instance, metadata };
-    Ok(Some(NewSandbox { engine, known, launch, mounts, occupied }))
+    let options = StartOptions { guest: program, without: mounts.without.clone() };
+    let sandbox = ManagedSandbox { instance, metadata };
+    Ok(Some(NewSandbox { engine, sandbox, options, mounts, occupied }))
 }
 
 /// Sees which of the lasting directories that are volumes are there. Gives the durable directories that have content.
@@ -134,34 +134,46 @@ fn make_mount_points(context: &Context, plan: &Plan, inspection: &mut Inspection
 }
 
 /// Starts it, and removes it unless it answers. `None` if it is worth trying anew.
-pub async fn first_start(context: &Context, made: &mut NewSandbox) -> Result<Option<Attachment>> {
-    let outcome =
-        start::start(context, &made.engine, &made.known, &made.launch, &mut made.mounts).await;
+pub async fn first_start(
+    context: &Context,
+    created: &mut NewSandbox,
+) -> Result<Option<Attachment>> {
+    let outcome = start::start(
+        context,
+        &created.engine,
+        &created.sandbox,
+        &created.options,
+        &mut created.mounts,
+    )
+    .await;
     let result = match outcome {
         Ok(StartOutcome::Answered(attachment)) => {
-            let lacking = limits::judge_lacking(&made.known.metadata, &attachment.seen.unenforced);
-            match attachment.require_shell().and(lacking) {
+            let unenforced =
+                limits::judge_lacking(&created.sandbox.metadata, &attachment.seen.unenforced);
+            match attachment.require_shell().and(unenforced) {
                 Ok(notices) => {
-                    made.mounts.notices.extend(notices);
+                    created.mounts.notices.extend(notices);
                     return Ok(Some(*attachment));
                 }
                 Err(refusal) => Err(refusal),
             }
         }
         Ok(StartOutcome::Failed(reason)) => Err(support::start_failure(&reason)),
-        Ok(StartOutcome::Gone) if made.known.metadata.private => Err(support::start_failure("")),
+        Ok(StartOutcome::Gone) if created.sandbox.metadata.private => {
+            Err(support::start_failure(""))
+        }
         Ok(StartOutcome::Gone | StartOutcome::Raced(_)) => Ok(None),
         Err(error) => Err(error),
     };
-    made.discard().await;
+    created.discard().await;
     result
 }
 
 /// A failed call may have made the sandbox all the same. Its incarnation tells it from a rival's.
-async fn remove_half_made(context: &Context, engine: &dyn Engine, incarnation: &str) {
-    for known in find::all_sandboxes(context, engine).await.unwrap_or_default() {
-        if known.metadata.incarnation == incarnation {
-            discard(engine, &known.instance.id).await;
+async fn remove_if_created(context: &Context, engine: &dyn Engine, incarnation: &str) {
+    for sandbox in find::all_sandboxes(context, engine).await.unwrap_or_default() {
+        if sandbox.metadata.incarnation == incarnation {
+            discard(engine, &sandbox.instance.id).await;
         }
     }
 }
@@ -169,7 +181,7 @@ async fn remove_half_made(context: &Context, engine: &dyn Engine, incarnation: &
 impl NewSandbox {
     /// Removes it. No command has run in it.
     pub async fn discard(&self) {
-        discard(&*self.engine, &self.known.instance.id).await;
+        discard(&*self.engine, &self.sandbox.instance.id).await;
     }
 
     /// As [`discard`](Self::discard), after a stop, which gives its guest time to remove the files that it has staged.

@@ -32,7 +32,7 @@ pub struct Prepared {
     pub plan: Plan,
     /// The plan for an engine that turns out to refuse the disk limit.
     pub without_disk_limit: Option<Plan>,
-    pub facts: Facts,
+    pub facts: PlanFacts,
     pub program: Cow<'static, [u8]>,
 }
 
@@ -50,14 +50,14 @@ pub struct ImageToPull {
 
 /// What a plan rests on beside the settings and the runtime.
 #[derive(Default)]
-pub struct Facts {
+pub struct PlanFacts {
     pub host: HostFacts,
     pub image: Option<ImageFacts>,
     raw_flags: RawFlags,
     guest_cpu: Option<Cpu>,
     origin: Option<SnapshotOrigin>,
     kept_defaults: Given,
-    guarded: ProtectedPaths,
+    protected: ProtectedPaths,
 }
 
 impl Prepared {
@@ -86,13 +86,13 @@ fn local_facts(
     context: &Context,
     choices: &Choices,
     predecessor: Option<&CreationMetadata>,
-) -> Result<Facts> {
-    let guarded = context.call.guarded.clone().with_those_of(predecessor);
-    Ok(Facts {
-        host: host_facts(context, choices, &guarded)?,
-        guarded,
+) -> Result<PlanFacts> {
+    let protected = context.call.guarded.clone().with_those_of(predecessor);
+    Ok(PlanFacts {
+        host: host_facts(context, choices, &protected)?,
+        protected,
         kept_defaults: predecessor.map(CreationMetadata::kept_defaults).unwrap_or_default(),
-        ..Facts::default()
+        ..PlanFacts::default()
     })
 }
 
@@ -153,23 +153,23 @@ async fn prepare_for(
     let base = origin.as_ref().and_then(|origin| Some(origin.root.as_ref()?.base.clone()));
     selection::check_archive(&choices.given, &engine.traits())?;
     selection::give_up_implied(&mut choices, &engine.traits());
-    let stand_in = selection::stand_in(&mut choices.given, &engine.traits());
+    let fallback = selection::stand_in(&mut choices.given, &engine.traits());
     let given = &choices.given;
     let (runtime, image) = tokio::join!(engine.probe(), describe(&*engine, given, base.as_deref()));
     let mut runtime = runtime?;
     let local = local_facts(context, &choices, predecessor)?;
     let program = guest_program(context, given)?;
     let raw_flags = engine.read_flags(given.extra_args.as_deref().unwrap_or_default());
-    let mut facts = Facts {
+    let mut facts = PlanFacts {
         image: image.clone().ok().flatten().map(|image| image.under(&raw_flags)),
         raw_flags,
         guest_cpu: Cpu::of_program(&program),
         origin: origin.clone(),
         ..local
     };
-    let plan_for = |facts: &Facts, runtime: &Capabilities| {
+    let plan_for = |facts: &PlanFacts, runtime: &Capabilities| {
         let mut plan = build(context, &context.identity_on(&*engine), &choices, facts, runtime)?;
-        plan.notices.splice(0..0, stand_in.clone());
+        plan.notices.splice(0..0, fallback.clone());
         if runtime.sharing.has_as_it_is(&facts.host.state_dir) {
             plan.use_stand_ins(&runtime.traits, &facts.host.state_dir);
         }
@@ -199,13 +199,17 @@ async fn prepare_for(
     Ok(Preparation::Ready(Box::new(Prepared { engine, plan, without_disk_limit, facts, program })))
 }
 
-fn host_facts(context: &Context, choices: &Choices, guarded: &ProtectedPaths) -> Result<HostFacts> {
+fn host_facts(
+    context: &Context,
+    choices: &Choices,
+    protected: &ProtectedPaths,
+) -> Result<HostFacts> {
     let Context { host, call, .. } = context;
     let mut traces = call.followed.clone();
     paths::add_unnoted_dirs(context, &mut traces)?;
     traces.iter().try_for_each(|trace| trace.vet(PathUse::Mount, host.state_dir()).map(drop))?;
     let settings = choices.given.clone().filled();
-    let mut wanted = paths_to_inspect(&settings, guarded);
+    let mut wanted = paths_to_inspect(&settings, protected);
     let (mut worktree, mut owner_of_cwd) = (None, None);
     let read = |path: &Path| String::from_utf8(host.read_small(path)?).ok();
     let mut inner_git_dirs = BTreeMap::new();
@@ -239,7 +243,7 @@ fn build(
     context: &Context,
     identity: &Identity,
     choices: &Choices,
-    facts: &Facts,
+    facts: &PlanFacts,
     runtime: &Capabilities,
 ) -> Result<Plan> {
     let call = &context.call;
@@ -249,7 +253,7 @@ fn build(
         private: call.private,
         pull: call.pull,
         env: &call.env,
-        guarded: &facts.guarded,
+        guarded: &facts.protected,
         cwd: call.cwd.as_deref(),
         raw_flags: &facts.raw_flags,
         guest_cpu: facts.guest_cpu.as_ref(),

@@ -28,32 +28,36 @@ pub struct Reaped {
 }
 
 impl Reaped {
-    fn add(&mut self, known: &ManagedSandbox, engine: &dyn Engine, removed: Result<bool>) {
+    fn add(&mut self, sandbox: &ManagedSandbox, engine: &dyn Engine, removed: Result<bool>) {
         match removed {
-            Ok(true) => self.removed.push(Info::new(known, &engine.traits())),
+            Ok(true) => self.removed.push(Info::new(sandbox, &engine.traits())),
             Ok(false) => {}
-            Err(error) => self.failures.push(error.within(&known.instance.name)),
+            Err(error) => self.failures.push(error.within(&sandbox.instance.name)),
         }
     }
 }
 
-pub async fn reap(context: &Context, sweep: &ReapPolicy, dry_run: bool) -> Reaped {
-    let Inventory { engines, found, failures } = inventory(context, sweep.profile.is_none()).await;
+pub async fn reap(context: &Context, policy: &ReapPolicy, dry_run: bool) -> Reaped {
+    let Inventory { engines, found, failures } = inventory(context, policy.profile.is_none()).await;
     let mut reaped = Reaped { failures, ..Reaped::default() };
-    for (engine, known) in &found {
-        if sweep.judge(known, context.host.now()) != ReapVerdict::Keep {
-            reaped.add(known, &**engine, reap_one(context, &**engine, known, sweep, dry_run).await);
+    for (engine, sandbox) in &found {
+        if policy.judge(sandbox, context.host.now()) != ReapVerdict::Keep {
+            reaped.add(
+                sandbox,
+                &**engine,
+                reap_one(context, &**engine, sandbox, policy, dry_run).await,
+            );
         }
     }
-    for (engine, known) in &found {
-        let removed = gc::remove_if_abandoned(context, sweep, &**engine, known, dry_run).await;
-        reaped.add(known, &**engine, removed);
+    for (engine, sandbox) in &found {
+        let removed = gc::remove_if_abandoned(context, policy, &**engine, sandbox, dry_run).await;
+        reaped.add(sandbox, &**engine, removed);
     }
     if !dry_run {
-        reaped.failures.extend(gc::sweep_stores(context, sweep).await);
+        reaped.failures.extend(gc::sweep_stores(context, policy).await);
     }
     for engine in engines {
-        reap_strays(context, &*engine, sweep, dry_run, &mut reaped).await;
+        reap_volumes(context, &*engine, policy, dry_run, &mut reaped).await;
         if let Err(error) = gc::release_images(context, &*engine, dry_run, &mut reaped.images).await
         {
             reaped.failures.push(error);
@@ -77,30 +81,30 @@ async fn sweep_processes(context: &Context) -> Result<()> {
     Ok(())
 }
 
-async fn reap_strays(
+async fn reap_volumes(
     context: &Context,
     engine: &dyn Engine,
-    sweep: &ReapPolicy,
+    policy: &ReapPolicy,
     dry_run: bool,
     reaped: &mut Reaped,
 ) {
     let identity = context.identity_on(engine);
     let Some(volumes) = engine.volumes() else { return };
-    let strays = match volumes.strays(&identity.owner_selector()).await {
-        Ok(strays) => strays,
+    let orphans = match volumes.strays(&identity.owner_selector()).await {
+        Ok(orphans) => orphans,
         Err(error) => return reaped.failures.push(error),
     };
-    for stray in strays {
+    for volume in orphans {
         // Two runtimes may lead to one engine.
-        if reaped.volumes.contains(&stray.name)
-            || !origin(&stray, &identity).is_some_and(|metadata| sweep.covers(&metadata))
+        if reaped.volumes.contains(&volume.name)
+            || !origin(&volume, &identity).is_some_and(|metadata| policy.covers(&metadata))
         {
             continue;
         }
-        match if dry_run { Ok(true) } else { volumes.remove_stray(&stray.name).await } {
-            Ok(true) => reaped.volumes.push(stray.name),
+        match if dry_run { Ok(true) } else { volumes.remove_stray(&volume.name).await } {
+            Ok(true) => reaped.volumes.push(volume.name),
             Ok(false) => {}
-            Err(error) => reaped.failures.push(error.within(&stray.name)),
+            Err(error) => reaped.failures.push(error.within(&volume.name)),
         }
     }
 }
@@ -108,18 +112,18 @@ async fn reap_strays(
 async fn reap_one(
     context: &Context,
     engine: &dyn Engine,
-    known: &ManagedSandbox,
-    sweep: &ReapPolicy,
+    sandbox: &ManagedSandbox,
+    policy: &ReapPolicy,
     dry_run: bool,
 ) -> Result<bool> {
-    let lock = TaskLock::try_take(context, &context.identity_of(&known.metadata).name())?;
-    if lock.is_none() && !known.metadata.private {
+    let lock = TaskLock::try_take(context, &context.identity_of(&sandbox.metadata).name())?;
+    if lock.is_none() && !sandbox.metadata.private {
         return Ok(false);
     }
     // It may have run since it was listed. Should it start even now, the engine refuses.
-    let Some(instance) = engine.inspect(&known.instance.id).await? else { return Ok(false) };
-    let current = ManagedSandbox { instance, metadata: known.metadata.clone() };
-    let due = sweep.judge(&current, context.host.now()) == ReapVerdict::Take;
-    tracing::info!(sandbox = known.instance.name, due, dry_run, "looked at a stopped sandbox");
-    Ok(due && (dry_run || engine.remove(&known.instance.id, false).await?))
+    let Some(instance) = engine.inspect(&sandbox.instance.id).await? else { return Ok(false) };
+    let current = ManagedSandbox { instance, metadata: sandbox.metadata.clone() };
+    let due = policy.judge(&current, context.host.now()) == ReapVerdict::Take;
+    tracing::info!(sandbox = sandbox.instance.name, due, dry_run, "looked at a stopped sandbox");
+    Ok(due && (dry_run || engine.remove(&sandbox.instance.id, false).await?))
 }

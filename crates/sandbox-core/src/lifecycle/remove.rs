@@ -58,9 +58,9 @@ pub async fn release_root(context: &Context, engine: &dyn Engine, metadata: &Cre
 pub async fn stop_task(context: &Context) -> Result<bool> {
     let task = find::lock_task(context).await?;
     let mut any = false;
-    for known in task.found.iter().filter(|known| !known.metadata.private) {
-        logging::note_sandbox(known.metadata.runtime, &known.instance.id);
-        task.engine.stop(&known.instance.id).await?;
+    for sandbox in task.found.iter().filter(|sandbox| !sandbox.metadata.private) {
+        logging::note_sandbox(sandbox.metadata.runtime, &sandbox.instance.id);
+        task.engine.stop(&sandbox.instance.id).await?;
         any = true;
     }
     Ok(any)
@@ -73,15 +73,15 @@ pub async fn remove_task(context: &Context, removal: Removal) -> Result<Removed>
         found = find::all_sandboxes(context, &*engine).await?;
     }
     let recorded = last.iter().map(|record| &record.metadata);
-    for metadata in found.iter().map(|known| &known.metadata).chain(recorded) {
+    for metadata in found.iter().map(|sandbox| &sandbox.metadata).chain(recorded) {
         unless_disk_is_full(paths::note_dirs_of(context, metadata))?;
     }
     let mut any = false;
-    for known in found.iter().filter(|known| removal.takes(known)) {
-        logging::note_sandbox(known.metadata.runtime, &known.instance.id);
-        stop_and_remove(&*engine, &known.instance.id).await?;
-        release_root(context, &*engine, &known.metadata).await;
-        last = Some(records::without_boot(&known.metadata, &*engine));
+    for sandbox in found.iter().filter(|sandbox| removal.takes(sandbox)) {
+        logging::note_sandbox(sandbox.metadata.runtime, &sandbox.instance.id);
+        stop_and_remove(&*engine, &sandbox.instance.id).await?;
+        release_root(context, &*engine, &sandbox.metadata).await;
+        last = Some(records::without_boot(&sandbox.metadata, &*engine));
         any = true;
     }
     if !any && let Some(processes) = engine.processes() {
@@ -120,11 +120,11 @@ pub async fn purge_volumes(context: &Context, _: &TaskLock, engine: &dyn Engine)
     let Some(volumes) = engine.volumes() else { return Ok(()) };
     let identity = context.identity_on(engine);
     volumes.purge(&identity.name()).await?;
-    for stray in volumes.strays(&identity.selector()).await? {
-        if origin(&stray, &identity).is_some_and(|metadata| {
+    for volume in volumes.strays(&identity.selector()).await? {
+        if origin(&volume, &identity).is_some_and(|metadata| {
             metadata.profile == identity.profile && metadata.task == identity.task
         }) {
-            volumes.remove_stray(&stray.name).await?;
+            volumes.remove_stray(&volume.name).await?;
         }
     }
     Ok(())
@@ -133,9 +133,9 @@ pub async fn purge_volumes(context: &Context, _: &TaskLock, engine: &dyn Engine)
 pub async fn remove_private(
     context: &Context,
     engine: &dyn Engine,
-    known: &ManagedSandbox,
+    sandbox: &ManagedSandbox,
 ) -> Result<()> {
-    stop_and_remove(engine, &known.instance.id).await?;
-    release_root(context, engine, &known.metadata).await;
+    stop_and_remove(engine, &sandbox.instance.id).await?;
+    release_root(context, engine, &sandbox.metadata).await;
     Ok(())
 }

@@ -21,7 +21,7 @@ pub struct Successor<'a> {
     context: &'a Context,
     task: &'a LockedTask,
     old: &'a ManagedSandbox,
-    pub made: NewSandbox,
+    pub created: NewSandbox,
     pub attachment: Attachment,
 }
 
@@ -35,33 +35,33 @@ impl<'a> Successor<'a> {
     ) -> Result<Option<Self>> {
         let engine = prepared.engine.clone();
         let found = find::long_lived(context, &*engine).await?;
-        for leftover in found.iter().filter(|known| known.is_on_trial()) {
+        for leftover in found.iter().filter(|sandbox| sandbox.is_on_trial()) {
             engine.remove(&leftover.instance.id, true).await?;
         }
         let overlaps = may_overlap(&prepared.plan, &engine.traits());
         tracing::debug!(old_runs_meanwhile = overlaps, "trying a successor");
         prepared.put_on_trial();
-        let Some(mut made) = boxed(|| create::new_sandbox(context, prepared)).await? else {
+        let Some(mut created) = boxed(|| create::new_sandbox(context, prepared)).await? else {
             return Ok(None);
         };
         if !overlaps && let Err(error) = task.engine.stop(&old.instance.id).await {
-            made.discard().await;
+            created.discard().await;
             return Err(error);
         }
-        let attachment = boxed(|| create::first_start(context, &mut made)).await?;
-        Ok(attachment.map(|attachment| Self { context, task, old, made, attachment }))
+        let attachment = boxed(|| create::first_start(context, &mut created)).await?;
+        Ok(attachment.map(|attachment| Self { context, task, old, created, attachment }))
     }
 
     /// Removes `old`, and gives its name to the successor. `None` if that vanished in between.
     pub async fn commit(self) -> Result<Option<(NewSandbox, Attachment)>> {
         if let Err(error) = self.remove_predecessor().await {
-            self.made.discard().await;
+            self.created.discard().await;
             return Err(error);
         }
-        let Self { made, attachment, .. } = self;
-        let NewSandbox { engine, known, launch, .. } = &made;
+        let Self { created, attachment, .. } = self;
+        let NewSandbox { engine, sandbox, options, .. } = &created;
         let Started::Running(id) =
-            engine.promote(&attachment.id, &known.metadata.name, launch).await?
+            engine.promote(&attachment.id, &sandbox.metadata.name, options).await?
         else {
             return Ok(None);
         };
@@ -69,13 +69,14 @@ impl<'a> Successor<'a> {
         let attachment = if id == attachment.id {
             attachment
         } else {
-            let AttachOutcome::Attached(again) = attach(engine, &id, &known.metadata).await? else {
+            let AttachOutcome::Attached(again) = attach(engine, &id, &sandbox.metadata).await?
+            else {
                 return Ok(None);
             };
             *again
         };
-        let attachment = attachment.with_mounts(made.mounts.mounted.clone());
-        Ok(Some((made, attachment)))
+        let attachment = attachment.with_mounts(created.mounts.mounted.clone());
+        Ok(Some((created, attachment)))
     }
 
     async fn remove_predecessor(&self) -> Result<()> {
@@ -83,11 +84,11 @@ impl<'a> Successor<'a> {
         // A try at starting it may have given it another id.
         let found = find::long_lived(context, &*task.engine).await?;
         let is_old =
-            |known: &&ManagedSandbox| known.metadata.incarnation == old.metadata.incarnation;
-        for known in found.iter().filter(is_old) {
-            stop_and_remove(&*task.engine, &known.instance.id).await?;
+            |sandbox: &&ManagedSandbox| sandbox.metadata.incarnation == old.metadata.incarnation;
+        for sandbox in found.iter().filter(is_old) {
+            stop_and_remove(&*task.engine, &sandbox.instance.id).await?;
         }
-        if self.made.engine.place() != task.engine.place() {
+        if self.created.engine.place() != task.engine.place() {
             // Should we die from here on, this says on which engine to look.
             let pending = Record { boot: None, ..self.attachment.record.clone() };
             records::save_on_engine(context, &task.lock, &*task.engine, None).await?;

@@ -16,7 +16,7 @@ use crate::mounts::paths;
 use crate::state::lock::lock_for_copy;
 
 /// A durable directory that is still to be copied.
-struct Draft<'a> {
+struct PendingCopy<'a> {
     mount: &'a Mount,
     /// A host's directory is copied here, and then renamed. For a volume, this is only a sign that it is not whole.
     dir: PathBuf,
@@ -32,9 +32,8 @@ pub async fn contents_of(
     let Context { host, call, .. } = context;
     let file = call.cache_dir.as_ref().map(|dir| dir.join(ImageContents::cache_file(&image.key())));
     let file = file.and_then(|file| paths::vet(context, &file, PathUse::Mount).ok());
-    let remembered = file.as_ref().and_then(|file| host.read_small(file.as_path()));
-    if let Some(contents) = remembered.and_then(|bytes| ImageContents::decode(&bytes, &image.key()))
-    {
+    let cached = file.as_ref().and_then(|file| host.read_small(file.as_path()));
+    if let Some(contents) = cached.and_then(|bytes| ImageContents::decode(&bytes, &image.key())) {
         return Ok(contents);
     }
     let contents = images.look_into(&source_helper(plan), image).await?;
@@ -56,14 +55,14 @@ pub async fn fill_durable(
 ) -> Result<Vec<String>> {
     let Some(images) = engine.images() else { return Ok(Vec::new()) };
     let (host, task) = (&context.host, plan.identity.name());
-    let mut drafts = pending_drafts(context, engine, plan, image).await?;
-    let mut _slot = None;
-    if !drafts.is_empty() {
+    let mut pending = pending_copies(context, engine, plan, image).await?;
+    let mut _lock = None;
+    if !pending.is_empty() {
         // A private sandbox may have the task's directories too, and takes no other lock.
-        _slot = Some(lock_dirs(context, &task).await?);
-        drafts = pending_drafts(context, engine, plan, image).await?;
+        _lock = Some(lock_dirs(context, &task).await?);
+        pending = pending_copies(context, engine, plan, image).await?;
     }
-    let is_new = |seed: &Seed| drafts.iter().any(|draft| draft.mount.target == seed.to);
+    let is_new = |seed: &Seed| pending.iter().any(|copy| copy.mount.target == seed.to);
     let is_durable = |seed: &&Seed| plan.mount_at(seed.to).is_some();
     let (seeds, passed_over): (Vec<_>, Vec<_>) =
         plan.seeds.iter().filter(is_durable).cloned().partition(is_new);
@@ -72,7 +71,7 @@ pub async fn fill_durable(
         return Ok(Vec::new());
     }
     let mut mounts = Vec::new();
-    for Draft { mount, dir } in &drafts {
+    for PendingCopy { mount, dir } in &pending {
         host.make_durable_dir(dir)?;
         let source = match &mount.source {
             MountSource::DurableDirectory(_) => MountSource::DurableDirectory(dir.clone()),
@@ -81,19 +80,19 @@ pub async fn fill_durable(
         mounts.push(Mount { target: filled_at(&mount.target), source, ..(*mount).clone() });
     }
     // Under these names, the next try clears away the boxes of one that was killed.
-    let copying = ImageCopy {
+    let request = ImageCopy {
         seeds: &seeds,
         source: plan.helper(format!("{task}-from"), Vec::new()),
         destination: CopyDestination::Durable(Box::new(plan.helper(format!("{task}-to"), mounts))),
     };
-    images.copy(&copying, context.call.progress.clone()).await?;
-    for Draft { mount, dir } in &drafts {
+    images.copy(&request, context.call.progress.clone()).await?;
+    for PendingCopy { mount, dir } in &pending {
         match &mount.source {
             MountSource::DurableDirectory(place) => host.rename_dir(dir, place)?,
             _ => drop(host.delete_dir(dir).await?),
         }
     }
-    Ok(drafts.iter().map(|draft| draft.mount.target.clone()).collect())
+    Ok(pending.iter().map(|copy| copy.mount.target.clone()).collect())
 }
 
 /// For the sandbox `id`, which has not started yet.
@@ -110,18 +109,18 @@ pub async fn fill_root(
         return Ok(());
     }
     let destination = CopyDestination::Root(id, &plan.mounts);
-    let copying = ImageCopy { seeds: &seeds, source: source_helper(plan), destination };
-    images.copy(&copying, context.call.progress.clone()).await
+    let request = ImageCopy { seeds: &seeds, source: source_helper(plan), destination };
+    images.copy(&request, context.call.progress.clone()).await
 }
 
-async fn pending_drafts<'p>(
+async fn pending_copies<'p>(
     context: &Context,
     engine: &dyn Engine,
     plan: &'p Plan,
     image: &ImageFacts,
-) -> Result<Vec<Draft<'p>>> {
+) -> Result<Vec<PendingCopy<'p>>> {
     let host = &context.host;
-    let mut drafts = Vec::new();
+    let mut pending = Vec::new();
     for (part, target) in DURABLE {
         let is_seeded = plan.seeds.iter().any(|seed| seed.to == target);
         let Some(mount) = plan.mount_at(target).filter(|_| is_seeded) else { continue };
@@ -132,17 +131,17 @@ async fn pending_drafts<'p>(
                 host.identify(place)?.is_none(),
             ),
             (volume, Some(volumes)) => {
-                let sign = own.join(format!("{part}.unfinished"));
-                let is_due = host.identify(&sign)?.is_some() || !volumes.exists(volume).await?;
-                (sign, is_due)
+                let marker = own.join(format!("{part}.unfinished"));
+                let is_due = host.identify(&marker)?.is_some() || !volumes.exists(volume).await?;
+                (marker, is_due)
             }
             (_, None) => continue,
         };
         if is_due {
-            drafts.push(Draft { mount, dir });
+            pending.push(PendingCopy { mount, dir });
         }
     }
-    Ok(drafts)
+    Ok(pending)
 }
 
 /// Whoever has it gives up if its copy stalls.

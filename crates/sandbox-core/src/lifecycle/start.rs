@@ -26,11 +26,11 @@ pub enum StartOutcome {
 pub async fn start(
     context: &Context,
     engine: &Arc<dyn Engine>,
-    known: &ManagedSandbox,
-    launch: &StartOptions,
+    sandbox: &ManagedSandbox,
+    options: &StartOptions,
     mounts: &mut PreparedMounts,
 ) -> Result<StartOutcome> {
-    let id = match engine.start(&known.instance, launch).await? {
+    let id = match engine.start(&sandbox.instance, options).await? {
         Started::Running(id) => id,
         Started::Gone => return Ok(StartOutcome::Gone),
         Started::Broken(reason) => return Ok(StartOutcome::Failed(reason)),
@@ -41,17 +41,17 @@ pub async fn start(
     };
     let suspect = binds::possibly_swapped(context, mounts)?;
     // A command may have replaced the guest of a sandbox that has run before, so only a new one's word settles a doubt.
-    if let Some(mounted) = suspect.first().filter(|_| known.instance.state != State::Created) {
+    if let Some(mounted) = suspect.first().filter(|_| sandbox.instance.state != State::Created) {
         return raced(mounted).await;
     }
-    let attachment = match attach(engine, &id, &known.metadata).await? {
+    let attachment = match attach(engine, &id, &sandbox.metadata).await? {
         AttachOutcome::Attached(attachment) => *attachment,
         AttachOutcome::Stopped(reason) => return Ok(StartOutcome::Failed(reason)),
         AttachOutcome::Damaged(error) => return Err(error),
         AttachOutcome::Changed => return Ok(StartOutcome::Gone),
     };
     if !suspect.is_empty() {
-        let survey = attachment.survey(suspect.iter().map(|mounted| &mounted.bind.target)).await;
+        let survey = attachment.inspect(suspect.iter().map(|mounted| &mounted.bind.target)).await;
         let mut inside = survey.into_iter().flat_map(|survey| survey.files);
         let swapped =
             suspect.iter().find(|mounted| !mounted.is_confirmed_by(inside.next().flatten()));

@@ -30,13 +30,13 @@ pub struct PreparedMounts {
 pub async fn of_sandbox(
     context: &Context,
     engine: &dyn Engine,
-    known: &ManagedSandbox,
+    sandbox: &ManagedSandbox,
 ) -> Result<Vec<Bind>> {
-    if let Some(binds) = &known.metadata.binds {
+    if let Some(binds) = &sandbox.metadata.binds {
         return Ok(binds.clone());
     }
-    let own = task_dir(context.host.state_dir(), &known.metadata.name);
-    let mounts = engine.host_mounts(&known.instance.id).await?;
+    let own = task_dir(context.host.state_dir(), &sandbox.metadata.name);
+    let mounts = engine.host_mounts(&sandbox.instance.id).await?;
     let binds: Vec<Bind> = mounts.into_iter().map(|mount| Bind::from_engine(mount, &own)).collect();
     unless_disk_is_full(paths::note_writable(context, &binds)).map(|()| binds)
 }

@@ -29,7 +29,7 @@ pub async fn secret_values(context: &Context, policy: &Policy) -> Result<BTreeMa
 pub async fn rules_for_fork(context: &Context) -> Result<Option<StoredRules>> {
     let has_sandbox = records::load_local(context).await?.is_some();
     Ok(match rule_store::load_local(context).await?.filter(|_| has_sandbox) {
-        Some(access) => Some(rule_store::prune(context, access)?.adapted_to(&context.call.asked)),
+        Some(rules) => Some(rule_store::prune(context, rules)?.adapted_to(&context.call.asked)),
         None => rule_store::initial(context),
     })
 }
@@ -48,12 +48,12 @@ pub async fn current_rules(
     let engine = attachment.reach_engine(context).await?;
     let lock = TaskLock::take(context).await?;
     let Some(before) = rule_store::load(context, &*engine).await? else { return Ok(None) };
-    let access = rule_store::prune(context, before.clone())?;
-    rule_store::save(context, &lock, &*engine, Some(&access)).await?;
+    let rules = rule_store::prune(context, before.clone())?;
+    rule_store::save(context, &lock, &*engine, Some(&rules)).await?;
     drop(lock);
-    notices.extend(access.deleted_since(&before));
-    notices.extend(sync(context, attachment, &access).await?);
-    Ok(Some(access))
+    notices.extend(rules.deleted_since(&before));
+    notices.extend(sync(context, attachment, &rules).await?);
+    Ok(Some(rules))
 }
 
 /// The rules of a task that has just been opened. An error if the call asks for others.
@@ -81,7 +81,7 @@ pub async fn check_rules(
     }
     let engine = attachment.reach_engine(context).await?;
     let mut stored = rule_store::refresh(context, &*engine).await?;
-    if stored.as_ref().is_some_and(|access| access.from_file.is_some()) {
+    if stored.as_ref().is_some_and(|rules| rules.from_file.is_some()) {
         stored = current_rules(context, attachment, notices).await?;
     }
     let verdict = judge(&stored);
@@ -98,26 +98,26 @@ pub async fn check_rules(
     }
     let lock = TaskLock::take(context).await?;
 
-    let access =
+    let rules =
         rule_store::load(context, &*engine).await?.unwrap_or_else(|| rule_store::empty(context));
-    let access = access.for_call(&call.asked, call.recreate);
-    rule_store::save(context, &lock, &*engine, Some(&access)).await.map(|()| Some(access))
+    let rules = rules.for_call(&call.asked, call.recreate);
+    rule_store::save(context, &lock, &*engine, Some(&rules)).await.map(|()| Some(rules))
 }
 
 /// Without its gate a sandbox is offline, and can still run commands. So that is a notice, and no error.
 pub async fn sync(
     context: &Context,
     attachment: &Attachment,
-    access: &StoredRules,
+    rules: &StoredRules,
 ) -> Result<Vec<Notice>> {
     if !attachment.is_offline() {
         return Ok(Vec::new());
     }
     let way_out = Some(ProxySettings::of(&context.call.caller))
-        .filter(|way| *way != ProxySettings::default());
+        .filter(|proxy| *proxy != ProxySettings::default());
     let config = GateConfig {
-        values: secret_values(context, &access.present).await?,
-        access: access.clone(),
+        values: secret_values(context, &rules.present).await?,
+        access: rules.clone(),
         way_out,
     };
     Ok(match configure(context, attachment, config).await {

@@ -104,7 +104,7 @@ impl Network {
         let mut record = records::load_local(context).await?;
         let recorded = record.as_ref().map(|record| record.metadata.runtime);
         let runtime = recorded.or(context.choices.given.runtime);
-        let access = if context.runtime_is(runtime, |traits| traits.shared_among_hosts) {
+        let rules = if context.runtime_is(runtime, |traits| traits.shared_among_hosts) {
             let engine = find::engine_of_task(context).await?;
             record = records::load(context, &*engine, None).await?;
             rule_store::load(context, &*engine).await?
@@ -113,7 +113,7 @@ impl Network {
         };
         match record.map(|record| record.metadata.effective().network) {
             Some(off @ settings::Network::Off) => {
-                Ok((off, rule_store::prune(&self.0, access.unwrap_or_default())?.present))
+                Ok((off, rule_store::prune(&self.0, rules.unwrap_or_default())?.present))
             }
             Some(open) => Ok((open, Policy::default())),
             None if context.call.asked.needs_the_gate().is_some() => {
@@ -128,12 +128,12 @@ impl Network {
         rules: Rules,
         change: fn(StoredRules, &RequestedRules) -> Result<StoredRules>,
     ) -> Result<Vec<Notice>> {
-        let asked = rules.read()?;
-        change(StoredRules::default(), &asked)?;
+        let requested = rules.read()?;
+        change(StoredRules::default(), &requested)?;
         // No drift in other settings may keep a rule from being taken away.
         let record = records::load_local(&self.0).await?;
         let choices = record.as_ref().map_or(&self.0.choices, |record| &record.metadata.choices);
-        let context = &self.0.taking(choices);
+        let context = &self.0.with_choices(choices);
         let opening = Opening::new(context, None, IfAbsent::CreateIfRecorded)
             .with_or_without_shell()
             .needing_guest(Request::Gate.min_version());
@@ -156,14 +156,17 @@ impl Network {
             stored => stored?,
         };
         let before = before.unwrap_or_else(|| rule_store::empty(context));
-        let access = rule_store::prune(context, change(before.clone(), &asked)?)?;
-        let values = gate::secret_values(context, &access.present).await?;
-        rule_store::save(context, &lock, &*engine, Some(&access)).await?;
+        let rules = rule_store::prune(context, change(before.clone(), &requested)?)?;
+        let values = gate::secret_values(context, &rules.present).await?;
+        rule_store::save(context, &lock, &*engine, Some(&rules)).await?;
         drop(lock);
 
-        notices.extend(access.dropped_since(&before.present));
-        let config =
-            GateConfig { access, values, way_out: Some(ProxySettings::of(&context.call.caller)) };
+        notices.extend(rules.dropped_since(&before.present));
+        let config = GateConfig {
+            access: rules,
+            values,
+            way_out: Some(ProxySettings::of(&context.call.caller)),
+        };
         let report = gate::configure(context, &attachment, config).await;
         let report =
             report.map_err(|error| error.within("the rules are stored, but not yet in force"));

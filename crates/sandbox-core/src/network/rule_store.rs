@@ -16,10 +16,10 @@ async fn read(records: &dyn Records, name: &str) -> Result<Option<StoredRules>> 
     StoredRules::decode(&bytes)?.ok_or_else(stored_rules::damaged).map(Some)
 }
 
-async fn write(records: &dyn Records, name: &str, access: Option<&StoredRules>) -> Result<()> {
+async fn write(records: &dyn Records, name: &str, rules: Option<&StoredRules>) -> Result<()> {
     let name = format!("{name}{RULES}");
-    match access {
-        Some(access) => records.save(&name, &access.encode()).await,
+    match rules {
+        Some(rules) => records.save(&name, &rules.encode()).await,
         None => records.delete(&name).await,
     }
 }
@@ -42,14 +42,14 @@ pub async fn load_local(context: &Context) -> Result<Option<StoredRules>> {
     read(&*context.host, &context.identity.name()).await
 }
 
-/// `access` without the rules whose lines have been deleted from their settings file.
-pub fn prune(context: &Context, access: StoredRules) -> Result<StoredRules> {
-    let Some(file) = &access.from_file else { return Ok(access) };
+/// `rules` without the rules whose lines have been deleted from their settings file.
+pub fn prune(context: &Context, rules: StoredRules) -> Result<StoredRules> {
+    let Some(file) = &rules.from_file else { return Ok(rules) };
     let call_uses_it = context.call.settings_file.as_ref() == Some(&file.path);
     let found = (context.call.rules_in)(&file.path)
         .map_err(|error| error.within("cannot check the task's rules against their file"))?;
     let in_file = file.still_given(found, call_uses_it);
-    Ok(access.without_deleted_lines(&in_file))
+    Ok(rules.without_deleted_lines(&in_file))
 }
 
 /// The rules that count.
@@ -62,13 +62,13 @@ pub async fn load(context: &Context, engine: &dyn Engine) -> Result<Option<Store
 
 /// As [`load`], and it brings this host's copy up to date.
 pub async fn refresh(context: &Context, engine: &dyn Engine) -> Result<Option<StoredRules>> {
-    let access = load(context, engine).await?;
-    if engine.records().is_none() || load_local(context).await.is_ok_and(|local| local == access) {
-        return Ok(access);
+    let rules = load(context, engine).await?;
+    if engine.records().is_none() || load_local(context).await.is_ok_and(|local| local == rules) {
+        return Ok(rules);
     }
     let _lock = TaskLock::take(context).await?;
-    let access = load(context, engine).await?;
-    write(&*context.host, &context.identity.name(), access.as_ref()).await.map(|()| access)
+    let rules = load(context, engine).await?;
+    write(&*context.host, &context.identity.name(), rules.as_ref()).await.map(|()| rules)
 }
 
 /// With `None`, the gate's log and key go too.
@@ -76,15 +76,15 @@ pub async fn save(
     context: &Context,
     _: &TaskLock,
     engine: &dyn Engine,
-    access: Option<&StoredRules>,
+    rules: Option<&StoredRules>,
 ) -> Result<()> {
     let (host, name) = (&context.host, context.identity.name());
     if let Some(records) = engine.records() {
-        write(records, &context.identity_on(engine).name(), access).await?;
+        write(records, &context.identity_on(engine).name(), rules).await?;
     }
-    write(&**host, &name, access).await?;
+    write(&**host, &name, rules).await?;
     let dir = gate_dir(host.state_dir(), &name);
-    if access.is_none() && host.identify(&dir)?.is_some() {
+    if rules.is_none() && host.identify(&dir)?.is_some() {
         host.delete_dir(&dir).await?;
     }
     Ok(())

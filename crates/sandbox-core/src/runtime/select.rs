@@ -34,9 +34,9 @@ pub async fn engine_for_new(
     previous: Option<&CreationMetadata>,
 ) -> Result<Arc<dyn Engine>> {
     let mut failures: Vec<Error> = Vec::new();
-    let (known, present) = (context.engines.runtimes(), context.engines.present(settings));
+    let (runtimes, present) = (context.engines.runtimes(), context.engines.present(settings));
     for runtime in context.candidates(settings, previous) {
-        let traits = known.iter().find(|traits| traits.runtime == runtime);
+        let traits = runtimes.iter().find(|traits| traits.runtime == runtime);
         if traits.is_some_and(|traits| !is_worth_trying(traits, &present, failures.last())) {
             break;
         }

@@ -27,14 +27,14 @@ use sandbox_domain::{Error, ErrorKind, Result};
 use tokio::time::{Instant, timeout};
 
 /// Seconds for a call that only reads.
-const READ: Duration = Duration::from_secs(20);
+const READ_TIMEOUT: Duration = Duration::from_secs(20);
 /// Seconds for a call that changes something. A stop's grace is part of it.
-const CHANGE: Duration = Duration::from_secs(60);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(60);
 /// A last resort for `start`, which has deadlines of its own but may include a cluster's pull.
-const START: Duration = Duration::from_secs(30 * 60);
+const START_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
 /// An engine says nothing while it saves a root, however large.
-const COMMIT: Duration = Duration::from_secs(60 * 60);
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(60 * 60);
 
 pub struct TimedEngine(pub Arc<dyn Engine>);
 
@@ -78,7 +78,7 @@ fn part<T>(part: Option<T>) -> Result<T> {
 
 impl TimedEngine {
     fn start_timeout(&self) -> Duration {
-        if self.traits().inspects_images { CHANGE } else { START }
+        if self.traits().inspects_images { WRITE_TIMEOUT } else { START_TIMEOUT }
     }
 }
 
@@ -93,7 +93,7 @@ impl Engine for TimedEngine {
     }
 
     async fn probe(&self) -> Result<Capabilities> {
-        within(READ, "probe", self.0.probe()).await
+        within(READ_TIMEOUT, "probe", self.0.probe()).await
     }
 
     fn read_flags(&self, flags: &[String]) -> RawFlags {
@@ -101,49 +101,49 @@ impl Engine for TimedEngine {
     }
 
     async fn create(&self, plan: &Plan, guest: &GuestFiles) -> Result<Created> {
-        within(2 * CHANGE, "create", self.0.create(plan, guest)).await
+        within(2 * WRITE_TIMEOUT, "create", self.0.create(plan, guest)).await
     }
 
     async fn list(&self, labels: &Labels) -> Result<Vec<Instance>> {
-        within(READ, "list", self.0.list(labels)).await
+        within(READ_TIMEOUT, "list", self.0.list(labels)).await
     }
 
     async fn list_named(&self, labels: &Labels, names: &[String]) -> Result<Vec<Instance>> {
-        within(READ, "list", self.0.list_named(labels, names)).await
+        within(READ_TIMEOUT, "list", self.0.list_named(labels, names)).await
     }
 
     async fn inspect(&self, id: &str) -> Result<Option<Instance>> {
-        within(READ, "inspect", self.0.inspect(id)).await
+        within(READ_TIMEOUT, "inspect", self.0.inspect(id)).await
     }
 
     async fn host_mounts(&self, id: &str) -> Result<Vec<HostMount>> {
-        within(READ, "inspect", self.0.host_mounts(id)).await
+        within(READ_TIMEOUT, "inspect", self.0.host_mounts(id)).await
     }
 
-    async fn start(&self, instance: &Instance, launch: &StartOptions) -> Result<Started> {
-        within(self.start_timeout(), "start", self.0.start(instance, launch)).await
+    async fn start(&self, instance: &Instance, options: &StartOptions) -> Result<Started> {
+        within(self.start_timeout(), "start", self.0.start(instance, options)).await
     }
 
-    async fn promote(&self, id: &str, name: &str, launch: &StartOptions) -> Result<Started> {
-        within(self.start_timeout(), "rename", self.0.promote(id, name, launch)).await
+    async fn promote(&self, id: &str, name: &str, options: &StartOptions) -> Result<Started> {
+        within(self.start_timeout(), "rename", self.0.promote(id, name, options)).await
     }
 
     async fn connect(&self, id: &str) -> Result<Stream> {
-        within(READ, "connect", self.0.connect(id)).await
+        within(READ_TIMEOUT, "connect", self.0.connect(id)).await
     }
 
     async fn diagnose(&self, id: &str) -> Diagnosis {
-        within(READ / 2, "diagnose", async { Ok(self.0.diagnose(id).await) })
+        within(READ_TIMEOUT / 2, "diagnose", async { Ok(self.0.diagnose(id).await) })
             .await
             .unwrap_or_default()
     }
 
     async fn stop(&self, id: &str) -> Result<()> {
-        within(CHANGE, "stop", self.0.stop(id)).await
+        within(WRITE_TIMEOUT, "stop", self.0.stop(id)).await
     }
 
     async fn remove(&self, id: &str, force: bool) -> Result<bool> {
-        within(CHANGE, "remove", self.0.remove(id, force)).await
+        within(WRITE_TIMEOUT, "remove", self.0.remove(id, force)).await
     }
 
     fn images(&self) -> Option<&dyn Images> {
@@ -171,7 +171,7 @@ impl Engine for TimedEngine {
 #[async_trait]
 impl Images for TimedEngine {
     async fn describe(&self, name: &str) -> Result<ImageFacts> {
-        within(READ, "image", part(self.0.images())?.describe(name)).await
+        within(READ_TIMEOUT, "image", part(self.0.images())?.describe(name)).await
     }
 
     async fn pull(
@@ -184,26 +184,27 @@ impl Images for TimedEngine {
     }
 
     async fn look_into(&self, helper: &Plan, image: &ImageFacts) -> Result<ImageContents> {
-        within(2 * CHANGE, "read image", part(self.0.images())?.look_into(helper, image)).await
+        within(2 * WRITE_TIMEOUT, "read image", part(self.0.images())?.look_into(helper, image))
+            .await
     }
 
-    async fn copy(&self, copying: &ImageCopy<'_>, progress: OnProgress) -> Result<()> {
-        timed("copy image files", part(self.0.images())?.copy(copying, progress)).await
+    async fn copy(&self, copy: &ImageCopy<'_>, progress: OnProgress) -> Result<()> {
+        timed("copy image files", part(self.0.images())?.copy(copy, progress)).await
     }
 }
 
 #[async_trait]
 impl Roots for TimedEngine {
     async fn image_of(&self, id: &str) -> Result<String> {
-        within(READ, "inspect", part(self.0.roots())?.image_of(id)).await
+        within(READ_TIMEOUT, "inspect", part(self.0.roots())?.image_of(id)).await
     }
 
     async fn shows(&self, id: &str, path: &str) -> Result<bool> {
-        within(CHANGE, "cp", part(self.0.roots())?.shows(id, path)).await
+        within(WRITE_TIMEOUT, "cp", part(self.0.roots())?.shows(id, path)).await
     }
 
     async fn storing(&self, id: &str) -> Result<RootStorage> {
-        within(READ, "inspect", part(self.0.roots())?.storing(id)).await
+        within(READ_TIMEOUT, "inspect", part(self.0.roots())?.storing(id)).await
     }
 
     async fn save(
@@ -213,48 +214,48 @@ impl Roots for TimedEngine {
         how: RootStorage,
         scratch: &Path,
     ) -> Result<()> {
-        within(COMMIT, "commit", part(self.0.roots())?.save(id, root, how, scratch)).await
+        within(COMMIT_TIMEOUT, "commit", part(self.0.roots())?.save(id, root, how, scratch)).await
     }
 
     async fn saved(&self, labels: &Labels) -> Result<Vec<String>> {
-        within(READ, "list images", part(self.0.roots())?.saved(labels)).await
+        within(READ_TIMEOUT, "list images", part(self.0.roots())?.saved(labels)).await
     }
 
     async fn discard(&self, image: &str) -> Result<bool> {
-        within(2 * CHANGE, "remove image", part(self.0.roots())?.discard(image)).await
+        within(2 * WRITE_TIMEOUT, "remove image", part(self.0.roots())?.discard(image)).await
     }
 }
 
 #[async_trait]
 impl Volumes for TimedEngine {
     async fn exists(&self, volume: &MountSource) -> Result<bool> {
-        within(READ, "inspect volume", part(self.0.volumes())?.exists(volume)).await
+        within(READ_TIMEOUT, "inspect volume", part(self.0.volumes())?.exists(volume)).await
     }
 
     async fn purge(&self, task: &str) -> Result<()> {
-        within(2 * CHANGE, "purge", part(self.0.volumes())?.purge(task)).await
+        within(2 * WRITE_TIMEOUT, "purge", part(self.0.volumes())?.purge(task)).await
     }
 
     async fn strays(&self, labels: &Labels) -> Result<Vec<StrayVolume>> {
-        within(READ, "list volumes", part(self.0.volumes())?.strays(labels)).await
+        within(READ_TIMEOUT, "list volumes", part(self.0.volumes())?.strays(labels)).await
     }
 
     async fn remove_stray(&self, name: &str) -> Result<bool> {
-        within(CHANGE, "remove volume", part(self.0.volumes())?.remove_stray(name)).await
+        within(WRITE_TIMEOUT, "remove volume", part(self.0.volumes())?.remove_stray(name)).await
     }
 }
 
 #[async_trait]
 impl Records for TimedEngine {
     async fn load(&self, name: &str) -> Result<Option<Vec<u8>>> {
-        within(READ, "load record", part(self.0.records())?.load(name)).await
+        within(READ_TIMEOUT, "load record", part(self.0.records())?.load(name)).await
     }
 
     async fn save(&self, name: &str, record: &[u8]) -> Result<()> {
-        within(READ, "save record", part(self.0.records())?.save(name, record)).await
+        within(READ_TIMEOUT, "save record", part(self.0.records())?.save(name, record)).await
     }
 
     async fn delete(&self, name: &str) -> Result<()> {
-        within(READ, "delete record", part(self.0.records())?.delete(name)).await
+        within(READ_TIMEOUT, "delete record", part(self.0.records())?.delete(name)).await
     }
 }

@@ -146,7 +146,7 @@ impl Command {
         self
     }
 
-    pub(crate) fn reader(&self) -> SessionId {
+    pub(crate) fn session_id(&self) -> SessionId {
         // A fresh command must not use up what a session has yet to hear. No session has an empty name.
         SessionId::new(self.user.as_deref(), if self.fresh { "" } else { self.session.as_str() })
     }

@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 use tracing::{Instrument, Span};
 
 use super::login::login_of_image;
-use super::reconnect::Need;
+use super::reconnect::Precondition;
 use super::sandbox::Sandbox;
 use crate::guest::attachment::Attachment;
 use crate::guest::errors::{guest_error, lost, pid_limit, unexpected_reply};
@@ -64,11 +64,13 @@ impl Sandbox {
     }
 
     async fn send_when_admitted(&self, request: Request, body: &[u8]) -> Result<Exchange> {
-        let need = need(&request);
+        let needs = precondition(&request);
         loop {
-            let attachment = self.attachment(need, request.min_version()).await?;
+            let attachment = self.attachment(needs, request.min_version()).await?;
             attachment.log_identity();
-            if need != Need::Mounts || attachment.guest_version < Request::AwaitThaw.min_version() {
+            if needs != Precondition::Mounts
+                || attachment.guest_version < Request::AwaitThaw.min_version()
+            {
                 let request = self.complete(&attachment, request).await?;
                 return self.send(attachment, &request, body).await;
             }
@@ -85,7 +87,7 @@ impl Sandbox {
             tracing::debug!("waiting for a snapshot or a rollback to end");
             tokio::select! {
                 () = attachment.await_thaw() => {}
-                error = store::until_held_too_long(self.context()) => return Err(error),
+                error = store::wait_timeout(self.context()) => return Err(error),
             }
         }
     }
@@ -250,11 +252,11 @@ fn may_change(request: &Request) -> bool {
     }
 }
 
-fn need(request: &Request) -> Need {
+fn precondition(request: &Request) -> Precondition {
     match request {
-        Request::Exec(_) | Request::File { .. } => Need::Mounts,
-        Request::Connect { .. } => Need::ExistingTask,
-        _ => Need::Guest,
+        Request::Exec(_) | Request::File { .. } => Precondition::Mounts,
+        Request::Connect { .. } => Precondition::ExistingTask,
+        _ => Precondition::Guest,
     }
 }
 

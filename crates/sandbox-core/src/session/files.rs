@@ -187,14 +187,14 @@ impl Files {
         path: &str,
         action: FileAction,
         mut out: impl AsyncWrite + Unpin,
-        most: u64,
+        max_bytes: u64,
     ) -> Result<u64> {
         let mut exchange = self.begin(path, action).await?;
         let meter = Meter::new(self.sandbox.context(), format!("copying {path}"));
         let failed = |error| host_error(format_args!("cannot pass on {path}"), error);
         loop {
             match exchange.next(Some(STALL_TIMEOUT)).await? {
-                Packet::Data(bytes) if meter.add(bytes.len()) > most => {
+                Packet::Data(bytes) if meter.add(bytes.len()) > max_bytes => {
                     return Err(Error::new(
                         ErrorKind::LimitExceeded,
                         format!("{path} is over the limit of 256 MiB"),

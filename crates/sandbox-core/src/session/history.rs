@@ -12,7 +12,7 @@ use serde_json::json;
 use super::exchange::Exchange;
 use super::output::outcome;
 use crate::context::Context;
-use crate::guest::request::peek;
+use crate::guest::request::query;
 use crate::lifecycle::find;
 use crate::network::rule_store;
 
@@ -107,10 +107,10 @@ pub async fn read(context: &Context) -> Result<Vec<PastCommand>> {
 async fn present_jobs(context: &Context) -> Option<Vec<Job>> {
     let engine = find::engine_of_task(context).await.ok()?;
     let found = find::long_lived(context, &*engine).await.ok()?;
-    let known = found
+    let sandbox = found
         .iter()
-        .find(|known| known.is_the_tasks() && known.instance.state == State::Running)?;
-    match peek(&*engine, &known.instance.id, &Request::JobList, Duration::from_secs(10)).await? {
+        .find(|sandbox| sandbox.is_the_tasks() && sandbox.instance.state == State::Running)?;
+    match query(&*engine, &sandbox.instance.id, &Request::JobList, Duration::from_secs(10)).await? {
         Reply::Jobs { jobs } => Some(jobs),
         _ => None,
     }

@@ -8,7 +8,7 @@ use tokio::io::AsyncReadExt;
 
 use super::exchange::expect_reply;
 use super::jobs::{Job, job_id};
-use super::reconnect::Need;
+use super::reconnect::Precondition;
 use super::sandbox::Sandbox;
 
 /// A part of a job's log.
@@ -71,7 +71,7 @@ impl Sandbox {
     }
 
     pub async fn whereabouts(&self, session: &str) -> Result<Whereabouts> {
-        let attachment = self.attachment(Need::Guest, 1).await?;
+        let attachment = self.attachment(Precondition::Guest, 1).await?;
         let cwd =
             self.context().call.cwd.as_deref().unwrap_or(attachment.record.metadata.start_dir());
         let request = Request::Whereabouts { cwd: cwd.into(), session: session.into() };

@@ -87,7 +87,7 @@ impl Sandbox {
         let mut exchange = self.exchange(Request::Exec(exec.clone()), &command.script).await?;
         let job = exchange.job(Some(STALL_TIMEOUT)).await?;
         history::begin(&exchange, &exec, &command.script, Some(&job)).await;
-        self.notice_queue().owe(command.reader());
+        self.notice_queue().add_job_session(command.session_id());
         Ok(Job::new(job))
     }
 

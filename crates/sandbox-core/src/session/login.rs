@@ -24,28 +24,27 @@ pub async fn login_of_image(
     metadata: &CreationMetadata,
 ) -> Result<Option<String>> {
     let runtime = context.traits_of(metadata.runtime);
-    let Some(reference) = runtime.and_then(|runtime| LoginSource::for_sandbox(metadata, &runtime))
+    let Some(source) = runtime.and_then(|runtime| LoginSource::for_sandbox(metadata, &runtime))
     else {
         return Ok(None);
     };
-    let file = reference.cache_file(context.host.state_dir());
-    if let Some(login) = context.host.load_cached(&file).and_then(|bytes| reference.decode(&bytes))
-    {
+    let file = source.cache_file(context.host.state_dir());
+    if let Some(login) = context.host.load_cached(&file).and_then(|bytes| source.decode(&bytes)) {
         return Ok(Some(login));
     }
-    let mut helper = context.for_helper(reference.settings.clone().into());
+    let mut helper = context.for_helper(source.settings.clone().into());
     helper.call.env = context.call.env.clone();
     helper.call.pull = if metadata.image_id.is_some() { Pull::Never } else { Pull::Missing };
-    let login = boxed(|| read_in(&helper)).await;
+    let login = boxed(|| read_in_helper(&helper)).await;
     let login = login
         .map_err(|error| error.within("cannot read the image's profile for a fresh command"))?;
-    if let Err(error) = context.host.save_cached(&file, &reference.encode(&login)) {
+    if let Err(error) = context.host.save_cached(&file, &source.encode(&login)) {
         tracing::debug!(%error, "the next fresh command reads the image's profile again");
     }
     Ok(Some(login))
 }
 
-async fn read_in(helper: &Context) -> Result<String> {
+async fn read_in_helper(helper: &Context) -> Result<String> {
     let (attachment, _) = Opening::new(helper, None, IfAbsent::Create).run().await?;
     let reply = ask_within(&attachment.link, &Request::Login, LOGIN_TIMEOUT).await;
     attachment.link.close();

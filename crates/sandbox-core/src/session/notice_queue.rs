@@ -7,7 +7,7 @@ use sandbox_domain::Notice;
 use sandbox_domain::state::task_state::{SessionId, TaskState, is_loss};
 
 use crate::context::Context;
-use crate::state::notices::is_told_by;
+use crate::state::notices::is_covered_by;
 use crate::state::records;
 
 #[derive(Default)]
@@ -19,7 +19,7 @@ pub struct NoticeQueue {
     /// Losses that the caller has taken with no command. Its next command does not repeat them.
     shown: Vec<Notice>,
     /// The sessions that have started a job, which has no result to carry their notices.
-    owed: Vec<SessionId>,
+    job_sessions: Vec<SessionId>,
 }
 
 impl NoticeQueue {
@@ -44,9 +44,9 @@ impl NoticeQueue {
         self.add(notices);
     }
 
-    pub fn owe(&mut self, reader: SessionId) {
-        if !self.owed.contains(&reader) {
-            self.owed.push(reader);
+    pub fn add_job_session(&mut self, session_id: SessionId) {
+        if !self.job_sessions.contains(&session_id) {
+            self.job_sessions.push(session_id);
         }
     }
 
@@ -54,10 +54,10 @@ impl NoticeQueue {
     pub fn take(&mut self, context: &Context) -> Vec<Notice> {
         let mut due = Vec::new();
         if self.state.has_unseen() {
-            due = self.amend(context, TaskState::take_unseen);
+            due = self.take_from_state(context, TaskState::take_unseen);
         }
-        for reader in std::mem::take(&mut self.owed) {
-            let more = self.due_to(context, &reader);
+        for session_id in std::mem::take(&mut self.job_sessions) {
+            let more = self.due_to(context, &session_id);
             due = merged(due, more);
         }
         let notices = merged(std::mem::take(&mut self.own), due);
@@ -66,23 +66,23 @@ impl NoticeQueue {
         notices
     }
 
-    /// For the result of a command of `reader`'s.
-    pub fn take_for(&mut self, context: &Context, reader: &SessionId) -> Vec<Notice> {
-        let due = self.due_to(context, reader);
+    /// For the result of a command of `session_id`'s.
+    pub fn take_for(&mut self, context: &Context, session_id: &SessionId) -> Vec<Notice> {
+        let due = self.due_to(context, session_id);
         self.shown.clear();
         merged(std::mem::take(&mut self.own), due)
     }
 
-    fn due_to(&mut self, context: &Context, reader: &SessionId) -> Vec<Notice> {
-        if !self.state.concerns(reader) {
+    fn due_to(&mut self, context: &Context, session_id: &SessionId) -> Vec<Notice> {
+        if !self.state.concerns(session_id) {
             return Vec::new();
         }
-        let mut due = self.amend(context, |state| state.take_for(reader));
+        let mut due = self.take_from_state(context, |state| state.take_for(session_id));
         due.retain(|notice| !self.shown.contains(notice));
         due
     }
 
-    fn amend(
+    fn take_from_state(
         &mut self,
         context: &Context,
         take: impl Fn(&mut TaskState) -> Vec<Notice>,
@@ -97,7 +97,7 @@ impl NoticeQueue {
 
 /// A handle may have its own, poorer account of a loss that is also `due`.
 fn merged(mut own: Vec<Notice>, due: Vec<Notice>) -> Vec<Notice> {
-    own.retain(|own| !is_told_by(own, &due));
+    own.retain(|own| !is_covered_by(own, &due));
     own.extend(due);
     own
 }

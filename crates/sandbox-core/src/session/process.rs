@@ -18,8 +18,8 @@ use super::sandbox::Sandbox;
 
 /// Once a command is due to end, the guest has this much waiting and this much output left. The
 /// wait covers a first login and the kill; the output, what pipes and the link can hold.
-const OVERTIME: Duration = Duration::from_secs(20);
-const OVERFLOW: usize = 16 << 20;
+const GRACE_TIMEOUT: Duration = Duration::from_secs(20);
+const MAX_LATE_OUTPUT: usize = 16 << 20;
 
 /// What a running command does next.
 #[derive(Debug, Clone, PartialEq)]
@@ -37,10 +37,10 @@ pub enum Event {
 pub struct Process {
     exchange: Exchange,
     control: Control,
-    reader: SessionId,
+    session_id: SessionId,
     due: Option<Instant>,
-    overtime: Duration,
-    overflow: usize,
+    grace_left: Duration,
+    output_left: usize,
     max_output: usize,
     result: Option<Result<Output>>,
     /// Its id in the history and when it began, until its end is there too.
@@ -77,7 +77,8 @@ impl Sandbox {
 
     async fn start(&self, command: Command, mode: Mode) -> Result<Process> {
         let exec = command.request(&self.context().call, mode).await?;
-        let (timeout, reader) = (exec.timeout_ms.map(Duration::from_millis), command.reader());
+        let (timeout, session_id) =
+            (exec.timeout_ms.map(Duration::from_millis), command.session_id());
         let request = Request::Exec(exec.clone());
         let exchange = self.exchange(request, &command.script).await?;
         let in_history = history::begin(&exchange, &exec, &command.script, None).await;
@@ -99,10 +100,10 @@ impl Sandbox {
         Ok(Process {
             exchange,
             control,
-            reader,
+            session_id,
             due,
-            overtime: OVERTIME,
-            overflow: OVERFLOW,
+            grace_left: GRACE_TIMEOUT,
+            output_left: MAX_LATE_OUTPUT,
             max_output,
             result: None,
             in_history: in_history.map(|id| (id, Instant::now())),
@@ -145,7 +146,7 @@ impl Process {
             let context = sandbox.context();
             self.result = match self.exchange.decode(&packet).await {
                 Ok(Reply::Finished(finished)) => {
-                    let notices = sandbox.notice_queue().take_for(context, &self.reader);
+                    let notices = sandbox.notice_queue().take_for(context, &self.session_id);
                     Some(Ok(Output::new(
                         &context.call,
                         finished,
@@ -208,16 +209,19 @@ impl Process {
             packet = self.exchange.receiver.next() => return packet,
         }
         let waiting = Instant::now();
-        let packet = tokio::time::timeout(self.overtime, self.exchange.receiver.next())
+        let packet = tokio::time::timeout(self.grace_left, self.exchange.receiver.next())
             .await
             .map_err(|_| LinkError::Silent)??;
-        self.overtime = self.overtime.saturating_sub(waiting.elapsed());
+        self.grace_left = self.grace_left.saturating_sub(waiting.elapsed());
         // A first login delays the guest's own clock, and the command may rightly write until then.
-        if self.overtime < OVERTIME / 2 || *cancelled.borrow() || waiting > due + OVERTIME {
+        if self.grace_left < GRACE_TIMEOUT / 2
+            || *cancelled.borrow()
+            || waiting > due + GRACE_TIMEOUT
+        {
             let (Packet::Data(bytes) | Packet::Diagnostic(bytes) | Packet::Control(bytes)) =
                 &packet;
             let late = LinkError::Violation("output long after the command's end".into());
-            self.overflow = self.overflow.checked_sub(bytes.len() + 64).ok_or(late)?;
+            self.output_left = self.output_left.checked_sub(bytes.len() + 64).ok_or(late)?;
         }
         Ok(packet)
     }

@@ -9,7 +9,7 @@ use sandbox_domain::{Error, Result};
 use sandbox_protocol::Welcome;
 use tokio::time::timeout;
 
-use super::sandbox::{Sandbox, out_of_reach};
+use super::sandbox::{Sandbox, private_is_gone};
 use crate::guest::attachment::Attachment;
 use crate::guest::relay_client::QUICK_ANSWER_TIMEOUT;
 use crate::guest::request::greet;
@@ -20,11 +20,11 @@ use crate::state::records;
 use crate::working_copy::provide::{lacks_copy, provide_copy};
 
 /// No engine stops a sandbox this quickly.
-const RECENT: Duration = Duration::from_millis(10);
+const MAX_SILENCE: Duration = Duration::from_millis(10);
 
 /// What an operation needs of the sandbox.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Need {
+pub(crate) enum Precondition {
     /// It may touch files, so each mount must still be what its path names.
     Mounts,
     Guest,
@@ -34,33 +34,37 @@ pub(crate) enum Need {
 
 impl Sandbox {
     /// A link whose guest has just been heard from, and has at least `version`.
-    pub(crate) async fn attachment(&self, need: Need, version: u32) -> Result<Arc<Attachment>> {
+    pub(crate) async fn attachment(
+        &self,
+        needs: Precondition,
+        version: u32,
+    ) -> Result<Arc<Attachment>> {
         tokio::select! {
             biased;
             () = self.0.closed.cancelled() => Err(Error::invalid("this sandbox has been closed", "open it again")),
-            attachment = self.check_or_reopen(need, version) => attachment,
+            attachment = self.check_or_reopen(needs, version) => attachment,
         }
     }
 
-    async fn check_or_reopen(&self, need: Need, version: u32) -> Result<Arc<Attachment>> {
+    async fn check_or_reopen(&self, needs: Precondition, version: u32) -> Result<Arc<Attachment>> {
         let mut current = self.0.attachment.lock().await;
         // The end of a link may have arrived, and not have been read yet.
         tokio::task::yield_now().await;
         if current.guest_version < version && self.is_private() {
             return Err(open::outdated_guest(&current.record.metadata));
         }
-        if self.0.is_visitor {
+        if self.0.is_borrowed {
             let is_linked = current.link.failure().is_none();
-            return is_linked.then(|| current.clone()).ok_or_else(out_of_reach);
+            return is_linked.then(|| current.clone()).ok_or_else(private_is_gone);
         }
         if current.link.failure().is_some()
             || current.guest_version < version
-            || (needs_greeting(&current) && !self.answers(&mut current).await)
+            || (needs_greeting(&current) && !self.check_link(&mut current).await)
         {
             if let Some(engine) = current.engine.as_ref().filter(|_| self.is_private()) {
                 engine.remove(&current.id, true).await?;
             }
-            let if_absent = if need == Need::ExistingTask {
+            let if_absent = if needs == Precondition::ExistingTask {
                 IfAbsent::CreateIfRecorded
             } else {
                 IfAbsent::Create
@@ -68,7 +72,7 @@ impl Sandbox {
             let opening = Opening::new(self.context(), Some(&current), if_absent);
             *current = self.reopen(opening.needing_guest(version)).await?;
         }
-        if need == Need::Mounts
+        if needs == Precondition::Mounts
             && let Some((stale, is_missing)) =
                 binds::find_stale(self.context(), &current.seen.mounted)?
         {
@@ -78,7 +82,7 @@ impl Sandbox {
             let opening = Opening::new(self.context(), Some(&current), IfAbsent::Create);
             *current = self.reopen(opening.checking_mounts()).await?;
         }
-        if need == Need::Mounts && lacks_copy(&current) {
+        if needs == Precondition::Mounts && lacks_copy(&current) {
             let notices = provide_copy(self.context(), Arc::make_mut(&mut current)).await?;
             self.notice_queue().add(notices);
         }
@@ -91,7 +95,7 @@ impl Sandbox {
         Ok(Arc::new(attachment))
     }
 
-    async fn answers(&self, attachment: &mut Arc<Attachment>) -> bool {
+    async fn check_link(&self, attachment: &mut Arc<Attachment>) -> bool {
         let Some(Welcome { repairs, frozen, .. }) = self.greet_or_resume(attachment).await else {
             return false;
         };
@@ -139,5 +143,5 @@ impl Sandbox {
 fn needs_greeting(attachment: &Attachment) -> bool {
     let is_engineless =
         attachment.engine.as_ref().is_some_and(|engine| engine.traits().is_engineless);
-    is_engineless || attachment.was_frozen || attachment.link.silence() >= RECENT
+    is_engineless || attachment.was_frozen || attachment.link.silence() >= MAX_SILENCE
 }

@@ -44,7 +44,7 @@ pub(super) struct Shared {
     /// A private sandbox's rules for the network. A task's are stored.
     own_rules: Option<StoredRules>,
     /// It is in a private sandbox of another's, which it neither mends nor removes.
-    pub is_visitor: bool,
+    pub is_borrowed: bool,
     pub closed: CancellationToken,
     notice_queue: Mutex<NoticeQueue>,
     /// Each copy's thread holds it for reading.
@@ -57,7 +57,7 @@ impl Shared {
             context,
             attachment: Arc::new(attachment).into(),
             own_rules: None,
-            is_visitor: false,
+            is_borrowed: false,
             closed: CancellationToken::new(),
             notice_queue: Mutex::default(),
             copies: Arc::default(),
@@ -103,20 +103,20 @@ impl Sandbox {
         {
             relay.offer(attachment.address());
         }
-        let equip = async {
+        let set_up = async {
             let mut notices = Vec::new();
-            let access = if context.call.private {
+            let rules = if context.call.private {
                 own_rules.clone()
             } else {
                 boxed(|| gate::check_rules(&context, &attachment, &mut notices)).await?
             };
             notices.extend(provide_copy(&context, &mut attachment).await?);
-            if let Some(access) = &access {
-                notices.extend(boxed(|| gate::sync(&context, &attachment, access)).await?);
+            if let Some(rules) = &rules {
+                notices.extend(boxed(|| gate::sync(&context, &attachment, rules)).await?);
             }
             Ok::<_, Error>(notices)
         };
-        match equip.await {
+        match set_up.await {
             Ok(more) => notices.extend(more),
             Err(error) => {
                 if let Some(engine) = attachment.engine.as_ref().filter(|_| context.call.private) {
@@ -132,15 +132,15 @@ impl Sandbox {
         Ok(Self(Arc::new(Shared { own_rules, notice_queue, ..Shared::new(context, attachment) })))
     }
 
-    pub(crate) async fn visit(
+    pub(crate) async fn join_private(
         mut context: Context,
         engine: &Arc<dyn Engine>,
-        known: &ManagedSandbox,
+        sandbox: &ManagedSandbox,
     ) -> Result<Self> {
         context.call.private = true;
-        let outcome = connect(engine, &known.instance.id, &known.metadata, false).await?;
-        let ConnectOutcome::Connected(attachment) = outcome else { return Err(out_of_reach()) };
-        Ok(Self(Arc::new(Shared { is_visitor: true, ..Shared::new(context, *attachment) })))
+        let outcome = connect(engine, &sandbox.instance.id, &sandbox.metadata, false).await?;
+        let ConnectOutcome::Connected(attachment) = outcome else { return Err(private_is_gone()) };
+        Ok(Self(Arc::new(Shared { is_borrowed: true, ..Shared::new(context, *attachment) })))
     }
 
     /// Takes the notices that no command's [`Output`](crate::Output) has carried yet.
@@ -172,7 +172,7 @@ impl Sandbox {
         // A copy that takes longer leaves at most a temporary file.
         let _ = timeout(CLEANUP_TIMEOUT, self.0.copies.write()).await;
         if let Some(engine) =
-            attachment.engine.as_ref().filter(|_| self.is_private() && !self.0.is_visitor)
+            attachment.engine.as_ref().filter(|_| self.is_private() && !self.0.is_borrowed)
         {
             stop_and_remove(&**engine, &attachment.id).await?;
             release_root(self.context(), &**engine, &attachment.record.metadata).await;
@@ -208,12 +208,12 @@ impl Sandbox {
         } else {
             boxed(|| gate::current_rules(self.context(), attachment, &mut notices)).await?
         };
-        let Some(access) = stored.as_ref().or(self.0.own_rules.as_ref()) else { return Ok(()) };
+        let Some(rules) = stored.as_ref().or(self.0.own_rules.as_ref()) else { return Ok(()) };
         for variables in [&mut exec.env, &mut exec.overrides] {
-            variables.0.retain(|(name, _)| access.present.passes_variable(name));
+            variables.0.retain(|(name, _)| rules.present.passes_variable(name));
         }
-        exec.forwarded.retain(|name| access.present.passes_variable(name));
-        notices.extend(boxed(|| gate::sync(self.context(), attachment, access)).await?);
+        exec.forwarded.retain(|name| rules.present.passes_variable(name));
+        notices.extend(boxed(|| gate::sync(self.context(), attachment, rules)).await?);
         self.notice_queue().add_once(notices);
         Ok(())
     }
@@ -224,7 +224,7 @@ impl Sandbox {
     }
 }
 
-pub(super) fn out_of_reach() -> Error {
+pub(super) fn private_is_gone() -> Error {
     Error::new(
         ErrorKind::NotFound,
         "that private sandbox has ended, or does not answer",

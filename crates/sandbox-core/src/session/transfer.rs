@@ -14,7 +14,7 @@ use super::files::Files;
 use crate::guest::errors::host_error;
 use crate::mounts::paths;
 
-const BUFFER: usize = 4 * MAX_PAYLOAD;
+const BUFFER_SIZE: usize = 4 * MAX_PAYLOAD;
 
 impl Files {
     /// Makes [`get`](Self::get) leave out the links that lead out of the copy. By default they are
@@ -33,11 +33,11 @@ impl Files {
         let (context, local) = (self.sandbox.context(), local.as_ref());
         let source = paths::vet(context, &context.host.absolute(local)?, PathUse::Copy)?;
         let pack = context.host.open_tree(&source, local)?;
-        let (reader, writer) = tokio::io::duplex(BUFFER);
+        let (reader, writer) = tokio::io::duplex(BUFFER_SIZE);
         let mut writer = BufWriter::with_capacity(MAX_PAYLOAD, SyncIoBridge::new(writer));
         let packing = spawn_blocking(move || pack(&mut writer));
         let uploaded = self.upload(remote, FileAction::Unpack, reader).await;
-        self.settle(packing, uploaded).await
+        self.join_sides(packing, uploaded).await
     }
 
     /// Copies a file or directory out, as [`put`](Self::put) copies in. Whatever the sandbox sends,
@@ -50,7 +50,7 @@ impl Files {
         } else {
             remote.to_owned()
         };
-        let (reader, writer) = tokio::io::duplex(BUFFER);
+        let (reader, writer) = tokio::io::duplex(BUFFER_SIZE);
         let mut reader = BufReader::with_capacity(MAX_PAYLOAD, SyncIoBridge::new(reader));
         let (host, safe_links) = (self.sandbox.context().host.clone(), self.safe_links);
         let copying = self.sandbox.copying().await;
@@ -60,7 +60,7 @@ impl Files {
         });
         let downloaded =
             self.download(&remote, FileAction::Pack { pieces: true }, writer, u64::MAX).await;
-        self.settle(unpacking, downloaded).await
+        self.join_sides(unpacking, downloaded).await
     }
 
     /// `local` with no link in it, but for one at its end that leads to no directory, and is replaced.
@@ -83,7 +83,7 @@ impl Files {
     }
 
     /// When one side of a copy fails, the other sees only a broken stream. The first has the cause.
-    async fn settle(
+    async fn join_sides(
         &self,
         local: JoinHandle<Result<Transfer>>,
         remote: Result<u64>,

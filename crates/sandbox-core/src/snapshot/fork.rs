@@ -21,7 +21,7 @@ use crate::state::records;
 
 pub async fn fork(
     source: &Context,
-    start: &Restore,
+    restore: &Restore,
     task: Name,
     force: bool,
 ) -> Result<Vec<Notice>> {
@@ -31,24 +31,24 @@ pub async fn fork(
             "name another task, or roll this one back",
         ));
     }
-    let access = gate::rules_for_fork(source).await?;
+    let rules = gate::rules_for_fork(source).await?;
     let identity = Identity { task, ..source.identity.clone() };
-    let context = &Context { identity, choices: start.choices.clone(), ..source.clone() };
+    let context = &Context { identity, choices: restore.choices.clone(), ..source.clone() };
     let (task, _) = lock_recovered_task(context).await?;
     if !exists(context, &task).await? {
-        return make(context, start, access, task).await;
+        return create_task(context, restore, rules, task).await;
     }
     if !force {
         return Err(restore::task_exists(context.identity.task.as_str()));
     }
     drop(task.lock);
-    let choices = task.record.as_ref().map_or(&start.choices, |record| &record.metadata.choices);
-    let as_it_is = &context.taking(choices);
-    let mut session = SnapshotSession::open(as_it_is, IfAbsent::Create).await?;
+    let choices = task.record.as_ref().map_or(&restore.choices, |record| &record.metadata.choices);
+    let existing = &context.with_choices(choices);
+    let mut session = SnapshotSession::open(existing, IfAbsent::Create).await?;
     let replace = async {
-        session.replace_with(start.clone()).await?;
+        session.replace_with(restore.clone()).await?;
         let lock = TaskLock::take(context).await?;
-        rule_store::save(context, &lock, &*start.engine, access.as_ref()).await
+        rule_store::save(context, &lock, &*restore.engine, rules.as_ref()).await
     };
     let replaced = replace.await;
     let notices = session.close().await;
@@ -64,15 +64,15 @@ async fn exists(context: &Context, task: &LockedTask) -> Result<bool> {
     }
     Ok(has_dirs
         || task.record.is_some()
-        || task.found.iter().any(|known| !known.metadata.private)
+        || task.found.iter().any(|sandbox| !sandbox.metadata.private)
         || records::load_tombstone(context).await?.is_some()
         || !store::catalogue(context)?.snapshots.is_empty())
 }
 
-async fn make(
+async fn create_task(
     context: &Context,
-    start: &Restore,
-    access: Option<StoredRules>,
+    restore: &Restore,
+    rules: Option<StoredRules>,
     task: LockedTask,
 ) -> Result<Vec<Notice>> {
     let store = store::lock(context, Access::Change).await?;
@@ -80,20 +80,21 @@ async fn make(
         unfinished: Some(PendingChange::Fork(context.identity.clone())),
         ..Catalogue::default()
     };
-    let make = async {
+    let create = async {
         records::delete_state(context, &task.lock)?;
-        let (_, notices) = start.run(context, &task, None, &|| store.publish(&unfinished)).await?;
-        rule_store::save(context, &task.lock, &*start.engine, access.as_ref()).await?;
+        let (_, notices) =
+            restore.run(context, &task, None, &|| store.publish(&unfinished)).await?;
+        rule_store::save(context, &task.lock, &*restore.engine, rules.as_ref()).await?;
         store.publish(&Catalogue::default()).map(|()| notices)
     };
-    let made = Box::pin(make).await;
+    let result = Box::pin(create).await;
     store::sweep(context, &store, None).await;
     drop(store);
     drop(task);
-    if made.is_ok() {
+    if result.is_ok() {
         records::update_state(context, |state| state.take_unseen());
     } else if let Err(error) = lock_recovered_task(context).await {
         tracing::debug!(%error, "a failed fork is left to the reaper or the next opening");
     }
-    made
+    result
 }

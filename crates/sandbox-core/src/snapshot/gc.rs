@@ -22,28 +22,30 @@ pub async fn remove_if_abandoned(
     context: &Context,
     policy: &ReapPolicy,
     engine: &dyn Engine,
-    known: &ManagedSandbox,
+    sandbox: &ManagedSandbox,
     dry_run: bool,
 ) -> Result<bool> {
     let is_unfinished = || {
-        let catalogue =
-            store::catalogue_in(context, &store_of(context.host.state_dir(), &known.metadata.name));
-        known.is_on_trial()
+        let catalogue = store::catalogue_in(
+            context,
+            &store_of(context.host.state_dir(), &sandbox.metadata.name),
+        );
+        sandbox.is_on_trial()
             || catalogue
                 .is_ok_and(|catalogue| matches!(catalogue.unfinished, Some(PendingChange::Fork(_))))
     };
-    if known.metadata.origin.is_none() || !policy.covers(&known.metadata) || !is_unfinished() {
+    if sandbox.metadata.origin.is_none() || !policy.covers(&sandbox.metadata) || !is_unfinished() {
         return Ok(false);
     }
-    let Some(_lock) = TaskLock::try_take(context, &known.metadata.name)? else {
+    let Some(_lock) = TaskLock::try_take(context, &sandbox.metadata.name)? else {
         return Ok(false);
     };
     // It may have taken over since it was listed.
-    let now = engine.inspect(&known.instance.id).await?;
+    let now = engine.inspect(&sandbox.instance.id).await?;
     let is_due = is_unfinished()
-        && now.is_some_and(|now| now.name == known.instance.name && now.state != State::Removing);
+        && now.is_some_and(|now| now.name == sandbox.instance.name && now.state != State::Removing);
     if is_due && !dry_run {
-        remove_trial(engine, known).await?;
+        remove_trial(engine, sandbox).await?;
     }
     Ok(is_due)
 }

@@ -20,7 +20,7 @@ use crate::logging::logged;
 use crate::stack::boxed;
 use crate::state::records;
 
-const FORKS_AT_ONCE: usize = 4;
+const MAX_CONCURRENT_FORKS: usize = 4;
 
 /// A task's snapshots: its root, home, workspace and shell state at one moment.
 ///
@@ -120,7 +120,7 @@ impl Snapshots {
         let save = async {
             let mut catalogue = session.store.catalogue()?;
             catalogue.check_free(&name, self.force)?;
-            let saved = session.take(name).await?;
+            let saved = session.take_snapshot(name).await?;
             catalogue.add(saved.clone());
             session.store.publish(&catalogue).map(|()| saved)
         };
@@ -159,7 +159,7 @@ impl Snapshots {
         restore::check_settings(&saved, &choices)?;
         let mut session = SnapshotSession::open(&context, IfAbsent::Create).await?;
         let roll_back = async {
-            let start = Restore {
+            let restore = Restore {
                 saved: session.store.catalogue()?.named(&name)?.clone(),
                 root_from: None,
                 store: session.store.clone(),
@@ -169,8 +169,8 @@ impl Snapshots {
                 predecessor: session.attachment.record.metadata.clone(),
                 engine: session.engine.clone(),
             };
-            restore::check_settings(&start.saved, &start.choices)?;
-            session.replace_with(start).await
+            restore::check_settings(&restore.saved, &restore.choices)?;
+            session.replace_with(restore).await
         };
         let rolled_back = Box::pin(roll_back).await;
         let left_out = contents::left_out(&session.attachment.record.metadata);
@@ -189,17 +189,17 @@ impl Snapshots {
         tasks.retain(|task| seen.insert(task.clone()));
         let context = &self.context;
         if let Some(name) = snapshot {
-            let start = Restore::of_fork_from(context, &snapshot_name(name)?).await?;
-            return Ok(boxed(|| self.fork_all(&start, tasks)).await);
+            let restore = Restore::for_fork_from(context, &snapshot_name(name)?).await?;
+            return Ok(boxed(|| self.fork_all(&restore, tasks)).await);
         }
         let record = records::load_local(context).await?.ok_or_else(|| context.not_found())?;
         restore::for_fork(&context.choices, &record.metadata.choices, false)?;
-        let as_it_is = context.taking(&record.metadata.choices);
-        let mut session = SnapshotSession::open(&as_it_is, IfAbsent::CreateIfRecorded).await?;
+        let existing = context.with_choices(&record.metadata.choices);
+        let mut session = SnapshotSession::open(&existing, IfAbsent::CreateIfRecorded).await?;
         let fork = async {
-            let saved = session.take(name_of("", "the present")?).await?;
-            let start = Restore::of_fork(context, session.store.clone(), saved).await?;
-            Ok::<_, Error>(self.fork_all(&start, tasks).await)
+            let saved = session.take_snapshot(name_of("", "the present")?).await?;
+            let restore = Restore::for_fork(context, session.store.clone(), saved).await?;
+            Ok::<_, Error>(self.fork_all(&restore, tasks).await)
         };
         let forks = Box::pin(fork).await;
         let notices = session.close().await;
@@ -208,14 +208,14 @@ impl Snapshots {
         Ok(forks)
     }
 
-    async fn fork_all(&self, start: &Restore, tasks: Vec<Name>) -> Vec<Fork> {
+    async fn fork_all(&self, restore: &Restore, tasks: Vec<Name>) -> Vec<Fork> {
         let one = |task: Name| async move {
             let name = task.as_str().into();
-            let forked = boxed(|| fork::fork(&self.context, start, task, self.force)).await;
-            let left_out = contents::left_out(&start.saved.record.metadata);
+            let forked = boxed(|| fork::fork(&self.context, restore, task, self.force)).await;
+            let left_out = contents::left_out(&restore.saved.record.metadata);
             let notices = self.context.call.word(forked.iter().flatten().cloned().chain(left_out));
             Fork { task: name, error: forked.err(), notices }
         };
-        stream::iter(tasks).map(one).buffered(FORKS_AT_ONCE).collect().await
+        stream::iter(tasks).map(one).buffered(MAX_CONCURRENT_FORKS).collect().await
     }
 }

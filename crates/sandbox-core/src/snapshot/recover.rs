@@ -25,19 +25,19 @@ use crate::state::records;
 use crate::working_copy::provide;
 
 /// An engine gives a sandbox's processes 10 s.
-const MAX_STOP: Duration = Duration::from_secs(12);
+const STOP_TIMEOUT: Duration = Duration::from_secs(12);
 
 /// Looks at the task once whatever was cut off has been undone. Also gives the news of that.
 pub async fn lock_recovered_task(context: &Context) -> Result<(LockedTask, Vec<Notice>)> {
     let mut notices = Vec::new();
     loop {
         let task = find::lock_task(context).await?;
-        for successor in task.found.iter().filter(|known| known.is_on_trial()) {
+        for successor in task.found.iter().filter(|sandbox| sandbox.is_on_trial()) {
             remove_trial(&*task.engine, successor).await?;
         }
         match boxed(|| recover(context, &task)).await? {
             None => return Ok((task, notices)),
-            Some(news) => notices.extend(news),
+            Some(more) => notices.extend(more),
         }
         drop(task);
         sleep(Duration::from_millis(20)).await;
@@ -66,12 +66,14 @@ pub async fn recover(context: &Context, task: &LockedTask) -> Result<Option<Vec<
         Some(PendingChange::Replacement(before)) => {
             let how = (OriginEvent::Recovered, Undo::Saved);
             notices =
-                boxed(|| put_back(context, task, &store, &before.record, &before, how)).await?;
+                boxed(|| restore_snapshot(context, task, &store, &before.record, &before, how))
+                    .await?;
             dropped = Some(*before);
         }
         Some(PendingChange::Discard { replaced, snapshot }) => {
             let how = (OriginEvent::RolledBack(snapshot.name.as_str().into()), Undo::Discarded);
-            notices = boxed(|| put_back(context, task, &store, &replaced, &snapshot, how)).await?;
+            notices = boxed(|| restore_snapshot(context, task, &store, &replaced, &snapshot, how))
+                .await?;
         }
         None => {}
     }
@@ -81,7 +83,7 @@ pub async fn recover(context: &Context, task: &LockedTask) -> Result<Option<Vec<
 }
 
 /// Gives the task `snapshot`, unless the sandbox that was being `replaced` still runs.
-async fn put_back(
+async fn restore_snapshot(
     context: &Context,
     task: &LockedTask,
     store: &Arc<Store>,
@@ -89,7 +91,7 @@ async fn put_back(
     snapshot: &SavedSnapshot,
     (event, undo): (OriginEvent, Undo),
 ) -> Result<Vec<Notice>> {
-    let old = task.found.iter().find(|known| known.is_the_tasks());
+    let old = task.found.iter().find(|sandbox| sandbox.is_the_tasks());
     // No file is changed while the old sandbox runs.
     if let Some(old) = old.filter(|old| old.metadata == replaced.metadata)
         && goes_on_running(task, old).await?
@@ -100,7 +102,7 @@ async fn put_back(
         // If it is the successor, its guest may still be giving files their names.
         task.engine.stop(&old.instance.id).await?;
     }
-    let mut start = Restore {
+    let mut restore = Restore {
         store: store.clone(),
         saved: snapshot.clone(),
         root_from: None,
@@ -110,15 +112,15 @@ async fn put_back(
         predecessor: replaced.metadata.clone(),
         engine: select::recorded_engine(context, replaced).await?,
     };
-    let restore = async {
+    let run = async {
         let mut notices = Vec::new();
-        if start.has_lost_its_root().await? {
-            notices.push(start.use_other_root(None)?);
+        if restore.has_lost_its_root().await? {
+            notices.push(restore.use_other_root(None)?);
         }
-        notices.extend(start.run(context, task, old, &|| Ok(())).await?.1);
+        notices.extend(restore.run(context, task, old, &|| Ok(())).await?.1);
         Ok(notices)
     };
-    restore.await.map_err(|error: Error| {
+    run.await.map_err(|error: Error| {
         error.within("cannot repair a rollback that was cut off").after_a_change()
     })
 }
@@ -126,7 +128,7 @@ async fn put_back(
 /// An engine carries out a stop also if whoever asked for it has died.
 async fn goes_on_running(task: &LockedTask, old: &ManagedSandbox) -> Result<bool> {
     let started = Instant::now();
-    while started.elapsed() < MAX_STOP {
+    while started.elapsed() < STOP_TIMEOUT {
         let now = task.engine.inspect(&old.instance.id).await?;
         if now.is_none_or(|now| now.state != State::Running) {
             return Ok(false);
@@ -138,8 +140,8 @@ async fn goes_on_running(task: &LockedTask, old: &ManagedSandbox) -> Result<bool
 
 /// Its list of snapshots goes last, since that says that the rest does not count.
 async fn undo_fork(context: &Context, task: &LockedTask) -> Result<()> {
-    for known in task.found.iter().filter(|known| !known.metadata.private) {
-        stop_and_remove(&*task.engine, &known.instance.id).await?;
+    for sandbox in task.found.iter().filter(|sandbox| !sandbox.metadata.private) {
+        stop_and_remove(&*task.engine, &sandbox.instance.id).await?;
     }
     remove::purge_volumes(context, &task.lock, &*task.engine).await?;
     let dir = context.task_dir();

@@ -49,7 +49,7 @@ pub struct Restore {
 
 impl Restore {
     /// For a fork of the caller's task, which has the task's present settings or else the snapshot's.
-    pub async fn of_fork(
+    pub async fn for_fork(
         context: &Context,
         store: Arc<Store>,
         saved: SavedSnapshot,
@@ -95,16 +95,16 @@ impl Restore {
         Ok(warning)
     }
 
-    /// As `of_fork`, from the snapshot of this name.
-    pub async fn of_fork_from(context: &Context, name: &Name) -> Result<Self> {
+    /// As `for_fork`, from the snapshot of this name.
+    pub async fn for_fork_from(context: &Context, name: &Name) -> Result<Self> {
         store::catalogue(context)?.named(name)?;
         let store = store::lock(context, Access::Read).await?;
         let saved = store.catalogue()?.named(name)?.clone();
-        Self::of_fork(context, store, saved).await
+        Self::for_fork(context, store, saved).await
     }
 
     pub async fn run_private(&self, context: &Context) -> Result<(NewSandbox, Attachment)> {
-        let (made, mut attachment) = self.create(context, self.prepare(context).await?).await?;
+        let (created, mut attachment) = self.create(context, self.prepare(context).await?).await?;
         let store = self.store.baseline_of(&self.saved.id);
         let copy = || {
             // One of an earlier boot may be that of a workspace which was lost.
@@ -120,28 +120,28 @@ impl Restore {
         match copy() {
             Ok(copy) => attachment.copy = copy,
             Err(error) => {
-                made.discard().await;
+                created.discard().await;
                 return Err(error);
             }
         }
-        Ok((made, attachment))
+        Ok((created, attachment))
     }
 
-    /// Makes it the task's sandbox, and records that. `no_return` comes before the first step that cannot be taken back.
+    /// Makes it the task's sandbox, and records that. `before_commit` comes before the first step that cannot be taken back.
     pub async fn run(
         &self,
         context: &Context,
         task: &LockedTask,
         old: Option<&ManagedSandbox>,
-        no_return: &(dyn Fn() -> Result<()> + Sync),
+        before_commit: &(dyn Fn() -> Result<()> + Sync),
     ) -> Result<(Attachment, Vec<Notice>)> {
         let prepared = self.prepare(context).await?;
         let has_begun = AtomicBool::new(false);
-        let no_return = || {
+        let before_commit = || {
             has_begun.store(true, Relaxed);
-            no_return()
+            before_commit()
         };
-        let restored = self.carry_out(context, task, old, prepared, &no_return).await;
+        let restored = self.carry_out(context, task, old, prepared, &before_commit).await;
         restored
             .map_err(|error| if has_begun.load(Relaxed) { error.after_a_change() } else { error })
     }
@@ -152,12 +152,14 @@ impl Restore {
         task: &LockedTask,
         old: Option<&ManagedSandbox>,
         prepared: Prepared,
-        no_return: &(dyn Fn() -> Result<()> + Sync),
+        before_commit: &(dyn Fn() -> Result<()> + Sync),
     ) -> Result<(Attachment, Vec<Notice>)> {
-        let (made, attachment) = match old {
-            Some(old) => boxed(|| self.replace(context, task, old, prepared, no_return)).await?,
+        let (created, attachment) = match old {
+            Some(old) => {
+                boxed(|| self.replace(context, task, old, prepared, before_commit)).await?
+            }
             None => {
-                no_return()?;
+                before_commit()?;
                 // Should we die from here on, this says on which engine to look.
                 let pending = records::without_boot(&prepared.plan.metadata, &*prepared.engine);
                 records::save_local(context, &task.lock, Some(&pending)).await?;
@@ -166,10 +168,10 @@ impl Restore {
         };
         let (store, id, to) = (self.store.clone(), self.saved.id.clone(), provide::store(context));
         blocking(move || store.give_baseline(&id, &to)).await?;
-        let mut news = OpenNotices::default();
-        news.add_start(&made.mounts);
-        news.record(context, task, old, &attachment).await?;
-        let notices = news.for_caller(context, None, &attachment);
+        let mut open_notices = OpenNotices::default();
+        open_notices.add_start(&created.mounts);
+        open_notices.record(context, task, old, &attachment).await?;
+        let notices = open_notices.for_caller(context, None, &attachment);
         Ok((attachment, notices))
     }
 
@@ -188,15 +190,17 @@ impl Restore {
         context: &Context,
         prepared: Prepared,
     ) -> Result<(NewSandbox, Attachment)> {
-        let mut made =
-            boxed(|| create::new_sandbox(context, prepared)).await?.ok_or_else(disturbed)?;
-        let attachment =
-            boxed(|| create::first_start(context, &mut made)).await?.ok_or_else(disturbed)?;
+        let mut created = boxed(|| create::new_sandbox(context, prepared))
+            .await?
+            .ok_or_else(concurrent_change)?;
+        let attachment = boxed(|| create::first_start(context, &mut created))
+            .await?
+            .ok_or_else(concurrent_change)?;
         if let Err(error) = async { self.stage(context, &attachment).await?.commit().await }.await {
-            made.stop_and_discard(&attachment).await;
+            created.stop_and_discard(&attachment).await;
             return Err(error);
         }
-        Ok((made, attachment))
+        Ok((created, attachment))
     }
 
     async fn replace(
@@ -205,27 +209,27 @@ impl Restore {
         task: &LockedTask,
         old: &ManagedSandbox,
         prepared: Prepared,
-        no_return: &(dyn Fn() -> Result<()> + Sync),
+        before_commit: &(dyn Fn() -> Result<()> + Sync),
     ) -> Result<(NewSandbox, Attachment)> {
         let overlaps = may_overlap(&prepared.plan, &prepared.engine.traits());
         if !overlaps {
-            no_return()?;
+            before_commit()?;
         }
         let successor = boxed(|| Successor::begin(context, task, old, prepared))
             .await?
-            .ok_or_else(disturbed)?;
+            .ok_or_else(concurrent_change)?;
         let mut staged = self.stage(context, &successor.attachment).await;
         if overlaps {
-            staged = staged.and_then(|staged| no_return().map(|()| staged));
+            staged = staged.and_then(|staged| before_commit().map(|()| staged));
         }
         let staged = match staged {
             Ok(staged) => staged,
             Err(error) => {
-                successor.made.stop_and_discard(&successor.attachment).await;
+                successor.created.stop_and_discard(&successor.attachment).await;
                 return Err(error);
             }
         };
-        let committed = successor.commit().await?.ok_or_else(disturbed)?;
+        let committed = successor.commit().await?.ok_or_else(concurrent_change)?;
         staged.commit().await.map(|()| committed)
     }
 
@@ -257,7 +261,7 @@ impl StagedFiles {
     }
 }
 
-pub fn disturbed() -> Error {
+pub fn concurrent_change() -> Error {
     let message = "something else changed the sandbox, or a directory that it mounts, just now";
     Error::new(ErrorKind::StartFailed, message, "try again")
 }

@@ -12,7 +12,7 @@ use crate::guest::blocking::BlockingRunner;
 
 impl SnapshotSession<'_> {
     /// The image that will hold the root, and the volumes and the size of the user's own image.
-    pub(super) async fn root_to_be(
+    pub(super) async fn plan_root(
         &self,
         id: &str,
     ) -> Result<(Option<SavedRoot>, Vec<String>, u64)> {

@@ -10,7 +10,7 @@ use sandbox_domain::state::identity::Name;
 use sandbox_domain::{ErrorKind, Notice, Result};
 use sandbox_protocol::VERSION;
 
-use super::restore::{Restore, disturbed};
+use super::restore::{Restore, concurrent_change};
 use super::store::{self, Store};
 use crate::context::Context;
 use crate::guest::attachment::Attachment;
@@ -51,11 +51,11 @@ impl<'a> SnapshotSession<'a> {
             }
         }
         attachment.log_identity();
-        let engine = attachment.engine.clone().ok_or_else(disturbed)?;
+        let engine = attachment.engine.clone().ok_or_else(concurrent_change)?;
         let store = store::lock(context, Access::Change).await?;
         let catalogue = store.catalogue()?;
         if catalogue.unfinished.is_some() {
-            return Err(disturbed());
+            return Err(concurrent_change());
         }
         Ok(Self { context, attachment, engine, store, notices, candidates: catalogue.snapshots })
     }
@@ -72,7 +72,7 @@ impl<'a> SnapshotSession<'a> {
     }
 
     /// It is not in the catalogue yet.
-    pub async fn take(&mut self, name: Name) -> Result<SavedSnapshot> {
+    pub async fn take_snapshot(&mut self, name: Name) -> Result<SavedSnapshot> {
         let frozen = freeze(&self.attachment.link, false).await?;
         let (saved, sync) = self.capture(name).await?;
         self.attachment.checkpoint(&saved.id).await;
@@ -80,51 +80,53 @@ impl<'a> SnapshotSession<'a> {
         blocking(sync).await.map(|()| saved)
     }
 
-    /// Replaces the sandbox. Unless `start` says to discard it, the present is kept as `before-rollback`.
-    pub async fn replace_with(&mut self, mut start: Restore) -> Result<()> {
+    /// Replaces the sandbox. Unless `restore` says to discard it, the present is kept as `before-rollback`.
+    pub async fn replace_with(&mut self, mut restore: Restore) -> Result<()> {
         let context = self.context;
-        let is_rollback = matches!(start.event, OriginEvent::RolledBack(_));
+        let is_rollback = matches!(restore.event, OriginEvent::RolledBack(_));
         let advise = |error| if is_rollback { restore::suggest_discard(error) } else { error };
         let _frozen = freeze(&self.attachment.link, true).await?;
         let mut before = None;
-        if start.undo != Undo::Discarded {
+        if restore.undo != Undo::Discarded {
             let saved = boxed(|| self.save_undo_point()).await;
             before = Some(saved.map_err(|error| advise(error.within("cannot save the present")))?);
         }
         let mut warning = None;
-        if is_rollback && start.has_lost_its_root().await? {
-            warning = Some(start.use_other_root(before.as_ref())?);
+        if is_rollback && restore.has_lost_its_root().await? {
+            warning = Some(restore.use_other_root(before.as_ref())?);
         } else if let Some(before) = &before
             && is_rollback
-            && self.is_unchanged(before, &start.saved).await?
+            && self.is_unchanged(before, &restore.saved).await?
         {
-            start.undo = Undo::Unchanged;
+            restore.undo = Undo::Unchanged;
         }
 
-        tracing::debug!(undo = ?start.undo, "decided on an undo point");
+        tracing::debug!(undo = ?restore.undo, "decided on an undo point");
         let task = find::lock_task(context).await?;
         let metadata = &self.attachment.record.metadata;
-        let old = task.found.iter().find(|known| known.metadata == *metadata);
-        let old = old.filter(|_| self.attachment.link.failure().is_none()).ok_or_else(disturbed)?;
+        let old = task.found.iter().find(|sandbox| sandbox.metadata == *metadata);
+        let old = old
+            .filter(|_| self.attachment.link.failure().is_none())
+            .ok_or_else(concurrent_change)?;
         let mut catalogue = self.store.catalogue()?;
         catalogue.unfinished = Some(match before {
             Some(before) => PendingChange::Replacement(Box::new(before)),
             None => PendingChange::Discard {
                 replaced: Box::new(self.attachment.record.clone()),
-                snapshot: Box::new(start.saved.clone()),
+                snapshot: Box::new(restore.saved.clone()),
             },
         });
         let store = &self.store;
-        let no_return = || store.publish(&catalogue);
-        let restored = boxed(|| start.run(context, &task, Some(old), &no_return)).await;
+        let before_commit = || store.publish(&catalogue);
+        let restored = boxed(|| restore.run(context, &task, Some(old), &before_commit)).await;
         let (successor, notices) = restored.map_err(|error| {
             let lacks_space = error.kind() == ErrorKind::LimitExceeded;
-            if lacks_space && start.undo != Undo::Discarded { advise(error) } else { error }
+            if lacks_space && restore.undo != Undo::Discarded { advise(error) } else { error }
         })?;
         if warning.is_none() {
-            successor.checkpoint(&start.saved.id).await;
+            successor.checkpoint(&restore.saved.id).await;
         }
-        catalogue.finish(&start.saved.id, start.undo);
+        catalogue.finish(&restore.saved.id, restore.undo);
         self.store.publish(&catalogue)?;
         self.notices.extend(notices.into_iter().chain(warning));
         Ok(())
@@ -151,7 +153,7 @@ impl<'a> SnapshotSession<'a> {
     /// The sandbox must be frozen.
     async fn capture(&mut self, name: Name) -> Result<(SavedSnapshot, Deferred)> {
         let (context, id) = (self.context, self.context.host.token());
-        let (root, volumes, base_size) = self.root_to_be(&id).await?;
+        let (root, volumes, base_size) = self.plan_root(&id).await?;
         let trees = contents::trees(&self.attachment.record.metadata, &volumes);
         let base = self.store.catalogue()?.base_for(&trees).map(|base| base.id.clone());
         let mut saved = SavedSnapshot {
@@ -165,14 +167,14 @@ impl<'a> SnapshotSession<'a> {
         };
         self.candidates.push(saved.clone());
 
-        let (link, store, of_files) = (&self.attachment.link, self.store.clone(), saved.clone());
+        let (link, store, snapshot) = (&self.attachment.link, self.store.clone(), saved.clone());
         let copy = provide::store(context);
         let runner = BlockingRunner::new(context, link, "saving the sandbox's files");
         let files = runner.run(move |guest| {
-            if of_files.record.metadata.copied_dir().is_some() {
-                store.keep_baseline(&of_files.id, &copy)?;
+            if snapshot.record.metadata.copied_dir().is_some() {
+                store.keep_baseline(&snapshot.id, &copy)?;
             }
-            store.capture(&of_files.id, &of_files.trees, base.as_deref(), guest)
+            store.capture(&snapshot.id, &snapshot.trees, base.as_deref(), guest)
         });
         let (captured, size) = tokio::join!(files, self.save_root(&saved));
         let (size_of_files, sync) = captured?;

@@ -56,7 +56,7 @@ pub async fn lock(context: &Context, access: Access) -> Result<Arc<Store>> {
 }
 
 /// Resolves when a caller that waits for a save or a rollback to end should give up.
-pub async fn until_held_too_long(context: &Context) -> Error {
+pub async fn wait_timeout(context: &Context) -> Error {
     let wait = context.host.begin_wait(&dir(context), LOCK_TIMEOUT);
     let Err(error) = wait_for("the frozen sandbox", wait, || Ok(None::<Infallible>)).await;
     error
@@ -86,7 +86,7 @@ pub async fn without_their_images(context: &Context, snapshots: &[SavedSnapshot]
         let Some(root) = &saved.root else { continue };
         let endpoint = &saved.record.endpoint;
         if !images.contains_key(endpoint) {
-            images.insert(endpoint, images_beside(context, saved).await);
+            images.insert(endpoint, images_on_engine_of(context, saved).await);
         }
         if images[endpoint].as_ref().is_some_and(|images| !images.contains(&root.image)) {
             gone.push(saved.id.clone());
@@ -96,7 +96,7 @@ pub async fn without_their_images(context: &Context, snapshots: &[SavedSnapshot]
 }
 
 /// The images of all the owner's snapshots on the engine that `saved` was taken on.
-async fn images_beside(context: &Context, saved: &SavedSnapshot) -> Option<Vec<String>> {
+async fn images_on_engine_of(context: &Context, saved: &SavedSnapshot) -> Option<Vec<String>> {
     let engine = select::recorded_engine(context, &saved.record).await.ok()?;
     engine.roots()?.saved(&context.identity.owner_selector()).await.ok()
 }

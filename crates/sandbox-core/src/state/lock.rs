@@ -52,9 +52,9 @@ impl EngineSlot {
     /// A caller that has not waited yet tries every place, and after that one at random.
     pub fn try_take(context: &Context, waiting_since: Option<Instant>) -> Option<Self> {
         let random = u64::from_str_radix(&context.host.token(), 16).unwrap_or(0) % ENGINE_SLOTS;
-        let places = if waiting_since.is_some() { random..random + 1 } else { 0..ENGINE_SLOTS };
-        for place in places {
-            match context.host.try_lock(&format!("{}.turn-{place}", context.identity.name())) {
+        let slots = if waiting_since.is_some() { random..random + 1 } else { 0..ENGINE_SLOTS };
+        for slot in slots {
+            match context.host.try_lock(&format!("{}.turn-{slot}", context.identity.name())) {
                 Ok(None) => {}
                 taken => return Some(Self { _held: taken.ok().flatten() }),
             }
@@ -86,7 +86,7 @@ pub async fn wait_for<T>(
     }
     tracing::debug!("waiting for the lock on {what}");
     loop {
-        sleep(pause(started, Duration::from_millis(50))).await;
+        sleep(retry_delay(started, Duration::from_millis(50))).await;
         if let Some(lock) = try_take()? {
             tracing::debug!(ms = started.elapsed().as_millis(), "got the lock on {what}");
             return Ok(lock);
@@ -98,7 +98,7 @@ pub async fn wait_for<T>(
     }
 }
 
-/// How long to wait before the next try: little at first, and up to `most`.
-pub fn pause(started: Instant, most: Duration) -> Duration {
-    (started.elapsed() / 8).clamp(Duration::from_millis(2), most)
+/// How long to wait before the next try: little at first, and up to `max`.
+pub fn retry_delay(started: Instant, max: Duration) -> Duration {
+    (started.elapsed() / 8).clamp(Duration::from_millis(2), max)
 }

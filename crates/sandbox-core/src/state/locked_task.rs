@@ -23,10 +23,10 @@ pub struct LockedTask {
 
 impl LockedTask {
     /// Whether the records and the state all tell of one boot of this sandbox.
-    pub fn is_recorded(&self, known: &ManagedSandbox) -> bool {
+    pub fn is_recorded(&self, sandbox: &ManagedSandbox) -> bool {
         let boot = self.state.seen.as_ref().map(|seen| &seen.boot);
         let is_current = |record: &Record| {
-            record.metadata == known.metadata && boot.is_some() && record.boot.as_ref() == boot
+            record.metadata == sandbox.metadata && boot.is_some() && record.boot.as_ref() == boot
         };
         [&self.record, &self.local_record]
             .iter()

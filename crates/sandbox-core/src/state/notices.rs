@@ -76,7 +76,7 @@ impl OpenNotices {
     ) -> Vec<Notice> {
         let mut notices = [&self.recorded[..], &self.unrecorded].concat();
         if let Some(own) = last.and_then(|last| self.loss(context, &last.seen, now))
-            && !is_told_by(&own, &notices)
+            && !is_covered_by(&own, &notices)
         {
             notices.push(own);
         }
@@ -107,6 +107,6 @@ fn last_seen_boot(task: &LockedTask, old: Option<&ManagedSandbox>) -> Option<See
 }
 
 /// Whether one of `others` is `notice`, or another account of the same kind of loss.
-pub fn is_told_by(notice: &Notice, others: &[Notice]) -> bool {
+pub fn is_covered_by(notice: &Notice, others: &[Notice]) -> bool {
     others.iter().any(|other| other == notice || (is_loss(notice) && other.kind() == notice.kind()))
 }

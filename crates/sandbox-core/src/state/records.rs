@@ -72,12 +72,17 @@ pub fn load_state(context: &Context) -> Result<TaskState> {
 }
 
 /// Stores a sighting together with the news that it brings, so that neither is kept without the other.
-pub fn save_boot(context: &Context, _: &TaskLock, seen: &SeenBoot, news: &[Notice]) -> Result<()> {
+pub fn save_boot(
+    context: &Context,
+    _: &TaskLock,
+    seen: &SeenBoot,
+    notices: &[Notice],
+) -> Result<()> {
     unless_disk_is_full(context.host.change_state(&context.identity.name(), &mut |stored| {
         let mut state =
             stored.map_or(Ok(None), |bytes| TaskState::decode(&bytes)).ok()?.unwrap_or_default();
         state.seen = Some(seen.clone());
-        news.iter().for_each(|notice| state.post(notice));
+        notices.iter().for_each(|notice| state.post(notice));
         Some(state.encode())
     }))
 }

@@ -19,7 +19,7 @@ use crate::guest::blocking::BlockingRunner;
 use crate::guest::errors::host_error;
 use crate::lifecycle::open::IfAbsent;
 use crate::logging::logged;
-use crate::session::reconnect::Need;
+use crate::session::reconnect::Precondition;
 use crate::session::sandbox::Sandbox;
 use crate::snapshot::store;
 use crate::stack::boxed;
@@ -69,7 +69,7 @@ impl Changes {
 
     /// The changes, in the order of their paths.
     pub async fn list(&self) -> Result<Vec<Change>> {
-        self.find(Goal::List).await.map(listed)
+        self.find(Goal::List).await.map(to_changes)
     }
 
     /// As [`list`](Self::list), and writes them to `out` as a patch that `git apply` takes.
@@ -85,7 +85,7 @@ impl Changes {
             };
             copy.await.map_err(|error| host_error("cannot pass on the patch", error))?;
         }
-        Ok(listed(found))
+        Ok(to_changes(found))
     }
 
     /// Writes the changes into your directory, and gives those that it wrote.
@@ -99,25 +99,24 @@ impl Changes {
                 "give their patch to `git apply`",
             ));
         }
-        self.find(Goal::Apply { dry_run: self.dry_run }).await.map(listed)
+        self.find(Goal::Apply { dry_run: self.dry_run }).await.map(to_changes)
     }
 
     async fn find(&self, goal: Goal) -> Result<ChangeSet> {
         let context = self.sandbox.context();
         let mut found = match &self.snapshot {
             Some(name) => {
-                logged!(context, "diff_snapshot", boxed(|| self.in_a_snapshots_dir(name, goal)))
-                    .await?
+                logged!(context, "diff_snapshot", boxed(|| self.since_snapshot(name, goal))).await?
             }
-            None => logged!(context, "changes", boxed(|| self.in_the_copy(goal))).await?,
+            None => logged!(context, "changes", boxed(|| self.since_baseline(goal))).await?,
         };
         self.sandbox.notice_queue().add(found.notices.drain(..));
         Ok(found)
     }
 
-    async fn in_the_copy(&self, goal: Goal) -> Result<ChangeSet> {
+    async fn since_baseline(&self, goal: Goal) -> Result<ChangeSet> {
         let (context, paths) = (self.sandbox.context().clone(), self.paths.clone());
-        let attachment = self.sandbox.attachment(Need::Mounts, MIN_GUEST_VERSION).await?;
+        let attachment = self.sandbox.attachment(Precondition::Mounts, MIN_GUEST_VERSION).await?;
         attachment.log_identity();
         let copy = attachment.copy.clone().ok_or_else(marker::no_copy)?;
         let metadata = attachment.record.metadata.clone();
@@ -149,18 +148,18 @@ impl Changes {
     }
 
     /// The snapshot is read in a private sandbox that starts from it, since its root is an image.
-    async fn in_a_snapshots_dir(&self, name: &str, goal: Goal) -> Result<ChangeSet> {
+    async fn since_snapshot(&self, name: &str, goal: Goal) -> Result<ChangeSet> {
         let (context, name): (_, Name) = (self.sandbox.context(), name.parse()?);
-        let now = self.sandbox.attachment(Need::Mounts, MIN_GUEST_VERSION).await?;
+        let now = self.sandbox.attachment(Precondition::Mounts, MIN_GUEST_VERSION).await?;
         let dir = contents::dir_to_compare(&self.paths, store::catalogue(context)?.named(&name)?)?;
         let mounted = marker::mounts_inside(&now.record.metadata.effective(), &dir);
         let selection = Selection::new(&[], dir.as_ref(), None, mounted)?;
-        let mut reader = context.for_helper(contents::without_mounts().into());
-        reader.call.from = Some(name);
-        let reader = Sandbox::open(reader, IfAbsent::Create).await?;
+        let mut helper = context.for_helper(contents::without_mounts().into());
+        helper.call.from = Some(name);
+        let helper = Sandbox::open(helper, IfAbsent::Create).await?;
         let compare = async {
             let earlier =
-                self.runner(&reader.attachment(Need::Guest, MIN_GUEST_VERSION).await?.link);
+                self.runner(&helper.attachment(Precondition::Guest, MIN_GUEST_VERSION).await?.link);
             let (before, copies) = (earlier.guest(), context.copies.clone());
             let not_a_dir = |error: Error| match error.kind() {
                 ErrorKind::NotFound | ErrorKind::InvalidInput => error.with_hint(
@@ -175,7 +174,7 @@ impl Changes {
             changes.await.map_err(not_a_dir)
         };
         let found = compare.await;
-        reader.close().await.and(found)
+        helper.close().await.and(found)
     }
 
     fn runner(&self, link: &sandbox_protocol::Link) -> BlockingRunner {
@@ -183,6 +182,6 @@ impl Changes {
     }
 }
 
-fn listed(found: ChangeSet) -> Vec<Change> {
+fn to_changes(found: ChangeSet) -> Vec<Change> {
     found.changes.iter().map(|(difference, lines)| Change::new(difference, *lines)).collect()
 }

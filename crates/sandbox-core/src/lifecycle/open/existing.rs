@@ -8,7 +8,7 @@ use sandbox_domain::state::record::ManagedSandbox;
 use sandbox_domain::{Error, ErrorKind, Result};
 use tokio::time::Instant;
 
-use super::{Opening, Round};
+use super::{Attempt, Opening};
 use crate::guest::attachment::Attachment;
 use crate::guest::connect::{AttachOutcome, attach};
 use crate::lifecycle::plan;
@@ -21,130 +21,131 @@ impl Opening<'_> {
     pub(super) async fn resume(
         &mut self,
         task: LockedTask,
-        known: &ManagedSandbox,
-    ) -> Result<Round> {
-        match known.instance.state {
+        sandbox: &ManagedSandbox,
+    ) -> Result<Attempt> {
+        match sandbox.instance.state {
             State::Running
-                if task.is_recorded(known) && !self.keeps_lock && !self.checks_mounts =>
+                if task.is_recorded(sandbox) && !self.keeps_lock && !self.checks_mounts =>
             {
-                self.attach_as_recorded(task, known).await
+                self.attach_as_recorded(task, sandbox).await
             }
-            State::Running => self.attach_and_record(&task, known).await,
+            State::Running => self.attach_and_record(&task, sandbox).await,
             State::Paused => {
-                task.engine.start(&known.instance, &StartOptions::default()).await?;
+                task.engine.start(&sandbox.instance, &StartOptions::default()).await?;
                 self.notices.add(losses::resumed());
                 self.keeps_lock = true;
-                self.attach_and_record(&task, known).await
+                self.attach_and_record(&task, sandbox).await
             }
-            _ => boxed(|| self.wake(&task, known)).await,
+            _ => boxed(|| self.wake(&task, sandbox)).await,
         }
     }
 
     async fn attach_as_recorded(
         &mut self,
         task: LockedTask,
-        known: &ManagedSandbox,
-    ) -> Result<Round> {
+        sandbox: &ManagedSandbox,
+    ) -> Result<Attempt> {
         // Attaching changes nothing, so others need not queue behind it.
         drop(task.lock);
-        let outcome = attach(&task.engine, &known.instance.id, &known.metadata).await?;
+        let outcome = attach(&task.engine, &sandbox.instance.id, &sandbox.metadata).await?;
         if let (AttachOutcome::Attached(attachment), Some(seen)) = (outcome, task.state.seen)
             && (&seen.boot, seen.repairs) == (&attachment.seen.boot, attachment.seen.repairs)
             && attachment.guest_version >= self.min_guest_version
         {
-            return Ok(Round::Done(Box::new(attachment.with_mounts(seen.mounted))));
+            return Ok(Attempt::Done(Box::new(attachment.with_mounts(seen.mounted))));
         }
         self.keeps_lock = true;
-        Ok(Round::Again)
+        Ok(Attempt::Retry)
     }
 
     async fn attach_and_record(
         &mut self,
         task: &LockedTask,
-        known: &ManagedSandbox,
-    ) -> Result<Round> {
-        let attachment = match attach(&task.engine, &known.instance.id, &known.metadata).await? {
+        sandbox: &ManagedSandbox,
+    ) -> Result<Attempt> {
+        let attachment = match attach(&task.engine, &sandbox.instance.id, &sandbox.metadata).await?
+        {
             AttachOutcome::Attached(attachment) => *attachment,
             AttachOutcome::Damaged(error) if self.notices.cause == RestartCause::Damaged => {
                 return Err(error);
             }
             AttachOutcome::Damaged(_) => {
-                return self.stop_for(task, known, RestartCause::Damaged).await;
+                return self.stop_for(task, sandbox, RestartCause::Damaged).await;
             }
-            AttachOutcome::Stopped(_) | AttachOutcome::Changed => return Ok(Round::Again),
+            AttachOutcome::Stopped(_) | AttachOutcome::Changed => return Ok(Attempt::Retry),
         };
         let seen = task.state.seen.as_ref().filter(|seen| seen.boot == attachment.seen.boot);
         let mounted = if let Some(seen) = seen {
             seen.mounted.clone()
         } else {
-            let binds = binds::of_sandbox(self.context, &*task.engine, known).await?;
-            let survey = attachment.survey(binds.iter().map(|bind| &bind.target)).await;
+            let binds = binds::of_sandbox(self.context, &*task.engine, sandbox).await?;
+            let survey = attachment.inspect(binds.iter().map(|bind| &bind.target)).await;
             let inside = survey.map(|survey| survey.files).unwrap_or_default();
             binds::observe(self.context, &binds, &inside)?
         };
         let attachment = attachment.with_mounts(mounted);
         self.notices.record(self.context, task, None, &attachment).await?;
         if attachment.guest_version < self.min_guest_version {
-            open::may_update_guest(&known.metadata, attachment.is_busy().await)?;
-            return self.stop_for(task, known, RestartCause::OutdatedGuest).await;
+            open::may_update_guest(&sandbox.metadata, attachment.is_busy().await)?;
+            return self.stop_for(task, sandbox, RestartCause::OutdatedGuest).await;
         }
         if self.checks_mounts {
-            return self.remount(task, known, attachment).await;
+            return self.remount(task, sandbox, attachment).await;
         }
-        Ok(Round::Done(Box::new(attachment)))
+        Ok(Attempt::Done(Box::new(attachment)))
     }
 
     /// Only a start mounts anything anew.
     async fn remount(
         &mut self,
         task: &LockedTask,
-        known: &ManagedSandbox,
+        sandbox: &ManagedSandbox,
         attachment: Attachment,
-    ) -> Result<Round> {
+    ) -> Result<Attempt> {
         let Some((stale, is_missing)) = binds::find_stale(self.context, &attachment.seen.mounted)?
         else {
-            return Ok(Round::Done(Box::new(attachment)));
+            return Ok(Attempt::Done(Box::new(attachment)));
         };
         let cause = RestartCause::Remount(stale.bind.named.display().to_string());
         let binds: Vec<_> =
             attachment.seen.mounted.iter().map(|mounted| mounted.bind.clone()).collect();
         if let Err(refusal) = binds::check(self.context, &binds) {
-            return self.replace_if_agreed(task, known, refusal).await;
+            return self.replace_if_agreed(task, sandbox, refusal).await;
         }
         if !self.drift_check().may_replace {
-            open::may_restart(stale, is_missing, &known.metadata, attachment.is_busy().await)?;
+            open::may_restart(stale, is_missing, &sandbox.metadata, attachment.is_busy().await)?;
         }
-        self.stop_for(task, known, cause).await
+        self.stop_for(task, sandbox, cause).await
     }
 
     async fn stop_for(
         &mut self,
         task: &LockedTask,
-        known: &ManagedSandbox,
+        sandbox: &ManagedSandbox,
         cause: RestartCause,
-    ) -> Result<Round> {
+    ) -> Result<Attempt> {
         tracing::debug!(?cause, "restarting the sandbox");
-        task.engine.stop(&known.instance.id).await?;
+        task.engine.stop(&sandbox.instance.id).await?;
         self.notices.cause = cause;
-        Ok(Round::Again)
+        Ok(Attempt::Retry)
     }
 
-    async fn wake(&mut self, task: &LockedTask, known: &ManagedSandbox) -> Result<Round> {
+    async fn wake(&mut self, task: &LockedTask, sandbox: &ManagedSandbox) -> Result<Attempt> {
         if let cause @ RestartCause::CannotStart(_) = self.notices.cause.clone() {
-            return boxed(|| self.replace(task, known, cause)).await;
+            return boxed(|| self.replace(task, sandbox, cause)).await;
         }
-        let binds = binds::of_sandbox(self.context, &*task.engine, known).await?;
+        let binds = binds::of_sandbox(self.context, &*task.engine, sandbox).await?;
         if let Err(refusal) = binds::check(self.context, &binds) {
-            return self.replace_if_agreed(task, known, refusal).await;
+            return self.replace_if_agreed(task, sandbox, refusal).await;
         }
-        if self.notices.cause == RestartCause::Unknown && has_expired(task, known).await? {
+        if self.notices.cause == RestartCause::Unknown && has_expired(task, sandbox).await? {
             self.notices.cause = RestartCause::Expired;
         }
-        let failure = match self.start_again(task, known).await? {
+        let failure = match self.start_again(task, sandbox).await? {
             StartOutcome::Answered(attachment) => {
-                return self.record(task, Some(known), *attachment).await;
+                return self.record(task, Some(sandbox), *attachment).await;
             }
-            StartOutcome::Gone => return Ok(Round::Again),
+            StartOutcome::Gone => return Ok(Attempt::Retry),
             StartOutcome::Failed(reason) => Ok(RestartCause::CannotStart(reason)),
             StartOutcome::Raced(path) => Err(Error::new(
                 ErrorKind::StartFailed,
@@ -159,10 +160,10 @@ impl Opening<'_> {
             open::after_failed_start(self.failed_starts.len(), self.failed_starts[0].elapsed());
         tracing::debug!(failure = ?failure.as_ref().map_err(Error::message), ?next, "the sandbox did not start");
         match next {
-            AfterFailedStart::RetryIn(pause) => Ok(Round::AgainAfter(pause)),
+            AfterFailedStart::RetryIn(pause) => Ok(Attempt::RetryAfter(pause)),
             AfterFailedStart::TrySuccessor => {
                 self.notices.cause = failure?;
-                Ok(Round::Again)
+                Ok(Attempt::Retry)
             }
         }
     }
@@ -170,28 +171,28 @@ impl Opening<'_> {
     pub(super) async fn start_again(
         &mut self,
         task: &LockedTask,
-        known: &ManagedSandbox,
+        sandbox: &ManagedSandbox,
     ) -> Result<StartOutcome> {
         let (context, engine) = (self.context, &task.engine);
-        let binds = binds::of_sandbox(context, &**engine, known).await?;
-        let mut mounts = binds::prepare(context, &known.metadata, &binds, &engine.traits())?;
-        let guest = plan::guest_program(context, &known.metadata.choices.given)
+        let binds = binds::of_sandbox(context, &**engine, sandbox).await?;
+        let mut mounts = binds::prepare(context, &sandbox.metadata, &binds, &engine.traits())?;
+        let guest = plan::guest_program(context, &sandbox.metadata.choices.given)
             .or_else(|_| context.host.guest(None))?;
-        let launch = StartOptions { guest, without: mounts.without.clone() };
-        let outcome = start::start(context, engine, known, &launch, &mut mounts).await?;
+        let options = StartOptions { guest, without: mounts.without.clone() };
+        let outcome = start::start(context, engine, sandbox, &options, &mut mounts).await?;
         // A sandbox that exists holds on to its volumes.
-        mounts.inspection.present.clone_from(&known.metadata.persistent_dirs);
+        mounts.inspection.present.clone_from(&sandbox.metadata.persistent_dirs);
         self.notices.add_start(&mounts);
         self.has_started = true;
         Ok(outcome)
     }
 }
 
-async fn has_expired(task: &LockedTask, known: &ManagedSandbox) -> Result<bool> {
+async fn has_expired(task: &LockedTask, sandbox: &ManagedSandbox) -> Result<bool> {
     let Some(seen) = task.state.seen.as_ref().filter(|seen| seen.ends_at.is_some()) else {
         return Ok(false);
     };
     let stopped =
-        task.engine.inspect(&known.instance.id).await?.and_then(|instance| instance.finished);
+        task.engine.inspect(&sandbox.instance.id).await?.and_then(|instance| instance.finished);
     Ok(stopped.is_some_and(|stopped| seen.had_expired(stopped)))
 }

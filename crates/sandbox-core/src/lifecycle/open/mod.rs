@@ -21,13 +21,13 @@ use crate::guest::attachment::Attachment;
 use crate::guest::relay_client::through_relay;
 use crate::snapshot::recover::recover;
 use crate::stack::boxed;
-use crate::state::lock::{EngineSlot, pause};
+use crate::state::lock::{EngineSlot, retry_delay};
 use crate::state::locked_task::LockedTask;
 use crate::state::notices::OpenNotices;
 use crate::state::records;
 
 /// Each round but the last ends because someone else changed the sandbox, or it was still changing.
-const ROUNDS: u32 = 30;
+const MAX_ATTEMPTS: u32 = 30;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum IfAbsent {
@@ -37,12 +37,12 @@ pub enum IfAbsent {
 }
 
 /// How one look at the task ended.
-enum Round {
+enum Attempt {
     Done(Box<Attachment>),
-    Again,
+    Retry,
     /// Without the lock, and without a turn.
-    AgainAfter(Duration),
-    AgainAfterPulling(ImageToPull),
+    RetryAfter(Duration),
+    RetryAfterPull(ImageToPull),
 }
 
 /// One attempt to get a link, which may take several rounds.
@@ -98,7 +98,7 @@ impl<'a> Opening<'a> {
 
     /// Also gives what this caller must be told.
     pub async fn run(mut self) -> Result<(Attachment, Vec<Notice>)> {
-        let attachment = self.rounds().await?;
+        let attachment = self.attempt_until_done().await?;
         if attachment.guest_version < self.min_guest_version {
             return Err(open::outdated_guest(&attachment.record.metadata));
         }
@@ -114,18 +114,18 @@ impl<'a> Opening<'a> {
         Ok((attachment, notices))
     }
 
-    async fn rounds(&mut self) -> Result<Attachment> {
-        for number in 0..ROUNDS {
-            let round = if self.context.call.private {
+    async fn attempt_until_done(&mut self) -> Result<Attachment> {
+        for number in 0..MAX_ATTEMPTS {
+            let attempt = if self.context.call.private {
                 boxed(|| self.private()).await?
             } else {
                 boxed(|| self.with_engine_slot()).await?
             };
-            match round {
-                Round::Done(attachment) => return Ok(*attachment),
-                Round::Again => sleep(Duration::from_millis(40) * number).await,
-                Round::AgainAfter(pause) => sleep(pause).await,
-                Round::AgainAfterPulling(ImageToPull { engine, image, platform }) => {
+            match attempt {
+                Attempt::Done(attachment) => return Ok(*attachment),
+                Attempt::Retry => sleep(Duration::from_millis(40) * number).await,
+                Attempt::RetryAfter(pause) => sleep(pause).await,
+                Attempt::RetryAfterPull(ImageToPull { engine, image, platform }) => {
                     if let Some(images) = engine.images() {
                         let progress = self.context.call.progress.clone();
                         images.pull(&image, platform.as_ref(), progress).await?;
@@ -150,7 +150,7 @@ impl<'a> Opening<'a> {
     }
 
     /// Waits for a turn at the engine, unless a relay comes up meanwhile.
-    async fn with_engine_slot(&mut self) -> Result<Round> {
+    async fn with_engine_slot(&mut self) -> Result<Attempt> {
         let context = self.context;
         let runtime = records::load_local(context).await?.map(|record| record.metadata.runtime);
         if context.runtime_is(runtime, |traits| traits.has_no_daemon) {
@@ -166,57 +166,59 @@ impl<'a> Opening<'a> {
                 return boxed(|| self.long_lived(true)).await;
             }
             let since = *waiting_since.get_or_insert_with(Instant::now);
-            sleep(pause(since, Duration::from_millis(400))).await;
+            sleep(retry_delay(since, Duration::from_millis(400))).await;
             if !self.checks_mounts
                 && let Some(attachment) = through_relay(context).await
                 && attachment.guest_version >= self.min_guest_version
             {
-                return Ok(Round::Done(Box::new(attachment)));
+                return Ok(Attempt::Done(Box::new(attachment)));
             }
         }
     }
 
-    async fn long_lived(&mut self, has_slot: bool) -> Result<Round> {
+    async fn long_lived(&mut self, has_slot: bool) -> Result<Attempt> {
         let task = find::lock_task(self.context).await?;
         let engine = &task.engine;
         let (traits, now) = (engine.traits(), self.context.host.now());
-        for successor in task.found.iter().filter(|known| open::is_abandoned(known, &traits, now)) {
+        for successor in
+            task.found.iter().filter(|sandbox| open::is_abandoned(sandbox, &traits, now))
+        {
             remove_trial(&**engine, successor).await?;
         }
         if let Some(notices) = boxed(|| recover(self.context, &task)).await? {
             notices.into_iter().for_each(|notice| self.notices.add_recorded(notice));
-            return Ok(Round::Again);
+            return Ok(Attempt::Retry);
         }
         let step = open::next_step(&task.found);
         tracing::debug!(%step, "decided how to open the task");
         match step {
-            OpenStep::Wait(_) => Ok(Round::Again),
+            OpenStep::Wait(_) => Ok(Attempt::Retry),
             // Another caller has made it meanwhile, and many may be waiting with us.
-            OpenStep::Attach(_) if !has_slot => Ok(Round::Again),
-            OpenStep::Discard(known) if !engine.remove(&known.instance.id, false).await? => {
-                Ok(Round::Again)
+            OpenStep::Attach(_) if !has_slot => Ok(Attempt::Retry),
+            OpenStep::Discard(sandbox) if !engine.remove(&sandbox.instance.id, false).await? => {
+                Ok(Attempt::Retry)
             }
             OpenStep::Discard(_) | OpenStep::Create => boxed(|| self.create(&task)).await,
-            OpenStep::Attach(known) | OpenStep::Wake(known) => {
-                let known = &known.clone();
-                match self.judge_drift(known)? {
+            OpenStep::Attach(sandbox) | OpenStep::Wake(sandbox) => {
+                let sandbox = &sandbox.clone();
+                match self.judge_drift(sandbox)? {
                     DriftVerdict::Replace(keys) => {
-                        boxed(|| self.replace(&task, known, RestartCause::Drift(keys))).await
+                        boxed(|| self.replace(&task, sandbox, RestartCause::Drift(keys))).await
                     }
                     DriftVerdict::Keep if self.drift_check().may_replace => {
-                        boxed(|| self.resume_or_take_new_image(task, known)).await
+                        boxed(|| self.resume_or_take_new_image(task, sandbox)).await
                     }
-                    DriftVerdict::Keep => boxed(|| self.resume(task, known)).await,
+                    DriftVerdict::Keep => boxed(|| self.resume(task, sandbox)).await,
                 }
             }
         }
     }
 
-    /// Compares `known` with the call's settings, and logs any drift.
-    fn judge_drift(&self, known: &ManagedSandbox) -> Result<DriftVerdict> {
-        let verdict = self.drift_check().judge(&known.metadata);
+    /// Compares `sandbox` with the call's settings, and logs any drift.
+    fn judge_drift(&self, sandbox: &ManagedSandbox) -> Result<DriftVerdict> {
+        let verdict = self.drift_check().judge(&sandbox.metadata);
         if verdict != Ok(DriftVerdict::Keep) {
-            let differences = self.drift_check().describe(&known.metadata);
+            let differences = self.drift_check().describe(&sandbox.metadata);
             tracing::debug!(
                 ?differences,
                 may_replace = verdict.is_ok(),
@@ -232,8 +234,8 @@ impl<'a> Opening<'a> {
         task: &LockedTask,
         old: Option<&ManagedSandbox>,
         attachment: Attachment,
-    ) -> Result<Round> {
+    ) -> Result<Attempt> {
         self.notices.record(self.context, task, old, &attachment).await?;
-        Ok(Round::Done(Box::new(attachment)))
+        Ok(Attempt::Done(Box::new(attachment)))
     }
 }

@@ -11,7 +11,7 @@ use sandbox_domain::settings::{Choices, Given};
 use sandbox_domain::state::record::{CreationMetadata, ManagedSandbox};
 use sandbox_domain::{Error, Result};
 
-use super::{IfAbsent, Opening, Round};
+use super::{Attempt, IfAbsent, Opening};
 use crate::admin::status::moved_tag;
 use crate::guest::attachment::Attachment;
 use crate::lifecycle::create::{self, NewSandbox};
@@ -31,38 +31,38 @@ use crate::state::records;
 use crate::working_copy::provide;
 
 impl Opening<'_> {
-    pub(super) async fn private(&mut self) -> Result<Round> {
+    pub(super) async fn private(&mut self) -> Result<Attempt> {
         let (context, previous) = (self.context, self.last.map(|last| &last.record.metadata));
         if let Some(name) = &context.call.from {
-            let start = Restore::of_fork_from(context, name).await?;
-            let (made, attachment) = boxed(|| start.run_private(context)).await?;
+            let start = Restore::for_fork_from(context, name).await?;
+            let (created, attachment) = boxed(|| start.run_private(context)).await?;
             self.has_started = true;
-            self.notices.add_start(&made.mounts);
-            return Ok(Round::Done(Box::new(attachment)));
+            self.notices.add_start(&created.mounts);
+            return Ok(Attempt::Done(Box::new(attachment)));
         }
         // It is about to get the task's durable directories, which must not be half rolled back.
         if context.choices.given.persistent == Some(true)
             && store::catalogue(context).is_ok_and(|catalogue| catalogue.unfinished.is_some())
         {
-            let mut of_the_task = context.clone();
-            of_the_task.call.private = false;
-            let (_, notices) = boxed(|| lock_recovered_task(&of_the_task)).await?;
+            let mut long_lived = context.clone();
+            long_lived.call.private = false;
+            let (_, notices) = boxed(|| lock_recovered_task(&long_lived)).await?;
             notices.into_iter().for_each(|notice| self.notices.add_recorded(notice));
         }
         let engine = select::engine_for_new(context, &context.choices.given, previous).await?;
         let choices = context.choices.clone();
         let prepared = match plan::prepare(context, engine, choices, None, self.has_pulled).await? {
-            Preparation::Pull(image) => return Ok(Round::AgainAfterPulling(image)),
+            Preparation::Pull(image) => return Ok(Attempt::RetryAfterPull(image)),
             Preparation::Ready(prepared) => *prepared,
         };
-        let Some((made, attachment)) = boxed(|| self.create_and_start(prepared)).await? else {
-            return Ok(Round::Again);
+        let Some((created, attachment)) = boxed(|| self.create_and_start(prepared)).await? else {
+            return Ok(Attempt::Retry);
         };
         if attachment.record.metadata.effective().persistent {
             records::save_tombstone_of_private(context, &attachment.record).await?;
         }
-        self.notices.add_start(&made.mounts);
-        Ok(Round::Done(Box::new(attachment)))
+        self.notices.add_start(&created.mounts);
+        Ok(Attempt::Done(Box::new(attachment)))
     }
 
     /// For a caller that has agreed to a replacement: replaces `old` if its tag has moved to another image.
@@ -70,7 +70,7 @@ impl Opening<'_> {
         &mut self,
         task: LockedTask,
         old: &ManagedSandbox,
-    ) -> Result<Round> {
+    ) -> Result<Attempt> {
         let rules = rule_store::load(self.context, &*task.engine).await?.unwrap_or_default();
         if !drift::may_take_new_image(&old.metadata, &rules, &self.context.call.asked) {
             return self.resume(task, old).await;
@@ -81,7 +81,7 @@ impl Opening<'_> {
             let is_missing = image.is_archive() && images.describe(&image.0).await.is_err();
             if selection::must_pull(self.context.call.pull, is_missing, self.has_pulled) {
                 let wanted = ImageToPull { engine: task.engine.clone(), image: image.0, platform };
-                return Ok(Round::AgainAfterPulling(wanted));
+                return Ok(Attempt::RetryAfterPull(wanted));
             }
             if moved_tag(&*task.engine, &old.instance.id, &old.metadata).await.is_some() {
                 return self.replace(&task, old, RestartCause::Drift(vec!["image"])).await;
@@ -96,7 +96,7 @@ impl Opening<'_> {
         task: &LockedTask,
         old: &ManagedSandbox,
         refusal: Error,
-    ) -> Result<Round> {
+    ) -> Result<Attempt> {
         if !self.drift_check().may_replace || refusal.machine_fault().is_some() {
             return Err(refusal);
         }
@@ -109,24 +109,24 @@ impl Opening<'_> {
         task: &LockedTask,
         old: &ManagedSandbox,
         cause: RestartCause,
-    ) -> Result<Round> {
+    ) -> Result<Attempt> {
         tracing::debug!(?cause, old = old.instance.id, "replacing the sandbox");
         paths::note_dirs_of(self.context, &old.metadata)?;
         let prepared = match self.prepare(task, Some(&old.metadata)).await? {
             Preparation::Ready(prepared) => *prepared,
-            Preparation::Pull(image) => return Ok(Round::AgainAfterPulling(image)),
+            Preparation::Pull(image) => return Ok(Attempt::RetryAfterPull(image)),
         };
         let successor = boxed(|| Successor::begin(self.context, task, old, prepared)).await?;
-        let Some(successor) = successor else { return Ok(Round::Again) };
+        let Some(successor) = successor else { return Ok(Attempt::Retry) };
         if let RestartCause::CannotStart(_) = cause {
             // What kept it from starting may have passed just now.
             match self.start_again(task, old).await {
                 Ok(StartOutcome::Failed(_)) => {}
                 recovered => {
-                    successor.made.discard().await;
+                    successor.created.discard().await;
                     self.notices.cause = RestartCause::Unknown;
                     let StartOutcome::Answered(attachment) = recovered? else {
-                        return Ok(Round::Again);
+                        return Ok(Attempt::Retry);
                     };
                     return self.record(task, Some(old), *attachment).await;
                 }
@@ -134,14 +134,14 @@ impl Opening<'_> {
         }
         let committed = successor.commit().await?;
         self.notices.cause = cause;
-        let Some((made, attachment)) = committed else { return Ok(Round::Again) };
-        self.notices.add_start(&made.mounts);
+        let Some((created, attachment)) = committed else { return Ok(Attempt::Retry) };
+        self.notices.add_start(&created.mounts);
         self.has_started = true;
         self.record(task, Some(old), attachment).await
     }
 
     /// For a task that has no sandbox.
-    pub(super) async fn create(&mut self, task: &LockedTask) -> Result<Round> {
+    pub(super) async fn create(&mut self, task: &LockedTask) -> Result<Attempt> {
         let context = self.context;
         let recorded = task.record.as_ref().filter(|record| record.boot.is_some());
         if recorded.is_none() && self.if_absent == IfAbsent::CreateIfRecorded {
@@ -155,7 +155,7 @@ impl Opening<'_> {
         }
         let prepared = match self.prepare(task, previous).await? {
             Preparation::Ready(prepared) => *prepared,
-            Preparation::Pull(image) => return Ok(Round::AgainAfterPulling(image)),
+            Preparation::Pull(image) => return Ok(Attempt::RetryAfterPull(image)),
         };
         if task.record.is_none() {
             // Whoever removed the task did not know of its state.
@@ -168,13 +168,13 @@ impl Opening<'_> {
         if had_orphan && previous.is_none() {
             self.notices.add(losses::state_was_deleted());
         }
-        let Some((made, attachment)) = self.announce_and_create(task, prepared).await? else {
-            return Ok(Round::Again);
+        let Some((created, attachment)) = self.announce_and_create(task, prepared).await? else {
+            return Ok(Attempt::Retry);
         };
-        self.notices.add_start(&made.mounts);
+        self.notices.add_start(&created.mounts);
         if previous.is_none()
             && !had_orphan
-            && let Some(notice) = losses::adopted(&made.occupied)
+            && let Some(notice) = losses::adopted(&created.occupied)
         {
             self.notices.add(notice);
         }
@@ -241,8 +241,8 @@ impl Opening<'_> {
         let is_new = task.record.as_ref().is_none_or(|record| record.boot.is_none());
         if is_new {
             rule_store::save(self.context, &task.lock, &*engine, None).await?;
-            if let Some(access) = rule_store::initial(self.context) {
-                rule_store::save(self.context, &task.lock, &*engine, Some(&access)).await?;
+            if let Some(rules) = rule_store::initial(self.context) {
+                rule_store::save(self.context, &task.lock, &*engine, Some(&rules)).await?;
             }
         }
         let created = boxed(|| self.create_and_start(prepared)).await;
@@ -267,10 +267,12 @@ impl Opening<'_> {
         &mut self,
         prepared: Prepared,
     ) -> Result<Option<(NewSandbox, Attachment)>> {
-        let Some(mut made) = create::new_sandbox(self.context, prepared).await? else {
+        let Some(mut created) = create::new_sandbox(self.context, prepared).await? else {
             return Ok(None);
         };
         self.has_started = true;
-        Ok(create::first_start(self.context, &mut made).await?.map(|attachment| (made, attachment)))
+        Ok(create::first_start(self.context, &mut created)
+            .await?
+            .map(|attachment| (created, attachment)))
     }
 }
