@@ -152,15 +152,9 @@ impl Context {
     }
 
     pub(crate) fn not_found(&self) -> Error {
-        let message = format!(
-            "task {:?} of profile {:?} has no sandbox",
-            self.identity.task.as_str(),
-            self.identity.profile.as_str()
-        );
-        Error::new(
-            ErrorKind::NotFound,
-            message,
-            "{list} lists those there are, and {open} creates one",
-        )
+        let (task, profile) = (self.identity.task.as_str(), self.identity.profile.as_str());
+        let message = format!("task {task:?} of profile {profile:?} has no sandbox");
+        let hint = "{list} lists those there are, and {open} creates one";
+        Error::new(ErrorKind::NotFound, message, hint)
     }
 }

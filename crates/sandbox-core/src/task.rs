@@ -110,10 +110,8 @@ impl Task {
 
     /// The rules that this host has for the task.
     pub async fn access(&self) -> Result<Option<StoredRules>> {
-        rule_store::load_local(&self.0)
-            .await?
-            .map(|rules| rule_store::prune(&self.0, rules))
-            .transpose()
+        let stored = rule_store::load_local(&self.0).await?;
+        stored.map(|rules| rule_store::prune(&self.0, rules)).transpose()
     }
 
     /// What was last seen of the task from this host.

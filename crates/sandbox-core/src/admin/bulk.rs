@@ -1,18 +1,17 @@
 //! Stopping or removing all the tasks of a profile.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
 use sandbox_domain::lifecycle::remove::Removal;
-use sandbox_domain::ports::Engine;
 use sandbox_domain::session::history;
-use sandbox_domain::state::record::{CreationMetadata, ManagedSandbox};
+use sandbox_domain::state::record::CreationMetadata;
 use sandbox_domain::{Error, Result};
 use serde::Serialize;
 
 use super::list::{recorded_tasks, sandboxes};
 use crate::context::Context;
+use crate::lifecycle::find::Located;
 use crate::lifecycle::purge;
 use crate::lifecycle::remove::{self, remove_private};
 use crate::stack::boxed;
@@ -43,7 +42,7 @@ impl Handled {
 pub async fn stop_all(context: &Context) -> Result<Vec<Handled>> {
     let found = sandboxes(context, false).await?;
     let mut stops = Vec::new();
-    for (_, sandbox) in found.iter().filter(|(_, sandbox)| !sandbox.metadata.private) {
+    for Located { sandbox, .. } in found.iter().filter(|it| !it.sandbox.metadata.private) {
         stops.push(async move {
             let stopped = remove::stop_task(&context.for_task_of(&sandbox.metadata)).await;
             Handled::new(sandbox.metadata.task.as_str(), stopped)
@@ -56,8 +55,10 @@ pub async fn remove_all(context: &Context, removal: Removal) -> Result<Vec<Handl
     let found = sandboxes(context, false).await?;
     let recorded_tasks = recorded_tasks(context, false)?;
     // For each task, the stamp of its long-lived sandbox comes last, and counts.
-    let mut all_metadata: Vec<&CreationMetadata> =
-        recorded_tasks.iter().chain(found.iter().map(|(_, sandbox)| &sandbox.metadata)).collect();
+    let mut all_metadata: Vec<&CreationMetadata> = recorded_tasks
+        .iter()
+        .chain(found.iter().map(|Located { sandbox, .. }| &sandbox.metadata))
+        .collect();
     all_metadata.sort_by_key(|metadata| !metadata.private);
     let tasks: BTreeMap<_, _> =
         all_metadata.into_iter().map(|metadata| (&metadata.task, metadata)).collect();
@@ -81,15 +82,11 @@ pub async fn remove_all(context: &Context, removal: Removal) -> Result<Vec<Handl
 }
 
 /// With those of its private sandboxes that are among `found`.
-async fn remove_task(
-    context: &Context,
-    found: &[(Arc<dyn Engine>, ManagedSandbox)],
-    removal: Removal,
-) -> Result<bool> {
+async fn remove_task(context: &Context, found: &[Located], removal: Removal) -> Result<bool> {
     let mut any = false;
-    for (engine, sandbox) in found {
+    for located @ Located { sandbox, .. } in found {
         if sandbox.metadata.private && sandbox.metadata.task == context.identity.task {
-            remove_private(context, &**engine, sandbox).await?;
+            remove_private(context, located).await?;
             any = true;
         }
     }

@@ -13,6 +13,7 @@ use sandbox_domain::state::record::{CreationMetadata, ManagedSandbox};
 use serde::Serialize;
 
 use super::usage::Usage;
+use crate::lifecycle::find::Located;
 
 /// One sandbox, as `sandbox ls --json` and `sandbox status --json` give it.
 ///
@@ -44,14 +45,14 @@ impl PartialEq for Info {
 }
 
 impl Info {
-    pub(crate) fn new(sandbox: &ManagedSandbox, traits: &RuntimeTraits) -> Self {
-        let ManagedSandbox { instance, metadata } = sandbox;
+    pub(crate) fn new(located: &Located) -> Self {
+        let ManagedSandbox { instance, metadata } = &located.sandbox;
         Self {
             state: instance.state,
             id: instance.id.clone(),
             private: metadata.private,
             created: instance.created.map(|millis| millis / 1000),
-            ..Self::stored(metadata, instance.name.clone(), Some(traits))
+            ..Self::stored(metadata, instance.name.clone(), Some(located.engine.traits()))
         }
     }
 
@@ -59,7 +60,7 @@ impl Info {
     pub(crate) fn stored(
         metadata: &CreationMetadata,
         name: String,
-        traits: Option<&RuntimeTraits>,
+        traits: Option<RuntimeTraits>,
     ) -> Self {
         let takes_kube_settings = traits.is_some_and(|traits| traits.takes_kube_settings);
         let effective = metadata.effective();

@@ -12,6 +12,7 @@ use sandbox_domain::{Error, Result};
 use super::info::Info;
 use super::usage::{Detail, disk_bytes, usage};
 use crate::context::Context;
+use crate::lifecycle::find::Located;
 use crate::runtime::select;
 
 /// How many sandboxes are measured side by side.
@@ -47,41 +48,35 @@ pub async fn list(context: &Context, listing: &Listing) -> Result<Vec<Info>> {
     let found = sandboxes(context, listing.all_profiles).await?;
     let detail = if listing.usage || listing.stored { Detail::Full } else { Detail::Quick };
     let mut measuring = Vec::new();
-    for (engine, sandbox) in &found {
+    for located in &found {
         measuring.push(async move {
-            let mut info = Info::new(sandbox, &engine.traits());
-            info.usage = usage(context, &**engine, sandbox, detail).await;
+            let mut info = Info::new(located);
+            info.usage = usage(context, located, detail).await;
             info
         });
     }
     let mut infos: Vec<Info> =
         stream::iter(measuring).buffer_unordered(MAX_CONCURRENCY).collect().await;
     if listing.stored {
-        let running: Vec<&ManagedSandbox> = found.iter().map(|(_, sandbox)| sandbox).collect();
-        infos.extend(stored(context, listing.all_profiles, &running).await?);
+        infos.extend(stored(context, listing.all_profiles, &found).await?);
     }
     infos.sort_by(|a, b| (a.profile(), a.task(), a.name()).cmp(&(b.profile(), b.task(), b.name())));
     Ok(infos)
 }
 
 /// The tasks that have left something, and have none of these sandboxes.
-async fn stored(
-    context: &Context,
-    all_profiles: bool,
-    sandboxes: &[&ManagedSandbox],
-) -> Result<Vec<Info>> {
+async fn stored(context: &Context, all_profiles: bool, found: &[Located]) -> Result<Vec<Info>> {
     let mut infos = Vec::new();
     for metadata in recorded_tasks(context, all_profiles)? {
         let name = context.identity_of(&metadata).name();
-        let has_it = |sandbox: &&ManagedSandbox| {
+        let has_it = |Located { sandbox, .. }: &Located| {
             (&sandbox.metadata.profile, &sandbox.metadata.task)
                 == (&metadata.profile, &metadata.task)
                 && (!sandbox.metadata.private || sandbox.metadata.effective().persistent)
         };
         let has_dir = context.host.identify(&task_dir(context.host.state_dir(), &name))?.is_some();
-        if (has_dir || metadata.effective().persistent) && !sandboxes.iter().any(has_it) {
-            let mut info =
-                Info::stored(&metadata, name, context.traits_of(metadata.runtime).as_ref());
+        if (has_dir || metadata.effective().persistent) && !found.iter().any(has_it) {
+            let mut info = Info::stored(&metadata, name, context.traits_of(metadata.runtime));
             info.usage.disk_bytes = disk_bytes(context, &metadata).await;
             infos.push(info);
         }
@@ -90,15 +85,12 @@ async fn stored(
 }
 
 /// Every sandbox of the profile or of all, but successors on trial. An engine that should answer and does not is an error.
-pub async fn sandboxes(
-    context: &Context,
-    all_profiles: bool,
-) -> Result<Vec<(Arc<dyn Engine>, ManagedSandbox)>> {
+pub async fn sandboxes(context: &Context, all_profiles: bool) -> Result<Vec<Located>> {
     let Inventory { mut found, failures, .. } = inventory(context, all_profiles).await;
     if let Some(failure) = failures.into_iter().next() {
         return Err(failure);
     }
-    found.retain(|(_, sandbox)| {
+    found.retain(|Located { sandbox, .. }| {
         (all_profiles || sandbox.metadata.profile == context.identity.profile)
             && !sandbox.is_on_trial()
     });
@@ -123,7 +115,7 @@ pub fn recorded_tasks(context: &Context, all_profiles: bool) -> Result<Vec<Creat
 pub struct Inventory {
     /// Those that answered, each once.
     pub engines: Vec<Arc<dyn Engine>>,
-    pub found: Vec<(Arc<dyn Engine>, ManagedSandbox)>,
+    pub found: Vec<Located>,
     pub failures: Vec<Error>,
 }
 
@@ -142,7 +134,9 @@ pub async fn inventory(context: &Context, all_profiles: bool) -> Inventory {
             for instance in instances.into_iter().filter(|instance| ids.insert(instance.id.clone()))
             {
                 match ManagedSandbox::recognise(instance, &identity) {
-                    Some(Ok(sandbox)) => all.found.push((engine.clone(), sandbox)),
+                    Some(Ok(sandbox)) => {
+                        all.found.push(Located { engine: engine.clone(), sandbox })
+                    }
                     Some(Err(error)) => tracing::warn!("{error}"),
                     None => {}
                 }

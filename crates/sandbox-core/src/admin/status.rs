@@ -6,13 +6,13 @@ use sandbox_domain::mounts::binds::git_is_protected;
 use sandbox_domain::ports::Engine;
 use sandbox_domain::runtime::instance::State;
 use sandbox_domain::settings::{Network, Setting};
-use sandbox_domain::state::record::{CreationMetadata, ManagedSandbox};
+use sandbox_domain::state::record::ManagedSandbox;
 use sandbox_domain::{Notice, Result};
 
 use super::info::Info;
 use super::usage::{Detail, usage};
 use crate::context::Context;
-use crate::lifecycle::find;
+use crate::lifecycle::find::{self, Located};
 use crate::logging;
 use crate::network::rule_store;
 use crate::state::records;
@@ -27,24 +27,20 @@ pub async fn status(context: &Context) -> Result<Info> {
     else {
         return Err(context.not_found());
     };
-    describe(context, &*engine, sandbox).await
+    describe(context, &Located { engine, sandbox: sandbox.clone() }).await
 }
 
-pub async fn describe(
-    context: &Context,
-    engine: &dyn Engine,
-    sandbox: &ManagedSandbox,
-) -> Result<Info> {
+pub async fn describe(context: &Context, located: &Located) -> Result<Info> {
+    let Located { engine, sandbox } = located;
     logging::note_sandbox(sandbox.metadata.runtime, &sandbox.instance.id);
-    let mut info = Info::new(sandbox, &engine.traits());
-    info.usage = usage(context, engine, sandbox, Detail::Full).await;
+    let mut info = Info::new(located);
+    info.usage = usage(context, located, Detail::Full).await;
     if sandbox.metadata.private {
         return Ok(info);
     }
-    info.notices =
-        context.call.word(moved_tag(engine, &sandbox.instance.id, &sandbox.metadata).await);
+    info.notices = context.call.word(moved_tag(&**engine, sandbox).await);
     if sandbox.metadata.effective().network == Network::Off
-        && let Some(rules) = rule_store::load(context, engine).await?
+        && let Some(rules) = rule_store::load(context, &**engine).await?
     {
         info.set_rules(&rule_store::prune(context, rules)?.present);
     }
@@ -68,15 +64,12 @@ pub async fn describe(
 }
 
 /// It pulls nothing, and says nothing if the engine cannot tell.
-pub async fn moved_tag(
-    engine: &dyn Engine,
-    id: &str,
-    metadata: &CreationMetadata,
-) -> Option<Notice> {
+pub async fn moved_tag(engine: &dyn Engine, sandbox: &ManagedSandbox) -> Option<Notice> {
+    let ManagedSandbox { instance, metadata } = sandbox;
     let (tag, images) = (&metadata.choices.given.image.as_ref()?.0, engine.images()?);
     let runs_on = match metadata.saved_root() {
         Some(root) => root.base.clone(),
-        None => engine.roots()?.image_of(id).await.ok()?,
+        None => engine.roots()?.image_of(&instance.id).await.ok()?,
     };
     drift::moved_tag(tag, &runs_on, &images.describe(tag).await.ok()?.id)
 }

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use sandbox_domain::mounts::directories::task_dir;
-use sandbox_domain::ports::Engine;
 use sandbox_domain::runtime::instance::State;
 use sandbox_domain::state::record::{CreationMetadata, ManagedSandbox};
 use sandbox_protocol::usage::Counters;
@@ -12,6 +11,7 @@ use serde::Serialize;
 
 use crate::context::Context;
 use crate::guest::request::query;
+use crate::lifecycle::find::Located;
 
 /// What a sandbox uses, as far as that is known.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
@@ -34,16 +34,11 @@ pub enum Detail {
     Full,
 }
 
-pub async fn usage(
-    context: &Context,
-    engine: &dyn Engine,
-    sandbox: &ManagedSandbox,
-    detail: Detail,
-) -> Usage {
-    let Counters { memory_bytes, cpu_millis, pids } =
-        counters(context, engine, sandbox, detail).await;
+pub async fn usage(context: &Context, located: &Located, detail: Detail) -> Usage {
+    let metadata = &located.sandbox.metadata;
+    let Counters { memory_bytes, cpu_millis, pids } = counters(context, located, detail).await;
     let disk_bytes =
-        if detail == Detail::Full { disk_bytes(context, &sandbox.metadata).await } else { None };
+        if detail == Detail::Full { disk_bytes(context, metadata).await } else { None };
     let cpu_seconds = cpu_millis.map(|millis| millis as f64 / 1000.0);
     Usage { memory_bytes, cpu_seconds, pids, disk_bytes }
 }
@@ -56,13 +51,8 @@ pub async fn disk_bytes(context: &Context, metadata: &CreationMetadata) -> Optio
     context.host.size_of(&dir).await
 }
 
-async fn counters(
-    context: &Context,
-    engine: &dyn Engine,
-    sandbox: &ManagedSandbox,
-    detail: Detail,
-) -> Counters {
-    let ManagedSandbox { instance, metadata } = sandbox;
+async fn counters(context: &Context, located: &Located, detail: Detail) -> Counters {
+    let Located { engine, sandbox: ManagedSandbox { instance, metadata } } = located;
     let mut seen = Counters::default();
     if matches!(instance.state, State::Running | State::Paused) {
         [seen.memory_bytes, seen.cpu_millis, seen.pids] = context.host.cgroup_usage(&instance.id);
@@ -76,7 +66,7 @@ async fn counters(
         Detail::Quick if engine.traits().has_no_daemon => 1,
         Detail::Quick => return seen,
     };
-    match query(engine, &instance.id, &Request::Usage, Duration::from_secs(seconds)).await {
+    match query(&**engine, &instance.id, &Request::Usage, Duration::from_secs(seconds)).await {
         Some(Reply::Usage(reported)) => seen.or(reported),
         _ => seen,
     }

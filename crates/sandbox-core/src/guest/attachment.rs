@@ -13,7 +13,7 @@ use sandbox_domain::state::record::Record;
 use sandbox_domain::working_copy::marker::CopyMarker;
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
 use sandbox_protocol::talk::Guest;
-use sandbox_protocol::{Ending, Exec, Link, Reply, Request, Share, Survey};
+use sandbox_protocol::{Ending, Exec, Link, Reply, Request, Share, Survey, Welcome};
 use tokio::time::timeout;
 
 use super::request::{GREETING_TIMEOUT, ask, ask_within};
@@ -62,24 +62,17 @@ pub enum WorkingCopy {
 }
 
 impl Attachment {
-    pub fn new(
-        link: Link,
-        engine: Option<Arc<dyn Engine>>,
-        id: String,
-        record: Record,
-        seen: SeenBoot,
-        guest_version: u32,
-    ) -> Self {
+    pub fn new(link: Link, id: String, record: Record, seen: SeenBoot, welcome: &Welcome) -> Self {
         Self {
             link,
-            engine,
+            engine: None,
             id,
             record,
             seen,
-            guest_version,
+            guest_version: welcome.guest_version(),
             copy: None,
             has_shell: true,
-            was_frozen: false,
+            was_frozen: welcome.frozen,
             is_first: false,
         }
     }

@@ -19,9 +19,7 @@ use crate::context::Context;
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// Dropping it makes all that it has begun fail at its next step.
-pub struct BlockingRunner {
-    guest: GuestLink,
-}
+pub struct BlockingRunner(GuestLink);
 
 #[derive(Clone)]
 struct GuestLink {
@@ -34,33 +32,32 @@ struct GuestLink {
 impl BlockingRunner {
     /// `activity` is for the reports of progress.
     pub fn new(context: &Context, link: &Link, activity: &str) -> Self {
-        let guest = GuestLink {
+        Self(GuestLink {
             link: link.clone(),
             runtime: Handle::current(),
             cancelled: CancellationToken::new(),
             meter: Meter::new(context, activity.into()).into(),
-        };
-        Self { guest }
+        })
     }
 
     /// For work that needs two sandboxes.
     pub fn guest(&self) -> impl Guest + Send + use<> {
-        self.guest.clone()
+        self.0.clone()
     }
 
     pub async fn run<T: Send + 'static>(
         &self,
         work: impl FnOnce(&(dyn Guest + 'static)) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let guest = self.guest.clone();
+        let guest = self.0.clone();
         blocking(move || work(&guest)).await
     }
 }
 
 impl Drop for BlockingRunner {
     fn drop(&mut self) {
-        self.guest.cancelled.cancel();
-        self.guest.meter.finish();
+        self.0.cancelled.cancel();
+        self.0.meter.finish();
     }
 }
 
@@ -98,12 +95,11 @@ fn refusal(reply: Reply) -> Error {
 impl GuestLink {
     /// The error holds one of ours.
     fn wait<T>(&self, step: impl Future<Output = Result<T, LinkError>>) -> io::Result<T> {
-        let result = self.runtime.block_on(
-            self.cancelled.run_until_cancelled(async { timeout(SILENCE_TIMEOUT, step).await }),
-        );
-        let result =
-            result.unwrap_or(Ok(Err(LinkError::ChannelClosed))).unwrap_or(Err(LinkError::Silent));
-        result.map_err(|error| io::Error::other(lost(error)))
+        let step = async { timeout(SILENCE_TIMEOUT, step).await.unwrap_or(Err(LinkError::Silent)) };
+        let result = self.runtime.block_on(self.cancelled.run_until_cancelled(step));
+        result
+            .unwrap_or(Err(LinkError::ChannelClosed))
+            .map_err(|error| io::Error::other(lost(error)))
     }
 }
 

@@ -10,13 +10,14 @@ use sandbox_domain::ports::Engine;
 use sandbox_domain::runtime::instance::State;
 use sandbox_domain::state::record::{CreationMetadata, Record};
 use sandbox_domain::{Error, ErrorKind, Result};
-use sandbox_protocol::{Link, LinkError, Welcome};
+use sandbox_protocol::{Link, LinkError};
 use tokio::time::{Instant, sleep};
 use tokio_util::compat::FuturesAsyncReadCompatExt;
 
 use super::attachment::Attachment;
 use super::errors::pid_limit;
 use super::request::greet;
+use crate::state::records::without_boot;
 
 /// A guest that is stopping takes no new caller, and gives its processes 5 s.
 const STOP_TIMEOUT: Duration = Duration::from_secs(7);
@@ -77,11 +78,9 @@ pub async fn attach(
             _ => attempt >= 2 && started.elapsed() > STOP_TIMEOUT,
         };
         if give_up {
-            let error = Error::new(
-                ErrorKind::EngineUnavailable,
-                format!("the sandbox runs, but its guest cannot be reached: {failure}"),
-                "{stop} restarts it; if that does not help, {remove} replaces it and keeps its durable directories",
-            );
+            let message = format!("the sandbox runs, but its guest cannot be reached: {failure}");
+            let hint = "{stop} restarts it; if that does not help, {remove} replaces it and keeps its durable directories";
+            let error = Error::new(ErrorKind::EngineUnavailable, message, hint);
             let reason = failure.to_string().to_ascii_lowercase();
             let lacks_files = reason.contains(GUEST_DIR)
                 && ["no such file", "not found", "not a directory", "permission denied"]
@@ -112,17 +111,15 @@ pub async fn connect(
     };
     let version = welcome.guest_version();
     tracing::debug!(id, version, ms = started.elapsed().as_millis(), "the guest answered");
-    let Welcome { boot, has_shell, repairs, limits, ends_at, frozen, .. } = welcome;
     let seen = SeenBoot {
-        repairs,
-        ends_at,
-        unenforced: limits::not_found(metadata, &limits),
-        ..SeenBoot::new(metadata, &boot, Vec::new())
+        repairs: welcome.repairs,
+        ends_at: welcome.ends_at,
+        unenforced: limits::not_found(metadata, &welcome.limits),
+        ..SeenBoot::new(metadata, &welcome.boot, Vec::new())
     };
-    let record =
-        Record { metadata: metadata.clone(), endpoint: engine.place().endpoint, boot: Some(boot) };
-    let attachment = Attachment::new(link, Some(engine.clone()), id.into(), record, seen, version);
-    let attachment = Attachment { has_shell, was_frozen: frozen, ..attachment };
+    let record = Record { boot: Some(welcome.boot.clone()), ..without_boot(metadata, &**engine) };
+    let mut attachment = Attachment::new(link, id.into(), record, seen, &welcome);
+    (attachment.engine, attachment.has_shell) = (Some(engine.clone()), welcome.has_shell);
     Ok(ConnectOutcome::Connected(Box::new(attachment)))
 }
 

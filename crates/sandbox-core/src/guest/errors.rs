@@ -65,15 +65,10 @@ pub fn lost(cause: impl std::fmt::Display) -> Error {
 }
 
 pub fn pid_limit(metadata: &CreationMetadata) -> Error {
-    let message = format!(
-        "the sandbox's processes fill its pid limit (pids = {})",
-        metadata.effective().pids
-    );
-    Error::new(
-        ErrorKind::LimitExceeded,
-        message,
-        "{stop} ends them; to allow more, raise `pids` and use {recreate}",
-    )
+    let pids = metadata.effective().pids;
+    let message = format!("the sandbox's processes fill its pid limit (pids = {pids})");
+    let hint = "{stop} ends them; to allow more, raise `pids` and use {recreate}";
+    Error::new(ErrorKind::LimitExceeded, message, hint)
 }
 
 /// The link's error for a reply of the wrong type.

@@ -29,8 +29,7 @@ pub async fn through_relay(context: &Context) -> Option<Attachment> {
         let welcome = greet(&link, false).await.ok()?;
         let is_as_seen = record.boot.as_ref() == Some(&welcome.boot)
             && (&seen.boot, seen.repairs) == (&welcome.boot, welcome.repairs);
-        let attachment = Attachment::new(link, None, id, record, seen, welcome.guest_version());
-        is_as_seen.then_some(Attachment { was_frozen: welcome.frozen, ..attachment })
+        is_as_seen.then(|| Attachment::new(link, id, record, seen, &welcome))
     };
     tokio::time::timeout(QUICK_ANSWER_TIMEOUT, attach).await.ok()?
 }

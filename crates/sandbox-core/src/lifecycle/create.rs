@@ -99,9 +99,8 @@ async fn inspect_persistent_dirs(
             occupied.push(bind.target.clone());
         }
     }
-    for Mount { target, source, .. } in
-        plan.metadata.persistent_dirs.iter().filter_map(|target| plan.mount_at(target))
-    {
+    let mounts = plan.metadata.persistent_dirs.iter().filter_map(|target| plan.mount_at(target));
+    for Mount { target, source, .. } in mounts {
         let (MountSource::DurableVolume { .. } | MountSource::Volume(_), Some(volumes)) =
             (source, engine.volumes())
         else {
@@ -138,30 +137,21 @@ pub async fn first_start(
     context: &Context,
     created: &mut NewSandbox,
 ) -> Result<Option<Attachment>> {
-    let outcome = start::start(
-        context,
-        &created.engine,
-        &created.sandbox,
-        &created.options,
-        &mut created.mounts,
-    )
-    .await;
+    let NewSandbox { engine, sandbox, options, mounts, .. } = created;
+    let outcome = start::start(context, engine, sandbox, options, mounts).await;
     let result = match outcome {
         Ok(StartOutcome::Answered(attachment)) => {
-            let unenforced =
-                limits::judge_lacking(&created.sandbox.metadata, &attachment.seen.unenforced);
+            let unenforced = limits::judge_lacking(&sandbox.metadata, &attachment.seen.unenforced);
             match attachment.require_shell().and(unenforced) {
                 Ok(notices) => {
-                    created.mounts.notices.extend(notices);
+                    mounts.notices.extend(notices);
                     return Ok(Some(*attachment));
                 }
                 Err(refusal) => Err(refusal),
             }
         }
         Ok(StartOutcome::Failed(reason)) => Err(support::start_failure(&reason)),
-        Ok(StartOutcome::Gone) if created.sandbox.metadata.private => {
-            Err(support::start_failure(""))
-        }
+        Ok(StartOutcome::Gone) if sandbox.metadata.private => Err(support::start_failure("")),
         Ok(StartOutcome::Gone | StartOutcome::Raced(_)) => Ok(None),
         Err(error) => Err(error),
     };

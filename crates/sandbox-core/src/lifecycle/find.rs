@@ -14,6 +14,12 @@ use crate::state::lock::TaskLock;
 use crate::state::locked_task::LockedTask;
 use crate::state::records;
 
+/// A sandbox, and the engine that has it.
+pub struct Located {
+    pub engine: Arc<dyn Engine>,
+    pub sandbox: ManagedSandbox,
+}
+
 /// The engine that has the task's sandbox or, if none has, would get it.
 pub async fn engine_of_task(context: &Context) -> Result<Arc<dyn Engine>> {
     let (host, name, settings) = (&context.host, context.identity.name(), &context.choices.given);
@@ -65,10 +71,8 @@ fn recognise(
     instances: Vec<Instance>,
 ) -> Result<Vec<ManagedSandbox>> {
     let identity = context.identity_on(engine);
-    instances
-        .into_iter()
-        .filter_map(|instance| ManagedSandbox::recognise(instance, &identity))
-        .collect()
+    let recognise = |instance| ManagedSandbox::recognise(instance, &identity);
+    instances.into_iter().filter_map(recognise).collect()
 }
 
 pub async fn lock_task(context: &Context) -> Result<LockedTask> {

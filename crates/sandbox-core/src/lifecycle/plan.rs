@@ -101,17 +101,6 @@ pub fn guest_program(context: &Context, settings: &Given) -> Result<Cow<'static,
     context.host.guest(path.transpose()?.as_ref())
 }
 
-/// `predecessor` is the sandbox that the new one follows, or is forked from.
-pub async fn prepare(
-    context: &Context,
-    engine: Arc<dyn Engine>,
-    choices: Choices,
-    predecessor: Option<&CreationMetadata>,
-    has_pulled: bool,
-) -> Result<Preparation> {
-    boxed(|| prepare_for(context, engine, choices, predecessor, has_pulled, None)).await
-}
-
 /// For a sandbox that starts from a snapshot, whose image no pull can bring back.
 pub async fn prepare_from_snapshot(
     context: &Context,
@@ -122,11 +111,8 @@ pub async fn prepare_from_snapshot(
 ) -> Result<Prepared> {
     let gone = |image: &str| {
         let message = format!("the snapshot's image, {image}, is not on this engine");
-        Error::new(
-            ErrorKind::ImageUnavailable,
-            message,
-            "use the engine that it was taken on; if the image was pruned, only a rollback can bring back its directories",
-        )
+        let hint = "use the engine that it was taken on; if the image was pruned, only a rollback can bring back its directories";
+        Error::new(ErrorKind::ImageUnavailable, message, hint)
     };
     if let (Some(root), Some(images)) = (&origin.root, engine.images()) {
         let found = images.describe(&root.image).await;
@@ -134,15 +120,15 @@ pub async fn prepare_from_snapshot(
             if error.kind() == ErrorKind::ImageUnavailable { gone(&root.image) } else { error }
         })?;
     }
-    match boxed(|| prepare_for(context, engine, choices, Some(predecessor), true, Some(origin)))
-        .await?
-    {
+    let planning =
+        boxed(|| prepare(context, engine, choices, Some(predecessor), true, Some(origin)));
+    match planning.await? {
         Preparation::Ready(prepared) => Ok(*prepared),
         Preparation::Pull(wanted) => Err(gone(&wanted.image)),
     }
 }
 
-async fn prepare_for(
+pub async fn prepare(
     context: &Context,
     engine: Arc<dyn Engine>,
     mut choices: Choices,

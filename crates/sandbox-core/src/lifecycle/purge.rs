@@ -69,11 +69,11 @@ async fn delete_dir(context: &Context, dir: &Path, made_with: &Given) -> Result<
         return Ok(());
     }
     let why = emptied.err().map(|error| format!(" ({error})")).unwrap_or_default();
-    Err(Error::new(
-        ErrorKind::PermissionDenied,
-        format!("{} holds files of another user, which could not be deleted{why}", dir.display()),
-        "purge again with {set image}, to do it in a container, or delete the directory as root",
-    ))
+    let message =
+        format!("{} holds files of another user, which could not be deleted{why}", dir.display());
+    let hint =
+        "purge again with {set image}, to do it in a container, or delete the directory as root";
+    Err(Error::new(ErrorKind::PermissionDenied, message, hint))
 }
 
 /// What a sandbox's root made, only a sandbox's root may be able to delete.

@@ -6,6 +6,7 @@ use sandbox_domain::state::record::ManagedSandbox;
 use sandbox_domain::{Error, Result};
 use serde::Serialize;
 
+use super::find::Located;
 use crate::admin::info::Info;
 use crate::admin::list::{Inventory, inventory};
 use crate::context::Context;
@@ -28,11 +29,11 @@ pub struct Reaped {
 }
 
 impl Reaped {
-    fn add(&mut self, sandbox: &ManagedSandbox, engine: &dyn Engine, removed: Result<bool>) {
+    fn add(&mut self, located: &Located, removed: Result<bool>) {
         match removed {
-            Ok(true) => self.removed.push(Info::new(sandbox, &engine.traits())),
+            Ok(true) => self.removed.push(Info::new(located)),
             Ok(false) => {}
-            Err(error) => self.failures.push(error.within(&sandbox.instance.name)),
+            Err(error) => self.failures.push(error.within(&located.sandbox.instance.name)),
         }
     }
 }
@@ -40,18 +41,13 @@ impl Reaped {
 pub async fn reap(context: &Context, policy: &ReapPolicy, dry_run: bool) -> Reaped {
     let Inventory { engines, found, failures } = inventory(context, policy.profile.is_none()).await;
     let mut reaped = Reaped { failures, ..Reaped::default() };
-    for (engine, sandbox) in &found {
-        if policy.judge(sandbox, context.host.now()) != ReapVerdict::Keep {
-            reaped.add(
-                sandbox,
-                &**engine,
-                reap_one(context, &**engine, sandbox, policy, dry_run).await,
-            );
+    for located in &found {
+        if policy.judge(&located.sandbox, context.host.now()) != ReapVerdict::Keep {
+            reaped.add(located, reap_one(context, located, policy, dry_run).await);
         }
     }
-    for (engine, sandbox) in &found {
-        let removed = gc::remove_if_abandoned(context, policy, &**engine, sandbox, dry_run).await;
-        reaped.add(sandbox, &**engine, removed);
+    for located in &found {
+        reaped.add(located, gc::remove_if_abandoned(context, policy, located, dry_run).await);
     }
     if !dry_run {
         reaped.failures.extend(gc::sweep_stores(context, policy).await);
@@ -111,11 +107,11 @@ async fn reap_volumes(
 
 async fn reap_one(
     context: &Context,
-    engine: &dyn Engine,
-    sandbox: &ManagedSandbox,
+    located: &Located,
     policy: &ReapPolicy,
     dry_run: bool,
 ) -> Result<bool> {
+    let Located { engine, sandbox } = located;
     let lock = TaskLock::try_take(context, &context.identity_of(&sandbox.metadata).name())?;
     if lock.is_none() && !sandbox.metadata.private {
         return Ok(false);

@@ -8,7 +8,7 @@ use sandbox_domain::lifecycle::remove::Removal;
 use sandbox_domain::ports::Engine;
 use sandbox_domain::state::record::{CreationMetadata, ManagedSandbox, Record};
 
-use super::find;
+use super::find::{self, Located};
 use crate::context::Context;
 use crate::logging;
 use crate::mounts::paths;
@@ -130,12 +130,9 @@ pub async fn purge_volumes(context: &Context, _: &TaskLock, engine: &dyn Engine)
     Ok(())
 }
 
-pub async fn remove_private(
-    context: &Context,
-    engine: &dyn Engine,
-    sandbox: &ManagedSandbox,
-) -> Result<()> {
-    stop_and_remove(engine, &sandbox.instance.id).await?;
-    release_root(context, engine, &sandbox.metadata).await;
+pub async fn remove_private(context: &Context, located: &Located) -> Result<()> {
+    let Located { engine, sandbox } = located;
+    stop_and_remove(&**engine, &sandbox.instance.id).await?;
+    release_root(context, &**engine, &sandbox.metadata).await;
     Ok(())
 }

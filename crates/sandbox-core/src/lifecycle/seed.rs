@@ -126,10 +126,10 @@ async fn pending_copies<'p>(
         let Some(mount) = plan.mount_at(target).filter(|_| is_seeded) else { continue };
         let own = task_dir(host.state_dir(), &plan.identity.name());
         let (dir, is_due) = match (&mount.source, engine.volumes()) {
-            (MountSource::DurableDirectory(place), _) => (
-                own.join(image_contents::draft_name(part, &image.key())),
-                host.identify(place)?.is_none(),
-            ),
+            (MountSource::DurableDirectory(place), _) => {
+                let name = image_contents::draft_name(part, &image.key());
+                (own.join(name), host.identify(place)?.is_none())
+            }
             (volume, Some(volumes)) => {
                 let marker = own.join(format!("{part}.unfinished"));
                 let is_due = host.identify(&marker)?.is_some() || !volumes.exists(volume).await?;

@@ -46,11 +46,8 @@ async fn within<T>(
 ) -> Result<T> {
     let timed_out = |_| {
         let message = format!("the engine did not answer `{what}` in {} s", limit.as_secs());
-        Err(Error::new(
-            ErrorKind::EngineUnavailable,
-            message,
-            "check its load and its log, and try again",
-        ))
+        let hint = "check its load and its log, and try again";
+        Err(Error::new(ErrorKind::EngineUnavailable, message, hint))
     };
     timed(what, timeout(limit, call).map(|answer| answer.unwrap_or_else(timed_out))).await
 }

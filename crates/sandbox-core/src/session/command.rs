@@ -210,27 +210,21 @@ impl From<String> for Command {
 
 fn check_script(length: usize, script: &[u8]) -> Result<()> {
     if length > MAX_SCRIPT {
-        return Err(Error::new(
-            ErrorKind::LimitExceeded,
-            "the command is over the limit of 16 MiB",
-            "copy it in with `put` and run the file, or pass data on stdin",
-        ));
+        let message = "the command is over the limit of 16 MiB";
+        let hint = "copy it in with `put` and run the file, or pass data on stdin";
+        return Err(Error::new(ErrorKind::LimitExceeded, message, hint));
     }
     if script.contains(&0) {
-        return Err(Error::invalid(
-            "the command holds a NUL, which no shell can pass on",
-            "pass binary data on stdin, or write it as printf '\\0'",
-        ));
+        let hint = "pass binary data on stdin, or write it as printf '\\0'";
+        return Err(Error::invalid("the command holds a NUL, which no shell can pass on", hint));
     }
     Ok(())
 }
 
 pub(crate) fn check_text(what: &str, text: String) -> Result<String> {
     if text.is_empty() || text.len() > MAX_PATH || text.contains('\0') {
-        return Err(Error::invalid(
-            format!("{what} is empty, holds a NUL, or is over {MAX_PATH} bytes"),
-            "correct it, or leave it out",
-        ));
+        let message = format!("{what} is empty, holds a NUL, or is over {MAX_PATH} bytes");
+        return Err(Error::invalid(message, "correct it, or leave it out"));
     }
     Ok(text)
 }

@@ -117,11 +117,8 @@ impl Sandbox {
     ) -> Result<Exchange> {
         let crowded = |_| {
             let message = "the sandbox has had as many operations of this kind as it can take, for two minutes";
-            Error::new(
-                ErrorKind::LimitExceeded,
-                message,
-                "nothing was sent; try again when some have ended",
-            )
+            let hint = "nothing was sent; try again when some have ended";
+            Error::new(ErrorKind::LimitExceeded, message, hint)
         };
         let Channel { sender, receiver } =
             timeout(STALL_TIMEOUT, attachment.link.open(request.share())).await.map_err(crowded)?;
@@ -211,11 +208,9 @@ impl Exchange {
         if !self.may_change {
             return lost(cause);
         }
-        Error::new(
-            ErrorKind::OutcomeUnknown,
-            format!("the sandbox was lost while the command ran: {cause}"),
-            "it may have run in part or in whole, and was not sent again; check its effects before you repeat it",
-        )
+        let message = format!("the sandbox was lost while the command ran: {cause}");
+        let hint = "it may have run in part or in whole, and was not sent again; check its effects before you repeat it";
+        Error::new(ErrorKind::OutcomeUnknown, message, hint)
     }
 
     /// What the engine knows. Its state trails the end of a stream, so it is given a moment.

@@ -176,10 +176,8 @@ impl Files {
 
     async fn describe(&self, path: &str, action: FileAction) -> Result<Vec<FileInfo>> {
         let lines = self.fetch(path, action).await?;
-        serde_json::Deserializer::from_slice(&lines)
-            .into_iter()
-            .map(|entry| entry.map(FileInfo).map_err(|_| unreadable(path)))
-            .collect()
+        let entries = serde_json::Deserializer::from_slice(&lines).into_iter();
+        entries.map(|entry| entry.map(FileInfo).map_err(|_| unreadable(path))).collect()
     }
 
     pub(super) async fn download(
@@ -195,11 +193,9 @@ impl Files {
         loop {
             match exchange.next(Some(STALL_TIMEOUT)).await? {
                 Packet::Data(bytes) if meter.add(bytes.len()) > max_bytes => {
-                    return Err(Error::new(
-                        ErrorKind::LimitExceeded,
-                        format!("{path} is over the limit of 256 MiB"),
-                        "read a range of it, or stream it",
-                    ));
+                    let message = format!("{path} is over the limit of 256 MiB");
+                    let hint = "read a range of it, or stream it";
+                    return Err(Error::new(ErrorKind::LimitExceeded, message, hint));
                 }
                 Packet::Data(bytes) => out.write_all(&bytes).await.map_err(failed)?,
                 packet if exchange.decode(&packet).await? == Reply::Done => {
@@ -243,9 +239,6 @@ impl Files {
 }
 
 fn unreadable(path: &str) -> Error {
-    Error::new(
-        ErrorKind::EngineUnavailable,
-        format!("the guest's description of {path} cannot be read"),
-        "{stop} restarts the sandbox",
-    )
+    let message = format!("the guest's description of {path} cannot be read");
+    Error::new(ErrorKind::EngineUnavailable, message, "{stop} restarts the sandbox")
 }

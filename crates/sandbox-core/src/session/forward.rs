@@ -52,17 +52,13 @@ impl Sandbox {
     /// A `local` of 0 takes any free port.
     pub async fn forward(&self, local: u16, port: u16) -> Result<Forward> {
         let failed = |error: std::io::Error| {
-            Error::invalid(
-                format!("cannot listen on 127.0.0.1:{local}: {error}"),
-                "give another local port, or 0 for any free one",
-            )
-            .caused_by(error)
+            let message = format!("cannot listen on 127.0.0.1:{local}: {error}");
+            Error::invalid(message, "give another local port, or 0 for any free one")
+                .caused_by(error)
         };
         if port == 0 {
-            return Err(Error::invalid(
-                "0 is not a port that a server can have",
-                "give the port that it listens on in the sandbox",
-            ));
+            let hint = "give the port that it listens on in the sandbox";
+            return Err(Error::invalid("0 is not a port that a server can have", hint));
         }
         let listener = self.context().host.listen(local, MAX_CONNECTIONS as u32).map_err(failed)?;
         let address = listener.address().map_err(failed)?;

@@ -78,10 +78,8 @@ impl Sandbox {
     pub async fn start_job(&self, command: impl Into<Command>) -> Result<Job> {
         let command = command.into();
         if command.input.is_some() {
-            return Err(Error::invalid(
-                "a job cannot take stdin",
-                "write the input to a file, and redirect from that",
-            ));
+            let hint = "write the input to a file, and redirect from that";
+            return Err(Error::invalid("a job cannot take stdin", hint));
         }
         let exec = command.request(&self.context().call, Mode::Job).await?;
         let mut exchange = self.exchange(Request::Exec(exec.clone()), &command.script).await?;
@@ -148,8 +146,8 @@ impl Sandbox {
                     _ => return Ok(dropped),
                 },
             };
-            out.write_all(&bytes)
-                .await
+            let written = out.write_all(&bytes).await;
+            written
                 .and(out.flush().await)
                 .map_err(|error| host_error("cannot write the log", error))?;
         }
@@ -159,11 +157,8 @@ impl Sandbox {
     pub async fn wait_job(&self, id: &str) -> Result<Output> {
         let mut exchange = self.exchange(Request::JobWait { id: job_id(id)? }, &[]).await?;
         let lost = || {
-            Error::new(
-                ErrorKind::OutcomeUnknown,
-                format!("the sandbox stopped while job {id} ran"),
-                "its log shows how far it came",
-            )
+            let message = format!("the sandbox stopped while job {id} ran");
+            Error::new(ErrorKind::OutcomeUnknown, message, "its log shows how far it came")
         };
         let job = exchange.job(None).await?;
         history::end_job(self.context(), id, &job);

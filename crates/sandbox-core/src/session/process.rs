@@ -147,12 +147,8 @@ impl Process {
             self.result = match self.exchange.decode(&packet).await {
                 Ok(Reply::Finished(finished)) => {
                     let notices = sandbox.notice_queue().take_for(context, &self.session_id);
-                    Some(Ok(Output::new(
-                        &context.call,
-                        finished,
-                        &attachment.record.metadata,
-                        notices,
-                    )))
+                    let metadata = &attachment.record.metadata;
+                    Some(Ok(Output::new(&context.call, finished, metadata, notices)))
                 }
                 Ok(Reply::Unknown) => None,
                 Ok(_) => Some(Err(self.exchange.unexpected().await)),
@@ -264,10 +260,8 @@ impl Control {
 }
 
 fn ended() -> Error {
-    Error::invalid(
-        "the command is over, and takes no more input",
-        "read its result from the process",
-    )
+    let message = "the command is over, and takes no more input";
+    Error::invalid(message, "read its result from the process")
 }
 
 impl std::fmt::Debug for Process {

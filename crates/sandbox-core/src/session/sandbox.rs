@@ -6,8 +6,6 @@ use std::time::Duration;
 use sandbox_domain::lifecycle::remove::Removal;
 use sandbox_domain::network::policy::Policy;
 use sandbox_domain::network::stored_rules::StoredRules;
-use sandbox_domain::ports::Engine;
-use sandbox_domain::state::record::ManagedSandbox;
 use sandbox_domain::{Error, ErrorKind, Notice, Result};
 use sandbox_protocol::{Exec, Request};
 use tokio::sync::{OwnedRwLockReadGuard, RwLock};
@@ -19,6 +17,7 @@ use crate::context::Context;
 use crate::guest::attachment::Attachment;
 use crate::guest::connect::{ConnectOutcome, connect};
 use crate::guest::relay_client::through_relay;
+use crate::lifecycle::find::Located;
 use crate::lifecycle::open::{IfAbsent, Opening};
 use crate::lifecycle::remove::{self, release_root, stop_and_remove};
 use crate::lifecycle::start::discard;
@@ -132,11 +131,8 @@ impl Sandbox {
         Ok(Self(Arc::new(Shared { own_rules, notice_queue, ..Shared::new(context, attachment) })))
     }
 
-    pub(crate) async fn join_private(
-        mut context: Context,
-        engine: &Arc<dyn Engine>,
-        sandbox: &ManagedSandbox,
-    ) -> Result<Self> {
+    pub(crate) async fn join_private(mut context: Context, located: &Located) -> Result<Self> {
+        let Located { engine, sandbox } = located;
         context.call.private = true;
         let outcome = connect(engine, &sandbox.instance.id, &sandbox.metadata, false).await?;
         let ConnectOutcome::Connected(attachment) = outcome else { return Err(private_is_gone()) };
@@ -225,9 +221,6 @@ impl Sandbox {
 }
 
 pub(super) fn private_is_gone() -> Error {
-    Error::new(
-        ErrorKind::NotFound,
-        "that private sandbox has ended, or does not answer",
-        "{list} shows whether it is still there, and it can be removed by its name",
-    )
+    let hint = "{list} shows whether it is still there, and it can be removed by its name";
+    Error::new(ErrorKind::NotFound, "that private sandbox has ended, or does not answer", hint)
 }

@@ -26,10 +26,8 @@ pub async fn fork(
     force: bool,
 ) -> Result<Vec<Notice>> {
     if task == source.identity.task {
-        return Err(Error::invalid(
-            "a task cannot be forked into itself",
-            "name another task, or roll this one back",
-        ));
+        let hint = "name another task, or roll this one back";
+        return Err(Error::invalid("a task cannot be forked into itself", hint));
     }
     let rules = gate::rules_for_fork(source).await?;
     let identity = Identity { task, ..source.identity.clone() };

@@ -5,14 +5,13 @@ use sandbox_domain::ports::{Access, Engine};
 use sandbox_domain::runtime::instance::State;
 use sandbox_domain::snapshot::catalogue::{PendingChange, store_of};
 use sandbox_domain::state::identity::Identity;
-use sandbox_domain::state::record::ManagedSandbox;
 use sandbox_domain::{Error, Result};
 
 use super::recover::recover;
 use super::store::{self, release_image};
 use crate::context::Context;
 use crate::guest::blocking::blocking;
-use crate::lifecycle::find;
+use crate::lifecycle::find::{self, Located};
 use crate::lifecycle::remove::remove_trial;
 use crate::stack::boxed;
 use crate::state::lock::TaskLock;
@@ -21,18 +20,14 @@ use crate::state::lock::TaskLock;
 pub async fn remove_if_abandoned(
     context: &Context,
     policy: &ReapPolicy,
-    engine: &dyn Engine,
-    sandbox: &ManagedSandbox,
+    located: &Located,
     dry_run: bool,
 ) -> Result<bool> {
+    let Located { engine, sandbox } = located;
     let is_unfinished = || {
-        let catalogue = store::catalogue_in(
-            context,
-            &store_of(context.host.state_dir(), &sandbox.metadata.name),
-        );
-        sandbox.is_on_trial()
-            || catalogue
-                .is_ok_and(|catalogue| matches!(catalogue.unfinished, Some(PendingChange::Fork(_))))
+        let dir = store_of(context.host.state_dir(), &sandbox.metadata.name);
+        let pending = store::catalogue_in(context, &dir).map(|catalogue| catalogue.unfinished);
+        sandbox.is_on_trial() || matches!(pending, Ok(Some(PendingChange::Fork(_))))
     };
     if sandbox.metadata.origin.is_none() || !policy.covers(&sandbox.metadata) || !is_unfinished() {
         return Ok(false);
@@ -45,7 +40,7 @@ pub async fn remove_if_abandoned(
     let is_due = is_unfinished()
         && now.is_some_and(|now| now.name == sandbox.instance.name && now.state != State::Removing);
     if is_due && !dry_run {
-        remove_trial(engine, sandbox).await?;
+        remove_trial(&**engine, sandbox).await?;
     }
     Ok(is_due)
 }

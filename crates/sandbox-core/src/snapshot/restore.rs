@@ -141,38 +141,31 @@ impl Restore {
             has_begun.store(true, Relaxed);
             before_commit()
         };
-        let restored = self.carry_out(context, task, old, prepared, &before_commit).await;
+        let restored = async {
+            let (created, attachment) = match old {
+                Some(old) => {
+                    boxed(|| self.replace(context, task, old, prepared, &before_commit)).await?
+                }
+                None => {
+                    before_commit()?;
+                    // Should we die from here on, this says on which engine to look.
+                    let pending = records::without_boot(&prepared.plan.metadata, &*prepared.engine);
+                    records::save_local(context, &task.lock, Some(&pending)).await?;
+                    boxed(|| self.create(context, prepared)).await?
+                }
+            };
+            let (store, id, to) =
+                (self.store.clone(), self.saved.id.clone(), provide::store(context));
+            blocking(move || store.give_baseline(&id, &to)).await?;
+            let mut open_notices = OpenNotices::default();
+            open_notices.add_start(&created.mounts);
+            open_notices.record(context, task, old, &attachment).await?;
+            let notices = open_notices.for_caller(context, None, &attachment);
+            Ok::<_, Error>((attachment, notices))
+        };
+        let restored = restored.await;
         restored
             .map_err(|error| if has_begun.load(Relaxed) { error.after_a_change() } else { error })
-    }
-
-    async fn carry_out(
-        &self,
-        context: &Context,
-        task: &LockedTask,
-        old: Option<&ManagedSandbox>,
-        prepared: Prepared,
-        before_commit: &(dyn Fn() -> Result<()> + Sync),
-    ) -> Result<(Attachment, Vec<Notice>)> {
-        let (created, attachment) = match old {
-            Some(old) => {
-                boxed(|| self.replace(context, task, old, prepared, before_commit)).await?
-            }
-            None => {
-                before_commit()?;
-                // Should we die from here on, this says on which engine to look.
-                let pending = records::without_boot(&prepared.plan.metadata, &*prepared.engine);
-                records::save_local(context, &task.lock, Some(&pending)).await?;
-                boxed(|| self.create(context, prepared)).await?
-            }
-        };
-        let (store, id, to) = (self.store.clone(), self.saved.id.clone(), provide::store(context));
-        blocking(move || store.give_baseline(&id, &to)).await?;
-        let mut open_notices = OpenNotices::default();
-        open_notices.add_start(&created.mounts);
-        open_notices.record(context, task, old, &attachment).await?;
-        let notices = open_notices.for_caller(context, None, &attachment);
-        Ok((attachment, notices))
     }
 
     async fn prepare(&self, context: &Context) -> Result<Prepared> {

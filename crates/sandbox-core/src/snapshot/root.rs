@@ -45,10 +45,10 @@ impl SnapshotSession<'_> {
         let (id, metadata) = (&self.attachment.id, &self.attachment.record.metadata);
         // The guest made this directory when it started.
         if !roots.shows(id, &format!("{GUEST_DIR}/state/{}", metadata.incarnation)).await? {
-            return Err(Error::unsupported(
-                "the engine cannot see the changes to this sandbox's root, so a snapshot would miss them",
-                "use an OCI runtime that keeps no overlay of its own; gVisor has `--overlay2=none`",
-            ));
+            let message = "the engine cannot see the changes to this sandbox's root, so a snapshot would miss them";
+            let hint =
+                "use an OCI runtime that keeps no overlay of its own; gVisor has `--overlay2=none`";
+            return Err(Error::unsupported(message, hint));
         }
         let activity = "saving the sandbox's root";
         let report =

@@ -89,10 +89,8 @@ impl OpenNotices {
         let cause = if has_expired { &RestartCause::Expired } else { &self.cause };
         let change = Transition { earlier, now: &now.seen, cause, inspection: &self.inspection };
         let metadata = &now.record.metadata;
-        change.notice(
-            metadata,
-            context.runtime_is(Some(metadata.runtime), |traits| traits.keeps_root),
-        )
+        let keeps_root = context.runtime_is(Some(metadata.runtime), |traits| traits.keeps_root);
+        change.notice(metadata, keeps_root)
     }
 }
 

@@ -43,11 +43,13 @@ pub async fn load(
 }
 
 pub async fn save_local(context: &Context, _: &TaskLock, record: Option<&Record>) -> Result<()> {
+    write_on_host(context, &context.identity.name(), record).await
+}
+
+async fn write_on_host(context: &Context, name: &str, record: Option<&Record>) -> Result<()> {
     match record {
-        Some(record) => {
-            unless_disk_is_full(context.host.save(&context.identity.name(), &record.encode()).await)
-        }
-        None => context.host.delete(&context.identity.name()).await,
+        Some(record) => unless_disk_is_full(context.host.save(name, &record.encode()).await),
+        None => context.host.delete(name).await,
     }
 }
 
@@ -114,12 +116,7 @@ pub async fn load_tombstone(context: &Context) -> Result<Option<Record>> {
 }
 
 pub async fn save_tombstone(context: &Context, _: &TaskLock, last: Option<&Record>) -> Result<()> {
-    match last {
-        Some(last) => {
-            unless_disk_is_full(context.host.save(&tombstone_name(context), &last.encode()).await)
-        }
-        None => context.host.delete(&tombstone_name(context)).await,
-    }
+    write_on_host(context, &tombstone_name(context), last).await
 }
 
 /// A private sandbox has no record, so the durable directories that it leaves need a tombstone to be found by.

@@ -94,10 +94,8 @@ impl Changes {
     /// and nothing is written. If it is cut off, each file is whole, and the next call writes the rest.
     pub async fn apply(&self) -> Result<Vec<Change>> {
         if self.snapshot.is_some() {
-            return Err(Error::invalid(
-                "the changes since a snapshot cannot be applied",
-                "give their patch to `git apply`",
-            ));
+            let message = "the changes since a snapshot cannot be applied";
+            return Err(Error::invalid(message, "give their patch to `git apply`"));
         }
         self.find(Goal::Apply { dry_run: self.dry_run }).await.map(to_changes)
     }

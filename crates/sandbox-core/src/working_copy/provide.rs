@@ -118,10 +118,8 @@ pub fn with_source<T>(
     let Context { call, host, .. } = context;
     let dir = context.resolve(&marker.dir)?;
     if host.trace(&dir)?.kind() != Some(PathKind::Directory) {
-        let message = format!(
-            "the directory {}, which the workspace is a copy of, is gone",
-            marker.dir.display()
-        );
+        let dir = marker.dir.display();
+        let message = format!("the directory {dir}, which the workspace is a copy of, is gone");
         return Err(Error::new(ErrorKind::NotFound, message, "put it back, or use another task"));
     }
     let real = |path: &Path| Ok(host.trace(path)?.real);

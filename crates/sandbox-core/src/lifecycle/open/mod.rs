@@ -219,11 +219,8 @@ impl<'a> Opening<'a> {
         let verdict = self.drift_check().judge(&sandbox.metadata);
         if verdict != Ok(DriftVerdict::Keep) {
             let differences = self.drift_check().describe(&sandbox.metadata);
-            tracing::debug!(
-                ?differences,
-                may_replace = verdict.is_ok(),
-                "the sandbox has drifted from the settings"
-            );
+            let may_replace = verdict.is_ok();
+            tracing::debug!(?differences, may_replace, "the sandbox has drifted from the settings");
         }
         verdict
     }

@@ -51,7 +51,9 @@ impl Opening<'_> {
         }
         let engine = select::engine_for_new(context, &context.choices.given, previous).await?;
         let choices = context.choices.clone();
-        let prepared = match plan::prepare(context, engine, choices, None, self.has_pulled).await? {
+        let planning =
+            boxed(|| plan::prepare(context, engine, choices, None, self.has_pulled, None));
+        let prepared = match planning.await? {
             Preparation::Pull(image) => return Ok(Attempt::RetryAfterPull(image)),
             Preparation::Ready(prepared) => *prepared,
         };
@@ -83,7 +85,7 @@ impl Opening<'_> {
                 let wanted = ImageToPull { engine: task.engine.clone(), image: image.0, platform };
                 return Ok(Attempt::RetryAfterPull(wanted));
             }
-            if moved_tag(&*task.engine, &old.instance.id, &old.metadata).await.is_some() {
+            if moved_tag(&*task.engine, old).await.is_some() {
                 return self.replace(&task, old, RestartCause::Drift(vec!["image"])).await;
             }
         }
@@ -192,7 +194,8 @@ impl Opening<'_> {
         let choices = inherited.unwrap_or_else(|| context.choices.clone());
         let engine = self.engine_for(&choices, task, previous).await?;
         let preparation =
-            plan::prepare(context, engine, choices, previous, self.has_pulled).await?;
+            boxed(|| plan::prepare(context, engine, choices, previous, self.has_pulled, None))
+                .await?;
         if let Preparation::Ready(prepared) = &preparation
             && prepared.plan.metadata.copied_dir().is_some()
             && let Some(marker) = provide::load_marker(context)?
