@@ -17,13 +17,13 @@ use sandbox_domain::settings::environment::{EnvName, Variables};
 use sandbox_domain::state::identity::Name;
 use sandbox_domain::{Notice, Result};
 
-/// Values that may have to be waited for, since an env file can be a pipe.
+/// Variables that may have to be waited for, since an env file can be a pipe.
 type Lookup = futures_util::future::BoxFuture<'static, Result<Variables>>;
 
 /// Reads the rules that a settings file has now. `None` if there is no such file.
 pub type ReadRules = Arc<dyn Fn(&Path) -> Result<Option<Policy>> + Send + Sync>;
 
-/// The settings that belong to a call. Changing them is no drift.
+/// The settings that belong to one call. Changing them is not drift.
 #[derive(Clone)]
 pub struct Call {
     pub private: bool,
@@ -31,31 +31,31 @@ pub struct Call {
     /// The snapshot of the task that a private sandbox starts from.
     pub from: Option<Name>,
     pub pull: Pull,
-    /// With none, each sandbox has its own.
+    /// The directory that commands start in. With `None`, it is the sandbox's own.
     pub cwd: Option<String>,
     pub timeout: Option<Duration>,
     pub env: Variables,
-    /// Asked anew for each command, so that a rotated secret is fresh at once.
+    /// Reads the forwarded variables. It is called for each command, so that a rotated secret is fresh at once.
     pub forwarded: Arc<dyn Fn() -> Lookup + Send + Sync>,
-    /// Gives those of these variables that have a value, from where forwarded ones come.
+    /// Reads these variables from where forwarded ones come, leaving out those with no value.
     pub look_up: Arc<dyn Fn(BTreeSet<EnvName>) -> Lookup + Send + Sync>,
-    /// What it says of the task's rules for the network.
+    /// The network rules that the call asks for.
     pub asked: RequestedRules,
-    /// The settings file that it reads, or would if that existed.
+    /// The settings file that the call reads, or would if that existed.
     pub settings_file: Option<PathBuf>,
     pub rules_in: ReadRules,
     pub caller: Arc<Caller>,
-    /// Where to remember what is in images.
+    /// Where the contents of images are cached.
     pub cache_dir: Option<PathBuf>,
     pub guarded: ProtectedPaths,
-    /// The ways that were followed to give the settings' paths their one spelling.
+    /// How each path in the settings was resolved, link by link.
     pub followed: Vec<PathTrace>,
     pub progress: OnProgress,
     /// How the front end spells the hints in notices.
     pub wording: Wording,
-    /// What reading the settings gave.
+    /// The notices from reading the settings.
     pub notices: Vec<Notice>,
-    /// The same, but worth saying only when a sandbox is created.
+    /// More of those, which are shown only when a sandbox is created.
     pub creation_notices: Vec<Notice>,
 }
 
@@ -67,7 +67,7 @@ impl Call {
 }
 
 impl Default for Call {
-    /// For work that runs no command and creates nothing.
+    /// The settings for work that runs no command and creates nothing.
     fn default() -> Self {
         Self {
             private: false,

@@ -1,4 +1,4 @@
-//! What one caller wants of one task, and the ports to act through. It is data, and does nothing.
+//! What one caller wants of one task, and the ports to act through. Every use case takes it.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -23,7 +23,7 @@ use crate::ports::{Destination, Relay};
 /// Reaches a sandbox's gate, and starts one.
 #[async_trait]
 pub trait Gates: Send + Sync {
-    /// `None` if no gate runs.
+    /// Sends `config` to the sandbox's gate. `None` if no gate runs.
     async fn order(
         &self,
         context: &Context,
@@ -39,9 +39,10 @@ pub trait Gates: Send + Sync {
     ) -> Result<GateReport>;
 }
 
+/// A task, the caller's settings for it, and the ports.
 #[derive(Clone)]
 pub struct Context {
-    /// With the local owner.
+    /// The task and its profile, with this host's user as the owner.
     pub identity: Identity,
     pub choices: Choices,
     pub call: Call,
@@ -50,7 +51,7 @@ pub struct Context {
     pub snapshots: Arc<dyn SnapshotStores<dyn Guest>>,
     pub copies: Arc<dyn WorkingCopies<dyn Guest>>,
     pub relay: Option<Arc<dyn Relay>>,
-    /// With none, rules are kept and nothing is reached.
+    /// With `None`, rules are stored but no gate is started, so no host can be reached.
     pub gates: Option<Arc<dyn Gates>>,
 }
 
@@ -64,7 +65,7 @@ impl Context {
         }
     }
 
-    /// The same caller's, for a private sandbox that does a chore with these settings alone.
+    /// This caller's context for a private helper sandbox, which has only these settings.
     pub fn for_helper(&self, choices: Choices) -> Self {
         let call = Call {
             private: true,
@@ -79,7 +80,7 @@ impl Context {
         Self { choices, call, relay: None, ..self.clone() }
     }
 
-    /// The same caller's, but it takes the task with whatever settings `made_with` are.
+    /// This caller's context with `made_with` as its settings, so that a sandbox created with those has no drift.
     pub(crate) fn with_choices(&self, made_with: &Choices) -> Self {
         let mut call = Call { recreate: false, ..self.call.clone() };
         // It runs no command, so an env file that the sandbox can read is no reason to refuse it.
@@ -87,7 +88,7 @@ impl Context {
         Self { choices: made_with.clone(), call, ..self.clone() }
     }
 
-    /// The same caller's, for the task that `metadata` is of, as that is.
+    /// This caller's context for the task that `metadata` describes, with that task's own settings.
     pub(crate) fn for_task_of(&self, metadata: &CreationMetadata) -> Self {
         let mut choices = metadata.choices.clone();
         choices.given.runtime = Some(metadata.runtime);
@@ -116,7 +117,7 @@ impl Context {
         }
     }
 
-    /// `None` for a runtime that this build lacks.
+    /// The traits of `runtime`. `None` if this build lacks it.
     pub fn traits_of(&self, runtime: Runtime) -> Option<RuntimeTraits> {
         self.engines.runtimes().into_iter().find(|traits| traits.runtime == runtime)
     }
@@ -135,6 +136,7 @@ impl Context {
         task_dir(self.host.state_dir(), &self.identity.name())
     }
 
+    /// The task's identity on `engine`, which may name the owner differently.
     pub(crate) fn identity_on(&self, engine: &dyn Engine) -> Identity {
         Identity {
             owner: engine.place().owner.unwrap_or_else(|| self.identity.owner.clone()),

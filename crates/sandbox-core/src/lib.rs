@@ -1,5 +1,18 @@
 //! The use cases. They gather facts, ask the domain, and act through its ports. Internal to
 //! `sandbox`, which exports the part that is stable.
+//!
+//! Start at [`Task`], which has a method for each use case, and then at [`Sandbox`], which [`Task::open`] returns.
+//!
+//! - `admin`: status, usage and listing, and acting on a sandbox by its id or on a whole profile.
+//! - `guest`: connecting to a guest, requests to it, and the relay.
+//! - `lifecycle`: opening, planning, creating, replacing, removing and reaping sandboxes.
+//! - `mounts`: checking the host paths that a sandbox mounts.
+//! - `network`: a task's rules, and its gate.
+//! - `runtime`: choosing an engine, and the timeouts of its calls.
+//! - `session`: commands, files, jobs and ports in an open sandbox.
+//! - `snapshot`: saving, rolling back, forking, and recovering when one of those is cut off.
+//! - `state`: a task's records, its lock and its pending notices.
+//! - `working_copy`: copying the user's directory in, and bringing its changes back.
 
 mod admin;
 mod call;

@@ -5,13 +5,14 @@ use sandbox_domain::ports::Stream;
 use sandbox_domain::state::record::Record;
 use serde::{Deserialize, Serialize};
 
-/// What a relay's or a gate's link leads to. It comes from the engine, never from the guest.
+/// Which sandbox a relay or a gate connects to. It comes from the engine, never from the guest.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Destination {
     pub id: String,
     pub record: Record,
 }
 
+/// Reaches the task's relay, and starts one.
 #[async_trait]
 pub trait Relay: Send + Sync {
     /// A stream to the task's relay, if one runs.

@@ -2,7 +2,7 @@
 
 use std::pin::Pin;
 
-/// With `Box::pin` alone, an unoptimised build keeps room for the future in the frame of whoever awaits it.
+/// Builds a future on the heap. With `Box::pin` alone, an unoptimised build keeps room for it in the frame of whoever awaits it.
 pub fn boxed<F: Future>(make: impl FnOnce() -> F) -> Pin<Box<F>> {
     Box::pin(make())
 }

@@ -33,6 +33,7 @@ use crate::session::sandbox::Sandbox;
 use crate::snapshot::handle::Snapshots;
 use crate::state::records;
 
+/// One task, as one caller sees it. Each use case is a method of it.
 #[derive(Clone)]
 pub struct Task(Context);
 
@@ -49,7 +50,7 @@ impl Task {
         logged!(self.0, "open", Sandbox::open(self.0, IfAbsent::Create)).await
     }
 
-    /// A task that has no sandbox, and had none, is `not_found`.
+    /// Opens the task only if it has or had a sandbox. Otherwise it is `not_found`.
     pub async fn open_existing(self) -> Result<Sandbox> {
         logged!(self.0, "open", Sandbox::open(self.0, IfAbsent::CreateIfRecorded)).await
     }
@@ -66,12 +67,12 @@ impl Task {
         reap::reap(&self.0, policy, dry_run).instrument(tracing::debug_span!("reap")).await
     }
 
-    /// False if the task has no sandbox.
+    /// Stops the task's sandbox. False if it has none.
     pub async fn stop(&self) -> Result<bool> {
         logged!(self.0, "stop", remove::stop_task(&self.0)).await
     }
 
-    /// False if there was nothing to remove.
+    /// Removes the task's sandbox, or purges the task. False if there was nothing to remove.
     pub async fn remove(&self, removal: Removal) -> Result<bool> {
         logged!(self.0, "remove", purge::remove(&self.0, removal)).await
     }
@@ -108,13 +109,13 @@ impl Task {
         Network::new(self.0.clone())
     }
 
-    /// The rules that this host has for the task.
+    /// The network rules that this host has stored for the task.
     pub async fn access(&self) -> Result<Option<StoredRules>> {
         let stored = rule_store::load_local(&self.0).await?;
         stored.map(|rules| rule_store::prune(&self.0, rules)).transpose()
     }
 
-    /// What was last seen of the task from this host.
+    /// This host's record of the task's last sandbox.
     pub async fn record(&self) -> Result<Option<Record>> {
         records::load_local(&self.0).await
     }
@@ -133,7 +134,7 @@ impl Task {
         select::reach(&self.0, runtime, &self.0.choices.given, None).await
     }
 
-    /// A stream to a sandbox that runs, for its gate. It never creates or wakes one.
+    /// Opens a stream to a running sandbox, for its gate. It never creates or wakes one.
     pub async fn stream_to(&self, destination: &Destination) -> Result<Stream> {
         select::recorded_engine(&self.0, &destination.record).await?.connect(&destination.id).await
     }

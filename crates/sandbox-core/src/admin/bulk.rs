@@ -16,7 +16,7 @@ use crate::lifecycle::purge;
 use crate::lifecycle::remove::{self, remove_private};
 use crate::stack::boxed;
 
-/// More would only slow the engine past its deadlines.
+/// How many tasks are handled at once. More would only slow the engine past its deadlines.
 const MAX_CONCURRENCY: usize = 4;
 
 /// How stopping or removing one of several tasks went.
@@ -38,7 +38,7 @@ impl Handled {
     }
 }
 
-/// A stop would be the end of a private sandbox, so those are left.
+/// Stops the profile's long-lived sandboxes. Private ones are left, since a stop would end them for good.
 pub async fn stop_all(context: &Context) -> Result<Vec<Handled>> {
     let found = sandboxes(context, false).await?;
     let mut stops = Vec::new();
@@ -54,7 +54,7 @@ pub async fn stop_all(context: &Context) -> Result<Vec<Handled>> {
 pub async fn remove_all(context: &Context, removal: Removal) -> Result<Vec<Handled>> {
     let found = sandboxes(context, false).await?;
     let recorded_tasks = recorded_tasks(context, false)?;
-    // For each task, the stamp of its long-lived sandbox comes last, and counts.
+    // For each task, the metadata of its long-lived sandbox comes last, and counts.
     let mut all_metadata: Vec<&CreationMetadata> = recorded_tasks
         .iter()
         .chain(found.iter().map(|Located { sandbox, .. }| &sandbox.metadata))
@@ -81,7 +81,7 @@ pub async fn remove_all(context: &Context, removal: Removal) -> Result<Vec<Handl
     Ok(handled)
 }
 
-/// With those of its private sandboxes that are among `found`.
+/// Removes the task, and those of its private sandboxes that are among `found`.
 async fn remove_task(context: &Context, found: &[Located], removal: Removal) -> Result<bool> {
     let mut any = false;
     for located @ Located { sandbox, .. } in found {

@@ -12,7 +12,7 @@ use crate::lifecycle::open::IfAbsent;
 use crate::lifecycle::remove::{self, remove_private};
 use crate::session::sandbox::Sandbox;
 
-/// `id` is a sandbox's name or id, in any profile. The context is that of its task.
+/// Finds the sandbox with this name or id, and makes a context for its task.
 async fn find(context: &Context, id: &str) -> Result<(Context, Located)> {
     let has_id = |Located { sandbox, .. }: &Located| {
         sandbox.instance.name == id || sandbox.instance.id == id

@@ -56,7 +56,7 @@ impl Info {
         }
     }
 
-    /// For a task that has no sandbox. `metadata` is that of its last.
+    /// Describes a task that has no sandbox, from the `metadata` of its last one.
     pub(crate) fn stored(
         metadata: &CreationMetadata,
         name: String,
@@ -115,7 +115,7 @@ impl Info {
         self.runtime
     }
 
-    /// `None` on the native runtime.
+    /// The image that it was created from. `None` on the native runtime.
     pub fn image(&self) -> Option<&str> {
         self.image.as_deref()
     }

@@ -15,7 +15,7 @@ use crate::context::Context;
 use crate::lifecycle::find::Located;
 use crate::runtime::select;
 
-/// How many sandboxes are measured side by side.
+/// How many sandboxes are measured at once.
 const MAX_CONCURRENCY: usize = 8;
 
 /// What a listing should have beyond the profile's sandboxes.
@@ -64,7 +64,7 @@ pub async fn list(context: &Context, listing: &Listing) -> Result<Vec<Info>> {
     Ok(infos)
 }
 
-/// The tasks that have left something, and have none of these sandboxes.
+/// Describes the tasks that have directories or snapshots left, and no sandbox among `found`.
 async fn stored(context: &Context, all_profiles: bool, found: &[Located]) -> Result<Vec<Info>> {
     let mut infos = Vec::new();
     for metadata in recorded_tasks(context, all_profiles)? {
@@ -84,7 +84,7 @@ async fn stored(context: &Context, all_profiles: bool, found: &[Located]) -> Res
     Ok(infos)
 }
 
-/// Every sandbox of the profile or of all, but successors on trial. An engine that should answer and does not is an error.
+/// Finds the sandboxes of one profile or all, except successors on trial. An engine that should answer and does not is an error.
 pub async fn sandboxes(context: &Context, all_profiles: bool) -> Result<Vec<Located>> {
     let Inventory { mut found, failures, .. } = inventory(context, all_profiles).await;
     if let Some(failure) = failures.into_iter().next() {
@@ -97,7 +97,7 @@ pub async fn sandboxes(context: &Context, all_profiles: bool) -> Result<Vec<Loca
     Ok(found)
 }
 
-/// The last stamp of each task that this host has a record or a tombstone of.
+/// The last creation metadata of each task that this host has a record or a tombstone of.
 pub fn recorded_tasks(context: &Context, all_profiles: bool) -> Result<Vec<CreationMetadata>> {
     let stored = [context.host.all_records()?, context.host.all_tombstones()?].concat();
     let mut names = BTreeSet::new();
@@ -111,9 +111,10 @@ pub fn recorded_tasks(context: &Context, all_profiles: bool) -> Result<Vec<Creat
     Ok(all_metadata.collect())
 }
 
+/// All of this owner's sandboxes that could be found, and why others could not.
 #[derive(Default)]
 pub struct Inventory {
-    /// Those that answered, each once.
+    /// The engines that answered, each once.
     pub engines: Vec<Arc<dyn Engine>>,
     pub found: Vec<Located>,
     pub failures: Vec<Error>,

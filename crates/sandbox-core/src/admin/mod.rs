@@ -1,4 +1,4 @@
-//! Looking at sandboxes from outside, and acting on those that a listing finds.
+//! Sandboxes seen from outside: status, usage and listing, and acting on those that a listing finds.
 
 pub mod bulk;
 pub mod by_id;

@@ -1,4 +1,4 @@
-//! Describing one sandbox, or listing them.
+//! Describing one sandbox.
 
 use sandbox_domain::lifecycle::drift;
 use sandbox_domain::lifecycle::open::{OpenStep, next_step};
@@ -51,7 +51,7 @@ pub async fn describe(context: &Context, located: &Located) -> Result<Info> {
             info.set_enforced(setting.key, false);
         }
     }
-    // A start mounts everything anew, so only a running sandbox's protection can have lapsed.
+    // A start mounts everything anew, so only a running sandbox's protection can have gone stale.
     if let Some(seen) = seen
         && sandbox.instance.state == State::Running
         && sandbox.metadata.effective().protect_git
@@ -63,7 +63,8 @@ pub async fn describe(context: &Context, located: &Located) -> Result<Info> {
     Ok(info)
 }
 
-/// It pulls nothing, and says nothing if the engine cannot tell.
+/// A notice if the image's tag now names another image than the sandbox runs on. It pulls nothing, and is `None` if the
+/// engine cannot tell.
 pub async fn moved_tag(engine: &dyn Engine, sandbox: &ManagedSandbox) -> Option<Notice> {
     let ManagedSandbox { instance, metadata } = sandbox;
     let (tag, images) = (&metadata.choices.given.image.as_ref()?.0, engine.images()?);

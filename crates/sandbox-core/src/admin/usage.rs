@@ -27,6 +27,7 @@ pub struct Usage {
     pub disk_bytes: Option<u64>,
 }
 
+/// How much to measure.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Detail {
     /// Only what takes no call to an engine, and no walk through directories.
@@ -51,6 +52,7 @@ pub async fn disk_bytes(context: &Context, metadata: &CreationMetadata) -> Optio
     context.host.size_of(&dir).await
 }
 
+/// Reads the sandbox's counters from its cgroup on this host or, failing that, from its guest.
 async fn counters(context: &Context, located: &Located, detail: Detail) -> Counters {
     let Located { engine, sandbox: ManagedSandbox { instance, metadata } } = located;
     let mut seen = Counters::default();

@@ -22,11 +22,11 @@ use crate::logging;
 use crate::ports::Destination;
 use crate::runtime::select;
 
-/// A sandbox is frozen for as long as a snapshot takes. Its link fails sooner if it falls silent.
+/// How long a sandbox may stay frozen, as it is while a snapshot is saved. Its link fails sooner if it falls silent.
 const THAW_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
 
-/// A script for a guest of version 1, which has no survey. It fails if any process is there but the
-/// first, the guest's own, and the spare shells, which wait on descriptor 117.
+/// A script that succeeds if the sandbox is idle, for a guest of version 1, which cannot be asked. It fails if any
+/// process is there but the first, the guest's own, and the spare shells, which wait on descriptor 117.
 const IS_IDLE: &str = r#"exec >/dev/null 2>&1; [ -e /proc/$$ ] || exit 1
 for p in /proc/[0-9]*; do
     read -r name <$p/comm || continue
@@ -37,7 +37,7 @@ done"#;
 #[derive(Clone)]
 pub struct Attachment {
     pub link: Link,
-    /// `None` when the link goes through a relay.
+    /// The sandbox's engine. `None` when the link goes through a relay.
     pub engine: Option<Arc<dyn Engine>>,
     pub id: String,
     pub record: Record,
@@ -46,7 +46,7 @@ pub struct Attachment {
     pub guest_version: u32,
     pub copy: Option<WorkingCopy>,
     pub has_shell: bool,
-    /// Whether a snapshot or a rollback held it still at its last greeting.
+    /// Whether a snapshot or a rollback had it frozen at its last greeting.
     pub was_frozen: bool,
     /// Whether it is the first sandbox of its task, and this opening made it.
     pub is_first: bool,
@@ -57,7 +57,7 @@ pub struct Attachment {
 pub enum WorkingCopy {
     /// Its marker and its baseline are in the task's directory.
     Stored,
-    /// A private sandbox's.
+    /// A private sandbox's, whose marker and baseline last as long as the handle.
     Temporary(CopyMarker, Arc<Mutex<Box<dyn Baseline<dyn Guest>>>>),
 }
 
@@ -77,7 +77,7 @@ impl Attachment {
         }
     }
 
-    /// What each caller is told of mounts that show more than a new sandbox's would.
+    /// Warns of mounts that expose more than a new sandbox's would. Every caller is told.
     pub fn warnings(&self, protected: &ProtectedPaths) -> Vec<Notice> {
         drift::exposures(&self.record.metadata, &self.seen.mounted, &protected.env_files)
     }
@@ -131,7 +131,7 @@ impl Attachment {
         }
     }
 
-    /// How things are inside, with what is at each of these targets. `None` if the guest cannot say.
+    /// Asks the guest whether it is busy, and which file is at each of these targets. `None` if it cannot say.
     pub async fn inspect(&self, targets: impl Iterator<Item = &String>) -> Option<Survey> {
         match ask(&self.link, &Request::Survey { paths: targets.cloned().collect() }).await {
             Ok(Reply::Survey(survey)) => Some(survey),

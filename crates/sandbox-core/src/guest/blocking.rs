@@ -1,4 +1,4 @@
-//! Work that blocks, and asks things of one boot of a sandbox as it goes. It never mends the link.
+//! Blocking requests to a guest, for work on a thread of its own. A link that fails is not reconnected.
 
 use std::io::{self, BufRead, Read, Write};
 use std::sync::Arc;
@@ -15,12 +15,13 @@ use super::errors::{guest_error, host_error, lost, unexpected_reply};
 use super::meter::Meter;
 use crate::context::Context;
 
-/// A guest may read a very large file before it has anything to say.
+/// How long a guest may be silent. It may read a very large file before it has anything to say.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(600);
 
-/// Dropping it makes all that it has begun fail at its next step.
+/// Runs blocking work that makes requests to one guest. Dropping it makes that work fail at its next step.
 pub struct BlockingRunner(GuestLink);
 
+/// The blocking side of a link.
 #[derive(Clone)]
 struct GuestLink {
     link: Link,
@@ -30,7 +31,7 @@ struct GuestLink {
 }
 
 impl BlockingRunner {
-    /// `activity` is for the reports of progress.
+    /// Makes a runner that reports its progress as `activity`.
     pub fn new(context: &Context, link: &Link, activity: &str) -> Self {
         Self(GuestLink {
             link: link.clone(),
@@ -40,7 +41,7 @@ impl BlockingRunner {
         })
     }
 
-    /// For work that needs two sandboxes.
+    /// The guest alone, for work that needs two sandboxes.
     pub fn guest(&self) -> impl Guest + Send + use<> {
         self.0.clone()
     }
@@ -61,14 +62,14 @@ impl Drop for BlockingRunner {
     }
 }
 
+/// Runs `work` on a thread where it may block.
 pub async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
     tokio::task::spawn_blocking(work).await.map_err(|error| host_error("the copy", error.into()))?
 }
 
-/// The sandbox's processes stand still for as long as the result is held. With `drain`, commands in
-/// flight first get a moment to finish.
+/// Freezes the sandbox's processes until the result is dropped. With `drain`, running commands first get a moment to finish.
 pub async fn freeze(link: &Link, drain: bool) -> Result<Channel> {
     let freeze = async {
         let mut channel = open(link, &Request::Freeze { drain }).await?;
@@ -93,7 +94,7 @@ fn refusal(reply: Reply) -> Error {
 }
 
 impl GuestLink {
-    /// The error holds one of ours.
+    /// Blocks on `step` until it ends, times out or is cancelled. A failure wraps an [`Error`].
     fn wait<T>(&self, step: impl Future<Output = Result<T, LinkError>>) -> io::Result<T> {
         let step = async { timeout(SILENCE_TIMEOUT, step).await.unwrap_or(Err(LinkError::Silent)) };
         let result = self.runtime.block_on(self.cancelled.run_until_cancelled(step));
@@ -111,6 +112,7 @@ impl Guest for GuestLink {
     }
 }
 
+/// A request in progress, as a blocking stream in both directions.
 struct OpenRequest {
     guest: GuestLink,
     channel: Channel,
@@ -120,7 +122,7 @@ struct OpenRequest {
 }
 
 impl OpenRequest {
-    /// A guest that has closed the channel has said why.
+    /// Turns a failure to send into an error. A guest that has closed the channel has sent its reason, which is preferred.
     fn check(&mut self, sent: Result<(), LinkError>) -> io::Result<()> {
         let Err(error) = sent else { return Ok(()) };
         if error == LinkError::ChannelClosed {

@@ -19,11 +19,11 @@ use super::errors::pid_limit;
 use super::request::greet;
 use crate::state::records::without_boot;
 
-/// A guest that is stopping takes no new caller, and gives its processes 5 s.
+/// How long to retry a guest that may be stopping. It takes no new caller then, and gives its processes 5 s.
 const STOP_TIMEOUT: Duration = Duration::from_secs(7);
-/// An image's own init may take this long to get to the guest.
+/// How long an image's own init may take to start the guest.
 const ENTRYPOINT_TIMEOUT: Duration = Duration::from_secs(60);
-/// An engine's exec starts a few threads of its own before it becomes the guest's bridge.
+/// The pids that an engine's exec needs for threads of its own, before it becomes the guest's bridge.
 const PIDS_FOR_EXEC: u64 = 10;
 
 /// How [`attach`] ended.
@@ -33,7 +33,7 @@ pub enum AttachOutcome {
     Stopped(String),
     /// It is gone or paused: look again.
     Changed,
-    /// It runs, but the way to its guest is broken for want of the guest's own files.
+    /// It runs, but its guest cannot be reached because the guest's own files are missing.
     Damaged(Error),
 }
 
@@ -44,6 +44,7 @@ pub enum ConnectOutcome {
     Failed(LinkError),
 }
 
+/// Connects to a sandbox's guest, retrying while the engine says that the sandbox runs.
 pub async fn attach(
     engine: &Arc<dyn Engine>,
     id: &str,
@@ -92,7 +93,7 @@ pub async fn attach(
     }
 }
 
-/// The inner error may pass, and the outer will not. A private sandbox ends with its owner's link.
+/// Connects and greets once. An error is not worth retrying. A private sandbox ends with the link made `as_owner`.
 pub async fn connect(
     engine: &Arc<dyn Engine>,
     id: &str,

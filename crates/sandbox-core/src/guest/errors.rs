@@ -6,6 +6,7 @@ use sandbox_domain::state::record::CreationMetadata;
 use sandbox_domain::{Error, ErrorKind};
 use sandbox_protocol::{Failure, FailureKind, LinkError};
 
+/// Turns a failure that a guest reported into an error with a remedy.
 pub fn guest_error(failure: Failure) -> Error {
     let (kind, hint) = match failure.kind {
         FailureKind::InvalidInput => (ErrorKind::InvalidInput, "check the path or argument"),
@@ -52,6 +53,7 @@ pub fn host_error(subject: impl std::fmt::Display, error: io::Error) -> Error {
     on_the_host(Failure::io(subject, error))
 }
 
+/// As for a guest's failure, but with a remedy for a path on the host.
 pub fn on_the_host(failure: Failure) -> Error {
     let error = guest_error(failure);
     if error.machine_fault().is_some() {
@@ -60,6 +62,7 @@ pub fn on_the_host(failure: Failure) -> Error {
     error.with_hint("check the path on the host, and its permissions")
 }
 
+/// The error for a link that failed when nothing was being changed.
 pub fn lost(cause: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::EngineUnavailable, format!("the sandbox was lost: {cause}"), "try again")
 }

@@ -17,7 +17,7 @@ use crate::context::Context;
 use crate::ports::Destination;
 use crate::runtime::select;
 
-/// Longer than a link ever goes without a ping. Looks are counted, so that a host that slept blames nobody.
+/// How often the link is checked: longer than it ever goes without a ping. Checks are counted, so a host's sleep does not end it.
 const CHECK_INTERVAL: Duration = Duration::from_secs(15);
 const MAX_MISSED_CHECKS: u32 = 2;
 
@@ -35,7 +35,7 @@ impl RelayLink {
         Ok(Self(link))
     }
 
-    /// An engine may leave the stream open when the sandbox is gone. Its pings then go unanswered.
+    /// Waits until the link ends or its pings go unanswered, since an engine may leave the stream open when the sandbox is gone.
     pub async fn ended(&self) {
         let mut missed = 0;
         while missed < MAX_MISSED_CHECKS && timeout(CHECK_INTERVAL, self.0.ended()).await.is_err() {
@@ -52,7 +52,7 @@ impl RelayLink {
     }
 }
 
-/// All clients share the link's channels, so each request waits for one of its kind.
+/// Passes one request of a client on to the guest. All clients share the link's channels, so it waits for one of its kind.
 async fn forward_request(mut client: Channel, link: Link) {
     let Ok(request) = client.receiver.next().await else { return };
     let share = request.message::<Request>().map_or(Share::Operations, |request| request.share());
@@ -67,6 +67,7 @@ async fn forward_request(mut client: Channel, link: Link) {
     }
 }
 
+/// Copies packets in both directions, and a cancellation inward, until either side closes.
 async fn splice(mut client: Channel, mut guest: Channel) {
     let cancel = async {
         client.sender.interrupted().await;

@@ -12,10 +12,10 @@ use crate::context::Context;
 use crate::ports::Destination;
 use crate::state::records;
 
-/// After this, asking the engine is the better bet: the sandbox may be paused.
+/// How long to wait for a guest before asking the engine, since the sandbox may be paused.
 pub const QUICK_ANSWER_TIMEOUT: Duration = Duration::from_millis(750);
 
-/// `None` unless all is as it was last seen. Whatever else there is, an opening deals with.
+/// Attaches through the relay. `None` unless all is as it was last seen: anything else needs a full opening.
 pub async fn through_relay(context: &Context) -> Option<Attachment> {
     let attach = async {
         // Only the engine knows whether the image's tag has moved.

@@ -28,7 +28,7 @@ pub async fn ask_within(
     timeout(limit, exchange).await.unwrap_or(Err(LinkError::Silent))
 }
 
-/// One question to a sandbox that runs, on a stream of its own and with no greeting.
+/// Asks a running sandbox one question, on a stream of its own and with no greeting. `None` on any failure.
 pub async fn query(
     engine: &dyn Engine,
     id: &str,
@@ -44,6 +44,7 @@ pub async fn query(
     timeout(limit, exchange).await.ok()?
 }
 
+/// Says hello to the guest, which answers with its boot and its version.
 pub async fn greet(link: &Link, owner: bool) -> Result<Welcome, LinkError> {
     match ask(link, &Request::Hello { version: VERSION, owner }).await? {
         Reply::Welcome(welcome) if welcome.boot.len() <= 64 => Ok(welcome),

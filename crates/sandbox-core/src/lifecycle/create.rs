@@ -1,4 +1,4 @@
-//! Making a sandbox, or leaving nothing.
+//! Creating a sandbox from a plan, and starting it for the first time. A failure leaves no sandbox behind.
 
 use std::sync::Arc;
 
@@ -30,13 +30,13 @@ pub struct NewSandbox {
     pub engine: Arc<dyn Engine>,
     pub sandbox: ManagedSandbox,
     pub options: StartOptions,
-    /// Its notices are the plan's too.
+    /// Its mounts, whose notices include the plan's.
     pub mounts: PreparedMounts,
     /// The durable directories that had content already.
     pub occupied: Vec<String>,
 }
 
-/// `None` if someone else took the name.
+/// Prepares the directories and has the engine create the sandbox. `None` if someone else took the name.
 pub async fn new_sandbox(context: &Context, prepared: Prepared) -> Result<Option<NewSandbox>> {
     let Prepared { engine, mut plan, without_disk_limit, facts, program } = prepared;
     let binds = plan.metadata.binds.clone().unwrap_or_default();
@@ -87,7 +87,7 @@ pub async fn new_sandbox(context: &Context, prepared: Prepared) -> Result<Option
     Ok(Some(NewSandbox { engine, sandbox, options, mounts, occupied }))
 }
 
-/// Sees which of the lasting directories that are volumes are there. Gives the durable directories that have content.
+/// Finds which of the persistent directories that are volumes exist. Also returns the durable directories that have content.
 async fn inspect_persistent_dirs(
     context: &Context,
     engine: &dyn Engine,
@@ -118,7 +118,7 @@ async fn inspect_persistent_dirs(
     Ok((inspection, occupied))
 }
 
-/// An engine would make them as root, in directories that are the user's.
+/// Creates mount points in the user's directories, where an engine would create them as root.
 fn make_mount_points(context: &Context, plan: &Plan, inspection: &mut Inspection) -> Result<()> {
     let host = &context.host;
     for (holder, path, kind) in plan.mount_points() {
@@ -132,7 +132,7 @@ fn make_mount_points(context: &Context, plan: &Plan, inspection: &mut Inspection
     Ok(())
 }
 
-/// Starts it, and removes it unless it answers. `None` if it is worth trying anew.
+/// Starts a new sandbox, and removes it unless it answers. `None` if it is worth trying anew.
 pub async fn first_start(
     context: &Context,
     created: &mut NewSandbox,
@@ -159,7 +159,7 @@ pub async fn first_start(
     result
 }
 
-/// A failed call may have made the sandbox all the same. Its incarnation tells it from a rival's.
+/// Removes the sandbox that a failed call may have created all the same. Its incarnation tells it from a rival's.
 async fn remove_if_created(context: &Context, engine: &dyn Engine, incarnation: &str) {
     for sandbox in find::all_sandboxes(context, engine).await.unwrap_or_default() {
         if sandbox.metadata.incarnation == incarnation {
@@ -183,6 +183,7 @@ impl NewSandbox {
     }
 }
 
+/// The JSON file that configures the guest at each start.
 fn boot_file(plan: &Plan) -> String {
     let ours = |target| {
         plan.uncovered.contains(&target) || plan.mount_at(target).is_some_and(Mount::is_ours)

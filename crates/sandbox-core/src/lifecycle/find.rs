@@ -75,6 +75,7 @@ fn recognise(
     instances.into_iter().filter_map(recognise).collect()
 }
 
+/// Takes the task's lock, and reads its records, its state and its sandboxes.
 pub async fn lock_task(context: &Context) -> Result<LockedTask> {
     // Before the lock, so that callers of a dead engine wait side by side and not in a queue.
     let mut engine = engine_of_task(context).await?;

@@ -26,7 +26,7 @@ use crate::context::Context;
 use crate::mounts::paths;
 use crate::stack::boxed;
 
-/// All that can fail before anything is changed has been done.
+/// A plan, with all that is needed to carry it out. Whatever can fail before anything is changed has been done.
 pub struct Prepared {
     pub engine: Arc<dyn Engine>,
     pub plan: Plan,
@@ -36,6 +36,7 @@ pub struct Prepared {
     pub program: Cow<'static, [u8]>,
 }
 
+/// How [`prepare`] ended.
 pub enum Preparation {
     Ready(Box<Prepared>),
     /// The image must be pulled first, which may take too long to hold a lock for.
@@ -61,7 +62,7 @@ pub struct PlanFacts {
 }
 
 impl Prepared {
-    /// Makes it a successor, beside a sandbox that still has the task's name.
+    /// Gives the plan a successor's name, so that it can be created beside the sandbox that has the task's name.
     pub fn put_on_trial(&mut self) {
         for plan in self.without_disk_limit.iter_mut().chain([&mut self.plan]) {
             plan.name = trial_name(&plan.metadata.name);
@@ -96,12 +97,13 @@ fn local_facts(
     })
 }
 
+/// The guest's executable: that of the `guest_path` setting, or else the host's usual one.
 pub fn guest_program(context: &Context, settings: &Given) -> Result<Cow<'static, [u8]>> {
     let path = settings.guest_path.as_ref().map(|path| paths::vet(context, path, PathUse::Copy));
     context.host.guest(path.transpose()?.as_ref())
 }
 
-/// For a sandbox that starts from a snapshot, whose image no pull can bring back.
+/// As [`prepare`], for a sandbox that starts from a snapshot, whose image no pull can bring back.
 pub async fn prepare_from_snapshot(
     context: &Context,
     engine: Arc<dyn Engine>,
@@ -128,6 +130,7 @@ pub async fn prepare_from_snapshot(
     }
 }
 
+/// Gathers the facts and plans a sandbox. `predecessor` is the sandbox that it follows, or is forked from.
 pub async fn prepare(
     context: &Context,
     engine: Arc<dyn Engine>,
@@ -185,6 +188,7 @@ pub async fn prepare(
     Ok(Preparation::Ready(Box::new(Prepared { engine, plan, without_disk_limit, facts, program })))
 }
 
+/// Resolves every host path that the plan depends on.
 fn host_facts(
     context: &Context,
     choices: &Choices,
@@ -252,7 +256,7 @@ fn build(
     Ok(plan)
 }
 
-/// `None` where there is no image, or no way to inspect one.
+/// Inspects the image, or `pinned` in its place. `None` where there is no image, or no way to inspect one.
 async fn describe(
     engine: &dyn Engine,
     given: &Given,

@@ -1,4 +1,4 @@
-//! Deleting all of a task. It may need a sandbox of its own for that, so it stands above both halves of this crate.
+//! Purging a task: deleting its sandboxes, volumes, directories, snapshots and history.
 
 use std::path::Path;
 
@@ -15,7 +15,7 @@ use crate::session::sandbox::Sandbox;
 use crate::snapshot::store;
 use crate::state::records;
 
-/// False if there was nothing to remove.
+/// Removes or purges the task. False if there was nothing to remove.
 pub async fn remove(context: &Context, removal: Removal) -> Result<bool> {
     match removal {
         Removal::KeepDirectories => Ok(remove::remove_task(context, removal).await?.any),
@@ -76,7 +76,7 @@ async fn delete_dir(context: &Context, dir: &Path, made_with: &Given) -> Result<
     Err(Error::new(ErrorKind::PermissionDenied, message, hint))
 }
 
-/// What a sandbox's root made, only a sandbox's root may be able to delete.
+/// Empties `dir` as root in a helper sandbox, since only a sandbox's root may be able to delete what one created.
 async fn empty_from_inside(context: &Context, dir: &Path, made_with: &Given) -> Result<()> {
     let helper = context.for_helper(emptier(dir, made_with)?.into());
     let sandbox = Sandbox::open(helper, IfAbsent::Create).await?;

@@ -1,4 +1,4 @@
-//! Finding and reaping the sandboxes of this owner, on every engine that may have any.
+//! The reaper: removing this owner's sandboxes, volumes and images that are no longer needed.
 
 use sandbox_domain::lifecycle::reap::{ReapPolicy, ReapVerdict, origin};
 use sandbox_domain::ports::Engine;
@@ -38,6 +38,7 @@ impl Reaped {
     }
 }
 
+/// Removes what `policy` says is due, on every engine, and then what was left without a sandbox.
 pub async fn reap(context: &Context, policy: &ReapPolicy, dry_run: bool) -> Reaped {
     let Inventory { engines, found, failures } = inventory(context, policy.profile.is_none()).await;
     let mut reaped = Reaped { failures, ..Reaped::default() };
@@ -77,6 +78,7 @@ async fn sweep_processes(context: &Context) -> Result<()> {
     Ok(())
 }
 
+/// Removes the volumes that were created for an image's `VOLUME`, and outlived their sandbox.
 async fn reap_volumes(
     context: &Context,
     engine: &dyn Engine,
@@ -105,6 +107,7 @@ async fn reap_volumes(
     }
 }
 
+/// Removes a sandbox unless its task is locked or it is no longer due. True if it went, or would.
 async fn reap_one(
     context: &Context,
     located: &Located,

@@ -25,7 +25,7 @@ pub struct Removed {
     pub engine: Arc<dyn Engine>,
     /// Whether it had a sandbox.
     pub any: bool,
-    /// How the last one that left anything was made, if that was seen just now.
+    /// The record of its last sandbox that left anything, if that was seen just now.
     pub last: Option<Record>,
 }
 
@@ -37,7 +37,7 @@ pub async fn stop_and_remove(engine: &dyn Engine, id: &str) -> Result<()> {
     engine.remove(id, true).await.map(drop)
 }
 
-/// One that was being given a snapshot's files needs a moment to remove them from the task's directories.
+/// Removes a successor on trial. One that was being given a snapshot's files is stopped first, so that it can delete them.
 pub async fn remove_trial(engine: &dyn Engine, successor: &ManagedSandbox) -> Result<()> {
     if successor.metadata.origin.is_some() {
         return stop_and_remove(engine, &successor.instance.id).await;
@@ -45,7 +45,7 @@ pub async fn remove_trial(engine: &dyn Engine, successor: &ManagedSandbox) -> Re
     engine.remove(&successor.instance.id, true).await.map(drop)
 }
 
-/// After a sandbox has gone. It may have been the last to run on the image of a snapshot that was removed.
+/// Removes the snapshot image that a removed sandbox ran on, if nothing else needs it.
 pub async fn release_root(context: &Context, engine: &dyn Engine, metadata: &CreationMetadata) {
     if let Some(root) = metadata.saved_root()
         && let Err(error) = release_image(context, engine, &root.image, false).await
@@ -54,7 +54,7 @@ pub async fn release_root(context: &Context, engine: &dyn Engine, metadata: &Cre
     }
 }
 
-/// False if the task has no sandbox.
+/// Stops the task's long-lived sandbox. False if it has none.
 pub async fn stop_task(context: &Context) -> Result<bool> {
     let task = find::lock_task(context).await?;
     let mut any = false;
@@ -66,6 +66,7 @@ pub async fn stop_task(context: &Context) -> Result<bool> {
     Ok(any)
 }
 
+/// Removes the sandboxes that `removal` covers, and the task's records and rules. Its durable directories stay.
 pub async fn remove_task(context: &Context, removal: Removal) -> Result<Removed> {
     let LockedTask { engine, record: mut last, mut found, lock, .. } =
         find::lock_task(context).await?;
@@ -104,7 +105,7 @@ pub async fn remove_task(context: &Context, removal: Removal) -> Result<Removed>
     Ok(Removed { lock, engine, any, last })
 }
 
-/// A baseline is of no use without its workspace.
+/// Deletes the working copy's baseline if its workspace is gone.
 async fn delete_baseline(context: &Context) -> Result<()> {
     let (host, store) = (&context.host, provide::store(context));
     let dir = context.task_dir();
@@ -115,7 +116,7 @@ async fn delete_baseline(context: &Context) -> Result<()> {
     Ok(())
 }
 
-/// The task's durable volumes on `engine`, and those that its images left there.
+/// Removes the task's durable volumes on `engine`, and those that its images left there.
 pub async fn purge_volumes(context: &Context, _: &TaskLock, engine: &dyn Engine) -> Result<()> {
     let Some(volumes) = engine.volumes() else { return Ok(()) };
     let identity = context.identity_on(engine);

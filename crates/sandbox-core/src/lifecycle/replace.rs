@@ -26,7 +26,7 @@ pub struct Successor<'a> {
 }
 
 impl<'a> Successor<'a> {
-    /// Whatever fails here, `old` is at most stopped. `None` if it is worth trying anew.
+    /// Creates and starts a successor of `old`, which a failure leaves at most stopped. `None` if it is worth trying anew.
     pub async fn begin(
         context: &'a Context,
         task: &'a LockedTask,

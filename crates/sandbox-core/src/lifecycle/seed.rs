@@ -18,11 +18,11 @@ use crate::state::lock::lock_for_copy;
 /// A durable directory that is still to be copied.
 struct PendingCopy<'a> {
     mount: &'a Mount,
-    /// A host's directory is copied here, and then renamed. For a volume, this is only a sign that it is not whole.
+    /// A host's directory is copied here, and then renamed. For a volume, this is only a marker that the copy is unfinished.
     dir: PathBuf,
 }
 
-/// An image never changes, so this is remembered where it can be.
+/// Finds what the image has in a sandbox's own directories. An image never changes, so this is cached where it can be.
 pub async fn contents_of(
     context: &Context,
     images: &dyn Images,
@@ -45,7 +45,7 @@ pub async fn contents_of(
     Ok(contents)
 }
 
-/// Makes the durable directories that are new, and gives their targets. Of the others, `notices` is told.
+/// Copies the image's files into the durable directories that are new, and returns their targets. The others get a notice.
 pub async fn fill_durable(
     context: &Context,
     engine: &dyn Engine,
@@ -79,7 +79,7 @@ pub async fn fill_durable(
         };
         mounts.push(Mount { target: filled_at(&mount.target), source, ..(*mount).clone() });
     }
-    // Under these names, the next try clears away the boxes of one that was killed.
+    // Under these names, the next try clears away the helpers of one that was killed.
     let request = ImageCopy {
         seeds: &seeds,
         source: plan.helper(format!("{task}-from"), Vec::new()),
@@ -95,7 +95,7 @@ pub async fn fill_durable(
     Ok(pending.iter().map(|copy| copy.mount.target.clone()).collect())
 }
 
-/// For the sandbox `id`, which has not started yet.
+/// Copies the image's files into the root of the sandbox `id`, which has not started yet.
 pub async fn fill_root(
     context: &Context,
     engine: &dyn Engine,
@@ -144,12 +144,12 @@ async fn pending_copies<'p>(
     Ok(pending)
 }
 
-/// Whoever has it gives up if its copy stalls.
+/// Locks the task's durable directories. The lock's holder gives up if its copy stalls.
 async fn lock_dirs(context: &Context, task: &str) -> Result<Lock> {
     lock_for_copy(context, &format!("{task}.copy"), "the task's durable directories").await
 }
 
-/// A box to read the image from, with a name that no other caller has.
+/// Plans a helper container to read the image from, with a name that no other caller has.
 fn source_helper(plan: &Plan) -> Plan {
     plan.helper(format!("{}-{}-from", plan.identity.name(), plan.metadata.incarnation), Vec::new())
 }

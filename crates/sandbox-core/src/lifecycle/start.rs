@@ -19,10 +19,11 @@ pub enum StartOutcome {
     Gone,
     /// The sandbox did not start, for this reason.
     Failed(String),
-    /// The way to this mount was changed during the start, so the sandbox was stopped again.
+    /// A directory on this mount's path was changed during the start, so the sandbox was stopped again.
     Raced(String),
 }
 
+/// Starts a sandbox, attaches to it, and checks that the engine mounted the paths that were checked.
 pub async fn start(
     context: &Context,
     engine: &Arc<dyn Engine>,
@@ -40,7 +41,7 @@ pub async fn start(
         Ok(StartOutcome::Raced(mounted.bind.named.display().to_string()))
     };
     let suspect = binds::possibly_swapped(context, mounts)?;
-    // A command may have replaced the guest of a sandbox that has run before, so only a new one's word settles a doubt.
+    // A command may have replaced the guest of a sandbox that has run before, so only a new one's guest is believed.
     if let Some(mounted) = suspect.first().filter(|_| sandbox.instance.state != State::Created) {
         return raced(mounted).await;
     }

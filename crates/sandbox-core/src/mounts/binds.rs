@@ -19,14 +19,15 @@ use crate::state::records::unless_disk_is_full;
 #[derive(Default)]
 pub struct PreparedMounts {
     pub mounted: Vec<MountedBind>,
-    /// The targets of those that this start does without.
+    /// The targets of the binds that this start leaves out.
     pub without: Vec<String>,
     pub inspection: Inspection,
     pub notices: Vec<Notice>,
-    /// For each of `mounted`, the times of change on the way to it.
+    /// For each of `mounted`, when each directory on its path last changed.
     times: Vec<Vec<i128>>,
 }
 
+/// The sandbox's binds, from its metadata or, if that lists none, from the engine.
 pub async fn of_sandbox(
     context: &Context,
     engine: &dyn Engine,
@@ -45,13 +46,14 @@ fn traces(context: &Context, binds: &[Bind]) -> Result<Vec<PathTrace>> {
     paths::trace_all(context, binds.iter().map(|bind| &bind.named))
 }
 
-/// Says why a start would be refused, and changes nothing.
+/// Fails if a start with these binds would be refused. It changes nothing.
 pub fn check(context: &Context, binds: &[Bind]) -> Result<()> {
     let state_dir = context.host.state_dir();
     let mut pairs = binds.iter().zip(traces(context, binds)?);
     pairs.try_for_each(|(bind, now)| bind.at_start(&now, state_dir).map(drop))
 }
 
+/// Checks the binds for one start, and creates the directories that are missing.
 pub fn prepare(
     context: &Context,
     metadata: &CreationMetadata,
@@ -95,7 +97,7 @@ pub fn prepare(
     Ok(prepared)
 }
 
-/// After the start: the binds for which an engine may have found something else than was checked.
+/// The binds whose paths changed during the start, so that the engine may have mounted something else than was checked.
 pub fn possibly_swapped(
     context: &Context,
     prepared: &mut PreparedMounts,
@@ -116,7 +118,7 @@ pub fn possibly_swapped(
     Ok(suspect)
 }
 
-/// For a sandbox that runs, and whose start we did not see. `inside` is what its guest finds at each target.
+/// Works out what a running sandbox has mounted, if its start was not seen. `inside` is what its guest finds at each target.
 pub fn observe(
     context: &Context,
     binds: &[Bind],

@@ -1,4 +1,4 @@
-//! Following the host's paths, and keeping its memory of where sandboxes could write.
+//! Resolving the host's paths, and remembering where sandboxes could write.
 
 use std::path::{Path, PathBuf};
 
@@ -11,7 +11,7 @@ use sandbox_domain::state::record::{CreationMetadata, Record};
 
 use crate::context::Context;
 
-/// `path` is absolute.
+/// Resolves an absolute path, and refuses it if a link that a sandbox could have made is unsafe for `purpose`.
 pub fn vet(context: &Context, path: &Path, purpose: PathUse) -> Result<SafePath> {
     let mut traces = [context.host.trace(path)?];
     add_unnoted_dirs(context, &mut traces)?;
@@ -27,7 +27,7 @@ pub fn trace_all<'p>(
     add_unnoted_dirs(context, &mut traces).map(|()| traces)
 }
 
-/// Release 0.1 did not note its sandboxes' writable directories, so they are taken from its records.
+/// Adds to `traces` the writable directories of sandboxes from release 0.1, which did not note them, from their records.
 pub fn add_unnoted_dirs(context: &Context, traces: &mut [PathTrace]) -> Result<()> {
     if traces.iter().flat_map(|trace| &trace.links).all(|link| link.trusted) {
         return Ok(());
@@ -41,7 +41,7 @@ pub fn add_unnoted_dirs(context: &Context, traces: &mut [PathTrace]) -> Result<(
     Ok(())
 }
 
-/// The writable directories of a sandbox whose stamp lists no binds.
+/// The writable directories of a sandbox whose metadata lists no binds.
 fn unnoted_dirs(context: &Context, metadata: &CreationMetadata) -> Vec<PathBuf> {
     let named =
         if metadata.binds.is_none() { writable_sources(&metadata.effective()) } else { Vec::new() };
@@ -50,12 +50,12 @@ fn unnoted_dirs(context: &Context, metadata: &CreationMetadata) -> Vec<PathBuf> 
     named.into_iter().map(real).collect()
 }
 
-/// Before such a sandbox's record goes.
+/// Notes the writable directories of a sandbox whose metadata lists no binds, before its record is deleted.
 pub fn note_dirs_of(context: &Context, metadata: &CreationMetadata) -> Result<()> {
     unnoted_dirs(context, metadata).iter().try_for_each(|dir| context.host.note_writable(dir))
 }
 
-/// Before a sandbox with these binds runs. The links that led to them must have been trusted first.
+/// Notes the directories that these binds make writable, before they are mounted. The links to them must have been trusted first.
 pub fn note_writable(context: &Context, binds: &[Bind]) -> Result<()> {
     let is_writable =
         |bind: &&Bind| bind.role == BindRole::Writable && bind.kind != Some(PathKind::File);

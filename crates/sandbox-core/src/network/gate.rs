@@ -1,4 +1,4 @@
-//! Seeing to it that a sandbox with rules has a gate, which has the present rules and this call's secrets.
+//! Making sure that a sandbox with rules has a gate, and that the gate has the current rules and this call's secrets.
 
 use std::collections::BTreeMap;
 
@@ -34,8 +34,8 @@ pub async fn rules_for_fork(context: &Context) -> Result<Option<StoredRules>> {
     })
 }
 
-/// This host's copy of the task's rules, once those that have left their settings file are gone.
-/// The gate hears of that at once, since the call may yet be refused.
+/// Loads this host's copy of the task's rules, without those that were deleted from their settings file. The gate is
+/// told of a deletion at once, since the call may yet be refused.
 pub async fn current_rules(
     context: &Context,
     attachment: &Attachment,
@@ -56,7 +56,7 @@ pub async fn current_rules(
     Ok(Some(rules))
 }
 
-/// The rules of a task that has just been opened. An error if the call asks for others.
+/// Compares the rules of a task that has just been opened with the call's, and returns those in force. Drift is an error.
 pub async fn check_rules(
     context: &Context,
     attachment: &Attachment,
@@ -104,7 +104,7 @@ pub async fn check_rules(
     rule_store::save(context, &lock, &*engine, Some(&rules)).await.map(|()| Some(rules))
 }
 
-/// Without its gate a sandbox is offline, and can still run commands. So that is a notice, and no error.
+/// Gives the gate these rules and the call's secrets. A gate that fails is only a notice: the sandbox can still run commands.
 pub async fn sync(
     context: &Context,
     attachment: &Attachment,
@@ -129,7 +129,7 @@ pub async fn sync(
     })
 }
 
-/// Starts a gate if none runs.
+/// Sends `config` to the sandbox's gate, and starts one if none runs.
 pub async fn configure(
     context: &Context,
     attachment: &Attachment,

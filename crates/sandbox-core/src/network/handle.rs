@@ -1,4 +1,4 @@
-//! Listing, changing and asking a task's rules, and reading its log.
+//! The public handle to a task's network: listing, changing and checking its rules, and reading its log.
 
 use sandbox_domain::mounts::directories::gate_dir;
 use sandbox_domain::network::gate_config::{GateConfig, ProxySettings};
@@ -99,6 +99,7 @@ impl Network {
         Ok(log)
     }
 
+    /// The task's `network` setting and its rules or, if it has no sandbox, the call's.
     async fn in_force(&self) -> Result<(settings::Network, Policy)> {
         let context = &self.0;
         let mut record = records::load_local(context).await?;
@@ -123,6 +124,7 @@ impl Network {
         }
     }
 
+    /// Stores the rules that `change` makes of the task's, and gives them to the gate.
     async fn change(
         &self,
         rules: Rules,

@@ -42,7 +42,7 @@ pub async fn load_local(context: &Context) -> Result<Option<StoredRules>> {
     read(&*context.host, &context.identity.name()).await
 }
 
-/// `rules` without the rules whose lines have been deleted from their settings file.
+/// Returns `rules` without those whose lines have been deleted from their settings file.
 pub fn prune(context: &Context, rules: StoredRules) -> Result<StoredRules> {
     let Some(file) = &rules.from_file else { return Ok(rules) };
     let call_uses_it = context.call.settings_file.as_ref() == Some(&file.path);
@@ -52,7 +52,7 @@ pub fn prune(context: &Context, rules: StoredRules) -> Result<StoredRules> {
     Ok(rules.without_deleted_lines(&in_file))
 }
 
-/// The rules that count.
+/// Loads the authoritative rules: the engine's if that keeps records, or else this host's.
 pub async fn load(context: &Context, engine: &dyn Engine) -> Result<Option<StoredRules>> {
     match engine.records() {
         Some(records) => read(records, &context.identity_on(engine).name()).await,
@@ -71,7 +71,7 @@ pub async fn refresh(context: &Context, engine: &dyn Engine) -> Result<Option<St
     write(&*context.host, &context.identity.name(), rules.as_ref()).await.map(|()| rules)
 }
 
-/// With `None`, the gate's log and key go too.
+/// Saves the rules on the engine and on this host. `None` deletes them, and the gate's log and key too.
 pub async fn save(
     context: &Context,
     _: &TaskLock,

@@ -13,7 +13,7 @@ use serde::Serialize;
 pub struct Rules(std::collections::BTreeMap<&'static str, Vec<String>>);
 
 impl Rules {
-    /// None at all, which means offline.
+    /// No rules at all, which means offline.
     pub fn new() -> Self {
         Self::default()
     }
@@ -87,7 +87,7 @@ impl Allowlist {
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Decision {
-    /// The name, in its one spelling.
+    /// The host's name, in canonical form.
     pub host: String,
     /// The port.
     pub port: u16,

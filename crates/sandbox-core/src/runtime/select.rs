@@ -11,6 +11,7 @@ use sandbox_domain::{Error, Result};
 use super::timeout::{TimedEngine, timed};
 use crate::context::Context;
 
+/// Connects to a runtime's engine, and puts a timeout on every call to it.
 pub async fn reach(
     context: &Context,
     runtime: Runtime,
@@ -22,12 +23,13 @@ pub async fn reach(
     Ok(Arc::new(TimedEngine(engine)))
 }
 
+/// Connects to the engine that `record` names.
 pub async fn recorded_engine(context: &Context, record: &Record) -> Result<Arc<dyn Engine>> {
     reach(context, record.metadata.runtime, &record.metadata.choices.given, Some(&record.endpoint))
         .await
 }
 
-/// The first runtime for a new sandbox that answers.
+/// Connects to the first runtime that suits a new sandbox and answers.
 pub async fn engine_for_new(
     context: &Context,
     settings: &Given,

@@ -26,19 +26,20 @@ use sandbox_domain::state::identity::Labels;
 use sandbox_domain::{Error, ErrorKind, Result};
 use tokio::time::{Instant, timeout};
 
-/// Seconds for a call that only reads.
+/// For a call that only reads.
 const READ_TIMEOUT: Duration = Duration::from_secs(20);
-/// Seconds for a call that changes something. A stop's grace is part of it.
+/// For a call that changes something. A stop's grace period is part of it.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(60);
 /// A last resort for `start`, which has deadlines of its own but may include a cluster's pull.
 const START_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
-/// An engine says nothing while it saves a root, however large.
+/// For saving a root, during which an engine says nothing, however large the root is.
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(60 * 60);
 
+/// An engine whose calls are logged, and fail if they take too long.
 pub struct TimedEngine(pub Arc<dyn Engine>);
 
-/// Makes one call to the engine, and fails it after `seconds`.
+/// Makes one call to the engine, and fails it after `limit`.
 async fn within<T>(
     limit: Duration,
     what: &str,
@@ -68,7 +69,7 @@ pub fn timed<T>(
     })
 }
 
-/// A part's calls are only reached through the accessor that has found the part.
+/// Unwraps an optional part of the engine. Its calls are only reached through the accessor that has found it.
 fn part<T>(part: Option<T>) -> Result<T> {
     part.ok_or_else(|| Error::unsupported("the runtime cannot do that", "choose another runtime"))
 }
@@ -159,7 +160,7 @@ impl Engine for TimedEngine {
         self.0.records().and(Some(self))
     }
 
-    /// These wait on no daemon, and have deadlines of their own.
+    /// Not timed, since these calls wait on no daemon and have deadlines of their own.
     fn processes(&self) -> Option<&dyn Processes> {
         self.0.processes()
     }

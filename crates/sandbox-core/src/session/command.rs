@@ -138,6 +138,7 @@ impl Command {
         self.error.clone().map_or(Ok(()), Err)
     }
 
+    /// Applies a value that is valid, or keeps the first error for [`check`](Self::check).
     fn with<T>(mut self, value: Result<T>, set: impl FnOnce(&mut Self, T)) -> Self {
         match value {
             Ok(value) => set(&mut self, value),
@@ -151,6 +152,7 @@ impl Command {
         SessionId::new(self.user.as_deref(), if self.fresh { "" } else { self.session.as_str() })
     }
 
+    /// Builds the guest's request, with the call's defaults and the current values of its forwarded variables.
     pub(crate) async fn request(&self, call: &Call, mode: Mode) -> Result<Exec> {
         self.check()?;
         let timeout = match (self.timeout, mode) {

@@ -36,6 +36,7 @@ macro_rules! expect_reply {
 }
 pub(super) use expect_reply;
 
+/// A request that has been sent, and the channel that its replies come on.
 pub(crate) struct Exchange {
     pub sandbox: Sandbox,
     pub attachment: Arc<Attachment>,
@@ -50,8 +51,7 @@ pub(crate) struct Exchange {
 }
 
 impl Sandbox {
-    /// Sends `request` and `body`. They are sent again only after the guest has said that it is frozen,
-    /// and did nothing.
+    /// Sends `request` and `body`. They are sent again only after the guest has said that it is frozen, and did nothing.
     pub(crate) async fn exchange(&self, request: Request, body: &[u8]) -> Result<Exchange> {
         let context = self.context();
         let span = match request {
@@ -150,7 +150,7 @@ impl Sandbox {
 }
 
 impl Exchange {
-    /// The next packet. `limit` is `None` where only the command decides how long it takes.
+    /// Waits for the next packet. `limit` is `None` where only the command decides how long it takes.
     pub async fn next(&mut self, limit: Option<Duration>) -> Result<Packet> {
         let next = match limit {
             Some(limit) => {
@@ -190,6 +190,7 @@ impl Exchange {
         self.broken(unexpected_reply()).await
     }
 
+    /// The error for a link that failed during this request, with the cause if the engine knows it.
     pub async fn broken(&self, error: LinkError) -> Error {
         let cause = match error {
             LinkError::Violation(_) | LinkError::TooLarge => {
@@ -213,7 +214,7 @@ impl Exchange {
         Error::new(ErrorKind::OutcomeUnknown, message, hint)
     }
 
-    /// What the engine knows. Its state trails the end of a stream, so it is given a moment.
+    /// Asks the engine why the sandbox was lost. Its state trails the end of a stream, so it is given a moment.
     async fn cause(&self) -> Option<String> {
         let ask = async {
             let engine = self.attachment.reach_engine(self.sandbox.context()).await?;

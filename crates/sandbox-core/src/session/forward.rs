@@ -14,7 +14,7 @@ use tokio_util::compat::FuturesAsyncReadCompatExt;
 use super::exchange::{Exchange, expect_reply};
 use super::sandbox::Sandbox;
 
-/// Further connections wait in the listener's queue, which is as long again.
+/// How many connections are served at once. Further ones wait in the listener's queue, which is as long again.
 const MAX_CONNECTIONS: usize = Share::Connections.size();
 
 /// A port that is being forwarded. Dropping it closes the listener and its connections.
@@ -84,7 +84,7 @@ async fn accept(sandbox: Sandbox, listener: Box<dyn Listener>, port: u16) -> Err
     }
 }
 
-/// An error says that the task was removed. Any other failure is this connection's alone.
+/// Serves one connection. It returns an error only if the task was removed: any other failure is this connection's alone.
 async fn serve(sandbox: Sandbox, socket: Stream, port: u16) -> Option<Error> {
     let joined = match sandbox.exchange(Request::Connect { port }, &[]).await {
         Err(error) if error.kind() == ErrorKind::NotFound => {

@@ -62,7 +62,7 @@ pub(super) async fn begin(
     written.ok()
 }
 
-/// `how` is the ending and the milliseconds. With none, the sandbox was lost beneath the command.
+/// Notes a command's end. `how` is the ending and the milliseconds, or `None` if the sandbox was lost beneath the command.
 pub(super) fn end(context: &Context, id: &str, how: Option<(Ending, u64)>) {
     let line = match how.map(|(ending, millis)| (outcome(ending), millis)) {
         Some(((outcome, code), millis)) => {
@@ -78,7 +78,7 @@ pub(super) fn end(context: &Context, id: &str, how: Option<(Ending, u64)>) {
     }
 }
 
-/// For a job that somebody has asked about.
+/// Notes the end of a job that somebody has asked about, if it is over.
 pub(super) fn end_job(context: &Context, id: &str, job: &Job) {
     if !job.running {
         let how = job.finished.as_ref().map(|finished| (finished.ending, finished.duration_ms));
@@ -86,7 +86,7 @@ pub(super) fn end_job(context: &Context, id: &str, job: &Job) {
     }
 }
 
-/// A job ends with no caller there, so a sandbox that runs is first asked about those that are open.
+/// Reads the history. A job ends with no caller there, so a running sandbox is first asked about the unfinished ones.
 pub async fn read(context: &Context) -> Result<Vec<PastCommand>> {
     let load = || context.host.history(&dir(context)).map(|text| history::read(&text));
     let entries = load()?;

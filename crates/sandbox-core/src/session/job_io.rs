@@ -1,4 +1,4 @@
-//! What the MCP server needs to hold a conversation with a job, and to say where things are. It is not a stable API.
+//! What an agent's tools need to read from a job, type to it, and say where paths start. It is not a stable API.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use super::sandbox::Sandbox;
 
 /// A part of a job's log.
 pub struct Excerpt {
-    /// If it is over, nothing more will follow.
+    /// The job. If it is over, nothing more will follow.
     pub job: Job,
     /// How many bytes between the offset and these are no longer kept.
     pub dropped: u64,
@@ -22,7 +22,7 @@ pub struct Excerpt {
     pub next: u64,
 }
 
-/// The sandbox's own texts.
+/// A session's directories, as the sandbox reports them. They are its own text, and not to be trusted.
 pub struct Whereabouts {
     /// Where a file's relative path starts.
     pub start: String,

@@ -61,12 +61,12 @@ impl Job {
         self.state == "lost"
     }
 
-    /// `None` while it runs, and if the sandbox stopped beneath it.
+    /// Why it is over. `None` while it runs, and if the sandbox stopped beneath it.
     pub fn outcome(&self) -> Option<Outcome> {
         self.outcome
     }
 
-    /// `None` whenever [`outcome`](Self::outcome) is.
+    /// Its exit code. `None` whenever [`outcome`](Self::outcome) is.
     pub fn exit_code(&self) -> Option<u8> {
         self.exit_code
     }
@@ -117,6 +117,7 @@ impl Sandbox {
         self.copy_job_log(id, 0, follow, out, Some(super::output::gap)).await
     }
 
+    /// Writes a job's log from the offset `from`, which counts dropped bytes too. `gap` makes the text that stands for those.
     pub(super) async fn copy_job_log(
         &self,
         id: &str,

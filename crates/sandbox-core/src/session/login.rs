@@ -15,10 +15,10 @@ use crate::lifecycle::open::{IfAbsent, Opening};
 use crate::lifecycle::remove::stop_and_remove;
 use crate::stack::boxed;
 
-/// A guest gives a profile that hangs 13 s.
+/// How long the helper may take. Its guest gives a profile that hangs 13 s.
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// What the image's profile changes, in the guest's own form. `None` if the guest needs no telling.
+/// What the image's profile changes, in the guest's own form: cached, or read in a helper. `None` if the guest does not need it.
 pub async fn login_of_image(
     context: &Context,
     metadata: &CreationMetadata,

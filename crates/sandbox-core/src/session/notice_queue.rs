@@ -10,11 +10,12 @@ use crate::context::Context;
 use crate::state::notices::is_covered_by;
 use crate::state::records;
 
+/// The notices that a handle has yet to give its caller.
 #[derive(Default)]
 pub struct NoticeQueue {
-    /// As it was when last read, which tells whether it is worth reading again.
+    /// The task's state as it was last read, which tells whether it is worth reading again.
     state: TaskState,
-    /// For this handle's caller, whoever else is told.
+    /// The notices for this handle's caller, whoever else is told.
     own: Vec<Notice>,
     /// Losses that the caller has taken with no command. Its next command does not repeat them.
     shown: Vec<Notice>,
@@ -27,7 +28,7 @@ impl NoticeQueue {
         self.own.extend(notices);
     }
 
-    /// For what each command finds anew.
+    /// Adds the notices that are not queued yet, for those that each command finds anew.
     pub fn add_once(&mut self, mut notices: Vec<Notice>) {
         notices.retain(|notice| !self.own.contains(notice));
         self.add(notices);
@@ -50,7 +51,7 @@ impl NoticeQueue {
         }
     }
 
-    /// For a caller that asks with no command.
+    /// Takes the notices for a caller that asks with no command.
     pub fn take(&mut self, context: &Context) -> Vec<Notice> {
         let mut due = Vec::new();
         if self.state.has_unseen() {
@@ -66,7 +67,7 @@ impl NoticeQueue {
         notices
     }
 
-    /// For the result of a command of `session_id`'s.
+    /// Takes the notices for the result of a command in this session.
     pub fn take_for(&mut self, context: &Context, session_id: &SessionId) -> Vec<Notice> {
         let due = self.due_to(context, session_id);
         self.shown.clear();
@@ -95,7 +96,7 @@ impl NoticeQueue {
     }
 }
 
-/// A handle may have its own, poorer account of a loss that is also `due`.
+/// Joins two lists. A handle may have its own, poorer account of a loss that is also `due`, and that one is dropped.
 fn merged(mut own: Vec<Notice>, due: Vec<Notice>) -> Vec<Notice> {
     own.retain(|own| !is_covered_by(own, &due));
     own.extend(due);

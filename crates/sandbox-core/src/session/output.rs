@@ -15,7 +15,7 @@ use serde::{Serialize, Serializer};
 
 use crate::call::Call;
 
-/// No honest guest reports more beside one command.
+/// How many findings of one command become notices. No honest guest reports more.
 const MAX_FINDINGS: usize = 32;
 
 /// Why a command is over.

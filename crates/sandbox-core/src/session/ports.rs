@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::exchange::expect_reply;
 use super::sandbox::Sandbox;
 
-/// The kernel keeps 15 bytes of a process's name.
+/// The most characters of a program's name that are passed on. The kernel keeps only 15 bytes.
 const MAX_NAME: usize = 64;
 
 /// A TCP port that something in the sandbox listens on. It serializes as `sandbox ports --json` prints it.

@@ -16,9 +16,9 @@ use super::history;
 use super::output::{Collector, Output};
 use super::sandbox::Sandbox;
 
-/// Once a command is due to end, the guest has this much waiting and this much output left. The
-/// wait covers a first login and the kill; the output, what pipes and the link can hold.
+/// How long the guest is waited for once a command is due to end. It covers a first login and the kill.
 const GRACE_TIMEOUT: Duration = Duration::from_secs(20);
+/// How much output is accepted after that point. It covers what pipes and the link can hold.
 const MAX_LATE_OUTPUT: usize = 16 << 20;
 
 /// What a running command does next.
@@ -130,7 +130,7 @@ impl Process {
         }
     }
 
-    /// After the last event, or an error, it gives the same again.
+    /// Waits for the next event. After the last one, or an error, it gives the same again.
     async fn advance(&mut self) -> Result<Event> {
         while self.result.is_none() {
             let packet = match self.receive().await {
@@ -164,7 +164,7 @@ impl Process {
         self.result.clone().unwrap_or_else(|| Err(ended())).map(Event::Finished)
     }
 
-    /// With no result yet, it is being dropped, which cancels it.
+    /// Writes the command's end to the history. With no result yet, it is being dropped, which cancels it.
     fn note_end(&mut self) {
         let Some((id, began)) = self.in_history.take() else { return };
         let how = match &self.result {
@@ -193,8 +193,8 @@ impl Process {
         }
     }
 
-    /// The guest keeps the time-out, but is not trusted to. Only time spent waiting for it counts
-    /// against it, so a slow reader costs no result.
+    /// Waits for the next packet, and enforces the timeout, which the guest keeps but is not trusted to. Only time
+    /// spent waiting for the guest counts against it, so a slow reader costs no result.
     async fn receive(&mut self) -> Result<Packet, LinkError> {
         let mut cancelled = self.control.cancelled.subscribe();
         let due = self.due.unwrap_or_else(Instant::now);

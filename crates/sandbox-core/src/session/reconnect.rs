@@ -19,7 +19,7 @@ use crate::stack::boxed;
 use crate::state::records;
 use crate::working_copy::provide::{lacks_copy, provide_copy};
 
-/// No engine stops a sandbox this quickly.
+/// How long a link may have been silent and still be used unchecked. No engine stops a sandbox this quickly.
 const MAX_SILENCE: Duration = Duration::from_millis(10);
 
 /// What an operation needs of the sandbox.
@@ -33,7 +33,7 @@ pub(crate) enum Precondition {
 }
 
 impl Sandbox {
-    /// A link whose guest has just been heard from, and has at least `version`.
+    /// Returns a link whose guest has just been heard from, and has at least `version`.
     pub(crate) async fn attachment(
         &self,
         needs: Precondition,
@@ -95,6 +95,7 @@ impl Sandbox {
         Ok(Arc::new(attachment))
     }
 
+    /// Greets the guest, and takes note of a freeze or of files that it has restored. False if it does not answer.
     async fn check_link(&self, attachment: &mut Arc<Attachment>) -> bool {
         let Some(Welcome { repairs, frozen, .. }) = self.greet_or_resume(attachment).await else {
             return false;
@@ -117,6 +118,7 @@ impl Sandbox {
         true
     }
 
+    /// Greets the guest. If that is slow because the sandbox is paused, it resumes the sandbox.
     async fn greet_or_resume(&self, attachment: &Attachment) -> Option<Welcome> {
         let mut greeting = std::pin::pin!(greet(&attachment.link, false));
         if let Ok(answer) = timeout(QUICK_ANSWER_TIMEOUT, &mut greeting).await {
@@ -138,8 +140,8 @@ impl Sandbox {
     }
 }
 
-/// A command sent into a dead link could never be sent again, so the link is checked first, unless
-/// it was heard from too recently for a stop. With no engine, a stop takes next to no time.
+/// Whether the link must be checked first, since a command sent into a dead one could never be sent again. It need not
+/// be if it was heard from too recently for a stop. With no engine, a stop takes next to no time.
 fn needs_greeting(attachment: &Attachment) -> bool {
     let is_engineless =
         attachment.engine.as_ref().is_some_and(|engine| engine.traits().is_engineless);

@@ -1,4 +1,4 @@
-//! The handle to an open sandbox, which mends its link between operations.
+//! The handle to an open sandbox: opening it, and closing it.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -42,7 +42,7 @@ pub(super) struct Shared {
     pub attachment: tokio::sync::Mutex<Arc<Attachment>>,
     /// A private sandbox's rules for the network. A task's are stored.
     own_rules: Option<StoredRules>,
-    /// It is in a private sandbox of another's, which it neither mends nor removes.
+    /// Whether this is another handle's private sandbox, which this one neither reopens nor removes.
     pub is_borrowed: bool,
     pub closed: CancellationToken,
     notice_queue: Mutex<NoticeQueue>,
@@ -73,6 +73,7 @@ impl std::fmt::Debug for Sandbox {
 }
 
 impl Sandbox {
+    /// Attaches through the relay or opens the task, and then sets up its rules, its working copy and its gate.
     pub(crate) async fn open(context: Context, if_absent: IfAbsent) -> Result<Self> {
         // A bad value is refused before anything is made.
         gate::secret_values(&context, &context.call.asked.over(&Policy::default())).await?;
@@ -131,6 +132,7 @@ impl Sandbox {
         Ok(Self(Arc::new(Shared { own_rules, notice_queue, ..Shared::new(context, attachment) })))
     }
 
+    /// Attaches to a private sandbox that another handle owns.
     pub(crate) async fn join_private(mut context: Context, located: &Located) -> Result<Self> {
         let Located { engine, sandbox } = located;
         context.call.private = true;
@@ -214,7 +216,7 @@ impl Sandbox {
         Ok(())
     }
 
-    /// Closing waits a moment for whoever holds this.
+    /// A guard for the thread of a copy. Closing waits a moment for whoever holds one.
     pub(crate) async fn copying(&self) -> OwnedRwLockReadGuard<()> {
         self.0.copies.clone().read_owned().await
     }

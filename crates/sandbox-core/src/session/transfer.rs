@@ -63,7 +63,7 @@ impl Files {
         self.join_sides(unpacking, downloaded).await
     }
 
-    /// `local` with no link in it, but for one at its end that leads to no directory, and is replaced.
+    /// Resolves the links in `local`, except one at its end that leads to no directory, and is replaced.
     fn destination(&self, local: &Path) -> Result<PathBuf> {
         let context = self.sandbox.context();
         let path = context.host.absolute(local)?;
@@ -82,7 +82,7 @@ impl Files {
         Ok(paths::vet(context, dir, PathUse::Copy)?.as_path().join(name))
     }
 
-    /// When one side of a copy fails, the other sees only a broken stream. The first has the cause.
+    /// The result of a copy. When one side fails, the other sees only a broken stream, so the first one's error is given.
     async fn join_sides(
         &self,
         local: JoinHandle<Result<Transfer>>,

@@ -19,6 +19,7 @@ use crate::state::lock::TaskLock;
 use crate::state::locked_task::LockedTask;
 use crate::state::records;
 
+/// Makes `task` start from `restore`. With `force`, a task that exists is replaced.
 pub async fn fork(
     source: &Context,
     restore: &Restore,
@@ -53,7 +54,7 @@ pub async fn fork(
     replaced.map(|()| notices)
 }
 
-/// Also one that was removed, and has files or snapshots left.
+/// Whether the task exists, or was removed and has files or snapshots left.
 async fn exists(context: &Context, task: &LockedTask) -> Result<bool> {
     let dir = context.task_dir();
     let mut has_dirs = false;
@@ -67,6 +68,7 @@ async fn exists(context: &Context, task: &LockedTask) -> Result<bool> {
         || !store::catalogue(context)?.snapshots.is_empty())
 }
 
+/// Creates a new task from `restore`. Its catalogue marks the fork as unfinished meanwhile, so that it can be undone.
 async fn create_task(
     context: &Context,
     restore: &Restore,

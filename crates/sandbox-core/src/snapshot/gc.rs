@@ -16,7 +16,7 @@ use crate::lifecycle::remove::remove_trial;
 use crate::stack::boxed;
 use crate::state::lock::TaskLock;
 
-/// A rollback's successor, or a fork that is not finished, is taken at once. Its maker would hold the task's lock, and nothing has run in it.
+/// Removes a rollback's successor or an unfinished fork at once. A live caller would hold the task's lock, and nothing has run in it.
 pub async fn remove_if_abandoned(
     context: &Context,
     policy: &ReapPolicy,
@@ -45,7 +45,7 @@ pub async fn remove_if_abandoned(
     Ok(is_due)
 }
 
-/// Gives the failures.
+/// Deletes the unused files in every task's store, undoes unfinished forks, and returns the failures.
 pub async fn sweep_stores(context: &Context, policy: &ReapPolicy) -> Vec<Error> {
     let mut failures = Vec::new();
     for task in context.host.task_dirs() {
@@ -78,6 +78,7 @@ async fn undo_fork(context: &Context, policy: &ReapPolicy, identity: Identity) -
     boxed(|| recover(context, &task)).await.map(drop)
 }
 
+/// Removes the snapshot images on `engine` that nothing needs, and adds their names to `removed`.
 pub async fn release_images(
     context: &Context,
     engine: &dyn Engine,

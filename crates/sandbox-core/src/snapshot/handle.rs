@@ -66,7 +66,7 @@ impl Snapshots {
         Self { discard, ..self }
     }
 
-    /// The oldest first.
+    /// The task's snapshots, the oldest first.
     pub async fn list(&self) -> Result<Vec<Snapshot>> {
         logged!(self.context, "list_snapshots", self.list_snapshots()).await
     }

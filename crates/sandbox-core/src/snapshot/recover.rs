@@ -24,10 +24,10 @@ use crate::state::locked_task::LockedTask;
 use crate::state::records;
 use crate::working_copy::provide;
 
-/// An engine gives a sandbox's processes 10 s.
+/// How long a stop may take. An engine gives a sandbox's processes 10 s.
 const STOP_TIMEOUT: Duration = Duration::from_secs(12);
 
-/// Looks at the task once whatever was cut off has been undone. Also gives the news of that.
+/// Locks the task once whatever was cut off has been undone. Also returns the notices of that.
 pub async fn lock_recovered_task(context: &Context) -> Result<(LockedTask, Vec<Notice>)> {
     let mut notices = Vec::new();
     loop {
@@ -44,7 +44,7 @@ pub async fn lock_recovered_task(context: &Context) -> Result<(LockedTask, Vec<N
     }
 }
 
-/// `None` if nothing was unfinished. Otherwise the task must be looked at again, and this is the news.
+/// Undoes or completes a change that was cut off, and returns its notices; the task must then be read again. `None` if there was none.
 pub async fn recover(context: &Context, task: &LockedTask) -> Result<Option<Vec<Notice>>> {
     match store::catalogue(context) {
         Ok(catalogue) if catalogue.unfinished.is_some() => {}
@@ -125,7 +125,7 @@ async fn restore_snapshot(
     })
 }
 
-/// An engine carries out a stop also if whoever asked for it has died.
+/// Whether `old` outlasts a stop that may be under way. An engine carries one out even if whoever asked for it has died.
 async fn goes_on_running(task: &LockedTask, old: &ManagedSandbox) -> Result<bool> {
     let started = Instant::now();
     while started.elapsed() < STOP_TIMEOUT {
@@ -138,7 +138,7 @@ async fn goes_on_running(task: &LockedTask, old: &ManagedSandbox) -> Result<bool
     Ok(true)
 }
 
-/// Its list of snapshots goes last, since that says that the rest does not count.
+/// Deletes all that an unfinished fork created. Its catalogue goes last, since that says that the rest does not count.
 async fn undo_fork(context: &Context, task: &LockedTask) -> Result<()> {
     for sandbox in task.found.iter().filter(|sandbox| !sandbox.metadata.private) {
         stop_and_remove(&*task.engine, &sandbox.instance.id).await?;

@@ -48,7 +48,7 @@ pub struct Restore {
 }
 
 impl Restore {
-    /// For a fork of the caller's task, which has the task's present settings or else the snapshot's.
+    /// Describes a fork of the caller's task, which gets the task's present settings or else the snapshot's.
     pub async fn for_fork(
         context: &Context,
         store: Arc<Store>,
@@ -103,6 +103,7 @@ impl Restore {
         Self::for_fork(context, store, saved).await
     }
 
+    /// Creates a private sandbox from the snapshot, with the snapshot's working copy.
     pub async fn run_private(&self, context: &Context) -> Result<(NewSandbox, Attachment)> {
         let (created, mut attachment) = self.create(context, self.prepare(context).await?).await?;
         let store = self.store.baseline_of(&self.saved.id);
@@ -127,7 +128,7 @@ impl Restore {
         Ok((created, attachment))
     }
 
-    /// Makes it the task's sandbox, and records that. `before_commit` comes before the first step that cannot be taken back.
+    /// Creates the task's sandbox from the snapshot, and records it. `before_commit` is called before the first irreversible step.
     pub async fn run(
         &self,
         context: &Context,
@@ -226,6 +227,7 @@ impl Restore {
         staged.commit().await.map(|()| committed)
     }
 
+    /// Sends the snapshot's files to the sandbox, where they wait to be committed.
     async fn stage(&self, context: &Context, attachment: &Attachment) -> Result<StagedFiles> {
         let (store, saved) = (self.store.clone(), self.saved.clone());
         let mounted = restore::mounted_trees(&saved, &attachment.record.metadata);

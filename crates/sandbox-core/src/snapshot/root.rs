@@ -11,7 +11,7 @@ use super::store;
 use crate::guest::blocking::BlockingRunner;
 
 impl SnapshotSession<'_> {
-    /// The image that will hold the root, and the volumes and the size of the user's own image.
+    /// Names the image that will hold the root. Also returns the volumes and the size of the user's own image.
     pub(super) async fn plan_root(
         &self,
         id: &str,
@@ -35,7 +35,7 @@ impl SnapshotSession<'_> {
         Ok((Some(SavedRoot { image, base, has_homes }), facts.volumes, facts.size))
     }
 
-    /// Gives the image's size.
+    /// Saves the root as the snapshot's image, and returns the image's size.
     pub(super) async fn save_root(&self, snapshot: &SavedSnapshot) -> Result<u64> {
         let (Some(root), Some(roots), Some(images)) =
             (&snapshot.root, self.engine.roots(), self.engine.images())

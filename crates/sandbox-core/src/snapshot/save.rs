@@ -30,12 +30,12 @@ pub struct SnapshotSession<'a> {
     pub engine: Arc<dyn Engine>,
     pub store: Arc<Store>,
     pub notices: Vec<Notice>,
-    /// Those whose images may no longer be needed when this ends.
+    /// The snapshots whose images may no longer be needed when this ends.
     candidates: Vec<SavedSnapshot>,
 }
 
 impl<'a> SnapshotSession<'a> {
-    /// `context` has no shortcut, since the engine is needed too.
+    /// Opens the sandbox and locks the task's store. `context` must have no relay, since the engine is needed too.
     pub async fn open(context: &'a Context, if_absent: IfAbsent) -> Result<Self> {
         contents::check_runtime(&find::engine_of_task(context).await?.traits())?;
         let opening = Opening::new(context, None, if_absent).with_or_without_shell();
@@ -71,7 +71,7 @@ impl<'a> SnapshotSession<'a> {
         self.notices
     }
 
-    /// It is not in the catalogue yet.
+    /// Freezes the sandbox and saves a snapshot, which is not in the catalogue yet.
     pub async fn take_snapshot(&mut self, name: Name) -> Result<SavedSnapshot> {
         let frozen = freeze(&self.attachment.link, false).await?;
         let (saved, sync) = self.capture(name).await?;
@@ -150,7 +150,7 @@ impl<'a> SnapshotSession<'a> {
             && (present.root.is_none() || self.attachment.root_is_as_at(&snapshot.id).await))
     }
 
-    /// The sandbox must be frozen.
+    /// Saves the files and the root of a sandbox that is frozen. Also returns the step that syncs them to disk.
     async fn capture(&mut self, name: Name) -> Result<(SavedSnapshot, Deferred)> {
         let (context, id) = (self.context, self.context.host.token());
         let (root, volumes, base_size) = self.plan_root(&id).await?;

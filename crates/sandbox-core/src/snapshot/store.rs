@@ -62,7 +62,7 @@ pub async fn wait_timeout(context: &Context) -> Error {
     error
 }
 
-/// Deletes the files that the catalogue no longer names, and the images of those `candidates` that it does not.
+/// Deletes the files that the catalogue no longer names, and the images of those `candidates` that it does not name.
 ///
 /// What stays, for a failure or because a sandbox runs on it, is the reaper's.
 pub async fn sweep(

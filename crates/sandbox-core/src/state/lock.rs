@@ -1,4 +1,4 @@
-//! Keeping this host's callers of one task in order.
+//! The locks that keep this host's callers of one task in order.
 
 use std::time::Duration;
 
@@ -10,11 +10,12 @@ use tokio::time::{Instant, sleep};
 
 use crate::context::Context;
 
-/// Longer than any holder's own deadlines. Pulls happen without the lock; only the copy of a very large home can outlast this.
+/// How long to wait for a task's lock: longer than any holder's own deadlines. Pulls happen without the lock; only the
+/// copy of a very large home can outlast this.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(180);
 /// How many callers go through an engine to one task at once. More would only slow each other past their deadlines.
 const ENGINE_SLOTS: u64 = 4;
-/// For a lock that is held while files are copied or compared.
+/// How long to wait for a lock that is held while files are copied or compared.
 const COPY_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 
 /// Proof that no other process of this host is changing the task's sandbox or record.
@@ -30,7 +31,7 @@ impl TaskLock {
         wait_for(&what, begin_wait(context, &name, LOCK_TIMEOUT), try_take).await
     }
 
-    /// For the task whose long-lived sandbox has this name.
+    /// Locks the task whose long-lived sandbox has this name. `None` if another process holds the lock.
     pub fn try_take(context: &Context, name: &str) -> Result<Option<Self>> {
         match context.host.try_lock(name) {
             Ok(lock) => Ok(lock.map(|lock| Self { _held: Some(lock) })),
@@ -43,13 +44,13 @@ impl TaskLock {
     }
 }
 
-/// A place among the few that may call the engine. It is only a courtesy, so an error grants one too.
+/// One of the few slots for calling the engine. It only limits load, so an error grants one too.
 pub struct EngineSlot {
     _held: Option<Lock>,
 }
 
 impl EngineSlot {
-    /// A caller that has not waited yet tries every place, and after that one at random.
+    /// Takes a free slot. A caller that has not waited yet tries every slot, and after that one at random.
     pub fn try_take(context: &Context, waiting_since: Option<Instant>) -> Option<Self> {
         let random = u64::from_str_radix(&context.host.token(), 16).unwrap_or(0) % ENGINE_SLOTS;
         let slots = if waiting_since.is_some() { random..random + 1 } else { 0..ENGINE_SLOTS };

@@ -8,12 +8,12 @@ use sandbox_domain::state::task_state::TaskState;
 
 use super::lock::TaskLock;
 
-/// A task as it was when its lock was taken.
+/// A task's lock, and the task as it was when that was taken.
 pub struct LockedTask {
     pub engine: Arc<dyn Engine>,
-    /// The record that counts.
+    /// The authoritative record: the engine's if that keeps records, or else this host's.
     pub record: Option<Record>,
-    /// This host's, which is the same unless the engine keeps records.
+    /// This host's record, which is the same unless the engine keeps records.
     pub local_record: Option<Record>,
     pub state: TaskState,
     /// Its long-lived sandbox, and a successor on trial. Private ones may be among them.

@@ -1,4 +1,4 @@
-//! What an opening has to tell, and recording it together with the sandbox that it found.
+//! The notices of an opening, which are stored together with the boot that it found.
 
 use sandbox_domain::lifecycle::losses::{Inspection, RestartCause, SeenBoot, Transition};
 use sandbox_domain::state::record::ManagedSandbox;
@@ -11,6 +11,7 @@ use crate::context::Context;
 use crate::guest::attachment::Attachment;
 use crate::mounts::binds::PreparedMounts;
 
+/// The notices that an opening has gathered, and the facts from which it tells what was lost.
 #[derive(Default)]
 pub struct OpenNotices {
     /// Why the sandbox is about to be, or has been, started again or replaced.
@@ -27,11 +28,12 @@ impl OpenNotices {
         }
     }
 
-    /// For a notice that is due in the task's state already.
+    /// Adds a notice that is already pending in the task's state.
     pub fn add_recorded(&mut self, notice: Notice) {
         self.recorded.push(notice);
     }
 
+    /// Adds what a start found of the sandbox's mounts.
     pub fn add_start(&mut self, mounts: &PreparedMounts) {
         // A directory that an earlier try had to make is there for this one, and was lost all the same.
         self.inspection.missing.extend(mounts.inspection.missing.iter().cloned());
@@ -39,7 +41,7 @@ impl OpenNotices {
         mounts.notices.iter().for_each(|notice| self.add(notice.clone()));
     }
 
-    /// `old` is the sandbox that was started again or replaced, if this opening did that.
+    /// Stores the boot `now` with the notices. `old` is the sandbox that this opening restarted or replaced, if any.
     pub async fn record(
         &mut self,
         context: &Context,
@@ -67,7 +69,7 @@ impl OpenNotices {
         Ok(())
     }
 
-    /// A handle hears of its own loss, also if another process found that first and has been told.
+    /// The notices for this caller. A handle hears what it lost since `last`, even if another process found that first.
     pub fn for_caller(
         &self,
         context: &Context,
@@ -83,6 +85,7 @@ impl OpenNotices {
         notices
     }
 
+    /// The notice of what was lost between two boots, if anything.
     fn loss(&self, context: &Context, earlier: &SeenBoot, now: &Attachment) -> Option<Notice> {
         // A private sandbox leaves nothing that would say when it stopped.
         let has_expired = context.call.private && earlier.had_expired(context.host.now());

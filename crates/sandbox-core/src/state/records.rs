@@ -10,8 +10,8 @@ use sandbox_domain::{Notice, Result};
 use super::lock::TaskLock;
 use crate::context::Context;
 
-/// A full disk must not keep out the command or the purge that would free it. What could not be
-/// saved costs at most a notice that is told again.
+/// Ignores a failure for a full disk, which must not keep out the command or the purge that would free it. What could
+/// not be saved costs at most a notice that is told again.
 pub fn unless_disk_is_full(saved: Result<()>) -> Result<()> {
     match saved {
         Err(error) if error.machine_fault() == Some(MachineFault::DiskFull) => {
@@ -30,7 +30,7 @@ pub async fn load_local(context: &Context) -> Result<Option<Record>> {
     read(&*context.host, &context.identity.name()).await
 }
 
-/// The record that counts, given the `local` one. Where the engine keeps records, the host's only says where to look.
+/// Loads the authoritative record, given the `local` one. Where the engine keeps records, the host's only says where to look.
 pub async fn load(
     context: &Context,
     engine: &dyn Engine,
@@ -42,6 +42,7 @@ pub async fn load(
     }
 }
 
+/// Saves this host's record of the task or, with `None`, deletes it.
 pub async fn save_local(context: &Context, _: &TaskLock, record: Option<&Record>) -> Result<()> {
     write_on_host(context, &context.identity.name(), record).await
 }
@@ -53,7 +54,7 @@ async fn write_on_host(context: &Context, name: &str, record: Option<&Record>) -
     }
 }
 
-/// On an engine that keeps no records, there is nothing to do.
+/// Saves or deletes the engine's record, if that engine keeps records.
 pub async fn save_on_engine(
     context: &Context,
     _: &TaskLock,
@@ -73,7 +74,7 @@ pub fn load_state(context: &Context) -> Result<TaskState> {
     Ok(stored.map_or(Ok(None), |bytes| TaskState::decode(&bytes))?.unwrap_or_default())
 }
 
-/// Stores a sighting together with the news that it brings, so that neither is kept without the other.
+/// Stores a boot together with its notices, so that neither is kept without the other.
 pub fn save_boot(
     context: &Context,
     _: &TaskLock,
@@ -110,7 +111,7 @@ pub fn delete_state(context: &Context, _: &TaskLock) -> Result<()> {
     context.host.delete_state(&context.identity.name())
 }
 
-/// A removed task's last record, by which a later purge finds the engine and an image.
+/// Loads a removed task's last record, by which a later purge finds the engine and an image.
 pub async fn load_tombstone(context: &Context) -> Result<Option<Record>> {
     read(&*context.host, &tombstone_name(context)).await
 }
@@ -119,7 +120,7 @@ pub async fn save_tombstone(context: &Context, _: &TaskLock, last: Option<&Recor
     write_on_host(context, &tombstone_name(context), last).await
 }
 
-/// A private sandbox has no record, so the durable directories that it leaves need a tombstone to be found by.
+/// Leaves a tombstone by which a private sandbox's durable directories can be found, since it has no record.
 pub async fn save_tombstone_of_private(context: &Context, private: &Record) -> Result<()> {
     if load_local(context).await?.is_none()
         && load_tombstone(context).await?.is_none()

@@ -112,6 +112,7 @@ impl Changes {
         Ok(found)
     }
 
+    /// Compares the workspace with the baseline of its copy.
     async fn since_baseline(&self, goal: Goal) -> Result<ChangeSet> {
         let (context, paths) = (self.sandbox.context().clone(), self.paths.clone());
         let attachment = self.sandbox.attachment(Precondition::Mounts, MIN_GUEST_VERSION).await?;
@@ -145,7 +146,7 @@ impl Changes {
         changes.await
     }
 
-    /// The snapshot is read in a private sandbox that starts from it, since its root is an image.
+    /// Compares a directory with a snapshot's, which is read in a private sandbox that starts from it, since its root is an image.
     async fn since_snapshot(&self, name: &str, goal: Goal) -> Result<ChangeSet> {
         let (context, name): (_, Name) = (self.sandbox.context(), name.parse()?);
         let now = self.sandbox.attachment(Precondition::Mounts, MIN_GUEST_VERSION).await?;

@@ -147,6 +147,7 @@ pub fn lacks_copy(attachment: &Attachment) -> bool {
     attachment.copy.is_none() && attachment.record.metadata.copied_dir().is_some()
 }
 
+/// Gives the sandbox its working copy, if it should have one and `attachment` knows of none.
 pub async fn provide_copy(context: &Context, attachment: &mut Attachment) -> Result<Vec<Notice>> {
     let Some(dir) = attachment.record.metadata.copied_dir().filter(|_| lacks_copy(attachment))
     else {

@@ -18,6 +18,7 @@ use crate::stack::boxed;
 use crate::state::locked_task::LockedTask;
 
 impl Opening<'_> {
+    /// Attaches to a sandbox that is to be kept, unpausing or waking it first if need be.
     pub(super) async fn resume(
         &mut self,
         task: LockedTask,
@@ -40,6 +41,7 @@ impl Opening<'_> {
         }
     }
 
+    /// Attaches without the lock, and asks for a retry with it unless the boot is the recorded one.
     async fn attach_as_recorded(
         &mut self,
         task: LockedTask,
@@ -58,6 +60,7 @@ impl Opening<'_> {
         Ok(Attempt::Retry)
     }
 
+    /// Attaches under the lock, records the boot, and restarts the sandbox if its guest or its mounts need that.
     async fn attach_and_record(
         &mut self,
         task: &LockedTask,
@@ -95,7 +98,7 @@ impl Opening<'_> {
         Ok(Attempt::Done(Box::new(attachment)))
     }
 
-    /// Only a start mounts anything anew.
+    /// Restarts the sandbox if a mount has gone stale, since only a start mounts anything anew.
     async fn remount(
         &mut self,
         task: &LockedTask,
@@ -118,6 +121,7 @@ impl Opening<'_> {
         self.stop_for(task, sandbox, cause).await
     }
 
+    /// Stops the sandbox, so that the next attempt wakes it.
     async fn stop_for(
         &mut self,
         task: &LockedTask,
@@ -130,6 +134,7 @@ impl Opening<'_> {
         Ok(Attempt::Retry)
     }
 
+    /// Starts a stopped sandbox. One that keeps failing to start is replaced.
     async fn wake(&mut self, task: &LockedTask, sandbox: &ManagedSandbox) -> Result<Attempt> {
         if let cause @ RestartCause::CannotStart(_) = self.notices.cause.clone() {
             return boxed(|| self.replace(task, sandbox, cause)).await;
@@ -188,6 +193,7 @@ impl Opening<'_> {
     }
 }
 
+/// Whether the sandbox stopped because it had reached its `max_lifetime`.
 async fn has_expired(task: &LockedTask, sandbox: &ManagedSandbox) -> Result<bool> {
     let Some(seen) = task.state.seen.as_ref().filter(|seen| seen.ends_at.is_some()) else {
         return Ok(false);

@@ -26,9 +26,10 @@ use crate::state::locked_task::LockedTask;
 use crate::state::notices::OpenNotices;
 use crate::state::records;
 
-/// Each round but the last ends because someone else changed the sandbox, or it was still changing.
+/// How often an opening tries. Each retry is because someone else changed the sandbox, or it was still changing.
 const MAX_ATTEMPTS: u32 = 30;
 
+/// What to do if the task has no sandbox.
 #[derive(Clone, Copy, PartialEq)]
 pub enum IfAbsent {
     Create,
@@ -36,16 +37,16 @@ pub enum IfAbsent {
     CreateIfRecorded,
 }
 
-/// How one look at the task ended.
+/// How one attempt to open the task ended.
 enum Attempt {
     Done(Box<Attachment>),
     Retry,
-    /// Without the lock, and without a turn.
+    /// Wait first, holding neither the lock nor an engine slot.
     RetryAfter(Duration),
     RetryAfterPull(ImageToPull),
 }
 
-/// One attempt to get a link, which may take several rounds.
+/// The work of getting a link to a task's sandbox, which may take several attempts. Start at [`run`](Self::run).
 pub struct Opening<'a> {
     context: &'a Context,
     /// What this handle had before. `None` on its first opening.
@@ -86,7 +87,7 @@ impl<'a> Opening<'a> {
         Self { checks_mounts: true, ..self }
     }
 
-    /// For work that runs no command, such as undoing one that deleted the shell.
+    /// Accepts a sandbox with no shell, for work that runs no command, such as undoing one that deleted the shell.
     pub fn with_or_without_shell(self) -> Self {
         Self { needs_shell: false, ..self }
     }
@@ -96,7 +97,7 @@ impl<'a> Opening<'a> {
         Self { min_guest_version: version, ..self }
     }
 
-    /// Also gives what this caller must be told.
+    /// Opens the sandbox. Also returns the notices for this caller.
     pub async fn run(mut self) -> Result<(Attachment, Vec<Notice>)> {
         let attachment = self.attempt_until_done().await?;
         if attachment.guest_version < self.min_guest_version {
@@ -144,12 +145,12 @@ impl<'a> Opening<'a> {
         ))
     }
 
-    /// `recreate` holds for the first opening alone, or two handles would undo each other for ever.
+    /// This opening's check for drift. `recreate` holds for a handle's first alone, or two handles would undo each other for ever.
     fn drift_check(&self) -> DriftCheck<'a> {
         self.context.drift_check(self.context.call.recreate && self.last.is_none())
     }
 
-    /// Waits for a turn at the engine, unless a relay comes up meanwhile.
+    /// Makes one attempt once an engine slot is free, unless a relay comes up meanwhile.
     async fn with_engine_slot(&mut self) -> Result<Attempt> {
         let context = self.context;
         let runtime = records::load_local(context).await?.map(|record| record.metadata.runtime);
@@ -176,6 +177,7 @@ impl<'a> Opening<'a> {
         }
     }
 
+    /// Makes one attempt under the task's lock: clears up after callers that died, and then takes the domain's next step.
     async fn long_lived(&mut self, has_slot: bool) -> Result<Attempt> {
         let task = find::lock_task(self.context).await?;
         let engine = &task.engine;
@@ -225,7 +227,7 @@ impl<'a> Opening<'a> {
         verdict
     }
 
-    /// `old` is the sandbox that was started again or replaced.
+    /// Ends the opening by recording its boot. `old` is the sandbox that was restarted or replaced.
     async fn record(
         &mut self,
         task: &LockedTask,

@@ -31,6 +31,7 @@ use crate::state::records;
 use crate::working_copy::provide;
 
 impl Opening<'_> {
+    /// Makes one attempt to create a private sandbox.
     pub(super) async fn private(&mut self) -> Result<Attempt> {
         let (context, previous) = (self.context, self.last.map(|last| &last.record.metadata));
         if let Some(name) = &context.call.from {
@@ -67,7 +68,7 @@ impl Opening<'_> {
         Ok(Attempt::Done(Box::new(attachment)))
     }
 
-    /// For a caller that has agreed to a replacement: replaces `old` if its tag has moved to another image.
+    /// Replaces `old` if its tag has moved to another image, or else resumes it. The caller has agreed to a replacement.
     pub(super) async fn resume_or_take_new_image(
         &mut self,
         task: LockedTask,
@@ -92,7 +93,7 @@ impl Opening<'_> {
         self.resume(task, old).await
     }
 
-    /// For a sandbox whose mounts keep it from starting.
+    /// Replaces a sandbox whose mounts keep it from starting, if the caller has agreed. Otherwise it fails with `refusal`.
     pub(super) async fn replace_if_agreed(
         &mut self,
         task: &LockedTask,
@@ -105,7 +106,7 @@ impl Opening<'_> {
         self.replace(task, old, RestartCause::Remount("a path that it mounted".into())).await
     }
 
-    /// `old` goes only once its successor has answered.
+    /// Replaces `old`, which is removed only once its successor has answered.
     pub(super) async fn replace(
         &mut self,
         task: &LockedTask,
@@ -142,7 +143,7 @@ impl Opening<'_> {
         self.record(task, Some(old), attachment).await
     }
 
-    /// For a task that has no sandbox.
+    /// Creates a sandbox for a task that has none.
     pub(super) async fn create(&mut self, task: &LockedTask) -> Result<Attempt> {
         let context = self.context;
         let recorded = task.record.as_ref().filter(|record| record.boot.is_some());
@@ -226,7 +227,7 @@ impl Opening<'_> {
         }
     }
 
-    /// Should we die while creating, a record with no boot says on which engine to look.
+    /// Stores a record with no boot, which says on which engine to look should we die, and then creates the sandbox.
     async fn announce_and_create(
         &mut self,
         task: &LockedTask,
