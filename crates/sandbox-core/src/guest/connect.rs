@@ -120,7 +120,8 @@ pub async fn connect(
     };
     let record = Record { boot: Some(welcome.boot.clone()), ..without_boot(metadata, &**engine) };
     let mut attachment = Attachment::new(link, id.into(), record, seen, &welcome);
-    (attachment.engine, attachment.has_shell) = (Some(engine.clone()), welcome.has_shell);
+    attachment.engine = Some(engine.clone());
+    attachment.has_shell = welcome.has_shell;
     Ok(ConnectOutcome::Connected(Box::new(attachment)))
 }
 

@@ -35,8 +35,8 @@ impl Opening<'_> {
     pub(super) async fn private(&mut self) -> Result<Attempt> {
         let (context, previous) = (self.context, self.last.map(|last| &last.record.metadata));
         if let Some(name) = &context.call.from {
-            let start = Restore::for_fork_from(context, name).await?;
-            let (created, attachment) = boxed(|| start.run_private(context)).await?;
+            let restore = Restore::for_fork_from(context, name).await?;
+            let (created, attachment) = boxed(|| restore.run_private(context)).await?;
             self.has_started = true;
             self.notices.add_start(&created.mounts);
             return Ok(Attempt::Done(Box::new(attachment)));
@@ -275,8 +275,7 @@ impl Opening<'_> {
             return Ok(None);
         };
         self.has_started = true;
-        Ok(create::first_start(self.context, &mut created)
-            .await?
-            .map(|attachment| (created, attachment)))
+        let attachment = create::first_start(self.context, &mut created).await?;
+        Ok(attachment.map(|attachment| (created, attachment)))
     }
 }
