@@ -33,8 +33,8 @@ pub fn sha256(bytes: &[u8]) -> String {
     Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// Writes `image.tar`, an OCI archive of busybox with these layers over it. `spoil` may change the last after its digests are taken.
-pub fn write_image(w: &World, layers: &[Vec<u8>], spoil: fn(&mut Vec<u8>)) {
+/// Writes `image.tar`, an OCI archive of busybox with these layers over it. `damage` may change the last after its digests are taken.
+pub fn write_image(w: &World, layers: &[Vec<u8>], damage: fn(&mut Vec<u8>)) {
     w.host(&format!("tar -C {} -cf base.tar .", lab().join("small/busybox").display())).ok();
     let mut blobs = [&[std::fs::read(w.cwd.join("base.tar")).unwrap()], layers].concat();
     let described =
@@ -49,7 +49,7 @@ pub fn write_image(w: &World, layers: &[Vec<u8>], spoil: fn(&mut Vec<u8>)) {
     let last = blobs.len() - 1;
     blobs.extend([config, manifest]);
     let names: Vec<_> = blobs.iter().map(|blob| format!("blobs/sha256/{}", sha256(blob))).collect();
-    spoil(&mut blobs[last]);
+    damage(&mut blobs[last]);
     let mut entries: Vec<_> = names
         .iter()
         .zip(&blobs)

@@ -82,7 +82,7 @@ fn run(target: &'static Target, case: &Case, skipped: bool) -> Result<Completion
     }
     // The cases of such a target share an engine that one of them restarts.
     static ENGINE: std::sync::Mutex<()> = std::sync::Mutex::new(());
-    let _turn = target.has(Need::Restarts).then(|| ENGINE.lock());
+    let _lock = target.has(Need::Restarts).then(|| ENGINE.lock());
     skip::run(|| {
         let world = World::new(target);
         (case.run)(&world);

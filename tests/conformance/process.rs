@@ -11,6 +11,7 @@ use serde_json::Value;
 /// Only a hang takes this long, even on a busy machine.
 pub const WAIT_TIMEOUT: Duration = Duration::from_secs(240);
 
+/// Waits until `holds` is true.
 #[track_caller]
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let started = Instant::now();
@@ -38,6 +39,7 @@ pub fn file_has(path: impl AsRef<Path>, text: &str) -> bool {
     std::fs::read(path).is_ok_and(|bytes| String::from_utf8_lossy(&bytes).contains(text))
 }
 
+/// How a process ended. `bytes` is its exact stdout, and the two texts are trimmed.
 #[derive(Debug)]
 pub struct Ran {
     pub code: i32,

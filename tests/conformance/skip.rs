@@ -6,12 +6,13 @@ use std::path::Path;
 
 use libtest_mimic::{Completion, Failed};
 
-/// What a script on the host may call that a machine with Rust and Docker need not have, and how it shows there.
+/// The programs that a machine with Rust and Docker need not have, and the text by which a host script shows that it calls each.
 const OPTIONAL: [(&str, &str); 4] =
     [("script", "script -q"), ("strace", "strace -"), ("time", "/usr/bin/time"), ("git", "git ")];
 
 struct Skipped(String);
 
+/// Ends the case as skipped, unless `holds`.
 pub fn unless(holds: bool, why: &str) {
     if !holds {
         resume_unwind(Box::new(Skipped(why.into())));
@@ -32,6 +33,7 @@ pub fn without_programs_of(script: &str) {
     }
 }
 
+/// Runs a case, and turns a skip into its result.
 pub fn run(case: impl FnOnce()) -> Result<Completion, Failed> {
     let Err(payload) = catch_unwind(AssertUnwindSafe(case)) else {
         return Ok(Completion::Completed);

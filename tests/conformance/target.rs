@@ -4,6 +4,7 @@ use Need::*;
 
 use crate::Case;
 
+/// What a case may need of a target.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Need {
     Images,
@@ -41,6 +42,7 @@ pub struct Target {
     pub runtime: &'static str,
     /// The caller, if not the suite's own user.
     pub uid: Option<u32>,
+    /// All that it has.
     lists: [&'static [Need]; 2],
 }
 
@@ -56,11 +58,11 @@ const ENGINE: &[Need] = &[
     Relay,
     Mounting,
 ];
-/// Its limits bind gVisor as a whole, which ends at them.
+/// What gVisor has. It has no limits, since those bind gVisor as a whole, which ends at them.
 const GVISOR: &[Need] = &[Gvisor, Images, Engine, HostPaths, Users, NetworkOff, Relay, Mounting];
 const NATIVE: &[Need] = &[Native, HostPaths, MountOptions, NetworkOff];
-/// `docker-api` and `native-user` run every case. To save time, each other target leaves out the groups
-/// that it has little part in, unless a case needs that very target or `SANDBOX_TEST_THOROUGH` is set.
+/// The groups that each target leaves out to save time, since it has little part in them. It still runs a case that
+/// needs that very target, and all with `SANDBOX_TEST_THOROUGH`. `docker-api` and `native-user` run every case.
 const LEFT_OUT: [(&str, &[&[&str]]); 7] = [
     (
         "native-image",
@@ -175,7 +177,7 @@ const OF_THE_GUEST: &[&str] = &[
 const ON_ANY_ENGINE: &[&str] = &["dropped_output", "gate", "power_cuts", "suspended_callers"];
 const OF_THE_CORE: &[&str] =
     &["transient_errors", "host_isolation", "guides", "identity", "notices", "relay"];
-/// No account has it.
+/// The id of the user who is not root. No account has it.
 pub const ORDINARY_UID: u32 = 4321;
 
 pub const TARGETS: &[Target] = &[
@@ -241,9 +243,9 @@ impl Target {
             .filter(|(name, _)| *name == self.name)
             .flat_map(|(_, groups)| groups.concat());
         let mut left_out = groups.map(|group| format!("::{group}::"));
-        let is_its_own = needs.iter().any(|need| [Cli, Podman, Gvisor, Kube].contains(need))
+        let needs_this_target = needs.iter().any(|need| [Cli, Podman, Gvisor, Kube].contains(need))
             || (self.has(Native) && needs.contains(&Users));
-        let is_covered = !is_its_own && left_out.any(|group| case.name.contains(&group));
+        let is_covered = !needs_this_target && left_out.any(|group| case.name.contains(&group));
         (!is_covered || std::env::var_os("SANDBOX_TEST_THOROUGH").is_some())
             && needs.iter().all(|need| self.has(*need))
             && self.has(Restarts) == needs.contains(&Restarts)

@@ -16,12 +16,13 @@ use crate::process::{Ran, eventually, file_has, first_line, host_processes, run,
 use crate::skip;
 use crate::target::{Need, Target};
 
+/// A case's home, state directory, variables and label namespace, on one target.
 pub struct World {
     pub target: &'static Target,
     pub root: PathBuf,
     /// The caller's current directory.
     pub cwd: PathBuf,
-    /// It is the label namespace, so all that a case makes can be told from all else.
+    /// The label namespace, which sets all that this case makes apart from all else.
     pub namespace: String,
     env: RefCell<Vec<(String, Option<String>)>>,
     /// The flags that name each task that was used.
@@ -87,9 +88,11 @@ impl World {
                 world.log_in();
             }
             "kube" => world.set("KUBECONFIG", lab().join("kube/state/least.kubeconfig").display()),
-            _ => std::env::var("DOCKER_HOST")
-                .into_iter()
-                .for_each(|host| world.set("DOCKER_HOST", host)),
+            _ => {
+                if let Ok(host) = std::env::var("DOCKER_HOST") {
+                    world.set("DOCKER_HOST", host);
+                }
+            }
         }
         world
     }
@@ -190,10 +193,17 @@ impl World {
                 std::env::var("PATH").unwrap()
             ),
         );
-        self.target.uid.map(|uid| command.uid(uid).gid(uid));
-        run(&mut command)
+        run(&mut self.as_caller(command))
     }
 
+    fn as_caller(&self, mut command: Command) -> Command {
+        if let Some(uid) = self.target.uid {
+            command.uid(uid).gid(uid);
+        }
+        command
+    }
+
+    /// A call of `sandbox`. Its task is noted, to be purged when the case ends.
     pub fn command(&self, arguments: &[&str]) -> Command {
         self.has_saved.set(
             self.has_saved.get()
@@ -205,8 +215,7 @@ impl World {
         self.tasks.borrow_mut().insert(naming.flatten().map(|word| word.to_string()).collect());
         let mut command = self.program(lab().join("bin/sandbox"));
         command.args(arguments);
-        self.target.uid.map(|uid| command.uid(uid).gid(uid));
-        command
+        self.as_caller(command)
     }
 
     pub fn spawn(&self, arguments: &[&str]) -> Child {
@@ -300,7 +309,7 @@ impl World {
         run(self.program(program).args(arguments))
     }
 
-    /// Does `rm`, `stop` or `pause` to the default task's sandbox behind the product's back.
+    /// Does `rm`, `stop` or `pause` to the default task's sandbox, without the product's knowledge.
     pub fn out_of_band(&self, action: &str) {
         let status = self.json(&["status"]);
         let (id, name) = (status["id"].as_str().unwrap(), status["name"].as_str().unwrap());
@@ -357,7 +366,7 @@ impl World {
         }
     }
 
-    /// Only for a case that may have made any, since a listing of images is slow.
+    /// The images of its snapshots. Only a case that may have made any asks, since a listing of images is slow.
     fn saved_images(&self) -> String {
         if !self.has_saved.get() {
             return String::new();
@@ -365,6 +374,7 @@ impl World {
         self.engine(&["images", "-aq", &format!("--filter=label={}-agent=1", self.namespace)]).ok()
     }
 
+    /// The product's background processes for this world: its relays and gates.
     pub fn relays(&self) -> Vec<u32> {
         let home = format!("HOME={}\0", self.root.join("home").display());
         host_processes(|process| {
@@ -381,7 +391,7 @@ impl World {
         children.into_iter().map(Ran::of).collect()
     }
 
-    /// Every case ends with this, so every case is also a test for leaks.
+    /// Purges every task, and asserts that all is gone. Every case ends with this, so every case is also a test for leaks.
     pub fn assert_nothing_remains(&self) {
         self.purge().into_iter().for_each(|purge| drop(purge.ok()));
         eventually("no sandbox remains", || self.remains().is_empty());

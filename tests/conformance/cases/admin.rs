@@ -17,7 +17,7 @@ crate::cases![
     a_history_that_is_read_during_a_rotation_is_complete,
     ports_are_listed_as_text_and_several_are_forwarded: Kernel,
     a_private_sandbox_is_entered_and_removed_by_its_name,
-    a_terminal_is_told_of_a_new_sandbox: Kernel & HostPaths,
+    a_new_sandbox_is_reported_on_a_terminal: Kernel & HostPaths,
     a_rootless_engine_is_found_with_only_home_and_path: Docker & Api,
 ];
 
@@ -256,7 +256,7 @@ fn a_private_sandbox_is_entered_and_removed_by_its_name(w: &World) {
     assert_eq!(tasks(&w.json(&["ls"])), ["default other running"]);
 }
 
-fn a_terminal_is_told_of_a_new_sandbox(w: &World) {
+fn a_new_sandbox_is_reported_on_a_terminal(w: &World) {
     let on_a_terminal = || w.host("script -qec 'sandbox exec true' /dev/null").ok();
     assert!(on_a_terminal().contains("created a sandbox for task \"default\", on "));
     assert!(!on_a_terminal().contains("created"));

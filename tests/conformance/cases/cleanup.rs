@@ -16,7 +16,7 @@ crate::cases![
     a_put_cut_off_by_a_stop_leaves_no_part,
     a_purge_goes_to_any_depth: HostPaths,
     a_forward_ends_with_its_task,
-    a_deleted_state_directory_leaks_nothing_and_is_told: HostPaths & Kernel,
+    a_deleted_state_directory_leaks_nothing_and_is_reported: HostPaths & Kernel,
 ];
 
 fn killing_a_job_ends_what_its_shell_left_behind(w: &World) {
@@ -69,7 +69,7 @@ fn a_forward_ends_with_its_task(w: &World) {
     assert!(w.listed().is_empty());
 }
 
-fn a_deleted_state_directory_leaks_nothing_and_is_told(w: &World) {
+fn a_deleted_state_directory_leaks_nothing_and_is_reported(w: &World) {
     let marker = format!("{}\x00600", w.namespace);
     let survivors = || host_processes(|process| file_has(process.join("cmdline"), &marker)).len();
     w.sh(&format!("touch old; (exec -a {} sleep 600) &", w.namespace));

@@ -6,12 +6,12 @@ use crate::target::Need;
 use crate::world::World;
 
 crate::cases![
-    a_new_task_is_offline_and_is_told_what_opens_it: NetworkOff,
+    a_new_task_is_offline_and_a_notice_says_what_opens_it: NetworkOff,
     a_commands_own_name_server_answers_while_there_are_no_rules: NetworkOff & Kernel,
-    a_cluster_that_cannot_be_offline_names_both_ways_out: Kube,
+    a_cluster_that_cannot_be_offline_names_both_remedies: Kube,
     a_hermes_file_keeps_its_own_defaults_and_changes_no_task: Images & HostPaths & Kernel,
     a_setting_that_would_have_no_effect_is_refused_by_its_line: NetworkOff,
-    an_empty_list_in_a_variable_counts_and_a_near_miss_is_told: NetworkOff,
+    an_empty_list_in_a_variable_counts_and_a_near_miss_is_reported: NetworkOff,
     tmp_is_on_disk_and_outlasts_a_stop: Kernel,
     tmp_size_puts_tmp_in_memory: Kernel,
     every_user_can_write_tmp_whatever_the_image_has: Engine & Kernel,
@@ -23,14 +23,14 @@ crate::cases![
 const INTERFACES: &str = "echo $(tail -n+3 /proc/net/dev | cut -d: -f1 | grep -e lo -e eth)";
 const TMP_KIND: &str = "stat -fc %T /tmp";
 
-fn a_new_task_is_offline_and_is_told_what_opens_it(w: &World) {
+fn a_new_task_is_offline_and_a_notice_says_what_opens_it(w: &World) {
     w.unset("SANDBOX_NETWORK");
     for (call, remedy) in [("exec", "sandbox net add web.test"), ("run", "--allow web.test")] {
         // No name is looked up until it is sure that the question stays inside.
         assert_eq!(w.ok(&[call, INTERFACES]), "lo");
         let result = w.json(&[call, "curl -sS https://web.test"]);
-        let told = notice(&result, "network_denied");
-        assert!(told.contains(remedy) && told.contains("--allow web.test"), "{told}");
+        let message = notice(&result, "network_denied");
+        assert!(message.contains(remedy) && message.contains("--allow web.test"), "{message}");
     }
     assert_eq!(w.json(&["status"])["settings"]["network"], "off");
 }
@@ -43,7 +43,7 @@ for address in '0.0.0.0', '127.0.0.1':
     assert_eq!(w.ok(&["exec", "python3", "-c", serve]), "mine\nmine");
 }
 
-fn a_cluster_that_cannot_be_offline_names_both_ways_out(w: &World) {
+fn a_cluster_that_cannot_be_offline_names_both_remedies(w: &World) {
     w.unset("SANDBOX_NETWORK");
     let error = w.error("unsupported", &["exec", "true"]);
     assert!(
@@ -90,7 +90,7 @@ fn a_setting_that_would_have_no_effect_is_refused_by_its_line(w: &World) {
     }
 }
 
-fn an_empty_list_in_a_variable_counts_and_a_near_miss_is_told(w: &World) {
+fn an_empty_list_in_a_variable_counts_and_a_near_miss_is_reported(w: &World) {
     w.unset("SANDBOX_NETWORK");
     w.write(
         "../home/.config/sandbox/config.toml",

@@ -15,7 +15,7 @@ crate::cases![
 ];
 
 /// Puts a script in the engine's place. It ends by running the real program, which it knows as `$real`.
-fn disguise(w: &World, script: &str) {
+fn wrap_engine(w: &World, script: &str) {
     let real = if w.target.is_podman() { lab().join("podman/podman") } else { "docker".into() };
     let program = w.write(
         "../engine",
@@ -46,7 +46,7 @@ fn a_caller_in_a_container_gets_its_own_files_or_an_error(w: &World) {
 
 fn a_podman_connection_is_remote(w: &World) {
     let listing = r#"[{"Name": "far", "URI": "ssh://far/run/podman.sock"}]"#;
-    disguise(
+    wrap_engine(
         w,
         &format!("unset CONTAINER_CONNECTION; [ $1 = system ] && echo '{listing}' && exit"),
     );
@@ -58,19 +58,19 @@ fn a_podman_connection_is_remote(w: &World) {
 }
 
 fn an_engine_that_refuses_the_first_program_is_named(w: &World) {
-    disguise(
+    wrap_engine(
         w,
         "[ $1 = start ] && echo 'exec /.sandbox/guest: operation not permitted' >&2 && exit 1",
     );
     for verb in ["exec", "run"] {
-        let told = w.error("start_failed", &[verb, "true"]);
-        assert!(told.contains("snap") && !told.contains("CPU"), "{told}");
+        let message = w.error("start_failed", &[verb, "true"]);
+        assert!(message.contains("snap") && !message.contains("CPU"), "{message}");
     }
 }
 
 fn another_cpu_is_found_out_before_anything_is_made(w: &World) {
     let foreign = |call: &str| {
-        disguise(
+        wrap_engine(
             w,
             &format!(
                 r#"echo $1 >>calls; [[ "$*" =~ ^({call}) ]] && $real "$@" | sed -E 's/"(x86_64|amd64)"/"arm64"/' && exit"#
@@ -78,22 +78,22 @@ fn another_cpu_is_found_out_before_anything_is_made(w: &World) {
         );
     };
     foreign("info|image");
-    let told = w.error("unsupported", &["exec", "true"]);
-    assert!(told.contains("arm64") && told.contains("--guest-path"), "{told}");
+    let message = w.error("unsupported", &["exec", "true"]);
+    assert!(message.contains("arm64") && message.contains("--guest-path"), "{message}");
     assert_eq!(w.host("grep create calls").code, 1);
     foreign("image");
     assert!(notice(&w.json(&["run", "true"]), "skipped").contains("arm64"));
-    let told = w.error(
+    let message = w.error(
         "image_unavailable",
         &["run", "--platform", "linux/amd64", "--pull", "never", "true"],
     );
-    assert!(told.contains("linux/amd64"), "{told}");
+    assert!(message.contains("linux/amd64"), "{message}");
     foreign("nothing");
     assert_eq!(w.ok(&["run", "--platform", "linux/amd64", "echo ok"]), "ok");
 }
 
 fn status_says_what_the_guest_finds_in_its_cgroup(w: &World) {
-    disguise(w, r#"for word; do shift; [[ $word = --memory* ]] || set -- "$@" "$word"; done"#);
+    wrap_engine(w, r#"for word; do shift; [[ $word = --memory* ]] || set -- "$@" "$word"; done"#);
     assert!(w.error("unsupported", &["exec", "--memory", "1g", "true"]).contains("memory = 1g"));
     assert!(w.listed().is_empty());
     assert!(notice(&w.json(&["exec", "true"]), "not_enforced").contains("memory"));
@@ -101,7 +101,7 @@ fn status_says_what_the_guest_finds_in_its_cgroup(w: &World) {
 }
 
 fn a_rootless_docker_takes_the_guest_beside_a_read_only_mount(w: &World) {
-    disguise(
+    wrap_engine(
         w,
         r#"[ $1 = info ] && $real "$@" | sed 's/"SecurityOptions":\[/&"name=rootless",/' && exit
         [ $1 = cp ] && [[ "$*" =~ ([0-9a-f]{64}) ]] && $real inspect ${BASH_REMATCH[1]} | grep -q '"RW": false' &&

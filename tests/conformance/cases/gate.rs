@@ -48,10 +48,10 @@ fn a_server_of_the_sandboxs_own_never_answers_for_an_allowed_host(w: &World) {
         for address in ["0.0.0.0", "::"].into_iter().take(1 + usize::from(has_ipv6)) {
             let result = fetch(host, address, port);
             assert_eq!(result["stdout"], "refused", "{result}");
-            let told = notice(&result, "network_denied");
+            let message = notice(&result, "network_denied");
             assert!(
-                told.contains(&format!("{host}:{port}")) && told.contains("127.0.0.1"),
-                "{told}"
+                message.contains(&format!("{host}:{port}")) && message.contains("127.0.0.1"),
+                "{message}"
             );
         }
         assert_eq!(fetch(host, "127.0.0.1", port)["stdout"], "hello");

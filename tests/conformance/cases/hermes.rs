@@ -153,16 +153,16 @@ fn a_damaged_line_is_refused_only_where_it_is_needed(w: &World) {
     assert_eq!(w.sh("echo $GOOD"), "1");
     for (name, line) in [("A", "line 2"), ("OPENROUTER_API_KEY", "line 2"), ("B", "line 3")] {
         files(w, &format!("docker_forward_env: [{name}]"), dotenv);
-        let told = w.error("invalid_input", &["exec", "true"]);
-        assert!(told.contains(line) && !told.contains("two"), "{told}");
+        let message = w.error("invalid_input", &["exec", "true"]);
+        assert!(message.contains(line) && !message.contains("two"), "{message}");
         w.ok(&["ls"]);
     }
 }
 
 fn what_is_not_honoured_is_named(w: &World) {
     files(w, "\nproxy: {enabled: true}", "");
-    let told = w.error("unsupported", &["exec", "true"]);
-    assert!(told.contains("`allow`") && told.contains("`secrets`"), "{told}");
+    let message = w.error("unsupported", &["exec", "true"]);
+    assert!(message.contains("`allow`") && message.contains("`secrets`"), "{message}");
     files(w, "docker_volumes: ['${UNSET}/a:/data']", "");
     assert!(w.error("invalid_input", &["exec", "true"]).contains("UNSET"));
     files(

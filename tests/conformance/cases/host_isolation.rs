@@ -12,7 +12,7 @@ crate::cases![
     a_current_directory_that_was_entered_through_a_planted_link_is_not_mounted: HostPaths,
     an_untouched_source_and_the_users_own_link_go_on_working: HostPaths,
     the_host_reads_and_writes_through_no_link_that_leads_out: HostPaths,
-    a_copied_link_that_leads_out_is_told_or_left_out,
+    a_copied_link_that_leads_out_is_reported_or_left_out,
     a_read_only_mount_is_so_all_the_way_down: HostPaths & Mounting,
     of_hermes_cache_only_the_shared_parts_are_there: Engine,
     a_git_config_that_the_host_replaced_is_protected_again: HostPaths,
@@ -52,15 +52,17 @@ fn assert_never_reached(w: &World, flags: &[&str], path: &str) {
 
 fn a_source_swapped_for_a_link_is_never_mounted(w: &World) {
     let decoy = decoy(w);
-    for (flag, source, lure, path) in [
+    for (flag, source, destination, path) in [
         ("-v", "a", decoy.clone(), "/data/f"),
         ("--readonly-dirs", "b", decoy.clone(), "/data/f"),
         ("--credential-files", "c", decoy.join("f"), "/data"),
     ] {
         w.write(&path.replace("/data", source), "mine");
         let mount = format!("./{source}:/data");
-        let swap =
-            format!("cat {path}; mv {source} {source}.old; ln -s {} {source}", lure.display());
+        let swap = format!(
+            "cat {path}; mv {source} {source}.old; ln -s {} {source}",
+            destination.display()
+        );
         assert_eq!(w.ok(&["exec", "--mount-cwd", flag, &mount, &swap]), "mine");
         w.ok(&["stop"]);
         assert_never_reached(w, &[flag, &mount], path);
@@ -133,14 +135,17 @@ fn the_host_reads_and_writes_through_no_link_that_leads_out(w: &World) {
     assert_eq!(w.host("ls ../decoy").ok(), "data\nf");
 }
 
-fn a_copied_link_that_leads_out_is_told_or_left_out(w: &World) {
+fn a_copied_link_that_leads_out_is_reported_or_left_out(w: &World) {
     let decoy = decoy(w).display().to_string();
     w.sh(&format!(
         "mkdir build; cd build; touch f; ln -s f inner; ln -s {decoy} logs; ln -s ../.. up; cd .."
     ));
     let result = w.json(&["get", "build", "."]);
-    let told = notice(&result, "skipped");
-    assert!(told.contains("logs") && told.contains("up") && !told.contains("inner"), "{told}");
+    let message = notice(&result, "skipped");
+    assert!(
+        message.contains("logs") && message.contains("up") && !message.contains("inner"),
+        "{message}"
+    );
     assert_eq!(w.host("ls build | xargs").ok(), "f inner logs up");
     w.error("permission_denied", &["get", "build/f", "build/logs/"]);
     assert!(

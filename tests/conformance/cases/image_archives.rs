@@ -57,8 +57,8 @@ fn a_hostile_layer_reaches_nothing_and_a_bad_one_leaves_nothing(w: &World) {
     let victim = w.write("victim/file", "mine");
     let (dir, victim) = (victim.parent().unwrap().to_str().unwrap(), victim.to_str().unwrap());
     w.host("chmod -R a+rwX victim").ok();
-    let refused = |layer: Vec<u8>, spoil, why: &str| {
-        write_image(w, &[layer], spoil);
+    let refused = |layer: Vec<u8>, damage, why: &str| {
+        write_image(w, &[layer], damage);
         let said = w.error("image_unavailable", &["image", "pull", "./image.tar"]);
         assert!(said.contains(why) && in_store(w, "names") == 0, "{said}");
     };

@@ -23,7 +23,7 @@ crate::cases![
     a_profile_that_misbehaves_costs_a_notice,
     a_user_has_a_name_the_host_an_address_and_text_is_utf_8,
     a_user_that_the_image_does_not_list_is_as_the_engine_makes_it: Engine & Docker,
-    the_way_to_a_mount_is_the_users: Engine & Docker,
+    the_directories_above_a_mount_are_the_users: Engine & Docker,
 ];
 
 /// What `script` prints in an interactive login shell of the image, with nothing of ours.
@@ -112,8 +112,8 @@ fn a_lesser_user_starts_from_its_own_home(w: &World) {
     for verb in ["exec", "run"] {
         let result = w.json(&[verb, &format!("{script}; echo $HOME")]);
         assert_eq!(result["stdout"], format!("{expected}\n/root\n"), "{result}");
-        let told = notice(&result, "skipped");
-        assert!(told.contains("WORKDIR") && told.contains("`layout`"), "{told}");
+        let message = notice(&result, "skipped");
+        assert!(message.contains("WORKDIR") && message.contains("`layout`"), "{message}");
     }
     w.fails_with(&["No such file", "Permission denied"], &["exec", "cat ~/private"]);
 }
@@ -167,10 +167,13 @@ fn a_profile_that_misbehaves_costs_a_notice(w: &World) {
         ("exit 0", "ended"),
         ("sleep 600", "10 s"),
     ];
-    for (line, told) in cases {
+    for (line, cause) in cases {
         w.sh(&format!("echo '{line}' >~/.bashrc"));
-        let result = w.json(&["exec", "--session", told, "echo $FIRST"]);
-        assert!(result["stdout"] == "1\n" && notice(&result, "skipped").contains(told), "{result}");
+        let result = w.json(&["exec", "--session", cause, "echo $FIRST"]);
+        assert!(
+            result["stdout"] == "1\n" && notice(&result, "skipped").contains(cause),
+            "{result}"
+        );
     }
     assert_eq!(w.count("sleep 600"), 0);
 }
@@ -198,7 +201,7 @@ fn a_user_that_the_image_does_not_list_is_as_the_engine_makes_it(w: &World) {
     );
 }
 
-fn the_way_to_a_mount_is_the_users(w: &World) {
+fn the_directories_above_a_mount_are_the_users(w: &World) {
     let token = w.write("../token", "secret");
     let mount = format!("{}:/root/.config/tool/tok", token.display());
     let script = "mkdir ~/.config/other && touch ~/.config/tool/new && cat ~/.config/tool/tok";

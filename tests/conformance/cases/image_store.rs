@@ -16,7 +16,7 @@ crate::cases![
     the_store_may_not_lie_in_a_writable_mount: Store,
     a_root_is_kept_across_a_stop_and_in_a_snapshot: Store,
     a_user_with_subordinate_ids_installs_packages_and_leaves_nothing: Store,
-    a_user_without_them_is_told_what_will_fail: Store,
+    a_user_without_them_is_warned_of_what_will_fail: Store,
     with_no_engine_at_all_an_image_runs_natively_and_says_so: Store,
 ];
 
@@ -136,7 +136,7 @@ fn a_user_with_subordinate_ids_installs_packages_and_leaves_nothing(w: &World) {
     assert_eq!(as_user(w, true, script), "hi\n77\n65534\nown\nown\nown");
 }
 
-fn a_user_without_them_is_told_what_will_fail(w: &World) {
+fn a_user_without_them_is_warned_of_what_will_fail(w: &World) {
     w.use_image("non-root");
     let result: Value =
         as_user(w, false, "sandbox run --json 'touch /etc/new && chown 5 /etc/new && id -u'")

@@ -179,7 +179,7 @@ fn an_images_volume_goes_with_its_sandbox(w: &World) {
 
 fn a_volume_that_outlived_its_sandbox_is_reaped_or_purged(w: &World) {
     w.set("SANDBOX_TASK", "a \"task\", with\na comma");
-    let stray = images_volume(w);
+    let orphan = images_volume(w);
     w.ok(&["stop"]);
     assert_eq!(w.json(&["reap"])["volumes"], json!([]), "a stopped sandbox still uses it");
     w.out_of_band("rm");
@@ -187,10 +187,10 @@ fn a_volume_that_outlived_its_sandbox_is_reaped_or_purged(w: &World) {
 
     assert_eq!(w.json(&["reap", "--profile", "other"])["volumes"], json!([]));
     assert_eq!(w.json(&["reap", "--state-dir", "../state2"])["volumes"], json!([]));
-    assert_eq!(w.json(&["reap", "--dry-run"])["volumes"], json!([stray]));
-    assert!(exists(w, &stray));
-    assert!(w.run(&["reap"]).stderr.contains(&stray));
-    assert!(!exists(w, &stray) && exists(w, &in_use));
+    assert_eq!(w.json(&["reap", "--dry-run"])["volumes"], json!([orphan]));
+    assert!(exists(w, &orphan));
+    assert!(w.run(&["reap"]).stderr.contains(&orphan));
+    assert!(!exists(w, &orphan) && exists(w, &in_use));
 
     w.out_of_band("rm");
     w.ok(&["rm", "--purge", "--task", "other"]);

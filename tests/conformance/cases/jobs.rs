@@ -6,7 +6,7 @@ crate::cases![
     killing_a_job_ends_its_tree,
     a_wait_that_times_out_leaves_the_job_running,
     a_jobs_log_is_bounded,
-    a_job_keeps_the_sandbox_awake_and_one_cut_off_is_told,
+    a_job_keeps_the_sandbox_awake_and_one_cut_off_is_reported,
 ];
 
 fn a_job_outlives_its_caller_and_keeps_its_log_and_status(w: &World) {
@@ -54,7 +54,7 @@ fn a_jobs_log_is_bounded(w: &World) {
     assert!(ran.stderr.contains(&((4 << 20) + 3).to_string()), "{}", ran.stderr);
 }
 
-fn a_job_keeps_the_sandbox_awake_and_one_cut_off_is_told(w: &World) {
+fn a_job_keeps_the_sandbox_awake_and_one_cut_off_is_reported(w: &World) {
     let finished = w.ok(&["exec", "--idle-timeout", "1", "-d", "sleep 3; echo whole; exit 5"]);
     eventually("it stopped by itself", || w.state() == "stopped");
     let cut_off = w.ok(&["exec", "-d", "sleep 600"]);

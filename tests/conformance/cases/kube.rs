@@ -10,12 +10,12 @@ crate::cases![
     a_pod_is_hardened_and_placed_as_asked: Kube,
     another_machine_attaches_to_the_same_task: Kube,
     host_paths_and_an_unenforced_network_are_refused: Kube,
-    what_the_cluster_refuses_is_told_in_its_words: Kube,
+    what_the_cluster_refuses_is_reported_in_its_words: Kube,
     a_server_with_another_certificate_is_refused: Kube,
     an_evicted_pod_comes_back: Kube,
     a_restricted_namespace_takes_a_user_that_is_not_root: Kube,
     a_pod_has_the_given_requests_and_marks_and_waits_for_its_node: Kube,
-    a_home_too_large_for_memory_is_told_of: Kube,
+    a_home_too_large_for_memory_is_reported: Kube,
     thirty_sandboxes_from_two_clients_work_and_leave_nothing: Kube,
 ];
 
@@ -105,7 +105,7 @@ fn host_paths_and_an_unenforced_network_are_refused(w: &World) {
     );
 }
 
-fn what_the_cluster_refuses_is_told_in_its_words(w: &World) {
+fn what_the_cluster_refuses_is_reported_in_its_words(w: &World) {
     assert!(
         w.error("start_failed", &["run", "--kube-node-selector", "no=such", "true"])
             .contains("node affinity/selector")
@@ -270,7 +270,7 @@ fn a_pod_has_the_given_requests_and_marks_and_waits_for_its_node(w: &World) {
     w.error("unsupported", &["run", "--platform", "linux/arm64", "true"]);
 }
 
-fn a_home_too_large_for_memory_is_told_of(w: &World) {
+fn a_home_too_large_for_memory_is_reported(w: &World) {
     w.use_image("large");
     let result = w.json(&["run", "--memory", "256m", "ls ~"]);
     assert!(result["stdout"] == "" && notice(&result, "skipped").contains("`layout`"), "{result}");

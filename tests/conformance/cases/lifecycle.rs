@@ -20,7 +20,7 @@ crate::cases![
     an_idle_sandbox_stops_and_wakes_with_its_state,
     the_reaper_takes_only_what_has_been_stopped_long_enough,
     opening_reaps_now_and_then,
-    a_loss_is_told_although_the_call_then_fails,
+    a_loss_is_reported_although_the_call_then_fails,
 ];
 
 fn a_sandbox_removed_or_stopped_between_commands_comes_back_with_a_notice(w: &World) {
@@ -190,7 +190,7 @@ fn opening_reaps_now_and_then(w: &World) {
     });
 }
 
-fn a_loss_is_told_although_the_call_then_fails(w: &World) {
+fn a_loss_is_reported_although_the_call_then_fails(w: &World) {
     w.ok(&["exec", "--persistent=false", "true"]);
     for call in [&["exec", "-w", "/absent", "true"][..], &["get", "absent", "here"]] {
         w.ok(&["stop"]);

@@ -11,7 +11,7 @@ crate::cases![
     a_full_scratch_workspace_can_be_emptied: MemoryLimit,
     the_cpu_limit_reaches_the_kernel: MemoryLimit,
     java_sizes_itself_by_the_limits: MemoryLimit & NetworkOff,
-    a_limit_that_cannot_be_enforced_is_refused_or_told,
+    a_limit_that_cannot_be_enforced_is_refused_or_reported,
     the_limits_that_a_caller_cannot_set_are_one_notice_with_the_remedy: Native,
 ];
 
@@ -93,7 +93,7 @@ fn java_sizes_itself_by_the_limits(w: &World) {
     assert_eq!(w.ok(&["run", "--memory", "0", "--cpus", "1", cpus]), "CPU Count: 1");
 }
 
-fn a_limit_that_cannot_be_enforced_is_refused_or_told(w: &World) {
+fn a_limit_that_cannot_be_enforced_is_refused_or_reported(w: &World) {
     let has_pid_limit = w.json(&["doctor"])[0]["enforces"].to_string().contains("pids");
     if !has_pid_limit {
         assert!(
@@ -105,10 +105,10 @@ fn a_limit_that_cannot_be_enforced_is_refused_or_told(w: &World) {
     let enforced = &w.json(&["status"])["enforced"];
     assert_eq!(enforced["pids"], has_pid_limit);
     for key in ["pids", "disk", "memory"] {
-        let told = result["notices"].as_array().unwrap().iter().any(|notice| {
+        let is_reported = result["notices"].as_array().unwrap().iter().any(|notice| {
             notice["kind"] == "not_enforced" && notice["message"].to_string().contains(key)
         });
-        assert_eq!(enforced[key], !told, "{key}: {result}");
+        assert_eq!(enforced[key], !is_reported, "{key}: {result}");
     }
 }
 
@@ -121,10 +121,10 @@ fn the_limits_that_a_caller_cannot_set_are_one_notice_with_the_remedy(w: &World)
     }
     assert_eq!(notices.len(), 1, "{result}");
     let remedy = checkup["limits_remedy"].as_str().unwrap();
-    let told = notice(&result, "not_enforced");
+    let message = notice(&result, "not_enforced");
     assert!(
-        told.starts_with("memory = 5g and pids = 4096 are") && told.ends_with(remedy),
-        "{told}"
+        message.starts_with("memory = 5g and pids = 4096 are") && message.ends_with(remedy),
+        "{message}"
     );
     assert!(w.error("unsupported", &["run", "--memory", "1g", "true"]).contains(remedy));
     assert!(w.ok(&["doctor"]).contains(remedy));

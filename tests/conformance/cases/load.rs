@@ -84,7 +84,7 @@ fn too_many_connections_wait_and_cost_no_command(w: &World) {
     });
     w.sh("touch go");
     Ran::of(command).ok();
-    eventually("those that wait get their turn as the others close", || {
+    eventually("those that wait are served as the others close", || {
         connections.retain(|connection| !has_answer(connection));
         connections.is_empty()
     });

@@ -76,17 +76,17 @@ fn a_client_writes_edits_runs_and_follows_a_program(w: &World) {
 }
 
 /// A client that can send what no library would.
-struct Wire {
+struct RawClient {
     server: Child,
 }
 
-impl Wire {
+impl RawClient {
     fn open(w: &World) -> Self {
-        let mut wire = Self { server: w.spawn(&["mcp"]) };
-        wire.send(json!({"id": 1, "method": "initialize", "params": {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}}));
-        assert!(wire.receive()["result"]["serverInfo"].is_object());
-        wire.send(json!({"method": "notifications/initialized"}));
-        wire
+        let mut client = Self { server: w.spawn(&["mcp"]) };
+        client.send(json!({"id": 1, "method": "initialize", "params": {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}}));
+        assert!(client.receive()["result"]["serverInfo"].is_object());
+        client.send(json!({"method": "notifications/initialized"}));
+        client
     }
 
     fn send(&mut self, mut message: Value) {
@@ -127,16 +127,16 @@ impl Wire {
 }
 
 fn a_cancelled_request_ends_its_command(w: &World) {
-    let mut wire = Wire::open(w);
-    wire.send(json!({"id": 2, "method": "tools/call", "params": {"name": "exec", "arguments": {"command": "sleep 600"}}}));
+    let mut client = RawClient::open(w);
+    client.send(json!({"id": 2, "method": "tools/call", "params": {"name": "exec", "arguments": {"command": "sleep 600"}}}));
     eventually("it runs", || w.count("sleep 600") == 1);
-    wire.send(json!({"method": "notifications/cancelled", "params": {"requestId": 2}}));
+    client.send(json!({"method": "notifications/cancelled", "params": {"requestId": 2}}));
     eventually("it ended", || w.count("sleep 600") == 0);
-    wire.close();
+    client.close();
 }
 
 fn a_request_that_is_not_json_gets_an_error(w: &World) {
-    let mut wire = Wire::open(w);
+    let mut client = RawClient::open(w);
     let call = |id: &str, command: &[u8]| {
         let start = format!(
             r#"{{"jsonrpc": "2.0", "id": {id}, "method": "tools/call", "params": {{"name": "exec", "arguments": {{"command": ""#
@@ -150,46 +150,46 @@ fn a_request_that_is_not_json_gets_an_error(w: &World) {
         (call("5", &vec![b'x'; 17 << 20]), json!(5)),
         (br#"{"jsonrpc": "2.0", "id": 6, "method": 7}"#.into(), json!(6)),
     ] {
-        wire.send_line(&line);
-        let answer = wire.receive();
+        client.send_line(&line);
+        let answer = client.receive();
         assert!(answer["error"]["code"].is_i64() && answer["id"] == id, "{answer}");
     }
-    wire.send(json!({"id": 9, "method": "ping"}));
-    assert_eq!((wire.receive()["id"].clone(), w.listed().len()), (json!(9), 0));
-    wire.close();
+    client.send(json!({"id": 9, "method": "ping"}));
+    assert_eq!((client.receive()["id"].clone(), w.listed().len()), (json!(9), 0));
+    client.close();
 }
 
 fn edits_of_one_file_through_two_servers_are_all_kept(w: &World) {
     w.sh("seq -f 'old %g.' 50 >file");
-    let mut wires = [Wire::open(w), Wire::open(w)];
+    let mut clients = [RawClient::open(w), RawClient::open(w)];
     for line in 1..=50 {
         let (old, new) = (format!("old {line}."), format!("new {line}."));
-        wires[line % 2].start_call(
+        clients[line % 2].start_call(
             1 + line,
             "edit_file",
             json!({"path": "file", "old": old, "new": new}),
         );
     }
     for line in 1..=50 {
-        let answer = wires[line % 2].receive();
+        let answer = clients[line % 2].receive();
         assert_eq!(answer["result"]["isError"], false, "{answer}");
     }
     assert_eq!(w.sh("cat file"), w.sh("seq -f 'new %g.' 50"));
-    wires.into_iter().for_each(Wire::close);
+    clients.into_iter().for_each(RawClient::close);
 }
 
 fn replacing_millions_of_matches_takes_memory_near_the_files_size(w: &World) {
     w.sh("yes '' | head -c 3M >file");
-    let mut wire = Wire::open(w);
-    wire.call("list_files", json!({}));
-    let before = wire.peak_memory();
+    let mut client = RawClient::open(w);
+    client.call("list_files", json!({}));
+    let before = client.peak_memory();
     let result =
-        wire.call("edit_file", json!({"path": "file", "old": "\n", "new": ";", "all": true}));
+        client.call("edit_file", json!({"path": "file", "old": "\n", "new": ";", "all": true}));
     assert!(result.to_string().contains("3145727 more places"), "{result}");
-    let grown = wire.peak_memory() - before;
+    let grown = client.peak_memory() - before;
     assert!(grown < 30 << 10, "it took {grown} KiB");
     assert_eq!(w.sh("wc -c <file; tr -d ';' <file"), "3145728");
-    wire.close();
+    client.close();
 }
 
 fn a_picture_of_any_format_is_refused_if_it_is_too_wide_or_cut_short(w: &World) {
@@ -228,17 +228,17 @@ fn a_picture_of_any_format_is_refused_if_it_is_too_wide_or_cut_short(w: &World) 
         w.write(&format!("in/wide.{format}"), wide);
     }
     w.ok(&["put", "in", "in"]);
-    let mut wire = Wire::open(w);
+    let mut client = RawClient::open(w);
     for format in ["gif", "jpeg", "webp"] {
         let mut read =
-            |name| wire.call("read_file", json!({"path": format!("in/{name}.{format}")}));
+            |name| client.call("read_file", json!({"path": format!("in/{name}.{format}")}));
         assert_eq!(read("fitting")["content"][0]["mimeType"], format!("image/{format}"));
         for (name, why) in [("wide", "9000 by 1 pixels"), ("cut", "cut short")] {
             let result = read(name);
             assert!(result["isError"] == true && result.to_string().contains(why), "{result}");
         }
     }
-    wire.close();
+    client.close();
 }
 
 fn an_env_file_that_is_a_slow_pipe_holds_up_only_the_calls_that_need_it(w: &World) {
@@ -246,18 +246,18 @@ fn an_env_file_that_is_a_slow_pipe_holds_up_only_the_calls_that_need_it(w: &Worl
     w.host("mkfifo pipe").ok();
     w.set("SANDBOX_ENV_FILE", "pipe");
     w.set("SANDBOX_FORWARD_ENV", "WORD");
-    let mut wire = Wire::open(w);
-    wire.start_call(3, "exec", json!({"command": "echo got $WORD"}));
+    let mut client = RawClient::open(w);
+    client.start_call(3, "exec", json!({"command": "echo got $WORD"}));
     // This returns once the server has opened the other end.
     let mut writer = std::fs::File::options().write(true).open(w.cwd.join("pipe")).unwrap();
     assert_eq!(
-        wire.call("write_file", json!({"path": "meanwhile", "content": ""}))["isError"],
+        client.call("write_file", json!({"path": "meanwhile", "content": ""}))["isError"],
         false
     );
     writer.write_all(b"WORD=late\n").unwrap();
     drop(writer);
-    assert!(wire.receive().to_string().contains("got late"));
-    wire.close();
+    assert!(client.receive().to_string().contains("got late"));
+    client.close();
     w.unset("SANDBOX_ENV_FILE");
 }
 
@@ -270,12 +270,12 @@ fn a_pull_reports_its_progress_and_outlasts_the_call_that_began_it(w: &World) {
     std::fs::write(login, logins).unwrap();
     w.set("SANDBOX_IMAGE", &image);
 
-    let mut wire = Wire::open(w);
-    wire.send(json!({"id": 2, "method": "tools/call", "params": {"name": "exec", "arguments": {"command": "touch ran"}, "_meta": {"progressToken": "p"}}}));
-    while !wire.receive()["params"]["message"].as_str().unwrap().starts_with("pulling") {}
-    wire.send(json!({"method": "notifications/cancelled", "params": {"requestId": 2}}));
-    wire.send(json!({"id": 3, "method": "ping"}));
-    while wire.receive()["id"] != 3 {}
+    let mut client = RawClient::open(w);
+    client.send(json!({"id": 2, "method": "tools/call", "params": {"name": "exec", "arguments": {"command": "touch ran"}, "_meta": {"progressToken": "p"}}}));
+    while !client.receive()["params"]["message"].as_str().unwrap().starts_with("pulling") {}
+    client.send(json!({"method": "notifications/cancelled", "params": {"requestId": 2}}));
+    client.send(json!({"id": 3, "method": "ping"}));
+    while client.receive()["id"] != 3 {}
     std::thread::spawn(move || {
         for client in slow.incoming() {
             let (client, server) = (client.unwrap(), TcpStream::connect(&registry).unwrap());
@@ -290,7 +290,7 @@ fn a_pull_reports_its_progress_and_outlasts_the_call_that_began_it(w: &World) {
     });
     eventually("the sandbox has been made", || w.state() == "running");
     w.sh("! test -e ran");
-    wire.close();
+    client.close();
     w.ok(&["rm"]);
     w.engine(&["rmi", &image]).ok();
 }

@@ -5,7 +5,7 @@ use crate::world::World;
 crate::cases![
     the_workspace_keeps_its_mount_beside_similar_ones: HostPaths,
     host_paths_may_hold_any_character: HostPaths,
-    read_only_mounts_are_and_missing_ones_are_told: HostPaths,
+    read_only_mounts_are_and_missing_ones_are_reported: HostPaths,
     a_mounted_repository_works_and_its_hooks_cannot_be_planted: HostPaths,
     a_link_in_a_repository_brings_nothing_in: HostPaths,
     settings_and_state_inside_a_mount_are_out_of_reach: HostPaths,
@@ -48,7 +48,7 @@ fn host_paths_may_hold_any_character(w: &World) {
     );
 }
 
-fn read_only_mounts_are_and_missing_ones_are_told(w: &World) {
+fn read_only_mounts_are_and_missing_ones_are_reported(w: &World) {
     w.write("d/f", "1");
     w.write("key", "2");
     let flags = [

@@ -8,7 +8,7 @@ use crate::world::World;
 
 crate::cases![
     real_clients_reach_what_is_allowed_with_no_step_of_the_users: Kernel,
-    a_refusal_is_prompt_and_is_told_and_logged,
+    a_refusal_is_prompt_and_is_reported_and_logged,
     a_connection_cannot_ask_for_another_host_than_the_allowed_one,
     rules_change_at_once_and_a_call_with_others_meets_drift,
     a_job_keeps_its_network_and_a_killed_gate_means_offline_until_the_next_call: HostPaths,
@@ -67,7 +67,7 @@ fn real_clients_reach_what_is_allowed_with_no_step_of_the_users(w: &World) {
     assert_eq!(reached, rules);
 }
 
-fn a_refusal_is_prompt_and_is_told_and_logged(w: &World) {
+fn a_refusal_is_prompt_and_is_reported_and_logged(w: &World) {
     let servers = Servers::start(w);
     let wild = servers.rule("*.wild.test:443", "https");
     assert_eq!(
@@ -81,7 +81,7 @@ fn a_refusal_is_prompt_and_is_told_and_logged(w: &World) {
         ]),
         "hello"
     );
-    for (address, code, told) in [
+    for (address, code, expected) in [
         ("https://other.test", 6, "sandbox net add other.test`"),
         ("https://wild.test", 6, "no rule allows it"),
         ("https://bad.wild.test", 6, "`deny` has bad.wild.test"),
@@ -94,7 +94,7 @@ fn a_refusal_is_prompt_and_is_told_and_logged(w: &World) {
                 && result["stdout"] == "",
             "{result}"
         );
-        assert!(notice(&result, "network_denied").contains(told), "{result}");
+        assert!(notice(&result, "network_denied").contains(expected), "{result}");
     }
     assert_eq!(notice_kinds(&w.json(&["exec", "true"])), [""; 0]);
     eventually("every connection has ended", || log(w).iter().all(|entry| entry["open"] == false));
@@ -255,7 +255,7 @@ fn a_commands_own_server_finds_port_80_free(w: &World) {
     assert_eq!(w.ok(&["exec", "--timeout", "30", &after_http]), "hello free");
 }
 
-const CROWD: &str = "
+const MANY_CLIENTS: &str = "
 import socket
 from concurrent.futures import ThreadPoolExecutor
 stalled = socket.create_connection(('web.test', 80))
@@ -273,7 +273,7 @@ fn many_connections_each_end_on_their_own_and_a_stalled_one_holds_up_nothing(w: 
         "SANDBOX_ALLOW",
         [servers.rule("count.test:7", "counter"), servers.rule("web.test:80", "http")].join(","),
     );
-    assert_eq!(w.ok(&["exec", "--", "python3", "-c", CROWD]), "1501");
+    assert_eq!(w.ok(&["exec", "--", "python3", "-c", MANY_CLIENTS]), "1501");
     assert_eq!(w.sh("curl -sS http://web.test/large | wc -c"), (64 << 20).to_string());
     eventually("every connection is freed", || log(w).iter().all(|entry| entry["open"] == false));
     assert!(log(w).len() > 1500);

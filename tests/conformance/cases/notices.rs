@@ -13,7 +13,7 @@ use crate::world::World;
 crate::cases![
     a_loss_reaches_each_session_whoever_woke_the_sandbox,
     deleted_durable_directories_are_not_said_to_be_kept: HostPaths,
-    an_earlier_workspace_is_told,
+    an_earlier_workspace_is_reported,
     a_mount_is_what_its_path_names_now: HostPaths,
     nothing_of_the_users_changes_what_our_shell_code_does,
     a_move_to_the_directory_given_for_one_call_is_saved,
@@ -29,7 +29,7 @@ fn a_loss_reaches_each_session_whoever_woke_the_sandbox(w: &World) {
         let result = w.json(&["exec", "--session", session, "true"]);
         notice_kinds(&result).iter().filter(|kind| **kind == "restarted").count()
     };
-    let each_is_told_once = || assert_eq!(["a", "b", "a", "b"].map(restarts), [1, 1, 0, 0]);
+    let each_is_reported_once = || assert_eq!(["a", "b", "a", "b"].map(restarts), [1, 1, 0, 0]);
     assert_eq!(["a", "b"].map(restarts), [0, 0]);
 
     let mut forward = w.spawn(&["forward", "0:7000"]);
@@ -39,7 +39,7 @@ fn a_loss_reaches_each_session_whoever_woke_the_sandbox(w: &World) {
     assert_eq!(w.state(), "running");
     signal(forward.id(), Signal::INT);
     Ran::of(forward);
-    each_is_told_once();
+    each_is_reported_once();
 
     w.ok(&["stop"]);
     let killed = w.spawn(&["exec", "--json", "--session", "a", "touch started; sleep 600"]);
@@ -47,7 +47,7 @@ fn a_loss_reaches_each_session_whoever_woke_the_sandbox(w: &World) {
     eventually("it runs", || w.run(&["get", "started", "-"]).code == 0);
     signal(killed.id(), Signal::KILL);
     Ran::of(killed);
-    each_is_told_once();
+    each_is_reported_once();
 }
 
 fn deleted_durable_directories_are_not_said_to_be_kept(w: &World) {
@@ -66,8 +66,8 @@ fn deleted_durable_directories_are_not_said_to_be_kept(w: &World) {
         )
         .ok();
         let result = w.json(&["exec", "ls . ~"]);
-        let told = notice(&result, if end == "reap" { "recreated" } else { "restarted" });
-        let (kept, lost) = told.split_once("Lost").unwrap();
+        let message = notice(&result, if end == "reap" { "recreated" } else { "restarted" });
+        let (kept, lost) = message.split_once("Lost").unwrap();
         assert!(
             kept.contains("/root") && !kept.contains("/workspace") && lost.contains("/workspace"),
             "{delete}: {result}"
@@ -76,7 +76,7 @@ fn deleted_durable_directories_are_not_said_to_be_kept(w: &World) {
     }
 }
 
-fn an_earlier_workspace_is_told(w: &World) {
+fn an_earlier_workspace_is_reported(w: &World) {
     assert_eq!(notice_kinds(&w.json(&["exec", "echo old >f"])), [""; 0]);
     w.ok(&["rm"]);
     let result = w.json(&["exec", "cat f"]);
@@ -120,12 +120,12 @@ fn nothing_of_the_users_changes_what_our_shell_code_does(w: &World) {
         "POSIXLY_CORRECT=1",
         "TMOUT=1; BASH_ENV=/dev/zero",
     ];
-    for (index, meddling) in functions.chain(others.map(String::from)).enumerate() {
+    for (index, change) in functions.chain(others.map(String::from)).enumerate() {
         let exec = |script: &str| w.run(&["exec", "--session", &index.to_string(), script]);
-        exec(&meddling);
+        exec(&change);
         let ran = exec("A=saved; echo ran; ((0))");
-        assert_eq!((ran.code, &*ran.stdout), (1, "ran"), "{meddling}: {ran:?}");
-        assert_eq!(exec("echo $A").ok(), "saved", "{meddling}");
+        assert_eq!((ran.code, &*ran.stdout), (1, "ran"), "{change}: {ran:?}");
+        assert_eq!(exec("echo $A").ok(), "saved", "{change}");
     }
 }
 

@@ -8,7 +8,7 @@ use crate::notices::notice;
 use crate::process::run;
 use crate::world::World;
 
-crate::cases![an_engine_restart_is_told_and_repeats_no_command: Restarts,
+crate::cases![an_engine_restart_is_reported_and_repeats_no_command: Restarts,
     a_remote_engine_has_durable_volumes_and_no_host_paths: Restarts,
     where_namespaces_are_forbidden_the_engine_stands_in: Restarts,
 ];
@@ -20,7 +20,7 @@ fn engine(action: &str) {
     .ok();
 }
 
-fn an_engine_restart_is_told_and_repeats_no_command(w: &World) {
+fn an_engine_restart_is_reported_and_repeats_no_command(w: &World) {
     w.use_image("busybox");
     w.sh("echo kept >f; export A=1");
     engine("down");

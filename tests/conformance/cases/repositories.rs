@@ -10,7 +10,7 @@ crate::cases![
     the_hosts_worktrees_survive_a_prune: HostPaths,
     a_git_directory_of_another_name_is_protected: HostPaths,
     a_commit_has_an_author_and_a_configured_one_wins,
-    a_repository_that_will_fill_with_roots_files_is_told_of: Engine,
+    a_repository_that_will_fill_with_roots_files_is_reported: Engine,
 ];
 
 /// The repository `main` with the worktrees `one` and `two`, all in the current directory.
@@ -22,8 +22,8 @@ fn repository(w: &World) {
 
 fn a_linked_worktree_works_with_mount_git(w: &World) {
     repository(w);
-    let told = w.host("cd one; sandbox run --mount-cwd git status").stderr;
-    assert!(told.contains("`mount_git`") && told.contains("`copy_cwd`"), "{told}");
+    let message = w.host("cd one; sandbox run --mount-cwd git status").stderr;
+    assert!(message.contains("`mount_git`") && message.contains("`copy_cwd`"), "{message}");
 
     let inside =
         |script: &str| w.host(&format!("cd one; sandbox exec --mount-cwd --mount-git '{script}'"));
@@ -85,7 +85,7 @@ fn a_commit_has_an_author_and_a_configured_one_wins(w: &World) {
     assert_eq!(w.sh(&script), "Sandbox sandbox@localhost\nSandbox me@global\nLocal me@global");
 }
 
-fn a_repository_that_will_fill_with_roots_files_is_told_of(w: &World) {
+fn a_repository_that_will_fill_with_roots_files_is_reported(w: &World) {
     w.use_image("busybox");
     let owned = w.run(&["run", "--mount-cwd", "true"]);
     assert!(owned.code == 0 && !owned.stderr.contains("host_user"), "{owned:?}");

@@ -117,10 +117,10 @@ for word in b'one', b'two', b'end':
 }
 
 /// A rollback is refused for `cause`, changes nothing, and works with `--discard`.
-fn is_discarded(w: &World, cause: &str, wreck: &str) {
+fn is_discarded(w: &World, cause: &str, damage: &str) {
     w.sh("echo saved >f; mkdir kept");
     w.ok(&["snapshot", "save", "s"]);
-    w.sh(&format!("echo present >f; {wreck}"));
+    w.sh(&format!("echo present >f; {damage}"));
     let error = w.error("limit_exceeded", &["rollback", "s"]);
     assert!(
         error.contains(cause) && error.contains("rollback --discard") && error.len() < 999,

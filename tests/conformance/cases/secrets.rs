@@ -239,10 +239,10 @@ fn the_value_is_fresh_with_each_call_and_dies_with_the_gate(w: &World) {
     eventually("the gate has gone", || gates(w).is_empty());
     let (sent, result) = (servers.requests().len(), w.json(&["exec", with_the_first]));
     // The kill may also have cut the last command's connection, which has a notice of its own.
-    let told = result["notices"].to_string();
+    let message = result["notices"].to_string();
     assert!(
-        told.contains("refused: the secret TOKEN has no value") && told.contains("skipped"),
-        "{told}"
+        message.contains("refused: the secret TOKEN has no value") && message.contains("skipped"),
+        "{message}"
     );
     assert_eq!(servers.requests().len(), sent);
     w.set("TOKEN", &value);

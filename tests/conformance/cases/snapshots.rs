@@ -11,7 +11,7 @@ crate::cases![
     forks_start_alike_share_nothing_and_outlive_the_snapshot: Snapshots,
     all_that_a_file_has_is_kept: Snapshots & Kernel & Api,
     all_that_a_file_has_is_kept_natively: Native,
-    a_root_that_was_wrecked_comes_back: Engine & Kernel & Api,
+    a_root_that_was_destroyed_comes_back: Engine & Kernel & Api,
     an_images_directory_is_compared_with_a_snapshot: Engine & Kernel & Api,
     only_what_differs_is_stored_and_rewritten_whatever_the_times_say: Native,
     a_snapshot_is_one_moment_and_processes_go_on: Native,
@@ -20,7 +20,7 @@ crate::cases![
     a_snapshot_outlives_its_sandbox_and_a_forced_fork_can_be_undone: Native,
     a_full_disk_leaves_the_old_state: Native & Mounting,
     a_damaged_snapshot_changes_nothing: Native,
-    a_fork_that_was_killed_is_undone_and_that_is_told: Native,
+    a_fork_that_was_killed_is_undone_and_that_is_reported: Native,
     the_best_of_three_forks_of_a_copy_is_applied: Native,
     a_rollback_brings_back_the_baseline_that_fits_its_workspace: Native,
     a_cluster_has_no_snapshots: Kube,
@@ -100,7 +100,7 @@ fn all_that_a_file_has_is_kept_natively(w: &World) {
     all_that_a_file_has_is_kept(w);
 }
 
-fn a_root_that_was_wrecked_comes_back(w: &World) {
+fn a_root_that_was_destroyed_comes_back(w: &World) {
     w.use_image("volume");
     w.sh("echo kept | tee /data/f /etc/f >f");
     w.ok(&["snapshot", "save", "s"]);
@@ -239,7 +239,7 @@ fn a_full_disk_leaves_the_old_state(w: &World) {
     w.sh("head -c 8M /dev/urandom >old");
     w.ok(&["snapshot", "save", "s"]);
     w.sh("rm old; echo new >new; sleep 600 >/dev/null 2>&1 &");
-    host(w, "head -c 8M /dev/zero >../state/ballast");
+    host(w, "head -c 8M /dev/zero >../state/filler");
     w.error("limit_exceeded", &["rollback", "s"]);
     assert!(w.error("limit_exceeded", &["fork", "--from", "s", "b"]).contains("space"));
     w.sh("head -c 4M /dev/urandom >more");
@@ -261,7 +261,7 @@ fn a_damaged_snapshot_changes_nothing(w: &World) {
     assert_eq!(w.sh("ls -A; cat f"), "f\nnew");
 }
 
-fn a_fork_that_was_killed_is_undone_and_that_is_told(w: &World) {
+fn a_fork_that_was_killed_is_undone_and_that_is_reported(w: &World) {
     w.sh("echo x >f");
     w.ok(&["snapshot", "save", "s"]);
     // With a pipe for a stored file, a fork gets no further than its new sandbox.

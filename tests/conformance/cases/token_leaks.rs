@@ -9,7 +9,7 @@ use crate::world::World;
 crate::cases![
     a_rule_or_secret_goes_when_its_line_does: NetworkOff & Kernel,
     a_file_that_a_call_does_not_name_still_takes_its_rules_back: NetworkOff & Kernel,
-    a_rule_that_went_during_a_refused_call_is_told_to_the_next: NetworkOff & Kernel,
+    a_rule_that_went_during_a_refused_call_is_reported_to_the_next: NetworkOff & Kernel,
     an_env_file_in_use_cannot_be_read_inside: HostPaths,
     an_env_file_is_not_brought_to_a_sandbox_that_can_read_it: HostPaths & Kernel,
     no_saved_state_holds_a_forwarded_value: Snapshots & Kernel,
@@ -63,7 +63,7 @@ fn a_file_that_a_call_does_not_name_still_takes_its_rules_back(w: &World) {
     w.sh(FETCH);
 }
 
-fn a_rule_that_went_during_a_refused_call_is_told_to_the_next(w: &World) {
+fn a_rule_that_went_during_a_refused_call_is_reported_to_the_next(w: &World) {
     w.unset("SANDBOX_NETWORK");
     w.write("own.toml", "allow = [\"old.test\"]");
     w.ok(&["exec", "--config", "own.toml", "true"]);

@@ -8,8 +8,8 @@ crate::cases![
     starts_that_fail_for_a_while_lose_nothing: Restarts,
     a_successor_that_fails_leaves_the_old_sandbox: HostPaths,
     a_file_that_cannot_be_read_is_not_taken_for_damaged: Native,
-    a_directory_that_is_away_for_one_wake_comes_back: HostPaths,
-    a_volume_that_is_away_is_an_error_and_loses_nothing: HostPaths,
+    a_directory_that_is_missing_for_one_wake_comes_back: HostPaths,
+    a_volume_that_is_missing_is_an_error_and_loses_nothing: HostPaths,
     the_first_job_to_finish_is_the_first_to_be_forgotten,
 ];
 
@@ -70,7 +70,7 @@ fn a_file_that_cannot_be_read_is_not_taken_for_damaged(w: &World) {
     assert!(result["stdout"] == "kept\n" && notice_kinds(&result).is_empty(), "{result}");
 }
 
-fn a_directory_that_is_away_for_one_wake_comes_back(w: &World) {
+fn a_directory_that_is_missing_for_one_wake_comes_back(w: &World) {
     w.write("tools/f", "tool");
     w.write("key", "key");
     w.ok(&[
@@ -92,7 +92,7 @@ fn a_directory_that_is_away_for_one_wake_comes_back(w: &World) {
     assert_eq!(w.sh("echo $A; cat /tools/f /key"), "kept\ntoolkey");
 }
 
-fn a_volume_that_is_away_is_an_error_and_loses_nothing(w: &World) {
+fn a_volume_that_is_missing_is_an_error_and_loses_nothing(w: &World) {
     w.write("data/f", "data");
     w.ok(&["exec", "-v", "./data:/data", "export A=kept"]);
     w.ok(&["stop"]);

@@ -15,7 +15,7 @@ crate::cases![
     a_lost_workspace_is_copied_again_and_never_read_as_deletions: Native,
     a_workspace_with_other_files_is_not_copied_over: Native,
     a_copy_of_another_directory_is_refused_before_anything_changes: Native,
-    what_the_rules_may_keep_back_is_told: Native,
+    what_the_rules_may_keep_back_is_reported: Native,
     an_apply_that_meets_a_full_disk_can_be_finished: Native & Mounting,
     a_terminal_gets_colour_and_no_control_character: Native,
     a_copy_belongs_to_the_images_user: Images & Kernel,
@@ -155,10 +155,11 @@ fn nothing_is_written_through_a_link_or_into_git(w: &World) {
         ln -s /etc abs; ln -s ../.. src/up; ln -s .git/config git; ln -s out/x via; ln -s ../b.txt src/fine"]);
     let result = w.json(&["apply"]);
     assert_eq!(result["changes"].as_array().unwrap().len(), 1, "{result}");
-    let told = result["notices"].to_string();
+    let message = result["notices"].to_string();
     assert!(
-        told.contains(".GIT/hooks/h, src/.Git/config") && told.contains("abs, git, src/up, via"),
-        "{told}"
+        message.contains(".GIT/hooks/h, src/.Git/config")
+            && message.contains("abs, git, src/up, via"),
+        "{message}"
     );
     assert_eq!(
         host(
@@ -233,7 +234,7 @@ fn a_copy_of_another_directory_is_refused_before_anything_changes(w: &World) {
     );
 }
 
-fn what_the_rules_may_keep_back_is_told(w: &World) {
+fn what_the_rules_may_keep_back_is_reported(w: &World) {
     repository(w);
     w.ok(&["exec", "--copy-cwd", "git mv kept.log moved.log"]);
     assert!(notice(&w.json(&["diff"]), "skipped").ends_with(": kept.log"));
@@ -246,13 +247,13 @@ fn an_apply_that_meets_a_full_disk_can_be_finished(w: &World) {
     w.disk("small", "1m");
     host(
         w,
-        "cd small; echo 1 | tee a z; sandbox exec --copy-cwd 'echo 2 >a; head -c 600k /dev/urandom >z'; head -c 600k /dev/zero >ballast",
+        "cd small; echo 1 | tee a z; sandbox exec --copy-cwd 'echo 2 >a; head -c 600k /dev/urandom >z'; head -c 600k /dev/zero >filler",
     );
     assert!(w.error("limit_exceeded", &["apply"]).contains("only some"));
-    assert_eq!(host(w, "cd small; cat a z; ls -A"), "2\n1\na\nballast\nz");
+    assert_eq!(host(w, "cd small; cat a z; ls -A"), "2\n1\na\nfiller\nz");
     // What was written has joined the baseline, so a further change to it is no conflict.
     w.sh("echo 3 >a");
-    host(w, "rm small/ballast");
+    host(w, "rm small/filler");
     assert_eq!(changes(w, &["apply"]), ["modified a", "modified z"]);
 }
 
