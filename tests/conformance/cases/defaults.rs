@@ -103,8 +103,8 @@ fn an_empty_list_in_a_variable_counts_and_a_near_miss_is_reported(w: &World) {
         w.set(name, "off");
     }
     let result = w.json(&["exec", "true"]);
-    assert_eq!(notice_kinds(&result), ["skipped"]);
-    assert!(notice(&result, "skipped").ends_with("did you mean SANDBOX_NETWORK?"));
+    assert_eq!(notice_kinds(&result), ["setting_ignored"]);
+    assert!(notice(&result, "setting_ignored").ends_with("did you mean SANDBOX_NETWORK?"));
     let rules = w.json(&["net", "ls"]);
     assert_eq!(
         (rules["allow"].to_string(), rules["deny"].to_string()),

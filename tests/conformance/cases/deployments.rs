@@ -82,7 +82,7 @@ fn another_cpu_is_found_out_before_anything_is_made(w: &World) {
     assert!(message.contains("arm64") && message.contains("--guest-path"), "{message}");
     assert_eq!(w.host("grep create calls").code, 1);
     foreign("image");
-    assert!(notice(&w.json(&["run", "true"]), "skipped").contains("arm64"));
+    assert!(notice(&w.json(&["run", "true"]), "fallback").contains("arm64"));
     let message = w.error(
         "image_unavailable",
         &["run", "--platform", "linux/amd64", "--pull", "never", "true"],

@@ -141,7 +141,7 @@ fn a_copied_link_that_leads_out_is_reported_or_left_out(w: &World) {
         "mkdir build; cd build; touch f; ln -s f inner; ln -s {decoy} logs; ln -s ../.. up; cd .."
     ));
     let result = w.json(&["get", "build", "."]);
-    let message = notice(&result, "skipped");
+    let message = notice(&result, "exposed");
     assert!(
         message.contains("logs") && message.contains("up") && !message.contains("inner"),
         "{message}"

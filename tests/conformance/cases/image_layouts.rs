@@ -56,7 +56,7 @@ fn a_durable_directory_is_copied_once_and_then_is_the_tasks_own(w: &World) {
     w.ok(&["rm"]);
     let result = w.json(&["exec", "ls; cat ~/.nvm/bin/node"]);
     assert_eq!(result["stdout"], "mine\n", "{result}");
-    assert!(w.target.has(Need::Kube) || notice(&result, "skipped").contains("not copied"));
+    assert!(w.target.has(Need::Kube) || notice(&result, "image_ignored").contains("not copied"));
     w.ok(&["rm", "--purge"]);
     assert_eq!(w.sh("ls; node"), "file\nnode");
 }
@@ -112,7 +112,7 @@ fn a_lesser_user_starts_from_its_own_home(w: &World) {
     for verb in ["exec", "run"] {
         let result = w.json(&[verb, &format!("{script}; echo $HOME")]);
         assert_eq!(result["stdout"], format!("{expected}\n/root\n"), "{result}");
-        let message = notice(&result, "skipped");
+        let message = notice(&result, "image_ignored");
         assert!(message.contains("WORKDIR") && message.contains("`layout`"), "{message}");
     }
     w.fails_with(&["No such file", "Permission denied"], &["exec", "cat ~/private"]);

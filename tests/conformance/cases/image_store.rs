@@ -146,7 +146,7 @@ fn a_user_without_them_is_warned_of_what_will_fail(w: &World) {
     assert!(
         ["no subordinate ids", "not as the image's app", "apt-get"]
             .iter()
-            .all(|words| notice(&result, "skipped").contains(words)),
+            .all(|words| notice(&result, "fallback").contains(words)),
         "{result}"
     );
 }
@@ -162,7 +162,7 @@ fn with_no_engine_at_all_an_image_runs_natively_and_says_so(w: &World) {
     );
     let bare = |words: &str| w.host(&format!("unshare --mount bash bare.sh {words}")).json();
     assert_eq!(bare("exec --json --network on true")["error"]["kind"], "engine_unavailable");
-    assert!(notice(&bare("exec --json true"), "skipped").contains("no engine was found"));
+    assert!(notice(&bare("exec --json true"), "fallback").contains("no engine was found"));
     assert_eq!(
         (&bare("ls --json")[0]["runtime"], &w.json(&["exec", "true"])["exit_code"]),
         (&json!("native"), &json!(0))

@@ -29,7 +29,7 @@ fn an_entrypoint_is_not_run_and_a_notice_says_so(w: &World) {
     w.use_image("entrypoint");
     let result = w.json(&["exec", "echo ok"]);
     assert_eq!(result["stdout"], "ok\n");
-    assert!(notice(&result, "skipped").contains("entrypoint (python3)"));
+    assert!(notice(&result, "image_ignored").contains("entrypoint (python3)"));
 }
 
 fn an_s6_init_stays_pid_1(w: &World) {

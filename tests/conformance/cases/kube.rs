@@ -273,6 +273,9 @@ fn a_pod_has_the_given_requests_and_marks_and_waits_for_its_node(w: &World) {
 fn a_home_too_large_for_memory_is_reported(w: &World) {
     w.use_image("large");
     let result = w.json(&["run", "--memory", "256m", "ls ~"]);
-    assert!(result["stdout"] == "" && notice(&result, "skipped").contains("`layout`"), "{result}");
+    assert!(
+        result["stdout"] == "" && notice(&result, "image_ignored").contains("`layout`"),
+        "{result}"
+    );
     assert_eq!(w.sh("ls ~ | wc -l"), "8");
 }

@@ -65,7 +65,7 @@ fn read_only_mounts_are_and_missing_ones_are_reported(w: &World) {
     let script = "for f in /ro/f /root/dir/f /root/.config/key; do cat $f; (echo x >$f) 2>/dev/null && echo written; done; test ! -e /directory";
     let result = w.json(&[&flags[..], &[script]].concat());
     assert_eq!((&result["stdout"], &result["exit_code"]), (&"112".into(), &0.into()), "{result}");
-    assert!(notice(&result, "skipped").contains("credential_files"));
+    assert!(notice(&result, "not_mounted").contains("credential_files"));
     assert!(w.error("invalid_input", &["exec", "-v", "./missing:/m", "true"]).contains("missing"));
     assert!(!w.cwd.join("missing").exists());
 }
@@ -93,7 +93,7 @@ fn a_link_in_a_repository_brings_nothing_in(w: &World) {
     w.write("../home/private/secret", "x");
     w.host("git init -q . && rm -r .git/hooks && ln -s ~/private .git/hooks").ok();
     let result = w.json(&["run", "--mount-cwd", "cat .git/hooks/secret"]);
-    assert!(result["stdout"] == "" && notice(&result, "skipped").contains("link"), "{result}");
+    assert!(result["stdout"] == "" && notice(&result, "exposed").contains("link"), "{result}");
     w.host("rm .git/hooks").ok();
     let plant = "mkdir -p .git/hooks && touch .git/hooks/pre-commit";
     w.fails_with(&["Read-only file system"], &["run", "--mount-cwd", plant]);
@@ -108,7 +108,7 @@ fn settings_and_state_inside_a_mount_are_out_of_reach(w: &World) {
         (&"safe\n".into(), &0.into()),
         "{result}"
     );
-    assert!(notice(&result, "skipped").contains("move it"));
+    assert!(notice(&result, "protected").contains("move it"));
 }
 
 fn durable_directories_outlive_the_sandbox_until_purged(w: &World) {

@@ -90,6 +90,6 @@ fn a_repository_that_will_fill_with_roots_files_is_reported(w: &World) {
     let owned = w.run(&["run", "--mount-cwd", "true"]);
     assert!(owned.code == 0 && !owned.stderr.contains("host_user"), "{owned:?}");
     std::os::unix::fs::chown(&w.cwd, Some(ORDINARY_UID), None).unwrap();
-    assert!(notice(&w.json(&["exec", "--mount-cwd", "true"]), "skipped").contains("`host_user`"));
+    assert!(notice(&w.json(&["exec", "--mount-cwd", "true"]), "exposed").contains("`host_user`"));
     assert_eq!(w.run(&["exec", "true"]).stderr, "");
 }

@@ -40,7 +40,10 @@ fn one_callers_limits_do_not_bind_the_next(w: &World) {
         w.host(&format!("ulimit {limit}; nice -n 5 sandbox exec true")).ok();
         let result = w.json(&["exec", own]);
         let is_free = result["stdout"] == format!("{clean}\n");
-        assert!(is_free || notice(&result, "skipped").contains("cannot be raised"), "{result}");
+        assert!(
+            is_free || notice(&result, "inherited_limit").contains("cannot be raised"),
+            "{result}"
+        );
         for relay in w.relays() {
             let limits =
                 std::fs::read_to_string(format!("/proc/{relay}/limits")).unwrap_or_default();

@@ -152,7 +152,7 @@ fn directories_come_back_although_the_snapshots_image_was_pruned(w: &World) {
     assert!(notice(&w.json(&["snapshot", "ls"])[0], "skipped").contains("is gone"));
     assert!(w.run(&["snapshot", "ls"]).stderr.contains("is gone"));
     w.error("image_unavailable", &["run", "--from", "s", "true"]);
-    assert!(notice(&w.json(&["rollback", "s"]), "skipped").contains("THE ROOT"));
+    assert!(notice(&w.json(&["rollback", "s"]), "not_in_snapshot").contains("THE ROOT"));
     assert_eq!(w.sh("cat f /etc/f"), "saved\npresent");
     assert_eq!(w.json(&["snapshot", "ls"])[1]["notices"].to_string(), "[]");
 }

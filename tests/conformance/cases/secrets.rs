@@ -241,7 +241,8 @@ fn the_value_is_fresh_with_each_call_and_dies_with_the_gate(w: &World) {
     // The kill may also have cut the last command's connection, which has a notice of its own.
     let message = result["notices"].to_string();
     assert!(
-        message.contains("refused: the secret TOKEN has no value") && message.contains("skipped"),
+        message.contains("refused: the secret TOKEN has no value")
+            && message.contains("gate_degraded"),
         "{message}"
     );
     assert_eq!(servers.requests().len(), sent);
@@ -250,7 +251,7 @@ fn the_value_is_fresh_with_each_call_and_dies_with_the_gate(w: &World) {
     assert_eq!(last_credentials(&servers), value);
 
     assert!(
-        notice(&w.json(&["net", "set", &servers.rule("api.test:443", "https")]), "skipped")
+        notice(&w.json(&["net", "set", &servers.rule("api.test:443", "https")]), "rules_changed")
             .contains("TOKEN@api.test")
     );
     assert_eq!(w.sh(&format!("{with_the_first}; echo $TOKEN")), "hello");

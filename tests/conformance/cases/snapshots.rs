@@ -40,7 +40,7 @@ fn a_rollback_puts_back_files_and_shell_state_and_can_be_undone(w: &World) {
     w.sh(&format!("mkdir d; cd d; V=old; {set}; touch g"));
     w.ok(&["exec", "--session", "other", "export W=old"]);
     w.ok(&["snapshot", "save", "ready"]);
-    assert!(w.error("invalid_input", &["snapshot", "save", "ready"]).contains("--force"));
+    assert!(w.error("already_exists", &["snapshot", "save", "ready"]).contains("--force"));
     w.sh(&format!("V=new; {set}; touch extra; sleep 600 >/dev/null 2>&1 &"));
 
     assert!(notice(&w.json(&["rollback", "ready"]), "rolled_back").contains("\"ready\""));
@@ -64,6 +64,7 @@ fn forks_start_alike_share_nothing_and_outlive_the_snapshot(w: &World) {
     assert_eq!(w.ok(&["run", "--from", "ready", &format!("{look}; rm f")]), "a a a a");
     w.ok(&["fork", "--from", "ready", "b"]);
     let result = w.json(&["fork", "b", "c"]);
+    assert_eq!(result["forks"][0]["error"]["kind"], "already_exists");
     assert!(result["forks"][0]["error"]["message"].as_str().unwrap().contains("exists already"));
     assert!(result["forks"][1]["error"].is_null(), "{result}");
 
@@ -194,7 +195,8 @@ fn mounts_are_named_never_touched_and_not_handed_on(w: &World) {
     w.write("data/f", "old\n");
     w.ok(&["exec", "-v", "./data:/workspace/in/data", "echo old >f"]);
     assert!(
-        notice(&w.json(&["snapshot", "save", "s"]), "skipped").ends_with(": /workspace/in/data")
+        notice(&w.json(&["snapshot", "save", "s"]), "not_in_snapshot")
+            .ends_with(": /workspace/in/data")
     );
     w.sh("echo new | tee f in/data/f in/data/g");
     w.ok(&["rollback", "s"]);
@@ -206,7 +208,7 @@ fn mounts_are_named_never_touched_and_not_handed_on(w: &World) {
 
     w.ok(&["exec", "--task", "m", "--mount-cwd", "true"]);
     assert!(
-        notice(&w.json(&["snapshot", "save", "--task", "m", "s"]), "skipped")
+        notice(&w.json(&["snapshot", "save", "--task", "m", "s"]), "not_in_snapshot")
             .starts_with("THE WORKSPACE IS NOT")
     );
     w.write("later", "");

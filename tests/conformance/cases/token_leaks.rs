@@ -44,7 +44,7 @@ fn a_rule_or_secret_goes_when_its_line_does(w: &World) {
     w.unset("TOKEN");
     assert_eq!(w.json(&["net", "ls"])["secrets"].to_string(), "[]");
     let result = w.json(&["exec", &format!("TOKEN=$(cat placeholder); {FETCH}")]);
-    assert!(notice(&result, "skipped").contains("TOKEN@api.test"));
+    assert!(notice(&result, "rules_changed").contains("TOKEN@api.test"));
     assert!(notice(&result, "network_denied").contains("api.test"));
     assert_eq!(times_sent(&servers), 1);
     assert_eq!(w.json(&["net", "ls"])["allow"].to_string(), r#"["mine.test"]"#);
@@ -69,7 +69,7 @@ fn a_rule_that_went_during_a_refused_call_is_reported_to_the_next(w: &World) {
     w.ok(&["exec", "--config", "own.toml", "true"]);
     w.write("own.toml", "allow = [\"new.test\"]");
     w.error("drift", &["exec", "--config", "own.toml", "true"]);
-    assert!(notice(&w.json(&["exec", "true"]), "skipped").contains("old.test"));
+    assert!(notice(&w.json(&["exec", "true"]), "rules_changed").contains("old.test"));
 }
 
 fn an_env_file_in_use_cannot_be_read_inside(w: &World) {

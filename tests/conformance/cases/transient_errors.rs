@@ -85,7 +85,7 @@ fn a_directory_that_is_missing_for_one_wake_comes_back(w: &World) {
     w.host("mkdir away; mv tools key away").ok();
     let result = w.json(&["exec", "echo $A; cat /tools/f /key"]);
     assert!(
-        result["stdout"] == "kept\n" && notice(&result, "skipped").contains("missing"),
+        result["stdout"] == "kept\n" && notice(&result, "not_mounted").contains("missing"),
         "{result}"
     );
     assert_eq!(w.host("ls; mv away/* .").ok(), "away");
