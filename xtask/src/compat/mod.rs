@@ -23,10 +23,11 @@ const FIRST_RELEASE: &str = "2dfc84c";
 const RUNTIMES: &[&str] =
     &["native", "docker-api", "docker-cli", "podman-api", "podman-cli", "kube"];
 
-/// Runs the checks whose name has `filter` in it.
+/// Runs the checks whose name has `filter` in it, or one of its parts between `|`.
 pub fn check(filter: &str) -> Result {
     let lab = Lab::open()?;
     let new = lab.build(false)?;
+    let is_wanted = |name: &str| filter.split('|').any(|part| name.contains(part));
     let mut report = Report::default();
     for release in RELEASES {
         let mut check = |what: &str, runtime: &str, check: &dyn Fn(&Pair) -> Result| {
@@ -36,7 +37,7 @@ pub fn check(filter: &str) -> Result {
                 let old = build_release(&lab, release)?;
                 check(&Pair { fixture: Fixture::new(&lab, "compat", &new, &env)?, old })
             };
-            if name.contains(filter) {
+            if is_wanted(&name) {
                 report.run(&name, || Outcome::of(prepare(&lab, runtime), run));
             }
         };
@@ -60,7 +61,7 @@ pub fn check(filter: &str) -> Result {
     let tree = examples::export(&lab, last)?;
     for (what, check) in examples::CHECKS {
         let name = format!("{last}: the examples {what}");
-        if name.contains(filter) {
+        if is_wanted(&name) {
             report.run(&name, || check(&lab, tree.path()));
         }
     }
