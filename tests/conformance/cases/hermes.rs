@@ -172,7 +172,7 @@ fn what_is_not_honoured_is_named(w: &World) {
     );
     let result = w.json(&["exec", "true"]);
     assert!(
-        notice(&result, "skipped").ends_with("not honoured: terminal.docker_novelty"),
+        notice(&result, "setting_ignored").ends_with("not honoured: terminal.docker_novelty"),
         "{result}"
     );
     // Only for Hermes's own volumes is a missing source made.

@@ -145,7 +145,7 @@ fn a_long_script_is_not_taken_for_state(w: &World) {
 fn a_limit_on_file_size_does_not_fail_the_command(w: &World) {
     let result = w.json(&["exec", "A=1; ulimit -f 1; true"]);
     assert_eq!(result["exit_code"], 0, "{result}");
-    assert!(w.sh("echo $A") == "1" || notice(&result, "skipped").contains("ulimit -f"));
+    assert!(w.sh("echo $A") == "1" || notice(&result, "state_lost").contains("ulimit -f"));
 }
 
 fn what_status_shows_is_no_drift_and_what_would_differ_is(w: &World) {

@@ -149,7 +149,7 @@ fn directories_come_back_although_the_snapshots_image_was_pruned(w: &World) {
     let ours = format!("--filter=label={}-agent=1", w.namespace);
     w.engine(&["rmi", &w.engine(&["images", "-q", &ours]).ok()]).ok();
 
-    assert!(notice(&w.json(&["snapshot", "ls"])[0], "skipped").contains("is gone"));
+    assert!(notice(&w.json(&["snapshot", "ls"])[0], "not_in_snapshot").contains("is gone"));
     assert!(w.run(&["snapshot", "ls"]).stderr.contains("is gone"));
     w.error("image_unavailable", &["run", "--from", "s", "true"]);
     assert!(notice(&w.json(&["rollback", "s"]), "not_in_snapshot").contains("THE ROOT"));

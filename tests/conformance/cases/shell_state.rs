@@ -175,7 +175,7 @@ fn no_state_breaks_its_session(w: &World) {
     w.sh("set -o posix");
     assert_eq!(w.sh("echo alive; set +o posix"), "alive");
     assert!(
-        notice(&w.json(&["exec", "big=$(head -c 9000000 /dev/zero | tr '\\0' a)"]), "skipped")
+        notice(&w.json(&["exec", "big=$(head -c 9000000 /dev/zero | tr '\\0' a)"]), "state_lost")
             .contains("8 MiB")
     );
     w.sh("unset -f $(compgen -A function) 2>/dev/null; cd /tmp");

@@ -259,7 +259,7 @@ fn a_damaged_snapshot_changes_nothing(w: &World) {
     w.ok(&["snapshot", "save", "s"]);
     w.sh("echo new >f");
     host(w, "sed -i s/5000/5001/ $(grep -l 5000 ../state/tasks/*/snapshots/objects/*)");
-    assert!(w.error("io", &["rollback", "s"]).contains("damaged"));
+    assert!(w.error("corrupt", &["rollback", "s"]).contains("damaged"));
     assert_eq!(w.sh("ls -A; cat f"), "f\nnew");
 }
 

@@ -37,7 +37,9 @@ impl Suspended {
         eventually("the call gives up", || call.try_wait().unwrap().is_some());
         let ran = Ran::of(call);
         let named = format!("process {} is suspended", self.0.id());
-        assert!(ran.code == 125 && ran.stderr.contains(&named), "{ran:?}");
+        let error = &ran.json()["error"];
+        assert!(ran.code == 125 && error["kind"] == "busy", "{ran:?}");
+        assert!(error["message"].as_str().unwrap().contains(&named), "{ran:?}");
     }
 }
 
@@ -68,7 +70,7 @@ fn a_suspended_diff_does_not_hold_up_apply_for_ever(w: &World) {
         caught = Some(Suspended::stop(diff)).filter(|_| has_lock());
         caught.is_some()
     });
-    caught.unwrap().is_named_by(w.spawn(&["apply", "file"]));
+    caught.unwrap().is_named_by(w.spawn(&["apply", "--json", "file"]));
     w.ok(&["apply", "file"]);
     assert_eq!(w.host("cat file").ok(), "new");
 }
@@ -77,7 +79,7 @@ fn a_suspended_save_does_not_hold_up_commands_for_ever(w: &World) {
     w.sh("head -c 99M /dev/zero >large");
     let save = w.spawn(&["snapshot", "save", "s"]);
     eventually("it is frozen", || w.host("ls ../state/tasks/*/snapshots/*.list").code == 0);
-    Suspended::stop(save).is_named_by(w.spawn(&["exec", "touch ran"]));
+    Suspended::stop(save).is_named_by(w.spawn(&["exec", "--json", "touch ran"]));
     assert_eq!(w.sh("ls"), "large");
 }
 
@@ -85,11 +87,11 @@ fn a_suspended_holder_of_any_other_lock_is_named(w: &World) {
     w.sh("true");
     w.ok(&["snapshot", "save", "first"]);
     let snapshots = Suspended::holding(w, "../state/tasks/*/snapshots");
-    let saving = w.spawn(&["snapshot", "save", "second"]);
+    let saving = w.spawn(&["snapshot", "save", "--json", "second"]);
     w.ok(&["exec", "--task", "other", "true"]);
     let name = w.json(&["status", "--task", "other"])["name"].as_str().unwrap().to_owned();
     let sandbox = Suspended::holding(w, &format!("../state/native/{name}"));
-    sandbox.is_named_by(w.spawn(&["stop", "--task", "other"]));
+    sandbox.is_named_by(w.spawn(&["stop", "--json", "--task", "other"]));
     snapshots.is_named_by(saving);
 }
 
@@ -98,6 +100,7 @@ fn a_suspended_holder_of_the_images_is_named(w: &World) {
     Suspended::holding(w, "../images").is_named_by(w.spawn(&[
         "image",
         "pull",
+        "--json",
         &w.image("busybox"),
     ]));
 }

@@ -119,7 +119,7 @@ fn no_saved_state_holds_a_forwarded_value(w: &World) {
     );
     let result = w.json(&["exec", look]);
     assert_eq!(result["stdout"], "unset|||x1|kept\n");
-    assert!(notice(&result, "skipped").contains("forwards T"));
+    assert!(notice(&result, "state_lost").contains("forwards T"));
 
     w.set("T", "t0ken-2 $(touch ran)");
     assert_eq!(forwarding(look), "Bearer t0ken-2 $(touch ran)|t0ken-2 $(touch ran)||x1|kept");
@@ -154,7 +154,7 @@ fn text_that_is_a_forwarded_value_by_chance_is_never_rewritten(w: &World) {
     w.set("PGUSER", "readonly");
     let result = forwarding(look);
     assert_eq!(result["stdout"], "unset unset db://readonly@host\n");
-    assert!(notice(&result, "skipped").contains("forwards PGUSER, with that value"));
+    assert!(notice(&result, "state_lost").contains("forwards PGUSER, with that value"));
     w.set("PGUSER", "postgres");
     assert_eq!(
         forwarding(look)["stdout"],

@@ -63,6 +63,6 @@ fn only_named_variables_enter_and_in_their_order(w: &World) {
     ];
     let result = w.json(&[&flags[..], &["echo $A $B $C $D $GH_TOKEN $PLAIN $EMPTY ${ABSENT-no} ${OPENAI_API_KEY-no} ${UNNAMED-no} ${ftp_proxy:-no}"]].concat());
     assert_eq!(result["stdout"], "flag host saved 4 host host file no no no no\n");
-    assert!(notice(&result, "skipped").contains("OPENAI_API_KEY"));
+    assert!(notice(&result, "setting_ignored").contains("OPENAI_API_KEY"));
     assert_eq!(w.sh("grep -lsa -e ftp_proxy=. -e UNNAMED /proc/[0-9]*/environ; true"), "");
 }
