@@ -174,7 +174,8 @@ const OF_THE_GUEST: &[&str] = &[
     "load", "files", "fresh_commands", "jobs", "library", "mcp", "ports", "repositories", "shell_state", "terminal", "resilience",
 ];
 /// One engine shows these as well as another.
-const ON_ANY_ENGINE: &[&str] = &["dropped_output", "gate", "power_cuts", "suspended_callers"];
+const ON_ANY_ENGINE: &[&str] =
+    &["dropped_output", "gate", "logs", "power_cuts", "suspended_callers"];
 const OF_THE_CORE: &[&str] =
     &["transient_errors", "host_isolation", "guides", "identity", "notices", "relay"];
 /// The id of the user who is not root. No account has it.

@@ -15,7 +15,7 @@ crate::cases![
 ];
 
 /// Puts a script in the engine's place. It ends by running the real program, which it knows as `$real`.
-fn wrap_engine(w: &World, script: &str) {
+pub fn wrap_engine(w: &World, script: &str) {
     let real = if w.target.is_podman() { lab().join("podman/podman") } else { "docker".into() };
     let program = w.write(
         "../engine",

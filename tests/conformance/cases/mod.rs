@@ -25,6 +25,7 @@ pub mod library;
 mod lifecycle;
 mod limits;
 mod load;
+mod logs;
 mod mcp;
 mod mounts;
 mod native;
@@ -76,6 +77,7 @@ pub const ALL: &[&[crate::Case]] = &[
     lifecycle::CASES,
     limits::CASES,
     load::CASES,
+    logs::CASES,
     mcp::CASES,
     mounts::CASES,
     native::CASES,
