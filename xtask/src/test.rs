@@ -24,7 +24,7 @@ enum Suite {
 
 /// Every suite. Those of one group share an engine or cargo's build directory, so they run one after another.
 ///
-/// The longest groups come first. The cluster, which is most troubled by load, so runs beside the lightest suites.
+/// The longest groups come first. That also puts the cluster, which load troubles most, beside the lightest suites.
 const GROUPS: &[&[(&str, Suite)]] = &[
     &[
         ("unit", Suite::Other(unit)),
@@ -89,19 +89,22 @@ pub fn conformance(lab: &Lab, program: &Path, targets: &str) -> Command {
 
 /// Runs the conformance suite. It counts as skipped if no case failed, and some could not run.
 pub fn run_cases(suite: &mut Command) -> Outcome {
-    let reasons =
-        tempfile::NamedTempFile::new().map_err(Into::into).and_then(|list| -> Result<_> {
-            execute(suite.env("SANDBOX_TEST_SKIPPED", list.path()))?;
-            Ok(fs::read_to_string(list)?)
-        });
-    let mut counts = BTreeMap::<&str, usize>::new();
-    match &reasons {
-        Ok(reasons) => reasons.lines().for_each(|why| *counts.entry(why).or_default() += 1),
+    let reasons = match skip_reasons(suite) {
+        Ok(reasons) => reasons,
         Err(error) => return Outcome::Failed(error.to_string()),
-    }
+    };
+    let mut counts = BTreeMap::<&str, usize>::new();
+    reasons.lines().for_each(|why| *counts.entry(why).or_default() += 1);
     let skipped: Vec<_> =
         counts.iter().map(|(why, count)| format!("{count} of its cases, since {why}")).collect();
     if skipped.is_empty() { Outcome::Passed } else { Outcome::Skipped(skipped.join("; ")) }
+}
+
+/// Runs the conformance suite, and gives a line for each case that it skipped.
+fn skip_reasons(suite: &mut Command) -> Result<String> {
+    let list = tempfile::NamedTempFile::new()?;
+    execute(suite.env("SANDBOX_TEST_SKIPPED", list.path()))?;
+    Ok(fs::read_to_string(list)?)
 }
 
 /// Builds the suite and the binary in one go, so that they share their dependencies, and puts the binary in the lab.
