@@ -165,7 +165,9 @@ async fn installed_version(engine: &dyn GuestUpdateCalls, id: &str) -> Result<Op
     }))
 }
 
-/// Whether `/.sandbox` is still a directory with the boot file, and not a link or one of the host's directories.
+/// Whether `/.sandbox` is still a directory with the boot file, and so not a link.
+///
+/// A command can also have a mount land there, but passes this only with one in which it could write these files itself.
 async fn has_own_guest_dir(engine: &dyn GuestUpdateCalls, id: &str) -> Result<bool> {
     let Some(tar) = engine.export(id, GUEST_DIR).await? else { return Ok(false) };
     let found = archives::read(tar, |bytes| {

@@ -4,7 +4,6 @@ use serde_json::json;
 
 use crate::lab::lab;
 use crate::notices::{notice, notice_kinds};
-use crate::process::eventually;
 use crate::world::World;
 
 crate::cases![
@@ -162,16 +161,11 @@ fn a_guest_that_a_command_deleted_or_linked_is_put_back(w: &World) {
 
 fn an_update_follows_no_link_into_a_mount(w: &World) {
     mount_data(w);
-    release_guest(w, "old");
-    // The guest puts its directory back when a command ends, so this waits until then.
-    w.sh("(until [ -e /data/go ]; do sleep 0.1; done; cp /.sandbox/boot.json /data
-        mv /.sandbox /moved; ln -sT /data /.sandbox && touch /data/linked) >/dev/null 2>&1 &");
-    let id = w.json(&["status"])["id"].as_str().unwrap().to_owned();
-    w.write("data/go", "");
-    eventually("the link is there", || w.cwd.join("data/linked").exists());
-    w.engine(&["kill", &id]).ok();
-    eventually("it stopped", || w.state() == "stopped");
-    release_guest(w, "new");
+    let link = "until ln -sT /data /.sandbox 2>/dev/null; do rm -rf /.sandbox; done";
+    stop_with_old_guest(w, &format!("cp /.sandbox/boot.json /data; {link}"));
+    // While it ran, the guest put its own files back through the link.
+    std::fs::remove_file(w.cwd.join("data/guest")).unwrap();
+    w.write("data/guest", "the host's");
     notice(&w.json(&["exec", "true"]), "recreated");
     assert_data_is_untouched(w);
 }
