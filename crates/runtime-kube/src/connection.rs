@@ -40,7 +40,7 @@ impl Connection {
             match build(self.config.clone()) {
                 Ok(renewed) => *client = renewed,
                 // The cluster will refuse the old one. The plug-in's words may hold a credential.
-                Err(_) => tracing::warn!("the login plug-in gave no new certificate"),
+                Err(_) => tracing::info!("the login plug-in gave no new certificate"),
             }
         }
         client.clone()

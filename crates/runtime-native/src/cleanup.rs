@@ -35,7 +35,7 @@ pub fn make_way(root: &Path, name: &str) -> Result<bool> {
     // It holds no durable directory, and could never be started again.
     let damaged = matches!(SandboxDir::examine(&path)?, DirState::Damaged);
     if damaged {
-        tracing::warn!(name, "deleting a sandbox whose directory is damaged");
+        tracing::info!(name, "deleting a sandbox whose directory is damaged");
         sandbox_dir::end_process(&path, true)?;
         sandbox_dir::delete(&path)?;
     }

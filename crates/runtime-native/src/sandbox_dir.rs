@@ -214,7 +214,7 @@ impl SandboxDir {
         let id = &self.description.id;
         match place_guest(self.path.parent().unwrap_or(&self.path), &path, program) {
             Ok(()) => tracing::debug!(id, "updated the guest"),
-            Err(error) => tracing::warn!(id, %error, "the sandbox keeps its old guest"),
+            Err(error) => tracing::info!(id, %error, "the sandbox keeps its old guest"),
         }
     }
 

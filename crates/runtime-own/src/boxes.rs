@@ -171,7 +171,7 @@ impl StoredBox {
         let id = self.spec.id();
         match write_program(&dir.join("guest"), program) {
             Ok(()) => tracing::debug!(id, "updated the guest"),
-            Err(error) => tracing::warn!(id, %error, "the sandbox keeps its old guest"),
+            Err(error) => tracing::info!(id, %error, "the sandbox keeps its old guest"),
         }
     }
 

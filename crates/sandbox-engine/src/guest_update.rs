@@ -93,7 +93,7 @@ pub async fn before_start(
         tracing::debug!(id, elapsed = ?started.elapsed(), "the guest is current");
         return Ok(());
     };
-    tracing::warn!(id, %error, "the sandbox keeps its old guest");
+    tracing::info!(id, %error, "the sandbox keeps its old guest");
     if error.machine_fault().is_some()
         && let Ok(found) = installed_version(engine, id).await
         && found.is_none_or(|found| found.size == 0)
