@@ -1,6 +1,6 @@
 //! Serving a sandbox's port on the host's loopback.
 
-use std::net::SocketAddr;
+use core::net::SocketAddr;
 use std::time::Duration;
 
 use sandbox_domain::ports::{Listener, Stream};

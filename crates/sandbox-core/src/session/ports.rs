@@ -1,6 +1,6 @@
 //! What listens inside a sandbox.
 
-use std::net::IpAddr;
+use core::net::IpAddr;
 
 use sandbox_domain::Result;
 use sandbox_domain::settings::Network;
