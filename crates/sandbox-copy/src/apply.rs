@@ -77,8 +77,8 @@ pub fn apply(
             .map_err(apply::cut_off)?;
     }
     // Were the baseline ahead of the directory after a power cut, the change would never be applied again.
-    dir.sync(carried.iter().map(|difference| &difference.path))?;
-    baseline.commit_apply(entries).map(|()| applied)
+    dir.sync(carried.iter().map(|difference| &difference.path)).map_err(apply::cut_off)?;
+    baseline.commit_apply(entries).map_err(apply::cut_off).map(|()| applied)
 }
 
 fn write_change(

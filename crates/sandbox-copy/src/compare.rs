@@ -14,7 +14,7 @@ use crate::baseline::{Baseline, Entries};
 use crate::content::Content;
 use crate::gitignore::{ComparisonBase, HostRules, SandboxRules};
 use crate::sandbox_dir::{SandboxDir, bad_reply};
-use crate::scan::{Fetched, Listed, ListedFile, Scanned, scan};
+use crate::scan::{Fetched, Listed, ListedFile, fetch, scan};
 
 /// The most memory for the paths that are new and not ignored, counting 100 bytes for each beside its path.
 const MAX_NEW_PATHS_SIZE: usize = 48 << 20;
@@ -65,8 +65,8 @@ fn compare_with(
     selection: &Selection,
     copy: &SandboxDir<'_>,
 ) -> Result<Comparison> {
-    let (scanned, mut listing, protected) = list(base, baseline, selection, copy)?;
-    let sandbox_rules = rules_of_new_dirs(base, baseline, &listing, &scanned)?;
+    let (mut listing, protected) = list(base, baseline, selection, copy)?;
+    let sandbox_rules = rules_of_new_dirs(base, baseline, &listing, copy)?;
     listing.retain(|path, _| !sandbox_rules.ignore(path, false));
     selection.check_all_match(listing.keys().chain(baseline.files.keys()).chain(&protected))?;
     listing.retain(|path, _| selection.has(path));
@@ -79,7 +79,7 @@ fn compare_with(
     };
     check_size(files().filter(|(path, file)| known(path, file).is_none()))?;
     let wanted: Vec<_> = files().map(|(path, file)| (path, known(path, file))).collect();
-    let (fetched, answers) = scanned.fetch(&wanted, baseline, 2 * MAX_CONTENT)?;
+    let (fetched, answers) = fetch(copy, &wanted, 2 * MAX_CONTENT)?;
     let mut answers = answers.into_iter();
 
     let difference = |path: &InnerPath, new, target| Difference {
@@ -131,14 +131,14 @@ fn compare_with(
 }
 
 /// All that is in the baseline or is not ignored, and apart from that the new paths that are protected.
-fn list<'a>(
+fn list(
     base: &mut dyn ComparisonBase,
     baseline: &Baseline,
     selection: &Selection,
-    copy: &'a SandboxDir<'a>,
-) -> Result<(Scanned<'a>, Listing, Vec<InnerPath>)> {
+    copy: &SandboxDir<'_>,
+) -> Result<(Listing, Vec<InnerPath>)> {
     let (mut listing, mut protected, mut spent) = (Listing::new(), Vec::new(), 0);
-    let scanned = scan(copy, |path, listed| {
+    scan(copy, |path, listed| {
         let file = match listed {
             Listed::File(file) => file,
             Listed::Unreadable(error) => {
@@ -164,7 +164,7 @@ fn list<'a>(
         }
         Ok(())
     })?;
-    Ok((scanned, listing, protected))
+    Ok((listing, protected))
 }
 
 /// Reads the sandbox's `.gitignore` files. They count only in its own new directories, so that it cannot hide a change to the user's.
@@ -172,7 +172,7 @@ fn rules_of_new_dirs(
     base: &dyn ComparisonBase,
     baseline: &Baseline,
     listing: &Listing,
-    scanned: &Scanned<'_>,
+    copy: &SandboxDir<'_>,
 ) -> Result<SandboxRules> {
     let mut rules = SandboxRules::default();
     let old_dirs: BTreeSet<InnerPath> = baseline.files.keys().flat_map(InnerPath::dirs).collect();
@@ -191,8 +191,7 @@ fn rules_of_new_dirs(
     if files.is_empty() {
         return Ok(rules);
     }
-    let (file, answers) =
-        scanned.fetch(&files, baseline, 2 * MAX_RULE_FILES as u64 * MAX_RULE_FILE_SIZE)?;
+    let (file, answers) = fetch(copy, &files, 2 * MAX_RULE_FILES as u64 * MAX_RULE_FILE_SIZE)?;
     for ((path, _), answer) in files.iter().zip(answers) {
         if let Fetched::Content { offset, size, .. } = answer {
             let text = Content::Range { file: &file, offset, size }.to_vec().map_err(bad_reply)?;

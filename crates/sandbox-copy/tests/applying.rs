@@ -7,9 +7,6 @@ use std::io::{self, BufRead, Cursor, Read, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -17,11 +14,10 @@ use sandbox_copy::{Baseline, SandboxDir};
 use sandbox_domain::ports::{CopySource, PathVetting};
 use sandbox_domain::settings::caller::Caller;
 use sandbox_domain::working_copy::Selection;
-use sandbox_domain::{Error, ErrorKind, Result};
-use sandbox_protocol::changes::copy_and_hash;
-use sandbox_protocol::snapshots::{self, Action, Answer, Ask, Entry, Place, Question, Told};
+use sandbox_domain::{ErrorKind, Result};
+use sandbox_protocol::Request;
+use sandbox_protocol::snapshots::{self, Action, Answer, Entry, Place, Question, Told};
 use sandbox_protocol::talk::{Guest, Talk};
-use sandbox_protocol::{FileAction, Request};
 
 #[derive(Debug, Clone, PartialEq)]
 enum Node {
@@ -33,16 +29,10 @@ enum Node {
 #[derive(Debug, Clone, Default, PartialEq)]
 struct Tree(BTreeMap<Vec<u8>, Node>);
 
-/// A guest that has this tree. One of version 2 ignores `for_diff`.
+/// A guest that has this tree.
 #[derive(Clone, Default)]
 struct FakeGuest {
     tree: Tree,
-    is_version_2: bool,
-    /// Paths that its default user may not read.
-    closed: Vec<&'static str>,
-    /// Further entries of its scan.
-    directories: Vec<Entry>,
-    reads_as_user: Arc<AtomicUsize>,
 }
 
 struct Answering {
@@ -63,7 +53,7 @@ impl FakeGuest {
     }
 
     fn scan(&self, output: &mut Vec<u8>) -> io::Result<()> {
-        let mut entries = self.directories.clone();
+        let mut entries = Vec::new();
         for (path, node) in &self.tree.0 {
             entries.push(match node {
                 Node::File(bytes, runs) => {
@@ -73,10 +63,6 @@ impl FakeGuest {
                 Node::Link(target) => entry(path, snapshots::Node::Link(target.clone()), 0o777),
             });
         }
-        if self.is_version_2 {
-            entries.push(entry(b"", snapshots::Node::Directory, 0o755));
-            entries.sort_by(|a, b| a.place.cmp(&b.place));
-        }
         entries.iter().try_for_each(|entry| snapshots::write(output, entry))
     }
 }
@@ -84,23 +70,8 @@ impl FakeGuest {
 impl Guest for FakeGuest {
     fn begin(&self, request: Request) -> io::Result<Box<dyn Talk>> {
         let mut output = Vec::new();
-        match &request {
-            Request::Trees { action: Action::ScanForDiff, .. } => self.scan(&mut output)?,
-            Request::File { path, action, .. } => {
-                let path = path.trim_start_matches("/workspace/");
-                if self.closed.contains(&path) {
-                    return Err(io::Error::other(Error::new(
-                        ErrorKind::PermissionDenied,
-                        path,
-                        "",
-                    )));
-                }
-                if let FileAction::Read { .. } = action {
-                    self.reads_as_user.fetch_add(1, Relaxed);
-                    output.extend(self.bytes(path.as_bytes()));
-                }
-            }
-            _ => {}
+        if let Request::Trees { action: Action::ScanForDiff, .. } = &request {
+            self.scan(&mut output)?;
         }
         let takes_questions = matches!(request, Request::Trees { action: Action::ReadForDiff, .. });
         let output = Cursor::new(output);
@@ -111,25 +82,11 @@ impl Guest for FakeGuest {
 impl Talk for Answering {
     fn end_input(&mut self) -> io::Result<()> {
         let mut input = if self.takes_questions { &self.input[..] } else { &[] };
-        while let Some(Question { place, content }) = snapshots::read(&mut input)? {
+        while let Some(Question { place, .. }) = snapshots::read(&mut input)? {
             let bytes = self.guest.bytes(&place.path);
-            let size = bytes.len() as u64;
-            let (content, rest) = match content {
-                Ask::Nothing => (Told::Nothing, &[][..]),
-                Ask::Digest => {
-                    let stored = [&[size, 0, size].map(u64::to_le_bytes).concat(), bytes].concat();
-                    (Told::Digest(copy_and_hash(&stored[..], &mut io::sink())?.1), &[][..])
-                }
-                Ask::Content { .. } => {
-                    assert!(
-                        !self.guest.is_version_2,
-                        "a file was read with the guest's own rights"
-                    );
-                    (Told::Follows(size), bytes)
-                }
-            };
+            let content = Told::Follows(bytes.len() as u64);
             snapshots::write(self.output.get_mut(), &Answer { attributes: Vec::new(), content })?;
-            self.output.get_mut().extend(rest);
+            self.output.get_mut().extend(bytes);
         }
         Ok(())
     }
@@ -389,40 +346,4 @@ fn files(files: &[(&str, &str)]) -> Tree {
             .map(|(path, text)| ((*path).into(), Node::File((*text).into(), false)))
             .collect(),
     )
-}
-
-#[test]
-fn a_guest_of_version_2_sends_only_changed_files_and_none_of_git() {
-    let mut copied = Copied::new(&files(&[("same", "1"), ("edited", "1"), ("gone", "1")]));
-    copied.guest.is_version_2 = true;
-    copied.guest.directories.push(entry(b".git", snapshots::Node::Directory, 0o755));
-    let wanted = [("same", "1"), ("edited", "2"), ("new", "3")];
-    let sandbox = files(&[&wanted[..], &[(".git/HEAD", "x")]].concat());
-    assert_eq!(copied.apply(&sandbox), Ok(3));
-    assert_eq!(read(&copied.dir), files(&wanted));
-    assert_eq!(copied.guest.reads_as_user.load(Relaxed), 2);
-}
-
-#[test]
-fn a_guest_of_version_2_gives_away_nothing_that_its_default_user_cannot_read() {
-    let mut copied = Copied::new(&files(&[(".gitignore", "ignored\n")]));
-    copied.guest.is_version_2 = true;
-    copied.guest.closed = vec!["secret", "closed", "ignored"];
-    let mut sandbox = read(&copied.dir);
-    for (name, is_refused) in [("ignored", false), ("closed", true)] {
-        copied.guest.directories.push(entry(name.as_bytes(), snapshots::Node::Directory, 0o700));
-        sandbox.0.insert(format!("{name}/link").into(), Node::Link(b"x".into()));
-        assert_eq!(copied.apply(&sandbox).is_err(), is_refused, "{name}");
-    }
-    copied.guest.directories.clear();
-    let refusal = copied.apply(&files(&[("secret", "x")])).unwrap_err();
-    assert_eq!(refusal.kind(), ErrorKind::PermissionDenied);
-}
-
-#[test]
-fn files_under_a_mount_that_a_guest_of_version_2_passes_over_are_not_deleted() {
-    let mut copied = Copied::new(&files(&[("data/a", "1")]));
-    copied.guest.is_version_2 = true;
-    copied.guest.directories.push(entry(b"data", snapshots::Node::Mount, 0o755));
-    assert_eq!(copied.apply(&Tree::default()).unwrap_err().kind(), ErrorKind::Unsupported);
 }

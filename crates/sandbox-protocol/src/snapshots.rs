@@ -10,7 +10,7 @@ use std::cmp::Ordering;
 use std::io::{self, BufRead, Read, Write};
 
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
 /// In a list of trees, the directory in which the guest keeps shell state.
 pub const SHELL_STATE: &str = "shell state";
@@ -49,36 +49,9 @@ pub enum Action {
     ReadForDiff,
 }
 
-/// An [`Action`] in a request. A guest of version 2 ignores `for_diff`, and so does a plain `Scan` or `Read`.
-#[derive(Serialize, Deserialize)]
-struct ActionFields {
-    action: Action,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    for_diff: bool,
-}
-
 impl Action {
     pub fn is_for_diff(self) -> bool {
         matches!(self, Self::ScanForDiff | Self::ReadForDiff)
-    }
-
-    pub(crate) fn serialize_fields<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let action = match self {
-            Self::ScanForDiff => Self::Scan,
-            Self::ReadForDiff => Self::Read,
-            other => *other,
-        };
-        ActionFields { action, for_diff: self.is_for_diff() }.serialize(serializer)
-    }
-
-    pub(crate) fn deserialize_fields<'de, D: Deserializer<'de>>(
-        deserializer: D,
-    ) -> Result<Self, D::Error> {
-        Ok(match ActionFields::deserialize(deserializer)? {
-            ActionFields { action: Self::Scan, for_diff: true } => Self::ScanForDiff,
-            ActionFields { action: Self::Read, for_diff: true } => Self::ReadForDiff,
-            fields => fields.action,
-        })
     }
 }
 

@@ -34,8 +34,8 @@ fn the_requests_for_copies_and_snapshots_keep_their_spelling() {
     let samples = include_str!("v1/undo-requests.jsonl");
     samples.lines().skip(2).for_each(each_line_is_read_whole::<Request>);
     for action in [
-        r#""scan", "for_diff": true"#,
-        r#""read", "for_diff": true"#,
+        r#""scan_for_diff""#,
+        r#""read_for_diff""#,
         r#"{"save_root_attributes": {"since": -1, "is_overlay": true}}"#,
     ] {
         each_line_is_read_whole::<Request>(&format!(

@@ -25,7 +25,7 @@ use crate::snapshot::store;
 use crate::stack::boxed;
 
 /// The oldest guest that can scan a directory.
-const MIN_GUEST_VERSION: u32 = 2;
+const MIN_GUEST_VERSION: u32 = 3;
 
 /// What a sandbox has changed in its copy of your directory, which the `copy_cwd` setting made.
 ///

@@ -80,11 +80,6 @@ pub enum Request {
     /// Works on these directories with the guest's own rights, also while it is frozen, unless the action is for a diff.
     Trees {
         trees: Vec<String>,
-        #[serde(
-            flatten,
-            serialize_with = "Action::serialize_fields",
-            deserialize_with = "Action::deserialize_fields"
-        )]
         action: Action,
     },
     /// Makes this the link to the sandbox's gate: see [`crate::gate`].
