@@ -79,3 +79,17 @@ proptest! {
         prop_assert!(tree::unpack(&mut &stream[..], root.path(), &expecting("asked")).is_err());
     }
 }
+
+#[test]
+fn a_copy_that_fails_half_way_is_not_called_invalid_input() {
+    let entries = [
+        json!({"entry": "folder", "name": "top", "mode": 0o755}),
+        json!({"entry": "link", "name": "first", "target": "a"}),
+        json!({"entry": "link", "name": "x".repeat(300), "target": "a"}),
+    ];
+    let stream = entries.map(|entry| format!("{entry}\n")).concat();
+    let root = tempfile::tempdir().unwrap();
+    let failure = tree::unpack(&mut stream.as_bytes(), root.path(), &expecting("top")).unwrap_err();
+    assert!(root.path().join("top/first").is_symlink());
+    assert_eq!(failure.kind, sandbox_protocol::FailureKind::Incomplete);
+}

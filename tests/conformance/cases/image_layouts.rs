@@ -171,7 +171,7 @@ fn a_profile_that_misbehaves_costs_a_notice(w: &World) {
         w.sh(&format!("echo '{line}' >~/.bashrc"));
         let result = w.json(&["exec", "--session", cause, "echo $FIRST"]);
         assert!(
-            result["stdout"] == "1\n" && notice(&result, "state_lost").contains(cause),
+            result["stdout"] == "1\n" && notice(&result, "image_ignored").contains(cause),
             "{result}"
         );
     }

@@ -22,6 +22,9 @@ pub fn guest_error(failure: Failure) -> Error {
             return with_cause(&failure, ErrorKind::LimitExceeded, hint).with_hint(hint);
         }
         FailureKind::NoSpace => (ErrorKind::LimitExceeded, "free some space there, and try again"),
+        FailureKind::Incomplete => {
+            (ErrorKind::Io, "some files may have been copied; check that path, and copy again")
+        }
         FailureKind::Conflict => (ErrorKind::Conflict, "read it again, and repeat the change"),
         FailureKind::NotStarted => (
             ErrorKind::StartFailed,

@@ -232,6 +232,8 @@ fn notice(finding: Finding, metadata: &CreationMetadata, cwd: &str) -> Option<No
             )
         }
         Finding::Skipped { what } => (NoticeKind::StateLost, format!("left out {what}")),
+        Finding::ImageSkipped { what } => (NoticeKind::ImageIgnored, format!("left out {what}")),
+        Finding::PortSkipped { what } => (NoticeKind::GateDegraded, format!("left out {what}")),
         Finding::Refused { host, port, reason } => {
             return Some(refusal_notice::notice(&Refusal::heard(reason), &host, port, metadata));
         }

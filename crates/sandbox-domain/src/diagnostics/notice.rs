@@ -38,7 +38,7 @@ pub enum NoticeKind {
     ImageMoved,
     /// A setting or a variable was given, and has no effect.
     SettingIgnored,
-    /// A part of the image is not used: its entrypoint, its `WORKDIR`, or its files in some directory.
+    /// A part of the image is not used: its entrypoint, its profile, its `WORKDIR`, or its files in some directory.
     ImageIgnored,
     /// The machine lacks something, so the sandbox runs another way than usual.
     Fallback,

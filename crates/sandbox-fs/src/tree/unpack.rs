@@ -116,7 +116,15 @@ impl<R: BufRead> Unpacker<'_, R> {
                 | Entry::Changed { name }
                 | Entry::Special { name } => OsStr::from_bytes(&name.0),
             };
-            self.entry(&entry, dir, path, name, depth + 1)?;
+            self.entry(&entry, dir, path, name, depth + 1).map_err(|failure| {
+                match failure.kind {
+                    // That kind would promise that nothing has been written.
+                    FailureKind::InvalidInput => {
+                        Failure { kind: FailureKind::Incomplete, ..failure }
+                    }
+                    _ => failure,
+                }
+            })?;
         }
     }
 

@@ -54,7 +54,7 @@ pub async fn read_with_start(
     user: &Rc<User>,
     findings: &mut Vec<Finding>,
 ) -> Result<(Rc<State>, State), Failure> {
-    let mut skipped = |what: String| findings.push(Finding::Skipped { what });
+    let mut skipped = |what: String| findings.push(Finding::ImageSkipped { what });
     let shell = guest.shells.interactive(user)?;
     // The command that waits for the profile gets this one.
     guest.shells.add_spare(user, &Rc::default());

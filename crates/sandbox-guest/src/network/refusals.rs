@@ -35,7 +35,7 @@ impl Refusals {
             let what = format!(
                 "port {port} of the allowed hosts, which a server in the sandbox may have taken: {error}"
             );
-            self.keep(Finding::Skipped { what });
+            self.keep(Finding::PortSkipped { what });
         }
     }
 

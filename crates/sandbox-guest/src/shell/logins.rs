@@ -54,7 +54,7 @@ pub struct Logins {
 impl Logins {
     pub fn new(is_pristine: bool) -> Self {
         let lines = state_files::read(LEFT_OUT.as_ref()).unwrap_or_default();
-        let finding = |line: &str| Finding::Skipped { what: line.into() };
+        let finding = |line: &str| Finding::ImageSkipped { what: line.into() };
         Self {
             runs: RefCell::default(),
             is_pristine,

@@ -32,6 +32,8 @@ pub enum FailureKind {
     NotStarted,
     /// The file has changed since it was read.
     Conflict,
+    /// A tree could not be written to its end, and a part of it may be there.
+    Incomplete,
     #[serde(other)]
     Other,
 }

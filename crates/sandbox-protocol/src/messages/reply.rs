@@ -137,7 +137,16 @@ pub enum Finding {
     ScratchFull {
         path: String,
     },
+    /// Some of the shell's state or of the output was not kept.
     Skipped {
+        what: String,
+    },
+    /// The image's profile, or some of its files, could not be used.
+    ImageSkipped {
+        what: String,
+    },
+    /// The guest cannot listen on a port of the allowed hosts.
+    PortSkipped {
         what: String,
     },
     /// A lookup or connection was refused. `reason` is the gate's, or null if there was no gate. A lookup has no port.
