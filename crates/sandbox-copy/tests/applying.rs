@@ -213,7 +213,7 @@ impl Copied {
             caller: &Caller::default(),
             ways: &Plain,
         };
-        let guest = FakeGuest { tree: tree.clone(), ..self.guest.clone() };
+        let guest = FakeGuest { tree: tree.clone() };
         work(&source, &mut self.baseline, &SandboxDir { guest: &guest, dir: "/workspace" })
     }
 
@@ -337,13 +337,4 @@ fn a_baseline_of_format_1_is_read_and_one_that_was_cut_off_is_settled_by_the_dir
             && patch.ends_with("+++ b/b\n@@ -1 +1 @@\n-1\n+2\n"),
         "{patch}"
     );
-}
-
-fn files(files: &[(&str, &str)]) -> Tree {
-    Tree(
-        files
-            .iter()
-            .map(|(path, text)| ((*path).into(), Node::File((*text).into(), false)))
-            .collect(),
-    )
 }
