@@ -124,7 +124,7 @@ fn a_failed_start_leaves_nothing(w: &World) {
 }
 
 fn a_sandbox_that_cannot_start_is_replaced(w: &World) {
-    w.sh("echo kept >f; rm /.sandbox/guest");
+    w.sh("echo kept >f; rm /.sandbox/guest; mkdir /.sandbox/guest");
     w.ok(&["stop"]);
     let result = w.json(&["exec", "cat f"]);
     assert!(
