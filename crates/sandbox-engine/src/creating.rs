@@ -100,7 +100,10 @@ fn guest_files<'a>(plan: &Plan, guest: &'a GuestFiles, prefix: &str) -> Vec<Item
         ("state", own, None),
         ("homes", homes, None),
     ];
-    files.map(|(name, mode, content)| item(&format!("{prefix}{name}"), mode, content)).into()
+    let mut items =
+        files.map(|(name, mode, content)| item(&format!("{prefix}{name}"), mode, content));
+    items[0].0.modified = (crate::guest_update::fingerprint(&guest.program).into(), 0);
+    items.into()
 }
 
 /// The directories to make before the first start. A tmpfs or new volume takes the mode of the one beneath it,
