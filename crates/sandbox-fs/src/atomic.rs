@@ -176,6 +176,13 @@ pub fn write_atomic(path: &Path, content: &[u8], durability: Durability) -> io::
     if durability == Durability::Unsynced { Ok(()) } else { file.sync_data() }
 }
 
+/// Deletes a file that [`write_atomic`] wrote, and what a write that was cut off left beside it.
+pub fn remove_written(path: &Path) -> io::Result<()> {
+    // There seldom is one, and nothing reads it.
+    let _ = fs::remove_file(path.with_extension("part"));
+    fs::remove_file(path)
+}
+
 /// Writes a program of mode 0755 at a trusted `path`, and returns once it can be run. Nothing is synced.
 ///
 /// A file that any process has open for writing cannot be run (`ETXTBSY`), and a child that another thread forks meanwhile

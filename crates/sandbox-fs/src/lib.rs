@@ -15,7 +15,7 @@ mod sync;
 pub mod tree;
 mod walk;
 
-pub use atomic::{AtomicFile, Durability, replace_link, write_atomic, write_program};
+pub use atomic::{AtomicFile, Durability, remove_written, replace_link, write_atomic, write_program};
 pub use directory::{Directory, Entry, mode_of, open_without_links, type_of, unless_absent};
 pub use lock::{FileLock, LockMode, is_at, suspended_holder};
 pub use lock_wait::{GaveUp, LockWait};

@@ -63,10 +63,8 @@ impl LocalHost {
     /// Deletes a document. False if there was none.
     fn remove(&self, dir: &str, name: &str) -> Result<bool> {
         let path = self.document_path(dir, name);
-        // Only a write that was cut off leaves this, and nothing reads it.
-        let _ = fs::remove_file(path.with_extension("part"));
         let removed =
-            unless_absent(fs::remove_file(&path)).map_err(|error| failed(&path, error))?;
+            unless_absent(sandbox_fs::remove_written(&path)).map_err(|error| failed(&path, error))?;
         Ok(removed.is_some())
     }
 
